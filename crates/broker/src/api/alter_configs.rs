@@ -1,0 +1,56 @@
+//! AlterConfigs: replaces all of a topic's own settings.
+
+use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
+
+use super::describe_configs::TOPIC;
+use super::prelude::*;
+use crate::settings::Overrides;
+
+pub(super) const ROUTE: Route =
+    Route::new::<AlterConfigsRequest>(0..=2, &[Structs(&[Fixed(1), Text, Structs(&[Text, Text])]), Fixed(1)]);
+
+impl Handle for AlterConfigsRequest {
+    fn handle(self, call: &Call) -> AlterConfigsResponse {
+        let responses = self.resources.into_iter().map(|resource| {
+            let outcome =
+                alter(call, resource.resource_type, &resource.resource_name, self.validate_only, |overrides| {
+                    *overrides =
+                        collect_overrides(resource.configs.iter().map(|config| (&config.name, &config.value)))?;
+                    Ok(())
+                });
+            AlterConfigsResourceResponse::default()
+                .with_error_code(outcome.error_code())
+                .with_error_message(outcome.error_message())
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name)
+        });
+        AlterConfigsResponse::default().with_responses(responses.collect())
+    }
+}
+
+pub(super) fn alter(
+    call: &Call,
+    resource_type: i8,
+    name: &str,
+    dry_run: bool,
+    change: impl FnOnce(&mut Overrides) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    if resource_type != TOPIC {
+        return Err(Failure::new(
+            Code::InvalidRequest,
+            "only a topic's settings can change while running; restart the broker to change its own",
+        ));
+    }
+    call.broker.topics.alter(name, dry_run, |shape| change(&mut shape.overrides))
+}
+
+pub(super) fn collect_overrides<'a>(
+    pairs: impl Iterator<Item = (&'a StrBytes, &'a Option<StrBytes>)>,
+) -> Result<Overrides, Failure> {
+    pairs.map(|(name, value)| Ok((name.to_string(), required(name, value)?.to_owned()))).collect()
+}
+
+pub(super) fn required<'a>(name: &str, value: &'a Option<StrBytes>) -> Result<&'a str, Failure> {
+    value.as_deref().ok_or_else(|| Failure::new(Code::InvalidConfig, format!("`{name}` needs a value")))
+}

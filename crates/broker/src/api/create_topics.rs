@@ -1,0 +1,82 @@
+//! CreateTopics: with one replica, on this node.
+
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsResponse};
+
+use super::alter_configs::collect_overrides;
+use super::describe_configs::topic_configs;
+use super::prelude::*;
+use crate::broker::{Broker, NODE_ID};
+use crate::topics::Shape;
+
+pub(super) const ROUTE: Route = Route::new::<CreateTopicsRequest>(
+    2..=7,
+    &[Structs(&[Text, Fixed(6), Structs(&[Fixed(4), Int32s]), Structs(&[Text, Text])]), Fixed(5)],
+);
+
+const USE_DEFAULT: i32 = -1;
+
+impl Handle for CreateTopicsRequest {
+    fn handle(self, call: &Call) -> CreateTopicsResponse {
+        let results = distinct(self.topics, |topic| topic.name.clone()).map(|topic| {
+            let outcome = create(call.broker, &topic, self.validate_only);
+            let (code, message) = (outcome.error_code(), outcome.error_message());
+            outcome.unwrap_or_default().with_name(topic.name).with_error_code(code).with_error_message(message)
+        });
+        CreateTopicsResponse::default().with_topics(results.collect())
+    }
+}
+
+fn create(broker: &Broker, topic: &CreatableTopic, dry_run: bool) -> Result<CreatableTopicResult, Failure> {
+    let partitions = partition_count(broker, topic)?;
+    let overrides = collect_overrides(topic.configs.iter().map(|config| (&config.name, &config.value)))?;
+    let id = broker.topics.create(&topic.name, Shape { partitions, overrides: overrides.clone() }, dry_run)?;
+    let configs = topic_configs(&broker.settings, &overrides).map(|config| {
+        CreatableTopicConfigs::default()
+            .with_name(config.name)
+            .with_value(config.value)
+            .with_config_source(config.config_source)
+    });
+    Ok(CreatableTopicResult::default()
+        .with_topic_id(id)
+        .with_num_partitions(partitions)
+        .with_replication_factor(1)
+        .with_configs(Some(configs.collect())))
+}
+
+fn partition_count(broker: &Broker, topic: &CreatableTopic) -> Result<i32, Failure> {
+    if !matches!(topic.replication_factor.into(), USE_DEFAULT | 1) {
+        return Err(Failure::new(
+            Code::InvalidReplicationFactor,
+            "this broker is a single node; use a replication factor of 1",
+        ));
+    }
+    if topic.assignments.is_empty() {
+        return Ok(match topic.num_partitions {
+            USE_DEFAULT => broker.settings.get("num.partitions"),
+            count => count,
+        });
+    }
+    let mut indexes: Vec<i32> = topic.assignments.iter().map(|assigned| assigned.partition_index).collect();
+    indexes.sort_unstable();
+    let count = indexes.len() as i32;
+    if topic.num_partitions != USE_DEFAULT || !indexes.into_iter().eq(0..count) {
+        return Err(Failure::new(
+            Code::InvalidReplicaAssignment,
+            "give either a partition count, or assignments numbered from 0",
+        ));
+    }
+    topic.assignments.iter().try_for_each(|assigned| check_replicas(&assigned.broker_ids))?;
+    Ok(count)
+}
+
+pub(super) fn check_replicas(replicas: &[BrokerId]) -> Result<(), Failure> {
+    if replicas == [BrokerId(NODE_ID)] {
+        return Ok(());
+    }
+    Err(Failure::new(
+        Code::InvalidReplicaAssignment,
+        format!("this broker is a single node; assign each partition to node {NODE_ID}"),
+    ))
+}

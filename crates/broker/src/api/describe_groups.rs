@@ -1,0 +1,41 @@
+//! DescribeGroups: members, and their assignments once the group is stable.
+
+use bytes::Bytes;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+
+use super::prelude::*;
+use crate::coordinator::group::{Membership, Phase};
+
+pub(super) const ROUTE: Route = Route::new::<DescribeGroupsRequest>(0..=5, &[Texts, Since(3, &Fixed(1))]);
+
+impl Handle for DescribeGroupsRequest {
+    fn handle(self, call: &Call) -> DescribeGroupsResponse {
+        let groups = distinct(self.groups, Clone::clone).map(|id| {
+            let outcome = call.broker.coordinator.run(|state| Ok(state.membership(&id).map(describe)));
+            let error_code = outcome.error_code();
+            let dead = || DescribedGroup::default().with_group_state("Dead".into());
+            outcome.ok().flatten().unwrap_or_else(dead).with_group_id(id).with_error_code(error_code)
+        });
+        DescribeGroupsResponse::default().with_groups(groups.collect())
+    }
+}
+
+fn describe(group: &Membership) -> DescribedGroup {
+    let is_stable = group.phase == Phase::Stable;
+    let settled = |bytes: &[u8]| if is_stable { Bytes::copy_from_slice(bytes) } else { Bytes::new() };
+    let members = group.members.iter().map(|(id, member)| {
+        DescribedGroupMember::default()
+            .with_member_id(text(id))
+            .with_group_instance_id(member.instance_id.as_deref().map(text))
+            .with_client_id(text(&member.client_id))
+            .with_client_host(text(&member.client_host))
+            .with_member_metadata(settled(member.metadata(&group.protocol).unwrap_or_default()))
+            .with_member_assignment(settled(&member.assignment))
+    });
+    DescribedGroup::default()
+        .with_group_state(group.phase.kafka_name().into())
+        .with_protocol_type(text(&group.protocol_type))
+        .with_protocol_data(text(if is_stable { &group.protocol } else { "" }))
+        .with_members(members.collect())
+}

@@ -1,0 +1,38 @@
+//! DescribeLogDirs: the size of each partition, and the space left.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+
+use super::prelude::*;
+
+pub(super) const ROUTE: Route = Route::new::<DescribeLogDirsRequest>(1..=4, &[Structs(&[Text, Int32s])]);
+
+impl Handle for DescribeLogDirsRequest {
+    fn handle(self, call: &Call) -> DescribeLogDirsResponse {
+        let Call { broker, .. } = call;
+        let wanted: Option<BTreeMap<_, _>> =
+            self.topics.map(|all| all.into_iter().map(|t| (t.topic.to_string(), t.partitions)).collect());
+        let topics = broker.topics.all().into_iter().filter_map(|topic| {
+            let indexes = match &wanted {
+                Some(wanted) => wanted.get(&topic.name)?.clone(),
+                None => (0..topic.partitions.len() as i32).collect(),
+            };
+            let partitions = indexes.into_iter().filter_map(|index| {
+                let size = topic.partition(index).ok()?.with(|log| Ok(log.size_bytes())).ok()?;
+                Some(DescribeLogDirsPartition::default().with_partition_index(index).with_partition_size(size as i64))
+            });
+            Some(DescribeLogDirsTopic::default().with_name(text(&topic.name)).with_partitions(partitions.collect()))
+        });
+        let path = std::path::absolute(&broker.data_dir).unwrap_or_else(|_| broker.data_dir.clone());
+        let mut dir =
+            DescribeLogDirsResult::default().with_log_dir(text(&path.to_string_lossy())).with_topics(topics.collect());
+        if let Ok(space) = broker.storage.disk().space(&broker.data_dir) {
+            dir = dir.with_total_bytes(space.total_bytes as i64).with_usable_bytes(space.usable_bytes as i64);
+        }
+        DescribeLogDirsResponse::default().with_results(vec![dir])
+    }
+}

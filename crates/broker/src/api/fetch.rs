@@ -1,0 +1,150 @@
+//! Fetch: synced records only, waiting until there are enough. Sessions are always declined.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use offtake_log::{Isolation, Slice};
+
+use super::call::{check_leader_epoch, isolation};
+use super::fetch_response::{Fetched, Records, Response};
+use super::prelude::*;
+use super::{Reply, decode};
+use crate::broker::Broker;
+use crate::partition::Partition;
+use crate::wire::Fault;
+
+pub(super) const ROUTE: Route = Route::custom::<FetchRequest>(
+    4..=13,
+    &[
+        Fixed(17),
+        Since(7, &Fixed(8)),
+        Structs(&[
+            Until(12, &Text),
+            Since(13, &Fixed(16)),
+            Structs(&[Fixed(16), Since(5, &Fixed(8)), Since(9, &Fixed(4)), Since(12, &Fixed(4))]),
+        ]),
+        Since(7, &Structs(&[Until(12, &Text), Since(13, &Fixed(16)), Int32s])),
+        Since(11, &Text),
+    ],
+    serve,
+);
+
+/// A client that has gone is noticed only when its answer is written.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+/// A larger slice is read as it is sent. A smaller one is read at once, so that a fetch of many
+/// partitions does not hold a file open for each.
+const STREAM_ABOVE_BYTES: usize = 256 << 10;
+
+fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
+    let mut request: FetchRequest = decode(body, call.version)?;
+    let error = (request.session_epoch > 0).then_some(Code::FetchSessionIdNotFound);
+    match error {
+        Some(_) => request.topics.clear(),
+        None => wait(&request, call.broker),
+    }
+    let mut reader = Reader::new(&request, call.broker);
+    let mut response = Response::new(call.correlation_id, call.version, error, request.topics.len());
+    for topic in &request.topics {
+        let partitions = topic.partitions.iter().map(|wanted| (wanted.partition, reader.read(topic, wanted)));
+        response.put_topic(topic, partitions);
+    }
+    Ok(Reply::Fetched(response))
+}
+
+fn wait(request: &FetchRequest, broker: &Broker) {
+    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
+    let mut watcher = None;
+    while !is_ready(request, broker) && Instant::now() < deadline && !broker.is_stopping() {
+        match watcher {
+            // Looks once more after this, or it could sleep through records that just came.
+            None => watcher = Some(watch(request, broker)),
+            Some(_) => thread::park_timeout(deadline.saturating_duration_since(Instant::now())),
+        }
+    }
+}
+
+fn wanted(request: &FetchRequest) -> impl Iterator<Item = (&FetchTopic, &FetchPartition)> {
+    request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |wanted| (topic, wanted)))
+}
+
+/// From version 13 a topic goes by its id, so a consumer never reads on into another of the same name.
+fn find(broker: &Broker, topic: &FetchTopic, wanted: &FetchPartition) -> Result<Arc<Partition>, Code> {
+    let found =
+        if topic.topic.is_empty() { broker.topics.get_by_id(topic.topic_id) } else { broker.topics.get(&topic.topic) };
+    found?.partition(wanted.partition).cloned()
+}
+
+fn watch(request: &FetchRequest, broker: &Broker) -> Arc<thread::Thread> {
+    let watcher = Arc::new(thread::current());
+    let partitions = wanted(request).flat_map(|(topic, wanted)| find(broker, topic, wanted));
+    partitions.for_each(|partition| partition.watch(&watcher));
+    watcher
+}
+
+/// Whether there is an error to report, or waiting can add nothing that the client asked for.
+fn is_ready(request: &FetchRequest, broker: &Broker) -> bool {
+    let reader = Reader::new(request, broker);
+    let mut missing = (request.min_bytes.max(0) as usize).min(reader.bytes_left);
+    missing == 0
+        || wanted(request).any(|(topic, wanted)| match reader.locate(topic, wanted) {
+            Ok((_, None)) => false,
+            Ok((_, Some(slice))) => {
+                missing = missing.saturating_sub(slice.size());
+                missing == 0 || slice.is_followed
+            }
+            Err(_) => true,
+        })
+}
+
+/// Reads one partition after another, within the response's size limit.
+struct Reader<'a> {
+    broker: &'a Broker,
+    isolation: Isolation,
+    bytes_left: usize,
+    /// A response's first batch is sent whatever its size, so that no consumer gets stuck.
+    is_empty: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(request: &FetchRequest, broker: &'a Broker) -> Self {
+        let bytes_left = (request.max_bytes.max(1) as usize).min(broker.fetch_max_bytes);
+        Self { broker, isolation: isolation(request.isolation_level), bytes_left, is_empty: true }
+    }
+
+    fn locate(&self, topic: &FetchTopic, wanted: &FetchPartition) -> Result<(Fetched, Option<Slice>), Failure> {
+        let limit = (wanted.partition_max_bytes.max(0) as usize).min(self.bytes_left);
+        find(self.broker, topic, wanted)?.with(|log| {
+            check_leader_epoch(log, wanted.current_leader_epoch)?;
+            let slice = log.slice(wanted.fetch_offset, limit, self.isolation)?;
+            let fetched = Fetched {
+                high_watermark: log.high_watermark(),
+                last_stable_offset: log.last_stable_offset(),
+                start_offset: log.start_offset(),
+                ..Fetched::NOTHING
+            };
+            Ok((fetched, slice.filter(|slice| self.is_empty || slice.size() <= limit)))
+        })
+    }
+
+    fn read(&mut self, topic: &FetchTopic, wanted: &FetchPartition) -> Result<Fetched, Failure> {
+        let (fetched, slice) = self.locate(topic, wanted)?;
+        let Some(mut slice) = slice else {
+            return Ok(fetched);
+        };
+        let (size, aborted) = (slice.size(), std::mem::take(&mut slice.aborted));
+        let partition = find(self.broker, topic, wanted)?;
+        let records = if size > STREAM_ABOVE_BYTES && !partition.is_suspect() {
+            Records::Streamed(slice, partition)
+        } else {
+            Records::Read(slice.read()?)
+        };
+        self.bytes_left = self.bytes_left.saturating_sub(size);
+        self.is_empty = false;
+        Ok(Fetched { aborted, records, ..fetched })
+    }
+}

@@ -1,0 +1,149 @@
+//! The response to a fetch. It is encoded here, not by the protocol library, so that records can go
+//! from the file to the socket a little at a time.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use bytes::BufMut;
+use kafka_protocol::messages::fetch_request::FetchTopic;
+use offtake_log::{AbortedTransaction, Slice};
+
+use crate::failure::{Code, Failure, Outcome};
+use crate::partition::Partition;
+use crate::wire::Fault;
+
+const FIRST_FLEXIBLE_VERSION: i16 = 12;
+
+pub(super) enum Records {
+    Read(Vec<u8>),
+    Streamed(Slice, Arc<Partition>),
+}
+
+/// One partition's part.
+pub(super) struct Fetched {
+    pub high_watermark: i64,
+    pub last_stable_offset: i64,
+    pub start_offset: i64,
+    pub aborted: Vec<AbortedTransaction>,
+    pub records: Records,
+}
+
+impl Fetched {
+    pub const NOTHING: Self = Self {
+        high_watermark: -1,
+        last_stable_offset: -1,
+        start_offset: -1,
+        aborted: Vec::new(),
+        records: Records::Read(Vec::new()),
+    };
+}
+
+pub(crate) struct Response {
+    version: i16,
+    /// All but the streamed records.
+    bytes: Vec<u8>,
+    /// Each with the position in `bytes` where it belongs.
+    streamed: Vec<(usize, Slice, Arc<Partition>)>,
+}
+
+impl Response {
+    pub(super) fn new(correlation_id: i32, version: i16, error: Option<Code>, topic_count: usize) -> Self {
+        let mut response = Self { version, bytes: vec![0; 4], streamed: Vec::new() };
+        response.bytes.put_i32(correlation_id);
+        response.end_structure();
+        let (throttle_ms, session_id) = (0, 0);
+        response.bytes.put_i32(throttle_ms);
+        if version >= 7 {
+            response.bytes.put_i16(error.map_or(0, |code| code.code()));
+            response.bytes.put_i32(session_id);
+        }
+        response.put_length(topic_count, 4);
+        response
+    }
+
+    pub(super) fn put_topic(
+        &mut self,
+        topic: &FetchTopic,
+        partitions: impl ExactSizeIterator<Item = (i32, Result<Fetched, Failure>)>,
+    ) {
+        if self.version >= 13 {
+            self.bytes.put_slice(topic.topic_id.as_bytes());
+        } else {
+            self.put_length(topic.topic.len(), 2);
+            self.bytes.put_slice(topic.topic.as_bytes());
+        }
+        self.put_length(partitions.len(), 4);
+        for (index, outcome) in partitions {
+            self.bytes.put_i32(index);
+            self.bytes.put_i16(outcome.error_code());
+            self.put_partition(outcome.unwrap_or(Fetched::NOTHING));
+        }
+        self.end_structure();
+    }
+
+    fn put_partition(&mut self, fetched: Fetched) {
+        self.bytes.put_i64(fetched.high_watermark);
+        self.bytes.put_i64(fetched.last_stable_offset);
+        if self.version >= 5 {
+            self.bytes.put_i64(fetched.start_offset);
+        }
+        self.put_length(fetched.aborted.len(), 4);
+        for aborted in fetched.aborted {
+            self.bytes.put_i64(aborted.producer_id);
+            self.bytes.put_i64(aborted.first_offset);
+            self.end_structure();
+        }
+        if self.version >= 11 {
+            let preferred_replica = -1;
+            self.bytes.put_i32(preferred_replica);
+        }
+        match fetched.records {
+            Records::Read(records) => {
+                self.put_length(records.len(), 4);
+                self.bytes.put_slice(&records);
+            }
+            Records::Streamed(slice, partition) => {
+                self.put_length(slice.size(), 4);
+                self.streamed.push((self.bytes.len(), slice, partition));
+            }
+        }
+        self.end_structure();
+    }
+
+    /// Before flexible versions, a length takes `width` bytes.
+    fn put_length(&mut self, length: usize, width: usize) {
+        if self.version < FIRST_FLEXIBLE_VERSION {
+            return self.bytes.put_uint(length as u64, width);
+        }
+        let mut rest = length + 1;
+        while rest >= 0x80 {
+            self.bytes.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.bytes.push(rest as u8);
+    }
+
+    fn end_structure(&mut self) {
+        if self.version >= FIRST_FLEXIBLE_VERSION {
+            let tagged_fields = 0;
+            self.bytes.push(tagged_fields);
+        }
+    }
+
+    pub fn send(mut self, out: &mut impl Write) -> Result<(), Fault> {
+        self.end_structure();
+        let size = self.bytes.len() - 4 + self.streamed.iter().map(|(_, slice, _)| slice.size()).sum::<usize>();
+        let size = i32::try_from(size).map_err(|error| Fault::Encoding(error.to_string()))?;
+        self.bytes[..4].copy_from_slice(&size.to_be_bytes());
+        let mut sent = 0;
+        for (position, mut slice, partition) in self.streamed {
+            out.write_all(&self.bytes[sent..position])?;
+            sent = position;
+            while slice.size() > 0 {
+                // It is too late for an error code. The client asks again, and then gets one.
+                out.write_all(slice.next_run().inspect_err(|_| partition.mark_suspect())?)?;
+            }
+        }
+        Ok(out.write_all(&self.bytes[sent..])?)
+    }
+}

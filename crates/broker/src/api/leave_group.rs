@@ -1,0 +1,32 @@
+//! LeaveGroup: one member, or from version 3 several.
+
+use kafka_protocol::messages::leave_group_response::MemberResponse;
+use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
+
+use super::prelude::*;
+
+pub(super) const ROUTE: Route = Route::new::<LeaveGroupRequest>(
+    0..=5,
+    &[Text, Until(2, &Text), Since(3, &Structs(&[Text, Text, Since(5, &Text)]))],
+);
+
+impl Handle for LeaveGroupRequest {
+    fn handle(self, call: &Call) -> LeaveGroupResponse {
+        let leave = |member_id: &str, instance_id: Option<&str>| {
+            let outcome = call.broker.coordinator.run(|state| {
+                state.with_group(&self.group_id, |group, now_ms| group.leave(member_id, instance_id, now_ms))
+            });
+            outcome.error_code()
+        };
+        if call.version < 3 {
+            return LeaveGroupResponse::default().with_error_code(leave(&self.member_id, None));
+        }
+        let members = self.members.into_iter().map(|member| {
+            MemberResponse::default()
+                .with_error_code(leave(&member.member_id, member.group_instance_id.as_deref()))
+                .with_member_id(member.member_id)
+                .with_group_instance_id(member.group_instance_id)
+        });
+        LeaveGroupResponse::default().with_members(members.collect())
+    }
+}

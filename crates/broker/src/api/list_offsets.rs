@@ -1,0 +1,57 @@
+//! ListOffsets: the ends of a log, or the first record at or after a time.
+
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use offtake_log::{Isolation, TimedOffset};
+
+use super::call::{check_leader_epoch, isolation};
+use super::prelude::*;
+
+pub(super) const ROUTE: Route = Route::new::<ListOffsetsRequest>(
+    1..=7,
+    &[Fixed(4), Since(2, &Fixed(1)), Structs(&[Text, Structs(&[Fixed(12), Since(4, &Fixed(4))])])],
+);
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+
+impl Handle for ListOffsetsRequest {
+    fn handle(self, call: &Call) -> ListOffsetsResponse {
+        let topics = self.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|wanted| {
+                let outcome = look_up(call, &topic.name, wanted, isolation(self.isolation_level));
+                let error_code = outcome.error_code();
+                outcome.unwrap_or_default().with_partition_index(wanted.partition_index).with_error_code(error_code)
+            });
+            ListOffsetsTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+        });
+        ListOffsetsResponse::default().with_topics(topics.collect())
+    }
+}
+
+fn look_up(
+    call: &Call,
+    topic: &str,
+    wanted: &ListOffsetsPartition,
+    isolation: Isolation,
+) -> Result<ListOffsetsPartitionResponse, Failure> {
+    call.broker.topics.partition(topic, wanted.partition_index)?.with(|log| {
+        check_leader_epoch(log, wanted.current_leader_epoch)?;
+        let untimed = |offset| Some(TimedOffset { offset, timestamp: -1 });
+        let found = match wanted.timestamp {
+            LATEST => untimed(log.readable_end(isolation)),
+            EARLIEST => untimed(log.start_offset()),
+            MAX_TIMESTAMP if call.version >= 7 => log.offset_of_max_timestamp(isolation)?,
+            timestamp @ 0.. => log.offset_for_time(timestamp, isolation)?,
+            _ => return Err(Code::UnsupportedVersion.into()),
+        };
+        Ok(found.map_or_else(Default::default, |found| {
+            ListOffsetsPartitionResponse::default()
+                .with_offset(found.offset)
+                .with_timestamp(found.timestamp)
+                .with_leader_epoch(if call.version >= 4 { log.epoch_at(found.offset) } else { -1 })
+        }))
+    })
+}

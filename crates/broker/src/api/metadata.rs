@@ -1,0 +1,87 @@
+//! Metadata: this node and its topics, which are created on first use if both sides allow it.
+
+use std::sync::Arc;
+
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+
+use super::prelude::*;
+use crate::broker::{Broker, NODE_ID};
+use crate::settings::Overrides;
+use crate::topics::{Shape, Topic, check_name};
+
+pub(super) const ROUTE: Route = Route::new::<MetadataRequest>(
+    0..=12,
+    &[
+        Structs(&[Since(10, &Fixed(16)), Text]),
+        Since(4, &Fixed(1)),
+        Since(8, &Until(10, &Fixed(1))),
+        Since(8, &Fixed(1)),
+    ],
+);
+
+impl Handle for MetadataRequest {
+    fn handle(self, call: &Call) -> MetadataResponse {
+        let broker = call.broker;
+        let may_create = self.allow_auto_topic_creation && broker.settings.get("auto.create.topics.enable");
+        // Version 0 has no null, and asks for every topic with an empty list.
+        let topics = match self.topics.filter(|wanted| call.version > 0 || !wanted.is_empty()) {
+            None => broker.topics.all().iter().map(|topic| describe(topic)).collect(),
+            Some(wanted) => distinct(wanted, |topic| name_of(topic).cloned().ok_or(topic.topic_id))
+                .map(|wanted| match find(broker, &wanted, may_create) {
+                    Ok(topic) => describe(&topic),
+                    Err(failure) => MetadataResponseTopic::default()
+                        .with_error_code(failure.code.code())
+                        .with_name(wanted.name.or((call.version < 12).then(Default::default)))
+                        .with_topic_id(wanted.topic_id),
+                })
+                .collect(),
+        };
+        let (host, port) = call.advertised();
+        let node = MetadataResponseBroker::default().with_node_id(NODE_ID.into()).with_host(host).with_port(port);
+        MetadataResponse::default()
+            .with_brokers(vec![node])
+            .with_cluster_id(Some(text(&broker.cluster_id)))
+            .with_controller_id(NODE_ID.into())
+            .with_topics(topics)
+    }
+}
+
+/// Asking by id, Java sends an empty name rather than none.
+fn name_of(wanted: &MetadataRequestTopic) -> Option<&StrBytes> {
+    wanted.name.as_deref().filter(|name| !name.is_empty() || wanted.topic_id.is_nil())
+}
+
+fn find(broker: &Broker, wanted: &MetadataRequestTopic, may_create: bool) -> Result<Arc<Topic>, Failure> {
+    let Some(name) = name_of(wanted) else {
+        return Ok(broker.topics.get_by_id(wanted.topic_id)?);
+    };
+    check_name(name)?;
+    if may_create && broker.topics.get(name).is_err() {
+        let shape = Shape { partitions: broker.settings.get("num.partitions"), overrides: Overrides::new() };
+        // Another client may have won the race. Any other failure shows as an unknown topic.
+        broker.topics.create(name, shape, false).ok();
+    }
+    Ok(broker.topics.get(name)?)
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| {
+        let epoch = partition.with(|log| Ok(log.leader_epoch()));
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_error_code(epoch.error_code())
+            .with_leader_id(NODE_ID.into())
+            .with_leader_epoch(epoch.unwrap_or(-1))
+            .with_replica_nodes(vec![NODE_ID.into()])
+            .with_isr_nodes(vec![NODE_ID.into()])
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.name)))
+        .with_topic_id(topic.id)
+        .with_is_internal(topic.is_internal())
+        .with_partitions(partitions.collect())
+}

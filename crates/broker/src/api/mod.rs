@@ -1,0 +1,190 @@
+//! The requests, a file each. One table decides both what is advertised and what is served.
+
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
+mod alter_configs;
+mod api_versions;
+mod call;
+mod create_partitions;
+mod create_topics;
+mod delete_groups;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_groups;
+mod describe_log_dirs;
+mod end_txn;
+mod fetch;
+mod fetch_response;
+mod find_coordinator;
+mod heartbeat;
+mod incremental_alter_configs;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod list_offsets;
+mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+mod produce;
+mod sync_group;
+mod txn_offset_commit;
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest, RequestHeader};
+use kafka_protocol::protocol::{Decodable, Request};
+
+pub(crate) use self::call::Peer;
+use self::call::{Call, encode};
+use crate::broker::Broker;
+use crate::wire::{Fault, Field, Walker};
+
+/// What nearly every handler needs.
+mod prelude {
+    pub(super) use kafka_protocol::protocol::StrBytes;
+
+    pub(super) use super::call::{Call, distinct, text};
+    pub(super) use super::{Handle, Route};
+    pub(super) use crate::failure::{Code, Failure, Outcome};
+    pub(super) use crate::wire::Field::*;
+}
+
+const ROUTES: &[Route] = &[
+    produce::ROUTE,
+    fetch::ROUTE,
+    list_offsets::ROUTE,
+    metadata::ROUTE,
+    offset_commit::ROUTE,
+    offset_fetch::ROUTE,
+    find_coordinator::ROUTE,
+    join_group::ROUTE,
+    heartbeat::ROUTE,
+    leave_group::ROUTE,
+    sync_group::ROUTE,
+    describe_groups::ROUTE,
+    list_groups::ROUTE,
+    api_versions::ROUTE,
+    create_topics::ROUTE,
+    delete_topics::ROUTE,
+    delete_records::ROUTE,
+    init_producer_id::ROUTE,
+    offset_for_leader_epoch::ROUTE,
+    add_partitions_to_txn::ROUTE,
+    add_offsets_to_txn::ROUTE,
+    end_txn::ROUTE,
+    txn_offset_commit::ROUTE,
+    describe_configs::ROUTE,
+    alter_configs::ROUTE,
+    describe_log_dirs::ROUTE,
+    create_partitions::ROUTE,
+    delete_groups::ROUTE,
+    incremental_alter_configs::ROUTE,
+    offset_delete::ROUTE,
+    describe_cluster::ROUTE,
+];
+
+/// Waits for a sync, and gives the bytes to send: none for `acks=0`.
+pub(crate) type Deferred = Box<dyn FnOnce(&Broker) -> Result<Vec<u8>, Fault> + Send>;
+
+pub(crate) enum Reply {
+    Now(Vec<u8>),
+    AfterSync(Deferred),
+    Fetched(fetch_response::Response),
+}
+
+/// A request that is answered before the next is read.
+trait Handle: Request {
+    fn handle(self, call: &Call) -> Self::Response;
+}
+
+struct Route {
+    key: i16,
+    versions: RangeInclusive<i16>,
+    layout: &'static [Field],
+    header_version: fn(i16) -> i16,
+    decodes: fn(Bytes, i16) -> bool,
+    serve: fn(Bytes, &Call) -> Result<Reply, Fault>,
+}
+
+impl Route {
+    const fn new<R: Handle>(versions: RangeInclusive<i16>, layout: &'static [Field]) -> Self {
+        Self::custom::<R>(versions, layout, |body, call| {
+            let response = decode::<R>(body, call.version)?.handle(call);
+            encode(call.correlation_id, call.version, &response).map(Reply::Now)
+        })
+    }
+
+    const fn custom<R: Request>(
+        versions: RangeInclusive<i16>,
+        layout: &'static [Field],
+        serve: fn(Bytes, &Call) -> Result<Reply, Fault>,
+    ) -> Self {
+        let decodes = |body, version| decode::<R>(body, version).is_ok();
+        Self { key: R::KEY, versions, layout, header_version: R::header_version, decodes, serve }
+    }
+}
+
+fn decode<R: Decodable>(mut body: Bytes, version: i16) -> Result<R, Fault> {
+    R::decode(&mut body, version).map_err(|error| Fault::Malformed(error.to_string()))
+}
+
+/// A request of which only the first fields have been read.
+pub(crate) struct Incoming {
+    key: i16,
+    version: i16,
+    correlation_id: i32,
+    frame: Bytes,
+}
+
+impl Incoming {
+    pub fn parse(frame: Bytes) -> Result<Self, Fault> {
+        let Some(&[k0, k1, v0, v1, c0, c1, c2, c3]) = frame.first_chunk() else {
+            return Err(Fault::Malformed("it has no header".to_owned()));
+        };
+        Ok(Self {
+            key: i16::from_be_bytes([k0, k1]),
+            version: i16::from_be_bytes([v0, v1]),
+            correlation_id: i32::from_be_bytes([c0, c1, c2, c3]),
+            frame,
+        })
+    }
+
+    pub fn is_produce(&self) -> bool {
+        self.key == ProduceRequest::KEY
+    }
+
+    /// Checks every length in the request, and takes its header off.
+    fn open(&mut self) -> Result<(&'static Route, RequestHeader), Fault> {
+        let (key, version) = (self.key, self.version);
+        let route = ROUTES.iter().find(|route| route.key == key && route.versions.contains(&version));
+        let route = route.ok_or(Fault::Unsupported { key, version })?;
+        let header_version = (route.header_version)(version);
+        Walker::new(&self.frame, version, header_version >= 2).request(route.layout)?;
+        let header = RequestHeader::decode(&mut self.frame, header_version);
+        Ok((route, header.map_err(|error| Fault::Malformed(error.to_string()))?))
+    }
+
+    pub fn serve(mut self, broker: &Broker, peer: &Peer) -> Result<Reply, Fault> {
+        let Self { version, correlation_id, .. } = self;
+        let (route, header) = match self.open() {
+            Err(Fault::Unsupported { key: ApiVersionsRequest::KEY, .. }) => {
+                return encode(correlation_id, 0, &api_versions::too_new()).map(Reply::Now);
+            }
+            opened => opened?,
+        };
+        let client_id = header.client_id.as_deref().unwrap_or_default();
+        (route.serve)(self.frame, &Call { broker, peer, version, correlation_id, client_id })
+    }
+}
+
+/// Decodes a request as far as a connection does before it acts on it. This is for the fuzzer.
+pub fn is_sound_request(frame: &[u8]) -> bool {
+    Incoming::parse(Bytes::copy_from_slice(frame))
+        .is_ok_and(|mut request| request.open().is_ok_and(|(route, _)| (route.decodes)(request.frame, request.version)))
+}

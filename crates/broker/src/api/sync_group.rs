@@ -1,0 +1,29 @@
+//! SyncGroup: the leader hands in the assignments, and each member collects its own.
+
+use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+
+use super::prelude::*;
+use crate::coordinator::group::Claim;
+
+pub(super) const ROUTE: Route = Route::new::<SyncGroupRequest>(
+    0..=5,
+    &[Text, Fixed(4), Text, Since(3, &Text), Since(5, &Text), Since(5, &Text), Structs(&[Text, Blob])],
+);
+
+impl Handle for SyncGroupRequest {
+    fn handle(self, call: &Call) -> SyncGroupResponse {
+        let claim = Claim::new(&self.member_id, self.group_instance_id.as_deref(), self.generation_id);
+        let protocol = (self.protocol_type.as_deref(), self.protocol_name.as_deref());
+        let assignments = self.assignments.iter().map(|a| (a.member_id.as_str(), &a.assignment[..]));
+        let answer = call.broker.coordinator.run_unsynced(|state| {
+            state.with_group(&self.group_id, |group, now_ms| group.sync(&claim, protocol, assignments, now_ms))
+        });
+        match call.await_group(answer) {
+            Ok(synced) => SyncGroupResponse::default()
+                .with_protocol_type(Some(synced.protocol_type.into()))
+                .with_protocol_name(Some(synced.protocol.into()))
+                .with_assignment(synced.assignment.into()),
+            Err(code) => SyncGroupResponse::default().with_error_code(code.code()),
+        }
+    }
+}

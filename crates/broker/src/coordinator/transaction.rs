@@ -1,0 +1,183 @@
+//! One transactional id. Each step returns the next state, for the caller to journal and adopt.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::offsets::{Committed, TopicPartition};
+use crate::failure::Code;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    Unused,
+    Open {
+        since_ms: i64,
+    },
+    /// The decision stands, and its markers are still to be written.
+    Ending {
+        commit: bool,
+    },
+    Ended {
+        commit: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Transaction {
+    pub producer: Producer,
+    /// Who asked for the current epoch, so that a repeat of that request is not taken for a zombie.
+    predecessor: Option<Producer>,
+    timeout_ms: i32,
+    pub phase: Phase,
+    pub partitions: BTreeSet<TopicPartition>,
+    /// By group, the offsets that take effect on commit.
+    pub offsets: BTreeMap<String, BTreeMap<TopicPartition, Committed>>,
+    pub updated_ms: i64,
+}
+
+impl Transaction {
+    pub fn new(producer: Producer, predecessor: Option<Producer>, timeout_ms: i32, now_ms: i64) -> Self {
+        Self {
+            producer,
+            predecessor,
+            timeout_ms,
+            phase: Phase::Unused,
+            partitions: BTreeSet::new(),
+            offsets: BTreeMap::new(),
+            updated_ms: now_ms,
+        }
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        matches!(self.phase, Phase::Open { .. } | Phase::Ending { .. })
+    }
+
+    /// Hands the id to a new producer, or gives `caller` a new epoch. If the result is `Ending`,
+    /// an open transaction is being aborted, and the request must be repeated once that is done.
+    pub fn initialise(
+        &self,
+        caller: Option<Producer>,
+        timeout_ms: i32,
+        now_ms: i64,
+        new_id: impl FnOnce() -> Result<i64, Code>,
+    ) -> Result<Self, Code> {
+        let is_repeat = caller.is_some() && caller == self.predecessor;
+        if caller.is_some_and(|caller| caller != self.producer) && !is_repeat {
+            return Err(Code::ProducerFenced);
+        }
+        // The last epoch is never handed out, so there is always one left to fence with.
+        let producer = match self.phase {
+            Phase::Ending { .. } => return Ok(self.clone()),
+            Phase::Open { .. } if is_repeat => return Err(Code::ProducerFenced),
+            Phase::Open { .. } => return Ok(Self { predecessor: caller, ..self.fenced(now_ms) }),
+            _ if is_repeat && self.producer.epoch < i16::MAX => self.producer,
+            _ if self.producer.epoch >= i16::MAX - 1 => Producer { id: new_id()?, epoch: 0 },
+            _ => Producer { epoch: self.producer.epoch + 1, ..self.producer },
+        };
+        Ok(Self::new(producer, caller, timeout_ms, now_ms))
+    }
+
+    /// Opens the transaction if need be, for the caller to add partitions or a group to it.
+    pub fn opened(&self, caller: Producer, now_ms: i64) -> Result<Self, Code> {
+        self.check_owner(caller)?;
+        match self.phase {
+            Phase::Open { .. } => Ok(self.clone()),
+            Phase::Ending { .. } => Err(Code::ConcurrentTransactions),
+            _ => Ok(Self { phase: Phase::Open { since_ms: now_ms }, updated_ms: now_ms, ..self.clone() }),
+        }
+    }
+
+    /// Checks that `caller` may write as part of the open transaction.
+    pub fn check_writer(&self, caller: Producer) -> Result<(), Code> {
+        match (self.check_owner(caller), self.phase) {
+            // Writes report a fencing under this older code.
+            (Err(Code::ProducerFenced), _) => Err(Code::InvalidProducerEpoch),
+            (Ok(()), Phase::Open { .. }) => Ok(()),
+            (outcome, _) => outcome.and(Err(Code::InvalidTxnState)),
+        }
+    }
+
+    /// Commits or aborts. Asking again for what was already decided changes nothing.
+    pub fn decided(&self, caller: Producer, commit: bool, now_ms: i64) -> Result<Self, Code> {
+        self.check_owner(caller)?;
+        match self.phase {
+            Phase::Open { .. } => Ok(Self { phase: Phase::Ending { commit }, updated_ms: now_ms, ..self.clone() }),
+            Phase::Ending { commit: decided } | Phase::Ended { commit: decided } if decided == commit => {
+                Ok(self.clone())
+            }
+            _ => Err(Code::InvalidTxnState),
+        }
+    }
+
+    pub fn timed_out(&self, now_ms: i64) -> Option<Self> {
+        let is_late = |since_ms: i64| now_ms.saturating_sub(since_ms) > self.timeout_ms.into();
+        matches!(self.phase, Phase::Open { since_ms } if is_late(since_ms)).then(|| self.fenced(now_ms))
+    }
+
+    /// The state once every marker is durable.
+    pub fn ended(&self, commit: bool, now_ms: i64) -> Self {
+        Self { phase: Phase::Ended { commit }, ..Self::new(self.producer, self.predecessor, self.timeout_ms, now_ms) }
+    }
+
+    /// Aborts under a new epoch, which shuts the owner out here and, by the markers, in every log.
+    fn fenced(&self, now_ms: i64) -> Self {
+        Self {
+            producer: Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer },
+            predecessor: None,
+            phase: Phase::Ending { commit: false },
+            updated_ms: now_ms,
+            ..self.clone()
+        }
+    }
+
+    fn check_owner(&self, caller: Producer) -> Result<(), Code> {
+        if caller.id != self.producer.id {
+            Err(Code::InvalidProducerIdMapping)
+        } else if caller.epoch != self.producer.epoch {
+            Err(Code::ProducerFenced)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at_epoch(epoch: i16) -> Transaction {
+        Transaction::new(Producer { id: 7, epoch }, None, 1000, 0)
+    }
+
+    #[test]
+    fn an_exhausted_epoch_moves_to_a_new_id_and_the_request_can_be_repeated() {
+        let old = at_epoch(i16::MAX - 1);
+        let new = old.initialise(Some(old.producer), 1000, 0, || Ok(8)).unwrap();
+        assert_eq!(new.producer, Producer { id: 8, epoch: 0 });
+        let repeated = new.initialise(Some(old.producer), 1000, 0, || Ok(9)).unwrap();
+        assert_eq!(repeated.producer, new.producer);
+    }
+
+    #[test]
+    fn the_highest_epoch_in_use_can_still_be_fenced() {
+        let owner = at_epoch(i16::MAX - 1).producer;
+        let aborting = at_epoch(owner.epoch).opened(owner, 0).unwrap().timed_out(1001).unwrap();
+        assert_eq!(aborting.decided(owner, true, 0), Err(Code::ProducerFenced));
+        let next = aborting.ended(false, 0).initialise(None, 1000, 0, || Ok(8)).unwrap();
+        assert_eq!(next.producer, Producer { id: 8, epoch: 0 });
+    }
+
+    #[test]
+    fn a_delayed_request_for_an_epoch_cannot_abort_work_done_under_it() {
+        let first = at_epoch(0);
+        let second = first.initialise(Some(first.producer), 1000, 0, || Ok(8)).unwrap();
+        let open = second.opened(second.producer, 0).unwrap();
+        assert_eq!(open.initialise(Some(first.producer), 1000, 0, || Ok(8)), Err(Code::ProducerFenced));
+    }
+}

@@ -1,0 +1,36 @@
+//! A durable single-node broker that speaks Kafka's protocol.
+//!
+//! This crate is internal to Offtake and its interface may change in any release.
+//!
+//! ```no_run
+//! let broker = offtake_broker::start(offtake_broker::Config::new("broker-data"))?;
+//! println!("clients connect to {}", broker.address());
+//! broker.stop()?;
+//! # Ok::<(), offtake_broker::Error>(())
+//! ```
+//!
+//! Each connection has a thread, which reads a request (`wire`), hands it to the file named after
+//! it (`api`) and writes the answer. Records live in `topics`; groups, offsets and transactions in
+//! the `coordinator`. A thread that holds a partition's lock may take the coordinator's, and never
+//! the other way round.
+
+mod api;
+mod broker;
+mod config;
+mod connection;
+mod coordinator;
+mod failure;
+mod lock;
+mod partition;
+mod presets;
+mod server;
+mod settings;
+mod syncer;
+mod topics;
+mod upkeep;
+mod wire;
+
+pub use api::is_sound_request;
+pub use config::{Config, DEFAULT_LISTEN, Error, TopicSpec, check_address, check_topic_name};
+pub use server::{Running, start, start_on};
+pub use settings::{SettingError, check_setting, check_topic_setting};

@@ -1,0 +1,146 @@
+//! A log shared between threads: grouped syncs, and fetches that wait for records.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread::Thread;
+
+use offtake_log::Log;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::failure::{Code, Failure};
+
+pub(crate) struct Partition {
+    shared: Mutex<Shared>,
+    sync_ended: Condvar,
+    /// Held through retention and compaction, which must not overlap each other or a deletion.
+    upkeep: Mutex<()>,
+    is_closed: AtomicBool,
+    is_suspect: AtomicBool,
+}
+
+struct Shared {
+    log: Log,
+    is_syncing: bool,
+    watchers: Vec<Weak<Thread>>,
+}
+
+/// Stands for all that had been appended to a log when it was taken.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Receipt {
+    pub end_offset: i64,
+    pub rollbacks: u64,
+}
+
+impl Receipt {
+    pub fn of(log: &Log) -> Self {
+        Self { end_offset: log.end_offset(), rollbacks: log.rollbacks() }
+    }
+}
+
+impl Shared {
+    fn wake_watchers(&mut self) {
+        self.watchers.retain(|watcher| watcher.upgrade().inspect(|thread| thread.unpark()).is_some());
+    }
+
+    fn update<T>(&mut self, action: impl FnOnce(&mut Log) -> T) -> T {
+        let before = self.log.high_watermark();
+        let outcome = action(&mut self.log);
+        if self.log.high_watermark() != before {
+            self.wake_watchers();
+        }
+        outcome
+    }
+}
+
+impl Partition {
+    pub fn new(log: Log) -> Arc<Self> {
+        Arc::new(Self {
+            shared: Mutex::new(Shared { log, is_syncing: false, watchers: Vec::new() }),
+            sync_ended: Condvar::new(),
+            upkeep: Mutex::new(()),
+            is_closed: AtomicBool::new(false),
+            is_suspect: AtomicBool::new(false),
+        })
+    }
+
+    fn check_open(&self) -> Result<(), Failure> {
+        if self.is_closed.load(Ordering::SeqCst) { Err(Code::UnknownTopicOrPartition.into()) } else { Ok(()) }
+    }
+
+    /// Runs `action` under the log's lock, unless the partition has been closed.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Log) -> Result<T, Failure>) -> Result<T, Failure> {
+        let mut shared = self.shared.lock();
+        self.check_open()?;
+        shared.update(action)
+    }
+
+    /// Returns once the receipt's appends are synced. One waiter syncs for all, and those who
+    /// arrive meanwhile share the next sync.
+    pub fn wait_durable(&self, receipt: Receipt) -> Result<(), Failure> {
+        let mut shared = self.shared.lock();
+        loop {
+            if shared.log.rollbacks() != receipt.rollbacks {
+                return Err(Failure::new(Code::KafkaStorageError, "the disk failed to sync the write"));
+            }
+            if shared.log.high_watermark() >= receipt.end_offset {
+                return Ok(());
+            }
+            self.check_open()?;
+            if shared.is_syncing {
+                self.sync_ended.wait(&mut shared);
+            } else if let Some(sync) = shared.log.begin_sync()? {
+                shared.is_syncing = true;
+                let outcome = MutexGuard::unlocked(&mut shared, || sync.run());
+                shared.is_syncing = false;
+                self.sync_ended.notify_all();
+                self.check_open()?;
+                shared.update(|log| log.finish_sync(sync, outcome))?;
+            }
+        }
+    }
+
+    /// Unparks `watcher` whenever more can be read, for as long as the caller keeps it.
+    pub fn watch(&self, watcher: &Arc<Thread>) {
+        let watchers = &mut self.shared.lock().watchers;
+        watchers.retain(|other| other.upgrade().is_some_and(|other| !Arc::ptr_eq(&other, watcher)));
+        watchers.push(Arc::downgrade(watcher));
+    }
+
+    /// Notes that a read has failed. From now on records are checked before any is sent.
+    pub fn mark_suspect(&self) {
+        self.is_suspect.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.is_suspect.load(Ordering::Relaxed)
+    }
+
+    pub fn apply_retention(&self, producer_idle_ms: i64) -> Result<(), Failure> {
+        let _upkeep = self.upkeep.lock();
+        self.with(|log| {
+            log.expire_producers(producer_idle_ms);
+            log.apply_retention()?;
+            Ok(log.checkpoint()?)
+        })
+    }
+
+    /// Runs one round of compaction, if one is due. Appends and reads go on meanwhile.
+    pub fn compact(&self, map_bytes: usize) -> Result<(), Failure> {
+        let _upkeep = self.upkeep.lock();
+        if let Some(mut round) = self.with(|log| Ok(log.plan_compaction(map_bytes)))? {
+            while let Some(group) = round.next_group(&self.is_closed)? {
+                self.with(|log| Ok(log.install(group)?))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends all use of the log, and returns it, locked, once nothing else is touching its files.
+    pub fn close(&self) -> impl std::ops::DerefMut<Target = Log> {
+        self.is_closed.store(true, Ordering::SeqCst);
+        let _upkeep = self.upkeep.lock();
+        let mut shared = self.shared.lock();
+        shared.wake_watchers();
+        MutexGuard::map(shared, |shared| &mut shared.log)
+    }
+}

@@ -1,0 +1,181 @@
+//! Kafka's settings: a topic's own value, else the broker's, else the default.
+
+mod kind;
+mod table;
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use offtake_log::LogConfig;
+
+pub(crate) use kind::{Kind, list_items};
+pub(crate) use table::{MAX_PARTITIONS_PER_TOPIC, SETTINGS, Setting};
+
+/// Values by name, as they were given.
+pub(crate) type Overrides = BTreeMap<String, String>;
+
+const MAX_VALUE_BYTES: usize = 255;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SettingError {
+    #[error("the built-in broker has no {scope} setting `{name}`; {}", match nearest {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => "docs/broker.md lists those it has".to_owned(),
+    })]
+    Unknown { scope: &'static str, name: String, nearest: Option<&'static str> },
+    #[error("`{name}` cannot be `{value}`; it must be {expected}")]
+    Invalid { name: String, value: String, expected: String },
+}
+
+/// Checks one broker setting, such as `log.retention.hours`.
+pub fn check_setting(name: &str, value: &str) -> Result<(), SettingError> {
+    let setting = broker_setting(name).ok_or_else(|| {
+        let same = topic_setting(name).ok().map(|setting| setting.broker_names[0].0);
+        let all = SETTINGS.iter().flat_map(|setting| setting.broker_names).map(|(name, _)| *name);
+        unknown("broker", name, same.or_else(|| nearest(name, all)))
+    })?;
+    setting.check(name, value)
+}
+
+/// Checks one topic setting, such as `retention.ms`.
+pub fn check_topic_setting(name: &str, value: &str) -> Result<(), SettingError> {
+    topic_setting(name)?.check(name, value)
+}
+
+fn broker_setting(name: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.broker_names.iter().any(|(known, _)| *known == name))
+}
+
+pub(crate) fn topic_setting(name: &str) -> Result<&'static Setting, SettingError> {
+    SETTINGS.iter().find(|setting| setting.topic_name == Some(name)).ok_or_else(|| {
+        let same = broker_setting(name).and_then(|setting| setting.topic_name);
+        let all = SETTINGS.iter().filter_map(|setting| setting.topic_name);
+        unknown("topic", name, same.or_else(|| nearest(name, all)))
+    })
+}
+
+fn unknown(scope: &'static str, name: &str, nearest: Option<&'static str>) -> SettingError {
+    SettingError::Unknown { scope, name: name.to_owned(), nearest }
+}
+
+fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> Option<&'static str> {
+    let alike = known.filter(|known| known.len().abs_diff(name.len()) <= 3);
+    let (distance, best) = alike.map(|known| (strsim::levenshtein(name, known), known)).min()?;
+    (distance <= 3).then_some(best)
+}
+
+impl Setting {
+    fn check(&self, name: &str, value: &str) -> Result<(), SettingError> {
+        if value.len() <= MAX_VALUE_BYTES && self.kind.accepts(value) {
+            return Ok(());
+        }
+        Err(SettingError::Invalid { name: name.to_owned(), value: value.to_owned(), expected: self.kind.to_string() })
+    }
+}
+
+/// Where a value comes from, by its number in DescribeConfigs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Topic = 1,
+    Broker = 4,
+    Default = 5,
+}
+
+/// One place where a setting has a value.
+pub(crate) struct Layer<'a> {
+    pub name: &'static str,
+    pub value: &'a str,
+    pub source: Source,
+    unit: i64,
+}
+
+/// The broker's settings, all of them checked.
+#[derive(Debug)]
+pub(crate) struct Settings(Overrides);
+
+impl Settings {
+    pub fn new(given: Overrides) -> Result<Self, SettingError> {
+        given.iter().try_for_each(|(name, value)| check_setting(name, value))?;
+        let settings = Self(given);
+        settings.log_config(&Overrides::new())?;
+        Ok(settings)
+    }
+
+    pub fn given(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// The values of a setting, the one in force first.
+    pub fn layers<'a>(&'a self, setting: &'static Setting, topic: &'a Overrides) -> impl Iterator<Item = Layer<'a>> {
+        let layer = |values: &'a Overrides, name, unit, source| {
+            Some(Layer { name, value: values.get(name)?.trim(), source, unit })
+        };
+        let own = setting.topic_name.and_then(|name| layer(topic, name, 1, Source::Topic));
+        let inherited =
+            setting.broker_names.iter().filter_map(move |(name, unit)| layer(&self.0, name, *unit, Source::Broker));
+        let default =
+            Layer { name: setting.broker_names[0].0, value: setting.default, source: Source::Default, unit: 1 };
+        own.into_iter().chain(inherited).chain([default])
+    }
+
+    /// The value in force, in the topic setting's unit.
+    pub fn resolve(&self, setting: &'static Setting, topic: &Overrides) -> (String, Source) {
+        let Some(layer) = self.layers(setting, topic).next() else {
+            return (setting.default.to_owned(), Source::Default);
+        };
+        let value = match layer.value.parse::<i64>() {
+            Ok(count @ 0..) => count.saturating_mul(layer.unit).to_string(),
+            _ if setting.kind == Kind::Flag => layer.value.to_lowercase(),
+            _ => layer.value.to_owned(),
+        };
+        (value, layer.source)
+    }
+
+    fn value<T: FromStr>(&self, setting: Option<&'static Setting>, topic: &Overrides) -> T {
+        let value = setting.and_then(|setting| self.resolve(setting, topic).0.parse().ok());
+        value.expect("the code names only settings in the table, whose values have been checked")
+    }
+
+    /// A broker setting that the code names.
+    pub fn get<T: FromStr>(&self, name: &'static str) -> T {
+        self.value(broker_setting(name), &Overrides::new())
+    }
+
+    pub fn duration(&self, name: &'static str) -> Duration {
+        Duration::from_millis(self.get(name))
+    }
+
+    /// Checks a topic's settings, and resolves them.
+    pub fn log_config(&self, topic: &Overrides) -> Result<LogConfig, SettingError> {
+        topic.iter().try_for_each(|(name, value)| check_topic_setting(name, value))?;
+        let number = |name| self.value::<i64>(topic_setting(name).ok(), topic);
+        let text = |name| self.value::<String>(topic_setting(name).ok(), topic);
+        let has_policy = |policy| list_items(&text("cleanup.policy")).any(|item| item == policy);
+        let config = LogConfig {
+            segment_bytes: number("segment.bytes") as u64,
+            segment_ms: number("segment.ms"),
+            segment_jitter_ms: number("segment.jitter.ms"),
+            retention_ms: Some(number("retention.ms")).filter(|ms| *ms >= 0),
+            retention_bytes: number("retention.bytes").try_into().ok(),
+            delete: has_policy("delete"),
+            compact: has_policy("compact"),
+            delete_retention_ms: number("delete.retention.ms"),
+            min_compaction_lag_ms: number("min.compaction.lag.ms"),
+            max_compaction_lag_ms: number("max.compaction.lag.ms"),
+            min_cleanable_dirty_ratio: self.value(topic_setting("min.cleanable.dirty.ratio").ok(), topic),
+            max_message_bytes: number("max.message.bytes") as u64,
+            log_append_time: text("message.timestamp.type") == "LogAppendTime",
+            timestamp_before_max_ms: number("message.timestamp.before.max.ms"),
+            timestamp_after_max_ms: number("message.timestamp.after.max.ms"),
+        };
+        if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
+            return Err(SettingError::Invalid {
+                name: "min.compaction.lag.ms".to_owned(),
+                value: config.min_compaction_lag_ms.to_string(),
+                expected: format!("at most max.compaction.lag.ms, {}", config.max_compaction_lag_ms),
+            });
+        }
+        Ok(config)
+    }
+}

@@ -1,0 +1,87 @@
+//! Every setting: its names, its values and its default.
+
+use super::Kind::{self, Choice, Flag, Number, Policy, Ratio};
+
+const INT: i64 = i32::MAX as i64;
+const LONG: i64 = i64::MAX;
+const NO_LIMIT: &str = "9223372036854775807";
+const DAY: &str = "86400000";
+const WEEK: &str = "604800000";
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 3_600_000;
+
+pub(crate) const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
+
+pub(crate) struct Setting {
+    /// What a topic calls it, if a topic can set it.
+    pub topic_name: Option<&'static str>,
+    /// What the broker calls it, in order of precedence, each with the multiple that is its unit.
+    pub broker_names: &'static [(&'static str, i64)],
+    pub kind: Kind,
+    pub default: &'static str,
+}
+
+const fn topic(
+    name: &'static str,
+    broker_names: &'static [(&'static str, i64)],
+    kind: Kind,
+    default: &'static str,
+) -> Setting {
+    Setting { topic_name: Some(name), broker_names, kind, default }
+}
+
+const fn broker(broker_names: &'static [(&'static str, i64)], kind: Kind, default: &'static str) -> Setting {
+    Setting { topic_name: None, broker_names, kind, default }
+}
+
+#[rustfmt::skip]
+pub(crate) const SETTINGS: &[Setting] = &[
+    topic("segment.bytes", &[("log.segment.bytes", 1)], Number(1 << 20, INT), "1073741824"),
+    topic("segment.ms", &[("log.roll.ms", 1), ("log.segment.ms", 1), ("log.roll.hours", HOUR_MS)], Number(1, LONG), WEEK),
+    topic("segment.jitter.ms", &[("log.roll.jitter.ms", 1), ("log.roll.jitter.hours", HOUR_MS)], Number(0, LONG), "0"),
+    topic("retention.ms", &[("log.retention.ms", 1), ("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)], Number(-1, LONG), WEEK),
+    topic("retention.bytes", &[("log.retention.bytes", 1)], Number(-1, LONG), "-1"),
+    topic("cleanup.policy", &[("log.cleanup.policy", 1)], Policy, "delete"),
+    topic("delete.retention.ms", &[("log.cleaner.delete.retention.ms", 1)], Number(0, LONG), DAY),
+    topic("min.compaction.lag.ms", &[("log.cleaner.min.compaction.lag.ms", 1)], Number(0, LONG), "0"),
+    topic("max.compaction.lag.ms", &[("log.cleaner.max.compaction.lag.ms", 1)], Number(1, LONG), NO_LIMIT),
+    topic("min.cleanable.dirty.ratio", &[("log.cleaner.min.cleanable.ratio", 1)], Ratio, "0.5"),
+    topic("max.message.bytes", &[("message.max.bytes", 1)], Number(0, INT), "1048588"),
+    topic("message.timestamp.type", &[("log.message.timestamp.type", 1)], Choice(&["CreateTime", "LogAppendTime"]), "CreateTime"),
+    topic("message.timestamp.before.max.ms", &[("log.message.timestamp.before.max.ms", 1)], Number(0, LONG), NO_LIMIT),
+    topic("message.timestamp.after.max.ms", &[("log.message.timestamp.after.max.ms", 1)], Number(0, LONG), "3600000"),
+
+    // Tools set these out of habit. Each value allowed here is true of this broker as it is.
+    topic("compression.type", &[("compression.type", 1)], Choice(&["producer"]), "producer"),
+    topic("min.insync.replicas", &[("min.insync.replicas", 1)], Number(1, 1), "1"),
+    topic("flush.messages", &[("log.flush.interval.messages", 1)], Number(1, LONG), "1"),
+    topic("flush.ms", &[("log.flush.interval.ms", 1)], Number(0, LONG), "0"),
+    topic("file.delete.delay.ms", &[("log.segment.delete.delay.ms", 1)], Number(0, LONG), "0"),
+    topic("unclean.leader.election.enable", &[("unclean.leader.election.enable", 1)], Flag, "false"),
+    broker(&[("default.replication.factor", 1)], Number(1, 1), "1"),
+    broker(&[("offsets.topic.replication.factor", 1)], Number(1, 1), "1"),
+    broker(&[("transaction.state.log.replication.factor", 1)], Number(1, 1), "1"),
+    broker(&[("transaction.state.log.min.isr", 1)], Number(1, 1), "1"),
+
+    broker(&[("num.partitions", 1)], Number(1, MAX_PARTITIONS_PER_TOPIC as i64), "1"),
+    broker(&[("auto.create.topics.enable", 1)], Flag, "true"),
+    broker(&[("log.retention.check.interval.ms", 1)], Number(1, LONG), "300000"),
+    broker(&[("log.initial.task.delay.ms", 1)], Number(0, LONG), "30000"),
+    broker(&[("log.cleaner.backoff.ms", 1)], Number(0, LONG), "15000"),
+    broker(&[("log.cleaner.dedupe.buffer.size", 1)], Number(1024, INT), "16777216"),
+    broker(&[("producer.id.expiration.ms", 1)], Number(1, INT), DAY),
+    broker(&[("group.initial.rebalance.delay.ms", 1)], Number(0, INT), "0"),
+    broker(&[("group.min.session.timeout.ms", 1)], Number(1, INT), "6000"),
+    broker(&[("group.max.session.timeout.ms", 1)], Number(1, INT), "1800000"),
+    broker(&[("group.max.size", 1)], Number(1, INT), "1000"),
+    broker(&[("offsets.retention.minutes", 1)], Number(1, INT), "10080"),
+    broker(&[("offset.metadata.max.bytes", 1)], Number(0, i16::MAX as i64), "4096"),
+    broker(&[("transaction.max.timeout.ms", 1)], Number(1, INT), "900000"),
+    broker(&[("transactional.id.expiration.ms", 1)], Number(1, INT), WEEK),
+    broker(&[("fetch.max.bytes", 1)], Number(1024, 1 << 30), "8388608"),
+    broker(&[("socket.request.max.bytes", 1)], Number(1024, 1 << 30), "104857600"),
+    broker(&[("queued.max.request.bytes", 1)], Number(0, LONG), "268435456"),
+    broker(&[("request.timeout.ms", 1)], Number(1, INT), "30000"),
+    broker(&[("connections.max.idle.ms", 1)], Number(1, LONG), "600000"),
+    broker(&[("max.connections", 1)], Number(1, INT), "2048"),
+];

@@ -1,0 +1,108 @@
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::Fault;
+use crate::settings::Settings;
+
+/// A request's buffer grows by this much as its bytes arrive, whatever size it announced.
+/// The first step is not charged to the shared budget, so ordinary requests never wait on it.
+const STEP_BYTES: usize = 2 << 20;
+
+pub(crate) struct FrameLimits {
+    max_bytes: usize,
+    budget_left: AtomicUsize,
+    arrival: Duration,
+    idle: Duration,
+}
+
+impl FrameLimits {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            max_bytes: settings.get("socket.request.max.bytes"),
+            budget_left: AtomicUsize::new(settings.get::<u64>("queued.max.request.bytes") as usize),
+            arrival: settings.duration("request.timeout.ms"),
+            idle: settings.duration("connections.max.idle.ms"),
+        }
+    }
+}
+
+/// Splits a stream into requests.
+pub(crate) struct FrameReader<'a> {
+    stream: BufReader<&'a TcpStream>,
+    limits: &'a FrameLimits,
+    /// What the last request took from the budget.
+    charged: usize,
+}
+
+fn is_pause(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
+}
+
+impl<'a> FrameReader<'a> {
+    pub fn new(stream: &'a TcpStream, limits: &'a FrameLimits) -> Result<Self, Fault> {
+        stream.set_read_timeout(Some(limits.arrival.min(limits.idle)))?;
+        stream.set_write_timeout(Some(limits.arrival))?;
+        Ok(Self { stream: BufReader::new(stream), limits, charged: 0 })
+    }
+
+    /// The next request. `None` if the client has left or has been idle too long.
+    pub fn next(&mut self) -> Result<Option<Bytes>, Fault> {
+        self.refund();
+        let idle_since = Instant::now();
+        loop {
+            match self.stream.fill_buf() {
+                Ok([]) => return Ok(None),
+                Ok(_) => break,
+                Err(error) if !is_pause(&error) => return Err(error.into()),
+                Err(_) if idle_since.elapsed() >= self.limits.idle => return Ok(None),
+                Err(_) => {}
+            }
+        }
+        let started = Instant::now();
+        let mut prefix = [0; 4];
+        self.fill(&mut prefix, started)?;
+        let (size, limit) = (i32::from_be_bytes(prefix), self.limits.max_bytes);
+        let size = usize::try_from(size).ok().filter(|size| *size <= limit).ok_or(Fault::Size { size, limit })?;
+        let mut frame = vec![0; size.min(STEP_BYTES)];
+        self.fill(&mut frame, started)?;
+        while frame.len() < size {
+            let (filled, step) = (frame.len(), (size - frame.len()).min(STEP_BYTES));
+            let take = |left: usize| left.checked_sub(step);
+            let charge = self.limits.budget_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
+            charge.map_err(|_| Fault::Memory)?;
+            self.charged += step;
+            frame.resize(filled + step, 0);
+            self.fill(&mut frame[filled..], started)?;
+        }
+        Ok(Some(frame.into()))
+    }
+
+    fn fill(&mut self, mut buffer: &mut [u8], started: Instant) -> Result<(), Fault> {
+        while !buffer.is_empty() {
+            if started.elapsed() >= self.limits.arrival {
+                return Err(Fault::Stalled);
+            }
+            match self.stream.read(buffer) {
+                Ok(0) => return Err(Fault::Io(ErrorKind::UnexpectedEof.into())),
+                Ok(count) => buffer = &mut buffer[count..],
+                Err(error) if is_pause(&error) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn refund(&mut self) {
+        self.limits.budget_left.fetch_add(std::mem::take(&mut self.charged), Ordering::Relaxed);
+    }
+}
+
+impl Drop for FrameReader<'_> {
+    fn drop(&mut self) {
+        self.refund();
+    }
+}

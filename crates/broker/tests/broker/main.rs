@@ -1,0 +1,11 @@
+//! The broker through its socket, on a simulated disk and clock.
+
+mod admin;
+mod client;
+mod durability;
+mod groups;
+mod hostile;
+mod records;
+mod rig;
+mod samples;
+mod transactions;

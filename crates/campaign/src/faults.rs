@@ -1,0 +1,166 @@
+//! Each kind of harm: how it is done, and how it is healed.
+
+use std::process::Command;
+use std::sync::atomic::Ordering::SeqCst;
+
+use clap::ValueEnum;
+use offtake_testkit::{Cut, Loss, signal, wait_until};
+
+use crate::load::TOPIC;
+use crate::stage::Stage;
+
+const MOST_PARTITIONS: usize = 12;
+/// Produce, OffsetCommit, AddOffsetsToTxn, EndTxn and TxnOffsetCommit.
+const COMMITTING: [i16; 5] = [0, 8, 25, 26, 28];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Kind {
+    AddPartition,
+    CutBeforeCommit,
+    CutAfterCommit,
+    LateCommit,
+    LoseKafkaCommits,
+    CutKafkaConnections,
+    KillInstance,
+    FreezeInstance,
+    StopInstance,
+    FillInstanceDisk,
+    KillBroker,
+    FreezeBroker,
+    /// A controlled shutdown, in which the broker hands its partitions to other leaders
+    RollBroker,
+    KillBuiltIn,
+    FreezeBuiltIn,
+    FillBuiltInDisk,
+    KillDatabase,
+    FreezeDatabase,
+    FillDatabaseDisk,
+}
+
+/// What a fault acts on. Faults that overlap have different targets, so at most one Kafka broker is down.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Topics,
+    DatabaseLink,
+    KafkaLinks,
+    Instance(usize),
+    Cluster,
+    BuiltIn,
+    Database,
+}
+
+#[derive(Clone, Copy)]
+pub struct Fault {
+    pub kind: Kind,
+    /// Which instance or broker, where there are several.
+    pub index: usize,
+    pub seed: u64,
+}
+
+impl Fault {
+    pub fn target(self) -> Target {
+        use Kind::*;
+        match self.kind {
+            AddPartition => Target::Topics,
+            CutBeforeCommit | CutAfterCommit | LateCommit => Target::DatabaseLink,
+            LoseKafkaCommits | CutKafkaConnections => Target::KafkaLinks,
+            KillInstance | FreezeInstance | StopInstance | FillInstanceDisk => Target::Instance(self.index),
+            KillBroker | FreezeBroker | RollBroker => Target::Cluster,
+            KillBuiltIn | FreezeBuiltIn | FillBuiltInDisk => Target::BuiltIn,
+            KillDatabase | FreezeDatabase | FillDatabaseDisk => Target::Database,
+        }
+    }
+
+    pub fn is_possible(self, stage: &Stage) -> bool {
+        self.kind != Kind::AddPartition || stage.loads[0].progress.partitions.load(SeqCst) < MOST_PARTITIONS
+    }
+
+    fn processes(self, stage: &Stage) -> Vec<u32> {
+        match self.target() {
+            Target::Instance(index) => stage.instances[index].processes(),
+            Target::Cluster => stage.cluster.nodes[self.index].processes(),
+            Target::BuiltIn => stage.built_in.processes(),
+            Target::Database => stage.postgres.processes(),
+            Target::Topics | Target::DatabaseLink | Target::KafkaLinks => Vec::new(),
+        }
+    }
+
+    /// Faults go in in the order of their kinds, so those that need working servers come first.
+    pub fn inject(self, stage: &mut Stage) {
+        use Kind::*;
+        let processes = self.processes(stage);
+        match self.kind {
+            AddPartition => {
+                for (kafka, load) in [&stage.cluster.nodes[0], &stage.built_in].into_iter().zip(&stage.loads) {
+                    kafka.grow_topic(TOPIC, load.progress.partitions.load(SeqCst) as i32 + 1);
+                    load.progress.partitions.fetch_add(1, SeqCst);
+                }
+            }
+            CutBeforeCommit => cut(stage, Cut::BeforeCommit),
+            CutAfterCommit => cut(stage, Cut::AfterCommit),
+            LateCommit => cut(stage, Cut::LateCommit),
+            LoseKafkaCommits | CutKafkaConnections => {
+                let mut random = fastrand::Rng::with_seed(self.seed);
+                *stage.losses.lock().unwrap() = Some(Box::new(move |api| {
+                    let percent =
+                        if self.kind == CutKafkaConnections { 5 } else { 30 * u8::from(COMMITTING.contains(&api)) };
+                    random.choice([Loss::Request, Loss::Answer]).filter(|_| random.u8(..100) < percent)
+                }));
+            }
+            KillInstance => stage.instances[self.index].end("KILL"),
+            StopInstance => stage.instances[self.index].end("TERM"),
+            KillBroker | KillBuiltIn | KillDatabase => signal(&processes, "KILL"),
+            RollBroker => signal(&processes, "TERM"),
+            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase => signal(&processes, "STOP"),
+            FillInstanceDisk | FillBuiltInDisk | FillDatabaseDisk => limit_files(&processes, "1001"),
+        }
+    }
+
+    pub fn heal(self, stage: &mut Stage) {
+        use Kind::*;
+        let processes = self.processes(stage);
+        match self.kind {
+            AddPartition | CutBeforeCommit | CutAfterCommit | LateCommit => {}
+            LoseKafkaCommits | CutKafkaConnections => *stage.losses.lock().unwrap() = None,
+            KillInstance | StopInstance => stage.instances[self.index].revive(),
+            KillBroker | RollBroker | KillBuiltIn => {
+                let broker = if self.kind == KillBuiltIn { &stage.built_in } else { &stage.cluster.nodes[self.index] };
+                broker.kill();
+                broker.revive();
+            }
+            // PostgreSQL gives up when it cannot write its log.
+            KillDatabase | FillDatabaseDisk => {
+                signal(&processes, "KILL");
+                stage.postgres.kill();
+                stage.postgres.revive();
+            }
+            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase => signal(&processes, "CONT"),
+            FillInstanceDisk | FillBuiltInDisk => limit_files(&processes, "unlimited"),
+        }
+    }
+}
+
+/// Several commits in a row, of whichever pipelines come first.
+fn cut(stage: &Stage, cut: Cut) {
+    for _ in 0..4 {
+        stage.database_proxy.arm(cut);
+        wait_until("a commit is cut", || stage.database_proxy.has_fired());
+    }
+}
+
+/// A limit on the size of files cuts writes short as a full disk does, and takes no privilege.
+fn limit_files(processes: &[u32], bytes: &str) {
+    for process in processes {
+        // Even root may lack the right to limit another user's process.
+        let owner =
+            std::fs::metadata(format!("/proc/{process}")).map(|entry| std::os::unix::fs::MetadataExt::uid(&entry));
+        let mut prlimit = if owner.is_ok_and(|id| id != 0) {
+            offtake_testkit::Postgres::unprivileged("prlimit")
+        } else {
+            Command::new("prlimit")
+        };
+        let done = prlimit.args([format!("--pid={process}"), format!("--fsize={bytes}:")]).output().unwrap();
+        let complaint = String::from_utf8_lossy(&done.stderr);
+        assert!(done.status.success() || complaint.contains("No such process"), "{complaint}");
+    }
+}

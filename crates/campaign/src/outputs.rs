@@ -1,0 +1,94 @@
+//! Reads back what the pipelines have written, as a user's own programs would.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use offtake_testkit::Database;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use crate::history::Record;
+
+/// A row as the JSON that it came from, in PostgreSQL and SQLite alike.
+const AS_JSON: &str =
+    r#"'{"p":' || p || ',"n":' || n || ',"k":' || k || ',"amount":' || amount || ',"note":"' || note || '"}'"#;
+
+#[expect(clippy::large_enum_variant, reason = "there are a dozen")]
+pub enum Place {
+    Table {
+        database: Database,
+        table: &'static str,
+    },
+    Sqlite(PathBuf),
+    /// With each file as it was when it first appeared.
+    Folder(PathBuf, BTreeMap<PathBuf, String>),
+    /// Filled by a reader that runs all the time, and so would see what is committed only for a while.
+    Topic(Arc<Mutex<Vec<String>>>),
+}
+
+pub struct Output {
+    pub name: String,
+    /// Which load feeds it.
+    pub source: usize,
+    pub is_upsert: bool,
+    pub place: Place,
+}
+
+impl Place {
+    pub fn topic(brokers: &str, topic: &str, partitions: usize) -> Self {
+        let mut config = crate::load::client(brokers);
+        config.set("group.id", "checker").set("enable.auto.commit", "false").set("isolation.level", "read_committed");
+        let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "100").create().unwrap();
+        let mut list = TopicPartitionList::new();
+        list.add_partition_range(topic, 0, partitions as i32 - 1);
+        list.set_all_offsets(Offset::Beginning).unwrap();
+        consumer.assign(&list).unwrap();
+        let lines = Arc::<Mutex<Vec<_>>>::default();
+        let shared = Arc::downgrade(&lines);
+        std::thread::spawn(move || {
+            while let Some(lines) = shared.upgrade() {
+                if let Some(Ok(message)) = consumer.poll(Duration::from_millis(200)) {
+                    lines.lock().unwrap().push(String::from_utf8_lossy(message.payload().unwrap_or_default()).into());
+                }
+            }
+        });
+        Self::Topic(lines)
+    }
+
+    /// In order of arrival: at least the records numbered `from` and up. What cannot be read now has none.
+    pub fn records_from(&mut self, from: u64) -> Vec<String> {
+        let query = |table: &str| format!("SELECT {AS_JSON} FROM {table} WHERE n >= {from} ORDER BY arrival");
+        // The others have no index, so they go back only as far as records come that are surely older.
+        let is_recent = |line: &str| Record::parse(line).is_none_or(|record| record.number + 50_000 >= from);
+        match self {
+            Self::Table { database, table } => database.try_run(&query(table)).unwrap_or_default(),
+            Self::Sqlite(path) => {
+                let read = |connection: rusqlite::Connection| {
+                    connection.prepare(&query("rows"))?.query_map([], |row| row.get(0))?.collect()
+                };
+                rusqlite::Connection::open(path).and_then(read).unwrap_or_default()
+            }
+            Self::Folder(folder, files) => {
+                let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+                for entry in entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
+                    files.entry(entry.path()).or_insert_with_key(|path| fs::read_to_string(path).unwrap());
+                }
+                let recent = files.values().rev().take_while(|text| text.lines().next().is_none_or(is_recent));
+                recent.collect::<Vec<_>>().into_iter().rev().flat_map(|text| text.lines()).map(str::to_owned).collect()
+            }
+            Self::Topic(lines) => {
+                let lines = lines.lock().unwrap();
+                lines[lines.iter().rposition(|line| !is_recent(line)).unwrap_or(0)..].to_vec()
+            }
+        }
+    }
+
+    /// Files that were changed or removed after they had appeared.
+    pub fn rewritten_files(&self) -> usize {
+        let Self::Folder(_, files) = self else { return 0 };
+        files.iter().filter(|(path, text)| fs::read_to_string(path).ok().as_ref() != Some(text)).count()
+    }
+}

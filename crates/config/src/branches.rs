@@ -1,0 +1,115 @@
+//! `sink` or `sinks`, with each one's `filter` and templates, and `message`, which says what those see.
+
+use offtake_model::*;
+
+use crate::format::Formats;
+use crate::reader::{Item, Section};
+use crate::{filter, sink};
+
+const MOST_SINKS: usize = 256;
+
+pub(crate) fn read(pipeline: &Section<'_>, formats: &Formats, source: Option<&SourceSettings>) -> Option<SinkSettings> {
+    let message = message(pipeline, formats);
+    let Some(list) = pipeline.get("sinks") else {
+        let item = pipeline.require("sink", "{kind: postgres, url: \"postgres://localhost/shop\", table: orders}")?;
+        let shape = shape(item, &message)?;
+        return if shape.is_plain() {
+            sink::read(item, formats, source)
+        } else {
+            branch(item, shape, formats, source).map(|branch| SinkSettings::Several(vec![branch]))
+        };
+    };
+    if let Some(item) = pipeline.get("sink") {
+        item.error("`sink` cannot stand beside `sinks`", "move it into the list");
+    }
+    if !(1..=MOST_SINKS).contains(&list.list().len()) {
+        return list.misfit(
+            &format!("1 to {MOST_SINKS} entries"),
+            "write it like `[{kind: stdout}, {kind: file, path: out.log}]`",
+        );
+    }
+    let branches: Vec<_> =
+        list.list().iter().map(|item| branch(item, shape(item, &message)?, formats, source)).collect();
+    branches.into_iter().collect::<Option<_>>().map(SinkSettings::Several)
+}
+
+fn branch(item: &Item<'_>, shape: Shape, formats: &Formats, source: Option<&SourceSettings>) -> Option<Branch> {
+    let is_rendered = shape.template.is_some();
+    match sink::read(item, &if is_rendered { formats.after_steps() } else { formats.clone() }, source)? {
+        SinkSettings::Several(_) => item.fault("a sink that discards has no use among others", "remove it"),
+        SinkSettings::Kafka(_) if !is_rendered && formats.value.is_some_and(|format| format != Format::Raw) => item
+            .fault(
+                "here a topic gets values as they are, and `format` would not apply",
+                "add `process: [{jq: .}]`, which decodes them for all sinks",
+            ),
+        sink => Some(Branch { sink, shape }),
+    }
+}
+
+/// A path template's fixed folder, and the rest.
+pub(crate) fn split_path(path: &str) -> (&str, &str) {
+    let fixed = &path[..path.find('$').unwrap_or(path.len())];
+    path.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1))
+}
+
+pub(crate) fn template(item: &Item<'_>) -> Option<String> {
+    let text = item.any_text()?;
+    match offtake_messages::check_template(&text) {
+        Ok(()) => Some(text),
+        Err(why) => item
+            .fault(format!("in the template, {why}"), "the manual's page on templates lists the macros and functions"),
+    }
+}
+
+fn zone(item: &Item<'_>) -> Option<String> {
+    item.parsed("a time zone", "`Europe/Berlin` or `+02:00`", |name| {
+        offtake_messages::zone(name).map(|_| name.to_owned())
+    })
+}
+
+/// Which of these keys a sink may have is for the sink to say.
+fn shape(sink: &Item<'_>, message: &MessageSettings) -> Option<Shape> {
+    let entries = sink.entries()?;
+    let get = |key: &str| entries.iter().find(|(known, _)| *known == key).map(|(_, item)| item);
+    let time =
+        get("time").and_then(|time| time.section(&["zone", "path_zone", "fraction_digits", "stamp"])).map(|time| {
+            TimeStyle {
+                zone: time.read("zone", zone),
+                path_zone: time.read("path_zone", zone),
+                fraction_digits: time.read("fraction_digits", |digits| digits.count(0, 6)).unwrap_or(0),
+                stamp: time.read("stamp", Item::word).unwrap_or_default(),
+            }
+        });
+    Some(Shape {
+        message: message.clone(),
+        filters: get("filter").map(filter::read).unwrap_or_default(),
+        template: get("template").and_then(template),
+        key_template: get("key_template").and_then(template),
+        path_template: get("path_template").and_then(template).map(|path| split_path(&path).1.to_owned()),
+        time: time.unwrap_or_default(),
+    })
+}
+
+fn message(pipeline: &Section<'_>, formats: &Formats) -> MessageSettings {
+    let keys = ["flags", "facility", "level", "host", "program", "timezone", "bad_host", "source", "tags"];
+    let mut settings =
+        pipeline.read("message", |item| item.section(&keys)).map_or_else(MessageSettings::default, |section| {
+            let list = |key| section.get(key).map(Item::list).unwrap_or_default();
+            MessageSettings {
+                flags: list("flags").iter().filter_map(Item::word).collect(),
+                facility: section.read("facility", filter::facility),
+                level: section.read("level", filter::level),
+                host: section.read("host", Item::any_text),
+                program: section.read("program", Item::any_text),
+                timezone: section.read("timezone", zone),
+                bad_host: section.read("bad_host", filter::pattern),
+                source: section.read("source", Item::text).unwrap_or_default(),
+                tags: list("tags").iter().filter_map(Item::text).collect(),
+            }
+        });
+    if formats.value == Some(Format::Syslog) {
+        settings.flags.push(MessageFlag::Syslog);
+        settings.timezone = settings.timezone.or(formats.decoding.value.timezone.clone()).or(Some("UTC".into()));
+    }
+    settings
+}

@@ -1,0 +1,107 @@
+//! The delivery mode, the position store and the group's role, which constrain each other.
+
+use offtake_model::{Delivery, FileSettings, SinkSettings, Store, Strategy};
+
+use crate::reader::{Item, Section};
+use crate::source::Source;
+
+pub(crate) struct Wishes<'a> {
+    sink: Option<&'a Item<'a>>,
+    delivery: Option<(Delivery, &'a Item<'a>)>,
+    store: Option<(Store, &'a Item<'a>)>,
+}
+
+impl<'a> Wishes<'a> {
+    pub fn read(pipeline: &'a Section<'a>) -> Self {
+        Self {
+            sink: pipeline.get("sink").or(pipeline.get("sinks")),
+            delivery: pipeline.get("delivery").and_then(|item| Some((item.word()?, item))),
+            store: pipeline.get("positions").and_then(|item| Some((item.word()?, item))),
+        }
+    }
+
+    /// Also settles what the source does with its group.
+    pub fn settle(&self, pipeline: &str, source: &mut Source<'_>, sink: &SinkSettings) -> (Delivery, Store) {
+        let sinks = sink.leaves();
+        let is_appended = |sink: &&SinkSettings| {
+            matches!(sink, SinkSettings::Stdout(_) | SinkSettings::File(FileSettings { roll: None, .. }))
+        };
+        let keeps_positions = !sinks.is_empty() && !sinks.iter().any(is_appended);
+        let delivery = match self.delivery {
+            Some((Delivery::ExactlyOnce, item)) if !keeps_positions => {
+                item.error("stdout and appended files cannot deliver exactly once, since what they were given cannot be taken back", "use `at-least-once`, or a file sink with `roll`");
+                Delivery::AtLeastOnce
+            }
+            Some((Delivery::AtMostOnce, item)) if sinks.len() > 1 => {
+                item.error("several sinks cannot deliver at most once, since one may have to be tried again after another has written", "give each a pipeline of its own");
+                Delivery::AtMostOnce
+            }
+            Some((delivery, _)) => delivery,
+            None if keeps_positions => Delivery::ExactlyOnce,
+            None => Delivery::AtLeastOnce,
+        };
+        let may_repeat =
+            sinks.iter().any(|sink| matches!(sink, SinkSettings::Kafka(sink) if !sink.producer.is_idempotent()));
+        if let Some(item) =
+            self.sink.filter(|_| may_repeat && matches!(delivery, Delivery::ExactlyOnce | Delivery::AtMostOnce))
+        {
+            item.error(
+                format!("without idempotence a retry may repeat records, which rules out {delivery} delivery"),
+                "set `delivery: at-least-once`, or remove `enable.idempotence`",
+            );
+        }
+        let settings = &mut source.settings;
+        if let Some((_, item)) = self.store.filter(|&(store, _)| store == Store::Broker && !settings.is_kafka()) {
+            item.error("a file source has no broker to keep positions in", "use `local`");
+        }
+        let store = match self.store {
+            Some((store, item)) => {
+                check_store(delivery, store, item);
+                store
+            }
+            None if delivery == Delivery::ExactlyOnce => Store::Sink,
+            None if settings.group.is_some() => Store::Broker,
+            None => Store::Local,
+        };
+
+        let can_share = match sink {
+            SinkSettings::Postgres { .. } => true,
+            SinkSettings::Kafka(sink) => sink.producer.is_at(&settings.brokers),
+            SinkSettings::Several(_) => sinks.iter().all(|sink| matches!(sink, SinkSettings::Postgres { .. })),
+            _ => false,
+        };
+        let is_on_one_machine = store == Store::Local || (store == Store::Sink && !can_share);
+        settings.joins_group =
+            settings.group.is_some() && settings.strategy == Strategy::Subscribe && !is_on_one_machine;
+        if let Some(group) = source.group_item.as_ref().filter(|_| is_on_one_machine) {
+            let role = if store == Store::Local {
+                "its offsets are neither read nor written"
+            } else {
+                "it only names the offsets that a first start takes over and that lag tools see"
+            };
+            group.warn(
+                format!("this pipeline joins no group, since its positions cannot be shared; {role}"),
+                "to share the partitions, write to PostgreSQL or the source's own Kafka, or use `delivery: at-least-once` with `positions: broker`",
+            );
+        }
+        match store {
+            Store::Local => settings.group = None,
+            Store::Broker => drop(settings.group.get_or_insert_with(|| format!("offtake-{pipeline}"))),
+            Store::Sink | Store::None => {}
+        }
+        (delivery, store)
+    }
+}
+
+fn check_store(delivery: Delivery, store: Store, item: &Item<'_>) {
+    let remedy = match (delivery, store) {
+        (Delivery::ExactlyOnce, Store::Sink) | (Delivery::None, Store::None) => return,
+        (Delivery::ExactlyOnce, _) => {
+            "exactly-once commits positions with the output; remove `positions`, or choose a weaker `delivery` by name"
+        }
+        (_, Store::Sink) => "only exactly-once keeps positions in the sink; use `local` or `broker`",
+        (_, Store::None) => "without positions nothing can be promised; add `delivery: none`",
+        (_, Store::Local | Store::Broker) => return,
+    };
+    item.error(format!("`positions: {store}` conflicts with {delivery} delivery"), remedy);
+}

@@ -1,0 +1,110 @@
+//! `source.topics`, and the strategy that follows from it.
+
+use offtake_model::{Strategy, TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection};
+
+use crate::reader::Item;
+
+pub(crate) fn read(topics: &Item<'_>, hint: Strategy) -> Option<(TopicSelection, Strategy)> {
+    let items = topics.list();
+    if items.is_empty() {
+        return topics.fault("`source.topics` is empty", "name a topic, as in `topics: [orders]`");
+    }
+    let mut entries: Vec<(TopicEntry, &Item<'_>)> = Vec::new();
+    for (entry, item) in items.iter().filter_map(|item| Some((entry(item)?, item))) {
+        let Some((earlier, _)) = entries.iter_mut().find(|(earlier, _)| earlier.name == entry.name) else {
+            entries.push((entry, item));
+            continue;
+        };
+        match (&mut earlier.partitions, entry.partitions) {
+            (None, None) => {}
+            (Some(listed), Some(more)) => listed.extend(more),
+            _ => item.error(
+                format!("topic `{}` is listed both with all its partitions and with some", entry.name.written()),
+                "keep one of the two entries",
+            ),
+        }
+    }
+
+    let takes_all = entries.iter().any(|(entry, _)| entry.partitions.is_none());
+    for (entry, item) in &mut entries {
+        let name = entry.name.written();
+        let Some(listed) = &mut entry.partitions else { continue };
+        listed.sort_unstable();
+        listed.dedup();
+        if hint == Strategy::Subscribe && listed.len() > 1 {
+            item.error(
+                format!("`strategy: subscribe` cannot read several chosen partitions of topic `{name}`, since a subscription is to whole topics"),
+                "use `strategy: assign`, or `partitions: all`",
+            );
+        } else if takes_all {
+            item.warn(
+                format!("all partitions of topic `{name}` are read, not only those listed, since another entry takes all of its partitions"),
+                "list the partitions of every topic, or move this one to a pipeline of its own",
+            );
+            entry.partitions = None;
+        }
+    }
+    let selection = TopicSelection(entries.into_iter().map(|(entry, _)| entry).collect());
+    Some((selection, if takes_all { Strategy::Subscribe } else { hint }))
+}
+
+fn entry(item: &Item<'_>) -> Option<TopicEntry> {
+    if !item.is_map() {
+        return Some(TopicEntry { name: name(item)?, partitions: None });
+    }
+    let section = item.section(&["name", "partitions"])?;
+    let partitions = section.get("partitions").map_or(Some(None), partitions);
+    let name = name(section.require("name", "orders")?)?;
+    match (&name, partitions?) {
+        (TopicName::Pattern { .. }, Some(_)) => item.fault(
+            "a pattern cannot have partition numbers, since the topics that it will match are not known",
+            "use `partitions: all`, or name each topic",
+        ),
+        (_, partitions) => Some(TopicEntry { name, partitions }),
+    }
+}
+
+fn name(item: &Item<'_>) -> Option<TopicName> {
+    let text = item.text()?;
+    if !text.contains(['^', '$', '*', '+', '?', '[', '(', '{', '|', '\\']) && !offtake_model::is_legal_topic_name(&text)
+    {
+        return item.fault(
+            format!("{} is no legal topic name, and as a pattern it can match none", item.written()),
+            format!("{TOPIC_NAME_RULE}; write several topics as a list, as in `[a, b]`"),
+        );
+    }
+    if text.ends_with('*')
+        && text[..text.len() - 1].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_')
+    {
+        item.warn(
+            format!("{} is a regular expression, in which `*` repeats the character before it", item.written()),
+            "for any ending, write `.*`",
+        );
+    }
+    TopicName::parse(&text).ok().or_else(|| {
+        item.fault(
+            format!("{} is neither a legal topic name nor a valid regular expression", item.written()),
+            "a pattern looks like `logs-.*`",
+        )
+    })
+}
+
+/// The inner `None` is all of them.
+fn partitions(item: &Item<'_>) -> Option<Option<Vec<i32>>> {
+    let number = |text: &str| {
+        if text.eq_ignore_ascii_case("all") { Some(-1) } else { text.parse().ok().filter(|&number| number >= -1) }
+    };
+    let numbers = |item: &Item<'_>| {
+        item.parsed("partition numbers, or `all`", "`[0, 1]`", |text| {
+            text.split(',').map(|part| number(part.trim())).collect::<Option<Vec<i32>>>()
+        })
+    };
+    let listed: Vec<_> = item.list().iter().map(numbers).collect();
+    let listed = listed.into_iter().collect::<Option<Vec<_>>>()?.concat();
+    match (listed.iter().filter(|&&number| number == -1).count(), listed.len()) {
+        (_, 0) => item.fault("the list of partitions is empty", "list some, or write `all`"),
+        (0, _) => Some(Some(listed)),
+        (all, length) if all == length => Some(None),
+        _ => item.fault("the list holds both all partitions and single ones", "keep `all`, or the numbers"),
+    }
+}

@@ -1,0 +1,87 @@
+//! What a pipeline has been doing, in more detail than its snapshot.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use offtake_model::text::{excerpt, printable};
+use offtake_model::{Partition, Record};
+use serde::Serialize;
+
+pub(crate) const RECENT_BAD_RECORDS: usize = 20;
+const LONGEST_ERROR: usize = 600;
+
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    /// The partitions that are being read.
+    pub standings: BTreeMap<Partition, Standing>,
+    pub commit_times: CommitTimes,
+    /// The newest first.
+    pub bad_records: VecDeque<RecentBadRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Standing {
+    pub position: i64,
+    /// Of the record committed last, if this process has committed one that has a time.
+    pub record_ms: Option<i64>,
+}
+
+/// How long the commits that succeeded took.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct CommitTimes {
+    /// How many took at most each of [`Self::BOUNDS`].
+    pub within: [u64; 10],
+    pub count: u64,
+    pub seconds: f64,
+}
+
+impl CommitTimes {
+    pub const BOUNDS: [f64; 10] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
+
+    pub(crate) fn add(&mut self, taken: Duration) {
+        let seconds = taken.as_secs_f64();
+        self.within.iter_mut().zip(Self::BOUNDS).for_each(|(count, bound)| *count += u64::from(seconds <= bound));
+        (self.count, self.seconds) = (self.count + 1, self.seconds + seconds);
+    }
+}
+
+/// Its texts are cut short, and safe to print.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RecentBadRecord {
+    /// When it was set aside, in milliseconds since 1970.
+    pub at_ms: u64,
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub error: String,
+    pub value: Option<String>,
+}
+
+impl Activity {
+    /// Of two lanes of one pipeline.
+    pub fn merged(mut self, other: Self) -> Self {
+        self.standings.extend(other.standings);
+        let times = &mut self.commit_times;
+        times.within.iter_mut().zip(other.commit_times.within).for_each(|(count, more)| *count += more);
+        times.count += other.commit_times.count;
+        times.seconds += other.commit_times.seconds;
+        self.bad_records.extend(other.bad_records);
+        self.bad_records.make_contiguous().sort_by_key(|bad| std::cmp::Reverse(bad.at_ms));
+        self.bad_records.truncate(RECENT_BAD_RECORDS);
+        self
+    }
+
+    pub(crate) fn note_bad_record(&mut self, partition: &Partition, record: &Record<'_>, error: &str) {
+        self.bad_records.truncate(RECENT_BAD_RECORDS - 1);
+        self.bad_records.push_front(RecentBadRecord {
+            at_ms: offtake_model::now_ms() as u64,
+            topic: partition.topic.clone(),
+            partition: partition.number,
+            offset: record.stamp.offset,
+            error: printable(&error[..error.floor_char_boundary(LONGEST_ERROR)]),
+            value: record.value.map(excerpt),
+        });
+    }
+}

@@ -1,0 +1,75 @@
+//! One of several sinks, with its type hidden so that sinks of any kinds can stand in a list.
+
+use std::any::Any;
+
+use offtake_model::{Batch, Partition, Positions, Shaper};
+
+use crate::{Commit, Encoder, Outcome, OutputOf, Part, PositionStore, Sink, Tally};
+
+pub(crate) type AnyOutput = Box<dyn Any + Send>;
+pub(crate) type AnyEncoder = Box<dyn Fn(&Batch, &mut Tally) -> AnyOutput + Send + Sync>;
+
+pub(crate) trait AnySink: Send {
+    fn open(&mut self, positions: &Positions) -> Outcome<AnyEncoder>;
+    fn commit(&mut self, commit: &Commit<'_, AnyOutput>) -> Outcome;
+    fn store(&mut self) -> &mut dyn PositionStore;
+    fn tick(&mut self) -> Outcome;
+    fn close(&mut self) -> Outcome;
+}
+
+impl<S: Sink> AnySink for S
+where
+    S::Encoder: 'static,
+{
+    fn open(&mut self, positions: &Positions) -> Outcome<AnyEncoder> {
+        let encoder = Sink::open(self, positions)?;
+        Ok(Box::new(move |batch, tally| Box::new(encoder.encode(batch, tally))))
+    }
+
+    fn commit(&mut self, commit: &Commit<'_, AnyOutput>) -> Outcome {
+        let parts: Vec<Part<'_, OutputOf<S>>> = commit
+            .parts
+            .iter()
+            .map(|part| Part {
+                batch: part.batch,
+                output: part.output.downcast_ref().expect("a sink is given only what its own encoder made"),
+            })
+            .collect();
+        Sink::commit(self, &Commit { parts: &parts, dead_letters: commit.dead_letters, moves: commit.moves })
+    }
+
+    fn store(&mut self) -> &mut dyn PositionStore {
+        self.positions().expect("a plan is exactly-once only if each of its sinks keeps positions")
+    }
+
+    fn tick(&mut self) -> Outcome {
+        Sink::tick(self)
+    }
+
+    fn close(&mut self) -> Outcome {
+        Sink::close(self)
+    }
+}
+
+pub struct Branch {
+    pub(crate) sink: Box<dyn AnySink>,
+    pub(crate) shaper: std::sync::Arc<dyn Shaper>,
+    /// The sink's own positions, if it keeps any.
+    pub(crate) positions: Positions,
+    /// Whether it has written the commit that is being tried.
+    pub(crate) is_done: bool,
+    /// By partition, the end of what it wrote of commits that others have yet to finish.
+    pub(crate) ahead: std::collections::BTreeMap<Partition, i64>,
+}
+
+impl Branch {
+    pub fn new<S: Sink + 'static>(sink: S, shaper: impl Shaper + 'static) -> Self {
+        Self {
+            sink: Box::new(sink),
+            shaper: std::sync::Arc::new(shaper),
+            positions: Positions::new(),
+            is_done: false,
+            ahead: Default::default(),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+use offtake_model::{Failure, Move, Partition, Positions, pick, seed};
+
+use crate::{Outcome, PositionStore};
+
+/// `positions: none`: remembers positions for as long as the process lives.
+#[derive(Default)]
+pub struct MemoryStore(Positions);
+
+impl MemoryStore {
+    pub fn starting_at(positions: Positions) -> Self {
+        Self(positions)
+    }
+}
+
+impl PositionStore for MemoryStore {
+    fn saved(&mut self, _known: &[Partition]) -> Outcome<Positions> {
+        Ok(self.0.clone())
+    }
+
+    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
+        seed(&mut self.0, seeds);
+        Ok(pick(&self.0, mine))
+    }
+
+    fn save(&mut self, moves: &[Move]) -> Outcome {
+        Move::apply_all(&mut self.0, moves);
+        Ok(())
+    }
+
+    fn reset(&mut self, _moves: &[Move]) -> Outcome {
+        Err(Failure::usage("this pipeline saves no positions (`positions: none`), so there is nothing to reset").into())
+    }
+}

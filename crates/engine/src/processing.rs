@@ -1,0 +1,71 @@
+//! Runs a chunk through the `process` steps, and keeps track of which record each output came from.
+
+use offtake_model::{Batch, Failure, Partition, Processed};
+use parking_lot::{Condvar, Mutex};
+
+pub type Pending<'a> = Box<dyn FnOnce() -> Result<Processed, Failure> + 'a>;
+
+pub trait Processor: Send + Sync {
+    /// Called for one batch after another, in reading order. What it returns is run by the workers side by side.
+    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a>;
+}
+
+/// Lets chunks through in the order of their numbers.
+#[derive(Default)]
+struct Turnstile(Mutex<u64>, Condvar);
+
+impl Turnstile {
+    fn pass<T>(&self, number: u64, step: impl FnOnce() -> T) -> T {
+        let mut next = self.0.lock();
+        self.1.wait_while(&mut next, |next| *next != number);
+        *next += 1;
+        self.1.notify_all();
+        step()
+    }
+}
+
+/// One stint's steps.
+pub(crate) struct Chain<'a> {
+    steps: Vec<(&'a dyn Processor, Turnstile)>,
+    partitions: &'a [Partition],
+}
+
+/// The steps that a chunk has yet to pass. However it ends, it must not hold up those behind it.
+struct Remaining<'a>(std::slice::Iter<'a, (&'a dyn Processor, Turnstile)>, u64);
+
+impl Drop for Remaining<'_> {
+    fn drop(&mut self) {
+        self.0.by_ref().for_each(|(_, turnstile)| turnstile.pass(self.1, || ()));
+    }
+}
+
+impl<'a> Chain<'a> {
+    pub fn new(steps: &'a [Box<dyn Processor>], partitions: &'a [Partition]) -> Self {
+        Self { steps: steps.iter().map(|step| (step.as_ref(), Turnstile::default())).collect(), partitions }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    pub fn skip(&self, number: u64) {
+        drop(Remaining(self.steps.iter(), number));
+    }
+
+    /// `None` if there are no steps. Each number from 0 on must be run or skipped.
+    pub fn run(&self, number: u64, raw: &Batch) -> Result<Option<Processed>, Failure> {
+        let mut remaining = Remaining(self.steps.iter(), number);
+        let mut done: Option<Processed> = None;
+        for (step, turnstile) in remaining.0.by_ref() {
+            let input = done.as_ref().map_or(raw, |done| &done.batch);
+            let mut next = turnstile.pass(number, || step.begin(input, self.partitions))()?;
+            if let Some(earlier) = done {
+                let indexes = next.origins.iter_mut().chain(next.rejects.iter_mut().map(|(index, _)| index));
+                indexes.for_each(|index| *index = earlier.origins[*index]);
+                next.rejects.extend(earlier.rejects);
+            }
+            done = Some(next);
+        }
+        Ok(done)
+    }
+}

@@ -1,0 +1,302 @@
+//! What a value becomes in a column of each kind. It arrives exact, rounded as the column is declared, or not at all.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
+use offtake_model::Reading;
+
+use crate::time::{self, MICROS_PER_DAY};
+use crate::{Decimal, Value, check_json, push_json_string, timestamp_text};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Bool,
+    /// Of this many bytes.
+    Integer(u8),
+    Float32,
+    Float64,
+    /// With the digits it allows before the point.
+    Decimal(Option<i64>),
+    /// With the characters it allows.
+    Text(Option<usize>),
+    Json,
+    Bytes,
+    Uuid,
+    Date,
+    Timestamp,
+    /// A length of time or a time of day, which the database reads from text.
+    Span,
+    /// Takes each value as what it is.
+    Any,
+}
+
+/// The tag is wide for the reason that [`Value`]'s is.
+#[derive(Clone, Debug, PartialEq)]
+#[repr(u64)]
+pub enum Cell<'a> {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Decimal(Decimal<'a>),
+    Text(Cow<'a, str>),
+    Json(Cow<'a, str>),
+    Bytes(Cow<'a, [u8]>),
+    Uuid([u8; 16]),
+    /// Days since 1970.
+    Date(i32),
+    /// Microseconds since 1970, in UTC.
+    Timestamp(i64),
+}
+
+impl<'a> Cell<'a> {
+    /// The text that PostgreSQL reads as this cell, which suits files too. `None` is NULL.
+    pub fn into_text(self) -> Option<Cow<'a, str>> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Bool(truth) => if truth { "true" } else { "false" }.into(),
+            Self::Integer(number) => number.to_string().into(),
+            Self::Float(number) if number.is_infinite() => if number > 0.0 { "Infinity" } else { "-Infinity" }.into(),
+            Self::Float(number) => format!("{number:e}").into(),
+            Self::Decimal(number) => number.text.into(),
+            Self::Text(text) | Self::Json(text) => text,
+            Self::Bytes(bytes) => "\\x".chars().chain(hex(&bytes)).collect(),
+            Self::Uuid(id) => {
+                let hex: String = hex(&id).collect();
+                [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-").into()
+            }
+            Self::Date(days) => time::date_text(days).into(),
+            Self::Timestamp(micros) => timestamp_text(micros).into(),
+        })
+    }
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> impl Iterator<Item = char> {
+    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|nibble| b"0123456789abcdef"[usize::from(nibble)].into())
+}
+
+/// A trait, since a closure cannot be told to inline.
+pub trait TakeCell {
+    fn take(&mut self, cell: &Cell<'_>) -> Result<(), String>;
+}
+
+const NOT_UTF8: &str = "it is not UTF-8; a column of bytes can hold it";
+
+impl Kind {
+    /// Hands `take` what [`Self::convert`] gives under a plain reading, if that is one of the commonest cells.
+    ///
+    /// The value goes to no function that is not inlined, so it stays in registers. Passing it or the cell through
+    /// memory costs more than converting it.
+    #[inline(always)]
+    pub fn convert_quickly(self, value: Value<'_>, take: &mut impl TakeCell) -> Option<Result<(), String>> {
+        Some(match (self, value) {
+            (_, Value::Null) => take.take(&Cell::Null),
+            (Self::Text(None), Value::Text(text)) => take.take(&Cell::Text(text.into())),
+            (Self::Bool, Value::Bool(truth)) => take.take(&Cell::Bool(truth)),
+            (Self::Integer(bytes), Value::Number(digits)) => {
+                let fits = |number: &i64| matches!(number >> (bytes * 8 - 1), 0 | -1);
+                take.take(&Cell::Integer(digits.parse().ok().filter(fits)?))
+            }
+            (Self::Decimal(most), Value::Number(digits)) => {
+                let fits = |number: &Decimal<'_>| most.is_none_or(|most| number.magnitude() <= most);
+                take.take(&Cell::Decimal(Decimal::parse(digits).filter(fits)?))
+            }
+            (Self::Timestamp, Value::Text(text)) => take.take(&Cell::Timestamp(time::common_form(text.as_bytes())?)),
+            _ => return None,
+        })
+    }
+
+    /// Hands `take` what [`Self::convert`] gives.
+    #[inline(always)]
+    pub fn convert_with(self, value: Value<'_>, reading: &Reading, mut take: impl TakeCell) -> Result<(), String> {
+        if matches!(reading, Reading::Plain)
+            && let Some(taken) = self.convert_quickly(value, &mut take)
+        {
+            return taken;
+        }
+        match self.convert(value, reading) {
+            Ok(ref cell) => take.take(cell),
+            Err(why) => Err(why),
+        }
+    }
+
+    /// The error says why `value` does not fit.
+    pub fn convert<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, String> {
+        match (self, value, reading) {
+            (_, Value::Null, _) => Ok(Cell::Null),
+            (_, _, Reading::Plain) | (Self::Date | Self::Timestamp, _, Reading::Epoch(_) | Reading::TimeFormat(_)) => {
+                self.convert_plain(value, reading)
+            }
+            _ => self.convert_declared(value, reading),
+        }
+    }
+
+    fn convert_declared<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, String> {
+        let text = value.to_text().ok_or(NOT_UTF8)?;
+        match (self, reading) {
+            (Self::Bytes | Self::Any, Reading::Base64) => {
+                let bare = text.trim_end_matches('=');
+                let bytes = BASE64_STANDARD_NO_PAD.decode(bare).or_else(|_| BASE64_URL_SAFE_NO_PAD.decode(bare));
+                Ok(Cell::Bytes(bytes.map_err(|_| "it is not base64")?.into()))
+            }
+            (_, Reading::Base64) => Err("`decode` needs a column of bytes".into()),
+            (Self::Span, Reading::Epoch(unit)) => {
+                let micros = time::span_micros(&text, *unit)?;
+                let (sign, seconds) = (if micros < 0 { "-" } else { "" }, micros.unsigned_abs() / 1_000_000);
+                let clock = format!(
+                    "{sign}{:02}:{:02}:{:02}.{:06}",
+                    seconds / 3600,
+                    seconds / 60 % 60,
+                    seconds % 60,
+                    micros.unsigned_abs() % 1_000_000
+                );
+                Ok(Cell::Text(clock.into()))
+            }
+            _ => self.convert_plain(Value::Instant(time::read(value, reading)?), &Reading::Plain),
+        }
+    }
+
+    fn convert_plain<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, String> {
+        Ok(match (self, value) {
+            (Self::Bool | Self::Any, Value::Bool(truth)) => Cell::Bool(truth),
+            (Self::Bool, _) => Cell::Bool(truth(&text(value)?).ok_or("it is neither true nor false")?),
+            (Self::Integer(bytes), _) => Cell::Integer(integer(value, bytes)?),
+            (Self::Float32 | Self::Float64, _) => Cell::Float(float(&text(value)?, self == Self::Float32)?),
+            (Self::Decimal(_) | Self::Any, Value::Integer(number)) => Cell::Integer(number),
+            (Self::Decimal(_), Value::Instant(micros)) => Cell::Integer(micros.div_euclid(1000)),
+            (Self::Decimal(most), _) => decimal(value, most)?,
+            (Self::Text(most), _) => {
+                let text = text(value)?;
+                match most {
+                    Some(most) if text.len() > most && text.chars().count() > most => {
+                        return Err(format!("it is longer than {most} characters"));
+                    }
+                    _ => Cell::Text(text),
+                }
+            }
+            (Self::Json, _) => Cell::Json(json(value)?),
+            (Self::Bytes, Value::Bytes(bytes)) => Cell::Bytes(bytes.into()),
+            (Self::Bytes, _) => Cell::Bytes(bytes(text(value)?)),
+            (Self::Uuid, _) => Cell::Uuid(uuid(value).ok_or("it is no UUID")?),
+            (Self::Timestamp, _) => Cell::Timestamp(time::read(value, reading)?),
+            (Self::Date, _) => Cell::Date(time::read(value, reading)?.div_euclid(MICROS_PER_DAY) as i32),
+            (Self::Span, _) => match text(value)? {
+                bare if Decimal::parse(&bare).is_some() => {
+                    return Err(
+                        "a bare number needs its unit, as in `{from: .field, epoch: ms}` under `columns`".into()
+                    );
+                }
+                text => Cell::Text(text),
+            },
+            (Self::Any, Value::Number(_)) => decimal(value, None)?,
+            (Self::Any, Value::Json(json)) => Cell::Json(json.into()),
+            (Self::Any, Value::Instant(micros)) => Cell::Timestamp(micros),
+            (Self::Any, Value::Bytes(bytes)) => {
+                str::from_utf8(bytes).map_or(Cell::Bytes(bytes.into()), |text| Cell::Text(text.into()))
+            }
+            (Self::Any, _) => Cell::Text(text(value)?),
+        })
+    }
+}
+
+#[inline]
+fn text(value: Value<'_>) -> Result<Cow<'_, str>, &'static str> {
+    value.to_text().ok_or(NOT_UTF8)
+}
+
+fn truth(text: &str) -> Option<bool> {
+    let is_any = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    if is_any(["true", "t", "yes", "y", "on", "1"]) {
+        Some(true)
+    } else {
+        is_any(["false", "f", "no", "n", "off", "0"]).then_some(false)
+    }
+}
+
+#[inline]
+fn integer(value: Value<'_>, bytes: u8) -> Result<i64, &'static str> {
+    let number = match value {
+        Value::Integer(number) => number.into(),
+        Value::Instant(micros) => micros.div_euclid(1000).into(),
+        _ => {
+            let text = text(value)?;
+            match text.parse::<i64>() {
+                Ok(number) => number.into(),
+                Err(_) => {
+                    Decimal::parse(&text).ok_or("it is no number")?.to_integer().ok_or("it is no whole number")?
+                }
+            }
+        }
+    };
+    let limit = 1_i128 << (bytes * 8 - 1);
+    if (-limit..limit).contains(&number) { Ok(number as i64) } else { Err("it is out of range") }
+}
+
+fn float(text: &str, is_narrow: bool) -> Result<f64, &'static str> {
+    // Through the narrow type directly, since rounding twice can differ from rounding once.
+    let float =
+        if is_narrow { text.parse::<f32>().map(f64::from) } else { text.parse() }.map_err(|_| "it is no number")?;
+    let is_lost =
+        (float == 0.0 || float.is_infinite()) && Decimal::parse(text).is_some_and(|written| !written.is_zero());
+    if is_lost { Err("it is out of range") } else { Ok(float) }
+}
+
+#[inline]
+fn decimal(value: Value<'_>, whole_digits: Option<i64>) -> Result<Cell<'_>, &'static str> {
+    let Cow::Borrowed(text) = text(value)? else { return Err("it is no number") };
+    match Decimal::parse(text) {
+        Some(number) if !number.is_zero() && whole_digits.is_some_and(|most| number.magnitude() > most) => {
+            Err("it has too many digits before the point")
+        }
+        Some(number) => Ok(Cell::Decimal(number)),
+        // NaN and the infinities.
+        None => text.parse().map(Cell::Float).map_err(|_| "it is no number"),
+    }
+}
+
+fn json(value: Value<'_>) -> Result<Cow<'_, str>, String> {
+    let quoted = |text: &str| {
+        let mut json = String::with_capacity(text.len() + 2);
+        push_json_string(&mut json, text);
+        json.into()
+    };
+    Ok(match value {
+        Value::Text(text) => quoted(text),
+        Value::Instant(micros) => quoted(&timestamp_text(micros)),
+        Value::Bytes(bytes) => check_json(bytes)?.into(),
+        _ => text(value)?,
+    })
+}
+
+/// `\x00ff` is how PostgreSQL writes bytes as text. Any other text is its own UTF-8.
+fn bytes(text: Cow<'_, str>) -> Cow<'_, [u8]> {
+    match (text.strip_prefix("\\x").and_then(|digits| unhex(digits.as_bytes())), text) {
+        (Some(bytes), _) => bytes.into(),
+        (None, Cow::Borrowed(text)) => text.as_bytes().into(),
+        (None, Cow::Owned(text)) => text.into_bytes().into(),
+    }
+}
+
+fn nibble(digit: u8) -> Option<u8> {
+    char::from(digit).to_digit(16).map(|nibble| nibble as u8)
+}
+
+fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
+    digits.chunks(2).map(|pair| Some(nibble(pair[0])? << 4 | nibble(*pair.get(1)?)?)).collect()
+}
+
+fn uuid(value: Value<'_>) -> Option<[u8; 16]> {
+    let text = match value {
+        Value::Bytes(raw) if raw.len() == 16 => return raw.try_into().ok(),
+        Value::Text(_) | Value::Bytes(_) => value.to_text()?,
+        _ => return None,
+    };
+    let bare = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(&text);
+    let mut nibbles = bare.bytes().filter(|&byte| byte != b'-').map(nibble);
+    let mut id = [0; 16];
+    for byte in &mut id {
+        *byte = nibbles.next()?? << 4 | nibbles.next()??;
+    }
+    nibbles.next().is_none().then_some(id)
+}

@@ -1,0 +1,198 @@
+//! Kafka Connect's `{"schema": ..., "payload": ...}`: the payload, with its logical types made plain.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiter::{Jiter, Peek};
+use offtake_model::text::excerpt;
+use serde_json::Value as Json;
+
+use super::logical::{Logical, push_bytes, push_decimal};
+use super::{Hints, close};
+use crate::json::{json_fields, with_value};
+use crate::{Guess, Value, push_json_string};
+
+#[derive(Default)]
+enum Shape {
+    /// Copied as it is written.
+    #[default]
+    Unknown,
+    Plain(Guess),
+    Bytes,
+    Logical(Logical),
+    Struct(Vec<(String, Shape)>),
+    Array(Box<Shape>),
+    Map(Box<Shape>),
+}
+
+/// Remembers the last schema, which the next record mostly repeats.
+#[derive(Default)]
+pub struct Envelopes {
+    schema: String,
+    shape: Shape,
+}
+
+/// A test that costs the plain path next to nothing. Connect always writes the schema first.
+#[inline]
+pub fn may_be_envelope(json: &str) -> bool {
+    json.trim_ascii_start().strip_prefix('{').is_some_and(|rest| rest.trim_ascii_start().starts_with("\"schema\""))
+}
+
+fn after<'a>(text: &'a str, tokens: &[&str]) -> Option<&'a str> {
+    tokens.iter().try_fold(text.trim_ascii_start(), |rest, token| Some(rest.strip_prefix(token)?.trim_ascii_start()))
+}
+
+/// The value that `text` starts with, and what follows it.
+fn split_value(text: &str) -> Option<(&str, &str)> {
+    let mut parser = Jiter::new(text.as_bytes());
+    parser.next_skip().ok()?;
+    text.split_at_checked(parser.current_index())
+}
+
+impl Envelopes {
+    /// Puts the payload into `out`, and returns false if `json` is no envelope.
+    pub fn open(&mut self, json: &str, out: &mut String) -> Result<bool, String> {
+        let Some(payload) = self.payload(json) else { return Ok(false) };
+        out.clear();
+        let mut parser = Jiter::new(payload.as_bytes());
+        let written =
+            parser.peek().map_err(Fault::from).and_then(|peek| write(&self.shape, &mut parser, peek, payload, out));
+        written.map(|()| true).map_err(|Fault(why)| {
+            format!("the payload does not fit its Kafka Connect schema ({why}): {}", excerpt(payload.as_bytes()))
+        })
+    }
+
+    fn payload<'a>(&mut self, json: &'a str) -> Option<&'a str> {
+        let rest = after(json, &["{", "\"schema\"", ":"])?;
+        let rest = match rest.strip_prefix(&self.schema).filter(|_| !self.schema.is_empty()) {
+            Some(rest) => rest,
+            None => {
+                let (text, rest) = split_value(rest)?;
+                let schema = serde_json::from_str::<Json>(text).ok();
+                let schema = schema.filter(|schema| schema.is_null() || schema["type"].is_string())?;
+                (self.schema, self.shape) = (text.to_owned(), shape(&schema));
+                rest
+            }
+        };
+        let (payload, rest) = split_value(after(rest, &[",", "\"payload\"", ":"])?)?;
+        after(rest, &["}"])?.is_empty().then_some(payload)
+    }
+
+    /// Of the schema that was opened last.
+    pub fn hints(&self, within: Option<&str>) -> Option<Hints> {
+        let shape = match (within, &self.shape) {
+            (Some(name), Shape::Struct(fields)) => &fields.iter().find(|(field, _)| field == name)?.1,
+            (_, shape) => shape,
+        };
+        let Shape::Struct(fields) = shape else { return None };
+        let guess = |shape: &Shape| match shape {
+            Shape::Plain(guess) => *guess,
+            Shape::Bytes => Guess::Bytes,
+            Shape::Logical(logical) => logical.guess(),
+            _ => Guess::Json,
+        };
+        Some(fields.iter().map(|(name, shape)| (name.clone(), guess(shape))).collect())
+    }
+}
+
+fn shape(schema: &Json) -> Shape {
+    let scale = schema["parameters"]["scale"].as_str().and_then(|scale| scale.parse().ok()).unwrap_or(0);
+    if let Some(logical) =
+        schema["name"].as_str().and_then(|name| Logical::named(name, scale).filter(|_| name.contains('.')))
+    {
+        return Shape::Logical(logical);
+    }
+    match schema["type"].as_str().unwrap_or_default() {
+        "struct" => {
+            let field = |field: &Json| (field["field"].as_str().unwrap_or_default().to_owned(), shape(field));
+            Shape::Struct(schema["fields"].as_array().into_iter().flatten().map(field).collect())
+        }
+        "array" => Shape::Array(shape(&schema["items"]).into()),
+        "map" => Shape::Map(shape(&schema["values"]).into()),
+        "bytes" => Shape::Bytes,
+        "boolean" => Shape::Plain(Guess::Bool),
+        "string" => Shape::Plain(Guess::Text),
+        "float" | "double" => Shape::Plain(Guess::Number),
+        "int8" | "int16" | "int32" | "int64" => Shape::Plain(Guess::Integer),
+        _ => Shape::Unknown,
+    }
+}
+
+struct Fault(String);
+
+impl<E: ToString> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+fn base64(text: &str) -> Result<Vec<u8>, String> {
+    BASE64_STANDARD.decode(text).map_err(|_| format!("`{}` is not base64", excerpt(text.as_bytes())))
+}
+
+/// Appends the number that `{"scale": ..., "value": ...}` stands for.
+pub fn push_variable_decimal(out: &mut String, object: &str) -> Result<(), String> {
+    let (mut scale, mut unscaled) = (None, None);
+    let _ = json_fields(object, |name, value| match (name, value) {
+        ("scale", Value::Number(digits)) => scale = digits.parse().ok(),
+        ("value", Value::Text(text)) => unscaled = Some(base64(text)),
+        _ => {}
+    });
+    let (scale, unscaled) = scale.zip(unscaled).ok_or("it is no decimal of `scale` and `value`")?;
+    push_decimal(out, &unscaled?, scale)
+}
+
+/// Recurses only as deep as the schema, which serde_json has bounded.
+fn write(shape: &Shape, parser: &mut Jiter<'_>, peek: Peek, text: &str, out: &mut String) -> Result<(), Fault> {
+    match (shape, peek) {
+        (Shape::Struct(_) | Shape::Map(_), Peek::Object) => {
+            out.push('{');
+            let (mut next, mut index) = (parser.known_object()?, 0);
+            while let Some(name) = next {
+                push_json_string(out, name);
+                out.push(':');
+                let inner = match shape {
+                    Shape::Map(values) => Some(&**values),
+                    // Fields mostly come in the schema's order.
+                    Shape::Struct(fields) => fields
+                        .get(index)
+                        .into_iter()
+                        .chain(fields)
+                        .find(|(known, _)| known == name)
+                        .map(|field| &field.1),
+                    _ => None,
+                };
+                let peek = parser.peek()?;
+                write(inner.unwrap_or(&Shape::Unknown), parser, peek, text, out)?;
+                out.push(',');
+                (next, index) = (parser.next_key()?, index + 1);
+            }
+            close(out, '}');
+        }
+        (Shape::Array(items), Peek::Array) => {
+            out.push('[');
+            let mut next = parser.known_array()?;
+            while let Some(peek) = next {
+                write(items, parser, peek, text, out)?;
+                out.push(',');
+                next = parser.array_step()?;
+            }
+            close(out, ']');
+        }
+        _ => with_value(parser, text, peek, |value| write_leaf(shape, value, out))??,
+    }
+    Ok(())
+}
+
+fn write_leaf(shape: &Shape, value: Value<'_>, out: &mut String) -> Result<(), String> {
+    match (shape, value) {
+        (Shape::Bytes, Value::Text(text)) => push_bytes(out, &base64(text)?),
+        (Shape::Logical(Logical::Decimal(scale)), Value::Text(text)) => push_decimal(out, &base64(text)?, *scale)?,
+        (Shape::Logical(Logical::VariableDecimal), Value::Json(object)) => push_variable_decimal(out, object)?,
+        (Shape::Logical(logical), Value::Number(digits)) if let Ok(number) = digits.parse() => {
+            logical.push_number(out, number)?
+        }
+        (_, Value::Text(text)) => push_json_string(out, text),
+        _ => out.push_str(&value.to_text().unwrap_or_default()),
+    }
+    Ok(())
+}

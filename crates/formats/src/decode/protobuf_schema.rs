@@ -1,0 +1,122 @@
+//! Compiles `.proto` files, from disk or from a registry.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use offtake_model::SchemaFile;
+use offtake_model::text::{excerpt, printable};
+use prost_reflect::prost::Message;
+use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::{DescriptorPool, FileDescriptor, MessageDescriptor};
+use protox::file::{File, FileResolver, GoogleFileResolver};
+use protox::{Compiler, Error};
+
+use super::{DEEPEST, read_limited};
+
+/// What a registry takes for granted, and so lists among no schema's references.
+const BUILT_IN: [(&str, &str); 5] = [
+    (
+        "confluent/type/decimal.proto",
+        "syntax = 'proto3'; package confluent.type; message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
+    ),
+    ("confluent/types/decimal.proto", "syntax = 'proto3'; import public 'confluent/type/decimal.proto';"),
+    (
+        "confluent/meta.proto",
+        "syntax = 'proto3'; package confluent; import 'google/protobuf/descriptor.proto';
+         message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
+         extend google.protobuf.FileOptions { Meta file_meta = 1088; }
+         extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
+         extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
+         extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
+         extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }",
+    ),
+    (
+        "google/type/date.proto",
+        "syntax = 'proto3'; package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
+    ),
+    (
+        "google/type/timeofday.proto",
+        "syntax = 'proto3'; package google.type;
+         message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
+    ),
+];
+
+enum Sources {
+    Folder(PathBuf),
+    /// By name: source text, or a descriptor in base64.
+    Texts(HashMap<String, String>),
+}
+
+impl FileResolver for Sources {
+    fn open_file(&self, name: &str) -> Result<File, Error> {
+        if let Ok(well_known) = GoogleFileResolver::new().open_file(name) {
+            return Ok(well_known);
+        }
+        let own = match self {
+            Self::Folder(folder) if folder.join(name).exists() => {
+                Some(String::from_utf8_lossy(&read_limited(&folder.join(name)).map_err(Error::new)?).into_owned())
+            }
+            Self::Folder(_) => None,
+            Self::Texts(texts) => texts.get(name).cloned(),
+        };
+        let built_in = || BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| (*text).to_owned());
+        let text = own.or_else(built_in).ok_or_else(|| Error::file_not_found(name))?;
+        if let Some(descriptor) =
+            BASE64_STANDARD.decode(&text).ok().and_then(|bytes| FileDescriptorProto::decode(&bytes[..]).ok())
+        {
+            let named = FileDescriptorProto { name: Some(name.to_owned()), ..descriptor };
+            return Ok(File::from_file_descriptor_proto(named));
+        }
+        // The parser recurses without a limit of its own.
+        let mut depths = text.bytes().scan(0_usize, |depth, byte| {
+            *depth = (*depth + usize::from(byte == b'{')).saturating_sub(usize::from(byte == b'}'));
+            Some(*depth)
+        });
+        if depths.any(|depth| depth > DEEPEST / 2) {
+            return Err(Error::new(format!("it nests deeper than the limit of {}", DEEPEST / 2)));
+        }
+        File::from_source(name, &text)
+    }
+}
+
+fn compile(sources: Sources, root: &str) -> Result<FileDescriptor, String> {
+    let mut compiler = Compiler::with_file_resolver(sources);
+    // Only the debug form has the line.
+    compiler.open_file(root).map_err(|error| printable(&format!("the Protobuf schema does not compile: {error:?}")))?;
+    compiler.descriptor_pool().get_file_by_name(root).ok_or_else(|| "the Protobuf schema is empty".into())
+}
+
+/// `references` are the files that `text` imports, by name.
+pub fn compile_registered(text: String, references: Vec<(String, String)>) -> Result<FileDescriptor, String> {
+    const ROOT: &str = "registered schema.proto";
+    compile(Sources::Texts(references.into_iter().chain([(ROOT.to_owned(), text)]).collect()), ROOT)
+}
+
+/// `message` may be left out if the file has just one.
+pub fn load(path: &Path, message: Option<&str>) -> Result<SchemaFile, String> {
+    let content = read_limited(path)?;
+    let file = match DescriptorPool::decode(&content[..]).ok().and_then(|pool| pool.files().last()) {
+        Some(compiled) => compiled,
+        None => compile(
+            Sources::Folder(path.parent().unwrap_or(path).to_owned()),
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+        )?,
+    };
+    let (pool, own) = (file.parent_pool(), file.messages().collect::<Vec<_>>());
+    let chosen = match message {
+        Some(name) => pool.get_message_by_name(name).or_else(|| own.iter().find(|each| each.name() == name).cloned()),
+        None => own.first().filter(|_| own.len() == 1).cloned(),
+    };
+    let chosen = chosen.ok_or_else(|| {
+        let names: Vec<_> = own.iter().map(MessageDescriptor::full_name).collect();
+        format!("`message` must name one of the file's messages: {}", excerpt(names.join(", ").as_bytes()))
+    })?;
+    Ok(SchemaFile { content: pool.encode_to_vec(), message: chosen.full_name().to_owned(), is_framed: false })
+}
+
+pub fn message_of(file: &SchemaFile) -> Result<MessageDescriptor, String> {
+    let pool = DescriptorPool::decode(&file.content[..]).map_err(|error| error.to_string())?;
+    pool.get_message_by_name(&file.message).ok_or_else(|| "the schema has no such message".into())
+}

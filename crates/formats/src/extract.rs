@@ -1,0 +1,340 @@
+//! Finds the wanted places in a JSON value in one pass, building no tree.
+
+use foldhash::HashMap;
+use jiter::{Jiter, JiterError, Peek};
+use offtake_model::OnUnknownField;
+use offtake_model::text::excerpt;
+
+use crate::json::{syntax_error, written_value};
+use crate::names::Rank;
+use crate::plan::Alias;
+use crate::{Guess, Mapping, Value, scan};
+
+/// How many names that match no column exactly are remembered, and how long they may be.
+const ALIASES: usize = 1024;
+const ALIAS_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Default)]
+enum Found {
+    #[default]
+    Absent,
+    /// A span of the value that is no string.
+    Written(usize, usize),
+    /// A span of the value, inside a string's quotes.
+    Plain(usize, usize),
+    /// A span of `unescaped`.
+    Unescaped(usize, usize),
+}
+
+enum Fault {
+    Syntax(JiterError),
+    Names(String),
+}
+
+impl From<JiterError> for Fault {
+    fn from(error: JiterError) -> Self {
+        Self::Syntax(error)
+    }
+}
+
+pub(crate) struct Extractor<'m> {
+    mapping: &'m Mapping,
+    found: Vec<Found>,
+    unescaped: String,
+    /// For each node, the field that followed it last time. Records mostly keep their order.
+    successors: Vec<usize>,
+    aliases: HashMap<Box<str>, Alias>,
+    /// The nodes that fields of this value match only loosely, with each field's name and where its value starts.
+    loose: Vec<(usize, Rank, usize, std::ops::Range<usize>)>,
+    tape: Vec<u8>,
+    pub unknown_fields: u64,
+    /// The fields of the record at hand that `evolve` would add.
+    pub new_fields: Vec<(String, Guess)>,
+}
+
+impl<'m> Extractor<'m> {
+    pub fn new(mapping: &'m Mapping) -> Self {
+        let nodes = mapping.nodes.len();
+        Self {
+            mapping,
+            found: vec![Found::Absent; nodes],
+            unescaped: String::new(),
+            successors: vec![0; nodes],
+            aliases: HashMap::default(),
+            loose: Vec::new(),
+            tape: Vec::new(),
+            unknown_fields: 0,
+            new_fields: Vec::new(),
+        }
+    }
+
+    /// The value at `node` in the `text` that was extracted last.
+    #[inline(always)]
+    pub fn value<'a>(&'a self, text: &'a str, node: usize) -> Option<Value<'a>> {
+        match self.found[node] {
+            Found::Absent => None,
+            Found::Written(start, end) => Some(written_value(&text[start..end])),
+            Found::Plain(start, end) => Some(Value::Text(&text[start..end])),
+            Found::Unescaped(start, end) => Some(Value::Text(&self.unescaped[start..end])),
+        }
+    }
+
+    pub fn extract(&mut self, text: &str) -> Result<(), String> {
+        let unknown_fields = self.unknown_fields;
+        self.clear();
+        let extracted = self.plain_object(text).map_or_else(
+            || {
+                self.clear();
+                self.unknown_fields = unknown_fields;
+                self.any_value(text)
+            },
+            Ok,
+        );
+        extracted.and_then(|()| if self.loose.is_empty() { Ok(()) } else { self.settle_loose(text) }).map_err(|fault| {
+            match fault {
+                Fault::Syntax(error) => syntax_error(text, &error),
+                Fault::Names(error) => error,
+            }
+        })
+    }
+
+    /// Makes every value absent.
+    pub fn clear(&mut self) {
+        self.found.fill(Found::Absent);
+        self.unescaped.clear();
+        self.loose.clear();
+    }
+
+    /// The usual record: a sound object whose names hold no escapes. `None` leaves the verdict to [`Self::any_value`].
+    fn plain_object(&mut self, text: &str) -> Option<()> {
+        let (json, nodes) = (text.as_bytes(), &self.mapping.nodes);
+        let after = |at: usize, wanted: u8| {
+            scan::next_token(json, at).filter(|&(_, byte)| byte == wanted).map(|(at, _)| at + 1)
+        };
+        let inside = after(0, b'{')?;
+        let (mut at, mut previous) = (inside, 0);
+        loop {
+            let name_start = after(at, b'"')?;
+            let (mut node, mut name_end) = (self.successors[previous], name_start);
+            let colon_end = match nodes[node].label.end(json, name_start - 1) {
+                Some(end) => end,
+                None => {
+                    name_end = scan::plain_string_end(json, name_start)?;
+                    node = nodes[0].fields.get(&text[name_start..name_end]).copied().unwrap_or(0);
+                    self.successors[previous] = if node == 0 { self.successors[previous] } else { node };
+                    after(name_end + 1, b':')?
+                }
+            };
+            let (start, first) = scan::next_token(json, colon_end)?;
+            let simple = match first {
+                b'"' => scan::plain_string_end(json, start + 1).map(|end| (Found::Plain(start + 1, end), end + 1)),
+                _ => scan::scalar_end(json, start).map(|end| (Found::Written(start, end), end)),
+            };
+            if node == 0 {
+                let known = self.new_fields.len();
+                let loose = self.stranger(&text[name_start..name_end]).ok()?;
+                self.guess_new_field(known, Peek::new(first));
+                self.loose.extend(loose.map(|(node, rank, name)| (node, rank, start, name)));
+            } else {
+                previous = node;
+            }
+            at = match simple {
+                Some((_, end)) if node == 0 => end,
+                Some((found, end)) if matches!(self.found[node], Found::Absent) => {
+                    self.found[node] = found;
+                    end
+                }
+                _ => self.visit_at(text, start, Some(node).filter(|&node| node != 0)).ok()?,
+            };
+            match scan::next_token(json, at)? {
+                (comma, b',') => at = comma + 1,
+                (end, b'}') if scan::next_token(json, end + 1).is_none() => {
+                    self.found[0] = Found::Written(inside - 1, end + 1);
+                    return Some(());
+                }
+                _ => return None,
+            }
+        }
+    }
+
+    /// Has jiter read the value at `start`, for `node` or for none. Returns where it ends.
+    #[inline(never)]
+    fn visit_at(&mut self, text: &str, start: usize, node: Option<usize>) -> Result<usize, Fault> {
+        let mut parser = Jiter::with_tape(&text.as_bytes()[start..], std::mem::take(&mut self.tape));
+        let peek = parser.peek()?;
+        match node {
+            Some(node) => self.visit(&mut parser, peek, node, start)?,
+            None => parser.known_skip(peek)?,
+        }
+        let end = start + parser.current_index();
+        self.tape = parser.into_tape();
+        Ok(end)
+    }
+
+    fn any_value(&mut self, text: &str) -> Result<(), Fault> {
+        let mut parser = Jiter::new(text.as_bytes());
+        let peek = parser.peek()?;
+        self.visit(&mut parser, peek, 0, 0)?;
+        parser.finish()?;
+        if peek != Peek::Object && self.mapping.drops_fields && self.mapping.nodes[0].elements.is_empty() {
+            return Err(Fault::Names(format!(
+                "the value is no JSON object, so it has no fields: {}",
+                excerpt(text.as_bytes())
+            )));
+        }
+        Ok(())
+    }
+
+    /// Reads one value for `node`. The parser's input starts at `base` in the record's value.
+    #[inline]
+    fn visit(&mut self, parser: &mut Jiter<'_>, peek: Peek, node: usize, base: usize) -> Result<(), Fault> {
+        let start = parser.current_index();
+        let wanted = &self.mapping.nodes[node];
+        let has_children = !wanted.fields.is_empty() || !wanted.elements.is_empty();
+        if has_children && !matches!(self.found[node], Found::Absent) {
+            self.forget(node);
+        }
+        match peek {
+            Peek::String => {
+                let input = parser.slice_to_current(start).as_ptr();
+                let string = parser.known_str()?;
+                // jiter lends the input itself unless there were escapes.
+                self.found[node] = if string.as_ptr() == input.wrapping_add(1) {
+                    Found::Plain(base + start + 1, base + start + 1 + string.len())
+                } else {
+                    self.unescaped.push_str(string);
+                    Found::Unescaped(self.unescaped.len() - string.len(), self.unescaped.len())
+                };
+                return Ok(());
+            }
+            Peek::Object if has_children || node == 0 => self.object(parser, node, base)?,
+            Peek::Array if has_children => self.array(parser, node, base)?,
+            _ if peek.is_num() => drop(parser.known_number_bytes(peek)?),
+            _ => parser.known_skip(peek)?,
+        }
+        self.found[node] = Found::Written(base + start, base + parser.current_index());
+        Ok(())
+    }
+
+    /// A field that is repeated replaces all that its earlier value gave.
+    fn forget(&mut self, node: usize) {
+        self.found[node] = Found::Absent;
+        self.mapping.nodes[node].children().for_each(|child| self.forget(child));
+    }
+
+    fn object(&mut self, parser: &mut Jiter<'_>, node: usize, base: usize) -> Result<(), Fault> {
+        let nodes = &self.mapping.nodes;
+        let mut next = parser.known_object()?;
+        while let Some(name) = next {
+            match nodes[node].fields.get(name).copied() {
+                Some(child) => {
+                    let peek = parser.peek()?;
+                    self.visit(parser, peek, child, base)?;
+                }
+                None => {
+                    let known = self.new_fields.len();
+                    let loose = if node == 0 { self.stranger(name)? } else { None };
+                    let peek = parser.peek()?;
+                    self.guess_new_field(known, peek);
+                    self.loose.extend(loose.map(|(node, rank, name)| (node, rank, parser.current_index(), name)));
+                    parser.known_skip(peek)?;
+                }
+            }
+            next = parser.next_key()?;
+        }
+        Ok(())
+    }
+
+    fn array(&mut self, parser: &mut Jiter<'_>, node: usize, base: usize) -> Result<(), Fault> {
+        let mut next = parser.known_array()?;
+        for index in 0.. {
+            let Some(peek) = next else { break };
+            match self.mapping.nodes[node].elements.iter().find(|(wanted, _)| *wanted == index) {
+                Some(&(_, child)) => self.visit(parser, peek, child, base)?,
+                None => parser.known_skip(peek)?,
+            }
+            next = parser.array_step()?;
+        }
+        Ok(())
+    }
+
+    /// Deals with a top-level field that is no column's exact name. Returns a loose match, with the name's span.
+    fn stranger(&mut self, name: &str) -> Result<Option<(usize, Rank, std::ops::Range<usize>)>, Fault> {
+        let alias = self.aliases.get(name).copied().unwrap_or_else(|| {
+            let alias = self.mapping.alias(name);
+            if matches!(alias, Alias::Unknown) {
+                self.mapping.warn_of_unknown(name);
+            }
+            if self.aliases.len() < ALIASES && name.len() <= ALIAS_BYTES {
+                self.aliases.insert(name.into(), alias);
+            }
+            alias
+        });
+        match alias {
+            Alias::Unknown => self.count_unknown(name).map(|()| None),
+            Alias::New => {
+                self.new_fields.push((name.to_owned(), Guess::Unknown));
+                Ok(None)
+            }
+            Alias::Of(node, rank) => {
+                self.unescaped.push_str(name);
+                Ok(Some((node, rank, self.unescaped.len() - name.len()..self.unescaped.len())))
+            }
+            Alias::Ambiguous(one, other) => Err(Fault::Names(format!(
+                "field {name:?} matches both column {:?} and column {:?}; say under `columns` which it fills",
+                self.mapping.nodes[one].name, self.mapping.nodes[other].name
+            ))),
+        }
+    }
+
+    /// A field's name is noted before its value is seen, as entry `index` if it is new.
+    fn guess_new_field(&mut self, index: usize, first: Peek) {
+        if let Some((_, guess)) = self.new_fields.get_mut(index) {
+            *guess = Guess::of_json(first);
+        }
+    }
+
+    fn count_unknown(&mut self, name: &str) -> Result<(), Fault> {
+        if self.mapping.drops_fields && self.mapping.settings.on_unknown_field == OnUnknownField::Reject {
+            return Err(Fault::Names(format!(
+                "field `{}` has no column in {}",
+                excerpt(name.as_bytes()),
+                self.mapping.description
+            )));
+        }
+        self.unknown_fields += u64::from(self.mapping.drops_fields);
+        Ok(())
+    }
+
+    /// Lets the best loose match fill each column that no exact one did.
+    fn settle_loose(&mut self, text: &str) -> Result<(), Fault> {
+        let mut loose = std::mem::take(&mut self.loose);
+        loose.sort_unstable_by_key(|&(node, rank, start, _)| (node, std::cmp::Reverse((rank, start))));
+        for rivals in loose.chunk_by(|one, other| one.0 == other.0) {
+            let (node, best_rank, start, ref best_name) = rivals[0];
+            let is_open = matches!(self.found[node], Found::Absent);
+            for (_, rank, _, name) in rivals {
+                let (best_name, name) = (&self.unescaped[best_name.clone()], &self.unescaped[name.clone()]);
+                if is_open && name == best_name {
+                    continue;
+                }
+                if is_open && *rank == best_rank {
+                    return Err(Fault::Names(format!(
+                        "fields `{}` and `{}` collide in column {:?}; give each a column under `columns`",
+                        excerpt(name.as_bytes()),
+                        excerpt(best_name.as_bytes()),
+                        self.mapping.nodes[node].name
+                    )));
+                }
+                let name = name.to_owned();
+                self.mapping.warn_of_unknown(&name);
+                self.count_unknown(&name)?;
+            }
+            if is_open {
+                self.visit_at(text, start, Some(node))?;
+            }
+        }
+        self.loose = loose;
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Small jobs on JSON text. Values may nest 200 deep, which is jiter's limit.
+
+use std::fmt::Write;
+
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use offtake_model::text::excerpt;
+
+use crate::Value;
+
+/// `bytes` as text, without the byte order mark that some producers add.
+pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, String> {
+    match simdutf8::basic::from_utf8(bytes).or_else(|_| str::from_utf8(bytes)) {
+        Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text)),
+        Err(error) => Err(not_json(bytes, &format!("byte {} is not UTF-8", error.valid_up_to()))),
+    }
+}
+
+pub(crate) fn syntax_error(text: &str, error: &JiterError) -> String {
+    match error.error_type {
+        JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
+            not_json(text.as_bytes(), "it nests deeper than the limit of 200")
+        }
+        _ => not_json(text.as_bytes(), &format!("{} at byte {}", error.error_type, error.index)),
+    }
+}
+
+fn not_json(bytes: &[u8], why: &str) -> String {
+    let hint = crate::framed_format(bytes).map_or_else(String::new, |format| {
+        format!("; it starts like a schema registry's framing, so try `format: {{kind: {format}, registry: URL}}`")
+    });
+    format!("the value is not valid JSON ({why}){hint}: {}", excerpt(bytes))
+}
+
+/// `bytes` as text, if they are one JSON value.
+pub fn check_json(bytes: &[u8]) -> Result<&str, String> {
+    let text = json_text(bytes)?;
+    let mut parser = Jiter::new(text.as_bytes());
+    parser.next_skip().and_then(|()| parser.finish()).map_err(|error| syntax_error(text, &error))?;
+    Ok(text)
+}
+
+/// Appends valid JSON without the white space between its tokens.
+pub fn compact_json(json: &str, out: &mut Vec<u8>) {
+    let (mut in_string, mut escaped) = (false, false);
+    out.extend(json.bytes().filter(|&byte| {
+        let keep = in_string || !byte.is_ascii_whitespace();
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        keep
+    }));
+}
+
+#[inline]
+pub fn push_json_string(out: &mut String, text: &str) {
+    out.push('"');
+    // Without an early exit, this test compiles to vector instructions.
+    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        push_escaped(out, text);
+    } else {
+        out.push_str(text);
+    }
+    out.push('"');
+}
+
+fn push_escaped(out: &mut String, text: &str) {
+    for c in text.chars() {
+        match c {
+            '"' => out.push_str("\\\""),
+            '\\' => out.push_str("\\\\"),
+            '\n' => out.push_str("\\n"),
+            '\0'..' ' => drop(write!(out, "\\u{:04x}", c as u32)),
+            _ => out.push(c),
+        }
+    }
+}
+
+/// Calls `each` with the value at the parser's place.
+pub(crate) fn with_value<T>(
+    parser: &mut Jiter<'_>,
+    text: &str,
+    peek: Peek,
+    each: impl FnOnce(Value<'_>) -> T,
+) -> Result<T, JiterError> {
+    if peek == Peek::String {
+        return Ok(each(Value::Text(parser.known_str()?)));
+    }
+    let start = parser.current_index();
+    parser.known_skip(peek)?;
+    Ok(each(written_value(&text[start..parser.current_index()])))
+}
+
+/// The value of valid JSON that is not a string.
+#[inline]
+pub(crate) fn written_value(written: &str) -> Value<'_> {
+    match written.as_bytes().first() {
+        Some(b'{' | b'[') => Value::Json(written),
+        Some(b'n') => Value::Null,
+        Some(b't') => Value::Bool(true),
+        Some(b'f') => Value::Bool(false),
+        _ => Value::Number(written),
+    }
+}
+
+/// Calls `each` with every element of a JSON array.
+pub fn json_elements(array: &str, mut each: impl FnMut(Value<'_>) -> Result<(), String>) -> Result<(), String> {
+    let syntax = |error| syntax_error(array, &error);
+    let mut parser = Jiter::new(array.as_bytes());
+    let mut next = parser.next_array().map_err(syntax)?;
+    while let Some(peek) = next {
+        with_value(&mut parser, array, peek, &mut each).map_err(syntax)??;
+        next = parser.array_step().map_err(syntax)?;
+    }
+    Ok(())
+}
+
+/// Calls `each` with every field of a JSON object.
+pub(crate) fn json_fields(object: &str, mut each: impl FnMut(&str, Value<'_>)) -> Result<(), JiterError> {
+    let mut parser = Jiter::new(object.as_bytes());
+    let mut next = parser.next_object()?.map(str::to_owned);
+    while let Some(name) = next {
+        let peek = parser.peek()?;
+        with_value(&mut parser, object, peek, |value| each(&name, value))?;
+        next = parser.next_key()?.map(str::to_owned);
+    }
+    Ok(())
+}

@@ -1,0 +1,280 @@
+//! A target's columns and the `columns` rules, compiled to the places in a record that are wanted.
+
+use std::collections::HashSet;
+
+use foldhash::HashMap;
+use offtake_model::text::excerpt;
+use offtake_model::{ColumnRule, ColumnSource, Format, OnUnknownField, Reading, RowSettings, Step, Variable};
+use parking_lot::Mutex;
+
+use crate::names::Rank;
+use crate::scan::Label;
+use crate::{Decoder, Naming};
+
+/// How many fields without a column are warned of by name.
+const WARNED_FIELDS: usize = 100;
+
+/// The columns that records are read for.
+pub struct Target<'a> {
+    /// As a message names it, such as `table orders`.
+    pub description: String,
+    pub columns: Vec<&'a str>,
+    pub naming: Naming,
+}
+
+/// A place in the value that a column wants, or that leads to one. Node 0 is the whole value.
+#[derive(Default)]
+pub(crate) struct Node {
+    pub name: Box<str>,
+    pub label: Label,
+    pub fields: HashMap<Box<str>, usize>,
+    pub elements: Vec<(usize, usize)>,
+}
+
+impl Node {
+    pub fn children(&self) -> impl Iterator<Item = usize> {
+        self.fields.values().copied().chain(self.elements.iter().map(|&(_, child)| child))
+    }
+}
+
+pub(crate) enum Feed {
+    Node(usize),
+    /// A node whose text is itself JSON.
+    Embedded(usize),
+    Variable(Variable),
+    Header(String),
+    KeyField,
+    /// Nothing fills the column.
+    Nothing,
+}
+
+pub(crate) struct Column {
+    pub feed: Feed,
+    pub reading: Reading,
+    pub source: ColumnSource,
+}
+
+/// What a field that is no node's exact name stands for.
+#[derive(Clone, Copy)]
+pub(crate) enum Alias {
+    Of(usize, Rank),
+    Ambiguous(usize, usize),
+    /// A column that `evolve` will add.
+    New,
+    Unknown,
+}
+
+pub struct Mapping {
+    pub(crate) format: Format,
+    pub(crate) settings: RowSettings,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) columns: Vec<Column>,
+    /// The nodes of the columns that are filled by name.
+    pub(crate) named: Vec<usize>,
+    /// Whether a field without a column is lost. It is not if a column takes the whole value.
+    pub(crate) drops_fields: bool,
+    pub(crate) description: String,
+    pub(crate) naming: Naming,
+    /// For a format that is not JSON already.
+    pub(crate) decoder: Option<Decoder>,
+    pub(crate) key_decoder: Option<(Format, Decoder)>,
+    /// The columns, with their names, that the record's key fills where its value does not.
+    pub(crate) key_columns: Vec<(usize, String)>,
+    /// False where the columns ask for Kafka Connect's envelope itself.
+    pub(crate) opens_envelopes: bool,
+    /// While the target may gain columns, the names that it has.
+    taken_names: Option<Vec<String>>,
+    warned: Mutex<HashSet<Box<str>>>,
+}
+
+impl Mapping {
+    /// The error names a rule whose column the target lacks.
+    pub fn new(settings: &RowSettings, target: Target<'_>) -> Result<Self, String> {
+        let mut rules = vec![None; target.columns.len()];
+        for rule in &settings.columns {
+            let ranked = target
+                .columns
+                .iter()
+                .enumerate()
+                .filter_map(|(index, column)| Some((target.naming.rank(&rule.column, column)?, index)));
+            let Some((_, index)) = ranked.max() else {
+                return Err(format!(
+                    "`columns` names `{}`, but {} has no such column that can be written. It has: {}",
+                    excerpt(rule.column.as_bytes()),
+                    target.description,
+                    offtake_model::text::printable(&target.columns.join(", "))
+                ));
+            };
+            if let Some(earlier) = rules[index].replace(rule) {
+                return Err(format!(
+                    "`columns` names one column of {} twice, as {:?} and {:?}",
+                    target.description, earlier.column, rule.column
+                ));
+            }
+        }
+        Ok(Self::compile(settings, target, &rules))
+    }
+
+    /// A target whose columns are those of the rules, in their order.
+    pub fn of_rules(settings: &RowSettings, description: &str) -> Self {
+        let columns = settings.columns.iter().map(|rule| rule.column.as_str()).collect();
+        let target = Target { description: description.to_owned(), columns, naming: Naming::EXACT };
+        Self::compile(settings, target, &settings.columns.iter().map(Some).collect::<Vec<_>>())
+    }
+
+    fn compile(settings: &RowSettings, target: Target<'_>, rules: &[Option<&ColumnRule>]) -> Self {
+        let needs_fields =
+            rules.iter().any(|rule| rule.is_none_or(|rule| matches!(rule.source, ColumnSource::Path(_))));
+        let mut mapping = Self {
+            format: settings.format.unwrap_or(if needs_fields { Format::Json } else { Format::Raw }),
+            settings: settings.clone(),
+            nodes: vec![Node::default()],
+            columns: Vec::new(),
+            named: Vec::new(),
+            drops_fields: true,
+            description: target.description,
+            naming: target.naming,
+            decoder: None,
+            key_decoder: settings
+                .decoding
+                .key
+                .as_ref()
+                .map(|(format, options)| (*format, Decoder::new(*format, options))),
+            key_columns: Vec::new(),
+            opens_envelopes: true,
+            taken_names: None,
+            warned: Mutex::default(),
+        };
+        let mut options = settings.decoding.value.clone();
+        let is_in_table_order = options.csv.fields.is_empty();
+        for (name, rule) in target.columns.into_iter().zip(rules) {
+            let by_name = ColumnSource::Path(vec![Step::Field(name.to_owned())]);
+            let source = rule.map_or(&by_name, |rule| &rule.source).clone();
+            options.csv.fields.extend((is_in_table_order && source == by_name).then(|| name.to_owned()));
+            mapping.add_column(name, source, rule.map(|rule| rule.reading.clone()));
+        }
+        mapping.decoder = mapping.format.is_decoded().then(|| Decoder::new(mapping.format, &options));
+        let top = &mapping.nodes[0].fields;
+        let wants_envelope = top
+            .get("payload")
+            .is_some_and(|&payload| top.contains_key("schema") || mapping.nodes[payload].children().next().is_some());
+        mapping.opens_envelopes = settings.decoding.debezium.is_some() || (mapping.drops_fields && !wants_envelope);
+        mapping
+    }
+
+    /// Lets the record's key fill `column`.
+    pub fn key_by(&mut self, column: usize, name: &str) {
+        if !matches!(self.columns[column].feed, Feed::KeyField) {
+            self.key_columns.push((column, name.to_owned()));
+        }
+    }
+
+    /// Says that `column` holds JSON, which CSV and Debezium carry as text.
+    pub fn expect_json(&mut self, column: usize) {
+        let carries_text = self.format == Format::Csv || self.settings.decoding.debezium.is_some();
+        if let (Feed::Node(node), true) = (&self.columns[column].feed, carries_text) {
+            self.columns[column].feed = Feed::Embedded(*node);
+        }
+    }
+
+    /// Has readers report, rather than leave out, the fields that could be columns beside those named `taken`.
+    pub fn evolve(&mut self, taken: Vec<String>) {
+        self.taken_names = Some(taken);
+    }
+
+    fn may_add(&self, field: &str) -> bool {
+        let is_free = |taken: &Vec<String>| taken.iter().all(|name| self.naming.rank(field, name).is_none());
+        !field.is_empty() && !field.contains('\0') && self.taken_names.as_ref().is_some_and(is_free)
+    }
+
+    /// A column without a rule has no `reading`.
+    fn add_column(&mut self, name: &str, mut source: ColumnSource, reading: Option<Reading>) {
+        let has_fields = self.format.has_fields();
+        if let (false, None, Some(variable)) = (has_fields, &reading, Variable::named(&name.to_lowercase()))
+            && variable != Variable::Meta
+        {
+            source = ColumnSource::Variable(variable);
+        }
+        let feed = match &source {
+            ColumnSource::Path(steps) if has_fields => {
+                Feed::Node(steps.iter().fold(0, |parent, step| self.child(parent, step)))
+            }
+            ColumnSource::Path(steps) if steps.is_empty() => Feed::Variable(Variable::Value),
+            ColumnSource::Path(_) => Feed::Nothing,
+            ColumnSource::Variable(variable) => Feed::Variable(*variable),
+            ColumnSource::Header(name) => Feed::Header(name.clone()),
+            ColumnSource::KeyField(field) => {
+                self.key_columns.push((self.columns.len(), field.clone()));
+                Feed::KeyField
+            }
+        };
+        match feed {
+            Feed::Node(0) | Feed::Variable(Variable::Value) => self.drops_fields = false,
+            Feed::Node(node) if reading.is_none() => self.named.push(node),
+            _ => {}
+        }
+        self.columns.push(Column { feed, reading: reading.unwrap_or_default(), source });
+    }
+
+    fn child(&mut self, parent: usize, step: &Step) -> usize {
+        let new = self.nodes.len();
+        let parent = &mut self.nodes[parent];
+        let (child, name) = match step {
+            Step::Field(name) => (*parent.fields.entry(name.as_str().into()).or_insert(new), name.as_str()),
+            Step::Index(index) => match parent.elements.iter().find(|(known, _)| known == index) {
+                Some(&(_, child)) => (child, ""),
+                None => {
+                    parent.elements.push((*index, new));
+                    (new, "")
+                }
+            },
+        };
+        if child == new {
+            self.nodes.push(Node { name: name.into(), label: Label::new(name), ..Node::default() });
+        }
+        child
+    }
+
+    /// Where a column's value comes from, for errors.
+    pub fn source(&self, column: usize) -> &ColumnSource {
+        &self.columns[column].source
+    }
+
+    pub fn reading(&self, column: usize) -> &Reading {
+        &self.columns[column].reading
+    }
+
+    /// Whether anything of a record reaches the target.
+    pub fn feeds_any_column(&self) -> bool {
+        self.columns.iter().any(|column| !matches!(column.feed, Feed::Nothing))
+    }
+
+    pub(crate) fn alias(&self, field: &str) -> Alias {
+        let mut ranked: Vec<_> = self
+            .named
+            .iter()
+            .filter_map(|&node| Some((self.naming.rank(field, &self.nodes[node].name)?, node)))
+            .collect();
+        ranked.sort_unstable();
+        match ranked[..] {
+            [] if self.may_add(field) => Alias::New,
+            [] => Alias::Unknown,
+            [.., (second, other), (best, node)] if second == best => Alias::Ambiguous(other, node),
+            [.., (rank, node)] => Alias::Of(node, rank),
+        }
+    }
+
+    pub(crate) fn warn_of_unknown(&self, field: &str) {
+        if !self.drops_fields || self.settings.on_unknown_field != OnUnknownField::Warn {
+            return;
+        }
+        let mut warned = self.warned.lock();
+        let shown = excerpt(field.as_bytes());
+        if warned.len() < WARNED_FIELDS && warned.insert(shown.as_str().into()) {
+            tracing::warn!(
+                "field `{shown}` has no column in {} and is left out. Add the column, or set `on_unknown_field: ignore`",
+                self.description
+            );
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! Reads records as rows of a [`Mapping`].
+
+use offtake_model::text::excerpt;
+use offtake_model::{Format, OnTombstone, Partition, Reading, Record, Variable};
+
+use crate::debezium::Event;
+use crate::decode::Hints;
+use crate::decode::connect::{Envelopes, may_be_envelope};
+use crate::envelope::{header_object, meta_object};
+use crate::extract::Extractor;
+use crate::json::json_text;
+use crate::key::{Kept, Key};
+use crate::plan::{Column, Feed};
+use crate::{Fields, Guess, Mapping, Value};
+
+/// What a record came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen {
+    Rows(u64),
+    Tombstone,
+}
+
+/// The documents in a record's value: its lines under `jsonl`, and otherwise the whole of it.
+pub struct Documents<'a> {
+    rest: Option<&'a [u8]>,
+    by_line: bool,
+}
+
+impl<'a> Documents<'a> {
+    /// `None` is a tombstone that is to be passed over.
+    #[inline]
+    pub fn of(record: &Record<'a>, format: Format, on_tombstone: OnTombstone) -> Result<Option<Self>, String> {
+        let Some(value) = record.value else {
+            return if on_tombstone != OnTombstone::Reject {
+                Ok(None)
+            } else {
+                Err("the record is a tombstone, which `on_tombstone` rejects".into())
+            };
+        };
+        if let (Format::Text, Err(error)) =
+            (format, if format == Format::Text { str::from_utf8(value) } else { Ok("") })
+        {
+            return Err(format!(
+                "the value is not UTF-8 text (at byte {}); `format: raw` takes any bytes: {}",
+                error.valid_up_to(),
+                excerpt(value)
+            ));
+        }
+        let by_line = format == Format::JsonLines && !value.trim_ascii().is_empty();
+        Ok(Some(Self { rest: Some(value), by_line }))
+    }
+}
+
+impl<'a> Iterator for Documents<'a> {
+    type Item = &'a [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let rest = self.rest.take()?;
+        if !self.by_line {
+            return Some(rest);
+        }
+        let rest = Some(rest.trim_ascii_start()).filter(|rest| !rest.is_empty())?;
+        let (line, after) = rest.split_at(memchr::memchr(b'\n', rest).unwrap_or(rest.len()));
+        self.rest = Some(after);
+        Some(line)
+    }
+}
+
+/// One worker's state for reading rows.
+pub struct RowReader<'m> {
+    maker: Box<RowMaker<'m>>,
+    wants_headers: bool,
+    wants_meta: bool,
+    /// The value as JSON, from a format that is not.
+    decoded: String,
+    envelopes: Box<Envelopes>,
+    payload: String,
+    new_fields: Box<Fields>,
+}
+
+/// Makes rows of JSON documents.
+struct RowMaker<'m> {
+    mapping: &'m Mapping,
+    extractor: Extractor<'m>,
+    key: Key,
+    /// Whether a column takes `$key` as `key_format` reads it.
+    wants_key: bool,
+}
+
+/// Where a document is from.
+#[derive(Clone, Copy)]
+struct Origin<'a> {
+    partition: &'a Partition,
+    record: &'a Record<'a>,
+    headers: &'a str,
+    meta: &'a str,
+    document: &'a [u8],
+}
+
+pub struct Row<'a> {
+    mapping: &'a Mapping,
+    extractor: &'a Extractor<'a>,
+    key: &'a Key,
+    origin: Origin<'a>,
+    /// The document as JSON text, under a format that has fields.
+    pub json: &'a str,
+    /// Whether the row with this one's key is to go.
+    pub is_delete: bool,
+    /// Whether a change event says that its source had no such row before.
+    pub is_new: bool,
+}
+
+impl<'m> RowReader<'m> {
+    pub fn new(mapping: &'m Mapping) -> Self {
+        let wants =
+            |wanted| mapping.columns.iter().any(|column| matches!(column.feed, Feed::Variable(fed) if fed == wanted));
+        let wants_key = mapping.key_decoder.is_some() && wants(Variable::Key);
+        Self {
+            maker: Box::new(RowMaker { mapping, extractor: Extractor::new(mapping), key: Key::default(), wants_key }),
+            wants_headers: wants(Variable::Headers),
+            wants_meta: wants(Variable::Meta),
+            decoded: String::new(),
+            envelopes: Box::default(),
+            payload: String::new(),
+            new_fields: Box::default(),
+        }
+    }
+
+    /// Calls `each` with the record's rows. After an error the caller drops those that it was given.
+    #[inline]
+    pub fn read(
+        &mut self,
+        partition: &Partition,
+        record: &Record<'_>,
+        mut each: impl FnMut(&Row<'_>) -> Result<(), String>,
+    ) -> Result<Seen, String> {
+        let Self { maker, decoded, envelopes, payload, .. } = self;
+        let mapping = maker.mapping;
+        let headers = if self.wants_headers { header_object(record.headers).to_string() } else { String::new() };
+        let meta = if self.wants_meta { meta_object(partition, record) } else { String::new() };
+        let mut origin =
+            Origin { partition, record, headers: &headers, meta: &meta, document: record.value.unwrap_or_default() };
+        maker.extractor.new_fields.clear();
+        let Some(mut documents) = Documents::of(record, mapping.format, mapping.settings.on_tombstone)? else {
+            return maker.tombstone(origin, &mut each).map(|()| Seen::Tombstone);
+        };
+        if let Some(decoder) = &mapping.decoder {
+            decoded.clear();
+            decoder.to_json(origin.document, record.stamp.timestamp_ms, decoded)?;
+            documents = Documents { rest: Some(decoded.as_bytes()), by_line: true };
+        }
+        let mut rows = 0;
+        for document in documents {
+            if mapping.decoder.is_none() {
+                origin.document = document;
+            }
+            let mut json = if mapping.format.has_fields() { json_text(document)? } else { "" };
+            if mapping.opens_envelopes && may_be_envelope(json) && envelopes.open(json, payload)? {
+                json = payload;
+                if json == "null" && mapping.settings.on_tombstone != OnTombstone::Reject {
+                    maker.tombstone(origin, &mut each)?;
+                    continue;
+                }
+            }
+            if mapping.settings.decoding.debezium.is_some() {
+                rows += maker.event(origin, json, &mut each)?;
+            } else {
+                each(&maker.row(origin, Some(json).filter(|_| mapping.format.has_fields()))?)?;
+                rows += 1;
+            }
+        }
+        if !self.maker.extractor.new_fields.is_empty() {
+            self.keep_new_fields(record);
+        }
+        Ok(Seen::Rows(rows))
+    }
+
+    /// A field that has only been null loses nothing by waiting for a value to show its type.
+    fn keep_new_fields(&mut self, record: &Record<'_>) {
+        let known = self.new_fields.len();
+        for (name, guess) in self.maker.extractor.new_fields.iter().filter(|(_, guess)| *guess != Guess::Unknown) {
+            self.new_fields.note(name, *guess);
+        }
+        if self.new_fields.len() > known {
+            self.new_fields.declare(self.hints(record));
+        }
+    }
+
+    /// What the schema of the record that was read last says of its fields.
+    pub(crate) fn hints(&self, record: &Record<'_>) -> Option<Hints> {
+        let mapping = self.maker.mapping;
+        let within = mapping.settings.decoding.debezium.as_ref().map(|_| "after");
+        match &mapping.decoder {
+            Some(decoder) => decoder.hints(record.value?, within),
+            None => self.envelopes.hints(within),
+        }
+    }
+
+    /// How many fields without a column have been left out.
+    pub fn unknown_fields(&self) -> u64 {
+        self.maker.extractor.unknown_fields
+    }
+
+    /// The fields that `evolve` has to add before the rows that were read are whole.
+    pub fn into_new_fields(self) -> Fields {
+        *self.new_fields
+    }
+}
+
+type Each<'e> = &'e mut dyn FnMut(&Row<'_>) -> Result<(), String>;
+
+impl RowMaker<'_> {
+    #[inline]
+    fn row<'a>(&'a mut self, origin: Origin<'a>, json: Option<&'a str>) -> Result<Row<'a>, String> {
+        match json {
+            Some(json) => self.extractor.extract(json)?,
+            None => self.extractor.clear(),
+        }
+        let json = json.unwrap_or_default();
+        if self.wants_key || !self.mapping.key_columns.is_empty() {
+            self.read_key_if_needed(origin, json)?;
+        }
+        Ok(self.extracted(origin, json))
+    }
+
+    #[inline]
+    fn extracted<'a>(&'a self, origin: Origin<'a>, json: &'a str) -> Row<'a> {
+        let Self { mapping, extractor, key, .. } = self;
+        Row { mapping, extractor, key, origin, json, is_delete: false, is_new: false }
+    }
+
+    fn read_key_if_needed(&mut self, origin: Origin<'_>, json: &str) -> Result<(), String> {
+        self.key.clear();
+        let row = self.extracted(origin, json);
+        let is_needed = self.wants_key || self.mapping.key_columns.iter().any(|(column, _)| row.get(*column).is_none());
+        match origin.record.key {
+            Some(bytes) if is_needed => self.key.read(self.mapping, bytes, origin.record.stamp.timestamp_ms),
+            _ => Ok(()),
+        }
+    }
+
+    fn delete(&mut self, origin: Origin<'_>, json: Option<&str>, each: Each<'_>) -> Result<(), String> {
+        each(&Row { is_delete: true, ..self.row(origin, json)? })
+    }
+
+    fn tombstone(&mut self, origin: Origin<'_>, each: Each<'_>) -> Result<(), String> {
+        if self.mapping.settings.on_tombstone == OnTombstone::Delete { self.delete(origin, None, each) } else { Ok(()) }
+    }
+
+    /// Returns how many rows the change event came to.
+    fn event(&mut self, origin: Origin<'_>, json: &str, each: Each<'_>) -> Result<u64, String> {
+        match Event::read(json)? {
+            Event::Message => return Ok(0),
+            Event::Delete { before } => self.delete(origin, before, each)?,
+            Event::Put { before, after, is_new } => {
+                let mut has_moved = false;
+                if let Some(before) = before {
+                    let counted = self.extractor.unknown_fields;
+                    let old_key = self.key_in(origin, before)?;
+                    has_moved = old_key.is_some() && old_key != self.key_in(origin, after)?;
+                    if has_moved {
+                        self.delete(origin, Some(before), each)?;
+                    }
+                    self.extractor.unknown_fields = counted;
+                }
+                each(&Row { is_new: is_new || has_moved, ..self.row(origin, Some(after))? })?;
+            }
+        }
+        Ok(1)
+    }
+
+    /// `None` unless the row has all of its key.
+    fn key_in(&mut self, origin: Origin<'_>, json: &str) -> Result<Option<Vec<Kept>>, String> {
+        let row = self.row(origin, Some(json))?;
+        let part = |(column, _): &(usize, String)| row.get(*column).filter(|value| *value != Value::Null).map(Kept::of);
+        Ok(row.mapping.key_columns.iter().map(part).collect())
+    }
+}
+
+impl<'a> Row<'a> {
+    /// The value for a column, or `None` if the record has none.
+    #[inline(always)]
+    pub fn get(&self, column: usize) -> Option<Value<'a>> {
+        match &self.mapping.columns[column].feed {
+            Feed::Node(node) => self.extractor.value(self.json, *node).or_else(|| self.in_key(column)),
+            Feed::Embedded(node) => self.extractor.value(self.json, *node).map(|value| match value {
+                Value::Text(json) => Value::Bytes(json.as_bytes()),
+                other => other,
+            }),
+            Feed::Variable(variable) => Some(self.variable(*variable)),
+            Feed::Header(wanted) => {
+                let (_, value) = self.origin.record.headers.filter(|(name, _)| *name == wanted.as_bytes()).last()?;
+                Some(value.map_or(Value::Null, Value::Bytes))
+            }
+            Feed::Nothing | Feed::KeyField => self.in_key(column),
+        }
+    }
+
+    /// As [`Self::get`], but only for a field of the value that is read plainly.
+    #[inline(always)]
+    pub fn plain_field(&self, column: usize) -> Option<Value<'a>> {
+        match &self.mapping.columns[column] {
+            Column { feed: Feed::Node(node), reading: Reading::Plain, .. } => self.extractor.value(self.json, *node),
+            _ => None,
+        }
+    }
+
+    fn in_key(&self, column: usize) -> Option<Value<'a>> {
+        self.key.columns.iter().find(|(known, _)| *known == column).map(|(_, kept)| kept.value())
+    }
+
+    fn variable(&self, variable: Variable) -> Value<'a> {
+        let Origin { partition, record, headers, meta, document } = self.origin;
+        let stamp = record.stamp;
+        match variable {
+            Variable::Topic => Value::Text(&partition.topic),
+            Variable::Partition => Value::Integer(partition.number.into()),
+            Variable::Offset => Value::Integer(stamp.offset),
+            Variable::Timestamp if stamp.timestamp_ms < 0 => Value::Null,
+            Variable::Timestamp => Value::Instant(stamp.timestamp_ms.saturating_mul(1000)),
+            Variable::Key if let Some(decoded) = &self.key.whole => decoded.value(),
+            Variable::Key => record.key.map_or(Value::Null, Value::Bytes),
+            Variable::Value => Value::Bytes(document),
+            Variable::Headers => Value::Json(headers),
+            Variable::Meta => Value::Json(meta),
+        }
+    }
+
+    /// The error for a value that does not fit its column, which `described` names along with its type.
+    #[cold]
+    pub fn misfit(&self, column: usize, described: &str, why: &str) -> String {
+        let source = self.mapping.source(column);
+        match self.get(column) {
+            Some(value) => {
+                format!("field {source} holds {}, which does not fit column {described}: {why}", value.shown())
+            }
+            None => format!("field {source} is absent, which does not fit column {described}: {why}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

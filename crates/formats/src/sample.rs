@@ -1,0 +1,220 @@
+//! Works out from records which columns a new target needs.
+
+use std::collections::HashMap;
+
+use jiter::Peek;
+use offtake_model::text::excerpt;
+use offtake_model::{ColumnSource, Format, Partition, Reading, Record, RowSettings, Step, Variable};
+
+use crate::json::json_fields;
+use crate::{Mapping, Naming, RowReader, Seen, Value};
+
+/// PostgreSQL's limit. SQLite's is 2,000.
+const MOST_COLUMNS: usize = 1600;
+
+/// The narrowest type that loses nothing of the values seen, nor of others like them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guess {
+    /// Only nulls were seen.
+    Unknown,
+    Bool,
+    /// A partition, an offset, or what a schema declares. A field's whole numbers are [`Self::Number`], since a fraction may follow.
+    Integer,
+    Number,
+    Text,
+    Date,
+    Timestamp,
+    Json,
+    Bytes,
+}
+
+impl Guess {
+    fn of(value: Value<'_>) -> Self {
+        match value {
+            Value::Null => Self::Unknown,
+            Value::Bool(_) => Self::Bool,
+            Value::Number(_) => Self::Number,
+            Value::Text(_) => Self::Text,
+            Value::Json(_) => Self::Json,
+            Value::Bytes(_) => Self::Bytes,
+            Value::Integer(_) => Self::Integer,
+            Value::Instant(_) => Self::Timestamp,
+        }
+    }
+
+    pub(crate) fn of_json(first: Peek) -> Self {
+        match first {
+            Peek::Null => Self::Unknown,
+            Peek::True | Peek::False => Self::Bool,
+            Peek::String => Self::Text,
+            Peek::Object | Peek::Array => Self::Json,
+            _ => Self::Number,
+        }
+    }
+
+    fn widen(&mut self, other: Self) {
+        *self = match (*self, other) {
+            (guess, Self::Unknown) | (Self::Unknown, guess) => guess,
+            (one, other) if one == other => one,
+            // Only JSON keeps `1` and `"1"` apart.
+            _ => Self::Json,
+        };
+    }
+}
+
+/// Fields in the order in which they were met, each with a type that takes its values.
+#[derive(Default)]
+pub struct Fields {
+    guesses: Vec<(String, Guess)>,
+    indexes: HashMap<String, usize>,
+    /// What schemas say, which outranks what values suggest.
+    declared: HashMap<String, Guess>,
+}
+
+impl Fields {
+    pub(crate) fn note(&mut self, name: &str, guess: Guess) {
+        match self.indexes.get(name) {
+            Some(&index) => self.guesses[index].1.widen(guess),
+            None if self.guesses.len() <= MOST_COLUMNS => {
+                self.indexes.insert(name.to_owned(), self.guesses.len());
+                self.guesses.push((name.to_owned(), guess));
+            }
+            None => {}
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.guesses.len()
+    }
+
+    pub(crate) fn declare(&mut self, hints: Option<Vec<(String, Guess)>>) {
+        self.declared.extend(hints.into_iter().flatten());
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.iter().for_each(|(name, guess)| self.note(name, guess));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Guess)> {
+        self.guesses.iter().map(|(name, guess)| (name.as_str(), *self.declared.get(name).unwrap_or(guess)))
+    }
+}
+
+/// The columns of the `columns` rules, and one for each field that no rule reads.
+pub struct Sample {
+    rules: Mapping,
+    naming: Naming,
+    has_fields: bool,
+    ruled: Vec<(String, Guess)>,
+    fields: Fields,
+}
+
+impl Sample {
+    pub fn new(settings: &RowSettings, naming: Naming) -> Self {
+        let takes_whole = settings.columns.iter().any(|rule| {
+            matches!(&rule.source, ColumnSource::Variable(Variable::Value))
+                || rule.source == ColumnSource::Path(Vec::new())
+        });
+        let has_fields = !takes_whole && settings.format.is_none_or(Format::has_fields);
+        let quiet = RowSettings {
+            format: settings.format.or(has_fields.then_some(Format::Json)),
+            on_unknown_field: offtake_model::OnUnknownField::Ignore,
+            ..settings.clone()
+        };
+        let rules = Mapping::of_rules(&quiet, "the new target");
+        let guess = |source: &ColumnSource, reading: &Reading| match (source, reading) {
+            (_, Reading::Epoch(_) | Reading::TimeFormat(_)) => Guess::Timestamp,
+            (_, Reading::Base64) | (ColumnSource::Header(_), _) => Guess::Bytes,
+            (ColumnSource::KeyField(_), _) => Guess::Text,
+            (ColumnSource::Variable(variable), _) => guess_for(*variable, settings.format),
+            (ColumnSource::Path(_), _) => Guess::Unknown,
+        };
+        let ruled =
+            settings.columns.iter().map(|rule| (rule.column.clone(), guess(&rule.source, &rule.reading))).collect();
+        let variables =
+            Variable::NAMED.iter().filter(|(_, variable)| !has_fields && !takes_whole && *variable != Variable::Meta);
+        let mut fields = Fields::default();
+        variables.for_each(|&(name, variable)| fields.note(name, guess_for(variable, settings.format)));
+        Self { rules, naming, has_fields, ruled, fields }
+    }
+
+    /// The error is that of a record that no target could take.
+    pub fn add(&mut self, partition: &Partition, record: &Record<'_>) -> Result<Seen, String> {
+        let Self { rules, ruled, fields, has_fields, .. } = self;
+        let (mut reader, known) = (RowReader::new(rules), fields.len());
+        let seen = reader.read(partition, record, |row| {
+            if row.is_delete {
+                return Ok(());
+            }
+            for (column, (_, guess)) in ruled.iter_mut().enumerate() {
+                if let (ColumnSource::Path(_), Reading::Plain, Some(value)) =
+                    (rules.source(column), rules.reading(column), row.get(column))
+                {
+                    guess.widen(Guess::of(value));
+                }
+            }
+            let mut field_count = 0;
+            let mut note = |name: &str, value: Value<'_>| {
+                field_count += 1;
+                fields.note(name, Guess::of(value));
+            };
+            if *has_fields {
+                // An array that rules pick from has no fields.
+                let _ = json_fields(row.json, &mut note);
+            }
+            if *has_fields && field_count == 0 && ruled.is_empty() {
+                return Err("the value has no fields to make columns from".into());
+            }
+            Ok(())
+        });
+        if fields.len() > known {
+            fields.declare(reader.hints(record));
+        }
+        seen
+    }
+
+    /// Each column's name and type. The error says why the fields cannot all be columns.
+    pub fn columns(&self) -> Result<Vec<(String, Guess)>, String> {
+        // A field that a rule takes whole has its column already.
+        let is_ruled =
+            |field: &str| {
+                let whole = ColumnSource::Path(vec![Step::Field(field.to_owned())]);
+                self.rules.settings.columns.iter().any(|rule| {
+                    rule.source == whole || self.naming.identity(&rule.column) == self.naming.identity(field)
+                })
+            };
+        let mut taken = HashMap::new();
+        let mut columns = Vec::new();
+        let ruled = self.ruled.iter().map(|(name, guess)| (name.as_str(), *guess));
+        for (name, guess) in self.fields.iter().filter(|(name, _)| !is_ruled(name)).chain(ruled) {
+            let shown = excerpt(name.as_bytes());
+            if name.is_empty() || name.contains('\0') {
+                return Err(format!("field `{shown}` cannot be a column's name. Give it one under `columns`"));
+            }
+            if let Some(other) = taken.insert(self.naming.identity(name), shown.clone()) {
+                return Err(format!(
+                    "fields `{other}` and `{shown}` collide in one column. Give one of them another name under `columns`"
+                ));
+            }
+            columns.push((self.naming.column_for(name).to_owned(), guess));
+        }
+        if columns.len() > MOST_COLUMNS {
+            return Err(format!(
+                "the records have more than {MOST_COLUMNS} fields. Keep them in one JSON column with `columns: {{doc: .}}`"
+            ));
+        }
+        Ok(columns)
+    }
+}
+
+fn guess_for(variable: Variable, format: Option<Format>) -> Guess {
+    match (variable, format) {
+        (Variable::Topic, _) | (Variable::Value, Some(Format::Text)) => Guess::Text,
+        (Variable::Partition | Variable::Offset, _) => Guess::Integer,
+        (Variable::Timestamp, _) => Guess::Timestamp,
+        (Variable::Headers | Variable::Meta, _) | (Variable::Value, Some(Format::Json | Format::JsonLines)) => {
+            Guess::Json
+        }
+        (Variable::Key | Variable::Value, _) => Guess::Bytes,
+    }
+}

@@ -1,0 +1,215 @@
+//! Times as microseconds since 1970 in UTC. Nothing here looks at the host's zone.
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::{Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
+use offtake_model::{EpochUnit, Reading};
+
+use crate::{Decimal, Value};
+
+pub const MICROS_PER_DAY: i64 = 86_400_000_000;
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+/// The years 1 to 9999, which RFC 3339 can write.
+const RANGE: std::ops::Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
+
+const OUT_OF_RANGE: &str = "it lies outside the years 1 to 9999; check the `epoch` unit if there is one";
+const NEEDS_UNIT: &str =
+    "a bare number is a time only once its unit is declared, as in `{from: .field, epoch: ms}` under `columns`";
+const NEEDS_FORMAT: &str =
+    "it is no ISO 8601 time; declare its layout under `columns`, as in `{from: .field, format: \"%d/%m/%Y\"}`";
+
+pub(crate) fn read(value: Value<'_>, reading: &Reading) -> Result<i64, String> {
+    if let Value::Instant(micros) = value {
+        return in_range(micros.into());
+    }
+    let text = value.to_text().ok_or(NEEDS_FORMAT)?;
+    match reading {
+        Reading::Epoch(unit) => in_range(span_micros(&text, *unit)?.into()),
+        Reading::TimeFormat(format) => by_format(&text, format),
+        _ => match common_form(text.as_bytes()) {
+            Some(micros) => Ok(micros),
+            None if Decimal::parse(&text).is_some() => Err(NEEDS_UNIT.into()),
+            None => iso_8601(&text),
+        },
+    }
+}
+
+/// A count of `unit`, in microseconds.
+pub(crate) fn span_micros(text: &str, unit: EpochUnit) -> Result<i64, String> {
+    let count = Decimal::parse(text).ok_or("`epoch` needs a number")?;
+    let micros = match unit {
+        EpochUnit::Days => {
+            count.rounded(14).and_then(|scaled| scaled.checked_mul(864)).map(|scaled| scaled / 1_000_000)
+        }
+        EpochUnit::Seconds => count.rounded(6),
+        EpochUnit::Millis => count.rounded(3),
+        EpochUnit::Micros => count.rounded(0),
+        EpochUnit::Nanos => count.rounded(-3),
+    };
+    micros.and_then(|micros| micros.try_into().ok()).ok_or_else(|| OUT_OF_RANGE.into())
+}
+
+pub(crate) fn in_range(micros: i128) -> Result<i64, String> {
+    micros.try_into().ok().filter(|micros| RANGE.contains(micros)).ok_or_else(|| OUT_OF_RANGE.into())
+}
+
+fn from_civil(time: DateTime, offset: Offset) -> Result<i64, String> {
+    let nanos = (time.duration_since(EPOCH) - offset.duration_since(Offset::UTC)).as_nanos();
+    // Ties go to the even microsecond, as in PostgreSQL.
+    let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
+    in_range(micros + i128::from(rest > 500 || (rest == 500 && micros % 2 != 0)))
+}
+
+/// `YYYY-MM-DDThh:mm:ss[.ffffff]Z`, which most records hold, read without the general parser's cost.
+pub(crate) fn common_form(text: &[u8]) -> Option<i64> {
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0')))
+    };
+    let (head, tail) = text.split_first_chunk::<19>()?;
+    let fraction = match tail {
+        [b'Z'] => 0,
+        [b'.', digits @ .., b'Z'] if (1..=6).contains(&digits.len()) => {
+            number(digits)? * 10_i64.pow(6 - digits.len() as u32)
+        }
+        _ => return None,
+    };
+    if [head[4], head[7], head[10], head[13], head[16]] != *b"--T::" {
+        return None;
+    }
+    let pair = |at: usize| number(&head[at..at + 2]);
+    let date = Date::new(number(&head[..4]).filter(|&year| year > 0)? as i16, pair(5)? as i8, pair(8)? as i8).ok()?;
+    let (hour, minute, second) = (pair(11)?, pair(14)?, pair(17)?);
+    let seconds = date.duration_since(EPOCH.date()).as_secs() + hour * 3600 + minute * 60 + second;
+    (hour < 24 && minute < 60 && second < 60).then_some(seconds * 1_000_000 + fraction)
+}
+
+fn iso_8601(text: &str) -> Result<i64, String> {
+    let bare = text.strip_suffix(" UTC").unwrap_or(text);
+    let pieces = Pieces::parse(bare).map_err(|error| {
+        let looks_right = text.len() >= 10
+            && text
+                .bytes()
+                .take(10)
+                .enumerate()
+                .all(|(at, byte)| if at == 4 || at == 7 { byte == b'-' } else { byte.is_ascii_digit() });
+        if looks_right {
+            format!("it is no valid ISO 8601 time: {}", first_clause(&error))
+        } else {
+            NEEDS_FORMAT.into()
+        }
+    })?;
+    let mut time = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
+    // jiff reads a leap second as :59. PostgreSQL carries it into the next minute.
+    if time.second() == 59 && text.get(16..19) == Some(":60") {
+        time = time.checked_add(SignedDuration::from_secs(1)).map_err(|_| OUT_OF_RANGE)?;
+    }
+    match (pieces.to_numeric_offset(), pieces.to_time_zone().map_err(|error| first_clause(&error))?) {
+        (None, Some(zone)) => in_zone(time, &zone),
+        (offset, _) => from_civil(time, offset.unwrap_or(Offset::UTC)),
+    }
+}
+
+fn by_format(text: &str, format: &str) -> Result<i64, String> {
+    let mismatch = |error: jiff::Error| format!("it does not match the format \"{format}\": {}", first_clause(&error));
+    let parts = strtime::parse(format, text).map_err(mismatch)?;
+    if let Ok(instant) = parts.to_timestamp() {
+        return from_civil(Offset::UTC.to_datetime(instant), Offset::UTC);
+    }
+    let time = parts.to_datetime().map_err(mismatch)?;
+    match parts.iana_time_zone() {
+        Some(name) => in_zone(time, &TimeZone::get(name).map_err(mismatch)?),
+        None => from_civil(time, parts.offset().unwrap_or(Offset::UTC)),
+    }
+}
+
+fn in_zone(time: DateTime, zone: &TimeZone) -> Result<i64, String> {
+    let instant: Timestamp = zone.to_ambiguous_timestamp(time).unambiguous().map_err(|error| first_clause(&error))?;
+    from_civil(Offset::UTC.to_datetime(instant), Offset::UTC)
+}
+
+/// The root of a jiff error. Its outer layers repeat the input, which may be of any length.
+fn first_clause(error: &jiff::Error) -> String {
+    offtake_model::text::excerpt(error.to_string().rsplit(": ").next().unwrap_or_default().as_bytes())
+}
+
+fn civil(micros: i64) -> DateTime {
+    EPOCH.saturating_add(SignedDuration::from_micros(micros))
+}
+
+/// RFC 3339 in UTC, always with six decimals, so that texts sort as times do.
+pub fn timestamp_text(micros: i64) -> String {
+    format!("{:.6}Z", civil(micros))
+}
+
+pub fn date_text(days: i32) -> String {
+    civil(i64::from(days).saturating_mul(MICROS_PER_DAY)).date().to_string()
+}
+
+#[inline]
+fn push_pair(out: &mut String, before: &str, number: u8) {
+    out.push_str(before);
+    out.extend([number / 10, number % 10].map(|digit| char::from(b'0' + digit)));
+}
+
+/// `micros` must be in range.
+pub(crate) fn push_date(out: &mut String, micros: i64) {
+    let date = civil(micros).date();
+    push_pair(out, "", (date.year() / 100) as u8);
+    push_pair(out, "", (date.year() % 100) as u8);
+    push_pair(out, "-", date.month() as u8);
+    push_pair(out, "-", date.day() as u8);
+}
+
+/// `hh:mm:ss`, and as many groups of three decimals as it takes.
+pub(crate) fn push_clock(out: &mut String, seconds: u64, nanos: u32) {
+    let mut buffer = itoa::Buffer::new();
+    out.extend((seconds < 36_000).then_some('0'));
+    out.push_str(buffer.format(seconds / 3600));
+    push_pair(out, ":", (seconds / 60 % 60) as u8);
+    push_pair(out, ":", (seconds % 60) as u8);
+    if nanos > 0 {
+        let decimals = if nanos.is_multiple_of(1_000_000) {
+            3
+        } else if nanos.is_multiple_of(1000) {
+            6
+        } else {
+            9
+        };
+        out.push('.');
+        out.push_str(&buffer.format(1_000_000_000 + nanos)[1..=decimals]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_parser_agrees_with_the_general_one() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let micros = random.i64(RANGE);
+            let mut text = timestamp_text(micros).into_bytes();
+            assert_eq!(common_form(&text), Some(micros));
+            let at = random.usize(..text.len());
+            text[at] = random.choice(*b"0123456789-:TZ. ").unwrap();
+            if let Some(quick) = common_form(&text) {
+                assert_eq!(iso_8601(str::from_utf8(&text).unwrap()), Ok(quick));
+            }
+        }
+    }
+
+    #[test]
+    fn declared_units_and_formats_are_exact() {
+        let epoch = |text, unit| read(Value::Number(text), &Reading::Epoch(unit));
+        assert_eq!(epoch("1767225600.000001", EpochUnit::Seconds), Ok(1_767_225_600_000_001));
+        assert_eq!(epoch("-1.5", EpochUnit::Days), Ok(-MICROS_PER_DAY * 3 / 2));
+        assert!(epoch("1767225600000", EpochUnit::Seconds).unwrap_err().contains("unit"));
+        let by = |text, format: &str| read(Value::Text(text), &Reading::TimeFormat(format.into())).map(timestamp_text);
+        assert_eq!(by("03/04/2026", "%d/%m/%Y").unwrap(), "2026-04-03T00:00:00.000000Z");
+        assert_eq!(by("03/04/2026 01:00 +0200", "%d/%m/%Y %H:%M %z").unwrap(), "2026-04-02T23:00:00.000000Z");
+        assert_eq!(iso_8601("2016-12-31T23:59:60Z").map(timestamp_text).unwrap(), "2017-01-01T00:00:00.000000Z");
+    }
+}

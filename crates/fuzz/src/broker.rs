@@ -1,0 +1,90 @@
+//! What the built-in broker reads from sockets and from its disk.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use offtake_log::batch::{self, Checked, Codec, HEADER_BYTES, Header, Record};
+use offtake_log::simulation::{ManualClock, SimulatedDisk};
+use offtake_log::{Disk, Isolation, Log, LogConfig, Storage};
+
+use crate::Target;
+
+const CONFIG: LogConfig = LogConfig { compact: true, segment_bytes: 200, ..LogConfig::UNLIMITED };
+
+/// A request without its length.
+pub const REQUEST: Target = Target {
+    name: "request",
+    run: offtake_broker::is_sound_request,
+    // Each API and version with all its fields zero, or empty in the newer encoding.
+    seeds: || {
+        let versions = (0..70).flat_map(|key| (0..20).map(move |version| (key, version)));
+        let fillings = versions.flat_map(|(key, version)| [0, 1].map(|fill| (key, version, fill)));
+        let shortest = |(key, version, fill): (u8, u8, u8)| {
+            let frame = |length| {
+                [
+                    &[0, key, 0, version, 0, 0, 0, 0, 0, 0][..],
+                    &vec![0; fill.into()],
+                    &vec![fill; length],
+                    &vec![0; fill.into()],
+                ]
+                .concat()
+            };
+            (0..48).map(frame).find(|frame| offtake_broker::is_sound_request(frame))
+        };
+        fillings.filter_map(shortest).collect()
+    },
+};
+
+/// So that damage gets past the length and the checksum.
+fn sealed(bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    let (length, checksum) = (bytes.len() as u32 - 12, crc32c::crc32c(&bytes[21..]));
+    bytes[8..12].copy_from_slice(&length.to_be_bytes());
+    bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
+    bytes
+}
+
+fn open(disk: &SimulatedDisk) -> offtake_log::Result<Log> {
+    Log::open(Storage::new(Arc::new(disk.clone()), ManualClock::at(1000)), Path::new("/log"), CONFIG)
+}
+
+fn compact_and_read(mut log: Log) -> offtake_log::Result<()> {
+    log.sync()?;
+    if let Some(mut round) = log.plan_compaction(4096) {
+        while let Some(group) = round.next_group(&AtomicBool::new(false))? {
+            log.install(group)?;
+        }
+    }
+    log.slice(log.start_offset(), 4096, Isolation::ReadCommitted)?.map(|slice| slice.read()).transpose().map(drop)
+}
+
+/// One record batch: found in a segment at recovery, and sent by a producer.
+pub const SEGMENT: Target = Target {
+    name: "segment",
+    run: |input| {
+        if input.len() < HEADER_BYTES {
+            return false;
+        }
+        let (bytes, disk) = (sealed(input), SimulatedDisk::default());
+        drop(open(&disk).expect("an empty log opens"));
+        let segment = disk.open(Path::new("/log/00000000000000000000.log")).expect("a log has a segment");
+        segment.write_at(&[&bytes, input].concat(), 0).expect("the disk has room");
+        drop(open(&disk).and_then(compact_and_read));
+
+        let (disk, check) = (SimulatedDisk::default(), || Checked::new(&bytes, &CONFIG, 1000));
+        let mut log = open(&disk).expect("an empty log opens");
+        let taken = (0..3).filter(|_| check().is_ok_and(|batch| log.append(batch).is_ok())).count();
+        compact_and_read(log).expect("what was taken stays readable");
+        open(&disk).expect("what was taken opens again");
+        taken > 0
+    },
+    seeds: || {
+        let records =
+            || [Record::new(0, 1, Some(b"key"), Some(b"value value value")), Record::new(1, 2, Some(b"k"), None)];
+        let mut transactional = Header::PLAIN.in_transaction();
+        (transactional.producer_id, transactional.producer_epoch, transactional.base_sequence) = (1, 0, 0);
+        let headers = Codec::ALL.map(|codec| Header::PLAIN.with_codec(codec)).into_iter().chain([transactional]);
+        headers.map(|header| batch::build(header, records()).expect("the batch is small")).collect()
+    },
+};

@@ -1,0 +1,205 @@
+//! Bruco: a Kafka group, a Python handler and a topic.
+
+pub mod options;
+
+use std::path::{Path, PathBuf};
+
+use offtake_config::Diagnostic;
+use offtake_model::is_legal_topic_name;
+use offtake_model::text::excerpt;
+
+use crate::document::{Map, Placed};
+use crate::report::{Imported, Report};
+use crate::section::{self, Item, Section};
+use crate::{Context, pipeline_name};
+
+/// The configuration at `path`, which may be a function's folder.
+pub fn file_at(path: &Path) -> PathBuf {
+    Some(path.join("config.yaml")).filter(|file| file.is_file()).unwrap_or_else(|| path.to_owned())
+}
+
+/// Takes a `config.yaml`, or a `Bruco` or `BrucoProject` resource.
+pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
+    let (text, report) = (offtake_config::with_plain_line_ends(text), Report::default());
+    report.add_file(context.path, &text);
+    let pipelines = section::parse(&text, &report).and_then(|root| pipelines(Item::root(&report, &root), context));
+    report.finish("Bruco", pipelines.map(Map::of_pipelines))
+}
+
+fn pipelines(root: Item<'_>, context: &Context<'_>) -> Option<Vec<Placed<Map>>> {
+    let Some(kind) = root.peek("kind") else {
+        let function = Function { context, folder: context.resolve(""), environment: Map::default() };
+        return Some(vec![Placed(function.pipeline(root)?, root.at)]);
+    };
+    let is_project = kind.one_of(&[("Bruco", false), ("BrucoProject", true)])?.0;
+    let specs = root.peek("spec").and_then(|spec| if is_project { spec.peek("brucos") } else { Some(spec) });
+    let specs =
+        specs.or_else(|| kind.fault("the resource has no `spec` with a function", "check that the file is whole"))?;
+    let read: Vec<_> = specs.list().into_iter().map(|spec| Some(Placed(resource(spec, context)?, spec.at))).collect();
+    read.into_iter().collect()
+}
+
+fn resource(spec: Item<'_>, context: &Context<'_>) -> Option<Map> {
+    let spec = spec.lenient_section(&options::RESOURCE)?;
+    let mut folder = context.resolve("");
+    if let Some(Placed(url, at)) = spec.text("functionURL") {
+        let path = url.strip_prefix("file://").unwrap_or(&url);
+        if path.contains("://") || [".zip", ".tar", ".gz", ".tgz"].iter().any(|ending| path.ends_with(ending)) {
+            let reason = "nothing is downloaded or unpacked, so the function's files must be beside the resource";
+            spec.item.report.idle(at, "`functionURL`", reason);
+        } else {
+            folder = context.resolve(path);
+        }
+    }
+    Function { context, folder, environment: environment(&spec, Map::default()) }.pipeline(spec.require("stream")?)
+}
+
+/// `inherited` with the section's `env` on top.
+fn environment(section: &Section<'_>, mut inherited: Map) -> Map {
+    let entries = section.get("env").map(Item::list).unwrap_or_default();
+    for entry in entries.into_iter().filter_map(|entry| entry.lenient_section(&options::VARIABLE)) {
+        if let Some(name) =
+            entry.require("name").and_then(Item::text).filter(|_| entry.item.peek("valueFrom").is_none())
+        {
+            inherited.set(&name.0, entry.get("value").and_then(Item::text).unwrap_or(Placed(String::new(), name.1)));
+        }
+    }
+    inherited
+}
+
+struct Function<'a> {
+    context: &'a Context<'a>,
+    folder: PathBuf,
+    environment: Map,
+}
+
+impl Function<'_> {
+    fn pipeline(&self, stream: Item<'_>) -> Option<Map> {
+        let top = stream.lenient_section(&options::TOP)?;
+        let processor = top.get("processor").and_then(|item| item.lenient_section(&options::PROCESSOR));
+        let sink = top.get("sink").map(|item| sink(item, processor.is_some()));
+        let source = kafka(top.require("source")?)?.lenient_section(&options::SOURCE)?;
+        let process = processor.map(|processor| self.process(&processor, &source));
+        let (group, settings) = (source.require("consumerGroup").and_then(Item::text), source_settings(&source));
+        let (group, settings) = (group?, settings?);
+        let (sink, name) = match sink {
+            Some(sink) => sink.map(|(sink, topic)| (sink, format!("{}-to-{topic}", group.0)))?,
+            None => (Map::of("kind", "discard"), group.0.clone()),
+        };
+        let name = pipeline_name(&name);
+        let dead_letters =
+            self.context.dead_letters(&name, "Bruco passes over a record that fails. This keeps it, and goes on too.");
+        Some(
+            Map::of("name", Placed(name, group.1))
+                .with("source", Placed(settings.with("group", group), source.item.at))
+                .and(process.unwrap_or_default())
+                .with("sink", Placed(sink, top.get("sink").unwrap_or(stream).at))
+                .with("delivery", "at-least-once")
+                .because("The positions are the group's offsets, so this goes on where Bruco stopped.")
+                .with("positions", "broker")
+                .and(dead_letters),
+        )
+    }
+
+    fn process(&self, processor: &Section<'_>, source: &Section<'_>) -> Map {
+        let module = processor.text("moduleName").unwrap_or(Placed("handler".into(), processor.item.at));
+        let folder = self.folder.join(processor.text("handlerPath").map(|path| path.0).unwrap_or_default());
+        let path: PathBuf = folder.join(module.0.replace('.', "/") + ".py").components().collect();
+        if self.context.reads_files && self.folder.join("requirements.txt").is_file() {
+            let reason = "install it yourself, as into a `.venv` beside the handler, which is then used";
+            processor.item.report.idle(processor.item.at, "`requirements.txt`", reason);
+        }
+        let python = Map::of("path", Placed(path, module.1))
+            .with("compat", "bruco")
+            .with("timeout", "1d")
+            .because("Bruco waits for a handler without end.")
+            .with_some("env", environment(processor, self.environment.clone()).non_empty());
+        let workers = processor
+            .number("workers")
+            .map_or(Placed(1, processor.item.at), |workers| workers.map(|count| count.max(1)));
+        Map::of("process", vec![Map::of("python", Placed(python, processor.item.at))])
+            .with("workers", workers)
+            .with("order", if source.flag("fireAndForget") == Some(true) { "none" } else { "partition" })
+    }
+}
+
+/// `block`, if its kind is Kafka.
+fn kafka(block: Item<'_>) -> Option<Item<'_>> {
+    block.entries()?;
+    let kind = block
+        .peek("kind")
+        .or_else(|| block.fault(format!("{} has no `kind`", block.shown_name()), "add `kind: kafka`"))?;
+    match kind.text()?.0.to_lowercase().as_str() {
+        "kafka" => Some(block),
+        other @ ("nats" | "http") => kind.fault(
+            format!("the {} kind `{other}` is not supported", block.name),
+            "use `kind: kafka`, or leave this function to Bruco",
+        ),
+        _ => kind.misfit("to be `kafka`", "`kind: kafka`"),
+    }
+}
+
+fn source_settings(source: &Section<'_>) -> Option<Map> {
+    let (brokers, topics) =
+        (source.require("brokers").and_then(Item::texts), source.require("topics").and_then(Item::texts));
+    if let Some(Placed(names, at)) = &topics
+        && let Some(odd) = names.iter().find(|name| !is_legal_topic_name(name))
+    {
+        let message = format!("`{}` is no legal topic name", excerpt(odd.as_bytes()));
+        source.item.report.error(*at, message, "Bruco takes a list of names, and no patterns");
+    }
+    // Checked even where there is no handler for it to apply to.
+    source.flag("fireAndForget");
+    let word = |name: &str, words: &[&'static str]| {
+        source.text(name).and_then(|_| source.get(name)?.word(words)).unwrap_or(Placed(words[0], source.item.at))
+    };
+    let number = |name: &str, default: u64| source.number(name).unwrap_or(Placed(default, source.item.at));
+    let seconds = number("rebalanceTimeout", 60).map(|seconds| format!("{}s", if seconds == 0 { 60 } else { seconds }));
+    let settings = Map::of("start", word("offset", &["latest", "earliest"]))
+        .with("on_gap", "skip")
+        .with("balance", word("balanceStrategy", &["range", "sticky", "roundrobin"]))
+        .with("rebalance_timeout", seconds)
+        .with("buffer_records", number("channelBufferSize", 256))
+        .with("fetch_bytes", number("fetchDefaultBytes", 1 << 20))
+        .with("properties", Map::of("client.id", "bruco").with("session.timeout.ms", 10_000));
+    Some(Map::of("kind", "kafka").with("brokers", brokers?).with("topics", topics?).and(settings))
+}
+
+/// Also returns its topic.
+fn sink(item: Item<'_>, has_handler: bool) -> Option<(Map, String)> {
+    let sink = kafka(item)?.lenient_section(&options::SINK)?;
+    let brokers = sink.require("brokers").and_then(Item::texts);
+    let topic = sink.require("topic").and_then(|item| {
+        item.parsed("a topic's name", "`results`", |name| is_legal_topic_name(name).then(|| name.to_owned()))
+    });
+    let partition = sink.text("partition").filter(|text| text.0.trim() != "-1").and_then(|_| sink.number("partition"));
+    let partitioner = match sink.text("partitioner") {
+        Some(_) => sink.get("partitioner")?.word(&["hash", "random", "manual"])?,
+        None => Placed(if partition.is_some() { "manual" } else { "hash" }, item.at),
+    };
+    if let Some(Placed(_, at)) = partition.as_ref().filter(|_| partitioner.0 != "manual") {
+        item.report.idle(*at, "`partition`", "only `partitioner: manual` uses it, in Bruco too");
+    }
+    let placing = match (partitioner.0, partition) {
+        ("hash", _) => Map::of("partitioner", "fnv1a").because("Sarama's hash.").with("keyless", "random"),
+        ("random", _) => Map::of("partitioner", "random"),
+        (_, Some(partition)) => Map::of("partitioner", partition),
+        (_, None) => {
+            return item.report.fault(
+                partitioner.1,
+                "`partitioner: manual` needs a `partition`",
+                "add it, or use `hash`",
+            );
+        }
+    };
+    let topic = topic?;
+    let settings = Map::of("kind", "kafka")
+        .with("brokers", brokers?)
+        .with("topic", topic.clone())
+        .and(placing)
+        .with("keep", Vec::from_iter(has_handler.then_some("key")))
+        .because("Bruco passes on no headers and no timestamp, and only a key that the handler gives.")
+        .with("compression", "none")
+        .with("properties", Map::of("client.id", "bruco"));
+    Some((settings, topic.0))
+}

@@ -1,0 +1,141 @@
+//! The statements at the top of a configuration, by kind and name.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use offtake_config::reading::closest;
+use offtake_model::text::excerpt;
+
+use super::options;
+use super::settings::Settings;
+use super::syntax::{Node, Statement};
+use crate::document::Placed;
+use crate::report::{Place, Report};
+
+const KINDS: [&str; 7] = ["source", "destination", "filter", "template", "parser", "rewrite", "template-function"];
+/// Tests of filters and steps of paths, counted each time that they are used.
+const MOST_WORK: usize = 2_000_000;
+
+#[derive(Clone, Copy)]
+pub struct Object<'a> {
+    /// Empty if it is written inline.
+    pub name: &'a str,
+    pub body: &'a [Statement],
+    /// What a template has in place of a body.
+    text: Option<&'a Node>,
+}
+
+pub struct Objects<'a> {
+    pub report: &'a Report,
+    pub global: Settings<'a>,
+    /// Each with its place.
+    pub paths: Vec<(&'a [Statement], Place)>,
+    /// From version 4 on, values have types.
+    pub has_types: bool,
+    named: HashMap<(String, &'a str), Object<'a>>,
+    work: Cell<usize>,
+}
+
+impl<'a> Object<'a> {
+    /// The drivers of a source or a destination.
+    pub fn drivers(&self) -> impl Iterator<Item = &'a Node> + use<'a> {
+        self.body.iter().flatten()
+    }
+}
+
+impl<'a> Objects<'a> {
+    pub fn collect(statements: &'a [Statement], has_types: bool, report: &'a Report) -> Self {
+        let (mut global, mut paths, mut named) = (Vec::new(), Vec::new(), HashMap::new());
+        for nodes in statements {
+            let (kind, at) = (nodes[0].keyword(), nodes[0].at);
+            match (kind.as_str(), &nodes[1..], nodes[nodes.len() - 1].body()) {
+                ("options", [_], Some(body)) => global.extend(body.iter().flatten()),
+                ("log", [_] | [_, _], Some(body)) => paths.push((body, at)),
+                (_, [name, last], body) if KINDS.contains(&kind.as_str()) && name.value().is_some() => {
+                    let name = name.name();
+                    let object = Object { name, body: body.unwrap_or_default(), text: body.is_none().then_some(last) };
+                    if body.is_none() && !kind.starts_with("template") {
+                        report.error(
+                            last.at,
+                            format!("a {kind} needs braces"),
+                            format!("write it like `{kind} name {{ ... }};`"),
+                        );
+                    } else if named.insert((kind.clone(), name), object).is_some() {
+                        report.error(
+                            at,
+                            format!("there is a second {kind} named `{}`", excerpt(name.as_bytes())),
+                            "rename one",
+                        );
+                    }
+                }
+                ("application" | "python", ..) => report.idle(at, &format!("`{kind}`"), "nothing here can use it"),
+                _ => {
+                    let meant =
+                        closest(&kind, &[&KINDS[..], &["log", "options"]].concat()).filter(|meant| *meant != kind);
+                    let remedy = meant.map_or("check its name, its braces, and the `;` after them".into(), |meant| {
+                        format!("did you mean `{meant}`?")
+                    });
+                    report.error(at, "this is no statement of syslog-ng's", remedy);
+                }
+            }
+        }
+        let global = Settings::read(global, &options::GLOBAL, Place::default(), report);
+        Self { report, global, paths, has_types, named, work: Cell::new(0) }
+    }
+
+    pub fn spend(&self, work: usize, at: Place) -> Option<()> {
+        if self.work.replace(self.work.get() + work) > MOST_WORK {
+            return None;
+        } else if self.work.get() > MOST_WORK {
+            return self.report.fault(
+                at,
+                "the paths and filters expand past the limit of 2,000,000 steps",
+                "use fewer `final` paths, or split the configuration",
+            );
+        }
+        Some(())
+    }
+
+    /// The object that `kind(name)` refers to.
+    pub fn named(&self, kind: &str, call: &Node) -> Option<Object<'a>> {
+        let Placed(name, at) = self.global.value_of(call)?;
+        let known = || self.named.iter().filter(|((known, _), _)| known == kind).map(|(_, object)| *object);
+        known().find(|object| object.name == name).or_else(|| {
+            let meant = closest(&name, &known().map(|object| object.name).collect::<Vec<_>>());
+            let remedy =
+                meant.map_or("define it, or include its file".into(), |meant| format!("did you mean `{meant}`?"));
+            self.report.fault(at, format!("there is no {kind} named `{}`", excerpt(name.as_bytes())), remedy)
+        })
+    }
+
+    /// `kind(name)` or `kind { ... }`.
+    pub fn used(&self, nodes: &'a [Node]) -> Option<Object<'a>> {
+        match (nodes, nodes[nodes.len() - 1].body()) {
+            ([call], None) => self.named(&call.keyword(), call),
+            ([_, _], Some(body)) => Some(Object { name: "", body, text: None }),
+            _ => self.report.fault(
+                nodes[nodes.len() - 1].at,
+                "a `;` is missing before this",
+                "end each step of a path with one",
+            ),
+        }
+    }
+
+    pub fn all_sources(&self) -> impl Iterator<Item = Object<'a>> {
+        self.named.iter().filter(|((kind, _), _)| kind == "source").map(|(_, object)| *object)
+    }
+
+    /// The template of this name, or else the text itself.
+    pub fn template(&self, text: Placed<String>) -> Option<Placed<String>> {
+        let Some((_, object)) = self.named.iter().find(|((kind, name), _)| kind == "template" && *name == text.0)
+        else {
+            return Some(text);
+        };
+        if let Some(node) = object.text {
+            return node.value().or_else(|| self.report.fault(node.at, "this is no template", "put it in quotes"));
+        }
+        let settings = Settings::read(object.drivers(), &options::TEMPLATE, text.1, self.report);
+        settings.refuse_if_on("template-escape", options::NO_ESCAPING);
+        settings.value_of(settings.require("template")?)
+    }
+}

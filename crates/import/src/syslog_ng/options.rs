@@ -1,0 +1,245 @@
+//! The fates of syslog-ng's options.
+
+use crate::options::{Table, honoured, idle, refused, table};
+
+pub const NO_ESCAPING: &str = "use `$(format-json)`, which escapes its values";
+const OFF_ONLY: &str = "`no`, the default. `yes` is refused";
+const NO_QUEUE: &str = "Kafka is the queue: a position moves only once its message is written";
+const TIMING: &str = "Offtake has its own timing, and waits an outage out";
+
+const RECEPTION: Table = table(
+    "a source, or `options`",
+    &[
+        honoured("keep-hostname", "`message.flags`. By default `$HOST` is this machine"),
+        honoured("keep-timestamp", "`message.flags`"),
+        honoured("chain-hostnames use-fqdn normalize-hostnames check-hostname", OFF_ONLY),
+        idle("use-dns dns-cache", "no message has an address to look up"),
+        idle("log-iw-size", "`log-fetch-limit()` and `memory` bound what is in flight"),
+        idle("log-msg-size trim-large-messages", "no message is cut short"),
+        idle("time-reopen", TIMING),
+    ],
+);
+
+pub const SOURCE: Table = Table {
+    title: "the `kafka()` source",
+    rows: &[
+        honoured("bootstrap-servers", "`brokers`"),
+        honoured("topic", "`topics`"),
+        honoured("config", "`properties`; `group.id` is `group` under `persist-store(remote)`"),
+        honoured("strategy-hint", "`strategy`"),
+        honoured("persist-store", "`positions: local`, the default, or `broker`"),
+        honoured("persist-name", "`name`; by default it comes from the source's name"),
+        honoured("disable-bookmarks", "`positions: none`. Bookmarks that exist are still read"),
+        honoured("ignore-saved-bookmarks", "`resume: false`"),
+        honoured("read-old-records", "`start` and `on_gap`; by default yes"),
+        honoured("store-metadata", "the `.kafka.*` pairs; by default yes"),
+        honoured("workers", "`workers`, less the one that fetches; by default 2"),
+        honoured("separate-worker-queues", "`worker_queues`"),
+        honoured("single-worker-queue", "`worker_queues`"),
+        honoured("log-fetch-limit", "`buffer_records`; by default 10,000"),
+        honoured("flags", "see the source's flags"),
+        honoured("tags", "`message.tags`"),
+        honoured("time-zone", "`message.timezone`"),
+        honoured("default-facility", "`message.facility`"),
+        honoured("default-level default-priority default-severity", "`message.level`"),
+        honoured("host-override", "`message.host`"),
+        honoured("program-override log-prefix", "`message.program`"),
+        honoured("use-syslogng-pid", OFF_ONLY),
+        idle(
+            "log-fetch-delay log-fetch-retry-delay log-fetch-queue-full-delay",
+            "reading blocks on its queue, and never sleeps",
+        ),
+        idle("poll-timeout state-update-timeout", TIMING),
+        idle("kafka-logging internal", "librdkafka's warnings go to Offtake's log"),
+        refused("format sdata-prefix", "use `flags(no-parse)`, or a `jq` step in the imported pipeline file"),
+        refused("hook-commands", "run the commands from the service's unit"),
+    ],
+    shares: &[&RECEPTION],
+};
+
+pub const SOURCE_FLAGS: Table = table(
+    "the source's flags",
+    &[
+        honoured("no-parse", "the whole value is `$MESSAGE`"),
+        honoured("syslog-protocol expect-hostname store-legacy-msghdr", "the default"),
+        honoured("no-hostname dont-store-legacy-msghdr no-multi-line store-raw-message", "`message.flags`"),
+        idle("threaded assume-utf8 validate-utf8 empty-lines", "it changes no message"),
+        refused(
+            "sanitize-utf8 check-hostname check-program no-header guess-timezone kernel no-rfc3164-fallback",
+            "use a `jq` or `python` step in the imported pipeline file",
+        ),
+    ],
+);
+
+pub const DESTINATIONS: Table = table(
+    "destinations",
+    &[
+        honoured("file", "a `file` sink"),
+        honoured("stdout", "a `stdout` sink"),
+        honoured("kafka kafka-c", "a `kafka` sink"),
+        refused("sql", "use a `postgres` or `sqlite` sink in the imported pipeline file"),
+        refused(
+            "network syslog tcp udp http pipe program unix-stream unix-dgram usertty elasticsearch-http mongodb redis amqp python",
+            "write to a file that syslog-ng follows, or leave this path to it",
+        ),
+    ],
+);
+
+const WRITING: Table = table(
+    "a destination, or `options`",
+    &[
+        honoured("ts-format", "`time.stamp`"),
+        honoured("frac-digits", "`time.fraction_digits`"),
+        honoured("time-zone send-time-zone", "`time.zone`"),
+        honoured("local-time-zone", "`time.path_zone`"),
+        honoured("perm", "`permissions`; by default 0600"),
+        honoured("template-escape", OFF_ONLY),
+        idle(
+            "create-dirs dir-perm dir-owner dir-group owner group",
+            "folders are always created, and all belongs to the user who runs Offtake",
+        ),
+        idle("flush-lines flush-timeout fsync sync time-reap", "each batch is synced, and files are not kept open"),
+        idle("log-fifo-size disk-buffer throttle retries", NO_QUEUE),
+        idle("mark-freq mark-mode mark", "no MARK messages are written"),
+        idle("on-error", "a message that a template cannot take becomes a dead letter"),
+        refused("suppress", "repeated messages are all written. Remove it"),
+    ],
+);
+
+pub const FILE: Table = Table {
+    title: "`file()` and `stdout()`",
+    rows: &[
+        honoured("template", "`template`; by default `$STAMP $HOST $MSGHDR$MSG\\n`"),
+        honoured("flags", "see the destination's flags"),
+        idle("persist-name", "a destination keeps no state"),
+        refused(
+            "overwrite-if-older symlink-as pad-size truncate-size hook-commands",
+            "use logrotate, or `roll` in the imported pipeline file",
+        ),
+    ],
+    shares: &[&WRITING],
+};
+
+pub const KAFKA: Table = Table {
+    title: "the `kafka()` destination",
+    rows: &[
+        honoured("bootstrap-servers", "`brokers`"),
+        honoured("topic", "`topic`. Its only macro may be `${.kafka.topic}`"),
+        honoured("message template", "`template`; by default `$ISODATE $HOST $MSGHDR$MSG`"),
+        honoured("key", "`key_template`"),
+        honoured("config", "`properties`; `partitioner` is `partitioner`, by default `crc32`"),
+        honoured("flags", "see the destination's flags"),
+        idle("fallback-topic", "the topic's name is always legal"),
+        idle(
+            "sync-send workers batch-lines batch-timeout poll-timeout flush-timeout-on-shutdown flush-timeout-on-reload time-reopen persist-name kafka-logging",
+            "one ordered producer writes each batch, and waits until all of it is acknowledged",
+        ),
+    ],
+    shares: &[&WRITING],
+};
+
+pub const DESTINATION_FLAGS: Table = table(
+    "the destination's flags",
+    &[
+        idle("threaded", "it changes no message"),
+        refused(
+            "syslog-protocol no-multi-line",
+            "write the format as a `template()`, or put `no-multi-line` on the source",
+        ),
+    ],
+);
+
+pub const TEMPLATE: Table =
+    table("a template", &[honoured("template", "`template`"), honoured("template-escape", OFF_ONLY)]);
+
+pub const GLOBAL: Table = Table {
+    title: "`options`",
+    rows: &[
+        honoured("file-template", "the default `template` of files"),
+        honoured("recv-time-zone", "`message.timezone`"),
+        honoured("bad-hostname", "`message.bad_host`"),
+        idle(
+            "stats stats-freq stats-level stats-lifetime stats-max-dynamics log-level",
+            "use `run --listen` for metrics, and `--verbose`",
+        ),
+        idle(
+            "threaded log-fetch-limit time-sleep proto-template use-rcptid use-uniqid jvm-options pass-unix-credentials long-hostnames custom-domain dns-cache-size dns-cache-expire dns-cache-expire-failed dns-cache-hosts min-iw-size-per-reader log-flow-control",
+            "it is for other sources and destinations",
+        ),
+    ],
+    shares: &[&RECEPTION, &WRITING],
+};
+
+pub const PATH: Table = table(
+    "a log path",
+    &[
+        honoured("source", "named or inline"),
+        honoured("filter", "`filter` of the sinks that follow"),
+        honoured("destination", "named or inline"),
+        honoured("log", "an inner path"),
+        honoured("if", "with `elif` and `else`"),
+        honoured("flags", "see the path's flags"),
+        refused("parser rewrite filterx", "use a `jq` or `python` step in the imported pipeline file"),
+        refused("junction channel", "use `if`, or inner `log` paths"),
+    ],
+);
+
+pub const PATH_FLAGS: Table = table(
+    "the path's flags",
+    &[
+        honoured("final fallback catchall", "part of the sinks' filters"),
+        honoured("flow-control", "always so"),
+        refused("drop-unmatched no-flow-control", "use `final`. No message is ever dropped for want of room"),
+    ],
+);
+
+pub const FILTERS: Table = table(
+    "filters",
+    &[
+        honoured("level priority severity", "`level`"),
+        honoured("facility", "`facility`"),
+        honoured("program", "`program`"),
+        honoured("host", "`host`"),
+        honoured("message", "`message`"),
+        honoured("match", "`match`. So are comparisons by `eq`, `ne`, `==` and `!=` with a fixed string"),
+        honoured("filter", "the filter of that name"),
+        refused("netmask netmask6 tags in-list source rate-limit throttle", "use `match()` with `template()`"),
+    ],
+);
+
+pub const MATCHING: Table = table(
+    "a filter with a pattern",
+    &[
+        honoured("type", "`pcre`, `posix`, `string` or `glob`"),
+        honoured("value template", "what `match()` looks at"),
+        honoured("flags", "see the pattern's flags"),
+    ],
+);
+
+pub const MATCHING_FLAGS: Table = table(
+    "the pattern's flags",
+    &[
+        honoured("ignore-case icase utf8 unicode prefix substring", "part of the pattern"),
+        idle("store-matches global disable-jit dupnames", "templates cannot use `$1`, and the rest changes no match"),
+        refused("newline", "write `\\r?\\n` in the pattern"),
+    ],
+);
+
+#[cfg(test)]
+pub const ALL: &[&Table] = &[
+    &SOURCE,
+    &SOURCE_FLAGS,
+    &RECEPTION,
+    &DESTINATIONS,
+    &FILE,
+    &KAFKA,
+    &WRITING,
+    &DESTINATION_FLAGS,
+    &TEMPLATE,
+    &GLOBAL,
+    &PATH,
+    &PATH_FLAGS,
+    &FILTERS,
+    &MATCHING,
+    &MATCHING_FLAGS,
+];

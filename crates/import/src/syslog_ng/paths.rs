@@ -1,0 +1,160 @@
+//! Follows one source's messages through the log paths, to find which of them reach each destination.
+
+use super::condition::Condition;
+use super::objects::{Object, Objects};
+use super::options;
+use super::settings::Settings;
+use super::syntax::{Form, Node, Statement};
+use crate::report::Place;
+
+/// A destination's driver, with a condition for each path that leads to it.
+pub type Delivery<'a> = (&'a Node, Vec<Condition>);
+
+struct Walk<'a, 'o> {
+    objects: &'o Objects<'a>,
+    deliveries: Vec<Delivery<'a>>,
+}
+
+fn flags<'a>(objects: &Objects<'a>, body: &'a [Statement], at: Place) -> Vec<String> {
+    let calls = body.iter().flatten().filter(|node| node.keyword() == "flags");
+    Settings::read(calls, &options::PATH, at, objects.report).flags(&options::PATH_FLAGS)
+}
+
+fn steps<'a>(body: &'a [Statement], kind: &'static str) -> impl Iterator<Item = &'a Statement> {
+    body.iter().filter(move |nodes| nodes[0].keyword() == kind)
+}
+
+/// The sources that a path at the top starts from.
+pub fn sources<'a>(objects: &Objects<'a>, body: &'a [Statement]) -> Vec<Object<'a>> {
+    let own = steps(body, "source").filter_map(|nodes| objects.used(nodes));
+    let is_catchall = steps(body, "flags")
+        .flat_map(|nodes| nodes[0].arguments())
+        .any(|flag| flag.value().is_some_and(|flag| flag.0 == "catchall"));
+    let mut all: Vec<_> = objects.all_sources().filter(|_| is_catchall).collect();
+    all.sort_by_key(|source| source.name);
+    own.chain(all).collect()
+}
+
+/// A Kafka source inside a junction, a channel or an inner path would otherwise be left out unnoticed.
+pub fn refuse_inner_sources<'a>(objects: &Objects<'a>, body: &'a [Statement], is_inner: bool) {
+    for nodes in body {
+        let is_source = nodes[0].keyword() == "source";
+        let source = (is_inner && is_source).then(|| objects.used(nodes)).flatten();
+        if source.is_some_and(|source| source.drivers().any(super::is_kafka)) {
+            objects.report.error(
+                nodes[0].at,
+                "a `kafka()` source is supported only at the start of a path",
+                "move it there",
+            );
+        }
+        nodes.iter().filter_map(Node::body).for_each(|inner| refuse_inner_sources(objects, inner, true));
+    }
+}
+
+/// `paths` are those that start from the source.
+pub fn deliveries<'a>(objects: &Objects<'a>, paths: &[(&'a [Statement], Place)]) -> Option<Vec<Delivery<'a>>> {
+    let mut walk = Walk { objects, deliveries: Vec::new() };
+    walk.side_by_side(paths, &Condition::ALWAYS, true)?;
+    Some(walk.deliveries)
+}
+
+impl<'a> Walk<'a, '_> {
+    /// Each path sees what no `final` one before it has matched. A `fallback` path sees what no other has.
+    fn side_by_side(&mut self, paths: &[(&'a [Statement], Place)], arriving: &Condition, is_top: bool) -> Option<()> {
+        let paths: Vec<_> = paths.iter().map(|&(body, at)| (body, at, flags(self.objects, body, at))).collect();
+        let has = |flags: &[String], flag: &str| flags.iter().any(|known| known == flag);
+        let has_fallback = paths.iter().any(|(.., flags)| has(flags, "fallback"));
+        let mut matched = Condition::NEVER;
+        for is_fallback in [false, true] {
+            let mut left = if is_fallback { matched.clone().negated() } else { Condition::ALWAYS };
+            for (body, at, flags) in paths.iter().filter(|(.., flags)| has(flags, "fallback") == is_fallback) {
+                let passed = self.path(body, arriving.clone().and(left.clone()), is_top)?;
+                if (has(flags, "final") || (has_fallback && !is_fallback)) && steps(body, "log").next().is_some() {
+                    let message = "`final` and `fallback` are not supported around a path that holds further paths";
+                    return self.objects.report.fault(*at, message, "write the inner paths as `if` statements");
+                }
+                if has(flags, "final") {
+                    left = left.and(passed.clone().negated());
+                }
+                matched = if has_fallback { matched.or(passed) } else { matched };
+                self.objects.spend(left.size() + matched.size(), *at)?;
+            }
+        }
+        Some(())
+    }
+
+    /// Returns what the path's own filters let through.
+    fn path(&mut self, body: &'a [Statement], arriving: Condition, is_top: bool) -> Option<Condition> {
+        let (objects, report) = (self.objects, self.objects.report);
+        let (mut passed, mut inner, mut has_begun) = (Condition::ALWAYS, Vec::new(), !is_top);
+        for nodes in body {
+            let (kind, at) = (nodes[0].keyword(), nodes[0].at);
+            objects.spend(arriving.size() + passed.size(), at)?;
+            let here = || arriving.clone().and(passed.clone());
+            match kind.as_str() {
+                _ if !options::PATH.admits(report, &kind, at) => {}
+                "flags" if nodes.len() == 1 => continue,
+                "source" if !has_begun => continue,
+                "source" => report.error(at, "a source is supported only at the start of a path", "move it there"),
+                "log" => inner.extend(self.braces(nodes).map(|body| (body, at))),
+                _ if !inner.is_empty() => {
+                    report.error(at, "this comes after an inner path", "put the inner paths last")
+                }
+                "filter" => passed = passed.and(objects.filter(objects.used(nodes)?.body, 0)?),
+                "destination" => objects.used(nodes)?.drivers().for_each(|driver| self.deliver(driver, here())),
+                "if" => passed = self.choice(nodes, here())?.and(passed),
+                _ => report.error(at, "a `;` is missing here", "end each step of a path with one"),
+            }
+            has_begun = true;
+        }
+        self.side_by_side(&inner, &arriving.and(passed.clone()), false)?;
+        Some(passed)
+    }
+
+    fn braces(&self, nodes: &'a [Node]) -> Option<&'a [Statement]> {
+        let last = &nodes[nodes.len() - 1];
+        last.body().filter(|_| nodes.len() <= 3).or_else(|| {
+            self.objects.report.fault(last.at, "an inner path needs braces and a `;`", "write it like `log { ... };`")
+        })
+    }
+
+    /// `if`, `elif` and `else`. Without a test in brackets, a branch's own filters are its test.
+    fn choice(&mut self, mut nodes: &'a [Node], arriving: Condition) -> Option<Condition> {
+        let (mut untaken, mut dropped) = (Condition::ALWAYS, Condition::NEVER);
+        while let Some(word) = nodes.split_off_first() {
+            let test = match nodes.first() {
+                Some(Node { form: Form::Brackets(test), at }) => {
+                    nodes.split_off_first().and(Some(self.objects.expression(test, *at, 0)?))
+                }
+                _ => (word.keyword() == "else").then_some(Condition::ALWAYS),
+            };
+            let body = nodes
+                .split_off_first()
+                .and_then(Node::body)
+                .filter(|_| ["if", "elif", "else"].contains(&word.keyword().as_str()));
+            let body = body.or_else(|| {
+                self.objects.report.fault(
+                    word.at,
+                    "this is no branch",
+                    "write it like `if (level(err)) { ... } else { ... };`",
+                )
+            })?;
+            let taken = untaken.clone().and(test.clone().unwrap_or(Condition::ALWAYS));
+            let passed = self.path(body, arriving.clone().and(taken.clone()), false)?;
+            if test.is_some() {
+                dropped = dropped.or(taken.and(passed.clone().negated()));
+            }
+            untaken = untaken.and(test.unwrap_or(passed).negated());
+            self.objects.spend(arriving.size() + untaken.size() + dropped.size(), word.at)?;
+        }
+        Some(dropped.negated())
+    }
+
+    fn deliver(&mut self, driver: &'a Node, condition: Condition) {
+        match self.deliveries.iter_mut().find(|(known, _)| std::ptr::eq(*known, driver)) {
+            _ if condition.is_never() || self.objects.spend(condition.size(), driver.at).is_none() => {}
+            Some((_, conditions)) => conditions.push(condition),
+            None => self.deliveries.push((driver, vec![condition])),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The `kafka()` source.
+
+use offtake_model::is_legal_topic_name;
+
+use super::objects::Objects;
+use super::options;
+use super::settings::Settings;
+use super::syntax::Node;
+use crate::document::{Map, Placed};
+
+/// syslog-ng sets these itself, and passes over the user's.
+const PROTECTED: [&str; 6] = [
+    "bootstrap.servers",
+    "metadata.broker.list",
+    "enable.auto.offset.store",
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "auto.commit.enable",
+];
+
+pub struct Source<'a>(Settings<'a>);
+
+impl<'a> Source<'a> {
+    pub fn read(driver: &'a Node, objects: &Objects<'a>) -> Self {
+        Self(Settings::read(driver.arguments(), &options::SOURCE, driver.at, objects.report).over(&objects.global))
+    }
+
+    /// What identifies the bookmarks. `object` is the name of the source that holds the driver.
+    pub fn name(&self, object: &str) -> String {
+        let topics = || {
+            self.0
+                .last("topic")
+                .map(|call| self.0.pairs(call))
+                .unwrap_or_default()
+                .into_iter()
+                .map(|(topic, _)| topic.0)
+        };
+        let own =
+            self.0.text("persist-name").map(|name| name.0).or(Some(object.to_owned()).filter(|name| !name.is_empty()));
+        format!("syslog-ng-{}", own.unwrap_or_else(|| topics().collect::<Vec<_>>().join("+")))
+    }
+
+    /// `source`, and the keys of the pipeline that go with it.
+    pub fn settings(&self, pipeline: &str) -> Option<Map> {
+        let settings = &self.0;
+        let brokers = settings.require("bootstrap-servers").and_then(|call| settings.value_of(call));
+        let is_remote = settings.word("persist-store", &["local", "remote"]).is_some_and(|store| store.0 == "remote");
+        let (mut properties, mut group) = (Map::default(), None);
+        for (Placed(name, at), value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
+            match name.as_str() {
+                "group.id" if is_remote => group = Some(value).filter(|group| !group.0.is_empty()),
+                "group.id" => settings.report.idle(at, "`group.id`", "as in syslog-ng, local bookmarks share no group"),
+                _ if PROTECTED.contains(&name.as_str()) => {
+                    settings.report.idle(at, &format!("`{name}`"), "syslog-ng passes over it too")
+                }
+                _ => properties.set(&name, Placed(value.0, at)),
+            }
+        }
+        let generated = || is_remote.then(|| Placed(format!("offtake-{pipeline}"), settings.at));
+        let saves = settings.flag("disable-bookmarks") != Some(true);
+        let reads_old = settings.flag("read-old-records") != Some(false);
+        let source = Map::of("kind", "kafka")
+            .with_some("brokers", brokers)
+            .with("topics", self.topics()?)
+            .with_some("strategy", settings.word("strategy-hint", &["assign", "subscribe"]))
+            .with_some("group", group.or_else(|| generated().filter(|_| !saves)))
+            .with("start", if reads_old { "earliest" } else { "latest" })
+            .with("on_gap", if reads_old { "skip" } else { "latest" })
+            .with("buffer_records", settings.number("log-fetch-limit").unwrap_or(Placed(10_000, settings.at)))
+            .with_some("properties", properties.non_empty());
+        let (delivery, store) = match (saves, is_remote) {
+            (true, false) => ("at-least-once", "local"),
+            (true, true) => ("at-least-once", "broker"),
+            (false, _) => ("none", "none"),
+        };
+        let resume = if settings.flag("ignore-saved-bookmarks") == Some(true) {
+            Some("false")
+        } else {
+            (!saves && !is_remote).then_some("local")
+        };
+        let queues = settings.last("separate-worker-queues single-worker-queue").map(|call| call.keyword());
+        let is_separate = queues.is_some_and(|name| settings.flag(&name) == Some(name == "separate-worker-queues"));
+        let workers = settings.number("workers").unwrap_or(Placed(2, settings.at));
+        Some(
+            Map::of("source", source)
+                .with("delivery", delivery)
+                .with("positions", store)
+                .with_some("resume", resume)
+                .with("workers", workers.map(|count| count.max(2) - 1))
+                .because("syslog-ng also counts the thread that fetches.")
+                .with("worker_queues", if is_separate { "separate" } else { "shared" }),
+        )
+    }
+
+    fn topics(&self) -> Option<Placed<Vec<Placed<Map>>>> {
+        let call = self.0.require("topic")?;
+        let entry = |(Placed(name, at), partitions): (Placed<String>, Placed<String>)| {
+            let is_whole =
+                is_legal_topic_name(&name) || (!name.contains('|') && (name.ends_with('$') || name.ends_with(".*")));
+            // syslog-ng searches in a name, where a pattern here must match all of it.
+            let name = if name.starts_with('^') && !is_whole { format!("^({name}).*") } else { name };
+            Placed(Map::of("name", Placed(name, at)).with("partitions", partitions), at)
+        };
+        Some(Placed(self.0.pairs(call).into_iter().map(entry).collect(), call.at))
+    }
+
+    /// How filters and templates see its records.
+    pub fn message(&self, object: &str, has_types: bool) -> Map {
+        let settings = &self.0;
+        settings.refuse_if_on(
+            "chain-hostnames use-fqdn normalize-hostnames check-hostname use-syslogng-pid",
+            "set it to `no` inside the `kafka()` source. `host-override()` can give the host another name",
+        );
+        let flags = settings.flags(&options::SOURCE_FLAGS);
+        let has = |flag: &str| flags.iter().any(|known| known == flag);
+        let chosen = [
+            ("syslog", !has("no-parse")),
+            ("local-host", settings.flag("keep-hostname") != Some(true)),
+            ("local-time", settings.flag("keep-timestamp") == Some(false)),
+            ("no-hostname", has("no-hostname")),
+            ("no-legacy-header", has("dont-store-legacy-msghdr")),
+            ("no-metadata", settings.flag("store-metadata") == Some(false)),
+            ("one-line", has("no-multi-line")),
+            ("keep-raw", has("store-raw-message")),
+            ("untyped", !has_types),
+        ];
+        let object = if object.is_empty() { "#anon-source0" } else { object };
+        let tags = settings.words("tags").into_iter().map(|tag| tag.0).chain([format!(".source.{object}")]);
+        let prefix = settings
+            .text("log-prefix")
+            .map(|prefix| prefix.map(|text| text.rsplit_once(':').map_or(&*text, |(program, _)| program).to_owned()));
+        Map::of("flags", chosen.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag).collect::<Vec<_>>())
+            .with("source", object)
+            .with("tags", tags.collect::<Vec<_>>())
+            .with_some("facility", settings.text("default-facility"))
+            .with_some("level", settings.text("default-level default-priority default-severity"))
+            .with_some("host", settings.text("host-override"))
+            .with_some("program", settings.text("program-override").or(prefix))
+            .with_some("timezone", self.zone())
+            .with_some("bad_host", settings.text("bad-hostname"))
+    }
+
+    /// A global `time-zone()` is the destinations'.
+    fn zone(&self) -> Option<Placed<String>> {
+        let own = self.0.own("time-zone");
+        self.0.value_of(own.or(self.0.last("recv-time-zone"))?)
+    }
+}

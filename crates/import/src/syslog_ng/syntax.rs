@@ -1,0 +1,137 @@
+//! The shape that all of the language shares: statements of words, calls, brackets and braces.
+
+use super::lexer::{Kind, Token};
+use super::plain;
+use crate::document::Placed;
+use crate::report::{Place, Report};
+
+const DEEPEST: usize = 32;
+/// A bracket after one of these opens an expression, and makes no call.
+const CONJUNCTIONS: [&str; 5] = ["and", "or", "not", "if", "elif"];
+
+pub type Statement = Vec<Node>;
+
+pub struct Node {
+    pub form: Form,
+    /// Of its first token.
+    pub at: Place,
+}
+
+pub enum Form {
+    Word(String),
+    Text(String),
+    Arrow,
+    Call(String, Vec<Node>),
+    Brackets(Vec<Node>),
+    Braces(Vec<Statement>),
+}
+
+impl Node {
+    /// A word or a string.
+    pub fn value(&self) -> Option<Placed<String>> {
+        matches!(self.form, Form::Word(_) | Form::Text(_)).then(|| Placed(self.name().to_owned(), self.at))
+    }
+
+    /// Empty unless it is a word or a string.
+    pub fn name(&self) -> &str {
+        if let Form::Word(text) | Form::Text(text) = &self.form { text } else { "" }
+    }
+
+    /// The keyword of a word or a call, and otherwise nothing.
+    pub fn keyword(&self) -> String {
+        if let Form::Word(word) | Form::Call(word, _) = &self.form { plain(word) } else { String::new() }
+    }
+
+    pub fn arguments(&self) -> &[Self] {
+        if let Form::Call(_, nodes) | Form::Brackets(nodes) = &self.form { nodes } else { &[] }
+    }
+
+    pub fn body(&self) -> Option<&[Statement]> {
+        if let Form::Braces(statements) = &self.form { Some(statements) } else { None }
+    }
+}
+
+struct Parser<'a> {
+    rest: &'a [Token],
+    report: &'a Report,
+}
+
+pub fn parse(tokens: &[Token], report: &Report) -> Option<Vec<Statement>> {
+    Parser { rest: tokens, report }.statements(None, 0)
+}
+
+impl Parser<'_> {
+    fn take_mark(&mut self, mark: char) -> bool {
+        self.rest.first().is_some_and(|token| token.kind == Kind::Mark(mark)) && self.rest.split_off_first().is_some()
+    }
+
+    /// `opened` is where the brace is that they are in.
+    fn statements(&mut self, opened: Option<Place>, depth: usize) -> Option<Vec<Statement>> {
+        let mut statements = Vec::new();
+        loop {
+            let nodes = self.nodes(depth)?;
+            if self.take_mark(';') {
+                statements.extend(Some(nodes).filter(|nodes| !nodes.is_empty()));
+                continue;
+            }
+            return match (self.rest.first(), opened, nodes.last()) {
+                (None, Some(opened), _) => {
+                    self.report.fault(opened, "this `{` is never closed", "close it, or check that the file is whole")
+                }
+                (Some(stray), ..) if opened.is_none() || stray.kind != Kind::Mark('}') => {
+                    self.report.fault(stray.at, "this closes nothing", "check the brackets and braces before it")
+                }
+                (.., Some(last)) => self.report.fault(
+                    last.at,
+                    "this statement has no `;` at its end",
+                    "add it, or check that the file is whole",
+                ),
+                _ => {
+                    self.take_mark('}');
+                    Some(statements)
+                }
+            };
+        }
+    }
+
+    /// Up to a `;`, a closing mark or the end.
+    fn nodes(&mut self, depth: usize) -> Option<Vec<Node>> {
+        let mut nodes = Vec::new();
+        while let Some(Token { kind, at }) =
+            self.rest.first().filter(|token| !matches!(token.kind, Kind::Mark(';' | ')' | '}')))
+        {
+            if depth > DEEPEST {
+                return self.report.fault(
+                    *at,
+                    format!("the file nests deeper than the limit of {DEEPEST}"),
+                    "check the brackets",
+                );
+            }
+            self.rest = &self.rest[1..];
+            let form = match kind {
+                Kind::Word(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.take_mark('(') => {
+                    Form::Call(word.clone(), self.bracketed(*at, depth)?)
+                }
+                Kind::Word(word) => Form::Word(word.clone()),
+                Kind::Text(text) => Form::Text(text.clone()),
+                Kind::Mark('(') => Form::Brackets(self.bracketed(*at, depth)?),
+                Kind::Mark('{') => Form::Braces(self.statements(Some(*at), depth + 1)?),
+                Kind::Mark(_) => Form::Arrow,
+                Kind::Pragma(_) => {
+                    return self.report.fault(*at, "a variable cannot hold a pragma", "write it on a line of its own");
+                }
+            };
+            nodes.push(Node { form, at: *at });
+        }
+        Some(nodes)
+    }
+
+    fn bracketed(&mut self, opened: Place, depth: usize) -> Option<Vec<Node>> {
+        let nodes = self.nodes(depth + 1)?;
+        if self.take_mark(')') {
+            Some(nodes)
+        } else {
+            self.report.fault(opened, "this `(` is never closed", "close it before the next `;` or `}`")
+        }
+    }
+}

@@ -1,0 +1,155 @@
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+
+use offtake_config::Diagnostic;
+
+use crate::options::{Fate, Table};
+use crate::{Context, Imported, Tool};
+
+type Importer = fn(&str, &Context<'_>) -> Result<Imported, Vec<Diagnostic>>;
+
+const EXAMPLES: [(Tool, Importer, &str); 3] = [
+    (Tool::SyslogNg, crate::syslog_ng, include_str!("../../../examples/migrate/syslog-ng.conf")),
+    (Tool::Bruco, crate::bruco, include_str!("../../../examples/migrate/bruco/config.yaml")),
+    (Tool::Gpss, crate::gpss, include_str!("../../../examples/migrate/gpss.yaml")),
+];
+const SOURCE: &str = "source s { kafka(bootstrap-servers(k) topic(t => 0)); };\n";
+
+fn first_error(importer: Importer, text: &str, context: &Context<'_>) -> (usize, String) {
+    let faults = importer(text, context).err().unwrap_or_else(|| panic!("this was taken: {text}"));
+    let error = faults.iter().find(|fault| fault.severity == offtake_config::Severity::Error).unwrap();
+    (error.line, format!("{}; {}", error.message, error.remedy))
+}
+
+#[test]
+fn a_file_that_is_cut_short_or_garbled_is_imported_or_gets_a_line_and_a_cause() {
+    let parameters = ["database", "brokers"].map(|name| (name.to_owned(), "x".to_owned()));
+    let context = Context { parameters: &parameters, variable: &|_| Some("x".into()), ..Context::default() };
+    let mut random = fastrand::Rng::with_seed(8);
+    for (tool, importer, text) in EXAMPLES {
+        assert_eq!((Tool::of(text), importer(text, &context).err()), (tool, None));
+        let cuts = (0..text.len()).map(|length| text[..length].to_owned());
+        let garbled = (0..1000).map(|_| {
+            let mut chars: Vec<_> = text.chars().collect();
+            for _ in 0..random.usize(1..4) {
+                let at = random.usize(..chars.len());
+                chars[at] = random.choice("(){};:'\"`@$\\\n -é[".chars().collect::<Vec<_>>()).unwrap();
+            }
+            chars.into_iter().collect::<String>()
+        });
+        let faults: Vec<_> = cuts.chain(garbled).filter_map(|text| importer(&text, &context).err()).collect();
+        assert!(faults.len() > 500, "{tool:?}: {}", faults.len());
+        let is_told = |faults: &Vec<Diagnostic>| {
+            faults.iter().any(|fault| {
+                fault.severity == offtake_config::Severity::Error && fault.line > 0 && !fault.remedy.is_empty()
+            })
+        };
+        assert_eq!(faults.iter().find(|faults| !is_told(faults)), None, "{tool:?}");
+    }
+}
+
+#[test]
+fn syslog_ng_refuses_what_would_change_the_output_and_what_is_past_a_limit() {
+    let doubling: String = (0..14)
+        .map(|level| format!("filter f{} {{ {} }};", level + 1, format!("filter(f{level});").repeat(9)))
+        .collect();
+    let growing: String = (0..40).map(|level| format!("@define v{} \"`v{level}``v{level}`\"\n", level + 1)).collect();
+    for (text, line, cause) in [
+        ("log { source(s); parser(p); };", 2, "`parser` is not supported; use a `jq`"),
+        ("log { source(s);\ndestination { network(\"h\"); }; };", 3, "`network` is not supported"),
+        ("log { source(s); destination { file(\"f\" templat(\"x\")); }; };", 2, "did you mean `template`?"),
+        ("options { use-fqdn(yes); };\nlog { source(s); };", 2, "`use-fqdn(yes)` is not supported"),
+        ("log { junction { channel { source(s); }; }; }; log { source(s); };", 2, "only at the start of a path"),
+        ("log { source(s); destination(d); };", 2, "no destination named `d`"),
+        ("log { source(s) destination(d); };", 2, "`;` is missing"),
+        ("filter f { filter(f); };\nlog { source(s); filter(f); };", 2, "limit of 16"),
+        ("block source b() { b() };\nsource t { b(); };", 2, "limit of 16"),
+        (&"log {".repeat(5000), 2, "limit of 32"),
+        (
+            &format!("filter f0 {{ level(err); }}; {doubling} log {{ source(s); filter(f14); }};"),
+            2,
+            "limit of 2,000,000",
+        ),
+        (&format!("@define v0 x\n{growing}"), 25, "limit of 16 MiB"),
+    ] {
+        let (found_line, found) = first_error(crate::syslog_ng, &format!("{SOURCE}{text}"), &Context::default());
+        assert!(
+            found.contains(cause) && found_line.abs_diff(line) <= usize::from(line > 20),
+            "line {found_line}: {found}"
+        );
+    }
+}
+
+#[test]
+fn an_include_cycle_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("main.conf");
+    fs::write(path, "@include \"other.conf\"\n").unwrap();
+    fs::create_dir(folder.path().join("inner")).unwrap();
+    fs::write(folder.path().join("other.conf"), "@include \"*/*.conf\"\n").unwrap();
+    fs::write(folder.path().join("inner/last.conf"), "\n@include \"main.conf\"\n").unwrap();
+    let context = Context { path, reads_files: true, ..Context::default() };
+    let (line, cause) = first_error(crate::syslog_ng, &fs::read_to_string(path).unwrap(), &context);
+    assert!(line == 2 && cause.contains("cycle"), "{line}: {cause}");
+}
+
+#[test]
+fn no_diagnostic_shows_a_secret() {
+    let texts: [(Importer, &str); 3] = [
+        (crate::syslog_ng, "source s { kafka(config(\"sasl.password\" => \"a`hunter2`b\")); };"),
+        (crate::syslog_ng, "@define pw \"hunter2\n"),
+        (crate::gpss, "USER: u\nPASSWORD hunter2\nHOST: h\n"),
+    ];
+    for (importer, text) in texts {
+        let shown: String =
+            importer(text, &Context::default()).err().unwrap().iter().map(|fault| fault.render(false)).collect();
+        assert!(!shown.contains("hunter2"), "{shown}");
+    }
+}
+
+#[test]
+fn a_variables_value_stays_text() {
+    let parameters =
+        [("database", "a'\nKAFKA: ${HOME}"), ("brokers", "k")].map(|(name, value)| (name.into(), value.into()));
+    let text = crate::gpss(EXAMPLES[2].2, &Context { parameters: &parameters, ..Context::default() }).unwrap().text;
+    assert!(text.contains(r#"url: "dbname='a\\'\nKAFKA: $${HOME}'""#), "{text}");
+    assert!(first_error(crate::gpss, EXAMPLES[2].2, &Context::default()).1.contains("-p database=VALUE"));
+}
+
+fn tabulated(tables: &[&Table]) -> String {
+    let mut text = String::new();
+    for table in tables {
+        let (first, rest) = table.title.split_at(1);
+        write!(text, "\n### {}{rest}\n\n| Option | Fate | Notes |\n|---|---|---|\n", first.to_uppercase()).unwrap();
+        for row in table.rows {
+            let fate = match row.fate {
+                Fate::Honoured => "honoured",
+                Fate::Idle => "no effect",
+                Fate::Refused => "refused",
+            };
+            writeln!(text, "| `{}` | {fate} | {} |", row.names.replace(' ', "`, `"), row.text).unwrap();
+        }
+    }
+    text
+}
+
+/// `UPDATE_DOCS=1` writes the tables anew.
+#[test]
+fn the_manual_lists_the_fate_of_every_option() {
+    let pages = [
+        ("syslog-ng", crate::syslog_ng::options::ALL),
+        ("bruco", crate::bruco::options::ALL),
+        ("gpss", crate::gpss::options::ALL),
+    ];
+    for (tool, tables) in pages {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../docs/from-{tool}.md"));
+        let page = fs::read_to_string(&path).unwrap();
+        let wanted = format!("{}\n## Options\n{}", page.split("\n## Options\n").next().unwrap(), tabulated(tables));
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            fs::write(&path, wanted).unwrap();
+        } else {
+            assert!(page == wanted, "{} is out of date; run this test with UPDATE_DOCS=1", path.display());
+        }
+    }
+}

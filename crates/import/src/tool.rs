@@ -1,0 +1,93 @@
+//! Tells whose configuration a text is.
+
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use offtake_config::reading::{Node, Notes, Value, parse_yaml};
+use offtake_model::Failure;
+use regex::Regex;
+
+/// Whose configuration a file is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Offtake,
+    SyslogNg,
+    Bruco,
+    Gpss,
+}
+
+const TOP_KEYS: [(Tool, &[&str]); 3] = [
+    (Tool::Offtake, &["name", "pipelines"]),
+    (Tool::Gpss, &["KAFKA", "DATABASE", "VERSION", "HOST", "USER", "targets", "sources", "version"]),
+    (Tool::Bruco, &["processor", "apiVersion", "spec"]),
+];
+/// Below `source` or `sink`, only Bruco has these.
+const BRUCO_KEYS: [&str; 13] = [
+    "consumerGroup",
+    "offset",
+    "balanceStrategy",
+    "fireAndForget",
+    "rebalanceTimeout",
+    "channelBufferSize",
+    "fetchDefaultBytes",
+    "partition",
+    "serverUrl",
+    "subject",
+    "queueGroup",
+    "ignoreProcessorResponse",
+    "port",
+];
+
+impl FromStr for Tool {
+    type Err = Failure;
+
+    fn from_str(word: &str) -> Result<Self, Failure> {
+        match word.to_lowercase().replace(['-', '_'], "").as_str() {
+            "offtake" => Ok(Self::Offtake),
+            "syslogng" => Ok(Self::SyslogNg),
+            "bruco" => Ok(Self::Bruco),
+            "gpss" | "gpkafka" => Ok(Self::Gpss),
+            _ => Err(Failure::usage("give offtake, syslog-ng, bruco or gpss")),
+        }
+    }
+}
+
+impl Tool {
+    /// Also of a text that is cut short or garbled, so that its fault is told in its own terms.
+    pub fn of(text: &str) -> Self {
+        static SYSLOG_NG: LazyLock<Regex> = LazyLock::new(|| {
+            let object =
+                r#"(?:source|destination|filter|template|parser|rewrite|block\s+\w+)\s+["'`\w][^\s:{]*\s*[{(]"#;
+            Regex::new(&format!(r"(?m)^\s*(?:@\s*(?:version|include|define|module)\b|{object}|(?:log|options)\s*\{{)"))
+                .expect("the pattern is fixed")
+        });
+        let text = offtake_config::with_plain_line_ends(text);
+        let (top, inner) = match parse_yaml(&crate::gpss::hide_variables(&text), &Notes::default()) {
+            Some(root @ Node { value: Value::Map(_), .. }) => keys_of_tree(&root),
+            _ => keys_of_lines(&text),
+        };
+        let has = |keys: &[String], wanted: &[&str]| keys.iter().any(|key| wanted.contains(&key.as_str()));
+        match TOP_KEYS.iter().find(|(_, keys)| has(&top, keys)) {
+            Some((tool, _)) => *tool,
+            None if SYSLOG_NG.is_match(&text) => Self::SyslogNg,
+            None if has(&inner, &BRUCO_KEYS) => Self::Bruco,
+            None => Self::Offtake,
+        }
+    }
+}
+
+/// Those at the top, and those one below.
+fn keys_of_tree(root: &Node) -> (Vec<String>, Vec<String>) {
+    fn entries(node: &Node) -> &[offtake_config::reading::Entry] {
+        if let Value::Map(entries) = &node.value { entries } else { &[] }
+    }
+    let inner = entries(root).iter().flat_map(|entry| entries(&entry.node));
+    (entries(root).iter().map(|entry| entry.key.clone()).collect(), inner.map(|entry| entry.key.clone()).collect())
+}
+
+fn keys_of_lines(text: &str) -> (Vec<String>, Vec<String>) {
+    let keys = text.lines().filter_map(|line| Some(line.split_once(':')?.0));
+    let (inner, top): (Vec<_>, Vec<_>) = keys.partition(|key| key.starts_with([' ', '\t']));
+    let trimmed = |keys: Vec<&str>| keys.into_iter().map(|key| key.trim().to_owned()).collect();
+    (trimmed(top), trimmed(inner))
+}

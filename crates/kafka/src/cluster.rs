@@ -1,0 +1,194 @@
+//! What the cluster holds: topics, their ids, and the offsets of their partitions.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use offtake_engine::{Outcome, Stop, Trouble};
+use offtake_model::{Failure, Partition, Position, Positions, SourceSettings, Start, TopicSelection};
+
+use crate::native::{Client, Code, Error, OffsetQuery, TopicFacts};
+use crate::properties;
+
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
+
+/// The selected topics, as they are now.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layout {
+    pub(crate) cluster_id: String,
+    pub(crate) topics: BTreeMap<String, TopicFacts>,
+    /// Sorted.
+    pub partitions: Vec<Partition>,
+    /// What is named and does not exist, as `topic x` or `partition x[3]`.
+    pub missing: Vec<String>,
+}
+
+impl Layout {
+    pub fn position(&self, partition: &Partition, offset: i64) -> Position {
+        let topic_id = self.topics.get(&partition.topic).map(|facts| facts.id.clone()).unwrap_or_default();
+        Position { cluster_id: self.cluster_id.clone(), topic_id, ..Position::at(offset) }
+    }
+}
+
+/// `operation` is the ACL that the caller needs. Each brings Describe with it.
+pub(crate) fn undescribed(topic: &str, operation: &str, error: &Error) -> Trouble {
+    Trouble::Retry(match error.code {
+        Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED => crate::admin::denial(operation, "topic", topic),
+        _ => format!("Kafka will not describe topic {topic}: {}", error.text),
+    })
+}
+
+pub struct Cluster {
+    pub(crate) client: Client,
+    pub(crate) config: rdkafka::ClientConfig,
+    brokers: String,
+    selection: TopicSelection,
+    has_answered: AtomicBool,
+    pub(crate) stop: Stop,
+}
+
+impl Cluster {
+    pub fn new(settings: &SourceSettings, pipeline: &str, stop: &Stop) -> Result<Self, Failure> {
+        Self::of(&properties::for_questions(settings, pipeline), &settings.brokers, settings.topics.clone(), stop)
+    }
+
+    pub(crate) fn of(
+        config: &rdkafka::ClientConfig,
+        brokers: &[String],
+        selection: TopicSelection,
+        stop: &Stop,
+    ) -> Result<Self, Failure> {
+        Ok(Self {
+            client: Client::new(config)?,
+            config: config.clone(),
+            brokers: brokers.join(","),
+            selection,
+            has_answered: AtomicBool::new(false),
+            stop: stop.clone(),
+        })
+    }
+
+    pub(crate) fn trouble(&self, error: Error) -> Trouble {
+        crate::complaint::explain(&self.client, &self.brokers, self.has_answered.load(Ordering::Relaxed), error)
+    }
+
+    pub(crate) fn topic_names(&self) -> Outcome<Vec<String>> {
+        if !self.has_answered.load(Ordering::Relaxed) {
+            // Unlike the listing, this ends as soon as the login is refused.
+            self.client.brokers(TIMEOUT, &self.stop).map_err(|error| self.trouble(error))?;
+        }
+        self.client.topic_names(TIMEOUT).map_err(|error| self.trouble(error))
+    }
+
+    pub fn layout(&self) -> Outcome<Layout> {
+        let mut names: Vec<_> = self.selection.exact_names().map(str::to_owned).collect();
+        if self.selection.has_pattern() {
+            names.extend(self.topic_names()?.into_iter().filter(|name| self.selection.has_topic(name)));
+        }
+        names.sort();
+        names.dedup();
+        let mut layout = Layout::default();
+        let described = if names.is_empty() {
+            BTreeMap::new()
+        } else {
+            self.client.describe_topics(&names, TIMEOUT, &self.stop).map_err(|error| self.trouble(error))?
+        };
+        for (name, facts) in described {
+            match facts {
+                Ok(facts) => drop(layout.topics.insert(name, facts)),
+                Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {}
+                Err(error) => return Err(undescribed(&name, "Read", &error)),
+            }
+        }
+        self.has_answered.store(true, Ordering::Relaxed);
+        layout.cluster_id = self.client.cluster_id(TIMEOUT);
+        for (topic, facts) in &layout.topics {
+            let numbers = (0..facts.partitions).filter(|&number| self.selection.has_partition(topic, number));
+            layout.partitions.extend(numbers.map(|number| Partition::new(topic, number)));
+        }
+        for entry in self
+            .selection
+            .0
+            .iter()
+            .filter(|entry| self.selection.exact_names().any(|name| name == entry.name.written()))
+        {
+            let name = entry.name.written();
+            match layout.topics.get(name) {
+                None => layout.missing.push(format!("topic {name}")),
+                Some(facts) => layout.missing.extend(
+                    entry
+                        .partitions
+                        .iter()
+                        .flatten()
+                        .filter(|&&number| number >= facts.partitions)
+                        .map(|number| format!("partition {name}[{number}]")),
+                ),
+            }
+        }
+        Ok(layout)
+    }
+
+    /// Says what is missing from `layout`, with a guess at what was meant.
+    pub fn describe_missing(&self, layout: &Layout) -> Option<String> {
+        let first = layout.missing.first()?;
+        let near = first.strip_prefix("topic ").and_then(|wanted| {
+            let distance = |name: &String| strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase());
+            self.client
+                .topic_names(TIMEOUT)
+                .ok()?
+                .into_iter()
+                .filter(|name| name != wanted && distance(name) <= 2)
+                .min_by_key(distance)
+        });
+        let hint = near.map(|name| format!(" (did you mean `{name}`?)")).unwrap_or_default();
+        Some(format!("Kafka at {} has no {}{hint}", self.brokers, layout.missing.join(" and no ")))
+    }
+
+    pub(crate) fn offsets(&self, partitions: &[Partition], query: OffsetQuery) -> Outcome<BTreeMap<Partition, i64>> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let mut offsets = BTreeMap::new();
+        for listed in
+            self.client.list_offsets(partitions, query, TIMEOUT, &self.stop).map_err(|error| self.trouble(error))?
+        {
+            Error::check(listed.error).map_err(|error| {
+                self.client.refresh_brokers();
+                Trouble::Retry(format!("Kafka gives no offsets for {}: {}", listed.partition, error.text))
+            })?;
+            offsets.insert(listed.partition, listed.offset);
+        }
+        let is_known = |partition| {
+            offsets.get(partition).is_some_and(|&offset| offset >= 0 || matches!(query, OffsetQuery::Time(_)))
+        };
+        match partitions.iter().find(|partition| !is_known(partition)) {
+            Some(partition) => Err(Trouble::Retry(format!("Kafka gives no offsets for {partition} yet"))),
+            None => Ok(offsets),
+        }
+    }
+
+    /// Where `start` lies in each partition. The latest offset is the last stable one.
+    pub fn locate(&self, layout: &Layout, partitions: &[Partition], start: Start) -> Outcome<Positions> {
+        // The end is asked for first, so that no record can slip between a time that has none and the end.
+        let mut offsets = self.offsets(
+            partitions,
+            if start == Start::Earliest { OffsetQuery::Earliest } else { OffsetQuery::LastStable },
+        )?;
+        if let Start::Offset(count) | Start::BeforeEnd(count) = start {
+            for (partition, first) in self.offsets(partitions, OffsetQuery::Earliest)? {
+                offsets.entry(partition).and_modify(|end| {
+                    *end = if start == Start::Offset(count) { count.min(*end) } else { *end - count }.max(first)
+                });
+            }
+        }
+        if let Start::Time(millis) = start {
+            offsets.extend(
+                self.offsets(partitions, OffsetQuery::Time(millis))?.into_iter().filter(|&(_, offset)| offset >= 0),
+            );
+        }
+        Ok(offsets
+            .into_iter()
+            .map(|(partition, offset)| (partition.clone(), layout.position(&partition, offset)))
+            .collect())
+    }
+}

@@ -1,0 +1,174 @@
+//! The cluster that is written to, and what its topics allow.
+
+use std::ffi::CString;
+use std::time::Duration;
+
+use offtake_engine::{Outcome, Stop, Trouble};
+use offtake_model::text::counted;
+use offtake_model::{Failure, Partitioner, ProducerSettings, now_ms};
+
+use crate::Cluster;
+use crate::cluster::{TIMEOUT, undescribed};
+use crate::native::{Code, hash_partition};
+use crate::producer_properties::{Sizes, for_cluster};
+
+/// Kafka's default, for a topic whose settings may not be read.
+const USUAL_LARGEST_BYTES: usize = 1_048_588;
+/// What a batch of one record takes besides its key, value and headers.
+const RECORD_OVERHEAD: usize = 100;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topic {
+    pub name: String,
+    pub(crate) c_name: CString,
+    pub partitions: i32,
+    largest_bytes: usize,
+    needs_key: bool,
+    /// If records are deleted by the time that they carry.
+    pub(crate) retention_ms: Option<i64>,
+    furthest_ahead_ms: Option<i64>,
+}
+
+/// What a record counts for against a topic's limit.
+pub fn record_bytes<'h>(
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: impl Iterator<Item = (&'h [u8], Option<&'h [u8]>)>,
+) -> usize {
+    let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    length(key) + length(value) + headers.map(|(name, value)| name.len() + length(value) + 8).sum::<usize>()
+}
+
+impl Topic {
+    /// The error says why the topic would refuse a record of `bytes` in all.
+    pub fn admit(&self, bytes: usize, has_key: bool, timestamp_ms: i64) -> Result<(), String> {
+        let name = &self.name;
+        if bytes + RECORD_OVERHEAD > self.largest_bytes {
+            Err(format!(
+                "the record has {}, and topic {name} takes {} at most; raise its `max.message.bytes`",
+                counted(bytes as u64, "byte"),
+                counted(self.largest_bytes as u64, "byte")
+            ))
+        } else if self.needs_key && !has_key {
+            Err(format!("the record has no key, which the compacted topic {name} needs"))
+        } else if self.furthest_ahead_ms.is_some_and(|limit| timestamp_ms > limit && timestamp_ms - limit > now_ms()) {
+            Err(format!(
+                "the record's time is further ahead than `message.timestamp.after.max.ms` of topic {name} allows"
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn check(&self, partitioner: Partitioner) -> Result<(), Failure> {
+        match partitioner {
+            Partitioner::Fixed(number) if number >= self.partitions => Err(Failure::usage(format!(
+                "topic {} has no partition {number}; choose one from 0 to {}",
+                self.name,
+                self.partitions - 1
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn partition_for(&self, partitioner: Partitioner, key: Option<&[u8]>, source_partition: i32) -> i32 {
+        match (partitioner, key) {
+            (Partitioner::Fixed(number), _) => number,
+            (Partitioner::Random, _) => fastrand::i32(0..self.partitions),
+            (Partitioner::Source, _) | (_, None) => source_partition.rem_euclid(self.partitions),
+            (hash, Some(key)) => hash_partition(hash, key, self.partitions),
+        }
+    }
+}
+
+pub(crate) fn sizes<'a>(topics: impl Iterator<Item = &'a Topic> + Clone) -> Sizes {
+    let limits = topics.map(|topic| topic.largest_bytes);
+    Sizes {
+        largest_record: limits.clone().max().unwrap_or(0).max(USUAL_LARGEST_BYTES),
+        largest_batch: limits.min().unwrap_or(USUAL_LARGEST_BYTES),
+    }
+}
+
+pub struct Destination {
+    pub(crate) settings: ProducerSettings,
+    pub(crate) cluster: Cluster,
+    pub(crate) stop: Stop,
+}
+
+impl Destination {
+    pub fn new(settings: &ProducerSettings, stop: &Stop) -> Result<Self, Failure> {
+        let cluster =
+            Cluster::of(for_cluster(settings).set("group.id", "offtake"), &settings.brokers, Default::default(), stop)?;
+        Ok(Self { settings: settings.clone(), cluster, stop: stop.clone() })
+    }
+
+    /// `None` if there is no such topic.
+    pub fn find(&self, name: &str) -> Outcome<Option<Topic>> {
+        let Some(c_name) = CString::new(name).ok().filter(|_| offtake_model::is_legal_topic_name(name)) else {
+            return Err(
+                Failure::usage(format!("{name:?} is no legal topic name: {}", offtake_model::TOPIC_NAME_RULE)).into()
+            );
+        };
+        let mut described = self
+            .cluster
+            .client
+            .describe_topics(&[name.to_owned()], TIMEOUT, &self.stop)
+            .map_err(|error| self.cluster.trouble(error))?;
+        let partitions = match described.remove(name) {
+            Some(Ok(facts)) if facts.partitions > 0 => facts.partitions,
+            Some(Err(error)) if error.code != Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
+                return Err(undescribed(name, "Write", &error));
+            }
+            _ => return Ok(None),
+        };
+        let answer = self.cluster.client.topic_settings(&[name.to_owned()], TIMEOUT, &self.stop);
+        let answer = answer
+            .map_err(|error| Trouble::Retry(format!("Kafka gives no settings for topic {name}: {}", error.text)))?;
+        let settings = answer.into_values().flatten().flatten().map(|(name, setting)| (name, setting.value));
+        let settings: std::collections::HashMap<_, _> = settings.collect();
+        let has = |name: &str, word: &str| settings.get(name).is_some_and(|value| value.contains(word));
+        let millis = |name: &str| {
+            settings
+                .get(name)?
+                .parse()
+                .ok()
+                .filter(|&millis| millis >= 0 && has("message.timestamp.type", "CreateTime"))
+        };
+        Ok(Some(Topic {
+            name: name.to_owned(),
+            c_name,
+            partitions,
+            largest_bytes: settings
+                .get("max.message.bytes")
+                .and_then(|bytes| bytes.parse().ok())
+                .unwrap_or(USUAL_LARGEST_BYTES),
+            needs_key: has("cleanup.policy", "compact"),
+            retention_ms: millis("retention.ms").filter(|_| has("cleanup.policy", "delete")),
+            furthest_ahead_ms: millis("message.timestamp.after.max.ms"),
+        }))
+    }
+
+    /// A `partitions` of -1 is the broker's default.
+    pub fn find_or_create(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Outcome<Topic> {
+        if let Some(topic) = self.find(name)? {
+            return Ok(topic);
+        }
+        match self.cluster.client.create_topic(name, (partitions, -1), settings, TIMEOUT, &self.stop) {
+            Ok(()) => tracing::info!("created topic {name}"),
+            Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS => {}
+            Err(error) => {
+                let is_denied = error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+                let why = if is_denied { crate::admin::denial("Create", "topic", name) } else { error.text };
+                return Err(Trouble::Retry(format!("topic {name} is missing and cannot be created: {why}")));
+            }
+        }
+        // Brokers learn of it a moment later.
+        for _ in 0..40 {
+            match self.find(name)? {
+                Some(topic) => return Ok(topic),
+                None => self.stop.sleep(Duration::from_millis(50)),
+            };
+        }
+        Err(Trouble::Retry(format!("topic {name} was created, but is not there yet")))
+    }
+}

@@ -1,0 +1,163 @@
+//! Watches a running pipeline's partitions from outside its flow, so that a blocked sink hides neither the lag nor
+//! retention's approach.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use offtake_engine::{Standing, Stop};
+use offtake_model::text::span_text;
+use offtake_model::{Failure, Partition, SourceSettings, now_ms};
+
+use crate::{Admin, Cluster, Margin, Retention};
+
+const SURVEY_EVERY: Duration = Duration::from_secs(60);
+/// Sizes cost a sample on a secured cluster.
+const WEIGH_EVERY: Duration = Duration::from_secs(600);
+const WARN_EVERY: Duration = Duration::from_secs(600);
+const RATE_SMOOTHING_SECONDS: f64 = 60.0;
+
+/// One partition at the latest look.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    /// The last stable offset.
+    pub end: i64,
+    position: i64,
+    seen_ms: i64,
+    /// The pipeline has committed all that the partition held at this time.
+    caught_up_ms: Option<i64>,
+    /// Of the record at `position`, once the pipeline has stood there long enough to ask.
+    next_record_ms: Option<i64>,
+    offsets_per_second: Option<f64>,
+    retention: Option<Retention>,
+    bytes_per_offset: f64,
+}
+
+impl Sighting {
+    /// The age of the oldest record that is not committed.
+    pub fn lag_seconds(&self, standing: Standing) -> Option<f64> {
+        if standing.position >= self.end {
+            return Some(0.0);
+        }
+        let since = self.next_record_ms.filter(|_| standing.position == self.position);
+        let since = since.or(standing.record_ms.max(self.caught_up_ms))?;
+        Some(now_ms().saturating_sub(since).max(0) as f64 / 1000.0)
+    }
+
+    pub fn margin(&self, standing: Standing) -> Option<Margin> {
+        let unread = (self.end - standing.position).max(0) as f64 * self.bytes_per_offset;
+        let rate = self.offsets_per_second.unwrap_or(0.0) * self.bytes_per_offset;
+        self.retention?.margin(self.lag_seconds(standing)?, unread, rate)
+    }
+}
+
+pub struct Lookout {
+    admin: Admin,
+    sightings: BTreeMap<Partition, Sighting>,
+    retentions: BTreeMap<String, Option<Retention>>,
+    surveyed_at: Instant,
+    /// Bytes per offset, and when that was found.
+    weights: BTreeMap<String, (f64, Instant)>,
+    warned_at: Option<Instant>,
+}
+
+impl Lookout {
+    pub fn new(settings: &SourceSettings, pipeline: &str, stop: &Stop) -> Result<Self, Failure> {
+        Ok(Self {
+            admin: Admin(Cluster::new(settings, pipeline, stop)?.into()),
+            sightings: BTreeMap::new(),
+            retentions: BTreeMap::new(),
+            surveyed_at: Instant::now(),
+            weights: BTreeMap::new(),
+            warned_at: None,
+        })
+    }
+
+    pub fn look(
+        &mut self,
+        standings: &BTreeMap<Partition, Standing>,
+    ) -> Result<BTreeMap<Partition, Sighting>, Failure> {
+        let (now, ends) = (now_ms(), self.admin.ends(&standings.keys().cloned().collect::<Vec<_>>())?);
+        self.survey(&ends)?;
+        let (mut sightings, mut unknown) = (BTreeMap::new(), BTreeMap::new());
+        for (partition, end) in ends {
+            let Some(&Standing { position, record_ms }) = standings.get(&partition) else { continue };
+            let before = self.sightings.get(&partition).filter(|before| before.position <= position);
+            let rate = |before: &Sighting| {
+                let seconds = (now - before.seen_ms).max(1) as f64 / 1000.0;
+                let latest = (end - before.end).max(0) as f64 / seconds;
+                let weight = (seconds / RATE_SMOOTHING_SECONDS).min(1.0);
+                before.offsets_per_second.map_or(latest, |rate| rate + (latest - rate) * weight)
+            };
+            let standing_still = before.filter(|before| before.position == position);
+            let sighting = Sighting {
+                end,
+                position,
+                seen_ms: now,
+                caught_up_ms: before.and_then(|it| if position >= it.end { Some(it.seen_ms) } else { it.caught_up_ms }),
+                next_record_ms: standing_still.and_then(|before| before.next_record_ms),
+                offsets_per_second: before.map(rate),
+                retention: self.retentions.get(&partition.topic).copied().flatten(),
+                bytes_per_offset: self.weights.get(&partition.topic).map_or(0.0, |(bytes, _)| *bytes),
+            };
+            // Asking takes several requests, so a partition that moves goes by what was committed last.
+            let is_stalled = standing_still.map_or(record_ms.is_none(), |before| before.end > position);
+            if is_stalled && position < end && sighting.next_record_ms.is_none() {
+                unknown.insert(partition.clone(), position);
+            }
+            sightings.insert(partition, sighting);
+        }
+        for (partition, time) in self.admin.times_at(&unknown)? {
+            sightings.entry(partition).and_modify(|sighting| sighting.next_record_ms = Some(time));
+        }
+        self.sightings = sightings;
+        self.warn(standings);
+        Ok(self.sightings.clone())
+    }
+
+    /// Keeps each topic's retention up to date, and its record size if that is limited by size.
+    fn survey(&mut self, ends: &BTreeMap<Partition, i64>) -> Result<(), Failure> {
+        let mut topics: Vec<_> = ends.keys().map(|partition| partition.topic.clone()).collect();
+        topics.dedup();
+        if self.surveyed_at.elapsed() >= SURVEY_EVERY || topics.iter().any(|name| !self.retentions.contains_key(name)) {
+            let settings = self.admin.settings(&topics)?.into_iter();
+            self.retentions = settings.map(|(name, found)| (name, found.ok().as_ref().map(Retention::of))).collect();
+            self.surveyed_at = Instant::now();
+        }
+        topics.retain(|name| {
+            let is_due =
+                |&(bytes, at): &(f64, Instant)| at.elapsed() >= if bytes > 0.0 { WEIGH_EVERY } else { SURVEY_EVERY };
+            self.retentions.get(name).is_some_and(|retention| retention.is_some_and(|it| it.bytes.is_finite()))
+                && ends.iter().any(|(partition, end)| partition.topic == *name && *end > 0)
+                && self.weights.get(name).is_none_or(is_due)
+        });
+        if !topics.is_empty() {
+            let mut survey = self.admin.survey(&topics)?;
+            self.admin.weigh(&mut survey);
+            let weights = survey.topics.iter().map(|it| (it.name.clone(), (it.bytes_per_offset(), Instant::now())));
+            self.weights.extend(weights);
+        }
+        Ok(())
+    }
+
+    fn warn(&mut self, standings: &BTreeMap<Partition, Standing>) {
+        let thin = self.sightings.iter().filter_map(|(partition, sighting)| {
+            let standing = standings.get(partition).filter(|standing| standing.position < sighting.end)?;
+            Some((partition, sighting.margin(*standing).filter(Margin::is_thin)?))
+        });
+        if let Some((partition, margin)) = thin.max_by(|(_, one), (_, other)| one.used.total_cmp(&other.used))
+            && self.warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY)
+        {
+            let when = match margin.seconds_left {
+                0.0 => "at any moment".into(),
+                f64::INFINITY => "once writes go on".into(),
+                seconds => format!("in {}", span_text(seconds)),
+            };
+            tracing::warn!(
+                "unread-data-at-risk: unless the pipeline gets on, {} may delete unread records of {partition} {when}. \
+                 `offtake doctor --pipeline FILE` gives the command that raises it",
+                margin.limit
+            );
+            self.warned_at = Some(Instant::now());
+        }
+    }
+}

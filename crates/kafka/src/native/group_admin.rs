@@ -1,0 +1,67 @@
+//! Questions about groups that this client is no member of.
+
+use std::ffi::CString;
+use std::time::Duration;
+
+use offtake_engine::Stop;
+use sys::rd_kafka_admin_op_t::*;
+
+use super::admin::{Allowed, check_borrowed};
+use super::list::read_list;
+use super::{Client, Code, Error, Listed, Owned, slice, string, sys};
+
+fn c_name(group: &str) -> Result<CString, Error> {
+    CString::new(group).map_err(|_| Error::of(Code::RD_KAFKA_RESP_ERR_INVALID_GROUP_ID))
+}
+
+impl Client {
+    /// Those that this user may describe.
+    pub fn group_names(&self, timeout: Duration, stop: &Stop) -> Result<Vec<String>, Error> {
+        // SAFETY: all that is read belongs to `answer`.
+        unsafe {
+            let answer = self.ask_admin(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, stop, |options, queue| {
+                sys::rd_kafka_ListConsumerGroups(self.get(), options, queue)
+            })?;
+            let (result, mut count) = (sys::rd_kafka_event_ListConsumerGroups_result(answer.get()), 0);
+            let groups = sys::rd_kafka_ListConsumerGroups_result_valid(result, &mut count);
+            let name = |&group| string(sys::rd_kafka_ConsumerGroupListing_group_id(group));
+            Ok(slice(groups, count).unwrap_or_default().iter().map(name).collect())
+        }
+    }
+
+    pub fn offsets_of_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<Vec<Listed>, Error> {
+        // SAFETY: the question copies the name, and the request the question. All that is read belongs to `answer`.
+        unsafe {
+            let question = sys::rd_kafka_ListConsumerGroupOffsets_new(c_name(group)?.as_ptr(), std::ptr::null());
+            let Some(question) = Owned::new(question, sys::rd_kafka_ListConsumerGroupOffsets_destroy) else {
+                return Ok(Vec::new());
+            };
+            let answer =
+                self.ask_admin(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, timeout, stop, |options, queue| {
+                    sys::rd_kafka_ListConsumerGroupOffsets(self.get(), &mut question.get(), 1, options, queue)
+                })?;
+            let (result, mut count) = (sys::rd_kafka_event_ListConsumerGroupOffsets_result(answer.get()), 0);
+            let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
+            let Some(&found) = slice(groups, count).unwrap_or_default().first() else { return Ok(Vec::new()) };
+            check_borrowed(sys::rd_kafka_group_result_error(found))?;
+            Ok(read_list(sys::rd_kafka_group_result_partitions(found)))
+        }
+    }
+
+    pub fn allowed_on_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<Allowed, Error> {
+        let name = c_name(group)?;
+        // SAFETY: the request copies the name. All that is read belongs to `answer`.
+        unsafe {
+            let answer =
+                self.ask_admin(RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, timeout, stop, |options, queue| {
+                    sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
+                    sys::rd_kafka_DescribeConsumerGroups(self.get(), &mut name.as_ptr(), 1, options, queue)
+                })?;
+            let (result, mut count) = (sys::rd_kafka_event_DescribeConsumerGroups_result(answer.get()), 0);
+            let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
+            let Some(&found) = slice(groups, count).unwrap_or_default().first() else { return Ok(Allowed::default()) };
+            check_borrowed(sys::rd_kafka_ConsumerGroupDescription_error(found))?;
+            Ok(Allowed::read(sys::rd_kafka_ConsumerGroupDescription_authorized_operations(found, &mut count), count))
+        }
+    }
+}

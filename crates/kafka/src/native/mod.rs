@@ -1,0 +1,94 @@
+//! Owners for librdkafka's objects. No pointer leaves this module.
+
+mod admin;
+mod client;
+mod fetcher;
+mod group;
+mod group_admin;
+mod list;
+mod login;
+mod producer;
+mod topics;
+
+use std::ffi::{CStr, c_char};
+use std::ptr::NonNull;
+
+pub use admin::{Allowed, OffsetQuery, Operation, TopicFacts};
+pub use client::{Client, Error};
+pub use fetcher::{Fetched, Fetcher};
+pub use group::GroupEvent;
+pub use list::Listed;
+pub use producer::{Generation, Outgoing, TransactionError, hash_partition};
+use rdkafka::bindings as sys;
+pub use rdkafka::types::RDKafkaRespErr as Code;
+pub use topics::{Setting, SettingOrigin, Settings};
+
+/// A pointer that is destroyed with its owner.
+struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `pointer` is null, or is the caller's to pass to `destroy`.
+    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
+        NonNull::new(pointer).map(|pointer| Self(pointer, destroy))
+    }
+
+    fn get(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: promised to `new`.
+        unsafe { self.1(self.get()) }
+    }
+}
+
+// SAFETY: librdkafka's objects belong to no thread.
+unsafe impl<T> Send for Owned<T> {}
+// SAFETY: its queues lock themselves.
+unsafe impl Sync for Owned<sys::rd_kafka_queue_t> {}
+// SAFETY: it is only ever read.
+unsafe impl Sync for Owned<sys::rd_kafka_consumer_group_metadata_t> {}
+
+/// # Safety
+/// `pointer` is null or a C string.
+unsafe fn string(pointer: *const c_char) -> String {
+    if pointer.is_null() { String::new() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned() }
+}
+
+/// # Safety
+/// `pointer` is null, or points to `length` items that outlive `'a`.
+unsafe fn slice<'a, T>(pointer: *const T, length: usize) -> Option<&'a [T]> {
+    (!pointer.is_null()).then(|| unsafe { std::slice::from_raw_parts(pointer, length) })
+}
+
+fn millis(duration: std::time::Duration) -> i32 {
+    duration.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)
+}
+
+/// The names of librdkafka's global properties, for "did you mean".
+pub fn property_names() -> Vec<String> {
+    // A dump leaves out what has no default.
+    const UNSET: [&str; 8] = [
+        "sasl.username",
+        "sasl.password",
+        "ssl.ca.location",
+        "ssl.certificate.location",
+        "ssl.key.location",
+        "ssl.key.password",
+        "group.id",
+        "group.instance.id",
+    ];
+    let Ok(config) = rdkafka::ClientConfig::new().create_native_config() else { return Vec::new() };
+    let mut count = 0;
+    // SAFETY: the dump holds `count` C strings, names and values by turns, and is read before it is freed.
+    unsafe {
+        let dump = sys::rd_kafka_conf_dump(config.ptr(), &mut count);
+        let names = slice(dump, count).unwrap_or_default().iter().step_by(2).map(|&name| string(name));
+        let names = names.chain(UNSET.map(str::to_owned)).collect();
+        sys::rd_kafka_conf_dump_free(dump, count);
+        names
+    }
+}

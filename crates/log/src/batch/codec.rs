@@ -1,0 +1,98 @@
+use std::borrow::Cow;
+use std::io::{self, Read, Write};
+
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+
+use crate::Refusal;
+
+/// The most that one batch may decompress to.
+pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
+
+const INFLATES: Refusal = Refusal::Inflates { limit: MAX_DECOMPRESSED_BYTES };
+const UNREADABLE: Refusal = Refusal::Invalid("its records cannot be decompressed");
+/// Java frames snappy blocks behind this and two version numbers; other clients send a bare block.
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Codec {
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+impl Codec {
+    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+
+    pub(super) fn decompress(self, body: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
+        Ok(Cow::Owned(match self {
+            Self::None => return Ok(Cow::Borrowed(body)),
+            Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(body))?,
+            Self::Snappy => unsnap(body)?,
+            Self::Lz4 => read_bounded(FrameDecoder::new(body))?,
+            Self::Zstd => read_bounded(zstd::Decoder::with_buffer(body).map_err(|_| UNREADABLE)?)?,
+        }))
+    }
+
+    pub(super) fn compress(self, plain: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+        self.try_compress(plain).map_err(|_| Refusal::Invalid("its records cannot be compressed"))
+    }
+
+    fn try_compress(self, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+        match self {
+            Self::None => Ok(plain),
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+                encoder.write_all(&plain)?;
+                encoder.finish()
+            }
+            Self::Snappy => Ok(snap::raw::Encoder::new().compress_vec(&plain)?),
+            Self::Lz4 => {
+                let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
+                let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
+                encoder.write_all(&plain)?;
+                Ok(encoder.finish()?)
+            }
+            Self::Zstd => zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL),
+        }
+    }
+}
+
+fn read_bounded(decoder: impl Read) -> Result<Vec<u8>, Refusal> {
+    let mut plain = Vec::new();
+    let mut bounded = decoder.take(MAX_DECOMPRESSED_BYTES as u64 + 1);
+    bounded.read_to_end(&mut plain).map_err(|_| UNREADABLE)?;
+    if plain.len() > MAX_DECOMPRESSED_BYTES { Err(INFLATES) } else { Ok(plain) }
+}
+
+fn unsnap(body: &[u8]) -> Result<Vec<u8>, Refusal> {
+    let mut plain = Vec::new();
+    let Some(framed) = body.strip_prefix(XERIAL_MAGIC) else {
+        unsnap_block(body, &mut plain)?;
+        return Ok(plain);
+    };
+    let mut blocks = framed.get(8..).ok_or(UNREADABLE)?;
+    while !blocks.is_empty() {
+        let (length, mut rest) = blocks.split_first_chunk().ok_or(UNREADABLE)?;
+        let block = rest.split_off(..u32::from_be_bytes(*length) as usize).ok_or(UNREADABLE)?;
+        unsnap_block(block, &mut plain)?;
+        blocks = rest;
+    }
+    Ok(plain)
+}
+
+fn unsnap_block(block: &[u8], plain: &mut Vec<u8>) -> Result<(), Refusal> {
+    let start = plain.len();
+    let declared = snap::raw::decompress_len(block).map_err(|_| UNREADABLE)?;
+    if declared > MAX_DECOMPRESSED_BYTES - start {
+        return Err(INFLATES);
+    }
+    // Snappy's densest element turns 3 bytes into 64, so a larger claim is false.
+    if declared / 22 > block.len() {
+        return Err(UNREADABLE);
+    }
+    plain.resize(start + declared, 0);
+    snap::raw::Decoder::new().decompress(block, &mut plain[start..]).map_err(|_| UNREADABLE)?;
+    Ok(())
+}

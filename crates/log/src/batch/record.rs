@@ -1,0 +1,113 @@
+use std::borrow::Cow;
+
+use super::Header;
+use crate::Refusal;
+
+const MALFORMED: Refusal = Refusal::Invalid("a record in it is malformed");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub offset_delta: i32,
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone; an empty value is not.
+    pub value: Option<&'a [u8]>,
+    /// Still encoded, with their count, since the broker only ever copies them.
+    headers: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn new(offset_delta: i32, timestamp: i64, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
+        Self { offset_delta, timestamp, key, value, headers: &[0] }
+    }
+
+    fn take(bytes: &mut &'a [u8], batch: &Header) -> Option<Self> {
+        let mut rest = take_bytes(bytes)??;
+        let _attributes = rest.split_off_first()?;
+        let created = batch.base_timestamp.wrapping_add(take_varint(&mut rest)?);
+        let record = Self {
+            timestamp: if batch.has_log_append_time() { batch.max_timestamp } else { created },
+            offset_delta: take_varint(&mut rest)?.try_into().ok()?,
+            key: take_bytes(&mut rest)?,
+            value: take_bytes(&mut rest)?,
+            headers: rest,
+        };
+        for _ in 0..u32::try_from(take_varint(&mut rest)?).ok()? {
+            let _name = take_bytes(&mut rest)??;
+            let _value = take_bytes(&mut rest)?;
+        }
+        rest.is_empty().then_some(record)
+    }
+
+    pub(super) fn encode(&self, base_timestamp: i64, out: &mut Vec<u8>) {
+        let mut fields = vec![0];
+        put_varint(self.timestamp.wrapping_sub(base_timestamp), &mut fields);
+        put_varint(self.offset_delta.into(), &mut fields);
+        put_bytes(self.key, &mut fields);
+        put_bytes(self.value, &mut fields);
+        fields.extend_from_slice(self.headers);
+        put_bytes(Some(&fields), out);
+    }
+}
+
+/// A batch's records, decompressed.
+#[derive(Debug)]
+pub struct Records<'a> {
+    header: Header,
+    plain: Cow<'a, [u8]>,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(header: Header, plain: Cow<'a, [u8]>) -> Self {
+        Self { header, plain }
+    }
+
+    /// The records in order. Nothing follows an error.
+    pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, Refusal>> {
+        let mut rest = &*self.plain;
+        std::iter::from_fn(move || {
+            if rest.is_empty() {
+                return None;
+            }
+            let record = Record::take(&mut rest, &self.header);
+            if record.is_none() {
+                rest = &[];
+            }
+            Some(record.ok_or(MALFORMED))
+        })
+    }
+}
+
+fn take_varint(bytes: &mut &[u8]) -> Option<i64> {
+    let mut zigzag = 0u64;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        zigzag |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+        }
+    }
+    None
+}
+
+/// The outer `None` is malformed input, the inner one a null.
+fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match take_varint(bytes)? {
+        -1 => Some(None),
+        length => bytes.split_off(..usize::try_from(length).ok()?).map(Some),
+    }
+}
+
+fn put_varint(value: i64, out: &mut Vec<u8>) {
+    let mut zigzag = ((value << 1) ^ (value >> 63)) as u64;
+    while zigzag >= 0x80 {
+        out.push(zigzag as u8 | 0x80);
+        zigzag >>= 7;
+    }
+    out.push(zigzag as u8);
+}
+
+fn put_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
+    put_varint(bytes.map_or(-1, |bytes| bytes.len() as i64), out);
+    out.extend_from_slice(bytes.unwrap_or_default());
+}

@@ -1,0 +1,40 @@
+//! One partition's records on disk: segments, indexes, recovery, retention and compaction.
+//!
+//! This crate is internal to Offtake and its interface may change in any release.
+//!
+//! A [`Log`] is a folder. Its segments hold Kafka record batches as they arrived, and its manifest
+//! says which segments count. Every change other than an append takes effect by replacing the
+//! manifest, so a crash leaves the old state or the new one. Readers see only what has been synced.
+//!
+//! There are no sockets or threads here, and the clock and disk come in through [`Storage`].
+
+pub mod batch;
+mod compaction;
+mod config;
+mod disk;
+mod error;
+mod index;
+mod log;
+mod manifest;
+mod producers;
+mod read;
+mod recovery;
+mod reserve;
+mod retention;
+mod scan;
+mod segment;
+#[cfg(feature = "simulation")]
+pub mod simulation;
+mod storage;
+mod sync;
+
+pub use compaction::{Compaction, Rewritten};
+pub use config::LogConfig;
+pub use disk::{Disk, DiskFile, LocalDisk, Space};
+pub use error::{Error, Refusal, Result};
+pub use log::{Appended, Log};
+pub use producers::AbortedTransaction;
+pub use read::{Isolation, Slice, TimedOffset};
+pub use retention::DeletionReason;
+pub use storage::{Clock, MAX_OPEN_FILES, Storage, SystemClock};
+pub use sync::PendingSync;

@@ -1,0 +1,141 @@
+//! What a partition remembers of its producers: sequences, epochs and transactions.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+use crate::batch::Header;
+
+/// As many as a producer may have in flight.
+const REMEMBERED_BATCHES: usize = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AbortedTransaction {
+    pub producer_id: i64,
+    pub first_offset: i64,
+    pub marker_offset: i64,
+    /// No transaction that ended later began before this offset.
+    stable_offset: i64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Written {
+    first_sequence: i32,
+    last_sequence: i32,
+    base_offset: i64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Producer {
+    epoch: i16,
+    batches: VecDeque<Written>,
+    seen_ms: i64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Producers {
+    by_id: BTreeMap<i64, Producer>,
+    /// The first offset of each producer's open transaction.
+    open: BTreeMap<i64, i64>,
+    /// In the order of their markers.
+    pub aborted: Vec<AbortedTransaction>,
+}
+
+/// Sequences wrap from 2^31-1 to 0.
+fn advance(sequence: i32, by: i32) -> i32 {
+    sequence.wrapping_add(by) & i32::MAX
+}
+
+impl Producers {
+    /// Decides whether a batch may follow. For a retry, returns the offset it was first given.
+    pub fn check(&self, header: &Header) -> Result<Option<i64>, Refusal> {
+        let producer = header.producer_id;
+        let Some(known) = self.by_id.get(&producer) else {
+            return Ok(None);
+        };
+        if header.producer_epoch < known.epoch {
+            return Err(Refusal::StaleEpoch { producer, sent: header.producer_epoch, current: known.epoch });
+        }
+        let sent = header.base_sequence;
+        let mut expected = 0;
+        if header.producer_epoch == known.epoch {
+            let range = (sent, advance(sent, header.last_offset_delta));
+            let mut batches = known.batches.iter();
+            if let Some(first) = batches.find(|b| (b.first_sequence, b.last_sequence) == range) {
+                return Ok(Some(first.base_offset));
+            }
+            expected = known.batches.back().map_or(0, |last| advance(last.last_sequence, 1));
+        }
+        if sent != expected {
+            return Err(Refusal::OutOfOrder { producer, sent, expected });
+        }
+        if !header.is_transactional() && self.open.contains_key(&producer) {
+            return Err(Refusal::TransactionOpen { producer });
+        }
+        Ok(None)
+    }
+
+    /// Accounts for a batch that is now in the log.
+    pub fn note(&mut self, header: &Header, is_abort_marker: bool, now_ms: i64) {
+        let producer_id = header.producer_id;
+        if producer_id < 0 {
+            return;
+        }
+        let producer = self.by_id.entry(producer_id).or_default();
+        producer.seen_ms = now_ms;
+        if header.producer_epoch > producer.epoch {
+            producer.epoch = header.producer_epoch;
+            producer.batches.clear();
+        }
+        if header.is_control() {
+            if let Some(first_offset) = self.open.remove(&producer_id)
+                && is_abort_marker
+            {
+                self.aborted.push(AbortedTransaction {
+                    producer_id,
+                    first_offset,
+                    marker_offset: header.base_offset,
+                    stable_offset: self.stable_offset(header.end_offset()),
+                });
+            }
+            return;
+        }
+        if producer.batches.len() >= REMEMBERED_BATCHES {
+            producer.batches.pop_front();
+        }
+        producer.batches.push_back(Written {
+            first_sequence: header.base_sequence,
+            last_sequence: advance(header.base_sequence, header.last_offset_delta),
+            base_offset: header.base_offset,
+        });
+        if header.is_transactional() {
+            self.open.entry(producer_id).or_insert(header.base_offset);
+        }
+    }
+
+    /// The offset below which every transaction has ended.
+    pub fn stable_offset(&self, end_offset: i64) -> i64 {
+        self.open.values().copied().min().unwrap_or(end_offset)
+    }
+
+    /// The aborted transactions that overlap the offsets `from..to`.
+    pub fn aborted_within(&self, from: i64, to: i64) -> Vec<AbortedTransaction> {
+        let first = self.aborted.partition_point(|aborted| aborted.marker_offset < from);
+        let mut overlapping = Vec::new();
+        for aborted in &self.aborted[first..] {
+            if aborted.first_offset < to {
+                overlapping.push(*aborted);
+            }
+            if aborted.stable_offset >= to {
+                break;
+            }
+        }
+        overlapping
+    }
+
+    /// Forgets producers last seen before `cutoff_ms`, unless their transaction is open.
+    pub fn expire(&mut self, cutoff_ms: i64) {
+        self.by_id.retain(|id, producer| producer.seen_ms >= cutoff_ms || self.open.contains_key(id));
+    }
+}

@@ -1,0 +1,100 @@
+//! Deleting whole segments, oldest first, by Kafka's rules.
+
+use std::fmt;
+
+use crate::{Error, Log, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeletionReason {
+    BeforeStartOffset(i64),
+    RetentionBytes(u64),
+    RetentionMs(i64),
+}
+
+impl fmt::Display for DeletionReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BeforeStartOffset(offset) => write!(f, "records before offset {offset} were deleted on request"),
+            Self::RetentionBytes(limit) => write!(f, "the partition is over retention.bytes={limit}"),
+            Self::RetentionMs(limit) => write!(f, "its newest record is past retention.ms={limit}"),
+        }
+    }
+}
+
+impl Log {
+    /// Hides the records before `offset`. The next retention pass frees their segments.
+    pub fn delete_before(&mut self, offset: i64) -> Result<()> {
+        let (start, end) = (self.start_offset(), self.high_watermark());
+        if offset < 0 || offset > end {
+            return Err(Error::OutOfRange { offset, start, end });
+        }
+        if offset > start { self.commit(|state| state.start_offset = offset) } else { Ok(()) }
+    }
+
+    /// Deletes the segments that are due, and returns the reason for each.
+    /// It must not be called while a [`crate::Compaction`] of this log is under way.
+    pub fn apply_retention(&mut self) -> Result<Vec<DeletionReason>> {
+        self.sync()?;
+        let mut reasons = self.due_segments();
+        if reasons.len() > self.state.closed.len() {
+            // On a full disk the roll can succeed only after the closed segments are gone.
+            let for_active = reasons.split_off(self.state.closed.len());
+            self.delete_oldest(&reasons)?;
+            self.checkpoint()?;
+            self.roll()?;
+            self.delete_oldest(&for_active)?;
+            reasons.extend(for_active);
+        } else {
+            self.delete_oldest(&reasons)?;
+        }
+        Ok(reasons)
+    }
+
+    fn due_segments(&self) -> Vec<DeletionReason> {
+        let start = self.start_offset();
+        let now_ms = self.storage.now_ms();
+        let mut remaining_bytes = self.size_bytes();
+        let by_size = self.config.retention_bytes.filter(|_| self.config.delete);
+        let by_time = self.config.retention_ms.filter(|_| self.config.delete);
+        let segments = self.state.segments().filter(|segment| segment.size > 0);
+        segments
+            .map_while(|segment| {
+                remaining_bytes -= segment.size;
+                if segment.end_offset <= start {
+                    Some(DeletionReason::BeforeStartOffset(start))
+                } else if let Some(limit) = by_size.filter(|limit| remaining_bytes >= *limit) {
+                    Some(DeletionReason::RetentionBytes(limit))
+                } else {
+                    let age_ms = now_ms.saturating_sub(segment.newest_ms());
+                    by_time.filter(|limit| age_ms > *limit).map(DeletionReason::RetentionMs)
+                }
+            })
+            .collect()
+    }
+
+    fn delete_oldest(&mut self, reasons: &[DeletionReason]) -> Result<()> {
+        if reasons.is_empty() {
+            return Ok(());
+        }
+        let committed = self.commit(|state| state.drop_oldest(reasons.len()));
+        let is_saved = committed.is_ok();
+        // A full disk has no room for a new manifest until these files are gone, and recovery
+        // accepts that the oldest segments are missing.
+        let dropped = committed.unwrap_or_else(|_| self.state.drop_oldest(reasons.len()));
+        self.manifest_in_doubt = !is_saved;
+        for (segment, reason) in dropped.iter().zip(reasons) {
+            segment.remove_files(&self.storage, &self.dir)?;
+            if !is_saved {
+                self.storage.sync_dir(&self.dir)?;
+            }
+            tracing::info!(
+                "deleted {} (offsets {} to {}, {} bytes): {reason}",
+                segment.data_path(&self.dir).display(),
+                segment.base_offset,
+                segment.end_offset - 1,
+                segment.size
+            );
+        }
+        self.checkpoint()
+    }
+}

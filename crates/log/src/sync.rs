@@ -1,0 +1,137 @@
+//! Making appends durable, in groups and without holding up other appends.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+
+use crate::manifest::Manifest;
+use crate::storage::Handle;
+use crate::{Error, Log, Result};
+
+/// Holds an offset known to have been synced, by which recovery tells damage from a torn write.
+pub(crate) const SYNCED_FILE: &str = "synced";
+
+/// The end of the log at one moment.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Watermark {
+    pub end_offset: i64,
+    pub stable_offset: i64,
+    pub active_size: u64,
+}
+
+impl Watermark {
+    pub fn of(state: &Manifest) -> Self {
+        let end_offset = state.active.end_offset;
+        Self { end_offset, stable_offset: state.producers.stable_offset(end_offset), active_size: state.active.size }
+    }
+}
+
+/// The kernel reports a lost write once, and a later sync then succeeds without it. So a log's
+/// syncs take turns, and after one fails they all do, until the log has been rolled back.
+#[derive(Default)]
+pub(crate) struct SyncGate {
+    turn: Mutex<()>,
+    failed: AtomicBool,
+}
+
+impl SyncGate {
+    fn has_failed(&self) -> bool {
+        self.failed.load(SeqCst)
+    }
+}
+
+/// A sync of all that was appended before [`Log::begin_sync`].
+pub struct PendingSync {
+    file: Handle,
+    gate: Arc<SyncGate>,
+    covers: Watermark,
+}
+
+impl PendingSync {
+    /// Waits for the disk. It does not touch the log, which can go on taking appends.
+    pub fn run(&self) -> Result<()> {
+        let _turn = self.gate.turn.lock();
+        if self.gate.has_failed() {
+            return Err(earlier_failure(&self.file));
+        }
+        self.file.sync().inspect_err(|_| self.gate.failed.store(true, SeqCst))
+    }
+}
+
+impl Log {
+    /// `None` if everything is synced already.
+    pub fn begin_sync(&mut self) -> Result<Option<PendingSync>> {
+        self.roll_back_failed_sync()?;
+        if self.end_offset() == self.high_watermark() {
+            return Ok(None);
+        }
+        Ok(Some(PendingSync {
+            file: self.storage.file(&self.state.active.data_path(&self.dir))?,
+            gate: self.gate.clone(),
+            covers: Watermark::of(&self.state),
+        }))
+    }
+
+    /// Takes the `outcome` of [`PendingSync::run`]. Success makes what it covered readable.
+    /// Failure discards every unsynced append, and raises [`Self::rollbacks`].
+    pub fn finish_sync(&mut self, sync: PendingSync, outcome: Result<()>) -> Result<()> {
+        if outcome.is_err() {
+            // If the rollback fails too, the next append or sync tries it again.
+            self.roll_back_failed_sync().ok();
+        } else if Arc::ptr_eq(&sync.gate, &self.gate)
+            && !self.gate.has_failed()
+            && sync.covers.end_offset > self.high_watermark()
+        {
+            self.synced = sync.covers;
+            self.note_synced();
+        }
+        outcome
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        let Some(sync) = self.begin_sync()? else {
+            return Ok(());
+        };
+        let outcome = sync.run();
+        self.finish_sync(sync, outcome)
+    }
+
+    /// How often unsynced appends have been discarded. Their offsets are then given out again, so
+    /// whoever waits for an append must see this unchanged.
+    pub fn rollbacks(&self) -> u64 {
+        self.rollbacks
+    }
+
+    pub(crate) fn note_synced(&self) {
+        // Any lower bound serves, so it needs no sync of its own and may fail on a full disk.
+        let offset = self.high_watermark().to_be_bytes();
+        if let Err(error) = self.storage.jot(&self.dir.join(SYNCED_FILE), &offset) {
+            tracing::debug!("{error}");
+        }
+    }
+
+    /// Fails even when the rollback works, since the caller's view of the log is then stale.
+    pub(crate) fn roll_back_failed_sync(&mut self) -> Result<()> {
+        if !self.gate.has_failed() {
+            return Ok(());
+        }
+        let file = self.storage.file(&self.state.active.data_path(&self.dir))?;
+        file.truncate(self.synced.active_size)?;
+        file.sync()?;
+        self.reload()?;
+        self.gate = Arc::default();
+        self.rollbacks += 1;
+        tracing::warn!(
+            "a sync of {} failed; unacknowledged records from offset {} on were discarded",
+            self.dir.display(),
+            self.end_offset()
+        );
+        Err(earlier_failure(&file))
+    }
+}
+
+fn earlier_failure(file: &Handle) -> Error {
+    Error::at(&file.path)(io::Error::other("an earlier sync failed"))
+}

@@ -1,0 +1,141 @@
+use offtake_log::batch::{self, Codec, Header, MAX_DECOMPRESSED_BYTES, Record};
+use offtake_log::{Error, Isolation, LogConfig, Refusal};
+
+use crate::support::{Rig, START_MS, encode, producer};
+
+const ONE: &[(&str, Option<&str>)] = &[("k", Some("v"))];
+
+fn refusal<T: std::fmt::Debug>(outcome: Result<T, Error>) -> Refusal {
+    match outcome {
+        Err(Error::Refused(refusal)) => refusal,
+        other => panic!("not refused: {other:?}"),
+    }
+}
+
+#[test]
+fn a_record_is_readable_only_once_a_sync_that_began_after_it_has_ended() {
+    let mut rig = Rig::new(LogConfig::UNLIMITED);
+    rig.append(Header::PLAIN, ONE).unwrap();
+    let sync = rig.log.begin_sync().unwrap().unwrap();
+    rig.append(Header::PLAIN, ONE).unwrap();
+    let outcome = sync.run();
+    assert_eq!(rig.offsets(), []);
+    rig.log.finish_sync(sync, outcome).unwrap();
+    assert_eq!(rig.offsets(), [0]);
+}
+
+#[test]
+fn every_offset_and_time_is_found_across_segments_and_a_restart() {
+    let mut rig = Rig::new(LogConfig { segment_bytes: 100_000, ..LogConfig::UNLIMITED });
+    let mut rng = fastrand::Rng::with_seed(1);
+    let times: Vec<i64> = (0..400).map(|n| START_MS + n * 10 + rng.i64(-300..300)).collect();
+    for (n, time) in times.iter().enumerate() {
+        let header = Header::PLAIN.with_codec(Codec::ALL[n % 5]);
+        let noise: String = (0..900).map(|_| rng.alphanumeric()).collect();
+        rig.append_bytes(&encode(header, *time, &[("k", Some(&noise))])).unwrap();
+    }
+    rig.log.sync().unwrap();
+    assert!(rig.files(".index").len() > 2);
+    for rig in [&rig, &rig.reopened().unwrap()] {
+        for (offset, time) in (0..).zip(&times) {
+            let bytes = rig.log.slice(offset, 1, Isolation::ReadUncommitted).unwrap().unwrap().read().unwrap();
+            assert_eq!(Header::parse(&bytes).unwrap().base_offset, offset);
+            let found = rig.log.offset_for_time(time + 1, Isolation::ReadUncommitted).unwrap();
+            assert_eq!(found.map(|found| found.offset as usize), times.iter().position(|other| other > time));
+        }
+        let newest = rig.log.offset_of_max_timestamp(Isolation::ReadUncommitted).unwrap().unwrap();
+        assert_eq!(newest.timestamp, *times.iter().max().unwrap());
+    }
+}
+
+#[test]
+fn the_last_five_batches_are_known_as_retries_even_after_a_restart() {
+    let mut rig = Rig::new(LogConfig::UNLIMITED);
+    for sequence in 0..6 {
+        rig.append(producer(1, 0, sequence), ONE).unwrap();
+        if sequence == 3 {
+            rig.log.checkpoint().unwrap();
+        }
+    }
+    let mut rig = rig.reopened().unwrap();
+    for sequence in 1..6 {
+        assert_eq!(rig.append(producer(1, 0, sequence), ONE).unwrap().base_offset, sequence.into());
+    }
+    for sent in [0, 7] {
+        let outcome = rig.append(producer(1, 0, sent), ONE);
+        assert_eq!(refusal(outcome), Refusal::OutOfOrder { producer: 1, sent, expected: 6 });
+    }
+    assert_eq!(rig.log.end_offset(), 6);
+}
+
+#[test]
+fn sequences_wrap_and_a_new_epoch_starts_again_and_fences_the_old() {
+    let mut rig = Rig::new(LogConfig::UNLIMITED);
+    rig.append(producer(1, 0, i32::MAX), &[ONE[0], ONE[0]]).unwrap();
+    rig.append(producer(1, 0, 1), ONE).unwrap();
+    assert!(matches!(refusal(rig.append(producer(1, 1, 2), ONE)), Refusal::OutOfOrder { expected: 0, .. }));
+    rig.append(producer(1, 1, 0), ONE).unwrap();
+    assert!(matches!(refusal(rig.append(producer(1, 0, 2), ONE)), Refusal::StaleEpoch { current: 1, .. }));
+}
+
+#[test]
+fn an_idle_producer_is_forgotten_unless_its_transaction_is_open() {
+    let mut rig = Rig::new(LogConfig::UNLIMITED);
+    rig.append(producer(1, 0, 0), ONE).unwrap();
+    rig.append(producer(2, 0, 0).in_transaction(), ONE).unwrap();
+    rig.clock.advance(1001);
+    rig.log.expire_producers(1000);
+    rig.append(producer(1, 0, 50), ONE).unwrap();
+    assert_eq!(refusal(rig.append(producer(2, 0, 1), ONE)), Refusal::TransactionOpen { producer: 2 });
+}
+
+#[test]
+fn committed_reads_stop_at_an_open_transaction_until_its_marker_is_synced() {
+    let mut rig = Rig::new(LogConfig::UNLIMITED);
+    rig.put(ONE);
+    rig.append(producer(1, 0, 0).in_transaction(), ONE).unwrap();
+    rig.append(producer(2, 0, 0).in_transaction(), ONE).unwrap();
+    rig.log.append_marker(2, 0, true).unwrap();
+    rig.put(ONE);
+    rig.log.append_marker(1, 0, false).unwrap();
+    assert_eq!(rig.offsets(), [0]);
+    rig.log.sync().unwrap();
+    assert_eq!(rig.offsets(), [0, 2, 4]);
+}
+
+#[test]
+fn a_record_dated_2099_is_refused_unless_the_broker_sets_the_time() {
+    let config = LogConfig { timestamp_after_max_ms: 3_600_000, ..LogConfig::UNLIMITED };
+    let in_2099 = encode(Header::PLAIN, 4_070_908_800_000, ONE);
+    let mut rig = Rig::new(config.clone());
+    assert!(matches!(refusal(rig.append_bytes(&in_2099)), Refusal::Timestamp { .. }));
+    rig.log.set_config(LogConfig { log_append_time: true, ..config });
+    rig.append_bytes(&in_2099).unwrap();
+    rig.log.sync().unwrap();
+    assert_eq!(rig.committed()[0].timestamp, START_MS);
+}
+
+#[test]
+fn unfit_batches_are_refused() {
+    let mut rig =
+        Rig::new(LogConfig { compact: true, max_message_bytes: 300, segment_bytes: 200, ..LogConfig::UNLIMITED });
+    let sized = |bytes| encode(Header::PLAIN, 0, &[("k", Some(&"v".repeat(bytes)))]);
+    assert!(matches!(refusal(rig.append_bytes(&sized(300))), Refusal::TooLarge { limit: 300, .. }));
+    assert!(matches!(refusal(rig.append_bytes(&sized(200))), Refusal::LargerThanSegment { limit: 200, .. }));
+    let keyless = batch::build(Header::PLAIN, [Record::new(0, 0, None, Some(b"v"))]).unwrap();
+    let gapped = batch::build(Header::PLAIN, [Record::new(1, 0, Some(b"k"), None)]).unwrap();
+    for bytes in [keyless, gapped, sized(1).repeat(2), encode(Header::PLAIN, 0, &[])] {
+        assert!(matches!(refusal(rig.append_bytes(&bytes)), Refusal::Invalid(_)));
+    }
+    assert_eq!(rig.log.end_offset(), 0);
+}
+
+#[test]
+fn no_codec_decompresses_past_the_limit() {
+    let mut rig = Rig::new(LogConfig::UNLIMITED);
+    let zeros = vec![0; MAX_DECOMPRESSED_BYTES];
+    for codec in &Codec::ALL[1..] {
+        let bomb = batch::build(Header::PLAIN.with_codec(*codec), [Record::new(0, 0, None, Some(&zeros))]).unwrap();
+        assert_eq!(refusal(rig.append_bytes(&bomb)), Refusal::Inflates { limit: MAX_DECOMPRESSED_BYTES });
+    }
+}

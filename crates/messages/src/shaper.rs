@@ -1,0 +1,116 @@
+//! Applies one sink's filters and templates to records.
+
+use offtake_model::text::excerpt;
+use offtake_model::{Failure, Partition, Processed, Record, Shape, Shaper, TimeStyle};
+
+use crate::clock::{Style, Time};
+use crate::filter::Test;
+use crate::message::{Message, Reception};
+use crate::template::Template;
+
+const LONGEST_FILE_NAME: usize = 255;
+const LONGEST_PATH: usize = 2048;
+
+pub struct MessageShaper {
+    reception: Reception,
+    style: Style,
+    path_style: Style,
+    is_plain: bool,
+    tests: Vec<Test>,
+    value: Option<Template>,
+    key: Option<Template>,
+    path: Option<Template>,
+}
+
+impl MessageShaper {
+    pub fn new(shape: &Shape) -> Result<Self, Failure> {
+        let template = |text: &Option<String>| {
+            text.as_deref().map(|text| Template::parse(text, 0)).transpose().map_err(Failure::usage)
+        };
+        Ok(Self {
+            reception: Reception::new(&shape.message),
+            style: Style::new(&shape.time),
+            path_style: Style::new(&TimeStyle { zone: shape.time.path_zone.clone(), ..shape.time.clone() }),
+            is_plain: shape.is_plain(),
+            tests: shape.filters.iter().map(Test::new).collect::<Result<_, _>>().map_err(Failure::usage)?,
+            value: template(&shape.template)?,
+            key: template(&shape.key_template)?,
+            path: template(&shape.path_template)?,
+        })
+    }
+
+    /// Returns how many copies the sink is to get, with their key and value in the buffers if templates make them.
+    fn render(&self, message: &Message<'_>, key: &mut Vec<u8>, value: &mut Vec<u8>) -> Result<usize, String> {
+        let passed = self.tests.iter().filter(|test| test.passes(message, &self.style, value)).count();
+        let copies = if self.tests.is_empty() { 1 } else { passed };
+        key.clear();
+        value.clear();
+        if copies > 0 {
+            self.value.iter().try_for_each(|template| template.render(message, &self.style, value))?;
+            self.key.iter().try_for_each(|template| template.render(message, &self.style, key))?;
+            if let Some(path) = &self.path {
+                path.render_with(message, &self.path_style, key, defuse)?;
+                settle_path(key)?;
+            }
+        }
+        Ok(copies)
+    }
+}
+
+/// What a message brings into a path is part of one name.
+fn defuse(path: &mut Vec<u8>, start: usize) {
+    for chunk in path.split_off(start).utf8_chunks() {
+        let is_special = |byte: &u8| *byte == b'/' || byte.is_ascii_control();
+        let escape = |byte: &u8| format!("%{byte:02X}").into_bytes();
+        chunk
+            .valid()
+            .bytes()
+            .for_each(|byte| if is_special(&byte) { path.extend(escape(&byte)) } else { path.push(byte) });
+        path.extend(chunk.invalid().iter().flat_map(escape));
+    }
+}
+
+/// Keeps the path below its root, and naming a file.
+fn settle_path(path: &mut Vec<u8>) -> Result<(), String> {
+    let mut names = path.split(|&byte| byte == b'/');
+    if path.len() > LONGEST_PATH || names.clone().any(|name| name.len() > LONGEST_FILE_NAME) {
+        return Err(format!("the path `{}` is too long for a file", excerpt(path)));
+    }
+    if names.any(|name| matches!(name, b"" | b"." | b"..")) {
+        let visible = |name: &[u8]| match name {
+            b"" => b"%".to_vec(),
+            b"." | b".." => [&b"%2E"[..], &name[1..]].concat(),
+            _ => name.to_vec(),
+        };
+        *path = path.split(|&byte| byte == b'/').map(visible).collect::<Vec<_>>().join(&b'/');
+    }
+    Ok(())
+}
+
+impl Shaper for MessageShaper {
+    fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed {
+        let (mut out, now) = (Processed::default(), Time::now(&self.reception.zone));
+        let (mut key, mut value) = (Vec::new(), Vec::new());
+        // A tombstone is no message, so no template has anything to say of it.
+        for record in records.filter(|record| record.value.is_some() || self.value.is_none()) {
+            let partition = &partitions[record.stamp.slot as usize];
+            let rendered = match self.is_plain {
+                true => Ok(1),
+                false => self.render(&self.reception.receive(partition, record, now), &mut key, &mut value),
+            };
+            let copies = rendered.unwrap_or_else(|error| {
+                out.rejects.push((record.index, error));
+                0
+            });
+            let key = if self.key.is_some() || self.path.is_some() {
+                Some(&key[..]).filter(|key| !key.is_empty())
+            } else {
+                record.key
+            };
+            for _ in 0..copies {
+                out.push(&Record { key, ..record }, if self.value.is_some() { Some(&value) } else { record.value });
+            }
+        }
+        out
+    }
+}

@@ -1,0 +1,66 @@
+//! What syslog-ng itself cannot judge. The suite compares the rest with it.
+
+use offtake_model::{Batch, MessageFlag, MessageSettings, Partition, Shape, Shaper, Stamp};
+
+use crate::{MessageShaper, check_template};
+
+/// The key and the value that come of `line`.
+fn shaped(shape: Shape, line: &[u8]) -> Result<(String, String), String> {
+    let message = MessageSettings { flags: vec![MessageFlag::Syslog], ..MessageSettings::default() };
+    let mut batch = Batch::default();
+    batch.push(Stamp { slot: 0, leader_epoch: 0, offset: 7, timestamp_ms: 0 }, Some(b"k"), Some(line));
+    let shaper = MessageShaper::new(&Shape { message, ..shape }).map_err(|failure| failure.message)?;
+    let mut out = shaper.shape(&mut batch.good_records(), &[Partition::new("t", 2)]);
+    let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
+    match out.rejects.pop() {
+        Some((_, error)) => Err(error),
+        None => Ok((text(out.batch.record(0).key), text(out.batch.record(0).value))),
+    }
+}
+
+fn rendered(template: &str, line: &[u8]) -> Result<String, String> {
+    shaped(Shape { template: Some(template.into()), ..Shape::default() }, line).map(|(_, value)| value)
+}
+
+#[test]
+fn kafkas_pairs_keep_their_types_unless_cast() {
+    let typed = r#"{"_kafka":{"topic":"t","partition":2,"offset":7,"key":"k"}}"#;
+    assert_eq!(rendered("$(format-json --key .kafka.*)", b"m").unwrap(), typed);
+    assert_eq!(rendered("$(format-json --cast o=${.kafka.offset})", b"m").unwrap(), r#"{"o":"7"}"#);
+    assert!(rendered("$(format-json n=int($MSG))", b"p: x").unwrap_err().contains("not of its type"));
+}
+
+#[test]
+fn a_message_cannot_steer_its_path() {
+    let path = |line: &[u8]| shaped(Shape { path_template: Some("$PROGRAM/$MSG".into()), ..Shape::default() }, line);
+    assert_eq!(path(b"..: ../../etc/passwd").unwrap().0, "%2E/..%2F..%2Fetc%2Fpasswd");
+    assert_eq!(path(b": ").unwrap().0, "%/%");
+    assert_eq!(path(b"a: \xff\0b").unwrap().0, "a/%FF%00b");
+    assert!(path(&[b'a'; 300]).unwrap_err().contains("too long"));
+}
+
+#[test]
+fn templates_past_a_limit_are_refused() {
+    assert!(check_template(&format!("{}x{}", "$(echo ".repeat(20), ")".repeat(20))).unwrap_err().contains("nested"));
+    assert!(check_template("$RCPTID").unwrap_err().contains("not available"));
+}
+
+#[test]
+fn no_line_and_no_template_panics_and_json_is_always_balanced() {
+    let line = b"<165>1 2003-10-11T22:14:15.003+02:00 h p 7 id [a@1.2 x=\"\\]\" y=z][b] <13>12: *Jan  5 01:02:03.4 2020 db: p[1]: m";
+    let template = "${PID:-0}@@$ISODATE $(format-json -s rfc5424 --key .SDATA.* --shift-levels 2 a.b=int('1') \"c=$(uppercase é$MSG)\")$SDATA";
+    let mut random = fastrand::Rng::with_seed(8);
+    for _ in 0..1500 {
+        let mut line = line[random.usize(..2) * 67..].to_vec();
+        let mut template: Vec<char> = template.chars().collect();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..line.len());
+            line[at] = *random.choice(b"<>[]\"\\ :-.09\xff\0").unwrap();
+            template.remove(random.usize(..template.len()));
+        }
+        line.truncate(random.usize(..line.len() * 2));
+        let _ = rendered(&template.into_iter().collect::<String>(), &line);
+        let json = rendered("$(format-json --scope all-nv-pairs,rfc5424)", &line).unwrap();
+        assert_eq!(json.matches('{').count(), json.matches('}').count(), "{json}");
+    }
+}

@@ -1,0 +1,225 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Where a record came from. `slot` is its partition's index among those being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub slot: u32,
+    pub leader_epoch: i32,
+    pub offset: i64,
+    /// Milliseconds since 1970; negative when the record has none.
+    pub timestamp_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    /// The record's place in its batch.
+    pub index: usize,
+    pub stamp: Stamp,
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+/// A record's headers in order, as names and values.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Headers<'a>(&'a [u8]);
+
+impl<'a> Headers<'a> {
+    fn take(&mut self) -> Option<Option<&'a [u8]>> {
+        let (length, rest) = self.0.split_first_chunk()?;
+        let length = u32::from_le_bytes(*length);
+        self.0 = rest;
+        Some(take(&mut self.0, length))
+    }
+}
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = (&'a [u8], Option<&'a [u8]>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some((self.take()?.unwrap_or_default(), self.take()?))
+    }
+}
+
+/// The length that stands for null. Kafka's own lengths end at 2 GiB.
+const NULL: u32 = u32::MAX;
+
+fn length_of(bytes: Option<&[u8]>) -> u32 {
+    bytes.map_or(NULL, |bytes| bytes.len() as u32)
+}
+
+fn take<'a>(bytes: &mut &'a [u8], length: u32) -> Option<&'a [u8]> {
+    if length == NULL { None } else { bytes.split_off(..length as usize) }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    stamp: Stamp,
+    start: usize,
+    key_length: u32,
+    value_length: u32,
+}
+
+/// Records in one buffer, in the order they were read.
+#[derive(Debug, Default)]
+pub struct Batch {
+    data: Vec<u8>,
+    entries: Vec<Entry>,
+    /// Offsets reached without a record, as past a transaction marker.
+    marks: Vec<(u32, i64, i32)>,
+    rejects: BTreeMap<usize, String>,
+    /// The rejects that only the target could tell were bad.
+    refusals: BTreeSet<usize>,
+}
+
+impl Batch {
+    pub fn push(&mut self, stamp: Stamp, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.entries.push(Entry {
+            stamp,
+            start: self.data.len(),
+            key_length: length_of(key),
+            value_length: length_of(value),
+        });
+        self.data.extend_from_slice(key.unwrap_or_default());
+        self.data.extend_from_slice(value.unwrap_or_default());
+    }
+
+    /// Adds a header to the record pushed last.
+    pub fn push_header(&mut self, name: &[u8], value: Option<&[u8]>) {
+        for part in [Some(name), value] {
+            self.data.extend_from_slice(&length_of(part).to_le_bytes());
+            self.data.extend_from_slice(part.unwrap_or_default());
+        }
+    }
+
+    /// Notes that `slot` holds no further record before `offset`.
+    pub fn mark(&mut self, slot: u32, offset: i64, leader_epoch: i32) {
+        self.marks.push((slot, offset, leader_epoch));
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether committing the batch would change nothing, not even a position.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.marks.is_empty()
+    }
+
+    /// The memory that the records take.
+    pub fn bytes(&self) -> usize {
+        self.data.len() + self.entries.len() * size_of::<Entry>()
+    }
+
+    /// An empty batch with room for as much as this one holds.
+    pub fn sized_alike(&self) -> Self {
+        let roomy = |length: usize| (length + length / 16).min(2 << 20);
+        Self {
+            data: Vec::with_capacity(roomy(self.data.len())),
+            entries: Vec::with_capacity(roomy(self.entries.len())),
+            ..Self::default()
+        }
+    }
+
+    /// Gives back room that is mostly unused, so that [`Self::bytes`] stays a fair measure.
+    pub fn trim(&mut self) {
+        self.data.shrink_to(self.data.len() * 2);
+        self.entries.shrink_to(self.entries.len() * 2);
+    }
+
+    pub fn record(&self, index: usize) -> Record<'_> {
+        let entry = &self.entries[index];
+        let end = self.entries.get(index + 1).map_or(self.data.len(), |next| next.start);
+        let mut bytes = &self.data[entry.start..end];
+        let key = take(&mut bytes, entry.key_length);
+        let value = take(&mut bytes, entry.value_length);
+        Record { index, stamp: entry.stamp, key, value, headers: Headers(bytes) }
+    }
+
+    pub fn stamps(&self) -> impl Iterator<Item = Stamp> {
+        self.entries.iter().map(|entry| entry.stamp)
+    }
+
+    /// The records that have not been rejected.
+    pub fn good_records(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut rejected = self.rejects.keys().copied().peekable();
+        (0..self.len()).filter(move |index| rejected.next_if_eq(index).is_none()).map(|index| self.record(index))
+    }
+
+    /// The rejected records, each with its error.
+    pub fn bad_records(&self) -> impl Iterator<Item = (Record<'_>, &str)> {
+        self.rejects.iter().map(|(&index, error)| (self.record(index), error.as_str()))
+    }
+
+    pub fn reject(&mut self, index: usize, error: String) {
+        self.rejects.entry(index).or_insert(error);
+    }
+
+    /// Notes that it was the target that rejected the record.
+    pub fn mark_refused(&mut self, index: usize) {
+        self.refusals.insert(index);
+    }
+
+    pub fn is_refused(&self, index: usize) -> bool {
+        self.refusals.contains(&index)
+    }
+
+    /// Takes every rejection back, for when the target has changed under them.
+    pub fn pardon(&mut self) {
+        self.rejects.clear();
+        self.refusals.clear();
+    }
+
+    /// Keeps the first `length` records, and no claim to any offset after them.
+    pub fn truncate(&mut self, length: usize) {
+        if let Some(first_cut) = self.entries.get(length) {
+            self.data.truncate(first_cut.start);
+        }
+        self.entries.truncate(length);
+        self.rejects.split_off(&length);
+        self.marks.clear();
+    }
+
+    /// Each `(slot, next offset, leader epoch)` that the batch reaches. A slot's highest counts.
+    pub fn reaches(&self) -> impl Iterator<Item = (u32, i64, i32)> {
+        let by_records =
+            self.entries.iter().map(|Entry { stamp, .. }| (stamp.slot, stamp.offset + 1, stamp.leader_epoch));
+        by_records.chain(self.marks.iter().copied())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stamp(offset: i64) -> Stamp {
+        Stamp { slot: 0, leader_epoch: 3, offset, timestamp_ms: 0 }
+    }
+
+    #[test]
+    fn null_and_empty_stay_apart() {
+        let mut batch = Batch::default();
+        batch.push(stamp(0), None, Some(b""));
+        batch.push_header(b"\xff", None);
+        batch.push_header(b"", Some(b"v"));
+        batch.push(stamp(1), Some(b""), None);
+        let (first, second) = (batch.record(0), batch.record(1));
+        assert_eq!((first.key, first.value), (None, Some(&b""[..])));
+        assert_eq!(first.headers.collect::<Vec<_>>(), [(&b"\xff"[..], None), (b"", Some(&b"v"[..]))]);
+        assert_eq!((second.key, second.value, second.headers.count()), (Some(&b""[..]), None, 0));
+    }
+
+    #[test]
+    fn a_truncated_batch_reaches_no_further_than_its_records() {
+        let mut batch = Batch::default();
+        batch.push(stamp(4), None, Some(b"a"));
+        batch.push(stamp(9), None, Some(b"b"));
+        batch.mark(0, 11, 3);
+        batch.reject(1, "bad".into());
+        batch.truncate(1);
+        assert_eq!(batch.reaches().collect::<Vec<_>>(), [(0, 5, 3)]);
+        assert_eq!(batch.bad_records().count(), 0);
+        assert_eq!(batch.record(0).headers.count(), 0);
+    }
+}

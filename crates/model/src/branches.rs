@@ -1,0 +1,136 @@
+//! A sink with what chooses and shapes its records: filters and templates.
+
+use crate::{SinkSettings, TopicSettings, Word};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Branch {
+    pub sink: SinkSettings,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shape {
+    pub message: MessageSettings,
+    /// A record is written once for each that it passes. Without any, it is written once.
+    pub filters: Vec<Filter>,
+    pub template: Option<String>,
+    pub key_template: Option<String>,
+    /// The part of a file's path that is below its root.
+    pub path_template: Option<String>,
+    pub time: TimeStyle,
+}
+
+impl Shape {
+    /// Whether records pass as they are.
+    pub fn is_plain(&self) -> bool {
+        self.filters.is_empty()
+            && self.template.is_none()
+            && self.key_template.is_none()
+            && self.path_template.is_none()
+    }
+}
+
+impl SinkSettings {
+    /// This sink, or each of several.
+    pub fn leaves(&self) -> Vec<&Self> {
+        match self {
+            Self::Several(branches) => branches.iter().map(|branch| &branch.sink).collect(),
+            single => vec![single],
+        }
+    }
+
+    pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Several(branches) => branches.iter_mut().map(|branch| &mut branch.sink).collect(),
+            single => vec![single],
+        }
+    }
+
+    /// Those of [`Self::leaves`] that are topics.
+    pub fn topics(&self) -> impl Iterator<Item = &TopicSettings> {
+        self.leaves().into_iter().filter_map(|sink| if let Self::Kafka(sink) = sink { Some(sink) } else { None })
+    }
+}
+
+/// How filters and templates see a record.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MessageSettings {
+    pub flags: Vec<MessageFlag>,
+    /// Of a message that names none. `None` is `user.notice`.
+    pub facility: Option<u8>,
+    pub level: Option<u8>,
+    /// Each replaces what the message says.
+    pub host: Option<String>,
+    pub program: Option<String>,
+    /// The zone of times that name none. `None` is the system's.
+    pub timezone: Option<String>,
+    /// A regular expression for words that are never a host.
+    pub bad_host: Option<String>,
+    pub source: String,
+    pub tags: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MessageFlag {
+    Syslog,
+    LocalHost,
+    LocalTime,
+    NoHostname,
+    NoLegacyHeader,
+    NoMetadata,
+    OneLine,
+    KeepRaw,
+    Untyped,
+}
+
+impl Word for MessageFlag {
+    const WORDS: &[(&str, Self)] = &[
+        ("syslog", Self::Syslog),
+        ("local-host", Self::LocalHost),
+        ("local-time", Self::LocalTime),
+        ("no-hostname", Self::NoHostname),
+        ("no-legacy-header", Self::NoLegacyHeader),
+        ("no-metadata", Self::NoMetadata),
+        ("one-line", Self::OneLine),
+        ("keep-raw", Self::KeepRaw),
+        ("untyped", Self::Untyped),
+    ];
+}
+
+/// How templates write times.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TimeStyle {
+    /// `None` is the zone that each time came with.
+    pub zone: Option<String>,
+    pub path_zone: Option<String>,
+    pub fraction_digits: usize,
+    pub stamp: StampFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StampFormat {
+    #[default]
+    Bsd,
+    Iso,
+    Full,
+    Unix,
+}
+
+impl Word for StampFormat {
+    const WORDS: &[(&str, Self)] =
+        &[("bsd", Self::Bsd), ("iso", Self::Iso), ("full", Self::Full), ("unix", Self::Unix)];
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Filter {
+    All(Vec<Filter>),
+    Any(Vec<Filter>),
+    Not(Box<Filter>),
+    Levels(Vec<u8>),
+    Facilities(Vec<u8>),
+    /// A template, and a regular expression that is searched for in what it gives.
+    Matches {
+        subject: String,
+        pattern: String,
+    },
+}

@@ -1,0 +1,4 @@
+/// Milliseconds since 1970.
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}

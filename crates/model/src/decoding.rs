@@ -1,0 +1,114 @@
+//! What a format needs besides its name.
+
+use std::path::PathBuf;
+
+use crate::{Format, Secret};
+
+/// How a record's value and key are read, beyond the value's [`Format`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Decoding {
+    pub value: FormatOptions,
+    /// `None` takes a JSON object by its fields, and anything else as text.
+    pub key: Option<(Format, FormatOptions)>,
+    pub debezium: Option<Debezium>,
+}
+
+/// Each format looks only at its own options.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FormatOptions {
+    pub csv: CsvOptions,
+    /// An encoding's label, for CSV and syslog. `None` is UTF-8.
+    pub encoding: Option<String>,
+    /// The zone of syslog times that name none. `None` is UTC.
+    pub timezone: Option<String>,
+    pub schema: Option<SchemaFile>,
+    pub registry: Option<RegistrySettings>,
+    /// Whether Avro's bytes become base64 rather than hex.
+    pub has_base64_bytes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CsvOptions {
+    pub delimiter: String,
+    pub quote: Option<u8>,
+    /// What comes before a quote inside quotes. `None` is the quote itself.
+    pub escape: Option<u8>,
+    pub null: String,
+    pub header: bool,
+    /// Empty is the target's columns, in order.
+    pub fields: Vec<String>,
+    /// Whether a short row leaves its last fields absent, rather than being bad.
+    pub fill_missing: bool,
+    /// Fields in which `null` is only text.
+    pub not_null: Vec<String>,
+    /// What must come before a line break for it to end a row.
+    pub line_prefix: String,
+}
+
+impl Default for CsvOptions {
+    fn default() -> Self {
+        Self {
+            delimiter: ",".into(),
+            quote: Some(b'"'),
+            escape: None,
+            null: String::new(),
+            header: false,
+            fields: Vec::new(),
+            fill_missing: false,
+            not_null: Vec::new(),
+            line_prefix: String::new(),
+        }
+    }
+}
+
+/// A schema as it was when the pipeline file was read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SchemaFile {
+    /// Avro's JSON, or a Protobuf descriptor set.
+    pub content: Vec<u8>,
+    /// The full name of the Protobuf message.
+    pub message: String,
+    /// Whether records start with a registry's framing, whose id is then passed over.
+    pub is_framed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RegistrySettings {
+    /// May hold a user and a password.
+    pub url: Secret,
+    pub login: Option<RegistryLogin>,
+    pub ca_file: Option<PathBuf>,
+    /// A client's certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RegistryLogin {
+    Basic { username: String, password: Secret },
+    Bearer(Secret),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Debezium {
+    /// What stands for a large value that did not change.
+    pub placeholder: String,
+    /// Whether decimals without a schema are base64 or digits. `None` refuses a value that could be either.
+    pub has_base64_decimals: Option<bool>,
+}
+
+impl Default for Debezium {
+    fn default() -> Self {
+        Self { placeholder: "__debezium_unavailable_value".into(), has_base64_decimals: None }
+    }
+}
+
+impl Format {
+    pub fn has_fields(self) -> bool {
+        !matches!(self, Self::Raw | Self::Text)
+    }
+
+    /// Whether values are turned into JSON before their fields are read.
+    pub fn is_decoded(self) -> bool {
+        self.has_fields() && !matches!(self, Self::Json | Self::JsonLines)
+    }
+}

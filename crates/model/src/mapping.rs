@@ -1,0 +1,100 @@
+use std::fmt;
+
+/// How one column is filled: an entry of `columns`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ColumnRule {
+    pub column: String,
+    pub source: ColumnSource,
+    pub reading: Reading,
+}
+
+impl ColumnRule {
+    /// Fills `column` from the field of its name.
+    pub fn by_name(column: &str) -> Self {
+        let source = ColumnSource::Path(vec![Step::Field(column.to_owned())]);
+        Self { column: column.to_owned(), source, reading: Reading::Plain }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ColumnSource {
+    /// A path into the value. The empty path is the whole of it.
+    Path(Vec<Step>),
+    Variable(Variable),
+    /// The last header of this name.
+    Header(String),
+    /// A field of the record's key.
+    KeyField(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Field(String),
+    Index(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Variable {
+    Topic,
+    Partition,
+    Offset,
+    Timestamp,
+    Key,
+    Value,
+    Headers,
+    /// An object of the topic, partition, offset and timestamp.
+    Meta,
+}
+
+impl Variable {
+    pub const NAMED: [(&str, Self); 8] = [
+        ("topic", Self::Topic),
+        ("partition", Self::Partition),
+        ("offset", Self::Offset),
+        ("timestamp", Self::Timestamp),
+        ("key", Self::Key),
+        ("value", Self::Value),
+        ("headers", Self::Headers),
+        ("meta", Self::Meta),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMED.iter().find(|(known, _)| *known == name).map(|&(_, variable)| variable)
+    }
+}
+
+/// What a value means, where it cannot be told from the value.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Reading {
+    #[default]
+    Plain,
+    Epoch(EpochUnit),
+    /// A `strptime` pattern.
+    TimeFormat(String),
+    Base64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpochUnit {
+    Days,
+    Seconds,
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl fmt::Display for ColumnSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(steps) if steps.is_empty() => f.write_str("."),
+            Self::Path(steps) => steps.iter().try_for_each(|step| match step {
+                Step::Field(name) if name.chars().all(|c| c.is_alphanumeric() || c == '_') => write!(f, ".{name}"),
+                Step::Field(name) => write!(f, ".{name:?}"),
+                Step::Index(index) => write!(f, "[{index}]"),
+            }),
+            Self::Variable(variable) => write!(f, "${}", format!("{variable:?}").to_lowercase()),
+            Self::Header(name) => write!(f, "$headers.{name}"),
+            Self::KeyField(name) => write!(f, "$key.{name}"),
+        }
+    }
+}

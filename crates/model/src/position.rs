@@ -1,0 +1,110 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The leader epoch of a position for which none is known.
+pub const NO_EPOCH: i32 = -1;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Partition {
+    pub topic: String,
+    #[serde(rename = "partition")]
+    pub number: i32,
+}
+
+impl Partition {
+    pub fn new(topic: impl Into<String>, number: i32) -> Self {
+        Self { topic: topic.into(), number }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[{}]", self.topic, self.number)
+    }
+}
+
+/// Where to fetch next, and in which log. An empty id is unknown and matches any.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub cluster_id: String,
+    pub topic_id: String,
+    /// Whether a record has reached the target, which tells a lost table from one not yet created.
+    pub delivered: bool,
+}
+
+impl Position {
+    pub fn at(offset: i64) -> Self {
+        Self { offset, leader_epoch: NO_EPOCH, cluster_id: String::new(), topic_id: String::new(), delivered: false }
+    }
+}
+
+pub type Positions = BTreeMap<Partition, Position>;
+
+/// Adds the `seeds` of partitions that have no position yet.
+pub fn seed(positions: &mut Positions, seeds: &Positions) {
+    for (partition, position) in seeds {
+        positions.entry(partition.clone()).or_insert_with(|| position.clone());
+    }
+}
+
+/// The positions of `partitions` alone.
+pub fn pick(positions: &Positions, partitions: &[Partition]) -> Positions {
+    partitions.iter().filter_map(|partition| Some((partition.clone(), positions.get(partition)?.clone()))).collect()
+}
+
+/// One partition's part in a commit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub partition: Partition,
+    pub from: i64,
+    pub to: Position,
+    pub kind: MoveKind,
+    pub records: u64,
+    pub bad_records: u64,
+}
+
+impl Move {
+    /// A move that carries no records.
+    pub fn jump(partition: Partition, from: i64, to: Position, kind: MoveKind) -> Self {
+        Self { partition, from, to, kind, records: 0, bad_records: 0 }
+    }
+
+    pub fn apply_all(positions: &mut Positions, moves: &[Self]) {
+        positions.extend(moves.iter().map(|step| (step.partition.clone(), step.to.clone())));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MoveKind {
+    Batch,
+    Gap,
+    Reset,
+}
+
+impl MoveKind {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Batch => "batch",
+            Self::Gap => "gap",
+            Self::Reset => "reset",
+        }
+    }
+}
+
+/// A line of a pipeline's history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PastMove {
+    /// RFC 3339, in UTC.
+    pub at: String,
+    pub kind: String,
+    #[serde(flatten)]
+    pub partition: Partition,
+    pub from_offset: i64,
+    pub to_offset: i64,
+    pub records: i64,
+    pub bad_records: i64,
+}

@@ -1,0 +1,65 @@
+use std::fmt;
+
+/// A table name or path with placeholders, such as `logs/{topic}/{date}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Template(pub Vec<Piece>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    Text(String),
+    Topic,
+    /// A group of the pattern that matched the topic, from 1.
+    Capture(usize),
+    Partition,
+    Date,
+    /// The path that `path_template` gave, which travels in the place of the record's key.
+    Rendered,
+}
+
+impl Template {
+    /// `{{` and `}}` stand for braces.
+    pub fn parse(mut text: &str) -> Result<Self, String> {
+        let mut pieces = Vec::new();
+        let mut literal = String::new();
+        while let Some(first) = text.chars().next() {
+            if text.starts_with("{{") || text.starts_with("}}") {
+                literal.push(first);
+                text = &text[2..];
+            } else if first == '{' {
+                let (name, rest) = text[1..].split_once('}').ok_or("a `{` is never closed")?;
+                pieces.extend((!literal.is_empty()).then(|| Piece::Text(std::mem::take(&mut literal))));
+                pieces.push(match (name, name.parse()) {
+                    ("topic", _) => Piece::Topic,
+                    ("partition", _) => Piece::Partition,
+                    ("date", _) => Piece::Date,
+                    (_, Ok(group @ 1..)) => Piece::Capture(group),
+                    _ => return Err(format!("`{{{name}}}` is not a placeholder")),
+                });
+                text = rest;
+            } else {
+                literal.push(first);
+                text = &text[first.len_utf8()..];
+            }
+        }
+        pieces.extend((!literal.is_empty()).then_some(Piece::Text(literal)));
+        Ok(Self(pieces))
+    }
+
+    pub fn is_fixed(&self) -> bool {
+        self.0.iter().all(|piece| matches!(piece, Piece::Text(_)))
+    }
+
+    /// The text, with each placeholder replaced by what `fill` gives for it.
+    pub fn render(&self, mut fill: impl FnMut(&Piece) -> String) -> String {
+        self.0.iter().map(|piece| if let Piece::Text(text) = piece { text.clone() } else { fill(piece) }).collect()
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(|piece| match piece {
+            Piece::Capture(group) => format!("{{{group}}}"),
+            other => format!("{{{other:?}}}").to_lowercase(),
+        }))
+    }
+}

@@ -1,0 +1,120 @@
+use regex::Regex;
+
+use crate::Piece;
+
+pub const TOPIC_NAME_RULE: &str = "a topic's name has 1 to 249 of `A-Za-z0-9._-`";
+
+pub fn is_legal_topic_name(name: &str) -> bool {
+    (1..=249).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+#[derive(Clone, Debug)]
+pub enum TopicName {
+    Exact(String),
+    /// Matches whole names.
+    Pattern {
+        written: String,
+        regex: Regex,
+    },
+}
+
+impl TopicName {
+    pub fn parse(text: &str) -> Result<Self, regex::Error> {
+        if is_legal_topic_name(text) {
+            return Ok(Self::Exact(text.to_owned()));
+        }
+        // Alone first, so that `a)(b` cannot pass by closing our group.
+        Regex::new(text)?;
+        Ok(Self::Pattern { written: text.to_owned(), regex: Regex::new(&format!("^(?:{text})$"))? })
+    }
+
+    pub fn written(&self) -> &str {
+        match self {
+            Self::Exact(written) | Self::Pattern { written, .. } => written,
+        }
+    }
+
+    pub fn matches(&self, topic: &str) -> bool {
+        match self {
+            Self::Exact(name) => name == topic,
+            // Internal topics start with an underscore. Only a pattern that does so too means them.
+            Self::Pattern { written, regex } => {
+                (!topic.starts_with('_') || written.trim_start_matches(['^', '(']).starts_with('_'))
+                    && regex.is_match(topic)
+            }
+        }
+    }
+
+    pub fn capture_count(&self) -> usize {
+        match self {
+            Self::Exact(_) => 0,
+            Self::Pattern { regex, .. } => regex.captures_len() - 1,
+        }
+    }
+}
+
+impl PartialEq for TopicName {
+    fn eq(&self, other: &Self) -> bool {
+        self.written() == other.written()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicEntry {
+    pub name: TopicName,
+    /// `None` is all of them.
+    pub partitions: Option<Vec<i32>>,
+}
+
+/// The topics and partitions that a pipeline reads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TopicSelection(pub Vec<TopicEntry>);
+
+impl TopicSelection {
+    pub fn has_pattern(&self) -> bool {
+        self.0.iter().any(|entry| matches!(entry.name, TopicName::Pattern { .. }))
+    }
+
+    pub fn exact_names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|entry| matches!(entry.name, TopicName::Exact(_))).map(|entry| entry.name.written())
+    }
+
+    pub fn has_topic(&self, topic: &str) -> bool {
+        self.0.iter().any(|entry| entry.name.matches(topic))
+    }
+
+    pub fn has_partition(&self, topic: &str, number: i32) -> bool {
+        self.0.iter().any(|entry| {
+            entry.name.matches(topic) && entry.partitions.as_ref().is_none_or(|listed| listed.contains(&number))
+        })
+    }
+
+    /// What `{topic}` or a capture stands for. A group that took no part in the match is empty.
+    pub fn fill(&self, piece: &Piece, topic: &str) -> String {
+        let Piece::Capture(group) = piece else { return topic.to_owned() };
+        let captures = self.0.iter().find_map(|entry| match &entry.name {
+            TopicName::Pattern { regex, .. } => regex.captures(topic),
+            TopicName::Exact(_) => None,
+        });
+        captures.and_then(|captures| captures.get(*group)).map_or(String::new(), |found| found.as_str().to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_whole_names_and_spare_internal_topics() {
+        let matches = |pattern: &str, topic: &str| TopicName::parse(pattern).unwrap().matches(topic);
+        assert!(matches("logs-.*", "logs-web"));
+        assert!(!matches("logs-.*", "old-logs-web"));
+        assert!(!matches("a.b", "axb"));
+        assert!(!matches(".*", "__consumer_offsets"));
+        assert!(!matches(".*", "_schemas"));
+        assert!(matches("^__consumer.*", "__consumer_offsets"));
+        assert!(TopicName::parse("a)(b").is_err());
+    }
+}

@@ -1,0 +1,71 @@
+use clap::Args;
+use offtake_model::text::{grouped, printable};
+use offtake_runtime::{Audit, Discrepancy, FailureKind, ResetTarget};
+use serde_json::json;
+
+use super::Ended;
+use super::offsets::Choice;
+use crate::output;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    choice: Choice,
+    /// earliest, an RFC 3339 time or an offset [default: where the pipeline is known to have begun]
+    #[arg(long, value_name = "WHERE")]
+    since: Option<ResetTarget>,
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
+    let (mut reports, mut failures) = (Vec::new(), Vec::new());
+    for pipeline in arguments.choice.pipelines(json, false)? {
+        let audited =
+            tracing::error_span!("pipeline", pipeline = pipeline.name()).in_scope(|| pipeline.audit(arguments.since));
+        let mut report = match &audited {
+            Ok(audit) => {
+                failures.extend((audit.findings.differences() > 0).then_some(FailureKind::DataMissing));
+                json!(audit)
+            }
+            Err(failure) => {
+                tracing::error!(pipeline = pipeline.name(), "{failure}");
+                failures.push(failure.kind);
+                json!({"error": failure.message})
+            }
+        };
+        report["name"] = pipeline.name().into();
+        reports.push(report);
+        audited.iter().filter(|_| !json).for_each(|audit| print(pipeline.name(), audit));
+    }
+    if json {
+        output::json(&json!({"pipelines": reports}));
+    }
+    Ended::after(failures.into_iter())
+}
+
+fn print(name: &str, audit @ Audit { findings, .. }: &Audit) {
+    output::line(&format!(
+        "pipeline {name}: {}",
+        if findings.differences() == 0 { "no differences" } else { "the output differs from the source" }
+    ));
+    let always = [("records read", audit.read), ("expected", findings.expected), ("found", findings.found)];
+    let if_any = [
+        ("missing", findings.missing),
+        ("doubled", findings.doubled),
+        ("changed", findings.changed),
+        ("dead letters", audit.dead_letters),
+        ("rejected", audit.rejected),
+        ("filtered", audit.filtered),
+        ("offsets in gaps", audit.gap_offsets),
+        ("unexplained", findings.unexplained),
+    ];
+    for (label, count) in always.into_iter().chain(if_any.into_iter().filter(|(_, count)| *count > 0)) {
+        output::line(&format!("  {label:16}{:>14}", grouped(count)));
+    }
+    for Discrepancy { kind, topic, partition, offset } in &findings.records {
+        output::line(&match offset {
+            0.. => format!("{}: {topic}[{partition}] offset {offset}", format!("{kind:?}").to_lowercase()),
+            _ => format!("not deleted: the row with the key {topic}"),
+        });
+    }
+    findings.unchecked.iter().for_each(|what| output::line(&format!("not checked: {}", printable(what))));
+}

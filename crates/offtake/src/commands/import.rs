@@ -1,0 +1,19 @@
+use offtake_runtime::Failure;
+use serde_json::json;
+
+use super::{Ended, FileArguments};
+use crate::output;
+
+pub fn run(arguments: &FileArguments, json: bool) -> Result<(), Ended> {
+    let file = arguments.load(json)?;
+    let text = file.imported().ok_or_else(|| {
+        Failure::usage("this is a pipeline file already. If it is another tool's, name that with `--from`")
+    })?;
+    super::show(file.warnings());
+    if json {
+        output::json(&json!({"text": text, "warnings": file.warnings()}));
+    } else {
+        output::line(text.trim_end());
+    }
+    Ok(())
+}

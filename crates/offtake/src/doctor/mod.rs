@@ -1,0 +1,139 @@
+//! The retention doctor's arithmetic. Sizes are bytes and times are seconds. What has no limit is infinite, which is
+//! `null` in JSON.
+
+mod findings;
+mod readers;
+
+pub use findings::{Finding, Severity};
+use offtake_kafka::{Retention, TopicSurvey};
+use offtake_model::Failure;
+pub use readers::{Backlog, Reader};
+use serde::Serialize;
+
+/// What is known of a topic, real or planned.
+pub struct Profile {
+    pub name: String,
+    pub replicas: usize,
+    pub retention: Retention,
+    /// Bytes a second, for each partition.
+    pub rates: Vec<f64>,
+    /// How often the broker applies retention.
+    pub check_seconds: f64,
+    /// With all replicas.
+    pub bytes: Option<f64>,
+    pub is_estimated: bool,
+    pub has_records: bool,
+}
+
+/// What a topic comes to, with all replicas.
+#[derive(Serialize)]
+pub struct Forecast {
+    pub topic: String,
+    pub partitions: usize,
+    pub replicas: usize,
+    /// Into one replica.
+    pub bytes_per_second: f64,
+    pub bytes: Option<f64>,
+    pub bytes_are_estimated: bool,
+    /// The peak, if writes go on as they are.
+    pub bytes_at_this_rate: f64,
+    /// What `retention.bytes` allows, and without that the same peak.
+    pub worst_bytes: f64,
+    pub worst_age_seconds: f64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Total {
+    pub bytes: f64,
+    pub bytes_at_this_rate: f64,
+    pub worst_bytes: f64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Diagnosis {
+    pub findings: Vec<Finding>,
+    pub topics: Vec<Forecast>,
+    pub total: Total,
+    pub readers: Vec<Backlog>,
+    pub unchecked: Vec<String>,
+}
+
+impl Profile {
+    pub fn of(topic: &TopicSurvey, check_seconds: f64) -> Result<Self, Failure> {
+        let bytes_per_offset = topic.bytes_per_offset();
+        Ok(Self {
+            name: topic.name.clone(),
+            replicas: topic.replicas(),
+            retention: Retention::of(topic.settings.as_ref().map_err(Failure::clone)?),
+            rates: topic.partitions.iter().map(|partition| partition.offsets_per_second * bytes_per_offset).collect(),
+            check_seconds,
+            bytes: topic.bytes().map(|bytes| bytes as f64),
+            is_estimated: topic.is_estimated,
+            has_records: topic.offsets() > 0,
+        })
+    }
+
+    fn rate(&self) -> f64 {
+        self.rates.iter().sum()
+    }
+
+    /// The slowest partition that is written to, whose segments stay open longest.
+    fn slowest_rate(&self) -> f64 {
+        self.rates.iter().copied().filter(|&rate| rate > 0.0).reduce(f64::min).unwrap_or(0.0)
+    }
+
+    fn forecast(&self) -> Forecast {
+        let Self { retention, check_seconds, .. } = self;
+        let sum = |each: &dyn Fn(f64) -> f64| {
+            let bytes = self.rates.iter().map(|&rate| each(rate)).sum::<f64>() * self.replicas as f64;
+            bytes.max(self.bytes.unwrap_or(0.0)).round()
+        };
+        let bytes_at_this_rate = sum(&|rate| retention.peak_bytes(rate, *check_seconds));
+        Forecast {
+            topic: self.name.clone(),
+            partitions: self.rates.len(),
+            replicas: self.replicas,
+            bytes_per_second: self.rate().round(),
+            bytes: self.bytes,
+            bytes_are_estimated: self.is_estimated,
+            bytes_at_this_rate,
+            worst_bytes: match retention {
+                _ if retention.bytes.is_finite() => sum(&|rate| retention.most_bytes(rate, *check_seconds)),
+                _ if retention.is_unbounded() => f64::INFINITY,
+                _ => bytes_at_this_rate,
+            },
+            worst_age_seconds: retention.worst_age(self.slowest_rate(), *check_seconds).round(),
+        }
+    }
+}
+
+impl Total {
+    fn add(&mut self, forecast: &Forecast) {
+        self.bytes += forecast.bytes.unwrap_or(0.0);
+        self.bytes_at_this_rate += forecast.bytes_at_this_rate;
+        self.worst_bytes += forecast.worst_bytes;
+    }
+}
+
+impl Diagnosis {
+    /// `room` is the disk space for these topics. `options` make a command reach their cluster, and a plan has none.
+    pub fn add_cluster(
+        &mut self,
+        topics: Vec<Profile>,
+        backlogs: &[Backlog],
+        room: Option<f64>,
+        options: Option<&str>,
+    ) {
+        let forecasts: Vec<_> = topics.iter().map(Profile::forecast).collect();
+        let rules = findings::Rules { options, room };
+        for (profile, forecast) in topics.iter().zip(&forecasts) {
+            self.findings.extend(rules.of_topic(profile, forecast));
+            let own = backlogs.iter().filter(|backlog| backlog.topic == profile.name);
+            self.findings.extend(own.filter_map(|backlog| rules.of_backlog(profile, backlog)));
+            self.total.add(forecast);
+        }
+        self.findings.extend(rules.of_disks(&topics, &forecasts));
+        self.topics.extend(forecasts);
+        self.readers.extend_from_slice(backlogs);
+    }
+}

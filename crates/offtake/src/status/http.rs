@@ -1,0 +1,135 @@
+//! As much HTTP/1.1 as scrapers and browsers need: one GET or HEAD to a connection.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const MOST_CONNECTIONS: usize = 64;
+const LARGEST_REQUEST: usize = 32 << 10;
+const MOST_HEADERS: usize = 100;
+/// For the whole request, and again for the whole response.
+const DEADLINE: Duration = Duration::from_secs(5);
+/// Whatever a record holds, the page can run and fetch only what the binary serves.
+const FIXED_HEADERS: &str = "Connection: close\r\nCache-Control: no-store\r\nAllow: GET, HEAD\r\n\
+    X-Content-Type-Options: nosniff\r\nContent-Security-Policy: default-src 'none'; script-src 'self'; \
+    style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'\r\n";
+
+pub struct Request<'a> {
+    /// Without its query.
+    pub path: &'a str,
+    pub host: Option<&'a str>,
+}
+
+pub struct Response {
+    status: &'static str,
+    kind: &'static str,
+    body: String,
+}
+
+impl Response {
+    pub fn ok(kind: &'static str, body: String) -> Self {
+        Self { status: "200 OK", kind, body }
+    }
+
+    pub fn text(status: &'static str, line: &str) -> Self {
+        Self { status, kind: "text/plain; charset=utf-8", body: format!("{line}\n") }
+    }
+
+    fn into_bytes(self, has_body: bool) -> Vec<u8> {
+        let Self { status, kind, body } = self;
+        let (length, body) = (body.len(), if has_body { body.as_str() } else { "" });
+        format!("HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n{FIXED_HEADERS}\r\n{body}")
+            .into()
+    }
+}
+
+/// Returns at once.
+pub fn serve(listener: TcpListener, respond: impl Fn(&Request<'_>) -> Response + Send + Sync + 'static) {
+    let respond = Arc::new(respond);
+    std::thread::spawn(move || {
+        loop {
+            // Each connection holds one reference. Those past the limit wait to be accepted.
+            match (Arc::strong_count(&respond) <= MOST_CONNECTIONS).then(|| listener.accept()) {
+                Some(Ok((stream, _))) => {
+                    let respond = respond.clone();
+                    let _ = std::thread::Builder::new().spawn(move || converse(stream, &*respond));
+                }
+                _ => std::thread::sleep(Duration::from_millis(20)),
+            }
+        }
+    });
+}
+
+fn time_left(since: Instant) -> io::Result<Option<Duration>> {
+    DEADLINE.checked_sub(since.elapsed()).map(Some).ok_or(io::ErrorKind::TimedOut.into())
+}
+
+fn converse(mut stream: TcpStream, respond: &dyn Fn(&Request<'_>) -> Response) -> io::Result<()> {
+    let (began, mut received) = (Instant::now(), Vec::new());
+    let response = loop {
+        let mut piece = [0; 4096];
+        stream.set_read_timeout(time_left(began)?)?;
+        match stream.read(&mut piece)? {
+            0 => return Ok(()),
+            length => received.extend_from_slice(&piece[..length]),
+        }
+        if let Some(response) = answer(&received, respond) {
+            break response;
+        }
+    };
+    let (began, mut unsent) = (Instant::now(), &response[..]);
+    while !unsent.is_empty() {
+        stream.set_write_timeout(time_left(began)?)?;
+        unsent = &unsent[stream.write(unsent)?..];
+    }
+    Ok(())
+}
+
+/// `None` while the request is not whole.
+fn answer(received: &[u8], respond: &dyn Fn(&Request<'_>) -> Response) -> Option<Vec<u8>> {
+    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    let response = match request.parse(received) {
+        Ok(httparse::Status::Partial) if received.len() <= LARGEST_REQUEST => return None,
+        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+            Response::text("431 Request Header Fields Too Large", "The limits are 32 KiB and 100 headers.")
+        }
+        Err(_) => Response::text("400 Bad Request", "This port speaks plain HTTP/1.1."),
+        Ok(_) if !matches!(request.method, Some("GET" | "HEAD")) => {
+            Response::text("405 Method Not Allowed", "Everything here is read-only.")
+        }
+        Ok(_) => {
+            let host = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
+            respond(&Request {
+                path: request.path.and_then(|target| target.split('?').next()).unwrap_or_default(),
+                host: host.map(|header| str::from_utf8(header.value).unwrap_or_default()),
+            })
+        }
+    };
+    Some(response.into_bytes(request.method != Some("HEAD")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status_of(received: &[u8]) -> Option<String> {
+        let echo = |request: &Request<'_>| Response::text("200 OK", request.path);
+        answer(received, &echo).map(|response| String::from_utf8(response).unwrap()[9..12].to_owned())
+    }
+
+    #[test]
+    fn a_request_is_answered_once_whole_and_no_damaged_one_panics() {
+        let request = b"GET /metrics?a=b HTTP/1.1\r\nHost: localhost\r\n\r\n";
+        assert_eq!(status_of(request).unwrap(), "200");
+        assert!((0..request.len()).all(|length| status_of(&request[..length]).is_none()));
+        assert_eq!(status_of(&[b"GET /".as_slice(), &[b'a'; LARGEST_REQUEST]].concat()).unwrap(), "431");
+        let mut random = fastrand::Rng::with_seed(80);
+        for _ in 0..20_000 {
+            let mut damaged = *request;
+            damaged[random.usize(..request.len())] = random.u8(..);
+            assert!(status_of(&damaged).is_none_or(|status| ["200", "400", "405"].contains(&status.as_str())));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Exactly once, through kills, freezes and lost answers.
+
+use std::time::Duration;
+
+use offtake_testkit::checker::EXACTLY_ONCE;
+use offtake_testkit::{Cut, Process, Proxy, wait_until};
+
+use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene};
+
+/// Kills a pipeline again and again at random moments of a backlog, and then lets it finish.
+fn load_through_kills(scene: &Scene<'_>, sink: &str) {
+    scene.pipeline("", sink, "batch: {records: 200}");
+    let mut random = fastrand::Rng::with_seed(7);
+    for _ in 0..12 {
+        scene.feed(1500);
+        let running = scene.start_reading();
+        std::thread::sleep(Duration::from_millis(random.u64(..300)));
+        running.signal("KILL");
+        // A dead predecessor's lease is taken over at once.
+        assert!(!running.wait().stderr.contains("standing by"));
+    }
+    scene.load();
+}
+
+#[test]
+fn repeated_kills_land_each_record_once_in_postgres() {
+    let scene = Scene::with_table(4, NUMBERED);
+    load_through_kills(&scene, POSTGRES);
+    scene.expect_exactly_once();
+    assert_eq!(
+        scene.sql("SELECT sum(records), count(DISTINCT (\"partition\", from_offset)) = count(*) FROM offtake_history"),
+        ["72000|t"]
+    );
+}
+
+#[test]
+fn repeated_kills_land_each_record_once_in_sqlite() {
+    let scene = Scene::new(4);
+    load_through_kills(&scene, SQLITE);
+    assert_eq!(scene.judge(&scene.sqlite("SELECT p, n FROM t ORDER BY rowid")), EXACTLY_ONCE);
+}
+
+#[test]
+fn repeated_kills_land_each_record_once_in_rolled_files() {
+    let scene = Scene::new(4);
+    load_through_kills(&scene, "kind: file, path: 'out/{partition}', roll: {bytes: 9000}");
+    assert_eq!(scene.judge(&scene.published_lines("out")), EXACTLY_ONCE);
+}
+
+fn through_proxy(scene: &Scene<'_>) -> Proxy {
+    let proxy = Proxy::to(scene.db().port);
+    scene.pipeline(
+        "",
+        &format!("kind: postgres, url: 'postgres://postgres@127.0.0.1:{}/{}', table: t", proxy.port, scene.db().name),
+        "",
+    );
+    proxy
+}
+
+#[test]
+fn a_connection_that_dies_during_commit_leaves_each_row_once() {
+    // With a key, rows sent twice would pass for bad records.
+    let scene = Scene::with_table(2, &format!("{NUMBERED}; CREATE UNIQUE INDEX ON t (p, n)"));
+    let proxy = through_proxy(&scene);
+    let running = scene.start_reading();
+    for cut in [Cut::AfterCommit, Cut::BeforeCommit, Cut::LateCommit] {
+        proxy.arm(cut);
+        scene.feed(20);
+        wait_until("the connection is cut", || proxy.has_fired());
+        scene.feed(20);
+        scene.expect_exactly_once();
+    }
+    running.terminate().says("the outcome of a commit is unknown").says("240 rows from 240 records");
+}
+
+#[test]
+fn a_writer_that_froze_in_its_transaction_is_replaced_and_then_refused() {
+    let scene = Scene::with_table(2, NUMBERED);
+    scene.feed(100);
+    let frozen = Process::start(scene.command("run").env("OFFTAKE_FAIL_POINT", "in-transaction:1:freeze"));
+    wait_until("the first writer freezes", || frozen.is_frozen());
+    let successor = scene.start();
+    successor.await_log("standing by");
+    scene.expect_exactly_once();
+
+    frozen.signal("CONT");
+    frozen.await_log("fenced");
+    frozen.await_log("standing by");
+    scene.feed(100);
+    scene.expect_exactly_once();
+
+    successor.terminate();
+    scene.feed(100);
+    scene.expect_exactly_once();
+    frozen.terminate().says("200 rows");
+}
+
+#[test]
+fn a_writer_that_froze_in_the_middle_of_copy_holds_its_successor_up_for_a_bounded_time() {
+    let scene = Scene::with_table(1, NUMBERED);
+    let proxy = through_proxy(&scene);
+    proxy.arm(Cut::StallInCopy);
+    scene.feed(100);
+    let _stalled = scene.start();
+    wait_until("the first writer stalls", || proxy.has_fired());
+    let successor = scene.start();
+    scene.expect_exactly_once();
+    successor.terminate().says("froze inside a transaction");
+}
+
+#[test]
+fn an_idle_owner_keeps_its_lease_until_it_dies() {
+    let scene = Scene::with_table(1, NUMBERED);
+    let owner = scene.start_reading();
+    let standby = Process::start(scene.command("run").arg("--data-dir").arg(scene.path("elsewhere")));
+    standby.await_log("standing by");
+    let first_lease = scene.sql("SELECT lease_until FROM offtake_positions").remove(0);
+    scene.await_rows(&format!("offtake_positions WHERE now() > timestamptz '{first_lease}' + interval '3 seconds'"), 1);
+    assert!(!standby.log().contains(": reading "));
+    owner.signal("KILL");
+    scene.feed(10);
+    scene.expect_exactly_once();
+    standby.terminate().says("taking over");
+}
+
+#[test]
+fn a_signal_commits_what_is_in_flight() {
+    let scene = Scene::with_table(1, NUMBERED);
+    scene.pipeline("", POSTGRES, "batch: {records: 8, wait: 1h}");
+    scene.feed(10);
+    let running = scene.start();
+    scene.await_rows("t", 8);
+    running.signal("INT");
+    running.wait().expect(0).says("10 rows from 10 records");
+    scene.expect_exactly_once();
+}

@@ -1,0 +1,50 @@
+//! Real input: the flights that left New York in 2013, from the nycflights13 data (CC0).
+
+use std::fs;
+
+use offtake_testkit::{Kafka, Process, tool};
+
+use crate::scene::Scene;
+
+pub fn scene() -> Scene<'static> {
+    Scene::with_table(
+        3,
+        "CREATE TABLE t (year smallint, month smallint, day smallint, dep_time int, sched_dep_time int, dep_delay numeric, arr_time int,
+           sched_arr_time int, arr_delay real, carrier char(2), flight int, tailnum text, origin varchar(3), dest text,
+           air_time double precision, distance bigint, hour smallint, minute smallint, time_hour timestamptz);
+         CREATE TABLE expected (LIKE t)",
+    )
+}
+
+#[test]
+fn the_flights_sent_as_json_equal_what_psql_loads_from_the_csv() {
+    let scene = scene();
+    let csv = fs::read_to_string(tool("flights.csv")).unwrap();
+    let (header, rows) = csv.split_once('\n').unwrap();
+    let field = |(name, cell): (&str, &str)| match name {
+        _ if cell == "NA" => format!("\"{name}\":null"),
+        "carrier" | "tailnum" | "origin" | "dest" | "time_hour" => format!("\"{name}\":\"{cell}\""),
+        _ => format!("\"{name}\":{cell}"),
+    };
+    let record =
+        |row: &str| format!("{{{}}}\n", header.split(',').zip(row.split(',')).map(field).collect::<Vec<_>>().join(","));
+    fs::write(scene.path("flights.jsonl"), rows.lines().map(record).collect::<String>()).unwrap();
+
+    let mut producer = Kafka::tool("org.apache.kafka.tools.ConsoleProducer");
+    producer.args(["--bootstrap-server", &scene.kafka.brokers, "--topic", &scene.topic]);
+    Process::start_with_input(&mut producer, fs::File::open(scene.path("flights.jsonl")).unwrap()).wait().expect(0);
+    expect_what_psql_loads(&scene, "336,776 rows from 336,776 records");
+}
+
+pub fn expect_what_psql_loads(scene: &Scene<'_>, summary: &str) {
+    let path = tool("flights.csv");
+    let copy = "COPY expected FROM STDIN WITH (FORMAT csv, HEADER, NULL 'NA')";
+    Process::start_with_input(scene.db().psql().args(["-c", copy]), fs::File::open(path).unwrap()).wait().expect(0);
+
+    scene.load().says(summary);
+    let differences = "SELECT count(*) FROM (SELECT t::text FROM t EXCEPT ALL SELECT expected::text FROM expected) d";
+    assert_eq!(
+        scene.sql(&format!("SELECT count(*) FROM t; SELECT count(*) FROM expected; {differences}")),
+        ["336776", "336776", "0"]
+    );
+}

@@ -1,0 +1,50 @@
+//! `sinks`: one read, and several outputs.
+
+use crate::producing::output;
+use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene, json};
+
+fn configure(scene: &Scene<'_>, sinks: &[&str]) {
+    let sinks: String = sinks.iter().map(|sink| format!("- {{{sink}}}\n")).collect();
+    scene.file(&format!("name: $TOPIC\nsource: {{kind: kafka, brokers: ['$BROKERS'], topics: [$TOPIC]}}\nbatch: {{records: 40}}\nsinks:\n{sinks}"));
+}
+
+#[test]
+fn a_crash_between_sinks_repeats_nothing_in_any_of_them() {
+    let scene = Scene::new(2);
+    scene.sql(NUMBERED);
+    configure(
+        &scene,
+        &[
+            POSTGRES,
+            SQLITE,
+            "kind: file, path: out, roll: true",
+            "kind: file, path: 'out/{partition}', roll: true",
+            "kind: kafka, topic: $TOPIC-out",
+        ],
+    );
+    scene.feed(200);
+    for step in [1, 7, 3] {
+        scene.crash_at(&format!("between-sinks:{step}"));
+    }
+    scene.load();
+    let exactly_once = offtake_testkit::checker::EXACTLY_ONCE;
+    assert_eq!(scene.judge(&scene.sql("SELECT p, n FROM t ORDER BY arrival")), exactly_once);
+    assert_eq!(scene.judge(&scene.sqlite("SELECT p, n FROM t ORDER BY rowid")), exactly_once);
+    let by_partition = [scene.published_lines("out/0"), scene.published_lines("out/1")].concat();
+    assert_eq!((scene.judge(&by_partition), scene.published_lines("out").len()), (exactly_once, 2 * 400));
+    assert_eq!(scene.judge(&output(&scene, "%s")), offtake_testkit::checker::EXACTLY_ONCE);
+    assert_eq!(json(&scene.run("audit --json").expect(0).stdout)["pipelines"][0]["found"], 5 * 400);
+}
+
+#[test]
+fn the_weakest_sink_sets_the_delivery_and_each_has_its_own_filter() {
+    let scene = Scene::new(1);
+    configure(
+        &scene,
+        &[&format!("{SQLITE}, filter: {{message: '\"n\": *1'}}"), "kind: stdout, template: \"$${.kafka.offset};\""],
+    );
+    assert_eq!(json(&scene.run("check --json").expect(0).stdout)["pipelines"][0]["delivery"], "at-least-once");
+    scene.feed(3);
+    assert_eq!(scene.load().stdout, "0;1;2;");
+    assert_eq!(scene.sqlite("SELECT n FROM t"), ["1"]);
+}

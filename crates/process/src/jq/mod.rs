@@ -1,0 +1,151 @@
+//! jq filters, on jaq. Numbers that a filter does not compute with keep their digits.
+
+mod values;
+
+use jaq_core::data::JustLut;
+use jaq_core::load::{Arena, Error as LoadError, File, Loader};
+use jaq_core::{Compiler, Ctx, Filter, Vars};
+use jaq_json::{Num, Val};
+use offtake_engine::{Pending, Processor};
+use offtake_formats::envelope::{header_object, meta_object};
+use offtake_model::text::excerpt;
+use offtake_model::{Batch, Partition, Processed, Record, Variable};
+
+use self::values::{read_json, text_or_bytes, write_json};
+
+/// For one record.
+const MOST_OUTPUTS: usize = 100_000;
+const MOST_OUTPUT_BYTES: usize = 64 << 20;
+/// jaq's parser recurses, so a filter's size is bounded.
+const LONGEST_FILTER: usize = 64 << 10;
+const FILTER_STACK: usize = 512 << 20;
+
+pub struct Jq {
+    filter: Filter<JustLut<Val>>,
+    /// Those that the filter mentions, in the order in which they were declared to it.
+    variables: Vec<Variable>,
+    /// Whether the value is a string to the filter, and not JSON.
+    reads_text: bool,
+}
+
+/// The error says what is wrong with the filter, and where.
+pub fn check_jq(filter: &str) -> Result<(), String> {
+    Jq::new(filter, false).map(drop)
+}
+
+impl Jq {
+    pub fn new(code: &str, reads_text: bool) -> Result<Self, String> {
+        if code.len() > LONGEST_FILTER {
+            return Err("the filter is longer than the limit of 64 KiB".into());
+        }
+        let named = Variable::NAMED.iter().map(|&(name, variable)| (format!("${name}"), variable));
+        let (names, variables): (Vec<_>, Vec<_>) = named.filter(|(name, _)| code.contains(name)).unzip();
+        let compiled = std::thread::scope(|scope| {
+            std::thread::Builder::new()
+                .stack_size(FILTER_STACK)
+                .spawn_scoped(scope, || compile(code, &names))
+                .ok()?
+                .join()
+                .ok()
+        });
+        Ok(Self { filter: compiled.ok_or("the filter cannot be compiled")??, variables, reads_text })
+    }
+
+    fn input(&self, value: &[u8]) -> Result<Val, String> {
+        if self.reads_text { Ok(text_or_bytes(value)) } else { read_json(value) }
+    }
+
+    fn apply(
+        &self,
+        out: &mut Processed,
+        json: &mut String,
+        partition: &Partition,
+        record: &Record<'_>,
+        value: &[u8],
+    ) -> Result<(), String> {
+        let input = self.input(value)?;
+        let number = |number: i64| Val::Num(Num::from_integral(number));
+        let variable = |variable: &Variable| match variable {
+            Variable::Topic => Val::from(partition.topic.clone()),
+            Variable::Partition => number(partition.number.into()),
+            Variable::Offset => number(record.stamp.offset),
+            Variable::Timestamp if record.stamp.timestamp_ms < 0 => Val::Null,
+            Variable::Timestamp => number(record.stamp.timestamp_ms),
+            Variable::Key => record.key.map_or(Val::Null, text_or_bytes),
+            Variable::Value => input.clone(),
+            Variable::Meta => {
+                jaq_json::read::parse_single(meta_object(partition, record).as_bytes()).unwrap_or_default()
+            }
+            Variable::Headers => {
+                jaq_json::read::parse_single(header_object(record.headers).to_string().as_bytes()).unwrap_or_default()
+            }
+        };
+        let context = Ctx::<JustLut<Val>>::new(&self.filter.lut, Vars::new(self.variables.iter().map(variable)));
+        let mut bytes = 0;
+        for (count, output) in self.filter.id.run((context, input)).enumerate() {
+            let output = output.map_err(|ended| {
+                ended.get_err().map_or("jq halted".to_owned(), |error| {
+                    format!("jq failed: {}", excerpt(error.to_string().as_bytes()))
+                })
+            })?;
+            json.clear();
+            write_json(json, &output, 0).map_err(|why| format!("jq gave what JSON cannot hold: {why}"))?;
+            bytes += json.len();
+            if count == MOST_OUTPUTS || bytes > MOST_OUTPUT_BYTES {
+                return Err("jq gave more than the limit of 100,000 outputs or 64 MiB for one record".into());
+            }
+            crate::emit(out, record, Some(json.as_bytes()));
+        }
+        Ok(())
+    }
+}
+
+impl Processor for Jq {
+    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
+        Box::new(move || {
+            let (mut out, mut json) = (Processed { batch: batch.sized_alike(), ..Processed::default() }, String::new());
+            for record in batch.good_records() {
+                let Some(value) = record.value else {
+                    crate::emit(&mut out, &record, None);
+                    continue;
+                };
+                let applied = self.apply(&mut out, &mut json, &partitions[record.stamp.slot as usize], &record, value);
+                applied.unwrap_or_else(|error| crate::fail(&mut out, &record, error));
+            }
+            Ok(out)
+        })
+    }
+}
+
+fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, String> {
+    let near = |rest: &str| {
+        if rest.is_empty() { "at its end".to_owned() } else { format!("at `{}`", excerpt(rest.as_bytes())) }
+    };
+    let unreadable = |error| match error {
+        LoadError::Io(_) => Some("the filter cannot import modules".to_owned()),
+        LoadError::Lex(errors) => {
+            errors.first().map(|(expected, rest)| format!("the filter needs {} {}", expected.as_str(), near(rest)))
+        }
+        LoadError::Parse(errors) => {
+            errors.first().map(|(expected, rest)| format!("the filter needs {} {}", expected.as_str(), near(rest)))
+        }
+    };
+    let arena = Arena::default();
+    let loader = Loader::new(jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
+    let modules = loader
+        .load(&arena, File { code, path: () })
+        .map_err(|errors| errors.into_iter().filter_map(|(_, error)| unreadable(error)).collect::<String>())?;
+    // The environment holds secrets, which a filter could copy into records and errors.
+    let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()).filter(|(name, ..)| *name != "env");
+    Compiler::default()
+        .with_funs(functions)
+        .with_global_vars(variables.iter().map(String::as_str))
+        .compile(modules)
+        .map_err(|errors| {
+            let unknown = errors
+                .into_iter()
+                .flat_map(|(_, errors)| errors)
+                .map(|(name, kind)| format!("{} `{name}`", kind.as_str()));
+            format!("jq knows no {}", unknown.collect::<Vec<_>>().join(" and no "))
+        })
+}

@@ -1,0 +1,47 @@
+//! The `process` steps: jq filters and Python handlers.
+//!
+//! This crate is internal. Programs embed `offtake-runtime`.
+
+mod decode;
+mod jq;
+mod python;
+
+use offtake_engine::Processor;
+use offtake_model::{Failure, Format, Process, ProcessStep, Processed, Record};
+
+pub use crate::jq::check_jq;
+
+/// Starts the error of a record that a Python handler fails on. The kind of exception follows.
+pub const HANDLER_FAILED: &str = "the handler failed: ";
+
+/// Starts the handlers' processes, `workers` for each.
+pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>>, Failure> {
+    let is_opaque = matches!(process.format, Some(Format::Raw | Format::Text));
+    let mut steps: Vec<Box<dyn Processor>> = Vec::new();
+    let is_left_to_jq =
+        process.format == Some(Format::Json) && matches!(process.steps.first(), Some(ProcessStep::Jq(_)));
+    if let Some(format) = process.format.filter(|&format| format != Format::Raw && !is_left_to_jq) {
+        steps.push(Box::new(decode::Decode::new(format, &process.options)));
+    }
+    for (index, step) in process.steps.iter().enumerate() {
+        steps.push(match step {
+            ProcessStep::Jq(filter) => Box::new(jq::Jq::new(filter, index == 0 && is_opaque).map_err(Failure::usage)?),
+            ProcessStep::Python(settings) => Box::new(python::Pool::start(settings, workers, process.order)?),
+        });
+    }
+    Ok(steps)
+}
+
+/// Adds an output that has the key and headers of `record`.
+fn emit(out: &mut Processed, record: &Record<'_>, value: Option<&[u8]>) {
+    out.origins.push(record.index);
+    out.batch.push(record.stamp, record.key, value);
+    record.headers.for_each(|(name, value)| out.batch.push_header(name, value));
+}
+
+/// Takes back the outputs of `record`, and sets it aside.
+fn fail(out: &mut Processed, record: &Record<'_>, error: String) {
+    while out.origins.pop_if(|origin| *origin == record.index).is_some() {}
+    out.batch.truncate(out.origins.len());
+    out.rejects.push((record.index, error));
+}

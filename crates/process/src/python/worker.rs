@@ -1,0 +1,226 @@
+//! One Python process, which is replaced when it dies or hangs. `worker.py` describes the wire.
+
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use offtake_model::text::printable;
+use offtake_model::{Failure, Partition, Processed, PythonSettings, Record};
+
+const SCRIPT: &str = include_str!("worker.py");
+const LONGEST_ANSWER: usize = 64 << 20;
+/// Importing a handler may take longer than any call of it.
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+/// Answers are held back this long at most, to be sent together.
+const FLUSH_SLACK: Duration = Duration::from_millis(100);
+/// How often a record may take a worker down when it is alone, before it is a bad record.
+const TRIES_ALONE: u8 = 2;
+
+const DROPPED: u8 = 0;
+const VALUE: u8 = 1;
+const REWRITTEN: u8 = 2;
+const FAILED: u8 = 3;
+
+fn length_of(bytes: Option<&[u8]>) -> [u8; 4] {
+    bytes.map_or(-1, |bytes| bytes.len() as i32).to_le_bytes()
+}
+
+#[derive(Default)]
+pub struct Calls {
+    data: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Calls {
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn push(&mut self, partition: &Partition, record: &Record<'_>) {
+        let (start, out) = (self.data.len(), &mut self.data);
+        out.extend_from_slice(&[0; 4]);
+        out.extend_from_slice(&length_of(record.value));
+        out.extend_from_slice(record.value.unwrap_or_default());
+        out.extend_from_slice(&partition.number.to_le_bytes());
+        out.extend_from_slice(&record.stamp.offset.to_le_bytes());
+        out.extend_from_slice(&record.stamp.timestamp_ms.to_le_bytes());
+        for field in [Some(partition.topic.as_bytes()), record.key]
+            .into_iter()
+            .chain(record.headers.flat_map(|(name, value)| [Some(name), value]))
+        {
+            out.extend_from_slice(&length_of(field));
+            out.extend_from_slice(field.unwrap_or_default());
+        }
+        let length = length_of(Some(&out[start..]));
+        out[start..start + 4].copy_from_slice(&length);
+        self.ends.push(out.len());
+    }
+
+    fn bytes(&self, calls: &Range<usize>) -> &[u8] {
+        &self.data[calls.start.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[calls.end - 1]]
+    }
+}
+
+pub struct Answer(u8, Vec<u8>);
+
+impl Answer {
+    pub fn apply(self, out: &mut Processed, record: &Record<'_>) {
+        let mut rest = &self.1[..];
+        let mut field = || {
+            let length = i32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+            Some(usize::try_from(length).ok().and_then(|length| rest.split_off(..length)))
+        };
+        match self.0 {
+            DROPPED => {}
+            VALUE => crate::emit(out, record, Some(&self.1)),
+            REWRITTEN => {
+                let (value, key) = (field().flatten(), field().flatten());
+                out.origins.push(record.index);
+                out.batch.push(record.stamp, key, value);
+                while let Some((name, value)) = field().zip(field()) {
+                    out.batch.push_header(name.unwrap_or_default(), value);
+                }
+            }
+            _ => crate::fail(
+                out,
+                record,
+                format!("{}{}", crate::HANDLER_FAILED, printable(String::from_utf8_lossy(&self.1).trim_end())),
+            ),
+        }
+    }
+}
+
+struct Process {
+    child: Child,
+    channel: BufReader<UnixStream>,
+}
+
+impl Process {
+    fn read_answer(&mut self) -> io::Result<Answer> {
+        let mut head = [0; 5];
+        self.channel.read_exact(&mut head)?;
+        let [kind, length @ ..] = head;
+        let length = Some(u32::from_le_bytes(length) as usize)
+            .filter(|&length| length <= LONGEST_ANSWER)
+            .ok_or(ErrorKind::InvalidData)?;
+        let mut bytes = vec![0; length];
+        self.channel.read_exact(&mut bytes)?;
+        Ok(Answer(kind, bytes))
+    }
+
+    fn exchange(&mut self, calls: &Calls, range: Range<usize>, answers: &mut Vec<Answer>) -> io::Result<()> {
+        let request = calls.bytes(&range);
+        [&length_of(Some(request)), request].iter().try_for_each(|bytes| self.channel.get_ref().write_all(bytes))?;
+        range.into_iter().try_for_each(|_| self.read_answer().map(|answer| answers.push(answer)))
+    }
+
+    /// Ends the process, and says what became of it.
+    fn end(mut self, error: &io::Error, timeout: Duration) -> String {
+        let _ = self.child.kill();
+        match (error.kind(), self.child.wait()) {
+            (ErrorKind::WouldBlock | ErrorKind::TimedOut, _) => format!("passed its `timeout` of {timeout:?}"),
+            (ErrorKind::InvalidData, _) => "gave more than the limit of 64 MiB".to_owned(),
+            (_, status) => {
+                format!("died ({})", status.map_or_else(|error| error.to_string(), |status| status.to_string()))
+            }
+        }
+    }
+}
+
+pub struct Worker {
+    settings: PythonSettings,
+    number: usize,
+    process: Option<Process>,
+}
+
+impl Worker {
+    pub fn new(settings: PythonSettings, number: usize) -> Self {
+        Self { settings, number, process: None }
+    }
+
+    pub fn start(&mut self) -> Result<(), Failure> {
+        let PythonSettings { path, interpreter, environment, timeout, follows_bruco } = &self.settings;
+        let spawn = || {
+            // A socket of its own, so that nothing that the handler prints can get into it.
+            let (ours, theirs) = UnixStream::pair()?;
+            ours.set_read_timeout(Some(START_TIMEOUT))?;
+            ours.set_write_timeout(Some(START_TIMEOUT))?;
+            let child = Command::new(interpreter)
+                .args(["-u", "-c", SCRIPT])
+                .arg(path)
+                .arg(format!("worker-{}", self.number))
+                .args([if *follows_bruco { "bruco" } else { "offtake" }])
+                .envs(environment.iter().map(|(name, value)| (name, &value.0)))
+                .current_dir(path.parent().unwrap_or(path))
+                .stdin(OwnedFd::from(theirs))
+                .stdout(io::stderr())
+                // Ctrl-C is for Offtake, which still needs the answers in flight.
+                .process_group(0)
+                .spawn()?;
+            io::Result::Ok(Process { child, channel: BufReader::with_capacity(1 << 16, ours) })
+        };
+        let mut process = spawn().map_err(|error| {
+            Failure::usage(format!(
+                "cannot run {}: {error}. Install Python, or set `interpreter`",
+                interpreter.display()
+            ))
+        })?;
+        let greeting = process.read_answer().and_then(|answer| {
+            process.channel.get_ref().set_read_timeout(Some(*timeout + FLUSH_SLACK)).map(|()| answer)
+        });
+        let why = match greeting {
+            Ok(Answer(DROPPED, _)) => {
+                self.process = Some(process);
+                return Ok(());
+            }
+            Ok(Answer(_, traceback)) => {
+                process.end(&ErrorKind::Other.into(), START_TIMEOUT);
+                String::from_utf8_lossy(&traceback).trim_end().to_owned()
+            }
+            Err(error) => format!("Python {}", process.end(&error, START_TIMEOUT)),
+        };
+        Err(Failure::usage(format!("cannot load the handler {} with {}: {why}", path.display(), interpreter.display())))
+    }
+
+    /// One answer for each call. After a worker is lost, the calls go one by one until the culprit is found.
+    pub fn answer(&mut self, calls: &Calls) -> Result<Vec<Answer>, Failure> {
+        let mut answers = Vec::with_capacity(calls.ends.len());
+        let (mut is_wary, mut tries) = (false, 0);
+        while answers.len() < calls.ends.len() {
+            let Some(mut process) = self.process.take() else {
+                self.start()?;
+                continue;
+            };
+            let range = answers.len()..if is_wary { answers.len() + 1 } else { calls.ends.len() };
+            let Err(error) = process.exchange(calls, range, &mut answers) else {
+                (self.process, tries) = (Some(process), 0);
+                continue;
+            };
+            let fate = process.end(&error, self.settings.timeout);
+            tracing::warn!("Python worker-{} {fate}; replacing it", self.number);
+            tries += u8::from(std::mem::replace(&mut is_wary, true));
+            if tries == TRIES_ALONE {
+                answers.push(Answer(
+                    FAILED,
+                    format!("each time that it was given this record, its process {fate}").into(),
+                ));
+                (is_wary, tries) = (false, 0);
+            }
+        }
+        Ok(answers)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // The closed channel ends the process, which may run its `atexit` functions first.
+        if let Some(Process { mut child, channel }) = self.process.take() {
+            drop(channel);
+            let _ = child.wait();
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Reads the source again, and compares it with what was written. It changes nothing.
+
+mod digests;
+mod rerun;
+mod scope;
+mod witnesses;
+
+use offtake_files::{Appended, Instance, Rolled};
+use offtake_model::*;
+use offtake_tables::TableAudit;
+use serde::Serialize;
+
+use self::scope::Scope;
+use self::witnesses::{FileWitness, TopicWitness, Witness};
+use crate::sinks::branch_plans;
+use crate::tables::with_table_sink;
+use crate::wiring::{onlooking, with_store};
+use crate::{Pipeline, ResetTarget};
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Audit {
+    /// How many records were read.
+    pub read: u64,
+    pub dead_letters: u64,
+    /// Bad records that are no dead letters: skipped, or deleted since.
+    pub rejected: u64,
+    /// Dropped by a step or a filter, or tombstones that were passed over. With several sinks, each counts its own.
+    pub filtered: u64,
+    /// Offsets in recorded gaps, and those that a reset jumped over.
+    pub gap_offsets: u64,
+    #[serde(flatten)]
+    pub findings: Findings,
+}
+
+struct Auditor<'a> {
+    plan: &'a Plan,
+    scope: Scope,
+    audit: Audit,
+}
+
+impl Pipeline {
+    /// Covers the records from `since`, or from where the pipeline is known to have begun, up to its saved positions.
+    ///
+    /// Steps run again, so a handler's side effects do too.
+    pub fn audit(&self, since: Option<ResetTarget>) -> Result<Audit, Failure> {
+        if !self.0.source.is_kafka() {
+            return Err(Failure::usage(
+                "an audit reads a topic again, and this pipeline reads files. Audit the one that reads its output",
+            ));
+        }
+        if self.0.store == Store::None {
+            return Err(Failure::usage(
+                "under `positions: none`, nothing says what this pipeline has written. Choose another with `--pipeline`",
+            ));
+        }
+        let (_broker, plan) = &onlooking(&self.0)?;
+        let mut scope =
+            with_store(&self.0, |source, store| Scope::read(plan, since.map(|since| since.0), source, store))?;
+        let mut audit = Audit { gap_offsets: scope.offsets_passed_over(), ..Audit::default() };
+        audit.findings.unchecked.append(&mut scope.unchecked);
+        let mut auditor = Auditor { plan, scope, audit };
+        let checked: Vec<_> = match &plan.sink {
+            SinkSettings::Several(branches) => {
+                let each = branch_plans(plan, branches).into_iter().zip(branches);
+                each.map(|((own, suffix), branch)| auditor.sink(&own, &suffix, Some(&branch.shape)))
+                    .collect::<Result<_, _>>()?
+            }
+            _ => vec![auditor.sink(plan, "", None)?],
+        };
+        if !checked.contains(&true) {
+            return Err(Failure::usage(
+                "nothing of this pipeline can be audited: only tables, files of lines and topics can, and without a template",
+            ));
+        }
+        if auditor.scope.has_gone_back && auditor.audit.findings.doubled > 0 {
+            let why = "why a record is doubled: the positions were once reset backwards, which writes records again";
+            auditor.audit.findings.unchecked.push(why.into());
+        }
+        Ok(auditor.audit)
+    }
+}
+
+impl Auditor<'_> {
+    /// `plan` is the sink's own. Returns whether it could be checked.
+    fn sink(&mut self, plan: &Plan, suffix: &str, shape: Option<&Shape>) -> Result<bool, Failure> {
+        let sink = &plan.sink;
+        let has_template = shape.is_some_and(|shape| !Shape { filters: Vec::new(), ..shape.clone() }.is_plain());
+        match sink {
+            _ if has_template => return Ok(self.pass_over(sink, "a template may use the time of its run")),
+            SinkSettings::Sqlite { path, .. } if !path.exists() => {
+                Err(Failure::data_missing(format!("{} is gone. Restore it", path.display())))
+            }
+            SinkSettings::File(file) if file.text.encoding == Encoding::Verbatim => {
+                return Ok(self.pass_over(sink, "nothing shows where a record ends"));
+            }
+            SinkSettings::File(file) => {
+                let files = match file.roll {
+                    Some(roll) => Rolled::new(file, roll, &plan.name).readback()?,
+                    None => Appended::new(&file.root, None, &Instance::new(&plan.data_dir, &self.plan.name), suffix)
+                        .readback(),
+                };
+                self.examine(FileWitness::new(files, file, &plan.source.topics)?, shape)
+            }
+            SinkSettings::Kafka(settings) => self.examine(TopicWitness::new(plan, settings)?, shape),
+            _ => match with_table_sink!(plan, sink, "", |sink| self.examine(TableAudit::begin(sink)?, shape)) {
+                Some(examined) => examined,
+                None => return Ok(self.pass_over(sink, "it cannot be read again")),
+            },
+        }?;
+        Ok(true)
+    }
+
+    fn pass_over(&mut self, sink: &SinkSettings, why: &str) -> bool {
+        self.audit.findings.unchecked.push(format!("{}: {why}", crate::summary::describe(sink, &self.plan.name)));
+        false
+    }
+
+    fn examine(&mut self, mut witness: impl Witness, shape: Option<&Shape>) -> Result<(), Failure> {
+        let mut scope = self.scope.clone();
+        let (Self { plan, audit, .. }, scope) = (self, &mut scope);
+        if let Some(newer) = witness.snapshot().filter(|_| plan.store == Store::Sink) {
+            scope
+                .ends
+                .iter_mut()
+                .filter_map(|(partition, end)| Some((newer.get(partition)?, end)))
+                .for_each(|(newer, end)| *end = newer.clone());
+        }
+        let letters = witness.letters()?.map_or_else(|| crate::letters::letters(plan), Ok)?;
+        let mut letters = letters.into_iter().map(|letter| (letter.partition, letter.offset)).collect::<Vec<_>>();
+        letters.retain(|(partition, offset)| {
+            scope
+                .begins
+                .get(partition)
+                .is_some_and(|begin| (begin.offset..scope.ends[partition].offset).contains(offset))
+        });
+        let fates = rerun::rerun(plan, shape, scope, &letters, &mut witness)?;
+        let left_out = witness.compare(&scope.begins.keys().cloned().collect::<Vec<_>>(), &mut audit.findings)?;
+        (audit.read, audit.dead_letters) = (fates.records, letters.len() as u64);
+        audit.rejected = audit.rejected.max(fates.rejected);
+        audit.filtered += fates.filtered + left_out;
+        if audit.findings.differences() > 0 && plan.store != Store::Sink {
+            let why = "whether a difference comes from a running pipeline, whose output is ahead of its positions";
+            audit.findings.unchecked.push(why.into());
+        }
+        if audit.findings.missing > 0 && plan.errors.action(true) == OnError::Skip {
+            audit
+                .findings
+                .unchecked
+                .push("whether a missing record is one that the sink refused, since `skip` keeps no trace".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! Runs the engine over records that were written before, into a witness.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use offtake_engine::*;
+use offtake_kafka::KafkaSource;
+use offtake_messages::MessageShaper;
+use offtake_model::*;
+
+use super::scope::Scope;
+use crate::schemas::WithSchemas;
+use crate::wiring::processors;
+
+/// What became of the records that were read.
+pub(super) struct Fates {
+    pub records: u64,
+    pub rejected: u64,
+    /// Those that a step or a filter dropped, and tombstones that a table or file passes over.
+    pub filtered: u64,
+}
+
+/// Leaves out the records that are known not to have landed.
+struct Exclusion(BTreeMap<Partition, Vec<Range<i64>>>, Arc<AtomicU64>);
+
+impl Processor for Exclusion {
+    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
+        Box::new(move || {
+            let mut kept = Processed::default();
+            for record in batch.good_records() {
+                let ranges = self.0.get(&partitions[record.stamp.slot as usize]).map_or(&[][..], Vec::as_slice);
+                let next = ranges.get(ranges.partition_point(|range| range.end <= record.stamp.offset));
+                if next.is_none_or(|range| range.start > record.stamp.offset) {
+                    kept.push(&record, record.value);
+                }
+            }
+            self.1.fetch_add((batch.len() - kept.origins.len()) as u64, Ordering::Relaxed);
+            Ok(kept)
+        })
+    }
+}
+
+struct Shaping(MessageShaper);
+
+impl Processor for Shaping {
+    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
+        Box::new(move || Ok(self.0.shape(&mut batch.good_records(), partitions)))
+    }
+}
+
+/// Counts the records that reach the witness, whose trouble is never waited out: its snapshot would be gone.
+struct Counting<'a, S>(&'a mut S, &'a mut u64);
+
+fn at_once<T>(outcome: Outcome<T>) -> Outcome<T> {
+    outcome
+        .map_err(|trouble| if let Trouble::BadRecords(_) = trouble { trouble } else { Trouble::Fatal(trouble.into()) })
+}
+
+impl<S: Sink> Sink for Counting<'_, S> {
+    type Encoder = S::Encoder;
+
+    fn open(&mut self, positions: &Positions) -> Outcome<S::Encoder> {
+        at_once(self.0.open(positions))
+    }
+
+    fn commit(&mut self, commit: &Commit<'_, OutputOf<S>>) -> Outcome {
+        at_once(self.0.commit(commit))?;
+        let mut last = None;
+        let stamps = commit.parts.iter().flat_map(|part| part.batch.good_records()).map(|record| Some(record.stamp));
+        *self.1 += stamps.filter(|stamp| std::mem::replace(&mut last, *stamp) != *stamp).count() as u64;
+        Ok(())
+    }
+}
+
+/// Sorted, and without overlaps.
+fn merged(mut ranges: Vec<Range<i64>>) -> Vec<Range<i64>> {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        last.end = if touches { last.end.max(next.end) } else { last.end };
+        touches
+    });
+    ranges
+}
+
+pub(super) fn rerun(
+    plan: &Plan,
+    shape: Option<&Shape>,
+    scope: &Scope,
+    letters: &[(Partition, i64)],
+    witness: &mut impl Sink,
+) -> Result<Fates, Failure> {
+    let mut excluded = scope.passed_over.clone();
+    letters
+        .iter()
+        .for_each(|(partition, offset)| excluded.entry(partition.clone()).or_default().push(*offset..offset + 1));
+    let excluded: BTreeMap<_, _> =
+        excluded.into_iter().map(|(partition, ranges)| (partition, merged(ranges))).collect();
+    let left_out = Arc::new(AtomicU64::new(0));
+    let mut steps = processors(plan, plan.limits.workers)?;
+    if excluded.values().any(|ranges| !ranges.is_empty()) {
+        steps.insert(0, Box::new(Exclusion(excluded, left_out.clone())));
+    }
+    if let Some(shape) = shape.filter(|shape| !shape.is_plain()) {
+        steps.push(Box::new(Shaping(MessageShaper::new(shape)?)));
+    }
+    // Only the partitions that have positions, and whatever retention takes meanwhile is passed over.
+    let mut plan = plan.clone();
+    let entry = |partition: &Partition| TopicEntry {
+        name: TopicName::Exact(partition.topic.clone()),
+        partitions: Some(vec![partition.number]),
+    };
+    plan.source.topics = TopicSelection(scope.begins.keys().map(entry).collect());
+    (plan.source.lane, plan.source.on_gap) = (Lane::ONLY, OnGap::Skip);
+    let (status, stop, mut reached) = (Status::default(), Stop::default(), 0);
+    let mut source = KafkaSource::new(&plan, true, &status, &stop)?;
+    source.end_at(scope.ends.iter().map(|(partition, end)| (partition.clone(), end.offset)).collect());
+    Engine {
+        source: Box::new(WithSchemas::new(Box::new(source), &plan.decoding)),
+        courier: Courier::new(
+            Counting(witness, &mut reached),
+            Keeper::OnTimer(Box::new(MemoryStore::starting_at(scope.begins.clone()))),
+            None,
+        ),
+        processors: steps,
+        limits: plan.limits,
+        errors: ErrorPolicy {
+            on_error: OnError::Skip,
+            limit_in_a_row: None,
+            limit_total: None,
+            limit_per_batch: None,
+            on_refused: None,
+        },
+        resume: true,
+        status: status.clone(),
+        stop,
+    }
+    .run()?;
+    let Counters { records, skipped, tombstones, .. } = status.snapshot().counters;
+    let dropped = records.saturating_sub(left_out.load(Ordering::Relaxed) + skipped + reached);
+    let passes_tombstones = |target: &TargetSettings| target.rows.on_tombstone != OnTombstone::Delete;
+    let deletes = matches!(&plan.sink, SinkSettings::Postgres { table, .. } | SinkSettings::Sqlite { table, .. } if !table.targets.iter().all(passes_tombstones));
+    Ok(Fates { records, rejected: skipped, filtered: dropped + if deletes { 0 } else { tombstones } })
+}

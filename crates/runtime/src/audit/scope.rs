@@ -1,0 +1,87 @@
+//! Which offsets an audit reads, and which of them were never meant to land.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use offtake_engine::{PositionStore, Source};
+use offtake_model::text::counted;
+use offtake_model::{Failure, MoveKind, Partition, Plan, Position, Positions, Start, pick};
+
+/// More than any store keeps.
+const WHOLE_HISTORY: usize = 10_000_000;
+
+#[derive(Clone)]
+pub(super) struct Scope {
+    pub begins: Positions,
+    pub ends: Positions,
+    /// Recorded gaps, and what resets jumped over.
+    pub passed_over: BTreeMap<Partition, Vec<Range<i64>>>,
+    pub has_gone_back: bool,
+    pub unchecked: Vec<String>,
+}
+
+impl Scope {
+    pub fn read(
+        plan: &Plan,
+        since: Option<Start>,
+        source: &mut dyn Source,
+        store: &mut dyn PositionStore,
+    ) -> Result<Self, Failure> {
+        let all = source.assignment()?.all;
+        let ends = pick(&store.saved(&all)?, &all);
+        if ends.is_empty() {
+            return Err(Failure::usage(
+                "this pipeline has saved no positions, so there is nothing to audit. Run it first",
+            ));
+        }
+        source.verify(&ends)?;
+        let partitions: Vec<_> = ends.keys().cloned().collect();
+        let history = store.history(WHOLE_HISTORY)?;
+        let fixed = Some(plan.source.start).filter(|start| !matches!(start, Start::Latest | Start::BeforeEnd(_)));
+        // A group's offsets may have decided the start, and then only the history tells.
+        let known = since.or(fixed.filter(|_| plan.source.group.is_none() || history.is_none()));
+        let firsts = source.locate(&partitions, Start::Earliest)?;
+        let mut begins = source.locate(&partitions, known.unwrap_or(Start::Earliest))?;
+        let mut passed_over = BTreeMap::<_, Vec<_>>::new();
+        let (mut gone, mut before, mut has_gone_back) = (0, 0, false);
+        for (partition, begin) in &mut begins {
+            let lines = || history.iter().flatten().filter(|line| line.partition == *partition);
+            let (end, first) = (ends[partition].offset, firsts[partition].offset);
+            let oldest = lines().map(|line| line.from_offset.min(line.to_offset)).min();
+            if known.is_none() && history.is_some() {
+                begin.offset = oldest.unwrap_or(end).max(first);
+            }
+            *begin = Position { offset: begin.offset.min(end).max(first), ..ends[partition].clone() };
+            let mut gaps = 0;
+            for jump in lines().filter(|line| line.kind != MoveKind::Batch.word()) {
+                has_gone_back |= jump.to_offset < jump.from_offset;
+                gaps += (jump.to_offset.min(first) - jump.from_offset).max(0);
+                // A later rewind reads some of them after all.
+                let rewinds = lines().filter(|later| later.at > jump.at && later.to_offset < later.from_offset);
+                let to = rewinds.map(|later| later.to_offset).fold(jump.to_offset, i64::min);
+                passed_over.entry(partition.clone()).or_default().push(jump.from_offset..to);
+            }
+            (gone, before) = (gone + (first.min(end) - gaps).max(0), before + begin.offset - first);
+        }
+        let notes = [
+            (gone > 0, format!("{} that Kafka no longer holds", counted(gone as u64, "offset"))),
+            (
+                before > 0,
+                format!(
+                    "{} from before the known start. `--since earliest` includes them",
+                    counted(before as u64, "offset")
+                ),
+            ),
+            (
+                known.is_none() && history.is_none(),
+                "where the pipeline began, so earlier records count as missing. Give `--since`".into(),
+            ),
+        ];
+        let unchecked = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+        Ok(Self { begins, ends, passed_over, has_gone_back, unchecked })
+    }
+
+    pub fn offsets_passed_over(&self) -> u64 {
+        self.passed_over.values().flatten().map(|range| (range.end - range.start).max(0) as u64).sum()
+    }
+}

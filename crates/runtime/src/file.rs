@@ -1,0 +1,143 @@
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use offtake_config::{Diagnostic, Surroundings};
+use offtake_import::{Context, Tool};
+use offtake_model::{Plan, SinkSettings};
+
+/// A pipeline file that has no faults.
+#[derive(Clone, Debug)]
+pub struct PipelineFile {
+    pipelines: Vec<Pipeline>,
+    warnings: Vec<Diagnostic>,
+    imported: Option<String>,
+}
+
+/// How a file is read.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// Overrides the file's own.
+    pub data_dir: Option<PathBuf>,
+    /// Whose file it is. `None` tells that from its content.
+    pub tool: Option<Tool>,
+    /// The values of a GPSS file's `{{name}}` variables.
+    pub parameters: Vec<(String, String)>,
+}
+
+/// One pipeline of a file. Two are equal if they would run alike.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pipeline(pub(crate) Plan);
+
+/// All that is wrong with a pipeline file, in the order of its lines, warnings included.
+#[derive(Clone, Debug)]
+pub struct Faults(Vec<Diagnostic>);
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(Some(name).filter(|name| !name.is_empty() && !name.contains(['=', '\0']))?)?.into_string().ok()
+}
+
+impl PipelineFile {
+    /// Reads and checks a file without connecting to anything. `data_dir` overrides the file's own.
+    pub fn load(path: impl AsRef<Path>, data_dir: Option<&Path>) -> Result<Self, Faults> {
+        Self::load_with(path, &LoadOptions { data_dir: data_dir.map(Path::to_owned), ..LoadOptions::default() })
+    }
+
+    /// As [`Self::load`]. Both also take a syslog-ng, Bruco or GPSS configuration.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Faults> {
+        let (path, data_dir) = (&offtake_import::file_at(path.as_ref()), options.data_dir.as_deref());
+        let text = offtake_config::read_text(path).map_err(|why| Faults(vec![Diagnostic::of_file(path, &why)]))?;
+        let context =
+            Context { path, data_dir, parameters: &options.parameters, variable: &variable, reads_files: true };
+        let imported = match options.tool.unwrap_or_else(|| Tool::of(&text)) {
+            Tool::Offtake => {
+                return Self::read(data_dir, |surroundings| offtake_config::parse(&text, path, surroundings));
+            }
+            Tool::SyslogNg => offtake_import::syslog_ng(&text, &context),
+            Tool::Bruco => offtake_import::bruco(&text, &context),
+            Tool::Gpss => offtake_import::gpss(&text, &context),
+        };
+        let imported = imported.map_err(Faults)?;
+        let file = Self::read(data_dir, |surroundings| imported.load(surroundings))?;
+        Ok(Self { imported: Some(imported.text), ..file })
+    }
+
+    /// The pipeline file that another tool's configuration came to.
+    pub fn imported(&self) -> Option<&str> {
+        self.imported.as_deref()
+    }
+
+    /// Checks the text of a pipeline file. Relative paths start at `folder`.
+    pub fn parse(text: &str, folder: impl AsRef<Path>) -> Result<Self, Faults> {
+        Self::read(None, |surroundings| offtake_config::parse(text, &folder.as_ref().join("pipeline"), surroundings))
+    }
+
+    fn read(
+        data_dir: Option<&Path>,
+        read: impl FnOnce(&Surroundings<'_>) -> offtake_config::Loaded,
+    ) -> Result<Self, Faults> {
+        let surroundings = Surroundings {
+            check_producer_property: &offtake_kafka::check_producer_property,
+            check_jq: &offtake_process::check_jq,
+            variable: &variable,
+            check_source_property: &offtake_kafka::check_source_property,
+            check_postgres_url: &offtake_tables::check_postgres_url,
+            load_schema: offtake_formats::load_schema,
+            check_broker_value: &crate::embedded::check_value,
+            data_dir: data_dir.map(|folder| std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned())),
+        };
+        let loaded = read(&surroundings);
+        if loaded.plans.is_empty() {
+            return Err(Faults(loaded.diagnostics));
+        }
+        Ok(Self {
+            pipelines: loaded.plans.into_iter().map(Pipeline).collect(),
+            warnings: loaded.diagnostics,
+            imported: None,
+        })
+    }
+
+    /// There is at least one.
+    pub fn pipelines(&self) -> &[Pipeline] {
+        &self.pipelines
+    }
+
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+}
+
+impl Pipeline {
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Whether this pipeline may write to a topic that `other` reads.
+    pub fn feeds(&self, other: &Self) -> bool {
+        let (own, read) = (&self.0.source.topics, &other.0.source);
+        self.0.sink.topics().filter(|sink| sink.producer.is_at(&read.brokers)).any(|sink| {
+            let is_read = |name| read.topics.has_topic(&sink.topic.render(|piece| own.fill(piece, name)));
+            // What a pattern brings is not known yet.
+            if sink.topic.is_fixed() { is_read("") } else { own.has_pattern() || own.exact_names().any(is_read) }
+        })
+    }
+
+    /// Whether the pipeline's output is this process's standard output.
+    pub fn writes_to_stdout(&self) -> bool {
+        self.0.sink.leaves().iter().any(|sink| matches!(sink, SinkSettings::Stdout(_)))
+    }
+}
+
+impl Faults {
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Faults {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|diagnostic| writeln!(f, "{}", diagnostic.render(false)))
+    }
+}
+
+impl std::error::Error for Faults {}

@@ -1,0 +1,30 @@
+use offtake_engine::{Source, Status, Stop};
+use offtake_files::FileSource;
+use offtake_kafka::{GroupOffsets, KafkaSource};
+use offtake_model::{Failure, Plan};
+
+/// A plan's source, before the engine takes it.
+pub(crate) enum Input {
+    Kafka(Box<KafkaSource>),
+    Files(Box<FileSource>),
+}
+
+impl Input {
+    pub fn new(plan: &Plan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, Failure> {
+        Ok(match &plan.source.files {
+            Some(pattern) => Self::Files(Box::new(FileSource::new(plan, pattern, until_end, status))),
+            None => Self::Kafka(Box::new(KafkaSource::new(plan, until_end, status, stop)?)),
+        })
+    }
+
+    pub fn group_offsets(&self) -> Option<GroupOffsets> {
+        if let Self::Kafka(source) = self { source.group_offsets() } else { None }
+    }
+
+    pub fn into_source(self) -> Box<dyn Source> {
+        match self {
+            Self::Kafka(source) => source,
+            Self::Files(source) => source,
+        }
+    }
+}

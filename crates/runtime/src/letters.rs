@@ -1,0 +1,226 @@
+//! Dead letters: what they have in common, and another try for each.
+
+use std::collections::HashMap;
+use std::io::BufRead;
+use std::path::Path;
+
+use offtake_engine::{Commit, DeadLetter, Outcome, Part, Processor, Rehearsal, Trouble, fail_point};
+use offtake_model::{DeadLetters, Failure, Mode, Partition, Plan, ProducerSettings, Record, SinkSettings};
+use offtake_process::HANDLER_FAILED;
+use offtake_tables::{Database, Letter, TableSink};
+use serde::Serialize;
+
+use crate::Pipeline;
+use crate::preview::{Place, Reject};
+use crate::schemas::Schemas;
+use crate::tables::with_table_sink;
+use crate::wiring::{onlooking, processors};
+
+/// The letters whose errors differ only in their values.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Cause {
+    pub cause: String,
+    pub letters: u64,
+    pub first: Reject,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Replayed {
+    pub landed: u64,
+    /// Those that are still bad. Each now has its latest error.
+    pub remaining: u64,
+}
+
+/// An error without the values that it quotes.
+fn cause(error: &str) -> String {
+    let bare = |text: &'_ str, marks: &[&str]| {
+        text[..marks.iter().filter_map(|mark| text.find(mark)).min().unwrap_or(text.len())].to_owned()
+    };
+    match (error.split_once(" holds "), error.rsplit_once(", which does not fit ")) {
+        (Some((field, _)), Some((_, misfit))) => {
+            let (column, why) = misfit.split_once(": ").unwrap_or((misfit, ""));
+            format!("{field} does not fit {column}: {}", bare(why, &[" (", ": \""]))
+        }
+        _ if let Some(why) = error.strip_prefix(HANDLER_FAILED) => {
+            HANDLER_FAILED.to_owned() + &bare(why, &[" (", ": "])
+        }
+        _ if error.contains(" refuses the row: ") => bare(error, &[" (", ": \""]),
+        _ => bare(error, &[" (", ": "]),
+    }
+}
+
+/// The commonest first.
+fn causes(letters: Vec<Letter>) -> Vec<Cause> {
+    let mut causes = HashMap::new();
+    for Letter { partition, offset, error, .. } in letters {
+        let new = |cause: &String| Cause {
+            cause: cause.clone(),
+            letters: 0,
+            first: Reject { place: Place::new(&partition, offset), error: error.clone() },
+        };
+        causes.entry(cause(&error)).or_insert_with_key(new).letters += 1;
+    }
+    let mut causes: Vec<Cause> = causes.into_values().collect();
+    causes.sort_by(|one, other| other.letters.cmp(&one.letters).then_with(|| one.cause.cmp(&other.cause)));
+    causes
+}
+
+/// A line that a crash has cut short is passed over, since its letter was written again.
+fn letters_in_file(path: &Path, pipeline: &str) -> std::io::Result<Vec<Letter>> {
+    let letter = |line: Vec<u8>| {
+        let json =
+            serde_json::from_slice::<serde_json::Value>(&line).ok().filter(|json| json["pipeline"] == pipeline)?;
+        let partition = Partition::new(json["topic"].as_str()?, json["partition"].as_i64()?.try_into().ok()?);
+        Some(Letter {
+            partition,
+            offset: json["offset"].as_i64()?,
+            bytes: line.len(),
+            error: json["error"].as_str()?.to_owned(),
+        })
+    };
+    if !path.exists() {
+        return Ok(Vec::new());
+    }
+    let lines = std::io::BufReader::new(std::fs::File::open(path)?).split(b'\n');
+    lines.filter_map(|line| line.map(letter).transpose()).collect::<Result<_, _>>().map(distinct)
+}
+
+fn letters_in_topic(plan: &Plan, name: &str) -> Result<Vec<Letter>, Failure> {
+    let cluster = if let SinkSettings::Kafka(sink) = &plan.sink {
+        sink.producer.clone()
+    } else {
+        ProducerSettings::beside(&plan.source)
+    };
+    let letter = |record: &Record<'_>| {
+        let header =
+            |name: &str| str::from_utf8(record.headers.filter(|(known, _)| *known == name.as_bytes()).last()?.1?).ok();
+        header("offtake.pipeline").filter(|pipeline| *pipeline == plan.name)?;
+        Some(Letter {
+            partition: Partition::new(header("offtake.topic")?, header("offtake.partition")?.parse().ok()?),
+            offset: header("offtake.offset")?.parse().ok()?,
+            bytes: record.value.map_or(0, <[u8]>::len),
+            error: header("offtake.error")?.to_owned(),
+        })
+    };
+    let mut letters = Vec::new();
+    crate::excerpt::scan(plan, &cluster, name, |record| letters.extend(letter(record)))?;
+    Ok(distinct(letters))
+}
+
+/// Letters outside the sink's transaction may repeat.
+fn distinct(mut letters: Vec<Letter>) -> Vec<Letter> {
+    letters.sort_by(|one, other| (&one.partition, one.offset).cmp(&(&other.partition, other.offset)));
+    letters.dedup_by(|one, other| (&one.partition, one.offset) == (&other.partition, other.offset));
+    letters
+}
+
+/// In the order of their records. If they are in a topic, the plan has its broker's address.
+pub(crate) fn letters(plan: &Plan) -> Result<Vec<Letter>, Failure> {
+    Ok(match (&plan.dead_letters, &plan.sink) {
+        (Some(DeadLetters::Topic(name)), _) => letters_in_topic(plan, name)?,
+        (Some(DeadLetters::File(path)), _) => letters_in_file(path, &plan.name)
+            .map_err(|error| Failure::failed(format!("cannot read {}: {error}", path.display())))?,
+        (_, sink) => with_table_sink!(plan, sink, "", |mut sink| sink.letters()?).unwrap_or_default(),
+    })
+}
+
+impl Pipeline {
+    /// The dead letters in the pipeline's table, file or topic, grouped.
+    pub fn dead_letters(&self) -> Result<Vec<Cause>, Failure> {
+        match &self.0.dead_letters {
+            None => Err(Failure::usage("this pipeline keeps no dead letters. Give them a place as `dead_letters`")),
+            Some(DeadLetters::Topic(_)) => letters(&onlooking(&self.0)?.1).map(causes),
+            Some(_) => letters(&self.0).map(causes),
+        }
+    }
+
+    /// Sends each dead letter through the pipeline as it is now. A letter goes in the transaction that lands its rows.
+    ///
+    /// Without `overwrite`, nothing is done that could put an old record over a newer row.
+    pub fn replay(&self, overwrite: bool) -> Result<Replayed, Failure> {
+        let plan = &self.0;
+        let replayed = match &plan.dead_letters {
+            Some(DeadLetters::Table(_)) => {
+                with_table_sink!(plan, &plan.sink, "", |sink| replay(plan, sink, overwrite)?)
+            }
+            _ => None,
+        };
+        replayed.ok_or_else(|| Failure::usage("only letters in the sink's own database can be replayed exactly once. Send their values to the source topic again, with `offtake produce`"))
+    }
+}
+
+fn replay(plan: &Plan, sink: TableSink<impl Database>, overwrite: bool) -> Result<Replayed, Failure> {
+    let mut unversioned = sink
+        .settings()
+        .targets
+        .iter()
+        .filter(|target| target.changes.mode != Mode::Insert && target.changes.version.is_none());
+    if let Some(target) = unversioned.next().filter(|_| !overwrite) {
+        return Err(Failure::usage(format!(
+            "a letter may be older than its row in table {}, and without `version` nothing tells. Set `version`, or pass `--overwrite`",
+            target.name
+        )));
+    }
+    let mut replay =
+        Replay { sink, schemas: Schemas::of(&plan.decoding), steps: processors(plan, plan.limits.workers)?, overwrite };
+    let mut total = Replayed::default();
+    let letters = replay.sink.letters()?;
+    let (mut records, mut bytes) = (1, 0);
+    let is_same_page = |one: &Letter, next: &Letter| {
+        (records, bytes) = (records + 1, bytes + one.bytes);
+        let has_room = records <= plan.limits.batch_records && bytes < plan.limits.batch_bytes;
+        let is_same = one.partition == next.partition && (has_room || one.offset == next.offset);
+        if !is_same {
+            (records, bytes) = (1, 0);
+        }
+        is_same
+    };
+    for page in letters.chunk_by(is_same_page) {
+        let range = (page[0].offset, page[page.len() - 1].offset);
+        let replayed = loop {
+            match replay.page(&page[0].partition, range) {
+                // The table has changed, or another replay has been at these letters.
+                Err(Trouble::Reshaped | Trouble::Fenced) => {}
+                replayed => break replayed?,
+            }
+        };
+        total.landed += replayed.landed;
+        total.remaining += replayed.remaining;
+        fail_point::reach("between-steps");
+    }
+    Ok(total)
+}
+
+struct Replay<D> {
+    sink: TableSink<D>,
+    schemas: Schemas,
+    steps: Vec<Box<dyn Processor>>,
+    overwrite: bool,
+}
+
+impl<D: Database> Replay<D> {
+    fn page(&mut self, partition: &Partition, range: (i64, i64)) -> Outcome<Replayed> {
+        let encoder = self.sink.open_for_replay(partition, !self.overwrite)?;
+        let (page, batch) = self.sink.letter_page(partition, range)?;
+        self.schemas.fetch_or_fail(&batch)?;
+        let mut rehearsal = Rehearsal::new(batch, &self.steps, std::slice::from_ref(partition))?;
+        loop {
+            let output = rehearsal.encode(&encoder);
+            let batch = rehearsal.read();
+            let letters: Vec<_> =
+                batch.bad_records().map(|(record, error)| DeadLetter { partition, record, error }).collect();
+            let replayed = Replayed { landed: (batch.len() - letters.len()) as u64, remaining: letters.len() as u64 };
+            let commit = Commit {
+                parts: &[Part { batch: rehearsal.written(), output: &output }],
+                dead_letters: &letters,
+                moves: &[],
+            };
+            match self.sink.commit_replay(&commit, &page) {
+                Err(Trouble::BadRecords(found)) => rehearsal.reject(found),
+                committed => return committed.map(|()| replayed),
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Runs Offtake's pipelines inside a Rust program. The `offtake` binary runs them through this too.
+//!
+//! Progress and warnings are `tracing` events, within a span whose `pipeline` field is the pipeline's name.
+//!
+//! ```no_run
+//! use offtake_runtime::{PipelineFile, RunOptions};
+//!
+//! let file = PipelineFile::load("orders.yaml", None)?;
+//! for pipeline in file.pipelines() {
+//!     let counters = pipeline.start(RunOptions::default().until_end(true)).wait()?;
+//!     println!("{}: {} rows", pipeline.name(), counters.rows);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod audit;
+mod check;
+mod embedded;
+mod excerpt;
+mod file;
+mod init;
+mod input;
+mod letters;
+mod offsets;
+mod own_step;
+mod preview;
+mod running;
+mod schemas;
+mod sinks;
+mod source_view;
+mod summary;
+mod tables;
+mod watch;
+mod wiring;
+
+pub use audit::Audit;
+pub use file::{Faults, LoadOptions, Pipeline, PipelineFile};
+pub use init::Init;
+pub use letters::{Cause, Replayed};
+pub use offsets::{HistoryLine, PartitionOffsets, Reset, ResetLine, ResetTarget};
+pub use offtake_config::{Diagnostic, Severity};
+pub use offtake_engine::{CommitTimes, Counters, RecentBadRecord, Snapshot, State};
+pub use offtake_import::Tool;
+pub use offtake_model::{Discrepancy, DiscrepancyKind, Failure, FailureKind, Findings};
+pub use own_step::Record;
+pub use preview::{Place, Preview, PreviewedRow, PreviewedTable, Reject};
+pub use running::{RunOptions, Running};
+pub use source_view::SourceView;
+pub use summary::PlanSummary;
+pub use watch::{Observation, PartitionProgress, Watch};

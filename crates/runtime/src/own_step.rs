@@ -1,0 +1,66 @@
+//! A step that is a function of the embedding program.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use offtake_engine::{Pending, Processor};
+use offtake_model::{Batch, Failure, Headers, Partition, Processed};
+
+/// A record, as a step of the program's own sees it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    /// Milliseconds since 1970.
+    pub timestamp_ms: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: &'a [u8],
+    headers: Headers<'a>,
+}
+
+impl<'a> Record<'a> {
+    /// Names and values, in order.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        self.headers
+    }
+}
+
+type Function = dyn Fn(Record<'_>) -> Result<Vec<Vec<u8>>, String> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct OwnStep(pub Arc<Function>);
+
+impl Processor for OwnStep {
+    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
+        let run = move || {
+            let mut done = Processed::default();
+            for record in batch.good_records() {
+                let Some(value) = record.value else {
+                    done.push(&record, None);
+                    continue;
+                };
+                let (stamp, partition) = (record.stamp, &partitions[record.stamp.slot as usize]);
+                let seen = Record {
+                    topic: &partition.topic,
+                    partition: partition.number,
+                    offset: stamp.offset,
+                    timestamp_ms: Some(stamp.timestamp_ms).filter(|&millis| millis >= 0),
+                    key: record.key,
+                    value,
+                    headers: record.headers,
+                };
+                match (self.0)(seen) {
+                    Ok(values) => values.iter().for_each(|value| done.push(&record, Some(value))),
+                    Err(error) => done.rejects.push((record.index, offtake_model::text::printable(&error))),
+                }
+            }
+            done
+        };
+        Box::new(move || {
+            catch_unwind(AssertUnwindSafe(run))
+                .map_err(|_| Failure::failed("the program's own step panicked. What was committed is safe"))
+        })
+    }
+}

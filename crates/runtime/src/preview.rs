@@ -1,0 +1,129 @@
+//! The rows that a pipeline would write, and the records that it would reject.
+
+use offtake_engine::{Commit, Part, Rehearsal, Trouble};
+use offtake_model::{Failure, Partition, SinkSettings, Stamp, Start};
+use offtake_tables::{Database, PreviewRow, PreviewTable, TableSink};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::schemas::Schemas;
+use crate::tables::with_table_sink;
+use crate::wiring::processors;
+use crate::{Pipeline, excerpt};
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// How many records were read.
+    pub records: usize,
+    pub tables: Vec<PreviewedTable>,
+    pub rejects: Vec<Reject>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PreviewedTable {
+    pub table: String,
+    pub columns: Vec<String>,
+    /// Those that `evolve` would add.
+    pub new_columns: Vec<String>,
+    pub rows: Vec<PreviewedRow>,
+}
+
+/// Where a record is in Kafka.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Place {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PreviewedRow {
+    #[serde(flatten)]
+    pub place: Place,
+    pub is_delete: bool,
+    /// Each column's text, or null. A column that the record leaves out is missing.
+    pub values: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Reject {
+    #[serde(flatten)]
+    pub place: Place,
+    pub error: String,
+}
+
+impl Place {
+    pub(crate) fn new(partition: &Partition, offset: i64) -> Self {
+        Self { topic: partition.topic.clone(), partition: partition.number, offset }
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}[{}] offset {}", self.topic, self.partition, self.offset)
+    }
+}
+
+impl Pipeline {
+    /// Reads up to `records` records, the oldest or those from an RFC 3339 time on, and changes nothing.
+    pub fn preview(&self, records: usize, from: Option<&str>) -> Result<Preview, Failure> {
+        let plan = &self.0;
+        let start = from.map_or(Some(Start::Earliest), offtake_config::parse_start);
+        let start = start
+            .ok_or_else(|| Failure::usage("a preview starts at `earliest` or a time such as 2026-01-31T12:00:00Z"))?;
+        let (partitions, batch) = excerpt::read(plan, start, records)?;
+        let schemas = Schemas::of(&plan.decoding);
+        schemas.fetch_or_fail(&batch)?;
+        let mut rehearsal = Rehearsal::new(batch, &processors(plan, 1)?, &partitions)?;
+        let mut settings = plan.sink.clone();
+        if let SinkSettings::Sqlite { path, .. } = &mut settings
+            && !path.exists()
+        {
+            *path = ":memory:".into();
+        }
+        let tables = with_table_sink!(plan, &settings, "", |sink| rows(sink, &partitions, &mut rehearsal)?);
+        let tables = tables.ok_or_else(|| {
+            Failure::usage("`preview` shows a table's rows. To see other output, run with `sink: {kind: stdout}`")
+        })?;
+        let (batch, written) = (rehearsal.read(), rehearsal.written());
+        let place = |stamp: Stamp| Place::new(&partitions[stamp.slot as usize], stamp.offset);
+        let table = |PreviewTable { name, columns, new_columns, rows }| {
+            let row = |PreviewRow { record, is_delete, cells }| {
+                let values = columns.iter().zip(cells).filter_map(|(name, cell)| Some((name.clone(), cell?.into())));
+                PreviewedRow { place: place(written.record(record).stamp), is_delete, values: values.collect() }
+            };
+            PreviewedTable { table: name, rows: rows.into_iter().map(row).collect(), columns, new_columns }
+        };
+        let rejects =
+            batch.bad_records().map(|(record, error)| Reject { place: place(record.stamp), error: error.to_owned() });
+        Ok(Preview {
+            records: batch.len(),
+            tables: tables.into_iter().map(table).collect(),
+            rejects: rejects.collect(),
+        })
+    }
+}
+
+fn rows(
+    mut sink: TableSink<impl Database>,
+    partitions: &[Partition],
+    rehearsal: &mut Rehearsal,
+) -> Result<Vec<PreviewTable>, Failure> {
+    let shown = sink.begin_preview(partitions, rehearsal.written()).and_then(|encoder| {
+        loop {
+            let output = rehearsal.encode(&encoder);
+            let parts = &[Part { batch: rehearsal.written(), output: &output }];
+            match sink.preview(&Commit { parts, dead_letters: &[], moves: &[] }) {
+                Err(Trouble::BadRecords(found)) => rehearsal.reject(found),
+                shown => return shown,
+            }
+        }
+    });
+    sink.end_preview();
+    Ok(shown?)
+}

@@ -1,0 +1,175 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::JoinHandle;
+
+use offtake_engine::{Counters, Courier, Engine, Sink, Snapshot, Status, Stop};
+use offtake_files::Instance;
+use offtake_model::{Failure, Plan, Store};
+
+use crate::embedded::{self, Role};
+use crate::input::Input;
+use crate::own_step::{OwnStep, Record};
+use crate::schemas::WithSchemas;
+use crate::wiring::{Job, wire};
+use crate::{Pipeline, ResetTarget, Watch};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RunOptions {
+    until_end: bool,
+    is_restart: bool,
+    start_over: Option<ResetTarget>,
+}
+
+impl RunOptions {
+    /// Stops at the last stable offsets seen at the start.
+    pub fn until_end(self, until_end: bool) -> Self {
+        Self { until_end, ..self }
+    }
+
+    /// Passes over the saved positions and starts here, unless this is a restart.
+    pub fn start_over(self, start_over: Option<ResetTarget>) -> Self {
+        Self { start_over, ..self }
+    }
+
+    /// Says that this process has run the pipeline before, so that `resume: false` is not obeyed again.
+    pub fn restart(self, is_restart: bool) -> Self {
+        Self { is_restart, ..self }
+    }
+}
+
+/// A pipeline at work on threads of its own. Dropping this leaves it running.
+pub struct Running {
+    watch: Watch,
+    stop: Stop,
+    thread: JoinHandle<Result<(), Failure>>,
+}
+
+/// One lane's share of a run.
+struct Run<'a> {
+    plan: Plan,
+    options: RunOptions,
+    own_step: Option<&'a OwnStep>,
+    status: &'a Status,
+    stop: &'a Stop,
+}
+
+impl Pipeline {
+    /// Returns at once. Whatever goes wrong, from the first connection on, is the result of [`Running::wait`].
+    pub fn start(&self, options: RunOptions) -> Running {
+        self.spawn(options, None)
+    }
+
+    /// As [`Self::start`], with `step` after the steps of the file.
+    ///
+    /// It returns the values that take the record's place, in the format that the sink reads; none drops the record, and
+    /// an error makes it a bad one. Keys, headers and tombstones pass through. Several threads call it at once, and a
+    /// record may come again after an outage. What it returns is written in order, and as often as `delivery` says.
+    pub fn start_with(
+        &self,
+        options: RunOptions,
+        step: impl Fn(Record<'_>) -> Result<Vec<Vec<u8>>, String> + Send + Sync + 'static,
+    ) -> Running {
+        self.spawn(options, Some(OwnStep(std::sync::Arc::new(step))))
+    }
+
+    fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
+        let (plan, stop) = (self.0.clone(), Stop::default());
+        let watch = Watch::new(&plan);
+        let span = tracing::error_span!("pipeline", pipeline = self.name());
+        Running {
+            watch: watch.clone(),
+            stop: stop.clone(),
+            thread: std::thread::spawn(move || {
+                span.in_scope(|| run_lanes(plan, options, own_step.as_ref(), &watch, &stop))
+            }),
+        }
+    }
+}
+
+fn run_lanes(
+    mut plan: Plan,
+    options: RunOptions,
+    own_step: Option<&OwnStep>,
+    watch: &Watch,
+    stop: &Stop,
+) -> Result<(), Failure> {
+    if let Some(ResetTarget(start)) = options.start_over.filter(|_| !options.is_restart) {
+        (plan.source.start, plan.resume) = (start, false);
+    }
+    let _broker = embedded::attach(&mut plan, Role::Pipeline)?;
+    let _looking = watch.look_out(&plan);
+    let mut instance = Instance::new(&plan.data_dir, &plan.name);
+    if plan.store == Store::Local {
+        instance.lock_or_refuse()?;
+    }
+    let holder = &if plan.store == Store::None { String::new() } else { instance.holder() };
+    let (instance, span) = (&instance, &tracing::Span::current());
+    std::thread::scope(|scope| {
+        let start = |(plan, status)| {
+            let run = Run { plan, options, own_step, status, stop };
+            scope.spawn(move || span.in_scope(|| run.run(instance, holder)))
+        };
+        let lanes: Vec<_> = plan.lanes().into_iter().zip(&watch.lanes).map(start).collect();
+        lanes.into_iter().try_for_each(|lane| lane.join().unwrap_or_else(|_| Err(crashed())))
+    })
+}
+
+fn crashed() -> Failure {
+    Failure::failed("the pipeline crashed, which is a fault in Offtake. What it had committed is safe")
+}
+
+impl Run<'_> {
+    /// A lane that fails takes the others with it.
+    fn run(&self, instance: &Instance, holder: &str) -> Result<(), Failure> {
+        let Self { plan, options, status, stop, .. } = self;
+        let run = || wire(plan, instance, holder, Input::new(plan, options.until_end, status, stop)?, stop, self);
+        catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| Err(crashed())).inspect_err(|_| stop.request())
+    }
+}
+
+impl Job for &Run<'_> {
+    type Result = ();
+
+    fn run<S: Sink>(self, source: Input, courier: Courier<S>) -> Result<(), Failure> {
+        let Run { plan, options, own_step, status, stop } = self;
+        let mut processors = crate::wiring::processors(plan, plan.limits.workers)?;
+        processors.extend(own_step.map(|step| Box::new(step.clone()) as _));
+        let resume = plan.resume || options.is_restart;
+        Engine {
+            source: Box::new(WithSchemas::new(source.into_source(), &plan.decoding)),
+            processors,
+            courier,
+            limits: plan.limits,
+            errors: plan.errors,
+            resume,
+            status: (*status).clone(),
+            stop: (*stop).clone(),
+        }
+        .run()
+    }
+}
+
+impl Running {
+    pub fn snapshot(&self) -> Snapshot {
+        self.watch.snapshot()
+    }
+
+    /// For a closer look, from any thread.
+    pub fn watch(&self) -> Watch {
+        self.watch.clone()
+    }
+
+    /// Asks the pipeline to commit what is in flight and end. A server that hangs can hold that up for any time, and
+    /// ending the process meanwhile is safe.
+    pub fn stop(&self) {
+        self.stop.request();
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    /// Waits for the end, and returns what was committed.
+    pub fn wait(self) -> Result<Counters, Failure> {
+        self.thread.join().unwrap_or_else(|_| Err(crashed())).map(|()| self.watch.snapshot().counters)
+    }
+}

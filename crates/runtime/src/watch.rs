@@ -1,0 +1,166 @@
+//! A running pipeline as seen from another thread: its partitions, its lag, and whether it gets anywhere.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use offtake_engine::{Activity, CommitTimes, RecentBadRecord, Snapshot, Standing, State, Status, Stop};
+use offtake_kafka::{Lookout, Sighting};
+use offtake_model::{Partition, Plan, Store};
+use parking_lot::{Mutex, MutexGuard};
+use serde::Serialize;
+
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+/// With and without someone who observes.
+const LOOK_EVERY: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15)];
+
+/// Observes a pipeline. Clones share it, and it outlives the run.
+#[derive(Clone)]
+pub struct Watch {
+    pub(crate) lanes: Vec<Status>,
+    /// For this long a batch may stay open by design.
+    batch_wait: Duration,
+    seen: Arc<Mutex<Seen>>,
+}
+
+struct Seen {
+    sightings: BTreeMap<Partition, Sighting>,
+    is_observed: bool,
+    commits: u64,
+    /// When the pipeline was last seen to commit, or to have nothing to do.
+    was_well_at: Instant,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Observation {
+    #[serde(flatten)]
+    pub snapshot: Snapshot,
+    /// In offsets, or in bytes for a file source. Unlike the snapshot's, this grows while the sink is blocked.
+    pub lag: Option<u64>,
+    /// The worst of the partitions, as is the next.
+    pub lag_seconds: Option<f64>,
+    pub retention_seconds_left: Option<f64>,
+    /// For how long it has had work or trouble, and has committed nothing.
+    pub stalled_seconds: f64,
+    pub partitions: Vec<PartitionProgress>,
+    pub commit_times: CommitTimes,
+    /// The newest first.
+    pub bad_records: Vec<RecentBadRecord>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PartitionProgress {
+    pub topic: String,
+    pub partition: i32,
+    pub position: i64,
+    pub end: Option<i64>,
+    pub lag: Option<u64>,
+    /// The age of the oldest record that is not committed.
+    pub lag_seconds: Option<f64>,
+    /// Until retention may delete that record, should the pipeline stand still.
+    pub retention_seconds_left: Option<f64>,
+}
+
+/// Ends the looking when it is dropped.
+pub(crate) struct Looking(Stop);
+
+impl Drop for Looking {
+    fn drop(&mut self) {
+        self.0.request();
+    }
+}
+
+impl Watch {
+    pub(crate) fn new(plan: &Plan) -> Self {
+        let seen = Seen { sightings: BTreeMap::new(), is_observed: false, commits: 0, was_well_at: Instant::now() };
+        let lanes = (0..plan.source.lane.count).map(|_| Status::default()).collect();
+        Self { lanes, batch_wait: plan.limits.batch_wait, seen: Arc::new(Mutex::new(seen)) }
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        self.lanes.iter().map(Status::snapshot).reduce(Snapshot::merged).unwrap_or_default()
+    }
+
+    fn activity(&self) -> Activity {
+        let lanes = self.lanes.iter().map(|lane| lane.activity(|activity| activity.clone()));
+        lanes.reduce(Activity::merged).unwrap_or_default()
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock()
+    }
+
+    /// Looks at Kafka on a thread of its own, which nobody waits for.
+    pub(crate) fn look_out(&self, plan: &Plan) -> Looking {
+        let (watch, plan, stop, span) = (self.clone(), plan.clone(), Stop::default(), tracing::Span::current());
+        let looking = Looking(stop.clone());
+        let look = move || {
+            let (mut lookout, mut looked_at) = (None, None::<Instant>);
+            while plan.source.is_kafka() && !stop.sleep(FIRST_LOOK) {
+                let is_observed = watch.seen().is_observed;
+                let is_due = looked_at.is_none_or(|at| at.elapsed() >= LOOK_EVERY[usize::from(!is_observed)]);
+                // Without saved positions, nothing is lost that was promised.
+                if !is_due || (!is_observed && plan.store == Store::None) {
+                    continue;
+                }
+                let standings = watch.activity().standings;
+                if standings.is_empty() {
+                    continue;
+                }
+                looked_at = Some(Instant::now());
+                lookout = lookout.or_else(|| Lookout::new(&plan.source, &plan.name, &stop).ok());
+                match lookout.as_mut().map(|lookout| lookout.look(&standings)) {
+                    Some(Ok(sightings)) => watch.seen().sightings = sightings,
+                    // The pipeline meets the same trouble, and reports it.
+                    Some(Err(failure)) => tracing::debug!("cannot measure the lag: {failure}"),
+                    None => {}
+                }
+            }
+        };
+        std::thread::spawn(move || span.in_scope(look));
+        looking
+    }
+
+    /// Cheap enough for several calls a second. `stalled_seconds` is as fine as the calls are frequent.
+    pub fn observe(&self) -> Observation {
+        let (snapshot, activity) = (self.snapshot(), self.activity());
+        let seen = &mut *self.seen();
+        seen.is_observed = true;
+        let progress = |(partition, standing): (Partition, Standing)| {
+            let sighting = seen.sightings.get(&partition);
+            let end = sighting.map(|sighting| sighting.end.max(standing.position));
+            let margin = sighting.and_then(|sighting| sighting.margin(standing));
+            PartitionProgress {
+                topic: partition.topic,
+                partition: partition.number,
+                position: standing.position,
+                end,
+                lag: end.map(|end| end.abs_diff(standing.position)),
+                lag_seconds: sighting.and_then(|sighting| sighting.lag_seconds(standing)),
+                retention_seconds_left: margin.map(|margin| margin.seconds_left).filter(|left| left.is_finite()),
+            }
+        };
+        let is_standby = matches!(snapshot.state, State::Standby(_));
+        let partitions: Vec<_> = activity.standings.into_iter().filter(|_| !is_standby).map(progress).collect();
+        let sighted = partitions.iter().filter_map(|each| each.lag).reduce(u64::saturating_add);
+        let lag = sighted.max(snapshot.lag()).filter(|_| !is_standby);
+        // A file's last line may stay unfinished for any time.
+        let has_work = snapshot.in_flight > 0 || sighted > Some(0);
+        if is_standby || snapshot.counters.commits != seen.commits || (snapshot.state == State::Running && !has_work) {
+            (seen.commits, seen.was_well_at) = (snapshot.counters.commits, Instant::now());
+        }
+        let allowance = if snapshot.state == State::Running { self.batch_wait } else { Duration::ZERO };
+        Observation {
+            lag,
+            lag_seconds: partitions.iter().filter_map(|each| each.lag_seconds).reduce(f64::max),
+            retention_seconds_left: partitions.iter().filter_map(|each| each.retention_seconds_left).reduce(f64::min),
+            stalled_seconds: seen.was_well_at.elapsed().saturating_sub(allowance).as_secs_f64(),
+            snapshot,
+            partitions,
+            commit_times: activity.commit_times,
+            bad_records: activity.bad_records.into(),
+        }
+    }
+}

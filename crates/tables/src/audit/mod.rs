@@ -1,0 +1,113 @@
+//! Loads the records again into temporary tables, and compares those with the real ones.
+//!
+//! All happens in one snapshot, which is rolled back, so the positions and the rows agree beside a running pipeline.
+
+mod difference;
+mod shadow;
+
+use std::sync::Arc;
+
+use offtake_engine::{BadRecord, Commit, Outcome, Sink, Trouble};
+use offtake_model::{Findings, Mode, Positions};
+
+pub use self::difference::{Sides, compare};
+use self::shadow::Shadow;
+use crate::bad_rows::{self, Order};
+use crate::database::{Database, Refusal};
+use crate::encoder::{Layout, TableEncoder, TableRows};
+use crate::table::RowRef;
+use crate::{Letter, TableSink, dead_letters, routing, writing};
+
+pub struct TableAudit<D> {
+    sink: TableSink<D>,
+    /// As of the snapshot. Empty unless the sink keeps them.
+    pub positions: Positions,
+    layout: Option<Arc<Layout>>,
+    /// By route.
+    shadows: Vec<Option<Shadow>>,
+}
+
+impl<D: Database> TableAudit<D> {
+    pub fn begin(mut sink: TableSink<D>) -> Outcome<Self> {
+        let positions = sink.with_ledger(|ledger, database| {
+            database.begin_snapshot()?;
+            ledger.saved_now(database)
+        })?;
+        Ok(Self { sink, positions, layout: None, shadows: Vec::new() })
+    }
+
+    /// As of the snapshot, if they are in this database.
+    pub fn letters(&mut self) -> Outcome<Option<Vec<Letter>>> {
+        let name = self.sink.dead_letters.clone();
+        name.map(|name| {
+            self.sink.with_ledger(|ledger, database| dead_letters::list(database, &name, ledger.pipeline()))
+        })
+        .transpose()
+    }
+
+    /// Returns how many rows `where` left out.
+    pub fn compare(mut self, findings: &mut Findings) -> Outcome<u64> {
+        let routes = self
+            .layout
+            .iter()
+            .flat_map(|layout| layout.routes.routes.iter().map(|route| (route, layout.settings(route))));
+        for (route, _) in routes.filter(|(_, settings)| settings.changes.mode == Mode::Update) {
+            findings.unchecked.push(format!(
+                "table {}: under `mode: update`, the records do not say which rows it should have",
+                route.name
+            ));
+        }
+        let database = &mut self.sink.database;
+        let filtered = self.shadows.iter().flatten().map(|shadow| shadow.compare(database, findings)).sum();
+        database.rollback();
+        filtered
+    }
+}
+
+impl<D: Database> Sink for TableAudit<D> {
+    type Encoder = TableEncoder;
+
+    fn open(&mut self, positions: &Positions) -> Outcome<TableEncoder> {
+        if let Some(layout) = &self.layout {
+            return Ok(TableEncoder(layout.clone()));
+        }
+        let TableSink { database, settings, topics, .. } = &mut self.sink;
+        let mut routes = routing::find(database, &settings.targets, topics, positions, false)?;
+        for (number, route) in routes.routes.iter_mut().enumerate() {
+            let settings = &settings.targets[route.target];
+            let found = route.found.take().filter(|_| settings.changes.mode != Mode::Update);
+            let shadow;
+            (shadow, route.found) =
+                found.map(|found| Shadow::new(database, found.table, settings, number)).transpose()?.unzip();
+            self.shadows.push(shadow);
+        }
+        Ok(TableEncoder(self.layout.insert(Arc::new(self.sink.layout_of(positions, routes, false))).clone()))
+    }
+
+    fn commit(&mut self, commit: &Commit<'_, TableRows>) -> Outcome {
+        let (layout, database) = (self.layout.as_ref().ok_or(Trouble::Reshaped)?, &mut self.sink.database);
+        let loads = writing::loads(commit);
+        database.run("SAVEPOINT batch")?;
+        for (&route, rows) in &loads {
+            let (Some(found), Some(shadow)) = (&layout.routes.routes[route].found, &self.shadows[route]) else {
+                continue;
+            };
+            let attempt = |rows: &[RowRef<'_>]| -> Result<(), Refusal> {
+                database.trial(&found.table, |database| {
+                    found.write(database, rows, true)?;
+                    Ok(shadow.note_deletes(database, found)?)
+                })
+            };
+            let suspects = bad_rows::search(rows, Order::Kept, attempt)?;
+            if !suspects.is_empty() {
+                database.run("ROLLBACK TO batch; RELEASE batch")?;
+                let describe = |suspect| bad_rows::describe(layout, found, commit.parts, suspect);
+                return Err(Trouble::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
+            }
+        }
+        for (&route, rows) in &loads {
+            self.shadows[route].iter_mut().for_each(|shadow| shadow.rows += rows.len() as u64);
+        }
+        database.run("RELEASE batch").map(drop)
+    }
+}

@@ -1,0 +1,225 @@
+//! What the table sink asks of a database.
+
+use std::fmt;
+
+use offtake_engine::{Outcome, Trouble};
+use offtake_formats::{Guess, Naming};
+use offtake_model::text::printable;
+
+use crate::table::{RowRef, Table};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    pub schema: Option<String>,
+    pub table: String,
+}
+
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+impl Name {
+    pub fn sql(&self) -> String {
+        self.schema.iter().chain([&self.table]).map(|part| quoted(part)).collect::<Vec<_>>().join(".")
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{}.", printable(schema)))?;
+        f.write_str(&printable(&self.table))
+    }
+}
+
+/// The rows of an answer, as text. NULL is empty.
+pub type Answer = Vec<Vec<String>>;
+
+/// Why rows were not taken.
+pub enum Refusal {
+    /// The rows are at fault, and the transaction can go on from a savepoint.
+    Data(DataError),
+    /// The transaction is over.
+    Trouble(Trouble),
+}
+
+impl From<Trouble> for Refusal {
+    fn from(trouble: Trouble) -> Self {
+        Self::Trouble(trouble)
+    }
+}
+
+#[derive(Clone)]
+pub struct DataError {
+    pub message: String,
+    pub column: Option<String>,
+    /// Whether a row that comes later might put it right, as with a foreign key.
+    pub may_be_early: bool,
+}
+
+/// The pieces of SQL in which databases differ.
+pub struct Dialect {
+    pub naming: Naming,
+    /// Ends a SELECT that must hold its rows until the transaction ends.
+    pub for_update: &'static str,
+    pub time_type: &'static str,
+    pub now: &'static str,
+    pub end_of_lease: &'static str,
+    /// The history's `at`, as RFC 3339 text.
+    pub time_as_text: &'static str,
+    pub literal: fn(&str) -> String,
+    pub column_type: fn(Guess) -> &'static str,
+    pub temporary_schema: &'static str,
+    /// Ends the definition of a temporary table.
+    pub emptied_on_commit: &'static str,
+    /// A value of any type as text, for people.
+    pub as_text: fn(&str) -> String,
+    /// The values of these columns as one text, and as a text that may be shorter and is as distinct.
+    pub row_as_text: fn(&[String]) -> String,
+    pub row_digest: fn(&[String]) -> String,
+    /// Bytes as `x` and their hexadecimal digits.
+    pub as_hex: fn(&str) -> String,
+    /// A dead letter's time, in milliseconds since 1970.
+    pub letter_millis: &'static str,
+}
+
+/// The SQL that depends on the server as well.
+#[derive(Clone, Copy)]
+pub struct Features {
+    pub has_on_conflict: bool,
+    pub has_distinct_on: bool,
+    /// Whether locking a row locks its table, as in Greenplum.
+    pub locks_whole_tables: bool,
+    /// Ends a subquery that is to be planned by itself.
+    pub fence: &'static str,
+    /// Empties the table that follows, and leaves no dead rows.
+    pub truncate: &'static str,
+}
+
+/// What staging needs to know of a table.
+#[derive(Default)]
+pub struct Details {
+    /// For each column that can be written: its type with its collation, and its default.
+    pub columns: Vec<(String, Option<String>)>,
+    pub primary_key: Vec<String>,
+    /// Whether ON CONFLICT on the primary key does just what an UPDATE and an INSERT would.
+    pub has_arbiter: bool,
+}
+
+pub fn users_fault(what: &str, why: &str) -> Trouble {
+    offtake_model::Failure::usage(format!("the database refuses {what}: {why}. Correct the pipeline file")).into()
+}
+
+/// Every method that returns trouble has ended the transaction.
+pub trait Database: Send {
+    const DIALECT: Dialect;
+
+    /// False if there is no database yet, and looking would create one.
+    fn exists(&self) -> bool {
+        true
+    }
+
+    /// Begins a transaction, and runs `sql` in it.
+    fn begin(&mut self, sql: &str) -> Outcome<Answer>;
+
+    /// Begins a transaction that sees the database as it is now, for any time, and writes only temporary tables.
+    fn begin_snapshot(&mut self) -> Outcome;
+
+    /// An aggregate that is equal for equal rows in these columns, if there is a quick one.
+    fn checksum(&self, _table: &Table, _columns: &[usize]) -> Option<String> {
+        None
+    }
+
+    /// Runs statements, and returns the rows of them all.
+    fn run(&mut self, sql: &str) -> Outcome<Answer>;
+
+    /// As [`Self::run`], for statements that rows may be at fault for.
+    fn execute(&mut self, sql: &str) -> Result<Answer, Refusal>;
+
+    /// Runs statements with text from the pipeline file, which `what` names. Errors that waiting cannot mend are fatal.
+    fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome;
+
+    /// Known once a transaction has begun.
+    fn features(&self) -> Features;
+
+    /// Statements that set a transaction up for staged rows.
+    fn staging_settings(&self) -> String {
+        String::new()
+    }
+
+    fn details(&mut self, table: &Table) -> Outcome<Details>;
+
+    fn commit(&mut self) -> Result<(), Refusal>;
+
+    fn rollback(&mut self);
+
+    /// Keeps others from creating tables until this transaction ends, and makes sure of `name`'s schema.
+    fn prepare_to_create(&mut self, name: &Name) -> Outcome;
+
+    /// The schema for Offtake's own tables.
+    fn own_schema(&mut self, pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>>;
+
+    /// A query whose answer changes with the table's columns, and is empty if there is no such table.
+    fn shape_query(&self, name: &Name) -> String;
+
+    /// The table whose [`Self::shape_query`] gave `shape`.
+    fn table(&mut self, name: &Name, shape: Answer) -> Outcome<Table>;
+
+    fn insert(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Refusal>;
+
+    /// Readies this transaction for [`Self::trial`], and fails if the table refuses even no rows.
+    fn begin_trials(&mut self, table: &Table) -> Outcome;
+
+    /// Writes to `table` with deferred constraints checked too. Work that is refused leaves no trace.
+    fn trial(&mut self, table: &Table, work: impl FnOnce(&mut Self) -> Result<(), Refusal>) -> Result<(), Refusal>;
+
+    /// Adds to a reason for waiting what is in the way, and clears it away if it is a frozen instance of this pipeline.
+    fn explain(&mut self, why: String, _tables: &[Name]) -> String {
+        why
+    }
+
+    fn may_insert(&mut self, _name: &Name) -> Outcome<bool> {
+        Ok(true)
+    }
+
+    fn holds_all_of_unicode(&self) -> bool {
+        true
+    }
+
+    /// Runs `work` in a transaction of its own.
+    fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        self.begin("")?;
+        let result = work(self).inspect_err(|_| self.rollback())?;
+        match self.commit() {
+            Ok(()) => Ok(result),
+            Err(Refusal::Data(DataError { message: why, .. }) | Refusal::Trouble(Trouble::Unknown(why))) => {
+                Err(Trouble::Retry(why))
+            }
+            Err(Refusal::Trouble(trouble)) => Err(trouble),
+        }
+    }
+
+    fn shape(&mut self, name: &Name) -> Outcome<Answer> {
+        self.run(&self.shape_query(name))
+    }
+
+    /// Runs `definition` unless the table exists, which takes no privilege to find out. Returns whether it did.
+    fn create(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
+        if !self.shape(name)?.is_empty() {
+            return Ok(false);
+        }
+        self.prepare_to_create(name)?;
+        let is_missing = self.shape(name)?.is_empty();
+        if is_missing {
+            self.run_users_sql(&format!("to create table {name}, whose fields `columns` can rename"), definition)?;
+        }
+        Ok(is_missing)
+    }
+}
+
+/// Within the caller's transaction. The savepoint fails a hook that has ended it.
+pub(crate) fn run_hook(database: &mut impl Database, hook: &str, statements: &[String]) -> Outcome {
+    let what = format!("`sink.{hook}`");
+    statements
+        .iter()
+        .try_for_each(|sql| database.run_users_sql(&what, &format!("SAVEPOINT hook; {sql}\n; RELEASE hook")))
+}

@@ -1,0 +1,181 @@
+//! The table of dead letters.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use offtake_engine::{DeadLetter, Outcome, Trouble};
+use offtake_formats::envelope::header_list;
+use offtake_formats::{Cell, Guess, Kind, Value};
+use offtake_model::{Batch, Failure, NO_EPOCH, Partition, Reading, Stamp};
+
+use crate::database::{Database, Name, Refusal};
+use crate::table::RowBuffer;
+
+/// The end of the year 9999. A record's own time may be anything, and must not keep its letter out.
+const LAST_MILLISECOND: i64 = 253_402_300_799_999;
+
+pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
+    let (time, now) = (D::DIALECT.time_type, D::DIALECT.now);
+    let [bytes, json] = [Guess::Bytes, Guess::Json].map(D::DIALECT.column_type);
+    let definition = format!(
+        "CREATE TABLE {} (
+           pipeline text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL, \"offset\" bigint NOT NULL,
+           \"timestamp\" {time}, \"key\" {bytes}, \"value\" {bytes}, headers {json}, error text NOT NULL,
+           failed_at {time} NOT NULL DEFAULT ({now}))",
+        name.sql()
+    );
+    database.create(name, &definition).map(drop)
+}
+
+/// Writes within the caller's transaction.
+pub fn write(database: &mut impl Database, name: &Name, pipeline: &str, letters: &[DeadLetter<'_>]) -> Outcome {
+    let shape = database.shape(name)?;
+    if shape.is_empty() {
+        return Err(Trouble::Reshaped);
+    }
+    let table = database.table(name, shape)?;
+    let refused = |why| Trouble::Retry(format!("table {name} refuses a dead letter: {why}"));
+    let ascii_only = !database.holds_all_of_unicode();
+    let mut buffer = RowBuffer::default();
+    for (index, DeadLetter { partition, record, error }) in letters.iter().enumerate() {
+        let headers = header_list(record.headers, ascii_only).to_string();
+        let error = offtake_model::text::printable(error);
+        let error: String = if ascii_only {
+            error.chars().map(|c| if c.is_ascii() { c.into() } else { c.escape_unicode().to_string() }).collect()
+        } else {
+            error
+        };
+        let value = |column: usize| {
+            Some(match table.columns[column].name.as_str() {
+                "pipeline" => Value::Text(pipeline),
+                "topic" => Value::Text(&partition.topic),
+                "partition" => Value::Integer(partition.number.into()),
+                "offset" => Value::Integer(record.stamp.offset),
+                "timestamp" if (0..=LAST_MILLISECOND).contains(&record.stamp.timestamp_ms) => {
+                    Value::Instant(record.stamp.timestamp_ms * 1000)
+                }
+                "key" => record.key.map_or(Value::Null, Value::Bytes),
+                "value" => record.value.map_or(Value::Null, Value::Bytes),
+                "headers" => Value::Json(&headers),
+                "error" => Value::Text(&error),
+                _ => return None,
+            })
+        };
+        let pushed = buffer.push(&table, index, |_| None, |column| Some((value(column)?, &Reading::Plain)));
+        pushed.map_err(|(column, why)| refused(format!("column {}: {why}", table.columns[column].described)))?;
+    }
+    match database.insert(&table, &buffer.finish().refs(0).collect::<Vec<_>>()) {
+        Ok(()) => Ok(()),
+        Err(Refusal::Data(error)) => Err(refused(error.message)),
+        Err(Refusal::Trouble(trouble)) => Err(trouble),
+    }
+}
+
+/// A dead letter without its record.
+pub struct Letter {
+    pub partition: Partition,
+    pub offset: i64,
+    /// Of its key and value.
+    pub bytes: usize,
+    /// The start of it.
+    pub error: String,
+}
+
+/// A pipeline's letters in the order of their records, within the caller's transaction.
+pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outcome<Vec<Letter>> {
+    if database.shape(name)?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let answer = database.run(&format!(
+        "SELECT topic, \"partition\", \"offset\", coalesce(length(\"key\"), 0) + coalesce(length(\"value\"), 0), substr(error, 1, 600)
+         FROM {} WHERE pipeline = {} ORDER BY topic, \"partition\", \"offset\"",
+        name.sql(),
+        (D::DIALECT.literal)(pipeline)
+    ))?;
+    let letter = |row: Vec<String>| {
+        let [topic, partition, offset, bytes, error] = row.try_into().ok()?;
+        let partition = Partition::new(topic, partition.parse().ok()?);
+        Some(Letter { partition, offset: offset.parse().ok()?, bytes: bytes.parse().ok()?, error })
+    };
+    answer.into_iter().map(letter).collect::<Option<_>>().ok_or_else(|| damaged(name))
+}
+
+fn damaged(name: &Name) -> Trouble {
+    Failure::failed(format!("table {name} holds a row that is not as Offtake writes them. Mend or delete it")).into()
+}
+
+/// The FROM and WHERE for the letters of a range of one partition.
+pub fn rows_between<D: Database>(
+    name: &Name,
+    pipeline: &str,
+    partition: &Partition,
+    (first, last): (i64, i64),
+) -> String {
+    let literal = D::DIALECT.literal;
+    format!(
+        "FROM {} WHERE pipeline = {} AND topic = {} AND \"partition\" = {} AND \"offset\" BETWEEN {first} AND {last}",
+        name.sql(),
+        literal(pipeline),
+        literal(&partition.topic),
+        partition.number
+    )
+}
+
+/// The letters of a range of one partition, as they were when they were read.
+pub struct Page {
+    /// The FROM and WHERE that choose them.
+    rows: String,
+    offsets: Vec<i64>,
+}
+
+impl Page {
+    /// Also returns the letters' records, in slot 0.
+    pub(crate) fn read<D: Database>(
+        database: &mut D,
+        name: &Name,
+        pipeline: &str,
+        partition: &Partition,
+        range: (i64, i64),
+    ) -> Outcome<(Self, Batch)> {
+        let (rows, hex) = (rows_between::<D>(name, pipeline, partition, range), D::DIALECT.as_hex);
+        let (millis, key, value) = (D::DIALECT.letter_millis, hex("\"key\""), hex("\"value\""));
+        let answer =
+            database.run(&format!("SELECT \"offset\", {millis}, {key}, {value}, headers {rows} ORDER BY 1"))?;
+        let mut batch = Batch::default();
+        let offsets = answer.iter().map(|row| push_record(&mut batch, row)).collect::<Option<_>>();
+        Ok((Self { rows, offsets: offsets.ok_or_else(|| damaged(name))? }, batch))
+    }
+
+    /// Within the transaction that lands them. Whoever removes a letter is the only one to land it.
+    pub(crate) fn remove(&self, database: &mut impl Database) -> Outcome {
+        let removed = database.run(&format!("DELETE {} RETURNING \"offset\"", self.rows))?;
+        let mut removed: Vec<i64> = removed.concat().iter().filter_map(|offset| offset.parse().ok()).collect();
+        removed.sort_unstable();
+        if removed == self.offsets { Ok(()) } else { Err(Trouble::Fenced) }
+    }
+}
+
+/// Returns the record's offset.
+fn push_record(batch: &mut Batch, row: &[String]) -> Option<i64> {
+    let [offset, millis, key, value, headers] = row else { return None };
+    let bytes = |hex: &str| match Kind::Bytes.convert(Value::Text(&format!("\\{hex}")), &Reading::Plain) {
+        Ok(Cell::Bytes(bytes)) if !hex.is_empty() => Some(bytes.into_owned()),
+        _ => None,
+    };
+    let stamp = Stamp {
+        slot: 0,
+        leader_epoch: NO_EPOCH,
+        offset: offset.parse().ok()?,
+        timestamp_ms: millis.parse().unwrap_or(-1),
+    };
+    batch.push(stamp, bytes(key).as_deref(), bytes(value).as_deref());
+    for header in
+        serde_json::from_str::<Vec<serde_json::Value>>(if headers.is_empty() { "[]" } else { headers }).ok()?
+    {
+        let part = |name: &str| match header[format!("{name}_base64")].as_str() {
+            Some(encoded) => BASE64_STANDARD.decode(encoded).ok(),
+            None => header[name].as_str().map(|text| text.as_bytes().to_vec()),
+        };
+        batch.push_header(&part("name")?, part("value").as_deref());
+    }
+    Some(stamp.offset)
+}

@@ -1,0 +1,53 @@
+//! `check --connect` for a table sink.
+
+use offtake_engine::Outcome;
+use offtake_model::text::printable;
+use offtake_model::{Failure, Partition, Position, Positions};
+
+use crate::routing::{self, Route};
+use crate::{Database, TableSink};
+
+impl<D: Database> TableSink<D> {
+    /// Says what a run would find for these partitions, and changes nothing.
+    pub fn inspect(&mut self, saved: &Positions, partitions: &[Partition]) -> Outcome<Vec<String>> {
+        if !self.database.exists() {
+            return Ok(vec!["the database does not exist yet, and will be created".into()]);
+        }
+        if !saved.is_empty() {
+            self.with_ledger(|ledger, database| ledger.check_target(database))?;
+        }
+        let positions = partitions
+            .iter()
+            .map(|partition| (partition.clone(), saved.get(partition).cloned().unwrap_or(Position::at(0))))
+            .collect();
+        self.database.transact(|database| {
+            let (targets, topics) = (&self.settings.targets, &self.topics);
+            if !self.settings.hooks.before.is_empty() {
+                routing::check_not_lost(database, targets, topics, &positions)?;
+                if let Some(name) = routing::first_missing(database, targets, topics, partitions.iter())? {
+                    return Ok(vec![format!(
+                        "table {name} does not exist yet; `before` may create it, so no columns are checked"
+                    )]);
+                }
+            }
+            let routes = routing::find(database, targets, topics, &positions, false)?.routes;
+            let note = |Route { name, found, target }| match found {
+                None => Ok(format!("table {name} does not exist yet, and will be created from the first records")),
+                Some(_) if !database.may_insert(&name)? => Err(Failure::failed(format!(
+                    "this user may not write to table {name}. Run `GRANT INSERT ON {} TO ...`",
+                    name.sql()
+                ))
+                .into()),
+                Some(found) => {
+                    let fields = found.fields().iter().enumerate();
+                    let feeds = fields
+                        .map(|(index, column)| format!("{} from {}", column.described, found.mapping.source(index)));
+                    let computed = self.settings.targets[target].changes.computed.iter();
+                    let feeds = feeds.chain(computed.map(|(column, _)| format!("{} from SQL", printable(column))));
+                    Ok(format!("table {name}: {}", feeds.collect::<Vec<_>>().join(", ")))
+                }
+            };
+            routes.into_iter().map(note).collect()
+        })
+    }
+}

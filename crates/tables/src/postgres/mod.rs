@@ -1,0 +1,275 @@
+//! PostgreSQL. Nothing outlives its transaction, not even a setting or a statement, so PgBouncer can sit in between.
+
+pub(crate) mod binary;
+mod blockers;
+mod catalog;
+mod conninfo;
+mod copy;
+mod details;
+mod errors;
+mod session;
+pub(crate) mod text;
+mod tls;
+
+pub use conninfo::check_postgres_url;
+use offtake_engine::{Outcome, Trouble};
+use offtake_formats::{Guess, Kind, Naming};
+use offtake_model::Failure;
+
+use self::conninfo::ConnectionInfo;
+use self::session::Session;
+use crate::database::{Answer, Database, Details, Dialect, Features, Name, Refusal, quoted, users_fault};
+use crate::table::{RowRef, Table, Wire};
+
+/// "offtake" in ASCII.
+const CREATION_LOCK: i64 = 0x006f_6666_7461_6b65;
+
+pub struct Postgres {
+    info: ConnectionInfo,
+    /// What this pipeline's transactions are called in `pg_stat_activity`.
+    application: String,
+    session: Option<Session>,
+    /// What `dialect` says. `None` leaves it to the server.
+    forces_greenplum: Option<bool>,
+    has_connected: bool,
+    in_transaction: bool,
+    /// Whether a lock has timed out since a wait was last explained.
+    was_blocked: bool,
+}
+
+fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}
+
+impl Postgres {
+    /// Connects on first use. What `url` leaves out comes from the `PG*` variables and the password file.
+    pub fn new(url: &str, pipeline: &str) -> Result<Self, Failure> {
+        let info = ConnectionInfo::new(url, &|name| std::env::var(name).ok())
+            .map_err(|why| Failure::usage(format!("`sink.url`, with the PG* variables, {why}")))?;
+        let application = format!("offtake {}", offtake_model::text::file_name(pipeline));
+        Ok(Self {
+            info,
+            application,
+            session: None,
+            forces_greenplum: None,
+            has_connected: false,
+            in_transaction: false,
+            was_blocked: false,
+        })
+    }
+
+    /// `None` asks the server.
+    pub fn speaking_greenplum(self, forces_greenplum: Option<bool>) -> Self {
+        Self { forces_greenplum, ..self }
+    }
+
+    fn is_greenplum(&self) -> bool {
+        self.forces_greenplum.unwrap_or_else(|| self.session.as_ref().is_some_and(|session| session.is_greenplum))
+    }
+
+    pub fn database_name(&self) -> &str {
+        &self.info.database
+    }
+
+    /// The server and database, without any secret.
+    pub fn address(&self) -> String {
+        self.info.to_string()
+    }
+
+    fn session(&mut self) -> Outcome<&mut Session> {
+        match &mut self.session {
+            Some(session) => Ok(session),
+            empty => {
+                let session = Session::connect(&self.info, &self.application)
+                    .map_err(|error| error.into_trouble(&self.info, self.has_connected))?;
+                self.has_connected = true;
+                Ok(empty.insert(session))
+            }
+        }
+    }
+
+    fn version(&self) -> u32 {
+        self.session.as_ref().map_or(0, |session| session.version)
+    }
+
+    /// Drops the connection, which rolls back, and leaves no doubt about the state of the protocol.
+    fn give_up(&mut self, error: &tokio_postgres::Error) -> String {
+        (self.session, self.in_transaction) = (None, false);
+        self.was_blocked |= errors::is_lock_timeout(error);
+        format!("PostgreSQL at {}: {}", self.info, errors::describe(error))
+    }
+
+    fn refusal(&mut self, error: &tokio_postgres::Error, otherwise: fn(String) -> Trouble) -> Refusal {
+        errors::as_data_error(error).map_or_else(|| Refusal::Trouble(otherwise(self.give_up(error))), Refusal::Data)
+    }
+}
+
+impl Database for Postgres {
+    const DIALECT: Dialect = Dialect {
+        naming: Naming { longest: 63, ignores_case: false },
+        for_update: "FOR UPDATE",
+        time_type: "timestamptz",
+        now: "statement_timestamp()",
+        end_of_lease: "statement_timestamp() + interval '15 seconds'",
+        time_as_text: "to_char(at AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS.MS\"Z\"')",
+        literal,
+        column_type: |guess| match guess {
+            Guess::Unknown | Guess::Text => "text",
+            Guess::Bool => "boolean",
+            Guess::Integer => "bigint",
+            Guess::Number => "numeric",
+            Guess::Date => "date",
+            Guess::Timestamp => "timestamptz",
+            Guess::Json => "jsonb",
+            Guess::Bytes => "bytea",
+        },
+        temporary_schema: "pg_temp",
+        emptied_on_commit: "ON COMMIT DELETE ROWS",
+        as_text: |value| format!("CAST({value} AS text)"),
+        row_as_text: |columns| format!("CAST(ROW({}) AS text)", columns.join(", ")),
+        row_digest: |columns| format!("md5(CAST(ROW({}) AS text))", columns.join(", ")),
+        as_hex: |bytes| format!("'x' || encode({bytes}, 'hex')"),
+        letter_millis: "CAST(extract(epoch FROM \"timestamp\") * 1000 AS bigint)",
+    };
+
+    fn begin(&mut self, sql: &str) -> Outcome<Answer> {
+        let idle_limit =
+            if self.session()?.version >= 906 { "SET LOCAL idle_in_transaction_session_timeout = '15s';" } else { "" };
+        self.in_transaction = true;
+        let application = literal(&self.application);
+        self.run(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'; SET LOCAL application_name = {application}; {idle_limit} {sql}"))
+    }
+
+    fn begin_snapshot(&mut self) -> Outcome {
+        let no_limit =
+            if self.session()?.version >= 906 { "SET LOCAL idle_in_transaction_session_timeout = 0;" } else { "" };
+        self.in_transaction = true;
+        let settings = self.staging_settings();
+        self.run(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {no_limit} {settings} SELECT 1")).map(drop)
+    }
+
+    fn checksum(&self, table: &Table, columns: &[usize]) -> Option<String> {
+        // Some types have no hash, and that of a number ignores its scale.
+        let hashable = |&index: &usize| match &table.columns[index] {
+            column if table.wire == Wire::TextCopy || matches!(column.kind, Kind::Json | Kind::Decimal(None)) => {
+                format!("CAST({} AS text)", quoted(&column.name))
+            }
+            column => quoted(&column.name),
+        };
+        let row = columns.iter().map(hashable).collect::<Vec<_>>().join(", ");
+        (self.version() >= 1400).then(|| format!("sum(hash_record_extended(ROW({row}), 0))"))
+    }
+
+    fn run(&mut self, sql: &str) -> Outcome<Answer> {
+        self.session()?.query(sql).map_err(|error| Trouble::Retry(self.give_up(&error)))
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<Answer, Refusal> {
+        self.session()?.query(sql).map_err(|error| self.refusal(&error, Trouble::Retry))
+    }
+
+    fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome {
+        self.session()?.query(sql).map(drop).map_err(|error| {
+            let why = self.give_up(&error);
+            if errors::is_wrong_statement(&error) {
+                users_fault(what, &errors::describe(&error))
+            } else {
+                Trouble::Retry(why)
+            }
+        })
+    }
+
+    fn features(&self) -> Features {
+        Features {
+            has_on_conflict: !self.is_greenplum(),
+            has_distinct_on: true,
+            locks_whole_tables: self.is_greenplum(),
+            fence: "OFFSET 0",
+            truncate: "TRUNCATE",
+        }
+    }
+
+    fn staging_settings(&self) -> String {
+        // A batch is sorted in memory, and is too small to repay compiling its statements.
+        let memory = if self.is_greenplum() { "" } else { "SET LOCAL work_mem = '64MB';" };
+        let compiling = if self.version() >= 1100 && !self.is_greenplum() { "SET LOCAL jit = off;" } else { "" };
+        format!("SET LOCAL timezone = 'UTC'; SET LOCAL client_min_messages = warning; {memory}{compiling}")
+    }
+
+    fn details(&mut self, table: &Table) -> Outcome<Details> {
+        details::read(self, table)
+    }
+
+    fn commit(&mut self) -> Result<(), Refusal> {
+        self.in_transaction = false;
+        self.session()?.query("COMMIT").map(drop).map_err(|error| self.refusal(&error, Trouble::Unknown))
+    }
+
+    fn rollback(&mut self) {
+        if std::mem::take(&mut self.in_transaction) {
+            let _ = self.run("ROLLBACK");
+        }
+    }
+
+    fn prepare_to_create(&mut self, name: &Name) -> Outcome {
+        // Taking a lock on a table is what makes a session notice tables that others have created meanwhile.
+        self.run(&format!(
+            "SELECT pg_advisory_xact_lock({CREATION_LOCK}); SELECT 1 FROM pg_catalog.pg_tablespace LIMIT 1"
+        ))?;
+        let Some(schema) = &name.schema else { return Ok(()) };
+        if self.run(&format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", literal(schema)))?.is_empty() {
+            self.run(&format!("CREATE SCHEMA {}", quoted(schema)))?;
+        }
+        Ok(())
+    }
+
+    fn own_schema(&mut self, pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>> {
+        catalog::own_schema(self, pipeline, target_schema)
+    }
+
+    fn shape_query(&self, name: &Name) -> String {
+        catalog::shape_query(name, self.version())
+    }
+
+    fn table(&mut self, name: &Name, shape: Answer) -> Outcome<Table> {
+        catalog::table(self, name, shape)
+    }
+
+    fn insert(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Refusal> {
+        if table.wire == Wire::TextCopy && !rows.is_empty() {
+            // For the times that PostgreSQL reads itself, as in a range.
+            self.run("SET LOCAL timezone = 'UTC'")?;
+        }
+        self.session()?.copy(table, rows).map_err(|error| self.refusal(&error, Trouble::Retry))
+    }
+
+    fn begin_trials(&mut self, table: &Table) -> Outcome {
+        self.run("SET CONSTRAINTS ALL IMMEDIATE")?;
+        self.session()?.copy_nothing(table).map_err(|error| Trouble::Retry(self.give_up(&error)))
+    }
+
+    fn trial(&mut self, _table: &Table, work: impl FnOnce(&mut Self) -> Result<(), Refusal>) -> Result<(), Refusal> {
+        self.run("SAVEPOINT trial")?;
+        let done = work(self);
+        match &done {
+            Ok(()) => drop(self.run("RELEASE trial")?),
+            Err(Refusal::Data(_)) => drop(self.run("ROLLBACK TO trial; RELEASE trial")?),
+            Err(Refusal::Trouble(_)) => {}
+        }
+        done
+    }
+
+    fn explain(&mut self, why: String, tables: &[Name]) -> String {
+        let blocker =
+            std::mem::take(&mut self.was_blocked).then(|| blockers::clear_or_name(self, tables).ok().flatten());
+        blocker.flatten().map_or(why, |blocker| format!("PostgreSQL at {}: {blocker}", self.info))
+    }
+
+    fn may_insert(&mut self, name: &Name) -> Outcome<bool> {
+        Ok(self.run(&format!("SELECT has_any_column_privilege({}, 'INSERT')", literal(&name.sql())))? == [["t"]])
+    }
+
+    fn holds_all_of_unicode(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.is_utf8)
+    }
+}

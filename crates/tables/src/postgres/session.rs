@@ -1,0 +1,136 @@
+//! One connection, driven from the calling thread.
+
+use std::time::Duration;
+
+use offtake_engine::Trouble;
+use offtake_model::Failure;
+use tokio::runtime::Runtime;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{Client, Config, Error, SimpleQueryMessage};
+
+use super::conninfo::{ConnectionInfo, TlsMode};
+use super::{copy, errors, tls};
+use crate::database::Answer;
+use crate::table::{RowRef, Table};
+
+pub struct Session {
+    client: Client,
+    runtime: Runtime,
+    /// 1500 for 15, and 906 for 9.6.
+    pub version: u32,
+    pub is_utf8: bool,
+    /// Also true of Cloudberry.
+    pub is_greenplum: bool,
+}
+
+pub struct ConnectError {
+    why: String,
+    /// What to do about an error that waiting is unlikely to mend.
+    remedy: Option<&'static str>,
+}
+
+impl ConnectError {
+    fn of(error: &Error) -> Self {
+        let why = errors::describe(error);
+        let remedy = match error.code().map(|code| code.code()) {
+            Some("28000" | "28P01") => Some(LOGIN_REMEDY),
+            Some("3D000") => Some("Create it, or correct `sink.url`"),
+            None if why.contains("password missing") => Some(LOGIN_REMEDY),
+            None if why.contains("certificate") || why.contains("does not support TLS") => Some(TLS_REMEDY),
+            _ => None,
+        };
+        Self { why, remedy }
+    }
+
+    /// What has worked before is waited for, whatever is wrong with it now.
+    pub fn into_trouble(self, info: &ConnectionInfo, has_connected: bool) -> Trouble {
+        let why = format!("cannot connect to PostgreSQL at {info}: {}", self.why);
+        match self.remedy {
+            Some(remedy) if !has_connected => Failure::failed(format!("{why}. {remedy}")).into(),
+            _ => Trouble::Retry(why),
+        }
+    }
+}
+
+const LOGIN_REMEDY: &str = "Check the user and the password, which come from `sink.url`, PGUSER and PGPASSWORD, or ~/.pgpass, and the server's pg_hba.conf";
+const TLS_REMEDY: &str = "Check `sslmode`, `sslrootcert` and the host's name";
+
+impl Session {
+    /// Tries each host in turn, as libpq does.
+    pub fn connect(info: &ConnectionInfo, application: &str) -> Result<Self, ConnectError> {
+        let mut failure: Option<ConnectError> = None;
+        for (host, port) in &info.hosts {
+            let mut config = info.config(host, *port, application);
+            let modes: &[SslMode] = match info.tls_mode {
+                _ if host.starts_with('/') => &[SslMode::Disable],
+                TlsMode::Disable => &[SslMode::Disable],
+                TlsMode::Allow => &[SslMode::Disable, SslMode::Require],
+                TlsMode::Prefer => &[SslMode::Prefer, SslMode::Disable],
+                TlsMode::Require | TlsMode::VerifyCa | TlsMode::VerifyFull => &[SslMode::Require],
+            };
+            let mut telling = None;
+            for mode in modes {
+                match Self::connect_once(info, config.ssl_mode(*mode)) {
+                    Ok(session) => return Ok(session),
+                    Err(error) if error.why.contains("pg_hba") || error.why.contains("TLS") => {
+                        telling = telling.or(Some(error))
+                    }
+                    // This way was not turned away, so the other would do no better.
+                    Err(error) => {
+                        telling = Some(error);
+                        break;
+                    }
+                }
+            }
+            // One host that may come back is reason enough to wait.
+            failure = failure.filter(|earlier| earlier.remedy.is_none()).or(telling);
+        }
+        Err(failure.unwrap_or(ConnectError { why: "no host is named".into(), remedy: Some("Name one in `sink.url`") }))
+    }
+
+    fn connect_once(info: &ConnectionInfo, config: &Config) -> Result<Self, ConnectError> {
+        let passing = |why: String| ConnectError { why, remedy: None };
+        let tls = tls::connector(info).map_err(|why| ConnectError { why, remedy: Some(TLS_REMEDY) })?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| passing(error.to_string()))?;
+        let timeout = config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+        let connected = runtime.block_on(async { tokio::time::timeout(timeout, config.connect(tls)).await });
+        let (client, connection) =
+            connected.map_err(|_| passing("it does not answer".into()))?.map_err(|error| ConnectError::of(&error))?;
+
+        let mut numbers = connection
+            .parameter("server_version")
+            .unwrap_or_default()
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|number| number.parse::<u16>().map_or(0, u32::from));
+        let version = numbers.next().unwrap_or(0) * 100 + numbers.next().unwrap_or(0);
+        let is_utf8 = connection.parameter("server_encoding") == Some("UTF8");
+        runtime.spawn(connection);
+        let mut session = Self { client, runtime, version, is_utf8, is_greenplum: false };
+        let banner = session.query("SELECT version()").map_err(|error| ConnectError::of(&error))?.concat().concat();
+        session.is_greenplum =
+            ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"].iter().any(|name| banner.contains(name));
+        Ok(session)
+    }
+
+    pub fn query(&self, sql: &str) -> Result<Answer, Error> {
+        let messages = self.runtime.block_on(self.client.simple_query(sql))?;
+        let row = |message| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|index| Ok(row.try_get(index)?.unwrap_or_default().to_owned())).collect())
+            }
+            _ => None,
+        };
+        messages.into_iter().filter_map(row).collect()
+    }
+
+    pub fn copy(&self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Error> {
+        self.runtime.block_on(copy::rows(&self.client, table, rows))
+    }
+
+    pub fn copy_nothing(&self, table: &Table) -> Result<(), Error> {
+        self.runtime.block_on(copy::nothing(&self.client, table))
+    }
+}

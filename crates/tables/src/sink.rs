@@ -1,0 +1,222 @@
+//! The table sink, as the engine sees it.
+
+use std::sync::Arc;
+
+use offtake_engine::{Commit, Outcome, PositionStore, Sink, Trouble};
+use offtake_model::{Move, Partition, PastMove, Positions, TableName, TableSettings, Template, TopicSelection};
+
+use crate::database::{Database, Name, Refusal, run_hook};
+use crate::dead_letters::{self, Page};
+use crate::encoder::{Layout, TableEncoder, TableRows};
+use crate::ledger::{Claimant, Ledger};
+use crate::routing::{self, Routes, fixed_name};
+use crate::stale_letters::StaleLetters;
+use crate::writing::{self, Writing};
+
+pub struct TableSink<D> {
+    pub(crate) database: D,
+    pub(crate) settings: TableSettings,
+    pub(crate) topics: TopicSelection,
+    claimant: Claimant,
+    pub(crate) dead_letters: Option<Name>,
+    stale_letters: StaleLetters,
+    /// Made on first use, since the database decides where its tables are.
+    ledger: Option<Ledger>,
+    pub(crate) layout: Option<Arc<Layout>>,
+    /// Whether the `before` hook has run.
+    has_begun: bool,
+    /// Batches with rows since `after_batch` last ran.
+    unhooked_batches: usize,
+}
+
+impl<D: Database> TableSink<D> {
+    pub fn new(
+        database: D,
+        settings: &TableSettings,
+        topics: &TopicSelection,
+        claimant: Claimant,
+        dead_letters: Option<&TableName>,
+    ) -> Self {
+        Self {
+            database,
+            settings: settings.clone(),
+            topics: topics.clone(),
+            claimant,
+            dead_letters: dead_letters.map(fixed_name),
+            stale_letters: StaleLetters::default(),
+            ledger: None,
+            layout: None,
+            has_begun: false,
+            unhooked_batches: 0,
+        }
+    }
+
+    pub fn settings(&self) -> &TableSettings {
+        &self.settings
+    }
+
+    pub(crate) fn layout_of(&self, positions: &Positions, routes: Routes, needs_versions: bool) -> Layout {
+        let (partitions, targets) = (positions.keys().cloned().collect(), self.settings.targets.clone());
+        Layout { partitions, routes, targets, naming: D::DIALECT.naming, needs_versions }
+    }
+
+    pub(crate) fn lay_out(&mut self, positions: &Positions, needs_versions: bool) -> Outcome<TableEncoder> {
+        self.open_ledger()?;
+        let (targets, topics, letters) =
+            (self.settings.targets.clone(), self.topics.clone(), self.dead_letters.clone());
+        let routes = self.with_ledger(|_, database| {
+            database.transact(|database| {
+                letters.iter().try_for_each(|name| dead_letters::create(database, name))?;
+                routing::find(database, &targets, &topics, positions, false)
+            })
+        })?;
+        let layout = Arc::new(self.layout_of(positions, routes, needs_versions));
+        Ok(TableEncoder(self.layout.insert(layout).clone()))
+    }
+
+    pub(crate) fn write(&mut self, commit: &Commit<'_, TableRows>, replayed: Option<&Page>) -> Outcome {
+        let layout = &*self.layout.clone().ok_or(Trouble::Reshaped)?;
+        let is_hook_due = self.unhooked_batches >= self.settings.hooks.batches_between;
+        let after_batch = &if is_hook_due { self.settings.hooks.after_batch.clone() } else { Vec::new() };
+        let letters = self.dead_letters.clone();
+        let loads = &writing::loads(commit);
+        let stale = &self.stale_letters.clone();
+        self.with_ledger(|ledger, database| {
+            Writing { database, ledger, layout, commit, loads, letters: letters.as_ref(), stale, replayed, after_batch }
+                .run()
+        })?;
+        if loads.values().any(|rows| !rows.is_empty()) {
+            self.unhooked_batches = if is_hook_due { 0 } else { self.unhooked_batches + 1 };
+        }
+        Ok(())
+    }
+
+    fn run_alone(&mut self, hook: &str, statements: &[String]) -> Outcome {
+        if statements.is_empty() {
+            Ok(())
+        } else {
+            self.database.transact(|database| run_hook(database, hook, statements))
+        }
+    }
+
+    /// Finds the schema of Offtake's own tables, that of the dead letters among them, unless that is done.
+    pub(crate) fn open_ledger(&mut self) -> Outcome {
+        if self.ledger.is_some() {
+            return Ok(());
+        }
+        let named = self.settings.targets.iter().find_map(|target| target.name.schema.as_ref());
+        let target_schema = named.filter(|schema| schema.is_fixed()).map(Template::to_string);
+        // In a transaction either way, since that is how the server's features become known.
+        let schema = self.database.transact(|database| match &self.settings.work_schema {
+            Some(schema) => Ok(Some(schema.clone())),
+            None => database.own_schema(&self.claimant.pipeline, target_schema.as_deref()),
+        })?;
+        if let Some(dead_letters) = &mut self.dead_letters {
+            dead_letters.schema = dead_letters.schema.take().or(schema.clone());
+        }
+        // `public.orders` and `orders` are one target.
+        let target = format!("table {}", self.settings.names()).replacen("table public.", "table ", 1);
+        self.ledger = Some(Ledger::new(self.claimant.clone(), target, schema, self.database.features()));
+        Ok(())
+    }
+
+    /// Rolls back after trouble, and adds what is in the way to a reason for waiting.
+    pub(crate) fn with_ledger<T>(&mut self, work: impl FnOnce(&mut Ledger, &mut D) -> Outcome<T>) -> Outcome<T> {
+        self.open_ledger()?;
+        let ledger = self.ledger.as_mut().expect("it has just been opened");
+        work(ledger, &mut self.database).map_err(|trouble| {
+            self.database.rollback();
+            let Trouble::Retry(why) = trouble else { return trouble };
+            let routed = self.layout.iter().flat_map(|layout| &layout.routes.routes).map(|route| route.name.clone());
+            let tables: Vec<_> = routed
+                .chain(self.settings.targets.iter().map(|target| fixed_name(&target.name)))
+                .chain([ledger.positions.clone()])
+                .chain(self.dead_letters.clone())
+                .collect();
+            Trouble::Retry(self.database.explain(why, &tables))
+        })
+    }
+}
+
+impl<D: Database> Sink for TableSink<D> {
+    type Encoder = TableEncoder;
+
+    fn open(&mut self, positions: &Positions) -> Outcome<TableEncoder> {
+        if !self.has_begun {
+            if !self.settings.hooks.before.is_empty() {
+                let (targets, topics) = (&self.settings.targets, &self.topics);
+                self.database.transact(|database| routing::check_not_lost(database, targets, topics, positions))?;
+            }
+            self.run_alone("before", &self.settings.hooks.before.clone())?;
+            self.has_begun = true;
+        }
+        let encoder = self.lay_out(positions, false)?;
+        if self.dead_letters.is_some() {
+            self.stale_letters =
+                self.with_letters(|database, name, pipeline| StaleLetters::find(database, name, pipeline, positions))?;
+        }
+        Ok(encoder)
+    }
+
+    fn commit(&mut self, commit: &Commit<'_, TableRows>) -> Outcome {
+        self.write(commit, None)
+    }
+
+    fn positions(&mut self) -> Option<&mut dyn PositionStore> {
+        Some(self)
+    }
+
+    fn close(&mut self) -> Outcome {
+        if self.has_begun { self.run_alone("after", &self.settings.hooks.after.clone()) } else { Ok(()) }
+    }
+}
+
+impl<D: Database> PositionStore for TableSink<D> {
+    fn saved(&mut self, _known: &[Partition]) -> Outcome<Positions> {
+        if self.database.exists() {
+            self.with_ledger(|ledger, database| ledger.saved(database))
+        } else {
+            Ok(Positions::new())
+        }
+    }
+
+    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
+        self.with_ledger(|ledger, database| ledger.claim(database, seeds, mine))
+    }
+
+    fn save(&mut self, moves: &[Move]) -> Outcome {
+        self.with_ledger(|ledger, database| {
+            if ledger.begin(database, moves)? {
+                database.run(&ledger.moving::<D>(moves))?;
+            }
+            database.commit().map_err(|refusal| match refusal {
+                Refusal::Data(error) => Trouble::Retry(error.message),
+                Refusal::Trouble(trouble) => trouble,
+            })
+        })
+    }
+
+    fn reset(&mut self, moves: &[Move]) -> Outcome {
+        self.with_ledger(|ledger, database| ledger.reset(database, moves))
+    }
+
+    fn history(&mut self, limit: usize) -> Outcome<Option<Vec<PastMove>>> {
+        if self.database.exists() {
+            self.with_ledger(|ledger, database| ledger.history(database, limit)).map(Some)
+        } else {
+            Ok(Some(Vec::new()))
+        }
+    }
+
+    fn renew(&mut self) -> Outcome {
+        self.with_ledger(Ledger::renew)
+    }
+
+    fn release(&mut self) {
+        self.ledger.iter_mut().for_each(|ledger| ledger.release(&mut self.database));
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,201 @@
+//! One commit: rows, dead letters, history and positions in one transaction.
+
+use std::collections::BTreeMap;
+
+use offtake_engine::{BadRecord, Commit, Outcome, Trouble, fail_point};
+use offtake_formats::Fields;
+
+use crate::bad_rows::{self, Order};
+use crate::creation;
+use crate::database::{DataError, Database, Name, Refusal, run_hook};
+use crate::dead_letters::{self, Page};
+use crate::encoder::{Layout, TableRows};
+use crate::ledger::Ledger;
+use crate::routing::Found;
+use crate::stale_letters::StaleLetters;
+use crate::table::RowRef;
+
+/// The rows of a commit, by route.
+pub type Loads<'a> = BTreeMap<usize, Vec<RowRef<'a>>>;
+
+pub fn loads<'a>(commit: &Commit<'a, TableRows>) -> Loads<'a> {
+    let mut loads = Loads::new();
+    for (index, part) in commit.parts.iter().enumerate() {
+        for load in &part.output.0 {
+            loads.entry(load.route).or_default().extend(load.rows.refs(index));
+        }
+    }
+    loads
+}
+
+pub struct Writing<'a, D> {
+    pub database: &'a mut D,
+    pub ledger: &'a mut Ledger,
+    pub layout: &'a Layout,
+    pub commit: &'a Commit<'a, TableRows>,
+    pub loads: &'a Loads<'a>,
+    pub letters: Option<&'a Name>,
+    pub stale: &'a StaleLetters,
+    /// The dead letters that this commit replays, and so removes.
+    pub replayed: Option<&'a Page>,
+    pub after_batch: &'a [String],
+}
+
+impl<'a, D: Database> Writing<'a, D> {
+    pub fn run(&mut self) -> Outcome {
+        self.reshape()?;
+        match self.write() {
+            Ok(()) => Ok(()),
+            Err(Refusal::Data(error)) => self.sort_out(&error),
+            // A column that is gone fails the statement before the shape is compared.
+            Err(Refusal::Trouble(Trouble::Retry(why))) if self.is_reshaped() => {
+                tracing::debug!("a table has changed: {why}");
+                Err(Trouble::Reshaped)
+            }
+            Err(Refusal::Trouble(trouble)) => Err(trouble),
+        }
+    }
+
+    /// In the order of the sink's targets, so that a table can refer to one before it.
+    fn tables(&self) -> Vec<(&'a Found, &'a [RowRef<'a>])> {
+        let routes = &self.layout.routes.routes;
+        let mut loads: Vec<_> = self.loads.iter().map(|(route, rows)| (&routes[*route], rows.as_slice())).collect();
+        loads.sort_by_key(|(route, _)| route.target);
+        loads.into_iter().filter_map(|(route, rows)| Some((route.found.as_ref()?, rows))).collect()
+    }
+
+    /// Creates tables and adds columns, after which the records have to be encoded again.
+    fn reshape(&mut self) -> Outcome {
+        let (parts, mut is_reshaped) = (self.commit.parts, false);
+        for &index in self.loads.keys() {
+            let route = &self.layout.routes.routes[index];
+            let settings = self.layout.settings(route);
+            match (&route.found, settings.most_columns) {
+                (None, _) => {
+                    let Some(sample) = self.layout.sample(index, parts.iter().map(|part| part.batch)) else { continue };
+                    creation::create(self.database, &route.name, &sample, settings)?;
+                    is_reshaped = true;
+                }
+                (Some(found), Some(most)) => {
+                    let mut fields = Fields::default();
+                    let loads = parts.iter().flat_map(|part| &part.output.0).filter(|load| load.route == index);
+                    loads.for_each(|load| fields.merge(&load.new_fields));
+                    if fields.iter().next().is_some() {
+                        creation::evolve(self.database, &found.table, &fields, most)?;
+                        is_reshaped = true;
+                    }
+                }
+                (Some(_), None) => {}
+            }
+        }
+        if is_reshaped { Err(Trouble::Reshaped) } else { Ok(()) }
+    }
+
+    /// Returns false if an earlier try has taken effect.
+    fn begin(&mut self) -> Outcome<bool> {
+        if !self.ledger.begin_long(self.database, self.commit.moves)? {
+            self.database.rollback();
+            return Ok(false);
+        }
+        self.replayed.map_or(Ok(()), |page| page.remove(self.database)).map(|()| true)
+    }
+
+    fn write(&mut self) -> Result<(), Refusal> {
+        if self.begin()? {
+            for (found, rows) in self.tables() {
+                found.write(self.database, rows, false)?;
+            }
+            self.finish()?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), Refusal> {
+        if let Some(name) = self.letters {
+            self.stale.remove(self.database, name, self.ledger.pipeline(), self.commit)?;
+            if !self.commit.dead_letters.is_empty() {
+                dead_letters::write(self.database, name, self.ledger.pipeline(), self.commit.dead_letters)?;
+            }
+        }
+        if !self.ledger.lock_late(self.database, self.commit.moves)? {
+            self.database.rollback();
+            return Ok(());
+        }
+        // The writes have locked the tables, so the shape found now is the one that took the rows.
+        let moving = self.ledger.moving::<D>(self.commit.moves);
+        self.check_shapes(&moving)?;
+        // Last, so that not even a hook that commits can part the rows from their positions.
+        if self.loads.values().any(|rows| !rows.is_empty()) {
+            run_hook(self.database, "after_batch", self.after_batch)?;
+        }
+        fail_point::reach("in-transaction");
+        self.database.commit()
+    }
+
+    /// Runs `statements` in the same round trip.
+    fn check_shapes(&mut self, statements: &str) -> Outcome {
+        let routes = self.loads.keys().map(|route| &self.layout.routes.routes[*route]);
+        let queries: String = routes.clone().map(|route| self.database.shape_query(&route.name) + ";").collect();
+        let expected = routes.flat_map(|route| route.found.iter().flat_map(|found| &found.table.shape));
+        if self.database.run(&(queries + statements))?.iter().eq(expected) { Ok(()) } else { Err(Trouble::Reshaped) }
+    }
+
+    fn is_reshaped(&mut self) -> bool {
+        self.database.rollback();
+        let checked = self.database.begin("").and_then(|_| self.check_shapes(""));
+        self.database.rollback();
+        checked == Err(Trouble::Reshaped)
+    }
+
+    /// Finds the records that the database refused the batch for.
+    fn sort_out(&mut self, error: &DataError) -> Outcome {
+        let refused =
+            |why: &str| Trouble::Retry(format!("the database refuses the batch, but no single record of it: {why}"));
+        let has_staging = self.tables().iter().any(|(found, _)| found.staging.is_some());
+        for order in [Some(Order::Any), has_staging.then_some(Order::Kept)].into_iter().flatten() {
+            self.database.rollback();
+            if !self.begin()? {
+                return Ok(());
+            }
+            self.database.run("SAVEPOINT trials")?;
+            let found = self.search(order)?;
+            if !found.is_empty() {
+                return Err(Trouble::BadRecords(found));
+            }
+        }
+        if !has_staging {
+            return Err(refused(&error.message));
+        }
+        // Only the net change was refused, as when two rows swap a unique value. The pieces are in, and stay. The
+        // savepoint proves that nothing ended the transaction between them.
+        self.database.run("RELEASE trials")?;
+        self.finish().map_err(|refusal| match refusal {
+            Refusal::Data(error) => refused(&error.message),
+            Refusal::Trouble(trouble) => trouble,
+        })
+    }
+
+    fn search(&mut self, order: Order) -> Outcome<Vec<BadRecord>> {
+        for (found, rows) in self.tables() {
+            self.check_shapes("")?;
+            self.database.begin_trials(&found.table)?;
+            let mut attempt =
+                |rows: &[RowRef<'_>]| self.database.trial(&found.table, |database| found.write(database, rows, true));
+            if let Err(Refusal::Data(error)) = attempt(&[]) {
+                return Err(Trouble::Retry(format!(
+                    "table {} refuses even no rows: {}",
+                    found.table.name, error.message
+                )));
+            }
+            let suspects = bad_rows::search(rows, order, attempt)?;
+            // The tables that follow are tried once these records are gone.
+            if !suspects.is_empty() {
+                return Ok(suspects
+                    .into_iter()
+                    .map(|suspect| bad_rows::describe(self.layout, found, self.commit.parts, suspect))
+                    .collect());
+            }
+        }
+        Ok(Vec::new())
+    }
+}

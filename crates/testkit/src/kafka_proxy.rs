@@ -1,0 +1,66 @@
+//! A proxy in front of one Kafka broker, which cuts connections at chosen requests.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use crate::free_port;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Loss {
+    /// The broker never gets the request.
+    Request,
+    /// The broker acts on it, and the client never hears of that.
+    Answer,
+}
+
+pub struct KafkaProxy {
+    pub address: String,
+    /// Lines for `server.properties`, with which the broker advertises the proxy to those who come through it.
+    pub settings: String,
+}
+
+impl KafkaProxy {
+    /// `judge` is given the API key of each request.
+    pub fn start(judge: impl Fn(i16) -> Option<Loss> + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, behind) = (listener.local_addr().unwrap().to_string(), format!("127.0.0.1:{}", free_port()));
+        let settings = format!(
+            "listeners=PLAINTEXT://$BROKERS,CONTROLLER://$CONTROLLER,LOSSY://{behind}\n\
+             advertised.listeners=PLAINTEXT://$BROKERS,LOSSY://{address}\n\
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,LOSSY:PLAINTEXT"
+        );
+        let judge = Arc::new(judge);
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (judge, behind) = (judge.clone(), behind.clone());
+                thread::spawn(move || relay(client, TcpStream::connect(behind)?, judge.as_ref()));
+            }
+        });
+        Self { address, settings }
+    }
+}
+
+fn relay(mut client: TcpStream, mut server: TcpStream, judge: &dyn Fn(i16) -> Option<Loss>) -> io::Result<()> {
+    [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
+    let (mut from_server, mut to_client) = (server.try_clone()?, client.try_clone()?);
+    thread::spawn(move || {
+        let _ = io::copy(&mut from_server, &mut to_client);
+        to_client.shutdown(Shutdown::Both)
+    });
+    let mut length = [0; 4];
+    while client.read_exact(&mut length).is_ok() {
+        let mut request = [&length[..], &vec![0; u32::from_be_bytes(length) as usize]].concat();
+        client.read_exact(&mut request[4..])?;
+        if let Some(loss) = judge(i16::from_be_bytes([request[4], request[5]])) {
+            client.shutdown(Shutdown::Both)?;
+            server.write_all(if loss == Loss::Answer { &request } else { &[] })?;
+            thread::sleep(Duration::from_millis(100));
+            break;
+        }
+        server.write_all(&request)?;
+    }
+    server.shutdown(Shutdown::Both)
+}
