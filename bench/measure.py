@@ -1,0 +1,151 @@
+"""Timing processes, comparing them within one run, and the servers that `with-servers` provides."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import psycopg
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+OFFTAKE = str(Path("target/release/offtake").resolve())
+# On the project's own disk, since the system's temporary folder may be memory.
+WORK = Path("target/bench/work").resolve()
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Scale:
+    events: int
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Cost:
+    rate: float
+    cpu_seconds: float
+    peak_mib: float
+
+
+def brokers() -> str:
+    return os.environ["KAFKA_BROKERS"]
+
+
+def sql(statements: str) -> list[tuple[object, ...]]:
+    with psycopg.connect(autocommit=True) as connection:
+        cursor = connection.execute(statements.encode())
+        return cursor.fetchall() if cursor.description else []
+
+
+def create_topic(name: str, partitions: int = 8) -> str:
+    admin = AdminClient({"bootstrap.servers": brokers()})
+    admin.create_topics([NewTopic(name, partitions)])[name].result()
+    return name
+
+
+def topic_of(lines: Path, partitions: int = 8, codec: str = "lz4") -> str:
+    """A topic that holds the lines of a file, with its log in the page cache."""
+    topic = fill_topic(lines, partitions, codec)
+    read_into_cache(*Path(os.environ["KAFKA_DATA"]).glob(f"{topic}-*/*.log"))
+    return topic
+
+
+@cache
+def fill_topic(lines: Path, partitions: int, codec: str) -> str:
+    topic = create_topic(f"{lines.stem}-{partitions}", partitions)
+    options = ["-z", codec, "-X", "enable.idempotence=true"]
+    subprocess.run(["kcat", "-P", "-b", brokers(), "-t", topic, *options, "-l", lines], check=True)
+    return topic
+
+
+@cache
+def kcat_tuning() -> str:
+    """Left to its defaults, kcat would idle for a second whenever its queue is full."""
+    properties = subprocess.run(["kcat", "-X", "list"], capture_output=True, text=True, check=False).stdout
+    shorter_pause = "-X fetch.queue.backoff.ms=10"
+    longer_queue = "-X queued.min.messages=10000000 -X queued.max.messages.kbytes=2000000"
+    return f"-X fetch.wait.max.ms=10 {shorter_pause if 'fetch.queue.backoff.ms' in properties else longer_queue}"
+
+
+def fresh_folder() -> None:
+    shutil.rmtree(WORK, ignore_errors=True)
+    WORK.mkdir(parents=True)
+
+
+def pipeline(topic: str, sink: Mapping[str, object], **rest: object) -> list[str]:
+    """The command that runs a pipeline from an empty folder, with defaults for all that is not given."""
+    fresh_folder()
+    source = {"kind": "kafka", "brokers": brokers(), "topics": [topic]}
+    (WORK / "pipeline.yaml").write_text(json.dumps({"name": "bench", "source": source, "sink": sink, **rest}))
+    return [OFFTAKE, "run", str(WORK / "pipeline.yaml")]
+
+
+def read_into_cache(*paths: Path) -> None:
+    """So that no mover waits for the disk to give it its input."""
+    subprocess.run(["cat", *paths], stdout=subprocess.DEVNULL, check=True)
+
+
+def timed(command: Command, records: int, stdout: Path = Path(os.devnull)) -> Cost:
+    """From process start to exit. The CPU is that of the process and its children, not of the servers."""
+    os.sync()
+    with stdout.open("wb") as out, tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("r") as usage:
+        # A child of this process would start out with this one's peak memory.
+        measured = ["time", "-f", "%U %S %M", "-o", usage.name, *command]
+        start = time.monotonic()
+        code = subprocess.call(measured, stdout=out, stderr=log)
+        seconds = time.monotonic() - start
+        if code != 0:
+            log.seek(0)
+            sys.exit(f"{command} failed:\n{log.read().decode()}")
+        user, system, peak_kib = map(float, usage.read().split())
+    return Cost(records / seconds, user + system, peak_kib / 1024)
+
+
+@contextmanager
+def running(command: Command) -> Iterator[int]:
+    """Yields the process id."""
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process.pid
+        finally:
+            process.terminate()
+
+
+def verify(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        sys.exit(f"{what} is wrong: {found} instead of {expected}")
+
+
+def race(movers: Mapping[str, Callable[[], Cost]], rounds: int) -> dict[str, Cost]:
+    """Runs the movers by turns, and prints and returns the medians of each."""
+    runs = [{name: mover() for name, mover in movers.items()} for _ in range(rounds)]
+    print("\n| Mover | Records/s | Range | CPU s | Peak MiB |\n|---|--:|--:|--:|--:|")
+    medians = {}
+    for name in movers:
+        rates = [run[name].rate for run in runs]
+        cost = medians[name] = Cost(
+            statistics.median(rates),
+            statistics.median(run[name].cpu_seconds for run in runs),
+            statistics.median(run[name].peak_mib for run in runs),
+        )
+        spread = f"{min(rates):,.0f}-{max(rates):,.0f}"
+        print(f"| {name} | {cost.rate:,.0f} | {spread} | {cost.cpu_seconds:.2f} | {cost.peak_mib:.0f} |")
+    print()
+    return medians
+
+
+def target(what: str, value: float, *, at_least: float | None = None, at_most: float | None = None) -> None:
+    is_met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
+    goal = f"at least {at_least:.3g}" if at_least is not None else f"at most {at_most:.3g}"
+    print(f"- {what}: {value:.2f} ({goal}: {'met' if is_met else 'MISSED'})")

@@ -1,0 +1,182 @@
+"""Kafka to PostgreSQL: rate, CPU and memory on a backlog, and delay on a trickle."""
+
+import os
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import chart
+import psycopg
+import workload
+from confluent_kafka import Producer
+from measure import (
+    Command,
+    Cost,
+    Scale,
+    brokers,
+    create_topic,
+    pipeline,
+    race,
+    read_into_cache,
+    running,
+    sql,
+    target,
+    timed,
+    topic_of,
+    verify,
+)
+
+SINK = {"kind": "postgres", "table": "events"}
+
+
+def fresh_tables(definition: str = workload.TABLE) -> None:
+    sql("DROP TABLE IF EXISTS events, offtake_positions, offtake_history, offtake_dead_letters")
+    sql(f"CREATE TABLE {definition}")
+    sql("CHECKPOINT")
+
+
+def digest() -> str:
+    return str(sql("SELECT count(*), sum(hash_record_extended(events, 0)) FROM events"))
+
+
+def load_by_postgres(lines: Path) -> None:
+    """Fills the table by PostgreSQL's own reading of the JSON, which is what every mover must equal."""
+    fresh_tables()
+    steps = [
+        "CREATE TEMP TABLE lines (line json)",
+        f"\\copy lines FROM '{lines}' WITH (FORMAT csv, QUOTE E'\\x01', DELIMITER E'\\x02')",
+        "INSERT INTO events SELECT e.* FROM lines, json_populate_record(NULL::events, line) e WHERE line::text !~ 'many'",
+    ]
+    subprocess.run(["psql", "-Xq", "-v", "ON_ERROR_STOP=1", *(f"-c{step}" for step in steps)], check=True)
+
+
+def expected_digest(lines: Path) -> str:
+    def make(path: Path) -> None:
+        load_by_postgres(lines)
+        path.write_text(digest())
+
+    return workload.cached(f"{lines.stem}.digest", make).read_text()
+
+
+def exported(lines: Path, copy_format: str) -> Path:
+    def make(path: Path) -> None:
+        load_by_postgres(lines)
+        subprocess.run(["psql", "-Xqc", f"\\copy events TO '{path}' WITH (FORMAT {copy_format})"], check=True)
+
+    return workload.cached(f"{lines.stem}.{copy_format}", make)
+
+
+def load(command: Command, lines: Path, count: int, warm: Path | None = None) -> Cost:
+    expected = expected_digest(lines)
+    fresh_tables()
+    if warm:
+        read_into_cache(warm)
+    cost = timed(command, count)
+    verify("the table", digest(), expected)
+    return cost
+
+
+def offtake(lines: Path, count: int, sink: Mapping[str, object] = SINK) -> Cost:
+    return load([*pipeline(topic_of(lines), sink), "--until-end"], lines, count)
+
+
+def backlog(scale: Scale) -> None:
+    """A backlog into PostgreSQL, beside binary COPY from a file and a Python loader"""
+    count, lines = scale.events, workload.json_lines(scale.events)
+    rows = exported(lines, "binary")
+    copy = ["psql", "-Xqc", f"\\copy events FROM '{rows}' WITH (FORMAT binary)"]
+    python = [sys.executable, "bench/python_loader.py"]
+    movers = {
+        "Binary COPY from a file": lambda: load(copy, lines, count, warm=rows),
+        "Offtake": lambda: offtake(lines, count),
+        "Python loader": lambda: load([*python, topic_of(lines), str(count)], lines, count),
+        "Offtake, a quarter of the backlog": lambda: offtake(workload.json_lines(count // 4), count // 4),
+        "Offtake, 2 connections": lambda: offtake(lines, count, SINK | {"connections": 2}),
+    }
+    costs = race(movers, scale.rounds)
+    yardstick, ours, rival, quarter, _ = costs.values()
+    chart.draw(dict(list(costs.items())[:3]), workload.CACHE / "backlog.svg")
+    target("rate against COPY", ours.rate / yardstick.rate, at_least=0.85)
+    target("rate against Python", ours.rate / rival.rate, at_least=3.3)
+    target("CPU against Python", ours.cpu_seconds / rival.cpu_seconds, at_most=1 / 3)
+    target("peak MiB", ours.peak_mib, at_most=128)
+    target("peak against a quarter of the backlog", ours.peak_mib / quarter.peak_mib, at_most=1.25)
+
+
+def untidy(scale: Scale) -> None:
+    """The same with bad records, and with fields shuffled and absent"""
+    count = scale.events
+    movers = {
+        "Clean": lambda: offtake(workload.json_lines(count), count),
+        "One bad record in 1,000": lambda: offtake(workload.json_lines(count, workload.dirty), count),
+        "Fields shuffled and absent": lambda: offtake(workload.json_lines(count, workload.shuffled), count),
+    }
+    clean, dirty, shuffled = race(movers, scale.rounds).values()
+    target("rate with bad records", dirty.rate / clean.rate, at_least=0.8)
+    target("rate with shuffled fields", shuffled.rate / clean.rate, at_least=0.8)
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def trickle(_: Scale) -> None:
+    """The delay from produce to visible row at 1,000 records/s, and the CPU when idle"""
+    count, warm_up, idle_seconds = 22_000, 2_000, 20
+    topic = create_topic("trickle")
+    fresh_tables(workload.TABLE.replace("(id", "(arrival bigserial PRIMARY KEY, id"))
+    lines = workload.json_lines(count).read_bytes().splitlines()
+    sent, seen = [0.0] * count, [0.0] * count
+
+    def produce() -> None:
+        producer, start = Producer({"bootstrap.servers": brokers(), "compression.codec": "lz4"}), time.monotonic()
+        for number, line in enumerate(lines):
+            time.sleep(max(0, start + number / 1000 - time.monotonic()))
+            sent[number] = time.monotonic()
+            producer.produce(topic, line, partition=number % 8)
+            producer.poll(0)
+        producer.flush()
+
+    with running(pipeline(topic, SINK)) as pid, psycopg.connect(autocommit=True) as connection:
+        threading.Thread(target=produce).start()
+        last = 0
+        while last < count:
+            for arrival, number in connection.execute("SELECT arrival, id FROM events WHERE arrival > %s", [last]):
+                last, seen[number] = max(last, arrival), time.monotonic()
+            time.sleep(0.002)
+        before = cpu_seconds(pid)
+        time.sleep(idle_seconds)
+        idle_percent = (cpu_seconds(pid) - before) / idle_seconds * 100
+    verify("the count of unseen rows", seen.count(0.0), 0)
+    delays = statistics.quantiles(
+        [(end - start) * 1000 for start, end in zip(sent, seen, strict=True)][warm_up:], n=100
+    )
+    print(f"\n- median delay, ms: {delays[49]:.2f}")
+    target("p99 delay, ms", delays[98], at_most=100)
+    target("idle, % of a core", idle_percent, at_most=1)
+
+
+def stall(_: Scale) -> None:
+    """Memory with a locked table and a backlog that compresses more than 100 to 1"""
+    count = 500_000
+
+    def make(path: Path) -> None:
+        with path.open("w") as out:
+            out.writelines(f'{{"id":{number},"note":"{"x" * 2000}"}}\n' for number in range(count))
+
+    lines = workload.cached("compressible.jsonl", make)
+    print()
+    for partitions in (1, 500):
+        command = pipeline(topic_of(lines, partitions, "zstd"), SINK)
+        fresh_tables()
+        with psycopg.connect() as locker:
+            locker.execute("LOCK TABLE events IN SHARE MODE")
+            threading.Timer(10, locker.commit).start()
+            cost = timed([*command, "--until-end"], count)
+        verify("the count of rows", sql("SELECT count(*) FROM events"), [(count,)])
+        target(f"peak MiB on {partitions} partitions", cost.peak_mib, at_most=192)

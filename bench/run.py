@@ -1,0 +1,55 @@
+"""Runs benchmarks. `scripts/bench` builds Offtake, starts the servers and calls this."""
+
+import argparse
+import shutil
+
+import formats
+import gpss
+import growth
+import local
+import operating
+import postgres
+import topics
+import upserts
+from measure import WORK, Scale
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in [
+        postgres.backlog,
+        postgres.untidy,
+        postgres.trickle,
+        postgres.stall,
+        growth.growth,
+        growth.distance,
+        operating.listen,
+        operating.audit,
+        gpss.gpss,
+        upserts.upserts,
+        formats.formats,
+        local.files,
+        local.sqlite,
+        topics.copy,
+        topics.python,
+        topics.jq,
+    ]
+}
+
+
+def main() -> None:
+    listing = "\n".join(f"  {name:12}{benchmark.__doc__}" for name, benchmark in BENCHMARKS.items())
+    parser = argparse.ArgumentParser("scripts/bench", epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the benchmarks to run (default: all)")
+    parser.add_argument("--events", type=int, default=4_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark named {', '.join(unknown)}")
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n## {BENCHMARKS[name].__doc__}", flush=True)
+        BENCHMARKS[name](Scale(arguments.events, arguments.rounds))
+    shutil.rmtree(WORK, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

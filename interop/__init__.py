@@ -1,0 +1,1 @@
+"""Other projects' clients and tools, run against the built-in broker."""
