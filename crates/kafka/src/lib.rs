@@ -9,6 +9,7 @@
 mod admin;
 mod cluster;
 mod complaint;
+mod deputy;
 mod destination;
 mod fetch_size;
 mod group_offsets;

@@ -1,12 +1,13 @@
 //! A pipeline's positions in a compacted topic at the destination, one record for each source partition.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use offtake_engine::{Outcome, Room, Trouble};
-use offtake_model::{Batch, Failure, Partition, Position, Positions};
+use offtake_engine::{Outcome, Trouble};
+use offtake_model::{Failure, Partition, Position, Positions};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::TIMEOUT;
+use crate::deputy::Deputy;
 use crate::native::OffsetQuery;
 use crate::producer_properties::for_cluster;
 use crate::reading::Reading;
@@ -59,18 +60,16 @@ impl PositionTopic {
         reading.connect(&crate::properties::for_reading_once(for_cluster(&destination.settings)))?;
 
         let (mut heard_at, mut target) = (Instant::now(), self.target.clone());
+        let deputy = Deputy::default();
+        let stuck = || Trouble::Retry(format!("the positions in topic {} cannot be read to their end", self.name));
         while !reading.is_finished() {
-            let mut batch = Batch::default();
-            if reading.wait(Duration::from_millis(100)) {
-                reading.take(&mut batch, Room { records: usize::MAX, bytes: usize::MAX })?;
-            }
+            let (batch, supply);
+            (reading, batch, supply) = reading.step(&deputy).ok_or_else(stuck)?;
+            supply?;
             if !batch.is_empty() {
                 heard_at = Instant::now();
             } else if heard_at.elapsed() > TIMEOUT {
-                return Err(Trouble::Retry(format!(
-                    "the positions in topic {} cannot be read to their end",
-                    self.name
-                )));
+                return Err(stuck());
             }
             for value in batch.good_records().filter_map(|record| record.value) {
                 let entry = self.parse(value)?;

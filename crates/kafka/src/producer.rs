@@ -1,18 +1,18 @@
 //! The one ordered producer, which everything that writes to Kafka uses.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_engine::{Outcome, Stop, Trouble};
 use offtake_model::Failure;
 
+use crate::deputy::Deputy;
 use crate::destination::{Destination, Topic, sizes};
 use crate::native::{Client, Code, Error, Generation, Listed, Outgoing, TransactionError};
 use crate::producer_properties::for_producing;
 
 const STEP: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-const HUNG_AFTER: Duration = Duration::from_secs(10);
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 const REMINDER: Duration = Duration::from_secs(30);
 
@@ -29,6 +29,7 @@ pub struct Message<'a> {
 /// After any trouble but [`Trouble::Retry`] it is of no more use.
 pub struct Producer {
     client: Arc<Client>,
+    deputy: Deputy,
     brokers: String,
     stop: Stop,
 }
@@ -39,6 +40,7 @@ impl Producer {
         let client = Client::producer(&for_producing(&destination.settings, sizes(topics.iter()), transactional_id))?;
         let producer = Self {
             client: client.into(),
+            deputy: Deputy::default(),
             brokers: destination.settings.brokers.join(","),
             stop: destination.stop.clone(),
         };
@@ -142,14 +144,13 @@ impl Producer {
         self.client.delivery_failure().map_or(Ok(()), |error| Err(self.broken(&error)))
     }
 
-    /// Calls from a thread that can be left behind. librdkafka ignores the timeout while it looks for the group's
-    /// coordinator, and if a broker dies just then, it may never look again.
+    /// librdkafka ignores the timeout while it looks for the group's coordinator, and if a broker dies just then, it
+    /// may never look again.
     fn send_offsets(&self, offsets: (Vec<Listed>, Generation)) -> Outcome<Result<(), TransactionError>> {
         let (offsets, mut answer) = (Arc::new(offsets), None);
         self.wait_until(|| {
-            let (client, offsets, (sender, answers)) = (self.client.clone(), offsets.clone(), mpsc::channel());
-            let call = move || drop(sender.send(client.send_offsets(&offsets.0, &offsets.1, CALL_TIMEOUT)));
-            answer = std::thread::Builder::new().spawn(call).ok().and_then(|_| answers.recv_timeout(HUNG_AFTER).ok());
+            let (client, offsets) = (self.client.clone(), offsets.clone());
+            answer = self.deputy.run(move || client.send_offsets(&offsets.0, &offsets.1, CALL_TIMEOUT));
             self.client.serve_events();
             !matches!(&answer, Some(Err(failed)) if failed.is_retriable)
         })?;

@@ -83,6 +83,9 @@ pub(crate) fn for_producing(settings: &ProducerSettings, sizes: Sizes, transacti
     if transactional_id.is_none() {
         // A record that timed out would leave a hole that later ones pass.
         default(&["message.timeout.ms", "delivery.timeout.ms"], &0);
+    } else {
+        // A closing connection wakes a stuck search for a coordinator, and so frees a producer that was left behind.
+        default(&["connections.max.idle.ms"], &20_000);
     }
     config.extend(transactional_id.map(|id| ("transactional.id".to_owned(), id.to_owned())));
     config.set("delivery.report.only.error", "true");

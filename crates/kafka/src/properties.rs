@@ -151,6 +151,8 @@ pub(crate) fn for_fetching(settings: &SourceSettings, pipeline: &str, limits: &F
         ("check.crcs", "true".to_owned()),
         // A leader that hangs raises no error for a minute, so only this finds its successor.
         ("topic.metadata.refresh.interval.ms", "10000".to_owned()),
+        // Going back to the bootstrap brokers can deadlock a client that fetches. The source makes a new one instead.
+        ("metadata.recovery.strategy", "none".to_owned()),
         ("fetch.queue.backoff.ms", "10".to_owned()),
         ("fetch.error.backoff.ms", "200".to_owned()),
         ("fetch.wait.max.ms", "250".to_owned()),

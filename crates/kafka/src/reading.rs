@@ -6,8 +6,12 @@ use offtake_engine::{Room, Supply};
 use offtake_model::{Batch, Failure, NO_EPOCH, Partition, Position};
 use rdkafka::ClientConfig;
 
+use crate::deputy::Deputy;
 use crate::fetch_size::{MESSAGE_OVERHEAD, Totals};
 use crate::native::{Code, Error, Fetched, Fetcher, Listed};
+
+/// After how many calls of [`Reading::has_fallen_silent`] a fetcher that hears nothing is first given up.
+const SILENT_CHECKS: u32 = 6;
 
 struct Cursor {
     partition: Partition,
@@ -20,6 +24,12 @@ struct Cursor {
     dry_at: i64,
 }
 
+pub(crate) enum Progress {
+    Read(Supply),
+    /// What was fetched may come from a re-created topic. The count is for [`Reading::trust`].
+    Doubt(u64),
+}
+
 pub(crate) struct Reading {
     cursors: Vec<Cursor>,
     unfinished: usize,
@@ -27,6 +37,9 @@ pub(crate) struct Reading {
     /// How many of the fetcher's metadata answers are known to have changed no topic's id.
     checked_answers: u64,
     taken: (u64, u64),
+    /// The bytes fetched and records taken at the last check, and for how many checks they have stood still.
+    silence: ((u64, u64), u32),
+    longest_silence: u32,
 }
 
 impl Reading {
@@ -41,12 +54,20 @@ impl Reading {
         };
         let cursors: Vec<_> = partitions.map(cursor).collect();
         let unfinished = cursors.iter().filter(|cursor| cursor.next < cursor.end).count();
-        Self { cursors, unfinished, fetcher: None, checked_answers: 0, taken: (0, 0) }
+        Self {
+            cursors,
+            unfinished,
+            fetcher: None,
+            checked_answers: 0,
+            taken: (0, 0),
+            silence: Default::default(),
+            longest_silence: SILENT_CHECKS,
+        }
     }
 
     /// Fetches from where the last record was taken, dropping whatever an earlier fetcher holds.
     pub fn connect(&mut self, config: &ClientConfig) -> Result<(), Failure> {
-        (self.fetcher, self.checked_answers, self.taken) = (None, 0, (0, 0));
+        (self.fetcher, self.checked_answers, self.taken, self.silence) = (None, 0, (0, 0), Default::default());
         if self.unfinished > 0 {
             let start = |cursor: &Cursor| Listed {
                 leader_epoch: cursor.leader_epoch,
@@ -61,8 +82,56 @@ impl Reading {
         self.unfinished == 0
     }
 
+    /// For a short read outside a pipeline: what arrives next, if anything. `None` if the client hangs.
+    pub fn step(mut self, deputy: &Deputy) -> Option<(Self, Batch, Result<Supply, Failure>)> {
+        deputy.run(move || {
+            let (mut batch, room) = (Batch::default(), Room { records: usize::MAX, bytes: 1 << 20 });
+            self.wait(Duration::from_millis(100));
+            let supply = self.take(&mut batch, room);
+            (self, batch, supply)
+        })
+    }
+
+    /// To be called now and then while Kafka is known to answer.
+    pub fn has_fallen_silent(&mut self) -> bool {
+        let Some(fetcher) = &self.fetcher else { return false };
+        let heard = (fetcher.fetched_bytes(), self.taken.0);
+        let is_silent = heard == self.silence.0 && fetcher.queued_messages() == 0;
+        self.silence = (heard, if is_silent { self.silence.1 + 1 } else { 0 });
+        let gives_up = self.silence.1 >= self.longest_silence;
+        if gives_up {
+            // In case a fetch is only slow.
+            self.longest_silence = self.longest_silence.saturating_mul(2);
+        }
+        gives_up
+    }
+
+    /// Reads into `batch` until it is full or nothing more has arrived. Only the first record is waited for.
+    pub fn fill(
+        &mut self,
+        batch: &mut Batch,
+        room: Room,
+        mut wait: Duration,
+        until_end: bool,
+    ) -> Result<Progress, Failure> {
+        offtake_engine::fail_point::reach("fetching");
+        let mut supply = Supply::Flowing;
+        while supply == Supply::Flowing {
+            if until_end && self.is_finished() {
+                supply = Supply::Finished;
+            } else if room.is_filled_by(batch) || !self.wait(std::mem::take(&mut wait)) {
+                break;
+            } else if let Some(answers) = self.doubt() {
+                return Ok(Progress::Doubt(answers));
+            } else {
+                supply = self.take(batch, room)?;
+            }
+        }
+        Ok(Progress::Read(supply))
+    }
+
     /// Returns whether there is something to take.
-    pub fn wait(&mut self, wait: Duration) -> bool {
+    fn wait(&mut self, wait: Duration) -> bool {
         match &mut self.fetcher {
             Some(fetcher) => fetcher.refill(wait),
             None => {
@@ -72,8 +141,7 @@ impl Reading {
         }
     }
 
-    /// The count to pass to [`Self::trust`], if what was fetched may come from a re-created topic.
-    pub fn doubt(&self) -> Option<u64> {
+    fn doubt(&self) -> Option<u64> {
         self.fetcher.as_ref().map(Fetcher::metadata_answers).filter(|&answers| answers != self.checked_answers)
     }
 
@@ -82,7 +150,7 @@ impl Reading {
     }
 
     /// Moves what [`Self::wait`] found into `batch`, as far as there is room.
-    pub fn take(&mut self, batch: &mut Batch, room: Room) -> Result<Supply, Failure> {
+    fn take(&mut self, batch: &mut Batch, room: Room) -> Result<Supply, Failure> {
         let Self { cursors, unfinished, fetcher: Some(fetcher), taken, .. } = self else { return Ok(Supply::Flowing) };
         let before = (batch.len(), batch.bytes());
         let mut supply = Ok(Supply::Flowing);
@@ -144,10 +212,11 @@ impl Reading {
     pub fn unread(&self) -> u64 {
         let Some(fetcher) = &self.fetcher else { return 0 };
         fetcher.serve_events();
-        let left = |(slot, cursor): (usize, &Cursor)| match cursor.end {
-            i64::MAX if cursor.dry_at == cursor.next => 0,
-            i64::MAX => fetcher.high_watermark(slot).map_or(0, |high| high - cursor.next),
-            end => end - cursor.next,
+        // Asking for every watermark also runs into a deadlock that stops one partition alone, and so uncovers it.
+        let left = |(slot, cursor): (usize, &Cursor)| match (cursor.end, fetcher.high_watermark(slot)) {
+            (i64::MAX, _) if cursor.dry_at == cursor.next => 0,
+            (i64::MAX, high) => high.map_or(0, |high| high - cursor.next),
+            (end, _) => end - cursor.next,
         };
         self.cursors.iter().enumerate().map(|cursor| left(cursor).max(0) as u64).sum()
     }

@@ -8,11 +8,12 @@ use offtake_model::{
     Batch, Failure, Limits, Move, MoveKind, OnGap, Partition, Plan, Position, Positions, SourceSettings, Start, Store,
 };
 
+use crate::deputy::Deputy;
 use crate::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
 use crate::member::Member;
 use crate::native::OffsetQuery;
 use crate::properties::{self, FetchLimits};
-use crate::reading::Reading;
+use crate::reading::{Progress, Reading};
 use crate::{Cluster, GroupOffsets, Layout};
 
 /// How often new topics and partitions are looked for.
@@ -33,6 +34,7 @@ pub struct KafkaSource {
     ends: Option<BTreeMap<Partition, i64>>,
     layout: Layout,
     reading: Option<Reading>,
+    deputy: Deputy,
     fetch_size: FetchSize,
     looked_at: Instant,
     reported_at: Instant,
@@ -57,6 +59,7 @@ impl KafkaSource {
             ends: None,
             layout: Layout::default(),
             reading: None,
+            deputy: Deputy::default(),
             fetch_size: FetchSize::new(plan.limits.source_bytes() / 2),
             looked_at: Instant::now(),
             reported_at: Instant::now(),
@@ -103,6 +106,42 @@ impl KafkaSource {
         self.fetch_size.restart();
         let config = properties::for_fetching(&self.settings, &self.pipeline, &limits);
         self.reading.as_mut().map_or(Ok(()), |reading| reading.connect(&config))
+    }
+
+    /// A broker that goes away while librdkafka checks a log for truncation can deadlock it. The reading is then lost
+    /// with all that `work` holds, and the next stint reads that again.
+    fn with_reading<T: Send + 'static>(&mut self, work: impl FnOnce(&mut Reading) -> T + Send + 'static) -> Option<T> {
+        let mut reading = self.reading.take()?;
+        let done = self.deputy.run(move || (work(&mut reading), reading));
+        if done.is_none() {
+            tracing::warn!("the Kafka client hangs; going on with a new one");
+        }
+        let (result, reading) = done?;
+        self.reading = Some(reading);
+        Some(result)
+    }
+
+    fn fill(&mut self, batch: &mut Batch, room: Room, mut wait: Duration) -> Result<Supply, Failure> {
+        loop {
+            let (mut lent, wait, until_end) = (std::mem::take(batch), std::mem::take(&mut wait), self.until_end);
+            let filled = self.with_reading(move |reading| (reading.fill(&mut lent, room, wait, until_end), lent));
+            let Some((progress, lent)) = filled else { return Ok(Supply::Changed) };
+            *batch = lent;
+            match progress? {
+                Progress::Read(supply) => {
+                    self.had_fetch_error = supply == Supply::Changed;
+                    return Ok(supply);
+                }
+                Progress::Doubt(answers) => match self.look()? {
+                    Some(true) => self.reading.iter_mut().for_each(|reading| reading.trust(answers)),
+                    Some(false) => return Ok(Supply::Changed),
+                    None => {
+                        self.stop.sleep(REPORT_EVERY);
+                        return Ok(Supply::Flowing);
+                    }
+                },
+            }
+        }
     }
 
     /// Whether the topics are still as this stint found them, or `None` while Kafka does not say.
@@ -261,43 +300,29 @@ impl Source for KafkaSource {
         Ok(self.connect()?)
     }
 
-    fn read(&mut self, batch: &mut Batch, room: Room, mut wait: Duration) -> Result<Supply, Failure> {
+    fn read(&mut self, batch: &mut Batch, room: Room, wait: Duration) -> Result<Supply, Failure> {
         if self.member.as_ref().is_some_and(|member| member.membership.has_changed()) {
             return Ok(Supply::Changed);
         }
         if self.looked_at.elapsed() >= LOOK_EVERY {
             self.member.iter().try_for_each(|member| member.membership.check_alive())?;
-            if self.look()? == Some(false) {
-                return Ok(Supply::Changed);
-            }
-        }
-        let mut supply = Supply::Flowing;
-        while let Some(reading) = self.reading.as_mut().filter(|_| supply == Supply::Flowing) {
-            if self.until_end && reading.is_finished() {
-                supply = Supply::Finished;
-            } else if room.is_filled_by(batch) || !reading.wait(std::mem::take(&mut wait)) {
-                break;
-            } else if let Some(answers) = reading.doubt() {
-                match self.look()? {
-                    Some(true) => self.reading.iter_mut().for_each(|reading| reading.trust(answers)),
-                    Some(false) => supply = Supply::Changed,
-                    None => {
-                        self.stop.sleep(REPORT_EVERY);
-                        break;
-                    }
+            match self.look()? {
+                Some(false) => return Ok(Supply::Changed),
+                Some(true) if self.reading.as_mut().is_some_and(Reading::has_fallen_silent) => {
+                    tracing::warn!("Kafka answers, but not this client's fetches; going on with a new one");
+                    self.connect()?;
                 }
-            } else {
-                supply = reading.take(batch, room)?;
-                self.had_fetch_error = supply == Supply::Changed;
+                _ => {}
             }
         }
-
-        let Some(reading) = &self.reading else { return Ok(Supply::Changed) };
+        let supply = self.fill(batch, room, wait)?;
         if supply != Supply::Flowing || self.reported_at.elapsed() >= REPORT_EVERY {
             self.reported_at = Instant::now();
-            let unread = reading.unread();
-            self.status.update(|snapshot| snapshot.unread = Some(unread));
+            if let Some(unread) = self.with_reading(|reading| reading.unread()) {
+                self.status.update(|snapshot| snapshot.unread = Some(unread));
+            }
         }
+        let Some(reading) = &self.reading else { return Ok(Supply::Changed) };
         if supply == Supply::Flowing && self.settings.fetch_bytes.is_none() && self.fetch_size.adapt(reading.totals()) {
             self.connect()?;
         }

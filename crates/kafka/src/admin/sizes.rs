@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use offtake_engine::{Room, Supply};
-use offtake_model::{Batch, Partition, Position};
+use offtake_engine::Supply;
+use offtake_model::{Partition, Position};
 
 use super::log_dirs::{self, Disk};
 use super::{Admin, Survey, TopicSurvey};
 use crate::cluster::TIMEOUT;
+use crate::deputy::Deputy;
 use crate::reading::Reading;
 
 const SAMPLED_PARTITIONS: usize = 3;
@@ -70,14 +71,9 @@ impl Admin {
         let ranges: BTreeMap<_, _> = fullest.iter().take(SAMPLED_PARTITIONS).map(range).collect();
         let mut reading = Reading::new(ranges.iter().map(|(partition, (start, end))| (partition, start, *end)));
         reading.connect(&crate::properties::for_reading_once(self.0.config.clone())).ok()?;
-        let began = Instant::now();
+        let (began, deputy) = (Instant::now(), Deputy::default());
         while !reading.is_finished() && began.elapsed() < SAMPLE_TIME && reading.totals().wire_bytes < SAMPLE_BYTES {
-            let room = Room { records: usize::MAX, bytes: 1 << 20 };
-            if reading.wait(Duration::from_millis(100))
-                && reading.take(&mut Batch::default(), room) != Ok(Supply::Flowing)
-            {
-                return None;
-            }
+            (reading, ..) = reading.step(&deputy).filter(|(.., supply)| *supply == Ok(Supply::Flowing))?;
         }
         let offsets = match reading.is_finished() {
             true => ranges.values().map(|(start, end)| end.abs_diff(start.offset)).sum(),

@@ -1,6 +1,8 @@
 //! A sick server is waited out, and never makes dead letters.
 
-use offtake_testkit::{Kafka, Postgres, wait_until};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use offtake_testkit::{Kafka, KafkaProxy, Postgres, Process, wait_until};
 
 use crate::scene::{NUMBERED, POSTGRES, Scene};
 
@@ -121,5 +123,36 @@ fn a_database_that_hangs_does_not_hold_up_a_stop() {
     running.terminate().says("not waiting any longer");
     scene.sql(&format!("SELECT pg_terminate_backend(pid) FROM {hung}; DROP TRIGGER hang ON t"));
     scene.load();
+    scene.expect_exactly_once();
+}
+
+#[test]
+fn a_kafka_client_that_deadlocks_is_replaced_and_what_it_held_is_read_again() {
+    let scene = Scene::new(3);
+    scene.sql(NUMBERED);
+    scene.pipeline("", POSTGRES, "batch: {records: 100}");
+    scene.feed(2000);
+    let exit = Process::start(scene.command("run --until-end").env("OFFTAKE_FAIL_POINT", "fetching:12:hang")).wait();
+    exit.expect(0).says("the Kafka client hangs");
+    scene.expect_exactly_once();
+}
+
+#[test]
+fn a_kafka_client_whose_fetches_get_no_answer_is_replaced() {
+    const FETCH: i16 = 1;
+    static FETCHES: AtomicU32 = AtomicU32::new(0);
+    let proxy = KafkaProxy::start(|api| {
+        if api == FETCH && FETCHES.fetch_add(1, Ordering::Relaxed) == 0 {
+            wait_until("another client fetches", || FETCHES.load(Ordering::Relaxed) > 1);
+        }
+        None
+    });
+    let kafka = Kafka::start(&proxy.settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1"]);
+    let scene = Scene::on(&kafka, 2, &[]);
+    scene.sql(NUMBERED);
+    let source = format!("{{kind: kafka, brokers: '{}', topics: [$TOPIC]}}", proxy.address);
+    scene.file(&format!("name: $TOPIC\nsource: {source}\nsink: {{{POSTGRES}}}"));
+    scene.feed(50);
+    scene.load().says("not this client's fetches");
     scene.expect_exactly_once();
 }
