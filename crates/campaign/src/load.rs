@@ -16,12 +16,14 @@ pub const TOPIC: &str = "events";
 pub const FIRST_PARTITIONS: usize = 6;
 const PACE: Duration = Duration::from_millis(100);
 const RECORDS_AT_ONCE: u64 = 4;
+const RECORDS_IN_A_RUSH: u64 = 80;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Progress {
     pub partitions: AtomicUsize,
     pub next_number: AtomicU64,
+    pub is_rushing: AtomicBool,
     is_over: AtomicBool,
     /// Records whose producer was told that they are committed.
     pub acknowledged: Mutex<Vec<Record>>,
@@ -90,10 +92,11 @@ impl Progress {
     /// A few records for every other partition, from `first` on.
     fn send(&self, producer: &BaseProducer<Receipts>, first: usize) -> Vec<Record> {
         thread::sleep(PACE);
+        let count = if self.is_rushing.load(SeqCst) { RECORDS_IN_A_RUSH } else { RECORDS_AT_ONCE };
         let mut sent = Vec::new();
         for partition in (first..self.partitions.load(SeqCst)).step_by(2) {
-            let start = self.next_number.fetch_add(RECORDS_AT_ONCE, SeqCst);
-            for number in start..start + RECORDS_AT_ONCE {
+            let start = self.next_number.fetch_add(count, SeqCst);
+            for number in start..start + count {
                 // A key lasts for about two sends.
                 let record = Record { partition, number, key: number / 48 * 2 + number % 2 };
                 let json = record.json();

@@ -1,6 +1,7 @@
 //! One instance under load, whose connections are cut now and then. Nothing that it holds may keep growing.
 
 use std::fs;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crate::faults::{Fault, Kind};
@@ -17,9 +18,15 @@ fn status(process: u32, field: &str) -> f64 {
     status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap()
 }
 
+/// Without those on segments, which the broker keeps in a cache of fixed size that a soak is too short to fill.
+fn descriptors(process: u32) -> f64 {
+    let targets =
+        fs::read_dir(format!("/proc/{process}/fd")).unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    targets.filter(|target| target.extension().is_none_or(|kind| kind != "log" && kind != "index")).count() as f64
+}
+
 fn sample(stage: &Stage) -> Vec<(&'static str, f64)> {
     let (instance, broker) = (stage.instances[0].processes()[0], stage.built_in.processes()[0]);
-    let descriptors = |process| fs::read_dir(format!("/proc/{process}/fd")).unwrap().count() as f64;
     vec![
         ("The instance's memory, MiB", status(instance, "VmRSS:") / 1024.0),
         ("Its threads", status(instance, "Threads:")),
@@ -34,6 +41,8 @@ fn sample(stage: &Stage) -> Vec<(&'static str, f64)> {
 pub fn run(stage: &mut Stage, length: Duration) -> Vec<String> {
     let (began, mut samples) = (Instant::now(), Vec::new());
     for (number, kind) in (1..=SAMPLES).zip(CUTS.into_iter().cycle()) {
+        // Fills what is bounded but fills slowly, such as SQLite's page cache, so that later growth means a leak.
+        stage.loads[0].progress.is_rushing.store(number <= SAMPLES / 4, SeqCst);
         let fault = Fault { kind, index: 0, seed: number.into() };
         fault.inject(stage);
         std::thread::sleep(Duration::from_millis(500));
