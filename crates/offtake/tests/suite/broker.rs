@@ -90,7 +90,8 @@ fn the_readmes_first_command_loads_the_sample_once_and_shows_it_every_time() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let words = "run examples/quickstart/pipeline.yaml --until-end";
     let readme = fs::read_to_string(root.join("README.md")).unwrap();
-    assert!(readme.contains(words));
+    assert!(readme.contains("\nscripts/quickstart "));
+    assert!(fs::read_to_string(root.join("scripts/quickstart")).unwrap().contains(words));
     let folder = tempfile::tempdir().unwrap();
     let example = folder.path().join("examples/quickstart");
     fs::create_dir_all(&example).unwrap();
