@@ -25,7 +25,7 @@ impl Cluster {
              transaction.state.log.min.isr={majority}\n{QUICK}",
             voters.join(",")
         );
-        let nodes = std::thread::scope(|scope| {
+        let nodes: Vec<_> = std::thread::scope(|scope| {
             let start = |node: usize| {
                 let (own, port) = (format!("node.id={}\n{shared}\n{}", node + 1, settings[node]), controllers[node]);
                 let java = ["-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
@@ -34,6 +34,8 @@ impl Cluster {
             let starting: Vec<_> = (0..count).map(start).collect();
             starting.into_iter().map(|node| node.join().unwrap()).collect()
         });
+        // librdkafka drops a request to a broker as soon as another one leaves it out of its list.
+        nodes.iter().for_each(|node| node.await_brokers(count));
         Self { nodes }
     }
 

@@ -148,9 +148,14 @@ impl Kafka {
 
     pub fn revive(&self) {
         *self.server.lock().unwrap() = Some(Server::start(&self.command, "KILL", &self.folder.path.join("log")));
-        let probe = self.consumer("probe");
+        self.await_brokers(1);
+    }
+
+    pub(crate) fn await_brokers(&self, count: usize) {
         wait_until("Kafka answers", || {
-            probe.fetch_metadata(None, Duration::from_secs(1)).is_ok_and(|metadata| !metadata.brokers().is_empty())
+            // A new client asks this very node.
+            let probe = self.consumer("probe");
+            probe.fetch_metadata(None, Duration::from_secs(1)).is_ok_and(|metadata| metadata.brokers().len() >= count)
         });
     }
 
