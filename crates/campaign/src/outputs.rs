@@ -60,9 +60,10 @@ impl Place {
 
     /// In order of arrival: at least the records numbered `from` and up. What cannot be read now has none.
     pub fn records_from(&mut self, from: u64) -> Vec<String> {
-        let query = |table: &str| format!("SELECT {AS_JSON} FROM {table} WHERE n >= {from} ORDER BY arrival");
+        // The plus keeps SQLite from walking the whole table to save itself a sort.
+        let query = |table: &str| format!("SELECT {AS_JSON} FROM {table} WHERE n >= {from} ORDER BY +arrival");
         // The others have no index, so they go back only as far as records come that are surely older.
-        let is_recent = |line: &str| Record::parse(line).is_none_or(|record| record.number + 50_000 >= from);
+        let is_recent = |line: &str| Record::parse(line).is_none_or(|record| record.number + 10_000 >= from);
         match self {
             Self::Table { database, table } => database.try_run(&query(table)).unwrap_or_default(),
             Self::Sqlite(path) => {
