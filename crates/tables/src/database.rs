@@ -89,6 +89,8 @@ pub struct Features {
     pub has_distinct_on: bool,
     /// Whether locking a row locks its table, as in Greenplum.
     pub locks_whole_tables: bool,
+    /// Whether the planner takes a temporary table of a few rows to hold a thousand.
+    pub overrates_small_tables: bool,
     /// Ends a subquery that is to be planned by itself.
     pub fence: &'static str,
     /// Empties the table that follows, and leaves no dead rows.

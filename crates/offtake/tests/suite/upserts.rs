@@ -134,6 +134,20 @@ fn a_crash_inside_the_transaction_loses_and_repeats_nothing() {
     }
 }
 
+#[test]
+fn a_few_changes_look_their_keys_up_and_do_not_scan_the_table() {
+    for keys in ["", ", version: n", ", update_when: new.n > old.n"] {
+        let filled =
+            "INSERT INTO t SELECT generate_series(1, 20000), 'old', 1; ANALYZE t; CREATE TABLE scanned (n bigint)";
+        let mirror = Mirror::new(Dialect::Postgres, &format!("{TABLE}; {filled}"), "");
+        let note = "INSERT INTO scanned SELECT seq_tup_read FROM pg_stat_xact_user_tables WHERE relid = 't'::regclass";
+        mirror.pipeline(&format!("mode: upsert, after_batch: \"{note}\"{keys}"), "");
+        mirror.load([r#"{"id":1,"n":2}"#, "2 =>", r#"{"id":0,"n":3}"#]);
+        mirror.expect("SELECT * FROM t WHERE id < 4 ORDER BY 1", &["0|NULL|3", "1|old|2", "3|old|1"]);
+        mirror.expect("SELECT max(n) FROM scanned", &["0"]);
+    }
+}
+
 /// Columns `a`, `b`, `c` and `v`. The outer `None` is a field that is absent.
 type Fields = [Option<Option<u8>>; 4];
 

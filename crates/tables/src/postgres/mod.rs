@@ -184,6 +184,7 @@ impl Database for Postgres {
             has_on_conflict: !self.is_greenplum(),
             has_distinct_on: true,
             locks_whole_tables: self.is_greenplum(),
+            overrates_small_tables: !self.is_greenplum(),
             fence: "OFFSET 0",
             truncate: "TRUNCATE",
         }

@@ -210,6 +210,7 @@ impl Database for Sqlite {
             has_on_conflict: true,
             has_distinct_on: false,
             locks_whole_tables: false,
+            overrates_small_tables: false,
             fence: "",
             truncate: "DELETE FROM",
         }

@@ -75,7 +75,7 @@ impl Staging {
         let columns: String = slots.carried().map(|slot| format!("{} {}, ", slot.sql, slot.declared)).collect();
         let changes = &settings.changes;
         let raw = define("raw", fields + &own);
-        let is_evaluated = slots.columns().any(|slot| slot.expression.is_some())
+        let is_evaluated = slots.has_expressions()
             || changes.filter.is_some()
             || changes.delete_when.is_some()
             || !changes.pick_by.is_empty();
@@ -144,7 +144,7 @@ impl Staging {
     /// Has the database plan each statement, which runs nothing.
     fn vet<D: Database>(&self, database: &mut D, table: &Table) -> Outcome {
         let presences = Presences::of_anything(&self.slots);
-        let statements = self.statements(database, &presences);
+        let statements = self.statements(database, &presences, 1);
         let all = statements
             .evaluation()
             .into_iter()
@@ -213,8 +213,19 @@ impl Staging {
         })
     }
 
-    fn statements<'a, D: Database>(&'a self, database: &D, presences: &'a Presences) -> Statements<'a> {
-        Statements { slots: &self.slots, relations: &self.relations, presences, features: database.features() }
+    fn statements<'a, D: Database>(
+        &'a self,
+        database: &D,
+        presences: &'a Presences,
+        raw_rows: usize,
+    ) -> Statements<'a> {
+        Statements {
+            slots: &self.slots,
+            relations: &self.relations,
+            presences,
+            features: database.features(),
+            raw_rows,
+        }
     }
 
     /// Fills the raw table. `is_trial` says that this transaction may have filled it before.
@@ -240,7 +251,7 @@ impl Staging {
     /// Changes the table as applying `rows` one at a time would.
     pub fn apply(&self, database: &mut impl Database, rows: &[RowRef<'_>], is_trial: bool) -> Result<(), Refusal> {
         let presences = self.stage(database, rows, is_trial)?;
-        let statements = self.statements(database, &presences);
+        let statements = self.statements(database, &presences, rows.len());
         if let Some(insert) = statements.direct_insert() {
             return database.execute(&insert).map(drop);
         }
@@ -263,7 +274,7 @@ impl Staging {
     /// deletes. Then comes each column: empty if the row leaves it out, `null`, or `=` and its text.
     pub fn show<D: Database>(&self, database: &mut D, rows: &[RowRef<'_>]) -> Result<Answer, Refusal> {
         let presences = self.stage(database, rows, true)?;
-        let statements = self.statements(database, &presences);
+        let statements = self.statements(database, &presences, rows.len());
         let mut all = statements.evaluation();
         all.push(statements.listing(D::DIALECT.as_text));
         database.execute(&all.join(";"))

@@ -153,6 +153,10 @@ impl Slots {
         self.all.iter().filter(|slot| slot.column.is_some())
     }
 
+    pub fn has_expressions(&self) -> bool {
+        self.columns().any(|slot| slot.expression.is_some())
+    }
+
     /// Those that an evaluated row has. A computed column hides the input of its name.
     pub fn carried(&self) -> impl Iterator<Item = &Slot> {
         let is_hidden = |input: &Slot| self.columns().any(|column| column.name.eq_ignore_ascii_case(&input.name));

@@ -24,7 +24,11 @@ pub struct Statements<'a> {
     pub relations: &'a Relations,
     pub presences: &'a Presences,
     pub features: Features,
+    pub raw_rows: usize,
 }
+
+/// From here on, PostgreSQL's guess at the size of a temporary table is near enough.
+const MANY_ROWS: usize = 1000;
 
 fn list<'s>(slots: impl Iterator<Item = &'s Slot>, each: impl Fn(&Slot) -> String) -> String {
     slots.map(each).collect::<Vec<_>>().join(", ")
@@ -58,6 +62,16 @@ impl Statements<'_> {
 
     fn evaluated(&self) -> &str {
         self.relations.evaluated.as_ref().unwrap_or(&self.relations.raw)
+    }
+
+    /// Tells the planner how few the rows are, so that it looks their keys up instead of scanning the target. The
+    /// limit cuts nothing off: only the user's SQL can make more rows than there are raw ones.
+    fn few(&self, rows: &str) -> String {
+        if self.features.overrates_small_tables && self.raw_rows < MANY_ROWS && !self.slots.has_expressions() {
+            format!("(SELECT * FROM {rows} AS new LIMIT {})", self.raw_rows)
+        } else {
+            rows.to_owned()
+        }
     }
 
     /// The table of rounds, if these rows need them.
@@ -144,21 +158,22 @@ impl Statements<'_> {
             Some(rounds) => format!("(SELECT * FROM {rounds} WHERE {ROUND} = {round})"),
             None => self.evaluated().to_owned(),
         };
+        let rows = self.few(&rows);
         let Some(net) = &self.relations.net else { return vec![self.insert(&rows)] };
         let mut statements: Vec<_> = self.has_deletes().then(|| self.delete(&rows)).into_iter().collect();
         let puts = self.puts(rows);
         let net = if changes.update_when.is_some() {
-            &puts
+            puts
         } else if self.may_use_on_conflict() {
             statements.push(self.insert_on_conflict(&puts));
             return statements;
         } else {
             statements.extend((round > 1).then(|| format!("DELETE FROM {net}")));
             statements.push(self.reduce(&self.unsurpassed(puts), net));
-            net
+            self.few(net)
         };
-        statements.extend(self.update(net));
-        statements.extend((changes.mode == Mode::Upsert).then(|| self.insert(&self.unmatched(net))));
+        statements.extend(self.update(&net));
+        statements.extend((changes.mode == Mode::Upsert).then(|| self.insert(&self.unmatched(&net))));
         statements
     }
 
