@@ -7,12 +7,13 @@ import sys
 import threading
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import chart
 import psycopg
 import workload
-from confluent_kafka import Producer
+from confluent_kafka import Message, Producer
 from measure import (
     Command,
     Cost,
@@ -127,22 +128,28 @@ def cpu_seconds(pid: int) -> float:
 
 def trickle(_: Scale) -> None:
     """The delay from produce to visible row at 1,000 records/s, and the CPU when idle"""
-    count, warm_up, idle_seconds = 22_000, 2_000, 20
+    # Until its JVM has compiled this path, Kafka itself takes seconds to acknowledge.
+    count, warm_up, idle_seconds = 60_000, 40_000, 20
     topic = create_topic("trickle")
     fresh_tables(workload.TABLE.replace("(id", "(arrival bigserial PRIMARY KEY, id"))
     lines = workload.json_lines(count).read_bytes().splitlines()
-    sent, seen = [0.0] * count, [0.0] * count
+    sent, seen, stored = [0.0] * count, [0.0] * count, [0.0] * count
+
+    def note(number: int, _error: object, message: Message) -> None:
+        stored[number] = message.latency() or 0
 
     def produce() -> None:
         producer, start = Producer({"bootstrap.servers": brokers(), "compression.codec": "lz4"}), time.monotonic()
         for number, line in enumerate(lines):
             time.sleep(max(0, start + number / 1000 - time.monotonic()))
             sent[number] = time.monotonic()
-            producer.produce(topic, line, partition=number % 8)
+            producer.produce(topic, line, partition=number % 8, on_delivery=partial(note, number))
             producer.poll(0)
         producer.flush()
 
     with running(pipeline(topic, SINK)) as pid, psycopg.connect(autocommit=True) as connection:
+        # A plan made for the empty table would scan it at each look.
+        connection.execute("SET enable_seqscan = off")
         threading.Thread(target=produce).start()
         last = 0
         while last < count:
@@ -157,6 +164,7 @@ def trickle(_: Scale) -> None:
         [(end - start) * 1000 for start, end in zip(sent, seen, strict=True)][warm_up:], n=100
     )
     print(f"\n- median delay, ms: {delays[49]:.2f}")
+    print(f"- p99 of Kafka's own acknowledgement, ms: {statistics.quantiles(stored[warm_up:], n=100)[98] * 1000:.2f}")
     target("p99 delay, ms", delays[98], at_most=100)
     target("idle, % of a core", idle_percent, at_most=1)
 
