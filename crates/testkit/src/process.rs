@@ -75,6 +75,16 @@ impl Process {
         Exit { code: self.child.wait().unwrap().code(), stdout: self.output(), stderr: self.log() }
     }
 
+    /// For work that takes a test build minutes on a busy machine.
+    #[track_caller]
+    pub fn wait_long(mut self) -> Exit {
+        let deadline = std::time::Instant::now() + crate::PATIENCE * 3;
+        while !self.has_ended() && std::time::Instant::now() < deadline {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        self.wait()
+    }
+
     /// Sends SIGTERM, and expects a clean exit.
     #[track_caller]
     pub fn terminate(self) -> Exit {

@@ -41,7 +41,7 @@ pub fn expect_what_psql_loads(scene: &Scene<'_>, summary: &str) {
     let copy = "COPY expected FROM STDIN WITH (FORMAT csv, HEADER, NULL 'NA')";
     Process::start_with_input(scene.db().psql().args(["-c", copy]), fs::File::open(path).unwrap()).wait().expect(0);
 
-    scene.load().says(summary);
+    Process::start(&mut scene.command("run --until-end")).wait_long().expect(0).says(summary);
     let differences = "SELECT count(*) FROM (SELECT t::text FROM t EXCEPT ALL SELECT expected::text FROM expected) d";
     assert_eq!(
         scene.sql(&format!("SELECT count(*) FROM t; SELECT count(*) FROM expected; {differences}")),
