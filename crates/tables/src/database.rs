@@ -221,7 +221,9 @@ pub trait Database: Send {
 /// Within the caller's transaction. The savepoint fails a hook that has ended it.
 pub(crate) fn run_hook(database: &mut impl Database, hook: &str, statements: &[String]) -> Outcome {
     let what = format!("`sink.{hook}`");
-    statements
-        .iter()
-        .try_for_each(|sql| database.run_users_sql(&what, &format!("SAVEPOINT hook; {sql}\n; RELEASE hook")))
+    statements.iter().try_for_each(|sql| {
+        database.run_users_sql(&what, &format!("SAVEPOINT hook; {sql}"))?;
+        // By itself: after a ROLLBACK in the same query, PostgreSQL 9.5 drops the connection instead of refusing.
+        database.run_users_sql(&what, "RELEASE hook")
+    })
 }
