@@ -26,6 +26,11 @@ groups:
         for: 10m
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.pipeline }} is more than five minutes behind."}
+      - alert: OfftakeLagUnknown
+        expr: offtake_state{state!~"standby|finished"} == 1 unless ignoring(state) offtake_lag_records
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "Nobody can tell how far behind {{ $labels.pipeline }} is. /healthz says why."}
       - alert: OfftakeDeadLetters
         expr: increase(offtake_dead_letters_total[15m]) > 0
         labels: {severity: ticket}

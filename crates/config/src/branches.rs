@@ -42,7 +42,42 @@ fn branch(item: &Item<'_>, shape: Shape, formats: &Formats, source: Option<&Sour
                 "here a topic gets values as they are, and `format` would not apply",
                 "add `process: [{jq: .}]`, which decodes them for all sinks",
             ),
-        sink => Some(Branch { sink, shape }),
+        sink => Some(Branch { sink, id: id(item), shape }),
+    }
+}
+
+pub(crate) fn id(sink: &Item<'_>) -> Option<String> {
+    crate::pipeline::name(&sink.entries()?.into_iter().find(|(key, _)| *key == "id")?.1)
+}
+
+/// Exactly once, each sink has positions of its own, and something must tell them from those of the others.
+pub(crate) fn check_ids(pipeline: &Section<'_>, sinks: &SinkSettings, delivery: Delivery) {
+    let (SinkSettings::Several(branches), Some(list)) = (sinks, pipeline.get("sinks")) else { return };
+    let is_in_same_place = |one: &SinkSettings, other: &SinkSettings| match (one, other) {
+        (SinkSettings::Postgres { url, .. }, SinkSettings::Postgres { url: other, .. }) => url == other,
+        (SinkSettings::Sqlite { path, .. }, SinkSettings::Sqlite { path: other, .. }) => path == other,
+        (SinkSettings::Kafka(sink), SinkSettings::Kafka(other)) => sink.producer.is_at(&other.producer.brokers),
+        (SinkSettings::File(_), SinkSettings::File(_)) => true,
+        _ => false,
+    };
+    for (index, (branch, item)) in branches.iter().zip(list.list()).enumerate() {
+        let (name, mut earlier) =
+            (branch.sink.default_id(), branches[..index].iter().filter(|other| other.id == branch.id));
+        match &branch.id {
+            Some(id) if earlier.next().is_some() => {
+                item.error(format!("two sinks have the id `{id}`"), "give each its own")
+            }
+            None if delivery == Delivery::ExactlyOnce
+                && earlier
+                    .any(|other| other.sink.default_id() == name && is_in_same_place(&other.sink, &branch.sink)) =>
+            {
+                item.error(
+                    format!("two sinks write to {name} in the same place, so nothing tells their positions apart"),
+                    "give each an `id`. If the pipeline has run, keep their order until it has started once more",
+                )
+            }
+            _ => {}
+        }
     }
 }
 

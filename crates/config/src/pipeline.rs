@@ -102,6 +102,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
 
     let (mut source, sink) = (source?, sink?);
     let (delivery, store) = wishes.settle(name.as_deref().unwrap_or_default(), &mut source, &sink);
+    branches::check_ids(section, &sink, delivery);
     if let Some(item) = section.get("resume").filter(|_| resumes_locally && store != Store::None) {
         item.error("`resume: local` is for a pipeline that saves no positions", "remove it, or set `positions: none`");
     }
@@ -118,6 +119,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
         process,
         format: formats.value,
         decoding: formats.decoding,
+        sink_id: section.get("sink").and_then(branches::id).filter(|_| !matches!(sink, SinkSettings::Several(_))),
         sink,
         delivery,
         store,
@@ -133,7 +135,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
     Some(plan)
 }
 
-fn name(item: &Item<'_>) -> Option<String> {
+pub(crate) fn name(item: &Item<'_>) -> Option<String> {
     let name = item.text()?;
     let is_fit = name.len() <= LONGEST_NAME && text::printable(&name) == name;
     if is_fit {

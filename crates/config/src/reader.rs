@@ -151,8 +151,23 @@ impl<'a> Item<'a> {
         self.parsed("a duration with its unit, of at most a day", "`250ms`, `5s` or `1h`", units::parse_duration)
     }
 
+    /// The text of a path. A URL would otherwise name a folder such as `s3:`.
+    pub fn local_path(&self) -> Option<String> {
+        let text = self.text()?;
+        let is_scheme = |scheme: &&str| {
+            !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+        };
+        match text.trim_start().split_once("://").map(|(scheme, _)| scheme).filter(is_scheme) {
+            Some(scheme) => self.fault(
+                format!("`{}` is a path on this machine, and cannot be a `{scheme}://` address", self.name),
+                "name a local file or folder",
+            ),
+            None => Some(text),
+        }
+    }
+
     pub fn path(&self) -> Option<PathBuf> {
-        Some(self.reader.folder.join(self.text()?).components().collect())
+        Some(self.reader.folder.join(self.local_path()?).components().collect())
     }
 
     /// The elements of a list. Any other value is a list of one.

@@ -58,7 +58,7 @@ pub(crate) fn read(item: &Item<'_>, formats: &Formats, source: Option<&SourceSet
     }
     keys.extend(["template", "key_template"].iter().filter(|_| kind == Some(Kind::Kafka)));
     keys.extend(kind.is_none().then_some("key_template"));
-    keys.extend(["filter", "time"].iter().filter(|_| kind != Some(Kind::Discard)));
+    keys.extend(["id", "filter", "time"].iter().filter(|_| kind != Some(Kind::Discard)));
     let section = item.section(&keys)?;
     section.require("kind", "postgres");
     let rows = || RowSettings {
@@ -189,7 +189,7 @@ fn file(section: &Section<'_>, rows: RowSettings, topics: &TopicSelection) -> Op
         if section.get("path").is_some() || !text.rows.columns.is_empty() {
             item.error("`path_template` cannot stand beside `path` or `columns`", "keep one of them");
         }
-        let root = item.reader.folder.join(crate::branches::split_path(&item.text()?).0).components().collect();
+        let root = item.reader.folder.join(crate::branches::split_path(&item.local_path()?).0).components().collect();
         return Some(FileSettings {
             root,
             below_root: Template(vec![Piece::Rendered]),
@@ -199,7 +199,7 @@ fn file(section: &Section<'_>, rows: RowSettings, topics: &TopicSelection) -> Op
         });
     }
     let item = section.require("path", "out/{topic}")?;
-    let path = item.text()?;
+    let path = item.local_path()?;
     let roll = roll?;
     let fixed = &path[..path.find(['{', '}']).unwrap_or(path.len())];
     let root_length =

@@ -47,6 +47,7 @@ impl<S: Sink> Committer<'_, S> {
             );
         }
         self.status.update(|snapshot| {
+            snapshot.in_flight -= parts.iter().map(|part| part.records.raw.len() as u64).sum::<u64>();
             let counters = &mut snapshot.counters;
             counters.commits += u64::from(!moves.is_empty());
             for step in moves {

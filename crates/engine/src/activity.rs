@@ -1,7 +1,7 @@
 //! What a pipeline has been doing, in more detail than its snapshot.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offtake_model::text::{excerpt, printable};
 use offtake_model::{Partition, Record};
@@ -15,6 +15,8 @@ pub struct Activity {
     /// The partitions that are being read.
     pub standings: BTreeMap<Partition, Standing>,
     pub commit_times: CommitTimes,
+    /// When the sink was given the commit that it has yet to answer.
+    pub committing_since: Option<Instant>,
     /// The newest first.
     pub bad_records: VecDeque<RecentBadRecord>,
 }
@@ -63,6 +65,7 @@ impl Activity {
     /// Of two lanes of one pipeline.
     pub fn merged(mut self, other: Self) -> Self {
         self.standings.extend(other.standings);
+        self.committing_since = self.committing_since.into_iter().chain(other.committing_since).min();
         let times = &mut self.commit_times;
         times.within.iter_mut().zip(other.commit_times.within).for_each(|(count, more)| *count += more);
         times.count += other.commit_times.count;

@@ -9,7 +9,8 @@ const FEWEST_FOR_PERCENT: u64 = 300;
 /// The bad records that a run has met so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Streak {
-    in_a_row: u64,
+    /// Saved with the positions, so it outlasts the process.
+    pub in_a_row: u64,
     /// Those that count towards the limits.
     total: u64,
     pub seen: u64,
@@ -46,6 +47,19 @@ pub(crate) fn judge<'a>(
                 let failure = Failure::failed(format!(
                     "stopped at the bad record at {}: {error}. All before it is committed. To go on, mend the cause, \
                      or set `{key}` to `dead-letter` or `skip`",
+                    place()
+                ));
+                if record.index > next_in_row {
+                    streak.in_a_row = 0;
+                }
+                return (streak, Some(Cut { part, keep: record.index, failure }));
+            }
+            let is_at_limit = policy.limit_in_a_row.is_some_and(|limit| streak.in_a_row >= limit);
+            if is_at_limit && !is_apart && record.index == next_in_row {
+                let failure = Failure::failed(format!(
+                    "the pipeline is still at `error_limit`, after {} in a row, and the next is bad too, at {}: {error}. Mend the cause, \
+                     or raise `error_limit`",
+                    counted(streak.in_a_row, "bad record"),
                     place()
                 ));
                 return (streak, Some(Cut { part, keep: record.index, failure }));

@@ -2,9 +2,9 @@
 
 use std::any::Any;
 
-use offtake_model::{Batch, Partition, Positions, Shaper};
+use offtake_model::{Batch, Move, Partition, PastMove, Positions, Shaper};
 
-use crate::{Commit, Encoder, Outcome, OutputOf, Part, PositionStore, Sink, Tally};
+use crate::{Catalog, Commit, Encoder, Outcome, OutputOf, Part, PositionStore, Saved, Sink, Tally};
 
 pub(crate) type AnyOutput = Box<dyn Any + Send>;
 pub(crate) type AnyEncoder = Box<dyn Fn(&Batch, &mut Tally) -> AnyOutput + Send + Sync>;
@@ -39,7 +39,7 @@ where
     }
 
     fn store(&mut self) -> &mut dyn PositionStore {
-        self.positions().expect("a plan is exactly-once only if each of its sinks keeps positions")
+        self.stores().pop().expect("a plan is exactly-once only if each of its sinks keeps positions")
     }
 
     fn tick(&mut self) -> Outcome {
@@ -71,5 +71,60 @@ impl Branch {
             is_done: false,
             ahead: Default::default(),
         }
+    }
+}
+
+/// The sink's own store. The branch follows its positions, to pass over the records that the sink has.
+impl PositionStore for Branch {
+    fn catalog(&mut self, known: &[Partition]) -> Outcome<Option<Catalog>> {
+        self.sink.store().catalog(known)
+    }
+
+    fn select(&mut self, number: u32) {
+        self.sink.store().select(number);
+    }
+
+    fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
+        self.sink.store().read(known)
+    }
+
+    fn is_target_empty(&mut self, partitions: &[Partition]) -> Outcome<bool> {
+        self.sink.store().is_target_empty(partitions)
+    }
+
+    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
+        self.ahead.clear();
+        self.positions = self.sink.store().claim(seeds, mine)?;
+        Ok(self.positions.clone())
+    }
+
+    fn save(&mut self, moves: &[Move]) -> Outcome {
+        self.sink.store().save(moves)?;
+        Move::apply_all(&mut self.positions, moves);
+        Ok(())
+    }
+
+    fn reset(&mut self, moves: &[Move]) -> Outcome {
+        self.sink.store().reset(moves)
+    }
+
+    fn adopt(&mut self, former: &str, number: u32, known: &[Partition]) -> Outcome {
+        self.sink.store().adopt(former, number, known)
+    }
+
+    fn history(&mut self, limit: usize) -> Outcome<Option<Vec<PastMove>>> {
+        self.sink.store().history(limit)
+    }
+
+    fn renew(&mut self) -> Outcome {
+        self.sink.store().renew()
+    }
+
+    fn release(&mut self) {
+        self.sink.store().release();
+    }
+
+    fn is_shared(&self) -> bool {
+        true
     }
 }

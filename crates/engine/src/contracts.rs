@@ -1,14 +1,27 @@
-//! What the engine asks of sources, sinks and position stores.
+//! What the engine asks of sources and sinks.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use offtake_model::{Batch, Failure, Move, Partition, PastMove, Positions, Record, Start};
+use offtake_model::{Batch, Failure, Move, Partition, Position, Positions, Record, Start};
+
+use crate::PositionStore;
+use crate::start::{Group, Log};
 
 /// Every way in which a step can end other than well. The engine alone decides what follows from each.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
     /// Nothing happened, and the same step may work later. The text says why.
     Retry(String),
+    /// The same, where it is the source that is waited for.
+    SourceRetry(String),
+    /// The commit took too long, and nothing was written. A smaller one may pass.
+    TimedOut(String),
+    /// The target refuses some record, and does not say which. Nothing was written.
+    Refused(String),
+    /// The target refuses every record so far, with an error that may be theirs or its own. Only a record that passes
+    /// could tell. Nothing was written.
+    Undecided(String),
     /// The commit may or may not have taken effect.
     Unknown(String),
     /// Someone else has taken or moved a position. Nothing was written.
@@ -24,6 +37,12 @@ pub enum Trouble {
     Fatal(Failure),
 }
 
+impl Trouble {
+    pub(crate) fn at_source(self) -> Self {
+        if let Self::Retry(why) = self { Self::SourceRetry(why) } else { self }
+    }
+}
+
 impl From<Failure> for Trouble {
     fn from(failure: Failure) -> Self {
         Self::Fatal(failure)
@@ -35,7 +54,13 @@ impl From<Trouble> for Failure {
     fn from(trouble: Trouble) -> Self {
         match trouble {
             Trouble::Fatal(failure) => failure,
-            Trouble::Retry(why) | Trouble::Unknown(why) | Trouble::Standby(why) => Failure::failed(why),
+            Trouble::Retry(why)
+            | Trouble::SourceRetry(why)
+            | Trouble::TimedOut(why)
+            | Trouble::Refused(why)
+            | Trouble::Undecided(why)
+            | Trouble::Unknown(why)
+            | Trouble::Standby(why) => Failure::failed(why),
             other => Failure::failed(format!("the step ended unexpectedly: {other:?}")),
         }
     }
@@ -49,30 +74,6 @@ pub struct BadRecord {
     pub part: usize,
     pub record: usize,
     pub error: String,
-}
-
-/// Both lists are sorted.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Assignment {
-    /// Every partition of the pipeline.
-    pub all: Vec<Partition>,
-    /// Those that this instance is to read.
-    pub mine: Vec<Partition>,
-}
-
-/// Why a partition needs a position that no store has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    FirstStart,
-    AppearedLater,
-    NotResuming,
-}
-
-impl Origin {
-    /// Where a source that is set to `configured` starts such a partition.
-    pub fn start(self, configured: Start) -> Start {
-        if self == Self::AppearedLater { Start::Earliest } else { configured }
-    }
 }
 
 /// How large a batch may grow. A record that crosses the byte limit is still admitted.
@@ -98,23 +99,43 @@ pub enum Supply {
 }
 
 pub trait Source: Send {
-    fn assignment(&mut self) -> Outcome<Assignment>;
+    /// Every partition of the pipeline, sorted. This joins no group.
+    fn partitions(&mut self) -> Outcome<Vec<Partition>>;
 
-    fn origins(&mut self, partitions: &[Partition], origin: Origin) -> Outcome<Positions>;
+    /// Whether [`Self::share`] would join a group.
+    fn has_to_join(&self) -> bool {
+        false
+    }
 
-    /// Shown all saved positions, says whether they change its assignment, as they may for a file that was renamed.
+    /// Those of `all` that this instance is to read.
+    fn share(&mut self, all: &[Partition]) -> Outcome<Vec<Partition>> {
+        Ok(all.to_vec())
+    }
+
+    /// Leaves its partitions to the group's other members, until the next [`Self::share`].
+    fn leave(&mut self) {}
+
+    /// Shown all saved positions, says whether they change its partitions, as they may for a file that was renamed.
     fn recall(&mut self, _saved: &Positions) -> bool {
         false
     }
 
-    /// Where `start` lies in partitions of the last assignment.
+    fn group(&mut self, _partitions: &[Partition]) -> Outcome<Group> {
+        Ok(Group::default())
+    }
+
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>>;
+
+    /// Whether what lies before `position` is no longer what was read.
+    fn is_rewritten(&self, _partition: &Partition, _position: &Position) -> bool {
+        false
+    }
+
+    /// Where `start` lies in each of the partitions.
     fn locate(&mut self, partitions: &[Partition], start: Start) -> Outcome<Positions>;
 
-    /// Checks that reading can go on from `positions`, and returns the gaps that it may skip.
-    fn verify(&mut self, positions: &Positions) -> Outcome<Vec<Move>>;
-
-    /// Begins reading. A partition's slot is its index in `positions`, whose unknown ids this fills in.
-    fn start(&mut self, positions: &mut Positions) -> Outcome;
+    /// Begins reading. A partition's slot is its index in `positions`.
+    fn start(&mut self, positions: &Positions) -> Outcome;
 
     /// Adds what is at hand to `batch`, waiting up to `wait` for the first of it.
     fn read(&mut self, batch: &mut Batch, room: Room, wait: Duration) -> Result<Supply, Failure>;
@@ -178,9 +199,9 @@ pub trait Sink: Send {
     /// at their `to` already, an earlier try has taken effect, and this one succeeds without writing.
     fn commit(&mut self, commit: &Commit<'_, OutputOf<Self>>) -> Outcome;
 
-    /// The store whose positions [`Self::commit`] moves.
-    fn positions(&mut self) -> Option<&mut dyn PositionStore> {
-        None
+    /// The stores whose positions [`Self::commit`] moves: one, or one for each of several sinks.
+    fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
+        Vec::new()
     }
 
     /// Does what has come due. Called several times a second.
@@ -194,44 +215,12 @@ pub trait Sink: Send {
     }
 }
 
-pub trait PositionStore: Send {
-    /// The saved positions: all of them, or those among `known` if the store cannot list its own.
-    fn saved(&mut self, known: &[Partition]) -> Outcome<Positions>;
-
-    /// Saves each of `seeds` that has no position yet, takes `mine` from whoever had them, and returns their positions.
-    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions>;
-
-    /// Applies moves of claimed partitions. Doing so twice is harmless.
-    fn save(&mut self, moves: &[Move]) -> Outcome;
-
-    /// Overwrites positions for an operator, fencing a running pipeline or refusing while there is one.
-    fn reset(&mut self, moves: &[Move]) -> Outcome;
-
-    /// The latest moves, newest first, or `None` from a store that keeps none.
-    fn history(&mut self, _limit: usize) -> Outcome<Option<Vec<PastMove>>> {
-        Ok(None)
-    }
-
-    /// Keeps the claim alive, and notices if it is lost. Called several times a second.
-    fn renew(&mut self) -> Outcome {
-        Ok(())
-    }
-
-    /// Lets a standby take over at once.
-    fn release(&mut self) {}
-
-    /// Whether other instances see these positions.
-    fn is_shared(&self) -> bool {
-        false
-    }
-}
-
 /// Keeps dead letters outside the sink's transaction.
 pub trait LetterBox: Send {
     fn keep(&mut self, letters: &[DeadLetter<'_>]) -> Outcome;
 }
 
-/// Takes a copy of committed positions, for tools that watch lag. Nothing depends on the copy.
+/// Takes a copy of committed positions, for tools that watch lag. A copy is never trusted as the position.
 pub trait Mirror: Send {
     fn copy(&mut self, moves: &[Move]);
 

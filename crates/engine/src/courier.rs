@@ -26,7 +26,8 @@ pub enum Keeper {
 pub(crate) struct Progress {
     /// By slot and offset.
     letters_kept: BTreeSet<(u32, i64)>,
-    output_done: bool,
+    /// Of the part that is being committed.
+    pub output_done: bool,
 }
 
 pub struct Courier<S> {
@@ -43,13 +44,16 @@ impl<S: Sink> Courier<S> {
         Self { sink, keeper, letter_box, unsaved: BTreeMap::new(), saved_at: Instant::now() }
     }
 
-    pub fn store(&mut self) -> &mut dyn PositionStore {
+    /// One, or under exactly-once delivery one for each of several sinks.
+    pub fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
         match &mut self.keeper {
-            Keeper::Sink(_) => {
-                self.sink.positions().expect("a plan is exactly-once only with a sink that keeps positions")
-            }
-            Keeper::AfterOutput(store) | Keeper::BeforeOutput(store) | Keeper::OnTimer(store) => store.as_mut(),
+            Keeper::Sink(_) => self.sink.stores(),
+            Keeper::AfterOutput(store) | Keeper::BeforeOutput(store) | Keeper::OnTimer(store) => vec![store.as_mut()],
         }
+    }
+
+    pub(crate) fn renew(&mut self) -> Outcome {
+        self.stores().into_iter().try_for_each(|store| store.renew())
     }
 
     pub(crate) fn deliver(
@@ -123,7 +127,7 @@ impl<S: Sink> Courier<S> {
         if let Keeper::Sink(Some(mirror)) = &mut self.keeper {
             mirror.tick();
         }
-        self.store().renew()?;
+        self.renew()?;
         self.sink.tick()
     }
 
@@ -139,7 +143,7 @@ impl<S: Sink> Courier<S> {
     fn save_unsaved(&mut self) {
         let moves: Vec<_> = self.unsaved.values().cloned().collect();
         self.saved_at = Instant::now();
-        if !moves.is_empty() && self.store().save(&moves).is_ok() {
+        if !moves.is_empty() && self.stores().into_iter().all(|store| store.save(&moves).is_ok()) {
             self.unsaved.clear();
         }
     }

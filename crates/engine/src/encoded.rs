@@ -34,8 +34,13 @@ impl Records {
 
     /// As [`Self::reject`], for an output that the target has refused.
     pub fn refuse(&mut self, index: usize, error: String) {
-        self.raw.mark_refused(self.processed.as_ref().map_or(index, |processed| processed.origins[index]));
-        self.reject(index, error);
+        self.refuse_raw(self.processed.as_ref().map_or(index, |processed| processed.origins[index]), error);
+    }
+
+    /// As [`Self::refuse`], where `index` is into `raw`.
+    pub fn refuse_raw(&mut self, index: usize, error: String) {
+        self.raw.mark_refused(index);
+        self.reject_raw(index, error);
     }
 
     /// Returns how many outputs the record has.
@@ -70,6 +75,22 @@ impl Records {
                 return (output, tally);
             }
         }
+    }
+
+    /// Keeps the first `length` records, of which there must be more, and returns the rest.
+    fn split_off(&mut self, length: usize) -> Self {
+        let processed = self.processed.as_mut().map(|Processed { batch, origins, rejects }| {
+            let outputs = origins.partition_point(|&origin| origin < length);
+            Processed {
+                batch: if outputs < batch.len() { batch.split_off(outputs) } else { Batch::default() },
+                origins: origins.drain(outputs..).map(|origin| origin - length).collect(),
+                rejects: rejects
+                    .extract_if(.., |(index, _)| *index >= length)
+                    .map(|(index, error)| (index - length, error))
+                    .collect(),
+            }
+        });
+        Self { raw: self.raw.split_off(length), processed }
     }
 
     pub fn truncate(&mut self, length: usize) {
@@ -139,6 +160,13 @@ impl<E: Encoder> Encoded<E> {
     pub fn new(mut records: Records, encoder: Arc<E>) -> Self {
         let (output, tally) = records.encode(encoder.as_ref());
         Self { reaches: records.reaches(), records, output, tally, encoder }
+    }
+
+    /// As [`Records::split_off`].
+    pub fn split_off(&mut self, length: usize) -> Self {
+        let rest = Self::new(self.records.split_off(length), self.encoder.clone());
+        self.encode_again(self.encoder.clone());
+        rest
     }
 
     pub fn encode_again(&mut self, encoder: Arc<E>) {

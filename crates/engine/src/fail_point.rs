@@ -18,8 +18,9 @@ pub fn reach(step: &str) {
         if action == "hang" {
             std::thread::sleep(std::time::Duration::MAX);
         }
-        let signal = if action == "freeze" { "STOP" } else { "KILL" };
-        let command = format!("kill -{signal} {}", std::process::id());
-        std::process::Command::new("sh").args(["-c", &command]).status().expect("a fail point needs `sh`");
+        // Raised in this very thread. A signal that is sent to the process is taken up by any of its threads, and
+        // until that one is scheduled, this one would run on past the step.
+        let signal = if action == "freeze" { signal_hook::consts::SIGSTOP } else { signal_hook::consts::SIGKILL };
+        signal_hook::low_level::raise(signal).expect("a process may signal itself");
     }
 }

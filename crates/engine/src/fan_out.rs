@@ -3,9 +3,10 @@
 //! Exactly once, each sink keeps positions of its own. Reading starts at the lowest, and a sink that is further
 //! passes over what it has.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use offtake_model::{Batch, Move, MoveKind, Partition, PastMove, Positions, Processed, Shaper};
+use offtake_model::{Batch, Move, Partition, Positions, Processed, Record, Shaper};
 
 use crate::branch::{AnyEncoder, AnyOutput};
 use crate::{BadRecord, Branch, Commit, Encoder, Outcome, Part, PositionStore, Sink, Tally, Trouble, fail_point};
@@ -32,33 +33,54 @@ pub struct Shaped {
     output: AnyOutput,
 }
 
+impl Lane {
+    /// Whether the sink has yet to get the record.
+    fn lacks(&self, record: &Record<'_>) -> bool {
+        record.stamp.offset >= self.floors[record.stamp.slot as usize]
+    }
+
+    fn encode<'a>(
+        &self,
+        mut records: impl Iterator<Item = Record<'a>>,
+        partitions: &[Partition],
+        tally: &mut Tally,
+    ) -> Shaped {
+        let (mut records, mut own) = (self.shaper.shape(&mut records, partitions), Tally::default());
+        let output = (self.encoder)(&records.batch, &mut own);
+        tally.rows += own.rows;
+        tally.unknown_fields += own.unknown_fields;
+        tally.rejects.append(&mut records.rejects);
+        tally.rejects.extend(own.rejects.into_iter().map(|(index, error)| (records.origins[index], error)));
+        Shaped { records, output }
+    }
+}
+
 impl Encoder for FanEncoder {
     type Output = Vec<Shaped>;
 
     fn encode(&self, batch: &Batch, tally: &mut Tally) -> Vec<Shaped> {
+        // A sink that is ahead may have made a dead letter of a record, which the others must then not take.
+        for lane in &self.lanes {
+            let mut passed = batch.good_records().filter(|record| !lane.lacks(record)).peekable();
+            if passed.peek().is_some() {
+                lane.encode(passed, &self.partitions, tally);
+            }
+        }
         let mut is_bad = vec![false; batch.len()];
         // What one sink rejects reaches none, so the others must encode again.
         loop {
+            tally.rejects.iter().for_each(|(index, _)| is_bad[*index] = true);
             let known = tally.rejects.len();
             (tally.rows, tally.unknown_fields) = (0, 0);
             tally.tombstones = batch.good_records().filter(|record| record.value.is_none()).count() as u64;
             let encode = |lane: &Lane| {
-                let mut wanted = batch.good_records().filter(|record| {
-                    !is_bad[record.index] && record.stamp.offset >= lane.floors[record.stamp.slot as usize]
-                });
-                let (mut records, mut own) = (lane.shaper.shape(&mut wanted, &self.partitions), Tally::default());
-                let output = (lane.encoder)(&records.batch, &mut own);
-                tally.rows += own.rows;
-                tally.unknown_fields += own.unknown_fields;
-                tally.rejects.append(&mut records.rejects);
-                tally.rejects.extend(own.rejects.into_iter().map(|(index, error)| (records.origins[index], error)));
-                Shaped { records, output }
+                let wanted = batch.good_records().filter(|record| !is_bad[record.index] && lane.lacks(record));
+                lane.encode(wanted, &self.partitions, tally)
             };
             let shaped = self.lanes.iter().map(encode).collect();
             if tally.rejects.len() == known {
                 return shaped;
             }
-            tally.rejects.iter().for_each(|(index, _)| is_bad[*index] = true);
         }
     }
 }
@@ -67,20 +89,15 @@ impl FanOut {
     pub fn new(branches: Vec<Branch>) -> Self {
         Self { branches, partitions: Vec::new() }
     }
+}
 
-    /// For each partition, the lowest position that `ask` gets from any sink.
-    fn lowest(&mut self, mut ask: impl FnMut(&mut Branch) -> Outcome<Positions>) -> Outcome<Positions> {
-        let mut lowest = Positions::new();
-        for branch in &mut self.branches {
-            for (partition, position) in ask(branch)? {
-                let known = lowest.entry(partition).or_insert_with(|| position.clone());
-                if position.offset < known.offset {
-                    *known = position;
-                }
-            }
-        }
-        Ok(lowest)
+/// The offset after the last record of each partition. `partitions` are by slot.
+fn ends_of<O>(parts: &[Part<'_, O>], partitions: &[Partition]) -> BTreeMap<Partition, i64> {
+    let mut ends = vec![None; partitions.len()];
+    for (slot, end, _) in parts.iter().flat_map(|part| part.batch.reaches()) {
+        ends[slot as usize] = ends[slot as usize].max(Some(end));
     }
+    partitions.iter().zip(ends).filter_map(|(partition, end)| Some((partition.clone(), end?))).collect()
 }
 
 /// The part of `moves` that a sink at `positions` has yet to make.
@@ -89,7 +106,8 @@ fn remaining(moves: &[Move], positions: &Positions, is_delivered: impl Fn(&Move)
         let at = positions.get(&step.partition)?;
         let mut own = Move { from: at.offset, ..step.clone() };
         own.to.delivered = at.delivered || is_delivered(step);
-        (step.to.offset > at.offset || step.to.offset < step.from || step.kind == MoveKind::Reset).then_some(own)
+        let is_recounted = step.to.offset == at.offset && step.to.bad_in_a_row != at.bad_in_a_row;
+        (step.to.offset > at.offset || is_recounted).then_some(own)
     };
     moves.iter().filter_map(own).collect()
 }
@@ -121,12 +139,7 @@ impl Sink for FanOut {
             let shaped: Vec<_> = commit.parts.iter().map(|part| &part.output[index]).collect();
             let parts: Vec<_> =
                 shaped.iter().map(|shaped| Part { batch: &shaped.records.batch, output: &shaped.output }).collect();
-            let mut ends = vec![None; self.partitions.len()];
-            for (slot, end, _) in parts.iter().flat_map(|part| part.batch.reaches()) {
-                ends[slot as usize] = Some(end);
-            }
-            let ends = self.partitions.iter().zip(ends).filter_map(|(partition, end)| Some((partition.clone(), end?)));
-            let ends: std::collections::BTreeMap<_, _> = ends.collect();
+            let ends = ends_of(&parts, &self.partitions);
             let moves = &remaining(commit.moves, &branch.positions, |step| {
                 step.to.delivered && ends.contains_key(&step.partition)
             });
@@ -143,15 +156,17 @@ impl Sink for FanOut {
             branch.is_done = true;
             fail_point::reach("between-sinks");
         }
+        // A commit that has shrunk covers only the start of what some sinks have written.
+        let committed = ends_of(commit.parts, &self.partitions);
         for branch in &mut self.branches {
             branch.is_done = false;
-            branch.ahead.clear();
+            branch.ahead.retain(|partition, end| committed.get(partition).is_none_or(|done| done < end));
         }
         Ok(())
     }
 
-    fn positions(&mut self) -> Option<&mut dyn PositionStore> {
-        Some(self)
+    fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
+        self.branches.iter_mut().map(|branch| branch as _).collect()
     }
 
     fn tick(&mut self) -> Outcome {
@@ -161,59 +176,5 @@ impl Sink for FanOut {
     fn close(&mut self) -> Outcome {
         let closed: Vec<_> = self.branches.iter_mut().map(|branch| branch.sink.close()).collect();
         closed.into_iter().collect()
-    }
-}
-
-impl PositionStore for FanOut {
-    fn saved(&mut self, known: &[Partition]) -> Outcome<Positions> {
-        self.lowest(|branch| branch.sink.store().saved(known))
-    }
-
-    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
-        // A sink that is new to the list starts where the others are.
-        let mut all_seeds = self.saved(mine)?;
-        all_seeds.values_mut().for_each(|position| position.delivered = false);
-        offtake_model::seed(&mut all_seeds, seeds);
-        self.lowest(|branch| {
-            branch.ahead.clear();
-            branch.positions = branch.sink.store().claim(&all_seeds, mine)?;
-            Ok(branch.positions.clone())
-        })
-    }
-
-    fn save(&mut self, moves: &[Move]) -> Outcome {
-        self.branches.iter_mut().try_for_each(|branch| {
-            let moves = remaining(moves, &branch.positions, |_| false);
-            branch.sink.store().save(&moves)?;
-            Move::apply_all(&mut branch.positions, &moves);
-            Ok(())
-        })
-    }
-
-    fn reset(&mut self, moves: &[Move]) -> Outcome {
-        let undelivered = |step: &Move| {
-            let mut step = step.clone();
-            step.to.delivered = false;
-            step
-        };
-        let moves: Vec<_> = moves.iter().map(undelivered).collect();
-        self.branches.iter_mut().try_for_each(|branch| branch.sink.store().reset(&moves))
-    }
-
-    /// The last sink's, since it is the last to write.
-    fn history(&mut self, limit: usize) -> Outcome<Option<Vec<PastMove>>> {
-        self.branches.last_mut().map_or(Ok(None), |branch| branch.sink.store().history(limit))
-    }
-
-    fn renew(&mut self) -> Outcome {
-        self.branches.iter_mut().try_for_each(|branch| branch.sink.store().renew())
-    }
-
-    fn release(&mut self) {
-        self.branches.iter_mut().for_each(|branch| branch.sink.store().release());
-    }
-
-    fn is_shared(&self) -> bool {
-        true
     }
 }

@@ -89,10 +89,7 @@ pub(crate) fn flow<S: Sink>(
         });
         let committed = {
             let _closer = CloseOnDrop(budget);
-            commit_in_order(committer, &tickets, most, |load| {
-                budget.give_back(load);
-                status.update(|snapshot| snapshot.in_flight -= load.records as u64);
-            })
+            commit_in_order(committer, &tickets, most, |load| budget.give_back(load))
         };
         let read = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         committed?;
@@ -152,7 +149,26 @@ fn commit_in_order<S: Sink>(
             waited += asked_at.elapsed();
         }
         if !parts.is_empty() {
-            committer.commit(parts)?;
+            let more = || {
+                let mut more = Vec::new();
+                while halt.is_none()
+                    && let Some(ticket) = left_over.take().or_else(|| tickets.try_recv().ok())
+                {
+                    match ticket.encoded.try_recv() {
+                        Ok(Ok(encoded)) => {
+                            more.push(encoded);
+                            load += ticket.load;
+                        }
+                        Ok(Err(ended)) => halt = Some(ended),
+                        Err(_) => {
+                            left_over = Some(ticket);
+                            break;
+                        }
+                    }
+                }
+                more
+            };
+            committer.commit(parts, more)?;
         }
         on_committed(load);
         halt.map_or_else(|| committer.tick(), Err)?;

@@ -9,8 +9,10 @@
 mod accounts;
 mod activity;
 mod bad_records;
+mod batch_limit;
 mod branch;
 mod budget;
+mod claim;
 mod committer;
 mod contracts;
 mod courier;
@@ -26,8 +28,10 @@ mod rehearsal;
 mod run;
 #[cfg(test)]
 mod simulation;
+pub mod start;
 mod status;
 mod stop;
+mod store;
 
 pub use activity::{Activity, CommitTimes, RecentBadRecord, Standing};
 pub use branch::Branch;
@@ -40,3 +44,4 @@ pub use rehearsal::Rehearsal;
 pub use run::Engine;
 pub use status::{Counters, Snapshot, State, Status};
 pub use stop::Stop;
+pub use store::*;

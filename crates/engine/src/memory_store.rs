@@ -1,6 +1,6 @@
 use offtake_model::{Failure, Move, Partition, Positions, pick, seed};
 
-use crate::{Outcome, PositionStore};
+use crate::{Outcome, PositionStore, Saved, Trouble};
 
 /// `positions: none`: remembers positions for as long as the process lives.
 #[derive(Default)]
@@ -13,8 +13,8 @@ impl MemoryStore {
 }
 
 impl PositionStore for MemoryStore {
-    fn saved(&mut self, _known: &[Partition]) -> Outcome<Positions> {
-        Ok(self.0.clone())
+    fn read(&mut self, _known: &[Partition]) -> Outcome<Saved> {
+        Ok(Saved::of(self.0.clone()))
     }
 
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
@@ -28,6 +28,14 @@ impl PositionStore for MemoryStore {
     }
 
     fn reset(&mut self, _moves: &[Move]) -> Outcome {
-        Err(Failure::usage("this pipeline saves no positions (`positions: none`), so there is nothing to reset").into())
+        Err(keeps_nothing())
     }
+
+    fn adopt(&mut self, _former: &str, _number: u32, _known: &[Partition]) -> Outcome {
+        Err(keeps_nothing())
+    }
+}
+
+fn keeps_nothing() -> Trouble {
+    Failure::usage("this pipeline saves no positions (`positions: none`), so there is nothing to move").into()
 }

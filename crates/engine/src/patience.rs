@@ -1,5 +1,6 @@
 use std::time::{Duration, Instant};
 
+use crate::status::Side;
 use crate::{State, Status, Stop};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -20,7 +21,7 @@ impl Patience {
     }
 
     /// Returns false if the wait ended in a request to stop.
-    pub fn wait(&mut self, state: State) -> bool {
+    pub fn wait(&mut self, side: Side, state: State) -> bool {
         if self.stop.is_requested() {
             return false;
         }
@@ -36,8 +37,8 @@ impl Patience {
         }
         self.status.update(|snapshot| {
             snapshot.counters.retries += u64::from(matches!(state, State::Waiting(_)));
-            snapshot.state = state;
         });
+        self.status.set_waiting(side, state);
         let pause = self.pause;
         self.pause = (pause * 2).min(LONGEST_PAUSE);
         !self.stop.sleep(pause)

@@ -6,12 +6,15 @@ use offtake_model::text::counted;
 use offtake_model::{ErrorPolicy, Failure, Limits, Move, MoveKind, Partition, Position, Positions, pick};
 
 use crate::bad_records::Streak;
+use crate::batch_limit::BatchLimit;
+use crate::claim::claim;
 use crate::committer::{Committer, Halt, endure};
 use crate::encoded::CurrentEncoder;
 use crate::flow::flow;
 use crate::patience::Patience;
 use crate::processing::Chain;
-use crate::{Courier, Origin, Outcome, Processor, Sink, Source, Standing, State, Status, Stop, Supply, Trouble};
+use crate::start::{Survey, Surveyor};
+use crate::{Courier, Outcome, Processor, Sink, Source, Standing, State, Status, Stop, Supply, Trouble};
 
 /// How often an instance that has finished its own partitions looks at those of the others.
 const WAIT_FOR_OTHERS: Duration = Duration::from_millis(500);
@@ -19,6 +22,7 @@ const WAIT_FOR_OTHERS: Duration = Duration::from_millis(500);
 pub struct Engine<S> {
     pub source: Box<dyn Source>,
     pub courier: Courier<S>,
+    pub surveyor: Surveyor,
     pub processors: Vec<Box<dyn Processor>>,
     pub limits: Limits,
     pub errors: ErrorPolicy,
@@ -30,11 +34,13 @@ pub struct Engine<S> {
 
 #[derive(Default)]
 struct Memory {
-    /// Whether this process has claimed before, so that any partition without a position is a new one.
-    has_claimed: bool,
     all: Vec<Partition>,
     announced: Option<Vec<Partition>>,
+    /// The group's name, or empty.
+    group: String,
+    has_warned: bool,
     streak: Streak,
+    batch_limit: BatchLimit,
 }
 
 impl<S: Sink> Engine<S> {
@@ -48,15 +54,20 @@ impl<S: Sink> Engine<S> {
             }
             match self.stint(&mut memory, &mut patience) {
                 Ok(false) | Err(Halt::Restart) => {}
-                Ok(true) | Err(Halt::Abandon) => break Ok(()),
+                Ok(true) => {
+                    self.status.update(|snapshot| snapshot.reached_end = true);
+                    break Ok(());
+                }
+                Err(Halt::Abandon) => break Ok(()),
                 Err(Halt::Fail(failure)) => break Err(failure),
             }
         };
         let closed = self.courier.sink.close();
-        if memory.has_claimed {
-            self.courier.store().release();
+        if self.surveyor.has_claimed() {
+            self.courier.stores().into_iter().for_each(|store| store.release());
         }
         self.status.set_state(State::Stopped);
+        self.status.update(|snapshot| snapshot.unread = None);
         ended.and(closed.map_err(Failure::from))
     }
 
@@ -65,17 +76,18 @@ impl<S: Sink> Engine<S> {
         let (positions, encoder) = match self.begin(memory) {
             Ok(begun) => begun,
             Err(Trouble::Standby(_)) if self.resume && self.have_others_finished(&memory.all) => return Ok(true),
-            Err(trouble) => return endure(patience, trouble).map(|()| false),
+            Err(trouble) => {
+                self.status.update(|snapshot| snapshot.unread = None);
+                return endure(patience, trouble).map(|()| false);
+            }
         };
         patience.relieve();
         self.status.set_state(State::Running);
         let partitions: Vec<_> = positions.keys().cloned().collect();
         let has_all = partitions == memory.all;
-        self.status.activity(|activity| {
-            memory.announced.iter().flatten().for_each(|earlier| _ = activity.standings.remove(earlier));
-            let standing = |at: &Position| Standing { position: at.offset, record_ms: None };
-            activity.standings.extend(positions.iter().map(|(partition, at)| (partition.clone(), standing(at))));
-        });
+        self.show_positions(&positions);
+        let saved_streak = positions.values().map(|position| position.bad_in_a_row).max();
+        memory.streak.in_a_row = memory.streak.in_a_row.max(saved_streak.unwrap_or(0));
         if memory.announced.as_ref() != Some(&partitions) {
             tracing::info!("reading {}", describe(&partitions));
             memory.announced = Some(partitions.clone());
@@ -88,9 +100,12 @@ impl<S: Sink> Engine<S> {
             has_steps: !self.processors.is_empty(),
             positions,
             policy: self.errors,
+            batch_records: self.limits.batch_records,
+            batch_limit: &mut memory.batch_limit,
             streak: &mut memory.streak,
             patience,
             status: &self.status,
+            stop: &self.stop,
         };
         let supply = flow(
             self.source.as_mut(),
@@ -100,79 +115,75 @@ impl<S: Sink> Engine<S> {
             &self.status,
             &self.stop,
         );
+        self.surveyor.remember(&committer.positions, &memory.group);
         self.courier.end_stint();
         self.source.stop();
-        Ok(supply? == Supply::Finished
-            && (has_all
-                || !self.courier.store().is_shared()
-                || self.have_others_finished(&memory.all)
-                || self.stop.sleep(WAIT_FOR_OTHERS)))
+        if supply? != Supply::Finished {
+            return Ok(false);
+        }
+        let is_shared = self.courier.stores().iter().any(|store| store.is_shared());
+        if has_all || !is_shared || self.have_others_finished(&memory.all) {
+            return Ok(true);
+        }
+        self.stop.sleep(WAIT_FOR_OTHERS);
+        Ok(false)
+    }
+
+    fn show_positions(&self, positions: &Positions) {
+        let standing = |at: &Position| Standing { position: at.offset, record_ms: None };
+        let standings = positions.iter().map(|(partition, at)| (partition.clone(), standing(at))).collect();
+        self.status.activity(|activity| activity.standings = standings);
+    }
+
+    fn survey(&mut self, all: &[Partition]) -> Outcome<Survey> {
+        self.surveyor.survey(self.source.as_mut(), &mut self.courier.stores(), all, !self.resume)
     }
 
     fn have_others_finished(&mut self, all: &[Partition]) -> bool {
-        self.courier
-            .store()
-            .saved(all)
-            .is_ok_and(|saved| self.source.verify(&pick(&saved, all)).is_ok() && self.source.is_finished_at(&saved))
+        self.survey(all).is_ok_and(|survey| survey.verdict().is_ok() && self.source.is_finished_at(&survey.positions()))
+    }
+
+    /// A survey by which the run may begin.
+    fn good_survey(&mut self, all: &[Partition]) -> Outcome<Survey> {
+        let survey = self.survey(all)?;
+        if let Err(trouble) = survey.verdict() {
+            // So that the lag is known, and so that whoever is waited for gets all partitions.
+            self.show_positions(&pick(&survey.positions(), all));
+            self.source.leave();
+            return Err(trouble);
+        }
+        // The source has recalled further partitions.
+        if survey.partitions == all { Ok(survey) } else { Err(Trouble::Reshaped) }
     }
 
     /// Claims this instance's partitions, and sets the source and the sink going at their positions.
     fn begin(&mut self, memory: &mut Memory) -> Outcome<(Positions, S::Encoder)> {
-        let mut assignment = self.source.assignment()?;
-        let store = self.courier.store();
-        let saved = store.saved(&assignment.all)?;
-        if self.source.recall(&saved) {
-            assignment = self.source.assignment()?;
+        let all = self.source.partitions().map_err(Trouble::at_source)?;
+        memory.all.clone_from(&all);
+        self.status.activity(|activity| activity.standings.retain(|partition, _| all.binary_search(partition).is_ok()));
+        // Joining would take partitions from a consumer that is still at work.
+        if self.source.has_to_join() {
+            self.good_survey(&all)?;
         }
-        memory.all.clone_from(&assignment.all);
-        let unsaved: Vec<_> =
-            assignment.all.iter().filter(|partition| !saved.contains_key(partition)).cloned().collect();
-        let origin = if saved.is_empty() && !memory.has_claimed { Origin::FirstStart } else { Origin::AppearedLater };
-        let seeds = self.source.origins(&unsaved, origin)?;
-        let mut positions = store.claim(&seeds, &assignment.mine)?;
-        memory.has_claimed = true;
-
-        if !self.resume {
-            let starts = self.source.origins(&assignment.mine, Origin::NotResuming)?;
-            let jumps = starts.into_iter().filter_map(|(partition, to)| {
-                let from = positions
-                    .get(&partition)
-                    .filter(|from| from.offset != to.offset || from.topic_id != to.topic_id)?
-                    .offset;
-                Some(Move::jump(partition, from, to, MoveKind::Reset))
-            });
-            let jumps: Vec<_> = jumps.collect();
-            self.jump(&mut positions, &jumps)?;
-            self.resume = true;
+        let mine = self.source.share(&all).map_err(Trouble::at_source)?;
+        let mut survey = self.good_survey(&all)?;
+        memory.group.clone_from(&survey.group.name);
+        if !std::mem::replace(&mut memory.has_warned, true) {
+            survey.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         }
-        let gaps = self.source.verify(&positions)?;
-        self.jump(&mut positions, &gaps)?;
-        // A file that was truncated goes back, and its source has said so.
-        for gap in gaps.iter().filter(|gap| gap.to.offset > gap.from) {
-            tracing::warn!(
-                "{}: offsets {} to {} were deleted unread, and `on_gap: skip` passes over them",
-                gap.partition,
-                gap.from,
-                gap.to.offset - 1
-            );
-            self.status.update(|snapshot| snapshot.counters.gap_offsets += gap.to.offset.abs_diff(gap.from));
-        }
+        let (rules, stores) = (self.surveyor.rules, &mut self.courier.stores());
+        let positions = claim(&mut survey, rules, self.source.as_mut(), stores, &mine, &self.status)?;
+        self.resume = true;
+        self.surveyor.remember(&positions, &memory.group);
+        self.show_positions(&positions);
 
         let encoder = self.courier.sink.open(&positions)?;
-        self.source.start(&mut positions)?;
+        self.source.start(&positions).map_err(Trouble::at_source)?;
         let standing = positions
             .iter()
             .map(|(partition, at)| Move::jump(partition.clone(), at.offset, at.clone(), MoveKind::Batch));
         self.courier.mirror(&standing.collect::<Vec<_>>());
         Ok((positions, encoder))
-    }
-
-    fn jump(&mut self, positions: &mut Positions, jumps: &[Move]) -> Outcome {
-        if !jumps.is_empty() {
-            self.courier.store().save(jumps)?;
-            Move::apply_all(positions, jumps);
-        }
-        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs the engine between an in-memory source and a sink that fails at random.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,24 +30,20 @@ struct Log {
 }
 
 impl Source for Log {
-    fn assignment(&mut self) -> Outcome<Assignment> {
-        let all: Vec<_> = (0..PARTITIONS as i32).map(|number| Partition::new("t", number)).collect();
-        Ok(Assignment { mine: all.clone(), all })
+    fn partitions(&mut self) -> Outcome<Vec<Partition>> {
+        Ok((0..PARTITIONS as i32).map(|number| Partition::new("t", number)).collect())
     }
 
-    fn origins(&mut self, partitions: &[Partition], _: Origin) -> Outcome<Positions> {
-        Ok(partitions.iter().map(|partition| (partition.clone(), Position::at(0))).collect())
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, start::Log>> {
+        let log = start::Log { end: RECORDS, ..Default::default() };
+        Ok(partitions.iter().map(|partition| (partition.clone(), log.clone())).collect())
     }
 
     fn locate(&mut self, partitions: &[Partition], _: Start) -> Outcome<Positions> {
-        self.origins(partitions, Origin::FirstStart)
+        Ok(partitions.iter().map(|partition| (partition.clone(), Position::at(0))).collect())
     }
 
-    fn verify(&mut self, _: &Positions) -> Outcome<Vec<Move>> {
-        Ok(Vec::new())
-    }
-
-    fn start(&mut self, positions: &mut Positions) -> Outcome {
+    fn start(&mut self, positions: &Positions) -> Outcome {
         self.next = positions.values().map(|position| position.offset).collect();
         Ok(())
     }
@@ -110,7 +107,7 @@ impl Sink for Flaky {
     }
 
     fn commit(&mut self, commit: &Commit<'_, OutputOf<Self>>) -> Outcome {
-        let saved = self.store.saved(&[])?;
+        let saved = self.store.read(&[])?.positions;
         if !commit.moves.is_empty() && commit.moves.iter().all(|step| saved[&step.partition] == step.to) {
             return Ok(());
         }
@@ -127,6 +124,11 @@ impl Sink for Flaky {
             1 => return Err(Trouble::Unknown("cut before".into())),
             3 => return Err(Trouble::Reshaped),
             4 if !commit.moves.is_empty() => return Err(Trouble::Fenced),
+            5 if refused.len() > 1 => return Err(Trouble::Refused("refused".into())),
+            6 if self.outages_left > 0 => {
+                self.outages_left -= 1;
+                return Err(Trouble::TimedOut("slow".into()));
+            }
             _ if !refused.is_empty() => return Err(Trouble::BadRecords(refused)),
             _ => {}
         }
@@ -141,8 +143,8 @@ impl Sink for Flaky {
         if luck == 2 { Err(Trouble::Unknown("cut after".into())) } else { Ok(()) }
     }
 
-    fn positions(&mut self) -> Option<&mut dyn PositionStore> {
-        Some(&mut self.store)
+    fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
+        vec![&mut self.store]
     }
 }
 
@@ -162,10 +164,11 @@ fn simulate(seed: u64, keeper: Keeper, on_error: OnError) -> (Result<(), Failure
         buffer_records: random.bool().then(|| random.usize(..10)),
         workers: random.usize(1..4),
     };
-    let sink = Flaky { landed: landed.clone(), store: MemoryStore::default(), random: random.fork(), outages_left: 2 };
+    let sink = Flaky { landed: landed.clone(), store: MemoryStore::default(), random: random.fork(), outages_left: 3 };
     let engine = Engine {
         source: Box::new(Log { next: Vec::new(), random }),
         courier: Courier::new(sink, keeper, None),
+        surveyor: start::Surveyor::without_traces(Start::Earliest, OnGap::Stop),
         processors: Vec::new(),
         limits,
         errors: ErrorPolicy {

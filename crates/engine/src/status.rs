@@ -20,6 +20,12 @@ pub enum State {
 }
 
 impl State {
+    /// The one that needs more attention, or else `self`.
+    #[doc(hidden)]
+    pub fn graver(self, other: Self) -> Self {
+        std::cmp::max_by_key(other, self, Self::concern)
+    }
+
     fn concern(&self) -> u8 {
         match self {
             Self::Stopped => 0,
@@ -69,14 +75,19 @@ impl std::ops::Add for Counters {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Snapshot {
+    /// That of the source or the sink, whichever needs more attention.
     #[serde(flatten)]
     pub state: State,
+    pub source: State,
+    pub sink: State,
     #[serde(flatten)]
     pub counters: Counters,
-    /// Offsets in the source that have not been read, once known.
+    /// Offsets in the source that have not been read, while that is known.
     pub unread: Option<u64>,
     /// Records that have been read and not yet committed.
     pub in_flight: u64,
+    /// Whether a run that was to stop at the end has got there.
+    pub reached_end: bool,
 }
 
 impl Snapshot {
@@ -87,7 +98,10 @@ impl Snapshot {
     /// Of two lanes of one pipeline. The state is the one that needs more attention.
     pub fn merged(self, other: Self) -> Self {
         Self {
-            state: std::cmp::max_by_key(other.state, self.state, State::concern),
+            state: self.state.graver(other.state),
+            source: self.source.graver(other.source),
+            sink: self.sink.graver(other.sink),
+            reached_end: self.reached_end && other.reached_end,
             counters: self.counters + other.counters,
             unread: self.unread.into_iter().chain(other.unread).reduce(|one, other| one + other),
             in_flight: self.in_flight + other.in_flight,
@@ -95,24 +109,64 @@ impl Snapshot {
     }
 }
 
+/// Which end of a pipeline the engine waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Side {
+    Source,
+    Sink,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    /// Its states are the engine's view.
+    snapshot: Mutex<Snapshot>,
+    /// What the source has found wrong by itself. It is kept apart, since a commit that succeeds does not mend it.
+    source_trouble: Mutex<Option<String>>,
+    activity: Mutex<Activity>,
+}
+
 /// A pipeline's live state, shared by its clones.
 #[derive(Clone, Debug, Default)]
-pub struct Status(Arc<Mutex<Snapshot>>, Arc<Mutex<Activity>>);
+pub struct Status(Arc<Shared>);
 
 impl Status {
     pub fn snapshot(&self) -> Snapshot {
-        self.update(|snapshot| snapshot.clone())
+        let mut snapshot = self.0.snapshot.lock().clone();
+        if let Some(why) = self.0.source_trouble.lock().clone().filter(|_| snapshot.source == State::Running) {
+            snapshot.source = State::Waiting(why);
+        }
+        snapshot.state = snapshot.sink.clone().graver(snapshot.source.clone());
+        snapshot
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Snapshot) -> T) -> T {
-        change(&mut self.0.lock())
+        change(&mut self.0.snapshot.lock())
     }
 
     pub fn activity<T>(&self, visit: impl FnOnce(&mut Activity) -> T) -> T {
-        visit(&mut self.1.lock())
+        visit(&mut self.0.activity.lock())
     }
 
+    /// Of both the source and the sink.
     pub fn set_state(&self, state: State) {
-        self.update(|snapshot| snapshot.state = state);
+        self.update(|snapshot| (snapshot.source, snapshot.sink) = (state.clone(), state));
+    }
+
+    /// The other side's earlier wait is over, or else the engine would not have come to this one.
+    pub(crate) fn set_waiting(&self, side: Side, state: State) {
+        self.update(|Snapshot { source, sink, .. }| {
+            let (waiting, other) = if side == Side::Source { (source, sink) } else { (sink, source) };
+            match state {
+                State::Standby(_) => other.clone_from(&state),
+                _ if matches!(other, State::Waiting(_) | State::Standby(_)) => *other = State::Starting,
+                _ => {}
+            }
+            *waiting = state;
+        });
+    }
+
+    /// For the source to say what it waits for while it reads on, or that it no longer does.
+    pub fn set_source_trouble(&self, why: Option<String>) {
+        *self.0.source_trouble.lock() = why;
     }
 }

@@ -78,12 +78,12 @@ fn create(path: &Path, permissions: u32) -> io::Result<()> {
 }
 
 impl Appended {
-    /// `suffix` tells this sink's state from that of the pipeline's other appended files.
-    pub fn new(root: &Path, permissions: Option<u32>, instance: &Instance, suffix: &str) -> Self {
+    /// `number` tells this sink's state from that of the pipeline's other appended files.
+    pub fn new(root: &Path, permissions: Option<u32>, instance: &Instance, number: u32) -> Self {
         Self {
             root: root.to_owned(),
             permissions,
-            columns_file: instance.path(&format!("columns{suffix}.json")),
+            columns_file: instance.path(&format!("{}.json", offtake_model::set_key("columns", number))),
             intent_file: instance.path("appending.json"),
         }
     }
@@ -174,7 +174,7 @@ mod tests {
         let lines = Lines { destination: "out".into(), data: b"second\n".to_vec(), ..Lines::default() };
         for (was_ours, expected) in [(false, "first\nsec\nsecond\n"), (true, "first\nsecond\n")] {
             fs::write(&path, "first\nsec").unwrap();
-            let mut writer = Appended::new(folder.path(), None, &instance, "");
+            let mut writer = Appended::new(folder.path(), None, &instance, 1);
             if was_ours {
                 let intent = Intent { path: path.clone(), inode: path.metadata().unwrap().ino(), from: 6, to: 13 };
                 fs::write(&writer.intent_file, serde_json::to_vec(&intent).unwrap()).unwrap();

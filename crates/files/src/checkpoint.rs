@@ -2,35 +2,55 @@
 
 use std::collections::VecDeque;
 
-use offtake_model::text::printable;
-use offtake_model::{Failure, Move, MoveKind, Partition, PastMove, Position, Positions, pick, seed};
+use offtake_engine::Saved;
+use offtake_model::{Move, MoveKind, Partition, PastMove, Positions, pick, seed};
 use serde::{Deserialize, Serialize};
 
-/// Lines of history for batches, and as many for gaps and resets. The whole file is rewritten at each commit.
+/// Lines of history for batches, and as many for all else. The whole file is rewritten at each commit.
 const HISTORY_KEPT: usize = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
     target: String,
-    #[serde(with = "as_list")]
+    #[serde(with = "offtake_model::positions_as_list")]
     pub positions: Positions,
     history: VecDeque<PastMove>,
 }
 
 impl Checkpoint {
-    pub fn claim(
-        &mut self,
-        pipeline: &str,
-        target: &str,
-        seeds: &Positions,
-        mine: &[Partition],
-    ) -> Result<Positions, Failure> {
-        if !self.positions.is_empty() && self.target != target {
-            return Err(Failure::other_target(pipeline, &printable(&self.target), &printable(target)));
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    pub fn saved(&self) -> Saved {
+        let has_moved = |partition: &Partition| {
+            self.history.iter().any(|past| past.partition == *partition && past.kind != MoveKind::Takeover.word())
+        };
+        let unmoved = self.positions.iter().filter(|(partition, at)| !at.delivered && !has_moved(partition));
+        Saved {
+            unmoved: unmoved.map(|(partition, _)| partition.clone()).collect(),
+            ..Saved::of(self.positions.clone())
         }
+    }
+
+    pub fn has_read_any(&self, partitions: &[Partition]) -> bool {
+        partitions.iter().any(|partition| self.positions.get(partition).is_some_and(|at| at.offset > 0))
+    }
+
+    pub fn claim(&mut self, target: &str, seeds: &Positions, mine: &[Partition]) -> Positions {
         self.retarget(target);
         seed(&mut self.positions, seeds);
-        Ok(pick(&self.positions, mine))
+        pick(&self.positions, mine)
+    }
+
+    /// Takes over the positions and the history of the pipeline's former name.
+    pub fn adopt(&mut self, former: &Self, target: &str) {
+        let moves = self.saved().moves_to_adopt(&former.positions);
+        let new_lines: Vec<_> = former.history.iter().filter(|past| !self.history.contains(past)).cloned().collect();
+        self.history.extend(new_lines);
+        self.history.make_contiguous().sort_by(|one, other| other.at.cmp(&one.at));
+        self.retarget(target);
+        self.apply(&moves);
     }
 
     pub fn retarget(&mut self, target: &str) {
@@ -44,7 +64,7 @@ impl Checkpoint {
     pub fn apply(&mut self, moves: &[Move]) {
         Move::apply_all(&mut self.positions, moves);
         let at = format!("{:.3}", jiff::Timestamp::now());
-        for step in moves.iter().rev() {
+        for step in moves.iter().rev().filter(|step| step.is_for_history()) {
             self.history.push_front(PastMove {
                 at: at.clone(),
                 kind: step.kind.word().into(),
@@ -65,29 +85,5 @@ impl Checkpoint {
 
     pub fn history(&self, limit: usize) -> Vec<PastMove> {
         self.history.iter().take(limit).cloned().collect()
-    }
-}
-
-/// JSON has no map with such keys.
-mod as_list {
-    use super::*;
-
-    #[derive(Serialize, Deserialize)]
-    struct Entry {
-        #[serde(flatten)]
-        partition: Partition,
-        #[serde(flatten)]
-        position: Position,
-    }
-
-    pub fn serialize<S: serde::Serializer>(positions: &Positions, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(positions.clone().into_iter().map(|(partition, position)| Entry { partition, position }))
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Positions, D::Error> {
-        Ok(Vec::<Entry>::deserialize(deserializer)?
-            .into_iter()
-            .map(|entry| (entry.partition, entry.position))
-            .collect())
     }
 }

@@ -70,6 +70,22 @@ pub fn save<T: Serialize>(path: &Path, content: &T) -> Outcome {
         .map_err(|error| Trouble::Unknown(format!("cannot sync the folder of {}: {error}", path.display())))
 }
 
+/// Does nothing if there is no such file.
+pub fn remove(path: &Path) -> Outcome {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.and_then(|()| sync_parent(path)).map_err(trouble(path)),
+    }
+}
+
+/// For the JSON files of this crate. Does nothing unless there is a file at `from` and none at `to`.
+pub fn copy_if_missing(from: &Path, to: &Path) -> Outcome {
+    match load::<serde_json::Map<String, serde_json::Value>>(from)? {
+        Some(content) if !to.exists() => save(to, &content),
+        _ => Ok(()),
+    }
+}
+
 /// `None` if there is no such file.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Outcome<Option<T>> {
     #[derive(Deserialize)]

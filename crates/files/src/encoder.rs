@@ -49,11 +49,11 @@ impl Layout {
         })
     }
 
-    fn destination(&self, partition: &Partition, day: i64, rendered: &[u8]) -> String {
+    fn destination(&self, partition: &Partition, day: i64, rendered: &str) -> String {
         self.path.render(|piece| match piece {
             Piece::Partition => partition.number.to_string(),
             Piece::Date => date_text(day as i32),
-            Piece::Rendered => String::from_utf8_lossy(rendered).into_owned(),
+            Piece::Rendered => rendered.to_owned(),
             _ => file_name(&self.topics.fill(piece, &partition.topic)),
         })
     }
@@ -97,7 +97,6 @@ impl Encoder for TextEncoder {
     fn encode(&self, batch: &Batch, tally: &mut Tally) -> Vec<Lines> {
         let layout = &*self.0;
         let is_dated = layout.path.0.contains(&Piece::Date);
-        let is_rendered = layout.path.0.contains(&Piece::Rendered);
         let mut outputs: Vec<(Lines, Style<'_>)> = Vec::new();
         let mut indexes = HashMap::new();
         let mut last = None;
@@ -106,7 +105,7 @@ impl Encoder for TextEncoder {
             let place = (
                 record.stamp.slot,
                 if is_dated { (record.stamp.timestamp_ms / MILLIS_PER_DAY).clamp(0, LAST_DAY) } else { 0 },
-                record.key.filter(|_| is_rendered).unwrap_or_default(),
+                batch.path(record.index),
             );
             let index = match last {
                 Some((last_place, index)) if last_place == place => index,

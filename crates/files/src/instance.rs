@@ -25,6 +25,19 @@ impl Instance {
         self.folder.join(name)
     }
 
+    pub fn exists(&self) -> bool {
+        self.folder.exists()
+    }
+
+    /// Copies what appended files keep here from the folder of the pipeline's former name.
+    pub fn adopt_columns(&self, former: &Self) -> Outcome {
+        let names = std::fs::read_dir(&former.folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let mut columns = names
+            .filter_map(|name| name.into_string().ok())
+            .filter(|name| name.starts_with("columns") && name.ends_with(".json"));
+        columns.try_for_each(|name| disk::copy_if_missing(&former.path(&name), &self.path(&name)))
+    }
+
     /// Fails if the pipeline is running from this folder.
     pub fn lock_or_refuse(&mut self) -> Outcome {
         if self.lock.is_none() {

@@ -1,25 +1,31 @@
-use std::path::PathBuf;
+//! `positions: local`: a checkpoint in the pipeline's folder under `data_dir`.
 
-use offtake_engine::{Outcome, PositionStore};
-use offtake_model::{Move, Partition, PastMove, Positions};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use offtake_engine::{OtherName, OtherTarget, Outcome, PositionStore, Saved};
+use offtake_model::text::{file_name, name_of_file};
+use offtake_model::{Failure, Move, Partition, PastMove, Positions, Targets};
 
 use crate::checkpoint::Checkpoint;
 use crate::{Instance, disk};
 
-/// `positions: local`. Whoever changes them must hold the instance's lock.
+const FILE: &str = "positions.json";
+
+/// Whoever changes the positions must hold the instance's lock.
 pub struct LocalStore {
     path: PathBuf,
     pipeline: String,
-    target: String,
+    targets: Targets,
     checkpoint: Checkpoint,
 }
 
 impl LocalStore {
-    pub fn new(instance: &Instance, pipeline: &str, target: &str) -> Self {
+    pub fn new(instance: &Instance, pipeline: &str, targets: &Targets) -> Self {
         Self {
-            path: instance.path("positions.json"),
+            path: instance.path(FILE),
             pipeline: pipeline.to_owned(),
-            target: target.to_owned(),
+            targets: targets.clone(),
             checkpoint: Checkpoint::default(),
         }
     }
@@ -27,16 +33,48 @@ impl LocalStore {
     fn load(&self) -> Outcome<Checkpoint> {
         Ok(disk::load(&self.path)?.unwrap_or_default())
     }
+
+    fn data_dir(&self) -> &Path {
+        self.path.ancestors().nth(2).unwrap_or(&self.path)
+    }
+
+    fn stored_targets(&self) -> String {
+        self.targets.stored(usize::MAX)
+    }
+
+    fn other_target(&self, checkpoint: &Checkpoint) -> Option<OtherTarget> {
+        let is_other = !checkpoint.positions.is_empty() && !self.targets.continue_from(checkpoint.target());
+        is_other.then(|| OtherTarget { saved: checkpoint.target().to_owned(), configured: self.stored_targets() })
+    }
+
+    /// Two pipelines that print the same topic double nothing.
+    fn other_name(&self, known: &[Partition]) -> Option<OtherName> {
+        let own = self.stored_targets();
+        fs::read_dir(self.data_dir()).ok()?.flatten().filter(|_| own != "stdout").find_map(|folder| {
+            let pipeline = name_of_file(folder.file_name().to_str()?);
+            let checkpoint: Checkpoint = disk::load(&folder.path().join(FILE)).ok()??;
+            let is_alike = pipeline != self.pipeline && checkpoint.target() == own && checkpoint.has_read_any(known);
+            is_alike.then_some(OtherName { pipeline, positions: checkpoint.positions })
+        })
+    }
 }
 
 impl PositionStore for LocalStore {
-    fn saved(&mut self, _known: &[Partition]) -> Outcome<Positions> {
-        Ok(self.load()?.positions)
+    fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
+        let checkpoint = self.load()?;
+        let mut saved = Saved { other_target: self.other_target(&checkpoint), ..checkpoint.saved() };
+        if saved.is_unmoved() {
+            saved.other_name = self.other_name(known);
+        }
+        Ok(saved)
     }
 
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
         self.checkpoint = self.load()?;
-        let claimed = self.checkpoint.claim(&self.pipeline, &self.target, seeds, mine)?;
+        if let Some(OtherTarget { saved, configured }) = self.other_target(&self.checkpoint) {
+            return Err(Failure::other_target(&self.pipeline, &saved, &configured).into());
+        }
+        let claimed = self.checkpoint.claim(&self.stored_targets(), seeds, mine);
         disk::save(&self.path, &self.checkpoint)?;
         Ok(claimed)
     }
@@ -50,8 +88,18 @@ impl PositionStore for LocalStore {
 
     fn reset(&mut self, moves: &[Move]) -> Outcome {
         self.checkpoint = self.load()?;
-        self.checkpoint.retarget(&self.target);
-        self.save(moves)
+        self.checkpoint.retarget(&self.stored_targets());
+        self.checkpoint.apply(moves);
+        disk::save(&self.path, &self.checkpoint)
+    }
+
+    fn adopt(&mut self, former: &str, _number: u32, _known: &[Partition]) -> Outcome {
+        let old_path = self.data_dir().join(file_name(former)).join(FILE);
+        let Some(old) = disk::load(&old_path)? else { return Ok(()) };
+        self.checkpoint = self.load()?;
+        self.checkpoint.adopt(&old, &self.stored_targets());
+        disk::save(&self.path, &self.checkpoint)?;
+        disk::remove(&old_path)
     }
 
     fn history(&mut self, limit: usize) -> Outcome<Option<Vec<PastMove>>> {
@@ -61,8 +109,6 @@ impl PositionStore for LocalStore {
 
 #[cfg(test)]
 mod tests {
-    use offtake_model::Failure;
-
     use super::*;
 
     fn saved(content: &str) -> Result<Positions, Failure> {
@@ -70,7 +116,7 @@ mod tests {
         let instance = Instance::new(folder.path(), "p");
         disk::create_parents(&instance.path("positions.json")).unwrap();
         std::fs::write(instance.path("positions.json"), content).unwrap();
-        Ok(LocalStore::new(&instance, "p", "stdout").saved(&[])?)
+        Ok(LocalStore::new(&instance, "p", &Targets::default()).read(&[])?.positions)
     }
 
     #[test]

@@ -24,7 +24,7 @@ pub struct Readback {
 pub(crate) struct Manifest {
     pub positions: Positions,
     /// What a published file's name has before its number.
-    pub prefix: String,
+    pub prefixes: Vec<String>,
     pub last_number: u64,
     /// By number: each one's destination, its hidden path, and its committed length.
     pub unfinished: BTreeMap<u64, (String, PathBuf, u64)>,
@@ -67,10 +67,9 @@ impl Readback {
             }
             for entry in if_found(fs::read_dir(&path))?.into_iter().flatten() {
                 let entry = entry?;
-                let number = entry
-                    .file_name()
-                    .to_str()
-                    .and_then(|name| name.strip_prefix(&manifest.prefix)?.get(..12)?.parse().ok());
+                let number = entry.file_name().to_str().and_then(|name| {
+                    manifest.prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)?.get(..12)?.parse().ok())
+                });
                 if let Some(number) = number.filter(|number| *number <= manifest.last_number && !done.contains(number))
                 {
                     let length = manifest.unfinished.get(&number).map_or(u64::MAX, |file| file.2);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use offtake_engine::{Commit, Outcome, PositionStore, Sink, Trouble};
-use offtake_formats::{Mapping, Naming, Sample, Target};
+use offtake_formats::{ColumnSet, Mapping, Naming, Sample};
 use offtake_model::text::excerpt;
 use offtake_model::{Encoding, Failure, Move, Partition, Positions, Template, TextSettings, TopicSelection};
 use serde::{Deserialize, Serialize};
@@ -74,8 +74,11 @@ impl<W: Writer> TextSink<W> {
                 (rows.columns.iter().map(|rule| rule.column.clone()).collect(), Mapping::of_rules(rows, &description))
             }
             Some(names) if *encoding == Encoding::Csv => {
-                let target =
-                    Target { description, columns: names.iter().map(String::as_str).collect(), naming: Naming::EXACT };
+                let target = ColumnSet {
+                    description,
+                    columns: names.iter().map(String::as_str).collect(),
+                    naming: Naming::EXACT,
+                };
                 (names.clone(), Mapping::new(rows, target).map_err(Failure::usage)?)
             }
             _ => return Ok(None),
@@ -150,8 +153,8 @@ impl<W: Writer> Sink for TextSink<W> {
         self.writer.write(&by_destination, commit.moves)
     }
 
-    fn positions(&mut self) -> Option<&mut dyn PositionStore> {
-        self.writer.positions()
+    fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
+        self.writer.positions().into_iter().collect()
     }
 
     fn tick(&mut self) -> Outcome {

@@ -10,11 +10,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use offtake_engine::{Assignment, Origin, Outcome, Room, Source, Status, Supply, Trouble};
+use offtake_engine::start::Log;
+use offtake_engine::{Outcome, Room, Source, Status, Supply, Trouble};
 use offtake_model::text::printable;
-use offtake_model::{
-    Batch, Failure, Move, MoveKind, NO_EPOCH, OnGap, Partition, Plan, Position, Positions, Stamp, Start,
-};
+use offtake_model::{Batch, Failure, NO_EPOCH, Partition, Plan, Position, Positions, Stamp, Start};
 
 const LONGEST_LINE: usize = 16 << 20;
 const BLOCK: usize = 128 << 10;
@@ -127,8 +126,6 @@ impl Followed {
 pub struct FileSource {
     pattern: String,
     topic: String,
-    start: Start,
-    on_gap: OnGap,
     until_end: bool,
     /// The identities of the files that have positions, wherever they have been renamed to.
     known: BTreeSet<String>,
@@ -149,8 +146,6 @@ impl FileSource {
         Self {
             pattern: pattern.to_owned(),
             topic: plan.source.topics.exact_names().collect(),
-            start: plan.source.start,
-            on_gap: plan.source.on_gap,
             until_end,
             known: BTreeSet::new(),
             files: BTreeMap::new(),
@@ -190,7 +185,7 @@ impl FileSource {
 }
 
 impl Source for FileSource {
-    fn assignment(&mut self) -> Outcome<Assignment> {
+    fn partitions(&mut self) -> Outcome<Vec<Partition>> {
         let found = self.look();
         if !std::mem::replace(&mut self.has_looked, true) && found.is_empty() {
             tracing::warn!("no file matches {}", printable(&self.pattern));
@@ -234,16 +229,11 @@ impl Source for FileSource {
                 }
             }
         }
-        let all: Vec<_> = self.files.keys().cloned().collect();
-        Ok(Assignment { mine: all.clone(), all })
+        Ok(self.files.keys().cloned().collect())
     }
 
     fn recall(&mut self, saved: &Positions) -> bool {
         saved.values().filter(|position| self.known.insert(position.topic_id.clone())).count() > 0
-    }
-
-    fn origins(&mut self, partitions: &[Partition], origin: Origin) -> Outcome<Positions> {
-        self.locate(partitions, origin.start(self.start))
     }
 
     fn locate(&mut self, partitions: &[Partition], start: Start) -> Outcome<Positions> {
@@ -261,35 +251,24 @@ impl Source for FileSource {
         partitions.iter().map(locate).collect()
     }
 
-    fn verify(&mut self, positions: &Positions) -> Outcome<Vec<Move>> {
-        let mut gaps = Vec::new();
-        for (partition, saved) in positions {
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
+        let log = |partition: &Partition| {
             let followed = &self.files[partition];
-            if saved.topic_id != followed.identity || !followed.still_holds(saved.offset as u64, saved.leader_epoch) {
-                let what = printable(&format!(
-                    "{} was truncated or rewritten after byte {} had been read, so lines may be lost",
-                    followed.path.display(),
-                    saved.offset
-                ));
-                if self.on_gap == OnGap::Stop {
-                    return Err(Failure::data_missing(format!(
-                        "{what}. Rotate by renaming, or set `source.on_gap: skip` to read it from its start"
-                    ))
-                    .into());
-                }
-                tracing::warn!("{what}; reading it from its start");
-                gaps.push(Move::jump(
-                    partition.clone(),
-                    saved.offset,
-                    Position { delivered: saved.delivered, ..self.position(partition, 0) },
-                    MoveKind::Gap,
-                ));
-            }
-        }
-        Ok(gaps)
+            let length = followed.length().map_err(|error| Trouble::Retry(unreadable(&followed.path, &error)))?;
+            let file = Some(followed.path.display().to_string());
+            Ok((
+                partition.clone(),
+                Log { topic_id: followed.identity.clone(), end: length as i64, file, ..Log::default() },
+            ))
+        };
+        partitions.iter().map(log).collect()
     }
 
-    fn start(&mut self, positions: &mut Positions) -> Outcome {
+    fn is_rewritten(&self, partition: &Partition, position: &Position) -> bool {
+        !self.files[partition].still_holds(position.offset as u64, position.leader_epoch)
+    }
+
+    fn start(&mut self, positions: &Positions) -> Outcome {
         for (slot, (followed, position)) in self.files.values_mut().zip(positions.values()).enumerate() {
             (followed.slot, followed.next, followed.checksum, followed.dry_at) =
                 (slot as u32, position.offset as u64, position.leader_epoch, None);

@@ -27,7 +27,7 @@ pub use decode::{Decoder, Registry, load_schema};
 pub use json::{check_json, compact_json, json_elements, push_json_string};
 pub use names::Naming;
 pub use opened::{Opened, pick_text};
-pub use plan::{Mapping, Target};
+pub use plan::{ColumnSet, Mapping};
 pub use rows::{Documents, Row, RowReader, Seen};
 pub use sample::{Fields, Guess, Sample};
 pub use time::date_text;

@@ -15,7 +15,7 @@ use crate::{Decoder, Naming};
 const WARNED_FIELDS: usize = 100;
 
 /// The columns that records are read for.
-pub struct Target<'a> {
+pub struct ColumnSet<'a> {
     /// As a message names it, such as `table orders`.
     pub description: String,
     pub columns: Vec<&'a str>,
@@ -89,7 +89,7 @@ pub struct Mapping {
 
 impl Mapping {
     /// The error names a rule whose column the target lacks.
-    pub fn new(settings: &RowSettings, target: Target<'_>) -> Result<Self, String> {
+    pub fn new(settings: &RowSettings, target: ColumnSet<'_>) -> Result<Self, String> {
         let mut rules = vec![None; target.columns.len()];
         for rule in &settings.columns {
             let ranked = target
@@ -118,11 +118,11 @@ impl Mapping {
     /// A target whose columns are those of the rules, in their order.
     pub fn of_rules(settings: &RowSettings, description: &str) -> Self {
         let columns = settings.columns.iter().map(|rule| rule.column.as_str()).collect();
-        let target = Target { description: description.to_owned(), columns, naming: Naming::EXACT };
+        let target = ColumnSet { description: description.to_owned(), columns, naming: Naming::EXACT };
         Self::compile(settings, target, &settings.columns.iter().map(Some).collect::<Vec<_>>())
     }
 
-    fn compile(settings: &RowSettings, target: Target<'_>, rules: &[Option<&ColumnRule>]) -> Self {
+    fn compile(settings: &RowSettings, target: ColumnSet<'_>, rules: &[Option<&ColumnRule>]) -> Self {
         let needs_fields =
             rules.iter().any(|rule| rule.is_none_or(|rule| matches!(rule.source, ColumnSource::Path(_))));
         let mut mapping = Self {

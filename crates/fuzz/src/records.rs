@@ -25,7 +25,7 @@ static MAPPINGS: LazyLock<[Mapping; 2]> = LazyLock::new(|| {
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
         };
-        let target = offtake_formats::Target { description: "t".into(), columns: COLUMNS.to_vec(), naming: NAMING };
+        let target = offtake_formats::ColumnSet { description: "t".into(), columns: COLUMNS.to_vec(), naming: NAMING };
         Mapping::new(&settings, target).expect("the mapping is sound")
     })
 });

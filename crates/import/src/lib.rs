@@ -21,6 +21,7 @@ pub use bruco::{file_at, import as bruco};
 pub use gpss::import as gpss;
 pub use report::Imported;
 pub use syslog_ng::import as syslog_ng;
+pub use syslog_ng::persist::{PersistError, is_persist_file, read_persist_file};
 pub use tool::Tool;
 
 use offtake_config::reading::LONGEST_NAME;

@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offtake_engine::{Outcome, Stop, Trouble};
 use offtake_model::{Failure, Partition, Position, Positions, SourceSettings, Start, TopicSelection};
 
-use crate::native::{Client, Code, Error, OffsetQuery, TopicFacts};
+use crate::error_class::is_passing;
+use crate::native::{Client, Code, Error, OffsetQuery, Settings, TopicFacts};
 use crate::properties;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
+/// How long brokers may take to learn of a new topic or leader.
+const SETTLING: Duration = Duration::from_secs(3);
+const SETTLING_PAUSE: Duration = Duration::from_millis(100);
 
 /// The selected topics, as they are now.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -70,6 +74,44 @@ impl Cluster {
 
     pub(crate) fn trouble(&self, error: Error) -> Trouble {
         crate::complaint::explain(&self.client, &self.brokers, self.has_answered.load(Ordering::Relaxed), error)
+    }
+
+    /// Asks again for a few seconds while the error is one that passes. `error_in` finds one inside an answer.
+    pub(crate) fn ride_out<T>(
+        &self,
+        ask: impl Fn() -> Result<T, Error>,
+        error_in: impl Fn(&T) -> Option<Error>,
+    ) -> Result<T, Error> {
+        let deadline = Instant::now() + SETTLING;
+        loop {
+            let answer = ask();
+            let error = answer.as_ref().map_or_else(|error| Some(error.clone()), &error_in);
+            if !error.is_some_and(|error| is_passing(error.code))
+                || Instant::now() >= deadline
+                || self.stop.is_requested()
+            {
+                return answer;
+            }
+            self.stop.sleep(SETTLING_PAUSE);
+            self.client.refresh_brokers();
+        }
+    }
+
+    pub(crate) fn settings(&self, topics: &[String]) -> Result<BTreeMap<String, Result<Settings, Error>>, Error> {
+        let ask = || self.client.topic_settings(topics, TIMEOUT, &self.stop);
+        self.ride_out(ask, |found| found.values().find_map(|settings| settings.as_ref().err().cloned()))
+    }
+
+    /// As [`Self::layout`], but what is missing gets a few seconds, since it may have been created just now.
+    pub fn settled_layout(&self) -> Outcome<Layout> {
+        let deadline = Instant::now() + SETTLING;
+        loop {
+            let layout = self.layout()?;
+            if layout.missing.is_empty() || Instant::now() >= deadline || self.stop.is_requested() {
+                return Ok(layout);
+            }
+            self.stop.sleep(SETTLING_PAUSE);
+        }
     }
 
     pub(crate) fn topic_names(&self) -> Outcome<Vec<String>> {
@@ -149,11 +191,10 @@ impl Cluster {
             return Ok(BTreeMap::new());
         }
         let mut offsets = BTreeMap::new();
-        for listed in
-            self.client.list_offsets(partitions, query, TIMEOUT, &self.stop).map_err(|error| self.trouble(error))?
-        {
+        let ask = || self.client.list_offsets(partitions, query, TIMEOUT, &self.stop);
+        let answer = self.ride_out(ask, |listed| listed.iter().find_map(|each| Error::check(each.error).err()));
+        for listed in answer.map_err(|error| self.trouble(error))? {
             Error::check(listed.error).map_err(|error| {
-                self.client.refresh_brokers();
                 Trouble::Retry(format!("Kafka gives no offsets for {}: {}", listed.partition, error.text))
             })?;
             offsets.insert(listed.partition, listed.offset);

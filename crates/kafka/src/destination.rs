@@ -7,13 +7,16 @@ use offtake_engine::{Outcome, Stop, Trouble};
 use offtake_model::text::counted;
 use offtake_model::{Failure, Partitioner, ProducerSettings, now_ms};
 
-use crate::Cluster;
 use crate::cluster::{TIMEOUT, undescribed};
+use crate::error_class::is_passing;
 use crate::native::{Code, hash_partition};
 use crate::producer_properties::{Sizes, for_cluster};
+use crate::{Cluster, Retention};
 
-/// Kafka's default, for a topic whose settings may not be read.
+/// Kafka's default.
 const USUAL_LARGEST_BYTES: usize = 1_048_588;
+/// What is offered to a topic whose settings may not be read.
+const LARGEST_OFFERED: usize = 128 << 20;
 /// What a batch of one record takes besides its key, value and headers.
 const RECORD_OVERHEAD: usize = 100;
 
@@ -22,11 +25,15 @@ pub struct Topic {
     pub name: String,
     pub(crate) c_name: CString,
     pub partitions: i32,
-    largest_bytes: usize,
+    /// `None` if the settings may not be read. The broker then decides.
+    largest_bytes: Option<usize>,
     needs_key: bool,
     /// If records are deleted by the time that they carry.
     pub(crate) retention_ms: Option<i64>,
+    /// By age or by size.
+    pub(crate) deletes_records: bool,
     furthest_ahead_ms: Option<i64>,
+    furthest_behind_ms: Option<i64>,
 }
 
 /// What a record counts for against a topic's limit.
@@ -43,17 +50,21 @@ impl Topic {
     /// The error says why the topic would refuse a record of `bytes` in all.
     pub fn admit(&self, bytes: usize, has_key: bool, timestamp_ms: i64) -> Result<(), String> {
         let name = &self.name;
-        if bytes + RECORD_OVERHEAD > self.largest_bytes {
+        if let Some(largest) = self.largest_bytes.filter(|&largest| bytes + RECORD_OVERHEAD > largest) {
             Err(format!(
                 "the record has {}, and topic {name} takes {} at most; raise its `max.message.bytes`",
                 counted(bytes as u64, "byte"),
-                counted(self.largest_bytes as u64, "byte")
+                counted(largest as u64, "byte")
             ))
         } else if self.needs_key && !has_key {
             Err(format!("the record has no key, which the compacted topic {name} needs"))
         } else if self.furthest_ahead_ms.is_some_and(|limit| timestamp_ms > limit && timestamp_ms - limit > now_ms()) {
             Err(format!(
                 "the record's time is further ahead than `message.timestamp.after.max.ms` of topic {name} allows"
+            ))
+        } else if self.furthest_behind_ms.is_some_and(|limit| timestamp_ms > 0 && now_ms() - timestamp_ms > limit) {
+            Err(format!(
+                "the record's time is further back than `message.timestamp.before.max.ms` of topic {name} allows"
             ))
         } else {
             Ok(())
@@ -84,8 +95,13 @@ impl Topic {
 pub(crate) fn sizes<'a>(topics: impl Iterator<Item = &'a Topic> + Clone) -> Sizes {
     let limits = topics.map(|topic| topic.largest_bytes);
     Sizes {
-        largest_record: limits.clone().max().unwrap_or(0).max(USUAL_LARGEST_BYTES),
-        largest_batch: limits.min().unwrap_or(USUAL_LARGEST_BYTES),
+        largest_record: limits
+            .clone()
+            .map(|limit| limit.unwrap_or(LARGEST_OFFERED))
+            .max()
+            .unwrap_or(0)
+            .max(USUAL_LARGEST_BYTES),
+        largest_batch: limits.map(|limit| limit.unwrap_or(USUAL_LARGEST_BYTES)).min().unwrap_or(USUAL_LARGEST_BYTES),
     }
 }
 
@@ -121,11 +137,19 @@ impl Destination {
             }
             _ => return Ok(None),
         };
-        let answer = self.cluster.client.topic_settings(&[name.to_owned()], TIMEOUT, &self.stop);
+        let answer = self.cluster.settings(&[name.to_owned()]);
         let answer = answer
             .map_err(|error| Trouble::Retry(format!("Kafka gives no settings for topic {name}: {}", error.text)))?;
-        let settings = answer.into_values().flatten().flatten().map(|(name, setting)| (name, setting.value));
-        let settings: std::collections::HashMap<_, _> = settings.collect();
+        let settings = match answer.into_values().next() {
+            Some(Ok(settings)) => Some(settings),
+            Some(Err(error)) if is_passing(error.code) => {
+                return Err(Trouble::Retry(format!("Kafka gives no settings for topic {name} yet: {}", error.text)));
+            }
+            _ => None,
+        };
+        let retention = settings.as_ref().map(Retention::of);
+        let settings: std::collections::HashMap<_, _> =
+            settings.into_iter().flatten().map(|(name, setting)| (name, setting.value)).collect();
         let has = |name: &str, word: &str| settings.get(name).is_some_and(|value| value.contains(word));
         let millis = |name: &str| {
             settings
@@ -138,22 +162,38 @@ impl Destination {
             name: name.to_owned(),
             c_name,
             partitions,
-            largest_bytes: settings
-                .get("max.message.bytes")
-                .and_then(|bytes| bytes.parse().ok())
-                .unwrap_or(USUAL_LARGEST_BYTES),
+            largest_bytes: settings.get("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
             needs_key: has("cleanup.policy", "compact"),
             retention_ms: millis("retention.ms").filter(|_| has("cleanup.policy", "delete")),
             furthest_ahead_ms: millis("message.timestamp.after.max.ms"),
+            // Looking at the clock for each record is spared where, as by default, there is no limit.
+            furthest_behind_ms: millis("message.timestamp.before.max.ms").filter(|&limit| limit < i64::MAX),
+            deletes_records: retention.is_some_and(|it| it.bytes.is_finite() || it.seconds.is_finite()),
         }))
     }
 
-    /// A `partitions` of -1 is the broker's default.
-    pub fn find_or_create(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Outcome<Topic> {
+    /// A `partitions` of -1 is the broker's default. A cluster's policy may refuse the `optional` settings.
+    pub fn find_or_create(
+        &self,
+        name: &str,
+        partitions: i32,
+        required: &[(&str, &str)],
+        optional: &[(&str, &str)],
+    ) -> Outcome<Topic> {
         if let Some(topic) = self.find(name)? {
             return Ok(topic);
         }
-        match self.cluster.client.create_topic(name, (partitions, -1), settings, TIMEOUT, &self.stop) {
+        let create =
+            |settings: &[_]| self.cluster.client.create_topic(name, (partitions, -1), settings, TIMEOUT, &self.stop);
+        let refusals = [Code::RD_KAFKA_RESP_ERR_POLICY_VIOLATION, Code::RD_KAFKA_RESP_ERR_INVALID_CONFIG];
+        let mut created = create(&[required, optional].concat());
+        if let Some(error) =
+            created.as_ref().err().filter(|error| refusals.contains(&error.code) && !optional.is_empty())
+        {
+            tracing::info!("topic {name} gets the cluster's default for `{}`: {}", optional[0].0, error.text);
+            created = create(required);
+        }
+        match created {
             Ok(()) => tracing::info!("created topic {name}"),
             Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS => {}
             Err(error) => {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use offtake_engine::{Mirror, Outcome, PositionStore, Trouble};
-use offtake_model::{Failure, Move, Partition, Position, Positions, pick, seed};
+use offtake_engine::start::{CommittedBy, GroupOffset};
+use offtake_engine::{OtherTarget, Outcome, PositionStore, Saved, Trouble};
+use offtake_model::{Failure, Move, Partition, Position, Positions, Target, Targets, pick, seed};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Cluster, TIMEOUT};
@@ -14,49 +15,112 @@ use crate::member::Membership;
 use crate::native::{Code, Error, Generation, Listed, OffsetQuery};
 
 const FORMAT_VERSION: i64 = 1;
-const MIRROR_EVERY: Duration = Duration::from_secs(1);
-const MIRROR_TIMEOUT: Duration = Duration::from_secs(2);
+/// Brokers limit an offset's metadata to 4,096 bytes.
+const LONGEST_TARGETS: usize = 1900;
 
-/// What a position holds besides its offset, kept as the offset's metadata.
+/// Our mark on an offset, kept as its metadata. It has what a position holds besides the offset.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Note {
+struct Mark {
     offtake: i64,
     pipeline: String,
+    /// Empty on a copy.
     target: String,
     cluster_id: String,
     topic_id: String,
     delivered: bool,
+    bad_in_a_row: u64,
+    /// On a copy, where the pipeline first read the partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    began: Option<i64>,
 }
+
+type Marked = BTreeMap<Partition, (Position, Mark)>;
 
 #[derive(Clone)]
 pub struct GroupOffsets {
     cluster: Arc<Cluster>,
     membership: Option<Arc<Membership>>,
-    group: String,
+    pub(crate) group: String,
     pipeline: String,
-    /// `None` accepts positions saved for any target.
-    target: Option<String>,
+    /// `None` if the offsets are written as copies.
+    targets: Option<Targets>,
+    /// What the copies that were read say of it, so that the next ones can say the same.
+    began: Arc<Mutex<BTreeMap<Partition, Option<i64>>>>,
+}
+
+/// A reset, or a re-created topic, can take the position back before where reading once began.
+fn began_of(known: &mut Option<i64>, position: &Position) -> Option<i64> {
+    *known = known.map(|began| began.min(position.offset));
+    *known
 }
 
 impl GroupOffsets {
     pub(crate) fn new(cluster: Arc<Cluster>, membership: Option<Arc<Membership>>, group: &str, pipeline: &str) -> Self {
-        Self { cluster, membership, group: group.to_owned(), pipeline: pipeline.to_owned(), target: None }
+        let (group, pipeline) = (group.to_owned(), pipeline.to_owned());
+        Self { cluster, membership, group, pipeline, targets: None, began: Arc::default() }
     }
 
-    pub fn for_target(self, target: &str) -> Self {
-        // Brokers limit metadata to 4,096 bytes.
-        Self { target: Some(target[..target.floor_char_boundary(1024)].to_owned()), ..self }
+    /// The offsets as the positions of these targets.
+    pub fn for_targets(self, targets: &Targets) -> Self {
+        Self { targets: Some(targets.clone()), ..self }
     }
 
-    pub fn into_mirror(self) -> Box<dyn Mirror> {
-        Box::new(OffsetMirror {
-            offsets: self,
-            unsent: Positions::new(),
-            sending: None,
-            sent_at: Instant::now(),
-            has_warned: false,
-        })
+    pub(crate) fn is_member(&self) -> bool {
+        self.membership.is_some()
+    }
+
+    fn stored_targets(&self) -> String {
+        self.targets.as_ref().map(|targets| targets.stored(LONGEST_TARGETS)).unwrap_or_default()
+    }
+
+    fn committed_by(&self, mark: &Mark) -> CommittedBy {
+        match (mark.offtake > 0, mark.pipeline == self.pipeline, mark.target.is_empty()) {
+            (true, true, true) => CommittedBy::OwnCopy { began: mark.began },
+            (true, true, false) => CommittedBy::Itself,
+            (true, false, true) => CommittedBy::OthersCopy(mark.pipeline.clone()),
+            (true, false, false) | (false, ..) => CommittedBy::Other,
+        }
+    }
+
+    /// Each offset with who has committed it, as evidence of where to read.
+    pub(crate) fn evidence(&self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, GroupOffset>> {
+        let mut offsets = BTreeMap::new();
+        for (partition, (position, mark)) in self.fetch(partitions)? {
+            let committed_by = self.committed_by(&mark);
+            if let CommittedBy::OwnCopy { began } = committed_by {
+                self.began.lock().insert(partition.clone(), began);
+            }
+            let position = Position { delivered: false, bad_in_a_row: 0, ..position };
+            offsets.insert(partition, GroupOffset { position, committed_by });
+        }
+        Ok(offsets)
+    }
+
+    /// The offsets that `pipeline` has committed as its positions, and the target of one.
+    pub(crate) fn positions_of(
+        &self,
+        pipeline: &str,
+        partitions: &[Partition],
+    ) -> Outcome<(Positions, Option<Target>)> {
+        let mut marked = self.fetch(partitions)?;
+        marked.retain(|_, (_, mark)| mark.pipeline == pipeline && !mark.target.is_empty());
+        let target = marked.values().next().map(|(_, mark)| Target::parse(&mark.target));
+        Ok((marked.into_iter().map(|(partition, (position, _))| (partition, position)).collect(), target))
+    }
+
+    /// Marks other consumers' offsets as copies, so that a run goes on from `positions` and does not stop for them. The
+    /// offsets stay as they are until that run, for whoever changes their mind.
+    pub fn mark_as_seen(&self, positions: &Positions) -> Outcome {
+        let mut seen = Positions::new();
+        for (partition, offset) in self.evidence(&positions.keys().cloned().collect::<Vec<_>>())? {
+            if matches!(offset.committed_by, CommittedBy::Other | CommittedBy::Itself) {
+                let own = &positions[&partition];
+                self.began.lock().insert(partition.clone(), (!own.delivered).then_some(own.offset));
+                seen.insert(partition, offset.position.in_log_of(own));
+            }
+        }
+        self.save_positions(seen.iter())
     }
 
     fn trouble(&self, error: Error) -> Trouble {
@@ -68,55 +132,82 @@ impl GroupOffsets {
         }
     }
 
-    fn read(&self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, (Position, Note)>> {
-        let mut found = BTreeMap::new();
+    fn fetch(&self, partitions: &[Partition]) -> Outcome<Marked> {
         if partitions.is_empty() {
-            return Ok(found);
+            return Ok(Marked::new());
         }
-        for listed in self.cluster.client.committed(partitions, TIMEOUT).map_err(|error| self.trouble(error))? {
+        self.parse(self.cluster.client.committed(partitions, TIMEOUT).map_err(|error| self.trouble(error))?)
+    }
+
+    fn parse(&self, answer: Vec<Listed>) -> Outcome<Marked> {
+        let mut found = Marked::new();
+        for listed in answer {
             Error::check(listed.error).map_err(|error| self.trouble(error))?;
             // Another tool's metadata says nothing to us.
-            let note: Note = serde_json::from_slice(&listed.metadata)
+            let mark: Mark = serde_json::from_slice(&listed.metadata)
                 .ok()
-                .filter(|note: &Note| note.offtake > 0)
+                .filter(|mark: &Mark| mark.offtake > 0)
                 .unwrap_or_default();
-            if note.offtake > FORMAT_VERSION {
-                return Err(Failure::newer_format(
-                    &format!("the offset of {} in group {}", listed.partition, self.group),
-                    note.offtake,
-                    FORMAT_VERSION,
-                )
-                .into());
+            if mark.offtake > FORMAT_VERSION {
+                let what = format!("the offset of {} in group {}", listed.partition, self.group);
+                return Err(Failure::newer_format(&what, mark.offtake, FORMAT_VERSION).into());
             }
             if listed.offset >= 0 {
                 let position = Position {
                     offset: listed.offset,
                     leader_epoch: listed.leader_epoch,
-                    cluster_id: note.cluster_id.clone(),
-                    topic_id: note.topic_id.clone(),
-                    delivered: note.delivered
-                        && note.pipeline == self.pipeline
-                        && self.target.as_ref() == Some(&note.target),
+                    cluster_id: mark.cluster_id.clone(),
+                    topic_id: mark.topic_id.clone(),
+                    delivered: mark.delivered,
+                    bad_in_a_row: mark.bad_in_a_row,
                 };
-                found.insert(listed.partition, (position, note));
+                found.insert(listed.partition, (position, mark));
             }
         }
         Ok(found)
     }
 
+    /// The offsets as positions. Another consumer's count, but a copy of this pipeline's own is no position.
+    fn saved_from(&self, marked: &Marked) -> Saved {
+        let mut saved = Saved { is_foreign: true, ..Saved::default() };
+        for (partition, (position, mark)) in marked {
+            let position = match self.committed_by(mark) {
+                CommittedBy::OwnCopy { .. } => continue,
+                CommittedBy::Itself => {
+                    saved.is_foreign = false;
+                    if self.targets.as_ref().is_some_and(|targets| !targets.continue_from(&mark.target)) {
+                        saved.other_target =
+                            Some(OtherTarget { saved: mark.target.clone(), configured: self.stored_targets() });
+                    }
+                    position.clone()
+                }
+                CommittedBy::Other | CommittedBy::OthersCopy(_) => {
+                    Position { delivered: false, bad_in_a_row: 0, ..position.clone() }
+                }
+            };
+            saved.positions.insert(partition.clone(), position);
+        }
+        saved
+    }
+
     fn listed<'a>(&self, positions: impl Iterator<Item = (&'a Partition, &'a Position)>) -> Vec<Listed> {
+        let (target, mut began) = (self.stored_targets(), self.began.lock());
         let listed = |(partition, position): (&Partition, &Position)| {
-            let note = Note {
+            let first_offset = (!position.delivered).then_some(position.offset);
+            let mark = Mark {
                 offtake: FORMAT_VERSION,
                 pipeline: self.pipeline.clone(),
-                target: self.target.clone().unwrap_or_default(),
+                target: target.clone(),
                 cluster_id: position.cluster_id.clone(),
                 topic_id: position.topic_id.clone(),
                 delivered: position.delivered,
+                bad_in_a_row: position.bad_in_a_row,
+                began: began_of(began.entry(partition.clone()).or_insert(first_offset), position)
+                    .filter(|_| target.is_empty()),
             };
             Listed {
                 leader_epoch: position.leader_epoch,
-                metadata: serde_json::to_vec(&note).unwrap_or_default(),
+                metadata: serde_json::to_vec(&mark).unwrap_or_default(),
                 ..Listed::at(partition, position.offset)
             }
         };
@@ -130,7 +221,7 @@ impl GroupOffsets {
         Ok((self.listed(positions.iter()), generation.filter(|_| !self.has_let_go()).ok_or(Trouble::Fenced)?))
     }
 
-    fn write<'a>(
+    pub(crate) fn write<'a>(
         &self,
         positions: impl Iterator<Item = (&'a Partition, &'a Position)>,
         timeout: Duration,
@@ -140,7 +231,7 @@ impl GroupOffsets {
         if offsets.is_empty() { Ok(()) } else { client.commit(&offsets, timeout) }
     }
 
-    fn has_let_go(&self) -> bool {
+    pub(crate) fn has_let_go(&self) -> bool {
         self.membership.as_ref().is_some_and(|membership| membership.has_let_go())
     }
 
@@ -160,8 +251,8 @@ impl GroupOffsets {
 }
 
 impl PositionStore for GroupOffsets {
-    fn saved(&mut self, known: &[Partition]) -> Outcome<Positions> {
-        Ok(self.read(known)?.into_iter().map(|(partition, (position, _))| (partition, position)).collect())
+    fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
+        Ok(self.saved_from(&self.fetch(known)?))
     }
 
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
@@ -177,18 +268,19 @@ impl PositionStore for GroupOffsets {
         let mut wanted: Vec<_> = seeds.keys().chain(mine).cloned().collect();
         wanted.sort();
         wanted.dedup();
-        let mut positions = Positions::new();
-        for (partition, (position, note)) in self.read(&wanted)? {
-            if let Some(target) = self
-                .target
-                .as_ref()
-                .filter(|target| note.pipeline == self.pipeline && !note.target.is_empty() && note.target != **target)
-            {
-                return Err(Failure::other_target(&self.pipeline, &note.target, target).into());
-            }
-            positions.insert(partition, position);
+        let marked = self.fetch(&wanted)?;
+        let Saved { mut positions, other_target, .. } = self.saved_from(&marked);
+        if let Some(OtherTarget { saved, configured }) = other_target {
+            return Err(Failure::other_target(&self.pipeline, &saved, &configured).into());
         }
-        self.save_positions(seeds.iter().filter(|(partition, _)| !positions.contains_key(partition)))?;
+        // The mark on an offset that is taken over shows that the first start is past.
+        let target = self.stored_targets();
+        let is_unmarked = |partition: &Partition| {
+            marked.get(partition).is_some_and(|(_, mark)| mark.pipeline != self.pipeline || mark.target != target)
+        };
+        let mut due = pick(&positions, &mine.iter().filter(|each| is_unmarked(each)).cloned().collect::<Vec<_>>());
+        due.extend(seeds.clone().into_iter().filter(|(partition, _)| !positions.contains_key(partition)));
+        self.save_positions(due.iter())?;
         seed(&mut positions, seeds);
         Ok(pick(&positions, mine))
     }
@@ -201,64 +293,18 @@ impl PositionStore for GroupOffsets {
         self.save(moves)
     }
 
+    /// A group that is named after the pipeline changes with it. Its old offsets are left to expire.
+    fn adopt(&mut self, former: &str, _number: u32, known: &[Partition]) -> Outcome {
+        let is_own_name = self.group == format!("offtake-{}", self.pipeline);
+        let group = if is_own_name { format!("offtake-{former}") } else { self.group.clone() };
+        let listed = self.cluster.client.offsets_of_group(&group, TIMEOUT, &self.cluster.stop);
+        let old = self.parse(listed.map_err(|error| self.trouble(error))?)?;
+        let old: Positions = old.into_iter().map(|(partition, (position, _))| (partition, position)).collect();
+        let moves = self.read(known)?.moves_to_adopt(&pick(&old, known));
+        self.save(&moves)
+    }
+
     fn is_shared(&self) -> bool {
         true
-    }
-}
-
-/// Sends from a thread of its own, so that a coordinator that is away never holds commits up.
-struct OffsetMirror {
-    offsets: GroupOffsets,
-    unsent: Positions,
-    sending: Option<JoinHandle<Result<(), (Positions, Error)>>>,
-    sent_at: Instant,
-    has_warned: bool,
-}
-
-impl OffsetMirror {
-    fn collect(&mut self) {
-        if let Some(Ok(Err((failed, error)))) = self.sending.take().map(JoinHandle::join) {
-            seed(&mut self.unsent, &failed);
-            let is_rebalancing = matches!(
-                error.code,
-                Code::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS | Code::RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION
-            );
-            if !is_rebalancing && !std::mem::replace(&mut self.has_warned, true) {
-                tracing::warn!(
-                    "cannot copy positions to group {}, so lag tools may be behind; delivery is not affected: {}",
-                    self.offsets.group,
-                    error.text
-                );
-            }
-        }
-    }
-
-    fn send(&mut self) {
-        self.collect();
-        self.sent_at = Instant::now();
-        let (offsets, positions) = (self.offsets.clone(), std::mem::take(&mut self.unsent));
-        if !positions.is_empty() && !offsets.has_let_go() {
-            self.sending = Some(std::thread::spawn(move || {
-                offsets.write(positions.iter(), MIRROR_TIMEOUT).map_err(|error| (positions, error))
-            }));
-        }
-    }
-}
-
-impl Mirror for OffsetMirror {
-    fn copy(&mut self, moves: &[Move]) {
-        Move::apply_all(&mut self.unsent, moves);
-    }
-
-    fn tick(&mut self) {
-        if self.sent_at.elapsed() >= MIRROR_EVERY && self.sending.as_ref().is_none_or(JoinHandle::is_finished) {
-            self.send();
-        }
-    }
-
-    fn flush(&mut self) {
-        self.send();
-        self.collect();
-        self.unsent.clear();
     }
 }

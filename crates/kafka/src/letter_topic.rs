@@ -9,7 +9,7 @@ use crate::{Destination, Message, Producer, Topic};
 const SETTINGS: [(&str, &str); 1] = [("max.message.bytes", "67108864")];
 
 pub(crate) fn find_or_create(destination: &Destination, name: &str) -> Outcome<Topic> {
-    destination.find_or_create(name, 1, &SETTINGS)
+    destination.find_or_create(name, 1, &[], &SETTINGS)
 }
 
 pub(crate) fn send(producer: &Producer, topic: &Topic, pipeline: &str, letters: &[DeadLetter<'_>]) -> Outcome {

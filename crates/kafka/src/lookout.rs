@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use offtake_engine::{Standing, Stop};
+use offtake_engine::{Outcome, Standing, Stop};
 use offtake_model::text::span_text;
-use offtake_model::{Failure, Partition, SourceSettings, now_ms};
+use offtake_model::{Failure, Partition, Plan, now_ms};
 
-use crate::{Admin, Cluster, Margin, Retention};
+use crate::{Admin, Cluster, Margin, Retention, TombstoneRisk};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
 /// Sizes cost a sample on a secured cluster.
@@ -23,6 +23,8 @@ pub struct Sighting {
     pub end: i64,
     position: i64,
     seen_ms: i64,
+    /// Since when the pipeline has stood at `position` with records to read.
+    stalled_since_ms: i64,
     /// The pipeline has committed all that the partition held at this time.
     caught_up_ms: Option<i64>,
     /// Of the record at `position`, once the pipeline has stood there long enough to ask.
@@ -58,26 +60,30 @@ pub struct Lookout {
     /// Bytes per offset, and when that was found.
     weights: BTreeMap<String, (f64, Instant)>,
     warned_at: Option<Instant>,
+    applies_tombstones: bool,
+    warned_of_tombstones_at: Option<Instant>,
 }
 
 impl Lookout {
-    pub fn new(settings: &SourceSettings, pipeline: &str, stop: &Stop) -> Result<Self, Failure> {
+    pub fn new(plan: &Plan, stop: &Stop) -> Result<Self, Failure> {
         Ok(Self {
-            admin: Admin(Cluster::new(settings, pipeline, stop)?.into()),
+            admin: Admin(Cluster::new(&plan.source, &plan.name, stop)?.into()),
             sightings: BTreeMap::new(),
             retentions: BTreeMap::new(),
             surveyed_at: Instant::now(),
             weights: BTreeMap::new(),
             warned_at: None,
+            applies_tombstones: plan.sink.applies_tombstones(),
+            warned_of_tombstones_at: None,
         })
     }
 
-    pub fn look(
-        &mut self,
-        standings: &BTreeMap<Partition, Standing>,
-    ) -> Result<BTreeMap<Partition, Sighting>, Failure> {
+    /// Fails only if Kafka does not say where the partitions end.
+    pub fn look(&mut self, standings: &BTreeMap<Partition, Standing>) -> Outcome<BTreeMap<Partition, Sighting>> {
         let (now, ends) = (now_ms(), self.admin.ends(&standings.keys().cloned().collect::<Vec<_>>())?);
-        self.survey(&ends)?;
+        if let Err(failure) = self.survey(&ends) {
+            tracing::debug!("cannot look at retention: {failure}");
+        }
         let (mut sightings, mut unknown) = (BTreeMap::new(), BTreeMap::new());
         for (partition, end) in ends {
             let Some(&Standing { position, record_ms }) = standings.get(&partition) else { continue };
@@ -93,6 +99,9 @@ impl Lookout {
                 end,
                 position,
                 seen_ms: now,
+                stalled_since_ms: standing_still
+                    .filter(|before| before.end > position)
+                    .map_or(now, |before| before.stalled_since_ms),
                 caught_up_ms: before.and_then(|it| if position >= it.end { Some(it.seen_ms) } else { it.caught_up_ms }),
                 next_record_ms: standing_still.and_then(|before| before.next_record_ms),
                 offsets_per_second: before.map(rate),
@@ -106,11 +115,12 @@ impl Lookout {
             }
             sightings.insert(partition, sighting);
         }
-        for (partition, time) in self.admin.times_at(&unknown)? {
+        for (partition, time) in self.admin.times_at(&unknown).unwrap_or_default() {
             sightings.entry(partition).and_modify(|sighting| sighting.next_record_ms = Some(time));
         }
         self.sightings = sightings;
         self.warn(standings);
+        self.warn_of_tombstones();
         Ok(self.sightings.clone())
     }
 
@@ -137,6 +147,23 @@ impl Lookout {
             self.weights.extend(weights);
         }
         Ok(())
+    }
+
+    /// By how long a partition has stood still, since old records are no risk to a load that gets on.
+    fn warn_of_tombstones(&mut self) {
+        if !self.applies_tombstones || self.warned_of_tombstones_at.is_some_and(|at| at.elapsed() < WARN_EVERY) {
+            return;
+        }
+        let risk = |(partition, sighting): (&Partition, &Sighting)| {
+            let behind_seconds = (sighting.seen_ms - sighting.stalled_since_ms) as f64 / 1000.0;
+            let kept_seconds = sighting.retention?.tombstone_seconds;
+            Some(TombstoneRisk { topic: partition.topic.clone(), kept_seconds, behind_seconds })
+                .filter(TombstoneRisk::is_near)
+        };
+        if let Some(risk) = self.sightings.iter().find_map(risk) {
+            tracing::warn!("tombstones-at-risk: {}", risk.message());
+            self.warned_of_tombstones_at = Some(Instant::now());
+        }
     }
 
     fn warn(&mut self, standings: &BTreeMap<Partition, Standing>) {

@@ -137,6 +137,19 @@ impl Membership {
         Ok(standing.assigned.clone())
     }
 
+    pub fn has_joined(&self) -> bool {
+        !self.standing().topics.is_empty()
+    }
+
+    /// Until the next [`Self::take_assignment`].
+    pub fn leave(&self) {
+        let mut standing = self.standing();
+        standing.in_use = false;
+        if !standing.topics.is_empty() && self.client.subscribe(&[]).is_ok() {
+            standing.topics.clear();
+        }
+    }
+
     pub fn finish(&self) {
         self.standing().in_use = false;
     }

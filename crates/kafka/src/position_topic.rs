@@ -1,9 +1,11 @@
-//! A pipeline's positions in a compacted topic at the destination, one record for each source partition.
+//! A sink's positions in a compacted topic at the destination, one record for each source partition.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use offtake_engine::{Outcome, Trouble};
-use offtake_model::{Failure, Partition, Position, Positions};
+use offtake_engine::{Outcome, Saved, Trouble};
+use offtake_model::text::{file_name, name_of_file};
+use offtake_model::{Failure, Partition, Position, Positions, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::TIMEOUT;
@@ -14,54 +16,126 @@ use crate::reading::Reading;
 use crate::{Destination, Message, Producer, Topic};
 
 const FORMAT_VERSION: i64 = 1;
-const SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
+/// The underscore keeps patterns from matching these topics.
+const PREFIX: &str = "_offtake-positions-";
+/// Ends the key of a start that one member of a group has set for another. Under its own key it cannot overwrite what
+/// that member has committed meanwhile.
+const FOR_OTHERS: &str = " start";
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+pub(crate) struct Entry {
     format_version: i64,
     target: String,
     #[serde(flatten)]
     partition: Partition,
     #[serde(flatten)]
     position: Position,
+    /// Whether a start has set it, and nothing has moved it since.
+    #[serde(default)]
+    unmoved: bool,
+    /// Whether it is such a start for another member.
+    #[serde(skip)]
+    pub is_for_others: bool,
+}
+
+impl Entry {
+    pub fn new(target: &Target, partition: &Partition, position: &Position, unmoved: bool) -> Self {
+        let (target, partition, position) = (target.to_string(), partition.clone(), position.clone());
+        Self { format_version: FORMAT_VERSION, target, partition, position, unmoved, is_for_others: false }
+    }
+
+    fn key(&self) -> String {
+        format!("{}{}", self.partition, if self.is_for_others { FOR_OTHERS } else { "" })
+    }
+}
+
+/// What compaction would leave of the topic, by key.
+#[derive(Default)]
+pub(crate) struct Contents {
+    entries: BTreeMap<String, Entry>,
+    /// That of the latest record.
+    pub target: Option<Target>,
+}
+
+impl Contents {
+    pub fn saved(&self) -> Saved {
+        let mut saved = Saved::default();
+        for entry in self.entries.values().filter(|entry| !entry.is_for_others || !self.has_own(&entry.partition)) {
+            saved.positions.insert(entry.partition.clone(), entry.position.clone());
+            saved.unmoved.extend(entry.unmoved.then(|| entry.partition.clone()));
+        }
+        saved
+    }
+
+    /// Whether a reader of the partition has written its position.
+    pub fn has_own(&self, partition: &Partition) -> bool {
+        self.entries.contains_key(&partition.to_string())
+    }
+}
+
+/// How far the topic is read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ReadTo {
+    /// Never waits, and may miss what is committed behind an open transaction.
+    FirstOpenTransaction,
+    /// Waits for open transactions to end.
+    End,
 }
 
 pub(crate) struct PositionTopic {
     pub name: String,
-    pipeline: String,
-    target: String,
 }
 
 impl PositionTopic {
-    pub fn new(pipeline: &str, target: String) -> Self {
-        // The underscore keeps patterns from matching it. Names that differ must not meet, so `.` is escaped too.
-        let name = offtake_model::text::file_name(pipeline).replace('.', "%2E").replace('%', ".");
-        Self { name: format!("_offtake-positions-{name}"), pipeline: pipeline.to_owned(), target }
+    pub fn of_key(key: &str) -> Self {
+        // Keys that differ must not meet, so `.` is escaped too.
+        Self { name: format!("{PREFIX}{}", file_name(key).replace('.', "%2E").replace('%', ".")) }
+    }
+
+    /// The keys of all such topics that this user can see.
+    pub fn all_keys(destination: &Destination) -> Outcome<Vec<String>> {
+        let key = |name: &String| Some(name_of_file(&name.strip_prefix(PREFIX)?.replace('.', "%")));
+        Ok(destination.cluster.topic_names()?.iter().filter_map(key).collect())
     }
 
     pub fn find_or_create(&self, destination: &Destination) -> Outcome<Topic> {
-        destination.find_or_create(&self.name, 1, &SETTINGS)
+        destination.find_or_create(&self.name, 1, &[("cleanup.policy", "compact")], &[("segment.bytes", "16777216")])
     }
 
-    /// An owner reads past the markers of the transaction that it has ended, and insists on its own target.
-    pub fn read(&self, destination: &Destination, as_owner: bool) -> Outcome<Positions> {
-        let mut positions = Positions::new();
+    pub fn check_retention(&self, destination: &Destination) -> Outcome {
+        if destination.find(&self.name)?.is_some_and(|topic| topic.deletes_records) {
+            return Err(Failure::usage(format!(
+                "topic {0} holds this pipeline's positions, and its `cleanup.policy` would delete them. Run \
+                 `offtake topic alter {0} --set cleanup.policy=compact`",
+                self.name
+            ))
+            .into());
+        }
+        Ok(())
+    }
+
+    pub fn read(&self, destination: &Destination, read_to: ReadTo) -> Outcome<Contents> {
+        let mut contents = Contents::default();
         if destination.find(&self.name)?.is_none() {
-            return Ok(positions);
+            return Ok(contents);
         }
         let own = Partition::new(&self.name, 0);
         let offset =
             |query| destination.cluster.offsets(std::slice::from_ref(&own), query).map(|offsets| offsets[&own]);
         let (first, end) = (
             offset(OffsetQuery::Earliest)?,
-            offset(if as_owner { OffsetQuery::HighWatermark } else { OffsetQuery::LastStable })?,
+            offset(if read_to == ReadTo::End { OffsetQuery::HighWatermark } else { OffsetQuery::LastStable })?,
         );
         let mut reading = Reading::new([(&own, &Position::at(first), end)].into_iter());
         reading.connect(&crate::properties::for_reading_once(for_cluster(&destination.settings)))?;
 
-        let (mut heard_at, mut target) = (Instant::now(), self.target.clone());
-        let deputy = Deputy::default();
-        let stuck = || Trouble::Retry(format!("the positions in topic {} cannot be read to their end", self.name));
+        let (mut heard_at, deputy) = (Instant::now(), Deputy::default());
+        let stuck = || {
+            Trouble::Retry(format!(
+                "the positions in topic {} cannot be read to their end; a transaction of another instance may be open",
+                self.name
+            ))
+        };
         while !reading.is_finished() {
             let (batch, supply);
             (reading, batch, supply) = reading.step(&deputy).ok_or_else(stuck)?;
@@ -71,18 +145,20 @@ impl PositionTopic {
             } else if heard_at.elapsed() > TIMEOUT {
                 return Err(stuck());
             }
-            for value in batch.good_records().filter_map(|record| record.value) {
-                let entry = self.parse(value)?;
-                positions.insert(entry.partition, entry.position);
-                target = entry.target;
+            for record in batch.good_records() {
+                let key = String::from_utf8_lossy(record.key.unwrap_or_default());
+                match record.value {
+                    Some(value) => {
+                        let entry = Entry { is_for_others: key.ends_with(FOR_OTHERS), ..self.parse(value)? };
+                        contents.target = Some(Target::parse(&entry.target));
+                        contents.entries.insert(entry.key(), entry);
+                    }
+                    None => drop(contents.entries.remove(&*key)),
+                }
             }
         }
-        if as_owner && target != self.target {
-            return Err(
-                Failure::other_target(&self.pipeline, &offtake_model::text::printable(&target), &self.target).into()
-            );
-        }
-        Ok(positions)
+        contents.target.take_if(|_| contents.entries.is_empty());
+        Ok(contents)
     }
 
     fn parse(&self, value: &[u8]) -> Result<Entry, Failure> {
@@ -95,22 +171,29 @@ impl PositionTopic {
             }),
         }
     }
+}
 
-    /// Within the producer's transaction.
-    pub fn send(&self, producer: &Producer, topic: &Topic, positions: &Positions) -> Outcome {
-        positions.iter().try_for_each(|(partition, position)| {
-            let entry = Entry {
-                format_version: FORMAT_VERSION,
-                target: self.target.clone(),
-                partition: partition.clone(),
-                position: position.clone(),
-            };
-            let (key, value) = (partition.to_string(), serde_json::to_vec(&entry).unwrap_or_default());
-            producer.send(
-                topic,
-                Message { partition: 0, key: Some(key.as_bytes()), value: Some(&value), timestamp_ms: 0 },
-                std::iter::empty(),
-            )
-        })
-    }
+fn send_one(producer: &Producer, topic: &Topic, key: &str, value: Option<&[u8]>) -> Outcome {
+    producer.send(
+        topic,
+        Message { partition: 0, key: Some(key.as_bytes()), value, timestamp_ms: 0 },
+        std::iter::empty(),
+    )
+}
+
+/// Within the producer's transaction, as is the next.
+pub(crate) fn send(producer: &Producer, topic: &Topic, entries: &[Entry]) -> Outcome {
+    entries.iter().try_for_each(|entry| {
+        send_one(producer, topic, &entry.key(), Some(&serde_json::to_vec(entry).unwrap_or_default()))
+    })
+}
+
+pub(crate) fn erase(producer: &Producer, topic: &Topic, contents: &Contents) -> Outcome {
+    contents.entries.keys().try_for_each(|key| send_one(producer, topic, key, None))
+}
+
+/// Those that the reader of each partition writes.
+pub(crate) fn own_positions(entries: &[Entry]) -> Positions {
+    let own = entries.iter().filter(|entry| !entry.is_for_others);
+    own.map(|entry| (entry.partition.clone(), entry.position.clone())).collect()
 }

@@ -8,6 +8,7 @@ use offtake_model::Failure;
 
 use crate::deputy::Deputy;
 use crate::destination::{Destination, Topic, sizes};
+use crate::error_class::{Class, classify};
 use crate::native::{Client, Code, Error, Generation, Listed, Outgoing, TransactionError};
 use crate::producer_properties::for_producing;
 
@@ -26,7 +27,7 @@ pub struct Message<'a> {
     pub timestamp_ms: i64,
 }
 
-/// After any trouble but [`Trouble::Retry`] it is of no more use.
+/// After trouble it is of no more use, unless [`Self::transact`] has aborted its transaction.
 pub struct Producer {
     client: Arc<Client>,
     deputy: Deputy,
@@ -87,21 +88,16 @@ impl Producer {
 
     fn broken(&self, error: &Error) -> Trouble {
         let why = format!("Kafka at {} refuses the records: {}", self.brokers, error.text);
-        match (self.client.fatal_code(), error.code) {
-            (Code::RD_KAFKA_RESP_ERR__FENCED | Code::RD_KAFKA_RESP_ERR_PRODUCER_FENCED, _)
-            | (_, Code::RD_KAFKA_RESP_ERR__FENCED | Code::RD_KAFKA_RESP_ERR_PRODUCER_FENCED) => Trouble::Fenced,
-            (
-                _,
-                Code::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE
-                | Code::RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE
-                | Code::RD_KAFKA_RESP_ERR_INVALID_RECORD
-                | Code::RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP
-                | Code::RD_KAFKA_RESP_ERR_INVALID_TRANSACTION_TIMEOUT,
-            ) => Failure::failed(format!(
-                "{why}. Sending them again would not help; check the topic's settings and the producer's properties"
-            ))
-            .into(),
-            _ => Trouble::Unknown(why),
+        match (classify(self.client.fatal_code()), classify(error.code)) {
+            (Class::Fenced, _) | (_, Class::Fenced) => Trouble::Fenced,
+            (Class::Stop, _) | (_, Class::Stop) => {
+                Failure::failed(format!("{why}. Sending them again would not help; check the producer's properties"))
+                    .into()
+            }
+            (_, Class::BadRecord) => {
+                Trouble::Refused(format!("Kafka refuses the record: {}; check the settings of its topic", error.text))
+            }
+            (_, Class::Wait | Class::TimedOut) => Trouble::Unknown(why),
         }
     }
 
@@ -158,15 +154,17 @@ impl Producer {
         answer.ok_or_else(|| Trouble::Unknown(format!("Kafka at {} does not take the group's offsets", self.brokers)))
     }
 
-    /// Commits what `fill` sends, and `offsets` with it. After [`Trouble::Retry`], the transaction is aborted.
+    /// Commits what `fill` sends, and `offsets` with it. After [`Trouble::Retry`], [`Trouble::TimedOut`] and
+    /// [`Trouble::Refused`], the transaction is aborted.
     pub(crate) fn transact(
         &self,
         offsets: Option<(Vec<Listed>, Generation)>,
         fill: impl FnOnce() -> Outcome,
     ) -> Outcome {
         self.client.begin_transaction().map_err(|failed| self.broken(&failed.error))?;
-        let why = match fill().and_then(|()| self.flush()) {
-            Err(Trouble::Unknown(why)) if !self.stop.is_requested() => why,
+        let trouble = match fill().and_then(|()| self.flush()) {
+            Err(refused @ Trouble::Refused(_)) => refused,
+            Err(Trouble::Unknown(why)) if !self.stop.is_requested() => Trouble::Retry(why),
             Err(trouble) => {
                 // Or else readers would be held up until the transaction times out.
                 let _ = self.client.end_transaction(false, Duration::from_secs(1));
@@ -180,16 +178,21 @@ impl Producer {
                 }
                 match result {
                     Ok(()) => return Ok(()),
-                    Err(failed) if failed.needs_abort => {
-                        format!("Kafka at {} aborted a transaction: {}", self.brokers, failed.error.text)
-                    }
+                    Err(failed) if failed.needs_abort => Trouble::Retry(format!(
+                        "Kafka at {} aborted a transaction: {}",
+                        self.brokers, failed.error.text
+                    )),
                     Err(failed) => return Err(self.broken(&failed.error)),
                 }
             }
         };
         // By this producer and not a new one, which would take the id back from a newer instance.
         self.persist(|client| client.end_transaction(false, STEP * 5))?.map_err(|failed| self.broken(&failed.error))?;
-        self.client.forget_delivery_failure();
-        Err(Trouble::Retry(why))
+        // The cause may have been reported after its consequences.
+        Err(match (self.client.take_delivery_failure(), trouble) {
+            (Some(cause), _) if classify(cause.code) == Class::BadRecord => self.broken(&cause),
+            (Some(cause), Trouble::Retry(why)) if classify(cause.code) == Class::TimedOut => Trouble::TimedOut(why),
+            (_, trouble) => trouble,
+        })
     }
 }

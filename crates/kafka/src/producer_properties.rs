@@ -3,7 +3,7 @@
 use offtake_model::ProducerSettings;
 use rdkafka::ClientConfig;
 
-use crate::properties::check_known;
+use crate::properties::{SILENCE_LIMITS, check_known};
 
 const IN_FLIGHT: [&str; 2] = ["max.in.flight.requests.per.connection", "max.in.flight"];
 const RETRIES: [&str; 2] = ["message.send.max.retries", "retries"];
@@ -58,6 +58,7 @@ pub(crate) fn for_cluster(settings: &ProducerSettings) -> ClientConfig {
         .set("client.id", "offtake")
         .set("reconnect.backoff.max.ms", "2000")
         .set("enable.metrics.push", "false");
+    config.extend(SILENCE_LIMITS.map(|(name, millis)| (name.to_owned(), millis.to_owned())));
     config.extend(settings.properties.iter().map(|(name, value)| (name.clone(), value.0.clone())));
     config.set("bootstrap.servers", settings.brokers.join(","));
     config
@@ -65,11 +66,19 @@ pub(crate) fn for_cluster(settings: &ProducerSettings) -> ClientConfig {
 
 pub(crate) fn for_producing(settings: &ProducerSettings, sizes: Sizes, transactional_id: Option<&str>) -> ClientConfig {
     let mut config = for_cluster(settings);
+    // Longer than for a question, but librdkafka wants it within a transaction's time.
+    config.remove("socket.timeout.ms");
+    config.extend(
+        settings.properties.get("socket.timeout.ms").map(|millis| ("socket.timeout.ms".to_owned(), millis.0.clone())),
+    );
+    let transaction_ms =
+        config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok()).unwrap_or(u64::MAX);
     let mut default = |names: &[&str], value: &dyn ToString| {
         if names.iter().all(|name| config.get(name).is_none()) {
             config.set(names[0], value.to_string());
         }
     };
+    default(&["socket.timeout.ms"], &transaction_ms.saturating_sub(100).clamp(900, 20_000));
     default(&["enable.idempotence"], &true);
     default(&IN_FLIGHT, &if settings.is_idempotent() { 5 } else { 1 });
     default(&["compression.codec", "compression.type"], &"lz4");

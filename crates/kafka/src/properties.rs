@@ -42,6 +42,10 @@ const MEMBERSHIP: [&str; 7] = [
     "session.timeout.ms",
 ];
 
+/// After this long without an answer a connection is closed and made anew. librdkafka's own defaults are 60 s and 30 s.
+pub(crate) const SILENCE_LIMITS: [(&str, &str); 2] =
+    [("socket.timeout.ms", "10000"), ("socket.connection.setup.timeout.ms", "10000")];
+
 const SESSION_TIMEOUT: Duration = Duration::from_secs(15);
 /// What brokers accept by default.
 const SHORTEST_SESSION: Duration = Duration::from_secs(6);
@@ -87,8 +91,13 @@ pub(crate) fn check_known(name: &str, value: &str) -> Result<(), String> {
     }
 }
 
+/// The default id of the pipeline's clients, and the end of every id with which it joins a group.
+pub(crate) fn own_name(pipeline: &str) -> String {
+    format!("offtake-{pipeline}")
+}
+
 fn config(settings: &SourceSettings, pipeline: &str, defaults: &[(&str, String)], is_member: bool) -> ClientConfig {
-    let own_name = format!("offtake-{pipeline}");
+    let own_name = own_name(pipeline);
     let mut config = ClientConfig::new();
     config
         .set_log_level(if settings.properties.contains_key("debug") {
@@ -101,6 +110,7 @@ fn config(settings: &SourceSettings, pipeline: &str, defaults: &[(&str, String)]
         .set("socket.keepalive.enable", "true")
         .set("reconnect.backoff.max.ms", "2000")
         .set("enable.metrics.push", "false");
+    config.extend(SILENCE_LIMITS.map(|(name, millis)| (name.to_owned(), millis.to_owned())));
     let users = settings.properties.iter().filter(|(name, _)| is_member || !MEMBERSHIP.contains(&name.as_str()));
     for (name, value) in
         defaults.iter().map(|(name, value)| (*name, value)).chain(users.map(|(name, value)| (name.as_str(), &value.0)))
@@ -149,6 +159,8 @@ pub(crate) fn for_fetching(settings: &SourceSettings, pipeline: &str, limits: &F
         settings.properties.get("message.max.bytes").and_then(|bytes| bytes.0.parse().ok()).unwrap_or(1000);
     let mut defaults = vec![
         ("check.crcs", "true".to_owned()),
+        // A large fetch may be slow. The source tells that from silence, and makes a new client.
+        ("socket.timeout.ms", "60000".to_owned()),
         // A leader that hangs raises no error for a minute, so only this finds its successor.
         ("topic.metadata.refresh.interval.ms", "10000".to_owned()),
         // Going back to the bootstrap brokers can deadlock a client that fetches. The source makes a new one instead.
@@ -197,7 +209,12 @@ pub(crate) fn for_membership(settings: &SourceSettings, pipeline: &str) -> Clien
             ("heartbeat.interval.ms", (session.as_millis() / 3).clamp(1, 1000).to_string()),
         ]);
     }
-    config(settings, pipeline, &defaults, true)
+    let mut config = config(settings, pipeline, &defaults, true);
+    // By this, instances tell each other from the group's other consumers.
+    if let Some(id) = users("client.id").filter(|id| !id.ends_with(&own_name(pipeline))) {
+        config.set("client.id", format!("{id}-{}", own_name(pipeline)));
+    }
+    config
 }
 
 #[cfg(test)]

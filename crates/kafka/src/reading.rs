@@ -97,6 +97,9 @@ impl Reading {
         let Some(fetcher) = &self.fetcher else { return false };
         let heard = (fetcher.fetched_bytes(), self.taken.0);
         let is_silent = heard == self.silence.0 && fetcher.queued_messages() == 0;
+        if !is_silent && self.silence.1 == 0 && self.silence.0 != (0, 0) {
+            self.longest_silence = SILENT_CHECKS;
+        }
         self.silence = (heard, if is_silent { self.silence.1 + 1 } else { 0 });
         let gives_up = self.silence.1 >= self.longest_silence;
         if gives_up {

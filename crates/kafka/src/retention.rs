@@ -17,6 +17,8 @@ pub struct Retention {
     pub roll_seconds: f64,
     /// How long a deleted segment's files stay.
     pub linger_seconds: f64,
+    /// How long compaction keeps a tombstone at least.
+    pub tombstone_seconds: f64,
 }
 
 /// How near retention is to a reader's next record.
@@ -76,6 +78,7 @@ impl Retention {
             segment_bytes: limit("segment.bytes", f64::from(1 << 30)),
             roll_seconds: limit("segment.ms", WEEK_MS).min(compaction_lag) / 1000.0,
             linger_seconds: limit("file.delete.delay.ms", 60_000.0) / 1000.0,
+            tombstone_seconds: only_if(compacts, limit("delete.retention.ms", 86_400_000.0)) / 1000.0,
         }
     }
 

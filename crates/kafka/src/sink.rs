@@ -9,7 +9,7 @@ use offtake_model::*;
 
 use crate::cluster::TIMEOUT;
 use crate::destination::{record_bytes, sizes};
-use crate::position_topic::PositionTopic;
+use crate::position_topic::{self, Entry, PositionTopic};
 use crate::{Admin, Destination, GroupOffsets, Message, Need, Producer, Topic, letter_topic};
 
 /// How often the topics are looked at for new partitions and settings.
@@ -70,49 +70,32 @@ impl Encoder for TopicEncoder {
     }
 }
 
-enum Ledger {
-    /// Not exactly once: positions are someone else's job.
-    None,
-    Topic(PositionTopic),
-    Group(GroupOffsets),
-}
-
-impl Ledger {
-    /// Kafka fences a producer both for a newer one and for a transaction that has timed out.
-    fn interpret(&self, trouble: Trouble) -> Trouble {
-        match (self, trouble) {
-            // A member shares its transactional id with no other, so it may take it again.
-            (Self::Group(_), Trouble::Fenced) => Trouble::Unknown("a transaction has timed out".into()),
-            (_, Trouble::Fenced) => Failure::failed(
-                "fenced: a newer instance of this pipeline has taken over, or a transaction has timed out. Nothing is lost or repeated",
-            )
-            .into(),
-            (_, other) => other,
-        }
-    }
-}
-
 pub struct TopicSink {
-    destination: Destination,
-    pipeline: String,
+    pub(crate) destination: Destination,
+    pub(crate) pipeline: String,
+    /// That of this sink's set of positions.
+    pub(crate) key: String,
+    pub(crate) target: Target,
+    /// Set if instances share the source's partitions, exactly once.
+    pub(crate) group: Option<GroupOffsets>,
+    delivery: Delivery,
+    holder: String,
     settings: TopicSettings,
     selection: TopicSelection,
     /// Whether a missing topic gets as many partitions as its source.
     mirrors_partitions: bool,
     letter_topic: Option<String>,
-    ledger: Ledger,
-    transactional_id: Option<String>,
     routes: Arc<Routes>,
     letters: Option<Topic>,
     positions: Option<Topic>,
     producer: Option<Producer>,
     /// Whether the saved positions are known to be those that this sink last wrote.
-    is_sure: bool,
+    pub(crate) is_sure: bool,
     looked_at: Instant,
 }
 
 impl TopicSink {
-    /// `group` is given if the source is its member. `holder` is the same for an instance and its restart.
+    /// `group` is given if the pipeline joins it. `holder` is the same for an instance and its restart.
     pub fn new(
         plan: &Plan,
         settings: &TopicSettings,
@@ -120,12 +103,8 @@ impl TopicSink {
         holder: &str,
         stop: &Stop,
     ) -> Result<Self, Failure> {
-        let target = format!("topic {}", settings.topic);
-        let (ledger, transactional_id) = match group {
-            _ if plan.delivery != Delivery::ExactlyOnce => (Ledger::None, None),
-            Some(group) => (Ledger::Group(group.for_target(&target)), Some(format!("offtake-{} {holder}", plan.name))),
-            None => (Ledger::Topic(PositionTopic::new(&plan.name, target)), Some(format!("offtake-{}", plan.name))),
-        };
+        let target = Target::new(format!("topic {}", settings.topic), plan.sink_id.as_deref());
+        let group = group.filter(|_| plan.delivery == Delivery::ExactlyOnce);
         Ok(Self {
             destination: Destination::new(&settings.producer, stop)?,
             pipeline: plan.name.clone(),
@@ -137,8 +116,11 @@ impl TopicSink {
             } else {
                 None
             },
-            ledger,
-            transactional_id,
+            key: plan.name.clone(),
+            group: group.map(|group| group.for_targets(&Targets::only(target.clone()))),
+            target,
+            delivery: plan.delivery,
+            holder: holder.to_owned(),
             routes: Arc::default(),
             letters: None,
             positions: None,
@@ -148,7 +130,34 @@ impl TopicSink {
         })
     }
 
-    fn topic_for(&self, source_topic: &str) -> String {
+    pub(crate) fn position_topic(&self) -> PositionTopic {
+        PositionTopic::of_key(&self.key)
+    }
+
+    fn transactional_id(&self) -> Option<String> {
+        match self.group {
+            _ if self.delivery != Delivery::ExactlyOnce => None,
+            Some(_) => Some(format!("offtake-{} {}", self.pipeline, self.holder)),
+            None => Some(format!("offtake-{}", self.key)),
+        }
+    }
+
+    fn interpret(&self, trouble: Trouble) -> Trouble {
+        match trouble {
+            // Kafka fences a producer both for a newer one and for a transaction that has timed out. A member shares its
+            // transactional id with no other, so it may take it again.
+            Trouble::Fenced if self.group.is_some() => Trouble::Unknown("a transaction has timed out".into()),
+            Trouble::Fenced => Failure::failed(
+                "fenced: a newer instance of this pipeline has taken over, or a transaction has timed out. Nothing is lost or repeated",
+            )
+            .into(),
+            // Without a transaction, the search for the record sends its neighbours again.
+            Trouble::Refused(why) if self.delivery == Delivery::AtMostOnce => Trouble::Unknown(why),
+            other => other,
+        }
+    }
+
+    pub(crate) fn topic_for(&self, source_topic: &str) -> String {
         self.settings.topic.render(|piece| self.selection.fill(piece, source_topic))
     }
 
@@ -156,9 +165,9 @@ impl TopicSink {
     pub fn inspect(&self, partitions: &[Partition]) -> Outcome<Vec<String>> {
         let admin = Admin::new(&self.settings.producer)?;
         self.letter_topic.iter().try_for_each(|name| admin.check_access(&Need::WriteTopic(name)))?;
-        if let Ledger::Topic(ledger) = &self.ledger {
-            admin.check_access(&Need::WriteTopic(&ledger.name))?;
-            admin.check_access(&Need::ReadTopic(&ledger.name))?;
+        if self.delivery == Delivery::ExactlyOnce {
+            admin.check_access(&Need::WriteTopic(&self.position_topic().name))?;
+            admin.check_access(&Need::ReadTopic(&self.position_topic().name))?;
         }
         let note = |source: &[Partition]| {
             let name = self.topic_for(&source[0].topic);
@@ -171,14 +180,14 @@ impl TopicSink {
                 None => format!("topic {name} does not exist yet, and will be created"),
             })
         };
-        let untried = self.transactional_id.iter().map(|id| {
+        let untried = self.transactional_id().into_iter().map(|id| {
             Ok(format!("under ACLs it needs Write on transactional ids that start with `{}`; trying that would fence a running instance", id.trim_end()))
         });
         partitions.chunk_by(|one, next| one.topic == next.topic).map(note).chain(untried).collect()
     }
 
     /// Finds the topics for these partitions, and drops a producer that was sized for others.
-    fn route(&mut self, positions: &Positions) -> Outcome {
+    pub(crate) fn route(&mut self, positions: &Positions) -> Outcome {
         let (mut routes, old_sizes) = (Routes::default(), sizes(self.all_topics().iter()));
         for (partition, position) in positions {
             let name = self.topic_for(&partition.topic);
@@ -205,7 +214,7 @@ impl TopicSink {
                         ))
                         .into());
                     }
-                    None => self.destination.find_or_create(&name, count.unwrap_or(-1), &[])?,
+                    None => self.destination.find_or_create(&name, count.unwrap_or(-1), &[], &[])?,
                 });
                 routes.topics[index].check(self.settings.partitioner)?;
             }
@@ -224,63 +233,46 @@ impl TopicSink {
         self.routes.topics.iter().chain(&self.letters).cloned().collect()
     }
 
-    fn connect(&mut self) -> Outcome {
-        if let (Ledger::Topic(ledger), None) = (&self.ledger, &self.positions) {
-            self.positions = Some(ledger.find_or_create(&self.destination)?);
-        }
+    pub(crate) fn start_producer(&mut self) -> Outcome {
         if self.producer.is_none() {
             self.is_sure = false;
-            let producer = Producer::new(&self.destination, &self.all_topics(), self.transactional_id.as_deref());
-            self.producer = Some(producer.map_err(|trouble| self.ledger.interpret(trouble))?);
+            let producer = Producer::new(&self.destination, &self.all_topics(), self.transactional_id().as_deref());
+            self.producer = Some(producer.map_err(|trouble| self.interpret(trouble))?);
         }
         Ok(())
     }
 
-    /// Writes what `fill` sends, and with it `positions` if this sink keeps them.
-    fn write(&mut self, positions: &Positions, fill: impl FnOnce(&Self, &Producer) -> Outcome) -> Outcome {
+    pub(crate) fn connect(&mut self) -> Outcome {
+        if self.delivery == Delivery::ExactlyOnce && self.positions.is_none() {
+            self.positions = Some(self.position_topic().find_or_create(&self.destination)?);
+        }
+        self.start_producer()
+    }
+
+    /// Writes what `fill` sends, and with it `entries` if this sink keeps positions.
+    pub(crate) fn write(&mut self, entries: &[Entry], fill: impl FnOnce(&Self, &Producer) -> Outcome) -> Outcome {
         self.connect()?;
         let Some(producer) = &self.producer else { return Ok(()) };
-        let written = match (&self.ledger, &self.positions) {
-            (Ledger::Topic(ledger), Some(topic)) => {
-                producer.transact(None, || fill(self, producer).and_then(|()| ledger.send(producer, topic, positions)))
+        let written = match &self.positions {
+            Some(topic) => {
+                let own = position_topic::own_positions(entries);
+                let member = self.group.as_ref().filter(|group| group.is_member() && !own.is_empty());
+                producer.transact(member.map(|group| group.for_transaction(&own)).transpose()?, || {
+                    fill(self, producer)?;
+                    // While the transaction is open in the positions' topic, no other member can start.
+                    if member.is_some() {
+                        producer.flush()?;
+                    }
+                    position_topic::send(producer, topic, entries)
+                })
             }
-            (Ledger::Group(_), _) if positions.is_empty() => Ok(()),
-            (Ledger::Group(group), _) => {
-                producer.transact(Some(group.for_transaction(positions)?), || fill(self, producer))
-            }
-            _ => fill(self, producer).and_then(|()| producer.flush()),
+            None => fill(self, producer).and_then(|()| producer.flush()),
         };
         self.is_sure &= written.is_ok();
-        self.producer.take_if(|_| !matches!(written, Ok(()) | Err(Trouble::Retry(_))));
-        written.map_err(|trouble| self.ledger.interpret(trouble))
+        let is_aborted = self.positions.is_some() && matches!(written, Err(Trouble::Refused(_) | Trouble::TimedOut(_)));
+        self.producer.take_if(|_| !is_aborted && !matches!(written, Ok(()) | Err(Trouble::Retry(_))));
+        written.map_err(|trouble| self.interpret(trouble))
     }
-
-    /// Returns false if an earlier try has made the moves.
-    fn needs_moving(&mut self, moves: &[Move]) -> Outcome<bool> {
-        self.connect()?;
-        if self.is_sure || moves.is_empty() {
-            return Ok(true);
-        }
-        let saved = match &mut self.ledger {
-            Ledger::Topic(ledger) => ledger.read(&self.destination, true)?,
-            Ledger::Group(group) => {
-                group.saved(&moves.iter().map(|step| step.partition.clone()).collect::<Vec<_>>())?
-            }
-            Ledger::None => return Ok(true),
-        };
-        let all_at = |offset: fn(&Move) -> i64| {
-            moves.iter().all(|step| saved.get(&step.partition).is_some_and(|saved| saved.offset == offset(step)))
-        };
-        if !all_at(|step| step.from) && !all_at(|step| step.to.offset) {
-            return Err(Trouble::Fenced);
-        }
-        self.is_sure = true;
-        Ok(all_at(|step| step.from))
-    }
-}
-
-fn targets(moves: &[Move]) -> Positions {
-    moves.iter().map(|step| (step.partition.clone(), step.to.clone())).collect()
 }
 
 impl Sink for TopicSink {
@@ -295,7 +287,7 @@ impl Sink for TopicSink {
         if !self.needs_moving(commit.moves)? {
             return Ok(());
         }
-        self.write(&targets(commit.moves), |sink, producer| {
+        self.write(&self.entries(commit.moves), |sink, producer| {
             // First, since one that fits nowhere ends the run.
             sink.letters
                 .iter()
@@ -317,8 +309,8 @@ impl Sink for TopicSink {
         })
     }
 
-    fn positions(&mut self) -> Option<&mut dyn PositionStore> {
-        Some(self)
+    fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
+        vec![self]
     }
 
     fn tick(&mut self) -> Outcome {
@@ -335,53 +327,5 @@ impl Sink for TopicSink {
             }
         }
         Ok(())
-    }
-}
-
-impl PositionStore for TopicSink {
-    fn saved(&mut self, known: &[Partition]) -> Outcome<Positions> {
-        match &mut self.ledger {
-            Ledger::Topic(ledger) => ledger.read(&self.destination, false),
-            Ledger::Group(group) => group.saved(known),
-            Ledger::None => Ok(Positions::new()),
-        }
-    }
-
-    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
-        // On a first start: so that no position is saved for a target that will not do, and so that a new topic is
-        // sized for all partitions and not for one member's.
-        if !seeds.is_empty() && self.saved(mine)?.is_empty() {
-            self.route(seeds)?;
-        }
-        // A predecessor's open transaction has to end before its positions mean anything.
-        self.connect()?;
-        let mut saved = match &mut self.ledger {
-            Ledger::Topic(ledger) => ledger.read(&self.destination, true)?,
-            Ledger::Group(group) => group.claim(seeds, mine)?,
-            Ledger::None => Positions::new(),
-        };
-        let unsaved: Positions =
-            seeds.clone().into_iter().filter(|(partition, _)| !saved.contains_key(partition)).collect();
-        if matches!(self.ledger, Ledger::Topic(_)) && !unsaved.is_empty() {
-            self.write(&unsaved, |_, _| Ok(()))?;
-            saved.extend(unsaved);
-        }
-        self.is_sure = true;
-        Ok(pick(&saved, mine))
-    }
-
-    fn save(&mut self, moves: &[Move]) -> Outcome {
-        if self.needs_moving(moves)? { self.write(&targets(moves), |_, _| Ok(())) } else { Ok(()) }
-    }
-
-    fn reset(&mut self, moves: &[Move]) -> Outcome {
-        match &mut self.ledger {
-            Ledger::Group(group) => group.reset(moves),
-            _ => self.write(&targets(moves), |_, _| Ok(())),
-        }
-    }
-
-    fn is_shared(&self) -> bool {
-        true
     }
 }

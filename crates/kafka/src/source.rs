@@ -2,11 +2,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use offtake_engine::{Assignment, Origin, Outcome, PositionStore, Room, Source, State, Status, Stop, Supply, Trouble};
+use offtake_engine::start::{Group, Log};
+use offtake_engine::{Outcome, Room, Source, Status, Stop, Supply, Trouble};
 use offtake_model::text::counted;
-use offtake_model::{
-    Batch, Failure, Limits, Move, MoveKind, OnGap, Partition, Plan, Position, Positions, SourceSettings, Start, Store,
-};
+use offtake_model::{Batch, Failure, Limits, Partition, Plan, Positions, SourceSettings, Start, Store};
 
 use crate::deputy::Deputy;
 use crate::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
@@ -23,16 +22,20 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 
 pub struct KafkaSource {
-    pipeline: String,
-    settings: SourceSettings,
+    pub(crate) pipeline: String,
+    pub(crate) settings: SourceSettings,
     limits: Limits,
     cluster: Arc<Cluster>,
     member: Option<Member>,
-    /// Whether the group's offsets stand in for positions that the store lacks.
-    takes_over: bool,
+    group_offsets: Option<GroupOffsets>,
+    pub(crate) store: Store,
+    /// Whether the next start is to warn of tombstones that may have been missed.
+    checks_tombstones: bool,
     until_end: bool,
     ends: Option<BTreeMap<Partition, i64>>,
-    layout: Layout,
+    pub(crate) layout: Layout,
+    /// Says which named topics and partitions are not in `layout`.
+    missing: Option<String>,
     reading: Option<Reading>,
     deputy: Deputy,
     fetch_size: FetchSize,
@@ -40,24 +43,36 @@ pub struct KafkaSource {
     reported_at: Instant,
     outage: Option<String>,
     had_fetch_error: bool,
+    /// Whether an outage has ended, which the fetcher's connections may not have survived.
+    needs_new_fetcher: bool,
     status: Status,
     stop: Stop,
 }
 
 impl KafkaSource {
-    /// Joins no group and reads nothing until the engine asks for its assignment.
+    /// Joins no group and reads nothing until the engine asks for its share.
     pub fn new(plan: &Plan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, Failure> {
         let settings = plan.source.clone();
+        let cluster = Arc::new(Cluster::new(&settings, &plan.name, stop)?);
+        let member =
+            (settings.joins_group && !settings.is_onlooker).then(|| Member::new(&settings, &plan.name)).transpose()?;
+        let membership = member.as_ref().map(|member| member.membership.clone());
         Ok(Self {
             pipeline: plan.name.clone(),
             limits: plan.limits,
-            cluster: Arc::new(Cluster::new(&settings, &plan.name, stop)?),
-            member: settings.joins_group.then(|| Member::new(&settings, &plan.name)).transpose()?,
+            group_offsets: settings
+                .group
+                .as_ref()
+                .map(|group| GroupOffsets::new(cluster.clone(), membership, group, &plan.name)),
+            checks_tombstones: plan.sink.applies_tombstones() && !settings.is_onlooker,
+            cluster,
+            member,
             settings,
-            takes_over: plan.store != Store::Broker,
+            store: plan.store,
             until_end,
             ends: None,
             layout: Layout::default(),
+            missing: None,
             reading: None,
             deputy: Deputy::default(),
             fetch_size: FetchSize::new(plan.limits.source_bytes() / 2),
@@ -65,6 +80,7 @@ impl KafkaSource {
             reported_at: Instant::now(),
             outage: None,
             had_fetch_error: false,
+            needs_new_fetcher: false,
             status: status.clone(),
             stop: stop.clone(),
         })
@@ -86,8 +102,7 @@ impl KafkaSource {
 
     /// `None` without a group.
     pub fn group_offsets(&self) -> Option<GroupOffsets> {
-        let membership = self.member.as_ref().map(|member| member.membership.clone());
-        Some(GroupOffsets::new(self.cluster.clone(), membership, self.settings.group.as_ref()?, &self.pipeline))
+        self.group_offsets.clone()
     }
 
     /// A group deals partitions out to the lanes itself.
@@ -152,15 +167,17 @@ impl KafkaSource {
             Ok(layout) => {
                 if self.outage.take().is_some() {
                     tracing::info!("Kafka answers again");
-                    self.status.set_state(State::Running);
+                    self.needs_new_fetcher = true;
+                    self.report_trouble();
                 }
                 Ok(Some(layout == self.layout))
             }
             Err(Trouble::Retry(why)) => {
                 if !self.stop.is_requested() && self.outage.as_ref() != Some(&why) {
                     tracing::warn!("waiting: {why}");
-                    self.status.set_state(State::Waiting(why.clone()));
                     self.outage = Some(why);
+                    self.report_trouble();
+                    self.status.update(|snapshot| snapshot.unread = None);
                 }
                 Ok(None)
             }
@@ -168,135 +185,83 @@ impl KafkaSource {
         }
     }
 
-    fn check_identity(&self, partition: &Partition, saved: &Position) -> Result<(), Failure> {
-        let now = self.layout.position(partition, 0);
-        let differ = |saved: &str, now: &str| !saved.is_empty() && !now.is_empty() && saved != now;
-        let cause = if differ(&saved.cluster_id, &now.cluster_id) {
-            format!(
-                "the saved positions are from Kafka cluster {}, but the brokers belong to cluster {}",
-                saved.cluster_id, now.cluster_id
-            )
-        } else if differ(&saved.topic_id, &now.topic_id) {
-            format!(
-                "topic {} was deleted and re-created: its id was {} and is now {}",
-                partition.topic, saved.topic_id, now.topic_id
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Failure::data_missing(format!(
-            "{cause}, so the saved offsets no longer mean the same records. {}",
-            read_anew(partition)
-        )))
+    fn report_trouble(&self) {
+        self.status.set_source_trouble(self.outage.clone().or(self.missing.clone()));
+    }
+
+    fn warn_of_tombstones(&self, positions: &Positions) {
+        let delivered = positions.iter().filter(|(_, at)| at.delivered).map(|(each, at)| (each.clone(), at.offset));
+        for risk in self.admin().tombstone_risks(&delivered.collect()).iter().flatten().filter(|risk| risk.is_near()) {
+            tracing::warn!("tombstones-at-risk: {}", risk.message());
+        }
     }
 }
 
-fn read_anew(partition: &Partition) -> String {
-    format!("To read it from its start, run `offtake offsets reset FILE --topic {} --to earliest`", partition.topic)
-}
-
 impl Source for KafkaSource {
-    fn assignment(&mut self) -> Outcome<Assignment> {
+    fn partitions(&mut self) -> Outcome<Vec<Partition>> {
         if std::mem::take(&mut self.had_fetch_error) {
             self.stop.sleep(PAUSE_AFTER_ERROR);
         }
-        let layout = self.cluster.layout()?;
-        if let Some(missing) = Some(&layout)
-            .filter(|layout| layout.missing != self.layout.missing)
-            .and_then(|layout| self.cluster.describe_missing(layout))
-        {
-            if self.until_end {
-                return Err(Failure::failed(format!("{missing}. Create it, or correct the name")).into());
+        // A run that goes on reads a topic whenever it appears.
+        let is_brief = self.until_end || self.settings.is_onlooker;
+        let layout = if is_brief { self.cluster.settled_layout() } else { self.cluster.layout() }?;
+        if layout.missing != self.layout.missing {
+            self.missing = self.cluster.describe_missing(&layout);
+            match &self.missing {
+                Some(missing) if self.until_end => {
+                    return Err(Failure::failed(format!("{missing}. Create it, or correct the name")).into());
+                }
+                Some(missing) => tracing::warn!("{missing}; it is read once it appears"),
+                None => {}
             }
-            tracing::warn!("{missing}; it is read once it appears");
         }
         self.layout = layout;
-        let all = self.layout.partitions.clone();
         if self.until_end && self.ends.is_none() {
-            self.ends = Some(self.cluster.offsets(&all, OffsetQuery::LastStable)?);
+            self.ends = Some(self.cluster.offsets(&self.layout.partitions, OffsetQuery::LastStable)?);
         }
-        let mut mine = all.clone();
+        Ok(self.layout.partitions.clone())
+    }
+
+    fn has_to_join(&self) -> bool {
+        self.member.as_ref().is_some_and(|member| !member.membership.has_joined())
+    }
+
+    fn share(&mut self, all: &[Partition]) -> Outcome<Vec<Partition>> {
+        let mut mine = all.to_vec();
         if let Some(member) = &self.member {
             let assigned =
                 member.membership.take_assignment(self.layout.topics.keys().cloned().collect(), &self.stop)?;
             mine.retain(|partition| assigned.contains(partition));
         }
         mine.retain(|partition| self.is_in_lane(partition));
-        Ok(Assignment { all, mine })
+        Ok(mine)
     }
 
-    fn origins(&mut self, partitions: &[Partition], origin: Origin) -> Outcome<Positions> {
-        let start = origin.start(self.settings.start);
-        let mut positions = self.cluster.locate(&self.layout, partitions, start)?;
-        if let Some(mut group) = self.group_offsets().filter(|_| self.takes_over && origin != Origin::NotResuming) {
-            let committed = group.saved(partitions)?;
-            if !committed.is_empty() {
-                let name = self.settings.group.as_deref().unwrap_or_default();
-                tracing::info!(
-                    "taking over the committed offsets of group {name} for {}",
-                    counted(committed.len() as u64, "partition")
-                );
-            }
-            for (partition, position) in committed {
-                // An offset of an earlier topic of that name says nothing about this one.
-                if self.check_identity(&partition, &position).is_ok() {
-                    positions.insert(partition.clone(), self.layout.position(&partition, position.offset));
-                }
-            }
-        }
-        Ok(positions)
+    fn leave(&mut self) {
+        self.member.iter().for_each(|member| member.membership.leave());
+    }
+
+    fn group(&mut self, partitions: &[Partition]) -> Outcome<Group> {
+        self.group_evidence(partitions)
+    }
+
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
+        self.log_evidence(partitions)
     }
 
     fn locate(&mut self, partitions: &[Partition], start: Start) -> Outcome<Positions> {
         self.cluster.locate(&self.layout, partitions, start)
     }
 
-    fn verify(&mut self, positions: &Positions) -> Outcome<Vec<Move>> {
-        positions.iter().try_for_each(|(partition, saved)| self.check_identity(partition, saved))?;
-        let partitions: Vec<_> = positions.keys().cloned().collect();
-        let ends = self.cluster.offsets(&partitions, OffsetQuery::HighWatermark)?;
-        if let Some((partition, saved)) = positions.iter().find(|(partition, saved)| saved.offset > ends[partition]) {
-            return Err(Failure::data_missing(format!(
-                "the saved position of {partition} is {}, but its log ends at {}: it was truncated or re-created. {}",
-                saved.offset,
-                ends[partition],
-                read_anew(partition)
-            ))
-            .into());
-        }
-        let firsts = self.cluster.offsets(&partitions, OffsetQuery::Earliest)?;
-        let onward = if self.settings.on_gap == OnGap::Latest {
-            &self.cluster.offsets(&partitions, OffsetQuery::LastStable)?
-        } else {
-            &firsts
-        };
-        let gap = |(partition, saved): (&Partition, &Position)| {
-            let to = Position { delivered: saved.delivered, ..self.layout.position(partition, onward[partition]) };
-            (saved.offset < firsts[partition]).then(|| Move::jump(partition.clone(), saved.offset, to, MoveKind::Gap))
-        };
-        let gaps: Vec<_> = positions.iter().filter_map(gap).collect();
-        if gaps.is_empty() || self.settings.on_gap != OnGap::Stop {
-            return Ok(gaps);
-        }
-        let lost: Vec<_> =
-            gaps.iter().map(|gap| format!("{} offsets {} to {}", gap.partition, gap.from, gap.to.offset - 1)).collect();
-        Err(Failure::data_missing(format!(
-            "records were deleted from Kafka before they were read: {}. To go on without them, set `source.on_gap: skip`. \
-             Raising the topic's retention keeps this from recurring",
-            lost.join(", ")
-        ))
-        .into())
-    }
-
-    fn start(&mut self, positions: &mut Positions) -> Outcome {
-        for (partition, position) in positions.iter_mut() {
-            let Position { cluster_id, topic_id, .. } = self.layout.position(partition, 0);
-            (position.cluster_id, position.topic_id) = (cluster_id, topic_id);
+    fn start(&mut self, positions: &Positions) -> Outcome {
+        if !positions.is_empty() && std::mem::take(&mut self.checks_tombstones) {
+            self.warn_of_tombstones(positions);
         }
         let end = |partition| self.ends.as_ref().map_or(i64::MAX, |ends| ends.get(partition).copied().unwrap_or(0));
         self.reading =
             Some(Reading::new(positions.iter().map(|(partition, position)| (partition, position, end(partition)))));
-        (self.looked_at, self.outage) = (Instant::now(), None);
+        (self.looked_at, self.outage, self.needs_new_fetcher) = (Instant::now(), None, false);
+        self.report_trouble();
         Ok(self.connect()?)
     }
 
@@ -315,11 +280,14 @@ impl Source for KafkaSource {
                 _ => {}
             }
         }
+        if std::mem::take(&mut self.needs_new_fetcher) {
+            self.connect()?;
+        }
         let supply = self.fill(batch, room, wait)?;
         if supply != Supply::Flowing || self.reported_at.elapsed() >= REPORT_EVERY {
             self.reported_at = Instant::now();
             if let Some(unread) = self.with_reading(|reading| reading.unread()) {
-                self.status.update(|snapshot| snapshot.unread = Some(unread));
+                self.status.update(|snapshot| snapshot.unread = self.outage.is_none().then_some(unread));
             }
         }
         let Some(reading) = &self.reading else { return Ok(Supply::Changed) };

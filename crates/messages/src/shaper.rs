@@ -39,26 +39,36 @@ impl MessageShaper {
         })
     }
 
-    /// Returns how many copies the sink is to get, with their key and value in the buffers if templates make them.
-    fn render(&self, message: &Message<'_>, key: &mut Vec<u8>, value: &mut Vec<u8>) -> Result<usize, String> {
+    /// Returns how many copies the sink is to get, and leaves what the templates make in the buffers.
+    fn render(&self, message: &Message<'_>, Buffers { key, value, path }: &mut Buffers) -> Result<usize, String> {
         let passed = self.tests.iter().filter(|test| test.passes(message, &self.style, value)).count();
         let copies = if self.tests.is_empty() { 1 } else { passed };
-        key.clear();
-        value.clear();
+        [&mut *key, &mut *value, &mut *path].into_iter().for_each(Vec::clear);
         if copies > 0 {
             self.value.iter().try_for_each(|template| template.render(message, &self.style, value))?;
             self.key.iter().try_for_each(|template| template.render(message, &self.style, key))?;
-            if let Some(path) = &self.path {
-                path.render_with(message, &self.path_style, key, defuse)?;
-                settle_path(key)?;
+            if let Some(template) = &self.path {
+                template.render_with(message, &self.path_style, path, defuse)?;
+                settle_path(path)?;
             }
         }
         Ok(copies)
     }
 }
 
-/// What a message brings into a path is part of one name.
+#[derive(Default)]
+struct Buffers {
+    key: Vec<u8>,
+    value: Vec<u8>,
+    path: Vec<u8>,
+}
+
+/// What a message brings into a path is part of one name, and cannot make it a hidden one such as a checkpoint's.
 fn defuse(path: &mut Vec<u8>, start: usize) {
+    let starts_name = path[..start].last().is_none_or(|&byte| byte == b'/');
+    if starts_name && path.get(start) == Some(&b'.') {
+        path.splice(start..=start, *b"%2E");
+    }
     for chunk in path.split_off(start).utf8_chunks() {
         let is_special = |byte: &u8| *byte == b'/' || byte.is_ascii_control();
         let escape = |byte: &u8| format!("%{byte:02X}").into_bytes();
@@ -90,25 +100,25 @@ fn settle_path(path: &mut Vec<u8>) -> Result<(), String> {
 impl Shaper for MessageShaper {
     fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed {
         let (mut out, now) = (Processed::default(), Time::now(&self.reception.zone));
-        let (mut key, mut value) = (Vec::new(), Vec::new());
+        let mut buffers = Buffers::default();
         // A tombstone is no message, so no template has anything to say of it.
         for record in records.filter(|record| record.value.is_some() || self.value.is_none()) {
             let partition = &partitions[record.stamp.slot as usize];
             let rendered = match self.is_plain {
                 true => Ok(1),
-                false => self.render(&self.reception.receive(partition, record, now), &mut key, &mut value),
+                false => self.render(&self.reception.receive(partition, record, now), &mut buffers),
             };
             let copies = rendered.unwrap_or_else(|error| {
                 out.rejects.push((record.index, error));
                 0
             });
-            let key = if self.key.is_some() || self.path.is_some() {
-                Some(&key[..]).filter(|key| !key.is_empty())
-            } else {
-                record.key
-            };
+            let Buffers { key, value, path } = &buffers;
+            let key = if self.key.is_some() { Some(&key[..]).filter(|key| !key.is_empty()) } else { record.key };
             for _ in 0..copies {
-                out.push(&Record { key, ..record }, if self.value.is_some() { Some(&value) } else { record.value });
+                out.push(&Record { key, ..record }, if self.value.is_some() { Some(value) } else { record.value });
+                if self.path.is_some() {
+                    out.batch.push_path(&String::from_utf8_lossy(path));
+                }
             }
         }
         out

@@ -71,6 +71,8 @@ pub struct Batch {
     rejects: BTreeMap<usize, String>,
     /// The rejects that only the target could tell were bad.
     refusals: BTreeSet<usize>,
+    /// For each record, the file that a template has chosen. Empty without such a template.
+    paths: Vec<String>,
 }
 
 impl Batch {
@@ -91,6 +93,16 @@ impl Batch {
             self.data.extend_from_slice(&length_of(part).to_le_bytes());
             self.data.extend_from_slice(part.unwrap_or_default());
         }
+    }
+
+    /// Chooses the file of the record pushed last. Each record of the batch needs one, or none does.
+    pub fn push_path(&mut self, path: &str) {
+        self.paths.push(path.to_owned());
+    }
+
+    /// Empty unless [`Self::push_path`] has given one.
+    pub fn path(&self, index: usize) -> &str {
+        self.paths.get(index).map_or("", String::as_str)
     }
 
     /// Notes that `slot` holds no further record before `offset`.
@@ -179,6 +191,26 @@ impl Batch {
         self.entries.truncate(length);
         self.rejects.split_off(&length);
         self.marks.clear();
+    }
+
+    /// Keeps the first `length` records, of which there must be more, and returns the rest.
+    pub fn split_off(&mut self, length: usize) -> Self {
+        let first_byte = self.entries[length].start;
+        let mut entries = self.entries.split_off(length);
+        entries.iter_mut().for_each(|entry| entry.start -= first_byte);
+        Self {
+            data: self.data.split_off(first_byte),
+            entries,
+            marks: std::mem::take(&mut self.marks),
+            rejects: self
+                .rejects
+                .split_off(&length)
+                .into_iter()
+                .map(|(index, error)| (index - length, error))
+                .collect(),
+            refusals: self.refusals.split_off(&length).into_iter().map(|index| index - length).collect(),
+            paths: self.paths.split_off(length.min(self.paths.len())),
+        }
     }
 
     /// Each `(slot, next offset, leader epoch)` that the batch reaches. A slot's highest counts.

@@ -1,10 +1,11 @@
 //! A sink with what chooses and shapes its records: filters and templates.
 
-use crate::{SinkSettings, TopicSettings, Word};
+use crate::{OnTombstone, SinkSettings, TopicSettings, Word};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Branch {
     pub sink: SinkSettings,
+    pub id: Option<String>,
     pub shape: Shape,
 }
 
@@ -44,6 +45,27 @@ impl SinkSettings {
             Self::Several(branches) => branches.iter_mut().map(|branch| &mut branch.sink).collect(),
             single => vec![single],
         }
+    }
+
+    /// What a sink is called where it has no `id`: its table, topic or path.
+    pub fn default_id(&self) -> String {
+        match self {
+            Self::Postgres { table, .. } | Self::Sqlite { table, .. } => table.names(),
+            Self::File(file) => file.path().display().to_string(),
+            Self::Kafka(sink) => sink.topic.to_string(),
+            Self::Stdout(_) => "stdout".into(),
+            Self::Several(_) => "nothing".into(),
+        }
+    }
+
+    /// Whether a tombstone deletes a row.
+    pub fn applies_tombstones(&self) -> bool {
+        self.leaves().into_iter().any(|sink| match sink {
+            Self::Postgres { table, .. } | Self::Sqlite { table, .. } => {
+                table.targets.iter().any(|target| target.rows.on_tombstone == OnTombstone::Delete)
+            }
+            _ => false,
+        })
     }
 
     /// Those of [`Self::leaves`] that are topics.

@@ -29,10 +29,12 @@ impl Failure {
 
     /// The saved positions of `pipeline` describe what was written somewhere else.
     pub fn other_target(pipeline: &str, saved: &str, configured: &str) -> Self {
-        Self::usage(format!(
+        let [saved, configured] = [saved, configured].map(|targets| targets.replace('\n', " and "));
+        Self::usage(crate::text::printable(&format!(
             "the saved positions of `{pipeline}` belong to {saved}, but the pipeline now writes to {configured}. \
-             Give it a new `name`, and a new `group` if it has one, to load the new target from its start, or keep the name and run `offtake offsets reset`"
-        ))
+             If this is another pipeline, give it a `name` and a `group` of its own. Otherwise go on from the same offsets with \
+             `offtake offsets reset FILE --to saved`, or load the new target whole after `offtake offsets reset FILE --to earliest`"
+        )))
     }
 
     /// `what` was stored by a later release.

@@ -34,11 +34,26 @@ pub struct Position {
     pub topic_id: String,
     /// Whether a record has reached the target, which tells a lost table from one not yet created.
     pub delivered: bool,
+    /// How many bad records in a row the reader had met by here, so that a restart goes on counting.
+    #[serde(default)]
+    pub bad_in_a_row: u64,
 }
 
 impl Position {
     pub fn at(offset: i64) -> Self {
-        Self { offset, leader_epoch: NO_EPOCH, cluster_id: String::new(), topic_id: String::new(), delivered: false }
+        Self {
+            offset,
+            leader_epoch: NO_EPOCH,
+            cluster_id: String::new(),
+            topic_id: String::new(),
+            delivered: false,
+            bad_in_a_row: 0,
+        }
+    }
+
+    /// With the ids of `other`.
+    pub fn in_log_of(self, other: &Self) -> Self {
+        Self { cluster_id: other.cluster_id.clone(), topic_id: other.topic_id.clone(), ..self }
     }
 }
 
@@ -54,6 +69,30 @@ pub fn seed(positions: &mut Positions, seeds: &Positions) {
 /// The positions of `partitions` alone.
 pub fn pick(positions: &Positions, partitions: &[Partition]) -> Positions {
     partitions.iter().filter_map(|partition| Some((partition.clone(), positions.get(partition)?.clone()))).collect()
+}
+
+/// JSON has no map with such keys.
+pub mod positions_as_list {
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    struct Entry {
+        #[serde(flatten)]
+        partition: Partition,
+        #[serde(flatten)]
+        position: Position,
+    }
+
+    pub fn serialize<S: serde::Serializer>(positions: &Positions, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(positions.clone().into_iter().map(|(partition, position)| Entry { partition, position }))
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Positions, D::Error> {
+        Ok(Vec::<Entry>::deserialize(deserializer)?
+            .into_iter()
+            .map(|entry| (entry.partition, entry.position))
+            .collect())
+    }
 }
 
 /// One partition's part in a commit.
@@ -73,6 +112,11 @@ impl Move {
         Self { partition, from, to, kind, records: 0, bad_records: 0 }
     }
 
+    /// A commit may also change only a position's count of bad records, which is not worth a line.
+    pub fn is_for_history(&self) -> bool {
+        self.kind != MoveKind::Batch || self.from != self.to.offset
+    }
+
     pub fn apply_all(positions: &mut Positions, moves: &[Self]) {
         positions.extend(moves.iter().map(|step| (step.partition.clone(), step.to.clone())));
     }
@@ -83,6 +127,10 @@ pub enum MoveKind {
     Batch,
     Gap,
     Reset,
+    Import,
+    Rename,
+    /// A position that had never moved follows the group's offset.
+    Takeover,
 }
 
 impl MoveKind {
@@ -91,6 +139,9 @@ impl MoveKind {
             Self::Batch => "batch",
             Self::Gap => "gap",
             Self::Reset => "reset",
+            Self::Import => "import",
+            Self::Rename => "rename",
+            Self::Takeover => "takeover",
         }
     }
 }

@@ -74,6 +74,8 @@ pub struct Plan {
     pub format: Option<Format>,
     pub decoding: Decoding,
     pub sink: SinkSettings,
+    /// The `id` of a sink that is not one of several.
+    pub sink_id: Option<String>,
     pub delivery: Delivery,
     pub store: Store,
     /// False passes over saved positions once and goes to the source's `start`.
@@ -99,6 +101,8 @@ pub struct SourceSettings {
     pub group: Option<String>,
     /// Whether instances with that group share the partitions.
     pub joins_group: bool,
+    /// Set for a command, which must not disturb the group or a running instance.
+    pub is_onlooker: bool,
     pub lane: crate::Lane,
     pub balance: Balance,
     pub rebalance_timeout: Option<Duration>,
@@ -237,6 +241,13 @@ pub struct FileSettings {
     /// Of an appended file that is created. `None` leaves them to the umask.
     pub permissions: Option<u32>,
     pub text: TextSettings,
+}
+
+impl FileSettings {
+    /// With its placeholders.
+    pub fn path(&self) -> PathBuf {
+        self.root.join(self.below_root.to_string()).components().collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

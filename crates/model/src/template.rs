@@ -12,7 +12,7 @@ pub enum Piece {
     Capture(usize),
     Partition,
     Date,
-    /// The path that `path_template` gave, which travels in the place of the record's key.
+    /// The path that `path_template` gave.
     Rendered,
 }
 

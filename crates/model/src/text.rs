@@ -73,3 +73,8 @@ pub fn file_name(text: &str) -> String {
     }
     if out.is_empty() { "%".to_owned() } else { out }
 }
+
+/// The reverse of [`file_name`].
+pub fn name_of_file(name: &str) -> String {
+    percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned()
+}

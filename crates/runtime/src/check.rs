@@ -1,82 +1,103 @@
 //! `check --connect`: what a run would find, without changing anything.
 
+use offtake_engine::PositionStore;
+use offtake_engine::start::Survey;
 use offtake_kafka::Need;
 use offtake_model::text::counted;
-use offtake_model::{DeadLetters, Failure, Partition, Positions, SinkSettings, pick};
+use offtake_model::{DeadLetters, Failure, Partition, Positions, SinkSettings, Store, pick};
 
-use crate::Pipeline;
 use crate::input::Input;
 use crate::schemas::Schemas;
+use crate::sinks::leaf_plans;
+use crate::stores::{ride_out, with_stores};
 use crate::tables::with_table_sink;
-use crate::wiring::{onlooker, onlooking, with_store};
+use crate::wiring::{onlooker, onlooking};
+use crate::{PartitionOffsets, Pipeline, offsets};
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// What was found of the source, the saved positions and each sink. One that fails does not hide the others.
+    pub findings: Vec<Result<String, Failure>>,
+    /// What does not keep a run from starting, and could lose or double records later.
+    pub warnings: Vec<String>,
+    /// Where a run would start, and why.
+    pub partitions: Vec<PartitionOffsets>,
+}
+
+/// A survey, with the number of each store's set.
+type Surveyed = (Survey, Vec<u32>);
 
 impl Pipeline {
-    /// Tries the source, the saved positions and the sink, and says what it found of each. One that fails does not hide
-    /// the others.
+    /// The findings of [`Self::inspect`].
     pub fn check_connections(&self) -> Vec<Result<String, Failure>> {
-        let plan = &self.0;
-        let partitions = self.check_source();
-        let mut findings = vec![
-            partitions
-                .clone()
-                .map(|partitions| format!("the source has {} to read", counted(partitions.len() as u64, "partition"))),
-        ];
-        findings.extend(partitions.iter().flat_map(|partitions| self.missing_acls(partitions)).map(Err));
-        let saved = partitions.is_ok().then(|| self.check_positions());
-        findings.extend(saved.clone().map(|saved| {
-            saved.map(|saved| {
-                if saved.is_empty() {
-                    "no positions are saved, so this is a first start".into()
-                } else {
-                    format!("reading can go on from {}", counted(saved.len() as u64, "saved position"))
-                }
-            })
-        }));
+        self.inspect().findings
+    }
 
-        let saved = saved.and_then(Result::ok).unwrap_or_default();
+    /// Tries the source, the saved positions and the sinks.
+    pub fn inspect(&self) -> Inspection {
+        let (plan, mut inspection) = (&self.0, Inspection::default());
+        let partitions = self.check_source();
+        let count =
+            |partitions: Vec<_>| format!("the source has {} to read", counted(partitions.len() as u64, "partition"));
+        inspection.findings.push(partitions.clone().map(count));
+        inspection.findings.extend(partitions.iter().flat_map(|partitions| self.missing_acls(partitions)).map(Err));
+        let surveyed = if partitions.is_ok() { self.check_positions(&mut inspection) } else { None };
+
         // Without Kafka, the named topics still say which tables are meant.
         let partitions = partitions
             .unwrap_or_else(|_| plan.source.topics.exact_names().map(|topic| Partition::new(topic, 0)).collect());
-        for (index, sink) in plan.sink.leaves().into_iter().enumerate() {
-            // Of several sinks, one may have had nothing yet though the positions have moved.
-            let saved = if *sink == plan.sink { &saved } else { &Positions::new() };
-            match self.check_sink(sink, index, saved, &partitions) {
-                Ok(notes) => findings.extend(notes.into_iter().map(Ok)),
-                Err(failure) => findings.push(Err(failure)),
+        for index in 0..plan.sink.leaves().len() {
+            if let Err(failure) = self.check_sink(index, surveyed.as_ref(), &partitions, &mut inspection) {
+                inspection.findings.push(Err(failure));
             }
         }
         if let Some(process) = &plan.process {
-            findings.push(offtake_process::start(process, 1).map(|_| "the steps can be started".into()));
+            inspection.findings.push(offtake_process::start(process, 1).map(|_| "the steps can be started".into()));
         }
-        findings.extend(Schemas::of(&plan.decoding).check());
-        findings.dedup();
-        findings
+        inspection.findings.extend(Schemas::of(&plan.decoding).check());
+        inspection.findings.dedup();
+        inspection
     }
 
     /// `index` is the sink's place among the pipeline's.
     fn check_sink(
         &self,
-        sink: &SinkSettings,
         index: usize,
-        saved: &Positions,
+        surveyed: Option<&Surveyed>,
         partitions: &[Partition],
-    ) -> Result<Vec<String>, Failure> {
-        let plan = &self.0;
-        if let Some(notes) = with_table_sink!(plan, sink, "", |mut sink| sink.inspect(saved, partitions)?) {
-            return Ok(notes);
+        inspection: &mut Inspection,
+    ) -> Result<(), Failure> {
+        let (_broker, whole) = onlooking(&self.0)?;
+        let plan = &leaf_plans(&whole)[index].0;
+        // Where several sinks share their positions, one may have had nothing yet though those have moved.
+        let has_own_store = plan.store == Store::Sink || plan.sink == whole.sink;
+        let (saved, number) = match surveyed.filter(|(survey, _)| has_own_store && survey.failure().is_none()) {
+            Some((survey, numbers)) => (pick(&survey.sinks[index].saved.positions, partitions), numbers[index]),
+            None => (Positions::new(), 1),
+        };
+        let of_table = with_table_sink!(plan, &plan.sink, "", |mut sink| {
+            sink.select(number);
+            let notes = ride_out(|| sink.inspect(&saved, partitions))?;
+            inspection.warnings.extend(ride_out(|| sink.inspect_durability(&saved, partitions))?);
+            notes
+        });
+        inspection.findings.extend(of_table.into_iter().flatten().map(Ok));
+        if let SinkSettings::Kafka(settings) = &plan.sink {
+            let mut sink = offtake_kafka::TopicSink::new(plan, settings, None, "", &Default::default())?;
+            sink.select(number);
+            inspection.findings.extend(ride_out(|| sink.inspect(partitions))?.into_iter().map(Ok));
         }
-        let (_broker, plan) = onlooking(plan)?;
-        let SinkSettings::Kafka(sink) = plan.sink.leaves()[index] else { return Ok(Vec::new()) };
-        Ok(offtake_kafka::TopicSink::new(&plan, sink, None, "", &Default::default())?.inspect(partitions)?)
+        Ok(())
     }
 
     fn check_source(&self) -> Result<Vec<Partition>, Failure> {
         let (_broker, source) = onlooker(&self.0)?;
         let source = match source {
             Input::Kafka(source) => source,
-            files => return Ok(files.into_source().assignment()?.all),
+            files => return Ok(files.into_source().partitions()?),
         };
-        let layout = source.cluster().layout()?;
+        let layout = ride_out(|| source.cluster().settled_layout())?;
         match source.cluster().describe_missing(&layout) {
             Some(missing) => Err(Failure::failed(format!("{missing}. Create it, or correct `source.topics`"))),
             None => Ok(layout.partitions),
@@ -98,12 +119,30 @@ impl Pipeline {
         needs.iter().filter_map(|need| source.admin().check_access(need).err()).collect()
     }
 
-    fn check_positions(&self) -> Result<Positions, Failure> {
-        with_store(&self.0, |source, store| {
-            let all = source.assignment()?.all;
-            let saved = pick(&store.saved(&all)?, &all);
-            source.verify(&saved)?;
-            Ok(saved)
-        })
+    fn check_positions(&self, inspection: &mut Inspection) -> Option<Surveyed> {
+        let surveyed = with_stores(&self.0, |stores| {
+            let survey = stores.survey()?;
+            let partitions = offsets::describe(&survey, stores.source)?;
+            Ok((survey, stores.surveyor.set_numbers().to_vec(), partitions))
+        });
+        let (survey, numbers, partitions) = surveyed.map_err(|failure| inspection.findings.push(Err(failure))).ok()?;
+        let saved = pick(&survey.positions(), &survey.partitions);
+        inspection.findings.push(match (survey.failure(), saved.len()) {
+            (Some(failure), _) => Err(failure),
+            (None, 0) => Ok("no positions are saved, so this is a first start".into()),
+            (None, count) => Ok(format!("reading can go on from {}", counted(count as u64, "saved position"))),
+        });
+        inspection.findings.extend(PartitionOffsets::describe_starts(&partitions).into_iter().map(Ok));
+        inspection.warnings.extend(survey.warnings());
+        inspection.warnings.extend(survey.reason_to_wait().map(|why| format!("a run would wait: {why}")));
+        if self.0.sink.applies_tombstones()
+            && let Ok((_broker, Input::Kafka(source))) = onlooker(&self.0)
+        {
+            let offset = |partition: &Partition| (partition.clone(), saved.get(partition).map_or(0, |at| at.offset));
+            let risks = source.admin().tombstone_risks(&survey.partitions.iter().map(offset).collect());
+            inspection.warnings.extend(risks.iter().flatten().map(|risk| risk.message()));
+        }
+        inspection.partitions = partitions;
+        Some((survey, numbers))
     }
 }

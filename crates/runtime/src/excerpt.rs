@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use offtake_engine::{Origin, Room, Source, Supply};
+use offtake_engine::{Room, Source, Supply};
 use offtake_kafka::{KafkaSource, Retention};
 use offtake_model::*;
 
@@ -13,12 +13,11 @@ const MOST_BYTES: usize = 64 << 20;
 
 /// Up to `records` records from `start` on, and the partitions by slot.
 pub(crate) fn read(plan: &Plan, start: Start, records: usize) -> Result<(Vec<Partition>, Batch), Failure> {
-    let (_broker, mut plan) = crate::wiring::onlooking(plan)?;
-    plan.source.start = start;
+    let (_broker, plan) = crate::wiring::onlooking(plan)?;
     let mut source = Input::new(&plan, true, &Default::default(), &Default::default())?.into_source();
-    let partitions = source.assignment()?.all;
-    let mut positions = source.origins(&partitions, Origin::NotResuming)?;
-    source.start(&mut positions)?;
+    let partitions = source.partitions()?;
+    let positions = source.locate(&partitions, start)?;
+    source.start(&positions)?;
     let (mut batch, room, began) = (Batch::default(), Room { records, bytes: MOST_BYTES }, Instant::now());
     while !room.is_filled_by(&batch)
         && began.elapsed() < PATIENCE
@@ -41,13 +40,14 @@ pub(crate) fn scan(
     source.properties = ProducerSettings::beside(source).properties;
     source.topics = TopicSelection(vec![TopicEntry { name: TopicName::Exact(topic.to_owned()), partitions: None }]);
     (source.group, source.joins_group, source.lane) = (None, false, Lane::ONLY);
+    source.is_onlooker = true;
     let mut source = KafkaSource::new(&plan, true, &Default::default(), &Default::default())?;
     if source.cluster().layout()?.partitions.is_empty() {
         return Ok(true);
     }
-    let partitions = source.assignment()?.all;
-    let mut positions = source.locate(&partitions, Start::Earliest)?;
-    source.start(&mut positions)?;
+    let partitions = source.partitions()?;
+    let positions = source.locate(&partitions, Start::Earliest)?;
+    source.start(&positions)?;
     let (room, mut supply) = (Room { records: usize::MAX, bytes: 1 << 20 }, Supply::Flowing);
     while supply == Supply::Flowing {
         let mut batch = Batch::default();

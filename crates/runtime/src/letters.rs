@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::io::BufRead;
 use std::path::Path;
 
-use offtake_engine::{Commit, DeadLetter, Outcome, Part, Processor, Rehearsal, Trouble, fail_point};
+use offtake_engine::{Commit, DeadLetter, NoteStore, Outcome, Part, Processor, Rehearsal, Trouble, fail_point};
+use offtake_files::{Instance, NoteFile};
 use offtake_model::{DeadLetters, Failure, Mode, Partition, Plan, ProducerSettings, Record, SinkSettings};
 use offtake_process::HANDLER_FAILED;
 use offtake_tables::{Database, Letter, TableSink};
@@ -13,6 +14,7 @@ use serde::Serialize;
 use crate::Pipeline;
 use crate::preview::{Place, Reject};
 use crate::schemas::Schemas;
+use crate::stores::ride_out;
 use crate::tables::with_table_sink;
 use crate::wiring::{onlooking, processors};
 
@@ -67,11 +69,19 @@ fn causes(letters: Vec<Letter>) -> Vec<Cause> {
     causes
 }
 
+/// The pipeline's name and its former ones, since letters in a file or a topic keep the name that they were written with.
+fn names(plan: &Plan) -> Vec<String> {
+    let mut names = NoteFile::new(&Instance::new(&plan.data_dir, &plan.name), false).read().former_names;
+    names.push(plan.name.clone());
+    names
+}
+
 /// A line that a crash has cut short is passed over, since its letter was written again.
-fn letters_in_file(path: &Path, pipeline: &str) -> std::io::Result<Vec<Letter>> {
+fn letters_in_file(path: &Path, names: &[String]) -> std::io::Result<Vec<Letter>> {
     let letter = |line: Vec<u8>| {
-        let json =
-            serde_json::from_slice::<serde_json::Value>(&line).ok().filter(|json| json["pipeline"] == pipeline)?;
+        let json = serde_json::from_slice::<serde_json::Value>(&line)
+            .ok()
+            .filter(|json| names.iter().any(|name| json["pipeline"] == *name))?;
         let partition = Partition::new(json["topic"].as_str()?, json["partition"].as_i64()?.try_into().ok()?);
         Some(Letter {
             partition,
@@ -93,10 +103,11 @@ fn letters_in_topic(plan: &Plan, name: &str) -> Result<Vec<Letter>, Failure> {
     } else {
         ProducerSettings::beside(&plan.source)
     };
+    let names = names(plan);
     let letter = |record: &Record<'_>| {
         let header =
             |name: &str| str::from_utf8(record.headers.filter(|(known, _)| *known == name.as_bytes()).last()?.1?).ok();
-        header("offtake.pipeline").filter(|pipeline| *pipeline == plan.name)?;
+        header("offtake.pipeline").filter(|pipeline| names.iter().any(|name| name == pipeline))?;
         Some(Letter {
             partition: Partition::new(header("offtake.topic")?, header("offtake.partition")?.parse().ok()?),
             offset: header("offtake.offset")?.parse().ok()?,
@@ -120,9 +131,9 @@ fn distinct(mut letters: Vec<Letter>) -> Vec<Letter> {
 pub(crate) fn letters(plan: &Plan) -> Result<Vec<Letter>, Failure> {
     Ok(match (&plan.dead_letters, &plan.sink) {
         (Some(DeadLetters::Topic(name)), _) => letters_in_topic(plan, name)?,
-        (Some(DeadLetters::File(path)), _) => letters_in_file(path, &plan.name)
+        (Some(DeadLetters::File(path)), _) => letters_in_file(path, &names(plan))
             .map_err(|error| Failure::failed(format!("cannot read {}: {error}", path.display())))?,
-        (_, sink) => with_table_sink!(plan, sink, "", |mut sink| sink.letters()?).unwrap_or_default(),
+        (_, sink) => with_table_sink!(plan, sink, "", |mut sink| ride_out(|| sink.letters())?).unwrap_or_default(),
     })
 }
 
@@ -166,7 +177,7 @@ fn replay(plan: &Plan, sink: TableSink<impl Database>, overwrite: bool) -> Resul
     let mut replay =
         Replay { sink, schemas: Schemas::of(&plan.decoding), steps: processors(plan, plan.limits.workers)?, overwrite };
     let mut total = Replayed::default();
-    let letters = replay.sink.letters()?;
+    let letters = ride_out(|| replay.sink.letters())?;
     let (mut records, mut bytes) = (1, 0);
     let is_same_page = |one: &Letter, next: &Letter| {
         (records, bytes) = (records + 1, bytes + one.bytes);

@@ -28,12 +28,14 @@ mod running;
 mod schemas;
 mod sinks;
 mod source_view;
+mod stores;
 mod summary;
 mod tables;
 mod watch;
 mod wiring;
 
 pub use audit::Audit;
+pub use check::Inspection;
 pub use file::{Faults, LoadOptions, Pipeline, PipelineFile};
 pub use init::Init;
 pub use letters::{Cause, Replayed};

@@ -1,6 +1,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
 
+use offtake_engine::start::Surveyor;
 use offtake_engine::{Counters, Courier, Engine, Sink, Snapshot, Status, Stop};
 use offtake_files::Instance;
 use offtake_model::{Failure, Plan, Store};
@@ -92,25 +93,29 @@ fn run_lanes(
     watch: &Watch,
     stop: &Stop,
 ) -> Result<(), Failure> {
-    if let Some(ResetTarget(start)) = options.start_over.filter(|_| !options.is_restart) {
-        (plan.source.start, plan.resume) = (start, false);
+    if let Some(target) = options.start_over.filter(|_| !options.is_restart) {
+        (plan.source.start, plan.resume) = (target.start()?, false);
     }
     let _broker = embedded::attach(&mut plan, Role::Pipeline)?;
-    let _looking = watch.look_out(&plan);
+    let looking = watch.look_out(&plan);
     let mut instance = Instance::new(&plan.data_dir, &plan.name);
     if plan.store == Store::Local {
         instance.lock_or_refuse()?;
     }
     let holder = &if plan.store == Store::None { String::new() } else { instance.holder() };
     let (instance, span) = (&instance, &tracing::Span::current());
-    std::thread::scope(|scope| {
+    let ended = std::thread::scope(|scope| {
         let start = |(plan, status)| {
             let run = Run { plan, options, own_step, status, stop };
             scope.spawn(move || span.in_scope(|| run.run(instance, holder)))
         };
         let lanes: Vec<_> = plan.lanes().into_iter().zip(&watch.lanes).map(start).collect();
         lanes.into_iter().try_for_each(|lane| lane.join().unwrap_or_else(|_| Err(crashed())))
-    })
+    });
+    if ended.is_err() {
+        looking.keep_on();
+    }
+    ended
 }
 
 fn crashed() -> Failure {
@@ -129,7 +134,7 @@ impl Run<'_> {
 impl Job for &Run<'_> {
     type Result = ();
 
-    fn run<S: Sink>(self, source: Input, courier: Courier<S>) -> Result<(), Failure> {
+    fn run<S: Sink>(self, source: Input, courier: Courier<S>, surveyor: Surveyor) -> Result<(), Failure> {
         let Run { plan, options, own_step, status, stop } = self;
         let mut processors = crate::wiring::processors(plan, plan.limits.workers)?;
         processors.extend(own_step.map(|step| Box::new(step.clone()) as _));
@@ -138,6 +143,7 @@ impl Job for &Run<'_> {
             source: Box::new(WithSchemas::new(source.into_source(), &plan.decoding)),
             processors,
             courier,
+            surveyor,
             limits: plan.limits,
             errors: plan.errors,
             resume,

@@ -1,12 +1,13 @@
 //! Fetches each record's schema as it is read, so that decoding never waits and never blames a record for an outage.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_engine::{Assignment, Origin, Outcome, Room, Source, Supply, Trouble};
+use offtake_engine::start::{Group, Log};
+use offtake_engine::{Outcome, Room, Source, Supply, Trouble};
 use offtake_formats::Registry;
-use offtake_model::{Batch, Decoding, Failure, Move, Partition, Positions, Start};
+use offtake_model::{Batch, Decoding, Failure, Partition, Position, Positions, Start};
 
 /// A registry's framing: a zero byte and an id.
 type Framing = [u8; 5];
@@ -72,8 +73,16 @@ impl WithSchemas {
 }
 
 impl Source for WithSchemas {
-    fn assignment(&mut self) -> Outcome<Assignment> {
-        let assignment = self.source.assignment()?;
+    fn partitions(&mut self) -> Outcome<Vec<Partition>> {
+        self.source.partitions()
+    }
+
+    fn has_to_join(&self) -> bool {
+        self.source.has_to_join()
+    }
+
+    fn share(&mut self, all: &[Partition]) -> Outcome<Vec<Partition>> {
+        let mine = self.source.share(all)?;
         if let Some(Outage { registry, framing, .. }) = &self.outage
             && let Err(why) = registry.fetch_for(framing)
         {
@@ -82,11 +91,11 @@ impl Source for WithSchemas {
             return Err(Trouble::Retry(why));
         }
         self.outage = None;
-        Ok(assignment)
+        Ok(mine)
     }
 
-    fn origins(&mut self, partitions: &[Partition], origin: Origin) -> Outcome<Positions> {
-        self.source.origins(partitions, origin)
+    fn leave(&mut self) {
+        self.source.leave();
     }
 
     fn recall(&mut self, saved: &Positions) -> bool {
@@ -97,11 +106,19 @@ impl Source for WithSchemas {
         self.source.locate(partitions, start)
     }
 
-    fn verify(&mut self, positions: &Positions) -> Outcome<Vec<Move>> {
-        self.source.verify(positions)
+    fn group(&mut self, partitions: &[Partition]) -> Outcome<Group> {
+        self.source.group(partitions)
     }
 
-    fn start(&mut self, positions: &mut Positions) -> Outcome {
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
+        self.source.logs(partitions)
+    }
+
+    fn is_rewritten(&self, partition: &Partition, position: &Position) -> bool {
+        self.source.is_rewritten(partition, position)
+    }
+
+    fn start(&mut self, positions: &Positions) -> Outcome {
         self.source.start(positions)
     }
 

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use offtake_engine::Origin;
 use offtake_model::{Failure, Partition, ProducerSettings};
 
 use crate::Pipeline;
 use crate::embedded::Share;
-use crate::wiring::{onlooking, with_store};
+use crate::stores::with_stores;
+use crate::wiring::onlooking;
 
 #[doc(hidden)]
 pub struct SourceView {
     pub cluster: ProducerSettings,
     /// Where a run would begin.
     pub positions: BTreeMap<Partition, i64>,
+    /// The saved positions, if a tombstone deletes a row. It is 0 where none is saved.
+    pub tombstone_positions: Option<BTreeMap<Partition, i64>>,
     _broker: Option<Share>,
 }
 
@@ -25,13 +27,24 @@ impl Pipeline {
             return Ok(None);
         }
         let (_broker, plan) = onlooking(&self.0)?;
-        let positions = with_store(&self.0, |source, store| {
-            let all = source.assignment()?.all;
-            let mut saved = store.saved(&all)?;
-            let origin = if saved.is_empty() { Origin::FirstStart } else { Origin::AppearedLater };
-            offtake_model::seed(&mut saved, &source.origins(&all, origin)?);
-            Ok(offtake_model::pick(&saved, &all).into_iter().map(|(partition, at)| (partition, at.offset)).collect())
+        let (saved, starts) = with_stores(&self.0, |stores| {
+            let survey = stores.survey()?;
+            let starts = survey.sinks.iter().map(|sink| sink.starts(stores.source, &survey.logs));
+            let starts = offtake_engine::lowest(&starts.collect::<Result<Vec<_>, _>>()?);
+            let saved = survey.positions();
+            let saved = survey.partitions.into_iter().map(|each| (saved.get(&each).map(|at| at.offset), each));
+            Ok((saved.collect::<Vec<_>>(), starts))
         })?;
-        Ok(Some(SourceView { cluster: ProducerSettings::beside(&plan.source), positions, _broker }))
+        let begin = |(saved, partition): &(Option<i64>, Partition)| {
+            Some((partition.clone(), saved.or(starts.get(partition).map(|at| at.offset))?))
+        };
+        let positions = saved.iter().filter_map(begin).collect();
+        let tombstone_positions = saved.into_iter().map(|(saved, partition)| (partition, saved.unwrap_or(0))).collect();
+        Ok(Some(SourceView {
+            cluster: ProducerSettings::beside(&plan.source),
+            positions,
+            tombstone_positions: plan.sink.applies_tombstones().then_some(tombstone_positions),
+            _broker,
+        }))
     }
 }

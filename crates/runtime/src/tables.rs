@@ -5,8 +5,12 @@ use offtake_tables::{Claimant, Database, TableSink};
 
 /// `holder` names this instance in leases.
 pub(crate) fn table_sink<D: Database>(plan: &Plan, database: D, table: &TableSettings, holder: &str) -> TableSink<D> {
-    let claimant =
-        Claimant { pipeline: plan.name.clone(), holder: holder.to_owned(), respects_leases: !plan.source.joins_group };
+    let claimant = Claimant {
+        pipeline: plan.name.clone(),
+        sink_id: plan.sink_id.clone(),
+        holder: holder.to_owned(),
+        respects_leases: !plan.source.joins_group,
+    };
     let dead_letters = if let Some(DeadLetters::Table(name)) = &plan.dead_letters { Some(name) } else { None };
     TableSink::new(database, table, &plan.source.topics, claimant, dead_letters)
 }

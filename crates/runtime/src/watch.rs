@@ -1,18 +1,22 @@
 //! A running pipeline as seen from another thread: its partitions, its lag, and whether it gets anywhere.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use offtake_engine::{Activity, CommitTimes, RecentBadRecord, Snapshot, Standing, State, Status, Stop};
 use offtake_kafka::{Lookout, Sighting};
-use offtake_model::{Partition, Plan, Store};
+use offtake_model::text::span_text;
+use offtake_model::{Failure, Partition, Plan, Store};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// With and without someone who observes.
 const LOOK_EVERY: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15)];
+
+/// After this long, a sink that has not answered a commit counts as waited for.
+const SLOW_COMMIT: Duration = Duration::from_secs(10);
 
 /// Observes a pipeline. Clones share it, and it outlives the run.
 #[derive(Clone)]
@@ -25,10 +29,13 @@ pub struct Watch {
 
 struct Seen {
     sightings: BTreeMap<Partition, Sighting>,
+    /// Why the latest look found out nothing.
+    outage: Option<String>,
     is_observed: bool,
     commits: u64,
     /// When the pipeline was last seen to commit, or to have nothing to do.
     was_well_at: Instant,
+    source_was_well_at: Instant,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -36,13 +43,16 @@ struct Seen {
 pub struct Observation {
     #[serde(flatten)]
     pub snapshot: Snapshot,
-    /// In offsets, or in bytes for a file source. Unlike the snapshot's, this grows while the sink is blocked.
+    /// In offsets, or in bytes for a file source. Unlike the snapshot's, this grows while the sink is blocked, and
+    /// after the pipeline has failed. It is unknown while Kafka does not answer.
     pub lag: Option<u64>,
     /// The worst of the partitions, as is the next.
     pub lag_seconds: Option<f64>,
     pub retention_seconds_left: Option<f64>,
     /// For how long it has had work or trouble, and has committed nothing.
     pub stalled_seconds: f64,
+    /// For how long the source has been waited for. A missing topic counts, though others may be read.
+    pub source_waiting_seconds: f64,
     pub partitions: Vec<PartitionProgress>,
     pub commit_times: CommitTimes,
     /// The newest first.
@@ -64,17 +74,64 @@ pub struct PartitionProgress {
 }
 
 /// Ends the looking when it is dropped.
-pub(crate) struct Looking(Stop);
+pub(crate) struct Looking(Option<Stop>);
+
+impl Looking {
+    /// Lets it go on for as long as someone holds the watch and observes.
+    pub fn keep_on(mut self) {
+        self.0 = None;
+    }
+}
 
 impl Drop for Looking {
     fn drop(&mut self) {
-        self.0.request();
+        self.0.iter().for_each(Stop::request);
+    }
+}
+
+fn activity(lanes: &[Status]) -> Activity {
+    let lanes = lanes.iter().map(|lane| lane.activity(|activity| activity.clone()));
+    lanes.reduce(Activity::merged).unwrap_or_default()
+}
+
+/// Runs until `stop`, or until the watch is gone.
+fn look_at_kafka(plan: &Plan, lanes: &[Status], seen: &Weak<Mutex<Seen>>, stop: &Stop) {
+    let (mut lookout, mut looked_at) = (None, None::<Instant>);
+    while !stop.sleep(FIRST_LOOK) {
+        let Some(seen) = seen.upgrade() else { return };
+        let is_observed = seen.lock().is_observed;
+        let is_due = looked_at.is_none_or(|at| at.elapsed() >= LOOK_EVERY[usize::from(!is_observed)]);
+        // Without saved positions, nothing is lost that was promised.
+        if !is_due || (!is_observed && plan.store == Store::None) {
+            continue;
+        }
+        let standings = activity(lanes).standings;
+        if standings.is_empty() {
+            seen.lock().outage = None;
+            continue;
+        }
+        looked_at = Some(Instant::now());
+        lookout = lookout.or_else(|| Lookout::new(plan, stop).ok());
+        let Some(looked) = lookout.as_mut().map(|lookout| lookout.look(&standings)) else { continue };
+        let seen = &mut *seen.lock();
+        (seen.sightings, seen.outage) = match looked {
+            Ok(sightings) => (sightings, None),
+            Err(trouble) => (BTreeMap::new(), Some(Failure::from(trouble).message)),
+        };
     }
 }
 
 impl Watch {
     pub(crate) fn new(plan: &Plan) -> Self {
-        let seen = Seen { sightings: BTreeMap::new(), is_observed: false, commits: 0, was_well_at: Instant::now() };
+        let now = Instant::now();
+        let seen = Seen {
+            sightings: BTreeMap::new(),
+            outage: None,
+            is_observed: false,
+            commits: 0,
+            was_well_at: now,
+            source_was_well_at: now,
+        };
         let lanes = (0..plan.source.lane.count).map(|_| Status::default()).collect();
         Self { lanes, batch_wait: plan.limits.batch_wait, seen: Arc::new(Mutex::new(seen)) }
     }
@@ -83,51 +140,39 @@ impl Watch {
         self.lanes.iter().map(Status::snapshot).reduce(Snapshot::merged).unwrap_or_default()
     }
 
-    fn activity(&self) -> Activity {
-        let lanes = self.lanes.iter().map(|lane| lane.activity(|activity| activity.clone()));
-        lanes.reduce(Activity::merged).unwrap_or_default()
-    }
-
     fn seen(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock()
     }
 
     /// Looks at Kafka on a thread of its own, which nobody waits for.
     pub(crate) fn look_out(&self, plan: &Plan) -> Looking {
-        let (watch, plan, stop, span) = (self.clone(), plan.clone(), Stop::default(), tracing::Span::current());
-        let looking = Looking(stop.clone());
-        let look = move || {
-            let (mut lookout, mut looked_at) = (None, None::<Instant>);
-            while plan.source.is_kafka() && !stop.sleep(FIRST_LOOK) {
-                let is_observed = watch.seen().is_observed;
-                let is_due = looked_at.is_none_or(|at| at.elapsed() >= LOOK_EVERY[usize::from(!is_observed)]);
-                // Without saved positions, nothing is lost that was promised.
-                if !is_due || (!is_observed && plan.store == Store::None) {
-                    continue;
-                }
-                let standings = watch.activity().standings;
-                if standings.is_empty() {
-                    continue;
-                }
-                looked_at = Some(Instant::now());
-                lookout = lookout.or_else(|| Lookout::new(&plan.source, &plan.name, &stop).ok());
-                match lookout.as_mut().map(|lookout| lookout.look(&standings)) {
-                    Some(Ok(sightings)) => watch.seen().sightings = sightings,
-                    // The pipeline meets the same trouble, and reports it.
-                    Some(Err(failure)) => tracing::debug!("cannot measure the lag: {failure}"),
-                    None => {}
-                }
-            }
-        };
-        std::thread::spawn(move || span.in_scope(look));
+        let (plan, lanes, seen) = (plan.clone(), self.lanes.clone(), Arc::downgrade(&self.seen));
+        let (stop, span) = (Stop::default(), tracing::Span::current());
+        let looking = Looking(Some(stop.clone()));
+        if plan.source.is_kafka() {
+            std::thread::spawn(move || span.in_scope(|| look_at_kafka(&plan, &lanes, &seen, &stop)));
+        }
         looking
     }
 
     /// Cheap enough for several calls a second. `stalled_seconds` is as fine as the calls are frequent.
     pub fn observe(&self) -> Observation {
-        let (snapshot, activity) = (self.snapshot(), self.activity());
+        let (mut snapshot, activity) = (self.snapshot(), activity(&self.lanes));
         let seen = &mut *self.seen();
         seen.is_observed = true;
+        // A pipeline that is held up at one end does not look at the other.
+        if let Some(why) = seen.outage.clone().filter(|_| snapshot.source == State::Running) {
+            snapshot.source = State::Waiting(why);
+        }
+        let committing = activity.committing_since.map(|since| since.elapsed()).filter(|&taken| taken >= SLOW_COMMIT);
+        if let Some(taken) = committing.filter(|_| snapshot.sink == State::Running) {
+            snapshot.sink =
+                State::Waiting(format!("the sink has not answered a commit for {}", span_text(taken.as_secs() as f64)));
+        }
+        snapshot.state = snapshot.sink.clone().graver(snapshot.source.clone());
+        if !matches!(snapshot.source, State::Waiting(_)) {
+            seen.source_was_well_at = Instant::now();
+        }
         let progress = |(partition, standing): (Partition, Standing)| {
             let sighting = seen.sightings.get(&partition);
             let end = sighting.map(|sighting| sighting.end.max(standing.position));
@@ -145,7 +190,7 @@ impl Watch {
         let is_standby = matches!(snapshot.state, State::Standby(_));
         let partitions: Vec<_> = activity.standings.into_iter().filter(|_| !is_standby).map(progress).collect();
         let sighted = partitions.iter().filter_map(|each| each.lag).reduce(u64::saturating_add);
-        let lag = sighted.max(snapshot.lag()).filter(|_| !is_standby);
+        let lag = sighted.max(snapshot.lag()).filter(|_| !is_standby && seen.outage.is_none());
         // A file's last line may stay unfinished for any time.
         let has_work = snapshot.in_flight > 0 || sighted > Some(0);
         if is_standby || snapshot.counters.commits != seen.commits || (snapshot.state == State::Running && !has_work) {
@@ -157,6 +202,7 @@ impl Watch {
             lag_seconds: partitions.iter().filter_map(|each| each.lag_seconds).reduce(f64::max),
             retention_seconds_left: partitions.iter().filter_map(|each| each.retention_seconds_left).reduce(f64::min),
             stalled_seconds: seen.was_well_at.elapsed().saturating_sub(allowance).as_secs_f64(),
+            source_waiting_seconds: seen.source_was_well_at.elapsed().as_secs_f64(),
             snapshot,
             partitions,
             commit_times: activity.commit_times,

@@ -1,19 +1,20 @@
 //! Builds the source, the sink and the store that a plan calls for.
 
-use offtake_engine::{Courier, Keeper, LetterBox, MemoryStore, PositionStore, Processor, Sink, Source, Stop};
-use offtake_files::{Instance, LetterFile, LocalStore};
+use offtake_engine::start::{GroupUse, Rules, Surveyor};
+use offtake_engine::{Courier, Keeper, LetterBox, MemoryStore, PositionStore, Processor, Sink, Stop};
+use offtake_files::{Instance, LetterFile, LocalStore, NoteFile};
 use offtake_kafka::{GroupOffsets, LetterTopic};
 use offtake_model::{DeadLetters, Delivery, Failure, Plan, ProducerSettings, SinkSettings, Store};
 
 use crate::embedded::{self, Role, Share};
 use crate::input::Input;
-use crate::sinks::{Builder, Taker};
+use crate::sinks::{Builder, Taker, named_targets, stores_in_sinks, targets};
 
 /// Work that is the same for every kind of sink.
 pub(crate) trait Job {
     type Result;
 
-    fn run<S: Sink>(self, source: Input, courier: Courier<S>) -> Result<Self::Result, Failure>;
+    fn run<S: Sink>(self, source: Input, courier: Courier<S>, surveyor: Surveyor) -> Result<Self::Result, Failure>;
 }
 
 /// Starts the plan's steps, with `workers` processes for each handler.
@@ -31,8 +32,27 @@ pub(crate) fn wire<J: Job>(
     job: J,
 ) -> Result<J::Result, Failure> {
     let group = source.group_offsets().filter(|_| plan.source.joins_group);
-    let builder = Builder { plan, instance, holder, stop, suffix: "" };
-    builder.build(&plan.sink, group, Wiring { plan, instance, source, stop, job })
+    let builder = Builder { plan, instance, holder, stop, number: 1 };
+    builder.build(group, Wiring { plan, instance, source, stop, job })
+}
+
+/// Whether positions are copied to the group. A Kafka sink in a group commits its offsets with them instead.
+pub(crate) fn is_mirrored(plan: &Plan) -> bool {
+    plan.store == Store::Sink && !(matches!(plan.sink, SinkSettings::Kafka(_)) && plan.source.joins_group)
+}
+
+fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, Failure> {
+    let (start, on_gap) = (plan.source.start, plan.source.on_gap);
+    if plan.store == Store::None {
+        return Ok(Surveyor::without_traces(start, on_gap));
+    }
+    let mut other_stores = if plan.store == Store::Sink { Vec::new() } else { stores_in_sinks(plan, stop)? };
+    if plan.store != Store::Local {
+        other_stores.push(Box::new(LocalStore::new(instance, &plan.name, &targets(plan)?)));
+    }
+    let rules = Rules { start, on_gap, group_use: if is_mirrored(plan) { GroupUse::Copy } else { GroupUse::Commit } };
+    let notes = Box::new(NoteFile::new(instance, plan.source.lane.index == 0));
+    Ok(Surveyor::new(&plan.name, rules, plan.store, named_targets(plan)?).with_traces(other_stores, notes))
 }
 
 struct Wiring<'a, J> {
@@ -46,23 +66,24 @@ struct Wiring<'a, J> {
 impl<J: Job> Taker for Wiring<'_, J> {
     type Result = J::Result;
 
-    fn take<S: Sink + 'static>(self, sink: S, target: &str) -> Result<J::Result, Failure> {
+    fn take<S: Sink + 'static>(self, sink: S) -> Result<J::Result, Failure> {
         let Self { plan, instance, source, stop, job } = self;
+        let targets = &targets(plan)?;
         let store = || -> Result<Box<dyn PositionStore>, Failure> {
             Ok(match (plan.store, source.group_offsets()) {
-                (Store::Local, _) => Box::new(LocalStore::new(instance, &plan.name, target)),
-                (Store::Broker, Some(group)) => Box::new(group.for_target(target)),
-                _ if plan.resumes_locally => {
-                    Box::new(MemoryStore::starting_at(LocalStore::new(instance, &plan.name, target).saved(&[])?))
-                }
+                (Store::Local, _) => Box::new(LocalStore::new(instance, &plan.name, targets)),
+                (Store::Broker, Some(group)) => Box::new(group.for_targets(targets)),
+                _ if plan.resumes_locally => Box::new(MemoryStore::starting_at(
+                    LocalStore::new(instance, &plan.name, targets).read(&[])?.positions,
+                )),
                 _ => Box::<MemoryStore>::default(),
             })
         };
         let is_topic = matches!(plan.sink, SinkSettings::Kafka(_));
         let keeper = match plan.delivery {
-            // The group's offsets are the positions themselves.
-            Delivery::ExactlyOnce if is_topic && plan.source.joins_group => Keeper::Sink(None),
-            Delivery::ExactlyOnce => Keeper::Sink(source.group_offsets().map(GroupOffsets::into_mirror)),
+            Delivery::ExactlyOnce => {
+                Keeper::Sink(source.group_offsets().filter(|_| is_mirrored(plan)).map(GroupOffsets::into_mirror))
+            }
             Delivery::AtLeastOnce => Keeper::AfterOutput(store()?),
             Delivery::AtMostOnce => Keeper::BeforeOutput(store()?),
             Delivery::None => Keeper::OnTimer(store()?),
@@ -74,7 +95,7 @@ impl<J: Job> Taker for Wiring<'_, J> {
             }
             _ => None,
         };
-        job.run(source, Courier::new(sink, keeper, letter_box))
+        job.run(source, Courier::new(sink, keeper, letter_box), surveyor(plan, instance, stop)?)
     }
 }
 
@@ -87,26 +108,6 @@ pub(crate) fn onlooker(plan: &Plan) -> Result<(Option<Share>, Input), Failure> {
 /// The plan as such a command follows it.
 pub(crate) fn onlooking(plan: &Plan) -> Result<(Option<Share>, Plan), Failure> {
     let mut plan = plan.clone();
-    plan.source.joins_group = false;
+    plan.source.is_onlooker = true;
     Ok((embedded::attach(&mut plan, Role::Onlooker)?, plan))
-}
-
-struct StoreJob<F>(F);
-
-impl<T, F: FnOnce(&mut dyn Source, &mut dyn PositionStore) -> Result<T, Failure>> Job for StoreJob<F> {
-    type Result = T;
-
-    fn run<S: Sink>(self, source: Input, mut courier: Courier<S>) -> Result<T, Failure> {
-        self.0(source.into_source().as_mut(), courier.store())
-    }
-}
-
-/// Hands `work` the plan's source and store, neither of them started.
-pub(crate) fn with_store<T>(
-    plan: &Plan,
-    work: impl FnOnce(&mut dyn Source, &mut dyn PositionStore) -> Result<T, Failure>,
-) -> Result<T, Failure> {
-    let (_broker, plan) = onlooking(plan)?;
-    let source = Input::new(&plan, false, &Default::default(), &Default::default())?;
-    wire(&plan, &Instance::new(&plan.data_dir, &plan.name), "", source, &Stop::default(), StoreJob(work))
 }

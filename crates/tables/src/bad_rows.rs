@@ -1,9 +1,9 @@
 //! Finds, by halving, the records that only the database can tell are bad.
 
-use offtake_engine::{BadRecord, Outcome, Part};
+use offtake_engine::{BadRecord, Outcome, Part, Trouble};
 use offtake_formats::RowReader;
 
-use crate::database::{DataError, Refusal};
+use crate::database::{Blame, DataError, Refusal};
 use crate::encoder::{Layout, TableRows};
 use crate::routing::Found;
 use crate::table::RowRef;
@@ -26,40 +26,68 @@ pub fn search<'r, 'a>(
     order: Order,
     mut write: impl FnMut(&[RowRef<'_>]) -> Result<(), Refusal>,
 ) -> Outcome<Vec<Suspect<'r, 'a>>> {
-    let mut attempt = |rows: &[RowRef<'_>]| match write(rows) {
-        Ok(()) => Ok(None),
-        Err(Refusal::Data(error)) => {
-            Ok(Some(DataError { may_be_early: error.may_be_early && order == Order::Any, ..error }))
-        }
-        Err(Refusal::Trouble(trouble)) => Err(trouble),
-    };
+    let mut attempt = |rows: &[RowRef<'_>]| refusal_of(write(rows));
+    let may_be_early = |error: &DataError| error.blame == Blame::RowUnlessEarly && order == Order::Any;
     let (mut suspects, mut certain) = (Vec::new(), 0);
+    // Those from this index on have failed after another row passed.
+    let mut first_after_a_pass = None;
     let mut pending = vec![rows];
     while let Some(rows) = pending.pop() {
-        let Some(error) = attempt(rows)? else { continue };
+        let Some(error) = attempt(rows)? else {
+            first_after_a_pass.get_or_insert(suspects.len());
+            continue;
+        };
         match halves(rows) {
             Some((first, second)) => pending.extend([second, first]),
             None => {
-                certain += usize::from(!error.may_be_early);
+                certain += usize::from(!may_be_early(&error));
                 suspects.push((rows, error));
             }
         }
         if certain >= ENOUGH {
-            suspects.retain(|(_, error)| !error.may_be_early);
+            suspects.retain(|(_, error)| !may_be_early(error));
             break;
+        }
+    }
+    let is_doubtful = |(_, error): &&Suspect<'_, '_>| error.blame == Blame::RowIfOthersPass;
+    if let Some((_, error)) = suspects.iter().find(is_doubtful).cloned() {
+        let undecided = || {
+            Trouble::Undecided(format!(
+                "{}; no other row has passed, so this may be no fault of the record",
+                error.message
+            ))
+        };
+        if first_after_a_pass.is_none() {
+            suspects.retain(|(_, error)| error.blame != Blame::RowIfOthersPass);
+            return if suspects.is_empty() { Err(undecided()) } else { Ok(suspects) };
+        }
+        for (rows, _) in suspects.iter().take(first_after_a_pass.unwrap_or(0)).filter(is_doubtful) {
+            // The database was sick and has recovered, so the whole batch is tried anew.
+            if attempt(rows)?.is_none() {
+                return Err(Trouble::Retry(error.message));
+            }
         }
     }
     // A row may have been refused only because the one that it refers to was not in yet.
     loop {
         let before = suspects.len();
         for index in (0..before).rev() {
-            if suspects[index].1.may_be_early && attempt(suspects[index].0)?.is_none() {
+            if may_be_early(&suspects[index].1) && attempt(suspects[index].0)?.is_none() {
                 suspects.remove(index);
             }
         }
         if suspects.len() == before {
             return Ok(suspects);
         }
+    }
+}
+
+/// `None` if the rows were taken. Trouble has ended the transaction, so nothing may be tried after it.
+pub fn refusal_of(attempt: Result<(), Refusal>) -> Outcome<Option<DataError>> {
+    match attempt {
+        Ok(()) => Ok(None),
+        Err(Refusal::Data(error)) => Ok(Some(error)),
+        Err(Refusal::Trouble(trouble)) => Err(trouble),
     }
 }
 

@@ -52,8 +52,26 @@ impl From<Trouble> for Refusal {
 pub struct DataError {
     pub message: String,
     pub column: Option<String>,
-    /// Whether a row that comes later might put it right, as with a foreign key.
-    pub may_be_early: bool,
+    pub blame: Blame,
+}
+
+/// When a row that is refused on its own is a bad record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    Row,
+    /// A row that comes later might put it right, as with a foreign key.
+    RowUnlessEarly,
+    /// A number is out of range, and it may be a sequence's.
+    RowUnlessSequence,
+    /// The error's code does not say whose fault it is.
+    RowIfOthersPass,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    Logged,
+    Unlogged,
+    Foreign,
 }
 
 /// The pieces of SQL in which databases differ.
@@ -168,8 +186,13 @@ pub trait Database: Send {
 
     fn insert(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Refusal>;
 
-    /// Readies this transaction for [`Self::trial`], and fails if the table refuses even no rows.
-    fn begin_trials(&mut self, table: &Table) -> Outcome;
+    /// Readies this transaction for [`Self::trial`]. Unless rows are staged, it fails if the table refuses even no rows.
+    fn begin_trials(&mut self, table: &Table, is_staged: bool) -> Outcome;
+
+    /// Fails if a sequence has outgrown a column that it fills.
+    fn check_sequences(&mut self, _name: &Name) -> Outcome {
+        Ok(())
+    }
 
     /// Writes to `table` with deferred constraints checked too. Work that is refused leaves no trace.
     fn trial(&mut self, table: &Table, work: impl FnOnce(&mut Self) -> Result<(), Refusal>) -> Result<(), Refusal>;
@@ -181,6 +204,27 @@ pub trait Database: Send {
 
     fn may_insert(&mut self, _name: &Name) -> Outcome<bool> {
         Ok(true)
+    }
+
+    /// Equal for two connections to one database, however they were made. It may change when the server restarts.
+    fn instance_name(&mut self) -> Outcome<String>;
+
+    fn may_create(&mut self, _name: &Name) -> Outcome<bool> {
+        Ok(true)
+    }
+
+    /// False also if this user cannot see all of its rows.
+    fn is_known_to_be_empty(&mut self, name: &Name) -> Outcome<bool> {
+        Ok(self.run(&format!("SELECT 1 FROM {} LIMIT 1", name.sql()))?.is_empty())
+    }
+
+    fn durability(&mut self, _name: &Name) -> Outcome<Durability> {
+        Ok(Durability::Logged)
+    }
+
+    /// For one of Offtake's own tables. It does nothing unless that needs it, and this user may.
+    fn allow_deletes_when_published(&mut self, _name: &Name) -> Outcome {
+        Ok(())
     }
 
     fn holds_all_of_unicode(&self) -> bool {

@@ -23,7 +23,18 @@ pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
            failed_at {time} NOT NULL DEFAULT ({now}))",
         name.sql()
     );
-    database.create(name, &definition).map(drop)
+    database.create(name, &definition)?;
+    database.allow_deletes_when_published(name)
+}
+
+/// Gives a pipeline the letters of its former name, within the caller's transaction.
+pub fn rename<D: Database>(database: &mut D, name: &Name, former: &str, pipeline: &str) -> Outcome {
+    if database.shape(name)?.is_empty() {
+        return Ok(());
+    }
+    database.allow_deletes_when_published(name)?;
+    let [former, pipeline] = [former, pipeline].map(D::DIALECT.literal);
+    database.run(&format!("UPDATE {} SET pipeline = {pipeline} WHERE pipeline = {former}", name.sql())).map(drop)
 }
 
 /// Writes within the caller's transaction.

@@ -4,17 +4,41 @@ use offtake_engine::Outcome;
 use offtake_model::text::printable;
 use offtake_model::{Failure, Partition, Position, Positions};
 
+use crate::database::Durability;
 use crate::routing::{self, Route};
+use crate::unlogged::CrashMarker;
 use crate::{Database, TableSink};
 
 impl<D: Database> TableSink<D> {
+    /// Warns of tables whose rows can be lost apart from their positions, and fails if that has happened.
+    pub fn inspect_durability(&mut self, saved: &Positions, partitions: &[Partition]) -> Outcome<Vec<String>> {
+        let (targets, topics) = (self.settings.targets.clone(), self.topics.clone());
+        self.look(|ledger, database| {
+            let tables = routing::existing(database, &targets, &topics, partitions.iter())?;
+            if let Some(marker) = CrashMarker::of(database, ledger, tables.iter())? {
+                marker.check_at_start(database, ledger, saved)?;
+            }
+            let mut warnings = Vec::new();
+            for name in tables {
+                warnings.extend(match database.durability(&name)? {
+                    Durability::Logged => None,
+                    Durability::Unlogged => Some(format!(
+                        "table {name} is UNLOGGED, so a crash or a failover empties it. The run then stops with exit code 3"
+                    )),
+                    Durability::Foreign => Some(format!(
+                        "table {name} is a foreign table or has one as a partition. Its rows are not committed together with \
+                         the positions, so a crash can lose or double them"
+                    )),
+                });
+            }
+            Ok(warnings)
+        })
+    }
+
     /// Says what a run would find for these partitions, and changes nothing.
     pub fn inspect(&mut self, saved: &Positions, partitions: &[Partition]) -> Outcome<Vec<String>> {
         if !self.database.exists() {
             return Ok(vec!["the database does not exist yet, and will be created".into()]);
-        }
-        if !saved.is_empty() {
-            self.with_ledger(|ledger, database| ledger.check_target(database))?;
         }
         let positions = partitions
             .iter()

@@ -18,7 +18,9 @@ mod sink;
 mod sqlite;
 mod staging;
 mod stale_letters;
+mod store;
 mod table;
+mod unlogged;
 mod writing;
 
 pub use audit::{Sides, TableAudit, compare};

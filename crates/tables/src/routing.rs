@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use offtake_engine::Outcome;
-use offtake_formats::{Kind, Mapping, Naming, Target};
+use offtake_formats::{ColumnSet, Kind, Mapping, Naming};
 use offtake_model::{Failure, Partition, Positions, TableName, TargetSettings, Template, TopicSelection};
 
 use crate::creation;
@@ -48,7 +48,7 @@ impl Found {
             Some(staging) => staging.mapped().collect(),
             None => table.columns.iter().map(|column| (column, false)).collect(),
         };
-        let target = Target {
+        let target = ColumnSet {
             description: format!("table {}", table.name),
             columns: fields.iter().map(|(column, _)| column.name.as_str()).collect(),
             naming: D::DIALECT.naming,
@@ -171,13 +171,35 @@ pub fn first_missing<'p, D: Database>(
     topics: &TopicSelection,
     partitions: impl Iterator<Item = &'p Partition>,
 ) -> Outcome<Option<Name>> {
+    let mut missing = look_up_all(database, targets, topics, partitions)?.into_iter().filter(|(_, exists)| !exists);
+    Ok(missing.next().map(|(name, _)| name))
+}
+
+/// Those of the same tables that are there.
+pub fn existing<'p, D: Database>(
+    database: &mut D,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    partitions: impl Iterator<Item = &'p Partition>,
+) -> Outcome<Vec<Name>> {
+    let found = look_up_all(database, targets, topics, partitions)?.into_iter().filter(|(_, exists)| *exists);
+    Ok(found.map(|(name, _)| name).collect())
+}
+
+/// Each with whether it exists.
+fn look_up_all<'p, D: Database>(
+    database: &mut D,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    partitions: impl Iterator<Item = &'p Partition>,
+) -> Outcome<BTreeMap<Name, bool>> {
     let sources: BTreeSet<_> = partitions.map(|partition| &partition.topic).collect();
+    let mut found = BTreeMap::new();
     for (topic, settings) in sources.iter().flat_map(|topic| targets.iter().map(move |settings| (topic, settings))) {
-        if let (name, None) = look_up(database, settings, name_for(settings, topics, topic, D::DIALECT.naming)?)? {
-            return Ok(Some(name));
-        }
+        let (name, table) = look_up(database, settings, name_for(settings, topics, topic, D::DIALECT.naming)?)?;
+        found.insert(name, table.is_some());
     }
-    Ok(None)
+    Ok(found)
 }
 
 fn look_up<D: Database>(database: &mut D, settings: &TargetSettings, name: Name) -> Outcome<(Name, Option<Table>)> {

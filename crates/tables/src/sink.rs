@@ -1,17 +1,22 @@
 //! The table sink, as the engine sees it.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use offtake_engine::{Commit, Outcome, PositionStore, Sink, Trouble};
-use offtake_model::{Move, Partition, PastMove, Positions, TableName, TableSettings, Template, TopicSelection};
+use offtake_model::{Positions, TableName, TableSettings, Target, Template, TopicSelection};
 
-use crate::database::{Database, Name, Refusal, run_hook};
+use crate::database::{Database, Name, run_hook};
 use crate::dead_letters::{self, Page};
 use crate::encoder::{Layout, TableEncoder, TableRows};
 use crate::ledger::{Claimant, Ledger};
 use crate::routing::{self, Routes, fixed_name};
 use crate::stale_letters::StaleLetters;
+use crate::unlogged::CrashMarker;
 use crate::writing::{self, Writing};
+
+/// While there is nothing to commit.
+const CHECK_MARKER_EVERY: Duration = Duration::from_secs(5);
 
 pub struct TableSink<D> {
     pub(crate) database: D,
@@ -21,7 +26,10 @@ pub struct TableSink<D> {
     pub(crate) dead_letters: Option<Name>,
     stale_letters: StaleLetters,
     /// Made on first use, since the database decides where its tables are.
-    ledger: Option<Ledger>,
+    pub(crate) ledger: Option<Ledger>,
+    pub(crate) set_number: u32,
+    /// With the time of its latest check.
+    crash_marker: Option<(CrashMarker, Instant)>,
     pub(crate) layout: Option<Arc<Layout>>,
     /// Whether the `before` hook has run.
     has_begun: bool,
@@ -45,6 +53,8 @@ impl<D: Database> TableSink<D> {
             dead_letters: dead_letters.map(fixed_name),
             stale_letters: StaleLetters::default(),
             ledger: None,
+            set_number: 1,
+            crash_marker: None,
             layout: None,
             has_begun: false,
             unhooked_batches: 0,
@@ -114,9 +124,35 @@ impl<D: Database> TableSink<D> {
         if let Some(dead_letters) = &mut self.dead_letters {
             dead_letters.schema = dead_letters.schema.take().or(schema.clone());
         }
+        let ledger = Ledger::new(self.claimant.clone(), self.target(), schema, self.database.features());
+        self.ledger.insert(ledger).select(self.set_number);
+        Ok(())
+    }
+
+    pub(crate) fn target(&self) -> Target {
         // `public.orders` and `orders` are one target.
-        let target = format!("table {}", self.settings.names()).replacen("table public.", "table ", 1);
-        self.ledger = Some(Ledger::new(self.claimant.clone(), target, schema, self.database.features()));
+        let name = format!("table {}", self.settings.names()).replacen("table public.", "table ", 1);
+        Target::new(name, self.claimant.sink_id.as_deref())
+    }
+
+    fn set_crash_marker(&mut self, layout: &Layout, positions: &Positions) -> Outcome {
+        let marker = self.with_ledger(|ledger, database| {
+            database.transact(|database| {
+                let tables = layout.routes.routes.iter().filter(|route| route.found.is_some()).map(|route| &route.name);
+                let Some(marker) = CrashMarker::of(database, ledger, tables)? else { return Ok(None) };
+                marker.check_at_start(database, ledger, positions)?;
+                Ok(marker.set(database)?.then_some(marker))
+            })
+        })?;
+        self.crash_marker = marker.map(|marker| (marker, Instant::now()));
+        Ok(())
+    }
+
+    fn check_crash_marker(&mut self, unless_within: Duration) -> Outcome {
+        if let Some((marker, checked_at)) = self.crash_marker.as_mut().filter(|(_, at)| at.elapsed() >= unless_within) {
+            marker.check(&mut self.database)?;
+            *checked_at = Instant::now();
+        }
         Ok(())
     }
 
@@ -151,6 +187,7 @@ impl<D: Database> Sink for TableSink<D> {
             self.has_begun = true;
         }
         let encoder = self.lay_out(positions, false)?;
+        self.set_crash_marker(&encoder.0, positions)?;
         if self.dead_letters.is_some() {
             self.stale_letters =
                 self.with_letters(|database, name, pipeline| StaleLetters::find(database, name, pipeline, positions))?;
@@ -159,64 +196,19 @@ impl<D: Database> Sink for TableSink<D> {
     }
 
     fn commit(&mut self, commit: &Commit<'_, TableRows>) -> Outcome {
+        self.check_crash_marker(Duration::ZERO)?;
         self.write(commit, None)
     }
 
-    fn positions(&mut self) -> Option<&mut dyn PositionStore> {
-        Some(self)
+    fn tick(&mut self) -> Outcome {
+        self.check_crash_marker(CHECK_MARKER_EVERY)
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
+        vec![self]
     }
 
     fn close(&mut self) -> Outcome {
         if self.has_begun { self.run_alone("after", &self.settings.hooks.after.clone()) } else { Ok(()) }
-    }
-}
-
-impl<D: Database> PositionStore for TableSink<D> {
-    fn saved(&mut self, _known: &[Partition]) -> Outcome<Positions> {
-        if self.database.exists() {
-            self.with_ledger(|ledger, database| ledger.saved(database))
-        } else {
-            Ok(Positions::new())
-        }
-    }
-
-    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
-        self.with_ledger(|ledger, database| ledger.claim(database, seeds, mine))
-    }
-
-    fn save(&mut self, moves: &[Move]) -> Outcome {
-        self.with_ledger(|ledger, database| {
-            if ledger.begin(database, moves)? {
-                database.run(&ledger.moving::<D>(moves))?;
-            }
-            database.commit().map_err(|refusal| match refusal {
-                Refusal::Data(error) => Trouble::Retry(error.message),
-                Refusal::Trouble(trouble) => trouble,
-            })
-        })
-    }
-
-    fn reset(&mut self, moves: &[Move]) -> Outcome {
-        self.with_ledger(|ledger, database| ledger.reset(database, moves))
-    }
-
-    fn history(&mut self, limit: usize) -> Outcome<Option<Vec<PastMove>>> {
-        if self.database.exists() {
-            self.with_ledger(|ledger, database| ledger.history(database, limit)).map(Some)
-        } else {
-            Ok(Some(Vec::new()))
-        }
-    }
-
-    fn renew(&mut self) -> Outcome {
-        self.with_ledger(Ledger::renew)
-    }
-
-    fn release(&mut self) {
-        self.ledger.iter_mut().for_each(|ledger| ledger.release(&mut self.database));
-    }
-
-    fn is_shared(&self) -> bool {
-        true
     }
 }

@@ -7,7 +7,7 @@ use offtake_formats::Fields;
 
 use crate::bad_rows::{self, Order};
 use crate::creation;
-use crate::database::{DataError, Database, Name, Refusal, run_hook};
+use crate::database::{Blame, DataError, Database, Name, Refusal, run_hook};
 use crate::dead_letters::{self, Page};
 use crate::encoder::{Layout, TableRows};
 use crate::ledger::Ledger;
@@ -178,16 +178,19 @@ impl<'a, D: Database> Writing<'a, D> {
     fn search(&mut self, order: Order) -> Outcome<Vec<BadRecord>> {
         for (found, rows) in self.tables() {
             self.check_shapes("")?;
-            self.database.begin_trials(&found.table)?;
+            self.database.begin_trials(&found.table, found.staging.is_some())?;
             let mut attempt =
                 |rows: &[RowRef<'_>]| self.database.trial(&found.table, |database| found.write(database, rows, true));
-            if let Err(Refusal::Data(error)) = attempt(&[]) {
+            if let Some(error) = bad_rows::refusal_of(attempt(&[]))? {
                 return Err(Trouble::Retry(format!(
                     "table {} refuses even no rows: {}",
                     found.table.name, error.message
                 )));
             }
             let suspects = bad_rows::search(rows, order, attempt)?;
+            if suspects.iter().any(|(_, error)| error.blame == Blame::RowUnlessSequence) {
+                self.database.check_sequences(&found.table.name)?;
+            }
             // The tables that follow are tried once these records are gone.
             if !suspects.is_empty() {
                 return Ok(suspects

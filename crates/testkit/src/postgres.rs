@@ -40,6 +40,12 @@ impl Postgres {
         &SHARED
     }
 
+    /// A file that comes with the programs, such as `errcodes.txt`.
+    pub fn shared_file(name: &str) -> String {
+        let folder = output_of(Command::new(program("pg_config")).arg("--sharedir"));
+        fs::read_to_string(Path::new(folder.trim()).join(name)).unwrap()
+    }
+
     /// PostgreSQL and PgBouncer refuse to run as root.
     pub fn unprivileged(program: impl AsRef<Path>) -> Command {
         let is_root = output_of(Command::new("id").arg("-u")).trim() == "0";

@@ -17,7 +17,7 @@ fn mapping(columns: &[&str], rules: &[(&str, Vec<Step>)]) -> Mapping {
         on_tombstone: OnTombstone::Skip,
     };
     let naming = Naming { longest: 8, ignores_case: false };
-    Mapping::new(&settings, Target { description: "t".into(), columns: columns.to_vec(), naming }).unwrap()
+    Mapping::new(&settings, ColumnSet { description: "t".into(), columns: columns.to_vec(), naming }).unwrap()
 }
 
 /// Each column's value as JSON.

@@ -9,6 +9,7 @@ mod objects;
 pub mod options;
 mod paths;
 mod pattern;
+pub mod persist;
 mod settings;
 mod source;
 mod syntax;

@@ -32,7 +32,12 @@ impl Admin {
         let (operation, kind, name, allowed) = match *need {
             Need::ReadTopic(name) => (Operation::Read, "topic", name, on_topic(name)),
             Need::WriteTopic(name) => (Operation::Write, "topic", name, on_topic(name)),
-            Need::ReadGroup(name) => (Operation::Read, "group", name, client.allowed_on_group(name, TIMEOUT, stop)),
+            Need::ReadGroup(name) => (
+                Operation::Read,
+                "group",
+                name,
+                self.0.ride_out(|| client.describe_group(name, TIMEOUT, stop), |_| None).map(|group| group.allowed),
+            ),
         };
         let denied = || Failure::failed(denial(&format!("{operation:?}"), kind, name));
         match allowed {

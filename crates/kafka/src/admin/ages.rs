@@ -19,8 +19,9 @@ impl Admin {
         times: impl Iterator<Item = (Partition, i64)>,
     ) -> Result<BTreeMap<Partition, (i64, i64)>, Failure> {
         let asked: Vec<_> = times.map(|(partition, millis)| Listed::at(&partition, millis.max(0))).collect();
-        let listed =
-            self.0.client.list_stamped(&asked, false, TIMEOUT, &self.0.stop).map_err(|error| self.failure(error))?;
+        let ask = || self.0.client.list_stamped(&asked, false, TIMEOUT, &self.0.stop);
+        let listed = self.0.ride_out(ask, |listed| listed.iter().find_map(|(each, _)| Error::check(each.error).err()));
+        let listed = listed.map_err(|error| self.failure(error))?;
         listed.iter().try_for_each(|(each, _)| Error::check(each.error)).map_err(|error| self.failure(error))?;
         let found = listed.into_iter().filter(|(each, _)| each.offset >= 0);
         Ok(found.map(|(each, millis)| (each.partition, (each.offset, millis))).collect())

@@ -5,6 +5,7 @@ mod ages;
 mod log_dirs;
 mod sizes;
 mod survey;
+mod tombstones;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use offtake_engine::{Stop, Trouble};
 use offtake_model::text::printable;
 use offtake_model::{Failure, Partition, ProducerSettings};
 pub use survey::{PartitionSurvey, Survey, TopicSurvey};
+pub use tombstones::TombstoneRisk;
 
 use crate::Cluster;
 use crate::cluster::TIMEOUT;
@@ -27,7 +29,7 @@ use crate::properties::check_known;
 /// A topic of many partitions takes a while to make.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Each call tries once, and does not wait an outage out.
+/// A call rides out errors that pass in a moment, but does not wait an outage out.
 pub struct Admin(pub(crate) Arc<Cluster>);
 
 impl Admin {
@@ -35,6 +37,9 @@ impl Admin {
         settings.properties.iter().try_for_each(|(name, value)| check_known(name, &value.0)).map_err(Failure::usage)?;
         let mut config = for_cluster(settings);
         config.set("group.id", "offtake");
+        if !settings.properties.contains_key("socket.timeout.ms") {
+            config.set("socket.timeout.ms", (2 * CHANGE_TIMEOUT).as_millis().to_string());
+        }
         Ok(Self(Arc::new(Cluster::of(&config, &settings.brokers, Default::default(), &Stop::default())?)))
     }
 
@@ -100,7 +105,8 @@ impl Admin {
 
     /// `None` gives a setting back to the broker's value.
     pub fn change_settings(&self, topic: &str, changes: &[(&str, Option<&str>)]) -> Result<(), Failure> {
-        let changed = self.0.client.change_settings(topic, changes, CHANGE_TIMEOUT, &self.0.stop);
+        let change = || self.0.client.change_settings(topic, changes, CHANGE_TIMEOUT, &self.0.stop);
+        let changed = self.0.ride_out(change, |()| None);
         changed.map_err(|error| self.refused(topic, "change", "AlterConfigs", error))
     }
 
@@ -116,7 +122,7 @@ impl Admin {
 
     /// The settings of each topic, or why they cannot be had.
     pub fn settings(&self, topics: &[String]) -> Result<BTreeMap<String, Result<Settings, Failure>>, Failure> {
-        let found = self.0.client.topic_settings(topics, TIMEOUT, &self.0.stop).map_err(|error| self.failure(error))?;
+        let found = self.0.settings(topics).map_err(|error| self.failure(error))?;
         let explain = |(topic, settings): (String, Result<Settings, Error>)| {
             let settings = settings.map_err(|error| self.refused(&topic, "describe", "DescribeConfigs", error));
             (topic, settings)
@@ -141,8 +147,8 @@ impl Admin {
     }
 
     pub fn offsets_of_group(&self, group: &str) -> Result<BTreeMap<Partition, i64>, Failure> {
-        let listed =
-            self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop).map_err(|error| self.failure(error))?;
+        let listed = self.0.ride_out(|| self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop), |_| None);
+        let listed = listed.map_err(|error| self.failure(error))?;
         Ok(listed.into_iter().filter(|each| each.offset >= 0).map(|each| (each.partition, each.offset)).collect())
     }
 }

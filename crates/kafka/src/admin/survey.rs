@@ -112,7 +112,10 @@ impl Admin {
         if topics.is_empty() {
             return Ok(survey);
         }
-        let outlines = self.0.client.outline_topics(topics, false, TIMEOUT, &self.0.stop);
+        let ask = || self.0.client.outline_topics(topics, false, TIMEOUT, &self.0.stop);
+        let outlines = self.0.ride_out(ask, |outlines| {
+            outlines.values().find_map(|outline| outline.as_ref().err().cloned()).filter(|_| !may_be_gone)
+        });
         let outlines = outlines.map_err(|error| self.failure(error))?;
         let mut settings = self.settings(topics)?;
         for (name, outline) in outlines {

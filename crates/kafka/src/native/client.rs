@@ -187,7 +187,11 @@ impl Client {
                 (sys::RD_KAFKA_EVENT_LOG, _) => self.log(&event),
                 (sys::RD_KAFKA_EVENT_DR, reported) => {
                     let mut undelivered = self.undelivered.lock();
-                    *undelivered = undelivered.take().or(reported.err());
+                    // Records are purged because of another's error, which says more.
+                    let purges = [Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE, Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT];
+                    if reported.is_err() && undelivered.as_ref().is_none_or(|first| purges.contains(&first.code)) {
+                        *undelivered = reported.err();
+                    }
                 }
                 // This one follows the error that tells why.
                 (_, Err(error)) if error.code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN => {
@@ -216,9 +220,9 @@ impl Client {
         self.undelivered.lock().clone()
     }
 
-    pub fn forget_delivery_failure(&self) {
+    pub fn take_delivery_failure(&self) -> Option<Error> {
         self.serve_events();
-        *self.undelivered.lock() = None;
+        self.undelivered.lock().take()
     }
 
     /// `NO_ERROR` while the client is still of use.

@@ -10,6 +10,19 @@ use super::admin::{Allowed, check_borrowed};
 use super::list::read_list;
 use super::{Client, Code, Error, Listed, Owned, slice, string, sys};
 
+#[derive(Default)]
+pub struct GroupOutline {
+    pub members: Vec<MemberOutline>,
+    pub allowed: Allowed,
+}
+
+pub struct MemberOutline {
+    pub client_id: String,
+    pub host: String,
+    /// That of each partition that it has.
+    pub topics: Vec<String>,
+}
+
 fn c_name(group: &str) -> Result<CString, Error> {
     CString::new(group).map_err(|_| Error::of(Code::RD_KAFKA_RESP_ERR_INVALID_GROUP_ID))
 }
@@ -48,7 +61,7 @@ impl Client {
         }
     }
 
-    pub fn allowed_on_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<Allowed, Error> {
+    pub fn describe_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<GroupOutline, Error> {
         let name = c_name(group)?;
         // SAFETY: the request copies the name. All that is read belongs to `answer`.
         unsafe {
@@ -59,9 +72,27 @@ impl Client {
                 })?;
             let (result, mut count) = (sys::rd_kafka_event_DescribeConsumerGroups_result(answer.get()), 0);
             let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-            let Some(&found) = slice(groups, count).unwrap_or_default().first() else { return Ok(Allowed::default()) };
+            let Some(&found) = slice(groups, count).unwrap_or_default().first() else {
+                return Ok(GroupOutline::default());
+            };
             check_borrowed(sys::rd_kafka_ConsumerGroupDescription_error(found))?;
-            Ok(Allowed::read(sys::rd_kafka_ConsumerGroupDescription_authorized_operations(found, &mut count), count))
+            let member = |index| {
+                let member = sys::rd_kafka_ConsumerGroupDescription_member(found, index);
+                let assigned =
+                    sys::rd_kafka_MemberAssignment_partitions(sys::rd_kafka_MemberDescription_assignment(member));
+                MemberOutline {
+                    client_id: string(sys::rd_kafka_MemberDescription_client_id(member)),
+                    host: string(sys::rd_kafka_MemberDescription_host(member)),
+                    topics: read_list(assigned).into_iter().map(|listed| listed.partition.topic).collect(),
+                }
+            };
+            Ok(GroupOutline {
+                members: (0..sys::rd_kafka_ConsumerGroupDescription_member_count(found)).map(member).collect(),
+                allowed: Allowed::read(
+                    sys::rd_kafka_ConsumerGroupDescription_authorized_operations(found, &mut count),
+                    count,
+                ),
+            })
         }
     }
 }

@@ -24,7 +24,9 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
         let mut report = match &audited {
             Ok(audit) => {
                 failures.extend((audit.findings.differences() > 0).then_some(FailureKind::DataMissing));
-                json!(audit)
+                let mut report = json!(audit);
+                report["verdict"] = audit.verdict().into();
+                report
             }
             Err(failure) => {
                 tracing::error!(pipeline = pipeline.name(), "{failure}");
@@ -43,10 +45,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
 }
 
 fn print(name: &str, audit @ Audit { findings, .. }: &Audit) {
-    output::line(&format!(
-        "pipeline {name}: {}",
-        if findings.differences() == 0 { "no differences" } else { "the output differs from the source" }
-    ));
+    output::line(&format!("pipeline {name}: {}", audit.verdict()));
     let always = [("records read", audit.read), ("expected", findings.expected), ("found", findings.found)];
     let if_any = [
         ("missing", findings.missing),

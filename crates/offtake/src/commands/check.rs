@@ -1,6 +1,6 @@
 use clap::Args;
 use offtake_model::text::printable;
-use offtake_runtime::Failure;
+use offtake_runtime::{Failure, Inspection};
 use serde_json::json;
 
 use super::{Ended, FileArguments};
@@ -21,11 +21,14 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     let (mut reports, mut failures) = (Vec::new(), Vec::<Failure>::new());
     for pipeline in file.pipelines() {
         let summary = pipeline.summary();
-        let findings = if arguments.connect { pipeline.check_connections() } else { Vec::new() };
+        let Inspection { findings, warnings, partitions, .. } =
+            if arguments.connect { pipeline.inspect() } else { Inspection::default() };
         let mut report = json!(summary);
         if arguments.connect {
             let finding = |finding: &Result<String, Failure>| json!({"ok": finding.is_ok(), "message": finding.clone().unwrap_or_else(|failure| failure.message)});
-            report["checks"] = findings.iter().map(finding).collect();
+            let warning = |warning: &String| json!({"ok": true, "warning": true, "message": warning});
+            report["checks"] = findings.iter().map(finding).chain(warnings.iter().map(warning)).collect();
+            report["partitions"] = json!(partitions);
         }
         reports.push(report);
         if !json {
@@ -37,6 +40,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
                 .chain(found)
                 .for_each(|(label, line)| output::line(&format!("  {label:12} {line}")));
         }
+        warnings.iter().for_each(|warning| tracing::warn!(pipeline = pipeline.name(), "{warning}"));
         for failure in findings.into_iter().filter_map(Result::err) {
             tracing::error!(pipeline = pipeline.name(), "{failure}");
             failures.push(failure);

@@ -83,7 +83,18 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
         for (brokers, sources) in clusters {
             let readers = sources.iter().map(|(name, source)| Reader::new("pipeline", name, source.positions.clone()));
             let options = format!(" --brokers {}", brokers.join(","));
-            examine(arguments, &Admin::new(&sources[0].1.cluster)?, Some(readers.collect()), &options, &mut diagnosis)?;
+            let admin = Admin::new(&sources[0].1.cluster)?;
+            examine(arguments, &admin, Some(readers.collect()), &options, &mut diagnosis)?;
+            for (name, source) in &sources {
+                let risks = source
+                    .tombstone_positions
+                    .as_ref()
+                    .map(|positions| admin.tombstone_risks(positions))
+                    .transpose()?;
+                diagnosis
+                    .findings
+                    .extend(risks.iter().flatten().map(|risk| Finding::of_tombstones(name, risk, &options)));
+            }
         }
     } else {
         let admin = Admin::new(&arguments.connection.settings()?)?;

@@ -1,5 +1,9 @@
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+
 use clap::{Args, Subcommand};
-use offtake_runtime::{Failure, Pipeline, Reset, ResetTarget};
+use offtake_model::text::printable;
+use offtake_runtime::{Failure, PartitionOffsets, Pipeline, Reset, ResetLine, ResetTarget};
 use serde::Serialize;
 use serde_json::json;
 
@@ -8,21 +12,24 @@ use crate::output;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show each partition's position and lag
+    /// Show each partition's position and lag, where a run would start, and why
     Show(Choice),
-    /// Show the latest batches, gaps and resets
+    /// Show the latest batches and other moves of the positions
     History {
         #[command(flatten)]
         choice: Choice,
         /// How many lines to show
         #[arg(long, default_value_t = 50)]
         limit: u32,
+        /// Only this one of several sinks, by its `id`, table, topic or path
+        #[arg(long, value_name = "NAME")]
+        sink: Option<String>,
     },
     /// Move positions. This never prompts, and covers all partitions unless narrowed
     Reset {
         #[command(flatten)]
         choice: Choice,
-        /// earliest, latest, an RFC 3339 time or an offset
+        /// earliest, latest, an RFC 3339 time, an offset, group (its offsets) or saved (the same offsets, for the present target)
         #[arg(long, value_name = "WHERE")]
         to: ResetTarget,
         /// Only this topic; may be repeated
@@ -31,6 +38,33 @@ pub enum Command {
         /// Only this partition; may be repeated
         #[arg(long, value_delimiter = ',')]
         partition: Vec<i32>,
+        /// Only this one of several sinks, by its `id`, table, topic or path
+        #[arg(long, value_name = "NAME")]
+        sink: Option<String>,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Take over the positions, history and dead letters of the pipeline's former name
+    Rename {
+        #[command(flatten)]
+        choice: Choice,
+        /// The former name
+        #[arg(long, value_name = "NAME")]
+        was: String,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Set all positions at once
+    Import {
+        #[command(flatten)]
+        choice: Choice,
+        /// What `offsets show --json` has printed, or a syslog-ng persist file; - is stdin
+        offsets: PathBuf,
+        /// Only this one of several sinks, by its `id`, table, topic or path
+        #[arg(long, value_name = "NAME")]
+        sink: Option<String>,
         /// Show what would change, and change nothing
         #[arg(long)]
         dry_run: bool,
@@ -67,23 +101,63 @@ impl Choice {
     }
 }
 
+fn number(number: Option<i64>) -> String {
+    number.map_or("-".to_owned(), |number| number.to_string())
+}
+
+fn show(choice: &Choice, json: bool) -> Result<(), Ended> {
+    let report = Report {
+        json,
+        key: "partitions",
+        headings: &["TOPIC", ">PARTITION", ">POSITION", ">EARLIEST", ">END", ">LAG", ""],
+    };
+    let starts = RefCell::new(Vec::new());
+    let fetch = |pipeline: &Pipeline| {
+        let partitions = pipeline.offsets()?;
+        let sentences = PartitionOffsets::describe_starts(&partitions).into_iter();
+        starts.borrow_mut().extend(sentences.map(|sentence| format!("{}: {sentence}", pipeline.name())));
+        Ok(partitions)
+    };
+    let printed = report.print(&choice.pipelines(json, false)?, fetch, |line| {
+        let numbers =
+            [Some(line.partition.into()), line.position, Some(line.earliest), Some(line.end), line.lag].map(number);
+        [&[line.topic.clone()][..], &numbers, &[line.problem.unwrap_or_default().to_owned()]].concat()
+    });
+    if !json && !starts.borrow().is_empty() {
+        output::line("");
+        starts.borrow().iter().for_each(|sentence| output::line(&printable(sentence)));
+    }
+    printed
+}
+
+/// Runs a command that moves the positions of one pipeline, and shows the moves.
+fn change(
+    choice: &Choice,
+    json: bool,
+    dry_run: bool,
+    done: &str,
+    make: impl Fn(&Pipeline) -> Result<Vec<ResetLine>, Failure>,
+) -> Result<(), Ended> {
+    let report = Report { json, key: "partitions", headings: &["TOPIC", ">PARTITION", ">FROM", ">TO"] };
+    report.print(&choice.pipelines(json, true)?, make, |line| {
+        vec![line.topic.clone(), line.partition.to_string(), number(line.from), line.to.to_string()]
+    })?;
+    tracing::info!("{}", if dry_run { "this was a dry run, so nothing was changed" } else { done });
+    Ok(())
+}
+
+fn import(pipeline: &Pipeline, path: &Path, sink: Option<&str>, dry_run: bool) -> Result<Vec<ResetLine>, Failure> {
+    if path == Path::new("-") {
+        return pipeline.import_offsets(std::io::stdin(), sink, dry_run);
+    }
+    let unreadable = |error| Failure::usage(printable(&format!("cannot read {}: {error}", path.display())));
+    pipeline.import_offsets(std::fs::File::open(path).map_err(unreadable)?, sink, dry_run)
+}
+
 pub fn run(command: &Command, json: bool) -> Result<(), Ended> {
-    let number = |number: Option<i64>| number.map_or("-".to_owned(), |number| number.to_string());
     match command {
-        Command::Show(choice) => {
-            let report = Report {
-                json,
-                key: "partitions",
-                headings: &["TOPIC", ">PARTITION", ">POSITION", ">EARLIEST", ">END", ">LAG", ""],
-            };
-            report.print(&choice.pipelines(json, false)?, Pipeline::offsets, |line| {
-                let numbers =
-                    [Some(line.partition.into()), line.position, Some(line.earliest), Some(line.end), line.lag]
-                        .map(number);
-                [&[line.topic.clone()][..], &numbers, &[line.problem.unwrap_or_default().to_owned()]].concat()
-            })
-        }
-        Command::History { choice, limit } => {
+        Command::Show(choice) => show(choice, json),
+        Command::History { choice, limit, sink } => {
             let report = Report {
                 json,
                 key: "history",
@@ -91,7 +165,7 @@ pub fn run(command: &Command, json: bool) -> Result<(), Ended> {
             };
             report.print(
                 &choice.pipelines(json, false)?,
-                |pipeline| pipeline.history(*limit),
+                |pipeline| pipeline.history_of(sink.as_deref(), *limit),
                 |line| {
                     let numbers =
                         [line.partition.into(), line.from_offset, line.to_offset, line.records, line.bad_records]
@@ -101,24 +175,20 @@ pub fn run(command: &Command, json: bool) -> Result<(), Ended> {
                 },
             )
         }
-        Command::Reset { choice, to, topic, partition, dry_run } => {
+        Command::Reset { choice, to, topic, partition, sink, dry_run } => {
             let mut reset = Reset::to(*to);
-            (reset.topics, reset.partitions, reset.dry_run) = (topic.clone(), partition.clone(), *dry_run);
-            let report = Report { json, key: "partitions", headings: &["TOPIC", ">PARTITION", ">FROM", ">TO"] };
-            report.print(
-                &choice.pipelines(json, true)?,
-                |pipeline| pipeline.reset(&reset),
-                |line| vec![line.topic.clone(), line.partition.to_string(), number(line.from), line.to.to_string()],
-            )?;
-            tracing::info!(
-                "{}",
-                if *dry_run {
-                    "this was a dry run, so nothing was changed"
-                } else {
-                    "the positions are reset; what was written stays as it is"
-                }
-            );
-            Ok(())
+            (reset.topics, reset.partitions) = (topic.clone(), partition.clone());
+            (reset.sink, reset.dry_run) = (sink.clone(), *dry_run);
+            let done = "the positions are reset; what was written stays as it is";
+            change(choice, json, *dry_run, done, |pipeline| pipeline.reset(&reset))
+        }
+        Command::Rename { choice, was, dry_run } => {
+            let done = format!("the pipeline goes on from where `{}` stopped", printable(was));
+            change(choice, json, *dry_run, &done, |pipeline| pipeline.rename_from(was, *dry_run))
+        }
+        Command::Import { choice, offsets, sink, dry_run } => {
+            let done = "the positions are set; what was written stays as it is";
+            change(choice, json, *dry_run, done, |pipeline| import(pipeline, offsets, sink.as_deref(), *dry_run))
         }
     }
 }

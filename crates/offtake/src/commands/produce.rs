@@ -76,7 +76,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
         .collect::<Result<_, _>>()?;
 
     let destination = Destination::new(&settings, &Default::default())?;
-    let topic = destination.find_or_create(&arguments.topic, -1, &[]).map_err(Failure::from)?;
+    let topic = destination.find_or_create(&arguments.topic, -1, &[], &[]).map_err(Failure::from)?;
     arguments.partitioner.iter().try_for_each(|&partitioner| topic.check(partitioner))?;
     let producer = Producer::new(&destination, std::slice::from_ref(&topic), None).map_err(Failure::from)?;
     let headers = arguments.header.iter().map(|header| {

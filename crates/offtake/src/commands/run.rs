@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use indicatif::MultiProgress;
 use offtake_model::text::{counted, grouped};
-use offtake_runtime::{Counters, Failure, Pipeline, PipelineFile, ResetTarget, RunOptions, Running};
+use offtake_runtime::{Counters, Failure, Pipeline, PipelineFile, ResetTarget, RunOptions, Running, Snapshot};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -57,6 +57,7 @@ struct Finished {
     counters: Counters,
     seconds: f64,
     failure: Option<Failure>,
+    reached_end: bool,
 }
 
 struct Supervisor<'a> {
@@ -106,7 +107,7 @@ pub fn run(arguments: &Arguments, json: bool, screen: &MultiProgress) -> Result<
                 (_, Some(_)) => deadline = Some(Instant::now()),
                 (_, None) => {
                     tracing::info!("stopping: committing what is in flight");
-                    supervisor.waiting.clear();
+                    supervisor.give_up_waiting();
                     supervisor.active.iter().for_each(|active| active.running.stop());
                     deadline = Some(Instant::now() + STOP_DEADLINE);
                 }
@@ -148,6 +149,15 @@ impl Supervisor<'_> {
         }
     }
 
+    /// For a stop. Under `--until-end`, a pipeline that never started is part of the summary.
+    fn give_up_waiting(&mut self) {
+        for pipeline in std::mem::take(&mut self.waiting).iter().filter(|_| self.arguments.until_end) {
+            tracing::warn!(pipeline = pipeline.name(), "incomplete: it was stopped before it had started");
+            let finished = Finished { counters: Counters::default(), seconds: 0.0, failure: None, reached_end: false };
+            self.finished.insert(pipeline.name().to_owned(), finished);
+        }
+    }
+
     /// Returns whether any pipeline is still at work.
     fn tend(&mut self) -> bool {
         for active in self.active.extract_if(.., |active| active.running.is_finished()).collect::<Vec<_>>() {
@@ -184,18 +194,23 @@ impl Supervisor<'_> {
     }
 
     fn finish(&mut self, Active { pipeline, running, progress }: Active, end: impl FnOnce(Running) -> Option<Failure>) {
-        let (name, counters, seconds) =
-            (pipeline.name(), running.snapshot().counters, progress.started.elapsed().as_secs_f64());
+        let Snapshot { counters, reached_end, .. } = running.snapshot();
+        let (name, seconds) = (pipeline.name(), progress.started.elapsed().as_secs_f64());
         drop(progress);
         let failure = end(running);
         if failure.is_none() || counters.records > 0 {
             let rate = grouped((counters.records as f64 / seconds) as u64);
             tracing::info!(
                 pipeline = name,
-                "{} from {} in {seconds:.1} s ({rate}/s){}",
+                "{} from {} in {seconds:.1} s ({rate}/s){}{}",
                 counted(counters.rows, "row"),
                 counted(counters.records, "record"),
-                oddities(&counters)
+                oddities(&counters),
+                if self.arguments.until_end && !reached_end {
+                    "; incomplete: it was stopped before the end"
+                } else {
+                    ""
+                }
             );
         }
         if let Some(failure) = &failure {
@@ -203,7 +218,7 @@ impl Supervisor<'_> {
         }
         self.retiring.remove(name);
         self.board.iter().for_each(|board| board.end(name, failure.as_ref()));
-        self.finished.insert(name.to_owned(), Finished { counters, seconds, failure });
+        self.finished.insert(name.to_owned(), Finished { counters, seconds, failure, reached_end });
     }
 
     fn conclude(mut self, json: bool) -> Result<(), Ended> {
@@ -217,6 +232,8 @@ impl Supervisor<'_> {
         if json && !self.stdout_has_data {
             let report = |(name, finished): (&String, &Finished)| {
                 let mut report = json!({"name": name, "seconds": finished.seconds, "error": finished.failure.as_ref().map(|failure| &failure.message)});
+                report["complete"] =
+                    json!(self.arguments.until_end.then_some(finished.reached_end && finished.failure.is_none()));
                 json!(finished.counters)
                     .as_object()
                     .into_iter()

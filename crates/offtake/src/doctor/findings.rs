@@ -1,6 +1,6 @@
 //! The findings: when each is made, what it says, and the command that mends it. Scripts rely on the codes.
 
-use offtake_kafka::Retention;
+use offtake_kafka::{Retention, TombstoneRisk};
 use offtake_model::text::{counted, size_text, span_text};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -60,6 +60,21 @@ fn fit_into(bytes: f64, retention: &Retention) -> Vec<String> {
         settings.push(format!("cleanup.policy={}delete", if retention.compacts { "compact," } else { "" }));
     }
     settings
+}
+
+impl Finding {
+    /// For a pipeline that deletes rows for tombstones. `options` make a command reach its cluster.
+    pub fn of_tombstones(pipeline: &str, risk: &TombstoneRisk, options: &str) -> Self {
+        let setting = time_setting("delete.retention.ms", (4.0 * risk.kept_seconds).max(7.0 * DAY));
+        Self {
+            code: "tombstones-at-risk",
+            topic: risk.topic.clone(),
+            severity: if risk.is_near() { Severity::Warning } else { Severity::Note },
+            message: format!("pipeline {pipeline}: {}", risk.message()),
+            remedy: format!("offtake topic alter {} --set {setting}{options}", risk.topic),
+            numbers: json!({"pipeline": pipeline, "kept_seconds": risk.kept_seconds, "behind_seconds": risk.behind_seconds}),
+        }
+    }
 }
 
 impl Rules<'_> {

@@ -108,6 +108,15 @@ impl Entry {
                 };
                 ("stuck", Some(format!("stuck for {}: {why}", span_text(observation.stalled_seconds.floor()))))
             }
+            (None, _)
+                if let State::Waiting(why) = &observation.snapshot.source
+                    && observation.source_waiting_seconds >= stuck_after.as_secs_f64() =>
+            {
+                (
+                    "waiting",
+                    Some(format!("waiting for {}: {why}", span_text(observation.source_waiting_seconds.floor()))),
+                )
+            }
             (None, State::Starting) => ("starting", None),
             (None, State::Waiting(_)) => ("waiting", None),
             (None, State::Standby(_)) => ("standby", None),

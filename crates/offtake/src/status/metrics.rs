@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use offtake_runtime::{CommitTimes, Counters, Observation, PartitionProgress};
+use offtake_runtime::{CommitTimes, Counters, Observation, PartitionProgress, State};
 
 use super::board::Report;
 
@@ -32,6 +32,22 @@ const PARTITION_GAUGES: [Metric<PartitionProgress, Option<i64>>; 2] = [
     ("partition_position", "The next offset to commit.", |partition| Some(partition.position)),
     ("partition_lag_records", "Offsets not yet committed.", |partition| partition.lag.map(|lag| lag as i64)),
 ];
+
+const SIDES: [Metric<Observation, State>; 2] = [
+    ("source_state", "1 for the state that the source is in.", |seen| seen.snapshot.source.clone()),
+    ("sink_state", "1 for the state that the sink is in.", |seen| seen.snapshot.sink.clone()),
+];
+const SIDE_STATES: [&str; 5] = ["starting", "running", "waiting", "standby", "stopped"];
+
+fn side_state(state: State) -> &'static str {
+    match state {
+        State::Starting => "starting",
+        State::Running => "running",
+        State::Waiting(_) => "waiting",
+        State::Standby(_) => "standby",
+        _ => "stopped",
+    }
+}
 
 #[derive(Default)]
 struct Exposition {
@@ -75,6 +91,13 @@ pub fn render(reports: &[Report]) -> String {
     out.family("state", "gauge", "1 for the state that the pipeline is in.");
     for (report, state) in reports.iter().flat_map(|report| Report::CONDITIONS.map(|state| (report, state))) {
         out.sample("", &[("pipeline", &report.plan.name), ("state", state)], u8::from(report.condition == state));
+    }
+    for (name, help, read) in SIDES {
+        out.family(name, "gauge", help);
+        for (report, state) in reports.iter().flat_map(|report| SIDE_STATES.map(|state| (report, state))) {
+            let is_so = side_state(read(&report.observation)) == state;
+            out.sample("", &[("pipeline", &report.plan.name), ("state", state)], u8::from(is_so));
+        }
     }
     for (name, help, read) in COUNTERS {
         out.family(name, "counter", help);

@@ -69,16 +69,20 @@ function drawLetters(section, pipeline) {
 
 function draw(card, pipeline) {
   const part = (selector) => card.querySelector(selector);
-  const [reason, commits] = [pipeline.problem ?? pipeline.why, pipeline.commit_times];
+  const waits = [pipeline.source.why, pipeline.sink.why].filter((why) => why && !pipeline.problem?.includes(why));
+  const reason = [...new Set([pipeline.problem, ...waits])].filter(Boolean).join(" · ");
+  const commits = pipeline.commit_times;
   card.dataset.state = pipeline.condition;
   fill(part("h2"), pipeline.plan.name);
   fill(part(".state"), pipeline.condition);
   part(".reason").hidden = !reason;
-  fill(part(".reason"), reason ?? "");
+  fill(part(".reason"), reason);
   const figures = [
+    ["Source", pipeline.source.state],
+    ["Sink", pipeline.sink.state],
     ["Records", count(pipeline.records)],
     ["A second", count(pipeline.samples.at(-1)?.records_per_second)],
-    ["Lag", count(pipeline.lag)],
+    ["Lag", pipeline.lag == null ? "unknown" : count(pipeline.lag)],
     ["Behind by", span(pipeline.lag_seconds)],
     ["Mean commit", commits.count ? `${count(Math.round((commits.seconds * 1000) / commits.count))} ms` : "–"],
     pipeline.skipped ? ["Skipped", count(pipeline.skipped)] : ["Dead letters", count(pipeline.dead_letters)],

@@ -5,16 +5,18 @@ mod rerun;
 mod scope;
 mod witnesses;
 
-use offtake_files::{Appended, Instance, Rolled};
+use offtake_engine::PositionStore;
+use offtake_files::{Appended, Instance};
 use offtake_model::*;
 use offtake_tables::TableAudit;
 use serde::Serialize;
 
 use self::scope::Scope;
 use self::witnesses::{FileWitness, TopicWitness, Witness};
-use crate::sinks::branch_plans;
+use crate::sinks::{leaf_plans, rolled};
+use crate::stores::with_stores;
 use crate::tables::with_table_sink;
-use crate::wiring::{onlooking, with_store};
+use crate::wiring::onlooking;
 use crate::{Pipeline, ResetTarget};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -29,8 +31,46 @@ pub struct Audit {
     pub filtered: u64,
     /// Offsets in recorded gaps, and those that a reset jumped over.
     pub gap_offsets: u64,
+    /// Offsets past the saved positions, which have yet to be loaded and were not looked at.
+    pub unread_offsets: u64,
     #[serde(flatten)]
     pub findings: Findings,
+}
+
+impl Audit {
+    /// One line that says whether the output differs, what it lacks all the same, and what was not checked.
+    pub fn verdict(&self) -> String {
+        let listed = |label: &str, counts: &[(u64, &str, &str)]| {
+            let counts = counts.iter().filter(|(count, ..)| *count > 0);
+            let counts: Vec<_> =
+                counts.map(|(count, noun, rest)| format!("{}{rest}", text::counted(*count, noun))).collect();
+            if counts.is_empty() { String::new() } else { format!("; {label}: {}", counts.join(", ")) }
+        };
+        let findings = &self.findings;
+        let lacking = listed(
+            "not in the output",
+            &[
+                (findings.missing, "missing record", ""),
+                (self.dead_letters, "dead letter", ""),
+                (self.rejected, "rejected record", ""),
+                (self.gap_offsets, "offset", " passed over"),
+            ],
+        );
+        let unchecked = listed(
+            "not checked",
+            &[
+                (self.unread_offsets, "offset", " not loaded yet"),
+                (findings.unexplained, "row", " that no record explains"),
+                (findings.unchecked.len() as u64, "further matter", " (see below)"),
+            ],
+        );
+        let outcome = match findings.differences() {
+            0 if lacking.is_empty() && unchecked.is_empty() => "no differences".to_owned(),
+            0 => format!("no differences in {}", text::counted(findings.expected, "expected row")),
+            _ => "the output differs from the source".to_owned(),
+        };
+        format!("{outcome}{lacking}{unchecked}")
+    }
 }
 
 struct Auditor<'a> {
@@ -55,19 +95,21 @@ impl Pipeline {
             ));
         }
         let (_broker, plan) = &onlooking(&self.0)?;
-        let mut scope =
-            with_store(&self.0, |source, store| Scope::read(plan, since.map(|since| since.0), source, store))?;
-        let mut audit = Audit { gap_offsets: scope.offsets_passed_over(), ..Audit::default() };
+        let since = since.map(ResetTarget::start).transpose()?;
+        let mut scope = with_stores(&self.0, |stores| Scope::read(plan, since, stores))?;
+        let mut audit =
+            Audit { gap_offsets: scope.offsets_passed_over(), unread_offsets: scope.unread, ..Audit::default() };
         audit.findings.unchecked.append(&mut scope.unchecked);
         let mut auditor = Auditor { plan, scope, audit };
-        let checked: Vec<_> = match &plan.sink {
-            SinkSettings::Several(branches) => {
-                let each = branch_plans(plan, branches).into_iter().zip(branches);
-                each.map(|((own, suffix), branch)| auditor.sink(&own, &suffix, Some(&branch.shape)))
-                    .collect::<Result<_, _>>()?
+        let mut checked = Vec::new();
+        for (index, (own, mut number)) in leaf_plans(plan).into_iter().enumerate() {
+            if plan.store == Store::Sink {
+                number = auditor.scope.set_numbers[index];
             }
-            _ => vec![auditor.sink(plan, "", None)?],
-        };
+            let shape =
+                if let SinkSettings::Several(branches) = &plan.sink { Some(&branches[index].shape) } else { None };
+            checked.push(auditor.sink(&own, number, shape)?);
+        }
         if !checked.contains(&true) {
             return Err(Failure::usage(
                 "nothing of this pipeline can be audited: only tables, files of lines and topics can, and without a template",
@@ -83,7 +125,7 @@ impl Pipeline {
 
 impl Auditor<'_> {
     /// `plan` is the sink's own. Returns whether it could be checked.
-    fn sink(&mut self, plan: &Plan, suffix: &str, shape: Option<&Shape>) -> Result<bool, Failure> {
+    fn sink(&mut self, plan: &Plan, number: u32, shape: Option<&Shape>) -> Result<bool, Failure> {
         let sink = &plan.sink;
         let has_template = shape.is_some_and(|shape| !Shape { filters: Vec::new(), ..shape.clone() }.is_plain());
         match sink {
@@ -95,15 +137,19 @@ impl Auditor<'_> {
                 return Ok(self.pass_over(sink, "nothing shows where a record ends"));
             }
             SinkSettings::File(file) => {
-                let files = match file.roll {
-                    Some(roll) => Rolled::new(file, roll, &plan.name).readback()?,
-                    None => Appended::new(&file.root, None, &Instance::new(&plan.data_dir, &self.plan.name), suffix)
-                        .readback(),
+                let files = match rolled(plan, file, number) {
+                    Some(folder) => folder.readback()?,
+                    None => {
+                        Appended::new(&file.root, None, &Instance::new(&plan.data_dir, &plan.name), number).readback()
+                    }
                 };
                 self.examine(FileWitness::new(files, file, &plan.source.topics)?, shape)
             }
             SinkSettings::Kafka(settings) => self.examine(TopicWitness::new(plan, settings)?, shape),
-            _ => match with_table_sink!(plan, sink, "", |sink| self.examine(TableAudit::begin(sink)?, shape)) {
+            _ => match with_table_sink!(plan, sink, "", |mut sink| {
+                sink.select(number);
+                self.examine(TableAudit::begin(sink)?, shape)
+            }) {
                 Some(examined) => examined,
                 None => return Ok(self.pass_over(sink, "it cannot be read again")),
             },

@@ -114,7 +114,7 @@ pub(super) fn rerun(
         partitions: Some(vec![partition.number]),
     };
     plan.source.topics = TopicSelection(scope.begins.keys().map(entry).collect());
-    (plan.source.lane, plan.source.on_gap) = (Lane::ONLY, OnGap::Skip);
+    (plan.source.lane, plan.source.group) = (Lane::ONLY, None);
     let (status, stop, mut reached) = (Status::default(), Stop::default(), 0);
     let mut source = KafkaSource::new(&plan, true, &status, &stop)?;
     source.end_at(scope.ends.iter().map(|(partition, end)| (partition.clone(), end.offset)).collect());
@@ -125,6 +125,7 @@ pub(super) fn rerun(
             Keeper::OnTimer(Box::new(MemoryStore::starting_at(scope.begins.clone()))),
             None,
         ),
+        surveyor: start::Surveyor::without_traces(Start::Earliest, OnGap::Skip),
         processors: steps,
         limits: plan.limits,
         errors: ErrorPolicy {
@@ -141,7 +142,6 @@ pub(super) fn rerun(
     .run()?;
     let Counters { records, skipped, tombstones, .. } = status.snapshot().counters;
     let dropped = records.saturating_sub(left_out.load(Ordering::Relaxed) + skipped + reached);
-    let passes_tombstones = |target: &TargetSettings| target.rows.on_tombstone != OnTombstone::Delete;
-    let deletes = matches!(&plan.sink, SinkSettings::Postgres { table, .. } | SinkSettings::Sqlite { table, .. } if !table.targets.iter().all(passes_tombstones));
+    let deletes = !matches!(plan.sink, SinkSettings::Several(_)) && plan.sink.applies_tombstones();
     Ok(Fates { records, rejected: skipped, filtered: dropped + if deletes { 0 } else { tombstones } })
 }

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use offtake_engine::{PositionStore, Source};
+use offtake_engine::Outcome;
+use offtake_engine::start::Problem;
 use offtake_model::text::counted;
 use offtake_model::{Failure, MoveKind, Partition, Plan, Position, Positions, Start, pick};
+
+use crate::stores::Stores;
 
 /// More than any store keeps.
 const WHOLE_HISTORY: usize = 10_000_000;
@@ -17,26 +20,34 @@ pub(super) struct Scope {
     /// Recorded gaps, and what resets jumped over.
     pub passed_over: BTreeMap<Partition, Vec<Range<i64>>>,
     pub has_gone_back: bool,
+    /// Offsets past the positions.
+    pub unread: u64,
+    /// Those of the sinks' sets of positions.
+    pub set_numbers: Vec<u32>,
     pub unchecked: Vec<String>,
 }
 
 impl Scope {
-    pub fn read(
-        plan: &Plan,
-        since: Option<Start>,
-        source: &mut dyn Source,
-        store: &mut dyn PositionStore,
-    ) -> Result<Self, Failure> {
-        let all = source.assignment()?.all;
-        let ends = pick(&store.saved(&all)?, &all);
+    pub fn read(plan: &Plan, since: Option<Start>, stores: &mut Stores<'_>) -> Outcome<Self> {
+        let survey = stores.survey()?;
+        let ends = pick(&survey.positions(), &survey.partitions);
         if ends.is_empty() {
             return Err(Failure::usage(
                 "this pipeline has saved no positions, so there is nothing to audit. Run it first",
-            ));
+            )
+            .into());
         }
-        source.verify(&ends)?;
+        if let Some(failure) = survey.failure_among(Problem::is_in_log) {
+            return Err(failure.into());
+        }
         let partitions: Vec<_> = ends.keys().cloned().collect();
-        let history = store.history(WHOLE_HISTORY)?;
+        let history = stores.history(None, WHOLE_HISTORY)?;
+        let (set_numbers, source) = (stores.surveyor.set_numbers().to_vec(), &mut *stores.source);
+        let mut unread = 0;
+        for (partition, last) in source.locate(&survey.partitions, Start::Latest)? {
+            let position = ends.get(&partition).map_or(0, |at| at.offset).max(survey.logs[&partition].start);
+            unread += (last.offset - position).max(0) as u64;
+        }
         let fixed = Some(plan.source.start).filter(|start| !matches!(start, Start::Latest | Start::BeforeEnd(_)));
         // A group's offsets may have decided the start, and then only the history tells.
         let known = since.or(fixed.filter(|_| plan.source.group.is_none() || history.is_none()));
@@ -78,7 +89,7 @@ impl Scope {
             ),
         ];
         let unchecked = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
-        Ok(Self { begins, ends, passed_over, has_gone_back, unchecked })
+        Ok(Self { begins, ends, passed_over, has_gone_back, unread, set_numbers, unchecked })
     }
 
     pub fn offsets_passed_over(&self) -> u64 {

@@ -31,7 +31,7 @@ impl<D: Database> TableAudit<D> {
     pub fn begin(mut sink: TableSink<D>) -> Outcome<Self> {
         let positions = sink.with_ledger(|ledger, database| {
             database.begin_snapshot()?;
-            ledger.saved_now(database)
+            ledger.positions_now(database)
         })?;
         Ok(Self { sink, positions, layout: None, shadows: Vec::new() })
     }

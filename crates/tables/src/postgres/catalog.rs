@@ -190,7 +190,11 @@ pub fn own_schema(database: &mut Postgres, pipeline: &str, target_schema: Option
     for candidate in with_tables.iter().filter(|candidate| with_tables.len() > 1 && candidate[1] == "t") {
         let positions = Name { schema: Some(candidate[0].clone()), table: "offtake_positions".into() };
         if !database
-            .run(&format!("SELECT 1 FROM {} WHERE pipeline = {} LIMIT 1", positions.sql(), literal(pipeline)))?
+            .run(&format!(
+                "SELECT 1 FROM {} WHERE {} IN (pipeline, regexp_replace(pipeline, '#[0-9]+$', '')) LIMIT 1",
+                positions.sql(),
+                literal(pipeline)
+            ))?
             .is_empty()
         {
             return Ok(positions.schema);

@@ -1,7 +1,7 @@
 //! Connection strings, the `PG*` variables and the password file, as libpq reads them. No error repeats a value.
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,25 +10,8 @@ use offtake_model::text::printable;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, TargetSessionAttrs};
 
-/// Each setting, and the variable that stands in for it.
-const SETTINGS: [(&str, &str); 16] = [
-    ("host", "PGHOST"),
-    ("port", "PGPORT"),
-    ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
-    ("passfile", "PGPASSFILE"),
-    ("dbname", "PGDATABASE"),
-    ("options", "PGOPTIONS"),
-    ("application_name", "PGAPPNAME"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-    ("sslpassword", ""),
-];
+use super::parameters::{self, Settings};
+
 const TLS_MODES: [(&str, TlsMode); 6] = [
     ("prefer", TlsMode::Prefer),
     ("disable", TlsMode::Disable),
@@ -49,10 +32,10 @@ pub enum TlsMode {
     VerifyFull,
 }
 
-type Settings = BTreeMap<String, String>;
-
 pub struct ConnectionInfo {
     pub hosts: Vec<(String, u16)>,
+    /// For each host, or empty.
+    addresses: Vec<IpAddr>,
     pub database: String,
     pub tls_mode: TlsMode,
     user: String,
@@ -72,28 +55,49 @@ impl ConnectionInfo {
             Some(_) => return Err("does not start with `postgres://`".into()),
             None => from_pairs(url)?,
         };
-        if settings.keys().any(|name| SETTINGS.iter().all(|(known, _)| known != name)) {
-            return Err(format!("has a parameter that is none of {}", SETTINGS.map(|(name, _)| name).join(", ")));
-        }
-        settings.retain(|_, value| !value.is_empty());
-        for (name, stand_in) in SETTINGS.iter().filter(|(_, stand_in)| !stand_in.is_empty()) {
-            if let Some(value) = variable(stand_in).filter(|value| !value.is_empty()) {
-                settings.entry((*name).to_owned()).or_insert(value);
-            }
-        }
+        parameters::complete(&mut settings, variable)?;
 
         let mut base = Config::new();
-        let timeout = settings
-            .get("connect_timeout")
-            .map_or(Ok(10), |seconds| seconds.parse())
-            .map_err(|_| "has a `connect_timeout` that is no number of seconds")?;
-        if timeout > 0 {
-            base.connect_timeout(Duration::from_secs(timeout));
+        let number = |name: &str, default: u32| {
+            settings
+                .get(name)
+                .map_or(Ok(default), |number| number.parse())
+                .map_err(|_| format!("has a `{name}` that is no number"))
+        };
+        // To libpq, 0 means the system's default.
+        let seconds = |name: &str, default| {
+            number(name, default).map(|count| (count > 0).then(|| Duration::from_secs(count.into())))
+        };
+        if let Some(timeout) = seconds("connect_timeout", 10)? {
+            base.connect_timeout(timeout);
         }
-        // So that a network that has gone silent is noticed within a minute.
-        base.keepalives_idle(Duration::from_secs(20))
-            .keepalives_interval(Duration::from_secs(5))
-            .tcp_user_timeout(Duration::from_secs(60));
+        base.keepalives(number("keepalives", 1)? != 0);
+        if let Some(idle) = seconds("keepalives_idle", 20)? {
+            base.keepalives_idle(idle);
+        }
+        if let Some(interval) = seconds("keepalives_interval", 5)? {
+            base.keepalives_interval(interval);
+        }
+        if let count @ 1.. = number("keepalives_count", 0)? {
+            base.keepalives_retries(count);
+        }
+        if let millis @ 1.. = number("tcp_user_timeout", 60_000)? {
+            base.tcp_user_timeout(Duration::from_millis(millis.into()));
+        }
+        if settings.get("requiressl").is_some_and(|flag| flag == "1") {
+            settings.entry("sslmode".into()).or_insert("require".into());
+        }
+        let addresses = settings.get("hostaddr").cloned().unwrap_or_default();
+        let addresses: Result<Vec<IpAddr>, _> =
+            addresses.split_terminator(',').map(|address| address.trim().parse()).collect();
+        let addresses = addresses.map_err(|_| "has a `hostaddr` that is no IP address")?;
+        if settings.get("host").is_none_or(|hosts| hosts.is_empty()) && !addresses.is_empty() {
+            settings.insert("host".into(), settings["hostaddr"].clone());
+        }
+        let hosts = hosts(&settings)?;
+        if !addresses.is_empty() && addresses.len() != hosts.len() {
+            return Err("has a different number of hosts and of addresses in `hostaddr`".into());
+        }
         let attributes = [
             ("any", TargetSessionAttrs::Any),
             ("read-write", TargetSessionAttrs::ReadWrite),
@@ -119,7 +123,8 @@ impl ConnectionInfo {
             .or_else(|| variable("USER"))
             .unwrap_or_else(|| "postgres".into());
         Ok(Self {
-            hosts: hosts(&settings)?,
+            hosts,
+            addresses,
             database: settings.get("dbname").unwrap_or(&user).clone(),
             tls_mode: choice(&settings, "sslmode", &TLS_MODES)?,
             user,
@@ -139,8 +144,12 @@ impl ConnectionInfo {
         self.setting(name).map(str::to_owned).or_else(|| Some(default()?.display().to_string()))
     }
 
-    pub fn config(&self, host: &str, port: u16, application: &str) -> Config {
-        let mut config = self.base.clone();
+    /// For the host with that index.
+    pub fn config(&self, index: usize, application: &str) -> Config {
+        let (mut config, (host, port)) = (self.base.clone(), (&self.hosts[index].0, self.hosts[index].1));
+        if let Some(address) = self.addresses.get(index) {
+            config.hostaddr(*address);
+        }
         config
             .host(host)
             .port(port)
@@ -246,7 +255,11 @@ fn from_url(url: &str) -> Result<Settings, String> {
         ("dbname", path.trim_start_matches('/')),
     ];
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        pairs.push(pair.split_once('=').ok_or(format!("has a parameter without a value{ESCAPE_HINT}"))?);
+        let (name, value) = pair.split_once('=').ok_or(format!("has a parameter without a value{ESCAPE_HINT}"))?;
+        // Otherwise the name may be part of a password.
+        let may_show = !query.contains('@') && !pairs[2..].iter().any(|(earlier, _)| earlier.ends_with("password"));
+        parameters::check_name(name, may_show)?;
+        pairs.push((name, value));
     }
     pairs.into_iter().map(|(name, value)| Ok((name.to_owned(), decoded(value)?))).collect()
 }
@@ -262,6 +275,7 @@ fn from_pairs(text: &str) -> Result<Settings, String> {
             Some(quoted) => unescape_until(quoted, |c| c == '\''),
             None => unescape_until(after, char::is_whitespace),
         };
+        parameters::check_name(name.trim(), !settings.keys().any(|earlier| earlier.ends_with("password")))?;
         settings.insert(name.trim().to_owned(), value);
         rest = after.trim_start();
     }
@@ -309,6 +323,24 @@ mod tests {
             (pairs.to_string().as_str(), pairs.setting("password"), pairs.tls_mode),
             ("h:6/d", Some("a 'b"), TlsMode::Require)
         );
+    }
+
+    #[test]
+    fn each_of_libpqs_parameters_is_honoured_or_refused_by_name() {
+        let info = |query: &str| ConnectionInfo::new(&format!("postgres://db/shop?{query}"), &|_| None);
+        let config =
+            info("keepalives=0&keepalives_count=3&hostaddr=127.0.0.9&gssencmode=disable").unwrap().config(0, "");
+        assert_eq!((config.get_keepalives(), config.get_keepalives_retries()), (false, Some(3)));
+        assert_eq!(config.get_hostaddrs(), ["127.0.0.9".parse::<IpAddr>().unwrap()]);
+        assert_eq!(info("requiressl=1").unwrap().tls_mode, TlsMode::Require);
+        for pair in
+            ["gssencmode=require", "require_auth=scram-sha-256", "requirepeer=x", "currentSchema=a", "hostaddr=x"]
+        {
+            assert!(info(pair).err().unwrap().contains(&format!("`{}`", pair.split('=').next().unwrap())), "{pair}");
+        }
+        let refused = ConnectionInfo::new("", &|name| (name == "PGREQUIREAUTH").then(|| "scram-sha-256".into()));
+        assert!(refused.err().unwrap().contains("PGREQUIREAUTH"));
+        assert!(!info("password=a&hunter2=b").err().unwrap().contains("hunter2"));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Sends rows with COPY.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use bytes::Bytes;
@@ -17,8 +18,9 @@ fn statement(table: &Table, omitted: &[usize]) -> String {
     format!("COPY {} ({}) FROM STDIN{format}", table.name.sql(), table.column_list(omitted).join(", "))
 }
 
-/// COPY has no default per row, so each run of rows that omits other columns gets its own.
-pub async fn rows(client: &Client, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Error> {
+/// COPY has no default per row, so each run of rows that omits other columns gets its own. `sent` counts the
+/// messages that the connection takes.
+pub async fn rows(client: &Client, table: &Table, rows: &[RowRef<'_>], sent: &Cell<u64>) -> Result<(), Error> {
     // Closed on return, within the transaction.
     let mut prepared: HashMap<&[usize], Statement> = HashMap::new();
     for (omitted, run) in Table::runs(rows) {
@@ -31,13 +33,13 @@ pub async fn rows(client: &Client, table: &Table, rows: &[RowRef<'_>]) -> Result
         if !prepared.contains_key(omitted) {
             prepared.insert(omitted, client.prepare(&statement(table, omitted)).await?);
         }
-        send(client, &prepared[omitted], table.wire, Table::pieces(run)).await?;
+        send(client, &prepared[omitted], table.wire, Table::pieces(run), sent).await?;
     }
     Ok(())
 }
 
 pub async fn nothing(client: &Client, table: &Table) -> Result<(), Error> {
-    send(client, &client.prepare(&statement(table, &[])).await?, table.wire, std::iter::empty()).await
+    send(client, &client.prepare(&statement(table, &[])).await?, table.wire, std::iter::empty(), &Cell::default()).await
 }
 
 async fn send(
@@ -45,12 +47,14 @@ async fn send(
     statement: &Statement,
     wire: Wire,
     pieces: impl Iterator<Item = Bytes>,
+    sent: &Cell<u64>,
 ) -> Result<(), Error> {
     let framing = |bytes| (wire == Wire::BinaryCopy).then(|| Bytes::from_static(bytes));
     let mut sink = std::pin::pin!(client.copy_in::<_, Bytes>(statement).await?);
     for mut piece in framing(HEADER).into_iter().chain(pieces).chain(framing(TRAILER)) {
         while !piece.is_empty() {
             sink.feed(piece.split_to(piece.len().min(MESSAGE_BYTES))).await?;
+            sent.update(|count| count + 1);
         }
     }
     sink.finish().await.map(drop)

@@ -1,13 +1,86 @@
-//! Tells a bad record from a sick database.
+//! Tells a bad record from a sick database. [`classify`] is the one table from SQLSTATE to class.
 
 use offtake_model::text::printable;
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, SqlState};
 
-use crate::database::DataError;
+use crate::database::{Blame, DataError};
 
 /// A detail can quote a whole row.
 const LONGEST_DETAIL: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    BadRecord,
+    /// The row's fault if it fails again after another has passed, and otherwise the database's.
+    Doubtful,
+    Wait,
+    /// Like `Wait`, and a smaller batch may pass.
+    TimedOut,
+    /// The statement is wrong in itself. That stops the run if it is from the pipeline file. In a trigger or a view it
+    /// can be mended under the running pipeline, and is waited for.
+    WrongStatement,
+}
+
+/// Where in the server an error arose, which its code does not always tell.
+#[derive(Clone, Copy, Default)]
+struct Origin<'a> {
+    routine: &'a str,
+    /// Whether COPY was reading a column's value.
+    is_reading_value: bool,
+}
+
+/// The routines that find a row, or an index entry for it, too large.
+const ROW_LIMITS: [&str; 9] = [
+    "RelationGetBufferForTuple",
+    "index_form_tuple",
+    "index_form_tuple_context",
+    "_bt_check_third_page",
+    "_bt_findinsertloc",
+    "_hash_doinsert",
+    "gistSplit",
+    "GinFormTuple",
+    "make_tsvector",
+];
+
+/// `None` for a code of no class that PostgreSQL defines.
+fn classify(code: &str, origin: Origin<'_>) -> Option<Class> {
+    use Class::*;
+    Some(match (code.get(..2)?, code) {
+        // A sequence that has run out fails every row alike.
+        (_, "2200H") => Wait,
+        ("22", _) if origin.routine == "nextval_internal" => Wait,
+        // A policy of row-level security. Any other refusal of access is for all rows.
+        (_, "42501") if origin.routine == "ExecWithCheckOptions" => BadRecord,
+        (_, "42501") if origin.routine == "exec_stmt_raise" => Doubtful,
+        (_, "42501" | "25006" | "25P03") => Wait,
+        // Some types' input functions report bad text under these classes.
+        ("0A" | "3F" | "42" | "54" | "XX", _) if origin.is_reading_value => BadRecord,
+        (_, "54000") if ROW_LIMITS.contains(&origin.routine) => BadRecord,
+        (_, "54000") if ["GetNewTransactionId", "GetNewMultiXactId"].contains(&origin.routine) => Wait,
+        (_, "57014" | "25P04") => TimedOut,
+        // A deferred constraint; an extension's error without a code of its own.
+        (_, "40002" | "XX000") => Doubtful,
+        // XML queries, several rows for one, values, constraints, a view's check option, and PL/pgSQL's RAISE.
+        ("10" | "21" | "22" | "23" | "44" | "P0", _) => BadRecord,
+        // What functions and triggers raise, and limits.
+        ("00" | "01" | "02" | "09" | "20" | "27" | "2F" | "38" | "39" | "54", _) => Doubtful,
+        ("0A" | "25" | "3B" | "3F" | "42", _) => WrongStatement,
+        // Connections, sessions and privileges.
+        ("03" | "08" | "0B" | "0F" | "0L" | "0P" | "0Z" | "24" | "26" | "28" | "2B" | "2D" | "34" | "3D", _) => Wait,
+        // Conflicts, resources, locks, operators, the system, foreign servers and damage.
+        ("40" | "53" | "55" | "57" | "58" | "72" | "F0" | "HV" | "XX", _) => Wait,
+        _ => return None,
+    })
+}
+
+/// An error that is not the server's is one of the connection.
+pub fn class_of(error: &Error) -> Class {
+    let Some(error) = error.as_db_error() else { return Class::Wait };
+    let origin =
+        Origin { routine: error.routine().unwrap_or_default(), is_reading_value: column_being_read(error).is_some() };
+    classify(error.code().code(), origin).unwrap_or(Class::Doubtful)
+}
 
 fn clipped(text: &str) -> String {
     let end = text.floor_char_boundary(LONGEST_DETAIL);
@@ -27,20 +100,6 @@ pub fn is_lock_timeout(error: &Error) -> bool {
     error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)
 }
 
-/// Whether a statement is wrong in itself, so that waiting cannot help.
-pub fn is_wrong_statement(error: &Error) -> bool {
-    let is_wrong = |code: &SqlState| {
-        ["42", "0A", "3F", "3B", "25"].iter().any(|class| code.code().starts_with(class))
-            && ![
-                SqlState::INSUFFICIENT_PRIVILEGE,
-                SqlState::READ_ONLY_SQL_TRANSACTION,
-                SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
-            ]
-            .contains(code)
-    };
-    error.code().is_some_and(is_wrong) || as_data_error(error).is_some()
-}
-
 /// The column whose value COPY was reading.
 fn column_being_read(error: &DbError) -> Option<&str> {
     let context = error.where_()?.lines().find(|line| line.starts_with("COPY "))?;
@@ -48,29 +107,44 @@ fn column_being_read(error: &DbError) -> Option<&str> {
     Some(column.split_once(": \"").map_or(column, |(name, _)| name))
 }
 
-/// `None` unless the rows themselves are at fault.
+/// `None` unless the rows themselves may be at fault.
 pub fn as_data_error(whole: &Error) -> Option<DataError> {
     let error = whole.as_db_error()?;
-    let (code, reading) = (error.code(), column_being_read(error));
-    let is_data = match code.code().get(..2)? {
-        // A sequence that has run out fails every row alike.
-        "22" => *code != SqlState::SEQUENCE_GENERATOR_LIMIT_EXCEEDED && error.routine() != Some("nextval_internal"),
-        // Constraints, a view's check option, and a trigger's RAISE.
-        "23" | "44" | "P0" => true,
-        // A subquery that finds several rows for one.
-        "21" => true,
-        "54" => {
-            *code == SqlState::PROGRAM_LIMIT_EXCEEDED && error.routine() != Some("GetNewTransactionId")
-                || reading.is_some()
-        }
-        // Some types' input functions report bad text under these classes.
-        "42" | "3F" | "0A" | "XX" => reading.is_some() && *code != SqlState::INSUFFICIENT_PRIVILEGE,
-        _ => false,
+    let reading = column_being_read(error);
+    let blame = match (class_of(whole), error.code()) {
+        (Class::BadRecord, &SqlState::FOREIGN_KEY_VIOLATION) => Blame::RowUnlessEarly,
+        (Class::BadRecord, &SqlState::NUMERIC_VALUE_OUT_OF_RANGE) if reading.is_none() => Blame::RowUnlessSequence,
+        (Class::BadRecord, _) => Blame::Row,
+        (Class::Doubtful, _) => Blame::RowIfOthersPass,
+        (Class::Wait | Class::TimedOut | Class::WrongStatement, _) => return None,
     };
-    let column = reading.or(error.column()).map(str::to_owned);
-    is_data.then(|| DataError {
-        message: describe(whole),
-        column,
-        may_be_early: *code == SqlState::FOREIGN_KEY_VIOLATION,
-    })
+    Some(DataError { message: describe(whole), column: reading.or(error.column()).map(str::to_owned), blame })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_sqlstate_that_postgresql_lists_has_a_class() {
+        let list = offtake_testkit::Postgres::shared_file("errcodes.txt");
+        let lines = list.lines().filter(|line| !line.starts_with('#') && !line.starts_with("Section:"));
+        let codes: Vec<_> = lines.filter_map(|line| line.split_whitespace().next()).collect();
+        assert!(codes.len() > 200);
+        for code in codes {
+            let class = classify(code, Origin::default()).unwrap_or_else(|| panic!("{code} has no class"));
+            let is_about_values = ["10", "21", "22", "23", "44", "P0"].contains(&&code[..2]) && code != "2200H";
+            assert_eq!(class == Class::BadRecord, is_about_values, "{code}");
+        }
+        assert_eq!(classify("U0001", Origin::default()), None);
+    }
+
+    #[test]
+    fn a_limit_is_the_rows_fault_only_where_the_row_is_too_large() {
+        let of = |routine| classify("54000", Origin { routine, is_reading_value: false }).unwrap();
+        assert_eq!(
+            ["_bt_check_third_page", "GetNewMultiXactId", "GetNewTransactionId", "mdextend"].map(of),
+            [Class::BadRecord, Class::Wait, Class::Wait, Class::Doubtful]
+        );
+    }
 }

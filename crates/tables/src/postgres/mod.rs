@@ -7,7 +7,10 @@ mod conninfo;
 mod copy;
 mod details;
 mod errors;
+mod parameters;
+mod safety;
 mod session;
+mod silence;
 pub(crate) mod text;
 mod tls;
 
@@ -17,8 +20,9 @@ use offtake_formats::{Guess, Kind, Naming};
 use offtake_model::Failure;
 
 use self::conninfo::ConnectionInfo;
-use self::session::Session;
-use crate::database::{Answer, Database, Details, Dialect, Features, Name, Refusal, quoted, users_fault};
+use self::errors::Class;
+use self::session::{Failed, Session};
+use crate::database::{Answer, Database, Details, Dialect, Durability, Features, Name, Refusal, quoted, users_fault};
 use crate::table::{RowRef, Table, Wire};
 
 /// "offtake" in ASCII.
@@ -92,15 +96,37 @@ impl Postgres {
         self.session.as_ref().map_or(0, |session| session.version)
     }
 
-    /// Drops the connection, which rolls back, and leaves no doubt about the state of the protocol.
-    fn give_up(&mut self, error: &tokio_postgres::Error) -> String {
-        (self.session, self.in_transaction) = (None, false);
-        self.was_blocked |= errors::is_lock_timeout(error);
-        format!("PostgreSQL at {}: {}", self.info, errors::describe(error))
+    /// Runs `opening`, which gives no rows, and then `sql`. It notes on the way which backend has the transaction.
+    fn open_transaction(&mut self, opening: &str, sql: &str) -> Outcome<Answer> {
+        self.in_transaction = true;
+        let mut answer = self.run(&format!("{opening} SELECT pg_backend_pid(); {sql}"))?;
+        let rest = answer.split_off(answer.len().min(1));
+        self.session()?.note_backend(&answer.concat().concat());
+        Ok(rest)
     }
 
-    fn refusal(&mut self, error: &tokio_postgres::Error, otherwise: fn(String) -> Trouble) -> Refusal {
-        errors::as_data_error(error).map_or_else(|| Refusal::Trouble(otherwise(self.give_up(error))), Refusal::Data)
+    /// Drops the connection, which rolls back, and leaves no doubt about the state of the protocol.
+    fn give_up(&mut self, failed: &Failed) -> String {
+        (self.session, self.in_transaction) = (None, false);
+        let why = match failed {
+            Failed::Error(error) => {
+                self.was_blocked |= errors::is_lock_timeout(error);
+                errors::describe(error)
+            }
+            Failed::Silent => "the connection does not answer, though a new one does; it is replaced".to_owned(),
+        };
+        format!("PostgreSQL at {}: {why}", self.info)
+    }
+
+    /// For a statement that writes rows.
+    fn refusal(&mut self, failed: &Failed, otherwise: fn(String) -> Trouble) -> Refusal {
+        if let Failed::Error(error) = failed
+            && let Some(refused) = errors::as_data_error(error)
+        {
+            return Refusal::Data(refused);
+        }
+        let why = self.give_up(failed);
+        Refusal::Trouble(if failed.class() == Class::TimedOut { Trouble::TimedOut(why) } else { otherwise(why) })
     }
 }
 
@@ -135,17 +161,15 @@ impl Database for Postgres {
     fn begin(&mut self, sql: &str) -> Outcome<Answer> {
         let idle_limit =
             if self.session()?.version >= 906 { "SET LOCAL idle_in_transaction_session_timeout = '15s';" } else { "" };
-        self.in_transaction = true;
         let application = literal(&self.application);
-        self.run(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'; SET LOCAL application_name = {application}; {idle_limit} {sql}"))
+        self.open_transaction(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'; SET LOCAL application_name = {application}; {idle_limit}"), sql)
     }
 
     fn begin_snapshot(&mut self) -> Outcome {
         let no_limit =
             if self.session()?.version >= 906 { "SET LOCAL idle_in_transaction_session_timeout = 0;" } else { "" };
-        self.in_transaction = true;
         let settings = self.staging_settings();
-        self.run(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {no_limit} {settings} SELECT 1")).map(drop)
+        self.open_transaction(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {no_limit} {settings}"), "").map(drop)
     }
 
     fn checksum(&self, table: &Table, columns: &[usize]) -> Option<String> {
@@ -169,12 +193,14 @@ impl Database for Postgres {
     }
 
     fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome {
-        self.session()?.query(sql).map(drop).map_err(|error| {
-            let why = self.give_up(&error);
-            if errors::is_wrong_statement(&error) {
-                users_fault(what, &errors::describe(&error))
-            } else {
-                Trouble::Retry(why)
+        self.session()?.query(sql).map(drop).map_err(|failed| {
+            let why = self.give_up(&failed);
+            match (failed.class(), &failed) {
+                (Class::WrongStatement | Class::BadRecord, Failed::Error(error)) => {
+                    users_fault(what, &errors::describe(error))
+                }
+                (Class::TimedOut, _) => Trouble::TimedOut(why),
+                _ => Trouble::Retry(why),
             }
         })
     }
@@ -244,8 +270,16 @@ impl Database for Postgres {
         self.session()?.copy(table, rows).map_err(|error| self.refusal(&error, Trouble::Retry))
     }
 
-    fn begin_trials(&mut self, table: &Table) -> Outcome {
+    fn check_sequences(&mut self, name: &Name) -> Outcome {
+        safety::check_sequences(self, name)
+    }
+
+    fn begin_trials(&mut self, table: &Table, is_staged: bool) -> Outcome {
         self.run("SET CONSTRAINTS ALL IMMEDIATE")?;
+        // Staged rows reach tables that COPY does not, as under row-level security.
+        if is_staged {
+            return Ok(());
+        }
         self.session()?.copy_nothing(table).map_err(|error| Trouble::Retry(self.give_up(&error)))
     }
 
@@ -268,6 +302,30 @@ impl Database for Postgres {
 
     fn may_insert(&mut self, name: &Name) -> Outcome<bool> {
         Ok(self.run(&format!("SELECT has_any_column_privilege({}, 'INSERT')", literal(&name.sql())))? == [["t"]])
+    }
+
+    fn instance_name(&mut self) -> Outcome<String> {
+        let query = "SELECT extract(epoch FROM pg_postmaster_start_time()), current_database()";
+        self.transact(|database| Ok(database.run(query)?.concat().join(" ")))
+    }
+
+    fn may_create(&mut self, name: &Name) -> Outcome<bool> {
+        let schema = literal(name.schema.as_deref().unwrap_or("public"));
+        let denied =
+            format!("SELECT 1 FROM pg_namespace WHERE nspname = {schema} AND NOT has_schema_privilege(oid, 'CREATE')");
+        Ok(self.run(&denied)?.is_empty())
+    }
+
+    fn is_known_to_be_empty(&mut self, name: &Name) -> Outcome<bool> {
+        safety::is_known_to_be_empty(self, name)
+    }
+
+    fn durability(&mut self, name: &Name) -> Outcome<Durability> {
+        safety::durability(self, name)
+    }
+
+    fn allow_deletes_when_published(&mut self, name: &Name) -> Outcome {
+        safety::allow_deletes_when_published(self, name)
     }
 
     fn holds_all_of_unicode(&self) -> bool {

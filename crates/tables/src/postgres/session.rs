@@ -9,6 +9,8 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, Error, SimpleQueryMessage};
 
 use super::conninfo::{ConnectionInfo, TlsMode};
+use super::errors::Class;
+use super::silence::Watchdog;
 use super::{copy, errors, tls};
 use crate::database::Answer;
 use crate::table::{RowRef, Table};
@@ -16,11 +18,28 @@ use crate::table::{RowRef, Table};
 pub struct Session {
     client: Client,
     runtime: Runtime,
+    watchdog: Watchdog,
     /// 1500 for 15, and 906 for 9.6.
     pub version: u32,
     pub is_utf8: bool,
     /// Also true of Cloudberry.
     pub is_greenplum: bool,
+}
+
+/// Why a statement has no result.
+pub enum Failed {
+    Error(Error),
+    /// The server is not working on it, and no answer has come.
+    Silent,
+}
+
+impl Failed {
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Error(error) => errors::class_of(error),
+            Self::Silent => Class::Wait,
+        }
+    }
 }
 
 pub struct ConnectError {
@@ -59,8 +78,8 @@ impl Session {
     /// Tries each host in turn, as libpq does.
     pub fn connect(info: &ConnectionInfo, application: &str) -> Result<Self, ConnectError> {
         let mut failure: Option<ConnectError> = None;
-        for (host, port) in &info.hosts {
-            let mut config = info.config(host, *port, application);
+        for (index, (host, _)) in info.hosts.iter().enumerate() {
+            let mut config = info.config(index, application);
             let modes: &[SslMode] = match info.tls_mode {
                 _ if host.starts_with('/') => &[SslMode::Disable],
                 TlsMode::Disable => &[SslMode::Disable],
@@ -96,7 +115,7 @@ impl Session {
             .build()
             .map_err(|error| passing(error.to_string()))?;
         let timeout = config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
-        let connected = runtime.block_on(async { tokio::time::timeout(timeout, config.connect(tls)).await });
+        let connected = runtime.block_on(async { tokio::time::timeout(timeout, config.connect(tls.clone())).await });
         let (client, connection) =
             connected.map_err(|_| passing("it does not answer".into()))?.map_err(|error| ConnectError::of(&error))?;
 
@@ -108,29 +127,52 @@ impl Session {
         let version = numbers.next().unwrap_or(0) * 100 + numbers.next().unwrap_or(0);
         let is_utf8 = connection.parameter("server_encoding") == Some("UTF8");
         runtime.spawn(connection);
-        let mut session = Self { client, runtime, version, is_utf8, is_greenplum: false };
-        let banner = session.query("SELECT version()").map_err(|error| ConnectError::of(&error))?.concat().concat();
-        session.is_greenplum =
-            ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"].iter().any(|name| banner.contains(name));
+        let watchdog =
+            Watchdog { config: config.clone(), tls, address: info.to_string(), backend: 0.into(), sent: 0.into() };
+        let mut session = Self { client, runtime, watchdog, version, is_utf8, is_greenplum: false };
+        let facts = session.query("SELECT pg_backend_pid(), version()").map_err(|failed| match failed {
+            Failed::Error(error) => ConnectError::of(&error),
+            Failed::Silent => passing("it does not answer".into()),
+        })?;
+        if let [backend, banner] = facts.concat().as_slice() {
+            session.note_backend(backend);
+            session.is_greenplum =
+                ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"].iter().any(|name| banner.contains(name));
+        }
         Ok(session)
     }
 
-    pub fn query(&self, sql: &str) -> Result<Answer, Error> {
-        let messages = self.runtime.block_on(self.client.simple_query(sql))?;
+    pub fn note_backend(&self, id: &str) {
+        self.watchdog.backend.set(id.parse().unwrap_or(0));
+    }
+
+    /// Waits for as long as the server works on the statement.
+    fn await_answer<T>(&self, statement: impl Future<Output = Result<T, Error>>) -> Result<T, Failed> {
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                answer = statement => answer.map_err(Failed::Error),
+                () = self.watchdog.until_silent() => Err(Failed::Silent),
+            }
+        })
+    }
+
+    pub fn query(&self, sql: &str) -> Result<Answer, Failed> {
+        let messages = self.await_answer(self.client.simple_query(sql))?;
         let row = |message| match message {
             SimpleQueryMessage::Row(row) => {
                 Some((0..row.len()).map(|index| Ok(row.try_get(index)?.unwrap_or_default().to_owned())).collect())
             }
             _ => None,
         };
-        messages.into_iter().filter_map(row).collect()
+        messages.into_iter().filter_map(row).collect::<Result<_, _>>().map_err(Failed::Error)
     }
 
-    pub fn copy(&self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Error> {
-        self.runtime.block_on(copy::rows(&self.client, table, rows))
+    pub fn copy(&self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Failed> {
+        self.await_answer(copy::rows(&self.client, table, rows, &self.watchdog.sent))
     }
 
-    pub fn copy_nothing(&self, table: &Table) -> Result<(), Error> {
-        self.runtime.block_on(copy::nothing(&self.client, table))
+    pub fn copy_nothing(&self, table: &Table) -> Result<(), Failed> {
+        self.await_answer(copy::nothing(&self.client, table))
     }
 }

@@ -1,15 +1,24 @@
 //! `sslmode`, with libpq's meanings. OpenSSL accepts the certificates that libpq does, self-signed ones included.
 
+use openssl::error::ErrorStack;
 use openssl::nid::Nid;
-use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
+use openssl::ssl::{SslConnector, SslConnectorBuilder, SslFiletype, SslMethod, SslVerifyMode, SslVersion};
 use openssl::x509::X509StoreContextRef;
-use openssl::x509::store::X509StoreBuilder;
+use openssl::x509::store::{X509Lookup, X509StoreBuilder};
+use openssl::x509::verify::X509VerifyFlags;
 use postgres_openssl::MakeTlsConnector;
 
 use super::conninfo::{ConnectionInfo, TlsMode};
 
+const TLS_VERSIONS: [(&str, SslVersion); 4] = [
+    ("TLSv1", SslVersion::TLS1),
+    ("TLSv1.1", SslVersion::TLS1_1),
+    ("TLSv1.2", SslVersion::TLS1_2),
+    ("TLSv1.3", SslVersion::TLS1_3),
+];
+
 pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
-    let unusable = |what: &str, path: &str, error: openssl::error::ErrorStack| {
+    let unusable = |what: &str, path: &str, error: ErrorStack| {
         let why = std::fs::File::open(path).err().map(|error| error.to_string());
         format!(
             "cannot use {path} as `{what}`: {}",
@@ -38,6 +47,22 @@ pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
         }
         Some(path) => builder.set_ca_file(path).map_err(|error| unusable("sslrootcert", path, error))?,
     }
+    check_revocations(info, &mut builder).map_err(|(what, path, error)| unusable(what, &path, error))?;
+    let version = |name: &str| {
+        let word = info.setting(name)?;
+        let known = TLS_VERSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word));
+        Some(
+            known
+                .map(|(_, version)| *version)
+                .ok_or(format!("`{name}` is none of TLSv1, TLSv1.1, TLSv1.2 and TLSv1.3")),
+        )
+    };
+    let oldest = version("ssl_min_protocol_version").transpose()?;
+    let newest = version("ssl_max_protocol_version").transpose()?;
+    if oldest.is_some() {
+        builder.set_min_proto_version(oldest).map_err(|error| error.to_string())?;
+    }
+    builder.set_max_proto_version(newest).map_err(|error| error.to_string())?;
     if let Some(certificate) = info.file("sslcert", "postgresql.crt") {
         let key = info.file("sslkey", "postgresql.key").unwrap_or_else(|| certificate.clone());
         builder.set_certificate_chain_file(&certificate).map_err(|error| unusable("sslcert", &certificate, error))?;
@@ -64,6 +89,27 @@ pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
         Ok(())
     });
     Ok(connector)
+}
+
+/// Where a list is given, every certificate of the chain is checked against it. The error names the setting and its path.
+fn check_revocations(
+    info: &ConnectionInfo,
+    builder: &mut SslConnectorBuilder,
+) -> Result<(), (&'static str, String, ErrorStack)> {
+    let store = builder.cert_store_mut();
+    let every_certificate = X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL;
+    if let Some(path) = info.file("sslcrl", "root.crl").filter(|_| info.tls_mode != TlsMode::Disable) {
+        let loaded =
+            store.add_lookup(X509Lookup::file()).and_then(|lookup| lookup.load_crl_file(&path, SslFiletype::PEM));
+        loaded.and_then(|_| store.set_flags(every_certificate)).map_err(|error| ("sslcrl", path, error))?;
+    }
+    if let Some(path) = info.setting("sslcrldir") {
+        let added = store.add_lookup(X509Lookup::hash_dir()).and_then(|lookup| lookup.add_dir(path, SslFiletype::PEM));
+        added
+            .and_then(|()| store.set_flags(every_certificate))
+            .map_err(|error| ("sslcrldir", path.to_owned(), error))?;
+    }
+    Ok(())
 }
 
 /// Whether the fault is only that the host is named in the subject. libpq looks there if there are no alternative names.

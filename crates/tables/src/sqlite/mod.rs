@@ -2,8 +2,10 @@
 
 mod catalog;
 pub(crate) mod cells;
+mod errors;
 mod insert;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,13 +17,15 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode};
 
-use crate::database::{Answer, DataError, Database, Details, Dialect, Features, Name, Refusal, users_fault};
+use self::errors::Class;
+use crate::database::{Answer, Blame, DataError, Database, Details, Dialect, Features, Name, Refusal, users_fault};
 use crate::table::{RowRef, Table};
 
 pub struct Sqlite {
     path: PathBuf,
     connection: Option<Connection>,
-    has_opened: bool,
+    /// The device and inode of the file, once it has been opened.
+    opened: Option<(u64, u64)>,
     /// Whether the last COMMIT failed on a deferred foreign key, which only a scan of the table can pin down.
     has_deferred_fault: bool,
     /// Whether the last insert met ON CONFLICT ROLLBACK, which trials have to override.
@@ -45,7 +49,7 @@ impl Sqlite {
         Self {
             path: path.to_owned(),
             connection: None,
-            has_opened: false,
+            opened: None,
             has_deferred_fault: false,
             rolls_back: false,
             is_in_trial: false,
@@ -56,20 +60,46 @@ impl Sqlite {
     fn connection(&mut self) -> Outcome<&Connection> {
         let connection = match self.connection.take() {
             Some(connection) => connection,
-            None => open(&self.path).map_err(|error| self.trouble(&error))?,
+            None => {
+                self.check_not_removed()?;
+                let connection = open(&self.path).map_err(|error| self.trouble(&error))?;
+                self.opened = self.file_id();
+                connection
+            }
         };
-        self.has_opened = true;
         Ok(self.connection.insert(connection))
+    }
+
+    fn file_id(&self) -> Option<(u64, u64)> {
+        self.path.metadata().ok().map(|file| (file.dev(), file.ino()))
+    }
+
+    /// SQLite goes on writing to a file that no longer has a name.
+    fn check_not_removed(&self) -> Outcome {
+        let is_gone = matches!(self.path.try_exists(), Ok(false));
+        let is_replaced = self.file_id().is_some_and(|now| Some(now) != self.opened);
+        if self.opened.is_none() || !(is_gone || is_replaced) {
+            return Ok(());
+        }
+        Err(Failure::data_missing(printable(&format!(
+            "{} was removed or replaced under the running pipeline, and its rows and positions with it. Put it back, or \
+             load it anew after `offtake offsets reset FILE --to earliest`",
+            self.path.display()
+        )))
+        .into())
     }
 
     fn trouble(&mut self, error: &rusqlite::Error) -> Trouble {
         self.rollback();
+        if let Err(removed) = self.check_not_removed() {
+            return removed;
+        }
         let why = printable(&format!("SQLite at {}: {error}", self.path.display()));
         match error.sqlite_error_code() {
-            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            _ if errors::class_of(error) == Class::Stop => {
                 Failure::failed(format!("{why}. Check `sink.path`, or restore the file")).into()
             }
-            Some(ErrorCode::CannotOpen) if !self.has_opened => {
+            Some(ErrorCode::CannotOpen) if self.opened.is_none() => {
                 Failure::failed(format!("{why}. Check `sink.path` and the folder's permissions")).into()
             }
             code => {
@@ -81,20 +111,19 @@ impl Sqlite {
     }
 
     fn refusal(&mut self, error: &rusqlite::Error) -> Refusal {
-        match error.sqlite_error_code() {
-            // `Unknown` is what a function fails with, as for malformed JSON.
-            Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig | ErrorCode::Unknown) => {
-                let message = printable(&error.to_string());
-                let column = message
-                    .strip_prefix("UNIQUE constraint failed: ")
-                    .or(message.strip_prefix("NOT NULL constraint failed: "));
-                let column = column
-                    .filter(|columns| !columns.contains(", "))
-                    .and_then(|column| Some(column.rsplit_once('.')?.1.to_owned()));
-                Refusal::Data(DataError { may_be_early: message.starts_with("FOREIGN KEY"), message, column })
-            }
-            _ => self.trouble(error).into(),
-        }
+        let message = printable(&error.to_string());
+        let blame = match errors::class_of(error) {
+            Class::BadRecord if message.starts_with("FOREIGN KEY") => Blame::RowUnlessEarly,
+            Class::BadRecord => Blame::Row,
+            Class::Doubtful => Blame::RowIfOthersPass,
+            Class::Wait | Class::Stop => return self.trouble(error).into(),
+        };
+        let column =
+            message.strip_prefix("UNIQUE constraint failed: ").or(message.strip_prefix("NOT NULL constraint failed: "));
+        let column = column
+            .filter(|columns| !columns.contains(", "))
+            .and_then(|column| Some(column.rsplit_once('.')?.1.to_owned()));
+        Refusal::Data(DataError { blame, message, column })
     }
 
     fn count_broken_references(&mut self, table: &Table) -> Outcome<Answer> {
@@ -171,10 +200,15 @@ impl Database for Sqlite {
     };
 
     fn exists(&self) -> bool {
-        self.path.exists()
+        self.opened.is_some() || self.path.exists()
+    }
+
+    fn instance_name(&mut self) -> Outcome<String> {
+        Ok(self.path.canonicalize().unwrap_or_else(|_| self.path.clone()).display().to_string())
     }
 
     fn begin(&mut self, sql: &str) -> Outcome<Answer> {
+        self.check_not_removed()?;
         self.run(&format!("BEGIN IMMEDIATE; {sql}"))
     }
 
@@ -229,7 +263,8 @@ impl Database for Sqlite {
                 Trouble::Unknown(why).into()
             }
             refusal => refusal,
-        })
+        })?;
+        Ok(self.check_not_removed()?)
     }
 
     fn rollback(&mut self) {
@@ -269,7 +304,7 @@ impl Database for Sqlite {
         inserted.map_err(|error| self.trouble(&error))?.map_err(|error| self.refusal(&error))
     }
 
-    fn begin_trials(&mut self, table: &Table) -> Outcome {
+    fn begin_trials(&mut self, table: &Table, _is_staged: bool) -> Outcome {
         self.broken_references = self.count_broken_references(table)?;
         Ok(())
     }
@@ -283,7 +318,7 @@ impl Database for Sqlite {
             inserted = Err(Refusal::Data(DataError {
                 message: "FOREIGN KEY constraint failed".into(),
                 column: None,
-                may_be_early: true,
+                blame: Blame::RowUnlessEarly,
             }));
         }
         match &inserted {

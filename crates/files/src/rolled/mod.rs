@@ -4,14 +4,16 @@
 //! the commit. A file that the checkpoint calls sealed is renamed into view. Recovery cuts each hidden file back to its
 //! recorded length, deletes those that are not recorded, and renames what is sealed and still hidden.
 
-use std::collections::BTreeMap;
+mod store;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
 use offtake_engine::{Outcome, PositionStore, fail_point};
 use offtake_model::text::{file_name, printable};
-use offtake_model::{Encoding, Failure, FileSettings, Move, Partition, PastMove, Positions, Roll, now_ms};
+use offtake_model::{Encoding, Failure, FileSettings, Move, Piece, Roll, Target, now_ms};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Checkpoint;
@@ -21,6 +23,10 @@ use crate::{Writer, disk};
 
 /// Past this many unfinished files, as in a backlog under `{date}`, the oldest is rolled early.
 const MOST_OPEN_FILES: usize = 1024;
+const OWN_PREFIX: &str = ".offtake-";
+const CHECKPOINT: &str = "checkpoint.json";
+/// How far below the root the files of a `path_template` are looked for.
+const TEMPLATE_DEPTH: usize = 32;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct State {
@@ -28,6 +34,9 @@ struct State {
     checkpoint: Checkpoint,
     last_number: u64,
     files: Vec<Hidden>,
+    /// What published files were named after before `offsets rename`.
+    #[serde(default)]
+    former_keys: BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,7 +55,11 @@ struct Hidden {
 pub struct Rolled {
     root: PathBuf,
     pipeline: String,
-    target: String,
+    /// That of this sink's set of positions. All its files are named after it.
+    key: String,
+    target: Target,
+    /// How many folders lie between the root and a published file.
+    depth: usize,
     extension: &'static str,
     roll: Roll,
     lock: Option<File>,
@@ -56,18 +69,25 @@ pub struct Rolled {
 }
 
 impl Rolled {
-    pub fn new(settings: &FileSettings, roll: Roll, pipeline: &str) -> Self {
+    pub fn new(settings: &FileSettings, roll: Roll, pipeline: &str, id: Option<&str>) -> Self {
         let extension = match settings.text.encoding {
             Encoding::Lines | Encoding::Verbatim => "txt",
             Encoding::JsonLines => "jsonl",
             Encoding::Csv => "csv",
         };
         // Not the root: the checkpoint moves with the folder.
-        let target = format!("files in ./{}", settings.below_root);
+        let target = Target::new(format!("files in ./{}", settings.below_root), id);
+        let depth = match settings.below_root.0.as_slice() {
+            [] => 0,
+            [Piece::Rendered] => TEMPLATE_DEPTH,
+            _ => settings.below_root.to_string().split('/').count(),
+        };
         Self {
             root: settings.root.clone(),
             pipeline: pipeline.to_owned(),
+            key: pipeline.to_owned(),
             target,
+            depth,
             extension,
             roll,
             lock: None,
@@ -76,16 +96,30 @@ impl Rolled {
         }
     }
 
+    /// The same folder, as the set with that key has it.
+    fn under_key(&self, key: &str) -> Self {
+        Self {
+            root: self.root.clone(),
+            pipeline: key.to_owned(),
+            key: key.to_owned(),
+            target: self.target.clone(),
+            lock: None,
+            has_saved: false,
+            state: None,
+            ..*self
+        }
+    }
+
     /// The folder as of its latest checkpoint.
     pub fn readback(&self) -> Outcome<Readback> {
-        let State { checkpoint, last_number, files } = self.load()?;
+        let State { checkpoint, last_number, files, former_keys } = self.load()?;
         let unfinished = files
             .iter()
             .map(|file| (file.number, (file.folder.clone(), self.hidden_path(file), file.length)))
             .collect();
         let manifest = Manifest {
             positions: checkpoint.positions,
-            prefix: file_name(&self.pipeline) + "-",
+            prefixes: former_keys.iter().chain([&self.key]).map(|key| file_name(key) + "-").collect(),
             last_number,
             unfinished,
         };
@@ -94,7 +128,7 @@ impl Rolled {
 
     /// `~` cannot come out of `file_name`, so one pipeline's files never look like another's.
     fn own_file(&self, suffix: &str) -> PathBuf {
-        self.root.join(format!(".offtake-{}~{suffix}", file_name(&self.pipeline)))
+        self.root.join(format!("{OWN_PREFIX}{}~{suffix}", file_name(&self.key)))
     }
 
     fn hidden_path(&self, file: &Hidden) -> PathBuf {
@@ -102,11 +136,11 @@ impl Rolled {
     }
 
     fn load(&self) -> Outcome<State> {
-        let path = self.own_file("checkpoint.json");
+        let path = self.own_file(CHECKPOINT);
         match disk::load(&path)? {
             None if self.has_saved => {
                 let why = format!(
-                    "{} was deleted under the running pipeline, and with it the positions. Choose where to go on with `offtake offsets reset`",
+                    "{} was deleted under the running pipeline, and with it the positions. Restore it, or choose where to go on with `offtake offsets reset` or `offtake offsets import`",
                     path.display()
                 );
                 Err(Failure::data_missing(printable(&why)).into())
@@ -115,11 +149,16 @@ impl Rolled {
         }
     }
 
-    /// Takes the state, which is put back only by a step that ends well.
-    fn take_state(&mut self) -> Outcome<State> {
+    fn lock(&mut self) -> Outcome {
         if self.lock.is_none() {
             self.lock = Some(disk::lock_or_refuse(&self.own_file("lock"), &self.pipeline)?);
         }
+        Ok(())
+    }
+
+    /// Takes the state, which is put back only by a step that ends well.
+    fn take_state(&mut self) -> Outcome<State> {
+        self.lock()?;
         self.state.take().map_or_else(|| self.recover(), Ok)
     }
 
@@ -139,7 +178,7 @@ impl Rolled {
                         "{} held {} bytes of committed records, and is gone or shorter. Restore it, or delete {} and choose where to go on with `offtake offsets reset`",
                         path.display(),
                         file.length,
-                        self.own_file("checkpoint.json").display()
+                        self.own_file(CHECKPOINT).display()
                     )))
                     .into());
                 }
@@ -213,7 +252,7 @@ impl Rolled {
             file.sealed |= index < surplus || self.is_due(file);
         }
         fail_point::reach("before-checkpoint");
-        disk::save(&self.own_file("checkpoint.json"), &state)?;
+        disk::save(&self.own_file(CHECKPOINT), &state)?;
         (self.state, self.has_saved) = (Some(state), true);
         Ok(())
     }
@@ -227,7 +266,7 @@ impl Rolled {
             let name = |again| {
                 format!(
                     "{}-{:012}{}.{}",
-                    file_name(&self.pipeline),
+                    file_name(&self.key),
                     file.number,
                     if again == 0 { String::new() } else { format!("_{again}") },
                     file.extension
@@ -260,7 +299,7 @@ impl Writer for Rolled {
     /// What this seals is published by the next tick, whose failure then cannot be taken for the commit's.
     fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, moves: &[Move]) -> Outcome {
         let mut state = self.take_state()?;
-        if !self.own_file("checkpoint.json").exists() {
+        if !self.own_file(CHECKPOINT).exists() {
             self.load()?;
         }
         if !state.checkpoint.has_made(moves) {
@@ -297,32 +336,5 @@ impl Writer for Rolled {
         state.files.iter_mut().for_each(|file| file.sealed = true);
         self.commit(state)?;
         self.publish()
-    }
-}
-
-impl PositionStore for Rolled {
-    fn saved(&mut self, _known: &[Partition]) -> Outcome<Positions> {
-        Ok(self.load()?.checkpoint.positions)
-    }
-
-    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
-        let mut state = self.take_state()?;
-        let claimed = state.checkpoint.claim(&self.pipeline, &self.target, seeds, mine)?;
-        self.commit(state).map(|()| claimed)
-    }
-
-    fn save(&mut self, moves: &[Move]) -> Outcome {
-        self.write(&BTreeMap::new(), moves)
-    }
-
-    fn reset(&mut self, moves: &[Move]) -> Outcome {
-        let mut state = self.take_state()?;
-        state.checkpoint.retarget(&self.target);
-        state.checkpoint.apply(moves);
-        self.commit(state)
-    }
-
-    fn history(&mut self, limit: usize) -> Outcome<Option<Vec<PastMove>>> {
-        Ok(Some(self.load()?.checkpoint.history(limit)))
     }
 }

@@ -1,11 +1,16 @@
 //! `offtake_positions` and `offtake_history`: fencing, leases and the record of what was committed.
 
+mod commands;
+mod definition;
+mod evidence;
+mod history;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use offtake_engine::{Outcome, Trouble};
+use offtake_engine::{OtherTarget, Outcome, Trouble};
 use offtake_model::text::printable;
-use offtake_model::{Failure, Move, MoveKind, Partition, PastMove, Position, Positions};
+use offtake_model::{Failure, Move, Partition, Position, Positions, Target, set_key};
 
 use crate::database::{Answer, Database, Features, Name};
 
@@ -14,30 +19,32 @@ const FORMAT_VERSION: i64 = 1;
 /// A third of the lease.
 const RENEW_EVERY: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(30);
-/// Lines for batches, per pipeline. Gaps and resets are never pruned.
-const HISTORY_KEPT: usize = 10_000;
 
 /// Who asks for partitions.
 #[derive(Clone, Debug)]
 pub struct Claimant {
     pub pipeline: String,
+    pub sink_id: Option<String>,
     /// The same for an instance and its restart, and otherwise unique.
     pub holder: String,
     /// Whether another holder's lease makes this one a standby. In a group, the group decides instead.
     pub respects_leases: bool,
 }
 
-struct Saved {
+/// Of `offtake_positions`.
+struct Row {
     position: Position,
     owner: i64,
     /// Empty once the lease has run out.
     holder: String,
-    target: String,
+    target: Target,
 }
 
 pub struct Ledger {
     claimant: Claimant,
-    target: String,
+    /// What the column `pipeline` holds for this sink's set of positions.
+    key: String,
+    target: Target,
     features: Features,
     pub positions: Name,
     history: Name,
@@ -46,6 +53,9 @@ pub struct Ledger {
     renewed_at: Instant,
     pruned_at: Instant,
     has_grown: bool,
+    has_tried_upgrade: bool,
+    /// Whether the table is known to have the column `bad_in_a_row`.
+    counts_bad_records: bool,
 }
 
 fn number<T: std::str::FromStr>(text: &str) -> Result<T, Failure> {
@@ -58,9 +68,10 @@ fn number<T: std::str::FromStr>(text: &str) -> Result<T, Failure> {
 }
 
 impl Ledger {
-    pub fn new(claimant: Claimant, target: String, schema: Option<String>, features: Features) -> Self {
+    pub fn new(claimant: Claimant, target: Target, schema: Option<String>, features: Features) -> Self {
         Self {
             features,
+            key: claimant.pipeline.clone(),
             claimant,
             target,
             positions: Name { schema: schema.clone(), table: "offtake_positions".into() },
@@ -69,6 +80,8 @@ impl Ledger {
             renewed_at: Instant::now(),
             pruned_at: Instant::now(),
             has_grown: false,
+            has_tried_upgrade: false,
+            counts_bad_records: false,
         }
     }
 
@@ -76,31 +89,22 @@ impl Ledger {
         &self.claimant.pipeline
     }
 
-    fn create<D: Database>(&self, database: &mut D) -> Outcome {
-        let (time, positions, history) = (D::DIALECT.time_type, self.positions.sql(), self.history.sql());
-        database.create(
-            &self.positions,
-            &format!(
-                "CREATE TABLE {positions} (
-                   pipeline text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL, next_offset bigint NOT NULL,
-                   leader_epoch integer NOT NULL, cluster_id text NOT NULL, topic_id text NOT NULL, delivered boolean NOT NULL,
-                   target text NOT NULL, owner bigint NOT NULL DEFAULT 0, holder text, lease_until {time},
-                   updated_at {time} NOT NULL, format_version integer NOT NULL,
-                   PRIMARY KEY (pipeline, topic, \"partition\"))"
-            ),
-        )?;
-        let definition = format!(
-            "CREATE TABLE {history} (
-               pipeline text NOT NULL, at {time} NOT NULL, kind text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL,
-               from_offset bigint NOT NULL, to_offset bigint NOT NULL, records bigint NOT NULL, bad_records bigint NOT NULL);
-             CREATE INDEX offtake_history_by_time ON {history} (pipeline, at)"
-        );
-        database.create(&self.history, &definition).map(drop)
+    pub fn key(&self) -> &str {
+        &self.key
     }
 
-    /// A condition for this pipeline's rows.
+    pub fn select(&mut self, number: u32) {
+        self.key = set_key(&self.claimant.pipeline, number);
+    }
+
+    /// A condition for the rows of one set of positions.
+    fn rows_under<D: Database>(key: &str) -> String {
+        format!("pipeline = {}", (D::DIALECT.literal)(key))
+    }
+
+    /// The same for this sink's.
     fn all_rows<D: Database>(&self) -> String {
-        format!("pipeline = {}", (D::DIALECT.literal)(&self.claimant.pipeline))
+        Self::rows_under::<D>(&self.key)
     }
 
     /// The same for those of `partitions`, of which there must be some.
@@ -111,19 +115,20 @@ impl Ledger {
         format!("{} AND (topic, \"partition\") IN (VALUES {pairs})", self.all_rows::<D>())
     }
 
-    fn select<D: Database>(&self, condition: &str, suffix: &str) -> String {
+    fn query<D: Database>(&self, condition: &str, suffix: &str) -> String {
         format!(
             "SELECT format_version, topic, \"partition\", next_offset, leader_epoch, cluster_id, topic_id,
-                    CASE WHEN delivered THEN 1 ELSE 0 END, owner, CASE WHEN lease_until > {} THEN holder END, target
+                    CASE WHEN delivered THEN 1 ELSE 0 END, owner, CASE WHEN lease_until > {} THEN holder END, target, {}
              FROM {} WHERE {condition} ORDER BY topic, \"partition\" {suffix}",
             D::DIALECT.now,
+            if self.counts_bad_records { "coalesce(bad_in_a_row, 0)" } else { "0" },
             self.positions.sql()
         )
     }
 
     /// Locks in sorted order, as every writer does, so that they cannot deadlock.
     fn lock<'p, D: Database>(&self, partitions: impl Iterator<Item = &'p Partition>) -> String {
-        self.table_lock() + &self.select::<D>(&self.rows_of::<D>(partitions), D::DIALECT.for_update)
+        self.table_lock() + &self.query::<D>(&self.rows_of::<D>(partitions), D::DIALECT.for_update)
     }
 
     /// Taken up front, since two transactions that both strengthen a lock would deadlock.
@@ -132,12 +137,24 @@ impl Ledger {
         self.features.locks_whole_tables.then(lock).unwrap_or_default()
     }
 
-    fn parse(&self, answer: Answer) -> Result<BTreeMap<Partition, Saved>, Failure> {
+    fn parse(&self, answer: Answer) -> Result<BTreeMap<Partition, Row>, Failure> {
         let parse = |row: Vec<String>| {
-            let [version, topic, partition, offset, epoch, cluster_id, topic_id, delivered, owner, holder, target] =
-                row.try_into().map_err(|_| {
-                    Failure::failed(format!("table {} gave an answer of the wrong width", self.positions))
-                })?;
+            let [
+                version,
+                topic,
+                partition,
+                offset,
+                epoch,
+                cluster_id,
+                topic_id,
+                delivered,
+                owner,
+                holder,
+                target,
+                bad_in_a_row,
+            ] = row
+                .try_into()
+                .map_err(|_| Failure::failed(format!("table {} gave an answer of the wrong width", self.positions)))?;
             if number::<i64>(&version)? > FORMAT_VERSION {
                 return Err(Failure::newer_format(
                     &format!("table {}", self.positions),
@@ -151,27 +168,22 @@ impl Ledger {
                 cluster_id,
                 topic_id,
                 delivered: delivered == "1",
+                bad_in_a_row: number(&bad_in_a_row)?,
             };
-            Ok((Partition::new(topic, number(&partition)?), Saved { position, owner: number(&owner)?, holder, target }))
+            Ok((
+                Partition::new(topic, number(&partition)?),
+                Row { position, owner: number(&owner)?, holder, target: Target::parse(&target) },
+            ))
         };
         answer.into_iter().map(parse).collect()
     }
 
-    fn all<D: Database>(&self, database: &mut D, suffix: &str) -> Outcome<BTreeMap<Partition, Saved>> {
-        Ok(self.parse(database.run(&self.select::<D>(&self.all_rows::<D>(), suffix))?)?)
+    fn rows<D: Database>(&self, database: &mut D, key: &str, suffix: &str) -> Outcome<BTreeMap<Partition, Row>> {
+        Ok(self.parse(database.run(&self.query::<D>(&Self::rows_under::<D>(key), suffix))?)?)
     }
 
-    fn all_if_any(&self, database: &mut impl Database) -> Outcome<BTreeMap<Partition, Saved>> {
-        if database.shape(&self.positions)?.is_empty() { Ok(BTreeMap::new()) } else { self.all(database, "") }
-    }
-
-    pub fn saved(&self, database: &mut impl Database) -> Outcome<Positions> {
-        database.transact(|database| self.saved_now(database))
-    }
-
-    /// Within the caller's transaction.
-    pub fn saved_now(&self, database: &mut impl Database) -> Outcome<Positions> {
-        Ok(self.all_if_any(database)?.into_iter().map(|(partition, saved)| (partition, saved.position)).collect())
+    fn rows_if_any(&self, database: &mut impl Database, key: &str) -> Outcome<BTreeMap<Partition, Row>> {
+        if database.shape(&self.positions)?.is_empty() { Ok(BTreeMap::new()) } else { self.rows(database, key, "") }
     }
 
     /// Inserts the positions that are new. Of the others, it sets the columns `changed`.
@@ -181,18 +193,20 @@ impl Ledger {
         changed: &[&str],
     ) -> String {
         let literal = D::DIALECT.literal;
-        let (pipeline, target, now) = (literal(&self.claimant.pipeline), literal(&self.target), D::DIALECT.now);
+        let (pipeline, target, now) = (literal(&self.key), literal(&self.target.to_string()), D::DIALECT.now);
         let row = |(partition, at): (&Partition, &Position)| {
             let (topic, cluster_id, topic_id) =
                 (literal(&partition.topic), literal(&at.cluster_id), literal(&at.topic_id));
+            let count = if self.counts_bad_records { format!(", {}", at.bad_in_a_row) } else { String::new() };
             format!(
-                "({pipeline}, {topic}, {}, {}, {}, {cluster_id}, {topic_id}, {}, {target}, {now}, {FORMAT_VERSION})",
+                "({pipeline}, {topic}, {}, {}, {}, {cluster_id}, {topic_id}, {}, {target}, {now}, {FORMAT_VERSION}{count})",
                 partition.number, at.offset, at.leader_epoch, at.delivered
             )
         };
         let key = "pipeline, topic, \"partition\"";
         let columns = format!(
-            "{key}, next_offset, leader_epoch, cluster_id, topic_id, delivered, target, updated_at, format_version"
+            "{key}, next_offset, leader_epoch, cluster_id, topic_id, delivered, target, updated_at, format_version{}",
+            if self.counts_bad_records { ", bad_in_a_row" } else { "" }
         );
         let (table, values) = (self.positions.sql(), positions.map(row).collect::<Vec<_>>().join(", "));
         let assignments =
@@ -212,14 +226,9 @@ impl Ledger {
         )
     }
 
-    /// Fails if the saved positions belong to another target.
-    pub fn check_target(&self, database: &mut impl Database) -> Outcome {
-        self.check_claim(&database.transact(|database| self.all_if_any(database))?, &[])
-    }
-
-    fn check_claim(&self, saved: &BTreeMap<Partition, Saved>, mine: &[Partition]) -> Outcome {
-        if let Some(other) = saved.values().find(|saved| !saved.target.eq_ignore_ascii_case(&self.target)) {
-            return Err(Failure::other_target(&self.claimant.pipeline, &printable(&other.target), &self.target).into());
+    fn check_claim(&self, saved: &BTreeMap<Partition, Row>, mine: &[Partition]) -> Outcome {
+        if let Some(OtherTarget { saved, configured }) = self.other_target(saved) {
+            return Err(Failure::other_target(&self.claimant.pipeline, &saved, &configured).into());
         }
         let mut holders = mine.iter().filter_map(|partition| saved.get(partition)).map(|saved| &saved.holder);
         match holders
@@ -237,10 +246,18 @@ impl Ledger {
         mine: &[Partition],
     ) -> Outcome<Positions> {
         self.owners.clear();
+        self.upgrade(database)?;
         let claimed = database.transact(|database| {
             self.create(database)?;
             // First without locks, so that a standby never holds the owner up.
-            self.check_claim(&self.all(database, "")?, mine)?;
+            let saved = self.rows(database, &self.key, "")?;
+            self.check_claim(&saved, mine)?;
+            if saved.values().any(|row| row.target != self.target) {
+                // Locked in the usual order, which the UPDATE would not keep.
+                database.run(&self.lock::<D>(saved.keys()))?;
+                let (target, rows) = ((D::DIALECT.literal)(&self.target.to_string()), self.all_rows::<D>());
+                database.run(&format!("UPDATE {} SET target = {target} WHERE {rows}", self.positions.sql()))?;
+            }
             if !seeds.is_empty() {
                 database.run(&self.insert::<D>(seeds.iter(), &[]))?;
             }
@@ -279,7 +296,7 @@ impl Ledger {
             return self.begin(database, moves);
         }
         let rows = self.rows_of::<D>(moves.iter().map(|step| &step.partition));
-        self.is_due(database.begin(&self.select::<D>(&rows, ""))?, moves)
+        self.is_due(database.begin(&self.query::<D>(&rows, ""))?, moves)
     }
 
     /// Returns false if `moves` have been made since [`Self::begin_long`].
@@ -314,47 +331,10 @@ impl Ledger {
             return String::new();
         }
         self.has_grown = true;
-        let changed = ["next_offset", "leader_epoch", "cluster_id", "topic_id", "delivered", "updated_at"];
+        let mut changed = vec!["next_offset", "leader_epoch", "cluster_id", "topic_id", "delivered", "updated_at"];
+        changed.extend(self.counts_bad_records.then_some("bad_in_a_row"));
         let upsert = self.insert::<D>(moves.iter().map(|step| (&step.partition, &step.to)), &changed);
-        let (literal, now) = (D::DIALECT.literal, D::DIALECT.now);
-        let line = |step: &Move| {
-            let (pipeline, topic) = (literal(&self.claimant.pipeline), literal(&step.partition.topic));
-            format!(
-                "({pipeline}, {now}, '{}', {topic}, {}, {}, {}, {}, {})",
-                step.kind.word(),
-                step.partition.number,
-                step.from,
-                step.to.offset,
-                step.records,
-                step.bad_records
-            )
-        };
-        format!(
-            "{upsert}; INSERT INTO {} (pipeline, at, kind, topic, \"partition\", from_offset, to_offset, records, bad_records) VALUES {};",
-            self.history.sql(),
-            moves.iter().map(line).collect::<Vec<_>>().join(", ")
-        )
-    }
-
-    /// Raises the owner counts, which fences a running pipeline, and accepts the target as it is now.
-    pub fn reset<D: Database>(&mut self, database: &mut D, moves: &[Move]) -> Outcome {
-        database.transact(|database| {
-            self.create(database)?;
-            database.run(&self.table_lock())?;
-            let now = self.all(database, D::DIALECT.for_update)?;
-            let from_now = |step: &Move| Move {
-                from: now.get(&step.partition).map_or(step.from, |saved| saved.position.offset),
-                ..step.clone()
-            };
-            let moving = self.moving::<D>(&moves.iter().map(from_now).collect::<Vec<_>>());
-            let (target, rows) = ((D::DIALECT.literal)(&self.target), self.all_rows::<D>());
-            database
-                .run(&format!(
-                    "{moving} UPDATE {} SET owner = owner + 1, target = {target} WHERE {rows}",
-                    self.positions.sql()
-                ))
-                .map(drop)
-        })
+        format!("{upsert}; {}", self.recording::<D>(moves))
     }
 
     /// Sets the lease of the partitions that are still this instance's, and fails if any is not.
@@ -394,45 +374,5 @@ impl Ledger {
         if !self.owners.is_empty() && self.set_lease(database, "NULL").is_ok() {
             self.prune(database);
         }
-    }
-
-    /// What fails here is done the next time.
-    fn prune<D: Database>(&mut self, database: &mut D) {
-        self.pruned_at = Instant::now();
-        if std::mem::take(&mut self.has_grown) {
-            let (history, rows, kind) = (self.history.sql(), self.all_rows::<D>(), MoveKind::Batch.word());
-            let oldest_kept =
-                format!("SELECT at FROM {history} WHERE {rows} ORDER BY at DESC LIMIT 1 OFFSET {HISTORY_KEPT}");
-            let _ = database.transact(|database| {
-                database
-                    .run(&format!("DELETE FROM {history} WHERE {rows} AND kind = '{kind}' AND at <= ({oldest_kept})"))
-            });
-        }
-    }
-
-    pub fn history<D: Database>(&self, database: &mut D, limit: usize) -> Outcome<Vec<PastMove>> {
-        let query = format!(
-            "SELECT {}, kind, topic, \"partition\", from_offset, to_offset, records, bad_records FROM {} WHERE {}
-             ORDER BY at DESC, topic, \"partition\", to_offset DESC LIMIT {limit}",
-            D::DIALECT.time_as_text,
-            self.history.sql(),
-            self.all_rows::<D>()
-        );
-        let answer = database.transact(|database| {
-            if database.shape(&self.history)?.is_empty() { Ok(Vec::new()) } else { database.run(&query) }
-        })?;
-        let parse = |row: &Vec<String>| {
-            let partition = Partition::new(&row[2], number(&row[3])?);
-            Ok(PastMove {
-                at: row[0].clone(),
-                kind: row[1].clone(),
-                partition,
-                from_offset: number(&row[4])?,
-                to_offset: number(&row[5])?,
-                records: number(&row[6])?,
-                bad_records: number(&row[7])?,
-            })
-        };
-        answer.iter().map(parse).collect()
     }
 }

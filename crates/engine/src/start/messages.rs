@@ -1,0 +1,196 @@
+//! Decisions in words. Every stop names the command that is the way out of it.
+
+use offtake_model::text::printable;
+use offtake_model::{Failure, Partition};
+
+use super::{Decision, Problem, Reason};
+
+/// How many partitions a message names.
+const LISTED: usize = 8;
+
+/// What a message may refer to besides the partitions.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub group: &'a str,
+    /// Set if the message is about one of several sinks.
+    pub sink: Option<&'a str>,
+    pub has_group_offsets: bool,
+    /// Whether a trace or another sink tells how far this one had come.
+    pub has_offsets_elsewhere: bool,
+}
+
+impl Decision {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::GoOn { .. } => "go-on",
+            Self::StartAfresh { .. } => "start-afresh",
+            Self::Wait(_) => "wait",
+            Self::Stop(_) => "stop",
+        }
+    }
+
+    /// The same for all partitions that are decided alike.
+    pub fn explanation(&self, group: &str) -> String {
+        printable(&match self {
+            Self::GoOn { past_gap: Some(_), .. } => "`on_gap` passes over records that are gone".to_owned(),
+            Self::GoOn { reason, .. } | Self::StartAfresh { reason, .. } => reason.explanation(group),
+            Self::Wait(member) => format!(
+                "group {group} has another consumer, {member}. Stop it, and its offsets are looked at once it has left"
+            ),
+            Self::Stop(problem) => problem.summary().to_owned(),
+        })
+    }
+}
+
+impl Reason {
+    fn explanation(&self, group: &str) -> String {
+        match self {
+            Self::Saved => "the position is saved".into(),
+            Self::TakenOver => format!("taking over the committed offsets of group {group}"),
+            Self::NewSink => "a sink that is new to the list starts where the others are".into(),
+            Self::Restored => format!(
+                "the position is gone though group {group} has its copy, as after a restore, so the records are loaded again"
+            ),
+            Self::OtherName(pipeline) => {
+                format!("pipeline `{pipeline}` has come this far in the same group and target")
+            }
+            Self::FirstStart => "nothing shows an earlier start, so `start` decides".into(),
+            Self::AppearedLater => "a partition that appears after the first start is read whole".into(),
+            Self::StartsOver => "the run is told to start over".into(),
+        }
+    }
+}
+
+impl Problem {
+    pub fn summary(&self) -> &'static str {
+        match self {
+            Self::OtherCluster { .. } => "the brokers are another cluster",
+            Self::ReCreated { .. } => "the topic was re-created",
+            Self::PastEnd { .. } => "the log ends before the position",
+            Self::Gap { .. } => "unread records were deleted",
+            Self::Rewritten { .. } => "the file was truncated or rewritten",
+            Self::GroupMoved { .. } => "another consumer has moved the group's offset",
+            Self::OtherStore { .. } => "another store has the position",
+            Self::PositionLost(_) | Self::OnlyCopy { .. } => "the position is gone",
+            Self::OthersCopy { .. } => "the group's offset is another pipeline's copy",
+            Self::UnderFormerName(_) => "the position is under a former name",
+        }
+    }
+
+    /// Whether the fault lies with the log, and not with what is known of the positions.
+    pub fn is_in_log(&self) -> bool {
+        matches!(
+            self,
+            Self::OtherCluster { .. }
+                | Self::ReCreated { .. }
+                | Self::PastEnd { .. }
+                | Self::Gap { .. }
+                | Self::Rewritten { .. }
+        )
+    }
+
+    fn detail(&self, partition: &Partition) -> String {
+        match self {
+            Self::Gap { position, start } => format!("{partition} offsets {position} to {}", start - 1),
+            Self::GroupMoved { position, group } => format!("{partition} from {position} to {group}"),
+            Self::OtherStore { offset } | Self::OnlyCopy { offset } | Self::OthersCopy { offset, .. } => {
+                format!("{partition} at {offset}")
+            }
+            _ => partition.to_string(),
+        }
+    }
+
+    /// `alike` has each partition with a problem of this kind, this one first.
+    pub(super) fn failure(&self, alike: &[(&Partition, &Self)], subject: Subject<'_>) -> Failure {
+        let Subject { group, sink, has_group_offsets, has_offsets_elsewhere } = subject;
+        let mut details: Vec<_> = alike.iter().take(LISTED).map(|(each, problem)| problem.detail(each)).collect();
+        details.extend((alike.len() > LISTED).then(|| format!("and {} more", alike.len() - LISTED)));
+        let (details, first) = (details.join(", "), alike[0].0);
+        let reset = |to: &str| format!("`offtake offsets reset FILE --to {to}`");
+        let reset_sink = |to: &str| match sink {
+            Some(sink) => format!("`offtake offsets reset FILE --sink {} --to {to}`", shell_word(sink)),
+            None => reset(to),
+        };
+        let rename = |former: &str| format!("`offtake offsets rename FILE --was {}`", shell_word(former));
+        let read_anew = format!(
+            "To read it from its start, run `offtake offsets reset FILE --topic {} --to earliest`",
+            first.topic
+        );
+        let whose = sink.map_or("this pipeline".to_owned(), |sink| format!("sink {sink}"));
+        Failure::data_missing(printable(&match self {
+            Self::OtherCluster { saved, now } => format!(
+                "the saved positions are from Kafka cluster {saved}, but the brokers belong to cluster {now}, so the saved \
+                 offsets no longer mean the same records. {read_anew}. If it has the same records at the same offsets, run {}",
+                reset("saved")
+            ),
+            Self::ReCreated { saved, now } => format!(
+                "topic {} was deleted and re-created: its id was {saved} and is now {now}, so the saved offsets no longer \
+                 mean the same records. {read_anew}",
+                first.topic
+            ),
+            Self::PastEnd { position, end } => format!(
+                "the saved position of {first} is {position}, but its log ends at {end}: it was truncated or re-created. {read_anew}"
+            ),
+            Self::Gap { .. } => format!(
+                "records were deleted from Kafka before they were read: {details}. To go on without them, set \
+                 `source.on_gap: skip`. Raising the topic's retention keeps this from recurring"
+            ),
+            Self::Rewritten { file, position } => format!(
+                "{file} was truncated or rewritten after byte {position} had been read, so lines may be lost. Rotate by \
+                 renaming, or set `source.on_gap: skip` to read it from its start"
+            ),
+            Self::GroupMoved { .. } => format!(
+                "another consumer has moved the offsets of group {group} away from the saved positions: {details}. If it has \
+                 loaded those records, go on from its offsets with {}. If not, keep the positions with {}",
+                reset("group"),
+                reset("saved")
+            ),
+            Self::OtherStore { .. } => format!(
+                "this pipeline came further while it kept its positions elsewhere, under another `delivery`, `positions`, \
+                 `group` or list of sinks: {details}. Go on from there with {}",
+                reset("saved")
+            ),
+            Self::PositionLost(trace) => format!(
+                "{whose} has no position for {details}, though {trace}. If the output lacks those records, load them with \
+                 {}. If it has them, {}",
+                reset_sink("earliest"),
+                match (has_offsets_elsewhere, has_group_offsets) {
+                    (true, _) => format!("go on from the last offsets that are known with {}", reset_sink("saved")),
+                    (_, true) => format!("go on from the offsets of group {group} with {}", reset_sink("group")),
+                    _ => "say where to go on with `offtake offsets import FILE OFFSETS`, or move the output away and load it anew".to_owned(),
+                }
+            ),
+            Self::OnlyCopy { .. } => format!(
+                "this pipeline has no positions, though group {group} has a copy of earlier ones: {details}. If the output \
+                 lacks those records, as after a restore, load them with {}. If it has them, go on with {}; after a crash \
+                 the copy may be a second behind",
+                reset("earliest"),
+                reset("group")
+            ),
+            Self::OthersCopy { pipeline, .. } => format!(
+                "the offsets of group {group} are only a copy of the positions of pipeline `{pipeline}`: {details}. If this \
+                 pipeline was renamed, run {}. If it is a new one, give it a `group` of its own, or take the offsets with {}",
+                rename(pipeline),
+                reset("group")
+            ),
+            Self::UnderFormerName(former) => format!(
+                "the positions of {details} are under the former name `{former}`, as after a restore. Move them with {}",
+                rename(former)
+            ),
+        }))
+    }
+}
+
+pub(super) fn other_name_warning(other: &str) -> String {
+    printable(&format!(
+        "pipeline `{other}` has written the same partitions to the same target, so this one may double its records. If \
+         this is that pipeline under a new name, stop it and run `offtake offsets rename FILE --was {}`",
+        shell_word(other)
+    ))
+}
+
+/// Quoted where a shell would take it for more than text.
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', "'\\''")) }
+}

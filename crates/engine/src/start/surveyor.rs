@@ -1,0 +1,245 @@
+//! Gathers the evidence for the decision, and remembers what must outlast a store's losing its positions.
+
+use std::collections::BTreeMap;
+
+use offtake_model::{OnGap, Partition, Positions, Start, Store, Target};
+
+use super::{Evidence, Group, GroupUse, Log, Rules, SinkSurvey, Survey, decide, select_sets};
+use crate::{NoteStore, Notes, Outcome, PositionStore, Saved, Source, Trace, Trouble, lowest};
+
+pub struct Surveyor {
+    pipeline: String,
+    pub(crate) rules: Rules,
+    store: Store,
+    /// Each sink's label and target, in the order of the list.
+    sinks: Vec<(String, Target)>,
+    /// Where the pipeline would keep positions under other settings.
+    other_stores: Vec<Box<dyn PositionStore>>,
+    note_store: Option<Box<dyn NoteStore>>,
+    /// Those of the sinks' sets, once they are selected.
+    set_numbers: Option<Vec<u32>>,
+    /// What this process has claimed.
+    claimed: Option<Positions>,
+}
+
+impl Surveyor {
+    pub fn new(pipeline: &str, rules: Rules, store: Store, sinks: Vec<(String, Target)>) -> Self {
+        Self {
+            pipeline: pipeline.to_owned(),
+            rules,
+            store,
+            sinks,
+            other_stores: Vec::new(),
+            note_store: None,
+            set_numbers: None,
+            claimed: None,
+        }
+    }
+
+    /// For positions that last only as long as the process.
+    pub fn without_traces(start: Start, on_gap: OnGap) -> Self {
+        Self::new("", Rules { start, on_gap, group_use: GroupUse::StartOnly }, Store::None, Vec::new())
+    }
+
+    pub fn with_traces(self, other_stores: Vec<Box<dyn PositionStore>>, note_store: Box<dyn NoteStore>) -> Self {
+        Self { other_stores, note_store: Some(note_store), ..self }
+    }
+
+    pub fn other_stores(&mut self) -> &mut [Box<dyn PositionStore>] {
+        &mut self.other_stores
+    }
+
+    /// Empty before the first survey.
+    pub fn set_numbers(&self) -> &[u32] {
+        self.set_numbers.as_deref().unwrap_or_default()
+    }
+
+    pub fn has_claimed(&self) -> bool {
+        self.claimed.is_some()
+    }
+
+    /// Changes nothing. The survey has further partitions than `all` if saved positions make the source recall them.
+    pub fn survey(
+        &mut self,
+        source: &mut dyn Source,
+        stores: &mut [&mut dyn PositionStore],
+        all: &[Partition],
+        starts_over: bool,
+    ) -> Outcome<Survey> {
+        if self.set_numbers.is_none() {
+            self.set_numbers = Some(select_sets(stores, all)?);
+        }
+        let survey = self.survey_once(source, stores, all.to_vec(), starts_over)?;
+        // Another instance may have committed between two of the questions.
+        if survey.has_stop() { self.survey_once(source, stores, survey.partitions, starts_over) } else { Ok(survey) }
+    }
+
+    /// In this order, no answer can be ahead of a later one: copies follow positions, and positions follow the log.
+    fn survey_once(
+        &mut self,
+        source: &mut dyn Source,
+        stores: &mut [&mut dyn PositionStore],
+        mut partitions: Vec<Partition>,
+        starts_over: bool,
+    ) -> Outcome<Survey> {
+        let group = source.group(&partitions).map_err(Trouble::at_source)?;
+        let mut saved = stores.iter_mut().map(|store| store.read(&partitions)).collect::<Outcome<Vec<_>>>()?;
+        if source.recall(&lowest(saved.iter().map(|each| &each.positions))) {
+            partitions = source.partitions().map_err(Trouble::at_source)?;
+        }
+        let notes = self.notes();
+        self.add_traces(stores, &mut saved, &notes, &group, &partitions)?;
+        let mut other_stores = self.read_other_stores(&partitions);
+        let logs = source.logs(&partitions).map_err(Trouble::at_source)?;
+        other_stores.retain(|partition, other| {
+            let is_further = |own: &Saved| own.positions.get(partition).is_none_or(|own| own.offset < other.offset);
+            logs.get(partition).is_some_and(|log| log.is_log_of(other)) && saved.iter().all(is_further)
+        });
+
+        let whole = Whole {
+            surveyor: self,
+            source,
+            starts_over,
+            saved: &saved,
+            lowest: &lowest(saved.iter().map(|each| &each.positions)),
+            notes: &notes,
+            group: &group,
+            other_stores: &other_stores,
+        };
+        let decisions: Vec<BTreeMap<_, _>> = saved
+            .iter()
+            .map(|own| logs.iter().map(|(each, log)| (each.clone(), decide(&whole.evidence(own, each, log)))).collect())
+            .collect();
+        let labels = self.sinks.iter().map(|(label, _)| (saved.len() > 1).then(|| label.clone()));
+        let labels: Vec<_> = labels.chain(std::iter::repeat(None)).take(saved.len()).collect();
+        let sinks = saved.into_iter().zip(decisions).zip(labels);
+        let sinks = sinks.map(|((saved, decisions), label)| SinkSurvey { label, saved, decisions }).collect();
+        Ok(Survey { pipeline: self.pipeline.clone(), partitions, logs, group, other_stores, sinks })
+    }
+
+    fn notes(&self) -> Notes {
+        self.note_store.as_ref().map(|store| store.read()).unwrap_or_default()
+    }
+
+    /// Gives each store that has no trace of its own what this process and the notes know.
+    fn add_traces(
+        &self,
+        stores: &mut [&mut dyn PositionStore],
+        saved: &mut [Saved],
+        notes: &Notes,
+        group: &Group,
+        partitions: &[Partition],
+    ) -> Outcome {
+        let noted: Vec<_> = notes.sinks.iter().map(|stored| Target::parse(stored)).collect();
+        let is_noted = |target: &Target| noted.iter().filter(|each| each.matches(target)).count();
+        let is_same_group = self.store == Store::Local || notes.group.as_ref() == Some(&group.name);
+        let has_noted_positions = self.store != Store::Sink
+            && is_same_group
+            && !notes.positions.is_empty()
+            && self.sinks.iter().any(|(_, target)| is_noted(target) > 0);
+        let has_positions: Vec<_> = saved.iter().map(|each| !each.positions.is_empty()).collect();
+        for (index, own) in saved.iter_mut().enumerate().filter(|(_, own)| own.trace.is_none()) {
+            let trace = |shown_by: &str, positions: &Positions| {
+                Some(Trace { shown_by: shown_by.to_owned(), positions: positions.clone() })
+            };
+            if let Some(claimed) = self.claimed.as_ref().filter(|claimed| !claimed.is_empty()) {
+                own.trace = trace("this process has had one", claimed);
+            } else if has_noted_positions {
+                own.trace = trace("its notes in `data_dir` show that the group once had an offset", &notes.positions);
+            } else if self.store == Store::Sink && !has_positions[index] {
+                // Sinks on different servers may look alike, so they are counted.
+                let target = &self.sinks[index].1;
+                let alike =
+                    self.sinks.iter().zip(&has_positions).filter(|((_, each), has)| **has && each.matches(target));
+                if is_noted(target) <= alike.count() {
+                    continue;
+                }
+                // An empty target that is loaded from the same start again gets each record once.
+                let would_skip =
+                    has_positions.contains(&true) || matches!(self.rules.start, Start::Latest | Start::BeforeEnd(_));
+                if would_skip || !stores[index].is_target_empty(partitions)? {
+                    own.trace = trace("its notes in `data_dir` show that it once had positions", &Positions::new());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A store that is not in use may be out of this user's reach, so trouble there is no evidence.
+    fn read_other_stores(&mut self, partitions: &[Partition]) -> Positions {
+        let mut stores: Vec<_> = self.other_stores.iter_mut().map(|store| store.as_mut() as _).collect();
+        if select_sets(&mut stores, partitions).is_err() {
+            return Positions::new();
+        }
+        let saved: Vec<_> = stores.iter_mut().filter_map(|store| store.read(partitions).ok()).collect();
+        let usable = saved.iter().filter(|each| each.other_target.is_none() && !each.is_unmoved());
+        lowest(usable.map(|each| &each.positions))
+    }
+
+    /// To be called once positions are claimed, and with the latest ones when they are given up.
+    pub(crate) fn remember(&mut self, positions: &Positions, group: &str) {
+        let claimed = self.claimed.get_or_insert_default();
+        claimed.extend(positions.clone());
+        // What they held has been weighed.
+        self.other_stores.clear();
+        let (Some(note_store), before) = (&self.note_store, self.notes()) else { return };
+        let mut notes = Notes {
+            sinks: self.sinks.iter().map(|(_, target)| target.to_string()).collect(),
+            former_names: before.former_names.clone(),
+            ..Notes::default()
+        };
+        if self.store == Store::Broker {
+            notes.group = Some(group.to_owned());
+            notes.positions = if notes.group == before.group { before.positions.clone() } else { Positions::new() };
+            notes.positions.extend(positions.clone());
+        }
+        if notes != before {
+            note_store.write(&notes);
+        }
+    }
+}
+
+/// What holds for all sinks and partitions of one survey.
+struct Whole<'a> {
+    surveyor: &'a Surveyor,
+    source: &'a dyn Source,
+    starts_over: bool,
+    saved: &'a [Saved],
+    lowest: &'a Positions,
+    notes: &'a Notes,
+    group: &'a Group,
+    other_stores: &'a Positions,
+}
+
+impl<'a> Whole<'a> {
+    fn evidence(&self, own: &'a Saved, partition: &Partition, log: &'a Log) -> Evidence<'a> {
+        let saved = own.positions.get(partition);
+        let has_own = |each: &Saved| !each.positions.is_empty() && !each.is_foreign;
+        let has_positions = self.saved.iter().any(has_own);
+        let has_moved = self.saved.iter().any(|each| !each.is_unmoved());
+        let trace = own.trace.as_ref().filter(|it| it.positions.is_empty() || it.positions.contains_key(partition));
+        let other_name = own.other_name.as_ref();
+        // Members of a group that is shared with other applications may have nothing to do with these topics.
+        let other_member = self.group.other_members.iter().find(|member| match has_moved {
+            true => member.topics.contains(&partition.topic) && !member.may_be_instance,
+            false => member.topics.contains(&partition.topic) || member.topics.is_empty(),
+        });
+        Evidence {
+            rules: self.surveyor.rules,
+            starts_over: self.starts_over,
+            saved,
+            is_unmoved: own.unmoved.contains(partition),
+            is_rewritten: saved.is_some_and(|saved| self.source.is_rewritten(partition, saved)),
+            has_started: has_positions || self.surveyor.has_claimed() || own.trace.is_some(),
+            has_positions,
+            trace: trace.map(|trace| (trace.shown_by.as_str(), trace.positions.get(partition))),
+            other_store: self.other_stores.get(partition),
+            other_sinks: self.lowest.get(partition).filter(|_| own.positions.is_empty()),
+            other_name: other_name.and_then(|it| Some((it.pipeline.as_str(), it.positions.get(partition)?))),
+            was_renamed: other_name.is_some_and(|it| self.notes.former_names.contains(&it.pipeline)),
+            group_offset: self.group.offsets.get(partition),
+            other_member: other_member.map(|member| member.description.as_str()),
+            log,
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What the engine asks of whatever keeps positions.
+
+use std::collections::BTreeSet;
+
+use offtake_model::{Move, MoveKind, Partition, PastMove, Position, PositionSets, Positions, Target};
+use serde::{Deserialize, Serialize};
+
+use crate::Outcome;
+
+/// What a store holds for one sink.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Saved {
+    pub positions: Positions,
+    /// Those that a start has set, and no commit or command has moved since.
+    pub unmoved: BTreeSet<Partition>,
+    /// Set if the positions were saved for another target.
+    pub other_target: Option<OtherTarget>,
+    /// Set if the positions are all another consumer's offsets, so that this pipeline has yet to start.
+    pub is_foreign: bool,
+    pub trace: Option<Trace>,
+    /// Looked for only while no position has moved.
+    pub other_name: Option<OtherName>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherTarget {
+    pub saved: String,
+    pub configured: String,
+}
+
+/// A sign of earlier work whose positions are gone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trace {
+    /// A clause, such as `table offtake_history lists its batches`.
+    pub shown_by: String,
+    /// How far that work had come. Empty if the trace does not tell, and then it counts for every partition.
+    pub positions: Positions,
+}
+
+/// A pipeline of another name that has read the same partitions into the same target.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherName {
+    pub pipeline: String,
+    pub positions: Positions,
+}
+
+/// All that a store which several sinks may share holds for a pipeline.
+pub struct Catalog {
+    /// Equal for sinks whose positions are in the same store, however its address is written. It is never saved.
+    pub store: String,
+    /// This sink's.
+    pub target: Target,
+    pub sets: PositionSets,
+}
+
+impl Saved {
+    pub fn of(positions: Positions) -> Self {
+        Self { positions, ..Self::default() }
+    }
+
+    /// Whether no commit or command has moved any position.
+    pub fn is_unmoved(&self) -> bool {
+        self.positions.keys().all(|partition| self.unmoved.contains(partition))
+    }
+
+    /// The moves that give these positions those of the pipeline's `former` name. Where both names have committed,
+    /// the further one counts.
+    pub fn moves_to_adopt(&self, former: &Positions) -> Vec<Move> {
+        let adopt = |(partition, old): (&Partition, &Position)| {
+            let own = self.positions.get(partition);
+            let further = own.filter(|own| own.offset > old.offset && !self.unmoved.contains(partition));
+            let to = further.unwrap_or(old).clone();
+            Move::jump(partition.clone(), to.offset, to, MoveKind::Rename)
+        };
+        former.iter().map(adopt).collect()
+    }
+}
+
+pub trait PositionStore: Send {
+    /// `None` from a store that keeps one set of positions for all sinks. `known` is as for [`Self::read`].
+    fn catalog(&mut self, _known: &[Partition]) -> Outcome<Option<Catalog>> {
+        Ok(None)
+    }
+
+    /// Makes every later call one about this set of the catalog, which need not exist yet.
+    fn select(&mut self, _number: u32) {}
+
+    /// Has all positions, or those among `known` if the store cannot list its own. It changes nothing and fences nobody.
+    fn read(&mut self, known: &[Partition]) -> Outcome<Saved>;
+
+    /// True only if the target certainly holds nothing that these partitions could have put there.
+    fn is_target_empty(&mut self, _partitions: &[Partition]) -> Outcome<bool> {
+        Ok(false)
+    }
+
+    /// Saves each of `seeds` that has no position yet, takes `mine` from whoever had them, and returns their positions.
+    fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions>;
+
+    /// Applies moves of claimed partitions. Doing so twice is harmless.
+    fn save(&mut self, moves: &[Move]) -> Outcome;
+
+    /// Overwrites positions for an operator, all or none, and accepts the present target. It fences a running pipeline
+    /// or refuses while there is one.
+    fn reset(&mut self, moves: &[Move]) -> Outcome;
+
+    /// Takes over set `number` of the pipeline's `former` name, with its history. Doing so twice is harmless.
+    fn adopt(&mut self, former: &str, number: u32, known: &[Partition]) -> Outcome;
+
+    /// The latest moves, newest first, or `None` from a store that keeps none.
+    fn history(&mut self, _limit: usize) -> Outcome<Option<Vec<PastMove>>> {
+        Ok(None)
+    }
+
+    /// Keeps the claim alive, and notices if it is lost. Called several times a second.
+    fn renew(&mut self) -> Outcome {
+        Ok(())
+    }
+
+    /// Lets a standby take over at once.
+    fn release(&mut self) {}
+
+    /// Whether other instances see these positions.
+    fn is_shared(&self) -> bool {
+        false
+    }
+}
+
+/// What a pipeline leaves in `data_dir`, to notice later that a store has lost its positions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notes {
+    /// The target of each sink that has had positions.
+    pub sinks: Vec<String>,
+    /// From `offsets rename`.
+    pub former_names: Vec<String>,
+    /// The group whose offsets are the positions, if any, and those offsets at the last start or clean exit.
+    pub group: Option<String>,
+    #[serde(with = "offtake_model::positions_as_list")]
+    pub positions: Positions,
+}
+
+/// Notes are further evidence and no more, so failing to read or write them is no error.
+pub trait NoteStore: Send {
+    fn read(&self) -> Notes;
+
+    fn write(&self, notes: &Notes);
+}
+
+/// For each partition, the lowest position of any sink. Reading starts there.
+pub fn lowest<'a>(of_sinks: impl IntoIterator<Item = &'a Positions>) -> Positions {
+    let mut lowest = Positions::new();
+    for (partition, position) in of_sinks.into_iter().flatten() {
+        let known = lowest.entry(partition.clone()).or_insert_with(|| position.clone());
+        let delivered = known.delivered || position.delivered;
+        if position.offset < known.offset {
+            *known = position.clone();
+        }
+        known.delivered = delivered;
+    }
+    lowest
+}

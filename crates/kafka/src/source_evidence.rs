@@ -1,0 +1,64 @@
+//! What Kafka can tell of where to read: the group's offsets and members, and each log's id, start and end.
+
+use std::collections::BTreeMap;
+
+use offtake_engine::start::{CommittedBy, Group, GroupMember, Log};
+use offtake_engine::{Outcome, Trouble};
+use offtake_model::text::printable;
+use offtake_model::{Partition, Store};
+
+use crate::KafkaSource;
+use crate::cluster::TIMEOUT;
+use crate::native::{Code, OffsetQuery};
+use crate::properties::own_name;
+
+impl KafkaSource {
+    pub(crate) fn group_evidence(&self, partitions: &[Partition]) -> Outcome<Group> {
+        let Some(group) = self.group_offsets() else { return Ok(Group::default()) };
+        // Members first, since one that leaves commits before it does. Where the offsets are the positions, others may
+        // share them.
+        let other_members = if self.store == Store::Sink { self.other_members(&group.group)? } else { Vec::new() };
+        let mut offsets = group.evidence(partitions)?;
+        if self.store == Store::Broker {
+            offsets.retain(|_, offset| matches!(offset.committed_by, CommittedBy::OwnCopy { .. }));
+        }
+        Ok(Group { name: group.group, offsets, other_members })
+    }
+
+    fn other_members(&self, group: &str) -> Outcome<Vec<GroupMember>> {
+        let cluster = self.cluster();
+        let members = match cluster.ride_out(|| cluster.client.describe_group(group, TIMEOUT, &cluster.stop), |_| None)
+        {
+            Ok(outline) => outline.members,
+            Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Vec::new(),
+            Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => {
+                return Err(Trouble::Retry(crate::admin::denial("Read", "group", group)));
+            }
+            Err(error) => return Err(cluster.trouble(error)),
+        };
+        let own = own_name(&self.pipeline);
+        let others = members.into_iter().filter(|member| !member.client_id.ends_with(&own));
+        Ok(others
+            .map(|member| GroupMember {
+                description: printable(&format!(
+                    "client `{}` on {}",
+                    member.client_id,
+                    member.host.trim_start_matches('/')
+                )),
+                topics: member.topics,
+                may_be_instance: self.settings.properties.contains_key("client.id"),
+            })
+            .collect())
+    }
+
+    pub(crate) fn log_evidence(&self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
+        let starts = self.cluster().offsets(partitions, OffsetQuery::Earliest)?;
+        let ends = self.cluster().offsets(partitions, OffsetQuery::HighWatermark)?;
+        let log = |partition: &Partition| {
+            let ids = self.layout.position(partition, 0);
+            let (start, end) = (starts[partition], ends[partition]);
+            (partition.clone(), Log { cluster_id: ids.cluster_id, topic_id: ids.topic_id, start, end, file: None })
+        };
+        Ok(partitions.iter().map(log).collect())
+    }
+}

@@ -1,0 +1,126 @@
+//! `offsets import`: all positions at once, from what `offsets show --json` prints or from syslog-ng's persist file.
+
+use std::io::Read;
+
+use offtake_model::text::printable;
+use offtake_model::{Failure, MoveKind, Partition};
+use serde::Deserialize;
+
+use super::ResetLine;
+use super::reset::{Offsets, Overwrite, lock_unless_fenced};
+use crate::Pipeline;
+use crate::stores::with_stores;
+
+const LARGEST_FILE: u64 = 64 << 20;
+
+#[derive(Deserialize)]
+struct Report {
+    pipelines: Vec<ShownPipeline>,
+}
+
+#[derive(Deserialize)]
+struct ShownPipeline {
+    #[serde(default)]
+    name: String,
+    partitions: Vec<ShownPartition>,
+}
+
+#[derive(Deserialize)]
+struct ShownPartition {
+    topic: String,
+    partition: i32,
+    /// It may be null, but a slip in its name must not pass for that.
+    #[serde(deserialize_with = "Option::deserialize")]
+    position: Option<i64>,
+}
+
+fn refused(why: impl std::fmt::Display) -> Failure {
+    Failure::usage(printable(&format!("cannot import the offsets: {why}. Nothing was changed")))
+}
+
+/// Of several pipelines in the report, that of this name counts.
+fn from_report(bytes: &[u8], name: &str) -> Result<Offsets, Failure> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let Report { mut pipelines } = serde_json::from_str(&text).map_err(|error| {
+        refused(format!(
+            "they are neither what `offtake offsets show --json` prints nor a syslog-ng persist file ({error})"
+        ))
+    })?;
+    if pipelines.len() > 1 {
+        pipelines.retain(|pipeline| pipeline.name == name);
+    }
+    let [pipeline] = &pipelines[..] else {
+        return Err(refused(format!("they are not of one pipeline, or one named `{name}`")));
+    };
+    let mut offsets = Offsets::new();
+    for ShownPartition { topic, partition, position } in &pipeline.partitions {
+        let (partition, Some(position)) = (Partition::new(topic, *partition), *position) else { continue };
+        if offsets.insert(partition.clone(), position).is_some_and(|earlier| earlier != position) {
+            return Err(refused(format!("{partition} has two different positions")));
+        }
+    }
+    Ok(offsets)
+}
+
+impl Pipeline {
+    /// Sets the position of each partition that `file` has an offset for, and is otherwise like [`Self::reset`]. `sink`
+    /// names one of several.
+    pub fn import_offsets(
+        &self,
+        file: impl Read,
+        sink: Option<&str>,
+        dry_run: bool,
+    ) -> Result<Vec<ResetLine>, Failure> {
+        let mut bytes = Vec::new();
+        if file.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(refused)? as u64 > LARGEST_FILE {
+            return Err(refused("the file is larger than the limit of 64 MiB"));
+        }
+        let is_persist_file = offtake_import::is_persist_file(&bytes);
+        let imported = match is_persist_file {
+            true => offtake_import::read_persist_file(&bytes).map_err(refused)?,
+            false => from_report(&bytes, self.name())?,
+        };
+        let _lock = lock_unless_fenced(&self.0, dry_run)?;
+        with_stores(&self.0, |stores| {
+            let survey = stores.survey()?;
+            let (known, unknown): (Offsets, Offsets) =
+                imported.clone().into_iter().partition(|(partition, _)| survey.logs.contains_key(partition));
+            // A persist file has the bookmarks of all of syslog-ng's sources.
+            if let Some(partition) = unknown.keys().next().filter(|_| !is_persist_file) {
+                return Err(refused(format!("the pipeline does not read {partition}")).into());
+            }
+            if known.is_empty() {
+                return Err(refused("none is for a partition that the pipeline reads").into());
+            }
+            for partition in survey.partitions.iter().filter(|partition| !known.contains_key(partition)) {
+                tracing::warn!("the file has no offset for {partition}, which starts where it would have");
+            }
+            let offsets = stores.chosen(sink)?.map(|index| (index, known.clone())).collect();
+            Overwrite { offsets, kind: MoveKind::Import, forgets_delivery: false, dry_run }.apply(stores, &survey)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_is_read_as_editors_and_shells_save_it_and_a_doubtful_one_is_refused() {
+        let report =
+            |partitions: &str| format!(r#"{{"pipelines": [{{"name": "old", "partitions": [{partitions}]}}]}}"#);
+        let one = r#"{"topic": "t", "partition": 0, "position": 7, "lag": 1}"#;
+        let plain = report(&format!(r#"{one}, {{"topic": "t", "partition": 1, "position": null}}"#));
+        let utf16: Vec<_> = format!("\u{feff}{plain}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [plain.as_bytes(), format!("\u{feff}{plain}").as_bytes(), &utf16] {
+            assert_eq!(from_report(bytes, "new"), Ok([(Partition::new("t", 0), 7)].into()));
+        }
+        for (partitions, why) in [
+            (format!("{one}, {}", one.replace('7', "8")), "two different positions"),
+            (one.replace("position", "offset"), "missing field `position`"),
+            (one.replace('7', "7.5"), "floating point"),
+        ] {
+            assert!(from_report(report(&partitions).as_bytes(), "new").unwrap_err().message.contains(why), "{why}");
+        }
+    }
+}

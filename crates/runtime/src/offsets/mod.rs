@@ -1,0 +1,177 @@
+//! Looking at a pipeline's positions. The modules below move them.
+
+mod import;
+mod rename;
+mod reset;
+
+use offtake_engine::start::{Decision, Survey};
+use offtake_engine::{Outcome, Source, lowest};
+use offtake_model::{Failure, Partition, PastMove, Positions, Start};
+pub use reset::{Reset, ResetLine, ResetTarget};
+use serde::Serialize;
+
+use crate::Pipeline;
+use crate::stores::with_stores;
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PartitionOffsets {
+    pub topic: String,
+    pub partition: i32,
+    /// The next offset to read, if one is saved.
+    pub position: Option<i64>,
+    pub earliest: i64,
+    /// The last stable offset.
+    pub end: i64,
+    pub lag: Option<i64>,
+    /// Why a run could not go on from `position`.
+    pub problem: Option<&'static str>,
+    /// What a run would do: `go-on`, `start-afresh`, `wait` or `stop`.
+    pub decision: &'static str,
+    /// Where it would begin to read, unless it would wait or stop.
+    pub start: Option<i64>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HistoryLine {
+    /// RFC 3339, in UTC.
+    pub at: String,
+    /// `batch`, `gap`, `reset`, `import`, `rename` or `takeover`.
+    pub kind: String,
+    pub topic: String,
+    pub partition: i32,
+    pub from_offset: i64,
+    /// The first offset that is not covered.
+    pub to_offset: i64,
+    pub records: i64,
+    pub bad_records: i64,
+}
+
+impl PartitionOffsets {
+    /// A sentence for each reason, with the partitions that it holds for and their starts.
+    pub fn describe_starts(partitions: &[Self]) -> Vec<String> {
+        let mut groups: Vec<(&Self, Vec<String>)> = Vec::new();
+        for each in partitions {
+            let at = each.start.map(|start| format!(" at {start}")).unwrap_or_default();
+            let named = format!("{}[{}]{at}", each.topic, each.partition);
+            match groups.iter_mut().find(|(first, _)| first.reason == each.reason) {
+                Some((_, names)) => names.push(named),
+                None => groups.push((each, vec![named])),
+            }
+        }
+        let sentence = |(first, names): (&Self, Vec<String>)| {
+            let verb = match first.decision {
+                "stop" => "stops for",
+                "wait" => "waits for",
+                _ => "starts",
+            };
+            format!("a run {verb} {}: {}", names.join(", "), first.reason)
+        };
+        groups.into_iter().map(sentence).collect()
+    }
+}
+
+/// Of several sinks, one that stops or waits decides, and otherwise the one that is furthest behind.
+pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<PartitionOffsets>> {
+    let (saved, ends) = (survey.positions(), source.locate(&survey.partitions, Start::Latest)?);
+    let mut starts: Vec<Positions> = Vec::new();
+    for sink in &survey.sinks {
+        starts.push(sink.starts(source, &survey.logs)?.into_iter().chain(sink.past_gaps(source)?).collect());
+    }
+    let is_retargeted = survey.sinks.iter().any(|sink| sink.saved.other_target.is_some());
+    let line = |partition: &Partition| {
+        let of_sinks =
+            survey.sinks.iter().zip(&starts).map(|(sink, starts)| (sink, starts.get(partition).map(|at| at.offset)));
+        let (sink, start) = of_sinks.min_by_key(|(_, start)| *start)?;
+        let (decision, end) = (&sink.decisions[partition], ends[partition].offset);
+        let position = saved.get(partition).map(|saved| saved.offset);
+        let line = PartitionOffsets {
+            topic: partition.topic.clone(),
+            partition: partition.number,
+            position,
+            earliest: survey.logs[partition].start,
+            end,
+            lag: position.map(|position| (end - position).max(0)),
+            problem: match decision {
+                Decision::Stop(problem) => Some(problem.summary()),
+                Decision::GoOn { past_gap: Some(_), .. } => Some("unread records were deleted"),
+                _ => None,
+            },
+            decision: decision.word(),
+            start,
+            reason: decision.explanation(&survey.group.name),
+        };
+        let problem = "the positions belong to another target";
+        Some(match is_retargeted {
+            true => PartitionOffsets {
+                problem: Some(problem),
+                decision: "stop",
+                start: None,
+                reason: problem.into(),
+                ..line
+            },
+            false => line,
+        })
+    };
+    Ok(survey.partitions.iter().filter_map(line).collect())
+}
+
+/// Where each partition stands and is to stand, going by the sink that is furthest behind.
+fn changes<'a>(
+    before: impl Iterator<Item = &'a Positions>,
+    after: impl Iterator<Item = &'a Positions>,
+) -> Vec<ResetLine> {
+    let before = lowest(before);
+    let line = |(partition, to): (Partition, offtake_model::Position)| ResetLine {
+        from: before.get(&partition).map(|at| at.offset),
+        topic: partition.topic,
+        partition: partition.number,
+        to: to.offset,
+    };
+    lowest(after).into_iter().map(line).collect()
+}
+
+impl Pipeline {
+    /// The saved position and the lag of each partition, and where a run would start.
+    pub fn offsets(&self) -> Result<Vec<PartitionOffsets>, Failure> {
+        with_stores(&self.0, |stores| {
+            let survey = stores.survey()?;
+            survey.warnings().iter().for_each(|warning| tracing::warn!(pipeline = self.name(), "{warning}"));
+            if let Some(failure) = survey.failure() {
+                tracing::warn!(pipeline = self.name(), "a run would stop: {failure}");
+            }
+            describe(&survey, stores.source)
+        })
+    }
+
+    /// The latest moves, newest first. Of several sinks, those of the last that keeps a history.
+    pub fn history(&self, limit: u32) -> Result<Vec<HistoryLine>, Failure> {
+        self.history_of(None, limit)
+    }
+
+    /// As [`Self::history`]. `sink` is the `id`, table, topic or path of one of several.
+    pub fn history_of(&self, sink: Option<&str>, limit: u32) -> Result<Vec<HistoryLine>, Failure> {
+        let history = with_stores(&self.0, |stores| {
+            stores.select()?;
+            stores.history(sink, limit as usize)
+        })?;
+        let history = history.ok_or_else(|| {
+            Failure::usage(
+                "a position that is kept in Kafka or in memory keeps no history; those in tables and files do",
+            )
+        })?;
+        let line = |past: PastMove| HistoryLine {
+            at: past.at,
+            kind: past.kind,
+            topic: past.partition.topic,
+            partition: past.partition.number,
+            from_offset: past.from_offset,
+            to_offset: past.to_offset,
+            records: past.records,
+            bad_records: past.bad_records,
+        };
+        Ok(history.into_iter().map(line).collect())
+    }
+}

@@ -1,0 +1,127 @@
+//! `offsets rename`: gives a pipeline what it has saved under a former name.
+
+use std::time::{Duration, Instant};
+
+use offtake_engine::{NoteStore, Outcome, Saved, Trouble};
+use offtake_files::{Instance, NoteFile};
+use offtake_model::text::printable;
+use offtake_model::{DeadLetters, Failure, Move, Partition, Plan, Positions, Store};
+
+use super::ResetLine;
+use super::reset::lock_unless_fenced;
+use crate::Pipeline;
+use crate::stores::{Stores, with_stores, with_stores_as};
+use crate::tables::with_table_sink;
+
+/// A little longer than a lease, which is all that a killed instance still holds.
+const LEASE_WAIT: Duration = Duration::from_secs(17);
+
+/// A sink's set of positions under the former name.
+struct FormerSet {
+    number: u32,
+    saved: Saved,
+}
+
+fn under_former_name(plan: &Plan, former: &str) -> Plan {
+    let mut old = Plan { name: former.to_owned(), ..plan.clone() };
+    if plan.store == Store::Broker && plan.source.group == Some(format!("offtake-{}", plan.name)) {
+        old.source.group = Some(format!("offtake-{former}"));
+    }
+    old
+}
+
+/// One for each store, with or without positions.
+fn read_sets(stores: &mut Stores<'_>) -> Outcome<(Vec<Partition>, Vec<FormerSet>)> {
+    let (partitions, numbers) = stores.select()?;
+    let mut sets = Vec::new();
+    for (store, number) in stores.each.iter_mut().zip(numbers) {
+        sets.push(FormerSet { number, saved: store.read(&partitions)? });
+    }
+    Ok((partitions, sets))
+}
+
+impl Pipeline {
+    /// Moves the positions, history and dead letters of the pipeline's `former` name to its present one. No instance may
+    /// run under the former name. If that has been done already, it returns no lines.
+    pub fn rename_from(&self, former: &str, dry_run: bool) -> Result<Vec<ResetLine>, Failure> {
+        let plan = &self.0;
+        if former == plan.name {
+            return Err(Failure::usage("`--was` is the pipeline's present name. Put the new name into the file first"));
+        }
+        let instance = lock_unless_fenced(plan, dry_run)?;
+        let (mut old_instance, mut holder) = (Instance::new(&plan.data_dir, former), String::new());
+        if old_instance.exists() && !dry_run {
+            old_instance.lock_or_refuse()?;
+            holder = old_instance.holder();
+        }
+        let (_, old) = with_stores(&under_former_name(plan, former), read_sets)?;
+        if let Some(other) = old.iter().find_map(|set| set.saved.other_target.as_ref()) {
+            return Err(Failure::usage(printable(&format!(
+                "the positions of `{former}` belong to {}, and this pipeline writes to {}. Rename it before you change its target",
+                other.saved, other.configured
+            ))));
+        }
+        let lines = with_stores_as(plan, &holder, |stores| {
+            let (partitions, own) = read_sets(stores)?;
+            if old.iter().chain(&own).all(|set| set.saved.positions.is_empty()) {
+                let why = format!(
+                    "no positions are saved under the name `{former}`, for these sinks and topics. Check `--was`"
+                );
+                return Err(Failure::usage(printable(&why)).into());
+            }
+            let adopted: Vec<_> =
+                own.iter().zip(&old).map(|(own, old)| adopted(&own.saved, &old.saved, former)).collect();
+            let lines = super::changes(own.iter().map(|set| &set.saved.positions), adopted.iter());
+            if dry_run || lines.is_empty() {
+                return Ok(lines);
+            }
+            // First, so that a run after an interrupted rename stops.
+            note_former_name(&instance, &old_instance, former);
+            instance.adopt_columns(&old_instance)?;
+            for (store, old) in stores.each.iter_mut().zip(&old).filter(|(_, old)| !old.saved.positions.is_empty()) {
+                await_lease(|| store.adopt(former, old.number, &partitions))?;
+            }
+            Ok(lines)
+        })?;
+        if !dry_run && plan.store != Store::Sink && matches!(plan.dead_letters, Some(DeadLetters::Table(_))) {
+            with_table_sink!(plan, &plan.sink, "", |mut sink| sink.adopt_letters(former)?);
+        }
+        Ok(lines)
+    }
+}
+
+/// The positions that a sink will have of those under the former name.
+fn adopted(own: &Saved, old: &Saved, former: &str) -> Positions {
+    let mut positions = Positions::new();
+    Move::apply_all(&mut positions, &own.moves_to_adopt(&old.positions));
+    if !positions.is_empty() && !own.is_unmoved() && own.positions != old.positions {
+        tracing::warn!(
+            "records were committed under this name and under `{}`, so some may be doubled or missing. The further position \
+             counts, and `offtake audit` tells",
+            printable(former)
+        );
+    }
+    positions
+}
+
+fn note_former_name(instance: &Instance, old_instance: &Instance, former: &str) {
+    let (file, old) = (NoteFile::new(instance, true), NoteFile::new(old_instance, false).read());
+    let mut notes = file.read();
+    notes.former_names.extend(old.former_names.into_iter().chain([former.to_owned()]));
+    notes.former_names.sort();
+    notes.former_names.dedup();
+    if notes.sinks.is_empty() {
+        notes.sinks = old.sinks;
+    }
+    file.write(&notes);
+}
+
+fn await_lease(mut adopt: impl FnMut() -> Outcome) -> Outcome {
+    let deadline = Instant::now() + LEASE_WAIT;
+    loop {
+        match adopt() {
+            Err(Trouble::Standby(_)) if Instant::now() < deadline => std::thread::sleep(Duration::from_secs(1)),
+            adopted => return adopted,
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! `offsets reset`, and the overwriting of positions that `offsets import` shares with it.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use offtake_engine::start::{CommittedBy, SinkSurvey, Survey};
+use offtake_engine::{Outcome, lowest};
+use offtake_files::Instance;
+use offtake_model::{Failure, Move, MoveKind, Partition, Plan, Position, Positions, Start, Store};
+use serde::Serialize;
+
+use crate::Pipeline;
+use crate::stores::{Stores, with_stores};
+
+/// Parsed from `earliest`, `latest`, an RFC 3339 time or an offset, or for a reset alone from `saved` or `group`.
+#[derive(Clone, Copy, Debug)]
+pub struct ResetTarget(Place);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    At(Start),
+    Saved,
+    Group,
+}
+
+impl ResetTarget {
+    pub const EARLIEST: Self = Self(Place::At(Start::Earliest));
+    pub const LATEST: Self = Self(Place::At(Start::Latest));
+    /// Keeps the offsets, and accepts the present target, topics and group.
+    pub const SAVED: Self = Self(Place::Saved);
+    /// Takes the offsets of the pipeline's group.
+    pub const GROUP: Self = Self(Place::Group);
+
+    /// From milliseconds since 1970, or an RFC 3339 time.
+    pub fn time(text: &str) -> Result<Self, Failure> {
+        match offtake_config::parse_start(text) {
+            Some(Start::Offset(millis) | Start::Time(millis)) => Ok(Self(Place::At(Start::Time(millis)))),
+            _ => Err(Failure::usage("give milliseconds since 1970, or a time such as 2026-01-31T12:00:00Z")),
+        }
+    }
+
+    pub(crate) fn start(self) -> Result<Start, Failure> {
+        match self.0 {
+            Place::At(start) => Ok(start),
+            Place::Saved | Place::Group => Err(Failure::usage(
+                "`saved` and `group` are for `offsets reset`. Give `earliest`, `latest`, a time or an offset",
+            )),
+        }
+    }
+}
+
+impl FromStr for ResetTarget {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self, Failure> {
+        match text.trim().to_lowercase().as_str() {
+            "saved" => Ok(Self::SAVED),
+            "group" => Ok(Self::GROUP),
+            _ => offtake_config::parse_start(text).map(|start| Self(Place::At(start))).ok_or_else(|| {
+                Failure::usage(
+                    "give `earliest`, `latest`, a time such as 2026-01-31T12:00:00Z or an offset, or for a reset `saved` or `group`",
+                )
+            }),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reset {
+    pub to: ResetTarget,
+    /// Empty is all of them, as is `partitions`.
+    pub topics: Vec<String>,
+    pub partitions: Vec<i32>,
+    /// The `id`, table, topic or path of one of several sinks. `None` is all of them.
+    pub sink: Option<String>,
+    pub dry_run: bool,
+}
+
+impl Reset {
+    pub fn to(to: ResetTarget) -> Self {
+        Self { to, topics: Vec::new(), partitions: Vec::new(), sink: None, dry_run: false }
+    }
+
+    fn narrow(&self, all: &[Partition]) -> Result<Vec<Partition>, Failure> {
+        let is_chosen = |each: &&Partition| {
+            (self.topics.is_empty() || self.topics.contains(&each.topic))
+                && (self.partitions.is_empty() || self.partitions.contains(&each.number))
+        };
+        let chosen: Vec<_> = all.iter().filter(is_chosen).cloned().collect();
+        let all_found = self.topics.iter().all(|topic| chosen.iter().any(|each| each.topic == *topic))
+            && self.partitions.iter().all(|number| chosen.iter().any(|each| each.number == *number));
+        if all_found && !chosen.is_empty() {
+            Ok(chosen)
+        } else {
+            Err(Failure::usage(
+                "the pipeline reads no such topic or partition; `offtake offsets show` lists those that it does",
+            ))
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ResetLine {
+    pub topic: String,
+    pub partition: i32,
+    pub from: Option<i64>,
+    pub to: i64,
+}
+
+pub(super) type Offsets = BTreeMap<Partition, i64>;
+
+/// A change to the positions of some sinks.
+pub(super) struct Overwrite {
+    /// By the sink's index.
+    pub offsets: BTreeMap<usize, Offsets>,
+    pub kind: MoveKind,
+    /// Whether the target may now be missing or empty, though records were written to it.
+    pub forgets_delivery: bool,
+    pub dry_run: bool,
+}
+
+impl Pipeline {
+    /// Moves positions. With positions in a table, a running pipeline goes on from there; otherwise it must be stopped.
+    pub fn reset(&self, reset: &Reset) -> Result<Vec<ResetLine>, Failure> {
+        let _lock = lock_unless_fenced(&self.0, reset.dry_run)?;
+        with_stores(&self.0, |stores| {
+            let survey = stores.survey()?;
+            let chosen = reset.narrow(&survey.partitions)?;
+            let sinks = stores.chosen(reset.sink.as_deref())?;
+            let offsets = match reset.to.0 {
+                Place::At(start) => {
+                    let located = locate(stores, &survey, &chosen, start)?;
+                    sinks.map(|index| (index, located.clone())).collect()
+                }
+                Place::Group => {
+                    let committed = of_group(&self.0, &survey, &chosen)?;
+                    sinks.map(|index| (index, committed.clone())).collect()
+                }
+                Place::Saved => sinks
+                    .map(|index| Ok((index, as_saved(&survey, &survey.sinks[index], &chosen)?)))
+                    .collect::<Result<_, Failure>>()?,
+            };
+            // Where nothing else is wrong, what `saved` accepts is the target as it is.
+            let forgets_delivery = match reset.to.0 {
+                Place::At(start) => start == Start::Earliest,
+                Place::Saved => survey.failure_among(|_| true).is_none(),
+                Place::Group => false,
+            };
+            Overwrite { offsets, kind: MoveKind::Reset, forgets_delivery, dry_run: reset.dry_run }
+                .apply(stores, &survey)
+        })
+    }
+}
+
+/// Only a table's positions can be changed under a running pipeline.
+pub(super) fn lock_unless_fenced(plan: &Plan, dry_run: bool) -> Result<Instance, Failure> {
+    let mut instance = Instance::new(&plan.data_dir, &plan.name);
+    if !dry_run && (plan.store != Store::Sink || plan.sink.topics().next().is_some()) {
+        instance.lock_or_refuse()?;
+    }
+    Ok(instance)
+}
+
+fn locate(stores: &mut Stores<'_>, survey: &Survey, chosen: &[Partition], start: Start) -> Outcome<Offsets> {
+    let Start::Offset(offset) = start else {
+        return Ok(stores.source.locate(chosen, start)?.into_iter().map(|(each, at)| (each, at.offset)).collect());
+    };
+    for (partition, end) in stores.source.locate(chosen, Start::Latest)? {
+        check_within(&partition, offset, survey.logs[&partition].start, end.offset)?;
+    }
+    Ok(chosen.iter().map(|partition| (partition.clone(), offset)).collect())
+}
+
+fn check_within(partition: &Partition, offset: i64, first: i64, last: i64) -> Result<(), Failure> {
+    if (first..=last).contains(&offset) {
+        return Ok(());
+    }
+    Err(Failure::usage(format!(
+        "offset {offset} is outside {partition}, where a position can be {first} to {last}. Nothing was changed"
+    )))
+}
+
+fn of_group(plan: &Plan, survey: &Survey, chosen: &[Partition]) -> Result<Offsets, Failure> {
+    let Some(group) = &plan.source.group else {
+        return Err(Failure::usage("this pipeline has no group whose offsets it reads. Set `source.group`"));
+    };
+    let offset = |partition: &Partition| {
+        let own = survey.sinks[0].saved.positions.get(partition).filter(|_| plan.store == Store::Broker);
+        let committed = survey.group.offsets.get(partition).map(|committed| &committed.position).or(own)?;
+        Some((partition.clone(), committed.offset))
+    };
+    let offsets: Offsets = chosen.iter().filter_map(offset).collect();
+    if offsets.is_empty() {
+        return Err(Failure::usage(format!("group {group} has no offsets for these partitions. Nothing was changed")));
+    }
+    Ok(offsets)
+}
+
+/// From whatever has held the sink's positions. A group's copy is not among that.
+fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, Failure> {
+    let others = survey.positions();
+    let offset = |partition: &Partition| {
+        let in_group = survey.group.offsets.get(partition).filter(|it| it.committed_by == CommittedBy::Itself);
+        let places = [
+            survey.other_stores.get(partition),
+            sink.saved.positions.get(partition),
+            in_group.map(|committed| &committed.position),
+            sink.saved.trace.as_ref().and_then(|trace| trace.positions.get(partition)),
+            others.get(partition).filter(|_| sink.saved.positions.is_empty()),
+        ];
+        Some((partition.clone(), places.into_iter().flatten().next()?.offset))
+    };
+    let offsets: Offsets = chosen.iter().filter_map(offset).collect();
+    if offsets.is_empty() {
+        return Err(Failure::usage(
+            "nothing holds this pipeline's offsets any longer. Give `--to` another place, or run `offtake offsets import`",
+        ));
+    }
+    Ok(offsets)
+}
+
+impl Overwrite {
+    /// Each store changes in one step. If a later one fails, doing it all again is safe.
+    pub fn apply(&self, stores: &mut Stores<'_>, survey: &Survey) -> Outcome<Vec<ResetLine>> {
+        let mut targets = BTreeMap::new();
+        for (&index, offsets) in &self.offsets {
+            targets.insert(index, self.positions(stores, survey, &survey.sinks[index], offsets)?);
+        }
+        let lines = super::changes(targets.keys().map(|&index| &survey.sinks[index].saved.positions), targets.values());
+        if self.dry_run {
+            return Ok(lines);
+        }
+        for (&index, positions) in &targets {
+            stores.each[index].reset(&self.moves(&survey.sinks[index].saved.positions, positions))?;
+        }
+        let lowest = lowest(targets.values());
+        // Or else the next run would stop for them.
+        for store in stores.surveyor.other_stores() {
+            let Ok(other) = store.read(&survey.partitions) else { continue };
+            let mut behind = lowest.clone();
+            behind.retain(|partition, at| other.positions.get(partition).is_some_and(|its| its.offset > at.offset));
+            if other.other_target.is_none() && !behind.is_empty() {
+                store.reset(&self.moves(&other.positions, &behind))?;
+            }
+        }
+        if let Some(Err(trouble)) = stores.mirror.as_ref().map(|group| group.mark_as_seen(&lowest)) {
+            tracing::warn!("the next run may stop for the group's offsets: {}", Failure::from(trouble));
+        }
+        Ok(lines)
+    }
+
+    fn positions(
+        &self,
+        stores: &mut Stores<'_>,
+        survey: &Survey,
+        sink: &SinkSurvey,
+        offsets: &Offsets,
+    ) -> Outcome<Positions> {
+        let mut positions = Positions::new();
+        for (partition, &offset) in offsets {
+            let log = &survey.logs[partition];
+            // One before the log's start is a gap, which `on_gap` decides about.
+            check_within(partition, offset, offset.clamp(0, log.start), log.end)?;
+            let had_delivered = sink.saved.positions.get(partition).is_some_and(|at| at.delivered);
+            let delivered = had_delivered && !self.forgets_delivery && sink.saved.other_target.is_none();
+            positions.insert(partition.clone(), Position { delivered, ..log.position(offset) });
+        }
+        // Saving any position ends the first start, so the rest must get theirs now.
+        if sink.saved.positions.is_empty() || sink.saved.is_foreign {
+            offtake_model::seed(&mut positions, &sink.starts(stores.source, &survey.logs)?);
+            let unsettled = |partition: &&Partition| !positions.contains_key(partition);
+            for partition in survey.partitions.iter().filter(unsettled).cloned().collect::<Vec<_>>() {
+                let log = &survey.logs[&partition];
+                if log.start < log.end {
+                    let why = sink.decisions[&partition].explanation(&survey.group.name);
+                    return Err(Failure::usage(format!(
+                        "{partition} needs an offset too ({why}). Cover all partitions, if need be with `offtake offsets \
+                         import`. Nothing was changed"
+                    ))
+                    .into());
+                }
+                positions.insert(partition, log.position(log.start));
+            }
+        }
+        Ok(positions)
+    }
+
+    fn moves(&self, from: &Positions, to: &Positions) -> Vec<Move> {
+        let jump = |(partition, to): (&Partition, &Position)| {
+            Move::jump(partition.clone(), from.get(partition).unwrap_or(to).offset, to.clone(), self.kind)
+        };
+        to.iter().map(jump).collect()
+    }
+}

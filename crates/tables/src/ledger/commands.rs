@@ -1,0 +1,68 @@
+//! What `offsets reset`, `import` and `rename` do to Offtake's tables, each in one transaction.
+
+use offtake_engine::{Outcome, Trouble};
+use offtake_model::Move;
+use offtake_model::text::printable;
+
+use super::Ledger;
+use crate::database::Database;
+
+impl Ledger {
+    pub fn reset<D: Database>(&mut self, database: &mut D, moves: &[Move]) -> Outcome {
+        self.upgrade(database)?;
+        database.transact(|database| {
+            self.create(database)?;
+            database.run(&self.table_lock())?;
+            let now = self.rows(database, &self.key, D::DIALECT.for_update)?;
+            let from_now = |step: &Move| Move {
+                from: now.get(&step.partition).map_or(step.from, |saved| saved.position.offset),
+                ..step.clone()
+            };
+            self.overwrite(database, &moves.iter().map(from_now).collect::<Vec<_>>())
+        })
+    }
+
+    /// Takes over the positions and the history under `former_key`. `also` runs in the same transaction.
+    pub fn adopt<D: Database>(
+        &mut self,
+        database: &mut D,
+        former_key: &str,
+        also: impl FnOnce(&mut D) -> Outcome,
+    ) -> Outcome {
+        self.upgrade(database)?;
+        database.transact(|database| {
+            self.create(database)?;
+            database.run(&self.table_lock())?;
+            let former = self.rows(database, former_key, D::DIALECT.for_update)?;
+            // Under its old name it would find no positions, and might start afresh.
+            if let Some(row) = former.values().find(|row| !row.holder.is_empty() && row.holder != self.claimant.holder)
+            {
+                return Err(Trouble::Standby(printable(&format!(
+                    "pipeline `{former_key}` is still running: {} holds its lease. Stop it first",
+                    row.holder
+                ))));
+            }
+            self.rows(database, &self.key, D::DIALECT.for_update)?;
+            let former = former.into_iter().map(|(partition, row)| (partition, row.position)).collect();
+            let moves = self.read(database, &[])?.moves_to_adopt(&former);
+            let (own, old) = ((D::DIALECT.literal)(&self.key), Self::rows_under::<D>(former_key));
+            database.run(&format!(
+                "DELETE FROM {} WHERE {old}; UPDATE {} SET pipeline = {own} WHERE {old}",
+                self.positions.sql(),
+                self.history.sql()
+            ))?;
+            self.overwrite(database, &moves)?;
+            also(database)
+        })
+    }
+
+    /// Raises the owner counts, which fences a running pipeline, and accepts the target as it is now.
+    fn overwrite<D: Database>(&mut self, database: &mut D, moves: &[Move]) -> Outcome {
+        let moving = self.moving::<D>(moves);
+        let (target, rows) = ((D::DIALECT.literal)(&self.target.to_string()), self.all_rows::<D>());
+        let table = self.positions.sql();
+        database
+            .run(&format!("{moving} UPDATE {table} SET owner = owner + 1, target = {target} WHERE {rows}"))
+            .map(drop)
+    }
+}

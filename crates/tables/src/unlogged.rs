@@ -1,0 +1,69 @@
+//! A crash of PostgreSQL empties UNLOGGED tables and keeps the positions. To notice that, a pipeline with such a target
+//! keeps one row in an UNLOGGED table of its own, which the same crash empties.
+
+use offtake_engine::{Outcome, Trouble};
+use offtake_model::{Failure, Positions};
+
+use crate::database::{Database, Durability, Name};
+use crate::ledger::Ledger;
+
+pub struct CrashMarker {
+    marker: Name,
+    target: Name,
+}
+
+impl CrashMarker {
+    /// `None` unless one of `tables` is unlogged. It changes nothing, within the caller's transaction.
+    pub fn of<'n, D: Database>(
+        database: &mut D,
+        ledger: &Ledger,
+        tables: impl Iterator<Item = &'n Name>,
+    ) -> Outcome<Option<Self>> {
+        for table in tables {
+            if database.durability(table)? == Durability::Unlogged {
+                // A pipeline's name may be too long for a table's.
+                let table_name = format!("offtake_unlogged_{:08x}", crc32c::crc32c(ledger.key().as_bytes()));
+                let marker = Name { schema: ledger.positions.schema.clone(), table: table_name };
+                return Ok(Some(Self { marker, target: table.clone() }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Fails if rows that were delivered are lost. Without a marker, only an empty target shows that.
+    pub fn check_at_start<D: Database>(&self, database: &mut D, ledger: &Ledger, positions: &Positions) -> Outcome {
+        let saved = ledger.positions_now(database)?;
+        if !positions.values().chain(saved.values()).any(|position| position.delivered) {
+            return Ok(());
+        }
+        let witness = if database.shape(&self.marker)?.is_empty() { &self.target } else { &self.marker };
+        if database.is_known_to_be_empty(witness)? { Err(self.lost()) } else { Ok(()) }
+    }
+
+    /// Returns false if this user may not create the marker.
+    pub fn set<D: Database>(&self, database: &mut D) -> Outcome<bool> {
+        if database.shape(&self.marker)?.is_empty() && !database.may_create(&self.marker)? {
+            return Ok(false);
+        }
+        let marker = self.marker.sql();
+        database.create(&self.marker, &format!("CREATE UNLOGGED TABLE {marker} (set_at timestamptz)"))?;
+        database.run(&format!("INSERT INTO {marker} SELECT now() WHERE NOT EXISTS (SELECT 1 FROM {marker})"))?;
+        Ok(true)
+    }
+
+    pub fn check<D: Database>(&self, database: &mut D) -> Outcome {
+        let is_gone = database.transact(|database| database.is_known_to_be_empty(&self.marker))?;
+        if is_gone { Err(self.lost()) } else { Ok(()) }
+    }
+
+    fn lost(&self) -> Trouble {
+        Failure::data_missing(format!(
+            "table {} is UNLOGGED, and a crash or a failover has emptied it while the positions stayed. Load it again \
+             after `offtake offsets reset FILE --to earliest`, or go on without its rows after `offtake offsets reset FILE \
+             --to saved`. `ALTER TABLE {} SET LOGGED` keeps this from recurring",
+            self.target,
+            self.target.sql()
+        ))
+        .into()
+    }
+}
