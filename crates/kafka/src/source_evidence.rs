@@ -9,7 +9,7 @@ use offtake_model::{Partition, Store};
 
 use crate::KafkaSource;
 use crate::cluster::TIMEOUT;
-use crate::native::{Code, OffsetQuery};
+use crate::native::{Client, Code, OffsetQuery};
 use crate::properties::own_name;
 
 impl KafkaSource {
@@ -27,8 +27,9 @@ impl KafkaSource {
 
     fn other_members(&self, group: &str) -> Outcome<Vec<GroupMember>> {
         let cluster = self.cluster();
-        let members = match cluster.ride_out(|| cluster.client.describe_group(group, TIMEOUT, &cluster.stop), |_| None)
-        {
+        // After an outage, a client that has asked before may wait for ever for the coordinator that it remembers.
+        let client = Client::new(&cluster.config)?;
+        let members = match cluster.ride_out(|| client.describe_group(group, TIMEOUT, &cluster.stop), |_| None) {
             Ok(outline) => outline.members,
             Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Vec::new(),
             Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
@@ -63,6 +63,12 @@ impl Kafka {
         Self::start_node(free_port(), free_port(), settings, java_options)
     }
 
+    /// With the classes in the folder `plugins`.
+    pub fn start_with_plugins(settings: &str, plugins: &std::path::Path) -> Self {
+        let class_path = format!("{}:{}", Self::class_path(), plugins.display());
+        Self::start(settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", &class_path])
+    }
+
     /// Nodes of one cluster share its `number`. This returns only once a majority of them has been started.
     pub(crate) fn start_node(number: u16, controller_port: u16, settings: &str, java_options: &[&str]) -> Self {
         let folder = Scratch::new("offtake-kafka-");
@@ -83,12 +89,16 @@ impl Kafka {
         .unwrap();
         let id = format!("offtake-{number:0>13}A");
         output_of(
-            Self::tool("kafka.tools.StorageTool")
+            Command::new("java")
+                .args(["-XX:TieredStopAtLevel=1", "-cp", &Self::class_path()])
+                // They may name another class path.
+                .args(java_options.iter().skip_while(|option| **option != "-cp"))
+                .arg("kafka.tools.StorageTool")
                 .args(["format", "-t", &id, "-c"])
                 .arg(folder.path.join("server.properties")),
         );
         let mut command = Command::new("java");
-        command.args(java_options).args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", &Self::class_path()]);
+        command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", &Self::class_path()]).args(java_options);
         command.arg("kafka.Kafka").arg(folder.path.join("server.properties"));
         Self::launch(brokers, command, folder)
     }
@@ -286,6 +296,24 @@ impl Kafka {
         members
     }
 
+    /// Leaves what the end of `offsets.retention.minutes` does. It waits for the group's members to go.
+    pub fn expire_group(&self, group: &str) {
+        wait_until("the group is deleted", || {
+            let deleted = block_on(self.admin().delete_groups(&[group], &AdminOptions::new())).unwrap().remove(0);
+            matches!(deleted, Ok(_) | Err((_, RDKafkaErrorCode::GroupIdNotFound)))
+        });
+    }
+
+    /// Another tool's consumer, as a member of `group`.
+    pub fn loader(&self, group: &str, topic: &str) -> Loader {
+        let mut config = self.config();
+        config.set("group.id", group).set("client.id", "old-loader").set("auto.offset.reset", "earliest");
+        config.set("enable.auto.commit", "false").set("fetch.wait.max.ms", "20");
+        let consumer: BaseConsumer = config.create().unwrap();
+        consumer.subscribe(&[topic]).unwrap();
+        Loader(consumer)
+    }
+
     /// Idempotent, and transactional if `properties` say so.
     pub fn producer(&self, properties: &[(&str, &str)]) -> Producer {
         let mut config = self.config();
@@ -299,6 +327,29 @@ impl Kafka {
             producer.init_transactions(PATIENCE).unwrap();
         }
         Producer(producer)
+    }
+}
+
+/// It leaves its group when dropped.
+pub struct Loader(BaseConsumer);
+
+impl Loader {
+    /// Takes part in a rebalance. There must be nothing to read.
+    pub fn stay(&self) {
+        assert!(self.0.poll(Duration::from_millis(100)).is_none());
+    }
+
+    /// Reads the next `count` values, and commits them.
+    pub fn take(&self, count: usize) -> Vec<String> {
+        let mut values = Vec::new();
+        wait_until("the loader has its records", || {
+            let polled = std::iter::from_fn(|| self.0.poll(Duration::from_millis(20))).take(count - values.len());
+            let payloads = polled.map(|record| record.unwrap().payload().unwrap_or_default().to_vec());
+            values.extend(payloads.map(|payload| String::from_utf8(payload).unwrap()));
+            values.len() == count
+        });
+        self.0.commit_consumer_state(CommitMode::Sync).unwrap();
+        values
     }
 }
 

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::free_port;
+use crate::silence::Firewall;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Loss {
@@ -20,6 +21,7 @@ pub struct KafkaProxy {
     pub address: String,
     /// Lines for `server.properties`, with which the broker advertises the proxy to those who come through it.
     pub settings: String,
+    firewall: Firewall,
 }
 
 impl KafkaProxy {
@@ -32,28 +34,40 @@ impl KafkaProxy {
              advertised.listeners=PLAINTEXT://$BROKERS,LOSSY://{address}\n\
              listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,LOSSY:PLAINTEXT"
         );
-        let judge = Arc::new(judge);
+        let (judge, firewall) = (Arc::new(judge), Firewall::default());
+        let proxy = Self { address, settings, firewall: firewall.clone() };
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (judge, behind) = (judge.clone(), behind.clone());
-                thread::spawn(move || relay(client, TcpStream::connect(behind)?, judge.as_ref()));
+                let (judge, behind, firewall) = (judge.clone(), behind.clone(), firewall.clone());
+                thread::spawn(move || relay(client, TcpStream::connect(behind)?, judge.as_ref(), &firewall));
             }
         });
-        Self { address, settings }
+        proxy
+    }
+
+    /// The present connections stay open and carry nothing more. New ones work.
+    pub fn fall_silent(&self) {
+        self.firewall.forget_connections();
     }
 }
 
-fn relay(mut client: TcpStream, mut server: TcpStream, judge: &dyn Fn(i16) -> Option<Loss>) -> io::Result<()> {
+fn relay(
+    client: TcpStream,
+    mut server: TcpStream,
+    judge: &dyn Fn(i16) -> Option<Loss>,
+    firewall: &Firewall,
+) -> io::Result<()> {
     [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
-    let (mut from_server, mut to_client) = (server.try_clone()?, client.try_clone()?);
+    let (mut from_server, mut to_client) = (firewall.guard(&server)?, client.try_clone()?);
+    let mut from_client = firewall.guard(&client)?;
     thread::spawn(move || {
         let _ = io::copy(&mut from_server, &mut to_client);
         to_client.shutdown(Shutdown::Both)
     });
     let mut length = [0; 4];
-    while client.read_exact(&mut length).is_ok() {
+    while from_client.read_exact(&mut length).is_ok() {
         let mut request = [&length[..], &vec![0; u32::from_be_bytes(length) as usize]].concat();
-        client.read_exact(&mut request[4..])?;
+        from_client.read_exact(&mut request[4..])?;
         if let Some(loss) = judge(i16::from_be_bytes([request[4], request[5]])) {
             client.shutdown(Shutdown::Both)?;
             server.write_all(if loss == Loss::Answer { &request } else { &[] })?;

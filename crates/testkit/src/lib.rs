@@ -11,13 +11,14 @@ mod postgres;
 mod process;
 mod proxy;
 mod server;
+mod silence;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
-pub use kafka::{Held, Kafka, Producer};
+pub use kafka::{Held, Kafka, Loader, Producer};
 pub use kafka_proxy::{KafkaProxy, Loss};
 pub use lossy::LossyKafka;
 pub use postgres::{Database, Postgres};

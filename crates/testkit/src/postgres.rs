@@ -139,6 +139,18 @@ impl Database {
         command
     }
 
+    /// With `pg_dump`.
+    pub fn back_up(&self) -> String {
+        let dump = output_of(Command::new(program("pg_dump")).args(["--inserts", &self.url()]));
+        dump.lines().filter(|line| !line.starts_with('\\')).map(|line| format!("{line}\n")).collect()
+    }
+
+    pub fn restore(&self, backup: &str) {
+        let others = "pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'offtake%'";
+        self.run(&format!("SELECT pg_terminate_backend(pid) FROM {others}"));
+        self.other_session().run(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {backup}"));
+    }
+
     /// Each row as its values with `|` between them, and `NULL` for NULL.
     pub fn try_run(&self, sql: &str) -> Result<Vec<String>, postgres::Error> {
         let mut kept = self.client.lock().unwrap();

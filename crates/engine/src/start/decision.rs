@@ -115,7 +115,9 @@ fn with_position(evidence: &Evidence<'_>, saved: &Position) -> Decision {
 }
 
 fn without_position(evidence: &Evidence<'_>) -> Decision {
-    if let Some((former, _)) = evidence.other_name.filter(|_| evidence.was_renamed) {
+    // Without either sign, another pipeline may share the target on purpose, and a warning has to do.
+    let is_former_name = evidence.was_renamed || evidence.other_sinks.is_some();
+    if let Some((former, _)) = evidence.other_name.filter(|_| is_former_name) {
         return Decision::Stop(Problem::UnderFormerName(former.to_owned()));
     }
     if let Some(GroupOffset { position, committed_by: CommittedBy::Itself }) = evidence.group_offset {

@@ -14,6 +14,8 @@ pub(super) struct Subject<'a> {
     pub group: &'a str,
     /// Set if the message is about one of several sinks.
     pub sink: Option<&'a str>,
+    /// Whether every sink has this kind of problem.
+    pub is_about_all: bool,
     pub has_group_offsets: bool,
     /// Whether a trace or another sink tells how far this one had come.
     pub has_offsets_elsewhere: bool,
@@ -102,26 +104,28 @@ impl Problem {
 
     /// `alike` has each partition with a problem of this kind, this one first.
     pub(super) fn failure(&self, alike: &[(&Partition, &Self)], subject: Subject<'_>) -> Failure {
-        let Subject { group, sink, has_group_offsets, has_offsets_elsewhere } = subject;
+        let Subject { group, sink, is_about_all, has_group_offsets, has_offsets_elsewhere } = subject;
         let mut details: Vec<_> = alike.iter().take(LISTED).map(|(each, problem)| problem.detail(each)).collect();
         details.extend((alike.len() > LISTED).then(|| format!("and {} more", alike.len() - LISTED)));
         let (details, first) = (details.join(", "), alike[0].0);
-        let reset = |to: &str| format!("`offtake offsets reset FILE --to {to}`");
-        let reset_sink = |to: &str| match sink {
-            Some(sink) => format!("`offtake offsets reset FILE --sink {} --to {to}`", shell_word(sink)),
-            None => reset(to),
+        let reset = |how: &str| match sink.filter(|_| !is_about_all) {
+            Some(sink) => format!("`offtake offsets reset FILE --sink {} {how}`", shell_word(sink)),
+            None => format!("`offtake offsets reset FILE {how}`"),
         };
+        let import = match sink {
+            Some(sink) => format!("`offtake offsets import FILE OFFSETS --sink {}`", shell_word(sink)),
+            None => "`offtake offsets import FILE OFFSETS`".to_owned(),
+        };
+        let [earliest, saved_offsets, group_offsets] = ["--to earliest", "--to saved", "--to group"].map(reset);
         let rename = |former: &str| format!("`offtake offsets rename FILE --was {}`", shell_word(former));
-        let read_anew = format!(
-            "To read it from its start, run `offtake offsets reset FILE --topic {} --to earliest`",
-            first.topic
-        );
+        let read_anew =
+            format!("To read it from its start, run {}", reset(&format!("--topic {} --to earliest", first.topic)));
+        let for_each_sink = if sink.is_some() && is_about_all { ". Add `--sink` to choose for each sink" } else { "" };
         let whose = sink.map_or("this pipeline".to_owned(), |sink| format!("sink {sink}"));
         Failure::data_missing(printable(&match self {
             Self::OtherCluster { saved, now } => format!(
                 "the saved positions are from Kafka cluster {saved}, but the brokers belong to cluster {now}, so the saved \
-                 offsets no longer mean the same records. {read_anew}. If it has the same records at the same offsets, run {}",
-                reset("saved")
+                 offsets no longer mean the same records. {read_anew}. If it has the same records at the same offsets, run {saved_offsets}"
             ),
             Self::ReCreated { saved, now } => format!(
                 "topic {} was deleted and re-created: its id was {saved} and is now {now}, so the saved offsets no longer \
@@ -141,40 +145,35 @@ impl Problem {
             ),
             Self::GroupMoved { .. } => format!(
                 "another consumer has moved the offsets of group {group} away from the saved positions: {details}. If it has \
-                 loaded those records, go on from its offsets with {}. If not, keep the positions with {}",
-                reset("group"),
-                reset("saved")
+                 loaded those records, go on from its offsets with {group_offsets}. If not, keep the positions with \
+                 {saved_offsets}{for_each_sink}"
             ),
             Self::OtherStore { .. } => format!(
                 "this pipeline came further while it kept its positions elsewhere, under another `delivery`, `positions`, \
-                 `group` or list of sinks: {details}. Go on from there with {}",
-                reset("saved")
+                 `group` or list of sinks: {details}. Go on from there with {saved_offsets}"
             ),
             Self::PositionLost(trace) => format!(
                 "{whose} has no position for {details}, though {trace}. If the output lacks those records, load them with \
-                 {}. If it has them, {}",
-                reset_sink("earliest"),
+                 {earliest}. If it has them, say where it ends with {import}{}{for_each_sink}",
                 match (has_offsets_elsewhere, has_group_offsets) {
-                    (true, _) => format!("go on from the last offsets that are known with {}", reset_sink("saved")),
-                    (_, true) => format!("go on from the offsets of group {group} with {}", reset_sink("group")),
-                    _ => "say where to go on with `offtake offsets import FILE OFFSETS`, or move the output away and load it anew".to_owned(),
+                    (true, _) => format!(", or take the last offsets that are known with {saved_offsets}"),
+                    (_, true) => format!(", or take the offsets of group {group} with {group_offsets}"),
+                    _ => String::new(),
                 }
             ),
             Self::OnlyCopy { .. } => format!(
                 "this pipeline has no positions, though group {group} has a copy of earlier ones: {details}. If the output \
-                 lacks those records, as after a restore, load them with {}. If it has them, go on with {}; after a crash \
-                 the copy may be a second behind",
-                reset("earliest"),
-                reset("group")
+                 lacks those records, as after a restore, load them with {earliest}. If it has them, go on with \
+                 {group_offsets}. After a crash the copy may be a second behind, and {import} takes exact offsets"
             ),
             Self::OthersCopy { pipeline, .. } => format!(
                 "the offsets of group {group} are only a copy of the positions of pipeline `{pipeline}`: {details}. If this \
-                 pipeline was renamed, run {}. If it is a new one, give it a `group` of its own, or take the offsets with {}",
-                rename(pipeline),
-                reset("group")
+                 pipeline was renamed, run {}. If it is a new one, give it a `group` of its own, or take the offsets with \
+                 {group_offsets}",
+                rename(pipeline)
             ),
             Self::UnderFormerName(former) => format!(
-                "the positions of {details} are under the former name `{former}`, as after a restore. Move them with {}",
+                "the positions of {whose} for {details} are under the name `{former}`, as after a restore. Move them with {}",
                 rename(former)
             ),
         }))

@@ -91,11 +91,14 @@ impl SinkSurvey {
         }
         let (_, first) = *stops.first()?;
         stops.retain(|(_, problem)| discriminant(*problem) == discriminant(first));
+        let is_alike =
+            |decision: &Decision| matches!(decision, Decision::Stop(it) if discriminant(it) == discriminant(first));
         Some(first.failure(
             &stops,
             Subject {
                 group: &survey.group.name,
                 sink: self.label.as_deref(),
+                is_about_all: survey.sinks.iter().all(|sink| sink.decisions.values().any(is_alike)),
                 has_group_offsets: !survey.group.offsets.is_empty(),
                 has_offsets_elsewhere: self.saved.trace.iter().any(|trace| !trace.positions.is_empty())
                     || !survey.positions().is_empty(),

@@ -67,6 +67,8 @@ impl Client {
         unsafe {
             let answer =
                 self.ask_admin(RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, timeout, stop, |options, queue| {
+                    // librdkafka aborts if it finds the coordinator just after its own timeout, so ours comes first.
+                    sys::rd_kafka_AdminOptions_set_request_timeout(options, 60_000, [0; 64].as_mut_ptr(), 64);
                     sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
                     sys::rd_kafka_DescribeConsumerGroups(self.get(), &mut name.as_ptr(), 1, options, queue)
                 })?;

@@ -124,3 +124,39 @@ fn pgbouncer_in_transaction_mode_works() {
     scene.send([r#"{"p": 9}"#]);
     assert!(!scene.load().says("20 rows from 21 records").stderr.contains("waiting"));
 }
+
+const REVOCATION_LISTS: &str = r#"set -e
+openssl req -x509 -nodes -days 2 -subj /CN=ca -keyout ca.key -out ca.crt
+openssl req -x509 -nodes -days 2 -subj /CN=localhost -CA ca.crt -CAkey ca.key -keyout server.key -out server.crt
+printf '[ca]\ndefault_ca = own\n[own]\ndatabase = index\ndefault_md = sha256\ndefault_crl_days = 2' > ca.conf
+touch index
+ca="openssl ca -config ca.conf -cert ca.crt -keyfile ca.key"
+$ca -gencrl -out none.crl
+$ca -revoke server.crt
+$ca -gencrl -out server.crl"#;
+
+#[test]
+fn each_parameter_of_libpq_is_honoured_or_refused_by_name() {
+    let (scene, server) = (Scene::new(1), Postgres::start(""));
+    Process::start(Postgres::unprivileged("sh").args(["-c", REVOCATION_LISTS]).current_dir(server.data()))
+        .wait()
+        .expect(0);
+    server.configure("ssl = on\nssl_max_protocol_version = 'TLSv1.2'");
+    server.kill();
+    server.revive();
+    scene.database.get_or_init(|| server.new_database(""));
+    let home = server.data().display().to_string();
+    for (parameters, variable, code, says) in [
+        ("keepalives=1&keepalives_idle=30&gssencmode=disable", None, 0, "row"),
+        ("hostaddr=127.0.0.1&host=localhost&sslmode=verify-full", None, 0, "row"),
+        ("", Some(("PGSSLCRL", format!("{home}/none.crl"))), 0, "row"),
+        ("", Some(("PGSSLCRL", format!("{home}/server.crl"))), 1, "revoked"),
+        ("ssl_min_protocol_version=TLSv1.3", None, 1, "protocol version"),
+        ("gssencmode=require", None, 2, "`gssencmode`"),
+        ("", Some(("PGREQUIREAUTH", "gss".into())), 2, "PGREQUIREAUTH"),
+    ] {
+        let url = format!("$URL?sslmode=verify-ca&sslrootcert={home}/ca.crt&{parameters}");
+        scene.pipeline("", &format!("kind: postgres, url: '{url}', table: t"), "");
+        Process::start(scene.command("run --until-end").envs(variable)).wait().expect(code).says(says);
+    }
+}

@@ -1,18 +1,6 @@
 //! `offsets show`, `history` and `reset`.
 
-use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene, json};
-
-/// One field of each line of a JSON report.
-fn column(scene: &Scene<'_>, command: &str, list: &str, field: &str) -> String {
-    let report = json(&scene.run(&format!("offsets {command} --json")).expect(0).stdout);
-    report["pipelines"][0][list]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|line| line[field].to_string())
-        .collect::<Vec<_>>()
-        .join(" ")
-}
+use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene};
 
 #[test]
 fn every_store_shows_its_lag_and_can_be_reset() {
@@ -25,14 +13,14 @@ fn every_store_shows_its_lag_and_can_be_reset() {
     ] {
         let scene = Scene::new(2);
         scene.pipeline("", sink, &format!("positions: {store}"));
-        let positions = || column(&scene, "show", "partitions", "position");
+        let positions = || scene.column("show", "partitions", "position");
         scene.feed(10);
         assert_eq!(positions(), "null null");
         scene.load();
         scene.feed(3);
-        assert_eq!(column(&scene, "show", "partitions", "lag"), "3 3");
+        assert_eq!(scene.column("show", "partitions", "lag"), "3 3");
 
-        assert_eq!(column(&scene, "reset --to earliest --dry-run", "partitions", "to"), "0 0");
+        assert_eq!(scene.column("reset --to earliest --dry-run", "partitions", "to"), "0 0");
         scene.run("offsets reset --to 14").expect(2).says("can be 0 to 13");
         scene.run("offsets reset --to 0 --partition 2").expect(2).says("no such topic or partition");
         assert_eq!(positions(), "10 10");
@@ -43,7 +31,7 @@ fn every_store_shows_its_lag_and_can_be_reset() {
         if store == "broker" {
             scene.run("offsets history").expect(2).says("keeps no history");
         } else {
-            let kinds = column(&scene, "history", "history", "kind");
+            let kinds = scene.column("history", "history", "kind");
             assert!(
                 kinds.starts_with("\"batch\"") && kinds.contains("\"batch\" \"reset\" \"reset\" \"reset\" \"batch\""),
                 "{sink}: {kinds}"

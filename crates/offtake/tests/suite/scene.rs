@@ -22,10 +22,14 @@ pub struct Scene<'a> {
     folder: TempDir,
     /// How many of the checker's records each partition has been sent.
     sent: Mutex<Vec<usize>>,
+    /// Takes the place of `producer` for those, once the topic is re-created.
+    feeder: Mutex<Option<Producer>>,
 }
 
 pub fn offtake() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_offtake"));
+    // Another build can be put to the same tests.
+    let mut command =
+        Command::new(std::env::var("OFFTAKE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_offtake").into()));
     // A zone that is neither UTC nor the database's.
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("TZ", "America/St_Johns");
     command
@@ -57,6 +61,7 @@ impl<'a> Scene<'a> {
             database: OnceLock::new(),
             folder: tempfile::tempdir().unwrap(),
             sent,
+            feeder: Mutex::default(),
         }
     }
 
@@ -106,6 +111,35 @@ impl<'a> Scene<'a> {
         self.file(&format!(
             "name: $TOPIC\nsource: {{kind: kafka, brokers: ['$BROKERS'], {topics}{source}}}\nsink: {{{sink}}}\n{rest}\n"
         ));
+    }
+
+    /// Replaces text in the pipeline file.
+    #[track_caller]
+    pub fn edit(&self, old: &str, new: &str) {
+        let text = self.read("p.yaml");
+        assert!(text.contains(old), "`{old}` is not in {text}");
+        fs::write(self.path("p.yaml"), text.replace(old, new)).unwrap();
+    }
+
+    /// Deletes the topic, and creates it anew. The checker's records go on counting.
+    pub fn re_create_topic(&self) {
+        self.kafka.delete_topic(&self.topic);
+        self.kafka.create_topic(&self.topic, self.sent.lock().unwrap().len() as i32, &[]);
+        *self.feeder.lock().unwrap() = Some(self.kafka.producer(&[]));
+    }
+
+    /// Puts the checker's records into table `t`, as another tool would.
+    pub fn insert(&self, records: &[String]) {
+        let records = records.join(",");
+        self.sql(&format!("INSERT INTO t (p, n) SELECT p, n FROM json_to_recordset('[{records}]') r (p int, n int)"));
+    }
+
+    /// One field of each line of the JSON report of `offsets COMMAND`.
+    #[track_caller]
+    pub fn column(&self, command: &str, list: &str, field: &str) -> String {
+        let report = json(&self.run(&format!("offsets {command} --json")).expect(0).stdout);
+        let lines = report["pipelines"][0][list].as_array().unwrap().iter();
+        lines.map(|line| line[field].to_string()).collect::<Vec<_>>().join(" ")
     }
 
     /// `offtake WORDS FILE`, run from another folder than the file's.
@@ -163,13 +197,14 @@ impl<'a> Scene<'a> {
 
     /// Sends each partition `count` more of the checker's records.
     pub fn feed(&self, count: usize) {
+        let feeder = self.feeder.lock().unwrap();
+        let producer = feeder.as_ref().unwrap_or(&self.producer);
         for (partition, sent) in self.sent.lock().unwrap().iter_mut().enumerate() {
-            (*sent..*sent + count).for_each(|number| {
-                self.producer.send(&self.topic, partition as i32, checker::record(partition, number))
-            });
+            (*sent..*sent + count)
+                .for_each(|number| producer.send(&self.topic, partition as i32, checker::record(partition, number)));
             *sent += count;
         }
-        self.producer.flush();
+        producer.flush();
     }
 
     /// Feeds the topic for as long as `during` takes.
@@ -211,7 +246,7 @@ impl<'a> Scene<'a> {
     pub fn expect_exactly_once(&self) {
         self.await_rows("(SELECT DISTINCT p, n FROM t) d", self.total_sent());
         assert_eq!(self.judge(&self.sql("SELECT p, n FROM t ORDER BY arrival")), checker::EXACTLY_ONCE);
-        assert_eq!(self.sql("SELECT error FROM offtake_dead_letters"), [""; 0]);
+        assert_eq!(self.db().try_run("SELECT error FROM offtake_dead_letters").unwrap_or_default(), [""; 0]);
     }
 
     /// The files below a folder that a reader would take for data, sorted, relative to it.

@@ -94,7 +94,11 @@ fn token_endpoint() -> String {
 }
 
 fn scene() -> Scene<'static> {
-    let scene = Scene::on(&SECURED.kafka, 1, &[]);
+    scene_with(&[])
+}
+
+fn scene_with(topic_settings: &[(&str, &str)]) -> Scene<'static> {
+    let scene = Scene::on(&SECURED.kafka, 1, topic_settings);
     for name in ["ca.crt", "client.crt", "client.key"] {
         fs::copy(SECURED.folder.path().join(name), scene.path(name)).unwrap();
     }
@@ -230,4 +234,26 @@ fn the_everyday_commands_take_kcats_and_javas_files_and_estimate_sizes() {
             "{described}"
         );
     }
+}
+
+#[test]
+fn where_a_topics_settings_may_not_be_read_the_broker_decides_what_is_too_large() {
+    let scene = scene_with(&[("max.message.bytes", "9000000")]);
+    let target = format!("{}-out", scene.topic);
+    scene.kafka.create_topic(&target, 1, &[("max.message.bytes", "3000000")]);
+    for acl in [
+        format!("--allow-principal User:guest --operation All --topic {0} --group {0}", scene.topic),
+        format!(
+            "--allow-principal User:guest --operation All --topic _offtake-positions-{0} --transactional-id offtake-{0} --resource-pattern-type prefixed",
+            scene.topic
+        ),
+        format!("--allow-principal User:guest --operation Write --topic {target}"),
+    ] {
+        administer(scene.kafka, "org.apache.kafka.tools.AclCommand", &format!("--add {acl}"));
+    }
+    let sink = "sink: {kind: kafka, topic: $TOPIC-out, properties: {compression.type: none}}\non_error: skip";
+    configure(&scene, 1, &login("PLAIN", "guest", "s3cret"), sink);
+    scene.send([10, 2_000_000, 4_000_000, 20].map(|size| vec![b'x'; size]));
+    scene.load().says("offset 2");
+    assert_eq!(crate::producing::output(&scene, "%S"), ["10", "2000000", "20"]);
 }

@@ -3,7 +3,7 @@
 use crate::producing::output;
 use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene, json};
 
-fn configure(scene: &Scene<'_>, sinks: &[&str]) {
+pub fn configure(scene: &Scene<'_>, sinks: &[&str]) {
     let sinks: String = sinks.iter().map(|sink| format!("- {{{sink}}}\n")).collect();
     scene.file(&format!("name: $TOPIC\nsource: {{kind: kafka, brokers: ['$BROKERS'], topics: [$TOPIC]}}\nbatch: {{records: 40}}\nsinks:\n{sinks}"));
 }

@@ -7,7 +7,7 @@ use offtake_testkit::{Process, free_port, wait_until};
 
 use crate::scene::{NUMBERED, Scene, repository};
 
-fn listening(scene: &Scene<'_>) -> (Process, String) {
+pub fn listening(scene: &Scene<'_>) -> (Process, String) {
     let port = free_port();
     let running = Process::start(&mut scene.command(&format!("run --stuck-after 2s --listen {port}")));
     running.await_log(&format!("status page is at http://127.0.0.1:{port}/"));
@@ -15,14 +15,14 @@ fn listening(scene: &Scene<'_>) -> (Process, String) {
 }
 
 /// The body, and then the status code.
-fn get(url: &str, options: &[&str]) -> String {
+pub fn get(url: &str, options: &[&str]) -> String {
     Process::start(Command::new("curl").args(["-s", "--noproxy", "*", "-w", "%{http_code}", url]).args(options))
         .wait()
         .expect(0)
         .stdout
 }
 
-fn metric(address: &str, name: &str) -> Option<f64> {
+pub fn metric(address: &str, name: &str) -> Option<f64> {
     get(&format!("{address}/metrics"), &[])
         .lines()
         .find_map(|line| line.strip_prefix(&format!("offtake_{name}{{"))?.rsplit(' ').next()?.parse().ok())

@@ -8,17 +8,25 @@ use crate::database::{Database, Durability, Name};
 
 /// The least durable of the table and its partitions.
 pub fn durability(database: &mut Postgres, name: &Name) -> Outcome<Durability> {
-    let answer = database.run(&format!(
-        "WITH RECURSIVE family(member) AS (
-           SELECT CAST(to_regclass({}) AS oid) UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member)
-         SELECT bool_or(relpersistence = 'u' AND relkind = 'r'), bool_or(relkind = 'f') FROM pg_class JOIN family ON pg_class.oid = member",
-        literal(&name.sql())
-    ))?;
-    Ok(match answer.concat().iter().position(|is_so| is_so == "t") {
-        Some(0) => Durability::Unlogged,
-        Some(_) => Durability::Foreign,
-        None => Durability::Logged,
-    })
+    let mut durability = Durability::Logged;
+    // One generation at a time, since Greenplum restricts recursive queries.
+    let mut generation = format!("oid = (SELECT to_regclass({}))", literal(&name.sql()));
+    loop {
+        let (mut parents, query) =
+            (Vec::new(), format!("SELECT oid, relkind, relpersistence FROM pg_class WHERE {generation}"));
+        for row in database.run(&query)? {
+            let [oid, kind, persistence] = row.as_slice() else { continue };
+            match (kind.as_str(), persistence.as_str()) {
+                ("r", "u") => return Ok(Durability::Unlogged),
+                ("f", _) => durability = Durability::Foreign,
+                _ => parents.push(oid.clone()),
+            }
+        }
+        if parents.is_empty() {
+            return Ok(durability);
+        }
+        generation = format!("oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent IN ({}))", parents.join(", "));
+    }
 }
 
 /// Fails if an integer column is filled from a sequence that has outgrown it. Asking uses up a number.
