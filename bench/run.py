@@ -1,6 +1,7 @@
 """Runs benchmarks. `scripts/bench` builds Offtake, starts the servers and calls this."""
 
 import argparse
+import os
 import shutil
 
 import formats
@@ -17,6 +18,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in [
         postgres.backlog,
+        postgres.release,
         postgres.untidy,
         postgres.trickle,
         postgres.stall,
@@ -45,7 +47,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark named {', '.join(unknown)}")
-    for name in arguments.names or BENCHMARKS:
+    by_default = [name for name in BENCHMARKS if name != "release" or "OFFTAKE_BASELINE" in os.environ]
+    for name in arguments.names or by_default:
         print(f"\n## {BENCHMARKS[name].__doc__}", flush=True)
         BENCHMARKS[name](Scale(arguments.events, arguments.rounds))
     shutil.rmtree(WORK, ignore_errors=True)

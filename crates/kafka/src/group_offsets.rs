@@ -242,7 +242,8 @@ impl GroupOffsets {
         }
         self.write(positions, TIMEOUT).map_err(|error| match error.code {
             Code::RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID if self.membership.is_none() => Trouble::Retry(format!(
-                "group {} has members, so only they may write its offsets. Stop them first",
+                "group {} has members, so only they may write its offsets. Stop them first. One that was killed stays a \
+                 member until its session times out, by default for 15 s",
                 self.group
             )),
             _ => self.trouble(error),

@@ -155,7 +155,7 @@ fn no_combination_of_evidence_loses_or_doubles_in_silence() {
 
 #[test]
 fn every_stop_names_a_way_out_and_has_a_row_in_the_manual() {
-    let manual = include_str!("../../../../docs/positions.md");
+    let manual = include_str!("../../../../docs/positions.md").to_lowercase();
     let (partition, mut seen) = (Partition::new("orders", 0), BTreeSet::new());
     each_combination(|_, decision| {
         let Decision::Stop(problem) = decision else { return };

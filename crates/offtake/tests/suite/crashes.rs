@@ -79,6 +79,7 @@ fn a_writer_that_froze_in_its_transaction_is_replaced_and_then_refused() {
     scene.feed(100);
     let frozen = Process::start(scene.command("run").env("OFFTAKE_FAIL_POINT", "in-transaction:1:freeze"));
     wait_until("the first writer freezes", || frozen.is_frozen());
+    assert_eq!(scene.db().count("t"), 0, "it has run on past the fail point");
     let successor = scene.start();
     successor.await_log("standing by");
     scene.expect_exactly_once();

@@ -55,7 +55,9 @@ impl ConnectError {
             Some("28000" | "28P01") => Some(LOGIN_REMEDY),
             Some("3D000") => Some("Create it, or correct `sink.url`"),
             None if why.contains("password missing") => Some(LOGIN_REMEDY),
-            None if why.contains("certificate") || why.contains("does not support TLS") => Some(TLS_REMEDY),
+            None if ["certificate", "does not support TLS", "protocol version"].iter().any(|it| why.contains(it)) => {
+                Some(TLS_REMEDY)
+            }
             _ => None,
         };
         Self { why, remedy }

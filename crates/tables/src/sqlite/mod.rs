@@ -70,6 +70,15 @@ impl Sqlite {
         Ok(self.connection.insert(connection))
     }
 
+    /// SQLite ends a transaction by itself after an I/O error. A savepoint would then begin another, and commit rows
+    /// without their positions.
+    fn set_savepoint(&mut self) -> Outcome {
+        if self.connection()?.is_autocommit() {
+            return Err(Trouble::Retry("SQLite has rolled the transaction back".into()));
+        }
+        self.run("SAVEPOINT trial").map(drop)
+    }
+
     fn file_id(&self) -> Option<(u64, u64)> {
         self.path.metadata().ok().map(|file| (file.dev(), file.ino()))
     }
@@ -310,7 +319,7 @@ impl Database for Sqlite {
     }
 
     fn trial(&mut self, table: &Table, work: impl FnOnce(&mut Self) -> Result<(), Refusal>) -> Result<(), Refusal> {
-        self.run("SAVEPOINT trial")?;
+        self.set_savepoint()?;
         self.is_in_trial = true;
         let mut inserted = work(self);
         self.is_in_trial = false;
@@ -329,5 +338,22 @@ impl Database for Sqlite {
             Err(Refusal::Trouble(_)) => {}
         }
         inserted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bad_rows::refusal_of;
+
+    #[test]
+    fn an_error_that_ends_the_transaction_ends_the_try() {
+        let mut database = Sqlite::new(Path::new(":memory:"));
+        database.run("CREATE TABLE t (n); PRAGMA max_page_count = 3; BEGIN").unwrap();
+        database.set_savepoint().unwrap();
+        let full = database.run("INSERT INTO t VALUES (zeroblob(100000))").unwrap_err();
+        assert!(database.connection().unwrap().is_autocommit());
+        assert!(matches!(refusal_of(Err(Refusal::Trouble(full))), Err(Trouble::Retry(why)) if why.contains("full")));
+        assert!(database.set_savepoint().is_err());
     }
 }

@@ -125,7 +125,7 @@ fn rename(world: &mut World) {
     let new_name = format!("{}x", world.name);
     let former = std::mem::replace(&mut world.name, new_name);
     world.write_file();
-    let renamed = world.scene.run(&format!("offsets rename --was {former}"));
+    let renamed = super::offsets(world, &format!("rename --was {former}"));
     if renamed.code == Some(2) {
         world.tell(&renamed.says("no positions are saved under the name").stderr);
         world.name = former;

@@ -8,7 +8,7 @@ mod world;
 
 use std::fs;
 
-use offtake_testkit::{Exit, Process};
+use offtake_testkit::{Exit, Process, wait_until};
 use serde_json::json;
 
 use self::changes::Round;
@@ -105,8 +105,14 @@ fn fitting(world: &World, sink: Sink, offered: &[String]) -> String {
     commands.into_iter().find(fits).unwrap_or_else(|| panic!("no command takes {sink:?} to {right:?}"))
 }
 
+/// Tries again while a killed instance is still a member of the group.
 fn offsets(world: &World, words: &str) -> Exit {
     let (verb, rest) = words.split_once(' ').unwrap();
-    let mut command = world.scene.command(&format!("offsets {verb}"));
-    Process::start(command.args(rest.split(' ')).current_dir(world.scene.path(""))).wait()
+    let mut exit = None;
+    wait_until("the group has no members", || {
+        let mut command = world.scene.command(&format!("offsets {verb}"));
+        let tried = Process::start(command.args(rest.split(' ')).current_dir(world.scene.path(""))).wait();
+        !exit.insert(tried).stderr.contains("has members")
+    });
+    exit.unwrap()
 }
