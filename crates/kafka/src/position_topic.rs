@@ -132,7 +132,8 @@ impl PositionTopic {
         let (mut heard_at, deputy) = (Instant::now(), Deputy::default());
         let stuck = || {
             Trouble::Retry(format!(
-                "the positions in topic {} cannot be read to their end; a transaction of another instance may be open",
+                "the positions in topic {} cannot be read to their end; a transaction of another instance may be open. \
+                 That of one that was killed ends after `transaction.timeout.ms`, by default 60 s",
                 self.name
             ))
         };

@@ -145,8 +145,12 @@ impl Problem {
             ),
             Self::GroupMoved { .. } => format!(
                 "another consumer has moved the offsets of group {group} away from the saved positions: {details}. If it has \
-                 loaded those records, go on from its offsets with {group_offsets}. If not, keep the positions with \
-                 {saved_offsets}{for_each_sink}"
+                 loaded those records, go on from its offsets with `offtake offsets reset FILE --to group`. If not, keep the \
+                 positions with `offtake offsets reset FILE --to saved`{}",
+                sink.map_or(
+                    "",
+                    |_| ". If it has loaded some sinks, run the first with `--sink` for each, and then the second"
+                )
             ),
             Self::OtherStore { .. } => format!(
                 "this pipeline came further while it kept its positions elsewhere, under another `delivery`, `positions`, \

@@ -54,7 +54,11 @@ impl Survey {
     pub fn failure(&self) -> Option<Failure> {
         let retargeted = self.sinks.iter().find_map(|sink| sink.saved.other_target.as_ref());
         let retargeted = retargeted.map(|other| Failure::other_target(&self.pipeline, &other.saved, &other.configured));
-        retargeted.or_else(|| self.failure_among(|_| true))
+        // Its way out covers all sinks, so it must not hide what one of them has to be asked about.
+        let is_about_group = |problem: &Problem| matches!(problem, Problem::GroupMoved { .. });
+        retargeted
+            .or_else(|| self.failure_among(|problem| !is_about_group(problem)))
+            .or_else(|| self.failure_among(is_about_group))
     }
 
     /// The first stop with such a problem.

@@ -104,3 +104,19 @@ fn a_loader_that_joins_a_running_pipelines_group_is_waited_for_and_then_stops_it
     running.wait().expect(3).says("--to group");
     scene.expect_exactly_once();
 }
+
+#[test]
+fn an_answer_for_one_sink_does_not_hide_the_old_loaders_work_from_another() {
+    let scene = scene("");
+    scene.edit("sink: {", "sinks:\n- {kind: file, path: out, roll: true}\n- {");
+    scene.feed(10);
+    scene.load();
+    load_the_old_way(&scene, 10);
+    for command in ["--sink out --to saved", "--sink t --to group", "--to saved"] {
+        scene.run("run --until-end").expect(3).says("--to group");
+        scene.run(&format!("offsets reset {command}")).expect(0);
+    }
+    scene.load();
+    scene.expect_exactly_once();
+    assert_eq!(scene.judge(&scene.published_lines("out")), offtake_testkit::checker::EXACTLY_ONCE);
+}

@@ -221,6 +221,11 @@ fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<
     Ok(offsets)
 }
 
+fn is_behind_group(survey: &Survey, sink: &SinkSurvey, partition: &Partition) -> bool {
+    let in_group = survey.group.offsets.get(partition).map(|committed| committed.position.offset);
+    sink.saved.positions.get(partition).map(|saved| saved.offset) < in_group
+}
+
 impl Overwrite {
     /// Each store changes in one step. If a later one fails, doing it all again is safe.
     pub fn apply(&self, stores: &mut Stores<'_>, survey: &Survey) -> Outcome<Vec<ResetLine>> {
@@ -245,7 +250,12 @@ impl Overwrite {
                 store.reset(&self.moves(&other.positions, &behind))?;
             }
         }
-        if let Some(Err(trouble)) = stores.mirror.as_ref().map(|group| group.mark_as_seen(&lowest)) {
+        // The mark is for all sinks, so one that was left out must still find the other consumer's offset.
+        let mut settled = lowest;
+        for (_, sink) in survey.sinks.iter().enumerate().filter(|(index, _)| !targets.contains_key(index)) {
+            settled.retain(|each, _| !is_behind_group(survey, sink, each));
+        }
+        if let Some(Err(trouble)) = stores.mirror.as_ref().map(|group| group.mark_as_seen(&settled)) {
             tracing::warn!("the next run may stop for the group's offsets: {}", Failure::from(trouble));
         }
         Ok(lines)

@@ -71,6 +71,10 @@ fn obey(world: &World, message: &str) {
         let concerned = world.listed.iter().filter(|sink| is_named(sink) || !message.contains("reset FILE --sink"));
         chosen = concerned.map(|&sink| fitting(world, sink, &offered)).collect();
     }
+    if message.contains("and then the second") {
+        chosen.retain(|command| command.contains("--to group"));
+        chosen.push("reset --to saved".into());
+    }
     for command in chosen {
         world.tell(&format!("offsets {command}"));
         // Running it again is safe.
@@ -105,14 +109,14 @@ fn fitting(world: &World, sink: Sink, offered: &[String]) -> String {
     commands.into_iter().find(fits).unwrap_or_else(|| panic!("no command takes {sink:?} to {right:?}"))
 }
 
-/// Tries again while a killed instance is still a member of the group.
+/// Tries again while a killed instance still has its membership or its transaction.
 fn offsets(world: &World, words: &str) -> Exit {
     let (verb, rest) = words.split_once(' ').unwrap();
     let mut exit = None;
-    wait_until("the group has no members", || {
+    wait_until("nothing is left of a killed instance", || {
         let mut command = world.scene.command(&format!("offsets {verb}"));
         let tried = Process::start(command.args(rest.split(' ')).current_dir(world.scene.path(""))).wait();
-        !exit.insert(tried).stderr.contains("has members")
+        !exit.insert(tried).stderr.contains("that was killed")
     });
     exit.unwrap()
 }

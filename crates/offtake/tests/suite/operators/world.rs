@@ -49,7 +49,7 @@ impl World {
         listed.truncate(random.usize(1..=4));
         let world = Self {
             name: scene.topic.clone(),
-            has_group: seed % 3 != 0,
+            has_group: !seed.is_multiple_of(3),
             owed_from: listed.iter().map(|&sink| (sink, 0)).collect(),
             listed,
             scene,
