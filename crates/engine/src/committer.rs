@@ -98,11 +98,12 @@ fn take_front<E: Encoder>(waiting: &mut Vec<Encoded<E>>, limit: usize) -> Vec<En
 }
 
 impl<S: Sink> Committer<'_, S> {
-    /// Commits `waiting`, in one piece if the sink takes it. `more` gives what has been read since.
+    /// Commits `waiting`, in one piece if the sink takes it. `more` gives what has been read since, or `None` if the
+    /// next records are another stint's.
     pub fn commit(
         &mut self,
         mut waiting: Vec<Encoded<S::Encoder>>,
-        mut more: impl FnMut() -> Vec<Encoded<S::Encoder>>,
+        mut more: impl FnMut() -> Option<Vec<Encoded<S::Encoder>>>,
     ) -> Result<(), Halt> {
         let (mut progress, mut limit) = (Progress::default(), self.batch_limit.records());
         loop {
@@ -119,7 +120,7 @@ impl<S: Sink> Committer<'_, S> {
                 }
                 Tried::NeedsFewer(records) => limit = records,
                 Tried::NeedsMore => {
-                    waiting.extend(more());
+                    waiting.extend(more().ok_or(Halt::Restart)?);
                     limit = limit.saturating_mul(2);
                 }
             }
@@ -197,7 +198,7 @@ impl<S: Sink> Committer<'_, S> {
                 }
                 // The record that ended the run lies in what was cut off, and is met again.
                 Err(Trouble::Refused(_)) if records > 1 && halt.is_some() => {
-                    return self.commit(std::mem::take(parts), Vec::new).and(Err(Halt::Restart));
+                    return self.commit(std::mem::take(parts), || None).and(Err(Halt::Restart));
                 }
                 Err(Trouble::Refused(_)) if records > 1 => Tried::NeedsFewer(records / 2),
                 Err(Trouble::Refused(why)) => {

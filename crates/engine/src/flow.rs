@@ -1,5 +1,6 @@
 //! One stint's threads: a reader, workers that encode, and the caller, who commits in reading order.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded, unbounded};
@@ -51,6 +52,7 @@ pub(crate) fn flow<S: Sink>(
     let (job_senders, queues): (Vec<_>, Vec<_>) =
         (0..queue_count).map(|_| unbounded::<(u64, Batch, crossbeam_channel::Sender<_>)>()).unzip();
     let (ticket_sender, tickets) = unbounded();
+    let is_interrupted = &AtomicBool::new(false);
 
     let ended = std::thread::scope(|scope| {
         for jobs in queues.iter().cycle().take(limits.workers) {
@@ -79,17 +81,19 @@ pub(crate) fn flow<S: Sink>(
         let reader = scope.spawn(move || {
             let _entered = span.enter();
             let mut count = 0;
-            reader::read(source, limits, budget, stop, |Chunk { batch, load, closes_batch }| {
+            let read = reader::read(source, limits, budget, stop, |Chunk { batch, load, closes_batch }| {
                 let (done, encoded) = bounded(1);
                 status.update(|snapshot| snapshot.in_flight += load.records as u64);
                 let _ = job_senders[count as usize % queue_count].send((count, batch, done));
                 count += 1;
                 let _ = ticket_sender.send(Ticket { load, closes_batch, encoded });
-            })
+            });
+            is_interrupted.store(!matches!(read, Ok(Supply::Finished)), Ordering::Release);
+            read
         });
         let committed = {
             let _closer = CloseOnDrop(budget);
-            commit_in_order(committer, &tickets, most, |load| budget.give_back(load))
+            commit_in_order(committer, &tickets, is_interrupted, most, |load| budget.give_back(load))
         };
         let read = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         committed?;
@@ -102,6 +106,7 @@ pub(crate) fn flow<S: Sink>(
 fn commit_in_order<S: Sink>(
     committer: &mut Committer<'_, S>,
     tickets: &Receiver<Ticket<S::Encoder>>,
+    is_interrupted: &AtomicBool,
     most: Load,
     on_committed: impl Fn(Load),
 ) -> Result<(), Halt> {
@@ -166,7 +171,7 @@ fn commit_in_order<S: Sink>(
                         }
                     }
                 }
-                more
+                (!more.is_empty() || !is_interrupted.load(Ordering::Acquire)).then_some(more)
             };
             committer.commit(parts, more)?;
         }

@@ -131,6 +131,8 @@ pub trait PositionStore: Send {
 pub struct Notes {
     /// The target of each sink that has had positions.
     pub sinks: Vec<String>,
+    /// Whether the last run kept its positions in them.
+    pub in_sinks: bool,
     /// From `offsets rename`.
     pub former_names: Vec<String>,
     /// The group whose offsets are the positions, if any, and those offsets at the last start or clean exit.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offtake_engine::start::{CommittedBy, GroupOffset};
 use offtake_engine::{OtherTarget, Outcome, PositionStore, Saved, Trouble};
@@ -17,6 +17,9 @@ use crate::native::{Code, Error, Generation, Listed, OffsetQuery};
 const FORMAT_VERSION: i64 = 1;
 /// Brokers limit an offset's metadata to 4,096 bytes.
 const LONGEST_TARGETS: usize = 1900;
+
+/// In a group without members, Kafka expires each offset by its own age, which can be as little as a minute.
+const REFRESH_EVERY: Duration = Duration::from_secs(20);
 
 /// Our mark on an offset, kept as its metadata. It has what a position holds besides the offset.
 #[derive(Default, Serialize, Deserialize)]
@@ -47,6 +50,9 @@ pub struct GroupOffsets {
     targets: Option<Targets>,
     /// What the copies that were read say of it, so that the next ones can say the same.
     began: Arc<Mutex<BTreeMap<Partition, Option<i64>>>>,
+    /// The positions that this instance has claimed, and when all were last committed.
+    held: Positions,
+    refreshed_at: Instant,
 }
 
 /// A reset, or a re-created topic, can take the position back before where reading once began.
@@ -58,7 +64,16 @@ fn began_of(known: &mut Option<i64>, position: &Position) -> Option<i64> {
 impl GroupOffsets {
     pub(crate) fn new(cluster: Arc<Cluster>, membership: Option<Arc<Membership>>, group: &str, pipeline: &str) -> Self {
         let (group, pipeline) = (group.to_owned(), pipeline.to_owned());
-        Self { cluster, membership, group, pipeline, targets: None, began: Arc::default() }
+        Self {
+            cluster,
+            membership,
+            group,
+            pipeline,
+            targets: None,
+            began: Arc::default(),
+            held: Positions::new(),
+            refreshed_at: Instant::now(),
+        }
     }
 
     /// The offsets as the positions of these targets.
@@ -274,20 +289,35 @@ impl PositionStore for GroupOffsets {
         if let Some(OtherTarget { saved, configured }) = other_target {
             return Err(Failure::other_target(&self.pipeline, &saved, &configured).into());
         }
-        // The mark on an offset that is taken over shows that the first start is past.
+        // The mark on an offset that is taken over shows that the first start is past. Committing also keeps it from expiring.
         let target = self.stored_targets();
         let is_unmarked = |partition: &Partition| {
             marked.get(partition).is_some_and(|(_, mark)| mark.pipeline != self.pipeline || mark.target != target)
         };
-        let mut due = pick(&positions, &mine.iter().filter(|each| is_unmarked(each)).cloned().collect::<Vec<_>>());
+        let mut due = pick(
+            &positions,
+            &mine.iter().filter(|each| is_unmarked(each) || !self.is_member()).cloned().collect::<Vec<_>>(),
+        );
         due.extend(seeds.clone().into_iter().filter(|(partition, _)| !positions.contains_key(partition)));
         self.save_positions(due.iter())?;
         seed(&mut positions, seeds);
-        Ok(pick(&positions, mine))
+        self.held = pick(&positions, mine);
+        Ok(self.held.clone())
     }
 
     fn save(&mut self, moves: &[Move]) -> Outcome {
-        self.save_positions(moves.iter().map(|step| (&step.partition, &step.to)))
+        self.save_positions(moves.iter().map(|step| (&step.partition, &step.to)))?;
+        Move::apply_all(&mut self.held, moves);
+        Ok(())
+    }
+
+    /// Keeps an idle partition's offset from expiring. What fails is done the next time.
+    fn renew(&mut self) -> Outcome {
+        if !self.is_member() && self.refreshed_at.elapsed() >= REFRESH_EVERY {
+            let _ = self.save_positions(self.held.iter());
+            self.refreshed_at = Instant::now();
+        }
+        Ok(())
     }
 
     fn reset(&mut self, moves: &[Move]) -> Outcome {

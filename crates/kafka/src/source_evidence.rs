@@ -47,7 +47,7 @@ impl KafkaSource {
                     member.host.trim_start_matches('/')
                 )),
                 topics: member.topics,
-                may_be_instance: self.settings.properties.contains_key("client.id"),
+                may_be_instance: self.settings.properties.get("client.id").is_some_and(|id| id.0 == member.client_id),
             })
             .collect())
     }

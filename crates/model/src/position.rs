@@ -127,6 +127,8 @@ pub enum MoveKind {
     Batch,
     Gap,
     Reset,
+    /// A reset that leaves the offset where it is, also if a running pipeline has moved it meanwhile.
+    Keep,
     Import,
     Rename,
     /// A position that had never moved follows the group's offset.
@@ -138,7 +140,7 @@ impl MoveKind {
         match self {
             Self::Batch => "batch",
             Self::Gap => "gap",
-            Self::Reset => "reset",
+            Self::Reset | Self::Keep => "reset",
             Self::Import => "import",
             Self::Rename => "rename",
             Self::Takeover => "takeover",

@@ -128,7 +128,10 @@ fn without_position(evidence: &Evidence<'_>) -> Decision {
         let other_log = last.and_then(|last| other_log(evidence.log, last));
         return Decision::Stop(other_log.unwrap_or_else(|| Problem::PositionLost(trace.to_owned())));
     }
-    if let Some(position) = evidence.other_sinks {
+    // Sinks that have committed nothing follow another consumer's offset, and so does a new one.
+    let follows_group =
+        evidence.is_unmoved && evidence.group_offset.is_some_and(|it| it.committed_by == CommittedBy::Other);
+    if let Some(position) = evidence.other_sinks.filter(|_| !follows_group) {
         return go_on(evidence, &Position { delivered: false, ..position.clone() }, Reason::NewSink);
     }
     let Some(GroupOffset { position, committed_by }) = evidence.group_offset else {

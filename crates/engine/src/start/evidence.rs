@@ -97,7 +97,7 @@ pub struct Evidence<'a> {
     /// `resume: false`, or a flag that forces a reset.
     pub starts_over: bool,
     pub saved: Option<&'a Position>,
-    /// Whether `saved` is still where a start has set it.
+    /// Whether `saved`, or without it `other_sinks`, is still where a start has set it.
     pub is_unmoved: bool,
     /// Whether the bytes before `saved` have changed, as only a file's can.
     pub is_rewritten: bool,

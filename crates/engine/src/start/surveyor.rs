@@ -89,7 +89,7 @@ impl Surveyor {
         }
         let notes = self.notes();
         self.add_traces(stores, &mut saved, &notes, &group, &partitions)?;
-        let mut other_stores = self.read_other_stores(&partitions);
+        let mut other_stores = self.read_other_stores(&partitions, notes.in_sinks && self.store != Store::Sink)?;
         let logs = source.logs(&partitions).map_err(Trouble::at_source)?;
         other_stores.retain(|partition, other| {
             let is_further = |own: &Saved| own.positions.get(partition).is_none_or(|own| own.offset < other.offset);
@@ -165,26 +165,38 @@ impl Surveyor {
         Ok(())
     }
 
-    /// A store that is not in use may be out of this user's reach, so trouble there is no evidence.
-    fn read_other_stores(&mut self, partitions: &[Partition]) -> Positions {
+    /// A store that is not in use may be out of this user's reach, so trouble there is no evidence. But one that the
+    /// last run has used is waited for.
+    fn read_other_stores(&mut self, partitions: &[Partition], were_in_use: bool) -> Outcome<Positions> {
         let mut stores: Vec<_> = self.other_stores.iter_mut().map(|store| store.as_mut() as _).collect();
-        if select_sets(&mut stores, partitions).is_err() {
-            return Positions::new();
+        let answers = match select_sets(&mut stores, partitions) {
+            Ok(_) => stores.iter_mut().map(|store| store.read(partitions)).collect(),
+            Err(trouble) => vec![Err(trouble)],
+        };
+        let mut usable = Vec::new();
+        for answer in answers {
+            match answer {
+                Ok(saved) if saved.other_target.is_none() && !saved.is_unmoved() => usable.push(saved.positions),
+                Err(trouble @ Trouble::Retry(_)) if were_in_use => return Err(trouble),
+                _ => {}
+            }
         }
-        let saved: Vec<_> = stores.iter_mut().filter_map(|store| store.read(partitions).ok()).collect();
-        let usable = saved.iter().filter(|each| each.other_target.is_none() && !each.is_unmoved());
-        lowest(usable.map(|each| &each.positions))
+        Ok(lowest(&usable))
     }
 
     /// To be called once positions are claimed, and with the latest ones when they are given up.
     pub(crate) fn remember(&mut self, positions: &Positions, group: &str) {
         let claimed = self.claimed.get_or_insert_default();
         claimed.extend(positions.clone());
+        if claimed.is_empty() {
+            return;
+        }
         // What they held has been weighed.
         self.other_stores.clear();
         let (Some(note_store), before) = (&self.note_store, self.notes()) else { return };
         let mut notes = Notes {
             sinks: self.sinks.iter().map(|(_, target)| target.to_string()).collect(),
+            in_sinks: self.store == Store::Sink,
             former_names: before.former_names.clone(),
             ..Notes::default()
         };
@@ -228,7 +240,7 @@ impl<'a> Whole<'a> {
             rules: self.surveyor.rules,
             starts_over: self.starts_over,
             saved,
-            is_unmoved: own.unmoved.contains(partition),
+            is_unmoved: if saved.is_some() { own.unmoved.contains(partition) } else { !has_moved },
             is_rewritten: saved.is_some_and(|saved| self.source.is_rewritten(partition, saved)),
             has_started: has_positions || self.surveyor.has_claimed() || own.trace.is_some(),
             has_positions,

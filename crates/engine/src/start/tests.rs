@@ -25,7 +25,8 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
     let (re_created, elsewhere) =
         (Position { topic_id: "old".into(), ..at(20) }, Position { cluster_id: "far".into(), ..at(20) });
     // Each with whether it is unmoved, and whether the bytes before it were rewritten.
-    let mut saved = vec![(None, false, false), (Some(at(20)), true, false), (Some(at(20)), false, true)];
+    let mut saved =
+        vec![(None, false, false), (None, true, false), (Some(at(20)), true, false), (Some(at(20)), false, true)];
     saved.extend([at(5), at(20), at(60), re_created.clone(), elsewhere].map(|position| (Some(position), false, false)));
     let committers = [
         CommittedBy::Other,
@@ -93,6 +94,12 @@ fn check_going_on(evidence: &Evidence<'_>, from: &Position, past_gap: Option<Sta
         (is_whole == past_gap.is_some(), "a gap goes unnoticed, or is made up"),
         (past_gap.is_some() && rules.on_gap == OnGap::Stop, "a gap is passed over without leave"),
         (saved.is_some() && !is_saved && !evidence.is_unmoved, "a committed position is set aside"),
+        (
+            evidence.is_unmoved
+                && writes_group
+                && group_offset.is_some_and(|it| it.committed_by == CommittedBy::Other && it.position != *from),
+            "the offsets of a start that came to nothing are used",
+        ),
         (evidence.other_store.is_some(), "a store that is further is passed over"),
         (
             !is_saved && writes_group && group_offset.is_some_and(|it| is_copy(it) && it.position == *from),
@@ -150,7 +157,7 @@ fn no_combination_of_evidence_loses_or_doubles_in_silence() {
     let combinations = each_combination(|evidence, decision| {
         assert_eq!(check(evidence, &decision), Ok(()), "{decision:?} from {evidence:#?}");
     });
-    assert_eq!(combinations, 8 * 3 * 3 * 3 * 3 * 2 * 4 * 2 * 2 * 13 * 2 * 2);
+    assert_eq!(combinations, 9 * 3 * 3 * 3 * 3 * 2 * 4 * 2 * 2 * 13 * 2 * 2);
 }
 
 #[test]

@@ -251,3 +251,18 @@ fn a_record_that_one_sink_cannot_encode_is_a_dead_letter_or_a_row_and_not_both()
         assert_eq!(scene.published_lines("out").len(), 2);
     }
 }
+
+#[test]
+fn a_lone_row_that_waits_for_evidence_gets_it_from_a_new_partition() {
+    let raise = trigger("IF NEW.p = 0 THEN RAISE 'not today' USING ERRCODE = 'U0001'; END IF");
+    let scene = Scene::with_table(1, &format!("{NUMBERED}; {raise}"));
+    scene.feed(1);
+    let running = scene.start();
+    running.await_log("not today");
+    scene.grow(2);
+    running.await_log("reading 2 partitions");
+    scene.producer.send(&scene.topic, 1, r#"{"p":1}"#);
+    scene.producer.flush();
+    scene.await_rows("offtake_dead_letters", 1);
+    assert_eq!(scene.sql("SELECT p FROM t"), ["1"]);
+}

@@ -150,6 +150,11 @@ fn a_crash_that_empties_an_unlogged_table_stops_the_run() {
     scene.sql(&NUMBERED.replace("TABLE", "UNLOGGED TABLE"));
     scene.pipeline("", POSTGRES, "");
     scene.run("check --connect").expect(0).says("UNLOGGED");
+    scene.load();
+    scene.sql(
+        "INSERT INTO offtake_positions (pipeline, topic, \"partition\", next_offset, leader_epoch, cluster_id, topic_id, delivered, target, updated_at, format_version)
+         SELECT pipeline, 'deleted', 0, 5, 0, cluster_id, '', true, target, now(), 1 FROM offtake_positions LIMIT 1",
+    );
     scene.feed(10);
     let running = scene.start();
     scene.expect_exactly_once();
@@ -210,4 +215,51 @@ fn tombstones_that_may_be_cleaned_away_unread_are_warned_of_before_and_after() {
     });
     assert!(finding().contains("may have removed some unread"));
     scene.load().says("may have removed some unread");
+}
+
+#[test]
+fn a_topic_that_appears_after_the_start_is_no_lost_position() {
+    let scene = Scene::with_table(1, &format!("{NUMBERED}; INSERT INTO t (p) VALUES (7)"));
+    scene.pipeline("topics: [$TOPIC-later], start: latest", POSTGRES, "");
+    scene.start_reading().terminate();
+    let (_running, later) = (scene.start_reading(), format!("{}-later", scene.topic));
+    scene.kafka.create_topic(&later, 1, &[]);
+    scene.producer.send(&later, 0, checker::record(0, 0));
+    scene.producer.flush();
+    scene.await_rows("t", 2);
+}
+
+#[test]
+fn a_change_of_delivery_waits_for_the_store_that_has_the_positions() {
+    let (scene, server) = (Scene::new(2), Postgres::start(""));
+    scene.database.get_or_init(|| server.new_database(""));
+    scene.sql(NUMBERED);
+    scene.pipeline("", POSTGRES, "");
+    scene.feed(10);
+    scene.load();
+    scene.pipeline("", POSTGRES, "delivery: at-least-once");
+    scene.feed(10);
+    server.kill();
+    let running = scene.start();
+    running.await_log("cannot connect");
+    server.revive();
+    running.wait().expect(3).says("--to saved");
+    scene.run("offsets reset --to saved").expect(0);
+    scene.load();
+    scene.expect_exactly_once();
+}
+
+#[test]
+fn the_offset_of_an_idle_partition_does_not_expire_under_a_running_pipeline() {
+    let settings = "offsets.retention.minutes=1\noffsets.retention.check.interval.ms=500";
+    let kafka = offtake_testkit::Kafka::start(settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1"]);
+    let scene = Scene::on(&kafka, 2, &[]);
+    scene.pipeline("", "kind: stdout", "positions: broker");
+    scene.feed(5);
+    scene.load();
+    let running = scene.start_reading();
+    kafka.commit_offsets("witness", &scene.topic, &[1]);
+    wait_until("a later offset has expired", || kafka.committed_offsets("witness", &scene.topic, 1) == [-1]);
+    running.terminate();
+    scene.load().says("0 rows");
 }

@@ -89,7 +89,7 @@ fn start_decides_for_a_partition_that_the_group_has_no_offset_for() {
 
 #[test]
 fn a_loader_that_joins_a_running_pipelines_group_is_waited_for_and_then_stops_it() {
-    let scene = scene("");
+    let scene = scene("properties: {client.id: custom}");
     scene.feed(10);
     let running = scene.start();
     wait_until("the group has the copy", || scene.kafka.committed_offsets(&scene.topic, &scene.topic, 2) == [10, 10]);

@@ -127,3 +127,31 @@ fn bookmarks_are_imported_from_a_file_that_syslog_ngs_own_tool_has_written() {
     scene.load();
     assert_eq!(scene.sql("SELECT p, n FROM t ORDER BY p, n"), ["0|7", "0|8", "0|9", "1|9"]);
 }
+
+#[test]
+fn a_way_out_that_is_run_again_beside_the_pipeline_doubles_nothing() {
+    let scene = Scene::with_table(2, NUMBERED);
+    scene.pipeline("group: $TOPIC", POSTGRES, "");
+    let _running = scene.start_reading();
+    scene.under_load(|| {
+        for place in ["saved", "group", "saved", "group"] {
+            scene.await_rows("t", scene.total_sent() + 200);
+            offtake_testkit::wait_until("the group has copies", || {
+                scene.kafka.committed_offsets(&scene.topic, &scene.topic, 1)[0] > 0
+            });
+            scene.run(&format!("offsets reset --to {place}")).expect(0);
+        }
+    });
+    scene.expect_exactly_once();
+}
+
+#[test]
+fn a_reset_that_one_sink_would_refuse_changes_none() {
+    let scene = Scene::with_table(1, NUMBERED);
+    crate::several_sinks::configure(&scene, &[POSTGRES, "kind: file, path: out, roll: true"]);
+    scene.feed(5);
+    let _running = scene.start();
+    scene.expect_exactly_once();
+    scene.run("offsets reset --to earliest").expect(1).says("is already running");
+    assert_eq!(scene.sql("SELECT DISTINCT kind FROM offtake_history"), ["batch"]);
+}

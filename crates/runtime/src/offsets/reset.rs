@@ -6,7 +6,7 @@ use std::str::FromStr;
 use offtake_engine::start::{CommittedBy, SinkSurvey, Survey};
 use offtake_engine::{Outcome, lowest};
 use offtake_files::Instance;
-use offtake_model::{Failure, Move, MoveKind, Partition, Plan, Position, Positions, Start, Store};
+use offtake_model::{Failure, Move, MoveKind, Partition, Plan, Position, Positions, SinkSettings, Start, Store};
 use serde::Serialize;
 
 use crate::Pipeline;
@@ -115,6 +115,7 @@ pub(super) type Offsets = BTreeMap<Partition, i64>;
 pub(super) struct Overwrite {
     /// By the sink's index.
     pub offsets: BTreeMap<usize, Offsets>,
+    /// `Keep` holds for the offsets that stay, and the others are then reset.
     pub kind: MoveKind,
     /// Whether the target may now be missing or empty, though records were written to it.
     pub forgets_delivery: bool,
@@ -134,10 +135,9 @@ impl Pipeline {
                     let located = locate(stores, &survey, &chosen, start)?;
                     sinks.map(|index| (index, located.clone())).collect()
                 }
-                Place::Group => {
-                    let committed = of_group(&self.0, &survey, &chosen)?;
-                    sinks.map(|index| (index, committed.clone())).collect()
-                }
+                Place::Group => sinks
+                    .map(|index| Ok((index, of_group(&self.0, &survey, &survey.sinks[index], &chosen)?)))
+                    .collect::<Result<_, Failure>>()?,
                 Place::Saved => sinks
                     .map(|index| Ok((index, as_saved(&survey, &survey.sinks[index], &chosen)?)))
                     .collect::<Result<_, Failure>>()?,
@@ -148,8 +148,8 @@ impl Pipeline {
                 Place::Saved => survey.failure_among(|_| true).is_none(),
                 Place::Group => false,
             };
-            Overwrite { offsets, kind: MoveKind::Reset, forgets_delivery, dry_run: reset.dry_run }
-                .apply(stores, &survey)
+            let kind = if matches!(reset.to.0, Place::At(_)) { MoveKind::Reset } else { MoveKind::Keep };
+            Overwrite { offsets, kind, forgets_delivery, dry_run: reset.dry_run }.apply(stores, &survey)
         })
     }
 }
@@ -157,7 +157,9 @@ impl Pipeline {
 /// Only a table's positions can be changed under a running pipeline.
 pub(super) fn lock_unless_fenced(plan: &Plan, dry_run: bool) -> Result<Instance, Failure> {
     let mut instance = Instance::new(&plan.data_dir, &plan.name);
-    if !dry_run && (plan.store != Store::Sink || plan.sink.topics().next().is_some()) {
+    let is_table = |sink: &SinkSettings| matches!(sink, SinkSettings::Postgres { .. } | SinkSettings::Sqlite { .. });
+    let is_fenced = plan.store == Store::Sink && plan.sink.leaves().into_iter().all(is_table);
+    if !dry_run && !is_fenced {
         instance.lock_or_refuse()?;
     }
     Ok(instance)
@@ -182,14 +184,21 @@ fn check_within(partition: &Partition, offset: i64, first: i64, last: i64) -> Re
     )))
 }
 
-fn of_group(plan: &Plan, survey: &Survey, chosen: &[Partition]) -> Result<Offsets, Failure> {
+fn of_group(plan: &Plan, survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, Failure> {
     let Some(group) = &plan.source.group else {
         return Err(Failure::usage("this pipeline has no group whose offsets it reads. Set `source.group`"));
     };
     let offset = |partition: &Partition| {
-        let own = survey.sinks[0].saved.positions.get(partition).filter(|_| plan.store == Store::Broker);
-        let committed = survey.group.offsets.get(partition).map(|committed| &committed.position).or(own)?;
-        Some((partition.clone(), committed.offset))
+        let own = sink.saved.positions.get(partition).map(|saved| saved.offset);
+        let offset = match survey.group.offsets.get(partition) {
+            // A copy lags behind the position, so taking it after a run would go back.
+            Some(copy) if matches!(copy.committed_by, CommittedBy::OwnCopy { .. }) => {
+                own.max(Some(copy.position.offset))
+            }
+            Some(committed) => Some(committed.position.offset),
+            None => own.filter(|_| plan.store == Store::Broker),
+        };
+        Some((partition.clone(), offset?))
     };
     let offsets: Offsets = chosen.iter().filter_map(offset).collect();
     if offsets.is_empty() {
@@ -238,7 +247,13 @@ impl Overwrite {
             return Ok(lines);
         }
         for (&index, positions) in &targets {
-            stores.each[index].reset(&self.moves(&survey.sinks[index].saved.positions, positions))?;
+            let saved = &survey.sinks[index].saved.positions;
+            // A partition that the source no longer has would go on saying that the target has records.
+            let mut all = saved.clone();
+            all.retain(|partition, at| self.forgets_delivery && at.delivered && !survey.logs.contains_key(partition));
+            all.values_mut().for_each(|at| at.delivered = false);
+            all.extend(positions.clone());
+            stores.each[index].reset(&self.moves(saved, &all))?;
         }
         let lowest = lowest(targets.values());
         // Or else the next run would stop for them.
@@ -299,7 +314,9 @@ impl Overwrite {
 
     fn moves(&self, from: &Positions, to: &Positions) -> Vec<Move> {
         let jump = |(partition, to): (&Partition, &Position)| {
-            Move::jump(partition.clone(), from.get(partition).unwrap_or(to).offset, to.clone(), self.kind)
+            let from = from.get(partition).unwrap_or(to).offset;
+            let kind = if self.kind == MoveKind::Keep && from != to.offset { MoveKind::Reset } else { self.kind };
+            Move::jump(partition.clone(), from, to.clone(), kind)
         };
         to.iter().map(jump).collect()
     }

@@ -1,8 +1,8 @@
 //! What `offsets reset`, `import` and `rename` do to Offtake's tables, each in one transaction.
 
 use offtake_engine::{Outcome, Trouble};
-use offtake_model::Move;
 use offtake_model::text::printable;
+use offtake_model::{Move, MoveKind};
 
 use super::Ledger;
 use crate::database::Database;
@@ -14,9 +14,11 @@ impl Ledger {
             self.create(database)?;
             database.run(&self.table_lock())?;
             let now = self.rows(database, &self.key, D::DIALECT.for_update)?;
-            let from_now = |step: &Move| Move {
-                from: now.get(&step.partition).map_or(step.from, |saved| saved.position.offset),
-                ..step.clone()
+            let from_now = |step: &Move| match now.get(&step.partition).map(|row| &row.position) {
+                Some(at) if step.kind == MoveKind::Keep && at.offset != step.from => {
+                    Move { from: at.offset, to: at.clone(), ..step.clone() }
+                }
+                at => Move { from: at.map_or(step.from, |at| at.offset), ..step.clone() },
             };
             self.overwrite(database, &moves.iter().map(from_now).collect::<Vec<_>>())
         })
