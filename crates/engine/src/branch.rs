@@ -4,7 +4,7 @@ use std::any::Any;
 
 use offtake_model::{Batch, Move, Partition, PastMove, Positions, Shaper};
 
-use crate::{Catalog, Commit, Encoder, Outcome, OutputOf, Part, PositionStore, Saved, Sink, Tally};
+use crate::{Catalog, Commit, Encoder, Outcome, OutputOf, Part, PositionStore, Saved, Sink, Tally, Trouble};
 
 pub(crate) type AnyOutput = Box<dyn Any + Send>;
 pub(crate) type AnyEncoder = Box<dyn Fn(&Batch, &mut Tally) -> AnyOutput + Send + Sync>;
@@ -54,6 +54,8 @@ where
 pub struct Branch {
     pub(crate) sink: Box<dyn AnySink>,
     pub(crate) shaper: std::sync::Arc<dyn Shaper>,
+    /// What `--sink` calls it, if it has positions of its own.
+    pub label: Option<String>,
     /// The sink's own positions, if it keeps any.
     pub(crate) positions: Positions,
     /// Whether it has written the commit that is being tried.
@@ -67,9 +69,18 @@ impl Branch {
         Self {
             sink: Box::new(sink),
             shaper: std::sync::Arc::new(shaper),
+            label: None,
             positions: Positions::new(),
             is_done: false,
             ahead: Default::default(),
+        }
+    }
+
+    /// A way out of this sink's failure must leave the others alone.
+    pub(crate) fn own(&self, trouble: Trouble) -> Trouble {
+        match (trouble, &self.label) {
+            (Trouble::Fatal(failure), Some(label)) => Trouble::Fatal(failure.narrowed("--sink", label)),
+            (trouble, _) => trouble,
         }
     }
 }
@@ -117,7 +128,7 @@ impl PositionStore for Branch {
     }
 
     fn renew(&mut self) -> Outcome {
-        self.sink.store().renew()
+        self.sink.store().renew().map_err(|trouble| self.own(trouble))
     }
 
     fn release(&mut self) {

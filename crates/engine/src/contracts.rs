@@ -124,6 +124,11 @@ pub trait Source: Send {
         Ok(Group::default())
     }
 
+    /// The offsets of a group that the pipeline has used before.
+    fn former_group(&mut self, _name: &str) -> Outcome<Positions> {
+        Ok(Positions::new())
+    }
+
     fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>>;
 
     /// Whether what lies before `position` is no longer what was read.

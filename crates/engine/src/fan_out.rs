@@ -128,7 +128,11 @@ impl Sink for FanOut {
                 branch.positions.get(partition).map(|at| at.offset).max(branch.ahead.get(partition).copied())
             };
             let floors = positions.keys().map(|partition| floor(partition).unwrap_or(0)).collect();
-            Ok(Lane { shaper: branch.shaper.clone(), encoder: branch.sink.open(&own)?, floors })
+            Ok(Lane {
+                shaper: branch.shaper.clone(),
+                encoder: branch.sink.open(&own).map_err(|trouble| branch.own(trouble))?,
+                floors,
+            })
         };
         let lanes = self.branches.iter_mut().map(lane).collect::<Outcome<_>>()?;
         Ok(FanEncoder { lanes, partitions: self.partitions.clone() })
@@ -145,7 +149,7 @@ impl Sink for FanOut {
             });
             if !ends.is_empty() || !moves.is_empty() {
                 branch.sink.commit(&Commit { parts: &parts, dead_letters: &[], moves }).map_err(|trouble| {
-                    let Trouble::BadRecords(found) = trouble else { return trouble };
+                    let Trouble::BadRecords(found) = trouble else { return branch.own(trouble) };
                     let original =
                         |bad: BadRecord| BadRecord { record: shaped[bad.part].records.origins[bad.record], ..bad };
                     Trouble::BadRecords(found.into_iter().map(original).collect())
@@ -170,7 +174,7 @@ impl Sink for FanOut {
     }
 
     fn tick(&mut self) -> Outcome {
-        self.branches.iter_mut().try_for_each(|branch| branch.sink.tick())
+        self.branches.iter_mut().try_for_each(|branch| branch.sink.tick().map_err(|trouble| branch.own(trouble)))
     }
 
     fn close(&mut self) -> Outcome {

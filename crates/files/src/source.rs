@@ -133,6 +133,8 @@ pub struct FileSource {
     /// Oldest first, so that a rotated file is finished before its successor.
     order: Vec<Partition>,
     has_looked: bool,
+    /// Set while a file that is named has never been there.
+    missing: Option<String>,
     looked_at: Instant,
     status: Status,
 }
@@ -151,6 +153,7 @@ impl FileSource {
             files: BTreeMap::new(),
             order: Vec::new(),
             has_looked: false,
+            missing: None,
             looked_at: Instant::now(),
             status: status.clone(),
         }
@@ -190,6 +193,9 @@ impl Source for FileSource {
         if !std::mem::replace(&mut self.has_looked, true) && found.is_empty() {
             tracing::warn!("no file matches {}", printable(&self.pattern));
         }
+        // A pattern may match nothing yet, and a file that was read may be between two rotations.
+        let is_misspelt = found.is_empty() && self.known.is_empty() && !self.pattern.contains(['*', '?', '[']);
+        self.missing = is_misspelt.then(|| printable(&format!("there is no file {}", self.pattern)));
         // A file that was deleted or moved away is still read to its end.
         self.files
             .retain(|_, followed| found.contains_key(&followed.identity) || followed.dry_at != followed.length().ok());
@@ -269,6 +275,7 @@ impl Source for FileSource {
     }
 
     fn start(&mut self, positions: &Positions) -> Outcome {
+        self.status.set_source_trouble(self.missing.clone());
         for (slot, (followed, position)) in self.files.values_mut().zip(positions.values()).enumerate() {
             (followed.slot, followed.next, followed.checksum, followed.dry_at) =
                 (slot as u32, position.offset as u64, position.leader_epoch, None);

@@ -209,9 +209,12 @@ impl TopicSink {
                 routes.topics.push(match found {
                     Some(topic) => topic,
                     None if positions.iter().any(|(each, at)| at.delivered && self.topic_for(&each.topic) == name) => {
+                        let sources = positions.keys().map(|each| each.topic.as_str());
+                        let sources = sources.filter(|source| self.topic_for(source) == name);
                         return Err(Failure::data_missing(format!(
                             "topic {name} is gone, though the saved positions say that records were written to it. Fill it anew after `offtake offsets reset FILE --to earliest`"
                         ))
+                        .for_topics(&sources.collect(), positions)
                         .into());
                     }
                     None => self.destination.find_or_create(&name, count.unwrap_or(-1), &[], &[])?,

@@ -245,6 +245,13 @@ impl Source for KafkaSource {
         self.group_evidence(partitions)
     }
 
+    fn former_group(&mut self, name: &str) -> Outcome<Positions> {
+        let settings = SourceSettings { group: Some(name.to_owned()), ..self.settings.clone() };
+        let cluster = Arc::new(Cluster::new(&settings, &self.pipeline, &self.stop)?);
+        let offsets = GroupOffsets::new(cluster, None, name, &self.pipeline);
+        Ok(offsets.positions_of(&self.pipeline, &self.layout.partitions)?.0)
+    }
+
     fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
         self.log_evidence(partitions)
     }

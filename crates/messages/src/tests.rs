@@ -4,7 +4,7 @@ use offtake_model::{Batch, MessageFlag, MessageSettings, Partition, Shape, Shape
 
 use crate::{MessageShaper, check_template};
 
-/// The key and the value that come of `line`.
+/// The path and the value that come of `line`.
 fn shaped(shape: Shape, line: &[u8]) -> Result<(String, String), String> {
     let message = MessageSettings { flags: vec![MessageFlag::Syslog], ..MessageSettings::default() };
     let mut batch = Batch::default();
@@ -14,7 +14,7 @@ fn shaped(shape: Shape, line: &[u8]) -> Result<(String, String), String> {
     let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
     match out.rejects.pop() {
         Some((_, error)) => Err(error),
-        None => Ok((text(out.batch.record(0).key), text(out.batch.record(0).value))),
+        None => Ok((out.batch.path(0).to_owned(), text(out.batch.record(0).value))),
     }
 }
 
@@ -33,7 +33,7 @@ fn kafkas_pairs_keep_their_types_unless_cast() {
 #[test]
 fn a_message_cannot_steer_its_path() {
     let path = |line: &[u8]| shaped(Shape { path_template: Some("$PROGRAM/$MSG".into()), ..Shape::default() }, line);
-    assert_eq!(path(b"..: ../../etc/passwd").unwrap().0, "%2E/..%2F..%2Fetc%2Fpasswd");
+    assert_eq!(path(b"..: ../../etc/passwd").unwrap().0, "%2E/%2E.%2F..%2Fetc%2Fpasswd");
     assert_eq!(path(b": ").unwrap().0, "%/%");
     assert_eq!(path(b"a: \xff\0b").unwrap().0, "a/%FF%00b");
     assert!(path(&[b'a'; 300]).unwrap_err().contains("too long"));

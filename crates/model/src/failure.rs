@@ -1,3 +1,7 @@
+use std::collections::BTreeSet;
+
+use crate::Positions;
+
 /// Why a run or a command ended badly. The message names the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -35,6 +39,24 @@ impl Failure {
              If this is another pipeline, give it a `name` and a `group` of its own. Otherwise go on from the same offsets with \
              `offtake offsets reset FILE --to saved`, or load the new target whole after `offtake offsets reset FILE --to earliest`"
         )))
+    }
+
+    /// Adds a flag, such as `--sink`, to each command that the message tells the user to run.
+    pub fn narrowed(self, flag: &str, value: &str) -> Self {
+        let added = crate::text::printable(&format!(" FILE {flag} {}", crate::text::shell_word(value)));
+        let narrow = |part: &str| match part.starts_with("offtake offsets ") {
+            true => part.replacen(" FILE", &added, 1),
+            false => part.to_owned(),
+        };
+        Self { message: self.message.split('`').map(narrow).collect::<Vec<_>>().join("`"), ..self }
+    }
+
+    /// The same with `--topic` for each of `some`, unless that is all the topics that the pipeline reads.
+    pub fn for_topics(self, some: &BTreeSet<&str>, positions: &Positions) -> Self {
+        if positions.keys().all(|partition| some.contains(partition.topic.as_str())) {
+            return self;
+        }
+        some.iter().fold(self, |failure, topic| failure.narrowed("--topic", topic))
     }
 
     /// `what` was stored by a later release.

@@ -72,6 +72,8 @@ impl WithSchemas {
     }
 }
 
+// A default here would hide the answer of the source within.
+#[deny(clippy::missing_trait_methods)]
 impl Source for WithSchemas {
     fn partitions(&mut self) -> Outcome<Vec<Partition>> {
         self.source.partitions()
@@ -108,6 +110,10 @@ impl Source for WithSchemas {
 
     fn group(&mut self, partitions: &[Partition]) -> Outcome<Group> {
         self.source.group(partitions)
+    }
+
+    fn former_group(&mut self, name: &str) -> Outcome<Positions> {
+        self.source.former_group(name)
     }
 
     fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {

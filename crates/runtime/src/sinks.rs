@@ -6,7 +6,7 @@ use offtake_engine::{Branch, FanOut, PositionStore, Sink, Stop};
 use offtake_files::{Appended, Instance, Rolled, Stdout, TextSink};
 use offtake_kafka::{GroupOffsets, TopicSink};
 use offtake_messages::MessageShaper;
-use offtake_model::{Delivery, Failure, FileSettings, Plan, SinkSettings, Target, Targets, Template};
+use offtake_model::{Delivery, Failure, FileSettings, Plan, SinkSettings, Store, Target, Targets, Template};
 use offtake_tables::{Postgres, Sqlite};
 
 use crate::tables::{table_sink, with_table_sink};
@@ -70,7 +70,12 @@ impl Builder<'_> {
         let build = |((plan, number), branch): ((Plan, u32), &offtake_model::Branch)| {
             Builder { plan: &plan, number, ..*self }.build(None, MessageShaper::new(&branch.shape)?)
         };
-        leaf_plans(self.plan).into_iter().zip(branches).map(build).collect::<Result<_, _>>().map(FanOut::new)
+        let mut built: Vec<Branch> =
+            leaf_plans(self.plan).into_iter().zip(branches).map(build).collect::<Result<_, _>>()?;
+        if self.plan.store == Store::Sink && built.len() > 1 {
+            built.iter_mut().zip(named_targets(self.plan)?).for_each(|(branch, (label, _))| branch.label = Some(label));
+        }
+        Ok(FanOut::new(built))
     }
 }
 

@@ -36,6 +36,8 @@ struct Seen {
     /// When the pipeline was last seen to commit, or to have nothing to do.
     was_well_at: Instant,
     source_was_well_at: Instant,
+    /// The same for each lane, with its commits, so that the others' do not hide one that is stuck.
+    lanes: BTreeMap<usize, (u64, Instant)>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -131,6 +133,7 @@ impl Watch {
             commits: 0,
             was_well_at: now,
             source_was_well_at: now,
+            lanes: BTreeMap::new(),
         };
         let lanes = (0..plan.source.lane.count).map(|_| Status::default()).collect();
         Self { lanes, batch_wait: plan.limits.batch_wait, seen: Arc::new(Mutex::new(seen)) }
@@ -196,12 +199,24 @@ impl Watch {
         if is_standby || snapshot.counters.commits != seen.commits || (snapshot.state == State::Running && !has_work) {
             (seen.commits, seen.was_well_at) = (snapshot.counters.commits, Instant::now());
         }
+        let mut was_well_at = seen.was_well_at;
+        for (index, lane) in self.lanes.iter().map(Status::snapshot).enumerate() {
+            let (now, is_busy) = (
+                (lane.counters.commits, Instant::now()),
+                lane.in_flight > 0 || matches!(lane.state, State::Waiting(_)),
+            );
+            let last = seen.lanes.entry(index).or_insert(now);
+            if !is_busy || last.0 != now.0 {
+                *last = now;
+            }
+            was_well_at = was_well_at.min(last.1);
+        }
         let allowance = if snapshot.state == State::Running { self.batch_wait } else { Duration::ZERO };
         Observation {
             lag,
             lag_seconds: partitions.iter().filter_map(|each| each.lag_seconds).reduce(f64::max),
             retention_seconds_left: partitions.iter().filter_map(|each| each.retention_seconds_left).reduce(f64::min),
-            stalled_seconds: seen.was_well_at.elapsed().saturating_sub(allowance).as_secs_f64(),
+            stalled_seconds: was_well_at.elapsed().saturating_sub(allowance).as_secs_f64(),
             source_waiting_seconds: seen.source_was_well_at.elapsed().as_secs_f64(),
             snapshot,
             partitions,

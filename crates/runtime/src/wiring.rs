@@ -52,7 +52,9 @@ fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, F
     }
     let rules = Rules { start, on_gap, group_use: if is_mirrored(plan) { GroupUse::Copy } else { GroupUse::Commit } };
     let notes = Box::new(NoteFile::new(instance, plan.source.lane.index == 0));
-    Ok(Surveyor::new(&plan.name, rules, plan.store, named_targets(plan)?).with_traces(other_stores, notes))
+    let is_lasting = |sink: &&SinkSettings| !matches!(sink, SinkSettings::Stdout(_));
+    let surveyor = Surveyor::new(&plan.name, rules, plan.store, named_targets(plan)?);
+    Ok(surveyor.with_traces(other_stores, notes, plan.sink.leaves().iter().any(is_lasting)))
 }
 
 struct Wiring<'a, J> {

@@ -135,7 +135,7 @@ pub fn find<D: Database>(
             }
             if let Route { name, found: None, .. } = &routes.routes[index] {
                 if position.delivered {
-                    return Err(lost(name).into());
+                    return Err(lost::<D>(name, targets, topics, positions).into());
                 }
                 creation::check_creatable(name, settings)?;
             }
@@ -146,11 +146,22 @@ pub fn find<D: Database>(
     Ok(routes)
 }
 
-fn lost(name: &Name) -> Failure {
+fn lost<D: Database>(
+    name: &Name,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    positions: &Positions,
+) -> Failure {
+    let goes_there = |topic: &&str| {
+        let mut names = targets.iter().filter_map(|target| name_for(target, topics, topic, D::DIALECT.naming).ok());
+        names.any(|each| each.table.eq_ignore_ascii_case(&name.table))
+    };
+    let others = if targets.len() > 1 { ". That fills the other `tables` again too, so empty them first" } else { "" };
     Failure::data_missing(format!(
         "table {name} is gone, though the saved positions say that records were written to it. \
-         Restore it, or load it anew after `offtake offsets reset FILE --to earliest`"
+         Restore it, or load it anew after `offtake offsets reset FILE --to earliest`{others}"
     ))
+    .for_topics(&positions.keys().map(|partition| partition.topic.as_str()).filter(goes_there).collect(), positions)
 }
 
 /// Fails if a table that has had records is gone, before a hook can hide that by creating it.
@@ -161,7 +172,8 @@ pub fn check_not_lost<D: Database>(
     positions: &Positions,
 ) -> Outcome {
     let delivered = positions.iter().filter(|(_, at)| at.delivered).map(|(partition, _)| partition);
-    first_missing(database, targets, topics, delivered)?.map_or(Ok(()), |name| Err(lost(&name).into()))
+    first_missing(database, targets, topics, delivered)?
+        .map_or(Ok(()), |name| Err(lost::<D>(&name, targets, topics, positions).into()))
 }
 
 /// Among the tables that `partitions` go to.

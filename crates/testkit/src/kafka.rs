@@ -334,9 +334,10 @@ impl Kafka {
 pub struct Loader(BaseConsumer);
 
 impl Loader {
-    /// Takes part in a rebalance. There must be nothing to read.
-    pub fn stay(&self) {
+    /// Takes part in a rebalance, and returns how many partitions it has. There must be nothing to read.
+    pub fn stay(&self) -> usize {
         assert!(self.0.poll(Duration::from_millis(100)).is_none());
+        self.0.assignment().unwrap().count()
     }
 
     /// Reads the next `count` values, and commits them.

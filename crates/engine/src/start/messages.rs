@@ -1,6 +1,6 @@
 //! Decisions in words. Every stop names the command that is the way out of it.
 
-use offtake_model::text::printable;
+use offtake_model::text::{printable, shell_word};
 use offtake_model::{Failure, Partition};
 
 use super::{Decision, Problem, Reason};
@@ -190,10 +190,4 @@ pub(super) fn other_name_warning(other: &str) -> String {
          this is that pipeline under a new name, stop it and run `offtake offsets rename FILE --was {}`",
         shell_word(other)
     ))
-}
-
-/// Quoted where a shell would take it for more than text.
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', "'\\''")) }
 }

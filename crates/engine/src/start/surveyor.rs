@@ -16,6 +16,8 @@ pub struct Surveyor {
     /// Where the pipeline would keep positions under other settings.
     other_stores: Vec<Box<dyn PositionStore>>,
     note_store: Option<Box<dyn NoteStore>>,
+    /// False for stdout, where a new group is how any consumer reads a topic again.
+    has_lasting_output: bool,
     /// Those of the sinks' sets, once they are selected.
     set_numbers: Option<Vec<u32>>,
     /// What this process has claimed.
@@ -31,6 +33,7 @@ impl Surveyor {
             sinks,
             other_stores: Vec::new(),
             note_store: None,
+            has_lasting_output: false,
             set_numbers: None,
             claimed: None,
         }
@@ -41,8 +44,13 @@ impl Surveyor {
         Self::new("", Rules { start, on_gap, group_use: GroupUse::StartOnly }, Store::None, Vec::new())
     }
 
-    pub fn with_traces(self, other_stores: Vec<Box<dyn PositionStore>>, note_store: Box<dyn NoteStore>) -> Self {
-        Self { other_stores, note_store: Some(note_store), ..self }
+    pub fn with_traces(
+        self,
+        other_stores: Vec<Box<dyn PositionStore>>,
+        note_store: Box<dyn NoteStore>,
+        has_lasting_output: bool,
+    ) -> Self {
+        Self { has_lasting_output, other_stores, note_store: Some(note_store), ..self }
     }
 
     pub fn other_stores(&mut self) -> &mut [Box<dyn PositionStore>] {
@@ -90,6 +98,10 @@ impl Surveyor {
         let notes = self.notes();
         self.add_traces(stores, &mut saved, &notes, &group, &partitions)?;
         let mut other_stores = self.read_other_stores(&partitions, notes.in_sinks && self.store != Store::Sink)?;
+        for (partition, former) in self.in_former_group(source, &notes, &group) {
+            let known = other_stores.entry(partition).or_insert(former.clone());
+            *known = std::cmp::max_by_key(known.clone(), former, |at| at.offset);
+        }
         let logs = source.logs(&partitions).map_err(Trouble::at_source)?;
         other_stores.retain(|partition, other| {
             let is_further = |own: &Saved| own.positions.get(partition).is_none_or(|own| own.offset < other.offset);
@@ -121,6 +133,41 @@ impl Surveyor {
         self.note_store.as_ref().map(|store| store.read()).unwrap_or_default()
     }
 
+    fn is_in_noted_group(&self, notes: &Notes, group: &Group) -> bool {
+        self.store == Store::Broker && notes.group.as_ref() == Some(&group.name)
+    }
+
+    /// Whether the notes have offsets of a group for any of the present targets.
+    fn has_noted_offsets(&self, notes: &Notes) -> bool {
+        let is_present = |stored: &String| self.sinks.iter().any(|(_, target)| Target::parse(stored).matches(target));
+        !notes.positions.is_empty() && notes.sinks.iter().any(is_present)
+    }
+
+    /// The positions of a last run that kept them in a group, if this one does not keep them there.
+    fn in_former_group(&self, source: &mut dyn Source, notes: &Notes, group: &Group) -> Positions {
+        let is_former =
+            self.has_lasting_output && !self.is_in_noted_group(notes, group) && self.has_noted_offsets(notes);
+        let Some(former) = notes.group.as_ref().filter(|_| is_former) else { return Positions::new() };
+        // After a kill the group is further than the notes. If it is out of reach, they still stop the run.
+        let mut positions = notes.positions.clone();
+        positions.extend(
+            source
+                .former_group(former)
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|(each, _)| notes.positions.contains_key(each)),
+        );
+        positions
+    }
+
+    /// To be called once an operator has set the positions of `partitions`, after which noted ones mean nothing.
+    pub fn forget_noted(&self, partitions: &Positions) {
+        let (Some(note_store), mut notes) = (&self.note_store, self.notes()) else { return };
+        if notes.positions.extract_if(.., |partition, _| partitions.contains_key(partition)).count() > 0 {
+            note_store.write(&notes);
+        }
+    }
+
     /// Gives each store that has no trace of its own what this process and the notes know.
     fn add_traces(
         &self,
@@ -132,11 +179,7 @@ impl Surveyor {
     ) -> Outcome {
         let noted: Vec<_> = notes.sinks.iter().map(|stored| Target::parse(stored)).collect();
         let is_noted = |target: &Target| noted.iter().filter(|each| each.matches(target)).count();
-        let is_same_group = self.store == Store::Local || notes.group.as_ref() == Some(&group.name);
-        let has_noted_positions = self.store != Store::Sink
-            && is_same_group
-            && !notes.positions.is_empty()
-            && self.sinks.iter().any(|(_, target)| is_noted(target) > 0);
+        let has_noted_positions = self.is_in_noted_group(notes, group) && self.has_noted_offsets(notes);
         let has_positions: Vec<_> = saved.iter().map(|each| !each.positions.is_empty()).collect();
         for (index, own) in saved.iter_mut().enumerate().filter(|(_, own)| own.trace.is_none()) {
             let trace = |shown_by: &str, positions: &Positions| {

@@ -133,12 +133,6 @@ impl PositionStore for Rolled {
         Ok(saved)
     }
 
-    fn is_target_empty(&mut self, _partitions: &[Partition]) -> Outcome<bool> {
-        let mut is_empty = true;
-        walk(&self.root, self.depth, &mut |_, _, _| is_empty = false);
-        Ok(is_empty)
-    }
-
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
         let mut state = self.take_state()?;
         if let Some(OtherTarget { saved, configured }) = self.other_target(&state) {

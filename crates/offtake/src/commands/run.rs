@@ -70,6 +70,8 @@ struct Supervisor<'a> {
     retiring: BTreeSet<String>,
     finished: BTreeMap<String, Finished>,
     stdout_has_data: bool,
+    /// Whether the file has several pipelines.
+    has_several: bool,
     /// Where pipelines start over. A reload ends that.
     reset: Option<ResetTarget>,
     board: Option<Board>,
@@ -79,6 +81,7 @@ pub fn run(arguments: &Arguments, json: bool, screen: &MultiProgress) -> Result<
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])
         .map_err(|error| Failure::failed(format!("cannot listen for signals: {error}")))?;
     let mut supervisor = Supervisor {
+        has_several: false,
         arguments,
         screen,
         active: Vec::new(),
@@ -128,6 +131,7 @@ impl Supervisor<'_> {
         let runs_on = |pipeline: &Pipeline| {
             !self.retiring.contains(pipeline.name()) && self.active.iter().any(|active| active.pipeline == *pipeline)
         };
+        self.has_several = file.pipelines().len() > 1;
         self.waiting = file.pipelines().iter().filter(|pipeline| !runs_on(pipeline)).cloned().collect();
         // A failure that a reload has removed from the file no longer decides the exit code.
         let is_listed = |name: &str| file.pipelines().iter().any(|pipeline| pipeline.name() == name);
@@ -197,7 +201,7 @@ impl Supervisor<'_> {
         let Snapshot { counters, reached_end, .. } = running.snapshot();
         let (name, seconds) = (pipeline.name(), progress.started.elapsed().as_secs_f64());
         drop(progress);
-        let failure = end(running);
+        let failure = end(running).map(|it| if self.has_several { it.narrowed("--pipeline", name) } else { it });
         if failure.is_none() || counters.records > 0 {
             let rate = grouped((counters.records as f64 / seconds) as u64);
             tracing::info!(

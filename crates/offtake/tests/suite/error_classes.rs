@@ -11,7 +11,7 @@ use crate::scene::{NUMBERED, POSTGRES, Scene, offtake};
 use crate::several_sinks::configure;
 
 /// Has `body` run before each row of table `t`.
-fn trigger(body: &str) -> String {
+pub fn trigger(body: &str) -> String {
     format!(
         "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NEW; END $$;
          CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE PROCEDURE f()"

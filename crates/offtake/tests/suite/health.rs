@@ -135,3 +135,25 @@ fn a_load_that_a_signal_cuts_short_says_that_it_is_incomplete() {
     let whole = scene.run("run --until-end --json").expect(0);
     assert!(json(&whole.stdout)["pipelines"][0]["complete"] == true && !whole.stderr.contains("incomplete"));
 }
+
+#[test]
+fn one_connection_that_is_stuck_makes_the_pipeline_unhealthy() {
+    let scene = Scene::with_table(2, NUMBERED);
+    scene.sql(&crate::error_classes::trigger("IF NEW.p = 0 THEN RAISE disk_full USING MESSAGE = 'no room'; END IF"));
+    scene.edit("table: t", "table: t, connections: 2");
+    let (_running, address) = listening(&scene);
+    scene.under_load(|| {
+        scene.await_rows("t", 10);
+        await_health(&address, "no room", "503");
+    });
+}
+
+#[test]
+fn a_file_that_is_misspelt_is_waited_for_in_the_open() {
+    let scene = Scene::new(1);
+    scene.file("name: lines\nsource: {kind: file, path: app.log}\nsink: {kind: stdout}");
+    let (_running, address) = listening(&scene);
+    await_health(&address, "there is no file", "503");
+    fs::write(scene.path("app.log"), "").unwrap();
+    await_health(&address, "ok", "200");
+}

@@ -263,3 +263,60 @@ fn the_offset_of_an_idle_partition_does_not_expire_under_a_running_pipeline() {
     running.terminate();
     scene.load().says("0 rows");
 }
+
+#[test]
+fn a_change_of_group_takes_the_positions_along_also_after_a_kill() {
+    let scene = Scene::with_table(2, NUMBERED);
+    let settings = [("a", "at-least-once"), ("b", "at-least-once"), ("a", "at-least-once"), ("c", "exactly-once")];
+    for (index, (group, delivery)) in settings.into_iter().enumerate() {
+        scene.pipeline(
+            &format!("strategy: assign, topics: [{{name: $TOPIC, partitions: [0, 1]}}], group: $TOPIC-{group}"),
+            POSTGRES,
+            &format!("delivery: {delivery}"),
+        );
+        scene.feed(10);
+        if index > 0 {
+            scene.run("run --until-end").expect(3).says("--to saved");
+            scene.run("offsets reset --to saved").expect(0);
+        }
+        let (_killed, group) = (scene.start(), format!("{}-{group}", scene.topic));
+        wait_until("all is committed", || {
+            scene.kafka.committed_offsets(&group, &scene.topic, 2) == [10 * (index as i64 + 1); 2]
+        });
+    }
+    scene.expect_exactly_once();
+}
+
+#[test]
+fn a_rolled_folder_that_is_moved_away_with_its_checkpoint_stops_the_run() {
+    let scene = Scene::new(1);
+    scene.pipeline("", "kind: file, path: out, roll: true", "");
+    scene.feed(10);
+    scene.load();
+    fs::rename(scene.path("out"), scene.path("shipped")).unwrap();
+    scene.run("run --until-end").expect(3).says("--to earliest");
+    scene.run("offsets reset --to earliest").expect(0);
+    scene.load().says("10 rows");
+}
+
+#[test]
+fn the_way_out_of_a_lost_table_leaves_other_pipelines_sinks_and_topics_alone() {
+    let scene = Scene::new(1);
+    let second = format!("{}-2", scene.topic);
+    scene.kafka.create_topic(&second, 1, &[]);
+    scene.producer.send(&second, 0, checker::record(0, 0));
+    scene.feed(1);
+    scene.file(
+        "x-source: &source {kind: kafka, brokers: ['$BROKERS'], topics: [$TOPIC, $TOPIC-2]}\npipelines:
+- {name: one, source: *source, sink: {kind: discard}}
+- {name: two, source: *source, sinks: [{kind: sqlite, path: out.db, table: t}, {kind: postgres, url: '$URL', table: '{topic}', id: pg}]}",
+    );
+    scene.load();
+    scene.sql(&format!("DROP TABLE {}", scene.topic));
+    let flags = format!("--pipeline two --sink pg --topic {} --to earliest", scene.topic);
+    scene.run("run --until-end").expect(3).says(&format!("`offtake offsets reset FILE {flags}`"));
+    scene.run(&format!("offsets reset {flags}")).expect(0);
+    scene.load();
+    assert_eq!([&scene.topic, &second].map(|table| scene.db().count(&format!("\"{table}\""))), [1, 1]);
+    assert_eq!(scene.sqlite("SELECT count(*) FROM t"), ["2"]);
+}

@@ -94,10 +94,8 @@ fn a_loader_that_joins_a_running_pipelines_group_is_waited_for_and_then_stops_it
     let running = scene.start();
     wait_until("the group has the copy", || scene.kafka.committed_offsets(&scene.topic, &scene.topic, 2) == [10, 10]);
     let loader = scene.kafka.loader(&scene.topic, &scene.topic);
-    wait_until("it is waited for", || {
-        loader.stay();
-        running.log().contains("client `old-loader`")
-    });
+    wait_until("it has all partitions", || loader.stay() == 2);
+    running.await_log("client `old-loader`");
     scene.feed(10);
     scene.insert(&loader.take(20));
     drop(loader);

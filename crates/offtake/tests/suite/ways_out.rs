@@ -155,3 +155,33 @@ fn a_reset_that_one_sink_would_refuse_changes_none() {
     scene.run("offsets reset --to earliest").expect(1).says("is already running");
     assert_eq!(scene.sql("SELECT DISTINCT kind FROM offtake_history"), ["batch"]);
 }
+
+#[test]
+fn a_file_source_goes_on_after_a_rename() {
+    for sink in [POSTGRES, SQLITE, "kind: file, path: out, roll: true", "kind: file, path: out.txt"] {
+        let scene = Scene::new(1);
+        scene.file(&format!("name: $TOPIC\nsource: {{kind: file, path: '*.log'}}\nsink: {{{sink}}}"));
+        fs::write(scene.path("a.log"), "{\"n\":1}\n").unwrap();
+        scene.load();
+        rename(&scene);
+        for _ in 0..2 {
+            scene.run(&format!("offsets rename --was {}", scene.topic)).expect(0);
+        }
+        fs::write(scene.path("a.log"), "{\"n\":1}\n{\"n\":2}\n").unwrap();
+        scene.load().says("1 row from 1 record");
+    }
+}
+
+#[test]
+fn sinks_that_stand_apart_get_their_own_positions_back() {
+    let scene = Scene::with_table(1, NUMBERED);
+    crate::several_sinks::configure(&scene, &["kind: file, path: out, roll: true", POSTGRES]);
+    scene.feed(10);
+    scene.load();
+    scene.run("offsets reset --sink t --to 4").expect(0);
+    let shown = scene.run("offsets show --json").expect(0).stdout;
+    fs::write(scene.path("offsets.json"), &shown).unwrap();
+    scene.run("offsets reset --to 4").expect(0).says("for sink out, ").says("moves from 10 to 4");
+    import(&scene, "offsets.json", "").expect(0);
+    assert_eq!(scene.column("show", "partitions", "sinks"), r#"{"out":10,"t":4}"#);
+}

@@ -1,5 +1,6 @@
 //! `offsets import`: all positions at once, from what `offsets show --json` prints or from syslog-ng's persist file.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use offtake_model::text::printable;
@@ -32,14 +33,16 @@ struct ShownPartition {
     /// It may be null, but a slip in its name must not pass for that.
     #[serde(deserialize_with = "Option::deserialize")]
     position: Option<i64>,
+    #[serde(default)]
+    sinks: BTreeMap<String, i64>,
 }
 
 fn refused(why: impl std::fmt::Display) -> Failure {
     Failure::usage(printable(&format!("cannot import the offsets: {why}. Nothing was changed")))
 }
 
-/// Of several pipelines in the report, that of this name counts.
-fn from_report(bytes: &[u8], name: &str) -> Result<Offsets, Failure> {
+/// Of several pipelines in the report, that of this name counts. So do the positions of `sink`, where it has its own.
+fn from_report(bytes: &[u8], name: &str, sink: Option<&str>) -> Result<Offsets, Failure> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let Report { mut pipelines } = serde_json::from_str(&text).map_err(|error| {
         refused(format!(
@@ -53,8 +56,12 @@ fn from_report(bytes: &[u8], name: &str) -> Result<Offsets, Failure> {
         return Err(refused(format!("they are not of one pipeline, or one named `{name}`")));
     };
     let mut offsets = Offsets::new();
-    for ShownPartition { topic, partition, position } in &pipeline.partitions {
-        let (partition, Some(position)) = (Partition::new(topic, *partition), *position) else { continue };
+    for ShownPartition { topic, partition, position, sinks } in &pipeline.partitions {
+        // One that was edited by hand holds for all.
+        let own = sink.and_then(|sink| sinks.get(sink)).filter(|_| sinks.values().min() == position.as_ref());
+        let (partition, Some(position)) = (Partition::new(topic, *partition), own.copied().or(*position)) else {
+            continue;
+        };
         if offsets.insert(partition.clone(), position).is_some_and(|earlier| earlier != position) {
             return Err(refused(format!("{partition} has two different positions")));
         }
@@ -78,7 +85,7 @@ impl Pipeline {
         let is_persist_file = offtake_import::is_persist_file(&bytes);
         let imported = match is_persist_file {
             true => offtake_import::read_persist_file(&bytes).map_err(refused)?,
-            false => from_report(&bytes, self.name())?,
+            false => from_report(&bytes, self.name(), None)?,
         };
         let _lock = lock_unless_fenced(&self.0, dry_run)?;
         with_stores(&self.0, |stores| {
@@ -95,7 +102,11 @@ impl Pipeline {
             for partition in survey.partitions.iter().filter(|partition| !known.contains_key(partition)) {
                 tracing::warn!("the file has no offset for {partition}, which starts where it would have");
             }
-            let offsets = stores.chosen(sink)?.map(|index| (index, known.clone())).collect();
+            let of_sink = |index: usize| match survey.sinks[index].label.as_deref().filter(|_| !is_persist_file) {
+                Some(label) => from_report(&bytes, self.name(), Some(label)).map(|offsets| (index, offsets)),
+                None => Ok((index, known.clone())),
+            };
+            let offsets = stores.chosen(sink)?.map(of_sink).collect::<Result<_, _>>()?;
             Overwrite { offsets, kind: MoveKind::Import, forgets_delivery: false, dry_run }.apply(stores, &survey)
         })
     }
@@ -113,14 +124,17 @@ mod tests {
         let plain = report(&format!(r#"{one}, {{"topic": "t", "partition": 1, "position": null}}"#));
         let utf16: Vec<_> = format!("\u{feff}{plain}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [plain.as_bytes(), format!("\u{feff}{plain}").as_bytes(), &utf16] {
-            assert_eq!(from_report(bytes, "new"), Ok([(Partition::new("t", 0), 7)].into()));
+            assert_eq!(from_report(bytes, "new", None), Ok([(Partition::new("t", 0), 7)].into()));
         }
         for (partitions, why) in [
             (format!("{one}, {}", one.replace('7', "8")), "two different positions"),
             (one.replace("position", "offset"), "missing field `position`"),
             (one.replace('7', "7.5"), "floating point"),
         ] {
-            assert!(from_report(report(&partitions).as_bytes(), "new").unwrap_err().message.contains(why), "{why}");
+            assert!(
+                from_report(report(&partitions).as_bytes(), "new", None).unwrap_err().message.contains(why),
+                "{why}"
+            );
         }
     }
 }

@@ -4,7 +4,9 @@ mod import;
 mod rename;
 mod reset;
 
-use offtake_engine::start::{Decision, Survey};
+use std::collections::BTreeMap;
+
+use offtake_engine::start::{Decision, SinkSurvey, Survey};
 use offtake_engine::{Outcome, Source, lowest};
 use offtake_model::{Failure, Partition, PastMove, Positions, Start};
 pub use reset::{Reset, ResetLine, ResetTarget};
@@ -20,6 +22,9 @@ pub struct PartitionOffsets {
     pub partition: i32,
     /// The next offset to read, if one is saved.
     pub position: Option<i64>,
+    /// Each sink's own, by what `--sink` calls it, if several have one. `position` is the lowest.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sinks: BTreeMap<String, i64>,
     pub earliest: i64,
     /// The last stable offset.
     pub end: i64,
@@ -87,10 +92,12 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
         let (sink, start) = of_sinks.min_by_key(|(_, start)| *start)?;
         let (decision, end) = (&sink.decisions[partition], ends[partition].offset);
         let position = saved.get(partition).map(|saved| saved.offset);
+        let own = |sink: &SinkSurvey| Some((sink.label.clone()?, sink.saved.positions.get(partition)?.offset));
         let line = PartitionOffsets {
             topic: partition.topic.clone(),
             partition: partition.number,
             position,
+            sinks: survey.sinks.iter().filter_map(own).collect(),
             earliest: survey.logs[partition].start,
             end,
             lag: position.map(|position| (end - position).max(0)),

@@ -30,6 +30,12 @@ fn under_former_name(plan: &Plan, former: &str) -> Plan {
     old
 }
 
+/// A file source's topic is the pipeline's name.
+fn under_present_name(plan: &Plan, former: &str, positions: &Positions) -> Positions {
+    let renamed = positions.iter().filter(|(partition, _)| !plan.source.is_kafka() && partition.topic == former);
+    renamed.map(|(partition, at)| (Partition::new(&plan.name, partition.number), at.clone())).collect()
+}
+
 /// One for each store, with or without positions.
 fn read_sets(stores: &mut Stores<'_>) -> Outcome<(Vec<Partition>, Vec<FormerSet>)> {
     let (partitions, numbers) = stores.select()?;
@@ -78,7 +84,12 @@ impl Pipeline {
             // First, so that a run after an interrupted rename stops.
             note_former_name(&instance, &old_instance, former);
             instance.adopt_columns(&old_instance)?;
-            for (store, old) in stores.each.iter_mut().zip(&old).filter(|(_, old)| !old.saved.positions.is_empty()) {
+            for (index, old) in old.iter().enumerate().filter(|(_, old)| !old.saved.positions.is_empty()) {
+                let store = &mut stores.each[index];
+                let of_files = own[index].saved.moves_to_adopt(&under_present_name(plan, former, &old.saved.positions));
+                if !of_files.is_empty() {
+                    store.reset(&of_files)?;
+                }
                 await_lease(|| store.adopt(former, old.number, &partitions))?;
             }
             Ok(lines)

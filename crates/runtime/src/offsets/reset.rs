@@ -230,6 +230,19 @@ fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<
     Ok(offsets)
 }
 
+/// The lines go by the sink that is furthest behind, and would hide that another one moves.
+fn report_moves(sink: &SinkSurvey, positions: &Positions, lines: &[ResetLine]) {
+    for line in lines {
+        let partition = Partition::new(&line.topic, line.partition);
+        let (Some(from), Some(to)) = (sink.saved.positions.get(&partition), positions.get(&partition)) else {
+            continue;
+        };
+        if from.offset != to.offset && (Some(from.offset), to.offset) != (line.from, line.to) {
+            tracing::warn!("{}{partition} moves from {} to {}", sink.preamble(), from.offset, to.offset);
+        }
+    }
+}
+
 fn is_behind_group(survey: &Survey, sink: &SinkSurvey, partition: &Partition) -> bool {
     let in_group = survey.group.offsets.get(partition).map(|committed| committed.position.offset);
     sink.saved.positions.get(partition).map(|saved| saved.offset) < in_group
@@ -243,6 +256,9 @@ impl Overwrite {
             targets.insert(index, self.positions(stores, survey, &survey.sinks[index], offsets)?);
         }
         let lines = super::changes(targets.keys().map(|&index| &survey.sinks[index].saved.positions), targets.values());
+        for (&index, positions) in &targets {
+            report_moves(&survey.sinks[index], positions, &lines);
+        }
         if self.dry_run {
             return Ok(lines);
         }
@@ -257,6 +273,7 @@ impl Overwrite {
         }
         let lowest = lowest(targets.values());
         // Or else the next run would stop for them.
+        stores.surveyor.forget_noted(&lowest);
         for store in stores.surveyor.other_stores() {
             let Ok(other) = store.read(&survey.partitions) else { continue };
             let mut behind = lowest.clone();
