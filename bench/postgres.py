@@ -113,7 +113,9 @@ def release(scale: Scale) -> None:
     baseline = os.environ.get("OFFTAKE_BASELINE") or sys.exit("set OFFTAKE_BASELINE to the path of an earlier build")
     count, lines = scale.events, workload.json_lines(scale.events)
     movers = {
-        "The earlier build": lambda: load([baseline, *pipeline(topic_of(lines), SINK)[1:], "--until-end"], lines, count),
+        "The earlier build": lambda: load(
+            [baseline, *pipeline(topic_of(lines), SINK)[1:], "--until-end"], lines, count
+        ),
         "This build": lambda: offtake(lines, count),
     }
     earlier, ours = race(movers, scale.rounds).values()

@@ -8,7 +8,7 @@ use offtake_model::{Failure, MoveKind, Partition};
 use serde::Deserialize;
 
 use super::ResetLine;
-use super::reset::{Offsets, Overwrite, lock_unless_fenced};
+use super::overwrite::{Offsets, Overwrite, lock_unless_fenced};
 use crate::Pipeline;
 use crate::stores::with_stores;
 

@@ -1,6 +1,7 @@
 //! Looking at a pipeline's positions. The modules below move them.
 
 mod import;
+mod overwrite;
 mod rename;
 mod reset;
 

@@ -8,7 +8,7 @@ use offtake_model::text::printable;
 use offtake_model::{DeadLetters, Failure, Move, Partition, Plan, Positions, Store};
 
 use super::ResetLine;
-use super::reset::lock_unless_fenced;
+use super::overwrite::lock_unless_fenced;
 use crate::Pipeline;
 use crate::stores::{Stores, with_stores, with_stores_as};
 use crate::tables::with_table_sink;

@@ -1,14 +1,13 @@
-//! `offsets reset`, and the overwriting of positions that `offsets import` shares with it.
+//! `offsets reset`: finds the offsets that `--to` means.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use offtake_engine::Outcome;
 use offtake_engine::start::{CommittedBy, SinkSurvey, Survey};
-use offtake_engine::{Outcome, lowest};
-use offtake_files::Instance;
-use offtake_model::{Failure, Move, MoveKind, Partition, Plan, Position, Positions, SinkSettings, Start, Store};
+use offtake_model::{Failure, MoveKind, Partition, Plan, Start, Store};
 use serde::Serialize;
 
+use super::overwrite::{Offsets, Overwrite, check_within, lock_unless_fenced};
 use crate::Pipeline;
 use crate::stores::{Stores, with_stores};
 
@@ -109,19 +108,6 @@ pub struct ResetLine {
     pub to: i64,
 }
 
-pub(super) type Offsets = BTreeMap<Partition, i64>;
-
-/// A change to the positions of some sinks.
-pub(super) struct Overwrite {
-    /// By the sink's index.
-    pub offsets: BTreeMap<usize, Offsets>,
-    /// `Keep` holds for the offsets that stay, and the others are then reset.
-    pub kind: MoveKind,
-    /// Whether the target may now be missing or empty, though records were written to it.
-    pub forgets_delivery: bool,
-    pub dry_run: bool,
-}
-
 impl Pipeline {
     /// Moves positions. With positions in a table, a running pipeline goes on from there; otherwise it must be stopped.
     pub fn reset(&self, reset: &Reset) -> Result<Vec<ResetLine>, Failure> {
@@ -154,17 +140,6 @@ impl Pipeline {
     }
 }
 
-/// Only a table's positions can be changed under a running pipeline.
-pub(super) fn lock_unless_fenced(plan: &Plan, dry_run: bool) -> Result<Instance, Failure> {
-    let mut instance = Instance::new(&plan.data_dir, &plan.name);
-    let is_table = |sink: &SinkSettings| matches!(sink, SinkSettings::Postgres { .. } | SinkSettings::Sqlite { .. });
-    let is_fenced = plan.store == Store::Sink && plan.sink.leaves().into_iter().all(is_table);
-    if !dry_run && !is_fenced {
-        instance.lock_or_refuse()?;
-    }
-    Ok(instance)
-}
-
 fn locate(stores: &mut Stores<'_>, survey: &Survey, chosen: &[Partition], start: Start) -> Outcome<Offsets> {
     let Start::Offset(offset) = start else {
         return Ok(stores.source.locate(chosen, start)?.into_iter().map(|(each, at)| (each, at.offset)).collect());
@@ -173,15 +148,6 @@ fn locate(stores: &mut Stores<'_>, survey: &Survey, chosen: &[Partition], start:
         check_within(&partition, offset, survey.logs[&partition].start, end.offset)?;
     }
     Ok(chosen.iter().map(|partition| (partition.clone(), offset)).collect())
-}
-
-fn check_within(partition: &Partition, offset: i64, first: i64, last: i64) -> Result<(), Failure> {
-    if (first..=last).contains(&offset) {
-        return Ok(());
-    }
-    Err(Failure::usage(format!(
-        "offset {offset} is outside {partition}, where a position can be {first} to {last}. Nothing was changed"
-    )))
 }
 
 fn of_group(plan: &Plan, survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, Failure> {
@@ -228,113 +194,4 @@ fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<
         ));
     }
     Ok(offsets)
-}
-
-/// The lines go by the sink that is furthest behind, and would hide that another one moves.
-fn report_moves(sink: &SinkSurvey, positions: &Positions, lines: &[ResetLine]) {
-    for line in lines {
-        let partition = Partition::new(&line.topic, line.partition);
-        let (Some(from), Some(to)) = (sink.saved.positions.get(&partition), positions.get(&partition)) else {
-            continue;
-        };
-        if from.offset != to.offset && (Some(from.offset), to.offset) != (line.from, line.to) {
-            tracing::warn!("{}{partition} moves from {} to {}", sink.preamble(), from.offset, to.offset);
-        }
-    }
-}
-
-fn is_behind_group(survey: &Survey, sink: &SinkSurvey, partition: &Partition) -> bool {
-    let in_group = survey.group.offsets.get(partition).map(|committed| committed.position.offset);
-    sink.saved.positions.get(partition).map(|saved| saved.offset) < in_group
-}
-
-impl Overwrite {
-    /// Each store changes in one step. If a later one fails, doing it all again is safe.
-    pub fn apply(&self, stores: &mut Stores<'_>, survey: &Survey) -> Outcome<Vec<ResetLine>> {
-        let mut targets = BTreeMap::new();
-        for (&index, offsets) in &self.offsets {
-            targets.insert(index, self.positions(stores, survey, &survey.sinks[index], offsets)?);
-        }
-        let lines = super::changes(targets.keys().map(|&index| &survey.sinks[index].saved.positions), targets.values());
-        for (&index, positions) in &targets {
-            report_moves(&survey.sinks[index], positions, &lines);
-        }
-        if self.dry_run {
-            return Ok(lines);
-        }
-        for (&index, positions) in &targets {
-            let saved = &survey.sinks[index].saved.positions;
-            // A partition that the source no longer has would go on saying that the target has records.
-            let mut all = saved.clone();
-            all.retain(|partition, at| self.forgets_delivery && at.delivered && !survey.logs.contains_key(partition));
-            all.values_mut().for_each(|at| at.delivered = false);
-            all.extend(positions.clone());
-            stores.each[index].reset(&self.moves(saved, &all))?;
-        }
-        let lowest = lowest(targets.values());
-        // Or else the next run would stop for them.
-        stores.surveyor.forget_noted(&lowest);
-        for store in stores.surveyor.other_stores() {
-            let Ok(other) = store.read(&survey.partitions) else { continue };
-            let mut behind = lowest.clone();
-            behind.retain(|partition, at| other.positions.get(partition).is_some_and(|its| its.offset > at.offset));
-            if other.other_target.is_none() && !behind.is_empty() {
-                store.reset(&self.moves(&other.positions, &behind))?;
-            }
-        }
-        // The mark is for all sinks, so one that was left out must still find the other consumer's offset.
-        let mut settled = lowest;
-        for (_, sink) in survey.sinks.iter().enumerate().filter(|(index, _)| !targets.contains_key(index)) {
-            settled.retain(|each, _| !is_behind_group(survey, sink, each));
-        }
-        if let Some(Err(trouble)) = stores.mirror.as_ref().map(|group| group.mark_as_seen(&settled)) {
-            tracing::warn!("the next run may stop for the group's offsets: {}", Failure::from(trouble));
-        }
-        Ok(lines)
-    }
-
-    fn positions(
-        &self,
-        stores: &mut Stores<'_>,
-        survey: &Survey,
-        sink: &SinkSurvey,
-        offsets: &Offsets,
-    ) -> Outcome<Positions> {
-        let mut positions = Positions::new();
-        for (partition, &offset) in offsets {
-            let log = &survey.logs[partition];
-            // One before the log's start is a gap, which `on_gap` decides about.
-            check_within(partition, offset, offset.clamp(0, log.start), log.end)?;
-            let had_delivered = sink.saved.positions.get(partition).is_some_and(|at| at.delivered);
-            let delivered = had_delivered && !self.forgets_delivery && sink.saved.other_target.is_none();
-            positions.insert(partition.clone(), Position { delivered, ..log.position(offset) });
-        }
-        // Saving any position ends the first start, so the rest must get theirs now.
-        if sink.saved.positions.is_empty() || sink.saved.is_foreign {
-            offtake_model::seed(&mut positions, &sink.starts(stores.source, &survey.logs)?);
-            let unsettled = |partition: &&Partition| !positions.contains_key(partition);
-            for partition in survey.partitions.iter().filter(unsettled).cloned().collect::<Vec<_>>() {
-                let log = &survey.logs[&partition];
-                if log.start < log.end {
-                    let why = sink.decisions[&partition].explanation(&survey.group.name);
-                    return Err(Failure::usage(format!(
-                        "{partition} needs an offset too ({why}). Cover all partitions, if need be with `offtake offsets \
-                         import`. Nothing was changed"
-                    ))
-                    .into());
-                }
-                positions.insert(partition, log.position(log.start));
-            }
-        }
-        Ok(positions)
-    }
-
-    fn moves(&self, from: &Positions, to: &Positions) -> Vec<Move> {
-        let jump = |(partition, to): (&Partition, &Position)| {
-            let from = from.get(partition).unwrap_or(to).offset;
-            let kind = if self.kind == MoveKind::Keep && from != to.offset { MoveKind::Reset } else { self.kind };
-            Move::jump(partition.clone(), from, to.clone(), kind)
-        };
-        to.iter().map(jump).collect()
-    }
 }
