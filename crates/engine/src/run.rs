@@ -85,7 +85,6 @@ impl<S: Sink> Engine<S> {
         self.status.set_state(State::Running);
         let partitions: Vec<_> = positions.keys().cloned().collect();
         let has_all = partitions == memory.all;
-        self.show_positions(&positions);
         let saved_streak = positions.values().map(|position| position.bad_in_a_row).max();
         memory.streak.in_a_row = memory.streak.in_a_row.max(saved_streak.unwrap_or(0));
         if memory.announced.as_ref() != Some(&partitions) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use offtake_model::{Move, MoveKind, Partition, PastMove, Position, PositionSets, Positions, Target};
+use offtake_model::{Failure, Move, MoveKind, Partition, PastMove, Position, PositionSets, Positions, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
@@ -51,6 +51,20 @@ pub struct Catalog {
     /// This sink's.
     pub target: Target,
     pub sets: PositionSets,
+}
+
+impl OtherTarget {
+    pub fn failure(&self, pipeline: &str) -> Failure {
+        Failure::other_target(pipeline, &self.saved, &self.configured)
+    }
+}
+
+impl OtherName {
+    /// `None` unless that pipeline has read any of `known`.
+    pub fn if_it_has_read(pipeline: &str, positions: Positions, known: &[Partition]) -> Option<Self> {
+        let has_read = known.iter().any(|partition| positions.get(partition).is_some_and(|at| at.offset > 0));
+        has_read.then(|| Self { pipeline: pipeline.to_owned(), positions })
+    }
 }
 
 impl Saved {

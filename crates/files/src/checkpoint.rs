@@ -33,10 +33,6 @@ impl Checkpoint {
         }
     }
 
-    pub fn has_read_any(&self, partitions: &[Partition]) -> bool {
-        partitions.iter().any(|partition| self.positions.get(partition).is_some_and(|at| at.offset > 0))
-    }
-
     pub fn claim(&mut self, target: &str, seeds: &Positions, mine: &[Partition]) -> Positions {
         self.retarget(target);
         seed(&mut self.positions, seeds);

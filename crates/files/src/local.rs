@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use offtake_engine::{OtherName, OtherTarget, Outcome, PositionStore, Saved};
 use offtake_model::text::{file_name, name_of_file};
-use offtake_model::{Failure, Move, Partition, PastMove, Positions, Targets};
+use offtake_model::{Move, Partition, PastMove, Positions, Targets};
 
 use crate::checkpoint::Checkpoint;
 use crate::{Instance, disk};
@@ -53,8 +53,8 @@ impl LocalStore {
         fs::read_dir(self.data_dir()).ok()?.flatten().filter(|_| own != "stdout").find_map(|folder| {
             let pipeline = name_of_file(folder.file_name().to_str()?);
             let checkpoint: Checkpoint = disk::load(&folder.path().join(FILE)).ok()??;
-            let is_alike = pipeline != self.pipeline && checkpoint.target() == own && checkpoint.has_read_any(known);
-            is_alike.then_some(OtherName { pipeline, positions: checkpoint.positions })
+            let is_alike = pipeline != self.pipeline && checkpoint.target() == own;
+            OtherName::if_it_has_read(&pipeline, checkpoint.positions, known).filter(|_| is_alike)
         })
     }
 }
@@ -71,8 +71,8 @@ impl PositionStore for LocalStore {
 
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
         self.checkpoint = self.load()?;
-        if let Some(OtherTarget { saved, configured }) = self.other_target(&self.checkpoint) {
-            return Err(Failure::other_target(&self.pipeline, &saved, &configured).into());
+        if let Some(other) = self.other_target(&self.checkpoint) {
+            return Err(other.failure(&self.pipeline).into());
         }
         let claimed = self.checkpoint.claim(&self.stored_targets(), seeds, mine);
         disk::save(&self.path, &self.checkpoint)?;
@@ -109,6 +109,8 @@ impl PositionStore for LocalStore {
 
 #[cfg(test)]
 mod tests {
+    use offtake_model::Failure;
+
     use super::*;
 
     fn saved(content: &str) -> Result<Positions, Failure> {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::{Cluster, TIMEOUT};
 use crate::member::Membership;
 use crate::native::{Code, Error, Generation, Listed, OffsetQuery};
+use crate::properties::own_name;
 
 const FORMAT_VERSION: i64 = 1;
 /// Brokers limit an offset's metadata to 4,096 bytes.
@@ -286,8 +287,8 @@ impl PositionStore for GroupOffsets {
         wanted.dedup();
         let marked = self.fetch(&wanted)?;
         let Saved { mut positions, other_target, .. } = self.saved_from(&marked);
-        if let Some(OtherTarget { saved, configured }) = other_target {
-            return Err(Failure::other_target(&self.pipeline, &saved, &configured).into());
+        if let Some(other) = other_target {
+            return Err(other.failure(&self.pipeline).into());
         }
         // The mark on an offset that is taken over shows that the first start is past. Committing also keeps it from expiring.
         let target = self.stored_targets();
@@ -326,8 +327,8 @@ impl PositionStore for GroupOffsets {
 
     /// A group that is named after the pipeline changes with it. Its old offsets are left to expire.
     fn adopt(&mut self, former: &str, _number: u32, known: &[Partition]) -> Outcome {
-        let is_own_name = self.group == format!("offtake-{}", self.pipeline);
-        let group = if is_own_name { format!("offtake-{former}") } else { self.group.clone() };
+        let is_own_name = self.group == own_name(&self.pipeline);
+        let group = if is_own_name { own_name(former) } else { self.group.clone() };
         let listed = self.cluster.client.offsets_of_group(&group, TIMEOUT, &self.cluster.stop);
         let old = self.parse(listed.map_err(|error| self.trouble(error))?)?;
         let old: Positions = old.into_iter().map(|(partition, (position, _))| (partition, position)).collect();

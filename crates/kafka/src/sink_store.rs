@@ -5,7 +5,7 @@
 
 use offtake_engine::{Catalog, OtherName, OtherTarget, Outcome, PositionStore, Saved, Trouble};
 use offtake_model::{
-    Failure, Move, MoveKind, Partition, PositionSet, PositionSets, Positions, Target, pick, seed, set_key, set_number,
+    Move, MoveKind, Partition, PositionSet, PositionSets, Positions, Target, pick, seed, set_key, set_number,
     split_set_key,
 };
 
@@ -68,9 +68,8 @@ impl TopicSink {
         keys.iter().filter(|key| set_number(&self.pipeline, key).is_none()).find_map(|key| {
             let contents = PositionTopic::of_key(key).read(&self.destination, ReadTo::FirstOpenTransaction).ok()?;
             let positions = contents.saved().positions;
-            let is_alike = contents.target?.name == self.target.name
-                && known.iter().any(|partition| positions.get(partition).is_some_and(|at| at.offset > 0));
-            is_alike.then(|| OtherName { pipeline: split_set_key(key).0.to_owned(), positions })
+            let is_alike = contents.target?.name == self.target.name;
+            OtherName::if_it_has_read(split_set_key(key).0, positions, known).filter(|_| is_alike)
         })
     }
 
@@ -141,8 +140,8 @@ impl PositionStore for TopicSink {
         self.connect()?;
         let contents = self.position_topic().read(&self.destination, ReadTo::End)?;
         let mut saved = self.saved_from(&contents, mine)?;
-        if let Some(OtherTarget { saved, configured }) = &saved.other_target {
-            return Err(Failure::other_target(&self.pipeline, saved, configured).into());
+        if let Some(other) = &saved.other_target {
+            return Err(other.failure(&self.pipeline).into());
         }
         let new: Vec<_> = seeds.keys().filter(|partition| !saved.positions.contains_key(partition)).cloned().collect();
         saved.unmoved.extend(new.iter().cloned());

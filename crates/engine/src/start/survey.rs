@@ -53,7 +53,7 @@ impl Survey {
     /// Why a run would stop, if it would.
     pub fn failure(&self) -> Option<Failure> {
         let retargeted = self.sinks.iter().find_map(|sink| sink.saved.other_target.as_ref());
-        let retargeted = retargeted.map(|other| Failure::other_target(&self.pipeline, &other.saved, &other.configured));
+        let retargeted = retargeted.map(|other| other.failure(&self.pipeline));
         // Its way out covers all sinks, so it must not hide what one of them has to be asked about.
         let is_about_group = |problem: &Problem| matches!(problem, Problem::GroupMoved { .. });
         retargeted

@@ -92,7 +92,8 @@ impl Surveyor {
     ) -> Outcome<Survey> {
         let group = source.group(&partitions).map_err(Trouble::at_source)?;
         let mut saved = stores.iter_mut().map(|store| store.read(&partitions)).collect::<Outcome<Vec<_>>>()?;
-        if source.recall(&lowest(saved.iter().map(|each| &each.positions))) {
+        let lowest = lowest(saved.iter().map(|each| &each.positions));
+        if source.recall(&lowest) {
             partitions = source.partitions().map_err(Trouble::at_source)?;
         }
         let notes = self.notes();
@@ -112,8 +113,9 @@ impl Surveyor {
             surveyor: self,
             source,
             starts_over,
-            saved: &saved,
-            lowest: &lowest(saved.iter().map(|each| &each.positions)),
+            has_positions: saved.iter().any(|each| !each.positions.is_empty() && !each.is_foreign),
+            has_moved: saved.iter().any(|each| !each.is_unmoved()),
+            lowest: &lowest,
             notes: &notes,
             group: &group,
             other_stores: &other_stores,
@@ -259,7 +261,8 @@ struct Whole<'a> {
     surveyor: &'a Surveyor,
     source: &'a dyn Source,
     starts_over: bool,
-    saved: &'a [Saved],
+    has_positions: bool,
+    has_moved: bool,
     lowest: &'a Positions,
     notes: &'a Notes,
     group: &'a Group,
@@ -269,9 +272,7 @@ struct Whole<'a> {
 impl<'a> Whole<'a> {
     fn evidence(&self, own: &'a Saved, partition: &Partition, log: &'a Log) -> Evidence<'a> {
         let saved = own.positions.get(partition);
-        let has_own = |each: &Saved| !each.positions.is_empty() && !each.is_foreign;
-        let has_positions = self.saved.iter().any(has_own);
-        let has_moved = self.saved.iter().any(|each| !each.is_unmoved());
+        let Self { has_positions, has_moved, .. } = *self;
         let trace = own.trace.as_ref().filter(|it| it.positions.is_empty() || it.positions.contains_key(partition));
         let other_name = own.other_name.as_ref();
         // Members of a group that is shared with other applications may have nothing to do with these topics.

@@ -6,9 +6,7 @@ use std::path::Path;
 
 use offtake_engine::{Catalog, OtherName, OtherTarget, Outcome, PositionStore, Saved, Trace};
 use offtake_model::text::{file_name, name_of_file, printable};
-use offtake_model::{
-    Failure, Move, Partition, PastMove, PositionSet, Positions, Target, set_key, set_number, split_set_key,
-};
+use offtake_model::{Move, Partition, PastMove, PositionSet, Positions, Target, set_key, set_number, split_set_key};
 
 use super::{CHECKPOINT, OWN_PREFIX, Rolled, State};
 use crate::{Writer, disk};
@@ -71,8 +69,8 @@ impl Rolled {
     fn other_name(&self, known: &[Partition]) -> Option<OtherName> {
         self.checkpoint_keys().filter(|key| set_number(&self.pipeline, key).is_none()).find_map(|key| {
             let checkpoint = self.under_key(&key).load().ok()?.checkpoint;
-            let is_alike = self.target.matches(&Target::parse(checkpoint.target())) && checkpoint.has_read_any(known);
-            is_alike.then(|| OtherName { pipeline: split_set_key(&key).0.to_owned(), positions: checkpoint.positions })
+            let is_alike = self.target.matches(&Target::parse(checkpoint.target()));
+            OtherName::if_it_has_read(split_set_key(&key).0, checkpoint.positions, known).filter(|_| is_alike)
         })
     }
 
@@ -135,8 +133,8 @@ impl PositionStore for Rolled {
 
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
         let mut state = self.take_state()?;
-        if let Some(OtherTarget { saved, configured }) = self.other_target(&state) {
-            return Err(Failure::other_target(&self.pipeline, &saved, &configured).into());
+        if let Some(other) = self.other_target(&state) {
+            return Err(other.failure(&self.pipeline).into());
         }
         let claimed = state.checkpoint.claim(&self.target.to_string(), seeds, mine);
         self.commit(state).map(|()| claimed)

@@ -90,8 +90,8 @@ impl Ledger {
                 continue;
             }
             let positions = positions_of(self.rows(database, &key, "")?);
-            if known.iter().any(|partition| positions.get(partition).is_some_and(|at| at.offset > 0)) {
-                return Ok(Some(OtherName { pipeline: split_set_key(&key).0.to_owned(), positions }));
+            if let Some(other) = OtherName::if_it_has_read(split_set_key(&key).0, positions, known) {
+                return Ok(Some(other));
             }
         }
         Ok(None)

@@ -8,7 +8,7 @@ mod history;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use offtake_engine::{OtherTarget, Outcome, Trouble};
+use offtake_engine::{Outcome, Trouble};
 use offtake_model::text::printable;
 use offtake_model::{Failure, Move, Partition, Position, Positions, Target, set_key};
 
@@ -227,8 +227,8 @@ impl Ledger {
     }
 
     fn check_claim(&self, saved: &BTreeMap<Partition, Row>, mine: &[Partition]) -> Outcome {
-        if let Some(OtherTarget { saved, configured }) = self.other_target(saved) {
-            return Err(Failure::other_target(&self.claimant.pipeline, &saved, &configured).into());
+        if let Some(other) = self.other_target(saved) {
+            return Err(other.failure(&self.claimant.pipeline).into());
         }
         let mut holders = mine.iter().filter_map(|partition| saved.get(partition)).map(|saved| &saved.holder);
         match holders
