@@ -31,12 +31,15 @@ struct File {
 pub struct Report {
     files: RefCell<Vec<File>>,
     warned: RefCell<BTreeSet<String>>,
+    corrections: RefCell<BTreeSet<String>>,
 }
 
 /// A configuration as a pipeline file.
 pub struct Imported {
     pub text: String,
     pub warnings: Vec<Diagnostic>,
+    /// Where this writes something else than Offtake 0.1 did for the same configuration.
+    pub corrections: Vec<String>,
     /// For each line of `text`, what it came from.
     origins: Vec<Place>,
     /// The configuration's files, with their texts.
@@ -86,6 +89,11 @@ impl Report {
         self.warn(at, format!("{what} has no effect here"), reason);
     }
 
+    /// Notes that Offtake 0.1 wrote something else for this. A pipeline that it has run is told once.
+    pub fn corrected(&self, change: impl Into<String>) {
+        self.corrections.borrow_mut().insert(change.into());
+    }
+
     fn diagnostics(self) -> (Vec<Diagnostic>, Vec<(PathBuf, String)>) {
         let mut diagnostics = Vec::new();
         let mut files = Vec::new();
@@ -106,6 +114,7 @@ impl Report {
                 "split the configuration",
             );
         }
+        let corrections = self.corrections.take().into_iter().collect();
         let (warnings, files) = self.diagnostics();
         if body.is_empty() || warnings.iter().any(|found| found.severity == Severity::Error) {
             return Err(warnings);
@@ -114,7 +123,7 @@ impl Report {
         let mut heading = vec![format!("# Imported from the {tool} configuration {name}.\n")];
         heading.extend(warnings.iter().map(|found| format!("# Note: {}; {}.\n", found.message, found.remedy)));
         let origins = heading.iter().map(|_| Place::default()).chain(lines).collect();
-        Ok(Imported { text: heading.concat() + &body, warnings, origins, files })
+        Ok(Imported { text: heading.concat() + &body, warnings, corrections, origins, files })
     }
 }
 

@@ -4,13 +4,13 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
 use super::prelude::*;
-use super::{ROUTES, produce};
+use super::{produce, routes};
 
 pub(super) const ROUTE: Route = Route::new::<ApiVersionsRequest>(0..=4, &[Since(3, &Text), Since(3, &Text)]);
 
 impl Handle for ApiVersionsRequest {
     fn handle(self, _: &Call) -> ApiVersionsResponse {
-        ApiVersionsResponse::default().with_api_keys(ROUTES.iter().map(advertise).collect())
+        ApiVersionsResponse::default().with_api_keys(routes().map(advertise).collect())
     }
 }
 

@@ -7,32 +7,22 @@ mod api_versions;
 mod call;
 mod create_partitions;
 mod create_topics;
-mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
-mod describe_groups;
 mod describe_log_dirs;
 mod end_txn;
 mod fetch;
 mod fetch_response;
 mod find_coordinator;
-mod heartbeat;
+mod groups;
 mod incremental_alter_configs;
 mod init_producer_id;
-mod join_group;
-mod leave_group;
-mod list_groups;
 mod list_offsets;
 mod metadata;
-mod offset_commit;
-mod offset_delete;
-mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
-mod sync_group;
-mod txn_offset_commit;
 
 use std::ops::RangeInclusive;
 
@@ -47,12 +37,12 @@ use crate::wire::{Fault, Field, Walker};
 
 /// What nearly every handler needs.
 mod prelude {
-    pub(super) use kafka_protocol::protocol::StrBytes;
+    pub(in crate::api) use kafka_protocol::protocol::StrBytes;
 
-    pub(super) use super::call::{Call, distinct, text};
-    pub(super) use super::{Handle, Route};
-    pub(super) use crate::failure::{Code, Failure, Outcome};
-    pub(super) use crate::wire::Field::*;
+    pub(in crate::api) use super::call::{Call, distinct, text};
+    pub(in crate::api) use super::{Handle, Route};
+    pub(in crate::api) use crate::failure::{Code, Failure, Outcome};
+    pub(in crate::api) use crate::wire::Field::*;
 }
 
 const ROUTES: &[Route] = &[
@@ -60,15 +50,7 @@ const ROUTES: &[Route] = &[
     fetch::ROUTE,
     list_offsets::ROUTE,
     metadata::ROUTE,
-    offset_commit::ROUTE,
-    offset_fetch::ROUTE,
     find_coordinator::ROUTE,
-    join_group::ROUTE,
-    heartbeat::ROUTE,
-    leave_group::ROUTE,
-    sync_group::ROUTE,
-    describe_groups::ROUTE,
-    list_groups::ROUTE,
     api_versions::ROUTE,
     create_topics::ROUTE,
     delete_topics::ROUTE,
@@ -78,16 +60,17 @@ const ROUTES: &[Route] = &[
     add_partitions_to_txn::ROUTE,
     add_offsets_to_txn::ROUTE,
     end_txn::ROUTE,
-    txn_offset_commit::ROUTE,
     describe_configs::ROUTE,
     alter_configs::ROUTE,
     describe_log_dirs::ROUTE,
     create_partitions::ROUTE,
-    delete_groups::ROUTE,
     incremental_alter_configs::ROUTE,
-    offset_delete::ROUTE,
     describe_cluster::ROUTE,
 ];
+
+fn routes() -> impl Iterator<Item = &'static Route> {
+    ROUTES.iter().chain(groups::ROUTES)
+}
 
 /// Waits for a sync, and gives the bytes to send: none for `acks=0`.
 pub(crate) type Deferred = Box<dyn FnOnce(&Broker) -> Result<Vec<u8>, Fault> + Send>;
@@ -162,7 +145,7 @@ impl Incoming {
     /// Checks every length in the request, and takes its header off.
     fn open(&mut self) -> Result<(&'static Route, RequestHeader), Fault> {
         let (key, version) = (self.key, self.version);
-        let route = ROUTES.iter().find(|route| route.key == key && route.versions.contains(&version));
+        let route = routes().find(|route| route.key == key && route.versions.contains(&version));
         let route = route.ok_or(Fault::Unsupported { key, version })?;
         let header_version = (route.header_version)(version);
         Walker::new(&self.frame, version, header_version >= 2).request(route.layout)?;

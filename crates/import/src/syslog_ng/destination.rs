@@ -78,12 +78,11 @@ fn file(first: Option<&Node>, settings: &Settings<'_>, context: &Context<'_>) ->
 
 fn kafka(settings: &Settings<'_>) -> Option<Map> {
     let report = settings.report;
-    let (mut properties, mut brokers, mut hash) =
-        (Map::default(), None, Placed("consistent_random".to_owned(), settings.at));
+    let (mut properties, mut brokers, mut hash) = (Map::default(), None, None);
     for (Placed(name, at), value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
         match name.as_str() {
             "bootstrap.servers" | "metadata.broker.list" => brokers = Some(value),
-            "partitioner" => hash = value,
+            "partitioner" => hash = Some(value),
             _ => properties.set(&name, Placed(value.0, at)),
         }
     }
@@ -97,12 +96,19 @@ fn kafka(settings: &Settings<'_>) -> Option<Map> {
             "write a destination for each topic, each with its filter",
         );
     }
+    let key = settings.text("key");
+    if hash.is_none() && key.is_some() {
+        report.corrected(
+            "a `kafka()` destination now chooses partitions by murmur2, as syslog-ng does, and no longer by CRC32, so keys \
+             move to other partitions; `config(\"partitioner\" => \"consistent_random\")` keeps them where they were",
+        );
+    }
+    let hash = hash.unwrap_or(Placed("murmur2_random".to_owned(), settings.at));
     let partitioner = match hash.0.trim_end_matches("_random") {
         "consistent" => Map::of("partitioner", "crc32").with("keyless", "random"),
         known @ ("murmur2" | "fnv1a") => Map::of("partitioner", known).with("keyless", "random"),
         other => Map::of("partitioner", Placed(other, hash.1)),
     };
-    let key = settings.text("key");
     Some(
         Map::of("kind", "kafka")
             .with("brokers", brokers?)

@@ -5,6 +5,7 @@ mod destination;
 mod expansion;
 mod filter;
 mod lexer;
+mod message;
 mod objects;
 pub mod options;
 mod paths;

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
-use super::prelude::*;
+use crate::api::prelude::*;
 
 pub(super) const ROUTE: Route = Route::new::<DeleteGroupsRequest>(0..=2, &[Texts]);
 

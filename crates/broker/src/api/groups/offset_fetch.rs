@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::prelude::*;
+use crate::api::prelude::*;
 
 pub(super) const ROUTE: Route = Route::new::<OffsetFetchRequest>(
     1..=8,

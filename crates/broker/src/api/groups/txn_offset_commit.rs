@@ -6,7 +6,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::offset_commit::error_codes;
-use super::prelude::*;
+use crate::api::prelude::*;
 use crate::coordinator::Producer;
 use crate::coordinator::group::Claim;
 use crate::coordinator::offsets::Commit;

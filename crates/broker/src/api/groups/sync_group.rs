@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::prelude::*;
+use crate::api::prelude::*;
 use crate::coordinator::group::Claim;
 
 pub(super) const ROUTE: Route = Route::new::<SyncGroupRequest>(

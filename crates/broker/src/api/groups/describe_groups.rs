@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::prelude::*;
+use crate::api::prelude::*;
 use crate::coordinator::group::{Membership, Phase};
 
 pub(super) const ROUTE: Route = Route::new::<DescribeGroupsRequest>(0..=5, &[Texts, Since(3, &Fixed(1))]);

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 
-use super::prelude::*;
+use crate::api::prelude::*;
 
 pub(super) const ROUTE: Route = Route::new::<ListGroupsRequest>(0..=5, &[Since(4, &Texts), Since(5, &Texts)]);
 

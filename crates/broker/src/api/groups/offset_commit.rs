@@ -3,7 +3,7 @@
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::prelude::*;
+use crate::api::prelude::*;
 use crate::coordinator::group::Claim;
 use crate::coordinator::offsets::{Commit, Outcomes};
 

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use super::prelude::*;
+use crate::api::prelude::*;
 use crate::coordinator::group::Claim;
 
 pub(super) const ROUTE: Route = Route::new::<HeartbeatRequest>(0..=4, &[Text, Fixed(4), Text, Since(3, &Text)]);

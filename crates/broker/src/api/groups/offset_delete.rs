@@ -4,7 +4,7 @@ use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponseParti
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::offset_commit::error_codes;
-use super::prelude::*;
+use crate::api::prelude::*;
 
 pub(super) const ROUTE: Route =
     Route::new::<OffsetDeleteRequest>(0..=0, &[Text, Structs(&[Text, Structs(&[Fixed(4)])])]);

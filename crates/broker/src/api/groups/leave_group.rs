@@ -3,7 +3,7 @@
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::prelude::*;
+use crate::api::prelude::*;
 
 pub(super) const ROUTE: Route = Route::new::<LeaveGroupRequest>(
     0..=5,

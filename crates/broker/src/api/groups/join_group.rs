@@ -4,7 +4,7 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use uuid::Uuid;
 
-use super::prelude::*;
+use crate::api::prelude::*;
 use crate::coordinator::group::{Join, Joined, Member};
 
 pub(super) const ROUTE: Route = Route::new::<JoinGroupRequest>(
