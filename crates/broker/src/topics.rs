@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use offtake_log::{Error, Log, LogConfig, Storage};
 use parking_lot::{Mutex, RwLock};
@@ -67,6 +68,7 @@ pub(crate) struct Topics {
     dir: PathBuf,
     by_name: RwLock<BTreeMap<String, Arc<Topic>>>,
     names: RwLock<HashMap<Uuid, String>>,
+    revision: AtomicU64,
     /// Changes take turns, and wait for the disk without holding up lookups.
     changing: Mutex<()>,
 }
@@ -80,6 +82,7 @@ impl Topics {
             dir,
             by_name: RwLock::default(),
             names: RwLock::default(),
+            revision: AtomicU64::new(0),
             changing: Mutex::default(),
         };
         for name in topics.storage.list(&topics.dir)? {
@@ -140,6 +143,12 @@ impl Topics {
 
     pub fn all(&self) -> Vec<Arc<Topic>> {
         self.by_name.read().values().cloned().collect()
+    }
+
+    /// Rises after each change, so that a caller can tell when to look at the topics again.
+    #[allow(dead_code)]
+    pub fn revision(&self) -> u64 {
+        self.revision.load(Ordering::SeqCst)
     }
 
     /// Creates a topic, and returns its id. With `dry_run`, only checks that it could.
@@ -209,6 +218,7 @@ impl Topics {
         self.storage.rename(&dir.join(TOPIC_FILE), &dir.join(DELETED_FILE))?;
         self.by_name.write().remove(&topic.name);
         self.names.write().remove(&topic.id);
+        self.revision.fetch_add(1, Ordering::SeqCst);
         topic.partitions.iter().for_each(|partition| drop(partition.close()));
         tracing::info!("deleted topic {} on request", topic.name);
         Ok(self.remove_remains(&dir)?)
@@ -247,6 +257,7 @@ impl Topics {
     fn publish(&self, topic: Topic) {
         self.names.write().insert(topic.id, topic.name.clone());
         self.by_name.write().insert(topic.name.clone(), Arc::new(topic));
+        self.revision.fetch_add(1, Ordering::SeqCst);
     }
 
     /// Removes a folder that has no document: a deleted topic, or one that was never finished.

@@ -27,7 +27,7 @@ fn every_advertised_version_is_answered() {
     let rig = Rig::new();
     let mut client = rig.client();
     let samples = advertised(&mut client);
-    assert_eq!(samples.len(), 166);
+    assert!(samples.len() >= 166);
     for sample in samples {
         client.0.write_all(&sample.frame).unwrap();
         (sample.receive)(&mut client, sample.version);

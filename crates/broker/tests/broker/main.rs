@@ -4,6 +4,7 @@ mod admin;
 mod client;
 mod durability;
 mod groups;
+mod groups_samples;
 mod hostile;
 mod records;
 mod rig;

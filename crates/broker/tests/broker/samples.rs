@@ -4,6 +4,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use crate::client::{Client, Producer, fetch_request, frame, msg, text};
+use crate::groups_samples;
 use crate::rig::TOPIC;
 
 pub struct Sample {
@@ -13,7 +14,7 @@ pub struct Sample {
     pub receive: fn(&mut Client, i16),
 }
 
-fn of<R: Request>(version: i16, request: R) -> Sample {
+pub fn of<R: Request>(version: i16, request: R) -> Sample {
     Sample {
         frame: frame(version, &request),
         version,
@@ -21,11 +22,11 @@ fn of<R: Request>(version: i16, request: R) -> Sample {
     }
 }
 
-fn two<T: Default + Clone>() -> Vec<T> {
+pub fn two<T: Default + Clone>() -> Vec<T> {
     vec![T::default(); 2]
 }
 
-fn two_if<T: Default + Clone>(is_present: bool) -> Vec<T> {
+pub fn two_if<T: Default + Clone>(is_present: bool) -> Vec<T> {
     if is_present { two() } else { Vec::new() }
 }
 
@@ -42,19 +43,7 @@ pub fn sample(key: ApiKey, v: i16) -> Sample {
             let topics = [TOPIC, "a b"].map(|name| msg!(metadata_request::MetadataRequestTopic { name: Some(text(name)) }));
             of(v, msg!(MetadataRequest { topics: Some(topics.into()) }))
         }
-        ApiKey::OffsetCommit => of(v, msg!(OffsetCommitRequest { topics: vec![msg!(offset_commit_request::OffsetCommitRequestTopic { name: text(TOPIC), partitions: two() })] })),
-        ApiKey::OffsetFetch if v < 8 => of(v, msg!(OffsetFetchRequest { topics: Some(vec![msg!(offset_fetch_request::OffsetFetchRequestTopic { name: text(TOPIC), partition_indexes: two() })]) })),
-        ApiKey::OffsetFetch => {
-            let topics = vec![msg!(offset_fetch_request::OffsetFetchRequestTopics { name: text(TOPIC), partition_indexes: two() })];
-            of(v, msg!(OffsetFetchRequest { groups: vec![msg!(offset_fetch_request::OffsetFetchRequestGroup { topics: Some(topics) })] }))
-        }
         ApiKey::FindCoordinator => of(v, msg!(FindCoordinatorRequest { coordinator_keys: two_if(v >= 4) })),
-        ApiKey::JoinGroup => of(v, msg!(JoinGroupRequest { group_id: text(&format!("group {v}")), session_timeout_ms: 9000, member_id: text("unknown"), protocol_type: text("consumer"), protocols: two() })),
-        ApiKey::Heartbeat => of(v, HeartbeatRequest::default()),
-        ApiKey::LeaveGroup => of(v, msg!(LeaveGroupRequest { members: two_if(v >= 3) })),
-        ApiKey::SyncGroup => of(v, msg!(SyncGroupRequest { assignments: two() })),
-        ApiKey::DescribeGroups => of(v, msg!(DescribeGroupsRequest { groups: two() })),
-        ApiKey::ListGroups => of(v, msg!(ListGroupsRequest { states_filter: two_if(v >= 4), types_filter: two_if(v >= 5) })),
         ApiKey::ApiVersions => of(v, ApiVersionsRequest::default()),
         ApiKey::CreateTopics => {
             let assignments = vec![msg!(create_topics_request::CreatableReplicaAssignment { broker_ids: vec![BrokerId(1)] })];
@@ -69,7 +58,6 @@ pub fn sample(key: ApiKey, v: i16) -> Sample {
         ApiKey::AddPartitionsToTxn => of(v, msg!(AddPartitionsToTxnRequest { v3_and_below_topics: vec![msg!(add_partitions_to_txn_request::AddPartitionsToTxnTopic { name: text(TOPIC), partitions: two() })] })),
         ApiKey::AddOffsetsToTxn => of(v, msg!(AddOffsetsToTxnRequest { transactional_id: text("id") })),
         ApiKey::EndTxn => of(v, msg!(EndTxnRequest { transactional_id: text("id") })),
-        ApiKey::TxnOffsetCommit => of(v, msg!(TxnOffsetCommitRequest { topics: vec![msg!(txn_offset_commit_request::TxnOffsetCommitRequestTopic { name: text(TOPIC), partitions: two() })] })),
         ApiKey::DescribeConfigs => {
             let resource = |kind, name| msg!(describe_configs_request::DescribeConfigsResource { resource_type: kind, resource_name: text(name), configuration_keys: Some(vec![text("compression.type")]) });
             of(v, msg!(DescribeConfigsRequest { resources: vec![resource(2, TOPIC), resource(4, "1")], include_synonyms: true }))
@@ -80,11 +68,9 @@ pub fn sample(key: ApiKey, v: i16) -> Sample {
             let assignments = vec![msg!(create_partitions_request::CreatePartitionsAssignment { broker_ids: two() })];
             of(v, msg!(CreatePartitionsRequest { topics: vec![msg!(create_partitions_request::CreatePartitionsTopic { name: text(TOPIC), count: 3, assignments: Some(assignments) })] }))
         }
-        ApiKey::DeleteGroups => of(v, msg!(DeleteGroupsRequest { groups_names: two() })),
         ApiKey::IncrementalAlterConfigs => of(v, msg!(IncrementalAlterConfigsRequest { resources: vec![msg!(incremental_alter_configs_request::AlterConfigsResource { resource_type: 2, resource_name: text(TOPIC), configs: two() })] })),
-        ApiKey::OffsetDelete => of(v, msg!(OffsetDeleteRequest { topics: vec![msg!(offset_delete_request::OffsetDeleteRequestTopic { name: text(TOPIC), partitions: two() })] })),
         ApiKey::DescribeCluster => of(v, DescribeClusterRequest::default()),
-        other => panic!("{other:?} is advertised and has no sample"),
+        other => groups_samples::sample(other, v),
     }
 }
 
