@@ -130,6 +130,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
         dead_letters,
         data_dir,
         broker: None,
+        origin: Origin::default(),
     };
     crate::lanes::read(section, &mut plan);
     Some(plan)

@@ -7,7 +7,7 @@ use offtake_model::*;
 use crate::reader::{Item, Section};
 use crate::{parse_start, topics};
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 14] = [
     "kind",
     "brokers",
     "topics",
@@ -19,6 +19,8 @@ const KEYS: [&str; 12] = [
     "buffer_records",
     "start",
     "on_gap",
+    "isolation",
+    "take_over",
     "properties",
 ];
 
@@ -64,12 +66,22 @@ pub(crate) fn read<'a>(item: &Item<'a>, pipeline: &str) -> Option<Source<'a>> {
             })
             .unwrap_or(Start::Earliest),
         on_gap: section.read("on_gap", Item::word).unwrap_or(OnGap::Stop),
+        isolation: section.read("isolation", Item::word).unwrap_or(Isolation::ReadCommitted),
+        take_over: section.read("take_over", take_over),
         properties,
     };
     Some(Source {
         settings,
         buffer_records: section.read("buffer_records", |records| records.count(0, 100_000_000)),
         group_item,
+    })
+}
+
+fn take_over(item: &Item<'_>) -> Option<TakeOver> {
+    let section = item.section(&["persist_file", "generated_group"])?;
+    Some(TakeOver {
+        persist_file: section.read("persist_file", Item::path),
+        generated_group: section.read("generated_group", Item::text),
     })
 }
 
@@ -102,6 +114,8 @@ fn files<'a>(item: &Item<'a>, pipeline: &str) -> Option<Source<'a>> {
             .read("start", |start| start.one_of(&[("earliest", Start::Earliest), ("latest", Start::Latest)]))
             .unwrap_or(Start::Earliest),
         on_gap: section.read("on_gap", Item::word).unwrap_or(OnGap::Stop),
+        isolation: Isolation::ReadCommitted,
+        take_over: None,
         properties: BTreeMap::new(),
     };
     Some(Source {

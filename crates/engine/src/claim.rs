@@ -79,7 +79,7 @@ fn jumps(sink: &SinkSurvey, starts: &Positions) -> Vec<(Partition, Position, Mov
     let jump = |(partition, decision): (&Partition, &Decision)| {
         let kind = match decision {
             Decision::StartAfresh { reason: Reason::StartsOver, .. } => MoveKind::Reset,
-            Decision::GoOn { reason: Reason::TakenOver, .. } => MoveKind::Takeover,
+            Decision::GoOn { reason: Reason::TakenOver | Reason::HandedOver(_), .. } => MoveKind::Takeover,
             _ => return None,
         };
         Some((partition.clone(), starts[partition].clone(), kind))

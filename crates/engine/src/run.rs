@@ -173,6 +173,8 @@ impl<S: Sink> Engine<S> {
         let (rules, stores) = (self.surveyor.rules, &mut self.courier.stores());
         let positions = claim(&mut survey, rules, self.source.as_mut(), stores, &mine, &self.status)?;
         self.resume = true;
+        self.surveyor.tell_corrections(&survey);
+        self.surveyor.note_hand_over(&survey.hand_over.offsets);
         self.surveyor.remember(&positions, &memory.group);
         self.show_positions(&positions);
 

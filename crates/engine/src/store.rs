@@ -1,6 +1,7 @@
 //! What the engine asks of whatever keeps positions.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use offtake_model::{Failure, Move, MoveKind, Partition, PastMove, Position, PositionSets, Positions, Target};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,8 @@ pub struct Saved {
     /// Set if the positions are all another consumer's offsets, so that this pipeline has yet to start.
     pub is_foreign: bool,
     pub trace: Option<Trace>,
+    /// Set if another loader has left progress in the target that cannot be read. Looked for only without positions.
+    pub unreadable_progress: Option<String>,
     /// Looked for only while no position has moved.
     pub other_name: Option<OtherName>,
 }
@@ -153,6 +156,13 @@ pub struct Notes {
     pub group: Option<String>,
     #[serde(with = "offtake_model::positions_as_list")]
     pub positions: Positions,
+    /// The offsets of the program that the pipeline has taken over from, as it last saw them.
+    #[serde(with = "offtake_model::positions_as_list")]
+    pub handed_over: Positions,
+    /// The syslog-ng configuration that the pipeline was last run from.
+    pub syslog_ng_file: Option<PathBuf>,
+    /// Set once a pipeline of another name has taken over the positions.
+    pub is_renamed: bool,
 }
 
 /// Notes are further evidence and no more, so failing to read or write them is no error.

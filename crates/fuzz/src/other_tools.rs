@@ -40,7 +40,7 @@ sources: [kafka: {brokers: k, topic: t, partitions: '(1...3)', value_content: {c
 
 pub const PERSIST_FILE: Target = Target {
     name: "persist-file",
-    run: |input| offtake_import::read_persist_file(input).is_ok(),
+    run: |input| offtake_import::PersistFile::parse(input).is_ok(),
     // One key, and the size and the value of its bookmark.
     seeds: || {
         let key = b"\0\0\0\x03a#0\0\0\0\x53\0\0\0\x10\0\0\0\0\x01";

@@ -21,7 +21,7 @@ pub use bruco::{file_at, import as bruco};
 pub use gpss::import as gpss;
 pub use report::Imported;
 pub use syslog_ng::import as syslog_ng;
-pub use syslog_ng::persist::{PersistError, is_persist_file, read_persist_file};
+pub use syslog_ng::persist::{PersistError, PersistFile, is_persist_file};
 pub use tool::Tool;
 
 use offtake_config::reading::LONGEST_NAME;
@@ -36,6 +36,8 @@ pub struct Context<'a> {
     pub data_dir: Option<&'a Path>,
     /// The values of GPSS's `{{name}}` variables. The last for a name counts.
     pub parameters: &'a [(String, String)],
+    /// syslog-ng's, if it is in none of the usual places.
+    pub persist_file: Option<&'a Path>,
     /// Looks into the environment.
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     /// Whether other files may be looked at, as for an `@include`.
@@ -48,6 +50,7 @@ impl Default for Context<'_> {
             path: Path::new("/configuration"),
             data_dir: None,
             parameters: &[],
+            persist_file: None,
             variable: &|_| None,
             reads_files: false,
         }

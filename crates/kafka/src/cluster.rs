@@ -72,6 +72,14 @@ impl Cluster {
         })
     }
 
+    /// Where reading ends for now, which is before any open transaction unless those are read too.
+    pub(crate) fn readable_end(&self) -> OffsetQuery {
+        match self.config.get("isolation.level") {
+            Some("read_uncommitted") => OffsetQuery::HighWatermark,
+            _ => OffsetQuery::LastStable,
+        }
+    }
+
     pub(crate) fn trouble(&self, error: Error) -> Trouble {
         crate::complaint::explain(&self.client, &self.brokers, self.has_answered.load(Ordering::Relaxed), error)
     }
@@ -211,10 +219,8 @@ impl Cluster {
     /// Where `start` lies in each partition. The latest offset is the last stable one.
     pub fn locate(&self, layout: &Layout, partitions: &[Partition], start: Start) -> Outcome<Positions> {
         // The end is asked for first, so that no record can slip between a time that has none and the end.
-        let mut offsets = self.offsets(
-            partitions,
-            if start == Start::Earliest { OffsetQuery::Earliest } else { OffsetQuery::LastStable },
-        )?;
+        let mut offsets = self
+            .offsets(partitions, if start == Start::Earliest { OffsetQuery::Earliest } else { self.readable_end() })?;
         if let Start::Offset(count) | Start::BeforeEnd(count) = start {
             for (partition, first) in self.offsets(partitions, OffsetQuery::Earliest)? {
                 offsets.entry(partition).and_modify(|end| {

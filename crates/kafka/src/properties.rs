@@ -25,7 +25,11 @@ const FIXED: [(&str, &str, &str); 8] = [
         "would store offsets of records that are not written yet; choose `delivery` instead",
     ),
     ("auto.offset.reset", "error", "would hide lost records; set `source.start` and `source.on_gap` instead"),
-    ("isolation.level", "read_committed", "would land records of aborted transactions; remove it"),
+    (
+        "isolation.level",
+        "read_committed",
+        "would land records of aborted transactions; remove it, or ask for that with `source.isolation`",
+    ),
     ("enable.partition.eof", "true", "would keep positions from moving past transaction markers; remove it"),
     ("bootstrap.servers", "", "is set by `source.brokers`; use that key"),
     ("metadata.broker.list", "", "is set by `source.brokers`; use that key"),
@@ -121,6 +125,7 @@ fn config(settings: &SourceSettings, pipeline: &str, defaults: &[(&str, String)]
         config.set(*name, *value);
     }
     config
+        .set("isolation.level", settings.isolation.to_string())
         .set("bootstrap.servers", settings.brokers.join(","))
         .set("group.id", settings.group.as_ref().unwrap_or(&own_name));
     config

@@ -10,7 +10,6 @@ use offtake_model::{Batch, Failure, Limits, Partition, Plan, Positions, SourceSe
 use crate::deputy::Deputy;
 use crate::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
 use crate::member::Member;
-use crate::native::OffsetQuery;
 use crate::properties::{self, FetchLimits};
 use crate::reading::{Progress, Reading};
 use crate::{Cluster, GroupOffsets, Layout};
@@ -217,7 +216,7 @@ impl Source for KafkaSource {
         }
         self.layout = layout;
         if self.until_end && self.ends.is_none() {
-            self.ends = Some(self.cluster.offsets(&self.layout.partitions, OffsetQuery::LastStable)?);
+            self.ends = Some(self.cluster.offsets(&self.layout.partitions, self.cluster.readable_end())?);
         }
         Ok(self.layout.partitions.clone())
     }

@@ -7,10 +7,28 @@ use offtake_engine::{Outcome, Trouble};
 use offtake_model::text::printable;
 use offtake_model::{Partition, Store};
 
-use crate::KafkaSource;
 use crate::cluster::TIMEOUT;
-use crate::native::{Client, Code, OffsetQuery};
+use crate::native::{Client, Code, MemberOutline, OffsetQuery};
 use crate::properties::own_name;
+use crate::{Cluster, KafkaSource};
+
+pub(crate) fn members(cluster: &Cluster, group: &str) -> Outcome<Vec<MemberOutline>> {
+    // After an outage, a client that has asked before may wait for ever for the coordinator that it remembers.
+    let client = Client::new(&cluster.config)?;
+    match cluster.ride_out(|| client.describe_group(group, TIMEOUT, &cluster.stop), |_| None) {
+        Ok(outline) => Ok(outline.members),
+        Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Ok(Vec::new()),
+        Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => {
+            Err(Trouble::Retry(crate::admin::denial("Read", "group", group)))
+        }
+        Err(error) => Err(cluster.trouble(error)),
+    }
+}
+
+pub(crate) fn describe_member(group: &str, member: &MemberOutline) -> String {
+    let host = member.host.trim_start_matches('/');
+    printable(&format!("group {group} has another consumer, client `{}` on {host}", member.client_id))
+}
 
 impl KafkaSource {
     pub(crate) fn group_evidence(&self, partitions: &[Partition]) -> Outcome<Group> {
@@ -26,30 +44,14 @@ impl KafkaSource {
     }
 
     fn other_members(&self, group: &str) -> Outcome<Vec<GroupMember>> {
-        let cluster = self.cluster();
-        // After an outage, a client that has asked before may wait for ever for the coordinator that it remembers.
-        let client = Client::new(&cluster.config)?;
-        let members = match cluster.ride_out(|| client.describe_group(group, TIMEOUT, &cluster.stop), |_| None) {
-            Ok(outline) => outline.members,
-            Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Vec::new(),
-            Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => {
-                return Err(Trouble::Retry(crate::admin::denial("Read", "group", group)));
-            }
-            Err(error) => return Err(cluster.trouble(error)),
+        let (own, users_id) = (own_name(&self.pipeline), self.settings.properties.get("client.id"));
+        let others = members(self.cluster(), group)?.into_iter().filter(|member| !member.client_id.ends_with(&own));
+        let describe = |member: MemberOutline| GroupMember {
+            may_be_instance: users_id.is_some_and(|id| id.0 == member.client_id),
+            description: describe_member(group, &member),
+            topics: member.topics,
         };
-        let own = own_name(&self.pipeline);
-        let others = members.into_iter().filter(|member| !member.client_id.ends_with(&own));
-        Ok(others
-            .map(|member| GroupMember {
-                description: printable(&format!(
-                    "client `{}` on {}",
-                    member.client_id,
-                    member.host.trim_start_matches('/')
-                )),
-                topics: member.topics,
-                may_be_instance: self.settings.properties.get("client.id").is_some_and(|id| id.0 == member.client_id),
-            })
-            .collect())
+        Ok(others.map(describe).collect())
     }
 
     pub(crate) fn log_evidence(&self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {

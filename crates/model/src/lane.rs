@@ -27,6 +27,9 @@ impl Plan {
             plan.source.lane.index = index;
             plan.limits.memory_bytes /= count;
             plan.limits.workers = self.limits.workers.div_ceil(count);
+            if index > 0 {
+                plan.origin.corrections.clear();
+            }
             // In a group, each lane is a member.
             if let Some(id) = plan.source.properties.get_mut("group.instance.id").filter(|_| index > 0) {
                 id.0 += &format!("-lane-{index}");

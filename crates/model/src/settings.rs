@@ -43,6 +43,7 @@ words! {
     Strategy { Assign = "assign", Subscribe = "subscribe" }
     Balance { Range = "range", RoundRobin = "roundrobin", Sticky = "sticky" }
     OnGap { Stop = "stop", Skip = "skip", Latest = "latest" }
+    Isolation { ReadCommitted = "read_committed", ReadUncommitted = "read_uncommitted" }
     /// Whether workers take chunks from one queue, or are dealt them in turn.
     WorkerQueues { Shared = "shared", Separate = "separate" }
     OnError { DeadLetter = "dead-letter", Stop = "stop", Skip = "skip" }
@@ -88,6 +89,7 @@ pub struct Plan {
     pub data_dir: PathBuf,
     /// Set if the source reads from the built-in broker.
     pub broker: Option<EmbeddedBroker>,
+    pub origin: crate::Origin,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +111,8 @@ pub struct SourceSettings {
     pub fetch_bytes: Option<usize>,
     pub start: Start,
     pub on_gap: OnGap,
+    pub isolation: Isolation,
+    pub take_over: Option<crate::TakeOver>,
     pub properties: BTreeMap<String, Secret>,
 }
 

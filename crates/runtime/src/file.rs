@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use offtake_config::{Diagnostic, Surroundings};
 use offtake_import::{Context, Tool};
-use offtake_model::{Plan, SinkSettings};
+use offtake_model::{Origin, Plan, SinkSettings};
 
 /// A pipeline file that has no faults.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct LoadOptions {
     pub tool: Option<Tool>,
     /// The values of a GPSS file's `{{name}}` variables.
     pub parameters: Vec<(String, String)>,
+    /// syslog-ng's, if it is in none of the usual places.
+    pub persist_file: Option<PathBuf>,
 }
 
 /// One pipeline of a file. Two are equal if they would run alike.
@@ -47,9 +49,16 @@ impl PipelineFile {
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Faults> {
         let (path, data_dir) = (&offtake_import::file_at(path.as_ref()), options.data_dir.as_deref());
         let text = offtake_config::read_text(path).map_err(|why| Faults(vec![Diagnostic::of_file(path, &why)]))?;
-        let context =
-            Context { path, data_dir, parameters: &options.parameters, variable: &variable, reads_files: true };
-        let imported = match options.tool.unwrap_or_else(|| Tool::of(&text)) {
+        let context = Context {
+            path,
+            data_dir,
+            parameters: &options.parameters,
+            persist_file: options.persist_file.as_deref(),
+            variable: &variable,
+            reads_files: true,
+        };
+        let tool = options.tool.unwrap_or_else(|| Tool::of(&text));
+        let imported = match tool {
             Tool::Offtake => {
                 return Self::read(data_dir, |surroundings| offtake_config::parse(&text, path, surroundings));
             }
@@ -58,7 +67,13 @@ impl PipelineFile {
             Tool::Gpss => offtake_import::gpss(&text, &context),
         };
         let imported = imported.map_err(Faults)?;
-        let file = Self::read(data_dir, |surroundings| imported.load(surroundings))?;
+        let mut file = Self::read(data_dir, |surroundings| imported.load(surroundings))?;
+        let origin = Origin {
+            syslog_ng_file: std::path::absolute(path).ok().filter(|_| tool == Tool::SyslogNg),
+            pipelines: file.pipelines.iter().map(|pipeline| pipeline.name().to_owned()).collect(),
+            corrections: imported.corrections,
+        };
+        file.pipelines.iter_mut().for_each(|pipeline| pipeline.0.origin = origin.clone());
         Ok(Self { imported: Some(imported.text), ..file })
     }
 
@@ -110,6 +125,11 @@ impl PipelineFile {
 impl Pipeline {
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// Whether this pipeline may go on from the positions of `other`, which must then end before it starts.
+    pub fn may_continue(&self, other: &Self) -> bool {
+        self.name() == other.name() || crate::renamed_source::may_be_former_name(&self.0, other.name())
     }
 
     /// Whether this pipeline may write to a topic that `other` reads.

@@ -24,6 +24,7 @@ mod letters;
 mod offsets;
 mod own_step;
 mod preview;
+mod renamed_source;
 mod running;
 mod schemas;
 mod sinks;
@@ -31,6 +32,7 @@ mod source_view;
 mod stores;
 mod summary;
 mod tables;
+mod take_over;
 mod watch;
 mod wiring;
 

@@ -98,6 +98,7 @@ fn run_lanes(
     }
     let _broker = embedded::attach(&mut plan, Role::Pipeline)?;
     let looking = watch.look_out(&plan);
+    crate::renamed_source::follow(&plan)?;
     let mut instance = Instance::new(&plan.data_dir, &plan.name);
     if plan.store == Store::Local {
         instance.lock_or_refuse()?;

@@ -9,6 +9,7 @@ use offtake_model::{DeadLetters, Delivery, Failure, Plan, ProducerSettings, Sink
 use crate::embedded::{self, Role, Share};
 use crate::input::Input;
 use crate::sinks::{Builder, Taker, named_targets, stores_in_sinks, targets};
+use crate::take_over::predecessor;
 
 /// Work that is the same for every kind of sink.
 pub(crate) trait Job {
@@ -97,7 +98,8 @@ impl<J: Job> Taker for Wiring<'_, J> {
             }
             _ => None,
         };
-        job.run(source, Courier::new(sink, keeper, letter_box), surveyor(plan, instance, stop)?)
+        let surveyor = surveyor(plan, instance, stop)?.with_origin(plan.origin.clone(), predecessor(plan));
+        job.run(source, Courier::new(sink, keeper, letter_box), surveyor)
     }
 }
 

@@ -189,6 +189,11 @@ pub trait Database: Send {
     /// Readies this transaction for [`Self::trial`]. Unless rows are staged, it fails if the table refuses even no rows.
     fn begin_trials(&mut self, table: &Table, is_staged: bool) -> Outcome;
 
+    /// The tables, in any schema, in which Greenplum Streaming Server may have kept a job's offsets.
+    fn gpss_history_tables(&mut self) -> Outcome<Vec<Name>> {
+        Ok(Vec::new())
+    }
+
     /// Fails if a sequence has outgrown a column that it fills.
     fn check_sequences(&mut self, _name: &Name) -> Outcome {
         Ok(())

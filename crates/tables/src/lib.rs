@@ -8,6 +8,7 @@ mod creation;
 mod database;
 mod dead_letters;
 mod encoder;
+mod gpss_history;
 mod inspection;
 mod ledger;
 mod postgres;

@@ -39,7 +39,11 @@ impl<D: Database> PositionStore for TableSink<D> {
     }
 
     fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
-        self.look(|ledger, database| ledger.read(database, known))
+        let mut saved = self.look(|ledger, database| ledger.read(database, known))?;
+        if saved.positions.is_empty() {
+            saved.unreadable_progress = self.gpss_progress(known)?;
+        }
+        Ok(saved)
     }
 
     fn is_target_empty(&mut self, partitions: &[Partition]) -> Outcome<bool> {

@@ -2,7 +2,7 @@
 
 use offtake_model::{OnGap, Position, Start};
 
-use super::{CommittedBy, Evidence, GroupOffset, GroupUse, Log};
+use super::{CommittedBy, Evidence, GroupOffset, GroupUse, Left, Log};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
@@ -25,6 +25,8 @@ pub enum Decision {
 pub enum Reason {
     Saved,
     TakenOver,
+    /// From the program that this pipeline replaces, whose offsets are in this place.
+    HandedOver(String),
     NewSink,
     /// The group's copy shows that the partition was read, and the store has gone back to a time before that.
     Restored,
@@ -62,6 +64,14 @@ pub enum Problem {
         position: i64,
         group: i64,
     },
+    /// The program that this pipeline replaces has run again.
+    PredecessorMoved {
+        position: i64,
+        offset: i64,
+        place: String,
+        command: String,
+    },
+    UnreadableProgress(String),
     OtherStore {
         offset: i64,
     },
@@ -111,6 +121,17 @@ fn with_position(evidence: &Evidence<'_>, saved: &Position) -> Decision {
             return Decision::Stop(Problem::GroupMoved { position: saved.offset, group: position.offset });
         }
     }
+    if let Some(Left::Offset { hand_over, position, has_moved: true }) = evidence.left
+        && position.offset > saved.offset
+        && evidence.log.is_log_of(saved)
+    {
+        let (place, command) = (hand_over.place.clone(), hand_over.command.clone());
+        if evidence.is_unmoved {
+            return go_on(evidence, position, Reason::HandedOver(place));
+        }
+        let (position, offset) = (saved.offset, position.offset);
+        return Decision::Stop(Problem::PredecessorMoved { position, offset, place, command });
+    }
     go_on(evidence, saved, Reason::Saved)
 }
 
@@ -135,10 +156,7 @@ fn without_position(evidence: &Evidence<'_>) -> Decision {
         return go_on(evidence, &Position { delivered: false, ..position.clone() }, Reason::NewSink);
     }
     let Some(GroupOffset { position, committed_by }) = evidence.group_offset else {
-        return match evidence.has_started {
-            true => Decision::StartAfresh { at: Start::Earliest, reason: Reason::AppearedLater },
-            false => Decision::StartAfresh { at: evidence.rules.start, reason: Reason::FirstStart },
-        };
+        return without_group_offset(evidence);
     };
     let offset = position.offset;
     match (committed_by, evidence.other_name) {
@@ -155,6 +173,17 @@ fn without_position(evidence: &Evidence<'_>) -> Decision {
         (CommittedBy::OthersCopy(pipeline), _) => {
             Decision::Stop(Problem::OthersCopy { pipeline: pipeline.clone(), offset })
         }
+    }
+}
+
+fn without_group_offset(evidence: &Evidence<'_>) -> Decision {
+    match (evidence.left, evidence.has_started) {
+        (Some(Left::Offset { hand_over, position, .. }), _) => {
+            go_on(evidence, position, Reason::HandedOver(hand_over.place.clone()))
+        }
+        (_, true) => Decision::StartAfresh { at: Start::Earliest, reason: Reason::AppearedLater },
+        (Some(Left::Unreadable(why)), false) => Decision::Stop(Problem::UnreadableProgress(why.to_owned())),
+        (None, false) => Decision::StartAfresh { at: evidence.rules.start, reason: Reason::FirstStart },
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use offtake_model::{OnGap, Partition, Position, Start};
 
+use super::Left;
+
 /// A partition as the source has it now.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Log {
@@ -58,6 +60,7 @@ pub struct GroupOffset {
 /// A member that is no instance of this pipeline.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupMember {
+    /// A clause that names the group too.
     pub description: String,
     /// Those of which it has partitions. Empty also during a rebalance.
     pub topics: Vec<String>,
@@ -116,6 +119,8 @@ pub struct Evidence<'a> {
     /// Whether `offsets rename` has named that as a former name.
     pub was_renamed: bool,
     pub group_offset: Option<&'a GroupOffset>,
+    /// By the program that this pipeline replaces.
+    pub left: Option<Left<'a>>,
     /// Another consumer that may be reading the partition in the group.
     pub other_member: Option<&'a str>,
     pub log: &'a Log,
@@ -138,6 +143,7 @@ impl<'a> Evidence<'a> {
             other_name: None,
             was_renamed: false,
             group_offset: None,
+            left: None,
             other_member: None,
             log,
         }

@@ -36,9 +36,7 @@ impl Decision {
         printable(&match self {
             Self::GoOn { past_gap: Some(_), .. } => "`on_gap` passes over records that are gone".to_owned(),
             Self::GoOn { reason, .. } | Self::StartAfresh { reason, .. } => reason.explanation(group),
-            Self::Wait(member) => format!(
-                "group {group} has another consumer, {member}. Stop it, and its offsets are looked at once it has left"
-            ),
+            Self::Wait(member) => format!("{member}. Stop it, and its offsets are looked at once it has left"),
             Self::Stop(problem) => problem.summary().to_owned(),
         })
     }
@@ -49,6 +47,7 @@ impl Reason {
         match self {
             Self::Saved => "the position is saved".into(),
             Self::TakenOver => format!("taking over the committed offsets of group {group}"),
+            Self::HandedOver(place) => format!("taking over the offsets in {place}"),
             Self::NewSink => "a sink that is new to the list starts where the others are".into(),
             Self::Restored => format!(
                 "the position is gone though group {group} has its copy, as after a restore, so the records are loaded again"
@@ -72,6 +71,8 @@ impl Problem {
             Self::Gap { .. } => "unread records were deleted",
             Self::Rewritten { .. } => "the file was truncated or rewritten",
             Self::GroupMoved { .. } => "another consumer has moved the group's offset",
+            Self::PredecessorMoved { .. } => "the replaced program has read further",
+            Self::UnreadableProgress(_) => "the replaced program has left progress that cannot be read",
             Self::OtherStore { .. } => "another store has the position",
             Self::PositionLost(_) | Self::OnlyCopy { .. } => "the position is gone",
             Self::OthersCopy { .. } => "the group's offset is another pipeline's copy",
@@ -94,7 +95,9 @@ impl Problem {
     fn detail(&self, partition: &Partition) -> String {
         match self {
             Self::Gap { position, start } => format!("{partition} offsets {position} to {}", start - 1),
-            Self::GroupMoved { position, group } => format!("{partition} from {position} to {group}"),
+            Self::GroupMoved { position, group: offset } | Self::PredecessorMoved { position, offset, .. } => {
+                format!("{partition} from {position} to {offset}")
+            }
             Self::OtherStore { offset } | Self::OnlyCopy { offset } | Self::OthersCopy { offset, .. } => {
                 format!("{partition} at {offset}")
             }
@@ -152,6 +155,18 @@ impl Problem {
                     |_| ". If it has loaded some sinks, run the first with `--sink` for each, and then the second"
                 )
             ),
+            Self::PredecessorMoved { place, command, .. } => format!(
+                "the offsets in {place} have moved past the saved positions since this pipeline took over: {details}. If \
+                 the output has those records, go on from there with `{command}`. If not, keep the positions with \
+                 `offtake offsets reset FILE --to saved`"
+            ),
+            Self::UnreadableProgress(why) => format!(
+                "{whose} has no position for {details}, and {why}. Set the positions with {import}, where OFFSETS is a \
+                 file that has the next offset to read in each partition, like {}. Or name a time with {}, or read all \
+                 records again with {earliest}",
+                example_offsets(first),
+                reset("--to 2026-01-31T12:00:00Z")
+            ),
             Self::OtherStore { .. } => format!(
                 "this pipeline came further while it kept its positions elsewhere, under another `delivery`, `positions`, \
                  `group` or list of sinks: {details}. Go on from there with {saved_offsets}"
@@ -182,6 +197,10 @@ impl Problem {
             ),
         }))
     }
+}
+
+fn example_offsets(Partition { topic, number }: &Partition) -> String {
+    format!(r#"{{"pipelines": [{{"partitions": [{{"topic": "{topic}", "partition": {number}, "position": 1200}}]}}]}}"#)
 }
 
 pub(super) fn other_name_warning(other: &str) -> String {

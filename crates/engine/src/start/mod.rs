@@ -4,6 +4,7 @@
 
 mod decision;
 mod evidence;
+mod hand_over;
 mod messages;
 mod sets;
 mod survey;
@@ -13,6 +14,7 @@ mod tests;
 
 pub use decision::{Decision, Problem, Reason, decide};
 pub use evidence::{CommittedBy, Evidence, Group, GroupMember, GroupOffset, GroupUse, Log, Rules};
+pub use hand_over::{HandOver, Left, Predecessor};
 pub use sets::select_sets;
 pub use survey::{SinkSurvey, Survey};
 pub use surveyor::Surveyor;

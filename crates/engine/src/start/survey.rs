@@ -7,7 +7,7 @@ use offtake_model::text::printable;
 use offtake_model::{Failure, Partition, Positions, Start};
 
 use super::messages::{Subject, other_name_warning};
-use super::{Decision, Group, Log, Problem};
+use super::{Decision, Group, HandOver, Log, Problem};
 use crate::{Outcome, Saved, Source, Trouble, lowest};
 
 pub struct Survey {
@@ -19,6 +19,7 @@ pub struct Survey {
     pub group: Group,
     /// From stores that the pipeline used under other settings, where they are further than its own.
     pub other_stores: Positions,
+    pub hand_over: HandOver,
     /// One for each store in use.
     pub sinks: Vec<SinkSurvey>,
 }
@@ -55,7 +56,8 @@ impl Survey {
         let retargeted = self.sinks.iter().find_map(|sink| sink.saved.other_target.as_ref());
         let retargeted = retargeted.map(|other| other.failure(&self.pipeline));
         // Its way out covers all sinks, so it must not hide what one of them has to be asked about.
-        let is_about_group = |problem: &Problem| matches!(problem, Problem::GroupMoved { .. });
+        let is_about_group =
+            |problem: &Problem| matches!(problem, Problem::GroupMoved { .. } | Problem::PredecessorMoved { .. });
         retargeted
             .or_else(|| self.failure_among(|problem| !is_about_group(problem)))
             .or_else(|| self.failure_among(is_about_group))

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use offtake_model::{OnGap, Partition, Positions, Start, Store, Target};
+use offtake_model::{OnGap, Origin, Partition, Positions, Start, Store, Target};
 
-use super::{Evidence, Group, GroupUse, Log, Rules, SinkSurvey, Survey, decide, select_sets};
+use super::{Evidence, Group, GroupUse, HandOver, Log, Predecessor, Rules, SinkSurvey, Survey, decide, select_sets};
 use crate::{NoteStore, Notes, Outcome, PositionStore, Saved, Source, Trace, Trouble, lowest};
 
 pub struct Surveyor {
@@ -18,6 +18,8 @@ pub struct Surveyor {
     note_store: Option<Box<dyn NoteStore>>,
     /// False for stdout, where a new group is how any consumer reads a topic again.
     has_lasting_output: bool,
+    predecessor: Option<Box<dyn Predecessor>>,
+    origin: Origin,
     /// Those of the sinks' sets, once they are selected.
     set_numbers: Option<Vec<u32>>,
     /// What this process has claimed.
@@ -34,6 +36,8 @@ impl Surveyor {
             other_stores: Vec::new(),
             note_store: None,
             has_lasting_output: false,
+            predecessor: None,
+            origin: Origin::default(),
             set_numbers: None,
             claimed: None,
         }
@@ -51,6 +55,10 @@ impl Surveyor {
         has_lasting_output: bool,
     ) -> Self {
         Self { has_lasting_output, other_stores, note_store: Some(note_store), ..self }
+    }
+
+    pub fn with_origin(self, origin: Origin, predecessor: Option<Box<dyn Predecessor>>) -> Self {
+        Self { origin, predecessor, ..self }
     }
 
     pub fn other_stores(&mut self) -> &mut [Box<dyn PositionStore>] {
@@ -98,7 +106,12 @@ impl Surveyor {
         }
         let notes = self.notes();
         self.add_traces(stores, &mut saved, &notes, &group, &partitions)?;
-        let mut other_stores = self.read_other_stores(&partitions, notes.in_sinks && self.store != Store::Sink)?;
+        let in_other_stores = self.read_other_stores(&partitions, notes.in_sinks && self.store != Store::Sink)?;
+        let is_usable = |other: &&Saved| other.other_target.is_none() && !other.is_unmoved();
+        let mut other_stores = crate::lowest(in_other_stores.iter().filter(is_usable).map(|other| &other.positions));
+        let mut hand_over = self.ask_predecessor(&saved, &notes, &partitions)?;
+        let in_targets = saved.iter().chain(&in_other_stores).find_map(|each| each.unreadable_progress.clone());
+        hand_over.unreadable = hand_over.unreadable.or(in_targets);
         for (partition, former) in self.in_former_group(source, &notes, &group) {
             let known = other_stores.entry(partition).or_insert(former.clone());
             *known = std::cmp::max_by_key(known.clone(), former, |at| at.offset);
@@ -119,6 +132,7 @@ impl Surveyor {
             notes: &notes,
             group: &group,
             other_stores: &other_stores,
+            hand_over: &hand_over,
         };
         let decisions: Vec<BTreeMap<_, _>> = saved
             .iter()
@@ -128,7 +142,33 @@ impl Surveyor {
         let labels: Vec<_> = labels.chain(std::iter::repeat(None)).take(saved.len()).collect();
         let sinks = saved.into_iter().zip(decisions).zip(labels);
         let sinks = sinks.map(|((saved, decisions), label)| SinkSurvey { label, saved, decisions }).collect();
-        Ok(Survey { pipeline: self.pipeline.clone(), partitions, logs, group, other_stores, sinks })
+        Ok(Survey { pipeline: self.pipeline.clone(), partitions, logs, group, other_stores, hand_over, sinks })
+    }
+
+    /// Once every partition has a position, it matters only whether the predecessor has run between two of our runs.
+    fn ask_predecessor(&mut self, saved: &[Saved], notes: &Notes, partitions: &[Partition]) -> Outcome<HandOver> {
+        let lacks_position = saved.iter().any(|own| partitions.iter().any(|each| !own.positions.contains_key(each)));
+        let may_have_run_since = !notes.handed_over.is_empty() && !self.has_claimed();
+        match &mut self.predecessor {
+            Some(predecessor) if lacks_position || may_have_run_since => predecessor.hand_over(partitions),
+            _ => Ok(HandOver::default()),
+        }
+    }
+
+    /// To be called once positions are claimed or set, so that only what the predecessor reads from now on is news.
+    pub fn note_hand_over(&self, offsets: &Positions) {
+        let Some(note_store) = self.note_store.as_ref().filter(|_| !offsets.is_empty()) else { return };
+        let mut notes = note_store.read();
+        notes.handed_over.extend(offsets.clone());
+        note_store.write(&notes);
+    }
+
+    /// The first release kept no notes, so this speaks once: before a pipeline that it has run leaves its first.
+    pub(crate) fn tell_corrections(&self, survey: &Survey) {
+        let has_written = survey.positions().values().any(|position| position.delivered);
+        if has_written && !self.has_claimed() && self.notes().sinks.is_empty() {
+            self.origin.corrections.iter().for_each(|change| tracing::warn!("since the first release, {change}"));
+        }
     }
 
     fn notes(&self) -> Notes {
@@ -212,21 +252,21 @@ impl Surveyor {
 
     /// A store that is not in use may be out of this user's reach, so trouble there is no evidence. But one that the
     /// last run has used is waited for.
-    fn read_other_stores(&mut self, partitions: &[Partition], were_in_use: bool) -> Outcome<Positions> {
+    fn read_other_stores(&mut self, partitions: &[Partition], were_in_use: bool) -> Outcome<Vec<Saved>> {
         let mut stores: Vec<_> = self.other_stores.iter_mut().map(|store| store.as_mut() as _).collect();
         let answers = match select_sets(&mut stores, partitions) {
             Ok(_) => stores.iter_mut().map(|store| store.read(partitions)).collect(),
             Err(trouble) => vec![Err(trouble)],
         };
-        let mut usable = Vec::new();
+        let mut answered = Vec::new();
         for answer in answers {
             match answer {
-                Ok(saved) if saved.other_target.is_none() && !saved.is_unmoved() => usable.push(saved.positions),
+                Ok(saved) => answered.push(saved),
                 Err(trouble @ Trouble::Retry(_)) if were_in_use => return Err(trouble),
-                _ => {}
+                Err(_) => {}
             }
         }
-        Ok(lowest(&usable))
+        Ok(answered)
     }
 
     /// To be called once positions are claimed, and with the latest ones when they are given up.
@@ -243,6 +283,8 @@ impl Surveyor {
             sinks: self.sinks.iter().map(|(_, target)| target.to_string()).collect(),
             in_sinks: self.store == Store::Sink,
             former_names: before.former_names.clone(),
+            handed_over: before.handed_over.clone(),
+            syslog_ng_file: self.origin.syslog_ng_file.clone(),
             ..Notes::default()
         };
         if self.store == Store::Broker {
@@ -267,6 +309,7 @@ struct Whole<'a> {
     notes: &'a Notes,
     group: &'a Group,
     other_stores: &'a Positions,
+    hand_over: &'a HandOver,
 }
 
 impl<'a> Whole<'a> {
@@ -294,7 +337,8 @@ impl<'a> Whole<'a> {
             other_name: other_name.and_then(|it| Some((it.pipeline.as_str(), it.positions.get(partition)?))),
             was_renamed: other_name.is_some_and(|it| self.notes.former_names.contains(&it.pipeline)),
             group_offset: self.group.offsets.get(partition),
-            other_member: other_member.map(|member| member.description.as_str()),
+            left: self.hand_over.left_in(partition, &self.notes.handed_over),
+            other_member: other_member.map(|member| member.description.as_str()).or(self.hand_over.member.as_deref()),
             log,
         }
     }

@@ -41,6 +41,9 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
     }
     let (traced, further, others, formers) = (at(41), at(42), at(43), at(44));
     let traces = [None, Some(("files", None)), Some(("history", Some(&traced))), Some(("notes", Some(&re_created)))];
+    let (hand_over, behind, ahead) = (HandOver::default(), at(16), at(31));
+    let left = |position, has_moved| Some(Left::Offset { hand_over: &hand_over, position, has_moved });
+    let lefts = [None, Some(Left::Unreadable("why")), left(&behind, true), left(&ahead, false), left(&ahead, true)];
     for number in 0.. {
         let mut digits = Digits(number);
         let (saved, is_unmoved, is_rewritten) = digits.pick(&saved);
@@ -64,6 +67,7 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
             other_name: other_name.then_some(("former", &formers)),
             was_renamed,
             group_offset: digits.pick(&group_offsets).as_ref(),
+            left: *digits.pick(&lefts),
             other_member: *digits.pick(&[None, Some("old-loader")]),
             log: digits.pick(&logs),
         };
@@ -77,6 +81,11 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
 
 fn is_copy(offset: &GroupOffset) -> bool {
     matches!(offset.committed_by, CommittedBy::OwnCopy { .. } | CommittedBy::OthersCopy(_))
+}
+
+/// Whether the replaced program has read past `position` since the hand-over.
+fn has_been_overtaken(evidence: &Evidence<'_>, position: &Position) -> bool {
+    matches!(evidence.left, Some(Left::Offset { position: left, has_moved: true, .. }) if left.offset > position.offset)
 }
 
 fn check_going_on(evidence: &Evidence<'_>, from: &Position, past_gap: Option<Start>) -> Result<(), &'static str> {
@@ -97,7 +106,8 @@ fn check_going_on(evidence: &Evidence<'_>, from: &Position, past_gap: Option<Sta
         (
             evidence.is_unmoved
                 && writes_group
-                && group_offset.is_some_and(|it| it.committed_by == CommittedBy::Other && it.position != *from),
+                && group_offset.is_some_and(|it| it.committed_by == CommittedBy::Other && it.position != *from)
+                && !saved.is_some_and(|saved| has_been_overtaken(evidence, saved)),
             "the offsets of a start that came to nothing are used",
         ),
         (evidence.other_store.is_some(), "a store that is further is passed over"),
@@ -113,6 +123,10 @@ fn check_going_on(evidence: &Evidence<'_>, from: &Position, past_gap: Option<Sta
             saved.is_none() && evidence.trace.is_some() && !group_offset.is_some_and(is_own),
             "a position that was lost is guessed",
         ),
+        (
+            is_saved && log.is_log_of(from) && has_been_overtaken(evidence, from),
+            "what the replaced program has read is read again",
+        ),
         (saved.is_none() && evidence.was_renamed, "the position under the former name is passed over"),
     ];
     broken.into_iter().find(|(is_broken, _)| *is_broken).map_or(Ok(()), |(_, what)| Err(what))
@@ -127,6 +141,7 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
     let is_blank = [evidence.saved, evidence.other_store, evidence.other_sinks].iter().all(Option::is_none)
         && evidence.trace.is_none()
         && evidence.group_offset.is_none()
+        && evidence.left.is_none_or(|left| matches!(left, Left::Unreadable(_)) && evidence.has_started)
         && !evidence.was_renamed;
     match decision {
         Decision::Wait(_) => Ok(()),
@@ -145,6 +160,7 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
             let is_sound = evidence.saved.is_some_and(|saved| {
                 *saved == evidence.log.position(20)
                     && !evidence.is_rewritten
+                    && !has_been_overtaken(evidence, saved)
                     && evidence.group_offset.is_none_or(|it| is_copy(it) || it.position.offset == saved.offset)
             });
             require(!is_blank && (!is_sound || evidence.other_store.is_some()), "it stops though all is well")
@@ -157,7 +173,7 @@ fn no_combination_of_evidence_loses_or_doubles_in_silence() {
     let combinations = each_combination(|evidence, decision| {
         assert_eq!(check(evidence, &decision), Ok(()), "{decision:?} from {evidence:#?}");
     });
-    assert_eq!(combinations, 9 * 3 * 3 * 3 * 3 * 2 * 4 * 2 * 2 * 13 * 2 * 2);
+    assert_eq!(combinations, 9 * 3 * 3 * 3 * 3 * 2 * 4 * 2 * 2 * 13 * 5 * 2 * 2);
 }
 
 #[test]
@@ -179,5 +195,5 @@ fn every_stop_names_a_way_out_and_has_a_row_in_the_manual() {
             assert!(manual.contains(problem.summary()), "the manual lacks `{}`", problem.summary());
         }
     });
-    assert_eq!(seen.len(), 10);
+    assert_eq!(seen.len(), 12);
 }

@@ -4,6 +4,7 @@ mod condition;
 mod destination;
 mod expansion;
 mod filter;
+mod hand_over;
 mod lexer;
 mod message;
 mod objects;
@@ -98,7 +99,7 @@ fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Placed<
             1 => wanted.clone(),
             count => format!("{wanted}-{count}"),
         });
-        let (settings, message) = (source.settings(&name), source.message(object, objects.has_types));
+        let (settings, message) = (source.settings(&name, object, context), source.message(object, objects.has_types));
         let sink = |(driver, mut conditions): paths::Delivery<'_>| {
             let sink = destination::read(driver, objects, context)?;
             let sink = match conditions.len() {

@@ -37,44 +37,71 @@ fn partition_named(name: &[u8]) -> Option<Partition> {
     is_legal_topic_name(topic).then_some(Partition::new(topic, number.parse().ok()?))
 }
 
-/// The next offset to read in each partition that has a bookmark.
-pub fn read_persist_file(file: &[u8]) -> Result<BTreeMap<Partition, i64>, PersistError> {
-    if !file.starts_with(b"SLP4") {
-        return Err(PersistError::UnknownFormat);
-    }
-    let (mut keys_left, mut at, mut offsets) = (number_at(file, 8)?, FIRST_KEY, BTreeMap::new());
-    while keys_left > 0 {
-        let name = bytes_at(file, at + 4, number_at(file, at)?)?;
-        let address = number_at(file, at + 4 + name.len())?;
-        if name.is_empty() {
-            // Blocks are added at the end, so a link that does not lead on would be a loop.
-            at = Some(address).filter(|&next| next > at).ok_or(PersistError::Damaged)?;
-            continue;
-        }
-        (keys_left, at) = (keys_left - 1, at + 8 + name.len());
-        let Some(partition) = partition_named(name) else { continue };
-        let size = number_at(file, address.checked_sub(8).ok_or(PersistError::Damaged)?)?;
-        let Some(&[version, is_big_endian, _, _, _, _, _, _, ref offset @ ..]) =
-            bytes_at(file, address, size)?.first_chunk::<16>()
-        else {
-            return Err(PersistError::Damaged);
-        };
-        if version != BOOKMARK_VERSION {
+/// What a persist file tells of `kafka()` sources.
+#[derive(Debug, Default, PartialEq)]
+pub struct PersistFile {
+    /// Each partition that a source has been given, with the next offset to read if it has a bookmark.
+    pub partitions: BTreeMap<Partition, Option<i64>>,
+    /// It ends the name of a group that syslog-ng has generated.
+    pub host_id: Option<u32>,
+}
+
+impl PersistFile {
+    pub fn parse(file: &[u8]) -> Result<Self, PersistError> {
+        if !file.starts_with(b"SLP4") {
             return Err(PersistError::UnknownFormat);
         }
-        // The last offset that was processed, or negative if none was. A later key of the same name replaces it.
-        let last = if is_big_endian == 0 { i64::from_le_bytes(*offset) } else { i64::from_be_bytes(*offset) };
-        match last {
-            0.. => offsets.insert(partition, last.checked_add(1).ok_or(PersistError::Damaged)?),
-            _ => offsets.remove(&partition),
-        };
+        let (mut keys_left, mut at, mut found) = (number_at(file, 8)?, FIRST_KEY, Self::default());
+        while keys_left > 0 {
+            let name = bytes_at(file, at + 4, number_at(file, at)?)?;
+            let address = number_at(file, at + 4 + name.len())?;
+            if name.is_empty() {
+                // Blocks are added at the end, so a link that does not lead on would be a loop.
+                at = Some(address).filter(|&next| next > at).ok_or(PersistError::Damaged)?;
+                continue;
+            }
+            (keys_left, at) = (keys_left - 1, at + 8 + name.len());
+            // A later key of the same name replaces an earlier one.
+            if let Some(partition) = partition_named(name) {
+                found.partitions.insert(partition, next_offset(value_at(file, address)?)?);
+            } else if name == b"host_id" {
+                let id = value_at(file, address)?.get(4..).and_then(<[u8]>::first_chunk);
+                found.host_id = id.map(|bytes| u32::from_ne_bytes(*bytes));
+            }
+        }
+        Ok(found)
     }
-    Ok(offsets)
+
+    pub fn bookmarks(&self) -> BTreeMap<Partition, i64> {
+        self.partitions.iter().filter_map(|(partition, next)| Some((partition.clone(), (*next)?))).collect()
+    }
+}
+
+fn value_at(file: &[u8], address: usize) -> Result<&[u8], PersistError> {
+    bytes_at(file, address, number_at(file, address.checked_sub(8).ok_or(PersistError::Damaged)?)?)
+}
+
+fn next_offset(bookmark: &[u8]) -> Result<Option<i64>, PersistError> {
+    let Some(&[version, is_big_endian, _, _, _, _, _, _, ref offset @ ..]) = bookmark.first_chunk::<16>() else {
+        return Err(PersistError::Damaged);
+    };
+    if version != BOOKMARK_VERSION {
+        return Err(PersistError::UnknownFormat);
+    }
+    // The last offset that was processed, or negative if none was.
+    match if is_big_endian == 0 { i64::from_le_bytes(*offset) } else { i64::from_be_bytes(*offset) } {
+        last @ 0.. => last.checked_add(1).map(Some).ok_or(PersistError::Damaged),
+        _ => Ok(None),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn read_persist_file(file: &[u8]) -> Result<BTreeMap<Partition, i64>, PersistError> {
+        PersistFile::parse(file).map(|file| file.bookmarks())
+    }
 
     /// Each key has a block of its own.
     fn file(entries: &[(&str, i64, bool)]) -> Vec<u8> {

@@ -6,6 +6,7 @@ use super::objects::Objects;
 use super::options;
 use super::settings::Settings;
 use super::syntax::Node;
+use crate::Context;
 use crate::document::{Map, Placed};
 
 /// syslog-ng sets these itself, and passes over the user's.
@@ -41,21 +42,24 @@ impl<'a> Source<'a> {
     }
 
     /// `source`, and the keys of the pipeline that go with it.
-    pub fn settings(&self, pipeline: &str) -> Option<Map> {
+    pub fn settings(&self, pipeline: &str, object: &str, context: &Context<'_>) -> Option<Map> {
         let settings = &self.0;
         let brokers = settings.require("bootstrap-servers").and_then(|call| settings.value_of(call));
         let is_remote = settings.word("persist-store", &["local", "remote"]).is_some_and(|store| store.0 == "remote");
-        let (mut properties, mut group) = (Map::default(), None);
+        let (mut properties, mut group, mut isolation) = (Map::default(), None, None);
         for (Placed(name, at), value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
             match name.as_str() {
                 "group.id" if is_remote => group = Some(value).filter(|group| !group.0.is_empty()),
                 "group.id" => settings.report.idle(at, "`group.id`", "as in syslog-ng, local bookmarks share no group"),
+                "isolation.level" => isolation = Some(value),
+                "enable.partition.eof" => settings.report.idle(at, "`enable.partition.eof`", "it changes no record"),
                 _ if PROTECTED.contains(&name.as_str()) => {
                     settings.report.idle(at, &format!("`{name}`"), "syslog-ng passes over it too")
                 }
                 _ => properties.set(&name, Placed(value.0, at)),
             }
         }
+        let take_over = if group.is_some() { None } else { self.take_over(object, is_remote, context) };
         let generated = || is_remote.then(|| Placed(format!("offtake-{pipeline}"), settings.at));
         let saves = settings.flag("disable-bookmarks") != Some(true);
         let reads_old = settings.flag("read-old-records") != Some(false);
@@ -66,6 +70,8 @@ impl<'a> Source<'a> {
             .with_some("group", group.or_else(|| generated().filter(|_| !saves)))
             .with("start", if reads_old { "earliest" } else { "latest" })
             .with("on_gap", if reads_old { "skip" } else { "latest" })
+            .with_some("isolation", isolation)
+            .with_some("take_over", take_over)
             .with("buffer_records", settings.number("log-fetch-limit").unwrap_or(Placed(10_000, settings.at)))
             .with_some("properties", properties.non_empty());
         let (delivery, store) = match (saves, is_remote) {
@@ -90,6 +96,15 @@ impl<'a> Source<'a> {
                 .because("syslog-ng also counts the thread that fetches.")
                 .with("worker_queues", if is_separate { "separate" } else { "shared" }),
         )
+    }
+
+    /// Where syslog-ng has left the offsets of a source without a `group.id` of its own.
+    fn take_over(&self, object: &str, is_remote: bool, context: &Context<'_>) -> Option<Map> {
+        let object = if object.is_empty() { "#anon-source" } else { object };
+        Map::default()
+            .with_some("persist_file", super::hand_over::persist_file(context, self.0.report, self.0.at))
+            .with_some("generated_group", is_remote.then_some(object))
+            .non_empty()
     }
 
     fn topics(&self) -> Option<Placed<Vec<Placed<Map>>>> {

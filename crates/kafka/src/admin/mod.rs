@@ -146,6 +146,16 @@ impl Admin {
         self.0.client.group_names(TIMEOUT, &self.0.stop).map_err(|error| self.failure(error))
     }
 
+    /// A clause about a member of the group that may be reading any of these partitions.
+    pub fn reader_in_group(&self, group: &str, partitions: &[Partition]) -> Result<Option<String>, Failure> {
+        let members = crate::source_evidence::members(&self.0, group)?;
+        // During a rebalance a member has no topics.
+        let reader = members.iter().find(|member| {
+            member.topics.is_empty() || partitions.iter().any(|partition| member.topics.contains(&partition.topic))
+        });
+        Ok(reader.map(|member| crate::source_evidence::describe_member(group, member)))
+    }
+
     pub fn offsets_of_group(&self, group: &str) -> Result<BTreeMap<Partition, i64>, Failure> {
         let listed = self.0.ride_out(|| self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop), |_| None);
         let listed = listed.map_err(|error| self.failure(error))?;

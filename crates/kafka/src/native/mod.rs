@@ -17,6 +17,7 @@ pub use admin::{Allowed, OffsetQuery, Operation, TopicFacts};
 pub use client::{Client, Error};
 pub use fetcher::{Fetched, Fetcher};
 pub use group::GroupEvent;
+pub use group_admin::MemberOutline;
 pub use list::Listed;
 pub use producer::{Generation, Outgoing, TransactionError, hash_partition};
 use rdkafka::bindings as sys;

@@ -66,12 +66,16 @@ pub struct FileArguments {
     /// The value of a `{{NAME}}` variable in a GPSS file; may be repeated
     #[arg(short = 'p', long = "property", value_name = "NAME=VALUE")]
     parameters: Vec<String>,
+    /// syslog-ng's persist file, from which a first start goes on [default: where syslog-ng usually keeps it]
+    #[arg(long, value_name = "FILE")]
+    persist_file: Option<PathBuf>,
 }
 
 impl FileArguments {
     fn try_load(&self) -> Result<PipelineFile, Faults> {
         let mut options = LoadOptions::default();
         (options.data_dir, options.tool) = (self.data_dir.clone(), self.tool);
+        options.persist_file.clone_from(&self.persist_file);
         let pairs = self.parameters.iter().filter_map(|pair| pair.split_once('='));
         options.parameters = pairs.map(|(name, value)| (name.trim().to_owned(), value.to_owned())).collect();
         PipelineFile::load_with(&self.file, &options)

@@ -191,7 +191,7 @@ impl Supervisor<'_> {
         let active = || self.active.iter().map(|active| &active.pipeline);
         let is_ready = |pipeline: &Pipeline| {
             let is_fed = active().chain(&self.waiting).any(|other| other != pipeline && other.feeds(pipeline));
-            active().all(|other| other.name() != pipeline.name()) && !(self.arguments.until_end && is_fed)
+            active().all(|other| !pipeline.may_continue(other)) && !(self.arguments.until_end && is_fed)
         };
         // Pipelines that feed each other go in the file's order.
         self.waiting.iter().position(is_ready).or((self.active.is_empty() && !self.waiting.is_empty()).then_some(0))

@@ -22,6 +22,7 @@ mod from_gpss;
 mod from_syslog_ng;
 mod greenplum;
 mod groups;
+mod hand_overs;
 mod health;
 mod identity;
 mod lanes;

@@ -84,7 +84,7 @@ impl Pipeline {
         }
         let is_persist_file = offtake_import::is_persist_file(&bytes);
         let imported = match is_persist_file {
-            true => offtake_import::read_persist_file(&bytes).map_err(refused)?,
+            true => offtake_import::PersistFile::parse(&bytes).map_err(refused)?.bookmarks(),
             false => from_report(&bytes, self.name(), None)?,
         };
         let _lock = lock_unless_fenced(&self.0, dry_run)?;

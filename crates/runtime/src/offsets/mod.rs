@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use offtake_engine::start::{Decision, SinkSurvey, Survey};
 use offtake_engine::{Outcome, Source, lowest};
 use offtake_model::{Failure, Partition, PastMove, Positions, Start};
+pub(crate) use rename::{read_sets, under_former_name};
 pub use reset::{Reset, ResetLine, ResetTarget};
 use serde::Serialize;
 

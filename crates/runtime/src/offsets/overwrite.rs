@@ -87,6 +87,8 @@ impl Overwrite {
         let lowest = lowest(targets.values());
         // Or else the next run would stop for them.
         stores.surveyor.forget_noted(&lowest);
+        let changed: Vec<_> = lowest.keys().cloned().collect();
+        stores.surveyor.note_hand_over(&offtake_model::pick(&survey.hand_over.offsets, &changed));
         for store in stores.surveyor.other_stores() {
             let Ok(other) = store.read(&survey.partitions) else { continue };
             let mut behind = lowest.clone();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use offtake_engine::{NoteStore, Outcome, Saved, Trouble};
+use offtake_engine::{NoteStore, Notes, Outcome, Saved, Trouble};
 use offtake_files::{Instance, NoteFile};
 use offtake_model::text::printable;
 use offtake_model::{DeadLetters, Failure, Move, Partition, Plan, Positions, Store};
@@ -17,12 +17,12 @@ use crate::tables::with_table_sink;
 const LEASE_WAIT: Duration = Duration::from_secs(17);
 
 /// A sink's set of positions under the former name.
-struct FormerSet {
+pub(crate) struct FormerSet {
     number: u32,
-    saved: Saved,
+    pub saved: Saved,
 }
 
-fn under_former_name(plan: &Plan, former: &str) -> Plan {
+pub(crate) fn under_former_name(plan: &Plan, former: &str) -> Plan {
     let mut old = Plan { name: former.to_owned(), ..plan.clone() };
     if plan.store == Store::Broker && plan.source.group == Some(format!("offtake-{}", plan.name)) {
         old.source.group = Some(format!("offtake-{former}"));
@@ -37,7 +37,7 @@ fn under_present_name(plan: &Plan, former: &str, positions: &Positions) -> Posit
 }
 
 /// One for each store, with or without positions.
-fn read_sets(stores: &mut Stores<'_>) -> Outcome<(Vec<Partition>, Vec<FormerSet>)> {
+pub(crate) fn read_sets(stores: &mut Stores<'_>) -> Outcome<(Vec<Partition>, Vec<FormerSet>)> {
     let (partitions, numbers) = stores.select()?;
     let mut sets = Vec::new();
     for (store, number) in stores.each.iter_mut().zip(numbers) {
@@ -94,6 +94,10 @@ impl Pipeline {
             }
             Ok(lines)
         })?;
+        if !dry_run && old_instance.exists() {
+            let file = NoteFile::new(&old_instance, true);
+            file.write(&Notes { is_renamed: true, ..file.read() });
+        }
         if !dry_run && plan.store != Store::Sink && matches!(plan.dead_letters, Some(DeadLetters::Table(_))) {
             with_table_sink!(plan, &plan.sink, "", |mut sink| sink.adopt_letters(former)?);
         }
@@ -121,6 +125,8 @@ fn note_former_name(instance: &Instance, old_instance: &Instance, former: &str) 
     notes.former_names.extend(old.former_names.into_iter().chain([former.to_owned()]));
     notes.former_names.sort();
     notes.former_names.dedup();
+    notes.is_renamed = false;
+    notes.handed_over.extend(old.handed_over);
     if notes.sinks.is_empty() {
         notes.sinks = old.sinks;
     }

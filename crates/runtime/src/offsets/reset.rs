@@ -162,7 +162,10 @@ fn of_group(plan: &Plan, survey: &Survey, sink: &SinkSurvey, chosen: &[Partition
                 own.max(Some(copy.position.offset))
             }
             Some(committed) => Some(committed.position.offset),
-            None => own.filter(|_| plan.store == Store::Broker),
+            None if plan.store == Store::Broker => {
+                own.max(survey.hand_over.offsets.get(partition).map(|handed_over| handed_over.offset))
+            }
+            None => None,
         };
         Some((partition.clone(), offset?))
     };

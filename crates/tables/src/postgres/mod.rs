@@ -274,6 +274,14 @@ impl Database for Postgres {
         safety::check_sequences(self, name)
     }
 
+    fn gpss_history_tables(&mut self) -> Outcome<Vec<Name>> {
+        let answer = self.run(
+            "SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE relname ~ '^gpkafka_' AND relkind IN ('r', 'p') ORDER BY 1, 2",
+        )?;
+        Ok(answer.iter().map(|row| Name { schema: Some(row[0].clone()), table: row[1].clone() }).collect())
+    }
+
     fn begin_trials(&mut self, table: &Table, is_staged: bool) -> Outcome {
         self.run("SET CONSTRAINTS ALL IMMEDIATE")?;
         // Staged rows reach tables that COPY does not, as under row-level security.

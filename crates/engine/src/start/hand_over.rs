@@ -1,0 +1,48 @@
+//! What the program that a pipeline replaces has left of its progress, outside the pipeline's own group.
+
+use offtake_model::{Partition, Position, Positions};
+
+use crate::Outcome;
+
+/// Looks for that progress. It changes nothing, and is asked only while the answer can matter.
+pub trait Predecessor: Send {
+    /// The default if nothing shows that the program has read any of `partitions`.
+    fn hand_over(&mut self, partitions: &[Partition]) -> Outcome<HandOver>;
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HandOver {
+    /// The next offsets to read.
+    pub offsets: Positions,
+    /// Where those are, such as `syslog-ng's persist file /var/lib/syslog-ng/syslog-ng.persist`.
+    pub place: String,
+    /// The command that sets the positions to them.
+    pub command: String,
+    /// Set if the program is still reading. A clause, as for any other member of a group.
+    pub member: Option<String>,
+    /// Set if it has left progress that cannot be read. A clause, and then sentences on what to do.
+    pub unreadable: Option<String>,
+}
+
+/// What a hand-over says of one partition.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Left<'a> {
+    Offset {
+        hand_over: &'a HandOver,
+        position: &'a Position,
+        /// Whether it has changed since this pipeline took over.
+        has_moved: bool,
+    },
+    Unreadable(&'a str),
+}
+
+impl HandOver {
+    /// `seen` is what an earlier start or command found, and is empty if this pipeline has never taken over.
+    pub(super) fn left_in(&self, partition: &Partition, seen: &Positions) -> Option<Left<'_>> {
+        let Some(position) = self.offsets.get(partition) else {
+            return self.unreadable.as_deref().map(Left::Unreadable);
+        };
+        let has_moved = !seen.is_empty() && seen.get(partition).is_none_or(|seen| seen.offset != position.offset);
+        Some(Left::Offset { hand_over: self, position, has_moved })
+    }
+}

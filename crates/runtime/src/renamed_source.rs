@@ -1,0 +1,89 @@
+//! A syslog-ng source that is renamed goes on, since syslog-ng keeps its bookmarks by partition. Ours are under the
+//! pipeline's name, which comes from the source's, so the first run under the new name moves them.
+
+use offtake_engine::start::HandOver;
+use offtake_engine::{NoteStore, Notes, Outcome, Trouble, lowest};
+use offtake_files::{Instance, NoteFile};
+use offtake_model::text::{name_of_file, printable, shell_word};
+use offtake_model::{Failure, Plan, Positions, Store, pick};
+
+use crate::Pipeline;
+use crate::offsets::{read_sets, under_former_name};
+use crate::stores::with_stores;
+
+const PREFIX: &str = "syslog-ng-";
+
+fn notes_of(plan: &Plan, name: &str) -> Notes {
+    NoteFile::new(&Instance::new(&plan.data_dir, name), false).read()
+}
+
+/// Whether a pipeline of this name may be `plan` as it was called before.
+pub(crate) fn may_be_former_name(plan: &Plan, name: &str) -> bool {
+    let is_gone = !plan.origin.pipelines.iter().any(|present| present == name);
+    plan.origin.syslog_ng_file.is_some() && name.starts_with(PREFIX) && is_gone
+}
+
+/// Empty if they are for other targets.
+fn positions(plan: &Plan) -> Result<Positions, Failure> {
+    let (partitions, sets) = with_stores(plan, read_sets)?;
+    let usable = sets.iter().map(|set| &set.saved).filter(|saved| saved.other_target.is_none());
+    Ok(pick(&lowest(usable.map(|saved| &saved.positions)), &partitions))
+}
+
+/// The pipelines that have left the configuration, and that wrote the same partitions to the same targets.
+fn former_pipelines(plan: &Plan) -> Result<Vec<(String, Positions)>, Failure> {
+    let folders = std::fs::read_dir(&plan.data_dir).into_iter().flatten().flatten();
+    let mut names: Vec<_> = folders.filter_map(|folder| Some(name_of_file(folder.file_name().to_str()?))).collect();
+    names.retain(|name| may_be_former_name(plan, name));
+    // Configurations in one folder share `data_dir`. The first release noted none.
+    names.retain(|name| {
+        let Notes { is_renamed, syslog_ng_file, .. } = notes_of(plan, name);
+        !is_renamed && (syslog_ng_file.is_none() || syslog_ng_file == plan.origin.syslog_ng_file)
+    });
+    if names.is_empty() || plan.store == Store::None {
+        return Ok(Vec::new());
+    }
+    // A name that comes back may still have its old offsets in a group.
+    if !notes_of(plan, &plan.name).is_renamed && !positions(plan)?.is_empty() {
+        return Ok(Vec::new());
+    }
+    names.sort();
+    let mut formers = Vec::new();
+    for name in names {
+        let positions = positions(&under_former_name(plan, &name))?;
+        if !positions.is_empty() {
+            formers.push((name, positions));
+        }
+    }
+    Ok(formers)
+}
+
+/// What [`follow`] would do, for the decision about where to read.
+pub(crate) fn hand_over(plan: &Plan) -> Outcome<Option<HandOver>> {
+    let formers = former_pipelines(plan).map_err(|failure| Trouble::SourceRetry(failure.message))?;
+    Ok(match &formers[..] {
+        [] => None,
+        [(name, positions)] => Some(HandOver {
+            offsets: positions.clone(),
+            place: format!("pipeline `{name}`, which is this source under its former name"),
+            command: format!("offtake offsets rename FILE --was {}", shell_word(name)),
+            ..HandOver::default()
+        }),
+        several => {
+            let names: Vec<_> = several.iter().map(|(name, _)| format!("`{name}`")).collect();
+            let why = format!(
+                "the source may have been renamed from {}. To go on from one, run `offtake offsets rename FILE --was NAME`",
+                names.join(" or ")
+            );
+            Some(HandOver { unreadable: Some(why), ..HandOver::default() })
+        }
+    })
+}
+
+/// Before a run. If Kafka is out of reach now, the run waits, and then finds the positions through [`hand_over`].
+pub(crate) fn follow(plan: &Plan) -> Result<(), Failure> {
+    let Ok([(former, _)]) = <[_; 1]>::try_from(former_pipelines(plan).unwrap_or_default()) else { return Ok(()) };
+    Pipeline(plan.clone()).rename_from(&former, false)?;
+    tracing::info!("the source was renamed, and goes on from the positions of `{}`", printable(&former));
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Finds where syslog-ng has stopped: by the bookmarks in its persist file, or in the group that it has generated.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use offtake_engine::start::{HandOver, Predecessor};
+use offtake_engine::{Outcome, Trouble};
+use offtake_import::PersistFile;
+use offtake_kafka::Admin;
+use offtake_model::text::shell_word;
+use offtake_model::{Failure, Partition, Plan, Position, Positions, ProducerSettings, pick};
+
+use crate::renamed_source;
+
+const MAX_PERSIST_BYTES: u64 = 64 << 20;
+const HOST_ID_DIGITS: usize = 8;
+
+struct SyslogNg(Plan);
+
+pub(crate) fn predecessor(plan: &Plan) -> Option<Box<dyn Predecessor>> {
+    let may_have_one = plan.source.take_over.is_some() || plan.origin.syslog_ng_file.is_some();
+    may_have_one.then(|| Box::new(SyslogNg(plan.clone())) as _)
+}
+
+/// A file that is missing or empty has no bookmarks.
+fn read_persist_file(path: &Path) -> Result<PersistFile, String> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_PERSIST_BYTES + 1).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(PersistFile::default()),
+        Err(error) => Err(error.to_string()),
+        Ok(0) => Ok(PersistFile::default()),
+        Ok(length) if length as u64 > MAX_PERSIST_BYTES => Err("it is larger than the limit of 64 MiB".into()),
+        Ok(_) => PersistFile::parse(&bytes).map_err(|error| error.to_string()),
+    }
+}
+
+/// The source and the host id in `SOURCE#DRIVER` and eight hex digits. Sources without a name count as one.
+fn split_generated(group: &str) -> Option<(&str, u32)> {
+    let (source, numbers) = group.rsplit_once('#')?;
+    let (driver, host) = numbers.split_at_checked(numbers.len().checked_sub(HOST_ID_DIGITS)?)?;
+    driver.parse::<u32>().ok()?;
+    let source = if source.starts_with("#anon-source") { "#anon-source" } else { source };
+    Some((source, u32::from_str_radix(host, 16).ok()?))
+}
+
+fn among(offsets: BTreeMap<Partition, i64>, partitions: &[Partition]) -> Positions {
+    pick(&offsets.into_iter().map(|(partition, offset)| (partition, Position::at(offset))).collect(), partitions)
+}
+
+fn unreadable(why: String) -> HandOver {
+    HandOver { unreadable: Some(why), ..HandOver::default() }
+}
+
+impl Predecessor for SyslogNg {
+    fn hand_over(&mut self, partitions: &[Partition]) -> Outcome<HandOver> {
+        if let Some(under_former_name) = renamed_source::hand_over(&self.0)? {
+            return Ok(under_former_name);
+        }
+        let Some(take_over) = &self.0.source.take_over else { return Ok(HandOver::default()) };
+        let path = take_over.persist_file.as_deref();
+        let file = path.map_or(Ok(PersistFile::default()), read_persist_file);
+        let found = match (&take_over.generated_group, path, file) {
+            (Some(source), _, file) => self.in_generated_group(source, &file.unwrap_or_default(), partitions),
+            (None, Some(path), Ok(file)) => self.in_persist_file(path, &file, partitions),
+            (None, Some(path), Err(why)) => Ok(unreadable(format!(
+                "syslog-ng's persist file {} cannot be read: {why}. Give `--persist-file` a copy that can",
+                path.display()
+            ))),
+            (None, None, _) => Ok(HandOver::default()),
+        };
+        found.map_err(|failure| Trouble::SourceRetry(failure.message))
+    }
+}
+
+impl SyslogNg {
+    fn admin(&self) -> Result<Admin, Failure> {
+        Admin::new(&ProducerSettings::beside(&self.0.source))
+    }
+
+    fn in_persist_file(&self, path: &Path, file: &PersistFile, partitions: &[Partition]) -> Result<HandOver, Failure> {
+        let offsets = among(file.bookmarks(), partitions);
+        if offsets.is_empty() {
+            return Ok(HandOver::default());
+        }
+        // Under `subscribe` syslog-ng joins a generated group, though it keeps no offsets there.
+        let (admin, mut member) = (self.admin()?, None);
+        for group in admin.group_names()? {
+            if member.is_none() && split_generated(&group).is_some_and(|(_, host)| Some(host) == file.host_id) {
+                member = admin.reader_in_group(&group, partitions)?;
+            }
+        }
+        Ok(HandOver {
+            offsets,
+            place: format!("syslog-ng's persist file {}", path.display()),
+            command: format!("offtake offsets import FILE {}", shell_word(&path.to_string_lossy())),
+            member,
+            unreadable: None,
+        })
+    }
+
+    /// Each host that runs the configuration has a group of its own.
+    fn in_generated_group(
+        &self,
+        source: &str,
+        file: &PersistFile,
+        partitions: &[Partition],
+    ) -> Result<HandOver, Failure> {
+        let has_read_here = partitions.iter().any(|partition| file.partitions.contains_key(partition));
+        let own_host = file.host_id.filter(|_| has_read_here);
+        let (admin, mut own, mut others) = (self.admin()?, Vec::new(), Vec::new());
+        for group in admin.group_names()? {
+            let Some((_, host)) = split_generated(&group).filter(|(named, _)| *named == source) else { continue };
+            let offsets = among(admin.offsets_of_group(&group)?, partitions);
+            match own_host {
+                _ if offsets.is_empty() => {}
+                Some(own_host) if own_host != host => others.push(group),
+                _ => own.push((group, offsets)),
+            }
+        }
+        if let [(group, offsets)] = &own[..] {
+            return Ok(HandOver {
+                offsets: offsets.clone(),
+                place: format!("syslog-ng's group {group}"),
+                command: "offtake offsets reset FILE --to group".into(),
+                member: admin.reader_in_group(group, partitions)?,
+                unreadable: None,
+            });
+        }
+        let mut groups: Vec<_> = own.into_iter().map(|(group, _)| group).chain(others).collect();
+        if groups.is_empty() {
+            return Ok(HandOver::default());
+        }
+        groups.sort();
+        Ok(unreadable(format!(
+            "nothing tells whether syslog-ng has kept this host's offsets in group {}. To go on from one, name it as the \
+             source's `group.id`, or give `--persist-file` the file of its host",
+            groups.join(" or ")
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_generated_group_tells_its_source_and_host() {
+        assert_eq!(split_generated("s_bus#00a1b2c3d"), Some(("s_bus", 0x0a1b_2c3d)));
+        assert_eq!(split_generated("s#x#12ffffffff"), Some(("s#x", u32::MAX)));
+        assert_eq!(split_generated("#anon-source3#000000001"), Some(("#anon-source", 1)));
+        for other in ["s_bus", "s_bus#0", "s_bus#0a1b2c3d", "s_bus#0a1b2c3dx", "s#0éééé0", "s#a00000001"] {
+            assert_eq!(split_generated(other), None, "{other}");
+        }
+    }
+}
