@@ -2,7 +2,8 @@
 
 use crate::Settings;
 
-const WEEK_MS: f64 = 604_800_000.0;
+const DAY_MS: f64 = 86_400_000.0;
+const WEEK_MS: f64 = 7.0 * DAY_MS;
 
 /// Sizes are in bytes and times in seconds. What has no limit is infinite.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +16,8 @@ pub struct Retention {
     pub segment_bytes: f64,
     /// The age at which a write opens a new segment.
     pub roll_seconds: f64,
+    /// `max.compaction.lag.ms`.
+    pub compaction_lag_seconds: f64,
     /// How long a deleted segment's files stay.
     pub linger_seconds: f64,
     /// How long compaction keeps a tombstone at least.
@@ -77,14 +80,20 @@ impl Retention {
             seconds: only_if(deletes, limit("retention.ms", WEEK_MS)) / 1000.0,
             segment_bytes: limit("segment.bytes", f64::from(1 << 30)),
             roll_seconds: limit("segment.ms", WEEK_MS).min(compaction_lag) / 1000.0,
+            compaction_lag_seconds: compaction_lag / 1000.0,
             linger_seconds: limit("file.delete.delay.ms", 60_000.0) / 1000.0,
-            tombstone_seconds: only_if(compacts, limit("delete.retention.ms", 86_400_000.0)) / 1000.0,
+            tombstone_seconds: only_if(compacts, limit("delete.retention.ms", DAY_MS)) / 1000.0,
         }
     }
 
     /// How long one segment takes writes, at `rate` bytes a second into its partition.
     pub fn segment_seconds(&self, rate: f64) -> f64 {
         if rate > 0.0 { self.roll_seconds.min(self.segment_bytes / rate) } else { self.roll_seconds }
+    }
+
+    /// After how long without a write a compacted partition's newest segment counts as left open.
+    pub fn idle_seconds(&self) -> f64 {
+        self.compaction_lag_seconds.min(DAY_MS / 1000.0)
     }
 
     /// The age of the oldest record just before it goes, if retention runs every `check_seconds`.

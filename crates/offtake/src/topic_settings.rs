@@ -1,7 +1,7 @@
 //! Topic settings, between the units that people write and the bare numbers that Kafka takes.
 
 use offtake_config::{parse_size, parse_span};
-use offtake_kafka::Settings;
+use offtake_kafka::{Retention, Settings};
 use offtake_model::Failure;
 use offtake_model::text::{excerpt, size_text, span_text};
 
@@ -37,6 +37,13 @@ pub fn readable(name: &str, value: &str) -> String {
         (Some("bytes"), Ok(bytes)) => size_text(bytes as f64),
         _ => value.to_owned(),
     }
+}
+
+/// As [`readable`], for a setting of a topic. Only `cleanup.policy=delete` gives retention its effect.
+pub fn in_effect(name: &str, settings: &Settings) -> Option<String> {
+    let value = &settings.get(name)?.value;
+    let is_idle = ["retention.ms", "retention.bytes"].contains(&name) && !Retention::of(settings).deletes;
+    Some(if is_idle { "unlimited".into() } else { readable(name, value) })
 }
 
 /// Only a near miss is refused, since a broker may have settings that it does not list.

@@ -1,8 +1,11 @@
 //! What topics hold, and how fast they fill.
 
+use std::collections::BTreeMap;
+
 use offtake_model::{Failure, Partition, now_ms};
 
 use super::{Admin, Disk};
+use crate::Retention;
 use crate::cluster::TIMEOUT;
 use crate::native::{Code, OffsetQuery, Settings};
 
@@ -41,6 +44,9 @@ pub struct PartitionSurvey {
     /// Known after [`Admin::pace`].
     #[serde(skip)]
     pub offsets_per_second: f64,
+    /// Whether the topic is compacted, and all records here are older than [`Retention::idle_seconds`]. Known likewise.
+    #[serde(skip)]
+    pub is_idle: bool,
 }
 
 impl PartitionSurvey {
@@ -156,6 +162,26 @@ impl Admin {
                 }
             });
         }
+        self.find_idle(survey)
+    }
+
+    fn find_idle(&self, survey: &mut Survey) -> Result<(), Failure> {
+        let mut limits = BTreeMap::new();
+        for topic in &survey.topics {
+            let Some(retention) = topic.settings.as_ref().ok().map(Retention::of).filter(|it| it.compacts) else {
+                continue;
+            };
+            let since = now_ms() - (retention.idle_seconds() * 1000.0) as i64;
+            let filled = topic.partitions.iter().filter(|partition| partition.offsets() > 0);
+            limits.extend(filled.map(|partition| (Partition::new(&topic.name, partition.number), since)));
+        }
+        if limits.is_empty() {
+            return Ok(());
+        }
+        let written = self.firsts_since(limits.clone().into_iter())?;
+        survey.for_each_partition(|partition, each| {
+            each.is_idle = limits.contains_key(&partition) && !written.contains_key(&partition);
+        });
         Ok(())
     }
 }

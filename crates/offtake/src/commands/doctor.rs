@@ -93,7 +93,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
                     .transpose()?;
                 diagnosis
                     .findings
-                    .extend(risks.iter().flatten().map(|risk| Finding::of_tombstones(name, risk, &options)));
+                    .extend(risks.iter().flatten().filter_map(|risk| Finding::of_tombstones(name, risk, &options)));
             }
         }
     } else {
@@ -127,6 +127,7 @@ fn planned(arguments: &Arguments) -> Result<Profile, Failure> {
         bytes: Some(0.0),
         is_estimated: false,
         has_records: true,
+        idle_partitions: 0,
     })
 }
 
@@ -210,7 +211,10 @@ fn print(diagnosis: &Diagnosis) {
     }
     for Finding { code, topic, severity, message, remedy, .. } in &diagnosis.findings {
         let label = if *severity == Severity::Warning { "warning" } else { "note" };
-        output::line(&format!("\n{label}[{code}]: {topic}\n  {}\n  mend: {}", printable(message), printable(remedy)));
+        output::line(&format!("\n{label}[{code}]: {topic}\n  {}", printable(message)));
+        if !remedy.is_empty() {
+            output::line(&format!("  mend: {}", printable(remedy)));
+        }
     }
     diagnosis.unchecked.iter().for_each(|what| output::line(&format!("\nnot checked: {}", printable(what))));
     if diagnosis.findings.is_empty() {

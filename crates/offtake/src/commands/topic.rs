@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 use super::Ended;
 use super::connection::Connection;
 use crate::output;
-use crate::topic_settings::{self, readable};
+use crate::topic_settings::{self, in_effect, readable};
 
 /// Shown even where they are Kafka's defaults, since they decide what is kept.
 const ALWAYS_SHOWN: [&str; 6] =
@@ -147,7 +147,7 @@ fn list(admin: &Admin, all: bool, json: bool) -> Result<(), Failure> {
         return Ok(());
     }
     let row = |topic: &TopicSurvey| {
-        let setting = |name| Some(readable(name, &topic.settings.as_ref().ok()?.get(name)?.value));
+        let setting = |name| in_effect(name, topic.settings.as_ref().ok()?);
         let counts = [topic.partitions.len() as u64, topic.replicas() as u64, topic.offsets()].map(grouped);
         let kept = ["cleanup.policy", "retention.ms", "retention.bytes"].map(|name| setting(name).unwrap_or_default());
         [&[topic.name.clone()][..], &counts, &[size_cell(topic.bytes(), topic.is_estimated)], &kept].concat()
@@ -193,7 +193,10 @@ fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Result<(), Fail
         all || setting.origin != SettingOrigin::Default || ALWAYS_SHOWN.contains(&name.as_str())
     });
     let row = |(name, Setting { value, origin }): (&String, &Setting)| {
-        let meaning = Some(readable(name, value)).filter(|meaning| meaning != value);
+        let meaning = match in_effect(name, &settings) {
+            Some(meaning) if meaning != readable(name, value) => Some("no effect under this policy".to_owned()),
+            meaning => meaning.filter(|meaning| meaning != value),
+        };
         let origin = match origin {
             SettingOrigin::Topic => "the topic",
             SettingOrigin::Broker => "the running broker",

@@ -1,8 +1,12 @@
 //! The retention doctor's arithmetic. Sizes are bytes and times are seconds. What has no limit is infinite, which is
 //! `null` in JSON.
 
+mod disks;
 mod findings;
 mod readers;
+mod remedies;
+#[cfg(test)]
+mod tests;
 
 pub use findings::{Finding, Severity};
 use offtake_kafka::{Retention, TopicSurvey};
@@ -23,6 +27,8 @@ pub struct Profile {
     pub bytes: Option<f64>,
     pub is_estimated: bool,
     pub has_records: bool,
+    /// Of a compacted topic, those whose newest segment should have been closed by now.
+    pub idle_partitions: usize,
 }
 
 /// What a topic comes to, with all replicas.
@@ -70,6 +76,7 @@ impl Profile {
             bytes: topic.bytes().map(|bytes| bytes as f64),
             is_estimated: topic.is_estimated,
             has_records: topic.offsets() > 0,
+            idle_partitions: topic.partitions.iter().filter(|partition| partition.is_idle).count(),
         })
     }
 
@@ -82,13 +89,17 @@ impl Profile {
         self.rates.iter().copied().filter(|&rate| rate > 0.0).reduce(f64::min).unwrap_or(0.0)
     }
 
+    /// What `retention.bytes` lets all replicas take.
+    fn size_limit(&self) -> f64 {
+        let of_partition = |&rate: &f64| self.retention.most_bytes(rate, self.check_seconds);
+        self.rates.iter().map(of_partition).sum::<f64>() * self.replicas as f64
+    }
+
     fn forecast(&self) -> Forecast {
         let Self { retention, check_seconds, .. } = self;
-        let sum = |each: &dyn Fn(f64) -> f64| {
-            let bytes = self.rates.iter().map(|&rate| each(rate)).sum::<f64>() * self.replicas as f64;
-            bytes.max(self.bytes.unwrap_or(0.0)).round()
-        };
-        let bytes_at_this_rate = sum(&|rate| retention.peak_bytes(rate, *check_seconds));
+        let at_least_now = |bytes: f64| bytes.max(self.bytes.unwrap_or(0.0)).round();
+        let peak: f64 = self.rates.iter().map(|&rate| retention.peak_bytes(rate, *check_seconds)).sum();
+        let bytes_at_this_rate = at_least_now(peak * self.replicas as f64);
         Forecast {
             topic: self.name.clone(),
             partitions: self.rates.len(),
@@ -98,7 +109,7 @@ impl Profile {
             bytes_are_estimated: self.is_estimated,
             bytes_at_this_rate,
             worst_bytes: match retention {
-                _ if retention.bytes.is_finite() => sum(&|rate| retention.most_bytes(rate, *check_seconds)),
+                _ if retention.bytes.is_finite() => at_least_now(self.size_limit()),
                 _ if retention.is_unbounded() => f64::INFINITY,
                 _ => bytes_at_this_rate,
             },
@@ -125,14 +136,16 @@ impl Diagnosis {
         options: Option<&str>,
     ) {
         let forecasts: Vec<_> = topics.iter().map(Profile::forecast).collect();
-        let rules = findings::Rules { options, room };
+        let rules = findings::Rules { options };
         for (profile, forecast) in topics.iter().zip(&forecasts) {
             self.findings.extend(rules.of_topic(profile, forecast));
             let own = backlogs.iter().filter(|backlog| backlog.topic == profile.name);
             self.findings.extend(own.filter_map(|backlog| rules.of_backlog(profile, backlog)));
             self.total.add(forecast);
         }
-        self.findings.extend(rules.of_disks(&topics, &forecasts));
+        if let Some(room) = room {
+            self.findings.extend(disks::findings(&rules, room, &topics, &forecasts));
+        }
         self.topics.extend(forecasts);
         self.readers.extend_from_slice(backlogs);
     }

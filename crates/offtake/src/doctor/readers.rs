@@ -27,6 +27,17 @@ pub struct Backlog {
     /// Of the partition that is worst off.
     #[serde(skip)]
     pub margin: Option<Margin>,
+    #[serde(skip)]
+    pub unread: Unread,
+}
+
+/// The most that any one partition has.
+#[derive(Clone, Copy, Default)]
+pub struct Unread {
+    pub age_seconds: f64,
+    pub bytes: f64,
+    /// Bytes a second.
+    pub rate: f64,
 }
 
 impl Reader {
@@ -63,19 +74,24 @@ impl Reader {
             let behind = standings.iter().filter(|(position, _, held)| *position < held.end);
             let times =
                 admin.times_at(&behind.map(|(position, partition, _)| (partition.clone(), *position)).collect())?;
-            let (mut lag, mut lost, mut margin) = (0, 0, None);
+            let (mut lag, mut lost, mut margin, mut most) = (0, 0, None, Unread::default());
             for (position, partition, held) in standings {
                 let unread = (held.end - position.max(held.first)).max(0);
                 let age = times.get(&partition).map_or(0, |time| now_ms().saturating_sub(*time).max(0)) as f64 / 1000.0;
                 let [bytes, rate] =
                     [unread as f64, held.offsets_per_second].map(|count| count * topic.bytes_per_offset());
                 margin = Margin::thinner(margin, retention.margin(age, bytes, rate));
+                most = Unread {
+                    age_seconds: most.age_seconds.max(age),
+                    bytes: most.bytes.max(bytes),
+                    rate: most.rate.max(rate),
+                };
                 (lag, lost) = (lag + unread, lost + (held.first - position).max(0));
             }
             let seconds_left =
                 if lost > 0 { 0.0 } else { margin.map_or(f64::INFINITY, |each| each.seconds_left.round()) };
             let (kind, name, topic) = (self.kind, self.name.clone(), topic.name.clone());
-            backlogs.push(Backlog { kind, name, topic, lag, lost, seconds_left, margin });
+            backlogs.push(Backlog { kind, name, topic, lag, lost, seconds_left, margin, unread: most });
         }
         Ok(backlogs)
     }

@@ -37,6 +37,12 @@ fn finding<'r>(report: &'r Value, code: &str) -> &'r Value {
         .unwrap_or_else(|| panic!("no {code} in {report}"))
 }
 
+#[track_caller]
+fn mend(finding: &Value) {
+    let words = finding["remedy"].as_str().unwrap().strip_prefix("offtake ").unwrap();
+    Process::start(offtake().args(words.split(' '))).wait().expect(0);
+}
+
 fn on_disk(kafka: &Kafka, topic: &str) -> u64 {
     let folders = fs::read_dir(kafka.data())
         .unwrap()
@@ -111,10 +117,6 @@ fn kafka_does_what_the_three_findings_from_settings_predict() {
         assert_eq!(codes(&diagnosis), [code]);
         finding(&diagnosis, code).clone()
     };
-    let mend = |finding: &Value| {
-        let words = finding["remedy"].as_str().unwrap().strip_prefix("offtake ").unwrap();
-        Process::start(offtake().args(words.split(' '))).wait().expect(0);
-    };
     let wide = diagnosed(
         "wide",
         "--partitions 3 --set retention.bytes=2MiB --set segment.bytes=1MiB",
@@ -126,7 +128,7 @@ fn kafka_does_what_the_three_findings_from_settings_predict() {
 
     fill(kafka, "large", 1, 7);
     fill(kafka, "wide", 3, 6);
-    assert_eq!(wide["worst_bytes"], 9 * MIB);
+    assert_eq!((&wide["worst_bytes"], &wide["remedy"]), (&(9 * MIB).into(), &"".into()));
     wait_until("retention has run", || on_disk(kafka, "wide") <= 9 * MIB);
     let producer = kafka.producer(&[]);
     let trickle = || {
@@ -163,6 +165,7 @@ fn a_plan_needs_no_cluster() {
     let day = 5e6 * 86_400.0 * 3.0;
     assert!((day..day * 1.05).contains(&sized["total"]["worst_bytes"].as_f64().unwrap()), "{sized}");
     assert_eq!(finding(&sized, "disk-will-fill")["seconds_left"], 66_667.0);
+    assert_eq!(codes(&plan("--rate 200B/s --set retention.ms=-1 --disk 1TB")), ["unbounded-topic"], "in 158 years");
     assert_eq!(codes(&plan("--set retention.ms=-1")), ["unbounded-topic"]);
     assert_eq!(codes(&plan("--rate 100B/s --set cleanup.policy=compact")), ["compaction-waits"]);
 }
@@ -186,6 +189,58 @@ fn unread_records_near_retention_are_warned_of_by_the_doctor_and_by_the_pipeline
     }
     scene.sql("BEGIN; LOCK t IN SHARE MODE");
     scene.start().await_log("unread-data-at-risk");
+}
+
+#[test]
+fn each_remedy_clears_its_finding_on_both_brokers() {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    for kafka in [Kafka::shared(), &Kafka::built_in(env!("CARGO_BIN_EXE_offtake"), "")] {
+        for (code, settings, disk) in [
+            ("segment-larger-than-retention", &[("retention.bytes", "500000000")][..], "1TB"),
+            ("segment-outlives-retention", &[("retention.ms", "259200000")], "1TB"),
+            ("unbounded-topic", &[("retention.ms", "-1")], "1TB"),
+            ("disk-will-fill", &[], "50MB"),
+            ("unread-data-at-risk", &[("retention.ms", "3600000"), ("segment.ms", "600000")], "1TB"),
+            ("tombstones-at-risk", &[("cleanup.policy", "compact"), ("delete.retention.ms", "3600000")], "1TB"),
+        ] {
+            let scene = Scene::on(kafka, 1, settings);
+            scene.sql("CREATE TABLE t (id int PRIMARY KEY)");
+            scene.pipeline("", &format!("{}, mode: upsert", crate::scene::POSTGRES), "");
+            let send = |padding: usize| {
+                let value = format!(r#"{{"id":1}}{}"#, " ".repeat(padding));
+                scene.producer.send_whole(&scene.topic, 0, Some(b"1"), Some(value.as_bytes()), Some(now - 40 * 60_000));
+                scene.producer.flush();
+            };
+            send(0);
+            scene.load();
+            send(500_000);
+            let diagnose = || json(&scene.run(&format!("doctor --json --disk {disk} --pipeline")).expect(0).stdout);
+            mend(finding(&diagnose(), code));
+            assert!(!codes(&diagnose()).contains(&code), "{}", diagnose());
+        }
+    }
+}
+
+#[test]
+fn a_compacted_topic_never_expires_and_its_idle_tail_waits_past_the_lag() {
+    let settings = [("cleanup.policy", "compact"), ("retention.ms", "5000"), ("max.compaction.lag.ms", "60000")];
+    let scene = Scene::on(Kafka::shared(), 2, &settings);
+    let listed = ask(scene.kafka, "topic list").expect(0).stdout;
+    let row = listed.lines().find(|row| row.starts_with(&format!("{} ", scene.topic))).unwrap();
+    assert_eq!(row.split_whitespace().rev().take(3).collect::<Vec<_>>(), ["unlimited", "unlimited", "compact"]);
+
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    let send = |partition: i32, value: Option<&[u8]>, time: Option<i64>| {
+        scene.producer.send_whole(&scene.topic, partition, Some(b"k"), value, time);
+        scene.producer.flush();
+    };
+    send(0, Some(b"v"), Some(now - 300_000));
+    send(0, None, Some(now - 299_000));
+    send(1, Some(b"v"), None);
+    let diagnosis = report(scene.kafka, &format!("doctor {}", scene.topic));
+    assert_eq!(finding(&diagnosis, "compaction-waits")["idle_partitions"], 1);
+    send(0, Some(b"v"), None);
+    assert_eq!(codes(&report(scene.kafka, &format!("doctor {}", scene.topic))), [""; 0]);
 }
 
 #[test]

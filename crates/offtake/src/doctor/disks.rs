@@ -1,0 +1,100 @@
+//! Whether the topics outgrow the disks, and how large each may then be.
+
+use offtake_model::text::{size_text, span_text};
+use serde_json::json;
+
+use super::findings::Rules;
+use super::remedies::{DAY, fit_into};
+use super::{Finding, Forecast, Profile};
+
+const CODE: &str = "disk-will-fill";
+/// How much of the disks remedies plan to use.
+const DISK_SHARE: f64 = 0.8;
+/// Today's rates say nothing of a later time.
+const HORIZON_SECONDS: f64 = 365.0 * DAY;
+
+/// What one topic asks of the disks, with all replicas.
+struct Demand<'a> {
+    topic: &'a Profile,
+    now: f64,
+    /// Bytes a second.
+    growth: f64,
+    /// At this rate, once retention has caught up with its settings.
+    expected: f64,
+    /// At any rate, where `retention.bytes` says.
+    allowed: f64,
+}
+
+impl<'a> Demand<'a> {
+    fn of(topic: &'a Profile, forecast: &Forecast) -> Self {
+        let limit = topic.size_limit();
+        let expected = forecast.bytes_at_this_rate.min(limit);
+        let (now, growth) = (topic.bytes.unwrap_or(0.0), forecast.bytes_per_second * topic.replicas as f64);
+        Self { topic, now, growth, expected, allowed: if limit.is_finite() { limit } else { expected } }
+    }
+}
+
+/// `None` if that is past the horizon.
+fn seconds_until_full(demands: &[Demand<'_>], room: f64) -> Option<f64> {
+    let held = |seconds: f64| demands.iter().map(|it| (it.now + it.growth * seconds).min(it.expected)).sum::<f64>();
+    let (mut early, mut late) = (0.0_f64, HORIZON_SECONDS);
+    // Each topic stops growing at its own peak, so the moment is found by halving.
+    for _ in 0..64 {
+        let middle = early.midpoint(late);
+        if held(middle) >= room { late = middle } else { early = middle }
+    }
+    (held(late) >= room).then_some(late.round())
+}
+
+/// The size to which the largest topics must keep, for all to fit into `budget`.
+fn largest_share(demands: &[Demand<'_>], mut budget: f64) -> f64 {
+    let mut sizes: Vec<_> = demands.iter().map(|demand| demand.expected).collect();
+    sizes.sort_by(f64::total_cmp);
+    for (index, size) in sizes.iter().enumerate() {
+        let share = budget / (sizes.len() - index) as f64;
+        if *size > share {
+            return share;
+        }
+        budget -= size;
+    }
+    f64::INFINITY
+}
+
+/// A warning for each topic that has to shrink, or else a note on the one that could grow most.
+pub fn findings(rules: &Rules<'_>, room: f64, topics: &[Profile], forecasts: &[Forecast]) -> Vec<Finding> {
+    let demands: Vec<_> = topics.iter().zip(forecasts).map(|(topic, forecast)| Demand::of(topic, forecast)).collect();
+    let needed: f64 = demands.iter().map(|demand| demand.expected).sum();
+    if needed <= room {
+        return Vec::from_iter(at_faster_rates(&demands, room));
+    }
+    let Some(seconds_left) = seconds_until_full(&demands, room) else { return Vec::new() };
+    let need = if needed.is_finite() { format!("come to {}", size_text(needed)) } else { "never stop growing".into() };
+    let share = largest_share(&demands, room * DISK_SHARE);
+    let warning = |Demand { topic, growth, .. }: &Demand<'_>| {
+        let awaiting_deletion = growth * (topic.check_seconds + topic.retention.linger_seconds);
+        let settings =
+            fit_into((share - awaiting_deletion) / (topic.rates.len() * topic.replicas) as f64, &topic.retention);
+        let message = format!(
+            "at these rates the topics {need}, and fill the {} of disk in {}. This topic's share is {}{}",
+            size_text(room),
+            span_text(seconds_left),
+            size_text(share),
+            if settings.is_some() { "" } else { ", to which no retention can keep it. Add disk" }
+        );
+        let numbers = json!({"disk_bytes": room as u64, "needed_bytes": needed, "seconds_left": seconds_left});
+        rules.warning(CODE, topic, message, &settings.unwrap_or_default(), numbers)
+    };
+    demands.iter().filter(|demand| demand.expected > share).map(warning).collect()
+}
+
+fn at_faster_rates(demands: &[Demand<'_>], room: f64) -> Option<Finding> {
+    let needed = Some(demands.iter().map(|demand| demand.allowed).sum::<f64>()).filter(|&needed| needed > room)?;
+    let largest = demands.iter().max_by(|one, other| one.allowed.total_cmp(&other.allowed))?;
+    let message = format!(
+        "faster writes would make the topics come to {}, and there is {} of disk. This topic takes most",
+        size_text(needed),
+        size_text(room)
+    );
+    let numbers = json!({"disk_bytes": room as u64, "needed_bytes": needed, "seconds_left": null});
+    Some(Finding::note(CODE, largest.topic, message, numbers))
+}
