@@ -1,11 +1,13 @@
 //! A syslog-ng source that is renamed goes on, since syslog-ng keeps its bookmarks by partition. Ours are under the
 //! pipeline's name, which comes from the source's, so the first run under the new name moves them.
 
+use std::io::ErrorKind;
+
 use offtake_engine::start::HandOver;
 use offtake_engine::{NoteStore, Notes, Outcome, Trouble, lowest};
 use offtake_files::{Instance, NoteFile};
 use offtake_model::text::{name_of_file, printable, shell_word};
-use offtake_model::{Failure, Plan, Positions, Store, pick};
+use offtake_model::{DeadLetters, Failure, Plan, Positions, Store, pick};
 
 use crate::Pipeline;
 use crate::offsets::{read_sets, under_former_name};
@@ -84,6 +86,21 @@ pub(crate) fn hand_over(plan: &Plan) -> Outcome<Option<HandOver>> {
 pub(crate) fn follow(plan: &Plan) -> Result<(), Failure> {
     let Ok([(former, _)]) = <[_; 1]>::try_from(former_pipelines(plan).unwrap_or_default()) else { return Ok(()) };
     Pipeline(plan.clone()).rename_from(&former, false)?;
+    move_dead_letters(plan, &former);
     tracing::info!("the source was renamed, and goes on from the positions of `{}`", printable(&former));
     Ok(())
+}
+
+/// The importer keeps them in the pipeline's folder.
+fn move_dead_letters(plan: &Plan, former: &str) {
+    let Some(DeadLetters::File(path)) = &plan.dead_letters else { return };
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let old = Instance::new(&plan.data_dir, former).path(&name);
+    if !old.exists() {
+        return;
+    }
+    let moved = if path.exists() { Err(ErrorKind::AlreadyExists.into()) } else { std::fs::rename(&old, path) };
+    if let Err(error) = moved {
+        tracing::warn!("the dead letters of the former name stay in {}: {error}", printable(&old.to_string_lossy()));
+    }
 }

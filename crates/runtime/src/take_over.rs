@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use offtake_engine::start::{HandOver, Predecessor};
 use offtake_engine::{Outcome, Trouble};
@@ -36,6 +37,13 @@ fn read_persist_file(path: &Path) -> Result<PersistFile, String> {
     }
 }
 
+/// syslog-ng writes the file anew at each start. A copy is younger, unless it has kept the time of the last change.
+fn last_start(persist_file: &Path) -> Option<i64> {
+    let metadata = persist_file.metadata().ok()?;
+    let earliest = [metadata.created(), metadata.modified()].into_iter().flatten().min()?;
+    earliest.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()
+}
+
 /// The source and the host id in `SOURCE#DRIVER` and eight hex digits. Sources without a name count as one.
 fn split_generated(group: &str) -> Option<(&str, u32)> {
     let (source, numbers) = group.rsplit_once('#')?;
@@ -61,16 +69,24 @@ impl Predecessor for SyslogNg {
         let Some(take_over) = &self.0.source.take_over else { return Ok(HandOver::default()) };
         let path = take_over.persist_file.as_deref();
         let file = path.map_or(Ok(PersistFile::default()), read_persist_file);
-        let found = match (&take_over.generated_group, path, file) {
-            (Some(source), _, file) => self.in_generated_group(source, &file.unwrap_or_default(), partitions),
-            (None, Some(path), Ok(file)) => self.in_persist_file(path, &file, partitions),
-            (None, Some(path), Err(why)) => Ok(unreadable(format!(
-                "syslog-ng's persist file {} cannot be read: {why}. Give `--persist-file` a copy that can",
-                path.display()
-            ))),
-            (None, None, _) => Ok(HandOver::default()),
+        let file = match (file, path) {
+            (Err(why), Some(path)) if take_over.generated_group.is_none() => {
+                return Ok(unreadable(format!(
+                    "syslog-ng's persist file {} cannot be read: {why}. Give `--persist-file` a copy that can",
+                    path.display()
+                )));
+            }
+            (file, _) => file.unwrap_or_default(),
         };
-        found.map_err(|failure| Trouble::SourceRetry(failure.message))
+        // The file of a syslog-ng that has never read these partitions says nothing, not even by its host id.
+        let path = path.filter(|_| partitions.iter().any(|partition| file.partitions.contains_key(partition)));
+        let found = match (&take_over.generated_group, path) {
+            (Some(source), _) => self.in_generated_group(source, path.and(file.host_id), partitions),
+            (None, Some(path)) => self.in_persist_file(path, &file, partitions),
+            (None, None) => Ok(HandOver::default()),
+        };
+        let found = found.map_err(|failure| Trouble::SourceRetry(failure.message))?;
+        Ok(HandOver { began_ms: path.and_then(last_start), ..found })
     }
 }
 
@@ -80,10 +96,6 @@ impl SyslogNg {
     }
 
     fn in_persist_file(&self, path: &Path, file: &PersistFile, partitions: &[Partition]) -> Result<HandOver, Failure> {
-        let offsets = among(file.bookmarks(), partitions);
-        if offsets.is_empty() {
-            return Ok(HandOver::default());
-        }
         // Under `subscribe` syslog-ng joins a generated group, though it keeps no offsets there.
         let (admin, mut member) = (self.admin()?, None);
         for group in admin.group_names()? {
@@ -92,11 +104,11 @@ impl SyslogNg {
             }
         }
         Ok(HandOver {
-            offsets,
+            offsets: among(file.bookmarks(), partitions),
             place: format!("syslog-ng's persist file {}", path.display()),
             command: format!("offtake offsets import FILE {}", shell_word(&path.to_string_lossy())),
             member,
-            unreadable: None,
+            ..HandOver::default()
         })
     }
 
@@ -104,11 +116,9 @@ impl SyslogNg {
     fn in_generated_group(
         &self,
         source: &str,
-        file: &PersistFile,
+        own_host: Option<u32>,
         partitions: &[Partition],
     ) -> Result<HandOver, Failure> {
-        let has_read_here = partitions.iter().any(|partition| file.partitions.contains_key(partition));
-        let own_host = file.host_id.filter(|_| has_read_here);
         let (admin, mut own, mut others) = (self.admin()?, Vec::new(), Vec::new());
         for group in admin.group_names()? {
             let Some((_, host)) = split_generated(&group).filter(|(named, _)| *named == source) else { continue };
@@ -125,7 +135,7 @@ impl SyslogNg {
                 place: format!("syslog-ng's group {group}"),
                 command: "offtake offsets reset FILE --to group".into(),
                 member: admin.reader_in_group(group, partitions)?,
-                unreadable: None,
+                ..HandOver::default()
             });
         }
         let mut groups: Vec<_> = own.into_iter().map(|(group, _)| group).chain(others).collect();

@@ -33,6 +33,8 @@ pub enum Reason {
     /// The group's offset is a copy by the pipeline of this name, whose own position is at hand.
     OtherName(String),
     FirstStart,
+    /// `latest` is what was the end when the replaced program began.
+    NotReachedBefore,
     AppearedLater,
     StartsOver,
 }
@@ -183,7 +185,12 @@ fn without_group_offset(evidence: &Evidence<'_>) -> Decision {
         }
         (_, true) => Decision::StartAfresh { at: Start::Earliest, reason: Reason::AppearedLater },
         (Some(Left::Unreadable(why)), false) => Decision::Stop(Problem::UnreadableProgress(why.to_owned())),
-        (None, false) => Decision::StartAfresh { at: evidence.rules.start, reason: Reason::FirstStart },
+        (Some(Left::NothingSince(millis)), false) if evidence.rules.start == Start::Latest => {
+            Decision::StartAfresh { at: Start::Time(millis), reason: Reason::NotReachedBefore }
+        }
+        (Some(Left::NothingSince(_)) | None, false) => {
+            Decision::StartAfresh { at: evidence.rules.start, reason: Reason::FirstStart }
+        }
     }
 }
 

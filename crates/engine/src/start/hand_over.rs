@@ -18,6 +18,8 @@ pub struct HandOver {
     pub place: String,
     /// The command that sets the positions to them.
     pub command: String,
+    /// When the program began to read, in milliseconds since 1970. It has got to nothing in a partition without an offset.
+    pub began_ms: Option<i64>,
     /// Set if the program is still reading. A clause, as for any other member of a group.
     pub member: Option<String>,
     /// Set if it has left progress that cannot be read. A clause, and then sentences on what to do.
@@ -33,6 +35,8 @@ pub enum Left<'a> {
         /// Whether it has changed since this pipeline took over.
         has_moved: bool,
     },
+    /// It was to read the partition from this time on, and has processed no record of it.
+    NothingSince(i64),
     Unreadable(&'a str),
 }
 
@@ -40,7 +44,7 @@ impl HandOver {
     /// `seen` is what an earlier start or command found, and is empty if this pipeline has never taken over.
     pub(super) fn left_in(&self, partition: &Partition, seen: &Positions) -> Option<Left<'_>> {
         let Some(position) = self.offsets.get(partition) else {
-            return self.unreadable.as_deref().map(Left::Unreadable);
+            return self.unreadable.as_deref().map(Left::Unreadable).or(self.began_ms.map(Left::NothingSince));
         };
         let has_moved = !seen.is_empty() && seen.get(partition).is_none_or(|seen| seen.offset != position.offset);
         Some(Left::Offset { hand_over: self, position, has_moved })

@@ -56,6 +56,9 @@ impl Reason {
                 format!("pipeline `{pipeline}` has come this far in the same group and target")
             }
             Self::FirstStart => "nothing shows an earlier start, so `start` decides".into(),
+            Self::NotReachedBefore => {
+                "the replaced program has no offset here, so reading starts where it began".into()
+            }
             Self::AppearedLater => "a partition that appears after the first start is read whole".into(),
             Self::StartsOver => "the run is told to start over".into(),
         }

@@ -43,7 +43,14 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
     let traces = [None, Some(("files", None)), Some(("history", Some(&traced))), Some(("notes", Some(&re_created)))];
     let (hand_over, behind, ahead) = (HandOver::default(), at(16), at(31));
     let left = |position, has_moved| Some(Left::Offset { hand_over: &hand_over, position, has_moved });
-    let lefts = [None, Some(Left::Unreadable("why")), left(&behind, true), left(&ahead, false), left(&ahead, true)];
+    let lefts = [
+        None,
+        Some(Left::Unreadable("why")),
+        Some(Left::NothingSince(7)),
+        left(&behind, true),
+        left(&ahead, false),
+        left(&ahead, true),
+    ];
     for number in 0.. {
         let mut digits = Digits(number);
         let (saved, is_unmoved, is_rewritten) = digits.pick(&saved);
@@ -141,7 +148,11 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
     let is_blank = [evidence.saved, evidence.other_store, evidence.other_sinks].iter().all(Option::is_none)
         && evidence.trace.is_none()
         && evidence.group_offset.is_none()
-        && evidence.left.is_none_or(|left| matches!(left, Left::Unreadable(_)) && evidence.has_started)
+        && match evidence.left {
+            None | Some(Left::NothingSince(_)) => true,
+            Some(Left::Unreadable(_)) => evidence.has_started,
+            Some(Left::Offset { .. }) => false,
+        }
         && !evidence.was_renamed;
     match decision {
         Decision::Wait(_) => Ok(()),
@@ -150,6 +161,7 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
         }
         Decision::StartAfresh { at, .. } => {
             require(is_blank, "earlier work is taken for a first start")?;
+            require(*at != Start::Latest || evidence.left.is_none(), "what came since the hand-over is passed over")?;
             require(
                 (*at == Start::Earliest) == evidence.has_started,
                 "`start` holds for the first start, and only then",
@@ -173,7 +185,7 @@ fn no_combination_of_evidence_loses_or_doubles_in_silence() {
     let combinations = each_combination(|evidence, decision| {
         assert_eq!(check(evidence, &decision), Ok(()), "{decision:?} from {evidence:#?}");
     });
-    assert_eq!(combinations, 9 * 3 * 3 * 3 * 3 * 2 * 4 * 2 * 2 * 13 * 5 * 2 * 2);
+    assert_eq!(combinations, 9 * 3 * 3 * 3 * 3 * 2 * 4 * 2 * 2 * 13 * 6 * 2 * 2);
 }
 
 #[test]

@@ -19,6 +19,15 @@ fn configure(scene: &Scene<'_>, source: &str, options: &str) {
     ));
 }
 
+fn configure_for_kafka(scene: &Scene<'_>, source: &str) {
+    configure(scene, source, "");
+    scene.edit(
+        "file(\"out.log\" template",
+        "kafka(bootstrap-servers(\"$BROKERS\") topic(\"$TOPIC-out\") key(\"$MSG\") message",
+    );
+    scene.file(&scene.read("p.yaml"));
+}
+
 /// `next` has each partition's next offset, or -1 where it has no bookmark.
 fn write_persist_file(scene: &Scene<'_>, name: &str, next: &[i64]) {
     let entry = |key: &str, header: &[u8], number: &[u8]| {
@@ -75,6 +84,17 @@ fn a_first_start_goes_on_from_the_bookmarks_in_the_persist_file() {
         assert!(!scene.load().stderr.contains("taking over"));
         expect_each_once(&scene);
     }
+}
+
+#[test]
+fn without_old_records_a_partition_that_has_no_bookmark_starts_where_syslog_ng_began() {
+    let scene = Scene::new(1);
+    configure(&scene, "", "read-old-records(no)");
+    scene.producer.send_whole(&scene.topic, 0, None, Some(b"old"), Some(1_700_000_000_000));
+    write_persist_file(&scene, "syslog-ng.persist", &[-1]);
+    scene.send(["between"]);
+    scene.load();
+    assert_eq!(scene.read("out.log"), "between\n");
 }
 
 #[test]
@@ -187,6 +207,18 @@ fn a_source_that_is_renamed_goes_on() {
 }
 
 #[test]
+fn dead_letters_follow_a_renamed_source() {
+    let scene = Scene::new(1);
+    scene.kafka.create_topic(&format!("{}-out", scene.topic), 1, &[("max.message.bytes", "1000")]);
+    scene.send(["x".repeat(5000)]);
+    for source in ["", "-new"] {
+        configure_for_kafka(&scene, source);
+        scene.load();
+        assert!(scene.run("dead-letters list --json").expect(0).stdout.contains("max.message.bytes"), "{source}");
+    }
+}
+
+#[test]
 fn a_source_of_another_configuration_or_for_another_file_is_no_former_name() {
     let scene = Scene::new(1);
     scene.feed(5);
@@ -210,12 +242,7 @@ fn a_source_of_another_configuration_or_for_another_file_is_no_former_name() {
 fn a_correction_is_told_once_and_only_to_a_pipeline_of_the_first_release() {
     let scene = Scene::new(1);
     scene.kafka.create_topic(&format!("{}-out", scene.topic), 2, &[]);
-    configure(&scene, "", "");
-    scene.edit(
-        "file(\"out.log\" template",
-        "kafka(bootstrap-servers(\"$BROKERS\") topic(\"$TOPIC-out\") key(\"$MSG\") message",
-    );
-    scene.file(&scene.read("p.yaml"));
+    configure_for_kafka(&scene, "");
     let times_told = || scene.load().stderr.matches("murmur2, as syslog-ng does").count();
     scene.feed(1);
     assert_eq!([times_told(), times_told()], [0, 0]);
