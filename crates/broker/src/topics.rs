@@ -146,7 +146,6 @@ impl Topics {
     }
 
     /// Rises after each change, so that a caller can tell when to look at the topics again.
-    #[allow(dead_code)]
     pub fn revision(&self) -> u64 {
         self.revision.load(Ordering::SeqCst)
     }

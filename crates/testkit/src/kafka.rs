@@ -49,12 +49,12 @@ impl Kafka {
     /// Quick to start, to compact and to rebalance. If `OFFTAKE_TEST_BROKER` is the path of an `offtake` binary, its
     /// built-in broker takes Kafka's place; such a run tests that broker, and proves nothing about the pipelines.
     pub fn for_tests() -> Self {
-        if let Ok(offtake) = std::env::var("OFFTAKE_TEST_BROKER") {
-            return Self::built_in(&offtake, "log.cleaner.backoff.ms=200\nauto.create.topics.enable=false");
-        }
         let settings = "log.cleaner.backoff.ms=200\nlog.cleaner.dedupe.buffer.size=4000000\nlog.initial.task.delay.ms=0\n\
                         group.consumer.heartbeat.interval.ms=500\ngroup.consumer.min.heartbeat.interval.ms=500\n\
                         group.consumer.session.timeout.ms=6000\ngroup.consumer.min.session.timeout.ms=6000";
+        if let Ok(offtake) = std::env::var("OFFTAKE_TEST_BROKER") {
+            return Self::built_in(&offtake, &format!("{settings}\nauto.create.topics.enable=false"));
+        }
         Self::start(settings, &["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])
     }
 
@@ -121,11 +121,6 @@ impl Kafka {
     /// The folder of the broker's logs.
     pub fn data(&self) -> std::path::PathBuf {
         self.folder.path.join("data")
-    }
-
-    /// The values of `group.protocol` that it serves.
-    pub fn group_protocols(&self) -> &'static [&'static str] {
-        if self.command.get_program() == "java" { &["classic", "consumer"] } else { &["classic"] }
     }
 
     pub fn class_path() -> String {

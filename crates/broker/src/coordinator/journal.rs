@@ -8,11 +8,13 @@ use offtake_log::{Error, Isolation, Log, LogConfig, Storage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::consumer_group::{Part, Saved};
 use super::group::Membership;
 use super::offsets::{Committed, TopicPartition};
 use super::transaction::Transaction;
 use crate::failure::{Code, Failure};
 use crate::partition::{Partition, Receipt};
+use crate::settings::Overrides;
 
 /// The first byte of every key and value.
 const FORMAT_VERSION: u8 = 1;
@@ -27,12 +29,15 @@ pub(crate) const JOURNAL_CONFIG: LogConfig = LogConfig {
     ..LogConfig::UNLIMITED
 };
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// A variant is stored by its position, so a new one goes last, here and in `Value`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Key {
     ProducerIds,
     Group(String),
     Offset(String, TopicPartition),
     Transaction(String),
+    ConsumerGroup(String, Part),
+    GroupSettings(String),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -42,6 +47,8 @@ pub(super) enum Value {
     Group(Membership),
     Offset(Committed),
     Transaction(Transaction),
+    ConsumerGroup(Saved),
+    GroupSettings(Overrides),
 }
 
 /// A key's new value; `None` deletes it.
@@ -71,7 +78,11 @@ impl Journal {
     }
 
     /// Appends the changes as one batch, so a crash keeps all of them or none.
-    pub fn append(&mut self, changes: &[Change], now_ms: i64) -> Result<(), Failure> {
+    pub fn append<'a>(
+        &mut self,
+        changes: impl Iterator<Item = (&'a Key, &'a Option<Value>)>,
+        now_ms: i64,
+    ) -> Result<(), Failure> {
         let mut encoded = Vec::new();
         for (key, value) in changes {
             encoded.push((encode(key)?, value.as_ref().map(encode).transpose()?));
@@ -123,5 +134,39 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], dir: &Path) -> Result<T, Error> {
             Err(Error::Version { path: dir.to_owned(), found: (*found).into(), supported: FORMAT_VERSION.into() })
         }
         [] => Err(Error::damaged(dir, "a record in it is empty")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Records as they were first stored, each with what it means. They must never be changed.
+    const FROZEN: &[(&[u8], &[u8], &str)] = &[
+        (
+            b"\x01\x04\x01g\x00",
+            b"\x01\x04\x00\x06\x04\x01\x07\x01t\x08\x12",
+            r#"ConsumerGroup("g", Plan) ConsumerGroup(Plan(Plan { group_epoch: 3, assignment_epoch: 2, topics: {7: TopicShape { name: "t", partitions: 4 }}, emptied_ms: 9 }))"#,
+        ),
+        (
+            b"\x01\x04\x01g\x01\x01m",
+            b"\x01\x04\x01\x01\x01i\x01\x01r\x01c\x01h\x0a\x01\x01t\x02u*\x01\x01\x01\x0c\x01\x01p\x01\x09",
+            r#"ConsumerGroup("g", Profile("m")) ConsumerGroup(Profile(Profile { instance_id: Some("i"), rack_id: Some("r"), client_id: "c", client_host: "h", rebalance_timeout_ms: 5, topic_names: {"t"}, topic_regex: "u*", assignor: Some(Range), classic: Some(Classic { session_timeout_ms: 6, protocols: [("p", [9])] }) }))"#,
+        ),
+        (
+            b"\x01\x04\x01g\x02\x01m",
+            b"\x01\x04\x02\x06\x04\x01\x07\x00\x04\x01\x07\x02\x06\x01\x07\x04",
+            r#"ConsumerGroup("g", Holding("m")) ConsumerGroup(Holding(Holding { epoch: 3, previous_epoch: 2, assigned: {(7, 0): 2}, revoking: {(7, 1): 3}, target: {(7, 2)} }))"#,
+        ),
+        (b"\x01\x05\x01g", b"\x01\x05\x01\x01k\x01v", r#"GroupSettings("g") GroupSettings({"k": "v"})"#),
+    ];
+
+    #[test]
+    fn the_records_of_consumer_groups_keep_their_meaning() {
+        for (key, value, meaning) in FROZEN {
+            let (key, value): (Key, Value) =
+                (decode(key, Path::new("")).unwrap(), decode(value, Path::new("")).unwrap());
+            assert_eq!(format!("{key:?} {value:?}"), *meaning);
+        }
     }
 }

@@ -1,9 +1,13 @@
 //! Groups, their offsets, and transactions.
 //!
-//! `group` and `transaction` are state machines that take a request and the time, and do no I/O.
+//! `group` (the classic protocol), `consumer_group` (the newer one) and `transaction` are state
+//! machines that take a request and the time, and do no I/O.
 //! The rest gives them one lock and one journal, and answers only once the journal is synced.
 
+pub(crate) mod consumer_group;
+mod consumer_groups;
 pub(crate) mod group;
+pub(crate) mod group_settings;
 mod groups;
 mod journal;
 mod markers;
@@ -18,6 +22,7 @@ use std::sync::Arc;
 use offtake_log::Storage;
 use parking_lot::Mutex;
 
+use self::consumer_group::{Catalog, ConsumerGroup, Part, Rules};
 use self::group::{Group, GroupRules};
 pub(crate) use self::journal::JOURNAL_CONFIG;
 use self::journal::{Change, Journal, Key, Value};
@@ -26,7 +31,7 @@ pub(crate) use self::transaction::Producer;
 use self::transaction::Transaction;
 use crate::failure::Code;
 use crate::partition::Partition;
-use crate::settings::Settings;
+use crate::settings::{Overrides, Settings};
 use crate::topics::Topics;
 
 /// Clients take this to mean "try again", which is right for any trouble with the disk.
@@ -35,7 +40,10 @@ const UNAVAILABLE: Code = Code::CoordinatorNotAvailable;
 /// What replaying the journal gives.
 #[derive(Default)]
 struct Ledger {
+    /// An id is in at most one of `groups` and `consumer_groups`.
     groups: BTreeMap<String, Group>,
+    consumer_groups: BTreeMap<String, ConsumerGroup>,
+    group_settings: BTreeMap<String, Overrides>,
     offsets: HashMap<String, BTreeMap<TopicPartition, Committed>>,
     transactions: HashMap<String, Transaction>,
     /// The ids of those that are open or ending.
@@ -54,6 +62,21 @@ impl Ledger {
             }
             (Key::Group(id), _) => {
                 self.groups.remove(&id);
+            }
+            (Key::ConsumerGroup(id, part), Some(Value::ConsumerGroup(saved))) => {
+                self.consumer_groups.entry(id).or_default().restore(part, Some(saved), now_ms);
+            }
+            (Key::ConsumerGroup(id, Part::Plan), _) => {
+                self.consumer_groups.remove(&id);
+            }
+            (Key::ConsumerGroup(id, part), _) => {
+                self.consumer_groups.entry(id).and_modify(|group| group.restore(part, None, now_ms));
+            }
+            (Key::GroupSettings(id), Some(Value::GroupSettings(own))) => {
+                self.group_settings.insert(id, own);
+            }
+            (Key::GroupSettings(id), _) => {
+                self.group_settings.remove(&id);
             }
             (Key::Offset(group, partition), Some(Value::Offset(committed))) => {
                 self.offsets.entry(group).or_default().insert(partition, committed);
@@ -90,10 +113,14 @@ impl Ledger {
 pub(crate) struct State {
     ledger: Ledger,
     journal: Journal,
+    /// Changes to groups that are in force, and that the journal has so far refused.
+    backlog: BTreeMap<Key, Option<Value>>,
+    catalog: Option<Arc<Catalog>>,
     /// Transactions whose markers some thread is writing.
     marking: HashSet<String>,
     now_ms: i64,
     group_rules: GroupRules,
+    consumer_rules: Rules,
     offsets_retention_ms: i64,
     max_metadata_bytes: usize,
     max_transaction_ms: i32,
@@ -104,10 +131,29 @@ impl State {
     /// Journals the changes and then applies them, so a refused write changes nothing.
     fn write(&mut self, changes: Vec<Change>) -> Result<(), Code> {
         if !changes.is_empty() {
-            self.journal.append(&changes, self.now_ms).map_err(|_| UNAVAILABLE)?;
+            self.keep([]);
+            self.journal
+                .append(changes.iter().map(|(key, value)| (key, value)), self.now_ms)
+                .map_err(|_| UNAVAILABLE)?;
         }
-        changes.into_iter().for_each(|change| self.ledger.apply(change, self.now_ms));
+        for change in changes {
+            self.backlog.remove(&change.0);
+            self.ledger.apply(change, self.now_ms);
+        }
         Ok(())
+    }
+
+    /// Journals changes that a group has already made. Consumers must be able to form a group on a full
+    /// disk, so a refused write waits for the next. A restart before that only makes them join again.
+    fn keep(&mut self, changes: impl IntoIterator<Item = Change>) {
+        self.backlog.extend(changes);
+        if self.backlog.is_empty() {
+            return;
+        }
+        let written = self.journal.append(self.backlog.iter(), self.now_ms);
+        if written.is_ok() {
+            self.backlog.clear();
+        }
     }
 }
 
@@ -126,6 +172,8 @@ impl Coordinator {
         let state = State {
             ledger,
             journal,
+            backlog: BTreeMap::new(),
+            catalog: None,
             marking: HashSet::new(),
             now_ms,
             group_rules: GroupRules {
@@ -134,6 +182,7 @@ impl Coordinator {
                 initial_delay_ms: settings.get("group.initial.rebalance.delay.ms"),
                 max_size: settings.get("group.max.size"),
             },
+            consumer_rules: group_settings::broker_rules(settings),
             offsets_retention_ms: settings.get::<i64>("offsets.retention.minutes") * 60_000,
             max_metadata_bytes: settings.get("offset.metadata.max.bytes"),
             max_transaction_ms: settings.get("transaction.max.timeout.ms"),
@@ -161,6 +210,7 @@ impl Coordinator {
             let mut ledger = Ledger::default();
             state.journal.replay(|change| ledger.apply(change, state.now_ms)).map_err(|_| UNAVAILABLE)?;
             state.ledger = ledger;
+            state.backlog.clear();
         }
         action(state)
     }

@@ -1,14 +1,17 @@
 //! The offsets that groups commit, plainly or within a transaction.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::group::{Claim, Group};
+use super::consumer_group::PartitionId;
+use super::group::Claim;
 use super::journal::{Change, Key, Value};
 use super::{Producer, State};
 use crate::failure::Code;
-use crate::topics::Topics;
+use crate::topics::{Topic, Topics};
 
 pub(crate) type TopicPartition = (String, i32);
 
@@ -30,9 +33,25 @@ impl Committed {
     }
 }
 
+/// How a request names a topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TopicRef<'a> {
+    Name(&'a str),
+    Id(Uuid),
+}
+
+impl TopicRef<'_> {
+    pub fn find(self, topics: &Topics) -> Result<Arc<Topic>, Code> {
+        match self {
+            Self::Name(name) => topics.get(name),
+            Self::Id(id) => topics.get_by_id(id),
+        }
+    }
+}
+
 /// One partition of a commit request.
 pub(crate) struct Commit<'a> {
-    topic: &'a str,
+    topic: TopicRef<'a>,
     partition: i32,
     offset: i64,
     leader_epoch: i32,
@@ -40,53 +59,79 @@ pub(crate) struct Commit<'a> {
 }
 
 impl<'a> Commit<'a> {
-    pub fn new(topic: &'a str, partition: i32, offset: i64, leader_epoch: i32, metadata: Option<&'a str>) -> Self {
+    pub fn new(topic: TopicRef<'a>, partition: i32, offset: i64, leader_epoch: i32, metadata: Option<&'a str>) -> Self {
         Self { topic, partition, offset, leader_epoch, metadata: metadata.unwrap_or_default() }
     }
+}
+
+/// Who commits.
+pub(crate) struct Committer<'a> {
+    pub claim: Claim<'a>,
+    /// The transaction that the offsets take effect with, if not at once.
+    pub within: Option<(&'a str, Producer)>,
+    /// The request's version has the error codes that came with the consumer protocol.
+    pub knows_member_epochs: bool,
 }
 
 /// The outcome for each partition, in the order asked.
 pub(crate) type Outcomes = Vec<Result<(), Code>>;
 
 impl State {
-    /// Commits at once, or with the transaction that is `within`.
-    pub fn commit_offsets(
-        &mut self,
-        group: &str,
-        claim: &Claim,
-        within: Option<(&str, Producer)>,
-        commits: &[Commit],
-        topics: &Topics,
-    ) -> Result<Outcomes, Code> {
-        if let Some((id, caller)) = within {
-            self.transaction(id)?.check_writer(caller)?;
-        }
-        match self.ledger.groups.get_mut(group) {
-            Some(group) => group.check_commit(claim, within.is_some(), self.now_ms)?,
-            None if claim.generation >= 0 => return Err(Code::IllegalGeneration),
-            None => {}
-        }
+    /// A partition that does not exist is told so, whatever else is wrong.
+    pub fn commit_offsets(&mut self, group: &str, by: &Committer, commits: &[Commit], topics: &Topics) -> Outcomes {
         let mut accepted = BTreeMap::new();
         let accept = |commit: &Commit| {
-            let committed = self.stamp(commit, topics)?;
-            accepted.insert((commit.topic.to_owned(), commit.partition), committed);
+            let topic = commit.topic.find(topics)?;
+            accepted.insert((topic.name.clone(), commit.partition), self.stamp(commit, &topic)?);
             Ok(())
         };
-        let outcomes = commits.iter().map(accept).collect();
-        if let Some((id, _)) = within {
-            let mut next = self.transaction(id)?.clone();
-            next.offsets.get_mut(group).ok_or(Code::InvalidTxnState)?.extend(accepted);
-            self.adopt(id, next)?;
-        } else {
-            let change =
-                |(partition, committed)| (Key::Offset(group.to_owned(), partition), Some(Value::Offset(committed)));
-            self.write(accepted.into_iter().map(change).collect())?;
-        }
-        Ok(outcomes)
+        let outcomes: Outcomes = commits.iter().map(accept).collect();
+        let stored = self.store(group, by, accepted);
+        outcomes.into_iter().map(|outcome| outcome.and(stored)).collect()
     }
 
-    fn stamp(&self, commit: &Commit, topics: &Topics) -> Result<Committed, Code> {
-        let topic = topics.get(commit.topic)?;
+    fn store(&mut self, group: &str, by: &Committer, offsets: BTreeMap<TopicPartition, Committed>) -> Result<(), Code> {
+        if let Some((id, caller)) = by.within {
+            self.transaction(id)?.check_writer(caller)?;
+        }
+        let partitions = offsets.iter().map(|((_, index), committed)| (committed.topic_id, *index));
+        self.check_committer(group, by, partitions).map_err(|code| match code {
+            Code::GroupIdNotFound | Code::StaleMemberEpoch if !by.knows_member_epochs => Code::IllegalGeneration,
+            code => code,
+        })?;
+        if let Some((id, _)) = by.within {
+            let mut next = self.transaction(id)?.clone();
+            next.offsets.get_mut(group).ok_or(Code::InvalidTxnState)?.extend(offsets);
+            return self.adopt(id, next);
+        }
+        let change =
+            |(partition, committed)| (Key::Offset(group.to_owned(), partition), Some(Value::Offset(committed)));
+        self.write(offsets.into_iter().map(change).collect())
+    }
+
+    fn check_committer(
+        &mut self,
+        id: &str,
+        by: &Committer,
+        partitions: impl Iterator<Item = PartitionId>,
+    ) -> Result<(), Code> {
+        let is_transactional = by.within.is_some();
+        if let Some(group) = self.consumer_group(id) {
+            let has_member_epoch = group.members().get(by.claim.member_id).is_some_and(|member| !member.is_classic());
+            if has_member_epoch && !by.knows_member_epochs && !is_transactional {
+                return Err(Code::UnsupportedVersion);
+            }
+            return group.check_commit(&by.claim, is_transactional, partitions);
+        }
+        match self.ledger.groups.get_mut(id) {
+            Some(group) => group.check_commit(&by.claim, is_transactional, self.now_ms),
+            None if by.claim.generation < 0 => Ok(()),
+            None if self.ledger.offsets.contains_key(id) => Err(Code::UnknownMemberId),
+            None => Err(Code::GroupIdNotFound),
+        }
+    }
+
+    fn stamp(&self, commit: &Commit, topic: &Topic) -> Result<Committed, Code> {
         topic.partition(commit.partition)?;
         if commit.metadata.len() > self.max_metadata_bytes {
             return Err(Code::OffsetMetadataTooLarge);
@@ -130,9 +175,11 @@ impl State {
         partitions: impl Iterator<Item = (&'a str, i32)>,
         topics: &Topics,
     ) -> Result<Outcomes, Code> {
-        self.check_group_exists(group)?;
-        let subscribed = self.ledger.groups.get(group).map(Group::subscribed_topics);
-        let subscribed = subscribed.unwrap_or(Some(Default::default())).ok_or(Code::NonEmptyGroup)?;
+        self.count_members(group)?;
+        let subscribed = match self.ledger.groups.get(group) {
+            Some(classic) => classic.subscribed_topics().ok_or(Code::NonEmptyGroup)?,
+            None => self.read_by_consumers(group, topics).unwrap_or_default(),
+        };
         let mut doomed = BTreeSet::new();
         let delete = |(topic, index): (&str, i32)| {
             topics.partition(topic, index)?;
@@ -154,17 +201,27 @@ impl State {
     }
 
     /// An offset is kept while its group has members, and for the retention time after that.
+    /// Under the consumer protocol, members keep only the offsets of topics that they subscribe to.
     pub(super) fn expire_offsets(&mut self, topics: &Topics) -> Result<(), Code> {
         let cutoff_ms = self.now_ms - self.offsets_retention_ms;
         let mut changes = Vec::new();
-        for (id, offsets) in &self.ledger.offsets {
-            let is_abandoned = self.ledger.groups.get(id).is_none_or(|group| group.is_empty_since(cutoff_ms));
-            for (partition, committed) in offsets {
-                if (is_abandoned && committed.committed_ms <= cutoff_ms) || !committed.is_live(partition, topics) {
+        for id in self.ledger.offsets.keys().cloned().collect::<Vec<_>>() {
+            let is_abandoned = self.is_empty_since(&id, cutoff_ms);
+            let read = self.read_by_consumers(&id, topics);
+            for (partition, committed) in self.ledger.offsets.get(&id).into_iter().flatten() {
+                let is_unused = is_abandoned || read.as_ref().is_some_and(|read| !read.contains(&partition.0));
+                if (is_unused && committed.committed_ms <= cutoff_ms) || !committed.is_live(partition, topics) {
                     changes.push((Key::Offset(id.clone(), partition.clone()), None));
                 }
             }
         }
         self.write(changes)
+    }
+
+    /// The subscribed topics, if the group uses the consumer protocol and has members.
+    fn read_by_consumers(&mut self, id: &str, topics: &Topics) -> Option<HashSet<String>> {
+        self.consumer_group(id).filter(|group| !group.members().is_empty())?;
+        let catalog = self.catalog(topics);
+        Some(self.consumer_group(id)?.subscribed_topics(&catalog))
     }
 }

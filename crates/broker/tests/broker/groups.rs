@@ -1,3 +1,5 @@
+mod consumer_protocol;
+
 use std::io::Read;
 
 use bytes::Bytes;
@@ -28,7 +30,7 @@ impl Member {
     }
 
     fn ask_to_join(&mut self) {
-        let subscription = Bytes::from_static(b"\0\0\0\0\0\x01\0\x06events");
+        let subscription = Bytes::from_static(b"\0\0\0\0\0\x01\0\x06events\xff\xff\xff\xff");
         let protocol =
             msg!(join_group_request::JoinGroupRequestProtocol { name: text("range"), metadata: subscription });
         let request = msg!(JoinGroupRequest {

@@ -1,5 +1,7 @@
 //! Instances that share a topic through a consumer group.
 
+mod built_in;
+
 use std::time::Duration;
 
 use offtake_testkit::{Kafka, Process, wait_until};
@@ -41,7 +43,7 @@ fn range_and_roundrobin_share_as_their_names_say() {
 
 #[test]
 fn under_sticky_a_third_member_takes_two_and_the_rest_stay_put() {
-    for protocol in Kafka::shared().group_protocols() {
+    for protocol in ["classic", "consumer"] {
         let scene = Scene::with_table(6, NUMBERED);
         scene.pipeline(
             &format!("group: $TOPIC, balance: sticky, properties: {{group.protocol: {protocol}}}"),

@@ -1,24 +1,44 @@
-//! DescribeGroups: members, and their assignments once the group is stable.
+//! DescribeGroups: the members of a classic group, and their assignments once the group is stable.
 
 use bytes::Bytes;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
+use super::authorized_operations;
 use crate::api::prelude::*;
 use crate::coordinator::group::{Membership, Phase};
 
-pub(super) const ROUTE: Route = Route::new::<DescribeGroupsRequest>(0..=5, &[Texts, Since(3, &Fixed(1))]);
+pub(super) const ROUTE: Route = Route::new::<DescribeGroupsRequest>(0..=6, &[Texts, Since(3, &Fixed(1))]);
+
+/// Earlier versions show a missing group by its state alone.
+const WITH_NOT_FOUND: i16 = 6;
 
 impl Handle for DescribeGroupsRequest {
     fn handle(self, call: &Call) -> DescribeGroupsResponse {
         let groups = distinct(self.groups, Clone::clone).map(|id| {
-            let outcome = call.broker.coordinator.run(|state| Ok(state.membership(&id).map(describe)));
-            let error_code = outcome.error_code();
-            let dead = || DescribedGroup::default().with_group_state("Dead".into());
-            outcome.ok().flatten().unwrap_or_else(dead).with_group_id(id).with_error_code(error_code)
+            let outcome = call
+                .broker
+                .coordinator
+                .run(|state| Ok(state.membership(&id).map(describe).ok_or_else(|| state.not_found(&id))));
+            let outcome = match outcome {
+                Ok(Err(_)) if call.version < WITH_NOT_FOUND => Ok(dead()),
+                Ok(found) => found,
+                Err(code) => Err(code.into()),
+            };
+            let (error_code, error_message) = (outcome.error_code(), outcome.error_message());
+            let operations = authorized_operations(self.include_authorized_operations);
+            outcome
+                .map_or_else(|_| dead(), |group| group.with_authorized_operations(operations))
+                .with_group_id(id)
+                .with_error_code(error_code)
+                .with_error_message(error_message)
         });
         DescribeGroupsResponse::default().with_groups(groups.collect())
     }
+}
+
+fn dead() -> DescribedGroup {
+    DescribedGroup::default().with_group_state("Dead".into())
 }
 
 fn describe(group: &Membership) -> DescribedGroup {

@@ -10,10 +10,8 @@ pub(super) const ROUTE: Route = Route::new::<HeartbeatRequest>(0..=4, &[Text, Fi
 impl Handle for HeartbeatRequest {
     fn handle(self, call: &Call) -> HeartbeatResponse {
         let claim = Claim::new(&self.member_id, self.group_instance_id.as_deref(), self.generation_id);
-        let outcome = call
-            .broker
-            .coordinator
-            .run_unsynced(|state| state.with_group(&self.group_id, |group, now_ms| group.heartbeat(&claim, now_ms)));
+        let outcome =
+            call.broker.coordinator.run_unsynced(|state| state.heartbeat(&self.group_id, &claim, &call.broker.topics));
         HeartbeatResponse::default().with_error_code(outcome.error_code())
     }
 }

@@ -4,6 +4,7 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use uuid::Uuid;
 
+use super::client_host;
 use crate::api::prelude::*;
 use crate::coordinator::group::{Join, Joined, Member};
 
@@ -24,7 +25,7 @@ impl Handle for JoinGroupRequest {
             member: Member {
                 instance_id: self.group_instance_id.as_deref().map(str::to_owned),
                 client_id: call.client_id.to_owned(),
-                client_host: format!("/{}", call.peer.remote.ip()),
+                client_host: client_host(call),
                 session_timeout_ms: self.session_timeout_ms,
                 rebalance_timeout_ms: if call.version == 0 {
                     self.session_timeout_ms
@@ -35,7 +36,8 @@ impl Handle for JoinGroupRequest {
                 ..Member::default()
             },
         };
-        let answer = call.broker.coordinator.run_unsynced(|state| state.join(&self.group_id, join));
+        let answer =
+            call.broker.coordinator.run_unsynced(|state| state.join(&self.group_id, join, &call.broker.topics));
         let refusal = |code: Code, member_id| {
             JoinGroupResponse::default()
                 .with_error_code(code.code())

@@ -12,10 +12,14 @@ pub(super) const ROUTE: Route = Route::new::<LeaveGroupRequest>(
 
 impl Handle for LeaveGroupRequest {
     fn handle(self, call: &Call) -> LeaveGroupResponse {
+        if self.group_id.is_empty() {
+            return LeaveGroupResponse::default().with_error_code(Code::InvalidGroupId.code());
+        }
         let leave = |member_id: &str, instance_id: Option<&str>| {
-            let outcome = call.broker.coordinator.run(|state| {
-                state.with_group(&self.group_id, |group, now_ms| group.leave(member_id, instance_id, now_ms))
-            });
+            let outcome = call
+                .broker
+                .coordinator
+                .run(|state| state.leave(&self.group_id, member_id, instance_id, &call.broker.topics));
             outcome.error_code()
         };
         if call.version < 3 {

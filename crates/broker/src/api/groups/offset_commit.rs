@@ -1,55 +1,113 @@
 //! OffsetCommit: answered once the offsets are durable.
 
+use bytes::Bytes;
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
+use super::by_hand::{self, Reader};
+use crate::api::call::encode;
 use crate::api::prelude::*;
+use crate::api::{Reply, decode};
+use crate::coordinator::State;
 use crate::coordinator::group::Claim;
-use crate::coordinator::offsets::{Commit, Outcomes};
+use crate::coordinator::offsets::{Commit, Committer, Outcomes, TopicRef};
+use crate::wire::Fault;
 
-pub(super) const ROUTE: Route = Route::new::<OffsetCommitRequest>(
-    2..=8,
-    &[
-        Text,
-        Fixed(4),
-        Text,
-        Since(7, &Text),
-        Until(4, &Fixed(8)),
-        Structs(&[Text, Structs(&[Fixed(12), Since(6, &Fixed(4)), Text])]),
-    ],
-);
+pub(super) const ROUTE: Route = Route {
+    decodes: |body, version| read(body, version).is_ok(),
+    ..Route::custom::<OffsetCommitRequest>(
+        2..=10,
+        &[
+            Text,
+            Fixed(4),
+            Text,
+            Since(7, &Text),
+            Until(4, &Fixed(8)),
+            Structs(&[Until(9, &Text), Since(10, &Fixed(16)), Structs(&[Fixed(12), Since(6, &Fixed(4)), Text])]),
+        ],
+        serve,
+    )
+};
 
-impl Handle for OffsetCommitRequest {
-    fn handle(self, call: &Call) -> OffsetCommitResponse {
-        let generation = self.generation_id_or_member_epoch;
-        let claim = Claim::new(&self.member_id, self.group_instance_id.as_deref(), generation);
-        let mut commits = Vec::new();
-        for topic in &self.topics {
-            commits.extend(topic.partitions.iter().map(|p| {
-                Commit::new(
-                    &topic.name,
-                    p.partition_index,
-                    p.committed_offset,
-                    p.committed_leader_epoch,
-                    p.committed_metadata.as_deref(),
-                )
-            }));
-        }
-        let mut next_code = error_codes(
-            call.broker
-                .coordinator
-                .run(|state| state.commit_offsets(&self.group_id, &claim, None, &commits, &call.broker.topics)),
-        );
-        let topics = self.topics.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|partition| {
-                OffsetCommitResponsePartition::default()
-                    .with_partition_index(partition.partition_index)
-                    .with_error_code(next_code())
-            });
-            OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
-        });
-        OffsetCommitResponse::default().with_topics(topics.collect())
+const WITH_MEMBER_EPOCHS: i16 = 9;
+const BY_TOPIC_ID: i16 = 10;
+
+fn read(body: Bytes, version: i16) -> Result<OffsetCommitRequest, Fault> {
+    if version < BY_TOPIC_ID {
+        return decode(body, version);
     }
+    let mut reader = Reader(body);
+    let group_id = reader.text()?;
+    Ok(read_by_topic_id(&mut reader)?.with_group_id(group_id.into()))
+}
+
+/// From the member's epoch on, which TxnOffsetCommit has too.
+pub(super) fn read_by_topic_id(reader: &mut Reader) -> Result<OffsetCommitRequest, Fault> {
+    let topic = |reader: &mut Reader| {
+        let topic = OffsetCommitRequestTopic::default()
+            .with_topic_id(reader.uuid()?)
+            .with_partitions(reader.list(|reader| reader.structure(BY_TOPIC_ID - 1))?);
+        reader.end(topic)
+    };
+    let request = OffsetCommitRequest::default()
+        .with_generation_id_or_member_epoch(reader.int32()?)
+        .with_member_id(reader.text()?)
+        .with_group_instance_id(reader.nullable_text()?)
+        .with_topics(reader.list(topic)?);
+    reader.end(request)
+}
+
+pub(super) fn reply_by_topic_id(call: &Call, topics: &[OffsetCommitResponseTopic]) -> Result<Reply, Fault> {
+    by_hand::reply(call, topics, |writer, topic| writer.topic(topic.topic_id, &topic.partitions, BY_TOPIC_ID - 1))
+}
+
+fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
+    let request = read(body, call.version)?;
+    let by =
+        Committer { claim: claim(&request), within: None, knows_member_epochs: call.version >= WITH_MEMBER_EPOCHS };
+    let is_by_id = call.version >= BY_TOPIC_ID;
+    let topics = commit(call, &request, is_by_id, |state, commits| {
+        Ok(state.commit_offsets(&request.group_id, &by, commits, &call.broker.topics))
+    });
+    if is_by_id {
+        return reply_by_topic_id(call, &topics);
+    }
+    encode(call.correlation_id, call.version, &OffsetCommitResponse::default().with_topics(topics)).map(Reply::Now)
+}
+
+pub(super) fn claim(request: &OffsetCommitRequest) -> Claim<'_> {
+    Claim::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id_or_member_epoch)
+}
+
+/// Hands the request's offsets to `store`, and answers for each partition.
+pub(super) fn commit(
+    call: &Call,
+    request: &OffsetCommitRequest,
+    is_by_id: bool,
+    store: impl FnOnce(&mut State, &[Commit]) -> Result<Outcomes, Code>,
+) -> Vec<OffsetCommitResponseTopic> {
+    let mut commits = Vec::new();
+    for topic in &request.topics {
+        let named = if is_by_id { TopicRef::Id(topic.topic_id) } else { TopicRef::Name(&topic.name) };
+        commits.extend(topic.partitions.iter().map(|p| {
+            let metadata = p.committed_metadata.as_deref();
+            Commit::new(named, p.partition_index, p.committed_offset, p.committed_leader_epoch, metadata)
+        }));
+    }
+    let mut next_code = error_codes(call.broker.coordinator.run(|state| store(state, &commits)));
+    let mut answer = |partition: &OffsetCommitRequestPartition| {
+        OffsetCommitResponsePartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_error_code(next_code())
+    };
+    let topics = request.topics.iter().map(|topic| {
+        OffsetCommitResponseTopic::default()
+            .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
+            .with_partitions(topic.partitions.iter().map(&mut answer).collect())
+    });
+    topics.collect()
 }
 
 /// Gives each partition's code in turn. A failure of the whole request is every partition's.

@@ -11,6 +11,9 @@ pub(super) const ROUTE: Route =
 
 impl Handle for OffsetDeleteRequest {
     fn handle(self, call: &Call) -> OffsetDeleteResponse {
+        if self.group_id.is_empty() {
+            return OffsetDeleteResponse::default().with_error_code(Code::InvalidGroupId.code());
+        }
         let wanted = self.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|partition| (topic.name.as_str(), partition.partition_index))
         });

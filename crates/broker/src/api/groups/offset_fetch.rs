@@ -1,102 +1,200 @@
 //! OffsetFetch: one group's offsets, or from version 8 those of several.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
+use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
     OffsetFetchResponseTopics,
 };
-use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
+use super::by_hand::{self, Reader};
+use crate::api::call::encode;
 use crate::api::prelude::*;
+use crate::api::{Reply, decode};
+use crate::coordinator::State;
+use crate::coordinator::offsets::{Committed, TopicRef};
+use crate::wire::Fault;
 
-pub(super) const ROUTE: Route = Route::new::<OffsetFetchRequest>(
-    1..=8,
-    &[
-        Until(7, &Text),
-        Until(7, &Structs(&[Text, Int32s])),
-        Since(8, &Structs(&[Text, Structs(&[Text, Int32s])])),
-        Since(7, &Fixed(1)),
-    ],
-);
+pub(super) const ROUTE: Route = Route {
+    decodes: |body, version| read(body, version).is_ok(),
+    ..Route::custom::<OffsetFetchRequest>(
+        1..=10,
+        &[
+            Until(7, &Text),
+            Until(7, &Structs(&[Text, Int32s])),
+            Since(
+                8,
+                &Structs(&[
+                    Text,
+                    Since(9, &Text),
+                    Since(9, &Fixed(4)),
+                    Structs(&[Until(9, &Text), Since(10, &Fixed(16)), Int32s]),
+                ]),
+            ),
+            Since(7, &Fixed(1)),
+        ],
+        serve,
+    )
+};
 
-/// `None` asks for every partition that the group has an offset for.
-type Wanted = Option<Vec<(TopicName, Vec<i32>)>>;
-type Found = BTreeMap<String, BTreeMap<i32, OffsetFetchResponsePartitions>>;
+const WITH_GROUP_ERROR: i16 = 2;
+const SEVERAL_GROUPS: i16 = 8;
+const BY_TOPIC_ID: i16 = 10;
 
-impl Handle for OffsetFetchRequest {
-    fn handle(self, call: &Call) -> OffsetFetchResponse {
-        if call.version < 8 {
-            let wanted = self.topics.map(|all| all.into_iter().map(|t| (t.name, t.partition_indexes)).collect());
-            let (found, error_code) = fetch(call, &self.group_id, wanted, self.require_stable);
-            let topics = found.into_iter().map(|(name, partitions)| {
-                OffsetFetchResponseTopic::default()
-                    .with_name(text(&name))
-                    .with_partitions(partitions.into_values().map(in_old_form).collect())
+/// Gives every version as a list of groups.
+fn read(body: Bytes, version: i16) -> Result<OffsetFetchRequest, Fault> {
+    if version >= BY_TOPIC_ID {
+        return read_by_topic_id(&mut Reader(body));
+    }
+    let mut request: OffsetFetchRequest = decode(body, version)?;
+    if version < SEVERAL_GROUPS {
+        let topics = request.topics.take().map(|topics| {
+            let topics = topics.into_iter().map(|topic| {
+                OffsetFetchRequestTopics::default()
+                    .with_name(topic.name)
+                    .with_partition_indexes(topic.partition_indexes)
             });
-            return OffsetFetchResponse::default().with_error_code(error_code).with_topics(topics.collect());
-        }
-        let groups = distinct(self.groups, |group| group.group_id.clone()).map(|group| {
-            let wanted = group.topics.map(|all| all.into_iter().map(|t| (t.name, t.partition_indexes)).collect());
-            let (found, error_code) = fetch(call, &group.group_id, wanted, self.require_stable);
-            let topics = found.into_iter().map(|(name, partitions)| {
-                OffsetFetchResponseTopics::default()
-                    .with_name(text(&name))
-                    .with_partitions(partitions.into_values().collect())
-            });
-            OffsetFetchResponseGroup::default()
-                .with_group_id(group.group_id)
-                .with_error_code(error_code)
-                .with_topics(topics.collect())
+            topics.collect()
         });
-        OffsetFetchResponse::default().with_groups(groups.collect())
+        let group = OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics);
+        request.groups.push(group);
     }
+    Ok(request)
 }
 
-fn fetch(call: &Call, group: &str, wanted: Wanted, require_stable: bool) -> (Found, i16) {
-    let topics = &call.broker.topics;
-    let mut found = Found::new();
-    for (name, indexes) in wanted.iter().flatten() {
-        let blanks = indexes.iter().map(|index| (*index, blank(*index)));
-        found.entry(name.to_string()).or_default().extend(blanks);
+fn read_by_topic_id(reader: &mut Reader) -> Result<OffsetFetchRequest, Fault> {
+    let topic = |reader: &mut Reader| {
+        let topic = OffsetFetchRequestTopics::default()
+            .with_topic_id(reader.uuid()?)
+            .with_partition_indexes(reader.list(Reader::int32)?);
+        reader.end(topic)
+    };
+    let groups = reader.list(|reader| {
+        let group = OffsetFetchRequestGroup::default()
+            .with_group_id(reader.text()?.into())
+            .with_member_id(reader.nullable_text()?)
+            .with_member_epoch(reader.int32()?)
+            .with_topics(reader.nullable_list(topic)?);
+        reader.end(group)
+    })?;
+    let request = OffsetFetchRequest::default().with_groups(groups).with_require_stable(reader.fixed()? != [0]);
+    reader.end(request)
+}
+
+fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
+    let request = read(body, call.version)?;
+    let groups = distinct(request.groups, |group| group.group_id.clone());
+    let mut groups: Vec<_> = groups.map(|group| answer(call, &group, request.require_stable)).collect();
+    if call.version >= BY_TOPIC_ID {
+        return by_hand::reply(call, &groups, |writer, group| {
+            writer.nullable_text(Some(&group.group_id));
+            writer.list(&group.topics, |writer, topic| {
+                writer.topic(topic.topic_id, &topic.partitions, BY_TOPIC_ID - 1)
+            })?;
+            writer.int16(group.error_code);
+            writer.end();
+            Ok(())
+        });
     }
-    let outcome = call.broker.coordinator.run(|state| {
-        if wanted.is_none() {
-            for (name, index) in state.committed_partitions(group, topics) {
-                found.entry(name).or_default().insert(index, blank(index));
-            }
+    let response = match groups.pop_if(|_| call.version < SEVERAL_GROUPS) {
+        Some(only) => in_old_form(only),
+        None => OffsetFetchResponse::default().with_groups(groups),
+    };
+    encode(call.correlation_id, call.version, &response).map(Reply::Now)
+}
+
+fn answer(call: &Call, group: &OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
+    let outcome = call.broker.coordinator.run(|state| fetch(call, state, group, require_stable));
+    let response =
+        OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone()).with_error_code(outcome.error_code());
+    response.with_topics(match outcome {
+        Ok(topics) => topics,
+        Err(code) if call.version < WITH_GROUP_ERROR => {
+            asked(call, group).into_iter().map(|(topic, indexes)| listed(topic, indexes, |_| Err(code))).collect()
         }
-        for (name, partitions) in &mut found {
-            for (index, response) in partitions {
-                let committed = state.committed(group, &(name.clone(), *index), require_stable, topics);
-                response.error_code = committed.error_code();
-                if let Ok(Some(committed)) = committed {
-                    response.committed_offset = committed.offset;
-                    response.committed_leader_epoch = committed.leader_epoch;
-                    response.metadata = Some(committed.metadata.into());
-                }
-            }
-        }
-        Ok(())
+        Err(_) => Vec::new(),
+    })
+}
+
+fn fetch(
+    call: &Call,
+    state: &State,
+    group: &OffsetFetchRequestGroup,
+    require_stable: bool,
+) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
+    let (id, topics) = (group.group_id.as_str(), &call.broker.topics);
+    let is_from_member = group.member_id.is_some() || group.member_epoch >= 0;
+    if let Some(consumers) = state.consumer_group(id).filter(|_| is_from_member) {
+        consumers.check_epoch(group.member_id.as_deref().unwrap_or_default(), group.member_epoch)?;
+    }
+    let mut wanted = asked(call, group);
+    // No list of topics asks for every partition that the group has an offset for.
+    let all = if group.topics.is_none() { state.committed_partitions(id, topics) } else { Vec::new() };
+    for (name, index) in &all {
+        let Ok(topic) = topics.get(name) else { continue };
+        wanted.entry(topic_ref(call, name, topic.id)).or_default().insert(*index);
+    }
+    let found = wanted.into_iter().map(|(topic, indexes)| {
+        let name = match topic {
+            TopicRef::Name(name) => Ok(name.to_owned()),
+            TopicRef::Id(_) => topic.find(topics).map(|topic| topic.name.clone()),
+        };
+        listed(topic, indexes, |index| state.committed(id, &(name.clone()?, index), require_stable, topics))
     });
-    if outcome.is_err() {
-        // Version 1 has no error field but the partitions' own.
-        for (index, response) in found.values_mut().flatten() {
-            *response = blank(*index).with_error_code(outcome.error_code());
-        }
+    Ok(found.collect())
+}
+
+fn topic_ref<'a>(call: &Call, name: &'a str, id: uuid::Uuid) -> TopicRef<'a> {
+    if call.version >= BY_TOPIC_ID { TopicRef::Id(id) } else { TopicRef::Name(name) }
+}
+
+/// Without repeats.
+fn asked<'a>(call: &Call, group: &'a OffsetFetchRequestGroup) -> BTreeMap<TopicRef<'a>, BTreeSet<i32>> {
+    let mut wanted = BTreeMap::<_, BTreeSet<i32>>::new();
+    for topic in group.topics.iter().flatten() {
+        wanted.entry(topic_ref(call, &topic.name, topic.topic_id)).or_default().extend(&topic.partition_indexes);
     }
-    (found, outcome.error_code())
+    wanted
 }
 
-fn blank(index: i32) -> OffsetFetchResponsePartitions {
-    OffsetFetchResponsePartitions::default().with_partition_index(index).with_committed_offset(-1)
+fn listed(
+    topic: TopicRef,
+    indexes: BTreeSet<i32>,
+    look_up: impl Fn(i32) -> Result<Option<Committed>, Code>,
+) -> OffsetFetchResponseTopics {
+    let partitions = indexes.into_iter().map(|index| {
+        let outcome = look_up(index);
+        let partition =
+            OffsetFetchResponsePartitions::default().with_partition_index(index).with_error_code(outcome.error_code());
+        match outcome {
+            Ok(Some(committed)) => partition
+                .with_committed_offset(committed.offset)
+                .with_committed_leader_epoch(committed.leader_epoch)
+                .with_metadata(Some(committed.metadata.into())),
+            _ => partition.with_committed_offset(-1),
+        }
+    });
+    let listed = OffsetFetchResponseTopics::default().with_partitions(partitions.collect());
+    match topic {
+        TopicRef::Name(name) => listed.with_name(text(name)),
+        TopicRef::Id(id) => listed.with_topic_id(id),
+    }
 }
 
-fn in_old_form(partition: OffsetFetchResponsePartitions) -> OffsetFetchResponsePartition {
-    OffsetFetchResponsePartition::default()
-        .with_partition_index(partition.partition_index)
-        .with_committed_offset(partition.committed_offset)
-        .with_committed_leader_epoch(partition.committed_leader_epoch)
-        .with_metadata(partition.metadata)
-        .with_error_code(partition.error_code)
+fn in_old_form(group: OffsetFetchResponseGroup) -> OffsetFetchResponse {
+    let topics = group.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|partition| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_committed_offset(partition.committed_offset)
+                .with_committed_leader_epoch(partition.committed_leader_epoch)
+                .with_metadata(partition.metadata)
+                .with_error_code(partition.error_code)
+        });
+        OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+    });
+    OffsetFetchResponse::default().with_error_code(group.error_code).with_topics(topics.collect())
 }

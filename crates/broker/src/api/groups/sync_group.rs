@@ -15,9 +15,10 @@ impl Handle for SyncGroupRequest {
         let claim = Claim::new(&self.member_id, self.group_instance_id.as_deref(), self.generation_id);
         let protocol = (self.protocol_type.as_deref(), self.protocol_name.as_deref());
         let assignments = self.assignments.iter().map(|a| (a.member_id.as_str(), &a.assignment[..]));
-        let answer = call.broker.coordinator.run_unsynced(|state| {
-            state.with_group(&self.group_id, |group, now_ms| group.sync(&claim, protocol, assignments, now_ms))
-        });
+        let answer = call
+            .broker
+            .coordinator
+            .run_unsynced(|state| state.sync(&self.group_id, &claim, protocol, assignments, &call.broker.topics));
         match call.await_group(answer) {
             Ok(synced) => SyncGroupResponse::default()
                 .with_protocol_type(Some(synced.protocol_type.into()))

@@ -1,59 +1,117 @@
 //! TxnOffsetCommit: offsets that take effect if the transaction commits.
 
+use bytes::Bytes;
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_commit_response::OffsetCommitResponseTopic;
+use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
-use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
-use super::offset_commit::error_codes;
+use super::by_hand::Reader;
+use super::offset_commit::{claim, commit, read_by_topic_id, reply_by_topic_id};
+use crate::api::call::encode;
 use crate::api::prelude::*;
+use crate::api::{Reply, decode};
 use crate::coordinator::Producer;
-use crate::coordinator::group::Claim;
-use crate::coordinator::offsets::Commit;
+use crate::coordinator::offsets::Committer;
+use crate::wire::Fault;
 
-pub(super) const ROUTE: Route = Route::new::<TxnOffsetCommitRequest>(
-    0..=3,
-    &[
-        Text,
-        Text,
-        Fixed(10),
-        Since(3, &Fixed(4)),
-        Since(3, &Text),
-        Since(3, &Text),
-        Structs(&[Text, Structs(&[Fixed(12), Since(2, &Fixed(4)), Text])]),
-    ],
-);
+pub(super) const ROUTE: Route = Route {
+    decodes: |body, version| read(body, version).is_ok(),
+    ..Route::custom::<TxnOffsetCommitRequest>(
+        0..=6,
+        &[
+            Text,
+            Text,
+            Fixed(10),
+            Since(3, &Fixed(4)),
+            Since(3, &Text),
+            Since(3, &Text),
+            Structs(&[Until(5, &Text), Since(6, &Fixed(16)), Structs(&[Fixed(12), Since(2, &Fixed(4)), Text])]),
+        ],
+        serve,
+    )
+};
 
-impl Handle for TxnOffsetCommitRequest {
-    fn handle(self, call: &Call) -> TxnOffsetCommitResponse {
-        let claim = Claim::new(&self.member_id, self.group_instance_id.as_deref(), self.generation_id);
-        let producer = Producer { id: *self.producer_id, epoch: self.producer_epoch };
-        let within = Some((self.transactional_id.as_str(), producer));
-        let mut commits = Vec::new();
-        for topic in &self.topics {
-            commits.extend(topic.partitions.iter().map(|p| {
-                Commit::new(
-                    &topic.name,
-                    p.partition_index,
-                    p.committed_offset,
-                    p.committed_leader_epoch,
-                    p.committed_metadata.as_deref(),
-                )
-            }));
-        }
-        let mut next_code = error_codes(
-            call.broker
-                .coordinator
-                .run(|state| state.commit_offsets(&self.group_id, &claim, within, &commits, &call.broker.topics)),
-        );
-        let topics = self.topics.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|partition| {
-                TxnOffsetCommitResponsePartition::default()
-                    .with_partition_index(partition.partition_index)
-                    .with_error_code(next_code())
-            });
-            TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
-        });
-        TxnOffsetCommitResponse::default().with_topics(topics.collect())
+const WITH_ABORTABLE: i16 = 4;
+/// No AddOffsetsToTxn need come first.
+const ADDS_ITS_GROUP: i16 = 5;
+/// This one also has the error codes of the consumer protocol.
+const BY_TOPIC_ID: i16 = 6;
+
+/// A plain commit, and the transaction that it is part of.
+struct Request {
+    transactional_id: StrBytes,
+    producer: Producer,
+    plain: OffsetCommitRequest,
+}
+
+fn read(body: Bytes, version: i16) -> Result<Request, Fault> {
+    if version >= BY_TOPIC_ID {
+        let mut reader = Reader(body);
+        let (transactional_id, group_id) = (reader.text()?, reader.text()?);
+        let producer = Producer { id: i64::from_be_bytes(reader.fixed()?), epoch: i16::from_be_bytes(reader.fixed()?) };
+        let plain = read_by_topic_id(&mut reader)?.with_group_id(group_id.into());
+        return Ok(Request { transactional_id, producer, plain });
     }
+    let request: TxnOffsetCommitRequest = decode(body, version)?;
+    Ok(Request {
+        transactional_id: request.transactional_id.0,
+        producer: Producer { id: *request.producer_id, epoch: request.producer_epoch },
+        plain: OffsetCommitRequest::default()
+            .with_group_id(request.group_id)
+            .with_generation_id_or_member_epoch(request.generation_id)
+            .with_member_id(request.member_id)
+            .with_group_instance_id(request.group_instance_id)
+            .with_topics(request.topics.into_iter().map(as_plain).collect()),
+    })
+}
+
+fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
+    let Request { transactional_id, producer, plain } = read(body, call.version)?;
+    let is_by_id = call.version >= BY_TOPIC_ID;
+    let within = Some((transactional_id.as_str(), producer));
+    let by = Committer { claim: claim(&plain), within, knows_member_epochs: is_by_id };
+    let known_code = |code| match code {
+        Code::ProducerFenced => Code::InvalidProducerEpoch,
+        Code::InvalidTxnState if call.version >= WITH_ABORTABLE => Code::TransactionAbortable,
+        code => code,
+    };
+    let topics = commit(call, &plain, is_by_id, |state, commits| {
+        if plain.group_id.is_empty() {
+            return Err(Code::InvalidGroupId);
+        }
+        if call.version >= ADDS_ITS_GROUP {
+            state.add_group(&transactional_id, producer, &plain.group_id).map_err(known_code)?;
+        }
+        let outcomes = state.commit_offsets(&plain.group_id, &by, commits, &call.broker.topics);
+        Ok(outcomes.into_iter().map(|outcome| outcome.map_err(known_code)).collect())
+    });
+    if is_by_id {
+        return reply_by_topic_id(call, &topics);
+    }
+    let response = TxnOffsetCommitResponse::default().with_topics(topics.into_iter().map(from_plain).collect());
+    encode(call.correlation_id, call.version, &response).map(Reply::Now)
+}
+
+fn as_plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
+    let partitions = topic.partitions.into_iter().map(|partition| {
+        OffsetCommitRequestPartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_committed_offset(partition.committed_offset)
+            .with_committed_leader_epoch(partition.committed_leader_epoch)
+            .with_committed_metadata(partition.committed_metadata)
+    });
+    OffsetCommitRequestTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+}
+
+fn from_plain(topic: OffsetCommitResponseTopic) -> TxnOffsetCommitResponseTopic {
+    let partitions = topic.partitions.iter().map(|partition| {
+        TxnOffsetCommitResponsePartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_error_code(partition.error_code)
+    });
+    TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
 }

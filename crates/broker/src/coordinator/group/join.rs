@@ -2,7 +2,7 @@ use super::{Answer, Group, GroupRules, Member, Phase, answer};
 use crate::failure::Code;
 
 /// Choosing among protocols takes time by the square of this.
-const MAX_PROTOCOLS: usize = 64;
+pub(crate) const MAX_PROTOCOLS: usize = 64;
 
 pub(crate) struct Join {
     /// Empty on a first join.

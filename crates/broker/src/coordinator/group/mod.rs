@@ -13,13 +13,20 @@ use std::ops::RangeInclusive;
 
 use crossbeam_channel::{Receiver, Sender};
 
-pub(crate) use self::join::{Join, Joined};
+pub(crate) use self::join::{Join, Joined, MAX_PROTOCOLS};
 pub(crate) use self::membership::{Member, Membership, Phase};
 use crate::failure::Code;
 
 /// The answer to a request that may have to wait for other members.
 pub(crate) type Answer<T> = Receiver<Result<T, Code>>;
 type Waiter<T> = Sender<Result<T, Code>>;
+
+/// For a request that needs no other member.
+pub(super) fn answered<T>(value: T) -> Answer<T> {
+    let (waiter, answered) = crossbeam_channel::bounded(1);
+    answer(Some(waiter), Ok(value));
+    answered
+}
 
 fn answer<T>(waiter: Option<Waiter<T>>, outcome: Result<T, Code>) {
     if let Some(waiter) = waiter {
@@ -46,6 +53,10 @@ pub(crate) struct Claim<'a> {
 impl<'a> Claim<'a> {
     pub fn new(member_id: &'a str, instance_id: Option<&'a str>, generation: i32) -> Self {
         Self { member_id, instance_id, generation }
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.generation < 0 && self.member_id.is_empty() && self.instance_id.is_none()
     }
 }
 
@@ -76,7 +87,15 @@ impl Group {
     /// After a restart, every member has a whole session in which to be heard from.
     pub fn restore(mut saved: Membership, now_ms: i64) -> Self {
         saved.members.values_mut().for_each(|member| member.heard_ms = now_ms);
-        Self { now: saved, ..Self::default() }
+        let mut group = Self { now: saved, ..Self::default() };
+        group.restart_deadline(now_ms);
+        group
+    }
+
+    /// Tells the members that are waiting to join again, in the group that takes this one's place.
+    pub fn dissolve(self) {
+        self.joining.into_values().for_each(|waiter| answer(Some(waiter), Err(Code::RebalanceInProgress)));
+        self.syncing.into_values().for_each(|waiter| answer(Some(waiter), Err(Code::RebalanceInProgress)));
     }
 
     pub fn membership(&self) -> &Membership {
@@ -162,8 +181,7 @@ impl Group {
     }
 
     pub fn check_commit(&mut self, claim: &Claim, is_transactional: bool, now_ms: i64) -> Result<(), Code> {
-        let is_anonymous = claim.generation < 0 && claim.member_id.is_empty() && claim.instance_id.is_none();
-        if (claim.generation < 0 && self.now.phase == Phase::Empty) || (is_anonymous && is_transactional) {
+        if (claim.generation < 0 && self.now.phase == Phase::Empty) || (claim.is_anonymous() && is_transactional) {
             return Ok(());
         }
         self.hear_from(claim, now_ms)?;

@@ -69,7 +69,7 @@ impl Group {
         self.gathering_until_ms = 0;
     }
 
-    fn restart_deadline(&mut self, now_ms: i64) {
+    pub(super) fn restart_deadline(&mut self, now_ms: i64) {
         let longest_ms = self.now.members.values().map(|member| member.rebalance_timeout_ms).max();
         self.deadline_ms = now_ms + i64::from(longest_ms.unwrap_or(0));
     }

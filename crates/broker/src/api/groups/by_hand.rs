@@ -1,0 +1,140 @@
+//! Reading and writing the newest versions, which the protocol library lacks.
+//!
+//! All of them are flexible versions. The structures that they share with the version before are left to the library.
+
+use bytes::{Buf, BufMut, Bytes};
+use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+use uuid::Uuid;
+
+use crate::api::Reply;
+use crate::api::call::Call;
+use crate::wire::Fault;
+
+/// The rest of a request's body. Its layout has been walked, so every list is within the limits.
+pub(super) struct Reader(pub Bytes);
+
+fn malformed(problem: impl ToString) -> Fault {
+    Fault::Malformed(problem.to_string())
+}
+
+impl Reader {
+    pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+        let mut bytes = [0; N];
+        self.0.try_copy_to_slice(&mut bytes).map_err(malformed)?;
+        Ok(bytes)
+    }
+
+    pub fn int32(&mut self) -> Result<i32, Fault> {
+        self.fixed().map(i32::from_be_bytes)
+    }
+
+    pub fn uuid(&mut self) -> Result<Uuid, Fault> {
+        self.fixed().map(Uuid::from_bytes)
+    }
+
+    pub fn nullable_text(&mut self) -> Result<Option<StrBytes>, Fault> {
+        let Some(length) = self.varint()?.checked_sub(1) else {
+            return Ok(None);
+        };
+        StrBytes::from_utf8(self.bytes(length)?).map(Some).map_err(malformed)
+    }
+
+    pub fn text(&mut self) -> Result<StrBytes, Fault> {
+        self.nullable_text()?.ok_or_else(|| malformed("a string that is required is null"))
+    }
+
+    pub fn nullable_list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, Fault>) -> Result<Option<Vec<T>>, Fault> {
+        let length = self.varint()?.checked_sub(1);
+        length.map(|length| (0..length).map(|_| item(self)).collect()).transpose()
+    }
+
+    pub fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
+        self.nullable_list(item)?.ok_or_else(|| malformed("a list that is required is null"))
+    }
+
+    pub fn structure<T: Decodable>(&mut self, version: i16) -> Result<T, Fault> {
+        T::decode(&mut self.0, version).map_err(malformed)
+    }
+
+    /// Skips the tagged fields with which a structure ends, and returns it.
+    pub fn end<T>(&mut self, structure: T) -> Result<T, Fault> {
+        for _ in 0..self.varint()? {
+            let (_tag, size) = (self.varint()?, self.varint()?);
+            self.bytes(size)?;
+        }
+        Ok(structure)
+    }
+
+    fn bytes(&mut self, count: usize) -> Result<Bytes, Fault> {
+        if count > self.0.len() {
+            return Err(malformed("it is cut short"));
+        }
+        Ok(self.0.split_to(count))
+    }
+
+    fn varint(&mut self) -> Result<usize, Fault> {
+        let (value, rest) = postcard::take_from_bytes::<u32>(&self.0).map_err(malformed)?;
+        self.0.advance(self.0.len() - rest.len());
+        Ok(value as usize)
+    }
+}
+
+/// A response whose body is a throttle time and one list, as all of these are.
+pub(super) fn reply<T>(
+    call: &Call,
+    items: &[T],
+    item: impl Fn(&mut Writer, &T) -> Result<(), Fault>,
+) -> Result<Reply, Fault> {
+    let mut writer = Writer(vec![0; 4]);
+    writer.0.put_i32(call.correlation_id);
+    writer.end();
+    let throttle_ms = 0;
+    writer.0.put_i32(throttle_ms);
+    writer.list(items, item)?;
+    writer.end();
+    let Writer(mut frame) = writer;
+    let size = i32::try_from(frame.len() - 4).map_err(|error| Fault::Encoding(error.to_string()))?;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    Ok(Reply::Now(frame))
+}
+
+pub(super) struct Writer(Vec<u8>);
+
+impl Writer {
+    pub fn int16(&mut self, value: i16) {
+        self.0.put_i16(value);
+    }
+
+    pub fn nullable_text(&mut self, text: Option<&str>) {
+        self.varint(text.map_or(0, |text| text.len() + 1));
+        self.0.put_slice(text.unwrap_or_default().as_bytes());
+    }
+
+    pub fn list<T>(&mut self, items: &[T], item: impl Fn(&mut Self, &T) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.varint(items.len() + 1);
+        items.iter().try_for_each(|each| item(self, each))
+    }
+
+    /// A topic by its id, with its partitions as `version` has them.
+    pub fn topic(&mut self, id: Uuid, partitions: &[impl Encodable], version: i16) -> Result<(), Fault> {
+        self.0.put_slice(id.as_bytes());
+        self.list(partitions, |writer, partition| {
+            partition.encode(&mut writer.0, version).map_err(|error| Fault::Encoding(error.to_string()))
+        })?;
+        self.end();
+        Ok(())
+    }
+
+    /// Ends a structure, with no tagged fields.
+    pub fn end(&mut self) {
+        self.varint(0);
+    }
+
+    fn varint(&mut self, mut value: usize) {
+        while value >= 0x80 {
+            self.0.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.0.push(value as u8);
+    }
+}

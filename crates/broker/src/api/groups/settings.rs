@@ -1,0 +1,90 @@
+//! A group as a resource of the configuration requests.
+
+use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsSynonym};
+
+use crate::api::prelude::*;
+use crate::broker::Broker;
+use crate::coordinator::group_settings::{GROUP_SETTINGS, GroupSetting, HEARTBEAT_INTERVAL, SESSION_TIMEOUT};
+use crate::settings::{Overrides, Settings};
+
+/// Where a value comes from, and its type, by their numbers in DescribeConfigs.
+const FROM_GROUP: i8 = 8;
+const FROM_BROKER: i8 = 4;
+const FROM_DEFAULT: i8 = 5;
+const INT: i8 = 3;
+
+/// With synonyms.
+pub(in crate::api) fn describe(broker: &Broker, group: &str) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
+    check_name(group)?;
+    let own = broker.coordinator.run(|state| Ok(state.group_settings(group)))?;
+    let described = GROUP_SETTINGS.iter().map(|setting| {
+        let synonym = |name: &'static str, value: i32, source| {
+            DescribeConfigsSynonym::default()
+                .with_name(name.into())
+                .with_value(Some(value.to_string().into()))
+                .with_source(source)
+        };
+        let source = if broker.settings.given(setting.default).is_some() { FROM_BROKER } else { FROM_DEFAULT };
+        let inherited = synonym(setting.default, broker.settings.get(setting.default), source);
+        let set = setting.own_value(&own).map(|value| synonym(setting.name, value, FROM_GROUP));
+        let in_force = set.as_ref().unwrap_or(&inherited);
+        DescribeConfigsResourceResult::default()
+            .with_name(setting.name.into())
+            .with_value(in_force.value.clone())
+            .with_config_source(in_force.source)
+            .with_config_type(INT)
+            .with_documentation(None)
+            .with_synonyms(set.into_iter().chain([inherited]).collect())
+    });
+    Ok(described.collect())
+}
+
+/// `change` need check nothing.
+pub(in crate::api) fn alter(
+    broker: &Broker,
+    group: &str,
+    validate_only: bool,
+    change: impl FnOnce(&mut Overrides) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    check_name(group)?;
+    broker.coordinator.run(|state| {
+        let mut own = state.group_settings(group);
+        let checked = change(&mut own).and_then(|()| check(&own, &broker.settings));
+        if checked.is_ok() && !validate_only {
+            state.set_group_settings(group, own)?;
+        }
+        Ok(checked)
+    })?
+}
+
+/// The groups that have settings of their own.
+pub(in crate::api) fn configured(broker: &Broker) -> Vec<String> {
+    broker.coordinator.run(|state| Ok(state.groups_with_settings())).unwrap_or_default()
+}
+
+fn check_name(group: &str) -> Result<(), Failure> {
+    if group.is_empty() {
+        return Err(Failure::new(Code::InvalidRequest, "settings belong to a group with a name"));
+    }
+    Ok(())
+}
+
+fn check(own: &Overrides, settings: &Settings) -> Result<(), Failure> {
+    let invalid = |problem: String| Err(Failure::new(Code::InvalidConfig, problem));
+    for (name, value) in own {
+        let Some(setting) = GROUP_SETTINGS.iter().find(|setting| setting.name == name) else {
+            let names = GROUP_SETTINGS.map(|setting| setting.name).join(", ");
+            return invalid(format!("the built-in broker has no group setting `{name}`; it has {names}"));
+        };
+        let (least, most): (i32, i32) = (settings.get(setting.least), settings.get(setting.most));
+        if !setting.own_value(own).is_some_and(|value| (least..=most).contains(&value)) {
+            let bounds = format!("from {least} ({}) to {most} ({})", setting.least, setting.most);
+            return invalid(format!("`{name}` cannot be `{value}`; it must be a whole number {bounds}"));
+        }
+    }
+    let in_force = |setting: &GroupSetting| setting.own_value(own).unwrap_or_else(|| settings.get(setting.default));
+    if in_force(&HEARTBEAT_INTERVAL) >= in_force(&SESSION_TIMEOUT) {
+        return invalid(format!("`{}` must be less than `{}`", HEARTBEAT_INTERVAL.name, SESSION_TIMEOUT.name));
+    }
+    Ok(())
+}
