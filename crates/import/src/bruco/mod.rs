@@ -1,6 +1,7 @@
 //! Bruco: a Kafka group, a Python handler and a topic.
 
 pub mod options;
+mod yaml11;
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use offtake_model::is_legal_topic_name;
 use offtake_model::text::excerpt;
 
 use crate::document::{Map, Placed};
-use crate::report::{Imported, Report};
+use crate::report::{Imported, Place, Report};
 use crate::section::{self, Item, Section};
 use crate::{Context, pipeline_name};
 
@@ -22,24 +23,26 @@ pub fn file_at(path: &Path) -> PathBuf {
 pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
     let (text, report) = (offtake_config::with_plain_line_ends(text), Report::default());
     report.add_file(context.path, &text);
-    let pipelines = section::parse(&text, &report).and_then(|root| pipelines(Item::root(&report, &root), context));
+    let pipelines =
+        section::parse(&text, &report).and_then(|root| pipelines(Item::root(&report, &root), &text, context));
     report.finish("Bruco", pipelines.map(Map::of_pipelines))
 }
 
-fn pipelines(root: Item<'_>, context: &Context<'_>) -> Option<Vec<Placed<Map>>> {
+fn pipelines(root: Item<'_>, text: &str, context: &Context<'_>) -> Option<Vec<Placed<Map>>> {
     let Some(kind) = root.peek("kind") else {
-        let function = Function { context, folder: context.resolve(""), environment: Map::default() };
+        let function = Function { context, text, folder: context.resolve(""), environment: Map::default() };
         return Some(vec![Placed(function.pipeline(root)?, root.at)]);
     };
     let is_project = kind.one_of(&[("Bruco", false), ("BrucoProject", true)])?.0;
     let specs = root.peek("spec").and_then(|spec| if is_project { spec.peek("brucos") } else { Some(spec) });
     let specs =
         specs.or_else(|| kind.fault("the resource has no `spec` with a function", "check that the file is whole"))?;
-    let read: Vec<_> = specs.list().into_iter().map(|spec| Some(Placed(resource(spec, context)?, spec.at))).collect();
+    let read: Vec<_> =
+        specs.list().into_iter().map(|spec| Some(Placed(resource(spec, text, context)?, spec.at))).collect();
     read.into_iter().collect()
 }
 
-fn resource(spec: Item<'_>, context: &Context<'_>) -> Option<Map> {
+fn resource(spec: Item<'_>, text: &str, context: &Context<'_>) -> Option<Map> {
     let spec = spec.lenient_section(&options::RESOURCE)?;
     let mut folder = context.resolve("");
     if let Some(Placed(url, at)) = spec.text("functionURL") {
@@ -51,24 +54,45 @@ fn resource(spec: Item<'_>, context: &Context<'_>) -> Option<Map> {
             folder = context.resolve(path);
         }
     }
-    Function { context, folder, environment: environment(&spec, Map::default()) }.pipeline(spec.require("stream")?)
+    Function { context, text, folder, environment: environment(&spec, text, Map::default()) }
+        .pipeline(spec.require("stream")?)
 }
 
 /// `inherited` with the section's `env` on top.
-fn environment(section: &Section<'_>, mut inherited: Map) -> Map {
+fn environment(section: &Section<'_>, text: &str, mut inherited: Map) -> Map {
     let entries = section.get("env").map(Item::list).unwrap_or_default();
     for entry in entries.into_iter().filter_map(|entry| entry.lenient_section(&options::VARIABLE)) {
         if let Some(name) =
             entry.require("name").and_then(Item::text).filter(|_| entry.item.peek("valueFrom").is_none())
         {
-            inherited.set(&name.0, entry.get("value").and_then(Item::text).unwrap_or(Placed(String::new(), name.1)));
+            let value = entry.get("value").and_then(Item::text).unwrap_or(Placed(String::new(), name.1));
+            warn_if_respelt(&name, &value, text, section.item.report);
+            inherited.set(&name.0, value);
         }
     }
     inherited
 }
 
+fn warn_if_respelt(name: &Placed<String>, Placed(value, at): &Placed<String>, text: &str, report: &Report) {
+    let before_value = text.get(at.start..at.end).and_then(|entry| entry.strip_suffix(value.as_str()));
+    let is_plain = before_value.is_some_and(|key| key.trim_end().ends_with(':'));
+    let respelt = yaml11::respelt(value);
+    if !is_plain || respelt == *value {
+        return;
+    }
+    let may_be_secret =
+        ["PASS", "PWD", "SECRET", "TOKEN", "KEY", "PIN"].iter().any(|word| name.0.to_uppercase().contains(word));
+    let (at, theirs) =
+        if may_be_secret { (Place::default(), "in another spelling".into()) } else { (*at, format!("as `{respelt}`")) };
+    let message =
+        format!("the handler gets `{}` as it is written, where Bruco passes it {theirs}", excerpt(name.0.as_bytes()));
+    report.warn(at, message, "put the value that the handler expects in quotes");
+}
+
 struct Function<'a> {
     context: &'a Context<'a>,
+    /// Of the configuration.
+    text: &'a str,
     folder: PathBuf,
     environment: Map,
 }
@@ -113,7 +137,7 @@ impl Function<'_> {
             .with("compat", "bruco")
             .with("timeout", "1d")
             .because("Bruco waits for a handler without end.")
-            .with_some("env", environment(processor, self.environment.clone()).non_empty());
+            .with_some("env", environment(processor, self.text, self.environment.clone()).non_empty());
         let workers = processor
             .number("workers")
             .map_or(Placed(1, processor.item.at), |workers| workers.map(|count| count.max(1)));

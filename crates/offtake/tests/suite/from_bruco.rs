@@ -85,3 +85,60 @@ fn a_kubernetes_resource_is_read_and_other_kinds_are_refused_by_name() {
     scene.file("source: {kind: kafka, brokers: [k], topics: [t]}");
     scene.run("check --from bruco").expect(2).says("has no `consumerGroup`");
 }
+
+#[test]
+fn responses_surrogates_and_subclasses_of_str_are_sent_as_bruco_would() {
+    let handler = r#"
+class Name(str):
+    pass
+
+def handle_event(context, data):
+    response = context.response("k", "first", content_type="text/plain")
+    response.data = f"{response.content_type} {context.response(1, 2).content_type} {isinstance(response, context.response)}"
+    return {
+        b"response": response, b"lone": "a\ud800b\udcff", b"pair": "\ud83d\ude00", b"key": context.response("\udc80", Name("x")),
+        b"subclass": Name('é"'), b"empty": Name(""),
+    }[bytes(data)]
+"#;
+    let scene = Scene::new(1);
+    fs::write(scene.path("handler.py"), handler).unwrap();
+    scene.file(&format!("source: {{{SOURCE}, offset: earliest}}\nprocessor: {{workers: 1}}\nsink: {{{SINK}}}"));
+    scene.send(["response", "lone", "pair", "key", "subclass", "empty"]);
+    let exit = scene.load().says("a subclass of str");
+    assert_eq!(exit.stderr.matches("returned a surrogate").count(), 1);
+    let sent = [
+        "k text/plain application/json True",
+        "NULL a\u{fffd}b\u{fffd}",
+        "NULL \u{1f600}",
+        "\u{fffd} x",
+        r#"NULL "\u00e9\"""#,
+        "NULL NULL",
+    ];
+    assert_eq!(output(&scene, "%k %s"), sent);
+}
+
+#[test]
+fn a_variable_stays_as_written_with_a_warning_where_bruco_respells_it() {
+    let scene = Scene::new(1);
+    let handler =
+        "import os\ndef handle_event(context, data):\n    return ' '.join(os.environ[name] for name in 'ABCDE')";
+    fs::write(scene.path("handler.py"), handler).unwrap();
+    let values = [("A", "010"), ("B", "yes"), ("C", "1.50"), ("D", "'010'"), ("E", "8"), ("PASSWORD", "0755123")];
+    let env = values.map(|(name, value)| format!("\n  - name: {name}\n    value: {value}")).concat();
+    scene.file(&format!("source: {{{SOURCE}, offset: earliest}}\nsink: {{{SINK}}}\nprocessor:\n  env:{env}"));
+    scene.send(["m"]);
+    let exit =
+        scene.load().says("`A` as it is written, where Bruco passes it as `8`").says("as `true`").says("as `1.5`");
+    assert_eq!((exit.stderr.matches("as it is written").count(), exit.stderr.contains("755123")), (4, false));
+    assert_eq!(output(&scene, "%s"), ["010 yes 1.50 010 8"]);
+}
+
+#[test]
+fn without_a_processor_a_tombstone_stays_one() {
+    let scene = Scene::new(1);
+    scene.file(&format!("source: {{{SOURCE}, offset: earliest}}\nsink: {{{SINK}}}"));
+    scene.producer.send_whole(&scene.topic, 0, Some(b"key"), None, None);
+    scene.send([""]);
+    scene.load();
+    assert_eq!(output(&scene, "%S"), ["-1", "0"]);
+}

@@ -7,6 +7,7 @@ topic, the key, and the headers' names and values. An answer is a byte for its k
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import json
 import logging
@@ -16,8 +17,8 @@ import struct
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 DROPPED, VALUE, REWRITTEN, FAILED = range(4)
 LENGTH, CALL, POSITION, ANSWER = (struct.Struct(layout) for layout in ("<i", "<ii", "<iqq", "<Bi"))
@@ -25,19 +26,23 @@ FLUSH_SECONDS = 0.02
 RECORD = ("topic", "partition", "offset", "timestamp", "key", "headers")
 
 
-class Response(NamedTuple):
-    key: object
-    data: object
+class Response:
+    """A handler may read and change its attributes. As in Bruco, a Kafka record has no use for `content_type`."""
+
+    def __init__(self, key: object, data: object, content_type: object = "application/json") -> None:
+        self.key, self.data, self.content_type = key, data, content_type
+
+    def __iter__(self) -> Iterator[object]:
+        return iter((self.key, self.data))
 
 
 class Context:
     """Lives as long as the worker. The record's attributes are unpacked only when one of them is used."""
 
+    response = Response
+
     def __init__(self, worker_name: str) -> None:
         self.__dict__.update(logger=logging, worker_name=worker_name, _call=(b"", 0, 0), _unpacked=False)
-
-    def response(self, key: object, data: object, content_type: str = "application/json") -> Response:
-        return Response(key, data)
 
     def _unpack(self) -> None:
         request, at, end = self._call
@@ -84,18 +89,37 @@ def by_our_rules(result: object, context: Context) -> tuple[int, bytes | bytearr
     if result is None:
         return DROPPED, b""
     if isinstance(result, Response):
-        context.key, result = result
+        context.key, result = result.key, result.data
     if not context._unpacked:
         return VALUE, as_bytes(result)
     headers = context.headers or ()
     return rewritten(result, context.key, headers.items() if isinstance(headers, dict) else headers)
 
 
+@functools.lru_cache
+def warn_once(message: str) -> None:
+    logging.getLogger("offtake").warning(message)
+
+
+def as_bruco_sends(text: str) -> bytes:
+    """Bruco's result passes through JSON into Go, which joins a pair of surrogates and replaces a lone one."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        warn_once("the handler has returned a surrogate; as in Bruco, a lone one is sent as U+FFFD")
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace").encode()
+
+
 def by_brucos_rules(result: object, _: Context) -> tuple[int, bytes | bytearray]:
     key = None
     if isinstance(result, Response):
-        key, result = str(result.key) or None, result.data
-    return rewritten(result if isinstance(result, str) else json.dumps(result) if result else "", key, ())
+        key, result = as_bruco_sends(str(result.key)) or None, result.data
+    elif result and isinstance(result, str) and type(result) is not str:
+        warn_once("the handler has returned a subclass of str; as in Bruco, it is sent in JSON's quotes")
+        result = json.dumps(result)
+    return rewritten(
+        as_bruco_sends(result if isinstance(result, str) else json.dumps(result) if result else ""), key, ()
+    )
 
 
 def failure() -> tuple[int, bytes]:
