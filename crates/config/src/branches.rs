@@ -126,7 +126,9 @@ fn shape(sink: &Item<'_>, message: &MessageSettings) -> Option<Shape> {
 }
 
 fn message(pipeline: &Section<'_>, formats: &Formats) -> MessageSettings {
-    let keys = ["flags", "facility", "level", "host", "program", "timezone", "bad_host", "source", "tags"];
+    let keys = [
+        "flags", "facility", "level", "priority", "host", "program", "timezone", "bad_host", "domain", "source", "tags",
+    ];
     let mut settings =
         pipeline.read("message", |item| item.section(&keys)).map_or_else(MessageSettings::default, |section| {
             let list = |key| section.get(key).map(Item::list).unwrap_or_default();
@@ -134,6 +136,8 @@ fn message(pipeline: &Section<'_>, formats: &Formats) -> MessageSettings {
                 flags: list("flags").iter().filter_map(Item::word).collect(),
                 facility: section.read("facility", filter::facility),
                 level: section.read("level", filter::level),
+                priority: section.read("priority", |item| item.count(0, u16::MAX.into())).map(|number| number as u16),
+                domain: section.read("domain", Item::text),
                 host: section.read("host", Item::any_text),
                 program: section.read("program", Item::any_text),
                 timezone: section.read("timezone", zone),

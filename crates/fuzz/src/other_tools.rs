@@ -12,6 +12,8 @@ pub const SYSLOG_NG: Target = Target {
     seeds: || {
         texts(&[
             include_str!("../../../examples/migrate/syslog-ng.conf"),
+            r#"template t "$MSG"; log { source { kafka(bootstrap-servers(k) topic(t => 0)); }; rewrite { subst("(a)", "$1" condition(int("$PID") > 1;)); };
+junction { channel { parser { json-parser(template("$(template t)")); }; flags(final); }; channel { filter { netmask("::1/8") }; }; }; destination { stdout(); }; };"#,
             r#"block destination b(p("x")) { kafka(bootstrap-servers(k) topic(`p`) `__VARARGS__`); }; template t "\x41\o101";
 log { source { kafka(bootstrap_servers(k) topic(t("0,1")) config(a b) flags(no-parse)); }; flags(fallback);
   if (match("a*" type(glob) value(PID)) or "$HOST" eq "h") { destination { b(key($PID) message(t)); }; } elif { filter { facility(1..3); }; } else { };
@@ -63,6 +65,7 @@ pub const TEMPLATE: Target = Target {
     seeds: || {
         texts(&[
             "$(format-json --key .SDATA.* --shift-levels 2 n=int(1))$ISODATE\n<165>1 2003-10-11T22:14:15.003+02:00 h p 7 id [a@1 x=\"\\]\"] m",
+            "$(format-welf -s rfc3164)$(if ('$PID' > 1) $(substr $MSG -3 2) $(sanitize -r . $(+ $PRI 1)))\n<13>p[2]: a \"b\"",
             "${PID:-0} $(uppercase \"$MSGHDR\")$WEEK_DAY$STAMP\n<13>12: *Jan  5 01:02:03.4 2020 db p[1]: m",
         ])
     },

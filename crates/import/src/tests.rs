@@ -56,10 +56,14 @@ fn syslog_ng_refuses_what_would_change_the_output_and_what_is_past_a_limit() {
         .collect();
     let growing: String = (0..40).map(|level| format!("@define v{} \"`v{level}``v{level}`\"\n", level + 1)).collect();
     for (text, line, cause) in [
-        ("log { source(s); parser(p); };", 2, "`parser` is not supported; use a `jq`"),
+        ("log { source(s); parser { db-parser(); }; };", 2, "`db-parser` is not supported; use a `jq`"),
+        ("log { source(s); destination { file(\"/dev/console\"); }; };", 2, "no other destination gets"),
+        ("log { source(s); junction { channel {}; channel {}; }; destination { stdout(); }; };", 2, "flags(final)"),
+        ("parser p { channel { parser(p); }; };\nlog { source(s); parser(p); };", 2, "limit of 8"),
+        ("template t \"$(template t)\"; log { source(s); destination { stdout(template(t)); }; };", 2, "limit of 8"),
         ("log { source(s);\ndestination { network(\"h\"); }; };", 3, "`network` is not supported"),
         ("log { source(s); destination { file(\"f\" templat(\"x\")); }; };", 2, "did you mean `template`?"),
-        ("options { use-fqdn(yes); };\nlog { source(s); };", 2, "`use-fqdn(yes)` is not supported"),
+        ("options { suppress(5); };\nlog { source(s); destination { stdout(); }; };", 2, "`suppress()` is not"),
         ("log { junction { channel { source(s); }; }; }; log { source(s); };", 2, "only at the start of a path"),
         ("log { source(s); destination(d); };", 2, "no destination named `d`"),
         ("log { source(s) destination(d); };", 2, "`;` is missing"),
@@ -79,6 +83,51 @@ fn syslog_ng_refuses_what_would_change_the_output_and_what_is_past_a_limit() {
             "line {found_line}: {found}"
         );
     }
+}
+
+#[test]
+fn a_correction_is_noted_only_where_the_output_changes() {
+    let writing = |template: &str| format!("destination {{ stdout(template('{template}')); }}");
+    let kafka = "destination { kafka(bootstrap-servers(k) topic(t) key($MSG) CONFIG); }";
+    let storing = "filter { message('PATTERN' flags(store-matches)) }; destination { stdout(); }";
+    for (version, options, steps, expected) in [
+        ("4.11", "", writing("$LEVEL $DATE $HOST $(format-json --scope rfc5424 p=${PID:-0})"), ""),
+        ("4.11", "default-facility(local3)", writing("$PRI"), "`default-facility()`"),
+        ("4.11", "default-facility(local3)", writing("$MSG"), ""),
+        ("4.11", "default-facility(local3) flags(no-parse)", writing("$PRI $TAGS"), ""),
+        ("4.11", "flags(no-parse)", format!("filter {{ level(info) }}; {}", writing("$MSG")), "`flags(no-parse)`"),
+        ("4.11", "flags(no-parse)", writing("$MSG"), ""),
+        ("4.11", "keep-timestamp(no)", "destination { file('$YEAR' template(x)); }".into(), "`keep-timestamp(no)`"),
+        ("4.11", "keep-timestamp(no)", writing("$R_DATE"), ""),
+        ("4.11", "long-hostnames(on)", "destination { stdout(); }".into(), "`long-hostnames(yes)`"),
+        ("3.38", "", writing("$(format-json --scope selected-macros)"), "`$TAGS`"),
+        ("4.11", "", writing("$(format-json p=$PID)"), "`null`"),
+        ("3.38", "", writing("$(format-json p=$PID)"), ""),
+        ("4.11", "", writing("$(format-json --cast p=$PID)"), ""),
+        ("4.11", "", writing("$(format-json --key RAW*)"), "`RAWMSG_SIZE`"),
+        ("4.11", "", "filter { '$PID' == '' }".into(), "`eq`"),
+        ("4.11", "", "filter { '$PID' eq '' or '$PID' == 'x' }".into(), ""),
+        ("4.11", "", storing.replace("PATTERN", "(?<name>.)"), "`flags(store-matches)`"),
+        ("4.11", "", storing.replace("PATTERN", "(.)"), ""),
+        ("4.11", "", writing(r#"$(echo "a\tb")"#), "a backslash now escapes"),
+        ("4.11", "", writing("a\\\nb"), "joins the lines"),
+        ("4.11", "", "destination { file('/dev/tty12'); stdout(); }".into(), "`file(/dev/tty12)`"),
+        ("4.11", "", kafka.replace("CONFIG", ""), "murmur2"),
+        ("4.11", "", kafka.replace("CONFIG", "config(partitioner(consistent))"), ""),
+    ] {
+        let source = SOURCE.replace("kafka(", &format!("kafka({options} "));
+        let text = format!("@version: {version}\n{source}log {{ source(s); {steps}; }};");
+        let corrections = crate::syslog_ng(&text, &Context::default()).unwrap().corrections;
+        assert_eq!(corrections.len(), usize::from(!expected.is_empty()), "{text}: {corrections:?}");
+        assert!(corrections.concat().contains(expected), "{text}: {corrections:?}");
+    }
+}
+
+#[test]
+fn python_code_for_other_paths_is_passed_over() {
+    let code = "python {\n@cache\ndef f(m):  # it's }\n    return {'a': \"}`\"}\n};\n";
+    let imported = crate::syslog_ng(&format!("{code}{SOURCE}log {{ source(s); }};"), &Context::default()).unwrap();
+    assert_eq!(imported.warnings[0].message, "`python` has no effect here");
 }
 
 #[test]

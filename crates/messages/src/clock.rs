@@ -33,13 +33,14 @@ const PLAIN: [(&str, &str); 20] = [
     ("TZ", "%:z"),
     ("TZOFFSET", "%:z"),
 ];
-const STAMPS: [(&str, Field); 6] = [
+const STAMPS: [(&str, Field); 7] = [
     ("DATE", Field::Stamp(Some(StampFormat::Bsd))),
     ("ISODATE", Field::Stamp(Some(StampFormat::Iso))),
     ("FULLDATE", Field::Stamp(Some(StampFormat::Full))),
     ("UNIXTIME", Field::Stamp(Some(StampFormat::Unix))),
     ("STAMP", Field::Stamp(None)),
     ("WEEK_DAY", Field::WeekdayNumber),
+    ("MONTH_WEEK", Field::WeekOfMonth),
 ];
 
 /// An IANA name, or an offset such as `+02:00`.
@@ -63,6 +64,7 @@ pub enum Field {
     /// `None` is the sink's format.
     Stamp(Option<StampFormat>),
     WeekdayNumber,
+    WeekOfMonth,
 }
 
 pub fn fields() -> impl Iterator<Item = (&'static str, Field)> {
@@ -100,6 +102,11 @@ impl Time {
                 ["1", "2", "3", "4", "5", "6", "7"]
                     [offset.to_datetime(self.instant).weekday().to_sunday_zero_offset() as usize],
             ),
+            Field::WeekOfMonth => {
+                let date = offset.to_datetime(self.instant);
+                let (day, weekday) = (date.day(), date.weekday().to_sunday_zero_offset());
+                push(&(day / 7 + i8::from(weekday > 0 && day % 7 >= weekday)).to_string());
+            }
             Field::Stamp(format) => {
                 let format = format.unwrap_or(style.stamp);
                 push(match format {

@@ -1,9 +1,13 @@
 //! Filters, ready to be tried on messages.
 
+use std::collections::HashSet;
+
 use offtake_model::Filter;
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::clock::Style;
+use crate::comparison::Comparison;
+use crate::edits::Editor;
 use crate::message::Message;
 use crate::template::Template;
 
@@ -14,6 +18,10 @@ pub enum Test {
     Levels(Vec<u8>),
     Facilities(Vec<u8>),
     Matches(Template, Regex),
+    InList(Template, HashSet<Vec<u8>>),
+    Compare(Box<Comparison>),
+    Tags(Vec<String>),
+    Edit(Box<Editor>),
 }
 
 /// On bytes, unless the pattern has `(?u)`.
@@ -37,21 +45,51 @@ impl Test {
             Filter::Levels(levels) => Self::Levels(levels.clone()),
             Filter::Facilities(facilities) => Self::Facilities(facilities.clone()),
             Filter::Matches { subject, pattern } => Self::Matches(Template::parse(subject, 0)?, compile(pattern)?),
+            Filter::InList { subject, values } => {
+                Self::InList(Template::parse(subject, 0)?, values.iter().map(|value| value.clone().into()).collect())
+            }
+            Filter::Compare(left, operator, right) => Self::Compare(Comparison::new(left, *operator, right, 0)?.into()),
+            Filter::Tags(tags) => Self::Tags(tags.clone()),
+            Filter::Edit(edit) => Self::Edit(Editor::new(edit)?.into()),
         })
     }
 
-    pub fn passes(&self, message: &Message<'_>, style: &Style, scratch: &mut Vec<u8>) -> bool {
-        let priority = message.header.priority;
-        match self {
-            Self::All(tests) => tests.iter().all(|test| test.passes(message, style, scratch)),
-            Self::Any(tests) => tests.iter().any(|test| test.passes(message, style, scratch)),
-            Self::Not(test) => !test.passes(message, style, scratch),
+    /// A test that fails leaves the message as it was.
+    pub fn passes(&self, message: &mut Message<'_>, style: &Style, scratch: &mut Vec<u8>) -> Result<bool, String> {
+        let (priority, before) = (message.header.priority, message.edits.len());
+        Ok(match self {
+            Self::All(tests) => {
+                for test in tests {
+                    if !test.passes(message, style, scratch)? {
+                        message.edits.truncate(before);
+                        return Ok(false);
+                    }
+                }
+                true
+            }
+            Self::Any(tests) => {
+                for test in tests {
+                    if test.passes(message, style, scratch)? {
+                        return Ok(true);
+                    }
+                }
+                false
+            }
+            Self::Not(test) => {
+                let has_passed = test.passes(message, style, scratch)?;
+                message.edits.truncate(before);
+                !has_passed
+            }
             Self::Levels(levels) => levels.contains(&(priority as u8 & 7)),
             Self::Facilities(facilities) => facilities.contains(&((priority >> 3) as u8 & 127)),
             Self::Matches(subject, pattern) => {
                 scratch.clear();
                 subject.render(message, style, scratch).is_ok() && pattern.is_match(scratch)
             }
-        }
+            Self::InList(subject, values) => values.contains(subject.text(message, style, scratch)?),
+            Self::Compare(comparison) => comparison.holds(message, style, scratch)?,
+            Self::Tags(tags) => message.tags().any(|tag| tags.iter().any(|wanted| wanted == tag)),
+            Self::Edit(editor) => editor.apply(message, style, scratch)?,
+        })
     }
 }

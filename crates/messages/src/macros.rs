@@ -2,27 +2,36 @@
 
 use std::io::Write;
 
-use offtake_model::MessageFlag;
+use offtake_model::{MessageFlag, StampFormat, ValueType};
 
 use crate::clock::{self, Field, Style};
 use crate::message::{Message, Parameter};
 use crate::priority::{FACILITIES, LEVELS};
+use crate::value::push_list;
 
 #[derive(Clone, PartialEq)]
 pub enum Macro {
     Message,
+    /// The first of chained hosts.
     Host,
+    FullHost,
     LocalHost,
+    LogHost,
     Program,
     Pid,
     Id,
     LegacyHeader,
     Header,
     Raw,
+    RawSize,
     Format,
     Source,
     Tags,
+    Transport,
     Fixed(&'static str),
+    /// A port or a protocol of the connection, which a record does not have.
+    Zero,
+    BsdTag,
     Priority,
     HexPriority,
     Facility,
@@ -38,12 +47,14 @@ pub enum Macro {
     Parameter(String),
     Sent(Field),
     Received(Field),
-    /// A name that nothing sets.
-    Unset,
+    /// Beyond what a message comes with, syslog-ng numbers only those that arise on its own host.
+    Sequence,
+    /// A name that only an edit sets.
+    Other(String),
 }
 
 /// What a message stores, as opposed to what is worked out from it.
-pub const PAIRS: [(&str, Macro); 15] = [
+pub static PAIRS: [(&str, Macro); 15] = [
     ("MESSAGE", Macro::Message),
     ("HOST", Macro::Host),
     ("HOST_FROM", Macro::LocalHost),
@@ -54,18 +65,29 @@ pub const PAIRS: [(&str, Macro); 15] = [
     ("RAWMSG", Macro::Raw),
     ("MSGFORMAT", Macro::Format),
     ("SOURCE", Macro::Source),
-    ("TRANSPORT", Macro::Fixed("local+kafka")),
+    ("TRANSPORT", Macro::Transport),
     (".kafka.topic", Macro::Topic),
     (".kafka.partition", Macro::Partition),
     (".kafka.offset", Macro::Offset),
     (".kafka.key", Macro::Key),
 ];
-const DERIVED: [(&str, Macro); 15] = [
+const DERIVED: [(&str, Macro); 26] = [
     ("MSG", Macro::Message),
     ("MSGHDR", Macro::Header),
-    ("LOGHOST", Macro::LocalHost),
+    ("LOGHOST", Macro::LogHost),
     ("TAGS", Macro::Tags),
     ("SOURCEIP", Macro::Fixed("127.0.0.1")),
+    ("DESTIP", Macro::Fixed("127.0.0.1")),
+    ("PEERIP", Macro::Fixed("127.0.0.1")),
+    ("SOURCEPORT", Macro::Zero),
+    ("DESTPORT", Macro::Zero),
+    ("PEERPORT", Macro::Zero),
+    ("PROTO", Macro::Zero),
+    ("IP_PROTO", Macro::Zero),
+    ("CONTEXT_ID", Macro::Fixed("")),
+    ("RAWMSG_SIZE", Macro::RawSize),
+    ("SEQNUM", Macro::Sequence),
+    ("BSDTAG", Macro::BsdTag),
     ("PRI", Macro::Priority),
     ("TAG", Macro::HexPriority),
     ("FACILITY", Macro::Facility),
@@ -77,25 +99,8 @@ const DERIVED: [(&str, Macro); 15] = [
     ("SEVERITY_NUM", Macro::LevelNumber),
     ("SDATA", Macro::Data),
 ];
-/// syslog-ng would give these a value, so leaving them empty would change the output unnoticed.
-const LACKING: [&str; 16] = [
-    "BSDTAG",
-    "CONTEXT_ID",
-    "DESTIP",
-    "DESTPORT",
-    "HOSTID",
-    "IP_PROTO",
-    "MONTH_WEEK",
-    "PEERIP",
-    "PEERPORT",
-    "PROTO",
-    "RAWMSG_SIZE",
-    "RCPTID",
-    "RUNID",
-    "SOURCEPORT",
-    "SYSUPTIME",
-    "UNIQID",
-];
+/// These tell of syslog-ng's own process. Leaving them empty would change the output unnoticed.
+const LACKING: [&str; 6] = ["HOSTID", "RCPTID", "RUNID", "SYSUPTIME", "UNIQID", "*"];
 
 /// Every macro that is worked out, with its name.
 pub fn derived() -> impl Iterator<Item = (String, Macro)> {
@@ -103,9 +108,7 @@ pub fn derived() -> impl Iterator<Item = (String, Macro)> {
         let sent = ["", "S_"].map(|prefix| (format!("{prefix}{name}"), Macro::Sent(field)));
         sent.into_iter().chain(["R_", "C_", "P_"].map(|prefix| (format!("{prefix}{name}"), Macro::Received(field))))
     });
-    // Beyond this, syslog-ng numbers only the messages that arise on its own host.
-    let number = ("SEQNUM", Macro::Parameter(".SDATA.meta.sequenceId".into()));
-    DERIVED.into_iter().chain([number]).map(|(name, found)| (name.to_owned(), found)).chain(times)
+    DERIVED.into_iter().map(|(name, found)| (name.to_owned(), found)).chain(times)
 }
 
 impl Parameter<'_> {
@@ -118,90 +121,132 @@ impl Parameter<'_> {
 impl Macro {
     pub fn named(name: &str) -> Result<Self, String> {
         let name = match name {
-            "FULLHOST" => "HOST",
+            "FULLHOST" => return Ok(Self::FullHost),
             "FULLHOST_FROM" => "HOST_FROM",
-            "MSGONLY" => "MESSAGE",
+            "MSGONLY" | "MSG" => "MESSAGE",
             other => other,
         };
         let stored = PAIRS.iter().find(|(known, _)| *known == name).map(|(_, found)| found.clone());
-        let bare = ["S_", "R_", "C_", "P_"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
         match stored.or_else(|| derived().find(|(known, _)| known == name).map(|(_, found)| found)) {
             Some(found) => Ok(found),
             None if name.starts_with(".SDATA.") => Ok(Self::Parameter(name.to_owned())),
-            None if LACKING.contains(&bare) || name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'*') => {
-                Err(format!("the macro `${name}` is not available"))
-            }
-            None => Ok(Self::Unset),
+            None if LACKING.contains(&name) || name.is_empty() => Err(format!("the macro `${name}` is not available")),
+            None => Ok(Self::Other(name.to_owned())),
         }
     }
 
-    pub fn is_number(&self) -> bool {
-        matches!(self, Self::Partition | Self::Offset | Self::FacilityNumber | Self::LevelNumber)
+    /// The name that an edit would set it by.
+    pub fn stored_name(&self) -> Option<&str> {
+        match self {
+            Self::Other(name) | Self::Parameter(name) => Some(name),
+            Self::FullHost => Some("HOST"),
+            _ => PAIRS.iter().find(|(_, stored)| stored == self).map(|(name, _)| *name),
+        }
     }
 
-    /// Returns whether the message has a value for it, if only an empty one.
-    pub fn write(&self, message: &Message<'_>, style: &Style, out: &mut Vec<u8>) -> bool {
+    pub fn is_unix_time(&self) -> bool {
+        matches!(self, Self::Sent(field) | Self::Received(field) if *field == Field::Stamp(Some(StampFormat::Unix)))
+    }
+
+    /// Returns the value's type, or `None` if the message has no value for it, not even an empty one.
+    pub fn write(&self, message: &Message<'_>, style: &Style, out: &mut Vec<u8>) -> Option<ValueType> {
+        let start = out.len();
+        let name = if message.edits.is_empty() { None } else { self.stored_name() };
+        let kind = match name.and_then(|name| message.edits.iter().rfind(|change| change.name == name)) {
+            Some(change) => {
+                let (value, kind) = change.value.as_ref()?;
+                out.extend_from_slice(value);
+                *kind
+            }
+            None => self.write_unedited(message, style, out)?,
+        };
+        if message.is_chained && *self == Self::Host {
+            let chain = out.split_off(start);
+            out.extend_from_slice(crate::hosts::origin(&chain));
+        }
+        Some(kind)
+    }
+
+    fn write_unedited(&self, message: &Message<'_>, style: &Style, out: &mut Vec<u8>) -> Option<ValueType> {
+        use ValueType::{Integer, Text};
         let Message { header, reception, record, .. } = message;
         let (facility, level) = ((header.priority >> 3) as usize & 127, header.priority as usize & 7);
-        let settings = &reception.settings;
-        let mut show = |value: std::fmt::Arguments<'_>| out.write_fmt(value).is_ok();
-        let stored = match self {
-            Self::Topic | Self::Partition | Self::Offset | Self::Key if reception.has(MessageFlag::NoMetadata) => None,
-            Self::Message => Some(&message.text[..]),
-            Self::Host => header.host,
-            Self::LocalHost => Some(reception.local_host.as_bytes()),
-            Self::Program => header.program,
-            Self::Pid => header.pid,
-            Self::Id => header.id,
-            Self::LegacyHeader => header.legacy,
-            Self::Raw => reception.has(MessageFlag::KeepRaw).then_some(message.raw),
-            Self::Format => Some(header.format.as_bytes()),
-            Self::Source => Some(settings.source.as_bytes()).filter(|source| !source.is_empty()),
-            Self::Fixed(text) => Some(text.as_bytes()),
-            Self::Level => Some(LEVELS[level].as_bytes()),
-            Self::Facility if facility < FACILITIES.len() => Some(FACILITIES[facility].as_bytes()),
-            Self::Topic => Some(message.partition.topic.as_bytes()),
-            Self::Key => Some(record.key.unwrap_or_default()),
-            Self::Parameter(name) => {
-                message.data.iter().rfind(|each| each.whole_name() == *name).map(|found| &found.value[..])
+        let parameter =
+            |name: &str| message.data.iter().rfind(|each| each.whole_name() == name).map(|found| &found.value[..]);
+        let mut show = |kind, value: std::fmt::Arguments<'_>| out.write_fmt(value).ok().map(|()| kind);
+        let text = match self {
+            Self::Topic | Self::Partition | Self::Offset | Self::Key if reception.has(MessageFlag::NoMetadata) => {
+                return None;
             }
-            Self::Unset => None,
-            Self::Facility => return show(format_args!("{facility:x}")),
-            Self::FacilityNumber => return show(format_args!("{facility}")),
-            Self::LevelNumber => return show(format_args!("{level}")),
-            Self::Priority => return show(format_args!("{}", header.priority)),
-            Self::HexPriority => return show(format_args!("{:02x}", header.priority)),
-            Self::Partition => return show(format_args!("{}", message.partition.number)),
-            Self::Offset => return show(format_args!("{}", record.stamp.offset)),
-            Self::Tags => return show(format_args!("{}", settings.tags.join(","))),
-            Self::Header => {
-                write_header(message, out);
-                Some(&b""[..])
+            Self::Message => &message.text[..],
+            Self::Host | Self::FullHost => header.host?,
+            Self::LocalHost => reception.local_host.as_bytes(),
+            Self::LogHost => reception.log_host.as_bytes(),
+            Self::Program => header.program?,
+            Self::Pid => header.pid?,
+            Self::Id => header.id?,
+            Self::LegacyHeader => header.legacy?,
+            Self::Raw => reception.has(MessageFlag::KeepRaw).then_some(message.raw)?,
+            Self::Format => header.format.as_bytes(),
+            Self::Source => Some(reception.settings.source.as_bytes()).filter(|source| !source.is_empty())?,
+            Self::Transport => b"local+kafka",
+            Self::Fixed(text) => text.as_bytes(),
+            Self::Level => LEVELS[level].as_bytes(),
+            Self::Facility if facility < FACILITIES.len() => FACILITIES[facility].as_bytes(),
+            Self::Topic => message.partition.topic.as_bytes(),
+            Self::Key => record.key.unwrap_or_default(),
+            Self::Parameter(name) => parameter(name)?,
+            Self::Sequence => parameter(".SDATA.meta.sequenceId").unwrap_or_default(),
+            Self::BsdTag => &[b'0' + level as u8, b'A' + facility as u8],
+            Self::Other(_) => return None,
+            Self::Facility => return show(Text, format_args!("{facility:x}")),
+            Self::FacilityNumber => return show(Integer, format_args!("{facility}")),
+            Self::LevelNumber => return show(Integer, format_args!("{level}")),
+            Self::Priority => return show(Text, format_args!("{}", header.priority)),
+            Self::HexPriority => return show(Text, format_args!("{:02x}", header.priority)),
+            Self::Partition => return show(Integer, format_args!("{}", message.partition.number)),
+            Self::Offset => return show(Integer, format_args!("{}", record.stamp.offset)),
+            Self::RawSize => return show(Integer, format_args!("{}", record.value.unwrap_or_default().len())),
+            Self::Zero => return show(Integer, format_args!("0")),
+            Self::Tags => {
+                push_list(message.tags(), out);
+                return Some(ValueType::List);
             }
+            Self::Header => return write_header(message, style, out),
             Self::Data => {
                 write_data(&message.data, out);
-                Some(&b""[..])
+                return Some(Text);
             }
             Self::Sent(field) | Self::Received(field) => {
                 if matches!(self, Self::Sent(_)) { header.time } else { message.received }.write(*field, style, out);
-                Some(&b""[..])
+                let unix = if reception.has(MessageFlag::ExactTypes) { ValueType::Time } else { ValueType::Json };
+                return Some(if self.is_unix_time() { unix } else { Text });
             }
         };
-        out.extend_from_slice(stored.unwrap_or_default());
-        stored.is_some()
+        out.extend_from_slice(text);
+        Some(Text)
     }
 }
 
-fn write_header(message: &Message<'_>, out: &mut Vec<u8>) {
-    let header = &message.header;
-    let [legacy, program, pid] = [header.legacy, header.program, header.pid].map(Option::unwrap_or_default);
-    let parts: &[&[u8]] = match (legacy, program, pid) {
-        ([_, ..], ..) => &[legacy],
-        (_, [], _) => &[],
-        (.., []) => &[program, b": "],
-        _ => &[program, b"[", pid, b"]: "],
-    };
-    parts.iter().for_each(|part| out.extend_from_slice(part));
+/// As it came, or else `program[pid]: `.
+fn write_header(message: &Message<'_>, style: &Style, out: &mut Vec<u8>) -> Option<ValueType> {
+    let start = out.len();
+    Macro::LegacyHeader.write(message, style, out);
+    if out.len() == start {
+        Macro::Program.write(message, style, out)?;
+        let program_end = out.len();
+        if program_end > start {
+            out.push(b'[');
+            Macro::Pid.write(message, style, out);
+            if out.len() > program_end + 1 {
+                out.push(b']')
+            } else {
+                out.truncate(program_end)
+            }
+            out.extend_from_slice(b": ");
+        }
+    }
+    Some(ValueType::Text)
 }
 
 fn write_data(data: &[Parameter<'_>], out: &mut Vec<u8>) {

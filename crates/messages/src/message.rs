@@ -3,19 +3,25 @@
 use std::borrow::Cow;
 
 use jiff::tz::TimeZone;
-use offtake_model::{MessageFlag, MessageSettings, Partition, Record};
+use offtake_model::{MessageFlag, MessageSettings, Partition, Record, ValueType};
 
 use crate::clock::{Time, zone};
-use crate::syslog;
+use crate::edits::Change;
+use crate::hosts;
+use crate::syslog::{self, Flaw};
 
 /// Makes messages of records.
 pub struct Reception {
     pub settings: MessageSettings,
     pub zone: TimeZone,
-    /// Without its domain.
+    /// This machine, as the sender of each message.
     pub local_host: String,
+    /// The same, but never put in lower case.
+    pub log_host: String,
     pub process_id: String,
     pub bad_host: Option<regex::bytes::Regex>,
+    /// A bit for each of the settings' flags.
+    flags: u32,
 }
 
 /// A parameter of RFC 5424's structured data. An element without any has one whose name is empty.
@@ -36,6 +42,8 @@ pub struct Header<'a> {
     /// The program and the pid as BSD syslog had them, with their punctuation.
     pub legacy: Option<&'a [u8]>,
     pub format: &'static str,
+    /// A bit for each [`Flaw`].
+    pub flaws: u8,
 }
 
 pub struct Message<'a> {
@@ -48,22 +56,38 @@ pub struct Message<'a> {
     pub header: Header<'a>,
     pub data: Vec<Parameter<'a>>,
     pub text: Cow<'a, [u8]>,
+    /// Whether the host is a chain of names.
+    pub is_chained: bool,
+    /// Each hides the earlier values of its name.
+    pub edits: Vec<Change>,
+}
+
+impl Message<'_> {
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        let flaws = if self.reception.has(MessageFlag::ParserTags) { self.header.flaws } else { 0 };
+        let found = Flaw::TAGS.into_iter().filter(move |&(flaw, _)| flaws & flaw.bit() != 0);
+        found.map(|(_, tag)| tag).chain(self.reception.settings.tags.iter().map(String::as_str))
+    }
 }
 
 impl Reception {
     pub fn new(settings: &MessageSettings) -> Self {
-        let host = offtake_model::host_name();
+        let has = |flag| settings.flags.contains(&flag);
+        let host =
+            if has(MessageFlag::FullHost) { hosts::full_name(settings.domain.as_deref()) } else { hosts::short_name() };
         Self {
             settings: settings.clone(),
             zone: settings.timezone.as_deref().and_then(zone).unwrap_or_else(TimeZone::system),
-            local_host: host.split('.').next().unwrap_or_default().to_owned(),
+            local_host: if has(MessageFlag::LowerHost) { host.to_ascii_lowercase() } else { host.clone() },
+            log_host: host,
+            flags: settings.flags.iter().fold(0, |bits, &flag| bits | 1 << flag as u32),
             process_id: std::process::id().to_string(),
             bad_host: settings.bad_host.as_deref().and_then(|pattern| crate::filter::compile(pattern).ok()),
         }
     }
 
     pub fn has(&self, flag: MessageFlag) -> bool {
-        self.settings.flags.contains(&flag)
+        self.flags & 1 << flag as u32 != 0
     }
 
     pub fn receive<'a>(&'a self, partition: &'a Partition, record: Record<'a>, received: Time) -> Message<'a> {
@@ -79,18 +103,47 @@ impl Reception {
             id: None,
             legacy: None,
             format: "raw",
+            flaws: 0,
         };
-        let mut message =
-            Message { reception: self, partition, record, received, raw, header, data: Vec::new(), text: raw.into() };
+        let mut message = Message {
+            reception: self,
+            partition,
+            record,
+            received,
+            raw,
+            header,
+            data: Vec::new(),
+            text: raw.into(),
+            is_chained: false,
+            edits: Vec::new(),
+        };
         if self.has(MessageFlag::Syslog) {
             syslog::parse(&mut message);
+        }
+        if self.has(MessageFlag::ChainHosts) {
+            self.chain_hosts(&mut message);
         }
         self.overrule(&mut message);
         message
     }
 
+    /// A host that is not kept becomes `origin/this machine`.
+    fn chain_hosts(&self, message: &mut Message<'_>) {
+        let (origin, local) = (message.header.host.filter(|host| !host.is_empty()), self.local_host.as_bytes());
+        let is_complaint = message.header.format == syslog::COMPLAINT;
+        message.is_chained = self.has(MessageFlag::LocalHost) || (origin.is_none() && !is_complaint);
+        if message.is_chained && self.settings.host.is_none() {
+            let chain = match is_complaint {
+                true => [self.settings.source.as_bytes(), b"@", local].concat(),
+                false => [origin.unwrap_or(local), b"/", local].concat(),
+            };
+            message.change("HOST", Some((chain, ValueType::Text)));
+        }
+    }
+
     fn overrule<'a>(&'a self, message: &mut Message<'a>) {
         let header = &mut message.header;
+        header.priority = self.settings.priority.map_or(header.priority, u32::from);
         let own_host = header.host.filter(|host| !host.is_empty() && !self.has(MessageFlag::LocalHost));
         header.host =
             self.settings.host.as_deref().map(str::as_bytes).or(own_host).or(Some(self.local_host.as_bytes()));

@@ -39,24 +39,57 @@ impl MessageShaper {
         })
     }
 
-    /// Returns how many copies the sink is to get, and leaves what the templates make in the buffers.
-    fn render(&self, message: &Message<'_>, Buffers { key, value, path }: &mut Buffers) -> Result<usize, String> {
-        let passed = self.tests.iter().filter(|test| test.passes(message, &self.style, value)).count();
-        let copies = if self.tests.is_empty() { 1 } else { passed };
-        [&mut *key, &mut *value, &mut *path].into_iter().for_each(Vec::clear);
-        if copies > 0 {
-            self.value.iter().try_for_each(|template| template.render(message, &self.style, value))?;
-            self.key.iter().try_for_each(|template| template.render(message, &self.style, key))?;
-            if let Some(template) = &self.path {
-                template.render_with(message, &self.path_style, path, defuse)?;
-                settle_path(path)?;
+    /// Leaves in `copies` what the sink is to get.
+    fn render(&self, message: &mut Message<'_>, copies: &mut Copies) -> Result<(), String> {
+        if self.tests.is_empty() {
+            return self.add_copy(message, copies);
+        }
+        let (before, mut unedited) = (message.edits.len(), None);
+        for test in &self.tests {
+            if !test.passes(message, &self.style, &mut copies.scratch)? {
+                continue;
+            }
+            match unedited {
+                _ if message.edits.len() > before => self.add_copy(message, copies)?,
+                Some(index) => copies.order.push(index),
+                None => {
+                    unedited = Some(copies.order.len());
+                    self.add_copy(message, copies)?;
+                }
+            }
+            message.edits.truncate(before);
+        }
+        Ok(())
+    }
+
+    fn add_copy(&self, message: &Message<'_>, copies: &mut Copies) -> Result<(), String> {
+        let index = copies.order.len();
+        copies.order.push(index);
+        let Buffers { key, value, path } = &mut copies.buffers[index];
+        for (template, buffer) in [(&self.value, value), (&self.key, key)] {
+            if let Some(template) = template {
+                template.text(message, &self.style, buffer)?;
             }
         }
-        Ok(copies)
+        if let Some(template) = &self.path {
+            path.clear();
+            template.render_with(message, &self.path_style, path, defuse)?;
+            settle_path(path)?;
+        }
+        Ok(())
     }
 }
 
-#[derive(Default)]
+/// What one record comes to.
+struct Copies {
+    /// As many as there can be copies.
+    buffers: Vec<Buffers>,
+    /// For each copy, the index of its buffers.
+    order: Vec<usize>,
+    scratch: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
 struct Buffers {
     key: Vec<u8>,
     value: Vec<u8>,
@@ -100,21 +133,20 @@ fn settle_path(path: &mut Vec<u8>) -> Result<(), String> {
 impl Shaper for MessageShaper {
     fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed {
         let (mut out, now) = (Processed::default(), Time::now(&self.reception.zone));
-        let mut buffers = Buffers::default();
+        let buffers = vec![Buffers::default(); self.tests.len().max(1)];
+        let mut copies = Copies { buffers, order: Vec::new(), scratch: Vec::new() };
         // A tombstone is no message, so no template has anything to say of it.
         for record in records.filter(|record| record.value.is_some() || self.value.is_none()) {
             let partition = &partitions[record.stamp.slot as usize];
-            let rendered = match self.is_plain {
-                true => Ok(1),
-                false => self.render(&self.reception.receive(partition, record, now), &mut buffers),
-            };
-            let copies = rendered.unwrap_or_else(|error| {
+            copies.order.clear();
+            if self.is_plain {
+                copies.order.push(0);
+            } else if let Err(error) = self.render(&mut self.reception.receive(partition, record, now), &mut copies) {
                 out.rejects.push((record.index, error));
-                0
-            });
-            let Buffers { key, value, path } = &buffers;
-            let key = if self.key.is_some() { Some(&key[..]).filter(|key| !key.is_empty()) } else { record.key };
-            for _ in 0..copies {
+                continue;
+            }
+            for Buffers { key, value, path } in copies.order.iter().map(|&index| &copies.buffers[index]) {
+                let key = if self.key.is_some() { Some(&key[..]).filter(|key| !key.is_empty()) } else { record.key };
                 out.push(&Record { key, ..record }, if self.value.is_some() { Some(value) } else { record.value });
                 if self.path.is_some() {
                     out.batch.push_path(&String::from_utf8_lossy(path));

@@ -5,17 +5,43 @@ use std::net::Ipv6Addr;
 use offtake_model::MessageFlag;
 
 use crate::clock::Time;
-use crate::message::{Header, Message, Parameter};
+use crate::message::{Header, Message, Parameter, Reception};
 
 /// `syslog.err`.
 const PRIORITY_OF_COMPLAINTS: u32 = 43;
 const LONGEST_HOST: usize = 255;
+/// The format of a message that stands in for one that cannot be read.
+pub const COMPLAINT: &str = "syslog-error";
+
+/// What the parser has passed over.
+#[derive(Clone, Copy)]
+pub enum Flaw {
+    NoPriority,
+    BadPriority,
+    NoTime,
+    BadHost,
+    NoHeader,
+}
+
+impl Flaw {
+    pub const TAGS: [(Self, &str); 5] = [
+        (Self::NoPriority, "syslog.missing_pri"),
+        (Self::BadPriority, "syslog.invalid_pri"),
+        (Self::NoTime, "syslog.missing_timestamp"),
+        (Self::BadHost, "syslog.invalid_hostname"),
+        (Self::NoHeader, "syslog.rfc3164_missing_header"),
+    ];
+
+    pub fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
 
 fn eat(rest: &mut &[u8], prefix: &[u8]) -> Option<()> {
     rest.strip_prefix(prefix).map(|after| *rest = after)
 }
 
-fn take_until<'a>(rest: &mut &'a [u8], ends: &[u8]) -> &'a [u8] {
+pub fn take_until<'a>(rest: &mut &'a [u8], ends: &[u8]) -> &'a [u8] {
     let taken;
     (taken, *rest) = rest.split_at(rest.iter().position(|byte| ends.contains(byte)).unwrap_or(rest.len()));
     taken
@@ -33,18 +59,25 @@ pub fn parse(message: &mut Message<'_>) {
     let (mut rest, blank) = (message.raw, message.header.clone());
     message.header.format = "rfc3164";
     if eat(&mut rest, b"<").is_some() {
-        let Some(priority) = number(take_until(&mut rest, b">")) else { return };
+        let Some(priority) = number(take_until(&mut rest, b">")) else {
+            message.header.flaws |= Flaw::BadPriority.bit();
+            return;
+        };
         // syslog-ng keeps 16 bits of it.
         message.header.priority = priority & 0xffff;
         eat(&mut rest, b">");
+    } else {
+        message.header.flaws |= Flaw::NoPriority.bit();
     }
     if eat(&mut rest, b"1 ").is_none() {
-        traditional(message, &mut rest);
+        if !message.reception.has(MessageFlag::NoHeader) {
+            traditional(message, &mut rest);
+        }
     } else if modern(message, &mut rest).is_none() {
         let (read, unread) = message.raw.split_at((message.raw.len() - rest.len()).saturating_sub(1));
         message.text = [b"Error processing log message: ", read, b">@<", unread].concat().into();
         let (program, pid) = (Some(&b"syslog-ng"[..]), Some(message.reception.process_id.as_bytes()));
-        message.header = Header { priority: PRIORITY_OF_COMPLAINTS, program, pid, format: "syslog-error", ..blank };
+        message.header = Header { priority: PRIORITY_OF_COMPLAINTS, program, pid, format: COMPLAINT, ..blank };
         return message.data.clear();
     }
     message.text = rest.into();
@@ -56,9 +89,11 @@ fn modern<'a>(message: &mut Message<'a>, rest: &mut &'a [u8]) -> Option<()> {
     header.format = "rfc5424";
     if eat(rest, b"-").is_none() {
         header.time = Time::take_iso(rest, &message.reception.zone)?;
+    } else {
+        header.flaws |= Flaw::NoTime.bit();
     }
     eat(rest, b" ")?;
-    header.host = Some(host(rest)?).filter(|host| *host != b"-");
+    header.host = Some(host(rest, message.reception)?).filter(|host| *host != b"-");
     for (field, longest) in [(&mut header.program, 48), (&mut header.pid, 128), (&mut header.id, 32)] {
         eat(rest, b" ")?;
         let word = take_until(rest, b" ");
@@ -107,7 +142,7 @@ fn quoted(rest: &mut &[u8]) -> Option<Vec<u8>> {
 }
 
 /// A word that a space follows, unless it looks like `program[1]` or `program:`. The space stays.
-fn host<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+fn host<'a>(rest: &mut &'a [u8], reception: &Reception) -> Option<&'a [u8]> {
     let mut after = *rest;
     let word = take_until(&mut after, b" [");
     let is_address = || str::from_utf8(word).is_ok_and(|word| word.parse::<Ipv6Addr>().is_ok());
@@ -117,8 +152,10 @@ fn host<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
         let closed = &groups[..groups.len() - 1];
         closed.len() < 8 && closed.iter().all(|group| group.len() <= 4 && group.iter().all(u8::is_ascii_hexdigit))
     };
+    let is_legal = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:@/".contains(byte);
     let is_host = after.starts_with(b" ")
         && word.len() <= LONGEST_HOST
+        && (!reception.has(MessageFlag::CheckHost) || word.iter().all(is_legal))
         && (!word.contains(&b':') || is_address() || may_be_address());
     is_host.then(|| {
         *rest = after;
@@ -151,12 +188,17 @@ fn traditional<'a>(message: &mut Message<'a>, rest: &mut &'a [u8]) {
         }
         if header.host.is_none() && !reception.has(MessageFlag::NoHostname) {
             let before = *rest;
-            header.host = host(rest);
+            header.host = host(rest, reception);
             if header.host.take_if(|host| reception.bad_host.as_ref().is_some_and(|bad| bad.is_match(host))).is_some() {
                 *rest = before;
             }
+            if header.host.is_none() {
+                header.flaws |= Flaw::BadHost.bit();
+            }
             skip(rest, b" ");
         }
+    } else {
+        header.flaws |= Flaw::NoTime.bit() | Flaw::NoHeader.bit();
     }
     let start = *rest;
     header.program = Some(take_until(rest, b" [:"));

@@ -1,6 +1,6 @@
 //! What syslog-ng itself cannot judge. The suite compares the rest with it.
 
-use offtake_model::{Batch, MessageFlag, MessageSettings, Partition, Shape, Shaper, Stamp};
+use offtake_model::{Batch, Edit, Filter, MessageFlag, MessageSettings, Partition, Shape, Shaper, Stamp};
 
 use crate::{MessageShaper, check_template};
 
@@ -62,5 +62,52 @@ fn no_line_and_no_template_panics_and_json_is_always_balanced() {
         let _ = rendered(&template.into_iter().collect::<String>(), &line);
         let json = rendered("$(format-json --scope all-nv-pairs,rfc5424)", &line).unwrap();
         assert_eq!(json.matches('{').count(), json.matches('}').count(), "{json}");
+    }
+}
+
+#[test]
+fn no_text_and_no_function_panics_and_a_list_reads_back() {
+    let subject = || "$MSG".to_owned();
+    let edits = [
+        Edit::ParseJson { subject: subject(), prefix: String::new(), marker: String::new() },
+        Edit::ParsePairs {
+            subject: subject(),
+            prefix: "k.".into(),
+            value_separator: b'=',
+            pair_separator: ", ".into(),
+        },
+        Edit::Replace {
+            name: "MSG".into(),
+            pattern: "(?u)(é|)".into(),
+            template: "$1.".into(),
+            is_global: true,
+            stores_groups: true,
+        },
+    ];
+    let tried = edits.map(|edit| Filter::Any(vec![Filter::Edit(edit), Filter::All(Vec::new())]));
+    let template = "$(substr $MSG -9223372036854775808 $a)$(% $a -1)$(if ('$a' <= 1.5) $(padding $b 3 x) $(sanitize -r é $c))\
+        $(replace-delimiter $c $d $MSG)$(format-welf --scope nv-pairs)$(format-json --scope nv-pairs)";
+    let mut random = fastrand::Rng::with_seed(15);
+    for round in 0..400 {
+        let mut line =
+            br#"p: {"a":-9223372036854775808,"b":["x,'\"",""],"c":{"":[1e9]}} k = "v\"" l='', m=a b"#.to_vec();
+        let mut template: Vec<char> = template.chars().collect();
+        for _ in 0..round % 4 {
+            let at = random.usize(3..line.len());
+            line[at] = *random.choice(b"{}[]\"'\\ =,:9\xc3").unwrap();
+            template.remove(random.usize(..template.len()));
+        }
+        let shape = Shape {
+            filters: vec![Filter::All(tried.to_vec())],
+            template: Some(template.into_iter().collect()),
+            ..Shape::default()
+        };
+        assert!(shaped(shape, &line).is_ok() || round % 4 > 0);
+
+        let mut element =
+            || (0..random.usize(..4)).map(|_| random.choice(['a', ',', ' ', '"', '\'', '\\', '\n']).unwrap()).collect();
+        let (elements, mut list): ([String; 3], _) = ([element(), element(), element()], Vec::new());
+        crate::value::push_list(elements.iter().map(String::as_str), &mut list);
+        assert_eq!(crate::value::list_elements(&list), elements.map(String::into_bytes));
     }
 }

@@ -81,13 +81,16 @@ pub struct MessageSettings {
     /// Of a message that names none. `None` is `user.notice`.
     pub facility: Option<u8>,
     pub level: Option<u8>,
-    /// Each replaces what the message says.
+    /// Each replaces what the message says. The priority is eight times the facility, plus the level.
+    pub priority: Option<u16>,
     pub host: Option<String>,
     pub program: Option<String>,
     /// The zone of times that name none. `None` is the system's.
     pub timezone: Option<String>,
     /// A regular expression for words that are never a host.
     pub bad_host: Option<String>,
+    /// Replaces the domain of this machine's name.
+    pub domain: Option<String>,
     pub source: String,
     pub tags: Vec<String>,
 }
@@ -103,6 +106,13 @@ pub enum MessageFlag {
     OneLine,
     KeepRaw,
     Untyped,
+    ExactTypes,
+    ParserTags,
+    NoHeader,
+    CheckHost,
+    FullHost,
+    LowerHost,
+    ChainHosts,
 }
 
 impl Word for MessageFlag {
@@ -116,6 +126,13 @@ impl Word for MessageFlag {
         ("one-line", Self::OneLine),
         ("keep-raw", Self::KeepRaw),
         ("untyped", Self::Untyped),
+        ("exact-types", Self::ExactTypes),
+        ("parser-tags", Self::ParserTags),
+        ("no-header", Self::NoHeader),
+        ("check-host", Self::CheckHost),
+        ("full-host", Self::FullHost),
+        ("lower-host", Self::LowerHost),
+        ("chain-hosts", Self::ChainHosts),
     ];
 }
 
@@ -155,4 +172,121 @@ pub enum Filter {
         subject: String,
         pattern: String,
     },
+    InList {
+        subject: String,
+        values: Vec<String>,
+    },
+    Compare(Operand, Operator, Operand),
+    Tags(Vec<String>),
+    Edit(Edit),
+}
+
+/// A test that changes the message, for the tests after it and for the templates. A filter that fails takes its changes back.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    Set {
+        name: String,
+        value: Operand,
+    },
+    Unset {
+        name: String,
+    },
+    Replace {
+        name: String,
+        pattern: String,
+        template: String,
+        is_global: bool,
+        stores_groups: bool,
+    },
+    /// As [`Filter::Matches`], and stores the groups of the match.
+    Capture {
+        subject: String,
+        pattern: String,
+    },
+    ParseJson {
+        subject: String,
+        prefix: String,
+        marker: String,
+    },
+    ParsePairs {
+        subject: String,
+        prefix: String,
+        value_separator: u8,
+        pair_separator: String,
+    },
+}
+
+/// A template, and the type that its text is taken for in place of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operand {
+    pub template: String,
+    pub cast: Option<ValueType>,
+}
+
+/// What the text of a message's value stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueType {
+    Text,
+    Integer,
+    Float,
+    Bool,
+    Json,
+    List,
+    Time,
+    Null,
+}
+
+impl Word for ValueType {
+    const WORDS: &[(&str, Self)] = &[
+        ("string", Self::Text),
+        ("int", Self::Integer),
+        ("int32", Self::Integer),
+        ("int64", Self::Integer),
+        ("integer", Self::Integer),
+        ("double", Self::Float),
+        ("float", Self::Float),
+        ("boolean", Self::Bool),
+        ("json", Self::Json),
+        ("literal", Self::Json),
+        ("list", Self::List),
+        ("datetime", Self::Time),
+        ("null", Self::Null),
+    ];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    AsText(Relation),
+    ByType(Relation),
+    /// Values of different types are unequal.
+    Strictly(Relation),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    Equal,
+    Unequal,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+impl Word for Operator {
+    const WORDS: &[(&str, Self)] = &[
+        ("eq", Self::AsText(Relation::Equal)),
+        ("ne", Self::AsText(Relation::Unequal)),
+        ("lt", Self::AsText(Relation::Less)),
+        ("le", Self::AsText(Relation::AtMost)),
+        ("gt", Self::AsText(Relation::Greater)),
+        ("ge", Self::AsText(Relation::AtLeast)),
+        ("==", Self::ByType(Relation::Equal)),
+        ("!=", Self::ByType(Relation::Unequal)),
+        ("<", Self::ByType(Relation::Less)),
+        ("<=", Self::ByType(Relation::AtMost)),
+        (">", Self::ByType(Relation::Greater)),
+        (">=", Self::ByType(Relation::AtLeast)),
+        ("===", Self::Strictly(Relation::Equal)),
+        ("!==", Self::Strictly(Relation::Unequal)),
+    ];
 }

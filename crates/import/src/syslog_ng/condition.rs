@@ -1,4 +1,4 @@
-//! Which messages reach a point of a log path.
+//! Which messages reach a point of a log path, and how they are changed on the way.
 
 use crate::document::{Map, Value};
 
@@ -9,6 +9,8 @@ pub enum Condition {
     Not(Box<Condition>),
     /// A sink's filter that holds no other.
     Test(Map),
+    /// The same, but it changes the message. So its place in the order matters, and so does one that cannot fail.
+    Edit(Map),
 }
 
 impl Condition {
@@ -23,6 +25,14 @@ impl Condition {
         matches!(self, Self::Any(parts) if parts.is_empty())
     }
 
+    pub fn has_edits(&self) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(Self::has_edits),
+            Self::Not(_) | Self::Test(_) => false,
+            Self::Edit(_) => true,
+        }
+    }
+
     pub fn and(self, other: Self) -> Self {
         if self.is_never() || other.is_never() {
             return Self::NEVER;
@@ -32,7 +42,7 @@ impl Condition {
     }
 
     pub fn or(self, other: Self) -> Self {
-        if self.is_always() || other.is_always() {
+        if self.is_always() || (other.is_always() && !self.has_edits()) {
             return Self::ALWAYS;
         }
         let parts = |condition| if let Self::Any(parts) = condition { parts } else { vec![condition] };
@@ -48,7 +58,7 @@ impl Condition {
         match self {
             _ if self.is_always() => Self::NEVER,
             _ if self.is_never() => Self::ALWAYS,
-            Self::Not(inner) => *inner,
+            Self::Not(inner) if !inner.has_edits() => *inner,
             _ => Self::Not(Box::new(self)),
         }
     }
@@ -57,7 +67,7 @@ impl Condition {
         match self {
             Self::All(parts) | Self::Any(parts) => 1 + parts.iter().map(Self::size).sum::<usize>(),
             Self::Not(inner) => 1 + inner.size(),
-            Self::Test(_) => 1,
+            Self::Test(_) | Self::Edit(_) => 1,
         }
     }
 }
@@ -68,7 +78,7 @@ impl From<Condition> for Value {
             Condition::All(parts) => Map::of("all", parts),
             Condition::Any(parts) => Map::of("any", parts),
             Condition::Not(inner) => Map::of("not", *inner),
-            Condition::Test(test) => test,
+            Condition::Test(test) | Condition::Edit(test) => test,
         }
         .into()
     }

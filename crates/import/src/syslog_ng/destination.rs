@@ -1,16 +1,54 @@
-//! `file()`, `stdout()` and `kafka()` as destinations.
+//! `file()`, `stdout()` and `kafka()` as destinations, and those that are left to syslog-ng.
 
 use super::objects::Objects;
 use super::options;
+use super::paths::Delivery;
 use super::settings::Settings;
 use super::syntax::{Form, Node};
-use crate::Context;
+use super::templates::quoted;
 use crate::document::{Map, Placed};
+use crate::report::Report;
 
-const LINE: &str = "$STAMP $HOST $MSGHDR$MSG\n";
+const LINE: &str = "$STAMP $FULLHOST $MSGHDR$MSG\n";
 const KAFKA_MESSAGE: &str = "$ISODATE $HOST $MSGHDR$MSG";
 
-pub fn read<'a>(driver: &'a Node, objects: &Objects<'a>, context: &Context<'_>) -> Option<Map> {
+/// How the paths of consoles and terminals start. `/dev/tty` alone is that of the user who runs Offtake.
+const TERMINALS: [&str; 5] = ["/dev/console", "/dev/xconsole", "/dev/tty", "/dev/pts/", "/dev/vc/"];
+
+fn path_of(driver: &Node) -> &str {
+    driver.arguments().first().map_or("", Node::name)
+}
+
+/// Whether it shows messages to people, or to whoever listens at the time. Waiting for one of these would hold all others up.
+fn is_terminal(driver: &Node) -> bool {
+    let path = path_of(driver);
+    match driver.keyword().as_str() {
+        "usertty" | "getvirtconsole" => true,
+        "pipe" | "fifo" => path != "/dev/stdout",
+        "file" => path != "/dev/tty" && TERMINALS.iter().any(|start| path.starts_with(start)),
+        _ => false,
+    }
+}
+
+/// Warns of each terminal. With nothing else, the positions would move past records that were written nowhere.
+pub fn without_terminals<'a>(deliveries: Vec<Delivery<'a>>, report: &Report) -> Option<Vec<Delivery<'a>>> {
+    let (terminals, others): (Vec<_>, Vec<_>) = deliveries.into_iter().partition(|(driver, _)| is_terminal(driver));
+    for (driver, _) in &terminals {
+        let shown = format!("`{}({})`", driver.keyword(), offtake_model::text::excerpt(path_of(driver).as_bytes()));
+        if others.is_empty() {
+            let message = format!("{shown} is not supported, and no other destination gets this source's records");
+            return report.fault(driver.at, message, "use `file()` or `stdout()`");
+        }
+        let remedy = "terminals and pipes are not written to. Use `file()` or `stdout()` for records that it must get";
+        report.warn(driver.at, format!("{shown} is left to syslog-ng, and gets no records from Kafka"), remedy);
+        if driver.keyword() == "file" {
+            report.corrected(format!("{shown} is no longer written to; a `file` sink in the imported file still is"));
+        }
+    }
+    Some(others)
+}
+
+pub fn read<'a>(driver: &'a Node, objects: &Objects<'a>) -> Option<Map> {
     let (report, kind) = (objects.report, driver.keyword());
     let Form::Call(name, arguments) = &driver.form else {
         return report.fault(
@@ -21,20 +59,24 @@ pub fn read<'a>(driver: &'a Node, objects: &Objects<'a>, context: &Context<'_>) 
     };
     options::DESTINATIONS.admits(report, name, driver.at).then_some(())?;
     let table = if kind.starts_with("kafka") { &options::KAFKA } else { &options::FILE };
-    let settings = Settings::read(arguments.iter().skip(usize::from(kind == "file")), table, driver.at, report)
-        .over(&objects.global);
+    let has_path = ["file", "pipe", "fifo"].contains(&kind.as_str());
+    let settings =
+        Settings::read(arguments.iter().skip(usize::from(has_path)), table, driver.at, report).over(&objects.global);
     settings.refuse_if_on("template-escape", options::NO_ESCAPING);
-    // None is honoured, so this only reports them.
-    settings.flags(&options::DESTINATION_FLAGS);
+    if let Some(Placed(1.., at)) = settings.number("suppress") {
+        report.error(at, "`suppress()` is not supported", "repeated messages are all written. Remove it");
+    }
+    let is_one_line = settings.flags(&options::DESTINATION_FLAGS).iter().any(|flag| flag == "no-multi-line");
     let template = |names, default: &str| {
-        settings.text(names).map_or(Some(Placed(default.to_owned(), driver.at)), |text| objects.template(text))
+        let text = objects.template(settings.text(names).unwrap_or(Placed(default.to_owned(), driver.at)))?;
+        if is_one_line { on_one_line(text, report) } else { Some(text) }
     };
     let sink = match kind.as_str() {
         "stdout" => Map::of("kind", "stdout").with("template", template("template file-template", LINE)?),
-        "file" => {
-            file(arguments.first(), &settings, context)?.with("template", template("template file-template", LINE)?)
+        _ if has_path => {
+            file(arguments.first(), &settings, objects)?.with("template", template("template file-template", LINE)?)
         }
-        _ => kafka(&settings)?.with("template", template("message template", KAFKA_MESSAGE)?),
+        _ => kafka(&settings, objects)?.with("template", template("message template", KAFKA_MESSAGE)?),
     };
     let stamps = [
         ("rfc3164", "bsd"),
@@ -55,28 +97,44 @@ pub fn read<'a>(driver: &'a Node, objects: &Objects<'a>, context: &Context<'_>) 
     Some(sink.with_some("time", time.non_empty()))
 }
 
-fn file(first: Option<&Node>, settings: &Settings<'_>, context: &Context<'_>) -> Option<Map> {
+fn on_one_line(Placed(template, at): Placed<String>, report: &Report) -> Option<Placed<String>> {
+    let line = template.strip_suffix('\n').or_else(|| {
+        report.fault(at, "`flags(no-multi-line)` needs a template that ends in `\\n`", "put the flag on the source")
+    })?;
+    Some(Placed(format!("$(replace-delimiter '\r\n' ' ' {})\n", quoted(line)), at))
+}
+
+fn file(first: Option<&Node>, settings: &Settings<'_>, objects: &Objects<'_>) -> Option<Map> {
     let Placed(path, at) = first
         .and_then(Node::value)
         .or_else(|| settings.report.fault(settings.at, "`file()` needs a path", "put it first, in quotes"))?;
     if path == "/dev/stdout" {
         return Some(Map::of("kind", "stdout"));
     }
-    let whole = context.resolve("").join(&path).display().to_string();
+    objects.note_readings(&path);
+    let whole = objects.context.resolve("").join(&path).display().to_string();
     let (key, path) = if path.contains('$') {
         ("path_template", whole)
     } else {
         ("path", whole.replace('{', "{{").replace('}', "}}"))
     };
-    let permissions = settings.text("perm").unwrap_or(Placed("0600".into(), at));
-    Some(
-        Map::of("kind", "file")
-            .with(key, Placed(path, at))
-            .with_some("permissions", Some(permissions).filter(|bits| bits.0 != "-1")),
-    )
+    Some(Map::of("kind", "file").with(key, Placed(path, at)).with_some("permissions", permissions(settings)))
 }
 
-fn kafka(settings: &Settings<'_>) -> Option<Map> {
+/// `perm()` and `perm(-1)` leave them to the umask.
+fn permissions(settings: &Settings<'_>) -> Option<Placed<String>> {
+    let Some(call) = settings.last("perm") else { return Some(Placed("0600".into(), settings.at)) };
+    call.arguments().first().filter(|bits| bits.name() != "-1")?;
+    let bits = settings.value_of(call)?;
+    if !bits.0.starts_with('0') {
+        let message =
+            "`perm()` is read as octal here, where syslog-ng reads a number without a `0` in front as decimal";
+        settings.report.warn(bits.1, message, "write it like `perm(0640)`");
+    }
+    Some(bits)
+}
+
+fn kafka(settings: &Settings<'_>, objects: &Objects<'_>) -> Option<Map> {
     let report = settings.report;
     let (mut properties, mut brokers, mut hash) = (Map::default(), None, None);
     for (Placed(name, at), value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
@@ -96,7 +154,7 @@ fn kafka(settings: &Settings<'_>) -> Option<Map> {
             "write a destination for each topic, each with its filter",
         );
     }
-    let key = settings.text("key");
+    let key = settings.text("key").map_or(Some(None), |key| objects.content(key).map(Some))?;
     if hash.is_none() && key.is_some() {
         report.corrected(
             "a `kafka()` destination now chooses partitions by murmur2, as syslog-ng does, and no longer by CRC32, so keys \

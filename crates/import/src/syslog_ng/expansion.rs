@@ -31,7 +31,8 @@ pub struct Expansion<'a> {
     open: Vec<PathBuf>,
     files: usize,
     bytes: usize,
-    pub major_version: Option<u32>,
+    /// The first `@version`. `None` is the current one.
+    version: Option<(u32, u32)>,
     pub tokens: Vec<Token>,
 }
 
@@ -71,19 +72,34 @@ fn as_text(tokens: &[Token]) -> String {
 
 impl<'a> Expansion<'a> {
     pub fn of(text: &str, context: &'a Context<'a>, report: &'a Report) -> Option<Self> {
-        let (defined, blocks) = Default::default();
+        // The first two stand in for syslog-ng's own library, which is not read.
+        let defined = [
+            ("scl-root", "scl".to_owned()),
+            ("tty10", "/dev/tty10".to_owned()),
+            ("syslog-ng-sysconfdir", context.resolve("").display().to_string()),
+        ];
         let mut expansion = Self {
             report,
             context,
-            defined,
-            blocks,
+            defined: defined.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+            blocks: HashMap::new(),
             open: Vec::new(),
             files: 0,
             bytes: 0,
-            major_version: None,
+            version: None,
             tokens: Vec::new(),
         };
         expansion.file(context.path, text, 0).map(|()| expansion)
+    }
+
+    pub fn is_older_than(&self, major: u32, minor: u32) -> bool {
+        self.version.is_some_and(|version| version < (major, minor))
+    }
+
+    /// Whether an object replaces an earlier one of its name.
+    pub fn allows_duplicates(&self) -> bool {
+        let allowed = self.defined.get("allow-config-dups").and_then(|value| value.parse::<i64>().ok());
+        self.is_older_than(3, 3) || allowed.is_some_and(|value| value != 0)
     }
 
     fn spend(&mut self, bytes: usize, at: Place) -> Option<()> {
@@ -208,11 +224,12 @@ impl<'a> Expansion<'a> {
         match (name, &values[..]) {
             ("version", [version, ..]) => {
                 let version = as_text(std::slice::from_ref(version));
-                let major = version.split('.').next().and_then(|major| major.parse().ok());
+                let mut numbers = version.split('.').map(|number| number.parse().ok());
+                let (major, minor) = (numbers.next().flatten(), numbers.next().flatten().unwrap_or(0));
                 if major.is_none() && version != "current" {
                     return self.report.fault(at, "this is no version", "write it like `@version: 4.11`");
                 }
-                self.major_version = self.major_version.or(major);
+                self.version = self.version.or(major.map(|major| (major, minor)));
             }
             ("define", [_, _, ..]) => drop(self.defined.insert(plain(&as_text(&values[..1])), as_text(&values[1..]))),
             ("include", [_, ..]) => self.include(&as_text(&values[..1]), at, depth)?,
@@ -230,7 +247,8 @@ impl<'a> Expansion<'a> {
 
     fn include(&mut self, name: &str, at: Place, depth: usize) -> Option<()> {
         // syslog-ng's own library of drivers.
-        if Path::new(name).ends_with("scl.conf") || name.starts_with("scl/") || !self.context.reads_files {
+        let is_library = name.starts_with("scl/") || name.contains("/share/syslog-ng/include/scl/");
+        if Path::new(name).ends_with("scl.conf") || is_library || !self.context.reads_files {
             return Some(());
         }
         let search_path = self.defined.get("include-path").map_or("", String::as_str).split(':');

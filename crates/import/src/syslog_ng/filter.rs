@@ -1,10 +1,14 @@
 //! Filter expressions.
 
-use offtake_messages::{LEVELS, facility_named, level_named};
+use std::net::{IpAddr, Ipv4Addr};
+
+use offtake_messages::{LEVELS, Reading, facility_named, level_named, word_for};
+use offtake_model::{Operator, Relation, Word};
 
 use super::condition::Condition;
 use super::objects::Objects;
 use super::options;
+use super::pattern::Pattern;
 use super::settings::Settings;
 use super::syntax::{Form, Node, Statement};
 use crate::document::{Map, Placed};
@@ -13,21 +17,58 @@ use crate::report::Place;
 /// Of filters that use others.
 const DEEPEST: usize = 16;
 
+fn is_word(node: &Node, word: &str) -> bool {
+    matches!(&node.form, Form::Word(found) if found == word)
+}
+
+/// Whether `ADDRESS[/BITS or /MASK]` holds the loopback address.
+fn holds_loopback(network: &str) -> Option<bool> {
+    let (address, mask) = network.split_once('/').map_or((network, None), |(address, mask)| (address, Some(mask)));
+    // The bits in which it differs from loopback, from the left.
+    let (differing, width) = match address.parse().ok()? {
+        IpAddr::V4(address) => (u128::from(address.to_bits() ^ Ipv4Addr::LOCALHOST.to_bits()) << 96, 32),
+        IpAddr::V6(address) => (address.to_bits() ^ 1, 128),
+    };
+    match mask.and_then(|mask| mask.parse::<Ipv4Addr>().ok()) {
+        Some(mask) => Some(differing & (u128::from(mask.to_bits()) << 96) == 0),
+        None => Some(differing.leading_zeros() >= mask.map_or(Some(width), |bits| bits.parse().ok())?),
+    }
+}
+
 impl Objects<'_> {
-    /// Every statement must hold.
     pub fn filter(&self, body: &[Statement], depth: usize) -> Option<Condition> {
-        body.iter().try_fold(Condition::ALWAYS, |all, nodes| {
-            Some(all.and(self.expression(nodes, nodes.first()?.at, depth)?))
-        })
+        self.sequence(body.iter().map(Vec::as_slice), depth)
     }
 
     pub fn expression(&self, nodes: &[Node], at: Place, depth: usize) -> Option<Condition> {
-        let term = |nodes: &[Node]| {
-            let mut factors = nodes.split(|node| matches!(&node.form, Form::Word(word) if word == "and"));
-            factors.try_fold(Condition::ALWAYS, |all, nodes| Some(all.and(self.factor(nodes, at, depth)?)))
-        };
-        let mut terms = nodes.split(|node| matches!(&node.form, Form::Word(word) if word == "or"));
-        terms.try_fold(Condition::NEVER, |any, nodes| Some(any.or(term(nodes)?)))
+        if nodes.is_empty() {
+            return self.factor(nodes, at, depth);
+        }
+        self.sequence(nodes.split(|node| matches!(node.form, Form::Semicolon)), depth)
+    }
+
+    /// Every statement must hold. One that starts with `and` or `or` goes on from all those before it.
+    fn sequence<'n>(&self, statements: impl Iterator<Item = &'n [Node]>, depth: usize) -> Option<Condition> {
+        let mut before = None;
+        for nodes in statements.filter(|nodes| !nodes.is_empty()) {
+            let first = before.take_if(|_| is_word(&nodes[0], "and") || is_word(&nodes[0], "or"));
+            let own = self.terms(first, nodes, depth)?;
+            before = Some(before.unwrap_or(Condition::ALWAYS).and(own));
+        }
+        Some(before.unwrap_or(Condition::ALWAYS))
+    }
+
+    /// `first` stands in for the first factor.
+    fn terms(&self, mut first: Option<Condition>, nodes: &[Node], depth: usize) -> Option<Condition> {
+        let mut any = Condition::NEVER;
+        for term in nodes.split(|node| is_word(node, "or")) {
+            let mut all = Condition::ALWAYS;
+            for factor in term.split(|node| is_word(node, "and")) {
+                all = all.and(first.take().or_else(|| self.factor(factor, nodes[0].at, depth))?);
+            }
+            any = any.or(all);
+        }
+        Some(any)
     }
 
     fn factor(&self, nodes: &[Node], at: Place, depth: usize) -> Option<Condition> {
@@ -38,7 +79,7 @@ impl Objects<'_> {
             [call @ Node { form: Form::Call(name, _), .. }] => {
                 options::FILTERS.admits(self.report, name, call.at).then(|| self.function(call, depth))??
             }
-            [left, operator, right] if left.value().is_some() && right.value().is_some() => {
+            [left, operator, right] if let Some(operator) = word_for(operator.name()) => {
                 self.comparison(left, operator, right)?
             }
             rest => {
@@ -52,24 +93,23 @@ impl Objects<'_> {
         Some(if negations % 2 == 1 { condition.negated() } else { condition })
     }
 
-    fn comparison(&self, left: &Node, operator: &Node, right: &Node) -> Option<Condition> {
-        let (mut template, mut fixed) = (left.value()?, right.value()?);
-        if !template.0.contains('$') {
-            std::mem::swap(&mut template, &mut fixed);
-        }
-        // With types, `==` compares as text unless a side is a number.
-        let is_text = self.has_types && fixed.0.parse::<f64>().is_err();
-        let operators = if is_text { &["eq", "ne", "==", "!="][..] } else { &["eq", "ne"] };
-        if !operators.contains(&operator.keyword().as_str()) || fixed.0.contains('$') {
-            return self.report.fault(
-                operator.at,
-                "only a test for being equal or unequal to a fixed string is supported",
-                "use `match()` with `template()`",
+    fn comparison(&self, left: &Node, operator: Operator, right: &Node) -> Option<Condition> {
+        let (left, right) = (self.operand(left)?, self.operand(right)?);
+        let has_cast = left.cast.is_some() || right.cast.is_some();
+        let operator = match operator {
+            Operator::ByType(relation) if !self.compares_numbers && !has_cast => Operator::AsText(relation),
+            other => other,
+        };
+        let asks_if_empty = matches!(operator, Operator::ByType(Relation::Equal | Relation::Unequal))
+            && (left.template.0.is_empty() || right.template.0.is_empty());
+        if asks_if_empty && self.has_types && !has_cast {
+            self.report.corrected(
+                "under `==` and `!=`, a name that is not set now differs from `\"\"`, as in syslog-ng 4; `eq` and `ne` \
+                 still take it for empty text",
             );
         }
-        let pattern = fixed.map(|text| format!("^{}$", regex::escape(&text)));
-        let test = Condition::Test(Map::of("match", Map::of("template", template).with("pattern", pattern)));
-        Some(if ["ne", "!="].contains(&operator.keyword().as_str()) { test.negated() } else { test })
+        let comparison = Map::of("left", left).with("operator", operator.word()).with("right", right);
+        Some(Condition::Test(Map::of("compare", comparison)))
     }
 
     fn function(&self, call: &Node, depth: usize) -> Option<Condition> {
@@ -84,19 +124,29 @@ impl Objects<'_> {
             "filter" => return self.filter(self.named("filter", call)?.body, depth + 1),
             "level" | "priority" | "severity" => Map::of(
                 "level",
-                self.listed(call, level_named)?.into_iter().map(|level| LEVELS[usize::from(level)]).collect::<Vec<_>>(),
+                self.listed(call, |name| level_named(name).or(name.parse().ok().filter(|&level| level < 8)))?
+                    .into_iter()
+                    .map(|level| LEVELS[usize::from(level)])
+                    .collect::<Vec<_>>(),
             ),
             "facility" => Map::of(
                 "facility",
                 self.listed(call, facility_named)?.into_iter().map(offtake_messages::facility_name).collect::<Vec<_>>(),
             ),
-            name => self.matching(name, call)?,
+            "tags" => {
+                self.readings.borrow_mut().push(Reading::Tags);
+                Map::of("tags", call.arguments().iter().filter_map(Node::value).collect::<Vec<_>>())
+            }
+            "netmask" | "netmask6" => return self.netmask(call),
+            "in-list" => self.in_list(call)?,
+            name => return self.matching(name, call),
         };
         Some(Condition::Test(test))
     }
 
     /// Names, and ranges such as `info..emerg` in either order.
     fn listed(&self, call: &Node, number: fn(&str) -> Option<u8>) -> Option<Vec<u8>> {
+        self.readings.borrow_mut().push(Reading::Priority);
         let words: Vec<_> =
             call.arguments().iter().map(|node| node.value().map_or(String::new(), |word| word.0)).collect();
         let range = |text: &str| {
@@ -115,28 +165,58 @@ impl Objects<'_> {
         Some(ranges.into_iter().flatten().collect::<std::collections::BTreeSet<_>>().into_iter().collect())
     }
 
-    fn matching(&self, name: &str, call: &Node) -> Option<Map> {
-        let first = call.arguments().first().and_then(Node::value);
-        let Placed(text, at) = first
+    fn netmask(&self, call: &Node) -> Option<Condition> {
+        let Placed(network, at) = self.global.value_of(call)?;
+        let holds = holds_loopback(&network)
+            .or_else(|| self.report.fault(at, "this is no network", "write it like `10.0.0.0/8` or `fd00::/8`"))?;
+        if !holds {
+            let message = format!("no record passes `{}({network})`", call.keyword());
+            self.report.warn(at, message, "as in syslog-ng, a record comes from the loopback address. Use `host()`");
+        }
+        Some(if holds { Condition::ALWAYS } else { Condition::NEVER })
+    }
+
+    fn in_list(&self, call: &Node) -> Option<Map> {
+        let (file, name) = match call.arguments() {
+            [file, name] if name.keyword() == "value" => (file.name(), self.global.value_of(name)?),
+            [file, name] if let Some(name) = name.value() => (file.name(), name),
+            _ => {
+                let remedy = "write it like `in-list(\"hosts.list\" value(\"HOST\"))`";
+                return self.report.fault(call.at, "`in-list()` needs a file and a name", remedy);
+            }
+        };
+        let path = self.context.resolve(file);
+        let text = match self.context.reads_files.then(|| offtake_config::read_text(&path)).transpose() {
+            Ok(text) => text.unwrap_or_default(),
+            Err((why, remedy)) => return self.report.fault(call.at, format!("{} {why}", path.display()), remedy),
+        };
+        let values: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
+        self.spend(values.len(), call.at)?;
+        Some(Map::of("in_list", Map::of("template", self.value_named(name)?).with("values", values)))
+    }
+
+    fn matching(&self, name: &str, call: &Node) -> Option<Condition> {
+        let text = call.arguments().first().and_then(Node::value);
+        let text = text
             .or_else(|| self.report.fault(call.at, format!("`{name}()` needs a pattern"), "put it first, in quotes"))?;
         let settings = Settings::read(&call.arguments()[1..], &options::MATCHING, call.at, self.report);
-        let flags = settings.flags(&options::MATCHING_FLAGS);
-        let has = |names: &[&str]| flags.iter().any(|flag| names.contains(&flag.as_str()));
-        let pattern = match settings.word("type", &["pcre", "posix", "string", "glob"]).map_or("pcre", |kind| kind.0) {
-            "string" if has(&["substring"]) => regex::escape(&text),
-            "string" => format!("^{}{}", regex::escape(&text), if has(&["prefix"]) { "" } else { "$" }),
-            "glob" => format!("(?su)^{}$", regex::escape(&text).replace(r"\*", ".*").replace(r"\?", ".")),
-            _ => super::pattern::from_pcre(&text),
+        let pattern = Pattern::read(text, &settings, if name == "source" { "string" } else { "pcre" });
+        let template = match (name, settings.text("value"), settings.text("template")) {
+            ("match", Some(value), _) => self.value_named(value)?,
+            ("match", None, Some(template)) => self.template(template)?,
+            ("match", None, None) => Placed("$MSGHDR$MSG".into(), call.at),
+            _ => self.value_named(Placed(name.to_uppercase(), call.at))?,
         };
-        let modes = [("(?i)", has(&["ignore-case", "icase"])), ("(?u)", has(&["utf8", "unicode"]))];
-        let pattern =
-            Placed(modes.iter().filter(|(_, is_on)| *is_on).map(|(mode, _)| *mode).collect::<String>() + &pattern, at);
-        if name != "match" {
-            return Some(Map::of(name, pattern));
+        let test = Map::of("template", template).with("pattern", pattern.regex.clone());
+        if pattern.has("store-matches") && pattern.has_groups() {
+            self.stores_groups.set(true);
+            let has_named_groups = ["(?<", "(?P<"].iter().any(|opening| pattern.regex.0.contains(opening));
+            self.readings.borrow_mut().extend(has_named_groups.then_some(Reading::Groups));
+            return Some(Condition::Edit(Map::of("match", test.with("store", true))));
         }
-        let value =
-            settings.text("value").map(|name| name.map(|name| format!("${{{}}}", name.trim_start_matches('$'))));
-        let template = value.or(settings.text("template")).unwrap_or(Placed("$MSGHDR$MSG".into(), at));
-        Some(Map::of("match", Map::of("template", template).with("pattern", pattern)))
+        Some(Condition::Test(match name {
+            "match" | "source" => Map::of("match", test),
+            _ => Map::of(name, pattern.regex),
+        }))
     }
 }

@@ -1,6 +1,12 @@
 //! Splits syslog-ng's text into tokens. It knows nothing of pragmas' meanings, variables or blocks.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use crate::report::{Place, Report};
+
+const JOINED_LINES: &str = "a backslash at the end of a line in quotes now joins the lines, as in syslog-ng; write `\\n` to keep the line break";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
@@ -21,7 +27,7 @@ pub struct Token {
 
 /// `place` says where a range of `text` is.
 pub fn tokens(text: &str, place: impl Fn(usize, usize) -> Place, report: &Report) -> Option<Vec<Token>> {
-    let (mut tokens, mut rest) = (Vec::new(), text);
+    let (mut tokens, mut rest) = (Vec::<Token>::new(), text);
     loop {
         rest = rest.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == ',');
         let Some(first) = rest.chars().next() else { return Some(tokens) };
@@ -29,16 +35,26 @@ pub fn tokens(text: &str, place: impl Fn(usize, usize) -> Place, report: &Report
         let line_end = || rest.find('\n').unwrap_or(rest.len());
         let (kind, length) = match first {
             '#' => (None, line_end()),
+            '\\' if rest.starts_with("\\\n") => (None, 2),
             '@' => (Some(Kind::Pragma(rest[1..line_end()].trim().to_owned())), line_end()),
             '(' | ')' | '{' | '}' | ';' => (Some(Kind::Mark(first)), 1),
             '=' if rest.starts_with("=>") => (Some(Kind::Mark('>')), 2),
             '"' | '\'' => match quoted(rest, first) {
-                Ok((value, length)) => (Some(Kind::Text(value)), length),
+                Ok((value, length)) => {
+                    // Between a function's arguments, a line break was one more space.
+                    if rest[..length].contains("\\\n") && !value.contains("$(") {
+                        report.corrected(JOINED_LINES);
+                    }
+                    (Some(Kind::Text(value)), length)
+                }
                 Err((why, remedy)) => return report.fault(place(start, start + 1), why, remedy),
             },
             _ => {
                 let ends = |&(at, c): &(usize, char)| {
-                    c.is_ascii_whitespace() || "#'\"(){};,".contains(c) || rest[at..].starts_with("=>")
+                    c.is_ascii_whitespace()
+                        || "#'\"(){};,".contains(c)
+                        || rest[at..].starts_with("=>")
+                        || rest[at..].starts_with("\\\n")
                 };
                 let length = rest.char_indices().find(ends).map_or(rest.len(), |(at, _)| at);
                 (Some(Kind::Word(rest[..length].to_owned())), length)
@@ -46,16 +62,44 @@ pub fn tokens(text: &str, place: impl Fn(usize, usize) -> Place, report: &Report
         };
         tokens.extend(kind.map(|kind| Token { kind, at: place(start, start + length) }));
         rest = &rest[length..];
+        if first == '{' && opens_python(&tokens) {
+            rest = &rest[foreign_length(rest)..];
+        }
     }
 }
 
-/// The string at the start of `text`, and how many bytes it takes there. Only double quotes know escapes.
+/// Whether they end in the `python {` of a statement.
+fn opens_python(tokens: &[Token]) -> bool {
+    let mut before = tokens.iter().rev().skip(1).map(|token| &token.kind);
+    matches!(before.next(), Some(Kind::Word(word)) if word == "python")
+        && matches!(before.next(), None | Some(Kind::Mark(';') | Kind::Pragma(_)))
+}
+
+/// How many bytes of another language come before the closing brace. Braces in its strings and comments do not count.
+fn foreign_length(text: &str) -> usize {
+    static PIECE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"#.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[{}]"#).expect("the pattern is fixed"));
+    let mut depth = 0;
+    for piece in PIECE.find_iter(text) {
+        match piece.as_str() {
+            "{" => depth += 1,
+            "}" if depth == 0 => return piece.start(),
+            "}" => depth -= 1,
+            _ => {}
+        }
+    }
+    text.len()
+}
+
+/// The string at the start of `text`, and how many bytes it takes there. Only double quotes know escapes,
+/// but in both a backslash joins two lines.
 fn quoted(text: &str, quote: char) -> Result<(String, usize), (&'static str, &'static str)> {
     let (mut bytes, mut rest) = (Vec::new(), &text.as_bytes()[1..]);
     loop {
         let unclosed = ("this quote is never closed", "close it, or check that the file is whole");
         match *rest.split_off_first().ok_or(unclosed)? {
             byte if char::from(byte) == quote => break,
+            b'\\' if rest.starts_with(b"\n") => rest = &rest[1..],
             b'\\' if quote == '"' => {
                 let escaped = *rest.split_off_first().ok_or(unclosed)?;
                 let (radix, most) = if escaped == b'x' { (16, 2) } else { (8, 3) };

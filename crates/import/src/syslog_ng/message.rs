@@ -1,29 +1,45 @@
 //! How a `kafka()` source turns a record into a message.
 
+use offtake_messages::{Reading, facility_named, level_named};
+
+use super::objects::Objects;
 use super::options;
 use super::source::Source;
 use crate::document::{Map, Placed};
+
+const DEFAULT_LEVEL: &str = "default-level default-priority default-severity";
+const CHAINING: &str = "chain-hostnames long-hostnames";
+/// syslog-ng's mark for "no default", which it gives to a message that is not parsed: facility 127, level `debug`.
+const UNSET_PRIORITY: u64 = 0xffff;
 
 impl Source<'_> {
     /// How filters and templates see its records.
     pub fn message(&self, object: &str, has_types: bool) -> Map {
         let settings = &self.0;
-        settings.refuse_if_on(
-            "chain-hostnames use-fqdn normalize-hostnames check-hostname use-syslogng-pid",
-            "set it to `no` inside the `kafka()` source. `host-override()` can give the host another name",
-        );
+        settings.refuse_if_on("use-syslogng-pid", "set it to `no`, or use a rewrite rule with `set()`");
+        if let Some(call) = settings.last("keep-timestamp").filter(|_| settings.flag("keep-timestamp") == Some(false)) {
+            let reason =
+                "syslog-ng's `kafka()` source passes over it too. `$R_DATE` and its kin give the time of reading";
+            settings.report.idle(call.at, "`keep-timestamp(no)`", reason);
+        }
         let flags = settings.flags(&options::SOURCE_FLAGS);
         let has = |flag: &str| flags.iter().any(|known| known == flag);
         let chosen = [
             ("syslog", !has("no-parse")),
             ("local-host", settings.flag("keep-hostname") != Some(true)),
-            ("local-time", settings.flag("keep-timestamp") == Some(false)),
+            ("parser-tags", !has("no-parse")),
+            ("full-host", settings.flag("use-fqdn") == Some(true)),
+            ("lower-host", settings.flag("normalize-hostnames") == Some(true)),
+            ("chain-hosts", settings.flag(CHAINING) == Some(true)),
+            ("check-host", has("check-hostname")),
+            ("no-header", has("no-header")),
             ("no-hostname", has("no-hostname")),
             ("no-legacy-header", has("dont-store-legacy-msghdr")),
             ("no-metadata", settings.flag("store-metadata") == Some(false)),
             ("one-line", has("no-multi-line")),
             ("keep-raw", has("store-raw-message")),
             ("untyped", !has_types),
+            ("exact-types", has_types),
         ];
         let object = if object.is_empty() { "#anon-source0" } else { object };
         let tags = settings.words("tags").into_iter().map(|tag| tag.0).chain([format!(".source.{object}")]);
@@ -33,12 +49,81 @@ impl Source<'_> {
         Map::of("flags", chosen.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag).collect::<Vec<_>>())
             .with("source", object)
             .with("tags", tags.collect::<Vec<_>>())
-            .with_some("facility", settings.text("default-facility"))
-            .with_some("level", settings.text("default-level default-priority default-severity"))
+            .with_some("priority", self.default_priority().or(has("no-parse").then_some(UNSET_PRIORITY)))
+            .with_some("domain", settings.text("custom-domain"))
             .with_some("host", settings.text("host-override"))
             .with_some("program", settings.text("program-override").or(prefix))
             .with_some("timezone", self.zone())
             .with_some("bad_host", settings.text("bad-hostname"))
+    }
+
+    /// In a `kafka()` source, a default replaces what the message says.
+    fn default_priority(&self) -> Option<u64> {
+        let facility = self.0.parsed("default-facility", "a facility, such as `local0`", facility_named);
+        let level = self.0.parsed(DEFAULT_LEVEL, "a level, such as `info`", level_named);
+        let is_set = facility.is_some() || level.is_some();
+        is_set.then(|| u64::from(facility.map_or(1, |found| found.0)) * 8 + u64::from(level.map_or(5, |found| found.0)))
+    }
+
+    /// Notes what Offtake 0.1 wrote otherwise, as far as this source's filters and templates show it.
+    pub fn note_corrections(&self, objects: &Objects<'_>) {
+        let (settings, readings) = (&self.0, objects.readings.take());
+        let is_parsed = !settings.flags(&options::SOURCE_FLAGS).iter().any(|flag| flag == "no-parse");
+        let has_default = self.default_priority().is_some();
+        let is_long = settings.last(CHAINING).is_some_and(|call| call.keyword() == "long-hostnames");
+        let corrections = [
+            (
+                Reading::Priority,
+                is_parsed && has_default,
+                "`default-facility()` and `default-level()` now replace a message's own priority, as in syslog-ng's \
+                 `kafka()` source; remove them to keep that priority",
+            ),
+            (
+                Reading::Priority,
+                !is_parsed && !has_default,
+                "under `flags(no-parse)` the level is now `debug` and the facility `7f`, as in syslog-ng; \
+                 `default-level(notice)` keeps `user.notice`",
+            ),
+            (
+                Reading::SentTime,
+                is_parsed && settings.flag("keep-timestamp") == Some(false),
+                "`keep-timestamp(no)` no longer replaces a message's time, since it does not in syslog-ng's `kafka()` \
+                 source; `$R_DATE` and its kin give the time of reading",
+            ),
+            (
+                Reading::Host,
+                is_long && settings.flag(CHAINING) == Some(true),
+                "`long-hostnames(yes)` now chains host names, as in syslog-ng; set it to `no` to keep them as they were",
+            ),
+            (
+                Reading::Tags,
+                is_parsed,
+                "`$TAGS` now holds the parser's tags, such as `syslog.missing_pri`, as in syslog-ng; an imported file \
+                 without the flag `parser-tags` leaves them out",
+            ),
+            (
+                Reading::ExactType,
+                objects.has_types,
+                "`$(format-json)` now writes `null` for a name that is not set, `$UNIXTIME` in quotes and inner JSON as \
+                 it is, as syslog-ng 4 does; an imported file without the flag `exact-types` keeps the old output",
+            ),
+            (
+                Reading::RareMacro,
+                true,
+                "a pattern of names in `$(format-json)` now also takes `RAWMSG_SIZE`, `BSDTAG`, `MONTH_WEEK` and the \
+                 connection's macros, as in syslog-ng; `--exclude` leaves them out",
+            ),
+            (
+                Reading::Groups,
+                objects.stores_groups.take(),
+                "`flags(store-matches)` now stores a pattern's groups, as in syslog-ng; remove it to leave them unset",
+            ),
+        ];
+        for (reading, applies, change) in corrections {
+            if applies && readings.contains(&reading) {
+                settings.report.corrected(change);
+            }
+        }
     }
 
     /// A global `time-zone()` is the destinations'.

@@ -2,6 +2,7 @@
 
 mod condition;
 mod destination;
+mod edits;
 mod expansion;
 mod filter;
 mod hand_over;
@@ -15,6 +16,7 @@ pub mod persist;
 mod settings;
 mod source;
 mod syntax;
+mod templates;
 
 use offtake_config::Diagnostic;
 
@@ -46,8 +48,7 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnos
     let report = Report::default();
     let pipelines = Expansion::of(text, context, &report).and_then(|expansion| {
         let statements = syntax::parse(&expansion.tokens, &report)?;
-        let has_types = expansion.major_version.is_none_or(|major| major >= 4);
-        pipelines(&Objects::collect(&statements, has_types, &report), context)
+        pipelines(&Objects::collect(&statements, &expansion, context, &report), context)
     });
     report.finish("syslog-ng", pipelines.map(Map::of_pipelines))
 }
@@ -101,7 +102,7 @@ fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Placed<
         });
         let (settings, message) = (source.settings(&name, object, context), source.message(object, objects.has_types));
         let sink = |(driver, mut conditions): paths::Delivery<'_>| {
-            let sink = destination::read(driver, objects, context)?;
+            let sink = destination::read(driver, objects)?;
             let sink = match conditions.len() {
                 1 => sink.with_some("filter", conditions.pop().filter(|only| !only.is_always())),
                 _ => sink
@@ -110,7 +111,9 @@ fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Placed<
             };
             Some(Placed(sink, driver.at))
         };
-        let sinks: Vec<_> = paths::deliveries(objects, &paths)?.into_iter().map(sink).collect();
+        let deliveries = destination::without_terminals(paths::deliveries(objects, &paths)?, objects.report)?;
+        let sinks: Vec<_> = deliveries.into_iter().map(sink).collect();
+        source.note_corrections(objects);
         let sinks: Vec<_> = sinks.into_iter().collect::<Option<_>>()?;
         let sinks =
             if sinks.is_empty() { Map::of("sink", Map::of("kind", "discard")) } else { Map::of("sinks", sinks) };

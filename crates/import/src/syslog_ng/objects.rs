@@ -1,14 +1,17 @@
 //! The statements at the top of a configuration, by kind and name.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use offtake_config::reading::closest;
+use offtake_messages::Reading;
 use offtake_model::text::excerpt;
 
+use super::expansion::Expansion;
 use super::options;
 use super::settings::Settings;
 use super::syntax::{Node, Statement};
+use crate::Context;
 use crate::document::Placed;
 use crate::report::{Place, Report};
 
@@ -22,7 +25,7 @@ pub struct Object<'a> {
     pub name: &'a str,
     pub body: &'a [Statement],
     /// What a template has in place of a body.
-    text: Option<&'a Node>,
+    pub text: Option<&'a Node>,
 }
 
 pub struct Objects<'a> {
@@ -32,6 +35,13 @@ pub struct Objects<'a> {
     pub paths: Vec<(&'a [Statement], Place)>,
     /// From version 4 on, values have types.
     pub has_types: bool,
+    /// Before version 3.8, `<` and its kin compare text.
+    pub compares_numbers: bool,
+    pub context: &'a Context<'a>,
+    /// What the filters and templates of the pipeline in hand depend on.
+    pub readings: RefCell<Vec<Reading>>,
+    /// Whether one of its filters has `flags(store-matches)`.
+    pub stores_groups: Cell<bool>,
     named: HashMap<(String, &'a str), Object<'a>>,
     work: Cell<usize>,
 }
@@ -44,7 +54,12 @@ impl<'a> Object<'a> {
 }
 
 impl<'a> Objects<'a> {
-    pub fn collect(statements: &'a [Statement], has_types: bool, report: &'a Report) -> Self {
+    pub fn collect(
+        statements: &'a [Statement],
+        expansion: &Expansion<'_>,
+        context: &'a Context<'a>,
+        report: &'a Report,
+    ) -> Self {
         let (mut global, mut paths, mut named) = (Vec::new(), Vec::new(), HashMap::new());
         for nodes in statements {
             let (kind, at) = (nodes[0].keyword(), nodes[0].at);
@@ -60,7 +75,7 @@ impl<'a> Objects<'a> {
                             format!("a {kind} needs braces"),
                             format!("write it like `{kind} name {{ ... }};`"),
                         );
-                    } else if named.insert((kind.clone(), name), object).is_some() {
+                    } else if named.insert((kind.clone(), name), object).is_some() && !expansion.allows_duplicates() {
                         report.error(
                             at,
                             format!("there is a second {kind} named `{}`", excerpt(name.as_bytes())),
@@ -80,7 +95,18 @@ impl<'a> Objects<'a> {
             }
         }
         let global = Settings::read(global, &options::GLOBAL, Place::default(), report);
-        Self { report, global, paths, has_types, named, work: Cell::new(0) }
+        Self {
+            report,
+            global,
+            paths,
+            has_types: !expansion.is_older_than(4, 0),
+            compares_numbers: !expansion.is_older_than(3, 8),
+            context,
+            readings: RefCell::default(),
+            stores_groups: Cell::new(false),
+            named,
+            work: Cell::new(0),
+        }
     }
 
     pub fn spend(&self, work: usize, at: Place) -> Option<()> {
@@ -100,7 +126,7 @@ impl<'a> Objects<'a> {
     pub fn named(&self, kind: &str, call: &Node) -> Option<Object<'a>> {
         let Placed(name, at) = self.global.value_of(call)?;
         let known = || self.named.iter().filter(|((known, _), _)| known == kind).map(|(_, object)| *object);
-        known().find(|object| object.name == name).or_else(|| {
+        self.find(kind, &name).or_else(|| {
             let meant = closest(&name, &known().map(|object| object.name).collect::<Vec<_>>());
             let remedy =
                 meant.map_or("define it, or include its file".into(), |meant| format!("did you mean `{meant}`?"));
@@ -125,17 +151,7 @@ impl<'a> Objects<'a> {
         self.named.iter().filter(|((kind, _), _)| kind == "source").map(|(_, object)| *object)
     }
 
-    /// The template of this name, or else the text itself.
-    pub fn template(&self, text: Placed<String>) -> Option<Placed<String>> {
-        let Some((_, object)) = self.named.iter().find(|((kind, name), _)| kind == "template" && *name == text.0)
-        else {
-            return Some(text);
-        };
-        if let Some(node) = object.text {
-            return node.value().or_else(|| self.report.fault(node.at, "this is no template", "put it in quotes"));
-        }
-        let settings = Settings::read(object.drivers(), &options::TEMPLATE, text.1, self.report);
-        settings.refuse_if_on("template-escape", options::NO_ESCAPING);
-        settings.value_of(settings.require("template")?)
+    pub fn find(&self, kind: &str, name: &str) -> Option<Object<'a>> {
+        self.named.iter().find(|((known, _), object)| known == kind && object.name == name).map(|(_, object)| *object)
     }
 }

@@ -5,14 +5,16 @@ use crate::options::{Table, honoured, idle, refused, table};
 pub const NO_ESCAPING: &str = "use `$(format-json)`, which escapes its values";
 const OFF_ONLY: &str = "`no`, the default. `yes` is refused";
 const NO_QUEUE: &str = "Kafka is the queue: a position moves only once its message is written";
+const USE_A_STEP: &str = "use a `jq` or `python` step in the imported pipeline file";
 const TIMING: &str = "Offtake has its own timing, and waits an outage out";
 
 const RECEPTION: Table = table(
     "a source, or `options`",
     &[
         honoured("keep-hostname", "`message.flags`. By default `$HOST` is this machine"),
-        honoured("keep-timestamp", "`message.flags`"),
-        honoured("chain-hostnames use-fqdn normalize-hostnames check-hostname", OFF_ONLY),
+        honoured("keep-timestamp", "as in syslog-ng's `kafka()` source, a message keeps its time either way"),
+        honoured("chain-hostnames long-hostnames use-fqdn normalize-hostnames", "`message.flags`"),
+        idle("check-hostname check-program", "syslog-ng's `kafka()` source passes over it too"),
         idle("use-dns dns-cache", "no message has an address to look up"),
         idle("log-iw-size", "`log-fetch-limit()` and `memory` bound what is in flight"),
         idle("log-msg-size trim-large-messages", "no message is cut short"),
@@ -40,8 +42,10 @@ pub const SOURCE: Table = Table {
         honoured("flags", "see the source's flags"),
         honoured("tags", "`message.tags`"),
         honoured("time-zone", "`message.timezone`"),
-        honoured("default-facility", "`message.facility`"),
-        honoured("default-level default-priority default-severity", "`message.level`"),
+        honoured(
+            "default-facility default-level default-priority default-severity",
+            "`message.priority`. As in syslog-ng's `kafka()` source, it replaces the message's own",
+        ),
         honoured("host-override", "`message.host`"),
         honoured("program-override log-prefix", "`message.program`"),
         honoured("use-syslogng-pid", OFF_ONLY),
@@ -60,13 +64,19 @@ pub const SOURCE: Table = Table {
 pub const SOURCE_FLAGS: Table = table(
     "the source's flags",
     &[
-        honoured("no-parse", "the whole value is `$MESSAGE`"),
-        honoured("syslog-protocol expect-hostname store-legacy-msghdr", "the default"),
-        honoured("no-hostname dont-store-legacy-msghdr no-multi-line store-raw-message", "`message.flags`"),
+        honoured(
+            "no-parse",
+            "the whole value is `$MESSAGE`. Without a default, the level is `debug` and the facility `7f`",
+        ),
+        honoured("syslog-protocol expect-hostname store-legacy-msghdr piggyback-errors", "the default"),
+        honoured(
+            "no-hostname dont-store-legacy-msghdr no-multi-line store-raw-message no-header check-hostname",
+            "`message.flags`",
+        ),
         idle("threaded assume-utf8 validate-utf8 empty-lines", "it changes no message"),
         refused(
-            "sanitize-utf8 check-hostname check-program no-header guess-timezone kernel no-rfc3164-fallback",
-            "use a `jq` or `python` step in the imported pipeline file",
+            "sanitize-utf8 check-program guess-timezone kernel no-rfc3164-fallback no-piggyback-errors",
+            USE_A_STEP,
         ),
     ],
 );
@@ -74,12 +84,14 @@ pub const SOURCE_FLAGS: Table = table(
 pub const DESTINATIONS: Table = table(
     "destinations",
     &[
-        honoured("file", "a `file` sink"),
+        honoured("file", "a `file` sink. A console or a terminal is left to syslog-ng, with a warning"),
+        honoured("pipe fifo", "`/dev/stdout` is a `stdout` sink. Any other is left to syslog-ng, with a warning"),
+        idle("usertty getvirtconsole", "it is left to syslog-ng, with a warning"),
         honoured("stdout", "a `stdout` sink"),
         honoured("kafka kafka-c", "a `kafka` sink"),
         refused("sql", "use a `postgres` or `sqlite` sink in the imported pipeline file"),
         refused(
-            "network syslog tcp udp http pipe program unix-stream unix-dgram usertty elasticsearch-http mongodb redis amqp python",
+            "network syslog tcp udp tcp6 udp6 http program unix-stream unix-dgram smtp snmp riemann loki opentelemetry syslog-ng elasticsearch-http opensearch mongodb redis amqp python",
             "write to a file that syslog-ng follows, or leave this path to it",
         ),
     ],
@@ -96,22 +108,26 @@ const WRITING: Table = table(
         honoured("template-escape", OFF_ONLY),
         idle(
             "create-dirs dir-perm dir-owner dir-group owner group",
-            "folders are always created, and all belongs to the user who runs Offtake",
+            "folders are always created, with the permissions that the umask leaves, and all belongs to the user who runs Offtake",
         ),
-        idle("flush-lines flush-timeout fsync sync time-reap", "each batch is synced, and files are not kept open"),
+        idle(
+            "flush-lines flush-timeout fsync sync sync-freq time-reap",
+            "each batch is synced, and files are not kept open",
+        ),
         idle("log-fifo-size disk-buffer throttle retries", NO_QUEUE),
         idle("mark-freq mark-mode mark", "no MARK messages are written"),
         idle("on-error", "a message that a template cannot take becomes a dead letter"),
-        refused("suppress", "repeated messages are all written. Remove it"),
+        honoured("suppress", "0, the default. Any other is refused"),
     ],
 );
 
 pub const FILE: Table = Table {
     title: "`file()` and `stdout()`",
     rows: &[
-        honoured("template", "`template`; by default `$STAMP $HOST $MSGHDR$MSG\\n`"),
+        honoured("template", "`template`; by default `$STAMP $FULLHOST $MSGHDR$MSG\\n`"),
         honoured("flags", "see the destination's flags"),
         idle("persist-name", "a destination keeps no state"),
+        idle("time-reopen optional", TIMING),
         refused(
             "overwrite-if-older symlink-as pad-size truncate-size hook-commands",
             "use logrotate, or `roll` in the imported pipeline file",
@@ -127,7 +143,7 @@ pub const KAFKA: Table = Table {
         honoured("topic", "`topic`. Its only macro may be `${.kafka.topic}`"),
         honoured("message template", "`template`; by default `$ISODATE $HOST $MSGHDR$MSG`"),
         honoured("key", "`key_template`"),
-        honoured("config", "`properties`; `partitioner` is `partitioner`, by default `crc32`"),
+        honoured("config", "`properties`; `partitioner` is `partitioner`, by default `murmur2`"),
         honoured("flags", "see the destination's flags"),
         idle("fallback-topic", "the topic's name is always legal"),
         idle(
@@ -141,11 +157,9 @@ pub const KAFKA: Table = Table {
 pub const DESTINATION_FLAGS: Table = table(
     "the destination's flags",
     &[
-        idle("threaded", "it changes no message"),
-        refused(
-            "syslog-protocol no-multi-line",
-            "write the format as a `template()`, or put `no-multi-line` on the source",
-        ),
+        honoured("no-multi-line", "part of the `template`, which must end in `\\n`"),
+        idle("threaded ignore-errors seqnum no-seqnum no-seqnum-all", "it changes no message"),
+        refused("syslog-protocol seqnum-all", "write the format as a `template()`"),
     ],
 );
 
@@ -158,12 +172,13 @@ pub const GLOBAL: Table = Table {
         honoured("file-template", "the default `template` of files"),
         honoured("recv-time-zone", "`message.timezone`"),
         honoured("bad-hostname", "`message.bad_host`"),
+        honoured("custom-domain", "`message.domain`"),
         idle(
-            "stats stats-freq stats-level stats-lifetime stats-max-dynamics log-level",
+            "stats stats-freq stats-level stats-lifetime stats-max-dynamics log-level healthcheck",
             "use `run --listen` for metrics, and `--verbose`",
         ),
         idle(
-            "threaded log-fetch-limit time-sleep proto-template use-rcptid use-uniqid jvm-options pass-unix-credentials long-hostnames custom-domain dns-cache-size dns-cache-expire dns-cache-expire-failed dns-cache-hosts min-iw-size-per-reader log-flow-control",
+            "threaded log-fetch-limit time-sleep proto-template use-rcptid use-uniqid jvm-options pass-unix-credentials dns-cache-size dns-cache-expire dns-cache-expire-failed dns-cache-hosts min-iw-size-per-reader log-flow-control",
             "it is for other sources and destinations",
         ),
     ],
@@ -176,11 +191,13 @@ pub const PATH: Table = table(
         honoured("source", "named or inline"),
         honoured("filter", "`filter` of the sinks that follow"),
         honoured("destination", "named or inline"),
-        honoured("log", "an inner path"),
+        honoured("log channel", "an inner path"),
         honoured("if", "with `elif` and `else`"),
         honoured("flags", "see the path's flags"),
-        refused("parser rewrite filterx", "use a `jq` or `python` step in the imported pipeline file"),
-        refused("junction channel", "use `if`, or inner `log` paths"),
+        honoured("junction", "where a step follows it, each channel but the last must be `final`"),
+        honoured("parser rewrite", "part of the `filter` of the sinks that follow"),
+        idle("parallelize", "the source's `workers()` share the work, and keep the order"),
+        refused("filterx", USE_A_STEP),
     ],
 );
 
@@ -201,9 +218,13 @@ pub const FILTERS: Table = table(
         honoured("program", "`program`"),
         honoured("host", "`host`"),
         honoured("message", "`message`"),
-        honoured("match", "`match`. So are comparisons by `eq`, `ne`, `==` and `!=` with a fixed string"),
+        honoured("match source", "`match`"),
+        honoured("tags", "`tags`"),
+        honoured("in-list", "`in_list`. The file is read at the start, and on a reload"),
+        honoured("netmask netmask6", "as in syslog-ng, every record comes from the loopback address"),
         honoured("filter", "the filter of that name"),
-        refused("netmask netmask6 tags in-list source rate-limit throttle", "use `match()` with `template()`"),
+        refused("rate-limit throttle", "no message is dropped for its rate. Remove it"),
+        refused("blank", "use `match()` with `value()`"),
     ],
 );
 
@@ -220,10 +241,71 @@ pub const MATCHING_FLAGS: Table = table(
     "the pattern's flags",
     &[
         honoured("ignore-case icase utf8 unicode prefix substring", "part of the pattern"),
-        idle("store-matches global disable-jit dupnames", "templates cannot use `$1`, and the rest changes no match"),
+        honoured("store-matches", "`store`, for `$1` and named groups"),
+        honoured("global", "`subst()` replaces every match"),
+        idle("disable-jit dupnames", "it changes no match"),
         refused("newline", "write `\\r?\\n` in the pattern"),
     ],
 );
+
+pub const REWRITES: Table = table(
+    "rewrite rules",
+    &[
+        honoured("set", "`set`"),
+        honoured("unset", "`unset`"),
+        honoured("subst", "`replace`"),
+        refused(
+            "set-tag clear-tag set-severity set-facility set-pri set-matches unset-matches rename groupset groupunset fix-time-zone set-time-zone guess-time-zone credit-card-mask credit-card-hash",
+            "use `set()`, `unset()` or `subst()`",
+        ),
+    ],
+);
+
+pub const REWRITE: Table = table(
+    "a rewrite rule",
+    &[
+        honoured("value", "`name`; by default `MESSAGE`. Structured data cannot be changed"),
+        honoured("condition", "a test before the change"),
+    ],
+);
+
+pub const SUBST: Table = Table {
+    title: "`subst()`",
+    rows: &[honoured("type", "`pcre`, `posix` or `string`"), honoured("flags", "see the pattern's flags")],
+    shares: &[&REWRITE],
+};
+
+pub const PARSERS: Table = table(
+    "parsers",
+    &[
+        honoured("json-parser", "`parse_json`"),
+        honoured("kv-parser", "`parse_pairs`"),
+        refused("csv-parser regexp-parser", "use `match()` with named groups and `flags(store-matches)`"),
+        refused(
+            "db-parser date-parser syslog-parser xml geoip2 grouping-by add-contextual-data map-value-pairs app-parser python",
+            USE_A_STEP,
+        ),
+    ],
+);
+
+const PARSER: Table =
+    table("a parser", &[honoured("prefix", "`prefix`"), honoured("template", "`template`; by default `$MESSAGE`")]);
+
+pub const JSON_PARSER: Table = Table {
+    title: "`json-parser()`",
+    rows: &[honoured("marker", "`marker`"), refused("extract-prefix key-delimiter", USE_A_STEP)],
+    shares: &[&PARSER],
+};
+
+pub const KV_PARSER: Table = Table {
+    title: "`kv-parser()`",
+    rows: &[
+        honoured("value-separator", "`value_separator`"),
+        honoured("pair-separator", "`pair_separator`"),
+        refused("extract-stray-words-into", USE_A_STEP),
+    ],
+    shares: &[&PARSER],
+};
 
 #[cfg(test)]
 pub const ALL: &[&Table] = &[
@@ -242,4 +324,11 @@ pub const ALL: &[&Table] = &[
     &FILTERS,
     &MATCHING,
     &MATCHING_FLAGS,
+    &REWRITES,
+    &REWRITE,
+    &SUBST,
+    &PARSERS,
+    &PARSER,
+    &JSON_PARSER,
+    &KV_PARSER,
 ];

@@ -10,9 +10,30 @@ use crate::report::Place;
 /// A destination's driver, with a condition for each path that leads to it.
 pub type Delivery<'a> = (&'a Node, Vec<Condition>);
 
+/// Of channels in named objects that use each other.
+const DEEPEST: usize = 8;
+
 struct Walk<'a, 'o> {
     objects: &'o Objects<'a>,
     deliveries: Vec<Delivery<'a>>,
+    depth: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Level {
+    Top,
+    /// At the end of another path.
+    Inner,
+    /// What it lets through goes on in the path around it.
+    Branch,
+}
+
+fn has(flags: &[String], flag: &str) -> bool {
+    flags.iter().any(|known| known == flag)
+}
+
+fn is_inner_path(nodes: &Statement) -> bool {
+    ["log", "channel"].contains(&nodes[0].keyword().as_str())
 }
 
 fn flags<'a>(objects: &Objects<'a>, body: &'a [Statement], at: Place) -> Vec<String> {
@@ -53,41 +74,49 @@ pub fn refuse_inner_sources<'a>(objects: &Objects<'a>, body: &'a [Statement], is
 
 /// `paths` are those that start from the source.
 pub fn deliveries<'a>(objects: &Objects<'a>, paths: &[(&'a [Statement], Place)]) -> Option<Vec<Delivery<'a>>> {
-    let mut walk = Walk { objects, deliveries: Vec::new() };
-    walk.side_by_side(paths, &Condition::ALWAYS, true)?;
+    let mut walk = Walk { objects, deliveries: Vec::new(), depth: 0 };
+    walk.side_by_side(paths, &Condition::ALWAYS, Level::Top)?;
     Some(walk.deliveries)
 }
 
 impl<'a> Walk<'a, '_> {
     /// Each path sees what no `final` one before it has matched. A `fallback` path sees what no other has.
-    fn side_by_side(&mut self, paths: &[(&'a [Statement], Place)], arriving: &Condition, is_top: bool) -> Option<()> {
+    /// For branches, returns what any of them lets through.
+    fn side_by_side(
+        &mut self,
+        paths: &[(&'a [Statement], Place)],
+        arriving: &Condition,
+        level: Level,
+    ) -> Option<Condition> {
         let paths: Vec<_> = paths.iter().map(|&(body, at)| (body, at, flags(self.objects, body, at))).collect();
-        let has = |flags: &[String], flag: &str| flags.iter().any(|known| known == flag);
         let has_fallback = paths.iter().any(|(.., flags)| has(flags, "fallback"));
+        let needs_matched = has_fallback || level == Level::Branch;
         let mut matched = Condition::NEVER;
         for is_fallback in [false, true] {
             let mut left = if is_fallback { matched.clone().negated() } else { Condition::ALWAYS };
             for (body, at, flags) in paths.iter().filter(|(.., flags)| has(flags, "fallback") == is_fallback) {
-                let passed = self.path(body, arriving.clone().and(left.clone()), is_top)?;
-                if (has(flags, "final") || (has_fallback && !is_fallback)) && steps(body, "log").next().is_some() {
-                    let message = "`final` and `fallback` are not supported around a path that holds further paths";
+                let passed = self.path(body, arriving.clone().and(left.clone()), level)?;
+                let decides = has(flags, "final") || (has_fallback && !is_fallback) || level == Level::Branch;
+                if decides && body.iter().any(is_inner_path) {
+                    let message =
+                        "`final`, `fallback` and `junction` are not supported around a path that holds further paths";
                     return self.objects.report.fault(*at, message, "write the inner paths as `if` statements");
                 }
                 if has(flags, "final") {
                     left = left.and(passed.clone().negated());
                 }
-                matched = if has_fallback { matched.or(passed) } else { matched };
+                matched = if needs_matched { matched.or(passed) } else { matched };
                 self.objects.spend(left.size() + matched.size(), *at)?;
             }
         }
-        Some(())
+        Some(matched)
     }
 
     /// Returns what the path's own filters let through.
-    fn path(&mut self, body: &'a [Statement], arriving: Condition, is_top: bool) -> Option<Condition> {
+    fn path(&mut self, body: &'a [Statement], arriving: Condition, level: Level) -> Option<Condition> {
         let (objects, report) = (self.objects, self.objects.report);
-        let (mut passed, mut inner, mut has_begun) = (Condition::ALWAYS, Vec::new(), !is_top);
-        for nodes in body {
+        let (mut passed, mut inner, mut has_begun) = (Condition::ALWAYS, Vec::new(), level != Level::Top);
+        for (index, nodes) in body.iter().enumerate() {
             let (kind, at) = (nodes[0].keyword(), nodes[0].at);
             objects.spend(arriving.size() + passed.size(), at)?;
             let here = || arriving.clone().and(passed.clone());
@@ -96,19 +125,80 @@ impl<'a> Walk<'a, '_> {
                 "flags" if nodes.len() == 1 => continue,
                 "source" if !has_begun => continue,
                 "source" => report.error(at, "a source is supported only at the start of a path", "move it there"),
-                "log" => inner.extend(self.braces(nodes).map(|body| (body, at))),
+                "log" | "channel" => inner.extend(self.braces(nodes).map(|body| (body, at))),
                 _ if !inner.is_empty() => {
                     report.error(at, "this comes after an inner path", "put the inner paths last")
                 }
                 "filter" => passed = passed.and(objects.filter(objects.used(nodes)?.body, 0)?),
-                "destination" => objects.used(nodes)?.drivers().for_each(|driver| self.deliver(driver, here())),
-                "if" => passed = self.choice(nodes, here())?.and(passed),
+                "destination" => self.destination(objects.used(nodes)?, &here())?,
+                "parser" | "rewrite" => {
+                    passed = passed.clone().and(self.edits(&kind, objects.used(nodes)?, &here())?)
+                }
+                "if" => passed = passed.clone().and(self.choice(nodes, here())?),
+                "junction" => {
+                    let ends_here = body[index + 1..].iter().all(|nodes| nodes[0].keyword() == "flags");
+                    let joined = self.junction(nodes, &here(), ends_here && level != Level::Branch)?;
+                    passed = passed.and(joined);
+                }
                 _ => report.error(at, "a `;` is missing here", "end each step of a path with one"),
             }
             has_begun = true;
         }
-        self.side_by_side(&inner, &arriving.and(passed.clone()), false)?;
+        self.side_by_side(&inner, &arriving.and(passed.clone()), Level::Inner)?;
         Some(passed)
+    }
+
+    fn destination(&mut self, object: Object<'a>, arriving: &Condition) -> Option<()> {
+        for nodes in object.body {
+            if is_inner_path(nodes) {
+                self.channel(nodes, arriving, Level::Inner)?;
+            } else {
+                nodes.iter().for_each(|driver| self.deliver(driver, arriving.clone()));
+            }
+        }
+        Some(())
+    }
+
+    /// The rules of a `parser` or a `rewrite`, in turn.
+    fn edits(&mut self, kind: &str, object: Object<'a>, arriving: &Condition) -> Option<Condition> {
+        let mut passed = Condition::ALWAYS;
+        for nodes in object.body {
+            self.objects.spend(arriving.size() + passed.size(), nodes[0].at)?;
+            let edit = match kind {
+                _ if is_inner_path(nodes) => self.channel(nodes, &arriving.clone().and(passed.clone()), Level::Branch),
+                "parser" => self.objects.parser(nodes),
+                _ => self.objects.rewrite(nodes),
+            };
+            passed = passed.and(edit?);
+        }
+        Some(passed)
+    }
+
+    /// A path inside a named object, which may name that object again.
+    fn channel(&mut self, nodes: &'a [Node], arriving: &Condition, level: Level) -> Option<Condition> {
+        if self.depth >= DEEPEST {
+            let message = format!("channels use each other deeper than the limit of {DEEPEST}");
+            return self.objects.report.fault(nodes[0].at, message, "check for one that uses itself");
+        }
+        self.depth += 1;
+        let passed = self.side_by_side(&[(self.braces(nodes)?, nodes[0].at)], arriving, level);
+        self.depth -= 1;
+        passed
+    }
+
+    fn junction(&mut self, nodes: &'a [Node], arriving: &Condition, is_last: bool) -> Option<Condition> {
+        let channel = |nodes: &'a Statement| Some((self.braces(nodes)?, nodes[0].at));
+        let channels: Vec<_> = self.braces(nodes)?.iter().map(channel).collect::<Option<_>>()?;
+        let flags: Vec<_> = channels.iter().map(|&(body, at)| flags(self.objects, body, at)).collect();
+        let passes_one = [false, true].into_iter().all(|is_fallback| {
+            let group = flags.iter().filter(|flags| has(flags, "fallback") == is_fallback);
+            group.rev().skip(1).all(|flags| has(flags, "final"))
+        });
+        if !passes_one && !is_last {
+            let message = "a junction that can pass a message on twice is supported only at the end of a path";
+            return self.objects.report.fault(nodes[0].at, message, "give each channel `flags(final)`");
+        }
+        self.side_by_side(&channels, arriving, Level::Branch)
     }
 
     fn braces(&self, nodes: &'a [Node]) -> Option<&'a [Statement]> {
@@ -121,6 +211,8 @@ impl<'a> Walk<'a, '_> {
     /// `if`, `elif` and `else`. Without a test in brackets, a branch's own filters are its test.
     fn choice(&mut self, mut nodes: &'a [Node], arriving: Condition) -> Option<Condition> {
         let (mut untaken, mut dropped) = (Condition::ALWAYS, Condition::NEVER);
+        // The long way to say `not dropped`, which keeps the changes of the branch that is taken.
+        let mut ways = Condition::NEVER;
         while let Some(word) = nodes.split_off_first() {
             let test = match nodes.first() {
                 Some(Node { form: Form::Brackets(test), at }) => {
@@ -140,14 +232,15 @@ impl<'a> Walk<'a, '_> {
                 )
             })?;
             let taken = untaken.clone().and(test.clone().unwrap_or(Condition::ALWAYS));
-            let passed = self.path(body, arriving.clone().and(taken.clone()), false)?;
+            let passed = self.path(body, arriving.clone().and(taken.clone()), Level::Branch)?;
+            ways = ways.or(taken.clone().and(passed.clone()));
             if test.is_some() {
                 dropped = dropped.or(taken.and(passed.clone().negated()));
             }
             untaken = untaken.and(test.unwrap_or(passed).negated());
-            self.objects.spend(arriving.size() + untaken.size() + dropped.size(), word.at)?;
+            self.objects.spend(arriving.size() + untaken.size() + dropped.size() + ways.size(), word.at)?;
         }
-        Some(dropped.negated())
+        Some(if ways.has_edits() { ways.or(untaken) } else { dropped.negated() })
     }
 
     fn deliver(&mut self, driver: &'a Node, condition: Condition) {

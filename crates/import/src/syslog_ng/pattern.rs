@@ -1,10 +1,47 @@
-//! Where PCRE takes a character as it is, and Rust's regular expressions would not.
+//! syslog-ng's kinds of pattern, as Rust's regular expressions.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-pub fn from_pcre(pattern: &str) -> String {
+use super::options;
+use super::settings::Settings;
+use crate::document::Placed;
+
+pub struct Pattern {
+    pub regex: Placed<String>,
+    pub kind: &'static str,
+    flags: Vec<String>,
+}
+
+impl Pattern {
+    /// By the `type()` and the `flags()` among `settings`.
+    pub fn read(Placed(text, at): Placed<String>, settings: &Settings<'_>, default_kind: &'static str) -> Self {
+        let flags = settings.flags(&options::MATCHING_FLAGS);
+        let has = |names: &[&str]| flags.iter().any(|flag| names.contains(&flag.as_str()));
+        let kind = settings.word("type", &["pcre", "posix", "string", "glob"]).map_or(default_kind, |kind| kind.0);
+        let regex = match kind {
+            "string" if has(&["substring"]) => regex::escape(&text),
+            "string" => format!("^{}{}", regex::escape(&text), if has(&["prefix"]) { "" } else { "$" }),
+            "glob" => format!("(?su)^{}$", regex::escape(&text).replace(r"\*", ".*").replace(r"\?", ".")),
+            _ => from_pcre(&text),
+        };
+        let modes = [("(?i)", has(&["ignore-case", "icase"])), ("(?u)", has(&["utf8", "unicode"]))];
+        let modes: String = modes.iter().filter(|(_, is_on)| *is_on).map(|(mode, _)| *mode).collect();
+        Self { regex: Placed(modes + &regex, at), kind, flags }
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.flags.iter().any(|known| known == flag)
+    }
+
+    pub fn has_groups(&self) -> bool {
+        matches!(self.kind, "pcre" | "posix")
+    }
+}
+
+/// Escapes where PCRE takes a character as it is, and Rust would not.
+fn from_pcre(pattern: &str) -> String {
     static PIECE: LazyLock<Regex> = LazyLock::new(|| {
         let class = r"\[(?<negated>\^?)(?<members>\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*)\]";
         let kept = r"\\[pPx]\{[^}]*\}|\\.|\{\d+(?:,\d*)?\}";

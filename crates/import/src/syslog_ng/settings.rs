@@ -79,9 +79,9 @@ impl<'a> Settings<'a> {
 
     pub fn flag(&self, names: &str) -> Option<bool> {
         let flag = self.parsed(names, "yes or no", |text| match text {
-            "yes" | "on" | "true" | "1" => Some(true),
-            "no" | "off" | "false" | "0" => Some(false),
-            _ => None,
+            "yes" | "on" | "true" => Some(true),
+            "no" | "off" | "false" => Some(false),
+            _ => text.parse::<i64>().ok().map(|number| number != 0),
         });
         Some(flag?.0)
     }

@@ -21,6 +21,8 @@ pub enum Form {
     Word(String),
     Text(String),
     Arrow,
+    /// Only in brackets, where it joins filter expressions.
+    Semicolon,
     Call(String, Vec<Node>),
     Brackets(Vec<Node>),
     Braces(Vec<Statement>),
@@ -57,7 +59,7 @@ struct Parser<'a> {
 }
 
 pub fn parse(tokens: &[Token], report: &Report) -> Option<Vec<Statement>> {
-    Parser { rest: tokens, report }.statements(None, 0)
+    Parser { rest: tokens, report }.statements(None, false, 0)
 }
 
 impl Parser<'_> {
@@ -65,8 +67,8 @@ impl Parser<'_> {
         self.rest.first().is_some_and(|token| token.kind == Kind::Mark(mark)) && self.rest.split_off_first().is_some()
     }
 
-    /// `opened` is where the brace is that they are in.
-    fn statements(&mut self, opened: Option<Place>, depth: usize) -> Option<Vec<Statement>> {
+    /// `opened` is where the brace is that they are in. A filter's last statement needs no `;`.
+    fn statements(&mut self, opened: Option<Place>, is_filter: bool, depth: usize) -> Option<Vec<Statement>> {
         let mut statements = Vec::new();
         loop {
             let nodes = self.nodes(depth)?;
@@ -81,13 +83,14 @@ impl Parser<'_> {
                 (Some(stray), ..) if opened.is_none() || stray.kind != Kind::Mark('}') => {
                     self.report.fault(stray.at, "this closes nothing", "check the brackets and braces before it")
                 }
-                (.., Some(last)) => self.report.fault(
+                (.., Some(last)) if !is_filter => self.report.fault(
                     last.at,
                     "this statement has no `;` at its end",
                     "add it, or check that the file is whole",
                 ),
                 _ => {
                     self.take_mark('}');
+                    statements.extend(Some(nodes).filter(|nodes| !nodes.is_empty()));
                     Some(statements)
                 }
             };
@@ -96,7 +99,7 @@ impl Parser<'_> {
 
     /// Up to a `;`, a closing mark or the end.
     fn nodes(&mut self, depth: usize) -> Option<Vec<Node>> {
-        let mut nodes = Vec::new();
+        let mut nodes: Vec<Node> = Vec::new();
         while let Some(Token { kind, at }) =
             self.rest.first().filter(|token| !matches!(token.kind, Kind::Mark(';' | ')' | '}')))
         {
@@ -110,12 +113,17 @@ impl Parser<'_> {
             self.rest = &self.rest[1..];
             let form = match kind {
                 Kind::Word(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.take_mark('(') => {
-                    Form::Call(word.clone(), self.bracketed(*at, depth)?)
+                    let arguments = self.nodes(depth + 1)?;
+                    self.close_bracket(*at)?;
+                    Form::Call(word.clone(), arguments)
                 }
                 Kind::Word(word) => Form::Word(word.clone()),
                 Kind::Text(text) => Form::Text(text.clone()),
                 Kind::Mark('(') => Form::Brackets(self.bracketed(*at, depth)?),
-                Kind::Mark('{') => Form::Braces(self.statements(Some(*at), depth + 1)?),
+                Kind::Mark('{') => {
+                    let is_filter = nodes.first().is_some_and(|first| first.keyword() == "filter");
+                    Form::Braces(self.statements(Some(*at), is_filter, depth + 1)?)
+                }
                 Kind::Mark(_) => Form::Arrow,
                 Kind::Pragma(_) => {
                     return self.report.fault(*at, "a variable cannot hold a pragma", "write it on a line of its own");
@@ -127,9 +135,17 @@ impl Parser<'_> {
     }
 
     fn bracketed(&mut self, opened: Place, depth: usize) -> Option<Vec<Node>> {
-        let nodes = self.nodes(depth + 1)?;
+        let mut nodes = self.nodes(depth + 1)?;
+        while self.take_mark(';') {
+            nodes.push(Node { form: Form::Semicolon, at: opened });
+            nodes.extend(self.nodes(depth + 1)?);
+        }
+        self.close_bracket(opened).map(|()| nodes)
+    }
+
+    fn close_bracket(&mut self, opened: Place) -> Option<()> {
         if self.take_mark(')') {
-            Some(nodes)
+            Some(())
         } else {
             self.report.fault(opened, "this `(` is never closed", "close it before the next `;` or `}`")
         }

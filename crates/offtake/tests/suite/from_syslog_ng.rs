@@ -1,5 +1,8 @@
 //! syslog-ng's configurations. Debian's syslog-ng has no Kafka source, so it judges the same lines from its stdin.
 
+mod as_written;
+mod kafka_source;
+
 use std::fs;
 use std::process::Command;
 
@@ -25,12 +28,20 @@ const TIMES: &str = "$DATE|$ISODATE|$FULLDATE|$STAMP|$UNIXTIME|$YEAR-$MONTH-$DAY
 
 /// Runs `rest` under syslog-ng and under Offtake, each in its own folder, and compares all that they write.
 fn judged(options: &str, rest: &str) -> usize {
+    judged_as("3.38", LINES, options, rest)
+}
+
+/// Under `@version: 4.0`, Debian's syslog-ng has the types of 4.
+fn judged_as(version: &str, input: &str, options: &str, rest: &str) -> usize {
     let scene = Scene::new(1);
-    scene.send(LINES.lines());
+    scene.send(input.lines());
+    fs::write(scene.path("programs.list"), "su\nCRON\n\nmy\n").unwrap();
     let configure = |folder: &str, driver: &str| {
         fs::create_dir(scene.path(folder)).unwrap();
-        let head =
-            format!("@version: 3.38\n@define out \"{}\"\nsource s {{ {driver}; }};\n", scene.path(folder).display());
+        let head = format!(
+            "@version: {version}\n@define out \"{}\"\nsource s {{ {driver}; }};\n",
+            scene.path(folder).display()
+        );
         fs::write(
             scene.path(&format!("{folder}.conf")),
             format!("{head}options {{ create_dirs(yes); mark-freq(0); }};\n{rest}"),
@@ -44,7 +55,7 @@ fn judged(options: &str, rest: &str) -> usize {
     );
     let judge = "PATH=$PATH:/usr/sbin; (printf %s \"$0\"; sleep 1) | syslog-ng -F --no-caps -f theirs.conf -R persist -p pid -c control";
     Process::start(
-        Command::new("sh").args(["-c", judge, LINES]).env("TZ", "America/St_Johns").current_dir(scene.path("")),
+        Command::new("sh").args(["-c", judge, input]).env("TZ", "America/St_Johns").current_dir(scene.path("")),
     )
     .wait()
     .expect(0);

@@ -1,0 +1,80 @@
+//! Rewrite rules and parsers, as filters that change the message.
+
+use super::condition::Condition;
+use super::objects::Objects;
+use super::options;
+use super::pattern::Pattern;
+use super::settings::Settings;
+use super::syntax::{Form, Node};
+use crate::document::{Map, Placed};
+use crate::options::Table;
+
+impl Objects<'_> {
+    /// The keyword and the call of a statement that `table` honours.
+    fn rule<'n>(&self, nodes: &'n [Node], table: &Table) -> Option<(String, &'n Node)> {
+        match nodes {
+            [call @ Node { form: Form::Call(name, _), at }] => {
+                table.admits(self.report, name, *at).then(|| (call.keyword(), call))
+            }
+            _ => self.report.fault(nodes.last()?.at, "this is not one rule", "write each like `name(...);`"),
+        }
+    }
+
+    pub fn rewrite(&self, nodes: &[Node]) -> Option<Condition> {
+        let (kind, call) = self.rule(nodes, &options::REWRITES)?;
+        let (count, table) = match kind.as_str() {
+            "set" => (1, &options::REWRITE),
+            "unset" => (0, &options::REWRITE),
+            _ => (2, &options::SUBST),
+        };
+        let (texts, rest) = call.arguments().split_at_checked(count).or_else(|| {
+            self.report.fault(call.at, format!("`{kind}()` lacks an argument"), "put its texts first, in quotes")
+        })?;
+        let settings = Settings::read(rest, table, call.at, self.report);
+        let name = settings.text("value").unwrap_or(Placed("MESSAGE".into(), call.at));
+        let name = name.map(|name| name.trim_start_matches('$').to_owned());
+        let edit = Condition::Edit(match texts {
+            [value] => Map::of("set", Map::of("name", name).with("value", self.operand(value)?)),
+            [pattern, template] => {
+                Map::of("replace", Map::of("name", name).and(self.subst(pattern, template, &settings)?))
+            }
+            _ => Map::of("unset", name),
+        });
+        Some(match settings.last("condition") {
+            Some(test) => self.expression(test.arguments(), test.at, 0)?.and(edit).or(Condition::ALWAYS),
+            None => edit,
+        })
+    }
+
+    fn subst(&self, pattern: &Node, template: &Node, settings: &Settings<'_>) -> Option<Map> {
+        let text = pattern.value();
+        let text =
+            text.or_else(|| self.report.fault(pattern.at, "`subst()` needs a pattern", "put it first, in quotes"))?;
+        let pattern = Pattern::read(text, settings, "pcre");
+        if pattern.kind == "glob" {
+            return self.report.fault(settings.at, "`subst()` cannot take a glob", "use `type(pcre)`");
+        }
+        Some(
+            Map::of("pattern", pattern.regex.clone())
+                .with("template", self.operand(template)?.template)
+                .with_some("global", pattern.has("global").then_some(true))
+                .with_some("store", (!pattern.has_groups()).then_some(false)),
+        )
+    }
+
+    pub fn parser(&self, nodes: &[Node]) -> Option<Condition> {
+        let (kind, call) = self.rule(nodes, &options::PARSERS)?;
+        let (key, table) = match kind.as_str() {
+            "json-parser" => ("parse_json", &options::JSON_PARSER),
+            _ => ("parse_pairs", &options::KV_PARSER),
+        };
+        let settings = Settings::read(call.arguments(), table, call.at, self.report);
+        let template = settings.text("template").unwrap_or(Placed("$MESSAGE".into(), call.at));
+        let parser = Map::of("template", self.template(template)?)
+            .with_some("prefix", settings.text("prefix"))
+            .with_some("marker", settings.text("marker"))
+            .with_some("value_separator", settings.text("value-separator"))
+            .with_some("pair_separator", settings.text("pair-separator"));
+        Some(Condition::Edit(Map::of(key, parser)))
+    }
+}

@@ -1,0 +1,32 @@
+//! This machine's name, as messages show it.
+
+use std::sync::LazyLock;
+
+use dns_lookup::{AddrInfoHints, getaddrinfo};
+use offtake_model::host_name;
+
+const AI_CANONNAME: i32 = 2;
+
+pub fn short_name() -> String {
+    host_name().split('.').next().unwrap_or_default().to_owned()
+}
+
+/// With `domain`, or else with the one that the system knows of.
+pub fn full_name(domain: Option<&str>) -> String {
+    static RESOLVED: LazyLock<String> = LazyLock::new(|| {
+        let name = host_name();
+        if name.contains('.') { name } else { canonical(&name).filter(|found| found.contains('.')).unwrap_or(name) }
+    });
+    domain.map_or_else(|| RESOLVED.clone(), |domain| format!("{}.{domain}", short_name()))
+}
+
+fn canonical(name: &str) -> Option<String> {
+    let hints = AddrInfoHints { flags: AI_CANONNAME, ..AddrInfoHints::default() };
+    getaddrinfo(Some(name), None, Some(hints)).ok()?.flatten().find_map(|address| address.canonname)
+}
+
+/// The first of chained names, as in `origin/relay` and `source@origin`.
+pub fn origin(chain: &[u8]) -> &[u8] {
+    let hosts = chain.iter().position(|&byte| byte == b'@').map_or(chain, |at| &chain[at + 1..]);
+    hosts.split(|&byte| byte == b'/').next().unwrap_or_default()
+}
