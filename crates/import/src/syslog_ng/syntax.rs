@@ -21,7 +21,7 @@ pub enum Form {
     Word(String),
     Text(String),
     Arrow,
-    /// Only in brackets, where it joins filter expressions.
+    /// Only in brackets and in `condition()`, where it joins filter expressions.
     Semicolon,
     Call(String, Vec<Node>),
     Brackets(Vec<Node>),
@@ -112,6 +112,9 @@ impl Parser<'_> {
             }
             self.rest = &self.rest[1..];
             let form = match kind {
+                Kind::Word(word) if word == "condition" && self.take_mark('(') => {
+                    Form::Call(word.clone(), self.bracketed(*at, depth)?)
+                }
                 Kind::Word(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.take_mark('(') => {
                     let arguments = self.nodes(depth + 1)?;
                     self.close_bracket(*at)?;

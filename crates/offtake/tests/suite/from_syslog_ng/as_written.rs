@@ -45,6 +45,7 @@ fn a_semicolon_may_be_left_out_or_doubled_where_syslog_ng_allows_it() {
         (true, "filter f { level(err) };"),
         (true, "filter f { level(err);; };;"),
         (true, "log { source(s);; filter { level(err) }; if (level(err);) { destination(d); };; };"),
+        (true, "log { source(s); rewrite { set(\"a\" condition(level(err);)); }; };"),
         (true, "block filter b() { level(err) }; filter f { b() };"),
         (true, "block root b() { filter f { level(err); }; }; b()"),
         (true, "log { source(s); \\\n destination(d); }; log { }; options { };"),
