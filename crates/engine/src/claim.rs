@@ -114,7 +114,12 @@ fn save(
 fn announce(sink: &SinkSurvey, group: &str) {
     let mut counts = BTreeMap::<_, u64>::new();
     for decision in sink.decisions.values() {
-        if matches!(decision, Decision::GoOn { reason, past_gap: None, .. } if *reason != Reason::Saved) {
+        let is_worth_telling = match decision {
+            Decision::GoOn { reason, past_gap: None, .. } => *reason != Reason::Saved,
+            Decision::StartAfresh { reason, .. } => matches!(reason, Reason::NotReachedBefore(_)),
+            _ => false,
+        };
+        if is_worth_telling {
             *counts.entry(decision.explanation(group)).or_default() += 1;
         }
     }

@@ -69,7 +69,7 @@ impl PipelineFile {
         let imported = imported.map_err(Faults)?;
         let mut file = Self::read(data_dir, |surroundings| imported.load(surroundings))?;
         let origin = Origin {
-            syslog_ng_file: std::path::absolute(path).ok().filter(|_| tool == Tool::SyslogNg),
+            syslog_ng_file: (tool == Tool::SyslogNg).then(|| path.canonicalize().unwrap_or_else(|_| path.clone())),
             pipelines: file.pipelines.iter().map(|pipeline| pipeline.name().to_owned()).collect(),
             corrections: imported.corrections,
         };

@@ -25,37 +25,52 @@ pub(crate) fn may_be_former_name(plan: &Plan, name: &str) -> bool {
     plan.origin.syslog_ng_file.is_some() && name.starts_with(PREFIX) && is_gone
 }
 
-/// Empty if they are for other targets.
-fn positions(plan: &Plan) -> Result<Positions, Failure> {
-    let (partitions, sets) = with_stores(plan, read_sets)?;
-    let usable = sets.iter().map(|set| &set.saved).filter(|saved| saved.other_target.is_none());
-    Ok(pick(&lowest(usable.map(|saved| &saved.positions)), &partitions))
+/// A pipeline that has left the configuration, and has read the same partitions.
+struct Former {
+    name: String,
+    positions: Positions,
+    has_same_targets: bool,
 }
 
-/// The pipelines that have left the configuration, and that wrote the same partitions to the same targets.
-fn former_pipelines(plan: &Plan) -> Result<Vec<(String, Positions)>, Failure> {
+impl Former {
+    fn read(plan: &Plan) -> Result<Self, Failure> {
+        let (partitions, sets) = with_stores(plan, read_sets)?;
+        Ok(Self {
+            name: plan.name.clone(),
+            positions: pick(&lowest(sets.iter().map(|set| &set.saved.positions)), &partitions),
+            has_same_targets: sets.iter().all(|set| set.saved.other_target.is_none()),
+        })
+    }
+}
+
+fn former_pipelines(plan: &Plan) -> Result<Vec<Former>, Failure> {
     let folders = std::fs::read_dir(&plan.data_dir).into_iter().flatten().flatten();
     let mut names: Vec<_> = folders.filter_map(|folder| Some(name_of_file(folder.file_name().to_str()?))).collect();
     names.retain(|name| may_be_former_name(plan, name));
-    // Configurations in one folder share `data_dir`. The first release noted none.
+    // Configurations in one folder share `data_dir`. The first release noted none, and one that is gone may be this.
     names.retain(|name| {
         let Notes { is_renamed, syslog_ng_file, .. } = notes_of(plan, name);
-        !is_renamed && (syslog_ng_file.is_none() || syslog_ng_file == plan.origin.syslog_ng_file)
+        !is_renamed
+            && (syslog_ng_file == plan.origin.syslog_ng_file || syslog_ng_file.is_none_or(|file| !file.exists()))
     });
     if names.is_empty() || plan.store == Store::None {
         return Ok(Vec::new());
     }
     // A name that comes back may still have its old offsets in a group.
-    if !notes_of(plan, &plan.name).is_renamed && !positions(plan)?.is_empty() {
+    if !notes_of(plan, &plan.name).is_renamed && !Former::read(plan)?.positions.is_empty() {
         return Ok(Vec::new());
     }
     names.sort();
     let mut formers = Vec::new();
     for name in names {
-        let positions = positions(&under_former_name(plan, &name))?;
-        if !positions.is_empty() {
-            formers.push((name, positions));
+        let former = Former::read(&under_former_name(plan, &name))?;
+        let is_of_this_file = notes_of(plan, &name).syslog_ng_file == plan.origin.syslog_ng_file;
+        if !former.positions.is_empty() && (former.has_same_targets || is_of_this_file) {
+            formers.push(former);
         }
+    }
+    if formers.iter().any(|former| former.has_same_targets) {
+        formers.retain(|former| former.has_same_targets);
     }
     Ok(formers)
 }
@@ -65,18 +80,19 @@ pub(crate) fn hand_over(plan: &Plan) -> Outcome<Option<HandOver>> {
     let formers = former_pipelines(plan).map_err(|failure| Trouble::SourceRetry(failure.message))?;
     Ok(match &formers[..] {
         [] => None,
-        [(name, positions)] => Some(HandOver {
+        [Former { name, positions, has_same_targets: true }] => Some(HandOver {
             offsets: positions.clone(),
-            place: format!("pipeline `{name}`, which is this source under its former name"),
+            place: format!("this source's former pipeline `{name}`"),
             command: format!("offtake offsets rename FILE --was {}", shell_word(name)),
             ..HandOver::default()
         }),
-        several => {
-            let names: Vec<_> = several.iter().map(|(name, _)| format!("`{name}`")).collect();
-            let why = format!(
-                "the source may have been renamed from {}. To go on from one, run `offtake offsets rename FILE --was NAME`",
-                names.join(" or ")
-            );
+        [first, ..] => {
+            let names: Vec<_> = formers.iter().map(|former| format!("`{}`", former.name)).collect();
+            let way_on = match first.has_same_targets {
+                true => "To go on from one, run `offtake offsets rename FILE --was NAME`",
+                false => "That had other destinations. To go on from it, run once with those, and then change them",
+            };
+            let why = format!("the source may have been renamed from {}. {way_on}", names.join(" or "));
             Some(HandOver { unreadable: Some(why), ..HandOver::default() })
         }
     })
@@ -84,10 +100,11 @@ pub(crate) fn hand_over(plan: &Plan) -> Outcome<Option<HandOver>> {
 
 /// Before a run. If Kafka is out of reach now, the run waits, and then finds the positions through [`hand_over`].
 pub(crate) fn follow(plan: &Plan) -> Result<(), Failure> {
-    let Ok([(former, _)]) = <[_; 1]>::try_from(former_pipelines(plan).unwrap_or_default()) else { return Ok(()) };
-    Pipeline(plan.clone()).rename_from(&former, false)?;
-    move_dead_letters(plan, &former);
-    tracing::info!("the source was renamed, and goes on from the positions of `{}`", printable(&former));
+    let formers = former_pipelines(plan).unwrap_or_default();
+    let [Former { name, has_same_targets: true, .. }] = &formers[..] else { return Ok(()) };
+    Pipeline(plan.clone()).rename_from(name, false)?;
+    move_dead_letters(plan, name);
+    tracing::info!("the source was renamed, and goes on from the positions of `{}`", printable(name));
     Ok(())
 }
 

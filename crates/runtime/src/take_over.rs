@@ -10,8 +10,8 @@ use offtake_engine::start::{HandOver, Predecessor};
 use offtake_engine::{Outcome, Trouble};
 use offtake_import::PersistFile;
 use offtake_kafka::Admin;
-use offtake_model::text::shell_word;
-use offtake_model::{Failure, Partition, Plan, Position, Positions, ProducerSettings, pick};
+use offtake_model::text::{printable, shell_word};
+use offtake_model::{Failure, Partition, Plan, Position, Positions, ProducerSettings, Start, pick};
 
 use crate::renamed_source;
 
@@ -79,20 +79,43 @@ impl Predecessor for SyslogNg {
             (file, _) => file.unwrap_or_default(),
         };
         // The file of a syslog-ng that has never read these partitions says nothing, not even by its host id.
-        let path = path.filter(|_| partitions.iter().any(|partition| file.partitions.contains_key(partition)));
-        let found = match (&take_over.generated_group, path) {
-            (Some(source), _) => self.in_generated_group(source, path.and(file.host_id), partitions),
+        let has_read = partitions.iter().any(|partition| file.partitions.contains_key(partition));
+        let found = match (&take_over.generated_group, path.filter(|_| has_read)) {
+            (Some(source), _) => self.in_generated_group(source, file.host_id.filter(|_| has_read), partitions),
             (None, Some(path)) => self.in_persist_file(path, &file, partitions),
-            (None, None) => Ok(HandOver::default()),
+            (None, None) => {
+                let warning = path.filter(|_| file.host_id.is_some()).map(|path| {
+                    printable(&format!(
+                        "syslog-ng's persist file {} has no bookmark for these topics, so this is a first start. If \
+                         syslog-ng has read them, stop now, and give `offtake offsets import` an older copy of that file",
+                        path.display()
+                    ))
+                });
+                Ok(HandOver { warning, ..HandOver::default() })
+            }
         };
-        let found = found.map_err(|failure| Trouble::SourceRetry(failure.message))?;
-        Ok(HandOver { began_ms: path.and_then(last_start), ..found })
+        let found = found.and_then(|found| {
+            let last_start = path.filter(|_| has_read).and_then(last_start);
+            let began_ms = last_start.into_iter().chain(self.earliest_processed(&found.offsets, partitions)?).min();
+            Ok(HandOver { began_ms, ..found })
+        });
+        found.map_err(|failure| Trouble::SourceRetry(failure.message))
     }
 }
 
 impl SyslogNg {
     fn admin(&self) -> Result<Admin, Failure> {
         Admin::new(&ProducerSettings::beside(&self.0.source))
+    }
+
+    /// The earliest time among the last records that were processed, where it matters. Unlike the persist file's own
+    /// times, it outlasts a copy and a restart.
+    fn earliest_processed(&self, offsets: &Positions, partitions: &[Partition]) -> Result<Option<i64>, Failure> {
+        if self.0.source.start != Start::Latest || offsets.is_empty() || offsets.len() == partitions.len() {
+            return Ok(None);
+        }
+        let processed = offsets.iter().map(|(partition, next)| (partition.clone(), next.offset - 1)).collect();
+        Ok(self.admin()?.times_at(&processed)?.into_values().min())
     }
 
     fn in_persist_file(&self, path: &Path, file: &PersistFile, partitions: &[Partition]) -> Result<HandOver, Failure> {
@@ -121,12 +144,16 @@ impl SyslogNg {
     ) -> Result<HandOver, Failure> {
         let (admin, mut own, mut others) = (self.admin()?, Vec::new(), Vec::new());
         for group in admin.group_names()? {
-            let Some((_, host)) = split_generated(&group).filter(|(named, _)| *named == source) else { continue };
-            let offsets = among(admin.offsets_of_group(&group)?, partitions);
-            match own_host {
-                _ if offsets.is_empty() => {}
-                Some(own_host) if own_host != host => others.push(group),
-                _ => own.push((group, offsets)),
+            let Some((named, host)) = split_generated(&group) else { continue };
+            // This host's under another name may be this source's, from before it was renamed.
+            if named != source && Some(host) != own_host {
+                continue;
+            }
+            let is_own = named == source && own_host.is_none_or(|own_host| own_host == host);
+            match among(admin.offsets_of_group(&group)?, partitions) {
+                offsets if offsets.is_empty() => {}
+                offsets if is_own => own.push((group, offsets)),
+                _ => others.push(group),
             }
         }
         if let [(group, offsets)] = &own[..] {
@@ -144,7 +171,7 @@ impl SyslogNg {
         }
         groups.sort();
         Ok(unreadable(format!(
-            "nothing tells whether syslog-ng has kept this host's offsets in group {}. To go on from one, name it as the \
+            "nothing tells whether syslog-ng has kept this source's offsets in group {}. To go on from one, name it as the \
              source's `group.id`, or give `--persist-file` the file of its host",
             groups.join(" or ")
         )))

@@ -34,7 +34,7 @@ pub enum Reason {
     OtherName(String),
     FirstStart,
     /// `latest` is what was the end when the replaced program began.
-    NotReachedBefore,
+    NotReachedBefore(i64),
     AppearedLater,
     StartsOver,
 }
@@ -186,7 +186,7 @@ fn without_group_offset(evidence: &Evidence<'_>) -> Decision {
         (_, true) => Decision::StartAfresh { at: Start::Earliest, reason: Reason::AppearedLater },
         (Some(Left::Unreadable(why)), false) => Decision::Stop(Problem::UnreadableProgress(why.to_owned())),
         (Some(Left::NothingSince(millis)), false) if evidence.rules.start == Start::Latest => {
-            Decision::StartAfresh { at: Start::Time(millis), reason: Reason::NotReachedBefore }
+            Decision::StartAfresh { at: Start::Time(millis), reason: Reason::NotReachedBefore(millis) }
         }
         (Some(Left::NothingSince(_)) | None, false) => {
             Decision::StartAfresh { at: evidence.rules.start, reason: Reason::FirstStart }

@@ -22,6 +22,8 @@ pub struct HandOver {
     pub began_ms: Option<i64>,
     /// Set if the program is still reading. A clause, as for any other member of a group.
     pub member: Option<String>,
+    /// For a first start, if the program has been here and has left nothing for these partitions.
+    pub warning: Option<String>,
     /// Set if it has left progress that cannot be read. A clause, and then sentences on what to do.
     pub unreadable: Option<String>,
 }

@@ -47,7 +47,7 @@ impl Reason {
         match self {
             Self::Saved => "the position is saved".into(),
             Self::TakenOver => format!("taking over the committed offsets of group {group}"),
-            Self::HandedOver(place) => format!("taking over the offsets in {place}"),
+            Self::HandedOver(place) => format!("taking over the offsets in {place}, whose reader must have stopped"),
             Self::NewSink => "a sink that is new to the list starts where the others are".into(),
             Self::Restored => format!(
                 "the position is gone though group {group} has its copy, as after a restore, so the records are loaded again"
@@ -56,9 +56,10 @@ impl Reason {
                 format!("pipeline `{pipeline}` has come this far in the same group and target")
             }
             Self::FirstStart => "nothing shows an earlier start, so `start` decides".into(),
-            Self::NotReachedBefore => {
-                "the replaced program has no offset here, so reading starts where it began".into()
-            }
+            Self::NotReachedBefore(millis) => format!(
+                "the replaced program has no offset here, so reading starts at {}, when it was at work",
+                time_text(*millis)
+            ),
             Self::AppearedLater => "a partition that appears after the first start is read whole".into(),
             Self::StartsOver => "the run is told to start over".into(),
         }
@@ -200,6 +201,10 @@ impl Problem {
             ),
         }))
     }
+}
+
+fn time_text(millis: i64) -> String {
+    jiff::Timestamp::from_millisecond(millis).unwrap_or_default().to_string()
 }
 
 fn example_offsets(Partition { topic, number }: &Partition) -> String {

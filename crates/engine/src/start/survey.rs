@@ -7,7 +7,7 @@ use offtake_model::text::printable;
 use offtake_model::{Failure, Partition, Positions, Start};
 
 use super::messages::{Subject, other_name_warning};
-use super::{Decision, Group, HandOver, Log, Problem};
+use super::{Decision, Group, HandOver, Log, Problem, Reason};
 use crate::{Outcome, Saved, Source, Trouble, lowest};
 
 pub struct Survey {
@@ -81,6 +81,10 @@ impl Survey {
         let others = self.sinks.iter().filter_map(|sink| sink.saved.other_name.as_ref());
         let mut warnings: Vec<_> = others.map(|other| other_name_warning(&other.pipeline)).collect();
         warnings.dedup();
+        if self.decisions().any(|decision| matches!(decision, Decision::StartAfresh { reason: Reason::FirstStart, .. }))
+        {
+            warnings.extend(self.hand_over.warning.clone());
+        }
         warnings
     }
 }

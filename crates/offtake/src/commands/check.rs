@@ -42,6 +42,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
         }
         warnings.iter().for_each(|warning| tracing::warn!(pipeline = pipeline.name(), "{warning}"));
         for failure in findings.into_iter().filter_map(Result::err) {
+            let failure = arguments.file.with_flags(failure);
             let failure =
                 if file.pipelines().len() > 1 { failure.narrowed("--pipeline", pipeline.name()) } else { failure };
             tracing::error!(pipeline = pipeline.name(), "{failure}");

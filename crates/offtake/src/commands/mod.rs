@@ -81,6 +81,16 @@ impl FileArguments {
         PipelineFile::load_with(&self.file, &options)
     }
 
+    /// Gives each command that the failure names the flags without which it would find other positions.
+    fn with_flags(&self, mut failure: Failure) -> Failure {
+        for (flag, path) in [("--data-dir", &self.data_dir), ("--persist-file", &self.persist_file)] {
+            if let Some(path) = path {
+                failure = failure.narrowed(flag, &path.to_string_lossy());
+            }
+        }
+        failure
+    }
+
     /// Shows the faults, if there are any.
     fn load(&self, json: bool) -> Result<PipelineFile, Ended> {
         // Not left to clap, whose error would repeat what may be a password.

@@ -201,7 +201,8 @@ impl Supervisor<'_> {
         let Snapshot { counters, reached_end, .. } = running.snapshot();
         let (name, seconds) = (pipeline.name(), progress.started.elapsed().as_secs_f64());
         drop(progress);
-        let failure = end(running).map(|it| if self.has_several { it.narrowed("--pipeline", name) } else { it });
+        let failure = end(running).map(|failure| self.arguments.file.with_flags(failure));
+        let failure = failure.map(|it| if self.has_several { it.narrowed("--pipeline", name) } else { it });
         if failure.is_none() || counters.records > 0 {
             let rate = grouped((counters.records as f64 / seconds) as u64);
             tracing::info!(

@@ -1,10 +1,11 @@
 //! Whether the topics outgrow the disks, and how large each may then be.
 
+use offtake_kafka::Retention;
 use offtake_model::text::{size_text, span_text};
 use serde_json::json;
 
 use super::findings::Rules;
-use super::remedies::{DAY, fit_into};
+use super::remedies::{DAY, fit_compacted_into, fit_into};
 use super::{Finding, Forecast, Profile};
 
 const CODE: &str = "disk-will-fill";
@@ -70,16 +71,19 @@ pub fn findings(rules: &Rules<'_>, room: f64, topics: &[Profile], forecasts: &[F
     let Some(seconds_left) = seconds_until_full(&demands, room) else { return Vec::new() };
     let need = if needed.is_finite() { format!("come to {}", size_text(needed)) } else { "never stop growing".into() };
     let share = largest_share(&demands, room * DISK_SHARE);
-    let warning = |Demand { topic, growth, .. }: &Demand<'_>| {
+    let warning = |Demand { topic, now, growth, .. }: &Demand<'_>| {
         let awaiting_deletion = growth * (topic.check_seconds + topic.retention.linger_seconds);
-        let settings =
-            fit_into((share - awaiting_deletion) / (topic.rates.len() * topic.replicas) as f64, &topic.retention);
+        let copies = (topic.rates.len() * topic.replicas) as f64;
+        let settings = match topic.retention {
+            Retention { compacts: true, deletes: false, .. } => fit_compacted_into(share / copies, now / copies),
+            retention => fit_into((share - awaiting_deletion) / copies, &retention),
+        };
         let message = format!(
             "at these rates the topics {need}, and fill the {} of disk in {}. This topic's share is {}{}",
             size_text(room),
             span_text(seconds_left),
             size_text(share),
-            if settings.is_some() { "" } else { ", to which no retention can keep it. Add disk" }
+            if settings.is_some() { "" } else { ", to which no setting can keep it. Add disk" }
         );
         let numbers = json!({"disk_bytes": room as u64, "needed_bytes": needed, "seconds_left": seconds_left});
         rules.warning(CODE, topic, message, &settings.unwrap_or_default(), numbers)

@@ -157,7 +157,9 @@ impl Rules<'_> {
         let growth = if daily > 0.0 { format!(", and it grows by {} a day", size_text(daily)) } else { String::new() };
         let message = format!("nothing is ever deleted from the topic{growth}");
         let mut settings = vec![time_setting("retention.ms", 30.0 * DAY)];
-        settings.extend((!topic.retention.deletes).then(|| "cleanup.policy=delete".into()));
+        if !topic.retention.deletes {
+            settings.extend(["cleanup.policy=delete".into(), "retention.bytes=unlimited".into()]);
+        }
         let numbers = json!({"bytes": topic.bytes, "bytes_per_day": daily.round()});
         Some(self.warning("unbounded-topic", topic, message, &settings, numbers))
     }

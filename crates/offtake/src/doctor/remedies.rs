@@ -31,10 +31,17 @@ pub fn fit_into(bytes: f64, retention: &Retention) -> Option<Vec<String>> {
     let segment = retention.segment_bytes.min(bytes * SEGMENT_SHARE).max(MIB);
     let mut settings = vec![size_setting("retention.bytes", bytes - segment)];
     settings.extend((segment < retention.segment_bytes).then(|| size_setting("segment.bytes", segment)));
+    // `retention.ms` would take effect with the policy.
     if !retention.deletes {
-        settings.push(format!("cleanup.policy={}delete", if retention.compacts { "compact," } else { "" }));
+        settings.extend(["cleanup.policy=delete".into(), "retention.ms=unlimited".into()]);
     }
     Some(settings)
+}
+
+/// The same for a topic that is only compacted and holds `now`. Retention would delete live keys, so all that can be
+/// limited is the open segment.
+pub fn fit_compacted_into(bytes: f64, now: f64) -> Option<Vec<String>> {
+    (now <= bytes && bytes >= 2.0 * MIB).then(|| vec![size_setting("segment.bytes", bytes / 2.0)])
 }
 
 /// Raises each limit that is near to what is unread, so that the reader can stand still for more than a day.

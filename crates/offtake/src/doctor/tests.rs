@@ -98,7 +98,10 @@ fn every_remedy_clears_its_finding_and_no_note_has_one() {
                 noted.insert(finding.code);
             } else if !finding.remedy.is_empty() {
                 let mut topics = topics.clone();
-                topics[finding.topic.parse::<usize>().unwrap()].apply(&finding.remedy);
+                let topic = &mut topics[finding.topic.parse::<usize>().unwrap()];
+                let deleted = Retention::of(&topic.settings).deletes;
+                topic.apply(&finding.remedy);
+                assert_eq!(Retention::of(&topic.settings).deletes, deleted, "live keys would expire");
                 // Once the disks suffice, a note may still say what faster writes would do.
                 let is_same = |other: &&Finding| {
                     (other.code, &other.topic) == (finding.code, &finding.topic)

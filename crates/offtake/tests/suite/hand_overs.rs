@@ -4,6 +4,7 @@
 use std::fs;
 use std::process::Command;
 
+use offtake_model::now_ms;
 use offtake_testkit::{Process, checker, wait_until};
 
 use crate::scene::{NUMBERED, Scene, lines};
@@ -95,6 +96,30 @@ fn without_old_records_a_partition_that_has_no_bookmark_starts_where_syslog_ng_b
     scene.send(["between"]);
     scene.load();
     assert_eq!(scene.read("out.log"), "between\n");
+
+    // A copy of the file is younger than all records, but the bookmark of another partition tells the time.
+    let scene = Scene::new(2);
+    configure(&scene, "", "read-old-records(no)");
+    for (partition, value, time) in [(1, "old", 1), (0, "processed", 2), (1, "between", 3)] {
+        scene.producer.send_whole(
+            &scene.topic,
+            partition,
+            None,
+            Some(value.as_bytes()),
+            Some(now_ms() - (9 - time) * 60_000),
+        );
+    }
+    scene.producer.flush();
+    write_persist_file(&scene, "syslog-ng.persist", &[1, -1]);
+    scene.load().says("has no offset here");
+    assert_eq!(scene.read("out.log"), "between\n");
+}
+
+#[test]
+fn a_persist_file_that_has_lost_its_bookmarks_is_warned_of() {
+    let scene = stopped_midway("");
+    write_persist_file(&scene, "syslog-ng.persist", &[]);
+    scene.run("offsets show").expect(0).says("has no bookmark for these topics");
 }
 
 #[test]
@@ -109,6 +134,9 @@ fn a_persist_file_elsewhere_is_named_and_one_that_cannot_be_read_stops_a_first_s
     fs::write(scene.path("syslog-ng.persist"), &fs::read(scene.path("elsewhere")).unwrap()[..80]).unwrap();
     scene.run("run --until-end").expect(3).says("cut off or damaged").says("--persist-file");
     scene.run(&format!("run --until-end {flag}")).expect(0);
+    scene.feed(5);
+    write_persist_file(&scene, "elsewhere", &[12, 12]);
+    scene.run(&format!("run --until-end {flag}")).expect(3).says(&format!("FILE {flag} --to saved"));
     scene.load();
     expect_each_once(&scene);
 }
@@ -138,6 +166,9 @@ fn among_the_groups_of_several_hosts_only_the_persist_file_chooses() {
     scene.kafka.commit_offsets(&generated_group(&scene, HOST), &scene.topic, &[6, 6]);
     scene.run("run --until-end").expect(3).says("#000000007").says("#00a1b2c3d").says("`group.id`");
     write_persist_file(&scene, "syslog-ng.persist", &[-1, -1]);
+    configure(&scene, "-renamed-since", "persist-store(remote)");
+    scene.run("run --until-end").expect(3).says("#00a1b2c3d");
+    configure(&scene, "", "persist-store(remote)");
     scene.load();
     expect_each_once(&scene);
 }
@@ -192,7 +223,8 @@ fn a_source_that_is_renamed_goes_on() {
             if round == 1 {
                 assert_eq!(scene.column("show", "partitions", "start"), "5 5");
             }
-            scene.load();
+            let roundabout = scene.path(if round == 2 { "offtake-data/../p.yaml" } else { "p.yaml" });
+            Process::start(crate::scene::offtake().args(["run", "--until-end"]).arg(roundabout)).wait().expect(0);
             expect_each_once(&scene);
         }
         let running = scene.start_reading();
@@ -219,13 +251,15 @@ fn dead_letters_follow_a_renamed_source() {
 }
 
 #[test]
-fn a_source_of_another_configuration_or_for_another_file_is_no_former_name() {
+fn a_source_of_another_configuration_is_no_former_name_and_one_for_another_file_is_asked_about() {
     let scene = Scene::new(1);
     scene.feed(5);
     configure(&scene, "", "");
     scene.load();
     configure(&scene, "-other-file", "");
     scene.edit("out.log", "other.log");
+    scene.run("run --until-end").expect(3).says("may have been renamed").says("--to earliest");
+    scene.run("offsets reset --to earliest").expect(0);
     scene.load();
     assert_eq!(scene.read("other.log"), scene.read("out.log"));
 
