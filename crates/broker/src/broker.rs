@@ -25,6 +25,7 @@ pub(crate) struct Broker {
     pub settings: Arc<Settings>,
     pub data_dir: PathBuf,
     pub cluster_id: String,
+    pub listen_host: String,
     pub advertised: Option<(String, u16)>,
     pub topics: Topics,
     pub coordinator: Coordinator,
@@ -59,6 +60,7 @@ impl Broker {
             syncer: Syncer::start()?,
             frame_limits: FrameLimits::new(&settings),
             fetch_max_bytes: settings.get("fetch.max.bytes"),
+            listen_host: check_address(&config.listen)?.0.to_owned(),
             advertised: advertised.map(|(host, port)| (host.to_owned(), port)),
             is_stopping: AtomicBool::new(false),
             lock,
@@ -74,6 +76,12 @@ impl Broker {
         }
         broker.finish_due_transactions();
         Ok(broker)
+    }
+
+    /// The data folder, as clients are shown it.
+    pub fn log_dir(&self) -> String {
+        let path = std::path::absolute(&self.data_dir).unwrap_or_else(|_| self.data_dir.clone());
+        path.to_string_lossy().into_owned()
     }
 
     /// Every log, the coordinator's included.

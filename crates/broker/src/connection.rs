@@ -1,6 +1,5 @@
 //! One client's requests, answered in order.
 
-use std::io::Write;
 use std::net::{Shutdown, TcpStream};
 use std::thread::{self, Scope};
 
@@ -8,7 +7,7 @@ use crossbeam_channel::Sender;
 
 use crate::api::{self, Deferred, Peer, Reply};
 use crate::broker::Broker;
-use crate::wire::{Fault, FrameReader};
+use crate::wire::{Fault, FrameReader, Output};
 
 /// How many produce requests may be appended and still waiting for their sync.
 const MAX_DEFERRED: usize = 64;
@@ -27,12 +26,13 @@ pub(crate) fn serve(broker: &Broker, stream: &TcpStream) {
 
 fn converse<'scope>(
     broker: &'scope Broker,
-    mut stream: &'scope TcpStream,
+    stream: &'scope TcpStream,
     peer: &Peer,
     scope: &'scope Scope<'scope, '_>,
 ) -> Result<(), Fault> {
     stream.set_nodelay(true)?;
     let mut frames = FrameReader::new(stream, &broker.frame_limits)?;
+    let output = Output::new(stream, &broker.frame_limits)?;
     let mut responder: Option<Responder> = None;
     while let Some(frame) = frames.next()? {
         let request = api::Incoming::parse(frame)?;
@@ -41,11 +41,11 @@ fn converse<'scope>(
             responder.drain();
         }
         match request.serve(broker, peer)? {
-            Reply::Now(response) => stream.write_all(&response)?,
-            Reply::Fetched(response) => response.send(&mut stream)?,
+            Reply::Now(response) => output.send(&response)?,
+            Reply::Fetched(response) => response.send(output)?,
             Reply::AfterSync(deferred) => match &mut responder {
                 Some(responder) => responder.push(deferred),
-                None => responder.insert(Responder::start(broker, stream, scope)?).push(deferred),
+                None => responder.insert(Responder::start(broker, stream, output, scope)?).push(deferred),
             },
         }
     }
@@ -68,7 +68,8 @@ struct Responder {
 impl Responder {
     fn start<'scope>(
         broker: &'scope Broker,
-        mut stream: &'scope TcpStream,
+        stream: &'scope TcpStream,
+        output: Output<'scope>,
         scope: &'scope Scope<'scope, '_>,
     ) -> Result<Self, Fault> {
         let (jobs, queue) = crossbeam_channel::bounded(MAX_DEFERRED);
@@ -76,7 +77,7 @@ impl Responder {
             // Even with the client gone, every append is synced, or consumers would never see it.
             for job in queue {
                 if let Job::Answer(deferred) = job
-                    && let Err(fault) = deferred(broker).and_then(|response| Ok(stream.write_all(&response)?))
+                    && let Err(fault) = deferred(broker).and_then(|response| output.send(&response))
                 {
                     tracing::debug!("closing a producer's connection: {fault}");
                     stream.shutdown(Shutdown::Both).ok();

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
-use offtake_log::{Error, Refusal};
+use offtake_log::{Error, RecordFault, Refusal};
 use parking_lot::Mutex;
 
 use crate::SettingError;
@@ -34,12 +34,15 @@ impl From<SettingError> for Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        let code = match refusal {
+        let code = match &refusal {
             Refusal::Corrupt(_) => Code::CorruptMessage,
             Refusal::Invalid(_) => Code::InvalidRecord,
             Refusal::TooLarge { .. } | Refusal::Inflates { .. } => Code::MessageTooLarge,
             Refusal::LargerThanSegment { .. } => Code::RecordListTooLarge,
-            Refusal::Timestamp { .. } => Code::InvalidTimestamp,
+            Refusal::Records { faults, .. } => {
+                let is_mistimed = faults.iter().any(|(_, fault)| matches!(fault, RecordFault::Timestamp { .. }));
+                if is_mistimed { Code::InvalidTimestamp } else { Code::InvalidRecord }
+            }
             Refusal::StaleEpoch { .. } => Code::InvalidProducerEpoch,
             Refusal::OutOfOrder { .. } => Code::OutOfOrderSequenceNumber,
             Refusal::TransactionOpen { .. } => Code::InvalidTxnState,

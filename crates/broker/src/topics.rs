@@ -15,7 +15,7 @@ use crate::partition::Partition;
 use crate::settings::{MAX_PARTITIONS_PER_TOPIC, Overrides, Settings};
 
 /// The coordinator's journal, which clients expect to find under this name. They may only read it.
-const INTERNAL_TOPIC: &str = "__consumer_offsets";
+pub(crate) const INTERNAL_TOPIC: &str = "__consumer_offsets";
 const TOPIC_FILE: &str = "topic";
 /// Renaming the document to this deletes the topic, and needs no free space.
 const DELETED_FILE: &str = "deleted";
@@ -130,6 +130,12 @@ impl Topics {
 
     pub fn get(&self, name: &str) -> Result<Arc<Topic>, Code> {
         self.by_name.read().get(name).cloned().ok_or(Code::UnknownTopicOrPartition)
+    }
+
+    /// Like [`Self::get`], but tells a name that no topic can have from one that none has.
+    pub fn get_checked(&self, name: &str) -> Result<Arc<Topic>, Failure> {
+        check_name(name)?;
+        Ok(self.get(name)?)
     }
 
     pub fn get_by_id(&self, id: Uuid) -> Result<Arc<Topic>, Code> {

@@ -18,7 +18,7 @@ pub const REQUEST: Target = Target {
     run: offtake_broker::is_sound_request,
     // Each API and version with all its fields zero, or empty in the newer encoding.
     seeds: || {
-        let versions = (0..70).flat_map(|key| (0..20).map(move |version| (key, version)));
+        let versions = (0..76).flat_map(|key| (0..20).map(move |version| (key, version)));
         let fillings = versions.flat_map(|(key, version)| [0, 1].map(|fill| (key, version, fill)));
         let shortest = |(key, version, fill): (u8, u8, u8)| {
             let frame = |length| {

@@ -1,3 +1,5 @@
+use crate::batch::{Codec, Levels};
+
 /// A topic's settings, named as in Kafka. `None` stands for Kafka's -1, no limit.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LogConfig {
@@ -15,6 +17,11 @@ pub struct LogConfig {
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
     pub max_message_bytes: u64,
+    /// Of one record in a compressed batch.
+    pub max_decompressed_message_bytes: usize,
+    /// `compression.type`. `None` keeps the producer's codec.
+    pub codec: Option<Codec>,
+    pub levels: Levels,
     /// `message.timestamp.type` is `LogAppendTime`.
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
@@ -36,6 +43,9 @@ impl LogConfig {
         max_compaction_lag_ms: i64::MAX,
         min_cleanable_dirty_ratio: 0.0,
         max_message_bytes: i32::MAX as u64,
+        max_decompressed_message_bytes: usize::MAX,
+        codec: None,
+        levels: Levels::DEFAULT,
         log_append_time: false,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: i64::MAX,

@@ -34,17 +34,31 @@ pub enum Refusal {
     LargerThanSegment { size: usize, limit: u64 },
     #[error("the batch decompresses to more than {limit} bytes; send smaller batches")]
     Inflates { limit: usize },
-    #[error(
-        "timestamp {timestamp} is too far from the broker's time, {now}; \
-         correct the producer's clock or raise {setting}"
-    )]
-    Timestamp { timestamp: i64, now: i64, setting: &'static str },
+    /// `faults` has each faulty record's index in the batch.
+    #[error("the batch is refused for {} of its records; the first: {first}", faults.len())]
+    Records { first: RecordFault, faults: Vec<(i32, RecordFault)> },
     #[error("producer {producer} sent epoch {sent}, but epoch {current} has replaced it")]
     StaleEpoch { producer: i64, sent: i16, current: i16 },
     #[error("producer {producer} sent sequence {sent} where {expected} was due")]
     OutOfOrder { producer: i64, sent: i32, expected: i32 },
     #[error("producer {producer} sent a plain batch inside its open transaction")]
     TransactionOpen { producer: i64 },
+}
+
+/// What is wrong with one record of a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum RecordFault {
+    #[error("a compacted topic needs a key on every record")]
+    NoKey,
+    #[error(
+        "timestamp {timestamp} is too far from the broker's time, {now}; \
+         correct the producer's clock or raise {setting}"
+    )]
+    Timestamp { timestamp: i64, now: i64, setting: &'static str },
+    #[error("the record has {size} bytes and max.decompressed.message.bytes is {limit}; raise it or send less")]
+    TooLarge { size: usize, limit: usize },
+    #[error("the record is not numbered by its place in the batch")]
+    Misnumbered,
 }
 
 pub(crate) const RESTORE: &str = "restore the data folder from a backup, or remove the file's \

@@ -5,7 +5,7 @@ use crate::batch::{self, Batch, Checked, Header};
 use crate::manifest::{MANIFEST_FILE, Manifest};
 use crate::segment::Segment;
 use crate::sync::{SyncGate, Watermark};
-use crate::{LogConfig, Result, Storage};
+use crate::{LogConfig, ProducerState, Result, Storage};
 
 /// The most that a start after a crash must replay, give or take a batch.
 const CHECKPOINT_BYTES: u64 = 16 << 20;
@@ -175,6 +175,15 @@ impl Log {
         self.roll_back_failed_sync()?;
         self.storage.hold_reserve()?;
         if self.manifest_in_doubt { self.checkpoint() } else { Ok(()) }
+    }
+
+    pub fn producer(&self, id: i64) -> Option<ProducerState> {
+        self.state.producers.state_of(id)
+    }
+
+    /// The idempotent producers that it remembers, by id.
+    pub fn producers(&self) -> impl Iterator<Item = ProducerState> {
+        self.state.producers.states()
     }
 
     /// Forgets the sequences of producers that have been silent for `idle_ms`.

@@ -31,6 +31,26 @@ struct Producer {
     epoch: i16,
     batches: VecDeque<Written>,
     seen_ms: i64,
+    /// These two are only for people to look at, and do not outlast a restart.
+    #[serde(skip)]
+    last_timestamp: Option<i64>,
+    #[serde(skip)]
+    has_marker: bool,
+}
+
+/// What a partition knows of one producer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ProducerState {
+    pub id: i64,
+    pub epoch: i16,
+    /// `None` if it has written nothing in this epoch.
+    pub last_sequence: Option<i32>,
+    /// Of its last batch. After a restart, the time when that arrived.
+    pub last_timestamp: i64,
+    /// Whether one of its transactions has ended here since the log was opened.
+    pub has_marker: bool,
+    /// The first offset of its open transaction.
+    pub open_since_offset: Option<i64>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -84,6 +104,8 @@ impl Producers {
         }
         let producer = self.by_id.entry(producer_id).or_default();
         producer.seen_ms = now_ms;
+        producer.last_timestamp = Some(header.max_timestamp);
+        producer.has_marker |= header.is_control();
         if header.producer_epoch > producer.epoch {
             producer.epoch = header.producer_epoch;
             producer.batches.clear();
@@ -112,6 +134,21 @@ impl Producers {
         if header.is_transactional() {
             self.open.entry(producer_id).or_insert(header.base_offset);
         }
+    }
+
+    pub fn state_of(&self, id: i64) -> Option<ProducerState> {
+        self.by_id.get(&id).map(|producer| ProducerState {
+            id,
+            epoch: producer.epoch,
+            last_sequence: producer.batches.back().map(|last| last.last_sequence),
+            last_timestamp: producer.last_timestamp.unwrap_or(producer.seen_ms),
+            has_marker: producer.has_marker,
+            open_since_offset: self.open.get(&id).copied(),
+        })
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = ProducerState> {
+        self.by_id.keys().filter_map(|id| self.state_of(*id))
     }
 
     /// The offset below which every transaction has ended.

@@ -5,7 +5,7 @@ use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 use super::prelude::*;
 use crate::coordinator::Producer;
 
-pub(super) const ROUTE: Route = Route::new::<AddOffsetsToTxnRequest>(0..=3, &[Text, Fixed(10), Text]);
+pub(super) const ROUTE: Route = Route::new::<AddOffsetsToTxnRequest>(0..=4, &[Text, Fixed(10), Text]);
 
 impl Handle for AddOffsetsToTxnRequest {
     fn handle(self, call: &Call) -> AddOffsetsToTxnResponse {

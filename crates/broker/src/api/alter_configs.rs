@@ -1,9 +1,10 @@
-//! AlterConfigs: replaces all of a topic's own settings.
+//! AlterConfigs: replaces all of a topic's or a group's own settings.
 
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 
-use super::describe_configs::TOPIC;
+use super::describe_configs::{BROKER, GROUP, TOPIC};
+use super::groups;
 use super::prelude::*;
 use crate::settings::Overrides;
 
@@ -36,13 +37,18 @@ pub(super) fn alter(
     dry_run: bool,
     change: impl FnOnce(&mut Overrides) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    if resource_type != TOPIC {
-        return Err(Failure::new(
-            Code::InvalidRequest,
-            "only a topic's settings can change while running; restart the broker to change its own",
-        ));
+    match resource_type {
+        TOPIC => call.broker.topics.alter(name, dry_run, |shape| change(&mut shape.overrides)),
+        GROUP => groups::settings::alter(call.broker, name, dry_run, change),
+        BROKER => {
+            // It has none that were set while running, so a request that only deletes some is done.
+            let mut set = Overrides::new();
+            change(&mut set)?;
+            let problem = "the broker's own settings cannot change while it runs; restart it with the new ones";
+            if set.is_empty() { Ok(()) } else { Err(Failure::new(Code::InvalidRequest, problem)) }
+        }
+        _ => Err(Failure::new(Code::InvalidRequest, "only topics, groups and the broker have settings")),
     }
-    call.broker.topics.alter(name, dry_run, |shape| change(&mut shape.overrides))
 }
 
 pub(super) fn collect_overrides<'a>(

@@ -1,16 +1,59 @@
 //! ApiVersions: what this broker serves.
 
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
+use super::features::FEATURES;
 use super::prelude::*;
 use super::{produce, routes};
+use crate::broker::NODE_ID;
 
-pub(super) const ROUTE: Route = Route::new::<ApiVersionsRequest>(0..=4, &[Since(3, &Text), Since(3, &Text)]);
+pub(super) const ROUTE: Route = Route::new::<ApiVersionsRequest>(
+    0..=5,
+    &[Since(3, &Text), Since(3, &Text), Since(5, &Aside(&Text)), Since(5, &Aside(&Fixed(4)))],
+);
 
 impl Handle for ApiVersionsRequest {
-    fn handle(self, _: &Call) -> ApiVersionsResponse {
-        ApiVersionsResponse::default().with_api_keys(routes().map(advertise).collect())
+    fn handle(self, call: &Call) -> ApiVersionsResponse {
+        if let Err(code) = check_destination(call) {
+            return ApiVersionsResponse::default().with_error_code(code.code());
+        }
+        // Before version 4, clients fail on a range that starts at 0.
+        let supported = FEATURES.iter().filter(|feature| call.version >= 4 || feature.oldest > 0).map(|feature| {
+            SupportedFeatureKey::default()
+                .with_name(feature.name.into())
+                .with_min_version(feature.oldest)
+                .with_max_version(feature.level)
+        });
+        let finalized = FEATURES.iter().map(|feature| {
+            FinalizedFeatureKey::default()
+                .with_name(feature.name.into())
+                .with_min_version_level(feature.level)
+                .with_max_version_level(feature.level)
+        });
+        let mut apis: Vec<_> = routes().map(advertise).collect();
+        apis.sort_by_key(|api| api.api_key);
+        ApiVersionsResponse::default()
+            .with_api_keys(apis)
+            .with_supported_features(supported.collect())
+            .with_finalized_features_epoch(1)
+            .with_finalized_features(finalized.collect())
+    }
+}
+
+/// From version 5 a client may name the cluster and the node that it expects at this address.
+fn check_destination(call: &Call) -> Result<(), Code> {
+    const NULL: &[u8] = &[0];
+    let [cluster, node] = call.asides else {
+        return Ok(());
+    };
+    // A cluster id is short enough for its length to take one byte.
+    let is_here = cluster.get(1..) == Some(call.broker.cluster_id.as_bytes()) && node[..] == NODE_ID.to_be_bytes();
+    match (cluster != NULL, node[..] != (-1i32).to_be_bytes()) {
+        (false, false) => Ok(()),
+        (true, true) if is_here => Ok(()),
+        (true, true) => Err(Code::RebootstrapRequired),
+        _ => Err(Code::InvalidRequest),
     }
 }
 

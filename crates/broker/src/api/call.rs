@@ -3,6 +3,7 @@ use std::hash::Hash;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use bytes::Bytes;
 use crossbeam_channel::RecvTimeoutError;
 use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
@@ -26,6 +27,8 @@ pub(super) struct Call<'a> {
     pub version: i16,
     pub correlation_id: i32,
     pub client_id: &'a str,
+    /// The fields that the layout sets aside, still encoded.
+    pub asides: &'a [Bytes],
 }
 
 impl Call<'_> {

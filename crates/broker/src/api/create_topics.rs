@@ -1,5 +1,7 @@
 //! CreateTopics: with one replica, on this node.
 
+use std::collections::HashSet;
+
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsResponse};
@@ -19,8 +21,15 @@ const USE_DEFAULT: i32 = -1;
 
 impl Handle for CreateTopicsRequest {
     fn handle(self, call: &Call) -> CreateTopicsResponse {
+        let mut seen = HashSet::new();
+        let names = self.topics.iter().map(|topic| topic.name.clone());
+        let repeated: HashSet<_> = names.filter(|name| !seen.insert(name.clone())).collect();
         let results = distinct(self.topics, |topic| topic.name.clone()).map(|topic| {
-            let outcome = create(call.broker, &topic, self.validate_only);
+            let outcome = if repeated.contains(&topic.name) {
+                Err(Failure::new(Code::InvalidRequest, "the request names this topic twice"))
+            } else {
+                create(call.broker, &topic, self.validate_only)
+            };
             let (code, message) = (outcome.error_code(), outcome.error_message());
             outcome.unwrap_or_default().with_name(topic.name).with_error_code(code).with_error_message(message)
         });

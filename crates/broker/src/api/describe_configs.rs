@@ -1,4 +1,4 @@
-//! DescribeConfigs: a topic's settings or the broker's, and where each value comes from.
+//! DescribeConfigs: the settings of a topic, a group or the broker, and where each value comes from.
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -6,21 +6,23 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
+use super::groups;
 use super::prelude::*;
-use crate::broker::{Broker, NODE_ID};
-use crate::settings::{Overrides, SETTINGS, Setting, Settings, Source};
+use crate::broker::NODE_ID;
+use crate::settings::{Kind, Overrides, SETTINGS, Setting, Settings, Source};
 
 pub(super) const ROUTE: Route =
     Route::new::<DescribeConfigsRequest>(1..=4, &[Structs(&[Fixed(1), Text, Texts]), Fixed(1), Since(3, &Fixed(1))]);
 
 pub(super) const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const BROKER: i8 = 4;
+pub(super) const GROUP: i8 = 32;
 
 impl Handle for DescribeConfigsRequest {
     fn handle(self, call: &Call) -> DescribeConfigsResponse {
         let resources = distinct(self.resources, |r| (r.resource_type, r.resource_name.clone()));
         let results = resources.map(|resource| {
-            let outcome = describe(call.broker, &resource);
+            let outcome = describe(call, &resource);
             let result = DescribeConfigsResult::default()
                 .with_error_code(outcome.error_code())
                 .with_error_message(outcome.error_message());
@@ -40,14 +42,15 @@ impl Handle for DescribeConfigsRequest {
     }
 }
 
-fn describe(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {
-    let name = resource.resource_name.as_str();
+fn describe(call: &Call, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {
+    let (broker, name) = (call.broker, resource.resource_name.as_str());
     match resource.resource_type {
-        TOPIC => Ok(topic_configs(&broker.settings, &broker.topics.get(name)?.overrides).collect()),
+        TOPIC => Ok(topic_configs(&broker.settings, &broker.topics.get_checked(name)?.overrides).collect()),
         // These would be the cluster's defaults that were set while running.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name == NODE_ID.to_string() => Ok(broker_configs(&broker.settings)),
-        _ => Err(Failure::new(Code::InvalidRequest, format!("only topics and broker {NODE_ID} have settings"))),
+        BROKER if name == NODE_ID.to_string() => Ok(identity(call).chain(broker_configs(&broker.settings)).collect()),
+        GROUP => groups::settings::describe(broker, name),
+        _ => Err(Failure::new(Code::InvalidRequest, format!("only topics, groups and broker {NODE_ID} have settings"))),
     }
 }
 
@@ -60,25 +63,60 @@ pub(super) fn topic_configs(settings: &Settings, overrides: &Overrides) -> impl 
 }
 
 fn broker_configs(settings: &Settings) -> Vec<Described> {
-    let mut configs = Vec::new();
+    let (mut configs, none) = (Vec::new(), Overrides::new());
     for setting in SETTINGS {
-        for (rank, (name, _)) in setting.broker_names.iter().enumerate() {
-            let (value, source) = match settings.given(name) {
-                Some(value) => (Some(text(value)), Source::Broker),
-                None => ((rank == 0).then(|| settings.resolve(setting, &Overrides::new()).0.into()), Source::Default),
+        for (rank, &(name, unit)) in setting.broker_names.iter().enumerate() {
+            let (value, source) = match settings.layers(setting, &none).find(|layer| layer.name == name) {
+                Some(layer) => (Some(setting.kind.canonical(layer.value)), layer.source),
+                // Kafka gives the default of a time that has several units in the largest.
+                None if unit > 1 && rank + 1 == setting.broker_names.len() => {
+                    (setting.default.parse().ok().map(|ms: i64| (ms / unit).to_string()), Source::Default)
+                }
+                None => (None, Source::Default),
             };
-            let described = outline(settings, setting, &Overrides::new()).with_name((*name).into());
-            configs.push(described.with_value(value).with_config_source(source as i8).with_read_only(true));
+            let described = outline(settings, setting, &none).with_name(name.into()).with_value(value.map(Into::into));
+            configs.push(described.with_config_source(source as i8).with_read_only(true));
         }
     }
     configs
+}
+
+/// What the broker is and where, under the names that Kafka's file would give it.
+fn identity(call: &Call) -> impl Iterator<Item = Described> {
+    let listener = |host: &str, port: i32| {
+        if host.contains(':') { format!("PLAINTEXT://[{host}]:{port}") } else { format!("PLAINTEXT://{host}:{port}") }
+    };
+    let (host, port) = call.advertised();
+    let (int, list) = (Kind::Number(0, 0).type_code(), Kind::Policy.type_code());
+    let facts = [
+        ("node.id", NODE_ID.to_string(), int, Source::Broker),
+        ("broker.id", NODE_ID.to_string(), int, Source::Broker),
+        ("process.roles", "broker,controller".to_owned(), list, Source::Broker),
+        ("listeners", listener(&call.broker.listen_host, call.peer.local.port().into()), list, Source::Broker),
+        ("advertised.listeners", listener(&host, port), list, Source::Broker),
+        ("log.dirs", call.broker.log_dir(), list, Source::Broker),
+        ("offsets.topic.num.partitions", "1".to_owned(), int, Source::Broker),
+        ("delete.topic.enable", "true".to_owned(), Kind::Flag.type_code(), Source::Default),
+    ];
+    facts.into_iter().map(|(name, value, config_type, source)| {
+        let value = Some(StrBytes::from(value));
+        let synonym = DescribeConfigsSynonym::default().with_name(name.into()).with_value(value.clone());
+        Described::default()
+            .with_name(name.into())
+            .with_value(value)
+            .with_read_only(true)
+            .with_config_source(source as i8)
+            .with_config_type(config_type)
+            .with_synonyms(vec![synonym.with_source(source as i8)])
+            .with_documentation(None)
+    })
 }
 
 fn outline(settings: &Settings, setting: &'static Setting, overrides: &Overrides) -> Described {
     let synonyms = settings.layers(setting, overrides).map(|layer| {
         DescribeConfigsSynonym::default()
             .with_name(layer.name.into())
-            .with_value(Some(text(layer.value)))
+            .with_value(Some(setting.kind.canonical(layer.value).into()))
             .with_source(layer.source as i8)
     });
     Described::default()

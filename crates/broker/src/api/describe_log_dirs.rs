@@ -2,14 +2,28 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::prelude::*;
+use super::{Reply, answer};
+use crate::wire::{Fault, set_size};
 
-pub(super) const ROUTE: Route = Route::new::<DescribeLogDirsRequest>(1..=4, &[Structs(&[Text, Int32s])]);
+pub(super) const ROUTE: Route = Route::custom::<DescribeLogDirsRequest>(1..=5, &[Structs(&[Text, Int32s])], serve);
+
+fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
+    let mut frame = answer::<DescribeLogDirsRequest>(body, call)?;
+    if call.version >= 5 {
+        // The library lacks the folder's last field. Two empty lists of tagged fields follow it.
+        let is_cordoned = false;
+        frame.insert(frame.len() - 2, is_cordoned.into());
+        set_size(&mut frame, 0)?;
+    }
+    Ok(Reply::Now(frame))
+}
 
 impl Handle for DescribeLogDirsRequest {
     fn handle(self, call: &Call) -> DescribeLogDirsResponse {
@@ -27,9 +41,8 @@ impl Handle for DescribeLogDirsRequest {
             });
             Some(DescribeLogDirsTopic::default().with_name(text(&topic.name)).with_partitions(partitions.collect()))
         });
-        let path = std::path::absolute(&broker.data_dir).unwrap_or_else(|_| broker.data_dir.clone());
         let mut dir =
-            DescribeLogDirsResult::default().with_log_dir(text(&path.to_string_lossy())).with_topics(topics.collect());
+            DescribeLogDirsResult::default().with_log_dir(text(&broker.log_dir())).with_topics(topics.collect());
         if let Ok(space) = broker.storage.disk().space(&broker.data_dir) {
             dir = dir.with_total_bytes(space.total_bytes as i64).with_usable_bytes(space.usable_bytes as i64);
         }

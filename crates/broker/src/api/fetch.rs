@@ -18,14 +18,22 @@ use crate::partition::Partition;
 use crate::wire::Fault;
 
 pub(super) const ROUTE: Route = Route::custom::<FetchRequest>(
-    4..=13,
+    4..=18,
     &[
-        Fixed(17),
+        Until(14, &Fixed(4)),
+        Fixed(13),
         Since(7, &Fixed(8)),
         Structs(&[
             Until(12, &Text),
             Since(13, &Fixed(16)),
-            Structs(&[Fixed(16), Since(5, &Fixed(8)), Since(9, &Fixed(4)), Since(12, &Fixed(4))]),
+            Structs(&[
+                Fixed(16),
+                Since(5, &Fixed(8)),
+                Since(9, &Fixed(4)),
+                Since(12, &Fixed(4)),
+                Tagged(0, 16),
+                Tagged(1, 8),
+            ]),
         ]),
         Since(7, &Structs(&[Until(12, &Text), Since(13, &Fixed(16)), Int32s])),
         Since(11, &Text),

@@ -1,7 +1,6 @@
 //! The response to a fetch. It is encoded here, not by the protocol library, so that records can go
 //! from the file to the socket a little at a time.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use bytes::BufMut;
@@ -10,7 +9,7 @@ use offtake_log::{AbortedTransaction, Slice};
 
 use crate::failure::{Code, Failure, Outcome};
 use crate::partition::Partition;
-use crate::wire::Fault;
+use crate::wire::{Fault, Output, put_compact_length, set_size};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
@@ -115,12 +114,7 @@ impl Response {
         if self.version < FIRST_FLEXIBLE_VERSION {
             return self.bytes.put_uint(length as u64, width);
         }
-        let mut rest = length + 1;
-        while rest >= 0x80 {
-            self.bytes.push(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        self.bytes.push(rest as u8);
+        put_compact_length(length, &mut self.bytes);
     }
 
     fn end_structure(&mut self) {
@@ -130,20 +124,18 @@ impl Response {
         }
     }
 
-    pub fn send(mut self, out: &mut impl Write) -> Result<(), Fault> {
+    pub fn send(mut self, out: Output) -> Result<(), Fault> {
         self.end_structure();
-        let size = self.bytes.len() - 4 + self.streamed.iter().map(|(_, slice, _)| slice.size()).sum::<usize>();
-        let size = i32::try_from(size).map_err(|error| Fault::Encoding(error.to_string()))?;
-        self.bytes[..4].copy_from_slice(&size.to_be_bytes());
+        set_size(&mut self.bytes, self.streamed.iter().map(|(_, slice, _)| slice.size()).sum())?;
         let mut sent = 0;
         for (position, mut slice, partition) in self.streamed {
-            out.write_all(&self.bytes[sent..position])?;
+            out.send(&self.bytes[sent..position])?;
             sent = position;
             while slice.size() > 0 {
                 // It is too late for an error code. The client asks again, and then gets one.
-                out.write_all(slice.next_run().inspect_err(|_| partition.mark_suspect())?)?;
+                out.send(slice.next_run().inspect_err(|_| partition.mark_suspect())?)?;
             }
         }
-        Ok(out.write_all(&self.bytes[sent..])?)
+        out.send(&self.bytes[sent..])
     }
 }

@@ -7,26 +7,29 @@ use super::prelude::*;
 use crate::broker::NODE_ID;
 
 pub(super) const ROUTE: Route =
-    Route::new::<FindCoordinatorRequest>(0..=4, &[Until(3, &Text), Since(1, &Fixed(1)), Since(4, &Texts)]);
+    Route::new::<FindCoordinatorRequest>(0..=6, &[Until(3, &Text), Since(1, &Fixed(1)), Since(4, &Texts)]);
 
 impl Handle for FindCoordinatorRequest {
     fn handle(self, call: &Call) -> FindCoordinatorResponse {
-        let (host, port) = call.advertised();
         let is_group_or_transaction = matches!(self.key_type, 0 | 1);
-        let error_code = if is_group_or_transaction { 0 } else { Code::InvalidRequest.code() };
+        let (error_code, node_id, (host, port)) = if is_group_or_transaction {
+            (0, NODE_ID, call.advertised())
+        } else {
+            (Code::InvalidRequest.code(), -1, (StrBytes::default(), -1))
+        };
         let response = FindCoordinatorResponse::default();
         if call.version < 4 {
             return response
                 .with_error_code(error_code)
                 .with_error_message(None)
-                .with_node_id(NODE_ID.into())
+                .with_node_id(node_id.into())
                 .with_host(host)
                 .with_port(port);
         }
         let node = Coordinator::default()
             .with_error_code(error_code)
             .with_error_message(None)
-            .with_node_id(NODE_ID.into())
+            .with_node_id(node_id.into())
             .with_host(host)
             .with_port(port);
         response.with_coordinators(self.coordinator_keys.into_iter().map(|key| node.clone().with_key(key)).collect())

@@ -1,4 +1,6 @@
-//! IncrementalAlterConfigs: changes some of a topic's settings, and leaves the rest.
+//! IncrementalAlterConfigs: changes some of a topic's or a group's settings, and leaves the rest.
+
+use std::collections::HashSet;
 
 use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
@@ -6,8 +8,7 @@ use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterC
 
 use super::alter_configs::{alter, required};
 use super::prelude::*;
-use crate::check_topic_setting;
-use crate::settings::{Kind, Overrides, Settings, list_items, topic_setting};
+use crate::settings::{Overrides, Settings, list_items, topic_setting};
 
 pub(super) const ROUTE: Route = Route::new::<IncrementalAlterConfigsRequest>(
     0..=1,
@@ -23,6 +24,10 @@ impl Handle for IncrementalAlterConfigsRequest {
     fn handle(self, call: &Call) -> IncrementalAlterConfigsResponse {
         let responses = self.resources.into_iter().map(|resource| {
             let change = |overrides: &mut Overrides| {
+                let mut names = HashSet::new();
+                if let Some(again) = resource.configs.iter().find(|step| !names.insert(&step.name)) {
+                    return Err(Failure::new(Code::InvalidRequest, format!("`{}` is changed twice", again.name)));
+                }
                 resource.configs.iter().try_for_each(|step| apply(step, overrides, &call.broker.settings))
             };
             let outcome = alter(call, resource.resource_type, &resource.resource_name, self.validate_only, change);
@@ -36,24 +41,30 @@ impl Handle for IncrementalAlterConfigsRequest {
     }
 }
 
+/// Names and values are checked once all the steps are applied, so any name can be deleted.
 fn apply(step: &AlterableConfig, overrides: &mut Overrides, settings: &Settings) -> Result<(), Failure> {
     let name = step.name.as_str();
-    let setting = topic_setting(name)?;
-    let value = match step.config_operation {
-        SET => required(name, &step.value)?.to_owned(),
-        DELETE => {
-            overrides.remove(name);
-            return Ok(());
-        }
-        operation @ (APPEND | SUBTRACT) if setting.kind == Kind::Policy => {
-            let given = required(name, &step.value)?;
-            check_topic_setting(name, given)?;
-            let (current, _) = settings.resolve(setting, overrides);
-            let others = list_items(&current).filter(|item| list_items(given).all(|named| named != *item));
-            others.chain(list_items(given).filter(|_| operation == APPEND)).collect::<Vec<_>>().join(",")
-        }
-        _ => return Err(Failure::new(Code::InvalidConfig, format!("`{name}` can only be set or deleted"))),
+    match step.config_operation {
+        SET => overrides.insert(name.to_owned(), required(name, &step.value)?.to_owned()),
+        DELETE => overrides.remove(name),
+        APPEND | SUBTRACT => overrides.insert(name.to_owned(), edited_list(step, overrides, settings)?),
+        unknown => return Err(Failure::new(Code::InvalidRequest, format!("there is no operation {unknown}"))),
     };
-    overrides.insert(name.to_owned(), value);
     Ok(())
+}
+
+fn edited_list(step: &AlterableConfig, overrides: &Overrides, settings: &Settings) -> Result<String, Failure> {
+    let name = step.name.as_str();
+    let setting = topic_setting(name).ok().filter(|setting| setting.kind.is_list());
+    let setting =
+        setting.ok_or_else(|| Failure::new(Code::InvalidConfig, format!("`{name}` can only be set or deleted")))?;
+    let given = required(name, &step.value)?;
+    let (current, _) = settings.resolve(setting, overrides);
+    let items: Vec<&str> = if step.config_operation == APPEND {
+        distinct(list_items(&current).chain(list_items(given)).collect(), |item| *item).collect()
+    } else {
+        let unwanted: HashSet<_> = list_items(given).collect();
+        list_items(&current).filter(|item| !unwanted.contains(item)).collect()
+    };
+    Ok(items.join(","))
 }

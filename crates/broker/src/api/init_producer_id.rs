@@ -6,7 +6,7 @@ use super::prelude::*;
 use crate::broker::Broker;
 use crate::coordinator::Producer;
 
-pub(super) const ROUTE: Route = Route::new::<InitProducerIdRequest>(0..=4, &[Text, Fixed(4), Since(3, &Fixed(10))]);
+pub(super) const ROUTE: Route = Route::new::<InitProducerIdRequest>(0..=5, &[Text, Fixed(4), Since(3, &Fixed(10))]);
 
 impl Handle for InitProducerIdRequest {
     fn handle(self, call: &Call) -> InitProducerIdResponse {

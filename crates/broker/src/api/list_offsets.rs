@@ -9,13 +9,21 @@ use super::call::{check_leader_epoch, isolation};
 use super::prelude::*;
 
 pub(super) const ROUTE: Route = Route::new::<ListOffsetsRequest>(
-    1..=7,
-    &[Fixed(4), Since(2, &Fixed(1)), Structs(&[Text, Structs(&[Fixed(12), Since(4, &Fixed(4))])])],
+    1..=11,
+    &[
+        Fixed(4),
+        Since(2, &Fixed(1)),
+        Structs(&[Text, Structs(&[Fixed(12), Since(4, &Fixed(4))])]),
+        Since(10, &Fixed(4)),
+    ],
 );
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 impl Handle for ListOffsetsRequest {
     fn handle(self, call: &Call) -> ListOffsetsResponse {
@@ -44,6 +52,10 @@ fn look_up(
             LATEST => untimed(log.readable_end(isolation)),
             EARLIEST => untimed(log.start_offset()),
             MAX_TIMESTAMP if call.version >= 7 => log.offset_of_max_timestamp(isolation)?,
+            // Without tiered storage, every record is local and none is to be uploaded.
+            EARLIEST_LOCAL if call.version >= 8 => untimed(log.start_offset()),
+            LATEST_TIERED if call.version >= 9 => None,
+            EARLIEST_PENDING_UPLOAD if call.version >= 11 => None,
             timestamp @ 0.. => log.offset_for_time(timestamp, isolation)?,
             _ => return Err(Code::UnsupportedVersion.into()),
         };

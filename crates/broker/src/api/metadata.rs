@@ -8,13 +8,14 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
+use super::operations::{ON_CLUSTER, ON_TOPIC, if_asked};
 use super::prelude::*;
 use crate::broker::{Broker, NODE_ID};
 use crate::settings::Overrides;
 use crate::topics::{Shape, Topic, check_name};
 
 pub(super) const ROUTE: Route = Route::new::<MetadataRequest>(
-    0..=12,
+    0..=13,
     &[
         Structs(&[Since(10, &Fixed(16)), Text]),
         Since(4, &Fixed(1)),
@@ -28,7 +29,7 @@ impl Handle for MetadataRequest {
         let broker = call.broker;
         let may_create = self.allow_auto_topic_creation && broker.settings.get("auto.create.topics.enable");
         // Version 0 has no null, and asks for every topic with an empty list.
-        let topics = match self.topics.filter(|wanted| call.version > 0 || !wanted.is_empty()) {
+        let mut topics: Vec<_> = match self.topics.filter(|wanted| call.version > 0 || !wanted.is_empty()) {
             None => broker.topics.all().iter().map(|topic| describe(topic)).collect(),
             Some(wanted) => distinct(wanted, |topic| name_of(topic).cloned().ok_or(topic.topic_id))
                 .map(|wanted| match find(broker, &wanted, may_create) {
@@ -40,6 +41,9 @@ impl Handle for MetadataRequest {
                 })
                 .collect(),
         };
+        for topic in &mut topics {
+            topic.topic_authorized_operations = if_asked(self.include_topic_authorized_operations, ON_TOPIC);
+        }
         let (host, port) = call.advertised();
         let node = MetadataResponseBroker::default().with_node_id(NODE_ID.into()).with_host(host).with_port(port);
         MetadataResponse::default()
@@ -47,6 +51,7 @@ impl Handle for MetadataRequest {
             .with_cluster_id(Some(text(&broker.cluster_id)))
             .with_controller_id(NODE_ID.into())
             .with_topics(topics)
+            .with_cluster_authorized_operations(if_asked(self.include_cluster_authorized_operations, ON_CLUSTER))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The requests, a file each. One table decides both what is advertised and what is served.
 
+mod absent;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod alter_configs;
@@ -12,19 +13,28 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
+mod describe_producers;
+mod describe_topic_partitions;
+mod describe_transactions;
 mod end_txn;
+mod features;
 mod fetch;
 mod fetch_response;
 mod find_coordinator;
 mod groups;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod list_config_resources;
 mod list_offsets;
+mod list_transactions;
 mod metadata;
 mod offset_for_leader_epoch;
+mod operations;
 mod produce;
+mod update_features;
+mod write_txn_markers;
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest, RequestHeader};
@@ -66,10 +76,17 @@ const ROUTES: &[Route] = &[
     create_partitions::ROUTE,
     incremental_alter_configs::ROUTE,
     describe_cluster::ROUTE,
+    describe_producers::ROUTE,
+    describe_topic_partitions::ROUTE,
+    describe_transactions::ROUTE,
+    list_config_resources::ROUTE,
+    list_transactions::ROUTE,
+    update_features::ROUTE,
+    write_txn_markers::ROUTE,
 ];
 
 fn routes() -> impl Iterator<Item = &'static Route> {
-    ROUTES.iter().chain(groups::ROUTES)
+    ROUTES.iter().chain(groups::ROUTES).chain(absent::ROUTES)
 }
 
 /// Waits for a sync, and gives the bytes to send: none for `acks=0`.
@@ -96,11 +113,9 @@ struct Route {
 }
 
 impl Route {
+    /// A version that is newer than the library's must match its newest, but for [`Field::Aside`].
     const fn new<R: Handle>(versions: RangeInclusive<i16>, layout: &'static [Field]) -> Self {
-        Self::custom::<R>(versions, layout, |body, call| {
-            let response = decode::<R>(body, call.version)?.handle(call);
-            encode(call.correlation_id, call.version, &response).map(Reply::Now)
-        })
+        Self::custom::<R>(versions, layout, |body, call| answer::<R>(body, call).map(Reply::Now))
     }
 
     const fn custom<R: Request>(
@@ -108,9 +123,18 @@ impl Route {
         layout: &'static [Field],
         serve: fn(Bytes, &Call) -> Result<Reply, Fault>,
     ) -> Self {
-        let decodes = |body, version| decode::<R>(body, version).is_ok();
+        let decodes = |body, version| decode::<R>(body, library_version::<R>(version)).is_ok();
         Self { key: R::KEY, versions, layout, header_version: R::header_version, decodes, serve }
     }
+}
+
+fn library_version<R: Request>(version: i16) -> i16 {
+    version.min(R::VERSIONS.max)
+}
+
+fn answer<R: Handle>(body: Bytes, call: &Call) -> Result<Vec<u8>, Fault> {
+    let version = library_version::<R>(call.version);
+    encode(call.correlation_id, version, &decode::<R>(body, version)?.handle(call))
 }
 
 fn decode<R: Decodable>(mut body: Bytes, version: i16) -> Result<R, Fault> {
@@ -123,6 +147,7 @@ pub(crate) struct Incoming {
     version: i16,
     correlation_id: i32,
     frame: Bytes,
+    asides: Vec<Bytes>,
 }
 
 impl Incoming {
@@ -135,6 +160,7 @@ impl Incoming {
             version: i16::from_be_bytes([v0, v1]),
             correlation_id: i32::from_be_bytes([c0, c1, c2, c3]),
             frame,
+            asides: Vec::new(),
         })
     }
 
@@ -148,9 +174,24 @@ impl Incoming {
         let route = routes().find(|route| route.key == key && route.versions.contains(&version));
         let route = route.ok_or(Fault::Unsupported { key, version })?;
         let header_version = (route.header_version)(version);
-        Walker::new(&self.frame, version, header_version >= 2).request(route.layout)?;
+        let asides = Walker::new(&self.frame, version, header_version >= 2).request(route.layout)?;
+        self.set_aside(asides);
         let header = RequestHeader::decode(&mut self.frame, header_version);
         Ok((route, header.map_err(|error| Fault::Malformed(error.to_string()))?))
+    }
+
+    fn set_aside(&mut self, ranges: Vec<Range<usize>>) {
+        if ranges.is_empty() {
+            return;
+        }
+        let (mut kept, mut next) = (Vec::new(), 0);
+        for range in ranges {
+            kept.extend_from_slice(&self.frame[next..range.start]);
+            next = range.end;
+            self.asides.push(self.frame.slice(range));
+        }
+        kept.extend_from_slice(&self.frame[next..]);
+        self.frame = kept.into();
     }
 
     pub fn serve(mut self, broker: &Broker, peer: &Peer) -> Result<Reply, Fault> {
@@ -159,10 +200,11 @@ impl Incoming {
             Err(Fault::Unsupported { key: ApiVersionsRequest::KEY, .. }) => {
                 return encode(correlation_id, 0, &api_versions::too_new()).map(Reply::Now);
             }
+            Err(Fault::Unsupported { .. }) => return absent::unadvertised::refuse(&self).map(Reply::Now),
             opened => opened?,
         };
         let client_id = header.client_id.as_deref().unwrap_or_default();
-        (route.serve)(self.frame, &Call { broker, peer, version, correlation_id, client_id })
+        (route.serve)(self.frame, &Call { broker, peer, version, correlation_id, client_id, asides: &self.asides })
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! The decision is durable before the first marker, so after a crash the work is simply redone.
 
+use std::time::Duration;
+
 use super::journal::{Key, Value};
 use super::transaction::{Phase, Transaction};
 use super::{State, UNAVAILABLE};
@@ -17,7 +19,7 @@ impl Broker {
         }
     }
 
-    /// Does nothing unless the transaction is decided and no other thread is finishing it.
+    /// Does nothing unless the transaction is decided. If another thread is finishing it, waits for that.
     pub fn finish_transaction(&self, id: &str) -> Result<(), Code> {
         let claim = self.coordinator.run_unsynced(|state| {
             let transaction = state.transaction(id)?.clone();
@@ -29,6 +31,9 @@ impl Broker {
             })
         })?;
         let Some((transaction, commit, decision)) = claim else {
+            while self.coordinator.state.lock().marking.contains(id) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
             return Ok(());
         };
         let outcome = (self.coordinator.partition.wait_durable(decision))

@@ -5,9 +5,45 @@ use super::journal::{Key, Value};
 use super::offsets::TopicPartition;
 use super::transaction::{Phase, Producer, Transaction};
 use crate::failure::Code;
+use crate::topics::INTERNAL_TOPIC;
 
 /// Ids are reserved this many at a time, so that most need no write.
 const ID_BLOCK: i64 = 1000;
+
+/// A transactional id, as an administrator sees it.
+pub(crate) struct Summary {
+    pub producer: Producer,
+    /// By Kafka's name.
+    pub state: &'static str,
+    pub timeout_ms: i32,
+    pub start_ms: Option<i64>,
+    /// In order of topic. A group's offsets count as the internal topic.
+    pub partitions: Vec<TopicPartition>,
+}
+
+impl Summary {
+    fn of(transaction: &Transaction) -> Self {
+        let state = match transaction.phase {
+            Phase::Unused => "Empty",
+            Phase::Open { .. } => "Ongoing",
+            Phase::Ending { commit: true } => "PrepareCommit",
+            Phase::Ending { commit: false } => "PrepareAbort",
+            Phase::Ended { commit: true } => "CompleteCommit",
+            Phase::Ended { commit: false } => "CompleteAbort",
+        };
+        let mut partitions = transaction.partitions.clone();
+        if !transaction.offsets.is_empty() {
+            partitions.insert((INTERNAL_TOPIC.to_owned(), 0));
+        }
+        Self {
+            producer: transaction.producer,
+            state,
+            timeout_ms: transaction.timeout_ms,
+            start_ms: transaction.start_ms(),
+            partitions: partitions.into_iter().collect(),
+        }
+    }
+}
 
 impl State {
     pub fn new_producer_id(&mut self) -> Result<i64, Code> {
@@ -66,6 +102,44 @@ impl State {
     pub fn decide(&mut self, id: &str, caller: Producer, commit: bool) -> Result<(), Code> {
         let next = self.transaction(id)?.decided(caller, commit, self.now_ms)?;
         self.adopt(id, next)
+    }
+
+    pub fn decide_with_new_epoch(&mut self, id: &str, caller: Producer, commit: bool) -> Result<(), Code> {
+        let next = self.transaction(id)?.decided_with_new_epoch(caller, commit, self.now_ms)?;
+        self.adopt(id, next)
+    }
+
+    /// What `caller` is to call itself in its next transaction.
+    pub fn successor(&mut self, id: &str, caller: Producer) -> Result<Producer, Code> {
+        let next = self.transaction(id)?.clone().continued(caller, || self.new_producer_id())?;
+        let producer = next.producer;
+        self.adopt(id, next)?;
+        Ok(producer)
+    }
+
+    /// The id of the transaction that still owes `partition` a marker for this producer id.
+    pub fn owing_marker(&self, producer_id: i64, partition: &TopicPartition) -> Option<String> {
+        let mut unfinished = self.ledger.unfinished();
+        let found = unfinished.find(|(_, t)| t.producer.id == producer_id && t.partitions.contains(partition));
+        found.map(|(id, _)| id.clone())
+    }
+
+    /// Aborts on an administrator's word, unless the owner has moved on or committed.
+    pub fn interrupt(&mut self, id: &str, owner: Producer) -> Result<(), Code> {
+        let transaction = self.transaction(id)?;
+        if transaction.phase == (Phase::Ending { commit: false }) {
+            return Ok(());
+        }
+        transaction.check_writer(owner)?;
+        self.adopt(id, transaction.interrupted(self.now_ms))
+    }
+
+    pub fn transaction_summary(&self, id: &str) -> Option<Summary> {
+        self.ledger.transactions.get(id).map(Summary::of)
+    }
+
+    pub fn transaction_summaries(&self) -> Vec<(String, Summary)> {
+        self.ledger.transactions.iter().map(|(id, transaction)| (id.clone(), Summary::of(transaction))).collect()
     }
 
     /// Aborts the transactions that are late, and lists all that await markers.

@@ -31,14 +31,18 @@ pub(super) enum Phase {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Transaction {
     pub producer: Producer,
-    /// Who asked for the current epoch, so that a repeat of that request is not taken for a zombie.
+    /// The owner's epoch before this one, unless another producer has taken the id over. A request
+    /// under it is a repeat, or has not heard of a time-out, and is not taken for a zombie's.
     predecessor: Option<Producer>,
-    timeout_ms: i32,
+    pub timeout_ms: i32,
     pub phase: Phase,
     pub partitions: BTreeSet<TopicPartition>,
     /// By group, the offsets that take effect on commit.
     pub offsets: BTreeMap<String, BTreeMap<TopicPartition, Committed>>,
     pub updated_ms: i64,
+    /// When the last transaction began. It is only for people to look at, and does not outlast a restart.
+    #[serde(skip)]
+    last_start_ms: Option<i64>,
 }
 
 impl Transaction {
@@ -51,6 +55,14 @@ impl Transaction {
             partitions: BTreeSet::new(),
             offsets: BTreeMap::new(),
             updated_ms: now_ms,
+            last_start_ms: None,
+        }
+    }
+
+    pub fn start_ms(&self) -> Option<i64> {
+        match self.phase {
+            Phase::Open { since_ms } => Some(since_ms),
+            _ => self.last_start_ms,
         }
     }
 
@@ -107,7 +119,7 @@ impl Transaction {
     pub fn decided(&self, caller: Producer, commit: bool, now_ms: i64) -> Result<Self, Code> {
         self.check_owner(caller)?;
         match self.phase {
-            Phase::Open { .. } => Ok(Self { phase: Phase::Ending { commit }, updated_ms: now_ms, ..self.clone() }),
+            Phase::Open { .. } => Ok(self.ending(commit, now_ms)),
             Phase::Ending { commit: decided } | Phase::Ended { commit: decided } if decided == commit => {
                 Ok(self.clone())
             }
@@ -115,25 +127,65 @@ impl Transaction {
         }
     }
 
+    /// Commits or aborts under a new epoch, as version 2 of the protocol does. A delayed request
+    /// then cannot reach into the next transaction.
+    pub fn decided_with_new_epoch(&self, caller: Producer, commit: bool, now_ms: i64) -> Result<Self, Code> {
+        if let Phase::Ending { commit: decided } | Phase::Ended { commit: decided } = self.phase
+            && self.predecessor == Some(caller)
+        {
+            return if decided == commit { Ok(self.clone()) } else { Err(Code::InvalidTxnState) };
+        }
+        self.check_owner(caller)?;
+        match self.phase {
+            Phase::Ending { .. } => Err(Code::ConcurrentTransactions),
+            // A producer may abort without knowing whether any of its writes arrived.
+            Phase::Unused | Phase::Ended { .. } if commit => Err(Code::InvalidTxnState),
+            _ => Ok(Self { producer: self.next_epoch(), predecessor: Some(caller), ..self.ending(commit, now_ms) }),
+        }
+    }
+
+    /// The state in which `caller` goes on after [`Self::decided_with_new_epoch`]. Once the epochs
+    /// are used up that takes a new id, which has to wait for the old one's markers.
+    pub fn continued(&self, caller: Producer, new_id: impl FnOnce() -> Result<i64, Code>) -> Result<Self, Code> {
+        match self.phase {
+            _ if self.predecessor != Some(caller) => Err(Code::ProducerFenced),
+            _ if self.producer.epoch < i16::MAX => Ok(self.clone()),
+            Phase::Ending { .. } => Err(Code::ConcurrentTransactions),
+            _ => Ok(Self { producer: Producer { id: new_id()?, epoch: 0 }, ..self.clone() }),
+        }
+    }
+
+    /// Aborts an open transaction behind its owner's back. The owner may start the next one.
+    pub fn interrupted(&self, now_ms: i64) -> Self {
+        Self { predecessor: Some(self.producer), ..self.fenced(now_ms) }
+    }
+
     pub fn timed_out(&self, now_ms: i64) -> Option<Self> {
         let is_late = |since_ms: i64| now_ms.saturating_sub(since_ms) > self.timeout_ms.into();
-        matches!(self.phase, Phase::Open { since_ms } if is_late(since_ms)).then(|| self.fenced(now_ms))
+        matches!(self.phase, Phase::Open { since_ms } if is_late(since_ms)).then(|| self.interrupted(now_ms))
     }
 
     /// The state once every marker is durable.
     pub fn ended(&self, commit: bool, now_ms: i64) -> Self {
-        Self { phase: Phase::Ended { commit }, ..Self::new(self.producer, self.predecessor, self.timeout_ms, now_ms) }
+        Self {
+            phase: Phase::Ended { commit },
+            last_start_ms: self.last_start_ms,
+            ..Self::new(self.producer, self.predecessor, self.timeout_ms, now_ms)
+        }
     }
 
     /// Aborts under a new epoch, which shuts the owner out here and, by the markers, in every log.
     fn fenced(&self, now_ms: i64) -> Self {
-        Self {
-            producer: Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer },
-            predecessor: None,
-            phase: Phase::Ending { commit: false },
-            updated_ms: now_ms,
-            ..self.clone()
-        }
+        Self { producer: self.next_epoch(), predecessor: None, ..self.ending(false, now_ms) }
+    }
+
+    fn ending(&self, commit: bool, now_ms: i64) -> Self {
+        let last_start_ms = if self.is_unfinished() { self.start_ms() } else { Some(now_ms) };
+        Self { phase: Phase::Ending { commit }, updated_ms: now_ms, last_start_ms, ..self.clone() }
+    }
+
+    fn next_epoch(&self) -> Producer {
+        Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer }
     }
 
     fn check_owner(&self, caller: Producer) -> Result<(), Code> {
@@ -162,6 +214,17 @@ mod tests {
         assert_eq!(new.producer, Producer { id: 8, epoch: 0 });
         let repeated = new.initialise(Some(old.producer), 1000, 0, || Ok(9)).unwrap();
         assert_eq!(repeated.producer, new.producer);
+    }
+
+    #[test]
+    fn a_commit_that_uses_up_the_epochs_marks_under_the_old_id_and_goes_on_under_a_new_one() {
+        let owner = at_epoch(i16::MAX - 1).producer;
+        let ending = at_epoch(owner.epoch).opened(owner, 0).unwrap().decided_with_new_epoch(owner, true, 0).unwrap();
+        assert_eq!(ending.producer, Producer { id: 7, epoch: i16::MAX });
+        assert_eq!(ending.continued(owner, || Ok(8)), Err(Code::ConcurrentTransactions));
+        let next = ending.ended(true, 0).continued(owner, || Ok(8)).unwrap();
+        let repeated = next.decided_with_new_epoch(owner, true, 0).unwrap().continued(owner, || Ok(9)).unwrap();
+        assert_eq!([next.producer, repeated.producer], [Producer { id: 8, epoch: 0 }; 2]);
     }
 
     #[test]

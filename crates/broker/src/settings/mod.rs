@@ -8,14 +8,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use offtake_log::LogConfig;
+use offtake_log::batch::{Codec, Levels};
 
 pub(crate) use kind::{Kind, list_items};
 pub(crate) use table::{MAX_PARTITIONS_PER_TOPIC, SETTINGS, Setting};
 
 /// Values by name, as they were given.
 pub(crate) type Overrides = BTreeMap<String, String>;
-
-const MAX_VALUE_BYTES: usize = 255;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SettingError {
@@ -31,7 +30,7 @@ pub enum SettingError {
 /// Checks one broker setting, such as `log.retention.hours`.
 pub fn check_setting(name: &str, value: &str) -> Result<(), SettingError> {
     let setting = broker_setting(name).ok_or_else(|| {
-        let same = topic_setting(name).ok().map(|setting| setting.broker_names[0].0);
+        let same = topic_setting(name).ok().and_then(Setting::broker_name);
         let all = SETTINGS.iter().flat_map(|setting| setting.broker_names).map(|(name, _)| *name);
         unknown("broker", name, same.or_else(|| nearest(name, all)))
     })?;
@@ -66,8 +65,13 @@ fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> Option<&'st
 }
 
 impl Setting {
+    /// The one in the topic setting's unit.
+    pub fn broker_name(&self) -> Option<&'static str> {
+        self.broker_names.first().map(|(name, _)| *name)
+    }
+
     fn check(&self, name: &str, value: &str) -> Result<(), SettingError> {
-        if value.len() <= MAX_VALUE_BYTES && self.kind.accepts(value) {
+        if self.kind.accepts(value) {
             return Ok(());
         }
         Err(SettingError::Invalid { name: name.to_owned(), value: value.to_owned(), expected: self.kind.to_string() })
@@ -99,6 +103,16 @@ impl Settings {
         given.iter().try_for_each(|(name, value)| check_setting(name, value))?;
         let settings = Self(given);
         settings.log_config(&Overrides::new())?;
+        let (heartbeat, session) = ("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms");
+        let (heartbeat_ms, session_ms): (i32, i32) = (settings.get(heartbeat), settings.get(session));
+        if heartbeat_ms >= session_ms {
+            let expected = format!("less than {session}, {session_ms}");
+            return Err(SettingError::Invalid {
+                name: heartbeat.to_owned(),
+                value: heartbeat_ms.to_string(),
+                expected,
+            });
+        }
         Ok(settings)
     }
 
@@ -106,7 +120,7 @@ impl Settings {
         self.0.get(name).map(String::as_str)
     }
 
-    /// The values of a setting, the one in force first.
+    /// The values of a setting, the one in force first. With none, it has Kafka's default.
     pub fn layers<'a>(&'a self, setting: &'static Setting, topic: &'a Overrides) -> impl Iterator<Item = Layer<'a>> {
         let layer = |values: &'a Overrides, name, unit, source| {
             Some(Layer { name, value: values.get(name)?.trim(), source, unit })
@@ -114,9 +128,12 @@ impl Settings {
         let own = setting.topic_name.and_then(|name| layer(topic, name, 1, Source::Topic));
         let inherited =
             setting.broker_names.iter().filter_map(move |(name, unit)| layer(&self.0, name, *unit, Source::Broker));
-        let default =
-            Layer { name: setting.broker_names[0].0, value: setting.default, source: Source::Default, unit: 1 };
-        own.into_iter().chain(inherited).chain([default])
+        let fixed = |value, source| Some(Layer { name: setting.broker_name()?, value, source, unit: 1 });
+        let is_given = setting.broker_names.iter().any(|(name, _)| self.0.contains_key(*name));
+        let ours =
+            fixed(setting.default, Source::Broker).filter(|_| setting.default != setting.kafka_default && !is_given);
+        let kafkas = fixed(setting.kafka_default, Source::Default).filter(|_| setting.lists_default);
+        own.into_iter().chain(inherited).chain(ours).chain(kafkas)
     }
 
     /// The value in force, in the topic setting's unit.
@@ -125,9 +142,8 @@ impl Settings {
             return (setting.default.to_owned(), Source::Default);
         };
         let value = match layer.value.parse::<i64>() {
-            Ok(count @ 0..) => count.saturating_mul(layer.unit).to_string(),
-            _ if setting.kind == Kind::Flag => layer.value.to_lowercase(),
-            _ => layer.value.to_owned(),
+            Ok(count @ 0..) if layer.unit > 1 => count.saturating_mul(layer.unit).to_string(),
+            _ => setting.kind.canonical(layer.value),
         };
         (value, layer.source)
     }
@@ -165,6 +181,19 @@ impl Settings {
             max_compaction_lag_ms: number("max.compaction.lag.ms"),
             min_cleanable_dirty_ratio: self.value(topic_setting("min.cleanable.dirty.ratio").ok(), topic),
             max_message_bytes: number("max.message.bytes") as u64,
+            max_decompressed_message_bytes: number("max.decompressed.message.bytes") as usize,
+            codec: match text("compression.type").as_str() {
+                "uncompressed" => Some(Codec::None),
+                "gzip" => Some(Codec::Gzip),
+                "snappy" => Some(Codec::Snappy),
+                "lz4" => Some(Codec::Lz4),
+                "zstd" => Some(Codec::Zstd),
+                _ => None,
+            },
+            levels: Levels {
+                gzip: number("compression.gzip.level") as i32,
+                zstd: number("compression.zstd.level") as i32,
+            },
             log_append_time: text("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: number("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: number("message.timestamp.after.max.ms"),

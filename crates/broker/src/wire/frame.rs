@@ -15,7 +15,8 @@ const STEP_BYTES: usize = 2 << 20;
 pub(crate) struct FrameLimits {
     max_bytes: usize,
     budget_left: AtomicUsize,
-    arrival: Duration,
+    /// How long a request may take to arrive, or a response may stall.
+    pub(super) timeout: Duration,
     idle: Duration,
 }
 
@@ -24,7 +25,7 @@ impl FrameLimits {
         Self {
             max_bytes: settings.get("socket.request.max.bytes"),
             budget_left: AtomicUsize::new(settings.get::<u64>("queued.max.request.bytes") as usize),
-            arrival: settings.duration("request.timeout.ms"),
+            timeout: settings.duration("request.timeout.ms"),
             idle: settings.duration("connections.max.idle.ms"),
         }
     }
@@ -38,14 +39,13 @@ pub(crate) struct FrameReader<'a> {
     charged: usize,
 }
 
-fn is_pause(error: &std::io::Error) -> bool {
+pub(super) fn is_pause(error: &std::io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
 }
 
 impl<'a> FrameReader<'a> {
     pub fn new(stream: &'a TcpStream, limits: &'a FrameLimits) -> Result<Self, Fault> {
-        stream.set_read_timeout(Some(limits.arrival.min(limits.idle)))?;
-        stream.set_write_timeout(Some(limits.arrival))?;
+        stream.set_read_timeout(Some(limits.timeout.min(limits.idle)))?;
         Ok(Self { stream: BufReader::new(stream), limits, charged: 0 })
     }
 
@@ -83,7 +83,7 @@ impl<'a> FrameReader<'a> {
 
     fn fill(&mut self, mut buffer: &mut [u8], started: Instant) -> Result<(), Fault> {
         while !buffer.is_empty() {
-            if started.elapsed() >= self.limits.arrival {
+            if started.elapsed() >= self.limits.timeout {
                 return Err(Fault::Stalled);
             }
             match self.stream.read(buffer) {

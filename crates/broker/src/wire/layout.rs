@@ -1,6 +1,8 @@
 //! The decoder library allocates whatever an array's length claims, and an absurd claim aborts the
 //! process. So each request is first walked by its layout, which proves that every element is there.
 
+use std::ops::Range;
+
 use super::Fault;
 
 /// The most array elements and tagged fields in one request, all levels together.
@@ -17,6 +19,13 @@ pub(crate) enum Field {
     Int32s,
     Texts,
     Structs(&'static [Field]),
+    List(&'static Field),
+    /// A structure that may be null.
+    Optional(&'static [Field]),
+    /// A tagged field's number and size. The library reads that many bytes, whatever size is sent.
+    Tagged(usize, usize),
+    /// One that the library does not know. It is cut out of the request, and handed over as it came.
+    Aside(&'static Field),
     /// Present from this version on.
     Since(i16, &'static Field),
     /// Present up to and including this version.
@@ -24,7 +33,9 @@ pub(crate) enum Field {
 }
 
 pub(crate) struct Walker<'a> {
+    size: usize,
     rest: &'a [u8],
+    asides: Vec<Range<usize>>,
     version: i16,
     /// Flexible versions write lengths as varints, and end each structure with tagged fields.
     is_flexible: bool,
@@ -37,17 +48,18 @@ fn malformed(problem: &str) -> Fault {
 
 impl<'a> Walker<'a> {
     pub fn new(bytes: &'a [u8], version: i16, is_flexible: bool) -> Self {
-        Self { rest: bytes, version, is_flexible, elements_left: MAX_ELEMENTS }
+        Self { size: bytes.len(), rest: bytes, asides: Vec::new(), version, is_flexible, elements_left: MAX_ELEMENTS }
     }
 
-    /// Walks the request's header, and then its body.
-    pub fn request(&mut self, body: &[Field]) -> Result<(), Fault> {
+    /// Walks the request's header, and then its body. Returns where each [`Field::Aside`] is.
+    pub fn request(mut self, body: &[Field]) -> Result<Vec<Range<usize>>, Fault> {
         self.skip(8)?;
         // The client id keeps its old form in every version.
         let client_id = i16::from_be_bytes(self.take()?);
         self.skip(client_id.max(0) as usize)?;
         self.structure(&[])?;
-        self.structure(body)
+        self.structure(body)?;
+        Ok(self.asides)
     }
 
     fn structure(&mut self, fields: &[Field]) -> Result<(), Fault> {
@@ -55,7 +67,11 @@ impl<'a> Walker<'a> {
         if self.is_flexible {
             let tagged_fields = self.varint()?;
             for _ in 0..self.count(tagged_fields)? {
-                let (_tag, size) = (self.varint()?, self.varint()?);
+                let (tag, size) = (self.varint()?, self.varint()?);
+                if fields.iter().any(|field| matches!(*field, Field::Tagged(known, due) if known == tag && due != size))
+                {
+                    return Err(malformed("a tagged field has the wrong size"));
+                }
                 self.skip(size)?;
             }
         }
@@ -77,9 +93,21 @@ impl<'a> Walker<'a> {
             Field::Int32s => self.array(|walker| walker.skip(4)),
             Field::Texts => self.array(|walker| walker.field(&Field::Text)),
             Field::Structs(fields) => self.array(|walker| walker.structure(fields)),
+            Field::List(field) => self.array(|walker| walker.field(field)),
+            Field::Optional(fields) => match self.take()? {
+                [1] => self.structure(fields),
+                [0xff] => Ok(()),
+                _ => Err(malformed("a structure is neither present nor null")),
+            },
+            Field::Aside(field) => {
+                let start = self.size - self.rest.len();
+                self.field(field)?;
+                self.asides.push(start..self.size - self.rest.len());
+                Ok(())
+            }
             Field::Since(version, field) if self.version >= *version => self.field(field),
             Field::Until(version, field) if self.version <= *version => self.field(field),
-            Field::Since(..) | Field::Until(..) => Ok(()),
+            Field::Since(..) | Field::Until(..) | Field::Tagged(..) => Ok(()),
         }
     }
 

@@ -1,12 +1,14 @@
-//! Getting requests off a socket without trusting any length in them.
+//! Getting requests off a socket without trusting any length in them, and responses onto it.
 
 mod frame;
 mod layout;
+mod output;
 
 use std::io;
 
 pub(crate) use frame::{FrameLimits, FrameReader};
 pub(crate) use layout::{Field, Walker};
+pub(crate) use output::{Output, put_compact_length, set_size};
 
 /// Why a connection is closed. It costs no other connection anything.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +24,8 @@ pub(crate) enum Fault {
     Memory,
     #[error("a request took longer than request.timeout.ms to arrive")]
     Stalled,
+    #[error("it read none of its response for request.timeout.ms")]
+    Unread,
     #[error("its request is malformed: {0}")]
     Malformed(String),
     #[error("version {version} of API {key} is not served; docs/broker.md lists those that are")]

@@ -155,3 +155,19 @@ fn a_sample_is_loaded_once_and_whole_or_not_at_all() {
         assert_eq!(Client::connect(broker.address()).values(0), ["one", "two"]);
     }
 }
+
+#[test]
+fn only_a_setting_that_promises_another_copy_is_refused() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    for (name, value) in [("min.insync.replicas", "2"), ("remote.storage.enable", "true")] {
+        assert_eq!(alter(&mut client, name, 0, value), Err(Code::InvalidConfig));
+    }
+    let refusal = check_topic_setting("remote.storage.enable", "true").unwrap_err().to_string();
+    assert!(refusal.ends_with("has no tiered storage"));
+    assert_eq!(alter(&mut client, "leader.replication.throttled.replicas", 0, "0:x"), Err(Code::InvalidConfig));
+    for (operation, value) in [(2, "0:1, 1:1"), (2, "1:1,2:1"), (3, "0:1")] {
+        alter(&mut client, "leader.replication.throttled.replicas", operation, value).unwrap();
+    }
+    assert_eq!(setting(&mut rig.restarted().client(), "leader.replication.throttled.replicas"), "1:1,2:1");
+}

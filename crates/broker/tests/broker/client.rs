@@ -110,12 +110,17 @@ impl Client {
         self.0.write_all(&frame(version, request)).unwrap();
     }
 
-    pub fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16) -> R {
+    #[track_caller]
+    pub fn receive_bytes(&mut self) -> Bytes {
         let mut size = [0; 4];
-        self.0.read_exact(&mut size).unwrap_or_else(|e| panic!("no {} v{version}: {e}", std::any::type_name::<R>()));
+        self.0.read_exact(&mut size).expect("a response comes");
         let mut bytes = vec![0; u32::from_be_bytes(size) as usize];
         self.0.read_exact(&mut bytes).unwrap();
-        let mut bytes = Bytes::from(bytes);
+        bytes.into()
+    }
+
+    pub fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16) -> R {
+        let mut bytes = self.receive_bytes();
         ResponseHeader::decode(&mut bytes, R::header_version(version)).unwrap();
         let response = R::decode(&mut bytes, version).unwrap();
         assert!(bytes.is_empty());
@@ -142,7 +147,18 @@ impl Client {
     }
 
     pub fn produce(&mut self, producer: &mut Producer, partition: i32, value: &str) -> Result<i64, Code> {
-        self.send(11, &producer.request(partition, value));
+        self.produce_in(11, producer, partition, value)
+    }
+
+    /// From version 12, the write adds its partition to the transaction.
+    pub fn produce_in(
+        &mut self,
+        version: i16,
+        producer: &mut Producer,
+        partition: i32,
+        value: &str,
+    ) -> Result<i64, Code> {
+        self.send(version, &producer.request(partition, value));
         self.produced().inspect(|_| producer.sequences[partition as usize % 2] += i32::from(*producer.id >= 0))
     }
 
@@ -233,6 +249,15 @@ impl Client {
     pub fn end(&mut self, producer: &Producer, commit: bool) -> Result<(), Code> {
         let request = EndTxnRequest::default().with_transactional_id(producer.name()).with_committed(commit);
         checked(self.call(3, &request.with_producer_id(producer.id).with_producer_epoch(producer.epoch)).error_code)
+    }
+
+    /// Ends the transaction as version 2 of the protocol does, and takes on the new epoch.
+    pub fn end_and_renew(&mut self, producer: &mut Producer, commit: bool) -> Result<(), Code> {
+        let request = EndTxnRequest::default().with_transactional_id(producer.name()).with_committed(commit);
+        let response = self.call(5, &request.with_producer_id(producer.id).with_producer_epoch(producer.epoch));
+        checked(response.error_code)?;
+        (producer.id, producer.epoch, producer.sequences) = (response.producer_id, response.producer_epoch, [0; 2]);
+        Ok(())
     }
 
     /// Commits an offset for partition 0, as `member` with its id and generation, or as no member.

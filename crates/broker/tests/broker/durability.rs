@@ -28,17 +28,20 @@ fn write_plainly(mut client: Client, written: &mut Vec<(i64, String)>, round: u6
 
 fn transact(mut client: Client, transactions: &mut Vec<(i64, Option<bool>)>, rng: &mut Rng) -> Result<(), Code> {
     let mut producer = client.init(Some("id"))?;
+    let has_own_epoch = rng.bool();
     for _ in 0..STEPS {
         let (at, commit) = (transactions.len(), rng.bool());
         let number = at as i64;
         transactions.push((number, Some(false)));
-        client.add_partitions(&producer, &[0, 1])?;
+        if !has_own_epoch {
+            client.add_partitions(&producer, &[0, 1])?;
+        }
         for partition in [0, 1] {
-            client.produce(&mut producer, partition, &number.to_string())?;
+            client.produce_in(if has_own_epoch { 12 } else { 11 }, &mut producer, partition, &number.to_string())?;
         }
         client.commit_within(&producer, "group", number)?;
         transactions[at].1 = (!commit).then_some(false);
-        client.end(&producer, commit)?;
+        if has_own_epoch { client.end_and_renew(&mut producer, commit) } else { client.end(&producer, commit) }?;
         transactions[at].1 = Some(commit);
     }
     Ok(())

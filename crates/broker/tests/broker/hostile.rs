@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use fastrand::Rng;
 use kafka_protocol::messages::*;
 
-use crate::client::{Client, Code, Producer, checked, frame, msg};
+use crate::client::{Client, Code, Producer, checked, fetch_request, frame, msg};
 use crate::rig::{Rig, eventually, rounds};
 use crate::samples::advertised;
 
@@ -38,7 +38,7 @@ fn every_advertised_version_is_answered() {
 fn a_client_that_is_too_new_is_told_which_versions_to_use() {
     let rig = Rig::new();
     let response: ApiVersionsResponse = sent(&rig, &[0, 0, 0, 8, 0, 18, 0, 99, 0, 0, 0, 0]).receive(0);
-    assert_eq!((checked(response.error_code), response.api_keys[0].max_version), (Err(Code::UnsupportedVersion), 4));
+    assert_eq!((checked(response.error_code), response.api_keys[0].max_version), (Err(Code::UnsupportedVersion), 5));
 }
 
 #[test]
@@ -61,6 +61,31 @@ fn a_stalled_request_and_an_idle_connection_time_out() {
     assert!(is_served(&mut idle));
     let rig = Rig::with(&[("connections.max.idle.ms", "50")]);
     assert!(rig.client().is_closed());
+}
+
+#[test]
+fn a_reader_is_dropped_when_it_stalls_and_not_for_being_slow() {
+    let rig = Rig::with(&[("request.timeout.ms", "1000"), ("max.connections", "1"), ("fetch.max.bytes", "99000000")]);
+    let mut reader = rig.client();
+    let mut request = fetch_request(0, 0);
+    request.topics[0].partitions[0].partition_max_bytes = i32::MAX;
+    for _ in 0..24 {
+        reader.put(0, &"v".repeat(1_000_000)).unwrap();
+    }
+    reader.send(12, &request);
+    let mut size = [0; 4];
+    reader.0.read_exact(&mut size).unwrap();
+    for part in vec![0; u32::from_be_bytes(size) as usize].chunks_mut(2_000_000) {
+        std::thread::sleep(std::time::Duration::from_millis(150));
+        reader.0.read_exact(part).unwrap();
+    }
+
+    reader.send(12, &request);
+    // Its place is free once it has been dropped.
+    eventually(|| is_served(&mut rig.client()));
+    let mut cut_short = Vec::new();
+    reader.0.read_to_end(&mut cut_short).unwrap();
+    assert!(cut_short.len() < 24_000_000);
 }
 
 #[test]

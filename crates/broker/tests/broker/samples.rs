@@ -30,13 +30,31 @@ pub fn two_if<T: Default + Clone>(is_present: bool) -> Vec<T> {
     if is_present { two() } else { Vec::new() }
 }
 
+/// The version after the library's last, whose new fields go `from_end` bytes before the end.
+/// Its response is left to the comparison with Kafka, which has a decoder for it.
+fn next_version(mut sample: Sample, from_end: usize, fields: &[u8]) -> Sample {
+    let at = sample.frame.len() - from_end;
+    sample.frame.splice(at..at, fields.iter().copied());
+    let size = sample.frame.len() as u32 - 4;
+    sample.frame[..4].copy_from_slice(&size.to_be_bytes());
+    sample.frame[7] += 1;
+    Sample { version: sample.version + 1, receive: |client, _| drop(client.receive_bytes()), ..sample }
+}
+
 #[rustfmt::skip]
 pub fn sample(key: ApiKey, v: i16) -> Sample {
     match key {
+        ApiKey::ApiVersions if v == 5 => next_version(sample(key, 4), 1, &[2, b'c', 0, 0, 0, 1]),
+        ApiKey::DescribeLogDirs if v == 5 => next_version(sample(key, 4), 0, &[]),
+        ApiKey::ListOffsets if v == 11 => next_version(sample(key, 10), 0, &[]),
+        ApiKey::WriteTxnMarkers if v == 2 => next_version(sample(key, 1), 2, &[2]),
         ApiKey::Produce => of(v, Producer::plain().request(0, "value")),
         ApiKey::Fetch => {
             let forgotten = (v >= 7).then(|| msg!(fetch_request::ForgottenTopic { partitions: two() }));
-            of(v, fetch_request(0, 0).with_forgotten_topics_data(forgotten.into_iter().collect()))
+            let mut request = fetch_request(0, 0);
+            // A tagged field, with a list after it.
+            request.topics[0].partitions[0].high_watermark = if v >= 18 { 1 } else { i64::MAX };
+            of(v, request.with_forgotten_topics_data(forgotten.into_iter().collect()))
         }
         ApiKey::ListOffsets => of(v, msg!(ListOffsetsRequest { topics: vec![msg!(list_offsets_request::ListOffsetsTopic { name: text(TOPIC), partitions: two() })] })),
         ApiKey::Metadata => {
@@ -55,6 +73,10 @@ pub fn sample(key: ApiKey, v: i16) -> Sample {
         ApiKey::DeleteRecords => of(v, msg!(DeleteRecordsRequest { topics: vec![msg!(delete_records_request::DeleteRecordsTopic { name: text(TOPIC), partitions: two() })] })),
         ApiKey::InitProducerId => of(v, msg!(InitProducerIdRequest { transactional_id: Some(text("id")), transaction_timeout_ms: 1000 })),
         ApiKey::OffsetForLeaderEpoch => of(v, msg!(OffsetForLeaderEpochRequest { topics: vec![msg!(offset_for_leader_epoch_request::OffsetForLeaderTopic { topic: text(TOPIC), partitions: two() })] })),
+        ApiKey::AddPartitionsToTxn if v >= 4 => {
+            let topics = vec![msg!(add_partitions_to_txn_request::AddPartitionsToTxnTopic { name: text(TOPIC), partitions: two() })];
+            of(v, msg!(AddPartitionsToTxnRequest { transactions: vec![msg!(add_partitions_to_txn_request::AddPartitionsToTxnTransaction { topics: topics })] }))
+        }
         ApiKey::AddPartitionsToTxn => of(v, msg!(AddPartitionsToTxnRequest { v3_and_below_topics: vec![msg!(add_partitions_to_txn_request::AddPartitionsToTxnTopic { name: text(TOPIC), partitions: two() })] })),
         ApiKey::AddOffsetsToTxn => of(v, msg!(AddOffsetsToTxnRequest { transactional_id: text("id") })),
         ApiKey::EndTxn => of(v, msg!(EndTxnRequest { transactional_id: text("id") })),
@@ -70,6 +92,39 @@ pub fn sample(key: ApiKey, v: i16) -> Sample {
         }
         ApiKey::IncrementalAlterConfigs => of(v, msg!(IncrementalAlterConfigsRequest { resources: vec![msg!(incremental_alter_configs_request::AlterConfigsResource { resource_type: 2, resource_name: text(TOPIC), configs: two() })] })),
         ApiKey::DescribeCluster => of(v, DescribeClusterRequest::default()),
+        ApiKey::DescribeTopicPartitions => of(v, msg!(DescribeTopicPartitionsRequest { topics: two(), cursor: Some(Default::default()) })),
+        ApiKey::ListConfigResources => of(v, msg!(ListConfigResourcesRequest { resource_types: two_if(v >= 1) })),
+        ApiKey::UpdateFeatures => of(v, msg!(UpdateFeaturesRequest { feature_updates: two() })),
+        ApiKey::DescribeProducers => of(v, msg!(DescribeProducersRequest { topics: vec![msg!(describe_producers_request::TopicRequest { name: text(TOPIC), partition_indexes: two() })] })),
+        ApiKey::DescribeTransactions => of(v, msg!(DescribeTransactionsRequest { transactional_ids: vec![text("id")] })),
+        ApiKey::ListTransactions => of(v, msg!(ListTransactionsRequest { state_filters: two(), producer_id_filters: two(), transactional_id_pattern: (v >= 2).then(|| text("i.")) })),
+        ApiKey::WriteTxnMarkers => {
+            let topics = vec![msg!(write_txn_markers_request::WritableTxnMarkerTopic { name: text(TOPIC), partition_indexes: two() })];
+            of(v, msg!(WriteTxnMarkersRequest { markers: vec![msg!(write_txn_markers_request::WritableTxnMarker { topics: topics })] }))
+        }
+        ApiKey::SaslHandshake => of(v, SaslHandshakeRequest::default()),
+        ApiKey::SaslAuthenticate => of(v, SaslAuthenticateRequest::default()),
+        ApiKey::DescribeAcls => of(v, DescribeAclsRequest::default()),
+        ApiKey::CreateAcls => of(v, msg!(CreateAclsRequest { creations: two() })),
+        ApiKey::DeleteAcls => of(v, msg!(DeleteAclsRequest { filters: two() })),
+        ApiKey::CreateDelegationToken => of(v, msg!(CreateDelegationTokenRequest { renewers: two() })),
+        ApiKey::RenewDelegationToken => of(v, RenewDelegationTokenRequest::default()),
+        ApiKey::ExpireDelegationToken => of(v, ExpireDelegationTokenRequest::default()),
+        ApiKey::DescribeDelegationToken => of(v, msg!(DescribeDelegationTokenRequest { owners: Some(two()) })),
+        ApiKey::DescribeUserScramCredentials => of(v, msg!(DescribeUserScramCredentialsRequest { users: Some(two()) })),
+        ApiKey::AlterUserScramCredentials => of(v, msg!(AlterUserScramCredentialsRequest { deletions: two(), upsertions: two() })),
+        ApiKey::DescribeClientQuotas => of(v, msg!(DescribeClientQuotasRequest { components: two() })),
+        ApiKey::AlterClientQuotas => of(v, msg!(AlterClientQuotasRequest { entries: vec![msg!(alter_client_quotas_request::EntryData { entity: two(), ops: two() })] })),
+        ApiKey::ElectLeaders => of(v, msg!(ElectLeadersRequest { topic_partitions: Some(vec![msg!(elect_leaders_request::TopicPartitions { partitions: two() })]) })),
+        ApiKey::AlterPartitionReassignments => {
+            let partitions = vec![msg!(alter_partition_reassignments_request::ReassignablePartition { replicas: Some(two()) })];
+            of(v, msg!(AlterPartitionReassignmentsRequest { topics: vec![msg!(alter_partition_reassignments_request::ReassignableTopic { name: text(TOPIC), partitions: partitions })] }))
+        }
+        ApiKey::ListPartitionReassignments => of(v, msg!(ListPartitionReassignmentsRequest { topics: Some(vec![msg!(list_partition_reassignments_request::ListPartitionReassignmentsTopics { partition_indexes: two() })]) })),
+        ApiKey::AlterReplicaLogDirs => {
+            let topics = vec![msg!(alter_replica_log_dirs_request::AlterReplicaLogDirTopic { partitions: two() })];
+            of(v, msg!(AlterReplicaLogDirsRequest { dirs: vec![msg!(alter_replica_log_dirs_request::AlterReplicaLogDir { topics: topics })] }))
+        }
         other => groups_samples::sample(other, v),
     }
 }

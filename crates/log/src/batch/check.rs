@@ -1,43 +1,63 @@
-use super::{Batch, LOG_APPEND_TIME, NO_TIMESTAMP};
-use crate::{LogConfig, Refusal};
+//! What a producer's batch must satisfy, and what the topic's settings change in it.
+
+use std::borrow::Cow;
+
+use super::{Batch, Codec, HEADER_BYTES, Header, LOG_APPEND_TIME, NO_TIMESTAMP, Record, Records};
+use crate::{LogConfig, RecordFault, Refusal};
+
+/// The most faulty records that one refusal lists.
+pub const MAX_NAMED_RECORDS: usize = 100_000;
 
 /// A producer's batch that is fit to append. Checking needs no lock on the log.
-#[derive(Debug, Clone, Copy)]
-pub struct Checked<'a>(Batch<'a>);
+#[derive(Debug, Clone)]
+pub struct Checked<'a> {
+    header: Header,
+    body: Cow<'a, [u8]>,
+}
 
 impl<'a> Checked<'a> {
     pub fn new(mut bytes: &'a [u8], config: &LogConfig, now_ms: i64) -> Result<Self, Refusal> {
-        let size = bytes.len();
-        if size as u64 > config.max_message_bytes {
-            return Err(Refusal::TooLarge { size, limit: config.max_message_bytes });
-        }
-        if size as u64 > config.segment_bytes {
-            return Err(Refusal::LargerThanSegment { size, limit: config.segment_bytes });
-        }
-        let mut batch = Batch::take(&mut bytes)?;
+        check_size(bytes.len(), config)?;
+        let sent = Batch::take(&mut bytes)?;
         if !bytes.is_empty() {
             return Err(Refusal::Invalid("a request may hold only one batch per partition"));
         }
-        check_header(&batch)?;
-        let max_timestamp = check_records(&batch, config, now_ms)?;
+        check_header(&sent)?;
+        let records = sent.records()?;
+        let max_timestamp = check_records(&sent.header, &records, config, now_ms)?;
 
+        let (mut header, mut body) = (sent.header, Cow::Borrowed(sent.body));
+        if let Some(codec) = config.codec.filter(|codec| sent.header.codec() != Ok(*codec)) {
+            header = header.with_codec(codec);
+            body = Cow::Owned(codec.compress(records.into_bytes(), config.levels)?);
+            check_size(HEADER_BYTES + body.len(), config)?;
+        }
         // Retention and lookups trust the header's time, and some clients leave it unset.
-        let sent = batch.header;
         if config.log_append_time {
-            batch.header.attributes |= LOG_APPEND_TIME;
-            batch.header.max_timestamp = now_ms;
+            header.attributes |= LOG_APPEND_TIME;
+            header.max_timestamp = now_ms;
         } else {
-            batch.header.max_timestamp = max_timestamp;
+            header.max_timestamp = max_timestamp;
         }
-        if batch.header != sent {
-            batch.header.seal(batch.body);
+        if header != sent.header {
+            header.seal(&body);
         }
-        Ok(Self(batch))
+        Ok(Self { header, body })
     }
 
-    pub fn batch(&self) -> Batch<'a> {
-        self.0
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { header: self.header, body: &self.body }
     }
+}
+
+fn check_size(size: usize, config: &LogConfig) -> Result<(), Refusal> {
+    if size as u64 > config.max_message_bytes {
+        return Err(Refusal::TooLarge { size, limit: config.max_message_bytes });
+    }
+    if size as u64 > config.segment_bytes {
+        return Err(Refusal::LargerThanSegment { size, limit: config.segment_bytes });
+    }
+    Ok(())
 }
 
 fn check_header(Batch { header, .. }: &Batch) -> Result<(), Refusal> {
@@ -56,32 +76,48 @@ fn check_header(Batch { header, .. }: &Batch) -> Result<(), Refusal> {
 }
 
 /// Returns the largest timestamp.
-fn check_records(batch: &Batch, config: &LogConfig, now: i64) -> Result<i64, Refusal> {
+fn check_records(header: &Header, records: &Records, config: &LogConfig, now: i64) -> Result<i64, Refusal> {
     let mut count = 0;
     let mut max_timestamp = NO_TIMESTAMP;
-    for record in batch.records()?.iter() {
+    let mut faults = Vec::new();
+    let limit = config.max_decompressed_message_bytes;
+    // As in Kafka, max.message.bytes alone bounds a record that came uncompressed.
+    let mut sizes = (header.codec() != Ok(Codec::None)).then(|| records.sizes());
+    for record in records.iter() {
         let record = record?;
-        if record.offset_delta != count {
-            return Err(Refusal::Invalid("its records are not numbered in order"));
+        let fault = match sizes.as_mut().and_then(Iterator::next) {
+            Some(size) if size > limit => Some(RecordFault::TooLarge { size, limit }),
+            _ => fault_of(&record, count, config, now),
+        };
+        if let Some(fault) = fault
+            && faults.len() < MAX_NAMED_RECORDS
+        {
+            faults.push((count, fault));
         }
-        if config.compact && record.key.is_none() {
-            return Err(Refusal::Invalid("a compacted topic needs a key on every record"));
-        }
-        let timestamp = record.timestamp;
-        if !config.log_append_time && timestamp != NO_TIMESTAMP {
-            let refuse = |setting| Err(Refusal::Timestamp { timestamp, now, setting });
-            if timestamp.saturating_sub(now) > config.timestamp_after_max_ms {
-                return refuse("message.timestamp.after.max.ms");
-            }
-            if now.saturating_sub(timestamp) > config.timestamp_before_max_ms {
-                return refuse("message.timestamp.before.max.ms");
-            }
-        }
-        max_timestamp = max_timestamp.max(timestamp);
+        max_timestamp = max_timestamp.max(record.timestamp);
         count += 1;
     }
-    if count != batch.header.record_count {
+    if count != header.record_count {
         return Err(Refusal::Invalid("it does not hold as many records as it says"));
     }
-    Ok(max_timestamp)
+    match faults.first() {
+        Some(&(_, first)) => Err(Refusal::Records { first, faults }),
+        None => Ok(max_timestamp),
+    }
+}
+
+fn fault_of(record: &Record, index: i32, config: &LogConfig, now: i64) -> Option<RecordFault> {
+    let timestamp = record.timestamp;
+    let is_timed = !config.log_append_time && timestamp != NO_TIMESTAMP;
+    if record.offset_delta != index {
+        Some(RecordFault::Misnumbered)
+    } else if config.compact && record.key.is_none() {
+        Some(RecordFault::NoKey)
+    } else if is_timed && timestamp.saturating_sub(now) > config.timestamp_after_max_ms {
+        Some(RecordFault::Timestamp { timestamp, now, setting: "message.timestamp.after.max.ms" })
+    } else if is_timed && now.saturating_sub(timestamp) > config.timestamp_before_max_ms {
+        Some(RecordFault::Timestamp { timestamp, now, setting: "message.timestamp.before.max.ms" })
+    } else {
+        None
+    }
 }

@@ -22,6 +22,18 @@ pub enum Codec {
     Zstd = 4,
 }
 
+/// How hard to compress, on the scales of Kafka's settings. The lz4 encoder has only one level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Levels {
+    /// From 1 to 9, or -1 for the codec's default.
+    pub gzip: i32,
+    pub zstd: i32,
+}
+
+impl Levels {
+    pub const DEFAULT: Self = Self { gzip: -1, zstd: zstd::DEFAULT_COMPRESSION_LEVEL };
+}
+
 impl Codec {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
@@ -35,15 +47,16 @@ impl Codec {
         }))
     }
 
-    pub(super) fn compress(self, plain: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-        self.try_compress(plain).map_err(|_| Refusal::Invalid("its records cannot be compressed"))
+    pub(super) fn compress(self, plain: Vec<u8>, levels: Levels) -> Result<Vec<u8>, Refusal> {
+        self.try_compress(plain, levels).map_err(|_| Refusal::Invalid("its records cannot be compressed"))
     }
 
-    fn try_compress(self, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+    fn try_compress(self, plain: Vec<u8>, levels: Levels) -> io::Result<Vec<u8>> {
         match self {
             Self::None => Ok(plain),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+                let level = u32::try_from(levels.gzip).map_or_else(|_| Default::default(), flate2::Compression::new);
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level);
                 encoder.write_all(&plain)?;
                 encoder.finish()
             }
@@ -54,7 +67,7 @@ impl Codec {
                 encoder.write_all(&plain)?;
                 Ok(encoder.finish()?)
             }
-            Self::Zstd => zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL),
+            Self::Zstd => zstd::bulk::compress(&plain, levels.zstd),
         }
     }
 }

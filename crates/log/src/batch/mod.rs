@@ -6,8 +6,8 @@ mod record;
 
 use std::borrow::Cow;
 
-pub use check::Checked;
-pub use codec::{Codec, MAX_DECOMPRESSED_BYTES};
+pub use check::{Checked, MAX_NAMED_RECORDS};
+pub use codec::{Codec, Levels, MAX_DECOMPRESSED_BYTES};
 pub use record::{Record, Records};
 
 use crate::Refusal;
@@ -220,7 +220,7 @@ pub fn build<'a>(mut header: Header, records: impl IntoIterator<Item = Record<'a
     if plain.is_empty() {
         header = header.with_codec(Codec::None);
     }
-    let body = header.codec()?.compress(plain)?;
+    let body = header.codec()?.compress(plain, Levels::DEFAULT)?;
     header.seal(&body);
     Ok([header.encode(), body].concat())
 }

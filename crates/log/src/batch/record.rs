@@ -62,6 +62,16 @@ impl<'a> Records<'a> {
         Self { header, plain }
     }
 
+    pub(super) fn into_bytes(self) -> Vec<u8> {
+        self.plain.into_owned()
+    }
+
+    /// The size of each record, less its length prefix.
+    pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
+        let mut rest = &*self.plain;
+        std::iter::from_fn(move || Some(take_bytes(&mut rest)??.len()))
+    }
+
     /// The records in order. Nothing follows an error.
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, Refusal>> {
         let mut rest = &*self.plain;

@@ -1,5 +1,5 @@
-use offtake_log::batch::{self, Codec, Header, MAX_DECOMPRESSED_BYTES, Record};
-use offtake_log::{Error, Isolation, LogConfig, Refusal};
+use offtake_log::batch::{self, Checked, Codec, Header, Levels, MAX_DECOMPRESSED_BYTES, Record};
+use offtake_log::{Error, Isolation, LogConfig, RecordFault, Refusal};
 
 use crate::support::{Rig, START_MS, encode, producer};
 
@@ -108,7 +108,10 @@ fn a_record_dated_2099_is_refused_unless_the_broker_sets_the_time() {
     let config = LogConfig { timestamp_after_max_ms: 3_600_000, ..LogConfig::UNLIMITED };
     let in_2099 = encode(Header::PLAIN, 4_070_908_800_000, ONE);
     let mut rig = Rig::new(config.clone());
-    assert!(matches!(refusal(rig.append_bytes(&in_2099)), Refusal::Timestamp { .. }));
+    assert!(matches!(
+        refusal(rig.append_bytes(&in_2099)),
+        Refusal::Records { first: RecordFault::Timestamp { .. }, .. }
+    ));
     rig.log.set_config(LogConfig { log_append_time: true, ..config });
     rig.append_bytes(&in_2099).unwrap();
     rig.log.sync().unwrap();
@@ -122,9 +125,12 @@ fn unfit_batches_are_refused() {
     let sized = |bytes| encode(Header::PLAIN, 0, &[("k", Some(&"v".repeat(bytes)))]);
     assert!(matches!(refusal(rig.append_bytes(&sized(300))), Refusal::TooLarge { limit: 300, .. }));
     assert!(matches!(refusal(rig.append_bytes(&sized(200))), Refusal::LargerThanSegment { limit: 200, .. }));
-    let keyless = batch::build(Header::PLAIN, [Record::new(0, 0, None, Some(b"v"))]).unwrap();
-    let gapped = batch::build(Header::PLAIN, [Record::new(1, 0, Some(b"k"), None)]).unwrap();
-    for bytes in [keyless, gapped, sized(1).repeat(2), encode(Header::PLAIN, 0, &[])] {
+    let unfit = [(0, Some(&b"k"[..])), (1, None), (3, Some(b"k"))].map(|(delta, key)| Record::new(delta, 0, key, None));
+    let keyless = batch::build(Header::PLAIN, unfit[..2].to_vec()).unwrap();
+    let faults = vec![(1, RecordFault::NoKey)];
+    assert_eq!(refusal(rig.append_bytes(&keyless)), Refusal::Records { first: RecordFault::NoKey, faults });
+    let gapped = batch::build(Header::PLAIN, [unfit[0], unfit[2]]).unwrap();
+    for bytes in [gapped, sized(1).repeat(2), encode(Header::PLAIN, 0, &[])] {
         assert!(matches!(refusal(rig.append_bytes(&bytes)), Refusal::Invalid(_)));
     }
     assert_eq!(rig.log.end_offset(), 0);
@@ -137,5 +143,33 @@ fn no_codec_decompresses_past_the_limit() {
     for codec in &Codec::ALL[1..] {
         let bomb = batch::build(Header::PLAIN.with_codec(*codec), [Record::new(0, 0, None, Some(&zeros))]).unwrap();
         assert_eq!(refusal(rig.append_bytes(&bomb)), Refusal::Inflates { limit: MAX_DECOMPRESSED_BYTES });
+    }
+}
+
+#[test]
+fn a_topics_codec_replaces_the_producers_and_leaves_the_records_as_they_were() {
+    let value = "v".repeat(1000);
+    let records = [Record::new(0, 5, Some(b"k"), Some(value.as_bytes())), Record::new(1, 3, None, None)];
+    for (sent, kept) in Codec::ALL.into_iter().flat_map(|sent| Codec::ALL.map(|kept| (sent, kept))) {
+        let bytes = batch::build(producer(1, 2, 3).with_codec(sent), records).unwrap();
+        let checked = Checked::new(&bytes, &LogConfig { codec: Some(kept), ..LogConfig::UNLIMITED }, 0).unwrap();
+        let stored = [&checked.batch().header.encode(), checked.batch().body].concat();
+        assert_eq!(stored, batch::build(producer(1, 2, 3).with_codec(kept), records).unwrap());
+    }
+    let small = batch::build(Header::PLAIN.with_codec(Codec::Gzip), records).unwrap();
+    let config = LogConfig { codec: Some(Codec::None), max_message_bytes: 500, ..LogConfig::UNLIMITED };
+    assert!(matches!(Checked::new(&small, &config, 0), Err(Refusal::TooLarge { size: 1000.., .. })));
+}
+
+#[test]
+fn a_higher_level_compresses_harder() {
+    let value: String = (0..20_000).map(|n| format!("{} ", n * n % 977)).collect();
+    let bytes = encode(Header::PLAIN, 0, &[("k", Some(&value))]);
+    for codec in [Codec::Gzip, Codec::Zstd] {
+        let [low, high] = [Levels { gzip: 1, zstd: -100 }, Levels { gzip: 9, zstd: 9 }].map(|levels| {
+            let config = LogConfig { codec: Some(codec), levels, ..LogConfig::UNLIMITED };
+            Checked::new(&bytes, &config, 0).unwrap().batch().header.size
+        });
+        assert!(high < low, "{codec:?}");
     }
 }

@@ -66,6 +66,7 @@ fn bad_arguments_are_usage_errors_that_leave_nothing_behind() {
         ("--set retention.ms=1", "did you mean `log.retention.ms`?"),
         ("--set num.partitions", "KEY=VALUE"),
         ("--set log.segment.bytes=10", "from 1048576"),
+        ("--set group.consumer.session.timeout.ms=5000", "less than group.consumer.session.timeout.ms"),
         ("--listen 9092", "HOST:PORT"),
         ("--advertise edge", "HOST:PORT"),
     ] {

@@ -1,4 +1,11 @@
 //! The same retention and compaction scenarios on Apache Kafka and on the built-in broker.
+//! The submodules compare their answers to single requests.
+
+mod answers;
+mod client;
+mod session;
+mod settings;
+mod transactions;
 
 use std::time::Duration;
 

@@ -12,7 +12,6 @@ mod list_groups;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
-#[allow(dead_code)]
 pub(super) mod settings;
 mod sync_group;
 mod txn_offset_commit;

@@ -1,0 +1,47 @@
+//! DescribeProducers: the idempotent producers that each partition remembers.
+
+use std::collections::HashSet;
+
+use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
+use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+
+use super::prelude::*;
+use crate::broker::Broker;
+
+pub(super) const ROUTE: Route = Route::new::<DescribeProducersRequest>(0..=0, &[Structs(&[Text, Int32s])]);
+
+impl Handle for DescribeProducersRequest {
+    fn handle(self, call: &Call) -> DescribeProducersResponse {
+        // Repeats are dropped, or a small request could ask for an enormous response.
+        let mut seen = HashSet::new();
+        let topics = self.topics.iter().map(|topic| {
+            let indexes = topic.partition_indexes.iter().filter(|index| seen.insert((&topic.name, **index)));
+            let partitions = indexes.map(|index| {
+                let outcome = producers(call.broker, &topic.name, *index);
+                PartitionResponse::default()
+                    .with_partition_index(*index)
+                    .with_error_code(outcome.error_code())
+                    .with_error_message(outcome.error_message())
+                    .with_active_producers(outcome.unwrap_or_default())
+            });
+            TopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        });
+        DescribeProducersResponse::default().with_topics(topics.collect())
+    }
+}
+
+fn producers(broker: &Broker, topic: &str, index: i32) -> Result<Vec<ProducerState>, Failure> {
+    broker.topics.get_checked(topic)?.partition(index)?.with(|log| {
+        let described = log.producers().map(|producer| {
+            ProducerState::default()
+                .with_producer_id(producer.id.into())
+                .with_producer_epoch(producer.epoch.into())
+                .with_last_sequence(producer.last_sequence.unwrap_or(-1))
+                .with_last_timestamp(producer.last_timestamp)
+                // That of its last marker. One node's coordinator never leaves epoch 0.
+                .with_coordinator_epoch(if producer.has_marker { 0 } else { -1 })
+                .with_current_txn_start_offset(producer.open_since_offset.unwrap_or(-1))
+        });
+        Ok(described.collect())
+    })
+}

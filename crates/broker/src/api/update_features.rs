@@ -1,0 +1,33 @@
+//! UpdateFeatures: only to the levels that the features already have.
+
+use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
+use kafka_protocol::messages::update_features_response::UpdatableFeatureResult;
+use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
+
+use super::features::FEATURES;
+use super::prelude::*;
+
+pub(super) const ROUTE: Route =
+    Route::new::<UpdateFeaturesRequest>(0..=2, &[Fixed(4), Structs(&[Text, Fixed(3)]), Since(1, &Fixed(1))]);
+
+impl Handle for UpdateFeaturesRequest {
+    fn handle(self, call: &Call) -> UpdateFeaturesResponse {
+        let outcome = self.feature_updates.iter().try_for_each(check);
+        let listed = self.feature_updates.into_iter().filter(|_| call.version < 2 && outcome.is_ok());
+        let results = listed
+            .map(|update| UpdatableFeatureResult::default().with_feature(update.feature).with_error_message(None));
+        UpdateFeaturesResponse::default()
+            .with_results(results.collect())
+            .with_error_code(outcome.error_code())
+            .with_error_message(outcome.error_message())
+    }
+}
+
+fn check(update: &FeatureUpdateKey) -> Result<(), Failure> {
+    let name = update.feature.as_str();
+    let level = FEATURES.iter().find(|feature| feature.name == name).map_or(0, |feature| feature.level);
+    if update.max_version_level == level {
+        return Ok(());
+    }
+    Err(Failure::new(Code::InvalidUpdateVersion, format!("the built-in broker has `{name}` fixed at level {level}")))
+}

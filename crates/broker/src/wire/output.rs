@@ -1,0 +1,55 @@
+//! Getting responses onto a socket whose reader may have stopped.
+
+use std::io::{self, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use super::frame::is_pause;
+use super::{Fault, FrameLimits};
+
+/// The socket's own timeout starts afresh with each write that moves a byte, however long ago that
+/// byte moved. So it is kept short, and the stall is timed here.
+const SOCKET_TIMEOUT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Output<'a> {
+    stream: &'a TcpStream,
+    max_stall: Duration,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(stream: &'a TcpStream, limits: &FrameLimits) -> io::Result<Self> {
+        stream.set_write_timeout(Some(SOCKET_TIMEOUT.min(limits.timeout)))?;
+        Ok(Self { stream, max_stall: limits.timeout })
+    }
+
+    pub fn send(mut self, mut bytes: &[u8]) -> Result<(), Fault> {
+        let mut moved = Instant::now();
+        while !bytes.is_empty() {
+            match self.stream.write(bytes) {
+                Ok(count) => (bytes, moved) = (&bytes[count..], Instant::now()),
+                Err(error) if !is_pause(&error) => return Err(error.into()),
+                Err(_) if moved.elapsed() >= self.max_stall => return Err(Fault::Unread),
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes the length of a string or a list, as flexible versions do.
+pub(crate) fn put_compact_length(length: usize, bytes: &mut Vec<u8>) {
+    let mut rest = length + 1;
+    while rest >= 0x80 {
+        bytes.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    bytes.push(rest as u8);
+}
+
+/// Corrects the size that a response starts with, given how many more bytes will be sent within it.
+pub(crate) fn set_size(frame: &mut [u8], more_bytes: usize) -> Result<(), Fault> {
+    let size = i32::try_from(frame.len() - 4 + more_bytes).map_err(|error| Fault::Encoding(error.to_string()))?;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    Ok(())
+}
