@@ -13,7 +13,7 @@ from interop.servers import ROOT, Offtake
 PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
 VERSION = "v1.22.3"
 
-# Those of its tests that use a broker, and need neither authentication nor the newer group protocols.
+# Those of its tests that use a broker, and need neither authentication nor share groups.
 TESTS = (Path(__file__).parent / "franz-go-tests.txt").read_text().split()
 # These spend their time waiting out the client's own timers.
 SLOW = {"TestIssue337", "TestIssue434", "TestIssue523"}
@@ -38,7 +38,9 @@ def main() -> None:
     light = parser.parse_args().light
     wanted = [name for name in TESTS if not (light and name in SLOW)]
     command = [str(build()), "-test.v", "-test.timeout=10m", f"-test.run=^({'|'.join(wanted)})$"]
-    with tempfile.TemporaryDirectory() as scratch, Offtake(Path(scratch) / "broker") as broker:
+    # A rebalance under the consumer protocol takes two heartbeats.
+    settings = ["group.consumer.heartbeat.interval.ms=500"] if light else []
+    with tempfile.TemporaryDirectory() as scratch, Offtake(Path(scratch) / "broker", *settings) as broker:
         records = "5000" if light else "50000"
         env = {"KGO_SEEDS": broker.address, "KGO_TEST_RF": "1", "KGO_TEST_RECORDS": records, "KGO_LOG_LEVEL": "none"}
         done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=False)

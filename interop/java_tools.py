@@ -7,8 +7,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from interop.servers import Offtake, Server, java, run
+
+T = TypeVar("T")
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 
@@ -138,7 +141,7 @@ def copier_through_kills(broker: Server) -> None:
         raise SystemExit("the copier aborted nothing")
 
 
-CHECKS = [
+CHECKS: list[Callable[[Server], None]] = [
     topics_and_configs,
     console_and_groups,
     codecs_through_compaction,
@@ -147,17 +150,23 @@ CHECKS = [
 ]
 
 
-def main() -> None:
-    by_name = {check.__name__: check for check in CHECKS}
-    for name in sys.argv[1:] or by_name:
+def chosen(checks: list[Callable[[T], None]]) -> list[Callable[[T], None]]:
+    """Those that the command line names, or else all."""
+    by_name = {check.__name__: check for check in checks}
+    for name in sys.argv[1:]:
         if name not in by_name:
             raise SystemExit(f"there is no check {name}; choose from {', '.join(by_name)}")
+    return [by_name[name] for name in sys.argv[1:] or by_name]
+
+
+def main() -> None:
+    for check in chosen(CHECKS):
         with (
             tempfile.TemporaryDirectory() as scratch,
-            Offtake(Path(scratch) / name, "log.cleaner.backoff.ms=100") as broker,
+            Offtake(Path(scratch) / "broker", "log.cleaner.backoff.ms=100") as broker,
         ):
-            by_name[name](broker)
-        print(f"{name}: passed", flush=True)
+            check(broker)
+        print(f"{check.__name__}: passed", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,14 +24,14 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def java(main_class: str, *arguments: object, options: Sequence[str] = ()) -> list[str]:
+def java(main_class: str, *arguments: object, options: Sequence[str] = (), jars: Path = KAFKA_JARS) -> list[str]:
     """The command for one of Kafka's classes. A name without `kafka.` in it is one of its tools."""
     if not any(KAFKA_JARS.glob("kafka-tools-*.jar")):
         raise SystemExit(f"Kafka's jars are not in {KAFKA_JARS}; run scripts/setup, or set OFFTAKE_KAFKA_JARS")
     if "kafka." not in main_class:
         main_class = f"org.apache.kafka.tools.{main_class}"
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
-    return ["java", quiet, *options, "-cp", f"{KAFKA_JARS}/*", main_class, *map(str, arguments)]
+    return ["java", quiet, *options, "-cp", f"{jars}/*", main_class, *map(str, arguments)]
 
 
 def run(command: Sequence[str], stdin: str = "", timeout: float = 300) -> str:
