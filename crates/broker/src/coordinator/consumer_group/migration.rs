@@ -37,7 +37,7 @@ pub(crate) enum NoUpgrade {
     TooLarge,
     #[error("a member's subscription or assignment cannot be read")]
     Unreadable,
-    #[error("its members have an assignor of their own, whose data would be lost")]
+    #[error("its assignor adds data to assignments, which would be lost")]
     OwnAssignor,
 }
 

@@ -235,3 +235,30 @@ fn what_is_past_a_limit_is_refused_and_changes_nothing() {
     assert_eq!((described(&rig), before.assignor_name.as_str()), (before.clone(), "range"));
     assert_eq!(["a", "b"].map(|id| Consumer::new(id).beat(&rig)), [Ok(2), Err(Code::GroupMaxSizeReached)]);
 }
+
+#[test]
+fn a_groups_own_session_timeout_outlasts_a_power_cut() {
+    let rig = Rig::new();
+    let longer = msg!(incremental_alter_configs_request::AlterableConfig {
+        name: text("consumer.session.timeout.ms"),
+        value: Some(text("60000"))
+    });
+    let group = msg!(incremental_alter_configs_request::AlterConfigsResource {
+        resource_type: 32,
+        resource_name: text(GROUP),
+        configs: vec![longer]
+    });
+    let altered = rig.client().call(1, &msg!(IncrementalAlterConfigsRequest { resources: vec![group] }));
+    checked(altered.responses[0].error_code).unwrap();
+    let rig = rig.after_power_cut(0);
+    Consumer::new("a").joined(&rig);
+    let mut usual = Consumer::new("a");
+    usual.request.group_id = text("usual");
+    let usual = usual.joined(&rig).request;
+    rig.clock.advance(60_000);
+    let describe_usual = msg!(ConsumerGroupDescribeRequest { group_ids: vec![usual.group_id] });
+    eventually(|| rig.client().call(1, &describe_usual).groups[0].members.is_empty());
+    assert_eq!(described(&rig).members.len(), 1);
+    rig.clock.advance(1);
+    eventually(|| described(&rig).members.is_empty());
+}

@@ -63,6 +63,27 @@ fn pipelines_land_each_record_once_through_kills_of_members_and_of_the_broker() 
     scene.expect_exactly_once();
 }
 
+#[test]
+fn pipelines_change_protocol_one_by_one_and_back_and_land_each_record_once() {
+    let broker = built_in(QUICK);
+    let scene = Scene::on(&broker, 6, &[]);
+    scene.sql(NUMBERED);
+    scene.pipeline("group: $TOPIC, balance: '${BALANCE}', properties: {group.protocol: '${PROTOCOL}'}", POSTGRES, "");
+    let start =
+        |(protocol, balance)| Process::start(scene.command("run").env("PROTOCOL", protocol).env("BALANCE", balance));
+    let (eager, newer, cooperative) = (("classic", "range"), ("consumer", "sticky"), ("classic", "sticky"));
+    let mut instances = [start(eager), start(eager)];
+    settle(&instances);
+    scene.under_load(|| {
+        for (place, kind) in [(0, newer), (1, newer), (0, cooperative), (1, cooperative)] {
+            std::mem::replace(&mut instances[place], start(kind)).terminate();
+            settle(&instances);
+        }
+    });
+    scene.expect_exactly_once();
+    assert_eq!(broker.members(&scene.topic).len(), 2, "DescribeGroups shows only classic groups");
+}
+
 /// Waits until the group has committed all that was sent, and expects its members to have printed each record.
 fn expect_nothing_lost(scene: &Scene, printed: impl Fn() -> String, record_of: impl Fn(&str) -> Option<String>) {
     let each = scene.total_sent() as i64 / 6;
