@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::api::Reply;
 use crate::api::call::Call;
-use crate::wire::Fault;
+use crate::wire::{Fault, put_compact_length, set_size};
 
 /// The rest of a request's body. Its layout has been walked, so every list is within the limits.
 pub(super) struct Reader(pub Bytes);
@@ -93,8 +93,7 @@ pub(super) fn reply<T>(
     writer.list(items, item)?;
     writer.end();
     let Writer(mut frame) = writer;
-    let size = i32::try_from(frame.len() - 4).map_err(|error| Fault::Encoding(error.to_string()))?;
-    frame[..4].copy_from_slice(&size.to_be_bytes());
+    set_size(&mut frame, 0)?;
     Ok(Reply::Now(frame))
 }
 
@@ -105,13 +104,17 @@ impl Writer {
         self.0.put_i16(value);
     }
 
-    pub fn nullable_text(&mut self, text: Option<&str>) {
-        self.varint(text.map_or(0, |text| text.len() + 1));
-        self.0.put_slice(text.unwrap_or_default().as_bytes());
+    pub fn text(&mut self, text: &str) {
+        put_compact_length(text.len(), &mut self.0);
+        self.0.put_slice(text.as_bytes());
+    }
+
+    pub fn null(&mut self) {
+        self.0.push(0);
     }
 
     pub fn list<T>(&mut self, items: &[T], item: impl Fn(&mut Self, &T) -> Result<(), Fault>) -> Result<(), Fault> {
-        self.varint(items.len() + 1);
+        put_compact_length(items.len(), &mut self.0);
         items.iter().try_for_each(|each| item(self, each))
     }
 
@@ -127,14 +130,6 @@ impl Writer {
 
     /// Ends a structure, with no tagged fields.
     pub fn end(&mut self) {
-        self.varint(0);
-    }
-
-    fn varint(&mut self, mut value: usize) {
-        while value >= 0x80 {
-            self.0.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.0.push(value as u8);
+        self.0.push(0);
     }
 }

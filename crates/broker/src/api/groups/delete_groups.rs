@@ -32,9 +32,9 @@ fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
         return encode(call.correlation_id, call.version, &response).map(Reply::Now);
     }
     by_hand::reply(call, &response.results, |writer, result| {
-        writer.nullable_text(Some(&result.group_id));
+        writer.text(&result.group_id);
         writer.int16(result.error_code);
-        writer.nullable_text(None);
+        writer.null();
         writer.end();
         Ok(())
     })

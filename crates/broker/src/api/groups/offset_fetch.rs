@@ -90,7 +90,7 @@ fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
     let mut groups: Vec<_> = groups.map(|group| answer(call, &group, request.require_stable)).collect();
     if call.version >= BY_TOPIC_ID {
         return by_hand::reply(call, &groups, |writer, group| {
-            writer.nullable_text(Some(&group.group_id));
+            writer.text(&group.group_id);
             writer.list(&group.topics, |writer, topic| {
                 writer.topic(topic.topic_id, &topic.partitions, BY_TOPIC_ID - 1)
             })?;
