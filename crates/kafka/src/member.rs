@@ -165,10 +165,14 @@ impl Membership {
 
     pub fn check_alive(&self) -> Result<(), Failure> {
         self.client.fatal_error().map_or(Ok(()), |why| {
-            Err(Failure::failed(format!(
-                "group {} refuses this instance: {why}. With `group.instance.id`, each instance needs its own",
-                self.group
-            )))
+            // Kafka denies that a classic group exists to the newer protocol, if it cannot convert it.
+            let remedy = match why.contains("group id does not exist") {
+                true => {
+                    "Stop all instances on the classic protocol before the first one with `group.protocol: consumer`"
+                }
+                false => "With `group.instance.id`, each instance needs its own",
+            };
+            Err(Failure::failed(format!("group {} refuses this instance: {why}. {remedy}", self.group)))
         })
     }
 }

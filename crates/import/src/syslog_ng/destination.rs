@@ -19,13 +19,14 @@ fn path_of(driver: &Node) -> &str {
     driver.arguments().first().map_or("", Node::name)
 }
 
-/// Whether it shows messages to people, or to whoever listens at the time. Waiting for one of these would hold all others up.
+/// Whether it shows messages to people. Waiting for one of these would hold all others up.
 fn is_terminal(driver: &Node) -> bool {
     let path = path_of(driver);
+    let is_device = TERMINALS.iter().any(|start| path.starts_with(start));
     match driver.keyword().as_str() {
         "usertty" | "getvirtconsole" => true,
-        "pipe" | "fifo" => path != "/dev/stdout",
-        "file" => path != "/dev/tty" && TERMINALS.iter().any(|start| path.starts_with(start)),
+        "pipe" | "fifo" => path.ends_with("xconsole") || is_device,
+        "file" => path != "/dev/tty" && is_device,
         _ => false,
     }
 }
@@ -33,13 +34,17 @@ fn is_terminal(driver: &Node) -> bool {
 /// Warns of each terminal. With nothing else, the positions would move past records that were written nowhere.
 pub fn without_terminals<'a>(deliveries: Vec<Delivery<'a>>, report: &Report) -> Option<Vec<Delivery<'a>>> {
     let (terminals, others): (Vec<_>, Vec<_>) = deliveries.into_iter().partition(|(driver, _)| is_terminal(driver));
+    if others.is_empty() && terminals.iter().all(|(driver, _)| driver.keyword() == "file") {
+        // There is no other destination to hold up.
+        return Some(terminals);
+    }
     for (driver, _) in &terminals {
         let shown = format!("`{}({})`", driver.keyword(), offtake_model::text::excerpt(path_of(driver).as_bytes()));
         if others.is_empty() {
             let message = format!("{shown} is not supported, and no other destination gets this source's records");
             return report.fault(driver.at, message, "use `file()` or `stdout()`");
         }
-        let remedy = "terminals and pipes are not written to. Use `file()` or `stdout()` for records that it must get";
+        let remedy = "terminals are not written to. Use `file()` or `stdout()` for records that it must get";
         report.warn(driver.at, format!("{shown} is left to syslog-ng, and gets no records from Kafka"), remedy);
         if driver.keyword() == "file" {
             report.corrected(format!("{shown} is no longer written to; a `file` sink in the imported file still is"));
@@ -57,6 +62,10 @@ pub fn read<'a>(driver: &'a Node, objects: &Objects<'a>) -> Option<Map> {
             "use `file()`, `stdout()` or `kafka()`",
         );
     };
+    if ["pipe", "fifo"].contains(&kind.as_str()) && path_of(driver) != "/dev/stdout" {
+        let remedy = "use `file()`, or `stdout()` and send Offtake's output into the pipe";
+        return report.fault(driver.at, "a named pipe is not supported, and its reader would get no records", remedy);
+    }
     options::DESTINATIONS.admits(report, name, driver.at).then_some(())?;
     let table = if kind.starts_with("kafka") { &options::KAFKA } else { &options::FILE };
     let has_path = ["file", "pipe", "fifo"].contains(&kind.as_str());

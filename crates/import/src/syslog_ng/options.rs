@@ -85,7 +85,10 @@ pub const DESTINATIONS: Table = table(
     "destinations",
     &[
         honoured("file", "a `file` sink. A console or a terminal is left to syslog-ng, with a warning"),
-        honoured("pipe fifo", "`/dev/stdout` is a `stdout` sink. Any other is left to syslog-ng, with a warning"),
+        honoured(
+            "pipe fifo",
+            "`/dev/stdout` is a `stdout` sink. A console or a terminal is left to syslog-ng, and any other is refused",
+        ),
         idle("usertty getvirtconsole", "it is left to syslog-ng, with a warning"),
         honoured("stdout", "a `stdout` sink"),
         honoured("kafka kafka-c", "a `kafka` sink"),

@@ -249,3 +249,16 @@ fn debians_own_file_runs_and_leaves_the_terminals_to_syslog_ng() {
     let kept: Vec<_> = stock.lines().filter(is_harmless).filter(|line| !line.contains("d_console")).collect();
     assert!(judged("", &kept.join("\n").replace("s_src", "s")) >= 8);
 }
+
+#[test]
+fn a_pipe_for_data_is_never_left_out_and_a_console_alone_is_written() {
+    let scene = Scene::new(1);
+    let check = |destinations: &str| {
+        let source = "source { kafka(bootstrap-servers('$BROKERS') topic($TOPIC => 0)); };";
+        scene.file(&format!("@version: 4.11\nlog {{ {source} destination {{ {destinations} }}; }};"));
+        scene.run("check")
+    };
+    check("file('all.log'); pipe('alerts.fifo');").expect(2).says("named pipe");
+    check("usertty(root);").expect(2).says("no other destination");
+    assert!(check("file('/dev/tty12');").expect(0).stdout.contains("/dev/tty12"));
+}
