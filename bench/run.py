@@ -6,6 +6,7 @@ import shutil
 
 import formats
 import gpss
+import greenplum
 import growth
 import local
 import operating
@@ -27,6 +28,7 @@ BENCHMARKS = {
         operating.listen,
         operating.audit,
         gpss.gpss,
+        greenplum.greenplum,
         upserts.upserts,
         formats.formats,
         local.files,
@@ -47,7 +49,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark named {', '.join(unknown)}")
-    by_default = [name for name in BENCHMARKS if name != "release" or "OFFTAKE_BASELINE" in os.environ]
+    needs = {"release": "OFFTAKE_BASELINE", "greenplum": "GREENPLUM_URL"}
+    by_default = [name for name in BENCHMARKS if name not in needs or needs[name] in os.environ]
     for name in arguments.names or by_default:
         print(f"\n## {BENCHMARKS[name].__doc__}", flush=True)
         BENCHMARKS[name](Scale(arguments.events, arguments.rounds))

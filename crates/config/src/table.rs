@@ -7,8 +7,8 @@ use crate::format::{Formats, names};
 use crate::reader::{Item, Section};
 use crate::sink::table_name;
 
-/// Those of one target, which stand in `sink` itself or in each entry of `tables`.
-pub(crate) const TARGET_KEYS: [&str; 17] = [
+/// Those of one target, which stand in `sink` itself or in each entry of `tables`. The last two stand only in `sink`.
+pub(crate) const TARGET_KEYS: [&str; 18] = [
     "table",
     "mode",
     "columns",
@@ -26,6 +26,7 @@ pub(crate) const TARGET_KEYS: [&str; 17] = [
     "evolve",
     "cdc",
     "tables",
+    "on_bad_line",
 ];
 const DEFAULT_MOST_COLUMNS: usize = 500;
 const MOST_TARGETS: usize = 64;
@@ -46,7 +47,29 @@ pub(crate) fn read(sink: &Section<'_>, formats: &Formats, topics: &TopicSelectio
         None => vec![target(sink, formats, topics, OnUnknownField::Warn)?],
         Some(list) => several(sink, list, formats, topics)?,
     };
-    Some(TableSettings { targets, hooks, is_greenplum, work_schema: sink.read("work_schema", Item::text) })
+    let rejects_lines = sink.read("on_bad_line", |item| rejects_lines(item, sink, formats)).unwrap_or(false);
+    Some(TableSettings {
+        targets,
+        hooks,
+        is_greenplum,
+        work_schema: sink.read("work_schema", Item::text),
+        rejects_lines,
+    })
+}
+
+fn rejects_lines(item: &Item<'_>, sink: &Section<'_>, formats: &Formats) -> Option<bool> {
+    let rejects_lines = item.one_of(&[("reject-record", false), ("reject-line", true)])?;
+    let has_lines =
+        matches!(formats.value, Some(Format::Csv | Format::JsonLines)) && !formats.decoding.value.csv.header;
+    // Other sinks would lose the good lines, which the dead letter lacks.
+    let is_alone = sink.item.name == "sink" && ["filter", "time", "cdc"].iter().all(|key| sink.get(key).is_none());
+    if rejects_lines && !(has_lines && is_alone) {
+        return item.fault(
+            "`reject-line` needs `format: jsonl` or `csv` without `header`, and one sink without steps, `filter` or `cdc`",
+            "remove `on_bad_line`, so that a bad line rejects its record",
+        );
+    }
+    Some(rejects_lines)
 }
 
 fn several(
@@ -55,7 +78,7 @@ fn several(
     formats: &Formats,
     topics: &TopicSelection,
 ) -> Option<Vec<TargetSettings>> {
-    let own_keys = &TARGET_KEYS[..TARGET_KEYS.len() - 1];
+    let own_keys = &TARGET_KEYS[..TARGET_KEYS.len() - 2];
     for item in own_keys.iter().filter_map(|key| sink.get(key)) {
         item.error(format!("`{}` cannot stand beside `tables`", item.name), "move it into each entry that needs it");
     }

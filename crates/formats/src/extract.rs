@@ -260,6 +260,9 @@ impl<'m> Extractor<'m> {
 
     /// Deals with a top-level field that is no column's exact name. Returns a loose match, with the name's span.
     fn stranger(&mut self, name: &str) -> Result<Option<(usize, Rank, std::ops::Range<usize>)>, Fault> {
+        if !self.mapping.heeds_other_fields() {
+            return Ok(None);
+        }
         let alias = self.aliases.get(name).copied().unwrap_or_else(|| {
             let alias = self.mapping.alias(name);
             if matches!(alias, Alias::Unknown) {

@@ -249,6 +249,12 @@ impl Mapping {
         self.columns.iter().any(|column| !matches!(column.feed, Feed::Nothing))
     }
 
+    /// Whether a field that is no node's exact name can make any difference.
+    #[inline]
+    pub(crate) fn heeds_other_fields(&self) -> bool {
+        self.drops_fields || !self.named.is_empty() || self.taken_names.is_some()
+    }
+
     pub(crate) fn alias(&self, field: &str) -> Alias {
         let mut ranked: Vec<_> = self
             .named

@@ -76,6 +76,9 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Starts the error of a record that is rejected only in part: the sink writes its good lines.
+    pub const IN_PART: &str = "some lines are bad";
+
     pub fn push(&mut self, stamp: Stamp, key: Option<&[u8]>, value: Option<&[u8]>) {
         self.entries.push(Entry {
             stamp,
@@ -155,8 +158,19 @@ impl Batch {
 
     /// The records that have not been rejected.
     pub fn good_records(&self) -> impl Iterator<Item = Record<'_>> {
-        let mut rejected = self.rejects.keys().copied().peekable();
-        (0..self.len()).filter(move |index| rejected.next_if_eq(index).is_none()).map(|index| self.record(index))
+        self.records_but(self.rejects.keys().copied())
+    }
+
+    /// The good records, and those that are rejected only in part.
+    pub fn landing_records(&self) -> impl Iterator<Item = Record<'_>> {
+        let wholly = self.rejects.iter().filter(|(_, error)| !error.starts_with(Self::IN_PART));
+        self.records_but(wholly.map(|(&index, _)| index))
+    }
+
+    /// `left_out` is sorted.
+    fn records_but(&self, left_out: impl Iterator<Item = usize>) -> impl Iterator<Item = Record<'_>> {
+        let mut left_out = left_out.peekable();
+        (0..self.len()).filter(move |index| left_out.next_if_eq(index).is_none()).map(|index| self.record(index))
     }
 
     /// The rejected records, each with its error.
@@ -164,8 +178,11 @@ impl Batch {
         self.rejects.iter().map(|(&index, error)| (self.record(index), error.as_str()))
     }
 
+    /// The first error stands, unless it rejected only a part.
     pub fn reject(&mut self, index: usize, error: String) {
-        self.rejects.entry(index).or_insert(error);
+        if self.rejects.get(&index).is_none_or(|earlier| earlier.starts_with(Self::IN_PART)) {
+            self.rejects.insert(index, error);
+        }
     }
 
     /// Notes that it was the target that rejected the record.

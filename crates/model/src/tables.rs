@@ -11,6 +11,8 @@ pub struct TableSettings {
     pub is_greenplum: Option<bool>,
     /// The schema of Offtake's own tables. `None` follows the search path.
     pub work_schema: Option<String>,
+    /// Whether the good lines of a record land though it has bad ones.
+    pub rejects_lines: bool,
 }
 
 impl TableSettings {

@@ -5,7 +5,7 @@ use offtake_formats::{Fields, Guess, Sample};
 use offtake_model::text::printable;
 use offtake_model::{Failure, Mode, TargetSettings};
 
-use crate::database::{Database, Name, quoted};
+use crate::database::{Database, Features, Name, quoted};
 use crate::staging::find_column;
 use crate::table::Table;
 
@@ -20,6 +20,13 @@ pub fn definition<D: Database>(
     key: &[String],
 ) -> Result<Vec<String>, Failure> {
     let mut lines: Vec<_> = columns.iter().map(|(name, guess)| column::<D>(name, *guess)).collect();
+    if !key.is_empty() {
+        lines.push(format!("PRIMARY KEY ({})", key_list::<D>(name, columns, key)?));
+    }
+    Ok(lines)
+}
+
+fn key_list<D: Database>(name: &Name, columns: &[(String, Guess)], key: &[String]) -> Result<String, Failure> {
     let key_column = |wanted: &String| {
         let found = find_column(columns.iter().map(|(name, _)| name.as_str()), wanted, D::DIALECT.naming);
         found.map(|index| quoted(&columns[index].0)).ok_or_else(|| {
@@ -29,10 +36,7 @@ pub fn definition<D: Database>(
             ))
         })
     };
-    if !key.is_empty() {
-        lines.push(format!("PRIMARY KEY ({})", key.iter().map(key_column).collect::<Result<Vec<_>, _>>()?.join(", ")));
-    }
-    Ok(lines)
+    Ok(key.iter().map(key_column).collect::<Result<Vec<_>, _>>()?.join(", "))
 }
 
 /// Fails for settings that say too little of a table to create it.
@@ -54,24 +58,26 @@ pub fn check_creatable(name: &Name, settings: &TargetSettings) -> Result<(), Fai
 
 /// `verb` is `CREATE TABLE`, or the like.
 pub fn statement<D: Database>(
+    features: Features,
     verb: &str,
     name: &Name,
     sample: &Sample,
     settings: &TargetSettings,
 ) -> Result<String, Failure> {
     let columns = sample.columns().map_err(|why| Failure::usage(format!("cannot create table {name}: {why}")))?;
-    Ok(format!("{verb} {} ({})", name.sql(), definition::<D>(name, &columns, &settings.changes.key)?.join(", ")))
+    let lines = definition::<D>(name, &columns, &settings.changes.key)?.join(", ");
+    let placement = features.placement("", &key_list::<D>(name, &columns, &settings.changes.key)?);
+    Ok(format!("{verb} {} ({lines}) {placement}", name.sql()).trim_end().to_owned())
 }
 
 pub fn create<D: Database>(database: &mut D, name: &Name, sample: &Sample, settings: &TargetSettings) -> Outcome {
-    let created = database.transact(|database| {
-        if !database.shape(name)?.is_empty() {
-            return Ok(None);
-        }
-        let statement = statement::<D>("CREATE TABLE", name, sample, settings)?;
-        Ok(database.create(name, &statement)?.then_some(statement))
-    })?;
-    created.iter().for_each(|statement| tracing::info!("created a table: {}", printable(statement)));
+    if !database.transact(|database| database.shape(name))?.is_empty() {
+        return Ok(());
+    }
+    let statement = statement::<D>(database.features(), "CREATE TABLE", name, sample, settings)?;
+    if database.create(name, &statement)? {
+        tracing::info!("created a table: {}", printable(&statement));
+    }
     Ok(())
 }
 
@@ -79,7 +85,7 @@ pub fn create<D: Database>(database: &mut D, name: &Name, sample: &Sample, setti
 pub fn evolve<D: Database>(database: &mut D, table: &Table, fields: &Fields, most: usize) -> Outcome {
     let naming = D::DIALECT.naming;
     let added = database.transact(|database| {
-        database.prepare_to_create(&table.name)?;
+        database.run(&database.turn(&format!("evolve {}", table.name.table)))?;
         let (mut names, mut added) = (table.names.clone(), Vec::new());
         if database.shape(&table.name)? != table.shape {
             return Ok(added);

@@ -105,14 +105,43 @@ pub struct Dialect {
 pub struct Features {
     pub has_on_conflict: bool,
     pub has_distinct_on: bool,
-    /// Whether locking a row locks its table, as in Greenplum.
+    /// Whether changing a row locks its table, as in Greenplum. Then [`Database::change_shared`] waits for the commit.
     pub locks_whole_tables: bool,
+    /// Whether a table's rows are spread over segments.
+    pub is_distributed: bool,
     /// Whether the planner takes a temporary table of a few rows to hold a thousand.
     pub overrates_small_tables: bool,
     /// Ends a subquery that is to be planned by itself.
     pub fence: &'static str,
     /// Empties the table that follows, and leaves no dead rows.
     pub truncate: &'static str,
+}
+
+impl Features {
+    /// What follows the columns in CREATE TABLE. `key` is quoted columns, which any unique index has to include.
+    pub fn placement(&self, on_commit: &str, key: &str) -> String {
+        // Only a heap table can have a unique index, and small batches would bloat any other.
+        if !self.is_distributed {
+            return on_commit.to_owned();
+        }
+        let distribution = if key.is_empty() { "RANDOMLY".to_owned() } else { format!("BY ({key})") };
+        format!("{} DISTRIBUTED {distribution}", format!("WITH (appendonly = false) {on_commit}").trim_end())
+    }
+
+    /// Creates a temporary table of a query's rows.
+    pub fn temporary_copy(&self, name: &str, query: &str) -> String {
+        if self.is_distributed {
+            format!("CREATE TEMP TABLE {name} WITH (appendonly = false) AS {query} DISTRIBUTED RANDOMLY")
+        } else {
+            format!("CREATE TEMP TABLE {name} AS {query}")
+        }
+    }
+}
+
+/// A function that the user's SQL may call.
+pub struct Function {
+    pub returns_set: bool,
+    pub is_built_in: bool,
 }
 
 /// What staging needs to know of a table.
@@ -123,6 +152,10 @@ pub struct Details {
     pub primary_key: Vec<String>,
     /// Whether ON CONFLICT on the primary key does just what an UPDATE and an INSERT would.
     pub has_arbiter: bool,
+    /// Whether COPY does just what an INSERT would.
+    pub takes_copy: bool,
+    /// The columns that can only change by a DELETE and an INSERT.
+    pub placing_columns: Vec<String>,
 }
 
 pub fn users_fault(what: &str, why: &str) -> Trouble {
@@ -158,6 +191,29 @@ pub trait Database: Send {
     /// Runs statements with text from the pipeline file, which `what` names. Errors that waiting cannot mend are fatal.
     fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome;
 
+    /// Runs the user's SQL last in a batch's transaction.
+    fn run_after_batch(&mut self, what: &str, sql: &str) -> Outcome {
+        run_guarded(self, what, sql)
+    }
+
+    /// Runs statements that write to a table which pipelines share. The transaction may not see their effect.
+    fn change_shared(&mut self, sql: &str) -> Outcome {
+        self.run(sql).map(drop)
+    }
+
+    /// Where rows are read without a lock: fences the commit, unless this FROM and WHERE choose `count` rows by then.
+    fn expect_at_commit(&mut self, _table: &Name, _rows: &str, _count: usize) {}
+
+    /// Statements that wait for the transactions that have run them for the same `subject`. They may give an empty row.
+    fn turn(&self, _subject: &str) -> String {
+        String::new()
+    }
+
+    /// Those that have one of these names, in any schema.
+    fn functions(&mut self, _names: &[String]) -> Outcome<Vec<Function>> {
+        Ok(Vec::new())
+    }
+
     /// Known once a transaction has begun.
     fn features(&self) -> Features;
 
@@ -171,9 +227,6 @@ pub trait Database: Send {
     fn commit(&mut self) -> Result<(), Refusal>;
 
     fn rollback(&mut self);
-
-    /// Keeps others from creating tables until this transaction ends, and makes sure of `name`'s schema.
-    fn prepare_to_create(&mut self, name: &Name) -> Outcome;
 
     /// The schema for Offtake's own tables.
     fn own_schema(&mut self, pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>>;
@@ -232,6 +285,9 @@ pub trait Database: Send {
         Ok(())
     }
 
+    /// Drops the temporary tables of runs that were killed, where the database keeps those and this user may.
+    fn drop_leftovers(&mut self) {}
+
     fn holds_all_of_unicode(&self) -> bool {
         true
     }
@@ -253,26 +309,39 @@ pub trait Database: Send {
         self.run(&self.shape_query(name))
     }
 
-    /// Runs `definition` unless the table exists, which takes no privilege to find out. Returns whether it did.
+    /// Runs `definition` in a transaction of its own, unless the table exists, which takes no privilege to find out.
+    /// Returns whether the table was missing.
     fn create(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
-        if !self.shape(name)?.is_empty() {
-            return Ok(false);
-        }
-        self.prepare_to_create(name)?;
-        let is_missing = self.shape(name)?.is_empty();
-        if is_missing {
-            self.run_users_sql(&format!("to create table {name}, whose fields `columns` can rename"), definition)?;
-        }
-        Ok(is_missing)
+        self.transact(|database| create_if_missing(database, name, definition))
     }
 }
 
-/// Within the caller's transaction. The savepoint fails a hook that has ended it.
+/// What the database refuses, if it refuses a table's definition.
+pub(crate) fn creating(name: &Name) -> String {
+    format!("to create table {name}, whose fields `columns` can rename")
+}
+
+/// Within the caller's transaction, which keeps others from creating the table.
+pub(crate) fn create_if_missing<D: Database + ?Sized>(
+    database: &mut D,
+    name: &Name,
+    definition: &str,
+) -> Outcome<bool> {
+    let is_missing = database.shape(name)?.is_empty();
+    if is_missing {
+        database.run_users_sql(&creating(name), definition)?;
+    }
+    Ok(is_missing)
+}
+
+/// The savepoint fails SQL that has ended the transaction.
+pub(crate) fn run_guarded<D: Database + ?Sized>(database: &mut D, what: &str, sql: &str) -> Outcome {
+    database.run_users_sql(what, &format!("SAVEPOINT hook; {sql}"))?;
+    // By itself: after a ROLLBACK in the same query, PostgreSQL 9.5 drops the connection instead of refusing.
+    database.run_users_sql(what, "RELEASE hook")
+}
+
+/// Within the caller's transaction.
 pub(crate) fn run_hook(database: &mut impl Database, hook: &str, statements: &[String]) -> Outcome {
-    let what = format!("`sink.{hook}`");
-    statements.iter().try_for_each(|sql| {
-        database.run_users_sql(&what, &format!("SAVEPOINT hook; {sql}"))?;
-        // By itself: after a ROLLBACK in the same query, PostgreSQL 9.5 drops the connection instead of refusing.
-        database.run_users_sql(&what, "RELEASE hook")
-    })
+    statements.iter().try_for_each(|sql| run_guarded(database, &format!("`sink.{hook}`"), sql))
 }

@@ -8,7 +8,7 @@ use offtake_formats::{Cell, Guess, Kind, Value};
 use offtake_model::{Batch, Failure, NO_EPOCH, Partition, Reading, Stamp};
 
 use crate::database::{Database, Name, Refusal};
-use crate::table::RowBuffer;
+use crate::table::{Column, RowBuffer, Table};
 
 /// The end of the year 9999. A record's own time may be anything, and must not keep its letter out.
 const LAST_MILLISECOND: i64 = 253_402_300_799_999;
@@ -20,11 +20,12 @@ pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
         "CREATE TABLE {} (
            pipeline text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL, \"offset\" bigint NOT NULL,
            \"timestamp\" {time}, \"key\" {bytes}, \"value\" {bytes}, headers {json}, error text NOT NULL,
-           failed_at {time} NOT NULL DEFAULT ({now}))",
-        name.sql()
+           failed_at {time} NOT NULL DEFAULT ({now})) {}",
+        name.sql(),
+        database.features().placement("", "")
     );
     database.create(name, &definition)?;
-    database.allow_deletes_when_published(name)
+    database.transact(|database| database.allow_deletes_when_published(name))
 }
 
 /// Gives a pipeline the letters of its former name, within the caller's transaction.
@@ -34,11 +35,11 @@ pub fn rename<D: Database>(database: &mut D, name: &Name, former: &str, pipeline
     }
     database.allow_deletes_when_published(name)?;
     let [former, pipeline] = [former, pipeline].map(D::DIALECT.literal);
-    database.run(&format!("UPDATE {} SET pipeline = {pipeline} WHERE pipeline = {former}", name.sql())).map(drop)
+    database.change_shared(&format!("UPDATE {} SET pipeline = {pipeline} WHERE pipeline = {former}", name.sql()))
 }
 
 /// Writes within the caller's transaction.
-pub fn write(database: &mut impl Database, name: &Name, pipeline: &str, letters: &[DeadLetter<'_>]) -> Outcome {
+pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters: &[DeadLetter<'_>]) -> Outcome {
     let shape = database.shape(name)?;
     if shape.is_empty() {
         return Err(Trouble::Reshaped);
@@ -46,7 +47,9 @@ pub fn write(database: &mut impl Database, name: &Name, pipeline: &str, letters:
     let table = database.table(name, shape)?;
     let refused = |why| Trouble::Retry(format!("table {name} refuses a dead letter: {why}"));
     let ascii_only = !database.holds_all_of_unicode();
-    let mut buffer = RowBuffer::default();
+    // COPY cannot wait for the commit, so then the letters go as literals.
+    let is_held_back = database.features().locks_whole_tables;
+    let (mut buffer, mut literals) = (RowBuffer::default(), Vec::new());
     for (index, DeadLetter { partition, record, error }) in letters.iter().enumerate() {
         let headers = header_list(record.headers, ascii_only).to_string();
         let error = offtake_model::text::printable(error);
@@ -71,14 +74,39 @@ pub fn write(database: &mut impl Database, name: &Name, pipeline: &str, letters:
                 _ => return None,
             })
         };
-        let pushed = buffer.push(&table, index, |_| None, |column| Some((value(column)?, &Reading::Plain)));
+        let pushed = if is_held_back {
+            as_literals::<D>(&table, value).map(|row| literals.push(row))
+        } else {
+            buffer.push(&table, index, |_| None, |column| Some((value(column)?, &Reading::Plain)))
+        };
         pushed.map_err(|(column, why)| refused(format!("column {}: {why}", table.columns[column].described)))?;
+    }
+    if is_held_back {
+        let columns = table.column_list(&[]).join(", ");
+        return database.change_shared(&format!(
+            "INSERT INTO {} ({columns}) VALUES {}",
+            name.sql(),
+            literals.join(", ")
+        ));
     }
     match database.insert(&table, &buffer.finish().refs(0).collect::<Vec<_>>()) {
         Ok(()) => Ok(()),
         Err(Refusal::Data(error)) => Err(refused(error.message)),
         Err(Refusal::Trouble(trouble)) => Err(trouble),
     }
+}
+
+/// A row of VALUES. The error is the column that refuses its value, and why.
+fn as_literals<'v, D: Database>(
+    table: &Table,
+    value: impl Fn(usize) -> Option<Value<'v>>,
+) -> Result<String, (usize, String)> {
+    let literal = |(index, column): (usize, &Column)| {
+        let Some(value) = value(index) else { return Ok("DEFAULT".to_owned()) };
+        let text = column.kind.convert(value, &Reading::Plain).map_err(|why| (index, why))?.into_text();
+        Ok(text.map_or("NULL".to_owned(), |text| (D::DIALECT.literal)(&text)))
+    };
+    Ok(format!("({})", table.columns.iter().enumerate().map(literal).collect::<Result<Vec<_>, _>>()?.join(", ")))
 }
 
 /// A dead letter without its record.
@@ -133,6 +161,7 @@ pub fn rows_between<D: Database>(
 
 /// The letters of a range of one partition, as they were when they were read.
 pub struct Page {
+    table: Name,
     /// The FROM and WHERE that choose them.
     rows: String,
     offsets: Vec<i64>,
@@ -153,15 +182,22 @@ impl Page {
             database.run(&format!("SELECT \"offset\", {millis}, {key}, {value}, headers {rows} ORDER BY 1"))?;
         let mut batch = Batch::default();
         let offsets = answer.iter().map(|row| push_record(&mut batch, row)).collect::<Option<_>>();
-        Ok((Self { rows, offsets: offsets.ok_or_else(|| damaged(name))? }, batch))
+        Ok((Self { table: name.clone(), rows, offsets: offsets.ok_or_else(|| damaged(name))? }, batch))
     }
 
     /// Within the transaction that lands them. Whoever removes a letter is the only one to land it.
     pub(crate) fn remove(&self, database: &mut impl Database) -> Outcome {
-        let removed = database.run(&format!("DELETE {} RETURNING \"offset\"", self.rows))?;
+        let Self { table, rows, offsets } = self;
+        let removed = if database.features().locks_whole_tables {
+            database.expect_at_commit(table, rows, offsets.len());
+            database.change_shared(&format!("DELETE {rows}"))?;
+            database.run(&format!("SELECT \"offset\" {rows}"))?
+        } else {
+            database.run(&format!("DELETE {rows} RETURNING \"offset\""))?
+        };
         let mut removed: Vec<i64> = removed.concat().iter().filter_map(|offset| offset.parse().ok()).collect();
         removed.sort_unstable();
-        if removed == self.offsets { Ok(()) } else { Err(Trouble::Fenced) }
+        if removed == *offsets { Ok(()) } else { Err(Trouble::Fenced) }
     }
 }
 

@@ -63,11 +63,13 @@ impl<D: Database> TableSink<D> {
                 ))
                 .into()),
                 Some(found) => {
+                    found.staging.iter().try_for_each(|staging| staging.probe(database))?;
+                    let how = if found.shortcut.is_some() { "by picking and casting" } else { "from SQL" };
                     let fields = found.fields().iter().enumerate();
                     let feeds = fields
                         .map(|(index, column)| format!("{} from {}", column.described, found.mapping.source(index)));
                     let computed = self.settings.targets[target].changes.computed.iter();
-                    let feeds = feeds.chain(computed.map(|(column, _)| format!("{} from SQL", printable(column))));
+                    let feeds = feeds.chain(computed.map(|(column, _)| format!("{} {how}", printable(column))));
                     Ok(format!("table {name}: {}", feeds.collect::<Vec<_>>().join(", ")))
                 }
             };

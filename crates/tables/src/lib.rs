@@ -15,6 +15,7 @@ mod postgres;
 mod preview;
 mod replay;
 mod routing;
+mod shortcut;
 mod sink;
 mod sqlite;
 mod staging;

@@ -51,10 +51,9 @@ impl<D: Database> TableSink<D> {
             let name =
                 Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_preview_{index}") };
             let settings = layout.settings(route);
-            let shape = self
-                .database
-                .run(&creation::statement::<D>("CREATE TEMP TABLE", &name, &sample, settings)?)
-                .and_then(|_| self.database.shape(&name))?;
+            let features = self.database.features();
+            self.database.run(&creation::statement::<D>(features, "CREATE TEMP TABLE", &name, &sample, settings)?)?;
+            let shape = self.database.shape(&name)?;
             let table = self.database.table(&name, shape)?;
             layout.routes.routes[index].found = Some(Found::new(&mut self.database, table, settings, true)?);
         }
@@ -105,7 +104,7 @@ fn tables<D: Database>(
         if !lacking.is_empty() && layout.settings(route).changes.mode == Mode::Insert {
             return Err(Trouble::BadRecords(lacking));
         }
-        let loads = commit.parts.iter().flat_map(|part| &part.output.0).filter(|load| load.route == index);
+        let loads = commit.parts.iter().flat_map(|part| &part.output.loads).filter(|load| load.route == index);
         tables.push(PreviewTable {
             name: route.name.to_string(),
             columns: found.table.columns.iter().map(|column| column.name.clone()).collect(),

@@ -8,6 +8,7 @@ use offtake_model::{Failure, Partition, Positions, TableName, TargetSettings, Te
 
 use crate::creation;
 use crate::database::{Database, Name, Refusal};
+use crate::shortcut::Shortcut;
 use crate::staging::Staging;
 use crate::table::{Column, Quirk, RowRef, Table};
 
@@ -26,6 +27,8 @@ pub struct Found {
     pub mapping: Mapping,
     /// `None` if rows go straight into the table.
     pub staging: Option<Staging>,
+    /// A way past staging, for most rows.
+    pub shortcut: Option<Shortcut>,
 }
 
 pub struct Routes {
@@ -35,15 +38,15 @@ pub struct Routes {
 }
 
 impl Found {
-    /// Within the caller's transaction. `is_staged` stages even plain inserts.
+    /// Within the caller's transaction. `is_staged` stages even the inserts that need no SQL.
     pub fn new<D: Database>(
         database: &mut D,
         table: Table,
         settings: &TargetSettings,
         is_staged: bool,
     ) -> Outcome<Self> {
-        let is_staged = is_staged || !settings.changes.is_plain_insert();
-        let staging = is_staged.then(|| Staging::new(database, &table, settings)).transpose()?;
+        let needs_staging = is_staged || !settings.changes.is_plain_insert();
+        let staging = needs_staging.then(|| Staging::new(database, &table, settings)).transpose()?;
         let fields: Vec<_> = match &staging {
             Some(staging) => staging.mapped().collect(),
             None => table.columns.iter().map(|column| (column, false)).collect(),
@@ -72,7 +75,11 @@ impl Found {
         if settings.most_columns.is_some_and(|most| table.names.len() < most) {
             mapping.evolve(table.names.clone());
         }
-        Ok(Self { table, mapping, staging })
+        // In another encoding, the database may refuse a character in a field that nothing picks.
+        let may_copy = |staging: &&Staging| !is_staged && staging.slots.takes_copy && database.holds_all_of_unicode();
+        let shortcut =
+            staging.as_ref().filter(may_copy).and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
+        Ok(Self { table, mapping, staging, shortcut })
     }
 
     /// The columns that a record fills.
@@ -83,11 +90,21 @@ impl Found {
     }
 
     pub fn write(&self, database: &mut impl Database, rows: &[RowRef<'_>], is_trial: bool) -> Result<(), Refusal> {
-        match &self.staging {
-            Some(_) if rows.is_empty() && !is_trial => Ok(()),
-            Some(staging) => staging.apply(database, rows, is_trial),
-            None => database.insert(&self.table, rows),
+        let Some(staging) = &self.staging else { return database.insert(&self.table, rows) };
+        if rows.is_empty() && is_trial {
+            return staging.apply(database, rows, is_trial);
         }
+        for run in rows.chunk_by(|one, next| one.is_by_shortcut() == next.is_by_shortcut()) {
+            match self.shortcut.as_ref().filter(|_| run[0].is_by_shortcut()) {
+                Some(shortcut) => {
+                    // Defaults and triggers see the same time zone either way.
+                    database.run(&database.staging_settings())?;
+                    database.insert(&shortcut.table, run)?;
+                }
+                None => staging.apply(database, run, is_trial)?,
+            }
+        }
+        Ok(())
     }
 }
 

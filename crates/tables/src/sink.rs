@@ -8,7 +8,7 @@ use offtake_model::{Positions, TableName, TableSettings, Target, Template, Topic
 
 use crate::database::{Database, Name, run_hook};
 use crate::dead_letters::{self, Page};
-use crate::encoder::{Layout, TableEncoder, TableRows};
+use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
 use crate::ledger::{Claimant, Ledger};
 use crate::routing::{self, Routes, fixed_name};
 use crate::stale_letters::StaleLetters;
@@ -67,7 +67,8 @@ impl<D: Database> TableSink<D> {
 
     pub(crate) fn layout_of(&self, positions: &Positions, routes: Routes, needs_versions: bool) -> Layout {
         let (partitions, targets) = (positions.keys().cloned().collect(), self.settings.targets.clone());
-        Layout { partitions, routes, targets, naming: D::DIALECT.naming, needs_versions }
+        let bad_lines = if self.settings.rejects_lines { BadLines::SetAside } else { BadLines::SpoilRecord };
+        Layout { partitions, routes, targets, naming: D::DIALECT.naming, needs_versions, bad_lines }
     }
 
     pub(crate) fn lay_out(&mut self, positions: &Positions, needs_versions: bool) -> Outcome<TableEncoder> {
@@ -75,10 +76,9 @@ impl<D: Database> TableSink<D> {
         let (targets, topics, letters) =
             (self.settings.targets.clone(), self.topics.clone(), self.dead_letters.clone());
         let routes = self.with_ledger(|_, database| {
-            database.transact(|database| {
-                letters.iter().try_for_each(|name| dead_letters::create(database, name))?;
-                routing::find(database, &targets, &topics, positions, false)
-            })
+            let routes = database.transact(|database| routing::find(database, &targets, &topics, positions, false))?;
+            letters.iter().try_for_each(|name| dead_letters::create(database, name))?;
+            Ok(routes)
         })?;
         let layout = Arc::new(self.layout_of(positions, routes, needs_versions));
         Ok(TableEncoder(self.layout.insert(layout).clone()))
@@ -137,12 +137,14 @@ impl<D: Database> TableSink<D> {
 
     fn set_crash_marker(&mut self, layout: &Layout, positions: &Positions) -> Outcome {
         let marker = self.with_ledger(|ledger, database| {
-            database.transact(|database| {
+            let marker = database.transact(|database| {
                 let tables = layout.routes.routes.iter().filter(|route| route.found.is_some()).map(|route| &route.name);
                 let Some(marker) = CrashMarker::of(database, ledger, tables)? else { return Ok(None) };
                 marker.check_at_start(database, ledger, positions)?;
-                Ok(marker.set(database)?.then_some(marker))
-            })
+                Ok(Some(marker))
+            })?;
+            let Some(marker) = marker else { return Ok(None) };
+            Ok(marker.set(database)?.then_some(marker))
         })?;
         self.crash_marker = marker.map(|marker| (marker, Instant::now()));
         Ok(())
@@ -185,6 +187,7 @@ impl<D: Database> Sink for TableSink<D> {
             }
             self.run_alone("before", &self.settings.hooks.before.clone())?;
             self.has_begun = true;
+            self.database.drop_leftovers();
         }
         let encoder = self.lay_out(positions, false)?;
         self.set_crash_marker(&encoder.0, positions)?;

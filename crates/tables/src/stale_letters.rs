@@ -59,7 +59,7 @@ impl StaleLetters {
             let stale: Vec<_> =
                 letters.into_iter().filter(is_read_again).map(|row| format!("({})", row.join(", "))).collect();
             if !stale.is_empty() {
-                database.run(&format!("DELETE {rows} AND ({place}) IN (VALUES {})", stale.join(", ")))?;
+                database.change_shared(&format!("DELETE {rows} AND ({place}) IN (VALUES {})", stale.join(", ")))?;
             }
         }
         Ok(())

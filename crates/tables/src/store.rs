@@ -66,7 +66,7 @@ impl<D: Database> PositionStore for TableSink<D> {
     fn save(&mut self, moves: &[Move]) -> Outcome {
         self.with_ledger(|ledger, database| {
             if ledger.begin(database, moves)? {
-                database.run(&ledger.moving::<D>(moves))?;
+                ledger.make(database, moves, "")?;
             }
             database.commit().map_err(|refusal| match refusal {
                 Refusal::Data(error) => Trouble::Retry(error.message),

@@ -85,6 +85,7 @@ pub struct Rows {
     data: Bytes,
     ends: Vec<RowEnd>,
     omissions: Vec<Vec<usize>>,
+    is_by_shortcut: bool,
 }
 
 /// A row, and the part of the commit that it is from.
@@ -208,18 +209,24 @@ impl RowBuffer {
         });
     }
 
-    /// Takes back all that was pushed for `record`, a half-written row included.
-    pub fn discard(&mut self, record: usize) {
-        while self.ends.pop_if(|row| row.record as usize == record).is_some() {}
+    /// Takes back the rows of `record` but the first `kept`, a half-written row included.
+    pub fn discard(&mut self, record: usize, kept: usize) {
+        let first = self.ends.partition_point(|row| (row.record as usize) < record);
+        self.ends.truncate(first + kept);
         self.data.truncate(self.ends.last().map_or(0, |row| row.end));
     }
 
     pub fn finish(self) -> Rows {
-        Rows { data: self.data.into(), ends: self.ends, omissions: self.omissions }
+        Rows { data: self.data.into(), ends: self.ends, omissions: self.omissions, is_by_shortcut: false }
     }
 }
 
 impl Rows {
+    /// Marks them as rows of a [`Shortcut`](crate::shortcut::Shortcut)'s table.
+    pub fn by_shortcut(self) -> Self {
+        Self { is_by_shortcut: true, ..self }
+    }
+
     pub fn refs(&self, part: usize) -> impl Iterator<Item = RowRef<'_>> {
         (0..self.ends.len()).map(move |index| RowRef { part, rows: self, index })
     }
@@ -228,6 +235,10 @@ impl Rows {
 impl<'a> RowRef<'a> {
     pub fn record(&self) -> usize {
         self.rows.ends[self.index].record as usize
+    }
+
+    pub fn is_by_shortcut(&self) -> bool {
+        self.rows.is_by_shortcut
     }
 
     fn span(&self) -> Range<usize> {

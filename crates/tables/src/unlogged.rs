@@ -42,12 +42,16 @@ impl CrashMarker {
 
     /// Returns false if this user may not create the marker.
     pub fn set<D: Database>(&self, database: &mut D) -> Outcome<bool> {
-        if database.shape(&self.marker)?.is_empty() && !database.may_create(&self.marker)? {
+        let is_out_of_reach = database
+            .transact(|database| Ok(database.shape(&self.marker)?.is_empty() && !database.may_create(&self.marker)?))?;
+        if is_out_of_reach {
             return Ok(false);
         }
-        let marker = self.marker.sql();
-        database.create(&self.marker, &format!("CREATE UNLOGGED TABLE {marker} (set_at timestamptz)"))?;
-        database.run(&format!("INSERT INTO {marker} SELECT now() WHERE NOT EXISTS (SELECT 1 FROM {marker})"))?;
+        let (marker, placement) = (self.marker.sql(), database.features().placement("", ""));
+        let setting = format!("INSERT INTO {marker} SELECT now() WHERE NOT EXISTS (SELECT 1 FROM {marker})");
+        let definition = format!("CREATE UNLOGGED TABLE {marker} (set_at timestamptz) {placement}; {setting}");
+        database.create(&self.marker, &definition)?;
+        database.transact(|database| database.run(&setting))?;
         Ok(true)
     }
 

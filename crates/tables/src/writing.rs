@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use offtake_engine::{BadRecord, Commit, Outcome, Trouble, fail_point};
+use offtake_engine::{BadRecord, Commit, DeadLetter, Outcome, Trouble, fail_point};
 use offtake_formats::Fields;
+use offtake_model::{Move, Record};
 
 use crate::bad_rows::{self, Order};
 use crate::creation;
-use crate::database::{Blame, DataError, Database, Name, Refusal, run_hook};
+use crate::database::{Blame, DataError, Database, Name, Refusal};
 use crate::dead_letters::{self, Page};
 use crate::encoder::{Layout, TableRows};
 use crate::ledger::Ledger;
@@ -21,7 +22,7 @@ pub type Loads<'a> = BTreeMap<usize, Vec<RowRef<'a>>>;
 pub fn loads<'a>(commit: &Commit<'a, TableRows>) -> Loads<'a> {
     let mut loads = Loads::new();
     for (index, part) in commit.parts.iter().enumerate() {
-        for load in &part.output.0 {
+        for load in &part.output.loads {
             loads.entry(load.route).or_default().extend(load.rows.refs(index));
         }
     }
@@ -78,7 +79,7 @@ impl<'a, D: Database> Writing<'a, D> {
                 }
                 (Some(found), Some(most)) => {
                     let mut fields = Fields::default();
-                    let loads = parts.iter().flat_map(|part| &part.output.0).filter(|load| load.route == index);
+                    let loads = parts.iter().flat_map(|part| &part.output.loads).filter(|load| load.route == index);
                     loads.for_each(|load| fields.merge(&load.new_fields));
                     if fields.iter().next().is_some() {
                         creation::evolve(self.database, &found.table, &fields, most)?;
@@ -93,7 +94,7 @@ impl<'a, D: Database> Writing<'a, D> {
 
     /// Returns false if an earlier try has taken effect.
     fn begin(&mut self) -> Outcome<bool> {
-        if !self.ledger.begin_long(self.database, self.commit.moves)? {
+        if !self.ledger.begin(self.database, self.commit.moves)? {
             self.database.rollback();
             return Ok(false);
         }
@@ -114,35 +115,45 @@ impl<'a, D: Database> Writing<'a, D> {
         if let Some(name) = self.letters {
             self.stale.remove(self.database, name, self.ledger.pipeline(), self.commit)?;
             if !self.commit.dead_letters.is_empty() {
-                dead_letters::write(self.database, name, self.ledger.pipeline(), self.commit.dead_letters)?;
+                dead_letters::write(self.database, name, self.ledger.pipeline(), &self.letters_of_lines())?;
             }
         }
-        if !self.ledger.lock_late(self.database, self.commit.moves)? {
-            self.database.rollback();
-            return Ok(());
-        }
         // The writes have locked the tables, so the shape found now is the one that took the rows.
-        let moving = self.ledger.moving::<D>(self.commit.moves);
-        self.check_shapes(&moving)?;
+        self.check_shapes(self.commit.moves)?;
         // Last, so that not even a hook that commits can part the rows from their positions.
         if self.loads.values().any(|rows| !rows.is_empty()) {
-            run_hook(self.database, "after_batch", self.after_batch)?;
+            self.after_batch.iter().try_for_each(|sql| self.database.run_after_batch("`sink.after_batch`", sql))?;
         }
         fail_point::reach("in-transaction");
         self.database.commit()
     }
 
-    /// Runs `statements` in the same round trip.
-    fn check_shapes(&mut self, statements: &str) -> Outcome {
+    /// The commit's letters, without the lines that land. A replay would double those.
+    fn letters_of_lines(&self) -> Vec<DeadLetter<'a>> {
+        let remains = self.commit.parts.iter().flat_map(|part| &part.output.bad_lines);
+        let remains: BTreeMap<_, _> = remains.map(|(stamp, lines)| ((stamp.slot, stamp.offset), &lines[..])).collect();
+        let narrow = |letter: &DeadLetter<'a>| {
+            let lines = remains.get(&(letter.record.stamp.slot, letter.record.stamp.offset)).copied();
+            DeadLetter { record: Record { value: lines.or(letter.record.value), ..letter.record }, ..*letter }
+        };
+        self.commit.dead_letters.iter().map(narrow).collect()
+    }
+
+    /// Makes `moves` in the same round trip.
+    fn check_shapes(&mut self, moves: &[Move]) -> Outcome {
         let routes = self.loads.keys().map(|route| &self.layout.routes.routes[*route]);
         let queries: String = routes.clone().map(|route| self.database.shape_query(&route.name) + ";").collect();
         let expected = routes.flat_map(|route| route.found.iter().flat_map(|found| &found.table.shape));
-        if self.database.run(&(queries + statements))?.iter().eq(expected) { Ok(()) } else { Err(Trouble::Reshaped) }
+        if self.ledger.make(self.database, moves, &queries)?.iter().eq(expected) {
+            Ok(())
+        } else {
+            Err(Trouble::Reshaped)
+        }
     }
 
     fn is_reshaped(&mut self) -> bool {
         self.database.rollback();
-        let checked = self.database.begin("").and_then(|_| self.check_shapes(""));
+        let checked = self.database.begin("").and_then(|_| self.check_shapes(&[]));
         self.database.rollback();
         checked == Err(Trouble::Reshaped)
     }
@@ -177,7 +188,7 @@ impl<'a, D: Database> Writing<'a, D> {
 
     fn search(&mut self, order: Order) -> Outcome<Vec<BadRecord>> {
         for (found, rows) in self.tables() {
-            self.check_shapes("")?;
+            self.check_shapes(&[])?;
             self.database.begin_trials(&found.table, found.staging.is_some())?;
             let mut attempt =
                 |rows: &[RowRef<'_>]| self.database.trial(&found.table, |database| found.write(database, rows, true));

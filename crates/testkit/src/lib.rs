@@ -21,7 +21,7 @@ pub use cluster::Cluster;
 pub use kafka::{Held, Kafka, Loader, Producer};
 pub use kafka_proxy::{KafkaProxy, Loss};
 pub use lossy::LossyKafka;
-pub use postgres::{Database, Postgres};
+pub use postgres::{Database, Login, Postgres};
 pub use process::{Exit, Process};
 pub use proxy::{Cut, Proxy};
 pub use server::{Server, free_port, signal};

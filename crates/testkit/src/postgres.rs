@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
-use postgres::{Client, NoTls, SimpleQueryMessage};
+use postgres::config::Host;
+use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
 use crate::server::{Scratch, output_of};
 use crate::{Server, free_port, unique, wait_until};
@@ -14,7 +15,19 @@ pub struct Postgres {
     pub port: u16,
     server: Mutex<Option<Server>>,
     folder: Scratch,
+    /// The URL of a database on a server that is not the tests' own.
+    outside: Option<String>,
 }
+
+#[derive(Clone)]
+pub struct Login {
+    pub host: String,
+    pub user: String,
+    pub password: String,
+}
+
+/// Not UTC, so that a test notices where that matters.
+const TIME_ZONE: &str = "timezone = 'Asia/Kolkata'";
 
 fn program(name: &str) -> PathBuf {
     let version = |folder: &PathBuf| folder.file_name()?.to_str()?.parse::<u32>().ok();
@@ -33,11 +46,19 @@ fn program(name: &str) -> PathBuf {
 }
 
 impl Postgres {
-    /// The server that the tests of this process share.
+    /// The server that the tests of this process share. `OFFTAKE_TEST_SERVER` may give the URL of one that is running,
+    /// and `OFFTAKE_TEST_SETTING` a setting for each database that is created there.
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Postgres> =
-            LazyLock::new(|| Postgres::start("max_connections = 200\ntimezone = 'Asia/Kolkata'"));
+        static SHARED: LazyLock<Postgres> = LazyLock::new(|| match std::env::var("OFFTAKE_TEST_SERVER") {
+            Ok(url) => Postgres::outside(url),
+            Err(_) => Postgres::start(&format!("max_connections = 200\n{TIME_ZONE}")),
+        });
         &SHARED
+    }
+
+    fn outside(url: String) -> Self {
+        let port = Database::at(url.clone()).port;
+        Self { port, server: Mutex::default(), folder: Scratch::new("offtake-postgres-"), outside: Some(url) }
     }
 
     /// A file that comes with the programs, such as `errcodes.txt`.
@@ -61,7 +82,7 @@ impl Postgres {
     pub fn start(settings: &str) -> Self {
         let folder = Scratch::new("offtake-postgres-");
         fs::set_permissions(&folder.path, fs::Permissions::from_mode(0o777)).unwrap();
-        let server = Self { port: free_port(), server: Mutex::default(), folder };
+        let server = Self { port: free_port(), server: Mutex::default(), folder, outside: None };
         output_of(
             Self::unprivileged(program("initdb"))
                 .args(["--nosync", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "-D"])
@@ -106,14 +127,28 @@ impl Postgres {
     }
 
     pub fn database(&self, name: &str) -> Database {
-        Database { name: name.to_owned(), port: self.port, client: Mutex::default() }
+        let Some(url) = &self.outside else {
+            return Database::at(format!("postgres://postgres@127.0.0.1:{}/{name}", self.port));
+        };
+        let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+        Database::at(format!("{}/{name}{query}", &path[..path.rfind('/').unwrap()]))
     }
 
     /// `options` follow CREATE DATABASE.
     pub fn new_database(&self, options: &str) -> Database {
-        let name = unique("db");
-        self.database("postgres").run(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
-        self.database(&name)
+        let Some(url) = &self.outside else {
+            let name = unique("db");
+            self.database("postgres").run(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
+            return self.database(&name);
+        };
+        let (name, server) = (unique(&format!("offtake_test_{}_", std::process::id())), Database::at(url.clone()));
+        server.run(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
+        for setting in std::env::var("OFFTAKE_TEST_SETTING").iter().map(String::as_str).chain([TIME_ZONE]) {
+            server.run(&format!("ALTER DATABASE {name} SET {setting}"));
+        }
+        let mut database = self.database(&name);
+        database.dropped_through = Some(url.clone());
+        database
     }
 }
 
@@ -121,16 +156,49 @@ impl Postgres {
 pub struct Database {
     pub name: String,
     pub port: u16,
+    pub login: Login,
+    url: String,
     client: Mutex<Option<Client>>,
+    /// On an outside server, the URL of the database that this one was created from.
+    dropped_through: Option<String>,
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        let Some(server) = self.dropped_through.take().map(Self::at) else { return };
+        let name = &self.name;
+        let _ =
+            server.try_run(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"));
+        if let Err(error) = server.try_run(&format!("DROP DATABASE {name}")) {
+            eprintln!("database {name} stays behind: {error:?}");
+        }
+    }
 }
 
 impl Database {
+    fn at(url: String) -> Self {
+        let config: Config = url.parse().expect("the URL is like postgres://USER@HOST:PORT/DATABASE");
+        let ([Host::Tcp(host)], Some(user), Some(name)) = (config.get_hosts(), config.get_user(), config.get_dbname())
+        else {
+            panic!("the URL needs a user, one host and a database");
+        };
+        let password = String::from_utf8_lossy(config.get_password().unwrap_or_default()).into_owned();
+        Self {
+            name: name.to_owned(),
+            port: config.get_ports().first().copied().unwrap_or(5432),
+            login: Login { host: host.clone(), user: user.to_owned(), password },
+            url,
+            client: Mutex::default(),
+            dropped_through: None,
+        }
+    }
+
     pub fn url(&self) -> String {
-        format!("postgres://postgres@127.0.0.1:{}/{}", self.port, self.name)
+        self.url.clone()
     }
 
     pub fn other_session(&self) -> Self {
-        Self { name: self.name.clone(), port: self.port, client: Mutex::default() }
+        Self::at(self.url())
     }
 
     pub fn psql(&self) -> Command {
@@ -154,9 +222,8 @@ impl Database {
     /// Each row as its values with `|` between them, and `NULL` for NULL.
     pub fn try_run(&self, sql: &str) -> Result<Vec<String>, postgres::Error> {
         let mut kept = self.client.lock().unwrap();
-        let mut client = kept
-            .take()
-            .map_or_else(|| Client::connect(&format!("{}?options=-c%20timezone%3DUTC", self.url()), NoTls), Ok)?;
+        let connect = || self.url.parse::<Config>()?.options("-c timezone=UTC").connect(NoTls);
+        let mut client = kept.take().map_or_else(connect, Ok)?;
         let row = |message| match message {
             SimpleQueryMessage::Row(row) => {
                 Some((0..row.len()).map(|index| row.get(index).unwrap_or("NULL")).collect::<Vec<_>>().join("|"))

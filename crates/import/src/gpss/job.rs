@@ -36,6 +36,11 @@ const MODES: [&str; 3] = ["insert", "update", "merge"];
 impl<'a> Job<'a> {
     pub fn read(top: Item<'a>) -> Option<Self> {
         let words = [("1", false), ("2", false), ("v3", true), ("3", true), ("v2", false), ("v1", false)];
+        let places = top.peek("sources").map(Item::list).unwrap_or_default().into_iter().chain([top]);
+        let mut others = places.flat_map(|place| ["FILE", "S3", "RABBITMQ"].map(|name| place.peek(name))).flatten();
+        if let Some(source) = others.next() {
+            return source.fault(format!("this job reads {}, not Kafka", source.shown_name()), ONLY_KAFKA);
+        }
         let is_third = match top.peek("VERSION") {
             Some(version) => version.one_of(&words)?.0,
             None => top.peek("targets").is_some(),

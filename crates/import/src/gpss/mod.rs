@@ -52,11 +52,19 @@ fn pipeline(job: &Job<'_>, context: &Context<'_>) -> Option<Map> {
         .with_some("group", consumer.group.clone())
         .with_some("start", consumer.start.clone())
         .with_some("on_gap", fallback)
+        .with_some("isolation", consumer.isolation.clone())
         .with_some("properties", consumer.properties.clone().non_empty());
+    // GPSS hands Greenplum lines, not records, and Greenplum sets each bad one aside by itself.
+    let has_lines = job.value.as_ref().is_some_and(|value| ["csv", "delimited", "jsonl"].contains(&value.format.0));
+    let rejects_lines = has_lines && error_limit(job).is_some();
+    if rejects_lines {
+        job.top.report.corrected("under ERROR_LIMIT, the good lines of a record now land though it has a bad one");
+    }
     let sink = Map::of("kind", "postgres")
         .with_some("url", url(job))
         .with_some("work_schema", job.text(&["SCHEMA", "work_schema"]).map(|name| name.map(|name| sql::name(&name))))
         .and(tables)
+        .with_some("on_bad_line", rejects_lines.then_some("reject-line"))
         .and(hooks(job));
     Some(
         Map::of("name", name)
@@ -76,6 +84,7 @@ struct Consumer {
     group: Option<Placed<String>>,
     commits_by_itself: bool,
     start: Option<Placed<&'static str>>,
+    isolation: Option<Placed<String>>,
     properties: Map,
 }
 
@@ -85,6 +94,7 @@ impl Consumer {
         for entry in job.get(&["PROPERTIES", "rdkafka_prop"]).and_then(Item::entries).unwrap_or_default() {
             match entry.name {
                 "group.id" => consumer.group = entry.text(),
+                "isolation.level" => consumer.isolation = entry.text(),
                 "enable.auto.commit" => consumer.commits_by_itself = entry.flag().unwrap_or(true),
                 "auto.offset.reset" => {
                     let [earliest, latest] = ["earliest", "latest"];
@@ -195,8 +205,12 @@ fn batch(job: &Job<'_>) -> Map {
         .with("wait", interval.map(|millis| format!("{millis}ms")))
 }
 
+fn error_limit(job: &Job<'_>) -> Option<Placed<String>> {
+    job.text(&["ERROR_LIMIT"]).filter(|limit| limit.0.trim() != "0")
+}
+
 fn bad_records(job: &Job<'_>) -> Map {
-    let limit = job.text(&["ERROR_LIMIT"]).filter(|limit| limit.0.trim() != "0");
+    let limit = error_limit(job);
     let flags = ["SAVE_FAILING_BATCH", "RECOVER_FAILING_BATCH"].map(|name| job.get(&[name]).and_then(Item::flag));
     let action = |is_set_aside| if is_set_aside { "dead-letter" } else { "stop" };
     Map::of("on_error", action(limit.is_some()))
@@ -204,4 +218,23 @@ fn bad_records(job: &Job<'_>) -> Map {
         .with_some("error_limit", limit.map(|limit| Map::of("per_batch", limit).with("in_a_row", "none")))
         .with("on_refused", action(flags.contains(&Some(true))))
         .because("For a row whose expression or constraint fails.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_job_whose_rows_change_is_told_of_a_correction() {
+        let corrections = |input: &str, output: &str| {
+            let value = "SOURCE: {BROKERS: k, TOPIC: t}, COLUMNS: [{NAME: j, TYPE: json}]";
+            let job = format!("KAFKA: {{INPUT: {{{value}, {input}}}, OUTPUT: {{TABLE: t, {output}}}}}");
+            import(&job, &Context::default()).unwrap().corrections.len()
+        };
+        let (expanding, merge) = ("MAPPING: {a: json_array_elements(j)}", "MODE: merge, MATCH_COLUMNS: [a]");
+        assert_eq!(corrections("FORMAT: json, ERROR_LIMIT: 5", expanding), 0);
+        assert_eq!(corrections("FORMAT: csv", merge), 0);
+        assert_eq!(corrections("FORMAT: csv, ERROR_LIMIT: 5", merge), 1);
+        assert_eq!(corrections("FORMAT: json", &format!("{merge}, {expanding}")), 1);
+    }
 }

@@ -3,6 +3,7 @@
 use crate::options::{Table, honoured, idle, refused, table};
 
 pub const CUSTOM: &str = "load the value as binary, and call the function in the mapping";
+pub const ONLY_KAFKA: &str = "only Kafka jobs are taken over. Leave this one to GPSS";
 const PLUGIN: &str = "write it as a `jq` or `python` step of the imported pipeline file";
 const FUNCTION: &str = "call the function in the mapping, or from a trigger";
 const ALERT: &str = "no command is run. Alert on the exit code, or on `/healthz` of `run --listen`";
@@ -24,6 +25,7 @@ pub const TOP: Table = Table {
     rows: &[
         honoured("VERSION", "1 or 2"),
         honoured("KAFKA", "the job"),
+        refused("FILE S3 RABBITMQ", ONLY_KAFKA),
         honoured("SCHEDULE", "see its keys"),
         idle("ALERT", ALERT),
         idle("LOCAL_PORT LOCAL_HOSTNAME ENCRYPTION", "rows go through COPY, so there is no gpfdist server"),
@@ -41,7 +43,10 @@ pub const KAFKA: Table = table(
         honoured("METADATA", "see its key"),
         honoured("COMMIT", "see its keys"),
         honoured("TASK", "see its keys"),
-        honoured("PROPERTIES", "`source.properties`; `group.id` is `group`, and `auto.offset.reset` is `start`"),
+        honoured(
+            "PROPERTIES",
+            "`source.properties`; `group.id` is `group`, `auto.offset.reset` is `start`, and `isolation.level` is `isolation`",
+        ),
         idle("POLL", "fetches are sized by themselves"),
     ],
 );
@@ -216,13 +221,8 @@ pub const OPTION_3: Table = table("`option`", &[honoured("schedule", "as `SCHEDU
 
 pub const TARGET_3: Table = table("`targets`", &[honoured("gpdb", "`sink`")]);
 
-pub const SOURCE_3: Table = table(
-    "`sources`",
-    &[
-        honoured("kafka", "`source`"),
-        refused("file s3 rabbitmq", "only Kafka jobs are taken over. Leave this one to GPSS"),
-    ],
-);
+pub const SOURCE_3: Table =
+    table("`sources`", &[honoured("kafka", "`source`"), refused("file s3 rabbitmq", ONLY_KAFKA)]);
 
 pub const DATABASE_3: Table = Table {
     title: "`gpdb`",

@@ -29,6 +29,29 @@ pub fn bare(expression: &str) -> String {
     expression.trim_end_matches(|c: char| c == ';' || c.is_whitespace()).trim_start().to_owned()
 }
 
+/// Without the alias of `a + 1 AS a`, which GPSS's select list allows and has no use for.
+pub fn without_alias(expression: &str) -> String {
+    static ALIAS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i)\bAS(?:\s+[^\W\d][\w$]*|\s*"(?:[^"]|"")+")(?:\s|--.*|/\*[^*]*\*/)*$"#)
+            .expect("the pattern is fixed")
+    });
+    // What looks like a comment at the end may be the inside of a string.
+    let is_outside_strings = |before: &&str| before.matches('\'').count().is_multiple_of(2);
+    let before = ALIAS.find(expression).map(|alias| expression[..alias.start()].trim_end());
+    before.filter(is_outside_strings).filter(|before| !before.is_empty()).unwrap_or(expression).to_owned()
+}
+
+/// Whether it calls one of the database's own functions that give several rows.
+pub fn expands(expression: &str) -> bool {
+    static CALL: LazyLock<Regex> = LazyLock::new(|| {
+        let json =
+            "jsonb?_(?:array_elements(?:_text)?|each(?:_text)?|object_keys|(?:populate|to)_recordset|path_query)";
+        let others = "unnest|generate_(?:series|subscripts)|regexp_(?:matches|split_to_table)|string_to_table";
+        Regex::new(&format!(r"(?i)\b(?:{json}|{others})\s*\(")).expect("the pattern is fixed")
+    });
+    CALL.is_match(expression)
+}
+
 /// Offers `replace` each name that may be a column's, with its alias and as it is written.
 pub fn rewrite(expression: &str, replace: impl Fn(Option<&str>, &str, &str) -> Option<String>) -> String {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {

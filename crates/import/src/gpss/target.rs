@@ -50,7 +50,7 @@ fn mapping(item: Item<'_>) -> Option<Mapping> {
         if mapping.iter().any(|(known, _)| *known == sql::name(&name)) {
             item.report.error(expression.1, "this column is mapped twice", "remove one of its expressions");
         }
-        mapping.push((sql::name(&name), expression.map(|text| sql::bare(&text))));
+        mapping.push((sql::name(&name), expression.map(|text| sql::without_alias(&sql::bare(&text)))));
     }
     Some(mapping)
 }
@@ -68,6 +68,9 @@ fn changes(Placed(mode, at): &Placed<&str>, clauses: &Section<'_>, mapping: &Map
         .for_each(|item| item.idle("GPSS has no use for it in this mode either"));
     if *mode == "insert" {
         return Some(Map::default());
+    }
+    if mapping.iter().any(|(_, expression)| sql::expands(&expression.0)) {
+        report.corrected("where the mapping expands one record to several rows of one key, the last of them now wins");
     }
     let names = |option| {
         let listed =

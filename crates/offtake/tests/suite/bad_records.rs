@@ -45,7 +45,7 @@ fn stop_commits_all_before_the_bad_record_and_skip_passes_over_it() {
     scene.pipeline("", POSTGRES, "on_error: skip");
     scene.load().says("2 bad records skipped");
     assert_eq!(
-        (scene.sql("TABLE t"), scene.sql("TABLE offtake_dead_letters").len()),
+        (scene.sql("TABLE t ORDER BY 1"), scene.sql("TABLE offtake_dead_letters").len()),
         (vec!["1".into(), "2".into(), "3".into()], 0)
     );
 }

@@ -20,7 +20,7 @@ fn the_database_computes_and_filters_and_a_failing_row_is_a_dead_letter() {
             r#"{"id":2,"qty":0,"price":1,"meta":{"state":"live"}}"#,
             r#"{"id":1,"qty":2,"note":"'); DROP TABLE t; --","meta":{"state":"live"}}"#,
         ]);
-        mirror.expect("SELECT * FROM t", &["4|3|none|4.5", "1|2|'); DROP TABLE t; --|NULL"]);
+        mirror.expect("SELECT * FROM t ORDER BY 1 DESC", &["4|3|none|4.5", "1|2|'); DROP TABLE t; --|NULL"]);
         mirror.expect_letters(&[(2, "table t refuses the row")]);
     }
 }
@@ -58,8 +58,8 @@ fn wrong_sql_stops_the_run_and_makes_no_dead_letters() {
 #[test]
 fn hooks_run_around_the_run_and_within_each_batch() {
     for dialect in [Dialect::Postgres, Dialect::Sqlite] {
-        let mirror = Mirror::new(dialect, "CREATE TABLE log (hook text, n int)", "");
-        let note = |hook| format!("\"INSERT INTO log SELECT '{hook}', count(*) FROM t\"");
+        let mirror = Mirror::new(dialect, "CREATE TABLE journal (hook text, n int)", "");
+        let note = |hook| format!("\"INSERT INTO journal SELECT '{hook}', count(*) FROM t\"");
         let keys = format!(
             "before: ['CREATE TABLE t (id int)', {}], after_batch: {}, after: {}",
             note("before"),
@@ -68,7 +68,7 @@ fn hooks_run_around_the_run_and_within_each_batch() {
         );
         mirror.pipeline(&keys, "batch: {records: 2}");
         mirror.load([r#"{"id":1}"#; 4]);
-        mirror.expect("SELECT * FROM log", &["before|0", "batch|2", "batch|4", "after|4"]);
+        mirror.expect("SELECT * FROM journal ORDER BY n, hook DESC", &["before|0", "batch|2", "batch|4", "after|4"]);
     }
 }
 

@@ -1,17 +1,22 @@
 //! GPSS's load files.
 
+mod lines;
+mod mappings;
+
 use std::fs;
 
-use offtake_testkit::unique;
+use offtake_testkit::{Database, Login, unique};
 
 use crate::scene::Scene;
 
-const LOGIN: &str = "DATABASE: {{db}}\nUSER: postgres\nHOST: 127.0.0.1\nPORT: {{ port }}\n";
+const LOGIN: &str = "DATABASE: {{db}}\nUSER: {{user}}\nPASSWORD: '{{password}}'\nHOST: {{host}}\nPORT: {{ port }}\n";
 const JSON: &str = "VALUE: {COLUMNS: [{NAME: j, TYPE: jsonb}], FORMAT: json}";
 const BY_ID: &str = "TABLE: t, MAPPING: {id: (j->>'id')::int}";
 
 fn variables(scene: &Scene<'_>) -> String {
-    format!(" -p db={} -p port={}", scene.db().name, scene.db().port)
+    let Database { name, port, login, .. } = scene.db();
+    let Login { host, user, password } = login;
+    format!(" -p db={name} -p port={port} -p host={host} -p user={user} -p password={password}")
 }
 
 fn scene(partitions: i32, tables: &str) -> Scene<'static> {
@@ -34,7 +39,7 @@ fn load(scene: &Scene<'_>, flags: &str) -> offtake_testkit::Exit {
 fn key_value_and_meta_columns_feed_mappings_filters_and_tasks() {
     let scene = scene(
         3,
-        "CREATE SCHEMA work; CREATE TABLE log (what text); CREATE TABLE \"T\" (id int, who text, place text, untouched int DEFAULT 9)",
+        "CREATE SCHEMA work; CREATE TABLE journal (what text); CREATE TABLE \"T\" (id int, who text, place text, untouched int DEFAULT 9)",
     );
     scene.file(&format!(
         "{LOGIN}VERSION: 2\nLOCAL_PORT: 9000\nKAFKA:
@@ -53,7 +58,7 @@ fn key_value_and_meta_columns_feed_mappings_filters_and_tasks() {
       - {{NAME: place, EXPRESSION: \"(m->>'partition') || ':' || (m->>'offset')\"}}
   METADATA: {{SCHEMA: work}}
   COMMIT: {{MAX_ROW: 1, MINIMAL_INTERVAL: 100}}
-  TASK: {{PREPARE_SQL: INSERT INTO log VALUES ('prepare'), POST_BATCH_SQL: INSERT INTO log VALUES ('batch'), BATCH_INTERVAL: 2, TEARDOWN_SQL: INSERT INTO log VALUES ('teardown')}}"
+  TASK: {{PREPARE_SQL: INSERT INTO journal VALUES ('prepare'), POST_BATCH_SQL: INSERT INTO journal VALUES ('batch'), BATCH_INTERVAL: 2, TEARDOWN_SQL: INSERT INTO journal VALUES ('teardown')}}"
     ));
     let send = |partition, id: i32| {
         scene.producer.send_whole(
@@ -68,7 +73,7 @@ fn key_value_and_meta_columns_feed_mappings_filters_and_tasks() {
     scene.producer.flush();
     load(&scene, "").expect(0).says("`LOCAL_PORT` has no effect");
     assert_eq!(scene.sql("SELECT * FROM \"T\" ORDER BY 1"), ["10|ADA|0:0|9", "40|ADA|2:0|9", "50|ADA|2:1|9"]);
-    assert_eq!(scene.sql("TABLE log"), ["prepare", "batch", "batch", "teardown"]);
+    scene.expect_as_written("TABLE journal", &["prepare", "batch", "batch", "teardown"]);
     assert_eq!(scene.db().count("work.offtake_positions"), 2);
 
     scene.adopt_import(&variables(&scene));
@@ -103,7 +108,7 @@ fn each_format_of_version_1_fills_its_columns() {
         scene.file(&scene.read("p.yaml").replace("VERSION: 2\n", ""));
         scene.send([value]);
         load(&scene, "").expect(0);
-        assert_eq!(scene.sql("TABLE t"), rows, "{input}");
+        scene.expect_as_written("TABLE t", rows);
     }
 }
 
@@ -115,7 +120,7 @@ fn merge_and_update_obey_their_clauses_in_version_3() {
         "version: v3
 targets:
 - gpdb:
-    {host: 127.0.0.1, port: {{port}}, user: postgres, database: {{db}}, filter_expression: k <> 9, tables: [
+    {host: {{host}}, port: {{port}}, user: {{user}}, password: '{{password}}', database: {{db}}, filter_expression: k <> 9, tables: [
       {table: t, mapping: &mapping {id: k, n: v + 0, note: \"'new'\"}, mode: {merge: {match_columns: [id], order_columns: [n], update_columns: [n],
         update_condition: n < ext.n AND into_table.note <> 'ext.n', delete_condition: op = 'D' AND ext.id > 0}}},
       {table: u, mapping: *mapping, filter: op = 'U', mode: {update: {match_columns: [id], update_columns: [note]}}}]}
@@ -177,7 +182,7 @@ fn format_errors_and_failing_expressions_have_their_own_settings() {
     load(&scene, "").expect(1).says("offset 3").says("on_refused");
     job(&scene, "", &format!("{JSON}, ERROR_LIMIT: 2"), BY_ID, "COMMIT: {SAVE_FAILING_BATCH: true}");
     load(&scene, "").expect(1).says("error_limit");
-    assert_eq!(scene.sql("TABLE t"), ["1", "2"]);
+    scene.expect_as_written("TABLE t", &["1", "2"]);
     assert_eq!(scene.sql("SELECT \"offset\" FROM offtake_dead_letters ORDER BY 1"), ["1", "2", "3", "5", "6"]);
 }
 
@@ -200,7 +205,7 @@ fn resets_and_the_fallback_offset_choose_where_to_go_on() {
     let loaded = |source: &str, flags: &str| {
         job(&scene, source, JSON, BY_ID, "");
         load(&scene, flags).expect(0);
-        scene.sql("DELETE FROM t RETURNING id").concat()
+        scene.sql("TABLE t ORDER BY 1; DELETE FROM t").concat()
     };
     send(0..3);
     assert_eq!(loaded("", " --force-reset-latest"), "");
@@ -213,4 +218,19 @@ fn resets_and_the_fallback_offset_choose_where_to_go_on() {
     send(6..9);
     scene.kafka.delete_records_before(&scene.topic, 0, 7);
     assert_eq!(loaded("FALLBACK_OFFSET: latest", ""), "");
+}
+
+#[test]
+fn a_job_that_does_not_read_kafka_is_refused_as_such() {
+    let scene = Scene::new(1);
+    for source in ["FILE", "S3", "RABBITMQ"] {
+        scene.file(&format!(
+            "DATABASE: d\nVERSION: 2\n{source}:\n  INPUT: {{SOURCE: {{URL: x}}}}\n  OUTPUT: {{TABLE: t}}\n"
+        ));
+        let exit = scene.run("check").expect(2).says(&format!("reads `{source}`, not Kafka"));
+        assert!(!exit.stderr.contains("whole"), "{}", exit.stderr);
+    }
+    scene.file("version: v3\ntargets: [{gpdb: {tables: [{table: t}]}}]\nsources: [{file: {uri: x}}]\n");
+    let exit = scene.run("check").expect(2).says("only Kafka jobs");
+    assert!(!exit.stderr.contains("whole"), "{}", exit.stderr);
 }

@@ -1,4 +1,7 @@
-//! The Greenplum dialect. No Greenplum is at hand, so PostgreSQL runs it, and its log shows what was sent.
+//! The Greenplum dialect. PostgreSQL can run most of it, and its log shows what was sent.
+
+mod cluster;
+mod locks;
 
 use offtake_testkit::Postgres;
 
@@ -6,7 +9,7 @@ use crate::mirror::{Dialect, Mirror};
 use crate::scene::Scene;
 
 /// What came after PostgreSQL 9.4, on which Greenplum 6 is built, or what Greenplum restricts.
-const LACKING: [&str; 16] = [
+const LACKING: [&str; 15] = [
     "on conflict",
     "merge ",
     "with ",
@@ -18,7 +21,6 @@ const LACKING: [&str; 16] = [
     "index if not exists",
     "generated ",
     "lateral",
-    "format binary",
     "jit",
     "materialized",
     "overriding",
@@ -46,6 +48,8 @@ fn lacking_in_a_run(server: &Postgres, setup: &str, dialect: &str) -> Vec<&'stat
     let log = log();
     mirror.expect("SELECT * FROM t; SELECT * FROM v; SELECT count(more) FROM new", &["1|2", "1|2|4", "1"]);
     let sent = log[logged_before..].replace("with time zone", "");
+    assert!(sent.contains("with (format binary)"));
+    let sent = sent.replace("with (format binary)", "");
     LACKING.into_iter().filter(|word| sent.contains(word)).collect()
 }
 
@@ -56,4 +60,18 @@ fn nothing_is_sent_that_greenplum_6_lacks_whether_it_is_named_or_detected() {
     assert_eq!(lacking_in_a_run(&server, "", "greenplum"), [""; 0]);
     assert_eq!(lacking_in_a_run(&server, banner, "auto"), [""; 0]);
     assert!(lacking_in_a_run(&server, "", "auto").contains(&"on conflict"));
+}
+
+#[test]
+fn a_feature_that_the_server_lacks_is_not_waited_for() {
+    let mirror = Mirror::new(
+        Dialect::Postgres,
+        "CREATE TABLE t (id int);
+         CREATE FUNCTION odd() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN PERFORM date_trunc('timezone', now()); RETURN NEW; END$$;
+         CREATE TRIGGER odd BEFORE INSERT ON t FOR EACH ROW EXECUTE PROCEDURE odd()",
+        "mode: insert",
+    );
+    mirror.send([r#"{"id":1}"#]);
+    mirror.scene.run("run --until-end").expect(2).says("not supported").says("lacks this feature");
+    mirror.expect_letters(&[]);
 }

@@ -88,7 +88,7 @@ fn a_time_starts_each_partition_at_its_first_record_from_then_on() {
     scene.producer.flush();
     scene.pipeline(&format!("start: '{}'", jiff::Timestamp::from_millisecond(noon).unwrap()), POSTGRES, "");
     scene.load();
-    assert_eq!(scene.sql("SELECT n FROM t"), ["1", "2"]);
+    scene.expect_as_written("SELECT n FROM t", &["1", "2"]);
 }
 
 #[test]

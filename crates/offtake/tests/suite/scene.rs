@@ -74,6 +74,17 @@ impl<'a> Scene<'a> {
         self.db().run(sql)
     }
 
+    /// Expects `query` to give `rows` in the order in which they were written, which Greenplum does not keep.
+    #[track_caller]
+    pub fn expect_as_written(&self, query: &str, rows: &[&str]) {
+        let (mut found, mut rows) = (self.sql(query), rows.to_vec());
+        if self.db().count("gp_id") > 0 {
+            found.sort();
+            rows.sort();
+        }
+        assert_eq!(found, rows, "{query}");
+    }
+
     #[track_caller]
     pub fn sqlite(&self, sql: &str) -> Vec<String> {
         let exit = Process::start(

@@ -30,7 +30,7 @@ fn a_record_that_fills_no_column_is_a_row_of_defaults() {
     let scene = Scene::with_table(1, "CREATE TABLE t (id serial)");
     scene.send(["{}", r#"{"id": 7}"#, "{}"]);
     scene.load();
-    assert_eq!(scene.sql("TABLE t"), ["1", "7", "2"]);
+    scene.expect_as_written("TABLE t", &["1", "7", "2"]);
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn fields_without_a_column_are_counted_and_warned_of_once() {
     scene.producer.flush();
     let exit = scene.load().says("2 rows from 3 records").says("1 tombstone passed over, 2 fields without a column");
     assert_eq!(exit.stderr.matches("field `long` has no column").count(), 1);
-    assert_eq!(scene.sql("TABLE t"), ["1", "2"]);
+    scene.expect_as_written("TABLE t", &["1", "2"]);
 }
 
 #[test]
@@ -201,7 +201,7 @@ fn a_record_larger_than_the_memory_budget_passes() {
     scene.pipeline("", POSTGRES, "memory: 1MiB");
     scene.send([1, 5_000_000, 2].map(|length| format!("{{\"a\": \"{}\"}}", "x".repeat(length))));
     scene.load();
-    assert_eq!(scene.sql("SELECT length(a) FROM t"), ["1", "5000000", "2"]);
+    scene.expect_as_written("SELECT length(a) FROM t", &["1", "5000000", "2"]);
 }
 
 #[test]

@@ -29,14 +29,21 @@ fn load_every_case(extra: &str) {
     scene.pipeline("topics: ['$TOPIC\\.(.*)']", "kind: postgres, url: '$URL', table: '{1}'", "");
     scene.load();
 
+    let mut wrong = Vec::new();
     for (id, case) in cases.iter().enumerate() {
         let found = scene.sql(&format!(
             "SELECT v::text FROM {} WHERE id = {id} UNION ALL
              SELECT 'DEAD' FROM offtake_dead_letters WHERE convert_from(value, 'UTF8') LIKE '{{\"id\": {id},%'",
             table(case[0])
         ));
-        assert_eq!(found, [case[2].replace("<TAB>", "\t").replace("<CR>", "\r")], "{case:?}");
+        let mut expected = vec![case[2].replace("<TAB>", "\t").replace("<CR>", "\r")];
+        if case[0] == "real" && case[2] != "DEAD" {
+            // Versions write it with more or fewer digits.
+            expected = scene.sql(&format!("SELECT '{}'::real::text", case[2]));
+        }
+        wrong.extend((found != expected).then(|| format!("{case:?} gives {found:?}")));
     }
+    assert_eq!(wrong, [""; 0]);
     let unnamed = "SELECT error FROM offtake_dead_letters WHERE error NOT LIKE 'field .v holds %, which does not fit column v (%' AND error NOT LIKE '%not valid JSON%'";
     assert_eq!(scene.sql(unnamed), [""; 0]);
 }
@@ -52,10 +59,17 @@ fn values_arrive_the_same_by_text_copy() {
 }
 
 #[test]
-fn random_numbers_equal_what_postgres_reads_from_their_text() {
+fn random_numbers_equal_their_text_by_either_kind_of_copy() {
+    load_random_numbers("");
+    load_random_numbers(", unused int4range");
+}
+
+fn load_random_numbers(extra: &str) {
     let scene = Scene::with_table(
         1,
-        "CREATE TABLE t (written text, exact numeric, rounded numeric(40, 3), float double precision, narrow real)",
+        &format!(
+            "CREATE TABLE t (written text, exact numeric, rounded numeric(40, 3), float double precision, narrow real{extra})"
+        ),
     );
     scene.pipeline(
         "",
@@ -75,8 +89,15 @@ fn random_numbers_equal_what_postgres_reads_from_their_text() {
     };
     scene.send((0..5000).map(|_| number()));
     scene.load();
-    let same = "exact::text = written::numeric::text AND rounded = written::numeric(40, 3) AND float = written::float8 AND narrow = written::real";
-    assert_eq!(scene.db().count(&format!("t WHERE {same}")), 5000);
+    let same = "exact::text = written::numeric::text AND rounded = written::numeric(40, 3)";
+    assert_eq!(scene.sql(&format!("SELECT * FROM t WHERE ({same}) IS NOT TRUE")), [""; 0]);
+    // Not every server reads the nearest float, so the bits are compared here.
+    for row in scene.sql("SELECT written, encode(float8send(float) || float4send(narrow), 'hex') FROM t") {
+        let (written, bits) = row.split_once('|').unwrap();
+        let (wide, narrow) = (written.parse::<f64>().unwrap(), written.parse::<f32>().unwrap());
+        assert_eq!(bits, format!("{:016x}{:08x}", wide.to_bits(), narrow.to_bits()), "{written}");
+    }
+    assert_eq!(scene.db().count("t"), 5000);
 }
 
 #[test]

@@ -173,14 +173,17 @@ impl Auditor<'_> {
                 .for_each(|(newer, end)| *end = newer.clone());
         }
         let letters = witness.letters()?.map_or_else(|| crate::letters::letters(plan), Ok)?;
-        let mut letters = letters.into_iter().map(|letter| (letter.partition, letter.offset)).collect::<Vec<_>>();
-        letters.retain(|(partition, offset)| {
+        let letters = letters.into_iter().filter(|offtake_tables::Letter { partition, offset, .. }| {
             scope
                 .begins
                 .get(partition)
                 .is_some_and(|begin| (begin.offset..scope.ends[partition].offset).contains(offset))
         });
-        let fates = rerun::rerun(plan, shape, scope, &letters, &mut witness)?;
+        let letters: Vec<_> = letters.collect();
+        // The good lines of the others have landed.
+        let whole = letters.iter().filter(|letter| !letter.error.starts_with(offtake_model::Batch::IN_PART));
+        let whole: Vec<_> = whole.map(|letter| (letter.partition.clone(), letter.offset)).collect();
+        let fates = rerun::rerun(plan, shape, scope, &whole, &mut witness)?;
         let left_out = witness.compare(&scope.begins.keys().cloned().collect::<Vec<_>>(), &mut audit.findings)?;
         (audit.read, audit.dead_letters) = (fates.records, letters.len() as u64);
         audit.rejected = audit.rejected.max(fates.rejected);

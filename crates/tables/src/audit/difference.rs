@@ -22,16 +22,19 @@ pub struct Sides {
 /// Adds to `findings`, within the caller's transaction.
 pub fn compare(database: &mut impl Database, sides: &Sides, findings: &mut Findings) -> Outcome {
     let Sides { expected, found, surplus } = sides;
-    database.run(&format!(
-        "CREATE TEMP TABLE offtake_unequal AS SELECT * FROM
+    let unequal = format!(
+        "SELECT * FROM
            (SELECT id, sum(copies) AS wanted, sum(seen) AS seen, max(place) AS place, max(max(place)) OVER (PARTITION BY id) AS known
             FROM (SELECT id, content, place, copies, 0 AS seen FROM ({expected}) AS side
                   UNION ALL SELECT id, content, NULL, 0, 1 FROM ({found}) AS side) AS sides GROUP BY id, content) AS counted
-         WHERE wanted <> seen;
-         CREATE TEMP TABLE offtake_by_id AS SELECT id, max(known) AS known,
+         WHERE wanted <> seen"
+    );
+    let by_id = "SELECT id, max(known) AS known,
            sum(CASE WHEN wanted > seen THEN wanted - seen ELSE 0 END) AS lacking, sum(CASE WHEN wanted = 0 THEN seen ELSE 0 END) AS strange
-         FROM offtake_unequal GROUP BY id"
-    ))?;
+         FROM offtake_unequal GROUP BY id";
+    let features = database.features();
+    database.run(&features.temporary_copy("offtake_unequal", &unequal))?;
+    database.run(&features.temporary_copy("offtake_by_id", by_id))?;
     let has_surplus = format!("strange > lacking AND known IS NOT NULL AND {}", surplus.is_some());
     let counts = database.run(&format!(
         "SELECT sum(lacking), sum(strange), sum(CASE WHEN lacking < strange THEN lacking ELSE strange END),

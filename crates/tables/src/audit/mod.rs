@@ -3,6 +3,7 @@
 //! All happens in one snapshot, which is rolled back, so the positions and the rows agree beside a running pipeline.
 
 mod difference;
+mod rivals;
 mod shadow;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ pub use self::difference::{Sides, compare};
 use self::shadow::Shadow;
 use crate::bad_rows::{self, Order};
 use crate::database::{Database, Refusal};
-use crate::encoder::{Layout, TableEncoder, TableRows};
+use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
 use crate::table::RowRef;
 use crate::{Letter, TableSink, dead_letters, routing, writing};
 
@@ -81,7 +82,11 @@ impl<D: Database> Sink for TableAudit<D> {
                 found.map(|found| Shadow::new(database, found.table, settings, number)).transpose()?.unzip();
             self.shadows.push(shadow);
         }
-        Ok(TableEncoder(self.layout.insert(Arc::new(self.sink.layout_of(positions, routes, false))).clone()))
+        let mut layout = self.sink.layout_of(positions, routes, false);
+        if layout.bad_lines == BadLines::SetAside {
+            layout.bad_lines = BadLines::PassOver;
+        }
+        Ok(TableEncoder(self.layout.insert(Arc::new(layout)).clone()))
     }
 
     fn commit(&mut self, commit: &Commit<'_, TableRows>) -> Outcome {
@@ -89,14 +94,11 @@ impl<D: Database> Sink for TableAudit<D> {
         let loads = writing::loads(commit);
         database.run("SAVEPOINT batch")?;
         for (&route, rows) in &loads {
-            let (Some(found), Some(shadow)) = (&layout.routes.routes[route].found, &self.shadows[route]) else {
+            let (Some(found), Some(shadow)) = (&layout.routes.routes[route].found, &mut self.shadows[route]) else {
                 continue;
             };
             let attempt = |rows: &[RowRef<'_>]| -> Result<(), Refusal> {
-                database.trial(&found.table, |database| {
-                    found.write(database, rows, true)?;
-                    Ok(shadow.note_deletes(database, found)?)
-                })
+                database.trial(&found.table, |database| shadow.write(database, found, rows))
             };
             let suspects = bad_rows::search(rows, Order::Kept, attempt)?;
             if !suspects.is_empty() {

@@ -5,10 +5,11 @@ use offtake_model::text::{counted, printable};
 use offtake_model::*;
 
 use super::difference::{self, Sides};
-use crate::database::{Database, Name, quoted};
+use super::rivals::Rivals;
+use crate::database::{Database, Name, Refusal, quoted};
 use crate::routing::Found;
 use crate::staging::find_column;
-use crate::table::Table;
+use crate::table::{RowRef, Table};
 
 const PLACE: [(&str, &str, Variable); 3] = [
     ("offtake topic", "text", Variable::Topic),
@@ -37,6 +38,7 @@ pub struct Shadow {
     name: Name,
     /// The keys of the rows that were deleted.
     deleted: Option<String>,
+    rivals: Option<Rivals>,
     /// The columns that tell rows apart, if any do.
     identity: Vec<usize>,
     /// Columns whose default the database works out for each row.
@@ -84,32 +86,52 @@ impl Shadow {
         };
         let key: Vec<_> =
             if changes.key.is_empty() { &details.primary_key } else { &changes.key }.iter().filter_map(find).collect();
-        let (mut definitions, mut generated) = (Vec::new(), Vec::new());
+        let (mut definitions, mut nullable, mut generated) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (column, (declared, default))) in target.columns.iter().zip(&details.columns).enumerate() {
             let is_constant = |default: &&String| !default.contains('(') && !is_fickle(default);
             let mut definition = format!("{} {declared}", quoted(&column.name));
             definition.extend(default.as_ref().filter(is_constant).map(|default| format!(" DEFAULT {default}")));
+            nullable.push(definition.clone());
             let is_generated = default.as_ref().is_some_and(|default| !is_constant(&default));
             definition.extend((column.is_required && !is_generated).then_some(" NOT NULL"));
             generated.extend(is_generated.then_some(index));
             definitions.push(definition);
         }
-        definitions.extend(PLACE.map(|(name, declared, _)| format!("{} {declared}", quoted(name))));
+        let place = PLACE.map(|(name, declared, _)| format!("{} {declared}", quoted(name)));
+        definitions.extend(place.clone());
+        nullable.extend(place);
         let temporary =
             |role| Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_{role}_{number}") };
         let (name, is_keyed) = (temporary("shadow"), changes.mode != Mode::Insert);
         let key_names: Vec<_> =
             key.iter().filter(|_| is_keyed).map(|&index| target.columns[index].name.clone()).collect();
-        let key_list = key_names.iter().map(|name| quoted(name)).collect::<Vec<_>>().join(", ");
+        let quoted_key: Vec<_> = key_names.iter().map(|name| quoted(name)).collect();
+        let key_list = quoted_key.join(", ");
         definitions.extend(is_keyed.then(|| format!("PRIMARY KEY ({key_list})")));
-        database.run(&format!("CREATE TEMP TABLE {} ({})", name.sql(), definitions.join(", ")))?;
+        let features = database.features();
+        let placement = features.placement("", &key_list);
+        database.run(&format!("CREATE TEMP TABLE {} ({}) {placement}", name.sql(), definitions.join(", ")))?;
         let deleted = is_keyed.then(|| temporary("deleted").sql());
         if let Some(deleted) = &deleted {
-            database.run(&format!("CREATE TEMP TABLE {deleted} AS SELECT {key_list} FROM {}", name.sql()))?;
+            database.run(&features.temporary_copy(deleted, &format!("SELECT {key_list} FROM {}", name.sql())))?;
         }
         let shape = database.shape(&name)?;
         let table = database.table(&name, shape)?;
-        let found = Found::new(database, table, &with_place(settings, &target, key_names), false)?;
+        // The SQL is the judge of the rows that a shortcut has written.
+        let is_staged = !changes.is_plain_insert();
+        let found = Found::new(database, table, &with_place(settings, &target, key_names), is_staged)?;
+        let picking = found.staging.as_ref().filter(|_| !changes.pick_by.is_empty());
+        let rivals = picking
+            .map(|staging| {
+                Rivals::new(
+                    database,
+                    format!("offtake_rivals_{number}"),
+                    &nullable.join(", "),
+                    quoted_key,
+                    &staging.slots,
+                )
+            })
+            .transpose()?;
 
         let fed_by = |variable| {
             settings
@@ -128,11 +150,19 @@ impl Shadow {
         let fickle =
             changes.computed.iter().filter(|(_, sql)| is_fickle(sql)).filter_map(|(name, _)| find(name)).collect();
         let is_filtered = !is_keyed && changes.filter.is_some();
-        Ok((Self { target, name, deleted, identity, generated, fickle, is_filtered, rows: 0 }, found))
+        Ok((Self { target, name, deleted, rivals, identity, generated, fickle, is_filtered, rows: 0 }, found))
+    }
+
+    pub fn write(&mut self, database: &mut impl Database, found: &Found, rows: &[RowRef<'_>]) -> Result<(), Refusal> {
+        if let (Some(rivals), Some(staging)) = (&mut self.rivals, &found.staging) {
+            rivals.note(database, staging, rows)?;
+        }
+        found.write(database, rows, true)?;
+        Ok(self.note_deletes(database, found)?)
     }
 
     /// After each write, while its rows are still staged.
-    pub fn note_deletes(&self, database: &mut impl Database, found: &Found) -> Outcome {
+    fn note_deletes(&self, database: &mut impl Database, found: &Found) -> Outcome {
         let (Some(deleted), Some(staging)) = (&self.deleted, &found.staging) else { return Ok(()) };
         let key =
             self.identity.iter().map(|&index| quoted(&self.target.columns[index].name)).collect::<Vec<_>>().join(", ");
@@ -201,11 +231,14 @@ impl Shadow {
             } else {
                 is_exact.then_some(DiscrepancyKind::Doubled)
             };
-            difference::compare(
-                database,
-                &Sides { expected, found: format!("SELECT {id} AS id, {content} AS content FROM {target}"), surplus },
-                findings,
-            )?;
+            let mut found = format!("SELECT {id} AS id, {content} AS content FROM {target}");
+            if let Some(rivals) = &self.rivals {
+                let excused = rivals.excuse(database, (&self.target, &shadow), &columns, findings)?;
+                [expected, found] = [expected, found].map(|side| {
+                    format!("SELECT side.* FROM ({side}) AS side LEFT JOIN {excused} AS excused ON excused.id = side.id WHERE excused.id IS NULL")
+                });
+            }
+            difference::compare(database, &Sides { expected, found, surplus }, findings)?;
         }
         tracing::debug!("table {} should have {}", self.target.name, counted(count(0), "row"));
         Ok(if self.is_filtered { self.rows.saturating_sub(count(0)) } else { 0 })

@@ -10,10 +10,9 @@ use crate::database::Database;
 impl Ledger {
     pub fn reset<D: Database>(&mut self, database: &mut D, moves: &[Move]) -> Outcome {
         self.upgrade(database)?;
+        self.create(database)?;
         database.transact(|database| {
-            self.create(database)?;
-            database.run(&self.table_lock())?;
-            let now = self.rows(database, &self.key, D::DIALECT.for_update)?;
+            let now = self.hold(database, &self.key, &self.all_rows::<D>())?;
             let from_now = |step: &Move| match now.get(&step.partition).map(|row| &row.position) {
                 Some(at) if step.kind == MoveKind::Keep && at.offset != step.from => {
                     Move { from: at.offset, to: at.clone(), ..step.clone() }
@@ -32,10 +31,12 @@ impl Ledger {
         also: impl FnOnce(&mut D) -> Outcome,
     ) -> Outcome {
         self.upgrade(database)?;
+        self.create(database)?;
         database.transact(|database| {
-            self.create(database)?;
-            database.run(&self.table_lock())?;
-            let former = self.rows(database, former_key, D::DIALECT.for_update)?;
+            // First, as in a commit.
+            also(database)?;
+            let (own, old) = ((D::DIALECT.literal)(&self.key), Self::rows_under::<D>(former_key));
+            let former = self.hold(database, former_key, &old)?;
             // Under its old name it would find no positions, and might start afresh.
             if let Some(row) = former.values().find(|row| !row.holder.is_empty() && row.holder != self.claimant.holder)
             {
@@ -44,17 +45,15 @@ impl Ledger {
                     row.holder
                 ))));
             }
-            self.rows(database, &self.key, D::DIALECT.for_update)?;
+            self.hold(database, &self.key, &self.all_rows::<D>())?;
             let former = former.into_iter().map(|(partition, row)| (partition, row.position)).collect();
             let moves = self.read(database, &[])?.moves_to_adopt(&former);
-            let (own, old) = ((D::DIALECT.literal)(&self.key), Self::rows_under::<D>(former_key));
-            database.run(&format!(
+            database.change_shared(&format!(
                 "DELETE FROM {} WHERE {old}; UPDATE {} SET pipeline = {own} WHERE {old}",
                 self.positions.sql(),
                 self.history.sql()
             ))?;
-            self.overwrite(database, &moves)?;
-            also(database)
+            self.overwrite(database, &moves)
         })
     }
 
@@ -64,7 +63,6 @@ impl Ledger {
         let (target, rows) = ((D::DIALECT.literal)(&self.target.to_string()), self.all_rows::<D>());
         let table = self.positions.sql();
         database
-            .run(&format!("{moving} UPDATE {table} SET owner = owner + 1, target = {target} WHERE {rows}"))
-            .map(drop)
+            .change_shared(&format!("{moving} UPDATE {table} SET owner = owner + 1, target = {target} WHERE {rows}"))
     }
 }

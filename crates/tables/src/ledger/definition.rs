@@ -6,9 +6,10 @@ use super::Ledger;
 use crate::database::Database;
 
 impl Ledger {
-    /// Within the caller's transaction.
     pub(super) fn create<D: Database>(&self, database: &mut D) -> Outcome {
         let (time, positions, history) = (D::DIALECT.time_type, self.positions.sql(), self.history.sql());
+        let key = "pipeline, topic, \"partition\"";
+        let [by_key, at_random] = [key, ""].map(|key| self.features.placement("", key));
         database.create(
             &self.positions,
             &format!(
@@ -17,17 +18,17 @@ impl Ledger {
                    leader_epoch integer NOT NULL, cluster_id text NOT NULL, topic_id text NOT NULL, delivered boolean NOT NULL,
                    target text NOT NULL, owner bigint NOT NULL DEFAULT 0, holder text, lease_until {time},
                    updated_at {time} NOT NULL, format_version integer NOT NULL, bad_in_a_row bigint,
-                   PRIMARY KEY (pipeline, topic, \"partition\"))"
+                   PRIMARY KEY ({key})) {by_key}"
             ),
         )?;
         let definition = format!(
             "CREATE TABLE {history} (
                pipeline text NOT NULL, at {time} NOT NULL, kind text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL,
-               from_offset bigint NOT NULL, to_offset bigint NOT NULL, records bigint NOT NULL, bad_records bigint NOT NULL);
+               from_offset bigint NOT NULL, to_offset bigint NOT NULL, records bigint NOT NULL, bad_records bigint NOT NULL) {at_random};
              CREATE INDEX offtake_history_by_time ON {history} (pipeline, at)"
         );
         if database.create(&self.history, &definition)? {
-            database.allow_deletes_when_published(&self.history)?;
+            database.transact(|database| database.allow_deletes_when_published(&self.history))?;
         }
         Ok(())
     }
@@ -44,7 +45,7 @@ impl Ledger {
             let _ = database.transact(|database| database.allow_deletes_when_published(&self.history));
             if is_lacking {
                 let statement = format!("ALTER TABLE {} ADD COLUMN bad_in_a_row bigint", self.positions.sql());
-                let _ = database.transact(|database| database.run(&statement));
+                let _ = database.transact(|database| database.change_shared(&statement));
                 is_lacking = database.transact(lacks_column)?;
                 if is_lacking {
                     tracing::warn!(

@@ -47,8 +47,9 @@ impl Ledger {
             let oldest_kept =
                 format!("SELECT at FROM {history} WHERE {rows} ORDER BY at DESC LIMIT 1 OFFSET {HISTORY_KEPT}");
             let _ = database.transact(|database| {
-                database
-                    .run(&format!("DELETE FROM {history} WHERE {rows} AND kind = '{kind}' AND at <= ({oldest_kept})"))
+                database.change_shared(&format!(
+                    "DELETE FROM {history} WHERE {rows} AND kind = '{kind}' AND at <= ({oldest_kept})"
+                ))
             });
         }
     }

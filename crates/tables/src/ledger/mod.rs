@@ -4,6 +4,7 @@ mod commands;
 mod definition;
 mod evidence;
 mod history;
+mod locking;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -126,17 +127,6 @@ impl Ledger {
         )
     }
 
-    /// Locks in sorted order, as every writer does, so that they cannot deadlock.
-    fn lock<'p, D: Database>(&self, partitions: impl Iterator<Item = &'p Partition>) -> String {
-        self.table_lock() + &self.query::<D>(&self.rows_of::<D>(partitions), D::DIALECT.for_update)
-    }
-
-    /// Taken up front, since two transactions that both strengthen a lock would deadlock.
-    fn table_lock(&self) -> String {
-        let lock = || format!("LOCK TABLE {} IN EXCLUSIVE MODE;", self.positions.sql());
-        self.features.locks_whole_tables.then(lock).unwrap_or_default()
-    }
-
     fn parse(&self, answer: Answer) -> Result<BTreeMap<Partition, Row>, Failure> {
         let parse = |row: Vec<String>| {
             let [
@@ -219,9 +209,8 @@ impl Ledger {
         let is_same = "saved.pipeline = excluded.pipeline AND saved.topic = excluded.topic AND saved.\"partition\" = excluded.\"partition\"";
         let update = format!("UPDATE {table} AS saved SET {assignments} FROM {given} WHERE {is_same};");
         format!(
-            "{} {}
+            "{}
              INSERT INTO {table} ({columns}) SELECT * FROM {given} WHERE NOT EXISTS (SELECT 1 FROM {table} AS saved WHERE {is_same})",
-            self.table_lock(),
             if changed.is_empty() { "" } else { &update }
         )
     }
@@ -247,31 +236,35 @@ impl Ledger {
     ) -> Outcome<Positions> {
         self.owners.clear();
         self.upgrade(database)?;
-        let claimed = database.transact(|database| {
-            self.create(database)?;
+        self.create(database)?;
+        database.transact(|database| {
             // First without locks, so that a standby never holds the owner up.
             let saved = self.rows(database, &self.key, "")?;
             self.check_claim(&saved, mine)?;
             if saved.values().any(|row| row.target != self.target) {
                 // Locked in the usual order, which the UPDATE would not keep.
-                database.run(&self.lock::<D>(saved.keys()))?;
                 let (target, rows) = ((D::DIALECT.literal)(&self.target.to_string()), self.all_rows::<D>());
-                database.run(&format!("UPDATE {} SET target = {target} WHERE {rows}", self.positions.sql()))?;
+                self.hold(database, &self.key, &rows)?;
+                database
+                    .change_shared(&format!("UPDATE {} SET target = {target} WHERE {rows}", self.positions.sql()))?;
             }
-            if !seeds.is_empty() {
-                database.run(&self.insert::<D>(seeds.iter(), &[]))?;
+            if seeds.is_empty() {
+                return Ok(());
             }
-            if mine.is_empty() {
-                return Ok(BTreeMap::new());
-            }
-            let locked = self.parse(database.run(&self.lock::<D>(mine.iter()))?)?;
+            database.change_shared(&(self.table_lock() + &self.insert::<D>(seeds.iter(), &[])))
+        })?;
+        if mine.is_empty() {
+            return Ok(Positions::new());
+        }
+        let claimed = database.transact(|database| {
+            let locked = self.hold(database, &self.key, &self.rows_of::<D>(mine.iter()))?;
             self.check_claim(&locked, mine)?;
             if locked.len() < mine.len() {
                 return Err(Trouble::Fenced);
             }
             let (table, holder, rows) =
                 (self.positions.sql(), (D::DIALECT.literal)(&self.claimant.holder), self.rows_of::<D>(mine.iter()));
-            database.run(&format!(
+            database.change_shared(&format!(
                 "UPDATE {table} SET owner = owner + 1, holder = {holder}, lease_until = {} WHERE {rows}",
                 D::DIALECT.end_of_lease
             ))?;
@@ -282,30 +275,26 @@ impl Ledger {
         Ok(claimed.into_iter().map(|(partition, saved)| (partition, saved.position)).collect())
     }
 
-    /// Begins a transaction that holds the positions of `moves`. Returns false if they have been made already.
+    /// Begins a transaction that is to make `moves`. Returns false if they have been made already.
     pub fn begin<D: Database>(&self, database: &mut D, moves: &[Move]) -> Outcome<bool> {
         if moves.is_empty() {
             return database.begin("").map(|_| true);
         }
-        self.is_due(database.begin(&self.lock::<D>(moves.iter().map(|step| &step.partition)))?, moves)
-    }
-
-    /// As [`Self::begin`], but where that would hold every other pipeline up, only [`Self::lock_late`] locks.
-    pub fn begin_long<D: Database>(&self, database: &mut D, moves: &[Move]) -> Outcome<bool> {
-        if moves.is_empty() || !self.features.locks_whole_tables {
-            return self.begin(database, moves);
-        }
         let rows = self.rows_of::<D>(moves.iter().map(|step| &step.partition));
-        self.is_due(database.begin(&self.query::<D>(&rows, ""))?, moves)
+        self.is_due(database.begin(&self.locking_query::<D>(&rows))?, moves)
     }
 
-    /// Returns false if `moves` have been made since [`Self::begin_long`].
-    pub fn lock_late<D: Database>(&self, database: &mut D, moves: &[Move]) -> Outcome<bool> {
+    /// Makes the `moves` of [`Self::begin`], and returns what `queries` give in the same round trip.
+    pub fn make<D: Database>(&mut self, database: &mut D, moves: &[Move], queries: &str) -> Outcome<Answer> {
+        let moving = self.moving::<D>(moves);
         if moves.is_empty() || !self.features.locks_whole_tables {
-            return Ok(true);
+            return database.run(&format!("{queries}{moving}"));
         }
-        let lock = self.lock::<D>(moves.iter().map(|step| &step.partition));
-        self.is_due(database.run(&lock)?, moves)
+        database.change_shared(&self.turn(database, &self.key))?;
+        let owner = |step: &Move| self.owners.get(&step.partition).copied().unwrap_or(-1);
+        self.expect(database, &self.key, moves.iter().map(|step| (&step.partition, step.from, owner(step))));
+        database.change_shared(&moving)?;
+        database.run(queries)
     }
 
     fn is_due(&self, saved: Answer, moves: &[Move]) -> Outcome<bool> {
@@ -326,7 +315,7 @@ impl Ledger {
     }
 
     /// The statements that make `moves`, whose rows are locked.
-    pub fn moving<D: Database>(&mut self, moves: &[Move]) -> String {
+    fn moving<D: Database>(&mut self, moves: &[Move]) -> String {
         if moves.is_empty() {
             return String::new();
         }
@@ -340,14 +329,14 @@ impl Ledger {
     /// Sets the lease of the partitions that are still this instance's, and fails if any is not.
     fn set_lease<D: Database>(&self, database: &mut D, until: &str) -> Outcome {
         let kept = database.transact(|database| {
-            let locked = self.parse(database.run(&self.lock::<D>(self.owners.keys()))?)?;
+            let locked = self.hold(database, &self.key, &self.rows_of::<D>(self.owners.keys()))?;
             let kept: Vec<_> = locked
                 .iter()
                 .filter(|(partition, saved)| self.owners.get(partition) == Some(&saved.owner))
                 .map(|(partition, _)| partition)
                 .collect();
             if !kept.is_empty() {
-                database.run(&format!(
+                database.change_shared(&format!(
                     "UPDATE {} SET lease_until = {until} WHERE {}",
                     self.positions.sql(),
                     self.rows_of::<D>(kept.iter().copied())

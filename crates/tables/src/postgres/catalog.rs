@@ -5,7 +5,7 @@ use offtake_formats::{Kind, Value};
 use offtake_model::text::printable;
 use offtake_model::{Failure, Reading};
 
-use super::{Postgres, literal};
+use super::{Postgres, greenplum, literal};
 use crate::database::{Answer, Database, Name};
 use crate::table::{Absent, Column, Quirk, Table, Wire};
 
@@ -101,9 +101,7 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
 
 pub fn table(database: &mut Postgres, name: &Name, shape: Answer) -> Outcome<Table> {
     let (mut columns, mut defaults, mut wire) = (Vec::new(), Vec::new(), Wire::BinaryCopy);
-    if database.is_greenplum() {
-        wire = Wire::TextCopy;
-    }
+    greenplum::check_writable(database, name)?;
     let expressions = database.run(&format!(
         "SELECT md5(CAST(adbin AS text)), pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = (SELECT to_regclass({}))",
         literal(&name.sql())

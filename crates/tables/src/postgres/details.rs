@@ -2,13 +2,15 @@
 
 use offtake_engine::{Outcome, Trouble};
 
-use super::{Postgres, literal};
-use crate::database::{Database, Details};
+use super::{Postgres, greenplum, literal};
+use crate::database::{Database, Details, Function};
 use crate::table::Table;
 
 pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
     let relation = literal(&table.name.sql());
     let identity = if database.version() >= 1000 { "a.attidentity <> ''" } else { "false" };
+    let has_policies = if database.version() >= 905 { "c.relrowsecurity" } else { "false" };
+    let is_external = greenplum::is_external(database);
     let answer = database.run(&format!(
         "SELECT a.attname, a.atttypid, format_type(a.atttypid, a.atttypmod), t.typtype = 'd',
                 (SELECT ' COLLATE ' || quote_ident(n.nspname) || '.' || quote_ident(l.collname) FROM pg_collation l
@@ -16,18 +18,22 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
                 CASE WHEN {identity} THEN 'nextval(' || quote_literal(pg_get_serial_sequence({relation}, a.attname)) || ')'
                      ELSE coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, 0)) END,
                 a.attnum = ANY (k.conkey),
-                NOT k.condeferrable AND c.relkind = 'r' AND NOT c.relhasrules AND NOT c.relhassubclass
+                NOT k.condeferrable AND c.relkind = 'r' AND NOT c.relhasrules AND NOT c.relhassubclass,
+                c.relkind IN ('r', 'p') AND NOT (c.relhasrules OR {has_policies} OR {is_external})
          FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
          JOIN pg_type t ON t.oid = a.atttypid
          LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
          LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
          WHERE c.oid = (SELECT to_regclass({relation})) ORDER BY a.attnum"
     ))?;
-    let mut details = Details::default();
+    let mut details =
+        Details { placing_columns: greenplum::placing_columns(database, &table.name)?, ..Details::default() };
     for row in &answer {
-        let [name, oid, declared, is_domain, collation, default, is_in_key, has_arbiter] = row.as_slice() else {
+        let [name, oid, declared, is_domain, collation, default, is_in_key, has_arbiter, takes_copy] = row.as_slice()
+        else {
             continue;
         };
+        details.takes_copy = takes_copy == "t";
         let column = table.columns.iter().find(|column| column.name == *name);
         if is_in_key == "t" {
             details.primary_key.push(name.clone());
@@ -40,6 +46,19 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
         }
     }
     if details.columns.len() == table.columns.len() { Ok(details) } else { Err(Trouble::Reshaped) }
+}
+
+pub fn functions(database: &mut Postgres, names: &[String]) -> Outcome<Vec<Function>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let answer = database.run(&format!(
+        "SELECT DISTINCT proretset, nspname = 'pg_catalog' FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+         WHERE proname IN ({})",
+        names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(", ")
+    ))?;
+    let function = |row: &Vec<String>| Function { returns_set: row[0] == "t", is_built_in: row[1] == "t" };
+    Ok(answer.iter().map(function).collect())
 }
 
 fn base_type(database: &mut Postgres, domain: &str) -> Outcome<String> {

@@ -20,6 +20,8 @@ pub enum Class {
     /// The statement is wrong in itself. That stops the run if it is from the pipeline file. In a trigger or a view it
     /// can be mended under the running pipeline, and is waited for.
     WrongStatement,
+    /// The server cannot do this at all, so waiting would never end.
+    Lacking,
 }
 
 /// Where in the server an error arose, which its code does not always tell.
@@ -28,6 +30,8 @@ struct Origin<'a> {
     routine: &'a str,
     /// Whether COPY was reading a column's value.
     is_reading_value: bool,
+    /// Whether it arose in a function or a trigger.
+    is_nested: bool,
 }
 
 /// The routines that find a row, or an index entry for it, too large.
@@ -56,6 +60,12 @@ fn classify(code: &str, origin: Origin<'_>) -> Option<Class> {
         (_, "42501" | "25006" | "25P03") => Wait,
         // Some types' input functions report bad text under these classes.
         ("0A" | "3F" | "42" | "54" | "XX", _) if origin.is_reading_value => BadRecord,
+        // A plan that a function has kept, and that a change to a table has outdated.
+        ("0A", _) if origin.routine == "RevalidateCachedQuery" => Wait,
+        ("0A", _) if origin.routine == "exec_stmt_raise" => WrongStatement,
+        // 42M00 is Greenplum's own. Syntax that is refused outside any function is that of a later version.
+        ("0A", _) | (_, "42M00") => Lacking,
+        (_, "42601") if !origin.is_nested => Lacking,
         (_, "54000") if ROW_LIMITS.contains(&origin.routine) => BadRecord,
         (_, "54000") if ["GetNewTransactionId", "GetNewMultiXactId"].contains(&origin.routine) => Wait,
         (_, "57014" | "25P04") => TimedOut,
@@ -65,7 +75,7 @@ fn classify(code: &str, origin: Origin<'_>) -> Option<Class> {
         ("10" | "21" | "22" | "23" | "44" | "P0", _) => BadRecord,
         // What functions and triggers raise, and limits.
         ("00" | "01" | "02" | "09" | "20" | "27" | "2F" | "38" | "39" | "54", _) => Doubtful,
-        ("0A" | "25" | "3B" | "3F" | "42", _) => WrongStatement,
+        ("25" | "3B" | "3F" | "42", _) => WrongStatement,
         // Connections, sessions and privileges.
         ("03" | "08" | "0B" | "0F" | "0L" | "0P" | "0Z" | "24" | "26" | "28" | "2B" | "2D" | "34" | "3D", _) => Wait,
         // Conflicts, resources, locks, operators, the system, foreign servers and damage.
@@ -77,8 +87,16 @@ fn classify(code: &str, origin: Origin<'_>) -> Option<Class> {
 /// An error that is not the server's is one of the connection.
 pub fn class_of(error: &Error) -> Class {
     let Some(error) = error.as_db_error() else { return Class::Wait };
-    let origin =
-        Origin { routine: error.routine().unwrap_or_default(), is_reading_value: column_being_read(error).is_some() };
+    let origin = Origin {
+        routine: error.routine().unwrap_or_default(),
+        is_reading_value: column_being_read(error).is_some(),
+        is_nested: error.where_().is_some(),
+    };
+    // Greenplum reports some of its limits without a code.
+    let is_limit = ["not supported", "could not devise a"].iter().any(|words| error.message().contains(words));
+    if error.code() == &SqlState::INTERNAL_ERROR && is_limit && !origin.is_nested {
+        return Class::Lacking;
+    }
     classify(error.code().code(), origin).unwrap_or(Class::Doubtful)
 }
 
@@ -116,7 +134,7 @@ pub fn as_data_error(whole: &Error) -> Option<DataError> {
         (Class::BadRecord, &SqlState::NUMERIC_VALUE_OUT_OF_RANGE) if reading.is_none() => Blame::RowUnlessSequence,
         (Class::BadRecord, _) => Blame::Row,
         (Class::Doubtful, _) => Blame::RowIfOthersPass,
-        (Class::Wait | Class::TimedOut | Class::WrongStatement, _) => return None,
+        (Class::Wait | Class::TimedOut | Class::WrongStatement | Class::Lacking, _) => return None,
     };
     Some(DataError { message: describe(whole), column: reading.or(error.column()).map(str::to_owned), blame })
 }
@@ -141,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_limit_is_the_rows_fault_only_where_the_row_is_too_large() {
-        let of = |routine| classify("54000", Origin { routine, is_reading_value: false }).unwrap();
+        let of = |routine| classify("54000", Origin { routine, ..Origin::default() }).unwrap();
         assert_eq!(
             ["_bt_check_third_page", "GetNewMultiXactId", "GetNewTransactionId", "mdextend"].map(of),
             [Class::BadRecord, Class::Wait, Class::Wait, Class::Doubtful]

@@ -3,10 +3,12 @@
 pub(crate) mod binary;
 mod blockers;
 mod catalog;
+mod closing;
 mod conninfo;
 mod copy;
 mod details;
 mod errors;
+mod greenplum;
 mod parameters;
 mod safety;
 mod session;
@@ -19,14 +21,15 @@ use offtake_engine::{Outcome, Trouble};
 use offtake_formats::{Guess, Kind, Naming};
 use offtake_model::Failure;
 
+use self::closing::CREATION_LOCK;
 use self::conninfo::ConnectionInfo;
 use self::errors::Class;
 use self::session::{Failed, Session};
-use crate::database::{Answer, Database, Details, Dialect, Durability, Features, Name, Refusal, quoted, users_fault};
+use crate::database::{
+    Answer, Database, Details, Dialect, Durability, Features, Function, Name, Refusal, create_if_missing, creating,
+    quoted, run_guarded, users_fault,
+};
 use crate::table::{RowRef, Table, Wire};
-
-/// "offtake" in ASCII.
-const CREATION_LOCK: i64 = 0x006f_6666_7461_6b65;
 
 pub struct Postgres {
     info: ConnectionInfo,
@@ -39,10 +42,18 @@ pub struct Postgres {
     in_transaction: bool,
     /// Whether a lock has timed out since a wait was last explained.
     was_blocked: bool,
+    /// The statements that go with the COMMIT.
+    held_back: String,
 }
 
 fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}
+
+/// Takes an advisory lock until the transaction ends.
+fn awaiting(key: &str) -> String {
+    // Taking a lock on a table is what makes a session notice tables that others have changed meanwhile.
+    format!("SELECT pg_advisory_xact_lock({key}); SELECT 1 FROM pg_catalog.pg_tablespace WHERE false;")
 }
 
 impl Postgres {
@@ -59,6 +70,7 @@ impl Postgres {
             has_connected: false,
             in_transaction: false,
             was_blocked: false,
+            held_back: String::new(),
         })
     }
 
@@ -69,6 +81,10 @@ impl Postgres {
 
     fn is_greenplum(&self) -> bool {
         self.forces_greenplum.unwrap_or_else(|| self.session.as_ref().is_some_and(|session| session.is_greenplum))
+    }
+
+    fn is_distributed(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.is_distributed)
     }
 
     pub fn database_name(&self) -> &str {
@@ -99,6 +115,7 @@ impl Postgres {
     /// Runs `opening`, which gives no rows, and then `sql`. It notes on the way which backend has the transaction.
     fn open_transaction(&mut self, opening: &str, sql: &str) -> Outcome<Answer> {
         self.in_transaction = true;
+        self.held_back.clear();
         let mut answer = self.run(&format!("{opening} SELECT pg_backend_pid(); {sql}"))?;
         let rest = answer.split_off(answer.len().min(1));
         self.session()?.note_backend(&answer.concat().concat());
@@ -107,6 +124,11 @@ impl Postgres {
 
     /// Drops the connection, which rolls back, and leaves no doubt about the state of the protocol.
     fn give_up(&mut self, failed: &Failed) -> String {
+        // Greenplum keeps the temporary schema of a session that ends inside a transaction.
+        let has_answered = matches!(failed, Failed::Error(error) if error.as_db_error().is_some());
+        if let Some(session) = self.session.as_ref().filter(|session| session.is_distributed && has_answered) {
+            let _ = session.query("ROLLBACK");
+        }
         (self.session, self.in_transaction) = (None, false);
         let why = match failed {
             Failed::Error(error) => {
@@ -118,6 +140,19 @@ impl Postgres {
         format!("PostgreSQL at {}: {why}", self.info)
     }
 
+    /// Gives up, with `otherwise` for an error that may pass.
+    fn trouble(&mut self, failed: &Failed, otherwise: fn(String) -> Trouble) -> Trouble {
+        let why = self.give_up(failed);
+        if failed.class() != Class::Lacking {
+            return otherwise(why);
+        }
+        Failure::usage(format!(
+            "{why}. The server lacks this feature, so waiting would not help. Change the SQL or the table that needs it, \
+             or a `dialect` that does not suit the server"
+        ))
+        .into()
+    }
+
     /// For a statement that writes rows.
     fn refusal(&mut self, failed: &Failed, otherwise: fn(String) -> Trouble) -> Refusal {
         if let Failed::Error(error) = failed
@@ -125,8 +160,17 @@ impl Postgres {
         {
             return Refusal::Data(refused);
         }
-        let why = self.give_up(failed);
-        Refusal::Trouble(if failed.class() == Class::TimedOut { Trouble::TimedOut(why) } else { otherwise(why) })
+        self.trouble(failed, if failed.class() == Class::TimedOut { Trouble::TimedOut } else { otherwise }).into()
+    }
+
+    fn create_in_steps(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
+        self.run(&awaiting(&CREATION_LOCK.to_string()))?;
+        if let Some(schema) = &name.schema
+            && self.run(&format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", literal(schema)))?.is_empty()
+        {
+            self.run(&format!("CREATE SCHEMA {}", quoted(schema)))?;
+        }
+        create_if_missing(self, name, definition)
     }
 }
 
@@ -185,7 +229,7 @@ impl Database for Postgres {
     }
 
     fn run(&mut self, sql: &str) -> Outcome<Answer> {
-        self.session()?.query(sql).map_err(|error| Trouble::Retry(self.give_up(&error)))
+        self.session()?.query(sql).map_err(|error| self.trouble(&error, Trouble::Retry))
     }
 
     fn execute(&mut self, sql: &str) -> Result<Answer, Refusal> {
@@ -196,7 +240,7 @@ impl Database for Postgres {
         self.session()?.query(sql).map(drop).map_err(|failed| {
             let why = self.give_up(&failed);
             match (failed.class(), &failed) {
-                (Class::WrongStatement | Class::BadRecord, Failed::Error(error)) => {
+                (Class::WrongStatement | Class::Lacking | Class::BadRecord, Failed::Error(error)) => {
                     users_fault(what, &errors::describe(error))
                 }
                 (Class::TimedOut, _) => Trouble::TimedOut(why),
@@ -205,11 +249,40 @@ impl Database for Postgres {
         })
     }
 
+    fn run_after_batch(&mut self, what: &str, sql: &str) -> Outcome {
+        if self.is_greenplum() {
+            self.run_users_sql(what, &closing::confined(sql))
+        } else {
+            run_guarded(self, what, sql)
+        }
+    }
+
+    fn change_shared(&mut self, sql: &str) -> Outcome {
+        if !self.is_greenplum() {
+            return self.run(sql).map(drop);
+        }
+        self.held_back.extend([sql, ";"]);
+        Ok(())
+    }
+
+    fn expect_at_commit(&mut self, table: &Name, rows: &str, count: usize) {
+        self.held_back += &closing::expectation(table, rows, count);
+    }
+
+    fn turn(&self, subject: &str) -> String {
+        awaiting(&format!("{}, {}", CREATION_LOCK as i32, crc32c::crc32c(subject.as_bytes()) >> 1))
+    }
+
+    fn functions(&mut self, names: &[String]) -> Outcome<Vec<Function>> {
+        details::functions(self, names)
+    }
+
     fn features(&self) -> Features {
         Features {
             has_on_conflict: !self.is_greenplum(),
             has_distinct_on: true,
             locks_whole_tables: self.is_greenplum(),
+            is_distributed: self.is_distributed(),
             overrates_small_tables: !self.is_greenplum(),
             fence: "OFFSET 0",
             truncate: "TRUNCATE",
@@ -228,8 +301,25 @@ impl Database for Postgres {
     }
 
     fn commit(&mut self) -> Result<(), Refusal> {
-        self.in_transaction = false;
-        self.session()?.query("COMMIT").map(drop).map_err(|error| self.refusal(&error, Trouble::Unknown))
+        let mut statements = std::mem::take(&mut self.held_back);
+        if !statements.is_empty() {
+            // Deferred triggers run before any lock is taken. ORCA would take longer to plan these than they take to run.
+            let planner = if self.is_distributed() { "SET LOCAL optimizer = off;" } else { "" };
+            statements.insert_str(0, &format!("SET CONSTRAINTS ALL IMMEDIATE; {planner}"));
+        }
+        let Err(failed) = self.session()?.query(&(statements + "COMMIT")) else {
+            self.in_transaction = false;
+            return Ok(());
+        };
+        let trouble = match &failed {
+            Failed::Error(error) if error.code().is_some_and(|code| code.code() == closing::UNEXPECTED) => {
+                Trouble::Fenced.into()
+            }
+            Failed::Error(error) if errors::is_lock_timeout(error) => self.refusal(&failed, Trouble::Retry),
+            _ => self.refusal(&failed, Trouble::Unknown),
+        };
+        self.rollback();
+        Err(trouble)
     }
 
     fn rollback(&mut self) {
@@ -238,16 +328,17 @@ impl Database for Postgres {
         }
     }
 
-    fn prepare_to_create(&mut self, name: &Name) -> Outcome {
-        // Taking a lock on a table is what makes a session notice tables that others have created meanwhile.
-        self.run(&format!(
-            "SELECT pg_advisory_xact_lock({CREATION_LOCK}); SELECT 1 FROM pg_catalog.pg_tablespace LIMIT 1"
-        ))?;
-        let Some(schema) = &name.schema else { return Ok(()) };
-        if self.run(&format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", literal(schema)))?.is_empty() {
-            self.run(&format!("CREATE SCHEMA {}", quoted(schema)))?;
-        }
-        Ok(())
+    fn create(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
+        self.transact(|database| {
+            if !database.shape(name)?.is_empty() {
+                Ok(false)
+            } else if database.is_greenplum() {
+                let statements = closing::creation(name, definition) + "COMMIT; BEGIN";
+                database.run_users_sql(&creating(name), &statements).map(|()| true)
+            } else {
+                database.create_in_steps(name, definition)
+            }
+        })
     }
 
     fn own_schema(&mut self, pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>> {
@@ -288,7 +379,7 @@ impl Database for Postgres {
         if is_staged {
             return Ok(());
         }
-        self.session()?.copy_nothing(table).map_err(|error| Trouble::Retry(self.give_up(&error)))
+        self.session()?.copy_nothing(table).map_err(|error| self.trouble(&error, Trouble::Retry))
     }
 
     fn trial(&mut self, _table: &Table, work: impl FnOnce(&mut Self) -> Result<(), Refusal>) -> Result<(), Refusal> {
@@ -334,6 +425,11 @@ impl Database for Postgres {
 
     fn allow_deletes_when_published(&mut self, name: &Name) -> Outcome {
         safety::allow_deletes_when_published(self, name)
+    }
+
+    fn drop_leftovers(&mut self) {
+        // What fails here is tried at the next start.
+        let _ = greenplum::drop_orphaned_schemas(self);
     }
 
     fn holds_all_of_unicode(&self) -> bool {

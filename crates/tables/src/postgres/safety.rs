@@ -3,7 +3,7 @@
 use offtake_engine::{Outcome, Trouble};
 use offtake_model::text::printable;
 
-use super::{Postgres, literal};
+use super::{Postgres, greenplum, literal};
 use crate::database::{Database, Durability, Name};
 
 /// The least durable of the table and its partitions.
@@ -11,9 +11,10 @@ pub fn durability(database: &mut Postgres, name: &Name) -> Outcome<Durability> {
     let mut durability = Durability::Logged;
     // One generation at a time, since Greenplum restricts recursive queries.
     let mut generation = format!("oid = (SELECT to_regclass({}))", literal(&name.sql()));
+    let kind = format!("CASE WHEN {} THEN 'f' ELSE relkind END", greenplum::is_external(database));
     loop {
         let (mut parents, query) =
-            (Vec::new(), format!("SELECT oid, relkind, relpersistence FROM pg_class WHERE {generation}"));
+            (Vec::new(), format!("SELECT oid, {kind}, relpersistence FROM pg_class WHERE {generation}"));
         for row in database.run(&query)? {
             let [oid, kind, persistence] = row.as_slice() else { continue };
             match (kind.as_str(), persistence.as_str()) {

@@ -24,6 +24,8 @@ pub struct Session {
     pub is_utf8: bool,
     /// Also true of Cloudberry.
     pub is_greenplum: bool,
+    /// Whether it has segments, whatever it calls itself.
+    pub is_distributed: bool,
 }
 
 /// Why a statement has no result.
@@ -131,15 +133,19 @@ impl Session {
         runtime.spawn(connection);
         let watchdog =
             Watchdog { config: config.clone(), tls, address: info.to_string(), backend: 0.into(), sent: 0.into() };
-        let mut session = Self { client, runtime, watchdog, version, is_utf8, is_greenplum: false };
-        let facts = session.query("SELECT pg_backend_pid(), version()").map_err(|failed| match failed {
+        let mut session =
+            Self { client, runtime, watchdog, version, is_utf8, is_greenplum: false, is_distributed: false };
+        let query = "SELECT pg_backend_pid(), version(),
+                       EXISTS (SELECT 1 FROM pg_class WHERE relname = 'gp_distribution_policy' AND relnamespace = 11)";
+        let facts = session.query(query).map_err(|failed| match failed {
             Failed::Error(error) => ConnectError::of(&error),
             Failed::Silent => passing("it does not answer".into()),
         })?;
-        if let [backend, banner] = facts.concat().as_slice() {
+        if let [backend, banner, has_policies] = facts.concat().as_slice() {
             session.note_backend(backend);
-            session.is_greenplum =
-                ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"].iter().any(|name| banner.contains(name));
+            session.is_distributed = has_policies == "t";
+            session.is_greenplum = session.is_distributed
+                || ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"].iter().any(|name| banner.contains(name));
         }
         Ok(session)
     }

@@ -50,6 +50,12 @@ pub fn write(out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Rea
 
 /// As the type's input function reads it. `None` is NULL.
 fn render(cell: Cell<'_>) -> Result<Option<Cow<'_, str>>, &'static str> {
+    // Greenplum 6 rounds twice as it reads a float, so the shortest form can come out as its neighbour.
+    if let Cell::Float(number) = cell
+        && number.is_finite()
+    {
+        return Ok(Some(format!("{number:.17e}").into()));
+    }
     cell.into_text().map(|text| check_text(&text).map(drop).map(|()| text)).transpose()
 }
 

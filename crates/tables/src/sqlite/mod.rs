@@ -253,6 +253,7 @@ impl Database for Sqlite {
             has_on_conflict: true,
             has_distinct_on: false,
             locks_whole_tables: false,
+            is_distributed: false,
             overrates_small_tables: false,
             fence: "",
             truncate: "DELETE FROM",
@@ -280,10 +281,6 @@ impl Database for Sqlite {
         // Closing the file rolls back too.
         self.connection
             .take_if(|connection| !connection.is_autocommit() && connection.execute_batch("ROLLBACK").is_err());
-    }
-
-    fn prepare_to_create(&mut self, _name: &Name) -> Outcome {
-        Ok(())
     }
 
     fn own_schema(&mut self, _pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>> {

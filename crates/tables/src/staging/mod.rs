@@ -2,7 +2,9 @@
 //!
 //! The temporary tables are made if missing in each transaction and are empty after it, so no session has to last.
 
+mod moving;
 mod presence;
+mod probe;
 mod slots;
 mod statements;
 
@@ -14,10 +16,9 @@ use offtake_formats::{Mapping, Row, Value};
 use offtake_model::{ColumnSource, Debezium, Mode, Reading, TargetSettings};
 
 use self::presence::Presences;
-use self::slots::Slots;
-pub use self::slots::find_column;
+pub use self::slots::{Slots, find_column};
 use self::statements::{Relations, Statements};
-use crate::database::{Answer, Database, Name, Refusal};
+use crate::database::{Answer, Database, Function, Name, Refusal};
 use crate::table::{Absent, Quirk, RowBuffer, RowRef, Table};
 
 /// Set in a row that deletes, and otherwise NULL.
@@ -45,7 +46,7 @@ pub struct Staging {
     /// The same with [`ORDER`] and [`FILLED`], which only the commit can know.
     raw: Table,
     roles: Vec<Role>,
-    slots: Slots,
+    pub slots: Slots,
     relations: Relations,
     /// Creates the temporary tables that are missing.
     definitions: String,
@@ -53,41 +54,69 @@ pub struct Staging {
     debezium: Option<(Debezium, Placeholders)>,
 }
 
+/// The functions that `expression` may call.
+fn functions_in(database: &mut impl Database, expression: &str) -> Outcome<Vec<Function>> {
+    let name = |before: &str| {
+        let before = before.trim_end();
+        match before.strip_suffix('"') {
+            Some(quoted) => quoted.rsplit('"').next().map(str::to_owned),
+            None => {
+                before.rsplit(|c: char| !c.is_alphanumeric() && !"_$".contains(c)).next().map(str::to_ascii_lowercase)
+            }
+        }
+    };
+    let befores = expression.rsplit('(').skip(1);
+    database.functions(&befores.filter_map(name).filter(|name| !name.is_empty()).collect::<Vec<_>>())
+}
+
 impl Staging {
     /// Within the caller's transaction. Fails if the database cannot make sense of the user's SQL.
     pub fn new<D: Database>(database: &mut D, table: &Table, settings: &TargetSettings) -> Outcome<Self> {
-        let slots = Slots::new(table, database.details(table)?, &settings.changes, D::DIALECT.naming)?;
+        let mut slots = Slots::new(table, database.details(table)?, &settings.changes, D::DIALECT.naming)?;
+        for slot in slots.all.iter_mut().filter(|_| settings.changes.mode != Mode::Insert) {
+            let functions = functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
+            slot.expands = functions.iter().any(|function| function.returns_set);
+        }
+        let features = database.features();
         let (mut definitions, mut temporaries) = (database.staging_settings(), Vec::new());
-        let mut define = |role: &str, columns: String| {
+        let mut define = |role: &str, columns: String, key: &str| {
             let mut hasher = DefaultHasher::new();
             (&table.name.table, &table.shape, &columns).hash(&mut hasher);
             let name = Name {
                 schema: Some(D::DIALECT.temporary_schema.into()),
                 table: format!("offtake_{role}_{:016x}", hasher.finish()),
             };
-            let ending = D::DIALECT.emptied_on_commit;
+            let ending = features.placement(D::DIALECT.emptied_on_commit, key);
             definitions += &format!("CREATE TEMP TABLE IF NOT EXISTS {} ({columns}) {ending};", name.sql());
             temporaries.push(name.sql());
             name
         };
-        let own = format!("{DELETED} boolean, {ORDER} integer, {FILLED} text");
+        let own =
+            format!("{DELETED} boolean, {ORDER} {}, {FILLED} text", if slots.expands() { "bigint" } else { "integer" });
         let fields: String = slots.fields().map(|field| format!("{} {}, ", field.sql, field.declared)).collect();
         let columns: String = slots.carried().map(|slot| format!("{} {}, ", slot.sql, slot.declared)).collect();
         let changes = &settings.changes;
-        let raw = define("raw", fields + &own);
+        let raw = define("raw", fields + &own, "");
         let is_evaluated = slots.has_expressions()
             || changes.filter.is_some()
             || changes.delete_when.is_some()
             || !changes.pick_by.is_empty();
         let may_need_rounds = changes.update_when.is_some() || changes.version.is_some();
+        let may_move = changes.mode != Mode::Insert && slots.columns().any(|slot| slot.is_updated && slot.is_placing);
         let relations = Relations {
             target: table.name.sql(),
             raw: raw.sql(),
-            evaluated: is_evaluated.then(|| define("evaluated", format!("{columns}{own}{}", slots.checks())).sql()),
+            evaluated: is_evaluated.then(|| define("evaluated", format!("{columns}{own}{}", slots.checks()), "").sql()),
             rounds: may_need_rounds.then(|| {
-                define("rounds", format!("{columns}{own}, {ROUND} integer, PRIMARY KEY ({ROUND}, {ORDER})")).sql()
+                define("rounds", format!("{columns}{own}, {ROUND} integer, PRIMARY KEY ({ROUND}, {ORDER})"), ORDER)
+                    .sql()
             }),
-            net: (changes.mode != Mode::Insert).then(|| define("net", format!("{columns}{own}")).sql()),
+            net: (changes.mode != Mode::Insert).then(|| define("net", format!("{columns}{own}"), "").sql()),
+            moved: may_move.then(|| {
+                let stored = slots.stored.iter().map(|(name, declared)| format!("{name} {declared}"));
+                let address = moving::ADDRESS.map(|(_, name, declared)| format!("{name} {declared}"));
+                define("moved", stored.chain(address).collect::<Vec<_>>().join(", "), "").sql()
+            }),
         };
         database.run_users_sql(&format!("`inputs` of table {}", table.name), &definitions)?;
 
@@ -148,6 +177,7 @@ impl Staging {
         let all = statements
             .evaluation()
             .into_iter()
+            .chain(statements.picking())
             .chain(statements.direct_insert())
             .chain(statements.rounding())
             .chain(statements.round(1));
@@ -256,6 +286,9 @@ impl Staging {
             return database.execute(&insert).map(drop);
         }
         let mut first = statements.evaluation();
+        first.extend(statements.picking());
+        // A row that is to move must not change between being copied and being deleted.
+        first.extend(statements.is_moving().map(|_| format!("LOCK TABLE {} IN EXCLUSIVE MODE", self.relations.target)));
         let Some(rounding) = statements.rounding() else {
             first.extend(statements.round(1));
             return database.execute(&first.join(";")).map(drop);
@@ -270,12 +303,33 @@ impl Staging {
         format!("{} WHERE {DELETED}", self.relations.evaluated.as_ref().unwrap_or(&self.relations.raw))
     }
 
+    /// Adds all that `pick_by` would choose among to `table`, and leaves the target alone. After the columns, `table`
+    /// gets `step`, each row's place in `rows`, and whether it deletes, under the names `own`.
+    pub fn list_rivals(
+        &self,
+        database: &mut impl Database,
+        rows: &[RowRef<'_>],
+        (table, own): (&str, &str),
+        step: u64,
+    ) -> Result<(), Refusal> {
+        let presences = self.stage(database, rows, true)?;
+        let statements = self.statements(database, &presences, rows.len());
+        let columns = self.slots.columns().map(|slot| slot.sql.as_str()).collect::<Vec<_>>().join(", ");
+        let mut all = statements.evaluation();
+        all.push(format!(
+            "INSERT INTO {table} ({columns}, {own}) SELECT {columns}, {step}, {ORDER}, {DELETED} FROM {}",
+            statements.evaluated()
+        ));
+        database.execute(&all.join(";")).map(drop)
+    }
+
     /// The rows as they would be written, and leaves the table alone. Each starts with its index and whether it
     /// deletes. Then comes each column: empty if the row leaves it out, `null`, or `=` and its text.
     pub fn show<D: Database>(&self, database: &mut D, rows: &[RowRef<'_>]) -> Result<Answer, Refusal> {
         let presences = self.stage(database, rows, true)?;
         let statements = self.statements(database, &presences, rows.len());
         let mut all = statements.evaluation();
+        all.extend(statements.picking());
         all.push(statements.listing(D::DIALECT.as_text));
         database.execute(&all.join(";"))
     }

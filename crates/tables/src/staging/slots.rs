@@ -28,6 +28,10 @@ pub struct Slot {
     pub pick_rank: Option<usize>,
     /// Whether an update may set it.
     pub is_updated: bool,
+    /// Whether only a DELETE and an INSERT can change it.
+    pub is_placing: bool,
+    /// Whether its expression may give several rows.
+    pub expands: bool,
 }
 
 pub struct Slots {
@@ -36,6 +40,10 @@ pub struct Slots {
     pub changes: Changes,
     /// Whether ON CONFLICT on the key does just what an UPDATE and an INSERT would.
     pub has_arbiter: bool,
+    /// Whether COPY does just what an INSERT would.
+    pub takes_copy: bool,
+    /// The quoted name and the type of each column that can be written, also of those that nothing fills.
+    pub stored: Vec<(String, String)>,
 }
 
 /// An exact match wins, and then one that ignores case.
@@ -76,7 +84,8 @@ impl Slots {
             })
         };
         let named = |name: &str| Slot { name: name.to_owned(), sql: quoted(name), ..Slot::default() };
-        let column = |(index, (name, (declared, default)))| Slot {
+        let column = |(index, (name, (declared, default))): (usize, (&str, _))| Slot {
+            is_placing: details.placing_columns.iter().any(|placing| placing == name),
             declared,
             default,
             column: Some(index),
@@ -84,6 +93,7 @@ impl Slots {
             ..named(name)
         };
         let mut all: Vec<_> = names.clone().zip(details.columns).enumerate().map(column).collect();
+        let stored = all.iter().map(|slot| (slot.sql.clone(), slot.declared.clone())).collect();
         for (name, expression) in &changes.computed {
             all[find("`columns`", name)?].expression = Some(expression.clone());
         }
@@ -141,7 +151,7 @@ impl Slots {
         }
         let fields = all.iter_mut().filter(|slot| slot.expression.is_none());
         fields.enumerate().for_each(|(index, slot)| slot.field = Some(index));
-        Ok(Self { all, changes: changes.clone(), has_arbiter })
+        Ok(Self { all, changes: changes.clone(), has_arbiter, takes_copy: details.takes_copy, stored })
     }
 
     /// Those that a record fills.
@@ -157,6 +167,10 @@ impl Slots {
         self.columns().any(|slot| slot.expression.is_some())
     }
 
+    pub fn expands(&self) -> bool {
+        self.columns().any(|slot| slot.expands)
+    }
+
     /// Those that an evaluated row has. A computed column hides the input of its name.
     pub fn carried(&self) -> impl Iterator<Item = &Slot> {
         let is_hidden = |input: &Slot| self.columns().any(|column| column.name.eq_ignore_ascii_case(&input.name));
@@ -165,6 +179,13 @@ impl Slots {
 
     pub fn key(&self) -> impl Iterator<Item = &Slot> {
         self.all.iter().filter(|slot| slot.is_key)
+    }
+
+    /// The ORDER BY of `pick_by`, which is empty without that.
+    pub fn ranking(&self) -> String {
+        let mut ranked: Vec<_> = self.columns().filter(|slot| slot.pick_rank.is_some()).collect();
+        ranked.sort_by_key(|slot| slot.pick_rank);
+        ranked.iter().map(|slot| format!("{} DESC NULLS LAST", slot.sql)).collect::<Vec<_>>().join(", ")
     }
 
     pub fn version(&self) -> Option<&Slot> {

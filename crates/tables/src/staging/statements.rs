@@ -17,6 +17,7 @@ pub struct Relations {
     pub evaluated: Option<String>,
     pub rounds: Option<String>,
     pub net: Option<String>,
+    pub moved: Option<String>,
 }
 
 pub struct Statements<'a> {
@@ -30,6 +31,9 @@ pub struct Statements<'a> {
 /// From here on, PostgreSQL's guess at the size of a temporary table is near enough.
 const MANY_ROWS: usize = 1000;
 
+/// Where an expression expands a row, `ORDER` becomes this many times the row's, plus the place of the part.
+const MOST_PARTS: u64 = 1 << 32;
+
 fn list<'s>(slots: impl Iterator<Item = &'s Slot>, each: impl Fn(&Slot) -> String) -> String {
     slots.map(each).collect::<Vec<_>>().join(", ")
 }
@@ -39,7 +43,7 @@ fn names<'s>(slots: impl Iterator<Item = &'s Slot>) -> String {
 }
 
 /// The line break ends any comment in it.
-fn enclosed(expression: &str) -> String {
+pub fn enclosed(expression: &str) -> String {
     format!("({expression}\n)")
 }
 
@@ -52,7 +56,7 @@ impl Statements<'_> {
         list(self.slots.key(), |slot| format!("new.{}", slot.sql))
     }
 
-    fn same_key(&self) -> String {
+    pub fn same_key(&self) -> String {
         self.slots.key().map(|slot| format!("old.{0} = new.{0}", slot.sql)).collect::<Vec<_>>().join(" AND ")
     }
 
@@ -60,7 +64,7 @@ impl Statements<'_> {
         self.presences.has_deletes || self.slots.changes.delete_when.is_some()
     }
 
-    fn evaluated(&self) -> &str {
+    pub fn evaluated(&self) -> &str {
         self.relations.evaluated.as_ref().unwrap_or(&self.relations.raw)
     }
 
@@ -91,13 +95,23 @@ impl Statements<'_> {
         );
         let copy = |wanted: &str, is_needed: fn(&Slot) -> bool| {
             let slots = || self.slots.carried().filter(|slot| is_needed(slot));
-            let values = list(slots(), |slot| slot.expression.as_deref().map_or(slot.sql.clone(), enclosed));
+            let value = |slot: &Slot| slot.expression.as_deref().map_or(slot.sql.clone(), enclosed);
+            let part = |slot: &Slot| format!("\"offtake part {}\"", slot.column.unwrap_or_default());
+            let values = list(slots(), |slot| if slot.expands { part(slot) } else { value(slot) });
+            let (mut rows, mut order) =
+                (format!("{} AS new WHERE {fate} = '{wanted}'", self.relations.raw), ORDER.to_owned());
+            if self.slots.expands() {
+                // The parts are numbered as they come, which takes a query around the one that expands them.
+                let parts =
+                    slots().filter(|slot| slot.expands).map(|slot| format!(", {} AS {}", value(slot), part(slot)));
+                rows = format!("(SELECT new.*{} FROM {rows}) AS new", parts.collect::<String>());
+                order = format!("{ORDER} * {MOST_PARTS} + row_number() OVER ()");
+            }
             let deleted = if wanted == "put" { DELETED } else { "1 = 1" };
             format!(
                 "INSERT INTO {evaluated} ({}, {DELETED}, {ORDER}, {FILLED})
-                 SELECT {values}, {deleted}, {ORDER}, {FILLED} FROM {} AS new WHERE {fate} = '{wanted}'",
-                names(slots()),
-                self.relations.raw
+                 SELECT {values}, {deleted}, {order}, {FILLED} FROM {rows}",
+                names(slots())
             )
         };
         let mut statements = vec![copy("put", |_| true)];
@@ -107,16 +121,13 @@ impl Statements<'_> {
         if self.presences.has_deletes {
             statements.push(copy("tombstone", |slot| slot.is_key || (slot.is_version && slot.expression.is_none())));
         }
-        statements.extend(self.picking(evaluated));
         statements
     }
 
     /// Keeps each key's greatest row by `pick_by`, and of equal ones the last.
-    fn picking(&self, evaluated: &str) -> Option<String> {
-        let mut ranking: Vec<_> = self.slots.columns().filter(|slot| slot.pick_rank.is_some()).collect();
-        ranking.sort_by_key(|slot| slot.pick_rank);
-        let ranking = Some(list(ranking.into_iter(), |slot| format!("{} DESC NULLS LAST", slot.sql)))
-            .filter(|list| !list.is_empty())?;
+    pub fn picking(&self) -> Option<String> {
+        let evaluated = self.relations.evaluated.as_ref()?;
+        let ranking = Some(self.slots.ranking()).filter(|ranking| !ranking.is_empty())?;
         Some(format!(
             "DELETE FROM {evaluated} WHERE {ORDER} IN (SELECT {ORDER} FROM
                (SELECT {ORDER}, row_number() OVER (PARTITION BY {} ORDER BY {ranking}, {ORDER} DESC) AS \"offtake rank\" FROM {evaluated} AS new) AS new
@@ -173,6 +184,7 @@ impl Statements<'_> {
             self.few(net)
         };
         statements.extend(self.update(&net));
+        statements.extend(self.moves(&net, round));
         statements.extend((changes.mode == Mode::Upsert).then(|| self.insert(&self.unmatched(&net))));
         statements
     }
@@ -223,7 +235,7 @@ impl Statements<'_> {
         )
     }
 
-    fn written(&self) -> impl Iterator<Item = &Slot> {
+    pub fn written(&self) -> impl Iterator<Item = &Slot> {
         self.slots.columns().filter(|slot| self.presences.of_slot(slot) != Presence::Never)
     }
 
@@ -264,7 +276,7 @@ impl Statements<'_> {
     }
 
     /// The new row's value for a column, or `otherwise` if the row leaves it out.
-    fn value(&self, slot: &Slot, otherwise: &str) -> String {
+    pub fn value(&self, slot: &Slot, otherwise: &str) -> String {
         match self.presences.of_slot(slot) {
             Presence::Always => format!("new.{}", slot.sql),
             Presence::Never => otherwise.to_owned(),
@@ -274,16 +286,22 @@ impl Statements<'_> {
         }
     }
 
-    fn update(&self, net: &str) -> Option<String> {
-        let assign = |slot: &Slot| format!("{} = {}", slot.sql, self.value(slot, &format!("old.{}", slot.sql)));
-        let assignments =
-            Some(list(self.written().filter(|slot| slot.is_updated), assign)).filter(|list| !list.is_empty())?;
+    /// Holds for a stored row and the net row that is to update it.
+    pub fn is_updated(&self) -> String {
         let conditions =
             [Some(self.same_key()), self.is_current(), self.slots.changes.update_when.as_deref().map(enclosed)];
+        conditions.into_iter().flatten().collect::<Vec<_>>().join(" AND ")
+    }
+
+    fn update(&self, net: &str) -> Option<String> {
+        let assign = |slot: &Slot| format!("{} = {}", slot.sql, self.value(slot, &format!("old.{}", slot.sql)));
+        let assigned = self.written().filter(|slot| slot.is_updated && !slot.is_placing);
+        let assignments = Some(list(assigned, assign)).filter(|list| !list.is_empty())?;
+        let stays = self.is_moving().map(|is_moving| format!("AND NOT {is_moving}")).unwrap_or_default();
         Some(format!(
-            "UPDATE {} AS old SET {assignments} FROM {net} AS new WHERE {}",
+            "UPDATE {} AS old SET {assignments} FROM {net} AS new WHERE {} {stays}",
             self.relations.target,
-            conditions.into_iter().flatten().collect::<Vec<_>>().join(" AND ")
+            self.is_updated()
         ))
     }
 
@@ -350,7 +368,8 @@ impl Statements<'_> {
             }
         };
         format!(
-            "SELECT {ORDER}, {DELETED}, {} FROM {} AS new ORDER BY {ORDER}",
+            "SELECT {ORDER} / {}, {DELETED}, {} FROM {} AS new ORDER BY new.{ORDER}",
+            if self.slots.expands() { MOST_PARTS } else { 1 },
             list(self.slots.columns(), cell),
             self.evaluated()
         )

@@ -1,0 +1,91 @@
+//! Splits a value into its rows without decoding it, so that a bad one can be set aside by itself.
+
+use offtake_model::{CsvOptions, Format, RowSettings};
+
+/// The lines that are not blank, each with its end. A line break within a CSV field ends none.
+pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
+    let options = &settings.decoding.value;
+    let encoding = options.encoding.as_ref().and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
+    if encoding.is_some_and(|encoding| !encoding.is_ascii_compatible()) {
+        return vec![value];
+    }
+    let mut lines = Vec::new();
+    while !value.is_empty() {
+        let end = match settings.format {
+            Some(Format::Csv) => csv_line_end(value, &options.csv),
+            _ => memchr::memchr(b'\n', value),
+        };
+        let line;
+        (line, value) = value.split_at(end.map_or(value.len(), |end| end + 1));
+        let is_blank = match settings.format {
+            // With one field, an empty line is a row.
+            Some(Format::Csv) => options.csv.fields.len() != 1 && line.iter().all(|byte| b"\r\n".contains(byte)),
+            _ => line.trim_ascii().is_empty(),
+        };
+        lines.extend((!is_blank).then_some(line));
+    }
+    lines
+}
+
+/// A quote that is never closed takes all that follows.
+fn csv_line_end(text: &[u8], options: &CsvOptions) -> Option<usize> {
+    let (delimiter, escape) = (options.delimiter.as_bytes(), options.escape.or(options.quote));
+    let (mut at, mut field_start, mut is_quoted) = (0, 0, false);
+    loop {
+        let (byte, next) = (Some(*text.get(at)?), text.get(at + 1).copied());
+        if is_quoted && byte == escape && (next == options.quote || next == escape) {
+            at += 1;
+        } else if is_quoted {
+            is_quoted = byte != options.quote;
+        } else if at == field_start && byte == options.quote {
+            is_quoted = true;
+        } else if text[at..].starts_with(delimiter) {
+            field_start = at + delimiter.len();
+            at = field_start - 1;
+        } else if byte == Some(b'\n') {
+            let line = &text[..at];
+            if line.strip_suffix(b"\r").unwrap_or(line).ends_with(options.line_prefix.as_bytes()) {
+                return Some(at);
+            }
+        }
+        at += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use offtake_model::{Decoding, OnTombstone, OnUnknownField};
+
+    use super::*;
+    use crate::Decoder;
+
+    #[test]
+    fn valid_csv_gives_the_same_rows_line_by_line() {
+        let (mut random, mut valid) = (fastrand::Rng::with_seed(3), 0);
+        for round in 0..40_000 {
+            let mut decoding = Decoding::default();
+            let csv = &mut decoding.value.csv;
+            (csv.fields, csv.fill_missing) = (vec!["a".into(), "b".into()], true);
+            csv.escape = (round % 2 == 0).then_some(b'\\');
+            csv.delimiter = if round % 3 == 0 { ",," } else { "," }.into();
+            let decoder = Decoder::new(Format::Csv, &decoding.value);
+            let settings = RowSettings {
+                format: Some(Format::Csv),
+                decoding,
+                columns: Vec::new(),
+                on_unknown_field: OnUnknownField::Ignore,
+                on_tombstone: OnTombstone::Skip,
+            };
+            let rest = (0..random.usize(..12)).map(|_| random.choice(*b"x,\"\"\\\n\n").unwrap());
+            let value: Vec<u8> = b"x\n".iter().copied().chain(rest).collect();
+            let (mut whole, mut by_line) = (String::new(), String::new());
+            if decoder.to_json(&value, 0, &mut whole).is_ok() {
+                let lines = lines(&value, &settings);
+                lines.iter().for_each(|line| decoder.to_json(line, 0, &mut by_line).unwrap());
+                assert_eq!((&by_line, lines.len()), (&whole, whole.lines().count()), "{}", value.escape_ascii());
+                valid += 1;
+            }
+        }
+        assert!(valid > 5000);
+    }
+}
