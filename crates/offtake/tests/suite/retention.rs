@@ -106,6 +106,18 @@ fn topics_are_created_described_altered_and_deleted_on_both_brokers() {
 }
 
 #[test]
+fn a_default_of_the_built_in_brokers_own_is_not_called_kafkas() {
+    let kafka = &Kafka::built_in(env!("CARGO_BIN_EXE_offtake"), "");
+    ask(kafka, "topic create synced").expect(0);
+
+    let described = ask(kafka, "topic describe synced --all").expect(0).stdout;
+
+    let row = |name: &str| described.lines().find(|line| line.starts_with(name)).unwrap().trim_end();
+    assert!(row("flush.messages").ends_with("the broker's configuration"), "{described}");
+    assert!(row("segment.ms").ends_with("Kafka's default"), "{described}");
+}
+
+#[test]
 fn kafka_does_what_the_three_findings_from_settings_predict() {
     let kafka = &Kafka::start(
         "log.retention.check.interval.ms=300\nlog.initial.task.delay.ms=0\nlog.segment.delete.delay.ms=0",
