@@ -122,6 +122,7 @@ fn shape(sink: &Item<'_>, message: &MessageSettings) -> Option<Shape> {
         key_template: get("key_template").and_then(template),
         path_template: get("path_template").and_then(template).map(|path| split_path(&path).1.to_owned()),
         time: time.unwrap_or_default(),
+        on_bad_cast: get("on_bad_cast").and_then(Item::word),
     })
 }
 

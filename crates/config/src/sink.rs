@@ -58,6 +58,7 @@ pub(crate) fn read(item: &Item<'_>, formats: &Formats, source: Option<&SourceSet
     }
     keys.extend(["template", "key_template"].iter().filter(|_| kind == Some(Kind::Kafka)));
     keys.extend(kind.is_none().then_some("key_template"));
+    keys.extend(keys.contains(&"template").then_some("on_bad_cast"));
     keys.extend(["id", "filter", "time"].iter().filter(|_| kind != Some(Kind::Discard)));
     let section = item.section(&keys)?;
     section.require("kind", "postgres");

@@ -52,6 +52,7 @@ fn stored_name(name: &str) -> Result<String, String> {
 
 impl Message<'_> {
     pub fn change(&mut self, name: &str, value: Option<(Vec<u8>, ValueType)>) {
+        let name = if name == "MSG" { "MESSAGE" } else { name };
         if matches!(name, "PROGRAM" | "PID") {
             self.change("LEGACY_MSGHDR", None);
         }

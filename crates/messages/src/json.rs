@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use offtake_model::ValueType;
 use offtake_model::text::excerpt;
+use offtake_model::{OnBadCast, ValueType};
 
 use crate::clock::Style;
 use crate::message::Message;
@@ -25,18 +25,27 @@ impl FormatJson {
             let levels = if self.is_nested { levels(name) } else { vec![name.as_str()] };
             let shared = open.iter().zip(&levels[..levels.len() - 1]).take_while(|(one, other)| one == other).count();
             out.extend(open.drain(shared..).map(|_| b'}'));
-            out.extend((out.last() != Some(&b'{')).then_some(b','));
-            for (depth, level) in levels.iter().enumerate().skip(shared) {
-                push_string(level.as_bytes(), out);
-                out.push(b':');
-                if depth + 1 < levels.len() {
-                    out.push(b'{');
-                    open.push(level);
+            for level in &levels[shared..levels.len() - 1] {
+                push_name(level, out);
+                out.push(b'{');
+                open.push(level);
+            }
+            let before = out.len();
+            push_name(levels[levels.len() - 1], out);
+            if push_value(value, *kind, out).is_some() {
+                continue;
+            }
+            match message.reception.on_bad_cast {
+                OnBadCast::Text => push_string(value, out),
+                OnBadCast::Omit => out.truncate(before),
+                OnBadCast::Reject => {
+                    return Err(format!(
+                        "`{name}` is `{}`, which is not of its type in `format-json`; see `on_bad_cast`, or syslog-ng's \
+                         `on-error()`",
+                        excerpt(value)
+                    ));
                 }
             }
-            push_value(value, *kind, out).ok_or_else(|| {
-                format!("`{name}` is `{}`, which is not of its type in `format-json`", excerpt(value))
-            })?;
         }
         out.extend(std::iter::repeat_n(b'}', open.len() + 1));
         Ok(())
@@ -58,6 +67,13 @@ fn levels(name: &str) -> Vec<&str> {
     levels
 }
 
+fn push_name(name: &str, out: &mut Vec<u8>) {
+    out.extend((out.last() != Some(&b'{')).then_some(b','));
+    push_string(name.as_bytes(), out);
+    out.push(b':');
+}
+
+/// Writes nothing, and gives `None`, if the value is not of the type.
 fn push_value(value: &[u8], kind: ValueType, out: &mut Vec<u8>) -> Option<()> {
     let text = || str::from_utf8(value).ok();
     match kind {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use jiff::tz::TimeZone;
-use offtake_model::{MessageFlag, MessageSettings, Partition, Record, ValueType};
+use offtake_model::{MessageFlag, MessageSettings, OnBadCast, Partition, Record, ValueType};
 
 use crate::clock::{Time, zone};
 use crate::edits::Change;
@@ -20,6 +20,7 @@ pub struct Reception {
     pub log_host: String,
     pub process_id: String,
     pub bad_host: Option<regex::bytes::Regex>,
+    pub on_bad_cast: OnBadCast,
     /// A bit for each of the settings' flags.
     flags: u32,
 }
@@ -71,7 +72,7 @@ impl Message<'_> {
 }
 
 impl Reception {
-    pub fn new(settings: &MessageSettings) -> Self {
+    pub fn new(settings: &MessageSettings, on_bad_cast: OnBadCast) -> Self {
         let has = |flag| settings.flags.contains(&flag);
         let host =
             if has(MessageFlag::FullHost) { hosts::full_name(settings.domain.as_deref()) } else { hosts::short_name() };
@@ -80,6 +81,7 @@ impl Reception {
             zone: settings.timezone.as_deref().and_then(zone).unwrap_or_else(TimeZone::system),
             local_host: if has(MessageFlag::LowerHost) { host.to_ascii_lowercase() } else { host.clone() },
             log_host: host,
+            on_bad_cast,
             flags: settings.flags.iter().fold(0, |bits, &flag| bits | 1 << flag as u32),
             process_id: std::process::id().to_string(),
             bad_host: settings.bad_host.as_deref().and_then(|pattern| crate::filter::compile(pattern).ok()),

@@ -1,7 +1,7 @@
 //! Applies one sink's filters and templates to records.
 
 use offtake_model::text::excerpt;
-use offtake_model::{Failure, Partition, Processed, Record, Shape, Shaper, TimeStyle};
+use offtake_model::{Failure, OnBadCast, Partition, Processed, Record, Shape, Shaper, TimeStyle};
 
 use crate::clock::{Style, Time};
 use crate::filter::Test;
@@ -28,7 +28,7 @@ impl MessageShaper {
             text.as_deref().map(|text| Template::parse(text, 0)).transpose().map_err(Failure::usage)
         };
         Ok(Self {
-            reception: Reception::new(&shape.message),
+            reception: Reception::new(&shape.message, shape.on_bad_cast.unwrap_or(OnBadCast::Reject)),
             style: Style::new(&shape.time),
             path_style: Style::new(&TimeStyle { zone: shape.time.path_zone.clone(), ..shape.time.clone() }),
             is_plain: shape.is_plain(),

@@ -1,6 +1,6 @@
 //! A sink with what chooses and shapes its records: filters and templates.
 
-use crate::{OnTombstone, SinkSettings, TopicSettings, Word};
+use crate::{OnBadCast, OnTombstone, SinkSettings, TopicSettings, Word};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Branch {
@@ -19,6 +19,8 @@ pub struct Shape {
     /// The part of a file's path that is below its root.
     pub path_template: Option<String>,
     pub time: TimeStyle,
+    /// `None` rejects.
+    pub on_bad_cast: Option<OnBadCast>,
 }
 
 impl Shape {

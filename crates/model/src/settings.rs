@@ -47,6 +47,8 @@ words! {
     /// Whether workers take chunks from one queue, or are dealt them in turn.
     WorkerQueues { Shared = "shared", Separate = "separate" }
     OnError { DeadLetter = "dead-letter", Stop = "stop", Skip = "skip" }
+    /// For a value in `$(format-json)` that is not of the type it is cast to.
+    OnBadCast { Reject = "reject", Text = "text", Omit = "omit" }
     OnUnknownField { Warn = "warn", Ignore = "ignore", Reject = "reject" }
     OnTombstone { Skip = "skip", Reject = "reject", Delete = "delete" }
     Format {

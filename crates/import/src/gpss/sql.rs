@@ -29,16 +29,28 @@ pub fn bare(expression: &str) -> String {
     expression.trim_end_matches(|c: char| c == ';' || c.is_whitespace()).trim_start().to_owned()
 }
 
-/// Without the alias of `a + 1 AS a`, which GPSS's select list allows and has no use for.
+/// Without the alias of `a + 1 AS a` or `(a + 1) a`, which GPSS's select list allows and has no use for.
 pub fn without_alias(expression: &str) -> String {
-    static ALIAS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)\bAS(?:\s+[^\W\d][\w$]*|\s*"(?:[^"]|"")+")(?:\s|--.*|/\*[^*]*\*/)*$"#)
-            .expect("the pattern is fixed")
+    static OPAQUE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r#"(?<name>"[^"]*")|(?<comment>--.*|(?s:/\*.*?\*/))|(?s:\b[eE]'(?:[^'\\]|\\.|'')*'|\$\$.*?\$\$)|'[^']*'"#,
+        )
+        .expect("the pattern is fixed")
     });
-    // What looks like a comment at the end may be the inside of a string.
-    let is_outside_strings = |before: &&str| before.matches('\'').count().is_multiple_of(2);
-    let before = ALIAS.find(expression).map(|alias| expression[..alias.start()].trim_end());
-    before.filter(is_outside_strings).filter(|before| !before.is_empty()).unwrap_or(expression).to_owned()
+    static ALIAS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i)(?:\bAS\b|(?<bracket>\)))\s*(?<name>[^\W\d][\w$]*|"+)\s*$"#).expect("the pattern is fixed")
+    });
+    // Strings, quoted names and comments may hold anything, so they are blanked out at their length.
+    let outline = OPAQUE.replace_all(expression, |found: &Captures<'_>| {
+        let filler = found.name("name").map(|_| "\"").or(found.name("comment").map(|_| " "));
+        filler.unwrap_or("'").repeat(found[0].len())
+    });
+    let is_keyword = |word: &str| ["end", "isnull", "notnull"].contains(&word.to_ascii_lowercase().as_str());
+    let end = ALIAS.captures(&outline).and_then(|alias| match alias.name("bracket") {
+        Some(bracket) => (!is_keyword(&alias["name"])).then_some(bracket.end()),
+        None => Some(outline[..alias.get_match().start()].trim_end().len()),
+    });
+    expression[..end.filter(|&end| end > 0).unwrap_or(expression.len())].to_owned()
 }
 
 /// Whether it calls one of the database's own functions that give several rows.

@@ -103,7 +103,23 @@ pub fn read<'a>(driver: &'a Node, objects: &Objects<'a>) -> Option<Map> {
         .with_some("path_zone", settings.text("local-time-zone"))
         .with_some("fraction_digits", settings.number("frac-digits").map(|digits| digits.map(|digits| digits.min(6))))
         .with_some("stamp", stamp);
-    Some(sink.with_some("time", time.non_empty()))
+    Some(sink.with_some("time", time.non_empty()).with_some("on_bad_cast", on_bad_cast(&settings)))
+}
+
+fn on_bad_cast(settings: &Settings<'_>) -> Option<Placed<&'static str>> {
+    let choice = settings.parsed("on-error", "drop-message, drop-property or fallback-to-string", |text| {
+        match text.replace('_', "-").trim_start_matches("silently-") {
+            "drop-message" => Some("reject"),
+            "drop-property" => Some("omit"),
+            "fallback-to-string" => Some("text"),
+            _ => None,
+        }
+    });
+    let choice = choice.filter(|choice| choice.0 != "reject")?;
+    settings.report.corrected(
+        "`on-error()` is now honoured, so a message with a value that is not of its type is written, and is no dead letter",
+    );
+    Some(choice)
 }
 
 fn on_one_line(Placed(template, at): Placed<String>, report: &Report) -> Option<Placed<String>> {

@@ -32,6 +32,8 @@ use crate::{Context, pipeline_name};
 struct Reader<'a> {
     driver: &'a Node,
     source: &'a str,
+    /// The source's own steps, which come before each path.
+    channel: Option<&'a [Statement]>,
     paths: Vec<(&'a [Statement], Place)>,
 }
 
@@ -58,8 +60,7 @@ fn readers<'a>(objects: &Objects<'a>) -> Option<Vec<Reader<'a>>> {
     for &path @ (body, at) in &objects.paths {
         paths::refuse_inner_sources(objects, body, false);
         for source in paths::sources(objects, body) {
-            paths::refuse_inner_sources(objects, source.body, false);
-            for driver in source.drivers().filter(|node| node.body().is_none()) {
+            for (driver, channel) in paths::origins(objects, source) {
                 objects.spend(readers.len() + 1, at)?;
                 if !is_kafka(driver) {
                     let name =
@@ -72,7 +73,7 @@ fn readers<'a>(objects: &Objects<'a>) -> Option<Vec<Reader<'a>>> {
                     Some(known) => known.paths.extend(
                         Some(path).filter(|_| known.paths.last().is_none_or(|last| !std::ptr::eq(last.0, body))),
                     ),
-                    None => readers.push(Reader { driver, source: source.name, paths: vec![path] }),
+                    None => readers.push(Reader { driver, source: source.name, channel, paths: vec![path] }),
                 }
             }
         }
@@ -92,7 +93,7 @@ fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Placed<
         );
     }
     let mut names = Vec::new();
-    let pipeline = |Reader { driver, source: object, paths }| {
+    let pipeline = |Reader { driver, source: object, channel, paths }| {
         let source = Source::read(driver, objects);
         names.push(source.name(object));
         let wanted = names.last()?;
@@ -111,7 +112,7 @@ fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Placed<
             };
             Some(Placed(sink, driver.at))
         };
-        let deliveries = destination::without_terminals(paths::deliveries(objects, &paths)?, objects.report)?;
+        let deliveries = destination::without_terminals(paths::deliveries(objects, channel, &paths)?, objects.report)?;
         let sinks: Vec<_> = deliveries.into_iter().map(sink).collect();
         source.note_corrections(objects);
         let sinks: Vec<_> = sinks.into_iter().collect::<Option<_>>()?;

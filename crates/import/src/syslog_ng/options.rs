@@ -119,7 +119,7 @@ const WRITING: Table = table(
         ),
         idle("log-fifo-size disk-buffer throttle retries", NO_QUEUE),
         idle("mark-freq mark-mode mark", "no MARK messages are written"),
-        idle("on-error", "a message that a template cannot take becomes a dead letter"),
+        honoured("on-error", "`on_bad_cast`"),
         honoured("suppress", "0, the default. Any other is refused"),
     ],
 );
@@ -207,7 +207,10 @@ pub const PATH: Table = table(
 pub const PATH_FLAGS: Table = table(
     "the path's flags",
     &[
-        honoured("final fallback catchall", "part of the sinks' filters"),
+        honoured(
+            "final fallback catchall",
+            "part of the sinks' filters. A path that holds inner paths cannot decide what another gets",
+        ),
         honoured("flow-control", "always so"),
         refused("drop-unmatched no-flow-control", "use `final`. No message is ever dropped for want of room"),
     ],

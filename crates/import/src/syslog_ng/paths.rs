@@ -58,7 +58,8 @@ pub fn sources<'a>(objects: &Objects<'a>, body: &'a [Statement]) -> Vec<Object<'
 
 /// A Kafka source inside a junction, a channel or an inner path would otherwise be left out unnoticed.
 pub fn refuse_inner_sources<'a>(objects: &Objects<'a>, body: &'a [Statement], is_inner: bool) {
-    for nodes in body {
+    // In a filter, `source()` is a test.
+    for nodes in body.iter().filter(|nodes| nodes[0].keyword() != "filter") {
         let is_source = nodes[0].keyword() == "source";
         let source = (is_inner && is_source).then(|| objects.used(nodes)).flatten();
         if source.is_some_and(|source| source.drivers().any(super::is_kafka)) {
@@ -72,10 +73,44 @@ pub fn refuse_inner_sources<'a>(objects: &Objects<'a>, body: &'a [Statement], is
     }
 }
 
+/// A source's driver, with the channel that its messages pass first, if it stands in one.
+pub type Origin<'a> = (&'a Node, Option<&'a [Statement]>);
+
+/// The drivers of a source, also those in `channel { source { ... }; parser { ... }; };`.
+pub fn origins<'a>(objects: &Objects<'a>, source: Object<'a>) -> Vec<Origin<'a>> {
+    let mut origins = Vec::new();
+    for nodes in source.body {
+        let Some(channel) = nodes[nodes.len() - 1].body().filter(|_| is_inner_path(nodes)) else {
+            origins.extend(nodes.iter().filter(|node| node.body().is_none()).map(|driver| (driver, None)));
+            refuse_inner_sources(objects, std::slice::from_ref(nodes), false);
+            continue;
+        };
+        for step in channel {
+            match step[step.len() - 1].body().filter(|_| step[0].keyword() == "source") {
+                Some(drivers) => {
+                    origins.extend(drivers.iter().flatten().map(|driver| (driver, Some(channel))));
+                    refuse_inner_sources(objects, drivers, true);
+                }
+                None => refuse_inner_sources(objects, std::slice::from_ref(step), true),
+            }
+        }
+    }
+    origins
+}
+
 /// `paths` are those that start from the source.
-pub fn deliveries<'a>(objects: &Objects<'a>, paths: &[(&'a [Statement], Place)]) -> Option<Vec<Delivery<'a>>> {
+pub fn deliveries<'a>(
+    objects: &Objects<'a>,
+    channel: Option<&'a [Statement]>,
+    paths: &[(&'a [Statement], Place)],
+) -> Option<Vec<Delivery<'a>>> {
     let mut walk = Walk { objects, deliveries: Vec::new(), depth: 0 };
-    walk.side_by_side(paths, &Condition::ALWAYS, Level::Top)?;
+    if let Some(inner) = channel.and_then(|body| body.iter().find(|nodes| is_inner_path(nodes))) {
+        let message = "an inner path is not supported in a source's channel";
+        return objects.report.fault(inner[0].at, message, "write it as an `if` statement");
+    }
+    let arriving = walk.path(channel.unwrap_or_default(), Condition::ALWAYS, Level::Top)?;
+    walk.side_by_side(paths, &arriving, Level::Top)?;
     Some(walk.deliveries)
 }
 
@@ -94,9 +129,11 @@ impl<'a> Walk<'a, '_> {
         let mut matched = Condition::NEVER;
         for is_fallback in [false, true] {
             let mut left = if is_fallback { matched.clone().negated() } else { Condition::ALWAYS };
-            for (body, at, flags) in paths.iter().filter(|(.., flags)| has(flags, "fallback") == is_fallback) {
+            let group: Vec<_> = paths.iter().filter(|(.., flags)| has(flags, "fallback") == is_fallback).collect();
+            for (number, (body, at, flags)) in (1..).zip(&group) {
                 let passed = self.path(body, arriving.clone().and(left.clone()), level)?;
-                let decides = has(flags, "final") || (has_fallback && !is_fallback) || level == Level::Branch;
+                let hides_later = has(flags, "final") && number < group.len();
+                let decides = hides_later || (has_fallback && !is_fallback) || level == Level::Branch;
                 if decides && body.iter().any(is_inner_path) {
                     let message =
                         "`final`, `fallback` and `junction` are not supported around a path that holds further paths";

@@ -20,13 +20,14 @@ impl Pattern {
         let flags = settings.flags(&options::MATCHING_FLAGS);
         let has = |names: &[&str]| flags.iter().any(|flag| names.contains(&flag.as_str()));
         let kind = settings.word("type", &["pcre", "posix", "string", "glob"]).map_or(default_kind, |kind| kind.0);
+        let is_unicode = has(&["utf8", "unicode"]);
         let regex = match kind {
             "string" if has(&["substring"]) => regex::escape(&text),
             "string" => format!("^{}{}", regex::escape(&text), if has(&["prefix"]) { "" } else { "$" }),
             "glob" => format!("(?su)^{}$", regex::escape(&text).replace(r"\*", ".*").replace(r"\?", ".")),
-            _ => from_pcre(&text),
+            _ => from_pcre(&text, is_unicode),
         };
-        let modes = [("(?i)", has(&["ignore-case", "icase"])), ("(?u)", has(&["utf8", "unicode"]))];
+        let modes = [("(?i)", has(&["ignore-case", "icase"])), ("(?u)", is_unicode)];
         let modes: String = modes.iter().filter(|(_, is_on)| *is_on).map(|(mode, _)| *mode).collect();
         Self { regex: Placed(modes + &regex, at), kind, flags }
     }
@@ -40,27 +41,54 @@ impl Pattern {
     }
 }
 
-/// Escapes where PCRE takes a character as it is, and Rust would not.
-fn from_pcre(pattern: &str) -> String {
+/// Rewrites what PCRE reads in another way than Rust, or what Rust lacks.
+fn from_pcre(pattern: &str, is_unicode: bool) -> String {
     static PIECE: LazyLock<Regex> = LazyLock::new(|| {
         let class = r"\[(?<negated>\^?)(?<members>\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*)\]";
-        let kept = r"\\[pPx]\{[^}]*\}|\\.|\{\d+(?:,\d*)?\}";
-        Regex::new(&format!(r"(?s)\\Q(?<quoted>.*?)(?:\\E|$)|\\(?<angle>[<>])|{class}|{kept}|(?<brace>\{{)"))
+        let repeat = r"\{\d+(?:,\d*)?\}";
+        Regex::new(&format!(r"(?s)\\Q(?<quoted>.*?)(?:\\E|$)|{class}|{ESCAPE}|{repeat}|\{{"))
             .expect("the pattern is fixed")
     });
-    static MEMBER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?s)\[:\^?[a-z]+:\]|\\(?<angle>[<>])|\\.|(?<special>[\[\]&~])").expect("the pattern is fixed")
-    });
-    fn plain(found: &Captures<'_>) -> String {
-        match ["quoted", "angle", "brace", "special"].iter().find_map(|name| found.name(name)) {
-            Some(text) => regex::escape(text.as_str()),
-            None => match found.name("members") {
-                Some(members) => format!("[{}{}]", &found["negated"], MEMBER.replace_all(members.as_str(), plain)),
-                None => found[0].to_owned(),
-            },
-        }
+    let piece = |found: &Captures<'_>| match (found.name("quoted"), found.name("members"), &found[0]) {
+        (Some(quoted), ..) => regex::escape(quoted.as_str()),
+        (_, Some(members), _) => format!("[{}{}]", &found["negated"], class_members(members.as_str(), is_unicode)),
+        (.., "{") => r"\{".to_owned(),
+        (.., other) => escape_sequence(other),
+    };
+    PIECE.replace_all(pattern, piece).into_owned()
+}
+
+const ESCAPE: &str = r"\\[pPx]\{[^}]*\}|\\0[0-7]{0,2}|\\.";
+
+/// Any other text stays as it is.
+fn escape_sequence(text: &str) -> String {
+    let octal = text.strip_prefix('\\').filter(|digits| digits.starts_with('0'));
+    match (text, octal.and_then(|digits| u8::from_str_radix(digits, 8).ok())) {
+        (_, Some(byte)) => format!(r"\x{byte:02x}"),
+        (r"\<" | r"\>", _) => text[1..].to_owned(),
+        (r"\h", _) => r"[\t \xa0]".to_owned(),
+        (r"\H", _) => r"[^\t \xa0]".to_owned(),
+        (r"\e", _) => r"\x1b".to_owned(),
+        (r"\Z", _) => r"\z".to_owned(),
+        _ => text.to_owned(),
     }
-    PIECE.replace_all(pattern, plain).into_owned()
+}
+
+fn class_members(members: &str, is_unicode: bool) -> String {
+    static MEMBER: LazyLock<Regex> = LazyLock::new(|| {
+        let set = r"\[:\^?[a-z]+:\]|\\[dDsSwWhH]";
+        Regex::new(&format!(r"(?s)(?<set>{set})(?<dash>-)?|{ESCAPE}|(?<special>[\[\]&~])|(?<wide>[^\x00-\x7f])"))
+            .expect("the pattern is fixed")
+    });
+    let member = |found: &Captures<'_>| match (found.name("set"), &found[0]) {
+        // No range can start at a set, so a dash after one is a member.
+        (Some(set), _) => escape_sequence(set.as_str()) + found.name("dash").map_or("", |_| r"\-"),
+        (_, special) if found.name("special").is_some() => regex::escape(special),
+        // Without `flags(utf8)`, each byte of a character is a member.
+        (_, wide) if found.name("wide").is_some() && !is_unicode => wide.as_bytes().escape_ascii().to_string(),
+        (_, other) => escape_sequence(other),
+    };
+    MEMBER.replace_all(members, member).into_owned()
 }
 
 #[cfg(test)]
@@ -73,9 +101,16 @@ mod tests {
             (r"^[^[]+$", "a]", "a["),
             (r"^[]a&&[:digit:]]+$", "]&1", "b"),
             (r"\Qa.b\E+\\<", r"a.bb\<", r"axb\<"),
+            (r"^[\w-.]+$", "a-b.c", "a,b"),
+            (r"^[^\s-_]+$", "aB", "a-b"),
+            (r"^[äö]{2}$", "ö", "öä"),
+            (r"a\h[\h,]\H\Z", "a\t b", "a\t b "),
+            (r"\e\0\011", "\x1b\0\t", "e0011"),
         ] {
-            let regex = regex::Regex::new(&super::from_pcre(pattern)).unwrap();
-            assert!(regex.is_match(found) && !regex.is_match(not_found), "{pattern} became {regex}");
+            let written = super::from_pcre(pattern, false);
+            let regex = regex::bytes::RegexBuilder::new(&written).unicode(false).build().unwrap();
+            assert!(regex.is_match(found.as_bytes()), "{pattern} became {regex}");
+            assert!(!regex.is_match(not_found.as_bytes()), "{pattern} became {regex}");
         }
     }
 }

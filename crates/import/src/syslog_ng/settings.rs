@@ -1,6 +1,7 @@
 //! A driver's `name(value)` options, read against its table. The last of a name counts.
 
 use super::syntax::{Form, Node};
+use super::templates::whole_number;
 use crate::document::Placed;
 use crate::options::Table;
 use crate::report::{Place, Report};
@@ -74,7 +75,7 @@ impl<'a> Settings<'a> {
     }
 
     pub fn number(&self, names: &str) -> Option<Placed<u64>> {
-        self.parsed(names, "a whole number", |text| text.parse().ok())
+        self.parsed(names, "a whole number", |text| text.parse().ok().or_else(|| whole_number(text)?.try_into().ok()))
     }
 
     pub fn flag(&self, names: &str) -> Option<bool> {

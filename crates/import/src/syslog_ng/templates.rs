@@ -37,7 +37,7 @@ pub fn quoted(template: &str) -> String {
 }
 
 /// syslog-ng's whole numbers: decimal with a unit such as `K` or `KiB`, octal after `0`, and hex after `0x`.
-fn whole_number(word: &str) -> Option<i64> {
+pub fn whole_number(word: &str) -> Option<i64> {
     if let Some(digits) = word.strip_prefix("0x") {
         return i64::from_str_radix(digits, 16).ok();
     }

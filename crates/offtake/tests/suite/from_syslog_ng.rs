@@ -33,14 +33,20 @@ fn judged(options: &str, rest: &str) -> usize {
 
 /// Under `@version: 4.0`, Debian's syslog-ng has the types of 4.
 fn judged_as(version: &str, input: &str, options: &str, rest: &str) -> usize {
+    judged_from("DRIVER;", version, input, options, rest)
+}
+
+/// `source` is the body of the source `s`, with `DRIVER` for what reads the lines.
+fn judged_from(source: &str, version: &str, input: &str, options: &str, rest: &str) -> usize {
     let scene = Scene::new(1);
     scene.send(input.lines());
     fs::write(scene.path("programs.list"), "su\nCRON\n\nmy\n").unwrap();
     let configure = |folder: &str, driver: &str| {
         fs::create_dir(scene.path(folder)).unwrap();
         let head = format!(
-            "@version: {version}\n@define out \"{}\"\nsource s {{ {driver}; }};\n",
-            scene.path(folder).display()
+            "@version: {version}\n@define out \"{}\"\nsource s {{ {} }};\n",
+            scene.path(folder).display(),
+            source.replace("DRIVER", driver)
         );
         fs::write(
             scene.path(&format!("{folder}.conf")),

@@ -4,18 +4,19 @@ use super::{JSON, job, load, scene, variables};
 
 #[test]
 fn an_expression_may_end_with_an_alias() {
-    let scene = scene(1, "CREATE TABLE t (a int, b text, c text)");
+    let scene = scene(1, "CREATE TABLE t (a int, b text, c text, d int, e text, f int)");
     let input = "VALUE: {FORMAT: csv, COLUMNS: [{NAME: a, TYPE: int}]}";
     job(
         &scene,
         "",
         input,
-        r#"TABLE: t, MAPPING: {a: a + 1 as a, b: 'CAST(a AS text) AS "B b";', c: "'as c -- as d'"}"#,
+        r#"TABLE: t, MAPPING: {a: a + 1 as a, b: 'CAST(a AS text) AS "B b";', c: "'as c -- as d'",
+           d: (a + 2) d, e: "E'it\\'s' as e -- it's", f: CASE WHEN a = 1 THEN abs(-4) END}"#,
         "",
     );
     scene.send(["1"]);
     load(&scene, "").expect(0);
-    assert_eq!(scene.sql("TABLE t"), ["2|1|as c -- as d"]);
+    assert_eq!(scene.sql("TABLE t"), ["2|1|as c -- as d|3|it's|4"]);
 }
 
 #[test]

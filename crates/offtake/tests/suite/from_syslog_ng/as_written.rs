@@ -5,11 +5,12 @@ use std::process::Command;
 
 use offtake_testkit::Process;
 
-use super::{LINES, judged, judged_as, to_file};
+use super::{LINES, judged, judged_as, judged_from, to_file};
 use crate::scene::Scene;
 
 const STRUCTURED: &str = r#"<14>Jan  2 03:04:05 h app[3]: {"user":{"name":"ann \"a\"","id":7,"admin":true,"home":null},"roles":["a b","c",""],"none":{}} tail
 <14>Jan  2 03:04:06 h app[4]: {"user":{"id":"12"},"MESSAGE":"from the JSON","PROGRAM":"other"}
+<14>Jan  2 03:04:06 h app[4]: {"MSG":"by its short name"}
 <14>Jan  2 03:04:07 h app[5]: {"cut": "short
 <14>Jan  2 03:04:08 h app[6]: @cee: {"marked":1}
 <14>Jan  2 03:04:09 h fw: stray src=10.0.0.1 dst = 10.0.0.2, note="two \"words\"" path=/a b c empty= last='x'y z=1
@@ -83,6 +84,8 @@ fn semicolons_and_further_functions_in_filters_agree_with_syslog_ng() {
         "tags(\"other\", \"mine\") and not tags(\"other\") and source(s) and level(info)",
         "in-list(\"programs.list\", value(\"PROGRAM\"))",
         "match(\"^su.$\" template(\"$PROGRAM!\"))",
+        "source(s)",
+        r"message('caf[éè]{2}') or message('^tab\hand') or message('BFG!\Z')",
     ];
     assert_eq!(judged("tags(mine)", &filtered(&filters)), filters.len());
 }
@@ -221,6 +224,31 @@ fn junctions_and_channels_agree_with_syslog_ng() {
         plain("other"),
     );
     assert_eq!(judged("", &rest), 5);
+}
+
+#[test]
+fn a_channel_in_a_source_comes_before_each_path() {
+    let source =
+        r#"channel { source { DRIVER; }; filter { level(notice..emerg) }; rewrite { set("$PID!" value("note")); }; };"#;
+    let shown = |name: &str| to_file(name, "template(\"$SOURCE ${note} $MSG\\n\")");
+    let rest = format!(
+        "log {{ source(s); filter {{ level(crit) }}; {} flags(final); }};
+         log {{ source(s); log {{ {} }}; flags(final); }};",
+        shown("first"),
+        shown("others"),
+    );
+    assert_eq!(judged_from(source, "3.38", LINES, "log-fetch-limit(1k)", &rest), 2);
+}
+
+#[test]
+fn on_error_decides_for_each_destination_what_becomes_of_a_bad_cast() {
+    let template = "template('$(format-json a=$PRI b.pid=int($MSGID) c=int($PRI) z=boolean($PROGRAM))\n')";
+    let rest = format!(
+        "options {{ on-error(\"fallback-to-string\"); }}; log {{ source(s); {} {} }};",
+        to_file("text", template),
+        to_file("omitted", &format!("{template} on-error(\"silently-drop-property\")")),
+    );
+    assert_eq!(judged("", &rest), 2);
 }
 
 #[test]
