@@ -57,7 +57,7 @@ fn syslog_ng_refuses_what_would_change_the_output_and_what_is_past_a_limit() {
     let growing: String = (0..40).map(|level| format!("@define v{} \"`v{level}``v{level}`\"\n", level + 1)).collect();
     for (text, line, cause) in [
         ("log { source(s); parser { db-parser(); }; };", 2, "`db-parser` is not supported; use a `jq`"),
-        ("log { source(s); destination { file(\"/dev/console\"); }; };", 2, "no other destination gets"),
+        ("log { source(s); destination { usertty(root); }; };", 2, "no other destination gets"),
         ("log { source(s); junction { channel {}; channel {}; }; destination { stdout(); }; };", 2, "flags(final)"),
         ("parser p { channel { parser(p); }; };\nlog { source(s); parser(p); };", 2, "limit of 8"),
         ("template t \"$(template t)\"; log { source(s); destination { stdout(template(t)); }; };", 2, "limit of 8"),

@@ -42,7 +42,7 @@ pub fn check_topic_setting(name: &str, value: &str) -> Result<(), SettingError> 
     topic_setting(name)?.check(name, value)
 }
 
-fn broker_setting(name: &str) -> Option<&'static Setting> {
+pub(crate) fn broker_setting(name: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.broker_names.iter().any(|(known, _)| *known == name))
 }
 
@@ -114,10 +114,6 @@ impl Settings {
             });
         }
         Ok(settings)
-    }
-
-    pub fn given(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
     }
 
     /// The values of a setting, the one in force first. With none, it has Kafka's default.

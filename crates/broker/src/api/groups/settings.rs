@@ -5,36 +5,36 @@ use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourc
 use crate::api::prelude::*;
 use crate::broker::Broker;
 use crate::coordinator::group_settings::{GROUP_SETTINGS, GroupSetting, HEARTBEAT_INTERVAL, SESSION_TIMEOUT};
-use crate::settings::{Overrides, Settings};
+use crate::settings::{Overrides, Settings, broker_setting};
 
 /// Where a value comes from, and its type, by their numbers in DescribeConfigs.
 const FROM_GROUP: i8 = 8;
-const FROM_BROKER: i8 = 4;
-const FROM_DEFAULT: i8 = 5;
 const INT: i8 = 3;
 
 /// With synonyms.
 pub(in crate::api) fn describe(broker: &Broker, group: &str) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
     check_name(group)?;
     let own = broker.coordinator.run(|state| Ok(state.group_settings(group)))?;
+    let none = Overrides::new();
     let described = GROUP_SETTINGS.iter().map(|setting| {
-        let synonym = |name: &'static str, value: i32, source| {
+        let synonym = |name: &'static str, value: &str, source| {
             DescribeConfigsSynonym::default()
                 .with_name(name.into())
-                .with_value(Some(value.to_string().into()))
+                .with_value(Some(value.to_owned().into()))
                 .with_source(source)
         };
-        let source = if broker.settings.given(setting.default).is_some() { FROM_BROKER } else { FROM_DEFAULT };
-        let inherited = synonym(setting.default, broker.settings.get(setting.default), source);
-        let set = setting.own_value(&own).map(|value| synonym(setting.name, value, FROM_GROUP));
-        let in_force = set.as_ref().unwrap_or(&inherited);
+        let set = setting.own_value(&own).map(|value| synonym(setting.name, &value.to_string(), FROM_GROUP));
+        let layers = broker_setting(setting.default).into_iter().flat_map(|known| broker.settings.layers(known, &none));
+        let inherited = layers.map(|layer| synonym(layer.name, layer.value, layer.source as i8));
+        let synonyms: Vec<_> = set.into_iter().chain(inherited).collect();
+        let in_force = synonyms.first().cloned().unwrap_or_default();
         DescribeConfigsResourceResult::default()
             .with_name(setting.name.into())
-            .with_value(in_force.value.clone())
+            .with_value(in_force.value)
             .with_config_source(in_force.source)
             .with_config_type(INT)
             .with_documentation(None)
-            .with_synonyms(set.into_iter().chain([inherited]).collect())
+            .with_synonyms(synonyms)
     });
     Ok(described.collect())
 }

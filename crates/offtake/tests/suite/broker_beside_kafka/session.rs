@@ -31,7 +31,8 @@ pub fn on_both(script: impl Fn(&mut Session)) -> Vec<Value> {
         script(&mut session);
         session.notes
     });
-    let differences: Vec<_> = (ours.iter().zip(&kafkas).filter(|(ours, kafkas)| ours != kafkas))
+    // The requests differ, since they hold the ids that each broker has drawn.
+    let differences: Vec<_> = (ours.iter().zip(&kafkas).filter(|((_, ours), (_, kafkas))| ours != kafkas))
         .map(|((asked, ours), (_, kafkas))| format!("{asked}\n  ours:  {ours}\n  Kafka: {kafkas}"))
         .collect();
     assert!(differences.is_empty() && ours.len() == kafkas.len(), "{}", differences.join("\n"));
