@@ -22,6 +22,7 @@ mod coordinator;
 mod failure;
 mod lock;
 mod partition;
+mod pattern;
 mod presets;
 mod server;
 mod settings;

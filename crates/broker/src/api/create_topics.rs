@@ -18,14 +18,19 @@ pub(super) const ROUTE: Route = Route::new::<CreateTopicsRequest>(
 );
 
 const USE_DEFAULT: i32 = -1;
+/// The answer holds every setting of each.
+const MAX_TOPICS: usize = 10_000;
 
 impl Handle for CreateTopicsRequest {
     fn handle(self, call: &Call) -> CreateTopicsResponse {
+        let is_too_many = self.topics.len() > MAX_TOPICS;
         let mut seen = HashSet::new();
         let names = self.topics.iter().map(|topic| topic.name.clone());
         let repeated: HashSet<_> = names.filter(|name| !seen.insert(name.clone())).collect();
         let results = distinct(self.topics, |topic| topic.name.clone()).map(|topic| {
-            let outcome = if repeated.contains(&topic.name) {
+            let outcome = if is_too_many {
+                Err(Failure::new(Code::PolicyViolation, format!("create at most {MAX_TOPICS} topics in one request")))
+            } else if repeated.contains(&topic.name) {
                 Err(Failure::new(Code::InvalidRequest, "the request names this topic twice"))
             } else {
                 create(call.broker, &topic, self.validate_only)

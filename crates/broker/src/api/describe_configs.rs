@@ -9,7 +9,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use super::groups;
 use super::prelude::*;
 use crate::broker::NODE_ID;
-use crate::settings::{Kind, Overrides, SETTINGS, Setting, Settings, Source};
+use crate::settings::{INTERNAL_SEGMENT_BYTES, Kind, Overrides, SETTINGS, Setting, Settings, Source};
 
 pub(super) const ROUTE: Route =
     Route::new::<DescribeConfigsRequest>(1..=4, &[Structs(&[Fixed(1), Text, Texts]), Fixed(1), Since(3, &Fixed(1))]);
@@ -17,12 +17,19 @@ pub(super) const ROUTE: Route =
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
 pub(super) const GROUP: i8 = 32;
+/// Every name has a group's settings, so what exists does not bound the answer.
+const MAX_GROUPS: usize = 10_000;
 
 impl Handle for DescribeConfigsRequest {
     fn handle(self, call: &Call) -> DescribeConfigsResponse {
+        let groups = self.resources.iter().filter(|resource| resource.resource_type == GROUP).count();
         let resources = distinct(self.resources, |r| (r.resource_type, r.resource_name.clone()));
         let results = resources.map(|resource| {
-            let outcome = describe(call, &resource);
+            let outcome = if resource.resource_type == GROUP && groups > MAX_GROUPS {
+                Err(Failure::new(Code::InvalidRequest, format!("ask for at most {MAX_GROUPS} groups in one request")))
+            } else {
+                describe(call, &resource)
+            };
             let result = DescribeConfigsResult::default()
                 .with_error_code(outcome.error_code())
                 .with_error_message(outcome.error_message());
@@ -55,7 +62,8 @@ fn describe(call: &Call, resource: &DescribeConfigsResource) -> Result<Vec<Descr
 }
 
 pub(super) fn topic_configs(settings: &Settings, overrides: &Overrides) -> impl Iterator<Item = Described> {
-    SETTINGS.iter().filter_map(|setting| {
+    let is_shown = |name| name != INTERNAL_SEGMENT_BYTES || overrides.contains_key(name);
+    SETTINGS.iter().filter(move |setting| setting.topic_name.is_some_and(is_shown)).filter_map(|setting| {
         let (value, source) = settings.resolve(setting, overrides);
         let described = outline(settings, setting, overrides).with_name(setting.topic_name?.into());
         Some(described.with_value(Some(value.into())).with_config_source(source as i8))

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
-use regex::{Regex, RegexBuilder};
 
 use super::prelude::*;
 use crate::broker::Broker;
@@ -23,7 +22,6 @@ const STATES: [&str; 8] = [
     "Dead",
     "PrepareEpochFence",
 ];
-const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
 
 impl Handle for ListTransactionsRequest {
     fn handle(self, call: &Call) -> ListTransactionsResponse {
@@ -38,7 +36,7 @@ impl Handle for ListTransactionsRequest {
 
 fn list(request: &ListTransactionsRequest, broker: &Broker) -> Result<Vec<TransactionState>, Code> {
     let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
-    let pattern = pattern.map(whole_match).transpose().map_err(|_| Code::InvalidRegularExpression)?;
+    let pattern = pattern.map(crate::pattern::compile).transpose().map_err(|failure| failure.code)?;
     let states: HashSet<&str> = request.state_filters.iter().map(StrBytes::as_str).collect();
     let producers: HashSet<i64> = request.producer_id_filters.iter().map(|id| **id).collect();
     let mut summaries = broker.coordinator.run(|state| Ok(state.transaction_summaries()))?;
@@ -59,11 +57,4 @@ fn list(request: &ListTransactionsRequest, broker: &Broker) -> Result<Vec<Transa
             .with_transaction_state(summary.state.into())
     });
     Ok(listed.collect())
-}
-
-fn whole_match(pattern: &str) -> Result<Regex, regex::Error> {
-    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_COMPILED_PATTERN_BYTES).build();
-    // By itself first, or a stray bracket could pair up with ours.
-    compile(pattern)?;
-    compile(&format!("^(?:{pattern})$"))
 }

@@ -86,20 +86,22 @@ impl State {
     /// That of a classic group. A group that only ever committed offsets is an empty classic one.
     pub fn membership(&self, id: &str) -> Option<&Membership> {
         static NO_MEMBERS: Membership = Membership::NONE;
-        let has_only_offsets = self.ledger.offsets.contains_key(id) && self.consumer_group(id).is_none();
-        self.ledger.groups.get(id).map(Group::membership).or(has_only_offsets.then_some(&NO_MEMBERS))
+        let has_offsets = || self.ledger.offsets.contains_key(id) || self.awaiting_offsets().any(|group| group == id);
+        let without_members = || (self.consumer_group(id).is_none() && has_offsets()).then_some(&NO_MEMBERS);
+        self.ledger.groups.get(id).map(Group::membership).or_else(without_members)
     }
 
     pub fn group_ids(&self) -> BTreeSet<&String> {
         let ledger = &self.ledger;
-        ledger.groups.keys().chain(ledger.consumer_groups.keys()).chain(ledger.offsets.keys()).collect()
+        let with_offsets = ledger.offsets.keys().chain(self.awaiting_offsets());
+        ledger.groups.keys().chain(ledger.consumer_groups.keys()).chain(with_offsets).collect()
     }
 
     pub fn delete_group(&mut self, id: &str) -> Result<(), Code> {
         if self.count_members(id)? > 0 {
             return Err(Code::NonEmptyGroup);
         }
-        self.write(self.offset_deletions(id).chain(self.group_deletions(id)).collect())
+        self.write(self.offset_deletions(id, |_| true).into_iter().chain(self.group_deletions(id)).collect())
     }
 
     pub(super) fn count_members(&self, id: &str) -> Result<usize, Code> {

@@ -39,7 +39,7 @@ impl Broker {
         let outcome = (self.coordinator.partition.wait_durable(decision))
             .and_then(|()| self.write_markers(&transaction, commit))
             .map_err(|_| UNAVAILABLE)
-            .and_then(|()| self.coordinator.run(|state| state.complete(id, &transaction, commit)));
+            .and_then(|()| self.coordinator.run(|state| state.complete(id, commit)));
         self.coordinator.state.lock().marking.remove(id);
         outcome
     }
@@ -61,7 +61,9 @@ impl Broker {
 }
 
 impl State {
-    fn complete(&mut self, id: &str, transaction: &Transaction, commit: bool) -> Result<(), Code> {
+    fn complete(&mut self, id: &str, commit: bool) -> Result<(), Code> {
+        // Offsets may have been deleted from it while its markers were written.
+        let transaction = self.transaction(id)?;
         let ended = transaction.ended(commit, self.now_ms);
         let mut changes = vec![(Key::Transaction(id.to_owned()), Some(Value::Transaction(ended)))];
         for (group, offsets) in transaction.offsets.iter().filter(|_| commit) {

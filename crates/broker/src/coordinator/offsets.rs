@@ -190,14 +190,29 @@ impl State {
             Ok(())
         };
         let outcomes = partitions.map(delete).collect();
-        let deletion = |partition| (Key::Offset(group.to_owned(), partition), None);
-        self.write(doomed.into_iter().map(deletion).collect())?;
+        self.write(self.offset_deletions(group, |partition| doomed.contains(partition)))?;
         Ok(outcomes)
     }
 
-    pub(super) fn offset_deletions(&self, group: &str) -> impl Iterator<Item = Change> {
-        let offsets = self.ledger.offsets.get(group).into_iter().flatten();
-        offsets.map(move |(partition, _)| (Key::Offset(group.to_owned(), partition.clone()), None))
+    /// Also from open transactions, whose commit would bring the offsets back.
+    pub(super) fn offset_deletions(&self, group: &str, is_doomed: impl Fn(&TopicPartition) -> bool) -> Vec<Change> {
+        let committed = self.ledger.offsets.get(group).into_iter().flatten().map(|(partition, _)| partition);
+        let deletion = |partition: &TopicPartition| (Key::Offset(group.to_owned(), partition.clone()), None);
+        let mut changes: Vec<_> = committed.filter(|partition| is_doomed(partition)).map(deletion).collect();
+        for (id, open) in self.ledger.unfinished() {
+            if open.offsets.get(group).is_some_and(|pending| pending.keys().any(&is_doomed)) {
+                let mut next = open.clone();
+                next.offsets.entry(group.to_owned()).or_default().retain(|partition, _| !is_doomed(partition));
+                changes.push((Key::Transaction(id.clone()), Some(Value::Transaction(next))));
+            }
+        }
+        changes
+    }
+
+    /// The groups for which an open transaction holds offsets.
+    pub(super) fn awaiting_offsets(&self) -> impl Iterator<Item = &String> {
+        let pending = self.ledger.unfinished().flat_map(|(_, open)| &open.offsets);
+        pending.filter(|(_, offsets)| !offsets.is_empty()).map(|(group, _)| group)
     }
 
     /// An offset is kept while its group has members, and for the retention time after that.

@@ -11,7 +11,7 @@ use offtake_log::LogConfig;
 use offtake_log::batch::{Codec, Levels};
 
 pub(crate) use kind::{Kind, list_items};
-pub(crate) use table::{MAX_PARTITIONS_PER_TOPIC, SETTINGS, Setting};
+pub(crate) use table::{INTERNAL_SEGMENT_BYTES, MAX_PARTITIONS_PER_TOPIC, SETTINGS, Setting};
 
 /// Values by name, as they were given.
 pub(crate) type Overrides = BTreeMap<String, String>;
@@ -164,8 +164,10 @@ impl Settings {
         let number = |name| self.value::<i64>(topic_setting(name).ok(), topic);
         let text = |name| self.value::<String>(topic_setting(name).ok(), topic);
         let has_policy = |policy| list_items(&text("cleanup.policy")).any(|item| item == policy);
+        let segment_bytes =
+            if topic.contains_key(INTERNAL_SEGMENT_BYTES) { INTERNAL_SEGMENT_BYTES } else { "segment.bytes" };
         let config = LogConfig {
-            segment_bytes: number("segment.bytes") as u64,
+            segment_bytes: number(segment_bytes) as u64,
             segment_ms: number("segment.ms"),
             segment_jitter_ms: number("segment.jitter.ms"),
             retention_ms: Some(number("retention.ms")).filter(|ms| *ms >= 0),

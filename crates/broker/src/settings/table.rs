@@ -12,6 +12,8 @@ const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 3_600_000;
 
 pub(crate) const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
+/// Kafka's own setting for tests. Where it is set it takes the place of `segment.bytes`, and only there is it listed.
+pub(crate) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
 pub(crate) struct Setting {
     /// What a topic calls it, if a topic can set it.
@@ -59,6 +61,7 @@ const fn broker(broker_names: &'static [(&'static str, i64)], kind: Kind, defaul
 #[rustfmt::skip]
 pub(crate) const SETTINGS: &[Setting] = &[
     topic("segment.bytes", &[("log.segment.bytes", 1)], Number(1 << 20, INT), "1073741824"),
+    topic(INTERNAL_SEGMENT_BYTES, &[], Number(1, INT), INT_MAX),
     topic("segment.ms", &[("log.roll.ms", 1), ("log.segment.ms", 1), ("log.roll.hours", HOUR_MS)], Number(1, LONG), WEEK).unlisted(),
     topic("segment.jitter.ms", &[("log.roll.jitter.ms", 1), ("log.roll.jitter.hours", HOUR_MS)], Number(0, LONG), "0").unlisted(),
     topic("retention.ms", &[("log.retention.ms", 1), ("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)], Number(-1, LONG), WEEK).unlisted(),

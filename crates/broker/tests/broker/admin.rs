@@ -171,3 +171,31 @@ fn only_a_setting_that_promises_another_copy_is_refused() {
     }
     assert_eq!(setting(&mut rig.restarted().client(), "leader.replication.throttled.replicas"), "1:1,2:1");
 }
+
+#[test]
+fn kafkas_internal_segment_size_takes_the_place_of_the_ordinary_one() {
+    let rig = Rig::new();
+    let (mut client, value) = (rig.client(), "v".repeat(2000));
+    alter(&mut client, "internal.segment.bytes", 0, "1024").unwrap();
+    assert_eq!(setting(&mut client, "internal.segment.bytes"), "1024");
+    assert_eq!(client.put(0, &value), Err(Code::RecordListTooLarge));
+    alter(&mut client, "internal.segment.bytes", 1, "").unwrap();
+    assert_eq!(client.put(0, &value), Ok(0));
+}
+
+#[test]
+fn a_request_for_the_settings_of_too_many_names_is_refused() {
+    let rig = Rig::new();
+    let names = || (0..10_001).map(|number| format!("n{number}"));
+    let topic = |name: String| {
+        msg!(create_topics_request::CreatableTopic { name: text(&name), num_partitions: 1, replication_factor: 1 })
+    };
+    let created =
+        rig.client().call(7, &msg!(CreateTopicsRequest { topics: names().map(topic).collect(), validate_only: true }));
+    assert_eq!(checked(created.topics[0].error_code), Err(Code::PolicyViolation));
+    let group = |name: String| {
+        msg!(describe_configs_request::DescribeConfigsResource { resource_type: 32, resource_name: text(&name) })
+    };
+    let described = rig.client().call(4, &msg!(DescribeConfigsRequest { resources: names().map(group).collect() }));
+    assert_eq!(checked(described.results[0].error_code), Err(Code::InvalidRequest));
+}

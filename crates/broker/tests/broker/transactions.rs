@@ -88,6 +88,34 @@ fn a_later_plain_commit_outranks_a_transactions_earlier_one() {
 }
 
 #[test]
+fn offsets_that_are_deleted_stay_so_when_their_transaction_commits() {
+    for (has_committed, is_whole_group) in [(true, true), (true, false), (false, true), (false, false)] {
+        let rig = Rig::new();
+        let mut client = rig.client();
+        if has_committed {
+            client.commit("group", None, 1).unwrap();
+        }
+        let producer = client.init(Some("id")).unwrap();
+        for group in ["group", "other"] {
+            client.commit_within(&producer, group, 4).unwrap();
+        }
+        let code = if is_whole_group {
+            client.call(2, &msg!(DeleteGroupsRequest { groups_names: vec![text("group")] })).results[0].error_code
+        } else {
+            let partitions = vec![Default::default()];
+            let topic =
+                msg!(offset_delete_request::OffsetDeleteRequestTopic { name: text(TOPIC), partitions: partitions });
+            client.call(0, &msg!(OffsetDeleteRequest { group_id: text("group"), topics: vec![topic] })).error_code
+        };
+        assert_eq!(checked(code), Ok(()));
+        let rig = rig.after_power_cut(0);
+        let mut client = rig.client();
+        client.end(&producer, true).unwrap();
+        assert_eq!((client.committed("group"), client.committed("other")), (Ok(-1), Ok(4)));
+    }
+}
+
+#[test]
 fn with_an_epoch_for_each_transaction_a_delayed_request_cannot_reach_into_the_next() {
     let rig = Rig::new();
     let mut producer = rig.client().init(Some("id")).unwrap();

@@ -8,8 +8,9 @@ use uuid::Uuid;
 
 use super::{by_topic, client_host};
 use crate::api::prelude::*;
-use crate::coordinator::consumer_group::{Assignor, Heartbeat, JOIN, LEAVE_FOR_NOW, Partitions, compile_regex};
+use crate::coordinator::consumer_group::{Assignor, Heartbeat, JOIN, LEAVE_FOR_NOW, Partitions};
 use crate::coordinator::group_settings::offered_assignors;
+use crate::pattern;
 
 pub(super) const ROUTE: Route = Route::new::<ConsumerGroupHeartbeatRequest>(
     0..=1,
@@ -47,7 +48,7 @@ fn read(request: &ConsumerGroupHeartbeatRequest, call: &Call) -> Result<Heartbea
         return Err(Failure::new(Code::InvalidRequest, problem));
     }
     let assignor = request.server_assignor.as_deref().map(|name| offered(name, call)).transpose()?;
-    request.subscribed_topic_regex.as_deref().map(compile_regex).transpose()?;
+    request.subscribed_topic_regex.as_deref().map(pattern::compile).transpose()?;
     let owned = request.topic_partitions.as_ref().map(|topics| {
         let partitions = topics.iter().flat_map(|t| t.partitions.iter().map(|index| (t.topic_id.as_u128(), *index)));
         partitions.collect()

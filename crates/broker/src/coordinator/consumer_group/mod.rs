@@ -25,7 +25,7 @@ pub(crate) use self::heartbeat::{Heartbeat, JOIN, LEAVE_FOR_NOW, Standing};
 pub(crate) use self::member::Member;
 use self::member::{Holding, Profile};
 pub(crate) use self::migration::MigrationPolicy;
-pub(crate) use self::subscription::{Catalog, TopicShape, compile_regex};
+pub(crate) use self::subscription::{Catalog, TopicShape};
 use super::group::Claim;
 use crate::failure::{Code, Failure};
 

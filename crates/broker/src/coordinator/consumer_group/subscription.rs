@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::member::Profile;
@@ -10,9 +9,6 @@ use super::{ConsumerGroup, PartitionId, TopicId};
 use crate::failure::{Code, Failure};
 
 const MAX_NAMES_BYTES: usize = 1 << 20;
-const MAX_REGEX_BYTES: usize = 8 << 10;
-const MAX_COMPILED_REGEX_BYTES: usize = 1 << 20;
-const MAX_REGEX_NESTING: u32 = 100;
 /// Each is matched against all topics, under the coordinator's lock, whenever a topic changes.
 const MAX_REGEXES_PER_GROUP: usize = 64;
 
@@ -44,53 +40,11 @@ impl Catalog {
 
     /// A regular expression was checked when its member sent it.
     fn matching(&self, pattern: &str) -> Vec<TopicId> {
-        let Ok(regex) = compile_regex(pattern) else {
+        let Ok(regex) = crate::pattern::compile(pattern) else {
             return Vec::new();
         };
         self.ids.iter().filter(|(name, _)| regex.is_match(name)).map(|(_, id)| *id).collect()
     }
-}
-
-/// Reads RE2's syntax, as Kafka does. The result matches whole names only.
-pub(crate) fn compile_regex(pattern: &str) -> Result<Regex, Failure> {
-    let invalid = |problem: String| {
-        Failure::new(Code::InvalidRegularExpression, format!("the subscription's regular expression {problem}"))
-    };
-    if pattern.len() > MAX_REGEX_BYTES {
-        return Err(invalid(format!("has over {MAX_REGEX_BYTES} bytes; shorten it, or subscribe by names")));
-    }
-    let build = |pattern: &str| {
-        RegexBuilder::new(pattern).size_limit(MAX_COMPILED_REGEX_BYTES).nest_limit(MAX_REGEX_NESTING).build()
-    };
-    let pattern = from_re2(pattern);
-    // It is first checked alone, or `a)|(b` would pass.
-    let whole = build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
-    whole.map_err(|error| invalid(format!("is not valid: {error}")))
-}
-
-/// Rewrites the escapes that the library lacks, or takes to cover all of Unicode at a great cost in size.
-fn from_re2(pattern: &str) -> String {
-    let mut rewritten = String::new();
-    let mut rest = pattern;
-    while let Some((plain, escaped)) = rest.split_once('\\') {
-        rewritten.push_str(plain);
-        let mut following = escaped.chars();
-        let letter = following.next();
-        rest = following.as_str();
-        match letter {
-            Some('Q') => {
-                let (quoted, after) = rest.split_once("\\E").unwrap_or((rest, ""));
-                rewritten.push_str(&regex::escape(quoted));
-                rest = after;
-            }
-            Some('w') => rewritten.push_str("[[:word:]]"),
-            Some('W') => rewritten.push_str("[[:^word:]]"),
-            Some('d') => rewritten.push_str("[[:digit:]]"),
-            Some('D') => rewritten.push_str("[[:^digit:]]"),
-            other => rewritten.extend(['\\'].into_iter().chain(other)),
-        }
-    }
-    rewritten + rest
 }
 
 /// Looks subscriptions up, and each regular expression only once.

@@ -57,6 +57,8 @@ fn each_transaction_has_its_own_epoch_and_is_described_as_by_kafka() {
             json!({"DurationFilter": 3_600_000}),
             json!({"TransactionalIdPattern": "bes.*"}),
             json!({"TransactionalIdPattern": "bes"}),
+            json!({"TransactionalIdPattern": r"\Qbes\E[\w-.]{1,64}"}),
+            json!({"TransactionalIdPattern": r"[a&&b]\145[r-t--/]\pL+\d+\<?|a{,2}"}),
             json!({"TransactionalIdPattern": "("}),
         ] {
             filter["ProducerIdFilters"] = json!([id]);

@@ -106,27 +106,6 @@ fn range_splits_topics_of_one_size_alike_with_static_members_first() {
 }
 
 #[test]
-fn a_regular_expression_is_read_as_re2_and_matches_whole_names() {
-    for (pattern, name, is_match) in [
-        ("orders", "orders-eu", false),
-        ("a|orders.*", "orders-eu", true),
-        ("a|b", "ab", false),
-        ("(^a.*)|(^b.*)", "bc", true),
-        (r"\Qa.b\E\d+", "a.b12", true),
-        (r"\Qa.b", "a-b", false),
-        (r"[\w.]{1,249}", "a.b_1", true),
-        (r"a\\Q", "a", false),
-        (r"(?i)\pL+", "Orders", true),
-    ] {
-        assert_eq!(compile_regex(pattern).unwrap().is_match(name), is_match, "{pattern}");
-    }
-    let (too_long, too_deep) = ("a".repeat(8193), format!("{}{}", "(".repeat(200), ")".repeat(200)));
-    for pattern in ["a)|(b", "[", "a\\", "(?=a)", "((a{999}){999}){999}", &too_long, &too_deep] {
-        assert_eq!(compile_regex(pattern).unwrap_err().code, Code::InvalidRegularExpression);
-    }
-}
-
-#[test]
 fn mangled_subscriptions_and_assignments_never_panic_or_invent_partitions() {
     let topics = shapes([3].into_iter());
     let catalog = Catalog::new(0, topics.clone());
