@@ -156,6 +156,8 @@ pub struct Details {
     pub takes_copy: bool,
     /// The columns that can only change by a DELETE and an INSERT.
     pub placing_columns: Vec<String>,
+    /// Whether `json` and `jsonb` convert to each other only when told to, as before PostgreSQL 9.5.
+    pub needs_json_casts: bool,
 }
 
 pub fn users_fault(what: &str, why: &str) -> Trouble {

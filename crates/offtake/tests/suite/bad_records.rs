@@ -85,7 +85,7 @@ fn dead_letters_go_where_they_are_told_and_hostile_text_stays_text() {
 #[test]
 fn text_that_the_databases_encoding_lacks_is_a_dead_letter() {
     let scene = Scene::new(1);
-    scene.database.get_or_init(|| Postgres::shared().new_database("ENCODING 'LATIN1'"));
+    scene.database.get_or_init(|| Postgres::shared().new_database("ENCODING 'LATIN1' LC_CTYPE 'C' LC_COLLATE 'C'"));
     scene.sql("CREATE TABLE t (a text, n int)");
     scene.pipeline("", POSTGRES, "");
     scene.send([r#"{"a": "café"}"#, r#"{"a": "😀"}"#, r#"{"n": "😀"}"#]);

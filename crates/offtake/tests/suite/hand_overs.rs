@@ -5,7 +5,7 @@ use std::fs;
 use std::process::Command;
 
 use offtake_model::now_ms;
-use offtake_testkit::{Process, checker, wait_until};
+use offtake_testkit::{Database, Login, Process, checker, wait_until};
 
 use crate::scene::{NUMBERED, Scene, lines};
 
@@ -306,13 +306,14 @@ fn read_uncommitted_lands_aborted_and_open_transactions() {
 fn a_first_start_beside_a_history_table_of_gpss_stops_until_it_is_given_offsets() {
     for properties in ["", "  PROPERTIES: {group.id: $TOPIC}\n  COMMIT: {CONSISTENCY: at-least}\n"] {
         let scene = Scene::with_table(2, NUMBERED);
+        let Database { name, port, login: Login { host, user, password }, .. } = scene.db();
         let hash = "0123456789abcdef".repeat(2);
         scene.sql(&format!("CREATE TABLE gpkafka_t_archive_{hash} ()"));
         scene.file(&format!(
             "{}VERSION: 2\nKAFKA:\n  INPUT:\n    SOURCE: {{BROKERS: '$BROKERS', TOPIC: $TOPIC}}
     VALUE: {{FORMAT: json, COLUMNS: [{{NAME: j, TYPE: json}}]}}
   OUTPUT: {{TABLE: t, MAPPING: {{p: \"(j->>'p')::int\", n: \"(j->>'n')::int\"}}}}\n{properties}",
-            format_args!("DATABASE: {}\nHOST: 127.0.0.1\nPORT: {}\nUSER: postgres\n", scene.db().name, scene.db().port)
+            format_args!("DATABASE: {name}\nHOST: {host}\nPORT: {port}\nUSER: {user}\nPASSWORD: '{password}'\n")
         ));
         scene.feed(10);
         assert_eq!(scene.column("show", "partitions", "start"), "0 0");

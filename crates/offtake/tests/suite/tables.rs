@@ -176,7 +176,7 @@ fn a_record_of_lines_lands_whole_or_not_at_all() {
         "{\"a\":8}",
     ]);
     scene.load().says("3 rows from 4 records");
-    assert_eq!(scene.sql("TABLE t"), ["1", "2", "8"]);
+    scene.expect_as_written("TABLE t", &["1", "2", "8"]);
 }
 
 #[test]

@@ -26,8 +26,11 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
          LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
          WHERE c.oid = (SELECT to_regclass({relation})) ORDER BY a.attnum"
     ))?;
-    let mut details =
-        Details { placing_columns: greenplum::placing_columns(database, &table.name)?, ..Details::default() };
+    let mut details = Details {
+        placing_columns: greenplum::placing_columns(database, &table.name)?,
+        needs_json_casts: database.version() < 905,
+        ..Details::default()
+    };
     for row in &answer {
         let [name, oid, declared, is_domain, collation, default, is_in_key, has_arbiter, takes_copy] = row.as_slice()
         else {

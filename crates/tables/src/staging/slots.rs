@@ -97,10 +97,16 @@ impl Slots {
         for (name, expression) in &changes.computed {
             all[find("`columns`", name)?].expression = Some(expression.clone());
         }
-        for (name, _) in changes.inputs.iter().filter(|_| changes.fill == Fill::Inputs) {
+        for (name, declared) in changes.inputs.iter().filter(|_| changes.fill == Fill::Inputs) {
             let is_only_choice = all.len() == 1 && changes.inputs.len() == 1;
             if let Some(index) = find_column(names.clone(), name, naming).or(is_only_choice.then_some(0)) {
-                all[index].expression.get_or_insert_with(|| quoted(naming.column_for(name)));
+                let (column, mut input) = (&mut all[index], quoted(naming.column_for(name)));
+                if details.needs_json_casts
+                    && matches!((&*declared.to_lowercase(), &*column.declared), ("json", "jsonb") | ("jsonb", "json"))
+                {
+                    input = format!("{input}::{}", column.declared);
+                }
+                column.expression.get_or_insert(input);
             }
         }
         for (rank, name) in changes.pick_by.iter().enumerate() {
