@@ -69,7 +69,7 @@ fn dead_letters_go_where_they_are_told_and_hostile_text_stays_text() {
     scene.pipeline("", POSTGRES, "dead_letters: {table: audit.rejects}");
     scene.send([hostile, "{}"]);
     assert!(!scene.load().stderr.contains(['\u{1b}', '\0']));
-    assert_eq!(scene.sql("SELECT convert_from(value, 'UTF8') FROM audit.rejects"), [hostile, "{}"]);
+    scene.expect_as_written("SELECT convert_from(value, 'UTF8') FROM audit.rejects", &[hostile, "{}"]);
     assert_eq!(
         scene.sql("SELECT error FROM audit.rejects WHERE \"offset\" = 1"),
         ["field .a is absent, which does not fit column a (integer): the column is NOT NULL"]

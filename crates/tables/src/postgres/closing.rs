@@ -25,7 +25,7 @@ pub fn confined(sql: &str) -> String {
     block(&format!("EXECUTE {};", literal(sql)))
 }
 
-/// Creates a table and its schema, unless someone else has just done so.
+/// Creates a table and its schema, unless someone else has just done so. The last row says whether it was missing.
 pub fn creation(name: &Name, definition: &str) -> String {
     let schema = name.schema.iter().map(|schema| {
         format!(
@@ -34,7 +34,11 @@ pub fn creation(name: &Name, definition: &str) -> String {
             quoted(schema)
         )
     });
-    let table =
-        format!("IF to_regclass({}) IS NULL THEN EXECUTE {}; END IF;", literal(&name.sql()), literal(definition));
-    format!("{} {}", super::awaiting(&CREATION_LOCK.to_string()), block(&(schema.collect::<String>() + &table)))
+    let is_missing = format!("to_regclass({}) IS NULL", literal(&name.sql()));
+    let table = format!("IF {is_missing} THEN EXECUTE {}; END IF;", literal(definition));
+    format!(
+        "{} SELECT {is_missing}; {}",
+        super::awaiting(&CREATION_LOCK.to_string()),
+        block(&(schema.collect::<String>() + &table))
+    )
 }

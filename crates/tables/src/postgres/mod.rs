@@ -172,6 +172,19 @@ impl Postgres {
         }
         create_if_missing(self, name, definition)
     }
+
+    fn query_users_sql(&mut self, what: &str, sql: &str) -> Outcome<Answer> {
+        self.session()?.query(sql).map_err(|failed| {
+            let why = self.give_up(&failed);
+            match (failed.class(), &failed) {
+                (Class::WrongStatement | Class::Lacking | Class::BadRecord, Failed::Error(error)) => {
+                    users_fault(what, &errors::describe(error))
+                }
+                (Class::TimedOut, _) => Trouble::TimedOut(why),
+                _ => Trouble::Retry(why),
+            }
+        })
+    }
 }
 
 impl Database for Postgres {
@@ -237,16 +250,7 @@ impl Database for Postgres {
     }
 
     fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome {
-        self.session()?.query(sql).map(drop).map_err(|failed| {
-            let why = self.give_up(&failed);
-            match (failed.class(), &failed) {
-                (Class::WrongStatement | Class::Lacking | Class::BadRecord, Failed::Error(error)) => {
-                    users_fault(what, &errors::describe(error))
-                }
-                (Class::TimedOut, _) => Trouble::TimedOut(why),
-                _ => Trouble::Retry(why),
-            }
-        })
+        self.query_users_sql(what, sql).map(drop)
     }
 
     fn run_after_batch(&mut self, what: &str, sql: &str) -> Outcome {
@@ -334,7 +338,8 @@ impl Database for Postgres {
                 Ok(false)
             } else if database.is_greenplum() {
                 let statements = closing::creation(name, definition) + "COMMIT; BEGIN";
-                database.run_users_sql(&creating(name), &statements).map(|()| true)
+                let answer = database.query_users_sql(&creating(name), &statements)?;
+                Ok(answer.last().is_some_and(|row| row == &["t"]))
             } else {
                 database.create_in_steps(name, definition)
             }
