@@ -99,7 +99,10 @@ def greenplum(scale: Scale) -> None:
             "psql's \\copy": lambda: load(copy),
             "Offtake, plain inserts": lambda: load([*pipeline(topic_of(lines), sink), "--until-end"]),
             "Offtake, a GPSS job that picks and casts": lambda: load(gpss_job(url, topic_of(lines))),
+            "Offtake, plain inserts in large batches": lambda: load(
+                [*pipeline(topic_of(lines), sink, batch={"records": 1_000_000}, memory="256MiB"), "--until-end"]
+            ),
         }
-        yardstick, plain, job = race(movers, scale.rounds).values()
+        yardstick, plain, job, _ = race(movers, scale.rounds).values()
     target("plain inserts against \\copy", plain.rate / yardstick.rate, at_least=0.8)
     target("the GPSS job against \\copy", job.rate / yardstick.rate, at_least=0.6)
