@@ -62,7 +62,9 @@ def protobuf(registry: SchemaRegistryClient) -> tuple[Serializer, Serializer]:
 
 
 def json_schema(registry: SchemaRegistryClient) -> tuple[Serializer, Serializer]:
-    serializer = JSONSerializer('{"title": "Anything", "type": "object"}', registry)
+    # Apicurio tells the kind of a schema from its text, and refuses this one without `$schema`.
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Anything", "type": "object"}
+    serializer = JSONSerializer(json.dumps(schema), registry)
 
     def as_text(order: Fields) -> Fields:
         return order | {"price": str(order["price"]), "at": order["at"].isoformat(), "blob": "\\x00ff"}
