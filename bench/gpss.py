@@ -1,10 +1,8 @@
 """A GPSS load file, beside the same SQL fed from a file."""
 
-import json
-
 import postgres
 import workload
-from measure import OFFTAKE, WORK, Cost, Scale, brokers, fresh_folder, race, target, topic_of
+from measure import Cost, Scale, gpss_job, race, target, topic_of
 
 MAPPING = {name: f"(j->>'{name}')::{kind}" for name, kind in workload.COLUMNS.items()}
 
@@ -21,12 +19,7 @@ def gpss(scale: Scale) -> None:
     by_hand = ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", *(f"-c{step}" for step in steps)]
 
     def job() -> Cost:
-        source = {"BROKERS": brokers(), "TOPIC": topic_of(lines)}
-        value = {"FORMAT": "json", "COLUMNS": [{"NAME": "j", "TYPE": "jsonb"}]}
-        kafka = {"INPUT": {"SOURCE": source, "VALUE": value}, "OUTPUT": {"TABLE": "events", "MAPPING": MAPPING}}
-        fresh_folder()
-        (WORK / "job.yaml").write_text(json.dumps({"VERSION": 2, "KAFKA": kafka}))
-        return postgres.load([OFFTAKE, "run", WORK / "job.yaml", "--quit-at-eof"], lines, count)
+        return postgres.load(gpss_job(topic_of(lines), "jsonb", MAPPING), lines, count)
 
     movers = {"COPY, then INSERT ... SELECT": lambda: postgres.load(by_hand, lines, count, warm=lines), "Offtake": job}
     yardstick, ours = race(movers, scale.rounds).values()

@@ -1,6 +1,5 @@
 """Kafka to a Greenplum cluster of yours, beside psql's \\copy of the same rows."""
 
-import json
 import os
 import subprocess
 import sys
@@ -10,24 +9,11 @@ from pathlib import Path
 
 import psycopg
 import workload
-from measure import (
-    OFFTAKE,
-    WORK,
-    Command,
-    Cost,
-    Scale,
-    brokers,
-    fresh_folder,
-    pipeline,
-    race,
-    target,
-    timed,
-    topic_of,
-    verify,
-)
+from measure import Command, Cost, Scale, gpss_job, pipeline, race, target, timed, topic_of, verify
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 COLUMNS = {"id": "bigint", "kind": "text", "amount": "numeric(12,2)"}
+MAPPING = {name: f"(j->>'{name}')::{kind}" for name, kind in COLUMNS.items()}
 DIGEST = "SELECT count(*), sum(hashtext(events::text)::bigint) FROM events"
 LOGIN = {"host": "HOST", "port": "PORT", "user": "USER", "password": "PASSWORD", "dbname": "DATABASE"}
 
@@ -57,17 +43,6 @@ def rows_file(name: str, count: int, line: Callable[[workload.Event], str]) -> P
     return workload.cached(f"narrow-{count}.{name}", make)
 
 
-def gpss_job(url: str, topic: str) -> Command:
-    login = {LOGIN[key]: value for key, value in conninfo_to_dict(url).items() if key in LOGIN}
-    value = {"FORMAT": "json", "COLUMNS": [{"NAME": "j", "TYPE": "json"}]}
-    mapping = {name: f"(j->>'{name}')::{kind}" for name, kind in COLUMNS.items()}
-    source = {"BROKERS": brokers(), "TOPIC": topic}
-    kafka = {"INPUT": {"SOURCE": source, "VALUE": value}, "OUTPUT": {"TABLE": "events", "MAPPING": mapping}}
-    fresh_folder()
-    (WORK / "job.yaml").write_text(json.dumps({**login, "VERSION": 2, "KAFKA": kafka}))
-    return [OFFTAKE, "run", WORK / "job.yaml", "--quit-at-eof"]
-
-
 def greenplum(scale: Scale) -> None:
     """Rows of three columns into the cluster that GREENPLUM_URL names, beside psql's \\copy"""
     server = os.environ.get("GREENPLUM_URL") or sys.exit(
@@ -94,14 +69,18 @@ def greenplum(scale: Scale) -> None:
             verify("the table", run(url, DIGEST), expected)
             return cost
 
-        sink = {"kind": "postgres", "url": url, "table": "events"}
+        def inserts(**settings: object) -> Cost:
+            sink = {"kind": "postgres", "url": url, "table": "events"}
+            return load([*pipeline(topic_of(lines), sink, **settings), "--until-end"])
+
+        login = {LOGIN[key]: value for key, value in conninfo_to_dict(url).items() if key in LOGIN}
         movers = {
             "psql's \\copy": lambda: load(copy),
-            "Offtake, plain inserts": lambda: load([*pipeline(topic_of(lines), sink), "--until-end"]),
-            "Offtake, a GPSS job that picks and casts": lambda: load(gpss_job(url, topic_of(lines))),
-            "Offtake, plain inserts in large batches": lambda: load(
-                [*pipeline(topic_of(lines), sink, batch={"records": 1_000_000}, memory="256MiB"), "--until-end"]
+            "Offtake, plain inserts": inserts,
+            "Offtake, a GPSS job that picks and casts": lambda: load(
+                gpss_job(topic_of(lines), "json", MAPPING, **login)
             ),
+            "Offtake, plain inserts in large batches": lambda: inserts(batch={"records": 1_000_000}, memory="256MiB"),
         }
         yardstick, plain, job, _ = race(movers, scale.rounds).values()
     target("plain inserts against \\copy", plain.rate / yardstick.rate, at_least=0.8)

@@ -91,6 +91,16 @@ def pipeline(topic: str, sink: Mapping[str, object], **rest: object) -> list[str
     return [OFFTAKE, "run", str(WORK / "pipeline.yaml")]
 
 
+def gpss_job(topic: str, json_type: str, mapping: Mapping[str, str], **login: object) -> Command:
+    """The command that runs a GPSS job into `events` from an empty folder. The mapping knows each record as `j`."""
+    fresh_folder()
+    source = {"BROKERS": brokers(), "TOPIC": topic}
+    value = {"FORMAT": "json", "COLUMNS": [{"NAME": "j", "TYPE": json_type}]}
+    kafka = {"INPUT": {"SOURCE": source, "VALUE": value}, "OUTPUT": {"TABLE": "events", "MAPPING": mapping}}
+    (WORK / "job.yaml").write_text(json.dumps({**login, "VERSION": 2, "KAFKA": kafka}))
+    return [OFFTAKE, "run", WORK / "job.yaml", "--quit-at-eof"]
+
+
 def read_into_cache(*paths: Path) -> None:
     """So that no mover waits for the disk to give it its input."""
     subprocess.run(["cat", *paths], stdout=subprocess.DEVNULL, check=True)
