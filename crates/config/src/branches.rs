@@ -1,12 +1,12 @@
 //! `sink` or `sinks`, with each one's `filter` and templates, and `message`, which says what those see.
 
-use offtake_model::*;
+use offtake_core::*;
 
 use crate::format::Formats;
 use crate::reader::{Item, Section};
 use crate::{filter, sink};
 
-const MOST_SINKS: usize = 256;
+const MAX_SINKS: usize = 256;
 
 pub(crate) fn read(pipeline: &Section<'_>, formats: &Formats, source: Option<&SourceSettings>) -> Option<SinkSettings> {
     let message = message(pipeline, formats);
@@ -22,9 +22,9 @@ pub(crate) fn read(pipeline: &Section<'_>, formats: &Formats, source: Option<&So
     if let Some(item) = pipeline.get("sink") {
         item.error("`sink` cannot stand beside `sinks`", "move it into the list");
     }
-    if !(1..=MOST_SINKS).contains(&list.list().len()) {
-        return list.misfit(
-            &format!("1 to {MOST_SINKS} entries"),
+    if !(1..=MAX_SINKS).contains(&list.list().len()) {
+        return list.invalid(
+            &format!("1 to {MAX_SINKS} entries"),
             "write it like `[{kind: stdout}, {kind: file, path: out.log}]`",
         );
     }
@@ -33,7 +33,12 @@ pub(crate) fn read(pipeline: &Section<'_>, formats: &Formats, source: Option<&So
     branches.into_iter().collect::<Option<_>>().map(SinkSettings::Several)
 }
 
-fn branch(item: &Item<'_>, shape: Shape, formats: &Formats, source: Option<&SourceSettings>) -> Option<Branch> {
+fn branch(
+    item: &Item<'_>,
+    shape: TransformSettings,
+    formats: &Formats,
+    source: Option<&SourceSettings>,
+) -> Option<Branch> {
     let is_rendered = shape.template.is_some();
     match sink::read(item, &if is_rendered { formats.after_steps() } else { formats.clone() }, source)? {
         SinkSettings::Several(_) => item.fault("a sink that discards has no use among others", "remove it"),
@@ -103,7 +108,7 @@ fn zone(item: &Item<'_>) -> Option<String> {
 }
 
 /// Which of these keys a sink may have is for the sink to say.
-fn shape(sink: &Item<'_>, message: &MessageSettings) -> Option<Shape> {
+fn shape(sink: &Item<'_>, message: &MessageSettings) -> Option<TransformSettings> {
     let entries = sink.entries()?;
     let get = |key: &str| entries.iter().find(|(known, _)| *known == key).map(|(_, item)| item);
     let time =
@@ -115,7 +120,7 @@ fn shape(sink: &Item<'_>, message: &MessageSettings) -> Option<Shape> {
                 stamp: time.read("stamp", Item::word).unwrap_or_default(),
             }
         });
-    Some(Shape {
+    Some(TransformSettings {
         message: message.clone(),
         filters: get("filter").map(filter::read).unwrap_or_default(),
         template: get("template").and_then(template),

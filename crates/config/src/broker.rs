@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use offtake_model::{EmbeddedBroker, EmbeddedTopic, Plan};
+use offtake_core::{EmbeddedBroker, EmbeddedTopic, Plan};
 
 use crate::reader::Item;
 
@@ -77,7 +77,7 @@ fn settings(
 }
 
 fn is_accepted(item: &Item<'_>, value: BrokerValue<'_>) -> bool {
-    let outcome = (item.reader.surroundings.check_broker_value)(value);
+    let outcome = (item.reader.environment.check_broker_value)(value);
     if let Err(why) = &outcome {
         let (message, remedy) = why.rsplit_once("; ").unwrap_or((why, "see docs/broker.md"));
         item.error(message, remedy);

@@ -1,10 +1,11 @@
 //! `sink.columns`: paths, variables and declared readings.
 
-use offtake_model::{ColumnRule, ColumnSource, EpochUnit, Format, Reading, Step, Variable};
+use offtake_core::{ColumnRule, ColumnSource, EpochUnit, Format, Reading, Step, Variable};
 
-use crate::reader::{Item, closest};
+use crate::reader::Item;
+use offtake_core::spelling::closest;
 
-const DEEPEST_PATH: usize = 32;
+const MAX_PATH_DEPTH: usize = 32;
 const UNITS: [(&str, EpochUnit); 9] = [
     ("s", EpochUnit::Seconds),
     ("ms", EpochUnit::Millis),
@@ -76,7 +77,7 @@ fn time_format(item: &Item<'_>) -> Option<String> {
     if is_sound {
         Some(format)
     } else {
-        item.misfit("a strptime pattern that holds a whole date", "write it like \"%d/%m/%Y %H:%M:%S\"")
+        item.invalid("a strptime pattern that holds a whole date", "write it like \"%d/%m/%Y %H:%M:%S\"")
     }
 }
 
@@ -100,13 +101,13 @@ fn source(item: &Item<'_>) -> Option<ColumnSource> {
         });
     }
     match path(text) {
-        Some(steps) if steps.len() > DEEPEST_PATH => item.fault(
-            format!("the path is longer than the limit of {DEEPEST_PATH} steps"),
+        Some(steps) if steps.len() > MAX_PATH_DEPTH => item.fault(
+            format!("the path is longer than the limit of {MAX_PATH_DEPTH} steps"),
             "load the value into a JSON column",
         ),
         Some(steps) => Some(ColumnSource::Path(steps)),
         None => {
-            item.misfit("a path or a variable", "write it like `.user.id`, `.items[0]`, `.\"odd name\"` or `$offset`")
+            item.invalid("a path or a variable", "write it like `.user.id`, `.items[0]`, `.\"odd name\"` or `$offset`")
         }
     }
 }

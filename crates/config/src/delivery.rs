@@ -1,17 +1,17 @@
 //! The delivery mode, the position store and the group's role, which constrain each other.
 
-use offtake_model::{Delivery, FileSettings, SinkSettings, Store, Strategy};
+use offtake_core::{Delivery, FileSettings, SinkSettings, Store, Strategy};
 
 use crate::reader::{Item, Section};
 use crate::source::Source;
 
-pub(crate) struct Wishes<'a> {
+pub(crate) struct RequestedDelivery<'a> {
     sink: Option<&'a Item<'a>>,
     delivery: Option<(Delivery, &'a Item<'a>)>,
     store: Option<(Store, &'a Item<'a>)>,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> RequestedDelivery<'a> {
     pub fn read(pipeline: &'a Section<'a>) -> Self {
         Self {
             sink: pipeline.get("sink").or(pipeline.get("sinks")),

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use offtake_model::text::printable;
+use offtake_core::text::printable;
 use regex::Regex;
 use serde::Serialize;
 
 /// How much of a line is shown before and after a fault, in characters.
 const CONTEXT: usize = 100;
-const MOST_FAULTS: usize = 200;
+const MAX_FAULTS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,7 +45,7 @@ impl Notes {
 
     pub fn note(&self, severity: Severity, span: Range<usize>, message: String, remedy: String) {
         let mut faults = self.0.borrow_mut();
-        if faults.iter().filter(|fault| fault.severity == severity).count() < MOST_FAULTS {
+        if faults.iter().filter(|fault| fault.severity == severity).count() < MAX_FAULTS {
             faults.push(Fault { severity, span, message, remedy });
         }
     }

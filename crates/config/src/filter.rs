@@ -1,6 +1,6 @@
 //! A sink's `filter`.
 
-use offtake_model::{Edit, Filter, Operand};
+use offtake_core::{Edit, Filter, Operand};
 
 use crate::branches::template;
 use crate::reader::{Item, Section};
@@ -118,7 +118,7 @@ fn edit(name: &str, item: &Item<'_>) -> Option<Edit> {
             let section = item.section(&["template", "prefix", "value_separator", "pair_separator"])?;
             let value_separator = section.read("value_separator", |item| match item.any_text()?.as_bytes() {
                 &[byte] => Some(byte),
-                _ => item.misfit("one ASCII character", "write it like `':'`"),
+                _ => item.invalid("one ASCII character", "write it like `':'`"),
             });
             let pair_separator = section.read("pair_separator", Item::any_text).filter(|text| !text.is_empty());
             Edit::ParsePairs {

@@ -1,6 +1,6 @@
 //! `format` and `key_format`: a word, or a `kind` with its options.
 
-use offtake_model::{CsvOptions, Decoding, Format, FormatOptions, RegistryLogin, RegistrySettings, SchemaFile, Secret};
+use offtake_core::{CsvOptions, Decoding, Format, FormatOptions, RegistryLogin, RegistrySettings, SchemaFile, Secret};
 
 use crate::reader::{Item, Section};
 
@@ -109,13 +109,13 @@ fn csv(section: &Section<'_>) -> CsvOptions {
     let character = |item: &Item<'_>| match item.any_text()?.as_bytes() {
         [] | b"none" => Some(None),
         [byte] if !b" \r\n".contains(byte) => Some(Some(*byte)),
-        _ => item.misfit("one ASCII character, or `none`", "write it like `\"'\"`"),
+        _ => item.invalid("one ASCII character, or `none`", "write it like `\"'\"`"),
     };
     let default = CsvOptions::default();
     let quote = section.read("quote", character).unwrap_or(default.quote);
     let delimiter = section.read("delimiter", |item| match item.any_text()? {
         text if text.is_empty() || text.bytes().any(|byte| b"\r\n".contains(&byte) || Some(byte) == quote) => {
-            item.misfit("text without a line break or the quote", "write it like `\";\"`, `\"\\t\"` or `\"||\"`")
+            item.invalid("text without a line break or the quote", "write it like `\";\"`, `\"\\t\"` or `\"||\"`")
         }
         text => Some(text),
     });
@@ -149,7 +149,7 @@ pub(crate) fn names(list: &Item<'_>) -> Option<Vec<String>> {
 fn schema(section: &Section<'_>, file: &Item<'_>, kind: Format) -> Option<SchemaFile> {
     let message = section.read("message", Item::text);
     let is_framed = section.read("framed", Item::flag).unwrap_or(false);
-    match (file.reader.surroundings.load_schema)(kind, &file.path()?, message.as_deref()) {
+    match (file.reader.environment.load_schema)(kind, &file.path()?, message.as_deref()) {
         Ok(schema) => Some(SchemaFile { is_framed, ..schema }),
         Err(why) => file.fault(format!("`{}`: {why}", file.name), "mend the schema's file, or its path"),
     }

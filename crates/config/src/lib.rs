@@ -10,10 +10,10 @@ mod diagnostic;
 mod filter;
 mod format;
 mod interpolate;
-mod lanes;
 mod pipeline;
 mod process;
 mod reader;
+mod shards;
 mod sink;
 mod source;
 mod table;
@@ -27,8 +27,7 @@ mod yaml;
 /// What reading other tools' files shares with reading our own.
 pub mod reading {
     pub use crate::diagnostic::{Fault, Notes, place};
-    pub use crate::pipeline::LONGEST_NAME;
-    pub use crate::reader::closest;
+    pub use crate::pipeline::MAX_NAME_BYTES;
     pub use crate::yaml::{Entry, Node, Value, parse as parse_yaml};
 }
 
@@ -38,7 +37,7 @@ use std::path::{Path, PathBuf};
 pub use broker::BrokerValue;
 pub use columns::path as parse_path;
 pub use diagnostic::{Diagnostic, Severity};
-use offtake_model::{Format, Plan, SchemaFile};
+use offtake_core::{Format, Plan, SchemaFile};
 pub use source::parse_brokers;
 pub use units::{parse_size, parse_span, parse_start};
 
@@ -49,11 +48,11 @@ const FILE_LIMIT: u64 = 1 << 20;
 pub type LoadSchema = fn(Format, &Path, Option<&str>) -> Result<SchemaFile, String>;
 
 /// What a file is read against. The checks belong to the crates that will use the values.
-pub struct Surroundings<'a> {
+pub struct Environment<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     pub check_source_property: &'a dyn Fn(&str, &str) -> Result<(), String>,
     pub check_postgres_url: &'a dyn Fn(&str) -> Result<(), String>,
-    pub check_producer_property: &'a dyn Fn(&offtake_model::ProducerSettings, &str) -> Result<(), String>,
+    pub check_producer_property: &'a dyn Fn(&offtake_core::ProducerSettings, &str) -> Result<(), String>,
     pub check_jq: &'a dyn Fn(&str) -> Result<(), String>,
     pub load_schema: LoadSchema,
     pub check_broker_value: &'a dyn Fn(BrokerValue<'_>) -> Result<(), String>,
@@ -68,10 +67,10 @@ pub struct Loaded {
 }
 
 /// `path` names the text in diagnostics, and relative paths start at its folder.
-pub fn parse(text: &str, path: &Path, surroundings: &Surroundings<'_>) -> Loaded {
+pub fn parse(text: &str, path: &Path, environment: &Environment<'_>) -> Loaded {
     let text = with_plain_line_ends(text);
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let reader = reader::Reader::new(absolute.parent().unwrap_or(&absolute), surroundings);
+    let reader = reader::Reader::new(absolute.parent().unwrap_or(&absolute), environment);
     let plans = yaml::parse(&text, &reader).and_then(|root| pipeline::read_file(&reader, &root));
     let diagnostics = diagnostic::place(reader.notes.into_faults(), &text, path);
     let is_sound = diagnostics.iter().all(|diagnostic| diagnostic.severity == Severity::Warning);

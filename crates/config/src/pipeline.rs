@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offtake_model::*;
+use offtake_core::*;
 
-use crate::delivery::Wishes;
+use crate::delivery::RequestedDelivery;
 use crate::reader::{Item, Reader, Section};
 use crate::yaml::Node;
 use crate::{branches, broker, sink, source};
@@ -33,7 +33,7 @@ const KEYS: [&str; 21] = [
     "process",
     "order",
 ];
-pub const LONGEST_NAME: usize = 64;
+pub const MAX_NAME_BYTES: usize = 64;
 const DEFAULT_ERRORS_IN_A_ROW: u64 = 1000;
 
 pub(crate) fn read_file<'a>(reader: &'a Reader<'a>, root: &'a Node) -> Option<Vec<Plan>> {
@@ -65,7 +65,7 @@ pub(crate) fn read_file<'a>(reader: &'a Reader<'a>, root: &'a Node) -> Option<Ve
             plan => plans.extend(plan),
         }
     }
-    broker::share(section.get("broker"), reader.surroundings.data_dir.as_ref().unwrap_or(&data_dir), &mut plans);
+    broker::share(section.get("broker"), reader.environment.data_dir.as_ref().unwrap_or(&data_dir), &mut plans);
     if list.list().is_empty() { list.fault("`pipelines` is empty", "list at least one") } else { Some(plans) }
 }
 
@@ -93,7 +93,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
     let sink_formats = if steps.is_empty() { formats.clone() } else { formats.after_steps() };
     let sink = branches::read(section, &sink_formats, settings);
     let process = crate::process::read(section, steps, &formats, sink.as_ref());
-    let wishes = Wishes::read(section);
+    let requested = RequestedDelivery::read(section);
     let limits = limits(section, source.as_ref().and_then(|source| source.buffer_records), sink.as_ref());
     let (errors, dead_letters) = bad_records(section, settings, sink.as_ref());
     let resumes_locally = section.read("resume", Item::any_text).is_some_and(|word| word.eq_ignore_ascii_case("local"));
@@ -101,7 +101,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
     let data_dir = section.read("data_dir", Item::path).unwrap_or(data_dir);
 
     let (mut source, sink) = (source?, sink?);
-    let (delivery, store) = wishes.settle(name.as_deref().unwrap_or_default(), &mut source, &sink);
+    let (delivery, store) = requested.settle(name.as_deref().unwrap_or_default(), &mut source, &sink);
     branches::check_ids(section, &sink, delivery);
     if let Some(item) = section.get("resume").filter(|_| resumes_locally && store != Store::None) {
         item.error("`resume: local` is for a pipeline that saves no positions", "remove it, or set `positions: none`");
@@ -112,7 +112,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
             "to start over once, use `offtake offsets reset`",
         );
     }
-    let data_dir = section.item.reader.surroundings.data_dir.clone().unwrap_or(data_dir);
+    let data_dir = section.item.reader.environment.data_dir.clone().unwrap_or(data_dir);
     let mut plan = Plan {
         name: name?,
         source: source.settings,
@@ -132,17 +132,20 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
         broker: None,
         origin: Origin::default(),
     };
-    crate::lanes::read(section, &mut plan);
+    crate::shards::read(section, &mut plan);
     Some(plan)
 }
 
 pub(crate) fn name(item: &Item<'_>) -> Option<String> {
     let name = item.text()?;
-    let is_fit = name.len() <= LONGEST_NAME && text::printable(&name) == name;
+    let is_fit = name.len() <= MAX_NAME_BYTES && text::printable(&name) == name;
     if is_fit {
         Some(name)
     } else {
-        item.misfit(&format!("printable text of at most {LONGEST_NAME} bytes"), "choose a short name, such as `orders`")
+        item.invalid(
+            &format!("printable text of at most {MAX_NAME_BYTES} bytes"),
+            "choose a short name, such as `orders`",
+        )
     }
 }
 

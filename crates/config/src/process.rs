@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use offtake_model::{Format, Order, Process, ProcessStep, PythonSettings, Secret, SinkSettings};
+use offtake_core::{Format, Order, Process, ProcessStep, PythonSettings, Secret, SinkSettings};
 
 use crate::format::Formats;
 use crate::reader::{Item, Section};
@@ -42,7 +42,7 @@ fn step(item: &Item<'_>) -> Option<ProcessStep> {
     match (section.get("jq"), section.get("python")) {
         (Some(jq), None) => {
             let filter = jq.text()?;
-            match (jq.reader.surroundings.check_jq)(&filter) {
+            match (jq.reader.environment.check_jq)(&filter) {
                 Ok(()) => Some(ProcessStep::Jq(filter)),
                 Err(why) => jq.fault(why, "the filter is jq, as jaq has it; its variables are $topic, $partition, $offset, $timestamp, $key, $headers and $value"),
             }
@@ -84,7 +84,7 @@ fn python(item: &Item<'_>) -> Option<PythonSettings> {
                 .into_iter()
                 .chain([item.reader.folder])
                 .flat_map(|folder| [folder.join(".venv"), folder.join("venv")]);
-            let active = (item.reader.surroundings.variable)("VIRTUAL_ENV").map(PathBuf::from);
+            let active = (item.reader.environment.variable)("VIRTUAL_ENV").map(PathBuf::from);
             beside.chain(active).find_map(|env| python_of(&env)).unwrap_or("python3".into())
         }
     };

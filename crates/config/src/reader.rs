@@ -4,17 +4,18 @@ use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use offtake_model::Word;
-use offtake_model::text::excerpt;
+use offtake_core::Keyword;
+use offtake_core::spelling::closest;
+use offtake_core::text::excerpt;
 
 use crate::diagnostic::{Notes, Severity};
 use crate::interpolate::interpolate;
 use crate::yaml::{Entry, Node, Value};
-use crate::{Surroundings, units};
+use crate::{Environment, units};
 
 pub(crate) struct Reader<'a> {
     pub folder: &'a Path,
-    pub surroundings: &'a Surroundings<'a>,
+    pub environment: &'a Environment<'a>,
     pub notes: Notes,
 }
 
@@ -27,8 +28,8 @@ impl Deref for Reader<'_> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(folder: &'a Path, surroundings: &'a Surroundings<'a>) -> Self {
-        Self { folder, surroundings, notes: Notes::default() }
+    pub fn new(folder: &'a Path, environment: &'a Environment<'a>) -> Self {
+        Self { folder, environment, notes: Notes::default() }
     }
 
     pub fn root(&'a self, node: &'a Node) -> Item<'a> {
@@ -72,7 +73,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    pub fn misfit<T>(&self, wanted: &str, remedy: impl Into<String>) -> Option<T> {
+    pub fn invalid<T>(&self, wanted: &str, remedy: impl Into<String>) -> Option<T> {
         let name = if self.name.is_empty() { "the file".to_owned() } else { format!("`{}`", self.name) };
         self.fault(format!("{name} needs {wanted}, but has {}", self.written()), remedy)
     }
@@ -84,15 +85,15 @@ impl<'a> Item<'a> {
     /// May be empty.
     pub fn any_text(&self) -> Option<String> {
         match &self.node.value {
-            Value::Text(text) => match interpolate(text, self.reader.folder, self.reader.surroundings.variable) {
+            Value::Text(text) => match interpolate(text, self.reader.folder, self.reader.environment.variable) {
                 Ok(text) if text.contains('\0') => {
                     self.fault(format!("`{}` holds a NUL character", self.name), "remove it")
                 }
                 Ok(text) => Some(text),
                 Err((message, remedy)) => self.fault(message, remedy),
             },
-            Value::Map(_) => self.misfit("text", "put a value that starts with `{` in quotes"),
-            _ => self.misfit("text", "give it one value"),
+            Value::Map(_) => self.invalid("text", "put a value that starts with `{` in quotes"),
+            _ => self.invalid("text", "give it one value"),
         }
     }
 
@@ -107,7 +108,7 @@ impl<'a> Item<'a> {
 
     pub fn parsed<T>(&self, wanted: &str, example: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let text = if let Value::Text(_) = self.node.value { self.any_text()? } else { String::new() };
-        parse(text.trim()).or_else(|| self.misfit(wanted, format!("write it like {example}")))
+        parse(text.trim()).or_else(|| self.invalid(wanted, format!("write it like {example}")))
     }
 
     pub fn one_of<T: Copy>(&self, words: &[(&str, T)]) -> Option<T> {
@@ -115,15 +116,15 @@ impl<'a> Item<'a> {
         let plain = |word: &str| word.to_lowercase().replace(['_', '-', ' '], "");
         words.iter().find(|(word, _)| plain(word) == plain(&text)).map(|&(_, meaning)| meaning).or_else(|| {
             let names: Vec<_> = words.iter().map(|(word, _)| *word).collect();
-            self.misfit(
+            self.invalid(
                 &format!("one of {}", names.join(", ")),
                 closest(&text, &names).map_or("choose one of those".into(), |word| format!("did you mean `{word}`?")),
             )
         })
     }
 
-    pub fn word<T: Word>(&self) -> Option<T> {
-        self.one_of(T::WORDS)
+    pub fn word<T: Keyword>(&self) -> Option<T> {
+        self.one_of(T::KEYWORDS)
     }
 
     pub fn flag(&self) -> Option<bool> {
@@ -183,7 +184,7 @@ impl<'a> Item<'a> {
     /// The entries of a map whose keys are the user's own.
     pub fn entries(&self) -> Option<Vec<(&'a str, Item<'a>)>> {
         let Value::Map(entries) = &self.node.value else {
-            return self.misfit("a map of keys and values", "write `key: value` lines, indented below it");
+            return self.invalid("a map of keys and values", "write `key: value` lines, indented below it");
         };
         let item = |Entry { key, key_span, node }: &'a Entry| {
             let name = if self.name.is_empty() { key.clone() } else { format!("{}.{key}", self.name) };
@@ -241,14 +242,4 @@ impl<'a> Section<'a> {
         }
         found
     }
-}
-
-pub fn closest<'k>(text: &str, known: &[&'k str]) -> Option<&'k str> {
-    let text = Some(text).filter(|text| (1..100).contains(&text.len()))?.to_lowercase();
-    let distance = |word: &&str| strsim::damerau_levenshtein(word, &text);
-    let is_near = |word: &&str| {
-        distance(word) <= word.len().div_ceil(4).min(3)
-            || (text.len() > 3 && (word.starts_with(&text) || text.starts_with(*word)))
-    };
-    known.iter().copied().filter(is_near).min_by_key(distance)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offtake_model::*;
+use offtake_core::*;
 
 use crate::format::Formats;
 use crate::reader::{Item, Section};
@@ -90,7 +90,7 @@ pub(crate) fn read(item: &Item<'_>, formats: &Formats, source: Option<&SourceSet
 
 fn postgres_url(item: &Item<'_>) -> Option<String> {
     let url = item.text()?;
-    match (item.reader.surroundings.check_postgres_url)(&url) {
+    match (item.reader.environment.check_postgres_url)(&url) {
         Ok(()) => Some(url),
         Err(why) => item.fault(
             format!("`sink.url` {why}"),
@@ -142,7 +142,7 @@ pub(crate) fn table_name(item: &Item<'_>, topics: &TopicSelection) -> Option<Tab
         }
     }
     if is_quoted || parts.len() > 2 || parts.iter().any(String::is_empty) {
-        return item.misfit(
+        return item.invalid(
             "`table` or `schema.table`",
             "put a part that holds a dot in double quotes, as in 'sales.\"orders.v2\"'",
         );
@@ -209,7 +209,7 @@ fn file(section: &Section<'_>, rows: RowSettings, topics: &TopicSelection) -> Op
     if below_root.split('/').any(|part| part == "..")
         || (roll.is_none() && (below_root.is_empty() || below_root.ends_with('/')))
     {
-        return item.misfit(
+        return item.invalid(
             "a file's path, or with `roll` a folder's",
             "end it in a file name or add `roll`, and use no `..` after a placeholder",
         );

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use offtake_model::*;
+use offtake_core::*;
 
 use crate::reader::{Item, Section};
 use crate::{parse_start, topics};
@@ -51,8 +51,8 @@ pub(crate) fn read<'a>(item: &Item<'a>, pipeline: &str) -> Option<Source<'a>> {
         strategy,
         group: group_item.as_ref().and_then(Item::text),
         joins_group: false,
-        is_onlooker: false,
-        lane: Lane::ONLY,
+        is_read_only: false,
+        shard: Shard::ONLY,
         balance,
         rebalance_timeout: section.read("rebalance_timeout", Item::duration),
         fetch_bytes: section.read("fetch_bytes", |bytes| bytes.size("1", "512MiB")),
@@ -94,7 +94,7 @@ fn files<'a>(item: &Item<'a>, pipeline: &str) -> Option<Source<'a>> {
         if glob::Pattern::new(&pattern).is_ok() {
             Some(pattern)
         } else {
-            path.misfit("a glob", "write it like `logs/*.log`, and a bracket itself as `[[]`")
+            path.invalid("a glob", "write it like `logs/*.log`, and a bracket itself as `[[]`")
         }
     });
     let topic = TopicEntry { name: TopicName::Exact(pipeline.to_owned()), partitions: None };
@@ -105,8 +105,8 @@ fn files<'a>(item: &Item<'a>, pipeline: &str) -> Option<Source<'a>> {
         strategy: Strategy::Assign,
         group: None,
         joins_group: false,
-        is_onlooker: false,
-        lane: Lane::ONLY,
+        is_read_only: false,
+        shard: Shard::ONLY,
         balance: Balance::Range,
         rebalance_timeout: None,
         fetch_bytes: None,
@@ -174,7 +174,7 @@ fn properties<'a>(section: &Section<'a>, balance: Balance) -> (BTreeMap<String, 
             if group.get_or_insert(item.clone()).text().is_some_and(|group| group != value) {
                 item.error("`group.id` and `source.group` name different groups", "keep `source.group` alone");
             }
-        } else if let Err(why) = (item.reader.surroundings.check_source_property)(name, &value) {
+        } else if let Err(why) = (item.reader.environment.check_source_property)(name, &value) {
             refuse_property(&item, &why);
         } else if name == "group.protocol" && value.eq_ignore_ascii_case("consumer") && balance == Balance::RoundRobin {
             item.error(

@@ -1,6 +1,6 @@
 //! The keys of a table sink: its targets, how rows change them, and hooks.
 
-use offtake_model::*;
+use offtake_core::*;
 
 use crate::columns;
 use crate::format::{Formats, names};
@@ -28,8 +28,8 @@ pub(crate) const TARGET_KEYS: [&str; 18] = [
     "tables",
     "on_bad_line",
 ];
-const DEFAULT_MOST_COLUMNS: usize = 500;
-const MOST_TARGETS: usize = 64;
+const DEFAULT_MAX_COLUMNS: usize = 500;
+const MAX_TARGETS: usize = 64;
 
 pub(crate) fn read(sink: &Section<'_>, formats: &Formats, topics: &TopicSelection) -> Option<TableSettings> {
     let statements = |key| sink.read(key, |hook| hook.list().iter().map(Item::text).collect()).unwrap_or_default();
@@ -82,9 +82,9 @@ fn several(
     for item in own_keys.iter().filter_map(|key| sink.get(key)) {
         item.error(format!("`{}` cannot stand beside `tables`", item.name), "move it into each entry that needs it");
     }
-    if !(1..=MOST_TARGETS).contains(&list.list().len()) {
+    if !(1..=MAX_TARGETS).contains(&list.list().len()) {
         return list
-            .misfit(&format!("1 to {MOST_TARGETS} entries"), "write it like `[{table: orders}, {table: totals}]`");
+            .invalid(&format!("1 to {MAX_TARGETS} entries"), "write it like `[{table: orders}, {table: totals}]`");
     }
     // A field that one table lacks is mostly another's.
     let entry = |item: &Item<'_>| target(&item.section(own_keys)?, formats, topics, OnUnknownField::Ignore);
@@ -121,8 +121,8 @@ fn target(
             OnTombstone::Delete
         }),
     };
-    let most_columns = section.read("evolve", |item| evolve(item, formats.value));
-    Some(TargetSettings { name: table_name(section.require("table", "orders")?, topics)?, rows, changes, most_columns })
+    let max_columns = section.read("evolve", |item| evolve(item, formats.value));
+    Some(TargetSettings { name: table_name(section.require("table", "orders")?, topics)?, rows, changes, max_columns })
 }
 
 pub(crate) fn on_tombstone(item: &Item<'_>, mode: Mode) -> Option<OnTombstone> {
@@ -206,7 +206,7 @@ fn evolve(item: &Item<'_>, format: Option<Format>) -> Option<usize> {
     let most = if item.is_map() {
         item.section(&["max_columns"])?.require("max_columns", "500")?.count(1, 1500)?
     } else {
-        item.flag()?.then_some(DEFAULT_MOST_COLUMNS)?
+        item.flag()?.then_some(DEFAULT_MAX_COLUMNS)?
     };
     needs_fields(item, format);
     Some(most)

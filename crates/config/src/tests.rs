@@ -1,14 +1,14 @@
 use std::path::Path;
 
-use offtake_model::*;
+use offtake_core::*;
 
-use crate::{Loaded, Surroundings};
+use crate::{Environment, Loaded};
 
 const SOURCE: &str = "source: {kind: kafka, brokers: [localhost:9092], topics: [orders]}";
 const POSTGRES: &str = "sink: {kind: postgres, url: \"postgres://localhost/shop\", table: orders}";
 
 fn read(text: &str) -> Loaded {
-    let surroundings = Surroundings {
+    let environment = Environment {
         variable: &|name| (name == "SECRET").then(|| "hunter2: ${NOT} [yaml".to_owned()),
         check_source_property: &|_, _| Ok(()),
         check_postgres_url: &|_| Ok(()),
@@ -18,7 +18,7 @@ fn read(text: &str) -> Loaded {
         check_broker_value: &|_| Ok(()),
         data_dir: None,
     };
-    let loaded = crate::parse(text, Path::new("/etc/offtake/p.yaml"), &surroundings);
+    let loaded = crate::parse(text, Path::new("/etc/offtake/p.yaml"), &environment);
     assert_eq!(
         loaded.plans.is_empty(),
         loaded.diagnostics.iter().any(|found| found.severity == crate::Severity::Error),

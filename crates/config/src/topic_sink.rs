@@ -1,6 +1,6 @@
 //! `sink.kind: kafka`, and dead letters in a topic.
 
-use offtake_model::*;
+use offtake_core::*;
 
 use crate::reader::{Item, Section};
 
@@ -33,7 +33,7 @@ pub(crate) fn read(section: &Section<'_>, source: Option<&SourceSettings>) -> Op
         }),
     );
     for (name, item) in entries.iter().filter(|(name, _)| producer.properties.contains_key(*name)) {
-        if let Err(why) = (item.reader.surroundings.check_producer_property)(&producer, name) {
+        if let Err(why) = (item.reader.environment.check_producer_property)(&producer, name) {
             crate::source::refuse_property(item, &why);
         }
     }
@@ -41,7 +41,7 @@ pub(crate) fn read(section: &Section<'_>, source: Option<&SourceSettings>) -> Op
     let item = section.require("topic", "orders-copy")?;
     let topic = crate::sink::template(item, &item.text()?, &topics, false)?;
     if !is_legal_topic_name(&topic.render(|_| "t".into())) {
-        return item.misfit("a topic's name", TOPIC_NAME_RULE);
+        return item.invalid("a topic's name", TOPIC_NAME_RULE);
     }
     // Which topics a pattern brings is known only when running, and is checked again then.
     let mut written = topics

@@ -1,6 +1,6 @@
 //! `source.topics`, and the strategy that follows from it.
 
-use offtake_model::{Strategy, TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection};
+use offtake_core::{Strategy, TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection};
 
 use crate::reader::Item;
 
@@ -66,7 +66,7 @@ fn entry(item: &Item<'_>) -> Option<TopicEntry> {
 
 fn name(item: &Item<'_>) -> Option<TopicName> {
     let text = item.text()?;
-    if !text.contains(['^', '$', '*', '+', '?', '[', '(', '{', '|', '\\']) && !offtake_model::is_legal_topic_name(&text)
+    if !text.contains(['^', '$', '*', '+', '?', '[', '(', '{', '|', '\\']) && !offtake_core::is_legal_topic_name(&text)
     {
         return item.fault(
             format!("{} is no legal topic name, and as a pattern it can match none", item.written()),

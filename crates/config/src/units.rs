@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use offtake_model::Start;
+use offtake_core::Start;
 
 fn scaled(text: &str, unit: impl Fn(&str) -> Option<f64>) -> Option<f64> {
     let text = text.replace('_', "").to_lowercase();

@@ -7,10 +7,10 @@ use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
 use crate::diagnostic::Notes;
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// Both count what aliases repeat.
-const MOST_NODES: usize = 100_000;
-const MOST_BYTES: usize = 8 << 20;
+const MAX_NODES: usize = 100_000;
+const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -128,13 +128,13 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
             bytes: self.size.bytes + by.bytes,
             depth: self.size.depth.max(by.depth),
         };
-        if self.size.depth > DEEPEST {
+        if self.size.depth > MAX_DEPTH {
             self.notes.fault(
                 span.clone(),
-                format!("the file nests deeper than the limit of {DEEPEST}"),
+                format!("the file nests deeper than the limit of {MAX_DEPTH}"),
                 "no setting needs that; check the brackets",
             )
-        } else if self.size.nodes > MOST_NODES || self.size.bytes > MOST_BYTES {
+        } else if self.size.nodes > MAX_NODES || self.size.bytes > MAX_BYTES {
             self.notes.fault(
                 span.clone(),
                 "the file expands past the limit of 100,000 values or 8 MiB",

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use offtake_model::text::{excerpt, printable};
-use offtake_model::{Partition, Record};
+use offtake_core::text::{excerpt, printable};
+use offtake_core::{Partition, Record};
 use serde::Serialize;
 
 pub(crate) const RECENT_BAD_RECORDS: usize = 20;
-const LONGEST_ERROR: usize = 600;
+const MAX_ERROR_BYTES: usize = 600;
 
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     /// The partitions that are being read.
-    pub standings: BTreeMap<Partition, Standing>,
+    pub committed: BTreeMap<Partition, CommittedOffset>,
     pub commit_times: CommitTimes,
     /// When the sink was given the commit that it has yet to answer.
     pub committing_since: Option<Instant>,
@@ -22,7 +22,7 @@ pub struct Activity {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Standing {
+pub struct CommittedOffset {
     pub position: i64,
     /// Of the record committed last, if this process has committed one that has a time.
     pub record_ms: Option<i64>,
@@ -62,9 +62,9 @@ pub struct RecentBadRecord {
 }
 
 impl Activity {
-    /// Of two lanes of one pipeline.
+    /// Of two shards of one pipeline.
     pub fn merged(mut self, other: Self) -> Self {
-        self.standings.extend(other.standings);
+        self.committed.extend(other.committed);
         self.committing_since = self.committing_since.into_iter().chain(other.committing_since).min();
         let times = &mut self.commit_times;
         times.within.iter_mut().zip(other.commit_times.within).for_each(|(count, more)| *count += more);
@@ -79,11 +79,11 @@ impl Activity {
     pub(crate) fn note_bad_record(&mut self, partition: &Partition, record: &Record<'_>, error: &str) {
         self.bad_records.truncate(RECENT_BAD_RECORDS - 1);
         self.bad_records.push_front(RecentBadRecord {
-            at_ms: offtake_model::now_ms() as u64,
+            at_ms: offtake_core::now_ms() as u64,
             topic: partition.topic.clone(),
             partition: partition.number,
-            offset: record.stamp.offset,
-            error: printable(&error[..error.floor_char_boundary(LONGEST_ERROR)]),
+            offset: record.meta.offset,
+            error: printable(&error[..error.floor_char_boundary(MAX_ERROR_BYTES)]),
             value: record.value.map(excerpt),
         });
     }

@@ -1,10 +1,10 @@
 //! `on_error` and `error_limit`: how far a commit may go among bad records.
 
-use offtake_model::text::counted;
-use offtake_model::{Batch, ErrorPolicy, Failure, OnError, Partition, Share};
+use offtake_core::text::counted;
+use offtake_core::{Batch, ErrorPolicy, FatalError, OnError, Partition, Share};
 
 /// A percentage says little of fewer records.
-const FEWEST_FOR_PERCENT: u64 = 300;
+const MIN_RECORDS_FOR_PERCENT: u64 = 300;
 
 /// The bad records that a run has met so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -20,11 +20,11 @@ pub(crate) struct Streak {
 pub(crate) struct Cut {
     pub part: usize,
     pub keep: usize,
-    pub failure: Failure,
+    pub failure: FatalError,
 }
 
 /// Where `policy` ends the run within `batches`, if it does, and the streak after them.
-pub(crate) fn judge<'a>(
+pub(crate) fn apply_error_policy<'a>(
     policy: &ErrorPolicy,
     mut streak: Streak,
     batches: impl Iterator<Item = &'a Batch> + Clone,
@@ -34,17 +34,17 @@ pub(crate) fn judge<'a>(
     let limit_in_batch = policy.limit_per_batch.and_then(|share| match share {
         Share::Count(count) => Some(count),
         Share::Percent(percent) => {
-            (records >= FEWEST_FOR_PERCENT).then(|| (records * u64::from(percent)).div_ceil(100))
+            (records >= MIN_RECORDS_FOR_PERCENT).then(|| (records * u64::from(percent)).div_ceil(100))
         }
     });
     for (part, batch) in batches.enumerate() {
         let mut next_in_row = 0;
         for (record, error) in batch.bad_records() {
-            let place = || format!("{} offset {}", partitions[record.stamp.slot as usize], record.stamp.offset);
+            let place = || format!("{} offset {}", partitions[record.meta.slot as usize], record.meta.offset);
             let is_apart = policy.on_refused.is_some() && batch.is_refused(record.index);
             if policy.action(is_apart) == OnError::Stop {
                 let key = if is_apart { "on_refused" } else { "on_error" };
-                let failure = Failure::failed(format!(
+                let failure = FatalError::failed(format!(
                     "stopped at the bad record at {}: {error}. All before it is committed. To go on, mend the cause, \
                      or set `{key}` to `dead-letter` or `skip`",
                     place()
@@ -56,7 +56,7 @@ pub(crate) fn judge<'a>(
             }
             let is_at_limit = policy.limit_in_a_row.is_some_and(|limit| streak.in_a_row >= limit);
             if is_at_limit && !is_apart && record.index == next_in_row {
-                let failure = Failure::failed(format!(
+                let failure = FatalError::failed(format!(
                     "the pipeline is still at `error_limit`, after {} in a row, and the next is bad too, at {}: {error}. Mend the cause, \
                      or raise `error_limit`",
                     counted(streak.in_a_row, "bad record"),
@@ -80,7 +80,7 @@ pub(crate) fn judge<'a>(
             } else {
                 continue;
             };
-            let failure = Failure::failed(format!(
+            let failure = FatalError::failed(format!(
                 "reached `error_limit` with {reached}. The last, at {}: {error}. Mend the cause, or raise `error_limit`",
                 place()
             ));

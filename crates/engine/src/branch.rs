@@ -2,12 +2,14 @@
 
 use std::any::Any;
 
-use offtake_model::{Batch, Move, Partition, PastMove, Positions, Shaper};
+use offtake_core::{Batch, HistoryEntry, OffsetRange, Partition, Positions, Transform};
 
-use crate::{Catalog, Commit, Encoder, Outcome, OutputOf, Part, PositionStore, Saved, Sink, Tally, Trouble};
+use crate::{
+    Catalog, Commit, ConnectorError, EncodeStats, Encoder, Outcome, OutputOf, Part, PositionStore, Saved, Sink,
+};
 
 pub(crate) type AnyOutput = Box<dyn Any + Send>;
-pub(crate) type AnyEncoder = Box<dyn Fn(&Batch, &mut Tally) -> AnyOutput + Send + Sync>;
+pub(crate) type AnyEncoder = Box<dyn Fn(&Batch, &mut EncodeStats) -> AnyOutput + Send + Sync>;
 
 pub(crate) trait AnySink: Send {
     fn open(&mut self, positions: &Positions) -> Outcome<AnyEncoder>;
@@ -23,7 +25,7 @@ where
 {
     fn open(&mut self, positions: &Positions) -> Outcome<AnyEncoder> {
         let encoder = Sink::open(self, positions)?;
-        Ok(Box::new(move |batch, tally| Box::new(encoder.encode(batch, tally))))
+        Ok(Box::new(move |batch, stats| Box::new(encoder.encode(batch, stats))))
     }
 
     fn commit(&mut self, commit: &Commit<'_, AnyOutput>) -> Outcome {
@@ -35,7 +37,7 @@ where
                 output: part.output.downcast_ref().expect("a sink is given only what its own encoder made"),
             })
             .collect();
-        Sink::commit(self, &Commit { parts: &parts, dead_letters: commit.dead_letters, moves: commit.moves })
+        Sink::commit(self, &Commit { parts: &parts, dead_letters: commit.dead_letters, ranges: commit.ranges })
     }
 
     fn store(&mut self) -> &mut dyn PositionStore {
@@ -53,7 +55,7 @@ where
 
 pub struct Branch {
     pub(crate) sink: Box<dyn AnySink>,
-    pub(crate) shaper: std::sync::Arc<dyn Shaper>,
+    pub(crate) transform: std::sync::Arc<dyn Transform>,
     /// What `--sink` calls it, if it has positions of its own.
     pub label: Option<String>,
     /// The sink's own positions, if it keeps any.
@@ -65,10 +67,10 @@ pub struct Branch {
 }
 
 impl Branch {
-    pub fn new<S: Sink + 'static>(sink: S, shaper: impl Shaper + 'static) -> Self {
+    pub fn new<S: Sink + 'static>(sink: S, transform: impl Transform + 'static) -> Self {
         Self {
             sink: Box::new(sink),
-            shaper: std::sync::Arc::new(shaper),
+            transform: std::sync::Arc::new(transform),
             label: None,
             positions: Positions::new(),
             is_done: false,
@@ -77,10 +79,10 @@ impl Branch {
     }
 
     /// A way out of this sink's failure must leave the others alone.
-    pub(crate) fn own(&self, trouble: Trouble) -> Trouble {
-        match (trouble, &self.label) {
-            (Trouble::Fatal(failure), Some(label)) => Trouble::Fatal(failure.narrowed("--sink", label)),
-            (trouble, _) => trouble,
+    pub(crate) fn own(&self, error: ConnectorError) -> ConnectorError {
+        match (error, &self.label) {
+            (ConnectorError::Fatal(failure), Some(label)) => ConnectorError::Fatal(failure.with_flag("--sink", label)),
+            (error, _) => error,
         }
     }
 }
@@ -109,26 +111,26 @@ impl PositionStore for Branch {
         Ok(self.positions.clone())
     }
 
-    fn save(&mut self, moves: &[Move]) -> Outcome {
-        self.sink.store().save(moves)?;
-        Move::apply_all(&mut self.positions, moves);
+    fn save(&mut self, ranges: &[OffsetRange]) -> Outcome {
+        self.sink.store().save(ranges)?;
+        OffsetRange::apply_all(&mut self.positions, ranges);
         Ok(())
     }
 
-    fn reset(&mut self, moves: &[Move]) -> Outcome {
-        self.sink.store().reset(moves)
+    fn reset(&mut self, ranges: &[OffsetRange]) -> Outcome {
+        self.sink.store().reset(ranges)
     }
 
     fn adopt(&mut self, former: &str, number: u32, known: &[Partition]) -> Outcome {
         self.sink.store().adopt(former, number, known)
     }
 
-    fn history(&mut self, limit: usize) -> Outcome<Option<Vec<PastMove>>> {
+    fn history(&mut self, limit: usize) -> Outcome<Option<Vec<HistoryEntry>>> {
         self.sink.store().history(limit)
     }
 
     fn renew(&mut self) -> Outcome {
-        self.sink.store().renew().map_err(|trouble| self.own(trouble))
+        self.sink.store().renew().map_err(|error| self.own(error))
     }
 
     fn release(&mut self) {

@@ -2,18 +2,18 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// Bounds what has been read and not yet committed.
 pub(crate) struct Budget {
-    limit: Load,
+    limit: Size,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Load {
+pub(crate) struct Size {
     pub records: usize,
     pub bytes: usize,
 }
 
-impl std::ops::AddAssign for Load {
+impl std::ops::AddAssign for Size {
     fn add_assign(&mut self, other: Self) {
         self.records += other.records;
         self.bytes += other.bytes;
@@ -22,12 +22,12 @@ impl std::ops::AddAssign for Load {
 
 #[derive(Default)]
 struct State {
-    held: Load,
+    held: Size,
     closed: bool,
 }
 
 impl Budget {
-    pub fn new(limit: Load) -> Self {
+    pub fn new(limit: Size) -> Self {
         Self { limit, state: Mutex::default(), changed: Condvar::new() }
     }
 
@@ -36,14 +36,14 @@ impl Budget {
     }
 
     /// Never blocks, so that one oversized record is always admitted.
-    pub fn take(&self, load: Load) {
-        self.state().held += load;
+    pub fn take(&self, size: Size) {
+        self.state().held += size;
     }
 
-    pub fn give_back(&self, load: Load) {
+    pub fn give_back(&self, size: Size) {
         let held = &mut self.state().held;
-        held.records -= load.records;
-        held.bytes -= load.bytes;
+        held.records -= size.records;
+        held.bytes -= size.bytes;
         self.changed.notify_all();
     }
 
@@ -53,12 +53,12 @@ impl Budget {
     }
 
     /// Blocks until the open batch may grow. Returns false once the budget is closed.
-    pub fn wait_to_grow(&self, open: Load) -> bool {
+    pub fn wait_to_grow(&self, open: Size) -> bool {
         // The open batch is not committed before it closes, so it must never wait for itself.
         self.wait_while(|held| held.bytes >= self.limit.bytes && held.bytes > open.bytes)
     }
 
-    fn wait_while(&self, is_full: impl Fn(Load) -> bool) -> bool {
+    fn wait_while(&self, is_full: impl Fn(Size) -> bool) -> bool {
         let mut state = self.state();
         self.changed.wait_while(&mut state, |state| !state.closed && is_full(state.held));
         !state.closed

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use offtake_model::text::{counted, printable};
-use offtake_model::{Move, MoveKind, Partition, Position, Positions};
+use offtake_core::text::{counted, printable};
+use offtake_core::{OffsetRange, Partition, Position, Positions, RangeKind};
 
 use crate::start::{Decision, Evidence, Reason, Rules, SinkSurvey, Survey, decide};
-use crate::{Outcome, PositionStore, Source, Status, Trouble, lowest};
+use crate::{ConnectorError, Outcome, PositionStore, Source, Status, lowest};
 
 /// Returns the lowest position of any sink in each partition of `mine`. The survey's verdict must be good.
 pub(crate) fn claim(
@@ -37,7 +37,7 @@ pub(crate) fn claim(
         let sink = &survey.sinks[index];
         announce(sink, &survey.group.name);
         save(*store, &mut positions, jumps(sink, &starts))?;
-        let gaps = sink.past_gaps(source)?.into_iter().map(|(partition, to)| (partition, to, MoveKind::Gap));
+        let gaps = sink.past_gaps(source)?.into_iter().map(|(partition, to)| (partition, to, RangeKind::Gap));
         for gap in save(*store, &mut positions, gaps.collect())? {
             skipped.entry(gap.partition.clone()).or_insert(gap);
         }
@@ -65,7 +65,7 @@ fn decide_again_where_moved(
         !starts_over && expected.is_none_or(|expected| expected.offset != claimed[partition].offset)
     };
     let moved: Vec<_> = claimed.keys().filter(has_moved).cloned().collect();
-    for (partition, log) in source.logs(&moved).map_err(Trouble::at_source)? {
+    for (partition, log) in source.logs(&moved).map_err(ConnectorError::at_source)? {
         let position = &claimed[&partition];
         let is_rewritten = source.is_rewritten(&partition, position);
         sink.decisions
@@ -75,11 +75,11 @@ fn decide_again_where_moved(
 }
 
 /// The decisions that set a saved position aside.
-fn jumps(sink: &SinkSurvey, starts: &Positions) -> Vec<(Partition, Position, MoveKind)> {
+fn jumps(sink: &SinkSurvey, starts: &Positions) -> Vec<(Partition, Position, RangeKind)> {
     let jump = |(partition, decision): (&Partition, &Decision)| {
         let kind = match decision {
-            Decision::StartAfresh { reason: Reason::StartsOver, .. } => MoveKind::Reset,
-            Decision::GoOn { reason: Reason::TakenOver | Reason::HandedOver(_), .. } => MoveKind::Takeover,
+            Decision::StartAfresh { reason: Reason::StartsOver, .. } => RangeKind::Reset,
+            Decision::GoOn { reason: Reason::TakenOver | Reason::HandedOver(_), .. } => RangeKind::Takeover,
             _ => return None,
         };
         Some((partition.clone(), starts[partition].clone(), kind))
@@ -91,23 +91,23 @@ fn jumps(sink: &SinkSurvey, starts: &Positions) -> Vec<(Partition, Position, Mov
 fn save(
     store: &mut dyn PositionStore,
     positions: &mut Positions,
-    wanted: Vec<(Partition, Position, MoveKind)>,
-) -> Outcome<Vec<Move>> {
-    let mut moves = Vec::new();
+    wanted: Vec<(Partition, Position, RangeKind)>,
+) -> Outcome<Vec<OffsetRange>> {
+    let mut ranges = Vec::new();
     for (partition, mut to, kind) in wanted {
         let from = &positions[&partition];
-        if kind == MoveKind::Gap {
+        if kind == RangeKind::Gap {
             to.delivered = from.delivered;
         }
         if from.offset != to.offset || from.topic_id != to.topic_id {
-            moves.push(Move::jump(partition, from.offset, to, kind));
+            ranges.push(OffsetRange::jump(partition, from.offset, to, kind));
         }
     }
-    if !moves.is_empty() {
-        store.save(&moves)?;
-        Move::apply_all(positions, &moves);
+    if !ranges.is_empty() {
+        store.save(&ranges)?;
+        OffsetRange::apply_all(positions, &ranges);
     }
-    Ok(moves)
+    Ok(ranges)
 }
 
 /// Logs why partitions start anywhere but at a saved position or at `start`.
@@ -128,7 +128,7 @@ fn announce(sink: &SinkSurvey, group: &str) {
     }
 }
 
-fn report_gap(survey: &Survey, gap: &Move, status: &Status) {
+fn report_gap(survey: &Survey, gap: &OffsetRange, status: &Status) {
     if let Some(file) = &survey.logs[&gap.partition].file {
         return tracing::warn!(
             "{} was truncated or rewritten after byte {} had been read, so lines may be lost; reading it from its start",

@@ -3,57 +3,63 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use offtake_model::text::counted;
-use offtake_model::{ErrorPolicy, Failure, Move, MoveKind, OnError, Partition, Position, Positions, Record};
+use offtake_core::text::counted;
+use offtake_core::{
+    CauseCode, ErrorPolicy, FatalError, OffsetRange, OnError, Partition, Position, Positions, RangeKind, Record,
+    RecordError,
+};
 
-use crate::bad_records::{Streak, judge};
+use crate::backoff::Backoff;
+use crate::bad_records::{Streak, apply_error_policy};
 use crate::batch_limit::BatchLimit;
-use crate::courier::Progress;
+use crate::delivery::StepsDone;
 use crate::encoded::{CurrentEncoder, Encoded};
-use crate::patience::Patience;
 use crate::status::Side;
-use crate::{Courier, DeadLetter, Encoder, Outcome, Part, Sink, State, Status, Stop, Trouble};
+use crate::{ConnectorError, DeadLetter, DeliveryCoordinator, Encoder, Outcome, Part, Sink, State, Status, Stop};
 
 /// How often one commit is encoded again without a pause.
-const QUICK_RESHAPES: u32 = 3;
+const QUICK_SCHEMA_CHANGES: u32 = 3;
 
-/// Why a stint ended before its supply did.
-pub(crate) enum Halt {
-    /// What is in flight is stale. A new stint reads it again.
+/// Why a session ended before its supply did.
+pub(crate) enum SessionEnd {
+    /// What is in flight is stale. A new session reads it again.
     Restart,
     /// A stop was requested while a server was down, or the output was closed.
     Abandon,
-    Fail(Failure),
+    Fail(FatalError),
 }
 
-impl From<Failure> for Halt {
-    fn from(failure: Failure) -> Self {
+impl From<FatalError> for SessionEnd {
+    fn from(failure: FatalError) -> Self {
         Self::Fail(failure)
     }
 }
 
-/// Waits out trouble that may pass, and turns the rest into the end of the stint.
-pub(crate) fn endure(patience: &mut Patience, trouble: Trouble) -> Result<(), Halt> {
-    let (side, state) = match trouble {
-        Trouble::SourceRetry(why) => (Side::Source, State::Waiting(why)),
-        Trouble::Retry(why) | Trouble::TimedOut(why) | Trouble::Refused(why) | Trouble::Undecided(why) => {
-            (Side::Sink, State::Waiting(why))
+/// Waits out trouble that may pass, and turns the rest into the end of the session.
+pub(crate) fn retry_or_end(backoff: &mut Backoff, error: ConnectorError) -> Result<(), SessionEnd> {
+    let (side, state) = match error {
+        ConnectorError::SourceRetry(why) => (Side::Source, State::Waiting(why)),
+        ConnectorError::Retry(why)
+        | ConnectorError::TimedOut(why)
+        | ConnectorError::Refused(why)
+        | ConnectorError::Undecided(why) => (Side::Sink, State::Waiting(why)),
+        ConnectorError::OutcomeUnknown(why) => {
+            (Side::Sink, State::Waiting(format!("the outcome of a commit is unknown: {why}")))
         }
-        Trouble::Unknown(why) => (Side::Sink, State::Waiting(format!("the outcome of a commit is unknown: {why}"))),
-        Trouble::Standby(owner) => (Side::Sink, State::Standby(owner)),
-        Trouble::Fenced => {
+        ConnectorError::Standby(owner) => (Side::Sink, State::Standby(owner)),
+        ConnectorError::Fenced => {
             tracing::warn!("fenced: another instance or a reset has taken the positions; reading them again");
-            return Err(Halt::Restart);
+            return Err(SessionEnd::Restart);
         }
-        Trouble::Reshaped => return Err(Halt::Restart),
-        Trouble::Closed => return Err(Halt::Abandon),
-        Trouble::Fatal(_) | Trouble::BadRecords(_) => return Err(Halt::Fail(trouble.into())),
+        ConnectorError::SchemaChanged => return Err(SessionEnd::Restart),
+        ConnectorError::OutputClosed => return Err(SessionEnd::Abandon),
+        ConnectorError::Fatal(_) | ConnectorError::BadRecords(_) => return Err(SessionEnd::Fail(error.into())),
     };
-    if patience.wait(side, state) { Ok(()) } else { Err(Halt::Abandon) }
+    if backoff.wait(side, state) { Ok(()) } else { Err(SessionEnd::Abandon) }
 }
 
 pub(crate) struct Committer<'a, S: Sink> {
-    pub courier: &'a mut Courier<S>,
+    pub coordinator: &'a mut DeliveryCoordinator<S>,
     pub encoder: &'a CurrentEncoder<S::Encoder>,
     /// The keys of `positions`, by slot.
     pub partitions: Vec<Partition>,
@@ -63,7 +69,7 @@ pub(crate) struct Committer<'a, S: Sink> {
     pub batch_records: usize,
     pub batch_limit: &'a mut BatchLimit,
     pub streak: &'a mut Streak,
-    pub patience: &'a mut Patience,
+    pub backoff: &'a mut Backoff,
     pub status: &'a Status,
     pub stop: &'a Stop,
 }
@@ -99,20 +105,20 @@ fn take_front<E: Encoder>(waiting: &mut Vec<Encoded<E>>, limit: usize) -> Vec<En
 
 impl<S: Sink> Committer<'_, S> {
     /// Commits `waiting`, in one piece if the sink takes it. `more` gives what has been read since, or `None` if the
-    /// next records are another stint's.
+    /// next records are another session's.
     pub fn commit(
         &mut self,
         mut waiting: Vec<Encoded<S::Encoder>>,
         mut more: impl FnMut() -> Option<Vec<Encoded<S::Encoder>>>,
-    ) -> Result<(), Halt> {
-        let (mut progress, mut limit) = (Progress::default(), self.batch_limit.records());
+    ) -> Result<(), SessionEnd> {
+        let (mut progress, mut limit) = (StepsDone::default(), self.batch_limit.records());
         loop {
             let mut parts = take_front(&mut waiting, limit);
             progress.output_done = false;
             match self.try_commit(&mut parts, &mut progress)? {
                 Tried::Committed if waiting.is_empty() => return Ok(()),
                 // The rest of a batch that has shrunk may take long, and the next run can read it again.
-                Tried::Committed if self.stop.is_requested() => return Err(Halt::Abandon),
+                Tried::Committed if self.stop.is_requested() => return Err(SessionEnd::Abandon),
                 Tried::Committed => {
                     limit = self.batch_limit.records();
                     self.tick()?;
@@ -120,7 +126,7 @@ impl<S: Sink> Committer<'_, S> {
                 }
                 Tried::NeedsFewer(records) => limit = records,
                 Tried::NeedsMore => {
-                    waiting.extend(more().ok_or(Halt::Restart)?);
+                    waiting.extend(more().ok_or(SessionEnd::Restart)?);
                     limit = limit.saturating_mul(2);
                 }
             }
@@ -130,43 +136,51 @@ impl<S: Sink> Committer<'_, S> {
         }
     }
 
-    fn try_commit(&mut self, parts: &mut Vec<Encoded<S::Encoder>>, progress: &mut Progress) -> Result<Tried, Halt> {
-        // Set once records are cut off the end, after which the stint cannot go on.
-        let mut halt = None;
-        let mut reshapes = 0;
+    fn try_commit(
+        &mut self,
+        parts: &mut Vec<Encoded<S::Encoder>>,
+        progress: &mut StepsDone,
+    ) -> Result<Tried, SessionEnd> {
+        // Set once records are cut off the end, after which the session cannot go on.
+        let mut end = None;
+        let mut schema_changes = 0;
         loop {
             let encoder = self.encoder.get();
             for part in parts.iter_mut().filter(|part| !Arc::ptr_eq(&part.encoder, &encoder)) {
-                part.records.pardon();
+                part.records.clear_rejections();
                 part.encode_again(encoder.clone());
             }
-            let (streak, cut) =
-                judge(&self.policy, *self.streak, parts.iter().map(|part| &part.records.raw), &self.partitions);
+            let (streak, cut) = apply_error_policy(
+                &self.policy,
+                *self.streak,
+                parts.iter().map(|part| &part.records.raw),
+                &self.partitions,
+            );
             if let Some(cut) = cut {
                 parts.truncate(cut.part + 1);
                 parts[cut.part].records.truncate(cut.keep);
                 parts[cut.part].encode_again(encoder.clone());
-                halt = Some(Halt::Fail(cut.failure));
+                end = Some(SessionEnd::Fail(cut.failure));
             }
 
-            let moves = self.moves(parts, streak.in_a_row);
+            let ranges = self.ranges(parts, streak.in_a_row);
             let (records, began) = (count(parts), Instant::now());
             self.status.activity(|activity| activity.committing_since = Some(began));
-            let delivered = self.deliver(parts, &moves, progress);
+            let delivered = self.deliver(parts, &ranges, progress);
             self.status.activity(|activity| activity.committing_since = None);
             let tried = match delivered {
                 Ok(()) => {
                     if self.batch_limit.grow(records, began.elapsed(), self.batch_records) {
                         tracing::info!("batches have their full size again");
                     }
-                    self.note_activity(parts, &moves, began);
-                    self.patience.relieve();
-                    self.account(parts, &moves);
-                    Move::apply_all(&mut self.positions, &moves);
+                    self.note_activity(parts, &ranges, began);
+                    self.backoff.reset();
+                    self.account(parts, &ranges);
+                    OffsetRange::apply_all(&mut self.positions, &ranges);
                     *self.streak = streak;
-                    return halt.map_or(Ok(Tried::Committed), Err);
+                    return end.map_or(Ok(Tried::Committed), Err);
                 }
-                Err(Trouble::BadRecords(found)) => {
+                Err(ConnectorError::BadRecords(found)) => {
                     for (index, part) in
                         parts.iter_mut().enumerate().filter(|(index, _)| found.iter().any(|bad| bad.part == *index))
                     {
@@ -177,102 +191,104 @@ impl<S: Sink> Committer<'_, S> {
                     }
                     continue;
                 }
-                Err(Trouble::Reshaped) => {
-                    reshapes += 1;
-                    if reshapes > QUICK_RESHAPES {
-                        self.wait_out(Trouble::Retry("the target keeps changing its shape".into()))?;
+                Err(ConnectorError::SchemaChanged) => {
+                    schema_changes += 1;
+                    if schema_changes > QUICK_SCHEMA_CHANGES {
+                        self.wait_out(ConnectorError::Retry("the target keeps changing its shape".into()))?;
                     }
                     self.reopen()?;
                     // The record that ended the run may fit the new shape.
-                    halt = halt.map(|_| Halt::Restart);
+                    end = end.map(|_| SessionEnd::Restart);
                     continue;
                 }
-                Err(Trouble::TimedOut(why)) if records > 1 => {
+                Err(ConnectorError::TimedOut(why)) if records > 1 => {
                     self.batch_limit.shrink(records, began.elapsed());
                     let fewer = self.batch_limit.records();
-                    self.wait_out(Trouble::Retry(format!(
+                    self.wait_out(ConnectorError::Retry(format!(
                         "{why}; the batch shrinks to {}",
                         counted(fewer as u64, "record")
                     )))?;
                     Tried::NeedsFewer(fewer)
                 }
                 // The record that ended the run lies in what was cut off, and is met again.
-                Err(Trouble::Refused(_)) if records > 1 && halt.is_some() => {
-                    return self.commit(std::mem::take(parts), || None).and(Err(Halt::Restart));
+                Err(ConnectorError::Refused(_)) if records > 1 && end.is_some() => {
+                    return self.commit(std::mem::take(parts), || None).and(Err(SessionEnd::Restart));
                 }
-                Err(Trouble::Refused(_)) if records > 1 => Tried::NeedsFewer(records / 2),
-                Err(Trouble::Refused(why)) => {
+                Err(ConnectorError::Refused(_)) if records > 1 => Tried::NeedsFewer(records / 2),
+                Err(ConnectorError::Refused(why)) => {
                     let part = parts.iter_mut().find(|part| part.records.raw.good_records().next().is_some());
                     let part = part.ok_or_else(|| {
-                        Failure::failed(format!("{why}. A dead letter is refused too; check the settings of its topic"))
+                        FatalError::failed(format!(
+                            "{why}. A dead letter is refused too; check the settings of its topic"
+                        ))
                     })?;
-                    part.records.refuse_raw(0, why);
+                    part.records.refuse_raw(0, RecordError::new(CauseCode::Refused, why));
                     part.encode_again(encoder.clone());
                     continue;
                 }
-                Err(trouble @ Trouble::Undecided(_)) => {
-                    self.wait_out(trouble)?;
+                Err(error @ ConnectorError::Undecided(_)) => {
+                    self.wait_out(error)?;
                     Tried::NeedsMore
                 }
-                Err(trouble) => {
-                    self.wait_out(trouble)?;
+                Err(error) => {
+                    self.wait_out(error)?;
                     continue;
                 }
             };
-            return if halt.is_some() { Err(Halt::Restart) } else { Ok(tried) };
+            return if end.is_some() { Err(SessionEnd::Restart) } else { Ok(tried) };
         }
     }
 
-    pub fn tick(&mut self) -> Result<(), Halt> {
-        match self.courier.tick() {
+    pub fn tick(&mut self) -> Result<(), SessionEnd> {
+        match self.coordinator.tick() {
             Ok(()) => {
-                self.patience.relieve();
+                self.backoff.reset();
                 Ok(())
             }
-            Err(trouble) => endure(self.patience, trouble),
+            Err(error) => retry_or_end(self.backoff, error),
         }
     }
 
     /// Keeps the claim alive meanwhile, so that a standby does not take over only to meet the same trouble.
-    fn wait_out(&mut self, trouble: Trouble) -> Result<(), Halt> {
-        endure(self.patience, trouble)?;
+    fn wait_out(&mut self, error: ConnectorError) -> Result<(), SessionEnd> {
+        retry_or_end(self.backoff, error)?;
         // A lost claim shows in the commit that follows.
-        let _ = self.courier.renew();
+        let _ = self.coordinator.renew();
         Ok(())
     }
 
-    fn reopen(&mut self) -> Result<(), Halt> {
+    fn reopen(&mut self) -> Result<(), SessionEnd> {
         loop {
-            match self.courier.sink.open(&self.positions) {
+            match self.coordinator.sink.open(&self.positions) {
                 Ok(encoder) => {
                     self.encoder.replace(encoder);
                     return Ok(());
                 }
-                Err(trouble) => self.wait_out(trouble)?,
+                Err(error) => self.wait_out(error)?,
             }
         }
     }
 
-    fn deliver(&mut self, parts: &[Encoded<S::Encoder>], moves: &[Move], progress: &mut Progress) -> Outcome {
+    fn deliver(&mut self, parts: &[Encoded<S::Encoder>], ranges: &[OffsetRange], progress: &mut StepsDone) -> Outcome {
         let dead_letters: Vec<_> = self
             .bad_records(parts)
             .filter(|(.., is_kept)| *is_kept)
             .map(|(record, error, _)| DeadLetter {
-                partition: &self.partitions[record.stamp.slot as usize],
+                partition: &self.partitions[record.meta.slot as usize],
                 record,
                 error,
             })
             .collect();
         let parts: Vec<_> =
             parts.iter().map(|part| Part { batch: part.records.written(), output: &part.output }).collect();
-        self.courier.deliver(&parts, &dead_letters, moves, progress)
+        self.coordinator.deliver(&parts, &dead_letters, ranges, progress)
     }
 
     /// Each with its error, and whether it is to be a dead letter.
     pub(crate) fn bad_records<'p>(
         &self,
         parts: &'p [Encoded<S::Encoder>],
-    ) -> impl Iterator<Item = (Record<'p>, &'p str, bool)> {
+    ) -> impl Iterator<Item = (Record<'p>, &'p RecordError, bool)> {
         let policy = self.policy;
         parts.iter().map(|part| &part.records.raw).flat_map(move |batch| {
             batch.bad_records().map(move |(record, error)| {
@@ -281,27 +297,27 @@ impl<S: Sink> Committer<'_, S> {
         })
     }
 
-    fn moves(&self, parts: &[Encoded<S::Encoder>], bad_in_a_row: u64) -> Vec<Move> {
+    fn ranges(&self, parts: &[Encoded<S::Encoder>], bad_in_a_row: u64) -> Vec<OffsetRange> {
         let unmoved = |partition: &Partition| {
             let position = &self.positions[partition];
-            Move::jump(partition.clone(), position.offset, position.clone(), MoveKind::Batch)
+            OffsetRange::jump(partition.clone(), position.offset, position.clone(), RangeKind::Batch)
         };
-        let mut moves: Vec<Option<Move>> = vec![None; self.partitions.len()];
-        for reach in parts.iter().flat_map(|part| &part.reaches) {
-            let step = moves[reach.slot].get_or_insert_with(|| unmoved(&self.partitions[reach.slot]));
-            if reach.offset > step.to.offset {
-                (step.to.offset, step.to.leader_epoch) = (reach.offset, reach.leader_epoch);
+        let mut ranges: Vec<Option<OffsetRange>> = vec![None; self.partitions.len()];
+        for progress in parts.iter().flat_map(|part| &part.progress) {
+            let step = ranges[progress.slot].get_or_insert_with(|| unmoved(&self.partitions[progress.slot]));
+            if progress.offset > step.to.offset {
+                (step.to.offset, step.to.leader_epoch) = (progress.offset, progress.leader_epoch);
             }
-            step.records += reach.records;
-            step.bad_records += reach.bad_records;
-            step.to.delivered |= reach.delivers;
+            step.records += progress.records;
+            step.bad_records += progress.bad_records;
+            step.to.delivered |= progress.delivers;
         }
         let mut due = Vec::new();
-        for ((partition, at), step) in self.positions.iter().zip(moves) {
+        for ((partition, at), step) in self.positions.iter().zip(ranges) {
             let step = step.filter(|step| step.to.offset > step.from);
             // A restart takes the highest count, so none may stay above the present one.
             let step = step.or_else(|| (at.bad_in_a_row > bad_in_a_row).then(|| unmoved(partition)));
-            due.extend(step.map(|step| Move { to: Position { bad_in_a_row, ..step.to }, ..step }));
+            due.extend(step.map(|step| OffsetRange { to: Position { bad_in_a_row, ..step.to }, ..step }));
         }
         due
     }

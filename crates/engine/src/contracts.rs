@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use offtake_model::{Batch, Failure, Move, Partition, Position, Positions, Record, Start};
+use offtake_core::{Batch, FatalError, OffsetRange, Partition, Position, Positions, Record, RecordError, Start};
 
 use crate::PositionStore;
 use crate::start::{Group, Log};
 
 /// Every way in which a step can end other than well. The engine alone decides what follows from each.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trouble {
+pub enum ConnectorError {
     /// Nothing happened, and the same step may work later. The text says why.
     Retry(String),
     /// The same, where it is the source that is waited for.
@@ -23,7 +23,7 @@ pub enum Trouble {
     /// could tell. Nothing was written.
     Undecided(String),
     /// The commit may or may not have taken effect.
-    Unknown(String),
+    OutcomeUnknown(String),
     /// Someone else has taken or moved a position. Nothing was written.
     Fenced,
     /// Another instance holds the partitions. The text names it.
@@ -31,66 +31,66 @@ pub enum Trouble {
     /// The target refuses these records. Nothing was written.
     BadRecords(Vec<BadRecord>),
     /// The target has changed, so the output must be encoded again. Nothing was written.
-    Reshaped,
+    SchemaChanged,
     /// Whoever read the output has gone.
-    Closed,
-    Fatal(Failure),
+    OutputClosed,
+    Fatal(FatalError),
 }
 
-impl Trouble {
+impl ConnectorError {
     pub(crate) fn at_source(self) -> Self {
         if let Self::Retry(why) = self { Self::SourceRetry(why) } else { self }
     }
 }
 
-impl From<Failure> for Trouble {
-    fn from(failure: Failure) -> Self {
+impl From<FatalError> for ConnectorError {
+    fn from(failure: FatalError) -> Self {
         Self::Fatal(failure)
     }
 }
 
 /// For commands that try once and do not wait.
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Fatal(failure) => failure,
-            Trouble::Retry(why)
-            | Trouble::SourceRetry(why)
-            | Trouble::TimedOut(why)
-            | Trouble::Refused(why)
-            | Trouble::Undecided(why)
-            | Trouble::Unknown(why)
-            | Trouble::Standby(why) => Failure::failed(why),
-            other => Failure::failed(format!("the step ended unexpectedly: {other:?}")),
+impl From<ConnectorError> for FatalError {
+    fn from(error: ConnectorError) -> Self {
+        match error {
+            ConnectorError::Fatal(failure) => failure,
+            ConnectorError::Retry(why)
+            | ConnectorError::SourceRetry(why)
+            | ConnectorError::TimedOut(why)
+            | ConnectorError::Refused(why)
+            | ConnectorError::Undecided(why)
+            | ConnectorError::OutcomeUnknown(why)
+            | ConnectorError::Standby(why) => FatalError::failed(why),
+            other => FatalError::failed(format!("the step ended unexpectedly: {other:?}")),
         }
     }
 }
 
-pub type Outcome<T = ()> = Result<T, Trouble>;
+pub type Outcome<T = ()> = Result<T, ConnectorError>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BadRecord {
     /// Indexes into [`Commit::parts`] and into that part's batch.
     pub part: usize,
     pub record: usize,
-    pub error: String,
+    pub error: RecordError,
 }
 
 /// How large a batch may grow. A record that crosses the byte limit is still admitted.
 #[derive(Clone, Copy, Debug)]
-pub struct Room {
+pub struct PollLimit {
     pub records: usize,
     pub bytes: usize,
 }
 
-impl Room {
+impl PollLimit {
     pub fn is_filled_by(&self, batch: &Batch) -> bool {
         batch.len() >= self.records || batch.bytes() >= self.bytes
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Supply {
+pub enum PollStatus {
     Flowing,
     /// The assignment or the positions need another look.
     Changed,
@@ -143,7 +143,7 @@ pub trait Source: Send {
     fn start(&mut self, positions: &Positions) -> Outcome;
 
     /// Adds what is at hand to `batch`, waiting up to `wait` for the first of it.
-    fn read(&mut self, batch: &mut Batch, room: Room, wait: Duration) -> Result<Supply, Failure>;
+    fn read(&mut self, batch: &mut Batch, room: PollLimit, wait: Duration) -> Result<PollStatus, FatalError>;
 
     /// Ends reading. All that was read is committed or dropped by now.
     fn stop(&mut self);
@@ -154,12 +154,12 @@ pub trait Source: Send {
 
 /// What encoding a batch came to, besides its output.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct EncodeStats {
     pub rows: u64,
     pub tombstones: u64,
     pub unknown_fields: u64,
     /// Records that cannot be encoded, by index, each with its error.
-    pub rejects: Vec<(usize, String)>,
+    pub rejects: Vec<(usize, RecordError)>,
 }
 
 /// Turns records into what a sink writes. Workers share one.
@@ -167,7 +167,7 @@ pub trait Encoder: Send + Sync {
     type Output: Send;
 
     /// Encodes the batch's good records, in order.
-    fn encode(&self, batch: &Batch, tally: &mut Tally) -> Self::Output;
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Self::Output;
 }
 
 pub struct Part<'a, O> {
@@ -179,7 +179,7 @@ pub struct Part<'a, O> {
 pub struct DeadLetter<'a> {
     pub partition: &'a Partition,
     pub record: Record<'a>,
-    pub error: &'a str,
+    pub error: &'a RecordError,
 }
 
 /// All that a sink is to write at once, or not at all.
@@ -187,7 +187,7 @@ pub struct Commit<'a, O> {
     pub parts: &'a [Part<'a, O>],
     pub dead_letters: &'a [DeadLetter<'a>],
     /// Empty unless the sink keeps the positions. Sorted by partition.
-    pub moves: &'a [Move],
+    pub ranges: &'a [OffsetRange],
 }
 
 pub type OutputOf<S> = <<S as Sink>::Encoder as Encoder>::Output;
@@ -195,7 +195,7 @@ pub type OutputOf<S> = <<S as Sink>::Encoder as Encoder>::Output;
 pub trait Sink: Send {
     type Encoder: Encoder;
 
-    /// Gets ready to write the records of these partitions, and again after [`Trouble::Reshaped`].
+    /// Gets ready to write the records of these partitions, and again after [`ConnectorError::SchemaChanged`].
     fn open(&mut self, positions: &Positions) -> Outcome<Self::Encoder>;
 
     /// Makes the commit durable.
@@ -221,13 +221,13 @@ pub trait Sink: Send {
 }
 
 /// Keeps dead letters outside the sink's transaction.
-pub trait LetterBox: Send {
+pub trait DeadLetterQueue: Send {
     fn keep(&mut self, letters: &[DeadLetter<'_>]) -> Outcome;
 }
 
 /// Takes a copy of committed positions, for tools that watch lag. A copy is never trusted as the position.
 pub trait Mirror: Send {
-    fn copy(&mut self, moves: &[Move]);
+    fn copy(&mut self, ranges: &[OffsetRange]);
 
     fn tick(&mut self);
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use offtake_model::{Batch, Processed};
+use offtake_core::{Batch, CauseCode, Processed, RecordError};
 use parking_lot::RwLock;
 
-use crate::{Encoder, Tally};
+use crate::{EncodeStats, Encoder};
 
 /// A record lands with all of its outputs, or is rejected with all of them.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(crate) struct Records {
 impl Records {
     pub fn new(raw: Batch, processed: Option<Processed>) -> Self {
         let mut records = Self { raw, processed };
-        records.pardon();
+        records.clear_rejections();
         records
     }
 
@@ -28,51 +28,51 @@ impl Records {
     }
 
     /// `index` is into [`Self::written`]. Returns whether other outputs fall with it.
-    pub fn reject(&mut self, index: usize, error: String) -> bool {
+    pub fn reject(&mut self, index: usize, error: RecordError) -> bool {
         self.reject_raw(self.processed.as_ref().map_or(index, |processed| processed.origins[index]), error) > 1
     }
 
     /// As [`Self::reject`], for an output that the target has refused.
-    pub fn refuse(&mut self, index: usize, error: String) {
+    pub fn refuse(&mut self, index: usize, error: RecordError) {
         self.refuse_raw(self.processed.as_ref().map_or(index, |processed| processed.origins[index]), error);
     }
 
     /// As [`Self::refuse`], where `index` is into `raw`.
-    pub fn refuse_raw(&mut self, index: usize, error: String) {
+    pub fn refuse_raw(&mut self, index: usize, error: RecordError) {
         self.raw.mark_refused(index);
         self.reject_raw(index, error);
     }
 
     /// Returns how many outputs the record has.
-    fn reject_raw(&mut self, index: usize, error: String) -> usize {
-        self.raw.reject(index, error);
+    fn reject_raw(&mut self, index: usize, error: RecordError) -> usize {
+        self.raw.reject(index, error.clone());
         let Some(Processed { batch, origins, .. }) = &mut self.processed else { return 1 };
         let outputs =
             origins.partition_point(|&origin| origin < index)..origins.partition_point(|&origin| origin <= index);
-        outputs.map(|output| batch.reject(output, String::new())).count()
+        outputs.map(|output| batch.reject(output, RecordError::new(CauseCode::Step, ""))).count()
     }
 
     /// Takes back the sink's rejections, for when it has changed shape. Those of the steps stand.
-    pub fn pardon(&mut self) {
-        self.raw.pardon();
+    pub fn clear_rejections(&mut self) {
+        self.raw.clear_rejections();
         let Some(processed) = &mut self.processed else { return };
-        processed.batch.pardon();
+        processed.batch.clear_rejections();
         for (index, error) in processed.rejects.clone() {
             self.reject_raw(index, error);
         }
     }
 
     /// Goes round again if a rejected output takes others, already encoded, with it.
-    pub fn encode<E: Encoder>(&mut self, encoder: &E) -> (E::Output, Tally) {
+    pub fn encode<E: Encoder>(&mut self, encoder: &E) -> (E::Output, EncodeStats) {
         loop {
-            let mut tally = Tally::default();
-            let output = encoder.encode(self.written(), &mut tally);
+            let mut stats = EncodeStats::default();
+            let output = encoder.encode(self.written(), &mut stats);
             let mut is_widened = false;
-            for (index, error) in tally.rejects.drain(..) {
+            for (index, error) in stats.rejects.drain(..) {
                 is_widened |= self.reject(index, error);
             }
             if !is_widened {
-                return (output, tally);
+                return (output, stats);
             }
         }
     }
@@ -105,7 +105,7 @@ impl Records {
 
 /// How far a chunk gets in one partition.
 #[derive(Default)]
-pub(crate) struct Reach {
+pub(crate) struct ChunkProgress {
     pub slot: usize,
     /// Where to fetch next.
     pub offset: i64,
@@ -120,46 +120,46 @@ pub(crate) struct Reach {
 
 impl Records {
     /// Sorted by slot. The workers find these, since the database stands idle while the committer does anything.
-    fn reaches(&self) -> Vec<Reach> {
-        fn of(reaches: &mut Vec<Reach>, slot: u32) -> &mut Reach {
+    fn progress(&self) -> Vec<ChunkProgress> {
+        fn of(progress: &mut Vec<ChunkProgress>, slot: u32) -> &mut ChunkProgress {
             let slot = slot as usize;
-            let index = reaches.binary_search_by_key(&slot, |reach| reach.slot).unwrap_or_else(|index| {
-                reaches.insert(index, Reach { slot, ..Reach::default() });
+            let index = progress.binary_search_by_key(&slot, |reach| reach.slot).unwrap_or_else(|index| {
+                progress.insert(index, ChunkProgress { slot, ..ChunkProgress::default() });
                 index
             });
-            &mut reaches[index]
+            &mut progress[index]
         }
-        let mut reaches = Vec::new();
-        for (slot, offset, leader_epoch) in self.raw.reaches() {
-            let reach = of(&mut reaches, slot);
+        let mut progress = Vec::new();
+        for (slot, offset, leader_epoch) in self.raw.next_offsets() {
+            let reach = of(&mut progress, slot);
             if offset > reach.offset {
                 (reach.offset, reach.leader_epoch) = (offset, leader_epoch);
             }
         }
-        for stamp in self.raw.stamps() {
-            let reach = of(&mut reaches, stamp.slot);
-            (reach.records, reach.timestamp_ms) = (reach.records + 1, stamp.timestamp_ms);
+        for meta in self.raw.metadata() {
+            let reach = of(&mut progress, meta.slot);
+            (reach.records, reach.timestamp_ms) = (reach.records + 1, meta.timestamp_ms);
         }
-        self.raw.bad_records().for_each(|(record, _)| of(&mut reaches, record.stamp.slot).bad_records += 1);
+        self.raw.bad_records().for_each(|(record, _)| of(&mut progress, record.meta.slot).bad_records += 1);
         for record in self.written().good_records().filter(|record| record.value.is_some()) {
-            of(&mut reaches, record.stamp.slot).delivers = true;
+            of(&mut progress, record.meta.slot).delivers = true;
         }
-        reaches
+        progress
     }
 }
 
 pub(crate) struct Encoded<E: Encoder> {
     pub records: Records,
-    pub reaches: Vec<Reach>,
+    pub progress: Vec<ChunkProgress>,
     pub output: E::Output,
-    pub tally: Tally,
+    pub stats: EncodeStats,
     pub encoder: Arc<E>,
 }
 
 impl<E: Encoder> Encoded<E> {
     pub fn new(mut records: Records, encoder: Arc<E>) -> Self {
-        let (output, tally) = records.encode(encoder.as_ref());
-        Self { reaches: records.reaches(), records, output, tally, encoder }
+        let (output, stats) = records.encode(encoder.as_ref());
+        Self { progress: records.progress(), records, output, stats, encoder }
     }
 
     /// As [`Records::split_off`].

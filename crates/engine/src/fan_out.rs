@@ -6,25 +6,27 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use offtake_model::{Batch, Move, Partition, Positions, Processed, Record, Shaper};
+use offtake_core::{Batch, OffsetRange, Partition, Positions, Processed, Record, Transform};
 
 use crate::branch::{AnyEncoder, AnyOutput};
-use crate::{BadRecord, Branch, Commit, Encoder, Outcome, Part, PositionStore, Sink, Tally, Trouble, fail_point};
+use crate::{
+    BadRecord, Branch, Commit, ConnectorError, EncodeStats, Encoder, Outcome, Part, PositionStore, Sink, fail_point,
+};
 
 pub struct FanOut {
     branches: Vec<Branch>,
     partitions: Vec<Partition>,
 }
 
-struct Lane {
-    shaper: Arc<dyn Shaper>,
+struct BranchEncoder {
+    transform: Arc<dyn Transform>,
     encoder: AnyEncoder,
     /// By slot, the first offset that the sink lacks.
     floors: Vec<i64>,
 }
 
 pub struct FanEncoder {
-    lanes: Vec<Lane>,
+    branches: Vec<BranchEncoder>,
     partitions: Vec<Partition>,
 }
 
@@ -33,24 +35,24 @@ pub struct Shaped {
     output: AnyOutput,
 }
 
-impl Lane {
+impl BranchEncoder {
     /// Whether the sink has yet to get the record.
     fn lacks(&self, record: &Record<'_>) -> bool {
-        record.stamp.offset >= self.floors[record.stamp.slot as usize]
+        record.meta.offset >= self.floors[record.meta.slot as usize]
     }
 
     fn encode<'a>(
         &self,
         mut records: impl Iterator<Item = Record<'a>>,
         partitions: &[Partition],
-        tally: &mut Tally,
+        stats: &mut EncodeStats,
     ) -> Shaped {
-        let (mut records, mut own) = (self.shaper.shape(&mut records, partitions), Tally::default());
+        let (mut records, mut own) = (self.transform.shape(&mut records, partitions), EncodeStats::default());
         let output = (self.encoder)(&records.batch, &mut own);
-        tally.rows += own.rows;
-        tally.unknown_fields += own.unknown_fields;
-        tally.rejects.append(&mut records.rejects);
-        tally.rejects.extend(own.rejects.into_iter().map(|(index, error)| (records.origins[index], error)));
+        stats.rows += own.rows;
+        stats.unknown_fields += own.unknown_fields;
+        stats.rejects.append(&mut records.rejects);
+        stats.rejects.extend(own.rejects.into_iter().map(|(index, error)| (records.origins[index], error)));
         Shaped { records, output }
     }
 }
@@ -58,27 +60,27 @@ impl Lane {
 impl Encoder for FanEncoder {
     type Output = Vec<Shaped>;
 
-    fn encode(&self, batch: &Batch, tally: &mut Tally) -> Vec<Shaped> {
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Vec<Shaped> {
         // A sink that is ahead may have made a dead letter of a record, which the others must then not take.
-        for lane in &self.lanes {
-            let mut passed = batch.good_records().filter(|record| !lane.lacks(record)).peekable();
+        for encode_for in &self.branches {
+            let mut passed = batch.good_records().filter(|record| !encode_for.lacks(record)).peekable();
             if passed.peek().is_some() {
-                lane.encode(passed, &self.partitions, tally);
+                encode_for.encode(passed, &self.partitions, stats);
             }
         }
         let mut is_bad = vec![false; batch.len()];
         // What one sink rejects reaches none, so the others must encode again.
         loop {
-            tally.rejects.iter().for_each(|(index, _)| is_bad[*index] = true);
-            let known = tally.rejects.len();
-            (tally.rows, tally.unknown_fields) = (0, 0);
-            tally.tombstones = batch.good_records().filter(|record| record.value.is_none()).count() as u64;
-            let encode = |lane: &Lane| {
-                let wanted = batch.good_records().filter(|record| !is_bad[record.index] && lane.lacks(record));
-                lane.encode(wanted, &self.partitions, tally)
+            stats.rejects.iter().for_each(|(index, _)| is_bad[*index] = true);
+            let known = stats.rejects.len();
+            (stats.rows, stats.unknown_fields) = (0, 0);
+            stats.tombstones = batch.good_records().filter(|record| record.value.is_none()).count() as u64;
+            let encode = |encode_for: &BranchEncoder| {
+                let wanted = batch.good_records().filter(|record| !is_bad[record.index] && encode_for.lacks(record));
+                encode_for.encode(wanted, &self.partitions, stats)
             };
-            let shaped = self.lanes.iter().map(encode).collect();
-            if tally.rejects.len() == known {
+            let shaped = self.branches.iter().map(encode).collect();
+            if stats.rejects.len() == known {
                 return shaped;
             }
         }
@@ -94,22 +96,26 @@ impl FanOut {
 /// The offset after the last record of each partition. `partitions` are by slot.
 fn ends_of<O>(parts: &[Part<'_, O>], partitions: &[Partition]) -> BTreeMap<Partition, i64> {
     let mut ends = vec![None; partitions.len()];
-    for (slot, end, _) in parts.iter().flat_map(|part| part.batch.reaches()) {
+    for (slot, end, _) in parts.iter().flat_map(|part| part.batch.next_offsets()) {
         ends[slot as usize] = ends[slot as usize].max(Some(end));
     }
     partitions.iter().zip(ends).filter_map(|(partition, end)| Some((partition.clone(), end?))).collect()
 }
 
 /// The part of `moves` that a sink at `positions` has yet to make.
-fn remaining(moves: &[Move], positions: &Positions, is_delivered: impl Fn(&Move) -> bool) -> Vec<Move> {
-    let own = |step: &Move| {
+fn remaining(
+    ranges: &[OffsetRange],
+    positions: &Positions,
+    is_delivered: impl Fn(&OffsetRange) -> bool,
+) -> Vec<OffsetRange> {
+    let own = |step: &OffsetRange| {
         let at = positions.get(&step.partition)?;
-        let mut own = Move { from: at.offset, ..step.clone() };
+        let mut own = OffsetRange { from: at.offset, ..step.clone() };
         own.to.delivered = at.delivered || is_delivered(step);
         let is_recounted = step.to.offset == at.offset && step.to.bad_in_a_row != at.bad_in_a_row;
         (step.to.offset > at.offset || is_recounted).then_some(own)
     };
-    moves.iter().filter_map(own).collect()
+    ranges.iter().filter_map(own).collect()
 }
 
 impl Sink for FanOut {
@@ -117,7 +123,7 @@ impl Sink for FanOut {
 
     fn open(&mut self, positions: &Positions) -> Outcome<FanEncoder> {
         self.partitions = positions.keys().cloned().collect();
-        let lane = |branch: &mut Branch| {
+        let encode_for = |branch: &mut Branch| {
             branch.is_done = false;
             let mut own = positions.clone();
             for (partition, position) in &mut own {
@@ -128,14 +134,14 @@ impl Sink for FanOut {
                 branch.positions.get(partition).map(|at| at.offset).max(branch.ahead.get(partition).copied())
             };
             let floors = positions.keys().map(|partition| floor(partition).unwrap_or(0)).collect();
-            Ok(Lane {
-                shaper: branch.shaper.clone(),
-                encoder: branch.sink.open(&own).map_err(|trouble| branch.own(trouble))?,
+            Ok(BranchEncoder {
+                transform: branch.transform.clone(),
+                encoder: branch.sink.open(&own).map_err(|error| branch.own(error))?,
                 floors,
             })
         };
-        let lanes = self.branches.iter_mut().map(lane).collect::<Outcome<_>>()?;
-        Ok(FanEncoder { lanes, partitions: self.partitions.clone() })
+        let branches = self.branches.iter_mut().map(encode_for).collect::<Outcome<_>>()?;
+        Ok(FanEncoder { branches, partitions: self.partitions.clone() })
     }
 
     fn commit(&mut self, commit: &Commit<'_, Vec<Shaped>>) -> Outcome {
@@ -144,18 +150,18 @@ impl Sink for FanOut {
             let parts: Vec<_> =
                 shaped.iter().map(|shaped| Part { batch: &shaped.records.batch, output: &shaped.output }).collect();
             let ends = ends_of(&parts, &self.partitions);
-            let moves = &remaining(commit.moves, &branch.positions, |step| {
+            let ranges = &remaining(commit.ranges, &branch.positions, |step| {
                 step.to.delivered && ends.contains_key(&step.partition)
             });
-            if !ends.is_empty() || !moves.is_empty() {
-                branch.sink.commit(&Commit { parts: &parts, dead_letters: &[], moves }).map_err(|trouble| {
-                    let Trouble::BadRecords(found) = trouble else { return branch.own(trouble) };
+            if !ends.is_empty() || !ranges.is_empty() {
+                branch.sink.commit(&Commit { parts: &parts, dead_letters: &[], ranges }).map_err(|error| {
+                    let ConnectorError::BadRecords(found) = error else { return branch.own(error) };
                     let original =
                         |bad: BadRecord| BadRecord { record: shaped[bad.part].records.origins[bad.record], ..bad };
-                    Trouble::BadRecords(found.into_iter().map(original).collect())
+                    ConnectorError::BadRecords(found.into_iter().map(original).collect())
                 })?;
             }
-            Move::apply_all(&mut branch.positions, moves);
+            OffsetRange::apply_all(&mut branch.positions, ranges);
             branch.ahead.extend(ends);
             branch.is_done = true;
             fail_point::reach("between-sinks");
@@ -174,7 +180,7 @@ impl Sink for FanOut {
     }
 
     fn tick(&mut self) -> Outcome {
-        self.branches.iter_mut().try_for_each(|branch| branch.sink.tick().map_err(|trouble| branch.own(trouble)))
+        self.branches.iter_mut().try_for_each(|branch| branch.sink.tick().map_err(|error| branch.own(error)))
     }
 
     fn close(&mut self) -> Outcome {

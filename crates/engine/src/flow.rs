@@ -1,29 +1,29 @@
-//! One stint's threads: a reader, workers that encode, and the caller, who commits in reading order.
+//! One session's threads: a reader, workers that encode, and the caller, who commits in reading order.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded, unbounded};
-use offtake_model::{Batch, Failure, Limits, WorkerQueues};
+use offtake_core::{Batch, FatalError, Limits, WorkerQueues};
 
-use crate::budget::{Budget, Load};
-use crate::committer::{Committer, Halt};
+use crate::budget::{Budget, Size};
+use crate::committer::{Committer, SessionEnd};
 use crate::encoded::{Encoded, Records};
 use crate::processing::Chain;
 use crate::reader::{self, Chunk, commit_and_flight_limits};
-use crate::{Encoder, Sink, Source, Status, Stop, Supply};
+use crate::{Encoder, PollStatus, Sink, Source, Status, Stop};
 
 const TICK: Duration = Duration::from_millis(100);
 /// Behind a slow step, what is ready is committed after this long, though its batch is not whole.
-const LONGEST_WAIT_FOR_STEPS: Duration = Duration::from_millis(500);
+const MAX_WAIT_FOR_STEPS: Duration = Duration::from_millis(500);
 /// For a jq filter that recurses. Only what is used of it takes memory.
 const WORKER_STACK: usize = 256 << 20;
 
 /// A chunk's place in the reading order, and its encoding once a worker is done.
 struct Ticket<E: Encoder> {
-    load: Load,
+    size: Size,
     closes_batch: bool,
-    encoded: Receiver<Result<Encoded<E>, Halt>>,
+    encoded: Receiver<Result<Encoded<E>, SessionEnd>>,
 }
 
 /// Wakes the reader however the committer ends, a panic included.
@@ -43,7 +43,7 @@ pub(crate) fn flow<S: Sink>(
     limits: &Limits,
     status: &Status,
     stop: &Stop,
-) -> Result<Supply, Halt> {
+) -> Result<PollStatus, SessionEnd> {
     let (most, flight) = commit_and_flight_limits(limits);
     let budget = &Budget::new(flight);
     let encoder = committer.encoder;
@@ -63,9 +63,9 @@ pub(crate) fn flow<S: Sink>(
                     // Steps may be slow, so on a stop what they have not begun is left to the next run.
                     let _ = done.send(if budget.is_closed() || (!chain.is_empty() && stop.is_requested()) {
                         chain.skip(number);
-                        Err(Halt::Abandon)
+                        Err(SessionEnd::Abandon)
                     } else {
-                        let processed = chain.run(number, &batch).map_err(Halt::Fail);
+                        let processed = chain.run(number, &batch).map_err(SessionEnd::Fail);
                         processed.map(|processed| Encoded::new(Records::new(batch, processed), encoder.get()))
                     });
                 }
@@ -75,25 +75,25 @@ pub(crate) fn flow<S: Sink>(
                 .spawn_scoped(scope, work)
             {
                 drop(job_senders);
-                return Err(Failure::failed(format!("cannot start a thread: {error}. Lower `workers`")).into());
+                return Err(FatalError::failed(format!("cannot start a thread: {error}. Lower `workers`")).into());
             }
         }
         let reader = scope.spawn(move || {
             let _entered = span.enter();
             let mut count = 0;
-            let read = reader::read(source, limits, budget, stop, |Chunk { batch, load, closes_batch }| {
+            let read = reader::read(source, limits, budget, stop, |Chunk { batch, size, closes_batch }| {
                 let (done, encoded) = bounded(1);
-                status.update(|snapshot| snapshot.in_flight += load.records as u64);
+                status.update(|snapshot| snapshot.in_flight += size.records as u64);
                 let _ = job_senders[count as usize % queue_count].send((count, batch, done));
                 count += 1;
-                let _ = ticket_sender.send(Ticket { load, closes_batch, encoded });
+                let _ = ticket_sender.send(Ticket { size, closes_batch, encoded });
             });
-            is_interrupted.store(!matches!(read, Ok(Supply::Finished)), Ordering::Release);
+            is_interrupted.store(!matches!(read, Ok(PollStatus::Finished)), Ordering::Release);
             read
         });
         let committed = {
             let _closer = CloseOnDrop(budget);
-            commit_in_order(committer, &tickets, is_interrupted, most, |load| budget.give_back(load))
+            commit_in_order(committer, &tickets, is_interrupted, most, |size| budget.give_back(size))
         };
         let read = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         committed?;
@@ -107,15 +107,15 @@ fn commit_in_order<S: Sink>(
     committer: &mut Committer<'_, S>,
     tickets: &Receiver<Ticket<S::Encoder>>,
     is_interrupted: &AtomicBool,
-    most: Load,
-    on_committed: impl Fn(Load),
-) -> Result<(), Halt> {
+    most: Size,
+    on_committed: impl Fn(Size),
+) -> Result<(), SessionEnd> {
     let mut left_over = None;
     loop {
-        let (mut parts, mut load) = (Vec::new(), Load::default());
+        let (mut parts, mut size) = (Vec::new(), Size::default());
         let (mut is_closed, mut waited) = (false, Duration::ZERO);
-        let mut halt = None;
-        while halt.is_none() {
+        let mut end = None;
+        while end.is_none() {
             let ticket = match left_over.take() {
                 Some(ticket) => ticket,
                 None => match tickets.recv_timeout(if is_closed { Duration::ZERO } else { TICK }) {
@@ -130,8 +130,8 @@ fn commit_in_order<S: Sink>(
             };
             // Batches that wait behind a closed one are merged into it, as far as they fit.
             let is_full = is_closed
-                && (load.records + ticket.load.records > most.records || load.bytes + ticket.load.bytes > most.bytes);
-            if is_full || (committer.has_steps && !parts.is_empty() && waited >= LONGEST_WAIT_FOR_STEPS) {
+                && (size.records + ticket.size.records > most.records || size.bytes + ticket.size.bytes > most.bytes);
+            if is_full || (committer.has_steps && !parts.is_empty() && waited >= MAX_WAIT_FOR_STEPS) {
                 left_over = Some(ticket);
                 break;
             }
@@ -139,12 +139,12 @@ fn commit_in_order<S: Sink>(
             match ticket.encoded.recv_timeout(TICK) {
                 Ok(Ok(encoded)) => {
                     parts.push(encoded);
-                    load += ticket.load;
+                    size += ticket.size;
                     is_closed |= ticket.closes_batch;
                 }
-                Ok(Err(ended)) => halt = Some(ended),
+                Ok(Err(ended)) => end = Some(ended),
                 Err(RecvTimeoutError::Disconnected) => {
-                    halt = Some(Failure::failed("a worker died; nothing that it held was committed").into())
+                    end = Some(FatalError::failed("a worker died; nothing that it held was committed").into())
                 }
                 Err(RecvTimeoutError::Timeout) => {
                     left_over = Some(ticket);
@@ -156,15 +156,15 @@ fn commit_in_order<S: Sink>(
         if !parts.is_empty() {
             let more = || {
                 let mut more = Vec::new();
-                while halt.is_none()
+                while end.is_none()
                     && let Some(ticket) = left_over.take().or_else(|| tickets.try_recv().ok())
                 {
                     match ticket.encoded.try_recv() {
                         Ok(Ok(encoded)) => {
                             more.push(encoded);
-                            load += ticket.load;
+                            size += ticket.size;
                         }
-                        Ok(Err(ended)) => halt = Some(ended),
+                        Ok(Err(ended)) => end = Some(ended),
                         Err(_) => {
                             left_over = Some(ticket);
                             break;
@@ -175,7 +175,7 @@ fn commit_in_order<S: Sink>(
             };
             committer.commit(parts, more)?;
         }
-        on_committed(load);
-        halt.map_or_else(|| committer.tick(), Err)?;
+        on_committed(size);
+        end.map_or_else(|| committer.tick(), Err)?;
     }
 }

@@ -1,6 +1,6 @@
-use offtake_model::{Failure, Move, Partition, Positions, pick, seed};
+use offtake_core::{FatalError, OffsetRange, Partition, Positions, pick, seed};
 
-use crate::{Outcome, PositionStore, Saved, Trouble};
+use crate::{ConnectorError, Outcome, PositionStore, Saved};
 
 /// `positions: none`: remembers positions for as long as the process lives.
 #[derive(Default)]
@@ -22,12 +22,12 @@ impl PositionStore for MemoryStore {
         Ok(pick(&self.0, mine))
     }
 
-    fn save(&mut self, moves: &[Move]) -> Outcome {
-        Move::apply_all(&mut self.0, moves);
+    fn save(&mut self, ranges: &[OffsetRange]) -> Outcome {
+        OffsetRange::apply_all(&mut self.0, ranges);
         Ok(())
     }
 
-    fn reset(&mut self, _moves: &[Move]) -> Outcome {
+    fn reset(&mut self, _moves: &[OffsetRange]) -> Outcome {
         Err(keeps_nothing())
     }
 
@@ -36,6 +36,6 @@ impl PositionStore for MemoryStore {
     }
 }
 
-fn keeps_nothing() -> Trouble {
-    Failure::usage("this pipeline saves no positions (`positions: none`), so there is nothing to move").into()
+fn keeps_nothing() -> ConnectorError {
+    FatalError::usage("this pipeline saves no positions (`positions: none`), so there is nothing to move").into()
 }

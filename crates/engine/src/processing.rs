@@ -1,9 +1,9 @@
 //! Runs a chunk through the `process` steps, and keeps track of which record each output came from.
 
-use offtake_model::{Batch, Failure, Partition, Processed};
+use offtake_core::{Batch, FatalError, Partition, Processed};
 use parking_lot::{Condvar, Mutex};
 
-pub type Pending<'a> = Box<dyn FnOnce() -> Result<Processed, Failure> + 'a>;
+pub type Pending<'a> = Box<dyn FnOnce() -> Result<Processed, FatalError> + 'a>;
 
 pub trait Processor: Send + Sync {
     /// Called for one batch after another, in reading order. What it returns is run by the workers side by side.
@@ -12,9 +12,9 @@ pub trait Processor: Send + Sync {
 
 /// Lets chunks through in the order of their numbers.
 #[derive(Default)]
-struct Turnstile(Mutex<u64>, Condvar);
+struct OrderGate(Mutex<u64>, Condvar);
 
-impl Turnstile {
+impl OrderGate {
     fn pass<T>(&self, number: u64, step: impl FnOnce() -> T) -> T {
         let mut next = self.0.lock();
         self.1.wait_while(&mut next, |next| *next != number);
@@ -24,24 +24,24 @@ impl Turnstile {
     }
 }
 
-/// One stint's steps.
+/// One session's steps.
 pub(crate) struct Chain<'a> {
-    steps: Vec<(&'a dyn Processor, Turnstile)>,
+    steps: Vec<(&'a dyn Processor, OrderGate)>,
     partitions: &'a [Partition],
 }
 
 /// The steps that a chunk has yet to pass. However it ends, it must not hold up those behind it.
-struct Remaining<'a>(std::slice::Iter<'a, (&'a dyn Processor, Turnstile)>, u64);
+struct Remaining<'a>(std::slice::Iter<'a, (&'a dyn Processor, OrderGate)>, u64);
 
 impl Drop for Remaining<'_> {
     fn drop(&mut self) {
-        self.0.by_ref().for_each(|(_, turnstile)| turnstile.pass(self.1, || ()));
+        self.0.by_ref().for_each(|(_, gate)| gate.pass(self.1, || ()));
     }
 }
 
 impl<'a> Chain<'a> {
     pub fn new(steps: &'a [Box<dyn Processor>], partitions: &'a [Partition]) -> Self {
-        Self { steps: steps.iter().map(|step| (step.as_ref(), Turnstile::default())).collect(), partitions }
+        Self { steps: steps.iter().map(|step| (step.as_ref(), OrderGate::default())).collect(), partitions }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -53,12 +53,12 @@ impl<'a> Chain<'a> {
     }
 
     /// `None` if there are no steps. Each number from 0 on must be run or skipped.
-    pub fn run(&self, number: u64, raw: &Batch) -> Result<Option<Processed>, Failure> {
+    pub fn run(&self, number: u64, raw: &Batch) -> Result<Option<Processed>, FatalError> {
         let mut remaining = Remaining(self.steps.iter(), number);
         let mut done: Option<Processed> = None;
-        for (step, turnstile) in remaining.0.by_ref() {
+        for (step, gate) in remaining.0.by_ref() {
             let input = done.as_ref().map_or(raw, |done| &done.batch);
-            let mut next = turnstile.pass(number, || step.begin(input, self.partitions))()?;
+            let mut next = gate.pass(number, || step.begin(input, self.partitions))()?;
             if let Some(earlier) = done {
                 let indexes = next.origins.iter_mut().chain(next.rejects.iter_mut().map(|(index, _)| index));
                 indexes.for_each(|index| *index = earlier.origins[*index]);

@@ -1,27 +1,30 @@
-//! A run: one stint after another.
+//! A run: one session after another.
 
 use std::time::Duration;
 
-use offtake_model::text::counted;
-use offtake_model::{ErrorPolicy, Failure, Limits, Move, MoveKind, Partition, Position, Positions, pick};
+use offtake_core::text::counted;
+use offtake_core::{ErrorPolicy, FatalError, Limits, OffsetRange, Partition, Position, Positions, RangeKind, pick};
 
+use crate::backoff::Backoff;
 use crate::bad_records::Streak;
 use crate::batch_limit::BatchLimit;
 use crate::claim::claim;
-use crate::committer::{Committer, Halt, endure};
+use crate::committer::{Committer, SessionEnd, retry_or_end};
 use crate::encoded::CurrentEncoder;
 use crate::flow::flow;
-use crate::patience::Patience;
 use crate::processing::Chain;
 use crate::start::{Survey, Surveyor};
-use crate::{Courier, Outcome, Processor, Sink, Source, Standing, State, Status, Stop, Supply, Trouble};
+use crate::{
+    CommittedOffset, ConnectorError, DeliveryCoordinator, Outcome, PollStatus, Processor, Sink, Source, State, Status,
+    Stop,
+};
 
 /// How often an instance that has finished its own partitions looks at those of the others.
 const WAIT_FOR_OTHERS: Duration = Duration::from_millis(500);
 
 pub struct Engine<S> {
     pub source: Box<dyn Source>,
-    pub courier: Courier<S>,
+    pub coordinator: DeliveryCoordinator<S>,
     pub surveyor: Surveyor,
     pub processors: Vec<Box<dyn Processor>>,
     pub limits: Limits,
@@ -45,43 +48,45 @@ struct Memory {
 
 impl<S: Sink> Engine<S> {
     /// Runs until the source is finished, a stop is requested or something fails.
-    pub fn run(mut self) -> Result<(), Failure> {
-        let mut patience = Patience::new(&self.status, &self.stop);
+    pub fn run(mut self) -> Result<(), FatalError> {
+        let mut backoff = Backoff::new(&self.status, &self.stop);
         let mut memory = Memory::default();
         let ended = loop {
             if self.stop.is_requested() {
                 break Ok(());
             }
-            match self.stint(&mut memory, &mut patience) {
-                Ok(false) | Err(Halt::Restart) => {}
+            match self.session(&mut memory, &mut backoff) {
+                Ok(false) | Err(SessionEnd::Restart) => {}
                 Ok(true) => {
                     self.status.update(|snapshot| snapshot.reached_end = true);
                     break Ok(());
                 }
-                Err(Halt::Abandon) => break Ok(()),
-                Err(Halt::Fail(failure)) => break Err(failure),
+                Err(SessionEnd::Abandon) => break Ok(()),
+                Err(SessionEnd::Fail(failure)) => break Err(failure),
             }
         };
-        let closed = self.courier.sink.close();
+        let closed = self.coordinator.sink.close();
         if self.surveyor.has_claimed() {
-            self.courier.stores().into_iter().for_each(|store| store.release());
+            self.coordinator.stores().into_iter().for_each(|store| store.release());
         }
         self.status.set_state(State::Stopped);
         self.status.update(|snapshot| snapshot.unread = None);
-        ended.and(closed.map_err(Failure::from))
+        ended.and(closed.map_err(FatalError::from))
     }
 
     /// Returns whether the run is finished.
-    fn stint(&mut self, memory: &mut Memory, patience: &mut Patience) -> Result<bool, Halt> {
+    fn session(&mut self, memory: &mut Memory, backoff: &mut Backoff) -> Result<bool, SessionEnd> {
         let (positions, encoder) = match self.begin(memory) {
             Ok(begun) => begun,
-            Err(Trouble::Standby(_)) if self.resume && self.have_others_finished(&memory.all) => return Ok(true),
-            Err(trouble) => {
+            Err(ConnectorError::Standby(_)) if self.resume && self.have_others_finished(&memory.all) => {
+                return Ok(true);
+            }
+            Err(error) => {
                 self.status.update(|snapshot| snapshot.unread = None);
-                return endure(patience, trouble).map(|()| false);
+                return retry_or_end(backoff, error).map(|()| false);
             }
         };
-        patience.relieve();
+        backoff.reset();
         self.status.set_state(State::Running);
         let partitions: Vec<_> = positions.keys().cloned().collect();
         let has_all = partitions == memory.all;
@@ -93,7 +98,7 @@ impl<S: Sink> Engine<S> {
         }
 
         let mut committer = Committer {
-            courier: &mut self.courier,
+            coordinator: &mut self.coordinator,
             encoder: &CurrentEncoder::new(encoder),
             partitions: partitions.clone(),
             has_steps: !self.processors.is_empty(),
@@ -102,11 +107,11 @@ impl<S: Sink> Engine<S> {
             batch_records: self.limits.batch_records,
             batch_limit: &mut memory.batch_limit,
             streak: &mut memory.streak,
-            patience,
+            backoff,
             status: &self.status,
             stop: &self.stop,
         };
-        let supply = flow(
+        let poll_status = flow(
             self.source.as_mut(),
             &mut committer,
             &Chain::new(&self.processors, &partitions),
@@ -115,12 +120,12 @@ impl<S: Sink> Engine<S> {
             &self.stop,
         );
         self.surveyor.remember(&committer.positions, &memory.group);
-        self.courier.end_stint();
+        self.coordinator.end_session();
         self.source.stop();
-        if supply? != Supply::Finished {
+        if poll_status? != PollStatus::Finished {
             return Ok(false);
         }
-        let is_shared = self.courier.stores().iter().any(|store| store.is_shared());
+        let is_shared = self.coordinator.stores().iter().any(|store| store.is_shared());
         if has_all || !is_shared || self.have_others_finished(&memory.all) {
             return Ok(true);
         }
@@ -129,13 +134,13 @@ impl<S: Sink> Engine<S> {
     }
 
     fn show_positions(&self, positions: &Positions) {
-        let standing = |at: &Position| Standing { position: at.offset, record_ms: None };
-        let standings = positions.iter().map(|(partition, at)| (partition.clone(), standing(at))).collect();
-        self.status.activity(|activity| activity.standings = standings);
+        let standing = |at: &Position| CommittedOffset { position: at.offset, record_ms: None };
+        let committed = positions.iter().map(|(partition, at)| (partition.clone(), standing(at))).collect();
+        self.status.activity(|activity| activity.committed = committed);
     }
 
     fn survey(&mut self, all: &[Partition]) -> Outcome<Survey> {
-        self.surveyor.survey(self.source.as_mut(), &mut self.courier.stores(), all, !self.resume)
+        self.surveyor.survey(self.source.as_mut(), &mut self.coordinator.stores(), all, !self.resume)
     }
 
     fn have_others_finished(&mut self, all: &[Partition]) -> bool {
@@ -145,32 +150,32 @@ impl<S: Sink> Engine<S> {
     /// A survey by which the run may begin.
     fn good_survey(&mut self, all: &[Partition]) -> Outcome<Survey> {
         let survey = self.survey(all)?;
-        if let Err(trouble) = survey.verdict() {
+        if let Err(error) = survey.verdict() {
             // So that the lag is known, and so that whoever is waited for gets all partitions.
             self.show_positions(&pick(&survey.positions(), all));
             self.source.leave();
-            return Err(trouble);
+            return Err(error);
         }
         // The source has recalled further partitions.
-        if survey.partitions == all { Ok(survey) } else { Err(Trouble::Reshaped) }
+        if survey.partitions == all { Ok(survey) } else { Err(ConnectorError::SchemaChanged) }
     }
 
     /// Claims this instance's partitions, and sets the source and the sink going at their positions.
     fn begin(&mut self, memory: &mut Memory) -> Outcome<(Positions, S::Encoder)> {
-        let all = self.source.partitions().map_err(Trouble::at_source)?;
+        let all = self.source.partitions().map_err(ConnectorError::at_source)?;
         memory.all.clone_from(&all);
-        self.status.activity(|activity| activity.standings.retain(|partition, _| all.binary_search(partition).is_ok()));
+        self.status.activity(|activity| activity.committed.retain(|partition, _| all.binary_search(partition).is_ok()));
         // Joining would take partitions from a consumer that is still at work.
         if self.source.has_to_join() {
             self.good_survey(&all)?;
         }
-        let mine = self.source.share(&all).map_err(Trouble::at_source)?;
+        let mine = self.source.share(&all).map_err(ConnectorError::at_source)?;
         let mut survey = self.good_survey(&all)?;
         memory.group.clone_from(&survey.group.name);
         if !std::mem::replace(&mut memory.has_warned, true) {
             survey.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         }
-        let (rules, stores) = (self.surveyor.rules, &mut self.courier.stores());
+        let (rules, stores) = (self.surveyor.rules, &mut self.coordinator.stores());
         let positions = claim(&mut survey, rules, self.source.as_mut(), stores, &mine, &self.status)?;
         self.resume = true;
         self.surveyor.tell_corrections(&survey);
@@ -178,12 +183,12 @@ impl<S: Sink> Engine<S> {
         self.surveyor.remember(&positions, &memory.group);
         self.show_positions(&positions);
 
-        let encoder = self.courier.sink.open(&positions)?;
-        self.source.start(&positions).map_err(Trouble::at_source)?;
+        let encoder = self.coordinator.sink.open(&positions)?;
+        self.source.start(&positions).map_err(ConnectorError::at_source)?;
         let standing = positions
             .iter()
-            .map(|(partition, at)| Move::jump(partition.clone(), at.offset, at.clone(), MoveKind::Batch));
-        self.courier.mirror(&standing.collect::<Vec<_>>());
+            .map(|(partition, at)| OffsetRange::jump(partition.clone(), at.offset, at.clone(), RangeKind::Batch));
+        self.coordinator.mirror(&standing.collect::<Vec<_>>());
         Ok((positions, encoder))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use offtake_model::*;
+use offtake_core::*;
 
 use crate::*;
 
@@ -48,21 +48,25 @@ impl Source for Log {
         Ok(())
     }
 
-    fn read(&mut self, batch: &mut Batch, _: Room, _: Duration) -> Result<Supply, Failure> {
+    fn read(&mut self, batch: &mut Batch, _: PollLimit, _: Duration) -> Result<PollStatus, FatalError> {
         let slot = self.random.usize(..PARTITIONS);
         let offset = self.next[slot];
         if offset < RECORDS {
             self.next[slot] += 1;
             if is_hole(offset) {
-                batch.mark(slot as u32, offset + 1, offtake_model::NO_EPOCH);
+                batch.mark(slot as u32, offset + 1, offtake_core::NO_EPOCH);
             } else {
-                batch.push(Stamp { slot: slot as u32, leader_epoch: 0, offset, timestamp_ms: 0 }, None, Some(b"value"));
+                batch.push(
+                    RecordMetadata { slot: slot as u32, leader_epoch: 0, offset, timestamp_ms: 0 },
+                    None,
+                    Some(b"value"),
+                );
             }
         }
         Ok(match self.random.u8(..100) {
-            _ if self.next.iter().all(|&next| next == RECORDS) => Supply::Finished,
-            0 => Supply::Changed,
-            _ => Supply::Flowing,
+            _ if self.next.iter().all(|&next| next == RECORDS) => PollStatus::Finished,
+            0 => PollStatus::Changed,
+            _ => PollStatus::Flowing,
         })
     }
 
@@ -76,12 +80,14 @@ impl Source for Log {
 struct Offsets;
 
 impl Encoder for Offsets {
-    type Output = Vec<(usize, Stamp)>;
+    type Output = Vec<(usize, RecordMetadata)>;
 
-    fn encode(&self, batch: &Batch, tally: &mut Tally) -> Self::Output {
-        let (bad, good): (Vec<_>, Vec<_>) = batch.good_records().partition(|record| is_unreadable(record.stamp.offset));
-        tally.rejects.extend(bad.iter().map(|record| (record.index, "unreadable".to_owned())));
-        good.iter().map(|record| (record.index, record.stamp)).collect()
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Self::Output {
+        let (bad, good): (Vec<_>, Vec<_>) = batch.good_records().partition(|record| is_unreadable(record.meta.offset));
+        stats
+            .rejects
+            .extend(bad.iter().map(|record| (record.index, RecordError::new(CauseCode::Conversion, "unreadable"))));
+        good.iter().map(|record| (record.index, record.meta)).collect()
     }
 }
 
@@ -108,39 +114,44 @@ impl Sink for Flaky {
 
     fn commit(&mut self, commit: &Commit<'_, OutputOf<Self>>) -> Outcome {
         let saved = self.store.read(&[])?.positions;
-        if !commit.moves.is_empty() && commit.moves.iter().all(|step| saved[&step.partition] == step.to) {
+        if !commit.ranges.is_empty() && commit.ranges.iter().all(|step| saved[&step.partition] == step.to) {
             return Ok(());
         }
-        assert!(commit.moves.iter().all(|step| saved[&step.partition].offset == step.from));
+        assert!(commit.ranges.iter().all(|step| saved[&step.partition].offset == step.from));
         let rows =
             || commit.parts.iter().enumerate().flat_map(|(part, each)| each.output.iter().map(move |row| (part, row)));
-        let refused = rows().filter(|(_, (_, stamp))| is_refused(stamp.offset));
-        let refused: Vec<_> =
-            refused.map(|(part, &(record, _))| BadRecord { part, record, error: "refused".into() }).collect();
+        let refused = rows().filter(|(_, (_, meta))| is_refused(meta.offset));
+        let refused: Vec<_> = refused
+            .map(|(part, &(record, _))| BadRecord {
+                part,
+                record,
+                error: RecordError::new(CauseCode::Refused, "refused"),
+            })
+            .collect();
         let luck = self.random.u8(if self.outages_left > 0 { 0..16 } else { 3..16 });
         self.outages_left -= u8::from(luck < 3);
         match luck {
-            0 => return Err(Trouble::Retry("down".into())),
-            1 => return Err(Trouble::Unknown("cut before".into())),
-            3 => return Err(Trouble::Reshaped),
-            4 if !commit.moves.is_empty() => return Err(Trouble::Fenced),
-            5 if refused.len() > 1 => return Err(Trouble::Refused("refused".into())),
+            0 => return Err(ConnectorError::Retry("down".into())),
+            1 => return Err(ConnectorError::OutcomeUnknown("cut before".into())),
+            3 => return Err(ConnectorError::SchemaChanged),
+            4 if !commit.ranges.is_empty() => return Err(ConnectorError::Fenced),
+            5 if refused.len() > 1 => return Err(ConnectorError::Refused("refused".into())),
             6 if self.outages_left > 0 => {
                 self.outages_left -= 1;
-                return Err(Trouble::TimedOut("slow".into()));
+                return Err(ConnectorError::TimedOut("slow".into()));
             }
-            _ if !refused.is_empty() => return Err(Trouble::BadRecords(refused)),
+            _ if !refused.is_empty() => return Err(ConnectorError::BadRecords(refused)),
             _ => {}
         }
         let mut landed = self.landed.lock().unwrap();
         landed.largest_commit = landed.largest_commit.max(commit.parts.iter().map(|part| part.batch.len()).sum());
-        rows().for_each(|(_, (_, stamp))| landed.rows[stamp.slot as usize].push(stamp.offset));
+        rows().for_each(|(_, (_, meta))| landed.rows[meta.slot as usize].push(meta.offset));
         commit
             .dead_letters
             .iter()
-            .for_each(|letter| landed.dead[letter.partition.number as usize].push(letter.record.stamp.offset));
-        self.store.save(commit.moves)?;
-        if luck == 2 { Err(Trouble::Unknown("cut after".into())) } else { Ok(()) }
+            .for_each(|letter| landed.dead[letter.partition.number as usize].push(letter.record.meta.offset));
+        self.store.save(commit.ranges)?;
+        if luck == 2 { Err(ConnectorError::OutcomeUnknown("cut after".into())) } else { Ok(()) }
     }
 
     fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
@@ -148,14 +159,14 @@ impl Sink for Flaky {
     }
 }
 
-fn simulate(seed: u64, keeper: Keeper, on_error: OnError) -> (Result<(), Failure>, Landed) {
+fn simulate(seed: u64, mode: DeliveryMode, on_error: OnError) -> (Result<(), FatalError>, Landed) {
     let mut random = fastrand::Rng::with_seed(seed);
     let landed = Arc::<Mutex<Landed>>::default();
     let limits = Limits {
         worker_queues: if seed.is_multiple_of(2) {
-            offtake_model::WorkerQueues::Shared
+            offtake_core::WorkerQueues::Shared
         } else {
-            offtake_model::WorkerQueues::Separate
+            offtake_core::WorkerQueues::Separate
         },
         batch_records: random.usize(1..40),
         batch_bytes: random.usize(1..2000),
@@ -167,7 +178,7 @@ fn simulate(seed: u64, keeper: Keeper, on_error: OnError) -> (Result<(), Failure
     let sink = Flaky { landed: landed.clone(), store: MemoryStore::default(), random: random.fork(), outages_left: 3 };
     let engine = Engine {
         source: Box::new(Log { next: Vec::new(), random }),
-        courier: Courier::new(sink, keeper, None),
+        coordinator: DeliveryCoordinator::new(sink, mode, None),
         surveyor: start::Surveyor::without_traces(Start::Earliest, OnGap::Stop),
         processors: Vec::new(),
         limits,
@@ -195,7 +206,7 @@ fn offsets(bad: bool) -> Vec<i64> {
 #[test]
 fn exactly_once_lands_each_record_once_and_in_order() {
     for seed in 0..20 {
-        let (ended, landed) = simulate(seed, Keeper::Sink(None), OnError::DeadLetter);
+        let (ended, landed) = simulate(seed, DeliveryMode::ExactlyOnce(None), OnError::DeadLetter);
         assert_eq!(ended, Ok(()));
         assert!(landed.rows.iter().all(|rows| *rows == offsets(false)), "seed {seed}");
         assert!(landed.dead.iter().all(|dead| *dead == offsets(true)), "seed {seed}");
@@ -205,12 +216,12 @@ fn exactly_once_lands_each_record_once_and_in_order() {
 #[test]
 fn at_least_once_loses_nothing_and_at_most_once_repeats_nothing() {
     for seed in 0..10 {
-        let (_, landed) = simulate(seed, Keeper::AfterOutput(Box::<MemoryStore>::default()), OnError::Skip);
+        let (_, landed) = simulate(seed, DeliveryMode::AtLeastOnce(Box::<MemoryStore>::default()), OnError::Skip);
         assert!(
             landed.rows.iter().all(|rows| offsets(false).iter().all(|offset| rows.contains(offset))),
             "seed {seed}"
         );
-        let (_, landed) = simulate(seed, Keeper::BeforeOutput(Box::<MemoryStore>::default()), OnError::Skip);
+        let (_, landed) = simulate(seed, DeliveryMode::AtMostOnce(Box::<MemoryStore>::default()), OnError::Skip);
         assert!(landed.rows.iter().all(|rows| !rows.is_empty() && rows.is_sorted_by(|a, b| a < b)), "seed {seed}");
     }
 }
@@ -218,8 +229,8 @@ fn at_least_once_loses_nothing_and_at_most_once_repeats_nothing() {
 #[test]
 fn on_error_stop_lands_nothing_past_a_bad_record() {
     for seed in 0..10 {
-        let (ended, landed) = simulate(seed, Keeper::Sink(None), OnError::Stop);
-        assert!(ended.unwrap_err().message.contains("offset 1: unreadable"), "seed {seed}");
+        let (ended, landed) = simulate(seed, DeliveryMode::ExactlyOnce(None), OnError::Stop);
+        assert!(ended.unwrap_err().message().contains("offset 1: unreadable"), "seed {seed}");
         assert!(landed.rows.iter().chain(&landed.dead).all(Vec::is_empty), "seed {seed}");
     }
 }

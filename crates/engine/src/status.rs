@@ -95,7 +95,7 @@ impl Snapshot {
         self.unread.map(|unread| unread + self.in_flight)
     }
 
-    /// Of two lanes of one pipeline. The state is the one that needs more attention.
+    /// Of two shards of one pipeline. The state is the one that needs more attention.
     pub fn merged(self, other: Self) -> Self {
         Self {
             state: self.state.graver(other.state),
@@ -121,7 +121,7 @@ struct Shared {
     /// Its states are the engine's view.
     snapshot: Mutex<Snapshot>,
     /// What the source has found wrong by itself. It is kept apart, since a commit that succeeds does not mend it.
-    source_trouble: Mutex<Option<String>>,
+    source_error: Mutex<Option<String>>,
     activity: Mutex<Activity>,
 }
 
@@ -132,7 +132,7 @@ pub struct Status(Arc<Shared>);
 impl Status {
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.0.snapshot.lock().clone();
-        if let Some(why) = self.0.source_trouble.lock().clone().filter(|_| snapshot.source == State::Running) {
+        if let Some(why) = self.0.source_error.lock().clone().filter(|_| snapshot.source == State::Running) {
             snapshot.source = State::Waiting(why);
         }
         snapshot.state = snapshot.sink.clone().graver(snapshot.source.clone());
@@ -166,7 +166,7 @@ impl Status {
     }
 
     /// For the source to say what it waits for while it reads on, or that it no longer does.
-    pub fn set_source_trouble(&self, why: Option<String>) {
-        *self.0.source_trouble.lock() = why;
+    pub fn set_source_error(&self, why: Option<String>) {
+        *self.0.source_error.lock() = why;
     }
 }

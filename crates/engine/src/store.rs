@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use offtake_model::{Failure, Move, MoveKind, Partition, PastMove, Position, PositionSets, Positions, Target};
+use offtake_core::text::printable;
+use offtake_core::{
+    ErrorKind, FatalError, HistoryEntry, OffsetRange, Partition, Position, PositionSets, Positions, RangeKind, Target,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
@@ -57,8 +60,18 @@ pub struct Catalog {
 }
 
 impl OtherTarget {
-    pub fn failure(&self, pipeline: &str) -> Failure {
-        Failure::other_target(pipeline, &self.saved, &self.configured)
+    pub fn failure(&self, pipeline: &str) -> FatalError {
+        let pipeline = pipeline.to_owned();
+        let [saved, configured] = [&self.saved, &self.configured].map(|targets| targets.replace('\n', " and "));
+        FatalError::with_commands(ErrorKind::Usage, move |commands| {
+            printable(&format!(
+                "the saved positions of `{pipeline}` belong to {saved}, but the pipeline now writes to {configured}. \
+                 If this is another pipeline, give it a `name` and a `group` of its own. Otherwise go on from the same \
+                 offsets with {}, or load the new target whole after {}",
+                commands.reset_to("saved"),
+                commands.reset_to("earliest")
+            ))
+        })
     }
 }
 
@@ -82,12 +95,12 @@ impl Saved {
 
     /// The moves that give these positions those of the pipeline's `former` name. Where both names have committed,
     /// the further one counts.
-    pub fn moves_to_adopt(&self, former: &Positions) -> Vec<Move> {
+    pub fn ranges_to_adopt(&self, former: &Positions) -> Vec<OffsetRange> {
         let adopt = |(partition, old): (&Partition, &Position)| {
             let own = self.positions.get(partition);
             let further = own.filter(|own| own.offset > old.offset && !self.unmoved.contains(partition));
             let to = further.unwrap_or(old).clone();
-            Move::jump(partition.clone(), to.offset, to, MoveKind::Rename)
+            OffsetRange::jump(partition.clone(), to.offset, to, RangeKind::Rename)
         };
         former.iter().map(adopt).collect()
     }
@@ -114,17 +127,17 @@ pub trait PositionStore: Send {
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions>;
 
     /// Applies moves of claimed partitions. Doing so twice is harmless.
-    fn save(&mut self, moves: &[Move]) -> Outcome;
+    fn save(&mut self, ranges: &[OffsetRange]) -> Outcome;
 
     /// Overwrites positions for an operator, all or none, and accepts the present target. It fences a running pipeline
     /// or refuses while there is one.
-    fn reset(&mut self, moves: &[Move]) -> Outcome;
+    fn reset(&mut self, ranges: &[OffsetRange]) -> Outcome;
 
     /// Takes over set `number` of the pipeline's `former` name, with its history. Doing so twice is harmless.
     fn adopt(&mut self, former: &str, number: u32, known: &[Partition]) -> Outcome;
 
     /// The latest moves, newest first, or `None` from a store that keeps none.
-    fn history(&mut self, _limit: usize) -> Outcome<Option<Vec<PastMove>>> {
+    fn history(&mut self, _limit: usize) -> Outcome<Option<Vec<HistoryEntry>>> {
         Ok(None)
     }
 
@@ -154,10 +167,10 @@ pub struct Notes {
     pub former_names: Vec<String>,
     /// The group whose offsets are the positions, if any, and those offsets at the last start or clean exit.
     pub group: Option<String>,
-    #[serde(with = "offtake_model::positions_as_list")]
+    #[serde(with = "offtake_core::positions_as_list")]
     pub positions: Positions,
     /// The offsets of the program that the pipeline has taken over from, as it last saw them.
-    #[serde(with = "offtake_model::positions_as_list")]
+    #[serde(with = "offtake_core::positions_as_list")]
     pub handed_over: Positions,
     /// The syslog-ng configuration that the pipeline was last run from.
     pub syslog_ng_file: Option<PathBuf>,

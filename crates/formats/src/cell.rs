@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
-use offtake_model::Reading;
+use offtake_core::Reading;
 
 use crate::time::{self, MICROS_PER_DAY};
 use crate::{Decimal, Value, check_json, push_json_string, timestamp_text};

@@ -3,15 +3,15 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiter::Jiter;
-use offtake_model::text::excerpt;
-use offtake_model::{Debezium, EpochUnit};
+use offtake_core::text::excerpt;
+use offtake_core::{Debezium, EpochUnit};
 
 use crate::decode::connect::push_variable_decimal;
 use crate::decode::logical::{Logical, push_decimal};
 use crate::{Decimal, Kind, Value};
 
 /// As microseconds, smaller counts lie between 1966 and 1973. As milliseconds, they hold every likely time.
-const LEAST_SURE_MICROS: u64 = 100_000_000_000_000;
+const MIN_SURE_MICROS: u64 = 100_000_000_000_000;
 
 /// The rows are JSON objects.
 pub(crate) enum Event<'a> {
@@ -109,7 +109,7 @@ pub fn plain_text(
             let logical = match kind {
                 Kind::Date => Logical::Date,
                 Kind::Span => Logical::Clock(unit),
-                _ if unit == EpochUnit::Micros && (1..LEAST_SURE_MICROS).contains(&count.unsigned_abs()) => {
+                _ if unit == EpochUnit::Micros && (1..MIN_SURE_MICROS).contains(&count.unsigned_abs()) => {
                     return Err(
                         "without a schema it may be milliseconds or microseconds; declare its `epoch` under `columns`"
                             .into(),

@@ -1,16 +1,18 @@
 //! Guesses, from a topic's first records, its format and the table that would suit it.
 
-use offtake_model::*;
+use offtake_core::*;
 
 use crate::debezium::Event;
-use crate::{Decimal, Decoder, Guess, Kind, Mapping, Naming, RowReader, Sample, Value, check_json, framed_format};
+use crate::{
+    Decimal, Decoder, InferredType, Kind, Mapping, Naming, RowReader, Sample, Value, check_json, framed_format,
+};
 
 /// The years 2001 to 2096, in seconds.
 const LIKELY_TIMES: std::ops::Range<i128> = 1_000_000_000..4_000_000_000;
 
 pub struct Detected {
     pub settings: RowSettings,
-    pub columns: Vec<(String, Guess)>,
+    pub columns: Vec<(String, InferredType)>,
     /// The fields of the records' keys, under Debezium.
     pub key: Vec<String>,
 }
@@ -80,7 +82,7 @@ fn each_row(mapping: &Mapping, batch: &Batch, mut each: impl FnMut(&crate::Row<'
     }
 }
 
-fn columns(settings: &RowSettings, batch: &Batch, naming: Naming) -> Result<Vec<(String, Guess)>, String> {
+fn columns(settings: &RowSettings, batch: &Batch, naming: Naming) -> Result<Vec<(String, InferredType)>, String> {
     let mut sample = Sample::new(settings, naming);
     batch.good_records().for_each(|record| drop(sample.add(&Partition::new("", 0), &record)));
     sample.columns()
@@ -104,7 +106,7 @@ pub fn table(format: Format, options: FormatOptions, batch: &Batch, naming: Nami
     let mut key = Vec::new();
     if events * 2 > rows {
         let mut keys = Batch::default();
-        batch.good_records().for_each(|record| keys.push(record.stamp, None, record.key));
+        batch.good_records().for_each(|record| keys.push(record.meta, None, record.key));
         key = columns(&settings, &keys, naming)?.into_iter().map(|(name, _)| name).collect();
         settings.decoding.debezium = Some(Debezium::default());
     }
@@ -154,7 +156,7 @@ impl Evidence {
     }
 
     /// Narrows `guess`, and returns the rule that this takes, if any.
-    fn refine(&self, name: &str, guess: &mut Guess, format: Format) -> Option<ColumnRule> {
+    fn refine(&self, name: &str, guess: &mut InferredType, format: Format) -> Option<ColumnRule> {
         let is_all = |count: usize| count == self.values && count > 0;
         let lower = name.to_lowercase();
         let sounds_like_time = name.ends_with("At")
@@ -164,13 +166,13 @@ impl Evidence {
         if let Some((unit, _)) =
             units.into_iter().zip(self.epochs).find(|(_, count)| sounds_like_time && is_all(*count))
         {
-            *guess = Guess::Timestamp;
+            *guess = InferredType::Timestamp;
             return Some(ColumnRule { reading: Reading::Epoch(unit), ..ColumnRule::by_name(name) });
         }
         *guess = match *guess {
-            Guess::Text if is_all(self.dates) => Guess::Date,
-            Guess::Text if is_all(self.times) => Guess::Timestamp,
-            Guess::Text if is_all(self.numbers) && format == Format::Csv => Guess::Number,
+            InferredType::Text if is_all(self.dates) => InferredType::Date,
+            InferredType::Text if is_all(self.times) => InferredType::Timestamp,
+            InferredType::Text if is_all(self.numbers) && format == Format::Csv => InferredType::Number,
             other => other,
         };
         None

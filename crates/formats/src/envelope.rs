@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use offtake_model::{Headers, Partition, Record};
+use offtake_core::{Headers, Partition, Record};
 use serde_json::{Map, Value as Json, json};
 
 /// PostgreSQL's JSON holds no NUL, so that counts as binary too.
@@ -55,8 +55,8 @@ pub(crate) fn insert_or_list(object: &mut Map<String, Json>, name: String, value
 
 /// `$meta`.
 pub fn meta_object(partition: &Partition, record: &Record<'_>) -> String {
-    let timestamp = Some(record.stamp.timestamp_ms).filter(|&millis| millis >= 0);
-    json!({"topic": partition.topic, "partition": partition.number, "offset": record.stamp.offset, "timestamp": timestamp}).to_string()
+    let timestamp = Some(record.meta.timestamp_ms).filter(|&millis| millis >= 0);
+    json!({"topic": partition.topic, "partition": partition.number, "offset": record.meta.offset, "timestamp": timestamp}).to_string()
 }
 
 /// The whole record and where it came from.
@@ -64,8 +64,8 @@ pub fn envelope(partition: &Partition, record: &Record<'_>) -> Map<String, Json>
     let mut object = Map::new();
     object.insert("topic".into(), partition.topic.as_str().into());
     object.insert("partition".into(), partition.number.into());
-    object.insert("offset".into(), record.stamp.offset.into());
-    object.insert("timestamp".into(), Some(record.stamp.timestamp_ms).filter(|&millis| millis >= 0).into());
+    object.insert("offset".into(), record.meta.offset.into());
+    object.insert("timestamp".into(), Some(record.meta.timestamp_ms).filter(|&millis| millis >= 0).into());
     insert_bytes(&mut object, "key", record.key, false);
     insert_bytes(&mut object, "value", record.value, false);
     object.insert("headers".into(), header_list(record.headers, false));

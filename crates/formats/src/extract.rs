@@ -2,13 +2,13 @@
 
 use foldhash::HashMap;
 use jiter::{Jiter, JiterError, Peek};
-use offtake_model::OnUnknownField;
-use offtake_model::text::excerpt;
+use offtake_core::OnUnknownField;
+use offtake_core::text::excerpt;
 
 use crate::json::{syntax_error, written_value};
 use crate::names::Rank;
 use crate::plan::Alias;
-use crate::{Guess, Mapping, Value, scan};
+use crate::{InferredType, Mapping, Value, scan};
 
 /// How many names that match no column exactly are remembered, and how long they may be.
 const ALIASES: usize = 1024;
@@ -49,7 +49,7 @@ pub(crate) struct Extractor<'m> {
     tape: Vec<u8>,
     pub unknown_fields: u64,
     /// The fields of the record at hand that `evolve` would add.
-    pub new_fields: Vec<(String, Guess)>,
+    pub new_fields: Vec<(String, InferredType)>,
 }
 
 impl<'m> Extractor<'m> {
@@ -276,7 +276,7 @@ impl<'m> Extractor<'m> {
         match alias {
             Alias::Unknown => self.count_unknown(name).map(|()| None),
             Alias::New => {
-                self.new_fields.push((name.to_owned(), Guess::Unknown));
+                self.new_fields.push((name.to_owned(), InferredType::Unknown));
                 Ok(None)
             }
             Alias::Of(node, rank) => {
@@ -293,7 +293,7 @@ impl<'m> Extractor<'m> {
     /// A field's name is noted before its value is seen, as entry `index` if it is new.
     fn guess_new_field(&mut self, index: usize, first: Peek) {
         if let Some((_, guess)) = self.new_fields.get_mut(index) {
-            *guess = Guess::of_json(first);
+            *guess = InferredType::of_json(first);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
-use offtake_model::text::excerpt;
+use offtake_core::text::excerpt;
 
 use crate::Value;
 

@@ -1,7 +1,7 @@
 //! A record's key, as the values of key columns.
 
-use offtake_model::text::excerpt;
-use offtake_model::{ColumnSource, Format, Step};
+use offtake_core::text::excerpt;
+use offtake_core::{ColumnSource, Format, Step};
 
 use crate::decode::connect::{Envelopes, may_be_envelope};
 use crate::json::{json_fields, with_value, written_value};

@@ -33,7 +33,7 @@ pub use opened::{Opened, pick_text};
 pub use picker::{Paths, Picker};
 pub use plan::{ColumnSet, Mapping};
 pub use rows::{Documents, Row, RowReader, Seen};
-pub use sample::{Fields, Guess, Sample};
+pub use sample::{Fields, InferredType, Sample};
 pub use time::date_text;
 pub(crate) use time::timestamp_text;
 pub use value::Value;

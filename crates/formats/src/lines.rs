@@ -1,6 +1,6 @@
 //! Splits a value into its rows without decoding it, so that a bad one can be set aside by itself.
 
-use offtake_model::{CsvOptions, Format, RowSettings};
+use offtake_core::{CsvOptions, Format, RowSettings};
 
 /// The lines that are not blank, each with its end. A line break within a CSV field ends none.
 pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
@@ -54,7 +54,7 @@ fn csv_line_end(text: &[u8], options: &CsvOptions) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use offtake_model::{Decoding, OnTombstone, OnUnknownField};
+    use offtake_core::{Decoding, OnTombstone, OnUnknownField};
 
     use super::*;
     use crate::Decoder;

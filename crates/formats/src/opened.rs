@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use offtake_model::{ColumnSource, Step};
+use offtake_core::{ColumnSource, Step};
 use serde_json::value::RawValue;
 use std::collections::HashMap;
 

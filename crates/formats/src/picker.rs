@@ -1,6 +1,6 @@
 //! Finds fixed places in JSON that is at hand already, in one pass and by their exact names.
 
-use offtake_model::{ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step};
+use offtake_core::{ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step};
 
 use crate::extract::Extractor;
 use crate::plan::Feed;

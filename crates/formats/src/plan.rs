@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use foldhash::HashMap;
-use offtake_model::text::excerpt;
-use offtake_model::{ColumnRule, ColumnSource, Format, OnUnknownField, Reading, RowSettings, Step, Variable};
+use offtake_core::text::excerpt;
+use offtake_core::{ColumnRule, ColumnSource, Format, OnUnknownField, Reading, RowSettings, Step, Variable};
 use parking_lot::Mutex;
 
 use crate::names::Rank;
@@ -102,7 +102,7 @@ impl Mapping {
                     "`columns` names `{}`, but {} has no such column that can be written. It has: {}",
                     excerpt(rule.column.as_bytes()),
                     target.description,
-                    offtake_model::text::printable(&target.columns.join(", "))
+                    offtake_core::text::printable(&target.columns.join(", "))
                 ));
             };
             if let Some(earlier) = rules[index].replace(rule) {

@@ -1,17 +1,17 @@
 //! Reads records as rows of a [`Mapping`].
 
-use offtake_model::text::excerpt;
-use offtake_model::{Format, OnTombstone, Partition, Reading, Record, Variable};
+use offtake_core::text::excerpt;
+use offtake_core::{Format, OnTombstone, Partition, Reading, Record, Variable};
 
 use crate::debezium::Event;
-use crate::decode::Hints;
+use crate::decode::DeclaredTypes;
 use crate::decode::connect::{Envelopes, may_be_envelope};
 use crate::envelope::{header_object, meta_object};
 use crate::extract::Extractor;
 use crate::json::json_text;
 use crate::key::{Kept, Key};
 use crate::plan::{Column, Feed};
-use crate::{Fields, Guess, Mapping, Value};
+use crate::{Fields, InferredType, Mapping, Value};
 
 /// What a record came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,7 +147,7 @@ impl<'m> RowReader<'m> {
         };
         if let Some(decoder) = &mapping.decoder {
             decoded.clear();
-            decoder.to_json(origin.document, record.stamp.timestamp_ms, decoded)?;
+            decoder.to_json(origin.document, record.meta.timestamp_ms, decoded)?;
             documents = Documents { rest: Some(decoded.as_bytes()), by_line: true };
         }
         let mut rows = 0;
@@ -179,7 +179,8 @@ impl<'m> RowReader<'m> {
     /// A field that has only been null loses nothing by waiting for a value to show its type.
     fn keep_new_fields(&mut self, record: &Record<'_>) {
         let known = self.new_fields.len();
-        for (name, guess) in self.maker.extractor.new_fields.iter().filter(|(_, guess)| *guess != Guess::Unknown) {
+        for (name, guess) in self.maker.extractor.new_fields.iter().filter(|(_, guess)| *guess != InferredType::Unknown)
+        {
             self.new_fields.note(name, *guess);
         }
         if self.new_fields.len() > known {
@@ -188,7 +189,7 @@ impl<'m> RowReader<'m> {
     }
 
     /// What the schema of the record that was read last says of its fields.
-    pub(crate) fn hints(&self, record: &Record<'_>) -> Option<Hints> {
+    pub(crate) fn hints(&self, record: &Record<'_>) -> Option<DeclaredTypes> {
         let mapping = self.maker.mapping;
         let within = mapping.settings.decoding.debezium.as_ref().map(|_| "after");
         match &mapping.decoder {
@@ -235,7 +236,7 @@ impl RowMaker<'_> {
         let row = self.extracted(origin, json);
         let is_needed = self.wants_key || self.mapping.key_columns.iter().any(|(column, _)| row.get(*column).is_none());
         match origin.record.key {
-            Some(bytes) if is_needed => self.key.read(self.mapping, bytes, origin.record.stamp.timestamp_ms),
+            Some(bytes) if is_needed => self.key.read(self.mapping, bytes, origin.record.meta.timestamp_ms),
             _ => Ok(()),
         }
     }
@@ -311,19 +312,19 @@ impl<'a> Row<'a> {
     }
 
     fn variable(&self, variable: Variable) -> Value<'a> {
-        let Origin { partition, record, headers, meta, document } = self.origin;
-        let stamp = record.stamp;
+        let Origin { partition, record, headers, meta: meta_json, document } = self.origin;
+        let meta = record.meta;
         match variable {
             Variable::Topic => Value::Text(&partition.topic),
             Variable::Partition => Value::Integer(partition.number.into()),
-            Variable::Offset => Value::Integer(stamp.offset),
-            Variable::Timestamp if stamp.timestamp_ms < 0 => Value::Null,
-            Variable::Timestamp => Value::Instant(stamp.timestamp_ms.saturating_mul(1000)),
+            Variable::Offset => Value::Integer(meta.offset),
+            Variable::Timestamp if meta.timestamp_ms < 0 => Value::Null,
+            Variable::Timestamp => Value::Instant(meta.timestamp_ms.saturating_mul(1000)),
             Variable::Key if let Some(decoded) = &self.key.whole => decoded.value(),
             Variable::Key => record.key.map_or(Value::Null, Value::Bytes),
             Variable::Value => Value::Bytes(document),
             Variable::Headers => Value::Json(headers),
-            Variable::Meta => Value::Json(meta),
+            Variable::Meta => Value::Json(meta_json),
         }
     }
 

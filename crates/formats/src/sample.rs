@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 
 use jiter::Peek;
-use offtake_model::text::excerpt;
-use offtake_model::{ColumnSource, Format, Partition, Reading, Record, RowSettings, Step, Variable};
+use offtake_core::text::excerpt;
+use offtake_core::{ColumnSource, Format, Partition, Reading, Record, RowSettings, Step, Variable};
 
 use crate::json::json_fields;
 use crate::{Mapping, Naming, RowReader, Seen, Value};
 
 /// PostgreSQL's limit. SQLite's is 2,000.
-const MOST_COLUMNS: usize = 1600;
+const MAX_COLUMNS: usize = 1600;
 
 /// The narrowest type that loses nothing of the values seen, nor of others like them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Guess {
+pub enum InferredType {
     /// Only nulls were seen.
     Unknown,
     Bool,
@@ -28,7 +28,7 @@ pub enum Guess {
     Bytes,
 }
 
-impl Guess {
+impl InferredType {
     fn of(value: Value<'_>) -> Self {
         match value {
             Value::Null => Self::Unknown,
@@ -65,17 +65,17 @@ impl Guess {
 /// Fields in the order in which they were met, each with a type that takes its values.
 #[derive(Default)]
 pub struct Fields {
-    guesses: Vec<(String, Guess)>,
+    guesses: Vec<(String, InferredType)>,
     indexes: HashMap<String, usize>,
     /// What schemas say, which outranks what values suggest.
-    declared: HashMap<String, Guess>,
+    declared: HashMap<String, InferredType>,
 }
 
 impl Fields {
-    pub(crate) fn note(&mut self, name: &str, guess: Guess) {
+    pub(crate) fn note(&mut self, name: &str, guess: InferredType) {
         match self.indexes.get(name) {
             Some(&index) => self.guesses[index].1.widen(guess),
-            None if self.guesses.len() <= MOST_COLUMNS => {
+            None if self.guesses.len() <= MAX_COLUMNS => {
                 self.indexes.insert(name.to_owned(), self.guesses.len());
                 self.guesses.push((name.to_owned(), guess));
             }
@@ -87,7 +87,7 @@ impl Fields {
         self.guesses.len()
     }
 
-    pub(crate) fn declare(&mut self, hints: Option<Vec<(String, Guess)>>) {
+    pub(crate) fn declare(&mut self, hints: Option<Vec<(String, InferredType)>>) {
         self.declared.extend(hints.into_iter().flatten());
     }
 
@@ -95,7 +95,7 @@ impl Fields {
         other.iter().for_each(|(name, guess)| self.note(name, guess));
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, Guess)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, InferredType)> {
         self.guesses.iter().map(|(name, guess)| (name.as_str(), *self.declared.get(name).unwrap_or(guess)))
     }
 }
@@ -105,7 +105,7 @@ pub struct Sample {
     rules: Mapping,
     naming: Naming,
     has_fields: bool,
-    ruled: Vec<(String, Guess)>,
+    ruled: Vec<(String, InferredType)>,
     fields: Fields,
 }
 
@@ -118,16 +118,16 @@ impl Sample {
         let has_fields = !takes_whole && settings.format.is_none_or(Format::has_fields);
         let quiet = RowSettings {
             format: settings.format.or(has_fields.then_some(Format::Json)),
-            on_unknown_field: offtake_model::OnUnknownField::Ignore,
+            on_unknown_field: offtake_core::OnUnknownField::Ignore,
             ..settings.clone()
         };
         let rules = Mapping::of_rules(&quiet, "the new target");
         let guess = |source: &ColumnSource, reading: &Reading| match (source, reading) {
-            (_, Reading::Epoch(_) | Reading::TimeFormat(_)) => Guess::Timestamp,
-            (_, Reading::Base64) | (ColumnSource::Header(_), _) => Guess::Bytes,
-            (ColumnSource::KeyField(_), _) => Guess::Text,
+            (_, Reading::Epoch(_) | Reading::TimeFormat(_)) => InferredType::Timestamp,
+            (_, Reading::Base64) | (ColumnSource::Header(_), _) => InferredType::Bytes,
+            (ColumnSource::KeyField(_), _) => InferredType::Text,
             (ColumnSource::Variable(variable), _) => guess_for(*variable, settings.format),
-            (ColumnSource::Path(_), _) => Guess::Unknown,
+            (ColumnSource::Path(_), _) => InferredType::Unknown,
         };
         let ruled =
             settings.columns.iter().map(|rule| (rule.column.clone(), guess(&rule.source, &rule.reading))).collect();
@@ -150,13 +150,13 @@ impl Sample {
                 if let (ColumnSource::Path(_), Reading::Plain, Some(value)) =
                     (rules.source(column), rules.reading(column), row.get(column))
                 {
-                    guess.widen(Guess::of(value));
+                    guess.widen(InferredType::of(value));
                 }
             }
             let mut field_count = 0;
             let mut note = |name: &str, value: Value<'_>| {
                 field_count += 1;
-                fields.note(name, Guess::of(value));
+                fields.note(name, InferredType::of(value));
             };
             if *has_fields {
                 // An array that rules pick from has no fields.
@@ -174,7 +174,7 @@ impl Sample {
     }
 
     /// Each column's name and type. The error says why the fields cannot all be columns.
-    pub fn columns(&self) -> Result<Vec<(String, Guess)>, String> {
+    pub fn columns(&self) -> Result<Vec<(String, InferredType)>, String> {
         // A field that a rule takes whole has its column already.
         let is_ruled =
             |field: &str| {
@@ -198,23 +198,23 @@ impl Sample {
             }
             columns.push((self.naming.column_for(name).to_owned(), guess));
         }
-        if columns.len() > MOST_COLUMNS {
+        if columns.len() > MAX_COLUMNS {
             return Err(format!(
-                "the records have more than {MOST_COLUMNS} fields. Keep them in one JSON column with `columns: {{doc: .}}`"
+                "the records have more than {MAX_COLUMNS} fields. Keep them in one JSON column with `columns: {{doc: .}}`"
             ));
         }
         Ok(columns)
     }
 }
 
-fn guess_for(variable: Variable, format: Option<Format>) -> Guess {
+fn guess_for(variable: Variable, format: Option<Format>) -> InferredType {
     match (variable, format) {
-        (Variable::Topic, _) | (Variable::Value, Some(Format::Text)) => Guess::Text,
-        (Variable::Partition | Variable::Offset, _) => Guess::Integer,
-        (Variable::Timestamp, _) => Guess::Timestamp,
+        (Variable::Topic, _) | (Variable::Value, Some(Format::Text)) => InferredType::Text,
+        (Variable::Partition | Variable::Offset, _) => InferredType::Integer,
+        (Variable::Timestamp, _) => InferredType::Timestamp,
         (Variable::Headers | Variable::Meta, _) | (Variable::Value, Some(Format::Json | Format::JsonLines)) => {
-            Guess::Json
+            InferredType::Json
         }
-        (Variable::Key | Variable::Value, _) => Guess::Bytes,
+        (Variable::Key | Variable::Value, _) => InferredType::Bytes,
     }
 }

@@ -5,7 +5,7 @@ use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
-use offtake_model::{EpochUnit, Reading};
+use offtake_core::{EpochUnit, Reading};
 
 use crate::{Decimal, Value};
 
@@ -131,7 +131,7 @@ fn in_zone(time: DateTime, zone: &TimeZone) -> Result<i64, String> {
 
 /// The root of a jiff error. Its outer layers repeat the input, which may be of any length.
 fn first_clause(error: &jiff::Error) -> String {
-    offtake_model::text::excerpt(error.to_string().rsplit(": ").next().unwrap_or_default().as_bytes())
+    offtake_core::text::excerpt(error.to_string().rsplit(": ").next().unwrap_or_default().as_bytes())
 }
 
 fn civil(micros: i64) -> DateTime {

@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use offtake_model::text::excerpt;
+use offtake_core::text::excerpt;
 
 use crate::timestamp_text;
 

@@ -24,7 +24,7 @@ pub use syslog_ng::import as syslog_ng;
 pub use syslog_ng::persist::{PersistError, PersistFile, is_persist_file};
 pub use tool::Tool;
 
-use offtake_config::reading::LONGEST_NAME;
+use offtake_config::reading::MAX_NAME_BYTES;
 
 use crate::document::Map;
 
@@ -66,7 +66,7 @@ impl Context<'_> {
     /// Keeps bad records in a file of the pipeline's, and never stops for them.
     fn dead_letters(&self, pipeline: &str, comment: &'static str) -> Map {
         let data_dir = self.data_dir.map_or_else(|| self.resolve("offtake-data"), absolute);
-        let path = data_dir.join(offtake_model::text::file_name(pipeline)).join("dead-letters.jsonl");
+        let path = data_dir.join(offtake_core::text::file_name(pipeline)).join("dead-letters.jsonl");
         Map::of("dead_letters", Map::of("path", path)).because(comment).with("error_limit", "none")
     }
 }
@@ -77,9 +77,9 @@ fn absolute(path: &Path) -> PathBuf {
 
 /// A name that is too long or not printable keeps its start, and stays distinct by a checksum.
 fn pipeline_name(wanted: &str) -> String {
-    let shown = offtake_model::text::printable(wanted);
-    if shown == wanted && wanted.len() <= LONGEST_NAME {
+    let shown = offtake_core::text::printable(wanted);
+    if shown == wanted && wanted.len() <= MAX_NAME_BYTES {
         return shown;
     }
-    format!("{}-{:08x}", &shown[..shown.floor_char_boundary(LONGEST_NAME - 9)], crc32c::crc32c(wanted.as_bytes()))
+    format!("{}-{:08x}", &shown[..shown.floor_char_boundary(MAX_NAME_BYTES - 9)], crc32c::crc32c(wanted.as_bytes()))
 }

@@ -1,7 +1,7 @@
 //! The fate of each option of another tool. The importers consult these tables, and the manual prints them.
 
-use offtake_config::reading::closest;
-use offtake_model::text::excerpt;
+use offtake_core::spelling::closest;
+use offtake_core::text::excerpt;
 
 use crate::report::{Place, Report};
 

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use offtake_config::reading::{Notes, place};
-use offtake_config::{Diagnostic, Loaded, Severity, Surroundings};
-use offtake_model::text::printable;
+use offtake_config::{Diagnostic, Environment, Loaded, Severity};
+use offtake_core::text::printable;
 
 use crate::document::Map;
 
 /// What a pipeline file may hold.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// Bytes of one of the report's files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl Report {
     /// `document` is `None` only after an error.
     pub fn finish(self, tool: &str, document: Option<Map>) -> Result<Imported, Vec<Diagnostic>> {
         let (body, lines) = document.map(|document| document.render()).unwrap_or_default();
-        if body.len() > MOST_BYTES {
+        if body.len() > MAX_BYTES {
             self.error(
                 Place::default(),
                 "the pipeline file for this would pass its limit of 1 MiB",
@@ -129,8 +129,8 @@ impl Report {
 
 impl Imported {
     /// Reads the pipeline file, and places what is found there in the configuration that it came from.
-    pub fn load(&self, surroundings: &Surroundings<'_>) -> Loaded {
-        let Loaded { plans, diagnostics } = offtake_config::parse(&self.text, &self.files[0].0, surroundings);
+    pub fn load(&self, environment: &Environment<'_>) -> Loaded {
+        let Loaded { plans, diagnostics } = offtake_config::parse(&self.text, &self.files[0].0, environment);
         let report = Report::default();
         for (path, text) in &self.files {
             report.add_file(path, text);

@@ -1,7 +1,7 @@
 //! Another tool's YAML, read against its tables of options. A reading gives `None` for a value that is absent or faulty.
 
 use offtake_config::reading::{Entry, Node, Value, parse_yaml};
-use offtake_model::text::excerpt;
+use offtake_core::text::excerpt;
 
 use crate::document::Placed;
 use crate::options::{Table, is_same_name};

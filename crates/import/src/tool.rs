@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 use offtake_config::reading::{Node, Notes, Value, parse_yaml};
-use offtake_model::Failure;
+use offtake_core::FatalError;
 use regex::Regex;
 
 /// Whose configuration a file is.
@@ -39,15 +39,15 @@ const BRUCO_KEYS: [&str; 13] = [
 ];
 
 impl FromStr for Tool {
-    type Err = Failure;
+    type Err = FatalError;
 
-    fn from_str(word: &str) -> Result<Self, Failure> {
+    fn from_str(word: &str) -> Result<Self, FatalError> {
         match word.to_lowercase().replace(['-', '_'], "").as_str() {
             "offtake" => Ok(Self::Offtake),
             "syslogng" => Ok(Self::SyslogNg),
             "bruco" => Ok(Self::Bruco),
             "gpss" | "gpkafka" => Ok(Self::Gpss),
-            _ => Err(Failure::usage("give offtake, syslog-ng, bruco or gpss")),
+            _ => Err(FatalError::usage("give offtake, syslog-ng, bruco or gpss")),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
-use offtake_model::{StampFormat, TimeStyle};
+use offtake_core::{StampFormat, TimeStyle};
 use regex::bytes::{Captures, Regex};
 
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
@@ -34,11 +34,11 @@ const PLAIN: [(&str, &str); 20] = [
     ("TZOFFSET", "%:z"),
 ];
 const STAMPS: [(&str, Field); 7] = [
-    ("DATE", Field::Stamp(Some(StampFormat::Bsd))),
-    ("ISODATE", Field::Stamp(Some(StampFormat::Iso))),
-    ("FULLDATE", Field::Stamp(Some(StampFormat::Full))),
-    ("UNIXTIME", Field::Stamp(Some(StampFormat::Unix))),
-    ("STAMP", Field::Stamp(None)),
+    ("DATE", Field::RecordMetadata(Some(StampFormat::Bsd))),
+    ("ISODATE", Field::RecordMetadata(Some(StampFormat::Iso))),
+    ("FULLDATE", Field::RecordMetadata(Some(StampFormat::Full))),
+    ("UNIXTIME", Field::RecordMetadata(Some(StampFormat::Unix))),
+    ("STAMP", Field::RecordMetadata(None)),
     ("WEEK_DAY", Field::WeekdayNumber),
     ("MONTH_WEEK", Field::WeekOfMonth),
 ];
@@ -62,7 +62,7 @@ pub struct Time {
 pub enum Field {
     Plain(&'static str),
     /// `None` is the sink's format.
-    Stamp(Option<StampFormat>),
+    RecordMetadata(Option<StampFormat>),
     WeekdayNumber,
     WeekOfMonth,
 }
@@ -107,7 +107,7 @@ impl Time {
                 let (day, weekday) = (date.day(), date.weekday().to_sunday_zero_offset());
                 push(&(day / 7 + i8::from(weekday > 0 && day % 7 >= weekday)).to_string());
             }
-            Field::Stamp(format) => {
+            Field::RecordMetadata(format) => {
                 let format = format.unwrap_or(style.stamp);
                 push(match format {
                     StampFormat::Bsd => "%b %e %H:%M:%S",

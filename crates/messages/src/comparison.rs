@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use offtake_model::{MessageFlag, Operand, Operator, Relation, ValueType};
+use offtake_core::{MessageFlag, Operand, Operator, Relation, ValueType};
 
 use crate::clock::Style;
 use crate::message::Message;

@@ -1,6 +1,6 @@
 //! Changes to a message's values. They lie in a list on top of the message, so that cutting the list takes them back.
 
-use offtake_model::{Edit, ValueType};
+use offtake_core::{Edit, ValueType};
 use regex::bytes::{Captures, Regex};
 
 use crate::clock::Style;
@@ -11,7 +11,7 @@ use crate::parsers::{self, Separators};
 use crate::template::{Cast, Template, check_size};
 
 /// syslog-ng stores nothing under a longer one.
-pub const LONGEST_NAME: usize = 255;
+pub const MAX_NAME_BYTES: usize = 255;
 
 pub struct Change {
     pub name: String,
@@ -44,7 +44,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
 
 fn stored_name(name: &str) -> Result<String, String> {
     match Macro::named(name)? {
-        _ if name.len() > LONGEST_NAME => Err(format!("a name may have {LONGEST_NAME} bytes")),
+        _ if name.len() > MAX_NAME_BYTES => Err(format!("a name may have {MAX_NAME_BYTES} bytes")),
         Macro::Parameter(_) => Err("structured data cannot be changed".into()),
         found => found.stored_name().map(str::to_owned).ok_or(format!("`${name}` is worked out, and not stored")),
     }
@@ -56,7 +56,7 @@ impl Message<'_> {
         if matches!(name, "PROGRAM" | "PID") {
             self.change("LEGACY_MSGHDR", None);
         }
-        if (1..=LONGEST_NAME).contains(&name.len()) {
+        if (1..=MAX_NAME_BYTES).contains(&name.len()) {
             self.edits.push(Change { name: name.to_owned(), value });
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use offtake_model::Filter;
+use offtake_core::Filter;
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::clock::Style;

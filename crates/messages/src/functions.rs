@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use base64::Engine;
-use offtake_model::text::excerpt;
-use offtake_model::{Operand, ValueType};
+use offtake_core::text::excerpt;
+use offtake_core::{Operand, ValueType};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use regex::Regex;
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use dns_lookup::{AddrInfoHints, getaddrinfo};
-use offtake_model::host_name;
+use offtake_core::host_name;
 
 const AI_CANONNAME: i32 = 2;
 

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use offtake_model::text::excerpt;
-use offtake_model::{OnBadCast, ValueType};
+use offtake_core::text::excerpt;
+use offtake_core::{OnBadCast, ValueType};
 
 use crate::clock::Style;
 use crate::message::Message;

@@ -15,11 +15,11 @@ mod pairs;
 mod parsers;
 mod priority;
 mod readings;
-mod shaper;
 mod syslog;
 mod template;
 #[cfg(test)]
 mod tests;
+mod transform;
 mod value;
 
 pub use clock::zone;
@@ -27,6 +27,6 @@ pub use edits::check_name;
 pub use filter::check_pattern;
 pub use priority::{LEVELS, facility_name, facility_named, level_named};
 pub use readings::{Reading, readings};
-pub use shaper::MessageShaper;
 pub use template::check_template;
+pub use transform::MessageTransform;
 pub use value::{type_of_literal, word_for};

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use offtake_model::{MessageFlag, StampFormat, ValueType};
+use offtake_core::{MessageFlag, StampFormat, ValueType};
 
 use crate::clock::{self, Field, Style};
 use crate::message::{Message, Parameter};
@@ -145,7 +145,7 @@ impl Macro {
     }
 
     pub fn is_unix_time(&self) -> bool {
-        matches!(self, Self::Sent(field) | Self::Received(field) if *field == Field::Stamp(Some(StampFormat::Unix)))
+        matches!(self, Self::Sent(field) | Self::Received(field) if *field == Field::RecordMetadata(Some(StampFormat::Unix)))
     }
 
     /// Returns the value's type, or `None` if the message has no value for it, not even an empty one.
@@ -205,7 +205,7 @@ impl Macro {
             Self::Priority => return show(Text, format_args!("{}", header.priority)),
             Self::HexPriority => return show(Text, format_args!("{:02x}", header.priority)),
             Self::Partition => return show(Integer, format_args!("{}", message.partition.number)),
-            Self::Offset => return show(Integer, format_args!("{}", record.stamp.offset)),
+            Self::Offset => return show(Integer, format_args!("{}", record.meta.offset)),
             Self::RawSize => return show(Integer, format_args!("{}", record.value.unwrap_or_default().len())),
             Self::Zero => return show(Integer, format_args!("0")),
             Self::Tags => {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use jiff::tz::TimeZone;
-use offtake_model::{MessageFlag, MessageSettings, OnBadCast, Partition, Record, ValueType};
+use offtake_core::{MessageFlag, MessageSettings, OnBadCast, Partition, Record, ValueType};
 
 use crate::clock::{Time, zone};
 use crate::edits::Change;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use glob::Pattern;
-use offtake_model::text::excerpt;
-use offtake_model::{MessageFlag, ValueType};
+use offtake_core::text::excerpt;
+use offtake_core::{MessageFlag, ValueType};
 
 use crate::clock::Style;
 use crate::macros::{self, Macro, PAIRS};

@@ -1,9 +1,9 @@
 //! Finds named values in a message's text, as syslog-ng's `json-parser()` and `kv-parser()` do.
 
-use offtake_model::ValueType;
+use offtake_core::ValueType;
 use serde_json::{Map, Value};
 
-use crate::edits::LONGEST_NAME;
+use crate::edits::MAX_NAME_BYTES;
 use crate::message::Message;
 use crate::value::{push_list, starts_with_quote, take_quoted};
 
@@ -26,7 +26,7 @@ fn store_members(members: Map<String, Value>, prefix: &str, message: &mut Messag
     for (key, value) in members {
         let name = format!("{prefix}{key}");
         match value {
-            _ if name.len() > LONGEST_NAME => {}
+            _ if name.len() > MAX_NAME_BYTES => {}
             Value::Object(inner) => store_members(inner, &format!("{name}."), message),
             Value::Array(elements) if elements.iter().all(Value::is_string) => {
                 let mut list = Vec::new();

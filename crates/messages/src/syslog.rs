@@ -2,14 +2,14 @@
 
 use std::net::Ipv6Addr;
 
-use offtake_model::MessageFlag;
+use offtake_core::MessageFlag;
 
 use crate::clock::Time;
 use crate::message::{Header, Message, Parameter, Reception};
 
 /// `syslog.err`.
 const PRIORITY_OF_COMPLAINTS: u32 = 43;
-const LONGEST_HOST: usize = 255;
+const MAX_HOST_BYTES: usize = 255;
 /// The format of a message that stands in for one that cannot be read.
 pub const COMPLAINT: &str = "syslog-error";
 
@@ -154,7 +154,7 @@ fn host<'a>(rest: &mut &'a [u8], reception: &Reception) -> Option<&'a [u8]> {
     };
     let is_legal = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:@/".contains(byte);
     let is_host = after.starts_with(b" ")
-        && word.len() <= LONGEST_HOST
+        && word.len() <= MAX_HOST_BYTES
         && (!reception.has(MessageFlag::CheckHost) || word.iter().all(is_legal))
         && (!word.contains(&b':') || is_address() || may_be_address());
     is_host.then(|| {

@@ -1,6 +1,6 @@
 //! `$NAME`, `${NAME:-default}` and `$(function ...)` among plain text.
 
-use offtake_model::{MessageFlag, Operand, ValueType};
+use offtake_core::{MessageFlag, Operand, ValueType};
 
 use crate::clock::Style;
 use crate::functions::Call;
@@ -10,10 +10,10 @@ use crate::message::Message;
 use crate::pairs::Pairs;
 use crate::readings::Reading;
 
-const LONGEST: usize = 64 << 10;
-const DEEPEST: usize = 16;
+const MAX_TEMPLATE_BYTES: usize = 64 << 10;
+const MAX_DEPTH: usize = 16;
 /// What one record may come to, beyond four times its own size.
-const MOST_OUTPUT_BYTES: usize = 64 << 20;
+const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 pub struct Template(Vec<Piece>);
 
@@ -59,8 +59,8 @@ pub fn check_template(text: &str) -> Result<(), String> {
 impl Template {
     /// `depth` is the number of functions around it.
     pub fn parse(mut rest: &str, depth: usize) -> Result<Self, String> {
-        if rest.len() > LONGEST || depth > DEEPEST {
-            return Err(format!("the limit of 64 KiB or of {DEEPEST} nested functions is passed"));
+        if rest.len() > MAX_TEMPLATE_BYTES || depth > MAX_DEPTH {
+            return Err(format!("the limit of 64 KiB or of {MAX_DEPTH} nested functions is passed"));
         }
         let mut pieces = Vec::new();
         while let Some((text, after)) = rest.split_once('$') {
@@ -168,7 +168,7 @@ impl Template {
 }
 
 pub fn check_size(bytes: usize, message: &Message<'_>) -> Result<(), String> {
-    if bytes > MOST_OUTPUT_BYTES + 4 * message.raw.len() {
+    if bytes > MAX_OUTPUT_BYTES + 4 * message.raw.len() {
         Err("the template's output is past the limit of 64 MiB and four times the record".into())
     } else {
         Ok(())

@@ -1,25 +1,29 @@
 //! What syslog-ng itself cannot judge. The suite compares the rest with it.
 
-use offtake_model::{Batch, Edit, Filter, MessageFlag, MessageSettings, Partition, Shape, Shaper, Stamp};
+use offtake_core::{
+    Batch, Edit, Filter, MessageFlag, MessageSettings, Partition, RecordMetadata, Transform, TransformSettings,
+};
 
-use crate::{MessageShaper, check_template};
+use crate::{MessageTransform, check_template};
 
 /// The path and the value that come of `line`.
-fn shaped(shape: Shape, line: &[u8]) -> Result<(String, String), String> {
+fn shaped(shape: TransformSettings, line: &[u8]) -> Result<(String, String), String> {
     let message = MessageSettings { flags: vec![MessageFlag::Syslog], ..MessageSettings::default() };
     let mut batch = Batch::default();
-    batch.push(Stamp { slot: 0, leader_epoch: 0, offset: 7, timestamp_ms: 0 }, Some(b"k"), Some(line));
-    let shaper = MessageShaper::new(&Shape { message, ..shape }).map_err(|failure| failure.message)?;
-    let mut out = shaper.shape(&mut batch.good_records(), &[Partition::new("t", 2)]);
+    batch.push(RecordMetadata { slot: 0, leader_epoch: 0, offset: 7, timestamp_ms: 0 }, Some(b"k"), Some(line));
+    let transform =
+        MessageTransform::new(&TransformSettings { message, ..shape }).map_err(|failure| failure.message())?;
+    let mut out = transform.shape(&mut batch.good_records(), &[Partition::new("t", 2)]);
     let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
     match out.rejects.pop() {
-        Some((_, error)) => Err(error),
+        Some((_, error)) => Err(error.message),
         None => Ok((out.batch.path(0).to_owned(), text(out.batch.record(0).value))),
     }
 }
 
 fn rendered(template: &str, line: &[u8]) -> Result<String, String> {
-    shaped(Shape { template: Some(template.into()), ..Shape::default() }, line).map(|(_, value)| value)
+    shaped(TransformSettings { template: Some(template.into()), ..TransformSettings::default() }, line)
+        .map(|(_, value)| value)
 }
 
 #[test]
@@ -32,7 +36,9 @@ fn kafkas_pairs_keep_their_types_unless_cast() {
 
 #[test]
 fn a_message_cannot_steer_its_path() {
-    let path = |line: &[u8]| shaped(Shape { path_template: Some("$PROGRAM/$MSG".into()), ..Shape::default() }, line);
+    let path = |line: &[u8]| {
+        shaped(TransformSettings { path_template: Some("$PROGRAM/$MSG".into()), ..TransformSettings::default() }, line)
+    };
     assert_eq!(path(b"..: ../../etc/passwd").unwrap().0, "%2E/%2E.%2F..%2Fetc%2Fpasswd");
     assert_eq!(path(b": ").unwrap().0, "%/%");
     assert_eq!(path(b"a: \xff\0b").unwrap().0, "a/%FF%00b");
@@ -97,10 +103,10 @@ fn no_text_and_no_function_panics_and_a_list_reads_back() {
             line[at] = *random.choice(b"{}[]\"'\\ =,:9\xc3").unwrap();
             template.remove(random.usize(..template.len()));
         }
-        let shape = Shape {
+        let shape = TransformSettings {
             filters: vec![Filter::All(tried.to_vec())],
             template: Some(template.into_iter().collect()),
-            ..Shape::default()
+            ..TransformSettings::default()
         };
         assert!(shaped(shape, &line).is_ok() || round % 4 > 0);
 

@@ -2,14 +2,14 @@
 
 use std::io::Write;
 
-use offtake_model::{ValueType, Word};
+use offtake_core::{Keyword, ValueType};
 
 const ESCAPED: &[u8] = b"\\\x08\x0c\n\r\t";
 const ESCAPES: &[u8] = b"\\bfnrt";
 
 /// The type or the operator of this name.
-pub fn word_for<T: Word>(name: &str) -> Option<T> {
-    T::WORDS.iter().find(|(known, _)| *known == name).map(|(_, found)| *found)
+pub fn word_for<T: Keyword>(name: &str) -> Option<T> {
+    T::KEYWORDS.iter().find(|(known, _)| *known == name).map(|(_, found)| *found)
 }
 
 /// The type of a number that is written without quotes.

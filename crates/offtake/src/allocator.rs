@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use mimalloc::MiMalloc;
 
-const LARGEST_SMALL: usize = 1024;
+const MAX_SMALL_BYTES: usize = 1024;
 
 struct BySize;
 
@@ -14,7 +14,7 @@ struct BySize;
 static ALLOCATOR: BySize = BySize;
 
 fn is_small(bytes: usize) -> bool {
-    bytes <= LARGEST_SMALL
+    bytes <= MAX_SMALL_BYTES
 }
 
 // SAFETY: callers name a block by its present size, so it always returns to the allocator that gave it.
@@ -56,7 +56,7 @@ mod tests {
         let mut draw = fastrand::Rng::with_seed(1);
         let mut block = Vec::new();
         for _ in 0..2000 {
-            let length = draw.usize(1..3 * super::LARGEST_SMALL);
+            let length = draw.usize(1..3 * super::MAX_SMALL_BYTES);
             block.truncate(length);
             block.extend((block.len()..length).map(|index| index as u8));
             block.shrink_to_fit();

@@ -13,9 +13,9 @@ pub fn json(report: &serde_json::Value) {
 /// Aligns the columns: to the right those whose heading starts with `>`.
 pub fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) {
     let heading_row =
-        headings.iter().map(|heading| offtake_model::text::printable(heading.trim_start_matches('>'))).collect();
+        headings.iter().map(|heading| offtake_core::text::printable(heading.trim_start_matches('>'))).collect();
     let rows: Vec<Vec<String>> = std::iter::once(heading_row)
-        .chain(rows.map(|row| row.iter().map(|cell| offtake_model::text::printable(cell)).collect()))
+        .chain(rows.map(|row| row.iter().map(|cell| offtake_core::text::printable(cell)).collect()))
         .collect();
     let widths: Vec<_> = (0..headings.len())
         .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))

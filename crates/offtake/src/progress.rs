@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use offtake_model::text::{counted, grouped};
+use offtake_core::text::{counted, grouped};
 use offtake_runtime::{Counters, Snapshot, State};
 
 const DRAW_EVERY: Duration = Duration::from_millis(200);

@@ -1,12 +1,12 @@
 //! Topic settings, between the units that people write and the bare numbers that Kafka takes.
 
 use offtake_config::{parse_size, parse_span};
+use offtake_core::FatalError;
+use offtake_core::text::{excerpt, size_text, span_text};
 use offtake_kafka::{Retention, Settings};
-use offtake_model::Failure;
-use offtake_model::text::{excerpt, size_text, span_text};
 
 pub fn topic_name(text: &str) -> Result<String, &'static str> {
-    if offtake_model::is_legal_topic_name(text) { Ok(text.to_owned()) } else { Err(offtake_model::TOPIC_NAME_RULE) }
+    if offtake_core::is_legal_topic_name(text) { Ok(text.to_owned()) } else { Err(offtake_core::TOPIC_NAME_RULE) }
 }
 
 /// `retention.ms=7d` as Kafka takes it.
@@ -47,12 +47,12 @@ pub fn in_effect(name: &str, settings: &Settings) -> Option<String> {
 }
 
 /// Only a near miss is refused, since a broker may have settings that it does not list.
-pub fn check_spelling(name: &str, known: &Settings) -> Result<(), Failure> {
+pub fn check_spelling(name: &str, known: &Settings) -> Result<(), FatalError> {
     let is_near = |each: &&String| {
         name.strip_prefix("log.") == Some(each.as_str()) || strsim::damerau_levenshtein(each, name) <= 2
     };
     match known.keys().find(is_near).filter(|_| !known.contains_key(name)) {
-        Some(meant) => Err(Failure::usage(format!(
+        Some(meant) => Err(FatalError::usage(format!(
             "a topic has no setting `{}`; did you mean `{meant}`?",
             excerpt(name.as_bytes())
         ))),

@@ -1,6 +1,6 @@
+use offtake_core::{Batch, Format, FormatOptions, OnTombstone, Partition, Processed, Record};
 use offtake_engine::{Pending, Processor};
 use offtake_formats::{Decoder, Documents, check_json};
-use offtake_model::{Batch, Format, FormatOptions, OnTombstone, Partition, Processed, Record};
 
 /// Checks values against their `format`, and gives each document in them a record of its own.
 pub struct Decode(Format, Decoder);
@@ -13,7 +13,7 @@ impl Decode {
     fn decode(&self, out: &mut Processed, record: &Record<'_>) -> Result<(), String> {
         if let Some(value) = record.value.filter(|_| self.0.is_decoded()) {
             let mut json = String::new();
-            self.1.to_json(value, record.stamp.timestamp_ms, &mut json)?;
+            self.1.to_json(value, record.meta.timestamp_ms, &mut json)?;
             json.lines().for_each(|document| crate::emit(out, record, Some(document.as_bytes())));
             return Ok(());
         }

@@ -6,8 +6,8 @@ mod decode;
 mod jq;
 mod python;
 
+use offtake_core::{FatalError, Format, Process, ProcessStep, Processed, Record};
 use offtake_engine::Processor;
-use offtake_model::{Failure, Format, Process, ProcessStep, Processed, Record};
 
 pub use crate::jq::check_jq;
 
@@ -15,7 +15,7 @@ pub use crate::jq::check_jq;
 pub const HANDLER_FAILED: &str = "the handler failed: ";
 
 /// Starts the handlers' processes, `workers` for each.
-pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>>, Failure> {
+pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>>, FatalError> {
     let is_opaque = matches!(process.format, Some(Format::Raw | Format::Text));
     let mut steps: Vec<Box<dyn Processor>> = Vec::new();
     let is_left_to_jq =
@@ -25,7 +25,9 @@ pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>
     }
     for (index, step) in process.steps.iter().enumerate() {
         steps.push(match step {
-            ProcessStep::Jq(filter) => Box::new(jq::Jq::new(filter, index == 0 && is_opaque).map_err(Failure::usage)?),
+            ProcessStep::Jq(filter) => {
+                Box::new(jq::Jq::new(filter, index == 0 && is_opaque).map_err(FatalError::usage)?)
+            }
             ProcessStep::Python(settings) => Box::new(python::Pool::start(settings, workers, process.order)?),
         });
     }
@@ -35,7 +37,7 @@ pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>
 /// Adds an output that has the key and headers of `record`.
 fn emit(out: &mut Processed, record: &Record<'_>, value: Option<&[u8]>) {
     out.origins.push(record.index);
-    out.batch.push(record.stamp, record.key, value);
+    out.batch.push(record.meta, record.key, value);
     record.headers.for_each(|(name, value)| out.batch.push_header(name, value));
 }
 
@@ -43,5 +45,5 @@ fn emit(out: &mut Processed, record: &Record<'_>, value: Option<&[u8]>) {
 fn fail(out: &mut Processed, record: &Record<'_>, error: String) {
     while out.origins.pop_if(|origin| *origin == record.index).is_some() {}
     out.batch.truncate(out.origins.len());
-    out.rejects.push((record.index, error));
+    out.rejects.push((record.index, offtake_core::RecordError::new(offtake_core::CauseCode::Step, error)));
 }

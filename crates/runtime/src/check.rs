@@ -1,17 +1,18 @@
 //! `check --connect`: what a run would find, without changing anything.
 
+use crate::Failure;
+use offtake_core::text::counted;
+use offtake_core::{DeadLetters, FatalError, Partition, Positions, SinkSettings, Store, pick};
 use offtake_engine::PositionStore;
 use offtake_engine::start::Survey;
 use offtake_kafka::Need;
-use offtake_model::text::counted;
-use offtake_model::{DeadLetters, Failure, Partition, Positions, SinkSettings, Store, pick};
 
 use crate::input::Input;
 use crate::schemas::Schemas;
 use crate::sinks::leaf_plans;
 use crate::stores::{ride_out, with_stores};
 use crate::tables::with_table_sink;
-use crate::wiring::{onlooker, onlooking};
+use crate::wiring::{read_only_plan, read_only_source};
 use crate::{PartitionOffsets, Pipeline, offsets};
 
 #[derive(Clone, Debug, Default)]
@@ -25,6 +26,14 @@ pub struct Inspection {
     pub partitions: Vec<PartitionOffsets>,
 }
 
+/// An [`Inspection`] whose errors can still be given flags.
+#[derive(Default)]
+struct Report {
+    findings: Vec<Result<String, FatalError>>,
+    warnings: Vec<String>,
+    partitions: Vec<PartitionOffsets>,
+}
+
 /// A survey, with the number of each store's set.
 type Surveyed = (Survey, Vec<u32>);
 
@@ -36,7 +45,13 @@ impl Pipeline {
 
     /// Tries the source, the saved positions and the sinks.
     pub fn inspect(&self) -> Inspection {
-        let (plan, mut inspection) = (&self.0, Inspection::default());
+        let Report { findings, warnings, partitions } = self.report();
+        let released = |finding: Result<_, _>| finding.map_err(|error| self.with_flags(error).into());
+        Inspection { findings: findings.into_iter().map(released).collect(), warnings, partitions }
+    }
+
+    fn report(&self) -> Report {
+        let (plan, mut inspection) = (&self.plan, Report::default());
         let partitions = self.check_source();
         let count =
             |partitions: Vec<_>| format!("the source has {} to read", counted(partitions.len() as u64, "partition"));
@@ -66,9 +81,9 @@ impl Pipeline {
         index: usize,
         surveyed: Option<&Surveyed>,
         partitions: &[Partition],
-        inspection: &mut Inspection,
-    ) -> Result<(), Failure> {
-        let (_broker, whole) = onlooking(&self.0)?;
+        inspection: &mut Report,
+    ) -> Result<(), FatalError> {
+        let (_broker, whole) = read_only_plan(&self.plan)?;
         let plan = &leaf_plans(&whole)[index].0;
         // Where several sinks share their positions, one may have had nothing yet though those have moved.
         let has_own_store = plan.store == Store::Sink || plan.sink == whole.sink;
@@ -84,30 +99,30 @@ impl Pipeline {
         });
         inspection.findings.extend(of_table.into_iter().flatten().map(Ok));
         if let SinkSettings::Kafka(settings) = &plan.sink {
-            let mut sink = offtake_kafka::TopicSink::new(plan, settings, None, "", &Default::default())?;
+            let mut sink = offtake_kafka_sink::TopicSink::new(plan, settings, None, "", &Default::default())?;
             sink.select(number);
             inspection.findings.extend(ride_out(|| sink.inspect(partitions))?.into_iter().map(Ok));
         }
         Ok(())
     }
 
-    fn check_source(&self) -> Result<Vec<Partition>, Failure> {
-        let (_broker, source) = onlooker(&self.0)?;
+    fn check_source(&self) -> Result<Vec<Partition>, FatalError> {
+        let (_broker, source) = read_only_source(&self.plan)?;
         let source = match source {
             Input::Kafka(source) => source,
             files => return Ok(files.into_source().partitions()?),
         };
         let layout = ride_out(|| source.cluster().settled_layout())?;
         match source.cluster().describe_missing(&layout) {
-            Some(missing) => Err(Failure::failed(format!("{missing}. Create it, or correct `source.topics`"))),
+            Some(missing) => Err(FatalError::failed(format!("{missing}. Create it, or correct `source.topics`"))),
             None => Ok(layout.partitions),
         }
     }
 
     /// Those on the source's cluster. The sink looks after its own.
-    fn missing_acls(&self, partitions: &[Partition]) -> Vec<Failure> {
-        let Ok((_broker, Input::Kafka(source))) = onlooker(&self.0) else { return Vec::new() };
-        let plan = &self.0;
+    fn missing_acls(&self, partitions: &[Partition]) -> Vec<FatalError> {
+        let Ok((_broker, Input::Kafka(source))) = read_only_source(&self.plan) else { return Vec::new() };
+        let plan = &self.plan;
         let topics = partitions.chunk_by(|one, next| one.topic == next.topic);
         let mut needs: Vec<_> = topics.map(|topic| Need::ReadTopic(&topic[0].topic)).collect();
         needs.extend(plan.source.group.as_deref().map(Need::ReadGroup));
@@ -119,8 +134,8 @@ impl Pipeline {
         needs.iter().filter_map(|need| source.admin().check_access(need).err()).collect()
     }
 
-    fn check_positions(&self, inspection: &mut Inspection) -> Option<Surveyed> {
-        let surveyed = with_stores(&self.0, |stores| {
+    fn check_positions(&self, inspection: &mut Report) -> Option<Surveyed> {
+        let surveyed = with_stores(&self.plan, |stores| {
             let survey = stores.survey()?;
             let partitions = offsets::describe(&survey, stores.source)?;
             Ok((survey, stores.surveyor.set_numbers().to_vec(), partitions))
@@ -135,8 +150,8 @@ impl Pipeline {
         inspection.findings.extend(PartitionOffsets::describe_starts(&partitions).into_iter().map(Ok));
         inspection.warnings.extend(survey.warnings());
         inspection.warnings.extend(survey.reason_to_wait().map(|why| format!("a run would wait: {why}")));
-        if self.0.sink.applies_tombstones()
-            && let Ok((_broker, Input::Kafka(source))) = onlooker(&self.0)
+        if self.plan.sink.applies_tombstones()
+            && let Ok((_broker, Input::Kafka(source))) = read_only_source(&self.plan)
         {
             let offset = |partition: &Partition| (partition.clone(), saved.get(partition).map_or(0, |at| at.offset));
             let risks = source.admin().tombstone_risks(&survey.partitions.iter().map(offset).collect());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use offtake_broker::{Config, Error, Running, TopicSpec};
 use offtake_config::BrokerValue;
-use offtake_model::{EmbeddedBroker, EmbeddedTopic, Failure, Plan};
+use offtake_core::{EmbeddedBroker, EmbeddedTopic, FatalError, Plan};
 use parking_lot::{Condvar, Mutex};
 
 const FREE_PORT: &str = "127.0.0.1:0";
@@ -28,7 +28,7 @@ pub(crate) struct Share(PathBuf);
 pub(crate) enum Role {
     Pipeline,
     /// Only looks, so it uses the broker of any process that has one, and else leaves the configured port free.
-    Onlooker,
+    ReadOnly,
 }
 
 pub(crate) fn check_value(value: BrokerValue<'_>) -> Result<(), String> {
@@ -42,15 +42,15 @@ pub(crate) fn check_value(value: BrokerValue<'_>) -> Result<(), String> {
 }
 
 /// If the plan uses the built-in broker, starts that or finds it, and puts its address into the plan.
-pub(crate) fn attach(plan: &mut Plan, role: Role) -> Result<Option<Share>, Failure> {
+pub(crate) fn attach(plan: &mut Plan, role: Role) -> Result<Option<Share>, FatalError> {
     let Some(wanted) = &plan.broker else { return Ok(None) };
     let mut settings = wanted.clone();
-    if role == Role::Onlooker {
+    if role == Role::ReadOnly {
         (settings.listen, settings.advertise) = (None, None);
     }
     let fits = |hosted: &Hosted| match role {
         Role::Pipeline => hosted.settings == settings,
-        Role::Onlooker => hosted.settings.data_dir == settings.data_dir,
+        Role::ReadOnly => hosted.settings.data_dir == settings.data_dir,
     };
     let is_in_the_way = |hosted: &Hosted| hosted.settings.data_dir == settings.data_dir && !fits(hosted);
     let mut brokers = BROKERS.lock();
@@ -65,12 +65,12 @@ pub(crate) fn attach(plan: &mut Plan, role: Role) -> Result<Option<Share>, Failu
                 brokers.push(Hosted { settings, running, users: 0 });
                 brokers.len() - 1
             }
-            Err(Error::Locked { address: Some(address), .. }) if role == Role::Onlooker => {
+            Err(Error::Locked { address: Some(address), .. }) if role == Role::ReadOnly => {
                 plan.place_broker(&address.to_string());
                 return Ok(None);
             }
-            Err(error) if error.is_usage() => return Err(Failure::usage(error.to_string())),
-            Err(error) => return Err(Failure::failed(error.to_string())),
+            Err(error) if error.is_usage() => return Err(FatalError::usage(error.to_string())),
+            Err(error) => return Err(FatalError::failed(error.to_string())),
         },
     };
     let hosted = &mut brokers[position];

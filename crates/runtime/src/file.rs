@@ -1,9 +1,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use offtake_config::{Diagnostic, Surroundings};
+use offtake_config::{Diagnostic, Environment};
+use offtake_core::{FatalError, Origin, Plan, SinkSettings};
 use offtake_import::{Context, Tool};
-use offtake_model::{Origin, Plan, SinkSettings};
 
 /// A pipeline file that has no faults.
 #[derive(Clone, Debug)]
@@ -28,8 +28,18 @@ pub struct LoadOptions {
 }
 
 /// One pipeline of a file. Two are equal if they would run alike.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pipeline(pub(crate) Plan);
+#[derive(Clone, Debug)]
+pub struct Pipeline {
+    pub(crate) plan: Plan,
+    /// The flags without which a command that an error suggests would find other positions.
+    flags: Vec<(&'static str, String)>,
+}
+
+impl PartialEq for Pipeline {
+    fn eq(&self, other: &Self) -> bool {
+        self.plan == other.plan
+    }
+}
 
 /// All that is wrong with a pipeline file, in the order of its lines, warnings included.
 #[derive(Clone, Debug)]
@@ -60,20 +70,20 @@ impl PipelineFile {
         let tool = options.tool.unwrap_or_else(|| Tool::of(&text));
         let imported = match tool {
             Tool::Offtake => {
-                return Self::read(data_dir, |surroundings| offtake_config::parse(&text, path, surroundings));
+                return Self::read(options, |environment| offtake_config::parse(&text, path, environment));
             }
             Tool::SyslogNg => offtake_import::syslog_ng(&text, &context),
             Tool::Bruco => offtake_import::bruco(&text, &context),
             Tool::Gpss => offtake_import::gpss(&text, &context),
         };
         let imported = imported.map_err(Faults)?;
-        let mut file = Self::read(data_dir, |surroundings| imported.load(surroundings))?;
+        let mut file = Self::read(options, |environment| imported.load(environment))?;
         let origin = Origin {
             syslog_ng_file: (tool == Tool::SyslogNg).then(|| path.canonicalize().unwrap_or_else(|_| path.clone())),
             pipelines: file.pipelines.iter().map(|pipeline| pipeline.name().to_owned()).collect(),
             corrections: imported.corrections,
         };
-        file.pipelines.iter_mut().for_each(|pipeline| pipeline.0.origin = origin.clone());
+        file.pipelines.iter_mut().for_each(|pipeline| pipeline.plan.origin = origin.clone());
         Ok(Self { imported: Some(imported.text), ..file })
     }
 
@@ -84,29 +94,43 @@ impl PipelineFile {
 
     /// Checks the text of a pipeline file. Relative paths start at `folder`.
     pub fn parse(text: &str, folder: impl AsRef<Path>) -> Result<Self, Faults> {
-        Self::read(None, |surroundings| offtake_config::parse(text, &folder.as_ref().join("pipeline"), surroundings))
+        Self::read(&LoadOptions::default(), |environment| {
+            offtake_config::parse(text, &folder.as_ref().join("pipeline"), environment)
+        })
     }
 
     fn read(
-        data_dir: Option<&Path>,
-        read: impl FnOnce(&Surroundings<'_>) -> offtake_config::Loaded,
+        options: &LoadOptions,
+        read: impl FnOnce(&Environment<'_>) -> offtake_config::Loaded,
     ) -> Result<Self, Faults> {
-        let surroundings = Surroundings {
+        let environment = Environment {
             check_producer_property: &offtake_kafka::check_producer_property,
             check_jq: &offtake_process::check_jq,
             variable: &variable,
             check_source_property: &offtake_kafka::check_source_property,
-            check_postgres_url: &offtake_tables::check_postgres_url,
+            check_postgres_url: &offtake_sql_sink::check_postgres_url,
             load_schema: offtake_formats::load_schema,
             check_broker_value: &crate::embedded::check_value,
-            data_dir: data_dir.map(|folder| std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned())),
+            data_dir: options
+                .data_dir
+                .as_deref()
+                .map(|folder| std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned())),
         };
-        let loaded = read(&surroundings);
+        let loaded = read(&environment);
         if loaded.plans.is_empty() {
             return Err(Faults(loaded.diagnostics));
         }
+        let has_several = loaded.plans.len() > 1;
+        let pipeline = |plan: Plan| {
+            let paths = [("--data-dir", &options.data_dir), ("--persist-file", &options.persist_file)];
+            let given = paths
+                .into_iter()
+                .filter_map(|(flag, path)| Some((flag, path.as_ref()?.to_string_lossy().into_owned())));
+            let name = has_several.then(|| ("--pipeline", plan.name.clone()));
+            Pipeline { flags: given.chain(name).collect(), plan }
+        };
         Ok(Self {
-            pipelines: loaded.plans.into_iter().map(Pipeline).collect(),
+            pipelines: loaded.plans.into_iter().map(pipeline).collect(),
             warnings: loaded.diagnostics,
             imported: None,
         })
@@ -123,19 +147,24 @@ impl PipelineFile {
 }
 
 impl Pipeline {
+    /// Completes the commands that `error` suggests.
+    pub(crate) fn with_flags(&self, error: FatalError) -> FatalError {
+        self.flags.iter().fold(error, |error, (flag, value)| error.with_flag(flag, value))
+    }
+
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.plan.name
     }
 
     /// Whether this pipeline may go on from the positions of `other`, which must then end before it starts.
     pub fn may_continue(&self, other: &Self) -> bool {
-        self.name() == other.name() || crate::renamed_source::may_be_former_name(&self.0, other.name())
+        self.name() == other.name() || crate::renamed_source::may_be_former_name(&self.plan, other.name())
     }
 
     /// Whether this pipeline may write to a topic that `other` reads.
     pub fn feeds(&self, other: &Self) -> bool {
-        let (own, read) = (&self.0.source.topics, &other.0.source);
-        self.0.sink.topics().filter(|sink| sink.producer.is_at(&read.brokers)).any(|sink| {
+        let (own, read) = (&self.plan.source.topics, &other.plan.source);
+        self.plan.sink.topics().filter(|sink| sink.producer.is_at(&read.brokers)).any(|sink| {
             let is_read = |name| read.topics.has_topic(&sink.topic.render(|piece| own.fill(piece, name)));
             // What a pattern brings is not known yet.
             if sink.topic.is_fixed() { is_read("") } else { own.has_pattern() || own.exact_names().any(is_read) }
@@ -144,7 +173,7 @@ impl Pipeline {
 
     /// Whether the pipeline's output is this process's standard output.
     pub fn writes_to_stdout(&self) -> bool {
-        self.0.sink.leaves().iter().any(|sink| matches!(sink, SinkSettings::Stdout(_)))
+        self.plan.sink.leaves().iter().any(|sink| matches!(sink, SinkSettings::Stdout(_)))
     }
 }
 

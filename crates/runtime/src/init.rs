@@ -1,10 +1,11 @@
 //! Writes a pipeline file from a sample of a topic.
 
+use crate::Failure;
+use offtake_core::text::{counted, printable};
+use offtake_core::*;
 use offtake_formats::Registry;
 use offtake_formats::detect::{self, Detected};
-use offtake_model::text::{counted, printable};
-use offtake_model::*;
-use offtake_tables::{Database, Name, Postgres, Sqlite, definition};
+use offtake_sql_sink::{Database, Name, Postgres, Sqlite, definition};
 
 use crate::schemas::Schemas;
 use crate::{PipelineFile, excerpt};
@@ -60,7 +61,7 @@ impl Init {
             };
             Failure::usage(self.properties.iter().fold(faults.collect::<Vec<_>>().join(". "), hide))
         })?;
-        let (_, batch) = excerpt::read(&file.pipelines()[0].0, Start::Earliest, self.records)?;
+        let (_, batch) = excerpt::read(&file.pipelines()[0].plan, Start::Earliest, self.records)?;
         let values: Vec<_> = batch.good_records().filter_map(|record| record.value).collect();
         if values.is_empty() {
             return Err(Failure::failed(format!(
@@ -96,6 +97,7 @@ impl Init {
                 self.write::<Postgres>(&format!("  kind: postgres\n{url}"), format, options, &batch)
             }
         }
+        .map_err(Failure::from)
     }
 
     fn source(&self, hides_secrets: bool) -> String {
@@ -121,10 +123,10 @@ impl Init {
         format: Format,
         options: FormatOptions,
         batch: &Batch,
-    ) -> Result<String, Failure> {
+    ) -> Result<String, FatalError> {
         let naming = D::DIALECT.naming;
         let Detected { settings, columns, key } = detect::table(format, options, batch, naming)
-            .map_err(|why| Failure::failed(format!("cannot make a table of the records: {why}")))?;
+            .map_err(|why| FatalError::failed(format!("cannot make a table of the records: {why}")))?;
         let from_topic = || self.topic.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let table = self.table.clone().unwrap_or_else(|| naming.column_for(&from_topic()).to_owned());
         let name = match table.split_once('.') {

@@ -1,7 +1,7 @@
+use offtake_core::{FatalError, Plan};
 use offtake_engine::{Source, Status, Stop};
-use offtake_files::FileSource;
 use offtake_kafka::{GroupOffsets, KafkaSource};
-use offtake_model::{Failure, Plan};
+use offtake_local::FileSource;
 
 /// A plan's source, before the engine takes it.
 pub(crate) enum Input {
@@ -10,7 +10,7 @@ pub(crate) enum Input {
 }
 
 impl Input {
-    pub fn new(plan: &Plan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, Failure> {
+    pub fn new(plan: &Plan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, FatalError> {
         Ok(match &plan.source.files {
             Some(pattern) => Self::Files(Box::new(FileSource::new(plan, pattern, until_end, status))),
             None => Self::Kafka(Box::new(KafkaSource::new(plan, until_end, status, stop)?)),

@@ -1,14 +1,15 @@
 //! Dead letters: what they have in common, and another try for each.
 
+use crate::Failure;
 use std::collections::HashMap;
 use std::io::BufRead;
 use std::path::Path;
 
-use offtake_engine::{Commit, DeadLetter, NoteStore, Outcome, Part, Processor, Rehearsal, Trouble, fail_point};
-use offtake_files::{Instance, NoteFile};
-use offtake_model::{DeadLetters, Failure, Mode, Partition, Plan, ProducerSettings, Record, SinkSettings};
+use offtake_core::{DeadLetters, FatalError, Mode, Partition, Plan, ProducerSettings, Record, SinkSettings};
+use offtake_engine::{Commit, ConnectorError, DeadLetter, DryRun, NoteStore, Outcome, Part, Processor, fail_point};
+use offtake_local::{Instance, NoteFile};
 use offtake_process::HANDLER_FAILED;
-use offtake_tables::{Database, Letter, TableSink};
+use offtake_sql_sink::{Database, Letter, TableSink};
 use serde::Serialize;
 
 use crate::Pipeline;
@@ -16,7 +17,7 @@ use crate::preview::{Place, Reject};
 use crate::schemas::Schemas;
 use crate::stores::ride_out;
 use crate::tables::with_table_sink;
-use crate::wiring::{onlooking, processors};
+use crate::wiring::{processors, read_only_plan};
 
 /// The letters whose errors differ only in their values.
 #[derive(Clone, Debug, Serialize)]
@@ -97,7 +98,7 @@ fn letters_in_file(path: &Path, names: &[String]) -> std::io::Result<Vec<Letter>
     lines.filter_map(|line| line.map(letter).transpose()).collect::<Result<_, _>>().map(distinct)
 }
 
-fn letters_in_topic(plan: &Plan, name: &str) -> Result<Vec<Letter>, Failure> {
+fn letters_in_topic(plan: &Plan, name: &str) -> Result<Vec<Letter>, FatalError> {
     let cluster = if let SinkSettings::Kafka(sink) = &plan.sink {
         sink.producer.clone()
     } else {
@@ -128,11 +129,11 @@ fn distinct(mut letters: Vec<Letter>) -> Vec<Letter> {
 }
 
 /// In the order of their records. If they are in a topic, the plan has its broker's address.
-pub(crate) fn letters(plan: &Plan) -> Result<Vec<Letter>, Failure> {
+pub(crate) fn letters(plan: &Plan) -> Result<Vec<Letter>, FatalError> {
     Ok(match (&plan.dead_letters, &plan.sink) {
         (Some(DeadLetters::Topic(name)), _) => letters_in_topic(plan, name)?,
         (Some(DeadLetters::File(path)), _) => letters_in_file(path, &names(plan))
-            .map_err(|error| Failure::failed(format!("cannot read {}: {error}", path.display())))?,
+            .map_err(|error| FatalError::failed(format!("cannot read {}: {error}", path.display())))?,
         (_, sink) => with_table_sink!(plan, sink, "", |mut sink| ride_out(|| sink.letters())?).unwrap_or_default(),
     })
 }
@@ -140,10 +141,10 @@ pub(crate) fn letters(plan: &Plan) -> Result<Vec<Letter>, Failure> {
 impl Pipeline {
     /// The dead letters in the pipeline's table, file or topic, grouped.
     pub fn dead_letters(&self) -> Result<Vec<Cause>, Failure> {
-        match &self.0.dead_letters {
+        match &self.plan.dead_letters {
             None => Err(Failure::usage("this pipeline keeps no dead letters. Give them a place as `dead_letters`")),
-            Some(DeadLetters::Topic(_)) => letters(&onlooking(&self.0)?.1).map(causes),
-            Some(_) => letters(&self.0).map(causes),
+            Some(DeadLetters::Topic(_)) => Ok(causes(letters(&read_only_plan(&self.plan)?.1)?)),
+            Some(_) => Ok(causes(letters(&self.plan)?)),
         }
     }
 
@@ -151,7 +152,7 @@ impl Pipeline {
     ///
     /// Without `overwrite`, nothing is done that could put an old record over a newer row.
     pub fn replay(&self, overwrite: bool) -> Result<Replayed, Failure> {
-        let plan = &self.0;
+        let plan = &self.plan;
         let replayed = match &plan.dead_letters {
             Some(DeadLetters::Table(_)) => {
                 with_table_sink!(plan, &plan.sink, "", |sink| replay(plan, sink, overwrite)?)
@@ -162,14 +163,14 @@ impl Pipeline {
     }
 }
 
-fn replay(plan: &Plan, sink: TableSink<impl Database>, overwrite: bool) -> Result<Replayed, Failure> {
+fn replay(plan: &Plan, sink: TableSink<impl Database>, overwrite: bool) -> Result<Replayed, FatalError> {
     let mut unversioned = sink
         .settings()
         .targets
         .iter()
         .filter(|target| target.changes.mode != Mode::Insert && target.changes.version.is_none());
     if let Some(target) = unversioned.next().filter(|_| !overwrite) {
-        return Err(Failure::usage(format!(
+        return Err(FatalError::usage(format!(
             "a letter may be older than its row in table {}, and without `version` nothing tells. Set `version`, or pass `--overwrite`",
             target.name
         )));
@@ -193,7 +194,7 @@ fn replay(plan: &Plan, sink: TableSink<impl Database>, overwrite: bool) -> Resul
         let replayed = loop {
             match replay.page(&page[0].partition, range) {
                 // The table has changed, or another replay has been at these letters.
-                Err(Trouble::Reshaped | Trouble::Fenced) => {}
+                Err(ConnectorError::SchemaChanged | ConnectorError::Fenced) => {}
                 replayed => break replayed?,
             }
         };
@@ -216,20 +217,20 @@ impl<D: Database> Replay<D> {
         let encoder = self.sink.open_for_replay(partition, !self.overwrite)?;
         let (page, batch) = self.sink.letter_page(partition, range)?;
         self.schemas.fetch_or_fail(&batch)?;
-        let mut rehearsal = Rehearsal::new(batch, &self.steps, std::slice::from_ref(partition))?;
+        let mut dry_run = DryRun::new(batch, &self.steps, std::slice::from_ref(partition))?;
         loop {
-            let output = rehearsal.encode(&encoder);
-            let batch = rehearsal.read();
+            let output = dry_run.encode(&encoder);
+            let batch = dry_run.read();
             let letters: Vec<_> =
                 batch.bad_records().map(|(record, error)| DeadLetter { partition, record, error }).collect();
             let replayed = Replayed { landed: (batch.len() - letters.len()) as u64, remaining: letters.len() as u64 };
             let commit = Commit {
-                parts: &[Part { batch: rehearsal.written(), output: &output }],
+                parts: &[Part { batch: dry_run.written(), output: &output }],
                 dead_letters: &letters,
-                moves: &[],
+                ranges: &[],
             };
             match self.sink.commit_replay(&commit, &page) {
-                Err(Trouble::BadRecords(found)) => rehearsal.reject(found),
+                Err(ConnectorError::BadRecords(found)) => dry_run.reject(found),
                 committed => return committed.map(|()| replayed),
             }
         }

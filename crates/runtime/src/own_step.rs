@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use offtake_core::{Batch, FatalError, Headers, Partition, Processed};
 use offtake_engine::{Pending, Processor};
-use offtake_model::{Batch, Failure, Headers, Partition, Processed};
 
 /// A record, as a step of the program's own sees it.
 #[derive(Clone, Copy, Debug)]
@@ -41,26 +41,32 @@ impl Processor for OwnStep {
                     done.push(&record, None);
                     continue;
                 };
-                let (stamp, partition) = (record.stamp, &partitions[record.stamp.slot as usize]);
+                let (meta, partition) = (record.meta, &partitions[record.meta.slot as usize]);
                 let seen = Record {
                     topic: &partition.topic,
                     partition: partition.number,
-                    offset: stamp.offset,
-                    timestamp_ms: Some(stamp.timestamp_ms).filter(|&millis| millis >= 0),
+                    offset: meta.offset,
+                    timestamp_ms: Some(meta.timestamp_ms).filter(|&millis| millis >= 0),
                     key: record.key,
                     value,
                     headers: record.headers,
                 };
                 match (self.0)(seen) {
                     Ok(values) => values.iter().for_each(|value| done.push(&record, Some(value))),
-                    Err(error) => done.rejects.push((record.index, offtake_model::text::printable(&error))),
+                    Err(error) => done.rejects.push((
+                        record.index,
+                        offtake_core::RecordError::new(
+                            offtake_core::CauseCode::Step,
+                            offtake_core::text::printable(&error),
+                        ),
+                    )),
                 }
             }
             done
         };
         Box::new(move || {
             catch_unwind(AssertUnwindSafe(run))
-                .map_err(|_| Failure::failed("the program's own step panicked. What was committed is safe"))
+                .map_err(|_| FatalError::failed("the program's own step panicked. What was committed is safe"))
         })
     }
 }

@@ -1,8 +1,9 @@
 //! The rows that a pipeline would write, and the records that it would reject.
 
-use offtake_engine::{Commit, Part, Rehearsal, Trouble};
-use offtake_model::{Failure, Partition, SinkSettings, Stamp, Start};
-use offtake_tables::{Database, PreviewRow, PreviewTable, TableSink};
+use crate::Failure;
+use offtake_core::{FatalError, Partition, RecordMetadata, SinkSettings, Start};
+use offtake_engine::{Commit, ConnectorError, DryRun, Part};
+use offtake_sql_sink::{Database, PreviewRow, PreviewTable, TableSink};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -72,35 +73,35 @@ impl std::fmt::Display for Place {
 impl Pipeline {
     /// Reads up to `records` records, the oldest or those from an RFC 3339 time on, and changes nothing.
     pub fn preview(&self, records: usize, from: Option<&str>) -> Result<Preview, Failure> {
-        let plan = &self.0;
+        let plan = &self.plan;
         let start = from.map_or(Some(Start::Earliest), offtake_config::parse_start);
         let start = start
             .ok_or_else(|| Failure::usage("a preview starts at `earliest` or a time such as 2026-01-31T12:00:00Z"))?;
         let (partitions, batch) = excerpt::read(plan, start, records)?;
         let schemas = Schemas::of(&plan.decoding);
         schemas.fetch_or_fail(&batch)?;
-        let mut rehearsal = Rehearsal::new(batch, &processors(plan, 1)?, &partitions)?;
+        let mut dry_run = DryRun::new(batch, &processors(plan, 1)?, &partitions)?;
         let mut settings = plan.sink.clone();
         if let SinkSettings::Sqlite { path, .. } = &mut settings
             && !path.exists()
         {
             *path = ":memory:".into();
         }
-        let tables = with_table_sink!(plan, &settings, "", |sink| rows(sink, &partitions, &mut rehearsal)?);
+        let tables = with_table_sink!(plan, &settings, "", |sink| rows(sink, &partitions, &mut dry_run)?);
         let tables = tables.ok_or_else(|| {
             Failure::usage("`preview` shows a table's rows. To see other output, run with `sink: {kind: stdout}`")
         })?;
-        let (batch, written) = (rehearsal.read(), rehearsal.written());
-        let place = |stamp: Stamp| Place::new(&partitions[stamp.slot as usize], stamp.offset);
+        let (batch, written) = (dry_run.read(), dry_run.written());
+        let place = |meta: RecordMetadata| Place::new(&partitions[meta.slot as usize], meta.offset);
         let table = |PreviewTable { name, columns, new_columns, rows }| {
             let row = |PreviewRow { record, is_delete, cells }| {
                 let values = columns.iter().zip(cells).filter_map(|(name, cell)| Some((name.clone(), cell?.into())));
-                PreviewedRow { place: place(written.record(record).stamp), is_delete, values: values.collect() }
+                PreviewedRow { place: place(written.record(record).meta), is_delete, values: values.collect() }
             };
             PreviewedTable { table: name, rows: rows.into_iter().map(row).collect(), columns, new_columns }
         };
         let rejects =
-            batch.bad_records().map(|(record, error)| Reject { place: place(record.stamp), error: error.to_owned() });
+            batch.bad_records().map(|(record, error)| Reject { place: place(record.meta), error: error.to_string() });
         Ok(Preview {
             records: batch.len(),
             tables: tables.into_iter().map(table).collect(),
@@ -112,14 +113,14 @@ impl Pipeline {
 fn rows(
     mut sink: TableSink<impl Database>,
     partitions: &[Partition],
-    rehearsal: &mut Rehearsal,
-) -> Result<Vec<PreviewTable>, Failure> {
-    let shown = sink.begin_preview(partitions, rehearsal.written()).and_then(|encoder| {
+    dry_run: &mut DryRun,
+) -> Result<Vec<PreviewTable>, FatalError> {
+    let shown = sink.begin_preview(partitions, dry_run.written()).and_then(|encoder| {
         loop {
-            let output = rehearsal.encode(&encoder);
-            let parts = &[Part { batch: rehearsal.written(), output: &output }];
-            match sink.preview(&Commit { parts, dead_letters: &[], moves: &[] }) {
-                Err(Trouble::BadRecords(found)) => rehearsal.reject(found),
+            let output = dry_run.encode(&encoder);
+            let parts = &[Part { batch: dry_run.written(), output: &output }];
+            match sink.preview(&Commit { parts, dead_letters: &[], ranges: &[] }) {
+                Err(ConnectorError::BadRecords(found)) => dry_run.reject(found),
                 shown => return shown,
             }
         }

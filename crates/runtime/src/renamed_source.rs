@@ -3,13 +3,12 @@
 
 use std::io::ErrorKind;
 
+use offtake_core::text::{name_of_file, printable};
+use offtake_core::{DeadLetters, FatalError, OffsetsCommand, Plan, Positions, Store, pick};
 use offtake_engine::start::HandOver;
-use offtake_engine::{NoteStore, Notes, Outcome, Trouble, lowest};
-use offtake_files::{Instance, NoteFile};
-use offtake_model::text::{name_of_file, printable, shell_word};
-use offtake_model::{DeadLetters, Failure, Plan, Positions, Store, pick};
+use offtake_engine::{ConnectorError, NoteStore, Notes, Outcome, lowest};
+use offtake_local::{Instance, NoteFile};
 
-use crate::Pipeline;
 use crate::offsets::{read_sets, under_former_name};
 use crate::stores::with_stores;
 
@@ -33,7 +32,7 @@ struct Former {
 }
 
 impl Former {
-    fn read(plan: &Plan) -> Result<Self, Failure> {
+    fn read(plan: &Plan) -> Result<Self, FatalError> {
         let (partitions, sets) = with_stores(plan, read_sets)?;
         Ok(Self {
             name: plan.name.clone(),
@@ -43,7 +42,7 @@ impl Former {
     }
 }
 
-fn former_pipelines(plan: &Plan) -> Result<Vec<Former>, Failure> {
+fn former_pipelines(plan: &Plan) -> Result<Vec<Former>, FatalError> {
     let folders = std::fs::read_dir(&plan.data_dir).into_iter().flatten().flatten();
     let mut names: Vec<_> = folders.filter_map(|folder| Some(name_of_file(folder.file_name().to_str()?))).collect();
     names.retain(|name| may_be_former_name(plan, name));
@@ -77,32 +76,32 @@ fn former_pipelines(plan: &Plan) -> Result<Vec<Former>, Failure> {
 
 /// What [`follow`] would do, for the decision about where to read.
 pub(crate) fn hand_over(plan: &Plan) -> Outcome<Option<HandOver>> {
-    let formers = former_pipelines(plan).map_err(|failure| Trouble::SourceRetry(failure.message))?;
+    let formers = former_pipelines(plan).map_err(|failure| ConnectorError::SourceRetry(failure.message()))?;
     Ok(match &formers[..] {
         [] => None,
         [Former { name, positions, has_same_targets: true }] => Some(HandOver {
             offsets: positions.clone(),
             place: format!("this source's former pipeline `{name}`"),
-            command: format!("offtake offsets rename FILE --was {}", shell_word(name)),
+            command: Some(OffsetsCommand::Rename(name.clone())),
             ..HandOver::default()
         }),
         [first, ..] => {
             let names: Vec<_> = formers.iter().map(|former| format!("`{}`", former.name)).collect();
-            let way_on = match first.has_same_targets {
-                true => "To go on from one, run `offtake offsets rename FILE --was NAME`",
-                false => "That had other destinations. To go on from it, run once with those, and then change them",
-            };
-            let why = format!("the source may have been renamed from {}. {way_on}", names.join(" or "));
-            Some(HandOver { unreadable: Some(why), ..HandOver::default() })
+            let mut why = format!("the source may have been renamed from {}", names.join(" or "));
+            if !first.has_same_targets {
+                why += ". That had other destinations. To go on from it, run once with those, and then change them";
+            }
+            let command = first.has_same_targets.then(|| OffsetsCommand::Rename("NAME".into()));
+            Some(HandOver { unreadable: Some(why), command, ..HandOver::default() })
         }
     })
 }
 
 /// Before a run. If Kafka is out of reach now, the run waits, and then finds the positions through [`hand_over`].
-pub(crate) fn follow(plan: &Plan) -> Result<(), Failure> {
+pub(crate) fn follow(plan: &Plan) -> Result<(), FatalError> {
     let formers = former_pipelines(plan).unwrap_or_default();
     let [Former { name, has_same_targets: true, .. }] = &formers[..] else { return Ok(()) };
-    Pipeline(plan.clone()).rename_from(name, false)?;
+    crate::offsets::rename(plan, name, false)?;
     move_dead_letters(plan, name);
     tracing::info!("the source was renamed, and goes on from the positions of `{}`", printable(name));
     Ok(())

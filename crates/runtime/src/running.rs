@@ -1,10 +1,11 @@
+use crate::Failure;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
 
+use offtake_core::{FatalError, Plan, Store};
 use offtake_engine::start::Surveyor;
-use offtake_engine::{Counters, Courier, Engine, Sink, Snapshot, Status, Stop};
-use offtake_files::Instance;
-use offtake_model::{Failure, Plan, Store};
+use offtake_engine::{Counters, DeliveryCoordinator, Engine, Sink, Snapshot, Status, Stop};
+use offtake_local::Instance;
 
 use crate::embedded::{self, Role};
 use crate::input::Input;
@@ -41,10 +42,10 @@ impl RunOptions {
 pub struct Running {
     watch: Watch,
     stop: Stop,
-    thread: JoinHandle<Result<(), Failure>>,
+    thread: JoinHandle<Result<(), FatalError>>,
 }
 
-/// One lane's share of a run.
+/// One shard's share of a run.
 struct Run<'a> {
     plan: Plan,
     options: RunOptions,
@@ -73,31 +74,33 @@ impl Pipeline {
     }
 
     fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
-        let (plan, stop) = (self.0.clone(), Stop::default());
-        let watch = Watch::new(&plan);
+        let (pipeline, stop) = (self.clone(), Stop::default());
+        let watch = Watch::new(&self.plan);
         let span = tracing::error_span!("pipeline", pipeline = self.name());
         Running {
             watch: watch.clone(),
             stop: stop.clone(),
             thread: std::thread::spawn(move || {
-                span.in_scope(|| run_lanes(plan, options, own_step.as_ref(), &watch, &stop))
+                let ended =
+                    span.in_scope(|| run_shards(pipeline.plan.clone(), options, own_step.as_ref(), &watch, &stop));
+                ended.map_err(|error| pipeline.with_flags(error))
             }),
         }
     }
 }
 
-fn run_lanes(
+fn run_shards(
     mut plan: Plan,
     options: RunOptions,
     own_step: Option<&OwnStep>,
     watch: &Watch,
     stop: &Stop,
-) -> Result<(), Failure> {
+) -> Result<(), FatalError> {
     if let Some(target) = options.start_over.filter(|_| !options.is_restart) {
         (plan.source.start, plan.resume) = (target.start()?, false);
     }
     let _broker = embedded::attach(&mut plan, Role::Pipeline)?;
-    let looking = watch.look_out(&plan);
+    let looking = watch.start_lag_monitor(&plan);
     crate::renamed_source::follow(&plan)?;
     let mut instance = Instance::new(&plan.data_dir, &plan.name);
     if plan.store == Store::Local {
@@ -110,8 +113,8 @@ fn run_lanes(
             let run = Run { plan, options, own_step, status, stop };
             scope.spawn(move || span.in_scope(|| run.run(instance, holder)))
         };
-        let lanes: Vec<_> = plan.lanes().into_iter().zip(&watch.lanes).map(start).collect();
-        lanes.into_iter().try_for_each(|lane| lane.join().unwrap_or_else(|_| Err(crashed())))
+        let shards: Vec<_> = plan.shards().into_iter().zip(&watch.shards).map(start).collect();
+        shards.into_iter().try_for_each(|shard| shard.join().unwrap_or_else(|_| Err(crashed())))
     });
     if ended.is_err() {
         looking.keep_on();
@@ -119,13 +122,13 @@ fn run_lanes(
     ended
 }
 
-fn crashed() -> Failure {
-    Failure::failed("the pipeline crashed, which is a fault in Offtake. What it had committed is safe")
+fn crashed() -> FatalError {
+    FatalError::failed("the pipeline crashed, which is a fault in Offtake. What it had committed is safe")
 }
 
 impl Run<'_> {
-    /// A lane that fails takes the others with it.
-    fn run(&self, instance: &Instance, holder: &str) -> Result<(), Failure> {
+    /// A shard that fails takes the others with it.
+    fn run(&self, instance: &Instance, holder: &str) -> Result<(), FatalError> {
         let Self { plan, options, status, stop, .. } = self;
         let run = || wire(plan, instance, holder, Input::new(plan, options.until_end, status, stop)?, stop, self);
         catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| Err(crashed())).inspect_err(|_| stop.request())
@@ -135,7 +138,12 @@ impl Run<'_> {
 impl Job for &Run<'_> {
     type Result = ();
 
-    fn run<S: Sink>(self, source: Input, courier: Courier<S>, surveyor: Surveyor) -> Result<(), Failure> {
+    fn run<S: Sink>(
+        self,
+        source: Input,
+        coordinator: DeliveryCoordinator<S>,
+        surveyor: Surveyor,
+    ) -> Result<(), FatalError> {
         let Run { plan, options, own_step, status, stop } = self;
         let mut processors = crate::wiring::processors(plan, plan.limits.workers)?;
         processors.extend(own_step.map(|step| Box::new(step.clone()) as _));
@@ -143,7 +151,7 @@ impl Job for &Run<'_> {
         Engine {
             source: Box::new(WithSchemas::new(source.into_source(), &plan.decoding)),
             processors,
-            courier,
+            coordinator,
             surveyor,
             limits: plan.limits,
             errors: plan.errors,
@@ -177,6 +185,7 @@ impl Running {
 
     /// Waits for the end, and returns what was committed.
     pub fn wait(self) -> Result<Counters, Failure> {
-        self.thread.join().unwrap_or_else(|_| Err(crashed())).map(|()| self.watch.snapshot().counters)
+        self.thread.join().unwrap_or_else(|_| Err(crashed()))?;
+        Ok(self.watch.snapshot().counters)
     }
 }

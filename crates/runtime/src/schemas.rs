@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use offtake_core::{Batch, Decoding, FatalError, Partition, Position, Positions, Start};
 use offtake_engine::start::{Group, Log};
-use offtake_engine::{Outcome, Room, Source, Supply, Trouble};
+use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source};
 use offtake_formats::Registry;
-use offtake_model::{Batch, Decoding, Failure, Partition, Position, Positions, Start};
 
 /// A registry's framing: a zero byte and an id.
 type Framing = [u8; 5];
@@ -50,16 +50,16 @@ impl Schemas {
     }
 
     /// For commands that try once.
-    pub fn fetch_or_fail(&self, batch: &Batch) -> Result<(), Failure> {
-        self.fetch(batch, 0).map_err(|outage| Failure::failed(outage.why))
+    pub fn fetch_or_fail(&self, batch: &Batch) -> Result<(), FatalError> {
+        self.fetch(batch, 0).map_err(|outage| FatalError::failed(outage.why))
     }
 
-    pub fn check(&self) -> impl Iterator<Item = Result<String, Failure>> {
-        self.0.iter().flatten().map(|registry| registry.check().map_err(Failure::failed))
+    pub fn check(&self) -> impl Iterator<Item = Result<String, FatalError>> {
+        self.0.iter().flatten().map(|registry| registry.check().map_err(FatalError::failed))
     }
 }
 
-/// A source that ends its stint at a record whose schema cannot be had, and begins no other until it can.
+/// A source that ends its session at a record whose schema cannot be had, and begins no other until it can.
 pub(crate) struct WithSchemas {
     source: Box<dyn Source>,
     schemas: Schemas,
@@ -90,7 +90,7 @@ impl Source for WithSchemas {
         {
             // So that the group need not wait for this member.
             self.source.stop();
-            return Err(Trouble::Retry(why));
+            return Err(ConnectorError::Retry(why));
         }
         self.outage = None;
         Ok(mine)
@@ -128,13 +128,13 @@ impl Source for WithSchemas {
         self.source.start(positions)
     }
 
-    fn read(&mut self, batch: &mut Batch, room: Room, wait: Duration) -> Result<Supply, Failure> {
+    fn read(&mut self, batch: &mut Batch, room: PollLimit, wait: Duration) -> Result<PollStatus, FatalError> {
         let first = batch.len();
-        let supply = self.source.read(batch, room, wait);
-        let Err(outage) = self.schemas.fetch(batch, first) else { return supply };
+        let poll_status = self.source.read(batch, room, wait);
+        let Err(outage) = self.schemas.fetch(batch, first) else { return poll_status };
         batch.truncate(outage.record);
         self.outage = Some(outage);
-        supply.map(|_| Supply::Changed)
+        poll_status.map(|_| PollStatus::Changed)
     }
 
     fn stop(&mut self) {

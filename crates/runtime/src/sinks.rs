@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use offtake_core::{Delivery, FatalError, FileSettings, Plan, SinkSettings, Store, Target, Targets, Template};
 use offtake_engine::{Branch, FanOut, PositionStore, Sink, Stop};
-use offtake_files::{Appended, Instance, Rolled, Stdout, TextSink};
-use offtake_kafka::{GroupOffsets, TopicSink};
-use offtake_messages::MessageShaper;
-use offtake_model::{Delivery, Failure, FileSettings, Plan, SinkSettings, Store, Target, Targets, Template};
-use offtake_tables::{Postgres, Sqlite};
+use offtake_file_sink::{Appended, Rolled, Stdout, TextSink};
+use offtake_kafka::GroupOffsets;
+use offtake_kafka_sink::TopicSink;
+use offtake_local::Instance;
+use offtake_messages::MessageTransform;
+use offtake_sql_sink::{Postgres, Sqlite};
 
 use crate::tables::{table_sink, with_table_sink};
 
@@ -15,13 +17,13 @@ use crate::tables::{table_sink, with_table_sink};
 pub(crate) trait Taker {
     type Result;
 
-    fn take<S: Sink + 'static>(self, sink: S) -> Result<Self::Result, Failure>;
+    fn take<S: Sink + 'static>(self, sink: S) -> Result<Self::Result, FatalError>;
 }
 
-impl Taker for MessageShaper {
+impl Taker for MessageTransform {
     type Result = Branch;
 
-    fn take<S: Sink + 'static>(self, sink: S) -> Result<Branch, Failure> {
+    fn take<S: Sink + 'static>(self, sink: S) -> Result<Branch, FatalError> {
         Ok(Branch::new(sink, self))
     }
 }
@@ -38,7 +40,7 @@ pub(crate) struct Builder<'a> {
 
 impl Builder<'_> {
     /// `group` is given if the pipeline joins it.
-    pub fn build<T: Taker>(&self, group: Option<GroupOffsets>, taker: T) -> Result<T::Result, Failure> {
+    pub fn build<T: Taker>(&self, group: Option<GroupOffsets>, taker: T) -> Result<T::Result, FatalError> {
         let Self { plan, instance, holder, stop, number } = *self;
         let topics = &plan.source.topics;
         match &plan.sink {
@@ -66,9 +68,9 @@ impl Builder<'_> {
         }
     }
 
-    fn fan_out(&self, branches: &[offtake_model::Branch]) -> Result<FanOut, Failure> {
-        let build = |((plan, number), branch): ((Plan, u32), &offtake_model::Branch)| {
-            Builder { plan: &plan, number, ..*self }.build(None, MessageShaper::new(&branch.shape)?)
+    fn fan_out(&self, branches: &[offtake_core::Branch]) -> Result<FanOut, FatalError> {
+        let build = |((plan, number), branch): ((Plan, u32), &offtake_core::Branch)| {
+            Builder { plan: &plan, number, ..*self }.build(None, MessageTransform::new(&branch.shape)?)
         };
         let mut built: Vec<Branch> =
             leaf_plans(self.plan).into_iter().zip(branches).map(build).collect::<Result<_, _>>()?;
@@ -87,7 +89,7 @@ pub(crate) fn rolled(plan: &Plan, file: &FileSettings, number: u32) -> Option<Ro
 }
 
 /// The stores that the sinks would have under exactly-once delivery.
-pub(crate) fn stores_in_sinks(plan: &Plan, stop: &Stop) -> Result<Vec<Box<dyn PositionStore>>, Failure> {
+pub(crate) fn stores_in_sinks(plan: &Plan, stop: &Stop) -> Result<Vec<Box<dyn PositionStore>>, FatalError> {
     let mut stores: Vec<Box<dyn PositionStore>> = Vec::new();
     for (plan, number) in leaf_plans(&Plan { delivery: Delivery::ExactlyOnce, ..plan.clone() }) {
         match &plan.sink {
@@ -103,7 +105,7 @@ pub(crate) fn stores_in_sinks(plan: &Plan, stop: &Stop) -> Result<Vec<Box<dyn Po
 pub(crate) fn leaf_plans(plan: &Plan) -> Vec<(Plan, u32)> {
     let SinkSettings::Several(branches) = &plan.sink else { return vec![(plan.clone(), 1)] };
     let homes: Vec<_> = branches.iter().map(|branch| home(&branch.sink)).collect();
-    let own = |(index, branch): (usize, &offtake_model::Branch)| {
+    let own = |(index, branch): (usize, &offtake_core::Branch)| {
         let neighbours = homes[..index].iter().filter(|home| **home == homes[index]).count();
         // Dead letters are the whole list's.
         let plan = Plan { dead_letters: None, sink: branch.sink.clone(), sink_id: branch.id.clone(), ..plan.clone() };
@@ -113,7 +115,7 @@ pub(crate) fn leaf_plans(plan: &Plan) -> Vec<(Plan, u32)> {
 }
 
 /// For each sink, what `--sink` calls it, and its target as it is known outside the sink.
-pub(crate) fn named_targets(plan: &Plan) -> Result<Vec<(String, Target)>, Failure> {
+pub(crate) fn named_targets(plan: &Plan) -> Result<Vec<(String, Target)>, FatalError> {
     // So that a project's folder can be moved along with its data.
     let portable = |path: &Path| {
         plan.data_dir.parent().and_then(|home| path.strip_prefix(home).ok()).unwrap_or(path).display().to_string()
@@ -138,7 +140,7 @@ pub(crate) fn named_targets(plan: &Plan) -> Result<Vec<(String, Target)>, Failur
             SinkSettings::Stdout(_) | SinkSettings::Several(_) => label.clone(),
         };
         let label = id.clone().unwrap_or(label);
-        let mut labels = (1..).map(|number| offtake_model::set_key(&label, number));
+        let mut labels = (1..).map(|number| offtake_core::set_key(&label, number));
         let free = labels.find(|label| named.iter().all(|(taken, _)| taken != label));
         named.push((free.unwrap_or(label), Target::new(name, id.as_deref())));
     }
@@ -146,7 +148,7 @@ pub(crate) fn named_targets(plan: &Plan) -> Result<Vec<(String, Target)>, Failur
 }
 
 /// What positions that are kept outside the sinks are saved with.
-pub(crate) fn targets(plan: &Plan) -> Result<Targets, Failure> {
+pub(crate) fn targets(plan: &Plan) -> Result<Targets, FatalError> {
     let mut each: Vec<_> = named_targets(plan)?.into_iter().map(|(_, target)| target).collect();
     each.extend(each.is_empty().then(|| Target::new(plan.sink.default_id(), None)));
     Ok(Targets { each, is_list: matches!(plan.sink, SinkSettings::Several(_)) })

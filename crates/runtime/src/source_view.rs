@@ -1,13 +1,14 @@
 //! What `offtake doctor` needs of a pipeline.
 
+use crate::Failure;
 use std::collections::BTreeMap;
 
-use offtake_model::{Failure, Partition, ProducerSettings};
+use offtake_core::{Partition, ProducerSettings};
 
 use crate::Pipeline;
 use crate::embedded::Share;
 use crate::stores::with_stores;
-use crate::wiring::onlooking;
+use crate::wiring::read_only_plan;
 
 #[doc(hidden)]
 pub struct SourceView {
@@ -23,11 +24,11 @@ impl Pipeline {
     /// `None` for a pipeline that reads files. A built-in broker runs for as long as the view is kept.
     #[doc(hidden)]
     pub fn kafka_source(&self) -> Result<Option<SourceView>, Failure> {
-        if !self.0.source.is_kafka() {
+        if !self.plan.source.is_kafka() {
             return Ok(None);
         }
-        let (_broker, plan) = onlooking(&self.0)?;
-        let (saved, starts) = with_stores(&self.0, |stores| {
+        let (_broker, plan) = read_only_plan(&self.plan)?;
+        let (saved, starts) = with_stores(&self.plan, |stores| {
             let survey = stores.survey()?;
             let starts = survey.sinks.iter().map(|sink| sink.starts(stores.source, &survey.logs));
             let starts = offtake_engine::lowest(&starts.collect::<Result<Vec<_>, _>>()?);

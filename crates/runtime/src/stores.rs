@@ -3,16 +3,16 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use offtake_core::text::printable;
+use offtake_core::{FatalError, HistoryEntry, Partition, Plan};
 use offtake_engine::start::{Survey, Surveyor, select_sets};
-use offtake_engine::{Courier, Outcome, PositionStore, Sink, Source, Stop, Trouble};
-use offtake_files::Instance;
+use offtake_engine::{ConnectorError, DeliveryCoordinator, Outcome, PositionStore, Sink, Source, Stop};
 use offtake_kafka::GroupOffsets;
-use offtake_model::text::printable;
-use offtake_model::{Failure, Partition, PastMove, Plan};
+use offtake_local::Instance;
 
 use crate::input::Input;
 use crate::sinks::named_targets;
-use crate::wiring::{Job, is_mirrored, onlooking, wire};
+use crate::wiring::{Job, is_mirrored, read_only_plan, wire};
 
 /// For how long a command tries again after an error that may pass.
 const RIDE_OUT: Duration = Duration::from_secs(3);
@@ -42,22 +42,22 @@ impl Stores<'_> {
     }
 
     /// The indexes of all stores, or that of the sink with this label.
-    pub fn chosen(&self, sink: Option<&str>) -> Result<Range<usize>, Failure> {
+    pub fn chosen(&self, sink: Option<&str>) -> Result<Range<usize>, FatalError> {
         let Some(sink) = sink else { return Ok(0..self.each.len()) };
         let labels: Vec<_> = named_targets(self.plan)?.into_iter().map(|(label, _)| label).collect();
         if labels.len() != self.each.len() {
-            return Err(Failure::usage(
+            return Err(FatalError::usage(
                 "unless delivery is exactly once, the sinks share their positions. Leave out `--sink`",
             ));
         }
         let index = labels.iter().position(|label| label == sink);
         index.map(|index| index..index + 1).ok_or_else(|| {
-            Failure::usage(printable(&format!("`--sink` names none of the pipeline's sinks: {}", labels.join(", "))))
+            FatalError::usage(printable(&format!("`--sink` names none of the pipeline's sinks: {}", labels.join(", "))))
         })
     }
 
     /// That of the last of the chosen stores that keeps one, since the last sink is the last to write.
-    pub fn history(&mut self, sink: Option<&str>, limit: usize) -> Outcome<Option<Vec<PastMove>>> {
+    pub fn history(&mut self, sink: Option<&str>, limit: usize) -> Outcome<Option<Vec<HistoryEntry>>> {
         self.chosen(sink)?.rev().find_map(|index| self.each[index].history(limit).transpose()).transpose()
     }
 }
@@ -67,21 +67,26 @@ struct StoreJob<'a, F>(&'a Plan, F);
 impl<T, F: FnMut(&mut Stores<'_>) -> Outcome<T>> Job for StoreJob<'_, F> {
     type Result = T;
 
-    fn run<S: Sink>(self, source: Input, mut courier: Courier<S>, surveyor: Surveyor) -> Result<T, Failure> {
+    fn run<S: Sink>(
+        self,
+        source: Input,
+        mut coordinator: DeliveryCoordinator<S>,
+        surveyor: Surveyor,
+    ) -> Result<T, FatalError> {
         let Self(plan, mut work) = self;
         let mirror = source.group_offsets().filter(|_| is_mirrored(plan));
         let source = &mut *source.into_source();
-        let stores = &mut Stores { plan, source, each: courier.stores(), surveyor, mirror };
+        let stores = &mut Stores { plan, source, each: coordinator.stores(), surveyor, mirror };
         ride_out(|| work(stores))
     }
 }
 
 /// Tries again for a few seconds, as long as the trouble is of a kind that may pass.
-pub(crate) fn ride_out<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T, Failure> {
+pub(crate) fn ride_out<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T, FatalError> {
     let deadline = Instant::now() + RIDE_OUT;
     loop {
         match work() {
-            Err(Trouble::Retry(_) | Trouble::SourceRetry(_)) if Instant::now() < deadline => {
+            Err(ConnectorError::Retry(_) | ConnectorError::SourceRetry(_)) if Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(250))
             }
             done => return Ok(done?),
@@ -90,7 +95,7 @@ pub(crate) fn ride_out<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T, Fai
 }
 
 /// Hands `work` the plan's source and stores, none of them started. It may be called several times.
-pub(crate) fn with_stores<T>(plan: &Plan, work: impl FnMut(&mut Stores<'_>) -> Outcome<T>) -> Result<T, Failure> {
+pub(crate) fn with_stores<T>(plan: &Plan, work: impl FnMut(&mut Stores<'_>) -> Outcome<T>) -> Result<T, FatalError> {
     with_stores_as(plan, "", work)
 }
 
@@ -99,8 +104,8 @@ pub(crate) fn with_stores_as<T>(
     plan: &Plan,
     holder: &str,
     work: impl FnMut(&mut Stores<'_>) -> Outcome<T>,
-) -> Result<T, Failure> {
-    let (_broker, plan) = &onlooking(plan)?;
+) -> Result<T, FatalError> {
+    let (_broker, plan) = &read_only_plan(plan)?;
     let source = Input::new(plan, false, &Default::default(), &Default::default())?;
     wire(plan, &Instance::new(&plan.data_dir, &plan.name), holder, source, &Stop::default(), StoreJob(plan, work))
 }

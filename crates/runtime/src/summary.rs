@@ -1,8 +1,8 @@
 //! A pipeline's plan, for people and for scripts. It holds no secret.
 
-use offtake_model::text::printable;
-use offtake_model::*;
-use offtake_tables::Postgres;
+use offtake_core::text::printable;
+use offtake_core::*;
+use offtake_sql_sink::Postgres;
 use serde::Serialize;
 
 use crate::Pipeline;
@@ -57,7 +57,7 @@ pub(crate) fn describe(sink: &SinkSettings, pipeline: &str) -> String {
 
 impl Pipeline {
     pub fn summary(&self) -> PlanSummary {
-        let plan = &self.0;
+        let plan = &self.plan;
         let entry = |entry: &TopicEntry| {
             entry.name.written().to_owned()
                 + &entry.partitions.as_ref().map(|listed| format!("{listed:?}")).unwrap_or_default()

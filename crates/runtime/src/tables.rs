@@ -1,7 +1,7 @@
 //! The one place that knows which database each kind of table sink has.
 
-use offtake_model::{DeadLetters, Plan, TableSettings};
-use offtake_tables::{Claimant, Database, TableSink};
+use offtake_core::{DeadLetters, Plan, TableSettings};
+use offtake_sql_sink::{Claimant, Database, TableSink};
 
 /// `holder` names this instance in leases.
 pub(crate) fn table_sink<D: Database>(plan: &Plan, database: D, table: &TableSettings, holder: &str) -> TableSink<D> {
@@ -19,14 +19,14 @@ pub(crate) fn table_sink<D: Database>(plan: &Plan, database: D, table: &TableSet
 macro_rules! with_table_sink {
     ($plan:expr, $settings:expr, $holder:expr, |$sink:pat_param| $work:expr) => {
         match $settings {
-            offtake_model::SinkSettings::Postgres { url, table } => {
+            offtake_core::SinkSettings::Postgres { url, table } => {
                 let database =
-                    offtake_tables::Postgres::new(&url.0, &$plan.name)?.speaking_greenplum(table.is_greenplum);
+                    offtake_sql_sink::Postgres::new(&url.0, &$plan.name)?.speaking_greenplum(table.is_greenplum);
                 let $sink = $crate::tables::table_sink($plan, database, table, $holder);
                 Some($work)
             }
-            offtake_model::SinkSettings::Sqlite { path, table } => {
-                let $sink = $crate::tables::table_sink($plan, offtake_tables::Sqlite::new(path), table, $holder);
+            offtake_core::SinkSettings::Sqlite { path, table } => {
+                let $sink = $crate::tables::table_sink($plan, offtake_sql_sink::Sqlite::new(path), table, $holder);
                 Some($work)
             }
             _ => None,

@@ -6,12 +6,12 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
+use offtake_core::text::printable;
+use offtake_core::{FatalError, OffsetsCommand, Partition, Plan, Position, Positions, ProducerSettings, Start, pick};
 use offtake_engine::start::{HandOver, Predecessor};
-use offtake_engine::{Outcome, Trouble};
+use offtake_engine::{ConnectorError, Outcome};
 use offtake_import::PersistFile;
 use offtake_kafka::Admin;
-use offtake_model::text::{printable, shell_word};
-use offtake_model::{Failure, Partition, Plan, Position, Positions, ProducerSettings, Start, pick};
 
 use crate::renamed_source;
 
@@ -99,18 +99,18 @@ impl Predecessor for SyslogNg {
             let began_ms = last_start.into_iter().chain(self.earliest_processed(&found.offsets, partitions)?).min();
             Ok(HandOver { began_ms, ..found })
         });
-        found.map_err(|failure| Trouble::SourceRetry(failure.message))
+        found.map_err(|failure| ConnectorError::SourceRetry(failure.message()))
     }
 }
 
 impl SyslogNg {
-    fn admin(&self) -> Result<Admin, Failure> {
+    fn admin(&self) -> Result<Admin, FatalError> {
         Admin::new(&ProducerSettings::beside(&self.0.source))
     }
 
     /// The earliest time among the last records that were processed, where it matters. Unlike the persist file's own
     /// times, it outlasts a copy and a restart.
-    fn earliest_processed(&self, offsets: &Positions, partitions: &[Partition]) -> Result<Option<i64>, Failure> {
+    fn earliest_processed(&self, offsets: &Positions, partitions: &[Partition]) -> Result<Option<i64>, FatalError> {
         if self.0.source.start != Start::Latest || offsets.is_empty() || offsets.len() == partitions.len() {
             return Ok(None);
         }
@@ -118,7 +118,12 @@ impl SyslogNg {
         Ok(self.admin()?.times_at(&processed)?.into_values().min())
     }
 
-    fn in_persist_file(&self, path: &Path, file: &PersistFile, partitions: &[Partition]) -> Result<HandOver, Failure> {
+    fn in_persist_file(
+        &self,
+        path: &Path,
+        file: &PersistFile,
+        partitions: &[Partition],
+    ) -> Result<HandOver, FatalError> {
         // Under `subscribe` syslog-ng joins a generated group, though it keeps no offsets there.
         let (admin, mut member) = (self.admin()?, None);
         for group in admin.group_names()? {
@@ -129,7 +134,7 @@ impl SyslogNg {
         Ok(HandOver {
             offsets: among(file.bookmarks(), partitions),
             place: format!("syslog-ng's persist file {}", path.display()),
-            command: format!("offtake offsets import FILE {}", shell_word(&path.to_string_lossy())),
+            command: Some(OffsetsCommand::Import { file: path.to_string_lossy().into_owned(), sink: None }),
             member,
             ..HandOver::default()
         })
@@ -141,7 +146,7 @@ impl SyslogNg {
         source: &str,
         own_host: Option<u32>,
         partitions: &[Partition],
-    ) -> Result<HandOver, Failure> {
+    ) -> Result<HandOver, FatalError> {
         let (admin, mut own, mut others) = (self.admin()?, Vec::new(), Vec::new());
         for group in admin.group_names()? {
             let Some((named, host)) = split_generated(&group) else { continue };
@@ -160,7 +165,7 @@ impl SyslogNg {
             return Ok(HandOver {
                 offsets: offsets.clone(),
                 place: format!("syslog-ng's group {group}"),
-                command: "offtake offsets reset FILE --to group".into(),
+                command: Some(OffsetsCommand::Reset("--to group".into())),
                 member: admin.reader_in_group(group, partitions)?,
                 ..HandOver::default()
             });

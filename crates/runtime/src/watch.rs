@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use offtake_engine::{Activity, CommitTimes, RecentBadRecord, Snapshot, Standing, State, Status, Stop};
-use offtake_kafka::{Lookout, Sighting};
-use offtake_model::text::span_text;
-use offtake_model::{Failure, Partition, Plan, Store};
+use offtake_core::text::span_text;
+use offtake_core::{FatalError, Partition, Plan, Store};
+use offtake_engine::{Activity, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, State, Status, Stop};
+use offtake_kafka::{LagMonitor, LagSample};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
@@ -21,14 +21,14 @@ const SLOW_COMMIT: Duration = Duration::from_secs(10);
 /// Observes a pipeline. Clones share it, and it outlives the run.
 #[derive(Clone)]
 pub struct Watch {
-    pub(crate) lanes: Vec<Status>,
+    pub(crate) shards: Vec<Status>,
     /// For this long a batch may stay open by design.
     batch_wait: Duration,
     seen: Arc<Mutex<Seen>>,
 }
 
 struct Seen {
-    sightings: BTreeMap<Partition, Sighting>,
+    sightings: BTreeMap<Partition, LagSample>,
     /// Why the latest look found out nothing.
     outage: Option<String>,
     is_observed: bool,
@@ -36,8 +36,8 @@ struct Seen {
     /// When the pipeline was last seen to commit, or to have nothing to do.
     was_well_at: Instant,
     source_was_well_at: Instant,
-    /// The same for each lane, with its commits, so that the others' do not hide one that is stuck.
-    lanes: BTreeMap<usize, (u64, Instant)>,
+    /// The same for each shard, with its commits, so that the others' do not hide one that is stuck.
+    shards: BTreeMap<usize, (u64, Instant)>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -91,14 +91,14 @@ impl Drop for Looking {
     }
 }
 
-fn activity(lanes: &[Status]) -> Activity {
-    let lanes = lanes.iter().map(|lane| lane.activity(|activity| activity.clone()));
-    lanes.reduce(Activity::merged).unwrap_or_default()
+fn activity(shards: &[Status]) -> Activity {
+    let shards = shards.iter().map(|shard| shard.activity(|activity| activity.clone()));
+    shards.reduce(Activity::merged).unwrap_or_default()
 }
 
 /// Runs until `stop`, or until the watch is gone.
-fn look_at_kafka(plan: &Plan, lanes: &[Status], seen: &Weak<Mutex<Seen>>, stop: &Stop) {
-    let (mut lookout, mut looked_at) = (None, None::<Instant>);
+fn look_at_kafka(plan: &Plan, shards: &[Status], seen: &Weak<Mutex<Seen>>, stop: &Stop) {
+    let (mut monitor, mut looked_at) = (None, None::<Instant>);
     while !stop.sleep(FIRST_LOOK) {
         let Some(seen) = seen.upgrade() else { return };
         let is_observed = seen.lock().is_observed;
@@ -107,18 +107,18 @@ fn look_at_kafka(plan: &Plan, lanes: &[Status], seen: &Weak<Mutex<Seen>>, stop: 
         if !is_due || (!is_observed && plan.store == Store::None) {
             continue;
         }
-        let standings = activity(lanes).standings;
-        if standings.is_empty() {
+        let committed = activity(shards).committed;
+        if committed.is_empty() {
             seen.lock().outage = None;
             continue;
         }
         looked_at = Some(Instant::now());
-        lookout = lookout.or_else(|| Lookout::new(plan, stop).ok());
-        let Some(looked) = lookout.as_mut().map(|lookout| lookout.look(&standings)) else { continue };
+        monitor = monitor.or_else(|| LagMonitor::new(plan, stop).ok());
+        let Some(looked) = monitor.as_mut().map(|monitor| monitor.look(&committed)) else { continue };
         let seen = &mut *seen.lock();
         (seen.sightings, seen.outage) = match looked {
             Ok(sightings) => (sightings, None),
-            Err(trouble) => (BTreeMap::new(), Some(Failure::from(trouble).message)),
+            Err(error) => (BTreeMap::new(), Some(FatalError::from(error).message())),
         };
     }
 }
@@ -133,14 +133,14 @@ impl Watch {
             commits: 0,
             was_well_at: now,
             source_was_well_at: now,
-            lanes: BTreeMap::new(),
+            shards: BTreeMap::new(),
         };
-        let lanes = (0..plan.source.lane.count).map(|_| Status::default()).collect();
-        Self { lanes, batch_wait: plan.limits.batch_wait, seen: Arc::new(Mutex::new(seen)) }
+        let shards = (0..plan.source.shard.count).map(|_| Status::default()).collect();
+        Self { shards, batch_wait: plan.limits.batch_wait, seen: Arc::new(Mutex::new(seen)) }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        self.lanes.iter().map(Status::snapshot).reduce(Snapshot::merged).unwrap_or_default()
+        self.shards.iter().map(Status::snapshot).reduce(Snapshot::merged).unwrap_or_default()
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -148,19 +148,19 @@ impl Watch {
     }
 
     /// Looks at Kafka on a thread of its own, which nobody waits for.
-    pub(crate) fn look_out(&self, plan: &Plan) -> Looking {
-        let (plan, lanes, seen) = (plan.clone(), self.lanes.clone(), Arc::downgrade(&self.seen));
+    pub(crate) fn start_lag_monitor(&self, plan: &Plan) -> Looking {
+        let (plan, shards, seen) = (plan.clone(), self.shards.clone(), Arc::downgrade(&self.seen));
         let (stop, span) = (Stop::default(), tracing::Span::current());
         let looking = Looking(Some(stop.clone()));
         if plan.source.is_kafka() {
-            std::thread::spawn(move || span.in_scope(|| look_at_kafka(&plan, &lanes, &seen, &stop)));
+            std::thread::spawn(move || span.in_scope(|| look_at_kafka(&plan, &shards, &seen, &stop)));
         }
         looking
     }
 
     /// Cheap enough for several calls a second. `stalled_seconds` is as fine as the calls are frequent.
     pub fn observe(&self) -> Observation {
-        let (mut snapshot, activity) = (self.snapshot(), activity(&self.lanes));
+        let (mut snapshot, activity) = (self.snapshot(), activity(&self.shards));
         let seen = &mut *self.seen();
         seen.is_observed = true;
         // A pipeline that is held up at one end does not look at the other.
@@ -176,22 +176,22 @@ impl Watch {
         if !matches!(snapshot.source, State::Waiting(_)) {
             seen.source_was_well_at = Instant::now();
         }
-        let progress = |(partition, standing): (Partition, Standing)| {
-            let sighting = seen.sightings.get(&partition);
-            let end = sighting.map(|sighting| sighting.end.max(standing.position));
-            let margin = sighting.and_then(|sighting| sighting.margin(standing));
+        let progress = |(partition, standing): (Partition, CommittedOffset)| {
+            let sample = seen.sightings.get(&partition);
+            let end = sample.map(|sample| sample.end.max(standing.position));
+            let margin = sample.and_then(|sample| sample.margin(standing));
             PartitionProgress {
                 topic: partition.topic,
                 partition: partition.number,
                 position: standing.position,
                 end,
                 lag: end.map(|end| end.abs_diff(standing.position)),
-                lag_seconds: sighting.and_then(|sighting| sighting.lag_seconds(standing)),
+                lag_seconds: sample.and_then(|sample| sample.lag_seconds(standing)),
                 retention_seconds_left: margin.map(|margin| margin.seconds_left).filter(|left| left.is_finite()),
             }
         };
         let is_standby = matches!(snapshot.state, State::Standby(_));
-        let partitions: Vec<_> = activity.standings.into_iter().filter(|_| !is_standby).map(progress).collect();
+        let partitions: Vec<_> = activity.committed.into_iter().filter(|_| !is_standby).map(progress).collect();
         let sighted = partitions.iter().filter_map(|each| each.lag).reduce(u64::saturating_add);
         let lag = sighted.max(snapshot.lag()).filter(|_| !is_standby && seen.outage.is_none());
         // A file's last line may stay unfinished for any time.
@@ -200,12 +200,12 @@ impl Watch {
             (seen.commits, seen.was_well_at) = (snapshot.counters.commits, Instant::now());
         }
         let mut was_well_at = seen.was_well_at;
-        for (index, lane) in self.lanes.iter().map(Status::snapshot).enumerate() {
+        for (index, shard) in self.shards.iter().map(Status::snapshot).enumerate() {
             let (now, is_busy) = (
-                (lane.counters.commits, Instant::now()),
-                lane.in_flight > 0 || matches!(lane.state, State::Waiting(_)),
+                (shard.counters.commits, Instant::now()),
+                shard.in_flight > 0 || matches!(shard.state, State::Waiting(_)),
             );
-            let last = seen.lanes.entry(index).or_insert(now);
+            let last = seen.shards.entry(index).or_insert(now);
             if !is_busy || last.0 != now.0 {
                 *last = now;
             }

@@ -1,10 +1,14 @@
 //! Builds the source, the sink and the store that a plan calls for.
 
+use offtake_core::{DeadLetters, Delivery, FatalError, Plan, ProducerSettings, SinkSettings, Store};
 use offtake_engine::start::{GroupUse, Rules, Surveyor};
-use offtake_engine::{Courier, Keeper, LetterBox, MemoryStore, PositionStore, Processor, Sink, Stop};
-use offtake_files::{Instance, LetterFile, LocalStore, NoteFile};
-use offtake_kafka::{GroupOffsets, LetterTopic};
-use offtake_model::{DeadLetters, Delivery, Failure, Plan, ProducerSettings, SinkSettings, Store};
+use offtake_engine::{
+    DeadLetterQueue, DeliveryCoordinator, DeliveryMode, MemoryStore, PositionStore, Processor, Sink, Stop,
+};
+use offtake_file_sink::DeadLetterFile;
+use offtake_kafka::GroupOffsets;
+use offtake_kafka_sink::DeadLetterTopic;
+use offtake_local::{Instance, LocalStore, NoteFile};
 
 use crate::embedded::{self, Role, Share};
 use crate::input::Input;
@@ -15,11 +19,16 @@ use crate::take_over::predecessor;
 pub(crate) trait Job {
     type Result;
 
-    fn run<S: Sink>(self, source: Input, courier: Courier<S>, surveyor: Surveyor) -> Result<Self::Result, Failure>;
+    fn run<S: Sink>(
+        self,
+        source: Input,
+        coordinator: DeliveryCoordinator<S>,
+        surveyor: Surveyor,
+    ) -> Result<Self::Result, FatalError>;
 }
 
 /// Starts the plan's steps, with `workers` processes for each handler.
-pub(crate) fn processors(plan: &Plan, workers: usize) -> Result<Vec<Box<dyn Processor>>, Failure> {
+pub(crate) fn processors(plan: &Plan, workers: usize) -> Result<Vec<Box<dyn Processor>>, FatalError> {
     plan.process.as_ref().map_or(Ok(Vec::new()), |process| offtake_process::start(process, workers))
 }
 
@@ -31,7 +40,7 @@ pub(crate) fn wire<J: Job>(
     source: Input,
     stop: &Stop,
     job: J,
-) -> Result<J::Result, Failure> {
+) -> Result<J::Result, FatalError> {
     let group = source.group_offsets().filter(|_| plan.source.joins_group);
     let builder = Builder { plan, instance, holder, stop, number: 1 };
     builder.build(group, Wiring { plan, instance, source, stop, job })
@@ -42,7 +51,7 @@ pub(crate) fn is_mirrored(plan: &Plan) -> bool {
     plan.store == Store::Sink && !(matches!(plan.sink, SinkSettings::Kafka(_)) && plan.source.joins_group)
 }
 
-fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, Failure> {
+fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, FatalError> {
     let (start, on_gap) = (plan.source.start, plan.source.on_gap);
     if plan.store == Store::None {
         return Ok(Surveyor::without_traces(start, on_gap));
@@ -52,7 +61,7 @@ fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, F
         other_stores.push(Box::new(LocalStore::new(instance, &plan.name, &targets(plan)?)));
     }
     let rules = Rules { start, on_gap, group_use: if is_mirrored(plan) { GroupUse::Copy } else { GroupUse::Commit } };
-    let notes = Box::new(NoteFile::new(instance, plan.source.lane.index == 0));
+    let notes = Box::new(NoteFile::new(instance, plan.source.shard.index == 0));
     let is_lasting = |sink: &&SinkSettings| !matches!(sink, SinkSettings::Stdout(_));
     let surveyor = Surveyor::new(&plan.name, rules, plan.store, named_targets(plan)?);
     Ok(surveyor.with_traces(other_stores, notes, plan.sink.leaves().iter().any(is_lasting)))
@@ -69,10 +78,10 @@ struct Wiring<'a, J> {
 impl<J: Job> Taker for Wiring<'_, J> {
     type Result = J::Result;
 
-    fn take<S: Sink + 'static>(self, sink: S) -> Result<J::Result, Failure> {
+    fn take<S: Sink + 'static>(self, sink: S) -> Result<J::Result, FatalError> {
         let Self { plan, instance, source, stop, job } = self;
         let targets = &targets(plan)?;
-        let store = || -> Result<Box<dyn PositionStore>, Failure> {
+        let store = || -> Result<Box<dyn PositionStore>, FatalError> {
             Ok(match (plan.store, source.group_offsets()) {
                 (Store::Local, _) => Box::new(LocalStore::new(instance, &plan.name, targets)),
                 (Store::Broker, Some(group)) => Box::new(group.for_targets(targets)),
@@ -83,35 +92,38 @@ impl<J: Job> Taker for Wiring<'_, J> {
             })
         };
         let is_topic = matches!(plan.sink, SinkSettings::Kafka(_));
-        let keeper = match plan.delivery {
-            Delivery::ExactlyOnce => {
-                Keeper::Sink(source.group_offsets().filter(|_| is_mirrored(plan)).map(GroupOffsets::into_mirror))
-            }
-            Delivery::AtLeastOnce => Keeper::AfterOutput(store()?),
-            Delivery::AtMostOnce => Keeper::BeforeOutput(store()?),
-            Delivery::None => Keeper::OnTimer(store()?),
+        let mode = match plan.delivery {
+            Delivery::ExactlyOnce => DeliveryMode::ExactlyOnce(
+                source.group_offsets().filter(|_| is_mirrored(plan)).map(GroupOffsets::into_mirror),
+            ),
+            Delivery::AtLeastOnce => DeliveryMode::AtLeastOnce(store()?),
+            Delivery::AtMostOnce => DeliveryMode::AtMostOnce(store()?),
+            Delivery::None => DeliveryMode::NoGuarantee(store()?),
         };
-        let letter_box = match &plan.dead_letters {
-            Some(DeadLetters::File(path)) => Some(Box::new(LetterFile::new(path, &plan.name)) as Box<dyn LetterBox>),
+        let dead_letter_queue = match &plan.dead_letters {
+            Some(DeadLetters::File(path)) => {
+                Some(Box::new(DeadLetterFile::new(path, &plan.name)) as Box<dyn DeadLetterQueue>)
+            }
             Some(DeadLetters::Topic(name)) if !is_topic => {
-                Some(Box::new(LetterTopic::new(&ProducerSettings::beside(&plan.source), name, &plan.name, stop)?) as _)
+                Some(Box::new(DeadLetterTopic::new(&ProducerSettings::beside(&plan.source), name, &plan.name, stop)?)
+                    as _)
             }
             _ => None,
         };
         let surveyor = surveyor(plan, instance, stop)?.with_origin(plan.origin.clone(), predecessor(plan));
-        job.run(source, Courier::new(sink, keeper, letter_box), surveyor)
+        job.run(source, DeliveryCoordinator::new(sink, mode, dead_letter_queue), surveyor)
     }
 }
 
 /// A source for a command that only looks, or that must not disturb a running group.
-pub(crate) fn onlooker(plan: &Plan) -> Result<(Option<Share>, Input), Failure> {
-    let (broker, plan) = onlooking(plan)?;
+pub(crate) fn read_only_source(plan: &Plan) -> Result<(Option<Share>, Input), FatalError> {
+    let (broker, plan) = read_only_plan(plan)?;
     Ok((broker, Input::new(&plan, false, &Default::default(), &Default::default())?))
 }
 
 /// The plan as such a command follows it.
-pub(crate) fn onlooking(plan: &Plan) -> Result<(Option<Share>, Plan), Failure> {
+pub(crate) fn read_only_plan(plan: &Plan) -> Result<(Option<Share>, Plan), FatalError> {
     let mut plan = plan.clone();
-    plan.source.is_onlooker = true;
-    Ok((embedded::attach(&mut plan, Role::Onlooker)?, plan))
+    plan.source.is_read_only = true;
+    Ok((embedded::attach(&mut plan, Role::ReadOnly)?, plan))
 }

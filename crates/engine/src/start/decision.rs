@@ -1,6 +1,6 @@
 //! The one decision about where to read. The manual's table in `docs/positions.md` has a row for each return here.
 
-use offtake_model::{OnGap, Position, Start};
+use offtake_core::{OnGap, Position, Start};
 
 use super::{CommittedBy, Evidence, GroupOffset, GroupUse, Left, Log};
 
@@ -71,7 +71,6 @@ pub enum Problem {
         position: i64,
         offset: i64,
         place: String,
-        command: String,
     },
     UnreadableProgress(String),
     OtherStore {
@@ -127,12 +126,12 @@ fn with_position(evidence: &Evidence<'_>, saved: &Position) -> Decision {
         && position.offset > saved.offset
         && evidence.log.is_log_of(saved)
     {
-        let (place, command) = (hand_over.place.clone(), hand_over.command.clone());
+        let place = hand_over.place.clone();
         if evidence.is_unmoved {
             return go_on(evidence, position, Reason::HandedOver(place));
         }
         let (position, offset) = (saved.offset, position.offset);
-        return Decision::Stop(Problem::PredecessorMoved { position, offset, place, command });
+        return Decision::Stop(Problem::PredecessorMoved { position, offset, place });
     }
     go_on(evidence, saved, Reason::Saved)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use offtake_model::{OnGap, Partition, Position, Start};
+use offtake_core::{OnGap, Partition, Position, Start};
 
 use super::Left;
 

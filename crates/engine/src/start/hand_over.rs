@@ -1,6 +1,6 @@
 //! What the program that a pipeline replaces has left of its progress, outside the pipeline's own group.
 
-use offtake_model::{Partition, Position, Positions};
+use offtake_core::{OffsetsCommand, Partition, Position, Positions};
 
 use crate::Outcome;
 
@@ -16,8 +16,8 @@ pub struct HandOver {
     pub offsets: Positions,
     /// Where those are, such as `syslog-ng's persist file /var/lib/syslog-ng/syslog-ng.persist`.
     pub place: String,
-    /// The command that sets the positions to them.
-    pub command: String,
+    /// The command that sets the positions to them, if there is one.
+    pub command: Option<OffsetsCommand>,
     /// When the program began to read, in milliseconds since 1970. It has got to nothing in a partition without an offset.
     pub began_ms: Option<i64>,
     /// Set if the program is still reading. A clause, as for any other member of a group.

@@ -1,7 +1,7 @@
 //! Decisions in words. Every stop names the command that is the way out of it.
 
-use offtake_model::text::{printable, shell_word};
-use offtake_model::{Failure, Partition};
+use offtake_core::text::{printable, shell_word};
+use offtake_core::{Commands, ErrorKind, FatalError, OffsetsCommand, Partition};
 
 use super::{Decision, Problem, Reason};
 
@@ -9,11 +9,13 @@ use super::{Decision, Problem, Reason};
 const LISTED: usize = 8;
 
 /// What a message may refer to besides the partitions.
-#[derive(Clone, Copy)]
-pub(super) struct Subject<'a> {
-    pub group: &'a str,
+#[derive(Clone)]
+pub(super) struct Subject {
+    pub group: String,
+    /// What goes on from the offsets of the program that the pipeline replaces.
+    pub hand_over_command: Option<OffsetsCommand>,
     /// Set if the message is about one of several sinks.
-    pub sink: Option<&'a str>,
+    pub sink: Option<String>,
     /// Whether every sink has this kind of problem.
     pub is_about_all: bool,
     pub has_group_offsets: bool,
@@ -110,26 +112,35 @@ impl Problem {
     }
 
     /// `alike` has each partition with a problem of this kind, this one first.
-    pub(super) fn failure(&self, alike: &[(&Partition, &Self)], subject: Subject<'_>) -> Failure {
-        let Subject { group, sink, is_about_all, has_group_offsets, has_offsets_elsewhere } = subject;
+    pub(super) fn failure(&self, alike: &[(&Partition, &Self)], subject: Subject) -> FatalError {
         let mut details: Vec<_> = alike.iter().take(LISTED).map(|(each, problem)| problem.detail(each)).collect();
-        details.extend((alike.len() > LISTED).then(|| format!("and {} more", alike.len() - LISTED)));
-        let (details, first) = (details.join(", "), alike[0].0);
-        let reset = |how: &str| match sink.filter(|_| !is_about_all) {
-            Some(sink) => format!("`offtake offsets reset FILE --sink {} {how}`", shell_word(sink)),
-            None => format!("`offtake offsets reset FILE {how}`"),
+        if alike.len() > LISTED {
+            details.push(format!("and {} more", alike.len() - LISTED));
+        }
+        let (problem, details, first) = (self.clone(), details.join(", "), alike[0].0.clone());
+        FatalError::with_commands(ErrorKind::DataMissing, move |commands| {
+            printable(&problem.explain(&details, &first, &subject, commands))
+        })
+    }
+
+    /// `details` lists the partitions, of which `first` is the first.
+    fn explain(&self, details: &str, first: &Partition, subject: &Subject, commands: &Commands) -> String {
+        let Subject { group, is_about_all, has_group_offsets, has_offsets_elsewhere, .. } = subject;
+        let sink = subject.sink.as_deref();
+        let reset = |how: &str| {
+            let for_sink = sink.filter(|_| !is_about_all).map(|sink| format!("--sink {} ", shell_word(sink)));
+            commands.show(&OffsetsCommand::Reset(for_sink.unwrap_or_default() + how))
         };
-        let import = match sink {
-            Some(sink) => format!("`offtake offsets import FILE OFFSETS --sink {}`", shell_word(sink)),
-            None => "`offtake offsets import FILE OFFSETS`".to_owned(),
-        };
+        let import = commands.show(&OffsetsCommand::Import { file: "OFFSETS".into(), sink: subject.sink.clone() });
         let [earliest, saved_offsets, group_offsets] = ["--to earliest", "--to saved", "--to group"].map(reset);
-        let rename = |former: &str| format!("`offtake offsets rename FILE --was {}`", shell_word(former));
+        let [all_to_saved, all_to_group] = ["saved", "group"].map(|target| commands.reset_to(target));
+        let rename = |former: &str| commands.show(&OffsetsCommand::Rename(former.to_owned()));
+        let hand_over = subject.hand_over_command.as_ref().map(|command| commands.show(command));
         let read_anew =
             format!("To read it from its start, run {}", reset(&format!("--topic {} --to earliest", first.topic)));
-        let for_each_sink = if sink.is_some() && is_about_all { ". Add `--sink` to choose for each sink" } else { "" };
+        let for_each_sink = if sink.is_some() && *is_about_all { ". Add `--sink` to choose for each sink" } else { "" };
         let whose = sink.map_or("this pipeline".to_owned(), |sink| format!("sink {sink}"));
-        Failure::data_missing(printable(&match self {
+        match self {
             Self::OtherCluster { saved, now } => format!(
                 "the saved positions are from Kafka cluster {saved}, but the brokers belong to cluster {now}, so the saved \
                  offsets no longer mean the same records. {read_anew}. If it has the same records at the same offsets, run {saved_offsets}"
@@ -152,22 +163,23 @@ impl Problem {
             ),
             Self::GroupMoved { .. } => format!(
                 "another consumer has moved the offsets of group {group} away from the saved positions: {details}. If it has \
-                 loaded those records, go on from its offsets with `offtake offsets reset FILE --to group`. If not, keep the \
-                 positions with `offtake offsets reset FILE --to saved`{}",
+                 loaded those records, go on from its offsets with {all_to_group}. If not, keep the \
+                 positions with {all_to_saved}{}",
                 sink.map_or(
                     "",
                     |_| ". If it has loaded some sinks, run the first with `--sink` for each, and then the second"
                 )
             ),
-            Self::PredecessorMoved { place, command, .. } => format!(
+            Self::PredecessorMoved { place, .. } => format!(
                 "the offsets in {place} have moved past the saved positions since this pipeline took over: {details}. If \
-                 the output has those records, go on from there with `{command}`. If not, keep the positions with \
-                 `offtake offsets reset FILE --to saved`"
+                 the output has those records, go on from there with {}. If not, keep the positions with {all_to_saved}",
+                hand_over.unwrap_or_default()
             ),
             Self::UnreadableProgress(why) => format!(
-                "{whose} has no position for {details}, and {why}. Set the positions with {import}, where OFFSETS is a \
+                "{whose} has no position for {details}, and {why}{}. Set the positions with {import}, where OFFSETS is a \
                  file that has the next offset to read in each partition, like {}. Or name a time with {}, or read all \
                  records again with {earliest}",
+                hand_over.map(|command| format!(". To go on from one, run {command}")).unwrap_or_default(),
                 example_offsets(first),
                 reset("--to 2026-01-31T12:00:00Z")
             ),
@@ -199,7 +211,7 @@ impl Problem {
                 "the positions of {whose} for {details} are under the name `{former}`, as after a restore. Move them with {}",
                 rename(former)
             ),
-        }))
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Gives each sink its own set of positions, among those in a store that several may share.
 
-use offtake_model::text::printable;
-use offtake_model::{Failure, Partition, match_sets};
+use offtake_core::text::printable;
+use offtake_core::{FatalError, Partition, match_sets};
 
 use crate::{Catalog, Outcome, PositionStore};
 
@@ -22,7 +22,7 @@ pub fn select_sets(stores: &mut [&mut dyn PositionStore], known: &[Partition]) -
     for (index, catalog) in catalogs.iter().enumerate() {
         let sharing = sharing(index);
         if sharing.iter().any(|&other| other < index && catalogs[other].target.clashes_with(&catalog.target)) {
-            return Err(Failure::usage(printable(&format!(
+            return Err(FatalError::usage(printable(&format!(
                 "two sinks write to {} in the same place, so nothing tells their positions apart. Give each an `id`",
                 catalog.target
             )))

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
-use offtake_model::text::printable;
-use offtake_model::{Failure, Partition, Positions, Start};
+use offtake_core::text::printable;
+use offtake_core::{FatalError, Partition, Positions, Start};
 
 use super::messages::{Subject, other_name_warning};
 use super::{Decision, Group, HandOver, Log, Problem, Reason};
-use crate::{Outcome, Saved, Source, Trouble, lowest};
+use crate::{ConnectorError, Outcome, Saved, Source, lowest};
 
 pub struct Survey {
     pub pipeline: String,
@@ -52,7 +52,7 @@ impl Survey {
     }
 
     /// Why a run would stop, if it would.
-    pub fn failure(&self) -> Option<Failure> {
+    pub fn failure(&self) -> Option<FatalError> {
         let retargeted = self.sinks.iter().find_map(|sink| sink.saved.other_target.as_ref());
         let retargeted = retargeted.map(|other| other.failure(&self.pipeline));
         // Its way out covers all sinks, so it must not hide what one of them has to be asked about.
@@ -64,7 +64,7 @@ impl Survey {
     }
 
     /// The first stop with such a problem.
-    pub fn failure_among(&self, is_wanted: impl Fn(&Problem) -> bool) -> Option<Failure> {
+    pub fn failure_among(&self, is_wanted: impl Fn(&Problem) -> bool) -> Option<FatalError> {
         self.sinks.iter().find_map(|sink| sink.failure_among(self, &is_wanted))
     }
 
@@ -72,7 +72,7 @@ impl Survey {
     pub fn verdict(&self) -> Outcome {
         match (self.failure(), self.reason_to_wait()) {
             (Some(failure), _) => Err(failure.into()),
-            (None, Some(why)) => Err(Trouble::SourceRetry(why)),
+            (None, Some(why)) => Err(ConnectorError::SourceRetry(why)),
             (None, None) => Ok(()),
         }
     }
@@ -90,7 +90,7 @@ impl Survey {
 }
 
 impl SinkSurvey {
-    fn failure_among(&self, survey: &Survey, is_wanted: impl Fn(&Problem) -> bool) -> Option<Failure> {
+    fn failure_among(&self, survey: &Survey, is_wanted: impl Fn(&Problem) -> bool) -> Option<FatalError> {
         let mut stops = Vec::new();
         for (partition, decision) in &self.decisions {
             if let Decision::Stop(problem) = decision
@@ -106,8 +106,9 @@ impl SinkSurvey {
         Some(first.failure(
             &stops,
             Subject {
-                group: &survey.group.name,
-                sink: self.label.as_deref(),
+                group: survey.group.name.clone(),
+                hand_over_command: survey.hand_over.command.clone(),
+                sink: self.label.clone(),
                 is_about_all: survey.sinks.iter().all(|sink| sink.decisions.values().any(is_alike)),
                 has_group_offsets: !survey.group.offsets.is_empty(),
                 has_offsets_elsewhere: self.saved.trace.iter().any(|trace| !trace.positions.is_empty())
@@ -148,7 +149,7 @@ impl SinkSurvey {
         }
         let mut found = Positions::new();
         for (start, partitions) in asked {
-            found.extend(source.locate(&partitions, start).map_err(Trouble::at_source)?);
+            found.extend(source.locate(&partitions, start).map_err(ConnectorError::at_source)?);
         }
         Ok(found)
     }

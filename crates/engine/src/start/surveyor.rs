@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use offtake_model::{OnGap, Origin, Partition, Positions, Start, Store, Target};
+use offtake_core::{OnGap, Origin, Partition, Positions, Start, Store, Target};
 
 use super::{Evidence, Group, GroupUse, HandOver, Log, Predecessor, Rules, SinkSurvey, Survey, decide, select_sets};
-use crate::{NoteStore, Notes, Outcome, PositionStore, Saved, Source, Trace, Trouble, lowest};
+use crate::{ConnectorError, NoteStore, Notes, Outcome, PositionStore, Saved, Source, Trace, lowest};
 
 pub struct Surveyor {
     pipeline: String,
@@ -98,11 +98,11 @@ impl Surveyor {
         mut partitions: Vec<Partition>,
         starts_over: bool,
     ) -> Outcome<Survey> {
-        let group = source.group(&partitions).map_err(Trouble::at_source)?;
+        let group = source.group(&partitions).map_err(ConnectorError::at_source)?;
         let mut saved = stores.iter_mut().map(|store| store.read(&partitions)).collect::<Outcome<Vec<_>>>()?;
         let lowest = lowest(saved.iter().map(|each| &each.positions));
         if source.recall(&lowest) {
-            partitions = source.partitions().map_err(Trouble::at_source)?;
+            partitions = source.partitions().map_err(ConnectorError::at_source)?;
         }
         let notes = self.notes();
         self.add_traces(stores, &mut saved, &notes, &group, &partitions)?;
@@ -116,7 +116,7 @@ impl Surveyor {
             let known = other_stores.entry(partition).or_insert(former.clone());
             *known = std::cmp::max_by_key(known.clone(), former, |at| at.offset);
         }
-        let logs = source.logs(&partitions).map_err(Trouble::at_source)?;
+        let logs = source.logs(&partitions).map_err(ConnectorError::at_source)?;
         other_stores.retain(|partition, other| {
             let is_further = |own: &Saved| own.positions.get(partition).is_none_or(|own| own.offset < other.offset);
             logs.get(partition).is_some_and(|log| log.is_log_of(other)) && saved.iter().all(is_further)
@@ -256,13 +256,13 @@ impl Surveyor {
         let mut stores: Vec<_> = self.other_stores.iter_mut().map(|store| store.as_mut() as _).collect();
         let answers = match select_sets(&mut stores, partitions) {
             Ok(_) => stores.iter_mut().map(|store| store.read(partitions)).collect(),
-            Err(trouble) => vec![Err(trouble)],
+            Err(error) => vec![Err(error)],
         };
         let mut answered = Vec::new();
         for answer in answers {
             match answer {
                 Ok(saved) => answered.push(saved),
-                Err(trouble @ Trouble::Retry(_)) if were_in_use => return Err(trouble),
+                Err(error @ ConnectorError::Retry(_)) if were_in_use => return Err(error),
                 Err(_) => {}
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use offtake_model::{OnGap, Partition, Position, Start};
+use offtake_core::{OnGap, Partition, Position, Start};
 
 use super::messages::Subject;
 use super::*;
@@ -196,13 +196,14 @@ fn every_stop_names_a_way_out_and_has_a_row_in_the_manual() {
         let Decision::Stop(problem) = decision else { return };
         if seen.insert(problem.summary()) {
             let subject = Subject {
-                group: "g",
+                group: "g".into(),
+                hand_over_command: None,
                 sink: None,
                 is_about_all: true,
                 has_group_offsets: false,
                 has_offsets_elsewhere: false,
             };
-            let message = problem.failure(&[(&partition, &problem)], subject).message;
+            let message = problem.failure(&[(&partition, &problem)], subject).message();
             assert!(message.contains("`offtake offsets ") || message.contains("`source.on_gap: skip`"), "{message}");
             assert!(manual.contains(problem.summary()), "the manual lacks `{}`", problem.summary());
         }

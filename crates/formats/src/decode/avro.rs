@@ -4,19 +4,19 @@ use std::fmt::Write;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use offtake_model::text::excerpt;
+use offtake_core::text::excerpt;
 
 use super::avro_schema::{Node, Schema};
 use super::logical::{Logical, push_bytes, push_decimal, push_float, push_integer, push_uuid};
-use super::{DEEPEST, MOST_JSON_BYTES, close};
+use super::{MAX_DEPTH, MAX_JSON_BYTES, close};
 use crate::push_json_string;
 
 const CUT_SHORT: &str = "it ends too soon";
 /// A null takes no bytes, so the input's length alone does not bound how much it can become.
-const MOST_GROWTH: usize = 1000;
+const MAX_GROWTH: usize = 1000;
 
 pub fn to_json(schema: &Schema, bytes: &[u8], has_base64_bytes: bool, out: &mut String) -> Result<(), String> {
-    let limit = out.len() + (bytes.len() * MOST_GROWTH).clamp(1 << 20, MOST_JSON_BYTES);
+    let limit = out.len() + (bytes.len() * MAX_GROWTH).clamp(1 << 20, MAX_JSON_BYTES);
     let mut reader = Reader { schema, rest: bytes, out, limit, has_base64_bytes };
     let read = reader.value(schema.root, 0).and_then(|()| match reader.rest.len() {
         0 => Ok(()),
@@ -72,11 +72,11 @@ impl<'a> Reader<'a> {
     }
 
     fn value(&mut self, node: usize, depth: usize) -> Result<(), String> {
-        if depth > DEEPEST {
-            return Err(format!("it nests deeper than the limit of {DEEPEST}"));
+        if depth > MAX_DEPTH {
+            return Err(format!("it nests deeper than the limit of {MAX_DEPTH}"));
         }
         if self.out.len() > self.limit {
-            return Err(format!("it grows past the limit of {MOST_GROWTH} times its size, or 256 MiB"));
+            return Err(format!("it grows past the limit of {MAX_GROWTH} times its size, or 256 MiB"));
         }
         match &self.schema.nodes[node] {
             Node::Null => self.out.push_str("null"),

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use offtake_model::text::excerpt;
+use offtake_core::text::excerpt;
 use serde_json::{Map, Value as Json};
 
 use super::logical::Logical;
-use super::{Hints, json_label};
-use crate::{Guess, push_json_string};
+use super::{DeclaredTypes, json_label};
+use crate::{InferredType, push_json_string};
 
 pub struct Field {
     pub name: String,
@@ -138,7 +138,7 @@ impl Schema {
         others.next().filter(|_| others.next().is_none())
     }
 
-    pub fn hints(&self, within: Option<&str>) -> Option<Hints> {
+    pub fn hints(&self, within: Option<&str>) -> Option<DeclaredTypes> {
         let fields = |node| if let Node::Record(fields) = self.sole(node)? { Some(fields) } else { None };
         let node = match within {
             Some(name) => fields(self.root)?.iter().find(|field| field.name == name)?.node,
@@ -148,12 +148,12 @@ impl Schema {
             Some(Node::Long(Some(logical)) | Node::Bytes(_, Some(logical)) | Node::String(Some(logical))) => {
                 logical.guess()
             }
-            Some(Node::Boolean) => Guess::Bool,
-            Some(Node::Long(_)) => Guess::Integer,
-            Some(Node::Float | Node::Double | Node::VariableDecimal) => Guess::Number,
-            Some(Node::Bytes(..)) => Guess::Bytes,
-            Some(Node::String(_) | Node::Enum(_) | Node::Duration | Node::Null) => Guess::Text,
-            _ => Guess::Json,
+            Some(Node::Boolean) => InferredType::Bool,
+            Some(Node::Long(_)) => InferredType::Integer,
+            Some(Node::Float | Node::Double | Node::VariableDecimal) => InferredType::Number,
+            Some(Node::Bytes(..)) => InferredType::Bytes,
+            Some(Node::String(_) | Node::Enum(_) | Node::Duration | Node::Null) => InferredType::Text,
+            _ => InferredType::Json,
         };
         Some(fields(node)?.iter().map(|field| (field.name.clone(), guess(field))).collect())
     }

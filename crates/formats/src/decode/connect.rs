@@ -3,20 +3,20 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiter::{Jiter, Peek};
-use offtake_model::text::excerpt;
+use offtake_core::text::excerpt;
 use serde_json::Value as Json;
 
 use super::logical::{Logical, push_bytes, push_decimal};
-use super::{Hints, close};
+use super::{DeclaredTypes, close};
 use crate::json::{json_fields, with_value};
-use crate::{Guess, Value, push_json_string};
+use crate::{InferredType, Value, push_json_string};
 
 #[derive(Default)]
 enum Shape {
     /// Copied as it is written.
     #[default]
     Unknown,
-    Plain(Guess),
+    Plain(InferredType),
     Bytes,
     Logical(Logical),
     Struct(Vec<(String, Shape)>),
@@ -78,7 +78,7 @@ impl Envelopes {
     }
 
     /// Of the schema that was opened last.
-    pub fn hints(&self, within: Option<&str>) -> Option<Hints> {
+    pub fn hints(&self, within: Option<&str>) -> Option<DeclaredTypes> {
         let shape = match (within, &self.shape) {
             (Some(name), Shape::Struct(fields)) => &fields.iter().find(|(field, _)| field == name)?.1,
             (_, shape) => shape,
@@ -86,9 +86,9 @@ impl Envelopes {
         let Shape::Struct(fields) = shape else { return None };
         let guess = |shape: &Shape| match shape {
             Shape::Plain(guess) => *guess,
-            Shape::Bytes => Guess::Bytes,
+            Shape::Bytes => InferredType::Bytes,
             Shape::Logical(logical) => logical.guess(),
-            _ => Guess::Json,
+            _ => InferredType::Json,
         };
         Some(fields.iter().map(|(name, shape)| (name.clone(), guess(shape))).collect())
     }
@@ -109,10 +109,10 @@ fn shape(schema: &Json) -> Shape {
         "array" => Shape::Array(shape(&schema["items"]).into()),
         "map" => Shape::Map(shape(&schema["values"]).into()),
         "bytes" => Shape::Bytes,
-        "boolean" => Shape::Plain(Guess::Bool),
-        "string" => Shape::Plain(Guess::Text),
-        "float" | "double" => Shape::Plain(Guess::Number),
-        "int8" | "int16" | "int32" | "int64" => Shape::Plain(Guess::Integer),
+        "boolean" => Shape::Plain(InferredType::Bool),
+        "string" => Shape::Plain(InferredType::Text),
+        "float" | "double" => Shape::Plain(InferredType::Number),
+        "int8" | "int16" | "int32" | "int64" => Shape::Plain(InferredType::Integer),
         _ => Shape::Unknown,
     }
 }

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use offtake_model::CsvOptions;
-use offtake_model::text::{counted, excerpt};
+use offtake_core::CsvOptions;
+use offtake_core::text::{counted, excerpt};
 
-use super::{MOST_JSON_BYTES, close, json_label};
+use super::{MAX_JSON_BYTES, close, json_label};
 use crate::push_json_string;
 
-const MOST_FIELDS: usize = 10_000;
+const MAX_FIELDS: usize = 10_000;
 
 pub struct Csv {
     options: CsvOptions,
@@ -37,7 +37,7 @@ impl Csv {
             let (mut names, mut after) = (Vec::new(), rest);
             self.line(&mut after, |_, name| {
                 names.push(name.unwrap_or(Cow::Borrowed(&self.options.null)));
-                if names.len() > MOST_FIELDS { Err(format!("it has more than {MOST_FIELDS} fields")) } else { Ok(()) }
+                if names.len() > MAX_FIELDS { Err(format!("it has more than {MAX_FIELDS} fields")) } else { Ok(()) }
             })?;
             if !after.is_empty() {
                 (labels, rest) = (names.iter().map(|name| json_label(name)).collect(), after);
@@ -67,7 +67,7 @@ impl Csv {
             }
             close(out, '}');
             out.push('\n');
-            if out.len() > MOST_JSON_BYTES {
+            if out.len() > MAX_JSON_BYTES {
                 return Err("it grows past the limit of 256 MiB".into());
             }
             // With one field, an empty line is a row.

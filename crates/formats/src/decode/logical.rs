@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use offtake_model::EpochUnit;
+use offtake_core::EpochUnit;
 
 use crate::time::{MICROS_PER_DAY, in_range, push_clock, push_date};
-use crate::{Guess, push_json_string};
+use crate::{InferredType, push_json_string};
 
 /// About 9,800 digits.
-const MOST_DECIMAL_BYTES: usize = 4096;
-const LARGEST_SCALE: u64 = 16_383;
+const MAX_DECIMAL_BYTES: usize = 4096;
+const MAX_SCALE: u64 = 16_383;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Logical {
@@ -55,13 +55,13 @@ impl Logical {
         )
     }
 
-    pub fn guess(self) -> Guess {
+    pub fn guess(self) -> InferredType {
         match self {
-            Self::Date => Guess::Date,
-            Self::Clock(_) | Self::Uuid => Guess::Text,
-            Self::Timestamp(_) | Self::TimeText => Guess::Timestamp,
-            Self::Decimal(_) | Self::VariableDecimal => Guess::Number,
-            Self::JsonText => Guess::Json,
+            Self::Date => InferredType::Date,
+            Self::Clock(_) | Self::Uuid => InferredType::Text,
+            Self::Timestamp(_) | Self::TimeText => InferredType::Timestamp,
+            Self::Decimal(_) | Self::VariableDecimal => InferredType::Number,
+            Self::JsonText => InferredType::Json,
         }
     }
 
@@ -141,8 +141,8 @@ pub fn push_uuid(out: &mut String, id: [u8; 16]) {
 
 /// Appends `unscaled / 10^scale`, where `unscaled` is in two's complement, most significant byte first.
 pub fn push_decimal(out: &mut String, unscaled: &[u8], scale: i64) -> Result<(), String> {
-    if unscaled.len() > MOST_DECIMAL_BYTES || scale.unsigned_abs() > LARGEST_SCALE {
-        return Err(format!("a decimal may have {MOST_DECIMAL_BYTES} bytes and a scale of {LARGEST_SCALE} at most"));
+    if unscaled.len() > MAX_DECIMAL_BYTES || scale.unsigned_abs() > MAX_SCALE {
+        return Err(format!("a decimal may have {MAX_DECIMAL_BYTES} bytes and a scale of {MAX_SCALE} at most"));
     }
     let is_negative = unscaled.first().is_some_and(|first| first & 0x80 != 0);
     let (mut buffer, long);

@@ -19,23 +19,23 @@ use std::path::Path;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use offtake_model::text::excerpt;
-use offtake_model::{Format, FormatOptions, SchemaFile};
+use offtake_core::text::excerpt;
+use offtake_core::{Format, FormatOptions, SchemaFile};
 use prost_reflect::MessageDescriptor;
 
 pub use self::registry::Registry;
 use self::registry::Schema;
-use crate::{Guess, check_json, compact_json, push_json_string};
+use crate::{InferredType, check_json, compact_json, push_json_string};
 
 /// How deep a schema or a value may nest.
-const DEEPEST: usize = 100;
+const MAX_DEPTH: usize = 100;
 /// How much JSON one record may become.
-const MOST_JSON_BYTES: usize = 256 << 20;
+const MAX_JSON_BYTES: usize = 256 << 20;
 /// The most that a schema's file, or a registry's answer, may hold.
-const MOST_SCHEMA_BYTES: u64 = 8 << 20;
+const MAX_SCHEMA_BYTES: u64 = 8 << 20;
 
 /// The fields whose types a schema declares.
-pub(crate) type Hints = Vec<(String, Guess)>;
+pub(crate) type DeclaredTypes = Vec<(String, InferredType)>;
 
 enum Reader {
     Text,
@@ -127,9 +127,9 @@ impl Decoder {
     }
 
     /// The types of the value's fields, or of those of its field `within`.
-    pub(crate) fn hints(&self, bytes: &[u8], within: Option<&str>) -> Option<Hints> {
+    pub(crate) fn hints(&self, bytes: &[u8], within: Option<&str>) -> Option<DeclaredTypes> {
         match self.reader.as_ref().ok()? {
-            Reader::Csv(csv) => Some(csv.names().iter().map(|name| (name.clone(), Guess::Text)).collect()),
+            Reader::Csv(csv) => Some(csv.names().iter().map(|name| (name.clone(), InferredType::Text)).collect()),
             Reader::Syslog(_) => Some(syslog::hints()),
             Reader::Avro { schema, .. } => schema.hints(within),
             Reader::Protobuf { message, .. } => protobuf::hints(message, within),
@@ -205,9 +205,9 @@ fn read_limited(path: &Path) -> Result<Vec<u8>, String> {
     use std::io::Read;
     let mut content = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(MOST_SCHEMA_BYTES + 1).read_to_end(&mut content))
+        .and_then(|file| file.take(MAX_SCHEMA_BYTES + 1).read_to_end(&mut content))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    if content.len() as u64 > MOST_SCHEMA_BYTES {
+    if content.len() as u64 > MAX_SCHEMA_BYTES {
         return Err(format!("{} is larger than the limit of 8 MiB", path.display()));
     }
     Ok(content)

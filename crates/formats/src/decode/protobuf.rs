@@ -2,19 +2,19 @@
 
 use std::fmt::Write;
 
-use offtake_model::EpochUnit;
-use offtake_model::text::{excerpt, printable};
+use offtake_core::EpochUnit;
+use offtake_core::text::{excerpt, printable};
 use prost_reflect::{DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
 
 use super::avro::long;
 use super::logical::{Logical, push_bytes, push_decimal, push_float, push_instant, push_integer};
-use super::{DEEPEST, Hints, MOST_JSON_BYTES, close};
-use crate::{Guess, push_json_string};
+use super::{DeclaredTypes, MAX_DEPTH, MAX_JSON_BYTES, close};
+use crate::{InferredType, push_json_string};
 
 /// The indexes that lead to a message within its file, and what follows them.
 pub fn message_path(mut bytes: &[u8]) -> Result<(Vec<usize>, &[u8]), String> {
     let mut index = || long(&mut bytes).ok().and_then(|index| usize::try_from(index).ok());
-    let path = index().filter(|&count| count <= DEEPEST).and_then(|count| (0..count).map(|_| index()).collect());
+    let path = index().filter(|&count| count <= MAX_DEPTH).and_then(|count| (0..count).map(|_| index()).collect());
     Ok((path.ok_or("the value's framing names no Protobuf message")?, bytes))
 }
 
@@ -40,7 +40,7 @@ fn wrapped_field(message: &MessageDescriptor) -> Option<prost_reflect::FieldDesc
 }
 
 fn push_message(out: &mut String, message: &DynamicMessage) -> Result<(), String> {
-    if out.len() > MOST_JSON_BYTES {
+    if out.len() > MAX_JSON_BYTES {
         return Err("it grows past the limit of 256 MiB".into());
     }
     let descriptor = message.descriptor();
@@ -140,31 +140,31 @@ fn push_value(out: &mut String, value: &Value, kind: &Kind) -> Result<(), String
     Ok(())
 }
 
-fn guess(kind: &Kind) -> Guess {
+fn guess(kind: &Kind) -> InferredType {
     match kind {
-        Kind::Bool => Guess::Bool,
-        Kind::Double | Kind::Float | Kind::Uint64 | Kind::Fixed64 => Guess::Number,
-        Kind::String | Kind::Enum(_) => Guess::Text,
-        Kind::Bytes => Guess::Bytes,
+        Kind::Bool => InferredType::Bool,
+        Kind::Double | Kind::Float | Kind::Uint64 | Kind::Fixed64 => InferredType::Number,
+        Kind::String | Kind::Enum(_) => InferredType::Text,
+        Kind::Bytes => InferredType::Bytes,
         Kind::Message(message) => match message.full_name() {
-            "google.protobuf.Timestamp" => Guess::Timestamp,
-            "google.protobuf.Duration" | "google.type.TimeOfDay" => Guess::Text,
-            "google.type.Date" => Guess::Date,
-            "confluent.type.Decimal" => Guess::Number,
+            "google.protobuf.Timestamp" => InferredType::Timestamp,
+            "google.protobuf.Duration" | "google.type.TimeOfDay" => InferredType::Text,
+            "google.type.Date" => InferredType::Date,
+            "confluent.type.Decimal" => InferredType::Number,
             _ => wrapped_field(message)
                 .filter(|field| field.kind().as_message().is_none())
-                .map_or(Guess::Json, |field| guess(&field.kind())),
+                .map_or(InferredType::Json, |field| guess(&field.kind())),
         },
-        _ => Guess::Integer,
+        _ => InferredType::Integer,
     }
 }
 
-pub fn hints(message: &MessageDescriptor, within: Option<&str>) -> Option<Hints> {
+pub fn hints(message: &MessageDescriptor, within: Option<&str>) -> Option<DeclaredTypes> {
     if let Some(name) = within {
         return hints(message.get_field_by_name(name)?.kind().as_message()?, None);
     }
     let hint = |field: prost_reflect::FieldDescriptor| {
-        (field.name().to_owned(), if field.is_list() { Guess::Json } else { guess(&field.kind()) })
+        (field.name().to_owned(), if field.is_list() { InferredType::Json } else { guess(&field.kind()) })
     };
     Some(message.fields().map(hint).collect())
 }

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use offtake_model::SchemaFile;
-use offtake_model::text::{excerpt, printable};
+use offtake_core::SchemaFile;
+use offtake_core::text::{excerpt, printable};
 use prost_reflect::prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{DescriptorPool, FileDescriptor, MessageDescriptor};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use protox::{Compiler, Error};
 
-use super::{DEEPEST, read_limited};
+use super::{MAX_DEPTH, read_limited};
 
 /// What a registry takes for granted, and so lists among no schema's references.
 const BUILT_IN: [(&str, &str); 5] = [
@@ -74,8 +74,8 @@ impl FileResolver for Sources {
             *depth = (*depth + usize::from(byte == b'{')).saturating_sub(usize::from(byte == b'}'));
             Some(*depth)
         });
-        if depths.any(|depth| depth > DEEPEST / 2) {
-            return Err(Error::new(format!("it nests deeper than the limit of {}", DEEPEST / 2)));
+        if depths.any(|depth| depth > MAX_DEPTH / 2) {
+            return Err(Error::new(format!("it nests deeper than the limit of {}", MAX_DEPTH / 2)));
         }
         File::from_source(name, &text)
     }

@@ -7,19 +7,19 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use foldhash::HashMap;
-use offtake_model::text::{excerpt, printable};
-use offtake_model::{Format, RegistryLogin, RegistrySettings};
+use offtake_core::text::{excerpt, printable};
+use offtake_core::{Format, RegistryLogin, RegistrySettings};
 use parking_lot::{Mutex, RwLock};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value as Json;
 use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsProvider};
 
-use super::{MOST_SCHEMA_BYTES, avro_schema, protobuf_schema, read_limited, unframe};
+use super::{MAX_SCHEMA_BYTES, avro_schema, protobuf_schema, read_limited, unframe};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How many schemas one may refer to, directly or not.
-const MOST_REFERENCES: usize = 200;
+const MAX_REFERENCES: usize = 200;
 
 pub(super) enum Schema {
     Avro(avro_schema::Schema),
@@ -134,8 +134,8 @@ impl Registry {
             if seen.iter().any(|earlier| earlier == name) {
                 continue;
             }
-            if seen.len() == MOST_REFERENCES {
-                return Err(format!("it has more references than the limit of {MOST_REFERENCES}"));
+            if seen.len() == MAX_REFERENCES {
+                return Err(format!("it has more references than the limit of {MAX_REFERENCES}"));
             }
             seen.push(name.to_owned());
             let version = reference["version"].as_i64().unwrap_or(-1);
@@ -158,7 +158,7 @@ impl Registry {
         }
         let unreachable = |error: ureq::Error| printable(&format!("it does not answer ({error})"));
         let mut response = request.call().map_err(unreachable)?;
-        let body = response.body_mut().with_config().limit(MOST_SCHEMA_BYTES).read_to_vec().map_err(unreachable)?;
+        let body = response.body_mut().with_config().limit(MAX_SCHEMA_BYTES).read_to_vec().map_err(unreachable)?;
         let json = serde_json::from_slice::<Json>(&body).ok();
         let code = json.as_ref().and_then(|json| json["error_code"].as_u64());
         match (response.status().as_u16(), json) {

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
-use offtake_model::text::excerpt;
+use offtake_core::text::excerpt;
 use serde_json::{Map, Value as Json, json};
 
-use super::Hints;
-use crate::{Guess, timestamp_text};
+use super::DeclaredTypes;
+use crate::{InferredType, timestamp_text};
 
 const FACILITIES: [&str; 24] = [
     "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp", "ntp",
@@ -15,22 +15,22 @@ const FACILITIES: [&str; 24] = [
 ];
 const SEVERITIES: [&str; 8] = ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-const FIELDS: [(&str, Guess); 9] = [
-    ("facility", Guess::Text),
-    ("severity", Guess::Text),
-    ("timestamp", Guess::Timestamp),
-    ("hostname", Guess::Text),
-    ("appname", Guess::Text),
-    ("procid", Guess::Text),
-    ("msgid", Guess::Text),
-    ("structured_data", Guess::Json),
-    ("message", Guess::Text),
+const FIELDS: [(&str, InferredType); 9] = [
+    ("facility", InferredType::Text),
+    ("severity", InferredType::Text),
+    ("timestamp", InferredType::Timestamp),
+    ("hostname", InferredType::Text),
+    ("appname", InferredType::Text),
+    ("procid", InferredType::Text),
+    ("msgid", InferredType::Text),
+    ("structured_data", InferredType::Json),
+    ("message", InferredType::Text),
 ];
 
 /// All of [`FIELDS`] but the first two.
 type Parts = [Json; 7];
 
-pub fn hints() -> Hints {
+pub fn hints() -> DeclaredTypes {
     FIELDS.iter().map(|&(name, guess)| (name.to_owned(), guess)).collect()
 }
 

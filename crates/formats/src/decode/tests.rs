@@ -1,4 +1,4 @@
-use offtake_model::{CsvOptions, Format, FormatOptions, SchemaFile};
+use offtake_core::{CsvOptions, Format, FormatOptions, SchemaFile};
 use serde_json::{Value as Json, json};
 
 use super::logical::push_decimal;

@@ -1,4 +1,4 @@
-use offtake_model::*;
+use offtake_core::*;
 use serde_json::{Value as Json, json};
 
 use crate::*;
@@ -23,7 +23,7 @@ fn mapping(columns: &[&str], rules: &[(&str, Vec<Step>)]) -> Mapping {
 /// Each column's value as JSON.
 fn read(reader: &mut RowReader<'_>, columns: usize, value: &[u8]) -> Result<Vec<Option<Json>>, String> {
     let mut batch = Batch::default();
-    batch.push(Stamp { slot: 0, leader_epoch: 0, offset: 0, timestamp_ms: 0 }, None, Some(value));
+    batch.push(RecordMetadata { slot: 0, leader_epoch: 0, offset: 0, timestamp_ms: 0 }, None, Some(value));
     let mut values = Vec::new();
     reader.read(&Partition::new("t", 0), &batch.record(0), |row| {
         let as_json = |value| match Kind::Json.convert(value, &Reading::Plain) {

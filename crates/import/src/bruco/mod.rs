@@ -6,8 +6,8 @@ mod yaml11;
 use std::path::{Path, PathBuf};
 
 use offtake_config::Diagnostic;
-use offtake_model::is_legal_topic_name;
-use offtake_model::text::excerpt;
+use offtake_core::is_legal_topic_name;
+use offtake_core::text::excerpt;
 
 use crate::document::{Map, Placed};
 use crate::report::{Imported, Place, Report};

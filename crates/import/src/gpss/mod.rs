@@ -8,7 +8,7 @@ mod target;
 mod variables;
 
 use offtake_config::Diagnostic;
-use offtake_model::is_legal_topic_name;
+use offtake_core::is_legal_topic_name;
 
 use self::content::Inputs;
 use self::job::Job;
@@ -18,7 +18,7 @@ use crate::report::{Imported, Report};
 use crate::section::{self, Item};
 use crate::{Context, pipeline_name};
 
-const MOST_PARTITIONS: u64 = 20_000;
+const MAX_PARTITIONS: u64 = 20_000;
 const DEFAULT_INTERVAL_MS: u64 = 5000;
 
 pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
@@ -141,13 +141,13 @@ fn partitions(item: Item<'_>) -> Option<Placed<Vec<u64>>> {
     let range = |text: &str| {
         let (first, last) = text.split_once("...").unwrap_or((text, text));
         let [first, last] = [first, last].map(|number| number.trim().parse::<u64>().ok());
-        Some(first?..=last?).filter(|range| !range.is_empty() && *range.end() < MOST_PARTITIONS)
+        Some(first?..=last?).filter(|range| !range.is_empty() && *range.end() < MAX_PARTITIONS)
     };
     let listed = item.texts()?.0.join(",");
     let ranges: Option<Vec<_>> =
         listed.trim().trim_start_matches('(').trim_end_matches(')').split(',').map(range).collect();
     let ranges = ranges
-        .filter(|ranges| ranges.iter().map(|range| range.end() - range.start() + 1).sum::<u64>() <= MOST_PARTITIONS);
+        .filter(|ranges| ranges.iter().map(|range| range.end() - range.start() + 1).sum::<u64>() <= MAX_PARTITIONS);
     let ranges =
         ranges.or_else(|| item.misfit("partition numbers below 20,000, or ranges of them", "`(2, 5...7, 10)`"))?;
     Some(Placed(ranges.into_iter().flatten().collect(), item.at))

@@ -10,7 +10,7 @@ use crate::report::{Place, Report};
 /// Each takes as many bytes as the two braces that it stands for, and means nothing to YAML.
 const OPEN: char = '\u{2f1}';
 const CLOSE: char = '\u{2f2}';
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 fn between(open: &str, close: &str) -> Regex {
     Regex::new(&format!(r"{open}(?<inside> *\.?(?<name>[A-Za-z_][\w-]*) *){close}")).expect("the pattern is fixed")
@@ -38,7 +38,7 @@ pub fn fill(node: &mut Node, parameters: &[(String, String)], report: &Report) -
                 let given = parameters.iter().rfind(|(known, _)| known == name).map(|(_, value)| value);
                 bytes += given.map_or(0, String::len);
                 match given {
-                    Some(value) if bytes <= MOST_BYTES => return value.clone(),
+                    Some(value) if bytes <= MAX_BYTES => return value.clone(),
                     Some(_) => outcome = report.fault(at, "this value expands past the limit of 1 MiB", "pass less"),
                     None => {
                         outcome = report.fault(

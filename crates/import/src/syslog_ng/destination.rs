@@ -39,7 +39,7 @@ pub fn without_terminals<'a>(deliveries: Vec<Delivery<'a>>, report: &Report) -> 
         return Some(terminals);
     }
     for (driver, _) in &terminals {
-        let shown = format!("`{}({})`", driver.keyword(), offtake_model::text::excerpt(path_of(driver).as_bytes()));
+        let shown = format!("`{}({})`", driver.keyword(), offtake_core::text::excerpt(path_of(driver).as_bytes()));
         if others.is_empty() {
             let message = format!("{shown} is not supported, and no other destination gets this source's records");
             return report.fault(driver.at, message, "use `file()` or `stdout()`");

@@ -10,10 +10,10 @@ use crate::Context;
 use crate::report::{Place, Report};
 
 /// Of includes and blocks together.
-const DEEPEST: usize = 16;
-const MOST_FILES: usize = 1000;
+const MAX_DEPTH: usize = 16;
+const MAX_FILES: usize = 1000;
 /// Of text that is read or put in.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 type Arguments = HashMap<String, Vec<Token>>;
 
@@ -50,7 +50,7 @@ fn enclosed<'t>(rest: &mut &'t [Token], open: char, close: char) -> Option<&'t [
 /// `name(value) ...`, each with all of its tokens.
 fn arguments(mut rest: &[Token]) -> Option<Vec<(String, &[Token])>> {
     let mut arguments = Vec::new();
-    while let Some(Token { kind: Kind::Word(name), .. }) = rest.first() {
+    while let Some(Token { kind: Kind::Keyword(name), .. }) = rest.first() {
         let whole = rest;
         rest = &rest[1..];
         let length = if name == "..." { 1 } else { enclosed(&mut rest, '(', ')')?.len() + 3 };
@@ -64,9 +64,9 @@ fn value_of(argument: &[Token]) -> Vec<Token> {
 }
 
 fn as_text(tokens: &[Token]) -> String {
-    let texts = tokens
-        .iter()
-        .filter_map(|token| if let Kind::Word(text) | Kind::Text(text) = &token.kind { Some(&text[..]) } else { None });
+    let texts = tokens.iter().filter_map(|token| {
+        if let Kind::Keyword(text) | Kind::Text(text) = &token.kind { Some(&text[..]) } else { None }
+    });
     texts.collect::<Vec<_>>().join(" ")
 }
 
@@ -104,7 +104,7 @@ impl<'a> Expansion<'a> {
 
     fn spend(&mut self, bytes: usize, at: Place) -> Option<()> {
         self.bytes += bytes;
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             return self.report.fault(
                 at,
                 "the configuration expands past the limit of 16 MiB",
@@ -129,10 +129,10 @@ impl<'a> Expansion<'a> {
     }
 
     fn expand(&mut self, mut rest: &[Token], given: &Arguments, depth: usize) -> Option<()> {
-        if let Some(first) = rest.first().filter(|_| depth > DEEPEST) {
+        if let Some(first) = rest.first().filter(|_| depth > MAX_DEPTH) {
             return self.report.fault(
                 first.at,
-                format!("includes and blocks nest deeper than the limit of {DEEPEST}"),
+                format!("includes and blocks nest deeper than the limit of {MAX_DEPTH}"),
                 "check for a block that uses itself",
             );
         }
@@ -140,7 +140,7 @@ impl<'a> Expansion<'a> {
             let starts_statement = self.tokens.last().is_none_or(|last| last.kind == Kind::Mark(';'));
             match (&token.kind, rest.first().map(|next| &next.kind)) {
                 (Kind::Pragma(line), _) => self.pragma(line, token.at, depth)?,
-                (Kind::Word(word), Some(Kind::Word(_))) if word == "block" && starts_statement => {
+                (Kind::Keyword(word), Some(Kind::Keyword(_))) if word == "block" && starts_statement => {
                     self.define_block(&mut rest).or_else(|| {
                         self.report.fault(
                             token.at,
@@ -149,12 +149,12 @@ impl<'a> Expansion<'a> {
                         )
                     })?;
                 }
-                (Kind::Word(word), Some(Kind::Text(path))) if word == "include" && starts_statement => {
+                (Kind::Keyword(word), Some(Kind::Text(path))) if word == "include" && starts_statement => {
                     rest = &rest[1..];
                     let path = self.fill(path, given, token.at)?;
                     self.include(&path, token.at, depth)?;
                 }
-                (Kind::Word(word), Some(Kind::Mark('('))) if self.blocks.contains_key(&plain(word)) => {
+                (Kind::Keyword(word), Some(Kind::Mark('('))) if self.blocks.contains_key(&plain(word)) => {
                     self.use_block(&plain(word), token.at, &mut rest, given, depth)?;
                 }
                 _ => {
@@ -170,7 +170,7 @@ impl<'a> Expansion<'a> {
         let at = token.at;
         let tokens = match &token.kind {
             Kind::Text(text) => vec![Token { kind: Kind::Text(self.fill(text, given, at)?), at }],
-            Kind::Word(word) if word.contains('`') => match given.get(&plain(word.trim_matches('`'))) {
+            Kind::Keyword(word) if word.contains('`') => match given.get(&plain(word.trim_matches('`'))) {
                 Some(tokens) => tokens.clone(),
                 None => lexer::tokens(&self.fill(word, given, at)?, |_, _| at, self.report)?,
             },
@@ -269,10 +269,10 @@ impl<'a> Expansion<'a> {
                     format!("this makes a cycle: {} includes itself", path.display()),
                     "remove one of the includes",
                 );
-            } else if self.files > MOST_FILES {
+            } else if self.files > MAX_FILES {
                 return self.report.fault(
                     at,
-                    format!("more than the limit of {MOST_FILES} files are included"),
+                    format!("more than the limit of {MAX_FILES} files are included"),
                     "join some of them",
                 );
             }
@@ -329,7 +329,7 @@ fn included(folder: &Path, written: &str) -> Result<Vec<PathBuf>, String> {
     };
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let found = glob::glob_with(&pattern.to_string_lossy(), options).map_err(|error| error.msg.to_owned())?;
-    let mut files: Vec<_> = found.take(MOST_FILES + 1).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+    let mut files: Vec<_> = found.take(MAX_FILES + 1).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
     let is_plain = |name: &std::ffi::OsStr| {
         name.as_encoded_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))
     };

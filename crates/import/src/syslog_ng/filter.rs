@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use offtake_core::{Keyword, Operator, Relation};
 use offtake_messages::{LEVELS, Reading, facility_named, level_named, word_for};
-use offtake_model::{Operator, Relation, Word};
 
 use super::condition::Condition;
 use super::objects::Objects;
@@ -15,10 +15,10 @@ use crate::document::{Map, Placed};
 use crate::report::Place;
 
 /// Of filters that use others.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 fn is_word(node: &Node, word: &str) -> bool {
-    matches!(&node.form, Form::Word(found) if found == word)
+    matches!(&node.form, Form::Keyword(found) if found == word)
 }
 
 /// Whether `ADDRESS[/BITS or /MASK]` holds the loopback address.
@@ -114,10 +114,10 @@ impl Objects<'_> {
 
     fn function(&self, call: &Node, depth: usize) -> Option<Condition> {
         let test = match call.keyword().as_str() {
-            "filter" if depth >= DEEPEST => {
+            "filter" if depth >= MAX_DEPTH => {
                 return self.report.fault(
                     call.at,
-                    format!("filters use each other deeper than the limit of {DEEPEST}"),
+                    format!("filters use each other deeper than the limit of {MAX_DEPTH}"),
                     "check for one that uses itself",
                 );
             }

@@ -10,7 +10,7 @@ const JOINED_LINES: &str = "a backslash at the end of a line in quotes now joins
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
-    Word(String),
+    Keyword(String),
     /// In quotes, with its escapes resolved.
     Text(String),
     /// One of `(){};`, or `>` for `=>`.
@@ -57,7 +57,7 @@ pub fn tokens(text: &str, place: impl Fn(usize, usize) -> Place, report: &Report
                         || rest[at..].starts_with("\\\n")
                 };
                 let length = rest.char_indices().find(ends).map_or(rest.len(), |(at, _)| at);
-                (Some(Kind::Word(rest[..length].to_owned())), length)
+                (Some(Kind::Keyword(rest[..length].to_owned())), length)
             }
         };
         tokens.extend(kind.map(|kind| Token { kind, at: place(start, start + length) }));
@@ -71,7 +71,7 @@ pub fn tokens(text: &str, place: impl Fn(usize, usize) -> Place, report: &Report
 /// Whether they end in the `python {` of a statement.
 fn opens_python(tokens: &[Token]) -> bool {
     let mut before = tokens.iter().rev().skip(1).map(|token| &token.kind);
-    matches!(before.next(), Some(Kind::Word(word)) if word == "python")
+    matches!(before.next(), Some(Kind::Keyword(word)) if word == "python")
         && matches!(before.next(), None | Some(Kind::Mark(';') | Kind::Pragma(_)))
 }
 

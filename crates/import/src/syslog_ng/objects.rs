@@ -3,9 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use offtake_config::reading::closest;
+use offtake_core::spelling::closest;
+use offtake_core::text::excerpt;
 use offtake_messages::Reading;
-use offtake_model::text::excerpt;
 
 use super::expansion::Expansion;
 use super::options;
@@ -17,7 +17,7 @@ use crate::report::{Place, Report};
 
 const KINDS: [&str; 7] = ["source", "destination", "filter", "template", "parser", "rewrite", "template-function"];
 /// Tests of filters and steps of paths, counted each time that they are used.
-const MOST_WORK: usize = 2_000_000;
+const MAX_WORK: usize = 2_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Object<'a> {
@@ -110,9 +110,9 @@ impl<'a> Objects<'a> {
     }
 
     pub fn spend(&self, work: usize, at: Place) -> Option<()> {
-        if self.work.replace(self.work.get() + work) > MOST_WORK {
+        if self.work.replace(self.work.get() + work) > MAX_WORK {
             return None;
-        } else if self.work.get() > MOST_WORK {
+        } else if self.work.get() > MAX_WORK {
             return self.report.fault(
                 at,
                 "the paths and filters expand past the limit of 2,000,000 steps",

@@ -11,7 +11,7 @@ use crate::report::Place;
 pub type Delivery<'a> = (&'a Node, Vec<Condition>);
 
 /// Of channels in named objects that use each other.
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 struct Walk<'a, 'o> {
     objects: &'o Objects<'a>,
@@ -213,8 +213,8 @@ impl<'a> Walk<'a, '_> {
 
     /// A path inside a named object, which may name that object again.
     fn channel(&mut self, nodes: &'a [Node], arriving: &Condition, level: Level) -> Option<Condition> {
-        if self.depth >= DEEPEST {
-            let message = format!("channels use each other deeper than the limit of {DEEPEST}");
+        if self.depth >= MAX_DEPTH {
+            let message = format!("channels use each other deeper than the limit of {MAX_DEPTH}");
             return self.objects.report.fault(nodes[0].at, message, "check for one that uses itself");
         }
         self.depth += 1;

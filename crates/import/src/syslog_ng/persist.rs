@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use offtake_model::{Partition, is_legal_topic_name};
+use offtake_core::{Partition, is_legal_topic_name};
 
 const FIRST_KEY: usize = 64;
 const BOOKMARK_VERSION: u8 = 1;

@@ -1,6 +1,6 @@
 //! The `kafka()` source.
 
-use offtake_model::is_legal_topic_name;
+use offtake_core::is_legal_topic_name;
 
 use super::objects::Objects;
 use super::options;

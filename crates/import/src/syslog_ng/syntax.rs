@@ -5,7 +5,7 @@ use super::plain;
 use crate::document::Placed;
 use crate::report::{Place, Report};
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// A bracket after one of these opens an expression, and makes no call.
 const CONJUNCTIONS: [&str; 5] = ["and", "or", "not", "if", "elif"];
 
@@ -18,7 +18,7 @@ pub struct Node {
 }
 
 pub enum Form {
-    Word(String),
+    Keyword(String),
     Text(String),
     Arrow,
     /// Only in brackets and in `condition()`, where it joins filter expressions.
@@ -31,17 +31,17 @@ pub enum Form {
 impl Node {
     /// A word or a string.
     pub fn value(&self) -> Option<Placed<String>> {
-        matches!(self.form, Form::Word(_) | Form::Text(_)).then(|| Placed(self.name().to_owned(), self.at))
+        matches!(self.form, Form::Keyword(_) | Form::Text(_)).then(|| Placed(self.name().to_owned(), self.at))
     }
 
     /// Empty unless it is a word or a string.
     pub fn name(&self) -> &str {
-        if let Form::Word(text) | Form::Text(text) = &self.form { text } else { "" }
+        if let Form::Keyword(text) | Form::Text(text) = &self.form { text } else { "" }
     }
 
     /// The keyword of a word or a call, and otherwise nothing.
     pub fn keyword(&self) -> String {
-        if let Form::Word(word) | Form::Call(word, _) = &self.form { plain(word) } else { String::new() }
+        if let Form::Keyword(word) | Form::Call(word, _) = &self.form { plain(word) } else { String::new() }
     }
 
     pub fn arguments(&self) -> &[Self] {
@@ -103,24 +103,24 @@ impl Parser<'_> {
         while let Some(Token { kind, at }) =
             self.rest.first().filter(|token| !matches!(token.kind, Kind::Mark(';' | ')' | '}')))
         {
-            if depth > DEEPEST {
+            if depth > MAX_DEPTH {
                 return self.report.fault(
                     *at,
-                    format!("the file nests deeper than the limit of {DEEPEST}"),
+                    format!("the file nests deeper than the limit of {MAX_DEPTH}"),
                     "check the brackets",
                 );
             }
             self.rest = &self.rest[1..];
             let form = match kind {
-                Kind::Word(word) if word == "condition" && self.take_mark('(') => {
+                Kind::Keyword(word) if word == "condition" && self.take_mark('(') => {
                     Form::Call(word.clone(), self.bracketed(*at, depth)?)
                 }
-                Kind::Word(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.take_mark('(') => {
+                Kind::Keyword(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.take_mark('(') => {
                     let arguments = self.nodes(depth + 1)?;
                     self.close_bracket(*at)?;
                     Form::Call(word.clone(), arguments)
                 }
-                Kind::Word(word) => Form::Word(word.clone()),
+                Kind::Keyword(word) => Form::Keyword(word.clone()),
                 Kind::Text(text) => Form::Text(text.clone()),
                 Kind::Mark('(') => Form::Brackets(self.bracketed(*at, depth)?),
                 Kind::Mark('{') => {

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
+use offtake_core::{Keyword, ValueType};
 use offtake_messages::{check_template, readings, type_of_literal, word_for};
-use offtake_model::{ValueType, Word};
 use regex::Regex;
 
 use super::objects::{Object, Objects};
@@ -14,7 +14,7 @@ use crate::document::{Map, Placed, Value};
 use crate::report::Place;
 
 /// Of templates that use others.
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// A side of a comparison, or the value of `set()`.
 pub struct Operand {
@@ -83,7 +83,7 @@ impl Objects<'_> {
                     .or_else(|| self.report.fault(node.at, "this is no type", "write it like `int(\"$PID\")`"))?;
                 (self.global.value_of(node)?, Some(cast))
             }
-            Form::Word(word) => match whole_number(word) {
+            Form::Keyword(word) => match whole_number(word) {
                 Some(number) => (Placed(number.to_string(), node.at), Some(ValueType::Integer)),
                 None => (node.value()?, type_of_literal(word)),
             },
@@ -115,8 +115,8 @@ impl Objects<'_> {
     fn put_in(&self, Placed(text, at): &Placed<String>, depth: usize) -> Option<String> {
         static CALL: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\$\(\s*(template\s+)?([\w.-]+)\s*\)").expect("the pattern is fixed"));
-        if depth > DEEPEST {
-            let message = format!("templates use each other deeper than the limit of {DEEPEST}");
+        if depth > MAX_DEPTH {
+            let message = format!("templates use each other deeper than the limit of {MAX_DEPTH}");
             return self.report.fault(*at, message, "check for one that uses itself");
         }
         let (mut whole, mut copied) = (String::new(), 0);

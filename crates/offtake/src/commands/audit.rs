@@ -1,6 +1,6 @@
 use clap::Args;
-use offtake_model::text::{grouped, printable};
-use offtake_runtime::{Audit, Discrepancy, FailureKind, ResetTarget};
+use offtake_core::text::{grouped, printable};
+use offtake_runtime::{Audit, Discrepancy, ErrorKind, ResetTarget};
 use serde_json::json;
 
 use super::Ended;
@@ -23,14 +23,14 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
             tracing::error_span!("pipeline", pipeline = pipeline.name()).in_scope(|| pipeline.audit(arguments.since));
         let mut report = match &audited {
             Ok(audit) => {
-                failures.extend((audit.findings.differences() > 0).then_some(FailureKind::DataMissing));
+                failures.extend((audit.findings.differences() > 0).then_some(ErrorKind::DataMissing));
                 let mut report = json!(audit);
                 report["verdict"] = audit.verdict().into();
                 report
             }
             Err(failure) => {
                 tracing::error!(pipeline = pipeline.name(), "{failure}");
-                failures.push(failure.kind);
+                failures.push(failure.kind.into());
                 json!({"error": failure.message})
             }
         };

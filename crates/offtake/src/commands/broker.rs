@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use offtake_broker::{Config, DEFAULT_LISTEN};
-use offtake_runtime::Failure;
+use offtake_runtime::FatalError;
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -36,12 +36,12 @@ fn setting(text: &str) -> Result<(String, String), String> {
 
 pub fn run(arguments: Arguments, json: bool) -> Result<(), Ended> {
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGXFSZ])
-        .map_err(|error| Failure::failed(format!("cannot listen for signals: {error}")))?;
+        .map_err(|error| FatalError::failed(format!("cannot listen for signals: {error}")))?;
     let Arguments { data, listen, advertise, set } = arguments;
     let config = Config { listen, advertise, settings: set.into_iter().collect(), ..Config::new(data) };
     let broker = offtake_broker::start(config).map_err(|error| match error.is_usage() {
-        true => Failure::usage(error.to_string()),
-        false => Failure::failed(error.to_string()),
+        true => FatalError::usage(error.to_string()),
+        false => FatalError::failed(error.to_string()),
     })?;
     if json {
         output::line(&json!({"address": broker.address().to_string()}).to_string());

@@ -1,5 +1,5 @@
 use clap::Args;
-use offtake_model::text::printable;
+use offtake_core::text::printable;
 use offtake_runtime::{Failure, Inspection};
 use serde_json::json;
 
@@ -42,9 +42,6 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
         }
         warnings.iter().for_each(|warning| tracing::warn!(pipeline = pipeline.name(), "{warning}"));
         for failure in findings.into_iter().filter_map(Result::err) {
-            let failure = arguments.file.with_flags(failure);
-            let failure =
-                if file.pipelines().len() > 1 { failure.narrowed("--pipeline", pipeline.name()) } else { failure };
             tracing::error!(pipeline = pipeline.name(), "{failure}");
             failures.push(failure);
         }
@@ -52,5 +49,5 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     if json {
         output::json(&json!({"pipelines": reports, "warnings": file.warnings()}));
     }
-    Ended::after(failures.iter().map(|failure| failure.kind))
+    Ended::after(failures.iter().map(|failure| failure.kind.into()))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use offtake_model::{Failure, ProducerSettings, Secret};
+use offtake_core::{FatalError, ProducerSettings, Secret};
 
 #[derive(Args)]
 pub struct Connection {
@@ -19,11 +19,11 @@ pub struct Connection {
     config: Option<PathBuf>,
 }
 
-fn read_file(path: &Path) -> Result<BTreeMap<String, String>, Failure> {
+fn read_file(path: &Path) -> Result<BTreeMap<String, String>, FatalError> {
     let read = offtake_config::read_text(path).map_err(|(why, remedy)| format!(" {why}; {remedy}"));
     let properties =
         read.and_then(|text| offtake_kafka::read_client_properties(&text).map_err(|why| format!(": {why}")));
-    properties.map_err(|why| Failure::usage(format!("{}{why}", path.display())))
+    properties.map_err(|why| FatalError::usage(format!("{}{why}", path.display())))
 }
 
 fn shell_word(text: &str) -> String {
@@ -39,13 +39,14 @@ impl Connection {
         brokers.into_iter().chain(config).collect()
     }
 
-    pub fn settings(&self) -> Result<ProducerSettings, Failure> {
+    pub fn settings(&self) -> Result<ProducerSettings, FatalError> {
         let from_file = self.config.as_deref().map(read_file).transpose()?.unwrap_or_default();
         let mut properties: BTreeMap<_, _> = from_file.into_iter().map(|(name, value)| (name, Secret(value))).collect();
         for pair in &self.properties {
             // The text is not shown, since it may be a secret.
-            let (name, value) =
-                pair.split_once('=').ok_or_else(|| Failure::usage("a property has no `=`; write each as KEY=VALUE"))?;
+            let (name, value) = pair
+                .split_once('=')
+                .ok_or_else(|| FatalError::usage("a property has no `=`; write each as KEY=VALUE"))?;
             properties.insert(name.trim().to_owned(), Secret(value.trim().to_owned()));
         }
         let listed = [properties.remove("bootstrap.servers"), properties.remove("metadata.broker.list")]
@@ -58,7 +59,7 @@ impl Connection {
             None => ("--brokers", "localhost:9092".to_owned()),
         };
         let brokers = offtake_config::parse_brokers(&addresses).ok_or_else(|| {
-            Failure::usage(format!(
+            FatalError::usage(format!(
                 "`{origin}` is no list of addresses; write HOST:PORT, without quotes and with commas between them"
             ))
         })?;

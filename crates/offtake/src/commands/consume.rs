@@ -1,7 +1,7 @@
 //! `consume` is a pipeline to stdout, written from its options.
 
 use clap::Args;
-use offtake_runtime::{Failure, PipelineFile, RunOptions};
+use offtake_runtime::{FatalError, PipelineFile, RunOptions};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -56,11 +56,11 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     let file = PipelineFile::parse(&pipeline.to_string().replace("${", "$${"), ".").map_err(|faults| {
         let faults: Vec<_> =
             faults.diagnostics().iter().map(|fault| format!("{}; {}", fault.message, fault.remedy)).collect();
-        Failure::usage(faults.join(". ").replace("`source.start`", "`--from`"))
+        FatalError::usage(faults.join(". ").replace("`source.start`", "`--from`"))
     })?;
 
     let mut signals = Signals::new([SIGTERM, SIGINT])
-        .map_err(|error| Failure::failed(format!("cannot listen for signals: {error}")))?;
+        .map_err(|error| FatalError::failed(format!("cannot listen for signals: {error}")))?;
     let running = file.pipelines()[0].start(RunOptions::default().until_end(*until_end));
     let mut deadline = None;
     while !running.is_finished() {

@@ -1,5 +1,5 @@
 use clap::Subcommand;
-use offtake_model::text::{counted, grouped};
+use offtake_core::text::{counted, grouped};
 use offtake_runtime::{Cause, Pipeline};
 
 use super::Ended;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::Args;
+use offtake_core::text::{printable, size_text, span_text};
+use offtake_core::{FatalError, Partition};
 use offtake_kafka::{Admin, Retention, Setting, SettingOrigin};
-use offtake_model::text::{printable, size_text, span_text};
-use offtake_model::{Failure, Partition};
 use serde_json::json;
 
 use super::connection::Connection;
@@ -77,7 +77,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
         }
         if clusters.is_empty() {
             return Err(
-                Failure::usage("no pipeline of the file reads from Kafka, so it has no retention to check").into()
+                FatalError::usage("no pipeline of the file reads from Kafka, so it has no retention to check").into()
             );
         }
         for (brokers, sources) in clusters {
@@ -109,12 +109,12 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     Ok(())
 }
 
-fn planned(arguments: &Arguments) -> Result<Profile, Failure> {
+fn planned(arguments: &Arguments) -> Result<Profile, FatalError> {
     for (name, value) in &arguments.set {
         let checked = offtake_broker::check_topic_setting(name, value);
         // Settings that the built-in broker lacks are fine elsewhere, but a slip in one that is used would mislead.
         let is_used = Retention::SETTINGS.iter().any(|used| strsim::damerau_levenshtein(used, name) <= 4);
-        checked.or_else(|why| if is_used { Err(Failure::usage(why.to_string())) } else { Ok(()) })?;
+        checked.or_else(|why| if is_used { Err(FatalError::usage(why.to_string())) } else { Ok(()) })?;
     }
     let setting = |(name, value): (String, String)| (name, Setting { value, origin: SettingOrigin::Topic });
     let partitions = arguments.partitions.unwrap_or(1) as usize;
@@ -138,7 +138,7 @@ fn examine(
     pipelines: Option<Vec<Reader>>,
     options: &str,
     diagnosis: &mut Diagnosis,
-) -> Result<(), Failure> {
+) -> Result<(), FatalError> {
     let mut survey = match (&arguments.topics[..], &pipelines) {
         ([], None) => {
             let names = admin.topic_names()?.into_iter().filter(|name| !name.starts_with("__"));
@@ -158,7 +158,7 @@ fn examine(
     for topic in &survey.topics {
         match Profile::of(topic, check_seconds) {
             Ok(profile) => profiles.push(profile),
-            Err(failure) => diagnosis.unchecked.push(failure.message),
+            Err(failure) => diagnosis.unchecked.push(failure.message()),
         }
     }
     let readers = pipelines.unwrap_or_else(|| Reader::groups(admin, &mut diagnosis.unchecked));

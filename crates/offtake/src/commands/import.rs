@@ -1,4 +1,4 @@
-use offtake_runtime::Failure;
+use offtake_runtime::FatalError;
 use serde_json::json;
 
 use super::{Ended, FileArguments};
@@ -7,7 +7,7 @@ use crate::output;
 pub fn run(arguments: &FileArguments, json: bool) -> Result<(), Ended> {
     let file = arguments.load(json)?;
     let text = file.imported().ok_or_else(|| {
-        Failure::usage("this is a pipeline file already. If it is another tool's, name that with `--from`")
+        FatalError::usage("this is a pipeline file already. If it is another tool's, name that with `--from`")
     })?;
     super::show(file.warnings());
     if json {

@@ -2,7 +2,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use offtake_runtime::{Failure, Init};
+use offtake_runtime::{FatalError, Init};
 
 use super::Ended;
 use crate::output;
@@ -45,15 +45,15 @@ pub fn run(arguments: Arguments, json: bool) -> Result<(), Ended> {
         .iter()
         .map(property)
         .collect::<Option<_>>()
-        .ok_or_else(|| Failure::usage("`-X` takes KEY=VALUE"))?;
+        .ok_or_else(|| FatalError::usage("`-X` takes KEY=VALUE"))?;
     (init.topic, init.brokers, init.registry) = (arguments.topic, arguments.brokers, arguments.registry);
     (init.url, init.sqlite, init.table) = (arguments.url, arguments.sqlite, arguments.table);
     init.records = arguments.records as usize;
     let text = init.pipeline_file()?;
     if let Some(path) = &arguments.output {
-        std::fs::File::create_new(path)
-            .and_then(|mut file| file.write_all(text.as_bytes()))
-            .map_err(|error| Failure::failed(format!("cannot create {}: {error}. Name a new file", path.display())))?;
+        std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
+            FatalError::failed(format!("cannot create {}: {error}. Name a new file", path.display()))
+        })?;
         tracing::info!("wrote {0}; `offtake preview {0}` shows its rows", path.display());
     }
     if json {

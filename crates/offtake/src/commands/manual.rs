@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap_complete::Shell;
-use offtake_runtime::Failure;
+use offtake_runtime::FatalError;
 
 use super::Ended;
 use crate::output;
@@ -17,7 +17,7 @@ pub fn completions(shell: Shell, mut command: clap::Command) -> Result<(), Ended
 
 pub fn man_pages(folder: &Path, command: clap::Command) -> Result<(), Ended> {
     let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));
-    Ok(written.map_err(|error| Failure::failed(format!("cannot write to {}: {error}", folder.display())))?)
+    Ok(written.map_err(|error| FatalError::failed(format!("cannot write to {}: {error}", folder.display())))?)
 }
 
 pub fn schema() -> Result<(), Ended> {

@@ -20,18 +20,24 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use offtake_runtime::{Diagnostic, Failure, FailureKind, Faults, LoadOptions, PipelineFile, Severity, Tool};
+use offtake_runtime::{Diagnostic, ErrorKind, FatalError, Faults, LoadOptions, PipelineFile, Severity, Tool};
 
 /// How a command ends other than well.
 pub enum Ended {
-    Failure(Failure),
+    Failed(FatalError),
     /// The user has been told why.
-    Reported(FailureKind),
+    Reported(ErrorKind),
 }
 
-impl From<Failure> for Ended {
-    fn from(failure: Failure) -> Self {
-        Self::Failure(failure)
+impl From<FatalError> for Ended {
+    fn from(failure: FatalError) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<offtake_runtime::Failure> for Ended {
+    fn from(failure: offtake_runtime::Failure) -> Self {
+        Self::Failed(failure.into())
     }
 }
 
@@ -39,16 +45,16 @@ impl Ended {
     /// Returns the exit code.
     pub fn report(self) -> u8 {
         match self {
-            Self::Failure(failure) => {
+            Self::Failed(failure) => {
                 tracing::error!("{failure}");
-                failure.kind.exit_code()
+                failure.kind().exit_code()
             }
             Self::Reported(kind) => kind.exit_code(),
         }
     }
 
     /// The gravest of failures that have been reported.
-    fn after(kinds: impl Iterator<Item = FailureKind>) -> Result<(), Self> {
+    fn after(kinds: impl Iterator<Item = ErrorKind>) -> Result<(), Self> {
         kinds.max().map_or(Ok(()), |kind| Err(Self::Reported(kind)))
     }
 }
@@ -81,28 +87,18 @@ impl FileArguments {
         PipelineFile::load_with(&self.file, &options)
     }
 
-    /// Gives each command that the failure names the flags without which it would find other positions.
-    fn with_flags(&self, mut failure: Failure) -> Failure {
-        for (flag, path) in [("--data-dir", &self.data_dir), ("--persist-file", &self.persist_file)] {
-            if let Some(path) = path {
-                failure = failure.narrowed(flag, &path.to_string_lossy());
-            }
-        }
-        failure
-    }
-
     /// Shows the faults, if there are any.
     fn load(&self, json: bool) -> Result<PipelineFile, Ended> {
         // Not left to clap, whose error would repeat what may be a password.
         if self.parameters.iter().any(|pair| !pair.contains('=')) {
-            return Err(Failure::usage("`-p` takes a name and its value, as in `-p db=shop`").into());
+            return Err(FatalError::usage("`-p` takes a name and its value, as in `-p db=shop`").into());
         }
         self.try_load().map_err(|faults| {
             show(faults.diagnostics());
             if json {
                 crate::output::json(&serde_json::json!({"faults": faults.diagnostics()}));
             }
-            Ended::Reported(FailureKind::Usage)
+            Ended::Reported(ErrorKind::Usage)
         })
     }
 }

@@ -2,7 +2,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use offtake_model::text::printable;
+use offtake_core::text::printable;
 use offtake_runtime::{Failure, PartitionOffsets, Pipeline, Reset, ResetLine, ResetTarget};
 use serde::Serialize;
 use serde_json::json;
@@ -213,7 +213,7 @@ impl Report<'_> {
                 Ok(lines) => found.push((pipeline.name(), lines)),
                 Err(failure) => {
                     tracing::error!(pipeline = pipeline.name(), "{failure}");
-                    failures.push(failure.kind);
+                    failures.push(failure.kind.into());
                 }
             }
         }

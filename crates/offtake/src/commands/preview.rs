@@ -1,5 +1,5 @@
 use clap::Args;
-use offtake_model::text::{counted, excerpt, printable};
+use offtake_core::text::{counted, excerpt, printable};
 use offtake_runtime::{PreviewedRow, PreviewedTable};
 
 use super::Ended;

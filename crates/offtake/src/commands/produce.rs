@@ -5,15 +5,15 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
 
 use clap::Args;
+use offtake_core::text::counted;
+use offtake_core::{FatalError, Keyword, Partitioner, Step};
 use offtake_formats::Opened;
 use offtake_kafka::{Destination, Message, Producer, Topic, check_producer_property, record_bytes};
-use offtake_model::text::counted;
-use offtake_model::{Failure, Partitioner, Step, Word};
 
 use super::Ended;
 use super::connection::Connection;
 
-const LONGEST_LINE: u64 = 128 << 20;
+const MAX_LINE_BYTES: u64 = 128 << 20;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -38,7 +38,7 @@ pub struct Arguments {
 }
 
 fn partitioner(text: &str) -> Result<Partitioner, &'static str> {
-    let named = Partitioner::WORDS
+    let named = Partitioner::KEYWORDS
         .iter()
         .find(|(word, _)| word.eq_ignore_ascii_case(text))
         .map(|&(_, partitioner)| partitioner);
@@ -59,15 +59,19 @@ struct Sender<'a> {
 pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     if json && (arguments.key.is_some() || arguments.key_separator.is_some()) {
         return Err(
-            Failure::usage("with --json each line brings its own key; leave out --key and --key-separator").into()
+            FatalError::usage("with --json each line brings its own key; leave out --key and --key-separator").into()
         );
     }
     let settings = arguments.connection.settings()?;
-    settings.properties.keys().try_for_each(|name| check_producer_property(&settings, name)).map_err(Failure::usage)?;
+    settings
+        .properties
+        .keys()
+        .try_for_each(|name| check_producer_property(&settings, name))
+        .map_err(FatalError::usage)?;
     let open = |path: &PathBuf| match File::open(path) {
         _ if path.as_os_str() == "-" => Ok(("stdin".to_owned(), Box::new(std::io::stdin()) as Box<dyn Read>)),
         Ok(file) => Ok((path.display().to_string(), Box::new(file) as Box<dyn Read>)),
-        Err(error) => Err(Failure::usage(format!("cannot read {}: {error}. Nothing was sent", path.display()))),
+        Err(error) => Err(FatalError::usage(format!("cannot read {}: {error}. Nothing was sent", path.display()))),
     };
     let stdin = ["-".into()];
     let inputs: Vec<_> = if arguments.files.is_empty() { &stdin[..] } else { &arguments.files }
@@ -76,9 +80,9 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
         .collect::<Result<_, _>>()?;
 
     let destination = Destination::new(&settings, &Default::default())?;
-    let topic = destination.find_or_create(&arguments.topic, -1, &[], &[]).map_err(Failure::from)?;
+    let topic = destination.find_or_create(&arguments.topic, -1, &[], &[]).map_err(FatalError::from)?;
     arguments.partitioner.iter().try_for_each(|&partitioner| topic.check(partitioner))?;
-    let producer = Producer::new(&destination, std::slice::from_ref(&topic), None).map_err(Failure::from)?;
+    let producer = Producer::new(&destination, std::slice::from_ref(&topic), None).map_err(FatalError::from)?;
     let headers = arguments.header.iter().map(|header| {
         header
             .split_once('=')
@@ -87,27 +91,27 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     let mut sender = Sender { arguments, json, topic, producer, headers: headers.collect(), sent: 0 };
 
     let read = inputs.into_iter().try_for_each(|(name, input)| sender.send_all(&name, input));
-    sender.producer.flush().map_err(Failure::from)?;
+    sender.producer.flush().map_err(FatalError::from)?;
     tracing::info!("Kafka has acknowledged {}", counted(sender.sent, "record"));
     Ok(read?)
 }
 
 impl Sender<'_> {
-    fn send_all(&mut self, name: &str, input: impl Read) -> Result<(), Failure> {
+    fn send_all(&mut self, name: &str, input: impl Read) -> Result<(), FatalError> {
         let (mut input, mut buffer) = (BufReader::with_capacity(1 << 18, input), Vec::new());
         for number in 1_u64.. {
             let stop_at = |why: &dyn std::fmt::Display| {
-                Failure::failed(format!("line {number} of {name}: {why}. It and the lines after it were not sent"))
+                FatalError::failed(format!("line {number} of {name}: {why}. It and the lines after it were not sent"))
             };
             buffer.clear();
             match input
                 .by_ref()
-                .take(LONGEST_LINE + 1)
+                .take(MAX_LINE_BYTES + 1)
                 .read_until(b'\n', &mut buffer)
                 .map_err(|error| stop_at(&error))? as u64
             {
                 0 => break,
-                1..=LONGEST_LINE => {}
+                1..=MAX_LINE_BYTES => {}
                 _ => return Err(stop_at(&"it is longer than the limit of 128 MiB")),
             }
             let line = buffer.strip_suffix(b"\n").map_or(&buffer[..], |line| line.strip_suffix(b"\r").unwrap_or(line));
@@ -151,6 +155,6 @@ impl Sender<'_> {
         };
         self.producer
             .send(topic, Message { partition, key, value, timestamp_ms }, headers)
-            .map_err(|trouble| Failure::from(trouble).message)
+            .map_err(|error| FatalError::from(error).message())
     }
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::MultiProgress;
-use offtake_model::text::{counted, grouped};
-use offtake_runtime::{Counters, Failure, Pipeline, PipelineFile, ResetTarget, RunOptions, Running, Snapshot};
+use offtake_core::text::{counted, grouped};
+use offtake_runtime::{Counters, FatalError, Pipeline, PipelineFile, ResetTarget, RunOptions, Running, Snapshot};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -56,7 +56,7 @@ struct Active {
 struct Finished {
     counters: Counters,
     seconds: f64,
-    failure: Option<Failure>,
+    failure: Option<FatalError>,
     reached_end: bool,
 }
 
@@ -70,8 +70,6 @@ struct Supervisor<'a> {
     retiring: BTreeSet<String>,
     finished: BTreeMap<String, Finished>,
     stdout_has_data: bool,
-    /// Whether the file has several pipelines.
-    has_several: bool,
     /// Where pipelines start over. A reload ends that.
     reset: Option<ResetTarget>,
     board: Option<Board>,
@@ -79,9 +77,8 @@ struct Supervisor<'a> {
 
 pub fn run(arguments: &Arguments, json: bool, screen: &MultiProgress) -> Result<(), Ended> {
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])
-        .map_err(|error| Failure::failed(format!("cannot listen for signals: {error}")))?;
+        .map_err(|error| FatalError::failed(format!("cannot listen for signals: {error}")))?;
     let mut supervisor = Supervisor {
-        has_several: false,
         arguments,
         screen,
         active: Vec::new(),
@@ -131,7 +128,6 @@ impl Supervisor<'_> {
         let runs_on = |pipeline: &Pipeline| {
             !self.retiring.contains(pipeline.name()) && self.active.iter().any(|active| active.pipeline == *pipeline)
         };
-        self.has_several = file.pipelines().len() > 1;
         self.waiting = file.pipelines().iter().filter(|pipeline| !runs_on(pipeline)).cloned().collect();
         // A failure that a reload has removed from the file no longer decides the exit code.
         let is_listed = |name: &str| file.pipelines().iter().any(|pipeline| pipeline.name() == name);
@@ -165,7 +161,7 @@ impl Supervisor<'_> {
     /// Returns whether any pipeline is still at work.
     fn tend(&mut self) -> bool {
         for active in self.active.extract_if(.., |active| active.running.is_finished()).collect::<Vec<_>>() {
-            self.finish(active, |running| running.wait().err());
+            self.finish(active, |running| running.wait().err().map(FatalError::from));
         }
         while let Some(index) = self.next_to_start() {
             let pipeline = self.waiting.remove(index);
@@ -197,12 +193,15 @@ impl Supervisor<'_> {
         self.waiting.iter().position(is_ready).or((self.active.is_empty() && !self.waiting.is_empty()).then_some(0))
     }
 
-    fn finish(&mut self, Active { pipeline, running, progress }: Active, end: impl FnOnce(Running) -> Option<Failure>) {
+    fn finish(
+        &mut self,
+        Active { pipeline, running, progress }: Active,
+        end: impl FnOnce(Running) -> Option<FatalError>,
+    ) {
         let Snapshot { counters, reached_end, .. } = running.snapshot();
         let (name, seconds) = (pipeline.name(), progress.started.elapsed().as_secs_f64());
         drop(progress);
-        let failure = end(running).map(|failure| self.arguments.file.with_flags(failure));
-        let failure = failure.map(|it| if self.has_several { it.narrowed("--pipeline", name) } else { it });
+        let failure = end(running);
         if failure.is_none() || counters.records > 0 {
             let rate = grouped((counters.records as f64 / seconds) as u64);
             tracing::info!(
@@ -236,7 +235,7 @@ impl Supervisor<'_> {
         }
         if json && !self.stdout_has_data {
             let report = |(name, finished): (&String, &Finished)| {
-                let mut report = json!({"name": name, "seconds": finished.seconds, "error": finished.failure.as_ref().map(|failure| &failure.message)});
+                let mut report = json!({"name": name, "seconds": finished.seconds, "error": finished.failure.as_ref().map(FatalError::message)});
                 report["complete"] =
                     json!(self.arguments.until_end.then_some(finished.reached_end && finished.failure.is_none()));
                 json!(finished.counters)
@@ -248,6 +247,6 @@ impl Supervisor<'_> {
             };
             output::json(&json!({"pipelines": self.finished.iter().map(report).collect::<Vec<_>>()}));
         }
-        Ended::after(self.finished.values().filter_map(|finished| Some(finished.failure.as_ref()?.kind)))
+        Ended::after(self.finished.values().filter_map(|finished| Some(finished.failure.as_ref()?.kind())))
     }
 }

@@ -4,9 +4,9 @@ use std::io::{BufRead, Read, Write};
 use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
+use offtake_core::FatalError;
+use offtake_core::text::{counted, grouped, size_text};
 use offtake_kafka::{Admin, Setting, SettingOrigin, TopicSurvey};
-use offtake_model::Failure;
-use offtake_model::text::{counted, grouped, size_text};
 use serde_json::{Value as Json, json};
 
 use super::Ended;
@@ -107,12 +107,12 @@ pub fn run(Arguments { command, connection }: &Arguments, json: bool) -> Result<
     Ok(())
 }
 
-fn survey_one(admin: &Admin, topic: &str, with_sizes: bool) -> Result<TopicSurvey, Failure> {
+fn survey_one(admin: &Admin, topic: &str, with_sizes: bool) -> Result<TopicSurvey, FatalError> {
     let mut survey = admin.survey(&[topic.to_owned()])?;
     if with_sizes {
         admin.weigh(&mut survey);
     }
-    survey.topics.pop().ok_or_else(|| Failure::failed(format!("Kafka says nothing of topic {topic}. Try again")))
+    survey.topics.pop().ok_or_else(|| FatalError::failed(format!("Kafka says nothing of topic {topic}. Try again")))
 }
 
 fn size_cell(bytes: Option<u64>, is_estimated: bool) -> String {
@@ -137,7 +137,7 @@ fn outline(topic: &TopicSurvey) -> Json {
     })
 }
 
-fn list(admin: &Admin, all: bool, json: bool) -> Result<(), Failure> {
+fn list(admin: &Admin, all: bool, json: bool) -> Result<(), FatalError> {
     let mut names = admin.topic_names()?;
     names.retain(|name| all || !name.starts_with("__"));
     let mut survey = admin.survey_those_left(&names)?;
@@ -160,7 +160,7 @@ fn list(admin: &Admin, all: bool, json: bool) -> Result<(), Failure> {
     Ok(())
 }
 
-fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Result<(), Failure> {
+fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Result<(), FatalError> {
     let topic = survey_one(admin, name, true)?;
     let settings = topic.settings.clone().inspect_err(|failure| tracing::warn!("{failure}")).unwrap_or_default();
     if json {
@@ -219,12 +219,12 @@ fn settle(admin: &Admin, topic: &str, is_done: impl Fn(Option<TopicSurvey>) -> b
     }
 }
 
-fn create(admin: &Admin, shape: &Shape, replicas: Option<i32>, may_exist: bool) -> Result<Json, Failure> {
+fn create(admin: &Admin, shape: &Shape, replicas: Option<i32>, may_exist: bool) -> Result<Json, FatalError> {
     let topic = &shape.name.topic;
     let settings: Vec<_> = shape.set.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
     let is_new = admin.create(topic, shape.partitions, replicas, &settings)?;
     if !is_new && !may_exist {
-        return Err(Failure::failed(format!(
+        return Err(FatalError::failed(format!(
             "topic {topic} exists already. Change it with `offtake topic alter`, or pass `--if-not-exists`"
         )));
     }
@@ -233,17 +233,17 @@ fn create(admin: &Admin, shape: &Shape, replicas: Option<i32>, may_exist: bool) 
     Ok(json!({"topic": topic, "created": is_new}))
 }
 
-fn alter(admin: &Admin, Shape { name, partitions, set }: &Shape, unset: &[String]) -> Result<Json, Failure> {
+fn alter(admin: &Admin, Shape { name, partitions, set }: &Shape, unset: &[String]) -> Result<Json, FatalError> {
     let topic = &name.topic;
     let assigned = set.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
     let changes: Vec<_> = assigned.chain(unset.iter().map(|name| (name.as_str(), None))).collect();
     if changes.is_empty() && partitions.is_none() {
-        return Err(Failure::usage("nothing to change. Give `--set`, `--unset` or `--partitions`"));
+        return Err(FatalError::usage("nothing to change. Give `--set`, `--unset` or `--partitions`"));
     }
     let before = survey_one(admin, topic, false)?;
     let (had, wanted) = (before.partitions.len(), partitions.map_or(before.partitions.len(), |count| count as usize));
     if wanted < had {
-        return Err(Failure::usage(format!(
+        return Err(FatalError::usage(format!(
             "topic {topic} has {had} partitions, and Kafka cannot remove any. Copy it to a new topic instead"
         )));
     }
@@ -272,7 +272,7 @@ fn alter(admin: &Admin, Shape { name, partitions, set }: &Shape, unset: &[String
     Ok(json!({"topic": topic, "partitions": wanted, "changed": changed}))
 }
 
-fn delete(admin: &Admin, name: &str, is_sure: bool) -> Result<Json, Failure> {
+fn delete(admin: &Admin, name: &str, is_sure: bool) -> Result<Json, FatalError> {
     if !is_sure {
         let offsets = counted(survey_one(admin, name, false)?.offsets(), "offset");
         let _ = write!(std::io::stderr(), "Delete topic {name} and the {offsets} that it holds, for good? [y/N] ");
@@ -282,7 +282,7 @@ fn delete(admin: &Admin, name: &str, is_sure: bool) -> Result<Json, Failure> {
             let _ = writeln!(std::io::stderr());
         }
         if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-            return Err(Failure::usage(format!("topic {name} is kept. Answer `y`, or pass `--yes`")));
+            return Err(FatalError::usage(format!("topic {name} is kept. Answer `y`, or pass `--yes`")));
         }
     }
     admin.delete(name)?;

@@ -1,7 +1,7 @@
 //! Whether the topics outgrow the disks, and how large each may then be.
 
+use offtake_core::text::{size_text, span_text};
 use offtake_kafka::Retention;
-use offtake_model::text::{size_text, span_text};
 use serde_json::json;
 
 use super::findings::Rules;

@@ -3,8 +3,8 @@
 //! A remedy is a command that clears its finding. So a note, which needs no mending, has none, and neither has a warning
 //! of something that no setting can undo.
 
+use offtake_core::text::{counted, size_text, span_text};
 use offtake_kafka::{Retention, TombstoneRisk};
-use offtake_model::text::{counted, size_text, span_text};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 

@@ -9,8 +9,8 @@ mod remedies;
 mod tests;
 
 pub use findings::{Finding, Severity};
+use offtake_core::FatalError;
 use offtake_kafka::{Retention, TopicSurvey};
-use offtake_model::Failure;
 pub use readers::{Backlog, Reader};
 use serde::Serialize;
 
@@ -65,12 +65,12 @@ pub struct Diagnosis {
 }
 
 impl Profile {
-    pub fn of(topic: &TopicSurvey, check_seconds: f64) -> Result<Self, Failure> {
+    pub fn of(topic: &TopicSurvey, check_seconds: f64) -> Result<Self, FatalError> {
         let bytes_per_offset = topic.bytes_per_offset();
         Ok(Self {
             name: topic.name.clone(),
             replicas: topic.replicas(),
-            retention: Retention::of(topic.settings.as_ref().map_err(Failure::clone)?),
+            retention: Retention::of(topic.settings.as_ref().map_err(FatalError::clone)?),
             rates: topic.partitions.iter().map(|partition| partition.offsets_per_second * bytes_per_offset).collect(),
             check_seconds,
             bytes: topic.bytes().map(|bytes| bytes as f64),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use offtake_core::{FatalError, Partition, now_ms};
 use offtake_kafka::{Admin, Margin, Retention, Survey};
-use offtake_model::{Failure, Partition, now_ms};
 use serde::Serialize;
 
 pub struct Reader {
@@ -59,7 +59,7 @@ impl Reader {
         names.into_iter().filter_map(read).collect()
     }
 
-    pub fn backlogs(&self, admin: &Admin, survey: &Survey) -> Result<Vec<Backlog>, Failure> {
+    pub fn backlogs(&self, admin: &Admin, survey: &Survey) -> Result<Vec<Backlog>, FatalError> {
         let mut backlogs = Vec::new();
         for topic in &survey.topics {
             let Ok(retention) = topic.settings.as_ref().map(Retention::of) else { continue };

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use offtake_model::text::{printable, span_text};
-use offtake_runtime::{Failure, Observation, PlanSummary, State, Watch};
+use offtake_core::text::{printable, span_text};
+use offtake_runtime::{FatalError, Observation, PlanSummary, State, Watch};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
@@ -24,7 +24,7 @@ struct Entry {
     /// When the last sample was taken, and the count of records then.
     sampled: (Instant, u64),
     samples: VecDeque<Sample>,
-    ended: Option<Result<(), Failure>>,
+    ended: Option<Result<(), FatalError>>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -65,7 +65,7 @@ impl Board {
         self.entries().insert(entry.plan.name.clone(), entry);
     }
 
-    pub fn end(&self, name: &str, failure: Option<&Failure>) {
+    pub fn end(&self, name: &str, failure: Option<&FatalError>) {
         if let Some(entry) = self.entries().get_mut(name) {
             entry.ended = Some(failure.cloned().map_or(Ok(()), Err));
         }

@@ -5,9 +5,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const MOST_CONNECTIONS: usize = 64;
-const LARGEST_REQUEST: usize = 32 << 10;
-const MOST_HEADERS: usize = 100;
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 32 << 10;
+const MAX_HEADERS: usize = 100;
 /// For the whole request, and again for the whole response.
 const DEADLINE: Duration = Duration::from_secs(5);
 /// Whatever a record holds, the page can run and fetch only what the binary serves.
@@ -50,7 +50,7 @@ pub fn serve(listener: TcpListener, respond: impl Fn(&Request<'_>) -> Response +
     std::thread::spawn(move || {
         loop {
             // Each connection holds one reference. Those past the limit wait to be accepted.
-            match (Arc::strong_count(&respond) <= MOST_CONNECTIONS).then(|| listener.accept()) {
+            match (Arc::strong_count(&respond) <= MAX_CONNECTIONS).then(|| listener.accept()) {
                 Some(Ok((stream, _))) => {
                     let respond = respond.clone();
                     let _ = std::thread::Builder::new().spawn(move || converse(stream, &*respond));
@@ -88,10 +88,10 @@ fn converse(mut stream: TcpStream, respond: &dyn Fn(&Request<'_>) -> Response) -
 
 /// `None` while the request is not whole.
 fn answer(received: &[u8], respond: &dyn Fn(&Request<'_>) -> Response) -> Option<Vec<u8>> {
-    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let response = match request.parse(received) {
-        Ok(httparse::Status::Partial) if received.len() <= LARGEST_REQUEST => return None,
+        Ok(httparse::Status::Partial) if received.len() <= MAX_REQUEST_BYTES => return None,
         Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
             Response::text("431 Request Header Fields Too Large", "The limits are 32 KiB and 100 headers.")
         }
@@ -124,7 +124,7 @@ mod tests {
         let request = b"GET /metrics?a=b HTTP/1.1\r\nHost: localhost\r\n\r\n";
         assert_eq!(status_of(request).unwrap(), "200");
         assert!((0..request.len()).all(|length| status_of(&request[..length]).is_none()));
-        assert_eq!(status_of(&[b"GET /".as_slice(), &[b'a'; LARGEST_REQUEST]].concat()).unwrap(), "431");
+        assert_eq!(status_of(&[b"GET /".as_slice(), &[b'a'; MAX_REQUEST_BYTES]].concat()).unwrap(), "431");
         let mut random = fastrand::Rng::with_seed(80);
         for _ in 0..20_000 {
             let mut damaged = *request;

@@ -8,7 +8,7 @@ use std::net::{SocketAddr, TcpListener};
 
 pub use board::Board;
 use http::{Request, Response};
-use offtake_runtime::Failure;
+use offtake_runtime::FatalError;
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/", "text/html; charset=utf-8", include_str!("page.html")),
@@ -24,10 +24,11 @@ pub fn address(text: &str) -> Result<String, &'static str> {
 }
 
 /// Serves until the process ends.
-pub fn serve(address: &str, board: Board) -> Result<(), Failure> {
+pub fn serve(address: &str, board: Board) -> Result<(), FatalError> {
     let bound = TcpListener::bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
-    let (local, listener) = bound
-        .map_err(|error| Failure::failed(format!("cannot listen on {address}: {error}. Choose another `--listen`")))?;
+    let (local, listener) = bound.map_err(|error| {
+        FatalError::failed(format!("cannot listen on {address}: {error}. Choose another `--listen`"))
+    })?;
     tracing::info!("the status page is at http://{local}/");
     if !local.ip().is_loopback() {
         tracing::warn!("the status page has no login, and shows the start of bad records to whoever can reach {local}");

@@ -4,7 +4,7 @@
 use std::fs;
 use std::process::Command;
 
-use offtake_model::now_ms;
+use offtake_core::now_ms;
 use offtake_testkit::{Database, Login, Process, checker, wait_until};
 
 use crate::scene::{NUMBERED, Scene, lines};

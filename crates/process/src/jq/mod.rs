@@ -6,18 +6,18 @@ use jaq_core::data::JustLut;
 use jaq_core::load::{Arena, Error as LoadError, File, Loader};
 use jaq_core::{Compiler, Ctx, Filter, Vars};
 use jaq_json::{Num, Val};
+use offtake_core::text::excerpt;
+use offtake_core::{Batch, Partition, Processed, Record, Variable};
 use offtake_engine::{Pending, Processor};
 use offtake_formats::envelope::{header_object, meta_object};
-use offtake_model::text::excerpt;
-use offtake_model::{Batch, Partition, Processed, Record, Variable};
 
 use self::values::{read_json, text_or_bytes, write_json};
 
 /// For one record.
-const MOST_OUTPUTS: usize = 100_000;
-const MOST_OUTPUT_BYTES: usize = 64 << 20;
+const MAX_OUTPUTS: usize = 100_000;
+const MAX_OUTPUT_BYTES: usize = 64 << 20;
 /// jaq's parser recurses, so a filter's size is bounded.
-const LONGEST_FILTER: usize = 64 << 10;
+const MAX_FILTER_BYTES: usize = 64 << 10;
 const FILTER_STACK: usize = 512 << 20;
 
 pub struct Jq {
@@ -35,7 +35,7 @@ pub fn check_jq(filter: &str) -> Result<(), String> {
 
 impl Jq {
     pub fn new(code: &str, reads_text: bool) -> Result<Self, String> {
-        if code.len() > LONGEST_FILTER {
+        if code.len() > MAX_FILTER_BYTES {
             return Err("the filter is longer than the limit of 64 KiB".into());
         }
         let named = Variable::NAMED.iter().map(|&(name, variable)| (format!("${name}"), variable));
@@ -68,9 +68,9 @@ impl Jq {
         let variable = |variable: &Variable| match variable {
             Variable::Topic => Val::from(partition.topic.clone()),
             Variable::Partition => number(partition.number.into()),
-            Variable::Offset => number(record.stamp.offset),
-            Variable::Timestamp if record.stamp.timestamp_ms < 0 => Val::Null,
-            Variable::Timestamp => number(record.stamp.timestamp_ms),
+            Variable::Offset => number(record.meta.offset),
+            Variable::Timestamp if record.meta.timestamp_ms < 0 => Val::Null,
+            Variable::Timestamp => number(record.meta.timestamp_ms),
             Variable::Key => record.key.map_or(Val::Null, text_or_bytes),
             Variable::Value => input.clone(),
             Variable::Meta => {
@@ -91,7 +91,7 @@ impl Jq {
             json.clear();
             write_json(json, &output, 0).map_err(|why| format!("jq gave what JSON cannot hold: {why}"))?;
             bytes += json.len();
-            if count == MOST_OUTPUTS || bytes > MOST_OUTPUT_BYTES {
+            if count == MAX_OUTPUTS || bytes > MAX_OUTPUT_BYTES {
                 return Err("jq gave more than the limit of 100,000 outputs or 64 MiB for one record".into());
             }
             crate::emit(out, record, Some(json.as_bytes()));
@@ -109,7 +109,7 @@ impl Processor for Jq {
                     crate::emit(&mut out, &record, None);
                     continue;
                 };
-                let applied = self.apply(&mut out, &mut json, &partitions[record.stamp.slot as usize], &record, value);
+                let applied = self.apply(&mut out, &mut json, &partitions[record.meta.slot as usize], &record, value);
                 applied.unwrap_or_else(|error| crate::fail(&mut out, &record, error));
             }
             Ok(out)

@@ -7,7 +7,7 @@ use jaq_json::{Map, Num, Val};
 use jiter::{Jiter, Peek};
 use offtake_formats::{check_json, push_json_string};
 
-const DEEPEST: usize = 200;
+const MAX_DEPTH: usize = 200;
 /// Saves a typical record's object from growing step by step.
 const USUAL_FIELDS: usize = 14;
 
@@ -36,7 +36,7 @@ fn read_value(json: &Bytes, parser: &mut Jiter<'_>, peek: Peek, depth: usize) ->
         false => Val::utf8_str(text.as_bytes().to_vec()),
     };
     Some(match peek {
-        _ if depth >= DEEPEST => return None,
+        _ if depth >= MAX_DEPTH => return None,
         Peek::Null => parser.known_null().map(|()| Val::Null).ok()?,
         Peek::True | Peek::False => Val::Bool(parser.known_bool(peek).ok()?),
         Peek::String => string(parser.known_str().ok()?),
@@ -74,7 +74,7 @@ pub fn text_or_bytes(bytes: &[u8]) -> Val {
 /// Unlike jaq's own writer, this refuses what is not JSON.
 pub fn write_json(out: &mut String, value: &Val, depth: usize) -> Result<(), &'static str> {
     match value {
-        _ if depth > DEEPEST => return Err("it nests deeper than the limit of 200"),
+        _ if depth > MAX_DEPTH => return Err("it nests deeper than the limit of 200"),
         Val::Num(Num::Float(float)) if !float.is_finite() => return Err("a number is infinite or NaN"),
         Val::Null => out.push_str("null"),
         Val::Bool(truth) => out.push_str(if *truth { "true" } else { "false" }),
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn the_limit_of_nesting_is_that_of_all_json() {
-        for depth in [DEEPEST - 1, DEEPEST, DEEPEST + 1, DEEPEST + 2, 1_000_000] {
+        for depth in [MAX_DEPTH - 1, MAX_DEPTH, MAX_DEPTH + 1, MAX_DEPTH + 2, 1_000_000] {
             let json = "[".repeat(depth) + &"]".repeat(depth);
             assert_eq!(read_json(json.as_bytes()).is_ok(), check_json(json.as_bytes()).is_ok(), "{depth}");
         }

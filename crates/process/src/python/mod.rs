@@ -1,5 +1,5 @@
-//! A pool of Python processes. Each is a lane that takes its records in order, and records whose calls must not overlap
-//! share a lane for as long as any of them is pending.
+//! A pool of Python processes. Each is a shard that takes its records in order, and records whose calls must not overlap
+//! share a shard for as long as any of them is pending.
 
 mod worker;
 
@@ -7,16 +7,16 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::mpsc;
 
+use offtake_core::{Batch, FatalError, Order, Partition, Processed, PythonSettings, Record};
 use offtake_engine::{Pending, Processor};
-use offtake_model::{Batch, Failure, Order, Partition, Processed, PythonSettings, Record};
 use parking_lot::Mutex;
 
 use self::worker::{Answer, Calls, Worker};
 
-type Job = (Calls, mpsc::Sender<Result<Vec<Answer>, Failure>>);
+type Job = (Calls, mpsc::Sender<Result<Vec<Answer>, FatalError>>);
 
 pub struct Pool {
-    lanes: Vec<mpsc::Sender<Job>>,
+    shards: Vec<mpsc::Sender<Job>>,
     order: Order,
     follows_bruco: bool,
     hasher: RandomState,
@@ -24,24 +24,24 @@ pub struct Pool {
 }
 
 struct Traffic {
-    /// Pending calls, by lane.
+    /// Pending calls, by shard.
     loads: Vec<usize>,
-    /// For each partition or key with pending calls: their lane and their number.
+    /// For each partition or key with pending calls: their shard and their number.
     pending: HashMap<u64, (usize, usize)>,
 }
 
 impl Traffic {
     fn enter(&mut self, thread: u64) -> usize {
-        let idlest = || (0..self.loads.len()).min_by_key(|&lane| self.loads[lane]).unwrap_or(0);
-        let (lane, calls) = self.pending.entry(thread).or_insert_with(|| (idlest(), 0));
+        let idlest = || (0..self.loads.len()).min_by_key(|&shard| self.loads[shard]).unwrap_or(0);
+        let (shard, calls) = self.pending.entry(thread).or_insert_with(|| (idlest(), 0));
         *calls += 1;
-        self.loads[*lane] += 1;
-        *lane
+        self.loads[*shard] += 1;
+        *shard
     }
 
     fn leave(&mut self, thread: u64) {
-        if let Some((lane, calls)) = self.pending.get_mut(&thread) {
-            self.loads[*lane] -= 1;
+        if let Some((shard, calls)) = self.pending.get_mut(&thread) {
+            self.loads[*shard] -= 1;
             *calls -= 1;
             if *calls == 0 {
                 self.pending.remove(&thread);
@@ -52,9 +52,9 @@ impl Traffic {
 
 impl Pool {
     /// Fails unless every process has loaded the handler.
-    pub fn start(settings: &PythonSettings, workers: usize, order: Order) -> Result<Self, Failure> {
+    pub fn start(settings: &PythonSettings, workers: usize, order: Order) -> Result<Self, FatalError> {
         let (ready, readiness) = mpsc::channel();
-        let lane = |number| {
+        let shard = |number| {
             let (sender, jobs) = mpsc::channel::<Job>();
             let (mut worker, ready, span) =
                 (Worker::new(settings.clone(), number), ready.clone(), tracing::Span::current());
@@ -65,18 +65,18 @@ impl Pool {
             });
             sender
         };
-        let lanes = (0..workers).map(lane).collect();
+        let shards = (0..workers).map(shard).collect();
         readiness.iter().take(workers).collect::<Result<(), _>>()?;
         let traffic = Mutex::new(Traffic { loads: vec![0; workers], pending: HashMap::new() });
-        Ok(Self { lanes, order, follows_bruco: settings.follows_bruco, hasher: RandomState::new(), traffic })
+        Ok(Self { shards, order, follows_bruco: settings.follows_bruco, hasher: RandomState::new(), traffic })
     }
 
     /// The same for records whose calls must keep their order.
     fn thread_of(&self, record: &Record<'_>) -> u64 {
         match (self.order, record.key) {
             (Order::Key, Some(key)) => self.hasher.hash_one(key),
-            (Order::Key | Order::Partition, _) => record.stamp.slot.into(),
-            (Order::None, _) => self.hasher.hash_one((record.stamp.slot, record.stamp.offset, record.index)),
+            (Order::Key | Order::Partition, _) => record.meta.slot.into(),
+            (Order::None, _) => self.hasher.hash_one((record.meta.slot, record.meta.offset, record.index)),
         }
     }
 
@@ -88,26 +88,26 @@ impl Pool {
 
 impl Processor for Pool {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
-        let mut calls: Vec<Calls> = self.lanes.iter().map(|_| Calls::default()).collect();
+        let mut calls: Vec<Calls> = self.shards.iter().map(|_| Calls::default()).collect();
         let mut traffic = self.traffic.lock();
         let place = |record: Record<'_>| {
             let thread = self.thread_of(&record);
-            let lane = traffic.enter(thread);
-            calls[lane].push(&partitions[record.stamp.slot as usize], &record);
-            (thread, lane)
+            let shard = traffic.enter(thread);
+            calls[shard].push(&partitions[record.meta.slot as usize], &record);
+            (thread, shard)
         };
         let places: Vec<_> = batch.good_records().filter(|record| self.is_called(record)).map(place).collect();
         drop(traffic);
-        let send = |(lane, calls): (&mpsc::Sender<Job>, Calls)| {
+        let send = |(shard, calls): (&mpsc::Sender<Job>, Calls)| {
             let (done, answers) = mpsc::channel();
-            // An idle lane is not waited for.
-            let _ = if calls.is_empty() { done.send(Ok(Vec::new())).ok() } else { lane.send((calls, done)).ok() };
+            // An idle shard is not waited for.
+            let _ = if calls.is_empty() { done.send(Ok(Vec::new())).ok() } else { shard.send((calls, done)).ok() };
             answers
         };
-        let waits: Vec<_> = self.lanes.iter().zip(calls).map(send).collect();
+        let waits: Vec<_> = self.shards.iter().zip(calls).map(send).collect();
 
         Box::new(move || {
-            let lost = || Failure::failed("a Python worker's thread has died, which is a fault in Offtake");
+            let lost = || FatalError::failed("a Python worker's thread has died, which is a fault in Offtake");
             let answers: Result<Vec<_>, _> =
                 waits.iter().map(|wait| wait.recv().map_err(|_| lost())?.map(Vec::into_iter)).collect();
             let mut traffic = self.traffic.lock();
@@ -120,7 +120,7 @@ impl Processor for Pool {
                 match self.is_called(&record) {
                     true => places
                         .next()
-                        .and_then(|&(_, lane)| answers[lane].next())
+                        .and_then(|&(_, shard)| answers[shard].next())
                         .ok_or_else(lost)?
                         .apply(&mut out, &record),
                     false if self.follows_bruco => crate::fail(

@@ -8,11 +8,11 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use offtake_model::text::printable;
-use offtake_model::{Failure, Partition, Processed, PythonSettings, Record};
+use offtake_core::text::printable;
+use offtake_core::{FatalError, Partition, Processed, PythonSettings, Record};
 
 const SCRIPT: &str = include_str!("worker.py");
-const LONGEST_ANSWER: usize = 64 << 20;
+const MAX_ANSWER_BYTES: usize = 64 << 20;
 /// Importing a handler may take longer than any call of it.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// Answers are held back this long at most, to be sent together.
@@ -46,8 +46,8 @@ impl Calls {
         out.extend_from_slice(&length_of(record.value));
         out.extend_from_slice(record.value.unwrap_or_default());
         out.extend_from_slice(&partition.number.to_le_bytes());
-        out.extend_from_slice(&record.stamp.offset.to_le_bytes());
-        out.extend_from_slice(&record.stamp.timestamp_ms.to_le_bytes());
+        out.extend_from_slice(&record.meta.offset.to_le_bytes());
+        out.extend_from_slice(&record.meta.timestamp_ms.to_le_bytes());
         for field in [Some(partition.topic.as_bytes()), record.key]
             .into_iter()
             .chain(record.headers.flat_map(|(name, value)| [Some(name), value]))
@@ -80,7 +80,7 @@ impl Answer {
             REWRITTEN => {
                 let (value, key) = (field().flatten(), field().flatten());
                 out.origins.push(record.index);
-                out.batch.push(record.stamp, key, value);
+                out.batch.push(record.meta, key, value);
                 while let Some((name, value)) = field().zip(field()) {
                     out.batch.push_header(name.unwrap_or_default(), value);
                 }
@@ -105,7 +105,7 @@ impl Process {
         self.channel.read_exact(&mut head)?;
         let [kind, length @ ..] = head;
         let length = Some(u32::from_le_bytes(length) as usize)
-            .filter(|&length| length <= LONGEST_ANSWER)
+            .filter(|&length| length <= MAX_ANSWER_BYTES)
             .ok_or(ErrorKind::InvalidData)?;
         let mut bytes = vec![0; length];
         self.channel.read_exact(&mut bytes)?;
@@ -142,7 +142,7 @@ impl Worker {
         Self { settings, number, process: None }
     }
 
-    pub fn start(&mut self) -> Result<(), Failure> {
+    pub fn start(&mut self) -> Result<(), FatalError> {
         let PythonSettings { path, interpreter, environment, timeout, follows_bruco } = &self.settings;
         let spawn = || {
             // A socket of its own, so that nothing that the handler prints can get into it.
@@ -164,7 +164,7 @@ impl Worker {
             io::Result::Ok(Process { child, channel: BufReader::with_capacity(1 << 16, ours) })
         };
         let mut process = spawn().map_err(|error| {
-            Failure::usage(format!(
+            FatalError::usage(format!(
                 "cannot run {}: {error}. Install Python, or set `interpreter`",
                 interpreter.display()
             ))
@@ -183,11 +183,15 @@ impl Worker {
             }
             Err(error) => format!("Python {}", process.end(&error, START_TIMEOUT)),
         };
-        Err(Failure::usage(format!("cannot load the handler {} with {}: {why}", path.display(), interpreter.display())))
+        Err(FatalError::usage(format!(
+            "cannot load the handler {} with {}: {why}",
+            path.display(),
+            interpreter.display()
+        )))
     }
 
     /// One answer for each call. After a worker is lost, the calls go one by one until the culprit is found.
-    pub fn answer(&mut self, calls: &Calls) -> Result<Vec<Answer>, Failure> {
+    pub fn answer(&mut self, calls: &Calls) -> Result<Vec<Answer>, FatalError> {
         let mut answers = Vec::with_capacity(calls.ends.len());
         let (mut is_wary, mut tries) = (false, 0);
         while answers.len() < calls.ends.len() {

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, Hash};
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use foldhash::quality::RandomState;
-use offtake_model::{Failure, Findings, Partition, Stamp};
-use offtake_tables::{Database, Sides, Sqlite};
+use offtake_core::{FatalError, Findings, Partition, RecordMetadata};
+use offtake_sql_sink::{Database, Sides, Sqlite};
 
 const ROWS_AT_ONCE: u64 = 5000;
 
@@ -26,8 +26,8 @@ pub(super) struct Digests {
     found: Side,
 }
 
-fn failure(error: io::Error) -> Failure {
-    Failure::failed(format!(
+fn failure(error: io::Error) -> FatalError {
+    FatalError::failed(format!(
         "cannot keep the audit's hashes in a temporary file: {error}. Point TMPDIR at a folder with room"
     ))
 }
@@ -50,7 +50,7 @@ impl Side {
         }
     }
 
-    fn load(self, database: &mut Sqlite, table: &str, partitions: &[Partition]) -> Result<(), Failure> {
+    fn load(self, database: &mut Sqlite, table: &str, partitions: &[Partition]) -> Result<(), FatalError> {
         let mut file = self.outcome.and_then(|()| Ok(self.file.into_inner()?)).map_err(failure)?;
         file.rewind().map_err(failure)?;
         let mut file = BufReader::new(file);
@@ -73,7 +73,7 @@ impl Side {
 }
 
 impl Digests {
-    pub fn new() -> Result<Self, Failure> {
+    pub fn new() -> Result<Self, FatalError> {
         Ok(Self {
             hasher: RandomState::default(),
             expected: Side::new().map_err(failure)?,
@@ -81,12 +81,12 @@ impl Digests {
         })
     }
 
-    pub fn expect(&mut self, id: impl Hash, content: impl Hash, stamp: Stamp) {
+    pub fn expect(&mut self, id: impl Hash, content: impl Hash, meta: RecordMetadata) {
         self.expected.push([
             self.hasher.hash_one(id),
             self.hasher.hash_one(content),
-            stamp.slot.into(),
-            stamp.offset as u64,
+            meta.slot.into(),
+            meta.offset as u64,
         ]);
     }
 
@@ -94,7 +94,7 @@ impl Digests {
         self.found.push([self.hasher.hash_one(id), self.hasher.hash_one(content), u64::MAX, 0]);
     }
 
-    pub fn compare(self, partitions: &[Partition], findings: &mut Findings) -> Result<(), Failure> {
+    pub fn compare(self, partitions: &[Partition], findings: &mut Findings) -> Result<(), FatalError> {
         let Self { expected, found, .. } = self;
         findings.expected += expected.count;
         findings.found += found.count;
@@ -111,6 +111,6 @@ impl Digests {
             found: "SELECT * FROM found".into(),
             surplus: None,
         };
-        Ok(offtake_tables::compare(database, &sides, findings)?)
+        Ok(offtake_sql_sink::compare(database, &sides, findings)?)
     }
 }

@@ -5,18 +5,20 @@ mod rerun;
 mod scope;
 mod witnesses;
 
+use crate::Failure;
+use offtake_core::*;
 use offtake_engine::PositionStore;
-use offtake_files::{Appended, Instance};
-use offtake_model::*;
-use offtake_tables::TableAudit;
+use offtake_file_sink::Appended;
+use offtake_local::Instance;
+use offtake_sql_sink::TableAudit;
 use serde::Serialize;
 
 use self::scope::Scope;
-use self::witnesses::{FileWitness, TopicWitness, Witness};
+use self::witnesses::{FileVerifier, TopicVerifier, Verifier};
 use crate::sinks::{leaf_plans, rolled};
 use crate::stores::with_stores;
 use crate::tables::with_table_sink;
-use crate::wiring::onlooking;
+use crate::wiring::read_only_plan;
 use crate::{Pipeline, ResetTarget};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -84,19 +86,19 @@ impl Pipeline {
     ///
     /// Steps run again, so a handler's side effects do too.
     pub fn audit(&self, since: Option<ResetTarget>) -> Result<Audit, Failure> {
-        if !self.0.source.is_kafka() {
+        if !self.plan.source.is_kafka() {
             return Err(Failure::usage(
                 "an audit reads a topic again, and this pipeline reads files. Audit the one that reads its output",
             ));
         }
-        if self.0.store == Store::None {
+        if self.plan.store == Store::None {
             return Err(Failure::usage(
                 "under `positions: none`, nothing says what this pipeline has written. Choose another with `--pipeline`",
             ));
         }
-        let (_broker, plan) = &onlooking(&self.0)?;
+        let (_broker, plan) = &read_only_plan(&self.plan)?;
         let since = since.map(ResetTarget::start).transpose()?;
-        let mut scope = with_stores(&self.0, |stores| Scope::read(plan, since, stores))?;
+        let mut scope = with_stores(&self.plan, |stores| Scope::read(plan, since, stores))?;
         let mut audit =
             Audit { gap_offsets: scope.offsets_passed_over(), unread_offsets: scope.unread, ..Audit::default() };
         audit.findings.unchecked.append(&mut scope.unchecked);
@@ -125,13 +127,14 @@ impl Pipeline {
 
 impl Auditor<'_> {
     /// `plan` is the sink's own. Returns whether it could be checked.
-    fn sink(&mut self, plan: &Plan, number: u32, shape: Option<&Shape>) -> Result<bool, Failure> {
+    fn sink(&mut self, plan: &Plan, number: u32, shape: Option<&TransformSettings>) -> Result<bool, FatalError> {
         let sink = &plan.sink;
-        let has_template = shape.is_some_and(|shape| !Shape { filters: Vec::new(), ..shape.clone() }.is_plain());
+        let has_template =
+            shape.is_some_and(|shape| !TransformSettings { filters: Vec::new(), ..shape.clone() }.is_plain());
         match sink {
             _ if has_template => return Ok(self.pass_over(sink, "a template may use the time of its run")),
             SinkSettings::Sqlite { path, .. } if !path.exists() => {
-                Err(Failure::data_missing(format!("{} is gone. Restore it", path.display())))
+                Err(FatalError::data_missing(format!("{} is gone. Restore it", path.display())))
             }
             SinkSettings::File(file) if file.text.encoding == Encoding::Verbatim => {
                 return Ok(self.pass_over(sink, "nothing shows where a record ends"));
@@ -143,9 +146,9 @@ impl Auditor<'_> {
                         Appended::new(&file.root, None, &Instance::new(&plan.data_dir, &plan.name), number).readback()
                     }
                 };
-                self.examine(FileWitness::new(files, file, &plan.source.topics)?, shape)
+                self.examine(FileVerifier::new(files, file, &plan.source.topics)?, shape)
             }
-            SinkSettings::Kafka(settings) => self.examine(TopicWitness::new(plan, settings)?, shape),
+            SinkSettings::Kafka(settings) => self.examine(TopicVerifier::new(plan, settings)?, shape),
             _ => match with_table_sink!(plan, sink, "", |mut sink| {
                 sink.select(number);
                 self.examine(TableAudit::begin(sink)?, shape)
@@ -162,18 +165,18 @@ impl Auditor<'_> {
         false
     }
 
-    fn examine(&mut self, mut witness: impl Witness, shape: Option<&Shape>) -> Result<(), Failure> {
+    fn examine(&mut self, mut verifier: impl Verifier, shape: Option<&TransformSettings>) -> Result<(), FatalError> {
         let mut scope = self.scope.clone();
         let (Self { plan, audit, .. }, scope) = (self, &mut scope);
-        if let Some(newer) = witness.snapshot().filter(|_| plan.store == Store::Sink) {
+        if let Some(newer) = verifier.snapshot().filter(|_| plan.store == Store::Sink) {
             scope
                 .ends
                 .iter_mut()
                 .filter_map(|(partition, end)| Some((newer.get(partition)?, end)))
                 .for_each(|(newer, end)| *end = newer.clone());
         }
-        let letters = witness.letters()?.map_or_else(|| crate::letters::letters(plan), Ok)?;
-        let letters = letters.into_iter().filter(|offtake_tables::Letter { partition, offset, .. }| {
+        let letters = verifier.letters()?.map_or_else(|| crate::letters::letters(plan), Ok)?;
+        let letters = letters.into_iter().filter(|offtake_sql_sink::Letter { partition, offset, .. }| {
             scope
                 .begins
                 .get(partition)
@@ -181,10 +184,10 @@ impl Auditor<'_> {
         });
         let letters: Vec<_> = letters.collect();
         // The good lines of the others have landed.
-        let whole = letters.iter().filter(|letter| !letter.error.starts_with(offtake_model::Batch::IN_PART));
+        let whole = letters.iter().filter(|letter| !letter.error.starts_with(offtake_core::Batch::IN_PART));
         let whole: Vec<_> = whole.map(|letter| (letter.partition.clone(), letter.offset)).collect();
-        let fates = rerun::rerun(plan, shape, scope, &whole, &mut witness)?;
-        let left_out = witness.compare(&scope.begins.keys().cloned().collect::<Vec<_>>(), &mut audit.findings)?;
+        let fates = rerun::rerun(plan, shape, scope, &whole, &mut verifier)?;
+        let left_out = verifier.compare(&scope.begins.keys().cloned().collect::<Vec<_>>(), &mut audit.findings)?;
         (audit.read, audit.dead_letters) = (fates.records, letters.len() as u64);
         audit.rejected = audit.rejected.max(fates.rejected);
         audit.filtered += fates.filtered + left_out;

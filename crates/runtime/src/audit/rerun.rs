@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use offtake_core::*;
 use offtake_engine::*;
 use offtake_kafka::KafkaSource;
-use offtake_messages::MessageShaper;
-use offtake_model::*;
+use offtake_messages::MessageTransform;
 
 use super::scope::Scope;
 use crate::schemas::WithSchemas;
@@ -30,9 +30,9 @@ impl Processor for Exclusion {
         Box::new(move || {
             let mut kept = Processed::default();
             for record in batch.good_records() {
-                let ranges = self.0.get(&partitions[record.stamp.slot as usize]).map_or(&[][..], Vec::as_slice);
-                let next = ranges.get(ranges.partition_point(|range| range.end <= record.stamp.offset));
-                if next.is_none_or(|range| range.start > record.stamp.offset) {
+                let ranges = self.0.get(&partitions[record.meta.slot as usize]).map_or(&[][..], Vec::as_slice);
+                let next = ranges.get(ranges.partition_point(|range| range.end <= record.meta.offset));
+                if next.is_none_or(|range| range.start > record.meta.offset) {
                     kept.push(&record, record.value);
                 }
             }
@@ -42,7 +42,7 @@ impl Processor for Exclusion {
     }
 }
 
-struct Shaping(MessageShaper);
+struct Shaping(MessageTransform);
 
 impl Processor for Shaping {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
@@ -54,8 +54,9 @@ impl Processor for Shaping {
 struct Counting<'a, S>(&'a mut S, &'a mut u64);
 
 fn at_once<T>(outcome: Outcome<T>) -> Outcome<T> {
-    outcome
-        .map_err(|trouble| if let Trouble::BadRecords(_) = trouble { trouble } else { Trouble::Fatal(trouble.into()) })
+    outcome.map_err(
+        |error| if let ConnectorError::BadRecords(_) = error { error } else { ConnectorError::Fatal(error.into()) },
+    )
 }
 
 impl<S: Sink> Sink for Counting<'_, S> {
@@ -68,8 +69,8 @@ impl<S: Sink> Sink for Counting<'_, S> {
     fn commit(&mut self, commit: &Commit<'_, OutputOf<S>>) -> Outcome {
         at_once(self.0.commit(commit))?;
         let mut last = None;
-        let stamps = commit.parts.iter().flat_map(|part| part.batch.good_records()).map(|record| Some(record.stamp));
-        *self.1 += stamps.filter(|stamp| std::mem::replace(&mut last, *stamp) != *stamp).count() as u64;
+        let metadata = commit.parts.iter().flat_map(|part| part.batch.good_records()).map(|record| Some(record.meta));
+        *self.1 += metadata.filter(|meta| std::mem::replace(&mut last, *meta) != *meta).count() as u64;
         Ok(())
     }
 }
@@ -88,11 +89,11 @@ fn merged(mut ranges: Vec<Range<i64>>) -> Vec<Range<i64>> {
 
 pub(super) fn rerun(
     plan: &Plan,
-    shape: Option<&Shape>,
+    shape: Option<&TransformSettings>,
     scope: &Scope,
     letters: &[(Partition, i64)],
-    witness: &mut impl Sink,
-) -> Result<Fates, Failure> {
+    verifier: &mut impl Sink,
+) -> Result<Fates, FatalError> {
     let mut excluded = scope.passed_over.clone();
     letters
         .iter()
@@ -105,7 +106,7 @@ pub(super) fn rerun(
         steps.insert(0, Box::new(Exclusion(excluded, left_out.clone())));
     }
     if let Some(shape) = shape.filter(|shape| !shape.is_plain()) {
-        steps.push(Box::new(Shaping(MessageShaper::new(shape)?)));
+        steps.push(Box::new(Shaping(MessageTransform::new(shape)?)));
     }
     // Only the partitions that have positions, and whatever retention takes meanwhile is passed over.
     let mut plan = plan.clone();
@@ -114,15 +115,15 @@ pub(super) fn rerun(
         partitions: Some(vec![partition.number]),
     };
     plan.source.topics = TopicSelection(scope.begins.keys().map(entry).collect());
-    (plan.source.lane, plan.source.group) = (Lane::ONLY, None);
+    (plan.source.shard, plan.source.group) = (Shard::ONLY, None);
     let (status, stop, mut reached) = (Status::default(), Stop::default(), 0);
     let mut source = KafkaSource::new(&plan, true, &status, &stop)?;
     source.end_at(scope.ends.iter().map(|(partition, end)| (partition.clone(), end.offset)).collect());
     Engine {
         source: Box::new(WithSchemas::new(Box::new(source), &plan.decoding)),
-        courier: Courier::new(
-            Counting(witness, &mut reached),
-            Keeper::OnTimer(Box::new(MemoryStore::starting_at(scope.begins.clone()))),
+        coordinator: DeliveryCoordinator::new(
+            Counting(verifier, &mut reached),
+            DeliveryMode::NoGuarantee(Box::new(MemoryStore::starting_at(scope.begins.clone()))),
             None,
         ),
         surveyor: start::Surveyor::without_traces(Start::Earliest, OnGap::Skip),

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use offtake_core::text::counted;
+use offtake_core::{FatalError, Partition, Plan, Position, Positions, RangeKind, Start, pick};
 use offtake_engine::Outcome;
 use offtake_engine::start::Problem;
-use offtake_model::text::counted;
-use offtake_model::{Failure, MoveKind, Partition, Plan, Position, Positions, Start, pick};
 
 use crate::stores::Stores;
 
@@ -32,7 +32,7 @@ impl Scope {
         let survey = stores.survey()?;
         let ends = pick(&survey.positions(), &survey.partitions);
         if ends.is_empty() {
-            return Err(Failure::usage(
+            return Err(FatalError::usage(
                 "this pipeline has saved no positions, so there is nothing to audit. Run it first",
             )
             .into());
@@ -64,7 +64,7 @@ impl Scope {
             }
             *begin = Position { offset: begin.offset.min(end).max(first), ..ends[partition].clone() };
             let mut gaps = 0;
-            for jump in lines().filter(|line| line.kind != MoveKind::Batch.word()) {
+            for jump in lines().filter(|line| line.kind != RangeKind::Batch.word()) {
                 has_gone_back |= jump.to_offset < jump.from_offset;
                 gaps += (jump.to_offset.min(first) - jump.from_offset).max(0);
                 // A later rewind reads some of them after all.

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
-use offtake_engine::{Commit, Encoder, Outcome, OutputOf, Sink, Tally};
-use offtake_files::{Readback, TextSink};
-use offtake_model::*;
-use offtake_tables::{Database, Letter, TableAudit};
+use offtake_core::*;
+use offtake_engine::{Commit, EncodeStats, Encoder, Outcome, OutputOf, Sink};
+use offtake_file_sink::{Readback, TextSink};
+use offtake_sql_sink::{Database, Letter, TableAudit};
 
 use super::digests::{Digests, first_field};
 use crate::excerpt::scan;
 
-pub(super) trait Witness: Sink {
+pub(super) trait Verifier: Sink {
     /// Those that go with what it will find, if it knows better than the store.
     fn snapshot(&self) -> Option<&Positions> {
         None
@@ -23,10 +23,10 @@ pub(super) trait Witness: Sink {
     }
 
     /// `partitions` are by slot. Returns how many rows the sink's own filter left out.
-    fn compare(self, partitions: &[Partition], findings: &mut Findings) -> Result<u64, Failure>;
+    fn compare(self, partitions: &[Partition], findings: &mut Findings) -> Result<u64, FatalError>;
 }
 
-impl<D: Database> Witness for TableAudit<D> {
+impl<D: Database> Verifier for TableAudit<D> {
     fn snapshot(&self) -> Option<&Positions> {
         Some(&self.positions)
     }
@@ -35,12 +35,12 @@ impl<D: Database> Witness for TableAudit<D> {
         TableAudit::letters(self)
     }
 
-    fn compare(self, _partitions: &[Partition], findings: &mut Findings) -> Result<u64, Failure> {
+    fn compare(self, _partitions: &[Partition], findings: &mut Findings) -> Result<u64, FatalError> {
         Ok(TableAudit::compare(self, findings)?)
     }
 }
 
-pub(super) struct FileWitness {
+pub(super) struct FileVerifier {
     sink: TextSink<Readback>,
     files: Readback,
     /// Each with its header.
@@ -48,14 +48,14 @@ pub(super) struct FileWitness {
     digests: Digests,
 }
 
-impl FileWitness {
-    pub fn new(files: Readback, settings: &FileSettings, topics: &TopicSelection) -> Result<Self, Failure> {
+impl FileVerifier {
+    pub fn new(files: Readback, settings: &FileSettings, topics: &TopicSelection) -> Result<Self, FatalError> {
         let sink = TextSink::new(files.clone(), &settings.text, &settings.below_root, topics);
         Ok(Self { sink, files, destinations: BTreeMap::new(), digests: Digests::new()? })
     }
 }
 
-impl Sink for FileWitness {
+impl Sink for FileVerifier {
     type Encoder = <TextSink<Readback> as Sink>::Encoder;
 
     fn open(&mut self, positions: &Positions) -> Outcome<Self::Encoder> {
@@ -74,7 +74,7 @@ impl Sink for FileWitness {
                     self.digests.expect(
                         (destination, first_field(line)),
                         (destination, line),
-                        batch.record(record as usize).stamp,
+                        batch.record(record as usize).meta,
                     );
                     from = line_end + 1;
                 }
@@ -85,12 +85,12 @@ impl Sink for FileWitness {
     }
 }
 
-impl Witness for FileWitness {
+impl Verifier for FileVerifier {
     fn snapshot(&self) -> Option<&Positions> {
         self.files.positions()
     }
 
-    fn compare(mut self, partitions: &[Partition], findings: &mut Findings) -> Result<u64, Failure> {
+    fn compare(mut self, partitions: &[Partition], findings: &mut Findings) -> Result<u64, FatalError> {
         for (destination, header) in &self.destinations {
             let destination = destination.as_str();
             self.files.read(destination, header, |line| {
@@ -101,7 +101,7 @@ impl Witness for FileWitness {
     }
 }
 
-pub(super) struct TopicWitness<'a> {
+pub(super) struct TopicVerifier<'a> {
     plan: &'a Plan,
     settings: &'a TopicSettings,
     /// By slot.
@@ -115,7 +115,7 @@ pub(super) struct AsTheyAre;
 impl Encoder for AsTheyAre {
     type Output = ();
 
-    fn encode(&self, _batch: &Batch, _tally: &mut Tally) {}
+    fn encode(&self, _batch: &Batch, _tally: &mut EncodeStats) {}
 }
 
 /// What a record in a topic is known by, and what it holds.
@@ -125,13 +125,13 @@ fn hashed<'r>(topic: &'r str, record: &Record<'r>, kept: Kept) -> (impl Hash + u
     ((topic, key.or(record.value.map(first_field))), (topic, key, record.value, headers))
 }
 
-impl<'a> TopicWitness<'a> {
-    pub fn new(plan: &'a Plan, settings: &'a TopicSettings) -> Result<Self, Failure> {
+impl<'a> TopicVerifier<'a> {
+    pub fn new(plan: &'a Plan, settings: &'a TopicSettings) -> Result<Self, FatalError> {
         Ok(Self { plan, settings, topics: Vec::new(), written: BTreeSet::new(), digests: Digests::new()? })
     }
 }
 
-impl Sink for TopicWitness<'_> {
+impl Sink for TopicVerifier<'_> {
     type Encoder = AsTheyAre;
 
     fn open(&mut self, positions: &Positions) -> Outcome<AsTheyAre> {
@@ -144,19 +144,19 @@ impl Sink for TopicWitness<'_> {
 
     fn commit(&mut self, commit: &Commit<'_, ()>) -> Outcome {
         for record in commit.parts.iter().flat_map(|part| part.batch.good_records()) {
-            let topic = &self.topics[record.stamp.slot as usize];
+            let topic = &self.topics[record.meta.slot as usize];
             if !self.written.contains(topic) {
                 self.written.insert(topic.clone());
             }
             let (id, content) = hashed(topic, &record, self.settings.kept);
-            self.digests.expect(id, content, record.stamp);
+            self.digests.expect(id, content, record.meta);
         }
         Ok(())
     }
 }
 
-impl Witness for TopicWitness<'_> {
-    fn compare(mut self, partitions: &[Partition], findings: &mut Findings) -> Result<u64, Failure> {
+impl Verifier for TopicVerifier<'_> {
+    fn compare(mut self, partitions: &[Partition], findings: &mut Findings) -> Result<u64, FatalError> {
         let all = Kept { key: true, headers: true, timestamp: true };
         let mut is_whole = true;
         for topic in &self.written {

@@ -1,10 +1,11 @@
 //! `offsets import`: all positions at once, from what `offsets show --json` prints or from syslog-ng's persist file.
 
+use crate::Failure;
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use offtake_model::text::printable;
-use offtake_model::{Failure, MoveKind, Partition};
+use offtake_core::text::printable;
+use offtake_core::{FatalError, Partition, RangeKind};
 use serde::Deserialize;
 
 use super::ResetLine;
@@ -12,7 +13,7 @@ use super::overwrite::{Offsets, Overwrite, lock_unless_fenced};
 use crate::Pipeline;
 use crate::stores::with_stores;
 
-const LARGEST_FILE: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Deserialize)]
 struct Report {
@@ -37,12 +38,12 @@ struct ShownPartition {
     sinks: BTreeMap<String, i64>,
 }
 
-fn refused(why: impl std::fmt::Display) -> Failure {
-    Failure::usage(printable(&format!("cannot import the offsets: {why}. Nothing was changed")))
+fn refused(why: impl std::fmt::Display) -> FatalError {
+    FatalError::usage(printable(&format!("cannot import the offsets: {why}. Nothing was changed")))
 }
 
 /// Of several pipelines in the report, that of this name counts. So do the positions of `sink`, where it has its own.
-fn from_report(bytes: &[u8], name: &str, sink: Option<&str>) -> Result<Offsets, Failure> {
+fn from_report(bytes: &[u8], name: &str, sink: Option<&str>) -> Result<Offsets, FatalError> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let Report { mut pipelines } = serde_json::from_str(&text).map_err(|error| {
         refused(format!(
@@ -79,16 +80,16 @@ impl Pipeline {
         dry_run: bool,
     ) -> Result<Vec<ResetLine>, Failure> {
         let mut bytes = Vec::new();
-        if file.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(refused)? as u64 > LARGEST_FILE {
-            return Err(refused("the file is larger than the limit of 64 MiB"));
+        if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(refused)? as u64 > MAX_FILE_BYTES {
+            return Err(refused("the file is larger than the limit of 64 MiB").into());
         }
         let is_persist_file = offtake_import::is_persist_file(&bytes);
         let imported = match is_persist_file {
             true => offtake_import::PersistFile::parse(&bytes).map_err(refused)?.bookmarks(),
             false => from_report(&bytes, self.name(), None)?,
         };
-        let _lock = lock_unless_fenced(&self.0, dry_run)?;
-        with_stores(&self.0, |stores| {
+        let _lock = lock_unless_fenced(&self.plan, dry_run)?;
+        with_stores(&self.plan, |stores| {
             let survey = stores.survey()?;
             let (known, unknown): (Offsets, Offsets) =
                 imported.clone().into_iter().partition(|(partition, _)| survey.logs.contains_key(partition));
@@ -107,8 +108,9 @@ impl Pipeline {
                 None => Ok((index, known.clone())),
             };
             let offsets = stores.chosen(sink)?.map(of_sink).collect::<Result<_, _>>()?;
-            Overwrite { offsets, kind: MoveKind::Import, forgets_delivery: false, dry_run }.apply(stores, &survey)
+            Overwrite { offsets, kind: RangeKind::Import, forgets_delivery: false, dry_run }.apply(stores, &survey)
         })
+        .map_err(Failure::from)
     }
 }
 
@@ -132,7 +134,7 @@ mod tests {
             (one.replace('7', "7.5"), "floating point"),
         ] {
             assert!(
-                from_report(report(&partitions).as_bytes(), "new", None).unwrap_err().message.contains(why),
+                from_report(report(&partitions).as_bytes(), "new", None).unwrap_err().message().contains(why),
                 "{why}"
             );
         }

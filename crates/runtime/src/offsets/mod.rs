@@ -5,11 +5,13 @@ mod overwrite;
 mod rename;
 mod reset;
 
+use crate::Failure;
 use std::collections::BTreeMap;
 
+pub(crate) use self::rename::rename;
+use offtake_core::{HistoryEntry, Partition, Positions, Start};
 use offtake_engine::start::{Decision, SinkSurvey, Survey};
 use offtake_engine::{Outcome, Source, lowest};
-use offtake_model::{Failure, Partition, PastMove, Positions, Start};
 pub(crate) use rename::{read_sets, under_former_name};
 pub use reset::{Reset, ResetLine, ResetTarget};
 use serde::Serialize;
@@ -133,7 +135,7 @@ fn changes<'a>(
     after: impl Iterator<Item = &'a Positions>,
 ) -> Vec<ResetLine> {
     let before = lowest(before);
-    let line = |(partition, to): (Partition, offtake_model::Position)| ResetLine {
+    let line = |(partition, to): (Partition, offtake_core::Position)| ResetLine {
         from: before.get(&partition).map(|at| at.offset),
         topic: partition.topic,
         partition: partition.number,
@@ -145,7 +147,7 @@ fn changes<'a>(
 impl Pipeline {
     /// The saved position and the lag of each partition, and where a run would start.
     pub fn offsets(&self) -> Result<Vec<PartitionOffsets>, Failure> {
-        with_stores(&self.0, |stores| {
+        with_stores(&self.plan, |stores| {
             let survey = stores.survey()?;
             survey.warnings().iter().for_each(|warning| tracing::warn!(pipeline = self.name(), "{warning}"));
             if let Some(failure) = survey.failure() {
@@ -153,6 +155,7 @@ impl Pipeline {
             }
             describe(&survey, stores.source)
         })
+        .map_err(Failure::from)
     }
 
     /// The latest moves, newest first. Of several sinks, those of the last that keeps a history.
@@ -162,7 +165,7 @@ impl Pipeline {
 
     /// As [`Self::history`]. `sink` is the `id`, table, topic or path of one of several.
     pub fn history_of(&self, sink: Option<&str>, limit: u32) -> Result<Vec<HistoryLine>, Failure> {
-        let history = with_stores(&self.0, |stores| {
+        let history = with_stores(&self.plan, |stores| {
             stores.select()?;
             stores.history(sink, limit as usize)
         })?;
@@ -171,7 +174,7 @@ impl Pipeline {
                 "a position that is kept in Kafka or in memory keeps no history; those in tables and files do",
             )
         })?;
-        let line = |past: PastMove| HistoryLine {
+        let line = |past: HistoryEntry| HistoryLine {
             at: past.at,
             kind: past.kind,
             topic: past.partition.topic,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use offtake_core::{FatalError, OffsetRange, Partition, Plan, Position, Positions, RangeKind, SinkSettings, Store};
 use offtake_engine::start::{SinkSurvey, Survey};
 use offtake_engine::{Outcome, lowest};
-use offtake_files::Instance;
-use offtake_model::{Failure, Move, MoveKind, Partition, Plan, Position, Positions, SinkSettings, Store};
+use offtake_local::Instance;
 
 use super::ResetLine;
 use crate::stores::Stores;
@@ -17,14 +17,14 @@ pub(super) struct Overwrite {
     /// By the sink's index.
     pub offsets: BTreeMap<usize, Offsets>,
     /// `Keep` holds for the offsets that stay, and the others are then reset.
-    pub kind: MoveKind,
+    pub kind: RangeKind,
     /// Whether the target may now be missing or empty, though records were written to it.
     pub forgets_delivery: bool,
     pub dry_run: bool,
 }
 
 /// Only a table's positions can be changed under a running pipeline.
-pub(super) fn lock_unless_fenced(plan: &Plan, dry_run: bool) -> Result<Instance, Failure> {
+pub(super) fn lock_unless_fenced(plan: &Plan, dry_run: bool) -> Result<Instance, FatalError> {
     let mut instance = Instance::new(&plan.data_dir, &plan.name);
     let is_table = |sink: &SinkSettings| matches!(sink, SinkSettings::Postgres { .. } | SinkSettings::Sqlite { .. });
     let is_fenced = plan.store == Store::Sink && plan.sink.leaves().into_iter().all(is_table);
@@ -34,11 +34,11 @@ pub(super) fn lock_unless_fenced(plan: &Plan, dry_run: bool) -> Result<Instance,
     Ok(instance)
 }
 
-pub(super) fn check_within(partition: &Partition, offset: i64, first: i64, last: i64) -> Result<(), Failure> {
+pub(super) fn check_within(partition: &Partition, offset: i64, first: i64, last: i64) -> Result<(), FatalError> {
     if (first..=last).contains(&offset) {
         return Ok(());
     }
-    Err(Failure::usage(format!(
+    Err(FatalError::usage(format!(
         "offset {offset} is outside {partition}, where a position can be {first} to {last}. Nothing was changed"
     )))
 }
@@ -82,19 +82,19 @@ impl Overwrite {
             all.retain(|partition, at| self.forgets_delivery && at.delivered && !survey.logs.contains_key(partition));
             all.values_mut().for_each(|at| at.delivered = false);
             all.extend(positions.clone());
-            stores.each[index].reset(&self.moves(saved, &all))?;
+            stores.each[index].reset(&self.ranges(saved, &all))?;
         }
         let lowest = lowest(targets.values());
         // Or else the next run would stop for them.
         stores.surveyor.forget_noted(&lowest);
         let changed: Vec<_> = lowest.keys().cloned().collect();
-        stores.surveyor.note_hand_over(&offtake_model::pick(&survey.hand_over.offsets, &changed));
+        stores.surveyor.note_hand_over(&offtake_core::pick(&survey.hand_over.offsets, &changed));
         for store in stores.surveyor.other_stores() {
             let Ok(other) = store.read(&survey.partitions) else { continue };
             let mut behind = lowest.clone();
             behind.retain(|partition, at| other.positions.get(partition).is_some_and(|its| its.offset > at.offset));
             if other.other_target.is_none() && !behind.is_empty() {
-                store.reset(&self.moves(&other.positions, &behind))?;
+                store.reset(&self.ranges(&other.positions, &behind))?;
             }
         }
         // The mark is for all sinks, so one that was left out must still find the other consumer's offset.
@@ -102,8 +102,8 @@ impl Overwrite {
         for (_, sink) in survey.sinks.iter().enumerate().filter(|(index, _)| !targets.contains_key(index)) {
             settled.retain(|each, _| !is_behind_group(survey, sink, each));
         }
-        if let Some(Err(trouble)) = stores.mirror.as_ref().map(|group| group.mark_as_seen(&settled)) {
-            tracing::warn!("the next run may stop for the group's offsets: {}", Failure::from(trouble));
+        if let Some(Err(error)) = stores.mirror.as_ref().map(|group| group.mark_as_seen(&settled)) {
+            tracing::warn!("the next run may stop for the group's offsets: {}", FatalError::from(error));
         }
         Ok(lines)
     }
@@ -126,13 +126,13 @@ impl Overwrite {
         }
         // Saving any position ends the first start, so the rest must get theirs now.
         if sink.saved.positions.is_empty() || sink.saved.is_foreign {
-            offtake_model::seed(&mut positions, &sink.starts(stores.source, &survey.logs)?);
+            offtake_core::seed(&mut positions, &sink.starts(stores.source, &survey.logs)?);
             let unsettled = |partition: &&Partition| !positions.contains_key(partition);
             for partition in survey.partitions.iter().filter(unsettled).cloned().collect::<Vec<_>>() {
                 let log = &survey.logs[&partition];
                 if log.start < log.end {
                     let why = sink.decisions[&partition].explanation(&survey.group.name);
-                    return Err(Failure::usage(format!(
+                    return Err(FatalError::usage(format!(
                         "{partition} needs an offset too ({why}). Cover all partitions, if need be with `offtake offsets \
                          import`. Nothing was changed"
                     ))
@@ -144,11 +144,11 @@ impl Overwrite {
         Ok(positions)
     }
 
-    fn moves(&self, from: &Positions, to: &Positions) -> Vec<Move> {
+    fn ranges(&self, from: &Positions, to: &Positions) -> Vec<OffsetRange> {
         let jump = |(partition, to): (&Partition, &Position)| {
             let from = from.get(partition).unwrap_or(to).offset;
-            let kind = if self.kind == MoveKind::Keep && from != to.offset { MoveKind::Reset } else { self.kind };
-            Move::jump(partition.clone(), from, to.clone(), kind)
+            let kind = if self.kind == RangeKind::Keep && from != to.offset { RangeKind::Reset } else { self.kind };
+            OffsetRange::jump(partition.clone(), from, to.clone(), kind)
         };
         to.iter().map(jump).collect()
     }

@@ -1,11 +1,12 @@
 //! `offsets rename`: gives a pipeline what it has saved under a former name.
 
+use crate::Failure;
 use std::time::{Duration, Instant};
 
-use offtake_engine::{NoteStore, Notes, Outcome, Saved, Trouble};
-use offtake_files::{Instance, NoteFile};
-use offtake_model::text::printable;
-use offtake_model::{DeadLetters, Failure, Move, Partition, Plan, Positions, Store};
+use offtake_core::text::printable;
+use offtake_core::{DeadLetters, FatalError, OffsetRange, Partition, Plan, Positions, Store};
+use offtake_engine::{ConnectorError, NoteStore, Notes, Outcome, Saved};
+use offtake_local::{Instance, NoteFile};
 
 use super::ResetLine;
 use super::overwrite::lock_unless_fenced;
@@ -50,65 +51,66 @@ impl Pipeline {
     /// Moves the positions, history and dead letters of the pipeline's `former` name to its present one. No instance may
     /// run under the former name. If that has been done already, it returns no lines.
     pub fn rename_from(&self, former: &str, dry_run: bool) -> Result<Vec<ResetLine>, Failure> {
-        let plan = &self.0;
-        if former == plan.name {
-            return Err(Failure::usage("`--was` is the pipeline's present name. Put the new name into the file first"));
+        Ok(rename(&self.plan, former, dry_run)?)
+    }
+}
+
+pub(crate) fn rename(plan: &Plan, former: &str, dry_run: bool) -> Result<Vec<ResetLine>, FatalError> {
+    if former == plan.name {
+        return Err(FatalError::usage("`--was` is the pipeline's present name. Put the new name into the file first"));
+    }
+    let instance = lock_unless_fenced(plan, dry_run)?;
+    let (mut old_instance, mut holder) = (Instance::new(&plan.data_dir, former), String::new());
+    if old_instance.exists() && !dry_run {
+        old_instance.lock_or_refuse()?;
+        holder = old_instance.holder();
+    }
+    let (_, old) = with_stores(&under_former_name(plan, former), read_sets)?;
+    if let Some(other) = old.iter().find_map(|set| set.saved.other_target.as_ref()) {
+        return Err(FatalError::usage(printable(&format!(
+            "the positions of `{former}` belong to {}, and this pipeline writes to {}. Rename it before you change its target",
+            other.saved, other.configured
+        ))));
+    }
+    let lines = with_stores_as(plan, &holder, |stores| {
+        let (partitions, own) = read_sets(stores)?;
+        if old.iter().chain(&own).all(|set| set.saved.positions.is_empty()) {
+            let why =
+                format!("no positions are saved under the name `{former}`, for these sinks and topics. Check `--was`");
+            return Err(FatalError::usage(printable(&why)).into());
         }
-        let instance = lock_unless_fenced(plan, dry_run)?;
-        let (mut old_instance, mut holder) = (Instance::new(&plan.data_dir, former), String::new());
-        if old_instance.exists() && !dry_run {
-            old_instance.lock_or_refuse()?;
-            holder = old_instance.holder();
+        let adopted: Vec<_> = own.iter().zip(&old).map(|(own, old)| adopted(&own.saved, &old.saved, former)).collect();
+        let lines = super::changes(own.iter().map(|set| &set.saved.positions), adopted.iter());
+        if dry_run || lines.is_empty() {
+            return Ok(lines);
         }
-        let (_, old) = with_stores(&under_former_name(plan, former), read_sets)?;
-        if let Some(other) = old.iter().find_map(|set| set.saved.other_target.as_ref()) {
-            return Err(Failure::usage(printable(&format!(
-                "the positions of `{former}` belong to {}, and this pipeline writes to {}. Rename it before you change its target",
-                other.saved, other.configured
-            ))));
-        }
-        let lines = with_stores_as(plan, &holder, |stores| {
-            let (partitions, own) = read_sets(stores)?;
-            if old.iter().chain(&own).all(|set| set.saved.positions.is_empty()) {
-                let why = format!(
-                    "no positions are saved under the name `{former}`, for these sinks and topics. Check `--was`"
-                );
-                return Err(Failure::usage(printable(&why)).into());
+        // First, so that a run after an interrupted rename stops.
+        note_former_name(&instance, &old_instance, former);
+        instance.adopt_columns(&old_instance)?;
+        for (index, old) in old.iter().enumerate().filter(|(_, old)| !old.saved.positions.is_empty()) {
+            let store = &mut stores.each[index];
+            let of_files = own[index].saved.ranges_to_adopt(&under_present_name(plan, former, &old.saved.positions));
+            if !of_files.is_empty() {
+                store.reset(&of_files)?;
             }
-            let adopted: Vec<_> =
-                own.iter().zip(&old).map(|(own, old)| adopted(&own.saved, &old.saved, former)).collect();
-            let lines = super::changes(own.iter().map(|set| &set.saved.positions), adopted.iter());
-            if dry_run || lines.is_empty() {
-                return Ok(lines);
-            }
-            // First, so that a run after an interrupted rename stops.
-            note_former_name(&instance, &old_instance, former);
-            instance.adopt_columns(&old_instance)?;
-            for (index, old) in old.iter().enumerate().filter(|(_, old)| !old.saved.positions.is_empty()) {
-                let store = &mut stores.each[index];
-                let of_files = own[index].saved.moves_to_adopt(&under_present_name(plan, former, &old.saved.positions));
-                if !of_files.is_empty() {
-                    store.reset(&of_files)?;
-                }
-                await_lease(|| store.adopt(former, old.number, &partitions))?;
-            }
-            Ok(lines)
-        })?;
-        if !dry_run && old_instance.exists() {
-            let file = NoteFile::new(&old_instance, true);
-            file.write(&Notes { is_renamed: true, ..file.read() });
-        }
-        if !dry_run && plan.store != Store::Sink && matches!(plan.dead_letters, Some(DeadLetters::Table(_))) {
-            with_table_sink!(plan, &plan.sink, "", |mut sink| sink.adopt_letters(former)?);
+            await_lease(|| store.adopt(former, old.number, &partitions))?;
         }
         Ok(lines)
+    })?;
+    if !dry_run && old_instance.exists() {
+        let file = NoteFile::new(&old_instance, true);
+        file.write(&Notes { is_renamed: true, ..file.read() });
     }
+    if !dry_run && plan.store != Store::Sink && matches!(plan.dead_letters, Some(DeadLetters::Table(_))) {
+        with_table_sink!(plan, &plan.sink, "", |mut sink| sink.adopt_letters(former)?);
+    }
+    Ok(lines)
 }
 
 /// The positions that a sink will have of those under the former name.
 fn adopted(own: &Saved, old: &Saved, former: &str) -> Positions {
     let mut positions = Positions::new();
-    Move::apply_all(&mut positions, &own.moves_to_adopt(&old.positions));
+    OffsetRange::apply_all(&mut positions, &own.ranges_to_adopt(&old.positions));
     if !positions.is_empty() && !own.is_unmoved() && own.positions != old.positions {
         tracing::warn!(
             "records were committed under this name and under `{}`, so some may be doubled or missing. The further position \
@@ -137,7 +139,7 @@ fn await_lease(mut adopt: impl FnMut() -> Outcome) -> Outcome {
     let deadline = Instant::now() + LEASE_WAIT;
     loop {
         match adopt() {
-            Err(Trouble::Standby(_)) if Instant::now() < deadline => std::thread::sleep(Duration::from_secs(1)),
+            Err(ConnectorError::Standby(_)) if Instant::now() < deadline => std::thread::sleep(Duration::from_secs(1)),
             adopted => return adopted,
         }
     }

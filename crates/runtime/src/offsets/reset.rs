@@ -1,10 +1,11 @@
 //! `offsets reset`: finds the offsets that `--to` means.
 
+use crate::Failure;
 use std::str::FromStr;
 
+use offtake_core::{FatalError, Partition, Plan, RangeKind, Start, Store};
 use offtake_engine::Outcome;
 use offtake_engine::start::{CommittedBy, SinkSurvey, Survey};
-use offtake_model::{Failure, MoveKind, Partition, Plan, Start, Store};
 use serde::Serialize;
 
 use super::overwrite::{Offsets, Overwrite, check_within, lock_unless_fenced};
@@ -38,10 +39,10 @@ impl ResetTarget {
         }
     }
 
-    pub(crate) fn start(self) -> Result<Start, Failure> {
+    pub(crate) fn start(self) -> Result<Start, FatalError> {
         match self.0 {
             Place::At(start) => Ok(start),
-            Place::Saved | Place::Group => Err(Failure::usage(
+            Place::Saved | Place::Group => Err(FatalError::usage(
                 "`saved` and `group` are for `offsets reset`. Give `earliest`, `latest`, a time or an offset",
             )),
         }
@@ -81,7 +82,7 @@ impl Reset {
         Self { to, topics: Vec::new(), partitions: Vec::new(), sink: None, dry_run: false }
     }
 
-    fn narrow(&self, all: &[Partition]) -> Result<Vec<Partition>, Failure> {
+    fn narrow(&self, all: &[Partition]) -> Result<Vec<Partition>, FatalError> {
         let is_chosen = |each: &&Partition| {
             (self.topics.is_empty() || self.topics.contains(&each.topic))
                 && (self.partitions.is_empty() || self.partitions.contains(&each.number))
@@ -92,7 +93,7 @@ impl Reset {
         if all_found && !chosen.is_empty() {
             Ok(chosen)
         } else {
-            Err(Failure::usage(
+            Err(FatalError::usage(
                 "the pipeline reads no such topic or partition; `offtake offsets show` lists those that it does",
             ))
         }
@@ -111,8 +112,8 @@ pub struct ResetLine {
 impl Pipeline {
     /// Moves positions. With positions in a table, a running pipeline goes on from there; otherwise it must be stopped.
     pub fn reset(&self, reset: &Reset) -> Result<Vec<ResetLine>, Failure> {
-        let _lock = lock_unless_fenced(&self.0, reset.dry_run)?;
-        with_stores(&self.0, |stores| {
+        let _lock = lock_unless_fenced(&self.plan, reset.dry_run)?;
+        with_stores(&self.plan, |stores| {
             let survey = stores.survey()?;
             let chosen = reset.narrow(&survey.partitions)?;
             let sinks = stores.chosen(reset.sink.as_deref())?;
@@ -122,11 +123,11 @@ impl Pipeline {
                     sinks.map(|index| (index, located.clone())).collect()
                 }
                 Place::Group => sinks
-                    .map(|index| Ok((index, of_group(&self.0, &survey, &survey.sinks[index], &chosen)?)))
-                    .collect::<Result<_, Failure>>()?,
+                    .map(|index| Ok((index, of_group(&self.plan, &survey, &survey.sinks[index], &chosen)?)))
+                    .collect::<Result<_, FatalError>>()?,
                 Place::Saved => sinks
                     .map(|index| Ok((index, as_saved(&survey, &survey.sinks[index], &chosen)?)))
-                    .collect::<Result<_, Failure>>()?,
+                    .collect::<Result<_, FatalError>>()?,
             };
             // Where nothing else is wrong, what `saved` accepts is the target as it is.
             let forgets_delivery = match reset.to.0 {
@@ -134,9 +135,10 @@ impl Pipeline {
                 Place::Saved => survey.failure_among(|_| true).is_none(),
                 Place::Group => false,
             };
-            let kind = if matches!(reset.to.0, Place::At(_)) { MoveKind::Reset } else { MoveKind::Keep };
+            let kind = if matches!(reset.to.0, Place::At(_)) { RangeKind::Reset } else { RangeKind::Keep };
             Overwrite { offsets, kind, forgets_delivery, dry_run: reset.dry_run }.apply(stores, &survey)
         })
+        .map_err(Failure::from)
     }
 }
 
@@ -150,9 +152,9 @@ fn locate(stores: &mut Stores<'_>, survey: &Survey, chosen: &[Partition], start:
     Ok(chosen.iter().map(|partition| (partition.clone(), offset)).collect())
 }
 
-fn of_group(plan: &Plan, survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, Failure> {
+fn of_group(plan: &Plan, survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, FatalError> {
     let Some(group) = &plan.source.group else {
-        return Err(Failure::usage("this pipeline has no group whose offsets it reads. Set `source.group`"));
+        return Err(FatalError::usage("this pipeline has no group whose offsets it reads. Set `source.group`"));
     };
     let offset = |partition: &Partition| {
         let own = sink.saved.positions.get(partition).map(|saved| saved.offset);
@@ -171,13 +173,15 @@ fn of_group(plan: &Plan, survey: &Survey, sink: &SinkSurvey, chosen: &[Partition
     };
     let offsets: Offsets = chosen.iter().filter_map(offset).collect();
     if offsets.is_empty() {
-        return Err(Failure::usage(format!("group {group} has no offsets for these partitions. Nothing was changed")));
+        return Err(FatalError::usage(format!(
+            "group {group} has no offsets for these partitions. Nothing was changed"
+        )));
     }
     Ok(offsets)
 }
 
 /// From whatever has held the sink's positions. A group's copy is not among that.
-fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, Failure> {
+fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, FatalError> {
     let others = survey.positions();
     let offset = |partition: &Partition| {
         let in_group = survey.group.offsets.get(partition).filter(|it| it.committed_by == CommittedBy::Itself);
@@ -192,7 +196,7 @@ fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<
     };
     let offsets: Offsets = chosen.iter().filter_map(offset).collect();
     if offsets.is_empty() {
-        return Err(Failure::usage(
+        return Err(FatalError::usage(
             "nothing holds this pipeline's offsets any longer. Give `--to` another place, or run `offtake offsets import`",
         ));
     }

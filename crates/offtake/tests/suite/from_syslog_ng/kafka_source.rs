@@ -20,7 +20,7 @@ fn configure(scene: &Scene<'_>, options: &str, destination: &str) {
 fn the_sources_options_give_what_syslog_ng_4_gives() {
     let scene = Scene::new(1);
     scene.send(INPUT);
-    let host = offtake_model::host_name();
+    let host = offtake_core::host_name();
     for (options, template, expected) in [
         ("default-facility(local3)", "$FACILITY.$LEVEL", "local3.notice;".repeat(4).as_str()),
         ("default-level(err)", "$FACILITY.$LEVEL", &"user.err;".repeat(4)),

@@ -1,0 +1,1 @@
+//! The doctor, and the tools for topics.

@@ -1,0 +1,53 @@
+//! The words that Offtake's crates share: record, batch, position and the settings of a pipeline.
+//!
+//! This crate is internal. Programs embed `offtake-runtime`.
+
+mod batch;
+mod branches;
+mod clock;
+mod commands;
+mod decoding;
+mod embedded;
+mod fatal_error;
+mod findings;
+mod host;
+mod mapping;
+mod position;
+mod processed;
+mod producing;
+mod record_error;
+mod settings;
+mod shard;
+pub mod spelling;
+mod steps;
+mod tables;
+mod take_over;
+mod target;
+mod template;
+pub mod text;
+mod topics;
+
+pub use batch::{Batch, Headers, Record, RecordMetadata};
+pub use branches::*;
+pub use clock::now_ms;
+pub use commands::{Commands, OffsetsCommand};
+pub use decoding::*;
+pub use embedded::{EMBEDDED, EmbeddedBroker, EmbeddedTopic};
+pub use fatal_error::{ErrorKind, FatalError};
+pub use findings::{Discrepancy, DiscrepancyKind, Findings};
+pub use host::host_name;
+pub use mapping::{ColumnRule, ColumnSource, EpochUnit, Reading, Step, Variable};
+pub use position::{
+    HistoryEntry, NO_EPOCH, OffsetRange, Partition, Position, Positions, RangeKind, pick, positions_as_list, seed,
+};
+pub use processed::{Processed, Transform};
+pub use producing::{Kept, Partitioner, ProducerSettings, TopicSettings};
+pub use record_error::{CauseCode, RecordError};
+pub use settings::*;
+pub use shard::Shard;
+pub use steps::{Order, Process, ProcessStep, PythonSettings};
+pub use tables::*;
+pub use take_over::{Origin, TakeOver};
+pub use target::{PositionSet, PositionSets, Target, Targets, match_sets, set_key, set_number, split_set_key};
+pub use template::{Piece, Template};
+pub use topics::{TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection, is_legal_topic_name};

@@ -1,0 +1,27 @@
+use crate::{Batch, Partition, Record, RecordError};
+
+/// What a step made of a batch.
+#[derive(Default)]
+pub struct Processed {
+    /// Each output has the stamp of the record that it came from.
+    pub batch: Batch,
+    /// That record's index, for each output. They never decrease.
+    pub origins: Vec<usize>,
+    /// Records that failed, by index. They have no outputs.
+    pub rejects: Vec<(usize, RecordError)>,
+}
+
+impl Processed {
+    /// Adds an output that is `record` with another value.
+    pub fn push(&mut self, record: &Record<'_>, value: Option<&[u8]>) {
+        self.origins.push(record.index);
+        self.batch.push(record.meta, record.key, value);
+        record.headers.for_each(|(name, value)| self.batch.push_header(name, value));
+    }
+}
+
+/// Chooses and rewrites the records of one sink.
+pub trait Transform: Send + Sync {
+    /// `records` are those to consider. Each output's origin is its record's index.
+    fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed;
+}

@@ -1,0 +1,270 @@
+//! A pipeline as it runs: every default filled in and every conflict ruled out.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{ColumnRule, Decoding, EmbeddedBroker, TableSettings, Template, TopicSelection};
+
+pub const DEAD_LETTER_TABLE: &str = "offtake_dead_letters";
+
+/// An enum whose variants are words of the pipeline file.
+pub trait Keyword: Copy + PartialEq + 'static {
+    const KEYWORDS: &[(&str, Self)];
+
+    fn word(self) -> &'static str {
+        Self::KEYWORDS.iter().find(|(_, variant)| *variant == self).map_or("", |(word, _)| word)
+    }
+}
+
+macro_rules! words {
+    ($($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ })+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name { $($variant),+ }
+
+        impl Keyword for $name {
+            const KEYWORDS: &[(&str, Self)] = &[$(($word, Self::$variant)),+];
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(self.word())
+            }
+        }
+    )+};
+}
+
+words! {
+    Delivery { ExactlyOnce = "exactly-once", AtLeastOnce = "at-least-once", AtMostOnce = "at-most-once", None = "none" }
+    /// Where positions are kept.
+    Store { Sink = "sink", Local = "local", Broker = "broker", None = "none" }
+    Strategy { Assign = "assign", Subscribe = "subscribe" }
+    Balance { Range = "range", RoundRobin = "roundrobin", Sticky = "sticky" }
+    OnGap { Stop = "stop", Skip = "skip", Latest = "latest" }
+    Isolation { ReadCommitted = "read_committed", ReadUncommitted = "read_uncommitted" }
+    /// Whether workers take chunks from one queue, or are dealt them in turn.
+    WorkerQueues { Shared = "shared", Separate = "separate" }
+    OnError { DeadLetter = "dead-letter", Stop = "stop", Skip = "skip" }
+    /// For a value in `$(format-json)` that is not of the type it is cast to.
+    OnBadCast { Reject = "reject", Text = "text", Omit = "omit" }
+    OnUnknownField { Warn = "warn", Ignore = "ignore", Reject = "reject" }
+    OnTombstone { Skip = "skip", Reject = "reject", Delete = "delete" }
+    Format {
+        Json = "json", JsonLines = "jsonl", Raw = "raw", Text = "text", Csv = "csv", Avro = "avro",
+        Protobuf = "protobuf", Syslog = "syslog", FramedJson = "json-schema"
+    }
+    Encoding { Lines = "lines", JsonLines = "jsonl", Csv = "csv", Verbatim = "verbatim" }
+}
+
+/// Text that `Debug` never shows.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub name: String,
+    pub source: SourceSettings,
+    pub process: Option<crate::Process>,
+    /// How the source's records are read. `None` leaves it to the sink.
+    pub format: Option<Format>,
+    pub decoding: Decoding,
+    pub sink: SinkSettings,
+    /// The `id` of a sink that is not one of several.
+    pub sink_id: Option<String>,
+    pub delivery: Delivery,
+    pub store: Store,
+    /// False passes over saved positions once and goes to the source's `start`.
+    pub resume: bool,
+    /// Under `positions: none`, whether to start from what an earlier run saved in `data_dir`.
+    pub resumes_locally: bool,
+    pub limits: Limits,
+    pub errors: ErrorPolicy,
+    pub dead_letters: Option<DeadLetters>,
+    pub data_dir: PathBuf,
+    /// Set if the source reads from the built-in broker.
+    pub broker: Option<EmbeddedBroker>,
+    pub origin: crate::Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceSettings {
+    /// The glob of a file source, which has no brokers and one topic, named like the pipeline.
+    pub files: Option<String>,
+    pub brokers: Vec<String>,
+    pub topics: TopicSelection,
+    pub strategy: Strategy,
+    /// The group whose offsets are read and written, if any.
+    pub group: Option<String>,
+    /// Whether instances with that group share the partitions.
+    pub joins_group: bool,
+    /// Set for a command, which must not disturb the group or a running instance.
+    pub is_read_only: bool,
+    pub shard: crate::Shard,
+    pub balance: Balance,
+    pub rebalance_timeout: Option<Duration>,
+    pub fetch_bytes: Option<usize>,
+    pub start: Start,
+    pub on_gap: OnGap,
+    pub isolation: Isolation,
+    pub take_over: Option<crate::TakeOver>,
+    pub properties: BTreeMap<String, Secret>,
+}
+
+impl SourceSettings {
+    pub fn is_kafka(&self) -> bool {
+        self.files.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    /// Milliseconds since 1970.
+    Time(i64),
+    /// Both are kept within what the partition holds.
+    Offset(i64),
+    BeforeEnd(i64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub batch_records: usize,
+    pub batch_bytes: usize,
+    pub batch_wait: Duration,
+    pub memory_bytes: usize,
+    /// How many records may be read ahead of the batch that is being committed.
+    pub buffer_records: Option<usize>,
+    pub workers: usize,
+    pub worker_queues: WorkerQueues,
+}
+
+impl Limits {
+    /// The share of the memory budget for what the source has fetched and not yet handed over.
+    pub fn source_bytes(&self) -> usize {
+        self.memory_bytes / 4
+    }
+
+    /// The share for batches, raw and encoded.
+    pub fn engine_bytes(&self) -> usize {
+        self.memory_bytes - self.source_bytes()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ErrorPolicy {
+    pub on_error: OnError,
+    pub limit_in_a_row: Option<u64>,
+    pub limit_total: Option<u64>,
+    pub limit_per_batch: Option<Share>,
+    /// Replaces `on_error` and the limits for the records that only the target refuses.
+    pub on_refused: Option<OnError>,
+}
+
+impl ErrorPolicy {
+    pub fn action(&self, is_refused: bool) -> OnError {
+        self.on_refused.filter(|_| is_refused).unwrap_or(self.on_error)
+    }
+
+    pub fn keeps_letters(&self) -> bool {
+        [true, false].into_iter().any(|is_refused| self.action(is_refused) == OnError::DeadLetter)
+    }
+}
+
+/// A part of a batch's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Count(u64),
+    Percent(u8),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DeadLetters {
+    Table(TableName),
+    File(PathBuf),
+    Topic(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SinkSettings {
+    Postgres {
+        url: Secret,
+        table: TableSettings,
+    },
+    Sqlite {
+        path: PathBuf,
+        table: TableSettings,
+    },
+    File(FileSettings),
+    Stdout(TextSettings),
+    Kafka(crate::TopicSettings),
+    /// Each gets the records that its filters pass. Without any, records are discarded.
+    Several(Vec<crate::Branch>),
+}
+
+/// How records become rows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RowSettings {
+    /// `None` is JSON where a column needs a field, and raw otherwise.
+    pub format: Option<Format>,
+    pub decoding: Decoding,
+    pub columns: Vec<ColumnRule>,
+    pub on_unknown_field: OnUnknownField,
+    pub on_tombstone: OnTombstone,
+}
+
+/// Split at its dot before placeholders are filled, so that a topic's dots never choose a schema.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableName {
+    pub schema: Option<Template>,
+    pub table: Template,
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "{schema}.{}", self.table),
+            None => self.table.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSettings {
+    /// The leading part of the path, which holds no placeholder.
+    pub root: PathBuf,
+    /// The rest, which may be empty.
+    pub below_root: Template,
+    pub roll: Option<Roll>,
+    /// Of an appended file that is created. `None` leaves them to the umask.
+    pub permissions: Option<u32>,
+    pub text: TextSettings,
+}
+
+impl FileSettings {
+    /// With its placeholders.
+    pub fn path(&self) -> PathBuf {
+        self.root.join(self.below_root.to_string()).components().collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Roll {
+    pub bytes: u64,
+    pub every: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TextSettings {
+    pub encoding: Encoding,
+    pub escape_formulas: bool,
+    pub rows: RowSettings,
+}

@@ -1,0 +1,38 @@
+//! A batch's way to the sink outside a run, for commands that preview, replay or audit.
+
+use offtake_core::{Batch, FatalError, Partition};
+
+use crate::encoded::Records;
+use crate::processing::Chain;
+use crate::{BadRecord, Encoder, Processor};
+
+pub struct DryRun(Records);
+
+impl DryRun {
+    /// Runs `batch` through the steps. `partitions` are by slot.
+    pub fn new(batch: Batch, steps: &[Box<dyn Processor>], partitions: &[Partition]) -> Result<Self, FatalError> {
+        let processed = Chain::new(steps, partitions).run(0, &batch)?;
+        Ok(Self(Records::new(batch, processed)))
+    }
+
+    /// The records as they were read, with the errors of those that are bad.
+    pub fn read(&self) -> &Batch {
+        &self.0.raw
+    }
+
+    /// What the steps made of them, which is what an output's indexes refer to.
+    pub fn written(&self) -> &Batch {
+        self.0.written()
+    }
+
+    /// Encodes the good records, and rejects those that cannot be.
+    pub fn encode<E: Encoder>(&mut self, encoder: &E) -> E::Output {
+        self.0.encode(encoder).0
+    }
+
+    pub fn reject(&mut self, found: Vec<BadRecord>) {
+        for bad in found {
+            self.0.reject(bad.record, bad.error);
+        }
+    }
+}

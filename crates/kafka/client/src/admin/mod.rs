@@ -1,0 +1,168 @@
+//! Looking after a cluster: its topics, their sizes and rates, its groups, and what this user may do.
+
+mod access;
+mod ages;
+mod log_dirs;
+mod sizes;
+mod survey;
+mod tombstones;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use access::Need;
+pub(crate) use access::denial;
+pub use log_dirs::{Disk, parse_log_dirs};
+use offtake_core::text::printable;
+use offtake_core::{FatalError, Partition, ProducerSettings};
+use offtake_engine::{ConnectorError, Stop};
+pub use survey::{PartitionSurvey, Survey, TopicSurvey};
+pub use tombstones::TombstoneRisk;
+
+use crate::Cluster;
+use crate::cluster::TIMEOUT;
+use crate::ffi::{Code, Error, OffsetQuery, Settings};
+use crate::producer_properties::for_cluster;
+use crate::properties::check_known;
+
+/// A topic of many partitions takes a while to make.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A call rides out errors that pass in a moment, but does not wait an outage out.
+pub struct Admin(pub(crate) Arc<Cluster>);
+
+impl Admin {
+    pub fn new(settings: &ProducerSettings) -> Result<Self, FatalError> {
+        settings
+            .properties
+            .iter()
+            .try_for_each(|(name, value)| check_known(name, &value.0))
+            .map_err(FatalError::usage)?;
+        let mut config = for_cluster(settings);
+        config.set("group.id", "offtake");
+        if !settings.properties.contains_key("socket.timeout.ms") {
+            config.set("socket.timeout.ms", (2 * CHANGE_TIMEOUT).as_millis().to_string());
+        }
+        Ok(Self(Arc::new(Cluster::of(&config, &settings.brokers, Default::default(), &Stop::default())?)))
+    }
+
+    fn failure(&self, error: Error) -> FatalError {
+        self.0.connector_error(error).into()
+    }
+
+    /// `operation` is the ACL's, for when that is what is missing.
+    fn refused(&self, topic: &str, deed: &str, operation: &str, error: Error) -> FatalError {
+        let (topic, why) = (printable(topic), error.text.trim_end_matches('.'));
+        match error.code {
+            Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED
+            | Code::RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED => {
+                FatalError::failed(denial(operation, "topic", &topic))
+            }
+            Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
+                let layout = crate::Layout { missing: vec![format!("topic {topic}")], ..Default::default() };
+                FatalError::failed(
+                    self.0.describe_missing(&layout).unwrap_or_default()
+                        + ". `offtake topic list` shows those that it has",
+                )
+            }
+            Code::RD_KAFKA_RESP_ERR_INVALID_CONFIG
+            | Code::RD_KAFKA_RESP_ERR_INVALID_PARTITIONS
+            | Code::RD_KAFKA_RESP_ERR_INVALID_REPLICATION_FACTOR
+            | Code::RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION => {
+                FatalError::usage(format!("Kafka will not {deed} topic {topic}: {why}"))
+            }
+            // librdkafka's own codes are negative.
+            code if (code as i32) < 0 => self.failure(error),
+            _ => FatalError::failed(format!("Kafka will not {deed} topic {topic}: {why}")),
+        }
+    }
+
+    /// Finds out quickly whether the cluster answers, and says why not.
+    pub fn greet(&self) -> Result<(), FatalError> {
+        self.0.client.brokers(TIMEOUT, &self.0.stop).map(drop).map_err(|error| self.failure(error))
+    }
+
+    /// Sorted, with Kafka's own.
+    pub fn topic_names(&self) -> Result<Vec<String>, FatalError> {
+        let mut names = self.0.topic_names()?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// `None` is the broker's default. Returns false if the topic was there already.
+    pub fn create(
+        &self,
+        topic: &str,
+        partitions: Option<i32>,
+        replicas: Option<i32>,
+        settings: &[(&str, &str)],
+    ) -> Result<bool, FatalError> {
+        self.greet()?;
+        let counts = (partitions.unwrap_or(-1), replicas.unwrap_or(-1));
+        match self.0.client.create_topic(topic, counts, settings, CHANGE_TIMEOUT, &self.0.stop) {
+            Ok(()) => Ok(true),
+            Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS => Ok(false),
+            Err(error) => Err(self.refused(topic, "create", "Create", error)),
+        }
+    }
+
+    /// `None` gives a setting back to the broker's value.
+    pub fn change_settings(&self, topic: &str, changes: &[(&str, Option<&str>)]) -> Result<(), FatalError> {
+        let change = || self.0.client.change_settings(topic, changes, CHANGE_TIMEOUT, &self.0.stop);
+        let changed = self.0.ride_out(change, |()| None);
+        changed.map_err(|error| self.refused(topic, "change", "AlterConfigs", error))
+    }
+
+    pub fn grow(&self, topic: &str, partitions: usize) -> Result<(), FatalError> {
+        let grown = self.0.client.grow_topic(topic, partitions, CHANGE_TIMEOUT, &self.0.stop);
+        grown.map_err(|error| self.refused(topic, "grow", "Alter", error))
+    }
+
+    pub fn delete(&self, topic: &str) -> Result<(), FatalError> {
+        let deleted = self.0.client.delete_topic(topic, CHANGE_TIMEOUT, &self.0.stop);
+        deleted.map_err(|error| self.refused(topic, "delete", "Delete", error))
+    }
+
+    /// The settings of each topic, or why they cannot be had.
+    pub fn settings(&self, topics: &[String]) -> Result<BTreeMap<String, Result<Settings, FatalError>>, FatalError> {
+        let found = self.0.settings(topics).map_err(|error| self.failure(error))?;
+        let explain = |(topic, settings): (String, Result<Settings, Error>)| {
+            let settings = settings.map_err(|error| self.refused(&topic, "describe", "DescribeConfigs", error));
+            (topic, settings)
+        };
+        Ok(found.into_iter().map(explain).collect())
+    }
+
+    /// How often a broker applies retention, if it says.
+    pub fn retention_check_ms(&self) -> Option<u64> {
+        let Cluster { client, stop, .. } = &*self.0;
+        let broker = client.brokers(TIMEOUT, stop).ok()?.first()?.id;
+        client.broker_settings(broker, TIMEOUT, stop).ok()?.get("log.retention.check.interval.ms")?.value.parse().ok()
+    }
+
+    /// The last stable offsets.
+    pub fn ends(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, i64>, ConnectorError> {
+        self.0.offsets(partitions, OffsetQuery::LastStable)
+    }
+
+    pub fn group_names(&self) -> Result<Vec<String>, FatalError> {
+        self.0.client.group_names(TIMEOUT, &self.0.stop).map_err(|error| self.failure(error))
+    }
+
+    /// A clause about a member of the group that may be reading any of these partitions.
+    pub fn reader_in_group(&self, group: &str, partitions: &[Partition]) -> Result<Option<String>, FatalError> {
+        let members = crate::source_evidence::members(&self.0, group)?;
+        // During a rebalance a member has no topics.
+        let reader = members.iter().find(|member| {
+            member.topics.is_empty() || partitions.iter().any(|partition| member.topics.contains(&partition.topic))
+        });
+        Ok(reader.map(|member| crate::source_evidence::describe_member(group, member)))
+    }
+
+    pub fn offsets_of_group(&self, group: &str) -> Result<BTreeMap<Partition, i64>, FatalError> {
+        let listed = self.0.ride_out(|| self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop), |_| None);
+        let listed = listed.map_err(|error| self.failure(error))?;
+        Ok(listed.into_iter().filter(|each| each.offset >= 0).map(|each| (each.partition, each.offset)).collect())
+    }
+}

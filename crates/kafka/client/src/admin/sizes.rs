@@ -1,0 +1,85 @@
+//! Sizes on disk: as the brokers state them, or else estimated from a sample.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use offtake_core::{Partition, Position};
+use offtake_engine::PollStatus;
+
+use super::log_dirs::{self, Disk};
+use super::{Admin, Survey, TopicSurvey};
+use crate::cluster::TIMEOUT;
+use crate::reading::Reading;
+use crate::watchdog::Watchdog;
+
+const SAMPLED_PARTITIONS: usize = 3;
+/// Several of the largest batches that producers make, since a fetch starts at a batch's beginning.
+const SAMPLED_OFFSETS: i64 = 50_000;
+const SAMPLE_TIME: Duration = Duration::from_secs(2);
+const SAMPLE_BYTES: u64 = 32 << 20;
+
+impl Admin {
+    /// Fills in each partition's size, and the disks if the brokers tell of them.
+    pub fn weigh(&self, survey: &mut Survey) {
+        let Some((sizes, disks)) = self.stated_sizes() else {
+            return survey.topics.iter_mut().for_each(|topic| self.estimate(topic));
+        };
+        survey.disks = disks;
+        for topic in &mut survey.topics {
+            for partition in &mut topic.partitions {
+                partition.bytes = sizes.get(&Partition::new(&topic.name, partition.number)).copied();
+            }
+        }
+    }
+
+    /// Each partition's largest replica.
+    fn stated_sizes(&self) -> Option<(BTreeMap<Partition, u64>, Vec<Disk>)> {
+        if crate::security::protocol(&self.0.config) != "plaintext" {
+            return None;
+        }
+        let (mut sizes, mut disks) = (BTreeMap::new(), Vec::new());
+        for broker in self.0.client.brokers(TIMEOUT, &self.0.stop).ok()? {
+            let dirs = log_dirs::ask(&broker.host, broker.port)?;
+            for (partition, bytes) in dirs.sizes {
+                let largest = sizes.entry(partition).or_default();
+                *largest = bytes.max(*largest);
+            }
+            disks.extend(dirs.disks);
+        }
+        Some((sizes, disks))
+    }
+
+    fn estimate(&self, topic: &mut TopicSurvey) {
+        let per_offset = self.bytes_per_offset(topic);
+        topic.is_estimated = true;
+        for partition in &mut topic.partitions {
+            partition.bytes = match partition.offsets() {
+                0 => Some(0),
+                offsets => per_offset.map(|bytes| (bytes * offsets as f64) as u64),
+            };
+        }
+    }
+
+    /// Batches travel as they are stored, so the newest records' size on the wire is their size on disk.
+    fn bytes_per_offset(&self, topic: &TopicSurvey) -> Option<f64> {
+        let mut fullest: Vec<_> = topic.partitions.iter().filter(|partition| partition.offsets() > 0).collect();
+        fullest.sort_by_key(|partition| std::cmp::Reverse(partition.offsets()));
+        let range = |each: &&super::PartitionSurvey| {
+            let start = Position::at(each.first.max(each.end - SAMPLED_OFFSETS));
+            (Partition::new(&topic.name, each.number), (start, each.end))
+        };
+        let ranges: BTreeMap<_, _> = fullest.iter().take(SAMPLED_PARTITIONS).map(range).collect();
+        let mut reading = Reading::new(ranges.iter().map(|(partition, (start, end))| (partition, start, *end)));
+        reading.connect(&crate::properties::for_reading_once(self.0.config.clone())).ok()?;
+        let (began, watchdog) = (Instant::now(), Watchdog::default());
+        while !reading.is_finished() && began.elapsed() < SAMPLE_TIME && reading.totals().wire_bytes < SAMPLE_BYTES {
+            (reading, ..) =
+                reading.step(&watchdog).filter(|(.., poll_status)| *poll_status == Ok(PollStatus::Flowing))?;
+        }
+        let offsets = match reading.is_finished() {
+            true => ranges.values().map(|(start, end)| end.abs_diff(start.offset)).sum(),
+            false => reading.fetched_records(),
+        };
+        (offsets > 0).then(|| reading.totals().wire_bytes as f64 / offsets as f64)
+    }
+}

@@ -1,0 +1,43 @@
+//! librdkafka behind a safe face. Only `native` holds `unsafe` code.
+//!
+//! A source is up to three clients. One asks about the cluster, one fetches, and one is the group's member and fetches
+//! nothing. So a slow sink never costs the membership, and fetching can use librdkafka's batch call, which is
+//! unsound together with rebalancing.
+//!
+//! This crate is internal. Programs embed `offtake-runtime`.
+
+mod admin;
+mod cluster;
+mod complaint;
+mod destination;
+mod error_class;
+mod fetch_size;
+#[allow(unsafe_code)]
+mod ffi;
+mod group_mirror;
+mod group_offsets;
+mod lag_monitor;
+mod member;
+mod producer;
+mod producer_properties;
+mod properties;
+mod read_range;
+mod reading;
+mod retention;
+mod security;
+mod source;
+mod source_evidence;
+mod watchdog;
+
+pub use admin::{Admin, Disk, Need, PartitionSurvey, Survey, TombstoneRisk, TopicSurvey, parse_log_dirs};
+pub use cluster::{Cluster, Layout};
+pub use destination::{Destination, Topic, record_bytes, sizes};
+pub use ffi::{OffsetQuery, Setting, SettingOrigin, Settings};
+pub use group_offsets::GroupOffsets;
+pub use lag_monitor::{LagMonitor, LagSample};
+pub use producer::{Message, Producer};
+pub use producer_properties::check_producer_property;
+pub use properties::check_source_property;
+pub use retention::{Margin, Retention};
+pub use security::{read_client_properties, read_jks};
+pub use source::KafkaSource;

@@ -1,0 +1,185 @@
+//! The property files of kcat and of Java's clients.
+
+use std::collections::BTreeMap;
+
+use offtake_core::text::excerpt;
+
+use super::{jaas, stores};
+use crate::properties::{check_known, is_fixed};
+
+/// A file with such a property is Java's, in which a backslash is an escape.
+const JAVA_MARKS: [&str; 9] = [
+    "sasl.jaas.config",
+    "sasl.login.",
+    "ssl.truststore.",
+    "ssl.keystore.type",
+    "ssl.keystore.key",
+    "key.serializer",
+    "key.deserializer",
+    "value.serializer",
+    "value.deserializer",
+];
+/// Files that Kafka services hand out carry these for other libraries.
+const FOREIGN: [&str; 3] = ["schema.registry.", "basic.auth.", "bearer.auth."];
+
+type Properties = BTreeMap<String, String>;
+
+/// Turns a file of either kind into librdkafka's properties. No error repeats a value.
+pub fn read_client_properties(text: &str) -> Result<Properties, String> {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let lines = || (1..).zip(text.split(['\n', '\r']).map(str::trim_start));
+    let is_java = lines().any(|(_, line)| JAVA_MARKS.iter().any(|mark| line.starts_with(mark)));
+    let mut lines = lines();
+    let mut properties = Properties::new();
+    while let Some((number, line)) = lines.find(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!'])) {
+        let mut line = line.to_owned();
+        while is_java && line.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
+            line.pop();
+            line += lines.next().map_or("", |(_, next)| next);
+        }
+        let (name, value) = split(&line).ok_or_else(|| format!("line {number} is no KEY=VALUE"))?;
+        let value = if is_java { unescape(value) } else { Some(value.to_owned()) };
+        properties.insert(name.to_owned(), value.ok_or_else(|| format!("line {number} has a faulty `\\u` escape"))?);
+    }
+    if properties.get("ssl.endpoint.identification.algorithm").is_some_and(String::is_empty) {
+        properties.insert("ssl.endpoint.identification.algorithm".into(), "none".into());
+    }
+    if is_java {
+        translate(&mut properties)?;
+    }
+    let is_of_no_use = |name: &str, value: &str| {
+        is_fixed(name) || FOREIGN.iter().any(|prefix| name.starts_with(prefix)) || (is_java && is_unknown(name, value))
+    };
+    let unused = properties.extract_if(.., |name, value| is_of_no_use(name, value));
+    let unused: Vec<_> = unused.map(|(name, _)| excerpt(name.as_bytes())).collect();
+    if !unused.is_empty() {
+        tracing::info!("passing over properties that do not apply: {}", unused.join(", "));
+    }
+    Ok(properties)
+}
+
+fn is_unknown(name: &str, value: &str) -> bool {
+    // A faulty value must not quietly turn security off.
+    check_known(name, value).is_err_and(|why| why.contains("has no property") || !name.starts_with(['s', 'e']))
+}
+
+/// At `=`, `:` or a space, as Java does.
+fn split(line: &str) -> Option<(&str, &str)> {
+    let (name, rest) = line.split_at(line.find(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c))?);
+    let value = rest.trim_start().strip_prefix(['=', ':']).or_else(|| rest.strip_prefix([' ', '\t']))?;
+    name.starts_with(|c: char| c.is_ascii_lowercase()).then_some((name, value.trim()))
+}
+
+fn unescape(value: &str) -> Option<String> {
+    let (mut units, mut rest) = (Vec::new(), value.chars());
+    while let Some(first) = rest.next() {
+        let c = match (first == '\\').then(|| rest.next()) {
+            None => first,
+            Some(Some('u')) => {
+                units.push(u16::from_str_radix(rest.as_str().get(..4)?, 16).ok()?);
+                rest.nth(3);
+                continue;
+            }
+            Some(Some('n')) => '\n',
+            Some(Some('r')) => '\r',
+            Some(Some('t')) => '\t',
+            Some(Some('f')) => '\x0c',
+            Some(other) => other.unwrap_or(' '),
+        };
+        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
+    }
+    String::from_utf16(&units).ok()
+}
+
+fn translate(properties: &mut Properties) -> Result<(), String> {
+    if let Some(login) = properties.remove("sasl.jaas.config") {
+        properties.extend(jaas::read_jaas(&login)?);
+    }
+    if properties
+        .remove("sasl.login.callback.handler.class")
+        .is_some_and(|class| !class.starts_with("org.apache.kafka."))
+    {
+        return Err("`sasl.login.callback.handler.class` names Java code, which Offtake cannot run".into());
+    }
+    let password = properties.remove("ssl.truststore.password").unwrap_or_default();
+    if let Some(path) = properties.remove("ssl.truststore.location") {
+        properties.insert("ssl.ca.pem".into(), stores::trusted(&path, &password)?);
+    }
+    if let Some(path) = properties.remove("ssl.keystore.location") {
+        properties.extend(stores::key_store_properties(&path)?.iter().map(|name| ((*name).to_owned(), path.clone())));
+    }
+    let inline = [
+        ("ssl.truststore.certificates", "ssl.ca.pem"),
+        ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
+        ("ssl.keystore.key", "ssl.key.pem"),
+    ];
+    for (java, ours) in inline {
+        if let Some(pem) = properties.remove(java) {
+            properties.insert(ours.into(), stores::with_line_breaks(&pem));
+        }
+    }
+    // A store's type is told from its bytes.
+    properties.retain(|name, _| !name.ends_with("store.type"));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Vec<String> {
+        read_client_properties(text).unwrap().iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+
+    #[test]
+    fn a_backslash_is_an_escape_only_in_a_java_file() {
+        assert_eq!(
+            read("\u{feff}# kcat\r\n sasl.password = a\\b=c\\\r\nauto.offset.reset=end"),
+            ["sasl.password=a\\b=c\\"]
+        );
+        let java = "security.protocol : SASL_SSL\nmax.block.ms 5\nssl.endpoint.identification.algorithm=\n\
+                    sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\n\
+                    \x20   username='\\u00e9' \\\n  password = \"a\\\\\"; b\";";
+        let expected = [
+            "sasl.password=a\"; b",
+            "sasl.username=é",
+            "security.protocol=SASL_SSL",
+            "ssl.endpoint.identification.algorithm=none",
+        ];
+        assert_eq!(read(java), expected);
+    }
+
+    #[test]
+    fn a_faulty_protocol_is_kept_to_be_refused() {
+        assert_eq!(read("key.serializer=x\nsecurity.protocol=TLS"), ["security.protocol=TLS"]);
+    }
+
+    #[test]
+    fn no_file_panics_and_no_error_shows_a_value() {
+        let pieces = [
+            "sasl.jaas.config=",
+            "x.PlainLoginModule required ",
+            "password=",
+            "\"",
+            "'",
+            "hunter2",
+            "\\",
+            "\\u00",
+            "\n",
+            "\r",
+            ";",
+            " ",
+            "=",
+            ":",
+            "é",
+            "#",
+            "ssl.keystore.key=",
+            "-----",
+        ];
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..3000 {
+            let text: String = (0..random.usize(..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            assert!(!read_client_properties(&text).is_err_and(|why| why.contains("hunter2")), "{text}");
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! OAuth's client-credentials grant, under the properties that librdkafka has for it when it is built with curl.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use offtake_core::text::{excerpt, printable};
+use offtake_core::{Secret, now_ms};
+use parking_lot::Mutex;
+use rdkafka::ClientConfig;
+use serde_json::Value as Json;
+use ureq::Agent;
+use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider};
+
+const URL: &str = "sasl.oauthbearer.token.endpoint.url";
+const CLIENT_ID: [&str; 2] = ["sasl.oauthbearer.client.id", "sasl.oauthbearer.client.credentials.client.id"];
+const SECRET: [&str; 2] = ["sasl.oauthbearer.client.secret", "sasl.oauthbearer.client.credentials.client.secret"];
+const METHOD: &str = "sasl.oauthbearer.method";
+const SCOPE: &str = "sasl.oauthbearer.scope";
+const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
+const AUTHORITIES: &str = "https.ca.location";
+const PROPERTIES: [&str; 9] =
+    [URL, CLIENT_ID[0], CLIENT_ID[1], SECRET[0], SECRET[1], METHOD, SCOPE, EXTENSIONS, AUTHORITIES];
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ANSWER_BYTES: u64 = 1 << 20;
+/// For a token that does not say how long it lasts.
+const ASSUMED_LIFE_MS: i64 = 300_000;
+/// Marks the errors that are worth waiting out.
+pub(crate) const NO_ANSWER: &str = "does not answer";
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct TokenSource {
+    url: String,
+    client_id: String,
+    secret: Secret,
+    scope: Option<String>,
+    authorities: Option<String>,
+    pub extensions: Vec<(String, String)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Token {
+    pub value: Secret,
+    fetched_ms: i64,
+    pub expires_ms: i64,
+}
+
+/// `None` for a property that is librdkafka's to judge.
+pub(crate) fn check_property(name: &str, value: &str) -> Option<Result<(), String>> {
+    let remedy = match name {
+        URL if !value.starts_with("https://") && !value.starts_with("http://") => "start it with `https://`",
+        METHOD if !["oidc", "default"].contains(&value.to_lowercase().as_str()) => "write `oidc`",
+        EXTENSIONS if extensions(value).is_none() => "write it like `name=value,other=value`",
+        _ => return PROPERTIES.contains(&name).then_some(Ok(())),
+    };
+    Some(Err(format!("`{name}` is not valid; {remedy}")))
+}
+
+fn extensions(list: &str) -> Option<Vec<(String, String)>> {
+    let pair = |pair: &str| pair.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
+    list.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect()
+}
+
+impl TokenSource {
+    /// Removes the properties that librdkafka would refuse.
+    pub fn take_from(config: &mut ClientConfig) -> Result<Option<Self>, String> {
+        let given = config.clone();
+        PROPERTIES.iter().for_each(|name| _ = config.remove(name));
+        let get = |names: &[&str]| names.iter().find_map(|name| given.get(name)).map(str::to_owned);
+        let is_oauth =
+            get(&["sasl.mechanisms", "sasl.mechanism"]).is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER"));
+        let makes_its_own = get(&["enable.sasl.oauthbearer.unsecure.jwt"]).is_some_and(|flag| flag == "true");
+        if !is_oauth || makes_its_own || !super::protocol(&given).starts_with("sasl") {
+            return Ok(None);
+        }
+        let require = |names: &[&str]| {
+            get(names).ok_or_else(|| format!("OAUTHBEARER needs `{}`. Add it to the properties", names[0]))
+        };
+        Ok(Some(Self {
+            url: require(&[URL])?,
+            client_id: require(&CLIENT_ID)?,
+            secret: Secret(require(&SECRET)?),
+            scope: get(&[SCOPE]),
+            authorities: get(&[AUTHORITIES]).filter(|path| path != "probe"),
+            extensions: get(&[EXTENSIONS]).and_then(|list| extensions(&list)).unwrap_or_default(),
+        }))
+    }
+
+    /// A pipeline has several clients, which share a token for the first half of its life.
+    pub fn token(&self) -> Result<Token, String> {
+        static FRESH: Mutex<Vec<(TokenSource, Token)>> = Mutex::new(Vec::new());
+        let fresh = || FRESH.lock();
+        fresh().retain(|(_, token)| now_ms() < token.fetched_ms.midpoint(token.expires_ms));
+        if let Some((_, token)) = fresh().iter().find(|(source, _)| source == self) {
+            return Ok(token.clone());
+        }
+        let token = self.fetch().map_err(|why| {
+            // Credentials may sit before the host, and after the path.
+            let place = self.url.split(['?', '#']).next().unwrap_or_default();
+            printable(&format!("the token endpoint {} {why}", place.rsplit('@').next().unwrap_or_default()))
+        })?;
+        fresh().push((self.clone(), token.clone()));
+        Ok(token)
+    }
+
+    fn agent(&self) -> Result<Agent, String> {
+        let roots = match &self.authorities {
+            None => RootCerts::PlatformVerifier,
+            Some(path) => {
+                let pem = super::stores::read(path).map_err(|why| format!("cannot be checked: {why}"))?;
+                let certificate = |item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None };
+                RootCerts::new_with_certs(&ureq::tls::parse_pem(&pem).filter_map(certificate).collect::<Vec<_>>())
+            }
+        };
+        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build();
+        let config = Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT));
+        Ok(config.http_status_as_error(false).max_redirects(0).build().into())
+    }
+
+    fn fetch(&self) -> Result<Token, String> {
+        let login = BASE64_STANDARD.encode(format!("{}:{}", self.client_id, self.secret.0));
+        let scope = self.scope.iter().map(|scope| ("scope", scope.as_str()));
+        let unreachable = |error: ureq::Error| match error.to_string() {
+            why if why.contains("certificate") => {
+                format!("is not trusted ({why}). Name its authority as `{AUTHORITIES}`")
+            }
+            _ if matches!(error, ureq::Error::BadUri(_) | ureq::Error::Http(_)) => "is no URL".to_owned(),
+            why => format!("{NO_ANSWER} ({why})"),
+        };
+        let request = self.agent()?.post(&self.url).header("Authorization", format!("Basic {login}"));
+        let request = request.header("Accept", "application/json");
+        let mut response =
+            request.send_form([("grant_type", "client_credentials")].into_iter().chain(scope)).map_err(unreachable)?;
+        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec().map_err(unreachable)?;
+        let answer = serde_json::from_slice(&body).unwrap_or(Json::Null);
+        match response.status().as_u16() {
+            200 => read_token(&answer, now_ms()).ok_or_else(|| format!("gives no `access_token`. Check `{URL}`")),
+            status @ (429 | 500..) => Err(format!("{NO_ANSWER} (HTTP {status})")),
+            // Only the error's code, since its description may quote the request.
+            status => Err(format!(
+                "refuses the client (HTTP {status} {}). Check `{}`, `{}` and `{SCOPE}`",
+                excerpt(answer["error"].as_str().unwrap_or("without a reason").as_bytes()),
+                CLIENT_ID[0],
+                SECRET[0]
+            )),
+        }
+    }
+}
+
+fn read_token(answer: &Json, now_ms: i64) -> Option<Token> {
+    let value = answer["access_token"].as_str()?;
+    let millis = |seconds: &Json| {
+        seconds.as_f64().or_else(|| seconds.as_str()?.parse().ok()).map(|seconds| (seconds * 1000.0) as i64)
+    };
+    let claimed = || {
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(value.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+        millis(&serde_json::from_slice::<Json>(&claims).ok()?["exp"]).map(|end| end.saturating_sub(now_ms))
+    };
+    // The stated life comes first, since it does not depend on two clocks agreeing.
+    let life_ms = millis(&answer["expires_in"]).or_else(claimed).unwrap_or(ASSUMED_LIFE_MS);
+    let expires_ms = now_ms + life_ms.clamp(1000, 365 * 86_400_000);
+    Some(Token { value: Secret(value.to_owned()), fetched_ms: now_ms, expires_ms })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_token_lasts_as_its_answer_or_its_claims_say() {
+        let life = |answer: Json| read_token(&answer, 1_000_000).map(|token| token.expires_ms - 1_000_000);
+        let jwt = format!("e30.{}.", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp": 1060}"#));
+        assert_eq!(life(json!({"access_token": jwt})), Some(60_000));
+        assert_eq!(life(json!({"access_token": jwt, "expires_in": "30"})), Some(30_000));
+        assert_eq!(life(json!({"access_token": "opaque"})), Some(ASSUMED_LIFE_MS));
+        assert_eq!(life(json!({"access_token": "opaque", "expires_in": -1e300})), Some(1000));
+        assert_eq!(life(json!({"token": "opaque"})), None);
+    }
+}

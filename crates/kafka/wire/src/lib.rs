@@ -1,0 +1,1 @@
+//! Kafka's record batches, codecs and wire format.

@@ -1,0 +1,85 @@
+//! Positions and their recent history, as a file holds them.
+
+use std::collections::VecDeque;
+
+use offtake_core::{HistoryEntry, OffsetRange, Partition, Positions, RangeKind, pick, seed};
+use offtake_engine::Saved;
+use serde::{Deserialize, Serialize};
+
+/// Lines of history for batches, and as many for all else. The whole file is rewritten at each commit.
+const HISTORY_KEPT: usize = 100;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Checkpoint {
+    target: String,
+    #[serde(with = "offtake_core::positions_as_list")]
+    pub positions: Positions,
+    history: VecDeque<HistoryEntry>,
+}
+
+impl Checkpoint {
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    pub fn saved(&self) -> Saved {
+        let has_moved = |partition: &Partition| {
+            self.history.iter().any(|past| past.partition == *partition && past.kind != RangeKind::Takeover.word())
+        };
+        let unmoved = self.positions.iter().filter(|(partition, at)| !at.delivered && !has_moved(partition));
+        Saved {
+            unmoved: unmoved.map(|(partition, _)| partition.clone()).collect(),
+            ..Saved::of(self.positions.clone())
+        }
+    }
+
+    pub fn claim(&mut self, target: &str, seeds: &Positions, mine: &[Partition]) -> Positions {
+        self.retarget(target);
+        seed(&mut self.positions, seeds);
+        pick(&self.positions, mine)
+    }
+
+    /// Takes over the positions and the history of the pipeline's former name.
+    pub fn adopt(&mut self, former: &Self, target: &str) {
+        let ranges = self.saved().ranges_to_adopt(&former.positions);
+        let new_lines: Vec<_> = former.history.iter().filter(|past| !self.history.contains(past)).cloned().collect();
+        self.history.extend(new_lines);
+        self.history.make_contiguous().sort_by(|one, other| other.at.cmp(&one.at));
+        self.retarget(target);
+        self.apply(&ranges);
+    }
+
+    pub fn retarget(&mut self, target: &str) {
+        target.clone_into(&mut self.target);
+    }
+
+    pub fn has_made(&self, ranges: &[OffsetRange]) -> bool {
+        !ranges.is_empty() && ranges.iter().all(|step| self.positions.get(&step.partition) == Some(&step.to))
+    }
+
+    pub fn apply(&mut self, ranges: &[OffsetRange]) {
+        OffsetRange::apply_all(&mut self.positions, ranges);
+        let at = format!("{:.3}", jiff::Timestamp::now());
+        for step in ranges.iter().rev().filter(|step| step.is_for_history()) {
+            self.history.push_front(HistoryEntry {
+                at: at.clone(),
+                kind: step.kind.word().into(),
+                partition: step.partition.clone(),
+                from_offset: step.from,
+                to_offset: step.to.offset,
+                records: step.records as i64,
+                bad_records: step.bad_records as i64,
+            });
+        }
+        let mut kept = [0, 0];
+        self.history.retain(|past| {
+            let kept = &mut kept[usize::from(past.kind == RangeKind::Batch.word())];
+            *kept += 1;
+            *kept <= HISTORY_KEPT
+        });
+    }
+
+    pub fn history(&self, limit: usize) -> Vec<HistoryEntry> {
+        self.history.iter().take(limit).cloned().collect()
+    }
+}

@@ -1,0 +1,1 @@
+//! Runs all pipelines of a file.

@@ -1,0 +1,190 @@
+//! Files that are appended to. Each commit opens them anew, and so follows outside rotation.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use offtake_core::{FatalError, OffsetRange};
+use offtake_engine::{ConnectorError, Outcome};
+use offtake_local::{Instance, disk};
+use serde::{Deserialize, Serialize};
+
+use crate::encoder::Lines;
+use crate::{Readback, Writer};
+
+pub struct Appended {
+    root: PathBuf,
+    permissions: Option<u32>,
+    columns_file: PathBuf,
+    intent_file: PathBuf,
+}
+
+/// The append in progress, by which a restart tells a line that a crash tore from someone else's.
+#[derive(Serialize, Deserialize)]
+struct Intent {
+    path: PathBuf,
+    inode: u64,
+    from: u64,
+    to: u64,
+}
+
+/// An append that can still be taken back. The file stays locked against other instances until this is dropped.
+pub(crate) struct Append {
+    file: File,
+    from: u64,
+    starts_line: bool,
+}
+
+impl Append {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        disk::create_parents(path)?;
+        let file = File::options().read(true).append(true).create(true).open(path)?;
+        file.lock()?;
+        let from = file.metadata()?.len();
+        if from == 0 {
+            disk::sync_parent(path)?;
+        }
+        Ok(Self { file, from, starts_line: true })
+    }
+
+    fn ends_in_line_break(&self) -> io::Result<bool> {
+        let mut last = [b'\n'];
+        self.from.checked_sub(1).map_or(Ok(()), |at| self.file.read_exact_at(&mut last, at))?;
+        Ok(last == [b'\n'])
+    }
+
+    /// Starts on a line of its own, and leaves nothing behind if it fails.
+    pub fn write<'a>(&self, mut pieces: impl Iterator<Item = &'a [u8]>) -> io::Result<()> {
+        let mut file = &self.file;
+        let mut write = || {
+            file.write_all(if !self.starts_line || self.ends_in_line_break()? { b"" } else { b"\n" })?;
+            pieces.try_for_each(|piece| file.write_all(piece))?;
+            // A pipe or a device cannot be synced.
+            if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
+        };
+        write().inspect_err(|_| drop(self.file.set_len(self.from)))
+    }
+}
+
+/// Leaves a file that exists as it is.
+fn create(path: &Path, permissions: u32) -> io::Result<()> {
+    disk::create_parents(path)?;
+    match File::options().write(true).create_new(true).mode(permissions).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        // Again, for the bits that the umask took.
+        created => created?.set_permissions(Permissions::from_mode(permissions)),
+    }
+}
+
+impl Appended {
+    /// `number` tells this sink's state from that of the pipeline's other appended files.
+    pub fn new(root: &Path, permissions: Option<u32>, instance: &Instance, number: u32) -> Self {
+        Self {
+            root: root.to_owned(),
+            permissions,
+            columns_file: instance.path(&format!("{}.json", offtake_core::set_key("columns", number))),
+            intent_file: instance.path("appending.json"),
+        }
+    }
+
+    pub fn readback(self) -> Readback {
+        Readback { root: self.root, columns_file: Some(self.columns_file), rolled: None }
+    }
+
+    fn append(&self, path: &Path, lines: &[&Lines]) -> Outcome<Intent> {
+        self.permissions.map_or(Ok(()), |bits| create(path, bits)).map_err(disk::error_at(path))?;
+        let mut append = Append::open(path).map_err(disk::error_at(path))?;
+        append.starts_line = !lines.iter().any(|lines| lines.is_verbatim);
+        let mut header = lines.first().map_or(&[][..], |lines| &lines.header);
+        if append.from > 0 && !header.is_empty() {
+            let mut found = vec![0; header.len()];
+            if append.file.read_exact_at(&mut found, 0).is_err() || found != header {
+                let why = format!(
+                    "{} has other columns than this pipeline writes. Move it aside, or list its columns under `columns`",
+                    path.display()
+                );
+                return Err(FatalError::usage(offtake_core::text::printable(&why)).into());
+            }
+            header = &[];
+        }
+        let pieces = || std::iter::once(header).chain(lines.iter().map(|lines| &lines.data[..]));
+        let inode = append.file.metadata().map_err(disk::error_at(path))?.ino();
+        let intent = Intent {
+            path: path.to_owned(),
+            inode,
+            from: append.from,
+            to: append.from + pieces().map(|piece| piece.len() as u64).sum::<u64>(),
+        };
+        // It only tidies up after a crash, so it is neither synced nor insisted on.
+        let _ = serde_json::to_vec(&intent).map(|intent| fs::write(&self.intent_file, intent));
+        let written = append.write(pieces());
+        let _ = fs::remove_file(&self.intent_file);
+        written.map(|()| intent).map_err(disk::error_at(path))
+    }
+}
+
+impl Writer for Appended {
+    fn columns_file(&self) -> Option<PathBuf> {
+        Some(self.columns_file.clone())
+    }
+
+    fn open(&mut self) -> Outcome {
+        let intent = fs::read(&self.intent_file).ok().and_then(|intent| serde_json::from_slice::<Intent>(&intent).ok());
+        let Some(intent) = intent.filter(|intent| intent.path.is_file()) else { return Ok(()) };
+        let mend = || {
+            let found = Append::open(&intent.path)?;
+            if found.file.metadata()?.ino() == intent.inode
+                && (intent.from..intent.to).contains(&found.from)
+                && !found.ends_in_line_break()?
+            {
+                found.file.set_len(intent.from)?;
+            }
+            Ok(())
+        };
+        mend().map_err(disk::error_at(&intent.path))
+    }
+
+    fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, _moves: &[OffsetRange]) -> Outcome {
+        let mut done = Vec::new();
+        let written = lines.iter().try_for_each(|(destination, lines)| {
+            self.append(&self.root.join(destination), lines).map(|append| done.push(append))
+        });
+        // Or else each try would repeat them.
+        let take_back = |done: &Intent| {
+            Append::open(&done.path).is_ok_and(|found| found.from == done.to && found.file.set_len(done.from).is_ok())
+        };
+        written.map_err(|error| match error {
+            ConnectorError::Retry(why) if done.iter().filter(|done| !take_back(done)).count() > 0 => {
+                ConnectorError::OutcomeUnknown(why)
+            }
+            error => error,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_a_crash_tore_is_cut_and_a_strangers_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut instance = Instance::new(folder.path(), "p");
+        instance.lock_or_refuse().unwrap();
+        let path = folder.path().join("out");
+        let lines = Lines { destination: "out".into(), data: b"second\n".to_vec(), ..Lines::default() };
+        for (was_ours, expected) in [(false, "first\nsec\nsecond\n"), (true, "first\nsecond\n")] {
+            fs::write(&path, "first\nsec").unwrap();
+            let mut writer = Appended::new(folder.path(), None, &instance, 1);
+            if was_ours {
+                let intent = Intent { path: path.clone(), inode: path.metadata().unwrap().ino(), from: 6, to: 13 };
+                fs::write(&writer.intent_file, serde_json::to_vec(&intent).unwrap()).unwrap();
+            }
+            writer.open().unwrap();
+            writer.write(&BTreeMap::from([("out", vec![&lines])]), &[]).unwrap();
+            assert_eq!(fs::read_to_string(&path).unwrap(), expected);
+        }
+    }
+}

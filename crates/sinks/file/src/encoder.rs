@@ -1,0 +1,268 @@
+//! Records to lines of text, sorted by the file that they go to.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use offtake_core::text::{excerpt, file_name};
+use offtake_core::{Batch, Encoding, Format, Partition, Piece, Record, Template, TextSettings, TopicSelection};
+use offtake_engine::{EncodeStats, Encoder};
+use offtake_formats::envelope::envelope;
+use offtake_formats::{
+    Cell, Documents, Kind, Mapping, Naming, Row, RowReader, Sample, Seen, check_json, compact_json, date_text,
+    push_json_string,
+};
+
+use crate::csv;
+
+const MILLIS_PER_DAY: i64 = 86_400_000;
+/// The end of the year 9999.
+const LAST_DAY: i64 = 2_932_896;
+
+pub struct Columns {
+    pub names: Vec<String>,
+    pub mapping: Mapping,
+    /// The first line of each file, for CSV.
+    pub header: Vec<u8>,
+}
+
+pub struct Layout {
+    pub settings: TextSettings,
+    pub path: Template,
+    pub topics: TopicSelection,
+    pub partitions: Vec<Partition>,
+    /// By [`Self::family`]. CSV without `columns` has none until the first records show them.
+    pub columns: BTreeMap<String, Columns>,
+    pub has_warned: AtomicBool,
+}
+
+impl Layout {
+    /// Names the files that share their columns: the path, with only the topic's part in it filled in.
+    pub fn family(&self, partition: &Partition) -> String {
+        self.path.render(|piece| {
+            if matches!(piece, Piece::Partition | Piece::Date | Piece::Rendered) {
+                "*".into()
+            } else {
+                self.topics.fill(piece, &partition.topic)
+            }
+        })
+    }
+
+    fn destination(&self, partition: &Partition, day: i64, rendered: &str) -> String {
+        self.path.render(|piece| match piece {
+            Piece::Partition => partition.number.to_string(),
+            Piece::Date => date_text(day as i32),
+            Piece::Rendered => rendered.to_owned(),
+            _ => file_name(&self.topics.fill(piece, &partition.topic)),
+        })
+    }
+
+    fn warn_once(&self, warning: impl FnOnce() -> String) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!("{}", warning());
+        }
+    }
+}
+
+pub struct TextEncoder(pub(crate) Arc<Layout>);
+
+/// What a batch holds for one destination.
+#[derive(Default)]
+pub struct Lines {
+    /// Relative to the sink's root.
+    pub destination: String,
+    pub header: Vec<u8>,
+    pub data: Vec<u8>,
+    /// Where each record ends in `data`.
+    pub ends: Vec<usize>,
+    /// Each one's index in its batch.
+    pub records: Vec<u32>,
+    /// Whether there are records that wait for their columns to be chosen.
+    pub needs_columns: bool,
+    /// Whether the data may go on with a line that is already there.
+    pub is_verbatim: bool,
+}
+
+enum Style<'a> {
+    Whole,
+    Rows(&'a Columns, RowReader<'a>),
+    /// Only sorts out the records that no columns could take.
+    Undecided(Box<Sample>),
+}
+
+impl Encoder for TextEncoder {
+    type Output = Vec<Lines>;
+
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Vec<Lines> {
+        let layout = &*self.0;
+        let is_dated = layout.path.0.contains(&Piece::Date);
+        let mut outputs: Vec<(Lines, Style<'_>)> = Vec::new();
+        let mut indexes = HashMap::new();
+        let mut last = None;
+        for record in batch.good_records() {
+            let partition = &layout.partitions[record.meta.slot as usize];
+            let place = (
+                record.meta.slot,
+                if is_dated { (record.meta.timestamp_ms / MILLIS_PER_DAY).clamp(0, LAST_DAY) } else { 0 },
+                batch.path(record.index),
+            );
+            let index = match last {
+                Some((last_place, index)) if last_place == place => index,
+                _ => {
+                    *indexes.entry(layout.destination(partition, place.1, place.2)).or_insert_with_key(|destination| {
+                        outputs.push(self.open(
+                            partition,
+                            destination,
+                            if layout.path.is_fixed() { batch.bytes() } else { 0 },
+                        ));
+                        outputs.len() - 1
+                    })
+                }
+            };
+            last = Some((place, index));
+
+            let (lines, style) = &mut outputs[index];
+            let start = lines.data.len();
+            let seen = match style {
+                Style::Whole => self.write_whole(&mut lines.data, partition, &record),
+                Style::Rows(columns, reader) => reader
+                    .read(partition, &record, |row| self.write_row(&mut lines.data, columns, row, partition, &record)),
+                Style::Undecided(sample) => {
+                    sample.add(partition, &record).inspect(|seen| lines.needs_columns |= *seen != Seen::Tombstone)
+                }
+            };
+            match seen {
+                Ok(Seen::Rows(rows)) => {
+                    stats.rows += rows;
+                    lines.ends.push(lines.data.len());
+                    lines.records.push(record.index as u32);
+                }
+                Ok(Seen::Tombstone) => stats.tombstones += 1,
+                Err(error) => {
+                    lines.data.truncate(start);
+                    stats.rejects.push((
+                        record.index,
+                        offtake_core::RecordError::new(offtake_core::CauseCode::Conversion, error),
+                    ));
+                }
+            }
+        }
+        stats.unknown_fields += outputs
+            .iter()
+            .map(|(_, style)| if let Style::Rows(_, reader) = style { reader.unknown_fields() } else { 0 })
+            .sum::<u64>();
+        outputs.into_iter().map(|(lines, _)| lines).filter(|lines| !lines.ends.is_empty()).collect()
+    }
+}
+
+impl TextEncoder {
+    fn open(&self, partition: &Partition, destination: &str, capacity: usize) -> (Lines, Style<'_>) {
+        let layout = &*self.0;
+        let lines = Lines {
+            destination: destination.to_owned(),
+            data: Vec::with_capacity(capacity),
+            is_verbatim: layout.settings.encoding == Encoding::Verbatim,
+            ..Lines::default()
+        };
+        match layout.columns.get(&layout.family(partition)) {
+            Some(columns) => (
+                Lines { header: columns.header.clone(), ..lines },
+                Style::Rows(columns, RowReader::new(&columns.mapping)),
+            ),
+            None if layout.settings.encoding == Encoding::Csv => {
+                (lines, Style::Undecided(Box::new(Sample::new(&layout.settings.rows, Naming::EXACT))))
+            }
+            None => (lines, Style::Whole),
+        }
+    }
+
+    #[inline]
+    fn write_whole(&self, out: &mut Vec<u8>, partition: &Partition, record: &Record<'_>) -> Result<Seen, String> {
+        let TextSettings { encoding, rows, .. } = &self.0.settings;
+        if *encoding == Encoding::Verbatim {
+            let is_tombstone = Documents::of(record, Format::Raw, rows.on_tombstone)?.is_none();
+            out.extend_from_slice(record.value.unwrap_or_default());
+            return Ok(if is_tombstone { Seen::Tombstone } else { Seen::Rows(1) });
+        }
+        let format = rows.format.unwrap_or(if *encoding == Encoding::Lines { Format::Raw } else { Format::Json });
+        if (*encoding, format) == (Encoding::JsonLines, Format::Raw) {
+            serde_json::to_writer(&mut *out, &envelope(partition, record)).map_err(|error| error.to_string())?;
+            out.push(b'\n');
+            return Ok(Seen::Rows(1));
+        }
+        let Some(documents) = Documents::of(record, format, rows.on_tombstone)? else { return Ok(Seen::Tombstone) };
+        let mut lines = 0;
+        for document in documents {
+            let has_break = memchr::memchr(b'\n', document).is_some();
+            match (encoding, format) {
+                (_, Format::Json | Format::JsonLines) if has_break => compact_json(check_json(document)?, out),
+                (_, Format::Json | Format::JsonLines) => out.extend_from_slice(check_json(document)?.trim().as_bytes()),
+                (Encoding::JsonLines, _) => push_quoted(out, &String::from_utf8_lossy(document)),
+                _ => {
+                    if has_break {
+                        self.0.warn_once(|| {
+                            format!(
+                                "the value at {partition} offset {} holds a line break, so it is written as several lines. `encoding: jsonl` keeps a record to one",
+                                record.meta.offset
+                            )
+                        });
+                    }
+                    out.extend_from_slice(document);
+                }
+            }
+            out.push(b'\n');
+            lines += 1;
+        }
+        Ok(Seen::Rows(lines))
+    }
+
+    fn write_row(
+        &self,
+        out: &mut Vec<u8>,
+        columns: &Columns,
+        row: &Row<'_>,
+        partition: &Partition,
+        record: &Record<'_>,
+    ) -> Result<(), String> {
+        let settings = &self.0.settings;
+        let is_csv = settings.encoding == Encoding::Csv;
+        out.extend((!is_csv).then_some(b'{'));
+        let start = out.len();
+        for (index, name) in columns.names.iter().enumerate() {
+            let cell = row.get(index).map(|value| Kind::Any.convert(value, columns.mapping.reading(index)));
+            let cell = cell.transpose().map_err(|why| row.misfit(index, &excerpt(name.as_bytes()), &why))?;
+            if is_csv {
+                out.extend((index > 0).then_some(b','));
+                let Some(text) = cell.and_then(Cell::into_text) else { continue };
+                if !settings.escape_formulas && csv::is_formula(&text) {
+                    self.0.warn_once(|| {
+                        format!(
+                            "column `{}` at {partition} offset {} holds `{}`, which a spreadsheet would run as a formula. `escape_formulas: true` prevents that",
+                            excerpt(name.as_bytes()),
+                            record.meta.offset,
+                            excerpt(text.as_bytes())
+                        )
+                    });
+                }
+                csv::push_field(out, &text, settings.escape_formulas);
+            } else if let Some(cell) = cell {
+                out.extend((out.len() > start).then_some(b','));
+                push_quoted(out, name);
+                out.push(b':');
+                let is_bare =
+                    matches!(cell, Cell::Null | Cell::Bool(_) | Cell::Integer(_) | Cell::Decimal(_) | Cell::Json(_));
+                let text = cell.into_text().unwrap_or(Cow::Borrowed("null"));
+                if is_bare { compact_json(&text, out) } else { push_quoted(out, &text) }
+            }
+        }
+        out.extend_from_slice(if is_csv { b"\n" } else { b"}\n" });
+        Ok(())
+    }
+}
+
+fn push_quoted(out: &mut Vec<u8>, text: &str) {
+    let mut quoted = String::with_capacity(text.len() + 2);
+    push_json_string(&mut quoted, text);
+    out.extend_from_slice(quoted.as_bytes());
+}

@@ -1,0 +1,36 @@
+use std::path::{Path, PathBuf};
+
+use offtake_engine::{DeadLetter, DeadLetterQueue, Outcome};
+use offtake_formats::envelope::envelope;
+use offtake_local::disk;
+
+use crate::appended::Append;
+
+/// Dead letters as JSON lines, each the whole record and its error.
+pub struct DeadLetterFile {
+    path: PathBuf,
+    pipeline: String,
+}
+
+impl DeadLetterFile {
+    pub fn new(path: &Path, pipeline: &str) -> Self {
+        Self { path: path.to_owned(), pipeline: pipeline.to_owned() }
+    }
+}
+
+impl DeadLetterQueue for DeadLetterFile {
+    fn keep(&mut self, letters: &[DeadLetter<'_>]) -> Outcome {
+        let line = |letter: &DeadLetter<'_>| {
+            let mut object = envelope(letter.partition, &letter.record);
+            object.extend([
+                ("pipeline".to_owned(), self.pipeline.as_str().into()),
+                ("error".to_owned(), letter.error.message.as_str().into()),
+            ]);
+            serde_json::Value::Object(object).to_string() + "\n"
+        };
+        let lines: String = letters.iter().map(line).collect();
+        Append::open(&self.path)
+            .and_then(|append| append.write([lines.as_bytes()].into_iter()))
+            .map_err(disk::error_at(&self.path))
+    }
+}

@@ -1,0 +1,117 @@
+//! Loads the records again into temporary tables, and compares those with the real ones.
+//!
+//! All happens in one snapshot, which is rolled back, so the positions and the rows agree beside a running pipeline.
+
+mod difference;
+mod rivals;
+mod shadow;
+
+use std::sync::Arc;
+
+use offtake_core::{Findings, Mode, Positions};
+use offtake_engine::{BadRecord, Commit, ConnectorError, Outcome, Sink};
+
+pub use self::difference::{Sides, compare};
+use self::shadow::Shadow;
+use crate::bad_rows::{self, Order};
+use crate::database::{Database, WriteError};
+use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
+use crate::table::RowRef;
+use crate::{Letter, TableSink, dead_letters, routing, writing};
+
+pub struct TableAudit<D> {
+    sink: TableSink<D>,
+    /// As of the snapshot. Empty unless the sink keeps them.
+    pub positions: Positions,
+    layout: Option<Arc<Layout>>,
+    /// By route.
+    shadows: Vec<Option<Shadow>>,
+}
+
+impl<D: Database> TableAudit<D> {
+    pub fn begin(mut sink: TableSink<D>) -> Outcome<Self> {
+        let positions = sink.with_positions(|position_table, database| {
+            database.begin_snapshot()?;
+            position_table.positions_now(database)
+        })?;
+        Ok(Self { sink, positions, layout: None, shadows: Vec::new() })
+    }
+
+    /// As of the snapshot, if they are in this database.
+    pub fn letters(&mut self) -> Outcome<Option<Vec<Letter>>> {
+        let name = self.sink.dead_letters.clone();
+        name.map(|name| {
+            self.sink.with_positions(|position_table, database| {
+                dead_letters::list(database, &name, position_table.pipeline())
+            })
+        })
+        .transpose()
+    }
+
+    /// Returns how many rows `where` left out.
+    pub fn compare(mut self, findings: &mut Findings) -> Outcome<u64> {
+        let routes = self
+            .layout
+            .iter()
+            .flat_map(|layout| layout.routes.routes.iter().map(|route| (route, layout.settings(route))));
+        for (route, _) in routes.filter(|(_, settings)| settings.changes.mode == Mode::Update) {
+            findings.unchecked.push(format!(
+                "table {}: under `mode: update`, the records do not say which rows it should have",
+                route.name
+            ));
+        }
+        let database = &mut self.sink.database;
+        let filtered = self.shadows.iter().flatten().map(|shadow| shadow.compare(database, findings)).sum();
+        database.rollback();
+        filtered
+    }
+}
+
+impl<D: Database> Sink for TableAudit<D> {
+    type Encoder = TableEncoder;
+
+    fn open(&mut self, positions: &Positions) -> Outcome<TableEncoder> {
+        if let Some(layout) = &self.layout {
+            return Ok(TableEncoder(layout.clone()));
+        }
+        let TableSink { database, settings, topics, .. } = &mut self.sink;
+        let mut routes = routing::find(database, &settings.targets, topics, positions, false)?;
+        for (number, route) in routes.routes.iter_mut().enumerate() {
+            let settings = &settings.targets[route.target];
+            let found = route.found.take().filter(|_| settings.changes.mode != Mode::Update);
+            let shadow;
+            (shadow, route.found) =
+                found.map(|found| Shadow::new(database, found.table, settings, number)).transpose()?.unzip();
+            self.shadows.push(shadow);
+        }
+        let mut layout = self.sink.layout_of(positions, routes, false);
+        if layout.bad_lines == BadLines::SetAside {
+            layout.bad_lines = BadLines::PassOver;
+        }
+        Ok(TableEncoder(self.layout.insert(Arc::new(layout)).clone()))
+    }
+
+    fn commit(&mut self, commit: &Commit<'_, TableRows>) -> Outcome {
+        let (layout, database) = (self.layout.as_ref().ok_or(ConnectorError::SchemaChanged)?, &mut self.sink.database);
+        let loads = writing::loads(commit);
+        database.run("SAVEPOINT batch")?;
+        for (&route, rows) in &loads {
+            let (Some(found), Some(shadow)) = (&layout.routes.routes[route].found, &mut self.shadows[route]) else {
+                continue;
+            };
+            let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
+                database.trial(&found.table, |database| shadow.write(database, found, rows))
+            };
+            let suspects = bad_rows::search(rows, Order::Kept, attempt)?;
+            if !suspects.is_empty() {
+                database.run("ROLLBACK TO batch; RELEASE batch")?;
+                let describe = |suspect| bad_rows::describe(layout, found, commit.parts, suspect);
+                return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
+            }
+        }
+        for (&route, rows) in &loads {
+            self.shadows[route].iter_mut().for_each(|shadow| shadow.rows += rows.len() as u64);
+        }
+        database.run("RELEASE batch").map(drop)
+    }
+}

@@ -1,0 +1,273 @@
+//! A temporary table that gets what a target should have, and remembers each row's record.
+
+use offtake_core::text::{counted, printable};
+use offtake_core::*;
+use offtake_engine::Outcome;
+
+use super::difference::{self, Sides};
+use super::rivals::Rivals;
+use crate::database::{Database, Name, WriteError, quoted};
+use crate::routing::Found;
+use crate::staging::find_column;
+use crate::table::{RowRef, Table};
+
+const PLACE: [(&str, &str, Variable); 3] = [
+    ("offtake topic", "text", Variable::Topic),
+    ("offtake partition", "integer", Variable::Partition),
+    ("offtake offset", "bigint", Variable::Offset),
+];
+/// The starts of the names of functions that give another value each time.
+const FICKLE: [&str; 13] = [
+    "now",
+    "current_",
+    "localtime",
+    "clock_timestamp",
+    "statement_timestamp",
+    "transaction_timestamp",
+    "timeofday",
+    "random",
+    "nextval",
+    "gen_random_",
+    "uuid_generate_v1",
+    "uuid_generate_v4",
+    "uuidv",
+];
+
+pub struct Shadow {
+    target: Table,
+    name: Name,
+    /// The keys of the rows that were deleted.
+    deleted: Option<String>,
+    rivals: Option<Rivals>,
+    /// The columns that tell rows apart, if any do.
+    identity: Vec<usize>,
+    /// Columns whose default the database works out for each row.
+    generated: Vec<usize>,
+    fickle: Vec<usize>,
+    is_filtered: bool,
+    pub rows: u64,
+}
+
+/// The target's settings, made to fill the columns of [`PLACE`] too.
+fn with_place(settings: &TargetSettings, target: &Table, key: Vec<String>) -> TargetSettings {
+    let mut settings = TargetSettings { max_columns: None, ..settings.clone() };
+    let TargetSettings { rows, changes, .. } = &mut settings;
+    changes.key = key;
+    if rows.on_unknown_field == OnUnknownField::Warn {
+        rows.on_unknown_field = OnUnknownField::Ignore;
+    }
+    if let (Fill::Inputs, [column], [(input, _)], []) =
+        (changes.fill, &target.columns[..], &changes.inputs[..], &changes.computed[..])
+    {
+        changes.computed.push((column.name.clone(), quoted(input)));
+    }
+    for (name, declared, variable) in PLACE {
+        rows.columns.push(ColumnRule { source: ColumnSource::Variable(variable), ..ColumnRule::by_name(name) });
+        changes.update_columns.iter_mut().for_each(|columns| columns.push(name.into()));
+        if changes.fill != Fill::Fields {
+            changes.inputs.push((name.into(), declared.into()));
+            changes.computed.push((name.into(), quoted(name)));
+        }
+    }
+    settings
+}
+
+impl Shadow {
+    /// Within the caller's transaction. Also returns how records reach it.
+    pub fn new<D: Database>(
+        database: &mut D,
+        target: Table,
+        settings: &TargetSettings,
+        number: usize,
+    ) -> Outcome<(Self, Found)> {
+        let (details, changes) = (database.details(&target)?, &settings.changes);
+        let find = |name: &String| {
+            find_column(target.columns.iter().map(|column| column.name.as_str()), name, D::DIALECT.naming)
+        };
+        let key: Vec<_> =
+            if changes.key.is_empty() { &details.primary_key } else { &changes.key }.iter().filter_map(find).collect();
+        let (mut definitions, mut nullable, mut generated) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (column, (declared, default))) in target.columns.iter().zip(&details.columns).enumerate() {
+            let is_constant = |default: &&String| !default.contains('(') && !is_fickle(default);
+            let mut definition = format!("{} {declared}", quoted(&column.name));
+            definition.extend(default.as_ref().filter(is_constant).map(|default| format!(" DEFAULT {default}")));
+            nullable.push(definition.clone());
+            let is_generated = default.as_ref().is_some_and(|default| !is_constant(&default));
+            definition.extend((column.is_required && !is_generated).then_some(" NOT NULL"));
+            generated.extend(is_generated.then_some(index));
+            definitions.push(definition);
+        }
+        let place = PLACE.map(|(name, declared, _)| format!("{} {declared}", quoted(name)));
+        definitions.extend(place.clone());
+        nullable.extend(place);
+        let temporary =
+            |role| Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_{role}_{number}") };
+        let (name, is_keyed) = (temporary("shadow"), changes.mode != Mode::Insert);
+        let key_names: Vec<_> =
+            key.iter().filter(|_| is_keyed).map(|&index| target.columns[index].name.clone()).collect();
+        let quoted_key: Vec<_> = key_names.iter().map(|name| quoted(name)).collect();
+        let key_list = quoted_key.join(", ");
+        definitions.extend(is_keyed.then(|| format!("PRIMARY KEY ({key_list})")));
+        let features = database.features();
+        let placement = features.placement("", &key_list);
+        database.run(&format!("CREATE TEMP TABLE {} ({}) {placement}", name.sql(), definitions.join(", ")))?;
+        let deleted = is_keyed.then(|| temporary("deleted").sql());
+        if let Some(deleted) = &deleted {
+            database.run(&features.temporary_copy(deleted, &format!("SELECT {key_list} FROM {}", name.sql())))?;
+        }
+        let shape = database.shape(&name)?;
+        let table = database.table(&name, shape)?;
+        // The SQL is the judge of the rows that a shortcut has written.
+        let is_staged = !changes.is_plain_insert();
+        let found = Found::new(database, table, &with_place(settings, &target, key_names), is_staged)?;
+        let picking = found.staging.as_ref().filter(|_| !changes.pick_by.is_empty());
+        let rivals = picking
+            .map(|staging| {
+                Rivals::new(
+                    database,
+                    format!("offtake_rivals_{number}"),
+                    &nullable.join(", "),
+                    quoted_key,
+                    &staging.slots,
+                )
+            })
+            .transpose()?;
+
+        let fed_by = |variable| {
+            settings
+                .rows
+                .columns
+                .iter()
+                .find(|rule| rule.source == ColumnSource::Variable(variable))
+                .and_then(|rule| find(&rule.column))
+        };
+        let place = [Variable::Topic, Variable::Partition, Variable::Offset].map(fed_by);
+        let identity = if !is_keyed && place[1].is_some() && place[2].is_some() {
+            place.into_iter().flatten().collect()
+        } else {
+            key
+        };
+        let fickle =
+            changes.computed.iter().filter(|(_, sql)| is_fickle(sql)).filter_map(|(name, _)| find(name)).collect();
+        let is_filtered = !is_keyed && changes.filter.is_some();
+        Ok((Self { target, name, deleted, rivals, identity, generated, fickle, is_filtered, rows: 0 }, found))
+    }
+
+    pub fn write(
+        &mut self,
+        database: &mut impl Database,
+        found: &Found,
+        rows: &[RowRef<'_>],
+    ) -> Result<(), WriteError> {
+        if let (Some(rivals), Some(staging)) = (&mut self.rivals, &found.staging) {
+            rivals.note(database, staging, rows)?;
+        }
+        found.write(database, rows, true)?;
+        Ok(self.note_deletes(database, found)?)
+    }
+
+    /// After each write, while its rows are still staged.
+    fn note_deletes(&self, database: &mut impl Database, found: &Found) -> Outcome {
+        let (Some(deleted), Some(staging)) = (&self.deleted, &found.staging) else { return Ok(()) };
+        let key =
+            self.identity.iter().map(|&index| quoted(&self.target.columns[index].name)).collect::<Vec<_>>().join(", ");
+        database.run(&format!("INSERT INTO {deleted} SELECT {key} FROM {}", staging.deletes())).map(drop)
+    }
+
+    fn names(&self, columns: &[usize]) -> Vec<String> {
+        columns.iter().map(|&index| quoted(&self.target.columns[index].name)).collect()
+    }
+
+    /// The columns whose values the records alone decide.
+    fn comparable(&self, database: &mut impl Database, findings: &mut Findings) -> Outcome<Vec<usize>> {
+        let (mut columns, mut left_out) = (Vec::new(), Vec::new());
+        for (index, column) in self.target.columns.iter().enumerate() {
+            let mut has = |test| {
+                database
+                    .run(&format!("SELECT 1 FROM {} WHERE {} {test} LIMIT 1", self.name.sql(), quoted(&column.name)))
+                    .map(|rows| !rows.is_empty())
+            };
+            if self.fickle.contains(&index)
+                || !has("IS NOT NULL")?
+                || (self.generated.contains(&index) && has("IS NULL")?)
+            {
+                left_out.push(printable(&column.name));
+            } else {
+                columns.push(index);
+            }
+        }
+        if !left_out.is_empty() && self.rows > 0 {
+            findings.unchecked.push(format!(
+                "the values of {} in table {}, which the database fills, or which no record gives",
+                left_out.join(", "),
+                self.target.name
+            ));
+        }
+        Ok(columns)
+    }
+
+    /// Returns how many rows `where` left out.
+    pub fn compare<D: Database>(&self, database: &mut D, findings: &mut Findings) -> Outcome<u64> {
+        let columns = self.comparable(database, findings)?;
+        let (shadow, target) = (self.name.sql(), self.target.name.sql());
+        let checksum = database.checksum(&self.target, &columns);
+        let sum = checksum.as_deref().unwrap_or("0");
+        let totals =
+            database.run(&format!("SELECT count(*), {sum} FROM {shadow}; SELECT count(*), {sum} FROM {target}"))?;
+        let count = |side: usize| totals[side][0].parse().unwrap_or(0_u64);
+        findings.expected += count(0);
+        findings.found += count(1);
+        if checksum.is_none() || totals[0] != totals[1] {
+            let is_exact = !self.identity.is_empty() && self.identity.iter().all(|column| columns.contains(column));
+            let identity =
+                if is_exact || self.deleted.is_some() { &self.identity[..] } else { &columns[..columns.len().min(1)] };
+            let (id, content) =
+                ((D::DIALECT.row_as_text)(&self.names(identity)), (D::DIALECT.row_digest)(&self.names(&columns)));
+            let place = PLACE.map(|(name, ..)| quoted(name)).join(" || ' ' || ");
+            let mut expected =
+                format!("SELECT {id} AS id, {content} AS content, {place} AS place, 1 AS copies FROM {shadow}");
+            expected.extend(
+                self.deleted
+                    .iter()
+                    .map(|deleted| format!(" UNION ALL SELECT {id}, '', {id} || ' -1 -1', 0 FROM {deleted}")),
+            );
+            let surplus = if self.deleted.is_some() {
+                Some(DiscrepancyKind::Changed)
+            } else {
+                is_exact.then_some(DiscrepancyKind::Doubled)
+            };
+            let mut found = format!("SELECT {id} AS id, {content} AS content FROM {target}");
+            if let Some(rivals) = &self.rivals {
+                let excused = rivals.excuse(database, (&self.target, &shadow), &columns, findings)?;
+                [expected, found] = [expected, found].map(|side| {
+                    format!("SELECT side.* FROM ({side}) AS side LEFT JOIN {excused} AS excused ON excused.id = side.id WHERE excused.id IS NULL")
+                });
+            }
+            difference::compare(database, &Sides { expected, found, surplus }, findings)?;
+        }
+        tracing::debug!("table {} should have {}", self.target.name, counted(count(0), "row"));
+        Ok(if self.is_filtered { self.rows.saturating_sub(count(0)) } else { 0 })
+    }
+}
+
+fn is_fickle(sql: &str) -> bool {
+    let sql = sql.to_lowercase();
+    let mut words =
+        sql.split('\'').step_by(2).flat_map(|code| code.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_'));
+    let is_call = |word: &str| {
+        let bare = word.trim_end_matches(|c: char| !c.is_alphanumeric());
+        word.ends_with('(')
+            || ["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"].contains(&bare)
+    };
+    sql.contains("'now'") || words.any(|word| is_call(word) && FICKLE.iter().any(|start| word.starts_with(start)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_calls_are_fickle_and_not_the_names_of_fields() {
+        let fickle = ["NOW()", "1 + random()", "CURRENT_TIMESTAMP", "datetime('now')", "nextval('s')"];
+        let steady = ["j->>'current_balance'", "current_price * 2", "to_timestamp(random_seed)", "'now()'"];
+        assert_eq!((fickle.map(super::is_fickle), steady.map(super::is_fickle)), ([true; 5], [false; 4]));
+    }
+}

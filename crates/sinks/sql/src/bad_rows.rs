@@ -1,0 +1,125 @@
+//! Finds, by halving, the records that only the database can tell are bad.
+
+use offtake_engine::{BadRecord, ConnectorError, Outcome, Part};
+use offtake_formats::RowReader;
+
+use crate::database::{Blame, DataError, WriteError};
+use crate::encoder::{Layout, TableRows};
+use crate::routing::Found;
+use crate::table::RowRef;
+
+/// The search reports back after this many, so that `error_limit` can end a run in which every record is bad.
+const ENOUGH: usize = 1000;
+
+type Suspect<'r, 'a> = (&'r [RowRef<'a>], DataError);
+
+/// Whether a row that was refused may be tried again after later ones.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Any,
+    Kept,
+}
+
+/// Writes what it can of `rows` with `write`, whose refusals leave no trace.
+pub fn search<'r, 'a>(
+    rows: &'r [RowRef<'a>],
+    order: Order,
+    mut write: impl FnMut(&[RowRef<'_>]) -> Result<(), WriteError>,
+) -> Outcome<Vec<Suspect<'r, 'a>>> {
+    let mut attempt = |rows: &[RowRef<'_>]| refusal_of(write(rows));
+    let may_be_early = |error: &DataError| error.blame == Blame::RowUnlessEarly && order == Order::Any;
+    let (mut suspects, mut certain) = (Vec::new(), 0);
+    // Those from this index on have failed after another row passed.
+    let mut first_after_a_pass = None;
+    let mut pending = vec![rows];
+    while let Some(rows) = pending.pop() {
+        let Some(error) = attempt(rows)? else {
+            first_after_a_pass.get_or_insert(suspects.len());
+            continue;
+        };
+        match halves(rows) {
+            Some((first, second)) => pending.extend([second, first]),
+            None => {
+                certain += usize::from(!may_be_early(&error));
+                suspects.push((rows, error));
+            }
+        }
+        if certain >= ENOUGH {
+            suspects.retain(|(_, error)| !may_be_early(error));
+            break;
+        }
+    }
+    let is_doubtful = |(_, error): &&Suspect<'_, '_>| error.blame == Blame::RowIfOthersPass;
+    if let Some((_, error)) = suspects.iter().find(is_doubtful).cloned() {
+        let undecided = || {
+            ConnectorError::Undecided(format!(
+                "{}; no other row has passed, so this may be no fault of the record",
+                error.message
+            ))
+        };
+        if first_after_a_pass.is_none() {
+            suspects.retain(|(_, error)| error.blame != Blame::RowIfOthersPass);
+            return if suspects.is_empty() { Err(undecided()) } else { Ok(suspects) };
+        }
+        for (rows, _) in suspects.iter().take(first_after_a_pass.unwrap_or(0)).filter(is_doubtful) {
+            // The database was sick and has recovered, so the whole batch is tried anew.
+            if attempt(rows)?.is_none() {
+                return Err(ConnectorError::Retry(error.message));
+            }
+        }
+    }
+    // A row may have been refused only because the one that it refers to was not in yet.
+    loop {
+        let before = suspects.len();
+        for index in (0..before).rev() {
+            if may_be_early(&suspects[index].1) && attempt(suspects[index].0)?.is_none() {
+                suspects.remove(index);
+            }
+        }
+        if suspects.len() == before {
+            return Ok(suspects);
+        }
+    }
+}
+
+/// `None` if the rows were taken. Trouble has ended the transaction, so nothing may be tried after it.
+pub fn refusal_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataError>> {
+    match attempt {
+        Ok(()) => Ok(None),
+        Err(WriteError::Data(error)) => Ok(Some(error)),
+        Err(WriteError::Other(error)) => Err(error),
+    }
+}
+
+/// Splits between records, near the middle. `None` if the rows are one record's.
+fn halves<'r, 'a>(rows: &'r [RowRef<'a>]) -> Option<(&'r [RowRef<'a>], &'r [RowRef<'a>])> {
+    let is_border = |&at: &usize| (rows[at - 1].part, rows[at - 1].record()) != (rows[at].part, rows[at].record());
+    let middle = (rows.len() / 2).max(1);
+    (middle..rows.len()).chain((1..middle).rev()).find(is_border).map(|at| rows.split_at(at))
+}
+
+/// Names the field and its value too, where the database names a column.
+pub fn describe(
+    layout: &Layout,
+    found @ Found { table, mapping, .. }: &Found,
+    parts: &[Part<'_, TableRows>],
+    (rows, error): Suspect<'_, '_>,
+) -> BadRecord {
+    let (part, index) = (rows[0].part, rows[0].record());
+    let record = parts[part].batch.record(index);
+    let fields = found.fields();
+    let column = fields.iter().position(|column| rows.len() == 1 && error.column.as_ref() == Some(&column.name));
+    let misfit = column.and_then(|column| {
+        let explain =
+            |row: &offtake_formats::Row<'_>| Err(row.misfit(column, &fields[column].described, &error.message));
+        RowReader::new(mapping).read(layout.partition(&record), &record, explain).err()
+    });
+    BadRecord {
+        part,
+        record: index,
+        error: offtake_core::RecordError::new(
+            offtake_core::CauseCode::Refused,
+            misfit.unwrap_or_else(|| format!("table {} refuses the row: {}", table.name, error.message)),
+        ),
+    }
+}

@@ -1,0 +1,228 @@
+//! The table of dead letters.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Reading, RecordMetadata};
+use offtake_engine::{ConnectorError, DeadLetter, Outcome};
+use offtake_formats::envelope::header_list;
+use offtake_formats::{Cell, InferredType, Kind, Value};
+
+use crate::database::{Database, Name, WriteError};
+use crate::table::{Column, RowBuffer, Table};
+
+/// The end of the year 9999. A record's own time may be anything, and must not keep its letter out.
+const LAST_MILLISECOND: i64 = 253_402_300_799_999;
+
+pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
+    let (time, now) = (D::DIALECT.time_type, D::DIALECT.now);
+    let [bytes, json] = [InferredType::Bytes, InferredType::Json].map(D::DIALECT.column_type);
+    let definition = format!(
+        "CREATE TABLE {} (
+           pipeline text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL, \"offset\" bigint NOT NULL,
+           \"timestamp\" {time}, \"key\" {bytes}, \"value\" {bytes}, headers {json}, error text NOT NULL,
+           failed_at {time} NOT NULL DEFAULT ({now})) {}",
+        name.sql(),
+        database.features().placement("", "")
+    );
+    database.create(name, &definition)?;
+    database.transact(|database| database.allow_deletes_when_published(name))
+}
+
+/// Gives a pipeline the letters of its former name, within the caller's transaction.
+pub fn rename<D: Database>(database: &mut D, name: &Name, former: &str, pipeline: &str) -> Outcome {
+    if database.shape(name)?.is_empty() {
+        return Ok(());
+    }
+    database.allow_deletes_when_published(name)?;
+    let [former, pipeline] = [former, pipeline].map(D::DIALECT.literal);
+    database.change_shared(&format!("UPDATE {} SET pipeline = {pipeline} WHERE pipeline = {former}", name.sql()))
+}
+
+/// Writes within the caller's transaction.
+pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters: &[DeadLetter<'_>]) -> Outcome {
+    let shape = database.shape(name)?;
+    if shape.is_empty() {
+        return Err(ConnectorError::SchemaChanged);
+    }
+    let table = database.table(name, shape)?;
+    let refused = |why| ConnectorError::Retry(format!("table {name} refuses a dead letter: {why}"));
+    let ascii_only = !database.holds_all_of_unicode();
+    // COPY cannot wait for the commit, so then the letters go as literals.
+    let is_held_back = database.features().locks_whole_tables;
+    let (mut buffer, mut literals) = (RowBuffer::default(), Vec::new());
+    for (index, DeadLetter { partition, record, error }) in letters.iter().enumerate() {
+        let headers = header_list(record.headers, ascii_only).to_string();
+        let error = offtake_core::text::printable(&error.message);
+        let error: String = if ascii_only {
+            error.chars().map(|c| if c.is_ascii() { c.into() } else { c.escape_unicode().to_string() }).collect()
+        } else {
+            error
+        };
+        let value = |column: usize| {
+            Some(match table.columns[column].name.as_str() {
+                "pipeline" => Value::Text(pipeline),
+                "topic" => Value::Text(&partition.topic),
+                "partition" => Value::Integer(partition.number.into()),
+                "offset" => Value::Integer(record.meta.offset),
+                "timestamp" if (0..=LAST_MILLISECOND).contains(&record.meta.timestamp_ms) => {
+                    Value::Instant(record.meta.timestamp_ms * 1000)
+                }
+                "key" => record.key.map_or(Value::Null, Value::Bytes),
+                "value" => record.value.map_or(Value::Null, Value::Bytes),
+                "headers" => Value::Json(&headers),
+                "error" => Value::Text(&error),
+                _ => return None,
+            })
+        };
+        let pushed = if is_held_back {
+            as_literals::<D>(&table, value).map(|row| literals.push(row))
+        } else {
+            buffer.push(&table, index, |_| None, |column| Some((value(column)?, &Reading::Plain)))
+        };
+        pushed.map_err(|(column, why)| refused(format!("column {}: {why}", table.columns[column].described)))?;
+    }
+    if is_held_back {
+        let columns = table.column_list(&[]).join(", ");
+        return database.change_shared(&format!(
+            "INSERT INTO {} ({columns}) VALUES {}",
+            name.sql(),
+            literals.join(", ")
+        ));
+    }
+    match database.insert(&table, &buffer.finish().refs(0).collect::<Vec<_>>()) {
+        Ok(()) => Ok(()),
+        Err(WriteError::Data(error)) => Err(refused(error.message)),
+        Err(WriteError::Other(error)) => Err(error),
+    }
+}
+
+/// A row of VALUES. The error is the column that refuses its value, and why.
+fn as_literals<'v, D: Database>(
+    table: &Table,
+    value: impl Fn(usize) -> Option<Value<'v>>,
+) -> Result<String, (usize, String)> {
+    let literal = |(index, column): (usize, &Column)| {
+        let Some(value) = value(index) else { return Ok("DEFAULT".to_owned()) };
+        let text = column.kind.convert(value, &Reading::Plain).map_err(|why| (index, why))?.into_text();
+        Ok(text.map_or("NULL".to_owned(), |text| (D::DIALECT.literal)(&text)))
+    };
+    Ok(format!("({})", table.columns.iter().enumerate().map(literal).collect::<Result<Vec<_>, _>>()?.join(", ")))
+}
+
+/// A dead letter without its record.
+pub struct Letter {
+    pub partition: Partition,
+    pub offset: i64,
+    /// Of its key and value.
+    pub bytes: usize,
+    /// The start of it.
+    pub error: String,
+}
+
+/// A pipeline's letters in the order of their records, within the caller's transaction.
+pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outcome<Vec<Letter>> {
+    if database.shape(name)?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let answer = database.run(&format!(
+        "SELECT topic, \"partition\", \"offset\", coalesce(length(\"key\"), 0) + coalesce(length(\"value\"), 0), substr(error, 1, 600)
+         FROM {} WHERE pipeline = {} ORDER BY topic, \"partition\", \"offset\"",
+        name.sql(),
+        (D::DIALECT.literal)(pipeline)
+    ))?;
+    let letter = |row: Vec<String>| {
+        let [topic, partition, offset, bytes, error] = row.try_into().ok()?;
+        let partition = Partition::new(topic, partition.parse().ok()?);
+        Some(Letter { partition, offset: offset.parse().ok()?, bytes: bytes.parse().ok()?, error })
+    };
+    answer.into_iter().map(letter).collect::<Option<_>>().ok_or_else(|| damaged(name))
+}
+
+fn damaged(name: &Name) -> ConnectorError {
+    FatalError::failed(format!("table {name} holds a row that is not as Offtake writes them. Mend or delete it")).into()
+}
+
+/// The FROM and WHERE for the letters of a range of one partition.
+pub fn rows_between<D: Database>(
+    name: &Name,
+    pipeline: &str,
+    partition: &Partition,
+    (first, last): (i64, i64),
+) -> String {
+    let literal = D::DIALECT.literal;
+    format!(
+        "FROM {} WHERE pipeline = {} AND topic = {} AND \"partition\" = {} AND \"offset\" BETWEEN {first} AND {last}",
+        name.sql(),
+        literal(pipeline),
+        literal(&partition.topic),
+        partition.number
+    )
+}
+
+/// The letters of a range of one partition, as they were when they were read.
+pub struct Page {
+    table: Name,
+    /// The FROM and WHERE that choose them.
+    rows: String,
+    offsets: Vec<i64>,
+}
+
+impl Page {
+    /// Also returns the letters' records, in slot 0.
+    pub(crate) fn read<D: Database>(
+        database: &mut D,
+        name: &Name,
+        pipeline: &str,
+        partition: &Partition,
+        range: (i64, i64),
+    ) -> Outcome<(Self, Batch)> {
+        let (rows, hex) = (rows_between::<D>(name, pipeline, partition, range), D::DIALECT.as_hex);
+        let (millis, key, value) = (D::DIALECT.letter_millis, hex("\"key\""), hex("\"value\""));
+        let answer =
+            database.run(&format!("SELECT \"offset\", {millis}, {key}, {value}, headers {rows} ORDER BY 1"))?;
+        let mut batch = Batch::default();
+        let offsets = answer.iter().map(|row| push_record(&mut batch, row)).collect::<Option<_>>();
+        Ok((Self { table: name.clone(), rows, offsets: offsets.ok_or_else(|| damaged(name))? }, batch))
+    }
+
+    /// Within the transaction that lands them. Whoever removes a letter is the only one to land it.
+    pub(crate) fn remove(&self, database: &mut impl Database) -> Outcome {
+        let Self { table, rows, offsets } = self;
+        let removed = if database.features().locks_whole_tables {
+            database.expect_at_commit(table, rows, offsets.len());
+            database.change_shared(&format!("DELETE {rows}"))?;
+            database.run(&format!("SELECT \"offset\" {rows}"))?
+        } else {
+            database.run(&format!("DELETE {rows} RETURNING \"offset\""))?
+        };
+        let mut removed: Vec<i64> = removed.concat().iter().filter_map(|offset| offset.parse().ok()).collect();
+        removed.sort_unstable();
+        if removed == *offsets { Ok(()) } else { Err(ConnectorError::Fenced) }
+    }
+}
+
+/// Returns the record's offset.
+fn push_record(batch: &mut Batch, row: &[String]) -> Option<i64> {
+    let [offset, millis, key, value, headers] = row else { return None };
+    let bytes = |hex: &str| match Kind::Bytes.convert(Value::Text(&format!("\\{hex}")), &Reading::Plain) {
+        Ok(Cell::Bytes(bytes)) if !hex.is_empty() => Some(bytes.into_owned()),
+        _ => None,
+    };
+    let meta = RecordMetadata {
+        slot: 0,
+        leader_epoch: NO_EPOCH,
+        offset: offset.parse().ok()?,
+        timestamp_ms: millis.parse().unwrap_or(-1),
+    };
+    batch.push(meta, bytes(key).as_deref(), bytes(value).as_deref());
+    for header in
+        serde_json::from_str::<Vec<serde_json::Value>>(if headers.is_empty() { "[]" } else { headers }).ok()?
+    {
+        let part = |name: &str| match header[format!("{name}_base64")].as_str() {
+            Some(encoded) => BASE64_STANDARD.decode(encoded).ok(),
+            None => header[name].as_str().map(|text| text.as_bytes().to_vec()),
+        };
+        batch.push_header(&part("name")?, part("value").as_deref());
+    }
+    Some(meta.offset)
+}

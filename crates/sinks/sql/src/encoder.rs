@@ -1,0 +1,230 @@
+//! Records to rows, on the workers.
+
+use std::sync::Arc;
+
+use offtake_core::{Batch, CauseCode, Partition, Record, RecordError, RecordMetadata, TargetSettings};
+use offtake_engine::{EncodeStats, Encoder};
+use offtake_formats::{Fields, Naming, RowReader, Sample, Seen};
+
+use crate::routing::{Found, Route, Routes};
+use crate::shortcut::ShortcutWriter;
+use crate::table::{RowBuffer, Rows};
+
+pub struct Layout {
+    pub partitions: Vec<Partition>,
+    pub routes: Routes,
+    pub targets: Vec<TargetSettings>,
+    pub naming: Naming,
+    /// Whether records are late, so that a delete without a version might remove a newer row.
+    pub needs_versions: bool,
+    pub bad_lines: BadLines,
+}
+
+/// What a bad line does to a record of several.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BadLines {
+    SpoilRecord,
+    /// The other lines land, and the record is rejected in part.
+    SetAside,
+    /// The other lines land, and nothing is rejected. For an audit, which knows of the letter.
+    PassOver,
+}
+
+impl Layout {
+    pub fn partition(&self, record: &Record<'_>) -> &Partition {
+        &self.partitions[record.meta.slot as usize]
+    }
+
+    /// One for each of the sink's targets.
+    pub fn routes_of(&self, record: &Record<'_>) -> &[usize] {
+        &self.routes.by_slot[record.meta.slot as usize]
+    }
+
+    pub fn settings(&self, route: &Route) -> &TargetSettings {
+        &self.targets[route.target]
+    }
+
+    /// What the records for a missing table show of it, if any has a row.
+    pub fn sample<'b>(&self, route: usize, batches: impl Iterator<Item = &'b Batch>) -> Option<Sample> {
+        let mut sample = Sample::new(&self.settings(&self.routes.routes[route]).rows, self.naming);
+        let records = batches.flat_map(Batch::landing_records).filter(|record| self.routes_of(record).contains(&route));
+        let pieces = records.flat_map(|record| match (self.bad_lines, record.value) {
+            (BadLines::SetAside, Some(value)) => {
+                let lines = offtake_formats::lines(value, &self.targets[0].rows).into_iter();
+                lines.map(|line| Record { value: Some(line), ..record }).collect()
+            }
+            _ => vec![record],
+        });
+        let with_rows =
+            pieces.filter(|record| matches!(sample.add(self.partition(record), record), Ok(Seen::Rows(1..))));
+        (with_rows.count() > 0 && sample.columns() != Ok(Vec::new())).then_some(sample)
+    }
+}
+
+pub struct TableEncoder(pub(crate) Arc<Layout>);
+
+/// What a batch holds for one route. A table that is missing gets no rows.
+pub struct Load {
+    pub route: usize,
+    pub rows: Rows,
+    /// The columns that `evolve` has to add first.
+    pub new_fields: Fields,
+}
+
+pub struct TableRows {
+    pub(crate) loads: Vec<Load>,
+    /// Of the records whose other lines are among the rows.
+    pub(crate) bad_lines: Vec<(RecordMetadata, Vec<u8>)>,
+}
+
+enum Writer<'a> {
+    Rows(&'a Found, Box<RowReader<'a>>, RowBuffer, Option<Box<ShortcutWriter<'a>>>),
+    /// Only sorts out the records that no table could take.
+    Missing(Box<Sample>),
+}
+
+impl<'a> Writer<'a> {
+    fn new(layout: &'a Layout, route: &'a Route, batch: &Batch) -> Self {
+        let Some(found) = &route.found else {
+            return Self::Missing(Box::new(Sample::new(&layout.settings(route).rows, layout.naming)));
+        };
+        let buffer = || match layout.routes.routes.len() {
+            1 => RowBuffer::with_capacity(batch.bytes(), batch.len()),
+            _ => RowBuffer::default(),
+        };
+        let shortcut = found.shortcut.as_ref().map(|shortcut| Box::new(ShortcutWriter::new(shortcut, buffer())));
+        Self::Rows(found, Box::new(RowReader::new(&found.mapping)), buffer(), shortcut)
+    }
+
+    /// Takes back the rows of `record` but the first `kept`.
+    fn discard(&mut self, record: usize, kept: usize) {
+        if let Self::Rows(_, _, buffer, shortcut) = self {
+            buffer.discard(record, kept);
+            shortcut.iter_mut().for_each(|shortcut| shortcut.buffer.discard(record, kept));
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, layout: &Layout, record: &Record<'_>) -> Result<Seen, String> {
+        let partition = layout.partition(record);
+        match self {
+            Self::Rows(Found { table, mapping, staging: None, .. }, reader, buffer, _) => {
+                reader.read(partition, record, |row| {
+                    let pushed = buffer.push(
+                        table,
+                        record.index,
+                        |column| row.plain_field(column),
+                        |column| Some((row.get(column)?, mapping.reading(column))),
+                    );
+                    pushed.map_err(|(column, why)| row.misfit(column, &table.columns[column].described, &why))
+                })
+            }
+            Self::Rows(Found { mapping, staging: Some(staging), .. }, reader, buffer, shortcut) => {
+                reader.read(partition, record, |row| {
+                    if row.is_delete && layout.needs_versions && staging.deletes_blindly() {
+                        return Err(
+                            "a delete has no version, so it might remove a newer row; `--overwrite` replays it".into(),
+                        );
+                    }
+                    let pushed = staging.encode(buffer, mapping, record.index, row);
+                    pushed.map_err(|(field, why)| row.misfit(field, &staging.fields.columns[field].described, &why))?;
+                    shortcut.iter_mut().for_each(|shortcut| shortcut.push(record.index, row));
+                    Ok(())
+                })
+            }
+            Self::Missing(sample) => sample.add(partition, record),
+        }
+    }
+}
+
+/// One batch's writers, by route.
+struct Writers<'a> {
+    layout: &'a Layout,
+    batch: &'a Batch,
+    by_route: Vec<Option<Writer<'a>>>,
+    bad_lines: Vec<(RecordMetadata, Vec<u8>)>,
+}
+
+impl Writers<'_> {
+    /// A record reaches all of its tables or none. Its first `kept` rows in each, from earlier lines, stay either way.
+    #[inline]
+    fn write(&mut self, record: &Record<'_>, kept: usize, stats: &mut EncodeStats) -> Result<(), String> {
+        let Self { layout, batch, by_route, .. } = self;
+        let routes = &layout.routes.routes;
+        let (mut rows, mut is_tombstone) = (0, false);
+        let written = layout.routes_of(record).iter().try_for_each(|&route| {
+            let writer = by_route[route].get_or_insert_with(|| Writer::new(layout, &routes[route], batch));
+            match writer.write(layout, record) {
+                Ok(Seen::Rows(count)) => rows += count,
+                Ok(Seen::Tombstone) => is_tombstone = true,
+                Err(error) if layout.targets.len() > 1 => {
+                    return Err(format!("for table {}, {error}", routes[route].name));
+                }
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        });
+        if written.is_ok() {
+            stats.rows += rows;
+            stats.tombstones += u64::from(is_tombstone);
+        } else {
+            for &route in layout.routes_of(record) {
+                by_route[route].iter_mut().for_each(|writer| writer.discard(record.index, kept));
+            }
+        }
+        written
+    }
+
+    /// Writes the good lines of a record that has failed as a whole with `error`. Returns why it is still rejected.
+    fn write_lines(&mut self, record: &Record<'_>, error: String, stats: &mut EncodeStats) -> Option<RecordError> {
+        let lines = offtake_formats::lines(record.value.unwrap_or_default(), &self.layout.targets[0].rows);
+        let (mut good, mut bad, mut first_error) = (0, Vec::new(), None);
+        for line in &lines {
+            match self.write(&Record { value: Some(line), ..*record }, good, stats) {
+                Ok(()) => good += 1,
+                Err(error) => {
+                    bad.extend_from_slice(line);
+                    first_error.get_or_insert(error);
+                }
+            }
+        }
+        if good == 0 {
+            return Some(RecordError::new(CauseCode::Conversion, error));
+        }
+        let error = first_error.filter(|_| self.layout.bad_lines == BadLines::SetAside)?;
+        self.bad_lines.push((record.meta, bad));
+        let (bad, all) = (lines.len() - good, lines.len());
+        let message = format!("some lines are bad ({bad} of {all}), and the others have landed: {error}");
+        Some(RecordError::new(CauseCode::BadLines, message))
+    }
+}
+
+impl Encoder for TableEncoder {
+    type Output = TableRows;
+
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> TableRows {
+        let layout = &*self.0;
+        let by_route = layout.routes.routes.iter().map(|_| None).collect();
+        let mut writers = Writers { layout, batch, by_route, bad_lines: Vec::new() };
+        for record in batch.landing_records() {
+            let Err(error) = writers.write(&record, 0, stats) else { continue };
+            let error = match layout.bad_lines {
+                BadLines::SpoilRecord => Some(RecordError::new(CauseCode::Conversion, error)),
+                BadLines::SetAside | BadLines::PassOver => writers.write_lines(&record, error, stats),
+            };
+            stats.rejects.extend(error.map(|error| (record.index, error)));
+        }
+        let finish = |(route, writer)| match writer? {
+            Writer::Rows(_, reader, buffer, shortcut) => {
+                stats.unknown_fields += reader.unknown_fields();
+                let rows = shortcut.and_then(|shortcut| shortcut.finish()).unwrap_or_else(|| buffer.finish());
+                Some(Load { route, rows, new_fields: reader.into_new_fields() })
+            }
+            Writer::Missing(_) => {
+                Some(Load { route, rows: RowBuffer::default().finish(), new_fields: Fields::default() })
+            }
+        };
+        let loads = writers.by_route.into_iter().enumerate().filter_map(finish).collect();
+        TableRows { loads, bad_lines: writers.bad_lines }
+    }
+}

@@ -1,0 +1,68 @@
+//! What `offsets reset`, `import` and `rename` do to Offtake's tables, each in one transaction.
+
+use offtake_core::text::printable;
+use offtake_core::{OffsetRange, RangeKind};
+use offtake_engine::{ConnectorError, Outcome};
+
+use super::PositionTable;
+use crate::database::Database;
+
+impl PositionTable {
+    pub fn reset<D: Database>(&mut self, database: &mut D, ranges: &[OffsetRange]) -> Outcome {
+        self.upgrade(database)?;
+        self.create(database)?;
+        database.transact(|database| {
+            let now = self.hold(database, &self.key, &self.all_rows::<D>())?;
+            let from_now = |step: &OffsetRange| match now.get(&step.partition).map(|row| &row.position) {
+                Some(at) if step.kind == RangeKind::Keep && at.offset != step.from => {
+                    OffsetRange { from: at.offset, to: at.clone(), ..step.clone() }
+                }
+                at => OffsetRange { from: at.map_or(step.from, |at| at.offset), ..step.clone() },
+            };
+            self.overwrite(database, &ranges.iter().map(from_now).collect::<Vec<_>>())
+        })
+    }
+
+    /// Takes over the positions and the history under `former_key`. `also` runs in the same transaction.
+    pub fn adopt<D: Database>(
+        &mut self,
+        database: &mut D,
+        former_key: &str,
+        also: impl FnOnce(&mut D) -> Outcome,
+    ) -> Outcome {
+        self.upgrade(database)?;
+        self.create(database)?;
+        database.transact(|database| {
+            // First, as in a commit.
+            also(database)?;
+            let (own, old) = ((D::DIALECT.literal)(&self.key), Self::rows_under::<D>(former_key));
+            let former = self.hold(database, former_key, &old)?;
+            // Under its old name it would find no positions, and might start afresh.
+            if let Some(row) = former.values().find(|row| !row.holder.is_empty() && row.holder != self.claimant.holder)
+            {
+                return Err(ConnectorError::Standby(printable(&format!(
+                    "pipeline `{former_key}` is still running: {} holds its lease. Stop it first",
+                    row.holder
+                ))));
+            }
+            self.hold(database, &self.key, &self.all_rows::<D>())?;
+            let former = former.into_iter().map(|(partition, row)| (partition, row.position)).collect();
+            let ranges = self.read(database, &[])?.ranges_to_adopt(&former);
+            database.change_shared(&format!(
+                "DELETE FROM {} WHERE {old}; UPDATE {} SET pipeline = {own} WHERE {old}",
+                self.positions.sql(),
+                self.history.sql()
+            ))?;
+            self.overwrite(database, &ranges)
+        })
+    }
+
+    /// Raises the owner counts, which fences a running pipeline, and accepts the target as it is now.
+    fn overwrite<D: Database>(&mut self, database: &mut D, ranges: &[OffsetRange]) -> Outcome {
+        let moving = self.moving::<D>(ranges);
+        let (target, rows) = ((D::DIALECT.literal)(&self.target.to_string()), self.all_rows::<D>());
+        let table = self.positions.sql();
+        database
+            .change_shared(&format!("{moving} UPDATE {table} SET owner = owner + 1, target = {target} WHERE {rows}"))
+    }
+}

@@ -1,0 +1,168 @@
+//! Tells a bad record from a sick database. [`classify`] is the one table from SQLSTATE to class.
+
+use offtake_core::text::printable;
+use tokio_postgres::Error;
+use tokio_postgres::error::{DbError, SqlState};
+
+use crate::database::{Blame, DataError};
+
+/// A detail can quote a whole row.
+const MAX_DETAIL_BYTES: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    BadRecord,
+    /// The row's fault if it fails again after another has passed, and otherwise the database's.
+    Doubtful,
+    Wait,
+    /// Like `Wait`, and a smaller batch may pass.
+    TimedOut,
+    /// The statement is wrong in itself. That stops the run if it is from the pipeline file. In a trigger or a view it
+    /// can be mended under the running pipeline, and is waited for.
+    WrongStatement,
+    /// The server cannot do this at all, so waiting would never end.
+    Lacking,
+}
+
+/// Where in the server an error arose, which its code does not always tell.
+#[derive(Clone, Copy, Default)]
+struct Origin<'a> {
+    routine: &'a str,
+    /// Whether COPY was reading a column's value.
+    is_reading_value: bool,
+    /// Whether it arose in a function or a trigger.
+    is_nested: bool,
+}
+
+/// The routines that find a row, or an index entry for it, too large.
+const ROW_LIMITS: [&str; 9] = [
+    "RelationGetBufferForTuple",
+    "index_form_tuple",
+    "index_form_tuple_context",
+    "_bt_check_third_page",
+    "_bt_findinsertloc",
+    "_hash_doinsert",
+    "gistSplit",
+    "GinFormTuple",
+    "make_tsvector",
+];
+
+/// `None` for a code of no class that PostgreSQL defines.
+fn classify(code: &str, origin: Origin<'_>) -> Option<Class> {
+    use Class::*;
+    Some(match (code.get(..2)?, code) {
+        // A sequence that has run out fails every row alike.
+        (_, "2200H") => Wait,
+        ("22", _) if origin.routine == "nextval_internal" => Wait,
+        // A policy of row-level security. Any other refusal of access is for all rows.
+        (_, "42501") if origin.routine == "ExecWithCheckOptions" => BadRecord,
+        (_, "42501") if origin.routine == "exec_stmt_raise" => Doubtful,
+        (_, "42501" | "25006" | "25P03") => Wait,
+        // Some types' input functions report bad text under these classes.
+        ("0A" | "3F" | "42" | "54" | "XX", _) if origin.is_reading_value => BadRecord,
+        // A plan that a function has kept, and that a change to a table has outdated.
+        ("0A", _) if origin.routine == "RevalidateCachedQuery" => Wait,
+        ("0A", _) if origin.routine == "exec_stmt_raise" => WrongStatement,
+        // 42M00 is Greenplum's own. Syntax that is refused outside any function is that of a later version.
+        ("0A", _) | (_, "42M00") => Lacking,
+        (_, "42601") if !origin.is_nested => Lacking,
+        (_, "54000") if ROW_LIMITS.contains(&origin.routine) => BadRecord,
+        (_, "54000") if ["GetNewTransactionId", "GetNewMultiXactId"].contains(&origin.routine) => Wait,
+        (_, "57014" | "25P04") => TimedOut,
+        // A deferred constraint; an extension's error without a code of its own.
+        (_, "40002" | "XX000") => Doubtful,
+        // XML queries, several rows for one, values, constraints, a view's check option, and PL/pgSQL's RAISE.
+        ("10" | "21" | "22" | "23" | "44" | "P0", _) => BadRecord,
+        // What functions and triggers raise, and limits.
+        ("00" | "01" | "02" | "09" | "20" | "27" | "2F" | "38" | "39" | "54", _) => Doubtful,
+        ("25" | "3B" | "3F" | "42", _) => WrongStatement,
+        // Connections, sessions and privileges.
+        ("03" | "08" | "0B" | "0F" | "0L" | "0P" | "0Z" | "24" | "26" | "28" | "2B" | "2D" | "34" | "3D", _) => Wait,
+        // Conflicts, resources, locks, operators, the system, foreign servers and damage.
+        ("40" | "53" | "55" | "57" | "58" | "72" | "F0" | "HV" | "XX", _) => Wait,
+        _ => return None,
+    })
+}
+
+/// An error that is not the server's is one of the connection.
+pub fn class_of(error: &Error) -> Class {
+    let Some(error) = error.as_db_error() else { return Class::Wait };
+    let origin = Origin {
+        routine: error.routine().unwrap_or_default(),
+        is_reading_value: column_being_read(error).is_some(),
+        is_nested: error.where_().is_some(),
+    };
+    // Greenplum reports some of its limits without a code.
+    let is_limit = ["not supported", "could not devise a"].iter().any(|words| error.message().contains(words));
+    if error.code() == &SqlState::INTERNAL_ERROR && is_limit && !origin.is_nested {
+        return Class::Lacking;
+    }
+    classify(error.code().code(), origin).unwrap_or(Class::Doubtful)
+}
+
+fn clipped(text: &str) -> String {
+    let end = text.floor_char_boundary(MAX_DETAIL_BYTES);
+    printable(&text[..end]) + if end < text.len() { "..." } else { "" }
+}
+
+pub fn describe(error: &Error) -> String {
+    if let Some(error) = error.as_db_error() {
+        return clipped(error.message())
+            + &error.detail().map(|detail| format!(" ({})", clipped(detail))).unwrap_or_default();
+    }
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    clipped(&causes.take(2).map(ToString::to_string).collect::<Vec<_>>().join(": "))
+}
+
+pub fn is_lock_timeout(error: &Error) -> bool {
+    error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)
+}
+
+/// The column whose value COPY was reading.
+fn column_being_read(error: &DbError) -> Option<&str> {
+    let context = error.where_()?.lines().find(|line| line.starts_with("COPY "))?;
+    let (_, column) = context.split_once(", column ")?;
+    Some(column.split_once(": \"").map_or(column, |(name, _)| name))
+}
+
+/// `None` unless the rows themselves may be at fault.
+pub fn as_data_error(whole: &Error) -> Option<DataError> {
+    let error = whole.as_db_error()?;
+    let reading = column_being_read(error);
+    let blame = match (class_of(whole), error.code()) {
+        (Class::BadRecord, &SqlState::FOREIGN_KEY_VIOLATION) => Blame::RowUnlessEarly,
+        (Class::BadRecord, &SqlState::NUMERIC_VALUE_OUT_OF_RANGE) if reading.is_none() => Blame::RowUnlessSequence,
+        (Class::BadRecord, _) => Blame::Row,
+        (Class::Doubtful, _) => Blame::RowIfOthersPass,
+        (Class::Wait | Class::TimedOut | Class::WrongStatement | Class::Lacking, _) => return None,
+    };
+    Some(DataError { message: describe(whole), column: reading.or(error.column()).map(str::to_owned), blame })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_sqlstate_that_postgresql_lists_has_a_class() {
+        let list = offtake_testkit::Postgres::shared_file("errcodes.txt");
+        let lines = list.lines().filter(|line| !line.starts_with('#') && !line.starts_with("Section:"));
+        let codes: Vec<_> = lines.filter_map(|line| line.split_whitespace().next()).collect();
+        assert!(codes.len() > 200);
+        for code in codes {
+            let class = classify(code, Origin::default()).unwrap_or_else(|| panic!("{code} has no class"));
+            let is_about_values = ["10", "21", "22", "23", "44", "P0"].contains(&&code[..2]) && code != "2200H";
+            assert_eq!(class == Class::BadRecord, is_about_values, "{code}");
+        }
+        assert_eq!(classify("U0001", Origin::default()), None);
+    }
+
+    #[test]
+    fn a_limit_is_the_rows_fault_only_where_the_row_is_too_large() {
+        let of = |routine| classify("54000", Origin { routine, ..Origin::default() }).unwrap();
+        assert_eq!(
+            ["_bt_check_third_page", "GetNewMultiXactId", "GetNewTransactionId", "mdextend"].map(of),
+            [Class::BadRecord, Class::Wait, Class::Wait, Class::Doubtful]
+        );
+    }
+}

@@ -1,0 +1,186 @@
+//! One connection, driven from the calling thread.
+
+use std::time::Duration;
+
+use offtake_core::FatalError;
+use offtake_engine::ConnectorError;
+use tokio::runtime::Runtime;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{Client, Config, Error, SimpleQueryMessage};
+
+use super::conninfo::{ConnectionInfo, TlsMode};
+use super::errors::Class;
+use super::silence::Watchdog;
+use super::{copy, errors, tls};
+use crate::database::Answer;
+use crate::table::{RowRef, Table};
+
+pub struct Session {
+    client: Client,
+    runtime: Runtime,
+    watchdog: Watchdog,
+    /// 1500 for 15, and 906 for 9.6.
+    pub version: u32,
+    pub is_utf8: bool,
+    /// Also true of Cloudberry.
+    pub is_greenplum: bool,
+    /// Whether it has segments, whatever it calls itself.
+    pub is_distributed: bool,
+}
+
+/// Why a statement has no result.
+pub enum Failed {
+    Error(Error),
+    /// The server is not working on it, and no answer has come.
+    Silent,
+}
+
+impl Failed {
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Error(error) => errors::class_of(error),
+            Self::Silent => Class::Wait,
+        }
+    }
+}
+
+pub struct ConnectError {
+    why: String,
+    /// What to do about an error that waiting is unlikely to mend.
+    remedy: Option<&'static str>,
+}
+
+impl ConnectError {
+    fn of(error: &Error) -> Self {
+        let why = errors::describe(error);
+        let remedy = match error.code().map(|code| code.code()) {
+            Some("28000" | "28P01") => Some(LOGIN_REMEDY),
+            Some("3D000") => Some("Create it, or correct `sink.url`"),
+            None if why.contains("password missing") => Some(LOGIN_REMEDY),
+            None if ["certificate", "does not support TLS", "protocol version"].iter().any(|it| why.contains(it)) => {
+                Some(TLS_REMEDY)
+            }
+            _ => None,
+        };
+        Self { why, remedy }
+    }
+
+    /// What has worked before is waited for, whatever is wrong with it now.
+    pub fn into_trouble(self, info: &ConnectionInfo, has_connected: bool) -> ConnectorError {
+        let why = format!("cannot connect to PostgreSQL at {info}: {}", self.why);
+        match self.remedy {
+            Some(remedy) if !has_connected => FatalError::failed(format!("{why}. {remedy}")).into(),
+            _ => ConnectorError::Retry(why),
+        }
+    }
+}
+
+const LOGIN_REMEDY: &str = "Check the user and the password, which come from `sink.url`, PGUSER and PGPASSWORD, or ~/.pgpass, and the server's pg_hba.conf";
+const TLS_REMEDY: &str = "Check `sslmode`, `sslrootcert` and the host's name";
+
+impl Session {
+    /// Tries each host in turn, as libpq does.
+    pub fn connect(info: &ConnectionInfo, application: &str) -> Result<Self, ConnectError> {
+        let mut failure: Option<ConnectError> = None;
+        for (index, (host, _)) in info.hosts.iter().enumerate() {
+            let mut config = info.config(index, application);
+            let modes: &[SslMode] = match info.tls_mode {
+                _ if host.starts_with('/') => &[SslMode::Disable],
+                TlsMode::Disable => &[SslMode::Disable],
+                TlsMode::Allow => &[SslMode::Disable, SslMode::Require],
+                TlsMode::Prefer => &[SslMode::Prefer, SslMode::Disable],
+                TlsMode::Require | TlsMode::VerifyCa | TlsMode::VerifyFull => &[SslMode::Require],
+            };
+            let mut telling = None;
+            for mode in modes {
+                match Self::connect_once(info, config.ssl_mode(*mode)) {
+                    Ok(session) => return Ok(session),
+                    Err(error) if error.why.contains("pg_hba") || error.why.contains("TLS") => {
+                        telling = telling.or(Some(error))
+                    }
+                    // This way was not turned away, so the other would do no better.
+                    Err(error) => {
+                        telling = Some(error);
+                        break;
+                    }
+                }
+            }
+            // One host that may come back is reason enough to wait.
+            failure = failure.filter(|earlier| earlier.remedy.is_none()).or(telling);
+        }
+        Err(failure.unwrap_or(ConnectError { why: "no host is named".into(), remedy: Some("Name one in `sink.url`") }))
+    }
+
+    fn connect_once(info: &ConnectionInfo, config: &Config) -> Result<Self, ConnectError> {
+        let passing = |why: String| ConnectError { why, remedy: None };
+        let tls = tls::connector(info).map_err(|why| ConnectError { why, remedy: Some(TLS_REMEDY) })?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| passing(error.to_string()))?;
+        let timeout = config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+        let connected = runtime.block_on(async { tokio::time::timeout(timeout, config.connect(tls.clone())).await });
+        let (client, connection) =
+            connected.map_err(|_| passing("it does not answer".into()))?.map_err(|error| ConnectError::of(&error))?;
+
+        let mut numbers = connection
+            .parameter("server_version")
+            .unwrap_or_default()
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|number| number.parse::<u16>().map_or(0, u32::from));
+        let version = numbers.next().unwrap_or(0) * 100 + numbers.next().unwrap_or(0);
+        let is_utf8 = connection.parameter("server_encoding") == Some("UTF8");
+        runtime.spawn(connection);
+        let watchdog =
+            Watchdog { config: config.clone(), tls, address: info.to_string(), backend: 0.into(), sent: 0.into() };
+        let mut session =
+            Self { client, runtime, watchdog, version, is_utf8, is_greenplum: false, is_distributed: false };
+        let query = "SELECT pg_backend_pid(), version(),
+                       EXISTS (SELECT 1 FROM pg_class WHERE relname = 'gp_distribution_policy' AND relnamespace = 11)";
+        let facts = session.query(query).map_err(|failed| match failed {
+            Failed::Error(error) => ConnectError::of(&error),
+            Failed::Silent => passing("it does not answer".into()),
+        })?;
+        if let [backend, banner, has_policies] = facts.concat().as_slice() {
+            session.note_backend(backend);
+            session.is_distributed = has_policies == "t";
+            session.is_greenplum = session.is_distributed
+                || ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"].iter().any(|name| banner.contains(name));
+        }
+        Ok(session)
+    }
+
+    pub fn note_backend(&self, id: &str) {
+        self.watchdog.backend.set(id.parse().unwrap_or(0));
+    }
+
+    /// Waits for as long as the server works on the statement.
+    fn await_answer<T>(&self, statement: impl Future<Output = Result<T, Error>>) -> Result<T, Failed> {
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                answer = statement => answer.map_err(Failed::Error),
+                () = self.watchdog.until_silent() => Err(Failed::Silent),
+            }
+        })
+    }
+
+    pub fn query(&self, sql: &str) -> Result<Answer, Failed> {
+        let messages = self.await_answer(self.client.simple_query(sql))?;
+        let row = |message| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|index| Ok(row.try_get(index)?.unwrap_or_default().to_owned())).collect())
+            }
+            _ => None,
+        };
+        messages.into_iter().filter_map(row).collect::<Result<_, _>>().map_err(Failed::Error)
+    }
+
+    pub fn copy(&self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Failed> {
+        self.await_answer(copy::rows(&self.client, table, rows, &self.watchdog.sent))
+    }
+
+    pub fn copy_nothing(&self, table: &Table) -> Result<(), Failed> {
+        self.await_answer(copy::nothing(&self.client, table))
+    }
+}

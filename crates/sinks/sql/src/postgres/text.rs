@@ -1,0 +1,92 @@
+//! Values in the text format of COPY, for tables with a type that has no binary encoder here.
+
+use std::borrow::Cow;
+
+use offtake_core::Reading;
+use offtake_formats::{Cell, Kind, Value, json_elements};
+
+use super::binary::{check_jsonb, check_text};
+use crate::table::{Column, Quirk};
+
+/// PostgreSQL's limit.
+const MAX_DIMENSIONS: usize = 6;
+
+/// Writes the value and a tab.
+pub fn write(out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Reading) -> Result<(), String> {
+    let text = match (column.quirk, value) {
+        (Quirk::Array(delimiter), Value::Json(json)) if json.starts_with('[') => {
+            let mut literal = String::new();
+            array(&mut literal, column.kind, delimiter.into(), json, reading, 1)?;
+            Some(literal.into())
+        }
+        (Quirk::Array(_), Value::Text(literal)) if literal.trim_start().starts_with(['{', '[']) => {
+            Some(check_text(literal)?.into())
+        }
+        (Quirk::Array(_), Value::Null) => None,
+        (Quirk::Array(_), _) => return Err("it is no array".into()),
+        _ => render(column.kind.convert(value, reading)?)?,
+    };
+    match &text {
+        None => out.extend_from_slice(b"\\N"),
+        Some(text) => {
+            let mut rest = if column.quirk == Quirk::Jsonb { check_jsonb(text)? } else { text }.as_bytes();
+            while let Some(at) = rest.iter().position(|byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r')) {
+                let letter = match rest[at] {
+                    b'\t' => b't',
+                    b'\n' => b'n',
+                    b'\r' => b'r',
+                    other => other,
+                };
+                out.extend_from_slice(&rest[..at]);
+                out.extend_from_slice(&[b'\\', letter]);
+                rest = &rest[at + 1..];
+            }
+            out.extend_from_slice(rest);
+        }
+    }
+    out.push(b'\t');
+    Ok(())
+}
+
+/// As the type's input function reads it. `None` is NULL.
+fn render(cell: Cell<'_>) -> Result<Option<Cow<'_, str>>, &'static str> {
+    // Greenplum 6 rounds twice as it reads a float, so the shortest form can come out as its neighbour.
+    if let Cell::Float(number) = cell
+        && number.is_finite()
+    {
+        return Ok(Some(format!("{number:.17e}").into()));
+    }
+    cell.into_text().map(|text| check_text(&text).map(drop).map(|()| text)).transpose()
+}
+
+fn array(
+    out: &mut String,
+    kind: Kind,
+    delimiter: char,
+    json: &str,
+    reading: &Reading,
+    dimension: usize,
+) -> Result<(), String> {
+    if dimension > MAX_DIMENSIONS {
+        return Err(format!("an array has at most {MAX_DIMENSIONS} dimensions"));
+    }
+    out.push('{');
+    let start = out.len();
+    json_elements(json, |element| {
+        out.extend((out.len() > start).then_some(delimiter));
+        match element {
+            Value::Json(inner) if inner.starts_with('[') && kind != Kind::Json => {
+                array(out, kind, delimiter, inner, reading, dimension + 1)?
+            }
+            _ => match render(
+                kind.convert(element, reading).map_err(|why| format!("of its element {}, {why}", element.shown()))?,
+            )? {
+                None => out.push_str("NULL"),
+                Some(text) => out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]),
+            },
+        }
+        Ok(())
+    })?;
+    out.push('}');
+    Ok(())
+}

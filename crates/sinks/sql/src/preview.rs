@@ -1,0 +1,128 @@
+//! The rows that records would become, worked out in a transaction that is rolled back.
+
+use std::sync::Arc;
+
+use offtake_core::{Batch, Mode, Partition, Position};
+use offtake_engine::{BadRecord, Commit, ConnectorError, Outcome};
+
+use crate::bad_rows::{self, Order};
+use crate::database::{Answer, Database, Name, WriteError, run_hook};
+use crate::encoder::{Layout, TableEncoder, TableRows};
+use crate::routing::{self, Found};
+use crate::table::{Absent, RowRef, Table};
+use crate::writing::loads;
+use crate::{TableSink, creation};
+
+pub struct PreviewTable {
+    pub name: String,
+    pub columns: Vec<String>,
+    /// The fields that `evolve` would add columns for.
+    pub new_columns: Vec<String>,
+    pub rows: Vec<PreviewRow>,
+}
+
+pub struct PreviewRow {
+    /// The record's index in its batch.
+    pub record: usize,
+    pub is_delete: bool,
+    /// For each column: `None` if the row leaves it out, and otherwise its text, if it is not NULL.
+    pub cells: Vec<Option<Option<String>>>,
+}
+
+impl<D: Database> TableSink<D> {
+    /// Begins a transaction that [`Self::end_preview`] rolls back. A missing table is stood in for by a temporary one,
+    /// with the columns that `batch` suggests.
+    pub fn begin_preview(&mut self, partitions: &[Partition], batch: &Batch) -> Outcome<TableEncoder> {
+        let positions = partitions.iter().map(|partition| (partition.clone(), Position::at(0))).collect();
+        self.database.begin("")?;
+        // The one kind of hook that is safe to try, and that `init` writes.
+        let creates_table = |sql: &&String| {
+            sql.trim_start().to_uppercase().starts_with("CREATE TABLE IF NOT EXISTS") && !sql.contains(';')
+        };
+        let creating: Vec<_> = self.settings.hooks.before.iter().filter(creates_table).cloned().collect();
+        run_hook(&mut self.database, "before", &creating)?;
+        let routes = routing::find(&mut self.database, &self.settings.targets, &self.topics, &positions, true)?;
+        let mut layout = self.layout_of(&positions, routes, false);
+        for index in 0..layout.routes.routes.len() {
+            let route = &layout.routes.routes[index];
+            let Some(sample) = layout.sample(index, std::iter::once(batch)).filter(|_| route.found.is_none()) else {
+                continue;
+            };
+            let name =
+                Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_preview_{index}") };
+            let settings = layout.settings(route);
+            let features = self.database.features();
+            self.database.run(&creation::statement::<D>(features, "CREATE TEMP TABLE", &name, &sample, settings)?)?;
+            let shape = self.database.shape(&name)?;
+            let table = self.database.table(&name, shape)?;
+            layout.routes.routes[index].found = Some(Found::new(&mut self.database, table, settings, true)?);
+        }
+        Ok(TableEncoder(self.layout.insert(Arc::new(layout)).clone()))
+    }
+
+    /// The rows of a commit of one part. The tables' own constraints are not tried.
+    pub fn preview(&mut self, commit: &Commit<'_, TableRows>) -> Outcome<Vec<PreviewTable>> {
+        tables(&mut self.database, self.layout.as_ref().ok_or(ConnectorError::SchemaChanged)?, commit)
+    }
+
+    pub fn end_preview(&mut self) {
+        self.database.rollback();
+    }
+}
+
+/// Within the caller's transaction. Every route of `layout` has been staged.
+fn tables<D: Database>(
+    database: &mut D,
+    layout: &Layout,
+    commit: &Commit<'_, TableRows>,
+) -> Outcome<Vec<PreviewTable>> {
+    let mut tables = Vec::new();
+    for (index, rows) in loads(commit) {
+        let route = &layout.routes.routes[index];
+        let Some((found, staging)) = route.found.as_ref().and_then(|found| Some((found, found.staging.as_ref()?)))
+        else {
+            continue;
+        };
+        let mut shown = Answer::new();
+        let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
+            database.trial(&found.table, |database| staging.show(database, rows).map(|answer| shown = answer))
+        };
+        let suspects = bad_rows::search(&rows, Order::Kept, attempt)?;
+        if !suspects.is_empty() {
+            let describe = |suspect| bad_rows::describe(layout, found, commit.parts, suspect);
+            return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
+        }
+        let row = |line: &Vec<String>| {
+            let [order, deleted, cells @ ..] = line.as_slice() else { return None };
+            let cell = |cell: &String| (!cell.is_empty()).then(|| cell.strip_prefix('=').map(str::to_owned));
+            let record = rows.get(order.parse::<usize>().ok()?)?.record();
+            Some(PreviewRow { record, is_delete: !deleted.is_empty(), cells: cells.iter().map(cell).collect() })
+        };
+        let rows: Vec<_> = shown.iter().filter_map(row).collect();
+        // Staging takes a row without a required value, since under `upsert` the stored row may have it.
+        let lacking: Vec<_> = rows.iter().filter_map(|row| lacking_value(&found.table, row)).collect();
+        if !lacking.is_empty() && layout.settings(route).changes.mode == Mode::Insert {
+            return Err(ConnectorError::BadRecords(lacking));
+        }
+        let loads = commit.parts.iter().flat_map(|part| &part.output.loads).filter(|load| load.route == index);
+        tables.push(PreviewTable {
+            name: route.name.to_string(),
+            columns: found.table.columns.iter().map(|column| column.name.clone()).collect(),
+            new_columns: loads.flat_map(|load| load.new_fields.iter()).map(|(name, _)| name.to_owned()).collect(),
+            rows,
+        });
+    }
+    Ok(tables)
+}
+
+fn lacking_value(table: &Table, row: &PreviewRow) -> Option<BadRecord> {
+    let mut cells = table.columns.iter().zip(&row.cells).filter(|_| !row.is_delete);
+    let (column, _) =
+        cells.find(|(column, cell)| cell.is_none() && column.is_required && matches!(column.absent, Absent::Null))?;
+    let error = format!("the record gives no value for column {}, which is NOT NULL", column.described);
+    Some(BadRecord {
+        part: 0,
+        record: row.record,
+        error: offtake_core::RecordError::new(offtake_core::CauseCode::Conversion, error),
+    })
+}

@@ -1,0 +1,256 @@
+//! Which table each topic goes to, and whether that table is there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use offtake_core::{FatalError, Partition, Positions, TableName, TargetSettings, Template, TopicSelection};
+use offtake_engine::Outcome;
+use offtake_formats::{ColumnSet, Kind, Mapping, Naming};
+
+use crate::creation;
+use crate::database::{Database, Name, WriteError};
+use crate::shortcut::Shortcut;
+use crate::staging::Staging;
+use crate::table::{Column, Quirk, RowRef, Table};
+
+pub struct Route {
+    pub name: Name,
+    /// Its index among the sink's targets.
+    pub target: usize,
+    /// `None` until the first records show what to create.
+    pub found: Option<Found>,
+}
+
+/// A table that is there, and how records reach it.
+pub struct Found {
+    pub table: Table,
+    /// To the columns of [`Self::fields`].
+    pub mapping: Mapping,
+    /// `None` if rows go straight into the table.
+    pub staging: Option<Staging>,
+    /// A way past staging, for most rows.
+    pub shortcut: Option<Shortcut>,
+}
+
+pub struct Routes {
+    pub routes: Vec<Route>,
+    /// The indexes of each slot's routes.
+    pub by_slot: Vec<Vec<usize>>,
+}
+
+impl Found {
+    /// Within the caller's transaction. `is_staged` stages even the inserts that need no SQL.
+    pub fn new<D: Database>(
+        database: &mut D,
+        table: Table,
+        settings: &TargetSettings,
+        is_staged: bool,
+    ) -> Outcome<Self> {
+        let needs_staging = is_staged || !settings.changes.is_plain_insert();
+        let staging = needs_staging.then(|| Staging::new(database, &table, settings)).transpose()?;
+        let fields: Vec<_> = match &staging {
+            Some(staging) => staging.mapped().collect(),
+            None => table.columns.iter().map(|column| (column, false)).collect(),
+        };
+        let target = ColumnSet {
+            description: format!("table {}", table.name),
+            columns: fields.iter().map(|(column, _)| column.name.as_str()).collect(),
+            naming: D::DIALECT.naming,
+        };
+        let mut mapping = Mapping::new(&settings.rows, target).map_err(FatalError::usage)?;
+        if !mapping.feeds_any_column() && settings.max_columns.is_none() {
+            return Err(FatalError::usage(format!(
+                "nothing of a record would reach table {}. Map a column, as in `columns: {{payload: $value}}`",
+                table.name
+            ))
+            .into());
+        }
+        for (index, (column, is_in_key)) in fields.into_iter().enumerate() {
+            if column.kind == Kind::Json && !matches!(column.quirk, Quirk::Array(_)) {
+                mapping.expect_json(index);
+            }
+            if is_in_key {
+                mapping.key_by(index, &column.name);
+            }
+        }
+        if settings.max_columns.is_some_and(|most| table.names.len() < most) {
+            mapping.evolve(table.names.clone());
+        }
+        // In another encoding, the database may refuse a character in a field that nothing picks.
+        let may_copy = |staging: &&Staging| !is_staged && staging.slots.takes_copy && database.holds_all_of_unicode();
+        let shortcut =
+            staging.as_ref().filter(may_copy).and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
+        Ok(Self { table, mapping, staging, shortcut })
+    }
+
+    /// The columns that a record fills.
+    pub fn fields(&self) -> &[Column] {
+        self.staging.as_ref().map_or(&self.table.columns, |staging| {
+            staging.fields.columns.split_last().map_or(&[], |(_, fields)| fields)
+        })
+    }
+
+    pub fn write(&self, database: &mut impl Database, rows: &[RowRef<'_>], is_trial: bool) -> Result<(), WriteError> {
+        let Some(staging) = &self.staging else { return database.insert(&self.table, rows) };
+        if rows.is_empty() && is_trial {
+            return staging.apply(database, rows, is_trial);
+        }
+        for run in rows.chunk_by(|one, next| one.is_by_shortcut() == next.is_by_shortcut()) {
+            match self.shortcut.as_ref().filter(|_| run[0].is_by_shortcut()) {
+                Some(shortcut) => {
+                    // Defaults and triggers see the same time zone either way.
+                    database.run(&database.staging_settings())?;
+                    database.insert(&shortcut.table, run)?;
+                }
+                None => staging.apply(database, run, is_trial)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn fixed_name(name: &TableName) -> Name {
+    Name { schema: name.schema.as_ref().map(Template::to_string), table: name.table.to_string() }
+}
+
+fn name_for(
+    settings: &TargetSettings,
+    topics: &TopicSelection,
+    topic: &str,
+    naming: Naming,
+) -> Result<Name, FatalError> {
+    let render = |template: &Template| template.render(|piece| topics.fill(piece, topic));
+    let name = Name { schema: settings.name.schema.as_ref().map(render), table: render(&settings.name.table) };
+    let is_own = ["offtake_positions", "offtake_history", offtake_core::DEAD_LETTER_TABLE]
+        .iter()
+        .any(|own| own.eq_ignore_ascii_case(&name.table));
+    let why = if is_own {
+        "is one of Offtake's own".to_owned()
+    } else if name.schema.iter().chain([&name.table]).any(|part| part.is_empty() || part.len() > naming.longest) {
+        format!("has a name that is empty or longer than the database's limit of {} bytes", naming.longest)
+    } else {
+        return Ok(name);
+    };
+    Err(FatalError::usage(format!(
+        "topic {topic} would go to table {name}, which {why}. Change `sink.table`, or leave the topic out of `source.topics`"
+    )))
+}
+
+/// Looks the tables up within the caller's transaction. `is_staged` stages even plain inserts.
+pub fn find<D: Database>(
+    database: &mut D,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    positions: &Positions,
+    is_staged: bool,
+) -> Outcome<Routes> {
+    let mut indexes = BTreeMap::new();
+    let mut routes = Routes { routes: Vec::new(), by_slot: Vec::new() };
+    for (partition, position) in positions {
+        let mut of_slot = Vec::new();
+        for (target, settings) in targets.iter().enumerate() {
+            let name = name_for(settings, topics, &partition.topic, D::DIALECT.naming)?;
+            let index = *indexes.entry((target, name.clone())).or_insert(routes.routes.len());
+            if index == routes.routes.len() {
+                let (name, table) = look_up(database, settings, name)?;
+                let found = table.map(|table| Found::new(database, table, settings, is_staged)).transpose()?;
+                routes.routes.push(Route { name, target, found });
+            }
+            if let Route { name, found: None, .. } = &routes.routes[index] {
+                if position.delivered {
+                    return Err(lost::<D>(name, targets, topics, positions).into());
+                }
+                creation::check_creatable(name, settings)?;
+            }
+            of_slot.push(index);
+        }
+        routes.by_slot.push(of_slot);
+    }
+    Ok(routes)
+}
+
+fn lost<D: Database>(
+    name: &Name,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    positions: &Positions,
+) -> FatalError {
+    let goes_there = |topic: &&str| {
+        let mut names = targets.iter().filter_map(|target| name_for(target, topics, topic, D::DIALECT.naming).ok());
+        names.any(|each| each.table.eq_ignore_ascii_case(&name.table))
+    };
+    let others = if targets.len() > 1 { ". That fills the other `tables` again too, so empty them first" } else { "" };
+    let table = name.to_string();
+    FatalError::with_commands(offtake_core::ErrorKind::DataMissing, move |commands| {
+        format!(
+            "table {table} is gone, though the saved positions say that records were written to it. \
+             Restore it, or load it anew after {}{others}",
+            commands.reset_to("earliest")
+        )
+    })
+    .for_topics(&positions.keys().map(|partition| partition.topic.as_str()).filter(goes_there).collect(), positions)
+}
+
+/// Fails if a table that has had records is gone, before a hook can hide that by creating it.
+pub fn check_not_lost<D: Database>(
+    database: &mut D,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    positions: &Positions,
+) -> Outcome {
+    let delivered = positions.iter().filter(|(_, at)| at.delivered).map(|(partition, _)| partition);
+    first_missing(database, targets, topics, delivered)?
+        .map_or(Ok(()), |name| Err(lost::<D>(&name, targets, topics, positions).into()))
+}
+
+/// Among the tables that `partitions` go to.
+pub fn first_missing<'p, D: Database>(
+    database: &mut D,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    partitions: impl Iterator<Item = &'p Partition>,
+) -> Outcome<Option<Name>> {
+    let mut missing = look_up_all(database, targets, topics, partitions)?.into_iter().filter(|(_, exists)| !exists);
+    Ok(missing.next().map(|(name, _)| name))
+}
+
+/// Those of the same tables that are there.
+pub fn existing<'p, D: Database>(
+    database: &mut D,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    partitions: impl Iterator<Item = &'p Partition>,
+) -> Outcome<Vec<Name>> {
+    let found = look_up_all(database, targets, topics, partitions)?.into_iter().filter(|(_, exists)| *exists);
+    Ok(found.map(|(name, _)| name).collect())
+}
+
+/// Each with whether it exists.
+fn look_up_all<'p, D: Database>(
+    database: &mut D,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    partitions: impl Iterator<Item = &'p Partition>,
+) -> Outcome<BTreeMap<Name, bool>> {
+    let sources: BTreeSet<_> = partitions.map(|partition| &partition.topic).collect();
+    let mut found = BTreeMap::new();
+    for (topic, settings) in sources.iter().flat_map(|topic| targets.iter().map(move |settings| (topic, settings))) {
+        let (name, table) = look_up(database, settings, name_for(settings, topics, topic, D::DIALECT.naming)?)?;
+        found.insert(name, table.is_some());
+    }
+    Ok(found)
+}
+
+fn look_up<D: Database>(database: &mut D, settings: &TargetSettings, name: Name) -> Outcome<(Name, Option<Table>)> {
+    // SQL folds an unquoted name, so `Orders` may mean `orders`. Topics that differ in case stay apart.
+    let fold =
+        |template: &Template, part: &String| if template.is_fixed() { part.to_ascii_lowercase() } else { part.clone() };
+    let schema = settings.name.schema.iter().zip(&name.schema).map(|(template, part)| fold(template, part)).next();
+    let folded = Name { schema, table: fold(&settings.name.table, &name.table) };
+    for name in [Some(&name), Some(&folded).filter(|folded| **folded != name)].into_iter().flatten() {
+        let shape = database.shape(name)?;
+        if !shape.is_empty() {
+            return Ok((name.clone(), Some(database.table(name, shape)?)));
+        }
+    }
+    Ok((name, None))
+}

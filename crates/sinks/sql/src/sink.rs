@@ -1,0 +1,230 @@
+//! The table sink, as the engine sees it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use offtake_core::{Positions, TableName, TableSettings, Target, Template, TopicSelection};
+use offtake_engine::{Commit, ConnectorError, Outcome, PositionStore, Sink};
+
+use crate::database::{Database, Name, run_hook};
+use crate::dead_letters::{self, Page};
+use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
+use crate::positions::{Claimant, PositionTable};
+use crate::routing::{self, Routes, fixed_name};
+use crate::stale_letters::StaleLetters;
+use crate::unlogged::CrashMarker;
+use crate::writing::{self, Writing};
+
+/// While there is nothing to commit.
+const CHECK_MARKER_EVERY: Duration = Duration::from_secs(5);
+
+pub struct TableSink<D> {
+    pub(crate) database: D,
+    pub(crate) settings: TableSettings,
+    pub(crate) topics: TopicSelection,
+    claimant: Claimant,
+    pub(crate) dead_letters: Option<Name>,
+    stale_letters: StaleLetters,
+    /// Made on first use, since the database decides where its tables are.
+    pub(crate) position_table: Option<PositionTable>,
+    pub(crate) set_number: u32,
+    /// With the time of its latest check.
+    crash_marker: Option<(CrashMarker, Instant)>,
+    pub(crate) layout: Option<Arc<Layout>>,
+    /// Whether the `before` hook has run.
+    has_begun: bool,
+    /// Batches with rows since `after_batch` last ran.
+    unhooked_batches: usize,
+}
+
+impl<D: Database> TableSink<D> {
+    pub fn new(
+        database: D,
+        settings: &TableSettings,
+        topics: &TopicSelection,
+        claimant: Claimant,
+        dead_letters: Option<&TableName>,
+    ) -> Self {
+        Self {
+            database,
+            settings: settings.clone(),
+            topics: topics.clone(),
+            claimant,
+            dead_letters: dead_letters.map(fixed_name),
+            stale_letters: StaleLetters::default(),
+            position_table: None,
+            set_number: 1,
+            crash_marker: None,
+            layout: None,
+            has_begun: false,
+            unhooked_batches: 0,
+        }
+    }
+
+    pub fn settings(&self) -> &TableSettings {
+        &self.settings
+    }
+
+    pub(crate) fn layout_of(&self, positions: &Positions, routes: Routes, needs_versions: bool) -> Layout {
+        let (partitions, targets) = (positions.keys().cloned().collect(), self.settings.targets.clone());
+        let bad_lines = if self.settings.rejects_lines { BadLines::SetAside } else { BadLines::SpoilRecord };
+        Layout { partitions, routes, targets, naming: D::DIALECT.naming, needs_versions, bad_lines }
+    }
+
+    pub(crate) fn lay_out(&mut self, positions: &Positions, needs_versions: bool) -> Outcome<TableEncoder> {
+        self.open_position_table()?;
+        let (targets, topics, letters) =
+            (self.settings.targets.clone(), self.topics.clone(), self.dead_letters.clone());
+        let routes = self.with_positions(|_, database| {
+            let routes = database.transact(|database| routing::find(database, &targets, &topics, positions, false))?;
+            letters.iter().try_for_each(|name| dead_letters::create(database, name))?;
+            Ok(routes)
+        })?;
+        let layout = Arc::new(self.layout_of(positions, routes, needs_versions));
+        Ok(TableEncoder(self.layout.insert(layout).clone()))
+    }
+
+    pub(crate) fn write(&mut self, commit: &Commit<'_, TableRows>, replayed: Option<&Page>) -> Outcome {
+        let layout = &*self.layout.clone().ok_or(ConnectorError::SchemaChanged)?;
+        let is_hook_due = self.unhooked_batches >= self.settings.hooks.batches_between;
+        let after_batch = &if is_hook_due { self.settings.hooks.after_batch.clone() } else { Vec::new() };
+        let letters = self.dead_letters.clone();
+        let loads = &writing::loads(commit);
+        let stale = &self.stale_letters.clone();
+        self.with_positions(|position_table, database| {
+            Writing {
+                database,
+                position_table,
+                layout,
+                commit,
+                loads,
+                letters: letters.as_ref(),
+                stale,
+                replayed,
+                after_batch,
+            }
+            .run()
+        })?;
+        if loads.values().any(|rows| !rows.is_empty()) {
+            self.unhooked_batches = if is_hook_due { 0 } else { self.unhooked_batches + 1 };
+        }
+        Ok(())
+    }
+
+    fn run_alone(&mut self, hook: &str, statements: &[String]) -> Outcome {
+        if statements.is_empty() {
+            Ok(())
+        } else {
+            self.database.transact(|database| run_hook(database, hook, statements))
+        }
+    }
+
+    /// Finds the schema of Offtake's own tables, that of the dead letters among them, unless that is done.
+    pub(crate) fn open_position_table(&mut self) -> Outcome {
+        if self.position_table.is_some() {
+            return Ok(());
+        }
+        let named = self.settings.targets.iter().find_map(|target| target.name.schema.as_ref());
+        let target_schema = named.filter(|schema| schema.is_fixed()).map(Template::to_string);
+        // In a transaction either way, since that is how the server's features become known.
+        let schema = self.database.transact(|database| match &self.settings.work_schema {
+            Some(schema) => Ok(Some(schema.clone())),
+            None => database.own_schema(&self.claimant.pipeline, target_schema.as_deref()),
+        })?;
+        if let Some(dead_letters) = &mut self.dead_letters {
+            dead_letters.schema = dead_letters.schema.take().or(schema.clone());
+        }
+        let position_table = PositionTable::new(self.claimant.clone(), self.target(), schema, self.database.features());
+        self.position_table.insert(position_table).select(self.set_number);
+        Ok(())
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        // `public.orders` and `orders` are one target.
+        let name = format!("table {}", self.settings.names()).replacen("table public.", "table ", 1);
+        Target::new(name, self.claimant.sink_id.as_deref())
+    }
+
+    fn set_crash_marker(&mut self, layout: &Layout, positions: &Positions) -> Outcome {
+        let marker = self.with_positions(|position_table, database| {
+            let marker = database.transact(|database| {
+                let tables = layout.routes.routes.iter().filter(|route| route.found.is_some()).map(|route| &route.name);
+                let Some(marker) = CrashMarker::of(database, position_table, tables)? else { return Ok(None) };
+                marker.check_at_start(database, position_table, positions)?;
+                Ok(Some(marker))
+            })?;
+            let Some(marker) = marker else { return Ok(None) };
+            Ok(marker.set(database)?.then_some(marker))
+        })?;
+        self.crash_marker = marker.map(|marker| (marker, Instant::now()));
+        Ok(())
+    }
+
+    fn check_crash_marker(&mut self, unless_within: Duration) -> Outcome {
+        if let Some((marker, checked_at)) = self.crash_marker.as_mut().filter(|(_, at)| at.elapsed() >= unless_within) {
+            marker.check(&mut self.database)?;
+            *checked_at = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Rolls back after trouble, and adds what is in the way to a reason for waiting.
+    pub(crate) fn with_positions<T>(
+        &mut self,
+        work: impl FnOnce(&mut PositionTable, &mut D) -> Outcome<T>,
+    ) -> Outcome<T> {
+        self.open_position_table()?;
+        let position_table = self.position_table.as_mut().expect("it has just been opened");
+        work(position_table, &mut self.database).map_err(|error| {
+            self.database.rollback();
+            let ConnectorError::Retry(why) = error else { return error };
+            let routed = self.layout.iter().flat_map(|layout| &layout.routes.routes).map(|route| route.name.clone());
+            let tables: Vec<_> = routed
+                .chain(self.settings.targets.iter().map(|target| fixed_name(&target.name)))
+                .chain([position_table.positions.clone()])
+                .chain(self.dead_letters.clone())
+                .collect();
+            ConnectorError::Retry(self.database.explain(why, &tables))
+        })
+    }
+}
+
+impl<D: Database> Sink for TableSink<D> {
+    type Encoder = TableEncoder;
+
+    fn open(&mut self, positions: &Positions) -> Outcome<TableEncoder> {
+        if !self.has_begun {
+            if !self.settings.hooks.before.is_empty() {
+                let (targets, topics) = (&self.settings.targets, &self.topics);
+                self.database.transact(|database| routing::check_not_lost(database, targets, topics, positions))?;
+            }
+            self.run_alone("before", &self.settings.hooks.before.clone())?;
+            self.has_begun = true;
+            self.database.drop_leftovers();
+        }
+        let encoder = self.lay_out(positions, false)?;
+        self.set_crash_marker(&encoder.0, positions)?;
+        if self.dead_letters.is_some() {
+            self.stale_letters =
+                self.with_letters(|database, name, pipeline| StaleLetters::find(database, name, pipeline, positions))?;
+        }
+        Ok(encoder)
+    }
+
+    fn commit(&mut self, commit: &Commit<'_, TableRows>) -> Outcome {
+        self.check_crash_marker(Duration::ZERO)?;
+        self.write(commit, None)
+    }
+
+    fn tick(&mut self) -> Outcome {
+        self.check_crash_marker(CHECK_MARKER_EVERY)
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
+        vec![self]
+    }
+
+    fn close(&mut self) -> Outcome {
+        if self.has_begun { self.run_alone("after", &self.settings.hooks.after.clone()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,82 @@
+//! Reads a table's columns, and what their declared types ask for.
+
+use offtake_core::text::printable;
+use offtake_engine::{ConnectorError, Outcome};
+use offtake_formats::Kind;
+
+use super::{Sqlite, literal};
+use crate::database::{Answer, Database, Details, Name, quoted};
+use crate::table::{Absent, Column, Quirk, Table, Wire};
+
+pub fn shape_query(name: &Name) -> String {
+    let table = literal(&name.table);
+    format!(
+        "SELECT name, type, dflt_value IS NOT NULL, hidden,
+                \"notnull\" AND NOT pk AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE)
+         FROM pragma_table_xinfo({table}) ORDER BY cid"
+    )
+}
+
+pub fn table(name: &Name, shape: Answer) -> Table {
+    let column = |row: &Vec<String>| {
+        let [name, declared, has_default, hidden, is_required] = row.as_slice() else { return None };
+        let (kind, quirk) = interpret(&declared.to_ascii_lowercase());
+        (hidden == "0").then(|| Column {
+            name: name.clone(),
+            described: printable(&if declared.is_empty() { name.clone() } else { format!("{name} ({declared})") }),
+            kind,
+            quirk,
+            absent: if has_default == "1" { Absent::Omit } else { Absent::Null },
+            is_required: is_required == "1",
+        })
+    };
+    Table {
+        name: name.clone(),
+        names: shape.iter().filter_map(|row| row.first().cloned()).collect(),
+        columns: shape.iter().filter_map(column).collect(),
+        wire: Wire::Sqlite,
+        shape,
+    }
+}
+
+pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
+    let name = literal(&table.name.table);
+    // Only an index tells of a column's collation.
+    let answer = database.run(&format!(
+        "SELECT c.name, c.type, c.dflt_value, c.pk, c.hidden,
+                (SELECT x.coll FROM pragma_index_list({name}) i, pragma_index_xinfo(i.name) x WHERE x.cid = c.cid AND x.key AND i.origin <> 'c')
+         FROM pragma_table_xinfo({name}) c ORDER BY c.cid"
+    ))?;
+    let mut details = Details::default();
+    for row in answer {
+        let Ok([column, mut declared, default, place_in_key, hidden, collation]) = <[String; 6]>::try_from(row) else {
+            continue;
+        };
+        details.primary_key.extend((place_in_key != "0").then_some(column));
+        declared.extend((!collation.is_empty()).then(|| format!(" COLLATE {}", quoted(&collation))));
+        details
+            .columns
+            .extend((hidden == "0").then_some((declared, Some(default).filter(|default| !default.is_empty()))));
+    }
+    if details.columns.len() == table.columns.len() { Ok(details) } else { Err(ConnectorError::SchemaChanged) }
+}
+
+fn interpret(declared: &str) -> (Kind, Quirk) {
+    let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+    // SQLite's own rule, by which even `point` and `interval` are integers.
+    let keeps_text = !has(&["int"]) && (declared.is_empty() || has(&["char", "clob", "text", "blob"]));
+    let kind = match declared {
+        _ if has(&["json"]) => Kind::Json,
+        _ if has(&["bool"]) => Kind::Bool,
+        _ if has(&["int"]) && !has(&["point", "interval"]) => Kind::Integer(8),
+        _ if has(&["char", "clob", "text"]) => Kind::Text(None),
+        _ if has(&["blob", "bytea"]) => Kind::Bytes,
+        _ if has(&["real", "floa", "doub"]) => Kind::Float64,
+        _ if has(&["timestamp", "datetime"]) => Kind::Timestamp,
+        _ if has(&["numeric", "decimal"]) => Kind::Decimal(None),
+        "date" => Kind::Date,
+        "uuid" => Kind::Uuid,
+        _ => Kind::Any,
+    };
+    (kind, if keeps_text { Quirk::None } else { Quirk::NumericAffinity })
+}

@@ -1,0 +1,341 @@
+//! Rows that reach their table by way of temporary ones: upserts, deletes, and whatever has SQL of the user's.
+//!
+//! The temporary tables are made if missing in each transaction and are empty after it, so no session has to last.
+
+mod moving;
+mod presence;
+mod probe;
+mod slots;
+mod statements;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use offtake_core::{ColumnSource, Debezium, Mode, Reading, TargetSettings};
+use offtake_engine::Outcome;
+use offtake_formats::debezium::{Placeholders, plain_text};
+use offtake_formats::{Mapping, Row, Value};
+
+use self::presence::Presences;
+pub use self::slots::{Slots, find_column};
+use self::statements::{Relations, Statements};
+use crate::database::{Answer, Database, Function, Name, WriteError};
+use crate::table::{Absent, Quirk, RowBuffer, RowRef, Table};
+
+/// Set in a row that deletes, and otherwise NULL.
+const DELETED: &str = "\"offtake deleted\"";
+/// The row's place in its commit.
+const ORDER: &str = "\"offtake order\"";
+/// A digit for each class of columns that only some rows fill.
+const FILLED: &str = "\"offtake filled\"";
+const ROUND: &str = "\"offtake round\"";
+
+/// What a field of the staged row is for.
+struct Role {
+    is_in_key: bool,
+    /// Whether a delete carries it.
+    is_in_delete: bool,
+    /// Why a put, and a delete if it is in the key, cannot do without it.
+    needed_as: Option<&'static str>,
+    /// The declared scale, or precision of seconds.
+    digits: Option<i64>,
+}
+
+pub struct Staging {
+    /// What the workers encode: the record's fields, and then [`DELETED`].
+    pub fields: Table,
+    /// The same with [`ORDER`] and [`FILLED`], which only the commit can know.
+    raw: Table,
+    roles: Vec<Role>,
+    pub slots: Slots,
+    relations: Relations,
+    /// Creates the temporary tables that are missing.
+    definitions: String,
+    temporaries: Vec<String>,
+    debezium: Option<(Debezium, Placeholders)>,
+}
+
+/// The functions that `expression` may call.
+fn functions_in(database: &mut impl Database, expression: &str) -> Outcome<Vec<Function>> {
+    let name = |before: &str| {
+        let before = before.trim_end();
+        match before.strip_suffix('"') {
+            Some(quoted) => quoted.rsplit('"').next().map(str::to_owned),
+            None => {
+                before.rsplit(|c: char| !c.is_alphanumeric() && !"_$".contains(c)).next().map(str::to_ascii_lowercase)
+            }
+        }
+    };
+    let befores = expression.rsplit('(').skip(1);
+    database.functions(&befores.filter_map(name).filter(|name| !name.is_empty()).collect::<Vec<_>>())
+}
+
+impl Staging {
+    /// Within the caller's transaction. Fails if the database cannot make sense of the user's SQL.
+    pub fn new<D: Database>(database: &mut D, table: &Table, settings: &TargetSettings) -> Outcome<Self> {
+        let mut slots = Slots::new(table, database.details(table)?, &settings.changes, D::DIALECT.naming)?;
+        for slot in slots.all.iter_mut().filter(|_| settings.changes.mode != Mode::Insert) {
+            let functions = functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
+            slot.expands = functions.iter().any(|function| function.returns_set);
+        }
+        let features = database.features();
+        let (mut definitions, mut temporaries) = (database.staging_settings(), Vec::new());
+        let mut define = |role: &str, columns: String, key: &str| {
+            let mut hasher = DefaultHasher::new();
+            (&table.name.table, &table.shape, &columns).hash(&mut hasher);
+            let name = Name {
+                schema: Some(D::DIALECT.temporary_schema.into()),
+                table: format!("offtake_{role}_{:016x}", hasher.finish()),
+            };
+            let ending = features.placement(D::DIALECT.emptied_on_commit, key);
+            definitions += &format!("CREATE TEMP TABLE IF NOT EXISTS {} ({columns}) {ending};", name.sql());
+            temporaries.push(name.sql());
+            name
+        };
+        let own =
+            format!("{DELETED} boolean, {ORDER} {}, {FILLED} text", if slots.expands() { "bigint" } else { "integer" });
+        let fields: String = slots.fields().map(|field| format!("{} {}, ", field.sql, field.declared)).collect();
+        let columns: String = slots.carried().map(|slot| format!("{} {}, ", slot.sql, slot.declared)).collect();
+        let changes = &settings.changes;
+        let raw = define("raw", fields + &own, "");
+        let is_evaluated = slots.has_expressions()
+            || changes.filter.is_some()
+            || changes.delete_when.is_some()
+            || !changes.pick_by.is_empty();
+        let may_need_rounds = changes.update_when.is_some() || changes.version.is_some();
+        let may_move = changes.mode != Mode::Insert && slots.columns().any(|slot| slot.is_updated && slot.is_placing);
+        let relations = Relations {
+            target: table.name.sql(),
+            raw: raw.sql(),
+            evaluated: is_evaluated.then(|| define("evaluated", format!("{columns}{own}{}", slots.checks()), "").sql()),
+            rounds: may_need_rounds.then(|| {
+                define("rounds", format!("{columns}{own}, {ROUND} integer, PRIMARY KEY ({ROUND}, {ORDER})"), ORDER)
+                    .sql()
+            }),
+            net: (changes.mode != Mode::Insert).then(|| define("net", format!("{columns}{own}"), "").sql()),
+            moved: may_move.then(|| {
+                let stored = slots.stored.iter().map(|(name, declared)| format!("{name} {declared}"));
+                let address = moving::ADDRESS.map(|(_, name, declared)| format!("{name} {declared}"));
+                define("moved", stored.chain(address).collect::<Vec<_>>().join(", "), "").sql()
+            }),
+        };
+        database.run_users_sql(&format!("`inputs` of table {}", table.name), &definitions)?;
+
+        let shape = database.shape(&raw)?;
+        let raw = database.table(&raw, shape)?;
+        let mut staging = Self {
+            fields: raw.clone(),
+            raw,
+            roles: Vec::new(),
+            slots,
+            relations,
+            definitions,
+            temporaries,
+            debezium: settings.rows.decoding.debezium.as_ref().map(|cdc| (cdc.clone(), Placeholders::new(cdc))),
+        };
+        staging.assign_roles(table, settings);
+        staging.vet(database, table)?;
+        Ok(staging)
+    }
+
+    fn assign_roles(&mut self, table: &Table, settings: &TargetSettings) {
+        let changes = &settings.changes;
+        self.fields.columns.truncate(self.raw.columns.len() - 2);
+        self.fields.columns.iter_mut().for_each(|column| column.absent = Absent::Noted);
+        // Otherwise only the database knows whether the row is to be written.
+        let is_written = changes.filter.is_none() && changes.delete_when.is_none();
+        for (field, column) in self.slots.fields().zip(&mut self.fields.columns) {
+            let is_in_key = self.slots.feeds_key(field);
+            let is_variable = settings.rows.columns.iter().any(|rule| {
+                rule.column.eq_ignore_ascii_case(&field.name) && !matches!(rule.source, ColumnSource::Path(_))
+            });
+            let needed_as = if field.is_key && changes.filter.is_none() {
+                Some("it is in the key, which a record's value or its key must give")
+            } else {
+                (field.is_version && is_written).then_some("it is the `version`")
+            };
+            column.is_required = is_written && field.column.is_some_and(|index| table.columns[index].is_required);
+            let modifier = field.declared.split_once('(').and_then(|(_, rest)| rest.split_once(')'));
+            let is_decimal = matches!(column.kind, offtake_formats::Kind::Decimal(_));
+            let digits = modifier.and_then(|(digits, _)| match digits.split_once(',') {
+                Some((_, scale)) => scale.trim().parse().ok(),
+                None if is_decimal => Some(0),
+                None => digits.trim().parse().ok(),
+            });
+            self.roles.push(Role {
+                is_in_key,
+                is_in_delete: is_in_key || (field.is_version && is_variable),
+                needed_as,
+                digits,
+            });
+        }
+    }
+
+    /// Has the database plan each statement, which runs nothing.
+    fn vet<D: Database>(&self, database: &mut D, table: &Table) -> Outcome {
+        let presences = Presences::of_anything(&self.slots);
+        let statements = self.statements(database, &presences, 1);
+        let all = statements
+            .evaluation()
+            .into_iter()
+            .chain(statements.picking())
+            .chain(statements.direct_insert())
+            .chain(statements.rounding())
+            .chain(statements.round(1));
+        let explained: String = all.map(|statement| format!("EXPLAIN {statement};")).collect();
+        database.run_users_sql(&format!("the SQL for table {}", table.name), &explained)
+    }
+
+    /// The fields that a record is read for, each with whether the record's key may fill it.
+    pub fn mapped(&self) -> impl Iterator<Item = (&crate::table::Column, bool)> {
+        self.fields.columns.iter().zip(self.roles.iter().map(|role| role.is_in_key))
+    }
+
+    /// Whether a delete from a record's key alone could remove a row that is newer.
+    pub fn deletes_blindly(&self) -> bool {
+        !self.slots.fields().zip(&self.roles).any(|(field, role)| field.is_version && role.is_in_delete)
+    }
+
+    /// The error is the field that is at fault, and why.
+    pub fn encode(
+        &self,
+        buffer: &mut RowBuffer,
+        mapping: &Mapping,
+        record: usize,
+        row: &Row<'_>,
+    ) -> Result<(), (usize, String)> {
+        let given = |field: usize| row.get(field).filter(|_| !row.is_delete || self.roles[field].is_in_delete);
+        for (field, role) in self.roles.iter().enumerate() {
+            if let Some(why) = role.needed_as.filter(|_| role.is_in_key || !row.is_delete)
+                && matches!(given(field), None | Some(Value::Null))
+            {
+                return Err((field, why.into()));
+            }
+        }
+        let mut restated = Vec::new();
+        if let Some((settings, placeholders)) = &self.debezium {
+            for (field, (role, column)) in self.roles.iter().zip(&self.fields.columns).enumerate() {
+                let Some(value) = given(field).filter(|_| matches!(mapping.source(field), ColumnSource::Path(_)))
+                else {
+                    continue;
+                };
+                if placeholders.include(value) && row.is_new {
+                    let why = "the row has a new key, and its event leaves this value out. Set REPLICA IDENTITY FULL on the source table";
+                    return Err((field, why.into()));
+                } else if placeholders.include(value) {
+                    restated.push((field, None));
+                } else if *mapping.reading(field) == Reading::Plain && !matches!(column.quirk, Quirk::Array(_)) {
+                    let text = plain_text(value, column.kind, role.digits, settings).map_err(|why| (field, why))?;
+                    restated.extend(text.map(|text| (field, Some(text))));
+                }
+            }
+        }
+        let is_as_given = !row.is_delete && restated.is_empty();
+        let plain = |field| if is_as_given && field < self.roles.len() { row.plain_field(field) } else { None };
+        buffer.push(&self.fields, record, plain, |field| {
+            if field == self.roles.len() {
+                return row.is_delete.then_some((Value::Bool(true), &Reading::Plain));
+            }
+            let value = match restated.iter().find(|(known, _)| *known == field) {
+                Some((_, text)) => Value::Text(text.as_ref()?),
+                None => given(field)?,
+            };
+            Some((value, mapping.reading(field)))
+        })
+    }
+
+    fn statements<'a, D: Database>(
+        &'a self,
+        database: &D,
+        presences: &'a Presences,
+        raw_rows: usize,
+    ) -> Statements<'a> {
+        Statements {
+            slots: &self.slots,
+            relations: &self.relations,
+            presences,
+            features: database.features(),
+            raw_rows,
+        }
+    }
+
+    /// Fills the raw table. `is_trial` says that this transaction may have filled it before.
+    fn stage(
+        &self,
+        database: &mut impl Database,
+        rows: &[RowRef<'_>],
+        is_trial: bool,
+    ) -> Result<Presences, WriteError> {
+        let features = database.features();
+        let clear = if is_trial { features.truncate } else { "DELETE FROM" };
+        let clearing: String = self.temporaries.iter().map(|table| format!("{clear} {table};")).collect();
+        database.run(&format!("{}{clearing}", self.definitions))?;
+        let (presences, marks) = Presences::of(&self.slots, rows);
+        let bytes = rows.iter().map(|row| row.bytes().len() + 16).sum();
+        let mut numbered = RowBuffer::with_capacity(bytes, rows.len());
+        for (order, (row, shape)) in rows.iter().zip(marks).enumerate() {
+            numbered.push_widened(
+                &self.raw,
+                row,
+                &[Value::Integer(order as i64), Value::Text(presences.filled(shape))],
+            );
+        }
+        database.insert(&self.raw, &numbered.finish().refs(0).collect::<Vec<_>>())?;
+        Ok(presences)
+    }
+
+    /// Changes the table as applying `rows` one at a time would.
+    pub fn apply(&self, database: &mut impl Database, rows: &[RowRef<'_>], is_trial: bool) -> Result<(), WriteError> {
+        let presences = self.stage(database, rows, is_trial)?;
+        let statements = self.statements(database, &presences, rows.len());
+        if let Some(insert) = statements.direct_insert() {
+            return database.execute(&insert).map(drop);
+        }
+        let mut first = statements.evaluation();
+        first.extend(statements.picking());
+        // A row that is to move must not change between being copied and being deleted.
+        first.extend(statements.is_moving().map(|_| format!("LOCK TABLE {} IN EXCLUSIVE MODE", self.relations.target)));
+        let Some(rounding) = statements.rounding() else {
+            first.extend(statements.round(1));
+            return database.execute(&first.join(";")).map(drop);
+        };
+        first.extend([rounding, statements.last_round()]);
+        let last = database.execute(&first.join(";"))?.concat().concat().parse().unwrap_or(0);
+        (1..=last).try_for_each(|round| database.execute(&statements.round(round).join(";")).map(drop))
+    }
+
+    /// A FROM clause for the deletes among the rows that were applied last.
+    pub fn deletes(&self) -> String {
+        format!("{} WHERE {DELETED}", self.relations.evaluated.as_ref().unwrap_or(&self.relations.raw))
+    }
+
+    /// Adds all that `pick_by` would choose among to `table`, and leaves the target alone. After the columns, `table`
+    /// gets `step`, each row's place in `rows`, and whether it deletes, under the names `own`.
+    pub fn list_rivals(
+        &self,
+        database: &mut impl Database,
+        rows: &[RowRef<'_>],
+        (table, own): (&str, &str),
+        step: u64,
+    ) -> Result<(), WriteError> {
+        let presences = self.stage(database, rows, true)?;
+        let statements = self.statements(database, &presences, rows.len());
+        let columns = self.slots.columns().map(|slot| slot.sql.as_str()).collect::<Vec<_>>().join(", ");
+        let mut all = statements.evaluation();
+        all.push(format!(
+            "INSERT INTO {table} ({columns}, {own}) SELECT {columns}, {step}, {ORDER}, {DELETED} FROM {}",
+            statements.evaluated()
+        ));
+        database.execute(&all.join(";")).map(drop)
+    }
+
+    /// The rows as they would be written, and leaves the table alone. Each starts with its index and whether it
+    /// deletes. Then comes each column: empty if the row leaves it out, `null`, or `=` and its text.
+    pub fn show<D: Database>(&self, database: &mut D, rows: &[RowRef<'_>]) -> Result<Answer, WriteError> {
+        let presences = self.stage(database, rows, true)?;
+        let statements = self.statements(database, &presences, rows.len());
+        let mut all = statements.evaluation();
+        all.extend(statements.picking());
+        all.push(statements.listing(D::DIALECT.as_text));
+        database.execute(&all.join(";"))
+    }
+}

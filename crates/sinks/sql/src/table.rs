@@ -1,0 +1,281 @@
+//! A table's columns, and rows encoded for it.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use offtake_core::Reading;
+use offtake_formats::{Kind, Value};
+
+use crate::database::{Answer, Name};
+use crate::{postgres, sqlite};
+
+/// How rows travel to the database.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wire {
+    BinaryCopy,
+    TextCopy,
+    Sqlite,
+}
+
+/// What a record without the field puts in a column.
+#[derive(Clone)]
+pub enum Absent {
+    Null,
+    /// NULL is written, and the column is listed as omitted all the same.
+    Noted,
+    /// The column's default is a constant, encoded here, so that its rows need no statement of their own.
+    Constant(Vec<u8>),
+    /// The column is left out, for the database to fill.
+    Omit,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    /// The name and type, for errors.
+    pub described: String,
+    /// Of the elements, in an array.
+    pub kind: Kind,
+    pub quirk: Quirk,
+    pub absent: Absent,
+    /// NOT NULL, in a table where no trigger could fill it in.
+    pub is_required: bool,
+}
+
+/// What a column needs beyond its kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quirk {
+    None,
+    Jsonb,
+    /// A PostgreSQL array, with the character between its elements.
+    Array(u8),
+    /// SQLite turns text that looks like a number into one.
+    NumericAffinity,
+}
+
+/// The columns that can be written.
+#[derive(Clone)]
+pub struct Table {
+    pub name: Name,
+    /// Of all its columns, also those that cannot be written.
+    pub names: Vec<String>,
+    pub columns: Vec<Column>,
+    pub wire: Wire,
+    /// The catalog's answer from which the rest was worked out.
+    pub shape: Answer,
+}
+
+#[derive(Clone, Copy)]
+struct RowEnd {
+    end: usize,
+    record: u32,
+    omission: u32,
+}
+
+#[derive(Default)]
+pub struct RowBuffer {
+    data: Vec<u8>,
+    ends: Vec<RowEnd>,
+    /// Each list of omitted columns, once for each run of rows that has it.
+    omissions: Vec<Vec<usize>>,
+    omitted: Vec<usize>,
+}
+
+pub struct Rows {
+    data: Bytes,
+    ends: Vec<RowEnd>,
+    omissions: Vec<Vec<usize>>,
+    is_by_shortcut: bool,
+}
+
+/// A row, and the part of the commit that it is from.
+#[derive(Clone, Copy)]
+pub struct RowRef<'a> {
+    pub part: usize,
+    rows: &'a Rows,
+    index: usize,
+}
+
+impl Wire {
+    /// `None` leaves the value to [`Self::write`].
+    #[inline(always)]
+    fn write_quickly(self, out: &mut Vec<u8>, column: &Column, value: Value<'_>) -> Option<Result<(), String>> {
+        match self {
+            _ if column.is_required && matches!(value, Value::Null) => None,
+            Self::BinaryCopy => column.kind.convert_quickly(value, &mut postgres::binary::Field(out, column)),
+            Self::TextCopy => None,
+            Self::Sqlite => column.kind.convert_quickly(value, &mut sqlite::cells::Packed(out, column)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn write(self, out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Reading) -> Result<(), String> {
+        match self {
+            Self::BinaryCopy => column.kind.convert_with(value, reading, postgres::binary::Field(out, column)),
+            Self::TextCopy => postgres::text::write(out, column, value, reading),
+            Self::Sqlite => column.kind.convert_with(value, reading, sqlite::cells::Packed(out, column)),
+        }
+    }
+}
+
+impl RowBuffer {
+    pub fn with_capacity(bytes: usize, rows: usize) -> Self {
+        Self { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(rows), ..Self::default() }
+    }
+
+    /// Adds a row of the values that `get` gives by column. `plain` may give one first, if it is read plainly. The error
+    /// is the column that refuses its value, and why.
+    #[inline]
+    pub fn push<'v>(
+        &mut self,
+        table: &Table,
+        record: usize,
+        plain: impl Fn(usize) -> Option<Value<'v>>,
+        get: impl Fn(usize) -> Option<(Value<'v>, &'v Reading)>,
+    ) -> Result<(), (usize, String)> {
+        let start = self.data.len();
+        self.omitted.clear();
+        if table.wire == Wire::BinaryCopy {
+            self.data.extend_from_slice(&[0, 0]);
+        }
+        for (index, column) in table.columns.iter().enumerate() {
+            if let Some(value) = plain(index)
+                && let Some(written) = table.wire.write_quickly(&mut self.data, column, value)
+            {
+                written.map_err(|why| (index, why))?;
+                continue;
+            }
+            let (value, reading) = match (get(index), &column.absent) {
+                (Some(found), _) => found,
+                (None, Absent::Null) => (Value::Null, &Reading::Plain),
+                (None, Absent::Constant(encoded)) => {
+                    self.data.extend_from_slice(encoded);
+                    continue;
+                }
+                (None, Absent::Noted) => {
+                    self.omitted.push(index);
+                    table
+                        .wire
+                        .write(&mut self.data, column, Value::Null, &Reading::Plain)
+                        .map_err(|why| (index, why))?;
+                    continue;
+                }
+                (None, Absent::Omit) => {
+                    self.omitted.push(index);
+                    continue;
+                }
+            };
+            if column.is_required && value == Value::Null {
+                return Err((index, "the column is NOT NULL".into()));
+            }
+            table.wire.write(&mut self.data, column, value, reading).map_err(|why| (index, why))?;
+        }
+        self.end_row(table, start, record);
+        Ok(())
+    }
+
+    /// Adds `row`, which has every column of `table` but the last ones, with `values` for those.
+    pub fn push_widened(&mut self, table: &Table, row: &RowRef<'_>, values: &[Value<'_>]) {
+        let start = self.data.len();
+        self.omitted.clear();
+        self.data.extend_from_slice(row.bytes());
+        if let (Wire::TextCopy, Some(line_end)) = (table.wire, self.data.last_mut()) {
+            *line_end = b'\t';
+        }
+        for (column, value) in table.columns[table.columns.len() - values.len()..].iter().zip(values) {
+            let written = table.wire.write(&mut self.data, column, *value, &Reading::Plain);
+            debug_assert!(written.is_ok(), "Offtake's own columns take its own values");
+        }
+        self.end_row(table, start, row.record());
+    }
+
+    #[inline]
+    fn end_row(&mut self, table: &Table, start: usize, record: usize) {
+        match (table.wire, &mut self.data[start..]) {
+            (Wire::BinaryCopy, row) => {
+                row[..2].copy_from_slice(&((table.columns.len() - self.omitted.len()) as u16).to_be_bytes())
+            }
+            (Wire::TextCopy, [.., last_tab]) => *last_tab = b'\n',
+            _ => {}
+        }
+        // Element by element: `memcmp` of two empty lists takes a slow path in the CPU, at a quarter of a row's cost.
+        if self.omissions.last().is_none_or(|last| !last.iter().eq(&self.omitted)) {
+            self.omissions.push(self.omitted.clone());
+        }
+        self.ends.push(RowEnd {
+            end: self.data.len(),
+            record: record as u32,
+            omission: self.omissions.len() as u32 - 1,
+        });
+    }
+
+    /// Takes back the rows of `record` but the first `kept`, a half-written row included.
+    pub fn discard(&mut self, record: usize, kept: usize) {
+        let first = self.ends.partition_point(|row| (row.record as usize) < record);
+        self.ends.truncate(first + kept);
+        self.data.truncate(self.ends.last().map_or(0, |row| row.end));
+    }
+
+    pub fn finish(self) -> Rows {
+        Rows { data: self.data.into(), ends: self.ends, omissions: self.omissions, is_by_shortcut: false }
+    }
+}
+
+impl Rows {
+    /// Marks them as rows of a [`Shortcut`](crate::shortcut::Shortcut)'s table.
+    pub fn by_shortcut(self) -> Self {
+        Self { is_by_shortcut: true, ..self }
+    }
+
+    pub fn refs(&self, part: usize) -> impl Iterator<Item = RowRef<'_>> {
+        (0..self.ends.len()).map(move |index| RowRef { part, rows: self, index })
+    }
+}
+
+impl<'a> RowRef<'a> {
+    pub fn record(&self) -> usize {
+        self.rows.ends[self.index].record as usize
+    }
+
+    pub fn is_by_shortcut(&self) -> bool {
+        self.rows.is_by_shortcut
+    }
+
+    fn span(&self) -> Range<usize> {
+        self.index.checked_sub(1).map_or(0, |before| self.rows.ends[before].end)..self.rows.ends[self.index].end
+    }
+
+    pub fn bytes(&self) -> &'a [u8] {
+        &self.rows.data[self.span()]
+    }
+
+    fn omitted(&self) -> &'a [usize] {
+        &self.rows.omissions[self.rows.ends[self.index].omission as usize]
+    }
+}
+
+impl Table {
+    /// `rows` in order, split wherever the columns that they fill change. Each run comes with its omitted columns.
+    pub fn runs<'r, 'a>(rows: &'r [RowRef<'a>]) -> impl Iterator<Item = (&'a [usize], &'r [RowRef<'a>])> {
+        rows.chunk_by(|one, next| {
+            std::ptr::eq(one.omitted(), next.omitted()) || one.omitted().iter().eq(next.omitted())
+        })
+        .map(|run| (run[0].omitted(), run))
+    }
+
+    /// The bytes of `rows`, in as few pieces as they lie in.
+    pub fn pieces(rows: &[RowRef<'_>]) -> impl Iterator<Item = Bytes> {
+        let adjacent = rows.chunk_by(|one, next| std::ptr::eq(one.rows, next.rows) && one.index + 1 == next.index);
+        adjacent.map(|run| run[0].rows.data.slice(run[0].span().start..run[run.len() - 1].span().end))
+    }
+
+    /// The quoted names of the columns that are not omitted.
+    pub fn column_list(&self, omitted: &[usize]) -> Vec<String> {
+        self.columns
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !omitted.contains(index))
+            .map(|(_, column)| crate::database::quoted(&column.name))
+            .collect()
+    }
+}

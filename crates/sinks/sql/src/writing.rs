@@ -1,0 +1,216 @@
+//! One commit: rows, dead letters, history and positions in one transaction.
+
+use std::collections::BTreeMap;
+
+use offtake_core::{OffsetRange, Record};
+use offtake_engine::{BadRecord, Commit, ConnectorError, DeadLetter, Outcome, fail_point};
+use offtake_formats::Fields;
+
+use crate::bad_rows::{self, Order};
+use crate::creation;
+use crate::database::{Blame, DataError, Database, Name, WriteError};
+use crate::dead_letters::{self, Page};
+use crate::encoder::{Layout, TableRows};
+use crate::positions::PositionTable;
+use crate::routing::Found;
+use crate::stale_letters::StaleLetters;
+use crate::table::RowRef;
+
+/// The rows of a commit, by route.
+pub type Loads<'a> = BTreeMap<usize, Vec<RowRef<'a>>>;
+
+pub fn loads<'a>(commit: &Commit<'a, TableRows>) -> Loads<'a> {
+    let mut loads = Loads::new();
+    for (index, part) in commit.parts.iter().enumerate() {
+        for load in &part.output.loads {
+            loads.entry(load.route).or_default().extend(load.rows.refs(index));
+        }
+    }
+    loads
+}
+
+pub struct Writing<'a, D> {
+    pub database: &'a mut D,
+    pub position_table: &'a mut PositionTable,
+    pub layout: &'a Layout,
+    pub commit: &'a Commit<'a, TableRows>,
+    pub loads: &'a Loads<'a>,
+    pub letters: Option<&'a Name>,
+    pub stale: &'a StaleLetters,
+    /// The dead letters that this commit replays, and so removes.
+    pub replayed: Option<&'a Page>,
+    pub after_batch: &'a [String],
+}
+
+impl<'a, D: Database> Writing<'a, D> {
+    pub fn run(&mut self) -> Outcome {
+        self.reshape()?;
+        match self.write() {
+            Ok(()) => Ok(()),
+            Err(WriteError::Data(error)) => self.sort_out(&error),
+            // A column that is gone fails the statement before the shape is compared.
+            Err(WriteError::Other(ConnectorError::Retry(why))) if self.has_schema_changed() => {
+                tracing::debug!("a table has changed: {why}");
+                Err(ConnectorError::SchemaChanged)
+            }
+            Err(WriteError::Other(error)) => Err(error),
+        }
+    }
+
+    /// In the order of the sink's targets, so that a table can refer to one before it.
+    fn tables(&self) -> Vec<(&'a Found, &'a [RowRef<'a>])> {
+        let routes = &self.layout.routes.routes;
+        let mut loads: Vec<_> = self.loads.iter().map(|(route, rows)| (&routes[*route], rows.as_slice())).collect();
+        loads.sort_by_key(|(route, _)| route.target);
+        loads.into_iter().filter_map(|(route, rows)| Some((route.found.as_ref()?, rows))).collect()
+    }
+
+    /// Creates tables and adds columns, after which the records have to be encoded again.
+    fn reshape(&mut self) -> Outcome {
+        let (parts, mut has_schema_changed) = (self.commit.parts, false);
+        for &index in self.loads.keys() {
+            let route = &self.layout.routes.routes[index];
+            let settings = self.layout.settings(route);
+            match (&route.found, settings.max_columns) {
+                (None, _) => {
+                    let Some(sample) = self.layout.sample(index, parts.iter().map(|part| part.batch)) else { continue };
+                    creation::create(self.database, &route.name, &sample, settings)?;
+                    has_schema_changed = true;
+                }
+                (Some(found), Some(most)) => {
+                    let mut fields = Fields::default();
+                    let loads = parts.iter().flat_map(|part| &part.output.loads).filter(|load| load.route == index);
+                    loads.for_each(|load| fields.merge(&load.new_fields));
+                    if fields.iter().next().is_some() {
+                        creation::evolve(self.database, &found.table, &fields, most)?;
+                        has_schema_changed = true;
+                    }
+                }
+                (Some(_), None) => {}
+            }
+        }
+        if has_schema_changed { Err(ConnectorError::SchemaChanged) } else { Ok(()) }
+    }
+
+    /// Returns false if an earlier try has taken effect.
+    fn begin(&mut self) -> Outcome<bool> {
+        if !self.position_table.begin(self.database, self.commit.ranges)? {
+            self.database.rollback();
+            return Ok(false);
+        }
+        self.replayed.map_or(Ok(()), |page| page.remove(self.database)).map(|()| true)
+    }
+
+    fn write(&mut self) -> Result<(), WriteError> {
+        if self.begin()? {
+            for (found, rows) in self.tables() {
+                found.write(self.database, rows, false)?;
+            }
+            self.finish()?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), WriteError> {
+        if let Some(name) = self.letters {
+            self.stale.remove(self.database, name, self.position_table.pipeline(), self.commit)?;
+            if !self.commit.dead_letters.is_empty() {
+                dead_letters::write(self.database, name, self.position_table.pipeline(), &self.letters_of_lines())?;
+            }
+        }
+        // The writes have locked the tables, so the shape found now is the one that took the rows.
+        self.check_shapes(self.commit.ranges)?;
+        // Last, so that not even a hook that commits can part the rows from their positions.
+        if self.loads.values().any(|rows| !rows.is_empty()) {
+            self.after_batch.iter().try_for_each(|sql| self.database.run_after_batch("`sink.after_batch`", sql))?;
+        }
+        fail_point::reach("in-transaction");
+        self.database.commit()
+    }
+
+    /// The commit's letters, without the lines that land. A replay would double those.
+    fn letters_of_lines(&self) -> Vec<DeadLetter<'a>> {
+        let remains = self.commit.parts.iter().flat_map(|part| &part.output.bad_lines);
+        let remains: BTreeMap<_, _> = remains.map(|(meta, lines)| ((meta.slot, meta.offset), &lines[..])).collect();
+        let narrow = |letter: &DeadLetter<'a>| {
+            let lines = remains.get(&(letter.record.meta.slot, letter.record.meta.offset)).copied();
+            DeadLetter { record: Record { value: lines.or(letter.record.value), ..letter.record }, ..*letter }
+        };
+        self.commit.dead_letters.iter().map(narrow).collect()
+    }
+
+    /// Makes `moves` in the same round trip.
+    fn check_shapes(&mut self, ranges: &[OffsetRange]) -> Outcome {
+        let routes = self.loads.keys().map(|route| &self.layout.routes.routes[*route]);
+        let queries: String = routes.clone().map(|route| self.database.shape_query(&route.name) + ";").collect();
+        let expected = routes.flat_map(|route| route.found.iter().flat_map(|found| &found.table.shape));
+        if self.position_table.make(self.database, ranges, &queries)?.iter().eq(expected) {
+            Ok(())
+        } else {
+            Err(ConnectorError::SchemaChanged)
+        }
+    }
+
+    fn has_schema_changed(&mut self) -> bool {
+        self.database.rollback();
+        let checked = self.database.begin("").and_then(|_| self.check_shapes(&[]));
+        self.database.rollback();
+        checked == Err(ConnectorError::SchemaChanged)
+    }
+
+    /// Finds the records that the database refused the batch for.
+    fn sort_out(&mut self, error: &DataError) -> Outcome {
+        let refused = |why: &str| {
+            ConnectorError::Retry(format!("the database refuses the batch, but no single record of it: {why}"))
+        };
+        let has_staging = self.tables().iter().any(|(found, _)| found.staging.is_some());
+        for order in [Some(Order::Any), has_staging.then_some(Order::Kept)].into_iter().flatten() {
+            self.database.rollback();
+            if !self.begin()? {
+                return Ok(());
+            }
+            self.database.run("SAVEPOINT trials")?;
+            let found = self.search(order)?;
+            if !found.is_empty() {
+                return Err(ConnectorError::BadRecords(found));
+            }
+        }
+        if !has_staging {
+            return Err(refused(&error.message));
+        }
+        // Only the net change was refused, as when two rows swap a unique value. The pieces are in, and stay. The
+        // savepoint proves that nothing ended the transaction between them.
+        self.database.run("RELEASE trials")?;
+        self.finish().map_err(|refusal| match refusal {
+            WriteError::Data(error) => refused(&error.message),
+            WriteError::Other(error) => error,
+        })
+    }
+
+    fn search(&mut self, order: Order) -> Outcome<Vec<BadRecord>> {
+        for (found, rows) in self.tables() {
+            self.check_shapes(&[])?;
+            self.database.begin_trials(&found.table, found.staging.is_some())?;
+            let mut attempt =
+                |rows: &[RowRef<'_>]| self.database.trial(&found.table, |database| found.write(database, rows, true));
+            if let Some(error) = bad_rows::refusal_of(attempt(&[]))? {
+                return Err(ConnectorError::Retry(format!(
+                    "table {} refuses even no rows: {}",
+                    found.table.name, error.message
+                )));
+            }
+            let suspects = bad_rows::search(rows, order, attempt)?;
+            if suspects.iter().any(|(_, error)| error.blame == Blame::RowUnlessSequence) {
+                self.database.check_sequences(&found.table.name)?;
+            }
+            // The tables that follow are tried once these records are gone.
+            if !suspects.is_empty() {
+                return Ok(suspects
+                    .into_iter()
+                    .map(|suspect| bad_rows::describe(self.layout, found, self.commit.parts, suspect))
+                    .collect());
+            }
+        }
+        Ok(Vec::new())
+    }
+}
