@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use offtake_core::{EmbeddedBroker, EmbeddedTopic, Plan};
+use offtake_core::{EmbeddedBroker, EmbeddedTopic};
 
+use crate::plan::Plan;
 use crate::reader::Item;
 
 /// Under `data_dir`, where no pipeline's own folder can have this name.

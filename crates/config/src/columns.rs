@@ -19,13 +19,13 @@ const UNITS: [(&str, EpochUnit); 9] = [
 ];
 
 /// The expression of a column that the database computes.
-pub(crate) fn expression<'a>(column: &Item<'a>) -> Option<Item<'a>> {
+pub fn expression<'a>(column: &Item<'a>) -> Option<Item<'a>> {
     let entries = column.is_map().then(|| column.entries())??;
     entries.into_iter().find(|(key, _)| *key == "sql").map(|(_, sql)| sql)
 }
 
 /// With `has_sql`, computed columns are left to the caller.
-pub(crate) fn read(columns: &Item<'_>, format: Option<Format>, has_sql: bool) -> Option<Vec<ColumnRule>> {
+pub fn read(columns: &Item<'_>, format: Option<Format>, has_sql: bool) -> Option<Vec<ColumnRule>> {
     let rules: Vec<_> = if columns.is_map() {
         let mapped = columns.entries()?.into_iter().filter(|(_, item)| !has_sql || expression(item).is_none());
         mapped.map(|(column, item)| Some((rule(column, &item, &[])?, item))).collect()
@@ -47,7 +47,7 @@ pub(crate) fn read(columns: &Item<'_>, format: Option<Format>, has_sql: bool) ->
 }
 
 /// `other_keys` are the caller's to read.
-pub(crate) fn rule(column: &str, item: &Item<'_>, other_keys: &[&'static str]) -> Option<ColumnRule> {
+pub fn rule(column: &str, item: &Item<'_>, other_keys: &[&'static str]) -> Option<ColumnRule> {
     if !item.is_map() {
         return Some(ColumnRule { source: source(item)?, ..ColumnRule::by_name(column) });
     }

@@ -1,7 +1,9 @@
 //! The delivery mode, the position store and the group's role, which constrain each other.
 
-use offtake_core::{Delivery, FileSettings, SinkSettings, Store, Strategy};
+use offtake_core::{Delivery, Store, Strategy};
+use offtake_sink::Capabilities;
 
+use crate::plan::Sinks;
 use crate::reader::{Item, Section};
 use crate::source::Source;
 
@@ -21,18 +23,14 @@ impl<'a> RequestedDelivery<'a> {
     }
 
     /// Also settles what the source does with its group.
-    pub fn settle(&self, pipeline: &str, source: &mut Source<'_>, sink: &SinkSettings) -> (Delivery, Store) {
-        let sinks = sink.leaves();
-        let is_appended = |sink: &&SinkSettings| {
-            matches!(sink, SinkSettings::Stdout(_) | SinkSettings::File(FileSettings { roll: None, .. }))
-        };
-        let keeps_positions = !sinks.is_empty() && !sinks.iter().any(is_appended);
+    pub fn settle(&self, pipeline: &str, source: &mut Source<'_>, sinks: &Sinks) -> (Delivery, Store) {
+        let Capabilities { keeps_positions, shares_positions, may_repeat, .. } = sinks.capabilities();
         let delivery = match self.delivery {
             Some((Delivery::ExactlyOnce, item)) if !keeps_positions => {
                 item.error("stdout and appended files cannot deliver exactly once, since what they were given cannot be taken back", "use `at-least-once`, or a file sink with `roll`");
                 Delivery::AtLeastOnce
             }
-            Some((Delivery::AtMostOnce, item)) if sinks.len() > 1 => {
+            Some((Delivery::AtMostOnce, item)) if sinks.all().len() > 1 => {
                 item.error("several sinks cannot deliver at most once, since one may have to be tried again after another has written", "give each a pipeline of its own");
                 Delivery::AtMostOnce
             }
@@ -40,8 +38,6 @@ impl<'a> RequestedDelivery<'a> {
             None if keeps_positions => Delivery::ExactlyOnce,
             None => Delivery::AtLeastOnce,
         };
-        let may_repeat =
-            sinks.iter().any(|sink| matches!(sink, SinkSettings::Kafka(sink) if !sink.producer.is_idempotent()));
         if let Some(item) =
             self.sink.filter(|_| may_repeat && matches!(delivery, Delivery::ExactlyOnce | Delivery::AtMostOnce))
         {
@@ -64,13 +60,7 @@ impl<'a> RequestedDelivery<'a> {
             None => Store::Local,
         };
 
-        let can_share = match sink {
-            SinkSettings::Postgres { .. } => true,
-            SinkSettings::Kafka(sink) => sink.producer.is_at(&settings.brokers),
-            SinkSettings::Several(_) => sinks.iter().all(|sink| matches!(sink, SinkSettings::Postgres { .. })),
-            _ => false,
-        };
-        let is_on_one_machine = store == Store::Local || (store == Store::Sink && !can_share);
+        let is_on_one_machine = store == Store::Local || (store == Store::Sink && !shares_positions);
         settings.joins_group =
             settings.group.is_some() && settings.strategy == Strategy::Subscribe && !is_on_one_machine;
         if let Some(group) = source.group_item.as_ref().filter(|_| is_on_one_machine) {

@@ -2,8 +2,8 @@
 
 use offtake_core::{Edit, Filter, Operand};
 
-use crate::branches::template;
 use crate::reader::{Item, Section};
+use crate::sinks::template;
 
 /// In the order in which those of one map are tried.
 const TESTS: [&str; 17] = [

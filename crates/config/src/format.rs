@@ -6,7 +6,7 @@ use crate::reader::{Item, Section};
 
 /// How a pipeline reads its records.
 #[derive(Clone, Default)]
-pub(crate) struct Formats {
+pub struct Formats {
     pub value: Option<Format>,
     pub decoding: Decoding,
 }
@@ -133,7 +133,7 @@ fn csv(section: &Section<'_>) -> CsvOptions {
 }
 
 /// A list in which no name comes twice.
-pub(crate) fn names(list: &Item<'_>) -> Option<Vec<String>> {
+pub fn names(list: &Item<'_>) -> Option<Vec<String>> {
     let mut names = Vec::new();
     for item in list.list() {
         match item.text()? {

@@ -2,7 +2,6 @@
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
-mod branches;
 mod broker;
 mod columns;
 mod delivery;
@@ -11,15 +10,13 @@ mod filter;
 mod format;
 mod interpolate;
 mod pipeline;
+mod plan;
 mod process;
 mod reader;
 mod shards;
 mod sink;
+mod sinks;
 mod source;
-mod table;
-#[cfg(test)]
-mod tests;
-mod topic_sink;
 mod topics;
 mod units;
 mod yaml;
@@ -31,13 +28,25 @@ pub mod reading {
     pub use crate::yaml::{Entry, Node, Value, parse as parse_yaml};
 }
 
+/// What a kind of sink reads its keys with.
+pub mod sink_keys {
+    pub use crate::columns::{expression as column_expression, read as columns, rule as column_rule};
+    pub use crate::format::{Formats, names};
+    pub use crate::reader::{Item, Section};
+    pub use crate::sink::{LIST_KEYS, ROW_KEYS, TEMPLATE_KEYS, on_tombstone_without_deletes, table_name, template};
+    pub use crate::sinks::split_path;
+    pub use crate::source::{brokers, property, refuse_property};
+}
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub use broker::BrokerValue;
 pub use columns::path as parse_path;
 pub use diagnostic::{Diagnostic, Severity};
-use offtake_core::{Format, Plan, SchemaFile};
+use offtake_core::{Format, SchemaFile};
+pub use plan::{Plan, SinkPlan, Sinks};
+pub use sink::{SinkKind, SinkSection};
 pub use source::parse_brokers;
 pub use units::{parse_size, parse_span, parse_start};
 
@@ -50,9 +59,7 @@ pub type LoadSchema = fn(Format, &Path, Option<&str>) -> Result<SchemaFile, Stri
 /// What a file is read against. The checks belong to the crates that will use the values.
 pub struct Environment<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
-    pub check_source_property: &'a dyn Fn(&str, &str) -> Result<(), String>,
-    pub check_postgres_url: &'a dyn Fn(&str) -> Result<(), String>,
-    pub check_producer_property: &'a dyn Fn(&offtake_core::ProducerSettings, &str) -> Result<(), String>,
+    pub sink_kinds: &'a [SinkKind],
     pub check_jq: &'a dyn Fn(&str) -> Result<(), String>,
     pub load_schema: LoadSchema,
     pub check_broker_value: &'a dyn Fn(BrokerValue<'_>) -> Result<(), String>,

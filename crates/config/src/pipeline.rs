@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use offtake_core::*;
+use offtake_sink::DeadLetterPlace;
 
 use crate::delivery::RequestedDelivery;
+use crate::plan::{Plan, Sinks};
 use crate::reader::{Item, Reader, Section};
 use crate::yaml::Node;
-use crate::{branches, broker, sink, source};
+use crate::{broker, sink, sinks, source};
 
 const KEYS: [&str; 21] = [
     "name",
@@ -34,6 +36,7 @@ const KEYS: [&str; 21] = [
     "order",
 ];
 pub const MAX_NAME_BYTES: usize = 64;
+const DEFAULT_BATCH_WAIT: Duration = Duration::from_millis(25);
 const DEFAULT_ERRORS_IN_A_ROW: u64 = 1000;
 
 pub(crate) fn read_file<'a>(reader: &'a Reader<'a>, root: &'a Node) -> Option<Vec<Plan>> {
@@ -91,7 +94,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
     let settings = source.as_ref().map(|source| &source.settings);
     let steps = crate::process::steps(section);
     let sink_formats = if steps.is_empty() { formats.clone() } else { formats.after_steps() };
-    let sink = branches::read(section, &sink_formats, settings);
+    let sink = sinks::read(section, section.item.reader.environment.sink_kinds, &sink_formats, settings);
     let process = crate::process::read(section, steps, &formats, sink.as_ref());
     let requested = RequestedDelivery::read(section);
     let limits = limits(section, source.as_ref().and_then(|source| source.buffer_records), sink.as_ref());
@@ -102,7 +105,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
 
     let (mut source, sink) = (source?, sink?);
     let (delivery, store) = requested.settle(name.as_deref().unwrap_or_default(), &mut source, &sink);
-    branches::check_ids(section, &sink, delivery);
+    sinks::check_ids(section, &sink, delivery);
     if let Some(item) = section.get("resume").filter(|_| resumes_locally && store != Store::None) {
         item.error("`resume: local` is for a pipeline that saves no positions", "remove it, or set `positions: none`");
     }
@@ -119,8 +122,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
         process,
         format: formats.value,
         decoding: formats.decoding,
-        sink_id: section.get("sink").and_then(branches::id).filter(|_| !matches!(sink, SinkSettings::Several(_))),
-        sink,
+        sinks: sink,
         delivery,
         store,
         resume,
@@ -130,6 +132,7 @@ fn read(section: &Section<'_>, data_dir: PathBuf) -> Option<Plan> {
         dead_letters,
         data_dir,
         broker: None,
+        broker_address: None,
         origin: Origin::default(),
     };
     crate::shards::read(section, &mut plan);
@@ -149,21 +152,16 @@ pub(crate) fn name(item: &Item<'_>) -> Option<String> {
     }
 }
 
-fn limits(pipeline: &Section<'_>, buffer_records: Option<usize>, sink: Option<&SinkSettings>) -> Limits {
+fn limits(pipeline: &Section<'_>, buffer_records: Option<usize>, sink: Option<&Sinks>) -> Limits {
     let batch = pipeline.read("batch", |batch| batch.section(&["records", "bytes", "wait"]));
     let batch = |key| batch.as_ref().and_then(|batch| batch.get(key));
-    // Nobody sees a rolled file's records before it rolls, so there is no hurry to sync them.
-    let is_rolled = matches!(sink, Some(SinkSettings::File(FileSettings { roll: Some(_), .. })));
+    let default_wait = sink.and_then(|sinks| sinks.capabilities().batch_wait).unwrap_or(DEFAULT_BATCH_WAIT);
     // Without steps, one is left for reading and committing, which a burst of encoding would otherwise hold up.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Limits {
         batch_records: batch("records").and_then(|records| records.count(1, 100_000_000)).unwrap_or(50_000),
         batch_bytes: batch("bytes").and_then(|bytes| bytes.size("1", "1GiB")).unwrap_or(16 << 20),
-        batch_wait: batch("wait").and_then(Item::duration).unwrap_or(Duration::from_millis(if is_rolled {
-            250
-        } else {
-            25
-        })),
+        batch_wait: batch("wait").and_then(Item::duration).unwrap_or(default_wait),
         memory_bytes: pipeline.read("memory", |memory| memory.size("1MB", "64GiB")).unwrap_or(64 << 20),
         buffer_records,
         worker_queues: pipeline.read("worker_queues", Item::word).unwrap_or(WorkerQueues::Shared),
@@ -176,9 +174,9 @@ fn limits(pipeline: &Section<'_>, buffer_records: Option<usize>, sink: Option<&S
 fn bad_records(
     pipeline: &Section<'_>,
     source: Option<&SourceSettings>,
-    sink: Option<&SinkSettings>,
+    sink: Option<&Sinks>,
 ) -> (ErrorPolicy, Option<DeadLetters>) {
-    let is_table = matches!(sink, None | Some(SinkSettings::Postgres { .. } | SinkSettings::Sqlite { .. }));
+    let is_table = sink.is_none_or(|sinks| sinks.capabilities().dead_letters == Some(DeadLetterPlace::Table));
     let default_table =
         || DeadLetters::Table(TableName { schema: None, table: Template(vec![Piece::Text(DEAD_LETTER_TABLE.into())]) });
     let dead_letters = pipeline
@@ -234,11 +232,11 @@ fn dead_letters(
     item: &Item<'_>,
     is_table: bool,
     source: Option<&SourceSettings>,
-    sink: Option<&SinkSettings>,
+    sink: Option<&Sinks>,
 ) -> Option<DeadLetters> {
     let section = item.section(&["table", "path", "topic"])?;
     if let (Some(topic), None, None) = (section.get("topic"), section.get("table"), section.get("path")) {
-        return crate::topic_sink::dead_letters(topic, source, sink);
+        return dead_letter_topic(topic, source, sink);
     }
     match (section.get("table"), section.get("path")) {
         _ if section.get("topic").is_some() => {
@@ -261,4 +259,24 @@ fn dead_letters(
             item.fault("`dead_letters` needs one of `table`, `path` and `topic`", "write it like `{path: dead.jsonl}`")
         }
     }
+}
+
+fn dead_letter_topic(item: &Item<'_>, source: Option<&SourceSettings>, sink: Option<&Sinks>) -> Option<DeadLetters> {
+    let name =
+        item.parsed("a topic's name", "`orders-dead`", |name| is_legal_topic_name(name).then(|| name.to_owned()))?;
+    let source = source?;
+    let is_at_source = match sink?.single().and_then(|sink| sink.factory.kafka_output()) {
+        Some(sink) => sink.producer.is_at(&source.brokers),
+        _ if !source.is_kafka() => {
+            return item.fault("this pipeline has no Kafka to keep dead letters in", "use `path`");
+        }
+        _ => true,
+    };
+    if is_at_source && source.topics.has_topic(&name) {
+        return item.fault(
+            "the pipeline would read its own dead letters, for ever",
+            "choose a topic that `source.topics` does not match",
+        );
+    }
+    Some(DeadLetters::Topic(name))
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use offtake_core::{Format, Order, Process, ProcessStep, PythonSettings, Secret, SinkSettings};
+use offtake_core::{Format, Order, Process, ProcessStep, PythonSettings, Secret};
 
 use crate::format::Formats;
+use crate::plan::Sinks;
 use crate::reader::{Item, Section};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -20,11 +21,12 @@ pub(crate) fn read(
     pipeline: &Section<'_>,
     steps: Vec<ProcessStep>,
     formats: &Formats,
-    sink: Option<&SinkSettings>,
+    sinks: Option<&Sinks>,
 ) -> Option<Process> {
     let order = pipeline.read("order", Item::word).unwrap_or(Order::Partition);
     let (format, options) = (formats.value, formats.decoding.value.clone());
-    let is_decoded = matches!(sink, Some(SinkSettings::Kafka(_))) && format.is_some_and(|format| format != Format::Raw);
+    let is_decoded = sinks.is_some_and(|sinks| sinks.capabilities().takes_raw_values)
+        && format.is_some_and(|format| format != Format::Raw);
     if steps.is_empty() && !is_decoded {
         return None;
     }

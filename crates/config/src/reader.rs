@@ -13,7 +13,7 @@ use crate::interpolate::interpolate;
 use crate::yaml::{Entry, Node, Value};
 use crate::{Environment, units};
 
-pub(crate) struct Reader<'a> {
+pub struct Reader<'a> {
     pub folder: &'a Path,
     pub environment: &'a Environment<'a>,
     pub notes: Notes,
@@ -39,7 +39,7 @@ impl<'a> Reader<'a> {
 
 /// A value, with the dotted name that messages call it by. Each of its readings returns `None` only after a fault.
 #[derive(Clone)]
-pub(crate) struct Item<'a> {
+pub struct Item<'a> {
     pub reader: &'a Reader<'a>,
     pub node: &'a Node,
     pub name: String,
@@ -213,7 +213,7 @@ impl<'a> Item<'a> {
     }
 }
 
-pub(crate) struct Section<'a> {
+pub struct Section<'a> {
     pub item: Item<'a>,
     entries: Vec<(&'a str, Item<'a>)>,
     misspelt: Vec<&'static str>,

@@ -126,13 +126,13 @@ fn files<'a>(item: &Item<'a>, pipeline: &str) -> Option<Source<'a>> {
 }
 
 /// A certificate's or key's path starts at the file's folder, like any other.
-pub(crate) fn property(item: &Item<'_>, name: &str, value: String) -> Secret {
+pub fn property(item: &Item<'_>, name: &str, value: String) -> Secret {
     let is_path = name.ends_with(".location") && !["", "probe"].contains(&value.as_str());
     Secret(if is_path { item.reader.folder.join(value).to_string_lossy().into_owned() } else { value })
 }
 
 /// `why` is a message, and may end in `; ` and a remedy.
-pub(crate) fn refuse_property(item: &Item<'_>, why: &str) {
+pub fn refuse_property(item: &Item<'_>, why: &str) {
     let (message, remedy) =
         why.split_once("; ").unwrap_or((why, "librdkafka's CONFIGURATION.md lists its properties and their values"));
     item.error(message, remedy);
@@ -148,7 +148,7 @@ pub fn parse_brokers(text: &str) -> Option<Vec<String>> {
     text.split(',').map(|part| is_address(part.trim()).then(|| part.trim().to_owned())).collect()
 }
 
-pub(crate) fn brokers(item: &Item<'_>) -> Option<Vec<String>> {
+pub fn brokers(item: &Item<'_>) -> Option<Vec<String>> {
     let addresses = |item: &Item<'_>| item.parsed("addresses", "`localhost:9092`", parse_brokers);
     let lists: Vec<_> = item.list().iter().map(addresses).collect();
     let all = lists.into_iter().collect::<Option<Vec<_>>>()?.concat();
@@ -174,7 +174,7 @@ fn properties<'a>(section: &Section<'a>, balance: Balance) -> (BTreeMap<String, 
             if group.get_or_insert(item.clone()).text().is_some_and(|group| group != value) {
                 item.error("`group.id` and `source.group` name different groups", "keep `source.group` alone");
             }
-        } else if let Err(why) = (item.reader.environment.check_source_property)(name, &value) {
+        } else if let Err(why) = offtake_kafka::check_source_property(name, &value) {
             refuse_property(&item, &why);
         } else if name == "group.protocol" && value.eq_ignore_ascii_case("consumer") && balance == Balance::RoundRobin {
             item.error(

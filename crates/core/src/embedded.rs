@@ -1,7 +1,7 @@
+//! The settings of the built-in broker, where a pipeline runs it in its own process.
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-
-use crate::{Plan, SinkSettings};
 
 /// Stands in a list of brokers for the built-in one, whose address is known only once it runs.
 pub const EMBEDDED: &str = "embedded";
@@ -24,20 +24,4 @@ pub struct EmbeddedTopic {
     pub settings: BTreeMap<String, String>,
     /// A file whose lines are the topic's first records.
     pub sample: Option<PathBuf>,
-}
-
-impl Plan {
-    pub fn uses_embedded_broker(&self) -> bool {
-        self.source.brokers == [EMBEDDED] || self.sink.topics().any(|sink| sink.producer.brokers == [EMBEDDED])
-    }
-
-    /// Puts the running broker's address wherever the plan says `embedded`.
-    pub fn place_broker(&mut self, address: &str) {
-        let sinks = self.sink.leaves_mut().into_iter().filter_map(|sink| {
-            if let SinkSettings::Kafka(sink) = sink { Some(&mut sink.producer.brokers) } else { None }
-        });
-        for broker in sinks.flatten().chain(&mut self.source.brokers).filter(|broker| *broker == EMBEDDED) {
-            *broker = address.to_owned();
-        }
-    }
 }

@@ -3,7 +3,6 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod batch;
-mod branches;
 mod clock;
 mod commands;
 mod decoding;
@@ -20,15 +19,14 @@ mod settings;
 mod shard;
 pub mod spelling;
 mod steps;
-mod tables;
 mod take_over;
 mod target;
 mod template;
 pub mod text;
 mod topics;
+mod transform;
 
 pub use batch::{Batch, Headers, Record, RecordMetadata};
-pub use branches::*;
 pub use clock::now_ms;
 pub use commands::{Commands, OffsetsCommand};
 pub use decoding::*;
@@ -41,13 +39,13 @@ pub use position::{
     HistoryEntry, NO_EPOCH, OffsetRange, Partition, Position, Positions, RangeKind, pick, positions_as_list, seed,
 };
 pub use processed::{Processed, Transform};
-pub use producing::{Kept, Partitioner, ProducerSettings, TopicSettings};
+pub use producing::{Partitioner, ProducerSettings};
 pub use record_error::{CauseCode, RecordError};
 pub use settings::*;
 pub use shard::Shard;
 pub use steps::{Order, Process, ProcessStep, PythonSettings};
-pub use tables::*;
 pub use take_over::{Origin, TakeOver};
 pub use target::{PositionSet, PositionSets, Target, Targets, match_sets, set_key, set_number, split_set_key};
 pub use template::{Piece, Template};
 pub use topics::{TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection, is_legal_topic_name};
+pub use transform::*;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Keyword, Secret, SourceSettings, Template};
+use crate::{Keyword, Secret, SourceSettings};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProducerSettings {
@@ -32,24 +32,6 @@ impl ProducerSettings {
     pub fn is_at(&self, brokers: &[String]) -> bool {
         self.brokers.iter().any(|broker| brokers.contains(broker))
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct TopicSettings {
-    pub producer: ProducerSettings,
-    pub topic: Template,
-    pub partitioner: Partitioner,
-    /// Whether a hash sends records without a key anywhere, rather than after their source partition.
-    pub scatters_keyless: bool,
-    pub kept: Kept,
-}
-
-/// What of a record passes through besides its value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kept {
-    pub key: bool,
-    pub headers: bool,
-    pub timestamp: bool,
 }
 
 /// Under a hash, a record without a key follows its source partition.

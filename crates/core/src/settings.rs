@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{ColumnRule, Decoding, EmbeddedBroker, TableSettings, Template, TopicSelection};
+use crate::{ColumnRule, Decoding, Template, TopicSelection};
 
 pub const DEAD_LETTER_TABLE: &str = "offtake_dead_letters";
 
@@ -55,7 +55,6 @@ words! {
         Json = "json", JsonLines = "jsonl", Raw = "raw", Text = "text", Csv = "csv", Avro = "avro",
         Protobuf = "protobuf", Syslog = "syslog", FramedJson = "json-schema"
     }
-    Encoding { Lines = "lines", JsonLines = "jsonl", Csv = "csv", Verbatim = "verbatim" }
 }
 
 /// Text that `Debug` never shows.
@@ -68,30 +67,16 @@ impl fmt::Debug for Secret {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Plan {
-    pub name: String,
-    pub source: SourceSettings,
-    pub process: Option<crate::Process>,
-    /// How the source's records are read. `None` leaves it to the sink.
-    pub format: Option<Format>,
-    pub decoding: Decoding,
-    pub sink: SinkSettings,
-    /// The `id` of a sink that is not one of several.
-    pub sink_id: Option<String>,
-    pub delivery: Delivery,
+/// What a source is told of its pipeline.
+#[derive(Clone, Debug)]
+pub struct SourcePlan {
+    /// The pipeline's name.
+    pub pipeline: String,
+    pub settings: SourceSettings,
     pub store: Store,
-    /// False passes over saved positions once and goes to the source's `start`.
-    pub resume: bool,
-    /// Under `positions: none`, whether to start from what an earlier run saved in `data_dir`.
-    pub resumes_locally: bool,
     pub limits: Limits,
-    pub errors: ErrorPolicy,
-    pub dead_letters: Option<DeadLetters>,
-    pub data_dir: PathBuf,
-    /// Set if the source reads from the built-in broker.
-    pub broker: Option<EmbeddedBroker>,
-    pub origin: crate::Origin,
+    /// Whether a tombstone deletes something, so that one which compaction removes unread is a loss.
+    pub applies_tombstones: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -193,23 +178,6 @@ pub enum DeadLetters {
     Topic(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum SinkSettings {
-    Postgres {
-        url: Secret,
-        table: TableSettings,
-    },
-    Sqlite {
-        path: PathBuf,
-        table: TableSettings,
-    },
-    File(FileSettings),
-    Stdout(TextSettings),
-    Kafka(crate::TopicSettings),
-    /// Each gets the records that its filters pass. Without any, records are discarded.
-    Several(Vec<crate::Branch>),
-}
-
 /// How records become rows.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RowSettings {
@@ -235,36 +203,4 @@ impl fmt::Display for TableName {
             None => self.table.fmt(f),
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileSettings {
-    /// The leading part of the path, which holds no placeholder.
-    pub root: PathBuf,
-    /// The rest, which may be empty.
-    pub below_root: Template,
-    pub roll: Option<Roll>,
-    /// Of an appended file that is created. `None` leaves them to the umask.
-    pub permissions: Option<u32>,
-    pub text: TextSettings,
-}
-
-impl FileSettings {
-    /// With its placeholders.
-    pub fn path(&self) -> PathBuf {
-        self.root.join(self.below_root.to_string()).components().collect()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Roll {
-    pub bytes: u64,
-    pub every: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct TextSettings {
-    pub encoding: Encoding,
-    pub escape_formulas: bool,
-    pub rows: RowSettings,
 }

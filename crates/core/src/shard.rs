@@ -1,6 +1,6 @@
 //! A pipeline with several connections runs as that many shards, each with its own partitions and positions.
 
-use crate::{Partition, Plan};
+use crate::Partition;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
@@ -15,27 +15,5 @@ impl Shard {
     pub fn has(self, partition: &Partition) -> bool {
         let topic: usize = partition.topic.bytes().map(usize::from).sum();
         (topic + partition.number as usize) % self.count == self.index
-    }
-}
-
-impl Plan {
-    /// A plan for each shard. They share the memory and the workers.
-    pub fn shards(&self) -> Vec<Self> {
-        let count = self.source.shard.count;
-        let shard = |index| {
-            let mut plan = self.clone();
-            plan.source.shard.index = index;
-            plan.limits.memory_bytes /= count;
-            plan.limits.workers = self.limits.workers.div_ceil(count);
-            if index > 0 {
-                plan.origin.corrections.clear();
-            }
-            // In a group, each shard is a member.
-            if let Some(id) = plan.source.properties.get_mut("group.instance.id").filter(|_| index > 0) {
-                id.0 += &format!("-lane-{index}");
-            }
-            plan
-        };
-        (0..count).map(shard).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use offtake_core::text::{excerpt, printable};
-use offtake_core::{Partition, Record};
+use offtake_core::{Partition, Record, RecordError};
 use serde::Serialize;
 
 pub(crate) const RECENT_BAD_RECORDS: usize = 20;
@@ -76,15 +76,22 @@ impl Activity {
         self
     }
 
-    pub(crate) fn note_bad_record(&mut self, partition: &Partition, record: &Record<'_>, error: &str) {
+    pub(crate) fn note_bad_record(&mut self, bad: RecentBadRecord) {
         self.bad_records.truncate(RECENT_BAD_RECORDS - 1);
-        self.bad_records.push_front(RecentBadRecord {
-            at_ms: offtake_core::now_ms() as u64,
+        self.bad_records.push_front(bad);
+    }
+}
+
+impl RecentBadRecord {
+    pub(crate) fn new(partition: &Partition, record: &Record<'_>, error: &RecordError, now_ms: i64) -> Self {
+        let message = &error.message;
+        Self {
+            at_ms: now_ms as u64,
             topic: partition.topic.clone(),
             partition: partition.number,
             offset: record.meta.offset,
-            error: printable(&error[..error.floor_char_boundary(MAX_ERROR_BYTES)]),
+            error: printable(&message[..message.floor_char_boundary(MAX_ERROR_BYTES)]),
             value: record.value.map(excerpt),
-        });
+        }
     }
 }

@@ -23,13 +23,16 @@ impl BatchLimit {
         self.0 = Some(Shrunk { records: records.div_ceil(4), timed_out_after });
     }
 
-    /// Notes a commit that has passed. Returns true when that lifts the limit, since it has reached `configured`.
-    pub fn grow(&mut self, records: usize, taken: Duration, configured: usize) -> bool {
-        let Some(shrunk) = &mut self.0 else { return false };
+    /// Notes a commit that has passed. The limit is lifted once it has grown to `configured`.
+    pub fn grow(&mut self, records: usize, taken: Duration, configured: usize) {
+        let Some(shrunk) = &mut self.0 else { return };
         if records >= shrunk.records && taken < shrunk.timed_out_after.mul_f64(ROOM_TO_DOUBLE) {
             shrunk.records *= 2;
         }
-        self.0.take_if(|shrunk| shrunk.records >= configured).is_some()
+        if shrunk.records >= configured {
+            self.0 = None;
+            tracing::info!("batches have their full size again");
+        }
     }
 }
 
@@ -43,7 +46,10 @@ mod tests {
         for _ in 0..100 {
             let records = limit.records().min(50_000);
             match Duration::from_millis(5) * records as u32 {
-                taken if taken < time_out => assert!(!limit.grow(records, taken, 50_000)),
+                taken if taken < time_out => {
+                    limit.grow(records, taken, 50_000);
+                    assert!(limit.records() < 50_000);
+                }
                 _ => {
                     time_outs += 1;
                     limit.shrink(records, time_out);
@@ -51,7 +57,9 @@ mod tests {
             }
         }
         assert_eq!((time_outs, limit.records()), (4, 196));
-        assert!((0..10).any(|_| limit.grow(limit.records(), Duration::from_millis(20), 50_000)));
+        for _ in 0..10 {
+            limit.grow(limit.records(), Duration::from_millis(20), 50_000);
+        }
         assert_eq!(limit.records(), usize::MAX);
     }
 }

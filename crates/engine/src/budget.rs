@@ -1,29 +1,42 @@
-use parking_lot::{Condvar, Mutex, MutexGuard};
+//! Back-pressure: bounds what has been read and not yet released, so that a slow sink costs no memory.
 
-/// Bounds what has been read and not yet committed.
-pub(crate) struct Budget {
-    limit: Size,
-    state: Mutex<State>,
-    changed: Condvar,
-}
+use parking_lot::{Condvar, Mutex};
 
+/// An amount of records.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Size {
     pub records: usize,
     pub bytes: usize,
 }
 
-impl std::ops::AddAssign for Size {
-    fn add_assign(&mut self, other: Self) {
-        self.records += other.records;
-        self.bytes += other.bytes;
+impl Size {
+    pub fn fits_into(self, max: Self) -> bool {
+        self.records <= max.records && self.bytes <= max.bytes
+    }
+
+    pub fn reaches(self, max: Self) -> bool {
+        self.records >= max.records || self.bytes >= max.bytes
     }
 }
 
+impl std::ops::Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { records: self.records + other.records, bytes: self.bytes + other.bytes }
+    }
+}
+
+pub(crate) struct Budget {
+    limit: Size,
+    state: Mutex<BudgetState>,
+    changed: Condvar,
+}
+
 #[derive(Default)]
-struct State {
+struct BudgetState {
     held: Size,
-    closed: bool,
+    is_closed: bool,
 }
 
 impl Budget {
@@ -31,45 +44,41 @@ impl Budget {
         Self { limit, state: Mutex::default(), changed: Condvar::new() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
-
     /// Never blocks, so that one oversized record is always admitted.
     pub fn take(&self, size: Size) {
-        self.state().held += size;
+        let mut state = self.state.lock();
+        state.held = state.held + size;
     }
 
     pub fn give_back(&self, size: Size) {
-        let held = &mut self.state().held;
+        let held = &mut self.state.lock().held;
         held.records -= size.records;
         held.bytes -= size.bytes;
         self.changed.notify_all();
     }
 
-    /// Blocks until a new batch may be opened. Returns false once the budget is closed.
-    pub fn wait_to_open(&self) -> bool {
-        self.wait_while(|held| held.records > self.limit.records || held.bytes >= self.limit.bytes)
+    /// Blocks until a new batch may be opened, or the budget is closed.
+    pub fn wait_to_open(&self) {
+        self.wait_while(|held| held.records > self.limit.records || held.bytes >= self.limit.bytes);
     }
 
-    /// Blocks until the open batch may grow. Returns false once the budget is closed.
-    pub fn wait_to_grow(&self, open: Size) -> bool {
+    /// Blocks until the open batch may grow, or the budget is closed.
+    pub fn wait_to_grow(&self, open: Size) {
         // The open batch is not committed before it closes, so it must never wait for itself.
-        self.wait_while(|held| held.bytes >= self.limit.bytes && held.bytes > open.bytes)
+        self.wait_while(|held| held.bytes >= self.limit.bytes && held.bytes > open.bytes);
     }
 
-    fn wait_while(&self, is_full: impl Fn(Size) -> bool) -> bool {
-        let mut state = self.state();
-        self.changed.wait_while(&mut state, |state| !state.closed && is_full(state.held));
-        !state.closed
+    fn wait_while(&self, is_full: impl Fn(Size) -> bool) {
+        self.changed.wait_while(&mut self.state.lock(), |state| !state.is_closed && is_full(state.held));
     }
 
     pub fn is_closed(&self) -> bool {
-        self.state().closed
+        self.state.lock().is_closed
     }
 
+    /// Says that nobody wants further records.
     pub fn close(&self) {
-        self.state().closed = true;
+        self.state.lock().is_closed = true;
         self.changed.notify_all();
     }
 }

@@ -1,66 +1,93 @@
-//! What a commit that succeeded adds to the log and to the status.
+//! What a transaction adds to the log and to the status. It is gathered write by write, and shown only once committed.
 
-use std::time::Instant;
+use std::time::Duration;
 
-use offtake_core::{Batch, OffsetRange};
+use offtake_core::{ErrorPolicy, OffsetRange, Partition};
 
-use crate::Sink;
 use crate::activity::RECENT_BAD_RECORDS;
-use crate::committer::Committer;
-use crate::encoded::Encoded;
+use crate::chunk::{EncodedChunk, bad_records};
+use crate::{Counters, RecentBadRecord, Status};
 
 /// How many bad records a run logs one by one.
 const LOGGED_BAD_RECORDS: u64 = 10;
 
-impl<S: Sink> Committer<'_, S> {
-    pub(crate) fn note_activity(&self, parts: &[Encoded<S::Encoder>], ranges: &[OffsetRange], began: Instant) {
-        let batches = || parts.iter().map(|part| &part.records.raw);
-        let mut times = vec![-1; self.partitions.len()];
-        let progress = parts.iter().flat_map(|part| &part.progress).filter(|progress| progress.records > 0);
-        progress.for_each(|progress| times[progress.slot] = progress.timestamp_ms);
-        let bad_records = || batches().flat_map(Batch::bad_records);
-        let older = bad_records().count().saturating_sub(RECENT_BAD_RECORDS);
-        self.status.activity(|activity| {
-            activity.commit_times.add(began.elapsed());
-            for step in ranges {
-                let time = self.partitions.binary_search(&step.partition).map_or(-1, |slot| times[slot]);
-                if let Some(standing) = activity.committed.get_mut(&step.partition) {
-                    standing.position = step.to.offset;
-                    standing.record_ms = (time > 0).then_some(time).or(standing.record_ms);
-                }
+#[derive(Default)]
+pub(crate) struct CommitMetrics {
+    counters: Counters,
+    /// By slot, the timestamp of the last record. It is not positive if there is none.
+    timestamps_ms: Vec<i64>,
+    /// The oldest first.
+    recent_bad_records: Vec<RecentBadRecord>,
+    warnings: Vec<String>,
+}
+
+impl CommitMetrics {
+    /// `seen` is how many bad records the run has met before these chunks. `partitions` are by slot.
+    pub fn add(
+        &mut self,
+        chunks: &[EncodedChunk],
+        partitions: &[Partition],
+        policy: ErrorPolicy,
+        seen: u64,
+        now_ms: i64,
+    ) {
+        self.timestamps_ms.resize(partitions.len(), -1);
+        for chunk in chunks {
+            self.counters.records += chunk.len() as u64;
+            self.counters.rows += chunk.stats.rows;
+            self.counters.tombstones += chunk.stats.tombstones;
+            self.counters.unknown_fields += chunk.stats.unknown_fields;
+            for progress in chunk.progress.iter().filter(|progress| progress.records > 0) {
+                self.timestamps_ms[progress.slot] = progress.timestamp_ms;
             }
-            for (record, error) in bad_records().skip(older) {
-                activity.note_bad_record(&self.partitions[record.meta.slot as usize], &record, &error.message);
+        }
+        let first_recent = bad_records(chunks, policy).count().saturating_sub(RECENT_BAD_RECORDS);
+        for (index, bad) in bad_records(chunks, policy).enumerate() {
+            let partition = &partitions[bad.record.meta.slot as usize];
+            if bad.is_dead_letter {
+                self.counters.dead_letters += 1;
+            } else {
+                self.counters.skipped += 1;
             }
-        });
+            if index >= first_recent {
+                self.recent_bad_records.push(RecentBadRecord::new(partition, &bad.record, bad.error, now_ms));
+            }
+            let number = seen + index as u64 + 1;
+            if number <= LOGGED_BAD_RECORDS {
+                let fate = if bad.is_dead_letter { "dead letter from" } else { "skipped" };
+                let last =
+                    if number == LOGGED_BAD_RECORDS { " (further bad records are counted, not logged)" } else { "" };
+                self.warnings
+                    .push(format!("{fate} {partition} offset {}: {}{last}", bad.record.meta.offset, bad.error));
+            }
+        }
+        self.recent_bad_records.drain(..self.recent_bad_records.len().saturating_sub(RECENT_BAD_RECORDS));
     }
 
-    pub(crate) fn account(&self, parts: &[Encoded<S::Encoder>], ranges: &[OffsetRange]) {
-        for (seen, (record, error, is_kept)) in (self.streak.seen + 1..=LOGGED_BAD_RECORDS).zip(self.bad_records(parts))
-        {
-            tracing::warn!(
-                "{} {} offset {}: {error}{}",
-                if is_kept { "dead letter from" } else { "skipped" },
-                self.partitions[record.meta.slot as usize],
-                record.meta.offset,
-                if seen == LOGGED_BAD_RECORDS { " (further bad records are counted, not logged)" } else { "" }
-            );
+    /// `taken` is how long the commit took.
+    pub fn publish(mut self, status: &Status, partitions: &[Partition], ranges: &[OffsetRange], taken: Duration) {
+        status.activity(|activity| {
+            activity.commit_times.add(taken);
+            for range in ranges {
+                let Some(committed) = activity.committed.get_mut(&range.partition) else { continue };
+                committed.position = range.to.offset;
+                let timestamp_ms =
+                    partitions.binary_search(&range.partition).map_or(-1, |slot| self.timestamps_ms[slot]);
+                if timestamp_ms > 0 {
+                    committed.record_ms = Some(timestamp_ms);
+                }
+            }
+            for bad in self.recent_bad_records {
+                activity.note_bad_record(bad);
+            }
+        });
+        for warning in &self.warnings {
+            tracing::warn!("{warning}");
         }
-        self.status.update(|snapshot| {
-            snapshot.in_flight -= parts.iter().map(|part| part.records.raw.len() as u64).sum::<u64>();
-            let counters = &mut snapshot.counters;
-            counters.commits += u64::from(!ranges.is_empty());
-            for step in ranges {
-                counters.records += step.records;
-            }
-            for (.., is_kept) in self.bad_records(parts) {
-                *(if is_kept { &mut counters.dead_letters } else { &mut counters.skipped }) += 1;
-            }
-            for Encoded { stats, .. } in parts {
-                counters.rows += stats.rows;
-                counters.tombstones += stats.tombstones;
-                counters.unknown_fields += stats.unknown_fields;
-            }
+        self.counters.commits = u64::from(!ranges.is_empty());
+        status.update(|snapshot| {
+            snapshot.in_flight -= self.counters.records;
+            snapshot.counters = snapshot.counters + self.counters;
         });
     }
 }

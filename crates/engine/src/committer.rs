@@ -1,257 +1,302 @@
-//! Sees one commit through. This is the one place that decides what each outcome of a commit means.
+//! Sees each batch through the sink. This is the one place that decides what each outcome of a write or a commit means.
+//!
+//! While the engine still holds all records of a transaction, it mends and retries in place: it sets bad records
+//! aside, encodes again, or tries fewer. Once it has released some, the only recovery is a new session, which reads them
+//! again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use offtake_core::text::counted;
-use offtake_core::{
-    CauseCode, ErrorPolicy, FatalError, OffsetRange, OnError, Partition, Position, Positions, RangeKind, Record,
-    RecordError,
-};
+use offtake_core::{CauseCode, ErrorPolicy, FatalError, OffsetRange, Partition, Positions, RecordError};
 
-use crate::backoff::Backoff;
+use crate::backoff::{Backoff, SessionEnd};
 use crate::bad_records::{Streak, apply_error_policy};
 use crate::batch_limit::BatchLimit;
-use crate::delivery::StepsDone;
-use crate::encoded::{CurrentEncoder, Encoded};
-use crate::status::Side;
-use crate::{ConnectorError, DeadLetter, DeliveryCoordinator, Encoder, Outcome, Part, Sink, State, Status, Stop};
+use crate::chunk::{CurrentEncoder, EncodedChunk, bad_records};
+use crate::delivery::{CommitWhen, Delivered, StepsDone};
+use crate::transaction::{OpenTransaction, ranges_after};
+use crate::{BadRecord, Clock, ConnectorError, DeadLetter, DeliveryCoordinator, Outcome, Status, Stop, WriteRequest};
 
-/// How often one commit is encoded again without a pause.
+/// How often one batch is encoded again without a pause.
 const QUICK_SCHEMA_CHANGES: u32 = 3;
 
-/// Why a session ended before its supply did.
-pub(crate) enum SessionEnd {
-    /// What is in flight is stale. A new session reads it again.
-    Restart,
-    /// A stop was requested while a server was down, or the output was closed.
-    Abandon,
-    Fail(FatalError),
+/// What the committer has learnt that outlasts a session.
+pub(crate) struct CommitHistory {
+    pub backoff: Backoff,
+    /// As of the last commit.
+    pub streak: Streak,
+    pub batch_limit: BatchLimit,
+    /// Up to these offsets, each write is committed at once. A transaction that reached so far has failed because of its
+    /// records, and finding the bad ones needs all of them at hand.
+    pub hold_records_until: BTreeMap<Partition, i64>,
 }
 
-impl From<FatalError> for SessionEnd {
-    fn from(failure: FatalError) -> Self {
-        Self::Fail(failure)
-    }
-}
-
-/// Waits out trouble that may pass, and turns the rest into the end of the session.
-pub(crate) fn retry_or_end(backoff: &mut Backoff, error: ConnectorError) -> Result<(), SessionEnd> {
-    let (side, state) = match error {
-        ConnectorError::SourceRetry(why) => (Side::Source, State::Waiting(why)),
-        ConnectorError::Retry(why)
-        | ConnectorError::TimedOut(why)
-        | ConnectorError::Refused(why)
-        | ConnectorError::Undecided(why) => (Side::Sink, State::Waiting(why)),
-        ConnectorError::OutcomeUnknown(why) => {
-            (Side::Sink, State::Waiting(format!("the outcome of a commit is unknown: {why}")))
-        }
-        ConnectorError::Standby(owner) => (Side::Sink, State::Standby(owner)),
-        ConnectorError::Fenced => {
-            tracing::warn!("fenced: another instance or a reset has taken the positions; reading them again");
-            return Err(SessionEnd::Restart);
-        }
-        ConnectorError::SchemaChanged => return Err(SessionEnd::Restart),
-        ConnectorError::OutputClosed => return Err(SessionEnd::Abandon),
-        ConnectorError::Fatal(_) | ConnectorError::BadRecords(_) => return Err(SessionEnd::Fail(error.into())),
-    };
-    if backoff.wait(side, state) { Ok(()) } else { Err(SessionEnd::Abandon) }
-}
-
-pub(crate) struct Committer<'a, S: Sink> {
-    pub coordinator: &'a mut DeliveryCoordinator<S>,
-    pub encoder: &'a CurrentEncoder<S::Encoder>,
+pub(crate) struct Committer<'a> {
+    pub coordinator: &'a mut DeliveryCoordinator,
+    pub encoder: &'a CurrentEncoder,
     /// The keys of `positions`, by slot.
-    pub partitions: Vec<Partition>,
+    pub partitions: &'a [Partition],
+    /// As committed.
     pub positions: Positions,
+    pub transaction: Option<OpenTransaction>,
+    pub history: &'a mut CommitHistory,
     pub policy: ErrorPolicy,
-    pub has_steps: bool,
     pub batch_records: usize,
-    pub batch_limit: &'a mut BatchLimit,
-    pub streak: &'a mut Streak,
-    pub backoff: &'a mut Backoff,
     pub status: &'a Status,
     pub stop: &'a Stop,
+    pub clock: &'a dyn Clock,
 }
 
-/// How a try at some records ends, short of a halt.
-enum Tried {
-    Committed,
+/// How the tries at some records end, if the session goes on.
+enum Attempt {
+    Delivered,
     /// Nothing was written. The next try is to have at most this many records.
     NeedsFewer(usize),
     /// Nothing was written. The next try is to have the records that follow as well.
     NeedsMore,
 }
 
-fn count<E: Encoder>(parts: &[Encoded<E>]) -> usize {
-    parts.iter().map(|part| part.records.raw.len()).sum()
-}
+/// Gives what has been read since, or `None` if the next records are another session's.
+pub(crate) type ReadSince<'a> = &'a mut dyn FnMut() -> Option<Vec<EncodedChunk>>;
 
-/// Takes up to `limit` records off the front.
-fn take_front<E: Encoder>(waiting: &mut Vec<Encoded<E>>, limit: usize) -> Vec<Encoded<E>> {
-    let mut room = limit;
-    for index in 0..waiting.len() {
-        let length = waiting[index].records.raw.len();
-        if length > room {
-            let rest = (room > 0).then(|| waiting[index].split_off(room));
-            let front = waiting.drain(..index + usize::from(rest.is_some())).collect();
-            waiting.splice(..0, rest);
-            return front;
-        }
-        room -= length;
-    }
-    std::mem::take(waiting)
-}
-
-impl<S: Sink> Committer<'_, S> {
-    /// Commits `waiting`, in one piece if the sink takes it. `more` gives what has been read since, or `None` if the
-    /// next records are another session's.
-    pub fn commit(
-        &mut self,
-        mut waiting: Vec<Encoded<S::Encoder>>,
-        mut more: impl FnMut() -> Option<Vec<Encoded<S::Encoder>>>,
-    ) -> Result<(), SessionEnd> {
-        let (mut progress, mut limit) = (StepsDone::default(), self.batch_limit.records());
+impl Committer<'_> {
+    /// Delivers a batch, in one piece if the sink takes it.
+    pub fn deliver(&mut self, mut waiting: Vec<EncodedChunk>, read_since: ReadSince<'_>) -> Result<(), SessionEnd> {
+        let mut done = StepsDone::default();
+        let mut limit = self.history.batch_limit.records();
         loop {
-            let mut parts = take_front(&mut waiting, limit);
-            progress.output_done = false;
-            match self.try_commit(&mut parts, &mut progress)? {
-                Tried::Committed if waiting.is_empty() => return Ok(()),
+            let mut chunks = take_front(&mut waiting, limit);
+            done.has_output = false;
+            match self.attempt(&mut chunks, &mut done)? {
+                Attempt::Delivered if waiting.is_empty() => return Ok(()),
                 // The rest of a batch that has shrunk may take long, and the next run can read it again.
-                Tried::Committed if self.stop.is_requested() => return Err(SessionEnd::Abandon),
-                Tried::Committed => {
-                    limit = self.batch_limit.records();
+                Attempt::Delivered if self.stop.is_requested() => return Err(SessionEnd::Abandon),
+                Attempt::Delivered => {
+                    limit = self.history.batch_limit.records();
                     self.tick()?;
                     continue;
                 }
-                Tried::NeedsFewer(records) => limit = records,
-                Tried::NeedsMore => {
-                    waiting.extend(more().ok_or(SessionEnd::Restart)?);
+                Attempt::NeedsFewer(records) => limit = records,
+                Attempt::NeedsMore => {
+                    waiting.extend(read_since().ok_or(SessionEnd::Restart)?);
                     limit = limit.saturating_mul(2);
                 }
             }
-            waiting.splice(..0, parts);
+            waiting.splice(..0, chunks);
             // Those of several sinks that have written their part must pass over it.
             self.reopen()?;
         }
     }
 
-    fn try_commit(
-        &mut self,
-        parts: &mut Vec<Encoded<S::Encoder>>,
-        progress: &mut StepsDone,
-    ) -> Result<Tried, SessionEnd> {
+    /// Commits the open transaction, if there is one.
+    pub fn commit_open(&mut self) -> Result<(), SessionEnd> {
+        let Some(transaction) = self.transaction.take() else { return Ok(()) };
+        let (committed, taken) = self.timed(|coordinator| coordinator.commit_written(&transaction.ranges));
+        match committed {
+            Ok(()) => {
+                self.note_committed(transaction, taken);
+                Ok(())
+            }
+            Err(error) => Err(self.read_again(error, &transaction.ranges)),
+        }
+    }
+
+    /// Does what has come due between batches.
+    pub fn tick(&mut self) -> Result<(), SessionEnd> {
+        if let Err(error) = self.coordinator.tick() {
+            return match self.transaction.take() {
+                Some(lost) => Err(self.read_again(error, &lost.ranges)),
+                None => self.history.backoff.pause_after(error),
+            };
+        }
+        if self.transaction.is_none() {
+            self.history.backoff.reset();
+        } else if self.coordinator.sink.is_commit_due() {
+            self.commit_open()?;
+        }
+        Ok(())
+    }
+
+    /// Tries `chunks` until they are delivered, or until other records are needed.
+    fn attempt(&mut self, chunks: &mut Vec<EncodedChunk>, done: &mut StepsDone) -> Result<Attempt, SessionEnd> {
         // Set once records are cut off the end, after which the session cannot go on.
-        let mut end = None;
+        let mut end: Option<SessionEnd> = None;
         let mut schema_changes = 0;
         loop {
-            let encoder = self.encoder.get();
-            for part in parts.iter_mut().filter(|part| !Arc::ptr_eq(&part.encoder, &encoder)) {
-                part.records.clear_rejections();
-                part.encode_again(encoder.clone());
+            self.use_current_encoder(chunks);
+            let (streak, failure) = self.cut_at_error_limit(chunks);
+            if let Some(failure) = failure {
+                end = Some(SessionEnd::Fail(failure));
             }
-            let (streak, cut) = apply_error_policy(
-                &self.policy,
-                *self.streak,
-                parts.iter().map(|part| &part.records.raw),
-                &self.partitions,
-            );
-            if let Some(cut) = cut {
-                parts.truncate(cut.part + 1);
-                parts[cut.part].records.truncate(cut.keep);
-                parts[cut.part].encode_again(encoder.clone());
-                end = Some(SessionEnd::Fail(cut.failure));
-            }
+            let earlier = self.transaction.as_ref().map_or(&[][..], |transaction| &transaction.ranges);
+            let ranges = ranges_after(&self.positions, earlier, chunks, streak.in_a_row);
+            let when = if end.is_some() || self.must_hold_records() { CommitWhen::Now } else { CommitWhen::Due };
 
-            let ranges = self.ranges(parts, streak.in_a_row);
-            let (records, began) = (count(parts), Instant::now());
-            self.status.activity(|activity| activity.committing_since = Some(began));
-            let delivered = self.deliver(parts, &ranges, progress);
-            self.status.activity(|activity| activity.committing_since = None);
-            let tried = match delivered {
-                Ok(()) => {
-                    if self.batch_limit.grow(records, began.elapsed(), self.batch_records) {
-                        tracing::info!("batches have their full size again");
-                    }
-                    self.note_activity(parts, &ranges, began);
-                    self.backoff.reset();
-                    self.account(parts, &ranges);
-                    OffsetRange::apply_all(&mut self.positions, &ranges);
-                    *self.streak = streak;
-                    return end.map_or(Ok(Tried::Committed), Err);
+            let (delivered, taken) = self.write(chunks, &ranges, when, done);
+            let error = match delivered {
+                Ok(delivered) => {
+                    self.note_written(chunks, ranges, streak, delivered, taken);
+                    return end.map_or(Ok(Attempt::Delivered), Err);
                 }
-                Err(ConnectorError::BadRecords(found)) => {
-                    for (index, part) in
-                        parts.iter_mut().enumerate().filter(|(index, _)| found.iter().any(|bad| bad.part == *index))
-                    {
-                        for bad in found.iter().filter(|bad| bad.part == index) {
-                            part.records.refuse(bad.record, bad.error.clone());
-                        }
-                        part.encode_again(encoder.clone());
-                    }
+                Err(error) if self.transaction.is_some() => return Err(self.read_again(error, &ranges)),
+                Err(error) => error,
+            };
+
+            let records = record_count(chunks);
+            let next = match error {
+                ConnectorError::BadRecords(found) => {
+                    set_aside(chunks, found);
                     continue;
                 }
-                Err(ConnectorError::SchemaChanged) => {
+                ConnectorError::SchemaChanged => {
                     schema_changes += 1;
                     if schema_changes > QUICK_SCHEMA_CHANGES {
-                        self.wait_out(ConnectorError::Retry("the target keeps changing its shape".into()))?;
+                        self.pause_after(ConnectorError::Retry("the target keeps changing its shape".into()))?;
                     }
                     self.reopen()?;
-                    // The record that ended the run may fit the new shape.
+                    // The record that ended the run may fit the new schema.
                     end = end.map(|_| SessionEnd::Restart);
                     continue;
                 }
-                Err(ConnectorError::TimedOut(why)) if records > 1 => {
-                    self.batch_limit.shrink(records, began.elapsed());
-                    let fewer = self.batch_limit.records();
-                    self.wait_out(ConnectorError::Retry(format!(
-                        "{why}; the batch shrinks to {}",
-                        counted(fewer as u64, "record")
-                    )))?;
-                    Tried::NeedsFewer(fewer)
+                ConnectorError::TimedOut(why) if records > 1 => {
+                    self.history.batch_limit.shrink(records, taken);
+                    let fewer = self.history.batch_limit.records();
+                    let why = format!("{why}; the batch shrinks to {}", counted(fewer as u64, "record"));
+                    self.pause_after(ConnectorError::Retry(why))?;
+                    Attempt::NeedsFewer(fewer)
                 }
-                // The record that ended the run lies in what was cut off, and is met again.
-                Err(ConnectorError::Refused(_)) if records > 1 && end.is_some() => {
-                    return self.commit(std::mem::take(parts), || None).and(Err(SessionEnd::Restart));
+                // The record that ended the run lies in what was cut off, and the next session meets it again.
+                ConnectorError::Refused(_) if records > 1 && end.is_some() => {
+                    self.deliver(std::mem::take(chunks), &mut || None)?;
+                    self.commit_open()?;
+                    return Err(SessionEnd::Restart);
                 }
-                Err(ConnectorError::Refused(_)) if records > 1 => Tried::NeedsFewer(records / 2),
-                Err(ConnectorError::Refused(why)) => {
-                    let part = parts.iter_mut().find(|part| part.records.raw.good_records().next().is_some());
-                    let part = part.ok_or_else(|| {
-                        FatalError::failed(format!(
-                            "{why}. A dead letter is refused too; check the settings of its topic"
-                        ))
-                    })?;
-                    part.records.refuse_raw(0, RecordError::new(CauseCode::Refused, why));
-                    part.encode_again(encoder.clone());
+                ConnectorError::Refused(_) if records > 1 => Attempt::NeedsFewer(records / 2),
+                ConnectorError::Refused(why) => {
+                    refuse_only_record(chunks, why)?;
                     continue;
                 }
-                Err(error @ ConnectorError::Undecided(_)) => {
-                    self.wait_out(error)?;
-                    Tried::NeedsMore
+                ConnectorError::Undecided(_) => {
+                    self.pause_after(error)?;
+                    Attempt::NeedsMore
                 }
-                Err(error) => {
-                    self.wait_out(error)?;
+                _ => {
+                    self.pause_after(error)?;
                     continue;
                 }
             };
-            return if end.is_some() { Err(SessionEnd::Restart) } else { Ok(tried) };
+            return if end.is_some() { Err(SessionEnd::Restart) } else { Ok(next) };
         }
     }
 
-    pub fn tick(&mut self) -> Result<(), SessionEnd> {
-        match self.coordinator.tick() {
-            Ok(()) => {
-                self.backoff.reset();
-                Ok(())
+    fn use_current_encoder(&self, chunks: &mut [EncodedChunk]) {
+        let encoder = self.encoder.get();
+        for chunk in chunks.iter_mut().filter(|chunk| !Arc::ptr_eq(&chunk.encoder, &encoder)) {
+            chunk.records.clear_rejections();
+            chunk.encoder = encoder.clone();
+            chunk.encode_again();
+        }
+    }
+
+    /// Cuts off the records after which `on_error` or `error_limit` ends the run. Returns the streak after the rest, and
+    /// the error that ends the run, if any.
+    fn cut_at_error_limit(&self, chunks: &mut Vec<EncodedChunk>) -> (Streak, Option<FatalError>) {
+        let batches = chunks.iter().map(|chunk| &chunk.records.raw);
+        let (streak, cut) = apply_error_policy(&self.policy, self.streak(), batches, self.partitions);
+        let Some(cut) = cut else { return (streak, None) };
+        chunks.truncate(cut.part + 1);
+        chunks[cut.part].records.truncate(cut.keep);
+        chunks[cut.part].encode_again();
+        (streak, Some(cut.failure))
+    }
+
+    /// As of the last write.
+    fn streak(&self) -> Streak {
+        self.transaction.as_ref().map_or(self.history.streak, |transaction| transaction.streak)
+    }
+
+    fn must_hold_records(&self) -> bool {
+        let is_before =
+            |(partition, end): (&Partition, &i64)| self.positions.get(partition).is_some_and(|at| at.offset < *end);
+        self.history.hold_records_until.iter().any(is_before)
+    }
+
+    fn write(
+        &mut self,
+        chunks: &[EncodedChunk],
+        ranges: &[OffsetRange],
+        when: CommitWhen,
+        done: &mut StepsDone,
+    ) -> (Outcome<Delivered>, Duration) {
+        let mut dead_letters = Vec::new();
+        for bad in bad_records(chunks, self.policy).filter(|bad| bad.is_dead_letter) {
+            let partition = &self.partitions[bad.record.meta.slot as usize];
+            dead_letters.push(DeadLetter { partition, record: bad.record, error: bad.error });
+        }
+        let parts = chunks.iter().map(EncodedChunk::as_part).collect();
+        self.timed(|coordinator| {
+            coordinator.deliver(WriteRequest { parts, dead_letters: &dead_letters, ranges }, when, done)
+        })
+    }
+
+    /// Shows in the status that the sink is at work, so that one which hangs is noticed.
+    fn timed<T>(&mut self, call: impl FnOnce(&mut DeliveryCoordinator) -> T) -> (T, Duration) {
+        let began = self.clock.now();
+        self.status.activity(|activity| activity.committing_since = Some(began));
+        let result = call(self.coordinator);
+        self.status.activity(|activity| activity.committing_since = None);
+        (result, self.clock.since(began))
+    }
+
+    fn note_written(
+        &mut self,
+        chunks: &[EncodedChunk],
+        ranges: Vec<OffsetRange>,
+        streak: Streak,
+        delivered: Delivered,
+        taken: Duration,
+    ) {
+        self.history.batch_limit.grow(record_count(chunks), taken, self.batch_records);
+        let seen = self.streak().seen;
+        let mut metrics = self.transaction.take().map(|transaction| transaction.metrics).unwrap_or_default();
+        metrics.add(chunks, self.partitions, self.policy, seen, self.clock.unix_ms());
+        let transaction = OpenTransaction { ranges, metrics, streak };
+        match delivered {
+            Delivered::Committed => self.note_committed(transaction, taken),
+            Delivered::Written => self.transaction = Some(transaction),
+        }
+    }
+
+    fn note_committed(&mut self, transaction: OpenTransaction, taken: Duration) {
+        self.history.backoff.reset();
+        self.history.streak = transaction.streak;
+        transaction.metrics.publish(self.status, self.partitions, &transaction.ranges, taken);
+        OffsetRange::apply_all(&mut self.positions, &transaction.ranges);
+    }
+
+    /// Ends the session after an error has cost a transaction whose records are released. It had come as far as `ranges`.
+    fn read_again(&mut self, error: ConnectorError, ranges: &[OffsetRange]) -> SessionEnd {
+        self.transaction = None;
+        self.coordinator.sink.abort();
+        match error {
+            ConnectorError::BadRecords(_)
+            | ConnectorError::Refused(_)
+            | ConnectorError::Undecided(_)
+            | ConnectorError::TimedOut(_)
+            | ConnectorError::SchemaChanged => {
+                let ends = ranges.iter().map(|range| (range.partition.clone(), range.to.offset));
+                self.history.hold_records_until = ends.collect();
+                SessionEnd::Restart
             }
-            Err(error) => retry_or_end(self.backoff, error),
+            _ => self.history.backoff.pause_after(error).err().unwrap_or(SessionEnd::Restart),
         }
     }
 
-    /// Keeps the claim alive meanwhile, so that a standby does not take over only to meet the same trouble.
-    fn wait_out(&mut self, error: ConnectorError) -> Result<(), SessionEnd> {
-        retry_or_end(self.backoff, error)?;
+    /// Keeps the claim alive meanwhile, so that a standby does not take over only to meet the same error.
+    fn pause_after(&mut self, error: ConnectorError) -> Result<(), SessionEnd> {
+        self.history.backoff.pause_after(error)?;
         // A lost claim shows in the commit that follows.
         let _ = self.coordinator.renew();
         Ok(())
@@ -264,61 +309,56 @@ impl<S: Sink> Committer<'_, S> {
                     self.encoder.replace(encoder);
                     return Ok(());
                 }
-                Err(error) => self.wait_out(error)?,
+                Err(error) => self.pause_after(error)?,
             }
         }
     }
+}
 
-    fn deliver(&mut self, parts: &[Encoded<S::Encoder>], ranges: &[OffsetRange], progress: &mut StepsDone) -> Outcome {
-        let dead_letters: Vec<_> = self
-            .bad_records(parts)
-            .filter(|(.., is_kept)| *is_kept)
-            .map(|(record, error, _)| DeadLetter {
-                partition: &self.partitions[record.meta.slot as usize],
-                record,
-                error,
-            })
-            .collect();
-        let parts: Vec<_> =
-            parts.iter().map(|part| Part { batch: part.records.written(), output: &part.output }).collect();
-        self.coordinator.deliver(&parts, &dead_letters, ranges, progress)
+fn record_count(chunks: &[EncodedChunk]) -> usize {
+    chunks.iter().map(EncodedChunk::len).sum()
+}
+
+/// Takes up to `limit` records off the front.
+fn take_front(waiting: &mut Vec<EncodedChunk>, limit: usize) -> Vec<EncodedChunk> {
+    let (mut whole_chunks, mut room) = (0, limit);
+    while let Some(chunk) = waiting.get(whole_chunks).filter(|chunk| chunk.len() <= room) {
+        room -= chunk.len();
+        whole_chunks += 1;
     }
-
-    /// Each with its error, and whether it is to be a dead letter.
-    pub(crate) fn bad_records<'p>(
-        &self,
-        parts: &'p [Encoded<S::Encoder>],
-    ) -> impl Iterator<Item = (Record<'p>, &'p RecordError, bool)> {
-        let policy = self.policy;
-        parts.iter().map(|part| &part.records.raw).flat_map(move |batch| {
-            batch.bad_records().map(move |(record, error)| {
-                (record, error, policy.action(batch.is_refused(record.index)) == OnError::DeadLetter)
-            })
-        })
+    let mut front: Vec<_> = waiting.drain(..whole_chunks).collect();
+    if room > 0
+        && let Some(next) = waiting.first_mut()
+    {
+        let rest = next.split_off(room);
+        front.push(std::mem::replace(next, rest));
     }
+    front
+}
 
-    fn ranges(&self, parts: &[Encoded<S::Encoder>], bad_in_a_row: u64) -> Vec<OffsetRange> {
-        let unmoved = |partition: &Partition| {
-            let position = &self.positions[partition];
-            OffsetRange::jump(partition.clone(), position.offset, position.clone(), RangeKind::Batch)
-        };
-        let mut ranges: Vec<Option<OffsetRange>> = vec![None; self.partitions.len()];
-        for progress in parts.iter().flat_map(|part| &part.progress) {
-            let step = ranges[progress.slot].get_or_insert_with(|| unmoved(&self.partitions[progress.slot]));
-            if progress.offset > step.to.offset {
-                (step.to.offset, step.to.leader_epoch) = (progress.offset, progress.leader_epoch);
-            }
-            step.records += progress.records;
-            step.bad_records += progress.bad_records;
-            step.to.delivered |= progress.delivers;
+/// Rejects the records that the target has named.
+fn set_aside(chunks: &mut [EncodedChunk], found: Vec<BadRecord>) {
+    let mut is_changed = vec![false; chunks.len()];
+    for bad in found {
+        let records = &mut chunks[bad.part].records;
+        records.refuse(records.origin(bad.record), bad.error);
+        is_changed[bad.part] = true;
+    }
+    for (chunk, is_changed) in chunks.iter_mut().zip(is_changed) {
+        if is_changed {
+            chunk.encode_again();
         }
-        let mut due = Vec::new();
-        for ((partition, at), step) in self.positions.iter().zip(ranges) {
-            let step = step.filter(|step| step.to.offset > step.from);
-            // A restart takes the highest count, so none may stay above the present one.
-            let step = step.or_else(|| (at.bad_in_a_row > bad_in_a_row).then(|| unmoved(partition)));
-            due.extend(step.map(|step| OffsetRange { to: Position { bad_in_a_row, ..step.to }, ..step }));
-        }
-        due
     }
+}
+
+/// For chunks that hold one record in all, which is therefore the one that the target refuses.
+fn refuse_only_record(chunks: &mut [EncodedChunk], why: String) -> Result<(), FatalError> {
+    let Some(chunk) = chunks.iter_mut().find(|chunk| chunk.records.raw.good_records().next().is_some()) else {
+        return Err(FatalError::failed(format!(
+            "{why}. A dead letter is refused too; check the settings of its topic"
+        )));
+    };
+    chunk.records.refuse(0, RecordError::new(CauseCode::Refused, why));
+    chunk.encode_again();
+    Ok(())
 }

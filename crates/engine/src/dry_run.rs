@@ -2,9 +2,9 @@
 
 use offtake_core::{Batch, FatalError, Partition};
 
-use crate::encoded::Records;
+use crate::chunk::Records;
 use crate::processing::Chain;
-use crate::{BadRecord, Encoder, Processor};
+use crate::{BadRecord, Encoder, Output, Processor};
 
 pub struct DryRun(Records);
 
@@ -26,13 +26,13 @@ impl DryRun {
     }
 
     /// Encodes the good records, and rejects those that cannot be.
-    pub fn encode<E: Encoder>(&mut self, encoder: &E) -> E::Output {
+    pub fn encode(&mut self, encoder: &dyn Encoder) -> Box<Output> {
         self.0.encode(encoder).0
     }
 
     pub fn reject(&mut self, found: Vec<BadRecord>) {
         for bad in found {
-            self.0.reject(bad.record, bad.error);
+            self.0.reject(self.0.origin(bad.record), bad.error);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Several sinks as one. A commit is done when each has written it, and none writes a record twice on the way there.
+//! Several sinks as one. A commit is done when each has made it, and none writes a record twice on the way there.
 //!
 //! Exactly once, each sink keeps positions of its own. Reading starts at the lowest, and a sink that is further
 //! passes over what it has.
@@ -8,37 +8,38 @@ use std::sync::Arc;
 
 use offtake_core::{Batch, OffsetRange, Partition, Positions, Processed, Record, Transform};
 
-use crate::branch::{AnyEncoder, AnyOutput};
 use crate::{
-    BadRecord, Branch, Commit, ConnectorError, EncodeStats, Encoder, Outcome, Part, PositionStore, Sink, fail_point,
+    Branch, ConnectorError, EncodeStats, Encoder, Outcome, Output, Part, PositionStore, Sink, WriteRequest, fail_point,
 };
 
 pub struct FanOut {
     branches: Vec<Branch>,
+    /// By slot.
+    partitions: Vec<Partition>,
+}
+
+struct FanOutEncoder {
+    branches: Vec<BranchEncoder>,
     partitions: Vec<Partition>,
 }
 
 struct BranchEncoder {
     transform: Arc<dyn Transform>,
-    encoder: AnyEncoder,
+    encoder: Box<dyn Encoder>,
     /// By slot, the first offset that the sink lacks.
-    floors: Vec<i64>,
+    first_lacking: Vec<i64>,
 }
 
-pub struct FanEncoder {
-    branches: Vec<BranchEncoder>,
-    partitions: Vec<Partition>,
-}
-
-pub struct Shaped {
+/// What one sink gets of a batch.
+struct BranchOutput {
     records: Processed,
-    output: AnyOutput,
+    output: Box<Output>,
 }
 
 impl BranchEncoder {
     /// Whether the sink has yet to get the record.
     fn lacks(&self, record: &Record<'_>) -> bool {
-        record.meta.offset >= self.floors[record.meta.slot as usize]
+        record.meta.offset >= self.first_lacking[record.meta.slot as usize]
     }
 
     fn encode<'a>(
@@ -46,42 +47,42 @@ impl BranchEncoder {
         mut records: impl Iterator<Item = Record<'a>>,
         partitions: &[Partition],
         stats: &mut EncodeStats,
-    ) -> Shaped {
-        let (mut records, mut own) = (self.transform.shape(&mut records, partitions), EncodeStats::default());
-        let output = (self.encoder)(&records.batch, &mut own);
+    ) -> BranchOutput {
+        let mut records = self.transform.shape(&mut records, partitions);
+        let mut own = EncodeStats::default();
+        let output = self.encoder.encode(&records.batch, &mut own);
         stats.rows += own.rows;
         stats.unknown_fields += own.unknown_fields;
         stats.rejects.append(&mut records.rejects);
         stats.rejects.extend(own.rejects.into_iter().map(|(index, error)| (records.origins[index], error)));
-        Shaped { records, output }
+        BranchOutput { records, output }
     }
 }
 
-impl Encoder for FanEncoder {
-    type Output = Vec<Shaped>;
-
-    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Vec<Shaped> {
+impl Encoder for FanOutEncoder {
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
         // A sink that is ahead may have made a dead letter of a record, which the others must then not take.
-        for encode_for in &self.branches {
-            let mut passed = batch.good_records().filter(|record| !encode_for.lacks(record)).peekable();
+        for branch in &self.branches {
+            let mut passed = batch.good_records().filter(|record| !branch.lacks(record)).peekable();
             if passed.peek().is_some() {
-                encode_for.encode(passed, &self.partitions, stats);
+                branch.encode(passed, &self.partitions, stats);
             }
         }
+        stats.tombstones = batch.good_records().filter(|record| record.value.is_none()).count() as u64;
         let mut is_bad = vec![false; batch.len()];
         // What one sink rejects reaches none, so the others must encode again.
         loop {
             stats.rejects.iter().for_each(|(index, _)| is_bad[*index] = true);
-            let known = stats.rejects.len();
-            (stats.rows, stats.unknown_fields) = (0, 0);
-            stats.tombstones = batch.good_records().filter(|record| record.value.is_none()).count() as u64;
-            let encode = |encode_for: &BranchEncoder| {
-                let wanted = batch.good_records().filter(|record| !is_bad[record.index] && encode_for.lacks(record));
-                encode_for.encode(wanted, &self.partitions, stats)
-            };
-            let shaped = self.branches.iter().map(encode).collect();
-            if stats.rejects.len() == known {
-                return shaped;
+            let known_rejects = stats.rejects.len();
+            stats.rows = 0;
+            stats.unknown_fields = 0;
+            let mut outputs: Vec<BranchOutput> = Vec::new();
+            for branch in &self.branches {
+                let wanted = batch.good_records().filter(|record| !is_bad[record.index] && branch.lacks(record));
+                outputs.push(branch.encode(wanted, &self.partitions, stats));
+            }
+            if stats.rejects.len() == known_rejects {
+                return Box::new(outputs);
             }
         }
     }
@@ -93,81 +94,28 @@ impl FanOut {
     }
 }
 
-/// The offset after the last record of each partition. `partitions` are by slot.
-fn ends_of<O>(parts: &[Part<'_, O>], partitions: &[Partition]) -> BTreeMap<Partition, i64> {
-    let mut ends = vec![None; partitions.len()];
-    for (slot, end, _) in parts.iter().flat_map(|part| part.batch.next_offsets()) {
-        ends[slot as usize] = ends[slot as usize].max(Some(end));
-    }
-    partitions.iter().zip(ends).filter_map(|(partition, end)| Some((partition.clone(), end?))).collect()
-}
-
-/// The part of `moves` that a sink at `positions` has yet to make.
-fn remaining(
-    ranges: &[OffsetRange],
-    positions: &Positions,
-    is_delivered: impl Fn(&OffsetRange) -> bool,
-) -> Vec<OffsetRange> {
-    let own = |step: &OffsetRange| {
-        let at = positions.get(&step.partition)?;
-        let mut own = OffsetRange { from: at.offset, ..step.clone() };
-        own.to.delivered = at.delivered || is_delivered(step);
-        let is_recounted = step.to.offset == at.offset && step.to.bad_in_a_row != at.bad_in_a_row;
-        (step.to.offset > at.offset || is_recounted).then_some(own)
-    };
-    ranges.iter().filter_map(own).collect()
-}
-
 impl Sink for FanOut {
-    type Encoder = FanEncoder;
-
-    fn open(&mut self, positions: &Positions) -> Outcome<FanEncoder> {
+    fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
         self.partitions = positions.keys().cloned().collect();
-        let encode_for = |branch: &mut Branch| {
-            branch.is_done = false;
-            let mut own = positions.clone();
-            for (partition, position) in &mut own {
-                // That some sink has had records says nothing of this one, whose filter may have passed none.
-                position.delivered = branch.positions.get(partition).is_some_and(|at| at.delivered);
-            }
-            let floor = |partition| {
-                branch.positions.get(partition).map(|at| at.offset).max(branch.ahead.get(partition).copied())
-            };
-            let floors = positions.keys().map(|partition| floor(partition).unwrap_or(0)).collect();
-            Ok(BranchEncoder {
-                transform: branch.transform.clone(),
-                encoder: branch.sink.open(&own).map_err(|error| branch.own(error))?,
-                floors,
-            })
-        };
-        let branches = self.branches.iter_mut().map(encode_for).collect::<Outcome<_>>()?;
-        Ok(FanEncoder { branches, partitions: self.partitions.clone() })
+        let branches = self.branches.iter_mut().map(|branch| open_branch(branch, positions)).collect::<Outcome<_>>()?;
+        Ok(Box::new(FanOutEncoder { branches, partitions: self.partitions.clone() }))
     }
 
-    fn commit(&mut self, commit: &Commit<'_, Vec<Shaped>>) -> Outcome {
+    /// Leaves all to the commit, which is always due. Two sinks in one database would lock each other out if both had
+    /// a transaction open, so each writes and commits before the next begins.
+    fn write(&mut self, _request: &WriteRequest<'_>) -> Outcome {
+        Ok(())
+    }
+
+    fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        let request = request.downcast::<Vec<BranchOutput>>()?;
         for (index, branch) in self.branches.iter_mut().enumerate().filter(|(_, branch)| !branch.is_done) {
-            let shaped: Vec<_> = commit.parts.iter().map(|part| &part.output[index]).collect();
-            let parts: Vec<_> =
-                shaped.iter().map(|shaped| Part { batch: &shaped.records.batch, output: &shaped.output }).collect();
-            let ends = ends_of(&parts, &self.partitions);
-            let ranges = &remaining(commit.ranges, &branch.positions, |step| {
-                step.to.delivered && ends.contains_key(&step.partition)
-            });
-            if !ends.is_empty() || !ranges.is_empty() {
-                branch.sink.commit(&Commit { parts: &parts, dead_letters: &[], ranges }).map_err(|error| {
-                    let ConnectorError::BadRecords(found) = error else { return branch.own(error) };
-                    let original =
-                        |bad: BadRecord| BadRecord { record: shaped[bad.part].records.origins[bad.record], ..bad };
-                    ConnectorError::BadRecords(found.into_iter().map(original).collect())
-                })?;
-            }
-            OffsetRange::apply_all(&mut branch.positions, ranges);
-            branch.ahead.extend(ends);
-            branch.is_done = true;
+            let outputs: Vec<_> = request.parts.iter().map(|part| &part.output[index]).collect();
+            commit_branch(branch, &outputs, request.ranges, &self.partitions)?;
             fail_point::reach("between-sinks");
         }
-        // A commit that has shrunk covers only the start of what some sinks have written.
-        let committed = ends_of(commit.parts, &self.partitions);
+        // A batch that has shrunk covers only the start of what some sinks have written.
+        let committed = ends_of(request.parts.iter().map(|part| part.batch), &self.partitions);
         for branch in &mut self.branches {
             branch.is_done = false;
             branch.ahead.retain(|partition, end| committed.get(partition).is_none_or(|done| done < end));
@@ -175,16 +123,87 @@ impl Sink for FanOut {
         Ok(())
     }
 
+    fn abort(&mut self) {
+        self.branches.iter_mut().for_each(|branch| branch.sink.abort());
+    }
+
     fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
         self.branches.iter_mut().map(|branch| branch as _).collect()
     }
 
     fn tick(&mut self) -> Outcome {
-        self.branches.iter_mut().try_for_each(|branch| branch.sink.tick().map_err(|error| branch.own(error)))
+        self.branches.iter_mut().try_for_each(|branch| branch.sink.tick().map_err(|error| branch.labelled(error)))
     }
 
     fn close(&mut self) -> Outcome {
+        // One that fails must not keep the others from closing.
         let closed: Vec<_> = self.branches.iter_mut().map(|branch| branch.sink.close()).collect();
         closed.into_iter().collect()
     }
+}
+
+fn open_branch(branch: &mut Branch, positions: &Positions) -> Outcome<BranchEncoder> {
+    branch.is_done = false;
+    let mut own = positions.clone();
+    let mut first_lacking = Vec::new();
+    for (partition, position) in &mut own {
+        let saved = branch.positions.get(partition);
+        // That some sink has had records says nothing of this one, whose filter may have passed none.
+        position.delivered = saved.is_some_and(|saved| saved.delivered);
+        let ahead = branch.ahead.get(partition).copied();
+        first_lacking.push(saved.map(|saved| saved.offset).max(ahead).unwrap_or(0));
+    }
+    let encoder = branch.sink.open(&own).map_err(|error| branch.labelled(error))?;
+    Ok(BranchEncoder { transform: branch.transform.clone(), encoder, first_lacking })
+}
+
+/// `outputs` are this sink's, one for each part of the write.
+fn commit_branch(
+    branch: &mut Branch,
+    outputs: &[&BranchOutput],
+    ranges: &[OffsetRange],
+    partitions: &[Partition],
+) -> Outcome {
+    let ends = ends_of(outputs.iter().map(|output| &output.records.batch), partitions);
+    let ranges = &remaining(ranges, &branch.positions, &ends);
+    if !ends.is_empty() || !ranges.is_empty() {
+        let parts = outputs.iter().map(|each| Part { batch: &each.records.batch, output: each.output.as_ref() });
+        let request = WriteRequest { parts: parts.collect(), dead_letters: &[], ranges };
+        match branch.sink.write(&request).and_then(|()| branch.sink.commit(&request)) {
+            Ok(()) => {}
+            Err(ConnectorError::BadRecords(mut found)) => {
+                found.iter_mut().for_each(|bad| bad.record = outputs[bad.part].records.origins[bad.record]);
+                return Err(ConnectorError::BadRecords(found));
+            }
+            Err(error) => return Err(branch.labelled(error)),
+        }
+    }
+    OffsetRange::apply_all(&mut branch.positions, ranges);
+    branch.ahead.extend(ends);
+    branch.is_done = true;
+    Ok(())
+}
+
+/// The offset after the last record of each partition. `partitions` are by slot.
+fn ends_of<'a>(batches: impl Iterator<Item = &'a Batch>, partitions: &[Partition]) -> BTreeMap<Partition, i64> {
+    let mut ends = vec![None; partitions.len()];
+    for (slot, end, _) in batches.flat_map(Batch::next_offsets) {
+        ends[slot as usize] = ends[slot as usize].max(Some(end));
+    }
+    partitions.iter().zip(ends).filter_map(|(partition, end)| Some((partition.clone(), end?))).collect()
+}
+
+/// The part of `ranges` that a sink at `positions` has yet to commit. `ends` has the partitions that give it records.
+fn remaining(ranges: &[OffsetRange], positions: &Positions, ends: &BTreeMap<Partition, i64>) -> Vec<OffsetRange> {
+    let mut remaining = Vec::new();
+    for range in ranges {
+        let Some(at) = positions.get(&range.partition) else { continue };
+        let is_recounted = range.to.offset == at.offset && range.to.bad_in_a_row != at.bad_in_a_row;
+        if range.to.offset > at.offset || is_recounted {
+            let mut own = OffsetRange { from: at.offset, ..range.clone() };
+            own.to.delivered = at.delivered || (range.to.delivered && ends.contains_key(&range.partition));
+            remaining.push(own);
+        }
+    }
+    remaining
 }

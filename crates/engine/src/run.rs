@@ -1,30 +1,30 @@
-//! A run: one session after another.
+//! A run: one session after another, until the source is finished, a stop is requested or something fails.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::text::counted;
 use offtake_core::{ErrorPolicy, FatalError, Limits, OffsetRange, Partition, Position, Positions, RangeKind, pick};
 
-use crate::backoff::Backoff;
-use crate::bad_records::Streak;
-use crate::batch_limit::BatchLimit;
+use crate::backoff::{Backoff, SessionEnd};
+use crate::chunk::CurrentEncoder;
 use crate::claim::claim;
-use crate::committer::{Committer, SessionEnd, retry_or_end};
-use crate::encoded::CurrentEncoder;
-use crate::flow::flow;
+use crate::committer::{CommitHistory, Committer};
 use crate::processing::Chain;
+use crate::session::move_records;
 use crate::start::{Survey, Surveyor};
 use crate::{
-    CommittedOffset, ConnectorError, DeliveryCoordinator, Outcome, PollStatus, Processor, Sink, Source, State, Status,
-    Stop,
+    Clock, CommittedOffset, ConnectorError, DeliveryCoordinator, Encoder, Outcome, PollStatus, Processor, Source,
+    State, Status, Stop,
 };
 
 /// How often an instance that has finished its own partitions looks at those of the others.
 const WAIT_FOR_OTHERS: Duration = Duration::from_millis(500);
 
-pub struct Engine<S> {
+/// One pipeline, or one shard of it, ready to run.
+pub struct Engine {
     pub source: Box<dyn Source>,
-    pub coordinator: DeliveryCoordinator<S>,
+    pub coordinator: DeliveryCoordinator,
     pub surveyor: Surveyor,
     pub processors: Vec<Box<dyn Processor>>,
     pub limits: Limits,
@@ -33,109 +33,125 @@ pub struct Engine<S> {
     pub resume: bool,
     pub status: Status,
     pub stop: Stop,
+    pub clock: Arc<dyn Clock>,
 }
 
-#[derive(Default)]
-struct Memory {
-    all: Vec<Partition>,
+/// What one session leaves to the next.
+struct RunState {
+    /// The pipeline's, whoever reads them.
+    all_partitions: Vec<Partition>,
+    /// Those that the log last said are being read.
     announced: Option<Vec<Partition>>,
     /// The group's name, or empty.
     group: String,
     has_warned: bool,
-    streak: Streak,
-    batch_limit: BatchLimit,
+    commits: CommitHistory,
 }
 
-impl<S: Sink> Engine<S> {
+/// What follows a session that was not cut short.
+enum Next {
+    AnotherSession,
+    Finished,
+}
+
+impl Engine {
     /// Runs until the source is finished, a stop is requested or something fails.
     pub fn run(mut self) -> Result<(), FatalError> {
-        let mut backoff = Backoff::new(&self.status, &self.stop);
-        let mut memory = Memory::default();
-        let ended = loop {
-            if self.stop.is_requested() {
-                break Ok(());
-            }
-            match self.session(&mut memory, &mut backoff) {
-                Ok(false) | Err(SessionEnd::Restart) => {}
-                Ok(true) => {
-                    self.status.update(|snapshot| snapshot.reached_end = true);
-                    break Ok(());
-                }
-                Err(SessionEnd::Abandon) => break Ok(()),
-                Err(SessionEnd::Fail(failure)) => break Err(failure),
-            }
-        };
+        let ended = self.run_sessions();
         let closed = self.coordinator.sink.close();
         if self.surveyor.has_claimed() {
             self.coordinator.stores().into_iter().for_each(|store| store.release());
         }
         self.status.set_state(State::Stopped);
         self.status.update(|snapshot| snapshot.unread = None);
-        ended.and(closed.map_err(FatalError::from))
+        ended?;
+        Ok(closed?)
     }
 
-    /// Returns whether the run is finished.
-    fn session(&mut self, memory: &mut Memory, backoff: &mut Backoff) -> Result<bool, SessionEnd> {
-        let (positions, encoder) = match self.begin(memory) {
-            Ok(begun) => begun,
-            Err(ConnectorError::Standby(_)) if self.resume && self.have_others_finished(&memory.all) => {
-                return Ok(true);
-            }
-            Err(error) => {
-                self.status.update(|snapshot| snapshot.unread = None);
-                return retry_or_end(backoff, error).map(|()| false);
-            }
+    fn run_sessions(&mut self) -> Result<(), FatalError> {
+        let commits = CommitHistory {
+            backoff: Backoff::new(&self.status, &self.stop, &self.clock),
+            streak: Default::default(),
+            batch_limit: Default::default(),
+            hold_records_until: Default::default(),
         };
-        backoff.reset();
+        let mut state =
+            RunState { all_partitions: Vec::new(), announced: None, group: String::new(), has_warned: false, commits };
+        while !self.stop.is_requested() {
+            match self.session(&mut state) {
+                Ok(Next::AnotherSession) | Err(SessionEnd::Restart) => {}
+                Ok(Next::Finished) => {
+                    self.status.update(|snapshot| snapshot.reached_end = true);
+                    break;
+                }
+                Err(SessionEnd::Abandon) => break,
+                Err(SessionEnd::Fail(error)) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn session(&mut self, state: &mut RunState) -> Result<Next, SessionEnd> {
+        let (positions, encoder) = match self.begin(state) {
+            Ok(begun) => begun,
+            Err(error) => return self.after_failed_begin(error, state),
+        };
+        state.commits.backoff.reset();
         self.status.set_state(State::Running);
         let partitions: Vec<_> = positions.keys().cloned().collect();
-        let has_all = partitions == memory.all;
-        let saved_streak = positions.values().map(|position| position.bad_in_a_row).max();
-        memory.streak.in_a_row = memory.streak.in_a_row.max(saved_streak.unwrap_or(0));
-        if memory.announced.as_ref() != Some(&partitions) {
+        let saved_streak = positions.values().map(|position| position.bad_in_a_row).max().unwrap_or(0);
+        state.commits.streak.in_a_row = state.commits.streak.in_a_row.max(saved_streak);
+        if state.announced.as_ref() != Some(&partitions) {
             tracing::info!("reading {}", describe(&partitions));
-            memory.announced = Some(partitions.clone());
+            state.announced = Some(partitions.clone());
         }
 
         let mut committer = Committer {
             coordinator: &mut self.coordinator,
             encoder: &CurrentEncoder::new(encoder),
-            partitions: partitions.clone(),
-            has_steps: !self.processors.is_empty(),
+            partitions: &partitions,
             positions,
+            transaction: None,
+            history: &mut state.commits,
             policy: self.errors,
             batch_records: self.limits.batch_records,
-            batch_limit: &mut memory.batch_limit,
-            streak: &mut memory.streak,
-            backoff,
             status: &self.status,
             stop: &self.stop,
+            clock: self.clock.as_ref(),
         };
-        let poll_status = flow(
-            self.source.as_mut(),
-            &mut committer,
-            &Chain::new(&self.processors, &partitions),
-            &self.limits,
-            &self.status,
-            &self.stop,
-        );
-        self.surveyor.remember(&committer.positions, &memory.group);
+        let chain = Chain::new(&self.processors, &partitions);
+        let polled = move_records(self.source.as_mut(), &mut committer, &chain, &self.limits);
+        self.surveyor.remember(&committer.positions, &state.group);
         self.coordinator.end_session();
         self.source.stop();
-        if poll_status? != PollStatus::Finished {
-            return Ok(false);
+        if polled? != PollStatus::Finished {
+            return Ok(Next::AnotherSession);
         }
+
         let is_shared = self.coordinator.stores().iter().any(|store| store.is_shared());
-        if has_all || !is_shared || self.have_others_finished(&memory.all) {
-            return Ok(true);
+        if partitions == state.all_partitions || !is_shared {
+            return Ok(Next::Finished);
         }
-        self.stop.sleep(WAIT_FOR_OTHERS);
-        Ok(false)
+        if self.have_others_finished(&state.all_partitions) {
+            return Ok(Next::Finished);
+        }
+        self.clock.sleep(WAIT_FOR_OTHERS, &self.stop);
+        Ok(Next::AnotherSession)
+    }
+
+    fn after_failed_begin(&mut self, error: ConnectorError, state: &mut RunState) -> Result<Next, SessionEnd> {
+        let is_standby = matches!(error, ConnectorError::Standby(_));
+        if is_standby && self.resume && self.have_others_finished(&state.all_partitions) {
+            return Ok(Next::Finished);
+        }
+        self.status.update(|snapshot| snapshot.unread = None);
+        state.commits.backoff.pause_after(error)?;
+        Ok(Next::AnotherSession)
     }
 
     fn show_positions(&self, positions: &Positions) {
-        let standing = |at: &Position| CommittedOffset { position: at.offset, record_ms: None };
-        let committed = positions.iter().map(|(partition, at)| (partition.clone(), standing(at))).collect();
+        let offset = |at: &Position| CommittedOffset { position: at.offset, record_ms: None };
+        let committed = positions.iter().map(|(partition, at)| (partition.clone(), offset(at))).collect();
         self.status.activity(|activity| activity.committed = committed);
     }
 
@@ -161,9 +177,9 @@ impl<S: Sink> Engine<S> {
     }
 
     /// Claims this instance's partitions, and sets the source and the sink going at their positions.
-    fn begin(&mut self, memory: &mut Memory) -> Outcome<(Positions, S::Encoder)> {
+    fn begin(&mut self, state: &mut RunState) -> Outcome<(Positions, Box<dyn Encoder>)> {
         let all = self.source.partitions().map_err(ConnectorError::at_source)?;
-        memory.all.clone_from(&all);
+        state.all_partitions.clone_from(&all);
         self.status.activity(|activity| activity.committed.retain(|partition, _| all.binary_search(partition).is_ok()));
         // Joining would take partitions from a consumer that is still at work.
         if self.source.has_to_join() {
@@ -171,8 +187,9 @@ impl<S: Sink> Engine<S> {
         }
         let mine = self.source.share(&all).map_err(ConnectorError::at_source)?;
         let mut survey = self.good_survey(&all)?;
-        memory.group.clone_from(&survey.group.name);
-        if !std::mem::replace(&mut memory.has_warned, true) {
+        state.group.clone_from(&survey.group.name);
+        if !state.has_warned {
+            state.has_warned = true;
             survey.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         }
         let (rules, stores) = (self.surveyor.rules, &mut self.coordinator.stores());
@@ -180,15 +197,15 @@ impl<S: Sink> Engine<S> {
         self.resume = true;
         self.surveyor.tell_corrections(&survey);
         self.surveyor.note_hand_over(&survey.hand_over.offsets);
-        self.surveyor.remember(&positions, &memory.group);
+        self.surveyor.remember(&positions, &state.group);
         self.show_positions(&positions);
 
         let encoder = self.coordinator.sink.open(&positions)?;
         self.source.start(&positions).map_err(ConnectorError::at_source)?;
-        let standing = positions
+        let unmoved = positions
             .iter()
             .map(|(partition, at)| OffsetRange::jump(partition.clone(), at.offset, at.clone(), RangeKind::Batch));
-        self.coordinator.mirror(&standing.collect::<Vec<_>>());
+        self.coordinator.mirror(&unmoved.collect::<Vec<_>>());
         Ok((positions, encoder))
     }
 }

@@ -80,14 +80,12 @@ impl Source for Log {
 struct Offsets;
 
 impl Encoder for Offsets {
-    type Output = Vec<(usize, RecordMetadata)>;
-
-    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Self::Output {
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
         let (bad, good): (Vec<_>, Vec<_>) = batch.good_records().partition(|record| is_unreadable(record.meta.offset));
         stats
             .rejects
             .extend(bad.iter().map(|record| (record.index, RecordError::new(CauseCode::Conversion, "unreadable"))));
-        good.iter().map(|record| (record.index, record.meta)).collect()
+        Box::new(good.iter().map(|record| (record.index, record.meta)).collect::<Vec<_>>())
     }
 }
 
@@ -106,13 +104,18 @@ struct Flaky {
 }
 
 impl Sink for Flaky {
-    type Encoder = Offsets;
-
-    fn open(&mut self, _: &Positions) -> Outcome<Offsets> {
-        Ok(Offsets)
+    fn open(&mut self, _: &Positions) -> Outcome<Box<dyn Encoder>> {
+        Ok(Box::new(Offsets))
     }
 
-    fn commit(&mut self, commit: &Commit<'_, OutputOf<Self>>) -> Outcome {
+    fn write(&mut self, _: &WriteRequest<'_>) -> Outcome {
+        Ok(())
+    }
+
+    fn abort(&mut self) {}
+
+    fn commit(&mut self, commit: &WriteRequest<'_>) -> Outcome {
+        let commit = commit.downcast::<Vec<(usize, RecordMetadata)>>()?;
         let saved = self.store.read(&[])?.positions;
         if !commit.ranges.is_empty() && commit.ranges.iter().all(|step| saved[&step.partition] == step.to) {
             return Ok(());
@@ -178,7 +181,8 @@ fn simulate(seed: u64, mode: DeliveryMode, on_error: OnError) -> (Result<(), Fat
     let sink = Flaky { landed: landed.clone(), store: MemoryStore::default(), random: random.fork(), outages_left: 3 };
     let engine = Engine {
         source: Box::new(Log { next: Vec::new(), random }),
-        coordinator: DeliveryCoordinator::new(sink, mode, None),
+        coordinator: DeliveryCoordinator::new(Box::new(sink), mode, None, Arc::new(SimulatedClock::default())),
+        clock: Arc::new(SimulatedClock::default()),
         surveyor: start::Surveyor::without_traces(Start::Earliest, OnGap::Stop),
         processors: Vec::new(),
         limits,

@@ -1,3 +1,5 @@
+//! How a pipeline's threads hear that they are to end.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -5,22 +7,33 @@ use parking_lot::{Condvar, Mutex};
 
 /// A request to stop, shared by its clones.
 #[derive(Clone, Debug, Default)]
-pub struct Stop(Arc<(Mutex<bool>, Condvar)>);
+pub struct Stop(Arc<Signal>);
+
+#[derive(Debug, Default)]
+struct Signal {
+    is_requested: Mutex<bool>,
+    changed: Condvar,
+}
 
 impl Stop {
     pub fn request(&self) {
-        *self.0.0.lock() = true;
-        self.0.1.notify_all();
+        *self.0.is_requested.lock() = true;
+        self.0.changed.notify_all();
     }
 
     pub fn is_requested(&self) -> bool {
-        *self.0.0.lock()
+        *self.0.is_requested.lock()
     }
 
-    /// Sleeps, and returns true as soon as a stop is requested.
+    /// Returns after `duration`, or as soon as a stop is requested.
+    pub fn wait(&self, duration: Duration) {
+        let mut is_requested = self.0.is_requested.lock();
+        self.0.changed.wait_while_for(&mut is_requested, |is_requested| !*is_requested, duration);
+    }
+
+    /// As [`Self::wait`], and returns whether a stop is requested.
     pub fn sleep(&self, duration: Duration) -> bool {
-        let mut requested = self.0.0.lock();
-        self.0.1.wait_while_for(&mut requested, |requested| !*requested, duration);
-        *requested
+        self.wait(duration);
+        self.is_requested()
     }
 }

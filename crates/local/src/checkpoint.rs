@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use offtake_core::{HistoryEntry, OffsetRange, Partition, Positions, RangeKind, pick, seed};
-use offtake_engine::Saved;
+use offtake_engine::{CommitState, Saved};
 use serde::{Deserialize, Serialize};
 
 /// Lines of history for batches, and as many for all else. The whole file is rewritten at each commit.
@@ -53,8 +53,9 @@ impl Checkpoint {
         target.clone_into(&mut self.target);
     }
 
+    /// Whether an earlier try has taken effect. Nobody can be fenced here, since a lock keeps other instances out.
     pub fn has_made(&self, ranges: &[OffsetRange]) -> bool {
-        !ranges.is_empty() && ranges.iter().all(|step| self.positions.get(&step.partition) == Some(&step.to))
+        CommitState::of(ranges, |partition| Some(self.positions.get(partition)?.offset)) == CommitState::Applied
     }
 
     pub fn apply(&mut self, ranges: &[OffsetRange]) {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use offtake_core::text::printable;
-use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Plan, Position, Positions, RecordMetadata, Start};
+use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Position, Positions, RecordMetadata, SourcePlan, Start};
 use offtake_engine::start::Log;
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source, Status};
 
@@ -144,10 +144,10 @@ fn unreadable(path: &Path, error: &io::Error) -> String {
 }
 
 impl FileSource {
-    pub fn new(plan: &Plan, pattern: &str, until_end: bool, status: &Status) -> Self {
+    pub fn new(plan: &SourcePlan, pattern: &str, until_end: bool, status: &Status) -> Self {
         Self {
             pattern: pattern.to_owned(),
-            topic: plan.source.topics.exact_names().collect(),
+            topic: plan.settings.topics.exact_names().collect(),
             until_end,
             known: BTreeSet::new(),
             files: BTreeMap::new(),

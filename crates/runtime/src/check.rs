@@ -2,17 +2,16 @@
 
 use crate::Failure;
 use offtake_core::text::counted;
-use offtake_core::{DeadLetters, FatalError, Partition, Positions, SinkSettings, Store, pick};
-use offtake_engine::PositionStore;
+use offtake_core::{FatalError, Partition, Positions, Store, pick};
 use offtake_engine::start::Survey;
 use offtake_kafka::Need;
+use offtake_sink::SinkContext;
 
 use crate::input::Input;
 use crate::schemas::Schemas;
-use crate::sinks::leaf_plans;
+use crate::sinks;
 use crate::stores::{ride_out, with_stores};
-use crate::tables::with_table_sink;
-use crate::wiring::{read_only_plan, read_only_source};
+use crate::wiring::{dead_letter_topic_at_source, read_only_plan, read_only_source};
 use crate::{PartitionOffsets, Pipeline, offsets};
 
 #[derive(Clone, Debug, Default)]
@@ -62,7 +61,7 @@ impl Pipeline {
         // Without Kafka, the named topics still say which tables are meant.
         let partitions = partitions
             .unwrap_or_else(|_| plan.source.topics.exact_names().map(|topic| Partition::new(topic, 0)).collect());
-        for index in 0..plan.sink.leaves().len() {
+        for index in 0..plan.sinks.all().len() {
             if let Err(failure) = self.check_sink(index, surveyed.as_ref(), &partitions, &mut inspection) {
                 inspection.findings.push(Err(failure));
             }
@@ -83,26 +82,18 @@ impl Pipeline {
         partitions: &[Partition],
         inspection: &mut Report,
     ) -> Result<(), FatalError> {
-        let (_broker, whole) = read_only_plan(&self.plan)?;
-        let plan = &leaf_plans(&whole)[index].0;
+        let (_broker, plan) = &read_only_plan(&self.plan)?;
         // Where several sinks share their positions, one may have had nothing yet though those have moved.
-        let has_own_store = plan.store == Store::Sink || plan.sink == whole.sink;
+        let has_own_store = plan.store == Store::Sink || plan.sinks.single().is_some();
         let (saved, number) = match surveyed.filter(|(survey, _)| has_own_store && survey.failure().is_none()) {
             Some((survey, numbers)) => (pick(&survey.sinks[index].saved.positions, partitions), numbers[index]),
             None => (Positions::new(), 1),
         };
-        let of_table = with_table_sink!(plan, &plan.sink, "", |mut sink| {
-            sink.select(number);
-            let notes = ride_out(|| sink.inspect(&saved, partitions))?;
-            inspection.warnings.extend(ride_out(|| sink.inspect_durability(&saved, partitions))?);
-            notes
-        });
-        inspection.findings.extend(of_table.into_iter().flatten().map(Ok));
-        if let SinkSettings::Kafka(settings) = &plan.sink {
-            let mut sink = offtake_kafka_sink::TopicSink::new(plan, settings, None, "", &Default::default())?;
-            sink.select(number);
-            inspection.findings.extend(ride_out(|| sink.inspect(partitions))?.into_iter().map(Ok));
-        }
+        let factory = &plan.sinks.all()[index].factory;
+        let report =
+            ride_out(|| factory.check(SinkContext { number, ..sinks::context(plan, index) }, &saved, partitions))?;
+        inspection.findings.extend(report.findings.into_iter().map(Ok));
+        inspection.warnings.extend(report.warnings);
         Ok(())
     }
 
@@ -126,11 +117,7 @@ impl Pipeline {
         let topics = partitions.chunk_by(|one, next| one.topic == next.topic);
         let mut needs: Vec<_> = topics.map(|topic| Need::ReadTopic(&topic[0].topic)).collect();
         needs.extend(plan.source.group.as_deref().map(Need::ReadGroup));
-        if let (Some(DeadLetters::Topic(name)), false) =
-            (&plan.dead_letters, matches!(plan.sink, SinkSettings::Kafka(_)))
-        {
-            needs.push(Need::WriteTopic(name));
-        }
+        needs.extend(dead_letter_topic_at_source(plan).map(Need::WriteTopic));
         needs.iter().filter_map(|need| source.admin().check_access(need).err()).collect()
     }
 
@@ -150,7 +137,7 @@ impl Pipeline {
         inspection.findings.extend(PartitionOffsets::describe_starts(&partitions).into_iter().map(Ok));
         inspection.warnings.extend(survey.warnings());
         inspection.warnings.extend(survey.reason_to_wait().map(|why| format!("a run would wait: {why}")));
-        if self.plan.sink.applies_tombstones()
+        if self.plan.sinks.capabilities().applies_tombstones
             && let Ok((_broker, Input::Kafka(source))) = read_only_source(&self.plan)
         {
             let offset = |partition: &Partition| (partition.clone(), saved.get(partition).map_or(0, |at| at.offset));

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use offtake_broker::{Config, Error, Running, TopicSpec};
 use offtake_config::BrokerValue;
-use offtake_core::{EmbeddedBroker, EmbeddedTopic, FatalError, Plan};
+use offtake_config::Plan;
+use offtake_core::{EmbeddedBroker, EmbeddedTopic, FatalError};
 use parking_lot::{Condvar, Mutex};
 
 const FREE_PORT: &str = "127.0.0.1:0";

@@ -1,8 +1,11 @@
+//! A pipeline file, read and checked. Every use of the runtime starts here.
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use offtake_config::Plan;
 use offtake_config::{Diagnostic, Environment};
-use offtake_core::{FatalError, Origin, Plan, SinkSettings};
+use offtake_core::{FatalError, Origin};
 use offtake_import::{Context, Tool};
 
 /// A pipeline file that has no faults.
@@ -104,11 +107,9 @@ impl PipelineFile {
         read: impl FnOnce(&Environment<'_>) -> offtake_config::Loaded,
     ) -> Result<Self, Faults> {
         let environment = Environment {
-            check_producer_property: &offtake_kafka::check_producer_property,
+            sink_kinds: crate::sink_kinds::SINK_KINDS,
             check_jq: &offtake_process::check_jq,
             variable: &variable,
-            check_source_property: &offtake_kafka::check_source_property,
-            check_postgres_url: &offtake_sql_sink::check_postgres_url,
             load_schema: offtake_formats::load_schema,
             check_broker_value: &crate::embedded::check_value,
             data_dir: options
@@ -164,7 +165,7 @@ impl Pipeline {
     /// Whether this pipeline may write to a topic that `other` reads.
     pub fn feeds(&self, other: &Self) -> bool {
         let (own, read) = (&self.plan.source.topics, &other.plan.source);
-        self.plan.sink.topics().filter(|sink| sink.producer.is_at(&read.brokers)).any(|sink| {
+        self.plan.sinks.kafka_outputs().filter(|sink| sink.producer.is_at(&read.brokers)).any(|sink| {
             let is_read = |name| read.topics.has_topic(&sink.topic.render(|piece| own.fill(piece, name)));
             // What a pattern brings is not known yet.
             if sink.topic.is_fixed() { is_read("") } else { own.has_pattern() || own.exact_names().any(is_read) }
@@ -173,7 +174,7 @@ impl Pipeline {
 
     /// Whether the pipeline's output is this process's standard output.
     pub fn writes_to_stdout(&self) -> bool {
-        self.plan.sink.leaves().iter().any(|sink| matches!(sink, SinkSettings::Stdout(_)))
+        self.plan.sinks.each_capabilities().any(|sink| sink.output == offtake_sink::OutputKind::Stdout)
     }
 }
 

@@ -1,4 +1,7 @@
-use offtake_core::{FatalError, Plan};
+//! A plan's source, whose kind is matched here.
+
+use offtake_config::Plan;
+use offtake_core::FatalError;
 use offtake_engine::{Source, Status, Stop};
 use offtake_kafka::{GroupOffsets, KafkaSource};
 use offtake_local::FileSource;
@@ -12,8 +15,8 @@ pub(crate) enum Input {
 impl Input {
     pub fn new(plan: &Plan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, FatalError> {
         Ok(match &plan.source.files {
-            Some(pattern) => Self::Files(Box::new(FileSource::new(plan, pattern, until_end, status))),
-            None => Self::Kafka(Box::new(KafkaSource::new(plan, until_end, status, stop)?)),
+            Some(pattern) => Self::Files(Box::new(FileSource::new(&plan.source_plan(), pattern, until_end, status))),
+            None => Self::Kafka(Box::new(KafkaSource::new(&plan.source_plan(), until_end, status, stop)?)),
         })
     }
 

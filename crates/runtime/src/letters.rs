@@ -5,18 +5,19 @@ use std::collections::HashMap;
 use std::io::BufRead;
 use std::path::Path;
 
-use offtake_core::{DeadLetters, FatalError, Mode, Partition, Plan, ProducerSettings, Record, SinkSettings};
-use offtake_engine::{Commit, ConnectorError, DeadLetter, DryRun, NoteStore, Outcome, Part, Processor, fail_point};
+use offtake_config::Plan;
+use offtake_core::{DeadLetters, FatalError, Partition, ProducerSettings, Record};
+use offtake_engine::{ConnectorError, DeadLetter, DryRun, NoteStore, Outcome, Processor, WriteRequest, fail_point};
 use offtake_local::{Instance, NoteFile};
 use offtake_process::HANDLER_FAILED;
-use offtake_sql_sink::{Database, Letter, TableSink};
+use offtake_sink::{DeadLetterTable, StoredDeadLetter};
 use serde::Serialize;
 
 use crate::Pipeline;
 use crate::preview::{Place, Reject};
 use crate::schemas::Schemas;
+use crate::sinks;
 use crate::stores::ride_out;
-use crate::tables::with_table_sink;
 use crate::wiring::{processors, read_only_plan};
 
 /// The letters whose errors differ only in their values.
@@ -55,9 +56,9 @@ fn cause(error: &str) -> String {
 }
 
 /// The commonest first.
-fn causes(letters: Vec<Letter>) -> Vec<Cause> {
+fn causes(letters: Vec<StoredDeadLetter>) -> Vec<Cause> {
     let mut causes = HashMap::new();
-    for Letter { partition, offset, error, .. } in letters {
+    for StoredDeadLetter { partition, offset, error, .. } in letters {
         let new = |cause: &String| Cause {
             cause: cause.clone(),
             letters: 0,
@@ -78,13 +79,13 @@ fn names(plan: &Plan) -> Vec<String> {
 }
 
 /// A line that a crash has cut short is passed over, since its letter was written again.
-fn letters_in_file(path: &Path, names: &[String]) -> std::io::Result<Vec<Letter>> {
+fn letters_in_file(path: &Path, names: &[String]) -> std::io::Result<Vec<StoredDeadLetter>> {
     let letter = |line: Vec<u8>| {
         let json = serde_json::from_slice::<serde_json::Value>(&line)
             .ok()
             .filter(|json| names.iter().any(|name| json["pipeline"] == *name))?;
         let partition = Partition::new(json["topic"].as_str()?, json["partition"].as_i64()?.try_into().ok()?);
-        Some(Letter {
+        Some(StoredDeadLetter {
             partition,
             offset: json["offset"].as_i64()?,
             bytes: line.len(),
@@ -98,18 +99,17 @@ fn letters_in_file(path: &Path, names: &[String]) -> std::io::Result<Vec<Letter>
     lines.filter_map(|line| line.map(letter).transpose()).collect::<Result<_, _>>().map(distinct)
 }
 
-fn letters_in_topic(plan: &Plan, name: &str) -> Result<Vec<Letter>, FatalError> {
-    let cluster = if let SinkSettings::Kafka(sink) = &plan.sink {
-        sink.producer.clone()
-    } else {
-        ProducerSettings::beside(&plan.source)
+fn letters_in_topic(plan: &Plan, name: &str) -> Result<Vec<StoredDeadLetter>, FatalError> {
+    let cluster = match plan.sinks.single().and_then(|sink| sink.factory.kafka_output()) {
+        Some(output) => sinks::context(plan, 0).resolve(output.producer),
+        None => ProducerSettings::beside(&plan.source),
     };
     let names = names(plan);
     let letter = |record: &Record<'_>| {
         let header =
             |name: &str| str::from_utf8(record.headers.filter(|(known, _)| *known == name.as_bytes()).last()?.1?).ok();
         header("offtake.pipeline").filter(|pipeline| names.iter().any(|name| name == pipeline))?;
-        Some(Letter {
+        Some(StoredDeadLetter {
             partition: Partition::new(header("offtake.topic")?, header("offtake.partition")?.parse().ok()?),
             offset: header("offtake.offset")?.parse().ok()?,
             bytes: record.value.map_or(0, <[u8]>::len),
@@ -117,24 +117,27 @@ fn letters_in_topic(plan: &Plan, name: &str) -> Result<Vec<Letter>, FatalError> 
         })
     };
     let mut letters = Vec::new();
-    crate::excerpt::scan(plan, &cluster, name, |record| letters.extend(letter(record)))?;
+    offtake_kafka::scan_topic(&plan.source_plan(), &cluster, name, |record| letters.extend(letter(record)))?;
     Ok(distinct(letters))
 }
 
 /// Letters outside the sink's transaction may repeat.
-fn distinct(mut letters: Vec<Letter>) -> Vec<Letter> {
+fn distinct(mut letters: Vec<StoredDeadLetter>) -> Vec<StoredDeadLetter> {
     letters.sort_by(|one, other| (&one.partition, one.offset).cmp(&(&other.partition, other.offset)));
     letters.dedup_by(|one, other| (&one.partition, one.offset) == (&other.partition, other.offset));
     letters
 }
 
 /// In the order of their records. If they are in a topic, the plan has its broker's address.
-pub(crate) fn letters(plan: &Plan) -> Result<Vec<Letter>, FatalError> {
-    Ok(match (&plan.dead_letters, &plan.sink) {
-        (Some(DeadLetters::Topic(name)), _) => letters_in_topic(plan, name)?,
-        (Some(DeadLetters::File(path)), _) => letters_in_file(path, &names(plan))
+pub(crate) fn letters(plan: &Plan) -> Result<Vec<StoredDeadLetter>, FatalError> {
+    Ok(match &plan.dead_letters {
+        Some(DeadLetters::Topic(name)) => letters_in_topic(plan, name)?,
+        Some(DeadLetters::File(path)) => letters_in_file(path, &names(plan))
             .map_err(|error| FatalError::failed(format!("cannot read {}: {error}", path.display())))?,
-        (_, sink) => with_table_sink!(plan, sink, "", |mut sink| ride_out(|| sink.letters())?).unwrap_or_default(),
+        _ => match sinks::dead_letter_table(plan)? {
+            Some(mut table) => ride_out(|| table.list())?,
+            None => Vec::new(),
+        },
     })
 }
 
@@ -153,34 +156,34 @@ impl Pipeline {
     /// Without `overwrite`, nothing is done that could put an old record over a newer row.
     pub fn replay(&self, overwrite: bool) -> Result<Replayed, Failure> {
         let plan = &self.plan;
-        let replayed = match &plan.dead_letters {
-            Some(DeadLetters::Table(_)) => {
-                with_table_sink!(plan, &plan.sink, "", |sink| replay(plan, sink, overwrite)?)
-            }
+        let table = match &plan.dead_letters {
+            Some(DeadLetters::Table(_)) => sinks::dead_letter_table(plan)?,
             _ => None,
         };
-        replayed.ok_or_else(|| Failure::usage("only letters in the sink's own database can be replayed exactly once. Send their values to the source topic again, with `offtake produce`"))
+        let table = table.ok_or_else(|| {
+            Failure::usage(
+                "only letters in the sink's own database can be replayed exactly once. Send their values to the source \
+                 topic again, with `offtake produce`",
+            )
+        })?;
+        Ok(replay(plan, table, overwrite)?)
     }
 }
 
-fn replay(plan: &Plan, sink: TableSink<impl Database>, overwrite: bool) -> Result<Replayed, FatalError> {
-    let mut unversioned = sink
-        .settings()
-        .targets
-        .iter()
-        .filter(|target| target.changes.mode != Mode::Insert && target.changes.version.is_none());
-    if let Some(target) = unversioned.next().filter(|_| !overwrite) {
-        return Err(FatalError::usage(format!(
-            "a letter may be older than its row in table {}, and without `version` nothing tells. Set `version`, or pass `--overwrite`",
-            target.name
-        )));
+fn replay(plan: &Plan, table: Box<dyn DeadLetterTable>, overwrite: bool) -> Result<Replayed, FatalError> {
+    if !overwrite {
+        table.check_replay_is_safe()?;
     }
-    let mut replay =
-        Replay { sink, schemas: Schemas::of(&plan.decoding), steps: processors(plan, plan.limits.workers)?, overwrite };
+    let mut replay = Replay {
+        table,
+        schemas: Schemas::of(&plan.decoding),
+        steps: processors(plan, plan.limits.workers)?,
+        overwrite,
+    };
     let mut total = Replayed::default();
-    let letters = ride_out(|| replay.sink.letters())?;
+    let letters = ride_out(|| replay.table.list())?;
     let (mut records, mut bytes) = (1, 0);
-    let is_same_page = |one: &Letter, next: &Letter| {
+    let is_same_page = |one: &StoredDeadLetter, next: &StoredDeadLetter| {
         (records, bytes) = (records + 1, bytes + one.bytes);
         let has_room = records <= plan.limits.batch_records && bytes < plan.limits.batch_bytes;
         let is_same = one.partition == next.partition && (has_room || one.offset == next.offset);
@@ -190,9 +193,9 @@ fn replay(plan: &Plan, sink: TableSink<impl Database>, overwrite: bool) -> Resul
         is_same
     };
     for page in letters.chunk_by(is_same_page) {
-        let range = (page[0].offset, page[page.len() - 1].offset);
+        let offsets = page[0].offset..=page[page.len() - 1].offset;
         let replayed = loop {
-            match replay.page(&page[0].partition, range) {
+            match replay.page(&page[0].partition, offsets.clone()) {
                 // The table has changed, or another replay has been at these letters.
                 Err(ConnectorError::SchemaChanged | ConnectorError::Fenced) => {}
                 replayed => break replayed?,
@@ -205,31 +208,27 @@ fn replay(plan: &Plan, sink: TableSink<impl Database>, overwrite: bool) -> Resul
     Ok(total)
 }
 
-struct Replay<D> {
-    sink: TableSink<D>,
+struct Replay {
+    table: Box<dyn DeadLetterTable>,
     schemas: Schemas,
     steps: Vec<Box<dyn Processor>>,
     overwrite: bool,
 }
 
-impl<D: Database> Replay<D> {
-    fn page(&mut self, partition: &Partition, range: (i64, i64)) -> Outcome<Replayed> {
-        let encoder = self.sink.open_for_replay(partition, !self.overwrite)?;
-        let (page, batch) = self.sink.letter_page(partition, range)?;
+impl Replay {
+    fn page(&mut self, partition: &Partition, offsets: std::ops::RangeInclusive<i64>) -> Outcome<Replayed> {
+        let (encoder, batch) = self.table.read_page(partition, offsets, !self.overwrite)?;
         self.schemas.fetch_or_fail(&batch)?;
         let mut dry_run = DryRun::new(batch, &self.steps, std::slice::from_ref(partition))?;
         loop {
-            let output = dry_run.encode(&encoder);
+            let output = dry_run.encode(encoder.as_ref());
             let batch = dry_run.read();
             let letters: Vec<_> =
                 batch.bad_records().map(|(record, error)| DeadLetter { partition, record, error }).collect();
             let replayed = Replayed { landed: (batch.len() - letters.len()) as u64, remaining: letters.len() as u64 };
-            let commit = Commit {
-                parts: &[Part { batch: dry_run.written(), output: &output }],
-                dead_letters: &letters,
-                ranges: &[],
-            };
-            match self.sink.commit_replay(&commit, &page) {
+            let request =
+                WriteRequest { dead_letters: &letters, ..WriteRequest::of(dry_run.written(), output.as_ref()) };
+            match self.table.commit_page(&request) {
                 Err(ConnectorError::BadRecords(found)) => dry_run.reject(found),
                 committed => return committed.map(|()| replayed),
             }

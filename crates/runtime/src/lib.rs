@@ -15,10 +15,13 @@
 
 mod audit;
 mod check;
+mod discard;
 mod embedded;
 mod excerpt;
 mod failure;
 mod file;
+#[cfg(test)]
+mod file_tests;
 mod init;
 mod input;
 mod letters;
@@ -28,12 +31,12 @@ mod preview;
 mod renamed_source;
 mod running;
 mod schemas;
+mod sink_kinds;
 mod sinks;
 mod source_view;
 mod stores;
 mod summary;
 pub mod supervisor;
-mod tables;
 mod take_over;
 mod watch;
 mod wiring;

@@ -1,14 +1,14 @@
 //! The rows that a pipeline would write, and the records that it would reject.
 
 use crate::Failure;
-use offtake_core::{FatalError, Partition, RecordMetadata, SinkSettings, Start};
-use offtake_engine::{Commit, ConnectorError, DryRun, Part};
-use offtake_sql_sink::{Database, PreviewRow, PreviewTable, TableSink};
+use offtake_core::{Partition, RecordMetadata, Start};
+use offtake_engine::DryRun;
+use offtake_sink::{PreviewRow, PreviewTable};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::schemas::Schemas;
-use crate::tables::with_table_sink;
+use crate::sinks;
 use crate::wiring::processors;
 use crate::{Pipeline, excerpt};
 
@@ -81,13 +81,10 @@ impl Pipeline {
         let schemas = Schemas::of(&plan.decoding);
         schemas.fetch_or_fail(&batch)?;
         let mut dry_run = DryRun::new(batch, &processors(plan, 1)?, &partitions)?;
-        let mut settings = plan.sink.clone();
-        if let SinkSettings::Sqlite { path, .. } = &mut settings
-            && !path.exists()
-        {
-            *path = ":memory:".into();
-        }
-        let tables = with_table_sink!(plan, &settings, "", |sink| rows(sink, &partitions, &mut dry_run)?);
+        let tables = match plan.sinks.single() {
+            Some(sink) => sink.factory.preview(sinks::context(plan, 0), &partitions, &mut dry_run)?,
+            None => None,
+        };
         let tables = tables.ok_or_else(|| {
             Failure::usage("`preview` shows a table's rows. To see other output, run with `sink: {kind: stdout}`")
         })?;
@@ -108,23 +105,4 @@ impl Pipeline {
             rejects: rejects.collect(),
         })
     }
-}
-
-fn rows(
-    mut sink: TableSink<impl Database>,
-    partitions: &[Partition],
-    dry_run: &mut DryRun,
-) -> Result<Vec<PreviewTable>, FatalError> {
-    let shown = sink.begin_preview(partitions, dry_run.written()).and_then(|encoder| {
-        loop {
-            let output = dry_run.encode(&encoder);
-            let parts = &[Part { batch: dry_run.written(), output: &output }];
-            match sink.preview(&Commit { parts, dead_letters: &[], ranges: &[] }) {
-                Err(ConnectorError::BadRecords(found)) => dry_run.reject(found),
-                shown => return shown,
-            }
-        }
-    });
-    sink.end_preview();
-    Ok(shown?)
 }

@@ -3,8 +3,9 @@
 
 use std::io::ErrorKind;
 
+use offtake_config::Plan;
 use offtake_core::text::{name_of_file, printable};
-use offtake_core::{DeadLetters, FatalError, OffsetsCommand, Plan, Positions, Store, pick};
+use offtake_core::{DeadLetters, FatalError, OffsetsCommand, Positions, Store, pick};
 use offtake_engine::start::HandOver;
 use offtake_engine::{ConnectorError, NoteStore, Notes, Outcome, lowest};
 use offtake_local::{Instance, NoteFile};

@@ -1,17 +1,19 @@
+//! A pipeline at work: one engine for each shard, on threads of its own.
+
 use crate::Failure;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
 
-use offtake_core::{FatalError, Plan, Store};
-use offtake_engine::start::Surveyor;
-use offtake_engine::{Counters, DeliveryCoordinator, Engine, Sink, Snapshot, Status, Stop};
+use offtake_config::Plan;
+use offtake_core::{FatalError, Store};
+use offtake_engine::{Counters, Engine, Snapshot, Status, Stop, SystemClock};
 use offtake_local::Instance;
 
 use crate::embedded::{self, Role};
 use crate::input::Input;
 use crate::own_step::{OwnStep, Record};
 use crate::schemas::WithSchemas;
-use crate::wiring::{Job, wire};
+use crate::wiring;
 use crate::{Pipeline, ResetTarget, Watch};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -129,37 +131,35 @@ fn crashed() -> FatalError {
 impl Run<'_> {
     /// A shard that fails takes the others with it.
     fn run(&self, instance: &Instance, holder: &str) -> Result<(), FatalError> {
-        let Self { plan, options, status, stop, .. } = self;
-        let run = || wire(plan, instance, holder, Input::new(plan, options.until_end, status, stop)?, stop, self);
-        catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| Err(crashed())).inspect_err(|_| stop.request())
+        let ended = catch_unwind(AssertUnwindSafe(|| self.engine(instance, holder)?.run()));
+        let ended = ended.unwrap_or_else(|_| Err(crashed()));
+        if ended.is_err() {
+            self.stop.request();
+        }
+        ended
     }
-}
 
-impl Job for &Run<'_> {
-    type Result = ();
-
-    fn run<S: Sink>(
-        self,
-        source: Input,
-        coordinator: DeliveryCoordinator<S>,
-        surveyor: Surveyor,
-    ) -> Result<(), FatalError> {
-        let Run { plan, options, own_step, status, stop } = self;
-        let mut processors = crate::wiring::processors(plan, plan.limits.workers)?;
-        processors.extend(own_step.map(|step| Box::new(step.clone()) as _));
-        let resume = plan.resume || options.is_restart;
-        Engine {
+    fn engine(&self, instance: &Instance, holder: &str) -> Result<Engine, FatalError> {
+        let Self { plan, options, own_step, status, stop } = self;
+        let source = Input::new(plan, options.until_end, status, stop)?;
+        let coordinator = wiring::coordinator(plan, instance, holder, &source, stop)?;
+        let surveyor = wiring::surveyor(plan, instance, stop)?;
+        let mut processors = wiring::processors(plan, plan.limits.workers)?;
+        if let Some(step) = own_step {
+            processors.push(Box::new((*step).clone()));
+        }
+        Ok(Engine {
             source: Box::new(WithSchemas::new(source.into_source(), &plan.decoding)),
             processors,
             coordinator,
             surveyor,
             limits: plan.limits,
             errors: plan.errors,
-            resume,
+            resume: plan.resume || options.is_restart,
             status: (*status).clone(),
             stop: (*stop).clone(),
-        }
-        .run()
+            clock: SystemClock::shared(),
+        })
     }
 }
 

@@ -44,7 +44,7 @@ impl Pipeline {
         Ok(Some(SourceView {
             cluster: ProducerSettings::beside(&plan.source),
             positions,
-            tombstone_positions: plan.sink.applies_tombstones().then_some(tombstone_positions),
+            tombstone_positions: plan.sinks.capabilities().applies_tombstones.then_some(tombstone_positions),
             _broker,
         }))
     }

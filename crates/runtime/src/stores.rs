@@ -3,16 +3,17 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use offtake_config::Plan;
 use offtake_core::text::printable;
-use offtake_core::{FatalError, HistoryEntry, Partition, Plan};
+use offtake_core::{FatalError, HistoryEntry, Partition};
 use offtake_engine::start::{Survey, Surveyor, select_sets};
-use offtake_engine::{ConnectorError, DeliveryCoordinator, Outcome, PositionStore, Sink, Source, Stop};
+use offtake_engine::{ConnectorError, Outcome, PositionStore, Source, Stop};
 use offtake_kafka::GroupOffsets;
 use offtake_local::Instance;
 
 use crate::input::Input;
 use crate::sinks::named_targets;
-use crate::wiring::{Job, is_mirrored, read_only_plan, wire};
+use crate::wiring::{self, read_only_plan};
 
 /// For how long a command tries again after an error that may pass.
 const RIDE_OUT: Duration = Duration::from_secs(3);
@@ -62,25 +63,6 @@ impl Stores<'_> {
     }
 }
 
-struct StoreJob<'a, F>(&'a Plan, F);
-
-impl<T, F: FnMut(&mut Stores<'_>) -> Outcome<T>> Job for StoreJob<'_, F> {
-    type Result = T;
-
-    fn run<S: Sink>(
-        self,
-        source: Input,
-        mut coordinator: DeliveryCoordinator<S>,
-        surveyor: Surveyor,
-    ) -> Result<T, FatalError> {
-        let Self(plan, mut work) = self;
-        let mirror = source.group_offsets().filter(|_| is_mirrored(plan));
-        let source = &mut *source.into_source();
-        let stores = &mut Stores { plan, source, each: coordinator.stores(), surveyor, mirror };
-        ride_out(|| work(stores))
-    }
-}
-
 /// Tries again for a few seconds, as long as the trouble is of a kind that may pass.
 pub(crate) fn ride_out<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T, FatalError> {
     let deadline = Instant::now() + RIDE_OUT;
@@ -103,9 +85,15 @@ pub(crate) fn with_stores<T>(plan: &Plan, work: impl FnMut(&mut Stores<'_>) -> O
 pub(crate) fn with_stores_as<T>(
     plan: &Plan,
     holder: &str,
-    work: impl FnMut(&mut Stores<'_>) -> Outcome<T>,
+    mut work: impl FnMut(&mut Stores<'_>) -> Outcome<T>,
 ) -> Result<T, FatalError> {
     let (_broker, plan) = &read_only_plan(plan)?;
     let source = Input::new(plan, false, &Default::default(), &Default::default())?;
-    wire(plan, &Instance::new(&plan.data_dir, &plan.name), holder, source, &Stop::default(), StoreJob(plan, work))
+    let (instance, stop) = (&Instance::new(&plan.data_dir, &plan.name), &Stop::default());
+    let mut coordinator = wiring::coordinator(plan, instance, holder, &source, stop)?;
+    let surveyor = wiring::surveyor(plan, instance, stop)?;
+    let mirror = wiring::mirror(plan, &source);
+    let source = &mut *source.into_source();
+    let stores = &mut Stores { plan, source, each: coordinator.stores(), surveyor, mirror };
+    ride_out(|| work(stores))
 }

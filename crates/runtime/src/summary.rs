@@ -2,7 +2,6 @@
 
 use offtake_core::text::printable;
 use offtake_core::*;
-use offtake_sql_sink::Postgres;
 use serde::Serialize;
 
 use crate::Pipeline;
@@ -24,37 +23,6 @@ pub struct PlanSummary {
     pub dead_letters: Option<String>,
 }
 
-pub(crate) fn describe(sink: &SinkSettings, pipeline: &str) -> String {
-    match sink {
-        SinkSettings::Postgres { url, table } => {
-            let address = Postgres::new(&url.0, pipeline).map(|database| format!(" at {}", database.address()));
-            format!("table {} in PostgreSQL{}", table.names(), address.unwrap_or_default())
-        }
-        SinkSettings::Sqlite { path, table } => format!("table {} in SQLite at {}", table.names(), path.display()),
-        SinkSettings::File(FileSettings { root, below_root, roll, text, .. }) => {
-            let path: std::path::PathBuf =
-                root.join(below_root.to_string().replace("{rendered}", "...")).components().collect();
-            match roll {
-                Some(Roll { bytes, every }) => format!(
-                    "{} files in {}, rolled at {} or after {every:?}",
-                    text.encoding,
-                    path.display(),
-                    text::counted(*bytes, "byte")
-                ),
-                None => format!("{} appended to {}", text.encoding, path.display()),
-            }
-        }
-        SinkSettings::Kafka(sink) => {
-            format!("topic {} in Kafka at {}", sink.topic, sink.producer.brokers.join(","))
-        }
-        SinkSettings::Stdout(text) => format!("{} on stdout", text.encoding),
-        SinkSettings::Several(branches) if branches.is_empty() => "nothing".into(),
-        SinkSettings::Several(branches) => {
-            branches.iter().map(|branch| describe(&branch.sink, pipeline)).collect::<Vec<_>>().join("; ")
-        }
-    }
-}
-
 impl Pipeline {
     pub fn summary(&self) -> PlanSummary {
         let plan = &self.plan;
@@ -69,6 +37,7 @@ impl Pipeline {
                 DeadLetters::Topic(name) => format!("topic {name}"),
                 DeadLetters::File(path) => path.display().to_string(),
             });
+        let sinks: Vec<_> = plan.sinks.all().iter().map(|sink| sink.factory.describe(&plan.name)).collect();
         PlanSummary {
             name: plan.name.clone(),
             strategy: plan.source.strategy.word(),
@@ -83,7 +52,7 @@ impl Pipeline {
                 }
                 _ => format!("{} from Kafka at {}", topics.join(", "), plan.source.brokers.join(",")),
             },
-            sink: describe(&plan.sink, &plan.name),
+            sink: sinks.join("; "),
             on_error: plan.errors.on_error.word(),
             dead_letters,
         }

@@ -6,8 +6,9 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
+use offtake_config::Plan;
 use offtake_core::text::printable;
-use offtake_core::{FatalError, OffsetsCommand, Partition, Plan, Position, Positions, ProducerSettings, Start, pick};
+use offtake_core::{FatalError, OffsetsCommand, Partition, Position, Positions, ProducerSettings, Start, pick};
 use offtake_engine::start::{HandOver, Predecessor};
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_import::PersistFile;

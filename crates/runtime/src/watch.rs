@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use offtake_config::Plan;
 use offtake_core::text::span_text;
-use offtake_core::{FatalError, Partition, Plan, Store};
+use offtake_core::{FatalError, Partition, Store};
 use offtake_engine::{Activity, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, State, Status, Stop};
 use offtake_kafka::{LagMonitor, LagSample};
 use parking_lot::{Mutex, MutexGuard};
@@ -113,7 +114,7 @@ fn look_at_kafka(plan: &Plan, shards: &[Status], seen: &Weak<Mutex<Seen>>, stop:
             continue;
         }
         looked_at = Some(Instant::now());
-        monitor = monitor.or_else(|| LagMonitor::new(plan, stop).ok());
+        monitor = monitor.or_else(|| LagMonitor::new(&plan.source_plan(), stop).ok());
         let Some(looked) = monitor.as_mut().map(|monitor| monitor.look(&committed)) else { continue };
         let seen = &mut *seen.lock();
         (seen.sightings, seen.outage) = match looked {

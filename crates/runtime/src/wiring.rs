@@ -1,31 +1,21 @@
-//! Builds the source, the sink and the store that a plan calls for.
+//! Builds what a plan calls for around its source: the sink, the position store, the dead-letter queue and the steps.
 
-use offtake_core::{DeadLetters, Delivery, FatalError, Plan, ProducerSettings, SinkSettings, Store};
+use offtake_config::Plan;
+use offtake_core::{DeadLetters, Delivery, FatalError, ProducerSettings, Store};
 use offtake_engine::start::{GroupUse, Rules, Surveyor};
 use offtake_engine::{
-    DeadLetterQueue, DeliveryCoordinator, DeliveryMode, MemoryStore, PositionStore, Processor, Sink, Stop,
+    DeadLetterQueue, DeliveryCoordinator, DeliveryMode, MemoryStore, PositionStore, Processor, Stop, SystemClock,
 };
 use offtake_file_sink::DeadLetterFile;
 use offtake_kafka::GroupOffsets;
 use offtake_kafka_sink::DeadLetterTopic;
 use offtake_local::{Instance, LocalStore, NoteFile};
+use offtake_sink::{DeadLetterPlace, OutputKind};
 
 use crate::embedded::{self, Role, Share};
 use crate::input::Input;
-use crate::sinks::{Builder, Taker, named_targets, stores_in_sinks, targets};
+use crate::sinks::{self, named_targets, stores_in_sinks, targets};
 use crate::take_over::predecessor;
-
-/// Work that is the same for every kind of sink.
-pub(crate) trait Job {
-    type Result;
-
-    fn run<S: Sink>(
-        self,
-        source: Input,
-        coordinator: DeliveryCoordinator<S>,
-        surveyor: Surveyor,
-    ) -> Result<Self::Result, FatalError>;
-}
 
 /// Starts the plan's steps, with `workers` processes for each handler.
 pub(crate) fn processors(plan: &Plan, workers: usize) -> Result<Vec<Box<dyn Processor>>, FatalError> {
@@ -33,28 +23,70 @@ pub(crate) fn processors(plan: &Plan, workers: usize) -> Result<Vec<Box<dyn Proc
 }
 
 /// `holder` names this instance in leases.
-pub(crate) fn wire<J: Job>(
+pub(crate) fn coordinator(
     plan: &Plan,
     instance: &Instance,
     holder: &str,
-    source: Input,
+    source: &Input,
     stop: &Stop,
-    job: J,
-) -> Result<J::Result, FatalError> {
-    let group = source.group_offsets().filter(|_| plan.source.joins_group);
-    let builder = Builder { plan, instance, holder, stop, number: 1 };
-    builder.build(group, Wiring { plan, instance, source, stop, job })
+) -> Result<DeliveryCoordinator, FatalError> {
+    let joined_group = if plan.source.joins_group { source.group_offsets() } else { None };
+    let sink = sinks::create(plan, holder, joined_group, stop)?;
+    let mode = match plan.delivery {
+        Delivery::ExactlyOnce => DeliveryMode::ExactlyOnce(mirror(plan, source).map(GroupOffsets::into_mirror)),
+        Delivery::AtLeastOnce => DeliveryMode::AtLeastOnce(store(plan, instance, source)?),
+        Delivery::AtMostOnce => DeliveryMode::AtMostOnce(store(plan, instance, source)?),
+        Delivery::None => DeliveryMode::NoGuarantee(store(plan, instance, source)?),
+    };
+    Ok(DeliveryCoordinator::new(sink, mode, dead_letter_queue(plan, stop)?, SystemClock::shared()))
 }
 
-/// Whether positions are copied to the group. A Kafka sink in a group commits its offsets with them instead.
-pub(crate) fn is_mirrored(plan: &Plan) -> bool {
-    plan.store == Store::Sink && !(matches!(plan.sink, SinkSettings::Kafka(_)) && plan.source.joins_group)
+/// For positions that are kept outside the sinks.
+fn store(plan: &Plan, instance: &Instance, source: &Input) -> Result<Box<dyn PositionStore>, FatalError> {
+    let targets = &targets(plan)?;
+    let mut local = LocalStore::new(instance, &plan.name, targets);
+    Ok(match (plan.store, source.group_offsets()) {
+        (Store::Local, _) => Box::new(local),
+        (Store::Broker, Some(group)) => Box::new(group.for_targets(targets)),
+        _ if plan.resumes_locally => Box::new(MemoryStore::starting_at(local.read(&[])?.positions)),
+        _ => Box::<MemoryStore>::default(),
+    })
 }
 
-fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, FatalError> {
+/// `None` if there are no dead letters, or if the sink keeps them.
+fn dead_letter_queue(plan: &Plan, stop: &Stop) -> Result<Option<Box<dyn DeadLetterQueue>>, FatalError> {
+    if let Some(DeadLetters::File(path)) = &plan.dead_letters {
+        return Ok(Some(Box::new(DeadLetterFile::new(path, &plan.name))));
+    }
+    let Some(topic) = dead_letter_topic_at_source(plan) else { return Ok(None) };
+    Ok(Some(Box::new(DeadLetterTopic::new(&ProducerSettings::beside(&plan.source), topic, &plan.name, stop)?)))
+}
+
+/// The topic for dead letters, unless the sink writes them to its own cluster.
+pub(crate) fn dead_letter_topic_at_source(plan: &Plan) -> Option<&str> {
+    match &plan.dead_letters {
+        Some(DeadLetters::Topic(name)) if plan.sinks.capabilities().dead_letters != Some(DeadLetterPlace::Topic) => {
+            Some(name)
+        }
+        _ => None,
+    }
+}
+
+/// Whether positions are copied to the group, if there is one.
+fn is_mirrored(plan: &Plan) -> bool {
+    plan.store == Store::Sink && !(plan.sinks.capabilities().commits_group_offsets && plan.source.joins_group)
+}
+
+/// The group that gets copies of the positions.
+pub(crate) fn mirror(plan: &Plan, source: &Input) -> Option<GroupOffsets> {
+    if is_mirrored(plan) { source.group_offsets() } else { None }
+}
+
+/// What decides where the plan reads, with all the places where earlier runs may have left traces.
+pub(crate) fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, FatalError> {
     let (start, on_gap) = (plan.source.start, plan.source.on_gap);
     if plan.store == Store::None {
-        return Ok(Surveyor::without_traces(start, on_gap));
+        return Ok(Surveyor::without_traces(start, on_gap).with_origin(plan.origin.clone(), predecessor(plan)));
     }
     let mut other_stores = if plan.store == Store::Sink { Vec::new() } else { stores_in_sinks(plan, stop)? };
     if plan.store != Store::Local {
@@ -62,57 +94,9 @@ fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, F
     }
     let rules = Rules { start, on_gap, group_use: if is_mirrored(plan) { GroupUse::Copy } else { GroupUse::Commit } };
     let notes = Box::new(NoteFile::new(instance, plan.source.shard.index == 0));
-    let is_lasting = |sink: &&SinkSettings| !matches!(sink, SinkSettings::Stdout(_));
+    let is_stored = plan.sinks.each_capabilities().any(|sink| sink.output == OutputKind::Stored);
     let surveyor = Surveyor::new(&plan.name, rules, plan.store, named_targets(plan)?);
-    Ok(surveyor.with_traces(other_stores, notes, plan.sink.leaves().iter().any(is_lasting)))
-}
-
-struct Wiring<'a, J> {
-    plan: &'a Plan,
-    instance: &'a Instance,
-    source: Input,
-    stop: &'a Stop,
-    job: J,
-}
-
-impl<J: Job> Taker for Wiring<'_, J> {
-    type Result = J::Result;
-
-    fn take<S: Sink + 'static>(self, sink: S) -> Result<J::Result, FatalError> {
-        let Self { plan, instance, source, stop, job } = self;
-        let targets = &targets(plan)?;
-        let store = || -> Result<Box<dyn PositionStore>, FatalError> {
-            Ok(match (plan.store, source.group_offsets()) {
-                (Store::Local, _) => Box::new(LocalStore::new(instance, &plan.name, targets)),
-                (Store::Broker, Some(group)) => Box::new(group.for_targets(targets)),
-                _ if plan.resumes_locally => Box::new(MemoryStore::starting_at(
-                    LocalStore::new(instance, &plan.name, targets).read(&[])?.positions,
-                )),
-                _ => Box::<MemoryStore>::default(),
-            })
-        };
-        let is_topic = matches!(plan.sink, SinkSettings::Kafka(_));
-        let mode = match plan.delivery {
-            Delivery::ExactlyOnce => DeliveryMode::ExactlyOnce(
-                source.group_offsets().filter(|_| is_mirrored(plan)).map(GroupOffsets::into_mirror),
-            ),
-            Delivery::AtLeastOnce => DeliveryMode::AtLeastOnce(store()?),
-            Delivery::AtMostOnce => DeliveryMode::AtMostOnce(store()?),
-            Delivery::None => DeliveryMode::NoGuarantee(store()?),
-        };
-        let dead_letter_queue = match &plan.dead_letters {
-            Some(DeadLetters::File(path)) => {
-                Some(Box::new(DeadLetterFile::new(path, &plan.name)) as Box<dyn DeadLetterQueue>)
-            }
-            Some(DeadLetters::Topic(name)) if !is_topic => {
-                Some(Box::new(DeadLetterTopic::new(&ProducerSettings::beside(&plan.source), name, &plan.name, stop)?)
-                    as _)
-            }
-            _ => None,
-        };
-        let surveyor = surveyor(plan, instance, stop)?.with_origin(plan.origin.clone(), predecessor(plan));
-        job.run(source, DeliveryCoordinator::new(sink, mode, dead_letter_queue), surveyor)
-    }
+    Ok(surveyor.with_traces(other_stores, notes, is_stored).with_origin(plan.origin.clone(), predecessor(plan)))
 }
 
 /// A source for a command that only looks, or that must not disturb a running group.

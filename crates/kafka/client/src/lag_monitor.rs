@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use offtake_core::text::span_text;
-use offtake_core::{FatalError, Partition, Plan, now_ms};
+use offtake_core::{FatalError, Partition, SourcePlan, now_ms};
 use offtake_engine::{CommittedOffset, Outcome, Stop};
 
 use crate::{Admin, Cluster, Margin, Retention, TombstoneRisk};
@@ -65,15 +65,15 @@ pub struct LagMonitor {
 }
 
 impl LagMonitor {
-    pub fn new(plan: &Plan, stop: &Stop) -> Result<Self, FatalError> {
+    pub fn new(plan: &SourcePlan, stop: &Stop) -> Result<Self, FatalError> {
         Ok(Self {
-            admin: Admin(Cluster::new(&plan.source, &plan.name, stop)?.into()),
+            admin: Admin(Cluster::new(&plan.settings, &plan.pipeline, stop)?.into()),
             sightings: BTreeMap::new(),
             retentions: BTreeMap::new(),
             surveyed_at: Instant::now(),
             weights: BTreeMap::new(),
             warned_at: None,
-            applies_tombstones: plan.sink.applies_tombstones(),
+            applies_tombstones: plan.applies_tombstones,
             warned_of_tombstones_at: None,
         })
     }

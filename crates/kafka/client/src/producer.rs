@@ -17,6 +17,9 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 const REMINDER: Duration = Duration::from_secs(30);
 
+/// A group's offsets, with the generation in which this member may commit them.
+pub type TransactionOffsets = (Vec<Listed>, Generation);
+
 /// A record for [`Producer::send`].
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
@@ -27,7 +30,7 @@ pub struct Message<'a> {
     pub timestamp_ms: i64,
 }
 
-/// After trouble it is of no more use, unless [`Self::transact`] has aborted its transaction.
+/// After trouble it is of no more use, unless it has aborted its transaction.
 pub struct Producer {
     client: Arc<Client>,
     watchdog: Watchdog,
@@ -143,7 +146,7 @@ impl Producer {
 
     /// librdkafka ignores the timeout while it looks for the group's coordinator, and if a broker dies just then, it
     /// may never look again.
-    fn send_offsets(&self, offsets: (Vec<Listed>, Generation)) -> Outcome<Result<(), TransactionError>> {
+    fn send_offsets(&self, offsets: TransactionOffsets) -> Outcome<Result<(), TransactionError>> {
         let (offsets, mut answer) = (Arc::new(offsets), None);
         self.wait_until(|| {
             let (client, offsets) = (self.client.clone(), offsets.clone());
@@ -157,43 +160,65 @@ impl Producer {
         })
     }
 
-    /// Commits what `fill` sends, and `offsets` with it. After [`ConnectorError::Retry`], [`ConnectorError::TimedOut`] and
-    /// [`ConnectorError::Refused`], the transaction is aborted.
-    pub fn transact(&self, offsets: Option<(Vec<Listed>, Generation)>, fill: impl FnOnce() -> Outcome) -> Outcome {
+    /// Begins a transaction with what `fill` sends. Errors are as for [`Self::commit_transaction`].
+    pub fn begin_transaction(&self, fill: impl FnOnce() -> Outcome) -> Outcome {
         self.client.begin_transaction().map_err(|failed| self.broken(&failed.error))?;
-        let error = match fill().and_then(|()| self.flush()) {
-            Err(refused @ ConnectorError::Refused(_)) => refused,
-            Err(ConnectorError::OutcomeUnknown(why)) if !self.stop.is_requested() => ConnectorError::Retry(why),
-            Err(error) => {
-                // Or else readers would be held up until the transaction times out.
-                let _ = self.client.end_transaction(false, Duration::from_secs(1));
-                return Err(error);
+        fill().map_err(|error| self.after_failed_send(error))
+    }
+
+    /// Adds what `fill` sends, and commits together with `offsets`. After [`ConnectorError::Retry`],
+    /// [`ConnectorError::TimedOut`] and [`ConnectorError::Refused`], the transaction is aborted.
+    pub fn commit_transaction(&self, offsets: Option<TransactionOffsets>, fill: impl FnOnce() -> Outcome) -> Outcome {
+        fill().and_then(|()| self.flush()).map_err(|error| self.after_failed_send(error))?;
+        let mut result = offsets.map_or(Ok(Ok(())), |offsets| self.send_offsets(offsets))?;
+        if result.is_ok() {
+            offtake_engine::fail_point::reach("in-transaction");
+            result = self.persist(|client| client.end_transaction(true, CALL_TIMEOUT))?;
+        }
+        match result {
+            Ok(()) => Ok(()),
+            Err(failed) if failed.needs_abort => Err(self.abort_because(ConnectorError::Retry(format!(
+                "Kafka at {} aborted a transaction: {}",
+                self.brokers, failed.error.text
+            )))),
+            Err(failed) => Err(self.broken(&failed.error)),
+        }
+    }
+
+    /// Tries briefly to abort, since readers would otherwise be held up until the transaction times out. The producer is
+    /// of no more use.
+    pub fn abandon_transaction(&self) {
+        let _ = self.client.end_transaction(false, Duration::from_secs(1));
+    }
+
+    fn after_failed_send(&self, error: ConnectorError) -> ConnectorError {
+        match error {
+            ConnectorError::Refused(_) => self.abort_because(error),
+            ConnectorError::OutcomeUnknown(why) if !self.stop.is_requested() => {
+                self.abort_because(ConnectorError::Retry(why))
             }
-            Ok(()) => {
-                let mut result = offsets.map_or(Ok(Ok(())), |offsets| self.send_offsets(offsets))?;
-                if result.is_ok() {
-                    offtake_engine::fail_point::reach("in-transaction");
-                    result = self.persist(|client| client.end_transaction(true, CALL_TIMEOUT))?;
-                }
-                match result {
-                    Ok(()) => return Ok(()),
-                    Err(failed) if failed.needs_abort => ConnectorError::Retry(format!(
-                        "Kafka at {} aborted a transaction: {}",
-                        self.brokers, failed.error.text
-                    )),
-                    Err(failed) => return Err(self.broken(&failed.error)),
-                }
+            _ => {
+                self.abandon_transaction();
+                error
             }
-        };
+        }
+    }
+
+    /// Aborts the transaction. Returns `error`, or what lies behind it, or why the abort has failed.
+    fn abort_because(&self, error: ConnectorError) -> ConnectorError {
         // By this producer and not a new one, which would take the id back from a newer instance.
-        self.persist(|client| client.end_transaction(false, STEP * 5))?.map_err(|failed| self.broken(&failed.error))?;
+        match self.persist(|client| client.end_transaction(false, STEP * 5)) {
+            Ok(Ok(())) => {}
+            Ok(Err(failed)) => return self.broken(&failed.error),
+            Err(stopped) => return stopped,
+        }
         // The cause may have been reported after its consequences.
-        Err(match (self.client.take_delivery_failure(), error) {
+        match (self.client.take_delivery_failure(), error) {
             (Some(cause), _) if classify(cause.code) == Class::BadRecord => self.broken(&cause),
             (Some(cause), ConnectorError::Retry(why)) if classify(cause.code) == Class::TimedOut => {
                 ConnectorError::TimedOut(why)
             }
             (_, error) => error,
-        })
+        }
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_core::text::counted;
-use offtake_core::{Batch, FatalError, Limits, Partition, Plan, Positions, SourceSettings, Start, Store};
+use offtake_core::{Batch, FatalError, Limits, Partition, Positions, SourcePlan, SourceSettings, Start, Store};
 use offtake_engine::start::{Group, Log};
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source, Status, Stop};
 
@@ -50,20 +50,21 @@ pub struct KafkaSource {
 
 impl KafkaSource {
     /// Joins no group and reads nothing until the engine asks for its share.
-    pub fn new(plan: &Plan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, FatalError> {
-        let settings = plan.source.clone();
-        let cluster = Arc::new(Cluster::new(&settings, &plan.name, stop)?);
-        let member =
-            (settings.joins_group && !settings.is_read_only).then(|| Member::new(&settings, &plan.name)).transpose()?;
+    pub fn new(plan: &SourcePlan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, FatalError> {
+        let settings = plan.settings.clone();
+        let cluster = Arc::new(Cluster::new(&settings, &plan.pipeline, stop)?);
+        let member = (settings.joins_group && !settings.is_read_only)
+            .then(|| Member::new(&settings, &plan.pipeline))
+            .transpose()?;
         let membership = member.as_ref().map(|member| member.membership.clone());
         Ok(Self {
-            pipeline: plan.name.clone(),
+            pipeline: plan.pipeline.clone(),
             limits: plan.limits,
             group_offsets: settings
                 .group
                 .as_ref()
-                .map(|group| GroupOffsets::new(cluster.clone(), membership, group, &plan.name)),
-            checks_tombstones: plan.sink.applies_tombstones() && !settings.is_read_only,
+                .map(|group| GroupOffsets::new(cluster.clone(), membership, group, &plan.pipeline)),
+            checks_tombstones: plan.applies_tombstones && !settings.is_read_only,
             cluster,
             member,
             settings,

@@ -1,11 +1,10 @@
 //! Compares lines or records by their hashes, which wait on disk. Only if the sums differ are they looked at again.
 
 use std::fs::File;
-use std::hash::{BuildHasher, Hash};
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
-use foldhash::quality::RandomState;
 use offtake_core::{FatalError, Findings, Partition, RecordMetadata};
+use offtake_sink::{Digest, DigestStore};
 use offtake_sql_sink::{Database, Sides, Sqlite};
 
 const ROWS_AT_ONCE: u64 = 5000;
@@ -20,8 +19,7 @@ struct Side {
     outcome: io::Result<()>,
 }
 
-pub(super) struct Digests {
-    hasher: RandomState,
+struct Digests {
     expected: Side,
     found: Side,
 }
@@ -30,12 +28,6 @@ fn failure(error: io::Error) -> FatalError {
     FatalError::failed(format!(
         "cannot keep the audit's hashes in a temporary file: {error}. Point TMPDIR at a folder with room"
     ))
-}
-
-/// Lines that differ only after their first field may be versions of one another.
-pub(super) fn first_field(bytes: &[u8]) -> &[u8] {
-    let start = &bytes[..bytes.len().min(64)];
-    &start[..start.iter().position(|&byte| byte == b',').unwrap_or(start.len())]
 }
 
 impl Side {
@@ -50,8 +42,10 @@ impl Side {
         }
     }
 
-    fn load(self, database: &mut Sqlite, table: &str, partitions: &[Partition]) -> Result<(), FatalError> {
-        let mut file = self.outcome.and_then(|()| Ok(self.file.into_inner()?)).map_err(failure)?;
+    fn load(&mut self, database: &mut Sqlite, table: &str, partitions: &[Partition]) -> Result<(), FatalError> {
+        std::mem::replace(&mut self.outcome, Ok(())).map_err(failure)?;
+        self.file.flush().map_err(failure)?;
+        let file = self.file.get_mut();
         file.rewind().map_err(failure)?;
         let mut file = BufReader::new(file);
         let mut row = || {
@@ -72,30 +66,21 @@ impl Side {
     }
 }
 
-impl Digests {
-    pub fn new() -> Result<Self, FatalError> {
-        Ok(Self {
-            hasher: RandomState::default(),
-            expected: Side::new().map_err(failure)?,
-            found: Side::new().map_err(failure)?,
-        })
+pub(super) fn new_store() -> Result<Box<dyn DigestStore>, FatalError> {
+    Ok(Box::new(Digests { expected: Side::new().map_err(failure)?, found: Side::new().map_err(failure)? }))
+}
+
+impl DigestStore for Digests {
+    fn add_expected(&mut self, digest: Digest, record: RecordMetadata) {
+        self.expected.push([digest.id, digest.content, record.slot.into(), record.offset as u64]);
     }
 
-    pub fn expect(&mut self, id: impl Hash, content: impl Hash, meta: RecordMetadata) {
-        self.expected.push([
-            self.hasher.hash_one(id),
-            self.hasher.hash_one(content),
-            meta.slot.into(),
-            meta.offset as u64,
-        ]);
+    fn add_found(&mut self, digest: Digest) {
+        self.found.push([digest.id, digest.content, u64::MAX, 0]);
     }
 
-    pub fn find(&mut self, id: impl Hash, content: impl Hash) {
-        self.found.push([self.hasher.hash_one(id), self.hasher.hash_one(content), u64::MAX, 0]);
-    }
-
-    pub fn compare(self, partitions: &[Partition], findings: &mut Findings) -> Result<(), FatalError> {
-        let Self { expected, found, .. } = self;
+    fn compare(&mut self, partitions: &[Partition], findings: &mut Findings) -> Result<(), FatalError> {
+        let Self { expected, found } = self;
         findings.expected += expected.count;
         findings.found += found.count;
         if (expected.count, expected.sum) == (found.count, found.sum) {

@@ -3,22 +3,18 @@
 mod digests;
 mod rerun;
 mod scope;
-mod witnesses;
 
-use crate::Failure;
+use offtake_config::Plan;
 use offtake_core::*;
-use offtake_engine::PositionStore;
-use offtake_file_sink::Appended;
-use offtake_local::Instance;
-use offtake_sql_sink::TableAudit;
+use offtake_sink::{AuditSupport, StoredDeadLetter, Verifier};
+use parking_lot::Mutex;
 use serde::Serialize;
+use std::sync::Arc;
 
 use self::scope::Scope;
-use self::witnesses::{FileVerifier, TopicVerifier, Verifier};
-use crate::sinks::{leaf_plans, rolled};
 use crate::stores::with_stores;
-use crate::tables::with_table_sink;
 use crate::wiring::read_only_plan;
+use crate::{Failure, sinks};
 use crate::{Pipeline, ResetTarget};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -103,16 +99,19 @@ impl Pipeline {
             Audit { gap_offsets: scope.offsets_passed_over(), unread_offsets: scope.unread, ..Audit::default() };
         audit.findings.unchecked.append(&mut scope.unchecked);
         let mut auditor = Auditor { plan, scope, audit };
-        let mut checked = Vec::new();
-        for (index, (own, mut number)) in leaf_plans(plan).into_iter().enumerate() {
-            if plan.store == Store::Sink {
-                number = auditor.scope.set_numbers[index];
+        let mut has_checked_any = false;
+        for (index, sink) in plan.sinks.all().iter().enumerate() {
+            match auditor.verifier(index)? {
+                AuditSupport::Supported(verifier) => {
+                    auditor.examine(verifier, &sink.transform)?;
+                    has_checked_any = true;
+                }
+                AuditSupport::Unsupported(why) => {
+                    auditor.audit.findings.unchecked.push(format!("{}: {why}", sink.factory.describe(&plan.name)));
+                }
             }
-            let shape =
-                if let SinkSettings::Several(branches) = &plan.sink { Some(&branches[index].shape) } else { None };
-            checked.push(auditor.sink(&own, number, shape)?);
         }
-        if !checked.contains(&true) {
+        if !has_checked_any {
             return Err(Failure::usage(
                 "nothing of this pipeline can be audited: only tables, files of lines and topics can, and without a template",
             ));
@@ -126,46 +125,21 @@ impl Pipeline {
 }
 
 impl Auditor<'_> {
-    /// `plan` is the sink's own. Returns whether it could be checked.
-    fn sink(&mut self, plan: &Plan, number: u32, shape: Option<&TransformSettings>) -> Result<bool, FatalError> {
-        let sink = &plan.sink;
-        let has_template =
-            shape.is_some_and(|shape| !TransformSettings { filters: Vec::new(), ..shape.clone() }.is_plain());
-        match sink {
-            _ if has_template => return Ok(self.pass_over(sink, "a template may use the time of its run")),
-            SinkSettings::Sqlite { path, .. } if !path.exists() => {
-                Err(FatalError::data_missing(format!("{} is gone. Restore it", path.display())))
-            }
-            SinkSettings::File(file) if file.text.encoding == Encoding::Verbatim => {
-                return Ok(self.pass_over(sink, "nothing shows where a record ends"));
-            }
-            SinkSettings::File(file) => {
-                let files = match rolled(plan, file, number) {
-                    Some(folder) => folder.readback()?,
-                    None => {
-                        Appended::new(&file.root, None, &Instance::new(&plan.data_dir, &plan.name), number).readback()
-                    }
-                };
-                self.examine(FileVerifier::new(files, file, &plan.source.topics)?, shape)
-            }
-            SinkSettings::Kafka(settings) => self.examine(TopicVerifier::new(plan, settings)?, shape),
-            _ => match with_table_sink!(plan, sink, "", |mut sink| {
-                sink.select(number);
-                self.examine(TableAudit::begin(sink)?, shape)
-            }) {
-                Some(examined) => examined,
-                None => return Ok(self.pass_over(sink, "it cannot be read again")),
-            },
-        }?;
-        Ok(true)
+    /// For the sink at `index`.
+    fn verifier(&self, index: usize) -> Result<AuditSupport, FatalError> {
+        let sink = &self.plan.sinks.all()[index];
+        let without_filters = TransformSettings { filters: Vec::new(), ..sink.transform.clone() };
+        if !without_filters.is_plain() {
+            return Ok(AuditSupport::Unsupported("a template may use the time of its run"));
+        }
+        let mut context = sinks::context(self.plan, index);
+        if self.plan.store == Store::Sink {
+            context.number = self.scope.set_numbers[index];
+        }
+        Ok(sink.factory.verifier(context, digests::new_store)?)
     }
 
-    fn pass_over(&mut self, sink: &SinkSettings, why: &str) -> bool {
-        self.audit.findings.unchecked.push(format!("{}: {why}", crate::summary::describe(sink, &self.plan.name)));
-        false
-    }
-
-    fn examine(&mut self, mut verifier: impl Verifier, shape: Option<&TransformSettings>) -> Result<(), FatalError> {
+    fn examine(&mut self, mut verifier: Box<dyn Verifier>, transform: &TransformSettings) -> Result<(), FatalError> {
         let mut scope = self.scope.clone();
         let (Self { plan, audit, .. }, scope) = (self, &mut scope);
         if let Some(newer) = verifier.snapshot().filter(|_| plan.store == Store::Sink) {
@@ -175,8 +149,8 @@ impl Auditor<'_> {
                 .filter_map(|(partition, end)| Some((newer.get(partition)?, end)))
                 .for_each(|(newer, end)| *end = newer.clone());
         }
-        let letters = verifier.letters()?.map_or_else(|| crate::letters::letters(plan), Ok)?;
-        let letters = letters.into_iter().filter(|offtake_sql_sink::Letter { partition, offset, .. }| {
+        let letters = verifier.dead_letters()?.map_or_else(|| crate::letters::letters(plan), Ok)?;
+        let letters = letters.into_iter().filter(|StoredDeadLetter { partition, offset, .. }| {
             scope
                 .begins
                 .get(partition)
@@ -186,8 +160,10 @@ impl Auditor<'_> {
         // The good lines of the others have landed.
         let whole = letters.iter().filter(|letter| !letter.error.starts_with(offtake_core::Batch::IN_PART));
         let whole: Vec<_> = whole.map(|letter| (letter.partition.clone(), letter.offset)).collect();
-        let fates = rerun::rerun(plan, shape, scope, &whole, &mut verifier)?;
-        let left_out = verifier.compare(&scope.begins.keys().cloned().collect::<Vec<_>>(), &mut audit.findings)?;
+        let verifier = Arc::new(Mutex::new(verifier));
+        let fates = rerun::rerun(plan, transform, scope, &whole, verifier.clone())?;
+        let left_out =
+            verifier.lock().compare(&scope.begins.keys().cloned().collect::<Vec<_>>(), &mut audit.findings)?;
         (audit.read, audit.dead_letters) = (fates.records, letters.len() as u64);
         audit.rejected = audit.rejected.max(fates.rejected);
         audit.filtered += fates.filtered + left_out;

@@ -5,10 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use offtake_config::Plan;
 use offtake_core::*;
 use offtake_engine::*;
 use offtake_kafka::KafkaSource;
 use offtake_messages::MessageTransform;
+use offtake_sink::Verifier;
+use parking_lot::Mutex;
 
 use super::scope::Scope;
 use crate::schemas::WithSchemas;
@@ -50,29 +53,43 @@ impl Processor for Shaping {
     }
 }
 
-/// Counts the records that reach the witness, whose trouble is never waited out: its snapshot would be gone.
-struct Counting<'a, S>(&'a mut S, &'a mut u64);
-
-fn at_once<T>(outcome: Outcome<T>) -> Outcome<T> {
-    outcome.map_err(
-        |error| if let ConnectorError::BadRecords(_) = error { error } else { ConnectorError::Fatal(error.into()) },
-    )
+/// Stands in for the sink. The audit keeps the verifier, to compare once the engine is done.
+struct VerifyingSink {
+    verifier: Arc<Mutex<Box<dyn Verifier>>>,
+    /// How many of the source's records have reached it.
+    reached: Arc<AtomicU64>,
 }
 
-impl<S: Sink> Sink for Counting<'_, S> {
-    type Encoder = S::Encoder;
+/// No error is waited out, since the verifier's snapshot would be gone.
+fn without_retries(error: ConnectorError) -> ConnectorError {
+    match error {
+        ConnectorError::BadRecords(_) => error,
+        _ => ConnectorError::Fatal(error.into()),
+    }
+}
 
-    fn open(&mut self, positions: &Positions) -> Outcome<S::Encoder> {
-        at_once(self.0.open(positions))
+impl Sink for VerifyingSink {
+    fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
+        self.verifier.lock().open(positions).map_err(without_retries)
     }
 
-    fn commit(&mut self, commit: &Commit<'_, OutputOf<S>>) -> Outcome {
-        at_once(self.0.commit(commit))?;
-        let mut last = None;
-        let metadata = commit.parts.iter().flat_map(|part| part.batch.good_records()).map(|record| Some(record.meta));
-        *self.1 += metadata.filter(|meta| std::mem::replace(&mut last, *meta) != *meta).count() as u64;
+    fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        self.verifier.lock().expect(request).map_err(without_retries)?;
+        // A step may have made several outputs of one record, and those follow each other.
+        let (mut last, mut reached) = (None, 0);
+        for record in request.parts.iter().flat_map(|part| part.batch.good_records()) {
+            reached += u64::from(last != Some(record.meta));
+            last = Some(record.meta);
+        }
+        self.reached.fetch_add(reached, Ordering::Relaxed);
         Ok(())
     }
+
+    fn commit(&mut self, _request: &WriteRequest<'_>) -> Outcome {
+        Ok(())
+    }
+
+    fn abort(&mut self) {}
 }
 
 /// Sorted, and without overlaps.
@@ -89,10 +106,10 @@ fn merged(mut ranges: Vec<Range<i64>>) -> Vec<Range<i64>> {
 
 pub(super) fn rerun(
     plan: &Plan,
-    shape: Option<&TransformSettings>,
+    transform: &TransformSettings,
     scope: &Scope,
     letters: &[(Partition, i64)],
-    verifier: &mut impl Sink,
+    verifier: Arc<Mutex<Box<dyn Verifier>>>,
 ) -> Result<Fates, FatalError> {
     let mut excluded = scope.passed_over.clone();
     letters
@@ -105,8 +122,8 @@ pub(super) fn rerun(
     if excluded.values().any(|ranges| !ranges.is_empty()) {
         steps.insert(0, Box::new(Exclusion(excluded, left_out.clone())));
     }
-    if let Some(shape) = shape.filter(|shape| !shape.is_plain()) {
-        steps.push(Box::new(Shaping(MessageTransform::new(shape)?)));
+    if !transform.is_plain() {
+        steps.push(Box::new(Shaping(MessageTransform::new(transform)?)));
     }
     // Only the partitions that have positions, and whatever retention takes meanwhile is passed over.
     let mut plan = plan.clone();
@@ -116,16 +133,18 @@ pub(super) fn rerun(
     };
     plan.source.topics = TopicSelection(scope.begins.keys().map(entry).collect());
     (plan.source.shard, plan.source.group) = (Shard::ONLY, None);
-    let (status, stop, mut reached) = (Status::default(), Stop::default(), 0);
-    let mut source = KafkaSource::new(&plan, true, &status, &stop)?;
+    let (status, stop, reached) = (Status::default(), Stop::default(), Arc::new(AtomicU64::new(0)));
+    let mut source = KafkaSource::new(&plan.source_plan(), true, &status, &stop)?;
     source.end_at(scope.ends.iter().map(|(partition, end)| (partition.clone(), end.offset)).collect());
     Engine {
         source: Box::new(WithSchemas::new(Box::new(source), &plan.decoding)),
         coordinator: DeliveryCoordinator::new(
-            Counting(verifier, &mut reached),
+            Box::new(VerifyingSink { verifier, reached: reached.clone() }),
             DeliveryMode::NoGuarantee(Box::new(MemoryStore::starting_at(scope.begins.clone()))),
             None,
+            SystemClock::shared(),
         ),
+        clock: SystemClock::shared(),
         surveyor: start::Surveyor::without_traces(Start::Earliest, OnGap::Skip),
         processors: steps,
         limits: plan.limits,
@@ -142,7 +161,7 @@ pub(super) fn rerun(
     }
     .run()?;
     let Counters { records, skipped, tombstones, .. } = status.snapshot().counters;
-    let dropped = records.saturating_sub(left_out.load(Ordering::Relaxed) + skipped + reached);
-    let deletes = !matches!(plan.sink, SinkSettings::Several(_)) && plan.sink.applies_tombstones();
+    let dropped = records.saturating_sub(left_out.load(Ordering::Relaxed) + skipped + reached.load(Ordering::Relaxed));
+    let deletes = plan.sinks.single().is_some() && plan.sinks.capabilities().applies_tombstones;
     Ok(Fates { records, rejected: skipped, filtered: dropped + if deletes { 0 } else { tombstones } })
 }

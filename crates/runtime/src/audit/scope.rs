@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use offtake_config::Plan;
 use offtake_core::text::counted;
-use offtake_core::{FatalError, Partition, Plan, Position, Positions, RangeKind, Start, pick};
+use offtake_core::{FatalError, Partition, Position, Positions, RangeKind, Start, pick};
 use offtake_engine::Outcome;
 use offtake_engine::start::Problem;
 

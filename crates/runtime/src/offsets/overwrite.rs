@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use offtake_core::{FatalError, OffsetRange, Partition, Plan, Position, Positions, RangeKind, SinkSettings, Store};
+use offtake_config::Plan;
+use offtake_core::{FatalError, OffsetRange, Partition, Position, Positions, RangeKind, Store};
 use offtake_engine::start::{SinkSurvey, Survey};
 use offtake_engine::{Outcome, lowest};
 use offtake_local::Instance;
@@ -26,8 +27,7 @@ pub(super) struct Overwrite {
 /// Only a table's positions can be changed under a running pipeline.
 pub(super) fn lock_unless_fenced(plan: &Plan, dry_run: bool) -> Result<Instance, FatalError> {
     let mut instance = Instance::new(&plan.data_dir, &plan.name);
-    let is_table = |sink: &SinkSettings| matches!(sink, SinkSettings::Postgres { .. } | SinkSettings::Sqlite { .. });
-    let is_fenced = plan.store == Store::Sink && plan.sink.leaves().into_iter().all(is_table);
+    let is_fenced = plan.store == Store::Sink && plan.sinks.capabilities().fences_on_reset;
     if !dry_run && !is_fenced {
         instance.lock_or_refuse()?;
     }

@@ -3,16 +3,17 @@
 use crate::Failure;
 use std::time::{Duration, Instant};
 
+use offtake_config::Plan;
 use offtake_core::text::printable;
-use offtake_core::{DeadLetters, FatalError, OffsetRange, Partition, Plan, Positions, Store};
+use offtake_core::{DeadLetters, FatalError, OffsetRange, Partition, Positions, Store};
 use offtake_engine::{ConnectorError, NoteStore, Notes, Outcome, Saved};
 use offtake_local::{Instance, NoteFile};
 
 use super::ResetLine;
 use super::overwrite::lock_unless_fenced;
 use crate::Pipeline;
+use crate::sinks::dead_letter_table;
 use crate::stores::{Stores, with_stores, with_stores_as};
-use crate::tables::with_table_sink;
 
 /// A little longer than a lease, which is all that a killed instance still holds.
 const LEASE_WAIT: Duration = Duration::from_secs(17);
@@ -101,8 +102,12 @@ pub(crate) fn rename(plan: &Plan, former: &str, dry_run: bool) -> Result<Vec<Res
         let file = NoteFile::new(&old_instance, true);
         file.write(&Notes { is_renamed: true, ..file.read() });
     }
-    if !dry_run && plan.store != Store::Sink && matches!(plan.dead_letters, Some(DeadLetters::Table(_))) {
-        with_table_sink!(plan, &plan.sink, "", |mut sink| sink.adopt_letters(former)?);
+    if !dry_run
+        && plan.store != Store::Sink
+        && matches!(plan.dead_letters, Some(DeadLetters::Table(_)))
+        && let Some(mut table) = dead_letter_table(plan)?
+    {
+        table.adopt(former)?;
     }
     Ok(lines)
 }

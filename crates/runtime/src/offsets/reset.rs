@@ -3,7 +3,8 @@
 use crate::Failure;
 use std::str::FromStr;
 
-use offtake_core::{FatalError, Partition, Plan, RangeKind, Start, Store};
+use offtake_config::Plan;
+use offtake_core::{FatalError, Partition, RangeKind, Start, Store};
 use offtake_engine::Outcome;
 use offtake_engine::start::{CommittedBy, SinkSurvey, Survey};
 use serde::Serialize;

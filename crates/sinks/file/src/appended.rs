@@ -12,7 +12,8 @@ use offtake_local::{Instance, disk};
 use serde::{Deserialize, Serialize};
 
 use crate::encoder::Lines;
-use crate::{Readback, Writer};
+use crate::readback::Readback;
+use crate::sink::Writer;
 
 pub struct Appended {
     root: PathBuf,

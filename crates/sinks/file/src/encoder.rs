@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use offtake_core::text::{excerpt, file_name};
-use offtake_core::{Batch, Encoding, Format, Partition, Piece, Record, Template, TextSettings, TopicSelection};
-use offtake_engine::{EncodeStats, Encoder};
+use offtake_core::{Batch, Format, Partition, Piece, Record, Template, TopicSelection};
+use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_formats::envelope::envelope;
 use offtake_formats::{
     Cell, Documents, Kind, Mapping, Naming, Row, RowReader, Sample, Seen, check_json, compact_json, date_text,
@@ -15,6 +15,7 @@ use offtake_formats::{
 };
 
 use crate::csv;
+use crate::settings::{Encoding, TextSettings};
 
 const MILLIS_PER_DAY: i64 = 86_400_000;
 /// The end of the year 9999.
@@ -92,9 +93,7 @@ enum Style<'a> {
 }
 
 impl Encoder for TextEncoder {
-    type Output = Vec<Lines>;
-
-    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Vec<Lines> {
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
         let layout = &*self.0;
         let is_dated = layout.path.0.contains(&Piece::Date);
         let mut outputs: Vec<(Lines, Style<'_>)> = Vec::new();
@@ -152,7 +151,9 @@ impl Encoder for TextEncoder {
             .iter()
             .map(|(_, style)| if let Style::Rows(_, reader) = style { reader.unknown_fields() } else { 0 })
             .sum::<u64>();
-        outputs.into_iter().map(|(lines, _)| lines).filter(|lines| !lines.ends.is_empty()).collect()
+        let lines: Vec<Lines> =
+            outputs.into_iter().map(|(lines, _)| lines).filter(|lines| !lines.ends.is_empty()).collect();
+        Box::new(lines)
     }
 }
 

@@ -3,17 +3,17 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod appended;
+mod config;
 mod csv;
 mod encoder;
+mod factory;
 mod letter_file;
 mod readback;
 mod rolled;
+mod settings;
 mod sink;
 mod stdout;
+mod verifier;
 
-pub use appended::Appended;
+pub use factory::{FILE, STDOUT};
 pub use letter_file::DeadLetterFile;
-pub use readback::Readback;
-pub use rolled::Rolled;
-pub use sink::{TextSink, Writer};
-pub use stdout::Stdout;

@@ -9,8 +9,8 @@ use offtake_core::{FatalError, OffsetRange, Positions};
 use offtake_engine::Outcome;
 use offtake_local::disk;
 
-use crate::Writer;
 use crate::encoder::Lines;
+use crate::sink::Writer;
 
 #[derive(Clone)]
 pub struct Readback {

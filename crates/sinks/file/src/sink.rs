@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use offtake_core::text::excerpt;
-use offtake_core::{Encoding, FatalError, OffsetRange, Partition, Positions, Template, TextSettings, TopicSelection};
-use offtake_engine::{Commit, ConnectorError, Outcome, PositionStore, Sink};
+use offtake_core::{FatalError, OffsetRange, Partition, Positions, Template, TopicSelection};
+use offtake_engine::{ConnectorError, Encoder, Outcome, PositionStore, Sink, WriteRequest};
 use offtake_formats::{ColumnSet, Mapping, Naming, Sample};
 use offtake_local::disk;
 use serde::{Deserialize, Serialize};
 
 use crate::csv;
 use crate::encoder::{Columns, Layout, Lines, TextEncoder};
+use crate::settings::{Encoding, TextSettings};
 
-/// Where lines go.
+/// Where lines go. Each method has the contract of the [`Sink`] method of its name.
 pub trait Writer: Send {
     /// Where the columns chosen for CSV are kept between runs, if anywhere.
     fn columns_file(&self) -> Option<PathBuf>;
@@ -23,8 +24,15 @@ pub trait Writer: Send {
         Ok(())
     }
 
-    /// Takes the lines of each destination in order. As [`Sink::commit`] otherwise.
+    /// Takes the lines of each destination in order.
     fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, ranges: &[OffsetRange]) -> Outcome;
+
+    /// The default is for a writer whose lines are out once they are written.
+    fn commit(&mut self, _ranges: &[OffsetRange]) -> Outcome {
+        Ok(())
+    }
+
+    fn abort(&mut self) {}
 
     fn positions(&mut self) -> Option<&mut dyn PositionStore> {
         None
@@ -88,11 +96,11 @@ impl<W: Writer> TextSink<W> {
         Ok(Some(Columns { names, mapping, header }))
     }
 
-    fn choose_columns(&mut self, layout: &Layout, commit: &Commit<'_, Vec<Lines>>) -> Outcome {
+    fn choose_columns(&mut self, layout: &Layout, request: &WriteRequest<'_, Vec<Lines>>) -> Outcome {
         let families: Vec<_> = layout.partitions.iter().map(|partition| layout.family(partition)).collect();
         let mut samples = BTreeMap::new();
         for record in
-            commit.parts.iter().flat_map(|part| part.batch.good_records()).filter(|record| record.value.is_some())
+            request.parts.iter().flat_map(|part| part.batch.good_records()).filter(|record| record.value.is_some())
         {
             let slot = record.meta.slot as usize;
             if !layout.columns.contains_key(&families[slot]) {
@@ -123,9 +131,7 @@ impl<W: Writer> TextSink<W> {
 }
 
 impl<W: Writer> Sink for TextSink<W> {
-    type Encoder = TextEncoder;
-
-    fn open(&mut self, positions: &Positions) -> Outcome<TextEncoder> {
+    fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
         self.writer.open()?;
         if let Some(path) = self.writer.columns_file() {
             self.chosen = disk::load(&path)?.unwrap_or_default();
@@ -139,19 +145,28 @@ impl<W: Writer> Sink for TextSink<W> {
         {
             layout.columns.extend(self.columns(&family)?.map(|columns| (family, columns)));
         }
-        Ok(TextEncoder(self.layout.insert(Arc::new(layout)).clone()))
+        Ok(Box::new(TextEncoder(self.layout.insert(Arc::new(layout)).clone())))
     }
 
-    fn commit(&mut self, commit: &Commit<'_, Vec<Lines>>) -> Outcome {
+    fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        let request = &request.downcast::<Vec<Lines>>()?;
         let mut by_destination: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for lines in commit.parts.iter().flat_map(|part| part.output) {
+        for lines in request.parts.iter().flat_map(|part| part.output) {
             if let Some(layout) = self.layout.clone().filter(|_| lines.needs_columns) {
-                self.choose_columns(&layout, commit)?;
+                self.choose_columns(&layout, request)?;
                 return Err(ConnectorError::SchemaChanged);
             }
             by_destination.entry(lines.destination.as_str()).or_default().push(lines);
         }
-        self.writer.write(&by_destination, commit.ranges)
+        self.writer.write(&by_destination, request.ranges)
+    }
+
+    fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        self.writer.commit(request.ranges)
+    }
+
+    fn abort(&mut self) {
+        self.writer.abort();
     }
 
     fn stores(&mut self) -> Vec<&mut dyn PositionStore> {

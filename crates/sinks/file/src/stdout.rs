@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use offtake_core::{FatalError, OffsetRange};
 use offtake_engine::{ConnectorError, Outcome};
 
-use crate::Writer;
 use crate::encoder::Lines;
+use crate::sink::Writer;
 
 #[derive(Default)]
 pub struct Stdout {

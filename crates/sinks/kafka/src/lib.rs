@@ -2,10 +2,14 @@
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
+mod config;
+mod factory;
 mod letter_topic;
 mod position_topic;
+mod settings;
 mod sink;
 mod store;
+mod verifier;
 
+pub use factory::KAFKA;
 pub use letter_topic::DeadLetterTopic;
-pub use sink::TopicSink;

@@ -5,11 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use offtake_core::*;
-use offtake_engine::{Commit, ConnectorError, EncodeStats, Encoder, Outcome, PositionStore, Sink, Stop};
-use offtake_kafka::{Admin, Destination, GroupOffsets, Message, Need, Producer, Topic, record_bytes, sizes};
+use offtake_engine::{ConnectorError, EncodeStats, Encoder, Outcome, Output, PositionStore, Sink, WriteRequest};
+use offtake_kafka::{
+    Admin, Destination, GroupOffsets, Message, Need, Producer, Topic, TransactionOffsets, record_bytes, sizes,
+};
+use offtake_sink::SinkContext;
 
 use crate::letter_topic;
 use crate::position_topic::{self, Entry, PositionTopic};
+use crate::settings::{Kept, TopicSettings};
 
 /// How often the topics are looked at for new partitions and settings.
 const LOOK_EVERY: Duration = Duration::from_secs(30);
@@ -20,6 +24,16 @@ pub struct Routes {
     slots: Vec<(i32, usize)>,
     topics: Vec<Topic>,
     has_warned: AtomicBool,
+}
+
+/// Each record's index, and the partition that it goes to.
+type Placed = Vec<(usize, i32)>;
+
+/// What a write has left for its commit.
+struct OpenTransaction {
+    entries: Vec<Entry>,
+    /// For a member of a group. They are taken before anything is sent, while the partitions are still its own.
+    group_offsets: Option<TransactionOffsets>,
 }
 
 pub struct TopicEncoder(Arc<Routes>, TopicSettings);
@@ -37,12 +51,9 @@ fn stripped(mut record: Record<'_>, kept: Kept, now_ms: i64) -> Record<'_> {
 }
 
 impl Encoder for TopicEncoder {
-    /// Each record's index, and the partition that it goes to.
-    type Output = Vec<(usize, i32)>;
-
-    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Self::Output {
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
         let (Self(routes, settings), now) = (self, now_ms());
-        let mut placed = Vec::with_capacity(batch.len());
+        let mut placed: Placed = Vec::with_capacity(batch.len());
         for record in batch.good_records() {
             let Record { index, meta, key, value, headers } = stripped(record, settings.kept, now);
             let partitioner =
@@ -67,7 +78,7 @@ impl Encoder for TopicEncoder {
             }
         }
         stats.rows += placed.len() as u64;
-        placed
+        Box::new(placed)
     }
 }
 
@@ -90,42 +101,34 @@ pub struct TopicSink {
     letters: Option<Topic>,
     positions: Option<Topic>,
     producer: Option<Producer>,
+    transaction: Option<OpenTransaction>,
     /// Whether the saved positions are known to be those that this sink last wrote.
     pub(crate) is_sure: bool,
     looked_at: Instant,
 }
 
 impl TopicSink {
-    /// `group` is given if the pipeline joins it. `holder` is the same for an instance and its restart.
-    pub fn new(
-        plan: &Plan,
-        settings: &TopicSettings,
-        group: Option<GroupOffsets>,
-        holder: &str,
-        stop: &Stop,
-    ) -> Result<Self, FatalError> {
-        let target = Target::new(format!("topic {}", settings.topic), plan.sink_id.as_deref());
-        let group = group.filter(|_| plan.delivery == Delivery::ExactlyOnce);
+    pub fn new(settings: &TopicSettings, context: SinkContext) -> Result<Self, FatalError> {
+        let SinkContext { source, delivery, id, dead_letters, holder, group, stop, .. } = context;
+        let target = Target::new(format!("topic {}", settings.topic), id.as_deref());
+        let group = group.filter(|_| delivery == Delivery::ExactlyOnce);
         Ok(Self {
-            destination: Destination::new(&settings.producer, stop)?,
-            pipeline: plan.name.clone(),
+            destination: Destination::new(&settings.producer, &stop)?,
+            pipeline: source.pipeline.clone(),
             settings: settings.clone(),
-            selection: plan.source.topics.clone(),
-            mirrors_partitions: plan.source.is_kafka(),
-            letter_topic: if let Some(DeadLetters::Topic(name)) = &plan.dead_letters {
-                Some(name.clone())
-            } else {
-                None
-            },
-            key: plan.name.clone(),
+            selection: source.settings.topics.clone(),
+            mirrors_partitions: source.settings.is_kafka(),
+            letter_topic: if let Some(DeadLetters::Topic(name)) = &dead_letters { Some(name.clone()) } else { None },
+            key: source.pipeline.clone(),
             group: group.map(|group| group.for_targets(&Targets::only(target.clone()))),
             target,
-            delivery: plan.delivery,
-            holder: holder.to_owned(),
+            delivery,
+            holder,
             routes: Arc::default(),
             letters: None,
             positions: None,
             producer: None,
+            transaction: None,
             is_sure: false,
             looked_at: Instant::now(),
         })
@@ -257,52 +260,78 @@ impl TopicSink {
         self.start_producer()
     }
 
-    /// Writes what `fill` sends, and with it `entries` if this sink keeps positions.
-    pub(crate) fn write(&mut self, entries: &[Entry], fill: impl FnOnce(&Self, &Producer) -> Outcome) -> Outcome {
+    /// Commits what `fill` sends, and with it `entries` if this sink keeps positions.
+    pub(crate) fn transact(&mut self, entries: Vec<Entry>, fill: impl FnOnce(&Self, &Producer) -> Outcome) -> Outcome {
+        self.begin(entries, fill)?;
+        self.finish()
+    }
+
+    /// Sends the first half of a transaction, or without exactly-once delivery the records alone.
+    fn begin(&mut self, entries: Vec<Entry>, fill: impl FnOnce(&Self, &Producer) -> Outcome) -> Outcome {
         self.connect()?;
         let Some(producer) = &self.producer else { return Ok(()) };
-        let written = match &self.positions {
-            Some(topic) => {
-                let own = position_topic::own_positions(entries);
-                let member = self.group.as_ref().filter(|group| group.is_member() && !own.is_empty());
-                producer.transact(member.map(|group| group.for_transaction(&own)).transpose()?, || {
-                    fill(self, producer)?;
-                    // While the transaction is open in the positions' topic, no other member can start.
-                    if member.is_some() {
-                        producer.flush()?;
-                    }
-                    position_topic::send(producer, topic, entries)
-                })
-            }
-            None => fill(self, producer).and_then(|()| producer.flush()),
+        let own = position_topic::own_positions(&entries);
+        let member = self.group.as_ref().filter(|group| group.is_member() && !own.is_empty());
+        let group_offsets = member.map(|group| group.for_transaction(&own)).transpose()?;
+        let sent = match self.positions {
+            Some(_) => producer.begin_transaction(|| fill(self, producer)),
+            None => fill(self, producer),
         };
-        self.is_sure &= written.is_ok();
-        let is_aborted = self.positions.is_some()
-            && matches!(written, Err(ConnectorError::Refused(_) | ConnectorError::TimedOut(_)));
-        self.producer.take_if(|_| !is_aborted && !matches!(written, Ok(()) | Err(ConnectorError::Retry(_))));
-        written.map_err(|error| self.interpret(error))
+        sent.map_err(|error| self.after_error(error))?;
+        self.transaction = Some(OpenTransaction { entries, group_offsets });
+        Ok(())
+    }
+
+    /// Does nothing if [`Self::begin`] was not called, as when an earlier try has taken effect.
+    fn finish(&mut self) -> Outcome {
+        let (Some(transaction), Some(producer)) = (self.transaction.take(), &self.producer) else { return Ok(()) };
+        let is_member = transaction.group_offsets.is_some();
+        let committed = match &self.positions {
+            Some(topic) => producer.commit_transaction(transaction.group_offsets, || {
+                // While the transaction is open in the positions' topic, no other member can start.
+                if is_member {
+                    producer.flush()?;
+                }
+                position_topic::send(producer, topic, &transaction.entries)
+            }),
+            None => producer.flush(),
+        };
+        committed.map_err(|error| self.after_error(error))
+    }
+
+    /// Drops the producer, unless it has aborted its transaction and can begin another.
+    fn after_error(&mut self, error: ConnectorError) -> ConnectorError {
+        self.is_sure = false;
+        let is_reusable = match error {
+            ConnectorError::Retry(_) => true,
+            ConnectorError::Refused(_) | ConnectorError::TimedOut(_) => self.positions.is_some(),
+            _ => false,
+        };
+        if !is_reusable {
+            self.producer = None;
+        }
+        self.interpret(error)
     }
 }
 
 impl Sink for TopicSink {
-    type Encoder = TopicEncoder;
-
-    fn open(&mut self, positions: &Positions) -> Outcome<TopicEncoder> {
+    fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
         self.route(positions)?;
-        Ok(TopicEncoder(self.routes.clone(), self.settings.clone()))
+        Ok(Box::new(TopicEncoder(self.routes.clone(), self.settings.clone())))
     }
 
-    fn commit(&mut self, commit: &Commit<'_, Vec<(usize, i32)>>) -> Outcome {
-        if !self.needs_moving(commit.ranges)? {
+    fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        let request = request.downcast::<Placed>()?;
+        if !self.needs_moving(request.ranges)? {
             return Ok(());
         }
-        self.write(&self.entries(commit.ranges), |sink, producer| {
+        self.begin(self.entries(request.ranges), |sink, producer| {
             // First, since one that fits nowhere ends the run.
             sink.letters
                 .iter()
-                .try_for_each(|topic| letter_topic::send(producer, topic, &sink.pipeline, commit.dead_letters))?;
+                .try_for_each(|topic| letter_topic::send(producer, topic, &sink.pipeline, request.dead_letters))?;
             let now = now_ms();
-            for part in commit.parts {
+            for part in &request.parts {
                 for &(index, partition) in part.output {
                     let Record { meta, key, value, headers, .. } =
                         stripped(part.batch.record(index), sink.settings.kept, now);
@@ -316,6 +345,20 @@ impl Sink for TopicSink {
             }
             Ok(())
         })
+    }
+
+    fn commit(&mut self, _request: &WriteRequest<'_>) -> Outcome {
+        self.finish()
+    }
+
+    fn abort(&mut self) {
+        if self.transaction.take().is_none() {
+            return;
+        }
+        // A new producer knows nothing of what this one has queued.
+        if let (Some(producer), Some(_)) = (self.producer.take(), &self.positions) {
+            producer.abandon_transaction();
+        }
     }
 
     fn stores(&mut self) -> Vec<&mut dyn PositionStore> {

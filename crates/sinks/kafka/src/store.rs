@@ -7,11 +7,11 @@ use offtake_core::{
     OffsetRange, Partition, PositionSet, PositionSets, Positions, RangeKind, Target, pick, seed, set_key, set_number,
     split_set_key,
 };
-use offtake_engine::{Catalog, ConnectorError, OtherName, OtherTarget, Outcome, PositionStore, Saved};
+use offtake_engine::{Catalog, CommitState, ConnectorError, OtherName, OtherTarget, Outcome, PositionStore, Saved};
 use offtake_kafka::{GroupOffsets, OffsetQuery, Producer};
 
-use crate::TopicSink;
 use crate::position_topic::{self, Contents, Entry, PositionTopic, ReadTo};
+use crate::sink::TopicSink;
 
 impl TopicSink {
     pub(crate) fn entries(&self, ranges: &[OffsetRange]) -> Vec<Entry> {
@@ -27,14 +27,12 @@ impl TopicSink {
             return Ok(true);
         }
         let saved = self.position_topic().read(&self.destination, ReadTo::End)?.saved().positions;
-        let all_at = |offset: fn(&OffsetRange) -> i64| {
-            ranges.iter().all(|step| saved.get(&step.partition).is_some_and(|saved| saved.offset == offset(step)))
-        };
-        if !all_at(|step| step.from) && !all_at(|step| step.to.offset) {
+        let state = CommitState::of(ranges, |partition| Some(saved.get(partition)?.offset));
+        if state == CommitState::Fenced {
             return Err(ConnectorError::Fenced);
         }
         self.is_sure = true;
-        Ok(all_at(|step| step.from))
+        Ok(state == CommitState::Pending)
     }
 
     /// What the topic holds for `pipeline`, and the group for the partitions that it lacks, with their target.
@@ -76,7 +74,7 @@ impl TopicSink {
     /// For a command. The group's offsets come first, since the broker refuses them while the pipeline runs.
     fn overwrite(&mut self, ranges: &[OffsetRange], also: impl FnOnce(&Self, &Producer) -> Outcome) -> Outcome {
         self.group.iter_mut().try_for_each(|group| group.reset(ranges))?;
-        self.write(&self.entries(ranges), also)
+        self.transact(self.entries(ranges), also)
     }
 }
 
@@ -159,14 +157,14 @@ impl PositionStore for TopicSink {
             }
         }
         if !entries.is_empty() {
-            self.write(&entries, |_, _| Ok(()))?;
+            self.transact(entries, |_, _| Ok(()))?;
         }
         self.is_sure = true;
         Ok(pick(&saved.positions, mine))
     }
 
     fn save(&mut self, ranges: &[OffsetRange]) -> Outcome {
-        if self.needs_moving(ranges)? { self.write(&self.entries(ranges), |_, _| Ok(())) } else { Ok(()) }
+        if self.needs_moving(ranges)? { self.transact(self.entries(ranges), |_, _| Ok(())) } else { Ok(()) }
     }
 
     fn reset(&mut self, ranges: &[OffsetRange]) -> Outcome {

@@ -1,11 +1,12 @@
 //! Creates a missing table from the first records, and adds the columns that `evolve` asks for.
 
+use offtake_core::FatalError;
 use offtake_core::text::printable;
-use offtake_core::{FatalError, Mode, TargetSettings};
 use offtake_engine::Outcome;
 use offtake_formats::{Fields, InferredType, Sample};
 
 use crate::database::{Database, Features, Name, quoted};
+use crate::settings::{Mode, TargetSettings};
 use crate::staging::find_column;
 use crate::table::Table;
 

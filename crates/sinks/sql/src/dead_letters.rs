@@ -6,6 +6,7 @@ use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Reading, RecordMetada
 use offtake_engine::{ConnectorError, DeadLetter, Outcome};
 use offtake_formats::envelope::header_list;
 use offtake_formats::{Cell, InferredType, Kind, Value};
+use offtake_sink::StoredDeadLetter;
 
 use crate::database::{Database, Name, WriteError};
 use crate::table::{Column, RowBuffer, Table};
@@ -109,18 +110,8 @@ fn as_literals<'v, D: Database>(
     Ok(format!("({})", table.columns.iter().enumerate().map(literal).collect::<Result<Vec<_>, _>>()?.join(", ")))
 }
 
-/// A dead letter without its record.
-pub struct Letter {
-    pub partition: Partition,
-    pub offset: i64,
-    /// Of its key and value.
-    pub bytes: usize,
-    /// The start of it.
-    pub error: String,
-}
-
 /// A pipeline's letters in the order of their records, within the caller's transaction.
-pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outcome<Vec<Letter>> {
+pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outcome<Vec<StoredDeadLetter>> {
     if database.shape(name)?.is_empty() {
         return Ok(Vec::new());
     }
@@ -133,7 +124,7 @@ pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outco
     let letter = |row: Vec<String>| {
         let [topic, partition, offset, bytes, error] = row.try_into().ok()?;
         let partition = Partition::new(topic, partition.parse().ok()?);
-        Some(Letter { partition, offset: offset.parse().ok()?, bytes: bytes.parse().ok()?, error })
+        Some(StoredDeadLetter { partition, offset: offset.parse().ok()?, bytes: bytes.parse().ok()?, error })
     };
     answer.into_iter().map(letter).collect::<Option<_>>().ok_or_else(|| damaged(name))
 }

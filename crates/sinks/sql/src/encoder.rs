@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use offtake_core::{Batch, CauseCode, Partition, Record, RecordError, RecordMetadata, TargetSettings};
-use offtake_engine::{EncodeStats, Encoder};
+use offtake_core::{Batch, CauseCode, Partition, Record, RecordError, RecordMetadata};
+use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_formats::{Fields, Naming, RowReader, Sample, Seen};
 
 use crate::routing::{Found, Route, Routes};
+use crate::settings::TargetSettings;
 use crate::shortcut::ShortcutWriter;
 use crate::table::{RowBuffer, Rows};
 
@@ -200,9 +201,7 @@ impl Writers<'_> {
 }
 
 impl Encoder for TableEncoder {
-    type Output = TableRows;
-
-    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> TableRows {
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
         let layout = &*self.0;
         let by_route = layout.routes.routes.iter().map(|_| None).collect();
         let mut writers = Writers { layout, batch, by_route, bad_lines: Vec::new() };
@@ -225,6 +224,6 @@ impl Encoder for TableEncoder {
             }
         };
         let loads = writers.by_route.into_iter().enumerate().filter_map(finish).collect();
-        TableRows { loads, bad_lines: writers.bad_lines }
+        Box::new(TableRows { loads, bad_lines: writers.bad_lines })
     }
 }

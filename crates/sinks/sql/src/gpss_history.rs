@@ -5,7 +5,8 @@ use offtake_core::Partition;
 use offtake_engine::Outcome;
 
 use crate::database::Database;
-use crate::{TableSink, routing};
+use crate::routing;
+use crate::sink::TableSink;
 
 const HASH_DIGITS: usize = 32;
 /// PostgreSQL's limit, to which a longer name is cut.

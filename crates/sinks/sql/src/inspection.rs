@@ -4,10 +4,11 @@ use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, Position, Positions};
 use offtake_engine::Outcome;
 
+use crate::Database;
 use crate::database::Durability;
 use crate::routing::{self, Route};
+use crate::sink::TableSink;
 use crate::unlogged::CrashMarker;
-use crate::{Database, TableSink};
 
 impl<D: Database> TableSink<D> {
     /// Warns of tables whose rows can be lost apart from their positions, and fails if that has happened.

@@ -4,10 +4,12 @@
 
 mod audit;
 mod bad_rows;
+mod config;
 mod creation;
 mod database;
 mod dead_letters;
 mod encoder;
+mod factory;
 mod gpss_history;
 mod inspection;
 mod positions;
@@ -15,6 +17,7 @@ mod postgres;
 mod preview;
 mod replay;
 mod routing;
+mod settings;
 mod shortcut;
 mod sink;
 mod sqlite;
@@ -25,13 +28,9 @@ mod table;
 mod unlogged;
 mod writing;
 
-pub use audit::{Sides, TableAudit, compare};
+pub use audit::{Sides, compare};
 pub use creation::definition;
 pub use database::{Database, Name};
-pub use dead_letters::{Letter, Page};
-pub use encoder::{TableEncoder, TableRows};
-pub use positions::Claimant;
+pub use factory::{POSTGRES, SQLITE};
 pub use postgres::{Postgres, check_postgres_url};
-pub use preview::{PreviewRow, PreviewTable};
-pub use sink::TableSink;
 pub use sqlite::Sqlite;

@@ -2,37 +2,30 @@
 
 use std::sync::Arc;
 
-use offtake_core::{Batch, Mode, Partition, Position};
-use offtake_engine::{BadRecord, Commit, ConnectorError, Outcome};
+use offtake_core::{Batch, Partition, Position};
+use offtake_engine::{BadRecord, ConnectorError, DryRun, Outcome, WriteRequest};
+use offtake_sink::{PreviewRow, PreviewTable};
 
 use crate::bad_rows::{self, Order};
+use crate::creation;
 use crate::database::{Answer, Database, Name, WriteError, run_hook};
 use crate::encoder::{Layout, TableEncoder, TableRows};
 use crate::routing::{self, Found};
+use crate::settings::Mode;
+use crate::sink::TableSink;
 use crate::table::{Absent, RowRef, Table};
 use crate::writing::loads;
-use crate::{TableSink, creation};
-
-pub struct PreviewTable {
-    pub name: String,
-    pub columns: Vec<String>,
-    /// The fields that `evolve` would add columns for.
-    pub new_columns: Vec<String>,
-    pub rows: Vec<PreviewRow>,
-}
-
-pub struct PreviewRow {
-    /// The record's index in its batch.
-    pub record: usize,
-    pub is_delete: bool,
-    /// For each column: `None` if the row leaves it out, and otherwise its text, if it is not NULL.
-    pub cells: Vec<Option<Option<String>>>,
-}
 
 impl<D: Database> TableSink<D> {
-    /// Begins a transaction that [`Self::end_preview`] rolls back. A missing table is stood in for by a temporary one,
-    /// with the columns that `batch` suggests.
-    pub fn begin_preview(&mut self, partitions: &[Partition], batch: &Batch) -> Outcome<TableEncoder> {
+    /// The tables' own constraints are not tried.
+    pub fn preview(&mut self, partitions: &[Partition], records: &mut DryRun) -> Outcome<Vec<PreviewTable>> {
+        let shown = self.rows_in_transaction(partitions, records);
+        self.database.rollback();
+        shown
+    }
+
+    /// Begins the transaction. A missing table is stood in for by a temporary one, with the columns that `batch` suggests.
+    fn begin_preview(&mut self, partitions: &[Partition], batch: &Batch) -> Outcome<TableEncoder> {
         let positions = partitions.iter().map(|partition| (partition.clone(), Position::at(0))).collect();
         self.database.begin("")?;
         // The one kind of hook that is safe to try, and that `init` writes.
@@ -60,13 +53,16 @@ impl<D: Database> TableSink<D> {
         Ok(TableEncoder(self.layout.insert(Arc::new(layout)).clone()))
     }
 
-    /// The rows of a commit of one part. The tables' own constraints are not tried.
-    pub fn preview(&mut self, commit: &Commit<'_, TableRows>) -> Outcome<Vec<PreviewTable>> {
-        tables(&mut self.database, self.layout.as_ref().ok_or(ConnectorError::SchemaChanged)?, commit)
-    }
-
-    pub fn end_preview(&mut self) {
-        self.database.rollback();
+    fn rows_in_transaction(&mut self, partitions: &[Partition], records: &mut DryRun) -> Outcome<Vec<PreviewTable>> {
+        let encoder = self.begin_preview(partitions, records.written())?;
+        loop {
+            let output = records.encode(&encoder);
+            let request = WriteRequest::of(records.written(), output.as_ref()).downcast()?;
+            match tables(&mut self.database, &encoder.0, &request) {
+                Err(ConnectorError::BadRecords(found)) => records.reject(found),
+                shown => return shown,
+            }
+        }
     }
 }
 
@@ -74,7 +70,7 @@ impl<D: Database> TableSink<D> {
 fn tables<D: Database>(
     database: &mut D,
     layout: &Layout,
-    commit: &Commit<'_, TableRows>,
+    commit: &WriteRequest<'_, TableRows>,
 ) -> Outcome<Vec<PreviewTable>> {
     let mut tables = Vec::new();
     for (index, rows) in loads(commit) {
@@ -89,7 +85,7 @@ fn tables<D: Database>(
         };
         let suspects = bad_rows::search(&rows, Order::Kept, attempt)?;
         if !suspects.is_empty() {
-            let describe = |suspect| bad_rows::describe(layout, found, commit.parts, suspect);
+            let describe = |suspect| bad_rows::describe(layout, found, &commit.parts, suspect);
             return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
         }
         let row = |line: &Vec<String>| {

@@ -1,39 +1,67 @@
 //! A table sink's dead letters: listing them, and landing them after all.
 
+use std::ops::RangeInclusive;
+
 use offtake_core::{Batch, FatalError, Partition, Position, Positions};
-use offtake_engine::{Commit, Outcome};
+use offtake_engine::{ConnectorError, Encoder, Outcome, WriteRequest};
+use offtake_sink::{DeadLetterTable, StoredDeadLetter};
 
-use crate::{Database, Letter, Name, Page, TableEncoder, TableRows, TableSink, dead_letters};
+use crate::database::Database;
+use crate::dead_letters::{self, Page};
+use crate::settings::Mode;
+use crate::sink::TableSink;
 
-impl<D: Database> TableSink<D> {
-    /// The pipeline's dead letters, in the order of their records.
-    pub fn letters(&mut self) -> Outcome<Vec<Letter>> {
-        if self.database.exists() { self.with_letters(dead_letters::list) } else { Ok(Vec::new()) }
+pub struct Replay<D> {
+    sink: TableSink<D>,
+    /// The one that was read last.
+    page: Option<Page>,
+}
+
+impl<D> Replay<D> {
+    pub fn new(sink: TableSink<D>) -> Self {
+        Self { sink, page: None }
+    }
+}
+
+impl<D: Database> DeadLetterTable for Replay<D> {
+    fn list(&mut self) -> Outcome<Vec<StoredDeadLetter>> {
+        if self.sink.database.exists() { self.sink.with_letters(dead_letters::list) } else { Ok(Vec::new()) }
     }
 
-    /// The letters of `partition` from one offset to another, and their records.
-    pub fn letter_page(&mut self, partition: &Partition, range: (i64, i64)) -> Outcome<(Page, Batch)> {
-        self.with_letters(|database, name, pipeline| Page::read(database, name, pipeline, partition, range))
+    fn adopt(&mut self, former: &str) -> Outcome {
+        self.sink.adopt_letters(former)
     }
 
-    /// As [`Sink::open`], for the letters of one partition. With `needs_versions`, a delete without one stays a letter.
-    pub fn open_for_replay(&mut self, partition: &Partition, needs_versions: bool) -> Outcome<TableEncoder> {
-        self.lay_out(&Positions::from([(partition.clone(), Position::at(0))]), needs_versions)
+    fn check_replay_is_safe(&self) -> Result<(), FatalError> {
+        let mut targets = self.sink.settings.targets.iter();
+        match targets.find(|target| target.changes.mode != Mode::Insert && target.changes.version.is_none()) {
+            Some(target) => Err(FatalError::usage(format!(
+                "a letter may be older than its row in table {}, and without `version` nothing tells. Set `version`, or pass `--overwrite`",
+                target.name
+            ))),
+            None => Ok(()),
+        }
     }
 
-    /// Commits, and removes the letters of `page` in the same transaction. Fenced if they have changed.
-    pub fn commit_replay(&mut self, commit: &Commit<'_, TableRows>, page: &Page) -> Outcome {
-        self.write(commit, Some(page))
+    fn read_page(
+        &mut self,
+        partition: &Partition,
+        offsets: RangeInclusive<i64>,
+        needs_versions: bool,
+    ) -> Outcome<(Box<dyn Encoder>, Batch)> {
+        let encoder = self.sink.lay_out(&Positions::from([(partition.clone(), Position::at(0))]), needs_versions)?;
+        let range = offsets.into_inner();
+        let (page, batch) = self
+            .sink
+            .with_letters(|database, name, pipeline| Page::read(database, name, pipeline, partition, range))?;
+        self.page = Some(page);
+        Ok((Box::new(encoder), batch))
     }
 
-    pub(crate) fn with_letters<T>(&mut self, work: impl FnOnce(&mut D, &Name, &str) -> Outcome<T>) -> Outcome<T> {
-        self.open_position_table()?;
-        let name = self
-            .dead_letters
-            .clone()
-            .ok_or_else(|| FatalError::usage("this pipeline keeps its dead letters in no table"))?;
-        self.with_positions(|position_table, database| {
-            database.transact(|database| work(database, &name, position_table.pipeline()))
-        })
+    fn commit_page(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        let page = self.page.as_ref().ok_or(ConnectorError::Fenced)?;
+        let request = request.downcast()?;
+        self.sink.write_rows(&request, Some(page))?;
+        self.sink.commit_rows(&request, Some(page))
     }
 }

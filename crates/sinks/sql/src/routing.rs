@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use offtake_core::{FatalError, Partition, Positions, TableName, TargetSettings, Template, TopicSelection};
+use offtake_core::{FatalError, Partition, Positions, TableName, Template, TopicSelection};
 use offtake_engine::Outcome;
 use offtake_formats::{ColumnSet, Kind, Mapping, Naming};
 
 use crate::creation;
 use crate::database::{Database, Name, WriteError};
+use crate::settings::TargetSettings;
 use crate::shortcut::Shortcut;
 use crate::staging::Staging;
 use crate::table::{Column, Quirk, RowRef, Table};

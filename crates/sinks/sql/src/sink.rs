@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use offtake_core::{Positions, TableName, TableSettings, Target, Template, TopicSelection};
-use offtake_engine::{Commit, ConnectorError, Outcome, PositionStore, Sink};
+use offtake_core::{FatalError, Positions, TableName, Target, Template, TopicSelection};
+use offtake_engine::{ConnectorError, Encoder, Outcome, PositionStore, Sink, WriteRequest};
 
 use crate::database::{Database, Name, run_hook};
 use crate::dead_letters::{self, Page};
 use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
 use crate::positions::{Claimant, PositionTable};
 use crate::routing::{self, Routes, fixed_name};
+use crate::settings::TableSettings;
 use crate::stale_letters::StaleLetters;
 use crate::unlogged::CrashMarker;
-use crate::writing::{self, Writing};
+use crate::writing::{self, Writing, Written};
 
 /// While there is nothing to commit.
 const CHECK_MARKER_EVERY: Duration = Duration::from_secs(5);
@@ -35,6 +36,8 @@ pub struct TableSink<D> {
     has_begun: bool,
     /// Batches with rows since `after_batch` last ran.
     unhooked_batches: usize,
+    /// Set between a write and its commit.
+    written: Option<Written>,
 }
 
 impl<D: Database> TableSink<D> {
@@ -58,11 +61,8 @@ impl<D: Database> TableSink<D> {
             layout: None,
             has_begun: false,
             unhooked_batches: 0,
+            written: None,
         }
-    }
-
-    pub fn settings(&self) -> &TableSettings {
-        &self.settings
     }
 
     pub(crate) fn layout_of(&self, positions: &Positions, routes: Routes, needs_versions: bool) -> Layout {
@@ -84,31 +84,54 @@ impl<D: Database> TableSink<D> {
         Ok(TableEncoder(self.layout.insert(layout).clone()))
     }
 
-    pub(crate) fn write(&mut self, commit: &Commit<'_, TableRows>, replayed: Option<&Page>) -> Outcome {
-        let layout = &*self.layout.clone().ok_or(ConnectorError::SchemaChanged)?;
-        let is_hook_due = self.unhooked_batches >= self.settings.hooks.batches_between;
-        let after_batch = &if is_hook_due { self.settings.hooks.after_batch.clone() } else { Vec::new() };
-        let letters = self.dead_letters.clone();
-        let loads = &writing::loads(commit);
-        let stale = &self.stale_letters.clone();
-        self.with_positions(|position_table, database| {
-            Writing {
-                database,
-                position_table,
-                layout,
-                commit,
-                loads,
-                letters: letters.as_ref(),
-                stale,
-                replayed,
-                after_batch,
-            }
-            .run()
-        })?;
-        if loads.values().any(|rows| !rows.is_empty()) {
-            self.unhooked_batches = if is_hook_due { 0 } else { self.unhooked_batches + 1 };
+    /// `replayed` are dead letters that the transaction is to remove.
+    pub(crate) fn write_rows(&mut self, request: &WriteRequest<'_, TableRows>, replayed: Option<&Page>) -> Outcome {
+        self.written = Some(self.with_writing(request, replayed, |writing| writing.write())?);
+        Ok(())
+    }
+
+    /// With the arguments of [`Self::write_rows`].
+    pub(crate) fn commit_rows(&mut self, request: &WriteRequest<'_, TableRows>, replayed: Option<&Page>) -> Outcome {
+        let written = self
+            .written
+            .take()
+            .ok_or_else(|| FatalError::failed("a commit came without a write, which is a fault in Offtake"))?;
+        self.with_writing(request, replayed, |writing| writing.commit(written))?;
+        if writing::has_rows(request) {
+            self.unhooked_batches = if self.is_hook_due() { 0 } else { self.unhooked_batches + 1 };
         }
         Ok(())
+    }
+
+    fn is_hook_due(&self) -> bool {
+        self.unhooked_batches >= self.settings.hooks.batches_between
+    }
+
+    fn with_writing<T>(
+        &mut self,
+        request: &WriteRequest<'_, TableRows>,
+        replayed: Option<&Page>,
+        work: impl FnOnce(&mut Writing<'_, D>) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let layout = &*self.layout.clone().ok_or(ConnectorError::SchemaChanged)?;
+        let after_batch = &if self.is_hook_due() { self.settings.hooks.after_batch.clone() } else { Vec::new() };
+        let letters = self.dead_letters.clone();
+        let stale = &self.stale_letters.clone();
+        self.with_positions(|position_table, database| {
+            let letters = letters.as_ref();
+            work(&mut Writing { database, position_table, layout, request, letters, stale, replayed, after_batch })
+        })
+    }
+
+    pub(crate) fn with_letters<T>(&mut self, work: impl FnOnce(&mut D, &Name, &str) -> Outcome<T>) -> Outcome<T> {
+        self.open_position_table()?;
+        let name = self
+            .dead_letters
+            .clone()
+            .ok_or_else(|| FatalError::usage("this pipeline keeps its dead letters in no table"))?;
+        self.with_positions(|position_table, database| {
+            database.transact(|database| work(database, &name, position_table.pipeline()))
+        })
     }
 
     fn run_alone(&mut self, hook: &str, statements: &[String]) -> Outcome {
@@ -190,9 +213,7 @@ impl<D: Database> TableSink<D> {
 }
 
 impl<D: Database> Sink for TableSink<D> {
-    type Encoder = TableEncoder;
-
-    fn open(&mut self, positions: &Positions) -> Outcome<TableEncoder> {
+    fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
         if !self.has_begun {
             if !self.settings.hooks.before.is_empty() {
                 let (targets, topics) = (&self.settings.targets, &self.topics);
@@ -208,12 +229,21 @@ impl<D: Database> Sink for TableSink<D> {
             self.stale_letters =
                 self.with_letters(|database, name, pipeline| StaleLetters::find(database, name, pipeline, positions))?;
         }
-        Ok(encoder)
+        Ok(Box::new(encoder))
     }
 
-    fn commit(&mut self, commit: &Commit<'_, TableRows>) -> Outcome {
+    fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
         self.check_crash_marker(Duration::ZERO)?;
-        self.write(commit, None)
+        self.write_rows(&request.downcast()?, None)
+    }
+
+    fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        self.commit_rows(&request.downcast()?, None)
+    }
+
+    fn abort(&mut self) {
+        self.written = None;
+        self.database.rollback();
     }
 
     fn tick(&mut self) -> Outcome {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use offtake_core::{Partition, Positions};
-use offtake_engine::{Commit, Outcome};
+use offtake_engine::{Outcome, WriteRequest};
 
 use crate::database::{Database, Name};
 use crate::dead_letters::rows_between;
@@ -35,7 +35,7 @@ impl StaleLetters {
         database: &mut D,
         name: &Name,
         pipeline: &str,
-        commit: &Commit<'_, TableRows>,
+        commit: &WriteRequest<'_, TableRows>,
     ) -> Outcome {
         if self.0.is_empty() {
             return Ok(());

@@ -5,7 +5,8 @@ use offtake_engine::{Catalog, ConnectorError, Outcome, PositionStore, Saved};
 
 use crate::database::{Database, WriteError};
 use crate::positions::PositionTable;
-use crate::{TableSink, dead_letters, routing};
+use crate::sink::TableSink;
+use crate::{dead_letters, routing};
 
 impl<D: Database> TableSink<D> {
     /// Runs `look` in a transaction, unless that would create the database.

@@ -1,9 +1,9 @@
 //! One commit: rows, dead letters, history and positions in one transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use offtake_core::{OffsetRange, Record};
-use offtake_engine::{BadRecord, Commit, ConnectorError, DeadLetter, Outcome, fail_point};
+use offtake_engine::{BadRecord, ConnectorError, DeadLetter, Outcome, WriteRequest, fail_point};
 use offtake_formats::Fields;
 
 use crate::bad_rows::{self, Order};
@@ -19,7 +19,7 @@ use crate::table::RowRef;
 /// The rows of a commit, by route.
 pub type Loads<'a> = BTreeMap<usize, Vec<RowRef<'a>>>;
 
-pub fn loads<'a>(commit: &Commit<'a, TableRows>) -> Loads<'a> {
+pub fn loads<'a>(commit: &WriteRequest<'a, TableRows>) -> Loads<'a> {
     let mut loads = Loads::new();
     for (index, part) in commit.parts.iter().enumerate() {
         for load in &part.output.loads {
@@ -29,12 +29,30 @@ pub fn loads<'a>(commit: &Commit<'a, TableRows>) -> Loads<'a> {
     loads
 }
 
+/// The routes that a write goes to, in order.
+fn routes(request: &WriteRequest<'_, TableRows>) -> BTreeSet<usize> {
+    request.parts.iter().flat_map(|part| &part.output.loads).map(|load| load.route).collect()
+}
+
+pub fn has_rows(request: &WriteRequest<'_, TableRows>) -> bool {
+    request.parts.iter().flat_map(|part| &part.output.loads).any(|load| load.rows.refs(0).next().is_some())
+}
+
+/// Where a write has left the transaction.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Written {
+    /// An earlier try has taken effect, so there is no transaction.
+    AlreadyCommitted,
+    Whole,
+    /// The database refused the rows together, and took them in pieces.
+    InPieces,
+}
+
 pub struct Writing<'a, D> {
     pub database: &'a mut D,
     pub position_table: &'a mut PositionTable,
     pub layout: &'a Layout,
-    pub commit: &'a Commit<'a, TableRows>,
-    pub loads: &'a Loads<'a>,
+    pub request: &'a WriteRequest<'a, TableRows>,
     pub letters: Option<&'a Name>,
     pub stale: &'a StaleLetters,
     /// The dead letters that this commit replays, and so removes.
@@ -43,32 +61,52 @@ pub struct Writing<'a, D> {
 }
 
 impl<'a, D: Database> Writing<'a, D> {
-    pub fn run(&mut self) -> Outcome {
+    /// Begins the transaction, and writes the rows.
+    pub fn write(&mut self) -> Outcome<Written> {
         self.reshape()?;
-        match self.write() {
-            Ok(()) => Ok(()),
-            Err(WriteError::Data(error)) => self.sort_out(&error),
+        self.write_whole().or_else(|error| self.recover(error))
+    }
+
+    /// Adds the dead letters and the positions, and commits.
+    pub fn commit(&mut self, mut written: Written) -> Outcome {
+        // A deferred constraint refuses rows only now.
+        if written == Written::Whole {
+            let Err(error) = self.finish() else { return Ok(()) };
+            written = self.recover(error)?;
+        }
+        if written == Written::AlreadyCommitted {
+            return Ok(());
+        }
+        self.finish().map_err(|error| match error {
+            WriteError::Data(error) => refused_as_a_whole(&error),
+            WriteError::Other(error) => error,
+        })
+    }
+
+    fn recover(&mut self, error: WriteError) -> Outcome<Written> {
+        match error {
+            WriteError::Data(error) => self.sort_out(&error),
             // A column that is gone fails the statement before the shape is compared.
-            Err(WriteError::Other(ConnectorError::Retry(why))) if self.has_schema_changed() => {
+            WriteError::Other(ConnectorError::Retry(why)) if self.has_schema_changed() => {
                 tracing::debug!("a table has changed: {why}");
                 Err(ConnectorError::SchemaChanged)
             }
-            Err(WriteError::Other(error)) => Err(error),
+            WriteError::Other(error) => Err(error),
         }
     }
 
     /// In the order of the sink's targets, so that a table can refer to one before it.
-    fn tables(&self) -> Vec<(&'a Found, &'a [RowRef<'a>])> {
+    fn tables(&self) -> Vec<(&'a Found, Vec<RowRef<'a>>)> {
         let routes = &self.layout.routes.routes;
-        let mut loads: Vec<_> = self.loads.iter().map(|(route, rows)| (&routes[*route], rows.as_slice())).collect();
+        let mut loads: Vec<_> = loads(self.request).into_iter().map(|(route, rows)| (&routes[route], rows)).collect();
         loads.sort_by_key(|(route, _)| route.target);
         loads.into_iter().filter_map(|(route, rows)| Some((route.found.as_ref()?, rows))).collect()
     }
 
     /// Creates tables and adds columns, after which the records have to be encoded again.
     fn reshape(&mut self) -> Outcome {
-        let (parts, mut has_schema_changed) = (self.commit.parts, false);
-        for &index in self.loads.keys() {
+        let (parts, mut has_schema_changed) = (&self.request.parts, false);
+        for index in routes(self.request) {
             let route = &self.layout.routes.routes[index];
             let settings = self.layout.settings(route);
             match (&route.found, settings.max_columns) {
@@ -94,34 +132,34 @@ impl<'a, D: Database> Writing<'a, D> {
 
     /// Returns false if an earlier try has taken effect.
     fn begin(&mut self) -> Outcome<bool> {
-        if !self.position_table.begin(self.database, self.commit.ranges)? {
+        if !self.position_table.begin(self.database, self.request.ranges)? {
             self.database.rollback();
             return Ok(false);
         }
         self.replayed.map_or(Ok(()), |page| page.remove(self.database)).map(|()| true)
     }
 
-    fn write(&mut self) -> Result<(), WriteError> {
-        if self.begin()? {
-            for (found, rows) in self.tables() {
-                found.write(self.database, rows, false)?;
-            }
-            self.finish()?;
+    fn write_whole(&mut self) -> Result<Written, WriteError> {
+        if !self.begin()? {
+            return Ok(Written::AlreadyCommitted);
         }
-        Ok(())
+        for (found, rows) in self.tables() {
+            found.write(self.database, &rows, false)?;
+        }
+        Ok(Written::Whole)
     }
 
     fn finish(&mut self) -> Result<(), WriteError> {
         if let Some(name) = self.letters {
-            self.stale.remove(self.database, name, self.position_table.pipeline(), self.commit)?;
-            if !self.commit.dead_letters.is_empty() {
+            self.stale.remove(self.database, name, self.position_table.pipeline(), self.request)?;
+            if !self.request.dead_letters.is_empty() {
                 dead_letters::write(self.database, name, self.position_table.pipeline(), &self.letters_of_lines())?;
             }
         }
         // The writes have locked the tables, so the shape found now is the one that took the rows.
-        self.check_shapes(self.commit.ranges)?;
+        self.check_shapes(self.request.ranges)?;
         // Last, so that not even a hook that commits can part the rows from their positions.
-        if self.loads.values().any(|rows| !rows.is_empty()) {
+        if has_rows(self.request) {
             self.after_batch.iter().try_for_each(|sql| self.database.run_after_batch("`sink.after_batch`", sql))?;
         }
         fail_point::reach("in-transaction");
@@ -130,18 +168,19 @@ impl<'a, D: Database> Writing<'a, D> {
 
     /// The commit's letters, without the lines that land. A replay would double those.
     fn letters_of_lines(&self) -> Vec<DeadLetter<'a>> {
-        let remains = self.commit.parts.iter().flat_map(|part| &part.output.bad_lines);
+        let remains = self.request.parts.iter().flat_map(|part| &part.output.bad_lines);
         let remains: BTreeMap<_, _> = remains.map(|(meta, lines)| ((meta.slot, meta.offset), &lines[..])).collect();
         let narrow = |letter: &DeadLetter<'a>| {
             let lines = remains.get(&(letter.record.meta.slot, letter.record.meta.offset)).copied();
             DeadLetter { record: Record { value: lines.or(letter.record.value), ..letter.record }, ..*letter }
         };
-        self.commit.dead_letters.iter().map(narrow).collect()
+        self.request.dead_letters.iter().map(narrow).collect()
     }
 
     /// Makes `moves` in the same round trip.
     fn check_shapes(&mut self, ranges: &[OffsetRange]) -> Outcome {
-        let routes = self.loads.keys().map(|route| &self.layout.routes.routes[*route]);
+        let routes = routes(self.request);
+        let routes = routes.iter().map(|route| &self.layout.routes.routes[*route]);
         let queries: String = routes.clone().map(|route| self.database.shape_query(&route.name) + ";").collect();
         let expected = routes.flat_map(|route| route.found.iter().flat_map(|found| &found.table.shape));
         if self.position_table.make(self.database, ranges, &queries)?.iter().eq(expected) {
@@ -159,15 +198,12 @@ impl<'a, D: Database> Writing<'a, D> {
     }
 
     /// Finds the records that the database refused the batch for.
-    fn sort_out(&mut self, error: &DataError) -> Outcome {
-        let refused = |why: &str| {
-            ConnectorError::Retry(format!("the database refuses the batch, but no single record of it: {why}"))
-        };
+    fn sort_out(&mut self, error: &DataError) -> Outcome<Written> {
         let has_staging = self.tables().iter().any(|(found, _)| found.staging.is_some());
         for order in [Some(Order::Any), has_staging.then_some(Order::Kept)].into_iter().flatten() {
             self.database.rollback();
             if !self.begin()? {
-                return Ok(());
+                return Ok(Written::AlreadyCommitted);
             }
             self.database.run("SAVEPOINT trials")?;
             let found = self.search(order)?;
@@ -176,15 +212,12 @@ impl<'a, D: Database> Writing<'a, D> {
             }
         }
         if !has_staging {
-            return Err(refused(&error.message));
+            return Err(refused_as_a_whole(error));
         }
         // Only the net change was refused, as when two rows swap a unique value. The pieces are in, and stay. The
         // savepoint proves that nothing ended the transaction between them.
         self.database.run("RELEASE trials")?;
-        self.finish().map_err(|refusal| match refusal {
-            WriteError::Data(error) => refused(&error.message),
-            WriteError::Other(error) => error,
-        })
+        Ok(Written::InPieces)
     }
 
     fn search(&mut self, order: Order) -> Outcome<Vec<BadRecord>> {
@@ -199,7 +232,7 @@ impl<'a, D: Database> Writing<'a, D> {
                     found.table.name, error.message
                 )));
             }
-            let suspects = bad_rows::search(rows, order, attempt)?;
+            let suspects = bad_rows::search(&rows, order, attempt)?;
             if suspects.iter().any(|(_, error)| error.blame == Blame::RowUnlessSequence) {
                 self.database.check_sequences(&found.table.name)?;
             }
@@ -207,10 +240,14 @@ impl<'a, D: Database> Writing<'a, D> {
             if !suspects.is_empty() {
                 return Ok(suspects
                     .into_iter()
-                    .map(|suspect| bad_rows::describe(self.layout, found, self.commit.parts, suspect))
+                    .map(|suspect| bad_rows::describe(self.layout, found, &self.request.parts, suspect))
                     .collect());
             }
         }
         Ok(Vec::new())
     }
+}
+
+fn refused_as_a_whole(error: &DataError) -> ConnectorError {
+    ConnectorError::Retry(format!("the database refuses the batch, but no single record of it: {}", error.message))
 }

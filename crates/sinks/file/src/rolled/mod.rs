@@ -12,14 +12,15 @@ use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
 use offtake_core::text::{file_name, printable};
-use offtake_core::{Encoding, FatalError, FileSettings, OffsetRange, Piece, Roll, Target, now_ms};
+use offtake_core::{FatalError, OffsetRange, Piece, Target, now_ms};
 use offtake_engine::{Outcome, PositionStore, fail_point};
 use offtake_local::{Checkpoint, disk};
 use serde::{Deserialize, Serialize};
 
-use crate::Writer;
 use crate::encoder::Lines;
 use crate::readback::{Manifest, Readback};
+use crate::settings::{Encoding, FileSettings, Roll};
+use crate::sink::Writer;
 
 /// Past this many unfinished files, as in a backlog under `{date}`, the oldest is rolled early.
 const MAX_OPEN_FILES: usize = 1024;
@@ -66,6 +67,8 @@ pub struct Rolled {
     has_saved: bool,
     /// `None` until the folder has been recovered, and again after any step that failed.
     state: Option<State>,
+    /// Takes the place of `state` between a write and its commit.
+    uncommitted: Option<State>,
 }
 
 impl Rolled {
@@ -93,6 +96,7 @@ impl Rolled {
             lock: None,
             has_saved: false,
             state: None,
+            uncommitted: None,
         }
     }
 
@@ -106,6 +110,7 @@ impl Rolled {
             lock: None,
             has_saved: false,
             state: None,
+            uncommitted: None,
             ..*self
         }
     }
@@ -246,7 +251,7 @@ impl Rolled {
         now_ms().abs_diff(file.opened_at_ms) >= self.roll.every.as_millis() as u64
     }
 
-    fn commit(&mut self, mut state: State) -> Outcome {
+    fn save_checkpoint(&mut self, mut state: State) -> Outcome {
         let surplus = state.files.len().saturating_sub(MAX_OPEN_FILES);
         for (index, file) in state.files.iter_mut().enumerate() {
             file.sealed |= index < surplus || self.is_due(file);
@@ -296,7 +301,7 @@ impl Writer for Rolled {
         self.publish()
     }
 
-    /// What this seals is published by the next tick, whose failure then cannot be taken for the commit's.
+    /// Appends to the hidden files, past the lengths that the checkpoint records.
     fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, ranges: &[OffsetRange]) -> Outcome {
         let mut state = self.take_state()?;
         if !self.own_file(CHECKPOINT).exists() {
@@ -304,16 +309,31 @@ impl Writer for Rolled {
         }
         if !state.checkpoint.has_made(ranges) {
             let last_number = state.last_number;
-            lines
-                .iter()
-                .try_for_each(|(folder, lines)| self.append(&mut state, folder, lines))
-                .map_err(disk::error_at(&self.root))?;
+            for (folder, lines) in lines {
+                self.append(&mut state, folder, lines).map_err(disk::error_at(&self.root))?;
+            }
             if state.last_number > last_number {
                 disk::sync_folder(&self.root).map_err(disk::error_at(&self.root))?;
             }
+        }
+        self.uncommitted = Some(state);
+        Ok(())
+    }
+
+    /// What this seals is published by the next tick, whose failure then cannot be taken for the commit's.
+    fn commit(&mut self, ranges: &[OffsetRange]) -> Outcome {
+        let written = self.uncommitted.take();
+        let mut state =
+            written.ok_or_else(|| FatalError::failed("a commit came without a write, which is a fault in Offtake"))?;
+        if !state.checkpoint.has_made(ranges) {
             state.checkpoint.apply(ranges);
         }
-        self.commit(state)
+        self.save_checkpoint(state)
+    }
+
+    /// The next step finds no state, and so recovers the folder.
+    fn abort(&mut self) {
+        self.uncommitted = None;
     }
 
     fn positions(&mut self) -> Option<&mut dyn PositionStore> {
@@ -323,7 +343,7 @@ impl Writer for Rolled {
     fn tick(&mut self) -> Outcome {
         if self.state.as_ref().is_none_or(|state| state.files.iter().any(|file| !file.sealed && self.is_due(file))) {
             let state = self.take_state()?;
-            self.commit(state)?;
+            self.save_checkpoint(state)?;
         }
         self.publish()
     }
@@ -334,7 +354,7 @@ impl Writer for Rolled {
         }
         let mut state = self.take_state()?;
         state.files.iter_mut().for_each(|file| file.sealed = true);
-        self.commit(state)?;
+        self.save_checkpoint(state)?;
         self.publish()
     }
 }

@@ -12,7 +12,7 @@ use offtake_engine::{Catalog, OtherName, OtherTarget, Outcome, PositionStore, Sa
 use offtake_local::disk;
 
 use super::{CHECKPOINT, OWN_PREFIX, Rolled, State};
-use crate::Writer;
+use crate::sink::Writer;
 
 /// The key and the number in a published file's name.
 fn published_as(name: &str) -> Option<(&str, u64)> {
@@ -140,7 +140,7 @@ impl PositionStore for Rolled {
             return Err(other.failure(&self.pipeline).into());
         }
         let claimed = state.checkpoint.claim(&self.target.to_string(), seeds, mine);
-        self.commit(state).map(|()| claimed)
+        self.save_checkpoint(state).map(|()| claimed)
     }
 
     fn save(&mut self, ranges: &[OffsetRange]) -> Outcome {
@@ -151,7 +151,7 @@ impl PositionStore for Rolled {
         let mut state = self.state_for_reset()?;
         state.checkpoint.retarget(&self.target.to_string());
         state.checkpoint.apply(ranges);
-        self.commit(state)
+        self.save_checkpoint(state)
     }
 
     /// Saving the new checkpoint is the one step that counts. Until the old one is gone, this can be done again.
@@ -166,7 +166,7 @@ impl PositionStore for Rolled {
         state.checkpoint.adopt(&old_state.checkpoint, &self.target.to_string());
         state.last_number = state.last_number.max(old_state.last_number);
         state.former_keys.extend(old_state.former_keys.into_iter().chain([old.key.clone()]));
-        self.commit(state)?;
+        self.save_checkpoint(state)?;
         disk::remove(&old.own_file(CHECKPOINT))
     }
 

@@ -8,21 +8,24 @@ mod shadow;
 
 use std::sync::Arc;
 
-use offtake_core::{Findings, Mode, Positions};
-use offtake_engine::{BadRecord, Commit, ConnectorError, Outcome, Sink};
+use offtake_core::{Findings, Partition, Positions};
+use offtake_engine::{BadRecord, ConnectorError, Encoder, Outcome, WriteRequest};
+use offtake_sink::{StoredDeadLetter, Verifier};
 
 pub use self::difference::{Sides, compare};
 use self::shadow::Shadow;
 use crate::bad_rows::{self, Order};
 use crate::database::{Database, WriteError};
 use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
+use crate::settings::Mode;
+use crate::sink::TableSink;
 use crate::table::RowRef;
-use crate::{Letter, TableSink, dead_letters, routing, writing};
+use crate::{dead_letters, routing, writing};
 
 pub struct TableAudit<D> {
     sink: TableSink<D>,
     /// As of the snapshot. Empty unless the sink keeps them.
-    pub positions: Positions,
+    positions: Positions,
     layout: Option<Arc<Layout>>,
     /// By route.
     shadows: Vec<Option<Shadow>>,
@@ -36,9 +39,15 @@ impl<D: Database> TableAudit<D> {
         })?;
         Ok(Self { sink, positions, layout: None, shadows: Vec::new() })
     }
+}
+
+impl<D: Database> Verifier for TableAudit<D> {
+    fn snapshot(&self) -> Option<&Positions> {
+        Some(&self.positions)
+    }
 
     /// As of the snapshot, if they are in this database.
-    pub fn letters(&mut self) -> Outcome<Option<Vec<Letter>>> {
+    fn dead_letters(&mut self) -> Outcome<Option<Vec<StoredDeadLetter>>> {
         let name = self.sink.dead_letters.clone();
         name.map(|name| {
             self.sink.with_positions(|position_table, database| {
@@ -48,8 +57,7 @@ impl<D: Database> TableAudit<D> {
         .transpose()
     }
 
-    /// Returns how many rows `where` left out.
-    pub fn compare(mut self, findings: &mut Findings) -> Outcome<u64> {
+    fn compare(&mut self, _partitions: &[Partition], findings: &mut Findings) -> Outcome<u64> {
         let routes = self
             .layout
             .iter()
@@ -65,14 +73,10 @@ impl<D: Database> TableAudit<D> {
         database.rollback();
         filtered
     }
-}
 
-impl<D: Database> Sink for TableAudit<D> {
-    type Encoder = TableEncoder;
-
-    fn open(&mut self, positions: &Positions) -> Outcome<TableEncoder> {
+    fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
         if let Some(layout) = &self.layout {
-            return Ok(TableEncoder(layout.clone()));
+            return Ok(Box::new(TableEncoder(layout.clone())));
         }
         let TableSink { database, settings, topics, .. } = &mut self.sink;
         let mut routes = routing::find(database, &settings.targets, topics, positions, false)?;
@@ -88,10 +92,11 @@ impl<D: Database> Sink for TableAudit<D> {
         if layout.bad_lines == BadLines::SetAside {
             layout.bad_lines = BadLines::PassOver;
         }
-        Ok(TableEncoder(self.layout.insert(Arc::new(layout)).clone()))
+        Ok(Box::new(TableEncoder(self.layout.insert(Arc::new(layout)).clone())))
     }
 
-    fn commit(&mut self, commit: &Commit<'_, TableRows>) -> Outcome {
+    fn expect(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        let commit = &request.downcast::<TableRows>()?;
         let (layout, database) = (self.layout.as_ref().ok_or(ConnectorError::SchemaChanged)?, &mut self.sink.database);
         let loads = writing::loads(commit);
         database.run("SAVEPOINT batch")?;
@@ -105,7 +110,7 @@ impl<D: Database> Sink for TableAudit<D> {
             let suspects = bad_rows::search(rows, Order::Kept, attempt)?;
             if !suspects.is_empty() {
                 database.run("ROLLBACK TO batch; RELEASE batch")?;
-                let describe = |suspect| bad_rows::describe(layout, found, commit.parts, suspect);
+                let describe = |suspect| bad_rows::describe(layout, found, &commit.parts, suspect);
                 return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
             }
         }

@@ -8,6 +8,7 @@ use super::difference::{self, Sides};
 use super::rivals::Rivals;
 use crate::database::{Database, Name, WriteError, quoted};
 use crate::routing::Found;
+use crate::settings::{Fill, Mode, TargetSettings};
 use crate::staging::find_column;
 use crate::table::{RowRef, Table};
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use offtake_core::text::printable;
 use offtake_core::{FatalError, OffsetRange, Partition, Position, Positions, Target, set_key};
-use offtake_engine::{ConnectorError, Outcome};
+use offtake_engine::{CommitState, ConnectorError, Outcome};
 
 use crate::database::{Answer, Database, Features, Name};
 
@@ -299,18 +299,15 @@ impl PositionTable {
 
     fn is_due(&self, saved: Answer, ranges: &[OffsetRange]) -> Outcome<bool> {
         let locked = self.parse(saved)?;
-        let all_at = |offset: fn(&OffsetRange) -> i64| {
-            ranges.iter().all(|step| {
-                locked.get(&step.partition).is_some_and(|saved| {
-                    saved.position.offset == offset(step) && self.owners.get(&step.partition) == Some(&saved.owner)
-                })
-            })
+        let still_claimed = |partition: &Partition| {
+            let saved = locked.get(partition)?;
+            (self.owners.get(partition) == Some(&saved.owner)).then_some(saved.position.offset)
         };
         // `scripts/campaign --sabotage` breaks these arms one at a time.
-        match (all_at(|step| step.from), all_at(|step| step.to.offset)) {
-            (true, _) => Ok(true),
-            (false, true) => Ok(false),
-            (false, false) => Err(ConnectorError::Fenced),
+        match CommitState::of(ranges, still_claimed) {
+            CommitState::Pending => Ok(true),
+            CommitState::Applied => Ok(false),
+            CommitState::Fenced => Err(ConnectorError::Fenced),
         }
     }
 

@@ -10,10 +10,11 @@ mod tests;
 
 use std::cell::Cell;
 
-use offtake_core::{Changes, Fill, Mode, Reading, Step};
+use offtake_core::{Reading, Step};
 use offtake_formats::{Kind, Mapping, Paths, Picker, Row, Value};
 
 use self::expression::{Base, Pick, Type};
+use crate::settings::{Changes, Fill, Mode};
 use crate::staging::Slots;
 use crate::table::{Absent, Column, RowBuffer, Rows, Table, Wire};
 

@@ -10,6 +10,7 @@ use crate::bad_rows::{self, Order};
 use crate::database::{Database, Name};
 use crate::encoder::{BadLines, Layout, TableEncoder};
 use crate::routing::{Found, Route, Routes};
+use crate::settings::{Changes, Fill, TargetSettings};
 use crate::table::RowRef;
 
 /// JSON values, with white space between them.
@@ -102,7 +103,15 @@ fn compare(database: &mut Postgres, input: (&str, &[&str]), expression: &str, co
     let [quick, slow] = [("quick", false), ("slow", true)].map(|(table, is_staged)| {
         database.run(&format!("CREATE TABLE {table} (id int, v {column})")).unwrap();
         let encoder = encoder(database, table, &settings(input, expression), is_staged);
-        let encode = |batch: &Batch| encoder.encode(batch, &mut EncodeStats::default()).loads.remove(0).rows;
+        let encode = |batch: &Batch| {
+            encoder
+                .encode(batch, &mut EncodeStats::default())
+                .downcast::<crate::encoder::TableRows>()
+                .unwrap()
+                .loads
+                .remove(0)
+                .rows
+        };
         batches.retain(|batch| is_staged || encode(batch).refs(0).any(|row| row.is_by_shortcut()));
         let encoded: Vec<_> = batches.iter().map(encode).collect();
         let rows: Vec<_> = encoded.iter().enumerate().flat_map(|(part, rows)| rows.refs(part)).collect();

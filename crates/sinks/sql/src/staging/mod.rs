@@ -10,7 +10,7 @@ mod statements;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use offtake_core::{ColumnSource, Debezium, Mode, Reading, TargetSettings};
+use offtake_core::{ColumnSource, Debezium, Reading};
 use offtake_engine::Outcome;
 use offtake_formats::debezium::{Placeholders, plain_text};
 use offtake_formats::{Mapping, Row, Value};
@@ -19,6 +19,7 @@ use self::presence::Presences;
 pub use self::slots::{Slots, find_column};
 use self::statements::{Relations, Statements};
 use crate::database::{Answer, Database, Function, Name, WriteError};
+use crate::settings::{Mode, TargetSettings};
 use crate::table::{Absent, Quirk, RowBuffer, RowRef, Table};
 
 /// Set in a row that deletes, and otherwise NULL.

@@ -1,11 +1,12 @@
 //! What each column and input is for, with the settings checked against the table.
 
+use offtake_core::FatalError;
 use offtake_core::text::{excerpt, printable};
-use offtake_core::{Changes, FatalError, Fill, Mode};
 use offtake_formats::Naming;
 
 use super::DELETED;
 use crate::database::{Details, quoted};
+use crate::settings::{Changes, Fill, Mode};
 use crate::table::Table;
 
 /// A column of the table, or an input.

@@ -3,12 +3,11 @@
 //! Raw rows are evaluated, reduced to one net row for each key, and applied as sets. Where a row's fate depends on the
 //! row that the one before it left, they are first dealt into rounds, which are applied one after another.
 
-use offtake_core::Mode;
-
 use super::presence::{Presence, Presences};
 use super::slots::{Slot, Slots};
 use super::{DELETED, FILLED, ORDER, ROUND};
 use crate::database::Features;
+use crate::settings::Mode;
 
 /// The quoted names of the tables involved.
 pub struct Relations {

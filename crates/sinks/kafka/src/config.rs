@@ -1,8 +1,9 @@
-//! `sink.kind: kafka`, and dead letters in a topic.
+//! The keys of the Kafka sink.
 
+use offtake_config::sink_keys::{Item, Section, brokers, property, refuse_property, template};
 use offtake_core::*;
 
-use crate::reader::{Item, Section};
+use crate::settings::{Kept, TopicSettings};
 
 pub(crate) const KEYS: [&str; 7] = ["brokers", "topic", "partitioner", "keyless", "keep", "compression", "properties"];
 
@@ -15,10 +16,7 @@ pub(crate) fn read(section: &Section<'_>, source: Option<&SourceSettings>) -> Op
     let mut producer = match (section.get("brokers"), source.filter(|source| source.is_kafka())) {
         (None, Some(source)) => ProducerSettings::beside(source),
         _ => ProducerSettings {
-            brokers: section
-                .require("brokers", "[localhost:9092]")
-                .and_then(crate::source::brokers)
-                .unwrap_or_default(),
+            brokers: section.require("brokers", "[localhost:9092]").and_then(brokers).unwrap_or_default(),
             properties: Default::default(),
         },
     };
@@ -28,18 +26,16 @@ pub(crate) fn read(section: &Section<'_>, source: Option<&SourceSettings>) -> Op
     producer.properties.extend(codec.map(|codec| ("compression.codec".to_owned(), Secret(codec.into()))));
     let entries = section.read("properties", Item::entries).unwrap_or_default();
     producer.properties.extend(
-        entries.iter().filter_map(|(name, item)| {
-            Some(((*name).to_owned(), crate::source::property(item, name, item.any_text()?)))
-        }),
+        entries.iter().filter_map(|(name, item)| Some(((*name).to_owned(), property(item, name, item.any_text()?)))),
     );
     for (name, item) in entries.iter().filter(|(name, _)| producer.properties.contains_key(*name)) {
-        if let Err(why) = (item.reader.environment.check_producer_property)(&producer, name) {
-            crate::source::refuse_property(item, &why);
+        if let Err(why) = offtake_kafka::check_producer_property(&producer, name) {
+            refuse_property(item, &why);
         }
     }
 
     let item = section.require("topic", "orders-copy")?;
-    let topic = crate::sink::template(item, &item.text()?, &topics, false)?;
+    let topic = template(item, &item.text()?, &topics, false)?;
     if !is_legal_topic_name(&topic.render(|_| "t".into())) {
         return item.invalid("a topic's name", TOPIC_NAME_RULE);
     }
@@ -75,28 +71,4 @@ pub(crate) fn read(section: &Section<'_>, source: Option<&SourceSettings>) -> Op
         scatters_keyless: scatters_keyless.unwrap_or(false),
         kept: Kept { key, headers, timestamp },
     })
-}
-
-pub(crate) fn dead_letters(
-    item: &Item<'_>,
-    source: Option<&SourceSettings>,
-    sink: Option<&SinkSettings>,
-) -> Option<DeadLetters> {
-    let name =
-        item.parsed("a topic's name", "`orders-dead`", |name| is_legal_topic_name(name).then(|| name.to_owned()))?;
-    let source = source?;
-    let is_at_source = match sink? {
-        SinkSettings::Kafka(sink) => sink.producer.is_at(&source.brokers),
-        _ if !source.is_kafka() => {
-            return item.fault("this pipeline has no Kafka to keep dead letters in", "use `path`");
-        }
-        _ => true,
-    };
-    if is_at_source && source.topics.has_topic(&name) {
-        return item.fault(
-            "the pipeline would read its own dead letters, for ever",
-            "choose a topic that `source.topics` does not match",
-        );
-    }
-    Some(DeadLetters::Topic(name))
 }

@@ -1,6 +1,6 @@
 //! What a table sink does with its rows.
 
-use crate::{Keyword, RowSettings, TableName};
+use offtake_core::{Keyword, RowSettings, TableName};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableSettings {

@@ -1,23 +1,35 @@
 //! `sink` or `sinks`, with each one's `filter` and templates, and `message`, which says what those see.
 
 use offtake_core::*;
+use offtake_sink::OutputKind;
 
 use crate::format::Formats;
+use crate::plan::{SinkPlan, Sinks};
 use crate::reader::{Item, Section};
+use crate::sink::SinkKind;
 use crate::{filter, sink};
 
 const MAX_SINKS: usize = 256;
 
-pub(crate) fn read(pipeline: &Section<'_>, formats: &Formats, source: Option<&SourceSettings>) -> Option<SinkSettings> {
+pub(crate) fn read(
+    pipeline: &Section<'_>,
+    kinds: &[SinkKind],
+    formats: &Formats,
+    source: Option<&SourceSettings>,
+) -> Option<Sinks> {
     let message = message(pipeline, formats);
     let Some(list) = pipeline.get("sinks") else {
         let item = pipeline.require("sink", "{kind: postgres, url: \"postgres://localhost/shop\", table: orders}")?;
-        let shape = shape(item, &message)?;
-        return if shape.is_plain() {
-            sink::read(item, formats, source)
-        } else {
-            branch(item, shape, formats, source).map(|branch| SinkSettings::Several(vec![branch]))
-        };
+        let transform = transform(item, &message)?;
+        if !transform.is_plain() {
+            return Some(Sinks::List(vec![in_list(item, transform, kinds, formats, source)?]));
+        }
+        let factory = sink::read(item, kinds, formats, source)?;
+        return Some(Sinks::Single(Box::new(SinkPlan {
+            factory,
+            id: id(item),
+            transform: TransformSettings::default(),
+        })));
     };
     if let Some(item) = pipeline.get("sink") {
         item.error("`sink` cannot stand beside `sinks`", "move it into the list");
@@ -28,53 +40,51 @@ pub(crate) fn read(pipeline: &Section<'_>, formats: &Formats, source: Option<&So
             "write it like `[{kind: stdout}, {kind: file, path: out.log}]`",
         );
     }
-    let branches: Vec<_> =
-        list.list().iter().map(|item| branch(item, shape(item, &message)?, formats, source)).collect();
-    branches.into_iter().collect::<Option<_>>().map(SinkSettings::Several)
+    // All are read before any is missed, so that the faults of each are found.
+    let sinks: Vec<_> =
+        list.list().iter().map(|item| in_list(item, transform(item, &message)?, kinds, formats, source)).collect();
+    sinks.into_iter().collect::<Option<_>>().map(Sinks::List)
 }
 
-fn branch(
+fn in_list(
     item: &Item<'_>,
-    shape: TransformSettings,
+    transform: TransformSettings,
+    kinds: &[SinkKind],
     formats: &Formats,
     source: Option<&SourceSettings>,
-) -> Option<Branch> {
-    let is_rendered = shape.template.is_some();
-    match sink::read(item, &if is_rendered { formats.after_steps() } else { formats.clone() }, source)? {
-        SinkSettings::Several(_) => item.fault("a sink that discards has no use among others", "remove it"),
-        SinkSettings::Kafka(_) if !is_rendered && formats.value.is_some_and(|format| format != Format::Raw) => item
-            .fault(
-                "here a topic gets values as they are, and `format` would not apply",
-                "add `process: [{jq: .}]`, which decodes them for all sinks",
-            ),
-        sink => Some(Branch { sink, id: id(item), shape }),
+) -> Option<SinkPlan> {
+    let formats = if transform.template.is_some() { formats.after_steps() } else { formats.clone() };
+    let factory = sink::read(item, kinds, &formats, source)?;
+    let capabilities = factory.capabilities();
+    if capabilities.output == OutputKind::Discarded {
+        return item.fault("a sink that discards has no use among others", "remove it");
     }
+    if capabilities.takes_raw_values && formats.value.is_some_and(|format| format != Format::Raw) {
+        return item.fault(
+            "here a topic gets values as they are, and `format` would not apply",
+            "add `process: [{jq: .}]`, which decodes them for all sinks",
+        );
+    }
+    Some(SinkPlan { factory, id: id(item), transform })
 }
 
-pub(crate) fn id(sink: &Item<'_>) -> Option<String> {
+fn id(sink: &Item<'_>) -> Option<String> {
     crate::pipeline::name(&sink.entries()?.into_iter().find(|(key, _)| *key == "id")?.1)
 }
 
 /// Exactly once, each sink has positions of its own, and something must tell them from those of the others.
-pub(crate) fn check_ids(pipeline: &Section<'_>, sinks: &SinkSettings, delivery: Delivery) {
-    let (SinkSettings::Several(branches), Some(list)) = (sinks, pipeline.get("sinks")) else { return };
-    let is_in_same_place = |one: &SinkSettings, other: &SinkSettings| match (one, other) {
-        (SinkSettings::Postgres { url, .. }, SinkSettings::Postgres { url: other, .. }) => url == other,
-        (SinkSettings::Sqlite { path, .. }, SinkSettings::Sqlite { path: other, .. }) => path == other,
-        (SinkSettings::Kafka(sink), SinkSettings::Kafka(other)) => sink.producer.is_at(&other.producer.brokers),
-        (SinkSettings::File(_), SinkSettings::File(_)) => true,
-        _ => false,
-    };
-    for (index, (branch, item)) in branches.iter().zip(list.list()).enumerate() {
-        let (name, mut earlier) =
-            (branch.sink.default_id(), branches[..index].iter().filter(|other| other.id == branch.id));
-        match &branch.id {
+pub(crate) fn check_ids(pipeline: &Section<'_>, sinks: &Sinks, delivery: Delivery) {
+    let Some(list) = pipeline.get("sinks") else { return };
+    for (index, (sink, item)) in sinks.all().iter().zip(list.list()).enumerate() {
+        let name = sink.factory.default_id();
+        let mut earlier = sinks.all()[..index].iter().filter(|other| other.id == sink.id);
+        match &sink.id {
             Some(id) if earlier.next().is_some() => {
                 item.error(format!("two sinks have the id `{id}`"), "give each its own")
             }
             None if delivery == Delivery::ExactlyOnce
                 && earlier
-                    .any(|other| other.sink.default_id() == name && is_in_same_place(&other.sink, &branch.sink)) =>
+                    .any(|other| other.factory.default_id() == name && other.factory.has_store_of(&*sink.factory)) =>
             {
                 item.error(
                     format!("two sinks write to {name} in the same place, so nothing tells their positions apart"),
@@ -87,7 +97,7 @@ pub(crate) fn check_ids(pipeline: &Section<'_>, sinks: &SinkSettings, delivery: 
 }
 
 /// A path template's fixed folder, and the rest.
-pub(crate) fn split_path(path: &str) -> (&str, &str) {
+pub fn split_path(path: &str) -> (&str, &str) {
     let fixed = &path[..path.find('$').unwrap_or(path.len())];
     path.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1))
 }
@@ -108,7 +118,7 @@ fn zone(item: &Item<'_>) -> Option<String> {
 }
 
 /// Which of these keys a sink may have is for the sink to say.
-fn shape(sink: &Item<'_>, message: &MessageSettings) -> Option<TransformSettings> {
+fn transform(sink: &Item<'_>, message: &MessageSettings) -> Option<TransformSettings> {
     let entries = sink.entries()?;
     let get = |key: &str| entries.iter().find(|(known, _)| *known == key).map(|(_, item)| item);
     let time =

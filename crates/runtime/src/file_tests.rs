@@ -1,8 +1,10 @@
+//! The pipeline file as a whole, with every kind of sink.
+
 use std::path::Path;
 
-use offtake_core::*;
+use offtake_config::{Environment, Loaded, Plan};
 
-use crate::{Environment, Loaded};
+use crate::sink_kinds::SINK_KINDS;
 
 const SOURCE: &str = "source: {kind: kafka, brokers: [localhost:9092], topics: [orders]}";
 const POSTGRES: &str = "sink: {kind: postgres, url: \"postgres://localhost/shop\", table: orders}";
@@ -10,15 +12,13 @@ const POSTGRES: &str = "sink: {kind: postgres, url: \"postgres://localhost/shop\
 fn read(text: &str) -> Loaded {
     let environment = Environment {
         variable: &|name| (name == "SECRET").then(|| "hunter2: ${NOT} [yaml".to_owned()),
-        check_source_property: &|_, _| Ok(()),
-        check_postgres_url: &|_| Ok(()),
-        check_producer_property: &|_, _| Ok(()),
+        sink_kinds: SINK_KINDS,
         check_jq: &|_| Ok(()),
         load_schema: |_, _, _| Err("there is no such file".into()),
         check_broker_value: &|_| Ok(()),
         data_dir: None,
     };
-    let loaded = crate::parse(text, Path::new("/etc/offtake/p.yaml"), &environment);
+    let loaded = offtake_config::parse(text, Path::new("/etc/offtake/p.yaml"), &environment);
     assert_eq!(
         loaded.plans.is_empty(),
         loaded.diagnostics.iter().any(|found| found.severity == crate::Severity::Error),
@@ -59,11 +59,12 @@ fn all_faults_come_at_once_with_lines_and_remedies() {
 
 #[test]
 fn variables_are_filled_in_as_text_and_never_shown() {
-    let filled = plan(&format!(
-        "name: \"${{UNSET:-o}}$${{x}}\"\n{SOURCE}\nsink: {{kind: postgres, url: \"${{SECRET}}\", table: t}}"
-    ));
+    let filled = plan(
+        "name: \"${UNSET:-o}$${x}\"\nsource: {brokers: b:1, topics: t, properties: {sasl.password: \"${SECRET}\"}}\n\
+         sink: {kind: postgres, url: \"password='${SECRET}'\", table: t}",
+    );
     assert_eq!(filled.name, "o${x}");
-    assert!(matches!(&filled.sink, SinkSettings::Postgres { url, .. } if url.0 == "hunter2: ${NOT} [yaml"));
+    assert_eq!(filled.source.properties["sasl.password"].0, "hunter2: ${NOT} [yaml");
     assert!(!format!("{filled:?}").contains("hunter2"));
     let faults = rendered(
         "name: ${UNSET}\nworkers: ${SECRET}\nsink: {kind: postgres, url: 'postgres://me:hunter2@db/x', tabel: t}\n\
@@ -121,9 +122,11 @@ fn paths_and_table_names_keep_odd_characters() {
         "name: o\n{SOURCE}\nsink:\n  kind: postgres\n  table: 'a b.\"x.\"\"{{topic}}'\n  columns: {{c: '.a[0].\"b.c\"[\"]\"]'}}"
     );
     assert!(rendered(&text).contains("`schema.table`"));
-    let SinkSettings::Postgres { table, .. } = plan(&text.replace("{topic}", "{topic}\"")).sink else { panic!() };
-    assert_eq!(table.targets[0].name.to_string(), "a b.x.\"{topic}");
-    assert_eq!(table.targets[0].rows.columns[0].source.to_string(), ".a[0].\"b.c\".\"]\"");
+    let sinks = plan(&text.replace("{topic}", "{topic}\"")).sinks;
+    assert_eq!(sinks.all()[0].factory.default_id(), "a b.x.\"{topic}");
+    let steps = offtake_config::parse_path(".a[0].\"b.c\"[\"]\"]").unwrap();
+    assert!(format!("{sinks:?}").contains(&format!("{steps:?}")));
+    assert_eq!(offtake_core::ColumnSource::Path(steps).to_string(), ".a[0].\"b.c\".\"]\"");
 }
 
 #[test]

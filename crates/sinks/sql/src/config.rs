@@ -1,11 +1,11 @@
 //! The keys of a table sink: its targets, how rows change them, and hooks.
 
+use offtake_config::sink_keys::{
+    Formats, Item, Section, column_expression, column_rule, columns, names, on_tombstone_without_deletes, table_name,
+};
 use offtake_core::*;
 
-use crate::columns;
-use crate::format::{Formats, names};
-use crate::reader::{Item, Section};
-use crate::sink::table_name;
+use crate::settings::{Changes, Fill, Hooks, Mode, TableSettings, TargetSettings};
 
 /// Those of one target, which stand in `sink` itself or in each entry of `tables`. The last two stand only in `sink`.
 pub(crate) const TARGET_KEYS: [&str; 18] = [
@@ -107,9 +107,11 @@ fn target(
     });
     let is_unsure = mode.is_none() && section.get("mode").is_some();
     let mode = mode.unwrap_or(if debezium.is_some() || is_unsure { Mode::Upsert } else { Mode::Insert });
-    let mut rules = section.read("columns", |item| columns::read(item, formats.value, true)).unwrap_or_default();
+    let mut rules = section.read("columns", |item| columns(item, formats.value, true)).unwrap_or_default();
     let changes = changes(section, mode, &mut rules);
-    let on_tombstone = section.read("on_tombstone", |item| on_tombstone(item, mode));
+    let on_tombstone = section.read("on_tombstone", |item| {
+        if mode == Mode::Insert { on_tombstone_without_deletes(item) } else { item.word() }
+    });
     let rows = RowSettings {
         format: formats.value.or(debezium.as_ref().map(|_| Format::Json)),
         decoding: Decoding { debezium, ..formats.decoding.clone() },
@@ -123,16 +125,6 @@ fn target(
     };
     let max_columns = section.read("evolve", |item| evolve(item, formats.value));
     Some(TargetSettings { name: table_name(section.require("table", "orders")?, topics)?, rows, changes, max_columns })
-}
-
-pub(crate) fn on_tombstone(item: &Item<'_>, mode: Mode) -> Option<OnTombstone> {
-    match item.word()? {
-        OnTombstone::Delete if mode == Mode::Insert => item.fault(
-            "a tombstone can delete only from a table under `mode: upsert` or `update`",
-            "use `skip` or `reject`",
-        ),
-        choice => Some(choice),
-    }
 }
 
 /// Adds the rules of `inputs` to `rules`.
@@ -152,7 +144,7 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
     let mut computed = Vec::new();
     if entries(section.get("columns")) {
         for (column, item) in section.read("columns", Item::entries).unwrap_or_default() {
-            let Some(sql) = columns::expression(&item) else { continue };
+            let Some(sql) = column_expression(&item) else { continue };
             item.section(&["sql"]);
             computed.extend(sql.text().map(|sql| (column.to_owned(), sql)));
         }
@@ -171,7 +163,7 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
     let mut inputs = Vec::new();
     for (name, item) in section.read("inputs", Item::entries).unwrap_or_default() {
         let declared = if item.is_map() {
-            rules.extend(columns::rule(name, &item, &["type"]));
+            rules.extend(column_rule(name, &item, &["type"]));
             let declared = item.entries().into_iter().flatten().find(|(key, _)| *key == "type");
             declared
                 .map(|(_, declared)| declared)

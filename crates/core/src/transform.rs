@@ -1,13 +1,6 @@
-//! A sink with what chooses and shapes its records: filters and templates.
+//! What chooses and rewrites a sink's records: filters and templates.
 
-use crate::{Keyword, OnBadCast, OnTombstone, SinkSettings, TopicSettings};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Branch {
-    pub sink: SinkSettings,
-    pub id: Option<String>,
-    pub shape: TransformSettings,
-}
+use crate::{Keyword, OnBadCast};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TransformSettings {
@@ -30,49 +23,6 @@ impl TransformSettings {
             && self.template.is_none()
             && self.key_template.is_none()
             && self.path_template.is_none()
-    }
-}
-
-impl SinkSettings {
-    /// This sink, or each of several.
-    pub fn leaves(&self) -> Vec<&Self> {
-        match self {
-            Self::Several(branches) => branches.iter().map(|branch| &branch.sink).collect(),
-            single => vec![single],
-        }
-    }
-
-    pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
-        match self {
-            Self::Several(branches) => branches.iter_mut().map(|branch| &mut branch.sink).collect(),
-            single => vec![single],
-        }
-    }
-
-    /// What a sink is called where it has no `id`: its table, topic or path.
-    pub fn default_id(&self) -> String {
-        match self {
-            Self::Postgres { table, .. } | Self::Sqlite { table, .. } => table.names(),
-            Self::File(file) => file.path().display().to_string(),
-            Self::Kafka(sink) => sink.topic.to_string(),
-            Self::Stdout(_) => "stdout".into(),
-            Self::Several(_) => "nothing".into(),
-        }
-    }
-
-    /// Whether a tombstone deletes a row.
-    pub fn applies_tombstones(&self) -> bool {
-        self.leaves().into_iter().any(|sink| match sink {
-            Self::Postgres { table, .. } | Self::Sqlite { table, .. } => {
-                table.targets.iter().any(|target| target.rows.on_tombstone == OnTombstone::Delete)
-            }
-            _ => false,
-        })
-    }
-
-    /// Those of [`Self::leaves`] that are topics.
-    pub fn topics(&self) -> impl Iterator<Item = &TopicSettings> {
-        self.leaves().into_iter().filter_map(|sink| if let Self::Kafka(sink) = sink { Some(sink) } else { None })
     }
 }
 

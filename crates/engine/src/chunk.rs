@@ -1,11 +1,12 @@
-//! A chunk on its way to the sink: as it was read, as the steps left it, and encoded.
+//! A chunk is the piece of a batch that one worker handles. This is its way to the sink: as it was read, as the steps left it, and encoded.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use offtake_core::{Batch, CauseCode, Processed, RecordError};
+use offtake_core::{Batch, CauseCode, ErrorPolicy, OnError, Processed, Record, RecordError};
 use parking_lot::RwLock;
 
-use crate::{EncodeStats, Encoder};
+use crate::{EncodeStats, Encoder, Output, Part};
 
 /// A record lands with all of its outputs, or is rejected with all of them.
 #[derive(Default)]
@@ -27,51 +28,55 @@ impl Records {
         self.processed.as_ref().map_or(&self.raw, |processed| &processed.batch)
     }
 
-    /// `index` is into [`Self::written`]. Returns whether other outputs fall with it.
-    pub fn reject(&mut self, index: usize, error: RecordError) -> bool {
-        self.reject_raw(self.processed.as_ref().map_or(index, |processed| processed.origins[index]), error) > 1
+    /// The index into `raw` of the record that an output came from.
+    pub fn origin(&self, output: usize) -> usize {
+        self.processed.as_ref().map_or(output, |processed| processed.origins[output])
     }
 
-    /// As [`Self::reject`], for an output that the target has refused.
+    /// The indexes into [`Self::written`] of what the steps made of a record.
+    fn outputs(&self, index: usize) -> Range<usize> {
+        let Some(Processed { origins, .. }) = &self.processed else { return index..index + 1 };
+        origins.partition_point(|&origin| origin < index)..origins.partition_point(|&origin| origin <= index)
+    }
+
+    /// Rejects a record of `raw`, with all of its outputs.
+    pub fn reject(&mut self, index: usize, error: RecordError) {
+        let outputs = self.outputs(index);
+        if let Some(processed) = &mut self.processed {
+            // Only the error of the record as it was read is ever shown.
+            outputs.for_each(|output| processed.batch.reject(output, RecordError::new(CauseCode::Step, "")));
+        }
+        self.raw.reject(index, error);
+    }
+
+    /// As [`Self::reject`], for a record that the target has refused.
     pub fn refuse(&mut self, index: usize, error: RecordError) {
-        self.refuse_raw(self.processed.as_ref().map_or(index, |processed| processed.origins[index]), error);
-    }
-
-    /// As [`Self::refuse`], where `index` is into `raw`.
-    pub fn refuse_raw(&mut self, index: usize, error: RecordError) {
         self.raw.mark_refused(index);
-        self.reject_raw(index, error);
+        self.reject(index, error);
     }
 
-    /// Returns how many outputs the record has.
-    fn reject_raw(&mut self, index: usize, error: RecordError) -> usize {
-        self.raw.reject(index, error.clone());
-        let Some(Processed { batch, origins, .. }) = &mut self.processed else { return 1 };
-        let outputs =
-            origins.partition_point(|&origin| origin < index)..origins.partition_point(|&origin| origin <= index);
-        outputs.map(|output| batch.reject(output, RecordError::new(CauseCode::Step, ""))).count()
-    }
-
-    /// Takes back the sink's rejections, for when it has changed shape. Those of the steps stand.
+    /// Takes back the sink's rejections, for when its schema has changed. Those of the steps stand.
     pub fn clear_rejections(&mut self) {
         self.raw.clear_rejections();
         let Some(processed) = &mut self.processed else { return };
         processed.batch.clear_rejections();
         for (index, error) in processed.rejects.clone() {
-            self.reject_raw(index, error);
+            self.reject(index, error);
         }
     }
 
     /// Goes round again if a rejected output takes others, already encoded, with it.
-    pub fn encode<E: Encoder>(&mut self, encoder: &E) -> (E::Output, EncodeStats) {
+    pub fn encode(&mut self, encoder: &dyn Encoder) -> (Box<Output>, EncodeStats) {
         loop {
             let mut stats = EncodeStats::default();
             let output = encoder.encode(self.written(), &mut stats);
-            let mut is_widened = false;
-            for (index, error) in stats.rejects.drain(..) {
-                is_widened |= self.reject(index, error);
+            let mut takes_others = false;
+            for (rejected, error) in stats.rejects.drain(..) {
+                let index = self.origin(rejected);
+                takes_others |= self.outputs(index).len() > 1;
+                self.reject(index, error);
             }
-            if !is_widened {
+            if !takes_others {
                 return (output, stats);
             }
         }
@@ -123,7 +128,7 @@ impl Records {
     fn progress(&self) -> Vec<ChunkProgress> {
         fn of(progress: &mut Vec<ChunkProgress>, slot: u32) -> &mut ChunkProgress {
             let slot = slot as usize;
-            let index = progress.binary_search_by_key(&slot, |reach| reach.slot).unwrap_or_else(|index| {
+            let index = progress.binary_search_by_key(&slot, |entry| entry.slot).unwrap_or_else(|index| {
                 progress.insert(index, ChunkProgress { slot, ..ChunkProgress::default() });
                 index
             });
@@ -131,14 +136,16 @@ impl Records {
         }
         let mut progress = Vec::new();
         for (slot, offset, leader_epoch) in self.raw.next_offsets() {
-            let reach = of(&mut progress, slot);
-            if offset > reach.offset {
-                (reach.offset, reach.leader_epoch) = (offset, leader_epoch);
+            let entry = of(&mut progress, slot);
+            if offset > entry.offset {
+                entry.offset = offset;
+                entry.leader_epoch = leader_epoch;
             }
         }
         for meta in self.raw.metadata() {
-            let reach = of(&mut progress, meta.slot);
-            (reach.records, reach.timestamp_ms) = (reach.records + 1, meta.timestamp_ms);
+            let entry = of(&mut progress, meta.slot);
+            entry.records += 1;
+            entry.timestamp_ms = meta.timestamp_ms;
         }
         self.raw.bad_records().for_each(|(record, _)| of(&mut progress, record.meta.slot).bad_records += 1);
         for record in self.written().good_records().filter(|record| record.value.is_some()) {
@@ -148,45 +155,74 @@ impl Records {
     }
 }
 
-pub(crate) struct Encoded<E: Encoder> {
+/// A chunk that is ready for the sink.
+pub(crate) struct EncodedChunk {
     pub records: Records,
     pub progress: Vec<ChunkProgress>,
-    pub output: E::Output,
+    pub output: Box<Output>,
     pub stats: EncodeStats,
-    pub encoder: Arc<E>,
+    /// The one that made `output`.
+    pub encoder: Arc<dyn Encoder>,
 }
 
-impl<E: Encoder> Encoded<E> {
-    pub fn new(mut records: Records, encoder: Arc<E>) -> Self {
+impl EncodedChunk {
+    pub fn new(mut records: Records, encoder: Arc<dyn Encoder>) -> Self {
         let (output, stats) = records.encode(encoder.as_ref());
         Self { progress: records.progress(), records, output, stats, encoder }
+    }
+
+    /// How many records were read.
+    pub fn len(&self) -> usize {
+        self.records.raw.len()
+    }
+
+    pub fn as_part(&self) -> Part<'_> {
+        Part { batch: self.records.written(), output: self.output.as_ref() }
     }
 
     /// As [`Records::split_off`].
     pub fn split_off(&mut self, length: usize) -> Self {
         let rest = Self::new(self.records.split_off(length), self.encoder.clone());
-        self.encode_again(self.encoder.clone());
+        self.encode_again();
         rest
     }
 
-    pub fn encode_again(&mut self, encoder: Arc<E>) {
-        *self = Self::new(std::mem::take(&mut self.records), encoder);
+    /// For when its records or its encoder have changed.
+    pub fn encode_again(&mut self) {
+        *self = Self::new(std::mem::take(&mut self.records), self.encoder.clone());
     }
 }
 
-/// The encoder in force, which the committer replaces when the target changes shape.
-pub(crate) struct CurrentEncoder<E>(RwLock<Arc<E>>);
+pub(crate) struct RejectedRecord<'a> {
+    pub record: Record<'a>,
+    pub error: &'a RecordError,
+    /// Or else it is skipped.
+    pub is_dead_letter: bool,
+}
 
-impl<E> CurrentEncoder<E> {
-    pub fn new(encoder: E) -> Self {
-        Self(RwLock::new(Arc::new(encoder)))
+/// The bad records of `chunks`, in order.
+pub(crate) fn bad_records(chunks: &[EncodedChunk], policy: ErrorPolicy) -> impl Iterator<Item = RejectedRecord<'_>> {
+    chunks.iter().map(|chunk| &chunk.records.raw).flat_map(move |batch| {
+        batch.bad_records().map(move |(record, error)| {
+            let is_dead_letter = policy.action(batch.is_refused(record.index)) == OnError::DeadLetter;
+            RejectedRecord { record, error, is_dead_letter }
+        })
+    })
+}
+
+/// The encoder in force, which the committer replaces when the target's schema changes.
+pub(crate) struct CurrentEncoder(RwLock<Arc<dyn Encoder>>);
+
+impl CurrentEncoder {
+    pub fn new(encoder: Box<dyn Encoder>) -> Self {
+        Self(RwLock::new(encoder.into()))
     }
 
-    pub fn get(&self) -> Arc<E> {
+    pub fn get(&self) -> Arc<dyn Encoder> {
         self.0.read().clone()
     }
 
-    pub fn replace(&self, encoder: E) {
-        *self.0.write() = Arc::new(encoder);
+    pub fn replace(&self, encoder: Box<dyn Encoder>) {
+        *self.0.write() = encoder.into();
     }
 }

@@ -1,0 +1,135 @@
+//! The one contract between the engine and every sink.
+
+use std::any::Any;
+
+use offtake_core::{Batch, FatalError, OffsetRange, Partition, Positions, Record, RecordError};
+
+use crate::{Outcome, PositionStore};
+
+/// Where records go.
+///
+/// A session calls [`Self::open`], then [`Self::write`] and [`Self::commit`] in turns, and at its end [`Self::abort`].
+/// All that is written between two commits is one *transaction*.
+///
+/// - **Order.** The records of a partition are given in the order of their offsets, and must land in that order.
+/// - **All or nothing.** A sink that keeps positions makes a transaction's output, dead letters and positions durable
+///   together. Until then, no reader sees any of them.
+/// - **Fencing.** It commits only if each position is still at its range's `from`, under the claim that this instance
+///   made. Otherwise it answers `Fenced`.
+/// - **Repeats.** After `OutcomeUnknown`, the same write and commit come again. If the first try has taken effect, they
+///   succeed without writing. [`crate::CommitState`] tells these cases apart.
+/// - **Errors.** After any error the engine calls `abort`, so the whole transaction is gone. It then writes the
+///   records again, or reads them again if it has released them.
+///
+/// A sink that keeps no positions, such as stdout, need only keep the order, and have its output durable when `commit`
+/// returns. The engine then saves positions elsewhere, and delivery is at least once.
+pub trait Sink: Send {
+    /// Gets ready to write the records of these partitions, whose index in `positions` is a record's `slot`. It is
+    /// called again after `SchemaChanged`, and never within a transaction.
+    fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>>;
+
+    /// Adds records and dead letters to the transaction, which it begins if there is none.
+    fn write(&mut self, request: &WriteRequest<'_>) -> Outcome;
+
+    /// Asked after each write, and several times a second while a transaction is open.
+    ///
+    /// While it says no, the engine releases what was written and goes on, so a transaction can be larger than memory.
+    /// The engine may commit earlier all the same, as at the end of a session.
+    fn is_commit_due(&self) -> bool {
+        true
+    }
+
+    /// Makes the transaction durable, with `request.ranges` as the new positions.
+    ///
+    /// `request` is that of the last write, so that a sink which is refused only now can name the records. If the
+    /// engine has released those, it has only the ranges.
+    fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome;
+
+    /// Drops the transaction, if there is one. It is also how a sink hears that its partitions may be gone.
+    fn abort(&mut self);
+
+    /// The stores whose positions [`Self::commit`] moves: none, one, or one for each of several sinks.
+    fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
+        Vec::new()
+    }
+
+    /// Does periodic work. Called several times a second.
+    fn tick(&mut self) -> Outcome {
+        Ok(())
+    }
+
+    /// Finishes up when the run ends.
+    fn close(&mut self) -> Outcome {
+        Ok(())
+    }
+}
+
+/// Turns records into what a sink writes. The workers share one, and call it side by side.
+///
+/// It has no effect outside its result, since a batch may be encoded several times, or never be written.
+pub trait Encoder: Send + Sync {
+    /// Encodes the batch's good records, in order. Those that cannot be go into `stats.rejects`, and not into the output.
+    fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output>;
+}
+
+/// What an encoder makes of a batch. The engine only carries it to the sink, which knows its type.
+pub type Output = dyn Any + Send;
+
+/// What encoding a batch came to, besides its output.
+#[derive(Debug, Default)]
+pub struct EncodeStats {
+    pub rows: u64,
+    pub tombstones: u64,
+    pub unknown_fields: u64,
+    /// Records that cannot be encoded, by index.
+    pub rejects: Vec<(usize, RecordError)>,
+}
+
+/// A batch, and what the sink's encoder made of it.
+pub struct Part<'a, O: ?Sized = Output> {
+    pub batch: &'a Batch,
+    pub output: &'a O,
+}
+
+/// A bad record that is to be kept.
+#[derive(Clone, Copy)]
+pub struct DeadLetter<'a> {
+    pub partition: &'a Partition,
+    pub record: Record<'a>,
+    pub error: &'a RecordError,
+}
+
+/// What a sink is given to write.
+pub struct WriteRequest<'a, O: ?Sized = Output> {
+    /// In reading order.
+    pub parts: Vec<Part<'a, O>>,
+    /// Empty unless the sink keeps the dead letters.
+    pub dead_letters: &'a [DeadLetter<'a>],
+    /// How far the transaction reaches with this write, sorted by partition. Empty unless the sink keeps the positions.
+    pub ranges: &'a [OffsetRange],
+}
+
+impl<'a> WriteRequest<'a> {
+    /// One batch, without dead letters or positions.
+    pub fn of(batch: &'a Batch, output: &'a Output) -> Self {
+        Self { parts: vec![Part { batch, output }], dead_letters: &[], ranges: &[] }
+    }
+
+    /// The same, with the outputs as the type `O` that the sink's encoder makes.
+    pub fn downcast<O: Any>(&self) -> Outcome<WriteRequest<'a, O>> {
+        let mut parts = Vec::with_capacity(self.parts.len());
+        for part in &self.parts {
+            let output = part.output.downcast_ref().ok_or_else(|| {
+                FatalError::failed("a sink was given another encoder's output, which is a fault in Offtake")
+            })?;
+            parts.push(Part { batch: part.batch, output });
+        }
+        Ok(WriteRequest { parts, dead_letters: self.dead_letters, ranges: self.ranges })
+    }
+}
+
+/// Keeps dead letters outside the sink's transaction, as in a file or a topic.
+pub trait DeadLetterQueue: Send {
+    /// The letters are durable when this returns. It comes before the commit, so after a crash they may come again.
+    fn keep(&mut self, letters: &[DeadLetter<'_>]) -> Outcome;
+}

@@ -1,0 +1,12 @@
+//! Every kind of sink. A new one is a module like `discard`, and a line here.
+
+use offtake_config::SinkKind;
+
+pub(crate) const SINK_KINDS: &[SinkKind] = &[
+    offtake_sql_sink::POSTGRES,
+    offtake_sql_sink::SQLITE,
+    offtake_file_sink::FILE,
+    offtake_file_sink::STDOUT,
+    offtake_kafka_sink::KAFKA,
+    crate::discard::DISCARD,
+];

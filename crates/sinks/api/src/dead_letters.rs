@@ -1,0 +1,44 @@
+//! Dead letters that a sink keeps itself, so that they can be listed and replayed exactly once.
+
+use std::ops::RangeInclusive;
+
+use offtake_core::{Batch, FatalError, Partition};
+use offtake_engine::{Encoder, Outcome, WriteRequest};
+
+/// A dead letter without its record.
+pub struct StoredDeadLetter {
+    pub partition: Partition,
+    pub offset: i64,
+    /// Of its key and value.
+    pub bytes: usize,
+    /// The start of it.
+    pub error: String,
+}
+
+/// One pipeline's dead letters in the sink's database.
+///
+/// They are replayed a page at a time. A page's letters are removed in the transaction that lands their rows, so a
+/// letter lands once, however many replays run and wherever they are cut off.
+pub trait DeadLetterTable {
+    /// In the order of their records.
+    fn list(&mut self) -> Outcome<Vec<StoredDeadLetter>>;
+
+    /// Gives the pipeline the letters of its `former` name. Doing so twice is harmless.
+    fn adopt(&mut self, former: &str) -> Outcome;
+
+    /// Fails if a replay could put an old record over a newer row.
+    fn check_replay_is_safe(&self) -> Result<(), FatalError>;
+
+    /// The encoder and the records, in slot 0, of the letters at these offsets. With `needs_versions`, a delete without a
+    /// version stays a letter.
+    fn read_page(
+        &mut self,
+        partition: &Partition,
+        offsets: RangeInclusive<i64>,
+        needs_versions: bool,
+    ) -> Outcome<(Box<dyn Encoder>, Batch)>;
+
+    /// Lands the rows, and replaces the letters of the page that was read last by those of `request`. It answers
+    /// `Fenced` if they have changed since.
+    fn commit_page(&mut self, request: &WriteRequest<'_>) -> Outcome;
+}
