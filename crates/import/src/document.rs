@@ -3,46 +3,36 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use crate::report::Place;
+use crate::span::{Span, Spanned};
 
 #[derive(Clone)]
-pub struct Value {
-    content: Content,
-    origin: Option<Place>,
+pub struct DocumentValue {
+    content: DocumentContent,
+    span: Option<Span>,
 }
 
 #[derive(Clone)]
-enum Content {
+enum DocumentContent {
     Text(String),
-    List(Vec<Value>),
+    List(Vec<DocumentValue>),
     Map(Map),
 }
 
 #[derive(Clone)]
-struct Field {
+struct MapEntry {
     key: String,
-    value: Value,
+    value: DocumentValue,
     comment: Option<&'static str>,
 }
 
 #[derive(Clone, Default)]
-pub struct Map(Vec<Field>);
-
-/// A value, and where it was read.
-#[derive(Clone, Debug)]
-pub struct Placed<T>(pub T, pub Place);
-
-impl<T> Placed<T> {
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Placed<U> {
-        Placed(change(self.0), self.1)
-    }
-}
+pub struct Map(Vec<MapEntry>);
 
 macro_rules! shown_as_text {
     ($($type:ty),+) => {$(
-        impl From<$type> for Value {
+        impl From<$type> for DocumentValue {
             fn from(value: $type) -> Self {
-                Self { content: Content::Text(value.to_string()), origin: None }
+                Self { content: DocumentContent::Text(value.to_string()), span: None }
             }
         }
     )+};
@@ -50,50 +40,50 @@ macro_rules! shown_as_text {
 
 shown_as_text!(&str, String, bool, u64);
 
-impl From<PathBuf> for Value {
+impl From<PathBuf> for DocumentValue {
     fn from(path: PathBuf) -> Self {
         path.display().to_string().into()
     }
 }
 
-impl From<Map> for Value {
+impl From<Map> for DocumentValue {
     fn from(map: Map) -> Self {
-        Self { content: Content::Map(map), origin: None }
+        Self { content: DocumentContent::Map(map), span: None }
     }
 }
 
-impl<T: Into<Value>> From<Vec<T>> for Value {
+impl<T: Into<DocumentValue>> From<Vec<T>> for DocumentValue {
     fn from(list: Vec<T>) -> Self {
-        Self { content: Content::List(list.into_iter().map(Into::into).collect()), origin: None }
+        Self { content: DocumentContent::List(list.into_iter().map(Into::into).collect()), span: None }
     }
 }
 
-impl<T: Into<Value>> From<Placed<T>> for Value {
-    fn from(Placed(value, origin): Placed<T>) -> Self {
-        Self { origin: Some(origin), ..value.into() }
+impl<T: Into<DocumentValue>> From<Spanned<T>> for DocumentValue {
+    fn from(Spanned { value, span }: Spanned<T>) -> Self {
+        Self { span: Some(span), ..value.into() }
     }
 }
 
 impl Map {
-    pub fn of(key: &str, value: impl Into<Value>) -> Self {
+    pub fn of(key: &str, value: impl Into<DocumentValue>) -> Self {
         Self::default().with(key, value)
     }
 
     /// A key that is set again keeps its place.
-    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        let field = Field { key: key.to_owned(), value: value.into(), comment: None };
+    pub fn set(&mut self, key: &str, value: impl Into<DocumentValue>) {
+        let field = MapEntry { key: key.to_owned(), value: value.into(), comment: None };
         match self.0.iter_mut().find(|known| known.key == key) {
             Some(known) => *known = field,
             None => self.0.push(field),
         }
     }
 
-    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+    pub fn with(mut self, key: &str, value: impl Into<DocumentValue>) -> Self {
         self.set(key, value);
         self
     }
 
-    pub fn with_some(self, key: &str, value: Option<impl Into<Value>>) -> Self {
+    pub fn with_some(self, key: &str, value: Option<impl Into<DocumentValue>>) -> Self {
         match value {
             Some(value) => self.with(key, value),
             None => self,
@@ -116,65 +106,66 @@ impl Map {
     }
 
     /// One pipeline stands at the top of its file.
-    pub fn of_pipelines(mut pipelines: Vec<Placed<Self>>) -> Self {
+    pub fn of_pipelines(mut pipelines: Vec<Spanned<Self>>) -> Self {
         match pipelines.pop_if(|_| true) {
-            Some(Placed(mut only, origin)) if pipelines.is_empty() => {
-                only.0.iter_mut().for_each(|field| field.value.origin = field.value.origin.or(Some(origin)));
+            Some(Spanned { value: mut only, span }) if pipelines.is_empty() => {
+                only.0.iter_mut().for_each(|field| field.value.span = field.value.span.or(Some(span)));
                 only
             }
             last => Self::of("pipelines", pipelines.into_iter().chain(last).collect::<Vec<_>>()),
         }
     }
 
-    /// The YAML, and the origin of each of its lines.
-    pub fn render(&self) -> (String, Vec<Place>) {
-        let mut writer = Writer::default();
-        writer.fields(self, "", 0, Place::default());
-        (writer.text, writer.origins)
+    pub fn render(&self) -> RenderedDocument {
+        let mut rendered = RenderedDocument::default();
+        rendered.fields(self, "", 0, Span::default());
+        rendered
     }
 }
 
 #[derive(Default)]
-struct Writer {
-    text: String,
-    origins: Vec<Place>,
+pub struct RenderedDocument {
+    /// YAML.
+    pub text: String,
+    /// For each line of `text`, what it came from.
+    pub line_spans: Vec<Span>,
 }
 
-impl Writer {
-    fn line(&mut self, indent: usize, dash: &str, line: &str, origin: Place) {
+impl RenderedDocument {
+    fn line(&mut self, indent: usize, dash: &str, line: &str, span: Span) {
         let _ = writeln!(self.text, "{dash:>indent$}{line}");
-        self.origins.push(origin);
+        self.line_spans.push(span);
     }
 
     /// `dash` ends the indent of the first key.
-    fn fields(&mut self, map: &Map, mut dash: &str, indent: usize, origin: Place) {
-        for Field { key, value, comment } in &map.0 {
-            let origin = value.origin.unwrap_or(origin);
-            comment.iter().for_each(|comment| self.line(indent, "", &format!("# {comment}"), origin));
+    fn fields(&mut self, map: &Map, mut dash: &str, indent: usize, span: Span) {
+        for MapEntry { key, value, comment } in &map.0 {
+            let span = value.span.unwrap_or(span);
+            comment.iter().for_each(|comment| self.line(indent, "", &format!("# {comment}"), span));
             let (key, dash) = (scalar(key), std::mem::take(&mut dash));
             match inline(value) {
-                Some(text) => self.line(indent, dash, &format!("{key}: {text}"), origin),
+                Some(text) => self.line(indent, dash, &format!("{key}: {text}"), span),
                 None => {
-                    self.line(indent, dash, &format!("{key}:"), origin);
-                    self.below(value, indent + 2, origin);
+                    self.line(indent, dash, &format!("{key}:"), span);
+                    self.below(value, indent + 2, span);
                 }
             }
         }
     }
 
-    fn below(&mut self, value: &Value, indent: usize, origin: Place) {
+    fn below(&mut self, value: &DocumentValue, indent: usize, span: Span) {
         match &value.content {
-            Content::Text(_) => {}
-            Content::Map(map) => self.fields(map, "", indent, origin),
-            Content::List(elements) => {
+            DocumentContent::Text(_) => {}
+            DocumentContent::Map(map) => self.fields(map, "", indent, span),
+            DocumentContent::List(elements) => {
                 for element in elements {
-                    let origin = element.origin.unwrap_or(origin);
+                    let span = element.span.unwrap_or(span);
                     match (&element.content, inline(element)) {
-                        (Content::Map(map), None) => self.fields(map, "- ", indent + 2, origin),
-                        (_, Some(text)) => self.line(indent + 2, "- ", &text, origin),
+                        (DocumentContent::Map(map), None) => self.fields(map, "- ", indent + 2, span),
+                        (_, Some(text)) => self.line(indent + 2, "- ", &text, span),
                         (_, None) => {
-                            self.line(indent + 1, "-", "", origin);
-                            self.below(element, indent + 2, origin);
+                            self.line(indent + 1, "-", "", span);
+                            self.below(element, indent + 2, span);
                         }
                     }
                 }
@@ -184,17 +175,17 @@ impl Writer {
 }
 
 /// Text, and a list of nothing but text, stay on their line.
-fn inline(value: &Value) -> Option<String> {
-    let text = |value: &Value| match &value.content {
-        Content::Text(text) => Some(scalar(&text.replace("${", "$${"))),
+fn inline(value: &DocumentValue) -> Option<String> {
+    let text = |value: &DocumentValue| match &value.content {
+        DocumentContent::Text(text) => Some(scalar(&text.replace("${", "$${"))),
         _ => None,
     };
     match &value.content {
-        Content::List(elements) => {
+        DocumentContent::List(elements) => {
             Some(format!("[{}]", elements.iter().map(text).collect::<Option<Vec<_>>>()?.join(", ")))
         }
-        Content::Map(map) => map.0.is_empty().then(|| "{}".into()),
-        Content::Text(_) => text(value),
+        DocumentContent::Map(map) => map.0.is_empty().then(|| "{}".into()),
+        DocumentContent::Text(_) => text(value),
     }
 }
 

@@ -3,45 +3,46 @@
 use offtake_core::spelling::closest;
 use offtake_core::text::excerpt;
 
-use crate::report::{Place, Report};
+use crate::reporter::Reporter;
+use crate::span::Span;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum Support {
     Honoured,
-    Idle,
+    Ignored,
     Refused,
 }
 
-pub struct Row {
+pub struct OptionRow {
     /// Separated by spaces. In YAML, those of a row that is honoured are spellings of one option.
     pub names: &'static str,
-    pub fate: Fate,
+    pub support: Support,
     /// What it becomes, why it has no effect, or the nearest alternative.
     pub text: &'static str,
 }
 
-pub const fn honoured(names: &'static str, becomes: &'static str) -> Row {
-    Row { names, fate: Fate::Honoured, text: becomes }
+pub const fn honoured(names: &'static str, becomes: &'static str) -> OptionRow {
+    OptionRow { names, support: Support::Honoured, text: becomes }
 }
 
-pub const fn idle(names: &'static str, reason: &'static str) -> Row {
-    Row { names, fate: Fate::Idle, text: reason }
+pub const fn ignored(names: &'static str, reason: &'static str) -> OptionRow {
+    OptionRow { names, support: Support::Ignored, text: reason }
 }
 
-pub const fn refused(names: &'static str, alternative: &'static str) -> Row {
-    Row { names, fate: Fate::Refused, text: alternative }
+pub const fn refused(names: &'static str, alternative: &'static str) -> OptionRow {
+    OptionRow { names, support: Support::Refused, text: alternative }
 }
 
 /// The options of one block.
-pub struct Table {
+pub struct OptionTable {
     pub title: &'static str,
-    pub rows: &'static [Row],
+    pub rows: &'static [OptionRow],
     /// Further options that the block takes.
-    pub shares: &'static [&'static Table],
+    pub shares: &'static [&'static OptionTable],
 }
 
-pub const fn table(title: &'static str, rows: &'static [Row]) -> Table {
-    Table { title, rows, shares: &[] }
+pub const fn table(title: &'static str, rows: &'static [OptionRow]) -> OptionTable {
+    OptionTable { title, rows, shares: &[] }
 }
 
 /// Whatever their case, and whether with `-` or `_`.
@@ -50,18 +51,18 @@ pub fn is_same_name(one: &str, other: &str) -> bool {
     one.bytes().map(plain).eq(other.bytes().map(plain))
 }
 
-impl Row {
+impl OptionRow {
     pub fn has(&self, name: &str) -> bool {
         self.names.split(' ').any(|known| is_same_name(known, name))
     }
 }
 
-impl Table {
-    fn all_rows(&self) -> impl Iterator<Item = &'static Row> {
+impl OptionTable {
+    fn all_rows(&self) -> impl Iterator<Item = &'static OptionRow> {
         self.rows.iter().chain(self.shares.iter().flat_map(|shared| shared.rows))
     }
 
-    pub fn row(&self, name: &str) -> Option<&'static Row> {
+    pub fn row(&self, name: &str) -> Option<&'static OptionRow> {
         self.all_rows().find(|row| row.has(name))
     }
 
@@ -74,20 +75,22 @@ impl Table {
     }
 
     /// Whether the option is honoured. Any other fate is reported.
-    pub fn admits(&self, report: &Report, name: &str, at: Place) -> bool {
+    pub fn admits(&self, reporter: &Reporter, name: &str, span: Span) -> bool {
         let shown = format!("`{}`", excerpt(name.as_bytes()));
         match self.row(name) {
-            Some(Row { fate: Fate::Honoured, .. }) => return true,
-            Some(Row { fate: Fate::Idle, text, .. }) => report.idle(at, &shown, text),
-            Some(Row { fate: Fate::Refused, text, .. }) => report.error(at, format!("{shown} is not supported"), *text),
+            Some(OptionRow { support: Support::Honoured, .. }) => return true,
+            Some(OptionRow { support: Support::Ignored, text, .. }) => reporter.warn_ignored(span, &shown, text),
+            Some(OptionRow { support: Support::Refused, text, .. }) => {
+                reporter.error(span, format!("{shown} is not supported"), *text)
+            }
             None => {
-                let honoured = self.all_rows().filter(|row| row.fate == Fate::Honoured);
+                let honoured = self.all_rows().filter(|row| row.support == Support::Honoured);
                 let names: Vec<_> = honoured.flat_map(|row| row.names.split(' ')).collect();
                 let remedy = self.nearest(name).map_or_else(
                     || format!("here Offtake takes {}", names.join(", ")),
                     |meant| format!("did you mean `{meant}`?"),
                 );
-                report.error(at, format!("{shown} is not known in {}", self.title), remedy);
+                reporter.error(span, format!("{shown} is not known in {}", self.title), remedy);
             }
         }
         false

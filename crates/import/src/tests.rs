@@ -4,7 +4,7 @@ use std::path::Path;
 
 use offtake_config::Diagnostic;
 
-use crate::options::{Fate, Table};
+use crate::options::{OptionTable, Support};
 use crate::{Context, Imported, Tool};
 
 type Importer = fn(&str, &Context<'_>) -> Result<Imported, Vec<Diagnostic>>;
@@ -166,18 +166,18 @@ fn a_variables_value_stays_text() {
     assert!(first_error(crate::gpss, EXAMPLES[2].2, &Context::default()).1.contains("-p database=VALUE"));
 }
 
-fn tabulated(tables: &[&Table]) -> String {
+fn tabulated(tables: &[&OptionTable]) -> String {
     let mut text = String::new();
     for table in tables {
         let (first, rest) = table.title.split_at(1);
         write!(text, "\n### {}{rest}\n\n| Option | Fate | Notes |\n|---|---|---|\n", first.to_uppercase()).unwrap();
         for row in table.rows {
-            let fate = match row.fate {
-                Fate::Honoured => "honoured",
-                Fate::Idle => "no effect",
-                Fate::Refused => "refused",
+            let support = match row.support {
+                Support::Honoured => "honoured",
+                Support::Ignored => "no effect",
+                Support::Refused => "refused",
             };
-            writeln!(text, "| `{}` | {fate} | {} |", row.names.replace(' ', "`, `"), row.text).unwrap();
+            writeln!(text, "| `{}` | {support} | {} |", row.names.replace(' ', "`, `"), row.text).unwrap();
         }
     }
     text

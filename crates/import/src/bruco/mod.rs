@@ -9,10 +9,12 @@ use offtake_config::Diagnostic;
 use offtake_core::is_legal_topic_name;
 use offtake_core::text::excerpt;
 
-use crate::document::{Map, Placed};
-use crate::report::{Imported, Place, Report};
-use crate::section::{self, Item, Section};
-use crate::{Context, pipeline_name};
+use crate::context::{Context, pipeline_name};
+use crate::document::Map;
+use crate::imported::Imported;
+use crate::reporter::Reporter;
+use crate::section::{self, ConfigItem, ConfigSection};
+use crate::span::{Span, Spanned};
 
 /// The configuration at `path`, which may be a function's folder.
 pub fn file_at(path: &Path) -> PathBuf {
@@ -21,75 +23,80 @@ pub fn file_at(path: &Path) -> PathBuf {
 
 /// Takes a `config.yaml`, or a `Bruco` or `BrucoProject` resource.
 pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
-    let (text, report) = (offtake_config::with_plain_line_ends(text), Report::default());
-    report.add_file(context.path, &text);
+    let (text, reporter) = (offtake_config::with_plain_line_ends(text), Reporter::default());
+    reporter.add_file(context.path, &text);
     let pipelines =
-        section::parse(&text, &report).and_then(|root| pipelines(Item::root(&report, &root), &text, context));
-    report.finish("Bruco", pipelines.map(Map::of_pipelines))
+        section::parse(&text, &reporter).and_then(|root| pipelines(ConfigItem::root(&reporter, &root), &text, context));
+    Imported::new("Bruco", pipelines.map(Map::of_pipelines), reporter)
 }
 
-fn pipelines(root: Item<'_>, text: &str, context: &Context<'_>) -> Option<Vec<Placed<Map>>> {
+fn pipelines(root: ConfigItem<'_>, text: &str, context: &Context<'_>) -> Option<Vec<Spanned<Map>>> {
     let Some(kind) = root.peek("kind") else {
-        let function = Function { context, text, folder: context.resolve(""), environment: Map::default() };
-        return Some(vec![Placed(function.pipeline(root)?, root.at)]);
+        let function = BrucoFunction { context, text, folder: context.resolve(""), environment: Map::default() };
+        return Some(vec![Spanned::new(function.pipeline(root)?, root.span)]);
     };
-    let is_project = kind.one_of(&[("Bruco", false), ("BrucoProject", true)])?.0;
+    let is_project = kind.one_of(&[("Bruco", false), ("BrucoProject", true)])?.value;
     let specs = root.peek("spec").and_then(|spec| if is_project { spec.peek("brucos") } else { Some(spec) });
     let specs =
-        specs.or_else(|| kind.fault("the resource has no `spec` with a function", "check that the file is whole"))?;
+        specs.or_else(|| kind.fail("the resource has no `spec` with a function", "check that the file is whole"))?;
     let read: Vec<_> =
-        specs.list().into_iter().map(|spec| Some(Placed(resource(spec, text, context)?, spec.at))).collect();
+        specs.list().into_iter().map(|spec| Some(Spanned::new(resource(spec, text, context)?, spec.span))).collect();
     read.into_iter().collect()
 }
 
-fn resource(spec: Item<'_>, text: &str, context: &Context<'_>) -> Option<Map> {
+fn resource(spec: ConfigItem<'_>, text: &str, context: &Context<'_>) -> Option<Map> {
     let spec = spec.lenient_section(&options::RESOURCE)?;
     let mut folder = context.resolve("");
-    if let Some(Placed(url, at)) = spec.text("functionURL") {
+    if let Some(Spanned { value: url, span }) = spec.text("functionURL") {
         let path = url.strip_prefix("file://").unwrap_or(&url);
         if path.contains("://") || [".zip", ".tar", ".gz", ".tgz"].iter().any(|ending| path.ends_with(ending)) {
             let reason = "nothing is downloaded or unpacked, so the function's files must be beside the resource";
-            spec.item.report.idle(at, "`functionURL`", reason);
+            spec.item.reporter.warn_ignored(span, "`functionURL`", reason);
         } else {
             folder = context.resolve(path);
         }
     }
-    Function { context, text, folder, environment: environment(&spec, text, Map::default()) }
+    BrucoFunction { context, text, folder, environment: environment(&spec, text, Map::default()) }
         .pipeline(spec.require("stream")?)
 }
 
 /// `inherited` with the section's `env` on top.
-fn environment(section: &Section<'_>, text: &str, mut inherited: Map) -> Map {
-    let entries = section.get("env").map(Item::list).unwrap_or_default();
+fn environment(section: &ConfigSection<'_>, text: &str, mut inherited: Map) -> Map {
+    let entries = section.get("env").map(ConfigItem::list).unwrap_or_default();
     for entry in entries.into_iter().filter_map(|entry| entry.lenient_section(&options::VARIABLE)) {
         if let Some(name) =
-            entry.require("name").and_then(Item::text).filter(|_| entry.item.peek("valueFrom").is_none())
+            entry.require("name").and_then(ConfigItem::text).filter(|_| entry.item.peek("valueFrom").is_none())
         {
-            let value = entry.get("value").and_then(Item::text).unwrap_or(Placed(String::new(), name.1));
-            warn_if_respelt(&name, &value, text, section.item.report);
-            inherited.set(&name.0, value);
+            let value = entry.get("value").and_then(ConfigItem::text).unwrap_or(Spanned::new(String::new(), name.span));
+            warn_if_respelt(&name, &value, text, section.item.reporter);
+            inherited.set(&name.value, value);
         }
     }
     inherited
 }
 
-fn warn_if_respelt(name: &Placed<String>, Placed(value, at): &Placed<String>, text: &str, report: &Report) {
-    let before_value = text.get(at.start..at.end).and_then(|entry| entry.strip_suffix(value.as_str()));
+fn warn_if_respelt(name: &Spanned<String>, Spanned { value, span }: &Spanned<String>, text: &str, reporter: &Reporter) {
+    let before_value = text.get(span.start..span.end).and_then(|entry| entry.strip_suffix(value.as_str()));
     let is_plain = before_value.is_some_and(|key| key.trim_end().ends_with(':'));
     let respelt = yaml11::respelt(value);
     if !is_plain || respelt == *value {
         return;
     }
     let may_be_secret =
-        ["PASS", "PWD", "SECRET", "TOKEN", "KEY", "PIN"].iter().any(|word| name.0.to_uppercase().contains(word));
-    let (at, theirs) =
-        if may_be_secret { (Place::default(), "in another spelling".into()) } else { (*at, format!("as `{respelt}`")) };
-    let message =
-        format!("the handler gets `{}` as it is written, where Bruco passes it {theirs}", excerpt(name.0.as_bytes()));
-    report.warn(at, message, "put the value that the handler expects in quotes");
+        ["PASS", "PWD", "SECRET", "TOKEN", "KEY", "PIN"].iter().any(|word| name.value.to_uppercase().contains(word));
+    let (span, theirs) = if may_be_secret {
+        (Span::default(), "in another spelling".into())
+    } else {
+        (*span, format!("as `{respelt}`"))
+    };
+    let message = format!(
+        "the handler gets `{}` as it is written, where Bruco passes it {theirs}",
+        excerpt(name.value.as_bytes())
+    );
+    reporter.warn(span, message, "put the value that the handler expects in quotes");
 }
 
-struct Function<'a> {
+struct BrucoFunction<'a> {
     context: &'a Context<'a>,
     /// Of the configuration.
     text: &'a str,
@@ -97,27 +104,27 @@ struct Function<'a> {
     environment: Map,
 }
 
-impl Function<'_> {
-    fn pipeline(&self, stream: Item<'_>) -> Option<Map> {
+impl BrucoFunction<'_> {
+    fn pipeline(&self, stream: ConfigItem<'_>) -> Option<Map> {
         let top = stream.lenient_section(&options::TOP)?;
         let processor = top.get("processor").and_then(|item| item.lenient_section(&options::PROCESSOR));
         let sink = top.get("sink").map(|item| sink(item, processor.is_some()));
         let source = kafka(top.require("source")?)?.lenient_section(&options::SOURCE)?;
         let process = processor.map(|processor| self.process(&processor, &source));
-        let (group, settings) = (source.require("consumerGroup").and_then(Item::text), source_settings(&source));
+        let (group, settings) = (source.require("consumerGroup").and_then(ConfigItem::text), source_settings(&source));
         let (group, settings) = (group?, settings?);
         let (sink, name) = match sink {
-            Some(sink) => sink.map(|(sink, topic)| (sink, format!("{}-to-{topic}", group.0)))?,
-            None => (Map::of("kind", "discard"), group.0.clone()),
+            Some(sink) => sink.map(|(sink, topic)| (sink, format!("{}-to-{topic}", group.value)))?,
+            None => (Map::of("kind", "discard"), group.value.clone()),
         };
         let name = pipeline_name(&name);
         let dead_letters =
             self.context.dead_letters(&name, "Bruco passes over a record that fails. This keeps it, and goes on too.");
         Some(
-            Map::of("name", Placed(name, group.1))
-                .with("source", Placed(settings.with("group", group), source.item.at))
+            Map::of("name", Spanned::new(name, group.span))
+                .with("source", Spanned::new(settings.with("group", group), source.item.span))
                 .and(process.unwrap_or_default())
-                .with("sink", Placed(sink, top.get("sink").unwrap_or(stream).at))
+                .with("sink", Spanned::new(sink, top.get("sink").unwrap_or(stream).span))
                 .with("delivery", "at-least-once")
                 .because("The positions are the group's offsets, so this goes on where Bruco stopped.")
                 .with("positions", "broker")
@@ -125,59 +132,62 @@ impl Function<'_> {
         )
     }
 
-    fn process(&self, processor: &Section<'_>, source: &Section<'_>) -> Map {
-        let module = processor.text("moduleName").unwrap_or(Placed("handler".into(), processor.item.at));
-        let folder = self.folder.join(processor.text("handlerPath").map(|path| path.0).unwrap_or_default());
-        let path: PathBuf = folder.join(module.0.replace('.', "/") + ".py").components().collect();
+    fn process(&self, processor: &ConfigSection<'_>, source: &ConfigSection<'_>) -> Map {
+        let module = processor.text("moduleName").unwrap_or(Spanned::new("handler".into(), processor.item.span));
+        let folder = self.folder.join(processor.text("handlerPath").map(|path| path.value).unwrap_or_default());
+        let path: PathBuf = folder.join(module.value.replace('.', "/") + ".py").components().collect();
         if self.context.reads_files && self.folder.join("requirements.txt").is_file() {
             let reason = "install it yourself, as into a `.venv` beside the handler, which is then used";
-            processor.item.report.idle(processor.item.at, "`requirements.txt`", reason);
+            processor.item.reporter.warn_ignored(processor.item.span, "`requirements.txt`", reason);
         }
-        let python = Map::of("path", Placed(path, module.1))
+        let python = Map::of("path", Spanned::new(path, module.span))
             .with("compat", "bruco")
             .with("timeout", "1d")
             .because("Bruco waits for a handler without end.")
             .with_some("env", environment(processor, self.text, self.environment.clone()).non_empty());
         let workers = processor
             .number("workers")
-            .map_or(Placed(1, processor.item.at), |workers| workers.map(|count| count.max(1)));
-        Map::of("process", vec![Map::of("python", Placed(python, processor.item.at))])
+            .map_or(Spanned::new(1, processor.item.span), |workers| workers.map(|count| count.max(1)));
+        Map::of("process", vec![Map::of("python", Spanned::new(python, processor.item.span))])
             .with("workers", workers)
             .with("order", if source.flag("fireAndForget") == Some(true) { "none" } else { "partition" })
     }
 }
 
 /// `block`, if its kind is Kafka.
-fn kafka(block: Item<'_>) -> Option<Item<'_>> {
+fn kafka(block: ConfigItem<'_>) -> Option<ConfigItem<'_>> {
     block.entries()?;
     let kind = block
         .peek("kind")
-        .or_else(|| block.fault(format!("{} has no `kind`", block.shown_name()), "add `kind: kafka`"))?;
-    match kind.text()?.0.to_lowercase().as_str() {
+        .or_else(|| block.fail(format!("{} has no `kind`", block.shown_name()), "add `kind: kafka`"))?;
+    match kind.text()?.value.to_lowercase().as_str() {
         "kafka" => Some(block),
-        other @ ("nats" | "http") => kind.fault(
+        other @ ("nats" | "http") => kind.fail(
             format!("the {} kind `{other}` is not supported", block.name),
             "use `kind: kafka`, or leave this function to Bruco",
         ),
-        _ => kind.misfit("to be `kafka`", "`kind: kafka`"),
+        _ => kind.fail_expecting("to be `kafka`", "`kind: kafka`"),
     }
 }
 
-fn source_settings(source: &Section<'_>) -> Option<Map> {
+fn source_settings(source: &ConfigSection<'_>) -> Option<Map> {
     let (brokers, topics) =
-        (source.require("brokers").and_then(Item::texts), source.require("topics").and_then(Item::texts));
-    if let Some(Placed(names, at)) = &topics
+        (source.require("brokers").and_then(ConfigItem::texts), source.require("topics").and_then(ConfigItem::texts));
+    if let Some(Spanned { value: names, span }) = &topics
         && let Some(odd) = names.iter().find(|name| !is_legal_topic_name(name))
     {
         let message = format!("`{}` is no legal topic name", excerpt(odd.as_bytes()));
-        source.item.report.error(*at, message, "Bruco takes a list of names, and no patterns");
+        source.item.reporter.error(*span, message, "Bruco takes a list of names, and no patterns");
     }
     // Checked even where there is no handler for it to apply to.
     source.flag("fireAndForget");
     let word = |name: &str, words: &[&'static str]| {
-        source.text(name).and_then(|_| source.get(name)?.word(words)).unwrap_or(Placed(words[0], source.item.at))
+        source
+            .text(name)
+            .and_then(|_| source.get(name)?.word(words))
+            .unwrap_or(Spanned::new(words[0], source.item.span))
     };
-    let number = |name: &str, default: u64| source.number(name).unwrap_or(Placed(default, source.item.at));
+    let number = |name: &str, default: u64| source.number(name).unwrap_or(Spanned::new(default, source.item.span));
     let seconds = number("rebalanceTimeout", 60).map(|seconds| format!("{}s", if seconds == 0 { 60 } else { seconds }));
     let settings = Map::of("start", word("offset", &["latest", "earliest"]))
         .with("on_gap", "skip")
@@ -190,27 +200,28 @@ fn source_settings(source: &Section<'_>) -> Option<Map> {
 }
 
 /// Also returns its topic.
-fn sink(item: Item<'_>, has_handler: bool) -> Option<(Map, String)> {
+fn sink(item: ConfigItem<'_>, has_handler: bool) -> Option<(Map, String)> {
     let sink = kafka(item)?.lenient_section(&options::SINK)?;
-    let brokers = sink.require("brokers").and_then(Item::texts);
+    let brokers = sink.require("brokers").and_then(ConfigItem::texts);
     let topic = sink.require("topic").and_then(|item| {
         item.parsed("a topic's name", "`results`", |name| is_legal_topic_name(name).then(|| name.to_owned()))
     });
-    let partition = sink.text("partition").filter(|text| text.0.trim() != "-1").and_then(|_| sink.number("partition"));
+    let partition =
+        sink.text("partition").filter(|text| text.value.trim() != "-1").and_then(|_| sink.number("partition"));
     let partitioner = match sink.text("partitioner") {
         Some(_) => sink.get("partitioner")?.word(&["hash", "random", "manual"])?,
-        None => Placed(if partition.is_some() { "manual" } else { "hash" }, item.at),
+        None => Spanned::new(if partition.is_some() { "manual" } else { "hash" }, item.span),
     };
-    if let Some(Placed(_, at)) = partition.as_ref().filter(|_| partitioner.0 != "manual") {
-        item.report.idle(*at, "`partition`", "only `partitioner: manual` uses it, in Bruco too");
+    if let Some(Spanned { span, .. }) = partition.as_ref().filter(|_| partitioner.value != "manual") {
+        item.reporter.warn_ignored(*span, "`partition`", "only `partitioner: manual` uses it, in Bruco too");
     }
-    let placing = match (partitioner.0, partition) {
+    let placing = match (partitioner.value, partition) {
         ("hash", _) => Map::of("partitioner", "fnv1a").because("Sarama's hash.").with("keyless", "random"),
         ("random", _) => Map::of("partitioner", "random"),
         (_, Some(partition)) => Map::of("partitioner", partition),
         (_, None) => {
-            return item.report.fault(
-                partitioner.1,
+            return item.reporter.fail(
+                partitioner.span,
                 "`partitioner: manual` needs a `partition`",
                 "add it, or use `hash`",
             );
@@ -225,5 +236,5 @@ fn sink(item: Item<'_>, has_handler: bool) -> Option<(Map, String)> {
         .because("Bruco passes on no headers and no timestamp, and only a key that the handler gives.")
         .with("compression", "none")
         .with("properties", Map::of("client.id", "bruco"));
-    Some((settings, topic.0))
+    Some((settings, topic.value))
 }

@@ -1,8 +1,8 @@
 //! The fates of Bruco's keys.
 
-use crate::options::{Table, honoured, idle};
+use crate::options::{OptionTable, honoured, ignored};
 
-pub const TOP: Table = Table {
+pub const TOP: OptionTable = OptionTable {
     title: "the configuration",
     rows: &[
         honoured("source", "`source`. The kinds `nats` and `http` are refused"),
@@ -15,7 +15,7 @@ pub const TOP: Table = Table {
     shares: &[],
 };
 
-pub const SOURCE: Table = Table {
+pub const SOURCE: OptionTable = OptionTable {
     title: "`source`",
     rows: &[
         honoured("kind", "`kafka`"),
@@ -32,7 +32,7 @@ pub const SOURCE: Table = Table {
     shares: &[],
 };
 
-pub const PROCESSOR: Table = Table {
+pub const PROCESSOR: OptionTable = OptionTable {
     title: "`processor`",
     rows: &[
         honoured("handlerPath", "the handler's folder; by default that of the configuration"),
@@ -43,12 +43,12 @@ pub const PROCESSOR: Table = Table {
     shares: &[],
 };
 
-pub const VARIABLE: Table = Table {
+pub const VARIABLE: OptionTable = OptionTable {
     title: "an entry of `env`",
     rows: &[
         honoured("name", "the variable's name"),
         honoured("value", "its value"),
-        idle(
+        ignored(
             "valueFrom",
             "only Kubernetes can look it up. The handler inherits Offtake's environment, so set it there",
         ),
@@ -56,7 +56,7 @@ pub const VARIABLE: Table = Table {
     shares: &[],
 };
 
-pub const SINK: Table = Table {
+pub const SINK: OptionTable = OptionTable {
     title: "`sink`",
     rows: &[
         honoured("kind", "`kafka`"),
@@ -71,13 +71,13 @@ pub const SINK: Table = Table {
     shares: &[],
 };
 
-pub const RESOURCE: Table = Table {
+pub const RESOURCE: OptionTable = OptionTable {
     title: "the `spec` of a Kubernetes resource",
     rows: &[
         honoured("stream", "the configuration"),
         honoured("env", "`env` of the handler"),
         honoured("functionURL", "the function's folder, if it is a local one. Nothing is downloaded"),
-        idle(
+        ignored(
             "name replicas image imagePullPolicy imagePullSecrets resources",
             "this is one process. Start an instance for each replica, and they share the group",
         ),
@@ -86,4 +86,4 @@ pub const RESOURCE: Table = Table {
 };
 
 #[cfg(test)]
-pub const ALL: &[&Table] = &[&TOP, &SOURCE, &PROCESSOR, &VARIABLE, &SINK, &RESOURCE];
+pub const ALL: &[&OptionTable] = &[&TOP, &SOURCE, &PROCESSOR, &VARIABLE, &SINK, &RESOURCE];

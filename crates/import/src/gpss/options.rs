@@ -1,6 +1,6 @@
 //! The fates of GPSS's keys. Tables whose names end in 3 are those of version 3.
 
-use crate::options::{Table, honoured, idle, refused, table};
+use crate::options::{OptionTable, honoured, ignored, refused, table};
 
 pub const CUSTOM: &str = "load the value as binary, and call the function in the mapping";
 pub const ONLY_KAFKA: &str = "only Kafka jobs are taken over. Leave this one to GPSS";
@@ -9,7 +9,7 @@ const FUNCTION: &str = "call the function in the mapping, or from a trigger";
 const ALERT: &str = "no command is run. Alert on the exit code, or on `/healthz` of `run --listen`";
 const NO_LOCK: &str = "no lock is held between batches";
 
-const LOGIN: Table = table(
+const LOGIN: OptionTable = table(
     "the connection",
     &[
         honoured("DATABASE", "`sink.url`"),
@@ -20,21 +20,21 @@ const LOGIN: Table = table(
     ],
 );
 
-pub const TOP: Table = Table {
+pub const TOP: OptionTable = OptionTable {
     title: "the top of versions 1 and 2",
     rows: &[
         honoured("VERSION", "1 or 2"),
         honoured("KAFKA", "the job"),
         refused("FILE S3 RABBITMQ", ONLY_KAFKA),
         honoured("SCHEDULE", "see its keys"),
-        idle("ALERT", ALERT),
-        idle("LOCAL_PORT LOCAL_HOSTNAME ENCRYPTION", "rows go through COPY, so there is no gpfdist server"),
-        idle("DEBUG", "use `--verbose`"),
+        ignored("ALERT", ALERT),
+        ignored("LOCAL_PORT LOCAL_HOSTNAME ENCRYPTION", "rows go through COPY, so there is no gpfdist server"),
+        ignored("DEBUG", "use `--verbose`"),
     ],
     shares: &[&LOGIN],
 };
 
-pub const KAFKA: Table = table(
+pub const KAFKA: OptionTable = table(
     "`KAFKA`",
     &[
         honoured("INPUT", "the source and its formats"),
@@ -47,11 +47,11 @@ pub const KAFKA: Table = table(
             "PROPERTIES",
             "`source.properties`; `group.id` is `group`, `auto.offset.reset` is `start`, and `isolation.level` is `isolation`",
         ),
-        idle("POLL", "fetches are sized by themselves"),
+        ignored("POLL", "fetches are sized by themselves"),
     ],
 );
 
-pub const INPUT: Table = Table {
+pub const INPUT: OptionTable = OptionTable {
     title: "`INPUT`",
     rows: &[
         honoured("SOURCE", "`source`"),
@@ -65,12 +65,12 @@ pub const INPUT: Table = Table {
         ),
         honoured("ENCODING", "the `encoding` of csv and delimited"),
         refused("TRANSFORMER", PLUGIN),
-        idle("LOCAL_PORT LOCAL_HOSTNAME", "rows go through COPY, so there is no gpfdist server"),
+        ignored("LOCAL_PORT LOCAL_HOSTNAME", "rows go through COPY, so there is no gpfdist server"),
     ],
     shares: &[&CONTENT],
 };
 
-pub const SOURCE: Table = table(
+pub const SOURCE: OptionTable = table(
     "`SOURCE`",
     &[
         honoured("BROKERS", "`brokers`"),
@@ -80,7 +80,7 @@ pub const SOURCE: Table = table(
     ],
 );
 
-pub const CONTENT: Table = table(
+pub const CONTENT: OptionTable = table(
     "`VALUE`, `KEY` and `META`",
     &[
         honoured("COLUMNS", "`inputs`. `__IGNORED__` passes over a field"),
@@ -93,14 +93,15 @@ pub const CONTENT: Table = table(
     ],
 );
 
-pub const COLUMN: Table = table("a column", &[honoured("NAME", "the input's name"), honoured("TYPE", "its SQL type")]);
+pub const COLUMN: OptionTable =
+    table("a column", &[honoured("NAME", "the input's name"), honoured("TYPE", "its SQL type")]);
 
-pub const JSON: Table = table(
+pub const JSON: OptionTable = table(
     "json and jsonl",
     &[honoured("column", "the input"), honoured("is_jsonl", "`format: jsonl`"), honoured("NEWLINE", "LF or CRLF")],
 );
 
-pub const DELIMITED: Table = table(
+pub const DELIMITED: OptionTable = table(
     "delimited",
     &[
         honoured("columns", "`inputs`"),
@@ -111,7 +112,7 @@ pub const DELIMITED: Table = table(
     ],
 );
 
-pub const CSV: Table = Table {
+pub const CSV: OptionTable = OptionTable {
     title: "csv",
     rows: &[
         honoured("NULL_STRING", "`null`"),
@@ -121,9 +122,9 @@ pub const CSV: Table = Table {
     shares: &[&DELIMITED],
 };
 
-pub const BINARY: Table = table("binary", &[honoured("source_column_name", "the input")]);
+pub const BINARY: OptionTable = table("binary", &[honoured("source_column_name", "the input")]);
 
-pub const AVRO: Table = Table {
+pub const AVRO: OptionTable = OptionTable {
     title: "avro",
     rows: &[
         honoured("SCHEMA_REGISTRY_ADDR schema_url", "`registry`"),
@@ -132,12 +133,12 @@ pub const AVRO: Table = Table {
         honoured("SCHEMA_CERT_ON_GPDB", "`cert_file`, on this machine"),
         honoured("SCHEMA_KEY_ON_GPDB", "`key_file`, on this machine"),
         honoured("BYTES_TO_BASE64", "`bytes: base64`"),
-        idle("SCHEMA_MIN_TLS_VERSION", "the newest version that the registry has is used"),
+        ignored("SCHEMA_MIN_TLS_VERSION", "the newest version that the registry has is used"),
     ],
     shares: &[&BINARY],
 };
 
-pub const CLAUSES: Table = table(
+pub const CLAUSES: OptionTable = table(
     "update and merge",
     &[
         honoured("MATCH_COLUMNS", "`key`"),
@@ -148,7 +149,7 @@ pub const CLAUSES: Table = table(
     ],
 );
 
-pub const TABLE_3: Table = table(
+pub const TABLE_3: OptionTable = table(
     "an output table",
     &[
         honoured("SCHEMA", "`table`; by default `public`"),
@@ -160,14 +161,14 @@ pub const TABLE_3: Table = table(
     ],
 );
 
-pub const OUTPUT: Table = Table { title: "`OUTPUT`", rows: &[], shares: &[&TABLE_3, &CLAUSES] };
+pub const OUTPUT: OptionTable = OptionTable { title: "`OUTPUT`", rows: &[], shares: &[&TABLE_3, &CLAUSES] };
 
-pub const MAPPING: Table =
+pub const MAPPING: OptionTable =
     table("an entry of `MAPPING`", &[honoured("NAME", "the column"), honoured("EXPRESSION", "its `sql`")]);
 
-pub const METADATA: Table = table("`METADATA`", &[honoured("SCHEMA", "`work_schema`")]);
+pub const METADATA: OptionTable = table("`METADATA`", &[honoured("SCHEMA", "`work_schema`")]);
 
-const SAFETY: Table = table(
+const SAFETY: OptionTable = table(
     "`COMMIT`, or `kafka` of version 3",
     &[
         honoured("CONSISTENCY", "`delivery` and `positions`"),
@@ -176,17 +177,17 @@ const SAFETY: Table = table(
     ],
 );
 
-pub const COMMIT: Table = Table {
+pub const COMMIT: OptionTable = OptionTable {
     title: "`COMMIT`",
     rows: &[
         honoured("MAX_ROW", "`batch.records`"),
         honoured("MINIMAL_INTERVAL", "`batch.wait`; by default 5 s"),
-        idle("IDLE_DURATION", NO_LOCK),
+        ignored("IDLE_DURATION", NO_LOCK),
     ],
     shares: &[&SAFETY],
 };
 
-pub const TASK: Table = table(
+pub const TASK: OptionTable = table(
     "`TASK`",
     &[
         honoured("POST_BATCH_SQL", "`after_batch`"),
@@ -196,10 +197,10 @@ pub const TASK: Table = table(
     ],
 );
 
-pub const SCHEDULE: Table = table(
+pub const SCHEDULE: OptionTable = table(
     "`SCHEDULE`",
     &[
-        idle("RETRY_INTERVAL MAX_RETRIES", "an outage is waited out without limit"),
+        ignored("RETRY_INTERVAL MAX_RETRIES", "an outage is waited out without limit"),
         refused(
             "RUNNING_DURATION AUTO_STOP_RESTART_INTERVAL MAX_RESTART_TIMES QUIT_AT_EOF_AFTER",
             "start `offtake run --until-end` from a timer",
@@ -207,7 +208,7 @@ pub const SCHEDULE: Table = table(
     ],
 );
 
-pub const TOP_3: Table = table(
+pub const TOP_3: OptionTable = table(
     "the top of version 3",
     &[
         honoured("version", "v3"),
@@ -217,14 +218,14 @@ pub const TOP_3: Table = table(
     ],
 );
 
-pub const OPTION_3: Table = table("`option`", &[honoured("schedule", "as `SCHEDULE`"), idle("alert", ALERT)]);
+pub const OPTION_3: OptionTable = table("`option`", &[honoured("schedule", "as `SCHEDULE`"), ignored("alert", ALERT)]);
 
-pub const TARGET_3: Table = table("`targets`", &[honoured("gpdb", "`sink`")]);
+pub const TARGET_3: OptionTable = table("`targets`", &[honoured("gpdb", "`sink`")]);
 
-pub const SOURCE_3: Table =
+pub const SOURCE_3: OptionTable =
     table("`sources`", &[honoured("kafka", "`source`"), refused("file s3 rabbitmq", ONLY_KAFKA)]);
 
-pub const DATABASE_3: Table = Table {
+pub const DATABASE_3: OptionTable = OptionTable {
     title: "`gpdb`",
     rows: &[
         honoured("tables", "the tables, which are written in one transaction"),
@@ -235,7 +236,7 @@ pub const DATABASE_3: Table = Table {
     shares: &[&LOGIN],
 };
 
-pub const KAFKA_3: Table = Table {
+pub const KAFKA_3: OptionTable = OptionTable {
     title: "`kafka` of version 3",
     rows: &[
         honoured("value_content", "as `VALUE`"),
@@ -249,7 +250,7 @@ pub const KAFKA_3: Table = Table {
     shares: &[&SOURCE, &SAFETY],
 };
 
-pub const TASK_3: Table = table(
+pub const TASK_3: OptionTable = table(
     "`task` of version 3",
     &[
         honoured("batch_size batch", "see its keys"),
@@ -260,17 +261,17 @@ pub const TASK_3: Table = table(
     ],
 );
 
-pub const BATCH_3: Table = table(
+pub const BATCH_3: OptionTable = table(
     "`batch_size`",
     &[
         honoured("max_count", "`batch.records`"),
         honoured("interval_ms", "`batch.wait`"),
-        idle("idle_duration_ms", NO_LOCK),
+        ignored("idle_duration_ms", NO_LOCK),
     ],
 );
 
 #[cfg(test)]
-pub const ALL: &[&Table] = &[
+pub const ALL: &[&OptionTable] = &[
     &TOP,
     &LOGIN,
     &KAFKA,

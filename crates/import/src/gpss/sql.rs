@@ -19,7 +19,7 @@ pub fn table_part(name: &str) -> String {
 }
 
 /// A step of a path.
-pub fn json_string(name: &str) -> String {
+pub fn path_step(name: &str) -> String {
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_');
     if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\"")) }
 }

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use offtake_config::reading::{Node, Value};
 use regex::{Captures, Regex};
 
-use crate::report::{Place, Report};
+use crate::reporter::Reporter;
+use crate::span::Span;
 
 /// Each takes as many bytes as the two braces that it stands for, and means nothing to YAML.
 const OPEN: char = '\u{2f1}';
@@ -21,11 +22,11 @@ pub fn hide(text: &str) -> String {
     WRITTEN.replace_all(text, format!("{OPEN}${{inside}}{CLOSE}")).into_owned()
 }
 
-pub fn fill(node: &mut Node, parameters: &[(String, String)], report: &Report) -> Option<()> {
+pub fn fill(node: &mut Node, parameters: &[(String, String)], reporter: &Reporter) -> Option<()> {
     static HIDDEN: LazyLock<Regex> = LazyLock::new(|| between(&OPEN.to_string(), &CLOSE.to_string()));
-    let at = Place { file: 0, start: node.span.start, end: node.span.end };
+    let span = Span::in_main_file(&node.span);
     let fill_all = |nodes: &mut dyn Iterator<Item = &mut Node>| {
-        (nodes.filter_map(|node| fill(node, parameters, report).is_none().then_some(())).count() == 0).then_some(())
+        (nodes.filter_map(|node| fill(node, parameters, reporter).is_none().then_some(())).count() == 0).then_some(())
     };
     match &mut node.value {
         Value::Null => Some(()),
@@ -39,10 +40,10 @@ pub fn fill(node: &mut Node, parameters: &[(String, String)], report: &Report) -
                 bytes += given.map_or(0, String::len);
                 match given {
                     Some(value) if bytes <= MAX_BYTES => return value.clone(),
-                    Some(_) => outcome = report.fault(at, "this value expands past the limit of 1 MiB", "pass less"),
+                    Some(_) => outcome = reporter.fail(span, "this value expands past the limit of 1 MiB", "pass less"),
                     None => {
-                        outcome = report.fault(
-                            at,
+                        outcome = reporter.fail(
+                            span,
                             format!("the variable `{name}` has no value"),
                             format!("pass it as `-p {name}=VALUE`"),
                         )

@@ -1,6 +1,6 @@
 //! Which messages reach a point of a log path, and how they are changed on the way.
 
-use crate::document::{Map, Value};
+use crate::document::{DocumentValue, Map};
 
 #[derive(Clone)]
 pub enum Condition {
@@ -72,7 +72,7 @@ impl Condition {
     }
 }
 
-impl From<Condition> for Value {
+impl From<Condition> for DocumentValue {
     fn from(condition: Condition) -> Self {
         match condition {
             Condition::All(parts) => Map::of("all", parts),

@@ -3,11 +3,12 @@
 use super::objects::Objects;
 use super::options;
 use super::paths::Delivery;
-use super::settings::Settings;
-use super::syntax::{Form, Node};
+use super::settings::DriverSettings;
+use super::syntax::{NodeKind, SyntaxNode};
 use super::templates::quoted;
-use crate::document::{Map, Placed};
-use crate::report::Report;
+use crate::document::Map;
+use crate::reporter::Reporter;
+use crate::span::Spanned;
 
 const LINE: &str = "$STAMP $FULLHOST $MSGHDR$MSG\n";
 const KAFKA_MESSAGE: &str = "$ISODATE $HOST $MSGHDR$MSG";
@@ -15,12 +16,12 @@ const KAFKA_MESSAGE: &str = "$ISODATE $HOST $MSGHDR$MSG";
 /// How the paths of consoles and terminals start. `/dev/tty` alone is that of the user who runs Offtake.
 const TERMINALS: [&str; 5] = ["/dev/console", "/dev/xconsole", "/dev/tty", "/dev/pts/", "/dev/vc/"];
 
-fn path_of(driver: &Node) -> &str {
-    driver.arguments().first().map_or("", Node::name)
+fn path_of(driver: &SyntaxNode) -> &str {
+    driver.arguments().first().map_or("", SyntaxNode::name)
 }
 
 /// Whether it shows messages to people. Waiting for one of these would hold all others up.
-fn is_terminal(driver: &Node) -> bool {
+fn is_terminal(driver: &SyntaxNode) -> bool {
     let path = path_of(driver);
     let is_device = TERMINALS.iter().any(|start| path.starts_with(start));
     match driver.keyword().as_str() {
@@ -32,7 +33,7 @@ fn is_terminal(driver: &Node) -> bool {
 }
 
 /// Warns of each terminal. With nothing else, the positions would move past records that were written nowhere.
-pub fn without_terminals<'a>(deliveries: Vec<Delivery<'a>>, report: &Report) -> Option<Vec<Delivery<'a>>> {
+pub fn without_terminals<'a>(deliveries: Vec<Delivery<'a>>, reporter: &Reporter) -> Option<Vec<Delivery<'a>>> {
     let (terminals, others): (Vec<_>, Vec<_>) = deliveries.into_iter().partition(|(driver, _)| is_terminal(driver));
     if others.is_empty() && terminals.iter().all(|(driver, _)| driver.keyword() == "file") {
         // There is no other destination to hold up.
@@ -42,43 +43,49 @@ pub fn without_terminals<'a>(deliveries: Vec<Delivery<'a>>, report: &Report) -> 
         let shown = format!("`{}({})`", driver.keyword(), offtake_core::text::excerpt(path_of(driver).as_bytes()));
         if others.is_empty() {
             let message = format!("{shown} is not supported, and no other destination gets this source's records");
-            return report.fault(driver.at, message, "use `file()` or `stdout()`");
+            return reporter.fail(driver.span, message, "use `file()` or `stdout()`");
         }
         let remedy = "terminals are not written to. Use `file()` or `stdout()` for records that it must get";
-        report.warn(driver.at, format!("{shown} is left to syslog-ng, and gets no records from Kafka"), remedy);
+        reporter.warn(driver.span, format!("{shown} is left to syslog-ng, and gets no records from Kafka"), remedy);
         if driver.keyword() == "file" {
-            report.corrected(format!("{shown} is no longer written to; a `file` sink in the imported file still is"));
+            reporter.note_correction(format!(
+                "{shown} is no longer written to; a `file` sink in the imported file still is"
+            ));
         }
     }
     Some(others)
 }
 
-pub fn read<'a>(driver: &'a Node, objects: &Objects<'a>) -> Option<Map> {
-    let (report, kind) = (objects.report, driver.keyword());
-    let Form::Call(name, arguments) = &driver.form else {
-        return report.fault(
-            driver.at,
+pub fn read<'a>(driver: &'a SyntaxNode, objects: &Objects<'a>) -> Option<Map> {
+    let (reporter, kind) = (objects.reporter, driver.keyword());
+    let NodeKind::Call(name, arguments) = &driver.kind else {
+        return reporter.fail(
+            driver.span,
             "this is no driver that is supported in a destination",
             "use `file()`, `stdout()` or `kafka()`",
         );
     };
     if ["pipe", "fifo"].contains(&kind.as_str()) && path_of(driver) != "/dev/stdout" {
         let remedy = "use `file()`, or `stdout()` and send Offtake's output into the pipe";
-        return report.fault(driver.at, "a named pipe is not supported, and its reader would get no records", remedy);
+        return reporter.fail(
+            driver.span,
+            "a named pipe is not supported, and its reader would get no records",
+            remedy,
+        );
     }
-    options::DESTINATIONS.admits(report, name, driver.at).then_some(())?;
+    options::DESTINATIONS.admits(reporter, name, driver.span).then_some(())?;
     let table = if kind.starts_with("kafka") { &options::KAFKA } else { &options::FILE };
     let has_path = ["file", "pipe", "fifo"].contains(&kind.as_str());
-    let settings =
-        Settings::read(arguments.iter().skip(usize::from(has_path)), table, driver.at, report).over(&objects.global);
+    let settings = DriverSettings::read(arguments.iter().skip(usize::from(has_path)), table, driver.span, reporter)
+        .over(&objects.global);
     settings.refuse_if_on("template-escape", options::NO_ESCAPING);
-    if let Some(Placed(1.., at)) = settings.number("suppress") {
-        report.error(at, "`suppress()` is not supported", "repeated messages are all written. Remove it");
+    if let Some(Spanned { value: 1.., span }) = settings.number("suppress") {
+        reporter.error(span, "`suppress()` is not supported", "repeated messages are all written. Remove it");
     }
     let is_one_line = settings.flags(&options::DESTINATION_FLAGS).iter().any(|flag| flag == "no-multi-line");
     let template = |names, default: &str| {
-        let text = objects.template(settings.text(names).unwrap_or(Placed(default.to_owned(), driver.at)))?;
-        if is_one_line { on_one_line(text, report) } else { Some(text) }
+        let text = objects.template(settings.text(names).unwrap_or(Spanned::new(default.to_owned(), driver.span)))?;
+        if is_one_line { on_one_line(text, reporter) } else { Some(text) }
     };
     let sink = match kind.as_str() {
         "stdout" => Map::of("kind", "stdout").with("template", template("template file-template", LINE)?),
@@ -106,7 +113,7 @@ pub fn read<'a>(driver: &'a Node, objects: &Objects<'a>) -> Option<Map> {
     Some(sink.with_some("time", time.non_empty()).with_some("on_bad_cast", on_bad_cast(&settings)))
 }
 
-fn on_bad_cast(settings: &Settings<'_>) -> Option<Placed<&'static str>> {
+fn on_bad_cast(settings: &DriverSettings<'_>) -> Option<Spanned<&'static str>> {
     let choice = settings.parsed("on-error", "drop-message, drop-property or fallback-to-string", |text| {
         match text.replace('_', "-").trim_start_matches("silently-") {
             "drop-message" => Some("reject"),
@@ -115,24 +122,24 @@ fn on_bad_cast(settings: &Settings<'_>) -> Option<Placed<&'static str>> {
             _ => None,
         }
     });
-    let choice = choice.filter(|choice| choice.0 != "reject")?;
-    settings.report.corrected(
+    let choice = choice.filter(|choice| choice.value != "reject")?;
+    settings.reporter.note_correction(
         "`on-error()` is now honoured, so a message with a value that is not of its type is written, and is no dead letter",
     );
     Some(choice)
 }
 
-fn on_one_line(Placed(template, at): Placed<String>, report: &Report) -> Option<Placed<String>> {
+fn on_one_line(Spanned { value: template, span }: Spanned<String>, reporter: &Reporter) -> Option<Spanned<String>> {
     let line = template.strip_suffix('\n').or_else(|| {
-        report.fault(at, "`flags(no-multi-line)` needs a template that ends in `\\n`", "put the flag on the source")
+        reporter.fail(span, "`flags(no-multi-line)` needs a template that ends in `\\n`", "put the flag on the source")
     })?;
-    Some(Placed(format!("$(replace-delimiter '\r\n' ' ' {})\n", quoted(line)), at))
+    Some(Spanned::new(format!("$(replace-delimiter '\r\n' ' ' {})\n", quoted(line)), span))
 }
 
-fn file(first: Option<&Node>, settings: &Settings<'_>, objects: &Objects<'_>) -> Option<Map> {
-    let Placed(path, at) = first
-        .and_then(Node::value)
-        .or_else(|| settings.report.fault(settings.at, "`file()` needs a path", "put it first, in quotes"))?;
+fn file(first: Option<&SyntaxNode>, settings: &DriverSettings<'_>, objects: &Objects<'_>) -> Option<Map> {
+    let Spanned { value: path, span } = first
+        .and_then(SyntaxNode::value)
+        .or_else(|| settings.reporter.fail(settings.span, "`file()` needs a path", "put it first, in quotes"))?;
     if path == "/dev/stdout" {
         return Some(Map::of("kind", "stdout"));
     }
@@ -143,54 +150,54 @@ fn file(first: Option<&Node>, settings: &Settings<'_>, objects: &Objects<'_>) ->
     } else {
         ("path", whole.replace('{', "{{").replace('}', "}}"))
     };
-    Some(Map::of("kind", "file").with(key, Placed(path, at)).with_some("permissions", permissions(settings)))
+    Some(Map::of("kind", "file").with(key, Spanned::new(path, span)).with_some("permissions", permissions(settings)))
 }
 
 /// `perm()` and `perm(-1)` leave them to the umask.
-fn permissions(settings: &Settings<'_>) -> Option<Placed<String>> {
-    let Some(call) = settings.last("perm") else { return Some(Placed("0600".into(), settings.at)) };
+fn permissions(settings: &DriverSettings<'_>) -> Option<Spanned<String>> {
+    let Some(call) = settings.last("perm") else { return Some(Spanned::new("0600".into(), settings.span)) };
     call.arguments().first().filter(|bits| bits.name() != "-1")?;
     let bits = settings.value_of(call)?;
-    if !bits.0.starts_with('0') {
+    if !bits.value.starts_with('0') {
         let message =
             "`perm()` is read as octal here, where syslog-ng reads a number without a `0` in front as decimal";
-        settings.report.warn(bits.1, message, "write it like `perm(0640)`");
+        settings.reporter.warn(bits.span, message, "write it like `perm(0640)`");
     }
     Some(bits)
 }
 
-fn kafka(settings: &Settings<'_>, objects: &Objects<'_>) -> Option<Map> {
-    let report = settings.report;
+fn kafka(settings: &DriverSettings<'_>, objects: &Objects<'_>) -> Option<Map> {
+    let reporter = settings.reporter;
     let (mut properties, mut brokers, mut hash) = (Map::default(), None, None);
-    for (Placed(name, at), value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
+    for (Spanned { value: name, span }, value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
         match name.as_str() {
             "bootstrap.servers" | "metadata.broker.list" => brokers = Some(value),
             "partitioner" => hash = Some(value),
-            _ => properties.set(&name, Placed(value.0, at)),
+            _ => properties.set(&name, Spanned::new(value.value, span)),
         }
     }
     let brokers = brokers.filter(|_| settings.last("bootstrap-servers").is_none());
     let brokers = brokers.or_else(|| settings.value_of(settings.require("bootstrap-servers")?));
     let topic = settings.value_of(settings.require("topic")?)?.map(|topic| topic.replace("${.kafka.topic}", "{topic}"));
-    if topic.0.contains('$') {
-        return report.fault(
-            topic.1,
+    if topic.value.contains('$') {
+        return reporter.fail(
+            topic.span,
             "a topic's name can hold no macro but `${.kafka.topic}`",
             "write a destination for each topic, each with its filter",
         );
     }
     let key = settings.text("key").map_or(Some(None), |key| objects.content(key).map(Some))?;
     if hash.is_none() && key.is_some() {
-        report.corrected(
+        reporter.note_correction(
             "a `kafka()` destination now chooses partitions by murmur2, as syslog-ng does, and no longer by CRC32, so keys \
              move to other partitions; `config(\"partitioner\" => \"consistent_random\")` keeps them where they were",
         );
     }
-    let hash = hash.unwrap_or(Placed("murmur2_random".to_owned(), settings.at));
-    let partitioner = match hash.0.trim_end_matches("_random") {
+    let hash = hash.unwrap_or(Spanned::new("murmur2_random".to_owned(), settings.span));
+    let partitioner = match hash.value.trim_end_matches("_random") {
         "consistent" => Map::of("partitioner", "crc32").with("keyless", "random"),
         known @ ("murmur2" | "fnv1a") => Map::of("partitioner", known).with("keyless", "random"),
-        other => Map::of("partitioner", Placed(other, hash.1)),
+        other => Map::of("partitioner", Spanned::new(other, hash.span)),
     };
     Some(
         Map::of("kind", "kafka")

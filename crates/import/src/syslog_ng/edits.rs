@@ -4,23 +4,24 @@ use super::condition::Condition;
 use super::objects::Objects;
 use super::options;
 use super::pattern::Pattern;
-use super::settings::Settings;
-use super::syntax::{Form, Node};
-use crate::document::{Map, Placed};
-use crate::options::Table;
+use super::settings::DriverSettings;
+use super::syntax::{NodeKind, SyntaxNode};
+use crate::document::Map;
+use crate::options::OptionTable;
+use crate::span::Spanned;
 
 impl Objects<'_> {
     /// The keyword and the call of a statement that `table` honours.
-    fn rule<'n>(&self, nodes: &'n [Node], table: &Table) -> Option<(String, &'n Node)> {
+    fn rule<'n>(&self, nodes: &'n [SyntaxNode], table: &OptionTable) -> Option<(String, &'n SyntaxNode)> {
         match nodes {
-            [call @ Node { form: Form::Call(name, _), at }] => {
-                table.admits(self.report, name, *at).then(|| (call.keyword(), call))
+            [call @ SyntaxNode { kind: NodeKind::Call(name, _), span }] => {
+                table.admits(self.reporter, name, *span).then(|| (call.keyword(), call))
             }
-            _ => self.report.fault(nodes.last()?.at, "this is not one rule", "write each like `name(...);`"),
+            _ => self.reporter.fail(nodes.last()?.span, "this is not one rule", "write each like `name(...);`"),
         }
     }
 
-    pub fn rewrite(&self, nodes: &[Node]) -> Option<Condition> {
+    pub fn rewrite(&self, nodes: &[SyntaxNode]) -> Option<Condition> {
         let (kind, call) = self.rule(nodes, &options::REWRITES)?;
         let (count, table) = match kind.as_str() {
             "set" => (1, &options::REWRITE),
@@ -28,10 +29,10 @@ impl Objects<'_> {
             _ => (2, &options::SUBST),
         };
         let (texts, rest) = call.arguments().split_at_checked(count).or_else(|| {
-            self.report.fault(call.at, format!("`{kind}()` lacks an argument"), "put its texts first, in quotes")
+            self.reporter.fail(call.span, format!("`{kind}()` lacks an argument"), "put its texts first, in quotes")
         })?;
-        let settings = Settings::read(rest, table, call.at, self.report);
-        let name = settings.text("value").unwrap_or(Placed("MESSAGE".into(), call.at));
+        let settings = DriverSettings::read(rest, table, call.span, self.reporter);
+        let name = settings.text("value").unwrap_or(Spanned::new("MESSAGE".into(), call.span));
         let name = name.map(|name| name.trim_start_matches('$').to_owned());
         let edit = Condition::Edit(match texts {
             [value] => Map::of("set", Map::of("name", name).with("value", self.operand(value)?)),
@@ -41,18 +42,18 @@ impl Objects<'_> {
             _ => Map::of("unset", name),
         });
         Some(match settings.last("condition") {
-            Some(test) => self.expression(test.arguments(), test.at, 0)?.and(edit).or(Condition::ALWAYS),
+            Some(test) => self.expression(test.arguments(), test.span, 0)?.and(edit).or(Condition::ALWAYS),
             None => edit,
         })
     }
 
-    fn subst(&self, pattern: &Node, template: &Node, settings: &Settings<'_>) -> Option<Map> {
+    fn subst(&self, pattern: &SyntaxNode, template: &SyntaxNode, settings: &DriverSettings<'_>) -> Option<Map> {
         let text = pattern.value();
         let text =
-            text.or_else(|| self.report.fault(pattern.at, "`subst()` needs a pattern", "put it first, in quotes"))?;
+            text.or_else(|| self.reporter.fail(pattern.span, "`subst()` needs a pattern", "put it first, in quotes"))?;
         let pattern = Pattern::read(text, settings, "pcre");
         if pattern.kind == "glob" {
-            return self.report.fault(settings.at, "`subst()` cannot take a glob", "use `type(pcre)`");
+            return self.reporter.fail(settings.span, "`subst()` cannot take a glob", "use `type(pcre)`");
         }
         Some(
             Map::of("pattern", pattern.regex.clone())
@@ -62,14 +63,14 @@ impl Objects<'_> {
         )
     }
 
-    pub fn parser(&self, nodes: &[Node]) -> Option<Condition> {
+    pub fn parser(&self, nodes: &[SyntaxNode]) -> Option<Condition> {
         let (kind, call) = self.rule(nodes, &options::PARSERS)?;
         let (key, table) = match kind.as_str() {
             "json-parser" => ("parse_json", &options::JSON_PARSER),
             _ => ("parse_pairs", &options::KV_PARSER),
         };
-        let settings = Settings::read(call.arguments(), table, call.at, self.report);
-        let template = settings.text("template").unwrap_or(Placed("$MESSAGE".into(), call.at));
+        let settings = DriverSettings::read(call.arguments(), table, call.span, self.reporter);
+        let template = settings.text("template").unwrap_or(Spanned::new("$MESSAGE".into(), call.span));
         let parser = Map::of("template", self.template(template)?)
             .with_some("prefix", settings.text("prefix"))
             .with_some("marker", settings.text("marker"))

@@ -9,16 +9,16 @@ use super::condition::Condition;
 use super::objects::Objects;
 use super::options;
 use super::pattern::Pattern;
-use super::settings::Settings;
-use super::syntax::{Form, Node, Statement};
-use crate::document::{Map, Placed};
-use crate::report::Place;
+use super::settings::DriverSettings;
+use super::syntax::{NodeKind, Statement, SyntaxNode};
+use crate::document::Map;
+use crate::span::{Span, Spanned};
 
 /// Of filters that use others.
 const MAX_DEPTH: usize = 16;
 
-fn is_word(node: &Node, word: &str) -> bool {
-    matches!(&node.form, Form::Keyword(found) if found == word)
+fn is_word(node: &SyntaxNode, word: &str) -> bool {
+    matches!(&node.kind, NodeKind::Keyword(found) if found == word)
 }
 
 /// Whether `ADDRESS[/BITS or /MASK]` holds the loopback address.
@@ -40,15 +40,15 @@ impl Objects<'_> {
         self.sequence(body.iter().map(Vec::as_slice), depth)
     }
 
-    pub fn expression(&self, nodes: &[Node], at: Place, depth: usize) -> Option<Condition> {
+    pub fn expression(&self, nodes: &[SyntaxNode], span: Span, depth: usize) -> Option<Condition> {
         if nodes.is_empty() {
-            return self.factor(nodes, at, depth);
+            return self.factor(nodes, span, depth);
         }
-        self.sequence(nodes.split(|node| matches!(node.form, Form::Semicolon)), depth)
+        self.sequence(nodes.split(|node| matches!(node.kind, NodeKind::Semicolon)), depth)
     }
 
     /// Every statement must hold. One that starts with `and` or `or` goes on from all those before it.
-    fn sequence<'n>(&self, statements: impl Iterator<Item = &'n [Node]>, depth: usize) -> Option<Condition> {
+    fn sequence<'n>(&self, statements: impl Iterator<Item = &'n [SyntaxNode]>, depth: usize) -> Option<Condition> {
         let mut before = None;
         for nodes in statements.filter(|nodes| !nodes.is_empty()) {
             let first = before.take_if(|_| is_word(&nodes[0], "and") || is_word(&nodes[0], "or"));
@@ -59,32 +59,32 @@ impl Objects<'_> {
     }
 
     /// `first` stands in for the first factor.
-    fn terms(&self, mut first: Option<Condition>, nodes: &[Node], depth: usize) -> Option<Condition> {
+    fn terms(&self, mut first: Option<Condition>, nodes: &[SyntaxNode], depth: usize) -> Option<Condition> {
         let mut any = Condition::NEVER;
         for term in nodes.split(|node| is_word(node, "or")) {
             let mut all = Condition::ALWAYS;
             for factor in term.split(|node| is_word(node, "and")) {
-                all = all.and(first.take().or_else(|| self.factor(factor, nodes[0].at, depth))?);
+                all = all.and(first.take().or_else(|| self.factor(factor, nodes[0].span, depth))?);
             }
             any = any.or(all);
         }
         Some(any)
     }
 
-    fn factor(&self, nodes: &[Node], at: Place, depth: usize) -> Option<Condition> {
-        self.spend(1, at)?;
+    fn factor(&self, nodes: &[SyntaxNode], span: Span, depth: usize) -> Option<Condition> {
+        self.spend(1, span)?;
         let negations = nodes.iter().take_while(|node| node.keyword() == "not").count();
         let condition = match &nodes[negations..] {
-            [Node { form: Form::Brackets(inner), at }] => self.expression(inner, *at, depth)?,
-            [call @ Node { form: Form::Call(name, _), .. }] => {
-                options::FILTERS.admits(self.report, name, call.at).then(|| self.function(call, depth))??
+            [SyntaxNode { kind: NodeKind::Brackets(inner), span }] => self.expression(inner, *span, depth)?,
+            [call @ SyntaxNode { kind: NodeKind::Call(name, _), .. }] => {
+                options::FILTERS.admits(self.reporter, name, call.span).then(|| self.function(call, depth))??
             }
             [left, operator, right] if let Some(operator) = word_for(operator.name()) => {
                 self.comparison(left, operator, right)?
             }
             rest => {
-                return self.report.fault(
-                    rest.last().map_or(at, |node| node.at),
+                return self.reporter.fail(
+                    rest.last().map_or(span, |node| node.span),
                     "this is no filter expression",
                     "join tests such as `level(err)` with `and`, `or` and `not`",
                 );
@@ -93,7 +93,7 @@ impl Objects<'_> {
         Some(if negations % 2 == 1 { condition.negated() } else { condition })
     }
 
-    fn comparison(&self, left: &Node, operator: Operator, right: &Node) -> Option<Condition> {
+    fn comparison(&self, left: &SyntaxNode, operator: Operator, right: &SyntaxNode) -> Option<Condition> {
         let (left, right) = (self.operand(left)?, self.operand(right)?);
         let has_cast = left.cast.is_some() || right.cast.is_some();
         let operator = match operator {
@@ -101,9 +101,9 @@ impl Objects<'_> {
             other => other,
         };
         let asks_if_empty = matches!(operator, Operator::ByType(Relation::Equal | Relation::Unequal))
-            && (left.template.0.is_empty() || right.template.0.is_empty());
+            && (left.template.value.is_empty() || right.template.value.is_empty());
         if asks_if_empty && self.has_types && !has_cast {
-            self.report.corrected(
+            self.reporter.note_correction(
                 "under `==` and `!=`, a name that is not set now differs from `\"\"`, as in syslog-ng 4; `eq` and `ne` \
                  still take it for empty text",
             );
@@ -112,11 +112,11 @@ impl Objects<'_> {
         Some(Condition::Test(Map::of("compare", comparison)))
     }
 
-    fn function(&self, call: &Node, depth: usize) -> Option<Condition> {
+    fn function(&self, call: &SyntaxNode, depth: usize) -> Option<Condition> {
         let test = match call.keyword().as_str() {
             "filter" if depth >= MAX_DEPTH => {
-                return self.report.fault(
-                    call.at,
+                return self.reporter.fail(
+                    call.span,
                     format!("filters use each other deeper than the limit of {MAX_DEPTH}"),
                     "check for one that uses itself",
                 );
@@ -135,7 +135,7 @@ impl Objects<'_> {
             ),
             "tags" => {
                 self.readings.borrow_mut().push(Reading::Tags);
-                Map::of("tags", call.arguments().iter().filter_map(Node::value).collect::<Vec<_>>())
+                Map::of("tags", call.arguments().iter().filter_map(SyntaxNode::value).collect::<Vec<_>>())
             }
             "netmask" | "netmask6" => return self.netmask(call),
             "in-list" => self.in_list(call)?,
@@ -145,10 +145,10 @@ impl Objects<'_> {
     }
 
     /// Names, and ranges such as `info..emerg` in either order.
-    fn listed(&self, call: &Node, number: fn(&str) -> Option<u8>) -> Option<Vec<u8>> {
+    fn listed(&self, call: &SyntaxNode, number: fn(&str) -> Option<u8>) -> Option<Vec<u8>> {
         self.readings.borrow_mut().push(Reading::Priority);
         let words: Vec<_> =
-            call.arguments().iter().map(|node| node.value().map_or(String::new(), |word| word.0)).collect();
+            call.arguments().iter().map(|node| node.value().map_or(String::new(), |word| word.value)).collect();
         let range = |text: &str| {
             let (first, last) = text.split_once("..").unwrap_or((text, text));
             number(first).zip(number(last)).map(|(first, last)| first.min(last)..=first.max(last))
@@ -156,8 +156,8 @@ impl Objects<'_> {
         let ranges: Option<Vec<_>> =
             words.join(" ").replace(" ..", "..").replace(".. ", "..").split(' ').map(range).collect();
         let ranges = ranges.or_else(|| {
-            self.report.fault(
-                call.at,
+            self.reporter.fail(
+                call.span,
                 format!("`{}()` has a name that is not known", call.keyword()),
                 "write it like `level(err..emerg)` or `facility(mail, local0)`",
             )
@@ -165,52 +165,57 @@ impl Objects<'_> {
         Some(ranges.into_iter().flatten().collect::<std::collections::BTreeSet<_>>().into_iter().collect())
     }
 
-    fn netmask(&self, call: &Node) -> Option<Condition> {
-        let Placed(network, at) = self.global.value_of(call)?;
+    fn netmask(&self, call: &SyntaxNode) -> Option<Condition> {
+        let Spanned { value: network, span } = self.global.value_of(call)?;
         let holds = holds_loopback(&network)
-            .or_else(|| self.report.fault(at, "this is no network", "write it like `10.0.0.0/8` or `fd00::/8`"))?;
+            .or_else(|| self.reporter.fail(span, "this is no network", "write it like `10.0.0.0/8` or `fd00::/8`"))?;
         if !holds {
             let message = format!("no record passes `{}({network})`", call.keyword());
-            self.report.warn(at, message, "as in syslog-ng, a record comes from the loopback address. Use `host()`");
+            self.reporter.warn(
+                span,
+                message,
+                "as in syslog-ng, a record comes from the loopback address. Use `host()`",
+            );
         }
         Some(if holds { Condition::ALWAYS } else { Condition::NEVER })
     }
 
-    fn in_list(&self, call: &Node) -> Option<Map> {
+    fn in_list(&self, call: &SyntaxNode) -> Option<Map> {
         let (file, name) = match call.arguments() {
             [file, name] if name.keyword() == "value" => (file.name(), self.global.value_of(name)?),
             [file, name] if let Some(name) = name.value() => (file.name(), name),
             _ => {
                 let remedy = "write it like `in-list(\"hosts.list\" value(\"HOST\"))`";
-                return self.report.fault(call.at, "`in-list()` needs a file and a name", remedy);
+                return self.reporter.fail(call.span, "`in-list()` needs a file and a name", remedy);
             }
         };
         let path = self.context.resolve(file);
         let text = match self.context.reads_files.then(|| offtake_config::read_text(&path)).transpose() {
             Ok(text) => text.unwrap_or_default(),
-            Err((why, remedy)) => return self.report.fault(call.at, format!("{} {why}", path.display()), remedy),
+            Err((why, remedy)) => return self.reporter.fail(call.span, format!("{} {why}", path.display()), remedy),
         };
         let values: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
-        self.spend(values.len(), call.at)?;
+        self.spend(values.len(), call.span)?;
         Some(Map::of("in_list", Map::of("template", self.value_named(name)?).with("values", values)))
     }
 
-    fn matching(&self, name: &str, call: &Node) -> Option<Condition> {
-        let text = call.arguments().first().and_then(Node::value);
-        let text = text
-            .or_else(|| self.report.fault(call.at, format!("`{name}()` needs a pattern"), "put it first, in quotes"))?;
-        let settings = Settings::read(&call.arguments()[1..], &options::MATCHING, call.at, self.report);
+    fn matching(&self, name: &str, call: &SyntaxNode) -> Option<Condition> {
+        let text = call.arguments().first().and_then(SyntaxNode::value);
+        let text = text.or_else(|| {
+            self.reporter.fail(call.span, format!("`{name}()` needs a pattern"), "put it first, in quotes")
+        })?;
+        let settings = DriverSettings::read(&call.arguments()[1..], &options::MATCHING, call.span, self.reporter);
         let pattern = Pattern::read(text, &settings, if name == "source" { "string" } else { "pcre" });
         let template = match (name, settings.text("value"), settings.text("template")) {
             ("match", Some(value), _) => self.value_named(value)?,
             ("match", None, Some(template)) => self.template(template)?,
-            ("match", None, None) => Placed("$MSGHDR$MSG".into(), call.at),
-            _ => self.value_named(Placed(name.to_uppercase(), call.at))?,
+            ("match", None, None) => Spanned::new("$MSGHDR$MSG".into(), call.span),
+            _ => self.value_named(Spanned::new(name.to_uppercase(), call.span))?,
         };
         let test = Map::of("template", template).with("pattern", pattern.regex.clone());
         if pattern.has("store-matches") && pattern.has_groups() {
             self.stores_groups.set(true);
-            let has_named_groups = ["(?<", "(?P<"].iter().any(|opening| pattern.regex.0.contains(opening));
+            let has_named_groups = ["(?<", "(?P<"].iter().any(|opening| pattern.regex.value.contains(opening));
             self.readings.borrow_mut().extend(has_named_groups.then_some(Reading::Groups));
             return Some(Condition::Edit(Map::of("match", test.with("store", true))));
         }

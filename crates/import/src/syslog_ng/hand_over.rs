@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::report::{Place, Report};
-use crate::{Context, absolute};
+use crate::context::{Context, absolute};
+use crate::reporter::Reporter;
+use crate::span::Span;
 
 /// Where Linux packages put the configuration and the file.
 const PACKAGED_FOLDER: &str = "/etc/syslog-ng";
@@ -13,14 +14,14 @@ const PACKAGED_FILE: &str = "/var/lib/syslog-ng/syslog-ng.persist";
 /// From the configuration's folder: as in a container, and as after a build from source.
 const NEARBY: [&str; 2] = ["syslog-ng.persist", "../var/syslog-ng.persist"];
 
-pub fn persist_file(context: &Context<'_>, report: &Report, at: Place) -> Option<PathBuf> {
+pub fn persist_file(context: &Context<'_>, reporter: &Reporter, span: Span) -> Option<PathBuf> {
     if !context.reads_files {
         return None;
     }
     if let Some(given) = context.persist_file {
         if let Ok(false) = given.try_exists() {
             let message = format!("there is no persist file {}", given.display());
-            return report.fault(at, message, "correct `--persist-file`. After the first start it can be left out");
+            return reporter.fail(span, message, "correct `--persist-file`. After the first start it can be left out");
         }
         return Some(absolute(given));
     }
@@ -34,7 +35,7 @@ pub fn persist_file(context: &Context<'_>, report: &Report, at: Place) -> Option
     // This machine's own syslog-ng may have nothing to do with the configuration, so its file must not bar a start.
     if File::open(PACKAGED_FILE).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
         let message = format!("this user may not read {PACKAGED_FILE}, so a first start does not look at it");
-        report.warn(at, message, "if syslog-ng has run this configuration, give `--persist-file` a copy");
+        reporter.warn(span, message, "if syslog-ng has run this configuration, give `--persist-file` a copy");
         return None;
     }
     Some(Path::new(PACKAGED_FILE).to_owned())

@@ -4,23 +4,24 @@ use offtake_messages::{Reading, facility_named, level_named};
 
 use super::objects::Objects;
 use super::options;
-use super::source::Source;
-use crate::document::{Map, Placed};
+use super::source::SourceDriver;
+use crate::document::Map;
+use crate::span::Spanned;
 
 const DEFAULT_LEVEL: &str = "default-level default-priority default-severity";
 const CHAINING: &str = "chain-hostnames long-hostnames";
 /// syslog-ng's mark for "no default", which it gives to a message that is not parsed: facility 127, level `debug`.
 const UNSET_PRIORITY: u64 = 0xffff;
 
-impl Source<'_> {
+impl SourceDriver<'_> {
     /// How filters and templates see its records.
     pub fn message(&self, object: &str, has_types: bool) -> Map {
-        let settings = &self.0;
+        let settings = &self.settings;
         settings.refuse_if_on("use-syslogng-pid", "set it to `no`, or use a rewrite rule with `set()`");
         if let Some(call) = settings.last("keep-timestamp").filter(|_| settings.flag("keep-timestamp") == Some(false)) {
             let reason =
                 "syslog-ng's `kafka()` source passes over it too. `$R_DATE` and its kin give the time of reading";
-            settings.report.idle(call.at, "`keep-timestamp(no)`", reason);
+            settings.reporter.warn_ignored(call.span, "`keep-timestamp(no)`", reason);
         }
         let flags = settings.flags(&options::SOURCE_FLAGS);
         let has = |flag: &str| flags.iter().any(|known| known == flag);
@@ -42,7 +43,7 @@ impl Source<'_> {
             ("exact-types", has_types),
         ];
         let object = if object.is_empty() { "#anon-source0" } else { object };
-        let tags = settings.words("tags").into_iter().map(|tag| tag.0).chain([format!(".source.{object}")]);
+        let tags = settings.words("tags").into_iter().map(|tag| tag.value).chain([format!(".source.{object}")]);
         let prefix = settings
             .text("log-prefix")
             .map(|prefix| prefix.map(|text| text.rsplit_once(':').map_or(&*text, |(program, _)| program).to_owned()));
@@ -59,15 +60,17 @@ impl Source<'_> {
 
     /// In a `kafka()` source, a default replaces what the message says.
     fn default_priority(&self) -> Option<u64> {
-        let facility = self.0.parsed("default-facility", "a facility, such as `local0`", facility_named);
-        let level = self.0.parsed(DEFAULT_LEVEL, "a level, such as `info`", level_named);
+        let facility = self.settings.parsed("default-facility", "a facility, such as `local0`", facility_named);
+        let level = self.settings.parsed(DEFAULT_LEVEL, "a level, such as `info`", level_named);
         let is_set = facility.is_some() || level.is_some();
-        is_set.then(|| u64::from(facility.map_or(1, |found| found.0)) * 8 + u64::from(level.map_or(5, |found| found.0)))
+        is_set.then(|| {
+            u64::from(facility.map_or(1, |found| found.value)) * 8 + u64::from(level.map_or(5, |found| found.value))
+        })
     }
 
     /// Notes what Offtake 0.1 wrote otherwise, as far as this source's filters and templates show it.
     pub fn note_corrections(&self, objects: &Objects<'_>) {
-        let (settings, readings) = (&self.0, objects.readings.take());
+        let (settings, readings) = (&self.settings, objects.readings.take());
         let is_parsed = !settings.flags(&options::SOURCE_FLAGS).iter().any(|flag| flag == "no-parse");
         let has_default = self.default_priority().is_some();
         let is_long = settings.last(CHAINING).is_some_and(|call| call.keyword() == "long-hostnames");
@@ -121,14 +124,14 @@ impl Source<'_> {
         ];
         for (reading, applies, change) in corrections {
             if applies && readings.contains(&reading) {
-                settings.report.corrected(change);
+                settings.reporter.note_correction(change);
             }
         }
     }
 
     /// A global `time-zone()` is the destinations'.
-    fn zone(&self) -> Option<Placed<String>> {
-        let own = self.0.own("time-zone");
-        self.0.value_of(own.or(self.0.last("recv-time-zone"))?)
+    fn zone(&self) -> Option<Spanned<String>> {
+        let own = self.settings.own("time-zone");
+        self.settings.value_of(own.or(self.settings.last("recv-time-zone"))?)
     }
 }

@@ -3,7 +3,6 @@
 mod condition;
 mod destination;
 mod edits;
-mod expansion;
 mod filter;
 mod hand_over;
 mod lexer;
@@ -13,6 +12,7 @@ pub mod options;
 mod paths;
 mod pattern;
 pub mod persist;
+mod preprocessor;
 mod settings;
 mod source;
 mod syntax;
@@ -20,53 +20,46 @@ mod templates;
 
 use offtake_config::Diagnostic;
 
-use self::expansion::Expansion;
 use self::objects::Objects;
-use self::source::Source;
-use self::syntax::{Node, Statement};
-use crate::document::{Map, Placed};
-use crate::report::{Imported, Place, Report};
-use crate::{Context, pipeline_name};
+use self::preprocessor::Preprocessor;
+use self::source::SourceDriver;
+use self::syntax::{Statement, SyntaxNode};
+use crate::context::{Context, pipeline_name};
+use crate::document::Map;
+use crate::imported::Imported;
+use crate::reporter::Reporter;
+use crate::span::{Span, Spanned};
 
 /// A `kafka()` driver, the name of its source, and the paths that start there.
 struct Reader<'a> {
-    driver: &'a Node,
+    driver: &'a SyntaxNode,
     source: &'a str,
     /// The source's own steps, which come before each path.
     channel: Option<&'a [Statement]>,
-    paths: Vec<(&'a [Statement], Place)>,
-}
-
-/// Keywords are the same with `-` and `_`.
-fn plain(word: &str) -> String {
-    word.to_ascii_lowercase().replace('_', "-")
-}
-
-fn is_kafka(driver: &Node) -> bool {
-    ["kafka", "kafka-c"].contains(&driver.keyword().as_str())
+    paths: Vec<(&'a [Statement], Span)>,
 }
 
 pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
-    let report = Report::default();
-    let pipelines = Expansion::of(text, context, &report).and_then(|expansion| {
-        let statements = syntax::parse(&expansion.tokens, &report)?;
-        pipelines(&Objects::collect(&statements, &expansion, context, &report), context)
+    let reporter = Reporter::default();
+    let pipelines = Preprocessor::of(text, context, &reporter).and_then(|preprocessor| {
+        let statements = syntax::parse(&preprocessor.tokens, &reporter)?;
+        pipelines(&Objects::collect(&statements, &preprocessor, context, &reporter), context)
     });
-    report.finish("syslog-ng", pipelines.map(Map::of_pipelines))
+    Imported::new("syslog-ng", pipelines.map(Map::of_pipelines), reporter)
 }
 
 fn readers<'a>(objects: &Objects<'a>) -> Option<Vec<Reader<'a>>> {
     let mut readers: Vec<Reader<'a>> = Vec::new();
-    for &path @ (body, at) in &objects.paths {
+    for &path @ (body, span) in &objects.paths {
         paths::refuse_inner_sources(objects, body, false);
         for source in paths::sources(objects, body) {
             for (driver, channel) in paths::origins(objects, source) {
-                objects.spend(readers.len() + 1, at)?;
-                if !is_kafka(driver) {
+                objects.spend(readers.len() + 1, span)?;
+                if !driver.is_kafka() {
                     let name =
                         if source.name.is_empty() { String::new() } else { format!(" of source `{}`", source.name) };
                     let message = format!("the paths from `{}()`{name} are left to syslog-ng", driver.keyword());
-                    objects.report.warn(at, message, "only `kafka()` sources run here");
+                    objects.reporter.warn(span, message, "only `kafka()` sources run here");
                     continue;
                 }
                 match readers.iter_mut().find(|known| std::ptr::eq(known.driver, driver)) {
@@ -81,20 +74,20 @@ fn readers<'a>(objects: &Objects<'a>) -> Option<Vec<Reader<'a>>> {
     Some(readers)
 }
 
-fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Placed<Map>>> {
+fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Spanned<Map>>> {
     let readers = readers(objects)?;
     // After an error, the path may be the very thing that could not be read.
-    if readers.is_empty() && !objects.report.has_errors() {
+    if readers.is_empty() && !objects.reporter.has_errors() {
         let message = "no log path starts from a `kafka()` source, so there is nothing to run";
-        return objects.report.fault(
-            Place::default(),
+        return objects.reporter.fail(
+            Span::default(),
             message,
             "add one, as in `log { source(s_kafka); destination(d_file); };`",
         );
     }
     let mut names = Vec::new();
     let pipeline = |Reader { driver, source: object, channel, paths }| {
-        let source = Source::read(driver, objects);
+        let source = SourceDriver::read(driver, objects);
         names.push(source.name(object));
         let wanted = names.last()?;
         let name = pipeline_name(&match names.iter().filter(|name| *name == wanted).count() {
@@ -110,18 +103,19 @@ fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Placed<
                     .with("filter", Map::of("each", conditions))
                     .because("A copy for each path that the message passes."),
             };
-            Some(Placed(sink, driver.at))
+            Some(Spanned::new(sink, driver.span))
         };
-        let deliveries = destination::without_terminals(paths::deliveries(objects, channel, &paths)?, objects.report)?;
+        let deliveries =
+            destination::without_terminals(paths::deliveries(objects, channel, &paths)?, objects.reporter)?;
         let sinks: Vec<_> = deliveries.into_iter().map(sink).collect();
         source.note_corrections(objects);
         let sinks: Vec<_> = sinks.into_iter().collect::<Option<_>>()?;
         let sinks =
             if sinks.is_empty() { Map::of("sink", Map::of("kind", "discard")) } else { Map::of("sinks", sinks) };
         let pipeline = Map::of("name", name.clone()).and(settings?).with("message", message).and(sinks);
-        Some(Placed(
+        Some(Spanned::new(
             pipeline.and(context.dead_letters(&name, "For a message that a template or a destination cannot take.")),
-            driver.at,
+            driver.span,
         ))
     };
     readers.into_iter().map(pipeline).collect::<Vec<_>>().into_iter().collect()

@@ -7,32 +7,32 @@ use offtake_core::spelling::closest;
 use offtake_core::text::excerpt;
 use offtake_messages::Reading;
 
-use super::expansion::Expansion;
 use super::options;
-use super::settings::Settings;
-use super::syntax::{Node, Statement};
-use crate::Context;
-use crate::document::Placed;
-use crate::report::{Place, Report};
+use super::preprocessor::Preprocessor;
+use super::settings::DriverSettings;
+use super::syntax::{Statement, SyntaxNode};
+use crate::context::Context;
+use crate::reporter::Reporter;
+use crate::span::{Span, Spanned};
 
 const KINDS: [&str; 7] = ["source", "destination", "filter", "template", "parser", "rewrite", "template-function"];
 /// Tests of filters and steps of paths, counted each time that they are used.
 const MAX_WORK: usize = 2_000_000;
 
 #[derive(Clone, Copy)]
-pub struct Object<'a> {
+pub struct ConfigObject<'a> {
     /// Empty if it is written inline.
     pub name: &'a str,
     pub body: &'a [Statement],
     /// What a template has in place of a body.
-    pub text: Option<&'a Node>,
+    pub text: Option<&'a SyntaxNode>,
 }
 
 pub struct Objects<'a> {
-    pub report: &'a Report,
-    pub global: Settings<'a>,
+    pub reporter: &'a Reporter,
+    pub global: DriverSettings<'a>,
     /// Each with its place.
-    pub paths: Vec<(&'a [Statement], Place)>,
+    pub paths: Vec<(&'a [Statement], Span)>,
     /// From version 4 on, values have types.
     pub has_types: bool,
     /// Before version 3.8, `<` and its kin compare text.
@@ -42,13 +42,13 @@ pub struct Objects<'a> {
     pub readings: RefCell<Vec<Reading>>,
     /// Whether one of its filters has `flags(store-matches)`.
     pub stores_groups: Cell<bool>,
-    named: HashMap<(String, &'a str), Object<'a>>,
+    named: HashMap<(String, &'a str), ConfigObject<'a>>,
     work: Cell<usize>,
 }
 
-impl<'a> Object<'a> {
+impl<'a> ConfigObject<'a> {
     /// The drivers of a source or a destination.
-    pub fn drivers(&self) -> impl Iterator<Item = &'a Node> + use<'a> {
+    pub fn drivers(&self) -> impl Iterator<Item = &'a SyntaxNode> + use<'a> {
         self.body.iter().flatten()
     }
 }
@@ -56,51 +56,55 @@ impl<'a> Object<'a> {
 impl<'a> Objects<'a> {
     pub fn collect(
         statements: &'a [Statement],
-        expansion: &Expansion<'_>,
+        preprocessor: &Preprocessor<'_>,
         context: &'a Context<'a>,
-        report: &'a Report,
+        reporter: &'a Reporter,
     ) -> Self {
         let (mut global, mut paths, mut named) = (Vec::new(), Vec::new(), HashMap::new());
         for nodes in statements {
-            let (kind, at) = (nodes[0].keyword(), nodes[0].at);
+            let (kind, span) = (nodes[0].keyword(), nodes[0].span);
             match (kind.as_str(), &nodes[1..], nodes[nodes.len() - 1].body()) {
                 ("options", [_], Some(body)) => global.extend(body.iter().flatten()),
-                ("log", [_] | [_, _], Some(body)) => paths.push((body, at)),
+                ("log", [_] | [_, _], Some(body)) => paths.push((body, span)),
                 (_, [name, last], body) if KINDS.contains(&kind.as_str()) && name.value().is_some() => {
                     let name = name.name();
-                    let object = Object { name, body: body.unwrap_or_default(), text: body.is_none().then_some(last) };
+                    let object =
+                        ConfigObject { name, body: body.unwrap_or_default(), text: body.is_none().then_some(last) };
                     if body.is_none() && !kind.starts_with("template") {
-                        report.error(
-                            last.at,
+                        reporter.error(
+                            last.span,
                             format!("a {kind} needs braces"),
                             format!("write it like `{kind} name {{ ... }};`"),
                         );
-                    } else if named.insert((kind.clone(), name), object).is_some() && !expansion.allows_duplicates() {
-                        report.error(
-                            at,
+                    } else if named.insert((kind.clone(), name), object).is_some() && !preprocessor.allows_duplicates()
+                    {
+                        reporter.error(
+                            span,
                             format!("there is a second {kind} named `{}`", excerpt(name.as_bytes())),
                             "rename one",
                         );
                     }
                 }
-                ("application" | "python", ..) => report.idle(at, &format!("`{kind}`"), "nothing here can use it"),
+                ("application" | "python", ..) => {
+                    reporter.warn_ignored(span, &format!("`{kind}`"), "nothing here can use it")
+                }
                 _ => {
                     let meant =
                         closest(&kind, &[&KINDS[..], &["log", "options"]].concat()).filter(|meant| *meant != kind);
                     let remedy = meant.map_or("check its name, its braces, and the `;` after them".into(), |meant| {
                         format!("did you mean `{meant}`?")
                     });
-                    report.error(at, "this is no statement of syslog-ng's", remedy);
+                    reporter.error(span, "this is no statement of syslog-ng's", remedy);
                 }
             }
         }
-        let global = Settings::read(global, &options::GLOBAL, Place::default(), report);
+        let global = DriverSettings::read(global, &options::GLOBAL, Span::default(), reporter);
         Self {
-            report,
+            reporter,
             global,
             paths,
-            has_types: !expansion.is_older_than(4, 0),
-            compares_numbers: !expansion.is_older_than(3, 8),
+            has_types: !preprocessor.is_older_than(4, 0),
+            compares_numbers: !preprocessor.is_older_than(3, 8),
             context,
             readings: RefCell::default(),
             stores_groups: Cell::new(false),
@@ -109,12 +113,12 @@ impl<'a> Objects<'a> {
         }
     }
 
-    pub fn spend(&self, work: usize, at: Place) -> Option<()> {
+    pub fn spend(&self, work: usize, span: Span) -> Option<()> {
         if self.work.replace(self.work.get() + work) > MAX_WORK {
             return None;
         } else if self.work.get() > MAX_WORK {
-            return self.report.fault(
-                at,
+            return self.reporter.fail(
+                span,
                 "the paths and filters expand past the limit of 2,000,000 steps",
                 "use fewer `final` paths, or split the configuration",
             );
@@ -123,35 +127,35 @@ impl<'a> Objects<'a> {
     }
 
     /// The object that `kind(name)` refers to.
-    pub fn named(&self, kind: &str, call: &Node) -> Option<Object<'a>> {
-        let Placed(name, at) = self.global.value_of(call)?;
+    pub fn named(&self, kind: &str, call: &SyntaxNode) -> Option<ConfigObject<'a>> {
+        let Spanned { value: name, span } = self.global.value_of(call)?;
         let known = || self.named.iter().filter(|((known, _), _)| known == kind).map(|(_, object)| *object);
         self.find(kind, &name).or_else(|| {
             let meant = closest(&name, &known().map(|object| object.name).collect::<Vec<_>>());
             let remedy =
                 meant.map_or("define it, or include its file".into(), |meant| format!("did you mean `{meant}`?"));
-            self.report.fault(at, format!("there is no {kind} named `{}`", excerpt(name.as_bytes())), remedy)
+            self.reporter.fail(span, format!("there is no {kind} named `{}`", excerpt(name.as_bytes())), remedy)
         })
     }
 
     /// `kind(name)` or `kind { ... }`.
-    pub fn used(&self, nodes: &'a [Node]) -> Option<Object<'a>> {
+    pub fn used(&self, nodes: &'a [SyntaxNode]) -> Option<ConfigObject<'a>> {
         match (nodes, nodes[nodes.len() - 1].body()) {
             ([call], None) => self.named(&call.keyword(), call),
-            ([_, _], Some(body)) => Some(Object { name: "", body, text: None }),
-            _ => self.report.fault(
-                nodes[nodes.len() - 1].at,
+            ([_, _], Some(body)) => Some(ConfigObject { name: "", body, text: None }),
+            _ => self.reporter.fail(
+                nodes[nodes.len() - 1].span,
                 "a `;` is missing before this",
                 "end each step of a path with one",
             ),
         }
     }
 
-    pub fn all_sources(&self) -> impl Iterator<Item = Object<'a>> {
+    pub fn all_sources(&self) -> impl Iterator<Item = ConfigObject<'a>> {
         self.named.iter().filter(|((kind, _), _)| kind == "source").map(|(_, object)| *object)
     }
 
-    pub fn find(&self, kind: &str, name: &str) -> Option<Object<'a>> {
+    pub fn find(&self, kind: &str, name: &str) -> Option<ConfigObject<'a>> {
         self.named.iter().find(|((known, _), object)| known == kind && object.name == name).map(|(_, object)| *object)
     }
 }

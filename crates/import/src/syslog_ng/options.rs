@@ -1,6 +1,6 @@
 //! The fates of syslog-ng's options.
 
-use crate::options::{Table, honoured, idle, refused, table};
+use crate::options::{OptionTable, honoured, ignored, refused, table};
 
 pub const NO_ESCAPING: &str = "use `$(format-json)`, which escapes its values";
 const OFF_ONLY: &str = "`no`, the default. `yes` is refused";
@@ -8,21 +8,21 @@ const NO_QUEUE: &str = "Kafka is the queue: a position moves only once its messa
 const USE_A_STEP: &str = "use a `jq` or `python` step in the imported pipeline file";
 const TIMING: &str = "Offtake has its own timing, and waits an outage out";
 
-const RECEPTION: Table = table(
+const RECEPTION: OptionTable = table(
     "a source, or `options`",
     &[
         honoured("keep-hostname", "`message.flags`. By default `$HOST` is this machine"),
         honoured("keep-timestamp", "as in syslog-ng's `kafka()` source, a message keeps its time either way"),
         honoured("chain-hostnames long-hostnames use-fqdn normalize-hostnames", "`message.flags`"),
-        idle("check-hostname check-program", "syslog-ng's `kafka()` source passes over it too"),
-        idle("use-dns dns-cache", "no message has an address to look up"),
-        idle("log-iw-size", "`log-fetch-limit()` and `memory` bound what is in flight"),
-        idle("log-msg-size trim-large-messages", "no message is cut short"),
-        idle("time-reopen", TIMING),
+        ignored("check-hostname check-program", "syslog-ng's `kafka()` source passes over it too"),
+        ignored("use-dns dns-cache", "no message has an address to look up"),
+        ignored("log-iw-size", "`log-fetch-limit()` and `memory` bound what is in flight"),
+        ignored("log-msg-size trim-large-messages", "no message is cut short"),
+        ignored("time-reopen", TIMING),
     ],
 );
 
-pub const SOURCE: Table = Table {
+pub const SOURCE: OptionTable = OptionTable {
     title: "the `kafka()` source",
     rows: &[
         honoured("bootstrap-servers", "`brokers`"),
@@ -49,19 +49,19 @@ pub const SOURCE: Table = Table {
         honoured("host-override", "`message.host`"),
         honoured("program-override log-prefix", "`message.program`"),
         honoured("use-syslogng-pid", OFF_ONLY),
-        idle(
+        ignored(
             "log-fetch-delay log-fetch-retry-delay log-fetch-queue-full-delay",
             "reading blocks on its queue, and never sleeps",
         ),
-        idle("poll-timeout state-update-timeout", TIMING),
-        idle("kafka-logging internal", "librdkafka's warnings go to Offtake's log"),
+        ignored("poll-timeout state-update-timeout", TIMING),
+        ignored("kafka-logging internal", "librdkafka's warnings go to Offtake's log"),
         refused("format sdata-prefix", "use `flags(no-parse)`, or a `jq` step in the imported pipeline file"),
         refused("hook-commands", "run the commands from the service's unit"),
     ],
     shares: &[&RECEPTION],
 };
 
-pub const SOURCE_FLAGS: Table = table(
+pub const SOURCE_FLAGS: OptionTable = table(
     "the source's flags",
     &[
         honoured(
@@ -73,7 +73,7 @@ pub const SOURCE_FLAGS: Table = table(
             "no-hostname dont-store-legacy-msghdr no-multi-line store-raw-message no-header check-hostname",
             "`message.flags`",
         ),
-        idle("threaded assume-utf8 validate-utf8 empty-lines", "it changes no message"),
+        ignored("threaded assume-utf8 validate-utf8 empty-lines", "it changes no message"),
         refused(
             "sanitize-utf8 check-program guess-timezone kernel no-rfc3164-fallback no-piggyback-errors",
             USE_A_STEP,
@@ -81,7 +81,7 @@ pub const SOURCE_FLAGS: Table = table(
     ],
 );
 
-pub const DESTINATIONS: Table = table(
+pub const DESTINATIONS: OptionTable = table(
     "destinations",
     &[
         honoured("file", "a `file` sink. A console or a terminal is left to syslog-ng, with a warning"),
@@ -89,7 +89,7 @@ pub const DESTINATIONS: Table = table(
             "pipe fifo",
             "`/dev/stdout` is a `stdout` sink. A console or a terminal is left to syslog-ng, and any other is refused",
         ),
-        idle("usertty getvirtconsole", "it is left to syslog-ng, with a warning"),
+        ignored("usertty getvirtconsole", "it is left to syslog-ng, with a warning"),
         honoured("stdout", "a `stdout` sink"),
         honoured("kafka kafka-c", "a `kafka` sink"),
         refused("sql", "use a `postgres` or `sqlite` sink in the imported pipeline file"),
@@ -100,7 +100,7 @@ pub const DESTINATIONS: Table = table(
     ],
 );
 
-const WRITING: Table = table(
+const WRITING: OptionTable = table(
     "a destination, or `options`",
     &[
         honoured("ts-format", "`time.stamp`"),
@@ -109,28 +109,28 @@ const WRITING: Table = table(
         honoured("local-time-zone", "`time.path_zone`"),
         honoured("perm", "`permissions`; by default 0600"),
         honoured("template-escape", OFF_ONLY),
-        idle(
+        ignored(
             "create-dirs dir-perm dir-owner dir-group owner group",
             "folders are always created, with the permissions that the umask leaves, and all belongs to the user who runs Offtake",
         ),
-        idle(
+        ignored(
             "flush-lines flush-timeout fsync sync sync-freq time-reap",
             "each batch is synced, and files are not kept open",
         ),
-        idle("log-fifo-size disk-buffer throttle retries", NO_QUEUE),
-        idle("mark-freq mark-mode mark", "no MARK messages are written"),
+        ignored("log-fifo-size disk-buffer throttle retries", NO_QUEUE),
+        ignored("mark-freq mark-mode mark", "no MARK messages are written"),
         honoured("on-error", "`on_bad_cast`"),
         honoured("suppress", "0, the default. Any other is refused"),
     ],
 );
 
-pub const FILE: Table = Table {
+pub const FILE: OptionTable = OptionTable {
     title: "`file()` and `stdout()`",
     rows: &[
         honoured("template", "`template`; by default `$STAMP $FULLHOST $MSGHDR$MSG\\n`"),
         honoured("flags", "see the destination's flags"),
-        idle("persist-name", "a destination keeps no state"),
-        idle("time-reopen optional", TIMING),
+        ignored("persist-name", "a destination keeps no state"),
+        ignored("time-reopen optional", TIMING),
         refused(
             "overwrite-if-older symlink-as pad-size truncate-size hook-commands",
             "use logrotate, or `roll` in the imported pipeline file",
@@ -139,7 +139,7 @@ pub const FILE: Table = Table {
     shares: &[&WRITING],
 };
 
-pub const KAFKA: Table = Table {
+pub const KAFKA: OptionTable = OptionTable {
     title: "the `kafka()` destination",
     rows: &[
         honoured("bootstrap-servers", "`brokers`"),
@@ -148,8 +148,8 @@ pub const KAFKA: Table = Table {
         honoured("key", "`key_template`"),
         honoured("config", "`properties`; `partitioner` is `partitioner`, by default `murmur2`"),
         honoured("flags", "see the destination's flags"),
-        idle("fallback-topic", "the topic's name is always legal"),
-        idle(
+        ignored("fallback-topic", "the topic's name is always legal"),
+        ignored(
             "sync-send workers batch-lines batch-timeout poll-timeout flush-timeout-on-shutdown flush-timeout-on-reload time-reopen persist-name kafka-logging",
             "one ordered producer writes each batch, and waits until all of it is acknowledged",
         ),
@@ -157,30 +157,30 @@ pub const KAFKA: Table = Table {
     shares: &[&WRITING],
 };
 
-pub const DESTINATION_FLAGS: Table = table(
+pub const DESTINATION_FLAGS: OptionTable = table(
     "the destination's flags",
     &[
         honoured("no-multi-line", "part of the `template`, which must end in `\\n`"),
-        idle("threaded ignore-errors seqnum no-seqnum no-seqnum-all", "it changes no message"),
+        ignored("threaded ignore-errors seqnum no-seqnum no-seqnum-all", "it changes no message"),
         refused("syslog-protocol seqnum-all", "write the format as a `template()`"),
     ],
 );
 
-pub const TEMPLATE: Table =
+pub const TEMPLATE: OptionTable =
     table("a template", &[honoured("template", "`template`"), honoured("template-escape", OFF_ONLY)]);
 
-pub const GLOBAL: Table = Table {
+pub const GLOBAL: OptionTable = OptionTable {
     title: "`options`",
     rows: &[
         honoured("file-template", "the default `template` of files"),
         honoured("recv-time-zone", "`message.timezone`"),
         honoured("bad-hostname", "`message.bad_host`"),
         honoured("custom-domain", "`message.domain`"),
-        idle(
+        ignored(
             "stats stats-freq stats-level stats-lifetime stats-max-dynamics log-level healthcheck",
             "use `run --listen` for metrics, and `--verbose`",
         ),
-        idle(
+        ignored(
             "threaded log-fetch-limit time-sleep proto-template use-rcptid use-uniqid jvm-options pass-unix-credentials dns-cache-size dns-cache-expire dns-cache-expire-failed dns-cache-hosts min-iw-size-per-reader log-flow-control",
             "it is for other sources and destinations",
         ),
@@ -188,7 +188,7 @@ pub const GLOBAL: Table = Table {
     shares: &[&RECEPTION, &WRITING],
 };
 
-pub const PATH: Table = table(
+pub const PATH: OptionTable = table(
     "a log path",
     &[
         honoured("source", "named or inline"),
@@ -199,12 +199,12 @@ pub const PATH: Table = table(
         honoured("flags", "see the path's flags"),
         honoured("junction", "where a step follows it, each channel but the last must be `final`"),
         honoured("parser rewrite", "part of the `filter` of the sinks that follow"),
-        idle("parallelize", "the source's `workers()` share the work, and keep the order"),
+        ignored("parallelize", "the source's `workers()` share the work, and keep the order"),
         refused("filterx", USE_A_STEP),
     ],
 );
 
-pub const PATH_FLAGS: Table = table(
+pub const PATH_FLAGS: OptionTable = table(
     "the path's flags",
     &[
         honoured(
@@ -216,7 +216,7 @@ pub const PATH_FLAGS: Table = table(
     ],
 );
 
-pub const FILTERS: Table = table(
+pub const FILTERS: OptionTable = table(
     "filters",
     &[
         honoured("level priority severity", "`level`"),
@@ -234,7 +234,7 @@ pub const FILTERS: Table = table(
     ],
 );
 
-pub const MATCHING: Table = table(
+pub const MATCHING: OptionTable = table(
     "a filter with a pattern",
     &[
         honoured("type", "`pcre`, `posix`, `string` or `glob`"),
@@ -243,18 +243,18 @@ pub const MATCHING: Table = table(
     ],
 );
 
-pub const MATCHING_FLAGS: Table = table(
+pub const MATCHING_FLAGS: OptionTable = table(
     "the pattern's flags",
     &[
         honoured("ignore-case icase utf8 unicode prefix substring", "part of the pattern"),
         honoured("store-matches", "`store`, for `$1` and named groups"),
         honoured("global", "`subst()` replaces every match"),
-        idle("disable-jit dupnames", "it changes no match"),
+        ignored("disable-jit dupnames", "it changes no match"),
         refused("newline", "write `\\r?\\n` in the pattern"),
     ],
 );
 
-pub const REWRITES: Table = table(
+pub const REWRITES: OptionTable = table(
     "rewrite rules",
     &[
         honoured("set", "`set`"),
@@ -267,7 +267,7 @@ pub const REWRITES: Table = table(
     ],
 );
 
-pub const REWRITE: Table = table(
+pub const REWRITE: OptionTable = table(
     "a rewrite rule",
     &[
         honoured("value", "`name`; by default `MESSAGE`. Structured data cannot be changed"),
@@ -275,13 +275,13 @@ pub const REWRITE: Table = table(
     ],
 );
 
-pub const SUBST: Table = Table {
+pub const SUBST: OptionTable = OptionTable {
     title: "`subst()`",
     rows: &[honoured("type", "`pcre`, `posix` or `string`"), honoured("flags", "see the pattern's flags")],
     shares: &[&REWRITE],
 };
 
-pub const PARSERS: Table = table(
+pub const PARSERS: OptionTable = table(
     "parsers",
     &[
         honoured("json-parser", "`parse_json`"),
@@ -294,16 +294,16 @@ pub const PARSERS: Table = table(
     ],
 );
 
-const PARSER: Table =
+const PARSER: OptionTable =
     table("a parser", &[honoured("prefix", "`prefix`"), honoured("template", "`template`; by default `$MESSAGE`")]);
 
-pub const JSON_PARSER: Table = Table {
+pub const JSON_PARSER: OptionTable = OptionTable {
     title: "`json-parser()`",
     rows: &[honoured("marker", "`marker`"), refused("extract-prefix key-delimiter", USE_A_STEP)],
     shares: &[&PARSER],
 };
 
-pub const KV_PARSER: Table = Table {
+pub const KV_PARSER: OptionTable = OptionTable {
     title: "`kv-parser()`",
     rows: &[
         honoured("value-separator", "`value_separator`"),
@@ -314,7 +314,7 @@ pub const KV_PARSER: Table = Table {
 };
 
 #[cfg(test)]
-pub const ALL: &[&Table] = &[
+pub const ALL: &[&OptionTable] = &[
     &SOURCE,
     &SOURCE_FLAGS,
     &RECEPTION,

@@ -5,21 +5,25 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::options;
-use super::settings::Settings;
-use crate::document::Placed;
+use super::settings::DriverSettings;
+use crate::span::Spanned;
 
 pub struct Pattern {
-    pub regex: Placed<String>,
+    pub regex: Spanned<String>,
     pub kind: &'static str,
     flags: Vec<String>,
 }
 
 impl Pattern {
     /// By the `type()` and the `flags()` among `settings`.
-    pub fn read(Placed(text, at): Placed<String>, settings: &Settings<'_>, default_kind: &'static str) -> Self {
+    pub fn read(
+        Spanned { value: text, span }: Spanned<String>,
+        settings: &DriverSettings<'_>,
+        default_kind: &'static str,
+    ) -> Self {
         let flags = settings.flags(&options::MATCHING_FLAGS);
         let has = |names: &[&str]| flags.iter().any(|flag| names.contains(&flag.as_str()));
-        let kind = settings.word("type", &["pcre", "posix", "string", "glob"]).map_or(default_kind, |kind| kind.0);
+        let kind = settings.word("type", &["pcre", "posix", "string", "glob"]).map_or(default_kind, |kind| kind.value);
         let is_unicode = has(&["utf8", "unicode"]);
         let regex = match kind {
             "string" if has(&["substring"]) => regex::escape(&text),
@@ -29,7 +33,7 @@ impl Pattern {
         };
         let modes = [("(?i)", has(&["ignore-case", "icase"])), ("(?u)", is_unicode)];
         let modes: String = modes.iter().filter(|(_, is_on)| *is_on).map(|(mode, _)| *mode).collect();
-        Self { regex: Placed(modes + &regex, at), kind, flags }
+        Self { regex: Spanned::new(modes + &regex, span), kind, flags }
     }
 
     pub fn has(&self, flag: &str) -> bool {

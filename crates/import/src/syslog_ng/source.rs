@@ -4,10 +4,11 @@ use offtake_core::is_legal_topic_name;
 
 use super::objects::Objects;
 use super::options;
-use super::settings::Settings;
-use super::syntax::Node;
-use crate::Context;
-use crate::document::{Map, Placed};
+use super::settings::DriverSettings;
+use super::syntax::SyntaxNode;
+use crate::context::Context;
+use crate::document::Map;
+use crate::span::Spanned;
 
 /// syslog-ng sets these itself, and passes over the user's.
 const PROTECTED: [&str; 6] = [
@@ -19,48 +20,61 @@ const PROTECTED: [&str; 6] = [
     "auto.commit.enable",
 ];
 
-pub struct Source<'a>(pub Settings<'a>);
+pub struct SourceDriver<'a> {
+    pub settings: DriverSettings<'a>,
+}
 
-impl<'a> Source<'a> {
-    pub fn read(driver: &'a Node, objects: &Objects<'a>) -> Self {
-        Self(Settings::read(driver.arguments(), &options::SOURCE, driver.at, objects.report).over(&objects.global))
+impl<'a> SourceDriver<'a> {
+    pub fn read(driver: &'a SyntaxNode, objects: &Objects<'a>) -> Self {
+        let own = DriverSettings::read(driver.arguments(), &options::SOURCE, driver.span, objects.reporter);
+        Self { settings: own.over(&objects.global) }
     }
 
     /// What identifies the bookmarks. `object` is the name of the source that holds the driver.
     pub fn name(&self, object: &str) -> String {
         let topics = || {
-            self.0
+            self.settings
                 .last("topic")
-                .map(|call| self.0.pairs(call))
+                .map(|call| self.settings.pairs(call))
                 .unwrap_or_default()
                 .into_iter()
-                .map(|(topic, _)| topic.0)
+                .map(|(topic, _)| topic.value)
         };
-        let own =
-            self.0.text("persist-name").map(|name| name.0).or(Some(object.to_owned()).filter(|name| !name.is_empty()));
+        let own = self
+            .settings
+            .text("persist-name")
+            .map(|name| name.value)
+            .or(Some(object.to_owned()).filter(|name| !name.is_empty()));
         format!("syslog-ng-{}", own.unwrap_or_else(|| topics().collect::<Vec<_>>().join("+")))
     }
 
     /// `source`, and the keys of the pipeline that go with it.
     pub fn settings(&self, pipeline: &str, object: &str, context: &Context<'_>) -> Option<Map> {
-        let settings = &self.0;
+        let settings = &self.settings;
         let brokers = settings.require("bootstrap-servers").and_then(|call| settings.value_of(call));
-        let is_remote = settings.word("persist-store", &["local", "remote"]).is_some_and(|store| store.0 == "remote");
+        let is_remote =
+            settings.word("persist-store", &["local", "remote"]).is_some_and(|store| store.value == "remote");
         let (mut properties, mut group, mut isolation) = (Map::default(), None, None);
-        for (Placed(name, at), value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
+        for (Spanned { value: name, span }, value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
             match name.as_str() {
-                "group.id" if is_remote => group = Some(value).filter(|group| !group.0.is_empty()),
-                "group.id" => settings.report.idle(at, "`group.id`", "as in syslog-ng, local bookmarks share no group"),
+                "group.id" if is_remote => group = Some(value).filter(|group| !group.value.is_empty()),
+                "group.id" => settings.reporter.warn_ignored(
+                    span,
+                    "`group.id`",
+                    "as in syslog-ng, local bookmarks share no group",
+                ),
                 "isolation.level" => isolation = Some(value),
-                "enable.partition.eof" => settings.report.idle(at, "`enable.partition.eof`", "it changes no record"),
-                _ if PROTECTED.contains(&name.as_str()) => {
-                    settings.report.idle(at, &format!("`{name}`"), "syslog-ng passes over it too")
+                "enable.partition.eof" => {
+                    settings.reporter.warn_ignored(span, "`enable.partition.eof`", "it changes no record")
                 }
-                _ => properties.set(&name, Placed(value.0, at)),
+                _ if PROTECTED.contains(&name.as_str()) => {
+                    settings.reporter.warn_ignored(span, &format!("`{name}`"), "syslog-ng passes over it too")
+                }
+                _ => properties.set(&name, Spanned::new(value.value, span)),
             }
         }
         let take_over = if group.is_some() { None } else { self.take_over(object, is_remote, context) };
-        let generated = || is_remote.then(|| Placed(format!("offtake-{pipeline}"), settings.at));
+        let generated = || is_remote.then(|| Spanned::new(format!("offtake-{pipeline}"), settings.span));
         let saves = settings.flag("disable-bookmarks") != Some(true);
         let reads_old = settings.flag("read-old-records") != Some(false);
         let source = Map::of("kind", "kafka")
@@ -72,7 +86,7 @@ impl<'a> Source<'a> {
             .with("on_gap", if reads_old { "skip" } else { "latest" })
             .with_some("isolation", isolation)
             .with_some("take_over", take_over)
-            .with("buffer_records", settings.number("log-fetch-limit").unwrap_or(Placed(10_000, settings.at)))
+            .with("buffer_records", settings.number("log-fetch-limit").unwrap_or(Spanned::new(10_000, settings.span)))
             .with_some("properties", properties.non_empty());
         let (delivery, store) = match (saves, is_remote) {
             (true, false) => ("at-least-once", "local"),
@@ -86,7 +100,7 @@ impl<'a> Source<'a> {
         };
         let queues = settings.last("separate-worker-queues single-worker-queue").map(|call| call.keyword());
         let is_separate = queues.is_some_and(|name| settings.flag(&name) == Some(name == "separate-worker-queues"));
-        let workers = settings.number("workers").unwrap_or(Placed(2, settings.at));
+        let workers = settings.number("workers").unwrap_or(Spanned::new(2, settings.span));
         Some(
             Map::of("source", source)
                 .with("delivery", delivery)
@@ -102,20 +116,23 @@ impl<'a> Source<'a> {
     fn take_over(&self, object: &str, is_remote: bool, context: &Context<'_>) -> Option<Map> {
         let object = if object.is_empty() { "#anon-source" } else { object };
         Map::default()
-            .with_some("persist_file", super::hand_over::persist_file(context, self.0.report, self.0.at))
+            .with_some(
+                "persist_file",
+                super::hand_over::persist_file(context, self.settings.reporter, self.settings.span),
+            )
             .with_some("generated_group", is_remote.then_some(object))
             .non_empty()
     }
 
-    fn topics(&self) -> Option<Placed<Vec<Placed<Map>>>> {
-        let call = self.0.require("topic")?;
-        let entry = |(Placed(name, at), partitions): (Placed<String>, Placed<String>)| {
+    fn topics(&self) -> Option<Spanned<Vec<Spanned<Map>>>> {
+        let call = self.settings.require("topic")?;
+        let entry = |(Spanned { value: name, span }, partitions): (Spanned<String>, Spanned<String>)| {
             let is_whole =
                 is_legal_topic_name(&name) || (!name.contains('|') && (name.ends_with('$') || name.ends_with(".*")));
             // syslog-ng searches in a name, where a pattern here must match all of it.
             let name = if name.starts_with('^') && !is_whole { format!("^({name}).*") } else { name };
-            Placed(Map::of("name", Placed(name, at)).with("partitions", partitions), at)
+            Spanned::new(Map::of("name", Spanned::new(name, span)).with("partitions", partitions), span)
         };
-        Some(Placed(self.0.pairs(call).into_iter().map(entry).collect(), call.at))
+        Some(Spanned::new(self.settings.pairs(call).into_iter().map(entry).collect(), call.span))
     }
 }

@@ -1,95 +1,101 @@
 //! The shape that all of the language shares: statements of words, calls, brackets and braces.
 
-use super::lexer::{Kind, Token};
-use super::plain;
-use crate::document::Placed;
-use crate::report::{Place, Report};
+use super::lexer::{SyntaxToken, TokenKind, normalize};
+use crate::reporter::Reporter;
+use crate::span::{Span, Spanned};
 
 const MAX_DEPTH: usize = 32;
 /// A bracket after one of these opens an expression, and makes no call.
 const CONJUNCTIONS: [&str; 5] = ["and", "or", "not", "if", "elif"];
 
-pub type Statement = Vec<Node>;
+pub type Statement = Vec<SyntaxNode>;
 
-pub struct Node {
-    pub form: Form,
+pub struct SyntaxNode {
+    pub kind: NodeKind,
     /// Of its first token.
-    pub at: Place,
+    pub span: Span,
 }
 
-pub enum Form {
+pub enum NodeKind {
     Keyword(String),
     Text(String),
     Arrow,
     /// Only in brackets and in `condition()`, where it joins filter expressions.
     Semicolon,
-    Call(String, Vec<Node>),
-    Brackets(Vec<Node>),
+    Call(String, Vec<SyntaxNode>),
+    Brackets(Vec<SyntaxNode>),
     Braces(Vec<Statement>),
 }
 
-impl Node {
+impl SyntaxNode {
     /// A word or a string.
-    pub fn value(&self) -> Option<Placed<String>> {
-        matches!(self.form, Form::Keyword(_) | Form::Text(_)).then(|| Placed(self.name().to_owned(), self.at))
+    pub fn value(&self) -> Option<Spanned<String>> {
+        matches!(self.kind, NodeKind::Keyword(_) | NodeKind::Text(_))
+            .then(|| Spanned::new(self.name().to_owned(), self.span))
     }
 
     /// Empty unless it is a word or a string.
     pub fn name(&self) -> &str {
-        if let Form::Keyword(text) | Form::Text(text) = &self.form { text } else { "" }
+        if let NodeKind::Keyword(text) | NodeKind::Text(text) = &self.kind { text } else { "" }
     }
 
     /// The keyword of a word or a call, and otherwise nothing.
     pub fn keyword(&self) -> String {
-        if let Form::Keyword(word) | Form::Call(word, _) = &self.form { plain(word) } else { String::new() }
+        if let NodeKind::Keyword(word) | NodeKind::Call(word, _) = &self.kind { normalize(word) } else { String::new() }
+    }
+
+    /// Whether it is the `kafka()` driver, by either of its names.
+    pub fn is_kafka(&self) -> bool {
+        ["kafka", "kafka-c"].contains(&self.keyword().as_str())
     }
 
     pub fn arguments(&self) -> &[Self] {
-        if let Form::Call(_, nodes) | Form::Brackets(nodes) = &self.form { nodes } else { &[] }
+        if let NodeKind::Call(_, nodes) | NodeKind::Brackets(nodes) = &self.kind { nodes } else { &[] }
     }
 
     pub fn body(&self) -> Option<&[Statement]> {
-        if let Form::Braces(statements) = &self.form { Some(statements) } else { None }
+        if let NodeKind::Braces(statements) = &self.kind { Some(statements) } else { None }
     }
 }
 
-struct Parser<'a> {
-    rest: &'a [Token],
-    report: &'a Report,
+struct StatementParser<'a> {
+    rest: &'a [SyntaxToken],
+    reporter: &'a Reporter,
 }
 
-pub fn parse(tokens: &[Token], report: &Report) -> Option<Vec<Statement>> {
-    Parser { rest: tokens, report }.statements(None, false, 0)
+pub fn parse(tokens: &[SyntaxToken], reporter: &Reporter) -> Option<Vec<Statement>> {
+    StatementParser { rest: tokens, reporter }.statements(None, false, 0)
 }
 
-impl Parser<'_> {
-    fn take_mark(&mut self, mark: char) -> bool {
-        self.rest.first().is_some_and(|token| token.kind == Kind::Mark(mark)) && self.rest.split_off_first().is_some()
+impl StatementParser<'_> {
+    fn take_punctuation(&mut self, mark: char) -> bool {
+        self.rest.first().is_some_and(|token| token.kind == TokenKind::Punctuation(mark))
+            && self.rest.split_off_first().is_some()
     }
 
     /// `opened` is where the brace is that they are in. A filter's last statement needs no `;`.
-    fn statements(&mut self, opened: Option<Place>, is_filter: bool, depth: usize) -> Option<Vec<Statement>> {
+    fn statements(&mut self, opened: Option<Span>, is_filter: bool, depth: usize) -> Option<Vec<Statement>> {
         let mut statements = Vec::new();
         loop {
             let nodes = self.nodes(depth)?;
-            if self.take_mark(';') {
+            if self.take_punctuation(';') {
                 statements.extend(Some(nodes).filter(|nodes| !nodes.is_empty()));
                 continue;
             }
             return match (self.rest.first(), opened, nodes.last()) {
                 (None, Some(opened), _) => {
-                    self.report.fault(opened, "this `{` is never closed", "close it, or check that the file is whole")
+                    self.reporter.fail(opened, "this `{` is never closed", "close it, or check that the file is whole")
                 }
-                (Some(stray), ..) if opened.is_none() || stray.kind != Kind::Mark('}') => {
-                    self.report.fault(stray.at, "this closes nothing", "check the brackets and braces before it")
+                (Some(stray), ..) if opened.is_none() || stray.kind != TokenKind::Punctuation('}') => {
+                    self.reporter.fail(stray.span, "this closes nothing", "check the brackets and braces before it")
                 }
-                (.., Some(last)) if !is_filter => self.report.fault(
-                    last.at,
+                (.., Some(last)) if !is_filter => self.reporter.fail(
+                    last.span,
                     "this statement has no `;` at its end",
                     "add it, or check that the file is whole",
                 ),
                 _ => {
-                    self.take_mark('}');
+                    self.take_punctuation('}');
                     statements.extend(Some(nodes).filter(|nodes| !nodes.is_empty()));
                     Some(statements)
                 }
@@ -98,59 +104,63 @@ impl Parser<'_> {
     }
 
     /// Up to a `;`, a closing mark or the end.
-    fn nodes(&mut self, depth: usize) -> Option<Vec<Node>> {
-        let mut nodes: Vec<Node> = Vec::new();
-        while let Some(Token { kind, at }) =
-            self.rest.first().filter(|token| !matches!(token.kind, Kind::Mark(';' | ')' | '}')))
+    fn nodes(&mut self, depth: usize) -> Option<Vec<SyntaxNode>> {
+        let mut nodes: Vec<SyntaxNode> = Vec::new();
+        while let Some(SyntaxToken { kind, span }) =
+            self.rest.first().filter(|token| !matches!(token.kind, TokenKind::Punctuation(';' | ')' | '}')))
         {
             if depth > MAX_DEPTH {
-                return self.report.fault(
-                    *at,
+                return self.reporter.fail(
+                    *span,
                     format!("the file nests deeper than the limit of {MAX_DEPTH}"),
                     "check the brackets",
                 );
             }
             self.rest = &self.rest[1..];
-            let form = match kind {
-                Kind::Keyword(word) if word == "condition" && self.take_mark('(') => {
-                    Form::Call(word.clone(), self.bracketed(*at, depth)?)
+            let kind = match kind {
+                TokenKind::Keyword(word) if word == "condition" && self.take_punctuation('(') => {
+                    NodeKind::Call(word.clone(), self.bracketed(*span, depth)?)
                 }
-                Kind::Keyword(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.take_mark('(') => {
+                TokenKind::Keyword(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.take_punctuation('(') => {
                     let arguments = self.nodes(depth + 1)?;
-                    self.close_bracket(*at)?;
-                    Form::Call(word.clone(), arguments)
+                    self.close_bracket(*span)?;
+                    NodeKind::Call(word.clone(), arguments)
                 }
-                Kind::Keyword(word) => Form::Keyword(word.clone()),
-                Kind::Text(text) => Form::Text(text.clone()),
-                Kind::Mark('(') => Form::Brackets(self.bracketed(*at, depth)?),
-                Kind::Mark('{') => {
+                TokenKind::Keyword(word) => NodeKind::Keyword(word.clone()),
+                TokenKind::Text(text) => NodeKind::Text(text.clone()),
+                TokenKind::Punctuation('(') => NodeKind::Brackets(self.bracketed(*span, depth)?),
+                TokenKind::Punctuation('{') => {
                     let is_filter = nodes.first().is_some_and(|first| first.keyword() == "filter");
-                    Form::Braces(self.statements(Some(*at), is_filter, depth + 1)?)
+                    NodeKind::Braces(self.statements(Some(*span), is_filter, depth + 1)?)
                 }
-                Kind::Mark(_) => Form::Arrow,
-                Kind::Pragma(_) => {
-                    return self.report.fault(*at, "a variable cannot hold a pragma", "write it on a line of its own");
+                TokenKind::Punctuation(_) => NodeKind::Arrow,
+                TokenKind::Pragma(_) => {
+                    return self.reporter.fail(
+                        *span,
+                        "a variable cannot hold a pragma",
+                        "write it on a line of its own",
+                    );
                 }
             };
-            nodes.push(Node { form, at: *at });
+            nodes.push(SyntaxNode { kind, span: *span });
         }
         Some(nodes)
     }
 
-    fn bracketed(&mut self, opened: Place, depth: usize) -> Option<Vec<Node>> {
+    fn bracketed(&mut self, opened: Span, depth: usize) -> Option<Vec<SyntaxNode>> {
         let mut nodes = self.nodes(depth + 1)?;
-        while self.take_mark(';') {
-            nodes.push(Node { form: Form::Semicolon, at: opened });
+        while self.take_punctuation(';') {
+            nodes.push(SyntaxNode { kind: NodeKind::Semicolon, span: opened });
             nodes.extend(self.nodes(depth + 1)?);
         }
         self.close_bracket(opened).map(|()| nodes)
     }
 
-    fn close_bracket(&mut self, opened: Place) -> Option<()> {
-        if self.take_mark(')') {
+    fn close_bracket(&mut self, opened: Span) -> Option<()> {
+        if self.take_punctuation(')') {
             Some(())
         } else {
-            self.report.fault(opened, "this `(` is never closed", "close it before the next `;` or `}`")
+            self.reporter.fail(opened, "this `(` is never closed", "close it before the next `;` or `}`")
         }
     }
 }
