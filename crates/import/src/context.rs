@@ -16,7 +16,7 @@ pub struct Context<'a> {
     pub parameters: &'a [(String, String)],
     /// syslog-ng's, if it is in none of the usual places.
     pub persist_file: Option<&'a Path>,
-    /// Looks into the environment.
+    /// Looks up an environment variable.
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     /// Whether other files may be looked at, as for an `@include`.
     pub reads_files: bool,
@@ -45,7 +45,7 @@ impl Context<'_> {
     pub(crate) fn dead_letters(&self, pipeline: &str, comment: &'static str) -> Map {
         let data_dir = self.data_dir.map_or_else(|| self.resolve("offtake-data"), absolute);
         let path = data_dir.join(offtake_core::text::file_name(pipeline)).join("dead-letters.jsonl");
-        Map::of("dead_letters", Map::of("path", path)).because(comment).with("error_limit", "none")
+        Map::of("dead_letters", Map::of("path", path)).with_comment(comment).with("error_limit", "none")
     }
 }
 

@@ -1,4 +1,7 @@
-//! The pipeline file that is being written. Each value remembers the option that it came from.
+//! The pipeline file that an importer builds, and its YAML.
+//!
+//! It is no serde type because it carries comments, and because each value remembers the option that it came from: an
+//! error in the pipeline file can then point at the user's own line.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -28,7 +31,7 @@ struct MapEntry {
 #[derive(Clone, Default)]
 pub struct Map(Vec<MapEntry>);
 
-macro_rules! shown_as_text {
+macro_rules! impl_from_display {
     ($($type:ty),+) => {$(
         impl From<$type> for DocumentValue {
             fn from(value: $type) -> Self {
@@ -38,7 +41,7 @@ macro_rules! shown_as_text {
     )+};
 }
 
-shown_as_text!(&str, String, bool, u64);
+impl_from_display!(&str, String, bool, u64);
 
 impl From<PathBuf> for DocumentValue {
     fn from(path: PathBuf) -> Self {
@@ -71,10 +74,10 @@ impl Map {
 
     /// A key that is set again keeps its place.
     pub fn set(&mut self, key: &str, value: impl Into<DocumentValue>) {
-        let field = MapEntry { key: key.to_owned(), value: value.into(), comment: None };
+        let entry = MapEntry { key: key.to_owned(), value: value.into(), comment: None };
         match self.0.iter_mut().find(|known| known.key == key) {
-            Some(known) => *known = field,
-            None => self.0.push(field),
+            Some(known) => *known = entry,
+            None => self.0.push(entry),
         }
     }
 
@@ -91,34 +94,39 @@ impl Map {
     }
 
     /// Puts a comment above the last key.
-    pub fn because(mut self, comment: &'static str) -> Self {
-        self.0.last_mut().into_iter().for_each(|field| field.comment = Some(comment));
+    pub fn with_comment(mut self, comment: &'static str) -> Self {
+        if let Some(last) = self.0.last_mut() {
+            last.comment = Some(comment);
+        }
         self
     }
 
+    /// Appends the entries of `more`.
     pub fn and(mut self, more: Self) -> Self {
         self.0.extend(more.0);
         self
     }
 
     pub fn non_empty(self) -> Option<Self> {
-        Some(self).filter(|map| !map.0.is_empty())
+        if self.0.is_empty() { None } else { Some(self) }
     }
 
-    /// One pipeline stands at the top of its file.
-    pub fn of_pipelines(mut pipelines: Vec<Spanned<Self>>) -> Self {
-        match pipelines.pop_if(|_| true) {
-            Some(Spanned { value: mut only, span }) if pipelines.is_empty() => {
-                only.0.iter_mut().for_each(|field| field.value.span = field.value.span.or(Some(span)));
+    /// A single pipeline stands at the top of its file, and several stand in a list.
+    pub fn of_pipelines(pipelines: Vec<Spanned<Self>>) -> Self {
+        match <[_; 1]>::try_from(pipelines) {
+            Ok([Spanned { value: mut only, span }]) => {
+                for entry in &mut only.0 {
+                    entry.value.span.get_or_insert(span);
+                }
                 only
             }
-            last => Self::of("pipelines", pipelines.into_iter().chain(last).collect::<Vec<_>>()),
+            Err(several) => Self::of("pipelines", several),
         }
     }
 
     pub fn render(&self) -> RenderedDocument {
         let mut rendered = RenderedDocument::default();
-        rendered.fields(self, "", 0, Span::default());
+        rendered.write_entries(self, "", 0, Span::default());
         rendered
     }
 }
@@ -132,40 +140,43 @@ pub struct RenderedDocument {
 }
 
 impl RenderedDocument {
-    fn line(&mut self, indent: usize, dash: &str, line: &str, span: Span) {
+    fn write_line(&mut self, indent: usize, dash: &str, line: &str, span: Span) {
         let _ = writeln!(self.text, "{dash:>indent$}{line}");
         self.line_spans.push(span);
     }
 
     /// `dash` ends the indent of the first key.
-    fn fields(&mut self, map: &Map, mut dash: &str, indent: usize, span: Span) {
+    fn write_entries(&mut self, map: &Map, mut dash: &str, indent: usize, span: Span) {
         for MapEntry { key, value, comment } in &map.0 {
             let span = value.span.unwrap_or(span);
-            comment.iter().for_each(|comment| self.line(indent, "", &format!("# {comment}"), span));
-            let (key, dash) = (scalar(key), std::mem::take(&mut dash));
+            if let Some(comment) = comment {
+                self.write_line(indent, "", &format!("# {comment}"), span);
+            }
+            let key = scalar(key);
+            let dash = std::mem::take(&mut dash);
             match inline(value) {
-                Some(text) => self.line(indent, dash, &format!("{key}: {text}"), span),
+                Some(text) => self.write_line(indent, dash, &format!("{key}: {text}"), span),
                 None => {
-                    self.line(indent, dash, &format!("{key}:"), span);
-                    self.below(value, indent + 2, span);
+                    self.write_line(indent, dash, &format!("{key}:"), span);
+                    self.write_nested(value, indent + 2, span);
                 }
             }
         }
     }
 
-    fn below(&mut self, value: &DocumentValue, indent: usize, span: Span) {
+    fn write_nested(&mut self, value: &DocumentValue, indent: usize, span: Span) {
         match &value.content {
             DocumentContent::Text(_) => {}
-            DocumentContent::Map(map) => self.fields(map, "", indent, span),
+            DocumentContent::Map(map) => self.write_entries(map, "", indent, span),
             DocumentContent::List(elements) => {
                 for element in elements {
                     let span = element.span.unwrap_or(span);
                     match (&element.content, inline(element)) {
-                        (DocumentContent::Map(map), None) => self.fields(map, "- ", indent + 2, span),
-                        (_, Some(text)) => self.line(indent + 2, "- ", &text, span),
+                        (DocumentContent::Map(map), None) => self.write_entries(map, "- ", indent + 2, span),
+                        (_, Some(text)) => self.write_line(indent + 2, "- ", &text, span),
                         (_, None) => {
-                            self.line(indent + 1, "-", "", span);
-                            self.below(element, indent + 2, span);
+                            self.write_line(indent + 1, "-", "", span);
+                            self.write_nested(element, indent + 2, span);
                         }
                     }
                 }
@@ -189,6 +200,7 @@ fn inline(value: &DocumentValue) -> Option<String> {
     }
 }
 
+/// Plain where that is safe, else in single quotes, and in double quotes only where a character needs an escape.
 fn scalar(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_./$-".contains(c);
     let needs_escape = |c: char| {

@@ -1,4 +1,6 @@
-//! The fate of each option of another tool. The importers consult these tables, and the manual prints them.
+//! Tables that say, for each option of another tool, whether Offtake honours, ignores or refuses it.
+//!
+//! The importers check every option against them, so none is dropped in silence. The manual is generated from them too.
 
 use offtake_core::spelling::closest;
 use offtake_core::text::excerpt;
@@ -9,7 +11,9 @@ use crate::span::Span;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Support {
     Honoured,
+    /// It has no effect, and gets a warning.
     Ignored,
+    /// It is an error.
     Refused,
 }
 
@@ -18,19 +22,19 @@ pub struct OptionRow {
     pub names: &'static str,
     pub support: Support,
     /// What it becomes, why it has no effect, or the nearest alternative.
-    pub text: &'static str,
+    pub note: &'static str,
 }
 
 pub const fn honoured(names: &'static str, becomes: &'static str) -> OptionRow {
-    OptionRow { names, support: Support::Honoured, text: becomes }
+    OptionRow { names, support: Support::Honoured, note: becomes }
 }
 
 pub const fn ignored(names: &'static str, reason: &'static str) -> OptionRow {
-    OptionRow { names, support: Support::Ignored, text: reason }
+    OptionRow { names, support: Support::Ignored, note: reason }
 }
 
 pub const fn refused(names: &'static str, alternative: &'static str) -> OptionRow {
-    OptionRow { names, support: Support::Refused, text: alternative }
+    OptionRow { names, support: Support::Refused, note: alternative }
 }
 
 /// The options of one block.
@@ -69,30 +73,38 @@ impl OptionTable {
     /// The option that `name` may be a misspelling of.
     pub fn nearest(&self, name: &str) -> Option<&'static str> {
         let names: Vec<_> = self.all_rows().flat_map(|row| row.names.split(' ')).collect();
+        // `closest` expects the known words in lower case.
         let lowered: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
         let found = closest(name, &lowered.iter().map(String::as_str).collect::<Vec<_>>())?;
         names.into_iter().find(|name| name.eq_ignore_ascii_case(found))
     }
 
-    /// Whether the option is honoured. Any other fate is reported.
-    pub fn admits(&self, reporter: &Reporter, name: &str, span: Span) -> bool {
+    /// Passes an option that is honoured. For any other, it reports why not and returns `None`.
+    pub fn check(&self, reporter: &Reporter, name: &str, span: Span) -> Option<()> {
         let shown = format!("`{}`", excerpt(name.as_bytes()));
-        match self.row(name) {
-            Some(OptionRow { support: Support::Honoured, .. }) => return true,
-            Some(OptionRow { support: Support::Ignored, text, .. }) => reporter.warn_ignored(span, &shown, text),
-            Some(OptionRow { support: Support::Refused, text, .. }) => {
-                reporter.error(span, format!("{shown} is not supported"), *text)
+        let Some(row) = self.row(name) else {
+            return reporter.fail(
+                span,
+                format!("{shown} is not known in {}", self.title),
+                self.remedy_for_unknown(name),
+            );
+        };
+        match row.support {
+            Support::Honoured => Some(()),
+            Support::Ignored => {
+                reporter.warn_ignored(span, &shown, row.note);
+                None
             }
-            None => {
-                let honoured = self.all_rows().filter(|row| row.support == Support::Honoured);
-                let names: Vec<_> = honoured.flat_map(|row| row.names.split(' ')).collect();
-                let remedy = self.nearest(name).map_or_else(
-                    || format!("here Offtake takes {}", names.join(", ")),
-                    |meant| format!("did you mean `{meant}`?"),
-                );
-                reporter.error(span, format!("{shown} is not known in {}", self.title), remedy);
-            }
+            Support::Refused => reporter.fail(span, format!("{shown} is not supported"), row.note),
         }
-        false
+    }
+
+    fn remedy_for_unknown(&self, name: &str) -> String {
+        if let Some(meant) = self.nearest(name) {
+            return format!("did you mean `{meant}`?");
+        }
+        let honoured = self.all_rows().filter(|row| row.support == Support::Honoured);
+        let names: Vec<_> = honoured.flat_map(|row| row.names.split(' ')).collect();
+        format!("here Offtake takes {}", names.join(", "))
     }
 }

@@ -71,7 +71,8 @@ impl Reporter {
     /// Each message is given once.
     pub fn warn(&self, span: Span, message: impl Into<String>, remedy: impl Into<String>) {
         let message = message.into();
-        if self.warned.borrow_mut().insert(message.clone()) {
+        let is_new = self.warned.borrow_mut().insert(message.clone());
+        if is_new {
             self.note(Severity::Warning, span, message, remedy.into());
         }
     }
@@ -87,11 +88,18 @@ impl Reporter {
     }
 
     pub fn finish(self) -> ImportReport {
-        let (mut diagnostics, mut files) = (Vec::new(), Vec::new());
+        let mut diagnostics = Vec::new();
+        let mut files = Vec::new();
         for NotedFile { file, notes } in self.files.into_inner() {
             diagnostics.extend(place(notes.into_faults(), &file.text, &file.path));
             files.push(file);
         }
         ImportReport { diagnostics, corrections: self.corrections.into_inner().into_iter().collect(), files }
     }
+}
+
+/// Reads every item, also after one has failed, so that all errors are reported. `None` if any has failed.
+pub fn read_all<I: IntoIterator, T>(items: I, read: impl FnMut(I::Item) -> Option<T>) -> Option<Vec<T>> {
+    let results: Vec<_> = items.into_iter().map(read).collect();
+    results.into_iter().collect()
 }

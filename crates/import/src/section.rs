@@ -1,13 +1,16 @@
-//! Another tool's YAML, read against its tables of options. A reading gives `None` for a value that is absent or faulty.
+//! Reads Bruco's and GPSS's YAML against their tables of options, so that both report errors in the same way.
+//!
+//! A getter returns `None` for a value that is absent, and for one that is invalid, which it has then reported.
 
 use offtake_config::reading::{Entry, Node, Value, parse_yaml};
+use offtake_core::is_legal_topic_name;
 use offtake_core::text::excerpt;
 
 use crate::options::{OptionTable, is_same_name};
 use crate::reporter::Reporter;
 use crate::span::{Span, Spanned};
 
-/// `text` is that of the report's first file.
+/// `text` is that of the reporter's first file.
 pub fn parse(text: &str, reporter: &Reporter) -> Option<Node> {
     if text.lines().all(|line| line.trim().is_empty() || line.trim_start().starts_with('#')) {
         return reporter.fail(Span::default(), "the file is empty", "check that it was saved whole");
@@ -15,6 +18,7 @@ pub fn parse(text: &str, reporter: &Reporter) -> Option<Node> {
     reporter.with_notes(0, |notes| parse_yaml(text, notes))
 }
 
+/// A value of any shape, with the name by which messages call it.
 #[derive(Clone, Copy)]
 pub struct ConfigItem<'a> {
     pub reporter: &'a Reporter,
@@ -25,6 +29,7 @@ pub struct ConfigItem<'a> {
     node: &'a Node,
 }
 
+/// A map whose keys have been checked against a table.
 pub struct ConfigSection<'a> {
     pub item: ConfigItem<'a>,
     table: &'static OptionTable,
@@ -49,7 +54,8 @@ impl<'a> ConfigItem<'a> {
         if self.name.is_empty() { "the file".into() } else { format!("`{}`", excerpt(self.name.as_bytes())) }
     }
 
-    /// The value is left to the quoted line, where secrets are masked.
+    /// Reports that the value is not what is `wanted`. The value itself is left to the quoted line,
+    /// where secrets are masked.
     pub fn fail_expecting<T>(&self, wanted: &str, example: &str) -> Option<T> {
         self.fail(format!("{} needs {wanted}", self.shown_name()), format!("write it like {example}"))
     }
@@ -73,10 +79,14 @@ impl<'a> ConfigItem<'a> {
     }
 
     pub fn parsed<T>(self, wanted: &str, example: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<Spanned<T>> {
-        Some(Spanned::new(
-            parse(self.text()?.value.trim()).or_else(|| self.fail_expecting(wanted, example))?,
-            self.span,
-        ))
+        match parse(self.text()?.value.trim()) {
+            Some(value) => Some(Spanned::new(value, self.span)),
+            None => self.fail_expecting(wanted, example),
+        }
+    }
+
+    pub fn topic_name(self, example: &str) -> Option<Spanned<String>> {
+        self.parsed("a topic's name", example, |name| is_legal_topic_name(name).then(|| name.to_owned()))
     }
 
     pub fn number(self) -> Option<Spanned<u64>> {
@@ -134,31 +144,39 @@ impl<'a> ConfigItem<'a> {
 
     /// The entry of this name, before the map's table is known.
     pub fn peek(self, name: &str) -> Option<Self> {
-        Some(self).filter(Self::is_map)?.entries()?.into_iter().find(|entry| is_same_name(entry.name, name))
+        if !self.is_map() {
+            return None;
+        }
+        self.entries()?.into_iter().find(|entry| is_same_name(entry.name, name))
     }
 
     pub fn section(self, table: &'static OptionTable) -> Option<ConfigSection<'a>> {
-        self.section_of(table, self.entries()?)
+        Some(self.section_of(table, self.entries()?))
     }
 
     /// As [`Self::section`], for a tool that passes over the keys that it does not know. A misspelling is still an error.
     pub fn lenient_section(self, table: &'static OptionTable) -> Option<ConfigSection<'a>> {
         let is_foreign = |entry: &Self| table.row(entry.name).is_none() && table.nearest(entry.name).is_none();
         let (foreign, entries): (Vec<_>, _) = self.entries()?.into_iter().partition(is_foreign);
-        foreign.iter().for_each(|entry| entry.warn_ignored("the tool that this file is for has no such key either"));
-        self.section_of(table, entries)
+        for entry in foreign {
+            entry.warn_ignored("the tool that this file is for has no such key either");
+        }
+        Some(self.section_of(table, entries))
     }
 
-    fn section_of(self, table: &'static OptionTable, entries: Vec<Self>) -> Option<ConfigSection<'a>> {
+    fn section_of(self, table: &'static OptionTable, entries: Vec<Self>) -> ConfigSection<'a> {
         let mut section = ConfigSection { item: self, table, entries: Vec::new() };
-        for entry in entries.into_iter().filter(|entry| table.admits(self.reporter, entry.name, entry.span)) {
+        for entry in entries {
+            if table.check(self.reporter, entry.name, entry.span).is_none() {
+                continue;
+            }
             if let Some(earlier) = section.get(entry.name) {
                 let message = format!("{} and {} are the same option", earlier.shown_name(), entry.shown_name());
                 self.reporter.error(entry.span, message, "remove one of them");
             }
             section.entries.push(entry);
         }
-        Some(section)
+        section
     }
 }
 

@@ -17,8 +17,8 @@ const EXAMPLES: [(Tool, Importer, &str); 3] = [
 const SOURCE: &str = "source s { kafka(bootstrap-servers(k) topic(t => 0)); };\n";
 
 fn first_error(importer: Importer, text: &str, context: &Context<'_>) -> (usize, String) {
-    let faults = importer(text, context).err().unwrap_or_else(|| panic!("this was taken: {text}"));
-    let error = faults.iter().find(|fault| fault.severity == offtake_config::Severity::Error).unwrap();
+    let diagnostics = importer(text, context).err().unwrap_or_else(|| panic!("this was taken: {text}"));
+    let error = diagnostics.iter().find(|diagnostic| diagnostic.severity == offtake_config::Severity::Error).unwrap();
     (error.line, format!("{}; {}", error.message, error.remedy))
 }
 
@@ -38,14 +38,16 @@ fn a_file_that_is_cut_short_or_garbled_is_imported_or_gets_a_line_and_a_cause() 
             }
             chars.into_iter().collect::<String>()
         });
-        let faults: Vec<_> = cuts.chain(garbled).filter_map(|text| importer(&text, &context).err()).collect();
-        assert!(faults.len() > 500, "{tool:?}: {}", faults.len());
-        let is_told = |faults: &Vec<Diagnostic>| {
-            faults.iter().any(|fault| {
-                fault.severity == offtake_config::Severity::Error && fault.line > 0 && !fault.remedy.is_empty()
+        let diagnostics: Vec<_> = cuts.chain(garbled).filter_map(|text| importer(&text, &context).err()).collect();
+        assert!(diagnostics.len() > 500, "{tool:?}: {}", diagnostics.len());
+        let is_reported = |diagnostics: &Vec<Diagnostic>| {
+            diagnostics.iter().any(|diagnostic| {
+                diagnostic.severity == offtake_config::Severity::Error
+                    && diagnostic.line > 0
+                    && !diagnostic.remedy.is_empty()
             })
         };
-        assert_eq!(faults.iter().find(|faults| !is_told(faults)), None, "{tool:?}");
+        assert_eq!(diagnostics.iter().find(|diagnostics| !is_reported(diagnostics)), None, "{tool:?}");
     }
 }
 
@@ -151,8 +153,12 @@ fn no_diagnostic_shows_a_secret() {
         (crate::gpss, "USER: u\nPASSWORD hunter2\nHOST: h\n"),
     ];
     for (importer, text) in texts {
-        let shown: String =
-            importer(text, &Context::default()).err().unwrap().iter().map(|fault| fault.render(false)).collect();
+        let shown: String = importer(text, &Context::default())
+            .err()
+            .unwrap()
+            .iter()
+            .map(|diagnostic| diagnostic.render(false))
+            .collect();
         assert!(!shown.contains("hunter2"), "{shown}");
     }
 }
@@ -177,7 +183,7 @@ fn tabulated(tables: &[&OptionTable]) -> String {
                 Support::Ignored => "no effect",
                 Support::Refused => "refused",
             };
-            writeln!(text, "| `{}` | {support} | {} |", row.names.replace(' ', "`, `"), row.text).unwrap();
+            writeln!(text, "| `{}` | {support} | {} |", row.names.replace(' ', "`, `"), row.note).unwrap();
         }
     }
     text
@@ -185,7 +191,7 @@ fn tabulated(tables: &[&OptionTable]) -> String {
 
 /// `UPDATE_DOCS=1` writes the tables anew.
 #[test]
-fn the_manual_lists_the_fate_of_every_option() {
+fn the_manual_lists_the_support_for_every_option() {
     let pages = [
         ("syslog-ng", crate::syslog_ng::options::ALL),
         ("bruco", crate::bruco::options::ALL),

@@ -1,9 +1,9 @@
-//! Tells whose configuration a text is.
+//! Tells whose configuration a text is, so that a command needs no `--from`.
 
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use offtake_config::reading::{Node, Notes, Value, parse_yaml};
+use offtake_config::reading::{Entry, Node, Notes, Value, parse_yaml};
 use offtake_core::FatalError;
 use regex::Regex;
 
@@ -53,7 +53,7 @@ impl FromStr for Tool {
 }
 
 impl Tool {
-    /// Also of a text that is cut short or garbled, so that its fault is told in its own terms.
+    /// Also of a text that is cut short or garbled, so that its errors are reported in its own terms.
     pub fn of(text: &str) -> Self {
         static SYSLOG_NG: LazyLock<Regex> = LazyLock::new(|| {
             let object =
@@ -62,7 +62,7 @@ impl Tool {
                 .expect("the pattern is fixed")
         });
         let text = offtake_config::with_plain_line_ends(text);
-        let (top, inner) = match parse_yaml(&crate::gpss::hide_variables(&text), &Notes::default()) {
+        let YamlKeys { top, nested } = match parse_yaml(&crate::gpss::hide_variables(&text), &Notes::default()) {
             Some(root @ Node { value: Value::Map(_), .. }) => keys_of_tree(&root),
             _ => keys_of_lines(&text),
         };
@@ -70,24 +70,33 @@ impl Tool {
         match TOP_KEYS.iter().find(|(_, keys)| has(&top, keys)) {
             Some((tool, _)) => *tool,
             None if SYSLOG_NG.is_match(&text) => Self::SyslogNg,
-            None if has(&inner, &BRUCO_KEYS) => Self::Bruco,
+            None if has(&nested, &BRUCO_KEYS) => Self::Bruco,
             None => Self::Offtake,
         }
     }
 }
 
-/// Those at the top, and those one below.
-fn keys_of_tree(root: &Node) -> (Vec<String>, Vec<String>) {
-    fn entries(node: &Node) -> &[offtake_config::reading::Entry] {
-        if let Value::Map(entries) = &node.value { entries } else { &[] }
-    }
-    let inner = entries(root).iter().flat_map(|entry| entries(&entry.node));
-    (entries(root).iter().map(|entry| entry.key.clone()).collect(), inner.map(|entry| entry.key.clone()).collect())
+struct YamlKeys {
+    top: Vec<String>,
+    /// Below one at the top.
+    nested: Vec<String>,
 }
 
-fn keys_of_lines(text: &str) -> (Vec<String>, Vec<String>) {
+fn keys_of_tree(root: &Node) -> YamlKeys {
+    fn entries(node: &Node) -> &[Entry] {
+        if let Value::Map(entries) = &node.value { entries } else { &[] }
+    }
+    let nested = entries(root).iter().flat_map(|entry| entries(&entry.node));
+    YamlKeys {
+        top: entries(root).iter().map(|entry| entry.key.clone()).collect(),
+        nested: nested.map(|entry| entry.key.clone()).collect(),
+    }
+}
+
+/// For a text that does not parse.
+fn keys_of_lines(text: &str) -> YamlKeys {
     let keys = text.lines().filter_map(|line| Some(line.split_once(':')?.0));
-    let (inner, top): (Vec<_>, Vec<_>) = keys.partition(|key| key.starts_with([' ', '\t']));
+    let (nested, top): (Vec<_>, Vec<_>) = keys.partition(|key| key.starts_with([' ', '\t']));
     let trimmed = |keys: Vec<&str>| keys.into_iter().map(|key| key.trim().to_owned()).collect();
-    (trimmed(top), trimmed(inner))
+    YamlKeys { top: trimmed(top), nested: trimmed(nested) }
 }

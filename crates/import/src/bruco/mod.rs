@@ -1,4 +1,4 @@
-//! Bruco: a Kafka group, a Python handler and a topic.
+//! Imports Bruco's functions. Each is a consumer group, a Python handler and a topic, and becomes one pipeline.
 
 pub mod options;
 mod yaml11;
@@ -12,18 +12,20 @@ use offtake_core::text::excerpt;
 use crate::context::{Context, pipeline_name};
 use crate::document::Map;
 use crate::imported::Imported;
-use crate::reporter::Reporter;
+use crate::reporter::{Reporter, read_all};
 use crate::section::{self, ConfigItem, ConfigSection};
 use crate::span::{Span, Spanned};
 
 /// The configuration at `path`, which may be a function's folder.
 pub fn file_at(path: &Path) -> PathBuf {
-    Some(path.join("config.yaml")).filter(|file| file.is_file()).unwrap_or_else(|| path.to_owned())
+    let inside = path.join("config.yaml");
+    if inside.is_file() { inside } else { path.to_owned() }
 }
 
 /// Takes a `config.yaml`, or a `Bruco` or `BrucoProject` resource.
 pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
-    let (text, reporter) = (offtake_config::with_plain_line_ends(text), Reporter::default());
+    let text = offtake_config::with_plain_line_ends(text);
+    let reporter = Reporter::default();
     reporter.add_file(context.path, &text);
     let pipelines =
         section::parse(&text, &reporter).and_then(|root| pipelines(ConfigItem::root(&reporter, &root), &text, context));
@@ -35,13 +37,14 @@ fn pipelines(root: ConfigItem<'_>, text: &str, context: &Context<'_>) -> Option<
         let function = BrucoFunction { context, text, folder: context.resolve(""), environment: Map::default() };
         return Some(vec![Spanned::new(function.pipeline(root)?, root.span)]);
     };
-    let is_project = kind.one_of(&[("Bruco", false), ("BrucoProject", true)])?.value;
-    let specs = root.peek("spec").and_then(|spec| if is_project { spec.peek("brucos") } else { Some(spec) });
-    let specs =
-        specs.or_else(|| kind.fail("the resource has no `spec` with a function", "check that the file is whole"))?;
-    let read: Vec<_> =
-        specs.list().into_iter().map(|spec| Some(Spanned::new(resource(spec, text, context)?, spec.span))).collect();
-    read.into_iter().collect()
+    let specs = match kind.word(&["Bruco", "BrucoProject"])?.value {
+        "BrucoProject" => root.peek("spec").and_then(|spec| spec.peek("brucos")),
+        _ => root.peek("spec"),
+    };
+    let Some(specs) = specs else {
+        return kind.fail("the resource has no `spec` with a function", "check that the file is whole");
+    };
+    read_all(specs.list(), |spec| Some(Spanned::new(resource(spec, text, context)?, spec.span)))
 }
 
 fn resource(spec: ConfigItem<'_>, text: &str, context: &Context<'_>) -> Option<Map> {
@@ -62,38 +65,37 @@ fn resource(spec: ConfigItem<'_>, text: &str, context: &Context<'_>) -> Option<M
 
 /// `inherited` with the section's `env` on top.
 fn environment(section: &ConfigSection<'_>, text: &str, mut inherited: Map) -> Map {
-    let entries = section.get("env").map(ConfigItem::list).unwrap_or_default();
-    for entry in entries.into_iter().filter_map(|entry| entry.lenient_section(&options::VARIABLE)) {
-        if let Some(name) =
-            entry.require("name").and_then(ConfigItem::text).filter(|_| entry.item.peek("valueFrom").is_none())
-        {
-            let value = entry.get("value").and_then(ConfigItem::text).unwrap_or(Spanned::new(String::new(), name.span));
-            warn_if_respelt(&name, &value, text, section.item.reporter);
-            inherited.set(&name.value, value);
+    for item in section.get("env").map(ConfigItem::list).unwrap_or_default() {
+        let Some(entry) = item.lenient_section(&options::VARIABLE) else { continue };
+        let Some(name) = entry.require("name").and_then(ConfigItem::text) else { continue };
+        if item.peek("valueFrom").is_some() {
+            continue;
         }
+        let value = entry.get("value").and_then(ConfigItem::text).unwrap_or(Spanned::new(String::new(), name.span));
+        warn_if_respelt(&name.value, &value, text, section.item.reporter);
+        inherited.set(&name.value, value);
     }
     inherited
 }
 
-fn warn_if_respelt(name: &Spanned<String>, Spanned { value, span }: &Spanned<String>, text: &str, reporter: &Reporter) {
+/// Warns where YAML 1.1 gave Bruco's handler another spelling of a variable's value.
+fn warn_if_respelt(name: &str, Spanned { value, span }: &Spanned<String>, text: &str, reporter: &Reporter) {
     let before_value = text.get(span.start..span.end).and_then(|entry| entry.strip_suffix(value.as_str()));
     let is_plain = before_value.is_some_and(|key| key.trim_end().ends_with(':'));
     let respelt = yaml11::respelt(value);
     if !is_plain || respelt == *value {
         return;
     }
+    let start = format!("the handler gets `{}` as it is written, where Bruco passes it", excerpt(name.as_bytes()));
+    let remedy = "put the value that the handler expects in quotes";
     let may_be_secret =
-        ["PASS", "PWD", "SECRET", "TOKEN", "KEY", "PIN"].iter().any(|word| name.value.to_uppercase().contains(word));
-    let (span, theirs) = if may_be_secret {
-        (Span::default(), "in another spelling".into())
+        ["PASS", "PWD", "SECRET", "TOKEN", "KEY", "PIN"].iter().any(|word| name.to_uppercase().contains(word));
+    if may_be_secret {
+        // Neither the value nor its line is shown.
+        reporter.warn(Span::default(), format!("{start} in another spelling"), remedy);
     } else {
-        (*span, format!("as `{respelt}`"))
-    };
-    let message = format!(
-        "the handler gets `{}` as it is written, where Bruco passes it {theirs}",
-        excerpt(name.value.as_bytes())
-    );
-    reporter.warn(span, message, "put the value that the handler expects in quotes");
+        reporter.warn(*span, format!("{start} as `{respelt}`"), remedy);
+    }
 }
 
 struct BrucoFunction<'a> {
@@ -111,22 +113,26 @@ impl BrucoFunction<'_> {
         let sink = top.get("sink").map(|item| sink(item, processor.is_some()));
         let source = kafka(top.require("source")?)?.lenient_section(&options::SOURCE)?;
         let process = processor.map(|processor| self.process(&processor, &source));
-        let (group, settings) = (source.require("consumerGroup").and_then(ConfigItem::text), source_settings(&source));
-        let (group, settings) = (group?, settings?);
-        let (sink, name) = match sink {
-            Some(sink) => sink.map(|(sink, topic)| (sink, format!("{}-to-{topic}", group.value)))?,
-            None => (Map::of("kind", "discard"), group.value.clone()),
+        let group = source.require("consumerGroup").and_then(ConfigItem::text);
+        let settings = source_settings(&source)?;
+        let group = group?;
+        let sink = match sink {
+            Some(sink) => sink?,
+            None => BrucoSink { settings: Map::of("kind", "discard"), topic: None },
         };
-        let name = pipeline_name(&name);
+        let name = match &sink.topic {
+            Some(topic) => pipeline_name(&format!("{}-to-{topic}", group.value)),
+            None => pipeline_name(&group.value),
+        };
         let dead_letters =
             self.context.dead_letters(&name, "Bruco passes over a record that fails. This keeps it, and goes on too.");
         Some(
             Map::of("name", Spanned::new(name, group.span))
                 .with("source", Spanned::new(settings.with("group", group), source.item.span))
                 .and(process.unwrap_or_default())
-                .with("sink", Spanned::new(sink, top.get("sink").unwrap_or(stream).span))
+                .with("sink", Spanned::new(sink.settings, top.get("sink").unwrap_or(stream).span))
                 .with("delivery", "at-least-once")
-                .because("The positions are the group's offsets, so this goes on where Bruco stopped.")
+                .with_comment("The positions are the group's offsets, so this goes on where Bruco stopped.")
                 .with("positions", "broker")
                 .and(dead_letters),
         )
@@ -143,7 +149,7 @@ impl BrucoFunction<'_> {
         let python = Map::of("path", Spanned::new(path, module.span))
             .with("compat", "bruco")
             .with("timeout", "1d")
-            .because("Bruco waits for a handler without end.")
+            .with_comment("Bruco waits for a handler without end.")
             .with_some("env", environment(processor, self.text, self.environment.clone()).non_empty());
         let workers = processor
             .number("workers")
@@ -171,12 +177,12 @@ fn kafka(block: ConfigItem<'_>) -> Option<ConfigItem<'_>> {
 }
 
 fn source_settings(source: &ConfigSection<'_>) -> Option<Map> {
-    let (brokers, topics) =
-        (source.require("brokers").and_then(ConfigItem::texts), source.require("topics").and_then(ConfigItem::texts));
+    let brokers = source.require("brokers").and_then(ConfigItem::texts);
+    let topics = source.require("topics").and_then(ConfigItem::texts);
     if let Some(Spanned { value: names, span }) = &topics
-        && let Some(odd) = names.iter().find(|name| !is_legal_topic_name(name))
+        && let Some(illegal) = names.iter().find(|name| !is_legal_topic_name(name))
     {
-        let message = format!("`{}` is no legal topic name", excerpt(odd.as_bytes()));
+        let message = format!("`{}` is no legal topic name", excerpt(illegal.as_bytes()));
         source.item.reporter.error(*span, message, "Bruco takes a list of names, and no patterns");
     }
     // Checked even where there is no handler for it to apply to.
@@ -199,42 +205,50 @@ fn source_settings(source: &ConfigSection<'_>) -> Option<Map> {
     Some(Map::of("kind", "kafka").with("brokers", brokers?).with("topics", topics?).and(settings))
 }
 
-/// Also returns its topic.
-fn sink(item: ConfigItem<'_>, has_handler: bool) -> Option<(Map, String)> {
+struct BrucoSink {
+    settings: Map,
+    /// `None` if results are discarded.
+    topic: Option<String>,
+}
+
+fn sink(item: ConfigItem<'_>, has_handler: bool) -> Option<BrucoSink> {
     let sink = kafka(item)?.lenient_section(&options::SINK)?;
     let brokers = sink.require("brokers").and_then(ConfigItem::texts);
-    let topic = sink.require("topic").and_then(|item| {
-        item.parsed("a topic's name", "`results`", |name| is_legal_topic_name(name).then(|| name.to_owned()))
-    });
-    let partition =
-        sink.text("partition").filter(|text| text.value.trim() != "-1").and_then(|_| sink.number("partition"));
-    let partitioner = match sink.text("partitioner") {
-        Some(_) => sink.get("partitioner")?.word(&["hash", "random", "manual"])?,
-        None => Spanned::new(if partition.is_some() { "manual" } else { "hash" }, item.span),
-    };
-    if let Some(Spanned { span, .. }) = partition.as_ref().filter(|_| partitioner.value != "manual") {
-        item.reporter.warn_ignored(*span, "`partition`", "only `partitioner: manual` uses it, in Bruco too");
-    }
-    let placing = match (partitioner.value, partition) {
-        ("hash", _) => Map::of("partitioner", "fnv1a").because("Sarama's hash.").with("keyless", "random"),
-        ("random", _) => Map::of("partitioner", "random"),
-        (_, Some(partition)) => Map::of("partitioner", partition),
-        (_, None) => {
-            return item.reporter.fail(
-                partitioner.span,
-                "`partitioner: manual` needs a `partition`",
-                "add it, or use `hash`",
-            );
-        }
-    };
+    let topic = sink.require("topic").and_then(|item| item.topic_name("`results`"));
+    let partitioning = partitioning(&sink)?;
     let topic = topic?;
     let settings = Map::of("kind", "kafka")
         .with("brokers", brokers?)
         .with("topic", topic.clone())
-        .and(placing)
-        .with("keep", Vec::from_iter(has_handler.then_some("key")))
-        .because("Bruco passes on no headers and no timestamp, and only a key that the handler gives.")
+        .and(partitioning)
+        .with("keep", if has_handler { vec!["key"] } else { Vec::new() })
+        .with_comment("Bruco passes on no headers and no timestamp, and only a key that the handler gives.")
         .with("compression", "none")
         .with("properties", Map::of("client.id", "bruco"));
-    Some((settings, topic.value))
+    Some(BrucoSink { settings, topic: Some(topic.value) })
+}
+
+fn partitioning(sink: &ConfigSection<'_>) -> Option<Map> {
+    let reporter = sink.item.reporter;
+    let partition = match sink.text("partition") {
+        Some(text) if text.value.trim() != "-1" => sink.number("partition"),
+        _ => None,
+    };
+    let partitioner = match sink.text("partitioner") {
+        Some(_) => sink.get("partitioner")?.word(&["hash", "random", "manual"])?,
+        None => Spanned::new(if partition.is_some() { "manual" } else { "hash" }, sink.item.span),
+    };
+    if let Some(partition) = &partition
+        && partitioner.value != "manual"
+    {
+        reporter.warn_ignored(partition.span, "`partition`", "only `partitioner: manual` uses it, in Bruco too");
+    }
+    match (partitioner.value, partition) {
+        ("hash", _) => Some(Map::of("partitioner", "fnv1a").with_comment("Sarama's hash.").with("keyless", "random")),
+        ("random", _) => Some(Map::of("partitioner", "random")),
+        (_, Some(partition)) => Some(Map::of("partitioner", partition)),
+        (_, None) => {
+            reporter.fail(partitioner.span, "`partitioner: manual` needs a `partition`", "add it, or use `hash`")
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The fates of Bruco's keys.
+//! What becomes of each of Bruco's keys.
 
 use crate::options::{OptionTable, honoured, ignored};
 

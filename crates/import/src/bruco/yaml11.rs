@@ -25,7 +25,10 @@ fn integer(text: &str) -> Option<String> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
     let prefixes = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8), ("", 10)];
     let (digits, radix) = prefixes.iter().find_map(|&(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, radix)))?;
-    let size = i128::from(u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?);
+    if digits.starts_with('+') {
+        return None;
+    }
+    let size = i128::from(u64::from_str_radix(digits, radix).ok()?);
     let number = if text.starts_with('-') { -size } else { size };
     (number >= i64::MIN.into()).then(|| number.to_string())
 }
@@ -35,7 +38,10 @@ fn float(text: &str) -> Option<String> {
     static FORM: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?$").expect("the pattern is fixed")
     });
-    let number: f64 = text.parse().ok().filter(|_| FORM.is_match(text))?;
+    if !FORM.is_match(text) {
+        return None;
+    }
+    let number: f64 = text.parse().ok()?;
     let scientific = format!("{number:e}");
     let (digits, exponent) = scientific.split_once('e')?;
     let exponent: i32 = exponent.parse().ok()?;

@@ -1,9 +1,10 @@
-//! A record's value, key and place, as a format and the columns that expressions can name.
+//! Turns a job's VALUE, KEY and META into the pipeline's formats, and into the input columns that expressions can name.
 
 use super::job::{ContentSpec, LoadJob};
 use super::{options, sql};
 use crate::context::Context;
 use crate::document::Map;
+use crate::reporter::{Reporter, read_all};
 use crate::section::{ConfigItem, ConfigSection};
 use crate::span::Spanned;
 
@@ -15,7 +16,7 @@ pub struct Inputs {
     pub declared: Map,
     pub names: Vec<String>,
     /// Whether the value is delimited text whose fields are the table's columns.
-    pub follow_table: bool,
+    pub follows_table: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,132 +26,158 @@ enum RecordPart {
     Meta,
 }
 
+impl RecordPart {
+    fn format_key(self) -> &'static str {
+        if self == Self::Key { "key_format" } else { "format" }
+    }
+}
+
+#[derive(Clone)]
+struct InputColumn {
+    name: Spanned<String>,
+    sql_type: String,
+}
+
 impl Inputs {
     pub fn read(job: &LoadJob<'_>, context: &Context<'_>) -> Option<Self> {
-        let mut inputs = Self::default();
         let encoding =
             job.text(&["ENCODING"]).filter(|name| !["utf8", "utf-8"].contains(&name.value.to_lowercase().as_str()));
+        let mut builder = InputsBuilder { inputs: Self::default(), encoding, context, reporter: job.top.reporter };
         let parts = [(RecordPart::Value, &job.value), (RecordPart::Key, &job.key), (RecordPart::Meta, &job.meta)];
-        let read = parts.map(|(part, content)| {
-            content.as_ref().map_or(Some(()), |content| inputs.add(job, part, content, encoding.as_ref(), context))
+        let added = read_all(parts, |(part, content)| match content {
+            Some(content) => builder.add(part, content),
+            None => Some(()),
         });
-        if inputs.follow_table && !inputs.names.is_empty() {
+        let inputs = builder.inputs;
+        if inputs.follows_table && !inputs.names.is_empty() {
             return job
                 .top
                 .fail("beside a key or META, the value needs COLUMNS", "list them, each with its NAME and TYPE");
         }
-        read.iter().all(Option::is_some).then_some(inputs)
-    }
-
-    fn add(
-        &mut self,
-        job: &LoadJob<'_>,
-        part: RecordPart,
-        content: &ContentSpec<'_>,
-        encoding: Option<&Spanned<String>>,
-        context: &Context<'_>,
-    ) -> Option<()> {
-        let (reporter, Spanned { value: kind, span }) = (job.top.reporter, content.format.clone());
-        let (default_type, whole) = if kind == "binary" { ("bytea", "$value") } else { ("json", ".") };
-        let columns: Vec<_> = content.columns.iter().map(|item| column(*item, default_type)).collect();
-        let columns: Vec<_> = columns.into_iter().collect::<Option<_>>()?;
-        let (key, options) = (if part == RecordPart::Key { "key_format" } else { "format" }, content.options.as_ref());
-        if (part == RecordPart::Meta && kind != "json") || (part == RecordPart::Key && kind == "jsonl") {
-            return reporter.fail(span, format!("this part of a record cannot be {kind}"), "use json");
-        }
-        if matches!(kind, "csv" | "delimited") {
-            let mut fields = Vec::new();
-            for (index, (name, declared)) in columns.into_iter().enumerate() {
-                if name.value == "__ignored__" {
-                    fields.push(format!("__ignored_{index}"));
-                    continue;
-                }
-                let from = if part == RecordPart::Key {
-                    format!("$key.{}", name.value)
-                } else {
-                    format!(".{}", sql::path_step(&name.value))
-                };
-                fields.push(name.value.clone());
-                self.declare(job, name, from, declared);
-            }
-            self.follow_table |= fields.is_empty();
-            let format = delimited(kind == "csv", options)
-                .with_some("encoding", encoding.map(|name| name.clone().map(encoding_label)));
-            self.formats.set(
-                key,
-                Spanned::new(format.with_some("fields", Some(fields).filter(|fields| !fields.is_empty())), span),
-            );
-            return Some(());
-        }
-        if let Some(Spanned { span, .. }) = encoding.filter(|_| part == RecordPart::Value && kind.starts_with("json")) {
-            return reporter.fail(
-                *span,
-                "JSON is read as UTF-8 only",
-                "load it as binary, and use `convert_from` in the mapping",
-            );
-        }
-        if let Some(newline) = options.and_then(|options| options.get("NEWLINE")) {
-            newline.one_of(&[("LF", ()), ("CRLF", ())]);
-        }
-        let (name, declared) = match &columns[..] {
-            [] if part == RecordPart::Value => (Spanned::new("value".to_owned(), span), default_type.to_owned()),
-            [only] => only.clone(),
-            _ => {
-                return reporter.fail(
-                    span,
-                    format!("{kind} fills exactly one column"),
-                    "declare one, and take it apart in the mapping",
-                );
-            }
-        };
-        match (kind, part) {
-            ("avro", _) => self.formats.set(key, Spanned::new(avro(options, context), span)),
-            (_, RecordPart::Value) => self.formats.set(key, if kind == "binary" { "raw" } else { kind }),
-            _ => {}
-        }
-        let from = match part {
-            RecordPart::Value => whole,
-            RecordPart::Key => "$key",
-            RecordPart::Meta => "$meta",
-        };
-        self.declare(job, name, from.to_owned(), declared);
-        Some(())
-    }
-
-    fn declare(
-        &mut self,
-        job: &LoadJob<'_>,
-        Spanned { value: name, span }: Spanned<String>,
-        from: String,
-        declared: String,
-    ) {
-        if self.names.contains(&name) {
-            job.top.reporter.error(span, "another input column has this name", "give each its own");
-        }
-        self.declared.set(&name, Spanned::new(Map::of("from", from).with("type", declared), span));
-        self.names.push(name);
+        added?;
+        Some(inputs)
     }
 }
 
+struct InputsBuilder<'a> {
+    inputs: Inputs,
+    /// `None` for UTF-8.
+    encoding: Option<Spanned<String>>,
+    context: &'a Context<'a>,
+    reporter: &'a Reporter,
+}
+
+impl InputsBuilder<'_> {
+    fn add(&mut self, part: RecordPart, content: &ContentSpec<'_>) -> Option<()> {
+        let Spanned { value: format, span } = content.format;
+        let columns = read_all(&content.columns, |item| column(*item, default_type(format)))?;
+        if (part == RecordPart::Meta && format != "json") || (part == RecordPart::Key && format == "jsonl") {
+            return self.reporter.fail(span, format!("this part of a record cannot be {format}"), "use json");
+        }
+        if matches!(format, "csv" | "delimited") {
+            self.add_delimited(part, content, columns);
+            return Some(());
+        }
+        self.add_whole(part, content, &columns)
+    }
+
+    /// Each field of the text is a column.
+    fn add_delimited(&mut self, part: RecordPart, content: &ContentSpec<'_>, columns: Vec<InputColumn>) {
+        let mut fields = Vec::new();
+        for (index, column) in columns.into_iter().enumerate() {
+            let name = &column.name.value;
+            if name == "__ignored__" {
+                fields.push(format!("__ignored_{index}"));
+                continue;
+            }
+            let from =
+                if part == RecordPart::Key { format!("$key.{name}") } else { format!(".{}", sql::path_step(name)) };
+            fields.push(name.clone());
+            self.declare(column, &from);
+        }
+        let mut format = delimited(content.format.value == "csv", content.options.as_ref())
+            .with_some("encoding", self.encoding.clone().map(|name| name.map(encoding_label)));
+        if fields.is_empty() {
+            self.inputs.follows_table = true;
+        } else {
+            format.set("fields", fields);
+        }
+        self.inputs.formats.set(part.format_key(), Spanned::new(format, content.format.span));
+    }
+
+    /// All of the part is one column.
+    fn add_whole(&mut self, part: RecordPart, content: &ContentSpec<'_>, columns: &[InputColumn]) -> Option<()> {
+        let Spanned { value: format, span } = content.format;
+        let options = content.options.as_ref();
+        if let Some(encoding) = &self.encoding
+            && part == RecordPart::Value
+            && format.starts_with("json")
+        {
+            let remedy = "load it as binary, and use `convert_from` in the mapping";
+            return self.reporter.fail(encoding.span, "JSON is read as UTF-8 only", remedy);
+        }
+        // It is only checked: both line ends are always read.
+        if let Some(newline) = options.and_then(|options| options.get("NEWLINE")) {
+            newline.word(&["LF", "CRLF"]);
+        }
+        let column = match columns {
+            [] if part == RecordPart::Value => {
+                InputColumn { name: Spanned::new("value".to_owned(), span), sql_type: default_type(format).to_owned() }
+            }
+            [only] => only.clone(),
+            _ => {
+                let remedy = "declare one, and take it apart in the mapping";
+                return self.reporter.fail(span, format!("{format} fills exactly one column"), remedy);
+            }
+        };
+        let formats = &mut self.inputs.formats;
+        match (format, part) {
+            ("avro", _) => formats.set(part.format_key(), Spanned::new(avro(options, self.context), span)),
+            ("binary", RecordPart::Value) => formats.set(part.format_key(), "raw"),
+            (_, RecordPart::Value) => formats.set(part.format_key(), format),
+            _ => {}
+        }
+        let from = match part {
+            RecordPart::Value if format == "binary" => "$value",
+            RecordPart::Value => ".",
+            RecordPart::Key => "$key",
+            RecordPart::Meta => "$meta",
+        };
+        self.declare(column, from);
+        Some(())
+    }
+
+    fn declare(&mut self, InputColumn { name, sql_type }: InputColumn, from: &str) {
+        if self.inputs.names.contains(&name.value) {
+            self.reporter.error(name.span, "another input column has this name", "give each its own");
+        }
+        self.inputs.declared.set(&name.value, Spanned::new(Map::of("from", from).with("type", sql_type), name.span));
+        self.inputs.names.push(name.value);
+    }
+}
+
+fn default_type(format: &str) -> &'static str {
+    if format == "binary" { "bytea" } else { "json" }
+}
+
 /// A bare name, or a name with its type.
-fn column(item: ConfigItem<'_>, default_type: &str) -> Option<(Spanned<String>, String)> {
-    let (name, declared) = if item.is_map() {
-        let section = item.section(&options::COLUMN)?;
-        let name = section.require("NAME")?.text()?;
-        let declared = if name.value == "__IGNORED__" { String::new() } else { section.require("TYPE")?.text()?.value };
-        (name, declared)
-    } else {
-        (item.text()?, default_type.to_owned())
-    };
+fn column(item: ConfigItem<'_>, default_type: &str) -> Option<InputColumn> {
+    if !item.is_map() {
+        return Some(InputColumn {
+            name: item.text()?.map(|name| sql::name(&name)),
+            sql_type: default_type.to_owned(),
+        });
+    }
+    let section = item.section(&options::COLUMN)?;
+    let name = section.require("NAME")?.text()?;
+    let written = if name.value == "__IGNORED__" { String::new() } else { section.require("TYPE")?.text()?.value };
     // Greenplum's own type for JSON with broken escapes is not everywhere.
-    let declared = if declared.eq_ignore_ascii_case("gp_json") {
-        "json".into()
-    } else if declared.eq_ignore_ascii_case("gp_jsonb") {
-        "jsonb".into()
-    } else {
-        declared
+    let sql_type = match written.to_ascii_lowercase().as_str() {
+        "gp_json" => "json".to_owned(),
+        "gp_jsonb" => "jsonb".to_owned(),
+        _ => written,
     };
-    Some((name.map(|name| sql::name(&name)), declared))
+    Some(InputColumn { name: name.map(|name| sql::name(&name)), sql_type })
 }
 
 /// From PostgreSQL's name.

@@ -1,7 +1,8 @@
-//! The three versions of the file, as one set of settings.
+//! Reads all three versions of GPSS's file into one shape, so that the rest of the importer need not tell them apart.
 
 use super::options::*;
 use crate::options::OptionTable;
+use crate::reporter::read_all;
 use crate::section::{ConfigItem, ConfigSection};
 use crate::span::Spanned;
 
@@ -22,77 +23,95 @@ pub struct ContentSpec<'a> {
     pub options: Option<ConfigSection<'a>>,
 }
 
+/// A table, and how rows are written to it.
 pub struct OutputSpec<'a> {
     pub table: ConfigSection<'a>,
-    pub mode: Spanned<&'static str>,
+    pub mode: Spanned<OutputMode>,
     /// Version 3 has the clauses in a block of their own.
     pub clauses: Option<ConfigSection<'a>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum OutputMode {
+    Insert,
+    Update,
+    Merge,
+}
+
+#[derive(Clone, Copy)]
+enum FileVersion {
+    /// Version 1 too.
+    V2,
+    V3,
+}
+
+const VERSIONS: [(&str, FileVersion); 6] = [
+    ("1", FileVersion::V2),
+    ("2", FileVersion::V2),
+    ("v3", FileVersion::V3),
+    ("3", FileVersion::V3),
+    ("v2", FileVersion::V2),
+    ("v1", FileVersion::V2),
+];
 const FORMATS: [(&str, &OptionTable); 6] =
     [("json", &JSON), ("jsonl", &JSON), ("csv", &CSV), ("delimited", &DELIMITED), ("avro", &AVRO), ("binary", &BINARY)];
-const MODES: [&str; 3] = ["insert", "update", "merge"];
+const MODES: [(&str, OutputMode); 3] =
+    [("insert", OutputMode::Insert), ("update", OutputMode::Update), ("merge", OutputMode::Merge)];
 
 impl<'a> LoadJob<'a> {
     pub fn read(top: ConfigItem<'a>) -> Option<Self> {
-        let words = [("1", false), ("2", false), ("v3", true), ("3", true), ("v2", false), ("v1", false)];
-        let places = top.peek("sources").map(ConfigItem::list).unwrap_or_default().into_iter().chain([top]);
-        let mut others = places.flat_map(|place| ["FILE", "S3", "RABBITMQ"].map(|name| place.peek(name))).flatten();
+        let blocks = top.peek("sources").map(ConfigItem::list).unwrap_or_default().into_iter().chain([top]);
+        let mut others = blocks.flat_map(|block| ["FILE", "S3", "RABBITMQ"].map(|name| block.peek(name))).flatten();
         if let Some(source) = others.next() {
             return source.fail(format!("this job reads {}, not Kafka", source.shown_name()), ONLY_KAFKA);
         }
-        let is_v3 = match top.peek("VERSION") {
-            Some(version) => version.one_of(&words)?.value,
-            None => top.peek("targets").is_some(),
+        let version = match top.peek("VERSION") {
+            Some(version) => version.one_of(&VERSIONS)?.value,
+            None if top.peek("targets").is_some() => FileVersion::V3,
+            None => FileVersion::V2,
         };
-        if is_v3 { Self::read_v3(top) } else { Self::read_v2(top) }
+        match version {
+            FileVersion::V2 => Self::read_v2(top),
+            FileVersion::V3 => Self::read_v3(top),
+        }
     }
 
-    /// The first version differs only in having the value's options directly under INPUT.
+    /// Version 1 differs only in having the value's options directly under INPUT.
     fn read_v2(item: ConfigItem<'a>) -> Option<Self> {
         let top = item.section(&TOP)?;
         let kafka = top.require("KAFKA")?.section(&KAFKA)?;
         let input = kafka.require("INPUT").and_then(|input| input.section(&INPUT));
-        let outputs = kafka.get("OUTPUTS").or_else(|| kafka.require("OUTPUT")).map(ConfigItem::list);
-        let outputs = outputs?.into_iter().map(|output| {
-            let table = output.section(&OUTPUT)?;
-            let mode = table.get("MODE").map_or(Some(Spanned::new(MODES[0], output.span)), |mode| mode.word(&MODES))?;
-            Some(OutputSpec { table, mode, clauses: None })
-        });
-        let (outputs, input) = (outputs.collect::<Vec<_>>(), input?);
-        let part = |name| input.section(name, &CONTENT).and_then(|section| ContentSpec::read_v2(&section));
+        let outputs = kafka.get("OUTPUTS").or_else(|| kafka.require("OUTPUT"))?;
+        let outputs = read_all(outputs.list(), OutputSpec::read_v2);
+        let input = input?;
         let is_v1 = input.get("VALUE").is_none() && input.get("KEY").is_none();
-        if let Some(stray) = input.get("FORMAT").or(input.get("COLUMNS")).filter(|_| !is_v1) {
+        if !is_v1 && let Some(stray) = input.get("FORMAT").or(input.get("COLUMNS")) {
             return stray
                 .fail(format!("{} cannot stand beside KEY or VALUE", stray.shown_name()), "move it under VALUE");
         }
-        let (value, key, meta) =
-            (if is_v1 { Some(ContentSpec::read_v2(&input)?) } else { part("VALUE") }, part("KEY"), part("META"));
+        let part = |name| input.section(name, &CONTENT).and_then(|section| ContentSpec::read_v2(&section));
+        let value = if is_v1 { Some(ContentSpec::read_v2(&input)?) } else { part("VALUE") };
+        let key = part("KEY");
+        let meta = part("META");
         let inner = [("METADATA", &METADATA), ("COMMIT", &COMMIT), ("TASK", &TASK)];
         let mut blocks: Vec<_> = inner.into_iter().filter_map(|(name, table)| kafka.section(name, table)).collect();
         blocks.extend([input.require("SOURCE")?.section(&SOURCE)?, input, kafka]);
         blocks.extend(top.section("SCHEDULE", &SCHEDULE));
         blocks.push(top);
-        Some(Self { top: item, blocks, value, key, meta, outputs: outputs.into_iter().collect::<Option<_>>()? })
+        Some(Self { top: item, blocks, value, key, meta, outputs: outputs? })
     }
 
     fn read_v3(item: ConfigItem<'a>) -> Option<Self> {
         let top = item.section(&TOP_3)?;
-        let only = |list: &str, kinds: &'static OptionTable, kind: &str, table: &'static OptionTable| match top
-            .require(list)?
-            .list()[..]
-        {
-            [entry] => entry.section(kinds)?.require(kind)?.section(table),
-            _ => top.get(list)?.fail(format!("`{list}` needs exactly one entry"), "write a file for each job"),
-        };
-        let (database, kafka) =
-            (only("targets", &TARGET_3, "gpdb", &DATABASE_3), only("sources", &SOURCE_3, "kafka", &KAFKA_3));
-        let (database, kafka) = (database?, kafka?);
+        let database = only_entry(&top, "targets")
+            .and_then(|entry| entry.section(&TARGET_3)?.require("gpdb")?.section(&DATABASE_3));
+        let kafka = only_entry(&top, "sources")?.section(&SOURCE_3)?.require("kafka")?.section(&KAFKA_3)?;
+        let database = database?;
         let tables = database.require("tables")?;
-        let outputs: Vec<_> = tables.list().into_iter().map(OutputSpec::read_v3).collect();
-        if outputs.is_empty() {
+        if tables.list().is_empty() {
             return tables.fail("`tables` is empty", "list at least one");
         }
+        let outputs = read_all(tables.list(), OutputSpec::read_v3);
         let [value, key, meta] =
             ["value_content", "key_content", "meta"].map(|name| kafka.get(name).and_then(ContentSpec::read_v3));
         if kafka.get("key_content").is_none() {
@@ -102,10 +121,10 @@ impl<'a> LoadJob<'a> {
         let batch = task.as_ref().and_then(|task| task.section("batch_size", &BATCH_3));
         let schedule = top.section("option", &OPTION_3).and_then(|option| option.section("schedule", &SCHEDULE));
         let blocks = [Some(database), Some(kafka), task, batch, schedule].into_iter().flatten().collect();
-        Some(Self { top: item, blocks, value, key, meta, outputs: outputs.into_iter().collect::<Option<_>>()? })
+        Some(Self { top: item, blocks, value, key, meta, outputs: outputs? })
     }
 
-    /// `names` are an option's in the versions.
+    /// `names` are what the versions call one option.
     pub fn get(&self, names: &[&str]) -> Option<ConfigItem<'a>> {
         self.blocks.iter().find_map(|block| names.iter().find_map(|name| block.get(name)))
     }
@@ -119,8 +138,17 @@ impl<'a> LoadJob<'a> {
         self.get(names)?.number()
     }
 
-    pub fn require(&self, names: &[&str]) -> Option<ConfigItem<'a>> {
-        self.blocks.iter().find(|block| block.takes(names[0]))?.require(names[0])
+    /// For an option that has one name in all versions.
+    pub fn require(&self, name: &str) -> Option<ConfigItem<'a>> {
+        self.blocks.iter().find(|block| block.takes(name))?.require(name)
+    }
+}
+
+fn only_entry<'a>(section: &ConfigSection<'a>, name: &str) -> Option<ConfigItem<'a>> {
+    let list = section.require(name)?;
+    match list.list()[..] {
+        [entry] => Some(entry),
+        _ => list.fail(format!("`{name}` needs exactly one entry"), "write a file for each job"),
     }
 }
 
@@ -137,10 +165,9 @@ impl<'a> ContentSpec<'a> {
         let item = section.require("FORMAT")?;
         let (format, table) = format_named(&item.text()?.value, item)?;
         for (other, _) in FORMATS.iter().filter(|(other, _)| *other != format.value) {
-            section
-                .get(&format!("{other}_OPTION"))
-                .iter()
-                .for_each(|unused| unused.warn_ignored("it is for another FORMAT"));
+            if let Some(unused) = section.get(&format!("{other}_OPTION")) {
+                unused.warn_ignored("it is for another FORMAT");
+            }
         }
         let options = section.section(&format!("{}_OPTION", format.value), table);
         Some(Self { format, columns: section.get("COLUMNS").map(ConfigItem::list).unwrap_or_default(), options })
@@ -161,21 +188,27 @@ impl<'a> ContentSpec<'a> {
 }
 
 impl<'a> OutputSpec<'a> {
+    fn read_v2(item: ConfigItem<'a>) -> Option<Self> {
+        Self::with_mode_word(item.section(&OUTPUT)?)
+    }
+
     fn read_v3(item: ConfigItem<'a>) -> Option<Self> {
         let table = item.section(&TABLE_3)?;
-        let (mode, clauses) = match table.get("mode") {
-            None => (Spanned::new(MODES[0], item.span), None),
-            Some(mode) if !mode.is_map() => (mode.word(&MODES)?, None),
-            Some(mode) => {
-                let named =
-                    |entry: &ConfigItem<'a>| MODES.into_iter().find(|known| known.eq_ignore_ascii_case(entry.name));
-                let entries = mode.entries()?;
-                let found = entries.first().filter(|_| entries.len() == 1).and_then(|only| Some((named(only)?, *only)));
-                let (name, only) =
-                    found.or_else(|| mode.fail_expecting("one of insert, update and merge", "`insert: {}`"))?;
-                (Spanned::new(name, only.span), Some(only.section(&CLAUSES)?))
-            }
+        let Some(block) = table.get("mode").filter(ConfigItem::is_map) else { return Self::with_mode_word(table) };
+        if let [only] = block.entries()?[..]
+            && let Some(&(_, mode)) = MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(only.name))
+        {
+            return Some(Self { table, mode: Spanned::new(mode, only.span), clauses: Some(only.section(&CLAUSES)?) });
+        }
+        block.fail_expecting("one of insert, update and merge", "`insert: {}`")
+    }
+
+    /// For a table whose mode is a word, or is left out.
+    fn with_mode_word(table: ConfigSection<'a>) -> Option<Self> {
+        let mode = match table.get("MODE") {
+            Some(word) => word.one_of(&MODES)?,
+            None => Spanned::new(OutputMode::Insert, table.item.span),
         };
-        Some(Self { table, mode, clauses })
+        Some(Self { table, mode, clauses: None })
     }
 }

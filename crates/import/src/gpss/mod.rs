@@ -1,4 +1,4 @@
-//! Greenplum Streaming Server's load files, versions 1 to 3.
+//! Imports Greenplum Streaming Server's load files, versions 1 to 3. A job becomes one pipeline with a table sink.
 
 mod content;
 mod job;
@@ -7,8 +7,9 @@ mod sql;
 mod target;
 mod variables;
 
+use std::ops::RangeInclusive;
+
 use offtake_config::Diagnostic;
-use offtake_core::is_legal_topic_name;
 
 use self::content::Inputs;
 use self::job::LoadJob;
@@ -16,15 +17,25 @@ pub use self::variables::hide as hide_variables;
 use crate::context::{Context, pipeline_name};
 use crate::document::Map;
 use crate::imported::Imported;
-use crate::reporter::Reporter;
+use crate::reporter::{Reporter, read_all};
 use crate::section::{self, ConfigItem};
 use crate::span::Spanned;
 
 const MAX_PARTITIONS: u64 = 20_000;
 const DEFAULT_INTERVAL_MS: u64 = 5000;
+/// librdkafka's words for `auto.offset.reset`, each with its `start`.
+const OFFSET_RESETS: [(&str, &str); 6] = [
+    ("earliest", "earliest"),
+    ("smallest", "earliest"),
+    ("beginning", "earliest"),
+    ("latest", "latest"),
+    ("largest", "latest"),
+    ("end", "latest"),
+];
 
 pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
-    let (text, reporter) = (offtake_config::with_plain_line_ends(text), Reporter::default());
+    let text = offtake_config::with_plain_line_ends(text);
+    let reporter = Reporter::default();
     reporter.add_file(context.path, &text);
     let pipeline = section::parse(&hide_variables(&text), &reporter).and_then(|mut root| {
         variables::fill(&mut root, context.parameters, &reporter)?;
@@ -34,17 +45,19 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnos
 }
 
 fn pipeline(job: &LoadJob<'_>, context: &Context<'_>) -> Option<Map> {
-    let topic = job.require(&["TOPIC"]).and_then(|item| {
-        item.parsed("a topic's name", "`orders`", |name| is_legal_topic_name(name).then(|| name.to_owned()))
-    });
-    let (consumer, brokers) = (ConsumerProperties::read(job), job.require(&["BROKERS"]).and_then(ConfigItem::text));
+    let topic = job.require("TOPIC").and_then(|item| item.topic_name("`orders`"));
+    let consumer = ConsumerProperties::read(job);
+    let brokers = job.require("BROKERS").and_then(ConfigItem::text);
     let partitions = job.get(&["PARTITIONS"]).and_then(partitions);
     let fallback =
         job.get(&["FALLBACK_OFFSET"]).and_then(|item| item.one_of(&[("earliest", "skip"), ("latest", "latest")]));
     let inputs = Inputs::read(job, context)?;
-    let targets: Vec<_> = job.outputs.iter().map(|output| target::read(output, job, &inputs)).collect();
-    let (names, mut targets): (Vec<_>, Vec<_>) = targets.into_iter().collect::<Option<_>>()?;
-    let tables = if targets.len() == 1 { targets.pop()?.value } else { Map::of("tables", targets) };
+    let targets = read_all(&job.outputs, |output| target::read(output, job, &inputs))?;
+    let names: Vec<_> = targets.iter().map(|target| target.name.as_str()).collect();
+    let tables = match &targets[..] {
+        [only] => only.settings.value.clone(),
+        several => Map::of("tables", several.iter().map(|target| target.settings.clone()).collect::<Vec<_>>()),
+    };
     let topic = topic?;
     let name = pipeline_name(&format!("{}-to-{}", topic.value, names.join("+")));
     let entry = Map::of("name", topic).with_some("partitions", partitions);
@@ -72,7 +85,7 @@ fn pipeline(job: &LoadJob<'_>, context: &Context<'_>) -> Option<Map> {
         .and(hooks(job));
     Some(
         Map::of("name", name)
-            .because("As in GPSS, a job with the same topic and table goes on from the same positions.")
+            .with_comment("As in GPSS, a job with the same topic and table goes on from the same positions.")
             .with("source", source)
             .and(inputs.formats)
             .with("sink", sink)
@@ -86,7 +99,7 @@ fn pipeline(job: &LoadJob<'_>, context: &Context<'_>) -> Option<Map> {
 #[derive(Default)]
 struct ConsumerProperties {
     group: Option<Spanned<String>>,
-    commits_by_itself: bool,
+    auto_commit: bool,
     start: Option<Spanned<&'static str>>,
     isolation: Option<Spanned<String>>,
     properties: Map,
@@ -94,25 +107,18 @@ struct ConsumerProperties {
 
 impl ConsumerProperties {
     fn read(job: &LoadJob<'_>) -> Self {
-        let mut consumer = Self { commits_by_itself: true, ..Self::default() };
+        let mut consumer = Self { auto_commit: true, ..Self::default() };
         for entry in job.get(&["PROPERTIES", "rdkafka_prop"]).and_then(ConfigItem::entries).unwrap_or_default() {
             match entry.name {
                 "group.id" => consumer.group = entry.text(),
                 "isolation.level" => consumer.isolation = entry.text(),
-                "enable.auto.commit" => consumer.commits_by_itself = entry.flag().unwrap_or(true),
-                "auto.offset.reset" => {
-                    let [earliest, latest] = ["earliest", "latest"];
-                    let words = [
-                        (earliest, earliest),
-                        ("smallest", earliest),
-                        ("beginning", earliest),
-                        (latest, latest),
-                        ("largest", latest),
-                        ("end", latest),
-                    ];
-                    consumer.start = entry.one_of(&words);
+                "enable.auto.commit" => consumer.auto_commit = entry.flag().unwrap_or(true),
+                "auto.offset.reset" => consumer.start = entry.one_of(&OFFSET_RESETS),
+                name => {
+                    if let Some(value) = entry.text() {
+                        consumer.properties.set(name, value);
+                    }
                 }
-                name => entry.text().into_iter().for_each(|value| consumer.properties.set(name, value)),
             }
         }
         consumer
@@ -129,10 +135,11 @@ impl ConsumerProperties {
         ];
         let wanted = job.text(&["CONSISTENCY"]).and_then(|_| job.get(&["CONSISTENCY"])?.one_of(&words));
         match wanted.filter(|wanted| wanted.value != "exactly-once") {
-            Some(_) if self.group.is_none() => Map::of("delivery", "exactly-once")
-                .because("Without a `group.id`, GPSS keeps its offsets in the database, whatever CONSISTENCY says."),
+            Some(_) if self.group.is_none() => Map::of("delivery", "exactly-once").with_comment(
+                "Without a `group.id`, GPSS keeps its offsets in the database, whatever CONSISTENCY says.",
+            ),
             Some(wanted) => {
-                let store = if wanted.value == "none" && !self.commits_by_itself { "none" } else { "broker" };
+                let store = if wanted.value == "none" && !self.auto_commit { "none" } else { "broker" };
                 Map::of("delivery", wanted).with("positions", store)
             }
             None => Map::of("delivery", "exactly-once"),
@@ -142,52 +149,57 @@ impl ConsumerProperties {
 
 /// `(2, 5...7, 10)`.
 fn partitions(item: ConfigItem<'_>) -> Option<Spanned<Vec<u64>>> {
-    let range = |text: &str| {
-        let (first, last) = text.split_once("...").unwrap_or((text, text));
-        let [first, last] = [first, last].map(|number| number.trim().parse::<u64>().ok());
-        Some(first?..=last?).filter(|range| !range.is_empty() && *range.end() < MAX_PARTITIONS)
-    };
     let listed = item.texts()?.value.join(",");
-    let ranges: Option<Vec<_>> =
-        listed.trim().trim_start_matches('(').trim_end_matches(')').split(',').map(range).collect();
-    let ranges = ranges
-        .filter(|ranges| ranges.iter().map(|range| range.end() - range.start() + 1).sum::<u64>() <= MAX_PARTITIONS);
-    let ranges = ranges
-        .or_else(|| item.fail_expecting("partition numbers below 20,000, or ranges of them", "`(2, 5...7, 10)`"))?;
-    Some(Spanned::new(ranges.into_iter().flatten().collect(), item.span))
+    let listed = listed.trim().trim_start_matches('(').trim_end_matches(')');
+    let ranges: Option<Vec<_>> = listed.split(',').map(partition_range).collect();
+    match ranges {
+        Some(ranges) if ranges.iter().map(|range| range.end() - range.start() + 1).sum::<u64>() <= MAX_PARTITIONS => {
+            Some(Spanned::new(ranges.into_iter().flatten().collect(), item.span))
+        }
+        _ => item.fail_expecting("partition numbers below 20,000, or ranges of them", "`(2, 5...7, 10)`"),
+    }
+}
+
+fn partition_range(text: &str) -> Option<RangeInclusive<u64>> {
+    let (first, last) = text.split_once("...").unwrap_or((text, text));
+    let range = first.trim().parse().ok()?..=last.trim().parse().ok()?;
+    (!range.is_empty() && *range.end() < MAX_PARTITIONS).then_some(range)
 }
 
 /// `None` leaves it all to the `PG*` variables.
 fn url(job: &LoadJob<'_>) -> Option<Spanned<String>> {
-    job.get(&["PORT"])
-        .into_iter()
-        .for_each(|port| _ = port.parsed("a port's number", "`5432`", |text| text.parse::<u16>().ok()));
-    let keys = [("host", "HOST"), ("port", "PORT"), ("dbname", "DATABASE"), ("user", "USER"), ("password", "PASSWORD")];
-    let given: Vec<_> = keys.into_iter().filter_map(|(key, option)| Some((key, job.text(&[option])?))).collect();
-    if let Some((_, Spanned { span, .. })) =
-        given.iter().find(|(key, value)| *key == "password" && value.value.starts_with("SHADOW:"))
-    {
-        job.top.reporter.error(
-            *span,
-            "only GPSS can read a shadowed password",
-            "remove it, and set PGPASSWORD or use ~/.pgpass",
-        );
+    // It is only checked here, and passed on as it is written.
+    if let Some(port) = job.get(&["PORT"]) {
+        port.parsed("a port's number", "`5432`", |text| text.parse::<u16>().ok());
     }
-    let pair = |(key, Spanned { value, .. }): &(&str, Spanned<String>)| {
-        let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c));
-        if is_plain {
-            format!("{key}={value}")
-        } else {
-            format!("{key}='{}'", value.replace('\\', "\\\\").replace('\'', "\\'"))
+    let keys = [("host", "HOST"), ("port", "PORT"), ("dbname", "DATABASE"), ("user", "USER"), ("password", "PASSWORD")];
+    let mut pairs = Vec::new();
+    let mut first_span = None;
+    for (key, option) in keys {
+        let Some(Spanned { value, span }) = job.text(&[option]) else { continue };
+        if key == "password" && value.starts_with("SHADOW:") {
+            let remedy = "remove it, and set PGPASSWORD or use ~/.pgpass";
+            job.top.reporter.error(span, "only GPSS can read a shadowed password", remedy);
         }
-    };
-    Some(Spanned::new(given.iter().map(pair).collect::<Vec<_>>().join(" "), given.first()?.1.span))
+        first_span.get_or_insert(span);
+        pairs.push(format!("{key}={}", connection_value(&value)));
+    }
+    Some(Spanned::new(pairs.join(" "), first_span?))
+}
+
+/// As libpq's `key=value` form quotes it.
+fn connection_value(value: &str) -> String {
+    let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c));
+    if is_plain { value.to_owned() } else { format!("'{}'", value.replace('\\', "\\\\").replace('\'', "\\'")) }
 }
 
 fn hooks(job: &LoadJob<'_>) -> Map {
     let every = job.number(&["BATCH_INTERVAL", "window_size"]).filter(|every| every.value > 0);
     let mut after_batch = job.text(&["POST_BATCH_SQL", "window_statement"]);
-    if let Some(Spanned { span, .. }) = after_batch.take_if(|_| every.is_none()) {
+    if let Some(Spanned { span, .. }) = after_batch
+        && every.is_none()
+    {
+        after_batch = None;
         job.top.reporter.warn_ignored(
             span,
             "the SQL for after a batch",
@@ -217,12 +229,12 @@ fn error_limit(job: &LoadJob<'_>) -> Option<Spanned<String>> {
 fn bad_records(job: &LoadJob<'_>) -> Map {
     let limit = error_limit(job);
     let flags = ["SAVE_FAILING_BATCH", "RECOVER_FAILING_BATCH"].map(|name| job.get(&[name]).and_then(ConfigItem::flag));
-    let action = |is_set_aside| if is_set_aside { "dead-letter" } else { "stop" };
+    let action = |is_dead_letter| if is_dead_letter { "dead-letter" } else { "stop" };
     Map::of("on_error", action(limit.is_some()))
-        .because("For a record that cannot be parsed. Dead letters are in the table offtake_dead_letters.")
+        .with_comment("For a record that cannot be parsed. Dead letters are in the table offtake_dead_letters.")
         .with_some("error_limit", limit.map(|limit| Map::of("per_batch", limit).with("in_a_row", "none")))
         .with("on_refused", action(flags.contains(&Some(true))))
-        .because("For a row whose expression or constraint fails.")
+        .with_comment("For a row whose expression or constraint fails.")
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The fates of GPSS's keys. Tables whose names end in 3 are those of version 3.
+//! What becomes of each of GPSS's keys. Tables whose names end in 3 are those of version 3.
 
 use crate::options::{OptionTable, honoured, ignored, refused, table};
 

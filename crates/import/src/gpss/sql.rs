@@ -18,7 +18,7 @@ pub fn table_part(name: &str) -> String {
     if name.contains(['.', '"']) { format!("\"{}\"", name.replace('"', "\"\"")) } else { name }
 }
 
-/// A step of a path.
+/// A field's name as a step of a path such as `.a."b c"`.
 pub fn path_step(name: &str) -> String {
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_');
     if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\"")) }
@@ -50,7 +50,10 @@ pub fn without_alias(expression: &str) -> String {
         Some(bracket) => (!is_keyword(&alias["name"])).then_some(bracket.end()),
         None => Some(outline[..alias.get_match().start()].trim_end().len()),
     });
-    expression[..end.filter(|&end| end > 0).unwrap_or(expression.len())].to_owned()
+    match end {
+        Some(end @ 1..) => expression[..end].to_owned(),
+        _ => expression.to_owned(),
+    }
 }
 
 /// Whether it calls one of the database's own functions that give several rows.
@@ -64,20 +67,32 @@ pub fn expands(expression: &str) -> bool {
     CALL.is_match(expression)
 }
 
-/// Offers `replace` each name that may be a column's, with its alias and as it is written.
-pub fn rewrite(expression: &str, replace: impl Fn(Option<&str>, &str, &str) -> Option<String>) -> String {
+/// A name in an expression that may be a column's.
+pub struct ColumnReference<'a> {
+    /// The table's alias before it.
+    pub alias: Option<&'a str>,
+    /// As the database reads it.
+    pub name: &'a str,
+    pub written: &'a str,
+}
+
+/// Replaces each reference for which `replace` returns text.
+pub fn rewrite(expression: &str, replace: impl Fn(ColumnReference<'_>) -> Option<String>) -> String {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         let name = r#"(?:[^\W\d][\w$]*|"(?:[^"]|"")*")"#;
         let passed = r"[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|--.*|(?s:/\*.*?\*/|\$\$.*?\$\$)|\d\w*";
         Regex::new(&format!(r"{passed}|(?:::|\.)\s*{name}|(?:(?<alias>{name})\.)?(?<name>{name})(?<call>\s*\()?"))
             .expect("the pattern is fixed")
     });
-    let each = |found: &Captures<'_>| {
+    let replacement = |found: &Captures<'_>| {
+        if found.name("call").is_some() {
+            return None;
+        }
+        let written = found.name("name")?.as_str();
         let alias = found.name("alias").map(|alias| name(alias.as_str()));
-        let written = found.name("name").filter(|_| found.name("call").is_none()).map(|written| written.as_str());
-        written
-            .and_then(|written| replace(alias.as_deref(), &name(written), written))
-            .unwrap_or_else(|| found[0].to_owned())
+        replace(ColumnReference { alias: alias.as_deref(), name: &name(written), written })
     };
-    TOKEN.replace_all(expression, each).into_owned()
+    TOKEN
+        .replace_all(expression, |found: &Captures<'_>| replacement(found).unwrap_or_else(|| found[0].to_owned()))
+        .into_owned()
 }

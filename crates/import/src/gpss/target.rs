@@ -1,136 +1,178 @@
-//! One output table: its mapping, its filters and its mode.
+//! Turns one of a job's output tables, with its mapping, filters and mode, into the keys of a table sink.
 
 use super::content::Inputs;
-use super::job::{LoadJob, OutputSpec};
-use super::{options, sql};
+use super::job::{LoadJob, OutputMode, OutputSpec};
+use super::options;
+use super::sql::{self, ColumnReference};
 use crate::document::Map;
+use crate::reporter::{Reporter, read_all};
 use crate::section::{ConfigItem, ConfigSection};
 use crate::span::Spanned;
 
-type Mapping = Vec<(String, Spanned<String>)>;
+pub struct TargetTable {
+    /// With its schema.
+    pub name: String,
+    pub settings: Spanned<Map>,
+}
 
-/// Also returns the table's name.
-pub fn read(output: &OutputSpec<'_>, job: &LoadJob<'_>, inputs: &Inputs) -> Option<(String, Spanned<Map>)> {
+struct MappedColumn {
+    name: String,
+    expression: Spanned<String>,
+}
+
+pub fn read(output: &OutputSpec<'_>, job: &LoadJob<'_>, inputs: &Inputs) -> Option<TargetTable> {
     let OutputSpec { table, mode, clauses } = output;
     let Spanned { value: name, span } = table.require("TABLE")?.text()?.map(|name| sql::name(&name));
     let schema = table.text("SCHEMA").map_or("public".into(), |schema| sql::name(&schema.value));
-    let mapping = table.get("MAPPING").map_or(Some(Vec::new()), mapping)?;
-    if let Some(item) = table.get("MAPPING").filter(|_| inputs.follow_table && !mapping.is_empty()) {
-        return item
-            .fail("a mapping needs input columns to work on", "list them as COLUMNS, each with its NAME and TYPE");
+    let mut mapping = Vec::new();
+    if let Some(item) = table.get("MAPPING") {
+        mapping = read_mapping(item)?;
+        if inputs.follows_table && !mapping.is_empty() {
+            return item
+                .fail("a mapping needs input columns to work on", "list them as COLUMNS, each with its NAME and TYPE");
+        }
     }
     let mut columns = Map::default();
-    mapping.iter().for_each(|(name, expression)| columns.set(name, Map::of("sql", expression.clone())));
+    for column in &mapping {
+        columns.set(&column.name, Map::of("sql", column.expression.clone()));
+    }
     let filters = [job.text(&["FILTER", "filter_expression"]), table.text("FILTER")];
     let filters = filters.into_iter().flatten().map(|filter| filter.map(|text| sql::bare(&text)));
     let filter = filters.reduce(|one, other| one.map(|one| format!("({one}\n) AND ({}\n)", other.value)));
-    let fill = (!inputs.follow_table).then_some(if mapping.is_empty() { "inputs" } else { "defaults" });
+    let fill = (!inputs.follows_table).then_some(if mapping.is_empty() { "inputs" } else { "defaults" });
     let settings =
         Map::of("table", Spanned::new(format!("{}.{}", sql::table_part(&schema), sql::table_part(&name)), span))
             .with_some("inputs", inputs.declared.clone().non_empty())
             .with_some("fill", fill)
             .with_some("columns", columns.non_empty())
             .with_some("where", filter)
-            .and(changes(mode, clauses.as_ref().unwrap_or(table), &mapping, inputs)?)
+            .and(mode_settings(mode, clauses.as_ref().unwrap_or(table), &mapping, inputs)?)
             .with("on_tombstone", "skip")
             .with("on_unknown_field", "ignore");
-    Some((format!("{schema}.{name}"), Spanned::new(settings, table.item.span)))
+    Some(TargetTable { name: format!("{schema}.{name}"), settings: Spanned::new(settings, table.item.span) })
 }
 
 /// A list of NAME and EXPRESSION, or a map of one to the other.
-fn mapping(item: ConfigItem<'_>) -> Option<Mapping> {
-    let pair = |entry: ConfigItem<'_>| {
-        let section = entry.section(&options::MAPPING)?;
-        Some((section.require("NAME")?.text()?.value, section.require("EXPRESSION")?.text()?))
+fn read_mapping(item: ConfigItem<'_>) -> Option<Vec<MappedColumn>> {
+    let column = |name: &str, expression: Spanned<String>| MappedColumn {
+        name: sql::name(name),
+        expression: expression.map(|text| sql::without_alias(&sql::bare(&text))),
     };
-    let pairs: Vec<_> = match item.is_map() {
-        true => item.entries()?.into_iter().map(|entry| Some((entry.name.to_owned(), entry.text()?))).collect(),
-        false => item.list().into_iter().map(pair).collect(),
+    let mapping = if item.is_map() {
+        read_all(item.entries()?, |entry| Some(column(entry.name, entry.text()?)))?
+    } else {
+        read_all(item.list(), |entry| {
+            let section = entry.section(&options::MAPPING)?;
+            Some(column(&section.require("NAME")?.text()?.value, section.require("EXPRESSION")?.text()?))
+        })?
     };
-    let mut mapping = Mapping::new();
-    for (name, expression) in pairs.into_iter().collect::<Option<Vec<_>>>()? {
-        if mapping.iter().any(|(known, _)| *known == sql::name(&name)) {
-            item.reporter.error(expression.span, "this column is mapped twice", "remove one of its expressions");
+    for (index, column) in mapping.iter().enumerate() {
+        if expression_of(&mapping[..index], &column.name).is_some() {
+            item.reporter.error(column.expression.span, "this column is mapped twice", "remove one of its expressions");
         }
-        mapping.push((sql::name(&name), expression.map(|text| sql::without_alias(&sql::bare(&text)))));
     }
     Some(mapping)
 }
 
-fn changes(
-    Spanned { value: mode, span }: &Spanned<&str>,
+fn expression_of<'m>(mapping: &'m [MappedColumn], name: &str) -> Option<&'m str> {
+    mapping.iter().find(|column| column.name == name).map(|column| column.expression.value.as_str())
+}
+
+fn warn_of_unused_clauses(mode: OutputMode, clauses: &ConfigSection<'_>) {
+    let unused: &[&str] = match mode {
+        OutputMode::Insert => {
+            &["MATCH_COLUMNS", "ORDER_COLUMNS", "UPDATE_COLUMNS", "UPDATE_CONDITION", "DELETE_CONDITION"]
+        }
+        OutputMode::Update => &["DELETE_CONDITION"],
+        OutputMode::Merge => &[],
+    };
+    for item in unused.iter().filter_map(|name| clauses.get(name)) {
+        item.warn_ignored("GPSS has no use for it in this mode either");
+    }
+}
+
+/// `None` for an empty list too.
+fn column_names(clauses: &ConfigSection<'_>, option: &str) -> Option<Spanned<Vec<String>>> {
+    let listed = clauses.get(option)?.texts().filter(|listed| !listed.value.is_empty())?;
+    Some(listed.map(|names| names.iter().map(|name| sql::name(name)).collect()))
+}
+
+fn mode_settings(
+    mode: &Spanned<OutputMode>,
     clauses: &ConfigSection<'_>,
-    mapping: &Mapping,
+    mapping: &[MappedColumn],
     inputs: &Inputs,
 ) -> Option<Map> {
     let reporter = clauses.item.reporter;
-    let unused: &[&str] = match *mode {
-        "insert" => &["MATCH_COLUMNS", "ORDER_COLUMNS", "UPDATE_COLUMNS", "UPDATE_CONDITION", "DELETE_CONDITION"],
-        "update" => &["DELETE_CONDITION"],
-        _ => &[],
-    };
-    unused
-        .iter()
-        .filter_map(|name| clauses.get(name))
-        .for_each(|item| item.warn_ignored("GPSS has no use for it in this mode either"));
-    if *mode == "insert" {
+    warn_of_unused_clauses(mode.value, clauses);
+    if mode.value == OutputMode::Insert {
         return Some(Map::default());
     }
-    if mapping.iter().any(|(_, expression)| sql::expands(&expression.value)) {
+    let is_merge = mode.value == OutputMode::Merge;
+    if mapping.iter().any(|column| sql::expands(&column.expression.value)) {
         reporter.note_correction(
             "where the mapping expands one record to several rows of one key, the last of them now wins",
         );
     }
-    let names = |option| {
-        let listed =
-            clauses.get(option)?.texts()?.map(|names| names.iter().map(|name| sql::name(name)).collect::<Vec<_>>());
-        Some(listed).filter(|listed| !listed.value.is_empty())
+    let order = column_names(clauses, "ORDER_COLUMNS");
+    let updated = column_names(clauses, "UPDATE_COLUMNS");
+    let Some(key) = column_names(clauses, "MATCH_COLUMNS") else {
+        let message = format!("{} needs MATCH_COLUMNS", if is_merge { "merge" } else { "update" });
+        return reporter.fail(mode.span, message, "list the columns that identify a row");
     };
-    let (order, updated) = (names("ORDER_COLUMNS"), names("UPDATE_COLUMNS"));
-    let key = names("MATCH_COLUMNS").or_else(|| {
-        reporter.fail(*span, format!("{mode} needs MATCH_COLUMNS"), "list the columns that identify a row")
-    })?;
-    let mapped =
-        |name: &str| mapping.iter().find(|(column, _)| column == name).map(|(_, expression)| &expression.value);
-    let is_column = |name: &str| {
-        let mut listed =
-            [Some(&key), order.as_ref(), updated.as_ref()].into_iter().flatten().flat_map(|names| &names.value);
-        mapped(name).is_some()
-            || listed.any(|known| known == name)
-            || (mapping.is_empty() && inputs.names.iter().any(|known| known == name))
+    // The table is not looked at, so these are all the columns that it is known to have.
+    let listed = [Some(&key), order.as_ref(), updated.as_ref()].into_iter().flatten().flat_map(|names| &names.value);
+    let mut columns: Vec<_> = listed.chain(mapping.iter().map(|column| &column.name)).collect();
+    if mapping.is_empty() {
+        columns.extend(&inputs.names);
+    }
+    let update_when = clauses.text("UPDATE_CONDITION").map(|condition| update_condition(condition, &columns));
+    let delete_when = match clauses.text("DELETE_CONDITION") {
+        Some(condition) if is_merge => Some(delete_condition(condition, mapping, inputs, reporter)),
+        _ => None,
     };
-    let update_when = clauses.text("UPDATE_CONDITION").map(|condition| {
-        condition.map(|text| {
-            sql::rewrite(&sql::bare(&text), |alias, name, written| match alias {
-                Some("ext") => Some(format!("new.{written}")),
-                Some("into_table") => Some(format!("old.{written}")),
-                None if is_column(name) => Some(format!("old.{written}")),
-                _ => None,
-            })
-        })
-    });
-    // It is tried on the input columns, so a column of the staged row stands for its expression.
-    let delete_when =
-        clauses.text("DELETE_CONDITION").filter(|_| *mode == "merge").map(|Spanned { value: text, span }| {
-            let rewritten = sql::rewrite(&sql::bare(&text), |alias, name, written| match (alias, mapped(name)) {
-                (Some("into_table"), _) => reporter.fail(
-                    span,
-                    "a delete cannot depend on the stored row",
-                    "use the columns of `ext`, or a trigger",
-                ),
-                (None, _) if inputs.names.iter().any(|input| input == name) => None,
-                (None | Some("ext"), Some(expression)) => Some(format!("({expression}\n)")),
-                (Some("ext"), None) => Some(format!("new.{written}")),
-                _ => None,
-            });
-            Spanned::new(rewritten, span)
-        });
     Some(
-        Map::of("mode", if *mode == "merge" { "upsert" } else { "update" })
+        Map::of("mode", if is_merge { "upsert" } else { "update" })
             .with("key", key)
             .with_some("pick_by", order)
             .with_some("update_columns", updated)
             .with_some("update_when", update_when)
             .with_some("delete_when", delete_when),
     )
+}
+
+/// GPSS calls the new row `ext` and the stored one `into_table`. A bare name among `columns` is the stored row's.
+fn update_condition(condition: Spanned<String>, columns: &[&String]) -> Spanned<String> {
+    condition.map(|text| {
+        sql::rewrite(&sql::bare(&text), |ColumnReference { alias, name, written }| match alias {
+            Some("ext") => Some(format!("new.{written}")),
+            Some("into_table") => Some(format!("old.{written}")),
+            None if columns.iter().any(|column| *column == name) => Some(format!("old.{written}")),
+            _ => None,
+        })
+    })
+}
+
+/// It is evaluated on the input columns, so a mapped column is replaced by its expression.
+fn delete_condition(
+    condition: Spanned<String>,
+    mapping: &[MappedColumn],
+    inputs: &Inputs,
+    reporter: &Reporter,
+) -> Spanned<String> {
+    let Spanned { value: text, span } = condition;
+    let rewritten = sql::rewrite(&sql::bare(&text), |ColumnReference { alias, name, written }| {
+        match (alias, expression_of(mapping, name)) {
+            (Some("into_table"), _) => reporter.fail(
+                span,
+                "a delete cannot depend on the stored row",
+                "use the columns of `ext`, or a trigger",
+            ),
+            (None, _) if inputs.names.iter().any(|input| input == name) => None,
+            (None | Some("ext"), Some(expression)) => Some(format!("({expression}\n)")),
+            (Some("ext"), None) => Some(format!("new.{written}")),
+            _ => None,
+        }
+    });
+    Spanned::new(rewritten, span)
 }

@@ -1,4 +1,6 @@
 //! Which messages reach a point of a log path, and how they are changed on the way.
+//!
+//! A pipeline has no paths, so each sink gets one of these as its `filter`. They simplify as they are combined.
 
 use crate::document::{DocumentValue, Map};
 

@@ -1,9 +1,9 @@
-//! `file()`, `stdout()` and `kafka()` as destinations, and those that are left to syslog-ng.
+//! Translates `file()`, `stdout()` and `kafka()` destinations into sinks, and says which others are left to syslog-ng.
 
 use super::objects::Objects;
 use super::options;
-use super::paths::Delivery;
-use super::settings::DriverSettings;
+use super::paths::RoutedDestination;
+use super::settings::{DriverSettings, NameValue};
 use super::syntax::{NodeKind, SyntaxNode};
 use super::templates::quoted;
 use crate::document::Map;
@@ -33,13 +33,17 @@ fn is_terminal(driver: &SyntaxNode) -> bool {
 }
 
 /// Warns of each terminal. With nothing else, the positions would move past records that were written nowhere.
-pub fn without_terminals<'a>(deliveries: Vec<Delivery<'a>>, reporter: &Reporter) -> Option<Vec<Delivery<'a>>> {
-    let (terminals, others): (Vec<_>, Vec<_>) = deliveries.into_iter().partition(|(driver, _)| is_terminal(driver));
-    if others.is_empty() && terminals.iter().all(|(driver, _)| driver.keyword() == "file") {
+pub fn without_terminals<'a>(
+    destinations: Vec<RoutedDestination<'a>>,
+    reporter: &Reporter,
+) -> Option<Vec<RoutedDestination<'a>>> {
+    let (terminals, others): (Vec<_>, Vec<_>) =
+        destinations.into_iter().partition(|destination| is_terminal(destination.driver));
+    if others.is_empty() && terminals.iter().all(|terminal| terminal.driver.keyword() == "file") {
         // There is no other destination to hold up.
         return Some(terminals);
     }
-    for (driver, _) in &terminals {
+    for RoutedDestination { driver, .. } in &terminals {
         let shown = format!("`{}({})`", driver.keyword(), offtake_core::text::excerpt(path_of(driver).as_bytes()));
         if others.is_empty() {
             let message = format!("{shown} is not supported, and no other destination gets this source's records");
@@ -57,7 +61,8 @@ pub fn without_terminals<'a>(deliveries: Vec<Delivery<'a>>, reporter: &Reporter)
 }
 
 pub fn read<'a>(driver: &'a SyntaxNode, objects: &Objects<'a>) -> Option<Map> {
-    let (reporter, kind) = (objects.reporter, driver.keyword());
+    let reporter = objects.reporter;
+    let kind = driver.keyword();
     let NodeKind::Call(name, arguments) = &driver.kind else {
         return reporter.fail(
             driver.span,
@@ -73,16 +78,16 @@ pub fn read<'a>(driver: &'a SyntaxNode, objects: &Objects<'a>) -> Option<Map> {
             remedy,
         );
     }
-    options::DESTINATIONS.admits(reporter, name, driver.span).then_some(())?;
+    options::DESTINATIONS.check(reporter, name, driver.span)?;
     let table = if kind.starts_with("kafka") { &options::KAFKA } else { &options::FILE };
     let has_path = ["file", "pipe", "fifo"].contains(&kind.as_str());
     let settings = DriverSettings::read(arguments.iter().skip(usize::from(has_path)), table, driver.span, reporter)
-        .over(&objects.global);
+        .with_global(&objects.global);
     settings.refuse_if_on("template-escape", options::NO_ESCAPING);
     if let Some(Spanned { value: 1.., span }) = settings.number("suppress") {
         reporter.error(span, "`suppress()` is not supported", "repeated messages are all written. Remove it");
     }
-    let is_one_line = settings.flags(&options::DESTINATION_FLAGS).iter().any(|flag| flag == "no-multi-line");
+    let is_one_line = settings.flags(&options::DESTINATION_FLAGS).has("no-multi-line");
     let template = |names, default: &str| {
         let text = objects.template(settings.text(names).unwrap_or(Spanned::new(default.to_owned(), driver.span)))?;
         if is_one_line { on_one_line(text, reporter) } else { Some(text) }
@@ -94,6 +99,10 @@ pub fn read<'a>(driver: &'a SyntaxNode, objects: &Objects<'a>) -> Option<Map> {
         }
         _ => kafka(&settings, objects)?.with("template", template("message template", KAFKA_MESSAGE)?),
     };
+    Some(sink.with_some("time", time_settings(&settings).non_empty()).with_some("on_bad_cast", on_bad_cast(&settings)))
+}
+
+fn time_settings(settings: &DriverSettings<'_>) -> Map {
     let stamps = [
         ("rfc3164", "bsd"),
         ("bsd", "bsd"),
@@ -105,12 +114,11 @@ pub fn read<'a>(driver: &'a SyntaxNode, objects: &Objects<'a>) -> Option<Map> {
     ];
     let stamp = settings
         .parsed("ts-format", "bsd, iso, full or unix", |text| Some(stamps.iter().find(|(known, _)| *known == text)?.1));
-    let time = Map::default()
+    Map::default()
         .with_some("zone", settings.text("time-zone send-time-zone"))
         .with_some("path_zone", settings.text("local-time-zone"))
         .with_some("fraction_digits", settings.number("frac-digits").map(|digits| digits.map(|digits| digits.min(6))))
-        .with_some("stamp", stamp);
-    Some(sink.with_some("time", time.non_empty()).with_some("on_bad_cast", on_bad_cast(&settings)))
+        .with_some("stamp", stamp)
 }
 
 fn on_bad_cast(settings: &DriverSettings<'_>) -> Option<Spanned<&'static str>> {
@@ -145,18 +153,21 @@ fn file(first: Option<&SyntaxNode>, settings: &DriverSettings<'_>, objects: &Obj
     }
     objects.note_readings(&path);
     let whole = objects.context.resolve("").join(&path).display().to_string();
-    let (key, path) = if path.contains('$') {
-        ("path_template", whole)
+    let sink = Map::of("kind", "file");
+    let sink = if path.contains('$') {
+        sink.with("path_template", Spanned::new(whole, span))
     } else {
-        ("path", whole.replace('{', "{{").replace('}', "}}"))
+        sink.with("path", Spanned::new(whole.replace('{', "{{").replace('}', "}}"), span))
     };
-    Some(Map::of("kind", "file").with(key, Spanned::new(path, span)).with_some("permissions", permissions(settings)))
+    Some(sink.with_some("permissions", permissions(settings)))
 }
 
 /// `perm()` and `perm(-1)` leave them to the umask.
 fn permissions(settings: &DriverSettings<'_>) -> Option<Spanned<String>> {
     let Some(call) = settings.last("perm") else { return Some(Spanned::new("0600".into(), settings.span)) };
-    call.arguments().first().filter(|bits| bits.name() != "-1")?;
+    if call.arguments().first().is_none_or(|bits| bits.name() == "-1") {
+        return None;
+    }
     let bits = settings.value_of(call)?;
     if !bits.value.starts_with('0') {
         let message =
@@ -168,16 +179,20 @@ fn permissions(settings: &DriverSettings<'_>) -> Option<Spanned<String>> {
 
 fn kafka(settings: &DriverSettings<'_>, objects: &Objects<'_>) -> Option<Map> {
     let reporter = settings.reporter;
-    let (mut properties, mut brokers, mut hash) = (Map::default(), None, None);
-    for (Spanned { value: name, span }, value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
-        match name.as_str() {
+    let mut properties = Map::default();
+    let mut brokers = None;
+    let mut hash = None;
+    for NameValue { name, value } in settings.all("config").flat_map(|call| settings.pairs(call)) {
+        match name.value.as_str() {
             "bootstrap.servers" | "metadata.broker.list" => brokers = Some(value),
             "partitioner" => hash = Some(value),
-            _ => properties.set(&name, Spanned::new(value.value, span)),
+            other => properties.set(other, Spanned::new(value.value, name.span)),
         }
     }
-    let brokers = brokers.filter(|_| settings.last("bootstrap-servers").is_none());
-    let brokers = brokers.or_else(|| settings.value_of(settings.require("bootstrap-servers")?));
+    // The option wins over the property.
+    if brokers.is_none() || settings.last("bootstrap-servers").is_some() {
+        brokers = settings.require("bootstrap-servers").and_then(|call| settings.value_of(call));
+    }
     let topic = settings.value_of(settings.require("topic")?)?.map(|topic| topic.replace("${.kafka.topic}", "{topic}"));
     if topic.value.contains('$') {
         return reporter.fail(
@@ -186,7 +201,10 @@ fn kafka(settings: &DriverSettings<'_>, objects: &Objects<'_>) -> Option<Map> {
             "write a destination for each topic, each with its filter",
         );
     }
-    let key = settings.text("key").map_or(Some(None), |key| objects.content(key).map(Some))?;
+    let key = match settings.text("key") {
+        Some(key) => Some(objects.expand_template(key)?),
+        None => None,
+    };
     if hash.is_none() && key.is_some() {
         reporter.note_correction(
             "a `kafka()` destination now chooses partitions by murmur2, as syslog-ng does, and no longer by CRC32, so keys \
@@ -204,7 +222,7 @@ fn kafka(settings: &DriverSettings<'_>, objects: &Objects<'_>) -> Option<Map> {
             .with("brokers", brokers?)
             .with("topic", topic)
             .and(partitioner)
-            .with("keep", Vec::from_iter(key.is_some().then_some("key")))
+            .with("keep", if key.is_some() { vec!["key"] } else { Vec::new() })
             .with_some("key_template", key)
             .with_some("properties", properties.non_empty()),
     )

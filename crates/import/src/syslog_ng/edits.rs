@@ -1,4 +1,4 @@
-//! Rewrite rules and parsers, as filters that change the message.
+//! Translates rewrite rules and parsers. A pipeline file has them as filters that change the message.
 
 use super::condition::Condition;
 use super::objects::Objects;
@@ -11,18 +11,18 @@ use crate::options::OptionTable;
 use crate::span::Spanned;
 
 impl Objects<'_> {
-    /// The keyword and the call of a statement that `table` honours.
-    fn rule<'n>(&self, nodes: &'n [SyntaxNode], table: &OptionTable) -> Option<(String, &'n SyntaxNode)> {
-        match nodes {
-            [call @ SyntaxNode { kind: NodeKind::Call(name, _), span }] => {
-                table.admits(self.reporter, name, *span).then(|| (call.keyword(), call))
-            }
-            _ => self.reporter.fail(nodes.last()?.span, "this is not one rule", "write each like `name(...);`"),
-        }
+    /// The call that a statement consists of, if `table` honours it.
+    fn rule<'n>(&self, nodes: &'n [SyntaxNode], table: &OptionTable) -> Option<&'n SyntaxNode> {
+        let [call @ SyntaxNode { kind: NodeKind::Call(name, _), span }] = nodes else {
+            return self.reporter.fail(nodes.last()?.span, "this is not one rule", "write each like `name(...);`");
+        };
+        table.check(self.reporter, name, *span)?;
+        Some(call)
     }
 
     pub fn rewrite(&self, nodes: &[SyntaxNode]) -> Option<Condition> {
-        let (kind, call) = self.rule(nodes, &options::REWRITES)?;
+        let call = self.rule(nodes, &options::REWRITES)?;
+        let kind = call.keyword();
         let (count, table) = match kind.as_str() {
             "set" => (1, &options::REWRITE),
             "unset" => (0, &options::REWRITE),
@@ -58,13 +58,14 @@ impl Objects<'_> {
         Some(
             Map::of("pattern", pattern.regex.clone())
                 .with("template", self.operand(template)?.template)
-                .with_some("global", pattern.has("global").then_some(true))
+                .with_some("global", pattern.flags.has("global").then_some(true))
                 .with_some("store", (!pattern.has_groups()).then_some(false)),
         )
     }
 
     pub fn parser(&self, nodes: &[SyntaxNode]) -> Option<Condition> {
-        let (kind, call) = self.rule(nodes, &options::PARSERS)?;
+        let call = self.rule(nodes, &options::PARSERS)?;
+        let kind = call.keyword();
         let (key, table) = match kind.as_str() {
             "json-parser" => ("parse_json", &options::JSON_PARSER),
             _ => ("parse_pairs", &options::KV_PARSER),

@@ -1,11 +1,13 @@
-//! Filter expressions.
+//! Translates syslog-ng's filter expressions into the conditions of a sink's `filter`.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use offtake_core::{Keyword, Operator, Relation};
 use offtake_messages::{LEVELS, Reading, facility_named, level_named, word_for};
 
 use super::condition::Condition;
+use super::files::read_file;
 use super::objects::Objects;
 use super::options;
 use super::pattern::Pattern;
@@ -51,7 +53,8 @@ impl Objects<'_> {
     fn sequence<'n>(&self, statements: impl Iterator<Item = &'n [SyntaxNode]>, depth: usize) -> Option<Condition> {
         let mut before = None;
         for nodes in statements.filter(|nodes| !nodes.is_empty()) {
-            let first = before.take_if(|_| is_word(&nodes[0], "and") || is_word(&nodes[0], "or"));
+            let continues = is_word(&nodes[0], "and") || is_word(&nodes[0], "or");
+            let first = if continues { before.take() } else { None };
             let own = self.terms(first, nodes, depth)?;
             before = Some(before.unwrap_or(Condition::ALWAYS).and(own));
         }
@@ -72,12 +75,13 @@ impl Objects<'_> {
     }
 
     fn factor(&self, nodes: &[SyntaxNode], span: Span, depth: usize) -> Option<Condition> {
-        self.spend(1, span)?;
+        self.count_work(1, span)?;
         let negations = nodes.iter().take_while(|node| node.keyword() == "not").count();
         let condition = match &nodes[negations..] {
             [SyntaxNode { kind: NodeKind::Brackets(inner), span }] => self.expression(inner, *span, depth)?,
             [call @ SyntaxNode { kind: NodeKind::Call(name, _), .. }] => {
-                options::FILTERS.admits(self.reporter, name, call.span).then(|| self.function(call, depth))??
+                options::FILTERS.check(self.reporter, name, call.span)?;
+                self.function(call, depth)?
             }
             [left, operator, right] if let Some(operator) = word_for(operator.name()) => {
                 self.comparison(left, operator, right)?
@@ -94,7 +98,8 @@ impl Objects<'_> {
     }
 
     fn comparison(&self, left: &SyntaxNode, operator: Operator, right: &SyntaxNode) -> Option<Condition> {
-        let (left, right) = (self.operand(left)?, self.operand(right)?);
+        let left = self.operand(left)?;
+        let right = self.operand(right)?;
         let has_cast = left.cast.is_some() || right.cast.is_some();
         let operator = match operator {
             Operator::ByType(relation) if !self.compares_numbers && !has_cast => Operator::AsText(relation),
@@ -122,17 +127,15 @@ impl Objects<'_> {
                 );
             }
             "filter" => return self.filter(self.named("filter", call)?.body, depth + 1),
-            "level" | "priority" | "severity" => Map::of(
-                "level",
-                self.listed(call, |name| level_named(name).or(name.parse().ok().filter(|&level| level < 8)))?
-                    .into_iter()
-                    .map(|level| LEVELS[usize::from(level)])
-                    .collect::<Vec<_>>(),
-            ),
-            "facility" => Map::of(
-                "facility",
-                self.listed(call, facility_named)?.into_iter().map(offtake_messages::facility_name).collect::<Vec<_>>(),
-            ),
+            "level" | "priority" | "severity" => {
+                let levels =
+                    self.listed(call, |name| level_named(name).or(name.parse().ok().filter(|&level| level < 8)))?;
+                Map::of("level", levels.into_iter().map(|level| LEVELS[usize::from(level)]).collect::<Vec<_>>())
+            }
+            "facility" => {
+                let facilities = self.listed(call, facility_named)?;
+                Map::of("facility", facilities.into_iter().map(offtake_messages::facility_name).collect::<Vec<_>>())
+            }
             "tags" => {
                 self.readings.borrow_mut().push(Reading::Tags);
                 Map::of("tags", call.arguments().iter().filter_map(SyntaxNode::value).collect::<Vec<_>>())
@@ -162,7 +165,7 @@ impl Objects<'_> {
                 "write it like `level(err..emerg)` or `facility(mail, local0)`",
             )
         })?;
-        Some(ranges.into_iter().flatten().collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+        Some(ranges.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     fn netmask(&self, call: &SyntaxNode) -> Option<Condition> {
@@ -190,12 +193,9 @@ impl Objects<'_> {
             }
         };
         let path = self.context.resolve(file);
-        let text = match self.context.reads_files.then(|| offtake_config::read_text(&path)).transpose() {
-            Ok(text) => text.unwrap_or_default(),
-            Err((why, remedy)) => return self.reporter.fail(call.span, format!("{} {why}", path.display()), remedy),
-        };
+        let text = if self.context.reads_files { read_file(&path, call.span, self.reporter)? } else { String::new() };
         let values: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
-        self.spend(values.len(), call.span)?;
+        self.count_work(values.len(), call.span)?;
         Some(Map::of("in_list", Map::of("template", self.value_named(name)?).with("values", values)))
     }
 
@@ -213,10 +213,12 @@ impl Objects<'_> {
             _ => self.value_named(Spanned::new(name.to_uppercase(), call.span))?,
         };
         let test = Map::of("template", template).with("pattern", pattern.regex.clone());
-        if pattern.has("store-matches") && pattern.has_groups() {
+        if pattern.flags.has("store-matches") && pattern.has_groups() {
             self.stores_groups.set(true);
             let has_named_groups = ["(?<", "(?P<"].iter().any(|opening| pattern.regex.value.contains(opening));
-            self.readings.borrow_mut().extend(has_named_groups.then_some(Reading::Groups));
+            if has_named_groups {
+                self.readings.borrow_mut().push(Reading::Groups);
+            }
             return Some(Condition::Edit(Map::of("match", test.with("store", true))));
         }
         Some(Condition::Test(match name {

@@ -1,4 +1,5 @@
-//! Splits syslog-ng's text into tokens. It knows nothing of pragmas' meanings, variables or blocks.
+//! Splits syslog-ng's text into tokens, and reads its strings and numbers. Pragmas, variables and blocks are left to
+//! the preprocessor.
 
 use std::sync::LazyLock;
 
@@ -14,8 +15,10 @@ pub enum TokenKind {
     Keyword(String),
     /// In quotes, with its escapes resolved.
     Text(String),
-    /// One of `(){};`, or `>` for `=>`.
+    /// One of `(){};`.
     Punctuation(char),
+    /// `=>`.
+    Arrow,
     /// What follows an `@`, to the end of its line.
     Pragma(String),
 }
@@ -44,9 +47,10 @@ pub fn whole_number(word: &str) -> Option<i64> {
     octal.or(digits.parse().ok())?.checked_mul(base.pow(index as u32 % 4))
 }
 
-/// `place` says where a range of `text` is.
-pub fn tokens(text: &str, place: impl Fn(usize, usize) -> Span, reporter: &Reporter) -> Option<Vec<SyntaxToken>> {
-    let (mut tokens, mut rest) = (Vec::<SyntaxToken>::new(), text);
+/// `span_of` says where a range of `text` is.
+pub fn tokens(text: &str, span_of: impl Fn(usize, usize) -> Span, reporter: &Reporter) -> Option<Vec<SyntaxToken>> {
+    let mut tokens = Vec::new();
+    let mut rest = text;
     loop {
         rest = rest.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == ',');
         let Some(first) = rest.chars().next() else { return Some(tokens) };
@@ -57,7 +61,7 @@ pub fn tokens(text: &str, place: impl Fn(usize, usize) -> Span, reporter: &Repor
             '\\' if rest.starts_with("\\\n") => (None, 2),
             '@' => (Some(TokenKind::Pragma(rest[1..line_end()].trim().to_owned())), line_end()),
             '(' | ')' | '{' | '}' | ';' => (Some(TokenKind::Punctuation(first)), 1),
-            '=' if rest.starts_with("=>") => (Some(TokenKind::Punctuation('>')), 2),
+            '=' if rest.starts_with("=>") => (Some(TokenKind::Arrow), 2),
             '"' | '\'' => match quoted(rest, first) {
                 Ok((value, length)) => {
                     // Between a function's arguments, a line break was one more space.
@@ -66,25 +70,31 @@ pub fn tokens(text: &str, place: impl Fn(usize, usize) -> Span, reporter: &Repor
                     }
                     (Some(TokenKind::Text(value)), length)
                 }
-                Err((why, remedy)) => return reporter.fail(place(start, start + 1), why, remedy),
+                Err(error) => return reporter.fail(span_of(start, start + 1), error.to_string(), error.remedy()),
             },
             _ => {
-                let ends = |&(index, c): &(usize, char)| {
-                    c.is_ascii_whitespace()
-                        || "#'\"(){};,".contains(c)
-                        || rest[index..].starts_with("=>")
-                        || rest[index..].starts_with("\\\n")
-                };
-                let length = rest.char_indices().find(ends).map_or(rest.len(), |(index, _)| index);
+                let length = keyword_length(rest);
                 (Some(TokenKind::Keyword(rest[..length].to_owned())), length)
             }
         };
-        tokens.extend(kind.map(|kind| SyntaxToken { kind, span: place(start, start + length) }));
+        if let Some(kind) = kind {
+            tokens.push(SyntaxToken { kind, span: span_of(start, start + length) });
+        }
         rest = &rest[length..];
         if first == '{' && opens_python(&tokens) {
             rest = &rest[foreign_length(rest)..];
         }
     }
+}
+
+fn keyword_length(text: &str) -> usize {
+    let ends_keyword = |&(index, c): &(usize, char)| {
+        c.is_ascii_whitespace()
+            || "#'\"(){};,".contains(c)
+            || text[index..].starts_with("=>")
+            || text[index..].starts_with("\\\n")
+    };
+    text.char_indices().find(ends_keyword).map_or(text.len(), |(index, _)| index)
 }
 
 /// Whether they end in the `python {` of a statement.
@@ -110,36 +120,58 @@ fn foreign_length(text: &str) -> usize {
     text.len()
 }
 
+/// Why a string in quotes cannot be read.
+#[derive(Debug, thiserror::Error)]
+enum QuoteError {
+    #[error("this quote is never closed")]
+    Unclosed,
+    #[error("the escapes of this string are not UTF-8")]
+    NotUtf8,
+}
+
+impl QuoteError {
+    fn remedy(&self) -> &'static str {
+        match self {
+            Self::Unclosed => "close it, or check that the file is whole",
+            Self::NotUtf8 => "write the characters themselves",
+        }
+    }
+}
+
 /// The string at the start of `text`, and how many bytes it takes there. Only double quotes know escapes,
 /// but in both a backslash joins two lines.
-fn quoted(text: &str, quote: char) -> Result<(String, usize), (&'static str, &'static str)> {
-    let (mut bytes, mut rest) = (Vec::new(), &text.as_bytes()[1..]);
+fn quoted(text: &str, quote: char) -> Result<(String, usize), QuoteError> {
+    let mut bytes = Vec::new();
+    let mut rest = &text.as_bytes()[1..];
     loop {
-        let unclosed = ("this quote is never closed", "close it, or check that the file is whole");
-        match *rest.split_off_first().ok_or(unclosed)? {
+        match *rest.split_off_first().ok_or(QuoteError::Unclosed)? {
             byte if char::from(byte) == quote => break,
             b'\\' if rest.starts_with(b"\n") => rest = &rest[1..],
-            b'\\' if quote == '"' => {
-                let escaped = *rest.split_off_first().ok_or(unclosed)?;
-                let (radix, max_digits) = if escaped == b'x' { (16, 2) } else { (8, 3) };
-                let digits = rest.iter().take(max_digits).map_while(|&digit| char::from(digit).to_digit(radix));
-                let (count, number) = digits.fold((0, 0), |(count, number), digit| (count + 1, number * radix + digit));
-                if matches!(escaped, b'x' | b'o') && count > 0 {
-                    rest = &rest[count..];
-                    bytes.push(number as u8);
-                } else {
-                    bytes.push(
-                        b"anrtv"
-                            .iter()
-                            .position(|&known| known == escaped)
-                            .map_or(escaped, |index| b"\x07\n\r\t\x0b"[index]),
-                    );
-                }
-            }
+            b'\\' if quote == '"' => bytes.push(take_escape(&mut rest).ok_or(QuoteError::Unclosed)?),
             byte => bytes.push(byte),
         }
     }
-    let value = String::from_utf8(bytes)
-        .map_err(|_| ("the escapes of this string are not UTF-8", "write the characters themselves"))?;
+    let value = String::from_utf8(bytes).map_err(|_| QuoteError::NotUtf8)?;
     Ok((value, text.len() - rest.len()))
+}
+
+/// Takes what follows a backslash off the front, and returns the byte that it stands for.
+fn take_escape(rest: &mut &[u8]) -> Option<u8> {
+    Some(match *rest.split_off_first()? {
+        b'x' => take_digits(rest, 16, 2).unwrap_or(b'x'),
+        b'o' => take_digits(rest, 8, 3).unwrap_or(b'o'),
+        b'a' => 0x07,
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        b'v' => 0x0b,
+        other => other,
+    })
+}
+
+/// `None` if there is no digit. An octal number above 255 keeps its low byte.
+fn take_digits(rest: &mut &[u8], radix: u32, max_digits: usize) -> Option<u8> {
+    let digits: Vec<_> = rest.iter().take(max_digits).map_while(|&digit| char::from(digit).to_digit(radix)).collect();
+    *rest = &rest[digits.len()..];
+    digits.into_iter().reduce(|number, digit| number * radix + digit).map(|number| number as u8)
 }

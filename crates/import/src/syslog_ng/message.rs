@@ -1,4 +1,4 @@
-//! How a `kafka()` source turns a record into a message.
+//! The pipeline's `message` settings: how a `kafka()` source turns a record into what filters and templates see.
 
 use offtake_messages::{Reading, facility_named, level_named};
 
@@ -18,27 +18,29 @@ impl SourceDriver<'_> {
     pub fn message(&self, object: &str, has_types: bool) -> Map {
         let settings = &self.settings;
         settings.refuse_if_on("use-syslogng-pid", "set it to `no`, or use a rewrite rule with `set()`");
-        if let Some(call) = settings.last("keep-timestamp").filter(|_| settings.flag("keep-timestamp") == Some(false)) {
+        if let Some(call) = settings.last("keep-timestamp")
+            && settings.flag("keep-timestamp") == Some(false)
+        {
             let reason =
                 "syslog-ng's `kafka()` source passes over it too. `$R_DATE` and its kin give the time of reading";
             settings.reporter.warn_ignored(call.span, "`keep-timestamp(no)`", reason);
         }
         let flags = settings.flags(&options::SOURCE_FLAGS);
-        let has = |flag: &str| flags.iter().any(|known| known == flag);
+
         let chosen = [
-            ("syslog", !has("no-parse")),
+            ("syslog", !flags.has("no-parse")),
             ("local-host", settings.flag("keep-hostname") != Some(true)),
-            ("parser-tags", !has("no-parse")),
+            ("parser-tags", !flags.has("no-parse")),
             ("full-host", settings.flag("use-fqdn") == Some(true)),
             ("lower-host", settings.flag("normalize-hostnames") == Some(true)),
             ("chain-hosts", settings.flag(CHAINING) == Some(true)),
-            ("check-host", has("check-hostname")),
-            ("no-header", has("no-header")),
-            ("no-hostname", has("no-hostname")),
-            ("no-legacy-header", has("dont-store-legacy-msghdr")),
+            ("check-host", flags.has("check-hostname")),
+            ("no-header", flags.has("no-header")),
+            ("no-hostname", flags.has("no-hostname")),
+            ("no-legacy-header", flags.has("dont-store-legacy-msghdr")),
             ("no-metadata", settings.flag("store-metadata") == Some(false)),
-            ("one-line", has("no-multi-line")),
-            ("keep-raw", has("store-raw-message")),
+            ("one-line", flags.has("no-multi-line")),
+            ("keep-raw", flags.has("store-raw-message")),
             ("untyped", !has_types),
             ("exact-types", has_types),
         ];
@@ -50,7 +52,7 @@ impl SourceDriver<'_> {
         Map::of("flags", chosen.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag).collect::<Vec<_>>())
             .with("source", object)
             .with("tags", tags.collect::<Vec<_>>())
-            .with_some("priority", self.default_priority().or(has("no-parse").then_some(UNSET_PRIORITY)))
+            .with_some("priority", self.default_priority().or(flags.has("no-parse").then_some(UNSET_PRIORITY)))
             .with_some("domain", settings.text("custom-domain"))
             .with_some("host", settings.text("host-override"))
             .with_some("program", settings.text("program-override").or(prefix))
@@ -70,8 +72,10 @@ impl SourceDriver<'_> {
 
     /// Notes what Offtake 0.1 wrote otherwise, as far as this source's filters and templates show it.
     pub fn note_corrections(&self, objects: &Objects<'_>) {
-        let (settings, readings) = (&self.settings, objects.readings.take());
-        let is_parsed = !settings.flags(&options::SOURCE_FLAGS).iter().any(|flag| flag == "no-parse");
+        let settings = &self.settings;
+        let readings = objects.readings.take();
+        let stores_groups = objects.stores_groups.take();
+        let is_parsed = !settings.flags(&options::SOURCE_FLAGS).has("no-parse");
         let has_default = self.default_priority().is_some();
         let is_long = settings.last(CHAINING).is_some_and(|call| call.keyword() == "long-hostnames");
         let corrections = [
@@ -118,7 +122,7 @@ impl SourceDriver<'_> {
             ),
             (
                 Reading::Groups,
-                objects.stores_groups.take(),
+                stores_groups,
                 "`flags(store-matches)` now stores a pattern's groups, as in syslog-ng; remove it to leave them unset",
             ),
         ];

@@ -1,10 +1,15 @@
-//! syslog-ng: each `kafka()` source becomes a pipeline, with a sink for each destination that its paths reach.
+//! Imports syslog-ng's configuration. Each `kafka()` source becomes a pipeline, with a sink for each destination that
+//! its paths reach.
+//!
+//! The text goes through `lexer`, `preprocessor` and `syntax` into `objects`. Then `discovery` finds the sources, `paths`
+//! works out what reaches each destination, and `source` and `destination` write the pipeline's keys.
 
 mod condition;
 mod destination;
+mod discovery;
 mod edits;
+mod files;
 mod filter;
-mod hand_over;
 mod lexer;
 mod message;
 mod objects;
@@ -12,6 +17,7 @@ pub mod options;
 mod paths;
 mod pattern;
 pub mod persist;
+mod persist_path;
 mod preprocessor;
 mod settings;
 mod source;
@@ -20,103 +26,81 @@ mod templates;
 
 use offtake_config::Diagnostic;
 
+use self::discovery::RoutedSource;
 use self::objects::Objects;
+use self::paths::RoutedDestination;
 use self::preprocessor::Preprocessor;
 use self::source::SourceDriver;
-use self::syntax::{Statement, SyntaxNode};
 use crate::context::{Context, pipeline_name};
 use crate::document::Map;
 use crate::imported::Imported;
-use crate::reporter::Reporter;
+use crate::reporter::{Reporter, read_all};
 use crate::span::{Span, Spanned};
-
-/// A `kafka()` driver, the name of its source, and the paths that start there.
-struct Reader<'a> {
-    driver: &'a SyntaxNode,
-    source: &'a str,
-    /// The source's own steps, which come before each path.
-    channel: Option<&'a [Statement]>,
-    paths: Vec<(&'a [Statement], Span)>,
-}
 
 pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
     let reporter = Reporter::default();
-    let pipelines = Preprocessor::of(text, context, &reporter).and_then(|preprocessor| {
+    let pipelines = Preprocessor::run(text, context, &reporter).and_then(|preprocessor| {
         let statements = syntax::parse(&preprocessor.tokens, &reporter)?;
         pipelines(&Objects::collect(&statements, &preprocessor, context, &reporter), context)
     });
     Imported::new("syslog-ng", pipelines.map(Map::of_pipelines), reporter)
 }
 
-fn readers<'a>(objects: &Objects<'a>) -> Option<Vec<Reader<'a>>> {
-    let mut readers: Vec<Reader<'a>> = Vec::new();
-    for &path @ (body, span) in &objects.paths {
-        paths::refuse_inner_sources(objects, body, false);
-        for source in paths::sources(objects, body) {
-            for (driver, channel) in paths::origins(objects, source) {
-                objects.spend(readers.len() + 1, span)?;
-                if !driver.is_kafka() {
-                    let name =
-                        if source.name.is_empty() { String::new() } else { format!(" of source `{}`", source.name) };
-                    let message = format!("the paths from `{}()`{name} are left to syslog-ng", driver.keyword());
-                    objects.reporter.warn(span, message, "only `kafka()` sources run here");
-                    continue;
-                }
-                match readers.iter_mut().find(|known| std::ptr::eq(known.driver, driver)) {
-                    Some(known) => known.paths.extend(
-                        Some(path).filter(|_| known.paths.last().is_none_or(|last| !std::ptr::eq(last.0, body))),
-                    ),
-                    None => readers.push(Reader { driver, source: source.name, channel, paths: vec![path] }),
-                }
-            }
-        }
+fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Spanned<Map>>> {
+    let sources = discovery::kafka_sources(objects)?;
+    // After an error, the path may be the very thing that could not be read.
+    if sources.is_empty() && !objects.reporter.has_errors() {
+        let message = "no log path starts from a `kafka()` source, so there is nothing to run";
+        let remedy = "add one, as in `log { source(s_kafka); destination(d_file); };`";
+        return objects.reporter.fail(Span::default(), message, remedy);
     }
-    Some(readers)
+    let mut wanted_names = Vec::new();
+    read_all(&sources, |source| pipeline(source, &mut wanted_names, objects, context))
 }
 
-fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Spanned<Map>>> {
-    let readers = readers(objects)?;
-    // After an error, the path may be the very thing that could not be read.
-    if readers.is_empty() && !objects.reporter.has_errors() {
-        let message = "no log path starts from a `kafka()` source, so there is nothing to run";
-        return objects.reporter.fail(
-            Span::default(),
-            message,
-            "add one, as in `log { source(s_kafka); destination(d_file); };`",
-        );
-    }
-    let mut names = Vec::new();
-    let pipeline = |Reader { driver, source: object, channel, paths }| {
-        let source = SourceDriver::read(driver, objects);
-        names.push(source.name(object));
-        let wanted = names.last()?;
-        let name = pipeline_name(&match names.iter().filter(|name| *name == wanted).count() {
-            1 => wanted.clone(),
-            count => format!("{wanted}-{count}"),
-        });
-        let (settings, message) = (source.settings(&name, object, context), source.message(object, objects.has_types));
-        let sink = |(driver, mut conditions): paths::Delivery<'_>| {
-            let sink = destination::read(driver, objects)?;
-            let sink = match conditions.len() {
-                1 => sink.with_some("filter", conditions.pop().filter(|only| !only.is_always())),
-                _ => sink
-                    .with("filter", Map::of("each", conditions))
-                    .because("A copy for each path that the message passes."),
-            };
-            Some(Spanned::new(sink, driver.span))
-        };
-        let deliveries =
-            destination::without_terminals(paths::deliveries(objects, channel, &paths)?, objects.reporter)?;
-        let sinks: Vec<_> = deliveries.into_iter().map(sink).collect();
-        source.note_corrections(objects);
-        let sinks: Vec<_> = sinks.into_iter().collect::<Option<_>>()?;
-        let sinks =
-            if sinks.is_empty() { Map::of("sink", Map::of("kind", "discard")) } else { Map::of("sinks", sinks) };
-        let pipeline = Map::of("name", name.clone()).and(settings?).with("message", message).and(sinks);
-        Some(Spanned::new(
-            pipeline.and(context.dead_letters(&name, "For a message that a template or a destination cannot take.")),
-            driver.span,
-        ))
+/// `wanted_names` are those of the pipelines before it.
+fn pipeline<'a>(
+    routed: &RoutedSource<'a>,
+    wanted_names: &mut Vec<String>,
+    objects: &Objects<'a>,
+    context: &Context<'_>,
+) -> Option<Spanned<Map>> {
+    let source = SourceDriver::read(routed.driver, objects);
+    let name = distinct_name(source.name(routed.object_name), wanted_names);
+    let settings = source.settings(&name, routed.object_name, context);
+    let message = source.message(routed.object_name, objects.has_types);
+    let destinations = paths::destinations(objects, routed.channel, &routed.paths)?;
+    let destinations = destination::without_terminals(destinations, objects.reporter)?;
+    let sinks = read_all(destinations, |destination| sink(destination, objects));
+    source.note_corrections(objects);
+    let sinks = sinks?;
+    let sinks = if sinks.is_empty() { Map::of("sink", Map::of("kind", "discard")) } else { Map::of("sinks", sinks) };
+    let dead_letters = context.dead_letters(&name, "For a message that a template or a destination cannot take.");
+    let pipeline = Map::of("name", name).and(settings?).with("message", message).and(sinks).and(dead_letters);
+    Some(Spanned::new(pipeline, routed.driver.span))
+}
+
+/// A name that is wanted again gets a number.
+fn distinct_name(wanted: String, wanted_names: &mut Vec<String>) -> String {
+    let name = match wanted_names.iter().filter(|earlier| **earlier == wanted).count() {
+        0 => pipeline_name(&wanted),
+        earlier => pipeline_name(&format!("{wanted}-{}", earlier + 1)),
     };
-    readers.into_iter().map(pipeline).collect::<Vec<_>>().into_iter().collect()
+    wanted_names.push(wanted);
+    name
+}
+
+fn sink<'a>(
+    RoutedDestination { driver, conditions }: RoutedDestination<'a>,
+    objects: &Objects<'a>,
+) -> Option<Spanned<Map>> {
+    let sink = destination::read(driver, objects)?;
+    let sink = match <[_; 1]>::try_from(conditions) {
+        Ok([only]) if only.is_always() => sink,
+        Ok([only]) => sink.with("filter", only),
+        Err(several) => {
+            sink.with("filter", Map::of("each", several)).with_comment("A copy for each path that the message passes.")
+        }
+    };
+    Some(Spanned::new(sink, driver.span))
 }

@@ -1,4 +1,5 @@
-//! The statements at the top of a configuration, by kind and name.
+//! Indexes the statements at the top of a configuration by kind and name, since a path may use an object before it is
+//! defined. `filter`, `edits` and `templates` add the methods that translate the objects.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -19,6 +20,7 @@ const KINDS: [&str; 7] = ["source", "destination", "filter", "template", "parser
 /// Tests of filters and steps of paths, counted each time that they are used.
 const MAX_WORK: usize = 2_000_000;
 
+/// A source, a destination, a filter, a template, a parser or a rewrite.
 #[derive(Clone, Copy)]
 pub struct ConfigObject<'a> {
     /// Empty if it is written inline.
@@ -28,17 +30,23 @@ pub struct ConfigObject<'a> {
     pub text: Option<&'a SyntaxNode>,
 }
 
+/// A `log` statement, or a `channel`.
+#[derive(Clone, Copy)]
+pub struct LogPath<'a> {
+    pub body: &'a [Statement],
+    pub span: Span,
+}
+
 pub struct Objects<'a> {
     pub reporter: &'a Reporter,
     pub global: DriverSettings<'a>,
-    /// Each with its place.
-    pub paths: Vec<(&'a [Statement], Span)>,
+    pub paths: Vec<LogPath<'a>>,
     /// From version 4 on, values have types.
     pub has_types: bool,
     /// Before version 3.8, `<` and its kin compare text.
     pub compares_numbers: bool,
     pub context: &'a Context<'a>,
-    /// What the filters and templates of the pipeline in hand depend on.
+    /// What the filters and templates of the current pipeline depend on.
     pub readings: RefCell<Vec<Reading>>,
     /// Whether one of its filters has `flags(store-matches)`.
     pub stores_groups: Cell<bool>,
@@ -53,6 +61,13 @@ impl<'a> ConfigObject<'a> {
     }
 }
 
+fn remedy_for_unknown_statement(keyword: &str) -> String {
+    match closest(keyword, &[&KINDS[..], &["log", "options"]].concat()) {
+        Some(meant) if meant != keyword => format!("did you mean `{meant}`?"),
+        _ => "check its name, its braces, and the `;` after them".into(),
+    }
+}
+
 impl<'a> Objects<'a> {
     pub fn collect(
         statements: &'a [Statement],
@@ -60,42 +75,34 @@ impl<'a> Objects<'a> {
         context: &'a Context<'a>,
         reporter: &'a Reporter,
     ) -> Self {
-        let (mut global, mut paths, mut named) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut global = Vec::new();
+        let mut paths = Vec::new();
+        let mut named = HashMap::new();
         for nodes in statements {
-            let (kind, span) = (nodes[0].keyword(), nodes[0].span);
+            let kind = nodes[0].keyword();
+            let span = nodes[0].span;
             match (kind.as_str(), &nodes[1..], nodes[nodes.len() - 1].body()) {
                 ("options", [_], Some(body)) => global.extend(body.iter().flatten()),
-                ("log", [_] | [_, _], Some(body)) => paths.push((body, span)),
+                ("log", [_] | [_, _], Some(body)) => paths.push(LogPath { body, span }),
                 (_, [name, last], body) if KINDS.contains(&kind.as_str()) && name.value().is_some() => {
+                    if body.is_none() && !kind.starts_with("template") {
+                        let remedy = format!("write it like `{kind} name {{ ... }};`");
+                        reporter.error(last.span, format!("a {kind} needs braces"), remedy);
+                        continue;
+                    }
                     let name = name.name();
                     let object =
                         ConfigObject { name, body: body.unwrap_or_default(), text: body.is_none().then_some(last) };
-                    if body.is_none() && !kind.starts_with("template") {
-                        reporter.error(
-                            last.span,
-                            format!("a {kind} needs braces"),
-                            format!("write it like `{kind} name {{ ... }};`"),
-                        );
-                    } else if named.insert((kind.clone(), name), object).is_some() && !preprocessor.allows_duplicates()
-                    {
-                        reporter.error(
-                            span,
-                            format!("there is a second {kind} named `{}`", excerpt(name.as_bytes())),
-                            "rename one",
-                        );
+                    let earlier = named.insert((kind.clone(), name), object);
+                    if earlier.is_some() && !preprocessor.allows_duplicates() {
+                        let message = format!("there is a second {kind} named `{}`", excerpt(name.as_bytes()));
+                        reporter.error(span, message, "rename one");
                     }
                 }
                 ("application" | "python", ..) => {
                     reporter.warn_ignored(span, &format!("`{kind}`"), "nothing here can use it")
                 }
-                _ => {
-                    let meant =
-                        closest(&kind, &[&KINDS[..], &["log", "options"]].concat()).filter(|meant| *meant != kind);
-                    let remedy = meant.map_or("check its name, its braces, and the `;` after them".into(), |meant| {
-                        format!("did you mean `{meant}`?")
-                    });
-                    reporter.error(span, "this is no statement of syslog-ng's", remedy);
-                }
+                _ => reporter.error(span, "this is no statement of syslog-ng's", remedy_for_unknown_statement(&kind)),
             }
         }
         let global = DriverSettings::read(global, &options::GLOBAL, Span::default(), reporter);
@@ -113,15 +120,16 @@ impl<'a> Objects<'a> {
         }
     }
 
-    pub fn spend(&self, work: usize, span: Span) -> Option<()> {
-        if self.work.replace(self.work.get() + work) > MAX_WORK {
+    /// Counts towards the limit that keeps a small file from expanding without end. Fails from then on, and says so once.
+    pub fn count_work(&self, work: usize, span: Span) -> Option<()> {
+        let before = self.work.get();
+        self.work.set(before + work);
+        if before > MAX_WORK {
             return None;
-        } else if self.work.get() > MAX_WORK {
-            return self.reporter.fail(
-                span,
-                "the paths and filters expand past the limit of 2,000,000 steps",
-                "use fewer `final` paths, or split the configuration",
-            );
+        }
+        if before + work > MAX_WORK {
+            let message = "the paths and filters expand past the limit of 2,000,000 steps";
+            return self.reporter.fail(span, message, "use fewer `final` paths, or split the configuration");
         }
         Some(())
     }
@@ -129,13 +137,15 @@ impl<'a> Objects<'a> {
     /// The object that `kind(name)` refers to.
     pub fn named(&self, kind: &str, call: &SyntaxNode) -> Option<ConfigObject<'a>> {
         let Spanned { value: name, span } = self.global.value_of(call)?;
-        let known = || self.named.iter().filter(|((known, _), _)| known == kind).map(|(_, object)| *object);
-        self.find(kind, &name).or_else(|| {
-            let meant = closest(&name, &known().map(|object| object.name).collect::<Vec<_>>());
-            let remedy =
-                meant.map_or("define it, or include its file".into(), |meant| format!("did you mean `{meant}`?"));
-            self.reporter.fail(span, format!("there is no {kind} named `{}`", excerpt(name.as_bytes())), remedy)
-        })
+        if let Some(object) = self.find(kind, &name) {
+            return Some(object);
+        }
+        let known: Vec<_> = self.of_kind(kind).map(|object| object.name).collect();
+        let remedy = match closest(&name, &known) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => "define it, or include its file".into(),
+        };
+        self.reporter.fail(span, format!("there is no {kind} named `{}`", excerpt(name.as_bytes())), remedy)
     }
 
     /// `kind(name)` or `kind { ... }`.
@@ -151,11 +161,12 @@ impl<'a> Objects<'a> {
         }
     }
 
-    pub fn all_sources(&self) -> impl Iterator<Item = ConfigObject<'a>> {
-        self.named.iter().filter(|((kind, _), _)| kind == "source").map(|(_, object)| *object)
+    /// In no particular order.
+    pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = ConfigObject<'a>> {
+        self.named.iter().filter(move |((known, _), _)| known == kind).map(|(_, object)| *object)
     }
 
     pub fn find(&self, kind: &str, name: &str) -> Option<ConfigObject<'a>> {
-        self.named.iter().find(|((known, _), object)| known == kind && object.name == name).map(|(_, object)| *object)
+        self.of_kind(kind).find(|object| object.name == name)
     }
 }

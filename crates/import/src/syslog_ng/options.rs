@@ -1,4 +1,4 @@
-//! The fates of syslog-ng's options.
+//! What becomes of each of syslog-ng's options.
 
 use crate::options::{OptionTable, honoured, ignored, refused, table};
 

@@ -1,17 +1,17 @@
-//! syslog-ng's kinds of pattern, as Rust's regular expressions.
+//! Translates syslog-ng's kinds of pattern into Rust's regular expressions, the only kind that a pipeline file has.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
 use super::options;
-use super::settings::DriverSettings;
+use super::settings::{DriverSettings, FlagSet};
 use crate::span::Spanned;
 
 pub struct Pattern {
     pub regex: Spanned<String>,
     pub kind: &'static str,
-    flags: Vec<String>,
+    pub flags: FlagSet,
 }
 
 impl Pattern {
@@ -22,22 +22,22 @@ impl Pattern {
         default_kind: &'static str,
     ) -> Self {
         let flags = settings.flags(&options::MATCHING_FLAGS);
-        let has = |names: &[&str]| flags.iter().any(|flag| names.contains(&flag.as_str()));
         let kind = settings.word("type", &["pcre", "posix", "string", "glob"]).map_or(default_kind, |kind| kind.value);
-        let is_unicode = has(&["utf8", "unicode"]);
+        let is_unicode = flags.has("utf8") || flags.has("unicode");
         let regex = match kind {
-            "string" if has(&["substring"]) => regex::escape(&text),
-            "string" => format!("^{}{}", regex::escape(&text), if has(&["prefix"]) { "" } else { "$" }),
+            "string" if flags.has("substring") => regex::escape(&text),
+            "string" => format!("^{}{}", regex::escape(&text), if flags.has("prefix") { "" } else { "$" }),
             "glob" => format!("(?su)^{}$", regex::escape(&text).replace(r"\*", ".*").replace(r"\?", ".")),
             _ => from_pcre(&text, is_unicode),
         };
-        let modes = [("(?i)", has(&["ignore-case", "icase"])), ("(?u)", is_unicode)];
-        let modes: String = modes.iter().filter(|(_, is_on)| *is_on).map(|(mode, _)| *mode).collect();
+        let mut modes = String::new();
+        if flags.has("ignore-case") || flags.has("icase") {
+            modes += "(?i)";
+        }
+        if is_unicode {
+            modes += "(?u)";
+        }
         Self { regex: Spanned::new(modes + &regex, span), kind, flags }
-    }
-
-    pub fn has(&self, flag: &str) -> bool {
-        self.flags.iter().any(|known| known == flag)
     }
 
     pub fn has_groups(&self) -> bool {

@@ -1,4 +1,4 @@
-//! The Kafka bookmarks in syslog-ng's persist file.
+//! Reads the Kafka bookmarks in syslog-ng's persist file, so that a first start goes on where syslog-ng stopped.
 //!
 //! The file's own numbers are big-endian. After a header of 64 bytes comes a list of keys, each a name and the address of
 //! its value; an empty name links to the list's next block. A value's size stands 8 bytes before it.
@@ -51,16 +51,22 @@ impl PersistFile {
         if !file.starts_with(b"SLP4") {
             return Err(PersistError::UnknownFormat);
         }
-        let (mut keys_left, mut at, mut found) = (number_at(file, 8)?, FIRST_KEY, Self::default());
+        let mut keys_left = number_at(file, 8)?;
+        let mut at = FIRST_KEY;
+        let mut found = Self::default();
         while keys_left > 0 {
             let name = bytes_at(file, at + 4, number_at(file, at)?)?;
             let address = number_at(file, at + 4 + name.len())?;
             if name.is_empty() {
                 // Blocks are added at the end, so a link that does not lead on would be a loop.
-                at = Some(address).filter(|&next| next > at).ok_or(PersistError::Damaged)?;
+                if address <= at {
+                    return Err(PersistError::Damaged);
+                }
+                at = address;
                 continue;
             }
-            (keys_left, at) = (keys_left - 1, at + 8 + name.len());
+            keys_left -= 1;
+            at += 8 + name.len();
             // A later key of the same name replaces an earlier one.
             if let Some(partition) = partition_named(name) {
                 found.partitions.insert(partition, next_offset(value_at(file, address)?)?);

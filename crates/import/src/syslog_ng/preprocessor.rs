@@ -1,9 +1,12 @@
-//! `@version`, `@define`, `@include`, backticks and `block`: all that happens before the grammar.
+//! Expands `@version`, `@define`, `@include`, backticks and `block`, so that the parser sees plain tokens.
+//!
+//! Each of them can multiply the text, so depth, files and bytes are all limited.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::files::{list_files, read_file};
 use super::lexer::{self, SyntaxToken, TokenKind, normalize};
 use crate::context::Context;
 use crate::reporter::Reporter;
@@ -37,31 +40,47 @@ pub struct Preprocessor<'a> {
 }
 
 /// Takes what is between `open` and its partner off the front.
-fn enclosed<'t>(rest: &mut &'t [SyntaxToken], open: char, close: char) -> Option<&'t [SyntaxToken]> {
+fn take_enclosed<'t>(rest: &mut &'t [SyntaxToken], open: char, close: char) -> Option<&'t [SyntaxToken]> {
+    let tokens = *rest;
     let mut depth = 0;
-    let is_last = |token: &SyntaxToken| {
-        depth += i32::from(token.kind == TokenKind::Punctuation(open))
-            - i32::from(token.kind == TokenKind::Punctuation(close));
-        depth == 0
-    };
-    let end = rest.iter().position(is_last).filter(|&end| end > 0)?;
-    rest.split_off(..=end).map(|taken| &taken[1..end])
+    for (index, token) in tokens.iter().enumerate() {
+        match token.kind {
+            TokenKind::Punctuation(found) if found == open => depth += 1,
+            TokenKind::Punctuation(found) if found == close => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 {
+            if index == 0 {
+                return None;
+            }
+            *rest = &tokens[index + 1..];
+            return Some(&tokens[1..index]);
+        }
+    }
+    None
 }
 
-/// `name(value) ...`, each with all of its tokens.
-fn arguments(mut rest: &[SyntaxToken]) -> Option<Vec<(String, &[SyntaxToken])>> {
+/// `name(value)`, in the definition or the use of a block.
+struct BlockArgument<'t> {
+    name: String,
+    value: &'t [SyntaxToken],
+    /// With the name and the brackets.
+    whole: &'t [SyntaxToken],
+}
+
+/// `None` if anything else stands between them but `...`.
+fn arguments(mut rest: &[SyntaxToken]) -> Option<Vec<BlockArgument<'_>>> {
     let mut arguments = Vec::new();
     while let Some(SyntaxToken { kind: TokenKind::Keyword(name), .. }) = rest.first() {
-        let whole = rest;
+        let start = rest;
         rest = &rest[1..];
-        let length = if name == "..." { 1 } else { enclosed(&mut rest, '(', ')')?.len() + 3 };
-        arguments.extend((name != "...").then(|| (normalize(name), &whole[..length])));
+        if name == "..." {
+            continue;
+        }
+        let value = take_enclosed(&mut rest, '(', ')')?;
+        arguments.push(BlockArgument { name: normalize(name), value, whole: &start[..start.len() - rest.len()] });
     }
     rest.is_empty().then_some(arguments)
-}
-
-fn value_of(argument: &[SyntaxToken]) -> Vec<SyntaxToken> {
-    argument[2..argument.len() - 1].to_vec()
 }
 
 fn as_text(tokens: &[SyntaxToken]) -> String {
@@ -72,7 +91,7 @@ fn as_text(tokens: &[SyntaxToken]) -> String {
 }
 
 impl<'a> Preprocessor<'a> {
-    pub fn of(text: &str, context: &'a Context<'a>, reporter: &'a Reporter) -> Option<Self> {
+    pub fn run(text: &str, context: &'a Context<'a>, reporter: &'a Reporter) -> Option<Self> {
         // The first two stand in for syslog-ng's own library, which is not read.
         let defined = [
             ("scl-root", "scl".to_owned()),
@@ -90,7 +109,8 @@ impl<'a> Preprocessor<'a> {
             version: None,
             tokens: Vec::new(),
         };
-        preprocessor.file(context.path, text, 0).map(|()| preprocessor)
+        preprocessor.expand_file(context.path, text, 0)?;
+        Some(preprocessor)
     }
 
     pub fn is_older_than(&self, major: u32, minor: u32) -> bool {
@@ -103,7 +123,7 @@ impl<'a> Preprocessor<'a> {
         self.is_older_than(3, 3) || allowed.is_some_and(|value| value != 0)
     }
 
-    fn spend(&mut self, bytes: usize, span: Span) -> Option<()> {
+    fn count_bytes(&mut self, bytes: usize, span: Span) -> Option<()> {
         self.bytes += bytes;
         if self.bytes > MAX_BYTES {
             return self.reporter.fail(
@@ -115,10 +135,10 @@ impl<'a> Preprocessor<'a> {
         Some(())
     }
 
-    fn file(&mut self, path: &Path, text: &str, depth: usize) -> Option<()> {
+    fn expand_file(&mut self, path: &Path, text: &str, depth: usize) -> Option<()> {
         let text = offtake_config::with_plain_line_ends(text);
         let file = self.reporter.add_file(path, &text);
-        self.spend(text.len(), Span { file, ..Span::default() })?;
+        self.count_bytes(text.len(), Span { file, ..Span::default() })?;
         let tokens = lexer::tokens(&text, |start, end| Span { file, start, end }, self.reporter)?;
         self.open.push(if self.context.reads_files {
             path.canonicalize().unwrap_or(path.to_owned())
@@ -126,11 +146,14 @@ impl<'a> Preprocessor<'a> {
             path.to_owned()
         });
         self.expand(&tokens, &BlockArguments::new(), depth)?;
-        self.open.pop().map(drop)
+        self.open.pop();
+        Some(())
     }
 
     fn expand(&mut self, mut rest: &[SyntaxToken], given: &BlockArguments, depth: usize) -> Option<()> {
-        if let Some(first) = rest.first().filter(|_| depth > MAX_DEPTH) {
+        if depth > MAX_DEPTH
+            && let Some(first) = rest.first()
+        {
             return self.reporter.fail(
                 first.span,
                 format!("includes and blocks nest deeper than the limit of {MAX_DEPTH}"),
@@ -152,7 +175,7 @@ impl<'a> Preprocessor<'a> {
                 }
                 (TokenKind::Keyword(word), Some(TokenKind::Text(path))) if word == "include" && starts_statement => {
                     rest = &rest[1..];
-                    let path = self.fill(path, given, token.span)?;
+                    let path = self.fill_text(path, given, token.span)?;
                     self.include(&path, token.span, depth)?;
                 }
                 (TokenKind::Keyword(word), Some(TokenKind::Punctuation('(')))
@@ -161,7 +184,7 @@ impl<'a> Preprocessor<'a> {
                     self.use_block(&normalize(word), token.span, &mut rest, given, depth)?;
                 }
                 _ => {
-                    let filled = self.filled(token, given)?;
+                    let filled = self.fill_token(token, given)?;
                     self.tokens.extend(filled);
                 }
             }
@@ -169,21 +192,24 @@ impl<'a> Preprocessor<'a> {
         Some(())
     }
 
-    fn filled(&mut self, token: &SyntaxToken, given: &BlockArguments) -> Option<Vec<SyntaxToken>> {
+    fn fill_token(&mut self, token: &SyntaxToken, given: &BlockArguments) -> Option<Vec<SyntaxToken>> {
         let span = token.span;
         let tokens = match &token.kind {
-            TokenKind::Text(text) => vec![SyntaxToken { kind: TokenKind::Text(self.fill(text, given, span)?), span }],
+            TokenKind::Text(text) => {
+                vec![SyntaxToken { kind: TokenKind::Text(self.fill_text(text, given, span)?), span }]
+            }
             TokenKind::Keyword(word) if word.contains('`') => match given.get(&normalize(word.trim_matches('`'))) {
                 Some(tokens) => tokens.clone(),
-                None => lexer::tokens(&self.fill(word, given, span)?, |_, _| span, self.reporter)?,
+                None => lexer::tokens(&self.fill_text(word, given, span)?, |_, _| span, self.reporter)?,
             },
             _ => vec![token.clone()],
         };
-        self.spend(as_text(&tokens).len() + tokens.len(), span).map(|()| tokens)
+        self.count_bytes(as_text(&tokens).len() + tokens.len(), span)?;
+        Some(tokens)
     }
 
-    /// As in syslog-ng, a name that nothing defines is empty.
-    fn fill(&mut self, text: &str, given: &BlockArguments, span: Span) -> Option<String> {
+    /// Replaces each name in backticks by its value.
+    fn fill_text(&mut self, text: &str, given: &BlockArguments, span: Span) -> Option<String> {
         if text.matches('`').count() % 2 == 1 {
             return self.reporter.fail(
                 span,
@@ -196,46 +222,46 @@ impl<'a> Preprocessor<'a> {
             let value = match piece {
                 _ if index % 2 == 0 => piece.to_owned(),
                 "" => "`".to_owned(),
-                name => {
-                    let own = given
-                        .get(&normalize(name))
-                        .map(|tokens| as_text(tokens))
-                        .or_else(|| self.defined.get(&normalize(name)).cloned());
-                    own.or_else(|| (self.context.variable)(name)).unwrap_or_else(|| {
-                        // Its name is not shown, since it may be a piece of a password.
-                        self.reporter.warn(
-                            span,
-                            "nothing defines a name in backticks here, so it is empty",
-                            "use `@define`, or the environment",
-                        );
-                        String::new()
-                    })
-                }
+                name => self.variable(name, given, span),
             };
-            self.spend(value.len(), span)?;
+            self.count_bytes(value.len(), span)?;
             filled += &value;
         }
         Some(filled)
+    }
+
+    /// As in syslog-ng, a name that nothing defines is empty.
+    fn variable(&self, name: &str, given: &BlockArguments, span: Span) -> String {
+        let key = normalize(name);
+        let own = given.get(&key).map(|tokens| as_text(tokens)).or_else(|| self.defined.get(&key).cloned());
+        if let Some(value) = own.or_else(|| (self.context.variable)(name)) {
+            return value;
+        }
+        // Its name is not shown, since it may be a piece of a password.
+        let message = "nothing defines a name in backticks here, so it is empty";
+        self.reporter.warn(span, message, "use `@define`, or the environment");
+        String::new()
     }
 
     fn pragma(&mut self, line: &str, span: Span, depth: usize) -> Option<()> {
         let (name, rest) = line.split_at(line.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(line.len()));
         let mut values = Vec::new();
         for token in lexer::tokens(rest.trim_start().trim_start_matches(':'), |_, _| span, self.reporter)? {
-            values.extend(self.filled(&token, &BlockArguments::new())?);
+            values.extend(self.fill_token(&token, &BlockArguments::new())?);
         }
         match (name, &values[..]) {
             ("version", [version, ..]) => {
                 let version = as_text(std::slice::from_ref(version));
                 let mut numbers = version.split('.').map(|number| number.parse().ok());
-                let (major, minor) = (numbers.next().flatten(), numbers.next().flatten().unwrap_or(0));
+                let major = numbers.next().flatten();
+                let minor = numbers.next().flatten().unwrap_or(0);
                 if major.is_none() && version != "current" {
                     return self.reporter.fail(span, "this is no version", "write it like `@version: 4.11`");
                 }
                 self.version = self.version.or(major.map(|major| (major, minor)));
             }
             ("define", [_, _, ..]) => {
-                drop(self.defined.insert(normalize(&as_text(&values[..1])), as_text(&values[1..])))
+                self.defined.insert(normalize(&as_text(&values[..1])), as_text(&values[1..]));
             }
             ("include", [_, ..]) => self.include(&as_text(&values[..1]), span, depth)?,
             ("module" | "requires" | "line" | "config", _) => {}
@@ -259,41 +285,35 @@ impl<'a> Preprocessor<'a> {
         let search_path = self.defined.get("include-path").map_or("", String::as_str).split(':');
         let folders: Vec<_> = search_path.chain([""]).map(|folder| self.context.resolve(folder)).collect();
         let folder = folders.iter().find(|folder| folder.join(name).exists()).unwrap_or(&folders[0]);
-        let listed = included(folder, name).map_err(|why| {
-            self.reporter.error(
-                span,
-                format!("these files cannot be listed: {why}"),
-                "check the pattern and the permissions",
-            )
-        });
-        for path in listed.ok()? {
+        // One more than the limit, so that passing it is seen.
+        let listed = match list_files(folder, name, MAX_FILES + 1) {
+            Ok(listed) => listed,
+            Err(error) => {
+                let message = format!("these files cannot be listed: {error}");
+                return self.reporter.fail(span, message, "check the pattern and the permissions");
+            }
+        };
+        for path in listed {
             self.files += 1;
             if path.canonicalize().is_ok_and(|path| self.open.contains(&path)) {
-                return self.reporter.fail(
-                    span,
-                    format!("this makes a cycle: {} includes itself", path.display()),
-                    "remove one of the includes",
-                );
-            } else if self.files > MAX_FILES {
-                return self.reporter.fail(
-                    span,
-                    format!("more than the limit of {MAX_FILES} files are included"),
-                    "join some of them",
-                );
+                let message = format!("this makes a cycle: {} includes itself", path.display());
+                return self.reporter.fail(span, message, "remove one of the includes");
             }
-            match offtake_config::read_text(&path) {
-                Ok(text) => self.file(&path, &text, depth + 1)?,
-                Err((why, remedy)) => return self.reporter.fail(span, format!("{} {why}", path.display()), remedy),
+            if self.files > MAX_FILES {
+                let message = format!("more than the limit of {MAX_FILES} files are included");
+                return self.reporter.fail(span, message, "join some of them");
             }
+            let text = read_file(&path, span, self.reporter)?;
+            self.expand_file(&path, &text, depth + 1)?;
         }
         Some(())
     }
 
     fn define_block(&mut self, rest: &mut &[SyntaxToken]) -> Option<()> {
         let name = normalize(&as_text(&rest.split_off(..2)?[1..]));
-        let parameters = arguments(enclosed(rest, '(', ')')?)?;
-        let defaults = parameters.into_iter().map(|(name, tokens)| (name, value_of(tokens))).collect();
-        self.blocks.insert(name, Rc::new(Block { defaults, body: enclosed(rest, '{', '}')?.to_vec() }));
+        let parameters = arguments(take_enclosed(rest, '(', ')')?)?;
+        let defaults = parameters.into_iter().map(|parameter| (parameter.name, parameter.value.to_vec())).collect();
+        self.blocks.insert(name, Rc::new(Block { defaults, body: take_enclosed(rest, '{', '}')?.to_vec() }));
         Some(())
     }
 
@@ -305,50 +325,27 @@ impl<'a> Preprocessor<'a> {
         given: &BlockArguments,
         depth: usize,
     ) -> Option<()> {
-        let reporter = self.reporter;
-        let fail_expecting = || {
-            reporter.error(
-                span,
-                "a block takes options by name",
-                "write each like `name(value)`, and close the brackets",
-            )
-        };
+        let message = "a block takes options by name";
+        let remedy = "write each like `name(value)`, and close the brackets";
         let block = self.blocks.get(name)?.clone();
+        let Some(enclosed) = take_enclosed(rest, '(', ')') else { return self.reporter.fail(span, message, remedy) };
         let mut written = Vec::new();
-        for token in enclosed(rest, '(', ')').ok_or_else(fail_expecting).ok()? {
-            written.extend(self.filled(token, given)?);
+        for token in enclosed {
+            written.extend(self.fill_token(token, given)?);
         }
         let mut values = BlockArguments::from([(normalize("__VARARGS__"), Vec::new())]);
         for (name, default) in &block.defaults {
-            let filled: Option<Vec<_>> = default.iter().map(|token| self.filled(token, given)).collect();
+            let filled: Option<Vec<_>> = default.iter().map(|token| self.fill_token(token, given)).collect();
             values.insert(name.clone(), filled?.concat());
         }
-        for (name, tokens) in arguments(&written).ok_or_else(fail_expecting).ok()? {
+        let Some(arguments) = arguments(&written) else { return self.reporter.fail(span, message, remedy) };
+        for BlockArgument { name, value, whole } in arguments {
             if !block.defaults.contains_key(&name) {
-                values.entry(normalize("__VARARGS__")).or_default().extend_from_slice(tokens);
+                values.entry(normalize("__VARARGS__")).or_default().extend_from_slice(whole);
             }
-            values.insert(name, value_of(tokens));
+            values.insert(name, value.to_vec());
         }
-        self.spend(block.body.len() + 1, span)?;
+        self.count_bytes(block.body.len() + 1, span)?;
         self.expand(&block.body, &values, depth + 1)
     }
-}
-
-/// The files of a folder or a glob, in order. Like syslog-ng, it leaves out a folder's hidden files and editors' copies.
-fn included(folder: &Path, written: &str) -> Result<Vec<PathBuf>, String> {
-    let (path, is_glob) = (folder.join(written), written.contains(['*', '?']));
-    let escaped = |path: &Path| PathBuf::from(glob::Pattern::escape(&path.to_string_lossy()));
-    let pattern = match () {
-        _ if is_glob => escaped(folder).join(written.replace("**", "*")),
-        _ if path.is_dir() => escaped(&path).join("*"),
-        _ => return Ok(vec![path]),
-    };
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let found = glob::glob_with(&pattern.to_string_lossy(), options).map_err(|error| error.msg.to_owned())?;
-    let mut files: Vec<_> = found.take(MAX_FILES + 1).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
-    let is_plain = |name: &std::ffi::OsStr| {
-        name.as_encoded_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))
-    };
-    files.retain(|file| file.is_file() && (is_glob || file.file_name().is_some_and(is_plain)));
-    Ok(files)
 }

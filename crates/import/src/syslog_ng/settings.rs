@@ -1,4 +1,7 @@
-//! A driver's `name(value)` options, read against its table. The last of a name counts.
+//! Reads the `name(value)` options of a driver, a rule or the `options` statement against their table.
+//!
+//! The last of a name counts. A getter returns `None` for an option that is absent, and for one that is invalid, which
+//! it has then reported.
 
 use super::lexer::{normalize, whole_number};
 use super::syntax::{NodeKind, SyntaxNode};
@@ -17,6 +20,21 @@ pub struct DriverSettings<'a> {
     inherited: usize,
 }
 
+/// The words of `flags()` that are honoured, normalized.
+pub struct FlagSet(Vec<String>);
+
+impl FlagSet {
+    pub fn has(&self, flag: &str) -> bool {
+        self.0.iter().any(|known| known == flag)
+    }
+}
+
+/// An entry of `config()` or `topic()`.
+pub struct NameValue {
+    pub name: Spanned<String>,
+    pub value: Spanned<String>,
+}
+
 impl<'a> DriverSettings<'a> {
     pub fn read(
         nodes: impl IntoIterator<Item = &'a SyntaxNode>,
@@ -24,17 +42,25 @@ impl<'a> DriverSettings<'a> {
         span: Span,
         reporter: &'a Reporter,
     ) -> Self {
-        let is_honoured = |node: &&SyntaxNode| match &node.kind {
-            NodeKind::Call(name, _) => table.admits(reporter, name, node.span),
-            _ => reporter
-                .fail(node.span, format!("this is no option of {}", table.title), "write it like `name(value)`")
-                .unwrap_or(false),
-        };
-        Self { reporter, span, calls: nodes.into_iter().filter(is_honoured).collect(), inherited: 0 }
+        let mut calls = Vec::new();
+        for node in nodes {
+            let NodeKind::Call(name, _) = &node.kind else {
+                reporter.error(
+                    node.span,
+                    format!("this is no option of {}", table.title),
+                    "write it like `name(value)`",
+                );
+                continue;
+            };
+            if table.check(reporter, name, node.span).is_some() {
+                calls.push(node);
+            }
+        }
+        Self { reporter, span, calls, inherited: 0 }
     }
 
     /// With the global options for what it leaves out.
-    pub fn over(mut self, global: &Self) -> Self {
+    pub fn with_global(mut self, global: &Self) -> Self {
         self.calls.splice(0..0, global.calls.iter().copied());
         Self { inherited: global.calls.len(), ..self }
     }
@@ -69,10 +95,16 @@ impl<'a> DriverSettings<'a> {
     }
 
     pub fn parsed<T>(&self, names: &str, wanted: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<Spanned<T>> {
-        let (Spanned { value: text, span }, name) = (self.text(names)?, self.last(names)?.keyword());
-        let value = parse(&text.to_lowercase())
-            .or_else(|| self.reporter.fail(span, format!("`{name}()` cannot take this"), format!("give it {wanted}")));
-        Some(Spanned::new(value?, span))
+        let call = self.last(names)?;
+        let Spanned { value: text, span } = self.value_of(call)?;
+        match parse(&text.to_lowercase()) {
+            Some(value) => Some(Spanned::new(value, span)),
+            None => self.reporter.fail(
+                span,
+                format!("`{}()` cannot take this", call.keyword()),
+                format!("give it {wanted}"),
+            ),
+        }
     }
 
     pub fn word(&self, names: &str, words: &[&'static str]) -> Option<Spanned<&'static str>> {
@@ -110,41 +142,48 @@ impl<'a> DriverSettings<'a> {
         self.all(name).flat_map(SyntaxNode::arguments).filter_map(word).collect()
     }
 
-    /// Those of `flags()` that `table` honours.
-    pub fn flags(&self, table: &OptionTable) -> Vec<String> {
-        let flags = self
-            .words("flags")
-            .into_iter()
-            .filter(|Spanned { value: flag, span }| table.admits(self.reporter, flag, *span));
-        flags.map(|flag| normalize(&flag.value)).collect()
+    /// Those of `flags()` that `table` honours. The others are reported.
+    pub fn flags(&self, table: &OptionTable) -> FlagSet {
+        let mut flags = Vec::new();
+        for flag in self.words("flags") {
+            if table.check(self.reporter, &flag.value, flag.span).is_some() {
+                flags.push(normalize(&flag.value));
+            }
+        }
+        FlagSet(flags)
     }
 
     /// `"k" => v`, `k(v)` or `"k" v`.
-    pub fn pairs(&self, call: &SyntaxNode) -> Vec<(Spanned<String>, Spanned<String>)> {
-        let (mut pairs, mut nodes) = (Vec::new(), call.arguments().iter());
+    pub fn pairs(&self, call: &SyntaxNode) -> Vec<NameValue> {
+        let mut pairs = Vec::new();
+        let mut nodes = call.arguments().iter();
         while let Some(key) = nodes.next() {
-            let mut value = || {
-                let next = nodes.find(|node| !matches!(node.kind, NodeKind::Arrow))?;
-                if let [only] = next.arguments() {
-                    matches!(next.kind, NodeKind::Brackets(_)).then(|| only.value())?
-                } else {
-                    next.value()
-                }
-            };
             let pair = match &key.kind {
                 NodeKind::Call(name, _) => {
-                    self.value_of(key).map(|value| (Spanned::new(name.clone(), key.span), value))
+                    self.value_of(key).map(|value| NameValue { name: Spanned::new(name.clone(), key.span), value })
                 }
-                _ => key.value().zip(value()),
+                _ => {
+                    let value = nodes.find(|node| !matches!(node.kind, NodeKind::Arrow)).and_then(value_of_pair);
+                    key.value().zip(value).map(|(name, value)| NameValue { name, value })
+                }
             };
-            pairs.extend(pair.or_else(|| {
-                self.reporter.fail(
+            match pair {
+                Some(pair) => pairs.push(pair),
+                None => self.reporter.error(
                     key.span,
                     format!("`{}()` takes pairs", call.keyword()),
                     "write each like `\"name\" => \"value\"`",
-                )
-            }));
+                ),
+            }
         }
         pairs
+    }
+}
+
+/// A word or a string, which may stand in brackets.
+fn value_of_pair(node: &SyntaxNode) -> Option<Spanned<String>> {
+    match (&node.kind, node.arguments()) {
+        (NodeKind::Brackets(_), [only]) => only.value(),
+        _ => node.value(),
     }
 }

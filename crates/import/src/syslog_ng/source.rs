@@ -1,11 +1,11 @@
-//! The `kafka()` source.
+//! Translates the `kafka()` source into a pipeline's `source`, and the keys that say where its positions are kept.
 
 use offtake_core::is_legal_topic_name;
 
 use super::objects::Objects;
-use super::options;
-use super::settings::DriverSettings;
+use super::settings::{DriverSettings, NameValue};
 use super::syntax::SyntaxNode;
+use super::{options, persist_path};
 use crate::context::Context;
 use crate::document::Map;
 use crate::span::Spanned;
@@ -24,28 +24,32 @@ pub struct SourceDriver<'a> {
     pub settings: DriverSettings<'a>,
 }
 
+/// What `config()` says.
+#[derive(Default)]
+struct ClientConfig {
+    group: Option<Spanned<String>>,
+    isolation: Option<Spanned<String>>,
+    /// Those that have no key of their own in a pipeline file.
+    properties: Map,
+}
+
 impl<'a> SourceDriver<'a> {
     pub fn read(driver: &'a SyntaxNode, objects: &Objects<'a>) -> Self {
         let own = DriverSettings::read(driver.arguments(), &options::SOURCE, driver.span, objects.reporter);
-        Self { settings: own.over(&objects.global) }
+        Self { settings: own.with_global(&objects.global) }
     }
 
     /// What identifies the bookmarks. `object` is the name of the source that holds the driver.
     pub fn name(&self, object: &str) -> String {
-        let topics = || {
-            self.settings
-                .last("topic")
-                .map(|call| self.settings.pairs(call))
-                .unwrap_or_default()
-                .into_iter()
-                .map(|(topic, _)| topic.value)
+        let own = match self.settings.text("persist-name") {
+            Some(name) => name.value,
+            None if !object.is_empty() => object.to_owned(),
+            None => {
+                let topics = self.settings.last("topic").map(|call| self.settings.pairs(call)).unwrap_or_default();
+                topics.into_iter().map(|topic| topic.name.value).collect::<Vec<_>>().join("+")
+            }
         };
-        let own = self
-            .settings
-            .text("persist-name")
-            .map(|name| name.value)
-            .or(Some(object.to_owned()).filter(|name| !name.is_empty()));
-        format!("syslog-ng-{}", own.unwrap_or_else(|| topics().collect::<Vec<_>>().join("+")))
+        format!("syslog-ng-{own}")
     }
 
     /// `source`, and the keys of the pipeline that go with it.
@@ -54,34 +58,18 @@ impl<'a> SourceDriver<'a> {
         let brokers = settings.require("bootstrap-servers").and_then(|call| settings.value_of(call));
         let is_remote =
             settings.word("persist-store", &["local", "remote"]).is_some_and(|store| store.value == "remote");
-        let (mut properties, mut group, mut isolation) = (Map::default(), None, None);
-        for (Spanned { value: name, span }, value) in settings.all("config").flat_map(|call| settings.pairs(call)) {
-            match name.as_str() {
-                "group.id" if is_remote => group = Some(value).filter(|group| !group.value.is_empty()),
-                "group.id" => settings.reporter.warn_ignored(
-                    span,
-                    "`group.id`",
-                    "as in syslog-ng, local bookmarks share no group",
-                ),
-                "isolation.level" => isolation = Some(value),
-                "enable.partition.eof" => {
-                    settings.reporter.warn_ignored(span, "`enable.partition.eof`", "it changes no record")
-                }
-                _ if PROTECTED.contains(&name.as_str()) => {
-                    settings.reporter.warn_ignored(span, &format!("`{name}`"), "syslog-ng passes over it too")
-                }
-                _ => properties.set(&name, Spanned::new(value.value, span)),
-            }
-        }
+        let ClientConfig { properties, mut group, isolation } = self.client_config(is_remote);
         let take_over = if group.is_some() { None } else { self.take_over(object, is_remote, context) };
-        let generated = || is_remote.then(|| Spanned::new(format!("offtake-{pipeline}"), settings.span));
         let saves = settings.flag("disable-bookmarks") != Some(true);
+        if group.is_none() && is_remote && !saves {
+            group = Some(Spanned::new(format!("offtake-{pipeline}"), settings.span));
+        }
         let reads_old = settings.flag("read-old-records") != Some(false);
         let source = Map::of("kind", "kafka")
             .with_some("brokers", brokers)
             .with("topics", self.topics()?)
             .with_some("strategy", settings.word("strategy-hint", &["assign", "subscribe"]))
-            .with_some("group", group.or_else(|| generated().filter(|_| !saves)))
+            .with_some("group", group)
             .with("start", if reads_old { "earliest" } else { "latest" })
             .with("on_gap", if reads_old { "skip" } else { "latest" })
             .with_some("isolation", isolation)
@@ -107,32 +95,47 @@ impl<'a> SourceDriver<'a> {
                 .with("positions", store)
                 .with_some("resume", resume)
                 .with("workers", workers.map(|count| count.max(2) - 1))
-                .because("syslog-ng also counts the thread that fetches.")
+                .with_comment("syslog-ng also counts the thread that fetches.")
                 .with("worker_queues", if is_separate { "separate" } else { "shared" }),
         )
+    }
+
+    fn client_config(&self, is_remote: bool) -> ClientConfig {
+        let settings = &self.settings;
+        let mut config = ClientConfig::default();
+        for NameValue { name, value } in settings.all("config").flat_map(|call| settings.pairs(call)) {
+            let ignore = |reason| settings.reporter.warn_ignored(name.span, &format!("`{}`", name.value), reason);
+            match name.value.as_str() {
+                "group.id" if is_remote => config.group = Some(value).filter(|group| !group.value.is_empty()),
+                "group.id" => ignore("as in syslog-ng, local bookmarks share no group"),
+                "isolation.level" => config.isolation = Some(value),
+                "enable.partition.eof" => ignore("it changes no record"),
+                other if PROTECTED.contains(&other) => ignore("syslog-ng passes over it too"),
+                other => config.properties.set(other, Spanned::new(value.value, name.span)),
+            }
+        }
+        config
     }
 
     /// Where syslog-ng has left the offsets of a source without a `group.id` of its own.
     fn take_over(&self, object: &str, is_remote: bool, context: &Context<'_>) -> Option<Map> {
         let object = if object.is_empty() { "#anon-source" } else { object };
         Map::default()
-            .with_some(
-                "persist_file",
-                super::hand_over::persist_file(context, self.settings.reporter, self.settings.span),
-            )
+            .with_some("persist_file", persist_path::find(context, self.settings.reporter, self.settings.span))
             .with_some("generated_group", is_remote.then_some(object))
             .non_empty()
     }
 
     fn topics(&self) -> Option<Spanned<Vec<Spanned<Map>>>> {
         let call = self.settings.require("topic")?;
-        let entry = |(Spanned { value: name, span }, partitions): (Spanned<String>, Spanned<String>)| {
-            let is_whole =
-                is_legal_topic_name(&name) || (!name.contains('|') && (name.ends_with('$') || name.ends_with(".*")));
-            // syslog-ng searches in a name, where a pattern here must match all of it.
-            let name = if name.starts_with('^') && !is_whole { format!("^({name}).*") } else { name };
-            Spanned::new(Map::of("name", Spanned::new(name, span)).with("partitions", partitions), span)
-        };
-        Some(Spanned::new(self.settings.pairs(call).into_iter().map(entry).collect(), call.span))
+        Some(Spanned::new(self.settings.pairs(call).into_iter().map(topic_entry).collect(), call.span))
     }
+}
+
+fn topic_entry(NameValue { name, value: partitions }: NameValue) -> Spanned<Map> {
+    let Spanned { value: name, span } = name;
+    let is_whole = is_legal_topic_name(&name) || (!name.contains('|') && (name.ends_with('$') || name.ends_with(".*")));
+    // syslog-ng searches in a name, where a pattern here must match all of it.
+    let name = if name.starts_with('^') && !is_whole { format!("^({name}).*") } else { name };
+    Spanned::new(Map::of("name", Spanned::new(name, span)).with("partitions", partitions), span)
 }

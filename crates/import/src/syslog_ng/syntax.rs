@@ -1,4 +1,6 @@
-//! The shape that all of the language shares: statements of words, calls, brackets and braces.
+//! Parses tokens into the shape that all of the language shares: statements of words, calls, brackets and braces.
+//!
+//! It knows no option, so a configuration may hold drivers that Offtake has never heard of.
 
 use super::lexer::{SyntaxToken, TokenKind, normalize};
 use crate::reporter::Reporter;
@@ -8,6 +10,7 @@ const MAX_DEPTH: usize = 32;
 /// A bracket after one of these opens an expression, and makes no call.
 const CONJUNCTIONS: [&str; 5] = ["and", "or", "not", "if", "elif"];
 
+/// Never empty.
 pub type Statement = Vec<SyntaxNode>;
 
 pub struct SyntaxNode {
@@ -58,6 +61,11 @@ impl SyntaxNode {
     }
 }
 
+/// Whether the statement is a `log` or a `channel`, which hold statements of a path.
+pub fn is_inner_path(nodes: &[SyntaxNode]) -> bool {
+    ["log", "channel"].contains(&nodes[0].keyword().as_str())
+}
+
 struct StatementParser<'a> {
     rest: &'a [SyntaxToken],
     reporter: &'a Reporter,
@@ -68,42 +76,51 @@ pub fn parse(tokens: &[SyntaxToken], reporter: &Reporter) -> Option<Vec<Statemen
 }
 
 impl StatementParser<'_> {
-    fn take_punctuation(&mut self, mark: char) -> bool {
-        self.rest.first().is_some_and(|token| token.kind == TokenKind::Punctuation(mark))
-            && self.rest.split_off_first().is_some()
+    fn is_at(&self, punctuation: char) -> bool {
+        self.rest.first().is_some_and(|token| token.kind == TokenKind::Punctuation(punctuation))
+    }
+
+    fn advance(&mut self) {
+        self.rest.split_off_first();
     }
 
     /// `opened` is where the brace is that they are in. A filter's last statement needs no `;`.
     fn statements(&mut self, opened: Option<Span>, is_filter: bool, depth: usize) -> Option<Vec<Statement>> {
         let mut statements = Vec::new();
-        loop {
-            let nodes = self.nodes(depth)?;
-            if self.take_punctuation(';') {
-                statements.extend(Some(nodes).filter(|nodes| !nodes.is_empty()));
-                continue;
-            }
-            return match (self.rest.first(), opened, nodes.last()) {
-                (None, Some(opened), _) => {
-                    self.reporter.fail(opened, "this `{` is never closed", "close it, or check that the file is whole")
-                }
-                (Some(stray), ..) if opened.is_none() || stray.kind != TokenKind::Punctuation('}') => {
-                    self.reporter.fail(stray.span, "this closes nothing", "check the brackets and braces before it")
-                }
-                (.., Some(last)) if !is_filter => self.reporter.fail(
-                    last.span,
-                    "this statement has no `;` at its end",
-                    "add it, or check that the file is whole",
-                ),
-                _ => {
-                    self.take_punctuation('}');
-                    statements.extend(Some(nodes).filter(|nodes| !nodes.is_empty()));
-                    Some(statements)
-                }
-            };
+        let mut nodes = self.nodes(depth)?;
+        while self.is_at(';') {
+            self.advance();
+            statements.push(nodes);
+            nodes = self.nodes(depth)?;
         }
+        match (self.rest.first(), opened) {
+            (None, Some(opened)) => {
+                return self.reporter.fail(
+                    opened,
+                    "this `{` is never closed",
+                    "close it, or check that the file is whole",
+                );
+            }
+            (Some(stray), _) if opened.is_none() || !self.is_at('}') => {
+                return self.reporter.fail(stray.span, "this closes nothing", "check the brackets and braces before it");
+            }
+            _ => self.advance(),
+        }
+        if let Some(last) = nodes.last()
+            && !is_filter
+        {
+            return self.reporter.fail(
+                last.span,
+                "this statement has no `;` at its end",
+                "add it, or check that the file is whole",
+            );
+        }
+        statements.push(nodes);
+        statements.retain(|nodes| !nodes.is_empty());
+        Some(statements)
     }
 
-    /// Up to a `;`, a closing mark or the end.
+    /// Up to a `;`, a closing bracket or brace, or the end.
     fn nodes(&mut self, depth: usize) -> Option<Vec<SyntaxNode>> {
         let mut nodes: Vec<SyntaxNode> = Vec::new();
         while let Some(SyntaxToken { kind, span }) =
@@ -116,12 +133,14 @@ impl StatementParser<'_> {
                     "check the brackets",
                 );
             }
-            self.rest = &self.rest[1..];
-            let kind = match kind {
-                TokenKind::Keyword(word) if word == "condition" && self.take_punctuation('(') => {
+            self.advance();
+            let node_kind = match kind {
+                TokenKind::Keyword(word) if word == "condition" && self.is_at('(') => {
+                    self.advance();
                     NodeKind::Call(word.clone(), self.bracketed(*span, depth)?)
                 }
-                TokenKind::Keyword(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.take_punctuation('(') => {
+                TokenKind::Keyword(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.is_at('(') => {
+                    self.advance();
                     let arguments = self.nodes(depth + 1)?;
                     self.close_bracket(*span)?;
                     NodeKind::Call(word.clone(), arguments)
@@ -133,7 +152,8 @@ impl StatementParser<'_> {
                     let is_filter = nodes.first().is_some_and(|first| first.keyword() == "filter");
                     NodeKind::Braces(self.statements(Some(*span), is_filter, depth + 1)?)
                 }
-                TokenKind::Punctuation(_) => NodeKind::Arrow,
+                // The loop ends before any other punctuation.
+                TokenKind::Arrow | TokenKind::Punctuation(_) => NodeKind::Arrow,
                 TokenKind::Pragma(_) => {
                     return self.reporter.fail(
                         *span,
@@ -142,22 +162,25 @@ impl StatementParser<'_> {
                     );
                 }
             };
-            nodes.push(SyntaxNode { kind, span: *span });
+            nodes.push(SyntaxNode { kind: node_kind, span: *span });
         }
         Some(nodes)
     }
 
     fn bracketed(&mut self, opened: Span, depth: usize) -> Option<Vec<SyntaxNode>> {
         let mut nodes = self.nodes(depth + 1)?;
-        while self.take_punctuation(';') {
+        while self.is_at(';') {
+            self.advance();
             nodes.push(SyntaxNode { kind: NodeKind::Semicolon, span: opened });
             nodes.extend(self.nodes(depth + 1)?);
         }
-        self.close_bracket(opened).map(|()| nodes)
+        self.close_bracket(opened)?;
+        Some(nodes)
     }
 
     fn close_bracket(&mut self, opened: Span) -> Option<()> {
-        if self.take_punctuation(')') {
+        if self.is_at(')') {
+            self.advance();
             Some(())
         } else {
             self.reporter.fail(opened, "this `(` is never closed", "close it before the next `;` or `}`")

@@ -1,4 +1,4 @@
-//! Templates as the configuration writes them: by name, inside each other, and with a type.
+//! Resolves templates that are used by name or inside each other, since a pipeline file's templates stand alone.
 
 use std::sync::LazyLock;
 
@@ -41,13 +41,13 @@ impl Objects<'_> {
     /// The template of this name, or else the text itself.
     pub fn template(&self, text: Spanned<String>) -> Option<Spanned<String>> {
         match self.find("template", &text.value) {
-            Some(object) => self.content(self.text_of(object, text.span)?),
-            None => self.content(text),
+            Some(object) => self.expand_template(self.text_of(object, text.span)?),
+            None => self.expand_template(text),
         }
     }
 
     /// The text, with the templates that it calls put in.
-    pub fn content(&self, text: Spanned<String>) -> Option<Spanned<String>> {
+    pub fn expand_template(&self, text: Spanned<String>) -> Option<Spanned<String>> {
         let arguments = text.value.split("$(").skip(1).filter_map(|rest| rest.split(')').next());
         if arguments.flat_map(|text| text.split('\'').step_by(2)).any(|text| text.contains('\\')) {
             self.reporter.note_correction(
@@ -55,7 +55,7 @@ impl Objects<'_> {
                  them, as in syslog-ng; write the character itself",
             );
         }
-        let whole = self.put_in(&text, 0)?;
+        let whole = self.inline_calls(&text, 0)?;
         self.note_readings(&whole);
         Some(Spanned::new(whole, text.span))
     }
@@ -80,12 +80,12 @@ impl Objects<'_> {
                 None,
             ),
         };
-        Some(TypedTemplate { template: self.content(text)?, cast })
+        Some(TypedTemplate { template: self.expand_template(text)?, cast })
     }
 
     /// The template that gives what `value(name)` names.
     pub fn value_named(&self, name: Spanned<String>) -> Option<Spanned<String>> {
-        self.content(name.map(|name| match name.trim_start_matches('$') {
+        self.expand_template(name.map(|name| match name.trim_start_matches('$') {
             "HOST" => "$FULLHOST".to_owned(),
             name => format!("${{{name}}}"),
         }))
@@ -101,22 +101,23 @@ impl Objects<'_> {
     }
 
     /// Replaces `$(template NAME)`, and `$(NAME)` of a `template-function`. Inside another function they stay, and are refused.
-    fn put_in(&self, Spanned { value: text, span }: &Spanned<String>, depth: usize) -> Option<String> {
+    fn inline_calls(&self, Spanned { value: text, span }: &Spanned<String>, depth: usize) -> Option<String> {
         static CALL: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\$\(\s*(template\s+)?([\w.-]+)\s*\)").expect("the pattern is fixed"));
         if depth > MAX_DEPTH {
             let message = format!("templates use each other deeper than the limit of {MAX_DEPTH}");
             return self.reporter.fail(*span, message, "check for one that uses itself");
         }
-        let (mut whole, mut copied) = (String::new(), 0);
+        let mut whole = String::new();
+        let mut copied = 0;
         for call in CALL.captures_iter(text) {
             let kind = if call.get(1).is_some() { "template" } else { "template-function" };
             let Some(object) = self.find(kind, &call[2]) else { continue };
             whole += &text[copied..call.get_match().start()];
             copied = call.get_match().start();
-            self.spend(whole.len() + 1, *span)?;
+            self.count_work(whole.len() + 1, *span)?;
             if !whole.ends_with('$') && check_template(&whole).is_ok() {
-                whole += &format!("$(echo {})", quoted(&self.put_in(&self.text_of(object, *span)?, depth + 1)?));
+                whole += &format!("$(echo {})", quoted(&self.inline_calls(&self.text_of(object, *span)?, depth + 1)?));
                 copied = call.get_match().end();
             }
         }

@@ -14,7 +14,7 @@ const PACKAGED_FILE: &str = "/var/lib/syslog-ng/syslog-ng.persist";
 /// From the configuration's folder: as in a container, and as after a build from source.
 const NEARBY: [&str; 2] = ["syslog-ng.persist", "../var/syslog-ng.persist"];
 
-pub fn persist_file(context: &Context<'_>, reporter: &Reporter, span: Span) -> Option<PathBuf> {
+pub fn find(context: &Context<'_>, reporter: &Reporter, span: Span) -> Option<PathBuf> {
     if !context.reads_files {
         return None;
     }
@@ -33,7 +33,9 @@ pub fn persist_file(context: &Context<'_>, reporter: &Reporter, span: Span) -> O
         return Some(nearby);
     }
     // This machine's own syslog-ng may have nothing to do with the configuration, so its file must not bar a start.
-    if File::open(PACKAGED_FILE).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+    if let Err(error) = File::open(PACKAGED_FILE)
+        && error.kind() == ErrorKind::PermissionDenied
+    {
         let message = format!("this user may not read {PACKAGED_FILE}, so a first start does not look at it");
         reporter.warn(span, message, "if syslog-ng has run this configuration, give `--persist-file` a copy");
         return None;
