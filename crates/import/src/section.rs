@@ -154,7 +154,8 @@ impl<'a> ConfigItem<'a> {
         Some(self.section_of(table, self.entries()?))
     }
 
-    /// As [`Self::section`], for a tool that passes over the keys that it does not know. A misspelling is still an error.
+    /// As [`Self::section`], for a tool that passes over the keys that it does not know. A misspelling is still an
+    /// error.
     pub fn lenient_section(self, table: &'static OptionTable) -> Option<ConfigSection<'a>> {
         let is_foreign = |entry: &Self| table.row(entry.name).is_none() && table.nearest(entry.name).is_none();
         let (foreign, entries): (Vec<_>, _) = self.entries()?.into_iter().partition(is_foreign);

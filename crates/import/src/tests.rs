@@ -68,6 +68,7 @@ fn syslog_ng_refuses_what_would_change_the_output_and_what_is_past_a_limit() {
         ("options { suppress(5); };\nlog { source(s); destination { stdout(); }; };", 2, "`suppress()` is not"),
         ("log { junction { channel { source(s); }; }; }; log { source(s); };", 2, "only at the start of a path"),
         ("log { source(s); destination(d); };", 2, "no destination named `d`"),
+        ("filter d {}; filter b {}; filter c {}; log { source(s); filter(a); };", 2, "did you mean `b`?"),
         ("log { source(s) destination(d); };", 2, "`;` is missing"),
         ("filter f { filter(f); };\nlog { source(s); filter(f); };", 2, "limit of 16"),
         ("block source b() { b() };\nsource t { b(); };", 2, "limit of 16"),

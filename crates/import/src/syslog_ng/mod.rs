@@ -1,8 +1,8 @@
 //! Imports syslog-ng's configuration. Each `kafka()` source becomes a pipeline, with a sink for each destination that
 //! its paths reach.
 //!
-//! The text goes through `lexer`, `preprocessor` and `syntax` into `objects`. Then `discovery` finds the sources, `paths`
-//! works out what reaches each destination, and `source` and `destination` write the pipeline's keys.
+//! The text goes through `lexer`, `preprocessor` and `syntax` into `objects`. Then `discovery` finds the sources,
+//! `paths` works out what reaches each destination, and `source` and `destination` write the pipeline's keys.
 
 mod condition;
 mod destination;

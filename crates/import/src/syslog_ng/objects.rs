@@ -120,7 +120,8 @@ impl<'a> Objects<'a> {
         }
     }
 
-    /// Counts towards the limit that keeps a small file from expanding without end. Fails from then on, and says so once.
+    /// Counts towards the limit that keeps a small file from expanding without end. Past it, every call fails, and
+    /// the first reports why.
     pub fn count_work(&self, work: usize, span: Span) -> Option<()> {
         let before = self.work.get();
         self.work.set(before + work);
@@ -140,7 +141,9 @@ impl<'a> Objects<'a> {
         if let Some(object) = self.find(kind, &name) {
             return Some(object);
         }
-        let known: Vec<_> = self.of_kind(kind).map(|object| object.name).collect();
+        let mut known: Vec<_> = self.of_kind(kind).map(|object| object.name).collect();
+        // Of several names that are equally near, the same one is then suggested each time.
+        known.sort_unstable();
         let remedy = match closest(&name, &known) {
             Some(meant) => format!("did you mean `{meant}`?"),
             None => "define it, or include its file".into(),

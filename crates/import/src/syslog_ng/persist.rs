@@ -1,7 +1,7 @@
 //! Reads the Kafka bookmarks in syslog-ng's persist file, so that a first start goes on where syslog-ng stopped.
 //!
-//! The file's own numbers are big-endian. After a header of 64 bytes comes a list of keys, each a name and the address of
-//! its value; an empty name links to the list's next block. A value's size stands 8 bytes before it.
+//! The file's own numbers are big-endian. After a header of 64 bytes comes a list of keys, each a name and the address
+//! of its value; an empty name links to the list's next block. A value's size stands 8 bytes before it.
 
 use std::collections::BTreeMap;
 

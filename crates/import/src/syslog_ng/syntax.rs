@@ -102,7 +102,11 @@ impl StatementParser<'_> {
                 );
             }
             (Some(stray), _) if opened.is_none() || !self.is_at('}') => {
-                return self.reporter.fail(stray.span, "this closes nothing", "check the brackets and braces before it");
+                return self.reporter.fail(
+                    stray.span,
+                    "this closes nothing",
+                    "check the brackets and braces before it",
+                );
             }
             _ => self.advance(),
         }

@@ -100,7 +100,8 @@ impl Objects<'_> {
         settings.value_of(settings.require("template")?)
     }
 
-    /// Replaces `$(template NAME)`, and `$(NAME)` of a `template-function`. Inside another function they stay, and are refused.
+    /// Replaces `$(template NAME)`, and `$(NAME)` of a `template-function`. Inside another function they stay, and
+    /// are refused.
     fn inline_calls(&self, Spanned { value: text, span }: &Spanned<String>, depth: usize) -> Option<String> {
         static CALL: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\$\(\s*(template\s+)?([\w.-]+)\s*\)").expect("the pattern is fixed"));
