@@ -1,4 +1,4 @@
-//! The words that Offtake's crates share: record, batch, position and the settings of a pipeline.
+//! What Offtake's crates share: records, batches, positions, errors, and the settings that more than one of them needs.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
@@ -10,11 +10,13 @@ mod embedded;
 mod fatal_error;
 mod findings;
 mod host;
+mod keyword;
 mod mapping;
 mod position;
 mod processed;
 mod producing;
 mod record_error;
+mod secret;
 mod settings;
 mod shard;
 pub mod spelling;
@@ -34,6 +36,7 @@ pub use embedded::{EMBEDDED, EmbeddedBroker, EmbeddedTopic};
 pub use fatal_error::{ErrorKind, FatalError};
 pub use findings::{Discrepancy, DiscrepancyKind, Findings};
 pub use host::host_name;
+pub use keyword::*;
 pub use mapping::{ColumnRule, ColumnSource, EpochUnit, Reading, Step, Variable};
 pub use position::{
     HistoryEntry, NO_EPOCH, OffsetRange, Partition, Position, Positions, RangeKind, pick, positions_as_list, seed,
@@ -41,6 +44,7 @@ pub use position::{
 pub use processed::{Processed, Transform};
 pub use producing::{Partitioner, ProducerSettings};
 pub use record_error::{CauseCode, RecordError};
+pub use secret::Secret;
 pub use settings::*;
 pub use shard::Shard;
 pub use steps::{Order, Process, ProcessStep, PythonSettings};

@@ -1,3 +1,5 @@
+//! `columns`: which part of a record fills which column, and how it is read.
+
 use std::fmt;
 
 /// How one column is filled: an entry of `columns`.

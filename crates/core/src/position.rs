@@ -1,3 +1,5 @@
+//! Where a pipeline stands in each partition, and how a commit moves that. These types are saved, so their fields are a format.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -73,7 +75,9 @@ pub fn pick(positions: &Positions, partitions: &[Partition]) -> Positions {
 
 /// JSON has no map with such keys.
 pub mod positions_as_list {
-    use super::*;
+    use serde::{Deserialize, Serialize};
+
+    use super::{Partition, Position, Positions};
 
     #[derive(Serialize, Deserialize)]
     struct Entry {
@@ -95,7 +99,7 @@ pub mod positions_as_list {
     }
 }
 
-/// One partition's part in a commit.
+/// One partition's part in a commit: its position goes from one offset to another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OffsetRange {
     pub partition: Partition,
@@ -107,7 +111,7 @@ pub struct OffsetRange {
 }
 
 impl OffsetRange {
-    /// A move that carries no records.
+    /// A range that carries no records.
     pub fn jump(partition: Partition, from: i64, to: Position, kind: RangeKind) -> Self {
         Self { partition, from, to, kind, records: 0, bad_records: 0 }
     }
@@ -118,7 +122,7 @@ impl OffsetRange {
     }
 
     pub fn apply_all(positions: &mut Positions, ranges: &[Self]) {
-        positions.extend(ranges.iter().map(|step| (step.partition.clone(), step.to.clone())));
+        positions.extend(ranges.iter().map(|range| (range.partition.clone(), range.to.clone())));
     }
 }
 

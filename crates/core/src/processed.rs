@@ -1,3 +1,5 @@
+//! What a step or a transform makes of a batch, with the way back from each output to its record.
+
 use crate::{Batch, Partition, Record, RecordError};
 
 /// What a step made of a batch.
@@ -21,6 +23,8 @@ impl Processed {
 }
 
 /// Chooses and rewrites the records of one sink.
+///
+/// It keeps their order and has no side effects, since it may be given a record several times.
 pub trait Transform: Send + Sync {
     /// `records` are those to consider. Each output's origin is its record's index.
     fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed;

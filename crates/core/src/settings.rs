@@ -1,71 +1,16 @@
-//! A pipeline as it runs: every default filled in and every conflict ruled out.
+//! The settings that several crates need: those of the source, the limits, and what to do with bad records.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{ColumnRule, Decoding, Template, TopicSelection};
+use crate::{
+    Balance, ColumnRule, Decoding, Format, Isolation, OnError, OnGap, OnTombstone, OnUnknownField, Secret, Store,
+    Strategy, Template, TopicSelection, WorkerQueues,
+};
 
 pub const DEAD_LETTER_TABLE: &str = "offtake_dead_letters";
-
-/// An enum whose variants are words of the pipeline file.
-pub trait Keyword: Copy + PartialEq + 'static {
-    const KEYWORDS: &[(&str, Self)];
-
-    fn word(self) -> &'static str {
-        Self::KEYWORDS.iter().find(|(_, variant)| *variant == self).map_or("", |(word, _)| word)
-    }
-}
-
-macro_rules! words {
-    ($($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ })+) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name { $($variant),+ }
-
-        impl Keyword for $name {
-            const KEYWORDS: &[(&str, Self)] = &[$(($word, Self::$variant)),+];
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(self.word())
-            }
-        }
-    )+};
-}
-
-words! {
-    Delivery { ExactlyOnce = "exactly-once", AtLeastOnce = "at-least-once", AtMostOnce = "at-most-once", None = "none" }
-    /// Where positions are kept.
-    Store { Sink = "sink", Local = "local", Broker = "broker", None = "none" }
-    Strategy { Assign = "assign", Subscribe = "subscribe" }
-    Balance { Range = "range", RoundRobin = "roundrobin", Sticky = "sticky" }
-    OnGap { Stop = "stop", Skip = "skip", Latest = "latest" }
-    Isolation { ReadCommitted = "read_committed", ReadUncommitted = "read_uncommitted" }
-    /// Whether workers take chunks from one queue, or are dealt them in turn.
-    WorkerQueues { Shared = "shared", Separate = "separate" }
-    OnError { DeadLetter = "dead-letter", Stop = "stop", Skip = "skip" }
-    /// For a value in `$(format-json)` that is not of the type it is cast to.
-    OnBadCast { Reject = "reject", Text = "text", Omit = "omit" }
-    OnUnknownField { Warn = "warn", Ignore = "ignore", Reject = "reject" }
-    OnTombstone { Skip = "skip", Reject = "reject", Delete = "delete" }
-    Format {
-        Json = "json", JsonLines = "jsonl", Raw = "raw", Text = "text", Csv = "csv", Avro = "avro",
-        Protobuf = "protobuf", Syslog = "syslog", FramedJson = "json-schema"
-    }
-}
-
-/// Text that `Debug` never shows.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<hidden>")
-    }
-}
 
 /// What a source is told of its pipeline.
 #[derive(Clone, Debug)]
@@ -156,11 +101,14 @@ pub struct ErrorPolicy {
 
 impl ErrorPolicy {
     pub fn action(&self, is_refused: bool) -> OnError {
-        self.on_refused.filter(|_| is_refused).unwrap_or(self.on_error)
+        match self.on_refused {
+            Some(action) if is_refused => action,
+            _ => self.on_error,
+        }
     }
 
     pub fn keeps_letters(&self) -> bool {
-        [true, false].into_iter().any(|is_refused| self.action(is_refused) == OnError::DeadLetter)
+        self.on_error == OnError::DeadLetter || self.on_refused == Some(OnError::DeadLetter)
     }
 }
 

@@ -1,3 +1,5 @@
+//! Names and paths that depend on a record's topic, partition or date.
+
 use std::fmt;
 
 /// A table name or path with placeholders, such as `logs/{topic}/{date}`.

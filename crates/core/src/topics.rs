@@ -1,3 +1,5 @@
+//! `source.topics`: which topics and partitions a pipeline reads.
+
 use regex::Regex;
 
 use crate::Piece;

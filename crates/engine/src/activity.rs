@@ -44,7 +44,8 @@ impl CommitTimes {
     pub(crate) fn add(&mut self, taken: Duration) {
         let seconds = taken.as_secs_f64();
         self.within.iter_mut().zip(Self::BOUNDS).for_each(|(count, bound)| *count += u64::from(seconds <= bound));
-        (self.count, self.seconds) = (self.count + 1, self.seconds + seconds);
+        self.count += 1;
+        self.seconds += seconds;
     }
 }
 

@@ -21,7 +21,11 @@ pub(crate) fn claim(
     let mut starts: Vec<Positions> = Vec::new();
     for sink in &survey.sinks {
         let twin = survey.sinks.iter().zip(&starts).find(|(earlier, _)| earlier.decisions == sink.decisions);
-        starts.push(twin.map_or_else(|| sink.starts(source, &survey.logs), |(_, starts)| Ok(starts.clone()))?);
+        let own = match twin {
+            Some((_, same)) => same.clone(),
+            None => sink.starts(source, &survey.logs)?,
+        };
+        starts.push(own);
     }
     let (mut claimed, mut skipped) = (Vec::new(), BTreeMap::new());
     for (index, (store, starts)) in stores.iter_mut().zip(starts).enumerate() {
@@ -130,11 +134,12 @@ fn announce(sink: &SinkSurvey, group: &str) {
 
 fn report_gap(survey: &Survey, gap: &OffsetRange, status: &Status) {
     if let Some(file) = &survey.logs[&gap.partition].file {
-        return tracing::warn!(
+        tracing::warn!(
             "{} was truncated or rewritten after byte {} had been read, so lines may be lost; reading it from its start",
             printable(file),
             gap.from
         );
+        return;
     }
     tracing::warn!(
         "{}: offsets {} to {} were deleted unread, and `on_gap: skip` passes over them",

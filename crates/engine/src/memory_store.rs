@@ -1,3 +1,5 @@
+//! Positions for a pipeline that saves none, so that the engine has no case without a store.
+
 use offtake_core::{FatalError, OffsetRange, Partition, Positions, pick, seed};
 
 use crate::{ConnectorError, Outcome, PositionStore, Saved};

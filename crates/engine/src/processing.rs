@@ -3,8 +3,14 @@
 use offtake_core::{Batch, FatalError, Partition, Processed};
 use parking_lot::{Condvar, Mutex};
 
+/// The part of a step's work on one batch that may run beside that on other batches.
 pub type Pending<'a> = Box<dyn FnOnce() -> Result<Processed, FatalError> + 'a>;
 
+/// One `process` step.
+///
+/// - Outputs keep the order of their records, and each names the record that it came from.
+/// - A record that the step fails on is rejected and has no outputs. An error of the whole call ends the run.
+/// - A batch may come again in a later session, so side effects can repeat.
 pub trait Processor: Send + Sync {
     /// Called for one batch after another, in reading order. What it returns is run by the workers side by side.
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a>;
@@ -12,14 +18,17 @@ pub trait Processor: Send + Sync {
 
 /// Lets chunks through in the order of their numbers.
 #[derive(Default)]
-struct OrderGate(Mutex<u64>, Condvar);
+struct OrderGate {
+    next: Mutex<u64>,
+    advanced: Condvar,
+}
 
 impl OrderGate {
     fn pass<T>(&self, number: u64, step: impl FnOnce() -> T) -> T {
-        let mut next = self.0.lock();
-        self.1.wait_while(&mut next, |next| *next != number);
+        let mut next = self.next.lock();
+        self.advanced.wait_while(&mut next, |next| *next != number);
         *next += 1;
-        self.1.notify_all();
+        self.advanced.notify_all();
         step()
     }
 }
@@ -31,11 +40,14 @@ pub(crate) struct Chain<'a> {
 }
 
 /// The steps that a chunk has yet to pass. However it ends, it must not hold up those behind it.
-struct Remaining<'a>(std::slice::Iter<'a, (&'a dyn Processor, OrderGate)>, u64);
+struct Remaining<'a> {
+    steps: std::slice::Iter<'a, (&'a dyn Processor, OrderGate)>,
+    number: u64,
+}
 
 impl Drop for Remaining<'_> {
     fn drop(&mut self) {
-        self.0.by_ref().for_each(|(_, gate)| gate.pass(self.1, || ()));
+        self.steps.by_ref().for_each(|(_, gate)| gate.pass(self.number, || ()));
     }
 }
 
@@ -49,16 +61,17 @@ impl<'a> Chain<'a> {
     }
 
     pub fn skip(&self, number: u64) {
-        drop(Remaining(self.steps.iter(), number));
+        drop(Remaining { steps: self.steps.iter(), number });
     }
 
     /// `None` if there are no steps. Each number from 0 on must be run or skipped.
     pub fn run(&self, number: u64, raw: &Batch) -> Result<Option<Processed>, FatalError> {
-        let mut remaining = Remaining(self.steps.iter(), number);
+        let mut remaining = Remaining { steps: self.steps.iter(), number };
         let mut done: Option<Processed> = None;
-        for (step, gate) in remaining.0.by_ref() {
+        for (step, gate) in remaining.steps.by_ref() {
             let input = done.as_ref().map_or(raw, |done| &done.batch);
-            let mut next = gate.pass(number, || step.begin(input, self.partitions))()?;
+            let pending = gate.pass(number, || step.begin(input, self.partitions));
+            let mut next = pending()?;
             if let Some(earlier) = done {
                 let indexes = next.origins.iter_mut().chain(next.rejects.iter_mut().map(|(index, _)| index));
                 indexes.for_each(|index| *index = earlier.origins[*index]);

@@ -1,3 +1,5 @@
+//! A pipeline's state and counters, which its threads update and any other thread may read.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -132,7 +134,9 @@ pub struct Status(Arc<Shared>);
 impl Status {
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.0.snapshot.lock().clone();
-        if let Some(why) = self.0.source_error.lock().clone().filter(|_| snapshot.source == State::Running) {
+        if snapshot.source == State::Running
+            && let Some(why) = self.0.source_error.lock().clone()
+        {
             snapshot.source = State::Waiting(why);
         }
         snapshot.state = snapshot.sink.clone().graver(snapshot.source.clone());
@@ -149,7 +153,10 @@ impl Status {
 
     /// Of both the source and the sink.
     pub fn set_state(&self, state: State) {
-        self.update(|snapshot| (snapshot.source, snapshot.sink) = (state.clone(), state));
+        self.update(|snapshot| {
+            snapshot.source = state.clone();
+            snapshot.sink = state;
+        });
     }
 
     /// The other side's earlier wait is over, or else the engine would not have come to this one.

@@ -106,6 +106,13 @@ impl Saved {
     }
 }
 
+/// Keeps one pipeline's positions: a table, a file, a topic or a consumer group.
+///
+/// - Only [`Self::claim`], [`Self::save`], [`Self::reset`] and [`Self::adopt`] change positions, and each is all or
+///   nothing. What they have changed is durable when they return.
+/// - A claim is exclusive. Once another instance has claimed a partition, or an operator has reset it, this instance's
+///   saves and commits fail with `Fenced`. A store that cannot fence keeps other instances out with a lock.
+/// - A store reports what it finds and never decides from it. Where to read is decided in [`crate::start`].
 pub trait PositionStore: Send {
     /// `None` from a store that keeps one set of positions for all sinks. `known` is as for [`Self::read`].
     fn catalog(&mut self, _known: &[Partition]) -> Outcome<Option<Catalog>> {
@@ -178,7 +185,8 @@ pub struct Notes {
     pub is_renamed: bool,
 }
 
-/// Notes are further evidence and no more, so failing to read or write them is no error.
+/// Keeps the [`Notes`]. They are further evidence and no more, so failing to read or write them is no error: a read then
+/// gives the default.
 pub trait NoteStore: Send {
     fn read(&self) -> Notes;
 

@@ -8,9 +8,11 @@ use offtake_kafka::Need;
 use offtake_sink::SinkContext;
 
 use crate::input::Input;
+use crate::offsets::survey;
 use crate::schemas::Schemas;
 use crate::sinks;
-use crate::stores::{ride_out, with_stores};
+use crate::stores::ride_out;
+use crate::stores::with_stores;
 use crate::wiring::{dead_letter_topic_at_source, read_only_plan, read_only_source};
 use crate::{PartitionOffsets, Pipeline, offsets};
 
@@ -123,7 +125,7 @@ impl Pipeline {
 
     fn check_positions(&self, inspection: &mut Report) -> Option<Surveyed> {
         let surveyed = with_stores(&self.plan, |stores| {
-            let survey = stores.survey()?;
+            let survey = survey(stores)?;
             let partitions = offsets::describe(&survey, stores.source)?;
             Ok((survey, stores.surveyor.set_numbers().to_vec(), partitions))
         });

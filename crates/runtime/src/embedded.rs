@@ -90,7 +90,9 @@ impl Drop for Share {
     fn drop(&mut self) {
         // The broker stops under the lock, so that the next to start finds its folder and port free.
         BROKERS.lock().retain_mut(|hosted| {
-            hosted.users -= usize::from(hosted.settings.data_dir == self.0);
+            if hosted.settings.data_dir == self.0 {
+                hosted.users -= 1;
+            }
             hosted.users > 0
         });
         STOPPED.notify_all();

@@ -8,7 +8,7 @@ use offtake_engine::{PollLimit, PollStatus};
 
 use crate::input::Input;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const MAX_WAIT: Duration = Duration::from_secs(20);
 const MAX_BYTES: usize = 64 << 20;
 
 /// Up to `records` records from `start` on, and the partitions by slot.
@@ -18,11 +18,13 @@ pub(crate) fn read(plan: &Plan, start: Start, records: usize) -> Result<(Vec<Par
     let partitions = source.partitions()?;
     let positions = source.locate(&partitions, start)?;
     source.start(&positions)?;
-    let (mut batch, room, began) = (Batch::default(), PollLimit { records, bytes: MAX_BYTES }, Instant::now());
-    while !room.is_filled_by(&batch)
-        && began.elapsed() < PATIENCE
-        && source.read(&mut batch, room, Duration::from_millis(100))? == PollStatus::Flowing
-    {}
+    let (mut batch, limit, began) = (Batch::default(), PollLimit { records, bytes: MAX_BYTES }, Instant::now());
+    while !limit.is_filled_by(&batch) && began.elapsed() < MAX_WAIT {
+        let polled = source.read(&mut batch, limit, Duration::from_millis(100))?;
+        if polled != PollStatus::Flowing {
+            break;
+        }
+    }
     source.stop();
     Ok((partitions, batch))
 }

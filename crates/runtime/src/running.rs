@@ -77,7 +77,7 @@ impl Pipeline {
 
     fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
         let (pipeline, stop) = (self.clone(), Stop::default());
-        let watch = Watch::new(&self.plan);
+        let watch = Watch::new(self.plan.source.shard.count, self.plan.limits.batch_wait, SystemClock::shared());
         let span = tracing::error_span!("pipeline", pipeline = self.name());
         Running {
             watch: watch.clone(),
@@ -98,11 +98,14 @@ fn run_shards(
     watch: &Watch,
     stop: &Stop,
 ) -> Result<(), FatalError> {
-    if let Some(target) = options.start_over.filter(|_| !options.is_restart) {
-        (plan.source.start, plan.resume) = (target.start()?, false);
+    if !options.is_restart
+        && let Some(target) = options.start_over
+    {
+        plan.source.start = target.start()?;
+        plan.resume = false;
     }
     let _broker = embedded::attach(&mut plan, Role::Pipeline)?;
-    let looking = watch.start_lag_monitor(&plan);
+    let monitor = watch.start_lag_monitor(&plan);
     crate::renamed_source::follow(&plan)?;
     let mut instance = Instance::new(&plan.data_dir, &plan.name);
     if plan.store == Store::Local {
@@ -119,7 +122,7 @@ fn run_shards(
         shards.into_iter().try_for_each(|shard| shard.join().unwrap_or_else(|_| Err(crashed())))
     });
     if ended.is_err() {
-        looking.keep_on();
+        monitor.keep_running();
     }
     ended
 }
@@ -143,7 +146,8 @@ impl Run<'_> {
         let Self { plan, options, own_step, status, stop } = self;
         let source = Input::new(plan, options.until_end, status, stop)?;
         let coordinator = wiring::coordinator(plan, instance, holder, &source, stop)?;
-        let surveyor = wiring::surveyor(plan, instance, stop)?;
+        let mut surveyor = wiring::surveyor(plan, instance, stop)?;
+        surveyor.set_predecessor(crate::take_over::predecessor(plan));
         let mut processors = wiring::processors(plan, plan.limits.workers)?;
         if let Some(step) = own_step {
             processors.push(Box::new((*step).clone()));

@@ -7,6 +7,7 @@ use offtake_core::{Partition, ProducerSettings};
 
 use crate::Pipeline;
 use crate::embedded::Share;
+use crate::offsets::survey;
 use crate::stores::with_stores;
 use crate::wiring::read_only_plan;
 
@@ -29,7 +30,7 @@ impl Pipeline {
         }
         let (_broker, plan) = read_only_plan(&self.plan)?;
         let (saved, starts) = with_stores(&self.plan, |stores| {
-            let survey = stores.survey()?;
+            let survey = survey(stores)?;
             let starts = survey.sinks.iter().map(|sink| sink.starts(stores.source, &survey.logs));
             let starts = offtake_engine::lowest(&starts.collect::<Result<Vec<_>, _>>()?);
             let saved = survey.positions();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use offtake_config::Plan;
 use offtake_core::text::printable;
 use offtake_core::{FatalError, HistoryEntry, Partition};
-use offtake_engine::start::{Survey, Surveyor, select_sets};
+use offtake_engine::start::{Surveyor, select_sets};
 use offtake_engine::{ConnectorError, Outcome, PositionStore, Source, Stop};
 use offtake_kafka::GroupOffsets;
 use offtake_local::Instance;
@@ -19,7 +19,8 @@ use crate::wiring::{self, read_only_plan};
 const RIDE_OUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Stores<'a> {
-    plan: &'a Plan,
+    /// As a command follows it: read-only, and with the built-in broker's address.
+    pub plan: &'a Plan,
     pub source: &'a mut dyn Source,
     /// One, or one for each of several sinks.
     pub each: Vec<&'a mut dyn PositionStore>,
@@ -29,13 +30,7 @@ pub(crate) struct Stores<'a> {
 }
 
 impl Stores<'_> {
-    /// What a run would find now.
-    pub fn survey(&mut self) -> Outcome<Survey> {
-        let all = self.source.partitions()?;
-        self.surveyor.survey(self.source, &mut self.each, &all, !self.plan.resume)
-    }
-
-    /// In place of a survey. Returns the partitions, and the number of each store's set.
+    /// For a command that needs no survey. Returns the partitions, and the number of each store's set.
     pub fn select(&mut self) -> Outcome<(Vec<Partition>, Vec<u32>)> {
         let all = self.source.partitions()?;
         let numbers = select_sets(&mut self.each, &all)?;
@@ -63,7 +58,7 @@ impl Stores<'_> {
     }
 }
 
-/// Tries again for a few seconds, as long as the trouble is of a kind that may pass.
+/// Tries again for a few seconds, as long as the error is of a kind that may pass.
 pub(crate) fn ride_out<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T, FatalError> {
     let deadline = Instant::now() + RIDE_OUT;
     loop {

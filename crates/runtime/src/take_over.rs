@@ -81,8 +81,9 @@ impl Predecessor for SyslogNg {
         };
         // The file of a syslog-ng that has never read these partitions says nothing, not even by its host id.
         let has_read = partitions.iter().any(|partition| file.partitions.contains_key(partition));
-        let found = match (&take_over.generated_group, path.filter(|_| has_read)) {
-            (Some(source), _) => self.in_generated_group(source, file.host_id.filter(|_| has_read), partitions),
+        let (telling_path, host_id) = if has_read { (path, file.host_id) } else { (None, None) };
+        let found = match (&take_over.generated_group, telling_path) {
+            (Some(source), _) => self.in_generated_group(source, host_id, partitions),
             (None, Some(path)) => self.in_persist_file(path, &file, partitions),
             (None, None) => {
                 let warning = path.filter(|_| file.host_id.is_some()).map(|path| {
@@ -96,7 +97,7 @@ impl Predecessor for SyslogNg {
             }
         };
         let found = found.and_then(|found| {
-            let last_start = path.filter(|_| has_read).and_then(last_start);
+            let last_start = telling_path.and_then(last_start);
             let began_ms = last_start.into_iter().chain(self.earliest_processed(&found.offsets, partitions)?).min();
             Ok(HandOver { began_ms, ..found })
         });

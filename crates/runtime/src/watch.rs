@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 use offtake_config::Plan;
 use offtake_core::text::span_text;
 use offtake_core::{FatalError, Partition, Store};
-use offtake_engine::{Activity, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, State, Status, Stop};
+use offtake_engine::{Activity, Clock, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, State, Status, Stop};
 use offtake_kafka::{LagMonitor, LagSample};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::Serialize;
 
-const FIRST_LOOK: Duration = Duration::from_secs(1);
-/// With and without someone who observes.
-const LOOK_EVERY: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15)];
+/// How often the lag monitor wakes to see whether a sample is due.
+const MONITOR_TICK: Duration = Duration::from_secs(1);
+const SAMPLE_EVERY_WHILE_OBSERVED: Duration = Duration::from_secs(2);
+const SAMPLE_EVERY: Duration = Duration::from_secs(15);
 
 /// After this long, a sink that has not answered a commit counts as waited for.
 const SLOW_COMMIT: Duration = Duration::from_secs(10);
@@ -25,20 +26,36 @@ pub struct Watch {
     pub(crate) shards: Vec<Status>,
     /// For this long a batch may stay open by design.
     batch_wait: Duration,
-    seen: Arc<Mutex<Seen>>,
+    state: Arc<Mutex<WatchState>>,
+    clock: Arc<dyn Clock>,
 }
 
-struct Seen {
-    sightings: BTreeMap<Partition, LagSample>,
-    /// Why the latest look found out nothing.
+struct WatchState {
+    samples: BTreeMap<Partition, LagSample>,
+    /// Why the latest try at a sample found out nothing.
     outage: Option<String>,
     is_observed: bool,
-    commits: u64,
-    /// When the pipeline was last seen to commit, or to have nothing to do.
-    was_well_at: Instant,
     source_was_well_at: Instant,
-    /// The same for each shard, with its commits, so that the others' do not hide one that is stuck.
-    shards: BTreeMap<usize, (u64, Instant)>,
+    /// The pipeline's. Only it knows of records that wait in Kafka.
+    stall: StallTimer,
+    /// One for each shard, so that the commits of the others do not hide one that is stuck.
+    shard_stalls: Vec<StallTimer>,
+}
+
+/// Measures the time since something last committed, or had nothing to do.
+#[derive(Clone, Copy)]
+struct StallTimer {
+    commits: u64,
+    was_well_at: Instant,
+}
+
+impl StallTimer {
+    fn update(&mut self, commits: u64, is_idle: bool, now: Instant) -> Duration {
+        if is_idle || commits != self.commits {
+            *self = Self { commits, was_well_at: now };
+        }
+        now.saturating_duration_since(self.was_well_at)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -52,7 +69,7 @@ pub struct Observation {
     /// The worst of the partitions, as is the next.
     pub lag_seconds: Option<f64>,
     pub retention_seconds_left: Option<f64>,
-    /// For how long it has had work or trouble, and has committed nothing.
+    /// For how long it has had work or an error, and has committed nothing.
     pub stalled_seconds: f64,
     /// For how long the source has been waited for. A missing topic counts, though others may be read.
     pub source_waiting_seconds: f64,
@@ -76,19 +93,21 @@ pub struct PartitionProgress {
     pub retention_seconds_left: Option<f64>,
 }
 
-/// Ends the looking when it is dropped.
-pub(crate) struct Looking(Option<Stop>);
+/// Ends the lag monitor when it is dropped.
+pub(crate) struct MonitorGuard(Option<Stop>);
 
-impl Looking {
-    /// Lets it go on for as long as someone holds the watch and observes.
-    pub fn keep_on(mut self) {
+impl MonitorGuard {
+    /// Lets it go on for as long as someone holds the watch.
+    pub fn keep_running(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Looking {
+impl Drop for MonitorGuard {
     fn drop(&mut self) {
-        self.0.iter().for_each(Stop::request);
+        if let Some(stop) = &self.0 {
+            stop.request();
+        }
     }
 }
 
@@ -98,131 +117,204 @@ fn activity(shards: &[Status]) -> Activity {
 }
 
 /// Runs until `stop`, or until the watch is gone.
-fn look_at_kafka(plan: &Plan, shards: &[Status], seen: &Weak<Mutex<Seen>>, stop: &Stop) {
-    let (mut monitor, mut looked_at) = (None, None::<Instant>);
-    while !stop.sleep(FIRST_LOOK) {
-        let Some(seen) = seen.upgrade() else { return };
-        let is_observed = seen.lock().is_observed;
-        let is_due = looked_at.is_none_or(|at| at.elapsed() >= LOOK_EVERY[usize::from(!is_observed)]);
+fn monitor_lag(plan: &Plan, shards: &[Status], state: &Weak<Mutex<WatchState>>, stop: &Stop) {
+    let mut monitor = None;
+    let mut sampled_at: Option<Instant> = None;
+    loop {
+        stop.wait(MONITOR_TICK);
+        let Some(state) = state.upgrade() else { return };
+        if stop.is_requested() {
+            return;
+        }
+        let is_observed = state.lock().is_observed;
+        let interval = if is_observed { SAMPLE_EVERY_WHILE_OBSERVED } else { SAMPLE_EVERY };
+        let is_due = sampled_at.is_none_or(|at| at.elapsed() >= interval);
         // Without saved positions, nothing is lost that was promised.
         if !is_due || (!is_observed && plan.store == Store::None) {
             continue;
         }
         let committed = activity(shards).committed;
         if committed.is_empty() {
-            seen.lock().outage = None;
+            state.lock().outage = None;
             continue;
         }
-        looked_at = Some(Instant::now());
-        monitor = monitor.or_else(|| LagMonitor::new(&plan.source_plan(), stop).ok());
-        let Some(looked) = monitor.as_mut().map(|monitor| monitor.look(&committed)) else { continue };
-        let seen = &mut *seen.lock();
-        (seen.sightings, seen.outage) = match looked {
-            Ok(sightings) => (sightings, None),
-            Err(error) => (BTreeMap::new(), Some(FatalError::from(error).message())),
-        };
+        sampled_at = Some(Instant::now());
+        if monitor.is_none() {
+            monitor = LagMonitor::new(&plan.source_plan(), stop).ok();
+        }
+        let Some(monitor) = &mut monitor else { continue };
+        let sampled = monitor.look(&committed).map_err(|error| FatalError::from(error).message());
+        let state = &mut *state.lock();
+        state.outage = sampled.as_ref().err().cloned();
+        state.samples = sampled.unwrap_or_default();
+    }
+}
+
+impl PartitionProgress {
+    fn new(partition: Partition, committed: CommittedOffset, sample: Option<&LagSample>) -> Self {
+        let end = sample.map(|sample| sample.end.max(committed.position));
+        let margin = sample.and_then(|sample| sample.margin(committed));
+        Self {
+            topic: partition.topic,
+            partition: partition.number,
+            position: committed.position,
+            end,
+            lag: end.map(|end| end.abs_diff(committed.position)),
+            lag_seconds: sample.and_then(|sample| sample.lag_seconds(committed)),
+            retention_seconds_left: margin.map(|margin| margin.seconds_left).filter(|left| left.is_finite()),
+        }
     }
 }
 
 impl Watch {
-    pub(crate) fn new(plan: &Plan) -> Self {
-        let now = Instant::now();
-        let seen = Seen {
-            sightings: BTreeMap::new(),
+    pub(crate) fn new(shards: usize, batch_wait: Duration, clock: Arc<dyn Clock>) -> Self {
+        let stall = StallTimer { commits: 0, was_well_at: clock.now() };
+        let state = WatchState {
+            samples: BTreeMap::new(),
             outage: None,
             is_observed: false,
-            commits: 0,
-            was_well_at: now,
-            source_was_well_at: now,
-            shards: BTreeMap::new(),
+            source_was_well_at: clock.now(),
+            stall,
+            shard_stalls: vec![stall; shards],
         };
-        let shards = (0..plan.source.shard.count).map(|_| Status::default()).collect();
-        Self { shards, batch_wait: plan.limits.batch_wait, seen: Arc::new(Mutex::new(seen)) }
+        let shards = (0..shards).map(|_| Status::default()).collect();
+        Self { shards, batch_wait, state: Arc::new(Mutex::new(state)), clock }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
         self.shards.iter().map(Status::snapshot).reduce(Snapshot::merged).unwrap_or_default()
     }
 
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock()
-    }
-
-    /// Looks at Kafka on a thread of its own, which nobody waits for.
-    pub(crate) fn start_lag_monitor(&self, plan: &Plan) -> Looking {
-        let (plan, shards, seen) = (plan.clone(), self.shards.clone(), Arc::downgrade(&self.seen));
+    /// Samples the ends of the partitions on a thread of its own, which nobody waits for.
+    pub(crate) fn start_lag_monitor(&self, plan: &Plan) -> MonitorGuard {
+        let (plan, shards, state) = (plan.clone(), self.shards.clone(), Arc::downgrade(&self.state));
         let (stop, span) = (Stop::default(), tracing::Span::current());
-        let looking = Looking(Some(stop.clone()));
+        let guard = MonitorGuard(Some(stop.clone()));
         if plan.source.is_kafka() {
-            std::thread::spawn(move || span.in_scope(|| look_at_kafka(&plan, &shards, &seen, &stop)));
+            std::thread::spawn(move || span.in_scope(|| monitor_lag(&plan, &shards, &state, &stop)));
         }
-        looking
+        guard
     }
 
     /// Cheap enough for several calls a second. `stalled_seconds` is as fine as the calls are frequent.
     pub fn observe(&self) -> Observation {
-        let (mut snapshot, activity) = (self.snapshot(), activity(&self.shards));
-        let seen = &mut *self.seen();
-        seen.is_observed = true;
-        // A pipeline that is held up at one end does not look at the other.
-        if let Some(why) = seen.outage.clone().filter(|_| snapshot.source == State::Running) {
-            snapshot.source = State::Waiting(why);
-        }
-        let committing = activity.committing_since.map(|since| since.elapsed()).filter(|&taken| taken >= SLOW_COMMIT);
-        if let Some(taken) = committing.filter(|_| snapshot.sink == State::Running) {
-            snapshot.sink =
-                State::Waiting(format!("the sink has not answered a commit for {}", span_text(taken.as_secs() as f64)));
-        }
-        snapshot.state = snapshot.sink.clone().graver(snapshot.source.clone());
+        let activity = activity(&self.shards);
+        let state = &mut *self.state.lock();
+        state.is_observed = true;
+        let snapshot = self.snapshot_with_outages(state, &activity);
         if !matches!(snapshot.source, State::Waiting(_)) {
-            seen.source_was_well_at = Instant::now();
+            state.source_was_well_at = self.clock.now();
         }
-        let progress = |(partition, standing): (Partition, CommittedOffset)| {
-            let sample = seen.sightings.get(&partition);
-            let end = sample.map(|sample| sample.end.max(standing.position));
-            let margin = sample.and_then(|sample| sample.margin(standing));
-            PartitionProgress {
-                topic: partition.topic,
-                partition: partition.number,
-                position: standing.position,
-                end,
-                lag: end.map(|end| end.abs_diff(standing.position)),
-                lag_seconds: sample.and_then(|sample| sample.lag_seconds(standing)),
-                retention_seconds_left: margin.map(|margin| margin.seconds_left).filter(|left| left.is_finite()),
-            }
-        };
         let is_standby = matches!(snapshot.state, State::Standby(_));
-        let partitions: Vec<_> = activity.committed.into_iter().filter(|_| !is_standby).map(progress).collect();
-        let sighted = partitions.iter().filter_map(|each| each.lag).reduce(u64::saturating_add);
-        let lag = sighted.max(snapshot.lag()).filter(|_| !is_standby && seen.outage.is_none());
-        // A file's last line may stay unfinished for any time.
-        let has_work = snapshot.in_flight > 0 || sighted > Some(0);
-        if is_standby || snapshot.counters.commits != seen.commits || (snapshot.state == State::Running && !has_work) {
-            (seen.commits, seen.was_well_at) = (snapshot.counters.commits, Instant::now());
-        }
-        let mut was_well_at = seen.was_well_at;
-        for (index, shard) in self.shards.iter().map(Status::snapshot).enumerate() {
-            let (now, is_busy) = (
-                (shard.counters.commits, Instant::now()),
-                shard.in_flight > 0 || matches!(shard.state, State::Waiting(_)),
-            );
-            let last = seen.shards.entry(index).or_insert(now);
-            if !is_busy || last.0 != now.0 {
-                *last = now;
+        let mut partitions = Vec::new();
+        if !is_standby {
+            for (partition, committed) in activity.committed {
+                let sample = state.samples.get(&partition);
+                partitions.push(PartitionProgress::new(partition, committed, sample));
             }
-            was_well_at = was_well_at.min(last.1);
         }
-        let allowance = if snapshot.state == State::Running { self.batch_wait } else { Duration::ZERO };
+        let sampled_lag = partitions.iter().filter_map(|each| each.lag).reduce(u64::saturating_add);
+        let is_lag_known = !is_standby && state.outage.is_none();
         Observation {
-            lag,
+            lag: if is_lag_known { sampled_lag.max(snapshot.lag()) } else { None },
             lag_seconds: partitions.iter().filter_map(|each| each.lag_seconds).reduce(f64::max),
             retention_seconds_left: partitions.iter().filter_map(|each| each.retention_seconds_left).reduce(f64::min),
-            stalled_seconds: was_well_at.elapsed().saturating_sub(allowance).as_secs_f64(),
-            source_waiting_seconds: seen.source_was_well_at.elapsed().as_secs_f64(),
+            stalled_seconds: self.stalled_for(state, &snapshot, sampled_lag).as_secs_f64(),
+            source_waiting_seconds: self.clock.since(state.source_was_well_at).as_secs_f64(),
             snapshot,
             partitions,
             commit_times: activity.commit_times,
             bad_records: activity.bad_records.into(),
         }
+    }
+
+    /// Adds what the engine cannot say itself, since one that is held up at one end does not look at the other.
+    fn snapshot_with_outages(&self, state: &WatchState, activity: &Activity) -> Snapshot {
+        let mut snapshot = self.snapshot();
+        if snapshot.source == State::Running
+            && let Some(why) = &state.outage
+        {
+            snapshot.source = State::Waiting(why.clone());
+        }
+        let committing_for = activity.committing_since.map_or(Duration::ZERO, |since| self.clock.since(since));
+        if snapshot.sink == State::Running && committing_for >= SLOW_COMMIT {
+            let taken = span_text(committing_for.as_secs() as f64);
+            snapshot.sink = State::Waiting(format!("the sink has not answered a commit for {taken}"));
+        }
+        snapshot.state = snapshot.sink.clone().graver(snapshot.source.clone());
+        snapshot
+    }
+
+    fn stalled_for(&self, state: &mut WatchState, snapshot: &Snapshot, sampled_lag: Option<u64>) -> Duration {
+        let now = self.clock.now();
+        // The snapshot's own lag does not count, since a file's last line may stay unfinished for any time.
+        let has_work = snapshot.in_flight > 0 || sampled_lag > Some(0);
+        let is_idle = match snapshot.state {
+            State::Standby(_) => true,
+            State::Running => !has_work,
+            _ => false,
+        };
+        let mut stalled = state.stall.update(snapshot.counters.commits, is_idle, now);
+        for (timer, shard) in state.shard_stalls.iter_mut().zip(self.shards.iter().map(Status::snapshot)) {
+            let is_idle = shard.in_flight == 0 && !matches!(shard.state, State::Waiting(_));
+            stalled = stalled.max(timer.update(shard.counters.commits, is_idle, now));
+        }
+        if snapshot.state == State::Running { stalled.saturating_sub(self.batch_wait) } else { stalled }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use offtake_engine::SimulatedClock;
+
+    use super::*;
+
+    fn running(shards: usize) -> (Watch, Arc<SimulatedClock>) {
+        let clock = Arc::new(SimulatedClock::default());
+        let watch = Watch::new(shards, Duration::from_secs(1), clock.clone());
+        watch.shards.iter().for_each(|shard| shard.set_state(State::Running));
+        (watch, clock)
+    }
+
+    fn stalled_after(watch: &Watch, clock: &SimulatedClock, seconds: u64) -> f64 {
+        clock.advance(Duration::from_secs(seconds));
+        watch.observe().stalled_seconds
+    }
+
+    #[test]
+    fn a_stall_is_time_with_work_and_without_a_commit() {
+        let (watch, clock) = running(1);
+        assert_eq!(stalled_after(&watch, &clock, 3600), 0.0);
+        watch.shards[0].update(|snapshot| snapshot.in_flight = 5);
+        assert_eq!(stalled_after(&watch, &clock, 31), 30.0);
+        watch.shards[0].update(|snapshot| snapshot.counters.commits += 1);
+        assert_eq!(stalled_after(&watch, &clock, 1), 0.0);
+        watch.shards[0].set_state(State::Waiting("down".into()));
+        assert_eq!(stalled_after(&watch, &clock, 7), 7.0);
+    }
+
+    #[test]
+    fn the_commits_of_one_shard_do_not_hide_that_another_is_stuck() {
+        let (watch, clock) = running(2);
+        watch.shards.iter().for_each(|shard| shard.update(|snapshot| snapshot.in_flight = 5));
+        for round in 1..=6 {
+            watch.shards[0].update(|snapshot| snapshot.counters.commits += 1);
+            assert_eq!(stalled_after(&watch, &clock, 10), f64::from(round * 10 - 1));
+        }
+    }
+
+    #[test]
+    fn a_commit_without_an_answer_turns_into_a_wait_and_a_standby_never_stalls() {
+        let (watch, clock) = running(1);
+        watch.shards[0].activity(|activity| activity.committing_since = Some(clock.now()));
+        clock.advance(SLOW_COMMIT - Duration::from_millis(1));
+        assert_eq!(watch.observe().snapshot.state, State::Running);
+        clock.advance(Duration::from_millis(1));
+        assert_eq!(
+            watch.observe().snapshot.state,
+            State::Waiting("the sink has not answered a commit for 10 s".into())
+        );
+        watch.shards[0].set_state(State::Standby("another instance".into()));
+        assert_eq!((stalled_after(&watch, &clock, 3600), watch.observe().lag), (0.0, None));
     }
 }

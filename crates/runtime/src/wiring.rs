@@ -15,7 +15,6 @@ use offtake_sink::{DeadLetterPlace, OutputKind};
 use crate::embedded::{self, Role, Share};
 use crate::input::Input;
 use crate::sinks::{self, named_targets, stores_in_sinks, targets};
-use crate::take_over::predecessor;
 
 /// Starts the plan's steps, with `workers` processes for each handler.
 pub(crate) fn processors(plan: &Plan, workers: usize) -> Result<Vec<Box<dyn Processor>>, FatalError> {
@@ -86,7 +85,7 @@ pub(crate) fn mirror(plan: &Plan, source: &Input) -> Option<GroupOffsets> {
 pub(crate) fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, FatalError> {
     let (start, on_gap) = (plan.source.start, plan.source.on_gap);
     if plan.store == Store::None {
-        return Ok(Surveyor::without_traces(start, on_gap).with_origin(plan.origin.clone(), predecessor(plan)));
+        return Ok(Surveyor::without_traces(start, on_gap).with_origin(plan.origin.clone()));
     }
     let mut other_stores = if plan.store == Store::Sink { Vec::new() } else { stores_in_sinks(plan, stop)? };
     if plan.store != Store::Local {
@@ -96,7 +95,7 @@ pub(crate) fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<
     let notes = Box::new(NoteFile::new(instance, plan.source.shard.index == 0));
     let is_stored = plan.sinks.each_capabilities().any(|sink| sink.output == OutputKind::Stored);
     let surveyor = Surveyor::new(&plan.name, rules, plan.store, named_targets(plan)?);
-    Ok(surveyor.with_traces(other_stores, notes, is_stored).with_origin(plan.origin.clone(), predecessor(plan)))
+    Ok(surveyor.with_traces(other_stores, notes, is_stored).with_origin(plan.origin.clone()))
 }
 
 /// A source for a command that only looks, or that must not disturb a running group.

@@ -2,7 +2,7 @@
 
 use offtake_core::{OnGap, Position, Start};
 
-use super::{CommittedBy, Evidence, GroupOffset, GroupUse, Left, Log};
+use super::{CommittedBy, Evidence, GroupOffset, GroupUse, Log, PredecessorProgress};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
@@ -122,7 +122,7 @@ fn with_position(evidence: &Evidence<'_>, saved: &Position) -> Decision {
             return Decision::Stop(Problem::GroupMoved { position: saved.offset, group: position.offset });
         }
     }
-    if let Some(Left::Offset { hand_over, position, has_moved: true }) = evidence.left
+    if let Some(PredecessorProgress::Offset { hand_over, position, has_moved: true }) = evidence.predecessor
         && position.offset > saved.offset
         && evidence.log.is_log_of(saved)
     {
@@ -139,7 +139,7 @@ fn with_position(evidence: &Evidence<'_>, saved: &Position) -> Decision {
 fn without_position(evidence: &Evidence<'_>) -> Decision {
     // Without either sign, another pipeline may share the target on purpose, and a warning has to do.
     let is_former_name = evidence.was_renamed || evidence.other_sinks.is_some();
-    if let Some((former, _)) = evidence.other_name.filter(|_| is_former_name) {
+    if is_former_name && let Some((former, _)) = evidence.other_name {
         return Decision::Stop(Problem::UnderFormerName(former.to_owned()));
     }
     if let Some(GroupOffset { position, committed_by: CommittedBy::Itself }) = evidence.group_offset {
@@ -153,7 +153,7 @@ fn without_position(evidence: &Evidence<'_>) -> Decision {
     // Sinks that have committed nothing follow another consumer's offset, and so does a new one.
     let follows_group =
         evidence.is_unmoved && evidence.group_offset.is_some_and(|it| it.committed_by == CommittedBy::Other);
-    if let Some(position) = evidence.other_sinks.filter(|_| !follows_group) {
+    if !follows_group && let Some(position) = evidence.other_sinks {
         return go_on(evidence, &Position { delivered: false, ..position.clone() }, Reason::NewSink);
     }
     let Some(GroupOffset { position, committed_by }) = evidence.group_offset else {
@@ -178,16 +178,18 @@ fn without_position(evidence: &Evidence<'_>) -> Decision {
 }
 
 fn without_group_offset(evidence: &Evidence<'_>) -> Decision {
-    match (evidence.left, evidence.has_started) {
-        (Some(Left::Offset { hand_over, position, .. }), _) => {
+    match (evidence.predecessor, evidence.has_started) {
+        (Some(PredecessorProgress::Offset { hand_over, position, .. }), _) => {
             go_on(evidence, position, Reason::HandedOver(hand_over.place.clone()))
         }
         (_, true) => Decision::StartAfresh { at: Start::Earliest, reason: Reason::AppearedLater },
-        (Some(Left::Unreadable(why)), false) => Decision::Stop(Problem::UnreadableProgress(why.to_owned())),
-        (Some(Left::NothingSince(millis)), false) if evidence.rules.start == Start::Latest => {
+        (Some(PredecessorProgress::Unreadable(why)), false) => {
+            Decision::Stop(Problem::UnreadableProgress(why.to_owned()))
+        }
+        (Some(PredecessorProgress::NothingSince(millis)), false) if evidence.rules.start == Start::Latest => {
             Decision::StartAfresh { at: Start::Time(millis), reason: Reason::NotReachedBefore(millis) }
         }
-        (Some(Left::NothingSince(_)) | None, false) => {
+        (Some(PredecessorProgress::NothingSince(_)) | None, false) => {
             Decision::StartAfresh { at: evidence.rules.start, reason: Reason::FirstStart }
         }
     }

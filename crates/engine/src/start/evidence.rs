@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use offtake_core::{OnGap, Partition, Position, Start};
 
-use super::Left;
+use super::PredecessorProgress;
 
 /// A partition as the source has it now.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -120,7 +120,7 @@ pub struct Evidence<'a> {
     pub was_renamed: bool,
     pub group_offset: Option<&'a GroupOffset>,
     /// By the program that this pipeline replaces.
-    pub left: Option<Left<'a>>,
+    pub predecessor: Option<PredecessorProgress<'a>>,
     /// Another consumer that may be reading the partition in the group.
     pub other_member: Option<&'a str>,
     pub log: &'a Log,
@@ -143,7 +143,7 @@ impl<'a> Evidence<'a> {
             other_name: None,
             was_renamed: false,
             group_offset: None,
-            left: None,
+            predecessor: None,
             other_member: None,
             log,
         }

@@ -30,7 +30,7 @@ pub struct HandOver {
 
 /// What a hand-over says of one partition.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Left<'a> {
+pub enum PredecessorProgress<'a> {
     Offset {
         hand_over: &'a HandOver,
         position: &'a Position,
@@ -44,11 +44,15 @@ pub enum Left<'a> {
 
 impl HandOver {
     /// `seen` is what an earlier start or command found, and is empty if this pipeline has never taken over.
-    pub(super) fn left_in(&self, partition: &Partition, seen: &Positions) -> Option<Left<'_>> {
+    pub(super) fn progress_in(&self, partition: &Partition, seen: &Positions) -> Option<PredecessorProgress<'_>> {
         let Some(position) = self.offsets.get(partition) else {
-            return self.unreadable.as_deref().map(Left::Unreadable).or(self.began_ms.map(Left::NothingSince));
+            return self
+                .unreadable
+                .as_deref()
+                .map(PredecessorProgress::Unreadable)
+                .or(self.began_ms.map(PredecessorProgress::NothingSince));
         };
         let has_moved = !seen.is_empty() && seen.get(partition).is_none_or(|seen| seen.offset != position.offset);
-        Some(Left::Offset { hand_over: self, position, has_moved })
+        Some(PredecessorProgress::Offset { hand_over: self, position, has_moved })
     }
 }

@@ -14,7 +14,7 @@ mod tests;
 
 pub use decision::{Decision, Problem, Reason, decide};
 pub use evidence::{CommittedBy, Evidence, Group, GroupMember, GroupOffset, GroupUse, Log, Rules};
-pub use hand_over::{HandOver, Left, Predecessor};
+pub use hand_over::{HandOver, Predecessor, PredecessorProgress};
 pub use sets::select_sets;
 pub use survey::{SinkSurvey, Survey};
 pub use surveyor::Surveyor;

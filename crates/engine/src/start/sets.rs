@@ -41,9 +41,10 @@ pub fn select_sets(stores: &mut [&mut dyn PositionStore], known: &[Partition]) -
         let taken: Vec<_> = sharing(index).into_iter().filter_map(|other| numbers[other]).collect();
         // Without the first set, the others belong to pipelines whose names only look numbered.
         let is_retargeted = !has_any_set && taken.is_empty() && sets.contains_key(&1);
-        numbers[index] = match is_retargeted {
-            true => sets.iter().rev().max_by_key(|(_, set)| set.progress()).map(|(number, _)| *number),
-            false => (1..).find(|number| !sets.contains_key(number) && !taken.contains(number)),
+        numbers[index] = if is_retargeted {
+            sets.iter().rev().max_by_key(|(_, set)| set.progress()).map(|(number, _)| *number)
+        } else {
+            (1..).find(|number| !sets.contains_key(number) && !taken.contains(number))
         };
     }
     let numbers: Vec<_> = numbers.into_iter().flatten().collect();

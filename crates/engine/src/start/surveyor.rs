@@ -7,6 +7,7 @@ use offtake_core::{OnGap, Origin, Partition, Positions, Start, Store, Target};
 use super::{Evidence, Group, GroupUse, HandOver, Log, Predecessor, Rules, SinkSurvey, Survey, decide, select_sets};
 use crate::{ConnectorError, NoteStore, Notes, Outcome, PositionStore, Saved, Source, Trace, lowest};
 
+/// Asks the stores, the group, the log and a replaced program, and has [`decide`] answer for each sink and partition.
 pub struct Surveyor {
     pipeline: String,
     pub(crate) rules: Rules,
@@ -57,8 +58,12 @@ impl Surveyor {
         Self { has_lasting_output, other_stores, note_store: Some(note_store), ..self }
     }
 
-    pub fn with_origin(self, origin: Origin, predecessor: Option<Box<dyn Predecessor>>) -> Self {
-        Self { origin, predecessor, ..self }
+    pub fn with_origin(self, origin: Origin) -> Self {
+        Self { origin, ..self }
+    }
+
+    pub fn set_predecessor(&mut self, predecessor: Option<Box<dyn Predecessor>>) {
+        self.predecessor = predecessor;
     }
 
     pub fn other_stores(&mut self) -> &mut [Box<dyn PositionStore>] {
@@ -101,7 +106,8 @@ impl Surveyor {
         let group = source.group(&partitions).map_err(ConnectorError::at_source)?;
         let mut saved = stores.iter_mut().map(|store| store.read(&partitions)).collect::<Outcome<Vec<_>>>()?;
         let lowest = lowest(saved.iter().map(|each| &each.positions));
-        if source.recall(&lowest) {
+        let has_more_partitions = source.recall(&lowest);
+        if has_more_partitions {
             partitions = source.partitions().map_err(ConnectorError::at_source)?;
         }
         let notes = self.notes();
@@ -122,7 +128,7 @@ impl Surveyor {
             logs.get(partition).is_some_and(|log| log.is_log_of(other)) && saved.iter().all(is_further)
         });
 
-        let whole = Whole {
+        let shared = SharedEvidence {
             surveyor: self,
             source,
             starts_over,
@@ -136,7 +142,9 @@ impl Surveyor {
         };
         let decisions: Vec<BTreeMap<_, _>> = saved
             .iter()
-            .map(|own| logs.iter().map(|(each, log)| (each.clone(), decide(&whole.evidence(own, each, log)))).collect())
+            .map(|own| {
+                logs.iter().map(|(each, log)| (each.clone(), decide(&shared.evidence(own, each, log)))).collect()
+            })
             .collect();
         let labels = self.sinks.iter().map(|(label, _)| (saved.len() > 1).then(|| label.clone()));
         let labels: Vec<_> = labels.chain(std::iter::repeat(None)).take(saved.len()).collect();
@@ -157,7 +165,10 @@ impl Surveyor {
 
     /// To be called once positions are claimed or set, so that only what the predecessor reads from now on is news.
     pub fn note_hand_over(&self, offsets: &Positions) {
-        let Some(note_store) = self.note_store.as_ref().filter(|_| !offsets.is_empty()) else { return };
+        let Some(note_store) = &self.note_store else { return };
+        if offsets.is_empty() {
+            return;
+        }
         let mut notes = note_store.read();
         notes.handed_over.extend(offsets.clone());
         note_store.write(&notes);
@@ -189,7 +200,10 @@ impl Surveyor {
     fn in_former_group(&self, source: &mut dyn Source, notes: &Notes, group: &Group) -> Positions {
         let is_former =
             self.has_lasting_output && !self.is_in_noted_group(notes, group) && self.has_noted_offsets(notes);
-        let Some(former) = notes.group.as_ref().filter(|_| is_former) else { return Positions::new() };
+        let Some(former) = &notes.group else { return Positions::new() };
+        if !is_former {
+            return Positions::new();
+        }
         // After a kill the group is further than the notes. If it is out of reach, they still stop the run.
         let mut positions = notes.positions.clone();
         positions.extend(
@@ -205,7 +219,9 @@ impl Surveyor {
     /// To be called once an operator has set the positions of `partitions`, after which noted ones mean nothing.
     pub fn forget_noted(&self, partitions: &Positions) {
         let (Some(note_store), mut notes) = (&self.note_store, self.notes()) else { return };
-        if notes.positions.extract_if(.., |partition, _| partitions.contains_key(partition)).count() > 0 {
+        let before = notes.positions.len();
+        notes.positions.retain(|partition, _| !partitions.contains_key(partition));
+        if notes.positions.len() < before {
             note_store.write(&notes);
         }
     }
@@ -250,7 +266,7 @@ impl Surveyor {
         Ok(())
     }
 
-    /// A store that is not in use may be out of this user's reach, so trouble there is no evidence. But one that the
+    /// A store that is not in use may be out of this user's reach, so an error there is no evidence. But one that the
     /// last run has used is waited for.
     fn read_other_stores(&mut self, partitions: &[Partition], were_in_use: bool) -> Outcome<Vec<Saved>> {
         let mut stores: Vec<_> = self.other_stores.iter_mut().map(|store| store.as_mut() as _).collect();
@@ -299,7 +315,7 @@ impl Surveyor {
 }
 
 /// What holds for all sinks and partitions of one survey.
-struct Whole<'a> {
+struct SharedEvidence<'a> {
     surveyor: &'a Surveyor,
     source: &'a dyn Source,
     starts_over: bool,
@@ -312,16 +328,16 @@ struct Whole<'a> {
     hand_over: &'a HandOver,
 }
 
-impl<'a> Whole<'a> {
+impl<'a> SharedEvidence<'a> {
     fn evidence(&self, own: &'a Saved, partition: &Partition, log: &'a Log) -> Evidence<'a> {
         let saved = own.positions.get(partition);
         let Self { has_positions, has_moved, .. } = *self;
         let trace = own.trace.as_ref().filter(|it| it.positions.is_empty() || it.positions.contains_key(partition));
         let other_name = own.other_name.as_ref();
         // Members of a group that is shared with other applications may have nothing to do with these topics.
-        let other_member = self.group.other_members.iter().find(|member| match has_moved {
-            true => member.topics.contains(&partition.topic) && !member.may_be_instance,
-            false => member.topics.contains(&partition.topic) || member.topics.is_empty(),
+        let other_member = self.group.other_members.iter().find(|member| {
+            let reads_topic = member.topics.contains(&partition.topic);
+            if has_moved { reads_topic && !member.may_be_instance } else { reads_topic || member.topics.is_empty() }
         });
         Evidence {
             rules: self.surveyor.rules,
@@ -337,7 +353,7 @@ impl<'a> Whole<'a> {
             other_name: other_name.and_then(|it| Some((it.pipeline.as_str(), it.positions.get(partition)?))),
             was_renamed: other_name.is_some_and(|it| self.notes.former_names.contains(&it.pipeline)),
             group_offset: self.group.offsets.get(partition),
-            left: self.hand_over.left_in(partition, &self.notes.handed_over),
+            predecessor: self.hand_over.progress_in(partition, &self.notes.handed_over),
             other_member: other_member.map(|member| member.description.as_str()).or(self.hand_over.member.as_deref()),
             log,
         }

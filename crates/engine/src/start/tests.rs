@@ -42,14 +42,15 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
     let (traced, further, others, formers) = (at(41), at(42), at(43), at(44));
     let traces = [None, Some(("files", None)), Some(("history", Some(&traced))), Some(("notes", Some(&re_created)))];
     let (hand_over, behind, ahead) = (HandOver::default(), at(16), at(31));
-    let left = |position, has_moved| Some(Left::Offset { hand_over: &hand_over, position, has_moved });
+    let predecessor =
+        |position, has_moved| Some(PredecessorProgress::Offset { hand_over: &hand_over, position, has_moved });
     let lefts = [
         None,
-        Some(Left::Unreadable("why")),
-        Some(Left::NothingSince(7)),
-        left(&behind, true),
-        left(&ahead, false),
-        left(&ahead, true),
+        Some(PredecessorProgress::Unreadable("why")),
+        Some(PredecessorProgress::NothingSince(7)),
+        predecessor(&behind, true),
+        predecessor(&ahead, false),
+        predecessor(&ahead, true),
     ];
     for number in 0.. {
         let mut digits = Digits(number);
@@ -74,7 +75,7 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
             other_name: other_name.then_some(("former", &formers)),
             was_renamed,
             group_offset: digits.pick(&group_offsets).as_ref(),
-            left: *digits.pick(&lefts),
+            predecessor: *digits.pick(&lefts),
             other_member: *digits.pick(&[None, Some("old-loader")]),
             log: digits.pick(&logs),
         };
@@ -92,7 +93,7 @@ fn is_copy(offset: &GroupOffset) -> bool {
 
 /// Whether the replaced program has read past `position` since the hand-over.
 fn has_been_overtaken(evidence: &Evidence<'_>, position: &Position) -> bool {
-    matches!(evidence.left, Some(Left::Offset { position: left, has_moved: true, .. }) if left.offset > position.offset)
+    matches!(evidence.predecessor, Some(PredecessorProgress::Offset { position: predecessor, has_moved: true, .. }) if predecessor.offset > position.offset)
 }
 
 fn check_going_on(evidence: &Evidence<'_>, from: &Position, past_gap: Option<Start>) -> Result<(), &'static str> {
@@ -148,10 +149,10 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
     let is_blank = [evidence.saved, evidence.other_store, evidence.other_sinks].iter().all(Option::is_none)
         && evidence.trace.is_none()
         && evidence.group_offset.is_none()
-        && match evidence.left {
-            None | Some(Left::NothingSince(_)) => true,
-            Some(Left::Unreadable(_)) => evidence.has_started,
-            Some(Left::Offset { .. }) => false,
+        && match evidence.predecessor {
+            None | Some(PredecessorProgress::NothingSince(_)) => true,
+            Some(PredecessorProgress::Unreadable(_)) => evidence.has_started,
+            Some(PredecessorProgress::Offset { .. }) => false,
         }
         && !evidence.was_renamed;
     match decision {
@@ -161,7 +162,10 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
         }
         Decision::StartAfresh { at, .. } => {
             require(is_blank, "earlier work is taken for a first start")?;
-            require(*at != Start::Latest || evidence.left.is_none(), "what came since the hand-over is passed over")?;
+            require(
+                *at != Start::Latest || evidence.predecessor.is_none(),
+                "what came since the hand-over is passed over",
+            )?;
             require(
                 (*at == Start::Earliest) == evidence.has_started,
                 "`start` holds for the first start, and only then",

@@ -36,7 +36,8 @@ impl Side {
     }
 
     fn push(&mut self, entry: Entry) {
-        (self.count, self.sum) = (self.count + 1, self.sum + u128::from(entry[1]));
+        self.count += 1;
+        self.sum += u128::from(entry[1]);
         if self.outcome.is_ok() {
             self.outcome = self.file.write_all(entry.map(u64::to_le_bytes).as_flattened());
         }

@@ -1,4 +1,4 @@
-//! Runs the engine over records that were written before, into a witness.
+//! Runs the engine over records that were written before, into a verifier.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use crate::schemas::WithSchemas;
 use crate::wiring::processors;
 
 /// What became of the records that were read.
-pub(super) struct Fates {
+pub(super) struct RerunCounts {
     pub records: u64,
     pub rejected: u64,
     /// Those that a step or a filter dropped, and tombstones that a table or file passes over.
@@ -26,28 +26,32 @@ pub(super) struct Fates {
 }
 
 /// Leaves out the records that are known not to have landed.
-struct Exclusion(BTreeMap<Partition, Vec<Range<i64>>>, Arc<AtomicU64>);
+struct Exclusion {
+    /// Sorted, and without overlaps.
+    offsets: BTreeMap<Partition, Vec<Range<i64>>>,
+    left_out: Arc<AtomicU64>,
+}
 
 impl Processor for Exclusion {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
         Box::new(move || {
             let mut kept = Processed::default();
             for record in batch.good_records() {
-                let ranges = self.0.get(&partitions[record.meta.slot as usize]).map_or(&[][..], Vec::as_slice);
+                let ranges = self.offsets.get(&partitions[record.meta.slot as usize]).map_or(&[][..], Vec::as_slice);
                 let next = ranges.get(ranges.partition_point(|range| range.end <= record.meta.offset));
                 if next.is_none_or(|range| range.start > record.meta.offset) {
                     kept.push(&record, record.value);
                 }
             }
-            self.1.fetch_add((batch.len() - kept.origins.len()) as u64, Ordering::Relaxed);
+            self.left_out.fetch_add((batch.len() - kept.origins.len()) as u64, Ordering::Relaxed);
             Ok(kept)
         })
     }
 }
 
-struct Shaping(MessageTransform);
+struct TransformStep(MessageTransform);
 
-impl Processor for Shaping {
+impl Processor for TransformStep {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
         Box::new(move || Ok(self.0.shape(&mut batch.good_records(), partitions)))
     }
@@ -110,7 +114,7 @@ pub(super) fn rerun(
     scope: &Scope,
     letters: &[(Partition, i64)],
     verifier: Arc<Mutex<Box<dyn Verifier>>>,
-) -> Result<Fates, FatalError> {
+) -> Result<RerunCounts, FatalError> {
     let mut excluded = scope.passed_over.clone();
     letters
         .iter()
@@ -120,10 +124,10 @@ pub(super) fn rerun(
     let left_out = Arc::new(AtomicU64::new(0));
     let mut steps = processors(plan, plan.limits.workers)?;
     if excluded.values().any(|ranges| !ranges.is_empty()) {
-        steps.insert(0, Box::new(Exclusion(excluded, left_out.clone())));
+        steps.insert(0, Box::new(Exclusion { offsets: excluded, left_out: left_out.clone() }));
     }
     if !transform.is_plain() {
-        steps.push(Box::new(Shaping(MessageTransform::new(transform)?)));
+        steps.push(Box::new(TransformStep(MessageTransform::new(transform)?)));
     }
     // Only the partitions that have positions, and whatever retention takes meanwhile is passed over.
     let mut plan = plan.clone();
@@ -132,7 +136,8 @@ pub(super) fn rerun(
         partitions: Some(vec![partition.number]),
     };
     plan.source.topics = TopicSelection(scope.begins.keys().map(entry).collect());
-    (plan.source.shard, plan.source.group) = (Shard::ONLY, None);
+    plan.source.shard = Shard::ONLY;
+    plan.source.group = None;
     let (status, stop, reached) = (Status::default(), Stop::default(), Arc::new(AtomicU64::new(0)));
     let mut source = KafkaSource::new(&plan.source_plan(), true, &status, &stop)?;
     source.end_at(scope.ends.iter().map(|(partition, end)| (partition.clone(), end.offset)).collect());
@@ -163,5 +168,5 @@ pub(super) fn rerun(
     let Counters { records, skipped, tombstones, .. } = status.snapshot().counters;
     let dropped = records.saturating_sub(left_out.load(Ordering::Relaxed) + skipped + reached.load(Ordering::Relaxed));
     let deletes = plan.sinks.single().is_some() && plan.sinks.capabilities().applies_tombstones;
-    Ok(Fates { records, rejected: skipped, filtered: dropped + if deletes { 0 } else { tombstones } })
+    Ok(RerunCounts { records, rejected: skipped, filtered: dropped + if deletes { 0 } else { tombstones } })
 }

@@ -30,7 +30,7 @@ pub(super) struct Scope {
 
 impl Scope {
     pub fn read(plan: &Plan, since: Option<Start>, stores: &mut Stores<'_>) -> Outcome<Self> {
-        let survey = stores.survey()?;
+        let survey = crate::offsets::survey(stores)?;
         let ends = pick(&survey.positions(), &survey.partitions);
         if ends.is_empty() {
             return Err(FatalError::usage(
@@ -51,7 +51,8 @@ impl Scope {
         }
         let fixed = Some(plan.source.start).filter(|start| !matches!(start, Start::Latest | Start::BeforeEnd(_)));
         // A group's offsets may have decided the start, and then only the history tells.
-        let known = since.or(fixed.filter(|_| plan.source.group.is_none() || history.is_none()));
+        let has_history_of_group = plan.source.group.is_some() && history.is_some();
+        let known = if has_history_of_group { since } else { since.or(fixed) };
         let firsts = source.locate(&partitions, Start::Earliest)?;
         let mut begins = source.locate(&partitions, known.unwrap_or(Start::Earliest))?;
         let mut passed_over = BTreeMap::<_, Vec<_>>::new();
@@ -73,23 +74,20 @@ impl Scope {
                 let to = rewinds.map(|later| later.to_offset).fold(jump.to_offset, i64::min);
                 passed_over.entry(partition.clone()).or_default().push(jump.from_offset..to);
             }
-            (gone, before) = (gone + (first.min(end) - gaps).max(0), before + begin.offset - first);
+            gone += (first.min(end) - gaps).max(0);
+            before += begin.offset - first;
         }
-        let notes = [
-            (gone > 0, format!("{} that Kafka no longer holds", counted(gone as u64, "offset"))),
-            (
-                before > 0,
-                format!(
-                    "{} from before the known start. `--since earliest` includes them",
-                    counted(before as u64, "offset")
-                ),
-            ),
-            (
-                known.is_none() && history.is_none(),
-                "where the pipeline began, so earlier records count as missing. Give `--since`".into(),
-            ),
-        ];
-        let unchecked = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+        let mut unchecked = Vec::new();
+        if gone > 0 {
+            unchecked.push(format!("{} that Kafka no longer holds", counted(gone as u64, "offset")));
+        }
+        if before > 0 {
+            let offsets = counted(before as u64, "offset");
+            unchecked.push(format!("{offsets} from before the known start. `--since earliest` includes them"));
+        }
+        if known.is_none() && history.is_none() {
+            unchecked.push("where the pipeline began, so earlier records count as missing. Give `--since`".into());
+        }
         Ok(Self { begins, ends, passed_over, has_gone_back, unread, set_numbers, unchecked })
     }
 

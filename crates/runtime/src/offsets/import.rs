@@ -8,8 +8,9 @@ use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, RangeKind};
 use serde::Deserialize;
 
-use super::ResetLine;
+use super::changes::ResetLine;
 use super::overwrite::{Offsets, Overwrite, lock_unless_fenced};
+use super::survey::survey;
 use crate::Pipeline;
 use crate::stores::with_stores;
 
@@ -80,21 +81,23 @@ impl Pipeline {
         dry_run: bool,
     ) -> Result<Vec<ResetLine>, Failure> {
         let mut bytes = Vec::new();
-        if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(refused)? as u64 > MAX_FILE_BYTES {
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(refused)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(refused("the file is larger than the limit of 64 MiB").into());
         }
         let is_persist_file = offtake_import::is_persist_file(&bytes);
-        let imported = match is_persist_file {
-            true => offtake_import::PersistFile::parse(&bytes).map_err(refused)?.bookmarks(),
-            false => from_report(&bytes, self.name(), None)?,
+        let imported = if is_persist_file {
+            offtake_import::PersistFile::parse(&bytes).map_err(refused)?.bookmarks()
+        } else {
+            from_report(&bytes, self.name(), None)?
         };
         let _lock = lock_unless_fenced(&self.plan, dry_run)?;
         with_stores(&self.plan, |stores| {
-            let survey = stores.survey()?;
+            let survey = survey(stores)?;
             let (known, unknown): (Offsets, Offsets) =
                 imported.clone().into_iter().partition(|(partition, _)| survey.logs.contains_key(partition));
             // A persist file has the bookmarks of all of syslog-ng's sources.
-            if let Some(partition) = unknown.keys().next().filter(|_| !is_persist_file) {
+            if !is_persist_file && let Some(partition) = unknown.keys().next() {
                 return Err(refused(format!("the pipeline does not read {partition}")).into());
             }
             if known.is_empty() {
@@ -103,9 +106,11 @@ impl Pipeline {
             for partition in survey.partitions.iter().filter(|partition| !known.contains_key(partition)) {
                 tracing::warn!("the file has no offset for {partition}, which starts where it would have");
             }
-            let of_sink = |index: usize| match survey.sinks[index].label.as_deref().filter(|_| !is_persist_file) {
-                Some(label) => from_report(&bytes, self.name(), Some(label)).map(|offsets| (index, offsets)),
-                None => Ok((index, known.clone())),
+            let of_sink = |index: usize| match survey.sinks[index].label.as_deref() {
+                Some(label) if !is_persist_file => {
+                    from_report(&bytes, self.name(), Some(label)).map(|offsets| (index, offsets))
+                }
+                _ => Ok((index, known.clone())),
             };
             let offsets = stores.chosen(sink)?.map(of_sink).collect::<Result<_, _>>()?;
             Overwrite { offsets, kind: RangeKind::Import, forgets_delivery: false, dry_run }.apply(stores, &survey)

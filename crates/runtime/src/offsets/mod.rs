@@ -1,19 +1,22 @@
 //! Looking at a pipeline's positions. The modules below move them.
 
+mod changes;
 mod import;
 mod overwrite;
 mod rename;
 mod reset;
+mod survey;
 
 use crate::Failure;
 use std::collections::BTreeMap;
 
-pub(crate) use self::rename::rename;
+pub use self::changes::ResetLine;
+pub(crate) use self::rename::{read_sets, rename, under_former_name};
+pub use self::reset::{Reset, ResetTarget};
+pub(crate) use self::survey::survey;
 use offtake_core::{HistoryEntry, Partition, Positions, Start};
 use offtake_engine::start::{Decision, SinkSurvey, Survey};
-use offtake_engine::{Outcome, Source, lowest};
-pub(crate) use rename::{read_sets, under_former_name};
-pub use reset::{Reset, ResetLine, ResetTarget};
+use offtake_engine::{Outcome, Source};
 use serde::Serialize;
 
 use crate::Pipeline;
@@ -115,40 +118,25 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
             reason: decision.explanation(&survey.group.name),
         };
         let problem = "the positions belong to another target";
-        Some(match is_retargeted {
-            true => PartitionOffsets {
-                problem: Some(problem),
-                decision: "stop",
-                start: None,
-                reason: problem.into(),
-                ..line
-            },
-            false => line,
-        })
+        if !is_retargeted {
+            return Some(line);
+        }
+        Some(PartitionOffsets { problem: Some(problem), decision: "stop", start: None, reason: problem.into(), ..line })
     };
     Ok(survey.partitions.iter().filter_map(line).collect())
 }
 
-/// Where each partition stands and is to stand, going by the sink that is furthest behind.
-fn changes<'a>(
-    before: impl Iterator<Item = &'a Positions>,
-    after: impl Iterator<Item = &'a Positions>,
-) -> Vec<ResetLine> {
-    let before = lowest(before);
-    let line = |(partition, to): (Partition, offtake_core::Position)| ResetLine {
-        from: before.get(&partition).map(|at| at.offset),
-        topic: partition.topic,
-        partition: partition.number,
-        to: to.offset,
-    };
-    lowest(after).into_iter().map(line).collect()
-}
-
 impl Pipeline {
+    /// Moves the positions, history and dead letters of the pipeline's `former` name to its present one. No instance may
+    /// run under the former name. If that has been done already, it returns no lines.
+    pub fn rename_from(&self, former: &str, dry_run: bool) -> Result<Vec<ResetLine>, Failure> {
+        Ok(rename(&self.plan, former, dry_run)?)
+    }
+
     /// The saved position and the lag of each partition, and where a run would start.
     pub fn offsets(&self) -> Result<Vec<PartitionOffsets>, Failure> {
         with_stores(&self.plan, |stores| {
-            let survey = stores.survey()?;
+            let survey = survey(stores)?;
             survey.warnings().iter().for_each(|warning| tracing::warn!(pipeline = self.name(), "{warning}"));
             if let Some(failure) = survey.failure() {
                 tracing::warn!(pipeline = self.name(), "a run would stop: {failure}");

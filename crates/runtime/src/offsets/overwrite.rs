@@ -8,7 +8,7 @@ use offtake_engine::start::{SinkSurvey, Survey};
 use offtake_engine::{Outcome, lowest};
 use offtake_local::Instance;
 
-use super::ResetLine;
+use super::changes::{ResetLine, changes};
 use crate::stores::Stores;
 
 pub(super) type Offsets = BTreeMap<Partition, i64>;
@@ -44,7 +44,7 @@ pub(super) fn check_within(partition: &Partition, offset: i64, first: i64, last:
 }
 
 /// The lines go by the sink that is furthest behind, and would hide that another one moves.
-fn report_moves(sink: &SinkSurvey, positions: &Positions, lines: &[ResetLine]) {
+fn report_hidden_changes(sink: &SinkSurvey, positions: &Positions, lines: &[ResetLine]) {
     for line in lines {
         let partition = Partition::new(&line.topic, line.partition);
         let (Some(from), Some(to)) = (sink.saved.positions.get(&partition), positions.get(&partition)) else {
@@ -68,9 +68,9 @@ impl Overwrite {
         for (&index, offsets) in &self.offsets {
             targets.insert(index, self.positions(stores, survey, &survey.sinks[index], offsets)?);
         }
-        let lines = super::changes(targets.keys().map(|&index| &survey.sinks[index].saved.positions), targets.values());
+        let lines = changes(targets.keys().map(|&index| &survey.sinks[index].saved.positions), targets.values());
         for (&index, positions) in &targets {
-            report_moves(&survey.sinks[index], positions, &lines);
+            report_hidden_changes(&survey.sinks[index], positions, &lines);
         }
         if self.dry_run {
             return Ok(lines);

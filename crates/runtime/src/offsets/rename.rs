@@ -1,6 +1,5 @@
 //! `offsets rename`: gives a pipeline what it has saved under a former name.
 
-use crate::Failure;
 use std::time::{Duration, Instant};
 
 use offtake_config::Plan;
@@ -9,9 +8,8 @@ use offtake_core::{DeadLetters, FatalError, OffsetRange, Partition, Positions, S
 use offtake_engine::{ConnectorError, NoteStore, Notes, Outcome, Saved};
 use offtake_local::{Instance, NoteFile};
 
-use super::ResetLine;
+use super::changes::{ResetLine, changes};
 use super::overwrite::lock_unless_fenced;
-use crate::Pipeline;
 use crate::sinks::dead_letter_table;
 use crate::stores::{Stores, with_stores, with_stores_as};
 
@@ -48,14 +46,6 @@ pub(crate) fn read_sets(stores: &mut Stores<'_>) -> Outcome<(Vec<Partition>, Vec
     Ok((partitions, sets))
 }
 
-impl Pipeline {
-    /// Moves the positions, history and dead letters of the pipeline's `former` name to its present one. No instance may
-    /// run under the former name. If that has been done already, it returns no lines.
-    pub fn rename_from(&self, former: &str, dry_run: bool) -> Result<Vec<ResetLine>, Failure> {
-        Ok(rename(&self.plan, former, dry_run)?)
-    }
-}
-
 pub(crate) fn rename(plan: &Plan, former: &str, dry_run: bool) -> Result<Vec<ResetLine>, FatalError> {
     if former == plan.name {
         return Err(FatalError::usage("`--was` is the pipeline's present name. Put the new name into the file first"));
@@ -81,7 +71,7 @@ pub(crate) fn rename(plan: &Plan, former: &str, dry_run: bool) -> Result<Vec<Res
             return Err(FatalError::usage(printable(&why)).into());
         }
         let adopted: Vec<_> = own.iter().zip(&old).map(|(own, old)| adopted(&own.saved, &old.saved, former)).collect();
-        let lines = super::changes(own.iter().map(|set| &set.saved.positions), adopted.iter());
+        let lines = changes(own.iter().map(|set| &set.saved.positions), adopted.iter());
         if dry_run || lines.is_empty() {
             return Ok(lines);
         }

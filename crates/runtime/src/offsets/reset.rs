@@ -7,11 +7,13 @@ use offtake_config::Plan;
 use offtake_core::{FatalError, Partition, RangeKind, Start, Store};
 use offtake_engine::Outcome;
 use offtake_engine::start::{CommittedBy, SinkSurvey, Survey};
-use serde::Serialize;
 
+use super::changes::ResetLine;
 use super::overwrite::{Offsets, Overwrite, check_within, lock_unless_fenced};
+use super::survey::survey;
 use crate::Pipeline;
-use crate::stores::{Stores, with_stores};
+use crate::stores::Stores;
+use crate::stores::with_stores;
 
 /// Parsed from `earliest`, `latest`, an RFC 3339 time or an offset, or for a reset alone from `saved` or `group`.
 #[derive(Clone, Copy, Debug)]
@@ -101,21 +103,12 @@ impl Reset {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct ResetLine {
-    pub topic: String,
-    pub partition: i32,
-    pub from: Option<i64>,
-    pub to: i64,
-}
-
 impl Pipeline {
     /// Moves positions. With positions in a table, a running pipeline goes on from there; otherwise it must be stopped.
     pub fn reset(&self, reset: &Reset) -> Result<Vec<ResetLine>, Failure> {
         let _lock = lock_unless_fenced(&self.plan, reset.dry_run)?;
         with_stores(&self.plan, |stores| {
-            let survey = stores.survey()?;
+            let survey = survey(stores)?;
             let chosen = reset.narrow(&survey.partitions)?;
             let sinks = stores.chosen(reset.sink.as_deref())?;
             let offsets = match reset.to.0 {
