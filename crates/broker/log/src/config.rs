@@ -1,4 +1,4 @@
-use crate::batch::{Codec, Levels};
+use offtake_wire::batch::{Codec, Levels};
 
 /// A topic's settings, named as in Kafka. `None` stands for Kafka's -1, no limit.
 #[derive(Debug, Clone, PartialEq)]

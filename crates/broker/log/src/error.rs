@@ -1,6 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use offtake_wire::batch::BatchError;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -21,19 +23,21 @@ pub enum Error {
     Refused(#[from] Refusal),
 }
 
+impl From<BatchError> for Error {
+    fn from(error: BatchError) -> Self {
+        Self::Refused(error.into())
+    }
+}
+
 /// Why a batch was not accepted. A refused batch changes nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("the batch is corrupt: {0}")]
-    Corrupt(&'static str),
-    #[error("the batch is invalid: {0}")]
-    Invalid(&'static str),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
     #[error("the batch has {size} bytes and max.message.bytes is {limit}; raise it or send less")]
     TooLarge { size: usize, limit: u64 },
     #[error("the batch has {size} bytes and segment.bytes is {limit}; raise it or send less")]
     LargerThanSegment { size: usize, limit: u64 },
-    #[error("the batch decompresses to more than {limit} bytes; send smaller batches")]
-    Inflates { limit: usize },
     /// `faults` has each faulty record's index in the batch.
     #[error("the batch is refused for {} of its records; the first: {first}", faults.len())]
     Records { first: RecordFault, faults: Vec<(i32, RecordFault)> },

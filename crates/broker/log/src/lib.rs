@@ -8,7 +8,6 @@
 //!
 //! There are no sockets or threads here, and the clock and disk come in through [`Storage`].
 
-pub mod batch;
 mod compaction;
 mod config;
 mod disk;
@@ -27,6 +26,7 @@ mod segment;
 pub mod simulation;
 mod storage;
 mod sync;
+mod validation;
 
 pub use compaction::{Compaction, Rewritten};
 pub use config::LogConfig;
@@ -38,3 +38,4 @@ pub use read::{Isolation, Slice, TimedOffset};
 pub use retention::DeletionReason;
 pub use storage::{Clock, MAX_OPEN_FILES, Storage, SystemClock};
 pub use sync::PendingSync;
+pub use validation::{Checked, MAX_NAMED_RECORDS};

@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::batch::{self, Batch, Checked, Header};
+use offtake_wire::batch::{self, Batch, Header};
+
 use crate::manifest::{MANIFEST_FILE, Manifest};
 use crate::segment::Segment;
 use crate::sync::{SyncGate, Watermark};
-use crate::{LogConfig, ProducerState, Result, Storage};
+use crate::{Checked, LogConfig, ProducerState, Result, Storage};
 
 /// The most that a start after a crash must replay, give or take a batch.
 const CHECKPOINT_BYTES: u64 = 16 << 20;

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use offtake_wire::batch::Header;
 use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
-use crate::batch::Header;
 
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;

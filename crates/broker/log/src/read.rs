@@ -1,4 +1,5 @@
-use crate::batch::Batch;
+use offtake_wire::batch::Batch;
+
 use crate::index::Entry;
 use crate::scan::Scanner;
 use crate::segment::Segment;

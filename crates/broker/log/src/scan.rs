@@ -1,8 +1,9 @@
-use crate::batch::{Batch, HEADER_BYTES, Header};
+use offtake_wire::batch::{Batch, BatchError, HEADER_BYTES, Header};
+
 use crate::index::{Entry, INTERVAL_BYTES};
 use crate::segment::Segment;
 use crate::storage::Handle;
-use crate::{Error, Refusal, Result};
+use crate::{Error, Result};
 
 /// Enough to get from an index entry to the header of any batch before the next entry.
 const READ_AHEAD_BYTES: usize = INTERVAL_BYTES as usize + HEADER_BYTES;
@@ -101,10 +102,10 @@ impl Scanner {
     fn check_header(&self, bytes: &[u8]) -> Result<Header> {
         let header = Header::parse(bytes).map_err(|why| self.damaged(&why))?;
         if header.size as u64 > self.end - self.position {
-            return Err(self.damaged(&Refusal::Corrupt("it runs past the end of the file")));
+            return Err(self.damaged(&BatchError::Corrupt("it runs past the end of the file")));
         }
         if header.base_offset < self.next_offset || (header.base_offset > self.next_offset && !self.has_holes) {
-            return Err(self.damaged(&Refusal::Corrupt("its offset is out of sequence")));
+            return Err(self.damaged(&BatchError::Corrupt("its offset is out of sequence")));
         }
         Ok(header)
     }
@@ -125,7 +126,7 @@ impl Scanner {
         read.inspect_err(|_| self.window.clear()).map(|()| 0)
     }
 
-    fn damaged(&self, why: &Refusal) -> Error {
+    fn damaged(&self, why: &dyn std::error::Error) -> Error {
         Error::Damaged {
             path: self.file.path.to_path_buf(),
             problem: format!("at byte {}, offset {}, {why}", self.position, self.next_offset),

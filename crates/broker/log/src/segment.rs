@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
+use offtake_wire::batch::{HEADER_BYTES, Header, NO_TIMESTAMP};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{HEADER_BYTES, Header, NO_TIMESTAMP};
 use crate::index::{Entry, Index};
 use crate::storage::Handle;
 use crate::{Result, Storage};

@@ -3,6 +3,7 @@ use std::time::{Duration, Instant};
 pub(crate) use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 use offtake_log::{Error, RecordFault, Refusal};
+use offtake_wire::batch::BatchError;
 use parking_lot::Mutex;
 
 use crate::SettingError;
@@ -32,12 +33,18 @@ impl From<SettingError> for Failure {
     }
 }
 
+impl From<BatchError> for Failure {
+    fn from(error: BatchError) -> Self {
+        Refusal::from(error).into()
+    }
+}
+
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let code = match &refusal {
-            Refusal::Corrupt(_) => Code::CorruptMessage,
-            Refusal::Invalid(_) => Code::InvalidRecord,
-            Refusal::TooLarge { .. } | Refusal::Inflates { .. } => Code::MessageTooLarge,
+            Refusal::Batch(BatchError::Corrupt(_)) => Code::CorruptMessage,
+            Refusal::Batch(BatchError::Invalid(_)) => Code::InvalidRecord,
+            Refusal::TooLarge { .. } | Refusal::Batch(BatchError::DecompressedTooLarge { .. }) => Code::MessageTooLarge,
             Refusal::LargerThanSegment { .. } => Code::RecordListTooLarge,
             Refusal::Records { faults, .. } => {
                 let is_mistimed = faults.iter().any(|(_, fault)| matches!(fault, RecordFault::Timestamp { .. }));

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use offtake_log::Log;
-use offtake_log::batch::{self, Checked, Header, Record};
+use offtake_log::{Checked, Log};
+use offtake_wire::batch::{self, Header, Record};
 
 use crate::TopicSpec;
 use crate::broker::Broker;

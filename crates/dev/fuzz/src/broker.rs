@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use offtake_log::batch::{self, Checked, Codec, HEADER_BYTES, Header, Record};
 use offtake_log::simulation::{ManualClock, SimulatedDisk};
-use offtake_log::{Disk, Isolation, Log, LogConfig, Storage};
+use offtake_log::{Checked, Disk, Isolation, Log, LogConfig, Storage};
+use offtake_wire::batch::{self, Codec, HEADER_BYTES, Header, Record};
 
 use crate::Target;
 

@@ -1,8 +1,9 @@
 use std::collections::{BTreeMap, HashSet};
 
+use offtake_wire::batch::{self, Batch, BatchError, Header};
+
 use super::key_map::KeyMap;
-use crate::batch::{self, Batch, Header};
-use crate::{AbortedTransaction, Refusal};
+use crate::AbortedTransaction;
 
 pub(super) enum Verdict {
     Keep,
@@ -44,7 +45,7 @@ impl Filter {
     }
 
     /// Notes a batch's keys. False once the map is full.
-    pub fn map(&mut self, batch: Batch) -> Result<bool, Refusal> {
+    pub fn map(&mut self, batch: Batch) -> Result<bool, BatchError> {
         let header = batch.header;
         if header.end_offset() > self.mapped_end && !header.is_control() && !self.is_aborted(&header) {
             for record in batch.records()?.iter() {
@@ -61,7 +62,7 @@ impl Filter {
     }
 
     /// The last batch of a round stays even when emptied: it carries consumers past the hole.
-    pub fn judge(&mut self, batch: Batch, is_last: bool) -> Result<Verdict, Refusal> {
+    pub fn judge(&mut self, batch: Batch, is_last: bool) -> Result<Verdict, BatchError> {
         let header = batch.header;
         if header.base_offset >= self.mapped_end {
             return Ok(Verdict::Keep);
@@ -98,7 +99,7 @@ impl Filter {
     }
 
     /// A marker stays while any of its transaction does, and then as long as a tombstone.
-    fn judge_marker(&mut self, batch: Batch, is_last: bool) -> Result<Verdict, Refusal> {
+    fn judge_marker(&mut self, batch: Batch, is_last: bool) -> Result<Verdict, BatchError> {
         let header = batch.header;
         if self.in_transaction.remove(&header.producer_id) {
             Ok(Verdict::Keep)

@@ -12,8 +12,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use offtake_wire::batch::Batch;
+
 use self::filter::{Filter, Verdict};
-use crate::batch::Batch;
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::{Log, Result, Storage};

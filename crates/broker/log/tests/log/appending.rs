@@ -1,5 +1,5 @@
-use offtake_log::batch::{self, Checked, Codec, Header, Levels, MAX_DECOMPRESSED_BYTES, Record};
-use offtake_log::{Error, Isolation, LogConfig, RecordFault, Refusal};
+use offtake_log::{Checked, Error, Isolation, LogConfig, RecordFault, Refusal};
+use offtake_wire::batch::{self, BatchError, Codec, Header, Levels, MAX_DECOMPRESSED_BYTES, Record};
 
 use crate::support::{Rig, START_MS, encode, producer};
 
@@ -131,7 +131,7 @@ fn unfit_batches_are_refused() {
     assert_eq!(refusal(rig.append_bytes(&keyless)), Refusal::Records { first: RecordFault::NoKey, faults });
     let gapped = batch::build(Header::PLAIN, [unfit[0], unfit[2]]).unwrap();
     for bytes in [gapped, sized(1).repeat(2), encode(Header::PLAIN, 0, &[])] {
-        assert!(matches!(refusal(rig.append_bytes(&bytes)), Refusal::Invalid(_)));
+        assert!(matches!(refusal(rig.append_bytes(&bytes)), Refusal::Batch(BatchError::Invalid(_))));
     }
     assert_eq!(rig.log.end_offset(), 0);
 }
@@ -142,7 +142,10 @@ fn no_codec_decompresses_past_the_limit() {
     let zeros = vec![0; MAX_DECOMPRESSED_BYTES];
     for codec in &Codec::ALL[1..] {
         let bomb = batch::build(Header::PLAIN.with_codec(*codec), [Record::new(0, 0, None, Some(&zeros))]).unwrap();
-        assert_eq!(refusal(rig.append_bytes(&bomb)), Refusal::Inflates { limit: MAX_DECOMPRESSED_BYTES });
+        assert_eq!(
+            refusal(rig.append_bytes(&bomb)),
+            Refusal::Batch(BatchError::DecompressedTooLarge { limit: MAX_DECOMPRESSED_BYTES })
+        );
     }
 }
 

@@ -1,5 +1,5 @@
 use offtake_log::LogConfig;
-use offtake_log::batch::{Codec, Header};
+use offtake_wire::batch::{Codec, Header};
 
 use crate::support::{Rig, START_MS, producer};
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use offtake_log::batch::{Checked, Codec, HEADER_BYTES, Header};
-use offtake_log::{Disk, Error, Isolation, LogConfig};
+use offtake_log::{Checked, Disk, Error, Isolation, LogConfig};
+use offtake_wire::batch::{Codec, HEADER_BYTES, Header};
 
 use crate::support::{DIR, FIRST_SEGMENT, Rig, encode, producer};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use offtake_log::batch::{Codec, Header};
 use offtake_log::simulation::Faults;
 use offtake_log::{Isolation, LogConfig, Result};
+use offtake_wire::batch::{Codec, Header};
 
 use crate::support::{Rig, producer};
 

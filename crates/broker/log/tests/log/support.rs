@@ -3,9 +3,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use offtake_log::batch::{self, Batch, Checked, Header, Record};
 use offtake_log::simulation::{ManualClock, SimulatedDisk};
-use offtake_log::{Appended, Clock, Disk, Isolation, Log, LogConfig, Result, Storage};
+use offtake_log::{Appended, Checked, Clock, Disk, Isolation, Log, LogConfig, Result, Storage};
+use offtake_wire::batch::{self, Batch, Header, Record};
 
 pub const START_MS: i64 = 1_800_000_000_000;
 pub const DIR: &str = "/log";

@@ -6,11 +6,11 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+use offtake_wire::Field;
 
 use super::prelude::*;
 use crate::broker::Broker;
 use crate::coordinator::Producer;
-use crate::wire::Field;
 
 const TOPICS: Field = Structs(&[Text, Int32s]);
 

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bytes::BufMut;
 use kafka_protocol::messages::fetch_request::FetchTopic;
 use offtake_log::{AbortedTransaction, Slice};
+use offtake_wire::put_compact_length;
 
 use crate::failure::{Code, Failure, Outcome};
 use crate::partition::Partition;
-use crate::wire::{Fault, Output, put_compact_length, set_size};
+use crate::wire::{Fault, Output, set_size};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 

@@ -39,11 +39,12 @@ use std::ops::{Range, RangeInclusive};
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Request};
+use offtake_wire::{DecodeError, Field, walk_request};
 
 pub(crate) use self::call::Peer;
 use self::call::{Call, encode};
 use crate::broker::Broker;
-use crate::wire::{Fault, Field, Walker};
+use crate::wire::Fault;
 
 /// What nearly every handler needs.
 mod prelude {
@@ -52,7 +53,7 @@ mod prelude {
     pub(in crate::api) use super::call::{Call, distinct, text};
     pub(in crate::api) use super::{Handle, Route};
     pub(in crate::api) use crate::failure::{Code, Failure, Outcome};
-    pub(in crate::api) use crate::wire::Field::*;
+    pub(in crate::api) use offtake_wire::Field::*;
 }
 
 const ROUTES: &[Route] = &[
@@ -138,7 +139,7 @@ fn answer<R: Handle>(body: Bytes, call: &Call) -> Result<Vec<u8>, Fault> {
 }
 
 fn decode<R: Decodable>(mut body: Bytes, version: i16) -> Result<R, Fault> {
-    R::decode(&mut body, version).map_err(|error| Fault::Malformed(error.to_string()))
+    R::decode(&mut body, version).map_err(|error| Fault::Undecodable(error.to_string()))
 }
 
 /// A request of which only the first fields have been read.
@@ -153,7 +154,7 @@ pub(crate) struct Incoming {
 impl Incoming {
     pub fn parse(frame: Bytes) -> Result<Self, Fault> {
         let Some(&[k0, k1, v0, v1, c0, c1, c2, c3]) = frame.first_chunk() else {
-            return Err(Fault::Malformed("it has no header".to_owned()));
+            return Err(DecodeError::NoHeader.into());
         };
         Ok(Self {
             key: i16::from_be_bytes([k0, k1]),
@@ -174,10 +175,10 @@ impl Incoming {
         let route = routes().find(|route| route.key == key && route.versions.contains(&version));
         let route = route.ok_or(Fault::Unsupported { key, version })?;
         let header_version = (route.header_version)(version);
-        let asides = Walker::new(&self.frame, version, header_version >= 2).request(route.layout)?;
+        let asides = walk_request(&self.frame, version, header_version >= 2, route.layout)?;
         self.set_aside(asides);
         let header = RequestHeader::decode(&mut self.frame, header_version);
-        Ok((route, header.map_err(|error| Fault::Malformed(error.to_string()))?))
+        Ok((route, header.map_err(|error| Fault::Undecodable(error.to_string()))?))
     }
 
     fn set_aside(&mut self, ranges: Vec<Range<usize>>) {

@@ -8,8 +8,8 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use offtake_log::batch::{Checked, Codec, Header, MAX_NAMED_RECORDS};
-use offtake_log::{Log, RecordFault, Refusal};
+use offtake_log::{Checked, Log, MAX_NAMED_RECORDS, RecordFault, Refusal};
+use offtake_wire::batch::{Codec, Header};
 
 use super::prelude::*;
 use super::{Reply, decode, encode};

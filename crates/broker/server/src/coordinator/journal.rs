@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use offtake_log::batch::{self, Batch, Checked, Header, Record};
-use offtake_log::{Error, Isolation, Log, LogConfig, Storage};
+use offtake_log::{Checked, Error, Isolation, Log, LogConfig, Storage};
+use offtake_wire::batch::{self, Batch, Header, Record};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use offtake_log::LogConfig;
-use offtake_log::batch::{Codec, Levels};
+use offtake_wire::batch::{Codec, Levels};
 
 pub(crate) use kind::{Kind, list_items};
 pub(crate) use table::{INTERNAL_SEGMENT_BYTES, MAX_PARTITIONS_PER_TOPIC, SETTINGS, Setting};
@@ -59,9 +59,7 @@ fn unknown(scope: &'static str, name: &str, nearest: Option<&'static str>) -> Se
 }
 
 fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> Option<&'static str> {
-    let alike = known.filter(|known| known.len().abs_diff(name.len()) <= 3);
-    let (distance, best) = alike.map(|known| (strsim::levenshtein(name, known), known)).min()?;
-    (distance <= 3).then_some(best)
+    offtake_core::spelling::closest(name, &known.collect::<Vec<_>>())
 }
 
 impl Setting {

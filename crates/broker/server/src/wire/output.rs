@@ -37,16 +37,6 @@ impl<'a> Output<'a> {
     }
 }
 
-/// Writes the length of a string or a list, as flexible versions do.
-pub(crate) fn put_compact_length(length: usize, bytes: &mut Vec<u8>) {
-    let mut rest = length + 1;
-    while rest >= 0x80 {
-        bytes.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    bytes.push(rest as u8);
-}
-
 /// Corrects the size that a response starts with, given how many more bytes will be sent within it.
 pub(crate) fn set_size(frame: &mut [u8], more_bytes: usize) -> Result<(), Fault> {
     let size = i32::try_from(frame.len() - 4 + more_bytes).map_err(|error| Fault::Encoding(error.to_string()))?;

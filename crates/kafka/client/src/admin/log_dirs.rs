@@ -1,20 +1,21 @@
 //! DescribeLogDirs, which librdkafka lacks, over a connection of our own.
 //!
-//! The answer is read here and not by `kafka-protocol`, which allocates whatever an array's length claims.
+//! The response is read here and not by `kafka-protocol`, which allocates whatever an array's length claims.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 
 use offtake_core::Partition;
+use offtake_wire::{DecodeError, WireReader};
 use serde::Serialize;
 
 use crate::cluster::TIMEOUT;
 
-const API: i16 = 35;
+const API_KEY: i16 = 35;
 /// The newest has the disks' sizes, and came with Kafka 3.3. A broker hangs up on a version that it lacks.
 const VERSIONS: [i16; 2] = [4, 2];
-const MAX_ANSWER_BYTES: u32 = 64 << 20;
+const MAX_RESPONSE_BYTES: u32 = 64 << 20;
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -30,70 +31,21 @@ pub struct LogDirs {
     pub disks: Vec<Disk>,
 }
 
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn fixed<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
-    }
-
-    fn size(&mut self) -> Option<Option<u64>> {
-        self.fixed().map(|bytes| i64::from_be_bytes(bytes).try_into().ok())
-    }
-
-    fn varint(&mut self) -> Option<usize> {
-        let mut value = 0;
-        for shift in (0..28).step_by(7) {
-            let [byte] = self.fixed()?;
-            value |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(value);
-            }
-        }
-        None
-    }
-
-    fn count(&mut self) -> Option<usize> {
-        self.varint().map(|length| length.saturating_sub(1))
-    }
-
-    fn text(&mut self) -> Option<&'a [u8]> {
-        self.count().and_then(|length| self.0.split_off(..length))
-    }
-
-    fn skip_tags(&mut self) -> Option<()> {
-        (0..self.varint()?).try_for_each(|_| {
-            let (_tag, length) = (self.varint()?, self.varint()?);
-            self.0.split_off(..length).map(drop)
-        })
-    }
-}
-
-/// Reads an answer of version 2 to 4, without its leading size. `None` if it is malformed or a refusal.
-pub fn parse_log_dirs(answer: &[u8], version: i16) -> Option<LogDirs> {
-    let (mut reader, mut dirs) = (Reader(answer), LogDirs::default());
-    let (_correlation, (), _throttle) = (reader.fixed::<4>()?, reader.skip_tags()?, reader.fixed::<4>()?);
-    if version >= 3 && reader.fixed()? != [0, 0] {
+/// Reads a response of version 2 to 4, without its leading size. `None` if it is malformed or reports an error.
+pub fn parse_log_dirs(response: &[u8], version: i16) -> Option<LogDirs> {
+    let mut reader = WireReader::new(response);
+    let _correlation_id = reader.int32().ok()?;
+    reader.skip_tagged_fields().ok()?;
+    let _throttle_ms = reader.int32().ok()?;
+    let error_code = if version >= 3 { reader.int16().ok()? } else { 0 };
+    let dir_count = reader.compact_length().ok()?;
+    // Older brokers have no error code, and refuse by listing no folder.
+    if error_code != 0 || dir_count == 0 {
         return None;
     }
-    // Older brokers refuse by listing no folder.
-    for _ in 0..reader.count().filter(|&folders| folders > 0)? {
-        let (_error, _path) = (reader.fixed::<2>()?, reader.text()?);
-        for _ in 0..reader.count()? {
-            let topic = std::str::from_utf8(reader.text()?).ok().filter(|name| name.len() <= MAX_TOPIC_NAME_BYTES)?;
-            for _ in 0..reader.count()? {
-                let (number, bytes) = (i32::from_be_bytes(reader.fixed()?), reader.size()?);
-                let (_lag, [is_future], ()) = (reader.size()?, reader.fixed()?, reader.skip_tags()?);
-                dirs.sizes.extend(bytes.filter(|_| is_future == 0).map(|bytes| (Partition::new(topic, number), bytes)));
-            }
-            reader.skip_tags()?;
-        }
-        if version >= 4
-            && let (Some(total_bytes), Some(free_bytes)) = (reader.size()?, reader.size()?)
-        {
-            dirs.disks.push(Disk { total_bytes, free_bytes });
-        }
-        reader.skip_tags()?;
+    let mut dirs = LogDirs::default();
+    for _ in 0..dir_count {
+        dirs.read_dir(&mut reader, version).ok()?;
     }
     // Folders on one disk report it once each.
     dirs.disks.sort();
@@ -101,17 +53,63 @@ pub fn parse_log_dirs(answer: &[u8], version: i16) -> Option<LogDirs> {
     Some(dirs)
 }
 
+impl LogDirs {
+    fn read_dir(&mut self, reader: &mut WireReader, version: i16) -> Result<(), DecodeError> {
+        let _error_code = reader.int16()?;
+        let _path = reader.compact_bytes()?;
+        for _ in 0..reader.compact_length()? {
+            self.read_topic(reader)?;
+        }
+        if version >= 4 {
+            let total_bytes = read_size(reader)?;
+            let free_bytes = read_size(reader)?;
+            if let (Some(total_bytes), Some(free_bytes)) = (total_bytes, free_bytes) {
+                self.disks.push(Disk { total_bytes, free_bytes });
+            }
+        }
+        reader.skip_tagged_fields()
+    }
+
+    fn read_topic(&mut self, reader: &mut WireReader) -> Result<(), DecodeError> {
+        let topic = str::from_utf8(reader.compact_bytes()?).map_err(|_| DecodeError::InvalidUtf8)?;
+        if topic.len() > MAX_TOPIC_NAME_BYTES {
+            return Err(DecodeError::StringTooLong { limit: MAX_TOPIC_NAME_BYTES });
+        }
+        for _ in 0..reader.compact_length()? {
+            let index = reader.int32()?;
+            let size = read_size(reader)?;
+            let _offset_lag = reader.int64()?;
+            // A future replica is a copy on its way to another folder.
+            let is_future = reader.boolean()?;
+            reader.skip_tagged_fields()?;
+            if let Some(size) = size
+                && !is_future
+            {
+                self.sizes.insert(Partition::new(topic, index), size);
+            }
+        }
+        reader.skip_tagged_fields()
+    }
+}
+
+/// `None` if the broker does not know it, which it says by a negative number.
+fn read_size(reader: &mut WireReader) -> Result<Option<u64>, DecodeError> {
+    Ok(reader.int64()?.try_into().ok())
+}
+
 fn exchange(host: &str, port: u16, version: i16) -> io::Result<Vec<u8>> {
     let connect = |address| TcpStream::connect_timeout(&address, TIMEOUT).ok();
     let mut stream = (host, port).to_socket_addrs()?.find_map(connect).ok_or(io::ErrorKind::NotConnected)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     // After the client's id: no tags, all topics, no tags.
-    let request = [&API.to_be_bytes()[..], &version.to_be_bytes(), b"\0\0\0\0", b"\0\x07offtake", b"\0\0\0"].concat();
+    let request =
+        [&API_KEY.to_be_bytes()[..], &version.to_be_bytes(), b"\0\0\0\0", b"\0\x07offtake", b"\0\0\0"].concat();
     stream.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat())?;
-    let (mut size, mut answer) = ([0; 4], Vec::new());
+    let mut size = [0; 4];
     stream.read_exact(&mut size)?;
-    stream.take(u32::from_be_bytes(size).min(MAX_ANSWER_BYTES).into()).read_to_end(&mut answer)?;
-    Ok(answer)
+    let mut response = Vec::new();
+    stream.take(u32::from_be_bytes(size).min(MAX_RESPONSE_BYTES).into()).read_to_end(&mut response)?;
+    Ok(response)
 }
 
 /// Asks a listener that has no TLS and no login.

@@ -6,9 +6,9 @@ use kafka_protocol::messages::{
     CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse, DescribeAclsRequest,
     DescribeAclsResponse,
 };
+use offtake_wire::Field;
 
 use crate::api::prelude::*;
-use crate::wire::Field;
 
 const ACL: &[Field] = &[Fixed(1), Text, Fixed(1), Text, Text, Fixed(2)];
 pub(super) const DESCRIBE: Route = Route::new::<DescribeAclsRequest>(1..=3, ACL);

@@ -7,12 +7,13 @@
 use std::ops::RangeInclusive;
 
 use bytes::BufMut;
+use offtake_wire::Field::{self, Aside, Fixed, Int32s, List, Structs, Text};
+use offtake_wire::{put_compact_length, walk_request};
 
 use self::Part::{Empty, Error, ForEachGroup, GroupId, Message, NoStruct, Since, Zeros};
 use crate::api::Incoming;
 use crate::failure::Code;
-use crate::wire::Field::{self, Aside, Fixed, Int32s, List, Structs, Text};
-use crate::wire::{Fault, Walker, put_compact_length, set_size};
+use crate::wire::{Fault, set_size};
 
 const WHY: &str = "the built-in broker has no share groups, streams groups, telemetry or controller quorum";
 
@@ -108,7 +109,7 @@ impl Writer<'_> {
             Part::Until(version, part) if request.version <= *version => self.part(part, group_id)?,
             Since(..) | Part::Until(..) => {}
             ForEachGroup(layout, parts) => {
-                let ids = Walker::new(&request.frame, request.version, true).request(layout)?;
+                let ids = walk_request(&request.frame, request.version, true, layout)?;
                 put_compact_length(ids.len(), &mut self.frame);
                 ids.into_iter().try_for_each(|id| self.structure(parts, &request.frame[id]))?;
             }

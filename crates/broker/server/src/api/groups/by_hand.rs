@@ -4,24 +4,23 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+use offtake_wire::{DecodeError, WireReader, put_compact_length};
 use uuid::Uuid;
 
 use crate::api::Reply;
 use crate::api::call::Call;
-use crate::wire::{Fault, put_compact_length, set_size};
+use crate::wire::{Fault, set_size};
 
 /// The rest of a request's body. Its layout has been walked, so every list is within the limits.
 pub(super) struct Reader(pub Bytes);
 
-fn malformed(problem: impl ToString) -> Fault {
-    Fault::Malformed(problem.to_string())
+fn undecodable(error: impl ToString) -> Fault {
+    Fault::Undecodable(error.to_string())
 }
 
 impl Reader {
     pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
-        let mut bytes = [0; N];
-        self.0.try_copy_to_slice(&mut bytes).map_err(malformed)?;
-        Ok(bytes)
+        self.read(|reader| reader.fixed())
     }
 
     pub fn int32(&mut self) -> Result<i32, Fault> {
@@ -33,49 +32,43 @@ impl Reader {
     }
 
     pub fn nullable_text(&mut self) -> Result<Option<StrBytes>, Fault> {
-        let Some(length) = self.varint()?.checked_sub(1) else {
+        let Some(length) = self.read(|reader| reader.nullable_compact_length())? else {
             return Ok(None);
         };
-        StrBytes::from_utf8(self.bytes(length)?).map(Some).map_err(malformed)
+        let from_text = self.0.clone();
+        self.read(|reader| reader.skip(length))?;
+        StrBytes::from_utf8(from_text.slice(..length)).map(Some).map_err(undecodable)
     }
 
     pub fn text(&mut self) -> Result<StrBytes, Fault> {
-        self.nullable_text()?.ok_or_else(|| malformed("a string that is required is null"))
+        self.nullable_text()?.ok_or(DecodeError::NullString.into())
     }
 
     pub fn nullable_list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, Fault>) -> Result<Option<Vec<T>>, Fault> {
-        let length = self.varint()?.checked_sub(1);
+        let length = self.read(|reader| reader.nullable_compact_length())?;
         length.map(|length| (0..length).map(|_| item(self)).collect()).transpose()
     }
 
     pub fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
-        self.nullable_list(item)?.ok_or_else(|| malformed("a list that is required is null"))
+        self.nullable_list(item)?.ok_or(DecodeError::NullList.into())
     }
 
     pub fn structure<T: Decodable>(&mut self, version: i16) -> Result<T, Fault> {
-        T::decode(&mut self.0, version).map_err(malformed)
+        T::decode(&mut self.0, version).map_err(undecodable)
     }
 
     /// Skips the tagged fields with which a structure ends, and returns it.
     pub fn end<T>(&mut self, structure: T) -> Result<T, Fault> {
-        for _ in 0..self.varint()? {
-            let (_tag, size) = (self.varint()?, self.varint()?);
-            self.bytes(size)?;
-        }
+        self.read(|reader| reader.skip_tagged_fields())?;
         Ok(structure)
     }
 
-    fn bytes(&mut self, count: usize) -> Result<Bytes, Fault> {
-        if count > self.0.len() {
-            return Err(malformed("it is cut short"));
-        }
-        Ok(self.0.split_to(count))
-    }
-
-    fn varint(&mut self) -> Result<usize, Fault> {
-        let (value, rest) = postcard::take_from_bytes::<u32>(&self.0).map_err(malformed)?;
-        self.0.advance(self.0.len() - rest.len());
-        Ok(value as usize)
+    /// The body stays a `Bytes`, since strings and the library's structures share it.
+    fn read<T>(&mut self, read: impl FnOnce(&mut WireReader) -> Result<T, DecodeError>) -> Result<T, Fault> {
+        let mut reader = WireReader::new(&self.0);
+        let value = read(&mut reader)?;
+        self.0.advance(reader.position());
+        Ok(value)
     }
 }
 

@@ -1,15 +1,17 @@
+//! Compressing a batch's records, and decompressing them within a fixed limit.
+
 use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
-use crate::Refusal;
+use super::error::BatchError;
 
 /// The most that one batch may decompress to.
 pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
 
-const INFLATES: Refusal = Refusal::Inflates { limit: MAX_DECOMPRESSED_BYTES };
-const UNREADABLE: Refusal = Refusal::Invalid("its records cannot be decompressed");
+const TOO_LARGE: BatchError = BatchError::DecompressedTooLarge { limit: MAX_DECOMPRESSED_BYTES };
+const UNDECODABLE: BatchError = BatchError::Invalid("its records cannot be decompressed");
 /// Java frames snappy blocks behind this and two version numbers; other clients send a bare block.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 
@@ -37,18 +39,18 @@ impl Levels {
 impl Codec {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
-    pub(super) fn decompress(self, body: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
+    pub(super) fn decompress(self, body: &[u8]) -> Result<Cow<'_, [u8]>, BatchError> {
         Ok(Cow::Owned(match self {
             Self::None => return Ok(Cow::Borrowed(body)),
             Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(body))?,
-            Self::Snappy => unsnap(body)?,
+            Self::Snappy => decompress_snappy(body)?,
             Self::Lz4 => read_bounded(FrameDecoder::new(body))?,
-            Self::Zstd => read_bounded(zstd::Decoder::with_buffer(body).map_err(|_| UNREADABLE)?)?,
+            Self::Zstd => read_bounded(zstd::Decoder::with_buffer(body).map_err(|_| UNDECODABLE)?)?,
         }))
     }
 
-    pub(super) fn compress(self, plain: Vec<u8>, levels: Levels) -> Result<Vec<u8>, Refusal> {
-        self.try_compress(plain, levels).map_err(|_| Refusal::Invalid("its records cannot be compressed"))
+    pub fn compress(self, plain: Vec<u8>, levels: Levels) -> Result<Vec<u8>, BatchError> {
+        self.try_compress(plain, levels).map_err(|_| BatchError::Invalid("its records cannot be compressed"))
     }
 
     fn try_compress(self, plain: Vec<u8>, levels: Levels) -> io::Result<Vec<u8>> {
@@ -72,40 +74,40 @@ impl Codec {
     }
 }
 
-fn read_bounded(decoder: impl Read) -> Result<Vec<u8>, Refusal> {
+fn read_bounded(decoder: impl Read) -> Result<Vec<u8>, BatchError> {
     let mut plain = Vec::new();
     let mut bounded = decoder.take(MAX_DECOMPRESSED_BYTES as u64 + 1);
-    bounded.read_to_end(&mut plain).map_err(|_| UNREADABLE)?;
-    if plain.len() > MAX_DECOMPRESSED_BYTES { Err(INFLATES) } else { Ok(plain) }
+    bounded.read_to_end(&mut plain).map_err(|_| UNDECODABLE)?;
+    if plain.len() > MAX_DECOMPRESSED_BYTES { Err(TOO_LARGE) } else { Ok(plain) }
 }
 
-fn unsnap(body: &[u8]) -> Result<Vec<u8>, Refusal> {
+fn decompress_snappy(body: &[u8]) -> Result<Vec<u8>, BatchError> {
     let mut plain = Vec::new();
     let Some(framed) = body.strip_prefix(XERIAL_MAGIC) else {
-        unsnap_block(body, &mut plain)?;
+        decompress_snappy_block(body, &mut plain)?;
         return Ok(plain);
     };
-    let mut blocks = framed.get(8..).ok_or(UNREADABLE)?;
+    let mut blocks = framed.get(8..).ok_or(UNDECODABLE)?;
     while !blocks.is_empty() {
-        let (length, mut rest) = blocks.split_first_chunk().ok_or(UNREADABLE)?;
-        let block = rest.split_off(..u32::from_be_bytes(*length) as usize).ok_or(UNREADABLE)?;
-        unsnap_block(block, &mut plain)?;
+        let (length, mut rest) = blocks.split_first_chunk().ok_or(UNDECODABLE)?;
+        let block = rest.split_off(..u32::from_be_bytes(*length) as usize).ok_or(UNDECODABLE)?;
+        decompress_snappy_block(block, &mut plain)?;
         blocks = rest;
     }
     Ok(plain)
 }
 
-fn unsnap_block(block: &[u8], plain: &mut Vec<u8>) -> Result<(), Refusal> {
+fn decompress_snappy_block(block: &[u8], plain: &mut Vec<u8>) -> Result<(), BatchError> {
     let start = plain.len();
-    let declared = snap::raw::decompress_len(block).map_err(|_| UNREADABLE)?;
+    let declared = snap::raw::decompress_len(block).map_err(|_| UNDECODABLE)?;
     if declared > MAX_DECOMPRESSED_BYTES - start {
-        return Err(INFLATES);
+        return Err(TOO_LARGE);
     }
     // Snappy's densest element turns 3 bytes into 64, so a larger claim is false.
     if declared / 22 > block.len() {
-        return Err(UNREADABLE);
+        return Err(UNDECODABLE);
     }
     plain.resize(start + declared, 0);
-    snap::raw::Decoder::new().decompress(block, &mut plain[start..]).map_err(|_| UNREADABLE)?;
+    snap::raw::Decoder::new().decompress(block, &mut plain[start..]).map_err(|_| UNDECODABLE)?;
     Ok(())
 }

@@ -1,9 +1,18 @@
+//! The records within a batch, which borrow from its bytes.
+
 use std::borrow::Cow;
 
-use super::Header;
-use crate::Refusal;
+use super::error::BatchError;
+use super::header::Header;
 
-const MALFORMED: Refusal = Refusal::Invalid("a record in it is malformed");
+/// It has no size, so that decoding a record passes no error value about.
+struct MalformedRecord;
+
+impl From<MalformedRecord> for BatchError {
+    fn from(_: MalformedRecord) -> Self {
+        Self::Invalid("a record in it is malformed")
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Record<'a> {
@@ -12,7 +21,7 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` is a tombstone; an empty value is not.
     pub value: Option<&'a [u8]>,
-    /// Still encoded, with their count, since the broker only ever copies them.
+    /// Still encoded, with their count.
     headers: &'a [u8],
 }
 
@@ -21,22 +30,24 @@ impl<'a> Record<'a> {
         Self { offset_delta, timestamp, key, value, headers: &[0] }
     }
 
-    fn take(bytes: &mut &'a [u8], batch: &Header) -> Option<Self> {
-        let mut rest = take_bytes(bytes)??;
-        let _attributes = rest.split_off_first()?;
+    #[inline]
+    fn take(bytes: &mut &'a [u8], batch: &Header) -> Result<Self, MalformedRecord> {
+        let mut rest = take_bytes(bytes)?;
+        let _attributes = rest.split_off_first().ok_or(MalformedRecord)?;
         let created = batch.base_timestamp.wrapping_add(take_varint(&mut rest)?);
         let record = Self {
             timestamp: if batch.has_log_append_time() { batch.max_timestamp } else { created },
-            offset_delta: take_varint(&mut rest)?.try_into().ok()?,
-            key: take_bytes(&mut rest)?,
-            value: take_bytes(&mut rest)?,
+            offset_delta: take_varint(&mut rest)?.try_into().map_err(|_| MalformedRecord)?,
+            key: take_nullable_bytes(&mut rest)?,
+            value: take_nullable_bytes(&mut rest)?,
             headers: rest,
         };
-        for _ in 0..u32::try_from(take_varint(&mut rest)?).ok()? {
-            let _name = take_bytes(&mut rest)??;
-            let _value = take_bytes(&mut rest)?;
+        let header_count = u32::try_from(take_varint(&mut rest)?).map_err(|_| MalformedRecord)?;
+        for _ in 0..header_count {
+            let _name = take_bytes(&mut rest)?;
+            let _value = take_nullable_bytes(&mut rest)?;
         }
-        rest.is_empty().then_some(record)
+        if rest.is_empty() { Ok(record) } else { Err(MalformedRecord) }
     }
 
     pub(super) fn encode(&self, base_timestamp: i64, out: &mut Vec<u8>) {
@@ -47,6 +58,12 @@ impl<'a> Record<'a> {
         put_bytes(self.value, &mut fields);
         fields.extend_from_slice(self.headers);
         put_bytes(Some(&fields), out);
+    }
+}
+
+impl Header {
+    pub fn offset_of(&self, record: &Record) -> i64 {
+        self.base_offset.saturating_add(record.offset_delta.into())
     }
 }
 
@@ -62,50 +79,58 @@ impl<'a> Records<'a> {
         Self { header, plain }
     }
 
-    pub(super) fn into_bytes(self) -> Vec<u8> {
+    pub fn into_bytes(self) -> Vec<u8> {
         self.plain.into_owned()
     }
 
     /// The size of each record, less its length prefix.
-    pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
         let mut rest = &*self.plain;
-        std::iter::from_fn(move || Some(take_bytes(&mut rest)??.len()))
+        std::iter::from_fn(move || take_bytes(&mut rest).ok().map(<[u8]>::len))
     }
 
     /// The records in order. Nothing follows an error.
-    pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, Refusal>> {
+    pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
         let mut rest = &*self.plain;
         std::iter::from_fn(move || {
             if rest.is_empty() {
                 return None;
             }
             let record = Record::take(&mut rest, &self.header);
-            if record.is_none() {
+            if record.is_err() {
                 rest = &[];
             }
-            Some(record.ok_or(MALFORMED))
+            Some(record.map_err(BatchError::from))
         })
     }
 }
 
-fn take_varint(bytes: &mut &[u8]) -> Option<i64> {
+#[inline]
+fn take_varint(bytes: &mut &[u8]) -> Result<i64, MalformedRecord> {
     let mut zigzag = 0u64;
     for shift in (0..64).step_by(7) {
-        let byte = *bytes.split_off_first()?;
+        let byte = *bytes.split_off_first().ok_or(MalformedRecord)?;
         zigzag |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
-            return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
         }
     }
-    None
+    Err(MalformedRecord)
 }
 
-/// The outer `None` is malformed input, the inner one a null.
-fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match take_varint(bytes)? {
-        -1 => Some(None),
-        length => bytes.split_off(..usize::try_from(length).ok()?).map(Some),
+#[inline]
+fn take_nullable_bytes<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, MalformedRecord> {
+    let length = take_varint(bytes)?;
+    if length == -1 {
+        return Ok(None);
     }
+    let length = usize::try_from(length).map_err(|_| MalformedRecord)?;
+    bytes.split_off(..length).map(Some).ok_or(MalformedRecord)
+}
+
+#[inline]
+fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], MalformedRecord> {
+    take_nullable_bytes(bytes)?.ok_or(MalformedRecord)
 }
 
 fn put_varint(value: i64, out: &mut Vec<u8>) {

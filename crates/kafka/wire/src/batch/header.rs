@@ -1,16 +1,7 @@
-//! Kafka's record batch, format 2: the unit that is received, stored and served.
+//! The fixed 61 bytes that start a record batch. They can be read without the records.
 
-mod check;
-mod codec;
-mod record;
-
-use std::borrow::Cow;
-
-pub use check::{Checked, MAX_NAMED_RECORDS};
-pub use codec::{Codec, Levels, MAX_DECOMPRESSED_BYTES};
-pub use record::{Record, Records};
-
-use crate::Refusal;
+use super::codec::Codec;
+use super::error::BatchError;
 
 pub const HEADER_BYTES: usize = 61;
 /// The base offset and the length itself, which the length field does not count.
@@ -49,7 +40,7 @@ fn field<const N: usize>(header: &[u8; HEADER_BYTES], at: usize) -> [u8; N] {
 }
 
 impl Header {
-    /// The header of a batch that no idempotent producer wrote, to be completed by [`build`].
+    /// The header of a batch that no idempotent producer wrote, to be completed by [`super::build`].
     pub const PLAIN: Self = Self {
         base_offset: 0,
         size: HEADER_BYTES,
@@ -65,11 +56,11 @@ impl Header {
         record_count: 0,
     };
 
-    pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
         if bytes.get(16).is_some_and(|magic| *magic != MAGIC) {
-            return Err(Refusal::Invalid("it is not in record format 2, of Kafka 0.11 and later"));
+            return Err(BatchError::Invalid("it is not in record format 2, of Kafka 0.11 and later"));
         }
-        let raw = bytes.first_chunk().ok_or(Refusal::Corrupt("its header is cut short"))?;
+        let raw = bytes.first_chunk().ok_or(BatchError::Corrupt("its header is cut short"))?;
         let length = usize::try_from(i32::from_be_bytes(field(raw, 8))).unwrap_or(0);
         let header = Self {
             base_offset: i64::from_be_bytes(field(raw, 0)),
@@ -86,7 +77,7 @@ impl Header {
             record_count: i32::from_be_bytes(field(raw, 57)),
         };
         if header.size < HEADER_BYTES || header.last_offset_delta < 0 || header.record_count < 0 {
-            return Err(Refusal::Corrupt("its header holds an impossible length"));
+            return Err(BatchError::Corrupt("its header holds an impossible length"));
         }
         Ok(header)
     }
@@ -111,9 +102,14 @@ impl Header {
     }
 
     /// Sets the size and checksum to suit `body`.
-    fn seal(&mut self, body: &[u8]) {
+    pub fn seal(&mut self, body: &[u8]) {
         self.size = HEADER_BYTES + body.len();
         self.crc = crc32c::crc32c_append(crc32c::crc32c(&self.encode()[CRC_END..]), body);
+    }
+
+    /// Whether the checksum matches `batch`, which starts with this header.
+    pub(super) fn has_checksum_of(&self, batch: &[u8]) -> bool {
+        crc32c::crc32c(&batch[CRC_END..]) == self.crc
     }
 
     pub fn with_codec(mut self, codec: Codec) -> Self {
@@ -126,8 +122,20 @@ impl Header {
         self
     }
 
+    pub(super) fn with_control_flag(mut self) -> Self {
+        self.attributes |= CONTROL;
+        self
+    }
+
+    /// Gives every record the time at which the broker appended it.
+    pub fn with_log_append_time(mut self, append_time_ms: i64) -> Self {
+        self.attributes |= LOG_APPEND_TIME;
+        self.max_timestamp = append_time_ms;
+        self
+    }
+
     /// Sets the time after which the cleaner may drop this batch's tombstones or marker.
-    pub(crate) fn with_delete_horizon(mut self, horizon_ms: i64) -> Self {
+    pub fn with_delete_horizon(mut self, horizon_ms: i64) -> Self {
         self.attributes |= DELETE_HORIZON;
         self.base_timestamp = horizon_ms;
         self
@@ -137,9 +145,9 @@ impl Header {
         (self.attributes & DELETE_HORIZON != 0).then_some(self.base_timestamp)
     }
 
-    pub fn codec(&self) -> Result<Codec, Refusal> {
+    pub fn codec(&self) -> Result<Codec, BatchError> {
         let codec = Codec::ALL.get((self.attributes & CODEC_BITS) as usize);
-        codec.copied().ok_or(Refusal::Invalid("its compression codec is unknown"))
+        codec.copied().ok_or(BatchError::Invalid("its compression codec is unknown"))
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -158,80 +166,4 @@ impl Header {
     pub fn end_offset(&self) -> i64 {
         self.base_offset.saturating_add(i64::from(self.last_offset_delta) + 1)
     }
-
-    pub fn offset_of(&self, record: &Record) -> i64 {
-        self.base_offset.saturating_add(record.offset_delta.into())
-    }
-}
-
-/// A whole batch whose checksum matches.
-#[derive(Debug, Clone, Copy)]
-pub struct Batch<'a> {
-    pub header: Header,
-    /// The records, compressed if the header says so.
-    pub body: &'a [u8],
-}
-
-impl<'a> Batch<'a> {
-    /// Takes the first batch off `bytes`.
-    pub fn take(bytes: &mut &'a [u8]) -> Result<Self, Refusal> {
-        let header = Header::parse(bytes)?;
-        let whole = bytes.split_off(..header.size).ok_or(Refusal::Corrupt("it is cut short"))?;
-        if crc32c::crc32c(&whole[CRC_END..]) != header.crc {
-            return Err(Refusal::Corrupt("its checksum does not match"));
-        }
-        Ok(Self { header, body: &whole[HEADER_BYTES..] })
-    }
-
-    pub fn records(&self) -> Result<Records<'a>, Refusal> {
-        let plain = match self.header.record_count {
-            0 => Cow::Borrowed(self.body),
-            _ => self.header.codec()?.decompress(self.body)?,
-        };
-        Ok(Records::new(self.header, plain))
-    }
-
-    /// Whether this is the marker that ends an aborted transaction.
-    pub fn is_abort_marker(&self) -> Result<bool, Refusal> {
-        if !self.header.is_control() {
-            return Ok(false);
-        }
-        let records = self.records()?;
-        let first = records.iter().next().transpose()?;
-        Ok(first.is_some_and(|record| record.key == Some(&marker_key(false))))
-    }
-}
-
-/// Encodes `records` under `header`, whose counts, times and checksum are filled in.
-/// The header keeps any wider offset range, as a compacted batch must.
-pub fn build<'a>(mut header: Header, records: impl IntoIterator<Item = Record<'a>>) -> Result<Vec<u8>, Refusal> {
-    let mut plain = Vec::new();
-    header.record_count = 0;
-    for record in records {
-        if header.record_count == 0 {
-            header.base_timestamp = header.delete_horizon().unwrap_or(record.timestamp);
-            header.max_timestamp = NO_TIMESTAMP;
-        }
-        header.max_timestamp = header.max_timestamp.max(record.timestamp);
-        header.last_offset_delta = header.last_offset_delta.max(record.offset_delta);
-        header.record_count += 1;
-        record.encode(header.base_timestamp, &mut plain);
-    }
-    if plain.is_empty() {
-        header = header.with_codec(Codec::None);
-    }
-    let body = header.codec()?.compress(plain, Levels::DEFAULT)?;
-    header.seal(&body);
-    Ok([header.encode(), body].concat())
-}
-
-/// A version, then the marker's type.
-fn marker_key(commit: bool) -> [u8; 4] {
-    [0, 0, 0, commit.into()]
-}
-
-pub(crate) fn marker(producer_id: i64, producer_epoch: i16, commit: bool, now_ms: i64) -> Result<Vec<u8>, Refusal> {
-    let header = Header { attributes: TRANSACTIONAL | CONTROL, producer_id, producer_epoch, ..Header::PLAIN };
-    // The value is a version and the coordinator's epoch, which never changes on one node.
-    build(header, [Record::new(0, now_ms, Some(&marker_key(commit)), Some(&[0; 6]))])
 }

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{Batch, Codec, HEADER_BYTES, Header, LOG_APPEND_TIME, NO_TIMESTAMP, Record, Records};
+use offtake_wire::batch::{Batch, BatchError, Codec, HEADER_BYTES, Header, NO_TIMESTAMP, Record, Records};
+
 use crate::{LogConfig, RecordFault, Refusal};
 
 /// The most faulty records that one refusal lists.
@@ -20,7 +21,7 @@ impl<'a> Checked<'a> {
         check_size(bytes.len(), config)?;
         let sent = Batch::take(&mut bytes)?;
         if !bytes.is_empty() {
-            return Err(Refusal::Invalid("a request may hold only one batch per partition"));
+            return Err(BatchError::Invalid("a request may hold only one batch per partition").into());
         }
         check_header(&sent)?;
         let records = sent.records()?;
@@ -34,8 +35,7 @@ impl<'a> Checked<'a> {
         }
         // Retention and lookups trust the header's time, and some clients leave it unset.
         if config.log_append_time {
-            header.attributes |= LOG_APPEND_TIME;
-            header.max_timestamp = now_ms;
+            header = header.with_log_append_time(now_ms);
         } else {
             header.max_timestamp = max_timestamp;
         }
@@ -72,7 +72,7 @@ fn check_header(Batch { header, .. }: &Batch) -> Result<(), Refusal> {
     } else {
         return Ok(());
     };
-    Err(Refusal::Invalid(problem))
+    Err(BatchError::Invalid(problem).into())
 }
 
 /// Returns the largest timestamp.
@@ -98,7 +98,7 @@ fn check_records(header: &Header, records: &Records, config: &LogConfig, now: i6
         count += 1;
     }
     if count != header.record_count {
-        return Err(Refusal::Invalid("it does not hold as many records as it says"));
+        return Err(BatchError::Invalid("it does not hold as many records as it says").into());
     }
     match faults.first() {
         Some(&(_, first)) => Err(Refusal::Records { first, faults }),
