@@ -8,6 +8,7 @@
 //!
 //! There are no sockets or threads here, and the clock and disk come in through [`Storage`].
 
+mod clock;
 mod compaction;
 mod config;
 mod disk;
@@ -26,8 +27,10 @@ mod segment;
 pub mod simulation;
 mod storage;
 mod sync;
+mod sync_state;
 mod validation;
 
+pub use clock::{Clock, SystemClock};
 pub use compaction::{Compaction, Rewritten};
 pub use config::LogConfig;
 pub use disk::{Disk, DiskFile, LocalDisk, Space};
@@ -36,6 +39,6 @@ pub use log::{Appended, Log};
 pub use producers::{AbortedTransaction, ProducerState};
 pub use read::{Isolation, Slice, TimedOffset};
 pub use retention::DeletionReason;
-pub use storage::{Clock, MAX_OPEN_FILES, Storage, SystemClock};
+pub use storage::{MAX_OPEN_FILES, Storage};
 pub use sync::PendingSync;
 pub use validation::{Checked, MAX_NAMED_RECORDS};

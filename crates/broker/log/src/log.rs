@@ -5,7 +5,7 @@ use offtake_wire::batch::{self, Batch, Header};
 
 use crate::manifest::{MANIFEST_FILE, Manifest};
 use crate::segment::Segment;
-use crate::sync::{SyncGate, Watermark};
+use crate::sync_state::{SyncGate, Watermark};
 use crate::{Checked, LogConfig, ProducerState, Result, Storage};
 
 /// The most that a start after a crash must replay, give or take a batch.

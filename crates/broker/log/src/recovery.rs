@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use crate::manifest::{MANIFEST_FILE, Manifest};
 use crate::scan::Scanner;
-use crate::sync::{SYNCED_FILE, Watermark};
+use crate::sync::SYNCED_FILE;
+use crate::sync_state::Watermark;
 use crate::{Error, Log, LogConfig, Result, Storage};
 
 const ACCEPT_LOSS: &str = "restore it from a backup, or remove the file `synced` beside it to \

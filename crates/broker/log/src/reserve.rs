@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result, Storage};
+use crate::{Disk, Error, Result};
 
 const RESERVE_BYTES: u64 = 1 << 20;
 
@@ -13,41 +13,46 @@ pub(crate) struct Reserve {
     is_held: bool,
 }
 
-impl Storage {
-    /// From now on, records are appended only while a file at `path` holds the reserve.
-    pub fn keep_reserve(&self, path: &Path) {
-        let is_held = self.disk().open(path).and_then(|file| file.size()).is_ok_and(|size| size == RESERVE_BYTES);
-        *self.reserve.lock() = Some(Reserve { path: path.to_owned(), is_held });
+impl Reserve {
+    /// It is held already if an earlier run left its file whole.
+    pub fn at(disk: &dyn Disk, path: &Path) -> Self {
+        let size = disk.open(path).and_then(|file| file.size());
+        Self { path: path.to_owned(), is_held: matches!(size, Ok(RESERVE_BYTES)) }
     }
 
-    pub(crate) fn hold_reserve(&self) -> Result<()> {
-        let mut reserve = self.reserve.lock();
-        let Some(Reserve { path, is_held: is_held @ false }) = &mut *reserve else {
+    /// Fills the file, unless that is done.
+    pub fn hold(&mut self, disk: &dyn Disk) -> Result<()> {
+        if self.is_held {
             return Ok(());
-        };
-        let folder = path.parent().unwrap_or(path);
+        }
+        let folder = self.path.parent().unwrap_or(&self.path);
         // Some file systems report no size at all.
-        if self.disk().space(folder).is_ok_and(|space| space.total_bytes > 0 && space.usable_bytes < RESERVE_BYTES) {
+        if let Ok(space) = disk.space(folder)
+            && space.total_bytes > 0
+            && space.usable_bytes < RESERVE_BYTES
+        {
             return Err(Error::at(folder)(ErrorKind::StorageFull.into()));
         }
         // Random, or a file system that compresses would hold back nothing.
         let mut filler = vec![0; RESERVE_BYTES as usize];
         fastrand::fill(&mut filler);
-        self.create(path)?.write_at(&filler, 0).inspect_err(|_| drop(self.remove(path)))?;
-        *is_held = true;
+        let file = disk.open_or_create(&self.path).map_err(Error::at(&self.path))?;
+        file.truncate(0).map_err(Error::at(&self.path))?;
+        if let Err(cause) = file.write_at(&filler, 0) {
+            disk.remove(&self.path).ok();
+            return Err(Error::at(&self.path)(cause));
+        }
+        self.is_held = true;
         Ok(())
     }
 
-    /// Runs a small write. If the disk is full, gives up the reserve and runs it again.
-    pub(crate) fn with_reserve<T>(&self, mut write: impl FnMut() -> Result<T>) -> Result<T> {
-        let outcome = write();
-        if !outcome.as_ref().is_err_and(Error::is_disk_full) {
-            return outcome;
+    pub fn release(&mut self, disk: &dyn Disk) -> Result<()> {
+        if let Err(cause) = disk.remove(&self.path)
+            && cause.kind() != ErrorKind::NotFound
+        {
+            return Err(Error::at(&self.path)(cause));
         }
-        if let Some(reserve) = &mut *self.reserve.lock() {
-            self.remove(&reserve.path)?;
-            reserve.is_held = false;
-        }
-        write()
+        self.is_held = false;
+        Ok(())
     }
 }

@@ -2,12 +2,13 @@ use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::clock::{Clock, SystemClock};
 use crate::reserve::Reserve;
 use crate::{Disk, DiskFile, Error, LocalDisk, Result};
 
@@ -18,20 +19,6 @@ const MAGIC: &[u8; 4] = b"OFTK";
 /// The version of every document, and so of the segments and indexes that a manifest lists.
 const FORMAT_VERSION: u16 = 1;
 const MAX_DOCUMENT_BYTES: u64 = 1 << 30;
-
-pub trait Clock: Send + Sync {
-    /// Milliseconds since 1970.
-    fn now_ms(&self) -> i64;
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct SystemClock;
-
-impl Clock for SystemClock {
-    fn now_ms(&self) -> i64 {
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
-    }
-}
 
 /// An open file whose errors carry its path.
 #[derive(Clone)]
@@ -67,7 +54,7 @@ pub struct Storage {
     disk: Arc<dyn Disk>,
     clock: Arc<dyn Clock>,
     open_files: Mutex<HashMap<Arc<Path>, (Handle, Instant)>>,
-    pub(crate) reserve: Mutex<Option<Reserve>>,
+    reserve: Mutex<Option<Reserve>>,
 }
 
 impl Storage {
@@ -85,6 +72,30 @@ impl Storage {
 
     pub fn now_ms(&self) -> i64 {
         self.clock.now_ms()
+    }
+
+    /// From now on, records are appended only while a file at `path` holds the reserve.
+    pub fn keep_reserve(&self, path: &Path) {
+        *self.reserve.lock() = Some(Reserve::at(self.disk(), path));
+    }
+
+    pub(crate) fn hold_reserve(&self) -> Result<()> {
+        match &mut *self.reserve.lock() {
+            Some(reserve) => reserve.hold(self.disk()),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs a small write. If the disk is full, gives up the reserve and runs it again.
+    pub(crate) fn with_reserve<T>(&self, mut write: impl FnMut() -> Result<T>) -> Result<T> {
+        let outcome = write();
+        if !outcome.as_ref().is_err_and(Error::is_disk_full) {
+            return outcome;
+        }
+        if let Some(reserve) = &mut *self.reserve.lock() {
+            reserve.release(self.disk())?;
+        }
+        write()
     }
 
     /// Opens a file, or finds it open. The one unused for longest is closed to make room.

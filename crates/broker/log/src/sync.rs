@@ -1,46 +1,13 @@
 //! Making appends durable, in groups and without holding up other appends.
 
-use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use parking_lot::Mutex;
-
-use crate::manifest::Manifest;
 use crate::storage::Handle;
-use crate::{Error, Log, Result};
+use crate::sync_state::{SyncGate, Watermark, earlier_failure};
+use crate::{Log, Result};
 
 /// Holds an offset known to have been synced, by which recovery tells damage from a torn write.
 pub(crate) const SYNCED_FILE: &str = "synced";
-
-/// The end of the log at one moment.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Watermark {
-    pub end_offset: i64,
-    pub stable_offset: i64,
-    pub active_size: u64,
-}
-
-impl Watermark {
-    pub fn of(state: &Manifest) -> Self {
-        let end_offset = state.active.end_offset;
-        Self { end_offset, stable_offset: state.producers.stable_offset(end_offset), active_size: state.active.size }
-    }
-}
-
-/// The kernel reports a lost write once, and a later sync then succeeds without it. So a log's
-/// syncs take turns, and after one fails they all do, until the log has been rolled back.
-#[derive(Default)]
-pub(crate) struct SyncGate {
-    turn: Mutex<()>,
-    failed: AtomicBool,
-}
-
-impl SyncGate {
-    fn has_failed(&self) -> bool {
-        self.failed.load(SeqCst)
-    }
-}
 
 /// A sync of all that was appended before [`Log::begin_sync`].
 pub struct PendingSync {
@@ -52,11 +19,7 @@ pub struct PendingSync {
 impl PendingSync {
     /// Waits for the disk. It does not touch the log, which can go on taking appends.
     pub fn run(&self) -> Result<()> {
-        let _turn = self.gate.turn.lock();
-        if self.gate.has_failed() {
-            return Err(earlier_failure(&self.file));
-        }
-        self.file.sync().inspect_err(|_| self.gate.failed.store(true, SeqCst))
+        self.gate.sync(&self.file)
     }
 }
 
@@ -130,8 +93,4 @@ impl Log {
         );
         Err(earlier_failure(&file))
     }
-}
-
-fn earlier_failure(file: &Handle) -> Error {
-    Error::at(&file.path)(io::Error::other("an earlier sync failed"))
 }

@@ -40,7 +40,7 @@ fn converse<'scope>(
         if let Some(responder) = responder.as_mut().filter(|_| !request.is_produce()) {
             responder.drain();
         }
-        match request.serve(broker, peer)? {
+        match api::dispatch(request, broker, peer)? {
             Reply::Now(response) => output.send(&response)?,
             Reply::Fetched(response) => response.send(output)?,
             Reply::AfterSync(deferred) => match &mut responder {

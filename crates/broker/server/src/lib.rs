@@ -14,11 +14,13 @@
 //! the `coordinator`. A thread that holds a partition's lock may take the coordinator's, and never
 //! the other way round.
 
+mod address;
 mod api;
 mod broker;
 mod config;
 mod connection;
 mod coordinator;
+mod error;
 mod failure;
 mod lock;
 mod partition;
@@ -31,7 +33,10 @@ mod topics;
 mod upkeep;
 mod wire;
 
+pub use address::check_address;
 pub use api::is_sound_request;
-pub use config::{Config, DEFAULT_LISTEN, Error, TopicSpec, check_address, check_topic_name};
+pub use config::{Config, DEFAULT_LISTEN, TopicSpec};
+pub use error::Error;
 pub use server::{Running, start, start_on};
 pub use settings::{SettingError, check_setting, check_topic_setting};
+pub use topics::check_topic_name;

@@ -281,6 +281,11 @@ impl Topics {
     }
 }
 
+/// Checks that a topic may have this name.
+pub fn check_topic_name(name: &str) -> Result<(), crate::Error> {
+    check_name(name).map_err(|failure| crate::Error::Topic { name: name.to_owned(), problem: failure.message })
+}
+
 pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_legal) && name != "." && name != ".." {

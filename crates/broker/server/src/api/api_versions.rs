@@ -8,10 +8,14 @@ use super::prelude::*;
 use super::{produce, routes};
 use crate::broker::NODE_ID;
 
-pub(super) const ROUTE: Route = Route::new::<ApiVersionsRequest>(
+const ROUTE: Route = Route::new::<ApiVersionsRequest>(
     0..=5,
     &[Since(3, &Text), Since(3, &Text), Since(5, &Aside(&Text)), Since(5, &Aside(&Fixed(4)))],
 );
+
+pub(super) fn all_routes() -> impl Iterator<Item = &'static Route> {
+    routes::listed().chain([&ROUTE])
+}
 
 impl Handle for ApiVersionsRequest {
     fn handle(self, call: &Call) -> ApiVersionsResponse {
@@ -31,7 +35,7 @@ impl Handle for ApiVersionsRequest {
                 .with_min_version_level(feature.level)
                 .with_max_version_level(feature.level)
         });
-        let mut apis: Vec<_> = routes().map(advertise).collect();
+        let mut apis: Vec<_> = all_routes().map(advertise).collect();
         apis.sort_by_key(|api| api.api_key);
         ApiVersionsResponse::default()
             .with_api_keys(apis)

@@ -40,6 +40,11 @@ impl Call<'_> {
         }
     }
 
+    /// As Java prints an address.
+    pub fn client_host(&self) -> String {
+        format!("/{}", self.peer.remote.ip())
+    }
+
     /// Waits for the rest of a group, and then for the journal to hold what they settled.
     pub fn await_group<T>(&self, answer: Result<Answer<T>, Code>) -> Result<T, Code> {
         let answer = answer?;

@@ -9,7 +9,7 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::prelude::*;
-use super::{Reply, answer};
+use super::route::{Reply, answer};
 use crate::wire::{Fault, set_size};
 
 pub(super) const ROUTE: Route = Route::custom::<DescribeLogDirsRequest>(1..=5, &[Structs(&[Text, Int32s])], serve);

@@ -12,7 +12,7 @@ use offtake_log::{Isolation, Slice};
 use super::call::{check_leader_epoch, isolation};
 use super::fetch_response::{Fetched, Records, Response};
 use super::prelude::*;
-use super::{Reply, decode};
+use super::route::{Reply, decode};
 use crate::broker::Broker;
 use crate::partition::Partition;
 use crate::wire::Fault;

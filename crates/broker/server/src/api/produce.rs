@@ -11,8 +11,9 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use offtake_log::{Checked, Log, MAX_NAMED_RECORDS, RecordFault, Refusal};
 use offtake_wire::batch::{Codec, Header};
 
+use super::call::encode;
 use super::prelude::*;
-use super::{Reply, decode, encode};
+use super::route::{Reply, decode};
 use crate::broker::Broker;
 use crate::coordinator::Producer;
 use crate::partition::Receipt;

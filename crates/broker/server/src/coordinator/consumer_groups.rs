@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use super::State;
 use super::consumer_group::{Catalog, ConsumerGroup, Context, Heartbeat, JOIN, Rules, Standing, TopicShape};
 use super::group::{Group, Membership};
 use super::journal::{Change, Key, Value};
+use super::state::State;
 use crate::failure::{Code, Failure};
 use crate::topics::Topics;
 

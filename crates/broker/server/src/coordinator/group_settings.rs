@@ -1,8 +1,8 @@
 //! The settings of the consumer protocol: the broker's, and those that a group has for itself.
 
-use super::State;
 use super::consumer_group::{Assignor, MigrationPolicy, Rules};
 use super::journal::{Key, Value};
+use super::state::State;
 use crate::failure::Code;
 use crate::settings::{Overrides, Settings};
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::State;
 use super::consumer_group::PROTOCOL_TYPE;
 use super::group::{Answer, Claim, Group, Join, Joined, Membership, Synced, answered};
 use super::journal::{Change, Key, Value};
+use super::state::State;
 use crate::failure::Code;
 use crate::topics::Topics;
 

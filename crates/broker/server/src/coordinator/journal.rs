@@ -8,9 +8,9 @@ use offtake_wire::batch::{self, Batch, Header, Record};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::committed_offset::{Committed, TopicPartition};
 use super::consumer_group::{Part, Saved};
 use super::group::Membership;
-use super::offsets::{Committed, TopicPartition};
 use super::transaction::Transaction;
 use crate::failure::{Code, Failure};
 use crate::partition::{Partition, Receipt};

@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use super::journal::{Key, Value};
+use super::state::{State, UNAVAILABLE};
 use super::transaction::{Phase, Transaction};
-use super::{State, UNAVAILABLE};
 use crate::broker::Broker;
 use crate::failure::{Code, Failure};
 use crate::partition::Receipt;

@@ -4,8 +4,10 @@
 //! machines that take a request and the time, and do no I/O.
 //! The rest gives them one lock and one journal, and answers only once the journal is synced.
 
+mod committed_offset;
 pub(crate) mod consumer_group;
 mod consumer_groups;
+mod durable;
 pub(crate) mod group;
 pub(crate) mod group_settings;
 mod groups;
@@ -13,149 +15,28 @@ mod journal;
 mod markers;
 pub(crate) mod offsets;
 mod producers;
+mod state;
 mod transaction;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use offtake_log::Storage;
 use parking_lot::Mutex;
 
-use self::consumer_group::{Catalog, ConsumerGroup, Part, Rules};
-use self::group::{Group, GroupRules};
+pub(crate) use self::committed_offset::Committed;
+use self::durable::Ledger;
+use self::group::GroupRules;
 pub(crate) use self::journal::JOURNAL_CONFIG;
-use self::journal::{Change, Journal, Key, Value};
-use self::offsets::{Committed, TopicPartition};
+use self::journal::Journal;
+pub(crate) use self::state::State;
+use self::state::UNAVAILABLE;
 pub(crate) use self::transaction::Producer;
-use self::transaction::Transaction;
 use crate::failure::Code;
 use crate::partition::Partition;
-use crate::settings::{Overrides, Settings};
+use crate::settings::Settings;
 use crate::topics::Topics;
-
-/// Clients take this to mean "try again", which is right for any trouble with the disk.
-const UNAVAILABLE: Code = Code::CoordinatorNotAvailable;
-
-/// What replaying the journal gives.
-#[derive(Default)]
-struct Ledger {
-    /// An id is in at most one of `groups` and `consumer_groups`.
-    groups: BTreeMap<String, Group>,
-    consumer_groups: BTreeMap<String, ConsumerGroup>,
-    group_settings: BTreeMap<String, Overrides>,
-    offsets: HashMap<String, BTreeMap<TopicPartition, Committed>>,
-    transactions: HashMap<String, Transaction>,
-    /// The ids of those that are open or ending.
-    unfinished: HashSet<String>,
-    /// Ids in this range are reserved and not yet given out.
-    producer_ids: std::ops::Range<i64>,
-}
-
-impl Ledger {
-    fn apply(&mut self, change: Change, now_ms: i64) {
-        match change {
-            (Key::ProducerIds, Some(Value::ProducerIds(end))) => self.producer_ids = end..end,
-            (Key::ProducerIds, _) => {}
-            (Key::Group(id), Some(Value::Group(saved))) => {
-                self.groups.insert(id, Group::restore(saved, now_ms));
-            }
-            (Key::Group(id), _) => {
-                self.groups.remove(&id);
-            }
-            (Key::ConsumerGroup(id, part), Some(Value::ConsumerGroup(saved))) => {
-                self.consumer_groups.entry(id).or_default().restore(part, Some(saved), now_ms);
-            }
-            (Key::ConsumerGroup(id, Part::Plan), _) => {
-                self.consumer_groups.remove(&id);
-            }
-            (Key::ConsumerGroup(id, part), _) => {
-                self.consumer_groups.entry(id).and_modify(|group| group.restore(part, None, now_ms));
-            }
-            (Key::GroupSettings(id), Some(Value::GroupSettings(own))) => {
-                self.group_settings.insert(id, own);
-            }
-            (Key::GroupSettings(id), _) => {
-                self.group_settings.remove(&id);
-            }
-            (Key::Offset(group, partition), Some(Value::Offset(committed))) => {
-                self.offsets.entry(group).or_default().insert(partition, committed);
-            }
-            (Key::Offset(group, partition), _) => {
-                if let Some(offsets) = self.offsets.get_mut(&group)
-                    && offsets.remove(&partition).is_some()
-                    && offsets.is_empty()
-                {
-                    self.offsets.remove(&group);
-                }
-            }
-            (Key::Transaction(id), Some(Value::Transaction(transaction))) => {
-                if transaction.is_unfinished() {
-                    self.unfinished.insert(id.clone());
-                } else {
-                    self.unfinished.remove(&id);
-                }
-                self.transactions.insert(id, transaction);
-            }
-            (Key::Transaction(id), _) => {
-                self.unfinished.remove(&id);
-                self.transactions.remove(&id);
-            }
-        }
-    }
-
-    fn unfinished(&self) -> impl Iterator<Item = (&String, &Transaction)> {
-        self.unfinished.iter().filter_map(|id| self.transactions.get_key_value(id))
-    }
-}
-
-/// The coordinator under its lock.
-pub(crate) struct State {
-    ledger: Ledger,
-    journal: Journal,
-    /// Changes to groups that are in force, and that the journal has so far refused.
-    backlog: BTreeMap<Key, Option<Value>>,
-    catalog: Option<Arc<Catalog>>,
-    /// Transactions whose markers some thread is writing.
-    marking: HashSet<String>,
-    now_ms: i64,
-    group_rules: GroupRules,
-    consumer_rules: Rules,
-    offsets_retention_ms: i64,
-    max_metadata_bytes: usize,
-    max_transaction_ms: i32,
-    transactional_id_idle_ms: i64,
-}
-
-impl State {
-    /// Journals the changes and then applies them, so a refused write changes nothing.
-    fn write(&mut self, changes: Vec<Change>) -> Result<(), Code> {
-        if !changes.is_empty() {
-            self.keep([]);
-            self.journal
-                .append(changes.iter().map(|(key, value)| (key, value)), self.now_ms)
-                .map_err(|_| UNAVAILABLE)?;
-        }
-        for change in changes {
-            self.backlog.remove(&change.0);
-            self.ledger.apply(change, self.now_ms);
-        }
-        Ok(())
-    }
-
-    /// Journals changes that a group has already made. Consumers must be able to form a group on a full
-    /// disk, so a refused write waits for the next. A restart before that only makes them join again.
-    fn keep(&mut self, changes: impl IntoIterator<Item = Change>) {
-        self.backlog.extend(changes);
-        if self.backlog.is_empty() {
-            return;
-        }
-        let written = self.journal.append(self.backlog.iter(), self.now_ms);
-        if written.is_ok() {
-            self.backlog.clear();
-        }
-    }
-}
 
 pub(crate) struct Coordinator {
     storage: Arc<Storage>,

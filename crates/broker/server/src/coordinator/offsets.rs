@@ -3,29 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::committed_offset::{Committed, TopicPartition};
 use super::consumer_group::PartitionId;
 use super::group::Claim;
 use super::journal::{Change, Key, Value};
-use super::{Producer, State};
+use super::state::State;
+use super::transaction::Producer;
 use crate::failure::Code;
 use crate::topics::{Topic, Topics};
-
-pub(crate) type TopicPartition = (String, i32);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Committed {
-    pub offset: i64,
-    pub leader_epoch: i32,
-    pub metadata: String,
-    /// An offset dies with its topic, even if another takes the name.
-    topic_id: u128,
-    committed_ms: i64,
-    /// The journal's end when it was sent.
-    pub(super) order: i64,
-}
 
 impl Committed {
     fn is_live(&self, (topic, _): &TopicPartition, topics: &Topics) -> bool {

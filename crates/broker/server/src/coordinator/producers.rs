@@ -1,8 +1,8 @@
 //! Producer ids, and the journalled steps of each transaction.
 
-use super::State;
+use super::committed_offset::TopicPartition;
 use super::journal::{Key, Value};
-use super::offsets::TopicPartition;
+use super::state::State;
 use super::transaction::{Phase, Producer, Transaction};
 use crate::failure::Code;
 use crate::topics::INTERNAL_TOPIC;

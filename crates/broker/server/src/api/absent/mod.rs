@@ -6,7 +6,7 @@ mod quotas;
 mod replicas;
 pub(super) mod unadvertised;
 
-use super::Route;
+use super::route::Route;
 
 /// These are advertised, and answered as by a Kafka of one node that has no security set up.
 pub(super) const ROUTES: &[Route] = &[

@@ -11,7 +11,7 @@ use offtake_wire::Field::{self, Aside, Fixed, Int32s, List, Structs, Text};
 use offtake_wire::{put_compact_length, walk_request};
 
 use self::Part::{Empty, Error, ForEachGroup, GroupId, Message, NoStruct, Since, Zeros};
-use crate::api::Incoming;
+use crate::api::request::Incoming;
 use crate::failure::Code;
 use crate::wire::{Fault, set_size};
 

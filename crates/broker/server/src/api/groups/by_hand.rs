@@ -7,8 +7,8 @@ use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use offtake_wire::{DecodeError, WireReader, put_compact_length};
 use uuid::Uuid;
 
-use crate::api::Reply;
 use crate::api::call::Call;
+use crate::api::route::Reply;
 use crate::wire::{Fault, set_size};
 
 /// The rest of a request's body. Its layout has been walked, so every list is within the limits.

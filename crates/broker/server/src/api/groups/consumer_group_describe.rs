@@ -5,7 +5,8 @@ use kafka_protocol::messages::consumer_group_describe_response::{
 };
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
-use super::{authorized_operations, by_topic};
+use super::consumer_group_heartbeat::by_topic;
+use crate::api::operations::{ON_GROUP, if_asked};
 use crate::api::prelude::*;
 use crate::coordinator::State;
 use crate::coordinator::consumer_group::{Member, PartitionId};
@@ -22,7 +23,7 @@ impl Handle for ConsumerGroupDescribeRequest {
             let outcome = call.broker.coordinator.run(|state| Ok(describe(state, &id, &call.broker.topics)));
             let outcome = outcome.unwrap_or_else(|code| Err(code.into()));
             let (error_code, error_message) = (outcome.error_code(), outcome.error_message());
-            let operations = authorized_operations(self.include_authorized_operations);
+            let operations = if_asked(self.include_authorized_operations, ON_GROUP);
             outcome
                 .map(|group| group.with_authorized_operations(operations))
                 .unwrap_or_default()

@@ -1,14 +1,15 @@
 //! ConsumerGroupHeartbeat: all that a member says under the consumer protocol.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use uuid::Uuid;
 
-use super::{by_topic, client_host};
 use crate::api::prelude::*;
-use crate::coordinator::consumer_group::{Assignor, Heartbeat, JOIN, LEAVE_FOR_NOW, Partitions};
+use crate::coordinator::consumer_group::{Assignor, Heartbeat, JOIN, LEAVE_FOR_NOW, PartitionId, Partitions};
 use crate::coordinator::group_settings::offered_assignors;
 use crate::pattern;
 
@@ -61,7 +62,7 @@ fn read(request: &ConsumerGroupHeartbeatRequest, call: &Call) -> Result<Heartbea
         },
         epoch: request.member_epoch,
         client_id: call.client_id.to_owned(),
-        client_host: client_host(call),
+        client_host: call.client_host(),
         instance_id: request.instance_id.as_deref().map(str::to_owned),
         rack_id: request.rack_id.as_deref().map(str::to_owned),
         rebalance_timeout_ms: Some(request.rebalance_timeout_ms).filter(|ms| *ms != UNCHANGED_TIMEOUT),
@@ -103,4 +104,14 @@ fn assignment(partitions: &Partitions) -> Assignment {
     let topics = by_topic(partitions.iter())
         .map(|(id, indexes)| TopicPartitions::default().with_topic_id(id).with_partitions(indexes));
     Assignment::default().with_topic_partitions(topics.collect())
+}
+
+pub(super) fn by_topic<'a>(
+    partitions: impl Iterator<Item = &'a PartitionId>,
+) -> impl Iterator<Item = (Uuid, Vec<i32>)> {
+    let mut topics = BTreeMap::<Uuid, Vec<i32>>::new();
+    for (topic, index) in partitions {
+        topics.entry(Uuid::from_u128(*topic)).or_default().push(*index);
+    }
+    topics.into_iter()
 }

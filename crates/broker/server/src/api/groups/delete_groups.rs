@@ -7,7 +7,7 @@ use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 use super::by_hand;
 use crate::api::call::encode;
 use crate::api::prelude::*;
-use crate::api::{Reply, decode};
+use crate::api::route::{Reply, decode};
 use crate::wire::Fault;
 
 pub(super) const ROUTE: Route = Route {

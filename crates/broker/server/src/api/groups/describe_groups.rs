@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::authorized_operations;
+use crate::api::operations::{ON_GROUP, if_asked};
 use crate::api::prelude::*;
 use crate::coordinator::group::{Membership, Phase};
 
@@ -26,7 +26,7 @@ impl Handle for DescribeGroupsRequest {
                 Err(code) => Err(code.into()),
             };
             let (error_code, error_message) = (outcome.error_code(), outcome.error_message());
-            let operations = authorized_operations(self.include_authorized_operations);
+            let operations = if_asked(self.include_authorized_operations, ON_GROUP);
             outcome
                 .map_or_else(|_| dead(), |group| group.with_authorized_operations(operations))
                 .with_group_id(id)

@@ -4,7 +4,6 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use uuid::Uuid;
 
-use super::client_host;
 use crate::api::prelude::*;
 use crate::coordinator::group::{Join, Joined, Member};
 
@@ -25,7 +24,7 @@ impl Handle for JoinGroupRequest {
             member: Member {
                 instance_id: self.group_instance_id.as_deref().map(str::to_owned),
                 client_id: call.client_id.to_owned(),
-                client_host: client_host(call),
+                client_host: call.client_host(),
                 session_timeout_ms: self.session_timeout_ms,
                 rebalance_timeout_ms: if call.version == 0 {
                     self.session_timeout_ms

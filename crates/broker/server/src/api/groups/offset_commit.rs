@@ -8,7 +8,7 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use super::by_hand::{self, Reader};
 use crate::api::call::encode;
 use crate::api::prelude::*;
-use crate::api::{Reply, decode};
+use crate::api::route::{Reply, decode};
 use crate::coordinator::State;
 use crate::coordinator::group::Claim;
 use crate::coordinator::offsets::{Commit, Committer, Outcomes, TopicRef};

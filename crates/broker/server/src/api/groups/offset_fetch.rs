@@ -13,9 +13,9 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use super::by_hand::{self, Reader};
 use crate::api::call::encode;
 use crate::api::prelude::*;
-use crate::api::{Reply, decode};
-use crate::coordinator::State;
-use crate::coordinator::offsets::{Committed, TopicRef};
+use crate::api::route::{Reply, decode};
+use crate::coordinator::offsets::TopicRef;
+use crate::coordinator::{Committed, State};
 use crate::wire::Fault;
 
 pub(super) const ROUTE: Route = Route {

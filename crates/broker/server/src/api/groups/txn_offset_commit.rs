@@ -13,7 +13,7 @@ use super::by_hand::Reader;
 use super::offset_commit::{claim, commit, read_by_topic_id, reply_by_topic_id};
 use crate::api::call::encode;
 use crate::api::prelude::*;
-use crate::api::{Reply, decode};
+use crate::api::route::{Reply, decode};
 use crate::coordinator::Producer;
 use crate::coordinator::offsets::Committer;
 use crate::wire::Fault;

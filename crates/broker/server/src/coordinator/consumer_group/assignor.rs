@@ -3,32 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
 
-use serde::{Deserialize, Serialize};
-
-use super::{Member, PartitionId, Partitions, TopicId, TopicShape};
+use super::catalog::{PartitionId, Partitions, TopicId, TopicShape};
+use super::config::Assignor;
+use super::member::Member;
 
 type Shapes = BTreeMap<TopicId, TopicShape>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Assignor {
-    /// Evens out the counts over all topics, and moves as few partitions as that allows.
-    Uniform,
-    /// Cuts each topic into runs, so that topics of one size are split alike and can be joined.
-    Range,
-}
-
 impl Assignor {
-    pub fn named(name: &str) -> Option<Self> {
-        [Self::Uniform, Self::Range].into_iter().find(|assignor| assignor.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Uniform => "uniform",
-            Self::Range => "range",
-        }
-    }
-
     /// A target for each member, in their order. Every partition with a subscriber is in exactly one.
     pub(super) fn assign(self, members: &[&Member], topics: &Shapes) -> Vec<Partitions> {
         match self {

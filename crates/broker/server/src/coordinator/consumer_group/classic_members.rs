@@ -3,9 +3,10 @@
 //! The broker assigns for them too. Each takes its steps by joining and syncing on its own, and none
 //! is ever the leader. Its generation is its member epoch.
 
+use super::config::MigrationPolicy;
 use super::embedded::{Subscription, write_assignment};
-use super::member::{Classic, Profile};
-use super::{ConsumerGroup, Context, Member, MigrationPolicy, PROTOCOL_TYPE};
+use super::member::{Classic, Member, Profile};
+use super::{ConsumerGroup, Context, PROTOCOL_TYPE};
 use crate::coordinator::group::{Claim, Join, Joined, MAX_PROTOCOLS, Synced};
 use crate::failure::Code;
 

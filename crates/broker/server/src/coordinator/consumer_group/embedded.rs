@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut};
 
-use super::{Catalog, Partitions, TopicId, TopicShape};
+use super::catalog::{Catalog, Partitions, TopicId, TopicShape};
 
 pub(super) struct Subscription {
     pub topic_names: BTreeSet<String>,

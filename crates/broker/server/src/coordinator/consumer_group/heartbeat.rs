@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::catalog::Partitions;
+use super::config::Assignor;
 use super::member::{Holding, Profile};
-use super::{Assignor, ConsumerGroup, Context, Part, Partitions};
+use super::{ConsumerGroup, Context, Part};
 use crate::failure::{Code, Failure};
 
 /// The member epoch of a request to join.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assignor, PartitionId, Partitions, Rules, TopicId};
+use super::catalog::{PartitionId, Partitions, TopicId};
+use super::config::{Assignor, Rules};
 use crate::failure::Code;
 
 /// What a member has said about itself.

@@ -2,30 +2,12 @@
 
 use std::collections::HashSet;
 
+use super::catalog::{PartitionId, Partitions};
+use super::config::MigrationPolicy;
 use super::embedded::{Assignment, Subscription, write_assignment};
-use super::member::{Holding, Profile};
-use super::{ConsumerGroup, Context, Member, PROTOCOL_TYPE, PartitionId, Partitions, Plan};
+use super::member::{Holding, Member, Profile};
+use super::{ConsumerGroup, Context, PROTOCOL_TYPE, Plan};
 use crate::coordinator::group::{self, Membership, Phase};
-
-/// Which way a group that has members may change its protocol.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum MigrationPolicy {
-    Bidirectional,
-    Upgrade,
-    Downgrade,
-    Disabled,
-}
-
-impl MigrationPolicy {
-    pub fn named(name: &str) -> Self {
-        match name {
-            "upgrade" => Self::Upgrade,
-            "downgrade" => Self::Downgrade,
-            "disabled" => Self::Disabled,
-            _ => Self::Bidirectional,
-        }
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NoUpgrade {

@@ -6,7 +6,9 @@
 //! epoch, and gains each new partition once no other member holds it.
 
 mod assignor;
+mod catalog;
 mod classic_members;
+mod config;
 mod embedded;
 mod heartbeat;
 mod member;
@@ -20,31 +22,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::assignor::Assignor;
+use self::catalog::TopicId;
+pub(crate) use self::catalog::{Catalog, PartitionId, Partitions, TopicShape};
+pub(crate) use self::config::{Assignor, MigrationPolicy, Rules};
 pub(crate) use self::heartbeat::{Heartbeat, JOIN, LEAVE_FOR_NOW, Standing};
 pub(crate) use self::member::Member;
 use self::member::{Holding, Profile};
-pub(crate) use self::migration::MigrationPolicy;
-pub(crate) use self::subscription::{Catalog, TopicShape};
 use super::group::Claim;
 use crate::failure::{Code, Failure};
 
 pub(crate) const PROTOCOL_TYPE: &str = "consumer";
-
-pub(crate) type TopicId = u128;
-pub(crate) type PartitionId = (TopicId, i32);
-pub(crate) type Partitions = BTreeSet<PartitionId>;
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Rules {
-    pub session_timeout_ms: i32,
-    pub heartbeat_interval_ms: i32,
-    /// The least time from one run of the assignor to the next.
-    pub assignment_interval_ms: i32,
-    pub max_size: usize,
-    pub default_assignor: Assignor,
-    pub migration: MigrationPolicy,
-}
 
 /// What a request meets besides its group.
 pub(crate) struct Context<'a> {

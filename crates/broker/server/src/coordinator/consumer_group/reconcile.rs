@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::member::{Holding, Profile};
-use super::{Assignor, ConsumerGroup, Context, Member, Part, PartitionId, Partitions, Rules, parts_of};
+use super::catalog::{PartitionId, Partitions};
+use super::config::{Assignor, Rules};
+use super::member::{Holding, Member, Profile};
+use super::{ConsumerGroup, Context, Part, parts_of};
 
 impl ConsumerGroup {
     /// The one that most members ask for.

@@ -1,36 +1,7 @@
-use super::{Answer, Group, GroupRules, Member, Phase, answer};
+use super::membership::{Member, Phase};
+use super::messages::{Answer, Join, Joined, MAX_PROTOCOLS, answer};
+use super::{Group, GroupRules};
 use crate::failure::Code;
-
-/// Choosing among protocols takes time by the square of this.
-pub(crate) const MAX_PROTOCOLS: usize = 64;
-
-pub(crate) struct Join {
-    /// Empty on a first join.
-    pub member_id: String,
-    /// The id to give it, if it needs one.
-    pub fresh_id: String,
-    pub member: Member,
-    pub protocol_type: String,
-    /// The client can be sent away with its id, to join again with it. One that has given up on a
-    /// slow first join then leaves no phantom member behind.
-    pub can_be_invited: bool,
-    /// The client can be told that it leads and still need not assign.
-    pub can_skip_assignment: bool,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Joined {
-    pub member_id: String,
-    /// Not a member yet: it is to join again with this id.
-    pub is_invitation: bool,
-    pub generation: i32,
-    pub protocol_type: String,
-    pub protocol: String,
-    pub leader: String,
-    pub skip_assignment: bool,
-    /// For the leader alone: each member's id, instance id and metadata.
-    pub members: Vec<(String, Option<String>, Vec<u8>)>,
-}
 
 impl Group {
     pub fn join(&mut self, join: Join, rules: &GroupRules, now_ms: i64) -> Result<Answer<Joined>, Code> {

@@ -6,64 +6,22 @@
 
 mod join;
 mod membership;
+mod messages;
 mod rebalance;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
-use crossbeam_channel::{Receiver, Sender};
-
-pub(crate) use self::join::{Join, Joined, MAX_PROTOCOLS};
 pub(crate) use self::membership::{Member, Membership, Phase};
+pub(crate) use self::messages::{Answer, Claim, Join, Joined, MAX_PROTOCOLS, Synced, answered};
+use self::messages::{Waiter, answer};
 use crate::failure::Code;
-
-/// The answer to a request that may have to wait for other members.
-pub(crate) type Answer<T> = Receiver<Result<T, Code>>;
-type Waiter<T> = Sender<Result<T, Code>>;
-
-/// For a request that needs no other member.
-pub(super) fn answered<T>(value: T) -> Answer<T> {
-    let (waiter, answered) = crossbeam_channel::bounded(1);
-    answer(Some(waiter), Ok(value));
-    answered
-}
-
-fn answer<T>(waiter: Option<Waiter<T>>, outcome: Result<T, Code>) {
-    if let Some(waiter) = waiter {
-        // The member's connection may be gone.
-        waiter.try_send(outcome).ok();
-    }
-}
 
 #[derive(Debug, Clone)]
 pub(crate) struct GroupRules {
     pub session_timeouts_ms: RangeInclusive<i32>,
     pub initial_delay_ms: i64,
     pub max_size: usize,
-}
-
-/// Who a request says it is from.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Claim<'a> {
-    pub member_id: &'a str,
-    pub instance_id: Option<&'a str>,
-    pub generation: i32,
-}
-
-impl<'a> Claim<'a> {
-    pub fn new(member_id: &'a str, instance_id: Option<&'a str>, generation: i32) -> Self {
-        Self { member_id, instance_id, generation }
-    }
-
-    pub fn is_anonymous(&self) -> bool {
-        self.generation < 0 && self.member_id.is_empty() && self.instance_id.is_none()
-    }
-}
-
-pub(crate) struct Synced {
-    pub protocol_type: String,
-    pub protocol: String,
-    pub assignment: Vec<u8>,
 }
 
 #[derive(Debug, Default)]

@@ -1,6 +1,8 @@
 //! Moving from one generation to the next, and what time does to a group.
 
-use super::{Group, Member, Phase, answer};
+use super::Group;
+use super::membership::{Member, Phase};
+use super::messages::answer;
 use crate::failure::Code;
 
 impl Group {

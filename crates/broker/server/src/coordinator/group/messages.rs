@@ -1,0 +1,79 @@
+//! What classic members send and are told, whichever kind of group serves them.
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::membership::Member;
+use crate::failure::Code;
+
+/// Choosing among protocols takes time by the square of this.
+pub(crate) const MAX_PROTOCOLS: usize = 64;
+
+pub(crate) struct Join {
+    /// Empty on a first join.
+    pub member_id: String,
+    /// The id to give it, if it needs one.
+    pub fresh_id: String,
+    pub member: Member,
+    pub protocol_type: String,
+    /// The client can be sent away with its id, to join again with it. One that has given up on a
+    /// slow first join then leaves no phantom member behind.
+    pub can_be_invited: bool,
+    /// The client can be told that it leads and still need not assign.
+    pub can_skip_assignment: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Joined {
+    pub member_id: String,
+    /// Not a member yet: it is to join again with this id.
+    pub is_invitation: bool,
+    pub generation: i32,
+    pub protocol_type: String,
+    pub protocol: String,
+    pub leader: String,
+    pub skip_assignment: bool,
+    /// For the leader alone: each member's id, instance id and metadata.
+    pub members: Vec<(String, Option<String>, Vec<u8>)>,
+}
+
+/// Who a request says it is from.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Claim<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+    pub generation: i32,
+}
+
+impl<'a> Claim<'a> {
+    pub fn new(member_id: &'a str, instance_id: Option<&'a str>, generation: i32) -> Self {
+        Self { member_id, instance_id, generation }
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.generation < 0 && self.member_id.is_empty() && self.instance_id.is_none()
+    }
+}
+
+pub(crate) struct Synced {
+    pub protocol_type: String,
+    pub protocol: String,
+    pub assignment: Vec<u8>,
+}
+
+/// The answer to a request that may have to wait for other members.
+pub(crate) type Answer<T> = Receiver<Result<T, Code>>;
+pub(super) type Waiter<T> = Sender<Result<T, Code>>;
+
+/// For a request that needs no other member.
+pub(crate) fn answered<T>(value: T) -> Answer<T> {
+    let (waiter, answered) = crossbeam_channel::bounded(1);
+    answer(Some(waiter), Ok(value));
+    answered
+}
+
+pub(super) fn answer<T>(waiter: Option<Waiter<T>>, outcome: Result<T, Code>) {
+    if let Some(waiter) = waiter {
+        // The member's connection may be gone.
+        waiter.try_send(outcome).ok();
+    }
+}

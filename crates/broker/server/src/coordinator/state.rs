@@ -1,0 +1,63 @@
+//! What the coordinator's lock guards, and the two ways in which a change reaches the journal.
+//!
+//! The files on groups, offsets and producers add their operations to [`State`].
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use super::consumer_group::{Catalog, Rules};
+use super::durable::Ledger;
+use super::group::GroupRules;
+use super::journal::{Change, Journal, Key, Value};
+use crate::failure::Code;
+
+/// Clients take this to mean "try again", which is right for any error of the disk.
+pub(super) const UNAVAILABLE: Code = Code::CoordinatorNotAvailable;
+
+/// The coordinator under its lock.
+pub(crate) struct State {
+    pub(super) ledger: Ledger,
+    pub(super) journal: Journal,
+    /// Changes to groups that are in force, and that the journal has so far refused.
+    pub(super) backlog: BTreeMap<Key, Option<Value>>,
+    pub(super) catalog: Option<Arc<Catalog>>,
+    /// Transactions whose markers some thread is writing.
+    pub(super) marking: HashSet<String>,
+    pub(super) now_ms: i64,
+    pub(super) group_rules: GroupRules,
+    pub(super) consumer_rules: Rules,
+    pub(super) offsets_retention_ms: i64,
+    pub(super) max_metadata_bytes: usize,
+    pub(super) max_transaction_ms: i32,
+    pub(super) transactional_id_idle_ms: i64,
+}
+
+impl State {
+    /// Journals the changes and then applies them, so a refused write changes nothing.
+    pub(super) fn write(&mut self, changes: Vec<Change>) -> Result<(), Code> {
+        if !changes.is_empty() {
+            self.keep([]);
+            self.journal
+                .append(changes.iter().map(|(key, value)| (key, value)), self.now_ms)
+                .map_err(|_| UNAVAILABLE)?;
+        }
+        for change in changes {
+            self.backlog.remove(&change.0);
+            self.ledger.apply(change, self.now_ms);
+        }
+        Ok(())
+    }
+
+    /// Journals changes that a group has already made. Consumers must be able to form a group on a full
+    /// disk, so a refused write waits for the next. A restart before that only makes them join again.
+    pub(super) fn keep(&mut self, changes: impl IntoIterator<Item = Change>) {
+        self.backlog.extend(changes);
+        if self.backlog.is_empty() {
+            return;
+        }
+        let written = self.journal.append(self.backlog.iter(), self.now_ms);
+        if written.is_ok() {
+            self.backlog.clear();
+        }
+    }
+}
