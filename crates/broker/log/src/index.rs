@@ -67,7 +67,8 @@ impl Index {
         let bytes: Vec<u8> = self.recent.iter().flat_map(Entry::encode).collect();
         file.write_at(&bytes, self.stored_entries * ENTRY_BYTES as u64)?;
         file.sync()?;
-        self.stored_entries += std::mem::take(&mut self.recent).len() as u64;
+        self.stored_entries += self.recent.len() as u64;
+        self.recent = Vec::new();
         Ok(())
     }
 
@@ -84,11 +85,15 @@ impl Index {
             file.as_ref()?.read_at(&mut bytes, number * ENTRY_BYTES as u64).ok()?;
             Entry::decode(&bytes)
         };
-        let (mut low, mut high) = (0, self.stored_entries);
+        let mut low = 0;
+        let mut high = self.stored_entries;
         while low < high {
             let middle = low.midpoint(high);
             match read(middle) {
-                Some(entry) if early(&entry) => (found, low) = (Some(entry), middle + 1),
+                Some(entry) if early(&entry) => {
+                    found = Some(entry);
+                    low = middle + 1;
+                }
                 Some(_) => high = middle,
                 None => {
                     tracing::warn!("index {} is unreadable; scanning its segment instead", path.display());

@@ -111,7 +111,8 @@ impl Producers {
             producer.batches.clear();
         }
         if header.is_control() {
-            if let Some(first_offset) = self.open.remove(&producer_id)
+            let open_since = self.open.remove(&producer_id);
+            if let Some(first_offset) = open_since
                 && is_abort_marker
             {
                 self.aborted.push(AbortedTransaction {

@@ -62,12 +62,16 @@ impl Log {
     /// Finds up to `max_bytes` of batches, starting with the one that holds `offset` or follows
     /// it. The first is included whatever its size. `None` if there is nothing to read yet.
     pub fn slice(&self, offset: i64, max_bytes: usize, isolation: Isolation) -> Result<Option<Slice>> {
-        let (start, end) = (self.start_offset(), self.high_watermark());
+        let start = self.start_offset();
+        let end = self.high_watermark();
         if offset < start || offset > self.end_offset() {
             return Err(Error::OutOfRange { offset, start, end });
         }
         let end_offset = self.readable_end(isolation);
-        let Some(segment) = self.state.segments_from(offset).next().filter(|_| offset < end_offset) else {
+        if offset >= end_offset {
+            return Ok(None);
+        }
+        let Some(segment) = self.state.segments_from(offset).next() else {
             return Ok(None);
         };
         let mut scanner = self.scan(segment, |entry| entry.offset <= offset)?;
@@ -108,8 +112,12 @@ impl Log {
             while let Some(header) = scanner.peek()? {
                 if header.max_timestamp < timestamp {
                     scanner.skip(&header);
-                } else if let Some(Some(found)) = scanner.next(|batch| first_at(batch, start, timestamp))? {
-                    return Ok(Some(found).filter(|_| found.offset < self.readable_end(isolation)));
+                    continue;
+                }
+                let found = scanner.next(|batch| first_at(batch, start, timestamp))?.flatten();
+                if let Some(found) = found {
+                    let is_readable = found.offset < self.readable_end(isolation);
+                    return Ok(is_readable.then_some(found));
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::segment::Segment;
 use crate::{Error, Log, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,7 +25,8 @@ impl fmt::Display for DeletionReason {
 impl Log {
     /// Hides the records before `offset`. The next retention pass frees their segments.
     pub fn delete_before(&mut self, offset: i64) -> Result<()> {
-        let (start, end) = (self.start_offset(), self.high_watermark());
+        let start = self.start_offset();
+        let end = self.high_watermark();
         if offset < 0 || offset > end {
             return Err(Error::OutOfRange { offset, start, end });
         }
@@ -51,25 +53,35 @@ impl Log {
     }
 
     fn due_segments(&self) -> Vec<DeletionReason> {
-        let start = self.start_offset();
         let now_ms = self.storage.now_ms();
         let mut remaining_bytes = self.size_bytes();
-        let by_size = self.config.retention_bytes.filter(|_| self.config.delete);
-        let by_time = self.config.retention_ms.filter(|_| self.config.delete);
-        let segments = self.state.segments().filter(|segment| segment.size > 0);
-        segments
-            .map_while(|segment| {
-                remaining_bytes -= segment.size;
-                if segment.end_offset <= start {
-                    Some(DeletionReason::BeforeStartOffset(start))
-                } else if let Some(limit) = by_size.filter(|limit| remaining_bytes >= *limit) {
-                    Some(DeletionReason::RetentionBytes(limit))
-                } else {
-                    let age_ms = now_ms.saturating_sub(segment.newest_ms());
-                    by_time.filter(|limit| age_ms > *limit).map(DeletionReason::RetentionMs)
-                }
-            })
-            .collect()
+        let mut reasons = Vec::new();
+        for segment in self.state.segments().filter(|segment| segment.size > 0) {
+            remaining_bytes -= segment.size;
+            match self.deletion_reason(segment, remaining_bytes, now_ms) {
+                Some(reason) => reasons.push(reason),
+                None => break,
+            }
+        }
+        reasons
+    }
+
+    /// `remaining_bytes` is the size of the log without this segment and the older ones.
+    fn deletion_reason(&self, segment: &Segment, remaining_bytes: u64, now_ms: i64) -> Option<DeletionReason> {
+        let start = self.start_offset();
+        if segment.end_offset <= start {
+            return Some(DeletionReason::BeforeStartOffset(start));
+        }
+        if !self.config.delete {
+            return None;
+        }
+        if let Some(limit) = self.config.retention_bytes
+            && remaining_bytes >= limit
+        {
+            return Some(DeletionReason::RetentionBytes(limit));
+        }
+        let age_ms = now_ms.saturating_sub(segment.newest_ms());
+        self.config.retention_ms.filter(|limit| age_ms > *limit).map(DeletionReason::RetentionMs)
     }
 
     fn delete_oldest(&mut self, reasons: &[DeletionReason]) -> Result<()> {
@@ -80,7 +92,10 @@ impl Log {
         let is_saved = committed.is_ok();
         // A full disk has no room for a new manifest until these files are gone, and recovery
         // accepts that the oldest segments are missing.
-        let dropped = committed.unwrap_or_else(|_| self.state.drop_oldest(reasons.len()));
+        let dropped = match committed {
+            Ok(dropped) => dropped,
+            Err(_) => self.state.drop_oldest(reasons.len()),
+        };
         self.manifest_in_doubt = !is_saved;
         for (segment, reason) in dropped.iter().zip(reasons) {
             segment.remove_files(&self.storage, &self.dir)?;

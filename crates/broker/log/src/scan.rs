@@ -123,7 +123,11 @@ impl Scanner {
         self.window.resize(length.max(READ_AHEAD_BYTES).min(remaining), 0);
         self.window_start = self.position;
         let read = self.file.read_at(&mut self.window[kept..], self.position + kept as u64);
-        read.inspect_err(|_| self.window.clear()).map(|()| 0)
+        if let Err(error) = read {
+            self.window.clear();
+            return Err(error);
+        }
+        Ok(0)
     }
 
     fn damaged(&self, why: &dyn std::error::Error) -> Error {

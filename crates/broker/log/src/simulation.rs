@@ -161,11 +161,14 @@ impl SimulatedDisk {
 
 fn torn(Content { live, synced, dirty_from }: &Content, survival: f64, rng: &mut Rng) -> Content {
     let mut bytes = synced.clone();
-    let (shorter, longer) = (live.len().min(synced.len()), live.len().max(synced.len()));
+    let shorter = live.len().min(synced.len());
+    let longer = live.len().max(synced.len());
     bytes.resize([synced.len(), live.len(), rng.usize(shorter..=longer)][rng.usize(..3)], 0);
     let sectors = bytes.chunks_mut(SECTOR_BYTES).zip(live.chunks(SECTOR_BYTES));
     for (old, new) in sectors.skip(dirty_from / SECTOR_BYTES).filter(|_| rng.f64() < survival) {
-        old.iter_mut().zip(new).for_each(|(old, new)| *old = *new);
+        for (old, new) in old.iter_mut().zip(new) {
+            *old = *new;
+        }
     }
     Content { dirty_from: bytes.len(), synced: bytes.clone(), live: bytes }
 }
@@ -263,7 +266,8 @@ impl DiskFile for SimulatedFile {
         state.admit_change()?;
         let free = state.faults.capacity_bytes.map(|all| all.saturating_sub(state.used_bytes()));
         let content = &mut state.contents[self.id];
-        let (start, wanted_end) = (position as usize, position as usize + bytes.len());
+        let start = position as usize;
+        let wanted_end = position as usize + bytes.len();
         let end = free.map_or(wanted_end, |free| wanted_end.min(content.live.len() + free as usize)).max(start);
         content.dirty_from = content.dirty_from.min(start);
         let grown = vec![0; end.saturating_sub(content.live.len())];

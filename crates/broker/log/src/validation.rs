@@ -27,7 +27,8 @@ impl<'a> Checked<'a> {
         let records = sent.records()?;
         let max_timestamp = check_records(&sent.header, &records, config, now_ms)?;
 
-        let (mut header, mut body) = (sent.header, Cow::Borrowed(sent.body));
+        let mut header = sent.header;
+        let mut body = Cow::Borrowed(sent.body);
         if let Some(codec) = config.codec.filter(|codec| sent.header.codec() != Ok(*codec)) {
             header = header.with_codec(codec);
             body = Cow::Owned(codec.compress(records.into_bytes(), config.levels)?);
@@ -82,7 +83,8 @@ fn check_records(header: &Header, records: &Records, config: &LogConfig, now: i6
     let mut faults = Vec::new();
     let limit = config.max_decompressed_message_bytes;
     // As in Kafka, max.message.bytes alone bounds a record that came uncompressed.
-    let mut sizes = (header.codec() != Ok(Codec::None)).then(|| records.sizes());
+    let is_compressed = header.codec() != Ok(Codec::None);
+    let mut sizes = is_compressed.then(|| records.sizes());
     for record in records.iter() {
         let record = record?;
         let fault = match sizes.as_mut().and_then(Iterator::next) {

@@ -3,7 +3,7 @@
 use std::net::{Shutdown, TcpStream};
 use std::thread::{self, Scope};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 
 use crate::api::{self, Deferred, Peer, Reply};
 use crate::broker::Broker;
@@ -37,7 +37,9 @@ fn converse<'scope>(
     while let Some(frame) = frames.next()? {
         let request = api::Incoming::parse(frame)?;
         // Only produce requests overlap. Any other sees the effects of all before it.
-        if let Some(responder) = responder.as_mut().filter(|_| !request.is_produce()) {
+        if let Some(responder) = &mut responder
+            && !request.is_produce()
+        {
             responder.drain();
         }
         match api::dispatch(request, broker, peer)? {
@@ -73,17 +75,9 @@ impl Responder {
         scope: &'scope Scope<'scope, '_>,
     ) -> Result<Self, Fault> {
         let (jobs, queue) = crossbeam_channel::bounded(MAX_DEFERRED);
-        thread::Builder::new().name("broker-answer".to_owned()).spawn_scoped(scope, move || {
-            // Even with the client gone, every append is synced, or consumers would never see it.
-            for job in queue {
-                if let Job::Answer(deferred) = job
-                    && let Err(fault) = deferred(broker).and_then(|response| output.send(&response))
-                {
-                    tracing::debug!("closing a producer's connection: {fault}");
-                    stream.shutdown(Shutdown::Both).ok();
-                }
-            }
-        })?;
+        thread::Builder::new()
+            .name("broker-answer".to_owned())
+            .spawn_scoped(scope, move || respond(broker, stream, output, queue))?;
         Ok(Self { jobs, is_drained: true })
     }
 
@@ -93,10 +87,23 @@ impl Responder {
     }
 
     fn drain(&mut self) {
-        if !std::mem::replace(&mut self.is_drained, true) {
+        if !self.is_drained {
+            self.is_drained = true;
             let (reached, wait) = crossbeam_channel::bounded(0);
             self.jobs.send(Job::Drain(reached)).ok();
             wait.recv().ok();
+        }
+    }
+}
+
+/// Even with the client gone, every append is synced, or consumers would never see it.
+fn respond(broker: &Broker, stream: &TcpStream, output: Output, queue: Receiver<Job>) {
+    for job in queue {
+        let Job::Answer(deferred) = job else { continue };
+        let sent = deferred(broker).and_then(|response| output.send(&response));
+        if let Err(fault) = sent {
+            tracing::debug!("closing a producer's connection: {fault}");
+            stream.shutdown(Shutdown::Both).ok();
         }
     }
 }

@@ -19,6 +19,12 @@ impl Failure {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
+
+    /// A message may quote the request, and must still fit the protocol's strings.
+    pub fn wire_message(&self) -> Option<StrBytes> {
+        let short = &self.message[..self.message.floor_char_boundary(1000)];
+        (!short.is_empty()).then(|| short.to_owned().into())
+    }
 }
 
 impl From<Code> for Failure {
@@ -81,7 +87,7 @@ fn report_storage_error(error: &Error) {
     }
 }
 
-/// The error fields of a response.
+/// A result as the error fields of a response: code 0 and no message for a success, and for nothing else.
 pub(crate) trait Outcome {
     fn error_code(&self) -> i16;
     fn error_message(&self) -> Option<StrBytes> {
@@ -101,9 +107,6 @@ impl<T> Outcome for Result<T, Failure> {
     }
 
     fn error_message(&self) -> Option<StrBytes> {
-        let message = &self.as_ref().err()?.message;
-        // A message may quote the request, and must still fit the protocol's strings.
-        let short = &message[..message.floor_char_boundary(1000)];
-        (!short.is_empty()).then(|| short.to_owned().into())
+        self.as_ref().err()?.wire_message()
     }
 }

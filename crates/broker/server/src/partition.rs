@@ -39,7 +39,10 @@ impl Receipt {
 
 impl Shared {
     fn wake_watchers(&mut self) {
-        self.watchers.retain(|watcher| watcher.upgrade().inspect(|thread| thread.unpark()).is_some());
+        self.watchers.retain(|watcher| watcher.strong_count() > 0);
+        for thread in self.watchers.iter().filter_map(Weak::upgrade) {
+            thread.unpark();
+        }
     }
 
     fn update<T>(&mut self, action: impl FnOnce(&mut Log) -> T) -> T {

@@ -60,7 +60,7 @@ impl<'a> Reader<'a> {
             translated += &match next {
                 '[' => self.class()?,
                 '{' => self.repetition().map_or("\\{".into(), |bounds| format!("{{{bounds}}}")),
-                '\\' if self.skip("Q") => escape(self.until("\\E").unwrap_or_else(|| std::mem::take(&mut self.rest))),
+                '\\' if self.rest.starts_with('Q') => self.quoted(),
                 '\\' if self.rest.starts_with(['A', 'z', 'b', 'B']) => "\\".into(),
                 '\\' => format!("[{}]", self.escaped()?.spelled()),
                 plain => plain.into(),
@@ -77,7 +77,9 @@ impl<'a> Reader<'a> {
     }
 
     fn skip(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(text) else { return false };
+        self.rest = rest;
+        true
     }
 
     /// Also skips `end`, and moves only if there is one.
@@ -85,6 +87,14 @@ impl<'a> Reader<'a> {
         let (before, after) = self.rest.split_once(end)?;
         self.rest = after;
         Some(before)
+    }
+
+    /// From a `Q` to the next `\E`, or else to the end, every character stands for itself.
+    fn quoted(&mut self) -> String {
+        self.skip("Q");
+        let (quoted, rest) = self.rest.split_once("\\E").unwrap_or((self.rest, ""));
+        self.rest = rest;
+        escape(quoted)
     }
 
     /// A brace that begins none is a plain character.
@@ -98,17 +108,19 @@ impl<'a> Reader<'a> {
         let negation = if self.skip("^") { "^" } else { "" };
         let mut members = String::new();
         // A bracket that comes first is a member.
-        while members.is_empty() || !self.skip("]") {
+        while members.is_empty() || !self.rest.starts_with(']') {
             let low = self.member()?;
-            let is_range = matches!(low, Item::Char(_)) && !self.rest.starts_with("-]") && self.skip("-");
+            let is_range = matches!(low, Item::Char(_)) && !self.rest.starts_with("-]") && self.rest.starts_with('-');
             members += &low.spelled();
             if is_range {
+                self.skip("-");
                 let high @ Item::Char(_) = self.member()? else {
                     return Err(invalid("a range ends in a class; escape the `-`"));
                 };
                 members += &format!("-{}", high.spelled());
             }
         }
+        self.skip("]");
         Ok(format!("[{negation}{members}]"))
     }
 
@@ -135,7 +147,7 @@ impl<'a> Reader<'a> {
                 let count = from_first.bytes().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
                 self.rest = &from_first[count..];
                 // A lone digit would refer back to a group.
-                by_number(from_first.get(..count), 8).filter(|_| first == '0' || count > 1)
+                if first == '0' || count > 1 { by_number(from_first.get(..count), 8) } else { None }
             }
             'a' => Some('\x07'),
             'f' => Some('\x0c'),
@@ -203,7 +215,8 @@ mod tests {
 
     #[test]
     fn what_re2_lacks_and_what_is_past_a_limit_is_refused() {
-        let (too_long, too_deep) = ("a".repeat(8193), format!("{}{}", "(".repeat(200), ")".repeat(200)));
+        let too_long = "a".repeat(8193);
+        let too_deep = format!("{}{}", "(".repeat(200), ")".repeat(200));
         let lacking = ["a)|(b", "[", "[]", "a\\", "(?=a)", r"(a)\1", r"\y", r"\xé", r"[a-\d]", "[b-a]", r"\p{Greek}"];
         for pattern in lacking.into_iter().chain([
             "((a{999}){999}){999}",

@@ -1,5 +1,6 @@
 //! Starting, accepting connections, and stopping.
 
+use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
@@ -96,7 +97,12 @@ impl Running {
         // Connections end first, so that no client mistakes a closed partition for a deleted one.
         if let Some(acceptor) = self.threads.pop() {
             acceptor.thread().unpark();
-            while !acceptor.is_finished() && TcpStream::connect(self.local_address()).is_err() {
+            // Only a connection wakes a thread that is waiting to accept one.
+            while !acceptor.is_finished() {
+                let connected = TcpStream::connect(self.local_address());
+                if connected.is_ok() {
+                    break;
+                }
                 thread::sleep(Duration::from_millis(10));
             }
             acceptor.join().ok();
@@ -127,26 +133,39 @@ fn connection_limit(settings: &Settings) -> usize {
     files.saturating_sub(MAX_OPEN_FILES + SPARE_FILES).max(16).min(settings.get("max.connections"))
 }
 
+/// The thread owns the stream, so that the socket closes as soon as the thread ends.
+struct ClientThread {
+    stream: Weak<TcpStream>,
+    thread: JoinHandle<()>,
+}
+
+impl ClientThread {
+    fn spawn(broker: Arc<Broker>, stream: TcpStream) -> io::Result<Self> {
+        let stream = Arc::new(stream);
+        let weak_stream = Arc::downgrade(&stream);
+        let thread = thread::Builder::new().name("broker-client".to_owned());
+        Ok(Self { stream: weak_stream, thread: thread.spawn(move || connection::serve(&broker, &stream))? })
+    }
+}
+
 fn accept(broker: &Arc<Broker>, listener: &TcpListener) {
     let limit = connection_limit(&broker.settings);
-    let mut connections: Vec<(Weak<TcpStream>, JoinHandle<()>)> = Vec::new();
+    let mut connections: Vec<ClientThread> = Vec::new();
     let mut is_full = false;
-    for accepted in listener.incoming().take_while(|_| !broker.is_stopping()) {
-        connections.retain(|(_, thread)| !thread.is_finished());
-        let was_full = std::mem::replace(&mut is_full, connections.len() >= limit);
+    for accepted in listener.incoming() {
+        if broker.is_stopping() {
+            break;
+        }
+        connections.retain(|connection| !connection.thread.is_finished());
+        let was_full = is_full;
+        is_full = connections.len() >= limit;
         if is_full {
             if !was_full {
                 tracing::warn!("refusing connections beyond {limit}; raise max.connections and the open-file limit");
             }
             continue;
         }
-        let spawned = accepted.and_then(|stream| {
-            let (broker, stream) = (broker.clone(), Arc::new(stream));
-            let watched = Arc::downgrade(&stream);
-            let thread = thread::Builder::new().name("broker-client".to_owned());
-            Ok((watched, thread.spawn(move || connection::serve(&broker, &stream))?))
-        });
-        match spawned {
+        match accepted.and_then(|stream| ClientThread::spawn(broker.clone(), stream)) {
             Ok(connection) => connections.push(connection),
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -154,14 +173,14 @@ fn accept(broker: &Arc<Broker>, listener: &TcpListener) {
             }
         }
     }
-    for (stream, thread) in &connections {
+    for ClientThread { stream, thread } in &connections {
         if let Some(stream) = stream.upgrade() {
             stream.shutdown(Shutdown::Both).ok();
         }
         thread.thread().unpark();
     }
-    for (_, thread) in connections {
-        thread.join().ok();
+    for connection in connections {
+        connection.thread.join().ok();
     }
 }
 

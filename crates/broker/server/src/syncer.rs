@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::thread;
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 
 use crate::Error;
 use crate::failure::Failure;
@@ -9,7 +9,18 @@ use crate::partition::{Partition, Receipt};
 
 const THREADS: usize = 8;
 
-pub(crate) type Write = (Arc<Partition>, Receipt);
+/// An append that may not be durable yet.
+#[derive(Clone)]
+pub(crate) struct Write {
+    pub partition: Arc<Partition>,
+    pub receipt: Receipt,
+}
+
+impl Write {
+    fn wait(&self) -> Result<(), Failure> {
+        self.partition.wait_durable(self.receipt)
+    }
+}
 
 /// Syncs several partitions at once, so that a slow disk costs a request one wait, not many.
 /// Its threads end when it is dropped.
@@ -20,9 +31,11 @@ impl Syncer {
         let (queue, writes) = crossbeam_channel::bounded::<Write>(1024);
         for _ in 0..THREADS {
             let writes = writes.clone();
-            // The outcome is for whoever waits on the same receipt.
-            let help = move || writes.iter().for_each(|(partition, receipt)| drop(partition.wait_durable(receipt)));
-            thread::Builder::new().name("broker-sync".into()).spawn(help).map_err(Error::Thread)?;
+
+            thread::Builder::new()
+                .name("broker-sync".into())
+                .spawn(move || sync_each(writes))
+                .map_err(Error::Thread)?;
         }
         Ok(Self(queue))
     }
@@ -33,6 +46,13 @@ impl Syncer {
             // With the queue full, this thread does the sync itself below.
             self.0.try_send(write.clone()).ok();
         }
-        writes.map(|(partition, receipt)| partition.wait_durable(*receipt)).collect()
+        writes.map(Write::wait).collect()
+    }
+}
+
+fn sync_each(writes: Receiver<Write>) {
+    for write in writes {
+        // The thread that made the write waits for it too, and reports any error.
+        write.wait().ok();
     }
 }

@@ -88,29 +88,34 @@ impl Topics {
         for name in topics.storage.list(&topics.dir)? {
             let dir = topics.dir.join(&name);
             // File managers leave files of their own about.
-            if topics.storage.disk().list(&dir).is_err_and(|e| e.kind() == std::io::ErrorKind::NotADirectory) {
+            let listing = topics.storage.disk().list(&dir);
+            if listing.is_err_and(|error| error.kind() == std::io::ErrorKind::NotADirectory) {
                 continue;
             }
             match topics.storage.load::<Document>(&dir.join(TOPIC_FILE))? {
-                Some(document) => {
-                    let config = topics.settings.log_config(&document.overrides);
-                    let config = config
-                        .map_err(|error| crate::Error::Topic { name: name.clone(), problem: error.to_string() })?;
-                    let present = topics.storage.list(&dir)?.iter().filter(|name| name.parse::<u32>().is_ok()).count();
-                    if present < document.partitions as usize {
-                        tracing::warn!(
-                            "topic {name} has folders for {present} of its {} partitions; the rest start empty",
-                            document.partitions
-                        );
-                    }
-                    topics.install(&name, document, config, &[])?;
-                }
+                Some(document) => topics.recover(&name, document)?,
                 None => topics.remove_remains(&dir)?,
             }
         }
         Ok(topics)
     }
 
+    fn recover(&self, name: &str, document: Document) -> Result<(), crate::Error> {
+        let config = self.settings.log_config(&document.overrides);
+        let config =
+            config.map_err(|error| crate::Error::Topic { name: name.to_owned(), problem: error.to_string() })?;
+        let entries = self.storage.list(&self.dir.join(name))?;
+        let present = entries.iter().filter(|entry| entry.parse::<u32>().is_ok()).count();
+        if present < document.partitions as usize {
+            tracing::warn!(
+                "topic {name} has folders for {present} of its {} partitions; the rest start empty",
+                document.partitions
+            );
+        }
+        Ok(self.install(name, document, config, &[])?)
+    }
+
+    /// Lists the coordinator's journal as the internal topic.
     pub fn show_journal(&self, journal: Arc<Partition>, config: LogConfig) {
         let overrides = [
             ("cleanup.policy", "compact".to_owned()),
@@ -207,12 +212,13 @@ impl Topics {
         }
         let document = Document { id: topic.id.as_u128(), partitions: shape.partitions, overrides: shape.overrides };
         self.save(name, document, config.clone(), &topic.partitions)?;
-        topic.partitions.iter().try_for_each(|partition| {
+        for partition in &topic.partitions {
             partition.with(|log| {
                 log.set_config(config.clone());
                 Ok(())
-            })
-        })
+            })?;
+        }
+        Ok(())
     }
 
     pub fn delete(&self, topic: &Topic) -> Result<(), Failure> {
@@ -224,7 +230,9 @@ impl Topics {
         self.by_name.write().remove(&topic.name);
         self.names.write().remove(&topic.id);
         self.revision.fetch_add(1, Ordering::SeqCst);
-        topic.partitions.iter().for_each(|partition| drop(partition.close()));
+        for partition in topic.partitions.iter() {
+            drop(partition.close());
+        }
         tracing::info!("deleted topic {} on request", topic.name);
         Ok(self.remove_remains(&dir)?)
     }
@@ -254,7 +262,8 @@ impl Topics {
             let dir = self.dir.join(name).join(index.to_string());
             partitions.push(Partition::new(Log::open(self.storage.clone(), &dir, config.clone())?));
         }
-        let (id, overrides) = (Uuid::from_u128(document.id), document.overrides);
+        let id = Uuid::from_u128(document.id);
+        let overrides = document.overrides;
         self.publish(Topic { name: name.to_owned(), id, overrides, config, partitions });
         Ok(())
     }

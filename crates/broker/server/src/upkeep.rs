@@ -48,8 +48,9 @@ pub(crate) fn run_cleaner(broker: &Arc<Broker>) {
             compaction_due = started.elapsed().saturating_add(backoff);
         }
         if let Some(partition) = to_compact.pop() {
+            let compacted = partition.compact(map_bytes);
             // A round that filled its key map leaves more to do at once.
-            if partition.compact(map_bytes).is_ok() && compaction_need(&partition).is_some() {
+            if compacted.is_ok() && compaction_need(&partition).is_some() {
                 compaction_due = Duration::ZERO;
             }
         } else {

@@ -13,33 +13,29 @@ use crate::Target;
 const CONFIG: LogConfig = LogConfig { compact: true, segment_bytes: 200, ..LogConfig::UNLIMITED };
 
 /// A request without its length.
-pub const REQUEST: Target = Target {
-    name: "request",
-    run: offtake_broker::is_sound_request,
-    // Each API and version with all its fields zero, or empty in the newer encoding.
-    seeds: || {
-        let versions = (0..76).flat_map(|key| (0..20).map(move |version| (key, version)));
-        let fillings = versions.flat_map(|(key, version)| [0, 1].map(|fill| (key, version, fill)));
-        let shortest = |(key, version, fill): (u8, u8, u8)| {
-            let frame = |length| {
-                [
-                    &[0, key, 0, version, 0, 0, 0, 0, 0, 0][..],
-                    &vec![0; fill.into()],
-                    &vec![fill; length],
-                    &vec![0; fill.into()],
-                ]
-                .concat()
-            };
-            (0..48).map(frame).find(|frame| offtake_broker::is_sound_request(frame))
-        };
-        fillings.filter_map(shortest).collect()
-    },
-};
+pub const REQUEST: Target = Target { name: "request", run: offtake_broker::is_sound_request, seeds: request_seeds };
+
+/// One record batch: found in a segment at recovery, and sent by a producer.
+pub const SEGMENT: Target = Target { name: "segment", run: recover_and_append, seeds: batch_seeds };
+
+/// Each API and version with all its fields zero, or empty in the newer encoding.
+fn request_seeds() -> Vec<Vec<u8>> {
+    let versions = (0..76).flat_map(|key| (0..20).map(move |version| (key, version)));
+    versions.flat_map(|(key, version)| [0, 1].map(|fill| shortest_request(key, version, fill))).flatten().collect()
+}
+
+fn shortest_request(key: u8, version: u8, fill: u8) -> Option<Vec<u8>> {
+    let header = [0, key, 0, version, 0, 0, 0, 0, 0, 0];
+    let tagged_fields = vec![0; fill.into()];
+    let frame = |length| [&header[..], &tagged_fields, &vec![fill; length], &tagged_fields].concat();
+    (0..48).map(frame).find(|frame| offtake_broker::is_sound_request(frame))
+}
 
 /// So that damage gets past the length and the checksum.
 fn sealed(bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
-    let (length, checksum) = (bytes.len() as u32 - 12, crc32c::crc32c(&bytes[21..]));
+    let length = bytes.len() as u32 - 12;
+    let checksum = crc32c::crc32c(&bytes[21..]);
     bytes[8..12].copy_from_slice(&length.to_be_bytes());
     bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
     bytes
@@ -59,32 +55,37 @@ fn compact_and_read(mut log: Log) -> offtake_log::Result<()> {
     log.slice(log.start_offset(), 4096, Isolation::ReadCommitted)?.map(|slice| slice.read()).transpose().map(drop)
 }
 
-/// One record batch: found in a segment at recovery, and sent by a producer.
-pub const SEGMENT: Target = Target {
-    name: "segment",
-    run: |input| {
-        if input.len() < HEADER_BYTES {
-            return false;
-        }
-        let (bytes, disk) = (sealed(input), SimulatedDisk::default());
-        drop(open(&disk).expect("an empty log opens"));
-        let segment = disk.open(Path::new("/log/00000000000000000000.log")).expect("a log has a segment");
-        segment.write_at(&[&bytes, input].concat(), 0).expect("the disk has room");
-        drop(open(&disk).and_then(compact_and_read));
+/// Returns whether the log took the batch from a producer.
+fn recover_and_append(input: &[u8]) -> bool {
+    if input.len() < HEADER_BYTES {
+        return false;
+    }
+    let bytes = sealed(input);
+    let disk = SimulatedDisk::default();
+    drop(open(&disk).expect("an empty log opens"));
+    let segment = disk.open(Path::new("/log/00000000000000000000.log")).expect("a log has a segment");
+    segment.write_at(&[&bytes, input].concat(), 0).expect("the disk has room");
+    drop(open(&disk).and_then(compact_and_read));
 
-        let (disk, check) = (SimulatedDisk::default(), || Checked::new(&bytes, &CONFIG, 1000));
-        let mut log = open(&disk).expect("an empty log opens");
-        let taken = (0..3).filter(|_| check().is_ok_and(|batch| log.append(batch).is_ok())).count();
-        compact_and_read(log).expect("what was taken stays readable");
-        open(&disk).expect("what was taken opens again");
-        taken > 0
-    },
-    seeds: || {
-        let records =
-            || [Record::new(0, 1, Some(b"key"), Some(b"value value value")), Record::new(1, 2, Some(b"k"), None)];
-        let mut transactional = Header::PLAIN.in_transaction();
-        (transactional.producer_id, transactional.producer_epoch, transactional.base_sequence) = (1, 0, 0);
-        let headers = Codec::ALL.map(|codec| Header::PLAIN.with_codec(codec)).into_iter().chain([transactional]);
-        headers.map(|header| batch::build(header, records()).expect("the batch is small")).collect()
-    },
-};
+    let disk = SimulatedDisk::default();
+    let mut log = open(&disk).expect("an empty log opens");
+    let mut is_taken = false;
+    for _ in 0..3 {
+        let Ok(batch) = Checked::new(&bytes, &CONFIG, 1000) else { continue };
+        let appended = log.append(batch);
+        is_taken |= appended.is_ok();
+    }
+    compact_and_read(log).expect("what was taken stays readable");
+    open(&disk).expect("what was taken opens again");
+    is_taken
+}
+
+fn batch_seeds() -> Vec<Vec<u8>> {
+    let records = [Record::new(0, 1, Some(b"key"), Some(b"value value value")), Record::new(1, 2, Some(b"k"), None)];
+    let mut transactional = Header::PLAIN.in_transaction();
+    transactional.producer_id = 1;
+    transactional.producer_epoch = 0;
+    transactional.base_sequence = 0;
+    let headers = Codec::ALL.map(|codec| Header::PLAIN.with_codec(codec)).into_iter().chain([transactional]);
+    headers.map(|header| batch::build(header, records).expect("the batch is small")).collect()
+}

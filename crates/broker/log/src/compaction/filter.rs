@@ -51,7 +51,12 @@ impl Filter {
             for record in batch.records()?.iter() {
                 let record = record?;
                 let offset = header.offset_of(&record);
-                if offset >= self.mapped_end && record.key.is_some_and(|key| !self.keys.insert(key, offset)) {
+                let Some(key) = record.key else { continue };
+                if offset < self.mapped_end {
+                    continue;
+                }
+                let has_room = self.keys.insert(key, offset);
+                if !has_room {
                     self.mapped_end = offset;
                     return Ok(false);
                 }
@@ -78,7 +83,8 @@ impl Filter {
         let is_aborted = self.is_aborted(&header);
         let is_past_horizon = self.is_past_horizon(&header);
         let records = batch.records()?;
-        let (mut stays, mut has_tombstone) = (Vec::new(), false);
+        let mut stays = Vec::new();
+        let mut has_tombstone = false;
         for record in records.iter() {
             let record = record?;
             let is_newest = record.key.is_some_and(|key| !self.keys.has_newer(key, header.offset_of(&record)));
@@ -101,7 +107,8 @@ impl Filter {
     /// A marker stays while any of its transaction does, and then as long as a tombstone.
     fn judge_marker(&mut self, batch: Batch, is_last: bool) -> Result<Verdict, BatchError> {
         let header = batch.header;
-        if self.in_transaction.remove(&header.producer_id) {
+        let has_records = self.in_transaction.remove(&header.producer_id);
+        if has_records {
             Ok(Verdict::Keep)
         } else if header.delete_horizon().is_none() {
             let records = batch.records()?;
@@ -116,7 +123,8 @@ impl Filter {
     }
 
     fn is_aborted(&self, header: &Header) -> bool {
-        let (producer, offset) = (header.producer_id, header.base_offset);
+        let producer = header.producer_id;
+        let offset = header.base_offset;
         let latest = self.aborted.range((producer, i64::MIN)..=(producer, offset)).next_back();
         header.is_transactional() && latest.is_some_and(|(_, marker)| offset < *marker)
     }

@@ -74,7 +74,8 @@ impl Log {
     pub fn plan_compaction(&self, map_bytes: usize) -> Option<Compaction> {
         self.compaction_need()?;
         let segments = self.cleanable();
-        let (first_dirty_offset, end_offset) = (self.first_dirty_offset(), segments.last()?.end_offset);
+        let first_dirty_offset = self.first_dirty_offset();
+        let end_offset = segments.last()?.end_offset;
         Some(Compaction {
             storage: self.storage.clone(),
             dir: self.dir.clone(),
@@ -115,23 +116,22 @@ impl Log {
             sources.iter().map(|segment| segment.size).sum::<u64>(),
             output.size
         );
-        sources.iter().try_for_each(|segment| segment.remove_files(&self.storage, &self.dir))
+        for segment in &sources {
+            segment.remove_files(&self.storage, &self.dir)?;
+        }
+        Ok(())
     }
 }
 
 impl Compaction {
     /// Rewrites the next group. `None` once the round is over, or soon after `cancel` is set.
     pub fn next_group(&mut self, cancel: &AtomicBool) -> Result<Option<Rewritten>> {
-        if !std::mem::replace(&mut self.is_mapped, true) {
+        if !self.is_mapped {
+            self.is_mapped = true;
             self.map_keys(cancel)?;
             self.remaining.retain(|segment| segment.base_offset < self.filter.mapped_end);
         }
-        let mut total = 0;
-        let fits = |segment: &&Segment| {
-            total += segment.size;
-            total <= self.segment_bytes
-        };
-        let count = self.remaining.iter().take_while(fits).count().max(1).min(self.remaining.len());
+        let count = self.next_group_len();
         let sources: Vec<Segment> = self.remaining.drain(..count).collect();
         let Some(first) = sources.first() else {
             return Ok(None);
@@ -149,6 +149,18 @@ impl Compaction {
             dropped_markers: std::mem::take(&mut self.filter.dropped_markers),
             clean_up_to: self.remaining.is_empty().then_some(self.filter.mapped_end),
         }))
+    }
+
+    /// How many of the remaining segments fit into one. The first does, whatever its size.
+    fn next_group_len(&self) -> usize {
+        let mut total_bytes = 0;
+        for (count, segment) in self.remaining.iter().enumerate() {
+            total_bytes += segment.size;
+            if total_bytes > self.segment_bytes {
+                return count.max(1);
+            }
+        }
+        self.remaining.len()
     }
 
     fn scanner(&self, segment: &Segment) -> Result<Scanner> {
@@ -183,7 +195,9 @@ impl Compaction {
                     }
                 }
             };
-            while !cancel.load(Ordering::Relaxed) && scanner.next(&mut copy)?.is_some() {}
+            while !cancel.load(Ordering::Relaxed) {
+                let Some(()) = scanner.next(&mut copy)? else { break };
+            }
             let index_path = output.index_path(&self.dir);
             output.index.store(&self.storage, &index_path)?;
         }

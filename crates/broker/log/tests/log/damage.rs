@@ -77,7 +77,8 @@ fn random_damage_to_any_file_gives_an_error_or_the_right_records() {
     whole.log.sync().unwrap();
     whole.file("synced").sync().unwrap();
     let expected = whole.committed();
-    let (mut reported, mut harmless) = (0, 0);
+    let mut reported = 0;
+    let mut harmless = 0;
     for seed in 0..crate::faults::rounds(1000) {
         let mut rng = Rng::with_seed(seed);
         let copy = Rig::open(whole.disk.cut_power(&mut rng), whole.clock.clone(), LogConfig::UNLIMITED).unwrap();
@@ -115,7 +116,8 @@ fn mangled_batches_with_a_good_checksum_are_refused_or_stay_readable() {
         if rng.u8(..8) == 0 {
             bytes.truncate(rng.usize(HEADER_BYTES..bytes.len()));
         }
-        let (length, checksum) = (bytes.len() as u32 - 12, crc32c::crc32c(&bytes[21..]));
+        let length = bytes.len() as u32 - 12;
+        let checksum = crc32c::crc32c(&bytes[21..]);
         bytes[8..12].copy_from_slice(&length.to_be_bytes());
         bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
         match Checked::new(&bytes, rig.log.config(), 1).map_err(Error::from).and_then(|batch| rig.log.append(batch)) {

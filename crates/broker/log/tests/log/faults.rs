@@ -84,7 +84,8 @@ impl Model {
 
     fn step(&mut self, rig: &mut Rig, rng: &mut Rng) -> Result<()> {
         rig.clock.advance(rng.i64(0..20));
-        let (producer, commit) = (rng.i64(1..3), rng.bool());
+        let producer = rng.i64(1..3);
+        let commit = rng.bool();
         match rng.u8(..20) {
             0..6 => self.append(rig, None, rng),
             6..9 => self.append(rig, Some(producer), rng),
@@ -104,7 +105,8 @@ fn run(seed: u64, config: &LogConfig) -> Rig {
     let mut rig = Rig::new(config.clone());
     let mut model = Model::default();
     for _ in 0..12 {
-        let (fault, changes) = (rng.u8(..4), Some(rng.u64(..150)));
+        let fault = rng.u8(..4);
+        let changes = Some(rng.u64(..150));
         let faults = match fault {
             0 => Faults { changes_until_error: changes, ..Faults::default() },
             _ => Faults { changes_until_power_cut: changes, ..Faults::default() },

@@ -30,7 +30,9 @@ pub struct Rig {
 
 pub fn producer(id: i64, epoch: i16, sequence: i32) -> Header {
     let mut header = Header::PLAIN;
-    (header.producer_id, header.producer_epoch, header.base_sequence) = (id, epoch, sequence);
+    header.producer_id = id;
+    header.producer_epoch = epoch;
+    header.base_sequence = sequence;
     header
 }
 
@@ -72,7 +74,9 @@ impl Rig {
 
     /// Appends `count` batches of exactly 1,000 bytes, with one record each.
     pub fn put_kilobytes(&mut self, count: usize) {
-        (0..count).for_each(|_| self.put(&[("k", Some(&"v".repeat(929)))]));
+        for _ in 0..count {
+            self.put(&[("k", Some(&"v".repeat(929)))]);
+        }
     }
 
     /// Runs one round, and says whether one was due.

@@ -31,7 +31,9 @@ fn grow(shape: &mut Shape, wanted: &CreatePartitionsTopic) -> Result<(), Failure
             format!("the topic has {} partitions; ask for more than that", shape.partitions),
         ));
     }
-    wanted.assignments.iter().flatten().try_for_each(|assigned| check_replicas(&assigned.broker_ids))?;
+    for assigned in wanted.assignments.iter().flatten() {
+        check_replicas(&assigned.broker_ids)?;
+    }
     shape.partitions = wanted.count;
     Ok(())
 }

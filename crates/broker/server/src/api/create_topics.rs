@@ -25,8 +25,13 @@ impl Handle for CreateTopicsRequest {
     fn handle(self, call: &Call) -> CreateTopicsResponse {
         let is_too_many = self.topics.len() > MAX_TOPICS;
         let mut seen = HashSet::new();
-        let names = self.topics.iter().map(|topic| topic.name.clone());
-        let repeated: HashSet<_> = names.filter(|name| !seen.insert(name.clone())).collect();
+        let mut repeated = HashSet::new();
+        for topic in &self.topics {
+            let is_first = seen.insert(&topic.name);
+            if !is_first {
+                repeated.insert(topic.name.clone());
+            }
+        }
         let results = distinct(self.topics, |topic| topic.name.clone()).map(|topic| {
             let outcome = if is_too_many {
                 Err(Failure::new(Code::PolicyViolation, format!("create at most {MAX_TOPICS} topics in one request")))
@@ -35,7 +40,8 @@ impl Handle for CreateTopicsRequest {
             } else {
                 create(call.broker, &topic, self.validate_only)
             };
-            let (code, message) = (outcome.error_code(), outcome.error_message());
+            let code = outcome.error_code();
+            let message = outcome.error_message();
             outcome.unwrap_or_default().with_name(topic.name).with_error_code(code).with_error_message(message)
         });
         CreateTopicsResponse::default().with_topics(results.collect())
@@ -81,7 +87,9 @@ fn partition_count(broker: &Broker, topic: &CreatableTopic) -> Result<i32, Failu
             "give either a partition count, or assignments numbered from 0",
         ));
     }
-    topic.assignments.iter().try_for_each(|assigned| check_replicas(&assigned.broker_ids))?;
+    for assigned in topic.assignments.iter() {
+        check_replicas(&assigned.broker_ids)?;
+    }
     Ok(count)
 }
 

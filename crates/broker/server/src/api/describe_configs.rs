@@ -30,7 +30,7 @@ impl Handle for DescribeConfigsRequest {
             } else {
                 describe(call, &resource)
             };
-            let result = DescribeConfigsResult::default()
+            let described = DescribeConfigsResult::default()
                 .with_error_code(outcome.error_code())
                 .with_error_message(outcome.error_message());
             let mut configs = outcome.unwrap_or_default();
@@ -38,9 +38,11 @@ impl Handle for DescribeConfigsRequest {
                 configs.retain(|config| keys.contains(&config.name));
             }
             if !self.include_synonyms {
-                configs.iter_mut().for_each(|config| config.synonyms = Vec::new());
+                for config in &mut configs {
+                    config.synonyms = Vec::new();
+                }
             }
-            result
+            described
                 .with_resource_type(resource.resource_type)
                 .with_resource_name(resource.resource_name)
                 .with_configs(configs)
@@ -50,7 +52,8 @@ impl Handle for DescribeConfigsRequest {
 }
 
 fn describe(call: &Call, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {
-    let (broker, name) = (call.broker, resource.resource_name.as_str());
+    let broker = call.broker;
+    let name = resource.resource_name.as_str();
     match resource.resource_type {
         TOPIC => Ok(topic_configs(&broker.settings, &broker.topics.get_checked(name)?.overrides).collect()),
         // These would be the cluster's defaults that were set while running.
@@ -71,7 +74,8 @@ pub(super) fn topic_configs(settings: &Settings, overrides: &Overrides) -> impl 
 }
 
 fn broker_configs(settings: &Settings) -> Vec<Described> {
-    let (mut configs, none) = (Vec::new(), Overrides::new());
+    let mut configs = Vec::new();
+    let none = Overrides::new();
     for setting in SETTINGS {
         for (rank, &(name, unit)) in setting.broker_names.iter().enumerate() {
             let (value, source) = match settings.layers(setting, &none).find(|layer| layer.name == name) {
@@ -95,7 +99,8 @@ fn identity(call: &Call) -> impl Iterator<Item = Described> {
         if host.contains(':') { format!("PLAINTEXT://[{host}]:{port}") } else { format!("PLAINTEXT://{host}:{port}") }
     };
     let (host, port) = call.advertised();
-    let (int, list) = (Kind::Number(0, 0).type_code(), Kind::Policy.type_code());
+    let int = Kind::Number(0, 0).type_code();
+    let list = Kind::Policy.type_code();
     let facts = [
         ("node.id", NODE_ID.to_string(), int, Source::Broker),
         ("broker.id", NODE_ID.to_string(), int, Source::Broker),

@@ -21,7 +21,9 @@ impl Handle for EndTxnRequest {
 
 /// Returns what the producer is to call itself from now on.
 fn end(request: &EndTxnRequest, call: &Call) -> Result<Producer, Code> {
-    let (id, commit, coordinator) = (&request.transactional_id, request.committed, &call.broker.coordinator);
+    let id = &request.transactional_id;
+    let commit = request.committed;
+    let coordinator = &call.broker.coordinator;
     let caller = Producer { id: *request.producer_id, epoch: request.producer_epoch };
     let raises_epoch = call.version >= 5;
     if raises_epoch {

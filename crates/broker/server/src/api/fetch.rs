@@ -50,11 +50,13 @@ const STREAM_ABOVE_BYTES: usize = 256 << 10;
 
 fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
     let mut request: FetchRequest = decode(body, call.version)?;
-    let error = (request.session_epoch > 0).then_some(Code::FetchSessionIdNotFound);
-    match error {
-        Some(_) => request.topics.clear(),
-        None => wait(&request, call.broker),
-    }
+    let error = if request.session_epoch > 0 {
+        request.topics.clear();
+        Some(Code::FetchSessionIdNotFound)
+    } else {
+        wait(&request, call.broker);
+        None
+    };
     let mut reader = Reader::new(&request, call.broker);
     let mut response = Response::new(call.correlation_id, call.version, error, request.topics.len());
     for topic in &request.topics {
@@ -90,7 +92,9 @@ fn find(broker: &Broker, topic: &FetchTopic, wanted: &FetchPartition) -> Result<
 fn watch(request: &FetchRequest, broker: &Broker) -> Arc<thread::Thread> {
     let watcher = Arc::new(thread::current());
     let partitions = wanted(request).flat_map(|(topic, wanted)| find(broker, topic, wanted));
-    partitions.for_each(|partition| partition.watch(&watcher));
+    for partition in partitions {
+        partition.watch(&watcher);
+    }
     watcher
 }
 
@@ -98,15 +102,18 @@ fn watch(request: &FetchRequest, broker: &Broker) -> Arc<thread::Thread> {
 fn is_ready(request: &FetchRequest, broker: &Broker) -> bool {
     let reader = Reader::new(request, broker);
     let mut missing = (request.min_bytes.max(0) as usize).min(reader.bytes_left);
-    missing == 0
-        || wanted(request).any(|(topic, wanted)| match reader.locate(topic, wanted) {
-            Ok((_, None)) => false,
-            Ok((_, Some(slice))) => {
-                missing = missing.saturating_sub(slice.size());
-                missing == 0 || slice.is_followed
-            }
-            Err(_) => true,
-        })
+    if missing == 0 {
+        return true;
+    }
+    for (topic, wanted) in wanted(request) {
+        let Ok((_, slice)) = reader.locate(topic, wanted) else { return true };
+        let Some(slice) = slice else { continue };
+        missing = missing.saturating_sub(slice.size());
+        if missing == 0 || slice.is_followed {
+            return true;
+        }
+    }
+    false
 }
 
 /// Reads one partition after another, within the response's size limit.
@@ -144,10 +151,11 @@ impl<'a> Reader<'a> {
         let Some(mut slice) = slice else {
             return Ok(fetched);
         };
-        let (size, aborted) = (slice.size(), std::mem::take(&mut slice.aborted));
+        let size = slice.size();
+        let aborted = std::mem::take(&mut slice.aborted);
         let partition = find(self.broker, topic, wanted)?;
         let records = if size > STREAM_ABOVE_BYTES && !partition.is_suspect() {
-            Records::Streamed(slice, partition)
+            Records::Streamed { slice, partition }
         } else {
             Records::Read(slice.read()?)
         };

@@ -16,7 +16,7 @@ const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
 pub(super) enum Records {
     Read(Vec<u8>),
-    Streamed(Slice, Arc<Partition>),
+    Streamed { slice: Slice, partition: Arc<Partition> },
 }
 
 /// One partition's part.
@@ -42,8 +42,14 @@ pub(crate) struct Response {
     version: i16,
     /// All but the streamed records.
     bytes: Vec<u8>,
-    /// Each with the position in `bytes` where it belongs.
-    streamed: Vec<(usize, Slice, Arc<Partition>)>,
+    streamed: Vec<StreamedSlice>,
+}
+
+struct StreamedSlice {
+    /// Where it belongs among the response's other bytes.
+    position: usize,
+    slice: Slice,
+    partition: Arc<Partition>,
 }
 
 impl Response {
@@ -51,7 +57,8 @@ impl Response {
         let mut response = Self { version, bytes: vec![0; 4], streamed: Vec::new() };
         response.bytes.put_i32(correlation_id);
         response.end_structure();
-        let (throttle_ms, session_id) = (0, 0);
+        let throttle_ms = 0;
+        let session_id = 0;
         response.bytes.put_i32(throttle_ms);
         if version >= 7 {
             response.bytes.put_i16(error.map_or(0, |code| code.code()));
@@ -102,9 +109,9 @@ impl Response {
                 self.put_length(records.len(), 4);
                 self.bytes.put_slice(&records);
             }
-            Records::Streamed(slice, partition) => {
+            Records::Streamed { slice, partition } => {
                 self.put_length(slice.size(), 4);
-                self.streamed.push((self.bytes.len(), slice, partition));
+                self.streamed.push(StreamedSlice { position: self.bytes.len(), slice, partition });
             }
         }
         self.end_structure();
@@ -127,14 +134,20 @@ impl Response {
 
     pub fn send(mut self, out: Output) -> Result<(), Fault> {
         self.end_structure();
-        set_size(&mut self.bytes, self.streamed.iter().map(|(_, slice, _)| slice.size()).sum())?;
+        set_size(&mut self.bytes, self.streamed.iter().map(|streamed| streamed.slice.size()).sum())?;
         let mut sent = 0;
-        for (position, mut slice, partition) in self.streamed {
+        for StreamedSlice { position, mut slice, partition } in self.streamed {
             out.send(&self.bytes[sent..position])?;
             sent = position;
             while slice.size() > 0 {
-                // It is too late for an error code. The client asks again, and then gets one.
-                out.send(slice.next_run().inspect_err(|_| partition.mark_suspect())?)?;
+                match slice.next_run() {
+                    Ok(run) => out.send(run)?,
+                    Err(error) => {
+                        // It is too late for an error code. The client asks again, and then gets one.
+                        partition.mark_suspect();
+                        return Err(error.into());
+                    }
+                }
             }
         }
         out.send(&self.bytes[sent..])

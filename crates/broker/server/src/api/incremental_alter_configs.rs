@@ -23,13 +23,7 @@ const SUBTRACT: i8 = 3;
 impl Handle for IncrementalAlterConfigsRequest {
     fn handle(self, call: &Call) -> IncrementalAlterConfigsResponse {
         let responses = self.resources.into_iter().map(|resource| {
-            let change = |overrides: &mut Overrides| {
-                let mut names = HashSet::new();
-                if let Some(again) = resource.configs.iter().find(|step| !names.insert(&step.name)) {
-                    return Err(Failure::new(Code::InvalidRequest, format!("`{}` is changed twice", again.name)));
-                }
-                resource.configs.iter().try_for_each(|step| apply(step, overrides, &call.broker.settings))
-            };
+            let change = |overrides: &mut Overrides| apply_all(&resource.configs, overrides, &call.broker.settings);
             let outcome = alter(call, resource.resource_type, &resource.resource_name, self.validate_only, change);
             AlterConfigsResourceResponse::default()
                 .with_resource_type(resource.resource_type)
@@ -39,6 +33,20 @@ impl Handle for IncrementalAlterConfigsRequest {
         });
         IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
     }
+}
+
+fn apply_all(steps: &[AlterableConfig], overrides: &mut Overrides, settings: &Settings) -> Result<(), Failure> {
+    let mut names = HashSet::new();
+    for step in steps {
+        let is_first = names.insert(&step.name);
+        if !is_first {
+            return Err(Failure::new(Code::InvalidRequest, format!("`{}` is changed twice", step.name)));
+        }
+    }
+    for step in steps {
+        apply(step, overrides, settings)?;
+    }
+    Ok(())
 }
 
 /// Names and values are checked once all the steps are applied, so any name can be deleted.

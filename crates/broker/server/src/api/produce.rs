@@ -67,16 +67,26 @@ fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
         let response = TopicProduceResponse::default().with_name(text(&data.name)).with_topic_id(data.topic_id);
         appends.push((response, outcomes.collect()));
     }
-    let (acks, version, correlation_id) = (request.acks, call.version, call.correlation_id);
-    Ok(Reply::AfterSync(Box::new(move |broker| {
-        let response = respond(broker, appends, version);
-        let mut partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
-        match acks {
-            0 if partitions.any(|partition| partition.error_code != 0) => Err(Fault::Unacknowledged),
-            0 => Ok(Vec::new()),
-            _ => encode(correlation_id, version, &response),
-        }
-    })))
+    let acks = request.acks;
+    let version = call.version;
+    let correlation_id = call.correlation_id;
+    Ok(Reply::AfterSync(Box::new(move |broker| acknowledge(broker, appends, acks, version, correlation_id))))
+}
+
+/// Waits for the appends to be durable, and returns the bytes to send.
+fn acknowledge(
+    broker: &Broker,
+    appends: Appends,
+    acks: i16,
+    version: i16,
+    correlation_id: i32,
+) -> Result<Vec<u8>, Fault> {
+    let response = respond(broker, appends, version);
+    if acks != 0 {
+        return encode(correlation_id, version, &response);
+    }
+    let mut partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    if partitions.any(|partition| partition.error_code != 0) { Err(Fault::Unacknowledged) } else { Ok(Vec::new()) }
 }
 
 fn find(request: &ProduceRequest, data: &TopicProduceData, call: &Call) -> Result<Arc<Topic>, Failure> {
@@ -100,10 +110,14 @@ fn producer_of(header: &Header) -> Producer {
 /// Adds the request's partitions to its transaction. That is durable before any record is written,
 /// or a crash could leave records that no marker will follow.
 fn enrol(request: &ProduceRequest, call: &Call) -> Result<(), Code> {
-    let Some(id) = request.transactional_id.as_ref().filter(|_| call.version >= SECOND_TRANSACTION_VERSION) else {
+    if call.version < SECOND_TRANSACTION_VERSION {
+        return Ok(());
+    }
+    let Some(id) = &request.transactional_id else {
         return Ok(());
     };
-    let (mut producer, mut partitions) = (None, Vec::new());
+    let mut producer = None;
+    let mut partitions = Vec::new();
     for data in &request.topic_data {
         let Ok(topic) = find(request, data, call) else { continue };
         for data in data.partition_data.iter().filter(|data| topic.partition(data.index).is_ok()) {
@@ -113,8 +127,10 @@ fn enrol(request: &ProduceRequest, call: &Call) -> Result<(), Code> {
             }
         }
     }
-    producer
-        .map_or(Ok(()), |producer| call.broker.coordinator.run(|state| state.add_partitions(id, producer, partitions)))
+    match producer {
+        Some(producer) => call.broker.coordinator.run(|state| state.add_partitions(id, producer, partitions)),
+        None => Ok(()),
+    }
 }
 
 /// Appends the batches of one request.
@@ -148,7 +164,10 @@ impl Appender<'_> {
             }
             let appended = log.append(checked)?;
             Ok(Accepted {
-                write: (partition.clone(), Receipt { end_offset: appended.end_offset, ..Receipt::of(log) }),
+                write: Write {
+                    partition: partition.clone(),
+                    receipt: Receipt { end_offset: appended.end_offset, ..Receipt::of(log) },
+                },
                 base_offset: appended.base_offset,
                 start_offset: log.start_offset(),
                 append_time_ms: if header.has_log_append_time() { header.max_timestamp } else { -1 },
@@ -176,7 +195,8 @@ impl Appender<'_> {
             member => member?,
         }
         // A transaction starts at sequence 0, so a batch cannot overtake one that is being retried.
-        let (producer, sent) = (header.producer_id, header.base_sequence);
+        let producer = header.producer_id;
+        let sent = header.base_sequence;
         if version >= SECOND_TRANSACTION_VERSION && sent != 0 && log.producer(producer).is_none() {
             return Err(Refusal::OutOfOrder { producer, sent, expected: 0 }.into());
         }
@@ -226,6 +246,6 @@ fn describe_rejection(Rejected { failure, records }: Rejected, version: i16) -> 
     PartitionProduceResponse::default()
         .with_base_offset(-1)
         .with_error_code(code_for_producer(failure.code, version).code())
-        .with_error_message(Err::<(), _>(failure).error_message())
+        .with_error_message(failure.wire_message())
         .with_record_errors(records.collect())
 }

@@ -13,8 +13,9 @@ pub(super) const ROUTE: Route =
 impl Handle for UpdateFeaturesRequest {
     fn handle(self, call: &Call) -> UpdateFeaturesResponse {
         let outcome = self.feature_updates.iter().try_for_each(check);
-        let listed = self.feature_updates.into_iter().filter(|_| call.version < 2 && outcome.is_ok());
+        let listed = if call.version < 2 && outcome.is_ok() { self.feature_updates } else { Vec::new() };
         let results = listed
+            .into_iter()
             .map(|update| UpdatableFeatureResult::default().with_feature(update.feature).with_error_message(None));
         UpdateFeaturesResponse::default()
             .with_results(results.collect())

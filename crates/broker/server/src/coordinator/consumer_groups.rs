@@ -66,7 +66,8 @@ impl State {
         action: impl FnOnce(&mut ConsumerGroup, &Context) -> T,
     ) -> Option<T> {
         self.consumer_group(id)?;
-        let (rules, catalog) = (self.consumer_rules(id), self.catalog(topics));
+        let rules = self.consumer_rules(id);
+        let catalog = self.catalog(topics);
         let context = Context { rules, catalog: &catalog, now_ms: self.now_ms };
         let outcome = action(self.ledger.consumer_groups.get_mut(id)?, &context);
         self.settle(id, &rules);

@@ -42,7 +42,9 @@ impl Ledger {
                 self.consumer_groups.remove(&id);
             }
             (Key::ConsumerGroup(id, part), _) => {
-                self.consumer_groups.entry(id).and_modify(|group| group.restore(part, None, now_ms));
+                if let Some(group) = self.consumer_groups.get_mut(&id) {
+                    group.restore(part, None, now_ms);
+                }
             }
             (Key::GroupSettings(id), Some(Value::GroupSettings(own))) => {
                 self.group_settings.insert(id, own);
@@ -54,10 +56,9 @@ impl Ledger {
                 self.offsets.entry(group).or_default().insert(partition, committed);
             }
             (Key::Offset(group, partition), _) => {
-                if let Some(offsets) = self.offsets.get_mut(&group)
-                    && offsets.remove(&partition).is_some()
-                    && offsets.is_empty()
-                {
+                let Some(offsets) = self.offsets.get_mut(&group) else { return };
+                offsets.remove(&partition);
+                if offsets.is_empty() {
                     self.offsets.remove(&group);
                 }
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::consumer_group::PROTOCOL_TYPE;
-use super::group::{Answer, Claim, Group, Join, Joined, Membership, Synced, answered};
+use super::group::{Answer, Claim, ExpectedProtocol, Group, Join, Joined, Membership, Synced, answered};
 use super::journal::{Change, Key, Value};
 use super::state::State;
 use crate::failure::Code;
@@ -14,12 +14,12 @@ impl State {
         if !self.group_rules.session_timeouts_ms.contains(&join.member.session_timeout_ms) {
             return Err(Code::InvalidSessionTimeout);
         }
-        match self.consumer_group(id).map(|group| group.members().is_empty()) {
-            Some(false) => {
+        match self.consumer_group(id) {
+            Some(group) if !group.members().is_empty() => {
                 let joined = self.with_consumer_group(id, topics, |group, context| group.classic_join(join, context));
                 return joined.unwrap_or(Err(Code::UnknownMemberId)).map(answered);
             }
-            Some(true) if join.member_id.is_empty() => {
+            Some(_) if join.member_id.is_empty() => {
                 let protocol_type = PROTOCOL_TYPE.to_owned();
                 self.make_classic(id, Membership { protocol_type, emptied_ms: self.now_ms, ..Membership::NONE });
             }
@@ -32,12 +32,11 @@ impl State {
         self.with_group(id, |group, now_ms| group.join(join, &rules, now_ms))
     }
 
-    /// `protocol` is the type and the name that the member believes were chosen, if it says.
     pub fn sync<'a>(
         &mut self,
         id: &str,
         claim: &Claim,
-        protocol: (Option<&str>, Option<&str>),
+        protocol: ExpectedProtocol,
         assignments: impl Iterator<Item = (&'a str, &'a [u8])>,
         topics: &Topics,
     ) -> Result<Answer<Synced>, Code> {
@@ -76,7 +75,9 @@ impl State {
         let mut changed = Vec::new();
         for (id, group) in &mut self.ledger.groups {
             group.tick(self.now_ms);
-            changed.extend(group.take_unsaved().map(|membership| saved(id, membership)));
+            if let Some(membership) = group.take_unsaved() {
+                changed.push(saved(id, membership));
+            }
         }
         self.keep(changed);
         self.time_out_consumers();
@@ -86,9 +87,14 @@ impl State {
     /// That of a classic group. A group that only ever committed offsets is an empty classic one.
     pub fn membership(&self, id: &str) -> Option<&Membership> {
         static NO_MEMBERS: Membership = Membership::NONE;
-        let has_offsets = || self.ledger.offsets.contains_key(id) || self.awaiting_offsets().any(|group| group == id);
-        let without_members = || (self.consumer_group(id).is_none() && has_offsets()).then_some(&NO_MEMBERS);
-        self.ledger.groups.get(id).map(Group::membership).or_else(without_members)
+        if let Some(group) = self.ledger.groups.get(id) {
+            return Some(group.membership());
+        }
+        if self.consumer_group(id).is_some() {
+            return None;
+        }
+        let has_offsets = self.ledger.offsets.contains_key(id) || self.awaiting_offsets().any(|group| group == id);
+        has_offsets.then_some(&NO_MEMBERS)
     }
 
     pub fn group_ids(&self) -> BTreeSet<&String> {

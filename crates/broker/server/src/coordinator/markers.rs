@@ -10,6 +10,15 @@ use super::transaction::{Phase, Transaction};
 use crate::broker::Broker;
 use crate::failure::{Code, Failure};
 use crate::partition::Receipt;
+use crate::syncer::Write;
+
+/// A transaction that is to be committed or aborted, by the one thread that has claimed it.
+struct Decision {
+    transaction: Transaction,
+    commit: bool,
+    /// Covers the decision's record in the journal.
+    receipt: Receipt,
+}
 
 impl Broker {
     /// Aborts late transactions, and finishes those that a crash or a sick disk left half done.
@@ -21,27 +30,21 @@ impl Broker {
 
     /// Does nothing unless the transaction is decided. If another thread is finishing it, waits for that.
     pub fn finish_transaction(&self, id: &str) -> Result<(), Code> {
-        let claim = self.coordinator.run_unsynced(|state| {
-            let transaction = state.transaction(id)?.clone();
-            Ok(match transaction.phase {
-                Phase::Ending { commit } if state.marking.insert(id.to_owned()) => {
-                    Some((transaction, commit, state.journal.receipt))
-                }
-                _ => None,
-            })
-        })?;
-        let Some((transaction, commit, decision)) = claim else {
+        let Some(decision) = self.coordinator.run_unsynced(|state| state.claim_decision(id))? else {
             while self.coordinator.state.lock().marking.contains(id) {
                 std::thread::sleep(Duration::from_millis(1));
             }
             return Ok(());
         };
-        let outcome = (self.coordinator.partition.wait_durable(decision))
-            .and_then(|()| self.write_markers(&transaction, commit))
-            .map_err(|_| UNAVAILABLE)
-            .and_then(|()| self.coordinator.run(|state| state.complete(id, commit)));
+        let outcome = self.carry_out(id, &decision);
         self.coordinator.state.lock().marking.remove(id);
         outcome
+    }
+
+    fn carry_out(&self, id: &str, decision: &Decision) -> Result<(), Code> {
+        self.coordinator.partition.wait_durable(decision.receipt).map_err(|_| UNAVAILABLE)?;
+        self.write_markers(&decision.transaction, decision.commit).map_err(|_| UNAVAILABLE)?;
+        self.coordinator.run(|state| state.complete(id, decision.commit))
     }
 
     fn write_markers(&self, transaction: &Transaction, commit: bool) -> Result<(), Failure> {
@@ -51,7 +54,7 @@ impl Broker {
             if let Ok(partition) = self.topics.partition(topic, *index) {
                 writes.push(partition.with(|log| {
                     log.append_marker(transaction.producer.id, transaction.producer.epoch, commit)?;
-                    Ok((partition.clone(), Receipt::of(log)))
+                    Ok(Write { partition: partition.clone(), receipt: Receipt::of(log) })
                 }));
             }
         }
@@ -61,12 +64,26 @@ impl Broker {
 }
 
 impl State {
+    /// `None` if the transaction is not decided, or another thread has claimed it.
+    fn claim_decision(&mut self, id: &str) -> Result<Option<Decision>, Code> {
+        let transaction = self.transaction(id)?.clone();
+        let Phase::Ending { commit } = transaction.phase else { return Ok(None) };
+        if self.marking.contains(id) {
+            return Ok(None);
+        }
+        self.marking.insert(id.to_owned());
+        Ok(Some(Decision { transaction, commit, receipt: self.journal.receipt }))
+    }
+
     fn complete(&mut self, id: &str, commit: bool) -> Result<(), Code> {
         // Offsets may have been deleted from it while its markers were written.
         let transaction = self.transaction(id)?;
         let ended = transaction.ended(commit, self.now_ms);
         let mut changes = vec![(Key::Transaction(id.to_owned()), Some(Value::Transaction(ended)))];
-        for (group, offsets) in transaction.offsets.iter().filter(|_| commit) {
+        if !commit {
+            return self.write(changes);
+        }
+        for (group, offsets) in &transaction.offsets {
             for (partition, pending) in offsets {
                 // As in Kafka, the commit that was sent last wins, whichever takes effect last.
                 let current = self.ledger.offsets.get(group).and_then(|offsets| offsets.get(partition));

@@ -67,12 +67,16 @@ impl State {
     /// A partition that does not exist is told so, whatever else is wrong.
     pub fn commit_offsets(&mut self, group: &str, by: &Committer, commits: &[Commit], topics: &Topics) -> Outcomes {
         let mut accepted = BTreeMap::new();
-        let accept = |commit: &Commit| {
-            let topic = commit.topic.find(topics)?;
-            accepted.insert((topic.name.clone(), commit.partition), self.stamp(commit, &topic)?);
-            Ok(())
-        };
-        let outcomes: Outcomes = commits.iter().map(accept).collect();
+        let mut outcomes = Outcomes::new();
+        for commit in commits {
+            match self.stamp(commit, topics) {
+                Ok((partition, committed)) => {
+                    accepted.insert(partition, committed);
+                    outcomes.push(Ok(()));
+                }
+                Err(code) => outcomes.push(Err(code)),
+            }
+        }
         let stored = self.store(group, by, accepted);
         outcomes.into_iter().map(|outcome| outcome.and(stored)).collect()
     }
@@ -118,19 +122,21 @@ impl State {
         }
     }
 
-    fn stamp(&self, commit: &Commit, topic: &Topic) -> Result<Committed, Code> {
+    fn stamp(&self, commit: &Commit, topics: &Topics) -> Result<(TopicPartition, Committed), Code> {
+        let topic = commit.topic.find(topics)?;
         topic.partition(commit.partition)?;
         if commit.metadata.len() > self.max_metadata_bytes {
             return Err(Code::OffsetMetadataTooLarge);
         }
-        Ok(Committed {
+        let committed = Committed {
             offset: commit.offset,
             leader_epoch: commit.leader_epoch,
             metadata: commit.metadata.to_owned(),
             topic_id: topic.id.as_u128(),
             committed_ms: self.now_ms,
             order: self.journal.receipt.end_offset,
-        })
+        };
+        Ok(((topic.name.clone(), commit.partition), committed))
     }
 
     /// With `require_stable`, an offset that a transaction may yet change is withheld.
@@ -222,7 +228,9 @@ impl State {
 
     /// The subscribed topics, if the group uses the consumer protocol and has members.
     fn read_by_consumers(&mut self, id: &str, topics: &Topics) -> Option<HashSet<String>> {
-        self.consumer_group(id).filter(|group| !group.members().is_empty())?;
+        if self.consumer_group(id)?.members().is_empty() {
+            return None;
+        }
         let catalog = self.catalog(topics);
         Some(self.consumer_group(id)?.subscribed_topics(&catalog))
     }

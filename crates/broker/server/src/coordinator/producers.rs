@@ -96,7 +96,7 @@ impl State {
     ) -> Result<(), Code> {
         let transaction = self.transaction(id)?;
         transaction.check_writer(caller)?;
-        transaction.partitions.contains(partition).then_some(()).ok_or(Code::InvalidTxnState)
+        if transaction.partitions.contains(partition) { Ok(()) } else { Err(Code::InvalidTxnState) }
     }
 
     pub fn decide(&mut self, id: &str, caller: Producer, commit: bool) -> Result<(), Code> {

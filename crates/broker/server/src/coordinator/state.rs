@@ -36,7 +36,7 @@ impl State {
     /// Journals the changes and then applies them, so a refused write changes nothing.
     pub(super) fn write(&mut self, changes: Vec<Change>) -> Result<(), Code> {
         if !changes.is_empty() {
-            self.keep([]);
+            self.flush_backlog();
             self.journal
                 .append(changes.iter().map(|(key, value)| (key, value)), self.now_ms)
                 .map_err(|_| UNAVAILABLE)?;
@@ -52,6 +52,10 @@ impl State {
     /// disk, so a refused write waits for the next. A restart before that only makes them join again.
     pub(super) fn keep(&mut self, changes: impl IntoIterator<Item = Change>) {
         self.backlog.extend(changes);
+        self.flush_backlog();
+    }
+
+    fn flush_backlog(&mut self) {
         if self.backlog.is_empty() {
             return;
         }

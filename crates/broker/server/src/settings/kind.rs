@@ -27,7 +27,8 @@ pub(crate) fn list_items(list: &str) -> impl Iterator<Item = &str> {
 
 impl Kind {
     pub fn accepts(self, value: &str) -> bool {
-        if value.len() > if self == Self::Replicas { MAX_REPLICAS_BYTES } else { MAX_VALUE_BYTES } {
+        let max_bytes = if self == Self::Replicas { MAX_REPLICAS_BYTES } else { MAX_VALUE_BYTES };
+        if value.len() > max_bytes {
             return false;
         }
         let value = value.trim();

@@ -98,11 +98,15 @@ pub(crate) struct Settings(Overrides);
 
 impl Settings {
     pub fn new(given: Overrides) -> Result<Self, SettingError> {
-        given.iter().try_for_each(|(name, value)| check_setting(name, value))?;
+        for (name, value) in given.iter() {
+            check_setting(name, value)?;
+        }
         let settings = Self(given);
         settings.log_config(&Overrides::new())?;
-        let (heartbeat, session) = ("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms");
-        let (heartbeat_ms, session_ms): (i32, i32) = (settings.get(heartbeat), settings.get(session));
+        let heartbeat = "group.consumer.heartbeat.interval.ms";
+        let session = "group.consumer.session.timeout.ms";
+        let heartbeat_ms: i32 = settings.get(heartbeat);
+        let session_ms: i32 = settings.get(session);
         if heartbeat_ms >= session_ms {
             let expected = format!("less than {session}, {session_ms}");
             return Err(SettingError::Invalid {
@@ -124,9 +128,12 @@ impl Settings {
             setting.broker_names.iter().filter_map(move |(name, unit)| layer(&self.0, name, *unit, Source::Broker));
         let fixed = |value, source| Some(Layer { name: setting.broker_name()?, value, source, unit: 1 });
         let is_given = setting.broker_names.iter().any(|(name, _)| self.0.contains_key(*name));
-        let ours =
-            fixed(setting.default, Source::Broker).filter(|_| setting.default != setting.kafka_default && !is_given);
-        let kafkas = fixed(setting.kafka_default, Source::Default).filter(|_| setting.lists_default);
+        let ours = if setting.default != setting.kafka_default && !is_given {
+            fixed(setting.default, Source::Broker)
+        } else {
+            None
+        };
+        let kafkas = if setting.lists_default { fixed(setting.kafka_default, Source::Default) } else { None };
         own.into_iter().chain(inherited).chain(ours).chain(kafkas)
     }
 
@@ -158,7 +165,9 @@ impl Settings {
 
     /// Checks a topic's settings, and resolves them.
     pub fn log_config(&self, topic: &Overrides) -> Result<LogConfig, SettingError> {
-        topic.iter().try_for_each(|(name, value)| check_topic_setting(name, value))?;
+        for (name, value) in topic.iter() {
+            check_topic_setting(name, value)?;
+        }
         let number = |name| self.value::<i64>(topic_setting(name).ok(), topic);
         let text = |name| self.value::<String>(topic_setting(name).ok(), topic);
         let has_policy = |policy| list_items(&text("cleanup.policy")).any(|item| item == policy);

@@ -65,12 +65,14 @@ impl<'a> FrameReader<'a> {
         let started = Instant::now();
         let mut prefix = [0; 4];
         self.fill(&mut prefix, started)?;
-        let (size, limit) = (i32::from_be_bytes(prefix), self.limits.max_bytes);
+        let size = i32::from_be_bytes(prefix);
+        let limit = self.limits.max_bytes;
         let size = usize::try_from(size).ok().filter(|size| *size <= limit).ok_or(Fault::Size { size, limit })?;
         let mut frame = vec![0; size.min(STEP_BYTES)];
         self.fill(&mut frame, started)?;
         while frame.len() < size {
-            let (filled, step) = (frame.len(), (size - frame.len()).min(STEP_BYTES));
+            let filled = frame.len();
+            let step = (size - frame.len()).min(STEP_BYTES);
             let take = |left: usize| left.checked_sub(step);
             let charge = self.limits.budget_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
             charge.map_err(|_| Fault::Memory)?;

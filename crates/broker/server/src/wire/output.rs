@@ -27,7 +27,10 @@ impl<'a> Output<'a> {
         let mut moved = Instant::now();
         while !bytes.is_empty() {
             match self.stream.write(bytes) {
-                Ok(count) => (bytes, moved) = (&bytes[count..], Instant::now()),
+                Ok(count) => {
+                    bytes = &bytes[count..];
+                    moved = Instant::now();
+                }
                 Err(error) if !is_pause(&error) => return Err(error.into()),
                 Err(_) if moved.elapsed() >= self.max_stall => return Err(Fault::Unread),
                 Err(_) => {}

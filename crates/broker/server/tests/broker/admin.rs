@@ -175,7 +175,8 @@ fn only_a_setting_that_promises_another_copy_is_refused() {
 #[test]
 fn kafkas_internal_segment_size_takes_the_place_of_the_ordinary_one() {
     let rig = Rig::new();
-    let (mut client, value) = (rig.client(), "v".repeat(2000));
+    let mut client = rig.client();
+    let value = "v".repeat(2000);
     alter(&mut client, "internal.segment.bytes", 0, "1024").unwrap();
     assert_eq!(setting(&mut client, "internal.segment.bytes"), "1024");
     assert_eq!(client.put(0, &value), Err(Code::RecordListTooLarge));

@@ -172,14 +172,16 @@ impl Client {
 
     /// The committed values of a partition, with their offsets.
     pub fn read(&mut self, partition: i32) -> Vec<(i64, String)> {
-        let (mut offset, mut seen) = (self.offset_at(partition, -2), Vec::new());
+        let mut offset = self.offset_at(partition, -2);
+        let mut seen = Vec::new();
         loop {
             let data = self.fetch(&fetch_request(partition, offset));
             checked(data.error_code).unwrap();
             if offset == data.last_stable_offset {
                 return seen;
             }
-            let (mut listed, mut aborting) = (data.aborted_transactions.unwrap(), HashSet::new());
+            let mut listed = data.aborted_transactions.unwrap();
+            let mut aborting = HashSet::new();
             let batches = RecordBatchDecoder::decode_all(&mut data.records.unwrap()).unwrap();
             for record in batches.into_iter().flat_map(|batch| batch.records) {
                 aborting.extend(listed.extract_if(.., |a| a.first_offset <= record.offset).map(|a| *a.producer_id));

@@ -30,7 +30,8 @@ fn transact(mut client: Client, transactions: &mut Vec<(i64, Option<bool>)>, rng
     let mut producer = client.init(Some("id"))?;
     let has_own_epoch = rng.bool();
     for _ in 0..STEPS {
-        let (at, commit) = (transactions.len(), rng.bool());
+        let at = transactions.len();
+        let commit = rng.bool();
         let number = at as i64;
         transactions.push((number, Some(false)));
         if !has_own_epoch {
@@ -67,9 +68,11 @@ fn nothing_acknowledged_is_lost_and_no_transaction_is_torn() {
     let mut committed = 0;
     for seed in 0..rounds(40) {
         let mut rng = Rng::with_seed(seed);
-        let (mut rig, mut history) = (Rig::new(), History::default());
+        let mut rig = Rig::new();
+        let mut history = History::default();
         for round in 0..6 {
-            let (cuts_power, changes) = (rng.u8(..3) > 0, Some(rng.u64(..400)));
+            let cuts_power = rng.u8(..3) > 0;
+            let changes = Some(rng.u64(..400));
             rig.disk.set_faults(Faults {
                 changes_until_power_cut: changes.filter(|_| cuts_power),
                 changes_until_error: changes.filter(|_| !cuts_power),

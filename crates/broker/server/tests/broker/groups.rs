@@ -47,7 +47,8 @@ impl Member {
 
     fn joined(&mut self) -> JoinGroupResponse {
         let response: JoinGroupResponse = self.client.receive(9);
-        (self.id, self.generation) = (response.member_id.to_string(), response.generation_id);
+        self.id = response.member_id.to_string();
+        self.generation = response.generation_id;
         response
     }
 

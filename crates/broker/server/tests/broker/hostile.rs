@@ -119,12 +119,15 @@ fn mangled_requests_neither_abort_nor_panic() {
     let samples = advertised(&mut rig.client());
     let mut answered = 0;
     let mut try_with = |mut frame: Vec<u8>, position: usize, patch: &[u8]| {
-        frame.iter_mut().skip(position).zip(patch).for_each(|(byte, new)| *byte = *new);
+        for (byte, new) in frame.iter_mut().skip(position).zip(patch) {
+            *byte = *new;
+        }
         let mut client = sent(&rig, &frame);
         client.0.shutdown(Shutdown::Write).ok();
         answered += usize::from(client.0.read_to_end(&mut Vec::new()).is_ok_and(|count| count > 0));
     };
-    let (huge, huge_varint) = ([0x7f, 0xff, 0xff, 0xff], [0xff, 0xff, 0xff, 0xff, 0x07]);
+    let huge = [0x7f, 0xff, 0xff, 0xff];
+    let huge_varint = [0xff, 0xff, 0xff, 0xff, 0x07];
     for sample in &samples {
         let is_fetch = sample.frame[5] == ApiKey::Fetch as u8;
         // A fetch that is told to wait for ever is no fault, so its times are left alone.

@@ -12,7 +12,8 @@ use crate::rig::{Rig, START_MS, eventually};
 #[test]
 fn a_waiting_fetch_is_answered_when_enough_has_arrived() {
     let rig = Rig::new();
-    let (mut consumer, mut producer) = (rig.client(), rig.client());
+    let mut consumer = rig.client();
+    let mut producer = rig.client();
     consumer.send(12, &fetch_request(0, 0).with_min_bytes(150).with_max_wait_ms(60_000));
     for value in ["too little", "enough"] {
         std::thread::sleep(Duration::from_millis(50));
@@ -63,7 +64,9 @@ fn on_a_slow_disk_many_writes_share_a_sync() {
     let before = rig.disk.file_syncs();
     let mut clients: Vec<_> = (0..10).map(|_| rig.client()).collect();
     for client in &mut clients {
-        (0..5).for_each(|_| client.send(11, &Producer::plain().request(0, "value")));
+        for _ in 0..5 {
+            client.send(11, &Producer::plain().request(0, "value"));
+        }
     }
     for client in &mut clients {
         assert!((0..5).map(|_| client.produced().unwrap()).is_sorted());

@@ -124,7 +124,8 @@ fn with_an_epoch_for_each_transaction_a_delayed_request_cannot_reach_into_the_ne
     rig.client().end_and_renew(&mut producer, true).unwrap();
 
     let rig = rig.after_power_cut(0);
-    let (mut client, mut repeated) = (rig.client(), delayed.clone());
+    let mut client = rig.client();
+    let mut repeated = delayed.clone();
     client.end_and_renew(&mut repeated, true).unwrap();
     assert_eq!(repeated.epoch, producer.epoch);
     client.produce_in(12, &mut producer, 0, "second").unwrap();

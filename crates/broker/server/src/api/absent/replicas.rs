@@ -80,7 +80,8 @@ impl Handle for ListPartitionReassignmentsRequest {
 
 impl Handle for AlterReplicaLogDirsRequest {
     fn handle(self, call: &Call) -> AlterReplicaLogDirsResponse {
-        let (log_dir, mut results) = (call.broker.log_dir(), Vec::new());
+        let log_dir = call.broker.log_dir();
+        let mut results = Vec::new();
         for dir in self.dirs {
             let is_ours = dir.path.as_str() == log_dir;
             results.extend(dir.topics.into_iter().map(|topic| {

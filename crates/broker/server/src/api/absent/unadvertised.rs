@@ -70,7 +70,8 @@ const RESPONSES: &[(i16, RangeInclusive<i16>, &[Part])] = &[
 
 /// The whole response. A request whose response has no known shape can only close its connection.
 pub(in crate::api) fn refuse(request: &Incoming) -> Result<Vec<u8>, Fault> {
-    let (key, version) = (request.key, request.version);
+    let key = request.key;
+    let version = request.version;
     let known = RESPONSES.iter().find(|(known, versions, _)| *known == key && versions.contains(&version));
     let (_, _, parts) = known.ok_or(Fault::Unsupported { key, version })?;
     let mut writer = Writer { request, frame: vec![0; 4] };
@@ -88,7 +89,9 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn structure(&mut self, parts: &[Part], group_id: &[u8]) -> Result<(), Fault> {
-        parts.iter().try_for_each(|part| self.part(part, group_id))?;
+        for part in parts.iter() {
+            self.part(part, group_id)?;
+        }
         let tagged_fields = 0;
         self.frame.push(tagged_fields);
         Ok(())
@@ -111,7 +114,9 @@ impl Writer<'_> {
             ForEachGroup(layout, parts) => {
                 let ids = walk_request(&request.frame, request.version, true, layout)?;
                 put_compact_length(ids.len(), &mut self.frame);
-                ids.into_iter().try_for_each(|id| self.structure(parts, &request.frame[id]))?;
+                for id in ids {
+                    self.structure(parts, &request.frame[id])?;
+                }
             }
             GroupId => self.frame.put_slice(group_id),
         }

@@ -108,7 +108,10 @@ impl Writer {
 
     pub fn list<T>(&mut self, items: &[T], item: impl Fn(&mut Self, &T) -> Result<(), Fault>) -> Result<(), Fault> {
         put_compact_length(items.len(), &mut self.0);
-        items.iter().try_for_each(|each| item(self, each))
+        for each in items {
+            item(self, each)?;
+        }
+        Ok(())
     }
 
     /// A topic by its id, with its partitions as `version` has them.

@@ -22,7 +22,8 @@ impl Handle for ConsumerGroupDescribeRequest {
         let groups = distinct(self.group_ids, Clone::clone).map(|id| {
             let outcome = call.broker.coordinator.run(|state| Ok(describe(state, &id, &call.broker.topics)));
             let outcome = outcome.unwrap_or_else(|code| Err(code.into()));
-            let (error_code, error_message) = (outcome.error_code(), outcome.error_message());
+            let error_code = outcome.error_code();
+            let error_message = outcome.error_message();
             let operations = if_asked(self.include_authorized_operations, ON_GROUP);
             outcome
                 .map(|group| group.with_authorized_operations(operations))

@@ -75,7 +75,8 @@ fn read(request: &ConsumerGroupHeartbeatRequest, call: &Call) -> Result<Heartbea
 
 fn flaw(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'static str> {
     let is_blank = |text: &str| text.trim().is_empty();
-    let (epoch, is_joining) = (request.member_epoch, request.member_epoch == JOIN);
+    let epoch = request.member_epoch;
+    let is_joining = request.member_epoch == JOIN;
     let has_subscription = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
     let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
     let flaws = [

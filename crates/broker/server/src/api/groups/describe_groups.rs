@@ -25,7 +25,8 @@ impl Handle for DescribeGroupsRequest {
                 Ok(found) => found,
                 Err(code) => Err(code.into()),
             };
-            let (error_code, error_message) = (outcome.error_code(), outcome.error_message());
+            let error_code = outcome.error_code();
+            let error_message = outcome.error_message();
             let operations = if_asked(self.include_authorized_operations, ON_GROUP);
             outcome
                 .map_or_else(|_| dead(), |group| group.with_authorized_operations(operations))

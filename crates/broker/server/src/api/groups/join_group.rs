@@ -52,11 +52,11 @@ impl Handle for JoinGroupRequest {
 }
 
 fn welcome(joined: Joined) -> JoinGroupResponse {
-    let members = joined.members.into_iter().map(|(id, instance_id, metadata)| {
+    let members = joined.members.into_iter().map(|member| {
         JoinGroupResponseMember::default()
-            .with_member_id(id.into())
-            .with_group_instance_id(instance_id.map(Into::into))
-            .with_metadata(metadata.into())
+            .with_member_id(member.id.into())
+            .with_group_instance_id(member.instance_id.map(Into::into))
+            .with_metadata(member.metadata.into())
     });
     JoinGroupResponse::default()
         .with_generation_id(joined.generation)

@@ -99,9 +99,10 @@ fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
             Ok(())
         });
     }
-    let response = match groups.pop_if(|_| call.version < SEVERAL_GROUPS) {
-        Some(only) => in_old_form(only),
-        None => OffsetFetchResponse::default().with_groups(groups),
+    let response = if call.version < SEVERAL_GROUPS {
+        groups.pop().map(in_old_form).unwrap_or_default()
+    } else {
+        OffsetFetchResponse::default().with_groups(groups)
     };
     encode(call.correlation_id, call.version, &response).map(Reply::Now)
 }
@@ -125,9 +126,12 @@ fn fetch(
     group: &OffsetFetchRequestGroup,
     require_stable: bool,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
-    let (id, topics) = (group.group_id.as_str(), &call.broker.topics);
+    let id = group.group_id.as_str();
+    let topics = &call.broker.topics;
     let is_from_member = group.member_id.is_some() || group.member_epoch >= 0;
-    if let Some(consumers) = state.consumer_group(id).filter(|_| is_from_member) {
+    if let Some(consumers) = state.consumer_group(id)
+        && is_from_member
+    {
         consumers.check_epoch(group.member_id.as_deref().unwrap_or_default(), group.member_epoch)?;
     }
     let mut wanted = asked(call, group);

@@ -76,7 +76,8 @@ fn check(own: &Overrides, settings: &Settings) -> Result<(), Failure> {
             let names = GROUP_SETTINGS.map(|setting| setting.name).join(", ");
             return invalid(format!("the built-in broker has no group setting `{name}`; it has {names}"));
         };
-        let (least, most): (i32, i32) = (settings.get(setting.least), settings.get(setting.most));
+        let least: i32 = settings.get(setting.least);
+        let most: i32 = settings.get(setting.most);
         if !setting.own_value(own).is_some_and(|value| (least..=most).contains(&value)) {
             let bounds = format!("from {least} ({}) to {most} ({})", setting.least, setting.most);
             return invalid(format!("`{name}` cannot be `{value}`; it must be a whole number {bounds}"));

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::Claim;
+use crate::coordinator::group::{Claim, ExpectedProtocol};
 
 pub(super) const ROUTE: Route = Route::new::<SyncGroupRequest>(
     0..=5,
@@ -13,7 +13,8 @@ pub(super) const ROUTE: Route = Route::new::<SyncGroupRequest>(
 impl Handle for SyncGroupRequest {
     fn handle(self, call: &Call) -> SyncGroupResponse {
         let claim = Claim::new(&self.member_id, self.group_instance_id.as_deref(), self.generation_id);
-        let protocol = (self.protocol_type.as_deref(), self.protocol_name.as_deref());
+        let protocol =
+            ExpectedProtocol { protocol_type: self.protocol_type.as_deref(), name: self.protocol_name.as_deref() };
         let assignments = self.assignments.iter().map(|a| (a.member_id.as_str(), &a.assignment[..]));
         let answer = call
             .broker

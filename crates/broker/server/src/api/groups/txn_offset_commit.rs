@@ -51,7 +51,8 @@ struct Request {
 fn read(body: Bytes, version: i16) -> Result<Request, Fault> {
     if version >= BY_TOPIC_ID {
         let mut reader = Reader(body);
-        let (transactional_id, group_id) = (reader.text()?, reader.text()?);
+        let transactional_id = reader.text()?;
+        let group_id = reader.text()?;
         let producer = Producer { id: i64::from_be_bytes(reader.fixed()?), epoch: i16::from_be_bytes(reader.fixed()?) };
         let plain = read_by_topic_id(&mut reader)?.with_group_id(group_id.into());
         return Ok(Request { transactional_id, producer, plain });

@@ -16,7 +16,12 @@ impl Assignor {
             Self::Uniform => {
                 let mut targets = still_valid(members, topics);
                 hand_out_the_rest(&mut targets, members, topics);
-                while even_out(&mut targets, members) > 0 {}
+                loop {
+                    let moves = even_out(&mut targets, members);
+                    if moves == 0 {
+                        break;
+                    }
+                }
                 targets
             }
             Self::Range => ranges(members, topics),

@@ -7,7 +7,7 @@ use super::config::MigrationPolicy;
 use super::embedded::{Subscription, write_assignment};
 use super::member::{Classic, Member, Profile};
 use super::{ConsumerGroup, Context, PROTOCOL_TYPE};
-use crate::coordinator::group::{Claim, Join, Joined, MAX_PROTOCOLS, Synced};
+use crate::coordinator::group::{Claim, ExpectedProtocol, Join, Joined, MAX_PROTOCOLS, Synced};
 use crate::failure::Code;
 
 impl ConsumerGroup {
@@ -26,7 +26,7 @@ impl ConsumerGroup {
         let owned = subscription.owned.clone();
         let profile = Profile::of_classic(join.member, subscription);
         self.check_subscription(&seat, &profile).map_err(|failure| failure.code)?;
-        self.seat(&seat, &member_id, profile, context);
+        self.upsert_member(&seat, &member_id, profile, context);
         self.update_targets(context);
         self.reconcile(&member_id, Some(&owned), context.now_ms);
         if let Some(member) = self.members.get_mut(&member_id) {
@@ -36,21 +36,18 @@ impl ConsumerGroup {
         Ok(Joined { member_id, generation, protocol_type: PROTOCOL_TYPE.to_owned(), protocol, ..Joined::default() })
     }
 
-    /// `believed` is the protocol type and name that the member thinks were chosen, if it says.
     pub fn classic_sync(
         &mut self,
         claim: &Claim,
-        believed: (Option<&str>, Option<&str>),
+        expected: ExpectedProtocol,
         context: &Context,
     ) -> Result<Synced, Code> {
         let assignment = write_assignment(&self.assigned_to(claim.member_id), &self.plan.topics);
         let assignment_epoch = self.plan.assignment_epoch;
         let member = self.hear_from_classic(claim, context.now_ms)?;
-        let protocols = member.profile.classic.iter().flat_map(|classic| &classic.protocols);
-        let protocol = protocols.map(|(name, _)| name.clone()).next().unwrap_or_default();
-        if believed.0.is_some_and(|kind| kind != PROTOCOL_TYPE) || believed.1.is_some_and(|name| name != protocol) {
-            return Err(Code::InconsistentGroupProtocol);
-        }
+        let preferred = member.profile.classic.as_ref().and_then(|classic| classic.protocols.first());
+        let protocol = preferred.map(|(name, _)| name.clone()).unwrap_or_default();
+        expected.check(PROTOCOL_TYPE, &protocol)?;
         // One that is revoking stays at its old epoch, and learns here what it keeps.
         if member.holding.epoch < assignment_epoch && member.holding.revoking.is_empty() {
             return Err(member.call_to_join(context.now_ms));
@@ -68,7 +65,10 @@ impl ConsumerGroup {
 
     /// An operator may remove a member of either protocol so, and name a static one by its instance id alone.
     pub fn classic_leave(&mut self, member_id: &str, instance_id: Option<&str>, now_ms: i64) -> Result<(), Code> {
-        let holder = instance_id.filter(|_| member_id.is_empty()).and_then(|instance_id| self.holder_of(instance_id));
+        let holder = match instance_id {
+            Some(instance_id) if member_id.is_empty() => self.holder_of(instance_id),
+            _ => None,
+        };
         let member_id = holder.map_or(member_id, |(id, _)| id).to_owned();
         self.identify(&member_id, instance_id).map_err(|failure| failure.code)?;
         self.remove(&member_id, now_ms);
@@ -108,10 +108,12 @@ impl ConsumerGroup {
             && join.protocol_type == PROTOCOL_TYPE
             && protocols.len() <= MAX_PROTOCOLS
             && protocols.iter().any(|(name, _)| is_shared(name));
-        let preferred = protocols.first().filter(|_| is_consistent);
-        let read =
-            preferred.and_then(|(name, bytes)| Some((name.clone(), Subscription::read(bytes, context.catalog)?)));
-        read.ok_or(Code::InconsistentGroupProtocol)
+        if !is_consistent {
+            return Err(Code::InconsistentGroupProtocol);
+        }
+        let (name, bytes) = protocols.first().ok_or(Code::InconsistentGroupProtocol)?;
+        let subscription = Subscription::read(bytes, context.catalog).ok_or(Code::InconsistentGroupProtocol)?;
+        Ok((name.clone(), subscription))
     }
 }
 

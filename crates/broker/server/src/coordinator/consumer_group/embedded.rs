@@ -24,7 +24,7 @@ impl Subscription {
         user_data(rest)?;
         let owned = if version >= 1 { partitions(rest, catalog)? } else { Partitions::new() };
         // The generation comes between.
-        let rack_id = rest.get(4..).filter(|_| version >= 3).and_then(|mut rest| text(&mut rest));
+        let rack_id = if version >= 3 { rest.get(4..).and_then(|mut rest| text(&mut rest)) } else { None };
         Some(Self { topic_names, owned, rack_id: rack_id.filter(|rack_id| !rack_id.is_empty()) })
     }
 }
@@ -61,7 +61,9 @@ pub(super) fn write_assignment(partitions: &Partitions, topics: &BTreeMap<TopicI
         bytes.put_i16(name.len() as i16);
         bytes.put_slice(name.as_bytes());
         bytes.put_i32(indexes.len() as i32);
-        indexes.into_iter().for_each(|index| bytes.put_i32(index));
+        for index in indexes {
+            bytes.put_i32(index);
+        }
     }
     let no_user_data = -1;
     bytes.put_i32(no_user_data);
@@ -85,7 +87,10 @@ fn partitions(rest: &mut &[u8], catalog: &Catalog) -> Option<Partitions> {
     for _ in 0..rest.try_get_i32().ok()? {
         let name = text(rest)?;
         for _ in 0..rest.try_get_i32().ok()? {
-            partitions.extend(catalog.partition(&name, rest.try_get_i32().ok()?));
+            let index = rest.try_get_i32().ok()?;
+            if let Some(partition) = catalog.partition(&name, index) {
+                partitions.insert(partition);
+            }
         }
     }
     Some(partitions)

@@ -64,7 +64,8 @@ pub(crate) struct Standing {
 impl ConsumerGroup {
     /// A heartbeat that is refused changes nothing.
     pub fn heartbeat(&mut self, beat: &Heartbeat, context: &Context) -> Result<Standing, Failure> {
-        let (member_id, instance_id) = (beat.member_id.as_str(), beat.instance_id.as_deref());
+        let member_id = beat.member_id.as_str();
+        let instance_id = beat.instance_id.as_deref();
         let seat = match beat.epoch {
             LEAVE | LEAVE_FOR_NOW => return self.leave(beat, context.now_ms),
             JOIN => {
@@ -82,7 +83,7 @@ impl ConsumerGroup {
             self.check_subscription(&seat, &profile)?;
         }
         let before = self.assigned_to(&seat);
-        self.seat(&seat, member_id, profile, context);
+        self.upsert_member(&seat, member_id, profile, context);
         self.update_targets(context);
         self.reconcile(member_id, beat.owned.as_ref(), context.now_ms);
         Ok(Standing {

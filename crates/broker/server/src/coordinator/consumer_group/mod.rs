@@ -93,7 +93,9 @@ impl ConsumerGroup {
         match (part, saved) {
             (Part::Plan, Some(Saved::Plan(plan))) => self.plan = plan,
             (Part::Plan, _) => {}
-            (Part::Profile(id) | Part::Holding(id), None) => drop(self.members.remove(&id)),
+            (Part::Profile(id) | Part::Holding(id), None) => {
+                self.members.remove(&id);
+            }
             (Part::Profile(id) | Part::Holding(id), Some(saved)) => {
                 let member = self.members.entry(id).or_default();
                 match saved {

@@ -18,7 +18,7 @@ impl ConsumerGroup {
     }
 
     /// Gives `member_id` the place `seat`: its own, that of its earlier run, or a new one.
-    pub(super) fn seat(&mut self, seat: &str, member_id: &str, profile: Profile, context: &Context) {
+    pub(super) fn upsert_member(&mut self, seat: &str, member_id: &str, profile: Profile, context: &Context) {
         if seat == member_id && self.members.get(seat).is_some_and(|member| member.profile == profile) {
             return;
         }
@@ -27,7 +27,8 @@ impl ConsumerGroup {
         let has_resubscribed =
             member.profile.topic_names != profile.topic_names || member.profile.topic_regex != profile.topic_regex;
         if seat != member_id {
-            (member.holding.epoch, member.holding.previous_epoch) = (0, 0);
+            member.holding.epoch = 0;
+            member.holding.previous_epoch = 0;
         }
         member.profile = profile;
         self.members.insert(member_id.to_owned(), member);

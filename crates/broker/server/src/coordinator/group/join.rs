@@ -1,5 +1,5 @@
 use super::membership::{Member, Phase};
-use super::messages::{Answer, Join, Joined, MAX_PROTOCOLS, answer};
+use super::messages::{Answer, Join, Joined, JoinedMember, MAX_PROTOCOLS, answer};
 use super::{Group, GroupRules};
 use crate::failure::Code;
 
@@ -29,7 +29,7 @@ impl Group {
             return Ok(joined);
         }
         self.invited.remove(&member_id);
-        if let Some(unchanged) = self.seat(&member_id, previous_id, join, now_ms) {
+        if let Some(unchanged) = self.upsert_member(&member_id, previous_id, join, now_ms) {
             answer(Some(waiter), Ok(unchanged));
             return Ok(joined);
         }
@@ -49,16 +49,23 @@ impl Group {
             && (self.now.members.is_empty() || join.protocol_type == self.now.protocol_type)
             && join.member.protocols.len() <= MAX_PROTOCOLS
             && join.member.protocols.iter().any(|(name, _)| is_shared(name));
-        is_consistent.then_some(()).ok_or(Code::InconsistentGroupProtocol)
+        if is_consistent { Ok(()) } else { Err(Code::InconsistentGroupProtocol) }
     }
 
     /// Adds or updates the member. If that calls for no rebalance, returns its answer.
-    fn seat(&mut self, member_id: &str, previous_id: Option<String>, join: Join, now_ms: i64) -> Option<Joined> {
+    fn upsert_member(
+        &mut self,
+        member_id: &str,
+        previous_id: Option<String>,
+        join: Join,
+        now_ms: i64,
+    ) -> Option<Joined> {
         let is_restart = previous_id.as_ref().is_some_and(|previous_id| previous_id != member_id);
-        let previous = previous_id.as_ref().and_then(|previous_id| match is_restart {
-            true => self.remove(previous_id, Code::FencedInstanceId),
-            false => self.now.members.remove(previous_id),
-        });
+        let previous = match &previous_id {
+            Some(previous_id) if is_restart => self.remove(previous_id, Code::FencedInstanceId),
+            Some(previous_id) => self.now.members.remove(previous_id),
+            None => None,
+        };
         let mut member = Member { heard_ms: now_ms, ..join.member };
         let is_same = previous.as_ref().is_some_and(|previous| previous.protocols == member.protocols);
         if let Some(previous) = previous {
@@ -68,8 +75,10 @@ impl Group {
         self.now.protocol_type = join.protocol_type;
         self.now.members.insert(member_id.to_owned(), member);
 
+        // A new member always calls for a rebalance.
+        let previous_id = previous_id?;
         let mut joined = self.joined(member_id);
-        if previous_id? == self.now.leader {
+        if previous_id == self.now.leader {
             member_id.clone_into(&mut self.now.leader);
             // An older client that restarts is left thinking its old self leads, so that it does
             // not work out assignments which a stable group would ignore.
@@ -91,10 +100,9 @@ impl Group {
     }
 
     pub(super) fn joined(&self, member_id: &str) -> Joined {
-        let members = self.now.members.iter().filter(|_| member_id == self.now.leader);
         let describe = |(id, member): (&String, &Member)| {
             let metadata = member.metadata(&self.now.protocol).unwrap_or_default();
-            (id.clone(), member.instance_id.clone(), metadata.to_vec())
+            JoinedMember { id: id.clone(), instance_id: member.instance_id.clone(), metadata: metadata.to_vec() }
         };
         Joined {
             member_id: member_id.to_owned(),
@@ -102,7 +110,11 @@ impl Group {
             protocol_type: self.now.protocol_type.clone(),
             protocol: self.now.protocol.clone(),
             leader: self.now.leader.clone(),
-            members: members.map(describe).collect(),
+            members: if member_id == self.now.leader {
+                self.now.members.iter().map(describe).collect()
+            } else {
+                Vec::new()
+            },
             ..Joined::default()
         }
     }

@@ -75,11 +75,13 @@ impl Membership {
     }
 
     pub(super) fn identify(&mut self, member_id: &str, instance_id: Option<&str>) -> Result<&mut Member, Code> {
-        match instance_id.map(|instance_id| self.holder_of(instance_id)) {
-            Some(None) => Err(Code::UnknownMemberId),
-            Some(Some(holder)) if holder != member_id => Err(Code::FencedInstanceId),
-            _ => self.members.get_mut(member_id).ok_or(Code::UnknownMemberId),
+        if let Some(instance_id) = instance_id {
+            let holder = self.holder_of(instance_id).ok_or(Code::UnknownMemberId)?;
+            if holder != member_id {
+                return Err(Code::FencedInstanceId);
+            }
         }
+        self.members.get_mut(member_id).ok_or(Code::UnknownMemberId)
     }
 
     /// Each member votes for the first of its protocols that all support.
@@ -103,8 +105,11 @@ impl Membership {
     pub(super) fn subscribed_topics(&self) -> Option<HashSet<String>> {
         let mut topics = HashSet::new();
         for (_, metadata) in self.members.values().flat_map(|member| &member.protocols) {
+            if self.protocol_type != "consumer" {
+                return None;
+            }
             // Every version of a consumer's subscription starts with its number and the topics.
-            let mut rest = metadata.get(2..).filter(|_| self.protocol_type == "consumer")?;
+            let mut rest = metadata.get(2..)?;
             for _ in 0..rest.try_get_i32().ok()? {
                 let length = rest.try_get_u16().ok()?;
                 topics.insert(String::from_utf8_lossy(rest.split_off(..length.into())?).into_owned());

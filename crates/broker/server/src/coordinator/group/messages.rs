@@ -32,8 +32,15 @@ pub(crate) struct Joined {
     pub protocol: String,
     pub leader: String,
     pub skip_assignment: bool,
-    /// For the leader alone: each member's id, instance id and metadata.
-    pub members: Vec<(String, Option<String>, Vec<u8>)>,
+    /// Only the leader is told them.
+    pub members: Vec<JoinedMember>,
+}
+
+#[derive(Debug)]
+pub(crate) struct JoinedMember {
+    pub id: String,
+    pub instance_id: Option<String>,
+    pub metadata: Vec<u8>,
 }
 
 /// Who a request says it is from.
@@ -51,6 +58,21 @@ impl<'a> Claim<'a> {
 
     pub fn is_anonymous(&self) -> bool {
         self.generation < 0 && self.member_id.is_empty() && self.instance_id.is_none()
+    }
+}
+
+/// The protocol that a syncing member believes was chosen. Older versions of the request do not say.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ExpectedProtocol<'a> {
+    pub protocol_type: Option<&'a str>,
+    pub name: Option<&'a str>,
+}
+
+impl ExpectedProtocol<'_> {
+    pub fn check(&self, protocol_type: &str, name: &str) -> Result<(), Code> {
+        let is_consistent = self.protocol_type.is_none_or(|expected| expected == protocol_type)
+            && self.name.is_none_or(|expected| expected == name);
+        if is_consistent { Ok(()) } else { Err(Code::InconsistentGroupProtocol) }
     }
 }
 

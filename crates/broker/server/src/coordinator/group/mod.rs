@@ -13,7 +13,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 pub(crate) use self::membership::{Member, Membership, Phase};
-pub(crate) use self::messages::{Answer, Claim, Join, Joined, MAX_PROTOCOLS, Synced, answered};
+pub(crate) use self::messages::{Answer, Claim, ExpectedProtocol, Join, Joined, MAX_PROTOCOLS, Synced, answered};
 use self::messages::{Waiter, answer};
 use crate::failure::Code;
 
@@ -44,7 +44,9 @@ pub(crate) struct Group {
 impl Group {
     /// After a restart, every member has a whole session in which to be heard from.
     pub fn restore(mut saved: Membership, now_ms: i64) -> Self {
-        saved.members.values_mut().for_each(|member| member.heard_ms = now_ms);
+        for member in saved.members.values_mut() {
+            member.heard_ms = now_ms;
+        }
         let mut group = Self { now: saved, ..Self::default() };
         group.restart_deadline(now_ms);
         group
@@ -52,8 +54,12 @@ impl Group {
 
     /// Tells the members that are waiting to join again, in the group that takes this one's place.
     pub fn dissolve(self) {
-        self.joining.into_values().for_each(|waiter| answer(Some(waiter), Err(Code::RebalanceInProgress)));
-        self.syncing.into_values().for_each(|waiter| answer(Some(waiter), Err(Code::RebalanceInProgress)));
+        for waiter in self.joining.into_values() {
+            answer(Some(waiter), Err(Code::RebalanceInProgress));
+        }
+        for waiter in self.syncing.into_values() {
+            answer(Some(waiter), Err(Code::RebalanceInProgress));
+        }
     }
 
     pub fn membership(&self) -> &Membership {
@@ -78,20 +84,15 @@ impl Group {
         if self.now.phase == Phase::Joining { Err(Code::RebalanceInProgress) } else { Ok(()) }
     }
 
-    /// `protocol` is the type and the name that the member believes were chosen, if it says.
     pub fn sync<'a>(
         &mut self,
         claim: &Claim,
-        protocol: (Option<&str>, Option<&str>),
+        protocol: ExpectedProtocol,
         assignments: impl Iterator<Item = (&'a str, &'a [u8])>,
         now_ms: i64,
     ) -> Result<Answer<Synced>, Code> {
         self.heartbeat(claim, now_ms)?;
-        if protocol.0.is_some_and(|kind| kind != self.now.protocol_type)
-            || protocol.1.is_some_and(|name| name != self.now.protocol)
-        {
-            return Err(Code::InconsistentGroupProtocol);
-        }
+        protocol.check(&self.now.protocol_type, &self.now.protocol)?;
         self.unsynced.remove(claim.member_id);
         let (waiter, synced) = crossbeam_channel::bounded(1);
         answer(self.syncing.insert(claim.member_id.to_owned(), waiter), Err(Code::RebalanceInProgress));
@@ -122,7 +123,8 @@ impl Group {
 
     /// An operator may name a static member by its instance id alone.
     pub fn leave(&mut self, member_id: &str, instance_id: Option<&str>, now_ms: i64) -> Result<(), Code> {
-        if self.invited.remove(member_id).is_none() {
+        let was_pending = self.invited.remove(member_id).is_some();
+        if !was_pending {
             let member_id = match instance_id {
                 Some(instance_id) if member_id.is_empty() => {
                     self.now.holder_of(instance_id).ok_or(Code::UnknownMemberId)?

@@ -29,7 +29,9 @@ impl Group {
         self.unsynced.clear();
         for (member_id, waiter) in self.syncing.drain() {
             answer(Some(waiter), Err(Code::RebalanceInProgress));
-            self.now.members.entry(member_id).and_modify(|member| member.heard_ms = now_ms);
+            if let Some(member) = self.now.members.get_mut(&member_id) {
+                member.heard_ms = now_ms;
+            }
         }
         self.restart_deadline(now_ms);
     }
@@ -55,11 +57,15 @@ impl Group {
                 self.now.leader = first.clone();
             }
             self.now.protocol = self.now.elect_protocol();
-            self.now.members.values_mut().for_each(|member| member.assignment.clear());
+            for member in self.now.members.values_mut() {
+                member.assignment.clear();
+            }
             self.next_generation(Phase::Syncing);
             for (member_id, waiter) in std::mem::take(&mut self.joining) {
                 answer(Some(waiter), Ok(self.joined(&member_id)));
-                self.now.members.entry(member_id.clone()).and_modify(|member| member.heard_ms = now_ms);
+                if let Some(member) = self.now.members.get_mut(&member_id) {
+                    member.heard_ms = now_ms;
+                }
                 self.unsynced.insert(member_id);
             }
         }

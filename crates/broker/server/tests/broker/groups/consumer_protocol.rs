@@ -223,7 +223,9 @@ fn members_keep_only_the_offsets_of_their_topics_from_expiring() {
 #[test]
 fn what_is_past_a_limit_is_refused_and_changes_nothing() {
     let rig = Rig::with(&[("group.consumer.max.size", "65"), ("group.consumer.assignors", "range")]);
-    (0..64).for_each(|n| drop(Consumer::matching(&format!("m{n}"), &format!("t{n}.*")).joined(&rig)));
+    for n in 0..64 {
+        drop(Consumer::matching(&format!("m{n}"), &format!("t{n}.*")).joined(&rig));
+    }
     let before = described(&rig);
     assert_eq!(Consumer::matching("a", "one more").beat(&rig), Err(Code::InvalidRegularExpression));
     let mut greedy = Consumer::new("a");

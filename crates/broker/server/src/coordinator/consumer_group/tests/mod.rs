@@ -62,7 +62,8 @@ fn uniform_is_even_and_moves_no_more_than_evenness_demands() {
             let newcomer = |_| Member { topics: topics.keys().copied().collect(), ..Member::default() };
             members.extend((0..rng.usize(1..4)).map(newcomer));
             rng.shuffle(&mut members);
-            let (share, extras) = (total / members.len(), total % members.len());
+            let share = total / members.len();
+            let extras = total % members.len();
             let mut loads: Vec<_> = members.iter().map(|member| member.holding.target.len()).collect();
             loads.sort_by(|a, b| b.cmp(a));
             let surplus = |(rank, load): (usize, &usize)| load.saturating_sub(share + usize::from(rank < extras));

@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::coordinator::consumer_group::embedded::{Assignment, write_assignment};
 use crate::coordinator::consumer_group::*;
-use crate::coordinator::group::{self, Join};
+use crate::coordinator::group::{self, ExpectedProtocol, Join};
 
 const SESSION_MS: i32 = 1000;
 const NAMES: [&str; 4] = ["a1", "a2", "b1", "b2"];
@@ -163,7 +163,9 @@ impl World {
         let mut records: Vec<_> = self.journal.clone().into_iter().collect();
         self.rng.shuffle(&mut records);
         let mut restored = ConsumerGroup::default();
-        records.into_iter().for_each(|(part, saved)| restored.restore(part, Some(saved), self.now_ms));
+        for (part, saved) in records {
+            restored.restore(part, Some(saved), self.now_ms);
+        }
         let durable = |group: &ConsumerGroup| {
             let members = group.members.iter().map(|(id, it)| (id.clone(), it.profile.clone(), it.holding.clone()));
             (group.plan.clone(), members.collect::<Vec<_>>())
@@ -234,7 +236,8 @@ impl World {
                 consumer.has_news = false;
             }
             Err(Code::FencedMemberEpoch | Code::UnknownMemberId | Code::UnreleasedInstanceId) => {
-                (consumer.epoch, consumer.has_news) = (JOIN, true);
+                consumer.epoch = JOIN;
+                consumer.has_news = true;
                 (consumer.reading, consumer.assigned) = Default::default();
             }
             Err(code) => panic!("seed {}: {code:?} for {consumer:?}", self.seed),
@@ -260,7 +263,8 @@ impl World {
     /// A heartbeat, and if that calls for it a join and a sync.
     fn talk_classic(&mut self, who: usize) -> Result<Standing, Code> {
         let Consumer { id, epoch, has_news, .. } = &self.consumers[who];
-        let (id, epoch) = (id.clone(), *epoch);
+        let id = id.clone();
+        let epoch = *epoch;
         if !has_news {
             match self.with_group(|group, context| group.classic_heartbeat(&Claim::new(&id, None, epoch), context)) {
                 Err(Code::RebalanceInProgress) => {}
@@ -290,7 +294,7 @@ impl World {
         };
         self.with_group(|group, context| {
             let epoch = group.classic_join(join, context)?.generation;
-            let synced = group.classic_sync(&Claim::new(&id, None, epoch), (None, None), context)?;
+            let synced = group.classic_sync(&Claim::new(&id, None, epoch), ExpectedProtocol::default(), context)?;
             let assigned = Assignment::read(&synced.assignment, context.catalog).unwrap().partitions;
             Ok(Standing { epoch, assigned: Some(assigned), ..Standing::default() })
         })
