@@ -6,15 +6,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 ///
 /// It is compared with producers' timestamps and is stored, so it must count from 1970. It may jump
 /// either way. It is read under locks, and must not block.
-pub trait Clock: Send + Sync {
+pub trait WallClock: Send + Sync {
     /// Milliseconds since 1970.
     fn now_ms(&self) -> i64;
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct SystemClock;
+pub struct SystemWallClock;
 
-impl Clock for SystemClock {
+impl WallClock for SystemWallClock {
     fn now_ms(&self) -> i64 {
         SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
     }

@@ -1,4 +1,6 @@
-use offtake_wire::batch::{Codec, Levels};
+//! The settings that a log acts on, already parsed, so that this crate need not know their text.
+
+use offtake_wire::batch::{Codec, CompressionLevels};
 
 /// A topic's settings, named as in Kafka. `None` stands for Kafka's -1, no limit.
 #[derive(Debug, Clone, PartialEq)]
@@ -21,7 +23,7 @@ pub struct LogConfig {
     pub max_decompressed_message_bytes: usize,
     /// `compression.type`. `None` keeps the producer's codec.
     pub codec: Option<Codec>,
-    pub levels: Levels,
+    pub levels: CompressionLevels,
     /// `message.timestamp.type` is `LogAppendTime`.
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
@@ -45,7 +47,7 @@ impl LogConfig {
         max_message_bytes: i32::MAX as u64,
         max_decompressed_message_bytes: usize::MAX,
         codec: None,
-        levels: Levels::DEFAULT,
+        levels: CompressionLevels::DEFAULT,
         log_append_time: false,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: i64::MAX,

@@ -1,3 +1,5 @@
+//! The file system behind a trait, so that tests can cut the power and fill the disk.
+
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -6,6 +8,9 @@ use std::sync::Arc;
 
 /// A file system. A file's bytes survive a power cut only after [`DiskFile::sync`], and a change to
 /// a folder's entries only after [`Disk::sync_dir`].
+///
+/// A rename within a folder is atomic, and replaces its target. A missing path is reported as
+/// [`io::ErrorKind::NotFound`], and a full disk as `StorageFull` or `QuotaExceeded`: callers act on those.
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     /// Opens a file, making it empty if it is missing.
@@ -16,9 +21,13 @@ pub trait Disk: Send + Sync {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
-    fn space(&self, path: &Path) -> io::Result<Space>;
+    fn space(&self, path: &Path) -> io::Result<DiskSpace>;
 }
 
+/// An open file. It has no cursor, so threads can share it, and it stays readable once it is removed.
+///
+/// A read fills its buffer or fails. A failed write may have written a part. After a failed sync, whatever
+/// was unsynced may be lost, even if a later sync succeeds.
 pub trait DiskFile: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<()>;
@@ -30,7 +39,7 @@ pub trait DiskFile: Send + Sync {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Space {
+pub struct DiskSpace {
     pub total_bytes: u64,
     pub usable_bytes: u64,
 }
@@ -73,9 +82,9 @@ impl Disk for LocalDisk {
         fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
-    fn space(&self, path: &Path) -> io::Result<Space> {
+    fn space(&self, path: &Path) -> io::Result<DiskSpace> {
         let stats = rustix::fs::statvfs(path)?;
-        Ok(Space {
+        Ok(DiskSpace {
             total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
             usable_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
         })

@@ -1,3 +1,5 @@
+//! Errors of the disk, each with a remedy, and the reasons for which a batch is rejected.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -20,27 +22,27 @@ pub enum Error {
     #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
     OutOfRange { offset: i64, start: i64, end: i64 },
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Rejected(#[from] AppendError),
 }
 
 impl From<BatchError> for Error {
     fn from(error: BatchError) -> Self {
-        Self::Refused(error.into())
+        Self::Rejected(error.into())
     }
 }
 
-/// Why a batch was not accepted. A refused batch changes nothing.
+/// Why a batch was not accepted. A rejected batch changes nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum AppendError {
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error("the batch has {size} bytes and max.message.bytes is {limit}; raise it or send less")]
     TooLarge { size: usize, limit: u64 },
     #[error("the batch has {size} bytes and segment.bytes is {limit}; raise it or send less")]
     LargerThanSegment { size: usize, limit: u64 },
-    /// `faults` has each faulty record's index in the batch.
-    #[error("the batch is refused for {} of its records; the first: {first}", faults.len())]
-    Records { first: RecordFault, faults: Vec<(i32, RecordFault)> },
+    /// `errors` has each invalid record's index in the batch.
+    #[error("the batch is refused for {} of its records; the first: {first}", errors.len())]
+    InvalidRecords { first: RecordError, errors: Vec<(i32, RecordError)> },
     #[error("producer {producer} sent epoch {sent}, but epoch {current} has replaced it")]
     StaleEpoch { producer: i64, sent: i16, current: i16 },
     #[error("producer {producer} sent sequence {sent} where {expected} was due")]
@@ -51,7 +53,7 @@ pub enum Refusal {
 
 /// What is wrong with one record of a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum RecordFault {
+pub enum RecordError {
     #[error("a compacted topic needs a key on every record")]
     NoKey,
     #[error(

@@ -1,3 +1,5 @@
+//! Finding an offset or a time in a segment without reading it from the start.
+
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -10,14 +12,14 @@ const ENTRY_BYTES: usize = 28;
 
 /// Where a batch starts. All three fields rise through a segment, so any can be searched.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Entry {
+pub(crate) struct IndexEntry {
     pub offset: i64,
     pub position: u64,
     /// The largest timestamp in the segment before this batch.
     pub earlier_max_timestamp: i64,
 }
 
-impl Entry {
+impl IndexEntry {
     fn encode(&self) -> Vec<u8> {
         let fields = [self.offset, self.position as i64, self.earlier_max_timestamp];
         let mut bytes = fields.map(i64::to_be_bytes).concat();
@@ -39,16 +41,16 @@ impl Entry {
 
 /// A segment's sparse index. It is searched on disk, so memory does not grow with the log.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Index {
+pub(crate) struct SegmentIndex {
     stored_entries: u64,
     last_position: u64,
     /// Entries since the last checkpoint, which recovery makes again.
     #[serde(skip)]
-    recent: Vec<Entry>,
+    recent: Vec<IndexEntry>,
 }
 
-impl Index {
-    pub fn offer(&mut self, entry: Entry) {
+impl SegmentIndex {
+    pub fn maybe_add(&mut self, entry: IndexEntry) {
         if entry.position >= self.last_position.saturating_add(INTERVAL_BYTES) {
             self.last_position = entry.position;
             self.recent.push(entry);
@@ -64,7 +66,7 @@ impl Index {
             Err(error) if error.is_not_found() => storage.create(path)?,
             opened => opened?,
         };
-        let bytes: Vec<u8> = self.recent.iter().flat_map(Entry::encode).collect();
+        let bytes: Vec<u8> = self.recent.iter().flat_map(IndexEntry::encode).collect();
         file.write_at(&bytes, self.stored_entries * ENTRY_BYTES as u64)?;
         file.sync()?;
         self.stored_entries += self.recent.len() as u64;
@@ -72,10 +74,15 @@ impl Index {
         Ok(())
     }
 
-    /// The last entry that is `early`. If the file is damaged it may be an earlier one, which makes
+    /// The last entry that `is_before` the target. If the file is damaged it may be an earlier one, which makes
     /// a read slower and no less correct.
-    pub fn last_where(&self, storage: &Storage, path: &Path, early: impl Fn(&Entry) -> bool) -> Option<Entry> {
-        let mut found = self.recent[..self.recent.partition_point(&early)].last().copied();
+    pub fn last_where(
+        &self,
+        storage: &Storage,
+        path: &Path,
+        is_before: impl Fn(&IndexEntry) -> bool,
+    ) -> Option<IndexEntry> {
+        let mut found = self.recent[..self.recent.partition_point(&is_before)].last().copied();
         if found.is_some() || self.stored_entries == 0 {
             return found;
         }
@@ -83,14 +90,14 @@ impl Index {
         let read = |number: u64| {
             let mut bytes = [0; ENTRY_BYTES];
             file.as_ref()?.read_at(&mut bytes, number * ENTRY_BYTES as u64).ok()?;
-            Entry::decode(&bytes)
+            IndexEntry::decode(&bytes)
         };
         let mut low = 0;
         let mut high = self.stored_entries;
         while low < high {
             let middle = low.midpoint(high);
             match read(middle) {
-                Some(entry) if early(&entry) => {
+                Some(entry) if is_before(&entry) => {
                     found = Some(entry);
                     low = middle + 1;
                 }

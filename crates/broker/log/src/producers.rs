@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use offtake_wire::batch::Header;
+use offtake_wire::batch::BatchHeader;
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
+use crate::AppendError;
 
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
@@ -20,16 +20,16 @@ pub struct AbortedTransaction {
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Written {
+struct BatchSequence {
     first_sequence: i32,
     last_sequence: i32,
     base_offset: i64,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Producer {
+struct ProducerEntry {
     epoch: i16,
-    batches: VecDeque<Written>,
+    batches: VecDeque<BatchSequence>,
     seen_ms: i64,
     /// These two are only for people to look at, and do not outlast a restart.
     #[serde(skip)]
@@ -54,8 +54,8 @@ pub struct ProducerState {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Producers {
-    by_id: BTreeMap<i64, Producer>,
+pub(crate) struct ProducerTable {
+    by_id: BTreeMap<i64, ProducerEntry>,
     /// The first offset of each producer's open transaction.
     open: BTreeMap<i64, i64>,
     /// In the order of their markers.
@@ -67,15 +67,15 @@ fn advance(sequence: i32, by: i32) -> i32 {
     sequence.wrapping_add(by) & i32::MAX
 }
 
-impl Producers {
+impl ProducerTable {
     /// Decides whether a batch may follow. For a retry, returns the offset it was first given.
-    pub fn check(&self, header: &Header) -> Result<Option<i64>, Refusal> {
+    pub fn check(&self, header: &BatchHeader) -> Result<Option<i64>, AppendError> {
         let producer = header.producer_id;
         let Some(known) = self.by_id.get(&producer) else {
             return Ok(None);
         };
         if header.producer_epoch < known.epoch {
-            return Err(Refusal::StaleEpoch { producer, sent: header.producer_epoch, current: known.epoch });
+            return Err(AppendError::StaleEpoch { producer, sent: header.producer_epoch, current: known.epoch });
         }
         let sent = header.base_sequence;
         let mut expected = 0;
@@ -88,16 +88,16 @@ impl Producers {
             expected = known.batches.back().map_or(0, |last| advance(last.last_sequence, 1));
         }
         if sent != expected {
-            return Err(Refusal::OutOfOrder { producer, sent, expected });
+            return Err(AppendError::OutOfOrder { producer, sent, expected });
         }
         if !header.is_transactional() && self.open.contains_key(&producer) {
-            return Err(Refusal::TransactionOpen { producer });
+            return Err(AppendError::TransactionOpen { producer });
         }
         Ok(None)
     }
 
     /// Accounts for a batch that is now in the log.
-    pub fn note(&mut self, header: &Header, is_abort_marker: bool, now_ms: i64) {
+    pub fn track_batch(&mut self, header: &BatchHeader, is_abort_marker: bool, now_ms: i64) {
         let producer_id = header.producer_id;
         if producer_id < 0 {
             return;
@@ -127,7 +127,7 @@ impl Producers {
         if producer.batches.len() >= REMEMBERED_BATCHES {
             producer.batches.pop_front();
         }
-        producer.batches.push_back(Written {
+        producer.batches.push_back(BatchSequence {
             first_sequence: header.base_sequence,
             last_sequence: advance(header.base_sequence, header.last_offset_delta),
             base_offset: header.base_offset,

@@ -1,7 +1,9 @@
-use offtake_wire::batch::Batch;
+//! Reading by offset or by time. Only what has been synced is visible.
 
-use crate::index::Entry;
-use crate::scan::Scanner;
+use offtake_wire::batch::RecordBatch;
+
+use crate::index::IndexEntry;
+use crate::scan::SegmentScanner;
 use crate::segment::Segment;
 use crate::{AbortedTransaction, Error, Log, Result};
 
@@ -18,15 +20,15 @@ pub struct TimedOffset {
 }
 
 /// A run of batches in one segment. It stays readable whatever then happens to the log.
-pub struct Slice {
-    scanner: Scanner,
+pub struct LogSlice {
+    scanner: SegmentScanner,
     /// What a reader of committed records must pass over.
     pub aborted: Vec<AbortedTransaction>,
     /// Whether a later segment has more for this reader.
     pub is_followed: bool,
 }
 
-impl Slice {
+impl LogSlice {
     /// The bytes still to be read.
     pub fn size(&self) -> usize {
         (self.scanner.end - self.scanner.position) as usize
@@ -37,7 +39,7 @@ impl Slice {
         self.scanner.next_run()
     }
 
-    /// All of it, or the sound batches ahead of any damage. A read that starts at the damage fails.
+    /// All of it, or the intact batches ahead of any damage. A read that starts at the damage fails.
     pub fn read(mut self) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(self.size());
         loop {
@@ -61,7 +63,7 @@ impl Log {
 
     /// Finds up to `max_bytes` of batches, starting with the one that holds `offset` or follows
     /// it. The first is included whatever its size. `None` if there is nothing to read yet.
-    pub fn slice(&self, offset: i64, max_bytes: usize, isolation: Isolation) -> Result<Option<Slice>> {
+    pub fn slice(&self, offset: i64, max_bytes: usize, isolation: Isolation) -> Result<Option<LogSlice>> {
         let start = self.start_offset();
         let end = self.high_watermark();
         if offset < start || offset > self.end_offset() {
@@ -71,7 +73,7 @@ impl Log {
         if offset >= end_offset {
             return Ok(None);
         }
-        let Some(segment) = self.state.segments_from(offset).next() else {
+        let Some(segment) = self.manifest.segments_from(offset).next() else {
             return Ok(None);
         };
         let mut scanner = self.scan(segment, |entry| entry.offset <= offset)?;
@@ -97,16 +99,16 @@ impl Log {
             to = edge.next_offset.max(first.end_offset());
         }
         let aborted = match isolation {
-            Isolation::ReadCommitted => self.state.producers.aborted_within(offset, to),
+            Isolation::ReadCommitted => self.manifest.producers.aborted_within(offset, to),
             Isolation::ReadUncommitted => Vec::new(),
         };
-        Ok(Some(Slice { scanner, aborted, is_followed: segment.end_offset < end_offset }))
+        Ok(Some(LogSlice { scanner, aborted, is_followed: segment.end_offset < end_offset }))
     }
 
     /// The first readable record whose timestamp is `timestamp` or later.
     pub fn offset_for_time(&self, timestamp: i64, isolation: Isolation) -> Result<Option<TimedOffset>> {
         let start = self.start_offset();
-        for segment in self.state.segments_from(start).filter(|s| s.max_timestamp >= timestamp) {
+        for segment in self.manifest.segments_from(start).filter(|s| s.max_timestamp >= timestamp) {
             let mut scanner =
                 self.scan(segment, |entry| entry.earlier_max_timestamp < timestamp || entry.offset <= start)?;
             while let Some(header) = scanner.peek()? {
@@ -126,26 +128,29 @@ impl Log {
 
     /// The first record that has the log's largest timestamp.
     pub fn offset_of_max_timestamp(&self, isolation: Isolation) -> Result<Option<TimedOffset>> {
-        let segments = self.state.segments_from(self.start_offset());
+        let segments = self.manifest.segments_from(self.start_offset());
         match segments.map(|segment| segment.max_timestamp).max() {
             Some(timestamp @ 0..) => self.offset_for_time(timestamp, isolation),
             _ => Ok(None),
         }
     }
 
-    /// Scans the synced part of `segment` from its last `early` index entry.
-    fn scan(&self, segment: &Segment, early: impl Fn(&Entry) -> bool) -> Result<Scanner> {
+    /// Scans the synced part of `segment` from its last index entry that `is_before` the target.
+    fn scan(&self, segment: &Segment, is_before: impl Fn(&IndexEntry) -> bool) -> Result<SegmentScanner> {
         let file = self.storage.file(&segment.data_path(&self.dir))?;
-        let mut scanner =
-            Scanner::new(file, segment, segment.index.last_where(&self.storage, &segment.index_path(&self.dir), early));
-        if segment.base_offset == self.state.active.base_offset {
+        let mut scanner = SegmentScanner::new(
+            file,
+            segment,
+            segment.index.last_where(&self.storage, &segment.index_path(&self.dir), is_before),
+        );
+        if segment.base_offset == self.manifest.active.base_offset {
             scanner.end = self.synced.active_size;
         }
         Ok(scanner)
     }
 }
 
-fn first_at(batch: Batch, start_offset: i64, timestamp: i64) -> Result<Option<TimedOffset>> {
+fn first_at(batch: RecordBatch, start_offset: i64, timestamp: i64) -> Result<Option<TimedOffset>> {
     for record in batch.records()?.iter() {
         let record = record?;
         let offset = batch.header.offset_of(&record);

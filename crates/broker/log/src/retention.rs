@@ -30,7 +30,7 @@ impl Log {
         if offset < 0 || offset > end {
             return Err(Error::OutOfRange { offset, start, end });
         }
-        if offset > start { self.commit(|state| state.start_offset = offset) } else { Ok(()) }
+        if offset > start { self.commit(|manifest| manifest.start_offset = offset) } else { Ok(()) }
     }
 
     /// Deletes the segments that are due, and returns the reason for each.
@@ -38,9 +38,9 @@ impl Log {
     pub fn apply_retention(&mut self) -> Result<Vec<DeletionReason>> {
         self.sync()?;
         let mut reasons = self.due_segments();
-        if reasons.len() > self.state.closed.len() {
+        if reasons.len() > self.manifest.closed.len() {
             // On a full disk the roll can succeed only after the closed segments are gone.
-            let for_active = reasons.split_off(self.state.closed.len());
+            let for_active = reasons.split_off(self.manifest.closed.len());
             self.delete_oldest(&reasons)?;
             self.checkpoint()?;
             self.roll()?;
@@ -56,7 +56,7 @@ impl Log {
         let now_ms = self.storage.now_ms();
         let mut remaining_bytes = self.size_bytes();
         let mut reasons = Vec::new();
-        for segment in self.state.segments().filter(|segment| segment.size > 0) {
+        for segment in self.manifest.segments().filter(|segment| segment.size > 0) {
             remaining_bytes -= segment.size;
             match self.deletion_reason(segment, remaining_bytes, now_ms) {
                 Some(reason) => reasons.push(reason),
@@ -88,13 +88,13 @@ impl Log {
         if reasons.is_empty() {
             return Ok(());
         }
-        let committed = self.commit(|state| state.drop_oldest(reasons.len()));
+        let committed = self.commit(|manifest| manifest.drop_oldest(reasons.len()));
         let is_saved = committed.is_ok();
         // A full disk has no room for a new manifest until these files are gone, and recovery
         // accepts that the oldest segments are missing.
         let dropped = match committed {
             Ok(dropped) => dropped,
-            Err(_) => self.state.drop_oldest(reasons.len()),
+            Err(_) => self.manifest.drop_oldest(reasons.len()),
         };
         self.manifest_in_doubt = !is_saved;
         for (segment, reason) in dropped.iter().zip(reasons) {

@@ -1,10 +1,12 @@
+//! One file of batches. A log is cut into segments so that old records can be deleted as whole files.
+
 use std::path::{Path, PathBuf};
 
-use offtake_wire::batch::{HEADER_BYTES, Header, NO_TIMESTAMP};
+use offtake_wire::batch::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
 use serde::{Deserialize, Serialize};
 
-use crate::index::{Entry, Index};
-use crate::storage::Handle;
+use crate::index::{IndexEntry, SegmentIndex};
+use crate::storage::OpenFile;
 use crate::{Result, Storage};
 
 /// What the manifest knows of one segment, so that a start need not read it.
@@ -21,7 +23,7 @@ pub(crate) struct Segment {
     pub max_timestamp: i64,
     pub created_ms: i64,
     pub written_ms: i64,
-    pub index: Index,
+    pub index: SegmentIndex,
 }
 
 impl Segment {
@@ -35,7 +37,7 @@ impl Segment {
             max_timestamp: NO_TIMESTAMP,
             created_ms: now_ms,
             written_ms: now_ms,
-            index: Index::default(),
+            index: SegmentIndex::default(),
         }
     }
 
@@ -55,12 +57,12 @@ impl Segment {
     }
 
     /// Writes a batch at the end. After an error the segment is as it was.
-    pub fn write(&mut self, file: &Handle, header: &Header, body: &[u8], now_ms: i64) -> Result<()> {
+    pub fn write(&mut self, file: &OpenFile, header: &BatchHeader, body: &[u8], now_ms: i64) -> Result<()> {
         let written = file
             .write_at(&header.encode(), self.size)
             .and_then(|()| file.write_at(body, self.size + HEADER_BYTES as u64));
         match written {
-            Ok(()) => self.note(header, now_ms),
+            Ok(()) => self.track_batch(header, now_ms),
             // If this fails too, the next write or the next recovery removes the remnant.
             Err(_) => drop(file.truncate(self.size)),
         }
@@ -68,8 +70,8 @@ impl Segment {
     }
 
     /// Accounts for a batch that now ends the file.
-    pub fn note(&mut self, header: &Header, now_ms: i64) {
-        self.index.offer(Entry {
+    pub fn track_batch(&mut self, header: &BatchHeader, now_ms: i64) {
+        self.index.maybe_add(IndexEntry {
             offset: header.base_offset,
             position: self.size,
             earlier_max_timestamp: self.max_timestamp,
@@ -88,7 +90,7 @@ impl Segment {
         if self.max_timestamp >= 0 { self.max_timestamp } else { self.written_ms }
     }
 
-    pub fn age_ms(&self, incoming: &Header, now_ms: i64) -> i64 {
+    pub fn age_ms(&self, incoming: &BatchHeader, now_ms: i64) -> i64 {
         if self.first_timestamp >= 0 {
             incoming.max_timestamp.saturating_sub(self.first_timestamp)
         } else {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Clock, Disk, DiskFile, Space};
+use crate::{Disk, DiskFile, DiskSpace, WallClock};
 
 /// The unit that a power cut keeps or loses. Far smaller than a real one, to tear more.
 const SECTOR_BYTES: usize = 64;
@@ -28,7 +28,7 @@ impl ManualClock {
     }
 }
 
-impl Clock for ManualClock {
+impl WallClock for ManualClock {
     fn now_ms(&self) -> i64 {
         self.0.load(Ordering::SeqCst)
     }
@@ -36,7 +36,7 @@ impl Clock for ManualClock {
 
 /// What is to go wrong. Change it at any time through [`SimulatedDisk::set_faults`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Faults {
+pub struct DiskFaults {
     /// After this many more changes the power is off, and every further change fails.
     pub changes_until_power_cut: Option<u64>,
     /// After this many more changes one fails, and the rest succeed. A failed sync loses the
@@ -47,13 +47,13 @@ pub struct Faults {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Node {
+enum Inode {
     Folder,
     File(usize),
 }
 
 #[derive(Default, Clone)]
-struct Content {
+struct FileContent {
     live: Vec<u8>,
     synced: Vec<u8>,
     /// The two agree before this position.
@@ -61,19 +61,19 @@ struct Content {
 }
 
 /// A change to one folder's entries that a power cut keeps or loses as a whole.
-type Relink = Vec<(PathBuf, Option<Node>)>;
+type EntryChange = Vec<(PathBuf, Option<Inode>)>;
 
 #[derive(Default)]
-struct State {
-    contents: Vec<Content>,
-    live: BTreeMap<PathBuf, Node>,
-    synced: BTreeMap<PathBuf, Node>,
-    unsynced: Vec<Relink>,
-    faults: Faults,
+struct DiskState {
+    contents: Vec<FileContent>,
+    live: BTreeMap<PathBuf, Inode>,
+    synced: BTreeMap<PathBuf, Inode>,
+    unsynced: Vec<EntryChange>,
+    faults: DiskFaults,
     file_syncs: u64,
 }
 
-fn relink(entries: &mut BTreeMap<PathBuf, Node>, change: &Relink) {
+fn apply_entry_change(entries: &mut BTreeMap<PathBuf, Inode>, change: &EntryChange) {
     for (path, node) in change {
         match node {
             Some(node) => drop(entries.insert(path.clone(), *node)),
@@ -82,7 +82,7 @@ fn relink(entries: &mut BTreeMap<PathBuf, Node>, change: &Relink) {
     }
 }
 
-impl State {
+impl DiskState {
     fn admit_change(&mut self) -> io::Result<()> {
         if let Some(left) = &mut self.faults.changes_until_power_cut {
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"))?;
@@ -92,19 +92,19 @@ impl State {
         if due == Some(0) { Err(io::Error::other("simulated I/O error")) } else { Ok(()) }
     }
 
-    fn change_entries(&mut self, change: Relink) -> io::Result<()> {
+    fn change_entries(&mut self, change: EntryChange) -> io::Result<()> {
         self.admit_change()?;
-        relink(&mut self.live, &change);
+        apply_entry_change(&mut self.live, &change);
         self.unsynced.push(change);
         Ok(())
     }
 
-    fn require(&self, path: &Path) -> io::Result<Node> {
-        let root = path.parent().is_none().then_some(Node::Folder);
+    fn require(&self, path: &Path) -> io::Result<Inode> {
+        let root = path.parent().is_none().then_some(Inode::Folder);
         root.or(self.live.get(path).copied()).ok_or(ErrorKind::NotFound.into())
     }
 
-    fn add(&mut self, path: &Path, node: Node) -> io::Result<()> {
+    fn add(&mut self, path: &Path, node: Inode) -> io::Result<()> {
         if self.require(path).is_ok() {
             return Err(ErrorKind::AlreadyExists.into());
         }
@@ -113,9 +113,9 @@ impl State {
     }
 
     fn used_bytes(&self) -> u64 {
-        let size = |node: &Node| match node {
-            Node::File(id) => self.contents[*id].live.len() as u64,
-            Node::Folder => 0,
+        let size = |node: &Inode| match node {
+            Inode::File(id) => self.contents[*id].live.len() as u64,
+            Inode::Folder => 0,
         };
         self.live.values().map(size).sum()
     }
@@ -123,14 +123,14 @@ impl State {
 
 /// A file system in memory, whose paths start at `/`. Clones share it.
 #[derive(Default, Clone)]
-pub struct SimulatedDisk(Arc<Mutex<State>>);
+pub struct SimulatedDisk(Arc<Mutex<DiskState>>);
 
 impl SimulatedDisk {
-    pub fn set_faults(&self, faults: Faults) {
+    pub fn set_faults(&self, faults: DiskFaults) {
         self.0.lock().faults = faults;
     }
 
-    pub fn faults(&self) -> Faults {
+    pub fn faults(&self) -> DiskFaults {
         self.0.lock().faults
     }
 
@@ -150,16 +150,21 @@ impl SimulatedDisk {
         let survival = [0.0, 0.5, 0.95, 1.0][rng.usize(..4)];
         let mut entries = state.synced.clone();
         for change in state.unsynced.iter().filter(|_| rng.bool()) {
-            relink(&mut entries, change);
+            apply_entry_change(&mut entries, change);
         }
         let linked = entries.clone();
         entries.retain(|path, _| path.ancestors().all(|up| up.parent().is_none() || linked.contains_key(up)));
         let contents = state.contents.iter().map(|content| torn(content, survival, rng)).collect();
-        Self(Arc::new(Mutex::new(State { contents, live: entries.clone(), synced: entries, ..State::default() })))
+        Self(Arc::new(Mutex::new(DiskState {
+            contents,
+            live: entries.clone(),
+            synced: entries,
+            ..DiskState::default()
+        })))
     }
 }
 
-fn torn(Content { live, synced, dirty_from }: &Content, survival: f64, rng: &mut Rng) -> Content {
+fn torn(FileContent { live, synced, dirty_from }: &FileContent, survival: f64, rng: &mut Rng) -> FileContent {
     let mut bytes = synced.clone();
     let shorter = live.len().min(synced.len());
     let longer = live.len().max(synced.len());
@@ -170,14 +175,14 @@ fn torn(Content { live, synced, dirty_from }: &Content, survival: f64, rng: &mut
             *old = *new;
         }
     }
-    Content { dirty_from: bytes.len(), synced: bytes.clone(), live: bytes }
+    FileContent { dirty_from: bytes.len(), synced: bytes.clone(), live: bytes }
 }
 
 impl Disk for SimulatedDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         match self.0.lock().require(path)? {
-            Node::File(id) => Ok(Arc::new(SimulatedFile { disk: self.clone(), id })),
-            Node::Folder => Err(ErrorKind::IsADirectory.into()),
+            Inode::File(id) => Ok(Arc::new(SimulatedFile { disk: self.clone(), id })),
+            Inode::Folder => Err(ErrorKind::IsADirectory.into()),
         }
     }
 
@@ -185,8 +190,8 @@ impl Disk for SimulatedDisk {
         let mut state = self.0.lock();
         if state.require(path).is_err() {
             let id = state.contents.len();
-            state.contents.push(Content::default());
-            state.add(path, Node::File(id))?;
+            state.contents.push(FileContent::default());
+            state.add(path, Inode::File(id))?;
         }
         drop(state);
         self.open(path)
@@ -205,7 +210,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        self.0.lock().add(path, Node::Folder)
+        self.0.lock().add(path, Inode::Folder)
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
@@ -213,7 +218,7 @@ impl Disk for SimulatedDisk {
         state.admit_change()?;
         for change in std::mem::take(&mut state.unsynced) {
             if change.iter().any(|(entry, _)| entry.parent() == Some(path)) {
-                relink(&mut state.synced, &change);
+                apply_entry_change(&mut state.synced, &change);
                 // Changes within a folder that is now gone cannot reach another of the same name.
                 let is_removed =
                     |inner: &Path| change.iter().any(|(entry, node)| node.is_none() && inner.starts_with(entry));
@@ -232,9 +237,9 @@ impl Disk for SimulatedDisk {
         Ok(inside.filter_map(|entry| Some(entry.file_name()?.to_str()?.to_owned())).collect())
     }
 
-    fn space(&self, _: &Path) -> io::Result<Space> {
+    fn space(&self, _: &Path) -> io::Result<DiskSpace> {
         let total_bytes = self.faults().capacity_bytes.unwrap_or(1 << 40);
-        Ok(Space { total_bytes, usable_bytes: total_bytes.saturating_sub(self.used_bytes()) })
+        Ok(DiskSpace { total_bytes, usable_bytes: total_bytes.saturating_sub(self.used_bytes()) })
     }
 }
 
@@ -244,7 +249,7 @@ struct SimulatedFile {
 }
 
 impl SimulatedFile {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, DiskState> {
         self.disk.0.lock()
     }
 }
@@ -290,19 +295,19 @@ impl DiskFile for SimulatedFile {
         let covered = self.size()? as usize;
         std::thread::sleep(self.disk.faults().sync_delay);
         let mut state = self.state();
-        let outcome = state.admit_change();
+        let result = state.admit_change();
         let has_power = state.faults.changes_until_power_cut != Some(0);
         state.file_syncs += 1;
-        let Content { live, synced, dirty_from } = &mut state.contents[self.id];
+        let FileContent { live, synced, dirty_from } = &mut state.contents[self.id];
         let end = covered.min(live.len());
-        if outcome.is_ok() && *dirty_from <= end {
+        if result.is_ok() && *dirty_from <= end {
             synced.truncate(*dirty_from);
             synced.extend_from_slice(&live[*dirty_from..end]);
             *dirty_from = end;
-        } else if outcome.is_err() && has_power && *dirty_from >= synced.len() {
+        } else if result.is_err() && has_power && *dirty_from >= synced.len() {
             live[*dirty_from..].fill(0);
         }
-        outcome
+        result
     }
 
     fn try_lock(&self) -> io::Result<bool> {

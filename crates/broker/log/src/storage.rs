@@ -1,3 +1,5 @@
+//! What all logs share: the disk, a bounded cache of open files, and small documents that are replaced atomically.
+
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -8,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::clock::{Clock, SystemClock};
+use crate::clock::{SystemWallClock, WallClock};
 use crate::reserve::Reserve;
 use crate::{Disk, DiskFile, Error, LocalDisk, Result};
 
@@ -22,12 +24,12 @@ const MAX_DOCUMENT_BYTES: u64 = 1 << 30;
 
 /// An open file whose errors carry its path.
 #[derive(Clone)]
-pub(crate) struct Handle {
+pub(crate) struct OpenFile {
     pub path: Arc<Path>,
     file: Arc<dyn DiskFile>,
 }
 
-impl Handle {
+impl OpenFile {
     pub fn size(&self) -> Result<u64> {
         self.file.size().map_err(Error::at(&self.path))
     }
@@ -52,18 +54,18 @@ impl Handle {
 /// The disk and the clock, and the open files that all logs on them share.
 pub struct Storage {
     disk: Arc<dyn Disk>,
-    clock: Arc<dyn Clock>,
-    open_files: Mutex<HashMap<Arc<Path>, (Handle, Instant)>>,
+    clock: Arc<dyn WallClock>,
+    open_files: Mutex<HashMap<Arc<Path>, (OpenFile, Instant)>>,
     reserve: Mutex<Option<Reserve>>,
 }
 
 impl Storage {
-    pub fn new(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>) -> Arc<Self> {
+    pub fn new(disk: Arc<dyn Disk>, clock: Arc<dyn WallClock>) -> Arc<Self> {
         Arc::new(Self { disk, clock, open_files: Mutex::default(), reserve: Mutex::default() })
     }
 
     pub fn local() -> Arc<Self> {
-        Self::new(Arc::new(LocalDisk), Arc::new(SystemClock))
+        Self::new(Arc::new(LocalDisk), Arc::new(SystemWallClock))
     }
 
     pub fn disk(&self) -> &dyn Disk {
@@ -88,9 +90,9 @@ impl Storage {
 
     /// Runs a small write. If the disk is full, gives up the reserve and runs it again.
     pub(crate) fn with_reserve<T>(&self, mut write: impl FnMut() -> Result<T>) -> Result<T> {
-        let outcome = write();
-        if !outcome.as_ref().is_err_and(Error::is_disk_full) {
-            return outcome;
+        let result = write();
+        if !result.as_ref().is_err_and(Error::is_disk_full) {
+            return result;
         }
         if let Some(reserve) = &mut *self.reserve.lock() {
             reserve.release(self.disk())?;
@@ -99,7 +101,7 @@ impl Storage {
     }
 
     /// Opens a file, or finds it open. The one unused for longest is closed to make room.
-    pub(crate) fn file(&self, path: &Path) -> Result<Handle> {
+    pub(crate) fn file(&self, path: &Path) -> Result<OpenFile> {
         let mut open_files = self.open_files.lock();
         if let Some((handle, used)) = open_files.get_mut(path) {
             *used = Instant::now();
@@ -111,18 +113,18 @@ impl Storage {
                 open_files.remove(&oldest);
             }
         }
-        let handle = Handle { file: self.disk.open(path).map_err(Error::at(path))?, path: path.into() };
+        let handle = OpenFile { file: self.disk.open(path).map_err(Error::at(path))?, path: path.into() };
         open_files.insert(handle.path.clone(), (handle.clone(), Instant::now()));
         Ok(handle)
     }
 
-    fn open_or_create(&self, path: &Path) -> Result<Handle> {
+    fn open_or_create(&self, path: &Path) -> Result<OpenFile> {
         let file = self.disk.open_or_create(path).map_err(Error::at(path))?;
-        Ok(Handle { file, path: path.into() })
+        Ok(OpenFile { file, path: path.into() })
     }
 
     /// Makes an empty file, in place of any that was there.
-    pub(crate) fn create(&self, path: &Path) -> Result<Handle> {
+    pub(crate) fn create(&self, path: &Path) -> Result<OpenFile> {
         let file = self.open_or_create(path)?;
         file.truncate(0)?;
         Ok(file)
@@ -139,14 +141,14 @@ impl Storage {
 
     /// Makes a folder and any missing parents, durably.
     pub fn create_dir(&self, path: &Path) -> Result<()> {
-        let mut outcome = self.disk.create_dir(path);
-        if matches!(&outcome, Err(error) if error.kind() == ErrorKind::NotFound) && parent(path) != path {
+        let mut result = self.disk.create_dir(path);
+        if matches!(&result, Err(error) if error.kind() == ErrorKind::NotFound) && parent(path) != path {
             self.create_dir(parent(path))?;
-            outcome = self.disk.create_dir(path);
+            result = self.disk.create_dir(path);
         }
-        let existed = match outcome {
+        let existed = match result {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(Error::at(path)(error)),
-            outcome => outcome.is_err(),
+            result => result.is_err(),
         };
         match self.disk.sync_dir(parent(path)) {
             // A folder that was made for us may lie in one that we cannot read.
@@ -212,7 +214,7 @@ impl Storage {
     }
 
     /// Overwrites a document of constant size, with no sync: a power cut may undo or spoil it.
-    pub(crate) fn jot<T: Serialize>(&self, path: &Path, value: &T) -> Result<()> {
+    pub(crate) fn overwrite_unsynced<T: Serialize>(&self, path: &Path, value: &T) -> Result<()> {
         self.open_or_create(path)?.write_at(&encode(path, value)?, 0)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::storage::Handle;
+use crate::storage::OpenFile;
 use crate::sync_state::{SyncGate, Watermark, earlier_failure};
 use crate::{Log, Result};
 
@@ -11,7 +11,7 @@ pub(crate) const SYNCED_FILE: &str = "synced";
 
 /// A sync of all that was appended before [`Log::begin_sync`].
 pub struct PendingSync {
-    file: Handle,
+    file: OpenFile,
     gate: Arc<SyncGate>,
     covers: Watermark,
 }
@@ -31,16 +31,16 @@ impl Log {
             return Ok(None);
         }
         Ok(Some(PendingSync {
-            file: self.storage.file(&self.state.active.data_path(&self.dir))?,
+            file: self.storage.file(&self.manifest.active.data_path(&self.dir))?,
             gate: self.gate.clone(),
-            covers: Watermark::of(&self.state),
+            covers: Watermark::of(&self.manifest),
         }))
     }
 
-    /// Takes the `outcome` of [`PendingSync::run`]. Success makes what it covered readable.
+    /// Takes the `result` of [`PendingSync::run`]. Success makes what it covered readable.
     /// Failure discards every unsynced append, and raises [`Self::rollbacks`].
-    pub fn finish_sync(&mut self, sync: PendingSync, outcome: Result<()>) -> Result<()> {
-        if outcome.is_err() {
+    pub fn finish_sync(&mut self, sync: PendingSync, result: Result<()>) -> Result<()> {
+        if result.is_err() {
             // If the rollback fails too, the next append or sync tries it again.
             self.roll_back_failed_sync().ok();
         } else if Arc::ptr_eq(&sync.gate, &self.gate)
@@ -48,17 +48,17 @@ impl Log {
             && sync.covers.end_offset > self.high_watermark()
         {
             self.synced = sync.covers;
-            self.note_synced();
+            self.save_synced_offset();
         }
-        outcome
+        result
     }
 
     pub fn sync(&mut self) -> Result<()> {
         let Some(sync) = self.begin_sync()? else {
             return Ok(());
         };
-        let outcome = sync.run();
-        self.finish_sync(sync, outcome)
+        let result = sync.run();
+        self.finish_sync(sync, result)
     }
 
     /// How often unsynced appends have been discarded. Their offsets are then given out again, so
@@ -67,10 +67,10 @@ impl Log {
         self.rollbacks
     }
 
-    pub(crate) fn note_synced(&self) {
+    pub(crate) fn save_synced_offset(&self) {
         // Any lower bound serves, so it needs no sync of its own and may fail on a full disk.
         let offset = self.high_watermark().to_be_bytes();
-        if let Err(error) = self.storage.jot(&self.dir.join(SYNCED_FILE), &offset) {
+        if let Err(error) = self.storage.overwrite_unsynced(&self.dir.join(SYNCED_FILE), &offset) {
             tracing::debug!("{error}");
         }
     }
@@ -80,7 +80,7 @@ impl Log {
         if !self.gate.has_failed() {
             return Ok(());
         }
-        let file = self.storage.file(&self.state.active.data_path(&self.dir))?;
+        let file = self.storage.file(&self.manifest.active.data_path(&self.dir))?;
         file.truncate(self.synced.active_size)?;
         file.sync()?;
         self.reload()?;

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use crate::manifest::Manifest;
-use crate::storage::Handle;
+use crate::manifest::LogManifest;
+use crate::storage::OpenFile;
 use crate::{Error, Result};
 
 /// The end of the log at one moment.
@@ -18,9 +18,13 @@ pub(crate) struct Watermark {
 }
 
 impl Watermark {
-    pub fn of(state: &Manifest) -> Self {
-        let end_offset = state.active.end_offset;
-        Self { end_offset, stable_offset: state.producers.stable_offset(end_offset), active_size: state.active.size }
+    pub fn of(manifest: &LogManifest) -> Self {
+        let end_offset = manifest.active.end_offset;
+        Self {
+            end_offset,
+            stable_offset: manifest.producers.stable_offset(end_offset),
+            active_size: manifest.active.size,
+        }
     }
 }
 
@@ -28,14 +32,14 @@ impl Watermark {
 /// syncs take turns, and after one fails they all do, until the log has been rolled back.
 #[derive(Default)]
 pub(crate) struct SyncGate {
-    turn: Mutex<()>,
+    lock: Mutex<()>,
     failed: AtomicBool,
 }
 
 impl SyncGate {
     /// Syncs `file` in its turn, unless an earlier sync has failed.
-    pub fn sync(&self, file: &Handle) -> Result<()> {
-        let _turn = self.turn.lock();
+    pub fn sync(&self, file: &OpenFile) -> Result<()> {
+        let _guard = self.lock.lock();
         if self.has_failed() {
             return Err(earlier_failure(file));
         }
@@ -47,6 +51,6 @@ impl SyncGate {
     }
 }
 
-pub(crate) fn earlier_failure(file: &Handle) -> Error {
+pub(crate) fn earlier_failure(file: &OpenFile) -> Error {
     Error::at(&file.path)(io::Error::other("an earlier sync failed"))
 }

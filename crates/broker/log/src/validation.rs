@@ -2,24 +2,26 @@
 
 use std::borrow::Cow;
 
-use offtake_wire::batch::{Batch, BatchError, Codec, HEADER_BYTES, Header, NO_TIMESTAMP, Record, Records};
+use offtake_wire::batch::{
+    BatchError, BatchHeader, BatchRecord, BatchRecords, Codec, HEADER_BYTES, NO_TIMESTAMP, RecordBatch,
+};
 
-use crate::{LogConfig, RecordFault, Refusal};
+use crate::{AppendError, LogConfig, RecordError};
 
-/// The most faulty records that one refusal lists.
-pub const MAX_NAMED_RECORDS: usize = 100_000;
+/// The most invalid records that one error lists.
+pub const MAX_RECORD_ERRORS: usize = 100_000;
 
-/// A producer's batch that is fit to append. Checking needs no lock on the log.
+/// A producer's batch that may be appended. Checking needs no lock on the log.
 #[derive(Debug, Clone)]
-pub struct Checked<'a> {
-    header: Header,
+pub struct ValidatedBatch<'a> {
+    header: BatchHeader,
     body: Cow<'a, [u8]>,
 }
 
-impl<'a> Checked<'a> {
-    pub fn new(mut bytes: &'a [u8], config: &LogConfig, now_ms: i64) -> Result<Self, Refusal> {
+impl<'a> ValidatedBatch<'a> {
+    pub fn new(mut bytes: &'a [u8], config: &LogConfig, now_ms: i64) -> Result<Self, AppendError> {
         check_size(bytes.len(), config)?;
-        let sent = Batch::take(&mut bytes)?;
+        let sent = RecordBatch::take(&mut bytes)?;
         if !bytes.is_empty() {
             return Err(BatchError::Invalid("a request may hold only one batch per partition").into());
         }
@@ -46,22 +48,22 @@ impl<'a> Checked<'a> {
         Ok(Self { header, body })
     }
 
-    pub fn batch(&self) -> Batch<'_> {
-        Batch { header: self.header, body: &self.body }
+    pub fn batch(&self) -> RecordBatch<'_> {
+        RecordBatch { header: self.header, body: &self.body }
     }
 }
 
-fn check_size(size: usize, config: &LogConfig) -> Result<(), Refusal> {
+fn check_size(size: usize, config: &LogConfig) -> Result<(), AppendError> {
     if size as u64 > config.max_message_bytes {
-        return Err(Refusal::TooLarge { size, limit: config.max_message_bytes });
+        return Err(AppendError::TooLarge { size, limit: config.max_message_bytes });
     }
     if size as u64 > config.segment_bytes {
-        return Err(Refusal::LargerThanSegment { size, limit: config.segment_bytes });
+        return Err(AppendError::LargerThanSegment { size, limit: config.segment_bytes });
     }
     Ok(())
 }
 
-fn check_header(Batch { header, .. }: &Batch) -> Result<(), Refusal> {
+fn check_header(RecordBatch { header, .. }: &RecordBatch) -> Result<(), AppendError> {
     let problem = if header.is_control() || header.delete_horizon().is_some() || header.has_log_append_time() {
         "it has attributes that only the broker may set"
     } else if header.record_count - 1 != header.last_offset_delta {
@@ -77,24 +79,29 @@ fn check_header(Batch { header, .. }: &Batch) -> Result<(), Refusal> {
 }
 
 /// Returns the largest timestamp.
-fn check_records(header: &Header, records: &Records, config: &LogConfig, now: i64) -> Result<i64, Refusal> {
+fn check_records(
+    header: &BatchHeader,
+    records: &BatchRecords,
+    config: &LogConfig,
+    now: i64,
+) -> Result<i64, AppendError> {
     let mut count = 0;
     let mut max_timestamp = NO_TIMESTAMP;
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     let limit = config.max_decompressed_message_bytes;
     // As in Kafka, max.message.bytes alone bounds a record that came uncompressed.
     let is_compressed = header.codec() != Ok(Codec::None);
     let mut sizes = is_compressed.then(|| records.sizes());
     for record in records.iter() {
         let record = record?;
-        let fault = match sizes.as_mut().and_then(Iterator::next) {
-            Some(size) if size > limit => Some(RecordFault::TooLarge { size, limit }),
-            _ => fault_of(&record, count, config, now),
+        let error = match sizes.as_mut().and_then(Iterator::next) {
+            Some(size) if size > limit => Some(RecordError::TooLarge { size, limit }),
+            _ => validate_record(&record, count, config, now),
         };
-        if let Some(fault) = fault
-            && faults.len() < MAX_NAMED_RECORDS
+        if let Some(error) = error
+            && errors.len() < MAX_RECORD_ERRORS
         {
-            faults.push((count, fault));
+            errors.push((count, error));
         }
         max_timestamp = max_timestamp.max(record.timestamp);
         count += 1;
@@ -102,23 +109,23 @@ fn check_records(header: &Header, records: &Records, config: &LogConfig, now: i6
     if count != header.record_count {
         return Err(BatchError::Invalid("it does not hold as many records as it says").into());
     }
-    match faults.first() {
-        Some(&(_, first)) => Err(Refusal::Records { first, faults }),
+    match errors.first() {
+        Some(&(_, first)) => Err(AppendError::InvalidRecords { first, errors }),
         None => Ok(max_timestamp),
     }
 }
 
-fn fault_of(record: &Record, index: i32, config: &LogConfig, now: i64) -> Option<RecordFault> {
+fn validate_record(record: &BatchRecord, index: i32, config: &LogConfig, now: i64) -> Option<RecordError> {
     let timestamp = record.timestamp;
     let is_timed = !config.log_append_time && timestamp != NO_TIMESTAMP;
     if record.offset_delta != index {
-        Some(RecordFault::Misnumbered)
+        Some(RecordError::Misnumbered)
     } else if config.compact && record.key.is_none() {
-        Some(RecordFault::NoKey)
+        Some(RecordError::NoKey)
     } else if is_timed && timestamp.saturating_sub(now) > config.timestamp_after_max_ms {
-        Some(RecordFault::Timestamp { timestamp, now, setting: "message.timestamp.after.max.ms" })
+        Some(RecordError::Timestamp { timestamp, now, setting: "message.timestamp.after.max.ms" })
     } else if is_timed && now.saturating_sub(timestamp) > config.timestamp_before_max_ms {
-        Some(RecordFault::Timestamp { timestamp, now, setting: "message.timestamp.before.max.ms" })
+        Some(RecordError::Timestamp { timestamp, now, setting: "message.timestamp.before.max.ms" })
     } else {
         None
     }

@@ -1,3 +1,5 @@
+//! The broker's shared state, and its recovery from the data folder. It has no sockets; `server` adds those.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,11 +9,11 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use offtake_log::Storage;
 use uuid::Uuid;
 
+use crate::api_error::ApiError;
 use crate::coordinator::{Coordinator, JOURNAL_CONFIG};
-use crate::failure::Failure;
 use crate::lock::FolderLock;
-use crate::partition::Partition;
-use crate::settings::Settings;
+use crate::partition::HostedPartition;
+use crate::settings::BrokerSettings;
 use crate::syncer::Syncer;
 use crate::topics::Topics;
 use crate::wire::FrameLimits;
@@ -20,9 +22,9 @@ use crate::{Config, Error, check_address};
 pub(crate) const NODE_ID: i32 = 1;
 
 /// What all of the broker's threads share.
-pub(crate) struct Broker {
+pub(crate) struct BrokerState {
     pub storage: Arc<Storage>,
-    pub settings: Arc<Settings>,
+    pub settings: Arc<BrokerSettings>,
     pub data_dir: PathBuf,
     pub cluster_id: String,
     pub listen_host: String,
@@ -36,9 +38,9 @@ pub(crate) struct Broker {
     pub lock: FolderLock,
 }
 
-impl Broker {
+impl BrokerState {
     /// Locks the data folder and recovers what is in it.
-    pub fn open(config: &Config, settings: Settings, storage: Arc<Storage>) -> Result<Self, Error> {
+    pub fn open(config: &Config, settings: BrokerSettings, storage: Arc<Storage>) -> Result<Self, Error> {
         let advertised = config.advertise.as_deref().map(check_address).transpose()?;
         let data_dir = config.data_dir.clone();
         let settings = Arc::new(settings);
@@ -69,9 +71,9 @@ impl Broker {
             data_dir,
             cluster_id,
         };
-        broker.topics.show_journal(broker.coordinator.partition().clone(), JOURNAL_CONFIG);
+        broker.topics.add_internal_topic(broker.coordinator.partition().clone(), JOURNAL_CONFIG);
         for spec in &config.topics {
-            let problem = |failure: Failure| Error::Topic { name: spec.name.clone(), problem: failure.message };
+            let problem = |error: ApiError| Error::Topic { name: spec.name.clone(), problem: error.message };
             broker.set_up(spec).map_err(problem)?;
         }
         broker.finish_due_transactions();
@@ -85,7 +87,7 @@ impl Broker {
     }
 
     /// Every log, the coordinator's included.
-    pub fn partitions(&self) -> Vec<Arc<Partition>> {
+    pub fn partitions(&self) -> Vec<Arc<HostedPartition>> {
         self.topics.all().iter().flat_map(|topic| &topic.partitions).cloned().collect()
     }
 

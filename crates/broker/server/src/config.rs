@@ -1,3 +1,5 @@
+//! What a caller says to start a broker.
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 

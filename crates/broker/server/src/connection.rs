@@ -6,36 +6,36 @@ use std::thread::{self, Scope};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::api::{self, Deferred, Peer, Reply};
-use crate::broker::Broker;
-use crate::wire::{Fault, FrameReader, Output};
+use crate::broker::BrokerState;
+use crate::wire::{FrameReader, ResponseStream, ServeError};
 
 /// How many produce requests may be appended and still waiting for their sync.
 const MAX_DEFERRED: usize = 64;
 
-pub(crate) fn serve(broker: &Broker, stream: &TcpStream) {
+pub(crate) fn serve(broker: &BrokerState, stream: &TcpStream) {
     let (Ok(remote), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else {
         return;
     };
     let peer = Peer { remote, local };
-    match thread::scope(|scope| converse(broker, stream, &peer, scope)) {
+    match thread::scope(|scope| serve_requests(broker, stream, &peer, scope)) {
         Ok(()) => {}
-        Err(Fault::Io(error)) => tracing::debug!("lost the connection from {remote}: {error}"),
-        Err(fault) => tracing::warn!("closed the connection from {remote}: {fault}"),
+        Err(ServeError::Io(error)) => tracing::debug!("lost the connection from {remote}: {error}"),
+        Err(error) => tracing::warn!("closed the connection from {remote}: {error}"),
     }
 }
 
-fn converse<'scope>(
-    broker: &'scope Broker,
+fn serve_requests<'scope>(
+    broker: &'scope BrokerState,
     stream: &'scope TcpStream,
     peer: &Peer,
     scope: &'scope Scope<'scope, '_>,
-) -> Result<(), Fault> {
+) -> Result<(), ServeError> {
     stream.set_nodelay(true)?;
     let mut frames = FrameReader::new(stream, &broker.frame_limits)?;
-    let output = Output::new(stream, &broker.frame_limits)?;
+    let output = ResponseStream::new(stream, &broker.frame_limits)?;
     let mut responder: Option<Responder> = None;
     while let Some(frame) = frames.next()? {
-        let request = api::Incoming::parse(frame)?;
+        let request = api::RawRequest::parse(frame)?;
         // Only produce requests overlap. Any other sees the effects of all before it.
         if let Some(responder) = &mut responder
             && !request.is_produce()
@@ -54,8 +54,8 @@ fn converse<'scope>(
     Ok(())
 }
 
-enum Job {
-    Answer(Deferred),
+enum ResponderJob {
+    Respond(Deferred),
     /// Dropped once all before it are answered.
     Drain(#[expect(dead_code)] Sender<()>),
 }
@@ -63,17 +63,17 @@ enum Job {
 /// Waits for syncs and answers, while the connection's own thread appends the next requests.
 /// One sync then covers them all.
 struct Responder {
-    jobs: Sender<Job>,
+    jobs: Sender<ResponderJob>,
     is_drained: bool,
 }
 
 impl Responder {
     fn start<'scope>(
-        broker: &'scope Broker,
+        broker: &'scope BrokerState,
         stream: &'scope TcpStream,
-        output: Output<'scope>,
+        output: ResponseStream<'scope>,
         scope: &'scope Scope<'scope, '_>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, ServeError> {
         let (jobs, queue) = crossbeam_channel::bounded(MAX_DEFERRED);
         thread::Builder::new()
             .name("broker-answer".to_owned())
@@ -83,26 +83,26 @@ impl Responder {
 
     fn push(&mut self, deferred: Deferred) {
         self.is_drained = false;
-        self.jobs.send(Job::Answer(deferred)).ok();
+        self.jobs.send(ResponderJob::Respond(deferred)).ok();
     }
 
     fn drain(&mut self) {
         if !self.is_drained {
             self.is_drained = true;
             let (reached, wait) = crossbeam_channel::bounded(0);
-            self.jobs.send(Job::Drain(reached)).ok();
+            self.jobs.send(ResponderJob::Drain(reached)).ok();
             wait.recv().ok();
         }
     }
 }
 
 /// Even with the client gone, every append is synced, or consumers would never see it.
-fn respond(broker: &Broker, stream: &TcpStream, output: Output, queue: Receiver<Job>) {
+fn respond(broker: &BrokerState, stream: &TcpStream, output: ResponseStream, queue: Receiver<ResponderJob>) {
     for job in queue {
-        let Job::Answer(deferred) = job else { continue };
+        let ResponderJob::Respond(deferred) = job else { continue };
         let sent = deferred(broker).and_then(|response| output.send(&response));
-        if let Err(fault) = sent {
-            tracing::debug!("closing a producer's connection: {fault}");
+        if let Err(error) = sent {
+            tracing::debug!("closing a producer's connection: {error}");
             stream.shutdown(Shutdown::Both).ok();
         }
     }

@@ -16,12 +16,13 @@
 
 mod address;
 mod api;
+mod api_error;
+mod background;
 mod broker;
 mod config;
 mod connection;
 mod coordinator;
 mod error;
-mod failure;
 mod lock;
 mod partition;
 mod pattern;
@@ -30,11 +31,10 @@ mod server;
 mod settings;
 mod syncer;
 mod topics;
-mod upkeep;
 mod wire;
 
 pub use address::check_address;
-pub use api::is_sound_request;
+pub use api::is_valid_request;
 pub use config::{Config, DEFAULT_LISTEN, TopicSpec};
 pub use error::Error;
 pub use server::{Running, start, start_on};

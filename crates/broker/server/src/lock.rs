@@ -1,3 +1,5 @@
+//! Two brokers in one data folder would corrupt it, so each takes a lock first.
+
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;

@@ -7,18 +7,18 @@ use std::thread::Thread;
 use offtake_log::Log;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::failure::{Code, Failure};
+use crate::api_error::{ApiError, ErrorCode};
 
-pub(crate) struct Partition {
-    shared: Mutex<Shared>,
+pub(crate) struct HostedPartition {
+    shared: Mutex<LogState>,
     sync_ended: Condvar,
     /// Held through retention and compaction, which must not overlap each other or a deletion.
-    upkeep: Mutex<()>,
+    cleaning: Mutex<()>,
     is_closed: AtomicBool,
-    is_suspect: AtomicBool,
+    has_failed_read: AtomicBool,
 }
 
-struct Shared {
+struct LogState {
     log: Log,
     is_syncing: bool,
     watchers: Vec<Weak<Thread>>,
@@ -26,18 +26,18 @@ struct Shared {
 
 /// Stands for all that had been appended to a log when it was taken.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Receipt {
+pub(crate) struct SyncPoint {
     pub end_offset: i64,
     pub rollbacks: u64,
 }
 
-impl Receipt {
+impl SyncPoint {
     pub fn of(log: &Log) -> Self {
         Self { end_offset: log.end_offset(), rollbacks: log.rollbacks() }
     }
 }
 
-impl Shared {
+impl LogState {
     fn wake_watchers(&mut self) {
         self.watchers.retain(|watcher| watcher.strong_count() > 0);
         for thread in self.watchers.iter().filter_map(Weak::upgrade) {
@@ -47,45 +47,45 @@ impl Shared {
 
     fn update<T>(&mut self, action: impl FnOnce(&mut Log) -> T) -> T {
         let before = self.log.high_watermark();
-        let outcome = action(&mut self.log);
+        let result = action(&mut self.log);
         if self.log.high_watermark() != before {
             self.wake_watchers();
         }
-        outcome
+        result
     }
 }
 
-impl Partition {
+impl HostedPartition {
     pub fn new(log: Log) -> Arc<Self> {
         Arc::new(Self {
-            shared: Mutex::new(Shared { log, is_syncing: false, watchers: Vec::new() }),
+            shared: Mutex::new(LogState { log, is_syncing: false, watchers: Vec::new() }),
             sync_ended: Condvar::new(),
-            upkeep: Mutex::new(()),
+            cleaning: Mutex::new(()),
             is_closed: AtomicBool::new(false),
-            is_suspect: AtomicBool::new(false),
+            has_failed_read: AtomicBool::new(false),
         })
     }
 
-    fn check_open(&self) -> Result<(), Failure> {
-        if self.is_closed.load(Ordering::SeqCst) { Err(Code::UnknownTopicOrPartition.into()) } else { Ok(()) }
+    fn check_open(&self) -> Result<(), ApiError> {
+        if self.is_closed.load(Ordering::SeqCst) { Err(ErrorCode::UnknownTopicOrPartition.into()) } else { Ok(()) }
     }
 
     /// Runs `action` under the log's lock, unless the partition has been closed.
-    pub fn with<T>(&self, action: impl FnOnce(&mut Log) -> Result<T, Failure>) -> Result<T, Failure> {
+    pub fn with<T>(&self, action: impl FnOnce(&mut Log) -> Result<T, ApiError>) -> Result<T, ApiError> {
         let mut shared = self.shared.lock();
         self.check_open()?;
         shared.update(action)
     }
 
-    /// Returns once the receipt's appends are synced. One waiter syncs for all, and those who
+    /// Returns once the appends up to `sync_point` are synced. One waiter syncs for all, and those who
     /// arrive meanwhile share the next sync.
-    pub fn wait_durable(&self, receipt: Receipt) -> Result<(), Failure> {
+    pub fn wait_durable(&self, sync_point: SyncPoint) -> Result<(), ApiError> {
         let mut shared = self.shared.lock();
         loop {
-            if shared.log.rollbacks() != receipt.rollbacks {
-                return Err(Failure::new(Code::KafkaStorageError, "the disk failed to sync the write"));
+            if shared.log.rollbacks() != sync_point.rollbacks {
+                return Err(ApiError::new(ErrorCode::KafkaStorageError, "the disk failed to sync the write"));
             }
-            if shared.log.high_watermark() >= receipt.end_offset {
+            if shared.log.high_watermark() >= sync_point.end_offset {
                 return Ok(());
             }
             self.check_open()?;
@@ -93,11 +93,11 @@ impl Partition {
                 self.sync_ended.wait(&mut shared);
             } else if let Some(sync) = shared.log.begin_sync()? {
                 shared.is_syncing = true;
-                let outcome = MutexGuard::unlocked(&mut shared, || sync.run());
+                let result = MutexGuard::unlocked(&mut shared, || sync.run());
                 shared.is_syncing = false;
                 self.sync_ended.notify_all();
                 self.check_open()?;
-                shared.update(|log| log.finish_sync(sync, outcome))?;
+                shared.update(|log| log.finish_sync(sync, result))?;
             }
         }
     }
@@ -110,16 +110,16 @@ impl Partition {
     }
 
     /// Notes that a read has failed. From now on records are checked before any is sent.
-    pub fn mark_suspect(&self) {
-        self.is_suspect.store(true, Ordering::Relaxed);
+    pub fn mark_read_failed(&self) {
+        self.has_failed_read.store(true, Ordering::Relaxed);
     }
 
-    pub fn is_suspect(&self) -> bool {
-        self.is_suspect.load(Ordering::Relaxed)
+    pub fn has_failed_read(&self) -> bool {
+        self.has_failed_read.load(Ordering::Relaxed)
     }
 
-    pub fn apply_retention(&self, producer_idle_ms: i64) -> Result<(), Failure> {
-        let _upkeep = self.upkeep.lock();
+    pub fn apply_retention(&self, producer_idle_ms: i64) -> Result<(), ApiError> {
+        let _cleaning = self.cleaning.lock();
         self.with(|log| {
             log.expire_producers(producer_idle_ms);
             log.apply_retention()?;
@@ -128,11 +128,11 @@ impl Partition {
     }
 
     /// Runs one round of compaction, if one is due. Appends and reads go on meanwhile.
-    pub fn compact(&self, map_bytes: usize) -> Result<(), Failure> {
-        let _upkeep = self.upkeep.lock();
+    pub fn compact(&self, map_bytes: usize) -> Result<(), ApiError> {
+        let _cleaning = self.cleaning.lock();
         if let Some(mut round) = self.with(|log| Ok(log.plan_compaction(map_bytes)))? {
             while let Some(group) = round.next_group(&self.is_closed)? {
-                self.with(|log| Ok(log.install(group)?))?;
+                self.with(|log| Ok(log.replace_segments(group)?))?;
             }
         }
         Ok(())
@@ -141,7 +141,7 @@ impl Partition {
     /// Ends all use of the log, and returns it, locked, once nothing else is touching its files.
     pub fn close(&self) -> impl std::ops::DerefMut<Target = Log> {
         self.is_closed.store(true, Ordering::SeqCst);
-        let _upkeep = self.upkeep.lock();
+        let _cleaning = self.cleaning.lock();
         let mut shared = self.shared.lock();
         shared.wake_watchers();
         MutexGuard::map(shared, |shared| &mut shared.log)

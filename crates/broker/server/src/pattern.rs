@@ -5,7 +5,7 @@
 
 use regex_lite::{Regex, RegexBuilder, escape};
 
-use crate::failure::{Code, Failure};
+use crate::api_error::{ApiError, ErrorCode};
 
 const MAX_BYTES: usize = 8 << 10;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
@@ -16,32 +16,32 @@ const UNICODE_CLASSES: [(&str, &str); 6] =
     [("L", "alpha"), ("Latin", "alpha"), ("Lu", "upper"), ("Ll", "lower"), ("N", "digit"), ("Nd", "digit")];
 
 /// The result matches whole names only.
-pub(crate) fn compile(pattern: &str) -> Result<Regex, Failure> {
+pub(crate) fn compile(pattern: &str) -> Result<Regex, ApiError> {
     if pattern.len() > MAX_BYTES {
         return Err(invalid(&format!("it has over {MAX_BYTES} bytes; shorten it")));
     }
     let build =
         |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).nest_limit(MAX_NESTING).build();
-    let pattern = Reader { rest: pattern }.translate()?;
+    let pattern = PatternTranslator { rest: pattern }.translate()?;
     // It is first checked alone, or `a)|(b` would pass.
     let whole = build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
     whole.map_err(|error| invalid(&error.to_string()))
 }
 
-fn invalid(problem: &str) -> Failure {
-    Failure::new(Code::InvalidRegularExpression, format!("the regular expression is not valid: {problem}"))
+fn invalid(problem: &str) -> ApiError {
+    ApiError::new(ErrorCode::InvalidRegularExpression, format!("the regular expression is not valid: {problem}"))
 }
 
 /// What stands for one character.
-enum Item {
+enum PatternItem {
     Char(char),
     /// As it is written within brackets.
     Class(String),
 }
 
-impl Item {
+impl PatternItem {
     /// By number, since the library gives a meaning to more punctuation than RE2 does.
-    fn spelled(self) -> String {
+    fn into_regex(self) -> String {
         match self {
             Self::Char(one) => format!("\\x{{{:x}}}", u32::from(one)),
             Self::Class(members) => members,
@@ -49,12 +49,12 @@ impl Item {
     }
 }
 
-struct Reader<'a> {
+struct PatternTranslator<'a> {
     rest: &'a str,
 }
 
-impl<'a> Reader<'a> {
-    fn translate(mut self) -> Result<String, Failure> {
+impl<'a> PatternTranslator<'a> {
+    fn translate(mut self) -> Result<String, ApiError> {
         let mut translated = String::new();
         while let Some(next) = self.next() {
             translated += &match next {
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
                 '{' => self.repetition().map_or("\\{".into(), |bounds| format!("{{{bounds}}}")),
                 '\\' if self.rest.starts_with('Q') => self.quoted(),
                 '\\' if self.rest.starts_with(['A', 'z', 'b', 'B']) => "\\".into(),
-                '\\' => format!("[{}]", self.escaped()?.spelled()),
+                '\\' => format!("[{}]", self.escaped()?.into_regex()),
                 plain => plain.into(),
             };
         }
@@ -104,43 +104,44 @@ impl<'a> Reader<'a> {
         if has_bounds { self.until("}") } else { None }
     }
 
-    fn class(&mut self) -> Result<String, Failure> {
+    fn class(&mut self) -> Result<String, ApiError> {
         let negation = if self.skip("^") { "^" } else { "" };
         let mut members = String::new();
         // A bracket that comes first is a member.
         while members.is_empty() || !self.rest.starts_with(']') {
             let low = self.member()?;
-            let is_range = matches!(low, Item::Char(_)) && !self.rest.starts_with("-]") && self.rest.starts_with('-');
-            members += &low.spelled();
+            let is_range =
+                matches!(low, PatternItem::Char(_)) && !self.rest.starts_with("-]") && self.rest.starts_with('-');
+            members += &low.into_regex();
             if is_range {
                 self.skip("-");
-                let high @ Item::Char(_) = self.member()? else {
+                let high @ PatternItem::Char(_) = self.member()? else {
                     return Err(invalid("a range ends in a class; escape the `-`"));
                 };
-                members += &format!("-{}", high.spelled());
+                members += &format!("-{}", high.into_regex());
             }
         }
         self.skip("]");
         Ok(format!("[{negation}{members}]"))
     }
 
-    fn member(&mut self) -> Result<Item, Failure> {
+    fn member(&mut self) -> Result<PatternItem, ApiError> {
         match self.next().ok_or_else(|| invalid("a `[` is not closed"))? {
             '\\' => self.escaped(),
             '[' if self.rest.starts_with(':') => {
-                Ok(self.until(":]").map_or(Item::Char('['), |name| Item::Class(format!("[{name}:]"))))
+                Ok(self.until(":]").map_or(PatternItem::Char('['), |name| PatternItem::Class(format!("[{name}:]"))))
             }
-            plain => Ok(Item::Char(plain)),
+            plain => Ok(PatternItem::Char(plain)),
         }
     }
 
     /// What follows a backslash.
-    fn escaped(&mut self) -> Result<Item, Failure> {
+    fn escaped(&mut self) -> Result<PatternItem, ApiError> {
         let from_first = self.rest;
         let first = self.next().ok_or_else(|| invalid("it ends in a backslash"))?;
         let by_number = |digits: Option<&str>, radix| char::from_u32(u32::from_str_radix(digits?, radix).ok()?);
         let plain = match first {
-            'd' | 'D' | 's' | 'S' | 'w' | 'W' => return Ok(Item::Class(format!("\\{first}"))),
+            'd' | 'D' | 's' | 'S' | 'w' | 'W' => return Ok(PatternItem::Class(format!("\\{first}"))),
             'p' | 'P' => return self.unicode_class(first == 'P'),
             'x' => by_number(self.braced_or(2), 16),
             '0'..='7' => {
@@ -157,7 +158,9 @@ impl<'a> Reader<'a> {
             'v' => Some('\x0b'),
             other => Some(other).filter(|other| !other.is_ascii_alphanumeric()),
         };
-        plain.map(Item::Char).ok_or_else(|| invalid(&format!("an escape that begins `\\{first}` is not one of RE2's")))
+        plain
+            .map(PatternItem::Char)
+            .ok_or_else(|| invalid(&format!("an escape that begins `\\{first}` is not one of RE2's")))
     }
 
     /// What braces enclose, or else so many bytes.
@@ -170,13 +173,13 @@ impl<'a> Reader<'a> {
         Some(taken)
     }
 
-    fn unicode_class(&mut self, is_negated: bool) -> Result<Item, Failure> {
+    fn unicode_class(&mut self, is_negated: bool) -> Result<PatternItem, ApiError> {
         let name = self.braced_or(1).unwrap_or_default();
         let negation = if is_negated != name.starts_with('^') { "^" } else { "" };
         let known = UNICODE_CLASSES.iter().find(|(known, _)| *known == name.strip_prefix('^').unwrap_or(name));
         let (_, members) =
             known.ok_or_else(|| invalid("`\\p` takes L, Lu, Ll, Latin, N or Nd; list the characters"))?;
-        Ok(Item::Class(format!("[:{negation}{members}:]")))
+        Ok(PatternItem::Class(format!("[:{negation}{members}:]")))
     }
 }
 
@@ -225,7 +228,7 @@ mod tests {
             &too_deep,
             &format!("a{}", "*".repeat(8000)),
         ]) {
-            assert_eq!(compile(pattern).unwrap_err().code, Code::InvalidRegularExpression, "{pattern}");
+            assert_eq!(compile(pattern).unwrap_err().code, ErrorCode::InvalidRegularExpression, "{pattern}");
         }
     }
 
@@ -235,7 +238,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let text: String = (0..random.usize(..9)).filter_map(|_| random.choice(pieces)).collect();
-            assert!(compile(&text).err().is_none_or(|failure| failure.code == Code::InvalidRegularExpression));
+            assert!(compile(&text).err().is_none_or(|error| error.code == ErrorCode::InvalidRegularExpression));
             assert!(compile(&format!("\\Q{text}")).unwrap().is_match(&text), "{text}");
         }
     }

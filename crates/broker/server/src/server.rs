@@ -9,9 +9,9 @@ use std::time::Duration;
 use offtake_log::{MAX_OPEN_FILES, Storage};
 use rustix::process::{Resource, getrlimit};
 
-use crate::broker::Broker;
-use crate::settings::Settings;
-use crate::{Config, Error, check_address, connection, upkeep};
+use crate::broker::BrokerState;
+use crate::settings::BrokerSettings;
+use crate::{Config, Error, background, check_address, connection};
 
 /// Descriptors kept free for manifests, files being read and the rest of the process.
 const SPARE_FILES: usize = 128;
@@ -24,11 +24,11 @@ pub fn start(config: Config) -> Result<Running, Error> {
 
 /// [`start`], on a disk and a clock of the caller's choosing.
 pub fn start_on(config: Config, storage: Arc<Storage>) -> Result<Running, Error> {
-    let settings = Settings::new(config.settings.clone())?;
+    let settings = BrokerSettings::new(config.settings.clone())?;
     let listen = check_address(&config.listen)?;
 
     let cannot_listen = |cause| Error::Listen { address: config.listen.clone(), cause };
-    let broker = Arc::new(Broker::open(&config, settings, storage)?);
+    let broker = Arc::new(BrokerState::open(&config, settings, storage)?);
     let listener = TcpListener::bind(listen).map_err(cannot_listen)?;
     // The standard backlog of 128 makes a burst of clients wait a second for a retransmission.
     rustix::net::listen(&listener, LISTEN_BACKLOG).map_err(|errno| cannot_listen(errno.into()))?;
@@ -39,8 +39,8 @@ pub fn start_on(config: Config, storage: Arc<Storage>) -> Result<Running, Error>
     }
     let mut running = Running { address, broker, threads: Vec::new() };
     running.broker.lock.announce(running.local_address());
-    running.spawn("broker-timers", upkeep::run_timers)?;
-    running.spawn("broker-cleaner", upkeep::run_cleaner)?;
+    running.spawn("broker-timers", background::run_timers)?;
+    running.spawn("broker-cleaner", background::run_cleaner)?;
     running.spawn("broker-accept", move |broker| accept(broker, &listener))?;
     Ok(running)
 }
@@ -57,7 +57,7 @@ fn exposure_warning(address: SocketAddr) -> Option<String> {
 /// A broker that is serving. Dropping it stops it.
 pub struct Running {
     address: SocketAddr,
-    broker: Arc<Broker>,
+    broker: Arc<BrokerState>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -82,7 +82,7 @@ impl Running {
         self.shut_down()
     }
 
-    fn spawn(&mut self, name: &str, job: impl FnOnce(&Arc<Broker>) + Send + 'static) -> Result<(), Error> {
+    fn spawn(&mut self, name: &str, job: impl FnOnce(&Arc<BrokerState>) + Send + 'static) -> Result<(), Error> {
         let broker = self.broker.clone();
         let thread = thread::Builder::new().name(name.to_owned()).spawn(move || job(&broker));
         self.threads.push(thread.map_err(Error::Thread)?);
@@ -107,15 +107,15 @@ impl Running {
             }
             acceptor.join().ok();
         }
-        let mut outcome = Ok(());
+        let mut result = Ok(());
         for partition in self.broker.partitions() {
-            outcome = outcome.and(partition.close().checkpoint());
+            result = result.and(partition.close().checkpoint());
         }
         for thread in self.threads.drain(..) {
             thread.thread().unpark();
             thread.join().ok();
         }
-        Ok(outcome?)
+        Ok(result?)
     }
 }
 
@@ -128,7 +128,7 @@ impl Drop for Running {
 }
 
 /// Connections may not take the descriptors that the logs need.
-fn connection_limit(settings: &Settings) -> usize {
+fn connection_limit(settings: &BrokerSettings) -> usize {
     let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     files.saturating_sub(MAX_OPEN_FILES + SPARE_FILES).max(16).min(settings.get("max.connections"))
 }
@@ -140,7 +140,7 @@ struct ClientThread {
 }
 
 impl ClientThread {
-    fn spawn(broker: Arc<Broker>, stream: TcpStream) -> io::Result<Self> {
+    fn spawn(broker: Arc<BrokerState>, stream: TcpStream) -> io::Result<Self> {
         let stream = Arc::new(stream);
         let weak_stream = Arc::downgrade(&stream);
         let thread = thread::Builder::new().name("broker-client".to_owned());
@@ -148,7 +148,7 @@ impl ClientThread {
     }
 }
 
-fn accept(broker: &Arc<Broker>, listener: &TcpListener) {
+fn accept(broker: &Arc<BrokerState>, listener: &TcpListener) {
     let limit = connection_limit(&broker.settings);
     let mut connections: Vec<ClientThread> = Vec::new();
     let mut is_full = false;

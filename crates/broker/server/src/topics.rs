@@ -10,9 +10,9 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::failure::{Code, Failure};
-use crate::partition::Partition;
-use crate::settings::{MAX_PARTITIONS_PER_TOPIC, Overrides, Settings};
+use crate::api_error::{ApiError, ErrorCode};
+use crate::partition::HostedPartition;
+use crate::settings::{BrokerSettings, MAX_PARTITIONS_PER_TOPIC, Overrides};
 
 /// The coordinator's journal, which clients expect to find under this name. They may only read it.
 pub(crate) const INTERNAL_TOPIC: &str = "__consumer_offsets";
@@ -23,50 +23,53 @@ const MAX_PARTITIONS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 249;
 
 #[derive(Serialize, Deserialize)]
-struct Document {
+struct TopicDocument {
     id: u128,
     partitions: i32,
     overrides: Overrides,
 }
 
 /// A topic at one moment; a change replaces it.
-pub(crate) struct Topic {
+pub(crate) struct HostedTopic {
     pub name: String,
     pub id: Uuid,
     pub overrides: Overrides,
     pub config: LogConfig,
-    pub partitions: Vec<Arc<Partition>>,
+    pub partitions: Vec<Arc<HostedPartition>>,
 }
 
-impl Topic {
+impl HostedTopic {
     pub fn is_internal(&self) -> bool {
         self.name == INTERNAL_TOPIC
     }
 
-    pub fn check_writable(&self) -> Result<(), Failure> {
+    pub fn check_writable(&self) -> Result<(), ApiError> {
         if self.is_internal() {
-            return Err(Failure::new(Code::InvalidTopicException, "only the broker can change its internal topic"));
+            return Err(ApiError::new(
+                ErrorCode::InvalidTopicException,
+                "only the broker can change its internal topic",
+            ));
         }
         Ok(())
     }
 
-    pub fn partition(&self, index: i32) -> Result<&Arc<Partition>, Code> {
+    pub fn partition(&self, index: i32) -> Result<&Arc<HostedPartition>, ErrorCode> {
         let partition = usize::try_from(index).ok().and_then(|index| self.partitions.get(index));
-        partition.ok_or(Code::UnknownTopicOrPartition)
+        partition.ok_or(ErrorCode::UnknownTopicOrPartition)
     }
 }
 
 /// What a topic is to become.
-pub(crate) struct Shape {
+pub(crate) struct TopicDefinition {
     pub partitions: i32,
     pub overrides: Overrides,
 }
 
 pub(crate) struct Topics {
     storage: Arc<Storage>,
-    settings: Arc<Settings>,
+    settings: Arc<BrokerSettings>,
     dir: PathBuf,
-    by_name: RwLock<BTreeMap<String, Arc<Topic>>>,
+    by_name: RwLock<BTreeMap<String, Arc<HostedTopic>>>,
     names: RwLock<HashMap<Uuid, String>>,
     revision: AtomicU64,
     /// Changes take turns, and wait for the disk without holding up lookups.
@@ -74,7 +77,7 @@ pub(crate) struct Topics {
 }
 
 impl Topics {
-    pub fn open(storage: Arc<Storage>, settings: Arc<Settings>, dir: PathBuf) -> Result<Self, crate::Error> {
+    pub fn open(storage: Arc<Storage>, settings: Arc<BrokerSettings>, dir: PathBuf) -> Result<Self, crate::Error> {
         storage.create_dir(&dir)?;
         let topics = Self {
             storage,
@@ -92,15 +95,15 @@ impl Topics {
             if listing.is_err_and(|error| error.kind() == std::io::ErrorKind::NotADirectory) {
                 continue;
             }
-            match topics.storage.load::<Document>(&dir.join(TOPIC_FILE))? {
+            match topics.storage.load::<TopicDocument>(&dir.join(TOPIC_FILE))? {
                 Some(document) => topics.recover(&name, document)?,
-                None => topics.remove_remains(&dir)?,
+                None => topics.remove_leftovers(&dir)?,
             }
         }
         Ok(topics)
     }
 
-    fn recover(&self, name: &str, document: Document) -> Result<(), crate::Error> {
+    fn recover(&self, name: &str, document: TopicDocument) -> Result<(), crate::Error> {
         let config = self.settings.log_config(&document.overrides);
         let config =
             config.map_err(|error| crate::Error::Topic { name: name.to_owned(), problem: error.to_string() })?;
@@ -116,13 +119,13 @@ impl Topics {
     }
 
     /// Lists the coordinator's journal as the internal topic.
-    pub fn show_journal(&self, journal: Arc<Partition>, config: LogConfig) {
+    pub fn add_internal_topic(&self, journal: Arc<HostedPartition>, config: LogConfig) {
         let overrides = [
             ("cleanup.policy", "compact".to_owned()),
             ("segment.bytes", config.segment_bytes.to_string()),
             ("delete.retention.ms", config.delete_retention_ms.to_string()),
         ];
-        let topic = Topic {
+        let topic = HostedTopic {
             name: INTERNAL_TOPIC.to_owned(),
             // Kafka keeps the lowest ids for itself, and a random one is never among them.
             id: Uuid::from_u128(2),
@@ -133,26 +136,26 @@ impl Topics {
         self.publish(topic);
     }
 
-    pub fn get(&self, name: &str) -> Result<Arc<Topic>, Code> {
-        self.by_name.read().get(name).cloned().ok_or(Code::UnknownTopicOrPartition)
+    pub fn get(&self, name: &str) -> Result<Arc<HostedTopic>, ErrorCode> {
+        self.by_name.read().get(name).cloned().ok_or(ErrorCode::UnknownTopicOrPartition)
     }
 
     /// Like [`Self::get`], but tells a name that no topic can have from one that none has.
-    pub fn get_checked(&self, name: &str) -> Result<Arc<Topic>, Failure> {
+    pub fn get_checked(&self, name: &str) -> Result<Arc<HostedTopic>, ApiError> {
         check_name(name)?;
         Ok(self.get(name)?)
     }
 
-    pub fn get_by_id(&self, id: Uuid) -> Result<Arc<Topic>, Code> {
+    pub fn get_by_id(&self, id: Uuid) -> Result<Arc<HostedTopic>, ErrorCode> {
         let named = self.names.read().get(&id).and_then(|name| self.get(name).ok());
-        named.filter(|topic| topic.id == id).ok_or(Code::UnknownTopicId)
+        named.filter(|topic| topic.id == id).ok_or(ErrorCode::UnknownTopicId)
     }
 
-    pub fn partition(&self, topic: &str, index: i32) -> Result<Arc<Partition>, Code> {
+    pub fn partition(&self, topic: &str, index: i32) -> Result<Arc<HostedPartition>, ErrorCode> {
         self.get(topic)?.partition(index).cloned()
     }
 
-    pub fn all(&self) -> Vec<Arc<Topic>> {
+    pub fn all(&self) -> Vec<Arc<HostedTopic>> {
         self.by_name.read().values().cloned().collect()
     }
 
@@ -162,34 +165,37 @@ impl Topics {
     }
 
     /// Creates a topic, and returns its id. With `dry_run`, only checks that it could.
-    pub fn create(&self, name: &str, shape: Shape, dry_run: bool) -> Result<Uuid, Failure> {
-        let _turn = self.changing.lock();
+    pub fn create(&self, name: &str, definition: TopicDefinition, dry_run: bool) -> Result<Uuid, ApiError> {
+        let _guard = self.changing.lock();
         check_name(name)?;
         if self.get(name).is_ok() {
-            return Err(Failure::new(Code::TopicAlreadyExists, format!("Topic '{name}' already exists.")));
+            return Err(ApiError::new(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists.")));
         }
-        let config = self.check(&shape, 0)?;
+        let config = self.check(&definition, 0)?;
         if dry_run {
             return Ok(Uuid::nil());
         }
         let dir = self.dir.join(name);
         self.storage.create_dir(&dir)?;
-        if self.storage.load::<Document>(&dir.join(TOPIC_FILE))?.is_some() {
+        if self.storage.load::<TopicDocument>(&dir.join(TOPIC_FILE))?.is_some() {
             let problem =
                 format!("{} holds another topic; choose a name that differs by more than case", dir.display());
-            return Err(Failure::new(Code::InvalidTopicException, problem));
+            return Err(ApiError::new(ErrorCode::InvalidTopicException, problem));
         }
-        self.remove_remains(&dir)?;
-        let document =
-            Document { id: Uuid::new_v4().as_u128(), partitions: shape.partitions, overrides: shape.overrides };
+        self.remove_leftovers(&dir)?;
+        let document = TopicDocument {
+            id: Uuid::new_v4().as_u128(),
+            partitions: definition.partitions,
+            overrides: definition.overrides,
+        };
         let id = Uuid::from_u128(document.id);
         let created = self.storage.create_dir(&dir).and_then(|()| self.save(name, document, config, &[]));
         if created.is_err() {
             self.storage.rename(&dir.join(TOPIC_FILE), &dir.join(DELETED_FILE)).ok();
-            self.remove_remains(&dir).ok();
+            self.remove_leftovers(&dir).ok();
         }
         created?;
-        tracing::info!("created topic {name} (partitions: {})", shape.partitions);
+        tracing::info!("created topic {name} (partitions: {})", definition.partitions);
         Ok(id)
     }
 
@@ -198,19 +204,23 @@ impl Topics {
         &self,
         name: &str,
         dry_run: bool,
-        change: impl FnOnce(&mut Shape) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let _turn = self.changing.lock();
+        change: impl FnOnce(&mut TopicDefinition) -> Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
+        let _guard = self.changing.lock();
         let topic = self.get(name)?;
         topic.check_writable()?;
         let existing = topic.partitions.len();
-        let mut shape = Shape { partitions: existing as i32, overrides: topic.overrides.clone() };
-        change(&mut shape)?;
-        let config = self.check(&shape, existing)?;
-        if dry_run || (shape.partitions as usize == existing && shape.overrides == topic.overrides) {
+        let mut definition = TopicDefinition { partitions: existing as i32, overrides: topic.overrides.clone() };
+        change(&mut definition)?;
+        let config = self.check(&definition, existing)?;
+        if dry_run || (definition.partitions as usize == existing && definition.overrides == topic.overrides) {
             return Ok(());
         }
-        let document = Document { id: topic.id.as_u128(), partitions: shape.partitions, overrides: shape.overrides };
+        let document = TopicDocument {
+            id: topic.id.as_u128(),
+            partitions: definition.partitions,
+            overrides: definition.overrides,
+        };
         self.save(name, document, config.clone(), &topic.partitions)?;
         for partition in &topic.partitions {
             partition.with(|log| {
@@ -221,8 +231,8 @@ impl Topics {
         Ok(())
     }
 
-    pub fn delete(&self, topic: &Topic) -> Result<(), Failure> {
-        let _turn = self.changing.lock();
+    pub fn delete(&self, topic: &HostedTopic) -> Result<(), ApiError> {
+        let _guard = self.changing.lock();
         let topic = self.get_by_id(topic.id)?;
         topic.check_writable()?;
         let dir = self.dir.join(&topic.name);
@@ -230,52 +240,64 @@ impl Topics {
         self.by_name.write().remove(&topic.name);
         self.names.write().remove(&topic.id);
         self.revision.fetch_add(1, Ordering::SeqCst);
-        for partition in topic.partitions.iter() {
+        for partition in &topic.partitions {
             drop(partition.close());
         }
         tracing::info!("deleted topic {} on request", topic.name);
-        Ok(self.remove_remains(&dir)?)
+        Ok(self.remove_leftovers(&dir)?)
     }
 
-    fn check(&self, shape: &Shape, existing: usize) -> Result<LogConfig, Failure> {
-        if !(1..=MAX_PARTITIONS_PER_TOPIC).contains(&shape.partitions) {
+    fn check(&self, definition: &TopicDefinition, existing: usize) -> Result<LogConfig, ApiError> {
+        if !(1..=MAX_PARTITIONS_PER_TOPIC).contains(&definition.partitions) {
             let problem = format!("a topic has from 1 to {MAX_PARTITIONS_PER_TOPIC} partitions");
-            return Err(Failure::new(Code::InvalidPartitions, problem));
+            return Err(ApiError::new(ErrorCode::InvalidPartitions, problem));
         }
         let total: usize = self.by_name.read().values().map(|topic| topic.partitions.len()).sum();
-        if total - existing + shape.partitions as usize > MAX_PARTITIONS {
+        if total - existing + definition.partitions as usize > MAX_PARTITIONS {
             let problem = format!("the broker holds at most {MAX_PARTITIONS} partitions; delete some topics");
-            return Err(Failure::new(Code::PolicyViolation, problem));
+            return Err(ApiError::new(ErrorCode::PolicyViolation, problem));
         }
-        Ok(self.settings.log_config(&shape.overrides)?)
+        Ok(self.settings.log_config(&definition.overrides)?)
     }
 
-    fn save(&self, name: &str, document: Document, config: LogConfig, open: &[Arc<Partition>]) -> Result<(), Error> {
+    fn save(
+        &self,
+        name: &str,
+        document: TopicDocument,
+        config: LogConfig,
+        open: &[Arc<HostedPartition>],
+    ) -> Result<(), Error> {
         self.storage.save(&self.dir.join(name).join(TOPIC_FILE), &document)?;
         self.install(name, document, config, open)
     }
 
     /// Opens the partitions that are not yet `open`, and makes the topic visible.
-    fn install(&self, name: &str, document: Document, config: LogConfig, open: &[Arc<Partition>]) -> Result<(), Error> {
+    fn install(
+        &self,
+        name: &str,
+        document: TopicDocument,
+        config: LogConfig,
+        open: &[Arc<HostedPartition>],
+    ) -> Result<(), Error> {
         let mut partitions = open.to_vec();
         for index in open.len() as i32..document.partitions {
             let dir = self.dir.join(name).join(index.to_string());
-            partitions.push(Partition::new(Log::open(self.storage.clone(), &dir, config.clone())?));
+            partitions.push(HostedPartition::new(Log::open(self.storage.clone(), &dir, config.clone())?));
         }
         let id = Uuid::from_u128(document.id);
         let overrides = document.overrides;
-        self.publish(Topic { name: name.to_owned(), id, overrides, config, partitions });
+        self.publish(HostedTopic { name: name.to_owned(), id, overrides, config, partitions });
         Ok(())
     }
 
-    fn publish(&self, topic: Topic) {
+    fn publish(&self, topic: HostedTopic) {
         self.names.write().insert(topic.id, topic.name.clone());
         self.by_name.write().insert(topic.name.clone(), Arc::new(topic));
         self.revision.fetch_add(1, Ordering::SeqCst);
     }
 
     /// Removes a folder that has no document: a deleted topic, or one that was never finished.
-    fn remove_remains(&self, dir: &Path) -> Result<(), Error> {
+    fn remove_leftovers(&self, dir: &Path) -> Result<(), Error> {
         let names = self.storage.list(dir)?;
         let is_deleted = names.iter().any(|name| name == DELETED_FILE);
         for partition in names.iter().filter(|name| name.parse::<u32>().is_ok()) {
@@ -292,10 +314,10 @@ impl Topics {
 
 /// Checks that a topic may have this name.
 pub fn check_topic_name(name: &str) -> Result<(), crate::Error> {
-    check_name(name).map_err(|failure| crate::Error::Topic { name: name.to_owned(), problem: failure.message })
+    check_name(name).map_err(|error| crate::Error::Topic { name: name.to_owned(), problem: error.message })
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
+pub(crate) fn check_name(name: &str) -> Result<(), ApiError> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_legal) && name != "." && name != ".." {
         return Ok(());
@@ -303,5 +325,5 @@ pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
     let problem = format!(
         "a topic's name has 1 to {MAX_NAME_BYTES} letters, digits, dots, dashes and underscores, and is not `.` or `..`"
     );
-    Err(Failure::new(Code::InvalidTopicException, problem))
+    Err(ApiError::new(ErrorCode::InvalidTopicException, problem))
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use offtake_log::simulation::{ManualClock, SimulatedDisk};
-use offtake_log::{Checked, Disk, Isolation, Log, LogConfig, Storage};
-use offtake_wire::batch::{self, Codec, HEADER_BYTES, Header, Record};
+use offtake_log::{Disk, Isolation, Log, LogConfig, Storage, ValidatedBatch};
+use offtake_wire::batch::{self, BatchHeader, BatchRecord, Codec, HEADER_BYTES};
 
 use crate::Target;
 
 const CONFIG: LogConfig = LogConfig { compact: true, segment_bytes: 200, ..LogConfig::UNLIMITED };
 
 /// A request without its length.
-pub const REQUEST: Target = Target { name: "request", run: offtake_broker::is_sound_request, seeds: request_seeds };
+pub const REQUEST: Target = Target { name: "request", run: offtake_broker::is_valid_request, seeds: request_seeds };
 
 /// One record batch: found in a segment at recovery, and sent by a producer.
 pub const SEGMENT: Target = Target { name: "segment", run: recover_and_append, seeds: batch_seeds };
@@ -28,7 +28,7 @@ fn shortest_request(key: u8, version: u8, fill: u8) -> Option<Vec<u8>> {
     let header = [0, key, 0, version, 0, 0, 0, 0, 0, 0];
     let tagged_fields = vec![0; fill.into()];
     let frame = |length| [&header[..], &tagged_fields, &vec![fill; length], &tagged_fields].concat();
-    (0..48).map(frame).find(|frame| offtake_broker::is_sound_request(frame))
+    (0..48).map(frame).find(|frame| offtake_broker::is_valid_request(frame))
 }
 
 /// So that damage gets past the length and the checksum.
@@ -49,7 +49,7 @@ fn compact_and_read(mut log: Log) -> offtake_log::Result<()> {
     log.sync()?;
     if let Some(mut round) = log.plan_compaction(4096) {
         while let Some(group) = round.next_group(&AtomicBool::new(false))? {
-            log.install(group)?;
+            log.replace_segments(group)?;
         }
     }
     log.slice(log.start_offset(), 4096, Isolation::ReadCommitted)?.map(|slice| slice.read()).transpose().map(drop)
@@ -71,7 +71,7 @@ fn recover_and_append(input: &[u8]) -> bool {
     let mut log = open(&disk).expect("an empty log opens");
     let mut is_taken = false;
     for _ in 0..3 {
-        let Ok(batch) = Checked::new(&bytes, &CONFIG, 1000) else { continue };
+        let Ok(batch) = ValidatedBatch::new(&bytes, &CONFIG, 1000) else { continue };
         let appended = log.append(batch);
         is_taken |= appended.is_ok();
     }
@@ -81,11 +81,12 @@ fn recover_and_append(input: &[u8]) -> bool {
 }
 
 fn batch_seeds() -> Vec<Vec<u8>> {
-    let records = [Record::new(0, 1, Some(b"key"), Some(b"value value value")), Record::new(1, 2, Some(b"k"), None)];
-    let mut transactional = Header::PLAIN.in_transaction();
+    let records =
+        [BatchRecord::new(0, 1, Some(b"key"), Some(b"value value value")), BatchRecord::new(1, 2, Some(b"k"), None)];
+    let mut transactional = BatchHeader::PLAIN.in_transaction();
     transactional.producer_id = 1;
     transactional.producer_epoch = 0;
     transactional.base_sequence = 0;
-    let headers = Codec::ALL.map(|codec| Header::PLAIN.with_codec(codec)).into_iter().chain([transactional]);
+    let headers = Codec::ALL.map(|codec| BatchHeader::PLAIN.with_codec(codec)).into_iter().chain([transactional]);
     headers.map(|header| batch::build(header, records).expect("the batch is small")).collect()
 }

@@ -13,38 +13,38 @@ const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
 /// One field of a request, as far as its size goes. Nesting is as deep as the layout and no deeper.
 #[derive(Debug)]
-pub enum Field {
+pub enum WireField {
     /// This many bytes of numbers.
     Fixed(usize),
     Text,
     Blob,
     Int32s,
     Texts,
-    Structs(&'static [Field]),
-    List(&'static Field),
+    Structs(&'static [WireField]),
+    List(&'static WireField),
     /// A structure that may be null.
-    Optional(&'static [Field]),
+    Optional(&'static [WireField]),
     /// A tagged field of known size. `kafka-protocol` reads that many bytes, whatever size is sent.
     Tagged {
         tag: usize,
         size: usize,
     },
     /// A field whose position is reported, so that the caller can cut it out before decoding.
-    Aside(&'static Field),
+    Extracted(&'static WireField),
     /// Present from this version on.
-    Since(i16, &'static Field),
+    Since(i16, &'static WireField),
     /// Present up to and including this version.
-    Until(i16, &'static Field),
+    Until(i16, &'static WireField),
 }
 
-/// Walks a request's header and then its `body`, and returns where each [`Field::Aside`] is.
+/// Walks a request's header and then its `body`, and returns where each [`WireField::Extracted`] is.
 ///
 /// Flexible versions write lengths as varints, and end each structure with tagged fields.
 pub fn walk_request(
     request: &[u8],
     version: i16,
     is_flexible: bool,
-    body: &[Field],
+    body: &[WireField],
 ) -> Result<Vec<Range<usize>>, DecodeError> {
     let mut reader = WireReader::new(request);
     // The API key, the version and the correlation id.
@@ -52,22 +52,22 @@ pub fn walk_request(
     // The client id keeps its old form in every version.
     let client_id_bytes = reader.int16()?.max(0);
     reader.skip(client_id_bytes as usize)?;
-    let mut walker = Walker { reader, asides: Vec::new(), version, is_flexible, elements_left: MAX_ELEMENTS };
+    let mut walker = LayoutWalker { reader, extracted: Vec::new(), version, is_flexible, elements_left: MAX_ELEMENTS };
     walker.structure(&[])?;
     walker.structure(body)?;
-    Ok(walker.asides)
+    Ok(walker.extracted)
 }
 
-struct Walker<'a> {
+struct LayoutWalker<'a> {
     reader: WireReader<'a>,
-    asides: Vec<Range<usize>>,
+    extracted: Vec<Range<usize>>,
     version: i16,
     is_flexible: bool,
     elements_left: usize,
 }
 
-impl Walker<'_> {
-    fn structure(&mut self, fields: &[Field]) -> Result<(), DecodeError> {
+impl LayoutWalker<'_> {
+    fn structure(&mut self, fields: &[WireField]) -> Result<(), DecodeError> {
         for field in fields {
             self.field(field)?;
         }
@@ -77,14 +77,13 @@ impl Walker<'_> {
         Ok(())
     }
 
-    fn tagged_fields(&mut self, fields: &[Field]) -> Result<(), DecodeError> {
+    fn tagged_fields(&mut self, fields: &[WireField]) -> Result<(), DecodeError> {
         let count = self.reader.unsigned_varint()?;
         self.count_elements(count)?;
         for _ in 0..count {
             let sent_tag = self.reader.unsigned_varint()?;
             let sent_size = self.reader.unsigned_varint()?;
-            let contradicts =
-                |field: &Field| matches!(*field, Field::Tagged { tag, size } if tag == sent_tag && size != sent_size);
+            let contradicts = |field: &WireField| matches!(*field, WireField::Tagged { tag, size } if tag == sent_tag && size != sent_size);
             if fields.iter().any(contradicts) {
                 return Err(DecodeError::TaggedFieldSize);
             }
@@ -93,32 +92,32 @@ impl Walker<'_> {
         Ok(())
     }
 
-    fn field(&mut self, field: &Field) -> Result<(), DecodeError> {
+    fn field(&mut self, field: &WireField) -> Result<(), DecodeError> {
         match field {
-            Field::Fixed(size) => self.reader.skip(*size),
-            Field::Text => self.text(),
-            Field::Blob => {
+            WireField::Fixed(size) => self.reader.skip(*size),
+            WireField::Text => self.text(),
+            WireField::Blob => {
                 let length = self.length()?;
                 self.reader.skip(length)
             }
-            Field::Int32s => self.array(|walker| walker.reader.skip(4)),
-            Field::Texts => self.array(Self::text),
-            Field::Structs(fields) => self.array(|walker| walker.structure(fields)),
-            Field::List(field) => self.array(|walker| walker.field(field)),
-            Field::Optional(fields) => match self.reader.fixed()? {
+            WireField::Int32s => self.array(|walker| walker.reader.skip(4)),
+            WireField::Texts => self.array(Self::text),
+            WireField::Structs(fields) => self.array(|walker| walker.structure(fields)),
+            WireField::List(field) => self.array(|walker| walker.field(field)),
+            WireField::Optional(fields) => match self.reader.fixed()? {
                 [1] => self.structure(fields),
                 [0xff] => Ok(()),
                 _ => Err(DecodeError::InvalidNullMarker),
             },
-            Field::Aside(field) => {
+            WireField::Extracted(field) => {
                 let start = self.reader.position();
                 self.field(field)?;
-                self.asides.push(start..self.reader.position());
+                self.extracted.push(start..self.reader.position());
                 Ok(())
             }
-            Field::Since(version, field) if self.version >= *version => self.field(field),
-            Field::Until(version, field) if self.version <= *version => self.field(field),
-            Field::Since(..) | Field::Until(..) | Field::Tagged { .. } => Ok(()),
+            WireField::Since(version, field) if self.version >= *version => self.field(field),
+            WireField::Until(version, field) if self.version <= *version => self.field(field),
+            WireField::Since(..) | WireField::Until(..) | WireField::Tagged { .. } => Ok(()),
         }
     }
 

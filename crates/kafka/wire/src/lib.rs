@@ -10,5 +10,5 @@ pub mod batch;
 mod layout;
 mod primitives;
 
-pub use layout::{Field, walk_request};
+pub use layout::{WireField, walk_request};
 pub use primitives::{DecodeError, WireReader, put_compact_length};

@@ -123,3 +123,30 @@ pub fn put_compact_length(length: usize, bytes: &mut Vec<u8>) {
     }
     bytes.push(rest as u8);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_compact_length_reads_back_as_it_was_written() {
+        for length in [0, 126, 127, 16_383, i32::MAX as usize - 1] {
+            let mut bytes = Vec::new();
+            put_compact_length(length, &mut bytes);
+            let mut reader = WireReader::new(&bytes);
+            assert_eq!(reader.nullable_compact_length(), Ok(Some(length)));
+            assert_eq!(reader.position(), bytes.len());
+        }
+        assert_eq!(WireReader::new(&[0]).nullable_compact_length(), Ok(None));
+    }
+
+    #[test]
+    fn a_false_length_is_an_error() {
+        let read = |bytes: &[u8]| WireReader::new(bytes).compact_bytes().map(<[u8]>::len);
+        assert_eq!(read(b"\x03ab"), Ok(2));
+        assert_eq!(read(b"\x04ab"), Err(DecodeError::Truncated));
+        assert_eq!(read(b"\x80"), Err(DecodeError::Truncated));
+        assert_eq!(read(b"\xff\xff\xff\xff\x08"), Err(DecodeError::VarintTooLarge));
+        assert_eq!(read(b"\x80\x80\x80\x80\x80\x00"), Err(DecodeError::VarintUnterminated));
+    }
+}

@@ -1,18 +1,20 @@
+//! Kafka's rules for which records, tombstones and transaction markers outlive a compaction.
+
 use std::collections::{BTreeMap, HashSet};
 
-use offtake_wire::batch::{self, Batch, BatchError, Header};
+use offtake_wire::batch::{self, BatchError, BatchHeader, RecordBatch};
 
 use super::key_map::KeyMap;
 use crate::AbortedTransaction;
 
-pub(super) enum Verdict {
+pub(super) enum BatchRetention {
     Keep,
     Drop,
     Replace(Vec<u8>),
 }
 
-/// Decides what a round keeps. Batches must be mapped, and then judged, in offset order.
-pub(super) struct Filter {
+/// Decides what a round keeps. Batches must be mapped, and then filtered, in offset order.
+pub(super) struct CompactionFilter {
     keys: KeyMap,
     /// Records from this offset on are not in the map, and are left alone.
     pub mapped_end: i64,
@@ -25,7 +27,7 @@ pub(super) struct Filter {
     delete_retention_ms: i64,
 }
 
-impl Filter {
+impl CompactionFilter {
     pub fn new(
         keys: KeyMap,
         first_dirty_offset: i64,
@@ -45,7 +47,7 @@ impl Filter {
     }
 
     /// Notes a batch's keys. False once the map is full.
-    pub fn map(&mut self, batch: Batch) -> Result<bool, BatchError> {
+    pub fn map(&mut self, batch: RecordBatch) -> Result<bool, BatchError> {
         let header = batch.header;
         if header.end_offset() > self.mapped_end && !header.is_control() && !self.is_aborted(&header) {
             for record in batch.records()?.iter() {
@@ -66,14 +68,14 @@ impl Filter {
         Ok(true)
     }
 
-    /// The last batch of a round stays even when emptied: it carries consumers past the hole.
-    pub fn judge(&mut self, batch: Batch, is_last: bool) -> Result<Verdict, BatchError> {
+    /// The last batch of a round stays even when emptied: it carries consumers past the gap.
+    pub fn retention_of(&mut self, batch: RecordBatch, is_last: bool) -> Result<BatchRetention, BatchError> {
         let header = batch.header;
         if header.base_offset >= self.mapped_end {
-            return Ok(Verdict::Keep);
+            return Ok(BatchRetention::Keep);
         }
         if header.is_control() {
-            return self.judge_marker(batch, is_last);
+            return self.marker_retention(batch, is_last);
         }
         if header.is_transactional() {
             self.in_transaction.insert(header.producer_id);
@@ -94,46 +96,46 @@ impl Filter {
         }
         let kept = records.iter().flatten().zip(&stays).filter_map(|(record, stays)| stays.then_some(record));
         Ok(if !stays.contains(&true) && !is_last {
-            Verdict::Drop
+            BatchRetention::Drop
         } else if has_tombstone && is_mapped && header.delete_horizon().is_none() {
-            Verdict::Replace(batch::build(self.stamped(header), kept)?)
+            BatchRetention::Replace(batch::build(self.with_delete_horizon(header), kept)?)
         } else if stays.contains(&false) {
-            Verdict::Replace(batch::build(header, kept)?)
+            BatchRetention::Replace(batch::build(header, kept)?)
         } else {
-            Verdict::Keep
+            BatchRetention::Keep
         })
     }
 
     /// A marker stays while any of its transaction does, and then as long as a tombstone.
-    fn judge_marker(&mut self, batch: Batch, is_last: bool) -> Result<Verdict, BatchError> {
+    fn marker_retention(&mut self, batch: RecordBatch, is_last: bool) -> Result<BatchRetention, BatchError> {
         let header = batch.header;
         let has_records = self.in_transaction.remove(&header.producer_id);
         if has_records {
-            Ok(Verdict::Keep)
+            Ok(BatchRetention::Keep)
         } else if header.delete_horizon().is_none() {
             let records = batch.records()?;
             let marker = records.iter().collect::<Result<Vec<_>, _>>()?;
-            Ok(Verdict::Replace(batch::build(self.stamped(header), marker)?))
+            Ok(BatchRetention::Replace(batch::build(self.with_delete_horizon(header), marker)?))
         } else if self.is_past_horizon(&header) && !is_last {
             self.dropped_markers.push(header.base_offset);
-            Ok(Verdict::Drop)
+            Ok(BatchRetention::Drop)
         } else {
-            Ok(Verdict::Keep)
+            Ok(BatchRetention::Keep)
         }
     }
 
-    fn is_aborted(&self, header: &Header) -> bool {
+    fn is_aborted(&self, header: &BatchHeader) -> bool {
         let producer = header.producer_id;
         let offset = header.base_offset;
         let latest = self.aborted.range((producer, i64::MIN)..=(producer, offset)).next_back();
         header.is_transactional() && latest.is_some_and(|(_, marker)| offset < *marker)
     }
 
-    fn is_past_horizon(&self, header: &Header) -> bool {
+    fn is_past_horizon(&self, header: &BatchHeader) -> bool {
         header.delete_horizon().is_some_and(|horizon| self.now_ms >= horizon)
     }
 
-    fn stamped(&self, header: Header) -> Header {
+    fn with_delete_horizon(&self, header: BatchHeader) -> BatchHeader {
         header.with_delete_horizon(self.now_ms.saturating_add(self.delete_retention_ms))
     }
 }

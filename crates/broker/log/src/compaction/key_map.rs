@@ -1,3 +1,5 @@
+//! The first pass of compaction remembers every key, and must do so in bounded memory.
+
 use std::hash::{BuildHasher, RandomState};
 
 use siphasher::sip128::SipHasher13;
@@ -5,7 +7,7 @@ use siphasher::sip128::SipHasher13;
 const EMPTY: i64 = -1;
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct KeySlot {
     digest: (u64, u64),
     offset: i64,
 }
@@ -14,19 +16,19 @@ struct Slot {
 /// secretly keyed 128-bit digest, so a collision can be neither expected nor arranged.
 pub(super) struct KeyMap {
     hasher: SipHasher13,
-    slots: Vec<Slot>,
-    room: usize,
+    slots: Vec<KeySlot>,
+    free_slots: usize,
 }
 
 impl KeyMap {
     pub fn new(max_bytes: usize, max_keys: usize) -> Self {
-        let count = (max_bytes / size_of::<Slot>()).min(max_keys.saturating_mul(2)).max(2);
+        let count = (max_bytes / size_of::<KeySlot>()).min(max_keys.saturating_mul(2)).max(2);
         let secret = RandomState::new();
         Self {
             hasher: SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1)),
-            slots: vec![Slot { digest: (0, 0), offset: EMPTY }; count],
+            slots: vec![KeySlot { digest: (0, 0), offset: EMPTY }; count],
             // Some slots stay empty, which ends every search and keeps it short.
-            room: count - count.div_ceil(8),
+            free_slots: count - count.div_ceil(8),
         }
     }
 
@@ -34,12 +36,12 @@ impl KeyMap {
     pub fn insert(&mut self, key: &[u8], offset: i64) -> bool {
         let (at, digest) = self.find(key);
         if self.slots[at].offset == EMPTY {
-            if self.room == 0 {
+            if self.free_slots == 0 {
                 return false;
             }
-            self.room -= 1;
+            self.free_slots -= 1;
         }
-        self.slots[at] = Slot { digest, offset };
+        self.slots[at] = KeySlot { digest, offset };
         true
     }
 

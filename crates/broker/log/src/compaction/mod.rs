@@ -12,10 +12,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use offtake_wire::batch::Batch;
+use offtake_wire::batch::RecordBatch;
 
-use self::filter::{Filter, Verdict};
-use crate::scan::Scanner;
+use self::filter::{BatchRetention, CompactionFilter};
+use crate::scan::SegmentScanner;
 use crate::segment::Segment;
 use crate::{Log, Result, Storage};
 
@@ -26,12 +26,12 @@ pub struct Compaction {
     segment_bytes: u64,
     first_dirty_offset: i64,
     remaining: VecDeque<Segment>,
-    filter: Filter,
+    filter: CompactionFilter,
     is_mapped: bool,
 }
 
-/// A group of segments and the one that is to replace them, for [`Log::install`].
-pub struct Rewritten {
+/// A group of segments and the one that is to replace them, for [`Log::replace_segments`].
+pub struct CleanedGroup {
     sources: Vec<Segment>,
     output: Segment,
     dropped_markers: Vec<i64>,
@@ -41,7 +41,7 @@ pub struct Rewritten {
 
 impl Log {
     fn first_dirty_offset(&self) -> i64 {
-        self.state.first_dirty_offset.max(self.start_offset())
+        self.manifest.first_dirty_offset.max(self.start_offset())
     }
 
     /// The closed segments before the first that is too new or has an undecided transaction.
@@ -53,11 +53,11 @@ impl Log {
                 || (segment.end_offset <= self.last_stable_offset()
                     && (lag_ms == 0 || segment.newest_ms() <= newest_ms))
         };
-        &self.state.closed[..self.state.closed.iter().take_while(is_ready).count()]
+        &self.manifest.closed[..self.manifest.closed.iter().take_while(is_ready).count()]
     }
 
     /// The dirty share of the log, if it is due for compaction.
-    pub fn compaction_need(&self) -> Option<f64> {
+    pub fn dirty_ratio_if_due(&self) -> Option<f64> {
         if !self.config.compact || self.manifest_in_doubt {
             return None;
         }
@@ -72,7 +72,7 @@ impl Log {
 
     /// Plans a round whose key map takes at most `map_bytes`, if one is due.
     pub fn plan_compaction(&self, map_bytes: usize) -> Option<Compaction> {
-        self.compaction_need()?;
+        self.dirty_ratio_if_due()?;
         let segments = self.cleanable();
         let first_dirty_offset = self.first_dirty_offset();
         let end_offset = segments.last()?.end_offset;
@@ -82,10 +82,10 @@ impl Log {
             segment_bytes: self.config.segment_bytes,
             first_dirty_offset,
             remaining: segments.iter().cloned().collect(),
-            filter: Filter::new(
+            filter: CompactionFilter::new(
                 key_map::KeyMap::new(map_bytes, (end_offset - first_dirty_offset) as usize),
                 first_dirty_offset,
-                &self.state.producers.aborted_within(0, end_offset),
+                &self.manifest.producers.aborted_within(0, end_offset),
                 self.storage.now_ms(),
                 self.config.delete_retention_ms,
             ),
@@ -94,15 +94,15 @@ impl Log {
     }
 
     /// Puts a rewritten group in the place of its sources. After an error, abandon the round.
-    pub fn install(&mut self, rewritten: Rewritten) -> Result<()> {
-        let Rewritten { sources, output, dropped_markers, clean_up_to } = rewritten;
-        let committed = self.commit(|state| {
-            let first = state.closed.partition_point(|s| s.base_offset < output.base_offset);
-            let end = (first + sources.len()).min(state.closed.len());
-            state.closed.splice(first..end, (output.size > 0).then(|| output.clone()));
+    pub fn replace_segments(&mut self, cleaned: CleanedGroup) -> Result<()> {
+        let CleanedGroup { sources, output, dropped_markers, clean_up_to } = cleaned;
+        let committed = self.commit(|manifest| {
+            let first = manifest.closed.partition_point(|s| s.base_offset < output.base_offset);
+            let end = (first + sources.len()).min(manifest.closed.len());
+            manifest.closed.splice(first..end, (output.size > 0).then(|| output.clone()));
             // A consumer told of an abort whose marker is gone would skip the producer's later work.
-            state.producers.aborted.retain(|a| dropped_markers.binary_search(&a.marker_offset).is_err());
-            state.first_dirty_offset = clean_up_to.unwrap_or(state.first_dirty_offset);
+            manifest.producers.aborted.retain(|a| dropped_markers.binary_search(&a.marker_offset).is_err());
+            manifest.first_dirty_offset = clean_up_to.unwrap_or(manifest.first_dirty_offset);
         });
         if (committed.is_err() && !self.manifest_in_doubt) || output.size == 0 {
             output.remove_files(&self.storage, &self.dir)?;
@@ -125,7 +125,7 @@ impl Log {
 
 impl Compaction {
     /// Rewrites the next group. `None` once the round is over, or soon after `cancel` is set.
-    pub fn next_group(&mut self, cancel: &AtomicBool) -> Result<Option<Rewritten>> {
+    pub fn next_group(&mut self, cancel: &AtomicBool) -> Result<Option<CleanedGroup>> {
         if !self.is_mapped {
             self.is_mapped = true;
             self.map_keys(cancel)?;
@@ -143,7 +143,7 @@ impl Compaction {
             output.remove_files(&self.storage, &self.dir)?;
             return written.map(|()| None);
         }
-        Ok(Some(Rewritten {
+        Ok(Some(CleanedGroup {
             sources,
             output,
             dropped_markers: std::mem::take(&mut self.filter.dropped_markers),
@@ -163,8 +163,8 @@ impl Compaction {
         self.remaining.len()
     }
 
-    fn scanner(&self, segment: &Segment) -> Result<Scanner> {
-        Ok(Scanner::new(self.storage.file(&segment.data_path(&self.dir))?, segment, None))
+    fn scanner(&self, segment: &Segment) -> Result<SegmentScanner> {
+        Ok(SegmentScanner::new(self.storage.file(&segment.data_path(&self.dir))?, segment, None))
     }
 
     fn map_keys(&mut self, cancel: &AtomicBool) -> Result<()> {
@@ -184,13 +184,13 @@ impl Compaction {
         let round_end = self.remaining.back().or(sources.last()).map(|last| last.end_offset);
         for source in sources {
             let mut scanner = self.scanner(source)?;
-            let mut copy = |batch: Batch| {
+            let mut copy = |batch: RecordBatch| {
                 let is_last = Some(batch.header.end_offset()) == round_end;
-                match self.filter.judge(batch, is_last)? {
-                    Verdict::Drop => Ok(()),
-                    Verdict::Keep => output.write(&file, &batch.header, batch.body, source.written_ms),
-                    Verdict::Replace(bytes) => {
-                        let batch = Batch::take(&mut &bytes[..])?;
+                match self.filter.retention_of(batch, is_last)? {
+                    BatchRetention::Drop => Ok(()),
+                    BatchRetention::Keep => output.write(&file, &batch.header, batch.body, source.written_ms),
+                    BatchRetention::Replace(bytes) => {
+                        let batch = RecordBatch::take(&mut &bytes[..])?;
                         output.write(&file, &batch.header, batch.body, source.written_ms)
                     }
                 }

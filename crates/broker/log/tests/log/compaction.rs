@@ -1,5 +1,7 @@
+//! What compaction keeps and what it drops.
+
 use offtake_log::LogConfig;
-use offtake_wire::batch::{Codec, Header};
+use offtake_wire::batch::{BatchHeader, Codec};
 
 use crate::support::{Rig, START_MS, producer};
 
@@ -23,7 +25,8 @@ fn keys(rig: &Rig) -> Vec<String> {
 fn the_newest_record_of_each_key_survives_with_its_offset_and_time_in_every_codec() {
     for codec in Codec::ALL {
         let mut rig = Rig::new(compacted());
-        rig.append(Header::PLAIN.with_codec(codec), &[("a", Some("1")), ("b", Some("2")), ("c", Some("3"))]).unwrap();
+        rig.append(BatchHeader::PLAIN.with_codec(codec), &[("a", Some("1")), ("b", Some("2")), ("c", Some("3"))])
+            .unwrap();
         rig.clock.advance(2);
         rig.put(&[("a", Some("4")), ("c", None)]);
         rig.clock.advance(2);
@@ -57,9 +60,9 @@ fn a_round_waits_for_the_dirty_ratio_or_the_maximum_lag() {
     assert!(rig.compact(ROOMY).unwrap());
     rig.put_kilobytes(1);
     rig.clock.advance(9000);
-    assert_eq!(rig.log.compaction_need(), None, "exactly half is dirty");
+    assert_eq!(rig.log.dirty_ratio_if_due(), None, "exactly half is dirty");
     rig.clock.advance(1);
-    assert_eq!(rig.log.compaction_need(), Some(0.5));
+    assert_eq!(rig.log.dirty_ratio_if_due(), Some(0.5));
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use offtake_log::{Checked, Disk, Error, Isolation, LogConfig};
-use offtake_wire::batch::{Codec, HEADER_BYTES, Header};
+use offtake_log::{Disk, Error, Isolation, LogConfig, ValidatedBatch};
+use offtake_wire::batch::{BatchHeader, Codec, HEADER_BYTES};
 
 use crate::support::{DIR, FIRST_SEGMENT, Rig, encode, producer};
 
@@ -16,8 +16,8 @@ fn refused_start(rig: &Rig) -> String {
 fn a_torn_tail_is_cut_even_with_a_sound_batch_behind_it_and_the_epoch_rises() {
     let mut rig = Rig::new(LogConfig::UNLIMITED);
     rig.put_kilobytes(2);
-    rig.append(Header::PLAIN, &[("torn", None)]).unwrap();
-    rig.append(Header::PLAIN, &[("sound", None)]).unwrap();
+    rig.append(BatchHeader::PLAIN, &[("torn", None)]).unwrap();
+    rig.append(BatchHeader::PLAIN, &[("sound", None)]).unwrap();
     rig.flip(FIRST_SEGMENT, 2065);
     let rig = rig.reopened().unwrap();
     assert_eq!((rig.offsets(), rig.file(FIRST_SEGMENT).size().unwrap()), (vec![0, 1], 2000));
@@ -107,7 +107,7 @@ fn mangled_batches_with_a_good_checksum_are_refused_or_stay_readable() {
     let mut refused = 0;
     for seed in 0..crate::faults::rounds(20_000) {
         let mut rng = Rng::with_seed(seed);
-        let header = Header::PLAIN.with_codec(Codec::ALL[rng.usize(..5)]);
+        let header = BatchHeader::PLAIN.with_codec(Codec::ALL[rng.usize(..5)]);
         let mut bytes = encode(header, 1, &[("key", Some("value value value")), ("other", None)]);
         for _ in 0..rng.usize(1..4) {
             let position = rng.usize(21..bytes.len());
@@ -120,9 +120,12 @@ fn mangled_batches_with_a_good_checksum_are_refused_or_stay_readable() {
         let checksum = crc32c::crc32c(&bytes[21..]);
         bytes[8..12].copy_from_slice(&length.to_be_bytes());
         bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
-        match Checked::new(&bytes, rig.log.config(), 1).map_err(Error::from).and_then(|batch| rig.log.append(batch)) {
+        match ValidatedBatch::new(&bytes, rig.log.config(), 1)
+            .map_err(Error::from)
+            .and_then(|batch| rig.log.append(batch))
+        {
             Ok(_) => drop(rig.compact(4096).unwrap()),
-            Err(Error::Refused(_)) => refused += 1,
+            Err(Error::Rejected(_)) => refused += 1,
             Err(error) => panic!("seed {seed}: {error}"),
         }
     }

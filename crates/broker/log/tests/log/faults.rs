@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use offtake_log::simulation::Faults;
+use offtake_log::simulation::DiskFaults;
 use offtake_log::{Isolation, LogConfig, Result};
-use offtake_wire::batch::{Codec, Header};
+use offtake_wire::batch::{BatchHeader, Codec};
 
 use crate::support::{Rig, producer};
 
@@ -16,7 +16,7 @@ pub fn rounds(usual: u64) -> u64 {
 
 /// What was appended at one offset.
 enum Entry {
-    Record { producer: Option<i64>, key: String, value: Option<String> },
+    BatchRecord { producer: Option<i64>, key: String, value: Option<String> },
     Marker { producer: i64, commit: bool },
 }
 
@@ -35,11 +35,13 @@ impl Model {
         for (offset, entry) in self.entries[..end as usize].iter().enumerate().rev() {
             match entry {
                 Entry::Marker { producer, commit } => drop(outcomes.insert(*producer, *commit)),
-                Entry::Record { producer, key, value } => match producer.map_or(Some(&true), |id| outcomes.get(&id)) {
-                    Some(true) => committed.push((offset as i64, key.clone(), value.clone())),
-                    Some(false) => {}
-                    None => committed.clear(),
-                },
+                Entry::BatchRecord { producer, key, value } => {
+                    match producer.map_or(Some(&true), |id| outcomes.get(&id)) {
+                        Some(true) => committed.push((offset as i64, key.clone(), value.clone())),
+                        Some(false) => {}
+                        None => committed.clear(),
+                    }
+                }
             }
         }
         committed.reverse();
@@ -70,15 +72,15 @@ impl Model {
 
     fn append(&mut self, rig: &mut Rig, id: Option<i64>, rng: &mut Rng) -> Result<()> {
         let sent =
-            self.entries.iter().filter(|entry| matches!(entry, Entry::Record { producer, .. } if *producer == id));
-        let header = id.map_or(Header::PLAIN, |id| producer(id, 0, sent.count() as i32).in_transaction());
+            self.entries.iter().filter(|entry| matches!(entry, Entry::BatchRecord { producer, .. } if *producer == id));
+        let header = id.map_or(BatchHeader::PLAIN, |id| producer(id, 0, sent.count() as i32).in_transaction());
         let records: Vec<_> = (0..rng.usize(1..4))
             .map(|_| (format!("k{}", rng.u8(..12)), (rng.u8(..4) > 0).then(|| rng.u64(..).to_string())))
             .collect();
         let pairs: Vec<_> = records.iter().map(|(key, value)| (key.as_str(), value.as_deref())).collect();
         let appended = rig.append(header.with_codec([Codec::None, Codec::Snappy][rng.usize(..2)]), &pairs)?;
         assert_eq!(appended.base_offset as usize, self.entries.len());
-        self.entries.extend(records.into_iter().map(|(key, value)| Entry::Record { producer: id, key, value }));
+        self.entries.extend(records.into_iter().map(|(key, value)| Entry::BatchRecord { producer: id, key, value }));
         Ok(())
     }
 
@@ -108,19 +110,19 @@ fn run(seed: u64, config: &LogConfig) -> Rig {
         let fault = rng.u8(..4);
         let changes = Some(rng.u64(..150));
         let faults = match fault {
-            0 => Faults { changes_until_error: changes, ..Faults::default() },
-            _ => Faults { changes_until_power_cut: changes, ..Faults::default() },
+            0 => DiskFaults { changes_until_error: changes, ..DiskFaults::default() },
+            _ => DiskFaults { changes_until_power_cut: changes, ..DiskFaults::default() },
         };
         rig.disk.set_faults(faults);
-        while model.step(&mut rig, &mut rng).is_ok() && rig.disk.faults() != Faults::default() {}
+        while model.step(&mut rig, &mut rng).is_ok() && rig.disk.faults() != DiskFaults::default() {}
         model.acknowledged = model.acknowledged.max(rig.log.high_watermark());
         if fault == 1 {
-            rig.disk.set_faults(Faults::default());
+            rig.disk.set_faults(DiskFaults::default());
             rig = rig.reopened().unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         } else if fault > 1 {
             // The power may fail again during recovery.
             let disk = rig.disk.cut_power(&mut rng);
-            disk.set_faults(Faults { changes_until_power_cut: Some(rng.u64(..12)), ..Faults::default() });
+            disk.set_faults(DiskFaults { changes_until_power_cut: Some(rng.u64(..12)), ..DiskFaults::default() });
             if let Ok(early) = Rig::open(disk.clone(), rig.clock.clone(), config.clone()) {
                 model.acknowledged = model.acknowledged.max(early.log.high_watermark());
             }
@@ -151,10 +153,10 @@ fn a_record_written_after_a_roll_that_failed_at_any_step_is_kept() {
     for (changes, seed) in (0..14).flat_map(|changes| (0..8).map(move |seed| (changes, seed))) {
         let mut rig = Rig::new(LogConfig { segment_bytes: 1500, ..LogConfig::UNLIMITED });
         rig.put_kilobytes(1);
-        rig.disk.set_faults(Faults { changes_until_error: Some(changes), ..Faults::default() });
-        let rolled = rig.append(Header::PLAIN, &[("large", Some(&"v".repeat(900)))]).is_ok();
+        rig.disk.set_faults(DiskFaults { changes_until_error: Some(changes), ..DiskFaults::default() });
+        let rolled = rig.append(BatchHeader::PLAIN, &[("large", Some(&"v".repeat(900)))]).is_ok();
         assert!(rolled || changes < 13, "the last round should need no more steps");
-        rig.disk.set_faults(Faults::default());
+        rig.disk.set_faults(DiskFaults::default());
         rig.put(&[("small enough for the old segment", None)]);
         let disk = rig.disk.cut_power(&mut Rng::with_seed(seed));
         assert_eq!(Rig::open(disk, rig.clock.clone(), LogConfig::UNLIMITED).unwrap().committed(), rig.committed());

@@ -1,6 +1,8 @@
+//! Deleting segments by size, by age and on request.
+
 use offtake_log::DeletionReason::{BeforeStartOffset, RetentionBytes, RetentionMs};
-use offtake_log::simulation::Faults;
-use offtake_log::{Error, Isolation, LogConfig, Refusal};
+use offtake_log::simulation::DiskFaults;
+use offtake_log::{AppendError, Error, Isolation, LogConfig};
 
 use crate::support::{Rig, producer};
 
@@ -75,7 +77,7 @@ fn a_producers_sequence_outlives_its_records() {
     rig.append(producer(1, 0, 0), &[("k", None)]).unwrap();
     assert_eq!(rig.log.apply_retention().unwrap().len(), 1);
     let outcome = rig.reopened().unwrap().append(producer(1, 0, 5), &[("k", None)]);
-    assert!(matches!(outcome, Err(Error::Refused(Refusal::OutOfOrder { expected: 1, .. }))));
+    assert!(matches!(outcome, Err(Error::Rejected(AppendError::OutOfOrder { expected: 1, .. }))));
 }
 
 #[test]
@@ -84,7 +86,7 @@ fn a_full_disk_refuses_writes_serves_reads_and_is_freed_by_retention() {
     rig.put_kilobytes(4);
     rig.clock.advance(1001);
     rig.put_kilobytes(1);
-    rig.disk.set_faults(Faults { capacity_bytes: Some(rig.disk.used_bytes() + 10), ..Faults::default() });
+    rig.disk.set_faults(DiskFaults { capacity_bytes: Some(rig.disk.used_bytes() + 10), ..DiskFaults::default() });
     let error = rig.append(producer(1, 0, 0), &[("k", None)]).unwrap_err();
     assert!(error.to_string().contains("free some space"), "{error}");
     let mut rig = rig.reopened().unwrap();

@@ -1,11 +1,13 @@
+//! A log on a simulated disk, and helpers to write and read it.
+
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use offtake_log::simulation::{ManualClock, SimulatedDisk};
-use offtake_log::{Appended, Checked, Clock, Disk, Isolation, Log, LogConfig, Result, Storage};
-use offtake_wire::batch::{self, Batch, Header, Record};
+use offtake_log::{AppendInfo, Disk, Isolation, Log, LogConfig, Result, Storage, ValidatedBatch, WallClock};
+use offtake_wire::batch::{self, BatchHeader, BatchRecord, RecordBatch};
 
 pub const START_MS: i64 = 1_800_000_000_000;
 pub const DIR: &str = "/log";
@@ -28,18 +30,18 @@ pub struct Rig {
     pub log: Log,
 }
 
-pub fn producer(id: i64, epoch: i16, sequence: i32) -> Header {
-    let mut header = Header::PLAIN;
+pub fn producer(id: i64, epoch: i16, sequence: i32) -> BatchHeader {
+    let mut header = BatchHeader::PLAIN;
     header.producer_id = id;
     header.producer_epoch = epoch;
     header.base_sequence = sequence;
     header
 }
 
-pub fn encode(header: Header, timestamp: i64, pairs: &[Pair]) -> Vec<u8> {
+pub fn encode(header: BatchHeader, timestamp: i64, pairs: &[Pair]) -> Vec<u8> {
     let records = (0..).zip(pairs);
     let records =
-        records.map(|(n, (key, value))| Record::new(n, timestamp, Some(key.as_bytes()), value.map(str::as_bytes)));
+        records.map(|(n, (key, value))| BatchRecord::new(n, timestamp, Some(key.as_bytes()), value.map(str::as_bytes)));
     batch::build(header, records).unwrap()
 }
 
@@ -58,17 +60,17 @@ impl Rig {
         Self::open(self.disk.clone(), self.clock.clone(), self.log.config().clone())
     }
 
-    pub fn append_bytes(&mut self, bytes: &[u8]) -> Result<Appended> {
-        self.log.append(Checked::new(bytes, self.log.config(), self.clock.now_ms())?)
+    pub fn append_bytes(&mut self, bytes: &[u8]) -> Result<AppendInfo> {
+        self.log.append(ValidatedBatch::new(bytes, self.log.config(), self.clock.now_ms())?)
     }
 
-    pub fn append(&mut self, header: Header, pairs: &[Pair]) -> Result<Appended> {
+    pub fn append(&mut self, header: BatchHeader, pairs: &[Pair]) -> Result<AppendInfo> {
         self.append_bytes(&encode(header, self.clock.now_ms(), pairs))
     }
 
     /// Appends one plain batch, and syncs it.
     pub fn put(&mut self, pairs: &[Pair]) {
-        self.append(Header::PLAIN, pairs).unwrap();
+        self.append(BatchHeader::PLAIN, pairs).unwrap();
         self.log.sync().unwrap();
     }
 
@@ -85,7 +87,7 @@ impl Rig {
             return Ok(false);
         };
         while let Some(group) = round.next_group(&AtomicBool::new(false))? {
-            self.log.install(group)?;
+            self.log.replace_segments(group)?;
         }
         Ok(true)
     }
@@ -101,7 +103,7 @@ impl Rig {
             assert!(!bytes.is_empty(), "the reader is stuck at {offset}");
             let mut rest = &bytes[..];
             while !rest.is_empty() {
-                let batch = Batch::take(&mut rest)?;
+                let batch = RecordBatch::take(&mut rest)?;
                 let header = batch.header;
                 let begun = listed.extract_if(.., |aborted| aborted.first_offset < header.end_offset());
                 aborting.extend(begun.map(|aborted| aborted.producer_id));

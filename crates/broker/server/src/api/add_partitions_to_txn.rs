@@ -6,32 +6,33 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
-use offtake_wire::Field;
+use offtake_wire::WireField;
 
 use super::prelude::*;
-use crate::broker::Broker;
-use crate::coordinator::Producer;
+use crate::broker::BrokerState;
+use crate::coordinator::ProducerIdAndEpoch;
 
-const TOPICS: Field = Structs(&[Text, Int32s]);
+const TOPICS: WireField = Structs(&[Text, Int32s]);
 
-pub(super) const ROUTE: Route = Route::new::<AddPartitionsToTxnRequest>(
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<AddPartitionsToTxnRequest>(
     0..=5,
     &[Since(4, &Structs(&[Text, Fixed(11), TOPICS])), Until(3, &Text), Until(3, &Fixed(10)), Until(3, &TOPICS)],
 );
 
-impl Handle for AddPartitionsToTxnRequest {
-    fn handle(self, call: &Call) -> AddPartitionsToTxnResponse {
-        if call.version < 4 {
-            let producer = Producer { id: *self.v3_and_below_producer_id, epoch: self.v3_and_below_producer_epoch };
-            let results = add(call, &self.v3_and_below_transactional_id, producer, &self.v3_and_below_topics);
+impl RequestHandler for AddPartitionsToTxnRequest {
+    fn handle(self, context: &RequestContext) -> AddPartitionsToTxnResponse {
+        if context.version < 4 {
+            let producer =
+                ProducerIdAndEpoch { id: *self.v3_and_below_producer_id, epoch: self.v3_and_below_producer_epoch };
+            let results = add(context, &self.v3_and_below_transactional_id, producer, &self.v3_and_below_topics);
             return AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results);
         }
         let results = self.transactions.into_iter().map(|transaction| {
             let AddPartitionsToTxnTransaction { transactional_id: id, topics, .. } = transaction;
-            let producer = Producer { id: *transaction.producer_id, epoch: transaction.producer_epoch };
-            let step = if transaction.verify_only { verify } else { add };
+            let producer = ProducerIdAndEpoch { id: *transaction.producer_id, epoch: transaction.producer_epoch };
+            let action = if transaction.verify_only { verify } else { add };
             AddPartitionsToTxnResult::default()
-                .with_topic_results(step(call, &id, producer, &topics))
+                .with_topic_results(action(context, &id, producer, &topics))
                 .with_transactional_id(id)
         });
         AddPartitionsToTxnResponse::default().with_results_by_transaction(results.collect())
@@ -39,49 +40,49 @@ impl Handle for AddPartitionsToTxnRequest {
 }
 
 fn add(
-    call: &Call,
+    context: &RequestContext,
     id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     topics: &[AddPartitionsToTxnTopic],
 ) -> Vec<AddPartitionsToTxnTopicResult> {
-    let Call { broker, .. } = call;
+    let RequestContext { broker, .. } = context;
     let wanted = topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.as_str(), *index)));
-    let outcome = if wanted.clone().all(|(topic, index)| check_target(broker, topic, index).is_ok()) {
+    let result = if wanted.clone().all(|(topic, index)| check_target(broker, topic, index).is_ok()) {
         let partitions = wanted.map(|(topic, index)| (topic.to_owned(), index)).collect();
         broker.coordinator.run(|state| state.add_partitions(id, producer, partitions))
     } else {
-        Err(Code::OperationNotAttempted)
+        Err(ErrorCode::OperationNotAttempted)
     };
-    let outcome = call.with_known_fencing(2, outcome);
-    results(topics, |topic, index| check_target(broker, topic, index).and(outcome))
+    let result = context.downgrade_fencing_error(2, result);
+    results(topics, |topic, index| check_target(broker, topic, index).and(result))
 }
 
 fn verify(
-    call: &Call,
+    context: &RequestContext,
     id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     topics: &[AddPartitionsToTxnTopic],
 ) -> Vec<AddPartitionsToTxnTopicResult> {
     results(topics, |topic, index| {
-        check_target(call.broker, topic, index)?;
+        check_target(context.broker, topic, index)?;
         let target = (topic.to_owned(), index);
-        match call.broker.coordinator.run(|state| state.check_transactional_write(id, producer, &target)) {
-            Err(Code::InvalidTxnState) => Err(Code::TransactionAbortable),
-            Err(Code::InvalidProducerEpoch) => Err(Code::ProducerFenced),
-            outcome => outcome,
+        match context.broker.coordinator.run(|state| state.check_transactional_write(id, producer, &target)) {
+            Err(ErrorCode::InvalidTxnState) => Err(ErrorCode::TransactionAbortable),
+            Err(ErrorCode::InvalidProducerEpoch) => Err(ErrorCode::ProducerFenced),
+            result => result,
         }
     })
 }
 
 fn results(
     topics: &[AddPartitionsToTxnTopic],
-    outcome: impl Fn(&str, i32) -> Result<(), Code>,
+    result: impl Fn(&str, i32) -> Result<(), ErrorCode>,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
     let topics = topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|index| {
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(*index)
-                .with_partition_error_code(outcome(&topic.name, *index).error_code())
+                .with_partition_error_code(result(&topic.name, *index).error_code())
         });
         AddPartitionsToTxnTopicResult::default()
             .with_results_by_partition(partitions.collect())
@@ -90,8 +91,8 @@ fn results(
     topics.collect()
 }
 
-fn check_target(broker: &Broker, topic: &str, index: i32) -> Result<(), Code> {
+fn check_target(broker: &BrokerState, topic: &str, index: i32) -> Result<(), ErrorCode> {
     let topic = broker.topics.get(topic)?;
-    topic.check_writable().map_err(|failure| failure.code)?;
+    topic.check_writable().map_err(|error| error.code)?;
     topic.partition(index).map(drop)
 }

@@ -6,16 +6,16 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
 use super::prelude::*;
 
-pub(super) const ROUTE: Route =
-    Route::new::<DeleteRecordsRequest>(0..=2, &[Structs(&[Text, Structs(&[Fixed(12)])]), Fixed(4)]);
+pub(super) const ROUTE: ApiRoute =
+    ApiRoute::new::<DeleteRecordsRequest>(0..=2, &[Structs(&[Text, Structs(&[Fixed(12)])]), Fixed(4)]);
 
 const EVERYTHING: i64 = -1;
 
-impl Handle for DeleteRecordsRequest {
-    fn handle(self, call: &Call) -> DeleteRecordsResponse {
+impl RequestHandler for DeleteRecordsRequest {
+    fn handle(self, context: &RequestContext) -> DeleteRecordsResponse {
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|wanted| {
-                let start = delete(call, &topic.name, wanted);
+                let start = delete(context, &topic.name, wanted);
                 DeleteRecordsPartitionResult::default()
                     .with_partition_index(wanted.partition_index)
                     .with_error_code(start.error_code())
@@ -27,10 +27,10 @@ impl Handle for DeleteRecordsRequest {
     }
 }
 
-fn delete(call: &Call, topic: &str, wanted: &DeleteRecordsPartition) -> Result<i64, Failure> {
-    call.broker.topics.partition(topic, wanted.partition_index)?.with(|log| {
+fn delete(context: &RequestContext, topic: &str, wanted: &DeleteRecordsPartition) -> Result<i64, ApiError> {
+    context.broker.topics.partition(topic, wanted.partition_index)?.with(|log| {
         if log.config().compact && !log.config().delete {
-            return Err(Code::PolicyViolation.into());
+            return Err(ErrorCode::PolicyViolation.into());
         }
         log.delete_before(if wanted.offset == EVERYTHING { log.high_watermark() } else { wanted.offset })?;
         Ok(log.start_offset())

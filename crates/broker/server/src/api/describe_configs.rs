@@ -9,10 +9,12 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use super::groups;
 use super::prelude::*;
 use crate::broker::NODE_ID;
-use crate::settings::{INTERNAL_SEGMENT_BYTES, Kind, Overrides, SETTINGS, Setting, Settings, Source};
+use crate::settings::{
+    BrokerSettings, ConfigSource, INTERNAL_SEGMENT_BYTES, Overrides, SETTINGS, SettingDefinition, ValueKind,
+};
 
-pub(super) const ROUTE: Route =
-    Route::new::<DescribeConfigsRequest>(1..=4, &[Structs(&[Fixed(1), Text, Texts]), Fixed(1), Since(3, &Fixed(1))]);
+pub(super) const ROUTE: ApiRoute =
+    ApiRoute::new::<DescribeConfigsRequest>(1..=4, &[Structs(&[Fixed(1), Text, Texts]), Fixed(1), Since(3, &Fixed(1))]);
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
@@ -20,20 +22,23 @@ pub(super) const GROUP: i8 = 32;
 /// Every name has a group's settings, so what exists does not bound the answer.
 const MAX_GROUPS: usize = 10_000;
 
-impl Handle for DescribeConfigsRequest {
-    fn handle(self, call: &Call) -> DescribeConfigsResponse {
+impl RequestHandler for DescribeConfigsRequest {
+    fn handle(self, context: &RequestContext) -> DescribeConfigsResponse {
         let groups = self.resources.iter().filter(|resource| resource.resource_type == GROUP).count();
         let resources = distinct(self.resources, |r| (r.resource_type, r.resource_name.clone()));
         let results = resources.map(|resource| {
-            let outcome = if resource.resource_type == GROUP && groups > MAX_GROUPS {
-                Err(Failure::new(Code::InvalidRequest, format!("ask for at most {MAX_GROUPS} groups in one request")))
+            let result = if resource.resource_type == GROUP && groups > MAX_GROUPS {
+                Err(ApiError::new(
+                    ErrorCode::InvalidRequest,
+                    format!("ask for at most {MAX_GROUPS} groups in one request"),
+                ))
             } else {
-                describe(call, &resource)
+                describe(context, &resource)
             };
             let described = DescribeConfigsResult::default()
-                .with_error_code(outcome.error_code())
-                .with_error_message(outcome.error_message());
-            let mut configs = outcome.unwrap_or_default();
+                .with_error_code(result.error_code())
+                .with_error_message(result.error_message());
+            let mut configs = result.unwrap_or_default();
             if let Some(keys) = resource.configuration_keys.filter(|keys| !keys.is_empty()) {
                 configs.retain(|config| keys.contains(&config.name));
             }
@@ -51,20 +56,25 @@ impl Handle for DescribeConfigsRequest {
     }
 }
 
-fn describe(call: &Call, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {
-    let broker = call.broker;
+fn describe(context: &RequestContext, resource: &DescribeConfigsResource) -> Result<Vec<Described>, ApiError> {
+    let broker = context.broker;
     let name = resource.resource_name.as_str();
     match resource.resource_type {
         TOPIC => Ok(topic_configs(&broker.settings, &broker.topics.get_checked(name)?.overrides).collect()),
         // These would be the cluster's defaults that were set while running.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name == NODE_ID.to_string() => Ok(identity(call).chain(broker_configs(&broker.settings)).collect()),
+        BROKER if name == NODE_ID.to_string() => {
+            Ok(identity(context).chain(broker_configs(&broker.settings)).collect())
+        }
         GROUP => groups::settings::describe(broker, name),
-        _ => Err(Failure::new(Code::InvalidRequest, format!("only topics, groups and broker {NODE_ID} have settings"))),
+        _ => Err(ApiError::new(
+            ErrorCode::InvalidRequest,
+            format!("only topics, groups and broker {NODE_ID} have settings"),
+        )),
     }
 }
 
-pub(super) fn topic_configs(settings: &Settings, overrides: &Overrides) -> impl Iterator<Item = Described> {
+pub(super) fn topic_configs(settings: &BrokerSettings, overrides: &Overrides) -> impl Iterator<Item = Described> {
     let is_shown = |name| name != INTERNAL_SEGMENT_BYTES || overrides.contains_key(name);
     SETTINGS.iter().filter(move |setting| setting.topic_name.is_some_and(is_shown)).filter_map(|setting| {
         let (value, source) = settings.resolve(setting, overrides);
@@ -73,7 +83,7 @@ pub(super) fn topic_configs(settings: &Settings, overrides: &Overrides) -> impl 
     })
 }
 
-fn broker_configs(settings: &Settings) -> Vec<Described> {
+fn broker_configs(settings: &BrokerSettings) -> Vec<Described> {
     let mut configs = Vec::new();
     let none = Overrides::new();
     for setting in SETTINGS {
@@ -82,9 +92,9 @@ fn broker_configs(settings: &Settings) -> Vec<Described> {
                 Some(layer) => (Some(setting.kind.canonical(layer.value)), layer.source),
                 // Kafka gives the default of a time that has several units in the largest.
                 None if unit > 1 && rank + 1 == setting.broker_names.len() => {
-                    (setting.default.parse().ok().map(|ms: i64| (ms / unit).to_string()), Source::Default)
+                    (setting.default.parse().ok().map(|ms: i64| (ms / unit).to_string()), ConfigSource::Default)
                 }
-                None => (None, Source::Default),
+                None => (None, ConfigSource::Default),
             };
             let described = outline(settings, setting, &none).with_name(name.into()).with_value(value.map(Into::into));
             configs.push(described.with_config_source(source as i8).with_read_only(true));
@@ -94,22 +104,27 @@ fn broker_configs(settings: &Settings) -> Vec<Described> {
 }
 
 /// What the broker is and where, under the names that Kafka's file would give it.
-fn identity(call: &Call) -> impl Iterator<Item = Described> {
+fn identity(context: &RequestContext) -> impl Iterator<Item = Described> {
     let listener = |host: &str, port: i32| {
         if host.contains(':') { format!("PLAINTEXT://[{host}]:{port}") } else { format!("PLAINTEXT://{host}:{port}") }
     };
-    let (host, port) = call.advertised();
-    let int = Kind::Number(0, 0).type_code();
-    let list = Kind::Policy.type_code();
+    let (host, port) = context.advertised();
+    let int = ValueKind::Number(0, 0).type_code();
+    let list = ValueKind::Policy.type_code();
     let facts = [
-        ("node.id", NODE_ID.to_string(), int, Source::Broker),
-        ("broker.id", NODE_ID.to_string(), int, Source::Broker),
-        ("process.roles", "broker,controller".to_owned(), list, Source::Broker),
-        ("listeners", listener(&call.broker.listen_host, call.peer.local.port().into()), list, Source::Broker),
-        ("advertised.listeners", listener(&host, port), list, Source::Broker),
-        ("log.dirs", call.broker.log_dir(), list, Source::Broker),
-        ("offsets.topic.num.partitions", "1".to_owned(), int, Source::Broker),
-        ("delete.topic.enable", "true".to_owned(), Kind::Flag.type_code(), Source::Default),
+        ("node.id", NODE_ID.to_string(), int, ConfigSource::Broker),
+        ("broker.id", NODE_ID.to_string(), int, ConfigSource::Broker),
+        ("process.roles", "broker,controller".to_owned(), list, ConfigSource::Broker),
+        (
+            "listeners",
+            listener(&context.broker.listen_host, context.peer.local.port().into()),
+            list,
+            ConfigSource::Broker,
+        ),
+        ("advertised.listeners", listener(&host, port), list, ConfigSource::Broker),
+        ("log.dirs", context.broker.log_dir(), list, ConfigSource::Broker),
+        ("offsets.topic.num.partitions", "1".to_owned(), int, ConfigSource::Broker),
+        ("delete.topic.enable", "true".to_owned(), ValueKind::Flag.type_code(), ConfigSource::Default),
     ];
     facts.into_iter().map(|(name, value, config_type, source)| {
         let value = Some(StrBytes::from(value));
@@ -125,7 +140,7 @@ fn identity(call: &Call) -> impl Iterator<Item = Described> {
     })
 }
 
-fn outline(settings: &Settings, setting: &'static Setting, overrides: &Overrides) -> Described {
+fn outline(settings: &BrokerSettings, setting: &'static SettingDefinition, overrides: &Overrides) -> Described {
     let synonyms = settings.layers(setting, overrides).map(|layer| {
         DescribeConfigsSynonym::default()
             .with_name(layer.name.into())

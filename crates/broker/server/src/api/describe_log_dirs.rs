@@ -10,13 +10,14 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::prelude::*;
 use super::route::{Reply, answer};
-use crate::wire::{Fault, set_size};
+use crate::wire::{ServeError, set_size};
 
-pub(super) const ROUTE: Route = Route::custom::<DescribeLogDirsRequest>(1..=5, &[Structs(&[Text, Int32s])], serve);
+pub(super) const ROUTE: ApiRoute =
+    ApiRoute::custom::<DescribeLogDirsRequest>(1..=5, &[Structs(&[Text, Int32s])], serve);
 
-fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
-    let mut frame = answer::<DescribeLogDirsRequest>(body, call)?;
-    if call.version >= 5 {
+fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
+    let mut frame = answer::<DescribeLogDirsRequest>(body, context)?;
+    if context.version >= 5 {
         // The library lacks the folder's last field. Two empty lists of tagged fields follow it.
         let is_cordoned = false;
         frame.insert(frame.len() - 2, is_cordoned.into());
@@ -25,9 +26,9 @@ fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
     Ok(Reply::Now(frame))
 }
 
-impl Handle for DescribeLogDirsRequest {
-    fn handle(self, call: &Call) -> DescribeLogDirsResponse {
-        let Call { broker, .. } = call;
+impl RequestHandler for DescribeLogDirsRequest {
+    fn handle(self, context: &RequestContext) -> DescribeLogDirsResponse {
+        let RequestContext { broker, .. } = context;
         let wanted: Option<BTreeMap<_, _>> =
             self.topics.map(|all| all.into_iter().map(|t| (t.topic.to_string(), t.partitions)).collect());
         let topics = broker.topics.all().into_iter().filter_map(|topic| {

@@ -6,23 +6,23 @@ use kafka_protocol::messages::describe_producers_response::{PartitionResponse, P
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
 use super::prelude::*;
-use crate::broker::Broker;
+use crate::broker::BrokerState;
 
-pub(super) const ROUTE: Route = Route::new::<DescribeProducersRequest>(0..=0, &[Structs(&[Text, Int32s])]);
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<DescribeProducersRequest>(0..=0, &[Structs(&[Text, Int32s])]);
 
-impl Handle for DescribeProducersRequest {
-    fn handle(self, call: &Call) -> DescribeProducersResponse {
+impl RequestHandler for DescribeProducersRequest {
+    fn handle(self, context: &RequestContext) -> DescribeProducersResponse {
         // Repeats are dropped, or a small request could ask for an enormous response.
         let mut seen = HashSet::new();
         let topics = self.topics.iter().map(|topic| {
             let indexes = topic.partition_indexes.iter().filter(|index| seen.insert((&topic.name, **index)));
             let partitions = indexes.map(|index| {
-                let outcome = producers(call.broker, &topic.name, *index);
+                let result = producers(context.broker, &topic.name, *index);
                 PartitionResponse::default()
                     .with_partition_index(*index)
-                    .with_error_code(outcome.error_code())
-                    .with_error_message(outcome.error_message())
-                    .with_active_producers(outcome.unwrap_or_default())
+                    .with_error_code(result.error_code())
+                    .with_error_message(result.error_message())
+                    .with_active_producers(result.unwrap_or_default())
             });
             TopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
         });
@@ -30,7 +30,7 @@ impl Handle for DescribeProducersRequest {
     }
 }
 
-fn producers(broker: &Broker, topic: &str, index: i32) -> Result<Vec<ProducerState>, Failure> {
+fn producers(broker: &BrokerState, topic: &str, index: i32) -> Result<Vec<ProducerState>, ApiError> {
     broker.topics.get_checked(topic)?.partition(index)?.with(|log| {
         let described = log.producers().map(|producer| {
             ProducerState::default()

@@ -11,23 +11,23 @@ use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPart
 use super::operations::ON_TOPIC;
 use super::prelude::*;
 use crate::broker::NODE_ID;
-use crate::topics::Topic;
+use crate::topics::HostedTopic;
 
-pub(super) const ROUTE: Route =
-    Route::new::<DescribeTopicPartitionsRequest>(0..=0, &[Structs(&[Text]), Fixed(4), Optional(&[Text, Fixed(4)])]);
+pub(super) const ROUTE: ApiRoute =
+    ApiRoute::new::<DescribeTopicPartitionsRequest>(0..=0, &[Structs(&[Text]), Fixed(4), Optional(&[Text, Fixed(4)])]);
 
 const MAX_PAGE_PARTITIONS: i32 = 2000;
 
-impl Handle for DescribeTopicPartitionsRequest {
-    fn handle(self, call: &Call) -> DescribeTopicPartitionsResponse {
-        let topics = &call.broker.topics;
+impl RequestHandler for DescribeTopicPartitionsRequest {
+    fn handle(self, context: &RequestContext) -> DescribeTopicPartitionsResponse {
+        let topics = &context.broker.topics;
         let mut names: BTreeSet<String> = self.topics.iter().map(|topic| topic.name.to_string()).collect();
         let mut response = DescribeTopicPartitionsResponse::default();
-        let is_sound = self.cursor.as_ref().is_none_or(|cursor| {
+        let is_valid = self.cursor.as_ref().is_none_or(|cursor| {
             cursor.partition_index >= 0 && (names.is_empty() || names.contains(cursor.topic_name.as_str()))
         });
-        if !is_sound {
-            return response.with_topics(names.iter().map(|name| failed(name, Code::InvalidRequest)).collect());
+        if !is_valid {
+            return response.with_topics(names.iter().map(|name| failed(name, ErrorCode::InvalidRequest)).collect());
         }
         if names.is_empty() {
             names.extend(topics.all().iter().map(|topic| topic.name.clone()));
@@ -41,8 +41,8 @@ impl Handle for DescribeTopicPartitionsRequest {
             }
             let topic = match topics.get_checked(&name) {
                 Ok(topic) => topic,
-                Err(failure) => {
-                    response.topics.push(failed(&name, failure.code).with_topic_authorized_operations(ON_TOPIC));
+                Err(error) => {
+                    response.topics.push(failed(&name, error.code).with_topic_authorized_operations(ON_TOPIC));
                     continue;
                 }
             };
@@ -59,11 +59,11 @@ impl Handle for DescribeTopicPartitionsRequest {
     }
 }
 
-fn failed(name: &str, code: Code) -> DescribeTopicPartitionsResponseTopic {
+fn failed(name: &str, code: ErrorCode) -> DescribeTopicPartitionsResponseTopic {
     DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name))).with_error_code(code.code())
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>) -> DescribeTopicPartitionsResponseTopic {
+fn describe(topic: &HostedTopic, indexes: Range<usize>) -> DescribeTopicPartitionsResponseTopic {
     let partitions = indexes.map(|index| {
         let epoch = topic.partitions[index].with(|log| Ok(log.leader_epoch()));
         Described::default()

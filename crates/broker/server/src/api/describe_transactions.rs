@@ -4,26 +4,27 @@ use kafka_protocol::messages::describe_transactions_response::{TopicData, Transa
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 
 use super::prelude::*;
-use crate::broker::Broker;
+use crate::broker::BrokerState;
 
-pub(super) const ROUTE: Route = Route::new::<DescribeTransactionsRequest>(0..=0, &[Texts]);
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<DescribeTransactionsRequest>(0..=0, &[Texts]);
 
-impl Handle for DescribeTransactionsRequest {
-    fn handle(self, call: &Call) -> DescribeTransactionsResponse {
+impl RequestHandler for DescribeTransactionsRequest {
+    fn handle(self, context: &RequestContext) -> DescribeTransactionsResponse {
         let states = distinct(self.transactional_ids, Clone::clone).map(|id| {
-            let outcome = describe(call.broker, &id);
-            let error_code = outcome.error_code();
-            outcome.unwrap_or_default().with_transactional_id(id).with_error_code(error_code)
+            let result = describe(context.broker, &id);
+            let error_code = result.error_code();
+            result.unwrap_or_default().with_transactional_id(id).with_error_code(error_code)
         });
         DescribeTransactionsResponse::default().with_transaction_states(states.collect())
     }
 }
 
-fn describe(broker: &Broker, id: &str) -> Result<TransactionState, Code> {
+fn describe(broker: &BrokerState, id: &str) -> Result<TransactionState, ErrorCode> {
     if id.is_empty() {
-        return Err(Code::InvalidRequest);
+        return Err(ErrorCode::InvalidRequest);
     }
-    let summary = broker.coordinator.run(|state| state.transaction_summary(id).ok_or(Code::TransactionalIdNotFound))?;
+    let summary =
+        broker.coordinator.run(|state| state.transaction_summary(id).ok_or(ErrorCode::TransactionalIdNotFound))?;
     let topics = summary.partitions.chunk_by(|(one, _), (next, _)| one == next).map(|of_topic| {
         TopicData::default()
             .with_topic(text(&of_topic[0].0))

@@ -6,18 +6,18 @@ use kafka_protocol::protocol::Request;
 
 use super::absent::unadvertised;
 use super::api_versions;
-use super::call::{Call, Peer, encode};
-use super::request::Incoming;
-use super::route::{Reply, Route};
-use crate::broker::Broker;
-use crate::wire::Fault;
+use super::context::{Peer, RequestContext, encode};
+use super::request::RawRequest;
+use super::route::{ApiRoute, Reply};
+use crate::broker::BrokerState;
+use crate::wire::ServeError;
 
-fn find_route(request: &Incoming) -> Option<&'static Route> {
+fn find_route(request: &RawRequest) -> Option<&'static ApiRoute> {
     api_versions::all_routes().find(|route| route.key == request.key && route.versions.contains(&request.version))
 }
 
-pub(crate) fn dispatch(mut request: Incoming, broker: &Broker, peer: &Peer) -> Result<Reply, Fault> {
-    let Incoming { version, correlation_id, .. } = request;
+pub(crate) fn dispatch(mut request: RawRequest, broker: &BrokerState, peer: &Peer) -> Result<Reply, ServeError> {
+    let RawRequest { version, correlation_id, .. } = request;
     let Some(route) = find_route(&request) else {
         let response = match request.key {
             ApiVersionsRequest::KEY => encode(correlation_id, 0, &api_versions::too_new())?,
@@ -27,12 +27,15 @@ pub(crate) fn dispatch(mut request: Incoming, broker: &Broker, peer: &Peer) -> R
     };
     let header = request.open(route)?;
     let client_id = header.client_id.as_deref().unwrap_or_default();
-    (route.serve)(request.frame, &Call { broker, peer, version, correlation_id, client_id, asides: &request.asides })
+    (route.serve)(
+        request.frame,
+        &RequestContext { broker, peer, version, correlation_id, client_id, extracted: &request.extracted },
+    )
 }
 
 /// Decodes a request as far as a connection does before it acts on it. This is for the fuzzer.
-pub fn is_sound_request(frame: &[u8]) -> bool {
-    let Ok(mut request) = Incoming::parse(Bytes::copy_from_slice(frame)) else {
+pub fn is_valid_request(frame: &[u8]) -> bool {
+    let Ok(mut request) = RawRequest::parse(Bytes::copy_from_slice(frame)) else {
         return false;
     };
     let Some(route) = find_route(&request) else {

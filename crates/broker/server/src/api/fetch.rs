@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use offtake_log::{Isolation, Slice};
+use offtake_log::{Isolation, LogSlice};
 
-use super::call::{check_leader_epoch, isolation};
-use super::fetch_response::{Fetched, Records, Response};
+use super::context::{check_leader_epoch, isolation};
+use super::fetch_response::{FetchedPartition, FetchedRecords, StreamedFetchResponse};
 use super::prelude::*;
 use super::route::{Reply, decode};
-use crate::broker::Broker;
-use crate::partition::Partition;
-use crate::wire::Fault;
+use crate::broker::BrokerState;
+use crate::partition::HostedPartition;
+use crate::wire::ServeError;
 
-pub(super) const ROUTE: Route = Route::custom::<FetchRequest>(
+pub(super) const ROUTE: ApiRoute = ApiRoute::custom::<FetchRequest>(
     4..=18,
     &[
         Until(14, &Fixed(4)),
@@ -48,17 +48,17 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 /// partitions does not hold a file open for each.
 const STREAM_ABOVE_BYTES: usize = 256 << 10;
 
-fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
-    let mut request: FetchRequest = decode(body, call.version)?;
+fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
+    let mut request: FetchRequest = decode(body, context.version)?;
     let error = if request.session_epoch > 0 {
         request.topics.clear();
-        Some(Code::FetchSessionIdNotFound)
+        Some(ErrorCode::FetchSessionIdNotFound)
     } else {
-        wait(&request, call.broker);
+        wait(&request, context.broker);
         None
     };
-    let mut reader = Reader::new(&request, call.broker);
-    let mut response = Response::new(call.correlation_id, call.version, error, request.topics.len());
+    let mut reader = FetchReader::new(&request, context.broker);
+    let mut response = StreamedFetchResponse::new(context.correlation_id, context.version, error, request.topics.len());
     for topic in &request.topics {
         let partitions = topic.partitions.iter().map(|wanted| (wanted.partition, reader.read(topic, wanted)));
         response.put_topic(topic, partitions);
@@ -66,7 +66,7 @@ fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
     Ok(Reply::Fetched(response))
 }
 
-fn wait(request: &FetchRequest, broker: &Broker) {
+fn wait(request: &FetchRequest, broker: &BrokerState) {
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
     let mut watcher = None;
     while !is_ready(request, broker) && Instant::now() < deadline && !broker.is_stopping() {
@@ -83,13 +83,13 @@ fn wanted(request: &FetchRequest) -> impl Iterator<Item = (&FetchTopic, &FetchPa
 }
 
 /// From version 13 a topic goes by its id, so a consumer never reads on into another of the same name.
-fn find(broker: &Broker, topic: &FetchTopic, wanted: &FetchPartition) -> Result<Arc<Partition>, Code> {
+fn find(broker: &BrokerState, topic: &FetchTopic, wanted: &FetchPartition) -> Result<Arc<HostedPartition>, ErrorCode> {
     let found =
         if topic.topic.is_empty() { broker.topics.get_by_id(topic.topic_id) } else { broker.topics.get(&topic.topic) };
     found?.partition(wanted.partition).cloned()
 }
 
-fn watch(request: &FetchRequest, broker: &Broker) -> Arc<thread::Thread> {
+fn watch(request: &FetchRequest, broker: &BrokerState) -> Arc<thread::Thread> {
     let watcher = Arc::new(thread::current());
     let partitions = wanted(request).flat_map(|(topic, wanted)| find(broker, topic, wanted));
     for partition in partitions {
@@ -99,8 +99,8 @@ fn watch(request: &FetchRequest, broker: &Broker) -> Arc<thread::Thread> {
 }
 
 /// Whether there is an error to report, or waiting can add nothing that the client asked for.
-fn is_ready(request: &FetchRequest, broker: &Broker) -> bool {
-    let reader = Reader::new(request, broker);
+fn is_ready(request: &FetchRequest, broker: &BrokerState) -> bool {
+    let reader = FetchReader::new(request, broker);
     let mut missing = (request.min_bytes.max(0) as usize).min(reader.bytes_left);
     if missing == 0 {
         return true;
@@ -117,36 +117,40 @@ fn is_ready(request: &FetchRequest, broker: &Broker) -> bool {
 }
 
 /// Reads one partition after another, within the response's size limit.
-struct Reader<'a> {
-    broker: &'a Broker,
+struct FetchReader<'a> {
+    broker: &'a BrokerState,
     isolation: Isolation,
     bytes_left: usize,
     /// A response's first batch is sent whatever its size, so that no consumer gets stuck.
     is_empty: bool,
 }
 
-impl<'a> Reader<'a> {
-    fn new(request: &FetchRequest, broker: &'a Broker) -> Self {
+impl<'a> FetchReader<'a> {
+    fn new(request: &FetchRequest, broker: &'a BrokerState) -> Self {
         let bytes_left = (request.max_bytes.max(1) as usize).min(broker.fetch_max_bytes);
         Self { broker, isolation: isolation(request.isolation_level), bytes_left, is_empty: true }
     }
 
-    fn locate(&self, topic: &FetchTopic, wanted: &FetchPartition) -> Result<(Fetched, Option<Slice>), Failure> {
+    fn locate(
+        &self,
+        topic: &FetchTopic,
+        wanted: &FetchPartition,
+    ) -> Result<(FetchedPartition, Option<LogSlice>), ApiError> {
         let limit = (wanted.partition_max_bytes.max(0) as usize).min(self.bytes_left);
         find(self.broker, topic, wanted)?.with(|log| {
             check_leader_epoch(log, wanted.current_leader_epoch)?;
             let slice = log.slice(wanted.fetch_offset, limit, self.isolation)?;
-            let fetched = Fetched {
+            let fetched = FetchedPartition {
                 high_watermark: log.high_watermark(),
                 last_stable_offset: log.last_stable_offset(),
                 start_offset: log.start_offset(),
-                ..Fetched::NOTHING
+                ..FetchedPartition::NOTHING
             };
             Ok((fetched, slice.filter(|slice| self.is_empty || slice.size() <= limit)))
         })
     }
 
-    fn read(&mut self, topic: &FetchTopic, wanted: &FetchPartition) -> Result<Fetched, Failure> {
+    fn read(&mut self, topic: &FetchTopic, wanted: &FetchPartition) -> Result<FetchedPartition, ApiError> {
         let (fetched, slice) = self.locate(topic, wanted)?;
         let Some(mut slice) = slice else {
             return Ok(fetched);
@@ -154,13 +158,13 @@ impl<'a> Reader<'a> {
         let size = slice.size();
         let aborted = std::mem::take(&mut slice.aborted);
         let partition = find(self.broker, topic, wanted)?;
-        let records = if size > STREAM_ABOVE_BYTES && !partition.is_suspect() {
-            Records::Streamed { slice, partition }
+        let records = if size > STREAM_ABOVE_BYTES && !partition.has_failed_read() {
+            FetchedRecords::Streamed { slice, partition }
         } else {
-            Records::Read(slice.read()?)
+            FetchedRecords::Read(slice.read()?)
         };
         self.bytes_left = self.bytes_left.saturating_sub(size);
         self.is_empty = false;
-        Ok(Fetched { aborted, records, ..fetched })
+        Ok(FetchedPartition { aborted, records, ..fetched })
     }
 }

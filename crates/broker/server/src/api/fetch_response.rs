@@ -5,40 +5,40 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 use kafka_protocol::messages::fetch_request::FetchTopic;
-use offtake_log::{AbortedTransaction, Slice};
+use offtake_log::{AbortedTransaction, LogSlice};
 use offtake_wire::put_compact_length;
 
-use crate::failure::{Code, Failure, Outcome};
-use crate::partition::Partition;
-use crate::wire::{Fault, Output, set_size};
+use crate::api_error::{ApiError, ErrorCode, ErrorFields};
+use crate::partition::HostedPartition;
+use crate::wire::{ResponseStream, ServeError, set_size};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
-pub(super) enum Records {
+pub(super) enum FetchedRecords {
     Read(Vec<u8>),
-    Streamed { slice: Slice, partition: Arc<Partition> },
+    Streamed { slice: LogSlice, partition: Arc<HostedPartition> },
 }
 
 /// One partition's part.
-pub(super) struct Fetched {
+pub(super) struct FetchedPartition {
     pub high_watermark: i64,
     pub last_stable_offset: i64,
     pub start_offset: i64,
     pub aborted: Vec<AbortedTransaction>,
-    pub records: Records,
+    pub records: FetchedRecords,
 }
 
-impl Fetched {
+impl FetchedPartition {
     pub const NOTHING: Self = Self {
         high_watermark: -1,
         last_stable_offset: -1,
         start_offset: -1,
         aborted: Vec::new(),
-        records: Records::Read(Vec::new()),
+        records: FetchedRecords::Read(Vec::new()),
     };
 }
 
-pub(crate) struct Response {
+pub(crate) struct StreamedFetchResponse {
     version: i16,
     /// All but the streamed records.
     bytes: Vec<u8>,
@@ -48,12 +48,12 @@ pub(crate) struct Response {
 struct StreamedSlice {
     /// Where it belongs among the response's other bytes.
     position: usize,
-    slice: Slice,
-    partition: Arc<Partition>,
+    slice: LogSlice,
+    partition: Arc<HostedPartition>,
 }
 
-impl Response {
-    pub(super) fn new(correlation_id: i32, version: i16, error: Option<Code>, topic_count: usize) -> Self {
+impl StreamedFetchResponse {
+    pub(super) fn new(correlation_id: i32, version: i16, error: Option<ErrorCode>, topic_count: usize) -> Self {
         let mut response = Self { version, bytes: vec![0; 4], streamed: Vec::new() };
         response.bytes.put_i32(correlation_id);
         response.end_structure();
@@ -71,7 +71,7 @@ impl Response {
     pub(super) fn put_topic(
         &mut self,
         topic: &FetchTopic,
-        partitions: impl ExactSizeIterator<Item = (i32, Result<Fetched, Failure>)>,
+        partitions: impl ExactSizeIterator<Item = (i32, Result<FetchedPartition, ApiError>)>,
     ) {
         if self.version >= 13 {
             self.bytes.put_slice(topic.topic_id.as_bytes());
@@ -80,15 +80,15 @@ impl Response {
             self.bytes.put_slice(topic.topic.as_bytes());
         }
         self.put_length(partitions.len(), 4);
-        for (index, outcome) in partitions {
+        for (index, result) in partitions {
             self.bytes.put_i32(index);
-            self.bytes.put_i16(outcome.error_code());
-            self.put_partition(outcome.unwrap_or(Fetched::NOTHING));
+            self.bytes.put_i16(result.error_code());
+            self.put_partition(result.unwrap_or(FetchedPartition::NOTHING));
         }
         self.end_structure();
     }
 
-    fn put_partition(&mut self, fetched: Fetched) {
+    fn put_partition(&mut self, fetched: FetchedPartition) {
         self.bytes.put_i64(fetched.high_watermark);
         self.bytes.put_i64(fetched.last_stable_offset);
         if self.version >= 5 {
@@ -105,11 +105,11 @@ impl Response {
             self.bytes.put_i32(preferred_replica);
         }
         match fetched.records {
-            Records::Read(records) => {
+            FetchedRecords::Read(records) => {
                 self.put_length(records.len(), 4);
                 self.bytes.put_slice(&records);
             }
-            Records::Streamed { slice, partition } => {
+            FetchedRecords::Streamed { slice, partition } => {
                 self.put_length(slice.size(), 4);
                 self.streamed.push(StreamedSlice { position: self.bytes.len(), slice, partition });
             }
@@ -132,7 +132,7 @@ impl Response {
         }
     }
 
-    pub fn send(mut self, out: Output) -> Result<(), Fault> {
+    pub fn send(mut self, out: ResponseStream) -> Result<(), ServeError> {
         self.end_structure();
         set_size(&mut self.bytes, self.streamed.iter().map(|streamed| streamed.slice.size()).sum())?;
         let mut sent = 0;
@@ -144,7 +144,7 @@ impl Response {
                     Ok(run) => out.send(run)?,
                     Err(error) => {
                         // It is too late for an error code. The client asks again, and then gets one.
-                        partition.mark_suspect();
+                        partition.mark_read_failed();
                         return Err(error.into());
                     }
                 }

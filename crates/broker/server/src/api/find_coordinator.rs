@@ -6,19 +6,19 @@ use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use super::prelude::*;
 use crate::broker::NODE_ID;
 
-pub(super) const ROUTE: Route =
-    Route::new::<FindCoordinatorRequest>(0..=6, &[Until(3, &Text), Since(1, &Fixed(1)), Since(4, &Texts)]);
+pub(super) const ROUTE: ApiRoute =
+    ApiRoute::new::<FindCoordinatorRequest>(0..=6, &[Until(3, &Text), Since(1, &Fixed(1)), Since(4, &Texts)]);
 
-impl Handle for FindCoordinatorRequest {
-    fn handle(self, call: &Call) -> FindCoordinatorResponse {
+impl RequestHandler for FindCoordinatorRequest {
+    fn handle(self, context: &RequestContext) -> FindCoordinatorResponse {
         let is_group_or_transaction = matches!(self.key_type, 0 | 1);
         let (error_code, node_id, (host, port)) = if is_group_or_transaction {
-            (0, NODE_ID, call.advertised())
+            (0, NODE_ID, context.advertised())
         } else {
-            (Code::InvalidRequest.code(), -1, (StrBytes::default(), -1))
+            (ErrorCode::InvalidRequest.code(), -1, (StrBytes::default(), -1))
         };
         let response = FindCoordinatorResponse::default();
-        if call.version < 4 {
+        if context.version < 4 {
             return response
                 .with_error_code(error_code)
                 .with_error_message(None)

@@ -5,10 +5,10 @@ use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionRespon
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use offtake_log::{Isolation, TimedOffset};
 
-use super::call::{check_leader_epoch, isolation};
+use super::context::{check_leader_epoch, isolation};
 use super::prelude::*;
 
-pub(super) const ROUTE: Route = Route::new::<ListOffsetsRequest>(
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<ListOffsetsRequest>(
     1..=11,
     &[
         Fixed(4),
@@ -25,13 +25,13 @@ const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
-impl Handle for ListOffsetsRequest {
-    fn handle(self, call: &Call) -> ListOffsetsResponse {
+impl RequestHandler for ListOffsetsRequest {
+    fn handle(self, context: &RequestContext) -> ListOffsetsResponse {
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|wanted| {
-                let outcome = look_up(call, &topic.name, wanted, isolation(self.isolation_level));
-                let error_code = outcome.error_code();
-                outcome.unwrap_or_default().with_partition_index(wanted.partition_index).with_error_code(error_code)
+                let result = look_up(context, &topic.name, wanted, isolation(self.isolation_level));
+                let error_code = result.error_code();
+                result.unwrap_or_default().with_partition_index(wanted.partition_index).with_error_code(error_code)
             });
             ListOffsetsTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
         });
@@ -40,30 +40,30 @@ impl Handle for ListOffsetsRequest {
 }
 
 fn look_up(
-    call: &Call,
+    context: &RequestContext,
     topic: &str,
     wanted: &ListOffsetsPartition,
     isolation: Isolation,
-) -> Result<ListOffsetsPartitionResponse, Failure> {
-    call.broker.topics.partition(topic, wanted.partition_index)?.with(|log| {
+) -> Result<ListOffsetsPartitionResponse, ApiError> {
+    context.broker.topics.partition(topic, wanted.partition_index)?.with(|log| {
         check_leader_epoch(log, wanted.current_leader_epoch)?;
         let untimed = |offset| Some(TimedOffset { offset, timestamp: -1 });
         let found = match wanted.timestamp {
             LATEST => untimed(log.readable_end(isolation)),
             EARLIEST => untimed(log.start_offset()),
-            MAX_TIMESTAMP if call.version >= 7 => log.offset_of_max_timestamp(isolation)?,
+            MAX_TIMESTAMP if context.version >= 7 => log.offset_of_max_timestamp(isolation)?,
             // Without tiered storage, every record is local and none is to be uploaded.
-            EARLIEST_LOCAL if call.version >= 8 => untimed(log.start_offset()),
-            LATEST_TIERED if call.version >= 9 => None,
-            EARLIEST_PENDING_UPLOAD if call.version >= 11 => None,
+            EARLIEST_LOCAL if context.version >= 8 => untimed(log.start_offset()),
+            LATEST_TIERED if context.version >= 9 => None,
+            EARLIEST_PENDING_UPLOAD if context.version >= 11 => None,
             timestamp @ 0.. => log.offset_for_time(timestamp, isolation)?,
-            _ => return Err(Code::UnsupportedVersion.into()),
+            _ => return Err(ErrorCode::UnsupportedVersion.into()),
         };
         Ok(found.map_or_else(Default::default, |found| {
             ListOffsetsPartitionResponse::default()
                 .with_offset(found.offset)
                 .with_timestamp(found.timestamp)
-                .with_leader_epoch(if call.version >= 4 { log.epoch_at(found.offset) } else { -1 })
+                .with_leader_epoch(if context.version >= 4 { log.epoch_at(found.offset) } else { -1 })
         }))
     })
 }

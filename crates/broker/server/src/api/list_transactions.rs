@@ -6,10 +6,10 @@ use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
 
 use super::prelude::*;
-use crate::broker::Broker;
+use crate::broker::BrokerState;
 
-pub(super) const ROUTE: Route =
-    Route::new::<ListTransactionsRequest>(0..=2, &[Texts, List(&Fixed(8)), Since(1, &Fixed(8)), Since(2, &Text)]);
+pub(super) const ROUTE: ApiRoute =
+    ApiRoute::new::<ListTransactionsRequest>(0..=2, &[Texts, List(&Fixed(8)), Since(1, &Fixed(8)), Since(2, &Text)]);
 
 /// Kafka's. No transaction here is ever in the last two.
 const STATES: [&str; 8] = [
@@ -23,20 +23,20 @@ const STATES: [&str; 8] = [
     "PrepareEpochFence",
 ];
 
-impl Handle for ListTransactionsRequest {
-    fn handle(self, call: &Call) -> ListTransactionsResponse {
-        let outcome = list(&self, call.broker);
+impl RequestHandler for ListTransactionsRequest {
+    fn handle(self, context: &RequestContext) -> ListTransactionsResponse {
+        let result = list(&self, context.broker);
         let unknown = self.state_filters.into_iter().filter(|state| !STATES.contains(&state.as_str()));
         ListTransactionsResponse::default()
-            .with_error_code(outcome.error_code())
+            .with_error_code(result.error_code())
             .with_unknown_state_filters(unknown.collect())
-            .with_transaction_states(outcome.unwrap_or_default())
+            .with_transaction_states(result.unwrap_or_default())
     }
 }
 
-fn list(request: &ListTransactionsRequest, broker: &Broker) -> Result<Vec<TransactionState>, Code> {
+fn list(request: &ListTransactionsRequest, broker: &BrokerState) -> Result<Vec<TransactionState>, ErrorCode> {
     let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
-    let pattern = pattern.map(crate::pattern::compile).transpose().map_err(|failure| failure.code)?;
+    let pattern = pattern.map(crate::pattern::compile).transpose().map_err(|error| error.code)?;
     let states: HashSet<&str> = request.state_filters.iter().map(StrBytes::as_str).collect();
     let producers: HashSet<i64> = request.producer_id_filters.iter().map(|id| **id).collect();
     let mut summaries = broker.coordinator.run(|state| Ok(state.transaction_summaries()))?;

@@ -4,20 +4,22 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPa
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use super::call::check_leader_epoch;
+use super::context::check_leader_epoch;
 use super::prelude::*;
 
-pub(super) const ROUTE: Route =
-    Route::new::<OffsetForLeaderEpochRequest>(2..=4, &[Since(3, &Fixed(4)), Structs(&[Text, Structs(&[Fixed(12)])])]);
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<OffsetForLeaderEpochRequest>(
+    2..=4,
+    &[Since(3, &Fixed(4)), Structs(&[Text, Structs(&[Fixed(12)])])],
+);
 
-impl Handle for OffsetForLeaderEpochRequest {
-    fn handle(self, call: &Call) -> OffsetForLeaderEpochResponse {
+impl RequestHandler for OffsetForLeaderEpochRequest {
+    fn handle(self, context: &RequestContext) -> OffsetForLeaderEpochResponse {
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|wanted| {
-                let outcome = end_of_epoch(call, &topic.topic, wanted);
+                let result = end_of_epoch(context, &topic.topic, wanted);
                 let response =
-                    EpochEndOffset::default().with_partition(wanted.partition).with_error_code(outcome.error_code());
-                match outcome {
+                    EpochEndOffset::default().with_partition(wanted.partition).with_error_code(result.error_code());
+                match result {
                     Ok(Some(end)) => response.with_leader_epoch(wanted.leader_epoch).with_end_offset(end),
                     _ => response,
                 }
@@ -28,8 +30,12 @@ impl Handle for OffsetForLeaderEpochRequest {
     }
 }
 
-fn end_of_epoch(call: &Call, topic: &str, wanted: &OffsetForLeaderPartition) -> Result<Option<i64>, Failure> {
-    call.broker.topics.partition(topic, wanted.partition)?.with(|log| {
+fn end_of_epoch(
+    context: &RequestContext,
+    topic: &str,
+    wanted: &OffsetForLeaderPartition,
+) -> Result<Option<i64>, ApiError> {
+    context.broker.topics.partition(topic, wanted.partition)?.with(|log| {
         check_leader_epoch(log, wanted.current_leader_epoch)?;
         Ok(log.end_of_epoch(wanted.leader_epoch))
     })

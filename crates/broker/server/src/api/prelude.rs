@@ -1,8 +1,8 @@
 //! What nearly every handler needs.
 
 pub(super) use kafka_protocol::protocol::StrBytes;
-pub(super) use offtake_wire::Field::*;
+pub(super) use offtake_wire::WireField::*;
 
-pub(super) use super::call::{Call, distinct, text};
-pub(super) use super::route::{Handle, Route};
-pub(super) use crate::failure::{Code, Failure, Outcome};
+pub(super) use super::context::{RequestContext, distinct, text};
+pub(super) use super::route::{ApiRoute, RequestHandler};
+pub(super) use crate::api_error::{ApiError, ErrorCode, ErrorFields};

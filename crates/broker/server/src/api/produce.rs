@@ -8,20 +8,20 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use offtake_log::{Checked, Log, MAX_NAMED_RECORDS, RecordFault, Refusal};
-use offtake_wire::batch::{Codec, Header};
+use offtake_log::{AppendError, Log, MAX_RECORD_ERRORS, RecordError, ValidatedBatch};
+use offtake_wire::batch::{BatchHeader, Codec};
 
-use super::call::encode;
+use super::context::encode;
 use super::prelude::*;
 use super::route::{Reply, decode};
-use crate::broker::Broker;
-use crate::coordinator::Producer;
-use crate::partition::Receipt;
-use crate::syncer::Write;
-use crate::topics::Topic;
-use crate::wire::Fault;
+use crate::broker::BrokerState;
+use crate::coordinator::ProducerIdAndEpoch;
+use crate::partition::SyncPoint;
+use crate::syncer::PendingWrite;
+use crate::topics::HostedTopic;
+use crate::wire::ServeError;
 
-pub(super) const ROUTE: Route = Route::custom::<ProduceRequest>(
+pub(super) const ROUTE: ApiRoute = ApiRoute::custom::<ProduceRequest>(
     3..=13,
     &[Text, Fixed(6), Structs(&[Until(12, &Text), Since(13, &Fixed(16)), Structs(&[Fixed(4), Blob])])],
     serve,
@@ -31,70 +31,74 @@ pub(super) const ROUTE: Route = Route::custom::<ProduceRequest>(
 const SECOND_TRANSACTION_VERSION: i16 = 12;
 
 struct Accepted {
-    write: Write,
+    write: PendingWrite,
     base_offset: i64,
     start_offset: i64,
     append_time_ms: i64,
 }
 
 struct Rejected {
-    failure: Failure,
+    error: ApiError,
     /// The records that are to blame, by their index in the batch.
-    records: Vec<(i32, RecordFault)>,
+    records: Vec<(i32, RecordError)>,
 }
 
-impl From<Failure> for Rejected {
-    fn from(failure: Failure) -> Self {
-        Self { failure, records: Vec::new() }
+impl From<ApiError> for Rejected {
+    fn from(error: ApiError) -> Self {
+        Self { error, records: Vec::new() }
     }
 }
 
 /// Each topic's response, and the outcomes that are to become its partitions.
 type Appends = Vec<(TopicProduceResponse, Vec<(i32, Result<Accepted, Rejected>)>)>;
 
-fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
-    let request: ProduceRequest = decode(body, call.version)?;
+fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
+    let request: ProduceRequest = decode(body, context.version)?;
     let mut appender = Appender {
-        call,
+        context,
         transactional_id: request.transactional_id.as_ref().map(|id| id.as_str()),
-        enrolment: enrol(&request, call),
-        nameable_records: MAX_NAMED_RECORDS,
+        added_to_transaction: add_to_transaction(&request, context),
+        record_errors_left: MAX_RECORD_ERRORS,
     };
     let mut appends = Appends::new();
     for data in &request.topic_data {
-        let topic = find(&request, data, call);
-        let outcomes = data.partition_data.iter().map(|data| (data.index, appender.append(&topic, data)));
+        let topic = find(&request, data, context);
+        let results = data.partition_data.iter().map(|data| (data.index, appender.append(&topic, data)));
         let response = TopicProduceResponse::default().with_name(text(&data.name)).with_topic_id(data.topic_id);
-        appends.push((response, outcomes.collect()));
+        appends.push((response, results.collect()));
     }
     let acks = request.acks;
-    let version = call.version;
-    let correlation_id = call.correlation_id;
+    let version = context.version;
+    let correlation_id = context.correlation_id;
     Ok(Reply::AfterSync(Box::new(move |broker| acknowledge(broker, appends, acks, version, correlation_id))))
 }
 
 /// Waits for the appends to be durable, and returns the bytes to send.
 fn acknowledge(
-    broker: &Broker,
+    broker: &BrokerState,
     appends: Appends,
     acks: i16,
     version: i16,
     correlation_id: i32,
-) -> Result<Vec<u8>, Fault> {
+) -> Result<Vec<u8>, ServeError> {
     let response = respond(broker, appends, version);
     if acks != 0 {
         return encode(correlation_id, version, &response);
     }
     let mut partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
-    if partitions.any(|partition| partition.error_code != 0) { Err(Fault::Unacknowledged) } else { Ok(Vec::new()) }
+    if partitions.any(|partition| partition.error_code != 0) { Err(ServeError::Unacknowledged) } else { Ok(Vec::new()) }
 }
 
-fn find(request: &ProduceRequest, data: &TopicProduceData, call: &Call) -> Result<Arc<Topic>, Failure> {
+fn find(
+    request: &ProduceRequest,
+    data: &TopicProduceData,
+    context: &RequestContext,
+) -> Result<Arc<HostedTopic>, ApiError> {
     if !(-1..=1).contains(&request.acks) {
-        return Err(Code::InvalidRequiredAcks.into());
+        return Err(ErrorCode::InvalidRequiredAcks.into());
     }
-    let topics = &call.broker.topics;
-    let topic = if call.version >= 13 { topics.get_by_id(data.topic_id) } else { topics.get(&data.name) }?;
+    let topics = &context.broker.topics;
+    let topic = if context.version >= 13 { topics.get_by_id(data.topic_id) } else { topics.get(&data.name) }?;
     topic.check_writable()?;
     Ok(topic)
 }
@@ -103,14 +107,14 @@ fn records_of(data: &PartitionProduceData) -> &[u8] {
     data.records.as_deref().unwrap_or_default()
 }
 
-fn producer_of(header: &Header) -> Producer {
-    Producer { id: header.producer_id, epoch: header.producer_epoch }
+fn producer_of(header: &BatchHeader) -> ProducerIdAndEpoch {
+    ProducerIdAndEpoch { id: header.producer_id, epoch: header.producer_epoch }
 }
 
 /// Adds the request's partitions to its transaction. That is durable before any record is written,
 /// or a crash could leave records that no marker will follow.
-fn enrol(request: &ProduceRequest, call: &Call) -> Result<(), Code> {
-    if call.version < SECOND_TRANSACTION_VERSION {
+fn add_to_transaction(request: &ProduceRequest, context: &RequestContext) -> Result<(), ErrorCode> {
+    if context.version < SECOND_TRANSACTION_VERSION {
         return Ok(());
     }
     let Some(id) = &request.transactional_id else {
@@ -119,43 +123,43 @@ fn enrol(request: &ProduceRequest, call: &Call) -> Result<(), Code> {
     let mut producer = None;
     let mut partitions = Vec::new();
     for data in &request.topic_data {
-        let Ok(topic) = find(request, data, call) else { continue };
+        let Ok(topic) = find(request, data, context) else { continue };
         for data in data.partition_data.iter().filter(|data| topic.partition(data.index).is_ok()) {
-            if let Some(header) = Header::parse(records_of(data)).ok().filter(Header::is_transactional) {
+            if let Some(header) = BatchHeader::parse(records_of(data)).ok().filter(BatchHeader::is_transactional) {
                 producer.get_or_insert(producer_of(&header));
                 partitions.push((topic.name.clone(), data.index));
             }
         }
     }
     match producer {
-        Some(producer) => call.broker.coordinator.run(|state| state.add_partitions(id, producer, partitions)),
+        Some(producer) => context.broker.coordinator.run(|state| state.add_partitions(id, producer, partitions)),
         None => Ok(()),
     }
 }
 
 /// Appends the batches of one request.
 struct Appender<'a> {
-    call: &'a Call<'a>,
+    context: &'a RequestContext<'a>,
     transactional_id: Option<&'a str>,
-    enrolment: Result<(), Code>,
-    /// How many more faulty records the response may list.
-    nameable_records: usize,
+    added_to_transaction: Result<(), ErrorCode>,
+    /// How many more invalid records the response may list.
+    record_errors_left: usize,
 }
 
 impl Appender<'_> {
     fn append(
         &mut self,
-        topic: &Result<Arc<Topic>, Failure>,
+        topic: &Result<Arc<HostedTopic>, ApiError>,
         data: &PartitionProduceData,
     ) -> Result<Accepted, Rejected> {
-        let topic = topic.as_ref().map_err(Failure::clone)?;
-        let partition = topic.partition(data.index).map_err(Failure::from)?;
+        let topic = topic.as_ref().map_err(ApiError::clone)?;
+        let partition = topic.partition(data.index).map_err(ApiError::from)?;
         let bytes = records_of(data);
-        if self.call.version < 7 && Header::parse(bytes).and_then(|sent| sent.codec()) == Ok(Codec::Zstd) {
-            return Err(Failure::from(Code::UnsupportedCompressionType).into());
+        if self.context.version < 7 && BatchHeader::parse(bytes).and_then(|sent| sent.codec()) == Ok(Codec::Zstd) {
+            return Err(ApiError::from(ErrorCode::UnsupportedCompressionType).into());
         }
-        let checked = Checked::new(bytes, &topic.config, self.call.broker.storage.now_ms());
-        let checked = checked.map_err(|refusal| self.reject(refusal))?;
+        let checked = ValidatedBatch::new(bytes, &topic.config, self.context.broker.storage.now_ms());
+        let checked = checked.map_err(|error| self.reject(error))?;
         let header = checked.batch().header;
         Ok(partition.with(|log| {
             // Under the log's lock, so that no marker can slip in between the check and the append.
@@ -164,9 +168,9 @@ impl Appender<'_> {
             }
             let appended = log.append(checked)?;
             Ok(Accepted {
-                write: Write {
+                write: PendingWrite {
                     partition: partition.clone(),
-                    receipt: Receipt { end_offset: appended.end_offset, ..Receipt::of(log) },
+                    sync_point: SyncPoint { end_offset: appended.end_offset, ..SyncPoint::of(log) },
                 },
                 base_offset: appended.base_offset,
                 start_offset: log.start_offset(),
@@ -175,54 +179,56 @@ impl Appender<'_> {
         })?)
     }
 
-    fn reject(&mut self, refusal: Refusal) -> Rejected {
-        let records: Vec<_> = match &refusal {
-            Refusal::Records { faults, .. } => faults.iter().take(self.nameable_records).copied().collect(),
+    fn reject(&mut self, error: AppendError) -> Rejected {
+        let records: Vec<_> = match &error {
+            AppendError::InvalidRecords { errors, .. } => {
+                errors.iter().take(self.record_errors_left).copied().collect()
+            }
             _ => Vec::new(),
         };
-        self.nameable_records -= records.len();
-        Rejected { failure: refusal.into(), records }
+        self.record_errors_left -= records.len();
+        Rejected { error: error.into(), records }
     }
 
-    fn check_transactional(&self, log: &Log, header: &Header, target: (String, i32)) -> Result<(), Failure> {
-        let Call { broker, version, .. } = *self.call;
-        let id = self.transactional_id.ok_or(Code::InvalidTxnState)?;
-        self.enrolment?;
+    fn check_transactional(&self, log: &Log, header: &BatchHeader, target: (String, i32)) -> Result<(), ApiError> {
+        let RequestContext { broker, version, .. } = *self.context;
+        let id = self.transactional_id.ok_or(ErrorCode::InvalidTxnState)?;
+        self.added_to_transaction?;
         let member =
             broker.coordinator.run_unsynced(|state| state.check_transactional_write(id, producer_of(header), &target));
         match member {
-            Err(Code::InvalidTxnState) if version >= 11 => return Err(Code::TransactionAbortable.into()),
+            Err(ErrorCode::InvalidTxnState) if version >= 11 => return Err(ErrorCode::TransactionAbortable.into()),
             member => member?,
         }
         // A transaction starts at sequence 0, so a batch cannot overtake one that is being retried.
         let producer = header.producer_id;
         let sent = header.base_sequence;
         if version >= SECOND_TRANSACTION_VERSION && sent != 0 && log.producer(producer).is_none() {
-            return Err(Refusal::OutOfOrder { producer, sent, expected: 0 }.into());
+            return Err(AppendError::OutOfOrder { producer, sent, expected: 0 }.into());
         }
         Ok(())
     }
 }
 
 /// The code that a producer of this version acts rightly on. They all retry `NotEnoughReplicas`.
-fn code_for_producer(code: Code, version: i16) -> Code {
+fn code_for_producer(code: ErrorCode, version: i16) -> ErrorCode {
     match code {
-        Code::CoordinatorNotAvailable | Code::ConcurrentTransactions => Code::NotEnoughReplicas,
-        Code::KafkaStorageError if version < 4 => Code::NotEnoughReplicas,
-        Code::ProducerFenced => Code::InvalidProducerEpoch,
+        ErrorCode::CoordinatorNotAvailable | ErrorCode::ConcurrentTransactions => ErrorCode::NotEnoughReplicas,
+        ErrorCode::KafkaStorageError if version < 4 => ErrorCode::NotEnoughReplicas,
+        ErrorCode::ProducerFenced => ErrorCode::InvalidProducerEpoch,
         code => code,
     }
 }
 
-fn respond(broker: &Broker, appends: Appends, version: i16) -> ProduceResponse {
-    let accepted = appends.iter().flat_map(|(_, partitions)| partitions).flat_map(|(_, outcome)| outcome);
+fn respond(broker: &BrokerState, appends: Appends, version: i16) -> ProduceResponse {
+    let accepted = appends.iter().flat_map(|(_, partitions)| partitions).flat_map(|(_, result)| result);
     let mut syncs = broker.syncer.wait_all(accepted.map(|accepted| &accepted.write)).into_iter();
-    let mut describe = |(index, outcome): (i32, Result<Accepted, Rejected>)| {
-        let outcome = outcome.and_then(|accepted| {
-            syncs.next().unwrap_or(Err(Code::UnknownServerError.into()))?;
+    let mut describe = |(index, result): (i32, Result<Accepted, Rejected>)| {
+        let result = result.and_then(|accepted| {
+            syncs.next().unwrap_or(Err(ErrorCode::UnknownServerError.into()))?;
             Ok(accepted)
         });
-        let response = match outcome {
+        let response = match result {
             Ok(accepted) => PartitionProduceResponse::default()
                 .with_base_offset(accepted.base_offset)
                 .with_log_start_offset(accepted.start_offset)
@@ -237,15 +243,15 @@ fn respond(broker: &Broker, appends: Appends, version: i16) -> ProduceResponse {
     ProduceResponse::default().with_responses(topics.collect())
 }
 
-fn describe_rejection(Rejected { failure, records }: Rejected, version: i16) -> PartitionProduceResponse {
-    let records = records.into_iter().map(|(index, fault)| {
+fn describe_rejection(Rejected { error, records }: Rejected, version: i16) -> PartitionProduceResponse {
+    let records = records.into_iter().map(|(index, error)| {
         BatchIndexAndErrorMessage::default()
             .with_batch_index(index)
-            .with_batch_index_error_message(Some(fault.to_string().into()))
+            .with_batch_index_error_message(Some(error.to_string().into()))
     });
     PartitionProduceResponse::default()
         .with_base_offset(-1)
-        .with_error_code(code_for_producer(failure.code, version).code())
-        .with_error_message(failure.wire_message())
+        .with_error_code(code_for_producer(error.code, version).code())
+        .with_error_message(error.wire_message())
         .with_record_errors(records.collect())
 }

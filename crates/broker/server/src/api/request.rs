@@ -7,20 +7,20 @@ use kafka_protocol::messages::{ProduceRequest, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Request};
 use offtake_wire::{DecodeError, walk_request};
 
-use super::route::Route;
-use crate::wire::Fault;
+use super::route::ApiRoute;
+use crate::wire::ServeError;
 
 /// A request of which only the first fields have been read.
-pub(crate) struct Incoming {
+pub(crate) struct RawRequest {
     pub key: i16,
     pub version: i16,
     pub correlation_id: i32,
     pub frame: Bytes,
-    pub asides: Vec<Bytes>,
+    pub extracted: Vec<Bytes>,
 }
 
-impl Incoming {
-    pub fn parse(frame: Bytes) -> Result<Self, Fault> {
+impl RawRequest {
+    pub fn parse(frame: Bytes) -> Result<Self, ServeError> {
         let Some(&[k0, k1, v0, v1, c0, c1, c2, c3]) = frame.first_chunk() else {
             return Err(DecodeError::NoHeader.into());
         };
@@ -29,7 +29,7 @@ impl Incoming {
             version: i16::from_be_bytes([v0, v1]),
             correlation_id: i32::from_be_bytes([c0, c1, c2, c3]),
             frame,
-            asides: Vec::new(),
+            extracted: Vec::new(),
         })
     }
 
@@ -38,16 +38,16 @@ impl Incoming {
     }
 
     /// Checks every length in the request, and takes its header off.
-    pub(super) fn open(&mut self, route: &Route) -> Result<RequestHeader, Fault> {
+    pub(super) fn open(&mut self, route: &ApiRoute) -> Result<RequestHeader, ServeError> {
         let version = self.version;
         let header_version = (route.header_version)(version);
-        let asides = walk_request(&self.frame, version, header_version >= 2, route.layout)?;
-        self.set_aside(asides);
+        let extracted = walk_request(&self.frame, version, header_version >= 2, route.layout)?;
+        self.extract(extracted);
         let header = RequestHeader::decode(&mut self.frame, header_version);
-        header.map_err(|error| Fault::Undecodable(error.to_string()))
+        header.map_err(|error| ServeError::Undecodable(error.to_string()))
     }
 
-    fn set_aside(&mut self, ranges: Vec<Range<usize>>) {
+    fn extract(&mut self, ranges: Vec<Range<usize>>) {
         if ranges.is_empty() {
             return;
         }
@@ -56,7 +56,7 @@ impl Incoming {
         for range in ranges {
             kept.extend_from_slice(&self.frame[next..range.start]);
             next = range.end;
-            self.asides.push(self.frame.slice(range));
+            self.extracted.push(self.frame.slice(range));
         }
         kept.extend_from_slice(&self.frame[next..]);
         self.frame = kept.into();

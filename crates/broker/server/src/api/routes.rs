@@ -1,6 +1,6 @@
 //! The table that decides both what is advertised and what is served.
 
-use super::route::Route;
+use super::route::ApiRoute;
 use super::{
     absent, add_offsets_to_txn, add_partitions_to_txn, alter_configs, create_partitions, create_topics, delete_records,
     delete_topics, describe_cluster, describe_configs, describe_log_dirs, describe_producers,
@@ -9,7 +9,7 @@ use super::{
     offset_for_leader_epoch, produce, update_features, write_txn_markers,
 };
 
-const ROUTES: &[Route] = &[
+const ROUTES: &[ApiRoute] = &[
     produce::ROUTE,
     fetch::ROUTE,
     list_offsets::ROUTE,
@@ -39,6 +39,6 @@ const ROUTES: &[Route] = &[
 ];
 
 /// Every route but that of ApiVersions, which lists these.
-pub(super) fn listed() -> impl Iterator<Item = &'static Route> {
+pub(super) fn listed() -> impl Iterator<Item = &'static ApiRoute> {
     ROUTES.iter().chain(groups::ROUTES).chain(absent::ROUTES)
 }

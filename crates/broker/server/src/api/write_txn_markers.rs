@@ -10,25 +10,25 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
 use super::prelude::*;
-use crate::broker::Broker;
-use crate::coordinator::Producer;
-use crate::partition::Receipt;
+use crate::broker::BrokerState;
+use crate::coordinator::ProducerIdAndEpoch;
+use crate::partition::SyncPoint;
 
-pub(super) const ROUTE: Route = Route::new::<WriteTxnMarkersRequest>(
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<WriteTxnMarkersRequest>(
     1..=2,
-    &[Structs(&[Fixed(11), Structs(&[Text, Int32s]), Fixed(4), Since(2, &Aside(&Fixed(1)))])],
+    &[Structs(&[Fixed(11), Structs(&[Text, Int32s]), Fixed(4), Since(2, &Extracted(&Fixed(1)))])],
 );
 
-impl Handle for WriteTxnMarkersRequest {
-    fn handle(self, call: &Call) -> WriteTxnMarkersResponse {
+impl RequestHandler for WriteTxnMarkersRequest {
+    fn handle(self, context: &RequestContext) -> WriteTxnMarkersResponse {
         let markers = self.markers.iter().map(|marker| {
             let mut aborted = None;
             let topics = marker.topics.iter().map(|topic| {
                 let partitions = topic.partition_indexes.iter().map(|index| {
-                    let outcome = mark(call.broker, marker, (topic.name.to_string(), *index), &mut aborted);
+                    let result = mark(context.broker, marker, (topic.name.to_string(), *index), &mut aborted);
                     WritableTxnMarkerPartitionResult::default()
                         .with_partition_index(*index)
-                        .with_error_code(outcome.error_code())
+                        .with_error_code(result.error_code())
                 });
                 WritableTxnMarkerTopicResult::default()
                     .with_name(topic.name.clone())
@@ -40,45 +40,45 @@ impl Handle for WriteTxnMarkersRequest {
     }
 }
 
-enum Step {
-    Written(Receipt),
+enum MarkerStatus {
+    Written(SyncPoint),
     /// The coordinator has the transaction, under this id.
     Running(String),
 }
 
 /// `aborted` is the running transaction that an earlier partition of this marker has ended.
 fn mark(
-    broker: &Broker,
+    broker: &BrokerState,
     marker: &WritableTxnMarker,
     target: (String, i32),
     aborted: &mut Option<String>,
-) -> Result<(), Failure> {
-    let producer = Producer { id: *marker.producer_id, epoch: marker.producer_epoch };
+) -> Result<(), ApiError> {
+    let producer = ProducerIdAndEpoch { id: *marker.producer_id, epoch: marker.producer_epoch };
     let topic = broker.topics.get(&target.0)?;
     topic.check_writable()?;
     let partition = topic.partition(target.1)?;
     if producer.id < 0 || producer.epoch < 0 {
-        return Err(Code::InvalidRequest.into());
+        return Err(ErrorCode::InvalidRequest.into());
     }
-    let step = partition.with(|log| {
+    let status = partition.with(|log| {
         let known = log.producer(producer.id);
         if aborted.is_some() && known.is_none_or(|known| known.open_since_offset.is_none()) {
-            return Ok(Step::Written(Receipt::of(log)));
+            return Ok(MarkerStatus::Written(SyncPoint::of(log)));
         }
         if let Some(id) = broker.coordinator.run_unsynced(|state| Ok(state.owing_marker(producer.id, &target)))? {
-            return Ok(Step::Running(id));
+            return Ok(MarkerStatus::Running(id));
         }
         if known.is_some_and(|known| producer.epoch < known.epoch) {
-            return Err(Code::InvalidProducerEpoch.into());
+            return Err(ErrorCode::InvalidProducerEpoch.into());
         }
         log.append_marker(producer.id, producer.epoch, marker.transaction_result)?;
-        Ok(Step::Written(Receipt::of(log)))
+        Ok(MarkerStatus::Written(SyncPoint::of(log)))
     })?;
-    match step {
-        Step::Written(receipt) => partition.wait_durable(receipt),
+    match status {
+        MarkerStatus::Written(sync_point) => partition.wait_durable(sync_point),
         // Only its producer knows whether it is complete.
-        Step::Running(_) if marker.transaction_result => Err(Code::InvalidTxnState.into()),
-        Step::Running(id) => {
+        MarkerStatus::Running(_) if marker.transaction_result => Err(ErrorCode::InvalidTxnState.into()),
+        MarkerStatus::Running(id) => {
             broker.coordinator.run(|state| state.interrupt(&id, producer))?;
             tracing::info!("aborting the transaction of {id:?} on request");
             Ok(broker.finish_transaction(aborted.insert(id))?)

@@ -3,51 +3,60 @@
 
 use std::sync::Arc;
 
-use super::consumer_group::{Catalog, ConsumerGroup, Context, Heartbeat, JOIN, Rules, Standing, TopicShape};
-use super::group::{Group, Membership};
-use super::journal::{Change, Key, Value};
-use super::state::State;
-use crate::failure::{Code, Failure};
+use super::classic_group::{ClassicGroup, GroupMembership};
+use super::consumer_group::{
+    ConsumerGroup, ConsumerGroupConfig, GroupContext, Heartbeat, HeartbeatResult, JOIN_EPOCH, TopicCatalog,
+    TopicMetadata,
+};
+use super::journal::{JournalKey, JournalRecord, JournalValue};
+use super::state::CoordinatorState;
+use crate::api_error::{ApiError, ErrorCode};
 use crate::topics::Topics;
 
-impl State {
-    pub fn consumer_heartbeat(&mut self, id: &str, beat: &Heartbeat, topics: &Topics) -> Result<Standing, Failure> {
-        if let Some(outcome) = self.with_consumer_group(id, topics, |group, context| group.heartbeat(beat, context)) {
-            return outcome;
+impl CoordinatorState {
+    pub fn consumer_heartbeat(
+        &mut self,
+        id: &str,
+        heartbeat: &Heartbeat,
+        topics: &Topics,
+    ) -> Result<HeartbeatResult, ApiError> {
+        if let Some(result) = self.with_consumer_group(id, topics, |group, context| group.heartbeat(heartbeat, context))
+        {
+            return result;
         }
-        if beat.epoch != JOIN {
+        if heartbeat.epoch != JOIN_EPOCH {
             return Err(self.not_found(id));
         }
         let catalog = self.catalog(topics);
-        let context = Context { rules: self.consumer_rules(id), catalog: &catalog, now_ms: self.now_ms };
+        let context = GroupContext { config: self.consumer_config(id), catalog: &catalog, now_ms: self.now_ms };
         let mut group = match self.membership(id).filter(|classic| !classic.members.is_empty()) {
             Some(classic) => ConsumerGroup::upgraded(classic, &context).map_err(|why| {
                 let problem = format!(
                     "group {id} has members on the classic protocol and cannot change while they run: {why}; \
                      stop them first, or set group.protocol=classic"
                 );
-                Failure::new(Code::GroupIdNotFound, problem)
+                ApiError::new(ErrorCode::GroupIdNotFound, problem)
             })?,
             None => ConsumerGroup::new(),
         };
-        let standing = group.heartbeat(beat, &context)?;
+        let reply = group.heartbeat(heartbeat, &context)?;
         let mut changes = unsaved(id, &mut group);
-        if let Some(classic) = self.ledger.groups.remove(id) {
+        if let Some(classic) = self.durable.groups.remove(id) {
             tracing::info!("group {id:?} now uses the consumer protocol");
             classic.dissolve();
-            changes.push((Key::Group(id.to_owned()), None));
+            changes.push((JournalKey::ClassicGroup(id.to_owned()), None));
         }
-        self.ledger.consumer_groups.insert(id.to_owned(), group);
-        self.keep(changes);
-        Ok(standing)
+        self.durable.consumer_groups.insert(id.to_owned(), group);
+        self.write_best_effort(changes);
+        Ok(reply)
     }
 
     pub fn consumer_group(&self, id: &str) -> Option<&ConsumerGroup> {
-        self.ledger.consumer_groups.get(id)
+        self.durable.consumer_groups.get(id)
     }
 
     /// For a request that found no group of its own protocol. Clients and tools read these words of Kafka's.
-    pub fn not_found(&self, id: &str) -> Failure {
+    pub fn not_found(&self, id: &str) -> ApiError {
         let problem = if self.consumer_group(id).is_some() {
             format!("Group {id} is not a classic group.")
         } else if self.membership(id).is_some() {
@@ -55,7 +64,7 @@ impl State {
         } else {
             format!("Group {id} not found.")
         };
-        Failure::new(Code::GroupIdNotFound, problem)
+        ApiError::new(ErrorCode::GroupIdNotFound, problem)
     }
 
     /// Runs a member's request. `None` if there is no such group of the consumer protocol.
@@ -63,70 +72,75 @@ impl State {
         &mut self,
         id: &str,
         topics: &Topics,
-        action: impl FnOnce(&mut ConsumerGroup, &Context) -> T,
+        action: impl FnOnce(&mut ConsumerGroup, &GroupContext) -> T,
     ) -> Option<T> {
         self.consumer_group(id)?;
-        let rules = self.consumer_rules(id);
+        let config = self.consumer_config(id);
         let catalog = self.catalog(topics);
-        let context = Context { rules, catalog: &catalog, now_ms: self.now_ms };
-        let outcome = action(self.ledger.consumer_groups.get_mut(id)?, &context);
-        self.settle(id, &rules);
-        Some(outcome)
+        let context = GroupContext { config, catalog: &catalog, now_ms: self.now_ms };
+        let result = action(self.durable.consumer_groups.get_mut(id)?, &context);
+        self.save_consumer_group(id, &config);
+        Some(result)
     }
 
     pub(super) fn time_out_consumers(&mut self) {
-        let live = self.ledger.consumer_groups.iter().filter(|(_, group)| !group.members().is_empty());
+        let live = self.durable.consumer_groups.iter().filter(|(_, group)| !group.members().is_empty());
         for id in live.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            let rules = self.consumer_rules(&id);
-            if let Some(group) = self.ledger.consumer_groups.get_mut(&id) {
-                group.tick(&rules, self.now_ms);
+            let config = self.consumer_config(&id);
+            if let Some(group) = self.durable.consumer_groups.get_mut(&id) {
+                group.tick(&config, self.now_ms);
             }
-            self.settle(&id, &rules);
+            self.save_consumer_group(&id, &config);
         }
     }
 
-    pub(super) fn make_classic(&mut self, id: &str, membership: Membership) {
+    pub(super) fn make_classic(&mut self, id: &str, membership: GroupMembership) {
         tracing::info!("group {id:?} now uses the classic protocol");
         let mut changes = self.consumer_group_deletions(id);
-        changes.push((Key::Group(id.to_owned()), Some(Value::Group(membership.clone()))));
-        self.ledger.consumer_groups.remove(id);
-        self.ledger.groups.insert(id.to_owned(), Group::restore(membership, self.now_ms));
-        self.keep(changes);
+        changes.push((JournalKey::ClassicGroup(id.to_owned()), Some(JournalValue::ClassicGroup(membership.clone()))));
+        self.durable.consumer_groups.remove(id);
+        self.durable.groups.insert(id.to_owned(), ClassicGroup::restore(membership, self.now_ms));
+        self.write_best_effort(changes);
     }
 
-    pub(super) fn consumer_group_deletions(&self, id: &str) -> Vec<Change> {
+    pub(super) fn consumer_group_deletions(&self, id: &str) -> Vec<JournalRecord> {
         let parts = self.consumer_group(id).into_iter().flat_map(ConsumerGroup::parts);
-        parts.map(|part| (Key::ConsumerGroup(id.to_owned(), part), None)).collect()
+        parts.map(|part| (JournalKey::ConsumerGroup(id.to_owned(), part), None)).collect()
     }
 
-    pub(super) fn catalog(&mut self, topics: &Topics) -> Arc<Catalog> {
+    pub(super) fn catalog(&mut self, topics: &Topics) -> Arc<TopicCatalog> {
         // Read first, so that a change made meanwhile is noticed next time.
         let revision = topics.revision();
         let current = self.catalog.take().filter(|catalog| catalog.revision == revision).unwrap_or_else(|| {
-            let shapes = topics.all().into_iter().map(|topic| {
-                (topic.id.as_u128(), TopicShape { name: topic.name.clone(), partitions: topic.partitions.len() as i32 })
+            let metadata = topics.all().into_iter().map(|topic| {
+                (
+                    topic.id.as_u128(),
+                    TopicMetadata { name: topic.name.clone(), partitions: topic.partitions.len() as i32 },
+                )
             });
-            Arc::new(Catalog::new(revision, shapes))
+            Arc::new(TopicCatalog::new(revision, metadata))
         });
         self.catalog.insert(current).clone()
     }
 
     /// Journals what has happened to the group.
-    fn settle(&mut self, id: &str, rules: &Rules) {
-        let Some(group) = self.ledger.consumer_groups.get_mut(id) else {
+    fn save_consumer_group(&mut self, id: &str, config: &ConsumerGroupConfig) {
+        let Some(group) = self.durable.consumer_groups.get_mut(id) else {
             return;
         };
-        if let Some(membership) = group.downgraded(rules.migration) {
+        if let Some(membership) = group.downgraded(config.migration) {
             return self.make_classic(id, membership);
         }
         let changes = unsaved(id, group);
         if !changes.is_empty() {
-            self.keep(changes);
+            self.write_best_effort(changes);
         }
     }
 }
 
-fn unsaved(id: &str, group: &mut ConsumerGroup) -> Vec<Change> {
+fn unsaved(id: &str, group: &mut ConsumerGroup) -> Vec<JournalRecord> {
     let parts = group.take_unsaved().into_iter();
-    parts.map(|(part, saved)| (Key::ConsumerGroup(id.to_owned(), part), saved.map(Value::ConsumerGroup))).collect()
+    parts
+        .map(|(part, saved)| (JournalKey::ConsumerGroup(id.to_owned(), part), saved.map(JournalValue::ConsumerGroup)))
+        .collect()
 }

@@ -4,57 +4,57 @@
 
 use std::time::Duration;
 
-use super::journal::{Key, Value};
-use super::state::{State, UNAVAILABLE};
-use super::transaction::{Phase, Transaction};
-use crate::broker::Broker;
-use crate::failure::{Code, Failure};
-use crate::partition::Receipt;
-use crate::syncer::Write;
+use super::journal::{JournalKey, JournalValue};
+use super::state::{CoordinatorState, UNAVAILABLE};
+use super::transaction::{Transaction, TransactionPhase};
+use crate::api_error::{ApiError, ErrorCode};
+use crate::broker::BrokerState;
+use crate::partition::SyncPoint;
+use crate::syncer::PendingWrite;
 
 /// A transaction that is to be committed or aborted, by the one thread that has claimed it.
 struct Decision {
     transaction: Transaction,
     commit: bool,
     /// Covers the decision's record in the journal.
-    receipt: Receipt,
+    sync_point: SyncPoint,
 }
 
-impl Broker {
-    /// Aborts late transactions, and finishes those that a crash or a sick disk left half done.
+impl BrokerState {
+    /// Aborts late transactions, and finishes those that a crash or a failing disk left half done.
     pub fn finish_due_transactions(&self) {
-        for id in self.coordinator.run(State::due_transactions).unwrap_or_default() {
+        for id in self.coordinator.run(CoordinatorState::due_transactions).unwrap_or_default() {
             self.finish_transaction(&id).ok();
         }
     }
 
     /// Does nothing unless the transaction is decided. If another thread is finishing it, waits for that.
-    pub fn finish_transaction(&self, id: &str) -> Result<(), Code> {
-        let Some(decision) = self.coordinator.run_unsynced(|state| state.claim_decision(id))? else {
-            while self.coordinator.state.lock().marking.contains(id) {
+    pub fn finish_transaction(&self, id: &str) -> Result<(), ErrorCode> {
+        let Some(decision) = self.coordinator.run_unsynced(|state| state.take_decision(id))? else {
+            while self.coordinator.state.lock().writing_markers.contains(id) {
                 std::thread::sleep(Duration::from_millis(1));
             }
             return Ok(());
         };
-        let outcome = self.carry_out(id, &decision);
-        self.coordinator.state.lock().marking.remove(id);
-        outcome
+        let result = self.carry_out(id, &decision);
+        self.coordinator.state.lock().writing_markers.remove(id);
+        result
     }
 
-    fn carry_out(&self, id: &str, decision: &Decision) -> Result<(), Code> {
-        self.coordinator.partition.wait_durable(decision.receipt).map_err(|_| UNAVAILABLE)?;
+    fn carry_out(&self, id: &str, decision: &Decision) -> Result<(), ErrorCode> {
+        self.coordinator.partition.wait_durable(decision.sync_point).map_err(|_| UNAVAILABLE)?;
         self.write_markers(&decision.transaction, decision.commit).map_err(|_| UNAVAILABLE)?;
         self.coordinator.run(|state| state.complete(id, decision.commit))
     }
 
-    fn write_markers(&self, transaction: &Transaction, commit: bool) -> Result<(), Failure> {
+    fn write_markers(&self, transaction: &Transaction, commit: bool) -> Result<(), ApiError> {
         let mut writes = Vec::new();
         for (topic, index) in &transaction.partitions {
             // A topic that has been deleted needs no marker.
             if let Ok(partition) = self.topics.partition(topic, *index) {
                 writes.push(partition.with(|log| {
                     log.append_marker(transaction.producer.id, transaction.producer.epoch, commit)?;
-                    Ok(Write { partition: partition.clone(), receipt: Receipt::of(log) })
+                    Ok(PendingWrite { partition: partition.clone(), sync_point: SyncPoint::of(log) })
                 }));
             }
         }
@@ -63,32 +63,35 @@ impl Broker {
     }
 }
 
-impl State {
+impl CoordinatorState {
     /// `None` if the transaction is not decided, or another thread has claimed it.
-    fn claim_decision(&mut self, id: &str) -> Result<Option<Decision>, Code> {
+    fn take_decision(&mut self, id: &str) -> Result<Option<Decision>, ErrorCode> {
         let transaction = self.transaction(id)?.clone();
-        let Phase::Ending { commit } = transaction.phase else { return Ok(None) };
-        if self.marking.contains(id) {
+        let TransactionPhase::Ending { commit } = transaction.phase else { return Ok(None) };
+        if self.writing_markers.contains(id) {
             return Ok(None);
         }
-        self.marking.insert(id.to_owned());
-        Ok(Some(Decision { transaction, commit, receipt: self.journal.receipt }))
+        self.writing_markers.insert(id.to_owned());
+        Ok(Some(Decision { transaction, commit, sync_point: self.journal.sync_point }))
     }
 
-    fn complete(&mut self, id: &str, commit: bool) -> Result<(), Code> {
+    fn complete(&mut self, id: &str, commit: bool) -> Result<(), ErrorCode> {
         // Offsets may have been deleted from it while its markers were written.
         let transaction = self.transaction(id)?;
         let ended = transaction.ended(commit, self.now_ms);
-        let mut changes = vec![(Key::Transaction(id.to_owned()), Some(Value::Transaction(ended)))];
+        let mut changes = vec![(JournalKey::Transaction(id.to_owned()), Some(JournalValue::Transaction(ended)))];
         if !commit {
             return self.write(changes);
         }
         for (group, offsets) in &transaction.offsets {
             for (partition, pending) in offsets {
                 // As in Kafka, the commit that was sent last wins, whichever takes effect last.
-                let current = self.ledger.offsets.get(group).and_then(|offsets| offsets.get(partition));
+                let current = self.durable.offsets.get(group).and_then(|offsets| offsets.get(partition));
                 if current.is_none_or(|current| current.order <= pending.order) {
-                    changes.push((Key::Offset(group.clone(), partition.clone()), Some(Value::Offset(pending.clone()))));
+                    changes.push((
+                        JournalKey::Offset(group.clone(), partition.clone()),
+                        Some(JournalValue::Offset(pending.clone())),
+                    ));
                 }
             }
         }

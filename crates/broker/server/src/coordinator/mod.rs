@@ -1,14 +1,14 @@
 //! Groups, their offsets, and transactions.
 //!
-//! `group` (the classic protocol), `consumer_group` (the newer one) and `transaction` are state
+//! `classic_group`, `consumer_group` (the newer protocol) and `transaction` are state
 //! machines that take a request and the time, and do no I/O.
 //! The rest gives them one lock and one journal, and answers only once the journal is synced.
 
+pub(crate) mod classic_group;
 mod committed_offset;
 pub(crate) mod consumer_group;
 mod consumer_groups;
 mod durable;
-pub(crate) mod group;
 pub(crate) mod group_settings;
 mod groups;
 mod journal;
@@ -25,45 +25,45 @@ use std::sync::Arc;
 use offtake_log::Storage;
 use parking_lot::Mutex;
 
-pub(crate) use self::committed_offset::Committed;
-use self::durable::Ledger;
-use self::group::GroupRules;
+use self::classic_group::ClassicGroupConfig;
+pub(crate) use self::committed_offset::CommittedOffset;
+use self::durable::DurableState;
 pub(crate) use self::journal::JOURNAL_CONFIG;
 use self::journal::Journal;
-pub(crate) use self::state::State;
+pub(crate) use self::state::CoordinatorState;
 use self::state::UNAVAILABLE;
-pub(crate) use self::transaction::Producer;
-use crate::failure::Code;
-use crate::partition::Partition;
-use crate::settings::Settings;
+pub(crate) use self::transaction::ProducerIdAndEpoch;
+use crate::api_error::ErrorCode;
+use crate::partition::HostedPartition;
+use crate::settings::BrokerSettings;
 use crate::topics::Topics;
 
 pub(crate) struct Coordinator {
     storage: Arc<Storage>,
-    partition: Arc<Partition>,
-    state: Mutex<State>,
+    partition: Arc<HostedPartition>,
+    state: Mutex<CoordinatorState>,
 }
 
 impl Coordinator {
-    pub fn open(storage: Arc<Storage>, settings: &Settings, dir: &Path) -> offtake_log::Result<Self> {
+    pub fn open(storage: Arc<Storage>, settings: &BrokerSettings, dir: &Path) -> offtake_log::Result<Self> {
         let now_ms = storage.now_ms();
-        let mut ledger = Ledger::default();
-        let journal = Journal::open(storage.clone(), dir, |change| ledger.apply(change, now_ms))?;
+        let mut durable = DurableState::default();
+        let journal = Journal::open(storage.clone(), dir, |change| durable.apply(change, now_ms))?;
         let partition = journal.partition.clone();
-        let state = State {
-            ledger,
+        let state = CoordinatorState {
+            durable,
             journal,
             backlog: BTreeMap::new(),
             catalog: None,
-            marking: HashSet::new(),
+            writing_markers: HashSet::new(),
             now_ms,
-            group_rules: GroupRules {
+            classic_config: ClassicGroupConfig {
                 session_timeouts_ms: settings.get("group.min.session.timeout.ms")
                     ..=settings.get("group.max.session.timeout.ms"),
                 initial_delay_ms: settings.get("group.initial.rebalance.delay.ms"),
                 max_size: settings.get("group.max.size"),
             },
-            consumer_rules: group_settings::broker_rules(settings),
+            consumer_config: group_settings::broker_config(settings),
             offsets_retention_ms: settings.get::<i64>("offsets.retention.minutes") * 60_000,
             max_metadata_bytes: settings.get("offset.metadata.max.bytes"),
             max_transaction_ms: settings.get("transaction.max.timeout.ms"),
@@ -72,37 +72,40 @@ impl Coordinator {
         Ok(Self { storage, partition, state: Mutex::new(state) })
     }
 
-    pub fn partition(&self) -> &Arc<Partition> {
+    pub fn partition(&self) -> &Arc<HostedPartition> {
         &self.partition
     }
 
     /// Runs `action`, and returns once all that it wrote or could have seen is durable.
-    pub fn run<T>(&self, action: impl FnOnce(&mut State) -> Result<T, Code>) -> Result<T, Code> {
-        let (outcome, receipt) = self.run_unsynced(|state| Ok((action(state), state.journal.receipt)))?;
-        self.partition.wait_durable(receipt).map_err(|_| UNAVAILABLE)?;
-        outcome
+    pub fn run<T>(&self, action: impl FnOnce(&mut CoordinatorState) -> Result<T, ErrorCode>) -> Result<T, ErrorCode> {
+        let (result, sync_point) = self.run_unsynced(|state| Ok((action(state), state.journal.sync_point)))?;
+        self.partition.wait_durable(sync_point).map_err(|_| UNAVAILABLE)?;
+        result
     }
 
     /// For actions whose outcome promises the client nothing that a crash could take back.
-    pub fn run_unsynced<T>(&self, action: impl FnOnce(&mut State) -> Result<T, Code>) -> Result<T, Code> {
+    pub fn run_unsynced<T>(
+        &self,
+        action: impl FnOnce(&mut CoordinatorState) -> Result<T, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
         let state = &mut *self.state.lock();
         state.now_ms = self.storage.now_ms();
         if state.journal.is_stale().map_err(|_| UNAVAILABLE)? {
-            let mut ledger = Ledger::default();
-            state.journal.replay(|change| ledger.apply(change, state.now_ms)).map_err(|_| UNAVAILABLE)?;
-            state.ledger = ledger;
+            let mut durable = DurableState::default();
+            state.journal.replay(|change| durable.apply(change, state.now_ms)).map_err(|_| UNAVAILABLE)?;
+            state.durable = durable;
             state.backlog.clear();
         }
         action(state)
     }
 
     pub fn time_out_members(&self) {
-        self.run(State::time_out_members).ok();
+        self.run(CoordinatorState::time_out_members).ok();
     }
 
     /// Forgets offsets, groups and transactional ids that have long been unused.
     pub fn expire(&self, topics: &Topics) {
-        let expire = |state: &mut State| {
+        let expire = |state: &mut CoordinatorState| {
             state.expire_offsets(topics)?;
             state.expire_groups()?;
             state.expire_transactional_ids()

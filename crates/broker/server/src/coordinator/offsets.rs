@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::committed_offset::{Committed, TopicPartition};
+use super::classic_group::MemberIdentity;
+use super::committed_offset::{CommittedOffset, TopicPartition};
 use super::consumer_group::PartitionId;
-use super::group::Claim;
-use super::journal::{Change, Key, Value};
-use super::state::State;
-use super::transaction::Producer;
-use crate::failure::Code;
-use crate::topics::{Topic, Topics};
+use super::journal::{JournalKey, JournalRecord, JournalValue};
+use super::state::CoordinatorState;
+use super::transaction::ProducerIdAndEpoch;
+use crate::api_error::ErrorCode;
+use crate::topics::{HostedTopic, Topics};
 
-impl Committed {
+impl CommittedOffset {
     fn is_live(&self, (topic, _): &TopicPartition, topics: &Topics) -> bool {
         topics.get(topic).is_ok_and(|topic| topic.id.as_u128() == self.topic_id)
     }
@@ -28,7 +28,7 @@ pub(crate) enum TopicRef<'a> {
 }
 
 impl TopicRef<'_> {
-    pub fn find(self, topics: &Topics) -> Result<Arc<Topic>, Code> {
+    pub fn find(self, topics: &Topics) -> Result<Arc<HostedTopic>, ErrorCode> {
         match self {
             Self::Name(name) => topics.get(name),
             Self::Id(id) => topics.get_by_id(id),
@@ -37,7 +37,7 @@ impl TopicRef<'_> {
 }
 
 /// One partition of a commit request.
-pub(crate) struct Commit<'a> {
+pub(crate) struct OffsetCommit<'a> {
     topic: TopicRef<'a>,
     partition: i32,
     offset: i64,
@@ -45,96 +45,115 @@ pub(crate) struct Commit<'a> {
     metadata: &'a str,
 }
 
-impl<'a> Commit<'a> {
+impl<'a> OffsetCommit<'a> {
     pub fn new(topic: TopicRef<'a>, partition: i32, offset: i64, leader_epoch: i32, metadata: Option<&'a str>) -> Self {
         Self { topic, partition, offset, leader_epoch, metadata: metadata.unwrap_or_default() }
     }
 }
 
 /// Who commits.
-pub(crate) struct Committer<'a> {
-    pub claim: Claim<'a>,
+pub(crate) struct OffsetCommitter<'a> {
+    pub identity: MemberIdentity<'a>,
     /// The transaction that the offsets take effect with, if not at once.
-    pub within: Option<(&'a str, Producer)>,
+    pub within: Option<(&'a str, ProducerIdAndEpoch)>,
     /// The request's version has the error codes that came with the consumer protocol.
     pub knows_member_epochs: bool,
 }
 
-/// The outcome for each partition, in the order asked.
-pub(crate) type Outcomes = Vec<Result<(), Code>>;
+/// The result for each partition, in the order asked.
+pub(crate) type PartitionResults = Vec<Result<(), ErrorCode>>;
 
-impl State {
+impl CoordinatorState {
     /// A partition that does not exist is told so, whatever else is wrong.
-    pub fn commit_offsets(&mut self, group: &str, by: &Committer, commits: &[Commit], topics: &Topics) -> Outcomes {
+    pub fn commit_offsets(
+        &mut self,
+        group: &str,
+        by: &OffsetCommitter,
+        commits: &[OffsetCommit],
+        topics: &Topics,
+    ) -> PartitionResults {
         let mut accepted = BTreeMap::new();
-        let mut outcomes = Outcomes::new();
+        let mut results = PartitionResults::new();
         for commit in commits {
-            match self.stamp(commit, topics) {
+            match self.validate_commit(commit, topics) {
                 Ok((partition, committed)) => {
                     accepted.insert(partition, committed);
-                    outcomes.push(Ok(()));
+                    results.push(Ok(()));
                 }
-                Err(code) => outcomes.push(Err(code)),
+                Err(code) => results.push(Err(code)),
             }
         }
         let stored = self.store(group, by, accepted);
-        outcomes.into_iter().map(|outcome| outcome.and(stored)).collect()
+        results.into_iter().map(|result| result.and(stored)).collect()
     }
 
-    fn store(&mut self, group: &str, by: &Committer, offsets: BTreeMap<TopicPartition, Committed>) -> Result<(), Code> {
+    fn store(
+        &mut self,
+        group: &str,
+        by: &OffsetCommitter,
+        offsets: BTreeMap<TopicPartition, CommittedOffset>,
+    ) -> Result<(), ErrorCode> {
         if let Some((id, caller)) = by.within {
             self.transaction(id)?.check_writer(caller)?;
         }
         let partitions = offsets.iter().map(|((_, index), committed)| (committed.topic_id, *index));
         self.check_committer(group, by, partitions).map_err(|code| match code {
-            Code::GroupIdNotFound | Code::StaleMemberEpoch if !by.knows_member_epochs => Code::IllegalGeneration,
+            ErrorCode::GroupIdNotFound | ErrorCode::StaleMemberEpoch if !by.knows_member_epochs => {
+                ErrorCode::IllegalGeneration
+            }
             code => code,
         })?;
         if let Some((id, _)) = by.within {
             let mut next = self.transaction(id)?.clone();
-            next.offsets.get_mut(group).ok_or(Code::InvalidTxnState)?.extend(offsets);
-            return self.adopt(id, next);
+            next.offsets.get_mut(group).ok_or(ErrorCode::InvalidTxnState)?.extend(offsets);
+            return self.save_transaction(id, next);
         }
-        let change =
-            |(partition, committed)| (Key::Offset(group.to_owned(), partition), Some(Value::Offset(committed)));
+        let change = |(partition, committed)| {
+            (JournalKey::Offset(group.to_owned(), partition), Some(JournalValue::Offset(committed)))
+        };
         self.write(offsets.into_iter().map(change).collect())
     }
 
     fn check_committer(
         &mut self,
         id: &str,
-        by: &Committer,
+        by: &OffsetCommitter,
         partitions: impl Iterator<Item = PartitionId>,
-    ) -> Result<(), Code> {
+    ) -> Result<(), ErrorCode> {
         let is_transactional = by.within.is_some();
         if let Some(group) = self.consumer_group(id) {
-            let has_member_epoch = group.members().get(by.claim.member_id).is_some_and(|member| !member.is_classic());
+            let has_member_epoch =
+                group.members().get(by.identity.member_id).is_some_and(|member| !member.is_classic());
             if has_member_epoch && !by.knows_member_epochs && !is_transactional {
-                return Err(Code::UnsupportedVersion);
+                return Err(ErrorCode::UnsupportedVersion);
             }
-            return group.check_commit(&by.claim, is_transactional, partitions);
+            return group.check_commit(&by.identity, is_transactional, partitions);
         }
-        match self.ledger.groups.get_mut(id) {
-            Some(group) => group.check_commit(&by.claim, is_transactional, self.now_ms),
-            None if by.claim.generation < 0 => Ok(()),
-            None if self.ledger.offsets.contains_key(id) => Err(Code::UnknownMemberId),
-            None => Err(Code::GroupIdNotFound),
+        match self.durable.groups.get_mut(id) {
+            Some(group) => group.check_commit(&by.identity, is_transactional, self.now_ms),
+            None if by.identity.generation < 0 => Ok(()),
+            None if self.durable.offsets.contains_key(id) => Err(ErrorCode::UnknownMemberId),
+            None => Err(ErrorCode::GroupIdNotFound),
         }
     }
 
-    fn stamp(&self, commit: &Commit, topics: &Topics) -> Result<(TopicPartition, Committed), Code> {
+    fn validate_commit(
+        &self,
+        commit: &OffsetCommit,
+        topics: &Topics,
+    ) -> Result<(TopicPartition, CommittedOffset), ErrorCode> {
         let topic = commit.topic.find(topics)?;
         topic.partition(commit.partition)?;
         if commit.metadata.len() > self.max_metadata_bytes {
-            return Err(Code::OffsetMetadataTooLarge);
+            return Err(ErrorCode::OffsetMetadataTooLarge);
         }
-        let committed = Committed {
+        let committed = CommittedOffset {
             offset: commit.offset,
             leader_epoch: commit.leader_epoch,
             metadata: commit.metadata.to_owned(),
             topic_id: topic.id.as_u128(),
             committed_ms: self.now_ms,
-            order: self.journal.receipt.end_offset,
+            order: self.journal.sync_point.end_offset,
         };
         Ok(((topic.name.clone(), commit.partition), committed))
     }
@@ -146,18 +165,18 @@ impl State {
         partition: &TopicPartition,
         require_stable: bool,
         topics: &Topics,
-    ) -> Result<Option<Committed>, Code> {
-        let mut pending = self.ledger.unfinished().filter_map(|(_, open)| open.offsets.get(group));
+    ) -> Result<Option<CommittedOffset>, ErrorCode> {
+        let mut pending = self.durable.unfinished().filter_map(|(_, open)| open.offsets.get(group));
         if require_stable && pending.any(|offsets| offsets.contains_key(partition)) {
-            return Err(Code::UnstableOffsetCommit);
+            return Err(ErrorCode::UnstableOffsetCommit);
         }
-        let committed = self.ledger.offsets.get(group).and_then(|offsets| offsets.get(partition));
+        let committed = self.durable.offsets.get(group).and_then(|offsets| offsets.get(partition));
         Ok(committed.filter(|committed| committed.is_live(partition, topics)).cloned())
     }
 
     /// In order.
     pub fn committed_partitions(&self, group: &str, topics: &Topics) -> Vec<TopicPartition> {
-        let offsets = self.ledger.offsets.get(group).into_iter().flatten();
+        let offsets = self.durable.offsets.get(group).into_iter().flatten();
         let live = offsets.filter(|(partition, committed)| committed.is_live(partition, topics));
         live.map(|(partition, _)| partition.clone()).collect()
     }
@@ -167,36 +186,40 @@ impl State {
         group: &str,
         partitions: impl Iterator<Item = (&'a str, i32)>,
         topics: &Topics,
-    ) -> Result<Outcomes, Code> {
+    ) -> Result<PartitionResults, ErrorCode> {
         self.count_members(group)?;
-        let subscribed = match self.ledger.groups.get(group) {
-            Some(classic) => classic.subscribed_topics().ok_or(Code::NonEmptyGroup)?,
+        let subscribed = match self.durable.groups.get(group) {
+            Some(classic) => classic.subscribed_topics().ok_or(ErrorCode::NonEmptyGroup)?,
             None => self.read_by_consumers(group, topics).unwrap_or_default(),
         };
-        let mut doomed = BTreeSet::new();
+        let mut to_delete = BTreeSet::new();
         let delete = |(topic, index): (&str, i32)| {
             topics.partition(topic, index)?;
             if subscribed.contains(topic) {
-                return Err(Code::GroupSubscribedToTopic);
+                return Err(ErrorCode::GroupSubscribedToTopic);
             }
-            doomed.insert((topic.to_owned(), index));
+            to_delete.insert((topic.to_owned(), index));
             Ok(())
         };
-        let outcomes = partitions.map(delete).collect();
-        self.write(self.offset_deletions(group, |partition| doomed.contains(partition)))?;
-        Ok(outcomes)
+        let results = partitions.map(delete).collect();
+        self.write(self.offset_deletions(group, |partition| to_delete.contains(partition)))?;
+        Ok(results)
     }
 
     /// Also from open transactions, whose commit would bring the offsets back.
-    pub(super) fn offset_deletions(&self, group: &str, is_doomed: impl Fn(&TopicPartition) -> bool) -> Vec<Change> {
-        let committed = self.ledger.offsets.get(group).into_iter().flatten().map(|(partition, _)| partition);
-        let deletion = |partition: &TopicPartition| (Key::Offset(group.to_owned(), partition.clone()), None);
-        let mut changes: Vec<_> = committed.filter(|partition| is_doomed(partition)).map(deletion).collect();
-        for (id, open) in self.ledger.unfinished() {
-            if open.offsets.get(group).is_some_and(|pending| pending.keys().any(&is_doomed)) {
+    pub(super) fn offset_deletions(
+        &self,
+        group: &str,
+        is_deleted: impl Fn(&TopicPartition) -> bool,
+    ) -> Vec<JournalRecord> {
+        let committed = self.durable.offsets.get(group).into_iter().flatten().map(|(partition, _)| partition);
+        let deletion = |partition: &TopicPartition| (JournalKey::Offset(group.to_owned(), partition.clone()), None);
+        let mut changes: Vec<_> = committed.filter(|partition| is_deleted(partition)).map(deletion).collect();
+        for (id, open) in self.durable.unfinished() {
+            if open.offsets.get(group).is_some_and(|pending| pending.keys().any(&is_deleted)) {
                 let mut next = open.clone();
-                next.offsets.entry(group.to_owned()).or_default().retain(|partition, _| !is_doomed(partition));
-                changes.push((Key::Transaction(id.clone()), Some(Value::Transaction(next))));
+                next.offsets.entry(group.to_owned()).or_default().retain(|partition, _| !is_deleted(partition));
+                changes.push((JournalKey::Transaction(id.clone()), Some(JournalValue::Transaction(next))));
             }
         }
         changes
@@ -204,22 +227,22 @@ impl State {
 
     /// The groups for which an open transaction holds offsets.
     pub(super) fn awaiting_offsets(&self) -> impl Iterator<Item = &String> {
-        let pending = self.ledger.unfinished().flat_map(|(_, open)| &open.offsets);
+        let pending = self.durable.unfinished().flat_map(|(_, open)| &open.offsets);
         pending.filter(|(_, offsets)| !offsets.is_empty()).map(|(group, _)| group)
     }
 
     /// An offset is kept while its group has members, and for the retention time after that.
     /// Under the consumer protocol, members keep only the offsets of topics that they subscribe to.
-    pub(super) fn expire_offsets(&mut self, topics: &Topics) -> Result<(), Code> {
+    pub(super) fn expire_offsets(&mut self, topics: &Topics) -> Result<(), ErrorCode> {
         let cutoff_ms = self.now_ms - self.offsets_retention_ms;
         let mut changes = Vec::new();
-        for id in self.ledger.offsets.keys().cloned().collect::<Vec<_>>() {
+        for id in self.durable.offsets.keys().cloned().collect::<Vec<_>>() {
             let is_abandoned = self.is_empty_since(&id, cutoff_ms);
             let read = self.read_by_consumers(&id, topics);
-            for (partition, committed) in self.ledger.offsets.get(&id).into_iter().flatten() {
+            for (partition, committed) in self.durable.offsets.get(&id).into_iter().flatten() {
                 let is_unused = is_abandoned || read.as_ref().is_some_and(|read| !read.contains(&partition.0));
                 if (is_unused && committed.committed_ms <= cutoff_ms) || !committed.is_live(partition, topics) {
-                    changes.push((Key::Offset(id.clone(), partition.clone()), None));
+                    changes.push((JournalKey::Offset(id.clone(), partition.clone()), None));
                 }
             }
         }

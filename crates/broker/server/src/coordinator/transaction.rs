@@ -1,20 +1,20 @@
-//! One transactional id. Each step returns the next state, for the caller to journal and adopt.
+//! One transactional id. Each step returns the next state, for the caller to journal and apply.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::committed_offset::{Committed, TopicPartition};
-use crate::failure::Code;
+use super::committed_offset::{CommittedOffset, TopicPartition};
+use crate::api_error::ErrorCode;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Producer {
+pub(crate) struct ProducerIdAndEpoch {
     pub id: i64,
     pub epoch: i16,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Phase {
+pub(super) enum TransactionPhase {
     Unused,
     Open {
         since_ms: i64,
@@ -30,15 +30,15 @@ pub(super) enum Phase {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Transaction {
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     /// The owner's epoch before this one, unless another producer has taken the id over. A request
     /// under it is a repeat, or has not heard of a time-out, and is not taken for a zombie's.
-    predecessor: Option<Producer>,
+    predecessor: Option<ProducerIdAndEpoch>,
     pub timeout_ms: i32,
-    pub phase: Phase,
+    pub phase: TransactionPhase,
     pub partitions: BTreeSet<TopicPartition>,
     /// By group, the offsets that take effect on commit.
-    pub offsets: BTreeMap<String, BTreeMap<TopicPartition, Committed>>,
+    pub offsets: BTreeMap<String, BTreeMap<TopicPartition, CommittedOffset>>,
     pub updated_ms: i64,
     /// When the last transaction began. It is only for people to look at, and does not outlast a restart.
     #[serde(skip)]
@@ -46,12 +46,17 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
-    pub fn new(producer: Producer, predecessor: Option<Producer>, timeout_ms: i32, now_ms: i64) -> Self {
+    pub fn new(
+        producer: ProducerIdAndEpoch,
+        predecessor: Option<ProducerIdAndEpoch>,
+        timeout_ms: i32,
+        now_ms: i64,
+    ) -> Self {
         Self {
             producer,
             predecessor,
             timeout_ms,
-            phase: Phase::Unused,
+            phase: TransactionPhase::Unused,
             partitions: BTreeSet::new(),
             offsets: BTreeMap::new(),
             updated_ms: now_ms,
@@ -61,97 +66,108 @@ impl Transaction {
 
     pub fn start_ms(&self) -> Option<i64> {
         match self.phase {
-            Phase::Open { since_ms } => Some(since_ms),
+            TransactionPhase::Open { since_ms } => Some(since_ms),
             _ => self.last_start_ms,
         }
     }
 
     pub fn is_unfinished(&self) -> bool {
-        matches!(self.phase, Phase::Open { .. } | Phase::Ending { .. })
+        matches!(self.phase, TransactionPhase::Open { .. } | TransactionPhase::Ending { .. })
     }
 
     /// Hands the id to a new producer, or gives `caller` a new epoch. If the result is `Ending`,
     /// an open transaction is being aborted, and the request must be repeated once that is done.
     pub fn initialise(
         &self,
-        caller: Option<Producer>,
+        caller: Option<ProducerIdAndEpoch>,
         timeout_ms: i32,
         now_ms: i64,
-        new_id: impl FnOnce() -> Result<i64, Code>,
-    ) -> Result<Self, Code> {
+        new_id: impl FnOnce() -> Result<i64, ErrorCode>,
+    ) -> Result<Self, ErrorCode> {
         let is_repeat = caller.is_some() && caller == self.predecessor;
         if caller.is_some_and(|caller| caller != self.producer) && !is_repeat {
-            return Err(Code::ProducerFenced);
+            return Err(ErrorCode::ProducerFenced);
         }
         // The last epoch is never handed out, so there is always one left to fence with.
         let producer = match self.phase {
-            Phase::Ending { .. } => return Ok(self.clone()),
-            Phase::Open { .. } if is_repeat => return Err(Code::ProducerFenced),
-            Phase::Open { .. } => return Ok(Self { predecessor: caller, ..self.fenced(now_ms) }),
+            TransactionPhase::Ending { .. } => return Ok(self.clone()),
+            TransactionPhase::Open { .. } if is_repeat => return Err(ErrorCode::ProducerFenced),
+            TransactionPhase::Open { .. } => return Ok(Self { predecessor: caller, ..self.fenced(now_ms) }),
             _ if is_repeat && self.producer.epoch < i16::MAX => self.producer,
-            _ if self.producer.epoch >= i16::MAX - 1 => Producer { id: new_id()?, epoch: 0 },
-            _ => Producer { epoch: self.producer.epoch + 1, ..self.producer },
+            _ if self.producer.epoch >= i16::MAX - 1 => ProducerIdAndEpoch { id: new_id()?, epoch: 0 },
+            _ => ProducerIdAndEpoch { epoch: self.producer.epoch + 1, ..self.producer },
         };
         Ok(Self::new(producer, caller, timeout_ms, now_ms))
     }
 
     /// Opens the transaction if need be, for the caller to add partitions or a group to it.
-    pub fn opened(&self, caller: Producer, now_ms: i64) -> Result<Self, Code> {
+    pub fn opened(&self, caller: ProducerIdAndEpoch, now_ms: i64) -> Result<Self, ErrorCode> {
         self.check_owner(caller)?;
         match self.phase {
-            Phase::Open { .. } => Ok(self.clone()),
-            Phase::Ending { .. } => Err(Code::ConcurrentTransactions),
-            _ => Ok(Self { phase: Phase::Open { since_ms: now_ms }, updated_ms: now_ms, ..self.clone() }),
+            TransactionPhase::Open { .. } => Ok(self.clone()),
+            TransactionPhase::Ending { .. } => Err(ErrorCode::ConcurrentTransactions),
+            _ => Ok(Self { phase: TransactionPhase::Open { since_ms: now_ms }, updated_ms: now_ms, ..self.clone() }),
         }
     }
 
     /// Checks that `caller` may write as part of the open transaction.
-    pub fn check_writer(&self, caller: Producer) -> Result<(), Code> {
+    pub fn check_writer(&self, caller: ProducerIdAndEpoch) -> Result<(), ErrorCode> {
         match (self.check_owner(caller), self.phase) {
             // Writes report a fencing under this older code.
-            (Err(Code::ProducerFenced), _) => Err(Code::InvalidProducerEpoch),
-            (Ok(()), Phase::Open { .. }) => Ok(()),
-            (outcome, _) => outcome.and(Err(Code::InvalidTxnState)),
+            (Err(ErrorCode::ProducerFenced), _) => Err(ErrorCode::InvalidProducerEpoch),
+            (Ok(()), TransactionPhase::Open { .. }) => Ok(()),
+            (result, _) => result.and(Err(ErrorCode::InvalidTxnState)),
         }
     }
 
     /// Commits or aborts. Asking again for what was already decided changes nothing.
-    pub fn decided(&self, caller: Producer, commit: bool, now_ms: i64) -> Result<Self, Code> {
+    pub fn decided(&self, caller: ProducerIdAndEpoch, commit: bool, now_ms: i64) -> Result<Self, ErrorCode> {
         self.check_owner(caller)?;
         match self.phase {
-            Phase::Open { .. } => Ok(self.ending(commit, now_ms)),
-            Phase::Ending { commit: decided } | Phase::Ended { commit: decided } if decided == commit => {
+            TransactionPhase::Open { .. } => Ok(self.ending(commit, now_ms)),
+            TransactionPhase::Ending { commit: decided } | TransactionPhase::Ended { commit: decided }
+                if decided == commit =>
+            {
                 Ok(self.clone())
             }
-            _ => Err(Code::InvalidTxnState),
+            _ => Err(ErrorCode::InvalidTxnState),
         }
     }
 
     /// Commits or aborts under a new epoch, as version 2 of the protocol does. A delayed request
     /// then cannot reach into the next transaction.
-    pub fn decided_with_new_epoch(&self, caller: Producer, commit: bool, now_ms: i64) -> Result<Self, Code> {
-        if let Phase::Ending { commit: decided } | Phase::Ended { commit: decided } = self.phase
+    pub fn decided_with_new_epoch(
+        &self,
+        caller: ProducerIdAndEpoch,
+        commit: bool,
+        now_ms: i64,
+    ) -> Result<Self, ErrorCode> {
+        if let TransactionPhase::Ending { commit: decided } | TransactionPhase::Ended { commit: decided } = self.phase
             && self.predecessor == Some(caller)
         {
-            return if decided == commit { Ok(self.clone()) } else { Err(Code::InvalidTxnState) };
+            return if decided == commit { Ok(self.clone()) } else { Err(ErrorCode::InvalidTxnState) };
         }
         self.check_owner(caller)?;
         match self.phase {
-            Phase::Ending { .. } => Err(Code::ConcurrentTransactions),
+            TransactionPhase::Ending { .. } => Err(ErrorCode::ConcurrentTransactions),
             // A producer may abort without knowing whether any of its writes arrived.
-            Phase::Unused | Phase::Ended { .. } if commit => Err(Code::InvalidTxnState),
+            TransactionPhase::Unused | TransactionPhase::Ended { .. } if commit => Err(ErrorCode::InvalidTxnState),
             _ => Ok(Self { producer: self.next_epoch(), predecessor: Some(caller), ..self.ending(commit, now_ms) }),
         }
     }
 
     /// The state in which `caller` goes on after [`Self::decided_with_new_epoch`]. Once the epochs
     /// are used up that takes a new id, which has to wait for the old one's markers.
-    pub fn continued(&self, caller: Producer, new_id: impl FnOnce() -> Result<i64, Code>) -> Result<Self, Code> {
+    pub fn continued(
+        &self,
+        caller: ProducerIdAndEpoch,
+        new_id: impl FnOnce() -> Result<i64, ErrorCode>,
+    ) -> Result<Self, ErrorCode> {
         match self.phase {
-            _ if self.predecessor != Some(caller) => Err(Code::ProducerFenced),
+            _ if self.predecessor != Some(caller) => Err(ErrorCode::ProducerFenced),
             _ if self.producer.epoch < i16::MAX => Ok(self.clone()),
-            Phase::Ending { .. } => Err(Code::ConcurrentTransactions),
-            _ => Ok(Self { producer: Producer { id: new_id()?, epoch: 0 }, ..self.clone() }),
+            TransactionPhase::Ending { .. } => Err(ErrorCode::ConcurrentTransactions),
+            _ => Ok(Self { producer: ProducerIdAndEpoch { id: new_id()?, epoch: 0 }, ..self.clone() }),
         }
     }
 
@@ -162,13 +178,13 @@ impl Transaction {
 
     pub fn timed_out(&self, now_ms: i64) -> Option<Self> {
         let is_late = |since_ms: i64| now_ms.saturating_sub(since_ms) > self.timeout_ms.into();
-        matches!(self.phase, Phase::Open { since_ms } if is_late(since_ms)).then(|| self.interrupted(now_ms))
+        matches!(self.phase, TransactionPhase::Open { since_ms } if is_late(since_ms)).then(|| self.interrupted(now_ms))
     }
 
     /// The state once every marker is durable.
     pub fn ended(&self, commit: bool, now_ms: i64) -> Self {
         Self {
-            phase: Phase::Ended { commit },
+            phase: TransactionPhase::Ended { commit },
             last_start_ms: self.last_start_ms,
             ..Self::new(self.producer, self.predecessor, self.timeout_ms, now_ms)
         }
@@ -181,18 +197,18 @@ impl Transaction {
 
     fn ending(&self, commit: bool, now_ms: i64) -> Self {
         let last_start_ms = if self.is_unfinished() { self.start_ms() } else { Some(now_ms) };
-        Self { phase: Phase::Ending { commit }, updated_ms: now_ms, last_start_ms, ..self.clone() }
+        Self { phase: TransactionPhase::Ending { commit }, updated_ms: now_ms, last_start_ms, ..self.clone() }
     }
 
-    fn next_epoch(&self) -> Producer {
-        Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer }
+    fn next_epoch(&self) -> ProducerIdAndEpoch {
+        ProducerIdAndEpoch { epoch: self.producer.epoch.saturating_add(1), ..self.producer }
     }
 
-    fn check_owner(&self, caller: Producer) -> Result<(), Code> {
+    fn check_owner(&self, caller: ProducerIdAndEpoch) -> Result<(), ErrorCode> {
         if caller.id != self.producer.id {
-            Err(Code::InvalidProducerIdMapping)
+            Err(ErrorCode::InvalidProducerIdMapping)
         } else if caller.epoch != self.producer.epoch {
-            Err(Code::ProducerFenced)
+            Err(ErrorCode::ProducerFenced)
         } else {
             Ok(())
         }
@@ -204,14 +220,14 @@ mod tests {
     use super::*;
 
     fn at_epoch(epoch: i16) -> Transaction {
-        Transaction::new(Producer { id: 7, epoch }, None, 1000, 0)
+        Transaction::new(ProducerIdAndEpoch { id: 7, epoch }, None, 1000, 0)
     }
 
     #[test]
     fn an_exhausted_epoch_moves_to_a_new_id_and_the_request_can_be_repeated() {
         let old = at_epoch(i16::MAX - 1);
         let new = old.initialise(Some(old.producer), 1000, 0, || Ok(8)).unwrap();
-        assert_eq!(new.producer, Producer { id: 8, epoch: 0 });
+        assert_eq!(new.producer, ProducerIdAndEpoch { id: 8, epoch: 0 });
         let repeated = new.initialise(Some(old.producer), 1000, 0, || Ok(9)).unwrap();
         assert_eq!(repeated.producer, new.producer);
     }
@@ -220,20 +236,20 @@ mod tests {
     fn a_commit_that_uses_up_the_epochs_marks_under_the_old_id_and_goes_on_under_a_new_one() {
         let owner = at_epoch(i16::MAX - 1).producer;
         let ending = at_epoch(owner.epoch).opened(owner, 0).unwrap().decided_with_new_epoch(owner, true, 0).unwrap();
-        assert_eq!(ending.producer, Producer { id: 7, epoch: i16::MAX });
-        assert_eq!(ending.continued(owner, || Ok(8)), Err(Code::ConcurrentTransactions));
+        assert_eq!(ending.producer, ProducerIdAndEpoch { id: 7, epoch: i16::MAX });
+        assert_eq!(ending.continued(owner, || Ok(8)), Err(ErrorCode::ConcurrentTransactions));
         let next = ending.ended(true, 0).continued(owner, || Ok(8)).unwrap();
         let repeated = next.decided_with_new_epoch(owner, true, 0).unwrap().continued(owner, || Ok(9)).unwrap();
-        assert_eq!([next.producer, repeated.producer], [Producer { id: 8, epoch: 0 }; 2]);
+        assert_eq!([next.producer, repeated.producer], [ProducerIdAndEpoch { id: 8, epoch: 0 }; 2]);
     }
 
     #[test]
     fn the_highest_epoch_in_use_can_still_be_fenced() {
         let owner = at_epoch(i16::MAX - 1).producer;
         let aborting = at_epoch(owner.epoch).opened(owner, 0).unwrap().timed_out(1001).unwrap();
-        assert_eq!(aborting.decided(owner, true, 0), Err(Code::ProducerFenced));
+        assert_eq!(aborting.decided(owner, true, 0), Err(ErrorCode::ProducerFenced));
         let next = aborting.ended(false, 0).initialise(None, 1000, 0, || Ok(8)).unwrap();
-        assert_eq!(next.producer, Producer { id: 8, epoch: 0 });
+        assert_eq!(next.producer, ProducerIdAndEpoch { id: 8, epoch: 0 });
     }
 
     #[test]
@@ -241,6 +257,6 @@ mod tests {
         let first = at_epoch(0);
         let second = first.initialise(Some(first.producer), 1000, 0, || Ok(8)).unwrap();
         let open = second.opened(second.producer, 0).unwrap();
-        assert_eq!(open.initialise(Some(first.producer), 1000, 0, || Ok(8)), Err(Code::ProducerFenced));
+        assert_eq!(open.initialise(Some(first.producer), 1000, 0, || Ok(8)), Err(ErrorCode::ProducerFenced));
     }
 }

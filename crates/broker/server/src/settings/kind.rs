@@ -1,8 +1,10 @@
+//! The types of settings. Each checks a value, normalises it and describes itself in an error.
+
 use std::fmt;
 
 /// The values that a setting takes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum ValueKind {
     /// A whole number from the first to the second.
     Number(i64, i64),
     Ratio,
@@ -25,7 +27,7 @@ pub(crate) fn list_items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-impl Kind {
+impl ValueKind {
     pub fn accepts(self, value: &str) -> bool {
         let max_bytes = if self == Self::Replicas { MAX_REPLICAS_BYTES } else { MAX_VALUE_BYTES };
         if value.len() > max_bytes {
@@ -36,7 +38,7 @@ impl Kind {
             item.split_once(':').is_some_and(|(a, b)| a.parse::<u32>().is_ok() && b.parse::<u32>().is_ok())
         };
         match self {
-            Self::Number(least, most) => value.parse().is_ok_and(|n| (least..=most).contains(&n)),
+            Self::Number(min, max) => value.parse().is_ok_and(|n| (min..=max).contains(&n)),
             Self::Ratio => value.parse().is_ok_and(|ratio| (0.0..=1.0).contains(&ratio)),
             Self::Flag => ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value)),
             Self::Choice(choices) => choices.contains(&value),
@@ -69,7 +71,7 @@ impl Kind {
         match self {
             Self::Flag | Self::Off(_) => 1,
             Self::Choice(_) => 2,
-            Self::Number(_, most) if most <= i32::MAX.into() => 3,
+            Self::Number(_, max) if max <= i32::MAX.into() => 3,
             Self::GzipLevel => 3,
             Self::Number(..) => 5,
             Self::Ratio => 6,
@@ -78,13 +80,13 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for ValueKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Number(least, most) if least == most => write!(f, "{least} on a single node"),
+            Self::Number(min, max) if min == max => write!(f, "{min} on a single node"),
             Self::Number(-1 | i64::MIN, _) => write!(f, "a whole number, or -1 for no limit"),
-            Self::Number(least, i64::MAX) => write!(f, "a whole number of at least {least}"),
-            Self::Number(least, most) => write!(f, "a whole number from {least} to {most}"),
+            Self::Number(min, i64::MAX) => write!(f, "a whole number of at least {min}"),
+            Self::Number(min, max) => write!(f, "a whole number from {min} to {max}"),
             Self::Ratio => write!(f, "a number from 0 to 1"),
             Self::Flag => write!(f, "true or false"),
             Self::Choice(choices) => write!(f, "{}", choices.join(" or ")),

@@ -8,10 +8,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use offtake_log::LogConfig;
-use offtake_wire::batch::{Codec, Levels};
+use offtake_wire::batch::{Codec, CompressionLevels};
 
-pub(crate) use kind::{Kind, list_items};
-pub(crate) use table::{INTERNAL_SEGMENT_BYTES, MAX_PARTITIONS_PER_TOPIC, SETTINGS, Setting};
+pub(crate) use kind::{ValueKind, list_items};
+pub(crate) use table::{INTERNAL_SEGMENT_BYTES, MAX_PARTITIONS_PER_TOPIC, SETTINGS, SettingDefinition};
 
 /// Values by name, as they were given.
 pub(crate) type Overrides = BTreeMap<String, String>;
@@ -30,7 +30,7 @@ pub enum SettingError {
 /// Checks one broker setting, such as `log.retention.hours`.
 pub fn check_setting(name: &str, value: &str) -> Result<(), SettingError> {
     let setting = broker_setting(name).ok_or_else(|| {
-        let same = topic_setting(name).ok().and_then(Setting::broker_name);
+        let same = topic_setting(name).ok().and_then(SettingDefinition::broker_name);
         let all = SETTINGS.iter().flat_map(|setting| setting.broker_names).map(|(name, _)| *name);
         unknown("broker", name, same.or_else(|| nearest(name, all)))
     })?;
@@ -42,11 +42,11 @@ pub fn check_topic_setting(name: &str, value: &str) -> Result<(), SettingError> 
     topic_setting(name)?.check(name, value)
 }
 
-pub(crate) fn broker_setting(name: &str) -> Option<&'static Setting> {
+pub(crate) fn broker_setting(name: &str) -> Option<&'static SettingDefinition> {
     SETTINGS.iter().find(|setting| setting.broker_names.iter().any(|(known, _)| *known == name))
 }
 
-pub(crate) fn topic_setting(name: &str) -> Result<&'static Setting, SettingError> {
+pub(crate) fn topic_setting(name: &str) -> Result<&'static SettingDefinition, SettingError> {
     SETTINGS.iter().find(|setting| setting.topic_name == Some(name)).ok_or_else(|| {
         let same = broker_setting(name).and_then(|setting| setting.topic_name);
         let all = SETTINGS.iter().filter_map(|setting| setting.topic_name);
@@ -62,7 +62,7 @@ fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> Option<&'st
     offtake_core::spelling::closest(name, &known.collect::<Vec<_>>())
 }
 
-impl Setting {
+impl SettingDefinition {
     /// The one in the topic setting's unit.
     pub fn broker_name(&self) -> Option<&'static str> {
         self.broker_names.first().map(|(name, _)| *name)
@@ -78,27 +78,27 @@ impl Setting {
 
 /// Where a value comes from, by its number in DescribeConfigs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum ConfigSource {
     Topic = 1,
     Broker = 4,
     Default = 5,
 }
 
 /// One place where a setting has a value.
-pub(crate) struct Layer<'a> {
+pub(crate) struct SettingLayer<'a> {
     pub name: &'static str,
     pub value: &'a str,
-    pub source: Source,
+    pub source: ConfigSource,
     unit: i64,
 }
 
 /// The broker's settings, all of them checked.
 #[derive(Debug)]
-pub(crate) struct Settings(Overrides);
+pub(crate) struct BrokerSettings(Overrides);
 
-impl Settings {
+impl BrokerSettings {
     pub fn new(given: Overrides) -> Result<Self, SettingError> {
-        for (name, value) in given.iter() {
+        for (name, value) in &given {
             check_setting(name, value)?;
         }
         let settings = Self(given);
@@ -119,28 +119,34 @@ impl Settings {
     }
 
     /// The values of a setting, the one in force first. With none, it has Kafka's default.
-    pub fn layers<'a>(&'a self, setting: &'static Setting, topic: &'a Overrides) -> impl Iterator<Item = Layer<'a>> {
+    pub fn layers<'a>(
+        &'a self,
+        setting: &'static SettingDefinition,
+        topic: &'a Overrides,
+    ) -> impl Iterator<Item = SettingLayer<'a>> {
         let layer = |values: &'a Overrides, name, unit, source| {
-            Some(Layer { name, value: values.get(name)?.trim(), source, unit })
+            Some(SettingLayer { name, value: values.get(name)?.trim(), source, unit })
         };
-        let own = setting.topic_name.and_then(|name| layer(topic, name, 1, Source::Topic));
-        let inherited =
-            setting.broker_names.iter().filter_map(move |(name, unit)| layer(&self.0, name, *unit, Source::Broker));
-        let fixed = |value, source| Some(Layer { name: setting.broker_name()?, value, source, unit: 1 });
+        let own = setting.topic_name.and_then(|name| layer(topic, name, 1, ConfigSource::Topic));
+        let inherited = setting
+            .broker_names
+            .iter()
+            .filter_map(move |(name, unit)| layer(&self.0, name, *unit, ConfigSource::Broker));
+        let fixed = |value, source| Some(SettingLayer { name: setting.broker_name()?, value, source, unit: 1 });
         let is_given = setting.broker_names.iter().any(|(name, _)| self.0.contains_key(*name));
         let ours = if setting.default != setting.kafka_default && !is_given {
-            fixed(setting.default, Source::Broker)
+            fixed(setting.default, ConfigSource::Broker)
         } else {
             None
         };
-        let kafkas = if setting.lists_default { fixed(setting.kafka_default, Source::Default) } else { None };
+        let kafkas = if setting.lists_default { fixed(setting.kafka_default, ConfigSource::Default) } else { None };
         own.into_iter().chain(inherited).chain(ours).chain(kafkas)
     }
 
     /// The value in force, in the topic setting's unit.
-    pub fn resolve(&self, setting: &'static Setting, topic: &Overrides) -> (String, Source) {
+    pub fn resolve(&self, setting: &'static SettingDefinition, topic: &Overrides) -> (String, ConfigSource) {
         let Some(layer) = self.layers(setting, topic).next() else {
-            return (setting.default.to_owned(), Source::Default);
+            return (setting.default.to_owned(), ConfigSource::Default);
         };
         let value = match layer.value.parse::<i64>() {
             Ok(count @ 0..) if layer.unit > 1 => count.saturating_mul(layer.unit).to_string(),
@@ -149,7 +155,7 @@ impl Settings {
         (value, layer.source)
     }
 
-    fn value<T: FromStr>(&self, setting: Option<&'static Setting>, topic: &Overrides) -> T {
+    fn value<T: FromStr>(&self, setting: Option<&'static SettingDefinition>, topic: &Overrides) -> T {
         let value = setting.and_then(|setting| self.resolve(setting, topic).0.parse().ok());
         value.expect("the code names only settings in the table, whose values have been checked")
     }
@@ -165,7 +171,7 @@ impl Settings {
 
     /// Checks a topic's settings, and resolves them.
     pub fn log_config(&self, topic: &Overrides) -> Result<LogConfig, SettingError> {
-        for (name, value) in topic.iter() {
+        for (name, value) in topic {
             check_topic_setting(name, value)?;
         }
         let number = |name| self.value::<i64>(topic_setting(name).ok(), topic);
@@ -195,7 +201,7 @@ impl Settings {
                 "zstd" => Some(Codec::Zstd),
                 _ => None,
             },
-            levels: Levels {
+            levels: CompressionLevels {
                 gzip: number("compression.gzip.level") as i32,
                 zstd: number("compression.zstd.level") as i32,
             },

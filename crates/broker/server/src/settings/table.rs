@@ -1,6 +1,6 @@
 //! Every setting: its names, its values and its default.
 
-use super::Kind::{self, Choice, Flag, GzipLevel, Number, Off, Policy, Ratio, Replicas};
+use super::ValueKind::{self, Choice, Flag, GzipLevel, Number, Off, Policy, Ratio, Replicas};
 
 const INT: i64 = i32::MAX as i64;
 const LONG: i64 = i64::MAX;
@@ -15,12 +15,12 @@ pub(crate) const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
 /// Kafka's own setting for tests. Where it is set it takes the place of `segment.bytes`, and only there is it listed.
 pub(crate) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
-pub(crate) struct Setting {
+pub(crate) struct SettingDefinition {
     /// What a topic calls it, if a topic can set it.
     pub topic_name: Option<&'static str>,
     /// What the broker calls it, in order of precedence, each with the multiple that is its unit.
     pub broker_names: &'static [(&'static str, i64)],
-    pub kind: Kind,
+    pub kind: ValueKind,
     pub default: &'static str,
     /// Where this differs from `default`, ours is reported as if the broker's file had set it.
     pub kafka_default: &'static str,
@@ -28,7 +28,7 @@ pub(crate) struct Setting {
     pub lists_default: bool,
 }
 
-impl Setting {
+impl SettingDefinition {
     const fn in_kafka(self, kafka_default: &'static str) -> Self {
         Self { kafka_default, ..self }
     }
@@ -41,14 +41,18 @@ impl Setting {
 const fn topic(
     name: &'static str,
     broker_names: &'static [(&'static str, i64)],
-    kind: Kind,
+    kind: ValueKind,
     default: &'static str,
-) -> Setting {
-    Setting { topic_name: Some(name), ..broker(broker_names, kind, default) }
+) -> SettingDefinition {
+    SettingDefinition { topic_name: Some(name), ..broker(broker_names, kind, default) }
 }
 
-const fn broker(broker_names: &'static [(&'static str, i64)], kind: Kind, default: &'static str) -> Setting {
-    Setting {
+const fn broker(
+    broker_names: &'static [(&'static str, i64)],
+    kind: ValueKind,
+    default: &'static str,
+) -> SettingDefinition {
+    SettingDefinition {
         topic_name: None,
         broker_names,
         kind,
@@ -59,7 +63,7 @@ const fn broker(broker_names: &'static [(&'static str, i64)], kind: Kind, defaul
 }
 
 #[rustfmt::skip]
-pub(crate) const SETTINGS: &[Setting] = &[
+pub(crate) const SETTINGS: &[SettingDefinition] = &[
     topic("segment.bytes", &[("log.segment.bytes", 1)], Number(1 << 20, INT), "1073741824"),
     topic(INTERNAL_SEGMENT_BYTES, &[], Number(1, INT), INT_MAX),
     topic("segment.ms", &[("log.roll.ms", 1), ("log.segment.ms", 1), ("log.roll.hours", HOUR_MS)], Number(1, LONG), WEEK).unlisted(),

@@ -6,7 +6,7 @@ use offtake_wire::DecodeError;
 
 /// Why a connection is closed. It costs no other connection anything.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum ServeError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(
@@ -15,11 +15,11 @@ pub(crate) enum Fault {
     )]
     Size { size: i32, limit: usize },
     #[error("large requests already hold queued.max.request.bytes; raise it or send smaller ones")]
-    Memory,
+    OverBudget,
     #[error("a request took longer than request.timeout.ms to arrive")]
-    Stalled,
+    RequestTimeout,
     #[error("it read none of its response for request.timeout.ms")]
-    Unread,
+    ResponseTimeout,
     #[error("its request is malformed: {0}")]
     Malformed(#[from] DecodeError),
     /// In the words of `kafka-protocol`, whose errors have no type.

@@ -1,3 +1,5 @@
+//! Reading requests from a socket within limits on size, memory and time.
+
 use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -5,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::Fault;
-use crate::settings::Settings;
+use super::ServeError;
+use crate::settings::BrokerSettings;
 
 /// A request's buffer grows by this much as its bytes arrive, whatever size it announced.
 /// The first step is not charged to the shared budget, so ordinary requests never wait on it.
@@ -21,7 +23,7 @@ pub(crate) struct FrameLimits {
 }
 
 impl FrameLimits {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &BrokerSettings) -> Self {
         Self {
             max_bytes: settings.get("socket.request.max.bytes"),
             budget_left: AtomicUsize::new(settings.get::<u64>("queued.max.request.bytes") as usize),
@@ -39,25 +41,25 @@ pub(crate) struct FrameReader<'a> {
     charged: usize,
 }
 
-pub(super) fn is_pause(error: &std::io::Error) -> bool {
+pub(super) fn is_retryable(error: &std::io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
 }
 
 impl<'a> FrameReader<'a> {
-    pub fn new(stream: &'a TcpStream, limits: &'a FrameLimits) -> Result<Self, Fault> {
+    pub fn new(stream: &'a TcpStream, limits: &'a FrameLimits) -> Result<Self, ServeError> {
         stream.set_read_timeout(Some(limits.timeout.min(limits.idle)))?;
         Ok(Self { stream: BufReader::new(stream), limits, charged: 0 })
     }
 
     /// The next request. `None` if the client has left or has been idle too long.
-    pub fn next(&mut self) -> Result<Option<Bytes>, Fault> {
+    pub fn next(&mut self) -> Result<Option<Bytes>, ServeError> {
         self.refund();
         let idle_since = Instant::now();
         loop {
             match self.stream.fill_buf() {
                 Ok([]) => return Ok(None),
                 Ok(_) => break,
-                Err(error) if !is_pause(&error) => return Err(error.into()),
+                Err(error) if !is_retryable(&error) => return Err(error.into()),
                 Err(_) if idle_since.elapsed() >= self.limits.idle => return Ok(None),
                 Err(_) => {}
             }
@@ -67,7 +69,7 @@ impl<'a> FrameReader<'a> {
         self.fill(&mut prefix, started)?;
         let size = i32::from_be_bytes(prefix);
         let limit = self.limits.max_bytes;
-        let size = usize::try_from(size).ok().filter(|size| *size <= limit).ok_or(Fault::Size { size, limit })?;
+        let size = usize::try_from(size).ok().filter(|size| *size <= limit).ok_or(ServeError::Size { size, limit })?;
         let mut frame = vec![0; size.min(STEP_BYTES)];
         self.fill(&mut frame, started)?;
         while frame.len() < size {
@@ -75,7 +77,7 @@ impl<'a> FrameReader<'a> {
             let step = (size - frame.len()).min(STEP_BYTES);
             let take = |left: usize| left.checked_sub(step);
             let charge = self.limits.budget_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
-            charge.map_err(|_| Fault::Memory)?;
+            charge.map_err(|_| ServeError::OverBudget)?;
             self.charged += step;
             frame.resize(filled + step, 0);
             self.fill(&mut frame[filled..], started)?;
@@ -83,15 +85,15 @@ impl<'a> FrameReader<'a> {
         Ok(Some(frame.into()))
     }
 
-    fn fill(&mut self, mut buffer: &mut [u8], started: Instant) -> Result<(), Fault> {
+    fn fill(&mut self, mut buffer: &mut [u8], started: Instant) -> Result<(), ServeError> {
         while !buffer.is_empty() {
             if started.elapsed() >= self.limits.timeout {
-                return Err(Fault::Stalled);
+                return Err(ServeError::RequestTimeout);
             }
             match self.stream.read(buffer) {
-                Ok(0) => return Err(Fault::Io(ErrorKind::UnexpectedEof.into())),
+                Ok(0) => return Err(ServeError::Io(ErrorKind::UnexpectedEof.into())),
                 Ok(count) => buffer = &mut buffer[count..],
-                Err(error) if is_pause(&error) => {}
+                Err(error) if is_retryable(&error) => {}
                 Err(error) => return Err(error.into()),
             }
         }

@@ -4,6 +4,6 @@ mod error;
 mod frame;
 mod output;
 
-pub(crate) use error::Fault;
+pub(crate) use error::ServeError;
 pub(crate) use frame::{FrameLimits, FrameReader};
-pub(crate) use output::{Output, set_size};
+pub(crate) use output::{ResponseStream, set_size};

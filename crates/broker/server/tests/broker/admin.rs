@@ -1,3 +1,5 @@
+//! Topics, settings and starting a broker.
+
 use kafka_protocol::messages::*;
 use offtake_broker::{Config, Error, TopicSpec, check_address, check_setting, check_topic_setting, start};
 

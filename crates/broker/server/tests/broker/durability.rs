@@ -3,7 +3,7 @@
 use std::thread;
 
 use fastrand::Rng;
-use offtake_log::simulation::Faults;
+use offtake_log::simulation::DiskFaults;
 
 use crate::client::{Client, Code};
 use crate::rig::{Rig, eventually, rounds};
@@ -73,10 +73,10 @@ fn nothing_acknowledged_is_lost_and_no_transaction_is_torn() {
         for round in 0..6 {
             let cuts_power = rng.u8(..3) > 0;
             let changes = Some(rng.u64(..400));
-            rig.disk.set_faults(Faults {
+            rig.disk.set_faults(DiskFaults {
                 changes_until_power_cut: changes.filter(|_| cuts_power),
                 changes_until_error: changes.filter(|_| !cuts_power),
-                ..Faults::default()
+                ..DiskFaults::default()
             });
             thread::scope(|scope| {
                 scope.spawn(|| write_plainly(rig.client(), &mut history.written, round));
@@ -98,7 +98,7 @@ fn a_topic_is_whole_or_absent_after_a_power_cut_at_any_step() {
         let rig = Rig::new();
         let mut client = rig.client();
         client.put(1, "old").unwrap();
-        rig.disk.set_faults(Faults { changes_until_power_cut: Some(changes), ..Faults::default() });
+        rig.disk.set_faults(DiskFaults { changes_until_power_cut: Some(changes), ..DiskFaults::default() });
         let deleted = client.delete_topic("events").is_ok();
         let created = client.create_topic("events", 2).is_ok();
         assert!(created || changes < 79, "the last round should need no more steps");
@@ -114,7 +114,7 @@ fn a_topic_is_whole_or_absent_after_a_power_cut_at_any_step() {
 fn full() -> Rig {
     let rig = Rig::with(&[("log.retention.check.interval.ms", "10")]);
     rig.client().put(0, &"v".repeat(50_000)).unwrap();
-    rig.disk.set_faults(Faults { capacity_bytes: Some(rig.disk.used_bytes()), ..Faults::default() });
+    rig.disk.set_faults(DiskFaults { capacity_bytes: Some(rig.disk.used_bytes()), ..DiskFaults::default() });
     rig
 }
 
@@ -125,7 +125,7 @@ fn a_full_disk_refuses_writes_serves_reads_even_after_a_restart_and_recovers() {
     assert_eq!(client.put(0, &"v".repeat(1000)), Err(Code::KafkaStorageError));
     assert_eq!(client.commit(&"g".repeat(1000), None, 1), Err(Code::CoordinatorNotAvailable));
     assert_eq!((client.values(0).len(), client.committed("group")), (1, Ok(-1)));
-    rig.disk.set_faults(Faults::default());
+    rig.disk.set_faults(DiskFaults::default());
     assert_eq!((client.put(0, "after"), client.commit("group", None, 1)), (Ok(1), Ok(())));
     assert_eq!(rig.after_power_cut(0).client().values(0)[1..], ["after"]);
 }

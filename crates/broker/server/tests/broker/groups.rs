@@ -1,3 +1,5 @@
+//! Groups and their offsets through the protocol.
+
 mod consumer_protocol;
 
 use std::io::Read;

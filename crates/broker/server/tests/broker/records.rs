@@ -1,10 +1,12 @@
+//! Producing and fetching through the protocol.
+
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
 use kafka_protocol::messages::*;
 use offtake_log::Disk;
-use offtake_log::simulation::Faults;
+use offtake_log::simulation::DiskFaults;
 
 use crate::client::{Code, Producer, checked, fetch_request, msg, text};
 use crate::rig::{Rig, START_MS, eventually};
@@ -60,7 +62,7 @@ fn a_write_without_acknowledgement_is_still_synced_and_its_failure_closes_the_co
 #[test]
 fn on_a_slow_disk_many_writes_share_a_sync() {
     let rig = Rig::new();
-    rig.disk.set_faults(Faults { sync_delay: Duration::from_millis(200), ..Faults::default() });
+    rig.disk.set_faults(DiskFaults { sync_delay: Duration::from_millis(200), ..DiskFaults::default() });
     let before = rig.disk.file_syncs();
     let mut clients: Vec<_> = (0..10).map(|_| rig.client()).collect();
     for client in &mut clients {

@@ -1,3 +1,5 @@
+//! A broker on a simulated disk and clock, which a test can restart.
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

@@ -1,3 +1,5 @@
+//! Transactions through the protocol: commit, abort, fencing and time-outs.
+
 use kafka_protocol::messages::*;
 
 use crate::client::{Client, Code, Producer, checked, msg, text};

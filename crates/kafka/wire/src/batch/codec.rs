@@ -26,13 +26,13 @@ pub enum Codec {
 
 /// How hard to compress, on the scales of Kafka's settings. The lz4 encoder has only one level.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Levels {
+pub struct CompressionLevels {
     /// From 1 to 9, or -1 for the codec's default.
     pub gzip: i32,
     pub zstd: i32,
 }
 
-impl Levels {
+impl CompressionLevels {
     pub const DEFAULT: Self = Self { gzip: -1, zstd: zstd::DEFAULT_COMPRESSION_LEVEL };
 }
 
@@ -49,11 +49,11 @@ impl Codec {
         }))
     }
 
-    pub fn compress(self, plain: Vec<u8>, levels: Levels) -> Result<Vec<u8>, BatchError> {
+    pub fn compress(self, plain: Vec<u8>, levels: CompressionLevels) -> Result<Vec<u8>, BatchError> {
         self.try_compress(plain, levels).map_err(|_| BatchError::Invalid("its records cannot be compressed"))
     }
 
-    fn try_compress(self, plain: Vec<u8>, levels: Levels) -> io::Result<Vec<u8>> {
+    fn try_compress(self, plain: Vec<u8>, levels: CompressionLevels) -> io::Result<Vec<u8>> {
         match self {
             Self::None => Ok(plain),
             Self::Gzip => {

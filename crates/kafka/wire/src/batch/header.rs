@@ -19,7 +19,7 @@ const DELETE_HORIZON: i16 = 1 << 6;
 pub const NO_TIMESTAMP: i64 = -1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Header {
+pub struct BatchHeader {
     pub base_offset: i64,
     /// Of the whole batch, this header included.
     pub size: usize,
@@ -39,7 +39,7 @@ fn field<const N: usize>(header: &[u8; HEADER_BYTES], at: usize) -> [u8; N] {
     std::array::from_fn(|i| header[at + i])
 }
 
-impl Header {
+impl BatchHeader {
     /// The header of a batch that no idempotent producer wrote, to be completed by [`super::build`].
     pub const PLAIN: Self = Self {
         base_offset: 0,

@@ -7,23 +7,23 @@ mod record;
 
 use std::borrow::Cow;
 
-pub use codec::{Codec, Levels, MAX_DECOMPRESSED_BYTES};
+pub use codec::{Codec, CompressionLevels, MAX_DECOMPRESSED_BYTES};
 pub use error::BatchError;
-pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP};
-pub use record::{Record, Records};
+pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
+pub use record::{BatchRecord, BatchRecords};
 
 /// A whole batch whose checksum matches.
 #[derive(Debug, Clone, Copy)]
-pub struct Batch<'a> {
-    pub header: Header,
+pub struct RecordBatch<'a> {
+    pub header: BatchHeader,
     /// The records, compressed if the header says so.
     pub body: &'a [u8],
 }
 
-impl<'a> Batch<'a> {
+impl<'a> RecordBatch<'a> {
     /// Takes the first batch off `bytes`.
     pub fn take(bytes: &mut &'a [u8]) -> Result<Self, BatchError> {
-        let header = Header::parse(bytes)?;
+        let header = BatchHeader::parse(bytes)?;
         let whole = bytes.split_off(..header.size).ok_or(BatchError::Corrupt("it is cut short"))?;
         if !header.has_checksum_of(whole) {
             return Err(BatchError::Corrupt("its checksum does not match"));
@@ -31,12 +31,12 @@ impl<'a> Batch<'a> {
         Ok(Self { header, body: &whole[HEADER_BYTES..] })
     }
 
-    pub fn records(&self) -> Result<Records<'a>, BatchError> {
+    pub fn records(&self) -> Result<BatchRecords<'a>, BatchError> {
         let plain = match self.header.record_count {
             0 => Cow::Borrowed(self.body),
             _ => self.header.codec()?.decompress(self.body)?,
         };
-        Ok(Records::new(self.header, plain))
+        Ok(BatchRecords::new(self.header, plain))
     }
 
     /// Whether this is the marker that ends an aborted transaction.
@@ -52,7 +52,10 @@ impl<'a> Batch<'a> {
 
 /// Encodes `records` under `header`, whose counts, times and checksum are filled in.
 /// The header keeps any wider offset range, as a compacted batch must.
-pub fn build<'a>(mut header: Header, records: impl IntoIterator<Item = Record<'a>>) -> Result<Vec<u8>, BatchError> {
+pub fn build<'a>(
+    mut header: BatchHeader,
+    records: impl IntoIterator<Item = BatchRecord<'a>>,
+) -> Result<Vec<u8>, BatchError> {
     let mut plain = Vec::new();
     header.record_count = 0;
     for record in records {
@@ -68,7 +71,7 @@ pub fn build<'a>(mut header: Header, records: impl IntoIterator<Item = Record<'a
     if plain.is_empty() {
         header = header.with_codec(Codec::None);
     }
-    let body = header.codec()?.compress(plain, Levels::DEFAULT)?;
+    let body = header.codec()?.compress(plain, CompressionLevels::DEFAULT)?;
     header.seal(&body);
     Ok([header.encode(), body].concat())
 }
@@ -80,9 +83,9 @@ fn marker_key(commit: bool) -> [u8; 4] {
 
 /// The control batch that ends a transaction.
 pub fn marker(producer_id: i64, producer_epoch: i16, commit: bool, now_ms: i64) -> Result<Vec<u8>, BatchError> {
-    let mut header = Header::PLAIN.in_transaction().with_control_flag();
+    let mut header = BatchHeader::PLAIN.in_transaction().with_control_flag();
     header.producer_id = producer_id;
     header.producer_epoch = producer_epoch;
     // The value is a version and the coordinator's epoch, both 0.
-    build(header, [Record::new(0, now_ms, Some(&marker_key(commit)), Some(&[0; 6]))])
+    build(header, [BatchRecord::new(0, now_ms, Some(&marker_key(commit)), Some(&[0; 6]))])
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::error::BatchError;
-use super::header::Header;
+use super::header::BatchHeader;
 
 /// It has no size, so that decoding a record passes no error value about.
 struct MalformedRecord;
@@ -15,7 +15,7 @@ impl From<MalformedRecord> for BatchError {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Record<'a> {
+pub struct BatchRecord<'a> {
     pub offset_delta: i32,
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
@@ -25,13 +25,13 @@ pub struct Record<'a> {
     headers: &'a [u8],
 }
 
-impl<'a> Record<'a> {
+impl<'a> BatchRecord<'a> {
     pub fn new(offset_delta: i32, timestamp: i64, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
         Self { offset_delta, timestamp, key, value, headers: &[0] }
     }
 
     #[inline]
-    fn take(bytes: &mut &'a [u8], batch: &Header) -> Result<Self, MalformedRecord> {
+    fn take(bytes: &mut &'a [u8], batch: &BatchHeader) -> Result<Self, MalformedRecord> {
         let mut rest = take_bytes(bytes)?;
         let _attributes = rest.split_off_first().ok_or(MalformedRecord)?;
         let created = batch.base_timestamp.wrapping_add(take_varint(&mut rest)?);
@@ -61,21 +61,21 @@ impl<'a> Record<'a> {
     }
 }
 
-impl Header {
-    pub fn offset_of(&self, record: &Record) -> i64 {
+impl BatchHeader {
+    pub fn offset_of(&self, record: &BatchRecord) -> i64 {
         self.base_offset.saturating_add(record.offset_delta.into())
     }
 }
 
 /// A batch's records, decompressed.
 #[derive(Debug)]
-pub struct Records<'a> {
-    header: Header,
+pub struct BatchRecords<'a> {
+    header: BatchHeader,
     plain: Cow<'a, [u8]>,
 }
 
-impl<'a> Records<'a> {
-    pub(super) fn new(header: Header, plain: Cow<'a, [u8]>) -> Self {
+impl<'a> BatchRecords<'a> {
+    pub(super) fn new(header: BatchHeader, plain: Cow<'a, [u8]>) -> Self {
         Self { header, plain }
     }
 
@@ -90,13 +90,13 @@ impl<'a> Records<'a> {
     }
 
     /// The records in order. Nothing follows an error.
-    pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
+    pub fn iter(&self) -> impl Iterator<Item = Result<BatchRecord<'_>, BatchError>> {
         let mut rest = &*self.plain;
         std::iter::from_fn(move || {
             if rest.is_empty() {
                 return None;
             }
-            let record = Record::take(&mut rest, &self.header);
+            let record = BatchRecord::take(&mut rest, &self.header);
             if record.is_err() {
                 rest = &[];
             }

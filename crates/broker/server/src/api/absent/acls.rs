@@ -6,35 +6,35 @@ use kafka_protocol::messages::{
     CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse, DescribeAclsRequest,
     DescribeAclsResponse,
 };
-use offtake_wire::Field;
+use offtake_wire::WireField;
 
 use crate::api::prelude::*;
 
-const ACL: &[Field] = &[Fixed(1), Text, Fixed(1), Text, Text, Fixed(2)];
-pub(super) const DESCRIBE: Route = Route::new::<DescribeAclsRequest>(1..=3, ACL);
-pub(super) const CREATE: Route = Route::new::<CreateAclsRequest>(1..=3, &[Structs(ACL)]);
-pub(super) const DELETE: Route = Route::new::<DeleteAclsRequest>(1..=3, &[Structs(ACL)]);
+const ACL: &[WireField] = &[Fixed(1), Text, Fixed(1), Text, Text, Fixed(2)];
+pub(super) const DESCRIBE: ApiRoute = ApiRoute::new::<DescribeAclsRequest>(1..=3, ACL);
+pub(super) const CREATE: ApiRoute = ApiRoute::new::<CreateAclsRequest>(1..=3, &[Structs(ACL)]);
+pub(super) const DELETE: ApiRoute = ApiRoute::new::<DeleteAclsRequest>(1..=3, &[Structs(ACL)]);
 
-const CODE: Code = Code::SecurityDisabled;
-const WHY: &str = "the built-in broker has no authorizer, and allows everything";
+const CODE: ErrorCode = ErrorCode::SecurityDisabled;
+const MESSAGE: &str = "the built-in broker has no authorizer, and allows everything";
 
-impl Handle for DescribeAclsRequest {
-    fn handle(self, _: &Call) -> DescribeAclsResponse {
-        DescribeAclsResponse::default().with_error_code(CODE.code()).with_error_message(Some(WHY.into()))
+impl RequestHandler for DescribeAclsRequest {
+    fn handle(self, _: &RequestContext) -> DescribeAclsResponse {
+        DescribeAclsResponse::default().with_error_code(CODE.code()).with_error_message(Some(MESSAGE.into()))
     }
 }
 
-impl Handle for CreateAclsRequest {
-    fn handle(self, _: &Call) -> CreateAclsResponse {
-        let result = AclCreationResult::default().with_error_code(CODE.code()).with_error_message(Some(WHY.into()));
+impl RequestHandler for CreateAclsRequest {
+    fn handle(self, _: &RequestContext) -> CreateAclsResponse {
+        let result = AclCreationResult::default().with_error_code(CODE.code()).with_error_message(Some(MESSAGE.into()));
         CreateAclsResponse::default().with_results(vec![result; self.creations.len()])
     }
 }
 
-impl Handle for DeleteAclsRequest {
-    fn handle(self, _: &Call) -> DeleteAclsResponse {
+impl RequestHandler for DeleteAclsRequest {
+    fn handle(self, _: &RequestContext) -> DeleteAclsResponse {
         let result =
-            DeleteAclsFilterResult::default().with_error_code(CODE.code()).with_error_message(Some(WHY.into()));
+            DeleteAclsFilterResult::default().with_error_code(CODE.code()).with_error_message(Some(MESSAGE.into()));
         DeleteAclsResponse::default().with_filter_results(vec![result; self.filters.len()])
     }
 }

@@ -6,10 +6,10 @@ mod quotas;
 mod replicas;
 pub(super) mod unadvertised;
 
-use super::route::Route;
+use super::route::ApiRoute;
 
 /// These are advertised, and answered as by a Kafka of one node that has no security set up.
-pub(super) const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[ApiRoute] = &[
     acls::CREATE,
     acls::DELETE,
     acls::DESCRIBE,

@@ -9,11 +9,13 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use uuid::Uuid;
 
 use crate::api::prelude::*;
-use crate::coordinator::consumer_group::{Assignor, Heartbeat, JOIN, LEAVE_FOR_NOW, PartitionId, Partitions};
+use crate::coordinator::consumer_group::{
+    Assignor, Heartbeat, JOIN_EPOCH, PartitionId, Partitions, STATIC_LEAVE_EPOCH,
+};
 use crate::coordinator::group_settings::offered_assignors;
 use crate::pattern;
 
-pub(super) const ROUTE: Route = Route::new::<ConsumerGroupHeartbeatRequest>(
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<ConsumerGroupHeartbeatRequest>(
     0..=1,
     &[Text, Text, Fixed(4), Text, Text, Fixed(4), Texts, Since(1, &Text), Text, Structs(&[Fixed(16), Int32s])],
 );
@@ -22,33 +24,35 @@ pub(super) const ROUTE: Route = Route::new::<ConsumerGroupHeartbeatRequest>(
 const WITH_OWN_ID: i16 = 1;
 const UNCHANGED_TIMEOUT: i32 = -1;
 
-impl Handle for ConsumerGroupHeartbeatRequest {
-    fn handle(self, call: &Call) -> ConsumerGroupHeartbeatResponse {
-        let outcome = read(&self, call).and_then(|beat| {
-            let topics = &call.broker.topics;
-            let standing =
-                call.broker.coordinator.run(|state| Ok(state.consumer_heartbeat(&self.group_id, &beat, topics)));
-            Ok((beat.member_id, standing??))
+impl RequestHandler for ConsumerGroupHeartbeatRequest {
+    fn handle(self, context: &RequestContext) -> ConsumerGroupHeartbeatResponse {
+        let result = read(&self, context).and_then(|heartbeat| {
+            let topics = &context.broker.topics;
+            let reply = context
+                .broker
+                .coordinator
+                .run(|state| Ok(state.consumer_heartbeat(&self.group_id, &heartbeat, topics)));
+            Ok((heartbeat.member_id, reply??))
         });
         let response = ConsumerGroupHeartbeatResponse::default()
-            .with_error_code(outcome.error_code())
-            .with_error_message(outcome.error_message());
-        let Ok((member_id, standing)) = outcome else {
+            .with_error_code(result.error_code())
+            .with_error_message(result.error_message());
+        let Ok((member_id, reply)) = result else {
             return response;
         };
         response
             .with_member_id(Some(member_id.into()))
-            .with_member_epoch(standing.epoch)
-            .with_heartbeat_interval_ms(standing.heartbeat_interval_ms)
-            .with_assignment(standing.assigned.as_ref().map(assignment))
+            .with_member_epoch(reply.epoch)
+            .with_heartbeat_interval_ms(reply.heartbeat_interval_ms)
+            .with_assignment(reply.assigned.as_ref().map(assignment))
     }
 }
 
-fn read(request: &ConsumerGroupHeartbeatRequest, call: &Call) -> Result<Heartbeat, Failure> {
-    if let Some(problem) = flaw(request, call.version) {
-        return Err(Failure::new(Code::InvalidRequest, problem));
+fn read(request: &ConsumerGroupHeartbeatRequest, context: &RequestContext) -> Result<Heartbeat, ApiError> {
+    if let Some(problem) = problem_with(request, context.version) {
+        return Err(ApiError::new(ErrorCode::InvalidRequest, problem));
     }
-    let assignor = request.server_assignor.as_deref().map(|name| offered(name, call)).transpose()?;
+    let assignor = request.server_assignor.as_deref().map(|name| offered(name, context)).transpose()?;
     request.subscribed_topic_regex.as_deref().map(pattern::compile).transpose()?;
     let owned = request.topic_partitions.as_ref().map(|topics| {
         let partitions = topics.iter().flat_map(|t| t.partitions.iter().map(|index| (t.topic_id.as_u128(), *index)));
@@ -61,8 +65,8 @@ fn read(request: &ConsumerGroupHeartbeatRequest, call: &Call) -> Result<Heartbea
             own => own.to_owned(),
         },
         epoch: request.member_epoch,
-        client_id: call.client_id.to_owned(),
-        client_host: call.client_host(),
+        client_id: context.client_id.to_owned(),
+        client_host: context.client_host(),
         instance_id: request.instance_id.as_deref().map(str::to_owned),
         rack_id: request.rack_id.as_deref().map(str::to_owned),
         rebalance_timeout_ms: Some(request.rebalance_timeout_ms).filter(|ms| *ms != UNCHANGED_TIMEOUT),
@@ -73,13 +77,13 @@ fn read(request: &ConsumerGroupHeartbeatRequest, call: &Call) -> Result<Heartbea
     })
 }
 
-fn flaw(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'static str> {
+fn problem_with(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'static str> {
     let is_blank = |text: &str| text.trim().is_empty();
     let epoch = request.member_epoch;
-    let is_joining = request.member_epoch == JOIN;
+    let is_joining = request.member_epoch == JOIN_EPOCH;
     let has_subscription = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
     let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
-    let flaws = [
+    let problems = [
         (is_blank(&request.member_id) && (version >= WITH_OWN_ID || !is_joining), "the member id is empty"),
         (is_blank(&request.group_id), "the group id is empty"),
         (request.instance_id.as_deref().is_some_and(is_blank), "the instance id is empty; send null for none"),
@@ -87,17 +91,17 @@ fn flaw(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'stati
         (is_joining && request.rebalance_timeout_ms == UNCHANGED_TIMEOUT, "joining needs a rebalance timeout"),
         (is_joining && !owns_nothing, "joining needs an empty list of owned partitions"),
         (is_joining && !has_subscription, "joining needs topic names or a regular expression"),
-        (epoch == LEAVE_FOR_NOW && request.instance_id.is_none(), "member epoch -2 needs an instance id"),
-        (epoch < LEAVE_FOR_NOW, "a member epoch is at least -2"),
+        (epoch == STATIC_LEAVE_EPOCH && request.instance_id.is_none(), "member epoch -2 needs an instance id"),
+        (epoch < STATIC_LEAVE_EPOCH, "a member epoch is at least -2"),
     ];
-    flaws.into_iter().find_map(|(is_so, flaw)| is_so.then_some(flaw))
+    problems.into_iter().find_map(|(applies, problem)| applies.then_some(problem))
 }
 
-fn offered(name: &str, call: &Call) -> Result<Assignor, Failure> {
-    let offered = offered_assignors(&call.broker.settings);
+fn offered(name: &str, context: &RequestContext) -> Result<Assignor, ApiError> {
+    let offered = offered_assignors(&context.broker.settings);
     Assignor::named(name).filter(|assignor| offered.contains(assignor)).ok_or_else(|| {
         let names = offered.iter().map(|assignor| assignor.name()).collect::<Vec<_>>().join(" or ");
-        Failure::new(Code::UnsupportedAssignor, format!("group.remote.assignor must be {names}, not {name}"))
+        ApiError::new(ErrorCode::UnsupportedAssignor, format!("group.remote.assignor must be {names}, not {name}"))
     })
 }
 

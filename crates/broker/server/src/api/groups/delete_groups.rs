@@ -4,34 +4,34 @@ use bytes::Bytes;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
-use super::by_hand;
-use crate::api::call::encode;
+use super::newest_versions;
+use crate::api::context::encode;
 use crate::api::prelude::*;
 use crate::api::route::{Reply, decode};
-use crate::wire::Fault;
+use crate::wire::ServeError;
 
-pub(super) const ROUTE: Route = Route {
+pub(super) const ROUTE: ApiRoute = ApiRoute {
     decodes: |body, version| read(body, version).is_ok(),
-    ..Route::custom::<DeleteGroupsRequest>(0..=3, &[Texts], serve)
+    ..ApiRoute::custom::<DeleteGroupsRequest>(0..=3, &[Texts], serve)
 };
 
 /// Adds a message to each result, which Kafka gives only for kinds of group that we lack.
 const WITH_MESSAGES: i16 = 3;
 
-fn read(body: Bytes, version: i16) -> Result<DeleteGroupsRequest, Fault> {
+fn read(body: Bytes, version: i16) -> Result<DeleteGroupsRequest, ServeError> {
     decode(body, version.min(WITH_MESSAGES - 1))
 }
 
-fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
-    let results = distinct(read(body, call.version)?.groups_names, Clone::clone).map(|id| {
-        let outcome = call.broker.coordinator.run(|state| state.delete_group(&id));
-        DeletableGroupResult::default().with_group_id(id).with_error_code(outcome.error_code())
+fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
+    let results = distinct(read(body, context.version)?.groups_names, Clone::clone).map(|id| {
+        let result = context.broker.coordinator.run(|state| state.delete_group(&id));
+        DeletableGroupResult::default().with_group_id(id).with_error_code(result.error_code())
     });
     let response = DeleteGroupsResponse::default().with_results(results.collect());
-    if call.version < WITH_MESSAGES {
-        return encode(call.correlation_id, call.version, &response).map(Reply::Now);
+    if context.version < WITH_MESSAGES {
+        return encode(context.correlation_id, context.version, &response).map(Reply::Now);
     }
-    by_hand::reply(call, &response.results, |writer, result| {
+    newest_versions::reply(context, &response.results, |writer, result| {
         writer.text(&result.group_id);
         writer.int16(result.error_code);
         writer.null();

@@ -6,29 +6,29 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use crate::api::operations::{ON_GROUP, if_asked};
 use crate::api::prelude::*;
-use crate::coordinator::group::{Membership, Phase};
+use crate::coordinator::classic_group::{GroupMembership, GroupPhase};
 
-pub(super) const ROUTE: Route = Route::new::<DescribeGroupsRequest>(0..=6, &[Texts, Since(3, &Fixed(1))]);
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<DescribeGroupsRequest>(0..=6, &[Texts, Since(3, &Fixed(1))]);
 
 /// Earlier versions show a missing group by its state alone.
 const WITH_NOT_FOUND: i16 = 6;
 
-impl Handle for DescribeGroupsRequest {
-    fn handle(self, call: &Call) -> DescribeGroupsResponse {
+impl RequestHandler for DescribeGroupsRequest {
+    fn handle(self, context: &RequestContext) -> DescribeGroupsResponse {
         let groups = distinct(self.groups, Clone::clone).map(|id| {
-            let outcome = call
+            let result = context
                 .broker
                 .coordinator
                 .run(|state| Ok(state.membership(&id).map(describe).ok_or_else(|| state.not_found(&id))));
-            let outcome = match outcome {
-                Ok(Err(_)) if call.version < WITH_NOT_FOUND => Ok(dead()),
+            let result = match result {
+                Ok(Err(_)) if context.version < WITH_NOT_FOUND => Ok(dead()),
                 Ok(found) => found,
                 Err(code) => Err(code.into()),
             };
-            let error_code = outcome.error_code();
-            let error_message = outcome.error_message();
+            let error_code = result.error_code();
+            let error_message = result.error_message();
             let operations = if_asked(self.include_authorized_operations, ON_GROUP);
-            outcome
+            result
                 .map_or_else(|_| dead(), |group| group.with_authorized_operations(operations))
                 .with_group_id(id)
                 .with_error_code(error_code)
@@ -42,8 +42,8 @@ fn dead() -> DescribedGroup {
     DescribedGroup::default().with_group_state("Dead".into())
 }
 
-fn describe(group: &Membership) -> DescribedGroup {
-    let is_stable = group.phase == Phase::Stable;
+fn describe(group: &GroupMembership) -> DescribedGroup {
+    let is_stable = group.phase == GroupPhase::Stable;
     let settled = |bytes: &[u8]| if is_stable { Bytes::copy_from_slice(bytes) } else { Bytes::new() };
     let members = group.members.iter().map(|(id, member)| {
         DescribedGroupMember::default()

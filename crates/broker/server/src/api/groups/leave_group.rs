@@ -5,24 +5,24 @@ use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use crate::api::prelude::*;
 
-pub(super) const ROUTE: Route = Route::new::<LeaveGroupRequest>(
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<LeaveGroupRequest>(
     0..=5,
     &[Text, Until(2, &Text), Since(3, &Structs(&[Text, Text, Since(5, &Text)]))],
 );
 
-impl Handle for LeaveGroupRequest {
-    fn handle(self, call: &Call) -> LeaveGroupResponse {
+impl RequestHandler for LeaveGroupRequest {
+    fn handle(self, context: &RequestContext) -> LeaveGroupResponse {
         if self.group_id.is_empty() {
-            return LeaveGroupResponse::default().with_error_code(Code::InvalidGroupId.code());
+            return LeaveGroupResponse::default().with_error_code(ErrorCode::InvalidGroupId.code());
         }
         let leave = |member_id: &str, instance_id: Option<&str>| {
-            let outcome = call
+            let result = context
                 .broker
                 .coordinator
-                .run(|state| state.leave(&self.group_id, member_id, instance_id, &call.broker.topics));
-            outcome.error_code()
+                .run(|state| state.leave(&self.group_id, member_id, instance_id, &context.broker.topics));
+            result.error_code()
         };
-        if call.version < 3 {
+        if context.version < 3 {
             return LeaveGroupResponse::default().with_error_code(leave(&self.member_id, None));
         }
         let members = self.members.into_iter().map(|member| {

@@ -1,6 +1,5 @@
 //! The requests of consumer groups and their offsets.
 
-mod by_hand;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod delete_groups;
@@ -9,6 +8,7 @@ mod heartbeat;
 mod join_group;
 mod leave_group;
 mod list_groups;
+mod newest_versions;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
@@ -16,9 +16,9 @@ pub(super) mod settings;
 mod sync_group;
 mod txn_offset_commit;
 
-use super::route::Route;
+use super::route::ApiRoute;
 
-pub(super) const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[ApiRoute] = &[
     consumer_group_describe::ROUTE,
     consumer_group_heartbeat::ROUTE,
     delete_groups::ROUTE,

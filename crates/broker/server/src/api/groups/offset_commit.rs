@@ -5,18 +5,18 @@ use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartiti
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::by_hand::{self, Reader};
-use crate::api::call::encode;
+use super::newest_versions::{self, BodyReader};
+use crate::api::context::encode;
 use crate::api::prelude::*;
 use crate::api::route::{Reply, decode};
-use crate::coordinator::State;
-use crate::coordinator::group::Claim;
-use crate::coordinator::offsets::{Commit, Committer, Outcomes, TopicRef};
-use crate::wire::Fault;
+use crate::coordinator::CoordinatorState;
+use crate::coordinator::classic_group::MemberIdentity;
+use crate::coordinator::offsets::{OffsetCommit, OffsetCommitter, PartitionResults, TopicRef};
+use crate::wire::ServeError;
 
-pub(super) const ROUTE: Route = Route {
+pub(super) const ROUTE: ApiRoute = ApiRoute {
     decodes: |body, version| read(body, version).is_ok(),
-    ..Route::custom::<OffsetCommitRequest>(
+    ..ApiRoute::custom::<OffsetCommitRequest>(
         2..=10,
         &[
             Text,
@@ -33,18 +33,18 @@ pub(super) const ROUTE: Route = Route {
 const WITH_MEMBER_EPOCHS: i16 = 9;
 const BY_TOPIC_ID: i16 = 10;
 
-fn read(body: Bytes, version: i16) -> Result<OffsetCommitRequest, Fault> {
+fn read(body: Bytes, version: i16) -> Result<OffsetCommitRequest, ServeError> {
     if version < BY_TOPIC_ID {
         return decode(body, version);
     }
-    let mut reader = Reader(body);
+    let mut reader = BodyReader(body);
     let group_id = reader.text()?;
     Ok(read_by_topic_id(&mut reader)?.with_group_id(group_id.into()))
 }
 
 /// From the member's epoch on, which TxnOffsetCommit has too.
-pub(super) fn read_by_topic_id(reader: &mut Reader) -> Result<OffsetCommitRequest, Fault> {
-    let topic = |reader: &mut Reader| {
+pub(super) fn read_by_topic_id(reader: &mut BodyReader) -> Result<OffsetCommitRequest, ServeError> {
+    let topic = |reader: &mut BodyReader| {
         let topic = OffsetCommitRequestTopic::default()
             .with_topic_id(reader.uuid()?)
             .with_partitions(reader.list(|reader| reader.structure(BY_TOPIC_ID - 1))?);
@@ -58,44 +58,53 @@ pub(super) fn read_by_topic_id(reader: &mut Reader) -> Result<OffsetCommitReques
     reader.end(request)
 }
 
-pub(super) fn reply_by_topic_id(call: &Call, topics: &[OffsetCommitResponseTopic]) -> Result<Reply, Fault> {
-    by_hand::reply(call, topics, |writer, topic| writer.topic(topic.topic_id, &topic.partitions, BY_TOPIC_ID - 1))
+pub(super) fn reply_by_topic_id(
+    context: &RequestContext,
+    topics: &[OffsetCommitResponseTopic],
+) -> Result<Reply, ServeError> {
+    newest_versions::reply(context, topics, |writer, topic| {
+        writer.topic(topic.topic_id, &topic.partitions, BY_TOPIC_ID - 1)
+    })
 }
 
-fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
-    let request = read(body, call.version)?;
-    let by =
-        Committer { claim: claim(&request), within: None, knows_member_epochs: call.version >= WITH_MEMBER_EPOCHS };
-    let is_by_id = call.version >= BY_TOPIC_ID;
-    let topics = commit(call, &request, is_by_id, |state, commits| {
-        Ok(state.commit_offsets(&request.group_id, &by, commits, &call.broker.topics))
+fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
+    let request = read(body, context.version)?;
+    let by = OffsetCommitter {
+        identity: identity(&request),
+        within: None,
+        knows_member_epochs: context.version >= WITH_MEMBER_EPOCHS,
+    };
+    let is_by_id = context.version >= BY_TOPIC_ID;
+    let topics = commit(context, &request, is_by_id, |state, commits| {
+        Ok(state.commit_offsets(&request.group_id, &by, commits, &context.broker.topics))
     });
     if is_by_id {
-        return reply_by_topic_id(call, &topics);
+        return reply_by_topic_id(context, &topics);
     }
-    encode(call.correlation_id, call.version, &OffsetCommitResponse::default().with_topics(topics)).map(Reply::Now)
+    encode(context.correlation_id, context.version, &OffsetCommitResponse::default().with_topics(topics))
+        .map(Reply::Now)
 }
 
-pub(super) fn claim(request: &OffsetCommitRequest) -> Claim<'_> {
-    Claim::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id_or_member_epoch)
+pub(super) fn identity(request: &OffsetCommitRequest) -> MemberIdentity<'_> {
+    MemberIdentity::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id_or_member_epoch)
 }
 
 /// Hands the request's offsets to `store`, and answers for each partition.
 pub(super) fn commit(
-    call: &Call,
+    context: &RequestContext,
     request: &OffsetCommitRequest,
     is_by_id: bool,
-    store: impl FnOnce(&mut State, &[Commit]) -> Result<Outcomes, Code>,
+    store: impl FnOnce(&mut CoordinatorState, &[OffsetCommit]) -> Result<PartitionResults, ErrorCode>,
 ) -> Vec<OffsetCommitResponseTopic> {
     let mut commits = Vec::new();
     for topic in &request.topics {
         let named = if is_by_id { TopicRef::Id(topic.topic_id) } else { TopicRef::Name(&topic.name) };
         commits.extend(topic.partitions.iter().map(|p| {
             let metadata = p.committed_metadata.as_deref();
-            Commit::new(named, p.partition_index, p.committed_offset, p.committed_leader_epoch, metadata)
+            OffsetCommit::new(named, p.partition_index, p.committed_offset, p.committed_leader_epoch, metadata)
         }));
     }
-    let mut next_code = error_codes(call.broker.coordinator.run(|state| store(state, &commits)));
+    let mut next_code = error_codes(context.broker.coordinator.run(|state| store(state, &commits)));
     let mut answer = |partition: &OffsetCommitRequestPartition| {
         OffsetCommitResponsePartition::default()
             .with_partition_index(partition.partition_index)
@@ -111,8 +120,8 @@ pub(super) fn commit(
 }
 
 /// Gives each partition's code in turn. A failure of the whole request is every partition's.
-pub(super) fn error_codes(outcomes: Result<Outcomes, Code>) -> impl FnMut() -> i16 {
-    let overall = outcomes.error_code();
-    let mut each = outcomes.unwrap_or_default().into_iter();
-    move || each.next().map_or(overall, |outcome| outcome.error_code())
+pub(super) fn error_codes(results: Result<PartitionResults, ErrorCode>) -> impl FnMut() -> i16 {
+    let overall = results.error_code();
+    let mut each = results.unwrap_or_default().into_iter();
+    move || each.next().map_or(overall, |result| result.error_code())
 }

@@ -10,17 +10,17 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use super::by_hand::{self, Reader};
-use crate::api::call::encode;
+use super::newest_versions::{self, BodyReader};
+use crate::api::context::encode;
 use crate::api::prelude::*;
 use crate::api::route::{Reply, decode};
 use crate::coordinator::offsets::TopicRef;
-use crate::coordinator::{Committed, State};
-use crate::wire::Fault;
+use crate::coordinator::{CommittedOffset, CoordinatorState};
+use crate::wire::ServeError;
 
-pub(super) const ROUTE: Route = Route {
+pub(super) const ROUTE: ApiRoute = ApiRoute {
     decodes: |body, version| read(body, version).is_ok(),
-    ..Route::custom::<OffsetFetchRequest>(
+    ..ApiRoute::custom::<OffsetFetchRequest>(
         1..=10,
         &[
             Until(7, &Text),
@@ -45,9 +45,9 @@ const SEVERAL_GROUPS: i16 = 8;
 const BY_TOPIC_ID: i16 = 10;
 
 /// Gives every version as a list of groups.
-fn read(body: Bytes, version: i16) -> Result<OffsetFetchRequest, Fault> {
+fn read(body: Bytes, version: i16) -> Result<OffsetFetchRequest, ServeError> {
     if version >= BY_TOPIC_ID {
-        return read_by_topic_id(&mut Reader(body));
+        return read_by_topic_id(&mut BodyReader(body));
     }
     let mut request: OffsetFetchRequest = decode(body, version)?;
     if version < SEVERAL_GROUPS {
@@ -65,11 +65,11 @@ fn read(body: Bytes, version: i16) -> Result<OffsetFetchRequest, Fault> {
     Ok(request)
 }
 
-fn read_by_topic_id(reader: &mut Reader) -> Result<OffsetFetchRequest, Fault> {
-    let topic = |reader: &mut Reader| {
+fn read_by_topic_id(reader: &mut BodyReader) -> Result<OffsetFetchRequest, ServeError> {
+    let topic = |reader: &mut BodyReader| {
         let topic = OffsetFetchRequestTopics::default()
             .with_topic_id(reader.uuid()?)
-            .with_partition_indexes(reader.list(Reader::int32)?);
+            .with_partition_indexes(reader.list(BodyReader::int32)?);
         reader.end(topic)
     };
     let groups = reader.list(|reader| {
@@ -84,12 +84,12 @@ fn read_by_topic_id(reader: &mut Reader) -> Result<OffsetFetchRequest, Fault> {
     reader.end(request)
 }
 
-fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
-    let request = read(body, call.version)?;
+fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
+    let request = read(body, context.version)?;
     let groups = distinct(request.groups, |group| group.group_id.clone());
-    let mut groups: Vec<_> = groups.map(|group| answer(call, &group, request.require_stable)).collect();
-    if call.version >= BY_TOPIC_ID {
-        return by_hand::reply(call, &groups, |writer, group| {
+    let mut groups: Vec<_> = groups.map(|group| answer(context, &group, request.require_stable)).collect();
+    if context.version >= BY_TOPIC_ID {
+        return newest_versions::reply(context, &groups, |writer, group| {
             writer.text(&group.group_id);
             writer.list(&group.topics, |writer, topic| {
                 writer.topic(topic.topic_id, &topic.partitions, BY_TOPIC_ID - 1)
@@ -99,47 +99,47 @@ fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
             Ok(())
         });
     }
-    let response = if call.version < SEVERAL_GROUPS {
+    let response = if context.version < SEVERAL_GROUPS {
         groups.pop().map(in_old_form).unwrap_or_default()
     } else {
         OffsetFetchResponse::default().with_groups(groups)
     };
-    encode(call.correlation_id, call.version, &response).map(Reply::Now)
+    encode(context.correlation_id, context.version, &response).map(Reply::Now)
 }
 
-fn answer(call: &Call, group: &OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
-    let outcome = call.broker.coordinator.run(|state| fetch(call, state, group, require_stable));
+fn answer(context: &RequestContext, group: &OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
+    let result = context.broker.coordinator.run(|state| fetch(context, state, group, require_stable));
     let response =
-        OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone()).with_error_code(outcome.error_code());
-    response.with_topics(match outcome {
+        OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone()).with_error_code(result.error_code());
+    response.with_topics(match result {
         Ok(topics) => topics,
-        Err(code) if call.version < WITH_GROUP_ERROR => {
-            asked(call, group).into_iter().map(|(topic, indexes)| listed(topic, indexes, |_| Err(code))).collect()
+        Err(code) if context.version < WITH_GROUP_ERROR => {
+            asked(context, group).into_iter().map(|(topic, indexes)| listed(topic, indexes, |_| Err(code))).collect()
         }
         Err(_) => Vec::new(),
     })
 }
 
 fn fetch(
-    call: &Call,
-    state: &State,
+    context: &RequestContext,
+    state: &CoordinatorState,
     group: &OffsetFetchRequestGroup,
     require_stable: bool,
-) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
+) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
     let id = group.group_id.as_str();
-    let topics = &call.broker.topics;
+    let topics = &context.broker.topics;
     let is_from_member = group.member_id.is_some() || group.member_epoch >= 0;
     if let Some(consumers) = state.consumer_group(id)
         && is_from_member
     {
         consumers.check_epoch(group.member_id.as_deref().unwrap_or_default(), group.member_epoch)?;
     }
-    let mut wanted = asked(call, group);
+    let mut wanted = asked(context, group);
     // No list of topics asks for every partition that the group has an offset for.
     let all = if group.topics.is_none() { state.committed_partitions(id, topics) } else { Vec::new() };
     for (name, index) in &all {
         let Ok(topic) = topics.get(name) else { continue };
-        wanted.entry(topic_ref(call, name, topic.id)).or_default().insert(*index);
+        wanted.entry(topic_ref(context, name, topic.id)).or_default().insert(*index);
     }
     let found = wanted.into_iter().map(|(topic, indexes)| {
         let name = match topic {
@@ -151,15 +151,15 @@ fn fetch(
     Ok(found.collect())
 }
 
-fn topic_ref<'a>(call: &Call, name: &'a str, id: uuid::Uuid) -> TopicRef<'a> {
-    if call.version >= BY_TOPIC_ID { TopicRef::Id(id) } else { TopicRef::Name(name) }
+fn topic_ref<'a>(context: &RequestContext, name: &'a str, id: uuid::Uuid) -> TopicRef<'a> {
+    if context.version >= BY_TOPIC_ID { TopicRef::Id(id) } else { TopicRef::Name(name) }
 }
 
 /// Without repeats.
-fn asked<'a>(call: &Call, group: &'a OffsetFetchRequestGroup) -> BTreeMap<TopicRef<'a>, BTreeSet<i32>> {
+fn asked<'a>(context: &RequestContext, group: &'a OffsetFetchRequestGroup) -> BTreeMap<TopicRef<'a>, BTreeSet<i32>> {
     let mut wanted = BTreeMap::<_, BTreeSet<i32>>::new();
     for topic in group.topics.iter().flatten() {
-        wanted.entry(topic_ref(call, &topic.name, topic.topic_id)).or_default().extend(&topic.partition_indexes);
+        wanted.entry(topic_ref(context, &topic.name, topic.topic_id)).or_default().extend(&topic.partition_indexes);
     }
     wanted
 }
@@ -167,13 +167,13 @@ fn asked<'a>(call: &Call, group: &'a OffsetFetchRequestGroup) -> BTreeMap<TopicR
 fn listed(
     topic: TopicRef,
     indexes: BTreeSet<i32>,
-    look_up: impl Fn(i32) -> Result<Option<Committed>, Code>,
+    look_up: impl Fn(i32) -> Result<Option<CommittedOffset>, ErrorCode>,
 ) -> OffsetFetchResponseTopics {
     let partitions = indexes.into_iter().map(|index| {
-        let outcome = look_up(index);
+        let result = look_up(index);
         let partition =
-            OffsetFetchResponsePartitions::default().with_partition_index(index).with_error_code(outcome.error_code());
-        match outcome {
+            OffsetFetchResponsePartitions::default().with_partition_index(index).with_error_code(result.error_code());
+        match result {
             Ok(Some(committed)) => partition
                 .with_committed_offset(committed.offset)
                 .with_committed_leader_epoch(committed.leader_epoch)

@@ -3,16 +3,19 @@
 use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsSynonym};
 
 use crate::api::prelude::*;
-use crate::broker::Broker;
+use crate::broker::BrokerState;
 use crate::coordinator::group_settings::{GROUP_SETTINGS, GroupSetting, HEARTBEAT_INTERVAL, SESSION_TIMEOUT};
-use crate::settings::{Overrides, Settings, broker_setting};
+use crate::settings::{BrokerSettings, Overrides, broker_setting};
 
 /// Where a value comes from, and its type, by their numbers in DescribeConfigs.
 const FROM_GROUP: i8 = 8;
 const INT: i8 = 3;
 
 /// With synonyms.
-pub(in crate::api) fn describe(broker: &Broker, group: &str) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
+pub(in crate::api) fn describe(
+    broker: &BrokerState,
+    group: &str,
+) -> Result<Vec<DescribeConfigsResourceResult>, ApiError> {
     check_name(group)?;
     let own = broker.coordinator.run(|state| Ok(state.group_settings(group)))?;
     let none = Overrides::new();
@@ -41,11 +44,11 @@ pub(in crate::api) fn describe(broker: &Broker, group: &str) -> Result<Vec<Descr
 
 /// `change` need check nothing.
 pub(in crate::api) fn alter(
-    broker: &Broker,
+    broker: &BrokerState,
     group: &str,
     validate_only: bool,
-    change: impl FnOnce(&mut Overrides) -> Result<(), Failure>,
-) -> Result<(), Failure> {
+    change: impl FnOnce(&mut Overrides) -> Result<(), ApiError>,
+) -> Result<(), ApiError> {
     check_name(group)?;
     broker.coordinator.run(|state| {
         let mut own = state.group_settings(group);
@@ -58,28 +61,28 @@ pub(in crate::api) fn alter(
 }
 
 /// The groups that have settings of their own.
-pub(in crate::api) fn configured(broker: &Broker) -> Vec<String> {
+pub(in crate::api) fn configured(broker: &BrokerState) -> Vec<String> {
     broker.coordinator.run(|state| Ok(state.groups_with_settings())).unwrap_or_default()
 }
 
-fn check_name(group: &str) -> Result<(), Failure> {
+fn check_name(group: &str) -> Result<(), ApiError> {
     if group.is_empty() {
-        return Err(Failure::new(Code::InvalidRequest, "settings belong to a group with a name"));
+        return Err(ApiError::new(ErrorCode::InvalidRequest, "settings belong to a group with a name"));
     }
     Ok(())
 }
 
-fn check(own: &Overrides, settings: &Settings) -> Result<(), Failure> {
-    let invalid = |problem: String| Err(Failure::new(Code::InvalidConfig, problem));
+fn check(own: &Overrides, settings: &BrokerSettings) -> Result<(), ApiError> {
+    let invalid = |problem: String| Err(ApiError::new(ErrorCode::InvalidConfig, problem));
     for (name, value) in own {
         let Some(setting) = GROUP_SETTINGS.iter().find(|setting| setting.name == name) else {
             let names = GROUP_SETTINGS.map(|setting| setting.name).join(", ");
             return invalid(format!("the built-in broker has no group setting `{name}`; it has {names}"));
         };
-        let least: i32 = settings.get(setting.least);
-        let most: i32 = settings.get(setting.most);
-        if !setting.own_value(own).is_some_and(|value| (least..=most).contains(&value)) {
-            let bounds = format!("from {least} ({}) to {most} ({})", setting.least, setting.most);
+        let min: i32 = settings.get(setting.min);
+        let max: i32 = settings.get(setting.max);
+        if !setting.own_value(own).is_some_and(|value| (min..=max).contains(&value)) {
+            let bounds = format!("from {min} ({}) to {max} ({})", setting.min, setting.max);
             return invalid(format!("`{name}` cannot be `{value}`; it must be a whole number {bounds}"));
         }
     }

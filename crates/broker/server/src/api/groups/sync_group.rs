@@ -3,24 +3,24 @@
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Claim, ExpectedProtocol};
+use crate::coordinator::classic_group::{ExpectedProtocol, MemberIdentity};
 
-pub(super) const ROUTE: Route = Route::new::<SyncGroupRequest>(
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<SyncGroupRequest>(
     0..=5,
     &[Text, Fixed(4), Text, Since(3, &Text), Since(5, &Text), Since(5, &Text), Structs(&[Text, Blob])],
 );
 
-impl Handle for SyncGroupRequest {
-    fn handle(self, call: &Call) -> SyncGroupResponse {
-        let claim = Claim::new(&self.member_id, self.group_instance_id.as_deref(), self.generation_id);
+impl RequestHandler for SyncGroupRequest {
+    fn handle(self, context: &RequestContext) -> SyncGroupResponse {
+        let identity = MemberIdentity::new(&self.member_id, self.group_instance_id.as_deref(), self.generation_id);
         let protocol =
             ExpectedProtocol { protocol_type: self.protocol_type.as_deref(), name: self.protocol_name.as_deref() };
         let assignments = self.assignments.iter().map(|a| (a.member_id.as_str(), &a.assignment[..]));
-        let answer = call
+        let answer = context
             .broker
             .coordinator
-            .run_unsynced(|state| state.sync(&self.group_id, &claim, protocol, assignments, &call.broker.topics));
-        match call.await_group(answer) {
+            .run_unsynced(|state| state.sync(&self.group_id, &identity, protocol, assignments, &context.broker.topics));
+        match context.wait_for_group(answer) {
             Ok(synced) => SyncGroupResponse::default()
                 .with_protocol_type(Some(synced.protocol_type.into()))
                 .with_protocol_name(Some(synced.protocol.into()))

@@ -9,18 +9,18 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
-use super::by_hand::Reader;
-use super::offset_commit::{claim, commit, read_by_topic_id, reply_by_topic_id};
-use crate::api::call::encode;
+use super::newest_versions::BodyReader;
+use super::offset_commit::{commit, identity, read_by_topic_id, reply_by_topic_id};
+use crate::api::context::encode;
 use crate::api::prelude::*;
 use crate::api::route::{Reply, decode};
-use crate::coordinator::Producer;
-use crate::coordinator::offsets::Committer;
-use crate::wire::Fault;
+use crate::coordinator::ProducerIdAndEpoch;
+use crate::coordinator::offsets::OffsetCommitter;
+use crate::wire::ServeError;
 
-pub(super) const ROUTE: Route = Route {
+pub(super) const ROUTE: ApiRoute = ApiRoute {
     decodes: |body, version| read(body, version).is_ok(),
-    ..Route::custom::<TxnOffsetCommitRequest>(
+    ..ApiRoute::custom::<TxnOffsetCommitRequest>(
         0..=6,
         &[
             Text,
@@ -42,25 +42,26 @@ const ADDS_ITS_GROUP: i16 = 5;
 const BY_TOPIC_ID: i16 = 6;
 
 /// A plain commit, and the transaction that it is part of.
-struct Request {
+struct TxnCommitRequest {
     transactional_id: StrBytes,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     plain: OffsetCommitRequest,
 }
 
-fn read(body: Bytes, version: i16) -> Result<Request, Fault> {
+fn read(body: Bytes, version: i16) -> Result<TxnCommitRequest, ServeError> {
     if version >= BY_TOPIC_ID {
-        let mut reader = Reader(body);
+        let mut reader = BodyReader(body);
         let transactional_id = reader.text()?;
         let group_id = reader.text()?;
-        let producer = Producer { id: i64::from_be_bytes(reader.fixed()?), epoch: i16::from_be_bytes(reader.fixed()?) };
+        let producer =
+            ProducerIdAndEpoch { id: i64::from_be_bytes(reader.fixed()?), epoch: i16::from_be_bytes(reader.fixed()?) };
         let plain = read_by_topic_id(&mut reader)?.with_group_id(group_id.into());
-        return Ok(Request { transactional_id, producer, plain });
+        return Ok(TxnCommitRequest { transactional_id, producer, plain });
     }
     let request: TxnOffsetCommitRequest = decode(body, version)?;
-    Ok(Request {
+    Ok(TxnCommitRequest {
         transactional_id: request.transactional_id.0,
-        producer: Producer { id: *request.producer_id, epoch: request.producer_epoch },
+        producer: ProducerIdAndEpoch { id: *request.producer_id, epoch: request.producer_epoch },
         plain: OffsetCommitRequest::default()
             .with_group_id(request.group_id)
             .with_generation_id_or_member_epoch(request.generation_id)
@@ -70,31 +71,31 @@ fn read(body: Bytes, version: i16) -> Result<Request, Fault> {
     })
 }
 
-fn serve(body: Bytes, call: &Call) -> Result<Reply, Fault> {
-    let Request { transactional_id, producer, plain } = read(body, call.version)?;
-    let is_by_id = call.version >= BY_TOPIC_ID;
+fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
+    let TxnCommitRequest { transactional_id, producer, plain } = read(body, context.version)?;
+    let is_by_id = context.version >= BY_TOPIC_ID;
     let within = Some((transactional_id.as_str(), producer));
-    let by = Committer { claim: claim(&plain), within, knows_member_epochs: is_by_id };
+    let by = OffsetCommitter { identity: identity(&plain), within, knows_member_epochs: is_by_id };
     let known_code = |code| match code {
-        Code::ProducerFenced => Code::InvalidProducerEpoch,
-        Code::InvalidTxnState if call.version >= WITH_ABORTABLE => Code::TransactionAbortable,
+        ErrorCode::ProducerFenced => ErrorCode::InvalidProducerEpoch,
+        ErrorCode::InvalidTxnState if context.version >= WITH_ABORTABLE => ErrorCode::TransactionAbortable,
         code => code,
     };
-    let topics = commit(call, &plain, is_by_id, |state, commits| {
+    let topics = commit(context, &plain, is_by_id, |state, commits| {
         if plain.group_id.is_empty() {
-            return Err(Code::InvalidGroupId);
+            return Err(ErrorCode::InvalidGroupId);
         }
-        if call.version >= ADDS_ITS_GROUP {
+        if context.version >= ADDS_ITS_GROUP {
             state.add_group(&transactional_id, producer, &plain.group_id).map_err(known_code)?;
         }
-        let outcomes = state.commit_offsets(&plain.group_id, &by, commits, &call.broker.topics);
-        Ok(outcomes.into_iter().map(|outcome| outcome.map_err(known_code)).collect())
+        let results = state.commit_offsets(&plain.group_id, &by, commits, &context.broker.topics);
+        Ok(results.into_iter().map(|result| result.map_err(known_code)).collect())
     });
     if is_by_id {
-        return reply_by_topic_id(call, &topics);
+        return reply_by_topic_id(context, &topics);
     }
     let response = TxnOffsetCommitResponse::default().with_topics(topics.into_iter().map(from_plain).collect());
-    encode(call.correlation_id, call.version, &response).map(Reply::Now)
+    encode(context.correlation_id, context.version, &response).map(Reply::Now)
 }
 
 fn as_plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {

@@ -3,21 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
 
-use super::catalog::{PartitionId, Partitions, TopicId, TopicShape};
+use super::catalog::{PartitionId, Partitions, TopicId, TopicMetadata};
 use super::config::Assignor;
-use super::member::Member;
+use super::member::ConsumerMember;
 
-type Shapes = BTreeMap<TopicId, TopicShape>;
+type TopicsById = BTreeMap<TopicId, TopicMetadata>;
 
 impl Assignor {
     /// A target for each member, in their order. Every partition with a subscriber is in exactly one.
-    pub(super) fn assign(self, members: &[&Member], topics: &Shapes) -> Vec<Partitions> {
+    pub(super) fn assign(self, members: &[&ConsumerMember], topics: &TopicsById) -> Vec<Partitions> {
         match self {
             Self::Uniform => {
                 let mut targets = still_valid(members, topics);
-                hand_out_the_rest(&mut targets, members, topics);
+                assign_unowned(&mut targets, members, topics);
                 loop {
-                    let moves = even_out(&mut targets, members);
+                    let moves = balance(&mut targets, members);
                     if moves == 0 {
                         break;
                     }
@@ -30,46 +30,48 @@ impl Assignor {
 }
 
 /// Their places in `members`.
-fn subscribers(members: &[&Member], topic: &TopicId) -> Vec<usize> {
+fn subscribers(members: &[&ConsumerMember], topic: &TopicId) -> Vec<usize> {
     (0..members.len()).filter(|place| members[*place].topics.contains(topic)).collect()
 }
 
-fn ranges(members: &[&Member], topics: &Shapes) -> Vec<Partitions> {
+fn ranges(members: &[&ConsumerMember], topics: &TopicsById) -> Vec<Partitions> {
     let mut targets = vec![Partitions::new(); members.len()];
-    for (topic, shape) in topics {
-        let mut takers = subscribers(members, topic);
+    for (topic, topic_metadata) in topics {
+        let mut subscribed = subscribers(members, topic);
         // Static members come first, by instance id, so that a restart changes nobody's run.
-        takers.sort_by_key(|place| {
-            let instance_id = &members[*place].profile.instance_id;
+        subscribed.sort_by_key(|place| {
+            let instance_id = &members[*place].metadata.instance_id;
             (instance_id.is_none(), instance_id)
         });
-        let mut indexes = 0..shape.partitions;
-        for (rank, place) in takers.iter().enumerate() {
-            let share = indexes.len().div_ceil(takers.len() - rank);
+        let mut indexes = 0..topic_metadata.partitions;
+        for (rank, place) in subscribed.iter().enumerate() {
+            let share = indexes.len().div_ceil(subscribed.len() - rank);
             targets[*place].extend(indexes.by_ref().take(share).map(|index| (*topic, index)));
         }
     }
     targets
 }
 
-fn still_valid(members: &[&Member], topics: &Shapes) -> Vec<Partitions> {
+fn still_valid(members: &[&ConsumerMember], topics: &TopicsById) -> Vec<Partitions> {
     let exists = |(topic, index): &PartitionId| topics.get(topic).is_some_and(|s| (0..s.partitions).contains(index));
-    let kept = |member: &&Member| {
-        let earlier = member.holding.target.iter().copied();
+    let kept = |member: &&ConsumerMember| {
+        let earlier = member.assignment.target.iter().copied();
         earlier.filter(|partition| member.topics.contains(&partition.0) && exists(partition)).collect()
     };
     members.iter().map(kept).collect()
 }
 
 /// Gives each partition that has no member to the subscriber with the fewest.
-fn hand_out_the_rest(targets: &mut [Partitions], members: &[&Member], topics: &Shapes) {
+fn assign_unowned(targets: &mut [Partitions], members: &[&ConsumerMember], topics: &TopicsById) {
     let taken: HashSet<PartitionId> = targets.iter().flatten().copied().collect();
-    let mut topics: Vec<_> = topics.iter().map(|(topic, shape)| (subscribers(members, topic), topic, shape)).collect();
+    let mut topics: Vec<_> =
+        topics.iter().map(|(topic, topic_metadata)| (subscribers(members, topic), topic, topic_metadata)).collect();
     // The topics with more choice come later, and can make up for the others.
-    topics.sort_by_key(|(takers, _, shape)| (takers.len(), &shape.name));
-    for (takers, topic, shape) in topics {
-        let mut lightest: BinaryHeap<_> = takers.iter().map(|place| Reverse((targets[*place].len(), *place))).collect();
-        for partition in (0..shape.partitions).map(|index| (*topic, index)).filter(|p| !taken.contains(p)) {
+    topics.sort_by_key(|(subscribed, _, topic_metadata)| (subscribed.len(), &topic_metadata.name));
+    for (subscribed, topic, topic_metadata) in topics {
+        let mut lightest: BinaryHeap<_> =
+            subscribed.iter().map(|place| Reverse((targets[*place].len(), *place))).collect();
+        for partition in (0..topic_metadata.partitions).map(|index| (*topic, index)).filter(|p| !taken.contains(p)) {
             if let Some(Reverse((load, place))) = lightest.pop() {
                 targets[place].insert(partition);
                 lightest.push(Reverse((load + 1, place)));
@@ -80,18 +82,19 @@ fn hand_out_the_rest(targets: &mut [Partitions], members: &[&Member], topics: &S
 
 /// Moves partitions from the fullest members to ones with at least two fewer, and counts the moves.
 /// Each lowers the sum of the squared loads, so they come to an end.
-fn even_out(targets: &mut [Partitions], members: &[&Member]) -> usize {
+fn balance(targets: &mut [Partitions], members: &[&ConsumerMember]) -> usize {
     let mut by_load: BTreeSet<(usize, usize)> = targets.iter().map(BTreeSet::len).zip(0..).collect();
     let mut moves = 0;
     // A member that can give nothing drops out until the next call.
-    while let Some((load, giver)) = by_load.pop_last() {
+    while let Some((load, donor)) = by_load.pop_last() {
         let mut lighter = by_load.iter().copied().take_while(|(less, _)| less + 1 < load);
-        let found = lighter.find_map(|(less, taker)| Some((less, taker, last_for(&targets[giver], members[taker])?)));
-        if let Some((less, taker, partition)) = found {
-            targets[giver].remove(&partition);
-            targets[taker].insert(partition);
-            by_load.remove(&(less, taker));
-            by_load.extend([(less + 1, taker), (load - 1, giver)]);
+        let found =
+            lighter.find_map(|(less, receiver)| Some((less, receiver, last_for(&targets[donor], members[receiver])?)));
+        if let Some((less, receiver, partition)) = found {
+            targets[donor].remove(&partition);
+            targets[receiver].insert(partition);
+            by_load.remove(&(less, receiver));
+            by_load.extend([(less + 1, receiver), (load - 1, donor)]);
             moves += 1;
         }
     }
@@ -99,9 +102,9 @@ fn even_out(targets: &mut [Partitions], members: &[&Member]) -> usize {
 }
 
 /// The last of `partitions` whose topic `taker` subscribes to. It steps over whole topics.
-fn last_for(partitions: &Partitions, taker: &Member) -> Option<PartitionId> {
+fn last_for(partitions: &Partitions, receiver: &ConsumerMember) -> Option<PartitionId> {
     let mut candidate = *partitions.last()?;
-    while !taker.topics.contains(&candidate.0) {
+    while !receiver.topics.contains(&candidate.0) {
         candidate = *partitions.range(..(candidate.0, i32::MIN)).next_back()?;
     }
     Some(candidate)

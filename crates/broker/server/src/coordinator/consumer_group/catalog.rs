@@ -9,33 +9,33 @@ pub(crate) type PartitionId = (TopicId, i32);
 pub(crate) type Partitions = BTreeSet<PartitionId>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TopicShape {
+pub(crate) struct TopicMetadata {
     pub name: String,
     pub partitions: i32,
 }
 
 /// The broker's topics at one moment.
 #[derive(Debug)]
-pub(crate) struct Catalog {
+pub(crate) struct TopicCatalog {
     pub revision: u64,
-    shapes: HashMap<TopicId, TopicShape>,
+    topics_by_id: HashMap<TopicId, TopicMetadata>,
     ids: HashMap<String, TopicId>,
 }
 
-impl Catalog {
-    pub fn new(revision: u64, topics: impl IntoIterator<Item = (TopicId, TopicShape)>) -> Self {
-        let shapes: HashMap<_, _> = topics.into_iter().collect();
-        let ids = shapes.iter().map(|(id, shape)| (shape.name.clone(), *id)).collect();
-        Self { revision, shapes, ids }
+impl TopicCatalog {
+    pub fn new(revision: u64, topics: impl IntoIterator<Item = (TopicId, TopicMetadata)>) -> Self {
+        let topics_by_id: HashMap<_, _> = topics.into_iter().collect();
+        let ids = topics_by_id.iter().map(|(id, topic_metadata)| (topic_metadata.name.clone(), *id)).collect();
+        Self { revision, topics_by_id, ids }
     }
 
-    pub(super) fn topic(&self, id: &TopicId) -> Option<&TopicShape> {
-        self.shapes.get(id)
+    pub(super) fn topic(&self, id: &TopicId) -> Option<&TopicMetadata> {
+        self.topics_by_id.get(id)
     }
 
     pub(super) fn partition(&self, topic: &str, index: i32) -> Option<PartitionId> {
         let id = self.ids.get(topic)?;
-        (0..self.shapes.get(id)?.partitions).contains(&index).then_some((*id, index))
+        (0..self.topics_by_id.get(id)?.partitions).contains(&index).then_some((*id, index))
     }
 
     /// A regular expression was checked when its member sent it.
@@ -48,13 +48,13 @@ impl Catalog {
 }
 
 /// Looks subscriptions up, and each regular expression only once.
-pub(super) struct Resolver<'a> {
-    catalog: &'a Catalog,
+pub(super) struct SubscriptionResolver<'a> {
+    catalog: &'a TopicCatalog,
     matches: HashMap<String, Vec<TopicId>>,
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(catalog: &'a Catalog) -> Self {
+impl<'a> SubscriptionResolver<'a> {
+    pub fn new(catalog: &'a TopicCatalog) -> Self {
         Self { catalog, matches: HashMap::from([(String::new(), Vec::new())]) }
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Rules {
+pub(crate) struct ConsumerGroupConfig {
     pub session_timeout_ms: i32,
     pub heartbeat_interval_ms: i32,
     /// The least time from one run of the assignor to the next.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut};
 
-use super::catalog::{Catalog, Partitions, TopicId, TopicShape};
+use super::catalog::{Partitions, TopicCatalog, TopicId, TopicMetadata};
 
 pub(super) struct Subscription {
     pub topic_names: BTreeSet<String>,
@@ -17,7 +17,7 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    pub fn read(mut bytes: &[u8], catalog: &Catalog) -> Option<Self> {
+    pub fn read(mut bytes: &[u8], catalog: &TopicCatalog) -> Option<Self> {
         let rest = &mut bytes;
         let version = rest.try_get_i16().ok()?;
         let topic_names = (0..rest.try_get_i32().ok()?).map(|_| text(rest)).collect::<Option<_>>()?;
@@ -37,7 +37,7 @@ pub(super) struct Assignment {
 }
 
 impl Assignment {
-    pub fn read(bytes: &[u8], catalog: &Catalog) -> Option<Self> {
+    pub fn read(bytes: &[u8], catalog: &TopicCatalog) -> Option<Self> {
         if bytes.is_empty() {
             return Some(Self::default());
         }
@@ -47,11 +47,11 @@ impl Assignment {
 }
 
 /// In version 0, which every client reads and no later one adds to.
-pub(super) fn write_assignment(partitions: &Partitions, topics: &BTreeMap<TopicId, TopicShape>) -> Vec<u8> {
+pub(super) fn write_assignment(partitions: &Partitions, topics: &BTreeMap<TopicId, TopicMetadata>) -> Vec<u8> {
     let mut by_name = BTreeMap::<&str, Vec<i32>>::new();
     for (topic, index) in partitions {
-        if let Some(shape) = topics.get(topic) {
-            by_name.entry(&shape.name).or_default().push(*index);
+        if let Some(topic_metadata) = topics.get(topic) {
+            by_name.entry(&topic_metadata.name).or_default().push(*index);
         }
     }
     let mut bytes = Vec::new();
@@ -82,7 +82,7 @@ fn user_data<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// Leaves out those that do not exist.
-fn partitions(rest: &mut &[u8], catalog: &Catalog) -> Option<Partitions> {
+fn partitions(rest: &mut &[u8], catalog: &TopicCatalog) -> Option<Partitions> {
     let mut partitions = Partitions::new();
     for _ in 0..rest.try_get_i32().ok()? {
         let name = text(rest)?;

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use super::catalog::Partitions;
 use super::config::Assignor;
-use super::member::{Holding, Profile};
-use super::{ConsumerGroup, Context, Part};
-use crate::failure::{Code, Failure};
+use super::member::{MemberAssignment, MemberMetadata};
+use super::{ConsumerGroup, GroupContext, GroupRecordKey};
+use crate::api_error::{ApiError, ErrorCode};
 
 /// The member epoch of a request to join.
-pub(crate) const JOIN: i32 = 0;
-pub(super) const LEAVE: i32 = -1;
+pub(crate) const JOIN_EPOCH: i32 = 0;
+pub(super) const LEAVE_EPOCH: i32 = -1;
 /// A static member says this to have its partitions kept until its session ends.
-pub(crate) const LEAVE_FOR_NOW: i32 = -2;
+pub(crate) const STATIC_LEAVE_EPOCH: i32 = -2;
 
 /// `None` is for what has not changed since the member's last heartbeat.
 #[derive(Debug, Clone, Default)]
@@ -37,8 +37,8 @@ impl Heartbeat {
         has_subscription && self.rebalance_timeout_ms.is_some() && self.owned.is_some()
     }
 
-    fn applied_to(&self, known: Profile) -> Profile {
-        Profile {
+    fn applied_to(&self, known: MemberMetadata) -> MemberMetadata {
+        MemberMetadata {
             instance_id: self.instance_id.clone().or(known.instance_id),
             rack_id: self.rack_id.clone().or(known.rack_id),
             client_id: self.client_id.clone(),
@@ -54,7 +54,7 @@ impl Heartbeat {
 
 /// The answer to a heartbeat.
 #[derive(Debug, Default)]
-pub(crate) struct Standing {
+pub(crate) struct HeartbeatResult {
     pub epoch: i32,
     pub heartbeat_interval_ms: i32,
     /// `None` if it has not changed.
@@ -63,101 +63,106 @@ pub(crate) struct Standing {
 
 impl ConsumerGroup {
     /// A heartbeat that is refused changes nothing.
-    pub fn heartbeat(&mut self, beat: &Heartbeat, context: &Context) -> Result<Standing, Failure> {
-        let member_id = beat.member_id.as_str();
-        let instance_id = beat.instance_id.as_deref();
-        let seat = match beat.epoch {
-            LEAVE | LEAVE_FOR_NOW => return self.leave(beat, context.now_ms),
-            JOIN => {
+    pub fn heartbeat(&mut self, heartbeat: &Heartbeat, context: &GroupContext) -> Result<HeartbeatResult, ApiError> {
+        let member_id = heartbeat.member_id.as_str();
+        let instance_id = heartbeat.instance_id.as_deref();
+        let replaced_id = match heartbeat.epoch {
+            LEAVE_EPOCH | STATIC_LEAVE_EPOCH => return self.leave(heartbeat, context.now_ms),
+            JOIN_EPOCH => {
                 self.check_instance_is_free(member_id, instance_id)?;
-                self.seat_for(member_id, instance_id, context)?
+                self.member_to_replace(member_id, instance_id, context)?
             }
             _ => {
-                check_epoch(&self.identify(member_id, instance_id)?.holding, beat)?;
+                check_epoch(&self.identify(member_id, instance_id)?.assignment, heartbeat)?;
                 member_id.to_owned()
             }
         };
-        let known = self.members.get(&seat);
-        let profile = beat.applied_to(known.map(|member| member.profile.clone()).unwrap_or_default());
-        if known.is_none_or(|member| member.profile != profile) {
-            self.check_subscription(&seat, &profile)?;
+        let known = self.members.get(&replaced_id);
+        let metadata = heartbeat.applied_to(known.map(|member| member.metadata.clone()).unwrap_or_default());
+        if known.is_none_or(|member| member.metadata != metadata) {
+            self.check_subscription(&replaced_id, &metadata)?;
         }
-        let before = self.assigned_to(&seat);
-        self.upsert_member(&seat, member_id, profile, context);
+        let before = self.assigned_to(&replaced_id);
+        self.upsert_member(&replaced_id, member_id, metadata, context);
         self.update_targets(context);
-        self.reconcile(member_id, beat.owned.as_ref(), context.now_ms);
-        Ok(Standing {
+        self.reconcile(member_id, heartbeat.owned.as_ref(), context.now_ms);
+        Ok(HeartbeatResult {
             epoch: self.epoch_of(member_id),
-            heartbeat_interval_ms: context.rules.heartbeat_interval_ms,
-            assigned: Some(self.assigned_to(member_id)).filter(|assigned| beat.is_full() || *assigned != before),
+            heartbeat_interval_ms: context.config.heartbeat_interval_ms,
+            assigned: Some(self.assigned_to(member_id)).filter(|assigned| heartbeat.is_full() || *assigned != before),
         })
     }
 
     /// The id whose place a joining member takes: that of its earlier run if it is static, and else its own.
-    pub(super) fn seat_for(
+    pub(super) fn member_to_replace(
         &self,
         member_id: &str,
         instance_id: Option<&str>,
-        context: &Context,
-    ) -> Result<String, Failure> {
+        context: &GroupContext,
+    ) -> Result<String, ApiError> {
         let holder = instance_id.and_then(|instance_id| self.holder_of(instance_id));
-        let seat = holder.map_or(member_id, |(id, _)| id);
-        if seat != member_id && self.members.contains_key(member_id) {
-            let problem = format!("member {member_id} cannot take the instance id of member {seat}");
-            return Err(Failure::new(Code::UnreleasedInstanceId, problem));
+        let replaced_id = holder.map_or(member_id, |(id, _)| id);
+        if replaced_id != member_id && self.members.contains_key(member_id) {
+            let problem = format!("member {member_id} cannot take the instance id of member {replaced_id}");
+            return Err(ApiError::new(ErrorCode::UnreleasedInstanceId, problem));
         }
-        let limit = context.rules.max_size;
-        if !self.members.contains_key(seat) && self.members.len() >= limit {
+        let limit = context.config.max_size;
+        if !self.members.contains_key(replaced_id) && self.members.len() >= limit {
             let problem = format!("group.consumer.max.size is {limit}, and the group is full; raise it");
-            return Err(Failure::new(Code::GroupMaxSizeReached, problem));
+            return Err(ApiError::new(ErrorCode::GroupMaxSizeReached, problem));
         }
-        Ok(seat.to_owned())
+        Ok(replaced_id.to_owned())
     }
 
     pub(super) fn assigned_to(&self, member_id: &str) -> Partitions {
-        self.members.get(member_id).into_iter().flat_map(|member| member.holding.assigned.keys()).copied().collect()
+        self.members.get(member_id).into_iter().flat_map(|member| member.assignment.assigned.keys()).copied().collect()
     }
 
     pub(super) fn epoch_of(&self, member_id: &str) -> i32 {
-        self.members.get(member_id).map_or(LEAVE, |member| member.holding.epoch)
+        self.members.get(member_id).map_or(LEAVE_EPOCH, |member| member.assignment.epoch)
     }
 
     /// A classic member has no way to release its instance id. A member that missed the answer to its join repeats it.
-    fn check_instance_is_free(&self, member_id: &str, instance_id: Option<&str>) -> Result<(), Failure> {
+    fn check_instance_is_free(&self, member_id: &str, instance_id: Option<&str>) -> Result<(), ApiError> {
         match instance_id.and_then(|instance_id| self.holder_of(instance_id)) {
-            Some((id, holder)) if id != member_id && !holder.is_classic() && holder.holding.epoch != LEAVE_FOR_NOW => {
+            Some((id, holder))
+                if id != member_id && !holder.is_classic() && holder.assignment.epoch != STATIC_LEAVE_EPOCH =>
+            {
                 let problem = format!("member {id} has this instance id; it must leave first, or its session end");
-                Err(Failure::new(Code::UnreleasedInstanceId, problem))
+                Err(ApiError::new(ErrorCode::UnreleasedInstanceId, problem))
             }
             _ => Ok(()),
         }
     }
 
-    fn leave(&mut self, beat: &Heartbeat, now_ms: i64) -> Result<Standing, Failure> {
-        self.identify(&beat.member_id, beat.instance_id.as_deref())?;
-        match self.members.get_mut(&beat.member_id) {
-            Some(member) if beat.epoch == LEAVE_FOR_NOW => {
-                member.holding.epoch = LEAVE_FOR_NOW;
-                member.holding.revoking.clear();
+    fn leave(&mut self, heartbeat: &Heartbeat, now_ms: i64) -> Result<HeartbeatResult, ApiError> {
+        self.identify(&heartbeat.member_id, heartbeat.instance_id.as_deref())?;
+        match self.members.get_mut(&heartbeat.member_id) {
+            Some(member) if heartbeat.epoch == STATIC_LEAVE_EPOCH => {
+                member.assignment.epoch = STATIC_LEAVE_EPOCH;
+                member.assignment.revoking.clear();
                 member.due_ms = None;
-                self.unsaved.insert(Part::Holding(beat.member_id.clone()));
+                self.unsaved.insert(GroupRecordKey::MemberAssignment(heartbeat.member_id.clone()));
             }
-            _ => self.remove(&beat.member_id, now_ms),
+            _ => self.remove(&heartbeat.member_id, now_ms),
         }
-        Ok(Standing { epoch: beat.epoch, ..Standing::default() })
+        Ok(HeartbeatResult { epoch: heartbeat.epoch, ..HeartbeatResult::default() })
     }
 }
 
 /// A member that missed an answer says its previous epoch. That is safe if it has nothing but what it is assigned.
-fn check_epoch(holding: &Holding, beat: &Heartbeat) -> Result<(), Failure> {
-    let has_only_assigned = |owned: &Partitions| owned.iter().all(|partition| holding.assigned.contains_key(partition));
-    let missed_an_answer = beat.epoch < holding.epoch
-        && beat.epoch == holding.previous_epoch
-        && beat.owned.as_ref().is_some_and(has_only_assigned);
-    if beat.epoch == holding.epoch || missed_an_answer {
+fn check_epoch(assignment: &MemberAssignment, heartbeat: &Heartbeat) -> Result<(), ApiError> {
+    let has_only_assigned =
+        |owned: &Partitions| owned.iter().all(|partition| assignment.assigned.contains_key(partition));
+    let missed_an_answer = heartbeat.epoch < assignment.epoch
+        && heartbeat.epoch == assignment.previous_epoch
+        && heartbeat.owned.as_ref().is_some_and(has_only_assigned);
+    if heartbeat.epoch == assignment.epoch || missed_an_answer {
         return Ok(());
     }
-    let problem =
-        format!("the member's epoch is {}, not {}; give up all partitions and join again", holding.epoch, beat.epoch);
-    Err(Failure::new(Code::FencedMemberEpoch, problem))
+    let problem = format!(
+        "the member's epoch is {}, not {}; give up all partitions and join again",
+        assignment.epoch, heartbeat.epoch
+    );
+    Err(ApiError::new(ErrorCode::FencedMemberEpoch, problem))
 }

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{PartitionId, Partitions, TopicId};
-use super::config::{Assignor, Rules};
-use crate::failure::Code;
+use super::config::{Assignor, ConsumerGroupConfig};
+use crate::api_error::ErrorCode;
 
 /// What a member has said about itself.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Profile {
+pub(crate) struct MemberMetadata {
     /// Set for a static member, which keeps its partitions across its own restarts.
     pub instance_id: Option<String>,
     pub rack_id: Option<String>,
@@ -22,11 +22,11 @@ pub(crate) struct Profile {
     pub topic_regex: String,
     pub assignor: Option<Assignor>,
     /// Set for a member that speaks the classic protocol.
-    pub classic: Option<Classic>,
+    pub classic: Option<ClassicMetadata>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Classic {
+pub(crate) struct ClassicMetadata {
     pub session_timeout_ms: i32,
     /// Each with its metadata, the preferred one first.
     pub protocols: Vec<(String, Vec<u8>)>,
@@ -34,7 +34,7 @@ pub(crate) struct Classic {
 
 /// A member's partitions. No other member may have one that it is assigned or is revoking.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Holding {
+pub(crate) struct MemberAssignment {
     pub epoch: i32,
     /// The epoch before the last change, which the member still says if it missed that answer.
     pub previous_epoch: i32,
@@ -45,7 +45,7 @@ pub(crate) struct Holding {
     pub target: Partitions,
 }
 
-impl Holding {
+impl MemberAssignment {
     pub fn held(&self) -> impl Iterator<Item = &PartitionId> {
         self.assigned.keys().chain(self.revoking.keys())
     }
@@ -60,29 +60,29 @@ impl Holding {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Member {
-    pub profile: Profile,
-    pub holding: Holding,
+pub(crate) struct ConsumerMember {
+    pub metadata: MemberMetadata,
+    pub assignment: MemberAssignment,
     /// The topics that its subscription names or matches.
     pub(super) topics: BTreeSet<TopicId>,
-    pub(super) heard_ms: i64,
+    pub(super) last_heartbeat_ms: i64,
     /// When it must have taken the step that a rebalance is waiting for.
     pub(super) due_ms: Option<i64>,
 }
 
-impl Member {
+impl ConsumerMember {
     pub fn is_classic(&self) -> bool {
-        self.profile.classic.is_some()
+        self.metadata.classic.is_some()
     }
 
     pub(super) fn rebalance_deadline(&self, now_ms: i64) -> i64 {
-        now_ms + i64::from(self.profile.rebalance_timeout_ms)
+        now_ms + i64::from(self.metadata.rebalance_timeout_ms)
     }
 
     /// Why it is to be removed, if it is.
-    pub(super) fn lapse(&self, rules: &Rules, now_ms: i64) -> Option<&'static str> {
-        let own_timeout_ms = self.profile.classic.as_ref().map(|classic| classic.session_timeout_ms);
-        if now_ms - self.heard_ms > own_timeout_ms.unwrap_or(rules.session_timeout_ms).into() {
+    pub(super) fn expiry_reason(&self, config: &ConsumerGroupConfig, now_ms: i64) -> Option<&'static str> {
+        let own_timeout_ms = self.metadata.classic.as_ref().map(|classic| classic.session_timeout_ms);
+        if now_ms - self.last_heartbeat_ms > own_timeout_ms.unwrap_or(config.session_timeout_ms).into() {
             Some("its session timed out")
         } else if self.due_ms.is_some_and(|due_ms| now_ms > due_ms) {
             Some("it held up a rebalance for longer than its rebalance timeout")
@@ -92,7 +92,7 @@ impl Member {
     }
 
     /// The code that its protocol has for that.
-    pub(super) fn wrong_epoch(&self) -> Code {
-        if self.is_classic() { Code::IllegalGeneration } else { Code::StaleMemberEpoch }
+    pub(super) fn wrong_epoch(&self) -> ErrorCode {
+        if self.is_classic() { ErrorCode::IllegalGeneration } else { ErrorCode::StaleMemberEpoch }
     }
 }

@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use super::catalog::{PartitionId, Partitions};
 use super::config::MigrationPolicy;
 use super::embedded::{Assignment, Subscription, write_assignment};
-use super::member::{Holding, Member, Profile};
-use super::{ConsumerGroup, Context, PROTOCOL_TYPE, Plan};
-use crate::coordinator::group::{self, Membership, Phase};
+use super::member::{ConsumerMember, MemberAssignment, MemberMetadata};
+use super::{ConsumerGroup, GroupContext, GroupMetadata, PROTOCOL_TYPE};
+use crate::coordinator::classic_group::{self, GroupMembership, GroupPhase};
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum NoUpgrade {
+pub(crate) enum UpgradeError {
     #[error("group.consumer.migration.policy forbids it")]
     Forbidden,
     #[error("its members are not consumers")]
@@ -25,17 +25,18 @@ pub(crate) enum NoUpgrade {
 
 impl ConsumerGroup {
     /// Each member keeps its partitions, and its generation as its epoch.
-    pub fn upgraded(classic: &Membership, context: &Context) -> Result<Self, NoUpgrade> {
-        if !matches!(context.rules.migration, MigrationPolicy::Bidirectional | MigrationPolicy::Upgrade) {
-            return Err(NoUpgrade::Forbidden);
+    pub fn upgraded(classic: &GroupMembership, context: &GroupContext) -> Result<Self, UpgradeError> {
+        if !matches!(context.config.migration, MigrationPolicy::Bidirectional | MigrationPolicy::Upgrade) {
+            return Err(UpgradeError::Forbidden);
         } else if classic.protocol_type != PROTOCOL_TYPE {
-            return Err(NoUpgrade::NotConsumers);
-        } else if classic.members.len() > context.rules.max_size {
-            return Err(NoUpgrade::TooLarge);
+            return Err(UpgradeError::NotConsumers);
+        } else if classic.members.len() > context.config.max_size {
+            return Err(UpgradeError::TooLarge);
         }
         let epoch = classic.generation;
-        let plan = Plan { group_epoch: epoch.max(1), assignment_epoch: epoch.max(1), ..Plan::default() };
-        let mut group = Self { plan, ..Self::default() };
+        let metadata =
+            GroupMetadata { group_epoch: epoch.max(1), assignment_epoch: epoch.max(1), ..GroupMetadata::default() };
+        let mut group = Self { metadata, ..Self::default() };
         let mut taken = HashSet::new();
         let mut take = |wanted: Partitions| -> Vec<(PartitionId, i32)> {
             let free: Vec<_> = wanted.into_iter().filter(|partition| !taken.contains(partition)).collect();
@@ -44,58 +45,60 @@ impl ConsumerGroup {
         };
         let mut owned_at_joining = Vec::new();
         for (id, old) in &classic.members {
-            let metadata = old.metadata(&classic.protocol).or(old.protocols.first().map(|(_, bytes)| &bytes[..]));
-            let subscription = metadata.and_then(|bytes| Subscription::read(bytes, context.catalog));
-            let assignment = Assignment::read(&old.assignment, context.catalog);
-            let (subscription, assignment) = subscription.zip(assignment).ok_or(NoUpgrade::Unreadable)?;
-            if assignment.has_user_data {
-                return Err(NoUpgrade::OwnAssignor);
+            let protocol_metadata =
+                old.metadata(&classic.protocol).or(old.protocols.first().map(|(_, bytes)| &bytes[..]));
+            let subscription = protocol_metadata.and_then(|bytes| Subscription::read(bytes, context.catalog));
+            let old_assignment = Assignment::read(&old.assignment, context.catalog);
+            let (subscription, old_assignment) = subscription.zip(old_assignment).ok_or(UpgradeError::Unreadable)?;
+            if old_assignment.has_user_data {
+                return Err(UpgradeError::OwnAssignor);
             }
-            let mut holding = Holding { epoch, previous_epoch: epoch, ..Holding::default() };
-            holding.assigned.extend(take(assignment.partitions));
-            holding.target.extend(holding.assigned.keys());
+            let mut assignment = MemberAssignment { epoch, previous_epoch: epoch, ..MemberAssignment::default() };
+            assignment.assigned.extend(take(old_assignment.partitions));
+            assignment.target.extend(assignment.assigned.keys());
             owned_at_joining.push(subscription.owned.clone());
-            let profile = Profile::of_classic(old.clone(), subscription);
-            group
-                .members
-                .insert(id.clone(), Member { profile, holding, heard_ms: context.now_ms, ..Member::default() });
+            let metadata = MemberMetadata::of_classic(old.clone(), subscription);
+            group.members.insert(
+                id.clone(),
+                ConsumerMember { metadata, assignment, last_heartbeat_ms: context.now_ms, ..ConsumerMember::default() },
+            );
         }
         // In the middle of a rebalance, a cooperative member reads partitions that no assignment names.
         for (member, owned) in group.members.values_mut().zip(owned_at_joining) {
-            member.holding.revoking.extend(take(owned));
+            member.assignment.revoking.extend(take(owned));
         }
         group.unsaved = group.parts();
         Ok(group)
     }
 
     /// The classic group that this is to become, once only classic members are left. It starts with a rebalance.
-    pub fn downgraded(&self, policy: MigrationPolicy) -> Option<Membership> {
+    pub fn downgraded(&self, policy: MigrationPolicy) -> Option<GroupMembership> {
         let is_allowed = matches!(policy, MigrationPolicy::Bidirectional | MigrationPolicy::Downgrade);
-        if !is_allowed || !self.members.values().all(Member::is_classic) {
+        if !is_allowed || !self.members.values().all(ConsumerMember::is_classic) {
             return None;
         }
-        let generation = self.members.values().map(|member| member.holding.epoch).max()?;
-        let as_classic = |(id, member): (&String, &Member)| {
-            let profile = member.profile.clone();
-            let classic = profile.classic?;
-            let old = group::Member {
-                instance_id: profile.instance_id,
-                client_id: profile.client_id,
-                client_host: profile.client_host,
+        let generation = self.members.values().map(|member| member.assignment.epoch).max()?;
+        let as_classic = |(id, member): (&String, &ConsumerMember)| {
+            let metadata = member.metadata.clone();
+            let classic = metadata.classic?;
+            let old = classic_group::ClassicMember {
+                instance_id: metadata.instance_id,
+                client_id: metadata.client_id,
+                client_host: metadata.client_host,
                 session_timeout_ms: classic.session_timeout_ms,
-                rebalance_timeout_ms: profile.rebalance_timeout_ms,
+                rebalance_timeout_ms: metadata.rebalance_timeout_ms,
                 protocols: classic.protocols,
-                assignment: write_assignment(&self.assigned_to(id), &self.plan.topics),
-                ..group::Member::default()
+                assignment: write_assignment(&self.assigned_to(id), &self.metadata.topics),
+                ..classic_group::ClassicMember::default()
             };
             Some((id.clone(), old))
         };
-        Some(Membership {
-            phase: Phase::Joining,
+        Some(GroupMembership {
+            phase: GroupPhase::Joining,
             generation,
             protocol_type: PROTOCOL_TYPE.to_owned(),
             members: self.members.iter().map(as_classic).collect::<Option<_>>()?,
-            ..Membership::NONE
+            ..GroupMembership::NONE
         })
     }
 }

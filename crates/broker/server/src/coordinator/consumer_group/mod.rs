@@ -23,35 +23,35 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use self::catalog::TopicId;
-pub(crate) use self::catalog::{Catalog, PartitionId, Partitions, TopicShape};
-pub(crate) use self::config::{Assignor, MigrationPolicy, Rules};
-pub(crate) use self::heartbeat::{Heartbeat, JOIN, LEAVE_FOR_NOW, Standing};
-pub(crate) use self::member::Member;
-use self::member::{Holding, Profile};
-use super::group::Claim;
-use crate::failure::{Code, Failure};
+pub(crate) use self::catalog::{PartitionId, Partitions, TopicCatalog, TopicMetadata};
+pub(crate) use self::config::{Assignor, ConsumerGroupConfig, MigrationPolicy};
+pub(crate) use self::heartbeat::{Heartbeat, HeartbeatResult, JOIN_EPOCH, STATIC_LEAVE_EPOCH};
+pub(crate) use self::member::ConsumerMember;
+use self::member::{MemberAssignment, MemberMetadata};
+use super::classic_group::MemberIdentity;
+use crate::api_error::{ApiError, ErrorCode};
 
 pub(crate) const PROTOCOL_TYPE: &str = "consumer";
 
 /// What a request meets besides its group.
-pub(crate) struct Context<'a> {
-    pub rules: Rules,
-    pub catalog: &'a Catalog,
+pub(crate) struct GroupContext<'a> {
+    pub config: ConsumerGroupConfig,
+    pub catalog: &'a TopicCatalog,
     pub now_ms: i64,
 }
 
 /// What outlasts a restart, of the group as a whole.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Plan {
+pub(crate) struct GroupMetadata {
     pub group_epoch: i32,
     /// The group epoch that the targets were worked out for.
     pub assignment_epoch: i32,
     /// The topics that the targets were worked out for.
-    topics: BTreeMap<TopicId, TopicShape>,
+    topics: BTreeMap<TopicId, TopicMetadata>,
     emptied_ms: i64,
 }
 
-impl Default for Plan {
+impl Default for GroupMetadata {
     /// Epochs start at 1, since a member says 0 to join.
     fn default() -> Self {
         Self { group_epoch: 1, assignment_epoch: 1, topics: BTreeMap::new(), emptied_ms: 0 }
@@ -60,61 +60,65 @@ impl Default for Plan {
 
 /// A group is journalled in parts, so that a heartbeat writes only what it changed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Part {
-    Plan,
-    Profile(String),
-    Holding(String),
+pub(crate) enum GroupRecordKey {
+    GroupMetadata,
+    MemberMetadata(String),
+    MemberAssignment(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Saved {
-    Plan(Plan),
-    Profile(Profile),
-    Holding(Holding),
+pub(crate) enum GroupRecord {
+    GroupMetadata(GroupMetadata),
+    MemberMetadata(MemberMetadata),
+    MemberAssignment(MemberAssignment),
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct ConsumerGroup {
-    plan: Plan,
-    members: BTreeMap<String, Member>,
+    metadata: GroupMetadata,
+    members: BTreeMap<String, ConsumerMember>,
     /// The revision of the catalog in which the subscriptions were last looked up.
     resolved_at: Option<u64>,
     assigned_ms: Option<i64>,
-    unsaved: BTreeSet<Part>,
+    unsaved: BTreeSet<GroupRecordKey>,
 }
 
 impl ConsumerGroup {
     pub fn new() -> Self {
-        Self { unsaved: [Part::Plan].into(), ..Self::default() }
+        Self { unsaved: [GroupRecordKey::GroupMetadata].into(), ..Self::default() }
     }
 
     /// Takes in one record of the journal. Every member then has a whole session in which to be heard from.
-    pub fn restore(&mut self, part: Part, saved: Option<Saved>, now_ms: i64) {
+    pub fn restore(&mut self, part: GroupRecordKey, saved: Option<GroupRecord>, now_ms: i64) {
         match (part, saved) {
-            (Part::Plan, Some(Saved::Plan(plan))) => self.plan = plan,
-            (Part::Plan, _) => {}
-            (Part::Profile(id) | Part::Holding(id), None) => {
+            (GroupRecordKey::GroupMetadata, Some(GroupRecord::GroupMetadata(metadata))) => self.metadata = metadata,
+            (GroupRecordKey::GroupMetadata, _) => {}
+            (GroupRecordKey::MemberMetadata(id) | GroupRecordKey::MemberAssignment(id), None) => {
                 self.members.remove(&id);
             }
-            (Part::Profile(id) | Part::Holding(id), Some(saved)) => {
+            (GroupRecordKey::MemberMetadata(id) | GroupRecordKey::MemberAssignment(id), Some(saved)) => {
                 let member = self.members.entry(id).or_default();
                 match saved {
-                    Saved::Profile(profile) => member.profile = profile,
-                    Saved::Holding(holding) => member.holding = holding,
-                    Saved::Plan(_) => {}
+                    GroupRecord::MemberMetadata(metadata) => member.metadata = metadata,
+                    GroupRecord::MemberAssignment(assignment) => member.assignment = assignment,
+                    GroupRecord::GroupMetadata(_) => {}
                 }
-                member.heard_ms = now_ms;
-                member.due_ms = (!member.holding.revoking.is_empty()).then(|| member.rebalance_deadline(now_ms));
+                member.last_heartbeat_ms = now_ms;
+                member.due_ms = (!member.assignment.revoking.is_empty()).then(|| member.rebalance_deadline(now_ms));
             }
         }
     }
 
     /// The parts that have changed since the last call; `None` for one that is gone.
-    pub fn take_unsaved(&mut self) -> Vec<(Part, Option<Saved>)> {
-        let current = |part: &Part| match part {
-            Part::Plan => Some(Saved::Plan(self.plan.clone())),
-            Part::Profile(id) => self.members.get(id).map(|member| Saved::Profile(member.profile.clone())),
-            Part::Holding(id) => self.members.get(id).map(|member| Saved::Holding(member.holding.clone())),
+    pub fn take_unsaved(&mut self) -> Vec<(GroupRecordKey, Option<GroupRecord>)> {
+        let current = |part: &GroupRecordKey| match part {
+            GroupRecordKey::GroupMetadata => Some(GroupRecord::GroupMetadata(self.metadata.clone())),
+            GroupRecordKey::MemberMetadata(id) => {
+                self.members.get(id).map(|member| GroupRecord::MemberMetadata(member.metadata.clone()))
+            }
+            GroupRecordKey::MemberAssignment(id) => {
+                self.members.get(id).map(|member| GroupRecord::MemberAssignment(member.assignment.clone()))
+            }
         };
         let changes = self.unsaved.iter().map(|part| (part.clone(), current(part))).collect();
         self.unsaved.clear();
@@ -122,21 +126,21 @@ impl ConsumerGroup {
     }
 
     /// Every part that the journal may have.
-    pub fn parts(&self) -> BTreeSet<Part> {
+    pub fn parts(&self) -> BTreeSet<GroupRecordKey> {
         let present = self.members.keys().flat_map(|id| parts_of(id));
-        present.chain([Part::Plan]).chain(self.unsaved.iter().cloned()).collect()
+        present.chain([GroupRecordKey::GroupMetadata]).chain(self.unsaved.iter().cloned()).collect()
     }
 
-    pub fn plan(&self) -> &Plan {
-        &self.plan
+    pub fn metadata(&self) -> &GroupMetadata {
+        &self.metadata
     }
 
-    pub fn members(&self) -> &BTreeMap<String, Member> {
+    pub fn members(&self) -> &BTreeMap<String, ConsumerMember> {
         &self.members
     }
 
     pub fn is_empty_since(&self, cutoff_ms: i64) -> bool {
-        self.members.is_empty() && self.plan.emptied_ms <= cutoff_ms
+        self.members.is_empty() && self.metadata.emptied_ms <= cutoff_ms
     }
 
     pub fn kafka_state(&self) -> &'static str {
@@ -144,7 +148,7 @@ impl ConsumerGroup {
             "Empty"
         } else if self.needs_assigning() {
             "Assigning"
-        } else if self.members.values().all(|member| member.holding.has_reached(self.plan.assignment_epoch)) {
+        } else if self.members.values().all(|member| member.assignment.has_reached(self.metadata.assignment_epoch)) {
             "Stable"
         } else {
             "Reconciling"
@@ -152,10 +156,11 @@ impl ConsumerGroup {
     }
 
     /// Removes the members that have fallen silent or kept a rebalance waiting.
-    pub fn tick(&mut self, rules: &Rules, now_ms: i64) {
-        let late = self.members.iter().filter_map(|(id, member)| Some((id.clone(), member.lapse(rules, now_ms)?)));
-        for (member_id, lapse) in late.collect::<Vec<_>>() {
-            tracing::info!("removed {member_id:?} from its group: {lapse}");
+    pub fn tick(&mut self, config: &ConsumerGroupConfig, now_ms: i64) {
+        let late =
+            self.members.iter().filter_map(|(id, member)| Some((id.clone(), member.expiry_reason(config, now_ms)?)));
+        for (member_id, reason) in late.collect::<Vec<_>>() {
+            tracing::info!("removed {member_id:?} from its group: {reason}");
             self.remove(&member_id, now_ms);
         }
     }
@@ -164,50 +169,52 @@ impl ConsumerGroup {
     /// for the partitions that it has held since that epoch.
     pub fn check_commit(
         &self,
-        claim: &Claim,
+        identity: &MemberIdentity,
         is_transactional: bool,
         mut partitions: impl Iterator<Item = PartitionId>,
-    ) -> Result<(), Code> {
-        if (claim.generation < 0 && self.members.is_empty()) || (claim.is_anonymous() && is_transactional) {
+    ) -> Result<(), ErrorCode> {
+        if (identity.generation < 0 && self.members.is_empty()) || (identity.is_anonymous() && is_transactional) {
             return Ok(());
         }
-        let member = self.members.get(claim.member_id).ok_or(Code::UnknownMemberId)?;
-        let has_held = |partition| member.holding.held_since(&partition).is_some_and(|since| since <= claim.generation);
-        let epoch = member.holding.epoch;
-        if claim.generation == epoch || (claim.generation < epoch && partitions.all(has_held)) {
+        let member = self.members.get(identity.member_id).ok_or(ErrorCode::UnknownMemberId)?;
+        let has_held =
+            |partition| member.assignment.held_since(&partition).is_some_and(|since| since <= identity.generation);
+        let epoch = member.assignment.epoch;
+        if identity.generation == epoch || (identity.generation < epoch && partitions.all(has_held)) {
             return Ok(());
         }
         Err(member.wrong_epoch())
     }
 
     /// For a member that reads its offsets.
-    pub fn check_epoch(&self, member_id: &str, epoch: i32) -> Result<(), Code> {
-        let member = self.members.get(member_id).ok_or(Code::UnknownMemberId)?;
-        if epoch == member.holding.epoch { Ok(()) } else { Err(member.wrong_epoch()) }
+    pub fn check_epoch(&self, member_id: &str, epoch: i32) -> Result<(), ErrorCode> {
+        let member = self.members.get(member_id).ok_or(ErrorCode::UnknownMemberId)?;
+        if epoch == member.assignment.epoch { Ok(()) } else { Err(member.wrong_epoch()) }
     }
 
     fn needs_assigning(&self) -> bool {
-        self.plan.group_epoch > self.plan.assignment_epoch
+        self.metadata.group_epoch > self.metadata.assignment_epoch
     }
 
     fn raise_epoch(&mut self) {
-        self.plan.group_epoch = self.plan.group_epoch.saturating_add(1);
-        self.unsaved.insert(Part::Plan);
+        self.metadata.group_epoch = self.metadata.group_epoch.saturating_add(1);
+        self.unsaved.insert(GroupRecordKey::GroupMetadata);
     }
 
-    fn holder_of(&self, instance_id: &str) -> Option<(&String, &Member)> {
-        self.members.iter().find(|(_, member)| member.profile.instance_id.as_deref() == Some(instance_id))
+    fn holder_of(&self, instance_id: &str) -> Option<(&String, &ConsumerMember)> {
+        self.members.iter().find(|(_, member)| member.metadata.instance_id.as_deref() == Some(instance_id))
     }
 
-    fn identify(&self, member_id: &str, instance_id: Option<&str>) -> Result<&Member, Failure> {
-        let unknown = |who: &str| Failure::new(Code::UnknownMemberId, format!("{who} is not in the group; join again"));
+    fn identify(&self, member_id: &str, instance_id: Option<&str>) -> Result<&ConsumerMember, ApiError> {
+        let unknown =
+            |who: &str| ApiError::new(ErrorCode::UnknownMemberId, format!("{who} is not in the group; join again"));
         let Some(instance_id) = instance_id else {
             return self.members.get(member_id).ok_or_else(|| unknown(member_id));
         };
         let (holder, member) = self.holder_of(instance_id).ok_or_else(|| unknown(instance_id))?;
         if holder != member_id {
             let problem = format!("member {holder} has taken over the instance id {instance_id}");
-            return Err(Failure::new(Code::FencedInstanceId, problem));
+            return Err(ApiError::new(ErrorCode::FencedInstanceId, problem));
         }
         Ok(member)
     }
@@ -218,12 +225,17 @@ impl ConsumerGroup {
         self.resolved_at = None;
         self.raise_epoch();
         if self.members.is_empty() {
-            let epoch = self.plan.group_epoch;
-            self.plan = Plan { group_epoch: epoch, assignment_epoch: epoch, emptied_ms: now_ms, ..Plan::default() };
+            let epoch = self.metadata.group_epoch;
+            self.metadata = GroupMetadata {
+                group_epoch: epoch,
+                assignment_epoch: epoch,
+                emptied_ms: now_ms,
+                ..GroupMetadata::default()
+            };
         }
     }
 }
 
-fn parts_of(member_id: &str) -> [Part; 2] {
-    [Part::Profile(member_id.to_owned()), Part::Holding(member_id.to_owned())]
+fn parts_of(member_id: &str) -> [GroupRecordKey; 2] {
+    [GroupRecordKey::MemberMetadata(member_id.to_owned()), GroupRecordKey::MemberAssignment(member_id.to_owned())]
 }

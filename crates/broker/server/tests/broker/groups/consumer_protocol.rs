@@ -1,7 +1,7 @@
 //! What time, the disk and changes of topics do to a group of the consumer protocol.
 
 use kafka_protocol::messages::*;
-use offtake_log::simulation::Faults;
+use offtake_log::simulation::DiskFaults;
 use uuid::Uuid;
 
 use super::{GROUP, REBALANCE_MS, alone};
@@ -146,11 +146,11 @@ fn a_subscription_follows_topics_that_are_created_grown_deleted_and_created_agai
 #[test]
 fn a_group_forms_on_a_full_disk_and_is_journalled_once_there_is_room() {
     let rig = Rig::new();
-    rig.disk.set_faults(Faults { capacity_bytes: Some(0), ..Faults::default() });
+    rig.disk.set_faults(DiskFaults { capacity_bytes: Some(0), ..DiskFaults::default() });
     let mut consumer = Consumer::new(&"long id ".repeat(1000));
     assert_eq!(consumer.beat(&rig), Ok(2));
     assert_eq!(rig.client().commit("other", None, 1), Err(Code::CoordinatorNotAvailable));
-    rig.disk.set_faults(Faults::default());
+    rig.disk.set_faults(DiskFaults::default());
     rig.client().commit("other", None, 1).unwrap();
     assert_eq!(consumer.beat(&rig.after_power_cut(0)), Ok(2));
 }

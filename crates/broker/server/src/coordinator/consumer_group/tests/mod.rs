@@ -11,8 +11,8 @@ use super::embedded::{Assignment, Subscription};
 use super::*;
 
 /// `OFFTAKE_FUZZ=100` runs a hundred times as many.
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..usual * std::env::var("OFFTAKE_FUZZ").map_or(1, |factor| factor.parse().unwrap())
+fn seeds(count: u64) -> std::ops::Range<u64> {
+    0..count * std::env::var("OFFTAKE_FUZZ").map_or(1, |factor| factor.parse().unwrap())
 }
 
 #[test]
@@ -30,22 +30,25 @@ fn no_partition_ever_has_two_owners_and_a_calm_group_comes_to_own_them_all() {
     assert!(handovers > 400, "only {handovers} partitions changed hands");
 }
 
-fn shapes(sizes: impl Iterator<Item = i32>) -> BTreeMap<TopicId, TopicShape> {
-    (0..).zip(sizes).map(|(id, partitions)| (id, TopicShape { name: format!("t{id}"), partitions })).collect()
+fn topics_of_sizes(sizes: impl Iterator<Item = i32>) -> BTreeMap<TopicId, TopicMetadata> {
+    (0..).zip(sizes).map(|(id, partitions)| (id, TopicMetadata { name: format!("t{id}"), partitions })).collect()
 }
 
 /// Assigns, checks that each partition with a subscriber goes to exactly one, and counts those that moved.
-fn reassign(assignor: Assignor, members: &mut [Member], topics: &BTreeMap<TopicId, TopicShape>) -> usize {
+fn reassign(assignor: Assignor, members: &mut [ConsumerMember], topics: &BTreeMap<TopicId, TopicMetadata>) -> usize {
     let targets = assignor.assign(&members.iter().collect::<Vec<_>>(), topics);
     let mut given: Vec<_> = targets.iter().flatten().copied().collect();
     given.sort();
     let wanted = topics.iter().filter(|(id, _)| members.iter().any(|member| member.topics.contains(id)));
-    assert_eq!(given, wanted.flat_map(|(id, shape)| (0..shape.partitions).map(|i| (*id, i))).collect::<Vec<_>>());
+    assert_eq!(
+        given,
+        wanted.flat_map(|(id, topic_metadata)| (0..topic_metadata.partitions).map(|i| (*id, i))).collect::<Vec<_>>()
+    );
     let mut moved = 0;
     for (member, target) in members.iter_mut().zip(targets) {
         assert!(target.iter().all(|(topic, _)| member.topics.contains(topic)));
-        moved += member.holding.target.difference(&target).count();
-        member.holding.target = target;
+        moved += member.assignment.target.difference(&target).count();
+        member.assignment.target = target;
     }
     moved
 }
@@ -54,22 +57,22 @@ fn reassign(assignor: Assignor, members: &mut [Member], topics: &BTreeMap<TopicI
 fn uniform_is_even_and_moves_no_more_than_evenness_demands() {
     for seed in seeds(200) {
         let mut rng = Rng::with_seed(seed);
-        let topics = shapes((0..rng.usize(1..5)).map(|_| rng.i32(1..20)));
-        let total = topics.values().map(|shape| shape.partitions as usize).sum::<usize>();
-        let mut members: Vec<Member> = Vec::new();
+        let topics = topics_of_sizes((0..rng.usize(1..5)).map(|_| rng.i32(1..20)));
+        let total = topics.values().map(|topic_metadata| topic_metadata.partitions as usize).sum::<usize>();
+        let mut members: Vec<ConsumerMember> = Vec::new();
         for _ in 0..10 {
             members.retain(|_| rng.u8(..4) > 0);
-            let newcomer = |_| Member { topics: topics.keys().copied().collect(), ..Member::default() };
+            let newcomer = |_| ConsumerMember { topics: topics.keys().copied().collect(), ..ConsumerMember::default() };
             members.extend((0..rng.usize(1..4)).map(newcomer));
             rng.shuffle(&mut members);
             let share = total / members.len();
             let extras = total % members.len();
-            let mut loads: Vec<_> = members.iter().map(|member| member.holding.target.len()).collect();
+            let mut loads: Vec<_> = members.iter().map(|member| member.assignment.target.len()).collect();
             loads.sort_by(|a, b| b.cmp(a));
             let surplus = |(rank, load): (usize, &usize)| load.saturating_sub(share + usize::from(rank < extras));
-            let least: usize = loads.iter().enumerate().map(surplus).sum();
-            assert_eq!(reassign(Assignor::Uniform, &mut members, &topics), least, "seed {seed}");
-            assert!(members.iter().all(|member| (share..=share + 1).contains(&member.holding.target.len())));
+            let min_moves: usize = loads.iter().enumerate().map(surplus).sum();
+            assert_eq!(reassign(Assignor::Uniform, &mut members, &topics), min_moves, "seed {seed}");
+            assert!(members.iter().all(|member| (share..=share + 1).contains(&member.assignment.target.len())));
         }
     }
 }
@@ -78,15 +81,20 @@ fn uniform_is_even_and_moves_no_more_than_evenness_demands() {
 fn under_differing_subscriptions_uniform_leaves_no_move_that_would_even_things_out() {
     for seed in seeds(200) {
         let mut rng = Rng::with_seed(seed);
-        let topics = shapes((0..4).map(|_| rng.i32(1..15)));
-        let mut members: Vec<Member> = (0..rng.usize(1..7)).map(|_| Member::default()).collect();
+        let topics = topics_of_sizes((0..4).map(|_| rng.i32(1..15)));
+        let mut members: Vec<ConsumerMember> = (0..rng.usize(1..7)).map(|_| ConsumerMember::default()).collect();
         for _ in 0..10 {
             let changed = rng.usize(..members.len());
             members[changed].topics = topics.keys().copied().filter(|_| rng.bool()).collect();
             reassign(Assignor::Uniform, &mut members, &topics);
-            for (giver, taker) in members.iter().flat_map(|giver| members.iter().map(move |taker| (giver, taker))) {
-                let could_give = giver.holding.target.iter().any(|(topic, _)| taker.topics.contains(topic));
-                assert!(!could_give || giver.holding.target.len() <= taker.holding.target.len() + 1, "seed {seed}");
+            for (donor, receiver) in
+                members.iter().flat_map(|donor| members.iter().map(move |receiver| (donor, receiver)))
+            {
+                let could_give = donor.assignment.target.iter().any(|(topic, _)| receiver.topics.contains(topic));
+                assert!(
+                    !could_give || donor.assignment.target.len() <= receiver.assignment.target.len() + 1,
+                    "seed {seed}"
+                );
             }
             assert_eq!(reassign(Assignor::Uniform, &mut members, &topics), 0);
         }
@@ -95,21 +103,21 @@ fn under_differing_subscriptions_uniform_leaves_no_move_that_would_even_things_o
 
 #[test]
 fn range_splits_topics_of_one_size_alike_with_static_members_first() {
-    let topics = shapes([5, 5].into_iter());
-    let mut members = [None, Some("b"), Some("a")].map(|instance_id| Member {
-        profile: Profile { instance_id: instance_id.map(str::to_owned), ..Profile::default() },
+    let topics = topics_of_sizes([5, 5].into_iter());
+    let mut members = [None, Some("b"), Some("a")].map(|instance_id| ConsumerMember {
+        metadata: MemberMetadata { instance_id: instance_id.map(str::to_owned), ..MemberMetadata::default() },
         topics: [0, 1].into(),
-        ..Member::default()
+        ..ConsumerMember::default()
     });
     reassign(Assignor::Range, &mut members, &topics);
     let of_both = |indexes: &[i32]| indexes.iter().flat_map(|index| [(0, *index), (1, *index)]).collect::<Partitions>();
-    assert_eq!(members.map(|member| member.holding.target), [of_both(&[4]), of_both(&[2, 3]), of_both(&[0, 1])]);
+    assert_eq!(members.map(|member| member.assignment.target), [of_both(&[4]), of_both(&[2, 3]), of_both(&[0, 1])]);
 }
 
 #[test]
 fn mangled_subscriptions_and_assignments_never_panic_or_invent_partitions() {
-    let topics = shapes([3].into_iter());
-    let catalog = Catalog::new(0, topics.clone());
+    let topics = topics_of_sizes([3].into_iter());
+    let catalog = TopicCatalog::new(0, topics.clone());
     let all: Partitions = [(0, 0), (0, 1), (0, 2)].into();
     let samples = [
         embedded::write_assignment(&all, &topics),

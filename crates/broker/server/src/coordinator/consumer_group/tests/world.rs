@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::BufMut;
 use fastrand::Rng;
 
+use crate::coordinator::classic_group::{self, ExpectedProtocol, Join};
 use crate::coordinator::consumer_group::embedded::{Assignment, write_assignment};
 use crate::coordinator::consumer_group::*;
-use crate::coordinator::group::{self, ExpectedProtocol, Join};
 
 const SESSION_MS: i32 = 1000;
 const NAMES: [&str; 4] = ["a1", "a2", "b1", "b2"];
@@ -41,12 +41,12 @@ pub struct World {
     seed: u64,
     rng: Rng,
     now_ms: i64,
-    rules: Rules,
-    topics: BTreeMap<TopicId, TopicShape>,
+    config: ConsumerGroupConfig,
+    topics: BTreeMap<TopicId, TopicMetadata>,
     /// Numbers topics, revisions and members.
     serial: u64,
     group: ConsumerGroup,
-    journal: BTreeMap<Part, Saved>,
+    journal: BTreeMap<GroupRecordKey, GroupRecord>,
     consumers: Vec<Consumer>,
     last_reader: BTreeMap<PartitionId, String>,
     pub handovers: usize,
@@ -55,7 +55,7 @@ pub struct World {
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let rules = Rules {
+        let config = ConsumerGroupConfig {
             session_timeout_ms: SESSION_MS,
             heartbeat_interval_ms: 100,
             assignment_interval_ms: [0, 50][rng.usize(..2)],
@@ -67,7 +67,7 @@ impl World {
             seed,
             rng,
             now_ms: 0,
-            rules,
+            config,
             topics: BTreeMap::new(),
             serial: 0,
             group: ConsumerGroup::new(),
@@ -102,10 +102,10 @@ impl World {
     pub fn check(&mut self) {
         let mut readers = BTreeMap::new();
         for consumer in &self.consumers {
-            let claim = Claim::new(&consumer.id, None, consumer.epoch);
+            let identity = MemberIdentity::new(&consumer.id, None, consumer.epoch);
             let is_member = self.group.members.contains_key(&consumer.id);
             for partition in consumer.reading.iter().filter(|(topic, _)| self.topics.contains_key(topic)) {
-                let commit = self.group.check_commit(&claim, false, [*partition].into_iter());
+                let commit = self.group.check_commit(&identity, false, [*partition].into_iter());
                 assert_eq!(commit.is_ok(), is_member, "seed {}: {consumer:?} in {:#?}", self.seed, self.group);
                 if is_member {
                     assert_eq!(readers.insert(*partition, &consumer.id), None, "seed {}", self.seed);
@@ -114,8 +114,10 @@ impl World {
                 }
             }
         }
-        assert!(self.group.plan.assignment_epoch <= self.group.plan.group_epoch);
-        assert!(self.group.members.values().all(|member| member.holding.epoch <= self.group.plan.assignment_epoch));
+        assert!(self.group.metadata.assignment_epoch <= self.group.metadata.group_epoch);
+        assert!(
+            self.group.members.values().all(|member| member.assignment.epoch <= self.group.metadata.assignment_epoch)
+        );
     }
 
     /// With no more faults, for longer than the sessions of the dead.
@@ -143,19 +145,20 @@ impl World {
 
     fn pass(&mut self, ms: i64) {
         self.now_ms += ms;
-        self.with_group(|group, context| group.tick(&context.rules, context.now_ms));
+        self.with_group(|group, context| group.tick(&context.config, context.now_ms));
     }
 
-    fn with_group<T>(&mut self, action: impl FnOnce(&mut ConsumerGroup, &Context) -> T) -> T {
-        let catalog = Catalog::new(self.serial, self.topics.clone());
-        let outcome = action(&mut self.group, &Context { rules: self.rules, catalog: &catalog, now_ms: self.now_ms });
+    fn with_group<T>(&mut self, action: impl FnOnce(&mut ConsumerGroup, &GroupContext) -> T) -> T {
+        let catalog = TopicCatalog::new(self.serial, self.topics.clone());
+        let result =
+            action(&mut self.group, &GroupContext { config: self.config, catalog: &catalog, now_ms: self.now_ms });
         for (part, saved) in self.group.take_unsaved() {
             match saved {
                 Some(saved) => self.journal.insert(part, saved),
                 None => self.journal.remove(&part),
             };
         }
-        outcome
+        result
     }
 
     /// Compaction leaves the records in any order.
@@ -167,8 +170,8 @@ impl World {
             restored.restore(part, Some(saved), self.now_ms);
         }
         let durable = |group: &ConsumerGroup| {
-            let members = group.members.iter().map(|(id, it)| (id.clone(), it.profile.clone(), it.holding.clone()));
-            (group.plan.clone(), members.collect::<Vec<_>>())
+            let members = group.members.iter().map(|(id, it)| (id.clone(), it.metadata.clone(), it.assignment.clone()));
+            (group.metadata.clone(), members.collect::<Vec<_>>())
         };
         assert_eq!(durable(&restored), durable(&self.group), "seed {}", self.seed);
         self.group = restored;
@@ -180,7 +183,9 @@ impl World {
         match self.topics.iter_mut().find(|(_, topic)| topic.name == name) {
             Some((_, topic)) if self.rng.bool() => topic.partitions += 1,
             Some(_) => self.topics.retain(|_, topic| topic.name != name),
-            None => drop(self.topics.insert(self.serial.into(), TopicShape { name, partitions: self.rng.i32(1..6) })),
+            None => {
+                drop(self.topics.insert(self.serial.into(), TopicMetadata { name, partitions: self.rng.i32(1..6) }))
+            }
         }
     }
 
@@ -195,7 +200,7 @@ impl World {
             instance_id,
             names: BTreeSet::new(),
             prefix: None,
-            epoch: JOIN,
+            epoch: JOIN_EPOCH,
             reading: Partitions::new(),
             assigned: Partitions::new(),
             has_news: true,
@@ -206,48 +211,49 @@ impl World {
     fn resubscribe(&mut self, who: usize) {
         let consumer = &mut self.consumers[who];
         consumer.names = NAMES.iter().filter(|_| self.rng.bool()).map(|name| name.to_string()).collect();
-        consumer.prefix =
-            ['a', 'b'].get(self.rng.usize(..4)).copied().filter(|_| consumer.protocol == Protocol::Consumer);
+        let prefix = ['a', 'b'].get(self.rng.usize(..4)).copied();
+        consumer.prefix = if consumer.protocol == Protocol::Consumer { prefix } else { None };
         consumer.has_news = true;
     }
 
     fn stop_consumer(&mut self, who: usize) {
         let Consumer { id, instance_id, protocol, .. } = self.consumers.remove(who);
-        let epoch = if instance_id.is_some() { LEAVE_FOR_NOW } else { heartbeat::LEAVE };
-        let beat = Heartbeat { member_id: id.clone(), epoch, instance_id, ..Heartbeat::default() };
+        let epoch = if instance_id.is_some() { STATIC_LEAVE_EPOCH } else { heartbeat::LEAVE_EPOCH };
+        let heartbeat = Heartbeat { member_id: id.clone(), epoch, instance_id, ..Heartbeat::default() };
         self.with_group(|group, context| match protocol {
-            Protocol::Consumer => drop(group.heartbeat(&beat, context)),
+            Protocol::Consumer => drop(group.heartbeat(&heartbeat, context)),
             _ => drop(group.classic_leave(&id, None, context.now_ms)),
         });
     }
 
     fn talk(&mut self, who: usize, hears_answer: bool) {
-        let outcome = match self.consumers[who].protocol {
+        let result = match self.consumers[who].protocol {
             Protocol::Consumer => self.heartbeat(who),
             _ => self.talk_classic(who),
         };
         let consumer = &mut self.consumers[who];
-        match outcome {
+        match result {
             _ if !hears_answer && consumer.protocol == Protocol::Consumer => consumer.has_news = true,
-            Ok(standing) => {
-                consumer.epoch = standing.epoch;
-                consumer.assigned = standing.assigned.unwrap_or(consumer.assigned.clone());
+            Ok(reply) => {
+                consumer.epoch = reply.epoch;
+                consumer.assigned = reply.assigned.unwrap_or(consumer.assigned.clone());
                 consumer.reading.extend(&consumer.assigned);
                 consumer.has_news = false;
             }
-            Err(Code::FencedMemberEpoch | Code::UnknownMemberId | Code::UnreleasedInstanceId) => {
-                consumer.epoch = JOIN;
+            Err(ErrorCode::FencedMemberEpoch | ErrorCode::UnknownMemberId | ErrorCode::UnreleasedInstanceId) => {
+                consumer.epoch = JOIN_EPOCH;
                 consumer.has_news = true;
-                (consumer.reading, consumer.assigned) = Default::default();
+                consumer.reading.clear();
+                consumer.assigned.clear();
             }
             Err(code) => panic!("seed {}: {code:?} for {consumer:?}", self.seed),
         }
     }
 
-    fn heartbeat(&mut self, who: usize) -> Result<Standing, Code> {
+    fn heartbeat(&mut self, who: usize) -> Result<HeartbeatResult, ErrorCode> {
         let consumer = &self.consumers[who];
         let is_full = consumer.has_news;
-        let beat = Heartbeat {
+        let heartbeat = Heartbeat {
             member_id: consumer.id.clone(),
             epoch: consumer.epoch,
             instance_id: consumer.instance_id.clone(),
@@ -257,46 +263,49 @@ impl World {
             owned: (is_full || self.rng.u8(..8) > 0).then(|| consumer.reading.clone()),
             ..Heartbeat::default()
         };
-        self.with_group(|group, context| group.heartbeat(&beat, context)).map_err(|failure| failure.code)
+        self.with_group(|group, context| group.heartbeat(&heartbeat, context)).map_err(|error| error.code)
     }
 
     /// A heartbeat, and if that calls for it a join and a sync.
-    fn talk_classic(&mut self, who: usize) -> Result<Standing, Code> {
+    fn talk_classic(&mut self, who: usize) -> Result<HeartbeatResult, ErrorCode> {
         let Consumer { id, epoch, has_news, .. } = &self.consumers[who];
         let id = id.clone();
         let epoch = *epoch;
         if !has_news {
-            match self.with_group(|group, context| group.classic_heartbeat(&Claim::new(&id, None, epoch), context)) {
-                Err(Code::RebalanceInProgress) => {}
-                outcome => return outcome.map(|()| Standing { epoch, ..Standing::default() }),
+            match self
+                .with_group(|group, context| group.classic_heartbeat(&MemberIdentity::new(&id, None, epoch), context))
+            {
+                Err(ErrorCode::RebalanceInProgress) => {}
+                result => return result.map(|()| HeartbeatResult { epoch, ..HeartbeatResult::default() }),
             }
-        } else if epoch != JOIN && !self.group.members.contains_key(&id) {
-            return Err(Code::UnknownMemberId);
+        } else if epoch != JOIN_EPOCH && !self.group.members.contains_key(&id) {
+            return Err(ErrorCode::UnknownMemberId);
         }
         let consumer = &mut self.consumers[who];
         if consumer.protocol == Protocol::Eager {
             consumer.reading.clear();
         }
-        let member = group::Member {
+        let member = classic_group::ClassicMember {
             instance_id: consumer.instance_id.clone(),
             session_timeout_ms: SESSION_MS,
             rebalance_timeout_ms: SESSION_MS / 2,
             protocols: vec![("p".to_owned(), subscription_bytes(&consumer.names, &consumer.reading, &self.topics))],
-            ..group::Member::default()
+            ..classic_group::ClassicMember::default()
         };
         let join = Join {
-            member_id: if epoch == JOIN { String::new() } else { id.clone() },
+            member_id: if epoch == JOIN_EPOCH { String::new() } else { id.clone() },
             fresh_id: id.clone(),
             member,
             protocol_type: PROTOCOL_TYPE.to_owned(),
-            can_be_invited: false,
+            supports_member_id_required: false,
             can_skip_assignment: false,
         };
         self.with_group(|group, context| {
             let epoch = group.classic_join(join, context)?.generation;
-            let synced = group.classic_sync(&Claim::new(&id, None, epoch), ExpectedProtocol::default(), context)?;
+            let synced =
+                group.classic_sync(&MemberIdentity::new(&id, None, epoch), ExpectedProtocol::default(), context)?;
             let assigned = Assignment::read(&synced.assignment, context.catalog).unwrap().partitions;
-            Ok(Standing { epoch, assigned: Some(assigned), ..Standing::default() })
+            Ok(HeartbeatResult { epoch, assigned: Some(assigned), ..HeartbeatResult::default() })
         })
     }
 }
@@ -305,7 +314,7 @@ impl World {
 pub fn subscription_bytes(
     names: &BTreeSet<String>,
     owned: &Partitions,
-    topics: &BTreeMap<TopicId, TopicShape>,
+    topics: &BTreeMap<TopicId, TopicMetadata>,
 ) -> Vec<u8> {
     let mut bytes = vec![0, 1];
     bytes.put_i32(names.len() as i32);

@@ -7,31 +7,31 @@ use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use offtake_wire::{DecodeError, WireReader, put_compact_length};
 use uuid::Uuid;
 
-use crate::api::call::Call;
+use crate::api::context::RequestContext;
 use crate::api::route::Reply;
-use crate::wire::{Fault, set_size};
+use crate::wire::{ServeError, set_size};
 
 /// The rest of a request's body. Its layout has been walked, so every list is within the limits.
-pub(super) struct Reader(pub Bytes);
+pub(super) struct BodyReader(pub Bytes);
 
-fn undecodable(error: impl ToString) -> Fault {
-    Fault::Undecodable(error.to_string())
+fn undecodable(error: impl ToString) -> ServeError {
+    ServeError::Undecodable(error.to_string())
 }
 
-impl Reader {
-    pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+impl BodyReader {
+    pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], ServeError> {
         self.read(|reader| reader.fixed())
     }
 
-    pub fn int32(&mut self) -> Result<i32, Fault> {
+    pub fn int32(&mut self) -> Result<i32, ServeError> {
         self.fixed().map(i32::from_be_bytes)
     }
 
-    pub fn uuid(&mut self) -> Result<Uuid, Fault> {
+    pub fn uuid(&mut self) -> Result<Uuid, ServeError> {
         self.fixed().map(Uuid::from_bytes)
     }
 
-    pub fn nullable_text(&mut self) -> Result<Option<StrBytes>, Fault> {
+    pub fn nullable_text(&mut self) -> Result<Option<StrBytes>, ServeError> {
         let Some(length) = self.read(|reader| reader.nullable_compact_length())? else {
             return Ok(None);
         };
@@ -40,31 +40,34 @@ impl Reader {
         StrBytes::from_utf8(from_text.slice(..length)).map(Some).map_err(undecodable)
     }
 
-    pub fn text(&mut self) -> Result<StrBytes, Fault> {
+    pub fn text(&mut self) -> Result<StrBytes, ServeError> {
         self.nullable_text()?.ok_or(DecodeError::NullString.into())
     }
 
-    pub fn nullable_list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, Fault>) -> Result<Option<Vec<T>>, Fault> {
+    pub fn nullable_list<T>(
+        &mut self,
+        item: impl Fn(&mut Self) -> Result<T, ServeError>,
+    ) -> Result<Option<Vec<T>>, ServeError> {
         let length = self.read(|reader| reader.nullable_compact_length())?;
         length.map(|length| (0..length).map(|_| item(self)).collect()).transpose()
     }
 
-    pub fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
+    pub fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, ServeError>) -> Result<Vec<T>, ServeError> {
         self.nullable_list(item)?.ok_or(DecodeError::NullList.into())
     }
 
-    pub fn structure<T: Decodable>(&mut self, version: i16) -> Result<T, Fault> {
+    pub fn structure<T: Decodable>(&mut self, version: i16) -> Result<T, ServeError> {
         T::decode(&mut self.0, version).map_err(undecodable)
     }
 
     /// Skips the tagged fields with which a structure ends, and returns it.
-    pub fn end<T>(&mut self, structure: T) -> Result<T, Fault> {
+    pub fn end<T>(&mut self, structure: T) -> Result<T, ServeError> {
         self.read(|reader| reader.skip_tagged_fields())?;
         Ok(structure)
     }
 
     /// The body stays a `Bytes`, since strings and the library's structures share it.
-    fn read<T>(&mut self, read: impl FnOnce(&mut WireReader) -> Result<T, DecodeError>) -> Result<T, Fault> {
+    fn read<T>(&mut self, read: impl FnOnce(&mut WireReader) -> Result<T, DecodeError>) -> Result<T, ServeError> {
         let mut reader = WireReader::new(&self.0);
         let value = read(&mut reader)?;
         self.0.advance(reader.position());
@@ -74,25 +77,25 @@ impl Reader {
 
 /// A response whose body is a throttle time and one list, as all of these are.
 pub(super) fn reply<T>(
-    call: &Call,
+    context: &RequestContext,
     items: &[T],
-    item: impl Fn(&mut Writer, &T) -> Result<(), Fault>,
-) -> Result<Reply, Fault> {
-    let mut writer = Writer(vec![0; 4]);
-    writer.0.put_i32(call.correlation_id);
+    item: impl Fn(&mut BodyWriter, &T) -> Result<(), ServeError>,
+) -> Result<Reply, ServeError> {
+    let mut writer = BodyWriter(vec![0; 4]);
+    writer.0.put_i32(context.correlation_id);
     writer.end();
     let throttle_ms = 0;
     writer.0.put_i32(throttle_ms);
     writer.list(items, item)?;
     writer.end();
-    let Writer(mut frame) = writer;
+    let BodyWriter(mut frame) = writer;
     set_size(&mut frame, 0)?;
     Ok(Reply::Now(frame))
 }
 
-pub(super) struct Writer(Vec<u8>);
+pub(super) struct BodyWriter(Vec<u8>);
 
-impl Writer {
+impl BodyWriter {
     pub fn int16(&mut self, value: i16) {
         self.0.put_i16(value);
     }
@@ -106,7 +109,11 @@ impl Writer {
         self.0.push(0);
     }
 
-    pub fn list<T>(&mut self, items: &[T], item: impl Fn(&mut Self, &T) -> Result<(), Fault>) -> Result<(), Fault> {
+    pub fn list<T>(
+        &mut self,
+        items: &[T],
+        item: impl Fn(&mut Self, &T) -> Result<(), ServeError>,
+    ) -> Result<(), ServeError> {
         put_compact_length(items.len(), &mut self.0);
         for each in items {
             item(self, each)?;
@@ -115,10 +122,10 @@ impl Writer {
     }
 
     /// A topic by its id, with its partitions as `version` has them.
-    pub fn topic(&mut self, id: Uuid, partitions: &[impl Encodable], version: i16) -> Result<(), Fault> {
+    pub fn topic(&mut self, id: Uuid, partitions: &[impl Encodable], version: i16) -> Result<(), ServeError> {
         self.0.put_slice(id.as_bytes());
         self.list(partitions, |writer, partition| {
-            partition.encode(&mut writer.0, version).map_err(|error| Fault::Encoding(error.to_string()))
+            partition.encode(&mut writer.0, version).map_err(|error| ServeError::Encoding(error.to_string()))
         })?;
         self.end();
         Ok(())

@@ -1,12 +1,14 @@
+//! A classic group's members and generation, as the journal stores them.
+
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Buf;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::Code;
+use crate::api_error::ErrorCode;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Phase {
+pub(crate) enum GroupPhase {
     #[default]
     Empty,
     Joining,
@@ -14,7 +16,7 @@ pub(crate) enum Phase {
     Stable,
 }
 
-impl Phase {
+impl GroupPhase {
     pub fn kafka_name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
@@ -26,7 +28,7 @@ impl Phase {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Member {
+pub(crate) struct ClassicMember {
     /// Set for a static member, which keeps its place across its own restarts.
     pub instance_id: Option<String>,
     pub client_id: String,
@@ -37,10 +39,10 @@ pub(crate) struct Member {
     pub protocols: Vec<(String, Vec<u8>)>,
     pub assignment: Vec<u8>,
     #[serde(skip)]
-    pub heard_ms: i64,
+    pub last_heartbeat_ms: i64,
 }
 
-impl Member {
+impl ClassicMember {
     pub fn metadata(&self, protocol: &str) -> Option<&[u8]> {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| &metadata[..])
     }
@@ -48,19 +50,19 @@ impl Member {
 
 /// The part of a group that outlasts a restart.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Membership {
-    pub phase: Phase,
+pub(crate) struct GroupMembership {
+    pub phase: GroupPhase,
     pub generation: i32,
     pub protocol_type: String,
     pub protocol: String,
     pub leader: String,
-    pub members: BTreeMap<String, Member>,
+    pub members: BTreeMap<String, ClassicMember>,
     pub emptied_ms: i64,
 }
 
-impl Membership {
+impl GroupMembership {
     pub const NONE: Self = Self {
-        phase: Phase::Empty,
+        phase: GroupPhase::Empty,
         generation: 0,
         protocol_type: String::new(),
         protocol: String::new(),
@@ -74,14 +76,18 @@ impl Membership {
         members.find(|(_, member)| member.instance_id.as_deref() == Some(instance_id)).map(|(id, _)| &**id)
     }
 
-    pub(super) fn identify(&mut self, member_id: &str, instance_id: Option<&str>) -> Result<&mut Member, Code> {
+    pub(super) fn identify(
+        &mut self,
+        member_id: &str,
+        instance_id: Option<&str>,
+    ) -> Result<&mut ClassicMember, ErrorCode> {
         if let Some(instance_id) = instance_id {
-            let holder = self.holder_of(instance_id).ok_or(Code::UnknownMemberId)?;
+            let holder = self.holder_of(instance_id).ok_or(ErrorCode::UnknownMemberId)?;
             if holder != member_id {
-                return Err(Code::FencedInstanceId);
+                return Err(ErrorCode::FencedInstanceId);
             }
         }
-        self.members.get_mut(member_id).ok_or(Code::UnknownMemberId)
+        self.members.get_mut(member_id).ok_or(ErrorCode::UnknownMemberId)
     }
 
     /// Each member votes for the first of its protocols that all support.

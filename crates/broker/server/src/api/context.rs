@@ -1,3 +1,5 @@
+//! What a handler is given besides its request, and the helpers that several handlers share.
+
 use std::collections::HashSet;
 use std::hash::Hash;
 use std::net::SocketAddr;
@@ -9,10 +11,10 @@ use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
 use offtake_log::{Isolation, Log};
 
-use crate::broker::Broker;
-use crate::coordinator::group::Answer;
-use crate::failure::Code;
-use crate::wire::Fault;
+use crate::api_error::ErrorCode;
+use crate::broker::BrokerState;
+use crate::coordinator::classic_group::PendingResponse;
+use crate::wire::ServeError;
 
 /// The two ends of a connection.
 pub(crate) struct Peer {
@@ -21,17 +23,17 @@ pub(crate) struct Peer {
 }
 
 /// What a handler knows besides the request's body.
-pub(super) struct Call<'a> {
-    pub broker: &'a Broker,
+pub(super) struct RequestContext<'a> {
+    pub broker: &'a BrokerState,
     pub peer: &'a Peer,
     pub version: i16,
     pub correlation_id: i32,
     pub client_id: &'a str,
-    /// The fields that the layout sets aside, still encoded.
-    pub asides: &'a [Bytes],
+    /// The fields that the layout extracts, still encoded.
+    pub extracted: &'a [Bytes],
 }
 
-impl Call<'_> {
+impl RequestContext<'_> {
     /// The host and port that the client is told to connect to.
     pub fn advertised(&self) -> (StrBytes, i32) {
         match &self.broker.advertised {
@@ -46,22 +48,22 @@ impl Call<'_> {
     }
 
     /// Waits for the rest of a group, and then for the journal to hold what they settled.
-    pub fn await_group<T>(&self, answer: Result<Answer<T>, Code>) -> Result<T, Code> {
+    pub fn wait_for_group<T>(&self, answer: Result<PendingResponse<T>, ErrorCode>) -> Result<T, ErrorCode> {
         let answer = answer?;
         loop {
             match answer.recv_timeout(Duration::from_millis(100)) {
-                Ok(outcome) => return self.broker.coordinator.run(|_| outcome),
+                Ok(result) => return self.broker.coordinator.run(|_| result),
                 Err(RecvTimeoutError::Timeout) if !self.broker.is_stopping() => {}
-                Err(_) => return Err(Code::NotCoordinator),
+                Err(_) => return Err(ErrorCode::NotCoordinator),
             }
         }
     }
 
     /// Versions before `first_version` know a fencing only by its older code.
-    pub fn with_known_fencing<T>(&self, first_version: i16, outcome: Result<T, Code>) -> Result<T, Code> {
-        match outcome {
-            Err(Code::ProducerFenced) if self.version < first_version => Err(Code::InvalidProducerEpoch),
-            outcome => outcome,
+    pub fn downgrade_fencing_error<T>(&self, first_version: i16, result: Result<T, ErrorCode>) -> Result<T, ErrorCode> {
+        match result {
+            Err(ErrorCode::ProducerFenced) if self.version < first_version => Err(ErrorCode::InvalidProducerEpoch),
+            result => result,
         }
     }
 }
@@ -71,7 +73,7 @@ pub(super) fn encode<R: Encodable + HeaderVersion>(
     correlation_id: i32,
     version: i16,
     response: &R,
-) -> Result<Vec<u8>, Fault> {
+) -> Result<Vec<u8>, ServeError> {
     let header = ResponseHeader::default().with_correlation_id(correlation_id);
     let header_version = R::header_version(version);
     let size = header.compute_size(header_version).and_then(|size| Ok(size + response.compute_size(version)?));
@@ -82,7 +84,7 @@ pub(super) fn encode<R: Encodable + HeaderVersion>(
         response.encode(&mut frame, version)?;
         Ok(frame)
     });
-    encoded.map_err(|error| Fault::Encoding(error.to_string()))
+    encoded.map_err(|error| ServeError::Encoding(error.to_string()))
 }
 
 /// A copy, which unlike a slice of the request does not keep the whole of it in memory.
@@ -101,11 +103,11 @@ pub(super) fn isolation(level: i8) -> Isolation {
 }
 
 /// A client that knew the log before a crash is made to check its position.
-pub(super) fn check_leader_epoch(log: &Log, believed: i32) -> Result<(), Code> {
-    match believed {
+pub(super) fn check_leader_epoch(log: &Log, client_epoch: i32) -> Result<(), ErrorCode> {
+    match client_epoch {
         ..0 => Ok(()),
-        _ if believed < log.leader_epoch() => Err(Code::FencedLeaderEpoch),
-        _ if believed > log.leader_epoch() => Err(Code::UnknownLeaderEpoch),
+        _ if client_epoch < log.leader_epoch() => Err(ErrorCode::FencedLeaderEpoch),
+        _ if client_epoch > log.leader_epoch() => Err(ErrorCode::UnknownLeaderEpoch),
         _ => Ok(()),
     }
 }

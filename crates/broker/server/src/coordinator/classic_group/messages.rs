@@ -2,8 +2,8 @@
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::membership::Member;
-use crate::failure::Code;
+use super::membership::ClassicMember;
+use crate::api_error::ErrorCode;
 
 /// Choosing among protocols takes time by the square of this.
 pub(crate) const MAX_PROTOCOLS: usize = 64;
@@ -13,11 +13,11 @@ pub(crate) struct Join {
     pub member_id: String,
     /// The id to give it, if it needs one.
     pub fresh_id: String,
-    pub member: Member,
+    pub member: ClassicMember,
     pub protocol_type: String,
     /// The client can be sent away with its id, to join again with it. One that has given up on a
     /// slow first join then leaves no phantom member behind.
-    pub can_be_invited: bool,
+    pub supports_member_id_required: bool,
     /// The client can be told that it leads and still need not assign.
     pub can_skip_assignment: bool,
 }
@@ -26,7 +26,7 @@ pub(crate) struct Join {
 pub(crate) struct Joined {
     pub member_id: String,
     /// Not a member yet: it is to join again with this id.
-    pub is_invitation: bool,
+    pub is_member_id_required: bool,
     pub generation: i32,
     pub protocol_type: String,
     pub protocol: String,
@@ -45,13 +45,13 @@ pub(crate) struct JoinedMember {
 
 /// Who a request says it is from.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Claim<'a> {
+pub(crate) struct MemberIdentity<'a> {
     pub member_id: &'a str,
     pub instance_id: Option<&'a str>,
     pub generation: i32,
 }
 
-impl<'a> Claim<'a> {
+impl<'a> MemberIdentity<'a> {
     pub fn new(member_id: &'a str, instance_id: Option<&'a str>, generation: i32) -> Self {
         Self { member_id, instance_id, generation }
     }
@@ -69,10 +69,10 @@ pub(crate) struct ExpectedProtocol<'a> {
 }
 
 impl ExpectedProtocol<'_> {
-    pub fn check(&self, protocol_type: &str, name: &str) -> Result<(), Code> {
+    pub fn check(&self, protocol_type: &str, name: &str) -> Result<(), ErrorCode> {
         let is_consistent = self.protocol_type.is_none_or(|expected| expected == protocol_type)
             && self.name.is_none_or(|expected| expected == name);
-        if is_consistent { Ok(()) } else { Err(Code::InconsistentGroupProtocol) }
+        if is_consistent { Ok(()) } else { Err(ErrorCode::InconsistentGroupProtocol) }
     }
 }
 
@@ -83,19 +83,19 @@ pub(crate) struct Synced {
 }
 
 /// The answer to a request that may have to wait for other members.
-pub(crate) type Answer<T> = Receiver<Result<T, Code>>;
-pub(super) type Waiter<T> = Sender<Result<T, Code>>;
+pub(crate) type PendingResponse<T> = Receiver<Result<T, ErrorCode>>;
+pub(super) type Waiter<T> = Sender<Result<T, ErrorCode>>;
 
 /// For a request that needs no other member.
-pub(crate) fn answered<T>(value: T) -> Answer<T> {
+pub(crate) fn answered<T>(value: T) -> PendingResponse<T> {
     let (waiter, answered) = crossbeam_channel::bounded(1);
     answer(Some(waiter), Ok(value));
     answered
 }
 
-pub(super) fn answer<T>(waiter: Option<Waiter<T>>, outcome: Result<T, Code>) {
+pub(super) fn answer<T>(waiter: Option<Waiter<T>>, result: Result<T, ErrorCode>) {
     if let Some(waiter) = waiter {
         // The member's connection may be gone.
-        waiter.try_send(outcome).ok();
+        waiter.try_send(result).ok();
     }
 }

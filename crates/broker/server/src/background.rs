@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::broker::Broker;
-use crate::partition::Partition;
+use crate::broker::BrokerState;
+use crate::partition::HostedPartition;
 
 const TICK: Duration = Duration::from_millis(100);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 const MIN_PAUSE: Duration = Duration::from_millis(10);
 
-pub(crate) fn run_timers(broker: &Arc<Broker>) {
+pub(crate) fn run_timers(broker: &Arc<BrokerState>) {
     let mut expired_ms = broker.storage.now_ms();
     while !broker.is_stopping() {
         broker.coordinator.time_out_members();
@@ -26,7 +26,7 @@ pub(crate) fn run_timers(broker: &Arc<Broker>) {
 }
 
 /// Storage errors are logged where they arise, and the work is tried again on the next pass.
-pub(crate) fn run_cleaner(broker: &Arc<Broker>) {
+pub(crate) fn run_cleaner(broker: &Arc<BrokerState>) {
     let check_interval = broker.settings.duration("log.retention.check.interval.ms");
     let backoff = broker.settings.duration("log.cleaner.backoff.ms");
     let map_bytes = broker.settings.get("log.cleaner.dedupe.buffer.size");
@@ -50,7 +50,7 @@ pub(crate) fn run_cleaner(broker: &Arc<Broker>) {
         if let Some(partition) = to_compact.pop() {
             let compacted = partition.compact(map_bytes);
             // A round that filled its key map leaves more to do at once.
-            if compacted.is_ok() && compaction_need(&partition).is_some() {
+            if compacted.is_ok() && dirty_ratio_if_due(&partition).is_some() {
                 compaction_due = Duration::ZERO;
             }
         } else {
@@ -60,13 +60,13 @@ pub(crate) fn run_cleaner(broker: &Arc<Broker>) {
     }
 }
 
-fn compaction_need(partition: &Partition) -> Option<f64> {
-    partition.with(|log| Ok(log.compaction_need())).ok()?
+fn dirty_ratio_if_due(partition: &HostedPartition) -> Option<f64> {
+    partition.with(|log| Ok(log.dirty_ratio_if_due())).ok()?
 }
 
-fn dirtiest_last(broker: &Broker) -> Vec<Arc<Partition>> {
+fn dirtiest_last(broker: &BrokerState) -> Vec<Arc<HostedPartition>> {
     let partitions = broker.partitions().into_iter();
-    let mut due: Vec<_> = partitions.filter_map(|p| Some((compaction_need(&p)?, p))).collect();
+    let mut due: Vec<_> = partitions.filter_map(|p| Some((dirty_ratio_if_due(&p)?, p))).collect();
     due.sort_by(|(a, _), (b, _)| a.total_cmp(b));
     due.into_iter().map(|(_, partition)| partition).collect()
 }
