@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// A file system. A file's bytes survive a power cut only after [`DiskFile::sync`], and a change to
-/// a folder's entries only after [`Disk::sync_dir`].
+/// a folder's entries only after [`FileSystem::sync_dir`].
 ///
 /// A rename within a folder is atomic, and replaces its target. A missing path is reported as
 /// [`io::ErrorKind::NotFound`], and a full disk as `StorageFull` or `QuotaExceeded`: callers act on those.
-pub trait Disk: Send + Sync {
+pub trait FileSystem: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     /// Opens a file, making it empty if it is missing.
     fn open_or_create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
@@ -53,7 +53,7 @@ fn open_local(path: &Path, create: bool) -> io::Result<Arc<dyn DiskFile>> {
     Ok(Arc::new(file))
 }
 
-impl Disk for LocalDisk {
+impl FileSystem for LocalDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         open_local(path, false)
     }

@@ -42,7 +42,7 @@ pub enum AppendError {
     LargerThanSegment { size: usize, limit: u64 },
     /// `errors` has each invalid record's index in the batch.
     #[error("the batch is refused for {} of its records; the first: {first}", errors.len())]
-    InvalidRecords { first: RecordError, errors: Vec<(i32, RecordError)> },
+    InvalidRecords { first: InvalidRecord, errors: Vec<(i32, InvalidRecord)> },
     #[error("producer {producer} sent epoch {sent}, but epoch {current} has replaced it")]
     StaleEpoch { producer: i64, sent: i16, current: i16 },
     #[error("producer {producer} sent sequence {sent} where {expected} was due")]
@@ -53,7 +53,7 @@ pub enum AppendError {
 
 /// What is wrong with one record of a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum RecordError {
+pub enum InvalidRecord {
     #[error("a compacted topic needs a key on every record")]
     NoKey,
     #[error(

@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::{Disk, Error, Result};
+use crate::{Error, FileSystem, Result};
 
 const RESERVE_BYTES: u64 = 1 << 20;
 
@@ -15,13 +15,13 @@ pub(crate) struct Reserve {
 
 impl Reserve {
     /// It is held already if an earlier run left its file whole.
-    pub fn at(disk: &dyn Disk, path: &Path) -> Self {
+    pub fn at(disk: &dyn FileSystem, path: &Path) -> Self {
         let size = disk.open(path).and_then(|file| file.size());
         Self { path: path.to_owned(), is_held: matches!(size, Ok(RESERVE_BYTES)) }
     }
 
     /// Fills the file, unless that is done.
-    pub fn hold(&mut self, disk: &dyn Disk) -> Result<()> {
+    pub fn hold(&mut self, disk: &dyn FileSystem) -> Result<()> {
         if self.is_held {
             return Ok(());
         }
@@ -46,7 +46,7 @@ impl Reserve {
         Ok(())
     }
 
-    pub fn release(&mut self, disk: &dyn Disk) -> Result<()> {
+    pub fn release(&mut self, disk: &dyn FileSystem) -> Result<()> {
         if let Err(cause) = disk.remove(&self.path)
             && cause.kind() != ErrorKind::NotFound
         {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Disk, DiskFile, DiskSpace, WallClock};
+use crate::{DiskFile, DiskSpace, FileSystem, WallClock};
 
 /// The unit that a power cut keeps or loses. Far smaller than a real one, to tear more.
 const SECTOR_BYTES: usize = 64;
@@ -178,7 +178,7 @@ fn torn(FileContent { live, synced, dirty_from }: &FileContent, survival: f64, r
     FileContent { dirty_from: bytes.len(), synced: bytes.clone(), live: bytes }
 }
 
-impl Disk for SimulatedDisk {
+impl FileSystem for SimulatedDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         match self.0.lock().require(path)? {
             Inode::File(id) => Ok(Arc::new(SimulatedFile { disk: self.clone(), id })),

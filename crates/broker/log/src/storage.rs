@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::clock::{SystemWallClock, WallClock};
 use crate::reserve::Reserve;
-use crate::{Disk, DiskFile, Error, LocalDisk, Result};
+use crate::{DiskFile, Error, FileSystem, LocalDisk, Result};
 
 /// How many segment and index files stay open, however many logs there are.
 pub const MAX_OPEN_FILES: usize = 256;
@@ -53,14 +53,14 @@ impl OpenFile {
 
 /// The disk and the clock, and the open files that all logs on them share.
 pub struct Storage {
-    disk: Arc<dyn Disk>,
+    disk: Arc<dyn FileSystem>,
     clock: Arc<dyn WallClock>,
     open_files: Mutex<HashMap<Arc<Path>, (OpenFile, Instant)>>,
     reserve: Mutex<Option<Reserve>>,
 }
 
 impl Storage {
-    pub fn new(disk: Arc<dyn Disk>, clock: Arc<dyn WallClock>) -> Arc<Self> {
+    pub fn new(disk: Arc<dyn FileSystem>, clock: Arc<dyn WallClock>) -> Arc<Self> {
         Arc::new(Self { disk, clock, open_files: Mutex::default(), reserve: Mutex::default() })
     }
 
@@ -68,7 +68,7 @@ impl Storage {
         Self::new(Arc::new(LocalDisk), Arc::new(SystemWallClock))
     }
 
-    pub fn disk(&self) -> &dyn Disk {
+    pub fn disk(&self) -> &dyn FileSystem {
         &*self.disk
     }
 

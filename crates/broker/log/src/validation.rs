@@ -6,7 +6,7 @@ use offtake_wire::batch::{
     BatchError, BatchHeader, BatchRecord, BatchRecords, Codec, HEADER_BYTES, NO_TIMESTAMP, RecordBatch,
 };
 
-use crate::{AppendError, LogConfig, RecordError};
+use crate::{AppendError, InvalidRecord, LogConfig};
 
 /// The most invalid records that one error lists.
 pub const MAX_RECORD_ERRORS: usize = 100_000;
@@ -95,7 +95,7 @@ fn check_records(
     for record in records.iter() {
         let record = record?;
         let error = match sizes.as_mut().and_then(Iterator::next) {
-            Some(size) if size > limit => Some(RecordError::TooLarge { size, limit }),
+            Some(size) if size > limit => Some(InvalidRecord::TooLarge { size, limit }),
             _ => validate_record(&record, count, config, now),
         };
         if let Some(error) = error
@@ -115,17 +115,17 @@ fn check_records(
     }
 }
 
-fn validate_record(record: &BatchRecord, index: i32, config: &LogConfig, now: i64) -> Option<RecordError> {
+fn validate_record(record: &BatchRecord, index: i32, config: &LogConfig, now: i64) -> Option<InvalidRecord> {
     let timestamp = record.timestamp;
     let is_timed = !config.log_append_time && timestamp != NO_TIMESTAMP;
     if record.offset_delta != index {
-        Some(RecordError::Misnumbered)
+        Some(InvalidRecord::Misnumbered)
     } else if config.compact && record.key.is_none() {
-        Some(RecordError::NoKey)
+        Some(InvalidRecord::NoKey)
     } else if is_timed && timestamp.saturating_sub(now) > config.timestamp_after_max_ms {
-        Some(RecordError::Timestamp { timestamp, now, setting: "message.timestamp.after.max.ms" })
+        Some(InvalidRecord::Timestamp { timestamp, now, setting: "message.timestamp.after.max.ms" })
     } else if is_timed && now.saturating_sub(timestamp) > config.timestamp_before_max_ms {
-        Some(RecordError::Timestamp { timestamp, now, setting: "message.timestamp.before.max.ms" })
+        Some(InvalidRecord::Timestamp { timestamp, now, setting: "message.timestamp.before.max.ms" })
     } else {
         None
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use kafka_protocol::ResponseError as ErrorCode;
 use kafka_protocol::protocol::StrBytes;
-use offtake_log::{AppendError, Error, RecordError};
+use offtake_log::{AppendError, Error, InvalidRecord};
 use offtake_wire::batch::BatchError;
 use parking_lot::Mutex;
 
@@ -57,7 +57,7 @@ impl From<AppendError> for ApiError {
             }
             AppendError::LargerThanSegment { .. } => ErrorCode::RecordListTooLarge,
             AppendError::InvalidRecords { errors, .. } => {
-                let is_mistimed = errors.iter().any(|(_, error)| matches!(error, RecordError::Timestamp { .. }));
+                let is_mistimed = errors.iter().any(|(_, error)| matches!(error, InvalidRecord::Timestamp { .. }));
                 if is_mistimed { ErrorCode::InvalidTimestamp } else { ErrorCode::InvalidRecord }
             }
             AppendError::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use offtake_log::{Disk, DiskFile};
+use offtake_log::{DiskFile, FileSystem};
 
 use crate::Error;
 
@@ -12,7 +12,7 @@ use crate::Error;
 pub(crate) struct FolderLock(Arc<dyn DiskFile>);
 
 impl FolderLock {
-    pub fn take(disk: &dyn Disk, data_dir: &Path) -> Result<Self, Error> {
+    pub fn take(disk: &dyn FileSystem, data_dir: &Path) -> Result<Self, Error> {
         let path = data_dir.join("lock");
         let file = disk.open_or_create(&path).map_err(offtake_log::Error::at(&path))?;
         if !file.try_lock().map_err(offtake_log::Error::at(&path))? {

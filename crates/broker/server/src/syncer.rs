@@ -42,7 +42,7 @@ impl Syncer {
         Ok(Self(queue))
     }
 
-    /// The outcome of each write, once all are durable or have failed.
+    /// The result of each write, once all are durable or have failed.
     pub fn wait_all<'a>(&self, writes: impl Iterator<Item = &'a PendingWrite> + Clone) -> Vec<Result<(), ApiError>> {
         for write in writes.clone().skip(1) {
             // With the queue full, this thread does the sync itself below.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use offtake_log::simulation::{ManualClock, SimulatedDisk};
-use offtake_log::{Disk, Isolation, Log, LogConfig, Storage, ValidatedBatch};
+use offtake_log::{FileSystem, Isolation, Log, LogConfig, Storage, ValidatedBatch};
 use offtake_wire::batch::{self, BatchHeader, BatchRecord, Codec, HEADER_BYTES};
 
 use crate::Target;

@@ -1,6 +1,6 @@
 //! What a log accepts, what it rejects, and what can then be read.
 
-use offtake_log::{AppendError, Error, Isolation, LogConfig, RecordError, ValidatedBatch};
+use offtake_log::{AppendError, Error, InvalidRecord, Isolation, LogConfig, ValidatedBatch};
 use offtake_wire::batch::{
     self, BatchError, BatchHeader, BatchRecord, Codec, CompressionLevels, MAX_DECOMPRESSED_BYTES,
 };
@@ -114,7 +114,7 @@ fn a_record_dated_2099_is_refused_unless_the_broker_sets_the_time() {
     let mut rig = Rig::new(config.clone());
     assert!(matches!(
         append_error(rig.append_bytes(&in_2099)),
-        AppendError::InvalidRecords { first: RecordError::Timestamp { .. }, .. }
+        AppendError::InvalidRecords { first: InvalidRecord::Timestamp { .. }, .. }
     ));
     rig.log.set_config(LogConfig { log_append_time: true, ..config });
     rig.append_bytes(&in_2099).unwrap();
@@ -132,10 +132,10 @@ fn unfit_batches_are_refused() {
     let unfit =
         [(0, Some(&b"k"[..])), (1, None), (3, Some(b"k"))].map(|(delta, key)| BatchRecord::new(delta, 0, key, None));
     let keyless = batch::build(BatchHeader::PLAIN, unfit[..2].to_vec()).unwrap();
-    let errors = vec![(1, RecordError::NoKey)];
+    let errors = vec![(1, InvalidRecord::NoKey)];
     assert_eq!(
         append_error(rig.append_bytes(&keyless)),
-        AppendError::InvalidRecords { first: RecordError::NoKey, errors }
+        AppendError::InvalidRecords { first: InvalidRecord::NoKey, errors }
     );
     let gapped = batch::build(BatchHeader::PLAIN, [unfit[0], unfit[2]]).unwrap();
     for bytes in [gapped, sized(1).repeat(2), encode(BatchHeader::PLAIN, 0, &[])] {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use offtake_log::{Disk, Error, Isolation, LogConfig, ValidatedBatch};
+use offtake_log::{Error, FileSystem, Isolation, LogConfig, ValidatedBatch};
 use offtake_wire::batch::{BatchHeader, Codec, HEADER_BYTES};
 
 use crate::support::{DIR, FIRST_SEGMENT, Rig, encode, producer};

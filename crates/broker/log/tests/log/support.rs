@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use offtake_log::simulation::{ManualClock, SimulatedDisk};
-use offtake_log::{AppendInfo, Disk, Isolation, Log, LogConfig, Result, Storage, ValidatedBatch, WallClock};
+use offtake_log::{AppendInfo, FileSystem, Isolation, Log, LogConfig, Result, Storage, ValidatedBatch, WallClock};
 use offtake_wire::batch::{self, BatchHeader, BatchRecord, RecordBatch};
 
 pub const START_MS: i64 = 1_800_000_000_000;

@@ -8,7 +8,7 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use offtake_log::{AppendError, Log, MAX_RECORD_ERRORS, RecordError, ValidatedBatch};
+use offtake_log::{AppendError, InvalidRecord, Log, MAX_RECORD_ERRORS, ValidatedBatch};
 use offtake_wire::batch::{BatchHeader, Codec};
 
 use super::context::encode;
@@ -40,7 +40,7 @@ struct Accepted {
 struct Rejected {
     error: ApiError,
     /// The records that are to blame, by their index in the batch.
-    records: Vec<(i32, RecordError)>,
+    records: Vec<(i32, InvalidRecord)>,
 }
 
 impl From<ApiError> for Rejected {
@@ -49,7 +49,7 @@ impl From<ApiError> for Rejected {
     }
 }
 
-/// Each topic's response, and the outcomes that are to become its partitions.
+/// Each topic's response, and the results that are to become its partitions.
 type Appends = Vec<(TopicProduceResponse, Vec<(i32, Result<Accepted, Rejected>)>)>;
 
 fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) type TopicPartition = (String, i32);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct CommittedOffset {
+pub(crate) struct OffsetAndMetadata {
     pub offset: i64,
     pub leader_epoch: i32,
     pub metadata: String,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::classic_group::ClassicGroup;
-use super::committed_offset::{CommittedOffset, TopicPartition};
+use super::committed_offset::{OffsetAndMetadata, TopicPartition};
 use super::consumer_group::{ConsumerGroup, GroupRecordKey};
 use super::journal::{JournalKey, JournalRecord, JournalValue};
 use super::transaction::Transaction;
@@ -16,7 +16,7 @@ pub(super) struct DurableState {
     pub(super) groups: BTreeMap<String, ClassicGroup>,
     pub(super) consumer_groups: BTreeMap<String, ConsumerGroup>,
     pub(super) group_settings: BTreeMap<String, Overrides>,
-    pub(super) offsets: HashMap<String, BTreeMap<TopicPartition, CommittedOffset>>,
+    pub(super) offsets: HashMap<String, BTreeMap<TopicPartition, OffsetAndMetadata>>,
     pub(super) transactions: HashMap<String, Transaction>,
     /// The ids of those that are open or ending.
     pub(super) unfinished: HashSet<String>,

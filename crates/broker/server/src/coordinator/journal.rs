@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::classic_group::GroupMembership;
-use super::committed_offset::{CommittedOffset, TopicPartition};
+use super::committed_offset::{OffsetAndMetadata, TopicPartition};
 use super::consumer_group::{GroupRecord, GroupRecordKey};
 use super::transaction::Transaction;
 use crate::api_error::{ApiError, ErrorCode};
@@ -45,7 +45,7 @@ pub(super) enum JournalValue {
     /// Ids below this may have been given out.
     ProducerIds(i64),
     ClassicGroup(GroupMembership),
-    Offset(CommittedOffset),
+    Offset(OffsetAndMetadata),
     Transaction(Transaction),
     ConsumerGroup(GroupRecord),
     GroupSettings(Overrides),

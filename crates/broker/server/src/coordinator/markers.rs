@@ -13,7 +13,7 @@ use crate::partition::SyncPoint;
 use crate::syncer::PendingWrite;
 
 /// A transaction that is to be committed or aborted, by the one thread that has claimed it.
-struct Decision {
+struct DecidedTransaction {
     transaction: Transaction,
     commit: bool,
     /// Covers the decision's record in the journal.
@@ -41,7 +41,7 @@ impl BrokerState {
         result
     }
 
-    fn carry_out(&self, id: &str, decision: &Decision) -> Result<(), ErrorCode> {
+    fn carry_out(&self, id: &str, decision: &DecidedTransaction) -> Result<(), ErrorCode> {
         self.coordinator.partition.wait_durable(decision.sync_point).map_err(|_| UNAVAILABLE)?;
         self.write_markers(&decision.transaction, decision.commit).map_err(|_| UNAVAILABLE)?;
         self.coordinator.run(|state| state.complete(id, decision.commit))
@@ -65,14 +65,14 @@ impl BrokerState {
 
 impl CoordinatorState {
     /// `None` if the transaction is not decided, or another thread has claimed it.
-    fn take_decision(&mut self, id: &str) -> Result<Option<Decision>, ErrorCode> {
+    fn take_decision(&mut self, id: &str) -> Result<Option<DecidedTransaction>, ErrorCode> {
         let transaction = self.transaction(id)?.clone();
         let TransactionPhase::Ending { commit } = transaction.phase else { return Ok(None) };
         if self.writing_markers.contains(id) {
             return Ok(None);
         }
         self.writing_markers.insert(id.to_owned());
-        Ok(Some(Decision { transaction, commit, sync_point: self.journal.sync_point }))
+        Ok(Some(DecidedTransaction { transaction, commit, sync_point: self.journal.sync_point }))
     }
 
     fn complete(&mut self, id: &str, commit: bool) -> Result<(), ErrorCode> {

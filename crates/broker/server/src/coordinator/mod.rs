@@ -26,7 +26,7 @@ use offtake_log::Storage;
 use parking_lot::Mutex;
 
 use self::classic_group::ClassicGroupConfig;
-pub(crate) use self::committed_offset::CommittedOffset;
+pub(crate) use self::committed_offset::OffsetAndMetadata;
 use self::durable::DurableState;
 pub(crate) use self::journal::JOURNAL_CONFIG;
 use self::journal::Journal;
@@ -83,7 +83,7 @@ impl Coordinator {
         result
     }
 
-    /// For actions whose outcome promises the client nothing that a crash could take back.
+    /// For actions whose result promises the client nothing that a crash could take back.
     pub fn run_unsynced<T>(
         &self,
         action: impl FnOnce(&mut CoordinatorState) -> Result<T, ErrorCode>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::classic_group::MemberIdentity;
-use super::committed_offset::{CommittedOffset, TopicPartition};
+use super::committed_offset::{OffsetAndMetadata, TopicPartition};
 use super::consumer_group::PartitionId;
 use super::journal::{JournalKey, JournalRecord, JournalValue};
 use super::state::CoordinatorState;
@@ -14,7 +14,7 @@ use super::transaction::ProducerIdAndEpoch;
 use crate::api_error::ErrorCode;
 use crate::topics::{HostedTopic, Topics};
 
-impl CommittedOffset {
+impl OffsetAndMetadata {
     fn is_live(&self, (topic, _): &TopicPartition, topics: &Topics) -> bool {
         topics.get(topic).is_ok_and(|topic| topic.id.as_u128() == self.topic_id)
     }
@@ -91,7 +91,7 @@ impl CoordinatorState {
         &mut self,
         group: &str,
         by: &OffsetCommitter,
-        offsets: BTreeMap<TopicPartition, CommittedOffset>,
+        offsets: BTreeMap<TopicPartition, OffsetAndMetadata>,
     ) -> Result<(), ErrorCode> {
         if let Some((id, caller)) = by.within {
             self.transaction(id)?.check_writer(caller)?;
@@ -141,13 +141,13 @@ impl CoordinatorState {
         &self,
         commit: &OffsetCommit,
         topics: &Topics,
-    ) -> Result<(TopicPartition, CommittedOffset), ErrorCode> {
+    ) -> Result<(TopicPartition, OffsetAndMetadata), ErrorCode> {
         let topic = commit.topic.find(topics)?;
         topic.partition(commit.partition)?;
         if commit.metadata.len() > self.max_metadata_bytes {
             return Err(ErrorCode::OffsetMetadataTooLarge);
         }
-        let committed = CommittedOffset {
+        let committed = OffsetAndMetadata {
             offset: commit.offset,
             leader_epoch: commit.leader_epoch,
             metadata: commit.metadata.to_owned(),
@@ -165,7 +165,7 @@ impl CoordinatorState {
         partition: &TopicPartition,
         require_stable: bool,
         topics: &Topics,
-    ) -> Result<Option<CommittedOffset>, ErrorCode> {
+    ) -> Result<Option<OffsetAndMetadata>, ErrorCode> {
         let mut pending = self.durable.unfinished().filter_map(|(_, open)| open.offsets.get(group));
         if require_stable && pending.any(|offsets| offsets.contains_key(partition)) {
             return Err(ErrorCode::UnstableOffsetCommit);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::committed_offset::{CommittedOffset, TopicPartition};
+use super::committed_offset::{OffsetAndMetadata, TopicPartition};
 use crate::api_error::ErrorCode;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub(super) struct Transaction {
     pub phase: TransactionPhase,
     pub partitions: BTreeSet<TopicPartition>,
     /// By group, the offsets that take effect on commit.
-    pub offsets: BTreeMap<String, BTreeMap<TopicPartition, CommittedOffset>>,
+    pub offsets: BTreeMap<String, BTreeMap<TopicPartition, OffsetAndMetadata>>,
     pub updated_ms: i64,
     /// When the last transaction began. It is only for people to look at, and does not outlast a restart.
     #[serde(skip)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use kafka_protocol::messages::*;
-use offtake_log::Disk;
+use offtake_log::FileSystem;
 use offtake_log::simulation::DiskFaults;
 
 use crate::client::{Code, Producer, checked, fetch_request, msg, text};

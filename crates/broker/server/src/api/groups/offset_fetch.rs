@@ -15,7 +15,7 @@ use crate::api::context::encode;
 use crate::api::prelude::*;
 use crate::api::route::{Reply, decode};
 use crate::coordinator::offsets::TopicRef;
-use crate::coordinator::{CommittedOffset, CoordinatorState};
+use crate::coordinator::{CoordinatorState, OffsetAndMetadata};
 use crate::wire::ServeError;
 
 pub(super) const ROUTE: ApiRoute = ApiRoute {
@@ -167,7 +167,7 @@ fn asked<'a>(context: &RequestContext, group: &'a OffsetFetchRequestGroup) -> BT
 fn listed(
     topic: TopicRef,
     indexes: BTreeSet<i32>,
-    look_up: impl Fn(i32) -> Result<Option<CommittedOffset>, ErrorCode>,
+    look_up: impl Fn(i32) -> Result<Option<OffsetAndMetadata>, ErrorCode>,
 ) -> OffsetFetchResponseTopics {
     let partitions = indexes.into_iter().map(|index| {
         let result = look_up(index);

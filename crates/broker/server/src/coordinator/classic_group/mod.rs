@@ -31,7 +31,7 @@ pub(crate) struct ClassicGroup {
     membership: GroupMembership,
     /// The membership as it last settled, if the journal does not have it yet.
     unsaved: Option<GroupMembership>,
-    /// Ids that were handed out and not yet joined with, and when each lapses.
+    /// Ids that were handed out and not yet joined with, and when each expires.
     pending_members: HashMap<String, i64>,
     joining: HashMap<String, Waiter<Joined>>,
     syncing: HashMap<String, Waiter<Synced>>,

@@ -8,7 +8,7 @@ use crate::api_error::ErrorCode;
 impl ClassicGroup {
     /// Removes the members that have fallen silent or kept a rebalance waiting.
     pub fn tick(&mut self, now_ms: i64) {
-        self.pending_members.retain(|_, lapses_ms| *lapses_ms > now_ms);
+        self.pending_members.retain(|_, expires_ms| *expires_ms > now_ms);
         let is_overdue = now_ms >= self.deadline_ms;
         let removed = self.evict(|group, id, member| {
             let is_waiting = group.joining.contains_key(id) || group.syncing.contains_key(id);
