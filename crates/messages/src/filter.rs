@@ -1,42 +1,32 @@
-//! Filters, ready to be tried on messages.
+//! Filters with their templates and patterns compiled, so that a record pays only for the test.
 
 use std::collections::HashSet;
 
 use offtake_core::Filter;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
-use crate::clock::Style;
-use crate::comparison::Comparison;
-use crate::edits::Editor;
-use crate::message::Message;
-use crate::template::Template;
+use crate::clock::TimeFormatter;
+use crate::edits::CompiledEdit;
+use crate::error::{FilterError, RenderError};
+use crate::message::LogMessage;
+use crate::pattern::compile;
+use crate::template::{Comparison, MessageTemplate};
 
-pub enum Test {
-    All(Vec<Test>),
-    Any(Vec<Test>),
-    Not(Box<Test>),
+pub enum Predicate {
+    All(Vec<Predicate>),
+    Any(Vec<Predicate>),
+    Not(Box<Predicate>),
     Levels(Vec<u8>),
     Facilities(Vec<u8>),
-    Matches(Template, Regex),
-    InList(Template, HashSet<Vec<u8>>),
+    Matches { subject: MessageTemplate, pattern: Regex },
+    InList { subject: MessageTemplate, values: HashSet<Vec<u8>> },
     Compare(Box<Comparison>),
     Tags(Vec<String>),
-    Edit(Box<Editor>),
+    Edit(Box<CompiledEdit>),
 }
 
-/// On bytes, unless the pattern has `(?u)`.
-pub fn compile(pattern: &str) -> Result<Regex, String> {
-    let built = RegexBuilder::new(pattern).unicode(false).size_limit(1 << 20).build();
-    built.map_err(|error| error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
-}
-
-/// The error says what is wrong with the regular expression.
-pub fn check_pattern(pattern: &str) -> Result<(), String> {
-    compile(pattern).map(drop)
-}
-
-impl Test {
-    pub fn new(filter: &Filter) -> Result<Self, String> {
+impl Predicate {
+    pub fn new(filter: &Filter) -> Result<Self, FilterError> {
         let each = |filters: &[Filter]| filters.iter().map(Self::new).collect::<Result<_, _>>();
         Ok(match filter {
             Filter::All(filters) => Self::All(each(filters)?),
@@ -44,52 +34,62 @@ impl Test {
             Filter::Not(filter) => Self::Not(Box::new(Self::new(filter)?)),
             Filter::Levels(levels) => Self::Levels(levels.clone()),
             Filter::Facilities(facilities) => Self::Facilities(facilities.clone()),
-            Filter::Matches { subject, pattern } => Self::Matches(Template::parse(subject, 0)?, compile(pattern)?),
-            Filter::InList { subject, values } => {
-                Self::InList(Template::parse(subject, 0)?, values.iter().map(|value| value.clone().into()).collect())
+            Filter::Matches { subject, pattern } => {
+                Self::Matches { subject: MessageTemplate::parse(subject)?, pattern: compile(pattern)? }
             }
-            Filter::Compare(left, operator, right) => Self::Compare(Comparison::new(left, *operator, right, 0)?.into()),
+            Filter::InList { subject, values } => Self::InList {
+                subject: MessageTemplate::parse(subject)?,
+                values: values.iter().map(|value| value.clone().into()).collect(),
+            },
+            Filter::Compare(left, operator, right) => Self::Compare(Comparison::new(left, *operator, right)?.into()),
             Filter::Tags(tags) => Self::Tags(tags.clone()),
-            Filter::Edit(edit) => Self::Edit(Editor::new(edit)?.into()),
+            Filter::Edit(edit) => Self::Edit(CompiledEdit::new(edit)?.into()),
         })
     }
 
-    /// A test that fails leaves the message as it was.
-    pub fn passes(&self, message: &mut Message<'_>, style: &Style, scratch: &mut Vec<u8>) -> Result<bool, String> {
-        let (priority, before) = (message.header.priority, message.edits.len());
+    /// Returns whether the message passes. If it does, it keeps the edits that were made; if not, it is as it was.
+    pub fn apply(
+        &self,
+        message: &mut LogMessage<'_>,
+        times: &TimeFormatter,
+        scratch: &mut Vec<u8>,
+    ) -> Result<bool, RenderError> {
+        let edits_before = message.edits.len();
         Ok(match self {
-            Self::All(tests) => {
-                for test in tests {
-                    if !test.passes(message, style, scratch)? {
-                        message.edits.truncate(before);
+            Self::All(predicates) => {
+                for predicate in predicates {
+                    let passes = predicate.apply(message, times, scratch)?;
+                    if !passes {
+                        message.edits.truncate(edits_before);
                         return Ok(false);
                     }
                 }
                 true
             }
-            Self::Any(tests) => {
-                for test in tests {
-                    if test.passes(message, style, scratch)? {
+            Self::Any(predicates) => {
+                for predicate in predicates {
+                    let passes = predicate.apply(message, times, scratch)?;
+                    if passes {
                         return Ok(true);
                     }
                 }
                 false
             }
-            Self::Not(test) => {
-                let has_passed = test.passes(message, style, scratch)?;
-                message.edits.truncate(before);
-                !has_passed
+            Self::Not(predicate) => {
+                let passes = predicate.apply(message, times, scratch)?;
+                message.edits.truncate(edits_before);
+                !passes
             }
-            Self::Levels(levels) => levels.contains(&(priority as u8 & 7)),
-            Self::Facilities(facilities) => facilities.contains(&((priority >> 3) as u8 & 127)),
-            Self::Matches(subject, pattern) => {
-                scratch.clear();
-                subject.render(message, style, scratch).is_ok() && pattern.is_match(scratch)
-            }
-            Self::InList(subject, values) => values.contains(subject.text(message, style, scratch)?),
-            Self::Compare(comparison) => comparison.holds(message, style, scratch)?,
+            Self::Levels(levels) => levels.contains(&message.header.priority.level()),
+            Self::Facilities(facilities) => facilities.contains(&message.header.priority.facility()),
+            Self::Matches { subject, pattern } => match subject.text(message, times, scratch) {
+                Ok(text) => pattern.is_match(text),
+                Err(_) => false,
+            },
+            Self::InList { subject, values } => values.contains(subject.text(message, times, scratch)?),
+            Self::Compare(comparison) => comparison.holds(message, times, scratch)?,
             Self::Tags(tags) => message.tags().any(|tag| tags.iter().any(|wanted| wanted == tag)),
-            Self::Edit(editor) => editor.apply(message, style, scratch)?,
+            Self::Edit(edit) => edit.apply(message, times, scratch)?,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! This machine's name, as messages show it.
+//! Host names for `$HOST` and the like. A record has no sender's address, so this machine counts as its sender.
 
 use std::sync::LazyLock;
 
@@ -13,11 +13,13 @@ pub fn short_name() -> String {
 
 /// With `domain`, or else with the one that the system knows of.
 pub fn full_name(domain: Option<&str>) -> String {
-    static RESOLVED: LazyLock<String> = LazyLock::new(|| {
-        let name = host_name();
-        if name.contains('.') { name } else { canonical(&name).filter(|found| found.contains('.')).unwrap_or(name) }
-    });
+    static RESOLVED: LazyLock<String> = LazyLock::new(resolve_full_name);
     domain.map_or_else(|| RESOLVED.clone(), |domain| format!("{}.{domain}", short_name()))
+}
+
+fn resolve_full_name() -> String {
+    let name = host_name();
+    if name.contains('.') { name } else { canonical(&name).filter(|found| found.contains('.')).unwrap_or(name) }
 }
 
 fn canonical(name: &str) -> Option<String> {

@@ -1,12 +1,14 @@
-//! The names that a template may use, and their values.
+//! The names that a template may use, and their values. A name is looked up once, when the template is compiled.
 
 use std::io::Write;
 
 use offtake_core::{MessageFlag, StampFormat, ValueType};
+use offtake_syslog::{SYSLOG_NG_FACILITIES, SdParameter};
 
-use crate::clock::{self, Field, Style};
-use crate::message::{Message, Parameter};
-use crate::priority::{FACILITIES, LEVELS};
+use crate::clock::{self, TimeField, TimeFormatter};
+use crate::error::TemplateError;
+use crate::hosts;
+use crate::message::LogMessage;
 use crate::value::push_list;
 
 #[derive(Clone, PartialEq)]
@@ -45,16 +47,16 @@ pub enum Macro {
     Data,
     /// By its whole name, as `.SDATA.origin.ip`.
     Parameter(String),
-    Sent(Field),
-    Received(Field),
+    Sent(TimeField),
+    Received(TimeField),
     /// Beyond what a message comes with, syslog-ng numbers only those that arise on its own host.
     Sequence,
     /// A name that only an edit sets.
     Other(String),
 }
 
-/// What a message stores, as opposed to what is worked out from it.
-pub static PAIRS: [(&str, Macro); 15] = [
+/// What a message stores, as opposed to what is derived from it.
+pub static STORED: [(&str, Macro); 15] = [
     ("MESSAGE", Macro::Message),
     ("HOST", Macro::Host),
     ("HOST_FROM", Macro::LocalHost),
@@ -99,10 +101,10 @@ const DERIVED: [(&str, Macro); 26] = [
     ("SEVERITY_NUM", Macro::LevelNumber),
     ("SDATA", Macro::Data),
 ];
-/// These tell of syslog-ng's own process. Leaving them empty would change the output unnoticed.
-const LACKING: [&str; 6] = ["HOSTID", "RCPTID", "RUNID", "SYSUPTIME", "UNIQID", "*"];
+/// These describe syslog-ng's own process. Leaving them empty would change the output unnoticed.
+const UNSUPPORTED: [&str; 6] = ["HOSTID", "RCPTID", "RUNID", "SYSUPTIME", "UNIQID", "*"];
 
-/// Every macro that is worked out, with its name.
+/// Every macro that is derived, with its name.
 pub fn derived() -> impl Iterator<Item = (String, Macro)> {
     let times = clock::fields().flat_map(|(name, field)| {
         let sent = ["", "S_"].map(|prefix| (format!("{prefix}{name}"), Macro::Sent(field)));
@@ -111,26 +113,30 @@ pub fn derived() -> impl Iterator<Item = (String, Macro)> {
     DERIVED.into_iter().map(|(name, found)| (name.to_owned(), found)).chain(times)
 }
 
-impl Parameter<'_> {
-    pub fn whole_name(&self) -> String {
-        let dot: &[u8] = if self.name.is_empty() { b"" } else { b"." };
-        String::from_utf8_lossy(&[b".SDATA.", self.element, dot, self.name].concat()).into_owned()
-    }
+/// A parameter's name as a macro.
+pub fn parameter_name(parameter: &SdParameter<'_>) -> String {
+    let name = match parameter.name {
+        Some(name) => [b".SDATA.", parameter.element, b".", name].concat(),
+        None => [b".SDATA.", parameter.element].concat(),
+    };
+    String::from_utf8_lossy(&name).into_owned()
 }
 
 impl Macro {
-    pub fn named(name: &str) -> Result<Self, String> {
+    pub fn named(name: &str) -> Result<Self, TemplateError> {
         let name = match name {
             "FULLHOST" => return Ok(Self::FullHost),
             "FULLHOST_FROM" => "HOST_FROM",
             "MSGONLY" | "MSG" => "MESSAGE",
             other => other,
         };
-        let stored = PAIRS.iter().find(|(known, _)| *known == name).map(|(_, found)| found.clone());
+        let stored = STORED.iter().find(|(known, _)| *known == name).map(|(_, found)| found.clone());
         match stored.or_else(|| derived().find(|(known, _)| known == name).map(|(_, found)| found)) {
             Some(found) => Ok(found),
             None if name.starts_with(".SDATA.") => Ok(Self::Parameter(name.to_owned())),
-            None if LACKING.contains(&name) || name.is_empty() => Err(format!("the macro `${name}` is not available")),
+            None if UNSUPPORTED.contains(&name) || name.is_empty() => {
+                Err(TemplateError::UnsupportedMacro { name: name.to_owned() })
+            }
             None => Ok(Self::Other(name.to_owned())),
         }
     }
@@ -140,86 +146,90 @@ impl Macro {
         match self {
             Self::Other(name) | Self::Parameter(name) => Some(name),
             Self::FullHost => Some("HOST"),
-            _ => PAIRS.iter().find(|(_, stored)| stored == self).map(|(name, _)| *name),
+            _ => STORED.iter().find(|(_, stored)| stored == self).map(|(name, _)| *name),
         }
     }
 
     pub fn is_unix_time(&self) -> bool {
-        matches!(self, Self::Sent(field) | Self::Received(field) if *field == Field::RecordMetadata(Some(StampFormat::Unix)))
+        matches!(self, Self::Sent(field) | Self::Received(field) if *field == TimeField::Timestamp(Some(StampFormat::Unix)))
     }
 
     /// Returns the value's type, or `None` if the message has no value for it, not even an empty one.
-    pub fn write(&self, message: &Message<'_>, style: &Style, out: &mut Vec<u8>) -> Option<ValueType> {
+    pub fn write(&self, message: &LogMessage<'_>, times: &TimeFormatter, out: &mut Vec<u8>) -> Option<ValueType> {
         let start = out.len();
         let name = if message.edits.is_empty() { None } else { self.stored_name() };
-        let kind = match name.and_then(|name| message.edits.iter().rfind(|change| change.name == name)) {
-            Some(change) => {
-                let (value, kind) = change.value.as_ref()?;
-                out.extend_from_slice(value);
-                *kind
+        let kind = match name.and_then(|name| message.edits.iter().rfind(|edit| edit.name == name)) {
+            Some(edit) => {
+                let value = edit.value.as_ref()?;
+                out.extend_from_slice(&value.bytes);
+                value.kind
             }
-            None => self.write_unedited(message, style, out)?,
+            None => self.write_unedited(message, times, out)?,
         };
         if message.is_chained && *self == Self::Host {
             let chain = out.split_off(start);
-            out.extend_from_slice(crate::hosts::origin(&chain));
+            out.extend_from_slice(hosts::origin(&chain));
         }
         Some(kind)
     }
 
-    fn write_unedited(&self, message: &Message<'_>, style: &Style, out: &mut Vec<u8>) -> Option<ValueType> {
+    fn write_unedited(&self, message: &LogMessage<'_>, times: &TimeFormatter, out: &mut Vec<u8>) -> Option<ValueType> {
         use ValueType::{Integer, Text};
-        let Message { header, reception, record, .. } = message;
-        let (facility, level) = ((header.priority >> 3) as usize & 127, header.priority as usize & 7);
+        let LogMessage { header, context, record, .. } = message;
+        let facility = header.priority.facility();
+        let level = header.priority.level();
         let parameter =
-            |name: &str| message.data.iter().rfind(|each| each.whole_name() == name).map(|found| &found.value[..]);
-        let mut show = |kind, value: std::fmt::Arguments<'_>| out.write_fmt(value).ok().map(|()| kind);
+            |name: &str| message.data.iter().rfind(|each| parameter_name(each) == name).map(|found| &found.value[..]);
+        let mut write_as = |kind, value: std::fmt::Arguments<'_>| out.write_fmt(value).ok().map(|()| kind);
         let text = match self {
-            Self::Topic | Self::Partition | Self::Offset | Self::Key if reception.has(MessageFlag::NoMetadata) => {
+            Self::Topic | Self::Partition | Self::Offset | Self::Key if context.has(MessageFlag::NoMetadata) => {
                 return None;
             }
             Self::Message => &message.text[..],
             Self::Host | Self::FullHost => header.host?,
-            Self::LocalHost => reception.local_host.as_bytes(),
-            Self::LogHost => reception.log_host.as_bytes(),
+            Self::LocalHost => context.local_host.as_bytes(),
+            Self::LogHost => context.log_host.as_bytes(),
             Self::Program => header.program?,
             Self::Pid => header.pid?,
             Self::Id => header.id?,
             Self::LegacyHeader => header.legacy?,
-            Self::Raw => reception.has(MessageFlag::KeepRaw).then_some(message.raw)?,
-            Self::Format => header.format.as_bytes(),
-            Self::Source => Some(reception.settings.source.as_bytes()).filter(|source| !source.is_empty())?,
+            Self::Raw => context.has(MessageFlag::KeepRaw).then_some(message.raw)?,
+            Self::Format => header.format.name().as_bytes(),
+            Self::Source => Some(context.settings.source.as_bytes()).filter(|source| !source.is_empty())?,
             Self::Transport => b"local+kafka",
             Self::Fixed(text) => text.as_bytes(),
-            Self::Level => LEVELS[level].as_bytes(),
-            Self::Facility if facility < FACILITIES.len() => FACILITIES[facility].as_bytes(),
+            Self::Level => header.priority.level_name().as_bytes(),
+            Self::Facility => match SYSLOG_NG_FACILITIES.get(usize::from(facility)) {
+                Some(name) => name.as_bytes(),
+                None => return write_as(Text, format_args!("{facility:x}")),
+            },
             Self::Topic => message.partition.topic.as_bytes(),
             Self::Key => record.key.unwrap_or_default(),
             Self::Parameter(name) => parameter(name)?,
             Self::Sequence => parameter(".SDATA.meta.sequenceId").unwrap_or_default(),
-            Self::BsdTag => &[b'0' + level as u8, b'A' + facility as u8],
+            Self::BsdTag => &[b'0' + level, b'A' + facility],
             Self::Other(_) => return None,
-            Self::Facility => return show(Text, format_args!("{facility:x}")),
-            Self::FacilityNumber => return show(Integer, format_args!("{facility}")),
-            Self::LevelNumber => return show(Integer, format_args!("{level}")),
-            Self::Priority => return show(Text, format_args!("{}", header.priority)),
-            Self::HexPriority => return show(Text, format_args!("{:02x}", header.priority)),
-            Self::Partition => return show(Integer, format_args!("{}", message.partition.number)),
-            Self::Offset => return show(Integer, format_args!("{}", record.meta.offset)),
-            Self::RawSize => return show(Integer, format_args!("{}", record.value.unwrap_or_default().len())),
-            Self::Zero => return show(Integer, format_args!("0")),
+            Self::FacilityNumber => return write_as(Integer, format_args!("{facility}")),
+            Self::LevelNumber => return write_as(Integer, format_args!("{level}")),
+            Self::Priority => return write_as(Text, format_args!("{}", header.priority.0)),
+            Self::HexPriority => return write_as(Text, format_args!("{:02x}", header.priority.0)),
+            Self::Partition => return write_as(Integer, format_args!("{}", message.partition.number)),
+            Self::Offset => return write_as(Integer, format_args!("{}", record.meta.offset)),
+            Self::RawSize => return write_as(Integer, format_args!("{}", record.value.unwrap_or_default().len())),
+            Self::Zero => return write_as(Integer, format_args!("0")),
             Self::Tags => {
                 push_list(message.tags(), out);
                 return Some(ValueType::List);
             }
-            Self::Header => return write_header(message, style, out),
+            Self::Header => return write_header(message, times, out),
             Self::Data => {
                 write_data(&message.data, out);
                 return Some(Text);
             }
             Self::Sent(field) | Self::Received(field) => {
-                if matches!(self, Self::Sent(_)) { header.time } else { message.received }.write(*field, style, out);
-                let unix = if reception.has(MessageFlag::ExactTypes) { ValueType::Time } else { ValueType::Json };
+                let time = if matches!(self, Self::Sent(_)) { header.time } else { message.received };
+                time.write(*field, times, out);
+                let unix = if context.has(MessageFlag::ExactTypes) { ValueType::Time } else { ValueType::Json };
                 return Some(if self.is_unix_time() { unix } else { Text });
             }
         };
@@ -229,15 +239,15 @@ impl Macro {
 }
 
 /// As it came, or else `program[pid]: `.
-fn write_header(message: &Message<'_>, style: &Style, out: &mut Vec<u8>) -> Option<ValueType> {
+fn write_header(message: &LogMessage<'_>, times: &TimeFormatter, out: &mut Vec<u8>) -> Option<ValueType> {
     let start = out.len();
-    Macro::LegacyHeader.write(message, style, out);
+    Macro::LegacyHeader.write(message, times, out);
     if out.len() == start {
-        Macro::Program.write(message, style, out)?;
+        Macro::Program.write(message, times, out)?;
         let program_end = out.len();
         if program_end > start {
             out.push(b'[');
-            Macro::Pid.write(message, style, out);
+            Macro::Pid.write(message, times, out);
             if out.len() > program_end + 1 {
                 out.push(b']')
             } else {
@@ -249,14 +259,20 @@ fn write_header(message: &Message<'_>, style: &Style, out: &mut Vec<u8>) -> Opti
     Some(ValueType::Text)
 }
 
-fn write_data(data: &[Parameter<'_>], out: &mut Vec<u8>) {
+fn write_data(data: &[SdParameter<'_>], out: &mut Vec<u8>) {
     for parameters in data.chunk_by(|one, next| one.element == next.element) {
         out.push(b'[');
         out.extend_from_slice(parameters[0].element);
-        for Parameter { name, value, .. } in parameters.iter().filter(|parameter| !parameter.name.is_empty()) {
-            out.extend([b" ", *name, b"=\""].concat());
-            for byte in value.iter() {
-                out.extend(b"\"\\]".contains(byte).then_some(b'\\').iter().chain([byte]));
+        for SdParameter { name, value, .. } in parameters {
+            let Some(name) = name else { continue };
+            out.push(b' ');
+            out.extend_from_slice(name);
+            out.extend_from_slice(b"=\"");
+            for &byte in value.iter() {
+                if b"\"\\]".contains(&byte) {
+                    out.push(b'\\');
+                }
+                out.push(byte);
             }
             out.push(b'"');
         }

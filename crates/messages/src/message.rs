@@ -1,163 +1,147 @@
 //! A record as filters and templates see it.
+//!
+//! Edits lie in a list on top of the parsed message, so that a filter which fails undoes them by cutting the list.
 
 use std::borrow::Cow;
 
-use jiff::tz::TimeZone;
-use offtake_core::{MessageFlag, MessageSettings, OnBadCast, Partition, Record, ValueType};
+use offtake_core::{MessageFlag, Partition, Record};
+use offtake_syslog::{Priority, SdParameter};
 
-use crate::clock::{Time, zone};
-use crate::edits::Change;
-use crate::hosts;
-use crate::syslog::{self, Flaw};
+use crate::clock::MessageTime;
+use crate::context::MessageContext;
+use crate::value::TypedValue;
 
-/// Makes messages of records.
-pub struct Reception {
-    pub settings: MessageSettings,
-    pub zone: TimeZone,
-    /// This machine, as the sender of each message.
-    pub local_host: String,
-    /// The same, but never put in lower case.
-    pub log_host: String,
-    pub process_id: String,
-    pub bad_host: Option<regex::bytes::Regex>,
-    pub on_bad_cast: OnBadCast,
-    /// A bit for each of the settings' flags.
-    flags: u32,
+/// syslog-ng stores nothing under a longer name.
+pub const MAX_NAME_BYTES: usize = 255;
+
+pub struct LogMessage<'a> {
+    pub context: &'a MessageContext,
+    pub partition: &'a Partition,
+    pub record: Record<'a>,
+    pub received: MessageTime,
+    /// The value without the line breaks and NULs at its end.
+    pub raw: &'a [u8],
+    pub header: MessageHeader<'a>,
+    pub data: Vec<SdParameter<'a>>,
+    pub text: Cow<'a, [u8]>,
+    /// Whether the host is a chain of names.
+    pub is_chained: bool,
+    /// Each hides the earlier values of its name.
+    pub edits: Vec<NamedValue>,
 }
 
-/// A parameter of RFC 5424's structured data. An element without any has one whose name is empty.
-pub struct Parameter<'a> {
-    pub element: &'a [u8],
-    pub name: &'a [u8],
-    pub value: Cow<'a, [u8]>,
-}
-
-#[derive(Clone)]
-pub struct Header<'a> {
-    pub priority: u32,
-    pub time: Time,
+pub struct MessageHeader<'a> {
+    pub priority: Priority,
+    pub time: MessageTime,
     pub host: Option<&'a [u8]>,
     pub program: Option<&'a [u8]>,
     pub pid: Option<&'a [u8]>,
     pub id: Option<&'a [u8]>,
     /// The program and the pid as BSD syslog had them, with their punctuation.
     pub legacy: Option<&'a [u8]>,
-    pub format: &'static str,
-    /// A bit for each [`Flaw`].
-    pub flaws: u8,
+    pub format: MessageFormat,
+    /// A bit for each [`ParserTag`].
+    pub parser_tags: u8,
 }
 
-pub struct Message<'a> {
-    pub reception: &'a Reception,
-    pub partition: &'a Partition,
-    pub record: Record<'a>,
-    pub received: Time,
-    /// The value without the line breaks and NULs at its end.
-    pub raw: &'a [u8],
-    pub header: Header<'a>,
-    pub data: Vec<Parameter<'a>>,
-    pub text: Cow<'a, [u8]>,
-    /// Whether the host is a chain of names.
-    pub is_chained: bool,
-    /// Each hides the earlier values of its name.
-    pub edits: Vec<Change>,
+pub struct NamedValue {
+    pub name: String,
+    /// `None` unsets it.
+    pub value: Option<TypedValue>,
 }
 
-impl Message<'_> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum MessageFormat {
+    /// Not parsed.
+    Raw,
+    Rfc3164,
+    Rfc5424,
+    /// An error message that stands in for a line with an invalid header.
+    SyslogError,
+}
+
+impl MessageFormat {
+    /// As `$MSGFORMAT` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Raw => "raw",
+            Self::Rfc3164 => "rfc3164",
+            Self::Rfc5424 => "rfc5424",
+            Self::SyslogError => "syslog-error",
+        }
+    }
+}
+
+/// A defect of the header that the parser has tolerated.
+#[derive(Clone, Copy)]
+pub enum ParserTag {
+    MissingPriority,
+    InvalidPriority,
+    MissingTimestamp,
+    InvalidHostname,
+    MissingHeader,
+}
+
+impl ParserTag {
+    const NAMES: [(Self, &str); 5] = [
+        (Self::MissingPriority, "syslog.missing_pri"),
+        (Self::InvalidPriority, "syslog.invalid_pri"),
+        (Self::MissingTimestamp, "syslog.missing_timestamp"),
+        (Self::InvalidHostname, "syslog.invalid_hostname"),
+        (Self::MissingHeader, "syslog.rfc3164_missing_header"),
+    ];
+
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+impl MessageHeader<'_> {
+    pub fn add_tag(&mut self, tag: ParserTag) {
+        self.parser_tags |= tag.bit();
+    }
+}
+
+impl LogMessage<'_> {
     pub fn tags(&self) -> impl Iterator<Item = &str> {
-        let flaws = if self.reception.has(MessageFlag::ParserTags) { self.header.flaws } else { 0 };
-        let found = Flaw::TAGS.into_iter().filter(move |&(flaw, _)| flaws & flaw.bit() != 0);
-        found.map(|(_, tag)| tag).chain(self.reception.settings.tags.iter().map(String::as_str))
+        let bits = if self.context.has(MessageFlag::ParserTags) { self.header.parser_tags } else { 0 };
+        let found = ParserTag::NAMES.into_iter().filter(move |&(tag, _)| bits & tag.bit() != 0);
+        found.map(|(_, name)| name).chain(self.context.settings.tags.iter().map(String::as_str))
     }
-}
 
-impl Reception {
-    pub fn new(settings: &MessageSettings, on_bad_cast: OnBadCast) -> Self {
-        let has = |flag| settings.flags.contains(&flag);
-        let host =
-            if has(MessageFlag::FullHost) { hosts::full_name(settings.domain.as_deref()) } else { hosts::short_name() };
-        Self {
-            settings: settings.clone(),
-            zone: settings.timezone.as_deref().and_then(zone).unwrap_or_else(TimeZone::system),
-            local_host: if has(MessageFlag::LowerHost) { host.to_ascii_lowercase() } else { host.clone() },
-            log_host: host,
-            on_bad_cast,
-            flags: settings.flags.iter().fold(0, |bits, &flag| bits | 1 << flag as u32),
-            process_id: std::process::id().to_string(),
-            bad_host: settings.bad_host.as_deref().and_then(|pattern| crate::filter::compile(pattern).ok()),
+    pub fn set(&mut self, name: &str, value: TypedValue) {
+        self.push_edit(name, Some(value));
+    }
+
+    pub fn unset(&mut self, name: &str) {
+        self.push_edit(name, None);
+    }
+
+    fn push_edit(&mut self, name: &str, value: Option<TypedValue>) {
+        let name = if name == "MSG" { "MESSAGE" } else { name };
+        if matches!(name, "PROGRAM" | "PID") {
+            self.unset("LEGACY_MSGHDR");
         }
-    }
-
-    pub fn has(&self, flag: MessageFlag) -> bool {
-        self.flags & 1 << flag as u32 != 0
-    }
-
-    pub fn receive<'a>(&'a self, partition: &'a Partition, record: Record<'a>, received: Time) -> Message<'a> {
-        let value = record.value.unwrap_or_default();
-        let raw = &value[..value.iter().rposition(|byte| !b"\n\0".contains(byte)).map_or(0, |last| last + 1)];
-        let priority = u32::from(self.settings.facility.unwrap_or(1)) * 8 + u32::from(self.settings.level.unwrap_or(5));
-        let header = Header {
-            priority,
-            time: received,
-            host: None,
-            program: None,
-            pid: None,
-            id: None,
-            legacy: None,
-            format: "raw",
-            flaws: 0,
-        };
-        let mut message = Message {
-            reception: self,
-            partition,
-            record,
-            received,
-            raw,
-            header,
-            data: Vec::new(),
-            text: raw.into(),
-            is_chained: false,
-            edits: Vec::new(),
-        };
-        if self.has(MessageFlag::Syslog) {
-            syslog::parse(&mut message);
-        }
-        if self.has(MessageFlag::ChainHosts) {
-            self.chain_hosts(&mut message);
-        }
-        self.overrule(&mut message);
-        message
-    }
-
-    /// A host that is not kept becomes `origin/this machine`.
-    fn chain_hosts(&self, message: &mut Message<'_>) {
-        let (origin, local) = (message.header.host.filter(|host| !host.is_empty()), self.local_host.as_bytes());
-        let is_complaint = message.header.format == syslog::COMPLAINT;
-        message.is_chained = self.has(MessageFlag::LocalHost) || (origin.is_none() && !is_complaint);
-        if message.is_chained && self.settings.host.is_none() {
-            let chain = match is_complaint {
-                true => [self.settings.source.as_bytes(), b"@", local].concat(),
-                false => [origin.unwrap_or(local), b"/", local].concat(),
-            };
-            message.change("HOST", Some((chain, ValueType::Text)));
+        if (1..=MAX_NAME_BYTES).contains(&name.len()) {
+            self.edits.push(NamedValue { name: name.to_owned(), value });
         }
     }
 
-    fn overrule<'a>(&'a self, message: &mut Message<'a>) {
-        let header = &mut message.header;
-        header.priority = self.settings.priority.map_or(header.priority, u32::from);
-        let own_host = header.host.filter(|host| !host.is_empty() && !self.has(MessageFlag::LocalHost));
-        header.host =
-            self.settings.host.as_deref().map(str::as_bytes).or(own_host).or(Some(self.local_host.as_bytes()));
-        if let Some(program) = &self.settings.program {
-            (header.program, header.legacy) = (Some(program.as_bytes()), None);
+    /// `$1`, `$2` and so on are of the last match alone.
+    pub fn unset_groups(&mut self) {
+        let is_group = |edit: &&NamedValue| edit.value.is_some() && edit.name.parse::<u8>().is_ok();
+        let groups: Vec<_> = self.edits.iter().filter(is_group).map(|edit| edit.name.clone()).collect();
+        for name in groups {
+            self.unset(&name);
         }
-        header.legacy.take_if(|_| self.has(MessageFlag::NoLegacyHeader));
-        if self.has(MessageFlag::LocalTime) {
-            header.time = message.received;
-        }
-        if self.has(MessageFlag::OneLine) {
-            message.text.to_mut().iter_mut().filter(|byte| b"\r\n\0".contains(byte)).for_each(|byte| *byte = b' ');
+    }
+
+    /// Keeps only the last edit of each name, among those from the index `from` on.
+    pub fn compact_edits(&mut self, from: usize) {
+        for edit in self.edits.split_off(from).into_iter().rev() {
+            if self.edits[from..].iter().all(|kept| kept.name != edit.name) {
+                self.edits.push(edit);
+            }
         }
     }
 }

@@ -3,42 +3,56 @@
 use offtake_core::ValueType;
 use serde_json::{Map, Value};
 
-use crate::edits::MAX_NAME_BYTES;
-use crate::message::Message;
-use crate::value::{push_list, starts_with_quote, take_quoted};
+use crate::message::{LogMessage, MAX_NAME_BYTES};
+use crate::value::{TypedValue, push_list, starts_with_quote, take_quoted};
 
-/// Gives `None`, and changes nothing, unless `text` starts with an object or an array.
-pub fn json(text: &[u8], prefix: &str, message: &mut Message<'_>) -> Option<()> {
-    match serde_json::Deserializer::from_slice(text).into_iter().next()?.ok()? {
-        Value::Object(members) => store_members(members, prefix, message),
-        Value::Array(elements) => {
-            message.forget_groups();
-            for (number, element) in (1..=u8::MAX).zip(elements) {
-                message.change(&number.to_string(), Some(typed(element)));
-            }
-        }
-        _ => return None,
-    }
-    Some(())
+/// The JSON that has values to store.
+pub enum JsonContainer {
+    Object(Map<String, Value>),
+    Array(Vec<Value>),
 }
 
-fn store_members(members: Map<String, Value>, prefix: &str, message: &mut Message<'_>) {
+/// The object or the array that `text` starts with. What follows it is ignored.
+pub fn parse_json(text: &[u8]) -> Option<JsonContainer> {
+    match serde_json::Deserializer::from_slice(text).into_iter().next()?.ok()? {
+        Value::Object(members) => Some(JsonContainer::Object(members)),
+        Value::Array(elements) => Some(JsonContainer::Array(elements)),
+        _ => None,
+    }
+}
+
+/// An array's elements become `$1`, `$2` and so on.
+pub fn store_json(document: JsonContainer, prefix: &str, message: &mut LogMessage<'_>) {
+    match document {
+        JsonContainer::Object(members) => store_members(members, prefix, message),
+        JsonContainer::Array(elements) => {
+            message.unset_groups();
+            for (number, element) in (1..=u8::MAX).zip(elements) {
+                message.set(&number.to_string(), typed(element));
+            }
+        }
+    }
+}
+
+fn store_members(members: Map<String, Value>, prefix: &str, message: &mut LogMessage<'_>) {
     for (key, value) in members {
         let name = format!("{prefix}{key}");
+        if name.len() > MAX_NAME_BYTES {
+            continue;
+        }
         match value {
-            _ if name.len() > MAX_NAME_BYTES => {}
             Value::Object(inner) => store_members(inner, &format!("{name}."), message),
             Value::Array(elements) if elements.iter().all(Value::is_string) => {
                 let mut list = Vec::new();
                 push_list(elements.iter().filter_map(Value::as_str), &mut list);
-                message.change(&name, Some((list, ValueType::List)));
+                message.set(&name, TypedValue { bytes: list, kind: ValueType::List });
             }
-            _ => message.change(&name, Some(typed(value))),
+            _ => message.set(&name, typed(value)),
         }
     }
 }
 
-fn typed(value: Value) -> (Vec<u8>, ValueType) {
+fn typed(value: Value) -> TypedValue {
     let (text, kind) = match value {
         Value::Null => (String::new(), ValueType::Null),
         Value::String(text) => (text, ValueType::Text),
@@ -50,16 +64,16 @@ fn typed(value: Value) -> (Vec<u8>, ValueType) {
         // syslog-ng's JSON library escapes each slash.
         other => (other.to_string().replace('/', "\\/"), ValueType::Json),
     };
-    (text.into(), kind)
+    TypedValue { bytes: text.into(), kind }
 }
 
 /// Of text such as `a=1, b="two words"`. Spaces also separate pairs, wherever a key follows them.
-pub struct Separators {
+pub struct KvSeparators {
     pub value: u8,
     pub pair: Vec<u8>,
 }
 
-fn is_of_key(byte: &u8) -> bool {
+fn is_key_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_.-".contains(byte)
 }
 
@@ -67,16 +81,16 @@ fn without_spaces(text: &[u8]) -> &[u8] {
     &text[text.iter().take_while(|&&byte| byte == b' ').count()..]
 }
 
-impl Separators {
-    pub fn parse(&self, mut rest: &[u8], prefix: &str, message: &mut Message<'_>) {
+impl KvSeparators {
+    pub fn parse(&self, mut rest: &[u8], prefix: &str, message: &mut LogMessage<'_>) {
         while let Some(at) = rest.iter().position(|&byte| byte == self.value) {
             let backwards = rest[..at].iter().rev().skip_while(|&&byte| byte == b' ');
-            let mut key: Vec<_> = backwards.take_while(|byte| is_of_key(byte)).copied().collect();
+            let mut key: Vec<_> = backwards.take_while(|byte| is_key_byte(byte)).copied().collect();
             key.reverse();
             rest = &rest[at + 1..];
             if !key.is_empty() {
                 let value = self.take_value(&mut rest);
-                message.change(&format!("{prefix}{}", String::from_utf8_lossy(&key)), Some((value, ValueType::Text)));
+                message.set(&format!("{prefix}{}", String::from_utf8_lossy(&key)), TypedValue::text(value));
             }
         }
     }
@@ -85,7 +99,8 @@ impl Separators {
         if self.after_separator(rest, false).is_none() {
             *rest = without_spaces(rest);
         }
-        let (start, is_quoted) = (*rest, starts_with_quote(rest));
+        let start = *rest;
+        let is_quoted = starts_with_quote(rest);
         let unquoted = if is_quoted { take_quoted(rest) } else { None };
         let closed = start.len() - rest.len();
         let mut end = closed;
@@ -94,12 +109,12 @@ impl Separators {
                 *rest = after;
                 break;
             }
-            // A run of spaces is judged once, by what follows it.
+            // A run of spaces is tested once, by what follows it.
             end += (start.len() - end - without_spaces(&start[end..]).len()).max(1);
         }
         match unquoted {
             Some(text) if end == closed => text,
-            // After faulty quotes, syslog-ng keeps all that it has read, and so the separator too.
+            // After invalid quotes, syslog-ng keeps all that it has read, and so the separator too.
             _ if is_quoted => start[..start.len() - rest.len()].to_vec(),
             _ => start[..end].to_vec(),
         }
@@ -113,7 +128,7 @@ impl Separators {
             Some(b' ') if is_quoted => Some(&text[1..]),
             Some(b' ') => {
                 let next = without_spaces(text);
-                let key_length = next.iter().take_while(|byte| is_of_key(byte)).count();
+                let key_length = next.iter().take_while(|byte| is_key_byte(byte)).count();
                 let is_key = key_length > 0 && without_spaces(&next[key_length..]).first() == Some(&self.value);
                 after_pair(text).or((next.is_empty() || is_key).then_some(next)).or(after_pair(next))
             }

@@ -1,4 +1,4 @@
-//! What syslog-ng itself cannot judge. The suite compares the rest with it.
+//! What has no counterpart in syslog-ng. The suite compares the rest with it.
 
 use offtake_core::{
     Batch, Edit, Filter, MessageFlag, MessageSettings, Partition, RecordMetadata, Transform, TransformSettings,
@@ -7,12 +7,12 @@ use offtake_core::{
 use crate::{MessageTransform, check_template};
 
 /// The path and the value that come of `line`.
-fn shaped(shape: TransformSettings, line: &[u8]) -> Result<(String, String), String> {
+fn transformed(settings: TransformSettings, line: &[u8]) -> Result<(String, String), String> {
     let message = MessageSettings { flags: vec![MessageFlag::Syslog], ..MessageSettings::default() };
     let mut batch = Batch::default();
     batch.push(RecordMetadata { slot: 0, leader_epoch: 0, offset: 7, timestamp_ms: 0 }, Some(b"k"), Some(line));
     let transform =
-        MessageTransform::new(&TransformSettings { message, ..shape }).map_err(|failure| failure.message())?;
+        MessageTransform::new(&TransformSettings { message, ..settings }).map_err(|error| error.message())?;
     let mut out = transform.shape(&mut batch.good_records(), &[Partition::new("t", 2)]);
     let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
     match out.rejects.pop() {
@@ -22,7 +22,7 @@ fn shaped(shape: TransformSettings, line: &[u8]) -> Result<(String, String), Str
 }
 
 fn rendered(template: &str, line: &[u8]) -> Result<String, String> {
-    shaped(TransformSettings { template: Some(template.into()), ..TransformSettings::default() }, line)
+    transformed(TransformSettings { template: Some(template.into()), ..TransformSettings::default() }, line)
         .map(|(_, value)| value)
 }
 
@@ -35,9 +35,19 @@ fn kafkas_pairs_keep_their_types_unless_cast() {
 }
 
 #[test]
+fn json_strings_show_bytes_that_are_not_utf_8_as_text() {
+    let json = |line| rendered("$(format-json m=$MSG)", line).unwrap();
+    assert_eq!(json(b"p: \"\\/\x08\x0c\t\x1f\xc3\xa9"), r#"{"m":"\"\\/\b\f\t\u001fé"}"#);
+    assert_eq!(json(b"p: \"\xff\t\xc3"), r#"{"m":"\"\\xff\t\\xc3"}"#);
+}
+
+#[test]
 fn a_message_cannot_steer_its_path() {
     let path = |line: &[u8]| {
-        shaped(TransformSettings { path_template: Some("$PROGRAM/$MSG".into()), ..TransformSettings::default() }, line)
+        transformed(
+            TransformSettings { path_template: Some("$PROGRAM/$MSG".into()), ..TransformSettings::default() },
+            line,
+        )
     };
     assert_eq!(path(b"..: ../../etc/passwd").unwrap().0, "%2E/%2E.%2F..%2Fetc%2Fpasswd");
     assert_eq!(path(b": ").unwrap().0, "%/%");
@@ -47,8 +57,13 @@ fn a_message_cannot_steer_its_path() {
 
 #[test]
 fn templates_past_a_limit_are_refused() {
-    assert!(check_template(&format!("{}x{}", "$(echo ".repeat(20), ")".repeat(20))).unwrap_err().contains("nested"));
-    assert!(check_template("$RCPTID").unwrap_err().contains("not available"));
+    assert!(
+        check_template(&format!("{}x{}", "$(echo ".repeat(20), ")".repeat(20)))
+            .unwrap_err()
+            .to_string()
+            .contains("nested")
+    );
+    assert!(check_template("$RCPTID").unwrap_err().to_string().contains("not available"));
 }
 
 #[test]
@@ -103,12 +118,12 @@ fn no_text_and_no_function_panics_and_a_list_reads_back() {
             line[at] = *random.choice(b"{}[]\"'\\ =,:9\xc3").unwrap();
             template.remove(random.usize(..template.len()));
         }
-        let shape = TransformSettings {
+        let settings = TransformSettings {
             filters: vec![Filter::All(tried.to_vec())],
             template: Some(template.into_iter().collect()),
             ..TransformSettings::default()
         };
-        assert!(shaped(shape, &line).is_ok() || round % 4 > 0);
+        assert!(transformed(settings, &line).is_ok() || round % 4 > 0);
 
         let mut element =
             || (0..random.usize(..4)).map(|_| random.choice(['a', ',', ' ', '"', '\'', '\\', '\n']).unwrap()).collect();

@@ -1,157 +1,151 @@
-//! Applies one sink's filters and templates to records.
+//! Applies one sink's filters and templates to records. This is all that the engine sees of the crate.
+//!
+//! As with syslog-ng's log paths, a record is written once for each filter that it passes, with that filter's edits.
 
-use offtake_core::text::excerpt;
-use offtake_core::{FatalError, OnBadCast, Partition, Processed, Record, TimeStyle, Transform, TransformSettings};
+use offtake_core::{
+    CauseCode, FatalError, OnBadCast, Partition, Processed, Record, RecordError, TimeStyle, Transform,
+    TransformSettings,
+};
 
-use crate::clock::{Style, Time};
-use crate::filter::Test;
-use crate::message::{Message, Reception};
-use crate::template::Template;
-
-const MAX_FILE_NAME_BYTES: usize = 255;
-const MAX_PATH_BYTES: usize = 2048;
+use crate::clock::{MessageTime, TimeFormatter};
+use crate::context::MessageContext;
+use crate::error::RenderError;
+use crate::filter::Predicate;
+use crate::message::LogMessage;
+use crate::path;
+use crate::receive::receive;
+use crate::template::MessageTemplate;
 
 pub struct MessageTransform {
-    reception: Reception,
-    style: Style,
-    path_style: Style,
+    context: MessageContext,
+    times: TimeFormatter,
+    path_times: TimeFormatter,
+    /// Whether there is nothing to apply, so that records need not be parsed.
     is_plain: bool,
-    tests: Vec<Test>,
-    value: Option<Template>,
-    key: Option<Template>,
-    path: Option<Template>,
+    filters: Vec<Predicate>,
+    value: Option<MessageTemplate>,
+    key: Option<MessageTemplate>,
+    path: Option<MessageTemplate>,
 }
 
-impl MessageTransform {
-    pub fn new(shape: &TransformSettings) -> Result<Self, FatalError> {
-        let template = |text: &Option<String>| {
-            text.as_deref().map(|text| Template::parse(text, 0)).transpose().map_err(FatalError::usage)
-        };
-        Ok(Self {
-            reception: Reception::new(&shape.message, shape.on_bad_cast.unwrap_or(OnBadCast::Reject)),
-            style: Style::new(&shape.time),
-            path_style: Style::new(&TimeStyle { zone: shape.time.path_zone.clone(), ..shape.time.clone() }),
-            is_plain: shape.is_plain(),
-            tests: shape.filters.iter().map(Test::new).collect::<Result<_, _>>().map_err(FatalError::usage)?,
-            value: template(&shape.template)?,
-            key: template(&shape.key_template)?,
-            path: template(&shape.path_template)?,
-        })
-    }
-
-    /// Leaves in `copies` what the sink is to get.
-    fn render(&self, message: &mut Message<'_>, copies: &mut Copies) -> Result<(), String> {
-        if self.tests.is_empty() {
-            return self.add_copy(message, copies);
-        }
-        let (before, mut unedited) = (message.edits.len(), None);
-        for test in &self.tests {
-            if !test.passes(message, &self.style, &mut copies.scratch)? {
-                continue;
-            }
-            match unedited {
-                _ if message.edits.len() > before => self.add_copy(message, copies)?,
-                Some(index) => copies.order.push(index),
-                None => {
-                    unedited = Some(copies.order.len());
-                    self.add_copy(message, copies)?;
-                }
-            }
-            message.edits.truncate(before);
-        }
-        Ok(())
-    }
-
-    fn add_copy(&self, message: &Message<'_>, copies: &mut Copies) -> Result<(), String> {
-        let index = copies.order.len();
-        copies.order.push(index);
-        let Buffers { key, value, path } = &mut copies.buffers[index];
-        for (template, buffer) in [(&self.value, value), (&self.key, key)] {
-            if let Some(template) = template {
-                template.text(message, &self.style, buffer)?;
-            }
-        }
-        if let Some(template) = &self.path {
-            path.clear();
-            template.render_with(message, &self.path_style, path, defuse)?;
-            settle_path(path)?;
-        }
-        Ok(())
-    }
-}
-
-/// What one record comes to.
-struct Copies {
-    /// As many as there can be copies.
-    buffers: Vec<Buffers>,
-    /// For each copy, the index of its buffers.
+/// The outputs of one record. The buffers are used again for the next.
+struct RecordOutputs {
+    /// As many as there can be outputs.
+    buffers: Vec<OutputBuffers>,
+    /// For each output, the index of its buffers. Outputs without edits are equal, and share theirs.
     order: Vec<usize>,
     scratch: Vec<u8>,
 }
 
 #[derive(Clone, Default)]
-struct Buffers {
+struct OutputBuffers {
     key: Vec<u8>,
     value: Vec<u8>,
     path: Vec<u8>,
 }
 
-/// What a message brings into a path is part of one name, and cannot make it a hidden one such as a checkpoint's.
-fn defuse(path: &mut Vec<u8>, start: usize) {
-    let starts_name = path[..start].last().is_none_or(|&byte| byte == b'/');
-    if starts_name && path.get(start) == Some(&b'.') {
-        path.splice(start..=start, *b"%2E");
-    }
-    for chunk in path.split_off(start).utf8_chunks() {
-        let is_special = |byte: &u8| *byte == b'/' || byte.is_ascii_control();
-        let escape = |byte: &u8| format!("%{byte:02X}").into_bytes();
-        chunk
-            .valid()
-            .bytes()
-            .for_each(|byte| if is_special(&byte) { path.extend(escape(&byte)) } else { path.push(byte) });
-        path.extend(chunk.invalid().iter().flat_map(escape));
-    }
+fn usage_error(error: impl std::error::Error) -> FatalError {
+    FatalError::usage(error.to_string())
 }
 
-/// Keeps the path below its root, and naming a file.
-fn settle_path(path: &mut Vec<u8>) -> Result<(), String> {
-    let mut names = path.split(|&byte| byte == b'/');
-    if path.len() > MAX_PATH_BYTES || names.clone().any(|name| name.len() > MAX_FILE_NAME_BYTES) {
-        return Err(format!("the path `{}` is too long for a file", excerpt(path)));
+impl MessageTransform {
+    pub fn new(settings: &TransformSettings) -> Result<Self, FatalError> {
+        let template =
+            |text: &Option<String>| text.as_deref().map(MessageTemplate::parse).transpose().map_err(usage_error);
+        let time = &settings.time;
+        Ok(Self {
+            context: MessageContext::new(&settings.message, settings.on_bad_cast.unwrap_or(OnBadCast::Reject)),
+            times: TimeFormatter::new(time),
+            path_times: TimeFormatter::new(&TimeStyle { zone: time.path_zone.clone(), ..time.clone() }),
+            is_plain: settings.is_plain(),
+            filters: settings.filters.iter().map(Predicate::new).collect::<Result<_, _>>().map_err(usage_error)?,
+            value: template(&settings.template)?,
+            key: template(&settings.key_template)?,
+            path: template(&settings.path_template)?,
+        })
     }
-    if names.any(|name| matches!(name, b"" | b"." | b"..")) {
-        let visible = |name: &[u8]| match name {
-            b"" => b"%".to_vec(),
-            b"." | b".." => [&b"%2E"[..], &name[1..]].concat(),
-            _ => name.to_vec(),
+
+    /// Leaves in `outputs` what the sink is to get.
+    fn render(&self, message: &mut LogMessage<'_>, outputs: &mut RecordOutputs) -> Result<(), RenderError> {
+        if self.filters.is_empty() {
+            return self.add_output(message, outputs);
+        }
+        let edits_before = message.edits.len();
+        let mut unedited_output = None;
+        for filter in &self.filters {
+            let passes = filter.apply(message, &self.times, &mut outputs.scratch)?;
+            if !passes {
+                continue;
+            }
+            if message.edits.len() > edits_before {
+                self.add_output(message, outputs)?;
+                message.edits.truncate(edits_before);
+            } else if let Some(index) = unedited_output {
+                outputs.order.push(index);
+            } else {
+                unedited_output = Some(outputs.order.len());
+                self.add_output(message, outputs)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_output(&self, message: &LogMessage<'_>, outputs: &mut RecordOutputs) -> Result<(), RenderError> {
+        let index = outputs.order.len();
+        outputs.order.push(index);
+        let buffers = &mut outputs.buffers[index];
+        if let Some(template) = &self.value {
+            template.text(message, &self.times, &mut buffers.value)?;
+        }
+        if let Some(template) = &self.key {
+            template.text(message, &self.times, &mut buffers.key)?;
+        }
+        if let Some(template) = &self.path {
+            buffers.path.clear();
+            template.render_escaped(message, &self.path_times, &mut buffers.path, path::escape_value)?;
+            path::confine(&mut buffers.path)?;
+        }
+        Ok(())
+    }
+
+    /// Where there is no template, the record's own key or value stays.
+    fn push_output(&self, record: Record<'_>, buffers: &OutputBuffers, out: &mut Processed) {
+        let key = match self.key {
+            Some(_) if buffers.key.is_empty() => None,
+            Some(_) => Some(&buffers.key[..]),
+            None => record.key,
         };
-        *path = path.split(|&byte| byte == b'/').map(visible).collect::<Vec<_>>().join(&b'/');
+        let value = if self.value.is_some() { Some(&buffers.value[..]) } else { record.value };
+        out.push(&Record { key, ..record }, value);
+        if self.path.is_some() {
+            out.batch.push_path(&String::from_utf8_lossy(&buffers.path));
+        }
     }
-    Ok(())
 }
 
 impl Transform for MessageTransform {
     fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed {
-        let (mut out, now) = (Processed::default(), Time::now(&self.reception.zone));
-        let buffers = vec![Buffers::default(); self.tests.len().max(1)];
-        let mut copies = Copies { buffers, order: Vec::new(), scratch: Vec::new() };
-        // A tombstone is no message, so no template has anything to say of it.
-        for record in records.filter(|record| record.value.is_some() || self.value.is_none()) {
-            let partition = &partitions[record.meta.slot as usize];
-            copies.order.clear();
-            if self.is_plain {
-                copies.order.push(0);
-            } else if let Err(error) = self.render(&mut self.reception.receive(partition, record, now), &mut copies) {
-                out.rejects
-                    .push((record.index, offtake_core::RecordError::new(offtake_core::CauseCode::Template, error)));
+        let mut out = Processed::default();
+        let now = MessageTime::now(&self.context.zone);
+        let buffers = vec![OutputBuffers::default(); self.filters.len().max(1)];
+        let mut outputs = RecordOutputs { buffers, order: Vec::new(), scratch: Vec::new() };
+        for record in records {
+            // A tombstone is not a message, so a template has nothing to make a value from.
+            if record.value.is_none() && self.value.is_some() {
                 continue;
             }
-            for Buffers { key, value, path } in copies.order.iter().map(|&index| &copies.buffers[index]) {
-                let key = if self.key.is_some() { Some(&key[..]).filter(|key| !key.is_empty()) } else { record.key };
-                out.push(&Record { key, ..record }, if self.value.is_some() { Some(value) } else { record.value });
-                if self.path.is_some() {
-                    out.batch.push_path(&String::from_utf8_lossy(path));
+            outputs.order.clear();
+            if self.is_plain {
+                outputs.order.push(0);
+            } else {
+                let mut message = receive(&self.context, &partitions[record.meta.slot as usize], record, now);
+                if let Err(error) = self.render(&mut message, &mut outputs) {
+                    out.rejects.push((record.index, RecordError::new(CauseCode::Template, error.to_string())));
+                    continue;
                 }
+            }
+            for &index in &outputs.order {
+                self.push_output(record, &outputs.buffers[index], &mut out);
             }
         }
         out

@@ -7,6 +7,17 @@ use offtake_core::{Keyword, ValueType};
 const ESCAPED: &[u8] = b"\\\x08\x0c\n\r\t";
 const ESCAPES: &[u8] = b"\\bfnrt";
 
+pub struct TypedValue {
+    pub bytes: Vec<u8>,
+    pub kind: ValueType,
+}
+
+impl TypedValue {
+    pub fn text(bytes: Vec<u8>) -> Self {
+        Self { bytes, kind: ValueType::Text }
+    }
+}
+
 /// The type or the operator of this name.
 pub fn word_for<T: Keyword>(name: &str) -> Option<T> {
     T::KEYWORDS.iter().find(|(known, _)| *known == name).map(|(_, found)| *found)
@@ -51,26 +62,42 @@ pub fn as_bool(text: &[u8]) -> Option<bool> {
     }
 }
 
+pub fn replace_bytes(text: &mut [u8], any_of: &[u8], replacement: u8) {
+    for byte in text {
+        if any_of.contains(byte) {
+            *byte = replacement;
+        }
+    }
+}
+
 /// With backslashes for control characters, for bytes that are not UTF-8, and for the quote around it.
 pub fn push_escaped(text: &[u8], quote: Option<u8>, out: &mut Vec<u8>) {
-    out.extend(quote);
+    out.extend_from_slice(quote.as_slice());
     for chunk in text.utf8_chunks() {
         for byte in chunk.valid().bytes() {
             match ESCAPED.iter().position(|&special| special == byte) {
                 Some(index) => out.extend([b'\\', ESCAPES[index]]),
-                None if byte < b' ' => drop(write!(out, "\\x{byte:02x}")),
+                None if byte < b' ' => push_hex_escape(byte, out),
                 None if Some(byte) == quote => out.extend([b'\\', byte]),
                 None => out.push(byte),
             }
         }
-        chunk.invalid().iter().for_each(|byte| drop(write!(out, "\\x{byte:02x}")));
+        for byte in chunk.invalid() {
+            push_hex_escape(*byte, out);
+        }
     }
-    out.extend(quote);
+    out.extend_from_slice(quote.as_slice());
+}
+
+fn push_hex_escape(byte: u8, out: &mut Vec<u8>) {
+    // Writing to a vector cannot fail.
+    let _ = write!(out, "\\x{byte:02x}");
 }
 
 /// Takes text in single or double quotes off the front. After a quote that is never closed, nothing is left.
 pub fn take_quoted(rest: &mut &[u8]) -> Option<Vec<u8>> {
-    let (quote, mut text) = (*rest.split_off_first()?, Vec::new());
+    let quote = *rest.split_off_first()?;
+    let mut text = Vec::new();
     loop {
         match *rest.split_off_first()? {
             byte if byte == quote => return Some(text),
@@ -94,7 +121,9 @@ pub fn starts_with_quote(text: &[u8]) -> bool {
 /// A list has commas between its elements, and quotes around those that need them.
 pub fn push_list<'e>(elements: impl Iterator<Item = &'e str>, out: &mut Vec<u8>) {
     for (index, element) in elements.enumerate() {
-        out.extend((index > 0).then_some(b','));
+        if index > 0 {
+            out.push(b',');
+        }
         let is_plain = |byte: u8| !ESCAPED.contains(&byte) && !b" ,'\"".contains(&byte);
         if !element.is_empty() && element.bytes().all(is_plain) {
             out.extend_from_slice(element.as_bytes());
@@ -113,7 +142,9 @@ pub fn list_elements(mut rest: &[u8]) -> Vec<Vec<u8>> {
         } else if starts_with_quote(rest) {
             elements.extend(take_quoted(&mut rest));
         } else {
-            elements.push(crate::syslog::take_until(&mut rest, b",").to_vec());
+            let (element, after) = rest.split_at(rest.iter().position(|&byte| byte == b',').unwrap_or(rest.len()));
+            elements.push(element.to_vec());
+            rest = after;
         }
     }
     elements

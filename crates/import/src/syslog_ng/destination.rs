@@ -151,7 +151,7 @@ fn file(first: Option<&SyntaxNode>, settings: &DriverSettings<'_>, objects: &Obj
     if path == "/dev/stdout" {
         return Some(Map::of("kind", "stdout"));
     }
-    objects.note_readings(&path);
+    objects.note_dependencies(&path);
     let whole = objects.context.resolve("").join(&path).display().to_string();
     let sink = Map::of("kind", "file");
     let sink = if path.contains('$') {

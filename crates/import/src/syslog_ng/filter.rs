@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use offtake_core::{Keyword, Operator, Relation};
-use offtake_messages::{LEVELS, Reading, facility_named, level_named, word_for};
+use offtake_messages::{LEVELS, TemplateDependency, facility_named, level_named, word_for};
 
 use super::condition::Condition;
 use super::files::read_file;
@@ -137,7 +137,7 @@ impl Objects<'_> {
                 Map::of("facility", facilities.into_iter().map(offtake_messages::facility_name).collect::<Vec<_>>())
             }
             "tags" => {
-                self.readings.borrow_mut().push(Reading::Tags);
+                self.template_dependencies.borrow_mut().push(TemplateDependency::Tags);
                 Map::of("tags", call.arguments().iter().filter_map(SyntaxNode::value).collect::<Vec<_>>())
             }
             "netmask" | "netmask6" => return self.netmask(call),
@@ -149,7 +149,7 @@ impl Objects<'_> {
 
     /// Names, and ranges such as `info..emerg` in either order.
     fn listed(&self, call: &SyntaxNode, number: fn(&str) -> Option<u8>) -> Option<Vec<u8>> {
-        self.readings.borrow_mut().push(Reading::Priority);
+        self.template_dependencies.borrow_mut().push(TemplateDependency::Priority);
         let words: Vec<_> =
             call.arguments().iter().map(|node| node.value().map_or(String::new(), |word| word.value)).collect();
         let range = |text: &str| {
@@ -217,7 +217,7 @@ impl Objects<'_> {
             self.stores_groups.set(true);
             let has_named_groups = ["(?<", "(?P<"].iter().any(|opening| pattern.regex.value.contains(opening));
             if has_named_groups {
-                self.readings.borrow_mut().push(Reading::Groups);
+                self.template_dependencies.borrow_mut().push(TemplateDependency::Groups);
             }
             return Some(Condition::Edit(Map::of("match", test.with("store", true))));
         }

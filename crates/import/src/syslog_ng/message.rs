@@ -1,6 +1,6 @@
 //! The pipeline's `message` settings: how a `kafka()` source turns a record into what filters and templates see.
 
-use offtake_messages::{Reading, facility_named, level_named};
+use offtake_messages::{TemplateDependency, facility_named, level_named};
 
 use super::objects::Objects;
 use super::options;
@@ -73,61 +73,61 @@ impl SourceDriver<'_> {
     /// Notes what Offtake 0.1 wrote otherwise, as far as this source's filters and templates show it.
     pub fn note_corrections(&self, objects: &Objects<'_>) {
         let settings = &self.settings;
-        let readings = objects.readings.take();
+        let template_dependencies = objects.template_dependencies.take();
         let stores_groups = objects.stores_groups.take();
         let is_parsed = !settings.flags(&options::SOURCE_FLAGS).has("no-parse");
         let has_default = self.default_priority().is_some();
         let is_long = settings.last(CHAINING).is_some_and(|call| call.keyword() == "long-hostnames");
         let corrections = [
             (
-                Reading::Priority,
+                TemplateDependency::Priority,
                 is_parsed && has_default,
                 "`default-facility()` and `default-level()` now replace a message's own priority, as in syslog-ng's \
                  `kafka()` source; remove them to keep that priority",
             ),
             (
-                Reading::Priority,
+                TemplateDependency::Priority,
                 !is_parsed && !has_default,
                 "under `flags(no-parse)` the level is now `debug` and the facility `7f`, as in syslog-ng; \
                  `default-level(notice)` keeps `user.notice`",
             ),
             (
-                Reading::SentTime,
+                TemplateDependency::SentTime,
                 is_parsed && settings.flag("keep-timestamp") == Some(false),
                 "`keep-timestamp(no)` no longer replaces a message's time, since it does not in syslog-ng's `kafka()` \
                  source; `$R_DATE` and its kin give the time of reading",
             ),
             (
-                Reading::Host,
+                TemplateDependency::Host,
                 is_long && settings.flag(CHAINING) == Some(true),
                 "`long-hostnames(yes)` now chains host names, as in syslog-ng; set it to `no` to keep them as they were",
             ),
             (
-                Reading::Tags,
+                TemplateDependency::Tags,
                 is_parsed,
                 "`$TAGS` now holds the parser's tags, such as `syslog.missing_pri`, as in syslog-ng; an imported file \
                  without the flag `parser-tags` leaves them out",
             ),
             (
-                Reading::ExactType,
+                TemplateDependency::ExactType,
                 objects.has_types,
                 "`$(format-json)` now writes `null` for a name that is not set, `$UNIXTIME` in quotes and inner JSON as \
                  it is, as syslog-ng 4 does; an imported file without the flag `exact-types` keeps the old output",
             ),
             (
-                Reading::RareMacro,
+                TemplateDependency::RareMacro,
                 true,
                 "a pattern of names in `$(format-json)` now also takes `RAWMSG_SIZE`, `BSDTAG`, `MONTH_WEEK` and the \
                  connection's macros, as in syslog-ng; `--exclude` leaves them out",
             ),
             (
-                Reading::Groups,
+                TemplateDependency::Groups,
                 stores_groups,
                 "`flags(store-matches)` now stores a pattern's groups, as in syslog-ng; remove it to leave them unset",
             ),
         ];
         for (reading, applies, change) in corrections {
-            if applies && readings.contains(&reading) {
+            if applies && template_dependencies.contains(&reading) {
                 settings.reporter.note_correction(change);
             }
         }

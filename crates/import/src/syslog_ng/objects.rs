@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use offtake_core::spelling::closest;
 use offtake_core::text::excerpt;
-use offtake_messages::Reading;
+use offtake_messages::TemplateDependency;
 
 use super::options;
 use super::preprocessor::Preprocessor;
@@ -47,7 +47,7 @@ pub struct Objects<'a> {
     pub compares_numbers: bool,
     pub context: &'a Context<'a>,
     /// What the filters and templates of the current pipeline depend on.
-    pub readings: RefCell<Vec<Reading>>,
+    pub template_dependencies: RefCell<Vec<TemplateDependency>>,
     /// Whether one of its filters has `flags(store-matches)`.
     pub stores_groups: Cell<bool>,
     named: HashMap<(String, &'a str), ConfigObject<'a>>,
@@ -113,7 +113,7 @@ impl<'a> Objects<'a> {
             has_types: !preprocessor.is_older_than(4, 0),
             compares_numbers: !preprocessor.is_older_than(3, 8),
             context,
-            readings: RefCell::default(),
+            template_dependencies: RefCell::default(),
             stores_groups: Cell::new(false),
             named,
             work: Cell::new(0),

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use offtake_core::{Keyword, ValueType};
-use offtake_messages::{check_template, readings, type_of_literal, word_for};
+use offtake_messages::{check_template, template_dependencies, type_of_literal, word_for};
 use regex::Regex;
 
 use super::lexer::whole_number;
@@ -56,12 +56,12 @@ impl Objects<'_> {
             );
         }
         let whole = self.inline_calls(&text, 0)?;
-        self.note_readings(&whole);
+        self.note_dependencies(&whole);
         Some(Spanned::new(whole, text.span))
     }
 
-    pub fn note_readings(&self, template: &str) {
-        self.readings.borrow_mut().extend(readings(template));
+    pub fn note_dependencies(&self, template: &str) {
+        self.template_dependencies.borrow_mut().extend(template_dependencies(template));
     }
 
     pub fn operand(&self, node: &SyntaxNode) -> Option<TypedTemplate> {
