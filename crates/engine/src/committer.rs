@@ -63,9 +63,18 @@ pub(crate) type ReadSince<'a> = &'a mut dyn FnMut() -> Option<Vec<EncodedChunk>>
 
 impl Committer<'_> {
     /// Delivers a batch, in one piece if the sink takes it.
-    pub fn deliver(&mut self, mut waiting: Vec<EncodedChunk>, read_since: ReadSince<'_>) -> Result<(), SessionEnd> {
+    pub fn deliver(&mut self, chunks: Vec<EncodedChunk>, read_since: ReadSince<'_>) -> Result<(), SessionEnd> {
+        self.deliver_in_pieces(chunks, self.history.batch_limit.records(), read_since)
+    }
+
+    /// The first try has at most `limit` records.
+    fn deliver_in_pieces(
+        &mut self,
+        mut waiting: Vec<EncodedChunk>,
+        mut limit: usize,
+        read_since: ReadSince<'_>,
+    ) -> Result<(), SessionEnd> {
         let mut done = StepsDone::default();
-        let mut limit = self.history.batch_limit.records();
         loop {
             let mut chunks = take_front(&mut waiting, limit);
             done.has_output = false;
@@ -167,9 +176,10 @@ impl Committer<'_> {
                     self.pause_after(ConnectorError::Retry(why))?;
                     Attempt::NeedsFewer(fewer)
                 }
-                // The record that ended the run lies in what was cut off, and the next session meets it again.
+                // A new session would cut the same batch again, so what is left of it is searched first.
                 ConnectorError::Refused(_) if records > 1 && end.is_some() => {
-                    self.deliver(std::mem::take(chunks), &mut || None)?;
+                    self.reopen()?;
+                    self.deliver_in_pieces(std::mem::take(chunks), records / 2, &mut || None)?;
                     self.commit_open()?;
                     return Err(SessionEnd::Restart);
                 }
