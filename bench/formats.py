@@ -9,7 +9,7 @@ from pathlib import Path
 import postgres
 import workload
 from confluent_kafka import Producer
-from measure import Cost, Scale, brokers, create_topic, pipeline, race, target
+from measure import Cost, Movers, Scale, brokers, create_topic, pipeline, race, target
 
 AVRO_TYPES = {
     "id": "long",
@@ -75,8 +75,7 @@ def topic_in(encode: Callable[[bytes], bytes], lines: Path) -> str:
     return topic
 
 
-def formats(scale: Scale) -> None:
-    """Inserts from CSV and from Avro, beside those from JSON"""
+def formats_movers(scale: Scale) -> Movers:
     count, lines = scale.events, workload.json_lines(scale.events)
     fields = [{"name": name, "type": kind} for name, kind in AVRO_TYPES.items()]
     schema = json.dumps({"type": "record", "name": "Event", "fields": fields})
@@ -86,11 +85,15 @@ def formats(scale: Scale) -> None:
         command = pipeline(topic_in(encode, lines), postgres.SINK, format=reading)
         return postgres.load([*command, "--until-end"], lines, count)
 
-    movers = {
+    return {
         "JSON": lambda: load(as_json, "json"),
         "CSV": lambda: load(as_csv, "csv"),
         "Avro": lambda: load(as_avro, {"kind": "avro", "schema": str(schema_file)}),
     }
-    from_json, from_csv, from_avro = race(movers, scale.rounds).values()
+
+
+def formats(scale: Scale) -> None:
+    """Inserts from CSV and from Avro, beside those from JSON"""
+    from_json, from_csv, from_avro = race(formats_movers(scale), scale.rounds).values()
     target("CSV against JSON", from_csv.rate / from_json.rate, at_least=0.8)
     target("Avro against JSON", from_avro.rate / from_json.rate, at_least=0.8)

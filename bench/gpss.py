@@ -2,13 +2,12 @@
 
 import postgres
 import workload
-from measure import Cost, Scale, gpss_job, race, target, topic_of
+from measure import Cost, Movers, Scale, gpss_job, race, target, topic_of
 
 MAPPING = {name: f"(j->>'{name}')::{kind}" for name, kind in workload.COLUMNS.items()}
 
 
-def gpss(scale: Scale) -> None:
-    """A GPSS json job with a mapping for each column, beside the same INSERT ... SELECT fed by COPY from a file"""
+def gpss_movers(scale: Scale) -> Movers:
     count = scale.events // 4
     lines = workload.json_lines(count)
     steps = [
@@ -21,6 +20,10 @@ def gpss(scale: Scale) -> None:
     def job() -> Cost:
         return postgres.load(gpss_job(topic_of(lines), "jsonb", MAPPING), lines, count)
 
-    movers = {"COPY, then INSERT ... SELECT": lambda: postgres.load(by_hand, lines, count, warm=lines), "Offtake": job}
-    yardstick, ours = race(movers, scale.rounds).values()
+    return {"COPY, then INSERT ... SELECT": lambda: postgres.load(by_hand, lines, count, warm=lines), "Offtake": job}
+
+
+def gpss(scale: Scale) -> None:
+    """A GPSS json job with a mapping for each column, beside the same INSERT ... SELECT fed by COPY from a file"""
+    yardstick, ours = race(gpss_movers(scale), scale.rounds).values()
     target("rate against the same SQL", ours.rate / yardstick.rate, at_least=0.7)

@@ -12,6 +12,7 @@ import workload
 from measure import (
     WORK,
     Cost,
+    Movers,
     Scale,
     brokers,
     fresh_folder,
@@ -40,8 +41,7 @@ def expected_digest(lines: Path) -> int:
     return digest([lines])
 
 
-def files(scale: Scale) -> None:
-    """A backlog into rolled files, beside kcat redirected to a file"""
+def files_movers(scale: Scale) -> Movers:
     count, lines = scale.events, workload.json_lines(scale.events)
 
     def kcat() -> Cost:
@@ -57,8 +57,12 @@ def files(scale: Scale) -> None:
         verify("the files", digest((WORK / "out").glob("*.txt")), expected_digest(lines))
         return cost
 
-    movers = {"kcat -C": kcat, "Offtake": lambda: offtake(count), "Offtake, a quarter": lambda: offtake(count // 4)}
-    rival, ours, quarter = race(movers, scale.rounds).values()
+    return {"kcat -C": kcat, "Offtake": lambda: offtake(count), "Offtake, a quarter": lambda: offtake(count // 4)}
+
+
+def files(scale: Scale) -> None:
+    """A backlog into rolled files, beside kcat redirected to a file"""
+    rival, ours, quarter = race(files_movers(scale), scale.rounds).values()
     target("rate against kcat", ours.rate / rival.rate, at_least=0.7)
     memory_targets(ours, quarter)
 
@@ -68,8 +72,7 @@ def memory_targets(full: Cost, quarter: Cost) -> None:
     target("peak against a quarter of the backlog", full.peak_mib / quarter.peak_mib, at_most=1.25)
 
 
-def sqlite(scale: Scale) -> None:
-    """A backlog into SQLite, beside the sqlite3 shell's import of the same rows from CSV"""
+def sqlite_movers(scale: Scale) -> Movers:
     database = WORK / "events.db"
     totals = "SELECT count(*), sum(id), sum(user_id), sum(round(amount * 100)), sum(length(note)) FROM events"
     expected: dict[int, object] = {}
@@ -93,11 +96,15 @@ def sqlite(scale: Scale) -> None:
         sink = {"kind": "sqlite", "path": str(database), "table": "events"}
         return load([*pipeline(topic_of(workload.json_lines(count)), sink), "--until-end"], count)
 
-    movers = {
+    return {
         "sqlite3 .import": shell,
         "Offtake": lambda: offtake(scale.events),
         "Offtake, a quarter": lambda: offtake(scale.events // 4),
     }
-    rival, ours, quarter = race(movers, scale.rounds).values()
+
+
+def sqlite(scale: Scale) -> None:
+    """A backlog into SQLite, beside the sqlite3 shell's import of the same rows from CSV"""
+    rival, ours, quarter = race(sqlite_movers(scale), scale.rounds).values()
     target("rate against the shell", ours.rate / rival.rate, at_least=1)
     memory_targets(ours, quarter)

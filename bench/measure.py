@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -36,6 +37,11 @@ class Cost:
     rate: float
     cpu_seconds: float
     peak_mib: float
+
+
+Movers = Mapping[str, Callable[[], Cost]]
+# What `timed` runs where a command names OFFTAKE.
+BUILD = ContextVar("BUILD", default=OFFTAKE)
 
 
 def brokers() -> str:
@@ -111,7 +117,14 @@ def timed(command: Command, records: int, stdout: Path = Path(os.devnull)) -> Co
     os.sync()
     with stdout.open("wb") as out, tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("r") as usage:
         # A child of this process would start out with this one's peak memory.
-        measured = ["time", "-f", "%U %S %M", "-o", usage.name, *command]
+        measured = [
+            "time",
+            "-f",
+            "%U %S %M",
+            "-o",
+            usage.name,
+            *(BUILD.get() if part == OFFTAKE else part for part in command),
+        ]
         start = time.monotonic()
         code = subprocess.call(measured, stdout=out, stderr=log)
         seconds = time.monotonic() - start
@@ -137,7 +150,7 @@ def verify(what: str, found: object, expected: object) -> None:
         sys.exit(f"{what} is wrong: {found} instead of {expected}")
 
 
-def race(movers: Mapping[str, Callable[[], Cost]], rounds: int) -> dict[str, Cost]:
+def race(movers: Movers, rounds: int) -> dict[str, Cost]:
     """Runs the movers by turns, and prints and returns the medians of each."""
     runs = [{name: mover() for name, mover in movers.items()} for _ in range(rounds)]
     print("\n| Mover | Records/s | Range | CPU s | Peak MiB |\n|---|--:|--:|--:|--:|")

@@ -17,6 +17,7 @@ from confluent_kafka import Message, Producer
 from measure import (
     Command,
     Cost,
+    Movers,
     Scale,
     brokers,
     create_topic,
@@ -108,29 +109,18 @@ def backlog(scale: Scale) -> None:
     target("peak against a quarter of the backlog", ours.peak_mib / quarter.peak_mib, at_most=1.25)
 
 
-def release(scale: Scale) -> None:
-    """The backlog, beside the earlier build that OFFTAKE_BASELINE names"""
-    baseline = os.environ.get("OFFTAKE_BASELINE") or sys.exit("set OFFTAKE_BASELINE to the path of an earlier build")
-    count, lines = scale.events, workload.json_lines(scale.events)
-    movers = {
-        "The earlier build": lambda: load(
-            [baseline, *pipeline(topic_of(lines), SINK)[1:], "--until-end"], lines, count
-        ),
-        "This build": lambda: offtake(lines, count),
-    }
-    earlier, ours = race(movers, scale.rounds).values()
-    target("rate against the earlier build", ours.rate / earlier.rate, at_least=0.97)
-
-
-def untidy(scale: Scale) -> None:
-    """The same with bad records, and with fields shuffled and absent"""
+def untidy_movers(scale: Scale) -> Movers:
     count = scale.events
-    movers = {
+    return {
         "Clean": lambda: offtake(workload.json_lines(count), count),
         "One bad record in 1,000": lambda: offtake(workload.json_lines(count, workload.dirty), count),
         "Fields shuffled and absent": lambda: offtake(workload.json_lines(count, workload.shuffled), count),
     }
-    clean, dirty, shuffled = race(movers, scale.rounds).values()
+
+
+def untidy(scale: Scale) -> None:
+    """The same with bad records, and with fields shuffled and absent"""
+    clean, dirty, shuffled = race(untidy_movers(scale), scale.rounds).values()
     target("rate with bad records", dirty.rate / clean.rate, at_least=0.8)
     target("rate with shuffled fields", shuffled.rate / clean.rate, at_least=0.8)
 

@@ -11,6 +11,7 @@ import growth
 import local
 import operating
 import postgres
+import release
 import topics
 import upserts
 from measure import WORK, Scale
@@ -19,7 +20,8 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in [
         postgres.backlog,
-        postgres.release,
+        release.release,
+        release.first_build,
         postgres.untidy,
         postgres.trickle,
         postgres.stall,

@@ -12,6 +12,7 @@ from measure import (
     WORK,
     Command,
     Cost,
+    Movers,
     Scale,
     brokers,
     create_topic,
@@ -43,8 +44,7 @@ def copier(source: str, **rest: object) -> Callable[[str], Command]:
     return lambda topic: [*pipeline(source, {"kind": "kafka", "topic": topic}, name=topic, **rest), "--until-end"]
 
 
-def copy(scale: Scale) -> None:
-    """Topic to topic, exactly once, beside a kcat pipe and Kafka's transactional copier; and produce beside kcat"""
+def copy_movers(scale: Scale) -> Movers:
     count, lines = scale.events, workload.json_lines(scale.events)
     fresh_folder()
     kcat = f"kcat -P -b {brokers()} -z lz4 -X enable.idempotence=true -t"
@@ -65,14 +65,18 @@ def copy(scale: Scale) -> None:
         read_into_cache(lines)
         return into_topic(lambda topic: command.format(topic=topic).split(), count)
 
-    movers = {
+    return {
         "Offtake": lambda: into_topic(copier(topic_of(lines)), count),
         "kcat -C into kcat -P": lambda: into_topic(pipe, count),
         "TransactionalMessageCopier": lambda: into_topic(java, count),
         "offtake produce": lambda: from_file(f"{OFFTAKE} produce {{topic}} {lines} -b {brokers()}"),
         "kcat -P": lambda: from_file(f"{kcat} {{topic}} -l {lines}"),
     }
-    ours, piped, kafkas, produce, kcats = race(movers, scale.rounds).values()
+
+
+def copy(scale: Scale) -> None:
+    """Topic to topic, exactly once, beside a kcat pipe and Kafka's transactional copier; and produce beside kcat"""
+    ours, piped, kafkas, produce, kcats = race(copy_movers(scale), scale.rounds).values()
     target("rate against the kcat pipe", ours.rate / piped.rate, at_least=1)
     target("rate against Kafka's copier", ours.rate / kafkas.rate, at_least=3)
     target("produce against kcat -P", produce.rate / kcats.rate, at_least=0.9)
@@ -85,8 +89,7 @@ def handler(name: str, body: str) -> list[object]:
     return [{"python": {"path": str(path.resolve())}}]
 
 
-def python(scale: Scale) -> None:
-    """A trivial Python handler beside a plain Python loop, and a slow one with 32 workers beside one"""
+def python_movers(scale: Scale) -> Movers:
     count, lines = scale.events, workload.json_lines(scale.events)
     trivial, slow = handler("trivial.py", "return data"), handler("slow.py", "time.sleep(0.005); return data")
     fresh_folder()
@@ -100,19 +103,22 @@ def python(scale: Scale) -> None:
         return into_topic(copier(source, process=slow, order="key", workers=workers), count)
 
     loop = [sys.executable, "bench/python_copier.py"]
-    movers = {
+    return {
         "Offtake, trivial handler": lambda: into_topic(copier(topic_of(lines), process=trivial), count),
         "Python loop": lambda: into_topic(lambda topic: [*loop, topic_of(lines), topic, str(count)], count),
         "5 ms handler, 32 workers": lambda: keyed(100_000, 32),
         "5 ms handler, 1 worker": lambda: keyed(2_000, 1),
     }
-    ours, rival, wide, serial = race(movers, scale.rounds).values()
+
+
+def python(scale: Scale) -> None:
+    """A trivial Python handler beside a plain Python loop, and a slow one with 32 workers beside one"""
+    ours, rival, wide, serial = race(python_movers(scale), scale.rounds).values()
     target("rate against the Python loop", ours.rate / rival.rate, at_least=0.5)
     target("32 workers against one", wide.rate / serial.rate, at_least=25)
 
 
-def jq(scale: Scale) -> None:
-    """A jq step that filters and renames, beside a jaq for each core. It needs `jaq` on the PATH"""
+def jq_movers(scale: Scale) -> Movers:
     count, lines = scale.events, workload.json_lines(scale.events)
     kept: list[int] = []
 
@@ -132,5 +138,10 @@ def jq(scale: Scale) -> None:
     def offtake() -> Cost:
         return counted([*pipeline(topic_of(lines), {"kind": "stdout"}, process=[{"jq": JQ_FILTER}]), "--until-end"])
 
-    rival, ours = race({"jaq": jaq, "Offtake": offtake}, scale.rounds).values()
+    return {"jaq": jaq, "Offtake": offtake}
+
+
+def jq(scale: Scale) -> None:
+    """A jq step that filters and renames, beside a jaq for each core. It needs `jaq` on the PATH"""
+    rival, ours = race(jq_movers(scale), scale.rounds).values()
     target("rate against jaq", ours.rate / rival.rate, at_least=0.8)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import postgres
 import workload
-from measure import Command, Cost, Scale, pipeline, race, read_into_cache, sql, target, timed, topic_of, verify
+from measure import Command, Cost, Movers, Scale, pipeline, race, read_into_cache, sql, target, timed, topic_of, verify
 
 TABLE = workload.TABLE.replace("id bigint", "id bigint PRIMARY KEY", 1)
 # Offtake's default.
@@ -55,8 +55,7 @@ def expected_digest(lines: Path) -> str:
     return workload.cached(f"{lines.stem}.latest", make).read_text()
 
 
-def upserts(scale: Scale) -> None:
-    """Upserts, half of them updates, beside COPY to staging from files and a Python loader"""
+def upserts_movers(scale: Scale) -> Movers:
     count = scale.events // 2
     lines = workload.json_lines(count, half_updates)
     (script, files), expected = hand_tuned(lines, count), expected_digest(lines)
@@ -70,11 +69,15 @@ def upserts(scale: Scale) -> None:
 
     # One partition, so that every mover meets the events in the same order.
     sink = postgres.SINK | {"mode": "upsert"}
-    movers = {
+    return {
         "COPY to staging and a set-based upsert": lambda: load(script),
         "Offtake": lambda: load([*pipeline(topic_of(lines, 1), sink), "--until-end"]),
         "Python loader": lambda: load([sys.executable, "bench/python_upserter.py", topic_of(lines, 1), str(count)]),
     }
-    yardstick, ours, rival = race(movers, scale.rounds).values()
+
+
+def upserts(scale: Scale) -> None:
+    """Upserts, half of them updates, beside COPY to staging from files and a Python loader"""
+    yardstick, ours, rival = race(upserts_movers(scale), scale.rounds).values()
     target("rate against hand-tuned SQL", ours.rate / yardstick.rate, at_least=0.7)
     target("rate against Python", ours.rate / rival.rate, at_least=3)
