@@ -1,1 +1,11 @@
-//! The doctor, and the tools for topics.
+//! The commands that work on a Kafka cluster and run no pipeline: the doctor, the topic tools and `produce`.
+//!
+//! They return what they found or did, and log through `tracing`. Arguments and printing are the binary's.
+//!
+//! This crate is internal. Programs embed `offtake-runtime`.
+
+pub mod connection;
+pub mod doctor;
+pub mod produce;
+pub mod topic_settings;
+pub mod topics;

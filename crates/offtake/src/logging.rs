@@ -43,34 +43,37 @@ pub fn is_styled() -> bool {
 /// Returns the place for progress bars, which is hidden unless a person is watching.
 pub fn start(options: &LogOptions, json: bool) -> MultiProgress {
     let format = options.log_format.unwrap_or(if json { LogFormat::Json } else { LogFormat::Plain });
-    let screen = MultiProgress::with_draw_target(if format == LogFormat::Plain && !options.quiet {
-        ProgressDrawTarget::stderr()
-    } else {
-        ProgressDrawTarget::hidden()
-    });
+    let shows_bars = format == LogFormat::Plain && !options.quiet;
+    let target = if shows_bars { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
+    let progress_bars = MultiProgress::with_draw_target(target);
     let level = match options {
         LogOptions { quiet: true, .. } => LevelFilter::WARN,
         LogOptions { verbose: true, .. } => LevelFilter::DEBUG,
         _ => LevelFilter::INFO,
     };
-    let lines =
-        Lines { format, screen: screen.clone(), is_terminal: std::io::stderr().is_terminal(), is_styled: is_styled() };
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(level).with(lines))
+    let writer = LogWriter {
+        format,
+        progress_bars: progress_bars.clone(),
+        is_terminal: std::io::stderr().is_terminal(),
+        is_styled: is_styled(),
+    };
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(level).with(writer))
         .expect("logging starts once");
-    screen
+    progress_bars
 }
 
-struct Lines {
+/// Writes each event as one line, above the progress bars.
+struct LogWriter {
     format: LogFormat,
-    screen: MultiProgress,
+    progress_bars: MultiProgress,
     is_terminal: bool,
     is_styled: bool,
 }
 
 #[derive(Clone, Default)]
-struct Fields(Map<String, Json>);
+struct LogFields(Map<String, Json>);
 
-impl Visit for Fields {
+impl Visit for LogFields {
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
         self.record_str(field, &format!("{value:?}"));
     }
@@ -88,8 +91,16 @@ impl Visit for Fields {
     }
 }
 
-impl Lines {
-    fn plain(&self, level: Level, mut fields: Map<String, Json>) -> String {
+fn json_line(level: Level, fields: Map<String, Json>) -> String {
+    let mut object = Map::new();
+    object.insert("time".to_owned(), format!("{:.3}", jiff::Timestamp::now()).into());
+    object.insert("level".to_owned(), level.as_str().to_lowercase().into());
+    object.extend(fields);
+    Json::Object(object).to_string()
+}
+
+impl LogWriter {
+    fn plain_line(&self, level: Level, mut fields: Map<String, Json>) -> String {
         let text = |value: Json| printable(&value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         let (label, colour) = match level {
             Level::ERROR => ("error: ", "1;31"),
@@ -109,9 +120,9 @@ impl Lines {
     }
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogWriter {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let mut fields = Fields::default();
+        let mut fields = LogFields::default();
         attributes.record(&mut fields);
         if let Some(span) = context.span(id) {
             span.extensions_mut().insert(fields);
@@ -120,21 +131,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let level = *event.metadata().level();
-        let mut fields =
-            context.event_span(event).and_then(|span| span.extensions().get::<Fields>().cloned()).unwrap_or_default();
+        let mut fields = context
+            .event_span(event)
+            .and_then(|span| span.extensions().get::<LogFields>().cloned())
+            .unwrap_or_default();
         event.record(&mut fields);
         let line = match self.format {
-            LogFormat::Plain => self.plain(level, fields.0),
-            LogFormat::Json => {
-                let head =
-                    [("time", format!("{:.3}", jiff::Timestamp::now())), ("level", level.as_str().to_lowercase())];
-                Json::Object(
-                    head.into_iter().map(|(name, value)| (name.to_owned(), value.into())).chain(fields.0).collect(),
-                )
-                .to_string()
-            }
+            LogFormat::Plain => self.plain_line(level, fields.0),
+            LogFormat::Json => json_line(level, fields.0),
         };
         // A log that nobody reads any more is no reason to stop loading.
-        self.screen.suspend(|| drop(std::io::stderr().write_all((line + "\n").as_bytes())));
+        self.progress_bars.suspend(|| drop(std::io::stderr().write_all((line + "\n").as_bytes())));
     }
 }

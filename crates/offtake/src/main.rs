@@ -1,13 +1,13 @@
-//! The `offtake` command.
+//! The `offtake` command: arguments, signals, terminal output and the status server. The work itself is done by
+//! `offtake-runtime`, `offtake-admin` and `offtake-broker`.
 
 mod allocator;
 mod commands;
-mod doctor;
 mod logging;
 mod output;
 mod progress;
+mod signals;
 mod status;
-mod topic_settings;
 
 use std::process::ExitCode;
 
@@ -39,7 +39,7 @@ enum Command {
     /// Find every fault of a pipeline file, then show its plan
     Check(commands::check::Arguments),
     /// Print the pipeline file for a syslog-ng, Bruco or GPSS configuration
-    Import(commands::FileArguments),
+    Import(commands::pipeline_file::FileArguments),
     /// Write a pipeline file from a sample of a topic
     Init(commands::init::Arguments),
     /// Show the rows that a pipeline would write, and change nothing
@@ -73,9 +73,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let Arguments { command, json, log } = Arguments::parse();
-    let screen = logging::start(&log, json);
-    let ended = match command {
-        Command::Run(arguments) => commands::run::run(&arguments, json, &screen),
+    let progress_bars = logging::start(&log, json);
+    let result = match command {
+        Command::Run(arguments) => commands::run::run(&arguments, json, &progress_bars),
         Command::Check(arguments) => commands::check::run(&arguments, json),
         Command::Produce(arguments) => commands::produce::run(&arguments, json),
         Command::Consume(arguments) => commands::consume::run(&arguments, json),
@@ -92,5 +92,5 @@ fn main() -> ExitCode {
         Command::Man { folder } => commands::manual::man_pages(&folder, Arguments::command()),
         Command::Broker(arguments) => commands::broker::run(arguments, json),
     };
-    ExitCode::from(ended.map_or_else(commands::Ended::report, |()| 0))
+    ExitCode::from(result.map_or_else(commands::Ended::report, |()| 0))
 }

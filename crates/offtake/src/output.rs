@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use offtake_core::text::printable;
+
 pub fn line(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
@@ -12,18 +14,19 @@ pub fn json(report: &serde_json::Value) {
 
 /// Aligns the columns: to the right those whose heading starts with `>`.
 pub fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) {
-    let heading_row =
-        headings.iter().map(|heading| offtake_core::text::printable(heading.trim_start_matches('>'))).collect();
-    let rows: Vec<Vec<String>> = std::iter::once(heading_row)
-        .chain(rows.map(|row| row.iter().map(|cell| offtake_core::text::printable(cell)).collect()))
-        .collect();
-    let widths: Vec<_> = (0..headings.len())
-        .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))
-        .collect();
-    for row in &rows {
-        let cells = row.iter().zip(headings).zip(&widths).map(|((cell, heading), &width)| {
+    let heading_row = headings.iter().map(|heading| printable(heading.trim_start_matches('>'))).collect();
+    let mut lines: Vec<Vec<String>> = vec![heading_row];
+    lines.extend(rows.map(|row| row.iter().map(|cell| printable(cell)).collect()));
+    let mut widths = vec![0; headings.len()];
+    for cells in &lines {
+        for (width, cell) in widths.iter_mut().zip(cells) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    for cells in &lines {
+        let padded = cells.iter().zip(headings).zip(&widths).map(|((cell, heading), &width)| {
             if heading.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:width$}") }
         });
-        line(cells.collect::<Vec<_>>().join("  ").trim_end());
+        line(padded.collect::<Vec<_>>().join("  ").trim_end());
     }
 }

@@ -1,16 +1,15 @@
-//! The built-in broker by itself.
+//! `broker`: runs the built-in broker by itself, until a signal stops it.
 
 use std::path::PathBuf;
 
 use clap::Args;
 use offtake_broker::{Config, DEFAULT_LISTEN};
-use offtake_runtime::FatalError;
+use offtake_runtime::{ErrorKind, FatalError};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
 
 use super::Ended;
-use crate::output;
+use crate::{output, signals};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,30 +23,40 @@ pub struct Arguments {
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
     /// A broker setting by Kafka's name, such as log.retention.hours=24; repeat it for more
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
     set: Vec<(String, String)>,
 }
 
-fn setting(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    offtake_broker::check_setting(name, value).map_err(|error| error.to_string())?;
+#[derive(Debug, thiserror::Error)]
+enum SettingArgumentError {
+    #[error("write it as KEY=VALUE")]
+    NoValue,
+    #[error(transparent)]
+    Invalid(#[from] offtake_broker::SettingError),
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), SettingArgumentError> {
+    let (name, value) = text.split_once('=').ok_or(SettingArgumentError::NoValue)?;
+    offtake_broker::check_setting(name, value)?;
     Ok((name.to_owned(), value.to_owned()))
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<(), Ended> {
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGXFSZ])
-        .map_err(|error| FatalError::failed(format!("cannot listen for signals: {error}")))?;
+    let mut signals = signals::listen(&[SIGTERM, SIGINT, SIGXFSZ])?;
     let Arguments { data, listen, advertise, set } = arguments;
     let config = Config { listen, advertise, settings: set.into_iter().collect(), ..Config::new(data) };
-    let broker = offtake_broker::start(config).map_err(|error| match error.is_usage() {
-        true => FatalError::usage(error.to_string()),
-        false => FatalError::failed(error.to_string()),
+    let broker = offtake_broker::start(config).map_err(|error| {
+        let kind = if error.is_usage() { ErrorKind::Usage } else { ErrorKind::Failed };
+        FatalError::new(kind, error.to_string())
     })?;
     if json {
         output::line(&json!({"address": broker.address().to_string()}).to_string());
     }
-    // Past a limit on file sizes the write fails, as on a full disk.
-    signals.forever().find(|&signal| signal != SIGXFSZ);
+    for signal in signals.forever() {
+        if signal != SIGXFSZ {
+            break;
+        }
+    }
     tracing::info!("stopping");
     // Dropping it reports a checkpoint that failed, which loses nothing.
     drop(broker);

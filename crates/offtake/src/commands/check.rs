@@ -1,9 +1,12 @@
+//! `check`: shows the faults of a pipeline file, or else its plan, and on request tries its connections.
+
 use clap::Args;
 use offtake_core::text::printable;
-use offtake_runtime::{Failure, Inspection};
-use serde_json::json;
+use offtake_runtime::{Inspection, PlanSummary};
+use serde_json::{Value as Json, json};
 
-use super::{Ended, FileArguments};
+use super::Ended;
+use super::pipeline_file::{FileArguments, show_diagnostics};
 use crate::output;
 
 #[derive(Args)]
@@ -17,37 +20,54 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     let file = arguments.file.load(json)?;
-    super::show(file.warnings());
-    let (mut reports, mut failures) = (Vec::new(), Vec::<Failure>::new());
+    show_diagnostics(file.warnings());
+    let mut reports = Vec::new();
+    let mut errors = Vec::new();
     for pipeline in file.pipelines() {
         let summary = pipeline.summary();
-        let Inspection { findings, warnings, partitions, .. } =
-            if arguments.connect { pipeline.inspect() } else { Inspection::default() };
-        let mut report = json!(summary);
-        if arguments.connect {
-            let finding = |finding: &Result<String, Failure>| json!({"ok": finding.is_ok(), "message": finding.clone().unwrap_or_else(|failure| failure.message)});
-            let warning = |warning: &String| json!({"ok": true, "warning": true, "message": warning});
-            report["checks"] = findings.iter().map(finding).chain(warnings.iter().map(warning)).collect();
-            report["partitions"] = json!(partitions);
+        let inspection = if arguments.connect { Some(pipeline.inspect()) } else { None };
+        if json {
+            reports.push(json_report(&summary, inspection.as_ref()));
+        } else {
+            print(&summary, inspection.as_ref());
         }
-        reports.push(report);
-        if !json {
-            output::line(&format!("pipeline {}", summary.name));
-            let found = findings.iter().flatten().map(|finding| ("found", printable(finding)));
-            summary
-                .lines()
-                .into_iter()
-                .chain(found)
-                .for_each(|(label, line)| output::line(&format!("  {label:12} {line}")));
+        let Some(inspection) = inspection else { continue };
+        for warning in &inspection.warnings {
+            tracing::warn!(pipeline = pipeline.name(), "{warning}");
         }
-        warnings.iter().for_each(|warning| tracing::warn!(pipeline = pipeline.name(), "{warning}"));
-        for failure in findings.into_iter().filter_map(Result::err) {
+        for failure in inspection.findings.into_iter().filter_map(Result::err) {
             tracing::error!(pipeline = pipeline.name(), "{failure}");
-            failures.push(failure);
+            errors.push(failure.kind.into());
         }
     }
     if json {
         output::json(&json!({"pipelines": reports, "warnings": file.warnings()}));
     }
-    Ended::after(failures.iter().map(|failure| failure.kind.into()))
+    Ended::if_any(errors)
+}
+
+fn json_report(summary: &PlanSummary, inspection: Option<&Inspection>) -> Json {
+    let mut report = json!(summary);
+    if let Some(inspection) = inspection {
+        let findings = inspection.findings.iter().map(|finding| match finding {
+            Ok(message) => json!({"ok": true, "message": message}),
+            Err(failure) => json!({"ok": false, "message": failure.message}),
+        });
+        let warnings =
+            inspection.warnings.iter().map(|warning| json!({"ok": true, "warning": true, "message": warning}));
+        report["checks"] = findings.chain(warnings).collect();
+        report["partitions"] = json!(inspection.partitions);
+    }
+    report
+}
+
+fn print(summary: &PlanSummary, inspection: Option<&Inspection>) {
+    let mut lines = summary.lines();
+    if let Some(inspection) = inspection {
+        lines.extend(inspection.findings.iter().flatten().map(|finding| ("found", printable(finding))));
+    }
+    output::line(&format!("pipeline {}", summary.name));
+    for (label, line) in lines {
+        output::line(&format!("  {label:12} {line}"));
+    }
 }

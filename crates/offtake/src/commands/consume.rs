@@ -1,13 +1,18 @@
 //! `consume` is a pipeline to stdout, written from its options.
 
+use std::time::Duration;
+
 use clap::Args;
-use offtake_runtime::{FatalError, PipelineFile, RunOptions};
+use offtake_runtime::supervisor::{Supervisor, SupervisorOptions};
+use offtake_runtime::{FatalError, PipelineFile};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use super::Ended;
 use super::connection::Connection;
+use crate::signals;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,18 +38,40 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
-    let Arguments { topic, connection, from, last, partition, group, until_end } = arguments;
-    let settings = connection.settings()?;
+    let file = pipeline_file(arguments, json)?;
+    let mut signals = signals::listen(&[SIGTERM, SIGINT])?;
+    let mut options = SupervisorOptions::default();
+    options.until_end = arguments.until_end;
+    let mut supervisor = Supervisor::new(&file, options);
+    loop {
+        supervisor.poll(|_| {});
+        if supervisor.is_finished() {
+            return Ok(supervisor.result()?);
+        }
+        std::thread::sleep(POLL_INTERVAL);
+        let received = signals.pending().count();
+        if received > 0 && !supervisor.is_stopping() {
+            supervisor.stop();
+        }
+    }
+}
+
+fn pipeline_file(arguments: &Arguments, json: bool) -> Result<PipelineFile, FatalError> {
+    let Arguments { topic, connection, from, last, partition, group, .. } = arguments;
+    let settings = connection.options().settings()?;
     let has_group = group.is_some() || settings.properties.contains_key("group.id");
+    let partitions = if partition.is_empty() { None } else { Some(partition) };
+    let properties: serde_json::Map<_, _> =
+        settings.properties.into_iter().map(|(name, value)| (name, json!(value.0))).collect();
     let pipeline = json!({
         "name": "consume",
         "source": {
             "brokers": settings.brokers,
-            "topics": [{"name": topic, "partitions": Some(partition).filter(|listed| !listed.is_empty())}],
+            "topics": [{"name": topic, "partitions": partitions}],
             "group": group,
             "start": last.map_or(from.clone(), |last| format!("last {last}")),
             "on_gap": "skip",
-            "properties": settings.properties.into_iter().map(|(name, value)| (name, json!(value.0))).collect::<serde_json::Map<_, _>>(),
+            "properties": properties,
         },
         "format": "raw",
         "sink": {"kind": "stdout", "encoding": if json { "jsonl" } else { "lines" }},
@@ -53,25 +80,11 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
         // Nothing is kept on disk.
         "data_dir": "/dev/null",
     });
-    let file = PipelineFile::parse(&pipeline.to_string().replace("${", "$${"), ".").map_err(|faults| {
+    // The shell has expanded what was meant to be, so `${` is no variable here.
+    let text = pipeline.to_string().replace("${", "$${");
+    PipelineFile::parse(&text, ".").map_err(|faults| {
         let faults: Vec<_> =
             faults.diagnostics().iter().map(|fault| format!("{}; {}", fault.message, fault.remedy)).collect();
         FatalError::usage(faults.join(". ").replace("`source.start`", "`--from`"))
-    })?;
-
-    let mut signals = Signals::new([SIGTERM, SIGINT])
-        .map_err(|error| FatalError::failed(format!("cannot listen for signals: {error}")))?;
-    let running = file.pipelines()[0].start(RunOptions::default().until_end(*until_end));
-    let mut deadline = None;
-    while !running.is_finished() {
-        if signals.pending().count() > 0 {
-            running.stop();
-            deadline.get_or_insert(std::time::Instant::now() + super::run::STOP_DEADLINE);
-        }
-        if deadline.is_some_and(|deadline| std::time::Instant::now() > deadline) {
-            return Ok(());
-        }
-        std::thread::sleep(std::time::Duration::from_millis(20));
-    }
-    Ok(running.wait().map(drop)?)
+    })
 }

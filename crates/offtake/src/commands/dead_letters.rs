@@ -1,19 +1,22 @@
+//! `dead-letters`: counts the records that were set aside, or sends them through the pipeline again.
+
 use clap::Subcommand;
 use offtake_core::text::{counted, grouped};
 use offtake_runtime::{Cause, Pipeline};
 
 use super::Ended;
-use super::offsets::{Choice, Report};
+use super::listing::Listing;
+use super::pipeline_file::PipelineSelection;
 use crate::output;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Count the dead letters by cause
-    List(Choice),
+    List(PipelineSelection),
     /// Send the dead letters through the pipeline as it is now. Each lands once, or stays a letter
     Replay {
         #[command(flatten)]
-        choice: Choice,
+        selection: PipelineSelection,
         /// Apply upserts and deletes that have no version, though their rows may have changed since
         #[arg(long)]
         overwrite: bool,
@@ -22,14 +25,9 @@ pub enum Command {
 
 pub fn run(command: &Command, json: bool) -> Result<(), Ended> {
     match command {
-        Command::List(choice) => {
-            let cells =
-                |cause: &Cause| vec![grouped(cause.letters), cause.first.place.to_string(), cause.cause.clone()];
-            let report = Report { json, key: "causes", headings: &[">LETTERS", "FIRST", "CAUSE"] };
-            report.print(&choice.pipelines(json, false)?, Pipeline::dead_letters, cells)
-        }
-        Command::Replay { choice, overwrite } => {
-            let replayed = choice.pipelines(json, true)?[0].replay(*overwrite)?;
+        Command::List(selection) => list(&selection.load_all(json)?, json),
+        Command::Replay { selection, overwrite } => {
+            let replayed = selection.load_one(json)?.replay(*overwrite)?;
             if json {
                 output::json(&serde_json::json!(replayed));
             }
@@ -37,4 +35,15 @@ pub fn run(command: &Command, json: bool) -> Result<(), Ended> {
             Ok(())
         }
     }
+}
+
+fn list(pipelines: &[Pipeline], json: bool) -> Result<(), Ended> {
+    let listing = Listing::fetch(pipelines, Pipeline::dead_letters);
+    if json {
+        listing.print_json("causes");
+    } else {
+        let cells = |cause: &Cause| vec![grouped(cause.letters), cause.first.place.to_string(), cause.cause.clone()];
+        listing.print_table(&[">LETTERS", "FIRST", "CAUSE"], cells);
+    }
+    listing.into_result()
 }

@@ -1,7 +1,10 @@
+//! `import`: prints the pipeline file that another tool's configuration comes to.
+
 use offtake_runtime::FatalError;
 use serde_json::json;
 
-use super::{Ended, FileArguments};
+use super::Ended;
+use super::pipeline_file::{FileArguments, show_diagnostics};
 use crate::output;
 
 pub fn run(arguments: &FileArguments, json: bool) -> Result<(), Ended> {
@@ -9,7 +12,7 @@ pub fn run(arguments: &FileArguments, json: bool) -> Result<(), Ended> {
     let text = file.imported().ok_or_else(|| {
         FatalError::usage("this is a pipeline file already. If it is another tool's, name that with `--from`")
     })?;
-    super::show(file.warnings());
+    show_diagnostics(file.warnings());
     if json {
         output::json(&json!({"text": text, "warnings": file.warnings()}));
     } else {

@@ -1,3 +1,5 @@
+//! `init`: writes a first pipeline file from a sample of a topic.
+
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -46,8 +48,12 @@ pub fn run(arguments: Arguments, json: bool) -> Result<(), Ended> {
         .map(property)
         .collect::<Option<_>>()
         .ok_or_else(|| FatalError::usage("`-X` takes KEY=VALUE"))?;
-    (init.topic, init.brokers, init.registry) = (arguments.topic, arguments.brokers, arguments.registry);
-    (init.url, init.sqlite, init.table) = (arguments.url, arguments.sqlite, arguments.table);
+    init.topic = arguments.topic;
+    init.brokers = arguments.brokers;
+    init.registry = arguments.registry;
+    init.url = arguments.url;
+    init.sqlite = arguments.sqlite;
+    init.table = arguments.table;
     init.records = arguments.records as usize;
     let text = init.pipeline_file()?;
     if let Some(path) = &arguments.output {

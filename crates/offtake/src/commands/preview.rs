@@ -1,16 +1,18 @@
+//! `preview`: prints the rows that a pipeline would write, and the records that it would reject.
+
 use clap::Args;
 use offtake_core::text::{counted, excerpt, printable};
 use offtake_runtime::{PreviewedRow, PreviewedTable};
 
 use super::Ended;
-use super::offsets::Choice;
+use super::pipeline_file::PipelineSelection;
 use crate::output;
 
 #[derive(Args)]
 #[command(mut_arg("tool", |tool| tool.long("from-tool")))]
 pub struct Arguments {
     #[command(flatten)]
-    choice: Choice,
+    selection: PipelineSelection,
     /// How many records to read
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     records: u32,
@@ -20,16 +22,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
-    let preview =
-        arguments.choice.pipelines(json, true)?[0].preview(arguments.records as usize, arguments.from.as_deref())?;
+    let pipeline = arguments.selection.load_one(json)?;
+    let preview = pipeline.preview(arguments.records as usize, arguments.from.as_deref())?;
     if json {
         output::json(&serde_json::json!(preview));
     } else {
-        preview.tables.iter().for_each(show);
-        preview
-            .rejects
-            .iter()
-            .for_each(|reject| output::line(&printable(&format!("rejected {}: {}", reject.place, reject.error))));
+        for table in &preview.tables {
+            print_table(table);
+        }
+        for reject in &preview.rejects {
+            output::line(&printable(&format!("rejected {}: {}", reject.place, reject.error)));
+        }
     }
     tracing::info!(
         "read {}, rejected {}, and changed nothing",
@@ -39,7 +42,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     Ok(())
 }
 
-fn show(table: &PreviewedTable) {
+fn print_table(table: &PreviewedTable) {
     output::line(&format!("table {}", table.table));
     let headings: Vec<_> = ["RECORD", ""].into_iter().chain(table.columns.iter().map(String::as_str)).collect();
     let cells = |row: &PreviewedRow| {

@@ -1,23 +1,26 @@
-//! Runs a file's pipelines side by side, and answers signals.
+//! `run`: passes signals to the runtime's supervisor, and shows what it does in the log, as progress bars and on the
+//! status page.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use clap::Args;
 use indicatif::MultiProgress;
 use offtake_core::text::{counted, grouped};
-use offtake_runtime::{Counters, FatalError, Pipeline, PipelineFile, ResetTarget, RunOptions, Running, Snapshot};
-use serde_json::json;
+use offtake_runtime::supervisor::{Reloaded, RunReport, RunResult, Supervisor, SupervisorEvent, SupervisorOptions};
+use offtake_runtime::{FatalError, PipelineFile, ResetTarget};
+use serde_json::{Value as Json, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
 
-use super::{Ended, FileArguments};
-use crate::output;
-use crate::progress::{Progress, oddities};
-use crate::status::{self, Board};
+use super::Ended;
+use super::pipeline_file::{FileArguments, log_diagnostics};
+use crate::progress::{ProgressDisplay, nonzero_counts};
+use crate::status::{self, StatusBoard};
+use crate::{output, signals};
 
-/// Under the ten seconds that container runtimes allow.
-pub const STOP_DEADLINE: Duration = Duration::from_secs(8);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// For when someone is waiting for the process to end.
+const SHORT_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -36,217 +39,199 @@ pub struct Arguments {
     #[arg(long, group = "reset", value_name = "TIME", value_parser = ResetTarget::time)]
     force_reset_timestamp: Option<ResetTarget>,
     /// Serve a status page, /metrics and /healthz. A bare port is on loopback
-    #[arg(long, value_name = "[HOST:]PORT", value_parser = status::address)]
+    #[arg(long, value_name = "[HOST:]PORT", value_parser = status::parse_address)]
     listen: Option<String>,
     /// How long a pipeline may get nowhere before /healthz fails
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = patience)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_stuck_after)]
     stuck_after: Duration,
 }
 
-fn patience(text: &str) -> Result<Duration, &'static str> {
+fn parse_stuck_after(text: &str) -> Result<Duration, &'static str> {
     offtake_config::parse_span(text).filter(|span| span.as_secs() >= 2).ok_or("give 2 s or more, like `30s` or `5m`")
 }
 
-struct Active {
-    pipeline: Pipeline,
-    running: Running,
-    progress: Progress,
-}
-
-struct Finished {
-    counters: Counters,
-    seconds: f64,
-    failure: Option<FatalError>,
-    reached_end: bool,
-}
-
-struct Supervisor<'a> {
-    arguments: &'a Arguments,
-    screen: &'a MultiProgress,
-    active: Vec<Active>,
-    /// To be started, each as soon as no pipeline of its name is active.
-    waiting: Vec<Pipeline>,
-    /// Asked to stop by a reload.
-    retiring: BTreeSet<String>,
-    finished: BTreeMap<String, Finished>,
-    stdout_has_data: bool,
-    /// Where pipelines start over. A reload ends that.
-    reset: Option<ResetTarget>,
-    board: Option<Board>,
-}
-
-pub fn run(arguments: &Arguments, json: bool, screen: &MultiProgress) -> Result<(), Ended> {
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])
-        .map_err(|error| FatalError::failed(format!("cannot listen for signals: {error}")))?;
-    let mut supervisor = Supervisor {
-        arguments,
-        screen,
-        active: Vec::new(),
-        waiting: Vec::new(),
-        retiring: BTreeSet::new(),
-        finished: BTreeMap::new(),
-        stdout_has_data: false,
-        reset: arguments
-            .force_reset_timestamp
-            .or(arguments.force_reset_earliest.then_some(ResetTarget::EARLIEST))
-            .or(arguments.force_reset_latest.then_some(ResetTarget::LATEST)),
-        board: None,
-    };
-    supervisor.adopt(&arguments.file.load(json)?);
-    if let Some(address) = &arguments.listen {
-        status::serve(address, supervisor.board.insert(Board::new(arguments.stuck_after)).clone())?;
+impl Arguments {
+    fn supervisor_options(&self) -> SupervisorOptions {
+        let mut options = SupervisorOptions::default();
+        options.until_end = self.until_end;
+        options.start_over = if self.force_reset_earliest {
+            Some(ResetTarget::EARLIEST)
+        } else if self.force_reset_latest {
+            Some(ResetTarget::LATEST)
+        } else {
+            self.force_reset_timestamp
+        };
+        options
     }
-    let mut deadline = None;
-    while supervisor.tend() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
-        std::thread::sleep(Duration::from_millis(if arguments.until_end || deadline.is_some() { 10 } else { 100 }));
+}
+
+pub fn run(arguments: &Arguments, json: bool, progress_bars: &MultiProgress) -> Result<(), Ended> {
+    let mut signals = signals::listen(&[SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?;
+    let file = arguments.file.load(json)?;
+    log_diagnostics(file.warnings());
+    let mut supervisor = Supervisor::new(&file, arguments.supervisor_options());
+    let mut view = RunView::new(arguments, progress_bars)?;
+    loop {
+        supervisor.poll(|event| view.show(event));
+        view.refresh(&supervisor);
+        if supervisor.is_finished() {
+            break;
+        }
+        let ends_soon = arguments.until_end || supervisor.is_stopping();
+        std::thread::sleep(if ends_soon { SHORT_POLL_INTERVAL } else { POLL_INTERVAL });
         for signal in signals.pending() {
-            match (signal, deadline) {
-                (SIGHUP, None) => supervisor.reload(),
-                // Past a limit on file sizes the write fails, and is waited out like a full disk.
-                (SIGHUP | SIGXFSZ, _) => {}
-                (_, Some(_)) => deadline = Some(Instant::now()),
-                (_, None) => {
-                    tracing::info!("stopping: committing what is in flight");
-                    supervisor.give_up_waiting();
-                    supervisor.active.iter().for_each(|active| active.running.stop());
-                    deadline = Some(Instant::now() + STOP_DEADLINE);
-                }
+            match signal {
+                SIGHUP if !supervisor.is_stopping() => reload(&arguments.file, &mut supervisor, &view),
+                SIGTERM | SIGINT => stop(&mut supervisor),
+                _ => {}
             }
         }
     }
-    supervisor.conclude(json)
+    if json && !view.stdout_has_data {
+        let reports: Vec<_> = supervisor.reports().map(|report| json_report(report, arguments.until_end)).collect();
+        output::json(&json!({"pipelines": reports}));
+    }
+    supervisor.result().map_err(|error| Ended::Reported(error.kind()))
 }
 
-impl Supervisor<'_> {
-    /// Makes the running pipelines those of `file`, leaving alone the ones that have not changed.
-    fn adopt(&mut self, file: &PipelineFile) {
-        super::log(file.warnings());
-        for active in self.active.iter().filter(|active| !file.pipelines().contains(&active.pipeline)) {
-            active.running.stop();
-            self.retiring.insert(active.pipeline.name().to_owned());
+fn reload(arguments: &FileArguments, supervisor: &mut Supervisor, view: &RunView<'_>) {
+    let file = match arguments.try_load() {
+        Ok(file) => file,
+        Err(faults) => {
+            log_diagnostics(faults.diagnostics());
+            tracing::error!("the file has faults, so the reload changes nothing");
+            return;
         }
-        let runs_on = |pipeline: &Pipeline| {
-            !self.retiring.contains(pipeline.name()) && self.active.iter().any(|active| active.pipeline == *pipeline)
+    };
+    log_diagnostics(file.warnings());
+    let Some(Reloaded { to_stop, to_start, .. }) = supervisor.reload(&file) else { return };
+    view.keep_only(&file);
+    tracing::info!("reloaded the file: {to_stop} to stop, {to_start} to start");
+}
+
+fn stop(supervisor: &mut Supervisor) {
+    if !supervisor.is_stopping() {
+        tracing::info!("stopping: committing what is in flight");
+    }
+    supervisor.stop();
+}
+
+/// All that the user sees of the pipelines while they run.
+struct RunView<'a> {
+    until_end: bool,
+    progress_bars: &'a MultiProgress,
+    /// Of the running pipelines, by name.
+    progress: BTreeMap<String, ProgressDisplay>,
+    board: Option<StatusBoard>,
+    /// A JSON report would get mixed up with it.
+    stdout_has_data: bool,
+}
+
+impl<'a> RunView<'a> {
+    /// Starts the status server, if there is to be one.
+    fn new(arguments: &Arguments, progress_bars: &'a MultiProgress) -> Result<Self, FatalError> {
+        let board = match &arguments.listen {
+            Some(address) => Some(status::serve(address, arguments.stuck_after)?),
+            None => None,
         };
-        self.waiting = file.pipelines().iter().filter(|pipeline| !runs_on(pipeline)).cloned().collect();
-        // A failure that a reload has removed from the file no longer decides the exit code.
-        let is_listed = |name: &str| file.pipelines().iter().any(|pipeline| pipeline.name() == name);
-        self.finished.retain(|name, _| is_listed(name));
-        self.board.iter().for_each(|board| board.retain(is_listed));
+        Ok(Self {
+            until_end: arguments.until_end,
+            progress_bars,
+            progress: BTreeMap::new(),
+            board,
+            stdout_has_data: false,
+        })
     }
 
-    fn reload(&mut self) {
-        match self.arguments.file.try_load() {
-            Ok(file) => {
-                self.reset = None;
-                self.adopt(&file);
-                tracing::info!("reloaded the file: {} to stop, {} to start", self.retiring.len(), self.waiting.len());
-            }
-            Err(faults) => {
-                super::log(faults.diagnostics());
-                tracing::error!("the file has faults, so the reload changes nothing");
-            }
-        }
-    }
-
-    /// For a stop. Under `--until-end`, a pipeline that never started is part of the summary.
-    fn give_up_waiting(&mut self) {
-        for pipeline in std::mem::take(&mut self.waiting).iter().filter(|_| self.arguments.until_end) {
-            tracing::warn!(pipeline = pipeline.name(), "incomplete: it was stopped before it had started");
-            let finished = Finished { counters: Counters::default(), seconds: 0.0, failure: None, reached_end: false };
-            self.finished.insert(pipeline.name().to_owned(), finished);
-        }
-    }
-
-    /// Returns whether any pipeline is still at work.
-    fn tend(&mut self) -> bool {
-        for active in self.active.extract_if(.., |active| active.running.is_finished()).collect::<Vec<_>>() {
-            self.finish(active, |running| running.wait().err().map(FatalError::from));
-        }
-        while let Some(index) = self.next_to_start() {
-            let pipeline = self.waiting.remove(index);
-            for (label, line) in pipeline.summary().lines() {
-                tracing::info!(pipeline = pipeline.name(), "{label}: {line}");
-            }
-            self.stdout_has_data |= pipeline.writes_to_stdout();
-            let options = RunOptions::default()
-                .until_end(self.arguments.until_end)
-                .start_over(self.reset)
-                .restart(self.finished.contains_key(pipeline.name()));
-            let running = pipeline.start(options);
-            self.board.iter().for_each(|board| board.add(pipeline.summary(), running.watch()));
-            self.active.push(Active { running, progress: Progress::new(self.screen, pipeline.name()), pipeline });
-        }
-        self.active.iter_mut().for_each(|active| active.progress.update(&active.running.snapshot()));
-        self.board.iter().for_each(Board::sample);
-        !self.active.is_empty()
-    }
-
-    /// Under `--until-end`, a pipeline's end is known only once those that feed it have finished.
-    fn next_to_start(&self) -> Option<usize> {
-        let active = || self.active.iter().map(|active| &active.pipeline);
-        let is_ready = |pipeline: &Pipeline| {
-            let is_fed = active().chain(&self.waiting).any(|other| other != pipeline && other.feeds(pipeline));
-            active().all(|other| !pipeline.may_continue(other)) && !(self.arguments.until_end && is_fed)
-        };
-        // Pipelines that feed each other go in the file's order.
-        self.waiting.iter().position(is_ready).or((self.active.is_empty() && !self.waiting.is_empty()).then_some(0))
-    }
-
-    fn finish(
-        &mut self,
-        Active { pipeline, running, progress }: Active,
-        end: impl FnOnce(Running) -> Option<FatalError>,
-    ) {
-        let Snapshot { counters, reached_end, .. } = running.snapshot();
-        let (name, seconds) = (pipeline.name(), progress.started.elapsed().as_secs_f64());
-        drop(progress);
-        let failure = end(running);
-        if failure.is_none() || counters.records > 0 {
-            let rate = grouped((counters.records as f64 / seconds) as u64);
-            tracing::info!(
-                pipeline = name,
-                "{} from {} in {seconds:.1} s ({rate}/s){}{}",
-                counted(counters.rows, "row"),
-                counted(counters.records, "record"),
-                oddities(&counters),
-                if self.arguments.until_end && !reached_end {
-                    "; incomplete: it was stopped before the end"
-                } else {
-                    ""
+    fn show(&mut self, event: SupervisorEvent<'_>) {
+        match event {
+            SupervisorEvent::Starting(pipeline) => {
+                for (label, line) in pipeline.summary().lines() {
+                    tracing::info!(pipeline = pipeline.name(), "{label}: {line}");
                 }
-            );
+            }
+            SupervisorEvent::Started { pipeline, watch, .. } => {
+                let name = pipeline.name();
+                self.stdout_has_data |= pipeline.writes_to_stdout();
+                self.progress.insert(name.to_owned(), ProgressDisplay::new(self.progress_bars, name));
+                if let Some(board) = &self.board {
+                    board.add(pipeline.summary(), watch);
+                }
+            }
+            SupervisorEvent::Finished(report) => self.show_end(report),
+            _ => {}
         }
-        if let Some(failure) = &failure {
-            tracing::error!(pipeline = name, "{failure}");
-        }
-        self.retiring.remove(name);
-        self.board.iter().for_each(|board| board.end(name, failure.as_ref()));
-        self.finished.insert(name.to_owned(), Finished { counters, seconds, failure, reached_end });
     }
 
-    fn conclude(mut self, json: bool) -> Result<(), Ended> {
-        for active in std::mem::take(&mut self.active) {
+    fn show_end(&mut self, report: &RunReport) {
+        let name = report.name.as_str();
+        if report.result == RunResult::NotStarted {
+            tracing::warn!(pipeline = name, "incomplete: it was stopped before it had started");
+            return;
+        }
+        self.progress.remove(name);
+        if report.result == RunResult::Abandoned {
             tracing::warn!(
-                pipeline = active.pipeline.name(),
+                pipeline = name,
                 "not waiting any longer for the last commit; the next run goes on from what is saved"
             );
-            self.finish(active, |_| None);
         }
-        if json && !self.stdout_has_data {
-            let report = |(name, finished): (&String, &Finished)| {
-                let mut report = json!({"name": name, "seconds": finished.seconds, "error": finished.failure.as_ref().map(FatalError::message)});
-                report["complete"] =
-                    json!(self.arguments.until_end.then_some(finished.reached_end && finished.failure.is_none()));
-                json!(finished.counters)
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|(counter, count)| report[counter] = count.clone());
-                report
-            };
-            output::json(&json!({"pipelines": self.finished.iter().map(report).collect::<Vec<_>>()}));
+        if report.error().is_none() || report.counters.records > 0 {
+            self.log_totals(report);
         }
-        Ended::after(self.finished.values().filter_map(|finished| Some(finished.failure.as_ref()?.kind())))
+        if let Some(error) = report.error() {
+            tracing::error!(pipeline = name, "{error}");
+        }
+        if let Some(board) = &self.board {
+            board.end(name, report.error());
+        }
     }
+
+    fn log_totals(&self, RunReport { name, counters, elapsed, reached_end, .. }: &RunReport) {
+        let seconds = elapsed.as_secs_f64();
+        let rate = grouped((counters.records as f64 / seconds) as u64);
+        let is_incomplete = self.until_end && !reached_end;
+        tracing::info!(
+            pipeline = name.as_str(),
+            "{} from {} in {seconds:.1} s ({rate}/s){}{}",
+            counted(counters.rows, "row"),
+            counted(counters.records, "record"),
+            nonzero_counts(counters),
+            if is_incomplete { "; incomplete: it was stopped before the end" } else { "" }
+        );
+    }
+
+    fn refresh(&mut self, supervisor: &Supervisor) {
+        for (name, snapshot) in supervisor.snapshots() {
+            if let Some(progress) = self.progress.get_mut(name) {
+                progress.update(&snapshot);
+            }
+        }
+        if let Some(board) = &self.board {
+            board.sample();
+        }
+    }
+
+    /// Takes the pipelines that `file` lacks off the status page.
+    fn keep_only(&self, file: &PipelineFile) {
+        if let Some(board) = &self.board {
+            board.retain(|name| file.pipelines().iter().any(|pipeline| pipeline.name() == name));
+        }
+    }
+}
+
+fn json_report(report: &RunReport, until_end: bool) -> Json {
+    let is_complete = report.reached_end && report.error().is_none();
+    let mut fields = json!({
+        "name": report.name,
+        "seconds": report.elapsed.as_secs_f64(),
+        "error": report.error().map(FatalError::message),
+        "complete": until_end.then_some(is_complete),
+    });
+    if let Json::Object(counters) = json!(report.counters) {
+        for (name, count) in counters {
+            fields[name] = count;
+        }
+    }
+    fields
 }

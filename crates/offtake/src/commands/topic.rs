@@ -1,24 +1,25 @@
-//! Lists, describes, creates, changes and deletes topics.
+//! `topic`: the arguments of the topic tools, and their results as tables, log lines or JSON.
 
 use std::io::{BufRead, Read, Write};
-use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
+use offtake_admin::topic_settings::{in_effect, parse_assignment, readable};
+use offtake_admin::topics::{self, CreationResult, SettingChange, TopicAlteration, TopicCreation};
 use offtake_core::FatalError;
 use offtake_core::text::{counted, grouped, size_text};
-use offtake_kafka::{Admin, Setting, SettingOrigin, TopicSurvey};
+use offtake_kafka::{Admin, Setting, SettingOrigin, Settings, TopicSurvey};
 use serde_json::{Value as Json, json};
 
 use super::Ended;
-use super::connection::Connection;
+use super::connection::{Connection, parse_topic_name};
 use crate::output;
-use crate::topic_settings::{self, in_effect, readable};
 
 /// Shown even where they are Kafka's defaults, since they decide what is kept.
 const ALWAYS_SHOWN: [&str; 6] =
     ["cleanup.policy", "max.message.bytes", "retention.bytes", "retention.ms", "segment.bytes", "segment.ms"];
-/// Brokers learn of a change a moment after it is made.
-const SETTLING: Duration = Duration::from_secs(5);
+
+/// Of the answer to a question.
+const MAX_ANSWER_BYTES: u64 = 1024;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -39,7 +40,7 @@ enum Command {
     /// Show a topic's partitions, and its settings with their origins
     Describe {
         #[command(flatten)]
-        name: Name,
+        name: TopicArgument,
         /// Also the settings that are Kafka's defaults
         #[arg(long)]
         all: bool,
@@ -47,7 +48,7 @@ enum Command {
     /// Create a topic
     Create {
         #[command(flatten)]
-        shape: Shape,
+        options: TopicOptions,
         /// How many brokers keep each partition [default: the broker's]
         #[arg(long, alias = "replication-factor", value_name = "N", value_parser = clap::value_parser!(i32).range(1..=32_767))]
         replicas: Option<i32>,
@@ -58,7 +59,7 @@ enum Command {
     /// Change the settings that are named, and no others
     Alter {
         #[command(flatten)]
-        shape: Shape,
+        options: TopicOptions,
         /// Give a setting back to the broker's value; may be repeated
         #[arg(long, value_name = "KEY")]
         unset: Vec<String>,
@@ -66,7 +67,7 @@ enum Command {
     /// Delete a topic and all of its records, after asking
     Delete {
         #[command(flatten)]
-        name: Name,
+        name: TopicArgument,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
@@ -74,59 +75,45 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Name {
+struct TopicArgument {
     /// The topic's name
-    #[arg(value_parser = topic_settings::topic_name)]
+    #[arg(value_parser = parse_topic_name)]
     topic: String,
 }
 
 #[derive(Args)]
-struct Shape {
+struct TopicOptions {
     #[command(flatten)]
-    name: Name,
+    name: TopicArgument,
     /// How many partitions it has in all
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..=100_000))]
     partitions: Option<i32>,
     /// A topic setting, such as retention.ms=7d or retention.bytes=10GiB; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = topic_settings::assignment)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
     set: Vec<(String, String)>,
 }
 
 pub fn run(Arguments { command, connection }: &Arguments, json: bool) -> Result<(), Ended> {
-    let admin = &Admin::new(&connection.settings()?)?;
-    let done = match command {
+    let admin = &Admin::new(&connection.options().settings()?)?;
+    let report = match command {
         Command::List { all } => return Ok(list(admin, *all, json)?),
         Command::Describe { name, all } => return Ok(describe(admin, &name.topic, *all, json)?),
-        Command::Create { shape, replicas, if_not_exists } => create(admin, shape, *replicas, *if_not_exists)?,
-        Command::Alter { shape, unset } => alter(admin, shape, unset)?,
+        Command::Create { options, replicas, if_not_exists } => create(admin, options, *replicas, *if_not_exists)?,
+        Command::Alter { options, unset } => alter(admin, options, unset)?,
         Command::Delete { name, yes } => delete(admin, &name.topic, *yes)?,
     };
     if json {
-        output::json(&done);
+        output::json(&report);
     }
     Ok(())
 }
 
-fn survey_one(admin: &Admin, topic: &str, with_sizes: bool) -> Result<TopicSurvey, FatalError> {
-    let mut survey = admin.survey(&[topic.to_owned()])?;
-    if with_sizes {
-        admin.weigh(&mut survey);
-    }
-    survey.topics.pop().ok_or_else(|| FatalError::failed(format!("Kafka says nothing of topic {topic}. Try again")))
-}
-
 fn size_cell(bytes: Option<u64>, is_estimated: bool) -> String {
-    bytes
-        .map_or("unknown".into(), |bytes| format!("{}{}", if is_estimated { "~" } else { "" }, size_text(bytes as f64)))
+    let mark = if is_estimated { "~" } else { "" };
+    bytes.map_or("unknown".into(), |bytes| format!("{mark}{}", size_text(bytes as f64)))
 }
 
-pub fn explain_estimates(topics: &[TopicSurvey]) {
-    if topics.iter().any(|topic| topic.is_estimated) {
-        tracing::info!("sizes are estimated from the newest records, since Offtake cannot ask this cluster for them");
-    }
-}
-
-fn outline(topic: &TopicSurvey) -> Json {
+fn summary_json(topic: &TopicSurvey) -> Json {
     json!({
         "name": topic.name,
         "partitions": topic.partitions.len(),
@@ -138,34 +125,45 @@ fn outline(topic: &TopicSurvey) -> Json {
 }
 
 fn list(admin: &Admin, all: bool, json: bool) -> Result<(), FatalError> {
-    let mut names = admin.topic_names()?;
-    names.retain(|name| all || !name.starts_with("__"));
-    let mut survey = admin.survey_those_left(&names)?;
-    admin.weigh(&mut survey);
+    let names = if all { admin.topic_names()? } else { topics::user_topic_names(admin)? };
+    let listed = topics::list(admin, &names)?;
     if json {
-        output::json(&json!({"topics": survey.topics.iter().map(outline).collect::<Vec<_>>()}));
+        output::json(&json!({"topics": listed.iter().map(summary_json).collect::<Vec<_>>()}));
         return Ok(());
     }
-    let row = |topic: &TopicSurvey| {
-        let setting = |name| in_effect(name, topic.settings.as_ref().ok()?);
-        let counts = [topic.partitions.len() as u64, topic.replicas() as u64, topic.offsets()].map(grouped);
-        let kept = ["cleanup.policy", "retention.ms", "retention.bytes"].map(|name| setting(name).unwrap_or_default());
-        [&[topic.name.clone()][..], &counts, &[size_cell(topic.bytes(), topic.is_estimated)], &kept].concat()
-    };
     output::table(
         &["TOPIC", ">PARTITIONS", ">REPLICAS", ">OFFSETS", ">ON DISK", "POLICY", ">KEEPS", ">PER PARTITION"],
-        survey.topics.iter().map(row),
+        listed.iter().map(topic_cells),
     );
-    explain_estimates(&survey.topics);
+    topics::log_if_estimated(&listed);
     Ok(())
 }
 
+fn topic_cells(topic: &TopicSurvey) -> Vec<String> {
+    let setting =
+        |name| topic.settings.as_ref().ok().and_then(|settings| in_effect(name, settings)).unwrap_or_default();
+    vec![
+        topic.name.clone(),
+        grouped(topic.partitions.len() as u64),
+        grouped(topic.replicas() as u64),
+        grouped(topic.offsets()),
+        size_cell(topic.bytes(), topic.is_estimated),
+        setting("cleanup.policy"),
+        setting("retention.ms"),
+        setting("retention.bytes"),
+    ]
+}
+
 fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Result<(), FatalError> {
-    let topic = survey_one(admin, name, true)?;
-    let settings = topic.settings.clone().inspect_err(|failure| tracing::warn!("{failure}")).unwrap_or_default();
+    let topic = topics::describe(admin, name)?;
+    if let Err(error) = &topic.settings {
+        tracing::warn!("{error}");
+    }
+    let settings = topic.settings.clone().unwrap_or_default();
     if json {
-        let mut report = outline(&topic);
-        (report["id"], report["settings"]) = (json!(topic.id), json!(settings));
+        let mut report = summary_json(&topic);
+        report["id"] = json!(topic.id);
+        report["settings"] = json!(settings);
         report["placement"] = json!(topic.partitions);
         output::json(&report);
         return Ok(());
@@ -176,6 +174,18 @@ fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Result<(), Fata
         counted(topic.replicas() as u64, "replica"),
         size_cell(topic.bytes(), topic.is_estimated)
     ));
+    print_partitions(&topic);
+    output::line("");
+    let shown = settings.iter().filter(|(name, setting)| {
+        all || setting.origin != SettingOrigin::Default || ALWAYS_SHOWN.contains(&name.as_str())
+    });
+    let rows = shown.map(|(name, setting)| setting_cells(name, setting, &settings));
+    output::table(&["SETTING", "VALUE", "", "FROM"], rows);
+    topics::log_if_estimated(&[topic]);
+    Ok(())
+}
+
+fn print_partitions(topic: &TopicSurvey) {
     let rows = topic.partitions.iter().map(|each| {
         let replicas: Vec<_> = each.replicas.iter().map(i32::to_string).collect();
         vec![
@@ -188,105 +198,72 @@ fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Result<(), Fata
         ]
     });
     output::table(&[">PARTITION", ">LEADER", "REPLICAS", ">EARLIEST", ">END", ">SIZE"], rows);
-    output::line("");
-    let shown = settings.iter().filter(|(name, setting)| {
-        all || setting.origin != SettingOrigin::Default || ALWAYS_SHOWN.contains(&name.as_str())
-    });
-    let row = |(name, Setting { value, origin }): (&String, &Setting)| {
-        let meaning = match in_effect(name, &settings) {
-            Some(meaning) if meaning != readable(name, value) => Some("no effect under this policy".to_owned()),
-            meaning => meaning.filter(|meaning| meaning != value),
-        };
-        let origin = match origin {
-            SettingOrigin::Topic => "the topic",
-            SettingOrigin::Broker => "the running broker",
-            SettingOrigin::Cluster => "the running cluster",
-            SettingOrigin::BrokerFile => "the broker's configuration",
-            SettingOrigin::Default => "Kafka's default",
-        };
-        vec![name.clone(), value.clone(), meaning.unwrap_or_default(), origin.into()]
+}
+
+fn setting_cells(name: &str, Setting { value, origin }: &Setting, settings: &Settings) -> Vec<String> {
+    let meaning = match in_effect(name, settings) {
+        Some(meaning) if meaning != readable(name, value) => "no effect under this policy".to_owned(),
+        Some(meaning) if meaning != *value => meaning,
+        _ => String::new(),
     };
-    output::table(&["SETTING", "VALUE", "", "FROM"], shown.map(row));
-    explain_estimates(&[topic]);
-    Ok(())
-}
-
-/// Waits until the cluster shows a change, so that the next command sees it too.
-fn settle(admin: &Admin, topic: &str, is_done: impl Fn(Option<TopicSurvey>) -> bool) {
-    let began = Instant::now();
-    while !is_done(survey_one(admin, topic, false).ok()) && began.elapsed() < SETTLING {
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
-
-fn create(admin: &Admin, shape: &Shape, replicas: Option<i32>, may_exist: bool) -> Result<Json, FatalError> {
-    let topic = &shape.name.topic;
-    let settings: Vec<_> = shape.set.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-    let is_new = admin.create(topic, shape.partitions, replicas, &settings)?;
-    if !is_new && !may_exist {
-        return Err(FatalError::failed(format!(
-            "topic {topic} exists already. Change it with `offtake topic alter`, or pass `--if-not-exists`"
-        )));
-    }
-    settle(admin, topic, |found| found.is_some());
-    tracing::info!("topic {topic} {}", if is_new { "is created" } else { "exists already, and stays as it is" });
-    Ok(json!({"topic": topic, "created": is_new}))
-}
-
-fn alter(admin: &Admin, Shape { name, partitions, set }: &Shape, unset: &[String]) -> Result<Json, FatalError> {
-    let topic = &name.topic;
-    let assigned = set.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
-    let changes: Vec<_> = assigned.chain(unset.iter().map(|name| (name.as_str(), None))).collect();
-    if changes.is_empty() && partitions.is_none() {
-        return Err(FatalError::usage("nothing to change. Give `--set`, `--unset` or `--partitions`"));
-    }
-    let before = survey_one(admin, topic, false)?;
-    let (had, wanted) = (before.partitions.len(), partitions.map_or(before.partitions.len(), |count| count as usize));
-    if wanted < had {
-        return Err(FatalError::usage(format!(
-            "topic {topic} has {had} partitions, and Kafka cannot remove any. Copy it to a new topic instead"
-        )));
-    }
-    let known = before.settings.unwrap_or_default();
-    changes.iter().try_for_each(|(name, _)| topic_settings::check_spelling(name, &known))?;
-    if !changes.is_empty() {
-        admin.change_settings(topic, &changes)?;
-    }
-    if wanted > had {
-        admin.grow(topic, wanted)?;
-        tracing::warn!("topic {topic} now has {wanted} partitions, so most keys go to another one than before");
-    }
-    let has_taken = |now: TopicSurvey| {
-        let settings = now.settings.unwrap_or_default();
-        let own = |name: &str| settings.get(name).filter(|setting| setting.origin == SettingOrigin::Topic);
-        now.partitions.len() == wanted && changes.iter().all(|(name, value)| own(name).map(|own| &*own.value) == *value)
+    let origin = match origin {
+        SettingOrigin::Topic => "the topic",
+        SettingOrigin::Broker => "the running broker",
+        SettingOrigin::Cluster => "the running cluster",
+        SettingOrigin::BrokerFile => "the broker's configuration",
+        SettingOrigin::Default => "Kafka's default",
     };
-    settle(admin, topic, |found| found.is_some_and(has_taken));
-    let mut changed = Vec::new();
-    for (name, value) in changes {
-        let was = known.get(name).map(|setting| setting.value.as_str());
-        let [old, new] = [was, value].map(|value| value.map_or("the broker's".into(), |value| readable(name, value)));
-        tracing::info!("{name} of topic {topic} was {old}, and is now {new}");
-        changed.push(json!({"name": name, "from": was, "to": value}));
-    }
-    Ok(json!({"topic": topic, "partitions": wanted, "changed": changed}))
+    vec![name.to_owned(), value.clone(), meaning, origin.into()]
 }
 
-fn delete(admin: &Admin, name: &str, is_sure: bool) -> Result<Json, FatalError> {
-    if !is_sure {
-        let offsets = counted(survey_one(admin, name, false)?.offsets(), "offset");
-        let _ = write!(std::io::stderr(), "Delete topic {name} and the {offsets} that it holds, for good? [y/N] ");
-        let mut answer = String::new();
-        let _ = std::io::stdin().lock().take(1024).read_line(&mut answer);
-        if !answer.ends_with('\n') {
-            let _ = writeln!(std::io::stderr());
-        }
-        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-            return Err(FatalError::usage(format!("topic {name} is kept. Answer `y`, or pass `--yes`")));
+fn create(
+    admin: &Admin,
+    options: &TopicOptions,
+    replicas: Option<i32>,
+    if_not_exists: bool,
+) -> Result<Json, FatalError> {
+    let topic = &options.name.topic;
+    let creation =
+        TopicCreation { topic, partitions: options.partitions, replicas, settings: &options.set, if_not_exists };
+    let result = topics::create(admin, &creation)?;
+    match result {
+        CreationResult::Created => tracing::info!("topic {topic} is created"),
+        CreationResult::AlreadyExists => tracing::info!("topic {topic} exists already, and stays as it is"),
+    }
+    Ok(json!({"topic": topic, "created": result == CreationResult::Created}))
+}
+
+fn alter(admin: &Admin, options: &TopicOptions, unset: &[String]) -> Result<Json, FatalError> {
+    let topic = &options.name.topic;
+    let partitions = options.partitions.map(|count| count as usize);
+    let altered = topics::alter(admin, &TopicAlteration { topic, partitions, set: &options.set, unset })?;
+    for SettingChange { name, from, to } in &altered.changed {
+        let text = |value: Option<&str>| value.map_or("the broker's".into(), |value| readable(name, value));
+        tracing::info!("{name} of topic {topic} was {}, and is now {}", text(from.as_deref()), text(to.as_deref()));
+    }
+    Ok(json!(altered))
+}
+
+fn delete(admin: &Admin, topic: &str, is_confirmed: bool) -> Result<Json, FatalError> {
+    if !is_confirmed {
+        let offsets = counted(topics::look_up(admin, topic)?.offsets(), "offset");
+        let answer = ask(&format!("Delete topic {topic} and the {offsets} that it holds, for good? [y/N] "));
+        if !["y", "yes"].contains(&answer.as_str()) {
+            return Err(FatalError::usage(format!("topic {topic} is kept. Answer `y`, or pass `--yes`")));
         }
     }
-    admin.delete(name)?;
-    settle(admin, name, |found| found.is_none());
-    tracing::info!("topic {name} is deleted");
-    Ok(json!({"topic": name, "deleted": true}))
+    topics::delete(admin, topic)?;
+    tracing::info!("topic {topic} is deleted");
+    Ok(json!({"topic": topic, "deleted": true}))
+}
+
+/// The answer in lower case. It is empty if stdin gives none.
+fn ask(question: &str) -> String {
+    let _ = write!(std::io::stderr(), "{question}");
+    let mut answer = String::new();
+    let _ = std::io::stdin().lock().take(MAX_ANSWER_BYTES).read_line(&mut answer);
+    if !answer.ends_with('\n') {
+        let _ = writeln!(std::io::stderr());
+    }
+    answer.trim().to_lowercase()
 }

@@ -2,39 +2,42 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use offtake_core::text::{printable, span_text};
 use offtake_runtime::{FatalError, Observation, PlanSummary, State, Watch};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
+use crate::progress::RecordCount;
+
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 const SAMPLES_KEPT: usize = 600;
 
+/// Shared between the thread that supervises and those that answer requests.
 #[derive(Clone)]
-pub struct Board {
-    entries: Arc<Mutex<BTreeMap<String, Entry>>>,
+pub struct StatusBoard {
+    entries: Arc<Mutex<BTreeMap<String, BoardEntry>>>,
     stuck_after: Duration,
 }
 
-struct Entry {
+struct BoardEntry {
     plan: PlanSummary,
     watch: Watch,
-    /// When the last sample was taken, and the count of records then.
-    sampled: (Instant, u64),
-    samples: VecDeque<Sample>,
+    /// As of the last sample.
+    sampled: RecordCount,
+    samples: VecDeque<RateSample>,
     ended: Option<Result<(), FatalError>>,
 }
 
 #[derive(Clone, Copy, Serialize)]
-pub struct Sample {
+pub struct RateSample {
     pub records_per_second: u64,
     lag: Option<u64>,
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct PipelineStatus {
     pub plan: PlanSummary,
     plan_lines: Vec<(&'static str, String)>,
     /// One of [`Self::CONDITIONS`].
@@ -44,30 +47,30 @@ pub struct Report {
     #[serde(flatten)]
     pub observation: Observation,
     /// One a second, the oldest first.
-    pub samples: VecDeque<Sample>,
+    pub samples: VecDeque<RateSample>,
 }
 
-impl Report {
+impl PipelineStatus {
     pub const CONDITIONS: [&str; 7] = ["starting", "running", "waiting", "standby", "stuck", "failed", "finished"];
 }
 
-impl Board {
+impl StatusBoard {
     pub fn new(stuck_after: Duration) -> Self {
         Self { entries: Arc::default(), stuck_after }
     }
 
-    fn entries(&self) -> MutexGuard<'_, BTreeMap<String, Entry>> {
+    fn entries(&self) -> MutexGuard<'_, BTreeMap<String, BoardEntry>> {
         self.entries.lock()
     }
 
     pub fn add(&self, plan: PlanSummary, watch: Watch) {
-        let entry = Entry { plan, watch, sampled: (Instant::now(), 0), samples: VecDeque::new(), ended: None };
+        let entry = BoardEntry { plan, watch, sampled: RecordCount::now(0), samples: VecDeque::new(), ended: None };
         self.entries().insert(entry.plan.name.clone(), entry);
     }
 
-    pub fn end(&self, name: &str, failure: Option<&FatalError>) {
+    pub fn end(&self, name: &str, error: Option<&FatalError>) {
         if let Some(entry) = self.entries().get_mut(name) {
-            entry.ended = Some(failure.cloned().map_or(Ok(()), Err));
+            entry.ended = Some(error.cloned().map_or(Ok(()), Err));
         }
     }
 
@@ -77,52 +80,38 @@ impl Board {
 
     /// Takes the samples that are due.
     pub fn sample(&self) {
-        for entry in self.entries().values_mut().filter(|entry| entry.sampled.0.elapsed() >= SAMPLE_EVERY) {
-            let Observation { snapshot, lag, .. } = entry.watch.observe();
-            let (since, before) = std::mem::replace(&mut entry.sampled, (Instant::now(), snapshot.counters.records));
-            let rate = (snapshot.counters.records - before) as f64 / since.elapsed().as_secs_f64();
-            if entry.samples.len() == SAMPLES_KEPT {
-                entry.samples.pop_front();
+        for entry in self.entries().values_mut() {
+            if entry.sampled.at.elapsed() >= SAMPLE_EVERY {
+                entry.take_sample();
             }
-            entry.samples.push_back(Sample { records_per_second: rate.round() as u64, lag });
         }
     }
 
-    pub fn reports(&self) -> Vec<Report> {
+    pub fn reports(&self) -> Vec<PipelineStatus> {
         self.entries().values().map(|entry| entry.report(self.stuck_after)).collect()
     }
 }
 
-impl Entry {
-    fn report(&self, stuck_after: Duration) -> Report {
+impl BoardEntry {
+    fn take_sample(&mut self) {
+        let Observation { snapshot, lag, .. } = self.watch.observe();
+        let count = RecordCount::now(snapshot.counters.records);
+        let records_per_second = count.rate_since(self.sampled).round() as u64;
+        self.sampled = count;
+        if self.samples.len() == SAMPLES_KEPT {
+            self.samples.pop_front();
+        }
+        self.samples.push_back(RateSample { records_per_second, lag });
+    }
+
+    fn report(&self, stuck_after: Duration) -> PipelineStatus {
         let observation = self.watch.observe();
-        let (condition, problem) = match (&self.ended, &observation.snapshot.state) {
-            (Some(Ok(())), _) => ("finished", None),
-            (Some(Err(failure)), _) => ("failed", Some(format!("stopped: {failure}"))),
-            (None, state) if observation.stalled_seconds >= stuck_after.as_secs_f64() => {
-                let why = match state {
-                    State::Waiting(why) => why,
-                    State::Starting => "it has not begun to read",
-                    _ if observation.snapshot.in_flight > 0 => "a step or the sink does not answer",
-                    _ => "the source gives none of the records that it holds; see the log",
-                };
-                ("stuck", Some(format!("stuck for {}: {why}", span_text(observation.stalled_seconds.floor()))))
-            }
-            (None, _)
-                if let State::Waiting(why) = &observation.snapshot.source
-                    && observation.source_waiting_seconds >= stuck_after.as_secs_f64() =>
-            {
-                (
-                    "waiting",
-                    Some(format!("waiting for {}: {why}", span_text(observation.source_waiting_seconds.floor()))),
-                )
-            }
-            (None, State::Starting) => ("starting", None),
-            (None, State::Waiting(_)) => ("waiting", None),
-            (None, State::Standby(_)) => ("standby", None),
-            (None, _) => ("running", None),
+        let (condition, problem) = match &self.ended {
+            Some(Ok(())) => ("finished", None),
+            Some(Err(error)) => ("failed", Some(format!("stopped: {error}"))),
+            None => health(&observation, stuck_after.as_secs_f64()),
         };
-        Report {
+        PipelineStatus {
             plan: self.plan.clone(),
             plan_lines: self.plan.lines(),
             condition,
@@ -131,4 +120,30 @@ impl Entry {
             samples: self.samples.clone(),
         }
     }
+}
+
+/// The condition of a running pipeline, and why it fails the health check, if it does.
+fn health(observation: &Observation, stuck_after_seconds: f64) -> (&'static str, Option<String>) {
+    let Observation { snapshot, stalled_seconds, source_waiting_seconds, .. } = observation;
+    if *stalled_seconds >= stuck_after_seconds {
+        let why = match &snapshot.state {
+            State::Waiting(why) => why,
+            State::Starting => "it has not begun to read",
+            _ if snapshot.in_flight > 0 => "a step or the sink does not answer",
+            _ => "the source gives none of the records that it holds; see the log",
+        };
+        return ("stuck", Some(format!("stuck for {}: {why}", span_text(stalled_seconds.floor()))));
+    }
+    if let State::Waiting(why) = &snapshot.source
+        && *source_waiting_seconds >= stuck_after_seconds
+    {
+        return ("waiting", Some(format!("waiting for {}: {why}", span_text(source_waiting_seconds.floor()))));
+    }
+    let condition = match snapshot.state {
+        State::Starting => "starting",
+        State::Waiting(_) => "waiting",
+        State::Standby(_) => "standby",
+        _ => "running",
+    };
+    (condition, None)
 }

@@ -10,98 +10,111 @@ const MAX_REQUEST_BYTES: usize = 32 << 10;
 const MAX_HEADERS: usize = 100;
 /// For the whole request, and again for the whole response.
 const DEADLINE: Duration = Duration::from_secs(5);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(20);
 /// Whatever a record holds, the page can run and fetch only what the binary serves.
 const FIXED_HEADERS: &str = "Connection: close\r\nCache-Control: no-store\r\nAllow: GET, HEAD\r\n\
     X-Content-Type-Options: nosniff\r\nContent-Security-Policy: default-src 'none'; script-src 'self'; \
     style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'\r\n";
 
-pub struct Request<'a> {
+pub struct HttpRequest<'a> {
     /// Without its query.
     pub path: &'a str,
     pub host: Option<&'a str>,
 }
 
-pub struct Response {
+pub struct HttpResponse {
     status: &'static str,
-    kind: &'static str,
+    content_type: &'static str,
     body: String,
 }
 
-impl Response {
-    pub fn ok(kind: &'static str, body: String) -> Self {
-        Self { status: "200 OK", kind, body }
+impl HttpResponse {
+    pub fn ok(content_type: &'static str, body: String) -> Self {
+        Self { status: "200 OK", content_type, body }
     }
 
     pub fn text(status: &'static str, line: &str) -> Self {
-        Self { status, kind: "text/plain; charset=utf-8", body: format!("{line}\n") }
+        Self { status, content_type: "text/plain; charset=utf-8", body: format!("{line}\n") }
     }
 
     fn into_bytes(self, has_body: bool) -> Vec<u8> {
-        let Self { status, kind, body } = self;
-        let (length, body) = (body.len(), if has_body { body.as_str() } else { "" });
-        format!("HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n{FIXED_HEADERS}\r\n{body}")
-            .into()
+        let Self { status, content_type, body } = self;
+        let length = body.len();
+        let body = if has_body { body.as_str() } else { "" };
+        format!(
+            "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n{FIXED_HEADERS}\r\n{body}"
+        )
+        .into()
     }
 }
 
 /// Returns at once.
-pub fn serve(listener: TcpListener, respond: impl Fn(&Request<'_>) -> Response + Send + Sync + 'static) {
+pub fn serve(listener: TcpListener, respond: impl Fn(&HttpRequest<'_>) -> HttpResponse + Send + Sync + 'static) {
     let respond = Arc::new(respond);
     std::thread::spawn(move || {
         loop {
             // Each connection holds one reference. Those past the limit wait to be accepted.
-            match (Arc::strong_count(&respond) <= MAX_CONNECTIONS).then(|| listener.accept()) {
-                Some(Ok((stream, _))) => {
-                    let respond = respond.clone();
-                    let _ = std::thread::Builder::new().spawn(move || converse(stream, &*respond));
-                }
-                _ => std::thread::sleep(Duration::from_millis(20)),
+            if Arc::strong_count(&respond) > MAX_CONNECTIONS {
+                std::thread::sleep(ACCEPT_BACKOFF);
+                continue;
             }
+            let Ok((stream, _)) = listener.accept() else {
+                std::thread::sleep(ACCEPT_BACKOFF);
+                continue;
+            };
+            let respond = respond.clone();
+            let _ = std::thread::Builder::new().spawn(move || handle_connection(stream, &*respond));
         }
     });
 }
 
-fn time_left(since: Instant) -> io::Result<Option<Duration>> {
-    DEADLINE.checked_sub(since.elapsed()).map(Some).ok_or(io::ErrorKind::TimedOut.into())
+fn time_left(since: Instant) -> io::Result<Duration> {
+    DEADLINE.checked_sub(since.elapsed()).ok_or(io::ErrorKind::TimedOut.into())
 }
 
-fn converse(mut stream: TcpStream, respond: &dyn Fn(&Request<'_>) -> Response) -> io::Result<()> {
-    let (began, mut received) = (Instant::now(), Vec::new());
-    let response = loop {
+fn handle_connection(mut stream: TcpStream, respond: &dyn Fn(&HttpRequest<'_>) -> HttpResponse) -> io::Result<()> {
+    let began = Instant::now();
+    let mut received = Vec::new();
+    loop {
         let mut piece = [0; 4096];
-        stream.set_read_timeout(time_left(began)?)?;
-        match stream.read(&mut piece)? {
-            0 => return Ok(()),
-            length => received.extend_from_slice(&piece[..length]),
+        stream.set_read_timeout(Some(time_left(began)?))?;
+        let length = stream.read(&mut piece)?;
+        if length == 0 {
+            return Ok(());
         }
+        received.extend_from_slice(&piece[..length]);
         if let Some(response) = answer(&received, respond) {
-            break response;
+            return send(&mut stream, &response);
         }
-    };
-    let (began, mut unsent) = (Instant::now(), &response[..]);
+    }
+}
+
+/// Unlike `write_all`, it has one deadline for all of its writes.
+fn send(stream: &mut TcpStream, mut unsent: &[u8]) -> io::Result<()> {
+    let began = Instant::now();
     while !unsent.is_empty() {
-        stream.set_write_timeout(time_left(began)?)?;
+        stream.set_write_timeout(Some(time_left(began)?))?;
         unsent = &unsent[stream.write(unsent)?..];
     }
     Ok(())
 }
 
 /// `None` while the request is not whole.
-fn answer(received: &[u8], respond: &dyn Fn(&Request<'_>) -> Response) -> Option<Vec<u8>> {
+fn answer(received: &[u8], respond: &dyn Fn(&HttpRequest<'_>) -> HttpResponse) -> Option<Vec<u8>> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let response = match request.parse(received) {
         Ok(httparse::Status::Partial) if received.len() <= MAX_REQUEST_BYTES => return None,
         Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-            Response::text("431 Request Header Fields Too Large", "The limits are 32 KiB and 100 headers.")
+            HttpResponse::text("431 Request Header Fields Too Large", "The limits are 32 KiB and 100 headers.")
         }
-        Err(_) => Response::text("400 Bad Request", "This port speaks plain HTTP/1.1."),
+        Err(_) => HttpResponse::text("400 Bad Request", "This port speaks plain HTTP/1.1."),
         Ok(_) if !matches!(request.method, Some("GET" | "HEAD")) => {
-            Response::text("405 Method Not Allowed", "Everything here is read-only.")
+            HttpResponse::text("405 Method Not Allowed", "Everything here is read-only.")
         }
         Ok(_) => {
             let host = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
-            respond(&Request {
+            respond(&HttpRequest {
                 path: request.path.and_then(|target| target.split('?').next()).unwrap_or_default(),
                 host: host.map(|header| str::from_utf8(header.value).unwrap_or_default()),
             })
@@ -115,7 +128,7 @@ mod tests {
     use super::*;
 
     fn status_of(received: &[u8]) -> Option<String> {
-        let echo = |request: &Request<'_>| Response::text("200 OK", request.path);
+        let echo = |request: &HttpRequest<'_>| HttpResponse::text("200 OK", request.path);
         answer(received, &echo).map(|response| String::from_utf8(response).unwrap()[9..12].to_owned())
     }
 

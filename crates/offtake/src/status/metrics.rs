@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use offtake_runtime::{CommitTimes, Counters, Observation, PartitionProgress, State};
 
-use super::board::Report;
+use super::board::PipelineStatus;
 
 /// A name after `offtake_`, its help, and how to read it off a `T`.
 type Metric<T, V> = (&'static str, &'static str, fn(&T) -> V);
@@ -21,11 +21,13 @@ const COUNTERS: [Metric<Counters, u64>; 8] = [
 ];
 
 const GAUGES: [Metric<Observation, Option<f64>>; 5] = [
-    ("lag_records", "Offsets not yet committed.", |seen| seen.lag.map(|lag| lag as f64)),
-    ("lag_seconds", "Age of the oldest record not yet committed.", |seen| seen.lag_seconds),
-    ("retention_left_seconds", "Time until retention may delete an unread record.", |seen| seen.retention_seconds_left),
-    ("stalled_seconds", "Time with work or trouble and without a commit.", |seen| Some(seen.stalled_seconds)),
-    ("in_flight_records", "Records read and not yet committed.", |seen| Some(seen.snapshot.in_flight as f64)),
+    ("lag_records", "Offsets not yet committed.", |observed| observed.lag.map(|lag| lag as f64)),
+    ("lag_seconds", "Age of the oldest record not yet committed.", |observed| observed.lag_seconds),
+    ("retention_left_seconds", "Time until retention may delete an unread record.", |observed| {
+        observed.retention_seconds_left
+    }),
+    ("stalled_seconds", "Time with work or errors and without a commit.", |observed| Some(observed.stalled_seconds)),
+    ("in_flight_records", "Records read and not yet committed.", |observed| Some(observed.snapshot.in_flight as f64)),
 ];
 
 const PARTITION_GAUGES: [Metric<PartitionProgress, Option<i64>>; 2] = [
@@ -33,13 +35,13 @@ const PARTITION_GAUGES: [Metric<PartitionProgress, Option<i64>>; 2] = [
     ("partition_lag_records", "Offsets not yet committed.", |partition| partition.lag.map(|lag| lag as i64)),
 ];
 
-const SIDES: [Metric<Observation, State>; 2] = [
-    ("source_state", "1 for the state that the source is in.", |seen| seen.snapshot.source.clone()),
-    ("sink_state", "1 for the state that the sink is in.", |seen| seen.snapshot.sink.clone()),
+const CONNECTOR_GAUGES: [Metric<Observation, State>; 2] = [
+    ("source_state", "1 for the state that the source is in.", |observed| observed.snapshot.source.clone()),
+    ("sink_state", "1 for the state that the sink is in.", |observed| observed.snapshot.sink.clone()),
 ];
-const SIDE_STATES: [&str; 5] = ["starting", "running", "waiting", "standby", "stopped"];
+const CONNECTOR_STATES: [&str; 5] = ["starting", "running", "waiting", "standby", "stopped"];
 
-fn side_state(state: State) -> &'static str {
+fn connector_state(state: State) -> &'static str {
     match state {
         State::Starting => "starting",
         State::Running => "running",
@@ -52,6 +54,7 @@ fn side_state(state: State) -> &'static str {
 #[derive(Default)]
 struct Exposition {
     text: String,
+    /// The metric that the next samples belong to.
     family: String,
 }
 
@@ -70,46 +73,46 @@ impl Exposition {
         let _ = writeln!(self.text, "{}{suffix}{labels} {value}", self.family);
     }
 
-    fn of_each<V: Display>(&mut self, reports: &[Report], read: impl Fn(&Report) -> Option<V>) {
+    fn sample_each<V: Display>(&mut self, reports: &[PipelineStatus], read: impl Fn(&PipelineStatus) -> Option<V>) {
         for (report, value) in reports.iter().filter_map(|report| Some((report, read(report)?))) {
             self.sample("", &[("pipeline", &report.plan.name)], value);
         }
     }
 }
 
-/// Only Linux tells.
+/// `None` on systems other than Linux.
 pub fn resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
     Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 
-pub fn render(reports: &[Report]) -> String {
+pub fn render(reports: &[PipelineStatus]) -> String {
     let mut out = Exposition::default();
     out.family("healthy", "gauge", "0 while the pipeline is stopped by a failure, or stuck.");
-    out.of_each(reports, |report| Some(u8::from(report.problem.is_none())));
+    out.sample_each(reports, |report| Some(u8::from(report.problem.is_none())));
     out.family("state", "gauge", "1 for the state that the pipeline is in.");
-    for (report, state) in reports.iter().flat_map(|report| Report::CONDITIONS.map(|state| (report, state))) {
+    for (report, state) in reports.iter().flat_map(|report| PipelineStatus::CONDITIONS.map(|state| (report, state))) {
         out.sample("", &[("pipeline", &report.plan.name), ("state", state)], u8::from(report.condition == state));
     }
-    for (name, help, read) in SIDES {
+    for (name, help, read) in CONNECTOR_GAUGES {
         out.family(name, "gauge", help);
-        for (report, state) in reports.iter().flat_map(|report| SIDE_STATES.map(|state| (report, state))) {
-            let is_so = side_state(read(&report.observation)) == state;
-            out.sample("", &[("pipeline", &report.plan.name), ("state", state)], u8::from(is_so));
+        for (report, state) in reports.iter().flat_map(|report| CONNECTOR_STATES.map(|state| (report, state))) {
+            let is_current = connector_state(read(&report.observation)) == state;
+            out.sample("", &[("pipeline", &report.plan.name), ("state", state)], u8::from(is_current));
         }
     }
     for (name, help, read) in COUNTERS {
         out.family(name, "counter", help);
-        out.of_each(reports, |report| Some(read(&report.observation.snapshot.counters)));
+        out.sample_each(reports, |report| Some(read(&report.observation.snapshot.counters)));
     }
     for (name, help, read) in GAUGES {
         out.family(name, "gauge", help);
-        out.of_each(reports, |report| read(&report.observation));
+        out.sample_each(reports, |report| read(&report.observation));
     }
     for (name, help, read) in PARTITION_GAUGES {
         out.family(name, "gauge", help);
-        for Report { plan, observation, .. } in reports {
+        for PipelineStatus { plan, observation, .. } in reports {
             for (each, value) in observation.partitions.iter().filter_map(|each| Some((each, read(each)?))) {
                 let number = each.partition.to_string();
                 out.sample("", &[("pipeline", &plan.name), ("topic", &each.topic), ("partition", &number)], value);
@@ -117,7 +120,7 @@ pub fn render(reports: &[Report]) -> String {
         }
     }
     out.family("commit_duration_seconds", "histogram", "Time that each successful commit took.");
-    for Report { plan, observation, .. } in reports {
+    for PipelineStatus { plan, observation, .. } in reports {
         let (pipeline, times) = (("pipeline", plan.name.as_str()), &observation.commit_times);
         let buckets = CommitTimes::BOUNDS.map(|bound| bound.to_string()).into_iter().zip(times.within);
         for (bound, count) in buckets.chain([("+Inf".into(), times.count)]) {

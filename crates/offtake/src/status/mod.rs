@@ -5,26 +5,22 @@ mod http;
 mod metrics;
 
 use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
 
-pub use board::Board;
-use http::{Request, Response};
+use board::PipelineStatus;
+pub use board::StatusBoard;
+use http::{HttpRequest, HttpResponse};
 use offtake_runtime::FatalError;
 
-const ASSETS: [(&str, &str, &str); 3] = [
-    ("/", "text/html; charset=utf-8", include_str!("page.html")),
-    ("/page.css", "text/css; charset=utf-8", include_str!("page.css")),
-    ("/page.js", "text/javascript; charset=utf-8", include_str!("page.js")),
-];
-
 /// A bare port is on loopback.
-pub fn address(text: &str) -> Result<String, &'static str> {
+pub fn parse_address(text: &str) -> Result<String, &'static str> {
     let (host, port) = text.rsplit_once(':').unwrap_or(("", text));
     let port: u16 = port.parse().map_err(|_| "write it like `9464`, or `0.0.0.0:9464` to let other hosts in")?;
     Ok(format!("{}:{port}", if host.is_empty() { "127.0.0.1" } else { host }))
 }
 
-/// Serves until the process ends.
-pub fn serve(address: &str, board: Board) -> Result<(), FatalError> {
+/// Serves the board that it returns, until the process ends.
+pub fn serve(address: &str, stuck_after: Duration) -> Result<StatusBoard, FatalError> {
     let bound = TcpListener::bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
     let (local, listener) = bound.map_err(|error| {
         FatalError::failed(format!("cannot listen on {address}: {error}. Choose another `--listen`"))
@@ -33,41 +29,50 @@ pub fn serve(address: &str, board: Board) -> Result<(), FatalError> {
     if !local.ip().is_loopback() {
         tracing::warn!("the status page has no login, and shows the start of bad records to whoever can reach {local}");
     }
-    http::serve(listener, move |request| respond(request, &board, local));
-    Ok(())
+    let board = StatusBoard::new(stuck_after);
+    let served = board.clone();
+    http::serve(listener, move |request| respond(request, &served, local));
+    Ok(board)
 }
 
 /// A site elsewhere can point a name of its own at loopback, and so have a browser read from here.
 fn is_local_name(host: &str) -> bool {
-    let name = host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
+    let name = match host.rsplit_once(':') {
+        // The colons of an IPv6 address are within brackets.
+        Some((name, _port)) if !host.ends_with(']') => name,
+        _ => host,
+    };
     name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
 }
 
-fn respond(request: &Request<'_>, board: &Board, local: SocketAddr) -> Response {
+fn respond(request: &HttpRequest<'_>, board: &StatusBoard, local: SocketAddr) -> HttpResponse {
     match request.path {
-        "/metrics" => Response::ok("text/plain; version=0.0.4; charset=utf-8", metrics::render(&board.reports())),
+        "/metrics" => HttpResponse::ok("text/plain; version=0.0.4; charset=utf-8", metrics::render(&board.reports())),
         "/healthz" | "/status.json" if local.ip().is_loopback() && !request.host.is_none_or(is_local_name) => {
-            Response::text("403 Forbidden", "Ask for `localhost` or for an IP address in the Host header.")
+            HttpResponse::text("403 Forbidden", "Ask for `localhost` or for an IP address in the Host header.")
         }
-        "/healthz" => {
-            let reports = board.reports();
-            let line = |report: &board::Report| Some(format!("{}: {}", report.plan.name, report.problem.as_ref()?));
-            match reports.iter().filter_map(line).collect::<Vec<_>>().join("\n") {
-                problems if problems.is_empty() => Response::text("200 OK", "ok"),
-                problems => Response::text("503 Service Unavailable", &problems),
-            }
-        }
+        "/healthz" => health_check(&board.reports()),
         "/status.json" => {
             let status = serde_json::json!({
                 "version": env!("CARGO_PKG_VERSION"),
                 "memory_bytes": metrics::resident_bytes(),
                 "pipelines": board.reports(),
             });
-            Response::ok("application/json", status.to_string())
+            HttpResponse::ok("application/json", status.to_string())
         }
-        path => match ASSETS.iter().find(|(known, ..)| *known == path) {
-            Some((_, kind, body)) => Response::ok(kind, (*body).to_owned()),
-            None => Response::text("404 Not Found", "There are /, /metrics, /healthz and /status.json."),
-        },
+        "/" => HttpResponse::ok("text/html; charset=utf-8", include_str!("page.html").to_owned()),
+        "/page.css" => HttpResponse::ok("text/css; charset=utf-8", include_str!("page.css").to_owned()),
+        "/page.js" => HttpResponse::ok("text/javascript; charset=utf-8", include_str!("page.js").to_owned()),
+        _ => HttpResponse::text("404 Not Found", "There are /, /metrics, /healthz and /status.json."),
+    }
+}
+
+fn health_check(reports: &[PipelineStatus]) -> HttpResponse {
+    let line = |report: &PipelineStatus| Some(format!("{}: {}", report.plan.name, report.problem.as_ref()?));
+    let problems: Vec<_> = reports.iter().filter_map(line).collect();
+    if problems.is_empty() {
+        HttpResponse::text("200 OK", "ok")
+    } else {
+        HttpResponse::text("503 Service Unavailable", &problems.join("\n"))
     }
 }

@@ -2,7 +2,7 @@
 
 use offtake_kafka::Retention;
 
-use super::readers::Unread;
+use super::backlog::Unread;
 
 pub const MIB: f64 = 1_048_576.0;
 pub const DAY: f64 = 86_400.0;
@@ -23,14 +23,16 @@ pub fn time_setting(name: &str, seconds: f64) -> String {
     format!("{name}={}{unit}", (seconds / length).max(1.0) as u64)
 }
 
-/// Settings under which one replica of a partition stays within `bytes`. `None` if the least settings take more.
+/// Settings under which one replica of a partition stays within `bytes`. `None` if the smallest settings take more.
 pub fn fit_into(bytes: f64, retention: &Retention) -> Option<Vec<String>> {
     if bytes < 2.0 * MIB {
         return None;
     }
     let segment = retention.segment_bytes.min(bytes * SEGMENT_SHARE).max(MIB);
     let mut settings = vec![size_setting("retention.bytes", bytes - segment)];
-    settings.extend((segment < retention.segment_bytes).then(|| size_setting("segment.bytes", segment)));
+    if segment < retention.segment_bytes {
+        settings.push(size_setting("segment.bytes", segment));
+    }
     // `retention.ms` would take effect with the policy.
     if !retention.deletes {
         settings.extend(["cleanup.policy=delete".into(), "retention.ms=unlimited".into()]);
@@ -44,8 +46,8 @@ pub fn fit_compacted_into(bytes: f64, now: f64) -> Option<Vec<String>> {
     (now <= bytes && bytes >= 2.0 * MIB).then(|| vec![size_setting("segment.bytes", bytes / 2.0)])
 }
 
-/// Raises each limit that is near to what is unread, so that the reader can stand still for more than a day.
-pub fn make_room(retention: &Retention, &Unread { age_seconds, bytes, rate }: &Unread) -> Vec<String> {
+/// Raises each limit that is near to what is unread, so that the consumer can stand still for more than a day.
+pub fn extend_retention(retention: &Retention, &Unread { age_seconds, bytes, rate }: &Unread) -> Vec<String> {
     let mut settings = Vec::new();
     if retention.seconds < (2.0 * age_seconds).max(age_seconds + DAY) + 1.0 {
         settings.push(time_setting("retention.ms", (4.0 * age_seconds).max(2.0 * DAY)));

@@ -1,21 +1,14 @@
-//! The retention doctor's arithmetic. Sizes are bytes and times are seconds. What has no limit is infinite, which is
-//! `null` in JSON.
+//! What the doctor knows of a topic, and what its size and age will come to.
 
-mod disks;
-mod findings;
-mod readers;
-mod remedies;
-#[cfg(test)]
-mod tests;
-
-pub use findings::{Finding, Severity};
 use offtake_core::FatalError;
 use offtake_kafka::{Retention, TopicSurvey};
-pub use readers::{Backlog, Reader};
 use serde::Serialize;
 
+/// Kafka's default for `log.retention.check.interval.ms`.
+pub const DEFAULT_CHECK_SECONDS: f64 = 300.0;
+
 /// What is known of a topic, real or planned.
-pub struct Profile {
+pub struct TopicProfile {
     pub name: String,
     pub replicas: usize,
     pub retention: Retention,
@@ -48,6 +41,7 @@ pub struct Forecast {
     pub worst_age_seconds: f64,
 }
 
+/// The sums over all topics.
 #[derive(Default, Serialize)]
 pub struct Total {
     pub bytes: f64,
@@ -55,16 +49,7 @@ pub struct Total {
     pub worst_bytes: f64,
 }
 
-#[derive(Default, Serialize)]
-pub struct Diagnosis {
-    pub findings: Vec<Finding>,
-    pub topics: Vec<Forecast>,
-    pub total: Total,
-    pub readers: Vec<Backlog>,
-    pub unchecked: Vec<String>,
-}
-
-impl Profile {
+impl TopicProfile {
     pub fn of(topic: &TopicSurvey, check_seconds: f64) -> Result<Self, FatalError> {
         let bytes_per_offset = topic.bytes_per_offset();
         Ok(Self {
@@ -80,26 +65,33 @@ impl Profile {
         })
     }
 
-    fn rate(&self) -> f64 {
+    pub(super) fn rate(&self) -> f64 {
         self.rates.iter().sum()
     }
 
     /// The slowest partition that is written to, whose segments stay open longest.
-    fn slowest_rate(&self) -> f64 {
+    pub(super) fn slowest_rate(&self) -> f64 {
         self.rates.iter().copied().filter(|&rate| rate > 0.0).reduce(f64::min).unwrap_or(0.0)
     }
 
     /// What `retention.bytes` lets all replicas take.
-    fn size_limit(&self) -> f64 {
+    pub(super) fn size_limit(&self) -> f64 {
         let of_partition = |&rate: &f64| self.retention.most_bytes(rate, self.check_seconds);
         self.rates.iter().map(of_partition).sum::<f64>() * self.replicas as f64
     }
 
-    fn forecast(&self) -> Forecast {
+    pub(super) fn forecast(&self) -> Forecast {
         let Self { retention, check_seconds, .. } = self;
         let at_least_now = |bytes: f64| bytes.max(self.bytes.unwrap_or(0.0)).round();
         let peak: f64 = self.rates.iter().map(|&rate| retention.peak_bytes(rate, *check_seconds)).sum();
         let bytes_at_this_rate = at_least_now(peak * self.replicas as f64);
+        let worst_bytes = if retention.bytes.is_finite() {
+            at_least_now(self.size_limit())
+        } else if retention.is_unbounded() {
+            f64::INFINITY
+        } else {
+            bytes_at_this_rate
+        };
         Forecast {
             topic: self.name.clone(),
             partitions: self.rates.len(),
@@ -108,45 +100,16 @@ impl Profile {
             bytes: self.bytes,
             bytes_are_estimated: self.is_estimated,
             bytes_at_this_rate,
-            worst_bytes: match retention {
-                _ if retention.bytes.is_finite() => at_least_now(self.size_limit()),
-                _ if retention.is_unbounded() => f64::INFINITY,
-                _ => bytes_at_this_rate,
-            },
+            worst_bytes,
             worst_age_seconds: retention.worst_age(self.slowest_rate(), *check_seconds).round(),
         }
     }
 }
 
 impl Total {
-    fn add(&mut self, forecast: &Forecast) {
+    pub(super) fn add(&mut self, forecast: &Forecast) {
         self.bytes += forecast.bytes.unwrap_or(0.0);
         self.bytes_at_this_rate += forecast.bytes_at_this_rate;
         self.worst_bytes += forecast.worst_bytes;
-    }
-}
-
-impl Diagnosis {
-    /// `room` is the disk space for these topics. `options` make a command reach their cluster, and a plan has none.
-    pub fn add_cluster(
-        &mut self,
-        topics: Vec<Profile>,
-        backlogs: &[Backlog],
-        room: Option<f64>,
-        options: Option<&str>,
-    ) {
-        let forecasts: Vec<_> = topics.iter().map(Profile::forecast).collect();
-        let rules = findings::Rules { options };
-        for (profile, forecast) in topics.iter().zip(&forecasts) {
-            self.findings.extend(rules.of_topic(profile, forecast));
-            let own = backlogs.iter().filter(|backlog| backlog.topic == profile.name);
-            self.findings.extend(own.filter_map(|backlog| rules.of_backlog(profile, backlog)));
-            self.total.add(forecast);
-        }
-        if let Some(room) = room {
-            self.findings.extend(disks::findings(&rules, room, &topics, &forecasts));
-        }
-        self.topics.extend(forecasts);
-        self.readers.extend_from_slice(backlogs);
     }
 }

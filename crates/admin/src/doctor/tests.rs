@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use offtake_kafka::{Setting, SettingOrigin, Settings, TombstoneRisk};
+use offtake_kafka::{Retention, Setting, SettingOrigin, Settings, TombstoneRisk};
 
-use super::readers::Unread;
+use super::backlog::Unread;
+use super::finding::RemedyTarget;
+use super::profile::TopicProfile;
 use super::*;
-use crate::topic_settings::assignment;
+use crate::topic_settings::parse_assignment;
+
+const CLUSTER: RemedyTarget<'_> = RemedyTarget::Cluster { flags: "" };
 
 #[derive(Clone)]
 struct Topic {
@@ -19,8 +23,8 @@ struct Topic {
 }
 
 /// Evenly spread over the orders of magnitude.
-fn up_to(random: &mut fastrand::Rng, most: f64) -> f64 {
-    most.powf(random.f64()).floor()
+fn up_to(random: &mut fastrand::Rng, max: f64) -> f64 {
+    max.powf(random.f64()).floor()
 }
 
 impl Topic {
@@ -30,34 +34,36 @@ impl Topic {
         let (replicas, bytes, lost) = (random.usize(1..4), up_to(random, 1e12), random.i64(-5..2).max(0));
         let mut topic = Self { settings: Settings::new(), rates, replicas, bytes, unread, lost };
         topic.set(&format!("cleanup.policy={}", ["delete", "delete", "compact", "compact,delete"][random.usize(..4)]));
-        for (name, least) in
+        for (name, min) in
             [("retention.ms", -2.0), ("retention.bytes", -2.0), ("segment.ms", 0.0), ("segment.bytes", 1_048_575.0)]
         {
             if random.bool() {
-                topic.set(&format!("{name}={}", least + up_to(random, 1e11)));
+                topic.set(&format!("{name}={}", min + up_to(random, 1e11)));
             }
         }
         topic
     }
 
     fn set(&mut self, text: &str) {
-        let (name, value) = assignment(text).unwrap();
+        let (name, value) = parse_assignment(text).unwrap();
         self.settings.insert(name, Setting { value, origin: SettingOrigin::Topic });
     }
 
     fn apply(&mut self, remedy: &str) {
-        remedy.split(" --set ").skip(1).for_each(|setting| self.set(setting));
+        for setting in remedy.split(" --set ").skip(1) {
+            self.set(setting);
+        }
     }
 }
 
-fn findings(topics: &[Topic], room: f64) -> Vec<Finding> {
+fn findings(topics: &[Topic], disk_bytes: f64) -> Vec<Finding> {
     let (mut profiles, mut backlogs, mut tombstones) = (Vec::new(), Vec::new(), Vec::new());
     for (index, topic @ &Topic { replicas, bytes, unread, lost, .. }) in topics.iter().enumerate() {
         let (name, retention) = (index.to_string(), Retention::of(&topic.settings));
         let margin = retention.margin(unread.age_seconds, unread.bytes, unread.rate);
         let seconds_left = margin.map_or(f64::INFINITY, |margin| margin.seconds_left);
         backlogs.push(Backlog {
-            kind: "group",
+            kind: ConsumerKind::Group,
             name: "g".into(),
             topic: name.clone(),
             lag: 1,
@@ -68,8 +74,8 @@ fn findings(topics: &[Topic], room: f64) -> Vec<Finding> {
         });
         let (kept_seconds, behind_seconds) = (retention.tombstone_seconds, unread.age_seconds);
         let risk = TombstoneRisk { topic: name.clone(), kept_seconds, behind_seconds };
-        tombstones.extend(Finding::of_tombstones("p", &risk, ""));
-        profiles.push(Profile {
+        tombstones.extend(rules::check_tombstones(CLUSTER, "p", &risk));
+        profiles.push(TopicProfile {
             name,
             replicas,
             retention,
@@ -82,18 +88,18 @@ fn findings(topics: &[Topic], room: f64) -> Vec<Finding> {
         });
     }
     let mut diagnosis = Diagnosis::default();
-    diagnosis.add_cluster(profiles, &backlogs, Some(room), Some(""));
+    diagnosis.add_cluster(&profiles, &backlogs, Some(disk_bytes), CLUSTER);
     diagnosis.findings.into_iter().chain(tombstones).collect()
 }
 
 #[test]
 fn every_remedy_clears_its_finding_and_no_note_has_one() {
-    let (mut random, mut mended, mut noted) = (fastrand::Rng::with_seed(15), BTreeSet::new(), BTreeSet::new());
+    let (mut random, mut fixed, mut noted) = (fastrand::Rng::with_seed(15), BTreeSet::new(), BTreeSet::new());
     for _ in 0..3000 {
         let topics: Vec<_> = (0..random.usize(1..5)).map(|_| Topic::random(&mut random)).collect();
-        let room = 1e6 * up_to(&mut random, 1e8);
-        for finding in findings(&topics, room) {
-            if finding.severity == Severity::Note {
+        let disk_bytes = 1e6 * up_to(&mut random, 1e8);
+        for finding in findings(&topics, disk_bytes) {
+            if finding.severity == FindingSeverity::Note {
                 assert_eq!(finding.remedy, "");
                 noted.insert(finding.code);
             } else if !finding.remedy.is_empty() {
@@ -105,13 +111,13 @@ fn every_remedy_clears_its_finding_and_no_note_has_one() {
                 // Once the disks suffice, a note may still say what faster writes would do.
                 let is_same = |other: &&Finding| {
                     (other.code, &other.topic) == (finding.code, &finding.topic)
-                        && (other.code, other.severity) != ("disk-will-fill", Severity::Note)
+                        && (other.code, other.severity) != ("disk-will-fill", FindingSeverity::Note)
                 };
-                let left = findings(&topics, room).iter().find(is_same).map(|other| other.message.clone());
+                let left = findings(&topics, disk_bytes).iter().find(is_same).map(|other| other.message.clone());
                 assert_eq!(left, None, "after `{}` for: {}", finding.remedy, finding.message);
-                mended.insert(finding.code);
+                fixed.insert(finding.code);
             }
         }
     }
-    assert_eq!((mended.len(), noted.len(), mended.union(&noted).count()), (6, 5, 8), "{mended:?} {noted:?}");
+    assert_eq!((fixed.len(), noted.len(), fixed.union(&noted).count()), (6, 5, 8), "{fixed:?} {noted:?}");
 }

@@ -1,0 +1,43 @@
+//! How a command's error becomes a message and an exit code.
+
+use offtake_runtime::{ErrorKind, Failure, FatalError};
+
+/// Why a command did not succeed.
+pub enum Ended {
+    Failed(FatalError),
+    /// The user has been told why.
+    Reported(ErrorKind),
+}
+
+impl From<FatalError> for Ended {
+    fn from(error: FatalError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Failure> for Ended {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure.into())
+    }
+}
+
+impl Ended {
+    /// Returns the exit code.
+    pub fn report(self) -> u8 {
+        match self {
+            Self::Failed(error) => {
+                tracing::error!("{error}");
+                error.kind().exit_code()
+            }
+            Self::Reported(kind) => kind.exit_code(),
+        }
+    }
+
+    /// Fails with the most urgent of the errors that have been reported, if there were any.
+    pub(super) fn if_any(reported: Vec<ErrorKind>) -> Result<(), Self> {
+        match reported.into_iter().max() {
+            Some(kind) => Err(Self::Reported(kind)),
+            None => Ok(()),
+        }
+    }
+}
