@@ -42,6 +42,7 @@ impl RunOptions {
 
 /// A pipeline at work on threads of its own. Dropping this leaves it running.
 pub struct Running {
+    pipeline: Pipeline,
     watch: Watch,
     stop: Stop,
     thread: JoinHandle<Result<(), FatalError>>,
@@ -76,16 +77,15 @@ impl Pipeline {
     }
 
     fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
-        let (pipeline, stop) = (self.clone(), Stop::default());
-        let watch = Watch::new(self.plan.source.shard.count, self.plan.limits.batch_wait, SystemClock::shared());
+        let (plan, stop) = (self.plan.clone(), Stop::default());
+        let watch = Watch::new(plan.source.shard.count, plan.limits.batch_wait, SystemClock::shared());
         let span = tracing::error_span!("pipeline", pipeline = self.name());
         Running {
+            pipeline: self.clone(),
             watch: watch.clone(),
             stop: stop.clone(),
             thread: std::thread::spawn(move || {
-                let ended =
-                    span.in_scope(|| run_shards(pipeline.plan.clone(), options, own_step.as_ref(), &watch, &stop));
-                ended.map_err(|error| pipeline.with_flags(error))
+                span.in_scope(|| run_shards(plan, options, own_step.as_ref(), &watch, &stop))
             }),
         }
     }
@@ -189,7 +189,13 @@ impl Running {
 
     /// Waits for the end, and returns what was committed.
     pub fn wait(self) -> Result<Counters, Failure> {
-        self.thread.join().unwrap_or_else(|_| Err(crashed()))?;
-        Ok(self.watch.snapshot().counters)
+        let (pipeline, watch) = (self.pipeline.clone(), self.watch());
+        self.join().map_err(|error| pipeline.with_flags(error))?;
+        Ok(watch.snapshot().counters)
+    }
+
+    /// The commands that the error suggests still lack the pipeline's flags.
+    pub(crate) fn join(self) -> Result<(), FatalError> {
+        self.thread.join().unwrap_or_else(|_| Err(crashed()))
     }
 }

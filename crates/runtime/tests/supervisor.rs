@@ -67,7 +67,6 @@ fn pipelines_are_started_reloaded_and_stopped() {
 }
 
 #[test]
-#[ignore = "`Running::wait` fixes the text of an error before the supervisor can add the flag"]
 fn a_pipeline_that_ran_on_through_a_reload_suggests_commands_for_the_present_file() {
     let folder = tempfile::tempdir().unwrap();
     let mut supervisor = reloaded_from_one_to_two(folder.path());

@@ -134,7 +134,6 @@ impl RunHandle for Running {
     }
 
     fn into_result(self) -> Result<(), FatalError> {
-        self.wait()?;
-        Ok(())
+        self.join()
     }
 }
