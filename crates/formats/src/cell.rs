@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use offtake_core::Reading;
 
+use crate::error::ValueError;
 use crate::time::{self, MICROS_PER_DAY};
 use crate::{Decimal, Value, check_json, push_json_string, timestamp_text};
 
@@ -78,7 +79,7 @@ pub(crate) fn hex(bytes: &[u8]) -> impl Iterator<Item = char> {
 
 /// A trait, since a closure cannot be told to inline.
 pub trait TakeCell {
-    fn take(&mut self, cell: &Cell<'_>) -> Result<(), String>;
+    fn take(&mut self, cell: &Cell<'_>) -> Result<(), ValueError>;
 }
 
 const NOT_UTF8: &str = "it is not UTF-8; a column of bytes can hold it";
@@ -89,7 +90,7 @@ impl Kind {
     /// The value goes to no function that is not inlined, so it stays in registers. Passing it or the cell through
     /// memory costs more than converting it.
     #[inline(always)]
-    pub fn convert_quickly(self, value: Value<'_>, take: &mut impl TakeCell) -> Option<Result<(), String>> {
+    pub fn convert_quickly(self, value: Value<'_>, take: &mut impl TakeCell) -> Option<Result<(), ValueError>> {
         Some(match (self, value) {
             (_, Value::Null) => take.take(&Cell::Null),
             (Self::Text(None), Value::Text(text)) => take.take(&Cell::Text(text.into())),
@@ -109,7 +110,7 @@ impl Kind {
 
     /// Hands `take` what [`Self::convert`] gives.
     #[inline(always)]
-    pub fn convert_with(self, value: Value<'_>, reading: &Reading, mut take: impl TakeCell) -> Result<(), String> {
+    pub fn convert_with(self, value: Value<'_>, reading: &Reading, mut take: impl TakeCell) -> Result<(), ValueError> {
         if matches!(reading, Reading::Plain)
             && let Some(taken) = self.convert_quickly(value, &mut take)
         {
@@ -122,7 +123,7 @@ impl Kind {
     }
 
     /// The error says why `value` does not fit.
-    pub fn convert<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, String> {
+    pub fn convert<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, ValueError> {
         match (self, value, reading) {
             (_, Value::Null, _) => Ok(Cell::Null),
             (_, _, Reading::Plain) | (Self::Date | Self::Timestamp, _, Reading::Epoch(_) | Reading::TimeFormat(_)) => {
@@ -132,7 +133,7 @@ impl Kind {
         }
     }
 
-    fn convert_declared<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, String> {
+    fn convert_declared<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, ValueError> {
         let text = value.to_text().ok_or(NOT_UTF8)?;
         match (self, reading) {
             (Self::Bytes | Self::Any, Reading::Base64) => {
@@ -157,7 +158,7 @@ impl Kind {
         }
     }
 
-    fn convert_plain<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, String> {
+    fn convert_plain<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, ValueError> {
         Ok(match (self, value) {
             (Self::Bool | Self::Any, Value::Bool(truth)) => Cell::Bool(truth),
             (Self::Bool, _) => Cell::Bool(truth(&text(value)?).ok_or("it is neither true nor false")?),
@@ -170,7 +171,7 @@ impl Kind {
                 let text = text(value)?;
                 match most {
                     Some(most) if text.len() > most && text.chars().count() > most => {
-                        return Err(format!("it is longer than {most} characters"));
+                        return Err(ValueError::TooLong { max_chars: most });
                     }
                     _ => Cell::Text(text),
                 }
@@ -255,7 +256,7 @@ fn decimal(value: Value<'_>, whole_digits: Option<i64>) -> Result<Cell<'_>, &'st
     }
 }
 
-fn json(value: Value<'_>) -> Result<Cow<'_, str>, String> {
+fn json(value: Value<'_>) -> Result<Cow<'_, str>, ValueError> {
     let quoted = |text: &str| {
         let mut json = String::with_capacity(text.len() + 2);
         push_json_string(&mut json, text);

@@ -8,6 +8,7 @@ use offtake_core::{Debezium, EpochUnit};
 
 use crate::decode::connect::push_variable_decimal;
 use crate::decode::logical::{Logical, push_decimal};
+use crate::error::{FormatError, ValueError};
 use crate::{Decimal, Kind, Value};
 
 /// As microseconds, smaller counts lie between 1966 and 1973. As milliseconds, they hold every likely time.
@@ -28,18 +29,15 @@ pub(crate) enum Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    pub fn read(json: &'a str) -> Result<Self, String> {
+    pub fn read(json: &'a str) -> Result<Self, Box<FormatError>> {
         let [op, before, after] = parts(json).map_err(|error| crate::json::syntax_error(json, &error))?;
         let [before, after] = [before, after].map(|row| row.filter(|row| row.starts_with('{')));
         match (op.map(|op| op.trim_matches('"')), after) {
             (Some(op @ ("c" | "r" | "u")), Some(after)) => Ok(Self::Put { before, after, is_new: op == "c" }),
             (Some("d"), _) => Ok(Self::Delete { before }),
             (Some("m"), _) => Ok(Self::Message),
-            (Some("t"), _) => Err("the source table was truncated, which is never done to the target for you".into()),
-            _ => Err(format!(
-                "the value is no Debezium event, with `op` and `after`. Flattened events need `mode: upsert` without `cdc`: {}",
-                excerpt(json.as_bytes())
-            )),
+            (Some("t"), _) => Err(FormatError::Truncation.into()),
+            _ => Err(FormatError::NotChangeEvent { excerpt: excerpt(json.as_bytes()) }.into()),
         }
     }
 }
@@ -100,8 +98,9 @@ pub fn plain_text(
     kind: Kind,
     digits: Option<i64>,
     settings: &Debezium,
-) -> Result<Option<String>, String> {
+) -> Result<Option<String>, ValueError> {
     let mut text = String::new();
+    let undecodable = |reason: String| ValueError::Undecodable { reason: reason.into() };
     let unit = if digits.is_some_and(|digits| digits <= 3) { EpochUnit::Millis } else { EpochUnit::Micros };
     match (kind, value) {
         (Kind::Date | Kind::Timestamp | Kind::Span, Value::Number(count)) => {
@@ -117,10 +116,10 @@ pub fn plain_text(
                 }
                 _ => Logical::Timestamp(unit),
             };
-            logical.push_number(&mut text, count)?;
+            logical.push_number(&mut text, count).map_err(undecodable)?;
             text.retain(|c| c != '"');
         }
-        (Kind::Decimal(_), Value::Json(object)) => push_variable_decimal(&mut text, object)?,
+        (Kind::Decimal(_), Value::Json(object)) => push_variable_decimal(&mut text, object).map_err(undecodable)?,
         (Kind::Decimal(_), Value::Text(written))
             if written != "Infinity" && settings.has_base64_decimals != Some(false) =>
         {
@@ -131,7 +130,7 @@ pub fn plain_text(
                 );
             }
             let scale = digits.ok_or("without a schema, a decimal in base64 needs a column with its source's scale")?;
-            push_decimal(&mut text, &unscaled, scale)?;
+            push_decimal(&mut text, &unscaled, scale).map_err(undecodable)?;
         }
         (Kind::Bytes, Value::Text(written)) if !written.starts_with("\\x") => {
             text.push_str("\\x");

@@ -5,6 +5,7 @@ use jiter::{Jiter, JiterError, Peek};
 use offtake_core::OnUnknownField;
 use offtake_core::text::excerpt;
 
+use crate::error::FormatError;
 use crate::json::{syntax_error, written_value};
 use crate::names::Rank;
 use crate::plan::Alias;
@@ -28,12 +29,19 @@ enum Found {
 
 enum Fault {
     Syntax(JiterError),
-    Names(String),
+    Fields(Box<FormatError>),
 }
 
 impl From<JiterError> for Fault {
     fn from(error: JiterError) -> Self {
         Self::Syntax(error)
+    }
+}
+
+impl From<FormatError> for Fault {
+    #[cold]
+    fn from(error: FormatError) -> Self {
+        Self::Fields(Box::new(error))
     }
 }
 
@@ -79,7 +87,7 @@ impl<'m> Extractor<'m> {
         }
     }
 
-    pub fn extract(&mut self, text: &str) -> Result<(), String> {
+    pub fn extract(&mut self, text: &str) -> Result<(), Box<FormatError>> {
         let unknown_fields = self.unknown_fields;
         self.clear();
         let extracted = self.plain_object(text).map_or_else(
@@ -93,7 +101,7 @@ impl<'m> Extractor<'m> {
         extracted.and_then(|()| if self.loose.is_empty() { Ok(()) } else { self.settle_loose(text) }).map_err(|fault| {
             match fault {
                 Fault::Syntax(error) => syntax_error(text, &error),
-                Fault::Names(error) => error,
+                Fault::Fields(error) => error,
             }
         })
     }
@@ -177,10 +185,7 @@ impl<'m> Extractor<'m> {
         self.visit(&mut parser, peek, 0, 0)?;
         parser.finish()?;
         if peek != Peek::Object && self.mapping.drops_fields && self.mapping.nodes[0].elements.is_empty() {
-            return Err(Fault::Names(format!(
-                "the value is no JSON object, so it has no fields: {}",
-                excerpt(text.as_bytes())
-            )));
+            return Err(Fault::from(FormatError::NotObject { excerpt: excerpt(text.as_bytes()) }));
         }
         Ok(())
     }
@@ -283,10 +288,11 @@ impl<'m> Extractor<'m> {
                 self.unescaped.push_str(name);
                 Ok(Some((node, rank, self.unescaped.len() - name.len()..self.unescaped.len())))
             }
-            Alias::Ambiguous(one, other) => Err(Fault::Names(format!(
-                "field {name:?} matches both column {:?} and column {:?}; say under `columns` which it fills",
-                self.mapping.nodes[one].name, self.mapping.nodes[other].name
-            ))),
+            Alias::Ambiguous(one, other) => Err(Fault::from(FormatError::AmbiguousField {
+                field: name.to_owned(),
+                one: self.mapping.nodes[one].name.to_string(),
+                other: self.mapping.nodes[other].name.to_string(),
+            })),
         }
     }
 
@@ -299,11 +305,10 @@ impl<'m> Extractor<'m> {
 
     fn count_unknown(&mut self, name: &str) -> Result<(), Fault> {
         if self.mapping.drops_fields && self.mapping.settings.on_unknown_field == OnUnknownField::Reject {
-            return Err(Fault::Names(format!(
-                "field `{}` has no column in {}",
-                excerpt(name.as_bytes()),
-                self.mapping.description
-            )));
+            return Err(Fault::from(FormatError::UnknownField {
+                field: excerpt(name.as_bytes()),
+                target: self.mapping.description.clone(),
+            }));
         }
         self.unknown_fields += u64::from(self.mapping.drops_fields);
         Ok(())
@@ -322,12 +327,11 @@ impl<'m> Extractor<'m> {
                     continue;
                 }
                 if is_open && *rank == best_rank {
-                    return Err(Fault::Names(format!(
-                        "fields `{}` and `{}` collide in column {:?}; give each a column under `columns`",
-                        excerpt(name.as_bytes()),
-                        excerpt(best_name.as_bytes()),
-                        self.mapping.nodes[node].name
-                    )));
+                    return Err(Fault::from(FormatError::CollidingFields {
+                        one: excerpt(name.as_bytes()),
+                        other: excerpt(best_name.as_bytes()),
+                        column: self.mapping.nodes[node].name.to_string(),
+                    }));
                 }
                 let name = name.to_owned();
                 self.mapping.warn_of_unknown(&name);

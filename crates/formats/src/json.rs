@@ -6,33 +6,32 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use offtake_core::text::excerpt;
 
 use crate::Value;
+use crate::error::{FormatError, JsonProblem, ValueError};
 
 /// `bytes` as text, without the byte order mark that some producers add.
-pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, String> {
+pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, Box<FormatError>> {
     match simdutf8::basic::from_utf8(bytes).or_else(|_| str::from_utf8(bytes)) {
         Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text)),
-        Err(error) => Err(not_json(bytes, &format!("byte {} is not UTF-8", error.valid_up_to()))),
+        Err(error) => Err(not_json(bytes, JsonProblem::NotUtf8 { at: error.valid_up_to() })),
     }
 }
 
-pub(crate) fn syntax_error(text: &str, error: &JiterError) -> String {
+pub(crate) fn syntax_error(text: &str, error: &JiterError) -> Box<FormatError> {
     match error.error_type {
         JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
-            not_json(text.as_bytes(), "it nests deeper than the limit of 200")
+            not_json(text.as_bytes(), JsonProblem::TooDeep)
         }
-        _ => not_json(text.as_bytes(), &format!("{} at byte {}", error.error_type, error.index)),
+        _ => not_json(text.as_bytes(), JsonProblem::Syntax { reason: error.error_type.to_string(), at: error.index }),
     }
 }
 
-fn not_json(bytes: &[u8], why: &str) -> String {
-    let hint = crate::framed_format(bytes).map_or_else(String::new, |format| {
-        format!("; it starts like a schema registry's framing, so try `format: {{kind: {format}, registry: URL}}`")
-    });
-    format!("the value is not valid JSON ({why}){hint}: {}", excerpt(bytes))
+#[cold]
+fn not_json(bytes: &[u8], problem: JsonProblem) -> Box<FormatError> {
+    Box::new(FormatError::NotJson { problem, framed_as: crate::framed_format(bytes), excerpt: excerpt(bytes) })
 }
 
 /// `bytes` as text, if they are one JSON value.
-pub fn check_json(bytes: &[u8]) -> Result<&str, String> {
+pub fn check_json(bytes: &[u8]) -> Result<&str, Box<FormatError>> {
     let text = json_text(bytes)?;
     let mut parser = Jiter::new(text.as_bytes());
     parser.next_skip().and_then(|()| parser.finish()).map_err(|error| syntax_error(text, &error))?;
@@ -102,7 +101,7 @@ pub(crate) fn written_value(written: &str) -> Value<'_> {
 }
 
 /// Calls `each` with every element of a JSON array.
-pub fn json_elements(array: &str, mut each: impl FnMut(Value<'_>) -> Result<(), String>) -> Result<(), String> {
+pub fn json_elements(array: &str, mut each: impl FnMut(Value<'_>) -> Result<(), ValueError>) -> Result<(), ValueError> {
     let syntax = |error| syntax_error(array, &error);
     let mut parser = Jiter::new(array.as_bytes());
     let mut next = parser.next_array().map_err(syntax)?;

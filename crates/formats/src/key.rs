@@ -4,6 +4,7 @@ use offtake_core::text::excerpt;
 use offtake_core::{ColumnSource, Format, Step};
 
 use crate::decode::connect::{Envelopes, may_be_envelope};
+use crate::error::FormatError;
 use crate::json::{json_fields, with_value, written_value};
 use crate::{Mapping, Value, check_json};
 
@@ -50,10 +51,10 @@ impl Key {
         self.columns.clear();
     }
 
-    pub fn read(&mut self, mapping: &Mapping, bytes: &[u8], timestamp_ms: i64) -> Result<(), String> {
+    pub fn read(&mut self, mapping: &Mapping, bytes: &[u8], timestamp_ms: i64) -> Result<(), Box<FormatError>> {
         self.clear();
         let (mut decoded, mut payload) = (String::new(), String::new());
-        let in_key = |why: String| format!("in the record's key, {why}");
+        let in_key = |error| Box::new(FormatError::InKey(error));
         let mut json = match &mapping.key_decoder {
             Some((Format::Raw, _)) => None,
             Some((_, decoder)) => {
@@ -71,7 +72,7 @@ impl Key {
             Some(json) => {
                 let mut parser = jiter::Jiter::new(json.as_bytes());
                 let whole = parser.peek().and_then(|peek| with_value(&mut parser, json, peek, Kept::of));
-                whole.map_err(|_| format!("the record's key holds nothing: {}", excerpt(bytes)))?
+                whole.map_err(|_| FormatError::EmptyKey { excerpt: excerpt(bytes) })?
             }
             None => Kept::Bytes(bytes.to_owned()),
         };

@@ -41,7 +41,7 @@ fn bytes(object: &Object<'_>, name: &str) -> Result<Option<Vec<u8>>, String> {
 
 impl Opened {
     pub fn parse(line: &[u8]) -> Result<Self, String> {
-        let object = serde_json::from_str::<Object<'_>>(check_json(line)?)
+        let object = serde_json::from_str::<Object<'_>>(check_json(line).map_err(|error| error.to_string())?)
             .ok()
             .filter(|object| object.contains_key("value") || object.contains_key("value_base64"));
         let object = object.ok_or(
@@ -66,7 +66,8 @@ impl Opened {
 
 /// The text of the value at `path`, which must be there and not null.
 pub fn pick_text(json: &[u8], path: &[Step]) -> Result<String, String> {
-    let whole: &RawValue = serde_json::from_str(check_json(json)?).map_err(|error| error.to_string())?;
+    let json = check_json(json).map_err(|error| error.to_string())?;
+    let whole: &RawValue = serde_json::from_str(json).map_err(|error| error.to_string())?;
     let found = path.iter().try_fold(whole, |value, step| match step {
         Step::Field(name) => serde_json::from_str::<Object<'_>>(value.get()).ok()?.remove(name),
         Step::Index(index) => serde_json::from_str::<Vec<&RawValue>>(value.get()).ok()?.get(*index).copied(),

@@ -2,6 +2,7 @@
 
 use offtake_core::{ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step};
 
+use crate::error::FormatError;
 use crate::extract::Extractor;
 use crate::plan::Feed;
 use crate::{Mapping, Value};
@@ -36,7 +37,7 @@ impl<'p> Picker<'p> {
         Self { paths, extractor: Extractor::new(&paths.0) }
     }
 
-    pub fn read(&mut self, json: &str) -> Result<(), String> {
+    pub fn read(&mut self, json: &str) -> Result<(), Box<FormatError>> {
         if self.paths.0.columns.is_empty() { Ok(()) } else { self.extractor.extract(json) }
     }
 

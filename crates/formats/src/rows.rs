@@ -1,12 +1,13 @@
 //! Reads records as rows of a [`Mapping`].
 
-use offtake_core::text::excerpt;
+use offtake_core::text::{excerpt, printable};
 use offtake_core::{Format, OnTombstone, Partition, Reading, Record, Variable};
 
 use crate::debezium::Event;
 use crate::decode::DeclaredTypes;
 use crate::decode::connect::{Envelopes, may_be_envelope};
 use crate::envelope::{header_object, meta_object};
+use crate::error::{FormatError, ValueError};
 use crate::extract::Extractor;
 use crate::json::json_text;
 use crate::key::{Kept, Key};
@@ -29,22 +30,18 @@ pub struct Documents<'a> {
 impl<'a> Documents<'a> {
     /// `None` is a tombstone that is to be passed over.
     #[inline]
-    pub fn of(record: &Record<'a>, format: Format, on_tombstone: OnTombstone) -> Result<Option<Self>, String> {
+    pub fn of(
+        record: &Record<'a>,
+        format: Format,
+        on_tombstone: OnTombstone,
+    ) -> Result<Option<Self>, Box<FormatError>> {
         let Some(value) = record.value else {
-            return if on_tombstone != OnTombstone::Reject {
-                Ok(None)
-            } else {
-                Err("the record is a tombstone, which `on_tombstone` rejects".into())
-            };
+            return if on_tombstone != OnTombstone::Reject { Ok(None) } else { Err(FormatError::Tombstone.into()) };
         };
-        if let (Format::Text, Err(error)) =
-            (format, if format == Format::Text { str::from_utf8(value) } else { Ok("") })
+        if format == Format::Text
+            && let Err(error) = str::from_utf8(value)
         {
-            return Err(format!(
-                "the value is not UTF-8 text (at byte {}); `format: raw` takes any bytes: {}",
-                error.valid_up_to(),
-                excerpt(value)
-            ));
+            return Err(FormatError::NotUtf8 { at: error.valid_up_to(), excerpt: excerpt(value) }.into());
         }
         let by_line = format == Format::JsonLines && !value.trim_ascii().is_empty();
         Ok(Some(Self { rest: Some(value), by_line }))
@@ -133,8 +130,8 @@ impl<'m> RowReader<'m> {
         &mut self,
         partition: &Partition,
         record: &Record<'_>,
-        mut each: impl FnMut(&Row<'_>) -> Result<(), String>,
-    ) -> Result<Seen, String> {
+        mut each: impl FnMut(&Row<'_>) -> Result<(), Box<FormatError>>,
+    ) -> Result<Seen, Box<FormatError>> {
         let Self { maker, decoded, envelopes, payload, .. } = self;
         let mapping = maker.mapping;
         let headers = if self.wants_headers { header_object(record.headers).to_string() } else { String::new() };
@@ -209,11 +206,11 @@ impl<'m> RowReader<'m> {
     }
 }
 
-type Each<'e> = &'e mut dyn FnMut(&Row<'_>) -> Result<(), String>;
+type Each<'e> = &'e mut dyn FnMut(&Row<'_>) -> Result<(), Box<FormatError>>;
 
 impl RowMaker<'_> {
     #[inline]
-    fn row<'a>(&'a mut self, origin: Origin<'a>, json: Option<&'a str>) -> Result<Row<'a>, String> {
+    fn row<'a>(&'a mut self, origin: Origin<'a>, json: Option<&'a str>) -> Result<Row<'a>, Box<FormatError>> {
         match json {
             Some(json) => self.extractor.extract(json)?,
             None => self.extractor.clear(),
@@ -231,7 +228,7 @@ impl RowMaker<'_> {
         Row { mapping, extractor, key, origin, json, is_delete: false, is_new: false }
     }
 
-    fn read_key_if_needed(&mut self, origin: Origin<'_>, json: &str) -> Result<(), String> {
+    fn read_key_if_needed(&mut self, origin: Origin<'_>, json: &str) -> Result<(), Box<FormatError>> {
         self.key.clear();
         let row = self.extracted(origin, json);
         let is_needed = self.wants_key || self.mapping.key_columns.iter().any(|(column, _)| row.get(*column).is_none());
@@ -241,16 +238,16 @@ impl RowMaker<'_> {
         }
     }
 
-    fn delete(&mut self, origin: Origin<'_>, json: Option<&str>, each: Each<'_>) -> Result<(), String> {
+    fn delete(&mut self, origin: Origin<'_>, json: Option<&str>, each: Each<'_>) -> Result<(), Box<FormatError>> {
         each(&Row { is_delete: true, ..self.row(origin, json)? })
     }
 
-    fn tombstone(&mut self, origin: Origin<'_>, each: Each<'_>) -> Result<(), String> {
+    fn tombstone(&mut self, origin: Origin<'_>, each: Each<'_>) -> Result<(), Box<FormatError>> {
         if self.mapping.settings.on_tombstone == OnTombstone::Delete { self.delete(origin, None, each) } else { Ok(()) }
     }
 
     /// Returns how many rows the change event came to.
-    fn event(&mut self, origin: Origin<'_>, json: &str, each: Each<'_>) -> Result<u64, String> {
+    fn event(&mut self, origin: Origin<'_>, json: &str, each: Each<'_>) -> Result<u64, Box<FormatError>> {
         match Event::read(json)? {
             Event::Message => return Ok(0),
             Event::Delete { before } => self.delete(origin, before, each)?,
@@ -272,7 +269,7 @@ impl RowMaker<'_> {
     }
 
     /// `None` unless the row has all of its key.
-    fn key_in(&mut self, origin: Origin<'_>, json: &str) -> Result<Option<Vec<Kept>>, String> {
+    fn key_in(&mut self, origin: Origin<'_>, json: &str) -> Result<Option<Vec<Kept>>, Box<FormatError>> {
         let row = self.row(origin, Some(json))?;
         let part = |(column, _): &(usize, String)| row.get(*column).filter(|value| *value != Value::Null).map(Kept::of);
         Ok(row.mapping.key_columns.iter().map(part).collect())
@@ -328,16 +325,18 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// The error for a value that does not fit its column, which `described` names along with its type.
+    /// The error for a value that does not fit the column `name`, which `described` names along with its type.
     #[cold]
-    pub fn misfit(&self, column: usize, described: &str, why: &str) -> String {
-        let source = self.mapping.source(column);
-        match self.get(column) {
+    pub fn does_not_fit(&self, column: usize, name: &str, described: &str, reason: ValueError) -> Box<FormatError> {
+        let field = self.mapping.source(column).to_string();
+        Box::new(match self.get(column) {
             Some(value) => {
-                format!("field {source} holds {}, which does not fit column {described}: {why}", value.shown())
+                FormatError::DoesNotFit { field, excerpt: value.shown(), column: described.to_owned(), reason }
             }
-            None => format!("field {source} is absent, which does not fit column {described}: {why}"),
-        }
+            None => {
+                FormatError::AbsentField { field, column_name: printable(name), column: described.to_owned(), reason }
+            }
+        })
     }
 }
 

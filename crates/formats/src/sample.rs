@@ -6,6 +6,7 @@ use jiter::Peek;
 use offtake_core::text::excerpt;
 use offtake_core::{ColumnSource, Format, Partition, Reading, Record, RowSettings, Step, Variable};
 
+use crate::error::FormatError;
 use crate::json::json_fields;
 use crate::{Mapping, Naming, RowReader, Seen, Value};
 
@@ -139,7 +140,7 @@ impl Sample {
     }
 
     /// The error is that of a record that no target could take.
-    pub fn add(&mut self, partition: &Partition, record: &Record<'_>) -> Result<Seen, String> {
+    pub fn add(&mut self, partition: &Partition, record: &Record<'_>) -> Result<Seen, Box<FormatError>> {
         let Self { rules, ruled, fields, has_fields, .. } = self;
         let (mut reader, known) = (RowReader::new(rules), fields.len());
         let seen = reader.read(partition, record, |row| {
@@ -163,7 +164,7 @@ impl Sample {
                 let _ = json_fields(row.json, &mut note);
             }
             if *has_fields && field_count == 0 && ruled.is_empty() {
-                return Err("the value has no fields to make columns from".into());
+                return Err(FormatError::NoFields.into());
             }
             Ok(())
         });

@@ -7,6 +7,7 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 use offtake_core::{EpochUnit, Reading};
 
+use crate::error::{TimeError, ValueError};
 use crate::{Decimal, Value};
 
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -20,7 +21,7 @@ const NEEDS_UNIT: &str =
 const NEEDS_FORMAT: &str =
     "it is no ISO 8601 time; declare its layout under `columns`, as in `{from: .field, format: \"%d/%m/%Y\"}`";
 
-pub(crate) fn read(value: Value<'_>, reading: &Reading) -> Result<i64, String> {
+pub(crate) fn read(value: Value<'_>, reading: &Reading) -> Result<i64, ValueError> {
     if let Value::Instant(micros) = value {
         return in_range(micros.into());
     }
@@ -37,7 +38,7 @@ pub(crate) fn read(value: Value<'_>, reading: &Reading) -> Result<i64, String> {
 }
 
 /// A count of `unit`, in microseconds.
-pub(crate) fn span_micros(text: &str, unit: EpochUnit) -> Result<i64, String> {
+pub(crate) fn span_micros(text: &str, unit: EpochUnit) -> Result<i64, ValueError> {
     let count = Decimal::parse(text).ok_or("`epoch` needs a number")?;
     let micros = match unit {
         EpochUnit::Days => {
@@ -51,11 +52,11 @@ pub(crate) fn span_micros(text: &str, unit: EpochUnit) -> Result<i64, String> {
     micros.and_then(|micros| micros.try_into().ok()).ok_or_else(|| OUT_OF_RANGE.into())
 }
 
-pub(crate) fn in_range(micros: i128) -> Result<i64, String> {
+pub(crate) fn in_range(micros: i128) -> Result<i64, ValueError> {
     micros.try_into().ok().filter(|micros| RANGE.contains(micros)).ok_or_else(|| OUT_OF_RANGE.into())
 }
 
-fn from_civil(time: DateTime, offset: Offset) -> Result<i64, String> {
+fn from_civil(time: DateTime, offset: Offset) -> Result<i64, ValueError> {
     let nanos = (time.duration_since(EPOCH) - offset.duration_since(Offset::UTC)).as_nanos();
     // Ties go to the even microsecond, as in PostgreSQL.
     let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
@@ -85,7 +86,7 @@ pub(crate) fn common_form(text: &[u8]) -> Option<i64> {
     (hour < 24 && minute < 60 && second < 60).then_some(seconds * 1_000_000 + fraction)
 }
 
-fn iso_8601(text: &str) -> Result<i64, String> {
+fn iso_8601(text: &str) -> Result<i64, ValueError> {
     let bare = text.strip_suffix(" UTC").unwrap_or(text);
     let pieces = Pieces::parse(bare).map_err(|error| {
         let looks_right = text.len() >= 10
@@ -95,7 +96,7 @@ fn iso_8601(text: &str) -> Result<i64, String> {
                 .enumerate()
                 .all(|(at, byte)| if at == 4 || at == 7 { byte == b'-' } else { byte.is_ascii_digit() });
         if looks_right {
-            format!("it is no valid ISO 8601 time: {}", first_clause(&error))
+            ValueError::from(TimeError::NotIso8601 { reason: first_clause(&error) })
         } else {
             NEEDS_FORMAT.into()
         }
@@ -105,14 +106,18 @@ fn iso_8601(text: &str) -> Result<i64, String> {
     if time.second() == 59 && text.get(16..19) == Some(":60") {
         time = time.checked_add(SignedDuration::from_secs(1)).map_err(|_| OUT_OF_RANGE)?;
     }
-    match (pieces.to_numeric_offset(), pieces.to_time_zone().map_err(|error| first_clause(&error))?) {
+    match (
+        pieces.to_numeric_offset(),
+        pieces.to_time_zone().map_err(|error| TimeError::Zone { reason: first_clause(&error) })?,
+    ) {
         (None, Some(zone)) => in_zone(time, &zone),
         (offset, _) => from_civil(time, offset.unwrap_or(Offset::UTC)),
     }
 }
 
-fn by_format(text: &str, format: &str) -> Result<i64, String> {
-    let mismatch = |error: jiff::Error| format!("it does not match the format \"{format}\": {}", first_clause(&error));
+fn by_format(text: &str, format: &str) -> Result<i64, ValueError> {
+    let mismatch =
+        |error: jiff::Error| TimeError::NotInFormat { format: format.to_owned(), reason: first_clause(&error) };
     let parts = strtime::parse(format, text).map_err(mismatch)?;
     if let Ok(instant) = parts.to_timestamp() {
         return from_civil(Offset::UTC.to_datetime(instant), Offset::UTC);
@@ -124,8 +129,11 @@ fn by_format(text: &str, format: &str) -> Result<i64, String> {
     }
 }
 
-fn in_zone(time: DateTime, zone: &TimeZone) -> Result<i64, String> {
-    let instant: Timestamp = zone.to_ambiguous_timestamp(time).unambiguous().map_err(|error| first_clause(&error))?;
+fn in_zone(time: DateTime, zone: &TimeZone) -> Result<i64, ValueError> {
+    let instant: Timestamp = zone
+        .to_ambiguous_timestamp(time)
+        .unambiguous()
+        .map_err(|error| TimeError::Zone { reason: first_clause(&error) })?;
     from_civil(Offset::UTC.to_datetime(instant), Offset::UTC)
 }
 
@@ -206,7 +214,7 @@ mod tests {
         let epoch = |text, unit| read(Value::Number(text), &Reading::Epoch(unit));
         assert_eq!(epoch("1767225600.000001", EpochUnit::Seconds), Ok(1_767_225_600_000_001));
         assert_eq!(epoch("-1.5", EpochUnit::Days), Ok(-MICROS_PER_DAY * 3 / 2));
-        assert!(epoch("1767225600000", EpochUnit::Seconds).unwrap_err().contains("unit"));
+        assert!(epoch("1767225600000", EpochUnit::Seconds).unwrap_err().to_string().contains("unit"));
         let by = |text, format: &str| read(Value::Text(text), &Reading::TimeFormat(format.into())).map(timestamp_text);
         assert_eq!(by("03/04/2026", "%d/%m/%Y").unwrap(), "2026-04-03T00:00:00.000000Z");
         assert_eq!(by("03/04/2026 01:00 +0200", "%d/%m/%Y %H:%M %z").unwrap(), "2026-04-02T23:00:00.000000Z");

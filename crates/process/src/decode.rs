@@ -2,6 +2,8 @@ use offtake_core::{Batch, Format, FormatOptions, OnTombstone, Partition, Process
 use offtake_engine::{Pending, Processor};
 use offtake_formats::{Decoder, Documents, check_json};
 
+use crate::error::StepError;
+
 /// Checks values against their `format`, and gives each document in them a record of its own.
 pub struct Decode(Format, Decoder);
 
@@ -10,7 +12,7 @@ impl Decode {
         Self(format, Decoder::new(format, options))
     }
 
-    fn decode(&self, out: &mut Processed, record: &Record<'_>) -> Result<(), String> {
+    fn decode(&self, out: &mut Processed, record: &Record<'_>) -> Result<(), StepError> {
         if let Some(value) = record.value.filter(|_| self.0.is_decoded()) {
             let mut json = String::new();
             self.1.to_json(value, record.meta.timestamp_ms, &mut json)?;

@@ -3,16 +3,15 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod decode;
+mod error;
 mod jq;
 mod python;
 
 use offtake_core::{FatalError, Format, Process, ProcessStep, Processed, Record};
 use offtake_engine::Processor;
 
+use crate::error::StepError;
 pub use crate::jq::check_jq;
-
-/// Starts the error of a record that a Python handler fails on. The kind of exception follows.
-pub const HANDLER_FAILED: &str = "the handler failed: ";
 
 /// Starts the handlers' processes, `workers` for each.
 pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>>, FatalError> {
@@ -42,8 +41,8 @@ fn emit(out: &mut Processed, record: &Record<'_>, value: Option<&[u8]>) {
 }
 
 /// Takes back the outputs of `record`, and sets it aside.
-fn fail(out: &mut Processed, record: &Record<'_>, error: String) {
+fn fail(out: &mut Processed, record: &Record<'_>, error: StepError) {
     while out.origins.pop_if(|origin| *origin == record.index).is_some() {}
     out.batch.truncate(out.origins.len());
-    out.rejects.push((record.index, offtake_core::RecordError::new(offtake_core::CauseCode::Step, error)));
+    out.rejects.push((record.index, error.into()));
 }

@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use offtake_core::{Batch, FatalError, Headers, Partition, Processed};
+use offtake_core::text::printable;
+use offtake_core::{Batch, CauseCode, FatalError, Headers, Partition, Processed, RecordError};
 use offtake_engine::{Pending, Processor};
 
 /// A record, as a step of the program's own sees it.
@@ -32,6 +33,13 @@ type Function = dyn Fn(Record<'_>) -> Result<Vec<Vec<u8>>, String> + Send + Sync
 #[derive(Clone)]
 pub(crate) struct OwnStep(pub Arc<Function>);
 
+/// By Rust's custom, the details of the program's message follow a colon or are in brackets.
+fn step_error(message: &str) -> RecordError {
+    let message = printable(message);
+    let summary = RecordError::summarize_foreign(&message, &[" (", ": "]);
+    RecordError::with_summary(CauseCode::Step, message, summary)
+}
+
 impl Processor for OwnStep {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
         let run = move || {
@@ -53,13 +61,7 @@ impl Processor for OwnStep {
                 };
                 match (self.0)(seen) {
                     Ok(values) => values.iter().for_each(|value| done.push(&record, Some(value))),
-                    Err(error) => done.rejects.push((
-                        record.index,
-                        offtake_core::RecordError::new(
-                            offtake_core::CauseCode::Step,
-                            offtake_core::text::printable(&error),
-                        ),
-                    )),
+                    Err(message) => done.rejects.push((record.index, step_error(&message))),
                 }
             }
             done

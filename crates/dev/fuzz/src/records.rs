@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 
 use offtake_core::*;
-use offtake_formats::{Cell, Decoder, Kind, Mapping, Naming, Opened, RowReader, check_json, detect};
+use offtake_formats::{
+    Cell, Decoder, FormatError, JsonProblem, Kind, Mapping, Naming, Opened, RowReader, check_json, detect,
+};
 
 use crate::{Target, texts};
 
@@ -80,7 +82,9 @@ fn decodes(format: Format, options: &FormatOptions, value: &[u8]) -> bool {
     let mut json = String::new();
     let is_taken = Decoder::new(format, options).to_json(value, 1_767_225_600_000, &mut json).is_ok();
     for line in json.lines().filter(|_| is_taken) {
-        assert_eq!(check_json(line.as_bytes()).err().filter(|why| !why.contains("limit")), None, "{line}");
+        let is_too_deep =
+            |error: &FormatError| matches!(error, FormatError::NotJson { problem: JsonProblem::TooDeep, .. });
+        assert_eq!(check_json(line.as_bytes()).err().filter(|error| !is_too_deep(error)), None, "{line}");
     }
     is_taken
 }

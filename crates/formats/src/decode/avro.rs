@@ -9,20 +9,26 @@ use offtake_core::text::excerpt;
 use super::avro_schema::{Node, Schema};
 use super::logical::{Logical, push_bytes, push_decimal, push_float, push_integer, push_uuid};
 use super::{MAX_DEPTH, MAX_JSON_BYTES, close};
+use crate::error::FormatError;
 use crate::push_json_string;
 
 const CUT_SHORT: &str = "it ends too soon";
 /// A null takes no bytes, so the input's length alone does not bound how much it can become.
 const MAX_GROWTH: usize = 1000;
 
-pub fn to_json(schema: &Schema, bytes: &[u8], has_base64_bytes: bool, out: &mut String) -> Result<(), String> {
+pub fn to_json(
+    schema: &Schema,
+    bytes: &[u8],
+    has_base64_bytes: bool,
+    out: &mut String,
+) -> Result<(), Box<FormatError>> {
     let limit = out.len() + (bytes.len() * MAX_GROWTH).clamp(1 << 20, MAX_JSON_BYTES);
     let mut reader = Reader { schema, rest: bytes, out, limit, has_base64_bytes };
     let read = reader.value(schema.root, 0).and_then(|()| match reader.rest.len() {
         0 => Ok(()),
         left => Err(format!("{left} bytes are left over")),
     });
-    read.map_err(|why| format!("the value is not Avro of its schema ({why}): {}", excerpt(bytes)))
+    read.map_err(|reason| FormatError::NotAvro { reason, excerpt: excerpt(bytes) }.into())
 }
 
 /// Takes a zigzag varint off the front.

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use super::logical::{Logical, push_bytes, push_decimal};
 use super::{DeclaredTypes, close};
+use crate::error::FormatError;
 use crate::json::{json_fields, with_value};
 use crate::{InferredType, Value, push_json_string};
 
@@ -50,14 +51,14 @@ fn split_value(text: &str) -> Option<(&str, &str)> {
 
 impl Envelopes {
     /// Puts the payload into `out`, and returns false if `json` is no envelope.
-    pub fn open(&mut self, json: &str, out: &mut String) -> Result<bool, String> {
+    pub fn open(&mut self, json: &str, out: &mut String) -> Result<bool, Box<FormatError>> {
         let Some(payload) = self.payload(json) else { return Ok(false) };
         out.clear();
         let mut parser = Jiter::new(payload.as_bytes());
         let written =
             parser.peek().map_err(Fault::from).and_then(|peek| write(&self.shape, &mut parser, peek, payload, out));
-        written.map(|()| true).map_err(|Fault(why)| {
-            format!("the payload does not fit its Kafka Connect schema ({why}): {}", excerpt(payload.as_bytes()))
+        written.map(|()| true).map_err(|Fault(reason)| {
+            FormatError::NotConnectPayload { reason, excerpt: excerpt(payload.as_bytes()) }.into()
         })
     }
 

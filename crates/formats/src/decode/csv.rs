@@ -6,6 +6,7 @@ use offtake_core::CsvOptions;
 use offtake_core::text::{counted, excerpt};
 
 use super::{MAX_JSON_BYTES, close, json_label};
+use crate::error::FormatError;
 use crate::push_json_string;
 
 const MAX_FIELDS: usize = 10_000;
@@ -26,9 +27,9 @@ impl Csv {
         &self.options.fields
     }
 
-    pub fn to_json(&self, text: &str, out: &mut String) -> Result<(), String> {
+    pub fn to_json(&self, text: &str, out: &mut String) -> Result<(), Box<FormatError>> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        self.rows(text, out).map_err(|why| format!("the value is not valid CSV ({why}): {}", excerpt(text.as_bytes())))
+        self.rows(text, out).map_err(|reason| FormatError::NotCsv { reason, excerpt: excerpt(text.as_bytes()) }.into())
     }
 
     fn rows(&self, mut rest: &str, out: &mut String) -> Result<(), String> {

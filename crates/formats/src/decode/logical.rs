@@ -80,7 +80,7 @@ impl Logical {
         };
         match self {
             Self::Date => {
-                let micros = in_range(nanos(EpochUnit::Days) / 1000)?;
+                let micros = in_range(nanos(EpochUnit::Days) / 1000).map_err(|error| error.to_string())?;
                 out.push('"');
                 push_date(out, micros);
                 out.push('"');
@@ -105,7 +105,7 @@ impl Logical {
 
 /// `nanos` are those past the microsecond.
 pub fn push_instant(out: &mut String, micros: i128, nanos: u32) -> Result<(), String> {
-    let micros = in_range(micros)?;
+    let micros = in_range(micros).map_err(|error| error.to_string())?;
     let of_day = micros.rem_euclid(MICROS_PER_DAY) as u64;
     out.push('"');
     push_date(out, micros);

@@ -25,6 +25,7 @@ use prost_reflect::MessageDescriptor;
 
 pub use self::registry::Registry;
 use self::registry::Schema;
+use crate::error::FormatError;
 use crate::{InferredType, check_json, compact_json, push_json_string};
 
 /// How deep a schema or a value may nest.
@@ -85,8 +86,8 @@ impl Decoder {
     ///
     /// `timestamp_ms` is the record's, which gives a syslog time its year. This never waits: a schema must have come
     /// through [`Registry::fetch_for`], or it counts as unknown.
-    pub fn to_json(&self, bytes: &[u8], timestamp_ms: i64, out: &mut String) -> Result<(), String> {
-        match self.reader.as_ref()? {
+    pub fn to_json(&self, bytes: &[u8], timestamp_ms: i64, out: &mut String) -> Result<(), Box<FormatError>> {
+        match self.reader.as_ref().map_err(|reason| FormatError::InvalidOptions { reason: reason.clone() })? {
             Reader::Text => push_json_string(out, &self.text(bytes)?),
             Reader::Json { by_line: true } if !bytes.trim_ascii().is_empty() => {
                 let lines = bytes.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
@@ -98,7 +99,8 @@ impl Decoder {
             }
             Reader::Json { .. } => push_json_line(bytes, out)?,
             Reader::Csv(csv) => return csv.to_json(&self.text(bytes)?, out),
-            Reader::Syslog(zone) => syslog::to_json(&self.text(bytes)?, timestamp_ms, zone, out)?,
+            Reader::Syslog(zone) => syslog::to_json(&self.text(bytes)?, timestamp_ms, zone, out)
+                .map_err(|message| FormatError::NotSyslog { message })?,
             Reader::Avro { schema, is_framed } => {
                 avro::to_json(schema, if *is_framed { unframe(bytes)?.1 } else { bytes }, self.has_base64_bytes, out)?
             }
@@ -117,7 +119,9 @@ impl Decoder {
                     }
                     (Schema::Json, Format::FramedJson) => push_json_line(body, out)?,
                     (other, _) => {
-                        return Err(format!("schema {id} is for `format: {}`, not `{format}`", other.format()));
+                        return Err(
+                            FormatError::WrongSchemaFormat { id, actual: other.format(), expected: *format }.into()
+                        );
                     }
                 }
             }
@@ -145,19 +149,19 @@ impl Decoder {
         }
     }
 
-    fn text<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, str>, String> {
+    fn text<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, str>, Box<FormatError>> {
         let decoded = match self.encoding {
             Some(encoding) => encoding.decode_without_bom_handling_and_without_replacement(bytes),
             None => str::from_utf8(bytes).ok().map(Cow::Borrowed),
         };
         decoded.ok_or_else(|| {
-            let name = self.encoding.map_or("UTF-8", Encoding::name);
-            format!("the value is not {name} text; name its `encoding` under `format`: {}", excerpt(bytes))
+            let encoding = self.encoding.map_or("UTF-8", Encoding::name);
+            FormatError::WrongEncoding { encoding, excerpt: excerpt(bytes) }.into()
         })
     }
 }
 
-fn push_json_line(bytes: &[u8], out: &mut String) -> Result<(), String> {
+fn push_json_line(bytes: &[u8], out: &mut String) -> Result<(), Box<FormatError>> {
     let json = check_json(bytes)?.trim();
     if json.contains('\n') {
         let mut compact = Vec::with_capacity(json.len());
@@ -170,13 +174,10 @@ fn push_json_line(bytes: &[u8], out: &mut String) -> Result<(), String> {
 }
 
 /// The schema's id in a registry's framing, and what follows it.
-pub fn unframe(bytes: &[u8]) -> Result<(u32, &[u8]), String> {
+pub fn unframe(bytes: &[u8]) -> Result<(u32, &[u8]), Box<FormatError>> {
     match bytes {
         [0, a, b, c, d, body @ ..] => Ok((u32::from_be_bytes([*a, *b, *c, *d]), body)),
-        _ => Err(format!(
-            "the value lacks a schema registry's framing, a zero byte and an id. Without one, `format` needs a `schema` file: {}",
-            excerpt(bytes)
-        )),
+        _ => Err(FormatError::NotFramed { excerpt: excerpt(bytes) }.into()),
     }
 }
 

@@ -9,27 +9,32 @@ use prost_reflect::{DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescrip
 use super::avro::long;
 use super::logical::{Logical, push_bytes, push_decimal, push_float, push_instant, push_integer};
 use super::{DeclaredTypes, MAX_DEPTH, MAX_JSON_BYTES, close};
+use crate::error::FormatError;
 use crate::{InferredType, push_json_string};
 
 /// The indexes that lead to a message within its file, and what follows them.
-pub fn message_path(mut bytes: &[u8]) -> Result<(Vec<usize>, &[u8]), String> {
+pub fn message_path(mut bytes: &[u8]) -> Result<(Vec<usize>, &[u8]), Box<FormatError>> {
     let mut index = || long(&mut bytes).ok().and_then(|index| usize::try_from(index).ok());
     let path = index().filter(|&count| count <= MAX_DEPTH).and_then(|count| (0..count).map(|_| index()).collect());
-    Ok((path.ok_or("the value's framing names no Protobuf message")?, bytes))
+    Ok((path.ok_or_else(|| Box::new(FormatError::NoMessageIndex))?, bytes))
 }
 
-pub fn framed_message<'a>(file: &FileDescriptor, bytes: &'a [u8]) -> Result<(MessageDescriptor, &'a [u8]), String> {
+pub fn framed_message<'a>(
+    file: &FileDescriptor,
+    bytes: &'a [u8],
+) -> Result<(MessageDescriptor, &'a [u8]), Box<FormatError>> {
     let (path, body) = message_path(bytes)?;
     let outermost = file.messages().nth(path.first().copied().unwrap_or(0));
     let message = path.iter().skip(1).fold(outermost, |outer, &index| outer?.child_messages().nth(index));
-    Ok((message.ok_or("the value's framing names a message that its schema lacks")?, body))
+    Ok((message.ok_or_else(|| Box::new(FormatError::UnknownMessageIndex))?, body))
 }
 
-pub fn to_json(descriptor: &MessageDescriptor, bytes: &[u8], out: &mut String) -> Result<(), String> {
+pub fn to_json(descriptor: &MessageDescriptor, bytes: &[u8], out: &mut String) -> Result<(), Box<FormatError>> {
     // prost stops at 100 levels, which bounds the recursion below.
     let message = DynamicMessage::decode(descriptor.clone(), bytes).map_err(|error| printable(&error.to_string()));
-    message.and_then(|message| push_message(out, &message)).map_err(|why| {
-        format!("the value is no Protobuf message {} ({why}): {}", descriptor.full_name(), excerpt(bytes))
+    message.and_then(|message| push_message(out, &message)).map_err(|reason| {
+        let message_type = descriptor.full_name().to_owned();
+        FormatError::NotProtobuf { message_type, reason, excerpt: excerpt(bytes) }.into()
     })
 }
 

@@ -16,6 +16,7 @@ use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsProvider};
 
 use super::{MAX_SCHEMA_BYTES, avro_schema, protobuf_schema, read_limited, unframe};
+use crate::error::FormatError;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How many schemas one may refer to, directly or not.
@@ -80,9 +81,9 @@ impl Registry {
         }
     }
 
-    pub(super) fn schema(&self, id: u32) -> Result<Arc<Schema>, String> {
+    pub(super) fn schema(&self, id: u32) -> Result<Arc<Schema>, Box<FormatError>> {
         let known = self.schemas.read().get(&id).cloned();
-        known.ok_or_else(|| format!("the schema registry at {} knows no schema {id}", self.address))
+        known.ok_or_else(|| FormatError::UnknownSchema { registry: self.address.to_string(), id }.into())
     }
 
     /// Gets the schema that `bytes` name, and returns its format. `None` means that they name none that it knows.

@@ -9,7 +9,10 @@ const NOW_MS: i64 = 1_767_225_600_000;
 
 fn decode(decoder: &Decoder, bytes: impl AsRef<[u8]>) -> Result<String, String> {
     let mut json = String::new();
-    decoder.to_json(bytes.as_ref(), NOW_MS, &mut json).map(|()| json.trim_end().to_owned())
+    decoder
+        .to_json(bytes.as_ref(), NOW_MS, &mut json)
+        .map(|()| json.trim_end().to_owned())
+        .map_err(|error| error.to_string())
 }
 
 fn avro(schema: Json) -> Decoder {

@@ -25,14 +25,16 @@ fn read(reader: &mut RowReader<'_>, columns: usize, value: &[u8]) -> Result<Vec<
     let mut batch = Batch::default();
     batch.push(RecordMetadata { slot: 0, leader_epoch: 0, offset: 0, timestamp_ms: 0 }, None, Some(value));
     let mut values = Vec::new();
-    reader.read(&Partition::new("t", 0), &batch.record(0), |row| {
-        let as_json = |value| match Kind::Json.convert(value, &Reading::Plain) {
-            Ok(Cell::Json(text)) => serde_json::from_str(&text).unwrap_or_default(),
-            _ => Json::Null,
-        };
-        values.extend((0..columns).map(|column| row.get(column).map(as_json)));
-        Ok(())
-    })?;
+    reader
+        .read(&Partition::new("t", 0), &batch.record(0), |row| {
+            let as_json = |value| match Kind::Json.convert(value, &Reading::Plain) {
+                Ok(Cell::Json(text)) => serde_json::from_str(&text).unwrap_or_default(),
+                _ => Json::Null,
+            };
+            values.extend((0..columns).map(|column| row.get(column).map(as_json)));
+            Ok(())
+        })
+        .map_err(|error| error.to_string())?;
     Ok(values)
 }
 

@@ -3,7 +3,7 @@
 use offtake_testkit::Process;
 
 use crate::mirror::{DIALECTS, Dialect, Mirror};
-use crate::scene::json;
+use crate::scene::{json, offtake};
 
 #[test]
 fn letters_are_grouped_by_cause_in_a_table_or_a_file() {
@@ -116,4 +116,109 @@ fn a_handlers_letters_are_grouped_by_exception() {
     let report = json(&mirror.scene.run("dead-letters list --json").expect(0).stdout);
     let causes = [0, 1].map(|index| report["pipelines"][0]["causes"][index]["cause"].clone());
     assert_eq!(causes, ["the handler failed: KeyError", "the handler failed: ValueError"]);
+}
+
+/// Each line of `dead-letters list`, as its count, code and cause.
+#[track_caller]
+fn listed(mirror: &Mirror) -> Vec<String> {
+    let report = json(&mirror.scene.run("dead-letters list --json").expect(0).stdout);
+    let line = |cause: &serde_json::Value| {
+        format!("{} {}: {}", cause["letters"], cause["code"].as_str().unwrap_or("-"), cause["cause"].as_str().unwrap())
+    };
+    report["pipelines"][0]["causes"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn a_letter_stores_its_code_and_summary_in_a_table_a_file_or_a_topic() {
+    let elsewhere = ["dead_letters: {path: dead.jsonl}", "dead_letters: {topic: $TOPIC-dead}"];
+    let places = DIALECTS.map(|dialect| (dialect, "")).into_iter();
+    for (dialect, place) in places.chain(elsewhere.map(|place| (Dialect::Sqlite, place))) {
+        let mirror = Mirror::new(dialect, "CREATE TABLE t (n integer NOT NULL CONSTRAINT small CHECK (n < 9))", "");
+        mirror.pipeline("on_unknown_field: reject, on_tombstone: reject", place);
+        mirror.load([r#"{"n":"a"}"#, r#"{"n":"b"}"#, "{", "{}", r#"{"n":1,"x":1}"#, "k =>", r#"{"n":10}"#]);
+        let listed = listed(&mirror);
+        let expected = [
+            "2 does-not-fit: field .n does not fit column n (integer): it is no number",
+            "1 missing-value: field .n is absent, which does not fit column n",
+            "1 unknown-field: field `x` has no column in table t",
+            "1 refused: table t refuses the row: ",
+            "1 tombstone: the record is a tombstone, which `on_tombstone` rejects",
+            "1 malformed: the value is not valid JSON",
+        ];
+        assert_eq!(listed.len(), expected.len(), "{dialect:?} {place}: {listed:#?}");
+        for (line, start) in listed.iter().zip(expected) {
+            assert!(line.starts_with(start), "{dialect:?} {place}: {listed:#?}");
+        }
+        let (code, summary) = ("malformed", "the value is not valid JSON");
+        if place.is_empty() {
+            let query = "SELECT cause, summary FROM offtake_dead_letters WHERE \"offset\" = 2";
+            mirror.expect(query, &[&format!("{code}|{summary}")]);
+        } else if place == elsewhere[0] {
+            let letter = json(mirror.scene.read("dead.jsonl").lines().nth(2).unwrap());
+            assert_eq!([&letter["cause"], &letter["summary"]], [code, summary]);
+        } else {
+            let (topic, brokers) = (format!("{}-dead", mirror.scene.topic), &mirror.scene.kafka.brokers);
+            let words = ["consume", &topic, "--until-end", "--json", "--brokers", brokers];
+            let printed = Process::start(offtake().args(words)).wait().expect(0).stdout;
+            let letter = json(printed.lines().nth(2).unwrap());
+            for (name, value) in [("offtake.cause", code), ("offtake.summary", summary)] {
+                let header = serde_json::json!({"name": name, "value": value});
+                assert!(letter["headers"].as_array().unwrap().contains(&header), "{letter}");
+            }
+        }
+    }
+}
+
+/// Leaves the table of dead letters as the first release made it.
+fn drop_cause_columns(mirror: &Mirror) {
+    mirror.sql(
+        "ALTER TABLE offtake_dead_letters DROP COLUMN cause; ALTER TABLE offtake_dead_letters DROP COLUMN summary",
+    );
+}
+
+#[test]
+fn letters_without_a_code_are_listed_and_a_replay_lands_them_or_gives_them_one() {
+    for dialect in DIALECTS {
+        let mirror = Mirror::new(dialect, "CREATE TABLE t (n integer, s integer)", "");
+        mirror.load([r#"{"n":"a"}"#, r#"{"n":"b"}"#, r#"{"s":"c"}"#]);
+        drop_cause_columns(&mirror);
+        let uncoded = |count, name| {
+            format!(
+                "{count} -: field .{name} holds \"...\", which does not fit column {name} (integer): it is no number"
+            )
+        };
+        assert_eq!(listed(&mirror), [uncoded(2, "n"), uncoded(1, "s")]);
+        mirror.sql("DROP TABLE t; CREATE TABLE t (n integer, s text)");
+        mirror.scene.run("dead-letters replay").expect(0).says("and 2 remain");
+        mirror.expect("SELECT s FROM t", &["c"]);
+        assert_eq!(listed(&mirror), ["2 does-not-fit: field .n does not fit column n (integer): it is no number"]);
+    }
+}
+
+#[test]
+fn a_user_who_may_not_alter_an_old_table_still_gets_dead_letters() {
+    for dialect in [Dialect::Postgres, Dialect::Greenplum] {
+        let (mirror, user) = (Mirror::new(dialect, "CREATE TABLE t (n int)", ""), offtake_testkit::unique("guest"));
+        mirror.load(["{"]);
+        drop_cause_columns(&mirror);
+        mirror.sql(&format!("CREATE USER {user}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {user}"));
+        let url = mirror.scene.db().url();
+        mirror.scene.edit(&url, &format!("{url}?user={user}"));
+        mirror.load(["{"]).says("until the table's owner has run `ALTER TABLE");
+        mirror.expect_letters(&[(0, "not valid JSON"), (1, "not valid JSON")]);
+        assert!(matches!(&listed(&mirror)[..], [line] if line.starts_with("2 -: the value is not valid JSON")));
+    }
+}
+
+#[test]
+fn a_users_own_table_of_dead_letters_keeps_its_columns() {
+    for dialect in DIALECTS {
+        let mirror = Mirror::new(dialect, "CREATE TABLE t (n int)", "");
+        mirror.load(["{"]);
+        drop_cause_columns(&mirror);
+        mirror.sql("ALTER TABLE offtake_dead_letters ADD COLUMN cause integer DEFAULT 7");
+        mirror.load(["{"]);
+        mirror.expect("SELECT cause FROM offtake_dead_letters", &["7", "7"]);
+        assert!(matches!(&listed(&mirror)[..], [line] if line.starts_with("2 -: ")));
+    }
 }

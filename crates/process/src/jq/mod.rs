@@ -12,6 +12,7 @@ use offtake_engine::{Pending, Processor};
 use offtake_formats::envelope::{header_object, meta_object};
 
 use self::values::{read_json, text_or_bytes, write_json};
+use crate::error::StepError;
 
 /// For one record.
 const MAX_OUTPUTS: usize = 100_000;
@@ -51,7 +52,7 @@ impl Jq {
         Ok(Self { filter: compiled.ok_or("the filter cannot be compiled")??, variables, reads_text })
     }
 
-    fn input(&self, value: &[u8]) -> Result<Val, String> {
+    fn input(&self, value: &[u8]) -> Result<Val, StepError> {
         if self.reads_text { Ok(text_or_bytes(value)) } else { read_json(value) }
     }
 
@@ -62,7 +63,7 @@ impl Jq {
         partition: &Partition,
         record: &Record<'_>,
         value: &[u8],
-    ) -> Result<(), String> {
+    ) -> Result<(), StepError> {
         let input = self.input(value)?;
         let number = |number: i64| Val::Num(Num::from_integral(number));
         let variable = |variable: &Variable| match variable {
@@ -84,15 +85,15 @@ impl Jq {
         let mut bytes = 0;
         for (count, output) in self.filter.id.run((context, input)).enumerate() {
             let output = output.map_err(|ended| {
-                ended.get_err().map_or("jq halted".to_owned(), |error| {
-                    format!("jq failed: {}", excerpt(error.to_string().as_bytes()))
+                ended.get_err().map_or(StepError::JqHalted, |error| StepError::JqFailed {
+                    excerpt: excerpt(error.to_string().as_bytes()).into(),
                 })
             })?;
             json.clear();
-            write_json(json, &output, 0).map_err(|why| format!("jq gave what JSON cannot hold: {why}"))?;
+            write_json(json, &output, 0).map_err(|reason| StepError::JqOutput { reason })?;
             bytes += json.len();
             if count == MAX_OUTPUTS || bytes > MAX_OUTPUT_BYTES {
-                return Err("jq gave more than the limit of 100,000 outputs or 64 MiB for one record".into());
+                return Err(StepError::JqOutputTooLarge);
             }
             crate::emit(out, record, Some(json.as_bytes()));
         }

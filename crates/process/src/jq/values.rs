@@ -7,18 +7,20 @@ use jaq_json::{Map, Num, Val};
 use jiter::{Jiter, Peek};
 use offtake_formats::{check_json, push_json_string};
 
+use crate::error::StepError;
+
 const MAX_DEPTH: usize = 200;
 /// Saves a typical record's object from growing step by step.
 const USUAL_FIELDS: usize = 14;
 
-pub fn read_json(json: &[u8]) -> Result<Val, String> {
+pub fn read_json(json: &[u8]) -> Result<Val, StepError> {
     read_shared(&Bytes::copy_from_slice(json)).map_or_else(|| read_by_jaq(json), Ok)
 }
 
-fn read_by_jaq(json: &[u8]) -> Result<Val, String> {
+fn read_by_jaq(json: &[u8]) -> Result<Val, StepError> {
     // jaq reads more than JSON, and to any depth.
     jaq_json::read::parse_single(check_json(json)?.as_bytes())
-        .map_err(|error| format!("jq cannot read the value: {error}"))
+        .map_err(|error| StepError::JqInput { reason: error.to_string().into() })
 }
 
 /// In one pass, with strings that share `json`. It gives up on whatever is out of the ordinary.

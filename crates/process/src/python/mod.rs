@@ -12,6 +12,7 @@ use offtake_engine::{Pending, Processor};
 use parking_lot::Mutex;
 
 use self::worker::{Answer, Calls, Worker};
+use crate::error::StepError;
 
 type Job = (Calls, mpsc::Sender<Result<Vec<Answer>, FatalError>>);
 
@@ -123,11 +124,7 @@ impl Processor for Pool {
                         .and_then(|&(_, shard)| answers[shard].next())
                         .ok_or_else(lost)?
                         .apply(&mut out, &record),
-                    false if self.follows_bruco => crate::fail(
-                        &mut out,
-                        &record,
-                        "the value is empty, which is an error under `compat: bruco`".into(),
-                    ),
+                    false if self.follows_bruco => crate::fail(&mut out, &record, StepError::EmptyValue),
                     false => crate::emit(&mut out, &record, None),
                 }
             }

@@ -126,8 +126,8 @@ def failure() -> tuple[int, bytes]:
     kind, error, trace = sys.exc_info()
     # The first frame is this file's.
     lines = traceback.format_exception(kind, error, trace and trace.tb_next)
-    # The kind comes first too, since a list of dead letters shows only the start of each error.
-    return FAILED, f"{type(error).__name__}: {''.join(lines)[-8000:]}".encode(errors="backslashreplace")
+    # A NUL, which no name of a type can hold, ends the name.
+    return FAILED, f"{type(error).__name__}\0{''.join(lines)[-8000:]}".encode(errors="backslashreplace")
 
 
 def load(path: str, context: Context) -> Callable[[Context, bytearray], object]:

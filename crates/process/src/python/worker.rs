@@ -8,8 +8,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, Processed, PythonSettings, Record};
+
+use crate::error::{Exception, StepError, WorkerExit};
 
 const SCRIPT: &str = include_str!("worker.py");
 const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -23,7 +24,6 @@ const TRIES_ALONE: u8 = 2;
 const DROPPED: u8 = 0;
 const VALUE: u8 = 1;
 const REWRITTEN: u8 = 2;
-const FAILED: u8 = 3;
 
 fn length_of(bytes: Option<&[u8]>) -> [u8; 4] {
     bytes.map_or(-1, |bytes| bytes.len() as i32).to_le_bytes()
@@ -65,18 +65,44 @@ impl Calls {
     }
 }
 
-pub struct Answer(u8, Vec<u8>);
+/// What the worker sent for one call.
+pub struct Reply {
+    kind: u8,
+    bytes: Vec<u8>,
+}
+
+pub enum Answer {
+    Reply(Reply),
+    /// The call took its worker down each time.
+    Lost(Box<WorkerExit>),
+}
 
 impl Answer {
     pub fn apply(self, out: &mut Processed, record: &Record<'_>) {
-        let mut rest = &self.1[..];
+        match self {
+            Self::Reply(reply) => reply.apply(out, record),
+            Self::Lost(exit) => crate::fail(out, record, StepError::WorkerLost(exit)),
+        }
+    }
+}
+
+impl Reply {
+    /// For a reply that reports a failure.
+    fn exception(&self) -> Exception {
+        let text = String::from_utf8_lossy(&self.bytes);
+        let (type_name, traceback) = text.split_once('\0').unwrap_or((&text, ""));
+        Exception { type_name: type_name.to_owned(), traceback: traceback.trim_end().to_owned() }
+    }
+
+    fn apply(self, out: &mut Processed, record: &Record<'_>) {
+        let mut rest = &self.bytes[..];
         let mut field = || {
             let length = i32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
             Some(usize::try_from(length).ok().and_then(|length| rest.split_off(..length)))
         };
-        match self.0 {
+        match self.kind {
             DROPPED => {}
-            VALUE => crate::emit(out, record, Some(&self.1)),
+            VALUE => crate::emit(out, record, Some(&self.bytes)),
             REWRITTEN => {
                 let (value, key) = (field().flatten(), field().flatten());
                 out.origins.push(record.index);
@@ -85,11 +111,7 @@ impl Answer {
                     out.batch.push_header(name.unwrap_or_default(), value);
                 }
             }
-            _ => crate::fail(
-                out,
-                record,
-                format!("{}{}", crate::HANDLER_FAILED, printable(String::from_utf8_lossy(&self.1).trim_end())),
-            ),
+            _ => crate::fail(out, record, StepError::Raised(Box::new(self.exception()))),
         }
     }
 }
@@ -100,7 +122,7 @@ struct Process {
 }
 
 impl Process {
-    fn read_answer(&mut self) -> io::Result<Answer> {
+    fn read_reply(&mut self) -> io::Result<Reply> {
         let mut head = [0; 5];
         self.channel.read_exact(&mut head)?;
         let [kind, length @ ..] = head;
@@ -109,23 +131,23 @@ impl Process {
             .ok_or(ErrorKind::InvalidData)?;
         let mut bytes = vec![0; length];
         self.channel.read_exact(&mut bytes)?;
-        Ok(Answer(kind, bytes))
+        Ok(Reply { kind, bytes })
     }
 
     fn exchange(&mut self, calls: &Calls, range: Range<usize>, answers: &mut Vec<Answer>) -> io::Result<()> {
         let request = calls.bytes(&range);
         [&length_of(Some(request)), request].iter().try_for_each(|bytes| self.channel.get_ref().write_all(bytes))?;
-        range.into_iter().try_for_each(|_| self.read_answer().map(|answer| answers.push(answer)))
+        range.into_iter().try_for_each(|_| self.read_reply().map(|reply| answers.push(Answer::Reply(reply))))
     }
 
     /// Ends the process, and says what became of it.
-    fn end(mut self, error: &io::Error, timeout: Duration) -> String {
+    fn end(mut self, error: &io::Error, timeout: Duration) -> WorkerExit {
         let _ = self.child.kill();
         match (error.kind(), self.child.wait()) {
-            (ErrorKind::WouldBlock | ErrorKind::TimedOut, _) => format!("passed its `timeout` of {timeout:?}"),
-            (ErrorKind::InvalidData, _) => "gave more than the limit of 64 MiB".to_owned(),
+            (ErrorKind::WouldBlock | ErrorKind::TimedOut, _) => WorkerExit::TimedOut { timeout },
+            (ErrorKind::InvalidData, _) => WorkerExit::AnswerTooLarge,
             (_, status) => {
-                format!("died ({})", status.map_or_else(|error| error.to_string(), |status| status.to_string()))
+                WorkerExit::Died { status: status.map_or_else(|error| error.to_string(), |status| status.to_string()) }
             }
         }
     }
@@ -169,17 +191,17 @@ impl Worker {
                 interpreter.display()
             ))
         })?;
-        let greeting = process.read_answer().and_then(|answer| {
+        let greeting = process.read_reply().and_then(|answer| {
             process.channel.get_ref().set_read_timeout(Some(*timeout + FLUSH_SLACK)).map(|()| answer)
         });
         let why = match greeting {
-            Ok(Answer(DROPPED, _)) => {
+            Ok(Reply { kind: DROPPED, .. }) => {
                 self.process = Some(process);
                 return Ok(());
             }
-            Ok(Answer(_, traceback)) => {
+            Ok(failure) => {
                 process.end(&ErrorKind::Other.into(), START_TIMEOUT);
-                String::from_utf8_lossy(&traceback).trim_end().to_owned()
+                failure.exception().to_string()
             }
             Err(error) => format!("Python {}", process.end(&error, START_TIMEOUT)),
         };
@@ -204,14 +226,11 @@ impl Worker {
                 (self.process, tries) = (Some(process), 0);
                 continue;
             };
-            let fate = process.end(&error, self.settings.timeout);
-            tracing::warn!("Python worker-{} {fate}; replacing it", self.number);
+            let exit = process.end(&error, self.settings.timeout);
+            tracing::warn!("Python worker-{} {exit}; replacing it", self.number);
             tries += u8::from(std::mem::replace(&mut is_wary, true));
             if tries == TRIES_ALONE {
-                answers.push(Answer(
-                    FAILED,
-                    format!("each time that it was given this record, its process {fate}").into(),
-                ));
+                answers.push(Answer::Lost(Box::new(exit)));
                 (is_wary, tries) = (false, 0);
             }
         }

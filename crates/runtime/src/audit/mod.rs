@@ -158,7 +158,7 @@ impl Auditor<'_> {
         });
         let letters: Vec<_> = letters.collect();
         // The good lines of the others have landed.
-        let whole = letters.iter().filter(|letter| !letter.error.starts_with(offtake_core::Batch::IN_PART));
+        let whole = letters.iter().filter(|letter| !letter.is_partial());
         let whole: Vec<_> = whole.map(|letter| (letter.partition.clone(), letter.offset)).collect();
         let verifier = Arc::new(Mutex::new(verifier));
         let fates = rerun::rerun(plan, transform, scope, &whole, verifier.clone())?;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use offtake_core::{Batch, FatalError, Partition};
+use offtake_core::{Batch, CauseCode, FatalError, Partition};
 use offtake_engine::{Encoder, Outcome, WriteRequest};
 
 /// A dead letter without its record.
@@ -13,6 +13,18 @@ pub struct StoredDeadLetter {
     pub bytes: usize,
     /// The start of it.
     pub error: String,
+    /// The word of its [`CauseCode`], or of a later release's. Earlier releases stored none, and nor does a table that
+    /// lacks the column.
+    pub code: Option<String>,
+    /// Its error without the record's own values. It is stored along with the code.
+    pub summary: Option<String>,
+}
+
+impl StoredDeadLetter {
+    /// Whether a part of its record has landed.
+    pub fn is_partial(&self) -> bool {
+        self.code.as_deref() == Some(CauseCode::BadLines.as_str())
+    }
 }
 
 /// One pipeline's dead letters in the sink's database.

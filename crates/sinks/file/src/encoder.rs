@@ -10,8 +10,8 @@ use offtake_core::{Batch, Format, Partition, Piece, Record, Template, TopicSelec
 use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_formats::envelope::envelope;
 use offtake_formats::{
-    Cell, Documents, Kind, Mapping, Naming, Row, RowReader, Sample, Seen, check_json, compact_json, date_text,
-    push_json_string,
+    Cell, Documents, FormatError, Kind, Mapping, Naming, Row, RowReader, Sample, Seen, check_json, compact_json,
+    date_text, push_json_string,
 };
 
 use crate::csv;
@@ -140,10 +140,7 @@ impl Encoder for TextEncoder {
                 Ok(Seen::Tombstone) => stats.tombstones += 1,
                 Err(error) => {
                     lines.data.truncate(start);
-                    stats.rejects.push((
-                        record.index,
-                        offtake_core::RecordError::new(offtake_core::CauseCode::Conversion, error),
-                    ));
+                    stats.rejects.push((record.index, error.into()));
                 }
             }
         }
@@ -179,7 +176,12 @@ impl TextEncoder {
     }
 
     #[inline]
-    fn write_whole(&self, out: &mut Vec<u8>, partition: &Partition, record: &Record<'_>) -> Result<Seen, String> {
+    fn write_whole(
+        &self,
+        out: &mut Vec<u8>,
+        partition: &Partition,
+        record: &Record<'_>,
+    ) -> Result<Seen, Box<FormatError>> {
         let TextSettings { encoding, rows, .. } = &self.0.settings;
         if *encoding == Encoding::Verbatim {
             let is_tombstone = Documents::of(record, Format::Raw, rows.on_tombstone)?.is_none();
@@ -188,7 +190,8 @@ impl TextEncoder {
         }
         let format = rows.format.unwrap_or(if *encoding == Encoding::Lines { Format::Raw } else { Format::Json });
         if (*encoding, format) == (Encoding::JsonLines, Format::Raw) {
-            serde_json::to_writer(&mut *out, &envelope(partition, record)).map_err(|error| error.to_string())?;
+            serde_json::to_writer(&mut *out, &envelope(partition, record))
+                .expect("a JSON value can be written to memory");
             out.push(b'\n');
             return Ok(Seen::Rows(1));
         }
@@ -225,14 +228,14 @@ impl TextEncoder {
         row: &Row<'_>,
         partition: &Partition,
         record: &Record<'_>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Box<FormatError>> {
         let settings = &self.0.settings;
         let is_csv = settings.encoding == Encoding::Csv;
         out.extend((!is_csv).then_some(b'{'));
         let start = out.len();
         for (index, name) in columns.names.iter().enumerate() {
             let cell = row.get(index).map(|value| Kind::Any.convert(value, columns.mapping.reading(index)));
-            let cell = cell.transpose().map_err(|why| row.misfit(index, &excerpt(name.as_bytes()), &why))?;
+            let cell = cell.transpose().map_err(|why| row.does_not_fit(index, name, &excerpt(name.as_bytes()), why))?;
             if is_csv {
                 out.extend((index > 0).then_some(b','));
                 let Some(text) = cell.and_then(Cell::into_text) else { continue };

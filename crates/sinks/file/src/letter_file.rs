@@ -1,3 +1,5 @@
+//! Dead letters in a file, for a sink that has no place of its own for them.
+
 use std::path::{Path, PathBuf};
 
 use offtake_engine::{DeadLetter, DeadLetterQueue, Outcome};
@@ -25,6 +27,8 @@ impl DeadLetterQueue for DeadLetterFile {
             object.extend([
                 ("pipeline".to_owned(), self.pipeline.as_str().into()),
                 ("error".to_owned(), letter.error.message.as_str().into()),
+                ("cause".to_owned(), letter.error.code.as_str().into()),
+                ("summary".to_owned(), letter.error.summary.as_str().into()),
             ]);
             serde_json::Value::Object(object).to_string() + "\n"
         };

@@ -20,6 +20,8 @@ pub(crate) fn send(producer: &Producer, topic: &Topic, pipeline: &str, letters: 
             ("offtake.offset", record.meta.offset.to_string()),
             ("offtake.timestamp", record.meta.timestamp_ms.to_string()),
             ("offtake.error", error.message.clone()),
+            ("offtake.cause", error.code.as_str().to_owned()),
+            ("offtake.summary", error.summary.clone()),
         ];
         let headers = record.headers.chain(cause.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))));
         topic.admit(record_bytes(record.key, record.value, headers.clone()), record.key.is_some(), 0).map_err(|why| {

@@ -1,7 +1,8 @@
 //! Finds, by halving, the records that only the database can tell are bad.
 
+use offtake_core::{CauseCode, RecordError};
 use offtake_engine::{BadRecord, ConnectorError, Outcome, Part};
-use offtake_formats::RowReader;
+use offtake_formats::{DatabaseMessage, Row, RowReader, ValueError};
 
 use crate::database::{Blame, DataError, WriteError};
 use crate::encoder::{Layout, TableRows};
@@ -109,17 +110,20 @@ pub fn describe(
     let record = parts[part].batch.record(index);
     let fields = found.fields();
     let column = fields.iter().position(|column| rows.len() == 1 && error.column.as_ref() == Some(&column.name));
-    let misfit = column.and_then(|column| {
-        let explain =
-            |row: &offtake_formats::Row<'_>| Err(row.misfit(column, &fields[column].described, &error.message));
+    let of_column = column.and_then(|column| {
+        let explain = |row: &Row<'_>| {
+            let refusal = DatabaseMessage { message: error.message.clone(), summary: error.summary.clone() };
+            let field = &fields[column];
+            Err(row.does_not_fit(column, &field.name, &field.described, ValueError::Refused(Box::new(refusal))))
+        };
         RowReader::new(mapping).read(layout.partition(&record), &record, explain).err()
     });
-    BadRecord {
-        part,
-        record: index,
-        error: offtake_core::RecordError::new(
-            offtake_core::CauseCode::Refused,
-            misfit.unwrap_or_else(|| format!("table {} refuses the row: {}", table.name, error.message)),
-        ),
-    }
+    let error = match of_column {
+        Some(error) => error.into(),
+        None => {
+            let refusal = |text: &str| format!("table {} refuses the row: {text}", table.name);
+            RecordError::with_summary(CauseCode::Refused, refusal(&error.message), refusal(&error.summary))
+        }
+    };
+    BadRecord { part, record: index, error }
 }

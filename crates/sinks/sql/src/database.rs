@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use offtake_core::RecordError;
 use offtake_core::text::printable;
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::{InferredType, Naming};
@@ -51,8 +52,17 @@ impl From<ConnectorError> for WriteError {
 #[derive(Clone)]
 pub struct DataError {
     pub message: String,
+    /// The message without the row's values.
+    pub summary: String,
     pub column: Option<String>,
     pub blame: Blame,
+}
+
+impl DataError {
+    /// Cuts the database's own `message` before the values that it quotes.
+    pub fn summarize(message: &str) -> String {
+        RecordError::summarize_foreign(&printable(message), &[" (", ": \""])
+    }
 }
 
 /// When a row that is refused on its own is a bad record.

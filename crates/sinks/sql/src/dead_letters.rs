@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Reading, RecordMetadata};
 use offtake_engine::{ConnectorError, DeadLetter, Outcome};
 use offtake_formats::envelope::header_list;
-use offtake_formats::{Cell, InferredType, Kind, Value};
+use offtake_formats::{Cell, InferredType, Kind, Value, ValueError};
 use offtake_sink::StoredDeadLetter;
 
 use crate::database::{Database, Name, WriteError};
@@ -14,6 +14,10 @@ use crate::table::{Column, RowBuffer, Table};
 /// The end of the year 9999. A record's own time may be anything, and must not keep its letter out.
 const LAST_MILLISECOND: i64 = 253_402_300_799_999;
 
+/// The columns of a table from before letters had `cause` and `summary`.
+const FIRST_COLUMNS: [&str; 10] =
+    ["pipeline", "topic", "partition", "offset", "timestamp", "key", "value", "headers", "error", "failed_at"];
+
 pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
     let (time, now) = (D::DIALECT.time_type, D::DIALECT.now);
     let [bytes, json] = [InferredType::Bytes, InferredType::Json].map(D::DIALECT.column_type);
@@ -21,12 +25,51 @@ pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
         "CREATE TABLE {} (
            pipeline text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL, \"offset\" bigint NOT NULL,
            \"timestamp\" {time}, \"key\" {bytes}, \"value\" {bytes}, headers {json}, error text NOT NULL,
-           failed_at {time} NOT NULL DEFAULT ({now})) {}",
+           failed_at {time} NOT NULL DEFAULT ({now}), cause text, summary text) {}",
         name.sql(),
         database.features().placement("", "")
     );
     database.create(name, &definition)?;
     database.transact(|database| database.allow_deletes_when_published(name))
+}
+
+/// Adds `cause` and `summary` to a table that an earlier release created, and leaves a user's own table alone. Only the
+/// table's owner can succeed, and everybody else goes on without.
+pub fn upgrade<D: Database>(database: &mut D, name: &Name) -> Outcome {
+    let is_outdated = |database: &mut D| -> Outcome<bool> {
+        let shape = database.shape(name)?;
+        Ok(!shape.is_empty() && database.table(name, shape)?.names == FIRST_COLUMNS)
+    };
+    if !database.transact(is_outdated)? {
+        return Ok(());
+    }
+    // SQLite adds one column a statement.
+    let table = name.sql();
+    let statements = format!("ALTER TABLE {table} ADD COLUMN cause text; ALTER TABLE {table} ADD COLUMN summary text");
+    // It also fails if another pipeline was quicker, so the table tells how it went.
+    let _ = database.transact(|database| database.change_shared(&statements));
+    if database.transact(is_outdated)? {
+        tracing::warn!(
+            "dead letters are stored without their cause codes, until the table's owner has run `{statements}`"
+        );
+    }
+    Ok(())
+}
+
+/// In a user's own table, a column with one of these names may be for something else.
+fn stores_causes(table: &Table) -> bool {
+    let is_text = |name| table.columns.iter().any(|column| column.name == name && column.kind == Kind::Text(None));
+    is_text("cause") && is_text("summary")
+}
+
+/// `text` as the database can hold it.
+fn storable(text: &str, ascii_only: bool) -> String {
+    let text = offtake_core::text::printable(text);
+    if ascii_only {
+        text.chars().map(|c| if c.is_ascii() { c.into() } else { c.escape_unicode().to_string() }).collect()
+    } else {
+        text
+    }
 }
 
 /// Gives a pipeline the letters of its former name, within the caller's transaction.
@@ -47,18 +90,14 @@ pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters
     }
     let table = database.table(name, shape)?;
     let refused = |why| ConnectorError::Retry(format!("table {name} refuses a dead letter: {why}"));
+    let stores_causes = stores_causes(&table);
     let ascii_only = !database.holds_all_of_unicode();
     // COPY cannot wait for the commit, so then the letters go as literals.
     let is_held_back = database.features().locks_whole_tables;
     let (mut buffer, mut literals) = (RowBuffer::default(), Vec::new());
     for (index, DeadLetter { partition, record, error }) in letters.iter().enumerate() {
         let headers = header_list(record.headers, ascii_only).to_string();
-        let error = offtake_core::text::printable(&error.message);
-        let error: String = if ascii_only {
-            error.chars().map(|c| if c.is_ascii() { c.into() } else { c.escape_unicode().to_string() }).collect()
-        } else {
-            error
-        };
+        let [message, summary] = [&error.message, &error.summary].map(|text| storable(text, ascii_only));
         let value = |column: usize| {
             Some(match table.columns[column].name.as_str() {
                 "pipeline" => Value::Text(pipeline),
@@ -71,7 +110,9 @@ pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters
                 "key" => record.key.map_or(Value::Null, Value::Bytes),
                 "value" => record.value.map_or(Value::Null, Value::Bytes),
                 "headers" => Value::Json(&headers),
-                "error" => Value::Text(&error),
+                "error" => Value::Text(&message),
+                "cause" if stores_causes => Value::Text(error.code.as_str()),
+                "summary" if stores_causes => Value::Text(&summary),
                 _ => return None,
             })
         };
@@ -101,7 +142,7 @@ pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters
 fn as_literals<'v, D: Database>(
     table: &Table,
     value: impl Fn(usize) -> Option<Value<'v>>,
-) -> Result<String, (usize, String)> {
+) -> Result<String, (usize, ValueError)> {
     let literal = |(index, column): (usize, &Column)| {
         let Some(value) = value(index) else { return Ok("DEFAULT".to_owned()) };
         let text = column.kind.convert(value, &Reading::Plain).map_err(|why| (index, why))?.into_text();
@@ -112,19 +153,30 @@ fn as_literals<'v, D: Database>(
 
 /// A pipeline's letters in the order of their records, within the caller's transaction.
 pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outcome<Vec<StoredDeadLetter>> {
-    if database.shape(name)?.is_empty() {
+    let shape = database.shape(name)?;
+    if shape.is_empty() {
         return Ok(Vec::new());
     }
+    let cause = if stores_causes(&database.table(name, shape)?) { "cause, summary" } else { "NULL, NULL" };
     let answer = database.run(&format!(
-        "SELECT topic, \"partition\", \"offset\", coalesce(length(\"key\"), 0) + coalesce(length(\"value\"), 0), substr(error, 1, 600)
+        "SELECT topic, \"partition\", \"offset\", coalesce(length(\"key\"), 0) + coalesce(length(\"value\"), 0), substr(error, 1, 600),
+           {cause}
          FROM {} WHERE pipeline = {} ORDER BY topic, \"partition\", \"offset\"",
         name.sql(),
         (D::DIALECT.literal)(pipeline)
     ))?;
     let letter = |row: Vec<String>| {
-        let [topic, partition, offset, bytes, error] = row.try_into().ok()?;
+        let [topic, partition, offset, bytes, error, code, summary] = row.try_into().ok()?;
         let partition = Partition::new(topic, partition.parse().ok()?);
-        Some(StoredDeadLetter { partition, offset: offset.parse().ok()?, bytes: bytes.parse().ok()?, error })
+        let [code, summary] = [code, summary].map(|text| Some(text).filter(|text| !text.is_empty()));
+        Some(StoredDeadLetter {
+            partition,
+            offset: offset.parse().ok()?,
+            bytes: bytes.parse().ok()?,
+            error,
+            code,
+            summary,
+        })
     };
     answer.into_iter().map(letter).collect::<Option<_>>().ok_or_else(|| damaged(name))
 }

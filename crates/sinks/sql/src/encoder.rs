@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use offtake_core::{Batch, CauseCode, Partition, Record, RecordError, RecordMetadata};
 use offtake_engine::{EncodeStats, Encoder, Output};
-use offtake_formats::{Fields, Naming, RowReader, Sample, Seen};
+use offtake_formats::{Fields, FormatError, Naming, RowReader, Sample, Seen};
 
 use crate::routing::{Found, Route, Routes};
 use crate::settings::TargetSettings;
@@ -106,7 +106,7 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
-    fn write(&mut self, layout: &Layout, record: &Record<'_>) -> Result<Seen, String> {
+    fn write(&mut self, layout: &Layout, record: &Record<'_>) -> Result<Seen, Box<FormatError>> {
         let partition = layout.partition(record);
         match self {
             Self::Rows(Found { table, mapping, staging: None, .. }, reader, buffer, _) => {
@@ -117,18 +117,22 @@ impl<'a> Writer<'a> {
                         |column| row.plain_field(column),
                         |column| Some((row.get(column)?, mapping.reading(column))),
                     );
-                    pushed.map_err(|(column, why)| row.misfit(column, &table.columns[column].described, &why))
+                    pushed.map_err(|(index, reason)| {
+                        let column = &table.columns[index];
+                        row.does_not_fit(index, &column.name, &column.described, reason)
+                    })
                 })
             }
             Self::Rows(Found { mapping, staging: Some(staging), .. }, reader, buffer, shortcut) => {
                 reader.read(partition, record, |row| {
                     if row.is_delete && layout.needs_versions && staging.deletes_blindly() {
-                        return Err(
-                            "a delete has no version, so it might remove a newer row; `--overwrite` replays it".into(),
-                        );
+                        return Err(FormatError::UnversionedDelete.into());
                     }
                     let pushed = staging.encode(buffer, mapping, record.index, row);
-                    pushed.map_err(|(field, why)| row.misfit(field, &staging.fields.columns[field].described, &why))?;
+                    pushed.map_err(|(index, reason)| {
+                        let field = &staging.fields.columns[index];
+                        row.does_not_fit(index, &field.name, &field.described, reason)
+                    })?;
                     shortcut.iter_mut().for_each(|shortcut| shortcut.push(record.index, row));
                     Ok(())
                 })
@@ -149,7 +153,7 @@ struct Writers<'a> {
 impl Writers<'_> {
     /// A record reaches all of its tables or none. Its first `kept` rows in each, from earlier lines, stay either way.
     #[inline]
-    fn write(&mut self, record: &Record<'_>, kept: usize, stats: &mut EncodeStats) -> Result<(), String> {
+    fn write(&mut self, record: &Record<'_>, kept: usize, stats: &mut EncodeStats) -> Result<(), Box<RecordError>> {
         let Self { layout, batch, by_route, .. } = self;
         let routes = &layout.routes.routes;
         let (mut rows, mut is_tombstone) = (0, false);
@@ -159,9 +163,10 @@ impl Writers<'_> {
                 Ok(Seen::Rows(count)) => rows += count,
                 Ok(Seen::Tombstone) => is_tombstone = true,
                 Err(error) if layout.targets.len() > 1 => {
-                    return Err(format!("for table {}, {error}", routes[route].name));
+                    let context = format!("for table {}", routes[route].name);
+                    return Err(Box::new(RecordError::from(error).in_context(&context)));
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err(Box::new(error.into())),
             }
             Ok(())
         });
@@ -177,7 +182,7 @@ impl Writers<'_> {
     }
 
     /// Writes the good lines of a record that has failed as a whole with `error`. Returns why it is still rejected.
-    fn write_lines(&mut self, record: &Record<'_>, error: String, stats: &mut EncodeStats) -> Option<RecordError> {
+    fn write_lines(&mut self, record: &Record<'_>, error: RecordError, stats: &mut EncodeStats) -> Option<RecordError> {
         let lines = offtake_formats::lines(record.value.unwrap_or_default(), &self.layout.targets[0].rows);
         let (mut good, mut bad, mut first_error) = (0, Vec::new(), None);
         for line in &lines {
@@ -190,7 +195,7 @@ impl Writers<'_> {
             }
         }
         if good == 0 {
-            return Some(RecordError::new(CauseCode::Conversion, error));
+            return Some(error);
         }
         let error = first_error.filter(|_| self.layout.bad_lines == BadLines::SetAside)?;
         self.bad_lines.push((record.meta, bad));
@@ -208,8 +213,8 @@ impl Encoder for TableEncoder {
         for record in batch.landing_records() {
             let Err(error) = writers.write(&record, 0, stats) else { continue };
             let error = match layout.bad_lines {
-                BadLines::SpoilRecord => Some(RecordError::new(CauseCode::Conversion, error)),
-                BadLines::SetAside | BadLines::PassOver => writers.write_lines(&record, error, stats),
+                BadLines::SpoilRecord => Some(*error),
+                BadLines::SetAside | BadLines::PassOver => writers.write_lines(&record, *error, stats),
             };
             stats.rejects.extend(error.map(|error| (record.index, error)));
         }

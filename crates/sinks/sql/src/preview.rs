@@ -119,6 +119,6 @@ fn lacking_value(table: &Table, row: &PreviewRow) -> Option<BadRecord> {
     Some(BadRecord {
         part: 0,
         record: row.record,
-        error: offtake_core::RecordError::new(offtake_core::CauseCode::Conversion, error),
+        error: offtake_core::RecordError::new(offtake_core::CauseCode::MissingValue, error),
     })
 }

@@ -32,6 +32,8 @@ pub struct TableSink<D> {
     /// With the time of its latest check.
     crash_marker: Option<(CrashMarker, Instant)>,
     pub(crate) layout: Option<Arc<Layout>>,
+    /// Whether this process has tried to add the columns that an older table of dead letters lacks.
+    has_tried_letter_upgrade: bool,
     /// Whether the `before` hook has run.
     has_begun: bool,
     /// Batches with rows since `after_batch` last ran.
@@ -59,6 +61,7 @@ impl<D: Database> TableSink<D> {
             set_number: 1,
             crash_marker: None,
             layout: None,
+            has_tried_letter_upgrade: false,
             has_begun: false,
             unhooked_batches: 0,
             written: None,
@@ -75,11 +78,18 @@ impl<D: Database> TableSink<D> {
         self.open_position_table()?;
         let (targets, topics, letters) =
             (self.settings.targets.clone(), self.topics.clone(), self.dead_letters.clone());
+        let needs_upgrade = !self.has_tried_letter_upgrade;
         let routes = self.with_positions(|_, database| {
             let routes = database.transact(|database| routing::find(database, &targets, &topics, positions, false))?;
-            letters.iter().try_for_each(|name| dead_letters::create(database, name))?;
+            if let Some(name) = &letters {
+                dead_letters::create(database, name)?;
+                if needs_upgrade {
+                    dead_letters::upgrade(database, name)?;
+                }
+            }
             Ok(routes)
         })?;
+        self.has_tried_letter_upgrade = true;
         let layout = Arc::new(self.layout_of(positions, routes, needs_versions));
         Ok(TableEncoder(self.layout.insert(layout).clone()))
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use offtake_core::Reading;
-use offtake_formats::{Kind, Value};
+use offtake_formats::{Kind, Value, ValueError};
 
 use crate::database::{Answer, Name};
 use crate::{postgres, sqlite};
@@ -99,7 +99,7 @@ pub struct RowRef<'a> {
 impl Wire {
     /// `None` leaves the value to [`Self::write`].
     #[inline(always)]
-    fn write_quickly(self, out: &mut Vec<u8>, column: &Column, value: Value<'_>) -> Option<Result<(), String>> {
+    fn write_quickly(self, out: &mut Vec<u8>, column: &Column, value: Value<'_>) -> Option<Result<(), ValueError>> {
         match self {
             _ if column.is_required && matches!(value, Value::Null) => None,
             Self::BinaryCopy => column.kind.convert_quickly(value, &mut postgres::binary::Field(out, column)),
@@ -109,7 +109,13 @@ impl Wire {
     }
 
     #[inline(always)]
-    pub fn write(self, out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Reading) -> Result<(), String> {
+    pub fn write(
+        self,
+        out: &mut Vec<u8>,
+        column: &Column,
+        value: Value<'_>,
+        reading: &Reading,
+    ) -> Result<(), ValueError> {
         match self {
             Self::BinaryCopy => column.kind.convert_with(value, reading, postgres::binary::Field(out, column)),
             Self::TextCopy => postgres::text::write(out, column, value, reading),
@@ -132,7 +138,7 @@ impl RowBuffer {
         record: usize,
         plain: impl Fn(usize) -> Option<Value<'v>>,
         get: impl Fn(usize) -> Option<(Value<'v>, &'v Reading)>,
-    ) -> Result<(), (usize, String)> {
+    ) -> Result<(), (usize, ValueError)> {
         let start = self.data.len();
         self.omitted.clear();
         if table.wire == Wire::BinaryCopy {
@@ -166,7 +172,7 @@ impl RowBuffer {
                 }
             };
             if column.is_required && value == Value::Null {
-                return Err((index, "the column is NOT NULL".into()));
+                return Err((index, ValueError::Missing("the column is NOT NULL")));
             }
             table.wire.write(&mut self.data, column, value, reading).map_err(|why| (index, why))?;
         }

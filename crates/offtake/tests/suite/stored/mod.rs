@@ -55,6 +55,7 @@ fn every_fixture_goes_on_from_where_it_stopped() {
         for (query, expected) in [
             ("SELECT n FROM t ORDER BY n", &["1", "2", "3", "4"][..]),
             ("SELECT \"offset\" FROM offtake_dead_letters", &["3"]),
+            ("SELECT count(*) FROM offtake_dead_letters WHERE cause IS NULL AND summary IS NULL", &["1"]),
             ("SELECT sum(records) FROM offtake_history", &["5"]),
         ] {
             assert_eq!(scene.sql(query), expected, "{query}");

@@ -48,13 +48,17 @@ impl<D: Database> Verifier for TableAudit<D> {
 
     /// As of the snapshot, if they are in this database.
     fn dead_letters(&mut self) -> Outcome<Option<Vec<StoredDeadLetter>>> {
-        let name = self.sink.dead_letters.clone();
-        name.map(|name| {
-            self.sink.with_positions(|position_table, database| {
-                dead_letters::list(database, &name, position_table.pipeline())
-            })
-        })
-        .transpose()
+        let Some(name) = self.sink.dead_letters.clone() else { return Ok(None) };
+        let mut letters = self.sink.with_positions(|position_table, database| {
+            dead_letters::list(database, &name, position_table.pipeline())
+        })?;
+        if self.sink.settings.rejects_lines {
+            // Without a code nothing tells whether some of a record's lines have landed, so the audit reads it again.
+            for letter in &mut letters {
+                letter.code.get_or_insert_with(|| offtake_core::CauseCode::BadLines.as_str().to_owned());
+            }
+        }
+        Ok(Some(letters))
     }
 
     fn compare(&mut self, _partitions: &[Partition], findings: &mut Findings) -> Outcome<u64> {

@@ -1,6 +1,6 @@
 //! Cells in the binary format of COPY.
 
-use offtake_formats::{Cell, Decimal, Kind, TakeCell};
+use offtake_formats::{Cell, Decimal, Kind, TakeCell, ValueError};
 
 use crate::table::{Column, Quirk};
 
@@ -24,7 +24,7 @@ pub struct Field<'a>(pub &'a mut Vec<u8>, pub &'a Column);
 
 impl TakeCell for Field<'_> {
     #[inline(always)]
-    fn take(&mut self, cell: &Cell<'_>) -> Result<(), String> {
+    fn take(&mut self, cell: &Cell<'_>) -> Result<(), ValueError> {
         let Self(out, column) = self;
         match (cell, column.kind) {
             (Cell::Null, _) => out.extend_from_slice(&[0xff; 4]),

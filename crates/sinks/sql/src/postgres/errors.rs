@@ -136,7 +136,12 @@ pub fn as_data_error(whole: &Error) -> Option<DataError> {
         (Class::Doubtful, _) => Blame::RowIfOthersPass,
         (Class::Wait | Class::TimedOut | Class::WrongStatement | Class::Lacking, _) => return None,
     };
-    Some(DataError { message: describe(whole), column: reading.or(error.column()).map(str::to_owned), blame })
+    Some(DataError {
+        message: describe(whole),
+        summary: DataError::summarize(error.message()),
+        column: reading.or(error.column()).map(str::to_owned),
+        blame,
+    })
 }
 
 #[cfg(test)]

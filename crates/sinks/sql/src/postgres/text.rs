@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use offtake_core::Reading;
-use offtake_formats::{Cell, Kind, Value, json_elements};
+use offtake_formats::{Cell, ElementError, Kind, Value, ValueError, json_elements};
 
 use super::binary::{check_jsonb, check_text};
 use crate::table::{Column, Quirk};
@@ -12,7 +12,7 @@ use crate::table::{Column, Quirk};
 const MAX_DIMENSIONS: usize = 6;
 
 /// Writes the value and a tab.
-pub fn write(out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Reading) -> Result<(), String> {
+pub fn write(out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Reading) -> Result<(), ValueError> {
     let text = match (column.quirk, value) {
         (Quirk::Array(delimiter), Value::Json(json)) if json.starts_with('[') => {
             let mut literal = String::new();
@@ -66,9 +66,9 @@ fn array(
     json: &str,
     reading: &Reading,
     dimension: usize,
-) -> Result<(), String> {
+) -> Result<(), ValueError> {
     if dimension > MAX_DIMENSIONS {
-        return Err(format!("an array has at most {MAX_DIMENSIONS} dimensions"));
+        return Err(ValueError::TooManyDimensions { max: MAX_DIMENSIONS });
     }
     out.push('{');
     let start = out.len();
@@ -78,12 +78,14 @@ fn array(
             Value::Json(inner) if inner.starts_with('[') && kind != Kind::Json => {
                 array(out, kind, delimiter, inner, reading, dimension + 1)?
             }
-            _ => match render(
-                kind.convert(element, reading).map_err(|why| format!("of its element {}, {why}", element.shown()))?,
-            )? {
-                None => out.push_str("NULL"),
-                Some(text) => out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]),
-            },
+            _ => {
+                match render(kind.convert(element, reading).map_err(|reason| {
+                    ValueError::Element(Box::new(ElementError { excerpt: element.shown(), reason }))
+                })?)? {
+                    None => out.push_str("NULL"),
+                    Some(text) => out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]),
+                }
+            }
         }
         Ok(())
     })?;

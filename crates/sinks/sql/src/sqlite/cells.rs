@@ -1,6 +1,6 @@
 //! Cells as the values that SQLite stores, packed by the workers so that the writer only has to bind them.
 
-use offtake_formats::{Cell, Decimal, TakeCell};
+use offtake_formats::{Cell, Decimal, TakeCell, ValueError};
 use rusqlite::types::ValueRef;
 
 use crate::table::{Column, Quirk};
@@ -48,7 +48,7 @@ pub struct Packed<'a>(pub &'a mut Vec<u8>, pub &'a Column);
 
 impl TakeCell for Packed<'_> {
     #[inline(always)]
-    fn take(&mut self, cell: &Cell<'_>) -> Result<(), String> {
+    fn take(&mut self, cell: &Cell<'_>) -> Result<(), ValueError> {
         let Self(out, column) = self;
         match cell {
             Cell::Null => out.push(NULL),

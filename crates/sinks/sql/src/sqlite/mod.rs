@@ -135,7 +135,7 @@ impl Sqlite {
         let column = column
             .filter(|columns| !columns.contains(", "))
             .and_then(|column| Some(column.rsplit_once('.')?.1.to_owned()));
-        WriteError::Data(DataError { blame, message, column })
+        WriteError::Data(DataError { blame, summary: DataError::summarize(&message), message, column })
     }
 
     fn count_broken_references(&mut self, table: &Table) -> Outcome<Answer> {
@@ -330,8 +330,10 @@ impl Database for Sqlite {
         let mut inserted = work(self);
         self.is_in_trial = false;
         if inserted.is_ok() && self.count_broken_references(table)? != self.broken_references {
+            let message = "FOREIGN KEY constraint failed";
             inserted = Err(WriteError::Data(DataError {
-                message: "FOREIGN KEY constraint failed".into(),
+                message: message.into(),
+                summary: message.into(),
                 column: None,
                 blame: Blame::RowUnlessEarly,
             }));

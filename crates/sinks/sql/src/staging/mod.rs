@@ -13,7 +13,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use offtake_core::{ColumnSource, Debezium, Reading};
 use offtake_engine::Outcome;
 use offtake_formats::debezium::{Placeholders, plain_text};
-use offtake_formats::{Mapping, Row, Value};
+use offtake_formats::{Mapping, Row, Value, ValueError};
 
 use self::presence::Presences;
 pub use self::slots::{Slots, find_column};
@@ -203,13 +203,13 @@ impl Staging {
         mapping: &Mapping,
         record: usize,
         row: &Row<'_>,
-    ) -> Result<(), (usize, String)> {
+    ) -> Result<(), (usize, ValueError)> {
         let given = |field: usize| row.get(field).filter(|_| !row.is_delete || self.roles[field].is_in_delete);
         for (field, role) in self.roles.iter().enumerate() {
             if let Some(why) = role.needed_as.filter(|_| role.is_in_key || !row.is_delete)
                 && matches!(given(field), None | Some(Value::Null))
             {
-                return Err((field, why.into()));
+                return Err((field, ValueError::Missing(why)));
             }
         }
         let mut restated = Vec::new();
@@ -221,7 +221,7 @@ impl Staging {
                 };
                 if placeholders.include(value) && row.is_new {
                     let why = "the row has a new key, and its event leaves this value out. Set REPLICA IDENTITY FULL on the source table";
-                    return Err((field, why.into()));
+                    return Err((field, ValueError::Missing(why)));
                 } else if placeholders.include(value) {
                     restated.push((field, None));
                 } else if *mapping.reading(field) == Reading::Plain && !matches!(column.quirk, Quirk::Array(_)) {

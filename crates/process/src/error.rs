@@ -1,0 +1,70 @@
+//! Why a step fails on a record, with the facts as fields.
+
+use std::time::Duration;
+
+use offtake_core::text::printable;
+use offtake_core::{CauseCode, RecordError};
+use offtake_formats::FormatError;
+use thiserror::Error;
+
+const HANDLER_FAILED: &str = "the handler failed";
+const WORKER_LOST: &str = "the handler failed: each time that it was given this record, its process";
+
+#[derive(Debug, Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Format(#[from] Box<FormatError>),
+    #[error("jq cannot read the value: {reason}")]
+    JqInput { reason: Box<str> },
+    #[error("jq failed: {excerpt}")]
+    JqFailed { excerpt: Box<str> },
+    #[error("jq halted")]
+    JqHalted,
+    #[error("jq gave what JSON cannot hold: {reason}")]
+    JqOutput { reason: &'static str },
+    #[error("jq gave more than the limit of 100,000 outputs or 64 MiB for one record")]
+    JqOutputTooLarge,
+    #[error("{HANDLER_FAILED}: {}", printable(&.0.to_string()))]
+    Raised(Box<Exception>),
+    #[error("{WORKER_LOST} {0}")]
+    WorkerLost(Box<WorkerExit>),
+    #[error("the value is empty, which is an error under `compat: bruco`")]
+    EmptyValue,
+}
+
+/// What a Python handler raised. Its type comes first, since a list of dead letters shows only the start of an error.
+#[derive(Debug, Error)]
+#[error("{type_name}: {traceback}")]
+pub struct Exception {
+    pub type_name: String,
+    pub traceback: String,
+}
+
+/// Why a Python process gave no answer.
+#[derive(Debug, Error)]
+pub enum WorkerExit {
+    #[error("passed its `timeout` of {timeout:?}")]
+    TimedOut { timeout: Duration },
+    #[error("gave more than the limit of 64 MiB")]
+    AnswerTooLarge,
+    #[error("died ({status})")]
+    Died { status: String },
+}
+
+impl From<StepError> for RecordError {
+    fn from(error: StepError) -> Self {
+        let message = error.to_string();
+        let summary = match error {
+            StepError::Format(error) => return error.into(),
+            StepError::JqInput { .. } => "jq cannot read the value".to_owned(),
+            StepError::JqFailed { .. } => "jq failed".to_owned(),
+            StepError::JqOutput { .. } => "jq gave what JSON cannot hold".to_owned(),
+            StepError::Raised(exception) => format!("{HANDLER_FAILED}: {}", printable(&exception.type_name)),
+            StepError::WorkerLost(exit) if matches!(*exit, WorkerExit::Died { .. }) => format!("{WORKER_LOST} died"),
+            StepError::WorkerLost(_) | StepError::JqHalted | StepError::JqOutputTooLarge | StepError::EmptyValue => {
+                message.clone()
+            }
+        };
+        Self::with_summary(CauseCode::Step, message, summary)
+    }
+}
