@@ -123,7 +123,9 @@ fn a_handlers_letters_are_grouped_by_exception() {
 fn listed(mirror: &Mirror) -> Vec<String> {
     let report = json(&mirror.scene.run("dead-letters list --json").expect(0).stdout);
     let line = |cause: &serde_json::Value| {
-        format!("{} {}: {}", cause["letters"], cause["code"].as_str().unwrap_or("-"), cause["cause"].as_str().unwrap())
+        // SQLite names its own types in capitals.
+        let text = cause["cause"].as_str().unwrap().replace("INTEGER", "integer");
+        format!("{} {}: {text}", cause["letters"], cause["code"].as_str().unwrap_or("-"))
     };
     report["pipelines"][0]["causes"].as_array().unwrap().iter().map(line).collect()
 }
