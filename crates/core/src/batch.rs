@@ -80,9 +80,6 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Starts the error of a record that is rejected only in part: the sink writes its good lines.
-    pub const IN_PART: &str = "some lines are bad";
-
     pub fn push(&mut self, meta: RecordMetadata, key: Option<&[u8]>, value: Option<&[u8]>) {
         self.entries.push(Entry {
             meta,
@@ -268,7 +265,7 @@ mod tests {
         batch.push(meta(4), None, Some(b"a"));
         batch.push(meta(9), None, Some(b"b"));
         batch.mark(0, 11, 3);
-        batch.reject(1, RecordError::new(crate::CauseCode::Step, "bad"));
+        batch.reject(1, RecordError::new(crate::CauseCode::StepFailed, "bad"));
         batch.truncate(1);
         assert_eq!(batch.next_offsets().collect::<Vec<_>>(), [(0, 5, 3)]);
         assert_eq!(batch.bad_records().count(), 0);

@@ -8,7 +8,7 @@ pub enum CauseCode {
     /// It cannot be read in the pipeline's format.
     Malformed,
     /// A value does not fit its column.
-    Conversion,
+    DoesNotFit,
     /// It lacks a value that its row needs.
     MissingValue,
     /// A field has no column, or no column of its own.
@@ -18,9 +18,9 @@ pub enum CauseCode {
     /// Some of its lines are bad, and the sink writes the others.
     BadLines,
     /// A `process` step failed on it.
-    Step,
+    StepFailed,
     /// A template cannot be filled from it.
-    Template,
+    TemplateFailed,
     /// The database or the topic does not take it.
     Refused,
 }
@@ -30,13 +30,13 @@ impl CauseCode {
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Malformed => "malformed",
-            Self::Conversion => "does-not-fit",
+            Self::DoesNotFit => "does-not-fit",
             Self::MissingValue => "missing-value",
             Self::UnknownField => "unknown-field",
             Self::Tombstone => "tombstone",
             Self::BadLines => "bad-lines",
-            Self::Step => "step-failed",
-            Self::Template => "template-failed",
+            Self::StepFailed => "step-failed",
+            Self::TemplateFailed => "template-failed",
             Self::Refused => "refused",
         }
     }
@@ -44,13 +44,13 @@ impl CauseCode {
     fn summary(self) -> &'static str {
         match self {
             Self::Malformed => "the record cannot be read",
-            Self::Conversion => "a value does not fit its column",
+            Self::DoesNotFit => "a value does not fit its column",
             Self::MissingValue => "a required value is missing",
             Self::UnknownField => "a field has no column",
             Self::Tombstone => "the record is a tombstone",
             Self::BadLines => "some lines are bad",
-            Self::Step => "a step failed",
-            Self::Template => "a template cannot be filled",
+            Self::StepFailed => "a step failed",
+            Self::TemplateFailed => "a template cannot be filled",
             Self::Refused => "the sink refuses the record",
         }
     }

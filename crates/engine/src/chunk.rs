@@ -44,7 +44,7 @@ impl Records {
         let outputs = self.outputs(index);
         if let Some(processed) = &mut self.processed {
             // Only the error of the record as it was read is ever shown.
-            outputs.for_each(|output| processed.batch.reject(output, RecordError::new(CauseCode::Step, "")));
+            outputs.for_each(|output| processed.batch.reject(output, RecordError::new(CauseCode::StepFailed, "")));
         }
         self.raw.reject(index, error);
     }

@@ -206,7 +206,7 @@ impl ValueError {
         match self {
             Self::Missing(_) => CauseCode::MissingValue,
             Self::Refused(_) => CauseCode::Refused,
-            _ => CauseCode::Conversion,
+            _ => CauseCode::DoesNotFit,
         }
     }
 

@@ -1,6 +1,7 @@
 //! What can go wrong: with a template or a filter, when the configuration is read, and with a single record later.
 
 use offtake_core::text::excerpt;
+use offtake_core::{CauseCode, RecordError};
 use thiserror::Error;
 
 /// Why a template cannot be compiled.
@@ -80,4 +81,15 @@ pub enum RenderError {
     BadCast { name: String, excerpt: String },
     #[error("the path `{excerpt}` is too long for a file")]
     PathTooLong { excerpt: String },
+}
+
+impl From<RenderError> for RecordError {
+    fn from(error: RenderError) -> Self {
+        let summary = match &error {
+            RenderError::OutputTooLarge => error.to_string(),
+            RenderError::BadCast { name, .. } => format!("`{name}` is not of its type in `format-json`"),
+            RenderError::PathTooLong { .. } => "the path is too long for a file".to_owned(),
+        };
+        Self::with_summary(CauseCode::TemplateFailed, error.to_string(), summary)
+    }
 }

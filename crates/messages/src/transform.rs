@@ -2,10 +2,7 @@
 //!
 //! As with syslog-ng's log paths, a record is written once for each filter that it passes, with that filter's edits.
 
-use offtake_core::{
-    CauseCode, FatalError, OnBadCast, Partition, Processed, Record, RecordError, TimeStyle, Transform,
-    TransformSettings,
-};
+use offtake_core::{FatalError, OnBadCast, Partition, Processed, Record, TimeStyle, Transform, TransformSettings};
 
 use crate::clock::{MessageTime, TimeFormatter};
 use crate::context::MessageContext;
@@ -140,7 +137,7 @@ impl Transform for MessageTransform {
             } else {
                 let mut message = receive(&self.context, &partitions[record.meta.slot as usize], record, now);
                 if let Err(error) = self.render(&mut message, &mut outputs) {
-                    out.rejects.push((record.index, RecordError::new(CauseCode::Template, error.to_string())));
+                    out.rejects.push((record.index, error.into()));
                     continue;
                 }
             }

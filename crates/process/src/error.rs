@@ -65,6 +65,6 @@ impl From<StepError> for RecordError {
                 message.clone()
             }
         };
-        Self::with_summary(CauseCode::Step, message, summary)
+        Self::with_summary(CauseCode::StepFailed, message, summary)
     }
 }

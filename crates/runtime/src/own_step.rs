@@ -37,7 +37,7 @@ pub(crate) struct OwnStep(pub Arc<Function>);
 fn step_error(message: &str) -> RecordError {
     let message = printable(message);
     let summary = RecordError::summarize_foreign(&message, &[" (", ": "]);
-    RecordError::with_summary(CauseCode::Step, message, summary)
+    RecordError::with_summary(CauseCode::StepFailed, message, summary)
 }
 
 impl Processor for OwnStep {

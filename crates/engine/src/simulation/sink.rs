@@ -28,7 +28,7 @@ impl Encoder for RowEncoder {
         let mut rows = Rows::new();
         for record in batch.good_records() {
             if content(record.meta.offset) == Content::Unreadable {
-                stats.rejects.push((record.index, RecordError::new(CauseCode::Step, "unreadable")));
+                stats.rejects.push((record.index, RecordError::new(CauseCode::StepFailed, "unreadable")));
             } else {
                 rows.push((record.index, record.meta));
             }
