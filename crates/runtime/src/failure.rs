@@ -85,3 +85,7 @@ impl From<ConnectorError> for Failure {
         FatalError::from(error).into()
     }
 }
+
+// The first release had these, and the factories behind `dyn` would hide them. A factory holds only settings.
+impl std::panic::UnwindSafe for crate::Pipeline {}
+impl std::panic::RefUnwindSafe for crate::Pipeline {}
