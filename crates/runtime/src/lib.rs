@@ -15,6 +15,8 @@
 
 mod audit;
 mod check;
+#[cfg(test)]
+mod conformance;
 mod discard;
 mod embedded;
 mod excerpt;
