@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 
 use tempfile::NamedTempFile;
@@ -16,6 +17,7 @@ pub struct Process {
 pub struct Exit {
     /// `None` after a signal.
     pub code: Option<i32>,
+    pub signal: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -72,7 +74,8 @@ impl Process {
     #[track_caller]
     pub fn wait(mut self) -> Exit {
         wait_until("the process ends", || self.has_ended());
-        Exit { code: self.child.wait().unwrap().code(), stdout: self.output(), stderr: self.log() }
+        let status = self.child.wait().unwrap();
+        Exit { code: status.code(), signal: status.signal(), stdout: self.output(), stderr: self.log() }
     }
 
     /// For work that takes a test build minutes on a busy machine.
@@ -106,7 +109,7 @@ impl Drop for Process {
 impl Exit {
     #[track_caller]
     pub fn expect(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}", self.stderr);
+        assert_eq!(self.code, Some(code), "signal {:?}, after:\n{}", self.signal, self.stderr);
         self
     }
 
