@@ -1,4 +1,5 @@
-//! Real Apache Kafka and PostgreSQL on free loopback ports, a proxy that cuts connections, and a checker.
+//! Real Apache Kafka and PostgreSQL on free loopback ports, proxies that cut connections, a checker, and a description
+//! of each sink.
 //!
 //! This crate is internal, and depends on none of the product's.
 
@@ -12,6 +13,7 @@ mod process;
 mod proxy;
 mod server;
 mod silence;
+pub mod sinks;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
