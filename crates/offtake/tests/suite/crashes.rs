@@ -1,51 +1,8 @@
-//! Exactly once, through kills, freezes and lost answers.
+//! Exactly once in PostgreSQL, through freezes, takeovers and lost answers. Kills of every sink are in `conformance`.
 
-use std::time::Duration;
-
-use offtake_testkit::checker::EXACTLY_ONCE;
 use offtake_testkit::{Cut, Process, Proxy, wait_until};
 
-use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene};
-
-/// Kills a pipeline again and again at random moments of a backlog, and then lets it finish.
-fn load_through_kills(scene: &Scene<'_>, sink: &str) {
-    scene.pipeline("", sink, "batch: {records: 200}");
-    let mut random = fastrand::Rng::with_seed(7);
-    for _ in 0..12 {
-        scene.feed(1500);
-        let running = scene.start_reading();
-        std::thread::sleep(Duration::from_millis(random.u64(..300)));
-        running.signal("KILL");
-        // A dead predecessor's lease is taken over at once.
-        assert!(!running.wait().stderr.contains("standing by"));
-    }
-    scene.load();
-}
-
-#[test]
-fn repeated_kills_land_each_record_once_in_postgres() {
-    let scene = Scene::with_table(4, NUMBERED);
-    load_through_kills(&scene, POSTGRES);
-    scene.expect_exactly_once();
-    assert_eq!(
-        scene.sql("SELECT sum(records), count(DISTINCT (\"partition\", from_offset)) = count(*) FROM offtake_history"),
-        ["72000|t"]
-    );
-}
-
-#[test]
-fn repeated_kills_land_each_record_once_in_sqlite() {
-    let scene = Scene::new(4);
-    load_through_kills(&scene, SQLITE);
-    assert_eq!(scene.judge(&scene.sqlite("SELECT p, n FROM t ORDER BY rowid")), EXACTLY_ONCE);
-}
-
-#[test]
-fn repeated_kills_land_each_record_once_in_rolled_files() {
-    let scene = Scene::new(4);
-    load_through_kills(&scene, "kind: file, path: 'out/{partition}', roll: {bytes: 9000}");
-    assert_eq!(scene.judge(&scene.published_lines("out")), EXACTLY_ONCE);
-}
+use crate::scene::{NUMBERED, POSTGRES, Scene};
 
 fn through_proxy(scene: &Scene<'_>) -> Proxy {
     let proxy = Proxy::to(scene.db().port);

@@ -1,4 +1,6 @@
 //! What a crash between a mode's two steps leaves behind. Each test loads 50 records in batches of 10.
+//!
+//! Exactly once is in `conformance`.
 
 use offtake_testkit::checker::{EXACTLY_ONCE, Verdict};
 
@@ -26,15 +28,6 @@ fn crash_and_finish(sink: &str, settings: &str, point: &str) -> Verdict {
         APPENDED => lines(&scene.read("out.txt")),
         _ => lines(&printed),
     })
-}
-
-#[test]
-fn exactly_once_loses_and_repeats_nothing() {
-    for (sink, inside) in [(POSTGRES, "in-transaction"), (SQLITE, "in-transaction"), (ROLLED, "before-checkpoint")] {
-        for point in ["before-commit", inside, "between-steps"] {
-            assert_eq!(crash_and_finish(sink, "", point), EXACTLY_ONCE, "{sink} at {point}");
-        }
-    }
 }
 
 fn in_every_sink_and_store(delivery: &str, expected: &Verdict) {

@@ -5,6 +5,7 @@ mod bad_records;
 mod broker;
 mod broker_beside_kafka;
 mod commands;
+mod conformance;
 mod connections;
 mod crashes;
 mod creation;
