@@ -13,11 +13,11 @@ use crate::{Outcome, PositionStore};
 ///
 /// - **Order.** The records of a partition are given in the order of their offsets, and must land in that order.
 /// - **All or nothing.** A sink that keeps positions makes a transaction's output, dead letters and positions durable
-///   together. Until then, no reader sees any of them.
-/// - **Fencing.** It commits only if each position is still at its range's `from`, under the claim that this instance
-///   made. Otherwise it answers `Fenced`.
-/// - **Repeats.** After `OutcomeUnknown`, the same write and commit come again. If the first try has taken effect, they
-///   succeed without writing. [`crate::CommitState`] tells these cases apart.
+///   together. No reader sees any of them before the commit. The output may show only later, as a rolled file does.
+/// - **Fencing.** It commits only while this instance's claim holds. After another instance's claim or an operator's
+///   reset it answers `Fenced`, or `Fatal` if claiming again would only start a fight with the newer instance.
+/// - **Repeats.** After `OutcomeUnknown`, the same write and commit come to the same sink again. If the first try has
+///   taken effect, they succeed without writing. [`crate::CommitState`] tells these cases apart.
 /// - **Errors.** After any error the engine calls `abort`, so the whole transaction is gone. It then writes the
 ///   records again, or reads them again if it has released them.
 ///
@@ -34,7 +34,8 @@ pub trait Sink: Send {
     /// Asked after each write, and several times a second while a transaction is open.
     ///
     /// While it says no, the engine releases what was written and goes on, so a transaction can be larger than memory.
-    /// The engine may commit earlier all the same, as at the end of a session.
+    /// The engine may commit earlier all the same, as at the end of a session. If it always says yes, each write is
+    /// followed directly by its commit or by an abort.
     fn is_commit_due(&self) -> bool {
         true
     }
