@@ -1,47 +1,66 @@
 //! What the cluster holds: topics, their ids, and the offsets of their partitions.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use offtake_core::spelling::closest;
 use offtake_core::{FatalError, Partition, Position, Positions, SourceSettings, Start, TopicSelection};
 use offtake_engine::{ConnectorError, Outcome, Stop};
 
-use crate::error_class::is_passing;
-use crate::ffi::{Client, Code, Error, OffsetQuery, Settings, TopicFacts};
+use crate::acl::missing_acl;
+use crate::error_class::is_transient;
+use crate::ffi::{Client, Code, Error, OffsetQuery, Settings, TopicMetadata};
 use crate::properties;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
 /// How long brokers may take to learn of a new topic or leader.
-const SETTLING: Duration = Duration::from_secs(3);
-const SETTLING_PAUSE: Duration = Duration::from_millis(100);
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_BACKOFF: Duration = Duration::from_millis(100);
+
+/// Something that the pipeline names and the cluster lacks.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Missing {
+    Topic(String),
+    Partition { topic: String, number: i32 },
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Topic(name) => write!(formatter, "topic {name}"),
+            Self::Partition { topic, number } => write!(formatter, "partition {topic}[{number}]"),
+        }
+    }
+}
 
 /// The selected topics, as they are now.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Layout {
+pub struct ClusterMetadata {
     pub(crate) cluster_id: String,
-    pub(crate) topics: BTreeMap<String, TopicFacts>,
+    pub(crate) topics: BTreeMap<String, TopicMetadata>,
     /// Sorted.
     pub partitions: Vec<Partition>,
-    /// What is named and does not exist, as `topic x` or `partition x[3]`.
-    pub missing: Vec<String>,
+    pub(crate) missing: Vec<Missing>,
 }
 
-impl Layout {
+impl ClusterMetadata {
     pub fn position(&self, partition: &Partition, offset: i64) -> Position {
-        let topic_id = self.topics.get(&partition.topic).map(|facts| facts.id.clone()).unwrap_or_default();
+        let topic_id = self.topics.get(&partition.topic).map(|details| details.id.clone()).unwrap_or_default();
         Position { cluster_id: self.cluster_id.clone(), topic_id, ..Position::at(offset) }
     }
 }
 
 /// `operation` is the ACL that the caller needs. Each brings Describe with it.
-pub(crate) fn undescribed(topic: &str, operation: &str, error: &Error) -> ConnectorError {
+pub(crate) fn describe_error(topic: &str, operation: &str, error: &Error) -> ConnectorError {
     ConnectorError::Retry(match error.code {
-        Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED => crate::admin::denial(operation, "topic", topic),
+        Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED => missing_acl(operation, "topic", topic),
         _ => format!("Kafka will not describe topic {topic}: {}", error.text),
     })
 }
 
+/// A client that only asks for metadata and offsets.
 pub struct Cluster {
     pub(crate) client: Client,
     pub(crate) config: rdkafka::ClientConfig,
@@ -53,7 +72,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(settings: &SourceSettings, pipeline: &str, stop: &Stop) -> Result<Self, FatalError> {
-        Self::of(&properties::for_questions(settings, pipeline), &settings.brokers, settings.topics.clone(), stop)
+        Self::of(&properties::for_admin(settings, pipeline), &settings.brokers, settings.topics.clone(), stop)
     }
 
     pub(crate) fn of(
@@ -81,44 +100,44 @@ impl Cluster {
     }
 
     pub(crate) fn connector_error(&self, error: Error) -> ConnectorError {
-        crate::complaint::explain(&self.client, &self.brokers, self.has_answered.load(Ordering::Relaxed), error)
+        crate::connection_error::explain(&self.client, &self.brokers, self.has_answered.load(Ordering::Relaxed), error)
     }
 
-    /// Asks again for a few seconds while the error is one that passes. `error_in` finds one inside an answer.
-    pub(crate) fn ride_out<T>(
+    /// Retries for a few seconds while the error is transient. `error_in` finds one inside a response.
+    pub(crate) fn retry_transient<T>(
         &self,
         ask: impl Fn() -> Result<T, Error>,
         error_in: impl Fn(&T) -> Option<Error>,
     ) -> Result<T, Error> {
-        let deadline = Instant::now() + SETTLING;
+        let deadline = Instant::now() + PROPAGATION_TIMEOUT;
         loop {
             let answer = ask();
-            let error = answer.as_ref().map_or_else(|error| Some(error.clone()), &error_in);
-            if !error.is_some_and(|error| is_passing(error.code))
-                || Instant::now() >= deadline
-                || self.stop.is_requested()
-            {
+            let code = match &answer {
+                Ok(response) => error_in(response).map(|error| error.code),
+                Err(error) => Some(error.code),
+            };
+            if !code.is_some_and(is_transient) || Instant::now() >= deadline || self.stop.is_requested() {
                 return answer;
             }
-            self.stop.sleep(SETTLING_PAUSE);
+            self.stop.sleep(RETRY_BACKOFF);
             self.client.refresh_brokers();
         }
     }
 
     pub(crate) fn settings(&self, topics: &[String]) -> Result<BTreeMap<String, Result<Settings, Error>>, Error> {
         let ask = || self.client.topic_settings(topics, TIMEOUT, &self.stop);
-        self.ride_out(ask, |found| found.values().find_map(|settings| settings.as_ref().err().cloned()))
+        self.retry_transient(ask, |found| found.values().find_map(|settings| settings.as_ref().err().cloned()))
     }
 
-    /// As [`Self::layout`], but what is missing gets a few seconds, since it may have been created just now.
-    pub fn settled_layout(&self) -> Outcome<Layout> {
-        let deadline = Instant::now() + SETTLING;
+    /// As [`Self::metadata`], but what is missing gets a few seconds, since it may have been created just now.
+    pub fn settled_layout(&self) -> Outcome<ClusterMetadata> {
+        let deadline = Instant::now() + PROPAGATION_TIMEOUT;
         loop {
-            let layout = self.layout()?;
-            if layout.missing.is_empty() || Instant::now() >= deadline || self.stop.is_requested() {
-                return Ok(layout);
+            let metadata = self.metadata()?;
+            if metadata.missing.is_empty() || Instant::now() >= deadline || self.stop.is_requested() {
+                return Ok(metadata);
             }
-            self.stop.sleep(SETTLING_PAUSE);
+            self.stop.sleep(RETRY_BACKOFF);
         }
     }
 
@@ -130,68 +149,73 @@ impl Cluster {
         self.client.topic_names(TIMEOUT).map_err(|error| self.connector_error(error))
     }
 
-    pub fn layout(&self) -> Outcome<Layout> {
+    pub fn metadata(&self) -> Outcome<ClusterMetadata> {
         let mut names: Vec<_> = self.selection.exact_names().map(str::to_owned).collect();
         if self.selection.has_pattern() {
             names.extend(self.topic_names()?.into_iter().filter(|name| self.selection.has_topic(name)));
         }
         names.sort();
         names.dedup();
-        let mut layout = Layout::default();
+        let mut metadata = ClusterMetadata::default();
         let described = if names.is_empty() {
             BTreeMap::new()
         } else {
-            self.client.describe_topics(&names, TIMEOUT, &self.stop).map_err(|error| self.connector_error(error))?
+            self.client.topic_metadata(&names, TIMEOUT, &self.stop).map_err(|error| self.connector_error(error))?
         };
-        for (name, facts) in described {
-            match facts {
-                Ok(facts) => drop(layout.topics.insert(name, facts)),
+        for (name, details) in described {
+            match details {
+                Ok(details) => {
+                    metadata.topics.insert(name, details);
+                }
                 Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {}
-                Err(error) => return Err(undescribed(&name, "Read", &error)),
+                Err(error) => return Err(describe_error(&name, "Read", &error)),
             }
         }
         self.has_answered.store(true, Ordering::Relaxed);
-        layout.cluster_id = self.client.cluster_id(TIMEOUT);
-        for (topic, facts) in &layout.topics {
-            let numbers = (0..facts.partitions).filter(|&number| self.selection.has_partition(topic, number));
-            layout.partitions.extend(numbers.map(|number| Partition::new(topic, number)));
+        metadata.cluster_id = self.client.cluster_id(TIMEOUT);
+        for (topic, details) in &metadata.topics {
+            let numbers = (0..details.partitions).filter(|&number| self.selection.has_partition(topic, number));
+            metadata.partitions.extend(numbers.map(|number| Partition::new(topic, number)));
         }
-        for entry in self
-            .selection
-            .0
-            .iter()
-            .filter(|entry| self.selection.exact_names().any(|name| name == entry.name.written()))
-        {
-            let name = entry.name.written();
-            match layout.topics.get(name) {
-                None => layout.missing.push(format!("topic {name}")),
-                Some(facts) => layout.missing.extend(
-                    entry
-                        .partitions
-                        .iter()
-                        .flatten()
-                        .filter(|&&number| number >= facts.partitions)
-                        .map(|number| format!("partition {name}[{number}]")),
-                ),
-            }
-        }
-        Ok(layout)
+        metadata.missing = self.find_missing(&metadata.topics);
+        Ok(metadata)
     }
 
-    /// Says what is missing from `layout`, with a guess at what was meant.
-    pub fn describe_missing(&self, layout: &Layout) -> Option<String> {
-        let first = layout.missing.first()?;
-        let near = first.strip_prefix("topic ").and_then(|wanted| {
-            let distance = |name: &String| strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase());
-            self.client
-                .topic_names(TIMEOUT)
-                .ok()?
-                .into_iter()
-                .filter(|name| name != wanted && distance(name) <= 2)
-                .min_by_key(distance)
-        });
-        let hint = near.map(|name| format!(" (did you mean `{name}`?)")).unwrap_or_default();
-        Some(format!("Kafka at {} has no {}{hint}", self.brokers, layout.missing.join(" and no ")))
+    fn find_missing(&self, topics: &BTreeMap<String, TopicMetadata>) -> Vec<Missing> {
+        let mut missing = Vec::new();
+        for entry in &self.selection.0 {
+            let name = entry.name.written();
+            if !self.selection.exact_names().any(|exact| exact == name) {
+                continue;
+            }
+            let Some(topic) = topics.get(name) else {
+                missing.push(Missing::Topic(name.to_owned()));
+                continue;
+            };
+            let numbers = entry.partitions.iter().flatten().filter(|&&number| number >= topic.partitions);
+            missing.extend(numbers.map(|&number| Missing::Partition { topic: name.to_owned(), number }));
+        }
+        missing
+    }
+
+    /// Says what is missing from `metadata`, with a guess at what was meant.
+    pub fn describe_missing(&self, metadata: &ClusterMetadata) -> Option<String> {
+        let meant = match metadata.missing.first()? {
+            Missing::Topic(name) => self.closest_topic(name),
+            Missing::Partition { .. } => None,
+        };
+        let hint = meant.map(|name| format!(" (did you mean `{name}`?)")).unwrap_or_default();
+        let missing: Vec<_> = metadata.missing.iter().map(Missing::to_string).collect();
+        Some(format!("Kafka at {} has no {}{hint}", self.brokers, missing.join(" and no ")))
+    }
+
+    fn closest_topic(&self, wanted: &str) -> Option<String> {
+        let mut names = self.client.topic_names(TIMEOUT).ok()?;
+        names.retain(|name| name != wanted);
+        // `closest` takes the known words in lower case, and a topic's name need not be.
+        let lower_case: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
+        let meant = closest(wanted, &lower_case.iter().map(String::as_str).collect::<Vec<_>>())?;
+        names.into_iter().find(|name| name.to_lowercase() == meant)
     }
 
     pub fn offsets(&self, partitions: &[Partition], query: OffsetQuery) -> Outcome<BTreeMap<Partition, i64>> {
@@ -200,7 +224,7 @@ impl Cluster {
         }
         let mut offsets = BTreeMap::new();
         let ask = || self.client.list_offsets(partitions, query, TIMEOUT, &self.stop);
-        let answer = self.ride_out(ask, |listed| listed.iter().find_map(|each| Error::check(each.error).err()));
+        let answer = self.retry_transient(ask, |listed| listed.iter().find_map(|each| Error::check(each.error).err()));
         for listed in answer.map_err(|error| self.connector_error(error))? {
             Error::check(listed.error).map_err(|error| {
                 ConnectorError::Retry(format!("Kafka gives no offsets for {}: {}", listed.partition, error.text))
@@ -217,25 +241,27 @@ impl Cluster {
     }
 
     /// Where `start` lies in each partition. The latest offset is the last stable one.
-    pub fn locate(&self, layout: &Layout, partitions: &[Partition], start: Start) -> Outcome<Positions> {
+    pub fn locate(&self, metadata: &ClusterMetadata, partitions: &[Partition], start: Start) -> Outcome<Positions> {
         // The end is asked for first, so that no record can slip between a time that has none and the end.
         let mut offsets = self
             .offsets(partitions, if start == Start::Earliest { OffsetQuery::Earliest } else { self.readable_end() })?;
-        if let Start::Offset(count) | Start::BeforeEnd(count) = start {
-            for (partition, first) in self.offsets(partitions, OffsetQuery::Earliest)? {
-                offsets.entry(partition).and_modify(|end| {
-                    *end = if start == Start::Offset(count) { count.min(*end) } else { *end - count }.max(first)
-                });
+        match start {
+            Start::Offset(count) | Start::BeforeEnd(count) => {
+                for (partition, first) in self.offsets(partitions, OffsetQuery::Earliest)? {
+                    let Some(end) = offsets.get_mut(&partition) else { continue };
+                    let wanted = if matches!(start, Start::Offset(_)) { count.min(*end) } else { *end - count };
+                    *end = wanted.max(first);
+                }
             }
-        }
-        if let Start::Time(millis) = start {
-            offsets.extend(
-                self.offsets(partitions, OffsetQuery::Time(millis))?.into_iter().filter(|&(_, offset)| offset >= 0),
-            );
+            Start::Time(millis) => {
+                let found = self.offsets(partitions, OffsetQuery::Time(millis))?;
+                offsets.extend(found.into_iter().filter(|&(_, offset)| offset >= 0));
+            }
+            _ => {}
         }
         Ok(offsets
             .into_iter()
-            .map(|(partition, offset)| (partition.clone(), layout.position(&partition, offset)))
+            .map(|(partition, offset)| (partition.clone(), metadata.position(&partition, offset)))
             .collect())
     }
 }

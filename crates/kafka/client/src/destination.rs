@@ -7,33 +7,35 @@ use offtake_core::text::counted;
 use offtake_core::{FatalError, Partitioner, ProducerSettings, now_ms};
 use offtake_engine::{ConnectorError, Outcome, Stop};
 
-use crate::cluster::{TIMEOUT, undescribed};
-use crate::error_class::is_passing;
-use crate::ffi::{Code, hash_partition};
-use crate::producer_properties::{Sizes, for_cluster};
+use crate::acl::missing_acl;
+use crate::cluster::{TIMEOUT, describe_error};
+use crate::error_class::is_transient;
+use crate::ffi::{Code, Settings, hash_partition};
+use crate::producer_properties::{SizeLimits, for_cluster};
 use crate::{Cluster, Retention};
 
 /// Kafka's default.
-const USUAL_LARGEST_BYTES: usize = 1_048_588;
+const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
 /// What is offered to a topic whose settings may not be read.
 const MAX_OFFERED_BYTES: usize = 128 << 20;
 /// What a batch of one record takes besides its key, value and headers.
 const RECORD_OVERHEAD: usize = 100;
 
+/// A topic to write to, with the limits by which it would refuse a record.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Topic {
     pub name: String,
     pub(crate) c_name: CString,
     pub partitions: i32,
     /// `None` if the settings may not be read. The broker then decides.
-    largest_bytes: Option<usize>,
+    max_message_bytes: Option<usize>,
     needs_key: bool,
     /// If records are deleted by the time that they carry.
     pub retention_ms: Option<i64>,
     /// By age or by size.
     pub deletes_records: bool,
-    furthest_ahead_ms: Option<i64>,
-    furthest_behind_ms: Option<i64>,
+    timestamp_after_max_ms: Option<i64>,
+    timestamp_before_max_ms: Option<i64>,
 }
 
 /// What a record counts for against a topic's limit.
@@ -47,10 +49,34 @@ pub fn record_bytes<'h>(
 }
 
 impl Topic {
+    fn new(name: &str, c_name: CString, partitions: i32, settings: Option<&Settings>) -> Self {
+        let setting = |name: &str| Some(settings?.get(name)?.value.as_str());
+        let has = |name: &str, word: &str| setting(name).is_some_and(|value| value.contains(word));
+        let timestamp_limit = |name: &str| {
+            let millis: i64 = setting(name)?.parse().ok()?;
+            (millis >= 0 && has("message.timestamp.type", "CreateTime")).then_some(millis)
+        };
+        Self {
+            name: name.to_owned(),
+            c_name,
+            partitions,
+            max_message_bytes: setting("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
+            needs_key: has("cleanup.policy", "compact"),
+            retention_ms: if has("cleanup.policy", "delete") { timestamp_limit("retention.ms") } else { None },
+            timestamp_after_max_ms: timestamp_limit("message.timestamp.after.max.ms"),
+            // Looking at the clock for each record is spared where, as by default, there is no limit.
+            timestamp_before_max_ms: timestamp_limit("message.timestamp.before.max.ms")
+                .filter(|&limit| limit < i64::MAX),
+            deletes_records: settings
+                .map(Retention::of)
+                .is_some_and(|it| it.bytes.is_finite() || it.seconds.is_finite()),
+        }
+    }
+
     /// The error says why the topic would refuse a record of `bytes` in all.
     pub fn admit(&self, bytes: usize, has_key: bool, timestamp_ms: i64) -> Result<(), String> {
         let name = &self.name;
-        if let Some(largest) = self.largest_bytes.filter(|&largest| bytes + RECORD_OVERHEAD > largest) {
+        if let Some(largest) = self.max_message_bytes.filter(|&largest| bytes + RECORD_OVERHEAD > largest) {
             Err(format!(
                 "the record has {}, and topic {name} takes {} at most; raise its `max.message.bytes`",
                 counted(bytes as u64, "byte"),
@@ -58,11 +84,15 @@ impl Topic {
             ))
         } else if self.needs_key && !has_key {
             Err(format!("the record has no key, which the compacted topic {name} needs"))
-        } else if self.furthest_ahead_ms.is_some_and(|limit| timestamp_ms > limit && timestamp_ms - limit > now_ms()) {
+        } else if self
+            .timestamp_after_max_ms
+            .is_some_and(|limit| timestamp_ms > limit && timestamp_ms - limit > now_ms())
+        {
             Err(format!(
                 "the record's time is further ahead than `message.timestamp.after.max.ms` of topic {name} allows"
             ))
-        } else if self.furthest_behind_ms.is_some_and(|limit| timestamp_ms > 0 && now_ms() - timestamp_ms > limit) {
+        } else if self.timestamp_before_max_ms.is_some_and(|limit| timestamp_ms > 0 && now_ms() - timestamp_ms > limit)
+        {
             Err(format!(
                 "the record's time is further back than `message.timestamp.before.max.ms` of topic {name} allows"
             ))
@@ -92,19 +122,23 @@ impl Topic {
     }
 }
 
-pub fn sizes<'a>(topics: impl Iterator<Item = &'a Topic> + Clone) -> Sizes {
-    let limits = topics.map(|topic| topic.largest_bytes);
-    Sizes {
-        largest_record: limits
+pub fn sizes<'a>(topics: impl Iterator<Item = &'a Topic> + Clone) -> SizeLimits {
+    let limits = topics.map(|topic| topic.max_message_bytes);
+    SizeLimits {
+        max_record_bytes: limits
             .clone()
             .map(|limit| limit.unwrap_or(MAX_OFFERED_BYTES))
             .max()
             .unwrap_or(0)
-            .max(USUAL_LARGEST_BYTES),
-        largest_batch: limits.map(|limit| limit.unwrap_or(USUAL_LARGEST_BYTES)).min().unwrap_or(USUAL_LARGEST_BYTES),
+            .max(DEFAULT_MAX_MESSAGE_BYTES),
+        max_batch_bytes: limits
+            .map(|limit| limit.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES))
+            .min()
+            .unwrap_or(DEFAULT_MAX_MESSAGE_BYTES),
     }
 }
 
+/// Finds and creates the topics that a producer writes to.
 pub struct Destination {
     pub(crate) settings: ProducerSettings,
     pub cluster: Cluster,
@@ -120,7 +154,7 @@ impl Destination {
 
     /// `None` if there is no such topic.
     pub fn find(&self, name: &str) -> Outcome<Option<Topic>> {
-        let Some(c_name) = CString::new(name).ok().filter(|_| offtake_core::is_legal_topic_name(name)) else {
+        let (Ok(c_name), true) = (CString::new(name), offtake_core::is_legal_topic_name(name)) else {
             return Err(FatalError::usage(format!(
                 "{name:?} is no legal topic name: {}",
                 offtake_core::TOPIC_NAME_RULE
@@ -130,12 +164,12 @@ impl Destination {
         let mut described = self
             .cluster
             .client
-            .describe_topics(&[name.to_owned()], TIMEOUT, &self.stop)
+            .topic_metadata(&[name.to_owned()], TIMEOUT, &self.stop)
             .map_err(|error| self.cluster.connector_error(error))?;
         let partitions = match described.remove(name) {
-            Some(Ok(facts)) if facts.partitions > 0 => facts.partitions,
+            Some(Ok(topic)) if topic.partitions > 0 => topic.partitions,
             Some(Err(error)) if error.code != Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
-                return Err(undescribed(name, "Write", &error));
+                return Err(describe_error(name, "Write", &error));
             }
             _ => return Ok(None),
         };
@@ -145,7 +179,7 @@ impl Destination {
         })?;
         let settings = match answer.into_values().next() {
             Some(Ok(settings)) => Some(settings),
-            Some(Err(error)) if is_passing(error.code) => {
+            Some(Err(error)) if is_transient(error.code) => {
                 return Err(ConnectorError::Retry(format!(
                     "Kafka gives no settings for topic {name} yet: {}",
                     error.text
@@ -153,29 +187,7 @@ impl Destination {
             }
             _ => None,
         };
-        let retention = settings.as_ref().map(Retention::of);
-        let settings: std::collections::HashMap<_, _> =
-            settings.into_iter().flatten().map(|(name, setting)| (name, setting.value)).collect();
-        let has = |name: &str, word: &str| settings.get(name).is_some_and(|value| value.contains(word));
-        let millis = |name: &str| {
-            settings
-                .get(name)?
-                .parse()
-                .ok()
-                .filter(|&millis| millis >= 0 && has("message.timestamp.type", "CreateTime"))
-        };
-        Ok(Some(Topic {
-            name: name.to_owned(),
-            c_name,
-            partitions,
-            largest_bytes: settings.get("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
-            needs_key: has("cleanup.policy", "compact"),
-            retention_ms: millis("retention.ms").filter(|_| has("cleanup.policy", "delete")),
-            furthest_ahead_ms: millis("message.timestamp.after.max.ms"),
-            // Looking at the clock for each record is spared where, as by default, there is no limit.
-            furthest_behind_ms: millis("message.timestamp.before.max.ms").filter(|&limit| limit < i64::MAX),
-            deletes_records: retention.is_some_and(|it| it.bytes.is_finite() || it.seconds.is_finite()),
-        }))
+        Ok(Some(Topic::new(name, c_name, partitions, settings.as_ref())))
     }
 
     /// A `partitions` of -1 is the broker's default. A cluster's policy may refuse the `optional` settings.
@@ -191,10 +203,10 @@ impl Destination {
         }
         let create =
             |settings: &[_]| self.cluster.client.create_topic(name, (partitions, -1), settings, TIMEOUT, &self.stop);
-        let refusals = [Code::RD_KAFKA_RESP_ERR_POLICY_VIOLATION, Code::RD_KAFKA_RESP_ERR_INVALID_CONFIG];
+        let policy_errors = [Code::RD_KAFKA_RESP_ERR_POLICY_VIOLATION, Code::RD_KAFKA_RESP_ERR_INVALID_CONFIG];
         let mut created = create(&[required, optional].concat());
         if let Some(error) =
-            created.as_ref().err().filter(|error| refusals.contains(&error.code) && !optional.is_empty())
+            created.as_ref().err().filter(|error| policy_errors.contains(&error.code) && !optional.is_empty())
         {
             tracing::info!("topic {name} gets the cluster's default for `{}`: {}", optional[0].0, error.text);
             created = create(required);
@@ -204,7 +216,7 @@ impl Destination {
             Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS => {}
             Err(error) => {
                 let is_denied = error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
-                let why = if is_denied { crate::admin::denial("Create", "topic", name) } else { error.text };
+                let why = if is_denied { missing_acl("Create", "topic", name) } else { error.text };
                 return Err(ConnectorError::Retry(format!("topic {name} is missing and cannot be created: {why}")));
             }
         }

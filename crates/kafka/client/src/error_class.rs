@@ -3,7 +3,7 @@
 use crate::ffi::Code;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
+pub(crate) enum ErrorClass {
     /// Kafka refuses a whole record batch for one record, so the engine has to find it.
     BadRecord,
     Wait,
@@ -15,26 +15,26 @@ pub(crate) enum Class {
 
 /// A code that is not named is waited for. Kafka has few that blame a record, and finding out about another would take
 /// writing records out of their order.
-pub(crate) fn classify(code: Code) -> Class {
+pub(crate) fn classify(code: Code) -> ErrorClass {
     use Code::*;
     match code {
         RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE
         | RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE
         | RD_KAFKA_RESP_ERR_INVALID_RECORD
-        | RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP => Class::BadRecord,
-        RD_KAFKA_RESP_ERR__MSG_TIMED_OUT => Class::TimedOut,
-        RD_KAFKA_RESP_ERR__FENCED | RD_KAFKA_RESP_ERR_PRODUCER_FENCED => Class::Fenced,
+        | RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP => ErrorClass::BadRecord,
+        RD_KAFKA_RESP_ERR__MSG_TIMED_OUT => ErrorClass::TimedOut,
+        RD_KAFKA_RESP_ERR__FENCED | RD_KAFKA_RESP_ERR_PRODUCER_FENCED => ErrorClass::Fenced,
         // Only another setting of the producer's can help.
         RD_KAFKA_RESP_ERR_INVALID_TRANSACTION_TIMEOUT
         | RD_KAFKA_RESP_ERR_INVALID_REQUIRED_ACKS
         | RD_KAFKA_RESP_ERR_UNSUPPORTED_COMPRESSION_TYPE
-        | RD_KAFKA_RESP_ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT => Class::Stop,
-        _ => Class::Wait,
+        | RD_KAFKA_RESP_ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT => ErrorClass::Stop,
+        _ => ErrorClass::Wait,
     }
 }
 
 /// Whether the error is one that a topic has for a moment, when it is new or its leader moves.
-pub(crate) fn is_passing(code: Code) -> bool {
+pub(crate) fn is_transient(code: Code) -> bool {
     use Code::*;
     matches!(
         code,
@@ -68,9 +68,11 @@ mod tests {
         assert!(known.len() > 100);
         let mut blaming = Vec::new();
         for (code, error) in known {
-            assert!(!error.is_retriable() || classify(code) == Class::Wait, "{error:?}");
-            assert!(!is_passing(code) || error.is_retriable(), "{error:?}");
-            blaming.extend((classify(code) == Class::BadRecord).then_some(error));
+            assert!(!error.is_retriable() || classify(code) == ErrorClass::Wait, "{error:?}");
+            assert!(!is_transient(code) || error.is_retriable(), "{error:?}");
+            if classify(code) == ErrorClass::BadRecord {
+                blaming.push(error);
+            }
         }
         use ResponseError::*;
         assert_eq!(blaming, [MessageTooLarge, RecordListTooLarge, InvalidTimestamp, InvalidRecord]);

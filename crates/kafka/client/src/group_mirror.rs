@@ -34,14 +34,16 @@ impl GroupOffsets {
 }
 
 impl OffsetMirror {
-    fn collect(&mut self) {
-        if let Some(Ok(Err((failed, error)))) = self.sending.take().map(JoinHandle::join) {
+    fn await_send(&mut self) {
+        let Some(sending) = self.sending.take() else { return };
+        if let Ok(Err((failed, error))) = sending.join() {
             seed(&mut self.unsent, &failed);
             let is_rebalancing = matches!(
                 error.code,
                 Code::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS | Code::RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION
             );
-            if !is_rebalancing && !std::mem::replace(&mut self.has_warned, true) {
+            if !is_rebalancing && !self.has_warned {
+                self.has_warned = true;
                 tracing::warn!(
                     "cannot copy positions to group {}, so lag tools may be behind; delivery is not affected: {}",
                     self.offsets.group,
@@ -52,10 +54,11 @@ impl OffsetMirror {
     }
 
     fn send(&mut self) {
-        self.collect();
+        self.await_send();
         self.sent_at = Instant::now();
-        let (offsets, positions) = (self.offsets.clone(), std::mem::take(&mut self.unsent));
-        if !positions.is_empty() && !offsets.has_let_go() {
+        let offsets = self.offsets.clone();
+        let positions = std::mem::take(&mut self.unsent);
+        if !positions.is_empty() && !offsets.was_revoked() {
             self.sending = Some(std::thread::spawn(move || {
                 offsets.write(positions.iter(), MIRROR_TIMEOUT).map_err(|error| (positions, error))
             }));
@@ -76,7 +79,7 @@ impl Mirror for OffsetMirror {
 
     fn flush(&mut self) {
         self.send();
-        self.collect();
+        self.await_send();
         self.unsent.clear();
     }
 }

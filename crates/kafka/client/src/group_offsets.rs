@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Cluster, TIMEOUT};
-use crate::ffi::{Code, Error, Generation, Listed, OffsetQuery};
-use crate::member::Membership;
+use crate::ffi::{Code, ConsumerGroupMetadata, Error, OffsetQuery, PartitionEntry};
+use crate::member::ConsumerMembership;
 use crate::properties::own_name;
 
 const FORMAT_VERSION: i64 = 1;
@@ -22,11 +22,13 @@ const MAX_TARGETS_BYTES: usize = 1900;
 /// In a group without members, Kafka expires each offset by its own age, which can be as little as a minute.
 const REFRESH_EVERY: Duration = Duration::from_secs(20);
 
-/// Our mark on an offset, kept as its metadata. It has what a position holds besides the offset.
+/// What we commit as an offset's metadata. It has what a position holds besides the offset.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Mark {
-    offtake: i64,
+struct OffsetMetadata {
+    /// 0 if the metadata is not ours.
+    #[serde(rename = "offtake")]
+    format_version: i64,
     pipeline: String,
     /// Empty on a copy.
     target: String,
@@ -39,12 +41,19 @@ struct Mark {
     began: Option<i64>,
 }
 
-type Marked = BTreeMap<Partition, (Position, Mark)>;
+type StoredOffsets = BTreeMap<Partition, (Position, OffsetMetadata)>;
+
+/// A group's offsets for a transaction to commit.
+pub struct TransactionOffsets {
+    pub(crate) offsets: Vec<PartitionEntry>,
+    /// The generation in which this member may commit them.
+    pub(crate) group: ConsumerGroupMetadata,
+}
 
 #[derive(Clone)]
 pub struct GroupOffsets {
     cluster: Arc<Cluster>,
-    membership: Option<Arc<Membership>>,
+    membership: Option<Arc<ConsumerMembership>>,
     pub(crate) group: String,
     pipeline: String,
     /// `None` if the offsets are written as copies.
@@ -63,7 +72,12 @@ fn began_of(known: &mut Option<i64>, position: &Position) -> Option<i64> {
 }
 
 impl GroupOffsets {
-    pub(crate) fn new(cluster: Arc<Cluster>, membership: Option<Arc<Membership>>, group: &str, pipeline: &str) -> Self {
+    pub(crate) fn new(
+        cluster: Arc<Cluster>,
+        membership: Option<Arc<ConsumerMembership>>,
+        group: &str,
+        pipeline: &str,
+    ) -> Self {
         let (group, pipeline) = (group.to_owned(), pipeline.to_owned());
         Self {
             cluster,
@@ -90,20 +104,29 @@ impl GroupOffsets {
         self.targets.as_ref().map(|targets| targets.stored(MAX_TARGETS_BYTES)).unwrap_or_default()
     }
 
-    fn committed_by(&self, mark: &Mark) -> CommittedBy {
-        match (mark.offtake > 0, mark.pipeline == self.pipeline, mark.target.is_empty()) {
-            (true, true, true) => CommittedBy::OwnCopy { began: mark.began },
-            (true, true, false) => CommittedBy::Itself,
-            (true, false, true) => CommittedBy::OthersCopy(mark.pipeline.clone()),
-            (true, false, false) | (false, ..) => CommittedBy::Other,
+    fn committed_by(&self, metadata: &OffsetMetadata) -> CommittedBy {
+        if metadata.format_version <= 0 {
+            return CommittedBy::Other;
+        }
+        let is_own = metadata.pipeline == self.pipeline;
+        if metadata.target.is_empty() {
+            if is_own {
+                CommittedBy::OwnCopy { began: metadata.began }
+            } else {
+                CommittedBy::OthersCopy(metadata.pipeline.clone())
+            }
+        } else if is_own {
+            CommittedBy::Itself
+        } else {
+            CommittedBy::Other
         }
     }
 
     /// Each offset with who has committed it, as evidence of where to read.
     pub(crate) fn evidence(&self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, GroupOffset>> {
         let mut offsets = BTreeMap::new();
-        for (partition, (position, mark)) in self.fetch(partitions)? {
-            let committed_by = self.committed_by(&mark);
+        for (partition, (position, metadata)) in self.fetch(partitions)? {
+            let committed_by = self.committed_by(&metadata);
             if let CommittedBy::OwnCopy { began } = committed_by {
                 self.began.lock().insert(partition.clone(), began);
             }
@@ -115,10 +138,10 @@ impl GroupOffsets {
 
     /// The offsets that `pipeline` has committed as its positions, and the target of one.
     pub fn positions_of(&self, pipeline: &str, partitions: &[Partition]) -> Outcome<(Positions, Option<Target>)> {
-        let mut marked = self.fetch(partitions)?;
-        marked.retain(|_, (_, mark)| mark.pipeline == pipeline && !mark.target.is_empty());
-        let target = marked.values().next().map(|(_, mark)| Target::parse(&mark.target));
-        Ok((marked.into_iter().map(|(partition, (position, _))| (partition, position)).collect(), target))
+        let mut stored = self.fetch(partitions)?;
+        stored.retain(|_, (_, metadata)| metadata.pipeline == pipeline && !metadata.target.is_empty());
+        let target = stored.values().next().map(|(_, metadata)| Target::parse(&metadata.target));
+        Ok((stored.into_iter().map(|(partition, (position, _))| (partition, position)).collect(), target))
     }
 
     /// Marks other consumers' offsets as copies, so that a run goes on from `positions` and does not stop for them. The
@@ -144,52 +167,52 @@ impl GroupOffsets {
         }
     }
 
-    fn fetch(&self, partitions: &[Partition]) -> Outcome<Marked> {
+    fn fetch(&self, partitions: &[Partition]) -> Outcome<StoredOffsets> {
         if partitions.is_empty() {
-            return Ok(Marked::new());
+            return Ok(StoredOffsets::new());
         }
         self.parse(self.cluster.client.committed(partitions, TIMEOUT).map_err(|error| self.connector_error(error))?)
     }
 
-    fn parse(&self, answer: Vec<Listed>) -> Outcome<Marked> {
-        let mut found = Marked::new();
+    fn parse(&self, answer: Vec<PartitionEntry>) -> Outcome<StoredOffsets> {
+        let mut found = StoredOffsets::new();
         for listed in answer {
             Error::check(listed.error).map_err(|error| self.connector_error(error))?;
             // Another tool's metadata says nothing to us.
-            let mark: Mark = serde_json::from_slice(&listed.metadata)
+            let metadata: OffsetMetadata = serde_json::from_slice(&listed.metadata)
                 .ok()
-                .filter(|mark: &Mark| mark.offtake > 0)
+                .filter(|metadata: &OffsetMetadata| metadata.format_version > 0)
                 .unwrap_or_default();
-            if mark.offtake > FORMAT_VERSION {
+            if metadata.format_version > FORMAT_VERSION {
                 let what = format!("the offset of {} in group {}", listed.partition, self.group);
-                return Err(FatalError::newer_format(&what, mark.offtake, FORMAT_VERSION).into());
+                return Err(FatalError::newer_format(&what, metadata.format_version, FORMAT_VERSION).into());
             }
             if listed.offset >= 0 {
                 let position = Position {
                     offset: listed.offset,
                     leader_epoch: listed.leader_epoch,
-                    cluster_id: mark.cluster_id.clone(),
-                    topic_id: mark.topic_id.clone(),
-                    delivered: mark.delivered,
-                    bad_in_a_row: mark.bad_in_a_row,
+                    cluster_id: metadata.cluster_id.clone(),
+                    topic_id: metadata.topic_id.clone(),
+                    delivered: metadata.delivered,
+                    bad_in_a_row: metadata.bad_in_a_row,
                 };
-                found.insert(listed.partition, (position, mark));
+                found.insert(listed.partition, (position, metadata));
             }
         }
         Ok(found)
     }
 
     /// The offsets as positions. Another consumer's count, but a copy of this pipeline's own is no position.
-    fn saved_from(&self, marked: &Marked) -> Saved {
+    fn saved_from(&self, stored: &StoredOffsets) -> Saved {
         let mut saved = Saved { is_foreign: true, ..Saved::default() };
-        for (partition, (position, mark)) in marked {
-            let position = match self.committed_by(mark) {
+        for (partition, (position, metadata)) in stored {
+            let position = match self.committed_by(metadata) {
                 CommittedBy::OwnCopy { .. } => continue,
                 CommittedBy::Itself => {
                     saved.is_foreign = false;
-                    if self.targets.as_ref().is_some_and(|targets| !targets.continue_from(&mark.target)) {
+                    if self.targets.as_ref().is_some_and(|targets| !targets.continue_from(&metadata.target)) {
                         saved.other_target =
-                            Some(OtherTarget { saved: mark.target.clone(), configured: self.stored_targets() });
+                            Some(OtherTarget { saved: metadata.target.clone(), configured: self.stored_targets() });
                     }
                     position.clone()
                 }
@@ -202,35 +225,40 @@ impl GroupOffsets {
         saved
     }
 
-    fn listed<'a>(&self, positions: impl Iterator<Item = (&'a Partition, &'a Position)>) -> Vec<Listed> {
-        let (target, mut began) = (self.stored_targets(), self.began.lock());
+    fn to_commit<'a>(&self, positions: impl Iterator<Item = (&'a Partition, &'a Position)>) -> Vec<PartitionEntry> {
+        let target = self.stored_targets();
+        let mut began = self.began.lock();
         let listed = |(partition, position): (&Partition, &Position)| {
             let first_offset = (!position.delivered).then_some(position.offset);
-            let mark = Mark {
-                offtake: FORMAT_VERSION,
+            let began = began_of(began.entry(partition.clone()).or_insert(first_offset), position);
+            let metadata = OffsetMetadata {
+                format_version: FORMAT_VERSION,
                 pipeline: self.pipeline.clone(),
                 target: target.clone(),
                 cluster_id: position.cluster_id.clone(),
                 topic_id: position.topic_id.clone(),
                 delivered: position.delivered,
                 bad_in_a_row: position.bad_in_a_row,
-                began: began_of(began.entry(partition.clone()).or_insert(first_offset), position)
-                    .filter(|_| target.is_empty()),
+                began: if target.is_empty() { began } else { None },
             };
-            Listed {
+            PartitionEntry {
                 leader_epoch: position.leader_epoch,
-                metadata: serde_json::to_vec(&mark).unwrap_or_default(),
-                ..Listed::at(partition, position.offset)
+                metadata: serde_json::to_vec(&metadata).unwrap_or_default(),
+                ..PartitionEntry::at(partition, position.offset)
             }
         };
         positions.map(listed).collect()
     }
 
     /// Positions as a transaction takes them. The broker refuses them if the group has moved on from this generation.
-    pub fn for_transaction(&self, positions: &Positions) -> Outcome<(Vec<Listed>, Generation)> {
+    pub fn for_transaction(&self, positions: &Positions) -> Outcome<TransactionOffsets> {
         // In this order, so that the generation is never one in which the partitions are someone else's.
-        let generation = self.membership.as_ref().and_then(|membership| membership.client.generation());
-        Ok((self.listed(positions.iter()), generation.filter(|_| !self.has_let_go()).ok_or(ConnectorError::Fenced)?))
+        let group = self.membership.as_ref().and_then(|membership| membership.client.group_metadata());
+        let offsets = self.to_commit(positions.iter());
+        match group {
+            Some(group) if !self.was_revoked() => Ok(TransactionOffsets { offsets, group }),
+            _ => Err(ConnectorError::Fenced),
+        }
     }
 
     pub(crate) fn write<'a>(
@@ -238,18 +266,18 @@ impl GroupOffsets {
         positions: impl Iterator<Item = (&'a Partition, &'a Position)>,
         timeout: Duration,
     ) -> Result<(), Error> {
-        let offsets = self.listed(positions);
+        let offsets = self.to_commit(positions);
         let client = self.membership.as_ref().map_or(&self.cluster.client, |membership| &membership.client);
         if offsets.is_empty() { Ok(()) } else { client.commit(&offsets, timeout) }
     }
 
-    pub(crate) fn has_let_go(&self) -> bool {
-        self.membership.as_ref().is_some_and(|membership| membership.has_let_go())
+    pub(crate) fn was_revoked(&self) -> bool {
+        self.membership.as_ref().is_some_and(|membership| membership.was_revoked())
     }
 
     fn save_positions<'a>(&self, positions: impl Iterator<Item = (&'a Partition, &'a Position)>) -> Outcome {
         // The broker checks the member's generation, but not that the partition is the member's.
-        if self.has_let_go() {
+        if self.was_revoked() {
             return Err(ConnectorError::Fenced);
         }
         self.write(positions, TIMEOUT).map_err(|error| match error.code {
@@ -281,19 +309,21 @@ impl PositionStore for GroupOffsets {
         let mut wanted: Vec<_> = seeds.keys().chain(mine).cloned().collect();
         wanted.sort();
         wanted.dedup();
-        let marked = self.fetch(&wanted)?;
-        let Saved { mut positions, other_target, .. } = self.saved_from(&marked);
+        let stored = self.fetch(&wanted)?;
+        let Saved { mut positions, other_target, .. } = self.saved_from(&stored);
         if let Some(other) = other_target {
             return Err(other.failure(&self.pipeline).into());
         }
-        // The mark on an offset that is taken over shows that the first start is past. Committing also keeps it from expiring.
+        // Our metadata on an offset that is taken over shows that the first start is past. Committing also keeps it from expiring.
         let target = self.stored_targets();
-        let is_unmarked = |partition: &Partition| {
-            marked.get(partition).is_some_and(|(_, mark)| mark.pipeline != self.pipeline || mark.target != target)
+        let lacks_our_metadata = |partition: &Partition| {
+            stored
+                .get(partition)
+                .is_some_and(|(_, metadata)| metadata.pipeline != self.pipeline || metadata.target != target)
         };
         let mut due = pick(
             &positions,
-            &mine.iter().filter(|each| is_unmarked(each) || !self.is_member()).cloned().collect::<Vec<_>>(),
+            &mine.iter().filter(|each| lacks_our_metadata(each) || !self.is_member()).cloned().collect::<Vec<_>>(),
         );
         due.extend(seeds.clone().into_iter().filter(|(partition, _)| !positions.contains_key(partition)));
         self.save_positions(due.iter())?;
@@ -303,7 +333,7 @@ impl PositionStore for GroupOffsets {
     }
 
     fn save(&mut self, ranges: &[OffsetRange]) -> Outcome {
-        self.save_positions(ranges.iter().map(|step| (&step.partition, &step.to)))?;
+        self.save_positions(ranges.iter().map(|range| (&range.partition, &range.to)))?;
         OffsetRange::apply_all(&mut self.held, ranges);
         Ok(())
     }

@@ -10,13 +10,13 @@ use offtake_engine::{CommittedOffset, Outcome, Stop};
 
 use crate::{Admin, Cluster, Margin, Retention, TombstoneRisk};
 
-const SURVEY_EVERY: Duration = Duration::from_secs(60);
+const REFRESH_RETENTION_EVERY: Duration = Duration::from_secs(60);
 /// Sizes cost a sample on a secured cluster.
-const WEIGH_EVERY: Duration = Duration::from_secs(600);
+const REFRESH_SIZES_EVERY: Duration = Duration::from_secs(600);
 const WARN_EVERY: Duration = Duration::from_secs(600);
 const RATE_SMOOTHING_SECONDS: f64 = 60.0;
 
-/// One partition at the latest look.
+/// One partition as it was last sampled.
 #[derive(Clone, Copy, Debug)]
 pub struct LagSample {
     /// The last stable offset.
@@ -35,30 +35,55 @@ pub struct LagSample {
 }
 
 impl LagSample {
+    /// The sample that follows `before`, without what is known of the topic.
+    fn after(before: Option<&Self>, position: i64, end: i64, now_ms: i64) -> Self {
+        let standing_still = before.filter(|before| before.position == position);
+        let stalled = standing_still.filter(|before| before.end > position);
+        Self {
+            end,
+            position,
+            seen_ms: now_ms,
+            stalled_since_ms: stalled.map_or(now_ms, |before| before.stalled_since_ms),
+            caught_up_ms: before.and_then(|it| if position >= it.end { Some(it.seen_ms) } else { it.caught_up_ms }),
+            next_record_ms: standing_still.and_then(|before| before.next_record_ms),
+            offsets_per_second: before.map(|before| before.smoothed_rate(end, now_ms)),
+            retention: None,
+            bytes_per_offset: 0.0,
+        }
+    }
+
+    /// Offsets per second, now that the partition has grown to `end`.
+    fn smoothed_rate(&self, end: i64, now_ms: i64) -> f64 {
+        let seconds = (now_ms - self.seen_ms).max(1) as f64 / 1000.0;
+        let latest = (end - self.end).max(0) as f64 / seconds;
+        let weight = (seconds / RATE_SMOOTHING_SECONDS).min(1.0);
+        self.offsets_per_second.map_or(latest, |rate| rate + (latest - rate) * weight)
+    }
+
     /// The age of the oldest record that is not committed.
-    pub fn lag_seconds(&self, standing: CommittedOffset) -> Option<f64> {
-        if standing.position >= self.end {
+    pub fn lag_seconds(&self, committed: CommittedOffset) -> Option<f64> {
+        if committed.position >= self.end {
             return Some(0.0);
         }
-        let since = self.next_record_ms.filter(|_| standing.position == self.position);
-        let since = since.or(standing.record_ms.max(self.caught_up_ms))?;
+        let since = if committed.position == self.position { self.next_record_ms } else { None };
+        let since = since.or(committed.record_ms.max(self.caught_up_ms))?;
         Some(now_ms().saturating_sub(since).max(0) as f64 / 1000.0)
     }
 
-    pub fn margin(&self, standing: CommittedOffset) -> Option<Margin> {
-        let unread = (self.end - standing.position).max(0) as f64 * self.bytes_per_offset;
+    pub fn margin(&self, committed: CommittedOffset) -> Option<Margin> {
+        let unread = (self.end - committed.position).max(0) as f64 * self.bytes_per_offset;
         let rate = self.offsets_per_second.unwrap_or(0.0) * self.bytes_per_offset;
-        self.retention?.margin(self.lag_seconds(standing)?, unread, rate)
+        self.retention?.margin(self.lag_seconds(committed)?, unread, rate)
     }
 }
 
 pub struct LagMonitor {
     admin: Admin,
-    sightings: BTreeMap<Partition, LagSample>,
+    samples: BTreeMap<Partition, LagSample>,
     retentions: BTreeMap<String, Option<Retention>>,
-    surveyed_at: Instant,
+    retention_refreshed_at: Instant,
     /// Bytes per offset, and when that was found.
-    weights: BTreeMap<String, (f64, Instant)>,
+    record_sizes: BTreeMap<String, (f64, Instant)>,
     warned_at: Option<Instant>,
     applies_tombstones: bool,
     warned_of_tombstones_at: Option<Instant>,
@@ -68,10 +93,10 @@ impl LagMonitor {
     pub fn new(plan: &SourcePlan, stop: &Stop) -> Result<Self, FatalError> {
         Ok(Self {
             admin: Admin(Cluster::new(&plan.settings, &plan.pipeline, stop)?.into()),
-            sightings: BTreeMap::new(),
+            samples: BTreeMap::new(),
             retentions: BTreeMap::new(),
-            surveyed_at: Instant::now(),
-            weights: BTreeMap::new(),
+            retention_refreshed_at: Instant::now(),
+            record_sizes: BTreeMap::new(),
             warned_at: None,
             applies_tombstones: plan.applies_tombstones,
             warned_of_tombstones_at: None,
@@ -83,71 +108,62 @@ impl LagMonitor {
         &mut self,
         committed: &BTreeMap<Partition, CommittedOffset>,
     ) -> Outcome<BTreeMap<Partition, LagSample>> {
-        let (now, ends) = (now_ms(), self.admin.ends(&committed.keys().cloned().collect::<Vec<_>>())?);
-        if let Err(failure) = self.survey(&ends) {
+        let now = now_ms();
+        let ends = self.admin.ends(&committed.keys().cloned().collect::<Vec<_>>())?;
+        if let Err(failure) = self.refresh_retention(&ends) {
             tracing::debug!("cannot look at retention: {failure}");
         }
-        let (mut sightings, mut unknown) = (BTreeMap::new(), BTreeMap::new());
+        let (mut samples, mut unknown) = (BTreeMap::new(), BTreeMap::new());
         for (partition, end) in ends {
             let Some(&CommittedOffset { position, record_ms }) = committed.get(&partition) else { continue };
-            let before = self.sightings.get(&partition).filter(|before| before.position <= position);
-            let rate = |before: &LagSample| {
-                let seconds = (now - before.seen_ms).max(1) as f64 / 1000.0;
-                let latest = (end - before.end).max(0) as f64 / seconds;
-                let weight = (seconds / RATE_SMOOTHING_SECONDS).min(1.0);
-                before.offsets_per_second.map_or(latest, |rate| rate + (latest - rate) * weight)
-            };
-            let standing_still = before.filter(|before| before.position == position);
+            let before = self.samples.get(&partition).filter(|before| before.position <= position);
             let sample = LagSample {
-                end,
-                position,
-                seen_ms: now,
-                stalled_since_ms: standing_still
-                    .filter(|before| before.end > position)
-                    .map_or(now, |before| before.stalled_since_ms),
-                caught_up_ms: before.and_then(|it| if position >= it.end { Some(it.seen_ms) } else { it.caught_up_ms }),
-                next_record_ms: standing_still.and_then(|before| before.next_record_ms),
-                offsets_per_second: before.map(rate),
                 retention: self.retentions.get(&partition.topic).copied().flatten(),
-                bytes_per_offset: self.weights.get(&partition.topic).map_or(0.0, |(bytes, _)| *bytes),
+                bytes_per_offset: self.record_sizes.get(&partition.topic).map_or(0.0, |(bytes, _)| *bytes),
+                ..LagSample::after(before, position, end, now)
             };
             // Asking takes several requests, so a partition that moves goes by what was committed last.
+            let standing_still = before.filter(|before| before.position == position);
             let is_stalled = standing_still.map_or(record_ms.is_none(), |before| before.end > position);
             if is_stalled && position < end && sample.next_record_ms.is_none() {
                 unknown.insert(partition.clone(), position);
             }
-            sightings.insert(partition, sample);
+            samples.insert(partition, sample);
         }
         for (partition, time) in self.admin.times_at(&unknown).unwrap_or_default() {
-            sightings.entry(partition).and_modify(|sample| sample.next_record_ms = Some(time));
+            samples.entry(partition).and_modify(|sample| sample.next_record_ms = Some(time));
         }
-        self.sightings = sightings;
-        self.warn(committed);
+        self.samples = samples;
+        self.warn_of_retention(committed);
         self.warn_of_tombstones();
-        Ok(self.sightings.clone())
+        Ok(self.samples.clone())
     }
 
     /// Keeps each topic's retention up to date, and its record size if that is limited by size.
-    fn survey(&mut self, ends: &BTreeMap<Partition, i64>) -> Result<(), FatalError> {
+    fn refresh_retention(&mut self, ends: &BTreeMap<Partition, i64>) -> Result<(), FatalError> {
         let mut topics: Vec<_> = ends.keys().map(|partition| partition.topic.clone()).collect();
         topics.dedup();
-        if self.surveyed_at.elapsed() >= SURVEY_EVERY || topics.iter().any(|name| !self.retentions.contains_key(name)) {
+        if self.retention_refreshed_at.elapsed() >= REFRESH_RETENTION_EVERY
+            || topics.iter().any(|name| !self.retentions.contains_key(name))
+        {
             let settings = self.admin.settings(&topics)?.into_iter();
             self.retentions = settings.map(|(name, found)| (name, found.ok().as_ref().map(Retention::of))).collect();
-            self.surveyed_at = Instant::now();
+            self.retention_refreshed_at = Instant::now();
         }
         topics.retain(|name| {
-            let is_due =
-                |&(bytes, at): &(f64, Instant)| at.elapsed() >= if bytes > 0.0 { WEIGH_EVERY } else { SURVEY_EVERY };
+            let is_due = |&(bytes, at): &(f64, Instant)| {
+                at.elapsed() >= if bytes > 0.0 { REFRESH_SIZES_EVERY } else { REFRESH_RETENTION_EVERY }
+            };
             self.retentions.get(name).is_some_and(|retention| retention.is_some_and(|it| it.bytes.is_finite()))
                 && ends.iter().any(|(partition, end)| partition.topic == *name && *end > 0)
-                && self.weights.get(name).is_none_or(is_due)
+                && self.record_sizes.get(name).is_none_or(is_due)
         });
         if !topics.is_empty() {
             let mut survey = self.admin.survey(&topics)?;
             self.admin.weigh(&mut survey);
-            let weights = survey.topics.iter().map(|it| (it.name.clone(), (it.bytes_per_offset(), Instant::now())));
-            self.weights.extend(weights);
+            let record_sizes =
+                survey.topics.iter().map(|it| (it.name.clone(), (it.bytes_per_offset(), Instant::now())));
+            self.record_sizes.extend(record_sizes);
         }
         Ok(())
     }
@@ -163,16 +179,16 @@ impl LagMonitor {
             Some(TombstoneRisk { topic: partition.topic.clone(), kept_seconds, behind_seconds })
                 .filter(TombstoneRisk::is_near)
         };
-        if let Some(risk) = self.sightings.iter().find_map(risk) {
+        if let Some(risk) = self.samples.iter().find_map(risk) {
             tracing::warn!("tombstones-at-risk: {}", risk.message());
             self.warned_of_tombstones_at = Some(Instant::now());
         }
     }
 
-    fn warn(&mut self, committed: &BTreeMap<Partition, CommittedOffset>) {
-        let thin = self.sightings.iter().filter_map(|(partition, sample)| {
-            let standing = committed.get(partition).filter(|standing| standing.position < sample.end)?;
-            Some((partition, sample.margin(*standing).filter(Margin::is_thin)?))
+    fn warn_of_retention(&mut self, committed: &BTreeMap<Partition, CommittedOffset>) {
+        let thin = self.samples.iter().filter_map(|(partition, sample)| {
+            let committed = committed.get(partition).filter(|committed| committed.position < sample.end)?;
+            Some((partition, sample.margin(*committed).filter(Margin::is_thin)?))
         });
         if let Some((partition, margin)) = thin.max_by(|(_, one), (_, other)| one.used.total_cmp(&other.used))
             && self.warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY)

@@ -1,4 +1,4 @@
-//! librdkafka behind a safe face. Only `native` holds `unsafe` code.
+//! librdkafka behind a safe API. Only `ffi` holds `unsafe` code.
 //!
 //! A source is up to three clients. One asks about the cluster, one fetches, and one is the group's member and fetches
 //! nothing. So a slow sink never costs the membership, and fetching can use librdkafka's batch call, which is
@@ -6,14 +6,16 @@
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
+mod acl;
 mod admin;
 mod cluster;
-mod complaint;
+mod connection_error;
 mod destination;
 mod error_class;
 mod fetch_size;
 #[allow(unsafe_code)]
 mod ffi;
+mod group_members;
 mod group_mirror;
 mod group_offsets;
 mod lag_monitor;
@@ -22,21 +24,20 @@ mod producer;
 mod producer_properties;
 mod properties;
 mod read_range;
-mod reading;
+mod reader;
 mod retention;
 mod scan;
 mod security;
 mod source;
-mod source_evidence;
 mod watchdog;
 
 pub use admin::{Admin, Disk, Need, PartitionSurvey, Survey, TombstoneRisk, TopicSurvey, parse_log_dirs};
-pub use cluster::{Cluster, Layout};
+pub use cluster::{Cluster, ClusterMetadata};
 pub use destination::{Destination, Topic, record_bytes, sizes};
 pub use ffi::{OffsetQuery, Setting, SettingOrigin, Settings};
-pub use group_offsets::GroupOffsets;
+pub use group_offsets::{GroupOffsets, TransactionOffsets};
 pub use lag_monitor::{LagMonitor, LagSample};
-pub use producer::{Message, Producer, TransactionOffsets};
+pub use producer::{Message, Producer};
 pub use producer_properties::check_producer_property;
 pub use properties::check_source_property;
 pub use retention::{Margin, Retention};

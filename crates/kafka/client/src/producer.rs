@@ -4,21 +4,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_core::FatalError;
-use offtake_engine::{ConnectorError, Outcome, Stop};
+use offtake_engine::{ConnectorError, Outcome, Reminder, Stop};
 
+use crate::acl::missing_acl;
 use crate::destination::{Destination, Topic, sizes};
-use crate::error_class::{Class, classify};
-use crate::ffi::{Client, Code, Error, Generation, Listed, Outgoing, TransactionError};
+use crate::error_class::{ErrorClass, classify};
+use crate::ffi::{Client, Code, Error, ProducerRecord, TransactionError};
+use crate::group_offsets::TransactionOffsets;
 use crate::producer_properties::for_producing;
 use crate::watchdog::Watchdog;
 
-const STEP: Duration = Duration::from_millis(100);
+const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const QUIET_WAIT: Duration = Duration::from_secs(5);
-const REMINDER: Duration = Duration::from_secs(30);
-
-/// A group's offsets, with the generation in which this member may commit them.
-pub type TransactionOffsets = (Vec<Listed>, Generation);
 
 /// A record for [`Producer::send`].
 #[derive(Clone, Copy)]
@@ -30,7 +28,7 @@ pub struct Message<'a> {
     pub timestamp_ms: i64,
 }
 
-/// After trouble it is of no more use, unless it has aborted its transaction.
+/// After an error it is of no more use, unless it has aborted its transaction.
 pub struct Producer {
     client: Arc<Client>,
     watchdog: Watchdog,
@@ -49,37 +47,45 @@ impl Producer {
             stop: destination.stop.clone(),
         };
         if let Some(id) = transactional_id {
-            producer.persist(|client| client.init_transactions(CALL_TIMEOUT))?.map_err(|failed| {
-                const DENIED: Code = Code::RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
-                match [failed.error.code, producer.client.fatal_code()].contains(&DENIED) {
-                    true => ConnectorError::Retry(crate::admin::denial("Write", "transactional-id", id)),
-                    false => producer.broken(&failed.error),
-                }
-            })?;
+            let initialised = producer.call_with_retries(|client| client.init_transactions(CALL_TIMEOUT))?;
+            initialised.map_err(|failed| producer.init_error(&failed.error, id))?;
         }
         Ok(producer)
     }
 
+    fn init_error(&self, error: &Error, transactional_id: &str) -> ConnectorError {
+        const DENIED: Code = Code::RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+        if [error.code, self.client.fatal_code()].contains(&DENIED) {
+            ConnectorError::Retry(missing_acl("Write", "transactional-id", transactional_id))
+        } else {
+            self.connector_error(error)
+        }
+    }
+
     /// Waits for as long as it takes, since giving up and sending again could repeat records.
     fn wait_until(&self, mut is_done: impl FnMut() -> bool) -> Outcome {
-        let mut warn_at = Instant::now() + QUIET_WAIT;
+        let mut reminder = Reminder::first_at(Instant::now() + QUIET_WAIT);
         while !is_done() {
-            if Instant::now() >= warn_at {
-                let why = self.client.complaint().map_or("it is slow".to_owned(), |error| error.text);
+            if reminder.is_due(Instant::now()) {
+                let why = self.client.last_connection_error().map_or("it is slow".to_owned(), |error| error.text);
                 let why = format!("Kafka at {} does not take the records: {why}", self.brokers);
                 if self.stop.is_requested() {
                     return Err(ConnectorError::OutcomeUnknown(why));
                 }
                 tracing::warn!("waiting: {why}");
-                warn_at += REMINDER;
+                reminder = Reminder::given(Instant::now());
             } else if self.stop.is_requested() {
-                warn_at = warn_at.min(Instant::now() + CALL_TIMEOUT);
+                reminder.bring_forward(Instant::now() + CALL_TIMEOUT);
             }
         }
         Ok(())
     }
 
-    fn persist(&self, call: impl Fn(&Client) -> Result<(), TransactionError>) -> Outcome<Result<(), TransactionError>> {
+    /// Repeats a transactional call while librdkafka says that it is retriable. The outer error is a stop.
+    fn call_with_retries(
+        &self,
+        call: impl Fn(&Client) -> Result<(), TransactionError>,
+    ) -> Outcome<Result<(), TransactionError>> {
         let mut result = Ok(());
         self.wait_until(|| {
             result = call(&self.client);
@@ -89,19 +95,19 @@ impl Producer {
         Ok(result)
     }
 
-    fn broken(&self, error: &Error) -> ConnectorError {
+    fn connector_error(&self, error: &Error) -> ConnectorError {
         let why = format!("Kafka at {} refuses the records: {}", self.brokers, error.text);
         match (classify(self.client.fatal_code()), classify(error.code)) {
-            (Class::Fenced, _) | (_, Class::Fenced) => ConnectorError::Fenced,
-            (Class::Stop, _) | (_, Class::Stop) => {
+            (ErrorClass::Fenced, _) | (_, ErrorClass::Fenced) => ConnectorError::Fenced,
+            (ErrorClass::Stop, _) | (_, ErrorClass::Stop) => {
                 FatalError::failed(format!("{why}. Sending them again would not help; check the producer's properties"))
                     .into()
             }
-            (_, Class::BadRecord) => ConnectorError::Refused(format!(
+            (_, ErrorClass::BadRecord) => ConnectorError::Refused(format!(
                 "Kafka refuses the record: {}; check the settings of its topic",
                 error.text
             )),
-            (_, Class::Wait | Class::TimedOut) => ConnectorError::OutcomeUnknown(why),
+            (_, ErrorClass::Wait | ErrorClass::TimedOut) => ConnectorError::OutcomeUnknown(why),
         }
     }
 
@@ -114,7 +120,7 @@ impl Producer {
     ) -> Outcome {
         let Message { partition, key, value, timestamp_ms } = message;
         let produce = || {
-            self.client.produce(Outgoing {
+            self.client.produce(ProducerRecord {
                 topic: &topic.c_name,
                 partition,
                 key,
@@ -135,22 +141,26 @@ impl Producer {
                 !is_full(&result)
             })?;
         }
-        result.map_err(|error| self.broken(&error))
+        result.map_err(|error| self.connector_error(&error))
     }
 
     /// Succeeds once every record sent is acknowledged.
     pub fn flush(&self) -> Outcome {
-        self.wait_until(|| self.client.flush(STEP) || self.client.delivery_failure().is_some())?;
-        self.client.delivery_failure().map_or(Ok(()), |error| Err(self.broken(&error)))
+        self.wait_until(|| {
+            let is_flushed = self.client.flush(POLL_TIMEOUT);
+            is_flushed || self.client.delivery_failure().is_some()
+        })?;
+        self.client.delivery_failure().map_or(Ok(()), |error| Err(self.connector_error(&error)))
     }
 
     /// librdkafka ignores the timeout while it looks for the group's coordinator, and if a broker dies just then, it
     /// may never look again.
     fn send_offsets(&self, offsets: TransactionOffsets) -> Outcome<Result<(), TransactionError>> {
-        let (offsets, mut answer) = (Arc::new(offsets), None);
+        let offsets = Arc::new(offsets);
+        let mut answer = None;
         self.wait_until(|| {
             let (client, offsets) = (self.client.clone(), offsets.clone());
-            answer = self.watchdog.run(move || client.send_offsets(&offsets.0, &offsets.1, CALL_TIMEOUT));
+            answer = self.watchdog.run(move || client.send_offsets(&offsets.offsets, &offsets.group, CALL_TIMEOUT));
             self.client.serve_events();
             !matches!(&answer, Some(Err(failed)) if failed.is_retriable)
         })?;
@@ -162,7 +172,7 @@ impl Producer {
 
     /// Begins a transaction with what `fill` sends. Errors are as for [`Self::commit_transaction`].
     pub fn begin_transaction(&self, fill: impl FnOnce() -> Outcome) -> Outcome {
-        self.client.begin_transaction().map_err(|failed| self.broken(&failed.error))?;
+        self.client.begin_transaction().map_err(|failed| self.connector_error(&failed.error))?;
         fill().map_err(|error| self.after_failed_send(error))
     }
 
@@ -170,10 +180,13 @@ impl Producer {
     /// [`ConnectorError::TimedOut`] and [`ConnectorError::Refused`], the transaction is aborted.
     pub fn commit_transaction(&self, offsets: Option<TransactionOffsets>, fill: impl FnOnce() -> Outcome) -> Outcome {
         fill().and_then(|()| self.flush()).map_err(|error| self.after_failed_send(error))?;
-        let mut result = offsets.map_or(Ok(Ok(())), |offsets| self.send_offsets(offsets))?;
+        let mut result = match offsets {
+            Some(offsets) => self.send_offsets(offsets)?,
+            None => Ok(()),
+        };
         if result.is_ok() {
             offtake_engine::fail_point::reach("in-transaction");
-            result = self.persist(|client| client.end_transaction(true, CALL_TIMEOUT))?;
+            result = self.call_with_retries(|client| client.commit_transaction(CALL_TIMEOUT))?;
         }
         match result {
             Ok(()) => Ok(()),
@@ -181,14 +194,14 @@ impl Producer {
                 "Kafka at {} aborted a transaction: {}",
                 self.brokers, failed.error.text
             )))),
-            Err(failed) => Err(self.broken(&failed.error)),
+            Err(failed) => Err(self.connector_error(&failed.error)),
         }
     }
 
     /// Tries briefly to abort, since readers would otherwise be held up until the transaction times out. The producer is
     /// of no more use.
     pub fn abandon_transaction(&self) {
-        let _ = self.client.end_transaction(false, Duration::from_secs(1));
+        let _ = self.client.abort_transaction(Duration::from_secs(1));
     }
 
     fn after_failed_send(&self, error: ConnectorError) -> ConnectorError {
@@ -207,15 +220,15 @@ impl Producer {
     /// Aborts the transaction. Returns `error`, or what lies behind it, or why the abort has failed.
     fn abort_because(&self, error: ConnectorError) -> ConnectorError {
         // By this producer and not a new one, which would take the id back from a newer instance.
-        match self.persist(|client| client.end_transaction(false, STEP * 5)) {
+        match self.call_with_retries(|client| client.abort_transaction(POLL_TIMEOUT * 5)) {
             Ok(Ok(())) => {}
-            Ok(Err(failed)) => return self.broken(&failed.error),
+            Ok(Err(failed)) => return self.connector_error(&failed.error),
             Err(stopped) => return stopped,
         }
         // The cause may have been reported after its consequences.
         match (self.client.take_delivery_failure(), error) {
-            (Some(cause), _) if classify(cause.code) == Class::BadRecord => self.broken(&cause),
-            (Some(cause), ConnectorError::Retry(why)) if classify(cause.code) == Class::TimedOut => {
+            (Some(cause), _) if classify(cause.code) == ErrorClass::BadRecord => self.connector_error(&cause),
+            (Some(cause), ConnectorError::Retry(why)) if classify(cause.code) == ErrorClass::TimedOut => {
                 ConnectorError::TimedOut(why)
             }
             (_, error) => error,

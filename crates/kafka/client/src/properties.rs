@@ -1,11 +1,15 @@
 //! librdkafka's properties: ours, the user's, and those that the user may not change.
 
+use std::fmt;
 use std::time::Duration;
 
+use offtake_core::spelling::closest;
 use offtake_core::{Balance, SourceSettings};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
+
+use crate::{ffi, security};
 
 /// Each property that a promise rests on, the one value it may have, and what another would do.
 const FIXED: [(&str, &str, &str); 8] = [
@@ -47,7 +51,7 @@ const MEMBERSHIP: [&str; 7] = [
 ];
 
 /// After this long without an answer a connection is closed and made anew. librdkafka's own defaults are 60 s and 30 s.
-pub(crate) const SILENCE_LIMITS: [(&str, &str); 2] =
+pub(crate) const SOCKET_TIMEOUTS: [(&str, &str); 2] =
     [("socket.timeout.ms", "10000"), ("socket.connection.setup.timeout.ms", "10000")];
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(15);
@@ -63,35 +67,57 @@ pub fn check_source_property(name: &str, value: &str) -> Result<(), String> {
     {
         return Err(format!("`{name}` {harm}"));
     }
-    check_known(name, value)
+    check_known(name, value).map_err(|error| error.to_string())
 }
 
-/// Whether Offtake decides this property itself, in a consumer or in a producer.
+/// Whether Offtake decides this property of a consumer itself.
 pub(crate) fn is_fixed(name: &str) -> bool {
-    let is_broker_list = ["bootstrap.servers", "metadata.broker.list"].contains(&name);
-    let ours = crate::producer_properties::OURS.iter().map(|(ours, _)| ours);
-    !is_broker_list
-        && FIXED.iter().map(|(fixed, ..)| fixed).chain(ours).any(|fixed| *fixed == name.trim_start_matches("topic."))
+    FIXED.iter().any(|(fixed, ..)| *fixed == name)
 }
 
-pub(crate) fn check_known(name: &str, value: &str) -> Result<(), String> {
-    if let Some(verdict) = crate::security::check_property(name, value) {
-        return verdict;
+/// Why a client cannot be given a property. It never holds the value, which may be a secret.
+#[derive(Debug)]
+pub(crate) enum PropertyError {
+    Unknown { name: String, suggestion: Option<String> },
+    Refused { name: String, reason: String },
+    HoldsNul { name: String },
+    InvalidOauth { name: String, remedy: &'static str },
+}
+
+impl fmt::Display for PropertyError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown { name, suggestion: None } => write!(formatter, "librdkafka has no property `{name}`"),
+            Self::Unknown { name, suggestion: Some(meant) } => {
+                write!(formatter, "librdkafka has no property `{name}`; did you mean `{meant}`?")
+            }
+            Self::Refused { name, reason } => write!(formatter, "librdkafka refuses `{name}`: {reason}"),
+            Self::HoldsNul { name } => write!(formatter, "`{name}` holds a NUL character"),
+            Self::InvalidOauth { name, remedy } => write!(formatter, "`{name}` is not valid; {remedy}"),
+        }
     }
-    match ClientConfig::new().set(name, value).create_native_config() {
+}
+
+pub(crate) fn check_known(name: &str, value: &str) -> Result<(), PropertyError> {
+    let name = name.to_owned();
+    if security::is_oauth_property(&name) {
+        return match security::remedy_for_oauth_property(&name, value) {
+            Some(remedy) => Err(PropertyError::InvalidOauth { name, remedy }),
+            None => Ok(()),
+        };
+    }
+    match ClientConfig::new().set(&name, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(_, why, ..)) if why.starts_with("No such") => {
-            let known = crate::ffi::property_names();
-            let closest = known.iter().min_by_key(|known| strsim::damerau_levenshtein(known, name));
-            let hint = closest
-                .filter(|known| strsim::damerau_levenshtein(known, name) <= 3)
-                .map(|known| format!("; did you mean `{known}`?"));
-            Err(format!("librdkafka has no property `{name}`{}", hint.unwrap_or_default()))
+            let known = ffi::property_names();
+            let suggestion = closest(&name, &known.iter().map(String::as_str).collect::<Vec<_>>()).map(str::to_owned);
+            Err(PropertyError::Unknown { name, suggestion })
         }
         Err(KafkaError::ClientConfig(_, why, ..)) => {
-            Err(format!("librdkafka refuses `{name}`: {}", why.replace(&format!("\"{value}\""), "(as given)").trim()))
+            let reason = why.replace(&format!("\"{value}\""), "(as given)").trim().to_owned();
+            Err(PropertyError::Refused { name, reason })
         }
-        Err(_) => Err(format!("`{name}` holds a NUL character")),
+        Err(_) => Err(PropertyError::HoldsNul { name }),
     }
 }
 
@@ -114,7 +140,7 @@ fn config(settings: &SourceSettings, pipeline: &str, defaults: &[(&str, String)]
         .set("socket.keepalive.enable", "true")
         .set("reconnect.backoff.max.ms", "2000")
         .set("enable.metrics.push", "false");
-    config.extend(SILENCE_LIMITS.map(|(name, millis)| (name.to_owned(), millis.to_owned())));
+    config.extend(SOCKET_TIMEOUTS.map(|(name, millis)| (name.to_owned(), millis.to_owned())));
     let users = settings.properties.iter().filter(|(name, _)| is_member || !MEMBERSHIP.contains(&name.as_str()));
     for (name, value) in
         defaults.iter().map(|(name, value)| (*name, value)).chain(users.map(|(name, value)| (name.as_str(), &value.0)))
@@ -131,11 +157,11 @@ fn config(settings: &SourceSettings, pipeline: &str, defaults: &[(&str, String)]
     config
 }
 
-pub(crate) fn for_questions(settings: &SourceSettings, pipeline: &str) -> ClientConfig {
+pub(crate) fn for_admin(settings: &SourceSettings, pipeline: &str) -> ClientConfig {
     config(settings, pipeline, &[], false)
 }
 
-/// For reading a stretch of records outside a pipeline, with a client that is otherwise set up.
+/// For reading a range of records outside a pipeline, with a client that is otherwise set up.
 pub(crate) fn for_reading_once(mut config: ClientConfig) -> ClientConfig {
     let fetching = [
         ("group.id", "offtake"),

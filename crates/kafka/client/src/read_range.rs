@@ -1,4 +1,4 @@
-//! Reads a stretch of one partition once, outside any group, as for the positions that a sink keeps in a topic.
+//! Reads a range of one partition once, outside any group, as for the positions that a sink keeps in a topic.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use crate::Destination;
 use crate::cluster::TIMEOUT;
 use crate::producer_properties::for_cluster;
 use crate::properties::for_reading_once;
-use crate::reading::Reading;
+use crate::reader::{PartitionReader, Polled};
 use crate::watchdog::Watchdog;
 
 impl Destination {
@@ -26,20 +26,22 @@ impl Destination {
         offsets: Range<i64>,
         mut each: impl FnMut(&Record<'_>) -> Outcome,
     ) -> Outcome<bool> {
-        let mut reading = Reading::new([(partition, &Position::at(offsets.start), offsets.end)].into_iter());
-        reading.connect(&for_reading_once(for_cluster(&self.settings)))?;
+        let mut reader = PartitionReader::new([(partition, &Position::at(offsets.start), offsets.end)].into_iter());
+        reader.connect(&for_reading_once(for_cluster(&self.settings)))?;
         let watchdog = Watchdog::default();
-        let mut heard_at = Instant::now();
-        while !reading.is_finished() {
-            let Some((next, batch, polled)) = reading.step(&watchdog) else { return Ok(false) };
-            reading = next;
-            polled?;
+        let mut received_at = Instant::now();
+        while !reader.is_finished() {
+            let Some(Polled { reader: next, batch, status }) = reader.poll(&watchdog) else { return Ok(false) };
+            reader = next;
+            status?;
             if !batch.is_empty() {
-                heard_at = Instant::now();
-            } else if heard_at.elapsed() > TIMEOUT {
+                received_at = Instant::now();
+            } else if received_at.elapsed() > TIMEOUT {
                 return Ok(false);
             }
-            batch.good_records().try_for_each(|record| each(&record))?;
+            for record in batch.good_records() {
+                each(&record)?;
+            }
         }
         Ok(true)
     }

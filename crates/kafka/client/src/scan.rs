@@ -18,22 +18,26 @@ pub fn scan_topic(
 ) -> Result<bool, FatalError> {
     let mut plan = plan.clone();
     let source = &mut plan.settings;
-    (source.brokers, source.properties) = (cluster.brokers.clone(), cluster.properties.clone());
+    source.brokers = cluster.brokers.clone();
+    source.properties = cluster.properties.clone();
     source.properties = ProducerSettings::beside(source).properties;
     source.topics = TopicSelection(vec![TopicEntry { name: TopicName::Exact(topic.to_owned()), partitions: None }]);
-    (source.group, source.joins_group, source.shard) = (None, false, Shard::ONLY);
+    source.group = None;
+    source.joins_group = false;
+    source.shard = Shard::ONLY;
     source.is_read_only = true;
     let mut source = KafkaSource::new(&plan, true, &Default::default(), &Default::default())?;
-    if source.cluster().layout()?.partitions.is_empty() {
+    if source.cluster().metadata()?.partitions.is_empty() {
         return Ok(true);
     }
     let partitions = source.partitions()?;
     let positions = source.locate(&partitions, Start::Earliest)?;
     source.start(&positions)?;
-    let (room, mut poll_status) = (PollLimit { records: usize::MAX, bytes: 1 << 20 }, PollStatus::Flowing);
+    let limit = PollLimit { records: usize::MAX, bytes: 1 << 20 };
+    let mut poll_status = PollStatus::Flowing;
     while poll_status == PollStatus::Flowing {
         let mut batch = Batch::default();
-        poll_status = source.read(&mut batch, room, Duration::from_millis(100))?;
+        poll_status = source.read(&mut batch, limit, Duration::from_millis(100))?;
         batch.good_records().for_each(|record| each(&record));
     }
     source.stop();

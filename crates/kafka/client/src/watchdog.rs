@@ -20,8 +20,14 @@ impl Watchdog {
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let mut kept = self.0.lock();
         let jobs = kept.take().or_else(start)?;
-        let ((sender, answers), span) = (mpsc::sync_channel(1), tracing::Span::current());
-        jobs.send(Box::new(move || drop(sender.send(catch_unwind(AssertUnwindSafe(|| span.in_scope(work))))))).ok()?;
+        let (sender, answers) = mpsc::sync_channel(1);
+        let span = tracing::Span::current();
+        let job = move || {
+            let answer = catch_unwind(AssertUnwindSafe(|| span.in_scope(work)));
+            // The caller may have given up by now.
+            let _ = sender.send(answer);
+        };
+        jobs.send(Box::new(job)).ok()?;
         let answer = (0..STEPS).find_map(|_| answers.recv_timeout(STEP).ok())?;
         *kept = Some(jobs);
         Some(answer.unwrap_or_else(|panic| resume_unwind(panic)))
@@ -30,6 +36,6 @@ impl Watchdog {
 
 fn start() -> Option<mpsc::Sender<Job>> {
     let (sender, jobs) = mpsc::channel::<Job>();
-    std::thread::Builder::new().name("deputy".into()).spawn(|| jobs.into_iter().for_each(|job| job())).ok()?;
+    std::thread::Builder::new().name("watchdog".into()).spawn(|| jobs.into_iter().for_each(|job| job())).ok()?;
     Some(sender)
 }

@@ -1,33 +1,26 @@
 //! Which ACLs a pipeline lacks, found out without using them.
 
 use offtake_core::FatalError;
-use offtake_core::text::printable;
 
 use super::Admin;
+use crate::acl::missing_acl;
 use crate::cluster::TIMEOUT;
-use crate::ffi::{Allowed, Code, Error, Operation};
+use crate::ffi::{AuthorizedOperations, Code, Error, Operation};
 
+/// An ACL that a pipeline needs.
 pub enum Need<'a> {
     ReadTopic(&'a str),
     WriteTopic(&'a str),
     ReadGroup(&'a str),
 }
 
-/// `kind` is `topic`, `group` or `transactional-id`.
-pub(crate) fn denial(operation: &str, kind: &str, name: &str) -> String {
-    printable(&format!(
-        "this user lacks the ACL {operation} on {kind} {name}. \
-         Grant it with `kafka-acls.sh --add --allow-principal User:NAME --operation {operation} --{kind} {name}`"
-    ))
-}
-
 impl Admin {
     /// A broker that does not say what is allowed is given the benefit of the doubt.
     pub fn check_access(&self, need: &Need<'_>) -> Result<(), FatalError> {
         let (client, stop) = (&self.0.client, &self.0.stop);
-        let on_topic = |name: &str| -> Result<Allowed, Error> {
-            let mut described = client.outline_topics(&[name.to_owned()], true, TIMEOUT, stop)?;
-            described.remove(name).map_or(Ok(Allowed::default()), |outline| Ok(outline?.allowed))
+        let on_topic = |name: &str| -> Result<AuthorizedOperations, Error> {
+            let mut described = client.describe_topics(&[name.to_owned()], true, TIMEOUT, stop)?;
+            described.remove(name).map_or(Ok(AuthorizedOperations::default()), |description| Ok(description?.allowed))
         };
         let (operation, kind, name, allowed) = match *need {
             Need::ReadTopic(name) => (Operation::Read, "topic", name, on_topic(name)),
@@ -36,10 +29,12 @@ impl Admin {
                 Operation::Read,
                 "group",
                 name,
-                self.0.ride_out(|| client.describe_group(name, TIMEOUT, stop), |_| None).map(|group| group.allowed),
+                self.0
+                    .retry_transient(|| client.describe_group(name, TIMEOUT, stop), |_| None)
+                    .map(|group| group.allowed),
             ),
         };
-        let denied = || FatalError::failed(denial(&format!("{operation:?}"), kind, name));
+        let denied = || FatalError::failed(missing_acl(&format!("{operation:?}"), kind, name));
         match allowed {
             Ok(allowed) if allowed.rules_out(operation) => Err(denied()),
             Ok(_) => Ok(()),

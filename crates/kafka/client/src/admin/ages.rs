@@ -6,7 +6,7 @@ use offtake_core::{FatalError, Partition, now_ms};
 
 use super::Admin;
 use crate::cluster::TIMEOUT;
-use crate::ffi::{Error, Listed};
+use crate::ffi::{Error, PartitionEntry};
 
 /// The search ends once an age is known to a second, or to this share of itself.
 const PRECISION: f64 = 0.0005;
@@ -18,9 +18,10 @@ impl Admin {
         &self,
         times: impl Iterator<Item = (Partition, i64)>,
     ) -> Result<BTreeMap<Partition, (i64, i64)>, FatalError> {
-        let asked: Vec<_> = times.map(|(partition, millis)| Listed::at(&partition, millis.max(0))).collect();
-        let ask = || self.0.client.list_stamped(&asked, false, TIMEOUT, &self.0.stop);
-        let listed = self.0.ride_out(ask, |listed| listed.iter().find_map(|(each, _)| Error::check(each.error).err()));
+        let asked: Vec<_> = times.map(|(partition, millis)| PartitionEntry::at(&partition, millis.max(0))).collect();
+        let ask = || self.0.client.list_offsets_with_timestamps(&asked, false, TIMEOUT, &self.0.stop);
+        let listed =
+            self.0.retry_transient(ask, |listed| listed.iter().find_map(|(each, _)| Error::check(each.error).err()));
         let listed = listed.map_err(|error| self.failure(error))?;
         listed.iter().try_for_each(|(each, _)| Error::check(each.error)).map_err(|error| self.failure(error))?;
         let found = listed.into_iter().filter(|(each, _)| each.offset >= 0);
@@ -54,7 +55,10 @@ impl Admin {
             for (partition, probe) in probes {
                 let Some((low, high)) = bounds.get_mut(&partition) else { continue };
                 match found.get(&partition) {
-                    Some(&(offset, time)) if offset == positions[&partition] => (*low, *high) = (time, time),
+                    Some(&(offset, time)) if offset == positions[&partition] => {
+                        *low = time;
+                        *high = time;
+                    }
                     Some(&(offset, time)) if offset < positions[&partition] => *low = time,
                     _ => *high = probe,
                 }

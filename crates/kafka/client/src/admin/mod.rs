@@ -12,7 +12,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Need;
-pub(crate) use access::denial;
 pub use log_dirs::{Disk, parse_log_dirs};
 use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, ProducerSettings};
@@ -20,25 +19,24 @@ use offtake_engine::{ConnectorError, Stop};
 pub use survey::{PartitionSurvey, Survey, TopicSurvey};
 pub use tombstones::TombstoneRisk;
 
-use crate::Cluster;
-use crate::cluster::TIMEOUT;
+use crate::acl::missing_acl;
+use crate::cluster::{Cluster, ClusterMetadata, Missing, TIMEOUT};
 use crate::ffi::{Code, Error, OffsetQuery, Settings};
+use crate::group_members::{describe_member, members};
 use crate::producer_properties::for_cluster;
 use crate::properties::check_known;
 
 /// A topic of many partitions takes a while to make.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A call rides out errors that pass in a moment, but does not wait an outage out.
+/// A call retries transient errors, but does not wait an outage out.
 pub struct Admin(pub(crate) Arc<Cluster>);
 
 impl Admin {
     pub fn new(settings: &ProducerSettings) -> Result<Self, FatalError> {
-        settings
-            .properties
-            .iter()
-            .try_for_each(|(name, value)| check_known(name, &value.0))
-            .map_err(FatalError::usage)?;
+        for (name, value) in &settings.properties {
+            check_known(name, &value.0).map_err(|error| FatalError::usage(error.to_string()))?;
+        }
         let mut config = for_cluster(settings);
         config.set("group.id", "offtake");
         if !settings.properties.contains_key("socket.timeout.ms") {
@@ -52,17 +50,17 @@ impl Admin {
     }
 
     /// `operation` is the ACL's, for when that is what is missing.
-    fn refused(&self, topic: &str, deed: &str, operation: &str, error: Error) -> FatalError {
+    fn refused(&self, topic: &str, action: &str, operation: &str, error: Error) -> FatalError {
         let (topic, why) = (printable(topic), error.text.trim_end_matches('.'));
         match error.code {
             Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED
             | Code::RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED => {
-                FatalError::failed(denial(operation, "topic", &topic))
+                FatalError::failed(missing_acl(operation, "topic", &topic))
             }
             Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
-                let layout = crate::Layout { missing: vec![format!("topic {topic}")], ..Default::default() };
+                let metadata = ClusterMetadata { missing: vec![Missing::Topic(topic)], ..Default::default() };
                 FatalError::failed(
-                    self.0.describe_missing(&layout).unwrap_or_default()
+                    self.0.describe_missing(&metadata).unwrap_or_default()
                         + ". `offtake topic list` shows those that it has",
                 )
             }
@@ -70,11 +68,11 @@ impl Admin {
             | Code::RD_KAFKA_RESP_ERR_INVALID_PARTITIONS
             | Code::RD_KAFKA_RESP_ERR_INVALID_REPLICATION_FACTOR
             | Code::RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION => {
-                FatalError::usage(format!("Kafka will not {deed} topic {topic}: {why}"))
+                FatalError::usage(format!("Kafka will not {action} topic {topic}: {why}"))
             }
             // librdkafka's own codes are negative.
             code if (code as i32) < 0 => self.failure(error),
-            _ => FatalError::failed(format!("Kafka will not {deed} topic {topic}: {why}")),
+            _ => FatalError::failed(format!("Kafka will not {action} topic {topic}: {why}")),
         }
     }
 
@@ -110,7 +108,7 @@ impl Admin {
     /// `None` gives a setting back to the broker's value.
     pub fn change_settings(&self, topic: &str, changes: &[(&str, Option<&str>)]) -> Result<(), FatalError> {
         let change = || self.0.client.change_settings(topic, changes, CHANGE_TIMEOUT, &self.0.stop);
-        let changed = self.0.ride_out(change, |()| None);
+        let changed = self.0.retry_transient(change, |()| None);
         changed.map_err(|error| self.refused(topic, "change", "AlterConfigs", error))
     }
 
@@ -152,16 +150,16 @@ impl Admin {
 
     /// A clause about a member of the group that may be reading any of these partitions.
     pub fn reader_in_group(&self, group: &str, partitions: &[Partition]) -> Result<Option<String>, FatalError> {
-        let members = crate::source_evidence::members(&self.0, group)?;
+        let members = members(&self.0, group)?;
         // During a rebalance a member has no topics.
         let reader = members.iter().find(|member| {
             member.topics.is_empty() || partitions.iter().any(|partition| member.topics.contains(&partition.topic))
         });
-        Ok(reader.map(|member| crate::source_evidence::describe_member(group, member)))
+        Ok(reader.map(|member| describe_member(group, member)))
     }
 
     pub fn offsets_of_group(&self, group: &str) -> Result<BTreeMap<Partition, i64>, FatalError> {
-        let listed = self.0.ride_out(|| self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop), |_| None);
+        let listed = self.0.retry_transient(|| self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop), |_| None);
         let listed = listed.map_err(|error| self.failure(error))?;
         Ok(listed.into_iter().filter(|each| each.offset >= 0).map(|each| (each.partition, each.offset)).collect())
     }

@@ -9,7 +9,7 @@ use offtake_engine::PollStatus;
 use super::log_dirs::{self, Disk};
 use super::{Admin, Survey, TopicSurvey};
 use crate::cluster::TIMEOUT;
-use crate::reading::Reading;
+use crate::reader::PartitionReader;
 use crate::watchdog::Watchdog;
 
 const SAMPLED_PARTITIONS: usize = 3;
@@ -22,7 +22,10 @@ impl Admin {
     /// Fills in each partition's size, and the disks if the brokers tell of them.
     pub fn weigh(&self, survey: &mut Survey) {
         let Some((sizes, disks)) = self.stated_sizes() else {
-            return survey.topics.iter_mut().for_each(|topic| self.estimate(topic));
+            for topic in &mut survey.topics {
+                self.estimate(topic);
+            }
+            return;
         };
         survey.disks = disks;
         for topic in &mut survey.topics {
@@ -69,17 +72,21 @@ impl Admin {
             (Partition::new(&topic.name, each.number), (start, each.end))
         };
         let ranges: BTreeMap<_, _> = fullest.iter().take(SAMPLED_PARTITIONS).map(range).collect();
-        let mut reading = Reading::new(ranges.iter().map(|(partition, (start, end))| (partition, start, *end)));
-        reading.connect(&crate::properties::for_reading_once(self.0.config.clone())).ok()?;
+        let mut reader = PartitionReader::new(ranges.iter().map(|(partition, (start, end))| (partition, start, *end)));
+        reader.connect(&crate::properties::for_reading_once(self.0.config.clone())).ok()?;
         let (began, watchdog) = (Instant::now(), Watchdog::default());
-        while !reading.is_finished() && began.elapsed() < SAMPLE_TIME && reading.totals().wire_bytes < SAMPLE_BYTES {
-            (reading, ..) =
-                reading.step(&watchdog).filter(|(.., poll_status)| *poll_status == Ok(PollStatus::Flowing))?;
+        while !reader.is_finished() && began.elapsed() < SAMPLE_TIME && reader.totals().wire_bytes < SAMPLE_BYTES {
+            let polled = reader.poll(&watchdog)?;
+            if polled.status != Ok(PollStatus::Flowing) {
+                return None;
+            }
+            reader = polled.reader;
         }
-        let offsets = match reading.is_finished() {
-            true => ranges.values().map(|(start, end)| end.abs_diff(start.offset)).sum(),
-            false => reading.fetched_records(),
+        let offsets = if reader.is_finished() {
+            ranges.values().map(|(start, end)| end.abs_diff(start.offset)).sum()
+        } else {
+            reader.fetched_records()
         };
-        (offsets > 0).then(|| reading.totals().wire_bytes as f64 / offsets as f64)
+        (offsets > 0).then(|| reader.totals().wire_bytes as f64 / offsets as f64)
     }
 }

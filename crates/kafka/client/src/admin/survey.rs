@@ -79,7 +79,7 @@ impl TopicSurvey {
 }
 
 impl Survey {
-    fn led(&self) -> Vec<Partition> {
+    fn partitions_with_leader(&self) -> Vec<Partition> {
         let of_topic = |topic: &TopicSurvey| {
             let led = topic.partitions.iter().filter(|each| each.leader.is_some());
             led.map(|each| Partition::new(&topic.name, each.number)).collect::<Vec<_>>()
@@ -111,46 +111,52 @@ impl Admin {
     }
 
     fn survey_some(&self, topics: &[String], may_be_gone: bool) -> Result<Survey, FatalError> {
-        let (mut survey, mut topics) = (Survey::default(), topics.to_vec());
+        let mut survey = Survey::default();
+        let mut topics = topics.to_vec();
         topics.sort();
         topics.dedup();
         let topics = &topics;
         if topics.is_empty() {
             return Ok(survey);
         }
-        let ask = || self.0.client.outline_topics(topics, false, TIMEOUT, &self.0.stop);
-        let outlines = self.0.ride_out(ask, |outlines| {
-            outlines.values().find_map(|outline| outline.as_ref().err().cloned()).filter(|_| !may_be_gone)
+        let ask = || self.0.client.describe_topics(topics, false, TIMEOUT, &self.0.stop);
+        let descriptions = self.0.retry_transient(ask, |descriptions| {
+            if may_be_gone {
+                None
+            } else {
+                descriptions.values().find_map(|description| description.as_ref().err().cloned())
+            }
         });
-        let outlines = outlines.map_err(|error| self.failure(error))?;
+        let descriptions = descriptions.map_err(|error| self.failure(error))?;
         let mut settings = self.settings(topics)?;
-        for (name, outline) in outlines {
-            let outline = match outline {
+        for (name, description) in descriptions {
+            let description = match description {
                 Err(error) if may_be_gone && error.code == Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => continue,
-                outline => outline.map_err(|error| self.refused(&name, "describe", "Describe", error))?,
+                description => description.map_err(|error| self.refused(&name, "describe", "Describe", error))?,
             };
             let partition =
                 |(number, (leader, replicas))| PartitionSurvey { number, leader, replicas, ..Default::default() };
             survey.topics.push(TopicSurvey {
-                id: outline.id,
-                partitions: outline.placement.into_iter().map(partition).collect(),
+                id: description.id,
+                partitions: description.placement.into_iter().map(partition).collect(),
                 settings: settings.remove(&name).unwrap_or_else(|| Ok(Settings::new())),
                 is_estimated: false,
                 name,
             });
         }
-        let led = survey.led();
+        let led = survey.partitions_with_leader();
         let firsts = self.0.offsets(&led, OffsetQuery::Earliest)?;
         let ends = self.0.offsets(&led, OffsetQuery::HighWatermark)?;
         survey.for_each_partition(|partition, each| {
-            [each.first, each.end] = [&firsts, &ends].map(|offsets| offsets.get(&partition).copied().unwrap_or(0))
+            each.first = firsts.get(&partition).copied().unwrap_or(0);
+            each.end = ends.get(&partition).copied().unwrap_or(0);
         });
         Ok(survey)
     }
 
     /// Fills in each partition's write rate, by the times that the records carry.
     pub fn pace(&self, survey: &mut Survey) -> Result<(), FatalError> {
-        let (now, led) = (now_ms(), survey.led());
+        let (now, led) = (now_ms(), survey.partitions_with_leader());
         let since = |millis: i64| self.firsts_since(led.iter().map(|partition| (partition.clone(), millis)));
         let oldest = since(0)?;
         for window in RATE_WINDOWS_MS {

@@ -1,4 +1,4 @@
-//! Questions about the cluster that rdkafka's safe face cannot ask.
+//! Admin requests that rdkafka's safe API lacks.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -7,28 +7,28 @@ use std::time::Duration;
 use offtake_core::Partition;
 use offtake_engine::Stop;
 
-use super::client::Event;
+use super::event::KafkaEvent;
 use super::list::new_list;
-use super::{Client, Code, Error, Listed, Owned, millis, slice, string, sys};
+use super::{Client, Code, Error, Owned, PartitionEntry, millis, slice, string, sys};
 
 /// What brokers that keep no topic ids report.
 const ZERO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TopicFacts {
+pub struct TopicMetadata {
     /// As Kafka's tools print it. Empty if the broker has none.
     pub id: String,
     pub partitions: i32,
 }
 
-pub struct TopicOutline {
+pub struct TopicDescription {
     pub id: String,
     /// Each partition's leader and replicas.
     pub placement: BTreeMap<i32, (Option<i32>, Vec<i32>)>,
-    pub allowed: Allowed,
+    pub allowed: AuthorizedOperations,
 }
 
-pub struct Broker {
+pub struct BrokerAddress {
     pub id: i32,
     pub host: String,
     pub port: u16,
@@ -43,9 +43,9 @@ pub enum Operation {
 
 /// What this user may do with a topic or a group, if the broker says.
 #[derive(Default)]
-pub struct Allowed(Option<Vec<u32>>);
+pub struct AuthorizedOperations(Option<Vec<u32>>);
 
-impl Allowed {
+impl AuthorizedOperations {
     /// # Safety
     /// `operations` is null, or points to `count` of them.
     pub(super) unsafe fn read(operations: *const sys::rd_kafka_AclOperation_t, count: usize) -> Self {
@@ -74,14 +74,14 @@ pub enum OffsetQuery {
 }
 
 impl Client {
-    pub(super) fn ask_admin(
+    pub(super) fn admin_request(
         &self,
         api: sys::rd_kafka_admin_op_t,
         timeout: Duration,
         stop: &Stop,
         send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
-    ) -> Result<Event, Error> {
-        self.ask(timeout, stop, |queue| {
+    ) -> Result<KafkaEvent, Error> {
+        self.request(timeout, stop, |queue| {
             // SAFETY: the request copies the options before they are destroyed.
             unsafe {
                 let Some(options) =
@@ -103,34 +103,40 @@ impl Client {
     }
 
     /// Never creates a topic.
+    pub fn topic_metadata(
+        &self,
+        names: &[String],
+        timeout: Duration,
+        stop: &Stop,
+    ) -> Result<BTreeMap<String, Result<TopicMetadata, Error>>, Error> {
+        let metadata = |description: TopicDescription| TopicMetadata {
+            id: description.id,
+            partitions: description.placement.len() as i32,
+        };
+        let descriptions = self.describe_topics(names, false, timeout, stop)?;
+        Ok(descriptions.into_iter().map(|(name, description)| (name, description.map(metadata))).collect())
+    }
+
     pub fn describe_topics(
         &self,
         names: &[String],
+        include_authorized_operations: bool,
         timeout: Duration,
         stop: &Stop,
-    ) -> Result<BTreeMap<String, Result<TopicFacts, Error>>, Error> {
-        let facts = |outline: TopicOutline| TopicFacts { id: outline.id, partitions: outline.placement.len() as i32 };
-        let outlines = self.outline_topics(names, false, timeout, stop)?;
-        Ok(outlines.into_iter().map(|(name, outline)| (name, outline.map(facts))).collect())
-    }
-
-    pub fn outline_topics(
-        &self,
-        names: &[String],
-        asks_what_is_allowed: bool,
-        timeout: Duration,
-        stop: &Stop,
-    ) -> Result<BTreeMap<String, Result<TopicOutline, Error>>, Error> {
+    ) -> Result<BTreeMap<String, Result<TopicDescription, Error>>, Error> {
         let names: Vec<_> = names.iter().filter_map(|name| CString::new(name.as_str()).ok()).collect();
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         // SAFETY: the collection copies the names, and the request the collection. All that is read belongs to `answer`.
         unsafe {
-            let answer = self.ask_admin(
+            let answer = self.admin_request(
                 sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
                 timeout,
                 stop,
                 |options, queue| {
-                    sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, asks_what_is_allowed.into());
+                    sys::rd_kafka_AdminOptions_set_include_authorized_operations(
+                        options,
+                        include_authorized_operations.into(),
+                    );
                     let topics = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
                     sys::rd_kafka_DescribeTopics(self.get(), topics, options, queue);
                     sys::rd_kafka_TopicCollection_destroy(topics);
@@ -150,20 +156,20 @@ impl Client {
                 (sys::rd_kafka_TopicPartitionInfo_partition(partition), (leader, replicas.collect()))
             };
             let read = |&topic: &*const sys::rd_kafka_TopicDescription_t| {
-                let outline = check_borrowed(sys::rd_kafka_TopicDescription_error(topic)).map(|()| {
+                let description = check_borrowed(sys::rd_kafka_TopicDescription_error(topic)).map(|()| {
                     let mut count = 0;
                     let partitions = sys::rd_kafka_TopicDescription_partitions(topic, &mut count);
                     let id = string(sys::rd_kafka_Uuid_base64str(sys::rd_kafka_TopicDescription_topic_id(topic)));
-                    TopicOutline {
+                    TopicDescription {
                         id: if id == ZERO_ID { String::new() } else { id.replace('+', "-").replace('/', "_") },
                         placement: slice(partitions, count).unwrap_or_default().iter().map(place).collect(),
-                        allowed: Allowed::read(
+                        allowed: AuthorizedOperations::read(
                             sys::rd_kafka_TopicDescription_authorized_operations(topic, &mut count),
                             count,
                         ),
                     }
                 });
-                (string(sys::rd_kafka_TopicDescription_name(topic)), outline)
+                (string(sys::rd_kafka_TopicDescription_name(topic)), description)
             };
             Ok(slice(topics, count).unwrap_or_default().iter().map(read).collect())
         }
@@ -175,25 +181,26 @@ impl Client {
         query: OffsetQuery,
         timeout: Duration,
         stop: &Stop,
-    ) -> Result<Vec<Listed>, Error> {
+    ) -> Result<Vec<PartitionEntry>, Error> {
         let spec = match query {
             OffsetQuery::Earliest => -2,
             OffsetQuery::LastStable | OffsetQuery::HighWatermark => -1,
             OffsetQuery::Time(millis) => millis.max(0),
         };
-        let asked: Vec<_> = partitions.iter().map(|partition| Listed::at(partition, spec)).collect();
-        let listed = self.list_stamped(&asked, !matches!(query, OffsetQuery::HighWatermark), timeout, stop)?;
+        let asked: Vec<_> = partitions.iter().map(|partition| PartitionEntry::at(partition, spec)).collect();
+        let listed =
+            self.list_offsets_with_timestamps(&asked, !matches!(query, OffsetQuery::HighWatermark), timeout, stop)?;
         Ok(listed.into_iter().map(|(listed, _)| listed).collect())
     }
 
     /// Takes a time in place of each offset, and gives each offset with its record's time.
-    pub fn list_stamped(
+    pub fn list_offsets_with_timestamps(
         &self,
-        asked: &[Listed],
+        asked: &[PartitionEntry],
         committed_only: bool,
         timeout: Duration,
         stop: &Stop,
-    ) -> Result<Vec<(Listed, i64)>, Error> {
+    ) -> Result<Vec<(PartitionEntry, i64)>, Error> {
         use sys::rd_kafka_IsolationLevel_t::*;
         if asked.is_empty() {
             return Ok(Vec::new());
@@ -206,7 +213,7 @@ impl Client {
         let list = new_list(asked);
         // SAFETY: the request copies the list. All that is read belongs to `answer`.
         unsafe {
-            let answer = self.ask_admin(
+            let answer = self.admin_request(
                 sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS,
                 timeout,
                 stop,
@@ -221,23 +228,23 @@ impl Client {
                 &mut count,
             );
             let read = |&info| {
-                let listed = Listed::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info));
+                let listed = PartitionEntry::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info));
                 (listed, sys::rd_kafka_ListOffsetsResultInfo_timestamp(info))
             };
             Ok(slice(infos, count).unwrap_or_default().iter().map(read).collect())
         }
     }
 
-    pub fn brokers(&self, timeout: Duration, stop: &Stop) -> Result<Vec<Broker>, Error> {
+    pub fn brokers(&self, timeout: Duration, stop: &Stop) -> Result<Vec<BrokerAddress>, Error> {
         let api = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECLUSTER;
         // SAFETY: all that is read belongs to `answer`.
         unsafe {
-            let answer = self.ask_admin(api, timeout, stop, |options, queue| {
+            let answer = self.admin_request(api, timeout, stop, |options, queue| {
                 sys::rd_kafka_DescribeCluster(self.get(), options, queue)
             })?;
             let (result, mut count) = (sys::rd_kafka_event_DescribeCluster_result(answer.get()), 0);
             let nodes = sys::rd_kafka_DescribeCluster_result_nodes(result, &mut count);
-            let read = |&node| Broker {
+            let read = |&node| BrokerAddress {
                 id: sys::rd_kafka_Node_id(node),
                 host: string(sys::rd_kafka_Node_host(node)),
                 port: sys::rd_kafka_Node_port(node),
@@ -260,6 +267,6 @@ impl Client {
 
     /// Known once any metadata has arrived. Empty if the cluster has none.
     pub fn cluster_id(&self, timeout: Duration) -> String {
-        self.ffi().fetch_cluster_id(timeout).unwrap_or_default()
+        self.inner().fetch_cluster_id(timeout).unwrap_or_default()
     }
 }

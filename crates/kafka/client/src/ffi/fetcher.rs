@@ -8,7 +8,7 @@ use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, RecordMetadata};
 use rdkafka::ClientConfig;
 
 use super::list::{new_list, read_list};
-use super::{Client, Code, Error, Listed, millis, slice, string, sys};
+use super::{Client, Code, Error, PartitionEntry, millis, slice, string, sys};
 
 /// How many messages are taken off the queue at once.
 const MESSAGES_PER_CALL: usize = 256;
@@ -19,28 +19,40 @@ pub struct Fetcher {
     next: usize,
     /// Sorted, so that a partition's index is its slot.
     partitions: Vec<Partition>,
-    /// The topic handle, partition and slot of the last message.
-    last: (*mut sys::rd_kafka_topic_t, i32, Option<u32>),
+    last: CachedSlot,
     client: Client,
+}
+
+/// The slot of the last message's partition, which the next message most likely shares.
+struct CachedSlot {
+    topic: *mut sys::rd_kafka_topic_t,
+    partition: i32,
+    slot: Option<u32>,
 }
 
 // SAFETY: messages belong to no thread.
 unsafe impl Send for Fetcher {}
 
 pub enum Fetched<'a> {
-    Record(Message<'a>),
+    Record(FetchedRecord<'a>),
     /// The partition in this slot holds nothing readable before this offset.
-    End(u32, i64),
-    ConnectorError(Option<u32>, Error),
+    End {
+        slot: u32,
+        offset: i64,
+    },
+    Error {
+        slot: Option<u32>,
+        error: Error,
+    },
 }
 
-pub struct Message<'a> {
+pub struct FetchedRecord<'a> {
     pub slot: u32,
-    ffi: &'a sys::rd_kafka_message_t,
+    raw: &'a sys::rd_kafka_message_t,
 }
 
 impl Fetcher {
-    pub fn new(config: &ClientConfig, starts: &[Listed]) -> Result<Self, FatalError> {
+    pub fn new(config: &ClientConfig, starts: &[PartitionEntry]) -> Result<Self, FatalError> {
         let client = Client::new(config)?;
         // SAFETY: the handle and the list are live.
         Error::check(unsafe { sys::rd_kafka_assign(client.get(), new_list(starts).get()) })
@@ -50,7 +62,7 @@ impl Fetcher {
             held: Vec::with_capacity(MESSAGES_PER_CALL),
             next: 0,
             partitions,
-            last: (std::ptr::null_mut(), -1, None),
+            last: CachedSlot { topic: std::ptr::null_mut(), partition: -1, slot: None },
             client,
         })
     }
@@ -61,25 +73,25 @@ impl Fetcher {
             self.held.clear();
             self.next = 0;
             // The call waits until it has all that was asked for, so it is asked for one when it may wait.
-            if !self.take(MESSAGES_PER_CALL, Duration::ZERO) && !wait.is_zero() {
+            self.take(MESSAGES_PER_CALL, Duration::ZERO);
+            if self.held.is_empty() && !wait.is_zero() {
                 self.take(1, wait);
             }
         }
         self.next < self.held.len()
     }
 
-    fn take(&mut self, most: usize, wait: Duration) -> bool {
-        // SAFETY: `held` is empty and has room for `most`, and the call fills as many as it returns.
+    fn take(&mut self, max: usize, wait: Duration) {
+        // SAFETY: `held` is empty and has room for `max`, and the call fills as many as it returns.
         unsafe {
             let count = sys::rd_kafka_consume_batch_queue(
                 self.client.consumer_queue().get(),
                 millis(wait),
                 self.held.as_mut_ptr(),
-                most,
+                max,
             );
             self.held.set_len(count.max(0) as usize);
         }
-        !self.held.is_empty()
     }
 
     /// Hands the next held message to `take`, and destroys it.
@@ -89,14 +101,17 @@ impl Fetcher {
         self.next += 1;
         // SAFETY: the message is live until it is destroyed below, and `take` cannot keep a reference to it.
         unsafe {
-            let ffi = &*pointer;
-            let taken = take(match (ffi.err, self.slot_of(ffi)) {
-                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, Some(slot)) => Fetched::Record(Message { slot, ffi }),
-                (Code::RD_KAFKA_RESP_ERR__PARTITION_EOF, Some(slot)) => Fetched::End(slot, ffi.offset),
-                (code, slot) => Fetched::ConnectorError(
+            let raw = &*pointer;
+            let taken = take(match (raw.err, self.slot_of(raw)) {
+                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, Some(slot)) => Fetched::Record(FetchedRecord { slot, raw }),
+                (Code::RD_KAFKA_RESP_ERR__PARTITION_EOF, Some(slot)) => Fetched::End { slot, offset: raw.offset },
+                (code, slot) => Fetched::Error {
                     slot,
-                    Error { code, text: offtake_core::text::printable(&string(sys::rd_kafka_message_errstr(ffi))) },
-                ),
+                    error: Error {
+                        code,
+                        text: offtake_core::text::printable(&string(sys::rd_kafka_message_errstr(raw))),
+                    },
+                },
             });
             sys::rd_kafka_message_destroy(pointer);
             Some(taken)
@@ -105,21 +120,25 @@ impl Fetcher {
 
     #[inline]
     fn slot_of(&mut self, message: &sys::rd_kafka_message_t) -> Option<u32> {
-        if (message.rkt, message.partition) != (self.last.0, self.last.1) {
+        if (message.rkt, message.partition) != (self.last.topic, self.last.partition) {
             // SAFETY: a live message keeps its topic alive.
             let topic =
                 (!message.rkt.is_null()).then(|| unsafe { CStr::from_ptr(sys::rd_kafka_topic_name(message.rkt)) })?;
             let slot = self.partitions.binary_search_by(|known| {
                 (known.topic.as_bytes(), known.number).cmp(&(topic.to_bytes(), message.partition))
             });
-            self.last = (message.rkt, message.partition, slot.ok().map(|slot| slot as u32));
+            self.last = CachedSlot {
+                topic: message.rkt,
+                partition: message.partition,
+                slot: slot.ok().map(|slot| slot as u32),
+            };
         }
-        self.last.2
+        self.last.slot
     }
 
     /// A leader epoch whose log reached `offset`. librdkafka hides transaction markers, but its position passes them.
     pub fn epoch_reaching(&self, slot: u32, offset: i64) -> i32 {
-        let list = new_list(&[Listed::at(&self.partitions[slot as usize], -1)]);
+        let list = new_list(&[PartitionEntry::at(&self.partitions[slot as usize], -1)]);
         // SAFETY: the handle and the list are live.
         let positions = unsafe {
             sys::rd_kafka_position(self.client.get(), list.get());
@@ -132,14 +151,14 @@ impl Fetcher {
         self.client.serve_events();
     }
 
-    /// How many metadata answers have arrived. Only after one can a topic's name come to mean another topic.
-    pub fn metadata_answers(&self) -> u64 {
-        self.client.wire().metadata_answers.load(Ordering::SeqCst)
+    /// How many metadata responses have arrived. Only after one can a topic's name come to mean another topic.
+    pub fn metadata_responses(&self) -> u64 {
+        self.client.stats().metadata_responses.load(Ordering::SeqCst)
     }
 
-    /// The bytes of all fetch answers, as they were on the wire.
+    /// The bytes of all fetch responses, as they were on the wire.
     pub fn fetched_bytes(&self) -> u64 {
-        self.client.wire().fetched_bytes.load(Ordering::Relaxed)
+        self.client.stats().fetched_bytes.load(Ordering::Relaxed)
     }
 
     pub fn queued_messages(&self) -> usize {
@@ -172,15 +191,15 @@ impl Drop for Fetcher {
     }
 }
 
-impl Message<'_> {
+impl FetchedRecord<'_> {
     pub fn offset(&self) -> i64 {
-        self.ffi.offset
+        self.raw.offset
     }
 
     /// Returns the record's leader epoch. Fails if the headers cannot be parsed.
     #[inline]
     pub fn append_to(&self, batch: &mut Batch) -> Result<i32, Error> {
-        let message = self.ffi;
+        let message = self.raw;
         // SAFETY: all that is read belongs to the live message.
         unsafe {
             let mut headers = std::ptr::null_mut();

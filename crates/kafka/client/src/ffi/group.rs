@@ -5,9 +5,10 @@ use std::time::Duration;
 use offtake_core::Partition;
 use offtake_engine::Stop;
 
-use super::client::{Event, Queue};
+use super::event::KafkaEvent;
 use super::list::{new_list, read_list};
-use super::{Client, Code, Error, Listed, millis, string, sys};
+use super::rebalance::{self, Rebalance};
+use super::{Client, Code, Error, PartitionEntry, millis, sys};
 
 pub enum GroupEvent {
     Assigned(Vec<Partition>),
@@ -26,7 +27,9 @@ impl Client {
     }
 
     pub fn subscribe(&self, topics: &[String]) -> Result<(), Error> {
-        let list = new_list(&topics.iter().map(|topic| Listed::at(&Partition::new(topic, -1), -1)).collect::<Vec<_>>());
+        let list = new_list(
+            &topics.iter().map(|topic| PartitionEntry::at(&Partition::new(topic, -1), -1)).collect::<Vec<_>>(),
+        );
         // SAFETY: the handle and the list are live.
         Error::check(unsafe {
             if topics.is_empty() {
@@ -40,7 +43,7 @@ impl Client {
     /// Must be called often, and each rebalance must be followed by [`Self::acknowledge`].
     pub fn group_event(&self, wait: Duration) -> Option<GroupEvent> {
         self.serve_events();
-        let event = Event::next(self.consumer_queue(), wait)?;
+        let event = KafkaEvent::next(self.consumer_queue(), wait)?;
         let error = event.error().err()?;
         if event.kind() != sys::RD_KAFKA_EVENT_REBALANCE {
             return Some(GroupEvent::Error(error));
@@ -62,21 +65,21 @@ impl Client {
 
     /// Whether a rebalance changes only the partitions that it names.
     pub fn is_cooperative(&self) -> bool {
-        is_cooperative(self.get())
+        rebalance::is_cooperative(self.get())
     }
 
     /// Lets a rebalance go on. The group's view changes, but this client is given nothing to fetch.
-    pub fn acknowledge(&self, assigned: bool) {
-        acknowledge(self.get(), assigned);
+    pub fn acknowledge(&self, rebalance: Rebalance) {
+        rebalance::acknowledge(self.get(), rebalance);
     }
 
     /// The error after which this client is of no more use, if there was one.
     pub fn fatal_error(&self) -> Option<String> {
-        self.ffi().fatal_error().map(|(_, why)| why)
+        self.inner().fatal_error().map(|(_, why)| why)
     }
 
-    pub fn committed(&self, partitions: &[Partition], timeout: Duration) -> Result<Vec<Listed>, Error> {
-        let list = new_list(&partitions.iter().map(|partition| Listed::at(partition, -1)).collect::<Vec<_>>());
+    pub fn committed(&self, partitions: &[Partition], timeout: Duration) -> Result<Vec<PartitionEntry>, Error> {
+        let list = new_list(&partitions.iter().map(|partition| PartitionEntry::at(partition, -1)).collect::<Vec<_>>());
         // SAFETY: the handle and the list are live.
         unsafe {
             Error::check(sys::rd_kafka_committed(self.get(), list.get(), millis(timeout)))?;
@@ -84,53 +87,17 @@ impl Client {
         }
     }
 
-    pub fn commit(&self, offsets: &[Listed], timeout: Duration) -> Result<(), Error> {
+    pub fn commit(&self, offsets: &[PartitionEntry], timeout: Duration) -> Result<(), Error> {
         let list = new_list(offsets);
         // SAFETY: the request copies the list. The list that is read belongs to `answer`.
         unsafe {
             // A stop does not cut this short, since the last commit of a clean exit comes after it.
-            let answer = self.ask(timeout, &Stop::default(), |queue| {
+            let answer = self.request(timeout, &Stop::default(), |queue| {
                 sys::rd_kafka_commit_queue(self.get(), list.get(), queue, None, std::ptr::null_mut())
             })?;
             read_list(sys::rd_kafka_event_topic_partition_list(answer.get()))
                 .iter()
                 .try_for_each(|listed| Error::check(listed.error))
         }
-    }
-}
-
-fn is_cooperative(client: *mut sys::rd_kafka_t) -> bool {
-    // SAFETY: the handle is live, and the result is a static C string or null.
-    unsafe { string(sys::rd_kafka_rebalance_protocol(client)) == "COOPERATIVE" }
-}
-
-fn acknowledge(client: *mut sys::rd_kafka_t, assigned: bool) {
-    let nothing = new_list(&[]);
-    // SAFETY: the handle and the list are live. Destroying a null error is allowed.
-    unsafe {
-        match (is_cooperative(client), assigned) {
-            (true, true) => sys::rd_kafka_error_destroy(sys::rd_kafka_incremental_assign(client, nothing.get())),
-            (true, false) => sys::rd_kafka_error_destroy(sys::rd_kafka_incremental_unassign(client, nothing.get())),
-            (false, _) => drop(sys::rd_kafka_assign(client, if assigned { nothing.get() } else { std::ptr::null() })),
-        }
-    }
-}
-
-/// Leaves the group, so that the others need not wait for a session to time out.
-pub(super) fn leave(client: *mut sys::rd_kafka_t, queue: &Queue) {
-    // SAFETY: the handle and the queue are live.
-    unsafe {
-        let error = sys::rd_kafka_consumer_close_queue(client, queue.get());
-        while error.is_null() && sys::rd_kafka_consumer_closed(client) == 0 {
-            if let Some(event) = Event::next(queue, Duration::from_millis(10))
-                .filter(|event| event.kind() == sys::RD_KAFKA_EVENT_REBALANCE)
-            {
-                acknowledge(
-                    client,
-                    event.error().is_err_and(|error| error.code == Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS),
-                );
-            }
-        }
-        sys::rd_kafka_error_destroy(error);
     }
 }

@@ -1,4 +1,4 @@
-//! Questions about groups that this client is no member of.
+//! Admin requests about groups that this client is no member of.
 
 use std::ffi::CString;
 use std::time::Duration;
@@ -6,17 +6,17 @@ use std::time::Duration;
 use offtake_engine::Stop;
 use sys::rd_kafka_admin_op_t::*;
 
-use super::admin::{Allowed, check_borrowed};
+use super::admin::{AuthorizedOperations, check_borrowed};
 use super::list::read_list;
-use super::{Client, Code, Error, Listed, Owned, slice, string, sys};
+use super::{Client, Code, Error, Owned, PartitionEntry, slice, string, sys};
 
 #[derive(Default)]
-pub struct GroupOutline {
-    pub members: Vec<MemberOutline>,
-    pub allowed: Allowed,
+pub struct GroupDescription {
+    pub members: Vec<MemberDescription>,
+    pub allowed: AuthorizedOperations,
 }
 
-pub struct MemberOutline {
+pub struct MemberDescription {
     pub client_id: String,
     pub host: String,
     /// That of each partition that it has.
@@ -32,9 +32,10 @@ impl Client {
     pub fn group_names(&self, timeout: Duration, stop: &Stop) -> Result<Vec<String>, Error> {
         // SAFETY: all that is read belongs to `answer`.
         unsafe {
-            let answer = self.ask_admin(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, stop, |options, queue| {
-                sys::rd_kafka_ListConsumerGroups(self.get(), options, queue)
-            })?;
+            let answer =
+                self.admin_request(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, stop, |options, queue| {
+                    sys::rd_kafka_ListConsumerGroups(self.get(), options, queue)
+                })?;
             let (result, mut count) = (sys::rd_kafka_event_ListConsumerGroups_result(answer.get()), 0);
             let groups = sys::rd_kafka_ListConsumerGroups_result_valid(result, &mut count);
             let name = |&group| string(sys::rd_kafka_ConsumerGroupListing_group_id(group));
@@ -42,16 +43,16 @@ impl Client {
         }
     }
 
-    pub fn offsets_of_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<Vec<Listed>, Error> {
-        // SAFETY: the question copies the name, and the request the question. All that is read belongs to `answer`.
+    pub fn offsets_of_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<Vec<PartitionEntry>, Error> {
+        // SAFETY: the query copies the name, and the request the query. All that is read belongs to `answer`.
         unsafe {
-            let question = sys::rd_kafka_ListConsumerGroupOffsets_new(c_name(group)?.as_ptr(), std::ptr::null());
-            let Some(question) = Owned::new(question, sys::rd_kafka_ListConsumerGroupOffsets_destroy) else {
+            let query = sys::rd_kafka_ListConsumerGroupOffsets_new(c_name(group)?.as_ptr(), std::ptr::null());
+            let Some(query) = Owned::new(query, sys::rd_kafka_ListConsumerGroupOffsets_destroy) else {
                 return Ok(Vec::new());
             };
             let answer =
-                self.ask_admin(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, timeout, stop, |options, queue| {
-                    sys::rd_kafka_ListConsumerGroupOffsets(self.get(), &mut question.get(), 1, options, queue)
+                self.admin_request(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, timeout, stop, |options, queue| {
+                    sys::rd_kafka_ListConsumerGroupOffsets(self.get(), &mut query.get(), 1, options, queue)
                 })?;
             let (result, mut count) = (sys::rd_kafka_event_ListConsumerGroupOffsets_result(answer.get()), 0);
             let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
@@ -61,12 +62,12 @@ impl Client {
         }
     }
 
-    pub fn describe_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<GroupOutline, Error> {
+    pub fn describe_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<GroupDescription, Error> {
         let name = c_name(group)?;
         // SAFETY: the request copies the name. All that is read belongs to `answer`.
         unsafe {
             let answer =
-                self.ask_admin(RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, timeout, stop, |options, queue| {
+                self.admin_request(RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, timeout, stop, |options, queue| {
                     // librdkafka aborts if it finds the coordinator just after its own timeout, so ours comes first.
                     sys::rd_kafka_AdminOptions_set_request_timeout(options, 60_000, [0; 64].as_mut_ptr(), 64);
                     sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
@@ -75,22 +76,22 @@ impl Client {
             let (result, mut count) = (sys::rd_kafka_event_DescribeConsumerGroups_result(answer.get()), 0);
             let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
             let Some(&found) = slice(groups, count).unwrap_or_default().first() else {
-                return Ok(GroupOutline::default());
+                return Ok(GroupDescription::default());
             };
             check_borrowed(sys::rd_kafka_ConsumerGroupDescription_error(found))?;
             let member = |index| {
                 let member = sys::rd_kafka_ConsumerGroupDescription_member(found, index);
                 let assigned =
                     sys::rd_kafka_MemberAssignment_partitions(sys::rd_kafka_MemberDescription_assignment(member));
-                MemberOutline {
+                MemberDescription {
                     client_id: string(sys::rd_kafka_MemberDescription_client_id(member)),
                     host: string(sys::rd_kafka_MemberDescription_host(member)),
                     topics: read_list(assigned).into_iter().map(|listed| listed.partition.topic).collect(),
                 }
             };
-            Ok(GroupOutline {
+            Ok(GroupDescription {
                 members: (0..sys::rd_kafka_ConsumerGroupDescription_member_count(found)).map(member).collect(),
-                allowed: Allowed::read(
+                allowed: AuthorizedOperations::read(
                     sys::rd_kafka_ConsumerGroupDescription_authorized_operations(found, &mut count),
                     count,
                 ),

@@ -6,8 +6,9 @@ use offtake_core::{NO_EPOCH, Partition};
 
 use super::{Code, Owned, slice, string, sys};
 
+/// An owned `rd_kafka_topic_partition_t`.
 #[derive(Clone, Debug)]
-pub struct Listed {
+pub struct PartitionEntry {
     pub partition: Partition,
     pub offset: i64,
     pub leader_epoch: i32,
@@ -15,7 +16,7 @@ pub struct Listed {
     pub error: Code,
 }
 
-impl Listed {
+impl PartitionEntry {
     pub fn at(partition: &Partition, offset: i64) -> Self {
         Self {
             partition: partition.clone(),
@@ -41,7 +42,7 @@ impl Listed {
     }
 }
 
-pub(super) fn new_list(entries: &[Listed]) -> Owned<sys::rd_kafka_topic_partition_list_t> {
+pub(super) fn new_list(entries: &[PartitionEntry]) -> Owned<sys::rd_kafka_topic_partition_list_t> {
     // SAFETY: the list copies each name, and frees metadata with the allocator that it came from.
     unsafe {
         let list = sys::rd_kafka_topic_partition_list_new(entries.len() as i32);
@@ -53,7 +54,8 @@ pub(super) fn new_list(entries: &[Listed]) -> Owned<sys::rd_kafka_topic_partitio
             if !entry.metadata.is_empty() {
                 let copy = sys::rd_kafka_mem_malloc(std::ptr::null_mut(), entry.metadata.len());
                 copy.cast::<u8>().copy_from_nonoverlapping(entry.metadata.as_ptr(), entry.metadata.len());
-                ((*element).metadata, (*element).metadata_size) = (copy, entry.metadata.len());
+                (*element).metadata = copy;
+                (*element).metadata_size = entry.metadata.len();
             }
         }
         Owned::new(list, sys::rd_kafka_topic_partition_list_destroy)
@@ -63,9 +65,9 @@ pub(super) fn new_list(entries: &[Listed]) -> Owned<sys::rd_kafka_topic_partitio
 
 /// # Safety
 /// `list` is null or live.
-pub(super) unsafe fn read_list(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<Listed> {
+pub(super) unsafe fn read_list(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<PartitionEntry> {
     unsafe {
         let elements = list.as_ref().and_then(|list| slice(list.elems, list.cnt as usize));
-        elements.unwrap_or_default().iter().map(|element| Listed::read(element)).collect()
+        elements.unwrap_or_default().iter().map(|element| PartitionEntry::read(element)).collect()
     }
 }

@@ -2,47 +2,56 @@
 
 mod admin;
 mod client;
+mod error;
+mod event;
 mod fetcher;
 mod group;
 mod group_admin;
+mod interceptor;
 mod list;
-mod login;
+mod oauth;
 mod producer;
+mod rebalance;
 mod topics;
 
 use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;
 
-pub use admin::{Allowed, OffsetQuery, Operation, TopicFacts};
-pub use client::{Client, Error};
+pub use admin::{AuthorizedOperations, OffsetQuery, Operation, TopicMetadata};
+pub use client::Client;
+pub use error::{Error, HandshakeFailure};
 pub use fetcher::{Fetched, Fetcher};
 pub use group::GroupEvent;
-pub use group_admin::MemberOutline;
-pub use list::Listed;
-pub use producer::{Generation, Outgoing, TransactionError, hash_partition};
+pub use group_admin::MemberDescription;
+pub use list::PartitionEntry;
+pub use producer::{ConsumerGroupMetadata, ProducerRecord, TransactionError, hash_partition};
 use rdkafka::bindings as sys;
 pub use rdkafka::types::RDKafkaRespErr as Code;
+pub use rebalance::Rebalance;
 pub use topics::{Setting, SettingOrigin, Settings};
 
 /// A pointer that is destroyed with its owner.
-struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
+struct Owned<T> {
+    pointer: NonNull<T>,
+    destroy: unsafe extern "C" fn(*mut T),
+}
 
 impl<T> Owned<T> {
     /// # Safety
     /// `pointer` is null, or is the caller's to pass to `destroy`.
     unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
-        NonNull::new(pointer).map(|pointer| Self(pointer, destroy))
+        NonNull::new(pointer).map(|pointer| Self { pointer, destroy })
     }
 
     fn get(&self) -> *mut T {
-        self.0.as_ptr()
+        self.pointer.as_ptr()
     }
 }
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: promised to `new`.
-        unsafe { self.1(self.get()) }
+        unsafe { (self.destroy)(self.get()) }
     }
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use offtake_core::Partitioner;
 
 use super::list::new_list;
-use super::{Client, Code, Error, Listed, Owned, millis, string, sys};
+use super::{Client, Code, Error, Owned, PartitionEntry, millis, string, sys};
 
 const COPY_PAYLOAD: i32 = 2;
 
-pub struct Outgoing<'a, H> {
+pub struct ProducerRecord<'a, H> {
     pub topic: &'a CStr,
     pub partition: i32,
     pub key: Option<&'a [u8]>,
@@ -20,8 +20,8 @@ pub struct Outgoing<'a, H> {
     pub headers: H,
 }
 
-/// A member's standing in its group at one moment, by which the broker fences its offsets.
-pub struct Generation(Owned<sys::rd_kafka_consumer_group_metadata_t>);
+/// A member's id and generation at one moment, by which the broker fences its offsets.
+pub struct ConsumerGroupMetadata(Owned<sys::rd_kafka_consumer_group_metadata_t>);
 
 #[derive(Debug)]
 pub struct TransactionError {
@@ -64,7 +64,7 @@ impl Client {
     /// Queues a copy of the record.
     pub fn produce<'h>(
         &self,
-        record: Outgoing<'_, impl Iterator<Item = (&'h [u8], Option<&'h [u8]>)>>,
+        record: ProducerRecord<'_, impl Iterator<Item = (&'h [u8], Option<&'h [u8]>)>>,
     ) -> Result<(), Error> {
         use sys::rd_kafka_vtype_t::*;
         use sys::rd_kafka_vu_s__bindgen_ty_1 as Argument;
@@ -123,12 +123,12 @@ impl Client {
     }
 
     /// `None` outside a group.
-    pub fn generation(&self) -> Option<Generation> {
+    pub fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {
         // SAFETY: the handle is live, and the metadata is ours to destroy.
         unsafe {
             Owned::new(sys::rd_kafka_consumer_group_metadata(self.get()), sys::rd_kafka_consumer_group_metadata_destroy)
         }
-        .map(Generation)
+        .map(ConsumerGroupMetadata)
     }
 
     pub fn init_transactions(&self, timeout: Duration) -> Result<(), TransactionError> {
@@ -142,22 +142,25 @@ impl Client {
 
     pub fn send_offsets(
         &self,
-        offsets: &[Listed],
-        generation: &Generation,
+        offsets: &[PartitionEntry],
+        group: &ConsumerGroupMetadata,
         timeout: Duration,
     ) -> Result<(), TransactionError> {
         unsafe {
             check(sys::rd_kafka_send_offsets_to_transaction(
                 self.get(),
                 new_list(offsets).get(),
-                generation.0.get(),
+                group.0.get(),
                 millis(timeout),
             ))
         }
     }
 
-    pub fn end_transaction(&self, commit: bool, timeout: Duration) -> Result<(), TransactionError> {
-        let end = if commit { sys::rd_kafka_commit_transaction } else { sys::rd_kafka_abort_transaction };
-        unsafe { check(end(self.get(), millis(timeout))) }
+    pub fn commit_transaction(&self, timeout: Duration) -> Result<(), TransactionError> {
+        unsafe { check(sys::rd_kafka_commit_transaction(self.get(), millis(timeout))) }
+    }
+
+    pub fn abort_transaction(&self, timeout: Duration) -> Result<(), TransactionError> {
+        unsafe { check(sys::rd_kafka_abort_transaction(self.get(), millis(timeout))) }
     }
 }

@@ -42,7 +42,7 @@ fn c_text(text: &str) -> Result<CString, Error> {
 
 /// # Safety
 /// `text` is null or a C string.
-unsafe fn explained(code: Code, text: *const std::ffi::c_char) -> Result<(), Error> {
+unsafe fn check_with_text(code: Code, text: *const std::ffi::c_char) -> Result<(), Error> {
     Error::check(code).map_err(|error| match printable(&unsafe { string(text) }) {
         text if text.is_empty() => error,
         text => Error { text, ..error },
@@ -51,10 +51,10 @@ unsafe fn explained(code: Code, text: *const std::ffi::c_char) -> Result<(), Err
 
 /// # Safety
 /// `results` points to `count` live results.
-unsafe fn all_done(results: *mut *const sys::rd_kafka_topic_result_t, count: usize) -> Result<(), Error> {
+unsafe fn check_results(results: *mut *const sys::rd_kafka_topic_result_t, count: usize) -> Result<(), Error> {
     unsafe {
         slice(results, count).unwrap_or_default().iter().try_for_each(|&result| {
-            explained(sys::rd_kafka_topic_result_error(result), sys::rd_kafka_topic_result_error_string(result))
+            check_with_text(sys::rd_kafka_topic_result_error(result), sys::rd_kafka_topic_result_error_string(result))
         })
     }
 }
@@ -64,7 +64,10 @@ unsafe fn all_done(results: *mut *const sys::rd_kafka_topic_result_t, count: usi
 unsafe fn read_settings(resource: *const sys::rd_kafka_ConfigResource_t) -> Result<Settings, Error> {
     use sys::rd_kafka_ConfigSource_t::*;
     unsafe {
-        explained(sys::rd_kafka_ConfigResource_error(resource), sys::rd_kafka_ConfigResource_error_string(resource))?;
+        check_with_text(
+            sys::rd_kafka_ConfigResource_error(resource),
+            sys::rd_kafka_ConfigResource_error_string(resource),
+        )?;
         let mut count = 0;
         let entries = sys::rd_kafka_ConfigResource_configs(resource, &mut count);
         // The number comes from the broker, so it may be none that the bindings' enum has.
@@ -114,24 +117,24 @@ impl Client {
                 let (name, value) = (c_text(name)?, c_text(value)?);
                 Error::check(sys::rd_kafka_NewTopic_set_config(new.get(), name.as_ptr(), value.as_ptr()))?;
             }
-            let answer = self.ask_admin(RD_KAFKA_ADMIN_OP_CREATETOPICS, timeout, stop, |options, queue| {
+            let answer = self.admin_request(RD_KAFKA_ADMIN_OP_CREATETOPICS, timeout, stop, |options, queue| {
                 sys::rd_kafka_CreateTopics(self.get(), &mut new.get(), 1, options, queue)
             })?;
             let (result, mut count) = (sys::rd_kafka_event_CreateTopics_result(answer.get()), 0);
-            all_done(sys::rd_kafka_CreateTopics_result_topics(result, &mut count), count)
+            check_results(sys::rd_kafka_CreateTopics_result_topics(result, &mut count), count)
         }
     }
 
     pub fn delete_topic(&self, name: &str, timeout: Duration, stop: &Stop) -> Result<(), Error> {
         // SAFETY: as in `create_topic`.
         unsafe {
-            let doomed = sys::rd_kafka_DeleteTopic_new(c_text(name)?.as_ptr());
-            let doomed = Owned::new(doomed, sys::rd_kafka_DeleteTopic_destroy).ok_or_else(invalid)?;
-            let answer = self.ask_admin(RD_KAFKA_ADMIN_OP_DELETETOPICS, timeout, stop, |options, queue| {
-                sys::rd_kafka_DeleteTopics(self.get(), &mut doomed.get(), 1, options, queue)
+            let topic = sys::rd_kafka_DeleteTopic_new(c_text(name)?.as_ptr());
+            let topic = Owned::new(topic, sys::rd_kafka_DeleteTopic_destroy).ok_or_else(invalid)?;
+            let answer = self.admin_request(RD_KAFKA_ADMIN_OP_DELETETOPICS, timeout, stop, |options, queue| {
+                sys::rd_kafka_DeleteTopics(self.get(), &mut topic.get(), 1, options, queue)
             })?;
             let (result, mut count) = (sys::rd_kafka_event_DeleteTopics_result(answer.get()), 0);
-            all_done(sys::rd_kafka_DeleteTopics_result_topics(result, &mut count), count)
+            check_results(sys::rd_kafka_DeleteTopics_result_topics(result, &mut count), count)
         }
     }
 
@@ -142,11 +145,11 @@ impl Client {
         unsafe {
             let new = sys::rd_kafka_NewPartitions_new(c_text(name)?.as_ptr(), partitions, why.as_mut_ptr(), why.len());
             let new = Owned::new(new, sys::rd_kafka_NewPartitions_destroy).ok_or_else(invalid)?;
-            let answer = self.ask_admin(RD_KAFKA_ADMIN_OP_CREATEPARTITIONS, timeout, stop, |options, queue| {
+            let answer = self.admin_request(RD_KAFKA_ADMIN_OP_CREATEPARTITIONS, timeout, stop, |options, queue| {
                 sys::rd_kafka_CreatePartitions(self.get(), &mut new.get(), 1, options, queue)
             })?;
             let (result, mut count) = (sys::rd_kafka_event_CreatePartitions_result(answer.get()), 0);
-            all_done(sys::rd_kafka_CreatePartitions_result_topics(result, &mut count), count)
+            check_results(sys::rd_kafka_CreatePartitions_result_topics(result, &mut count), count)
         }
     }
 
@@ -170,10 +173,12 @@ impl Client {
                 };
                 let error =
                     sys::rd_kafka_ConfigResource_add_incremental_config(changed.get(), name.as_ptr(), operation, value);
-                Owned::new(error, sys::rd_kafka_error_destroy).map_or(Ok(()), |_| Err(invalid()))?;
+                if let Some(_error) = Owned::new(error, sys::rd_kafka_error_destroy) {
+                    return Err(invalid());
+                }
             }
             let answer =
-                self.ask_admin(RD_KAFKA_ADMIN_OP_INCREMENTALALTERCONFIGS, timeout, stop, |options, queue| {
+                self.admin_request(RD_KAFKA_ADMIN_OP_INCREMENTALALTERCONFIGS, timeout, stop, |options, queue| {
                     sys::rd_kafka_IncrementalAlterConfigs(self.get(), &mut changed.get(), 1, options, queue)
                 })?;
             let (result, mut count) = (sys::rd_kafka_event_IncrementalAlterConfigs_result(answer.get()), 0);
@@ -210,7 +215,7 @@ impl Client {
         let mut pointers: Vec<_> = asked.iter().map(Owned::get).collect();
         // SAFETY: the request copies the resources. All that is read belongs to `answer`.
         unsafe {
-            let answer = self.ask_admin(RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, timeout, stop, |options, queue| {
+            let answer = self.admin_request(RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, timeout, stop, |options, queue| {
                 sys::rd_kafka_DescribeConfigs(self.get(), pointers.as_mut_ptr(), pointers.len(), options, queue)
             })?;
             let (result, mut count) = (sys::rd_kafka_event_DescribeConfigs_result(answer.get()), 0);

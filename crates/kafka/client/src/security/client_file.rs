@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use offtake_core::text::excerpt;
 
 use super::{jaas, stores};
-use crate::properties::{check_known, is_fixed};
+use crate::producer_properties;
+use crate::properties::{self, PropertyError, check_known};
 
 /// A file with such a property is Java's, in which a backslash is an escape.
-const JAVA_MARKS: [&str; 9] = [
+const JAVA_PREFIXES: [&str; 9] = [
     "sasl.jaas.config",
     "sasl.login.",
     "ssl.truststore.",
@@ -28,7 +29,7 @@ type Properties = BTreeMap<String, String>;
 pub fn read_client_properties(text: &str) -> Result<Properties, String> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let lines = || (1..).zip(text.split(['\n', '\r']).map(str::trim_start));
-    let is_java = lines().any(|(_, line)| JAVA_MARKS.iter().any(|mark| line.starts_with(mark)));
+    let is_java = lines().any(|(_, line)| JAVA_PREFIXES.iter().any(|prefix| line.starts_with(prefix)));
     let mut lines = lines();
     let mut properties = Properties::new();
     while let Some((number, line)) = lines.find(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!'])) {
@@ -59,8 +60,19 @@ pub fn read_client_properties(text: &str) -> Result<Properties, String> {
 }
 
 fn is_unknown(name: &str, value: &str) -> bool {
-    // A faulty value must not quietly turn security off.
-    check_known(name, value).is_err_and(|why| why.contains("has no property") || !name.starts_with(['s', 'e']))
+    match check_known(name, value) {
+        Ok(()) => false,
+        Err(PropertyError::Unknown { .. }) => true,
+        // A faulty value must not quietly turn security off.
+        Err(_) => !name.starts_with(['s', 'e']),
+    }
+}
+
+/// Whether Offtake decides this property itself, in a consumer or in a producer.
+fn is_fixed(name: &str) -> bool {
+    let is_broker_list = ["bootstrap.servers", "metadata.broker.list"].contains(&name);
+    let name = name.trim_start_matches("topic.");
+    !is_broker_list && (properties::is_fixed(name) || producer_properties::is_fixed(name))
 }
 
 /// At `=`, `:` or a space, as Java does.
@@ -73,18 +85,21 @@ fn split(line: &str) -> Option<(&str, &str)> {
 fn unescape(value: &str) -> Option<String> {
     let (mut units, mut rest) = (Vec::new(), value.chars());
     while let Some(first) = rest.next() {
-        let c = match (first == '\\').then(|| rest.next()) {
-            None => first,
-            Some(Some('u')) => {
-                units.push(u16::from_str_radix(rest.as_str().get(..4)?, 16).ok()?);
-                rest.nth(3);
-                continue;
+        let c = if first == '\\' {
+            match rest.next() {
+                Some('u') => {
+                    units.push(u16::from_str_radix(rest.as_str().get(..4)?, 16).ok()?);
+                    rest.nth(3);
+                    continue;
+                }
+                Some('n') => '\n',
+                Some('r') => '\r',
+                Some('t') => '\t',
+                Some('f') => '\x0c',
+                other => other.unwrap_or(' '),
             }
-            Some(Some('n')) => '\n',
-            Some(Some('r')) => '\r',
-            Some(Some('t')) => '\t',
-            Some(Some('f')) => '\x0c',
-            Some(other) => other.unwrap_or(' '),
+        } else {
+            first
         };
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
@@ -95,10 +110,8 @@ fn translate(properties: &mut Properties) -> Result<(), String> {
     if let Some(login) = properties.remove("sasl.jaas.config") {
         properties.extend(jaas::read_jaas(&login)?);
     }
-    if properties
-        .remove("sasl.login.callback.handler.class")
-        .is_some_and(|class| !class.starts_with("org.apache.kafka."))
-    {
+    let handler = properties.remove("sasl.login.callback.handler.class");
+    if handler.is_some_and(|class| !class.starts_with("org.apache.kafka.")) {
         return Err("`sasl.login.callback.handler.class` names Java code, which Offtake cannot run".into());
     }
     let password = properties.remove("ssl.truststore.password").unwrap_or_default();

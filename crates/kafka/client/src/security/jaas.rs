@@ -45,12 +45,16 @@ pub fn read_jaas(text: &str) -> Result<Vec<(String, String)>, String> {
             "scope" => "sasl.oauthbearer.scope",
             "tokenauth" if value == "true" => return Err("Offtake cannot log in with a delegation token".into()),
             other => {
-                extensions.extend(other.strip_prefix("extension_").map(|name| format!("{name}={value}")));
+                if let Some(name) = other.strip_prefix("extension_") {
+                    extensions.push(format!("{name}={value}"));
+                }
                 continue;
             }
         };
         properties.push((property.to_owned(), value.clone()));
     }
-    properties.extend((!extensions.is_empty()).then(|| ("sasl.oauthbearer.extensions".into(), extensions.join(","))));
+    if !extensions.is_empty() {
+        properties.push(("sasl.oauthbearer.extensions".into(), extensions.join(",")));
+    }
     Ok(properties)
 }

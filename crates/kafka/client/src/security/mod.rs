@@ -1,55 +1,18 @@
 //! What a secured cluster needs beyond librdkafka: tokens, the system's authorities, and other tools' property files.
 
+mod client_config;
 mod client_file;
 mod jaas;
 mod oauth;
 mod stores;
 
-use std::path::PathBuf;
-
+pub(crate) use client_config::{Secured, secure};
 pub use client_file::read_client_properties;
-pub(crate) use oauth::{NO_ANSWER, Token, TokenSource, check_property};
-use offtake_core::FatalError;
+pub(crate) use oauth::{AccessToken, NO_ANSWER, TokenSource, is_oauth_property, remedy_for_oauth_property};
 use rdkafka::ClientConfig;
 pub use stores::read_jks;
-
-/// A client's configuration, as librdkafka can take it.
-pub(crate) struct Secured {
-    pub config: ClientConfig,
-    pub tokens: Option<TokenSource>,
-    /// Where the trusted authorities came from. `None` without TLS.
-    pub trusted: Option<String>,
-}
 
 /// `plaintext`, `ssl`, `sasl_plaintext` or `sasl_ssl`.
 pub(crate) fn protocol(config: &ClientConfig) -> String {
     config.get("security.protocol").unwrap_or("plaintext").to_lowercase()
-}
-
-/// The OpenSSL that is built in would look for them where no system keeps them.
-fn system_authorities() -> Option<PathBuf> {
-    let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-    let probed = openssl_probe::probe();
-    named.chain(probed.cert_file).chain(probed.cert_dir).find(|path| path.exists())
-}
-
-pub(crate) fn secure(config: &ClientConfig) -> Result<Secured, FatalError> {
-    let mut config = config.clone();
-    let tokens = TokenSource::take_from(&mut config).map_err(FatalError::usage)?;
-    let trusted = match (config.get("ssl.ca.location"), config.get("ssl.ca.pem")) {
-        _ if !protocol(&config).ends_with("ssl") => None,
-        (Some(path), _) if path != "probe" => Some(path.to_owned()),
-        (_, Some(_)) => Some("`ssl.ca.pem` or the trust store".to_owned()),
-        _ => Some(match system_authorities().map(|path| path.display().to_string()) {
-            Some(path) => {
-                config.set("ssl.ca.location", &path);
-                format!("the system's store, {path}")
-            }
-            None => {
-                let tried: Vec<_> = openssl_probe::candidate_cert_dirs().map(|path| path.to_string_lossy()).collect();
-                format!("no store, since none is at SSL_CERT_FILE, SSL_CERT_DIR or in [{}]", tried.join(", "))
-            }
-        }),
-    };
-    Ok(Secured { config, tokens, trusted })
 }

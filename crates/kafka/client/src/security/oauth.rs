@@ -40,21 +40,25 @@ pub(crate) struct TokenSource {
 }
 
 #[derive(Clone)]
-pub(crate) struct Token {
+pub(crate) struct AccessToken {
     pub value: Secret,
     fetched_ms: i64,
     pub expires_ms: i64,
 }
 
-/// `None` for a property that is librdkafka's to judge.
-pub(crate) fn check_property(name: &str, value: &str) -> Option<Result<(), String>> {
-    let remedy = match name {
-        URL if !value.starts_with("https://") && !value.starts_with("http://") => "start it with `https://`",
-        METHOD if !["oidc", "default"].contains(&value.to_lowercase().as_str()) => "write `oidc`",
-        EXTENSIONS if extensions(value).is_none() => "write it like `name=value,other=value`",
-        _ => return PROPERTIES.contains(&name).then_some(Ok(())),
-    };
-    Some(Err(format!("`{name}` is not valid; {remedy}")))
+/// Whether this module takes the property, and librdkafka never sees it.
+pub(crate) fn is_oauth_property(name: &str) -> bool {
+    PROPERTIES.contains(&name)
+}
+
+/// `None` if the value is valid.
+pub(crate) fn remedy_for_oauth_property(name: &str, value: &str) -> Option<&'static str> {
+    match name {
+        URL if !value.starts_with("https://") && !value.starts_with("http://") => Some("start it with `https://`"),
+        METHOD if !["oidc", "default"].contains(&value.to_lowercase().as_str()) => Some("write `oidc`"),
+        EXTENSIONS if extensions(value).is_none() => Some("write it like `name=value,other=value`"),
+        _ => None,
+    }
 }
 
 fn extensions(list: &str) -> Option<Vec<(String, String)>> {
@@ -66,7 +70,9 @@ impl TokenSource {
     /// Removes the properties that librdkafka would refuse.
     pub fn take_from(config: &mut ClientConfig) -> Result<Option<Self>, String> {
         let given = config.clone();
-        PROPERTIES.iter().for_each(|name| _ = config.remove(name));
+        for name in PROPERTIES {
+            config.remove(name);
+        }
         let get = |names: &[&str]| names.iter().find_map(|name| given.get(name)).map(str::to_owned);
         let is_oauth =
             get(&["sasl.mechanisms", "sasl.mechanism"]).is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER"));
@@ -88,8 +94,8 @@ impl TokenSource {
     }
 
     /// A pipeline has several clients, which share a token for the first half of its life.
-    pub fn token(&self) -> Result<Token, String> {
-        static FRESH: Mutex<Vec<(TokenSource, Token)>> = Mutex::new(Vec::new());
+    pub fn token(&self) -> Result<AccessToken, String> {
+        static FRESH: Mutex<Vec<(TokenSource, AccessToken)>> = Mutex::new(Vec::new());
         let fresh = || FRESH.lock();
         fresh().retain(|(_, token)| now_ms() < token.fetched_ms.midpoint(token.expires_ms));
         if let Some((_, token)) = fresh().iter().find(|(source, _)| source == self) {
@@ -118,7 +124,7 @@ impl TokenSource {
         Ok(config.http_status_as_error(false).max_redirects(0).build().into())
     }
 
-    fn fetch(&self) -> Result<Token, String> {
+    fn fetch(&self) -> Result<AccessToken, String> {
         let login = BASE64_STANDARD.encode(format!("{}:{}", self.client_id, self.secret.0));
         let scope = self.scope.iter().map(|scope| ("scope", scope.as_str()));
         let unreachable = |error: ureq::Error| match error.to_string() {
@@ -148,7 +154,7 @@ impl TokenSource {
     }
 }
 
-fn read_token(answer: &Json, now_ms: i64) -> Option<Token> {
+fn read_token(answer: &Json, now_ms: i64) -> Option<AccessToken> {
     let value = answer["access_token"].as_str()?;
     let millis = |seconds: &Json| {
         seconds.as_f64().or_else(|| seconds.as_str()?.parse().ok()).map(|seconds| (seconds * 1000.0) as i64)
@@ -160,7 +166,7 @@ fn read_token(answer: &Json, now_ms: i64) -> Option<Token> {
     // The stated life comes first, since it does not depend on two clocks agreeing.
     let life_ms = millis(&answer["expires_in"]).or_else(claimed).unwrap_or(ASSUMED_LIFE_MS);
     let expires_ms = now_ms + life_ms.clamp(1000, 365 * 86_400_000);
-    Some(Token { value: Secret(value.to_owned()), fetched_ms: now_ms, expires_ms })
+    Some(AccessToken { value: Secret(value.to_owned()), fetched_ms: now_ms, expires_ms })
 }
 
 #[cfg(test)]

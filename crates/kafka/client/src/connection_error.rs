@@ -3,40 +3,39 @@
 use offtake_core::FatalError;
 use offtake_engine::ConnectorError;
 
-use crate::ffi::{Client, Code, Error};
-use crate::security::NO_ANSWER;
+use crate::ffi::{Client, Code, Error, HandshakeFailure};
 
-/// What to change, for an error that waiting is unlikely to mend.
-pub(crate) fn refusal(error: &Error) -> Option<(&'static str, &'static str)> {
-    let says = |words: &[&str]| words.iter().any(|word| error.text.contains(word));
-    if error.code == Code::RD_KAFKA_RESP_ERR__AUTHENTICATION {
-        (!says(&[NO_ANSWER])).then_some(("refuses the login", "Check the `sasl.*` properties"))
-    } else if says(&["certificate verify failed"]) {
-        Some((
-            "is not trusted",
-            "Name its authority as `ssl.ca.location`, and use a host name that its certificate has",
-        ))
-    } else if says(&["certificate required", "bad certificate", "certificate unknown", "unknown ca"]) {
-        Some(("refuses this client's certificate", "Check `ssl.certificate.location` and `ssl.key.location`"))
-    } else {
-        None
+fn handshake_message(client: &Client, brokers: &str, failure: HandshakeFailure, why: &str) -> String {
+    let (problem, remedy) = match failure {
+        HandshakeFailure::Authentication => ("refuses the login", "Check the `sasl.*` properties"),
+        HandshakeFailure::BrokerCertificate => {
+            ("is not trusted", "Name its authority as `ssl.ca.location`, and use a host name that its certificate has")
+        }
+        HandshakeFailure::ClientCertificate => {
+            ("refuses this client's certificate", "Check `ssl.certificate.location` and `ssl.key.location`")
+        }
+    };
+    match &client.trusted {
+        Some(trusted) if why.contains("verify failed") => {
+            // librdkafka's own advice follows, and is about other builds.
+            let why = why.split(": broker certificate").next().unwrap_or(why);
+            format!("Kafka at {brokers} {problem}: {why}. Tried {trusted}. {remedy}")
+        }
+        _ => format!("Kafka at {brokers} {problem}: {why}. {remedy}"),
     }
 }
 
-/// A refusal ends a run that has not begun. Later on it is waited out like any outage.
+/// A failed handshake is fatal if Kafka has never answered. Later on it is waited out like any outage.
 pub(crate) fn explain(client: &Client, brokers: &str, has_answered: bool, error: Error) -> ConnectorError {
     let is_silence = matches!(error.code, Code::RD_KAFKA_RESP_ERR__TIMED_OUT | Code::RD_KAFKA_RESP_ERR__TRANSPORT);
-    let error = client.complaint().filter(|_| is_silence).unwrap_or(error);
+    let error = match client.last_connection_error() {
+        Some(cause) if is_silence => cause,
+        _ => error,
+    };
     // What follows is a timing, which would make each try's reason look new.
     let why = error.text.split(" (after ").next().unwrap_or_default();
-    if let Some((verdict, remedy)) = refusal(&error) {
-        let trusted = client.trusted.as_ref().filter(|_| why.contains("verify failed"));
-        let (why, tried) = match trusted {
-            // librdkafka's own advice follows, and is about other builds.
-            Some(trusted) => (why.split(": broker certificate").next().unwrap_or(why), format!(". Tried {trusted}")),
-            None => (why, String::new()),
-        };
-        let message = format!("Kafka at {brokers} {verdict}: {why}{tried}. {remedy}");
+    if let Some(failure) = error.handshake_failure() {
+        let message = handshake_message(client, brokers, failure, why);
         return if has_answered { ConnectorError::Retry(message) } else { FatalError::failed(message).into() };
     }
     let is_given = |address: &String| brokers.split(',').any(|given| given.ends_with(address.as_str()));

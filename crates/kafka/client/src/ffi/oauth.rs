@@ -5,16 +5,16 @@ use std::ffi::{CString, c_char, c_void};
 use rdkafka::ClientContext;
 
 use super::{Code, string, sys};
-use crate::security::{Token, TokenSource};
+use crate::security::{AccessToken, TokenSource};
 
 /// What rdkafka makes the `opaque` of a handle's callbacks.
-pub(super) struct Context(pub Option<TokenSource>);
+pub(super) struct OauthContext(pub Option<TokenSource>);
 
-impl ClientContext for Context {}
+impl ClientContext for OauthContext {}
 
 /// # Safety
-/// `config` is live, and its handle will be made with a [`Context`].
-pub(super) unsafe fn ask_for_tokens(config: *mut sys::rd_kafka_conf_t) {
+/// `config` is live, and its handle will be made with a [`OauthContext`].
+pub(super) unsafe fn enable_token_refresh(config: *mut sys::rd_kafka_conf_t) {
     unsafe {
         sys::rd_kafka_conf_enable_sasl_queue(config, 1);
         sys::rd_kafka_conf_set_oauthbearer_token_refresh_cb(config, Some(on_refresh));
@@ -28,8 +28,8 @@ fn c_text(text: &str) -> CString {
 unsafe extern "C" fn on_refresh(client: *mut sys::rd_kafka_t, _: *const c_char, context: *mut c_void) {
     // SAFETY: rdkafka keeps the context until the handle and its threads are gone.
     unsafe {
-        let Context(Some(source)) = &*context.cast::<Context>() else { return };
-        if let Err(why) = source.token().and_then(|token| hand_over(client, &token, &source.extensions)) {
+        let OauthContext(Some(source)) = &*context.cast::<OauthContext>() else { return };
+        if let Err(why) = source.token().and_then(|token| set_token(client, &token, &source.extensions)) {
             sys::rd_kafka_oauthbearer_set_token_failure(client, c_text(&why).as_ptr());
         }
     }
@@ -37,9 +37,9 @@ unsafe extern "C" fn on_refresh(client: *mut sys::rd_kafka_t, _: *const c_char, 
 
 /// # Safety
 /// `client` is live.
-unsafe fn hand_over(
+unsafe fn set_token(
     client: *mut sys::rd_kafka_t,
-    token: &Token,
+    token: &AccessToken,
     extensions: &[(String, String)],
 ) -> Result<(), String> {
     let extensions: Vec<_> = extensions.iter().flat_map(|(name, value)| [c_text(name), c_text(value)]).collect();
