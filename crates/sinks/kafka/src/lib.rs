@@ -3,12 +3,15 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod config;
+mod encoder;
 mod factory;
 mod letter_topic;
 mod position_topic;
+mod routing;
 mod settings;
 mod sink;
 mod store;
+mod transaction;
 mod verifier;
 
 pub use factory::KAFKA;

@@ -15,8 +15,9 @@ const PREFIX: &str = "_offtake-positions-";
 /// that member has committed meanwhile.
 const FOR_OTHERS: &str = " start";
 
+/// The value of one record of the topic.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct PositionRecord {
     format_version: i64,
     target: String,
     #[serde(flatten)]
@@ -31,7 +32,7 @@ pub(crate) struct Entry {
     pub is_for_others: bool,
 }
 
-impl Entry {
+impl PositionRecord {
     pub fn new(target: &Target, partition: &Partition, position: &Position, unmoved: bool) -> Self {
         let (target, partition, position) = (target.to_string(), partition.clone(), position.clone());
         Self { format_version: FORMAT_VERSION, target, partition, position, unmoved, is_for_others: false }
@@ -44,18 +45,20 @@ impl Entry {
 
 /// What compaction would leave of the topic, by key.
 #[derive(Default)]
-pub(crate) struct Contents {
-    entries: BTreeMap<String, Entry>,
+pub(crate) struct CompactedPositions {
+    entries: BTreeMap<String, PositionRecord>,
     /// That of the latest record.
     pub target: Option<Target>,
 }
 
-impl Contents {
+impl CompactedPositions {
     pub fn saved(&self) -> Saved {
         let mut saved = Saved::default();
         for entry in self.entries.values().filter(|entry| !entry.is_for_others || !self.has_own(&entry.partition)) {
             saved.positions.insert(entry.partition.clone(), entry.position.clone());
-            saved.unmoved.extend(entry.unmoved.then(|| entry.partition.clone()));
+            if entry.unmoved {
+                saved.unmoved.insert(entry.partition.clone());
+            }
         }
         saved
     }
@@ -107,18 +110,19 @@ impl PositionTopic {
         Ok(())
     }
 
-    pub fn read(&self, destination: &Destination, read_to: ReadTo) -> Outcome<Contents> {
-        let mut contents = Contents::default();
+    pub fn read(&self, destination: &Destination, read_to: ReadTo) -> Outcome<CompactedPositions> {
+        let mut contents = CompactedPositions::default();
         if destination.find(&self.name)?.is_none() {
             return Ok(contents);
         }
         let own = Partition::new(&self.name, 0);
         let offset =
             |query| destination.cluster.offsets(std::slice::from_ref(&own), query).map(|offsets| offsets[&own]);
-        let (first, end) = (
-            offset(OffsetQuery::Earliest)?,
-            offset(if read_to == ReadTo::End { OffsetQuery::HighWatermark } else { OffsetQuery::LastStable })?,
-        );
+        let first = offset(OffsetQuery::Earliest)?;
+        let end = offset(match read_to {
+            ReadTo::FirstOpenTransaction => OffsetQuery::LastStable,
+            ReadTo::End => OffsetQuery::HighWatermark,
+        })?;
         let is_whole = destination.read_range(&own, first..end, |record| self.apply(record, &mut contents))?;
         if !is_whole {
             return Err(ConnectorError::Retry(format!(
@@ -127,24 +131,28 @@ impl PositionTopic {
                 self.name
             )));
         }
-        contents.target.take_if(|_| contents.entries.is_empty());
+        if contents.entries.is_empty() {
+            contents.target = None;
+        }
         Ok(contents)
     }
 
-    fn apply(&self, record: &Record<'_>, contents: &mut Contents) -> Outcome {
+    fn apply(&self, record: &Record<'_>, contents: &mut CompactedPositions) -> Outcome {
         let key = String::from_utf8_lossy(record.key.unwrap_or_default());
         match record.value {
             Some(value) => {
-                let entry = Entry { is_for_others: key.ends_with(FOR_OTHERS), ..self.parse(value)? };
+                let entry = PositionRecord { is_for_others: key.ends_with(FOR_OTHERS), ..self.parse(value)? };
                 contents.target = Some(Target::parse(&entry.target));
                 contents.entries.insert(entry.key(), entry);
             }
-            None => drop(contents.entries.remove(&*key)),
+            None => {
+                contents.entries.remove(&*key);
+            }
         }
         Ok(())
     }
 
-    fn parse(&self, value: &[u8]) -> Result<Entry, FatalError> {
+    fn parse(&self, value: &[u8]) -> Result<PositionRecord, FatalError> {
         let version =
             serde_json::from_slice::<serde_json::Value>(value).ok().and_then(|entry| entry["format_version"].as_i64());
         match version {
@@ -165,18 +173,18 @@ fn send_one(producer: &Producer, topic: &Topic, key: &str, value: Option<&[u8]>)
 }
 
 /// Within the producer's transaction, as is the next.
-pub(crate) fn send(producer: &Producer, topic: &Topic, entries: &[Entry]) -> Outcome {
+pub(crate) fn send(producer: &Producer, topic: &Topic, entries: &[PositionRecord]) -> Outcome {
     entries.iter().try_for_each(|entry| {
         send_one(producer, topic, &entry.key(), Some(&serde_json::to_vec(entry).unwrap_or_default()))
     })
 }
 
-pub(crate) fn erase(producer: &Producer, topic: &Topic, contents: &Contents) -> Outcome {
+pub(crate) fn erase(producer: &Producer, topic: &Topic, contents: &CompactedPositions) -> Outcome {
     contents.entries.keys().try_for_each(|key| send_one(producer, topic, key, None))
 }
 
 /// Those that the reader of each partition writes.
-pub(crate) fn own_positions(entries: &[Entry]) -> Positions {
+pub(crate) fn own_positions(entries: &[PositionRecord]) -> Positions {
     let own = entries.iter().filter(|entry| !entry.is_for_others);
     own.map(|entry| (entry.partition.clone(), entry.position.clone())).collect()
 }

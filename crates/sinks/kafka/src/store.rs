@@ -4,46 +4,26 @@
 //! release kept nothing else, so such an offset stands in for a position that the topic lacks.
 
 use offtake_core::{
-    OffsetRange, Partition, PositionSet, PositionSets, Positions, RangeKind, Target, pick, seed, set_key, set_number,
+    OffsetRange, Partition, PositionSet, PositionSets, Positions, Target, pick, seed, set_key, set_number,
     split_set_key,
 };
 use offtake_engine::{Catalog, CommitState, ConnectorError, OtherName, OtherTarget, Outcome, PositionStore, Saved};
 use offtake_kafka::{GroupOffsets, OffsetQuery, Producer};
 
-use crate::position_topic::{self, Contents, Entry, PositionTopic, ReadTo};
+use crate::position_topic::{self, CompactedPositions, PositionRecord, PositionTopic, ReadTo};
 use crate::sink::TopicSink;
 
 impl TopicSink {
-    pub(crate) fn entries(&self, ranges: &[OffsetRange]) -> Vec<Entry> {
-        let entry =
-            |step: &OffsetRange| Entry::new(&self.target, &step.partition, &step.to, step.kind == RangeKind::Takeover);
-        ranges.iter().map(entry).collect()
-    }
-
-    /// Returns false if an earlier try has made the moves.
-    pub(crate) fn needs_moving(&mut self, ranges: &[OffsetRange]) -> Outcome<bool> {
-        self.connect()?;
-        if self.is_sure || ranges.is_empty() {
-            return Ok(true);
-        }
-        let saved = self.position_topic().read(&self.destination, ReadTo::End)?.saved().positions;
-        let state = CommitState::of(ranges, |partition| Some(saved.get(partition)?.offset));
-        if state == CommitState::Fenced {
-            return Err(ConnectorError::Fenced);
-        }
-        self.is_sure = true;
-        Ok(state == CommitState::Pending)
-    }
-
     /// What the topic holds for `pipeline`, and the group for the partitions that it lacks, with their target.
     fn saved_with_group(
         &self,
-        contents: &Contents,
+        contents: &CompactedPositions,
         pipeline: &str,
         known: &[Partition],
     ) -> Outcome<(Saved, Option<Target>)> {
-        let (mut saved, mut target) = (contents.saved(), contents.target.clone());
-        if let Some(group) = &self.group {
+        let mut saved = contents.saved();
+        let mut target = contents.target.clone();
+        if let Some(group) = &self.writer.group {
             let lacking: Vec<_> = known.iter().filter(|each| !saved.positions.contains_key(each)).cloned().collect();
             let (positions, their_target) = group.positions_of(pipeline, &lacking)?;
             saved.positions.extend(positions);
@@ -52,7 +32,7 @@ impl TopicSink {
         Ok((saved, target))
     }
 
-    fn saved_from(&self, contents: &Contents, known: &[Partition]) -> Outcome<Saved> {
+    fn saved_from(&self, contents: &CompactedPositions, known: &[Partition]) -> Outcome<Saved> {
         let (saved, target) = self.saved_with_group(contents, &self.pipeline, known)?;
         let other = target.filter(|saved| !self.target.matches(saved));
         let other_target =
@@ -60,55 +40,62 @@ impl TopicSink {
         Ok(Saved { other_target, ..saved })
     }
 
-    /// Other pipelines' topics may be closed to this user, so trouble with one is no evidence.
+    /// Other pipelines' topics may be closed to this user, so an error from one is no evidence.
     fn other_name(&self, known: &[Partition]) -> Option<OtherName> {
-        let keys = PositionTopic::all_keys(&self.destination).ok()?;
+        let keys = PositionTopic::all_keys(&self.writer.destination).ok()?;
         keys.iter().filter(|key| set_number(&self.pipeline, key).is_none()).find_map(|key| {
-            let contents = PositionTopic::of_key(key).read(&self.destination, ReadTo::FirstOpenTransaction).ok()?;
+            let contents =
+                PositionTopic::of_key(key).read(&self.writer.destination, ReadTo::FirstOpenTransaction).ok()?;
             let positions = contents.saved().positions;
-            let is_alike = contents.target?.name == self.target.name;
-            OtherName::if_it_has_read(split_set_key(key).0, positions, known).filter(|_| is_alike)
+            if contents.target?.name != self.target.name {
+                return None;
+            }
+            OtherName::if_it_has_read(split_set_key(key).0, positions, known)
         })
     }
 
     /// For a command. The group's offsets come first, since the broker refuses them while the pipeline runs.
-    fn overwrite(&mut self, ranges: &[OffsetRange], also: impl FnOnce(&Self, &Producer) -> Outcome) -> Outcome {
-        self.group.iter_mut().try_for_each(|group| group.reset(ranges))?;
-        self.transact(self.entries(ranges), also)
+    fn overwrite(&mut self, ranges: &[OffsetRange], also: impl FnOnce(&Producer) -> Outcome) -> Outcome {
+        if let Some(group) = &mut self.writer.group {
+            group.reset(ranges)?;
+        }
+        self.writer.transact(self.entries(ranges), also)
     }
 }
 
 impl PositionStore for TopicSink {
     fn catalog(&mut self, known: &[Partition]) -> Outcome<Option<Catalog>> {
-        // This ends a dead predecessor's transaction, which would hold the questions up. A member fences nobody else.
-        if self.group.as_ref().is_some_and(GroupOffsets::is_member) {
-            self.start_producer()?;
+        // This ends a dead predecessor's transaction, which would hold the reads up. A member fences nobody else.
+        if self.writer.group.as_ref().is_some_and(GroupOffsets::is_member) {
+            self.writer.start_producer()?;
         }
-        let keys = PositionTopic::all_keys(&self.destination)?;
+        let keys = PositionTopic::all_keys(&self.writer.destination)?;
         let mut sets = PositionSets::new();
         for number in
             keys.iter().filter_map(|key| set_number(&self.pipeline, key)).filter(|&number| number > 1).chain([1])
         {
             let topic = PositionTopic::of_key(&set_key(&self.pipeline, number));
-            let contents = topic.read(&self.destination, ReadTo::FirstOpenTransaction)?;
+            let contents = topic.read(&self.writer.destination, ReadTo::FirstOpenTransaction)?;
             let (saved, target) =
                 self.saved_with_group(&contents, &self.pipeline, if number == 1 { known } else { &[] })?;
-            sets.extend(target.map(|target| (number, PositionSet { target, positions: saved.positions })));
+            if let Some(target) = target {
+                sets.insert(number, PositionSet { target, positions: saved.positions });
+            }
         }
-        let store = format!("cluster {}", self.destination.cluster_id());
+        let store = format!("cluster {}", self.writer.destination.cluster_id());
         Ok(Some(Catalog { store, target: self.target.clone(), sets }))
     }
 
     fn select(&mut self, number: u32) {
-        self.key = set_key(&self.pipeline, number);
+        self.writer.key = set_key(&self.pipeline, number);
     }
 
     fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
-        let topic = self.position_topic();
-        topic.check_retention(&self.destination)?;
+        let topic = self.writer.position_topic();
+        topic.check_retention(&self.writer.destination)?;
         // Members commit side by side. A lone owner's open transaction is its last, and is ended by the claim.
-        let read_to = if self.group.is_some() { ReadTo::End } else { ReadTo::FirstOpenTransaction };
-        let mut saved = self.saved_from(&topic.read(&self.destination, read_to)?, known)?;
+        let read_to = if self.writer.group.is_some() { ReadTo::End } else { ReadTo::FirstOpenTransaction };
+        let mut saved = self.saved_from(&topic.read(&self.writer.destination, read_to)?, known)?;
         if saved.is_unmoved() && !self.is_target_empty(known)? {
             saved.other_name = self.other_name(known);
         }
@@ -116,12 +103,13 @@ impl PositionStore for TopicSink {
     }
 
     fn is_target_empty(&mut self, partitions: &[Partition]) -> Outcome<bool> {
-        let mut names: Vec<_> = partitions.iter().map(|partition| self.topic_for(&partition.topic)).collect();
+        let mut names: Vec<_> = partitions.iter().map(|partition| self.router.topic_for(&partition.topic)).collect();
         names.dedup();
         for name in names {
-            let count = self.destination.find(&name)?.map_or(0, |topic| topic.partitions);
+            let count = self.writer.destination.find(&name)?.map_or(0, |topic| topic.partitions);
             let held: Vec<_> = (0..count).map(|number| Partition::new(&name, number)).collect();
-            if self.destination.cluster.offsets(&held, OffsetQuery::HighWatermark)?.values().any(|&end| end > 0) {
+            if self.writer.destination.cluster.offsets(&held, OffsetQuery::HighWatermark)?.values().any(|&end| end > 0)
+            {
                 return Ok(false);
             }
         }
@@ -135,8 +123,8 @@ impl PositionStore for TopicSink {
             self.route(seeds)?;
         }
         // A predecessor's open transaction has to end before its positions mean anything.
-        self.connect()?;
-        let contents = self.position_topic().read(&self.destination, ReadTo::End)?;
+        self.writer.connect()?;
+        let contents = self.writer.position_topic().read(&self.writer.destination, ReadTo::End)?;
         let mut saved = self.saved_from(&contents, mine)?;
         if let Some(other) = &saved.other_target {
             return Err(other.failure(&self.pipeline).into());
@@ -151,38 +139,44 @@ impl PositionStore for TopicSink {
             let is_due =
                 if is_mine { has_new_id || !contents.has_own(partition) } else { new.binary_search(partition).is_ok() };
             if is_due {
-                let mut entry = Entry::new(&self.target, partition, position, saved.unmoved.contains(partition));
+                let mut entry =
+                    PositionRecord::new(&self.target, partition, position, saved.unmoved.contains(partition));
                 entry.is_for_others = !is_mine;
                 entries.push(entry);
             }
         }
         if !entries.is_empty() {
-            self.transact(entries, |_, _| Ok(()))?;
+            self.writer.transact(entries, |_| Ok(()))?;
         }
-        self.is_sure = true;
+        self.writer.mark_positions_verified();
         Ok(pick(&saved.positions, mine))
     }
 
     fn save(&mut self, ranges: &[OffsetRange]) -> Outcome {
-        if self.needs_moving(ranges)? { self.transact(self.entries(ranges), |_, _| Ok(())) } else { Ok(()) }
+        match self.writer.commit_state(ranges)? {
+            CommitState::Pending => self.writer.transact(self.entries(ranges), |_| Ok(())),
+            CommitState::Applied => Ok(()),
+            CommitState::Fenced => Err(ConnectorError::Fenced),
+        }
     }
 
     fn reset(&mut self, ranges: &[OffsetRange]) -> Outcome {
-        self.overwrite(ranges, |_, _| Ok(()))
+        self.overwrite(ranges, |_| Ok(()))
     }
 
     fn adopt(&mut self, former: &str, number: u32, known: &[Partition]) -> Outcome {
         let former_key = set_key(former, number);
-        if self.group.is_none() {
+        if self.writer.group.is_none() {
             // Fences an instance that still runs under the former name.
-            Producer::new(&self.destination, &[], Some(&format!("offtake-{former_key}")))?;
+            Producer::new(&self.writer.destination, &[], Some(&format!("offtake-{former_key}")))?;
         }
         let old_topic = PositionTopic::of_key(&former_key);
-        let old = old_topic.read(&self.destination, ReadTo::End)?;
+        let old = old_topic.read(&self.writer.destination, ReadTo::End)?;
         let ranges = self.read(known)?.ranges_to_adopt(&self.saved_with_group(&old, former, known)?.0.positions);
-        let found = self.destination.find(&old_topic.name)?;
-        self.overwrite(&ranges, |_, producer| {
-            found.iter().try_for_each(|topic| position_topic::erase(producer, topic, &old))
+        let found = self.writer.destination.find(&old_topic.name)?;
+        self.overwrite(&ranges, |producer| match &found {
+            Some(topic) => position_topic::erase(producer, topic, &old),
+            None => Ok(()),
         })
     }
 
