@@ -24,7 +24,7 @@ impl Checkpoint {
 
     pub fn saved(&self) -> Saved {
         let has_moved = |partition: &Partition| {
-            self.history.iter().any(|past| past.partition == *partition && past.kind != RangeKind::Takeover.word())
+            self.history.iter().any(|entry| entry.partition == *partition && entry.kind != RangeKind::Takeover.word())
         };
         let unmoved = self.positions.iter().filter(|(partition, at)| !at.delivered && !has_moved(partition));
         Saved {
@@ -42,7 +42,7 @@ impl Checkpoint {
     /// Takes over the positions and the history of the pipeline's former name.
     pub fn adopt(&mut self, former: &Self, target: &str) {
         let ranges = self.saved().ranges_to_adopt(&former.positions);
-        let new_lines: Vec<_> = former.history.iter().filter(|past| !self.history.contains(past)).cloned().collect();
+        let new_lines: Vec<_> = former.history.iter().filter(|entry| !self.history.contains(entry)).cloned().collect();
         self.history.extend(new_lines);
         self.history.make_contiguous().sort_by(|one, other| other.at.cmp(&one.at));
         self.retarget(target);
@@ -61,22 +61,23 @@ impl Checkpoint {
     pub fn apply(&mut self, ranges: &[OffsetRange]) {
         OffsetRange::apply_all(&mut self.positions, ranges);
         let at = format!("{:.3}", jiff::Timestamp::now());
-        for step in ranges.iter().rev().filter(|step| step.is_for_history()) {
+        for range in ranges.iter().rev().filter(|range| range.is_for_history()) {
             self.history.push_front(HistoryEntry {
                 at: at.clone(),
-                kind: step.kind.word().into(),
-                partition: step.partition.clone(),
-                from_offset: step.from,
-                to_offset: step.to.offset,
-                records: step.records as i64,
-                bad_records: step.bad_records as i64,
+                kind: range.kind.word().into(),
+                partition: range.partition.clone(),
+                from_offset: range.from,
+                to_offset: range.to.offset,
+                records: range.records as i64,
+                bad_records: range.bad_records as i64,
             });
         }
-        let mut kept = [0, 0];
-        self.history.retain(|past| {
-            let kept = &mut kept[usize::from(past.kind == RangeKind::Batch.word())];
-            *kept += 1;
-            *kept <= HISTORY_KEPT
+        let mut batches = 0;
+        let mut others = 0;
+        self.history.retain(|entry| {
+            let count = if entry.kind == RangeKind::Batch.word() { &mut batches } else { &mut others };
+            *count += 1;
+            *count <= HISTORY_KEPT
         });
     }
 

@@ -57,13 +57,13 @@ struct Versioned<T> {
 
 /// Replaces `path` whole or not at all.
 pub fn save<T: Serialize>(path: &Path, content: &T) -> Outcome {
-    let draft = path.with_added_extension("new");
+    let temporary = path.with_added_extension("new");
     let write = || {
         create_parents(path)?;
-        let mut file = File::create(&draft)?;
+        let mut file = File::create(&temporary)?;
         file.write_all(&serde_json::to_vec(&Versioned { format_version: FORMAT_VERSION, content })?)?;
         file.sync_data()?;
-        fs::rename(&draft, path)
+        fs::rename(&temporary, path)
     };
     write().map_err(error_at(path))?;
     sync_parent(path).map_err(|error| {

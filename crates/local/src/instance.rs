@@ -51,7 +51,9 @@ impl Instance {
     pub fn holder(&mut self) -> String {
         let host = offtake_core::host_name();
         let mut id = format!("{:016x}", fastrand::u64(..));
-        self.lock = self.lock.take().or_else(|| disk::lock(&self.path("lock"), disk::LOCK_WAIT).ok().flatten());
+        if self.lock.is_none() {
+            self.lock = disk::lock(&self.path("lock"), disk::LOCK_WAIT).ok().flatten();
+        }
         let Some(file) = &mut self.lock else {
             return format!("process {} on {host} ({id})", std::process::id());
         };

@@ -1,4 +1,4 @@
-//! `DATA_DIR/NAME/notes.json`.
+//! Keeps a pipeline's [`Notes`] between runs, in `DATA_DIR/NAME/notes.json`. Failing to read or write them stops nothing.
 
 use std::path::PathBuf;
 

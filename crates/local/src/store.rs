@@ -50,11 +50,16 @@ impl LocalStore {
     /// Two pipelines that print the same topic double nothing.
     fn other_name(&self, known: &[Partition]) -> Option<OtherName> {
         let own = self.stored_targets();
-        fs::read_dir(self.data_dir()).ok()?.flatten().filter(|_| own != "stdout").find_map(|folder| {
+        if own == "stdout" {
+            return None;
+        }
+        fs::read_dir(self.data_dir()).ok()?.flatten().find_map(|folder| {
             let pipeline = name_of_file(folder.file_name().to_str()?);
             let checkpoint: Checkpoint = disk::load(&folder.path().join(FILE)).ok()??;
-            let is_alike = pipeline != self.pipeline && checkpoint.target() == own;
-            OtherName::if_it_has_read(&pipeline, checkpoint.positions, known).filter(|_| is_alike)
+            if pipeline == self.pipeline || checkpoint.target() != own {
+                return None;
+            }
+            OtherName::if_it_has_read(&pipeline, checkpoint.positions, known)
         })
     }
 }
