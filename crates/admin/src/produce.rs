@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use offtake_core::text::counted;
 use offtake_core::{FatalError, Partitioner, ProducerSettings, Step};
 use offtake_formats::Opened;
-use offtake_kafka::{Destination, Message, Producer, Topic, check_producer_property, record_bytes};
+use offtake_kafka::{Message, Producer, TargetCluster, Topic, check_producer_property, record_bytes};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
 const READ_BUFFER_BYTES: usize = 256 << 10;
@@ -53,7 +53,7 @@ enum LineError {
     Malformed(String),
     /// The topic's settings do not allow the record.
     #[error("{0}")]
-    Rejected(String),
+    Rejected(offtake_kafka::AdmissionError),
     #[error(transparent)]
     Send(FatalError),
 }
@@ -85,7 +85,7 @@ pub fn produce(cluster: &ProducerSettings, options: &ProduceOptions<'_>) -> Resu
         files => files.iter().map(|path| LineSource::open(path)).collect::<Result<_, _>>()?,
     };
 
-    let destination = Destination::new(cluster, &Default::default())?;
+    let destination = TargetCluster::new(cluster, &Default::default())?;
     let topic = destination.find_or_create(options.topic, -1, &[], &[])?;
     if let Some(partitioner) = options.partitioner {
         topic.check(partitioner)?;

@@ -368,7 +368,8 @@ fn refuse_only_record(chunks: &mut [EncodedChunk], why: String) -> Result<(), Fa
             "{why}. A dead letter is refused too; check the settings of its topic"
         )));
     };
-    chunk.records.refuse(0, RecordError::new(CauseCode::Refused, why));
+    // A target that does not name the record quotes none of its values either.
+    chunk.records.refuse(0, RecordError::with_summary(CauseCode::Refused, why.clone(), why));
     chunk.encode_again();
     Ok(())
 }

@@ -4,14 +4,14 @@ use crate::Failure;
 use offtake_core::text::counted;
 use offtake_core::{FatalError, Partition, Positions, Store, pick};
 use offtake_engine::start::Survey;
-use offtake_kafka::Need;
+use offtake_kafka::RequiredAcl;
 use offtake_sink::SinkContext;
 
 use crate::input::Input;
 use crate::offsets::survey;
 use crate::schemas::Schemas;
 use crate::sinks;
-use crate::stores::ride_out;
+use crate::stores::retry_briefly;
 use crate::stores::with_stores;
 use crate::wiring::{dead_letter_topic_at_source, read_only_plan, read_only_source};
 use crate::{PartitionOffsets, Pipeline, offsets};
@@ -93,7 +93,7 @@ impl Pipeline {
         };
         let factory = &plan.sinks.all()[index].factory;
         let report =
-            ride_out(|| factory.check(SinkContext { number, ..sinks::context(plan, index) }, &saved, partitions))?;
+            retry_briefly(|| factory.check(SinkContext { number, ..sinks::context(plan, index) }, &saved, partitions))?;
         inspection.findings.extend(report.findings.into_iter().map(Ok));
         inspection.warnings.extend(report.warnings);
         Ok(())
@@ -105,7 +105,7 @@ impl Pipeline {
             Input::Kafka(source) => source,
             files => return Ok(files.into_source().partitions()?),
         };
-        let layout = ride_out(|| source.cluster().settled_layout())?;
+        let layout = retry_briefly(|| source.cluster().settled_metadata())?;
         match source.cluster().describe_missing(&layout) {
             Some(missing) => Err(FatalError::failed(format!("{missing}. Create it, or correct `source.topics`"))),
             None => Ok(layout.partitions),
@@ -117,9 +117,9 @@ impl Pipeline {
         let Ok((_broker, Input::Kafka(source))) = read_only_source(&self.plan) else { return Vec::new() };
         let plan = &self.plan;
         let topics = partitions.chunk_by(|one, next| one.topic == next.topic);
-        let mut needs: Vec<_> = topics.map(|topic| Need::ReadTopic(&topic[0].topic)).collect();
-        needs.extend(plan.source.group.as_deref().map(Need::ReadGroup));
-        needs.extend(dead_letter_topic_at_source(plan).map(Need::WriteTopic));
+        let mut needs: Vec<_> = topics.map(|topic| RequiredAcl::ReadTopic(&topic[0].topic)).collect();
+        needs.extend(plan.source.group.as_deref().map(RequiredAcl::ReadGroup));
+        needs.extend(dead_letter_topic_at_source(plan).map(RequiredAcl::WriteTopic));
         needs.iter().filter_map(|need| source.admin().check_access(need).err()).collect()
     }
 

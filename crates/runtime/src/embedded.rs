@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offtake_broker::{Config, Error, Running, TopicSpec};
+use offtake_broker::{Config, Error, RunningBroker, TopicSpec};
 use offtake_config::BrokerValue;
 use offtake_config::Plan;
 use offtake_core::{EmbeddedBroker, EmbeddedTopic, FatalError};
@@ -18,7 +18,7 @@ static STOPPED: Condvar = Condvar::new();
 
 struct Hosted {
     settings: EmbeddedBroker,
-    running: Running,
+    running: RunningBroker,
     users: usize,
 }
 

@@ -16,7 +16,7 @@ use crate::sinks::named_targets;
 use crate::wiring::{self, read_only_plan};
 
 /// For how long a command tries again after an error that may pass.
-const RIDE_OUT: Duration = Duration::from_secs(3);
+const RETRY_FOR: Duration = Duration::from_secs(3);
 
 pub(crate) struct Stores<'a> {
     /// As a command follows it: read-only, and with the built-in broker's address.
@@ -59,8 +59,8 @@ impl Stores<'_> {
 }
 
 /// Tries again for a few seconds, as long as the error is of a kind that may pass.
-pub(crate) fn ride_out<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T, FatalError> {
-    let deadline = Instant::now() + RIDE_OUT;
+pub(crate) fn retry_briefly<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T, FatalError> {
+    let deadline = Instant::now() + RETRY_FOR;
     loop {
         match work() {
             Err(ConnectorError::Retry(_) | ConnectorError::SourceRetry(_)) if Instant::now() < deadline => {
@@ -90,5 +90,5 @@ pub(crate) fn with_stores_as<T>(
     let mirror = wiring::mirror(plan, &source);
     let source = &mut *source.into_source();
     let stores = &mut Stores { plan, source, each: coordinator.stores(), surveyor, mirror };
-    ride_out(|| work(stores))
+    retry_briefly(|| work(stores))
 }

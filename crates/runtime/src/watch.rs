@@ -143,7 +143,7 @@ fn monitor_lag(plan: &Plan, shards: &[Status], state: &Weak<Mutex<WatchState>>, 
             monitor = LagMonitor::new(&plan.source_plan(), stop).ok();
         }
         let Some(monitor) = &mut monitor else { continue };
-        let sampled = monitor.look(&committed).map_err(|error| FatalError::from(error).message());
+        let sampled = monitor.sample(&committed).map_err(|error| FatalError::from(error).message());
         let state = &mut *state.lock();
         state.outage = sampled.as_ref().err().cloned();
         state.samples = sampled.unwrap_or_default();

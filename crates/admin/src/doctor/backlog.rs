@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use offtake_core::{FatalError, Partition, now_ms};
-use offtake_kafka::{Admin, Margin, PartitionSurvey, Retention, Survey, TopicSurvey};
+use offtake_kafka::{Admin, ClusterReport, PartitionSurvey, Retention, RetentionHeadroom, TopicSurvey};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -42,7 +42,7 @@ pub struct Backlog {
     pub seconds_left: f64,
     /// Of the partition that is worst off.
     #[serde(skip)]
-    pub(super) margin: Option<Margin>,
+    pub(super) margin: Option<RetentionHeadroom>,
     #[serde(skip)]
     pub(super) unread: Unread,
 }
@@ -65,7 +65,7 @@ struct ConsumedPartition<'a> {
 
 impl ConsumerPositions {
     /// One for each topic in which the consumer has a position, and whose settings are known.
-    pub fn backlogs(&self, admin: &Admin, survey: &Survey) -> Result<Vec<Backlog>, FatalError> {
+    pub fn backlogs(&self, admin: &Admin, survey: &ClusterReport) -> Result<Vec<Backlog>, FatalError> {
         let mut backlogs = Vec::new();
         for topic in &survey.topics {
             let Ok(settings) = &topic.settings else { continue };
@@ -117,7 +117,7 @@ impl ConsumerPositions {
             let rate = log.offsets_per_second * topic.bytes_per_offset();
             backlog.lag += lag;
             backlog.lost += (log.first - position).max(0);
-            backlog.margin = Margin::thinner(backlog.margin, retention.margin(age_seconds, bytes, rate));
+            backlog.margin = RetentionHeadroom::thinner(backlog.margin, retention.margin(age_seconds, bytes, rate));
             backlog.unread = Unread {
                 age_seconds: backlog.unread.age_seconds.max(age_seconds),
                 bytes: backlog.unread.bytes.max(bytes),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use offtake_core::{FatalError, Partition, ProducerSettings};
-use offtake_kafka::{Admin, Survey};
+use offtake_kafka::{Admin, ClusterReport};
 
 use super::backlog::{ConsumerKind, ConsumerPositions};
 use super::diagnosis::Diagnosis;
@@ -126,13 +126,13 @@ fn group_positions(admin: &Admin, unchecked: &mut Vec<String>) -> Vec<ConsumerPo
 /// A cluster's topics, with their sizes and write rates.
 struct MeasuredCluster<'a> {
     admin: &'a Admin,
-    survey: Survey,
+    survey: ClusterReport,
     profiles: Vec<TopicProfile>,
 }
 
 impl<'a> MeasuredCluster<'a> {
     /// Adds to `unchecked` the topics whose settings cannot be read.
-    fn measure(admin: &'a Admin, mut survey: Survey, unchecked: &mut Vec<String>) -> Result<Self, FatalError> {
+    fn measure(admin: &'a Admin, mut survey: ClusterReport, unchecked: &mut Vec<String>) -> Result<Self, FatalError> {
         admin.weigh(&mut survey);
         admin.pace(&mut survey)?;
         topics::log_if_estimated(&survey.topics);

@@ -76,7 +76,7 @@ impl TopicProfile {
 
     /// What `retention.bytes` lets all replicas take.
     pub(super) fn size_limit(&self) -> f64 {
-        let of_partition = |&rate: &f64| self.retention.most_bytes(rate, self.check_seconds);
+        let of_partition = |&rate: &f64| self.retention.max_bytes(rate, self.check_seconds);
         self.rates.iter().map(of_partition).sum::<f64>() * self.replicas as f64
     }
 

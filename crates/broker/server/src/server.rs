@@ -18,12 +18,12 @@ const SPARE_FILES: usize = 128;
 const LISTEN_BACKLOG: i32 = 1024;
 
 /// Recovers the data folder, and serves it until the result is stopped or dropped.
-pub fn start(config: Config) -> Result<Running, Error> {
+pub fn start(config: Config) -> Result<RunningBroker, Error> {
     start_on(config, Storage::local())
 }
 
 /// [`start`], on a disk and a clock of the caller's choosing.
-pub fn start_on(config: Config, storage: Arc<Storage>) -> Result<Running, Error> {
+pub fn start_on(config: Config, storage: Arc<Storage>) -> Result<RunningBroker, Error> {
     let settings = BrokerSettings::new(config.settings.clone())?;
     let listen = check_address(&config.listen)?;
 
@@ -37,7 +37,7 @@ pub fn start_on(config: Config, storage: Arc<Storage>) -> Result<Running, Error>
     if let Some(warning) = exposure_warning(address) {
         tracing::warn!("{warning}");
     }
-    let mut running = Running { address, broker, threads: Vec::new() };
+    let mut running = RunningBroker { address, broker, threads: Vec::new() };
     running.broker.lock.announce(running.local_address());
     running.spawn("broker-timers", background::run_timers)?;
     running.spawn("broker-cleaner", background::run_cleaner)?;
@@ -55,13 +55,13 @@ fn exposure_warning(address: SocketAddr) -> Option<String> {
 }
 
 /// A broker that is serving. Dropping it stops it.
-pub struct Running {
+pub struct RunningBroker {
     address: SocketAddr,
     broker: Arc<BrokerState>,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Running {
+impl RunningBroker {
     /// The address that it is bound to.
     pub fn address(&self) -> SocketAddr {
         self.address
@@ -119,7 +119,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningBroker {
     fn drop(&mut self) {
         if let Err(error) = self.shut_down() {
             tracing::warn!("{error}");

@@ -130,7 +130,7 @@ impl Cluster {
     }
 
     /// As [`Self::metadata`], but what is missing gets a few seconds, since it may have been created just now.
-    pub fn settled_layout(&self) -> Outcome<ClusterMetadata> {
+    pub fn settled_metadata(&self) -> Outcome<ClusterMetadata> {
         let deadline = Instant::now() + PROPAGATION_TIMEOUT;
         loop {
             let metadata = self.metadata()?;

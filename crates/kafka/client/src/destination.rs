@@ -3,11 +3,11 @@
 use std::ffi::CString;
 use std::time::Duration;
 
-use offtake_core::text::counted;
 use offtake_core::{FatalError, Partitioner, ProducerSettings, now_ms};
 use offtake_engine::{ConnectorError, Outcome, Stop};
 
 use crate::acl::missing_acl;
+use crate::admission::AdmissionError;
 use crate::cluster::{TIMEOUT, describe_error};
 use crate::error_class::is_transient;
 use crate::ffi::{Code, Settings, hash_partition};
@@ -74,28 +74,20 @@ impl Topic {
     }
 
     /// The error says why the topic would refuse a record of `bytes` in all.
-    pub fn admit(&self, bytes: usize, has_key: bool, timestamp_ms: i64) -> Result<(), String> {
-        let name = &self.name;
-        if let Some(largest) = self.max_message_bytes.filter(|&largest| bytes + RECORD_OVERHEAD > largest) {
-            Err(format!(
-                "the record has {}, and topic {name} takes {} at most; raise its `max.message.bytes`",
-                counted(bytes as u64, "byte"),
-                counted(largest as u64, "byte")
-            ))
+    pub fn admit(&self, bytes: usize, has_key: bool, timestamp_ms: i64) -> Result<(), AdmissionError> {
+        let topic = || self.name.clone();
+        if let Some(max_bytes) = self.max_message_bytes.filter(|&max_bytes| bytes + RECORD_OVERHEAD > max_bytes) {
+            Err(AdmissionError::TooLarge { topic: topic(), bytes, max_bytes })
         } else if self.needs_key && !has_key {
-            Err(format!("the record has no key, which the compacted topic {name} needs"))
+            Err(AdmissionError::NoKey { topic: topic() })
         } else if self
             .timestamp_after_max_ms
             .is_some_and(|limit| timestamp_ms > limit && timestamp_ms - limit > now_ms())
         {
-            Err(format!(
-                "the record's time is further ahead than `message.timestamp.after.max.ms` of topic {name} allows"
-            ))
+            Err(AdmissionError::TooFarAhead { topic: topic() })
         } else if self.timestamp_before_max_ms.is_some_and(|limit| timestamp_ms > 0 && now_ms() - timestamp_ms > limit)
         {
-            Err(format!(
-                "the record's time is further back than `message.timestamp.before.max.ms` of topic {name} allows"
-            ))
+            Err(AdmissionError::TooFarBack { topic: topic() })
         } else {
             Ok(())
         }
@@ -139,13 +131,13 @@ pub fn sizes<'a>(topics: impl Iterator<Item = &'a Topic> + Clone) -> SizeLimits 
 }
 
 /// Finds and creates the topics that a producer writes to.
-pub struct Destination {
+pub struct TargetCluster {
     pub(crate) settings: ProducerSettings,
     pub cluster: Cluster,
     pub(crate) stop: Stop,
 }
 
-impl Destination {
+impl TargetCluster {
     pub fn new(settings: &ProducerSettings, stop: &Stop) -> Result<Self, FatalError> {
         let cluster =
             Cluster::of(for_cluster(settings).set("group.id", "offtake"), &settings.brokers, Default::default(), stop)?;

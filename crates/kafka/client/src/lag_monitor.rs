@@ -8,7 +8,7 @@ use offtake_core::text::span_text;
 use offtake_core::{FatalError, Partition, SourcePlan, now_ms};
 use offtake_engine::{CommittedOffset, Outcome, Stop};
 
-use crate::{Admin, Cluster, Margin, Retention, TombstoneRisk};
+use crate::{Admin, Cluster, Retention, RetentionHeadroom, TombstoneRisk};
 
 const REFRESH_RETENTION_EVERY: Duration = Duration::from_secs(60);
 /// Sizes cost a sample on a secured cluster.
@@ -70,7 +70,7 @@ impl LagSample {
         Some(now_ms().saturating_sub(since).max(0) as f64 / 1000.0)
     }
 
-    pub fn margin(&self, committed: CommittedOffset) -> Option<Margin> {
+    pub fn margin(&self, committed: CommittedOffset) -> Option<RetentionHeadroom> {
         let unread = (self.end - committed.position).max(0) as f64 * self.bytes_per_offset;
         let rate = self.offsets_per_second.unwrap_or(0.0) * self.bytes_per_offset;
         self.retention?.margin(self.lag_seconds(committed)?, unread, rate)
@@ -104,7 +104,7 @@ impl LagMonitor {
     }
 
     /// Fails only if Kafka does not say where the partitions end.
-    pub fn look(
+    pub fn sample(
         &mut self,
         committed: &BTreeMap<Partition, CommittedOffset>,
     ) -> Outcome<BTreeMap<Partition, LagSample>> {
@@ -188,7 +188,7 @@ impl LagMonitor {
     fn warn_of_retention(&mut self, committed: &BTreeMap<Partition, CommittedOffset>) {
         let thin = self.samples.iter().filter_map(|(partition, sample)| {
             let committed = committed.get(partition).filter(|committed| committed.position < sample.end)?;
-            Some((partition, sample.margin(*committed).filter(Margin::is_thin)?))
+            Some((partition, sample.margin(*committed).filter(RetentionHeadroom::is_thin)?))
         });
         if let Some((partition, margin)) = thin.max_by(|(_, one), (_, other)| one.used.total_cmp(&other.used))
             && self.warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY)

@@ -8,6 +8,7 @@
 
 mod acl;
 mod admin;
+mod admission;
 mod cluster;
 mod connection_error;
 mod destination;
@@ -31,16 +32,17 @@ mod security;
 mod source;
 mod watchdog;
 
-pub use admin::{Admin, Disk, Need, PartitionSurvey, Survey, TombstoneRisk, TopicSurvey, parse_log_dirs};
+pub use admin::{Admin, ClusterReport, Disk, PartitionSurvey, RequiredAcl, TombstoneRisk, TopicSurvey, parse_log_dirs};
+pub use admission::AdmissionError;
 pub use cluster::{Cluster, ClusterMetadata};
-pub use destination::{Destination, Topic, record_bytes, sizes};
+pub use destination::{TargetCluster, Topic, record_bytes, sizes};
 pub use ffi::{OffsetQuery, Setting, SettingOrigin, Settings};
 pub use group_offsets::{GroupOffsets, TransactionOffsets};
 pub use lag_monitor::{LagMonitor, LagSample};
 pub use producer::{Message, Producer};
 pub use producer_properties::check_producer_property;
 pub use properties::check_source_property;
-pub use retention::{Margin, Retention};
+pub use retention::{Retention, RetentionHeadroom};
 pub use scan::scan_topic;
 pub use security::{read_client_properties, read_jks};
 pub use source::KafkaSource;

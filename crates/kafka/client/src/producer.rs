@@ -7,7 +7,7 @@ use offtake_core::FatalError;
 use offtake_engine::{ConnectorError, Outcome, Reminder, Stop};
 
 use crate::acl::missing_acl;
-use crate::destination::{Destination, Topic, sizes};
+use crate::destination::{TargetCluster, Topic, sizes};
 use crate::error_class::{ErrorClass, classify};
 use crate::ffi::{Client, Code, Error, ProducerRecord, TransactionError};
 use crate::group_offsets::TransactionOffsets;
@@ -38,7 +38,7 @@ pub struct Producer {
 
 impl Producer {
     /// With a `transactional_id`, this fences whoever had it, and ends their open transaction.
-    pub fn new(destination: &Destination, topics: &[Topic], transactional_id: Option<&str>) -> Outcome<Self> {
+    pub fn new(destination: &TargetCluster, topics: &[Topic], transactional_id: Option<&str>) -> Outcome<Self> {
         let client = Client::producer(&for_producing(&destination.settings, sizes(topics.iter()), transactional_id))?;
         let producer = Self {
             client: client.into(),

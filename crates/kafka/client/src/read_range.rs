@@ -6,14 +6,14 @@ use std::time::Instant;
 use offtake_core::{Partition, Position, Record};
 use offtake_engine::Outcome;
 
-use crate::Destination;
+use crate::TargetCluster;
 use crate::cluster::TIMEOUT;
 use crate::producer_properties::for_cluster;
 use crate::properties::for_reading_once;
 use crate::reader::{PartitionReader, Polled};
 use crate::watchdog::Watchdog;
 
-impl Destination {
+impl TargetCluster {
     pub fn cluster_id(&self) -> String {
         self.cluster.client.cluster_id(TIMEOUT)
     }

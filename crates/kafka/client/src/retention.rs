@@ -26,7 +26,7 @@ pub struct Retention {
 
 /// How near retention is to a reader's next record.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Margin {
+pub struct RetentionHeadroom {
     /// Until that record may be deleted, should the reader stand still.
     pub seconds_left: f64,
     /// The share of the limit that is taken up, from 0.
@@ -35,7 +35,7 @@ pub struct Margin {
     pub limit: &'static str,
 }
 
-impl Margin {
+impl RetentionHeadroom {
     pub fn is_thin(&self) -> bool {
         self.used >= 0.5
     }
@@ -117,16 +117,16 @@ impl Retention {
     }
 
     /// What `retention.bytes` lets one replica of a partition take, with what arrives while a deletion is pending.
-    pub fn most_bytes(&self, rate: f64, check_seconds: f64) -> f64 {
+    pub fn max_bytes(&self, rate: f64, check_seconds: f64) -> f64 {
         self.bytes + self.segment_bytes + rate * (check_seconds + self.linger_seconds)
     }
 
     /// For a reader whose next record is `age` seconds old, with `unread` bytes from there on, growing by `rate`.
-    pub fn margin(&self, age: f64, unread: f64, rate: f64) -> Option<Margin> {
+    pub fn margin(&self, age: f64, unread: f64, rate: f64) -> Option<RetentionHeadroom> {
         let share = |taken: f64, limit: f64| if limit > 0.0 { taken / limit } else { 1.0 };
         let (by_time, by_size) = (share(age, self.seconds), share(unread, self.bytes));
         let to_fill = if unread >= self.bytes { 0.0 } else { (self.bytes - unread) / rate };
-        (self.seconds.is_finite() || self.bytes.is_finite()).then(|| Margin {
+        (self.seconds.is_finite() || self.bytes.is_finite()).then(|| RetentionHeadroom {
             seconds_left: (self.seconds - age).min(to_fill).max(0.0),
             used: by_time.max(by_size),
             limit: if by_size > by_time || self.seconds.is_infinite() { "retention.bytes" } else { "retention.ms" },

@@ -243,7 +243,7 @@ impl Source for KafkaSource {
         }
         // A run that goes on reads a topic whenever it appears.
         let is_brief = self.until_end || self.settings.is_read_only;
-        let metadata = if is_brief { self.cluster.settled_layout() } else { self.cluster.metadata() }?;
+        let metadata = if is_brief { self.cluster.settled_metadata() } else { self.cluster.metadata() }?;
         if metadata.missing != self.metadata.missing {
             self.missing = self.cluster.describe_missing(&metadata);
             match &self.missing {

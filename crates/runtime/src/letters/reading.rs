@@ -10,7 +10,7 @@ use offtake_local::{Instance, NoteFile};
 use offtake_sink::StoredDeadLetter;
 
 use crate::sinks;
-use crate::stores::ride_out;
+use crate::stores::retry_briefly;
 
 /// The pipeline's name and its former ones, since letters in a file or a topic keep the name that they were written with.
 fn names(plan: &Plan) -> Vec<String> {
@@ -82,7 +82,7 @@ pub(crate) fn letters(plan: &Plan) -> Result<Vec<StoredDeadLetter>, FatalError> 
         Some(DeadLetters::File(path)) => letters_in_file(path, &names(plan))
             .map_err(|error| FatalError::failed(format!("cannot read {}: {error}", path.display())))?,
         _ => match sinks::dead_letter_table(plan)? {
-            Some(mut table) => ride_out(|| table.list())?,
+            Some(mut table) => retry_briefly(|| table.list())?,
             None => Vec::new(),
         },
     })

@@ -7,7 +7,7 @@ use offtake_sink::{DeadLetterTable, StoredDeadLetter};
 use serde::Serialize;
 
 use crate::schemas::Schemas;
-use crate::stores::ride_out;
+use crate::stores::retry_briefly;
 use crate::wiring::processors;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -29,7 +29,7 @@ pub(super) fn replay(plan: &Plan, table: Box<dyn DeadLetterTable>, overwrite: bo
         overwrite,
     };
     let mut total = Replayed::default();
-    let letters = ride_out(|| replay.table.list())?;
+    let letters = retry_briefly(|| replay.table.list())?;
     let (mut records, mut bytes) = (1, 0);
     let is_same_page = |one: &StoredDeadLetter, next: &StoredDeadLetter| {
         (records, bytes) = (records + 1, bytes + one.bytes);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use offtake_core::{Batch, CauseCode, Headers, Partitioner, Record, RecordError, now_ms};
+use offtake_core::{Batch, Headers, Partitioner, Record, now_ms};
 use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_kafka::{Topic, record_bytes};
 
@@ -70,7 +70,7 @@ impl Encoder for TopicEncoder {
                     let partition = topic.partition_for(partitioner, key, routes.source_partition(meta.slot));
                     placements.push(Placement { index, partition });
                 }
-                Err(error) => stats.rejects.push((index, RecordError::new(CauseCode::Refused, error))),
+                Err(error) => stats.rejects.push((index, error.into())),
             }
             if topic.retention_ms.is_some_and(|kept| meta.timestamp_ms > 0 && now - meta.timestamp_ms > kept) {
                 self.warn_once_of_retention(topic, meta.offset);

@@ -2,12 +2,12 @@
 
 use offtake_core::{FatalError, Partitioner, ProducerSettings};
 use offtake_engine::{DeadLetter, DeadLetterQueue, Outcome, Stop};
-use offtake_kafka::{Destination, Message, Producer, Topic, record_bytes};
+use offtake_kafka::{Message, Producer, TargetCluster, Topic, record_bytes};
 
 /// For a topic that Offtake creates, so that a record which is too large elsewhere fits.
 const SETTINGS: [(&str, &str); 1] = [("max.message.bytes", "67108864")];
 
-pub(crate) fn find_or_create(destination: &Destination, name: &str) -> Outcome<Topic> {
+pub(crate) fn find_or_create(destination: &TargetCluster, name: &str) -> Outcome<Topic> {
     destination.find_or_create(name, 1, &[], &SETTINGS)
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn send(producer: &Producer, topic: &Topic, pipeline: &str, letters: 
 
 /// For a sink that is no topic, and so has no transaction to put them in.
 pub struct DeadLetterTopic {
-    destination: Destination,
+    destination: TargetCluster,
     name: String,
     pipeline: String,
     connected: Option<(Topic, Producer)>,
@@ -45,7 +45,7 @@ pub struct DeadLetterTopic {
 impl DeadLetterTopic {
     pub fn new(settings: &ProducerSettings, name: &str, pipeline: &str, stop: &Stop) -> Result<Self, FatalError> {
         Ok(Self {
-            destination: Destination::new(settings, stop)?,
+            destination: TargetCluster::new(settings, stop)?,
             name: name.to_owned(),
             pipeline: pipeline.to_owned(),
             connected: None,

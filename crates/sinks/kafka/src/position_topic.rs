@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use offtake_core::text::{file_name, name_of_file};
 use offtake_core::{FatalError, Partition, Position, Positions, Record, Target};
 use offtake_engine::{ConnectorError, Outcome, Saved};
-use offtake_kafka::{Destination, Message, OffsetQuery, Producer, Topic};
+use offtake_kafka::{Message, OffsetQuery, Producer, TargetCluster, Topic};
 use serde::{Deserialize, Serialize};
 
 const FORMAT_VERSION: i64 = 1;
@@ -89,16 +89,16 @@ impl PositionTopic {
     }
 
     /// The keys of all such topics that this user can see.
-    pub fn all_keys(destination: &Destination) -> Outcome<Vec<String>> {
+    pub fn all_keys(destination: &TargetCluster) -> Outcome<Vec<String>> {
         let key = |name: &String| Some(name_of_file(&name.strip_prefix(PREFIX)?.replace('.', "%")));
         Ok(destination.cluster.topic_names()?.iter().filter_map(key).collect())
     }
 
-    pub fn find_or_create(&self, destination: &Destination) -> Outcome<Topic> {
+    pub fn find_or_create(&self, destination: &TargetCluster) -> Outcome<Topic> {
         destination.find_or_create(&self.name, 1, &[("cleanup.policy", "compact")], &[("segment.bytes", "16777216")])
     }
 
-    pub fn check_retention(&self, destination: &Destination) -> Outcome {
+    pub fn check_retention(&self, destination: &TargetCluster) -> Outcome {
         if destination.find(&self.name)?.is_some_and(|topic| topic.deletes_records) {
             return Err(FatalError::usage(format!(
                 "topic {0} holds this pipeline's positions, and its `cleanup.policy` would delete them. Run \
@@ -110,7 +110,7 @@ impl PositionTopic {
         Ok(())
     }
 
-    pub fn read(&self, destination: &Destination, read_to: ReadTo) -> Outcome<CompactedPositions> {
+    pub fn read(&self, destination: &TargetCluster, read_to: ReadTo) -> Outcome<CompactedPositions> {
         let mut contents = CompactedPositions::default();
         if destination.find(&self.name)?.is_none() {
             return Ok(contents);

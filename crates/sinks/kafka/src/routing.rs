@@ -4,7 +4,7 @@ use offtake_core::{
     DeadLetters, ErrorKind, FatalError, Partitioner, Positions, SourceSettings, Template, TopicSelection,
 };
 use offtake_engine::Outcome;
-use offtake_kafka::{Destination, Topic};
+use offtake_kafka::{TargetCluster, Topic};
 
 use crate::letter_topic;
 use crate::settings::TopicSettings;
@@ -70,7 +70,7 @@ impl Router {
     }
 
     /// Finds or creates the topics for these partitions.
-    pub fn route(&self, destination: &Destination, positions: &Positions) -> Outcome<TopicRoutes> {
+    pub fn route(&self, destination: &TargetCluster, positions: &Positions) -> Outcome<TopicRoutes> {
         let mut routes = TopicRoutes::default();
         for (partition, position) in positions {
             let name = self.topic_for(&partition.topic);
@@ -96,7 +96,7 @@ impl Router {
         Ok(routes)
     }
 
-    fn check_no_loop(&self, destination: &Destination, name: &str, source_cluster: &str) -> Result<(), FatalError> {
+    fn check_no_loop(&self, destination: &TargetCluster, name: &str, source_cluster: &str) -> Result<(), FatalError> {
         for own in std::iter::once(name).chain(self.dead_letter_topic.as_deref()) {
             if self.source_topics.has_topic(own) && destination.cluster_id() == source_cluster {
                 return Err(FatalError::usage(format!(
@@ -110,7 +110,7 @@ impl Router {
     /// Refuses a topic that has had records, since a new one would hide their loss.
     fn create(
         &self,
-        destination: &Destination,
+        destination: &TargetCluster,
         name: &str,
         source_topic: &str,
         positions: &Positions,

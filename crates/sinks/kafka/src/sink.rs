@@ -8,7 +8,7 @@ use offtake_core::{
     Delivery, FatalError, OffsetRange, Partition, Positions, RangeKind, Record, Target, Targets, now_ms,
 };
 use offtake_engine::{Clock, CommitState, ConnectorError, Encoder, Outcome, PositionStore, Sink, WriteRequest};
-use offtake_kafka::{Admin, Destination, Message, Need, Producer};
+use offtake_kafka::{Admin, Message, Producer, RequiredAcl, TargetCluster};
 use offtake_sink::SinkContext;
 
 use crate::encoder::{Placement, TopicEncoder, stripped};
@@ -40,7 +40,7 @@ impl TopicSink {
             Some(group) if delivery == Delivery::ExactlyOnce => Some(group.for_targets(&Targets::only(target.clone()))),
             _ => None,
         };
-        let destination = Destination::new(&settings.producer, &stop)?;
+        let destination = TargetCluster::new(&settings.producer, &stop)?;
         Ok(Self {
             pipeline: source.pipeline.clone(),
             target,
@@ -57,12 +57,12 @@ impl TopicSink {
     pub fn inspect(&self, partitions: &[Partition]) -> Outcome<Vec<String>> {
         let admin = Admin::new(&self.settings.producer)?;
         if let Some(name) = &self.router.dead_letter_topic {
-            admin.check_access(&Need::WriteTopic(name))?;
+            admin.check_access(&RequiredAcl::WriteTopic(name))?;
         }
         if self.writer.is_transactional() {
             let name = self.writer.position_topic().name;
-            admin.check_access(&Need::WriteTopic(&name))?;
-            admin.check_access(&Need::ReadTopic(&name))?;
+            admin.check_access(&RequiredAcl::WriteTopic(&name))?;
+            admin.check_access(&RequiredAcl::ReadTopic(&name))?;
         }
         let mut findings = Vec::new();
         for source in partitions.chunk_by(|one, next| one.topic == next.topic) {
@@ -79,7 +79,7 @@ impl TopicSink {
 
     fn inspect_topic(&self, admin: &Admin, name: &str) -> Outcome<String> {
         let found = self.writer.destination.find(name)?;
-        admin.check_access(&Need::WriteTopic(name))?;
+        admin.check_access(&RequiredAcl::WriteTopic(name))?;
         let Some(topic) = found else { return Ok(format!("topic {name} does not exist yet, and will be created")) };
         topic.check(self.settings.partitioner)?;
         Ok(format!("topic {name} has {}", counted(topic.partitions as u64, "partition")))

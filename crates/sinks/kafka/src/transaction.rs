@@ -5,7 +5,7 @@
 
 use offtake_core::{Delivery, FatalError, OffsetRange};
 use offtake_engine::{CommitState, ConnectorError, Outcome};
-use offtake_kafka::{Destination, GroupOffsets, Producer, Topic, TransactionOffsets, sizes};
+use offtake_kafka::{GroupOffsets, Producer, TargetCluster, Topic, TransactionOffsets, sizes};
 
 use crate::position_topic::{self, PositionRecord, PositionTopic, ReadTo};
 
@@ -18,7 +18,7 @@ struct OpenTransaction {
 
 /// Without exactly-once delivery it uses no transactions: beginning only sends, and committing only flushes.
 pub(crate) struct TopicWriter {
-    pub destination: Destination,
+    pub destination: TargetCluster,
     /// That of this sink's set of positions.
     pub key: String,
     /// Set if instances share the source's partitions, exactly once.
@@ -38,7 +38,7 @@ pub(crate) struct TopicWriter {
 
 impl TopicWriter {
     pub fn new(
-        destination: Destination,
+        destination: TargetCluster,
         pipeline: &str,
         holder: &str,
         delivery: Delivery,

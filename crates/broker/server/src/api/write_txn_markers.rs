@@ -43,7 +43,7 @@ impl RequestHandler for WriteTxnMarkersRequest {
 enum MarkerStatus {
     Written(SyncPoint),
     /// The coordinator has the transaction, under this id.
-    Running(String),
+    RunningBroker(String),
 }
 
 /// `aborted` is the running transaction that an earlier partition of this marker has ended.
@@ -66,7 +66,7 @@ fn mark(
             return Ok(MarkerStatus::Written(SyncPoint::of(log)));
         }
         if let Some(id) = broker.coordinator.run_unsynced(|state| Ok(state.owing_marker(producer.id, &target)))? {
-            return Ok(MarkerStatus::Running(id));
+            return Ok(MarkerStatus::RunningBroker(id));
         }
         if known.is_some_and(|known| producer.epoch < known.epoch) {
             return Err(ErrorCode::InvalidProducerEpoch.into());
@@ -77,8 +77,8 @@ fn mark(
     match status {
         MarkerStatus::Written(sync_point) => partition.wait_durable(sync_point),
         // Only its producer knows whether it is complete.
-        MarkerStatus::Running(_) if marker.transaction_result => Err(ErrorCode::InvalidTxnState.into()),
-        MarkerStatus::Running(id) => {
+        MarkerStatus::RunningBroker(_) if marker.transaction_result => Err(ErrorCode::InvalidTxnState.into()),
+        MarkerStatus::RunningBroker(id) => {
             broker.coordinator.run(|state| state.interrupt(&id, producer))?;
             tracing::info!("aborting the transaction of {id:?} on request");
             Ok(broker.finish_transaction(aborted.insert(id))?)

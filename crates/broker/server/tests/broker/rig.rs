@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use offtake_broker::{Config, Running, TopicSpec, start_on};
+use offtake_broker::{Config, RunningBroker, TopicSpec, start_on};
 use offtake_log::Storage;
 use offtake_log::simulation::{ManualClock, SimulatedDisk};
 
@@ -18,7 +18,7 @@ pub struct Rig {
     pub disk: SimulatedDisk,
     pub clock: Arc<ManualClock>,
     pub config: Config,
-    pub broker: Running,
+    pub broker: RunningBroker,
 }
 
 impl Rig {

@@ -8,7 +8,7 @@ use crate::cluster::TIMEOUT;
 use crate::ffi::{AuthorizedOperations, Code, Error, Operation};
 
 /// An ACL that a pipeline needs.
-pub enum Need<'a> {
+pub enum RequiredAcl<'a> {
     ReadTopic(&'a str),
     WriteTopic(&'a str),
     ReadGroup(&'a str),
@@ -16,16 +16,16 @@ pub enum Need<'a> {
 
 impl Admin {
     /// A broker that does not say what is allowed is given the benefit of the doubt.
-    pub fn check_access(&self, need: &Need<'_>) -> Result<(), FatalError> {
+    pub fn check_access(&self, need: &RequiredAcl<'_>) -> Result<(), FatalError> {
         let (client, stop) = (&self.0.client, &self.0.stop);
         let on_topic = |name: &str| -> Result<AuthorizedOperations, Error> {
             let mut described = client.describe_topics(&[name.to_owned()], true, TIMEOUT, stop)?;
             described.remove(name).map_or(Ok(AuthorizedOperations::default()), |description| Ok(description?.allowed))
         };
         let (operation, kind, name, allowed) = match *need {
-            Need::ReadTopic(name) => (Operation::Read, "topic", name, on_topic(name)),
-            Need::WriteTopic(name) => (Operation::Write, "topic", name, on_topic(name)),
-            Need::ReadGroup(name) => (
+            RequiredAcl::ReadTopic(name) => (Operation::Read, "topic", name, on_topic(name)),
+            RequiredAcl::WriteTopic(name) => (Operation::Write, "topic", name, on_topic(name)),
+            RequiredAcl::ReadGroup(name) => (
                 Operation::Read,
                 "group",
                 name,

@@ -11,12 +11,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use access::Need;
+pub use access::RequiredAcl;
 pub use log_dirs::{Disk, parse_log_dirs};
 use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, ProducerSettings};
 use offtake_engine::{ConnectorError, Stop};
-pub use survey::{PartitionSurvey, Survey, TopicSurvey};
+pub use survey::{ClusterReport, PartitionSurvey, TopicSurvey};
 pub use tombstones::TombstoneRisk;
 
 use crate::acl::missing_acl;

@@ -7,7 +7,7 @@ use offtake_core::{Partition, Position};
 use offtake_engine::PollStatus;
 
 use super::log_dirs::{self, Disk};
-use super::{Admin, Survey, TopicSurvey};
+use super::{Admin, ClusterReport, TopicSurvey};
 use crate::cluster::TIMEOUT;
 use crate::reader::PartitionReader;
 use crate::watchdog::Watchdog;
@@ -20,7 +20,7 @@ const SAMPLE_BYTES: u64 = 32 << 20;
 
 impl Admin {
     /// Fills in each partition's size, and the disks if the brokers tell of them.
-    pub fn weigh(&self, survey: &mut Survey) {
+    pub fn weigh(&self, survey: &mut ClusterReport) {
         let Some((sizes, disks)) = self.stated_sizes() else {
             for topic in &mut survey.topics {
                 self.estimate(topic);

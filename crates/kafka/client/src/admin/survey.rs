@@ -15,7 +15,7 @@ const RATE_WINDOWS_MS: [i64; 2] = [3_600_000, 86_400_000];
 const MIN_WINDOW_MS: i64 = 60_000;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct ClusterReport {
     pub topics: Vec<TopicSurvey>,
     /// Of all brokers. Empty if they do not say.
     pub disks: Vec<Disk>,
@@ -78,7 +78,7 @@ impl TopicSurvey {
     }
 }
 
-impl Survey {
+impl ClusterReport {
     fn partitions_with_leader(&self) -> Vec<Partition> {
         let of_topic = |topic: &TopicSurvey| {
             let led = topic.partitions.iter().filter(|each| each.leader.is_some());
@@ -96,12 +96,12 @@ impl Survey {
 
 impl Admin {
     /// The topics' partitions, offsets and settings, in the order of their names.
-    pub fn survey(&self, topics: &[String]) -> Result<Survey, FatalError> {
+    pub fn survey(&self, topics: &[String]) -> Result<ClusterReport, FatalError> {
         self.survey_some(topics, false)
     }
 
     /// The same, without the topics that were deleted since they were listed.
-    pub fn survey_those_left(&self, topics: &[String]) -> Result<Survey, FatalError> {
+    pub fn survey_those_left(&self, topics: &[String]) -> Result<ClusterReport, FatalError> {
         // A topic that is being created or deleted has no offsets for a moment.
         let again = |_| {
             std::thread::sleep(std::time::Duration::from_millis(500));
@@ -110,8 +110,8 @@ impl Admin {
         self.survey_some(topics, true).or_else(again).or_else(again)
     }
 
-    fn survey_some(&self, topics: &[String], may_be_gone: bool) -> Result<Survey, FatalError> {
-        let mut survey = Survey::default();
+    fn survey_some(&self, topics: &[String], may_be_gone: bool) -> Result<ClusterReport, FatalError> {
+        let mut survey = ClusterReport::default();
         let mut topics = topics.to_vec();
         topics.sort();
         topics.dedup();
@@ -155,7 +155,7 @@ impl Admin {
     }
 
     /// Fills in each partition's write rate, by the times that the records carry.
-    pub fn pace(&self, survey: &mut Survey) -> Result<(), FatalError> {
+    pub fn pace(&self, survey: &mut ClusterReport) -> Result<(), FatalError> {
         let (now, led) = (now_ms(), survey.partitions_with_leader());
         let since = |millis: i64| self.firsts_since(led.iter().map(|partition| (partition.clone(), millis)));
         let oldest = since(0)?;
@@ -171,7 +171,7 @@ impl Admin {
         self.find_idle(survey)
     }
 
-    fn find_idle(&self, survey: &mut Survey) -> Result<(), FatalError> {
+    fn find_idle(&self, survey: &mut ClusterReport) -> Result<(), FatalError> {
         let mut limits = BTreeMap::new();
         for topic in &survey.topics {
             let Some(retention) = topic.settings.as_ref().ok().map(Retention::of).filter(|it| it.compacts) else {

@@ -51,6 +51,9 @@ impl Client {
     }
 
     fn of_type(config: &ClientConfig, kind: RDKafkaType) -> Result<Self, FatalError> {
+        // Before librdkafka does it, which would have OpenSSL free its state at exit. Clients are destroyed on threads
+        // that nobody waits for, and those may still use it then.
+        openssl::init();
         let refused = |error: rdkafka::error::KafkaError| {
             let why = match error {
                 rdkafka::error::KafkaError::ClientConfig(_, _, name, _) => format!("`{name}` is not valid"),
