@@ -1,3 +1,5 @@
+//! The importers as a whole: damaged input, and the manual's tables of options.
+
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;

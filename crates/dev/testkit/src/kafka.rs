@@ -1,3 +1,5 @@
+//! A real Apache Kafka broker on loopback, and clients that share no code with the product.
+
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;

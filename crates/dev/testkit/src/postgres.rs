@@ -1,3 +1,5 @@
+//! A real PostgreSQL server on loopback, with a database for each test.
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};

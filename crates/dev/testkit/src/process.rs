@@ -1,3 +1,5 @@
+//! Runs the binary as a user would, and keeps what it prints for assertions.
+
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};

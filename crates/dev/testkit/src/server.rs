@@ -1,3 +1,5 @@
+//! What all test servers need: a free port, and a process that ends with the tests.
+
 use std::fs::File;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
