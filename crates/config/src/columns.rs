@@ -1,12 +1,15 @@
 //! `sink.columns`: paths, variables and declared readings.
 
+use offtake_core::spelling::closest;
 use offtake_core::{ColumnRule, ColumnSource, EpochUnit, Format, Reading, Step, Variable};
 
-use crate::reader::Item;
-use offtake_core::spelling::closest;
+use crate::definition::{AnyKey, KeyGroup, KeySet};
+use crate::item::Item;
+use crate::key::Key;
+use crate::value_type::{Custom, Words};
 
 const MAX_PATH_DEPTH: usize = 32;
-const UNITS: [(&str, EpochUnit); 9] = [
+const UNITS: &[(&str, EpochUnit)] = &[
     ("s", EpochUnit::Seconds),
     ("ms", EpochUnit::Millis),
     ("us", EpochUnit::Micros),
@@ -18,17 +21,43 @@ const UNITS: [(&str, EpochUnit); 9] = [
     ("nanoseconds", EpochUnit::Nanos),
 ];
 
-/// The expression of a column that the database computes.
-pub fn expression<'a>(column: &Item<'a>) -> Option<Item<'a>> {
-    let entries = column.is_map().then(|| column.entries())??;
-    entries.into_iter().find(|(key, _)| *key == "sql").map(|(_, sql)| sql)
-}
+pub const COLUMN_SOURCE: Custom<ColumnSource> = Custom::text("field path or variable", source);
+pub const COLUMN_KEYS: KeySet = KeySet { id: "column", title: "Column", keys: &[COLUMN_OPTIONS] };
+/// [`column_rule`] reads them.
+pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &EPOCH, &FORMAT, &DECODE];
+const FROM: Key<ColumnSource> = Key::optional(
+    "from",
+    &COLUMN_SOURCE,
+    "the field of the same name",
+    "Where the value comes from, such as `.user.id` or `$offset`. See \
+     [Columns](tables.md#columns).",
+);
+const EPOCH: Key<EpochUnit> =
+    Key::optional("epoch", &Words(UNITS), "none", "Reads a number as a time, in this unit since 1970.");
+const FORMAT: Key<String> = Key::optional(
+    "format",
+    &Custom::text("strptime pattern", time_format),
+    "none",
+    "Reads text as a time, by a pattern that holds a whole date.",
+);
+const DECODE: Key<()> = Key::optional(
+    "decode",
+    &Words(&[("base64", ())]),
+    "none",
+    "Reads text as the bytes that it encodes. A column has at most one of `epoch`, `format` and \
+     `decode`.",
+);
 
-/// With `has_sql`, computed columns are left to the caller.
-pub fn read(columns: &Item<'_>, format: Option<Format>, has_sql: bool) -> Option<Vec<ColumnRule>> {
+/// Columns that have the key `computed_by` are left to the caller.
+pub fn read_columns(
+    columns: &Item<'_>,
+    format: Option<Format>,
+    computed_by: Option<&dyn AnyKey>,
+) -> Option<Vec<ColumnRule>> {
     let rules: Vec<_> = if columns.is_map() {
-        let mapped = columns.entries()?.into_iter().filter(|(_, item)| !has_sql || expression(item).is_none());
-        mapped.map(|(column, item)| Some((rule(column, &item, &[])?, item))).collect()
+        let is_computed = |item: &Item<'_>| computed_by.and_then(|key| item.peek(key)).is_some();
+        let mapped = columns.entries()?.into_iter().filter(|(_, item)| !is_computed(item));
+        mapped.map(|(column, item)| Some((column_rule(column, &item, &COLUMN_KEYS)?, item))).collect()
     } else {
         // A list names fields that keep their names.
         columns.list().into_iter().map(|item| Some((ColumnRule::by_name(&item.text()?), item))).collect()
@@ -46,35 +75,35 @@ pub fn read(columns: &Item<'_>, format: Option<Format>, has_sql: bool) -> Option
     rules.into_iter().map(|rule| Some(rule?.0)).collect()
 }
 
-/// `other_keys` are the caller's to read.
-pub fn rule(column: &str, item: &Item<'_>, other_keys: &[&'static str]) -> Option<ColumnRule> {
+/// `set` holds [`COLUMN_OPTIONS`]. Its other keys are the caller's to read.
+pub fn column_rule(column: &str, item: &Item<'_>, set: &KeySet) -> Option<ColumnRule> {
     if !item.is_map() {
-        return Some(ColumnRule { source: source(item)?, ..ColumnRule::by_name(column) });
+        return Some(ColumnRule { source: FROM.read(item)?, ..ColumnRule::by_name(column) });
     }
-    let section = item.section(&[&["from", "epoch", "format", "decode"], other_keys].concat())?;
+    let section = item.section(set)?;
     let readings = [
-        section.read("epoch", |unit| unit.one_of(&UNITS)).map(Reading::Epoch),
-        section.read("format", time_format).map(Reading::TimeFormat),
-        section.read("decode", |codec| codec.one_of(&[("base64", ())])).map(|()| Reading::Base64),
+        section.read(&EPOCH).map(Reading::Epoch),
+        section.read(&FORMAT).map(Reading::TimeFormat),
+        section.read(&DECODE).map(|()| Reading::Base64),
     ];
     let mut readings = readings.into_iter().flatten();
     let reading = readings.next().unwrap_or_default();
     if readings.next().is_some() {
         item.error(format!("`{}` has more than one of `epoch`, `format` and `decode`", item.name), "keep one");
     }
-    let source = section.get("from").map_or(Some(ColumnRule::by_name(column).source), source)?;
+    let source = if section.has(&FROM) { section.read(&FROM)? } else { ColumnRule::by_name(column).source };
     Some(ColumnRule { column: column.to_owned(), source, reading })
 }
 
-/// A pattern is sound if it can read back a time that it wrote.
+/// A pattern is valid if it can read back a time that it wrote.
 fn time_format(item: &Item<'_>) -> Option<String> {
     let format = item.text()?;
     let written =
         jiff::fmt::strtime::format(&format, &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC));
-    let is_sound = written
+    let is_valid = written
         .and_then(|text| jiff::fmt::strtime::parse(&format, text))
         .is_ok_and(|parts| parts.to_date().is_ok() || parts.to_timestamp().is_ok());
-    if is_sound {
+    if is_valid {
         Some(format)
     } else {
         item.invalid("a strptime pattern that holds a whole date", "write it like \"%d/%m/%Y %H:%M:%S\"")
@@ -97,11 +126,11 @@ fn source(item: &Item<'_>) -> Option<ColumnSource> {
                 || format!("the variables are ${}; a path looks like `.user.id`", names.join(", $")),
                 |name| format!("did you mean `${name}`?"),
             );
-            item.fault(format!("{} is no variable", item.written()), remedy)
+            item.fail(format!("{} is no variable", item.written()), remedy)
         });
     }
     match path(text) {
-        Some(steps) if steps.len() > MAX_PATH_DEPTH => item.fault(
+        Some(steps) if steps.len() > MAX_PATH_DEPTH => item.fail(
             format!("the path is longer than the limit of {MAX_PATH_DEPTH} steps"),
             "load the value into a JSON column",
         ),
@@ -121,8 +150,7 @@ pub fn path(text: &str) -> Option<Vec<Step>> {
     let mut rest = Some(text).filter(|text| text.starts_with('.'))?;
     let mut steps = Vec::new();
     while !rest.is_empty() && text != "." {
-        let step;
-        (step, rest) = if let Some(inside) = rest.strip_prefix(".[").or_else(|| rest.strip_prefix('[')) {
+        let (step, after_step) = if let Some(inside) = rest.strip_prefix(".[").or_else(|| rest.strip_prefix('[')) {
             let (step, length) = quoted(inside)
                 .or_else(|| inside.find(']').and_then(|end| Some((Step::Index(inside[..end].parse().ok()?), end))))?;
             (step, inside[length..].strip_prefix(']')?)
@@ -137,6 +165,7 @@ pub fn path(text: &str) -> Option<Vec<Step>> {
             (step, &after[length..])
         };
         steps.push(step);
+        rest = after_step;
     }
     Some(steps)
 }

@@ -1,14 +1,32 @@
 //! The delivery mode, the position store and the group's role, which constrain each other.
 
-use offtake_core::{Delivery, Store, Strategy};
+use offtake_core::{Delivery, Keyword, Store, Strategy};
 use offtake_sink::Capabilities;
 
+use crate::item::Item;
+use crate::key::Key;
 use crate::plan::Sinks;
-use crate::reader::{Item, Section};
-use crate::source::Source;
+use crate::section::Section;
+use crate::sinks::sinks_item;
+use crate::source::SourceSection;
+use crate::value_type::Words;
+
+pub(crate) const DELIVERY: Key<Delivery> = Key::optional(
+    "delivery",
+    &Words(Delivery::KEYWORDS),
+    "`exactly-once` where every sink offers it, else `at-least-once`",
+    "Whether a crash may lose or repeat records. See [Delivery](delivery.md).",
+);
+pub(crate) const POSITIONS: Key<Store> = Key::optional(
+    "positions",
+    &Words(Store::KEYWORDS),
+    "`sink` under exactly-once, else `broker` with a group, else `local`",
+    "Where positions are saved. Only exactly-once keeps them in the sink, and `none` needs \
+     `delivery: none`.",
+);
 
 pub(crate) struct RequestedDelivery<'a> {
-    sink: Option<&'a Item<'a>>,
+    sinks_item: Option<&'a Item<'a>>,
     delivery: Option<(Delivery, &'a Item<'a>)>,
     store: Option<(Store, &'a Item<'a>)>,
 }
@@ -16,30 +34,39 @@ pub(crate) struct RequestedDelivery<'a> {
 impl<'a> RequestedDelivery<'a> {
     pub fn read(pipeline: &'a Section<'a>) -> Self {
         Self {
-            sink: pipeline.get("sink").or(pipeline.get("sinks")),
-            delivery: pipeline.get("delivery").and_then(|item| Some((item.word()?, item))),
-            store: pipeline.get("positions").and_then(|item| Some((item.word()?, item))),
+            sinks_item: sinks_item(pipeline),
+            delivery: pipeline.get(&DELIVERY).and_then(|item| Some((DELIVERY.read(item)?, item))),
+            store: pipeline.get(&POSITIONS).and_then(|item| Some((POSITIONS.read(item)?, item))),
         }
     }
 
-    /// Also settles what the source does with its group.
-    pub fn settle(&self, pipeline: &str, source: &mut Source<'_>, sinks: &Sinks) -> (Delivery, Store) {
+    /// Also decides what the source does with its group.
+    pub fn resolve(&self, pipeline: &str, source: &mut SourceSection<'_>, sinks: &Sinks) -> (Delivery, Store) {
         let Capabilities { keeps_positions, shares_positions, may_repeat, .. } = sinks.capabilities();
         let delivery = match self.delivery {
             Some((Delivery::ExactlyOnce, item)) if !keeps_positions => {
-                item.error("stdout and appended files cannot deliver exactly once, since what they were given cannot be taken back", "use `at-least-once`, or a file sink with `roll`");
+                item.error(
+                    "stdout and appended files cannot deliver exactly once, since what they were \
+                     given cannot be taken back",
+                    "use `at-least-once`, or a file sink with `roll`",
+                );
                 Delivery::AtLeastOnce
             }
             Some((Delivery::AtMostOnce, item)) if sinks.all().len() > 1 => {
-                item.error("several sinks cannot deliver at most once, since one may have to be tried again after another has written", "give each a pipeline of its own");
+                item.error(
+                    "several sinks cannot deliver at most once, since one may have to be \
+                     tried again after another has written",
+                    "give each a pipeline of its own",
+                );
                 Delivery::AtMostOnce
             }
             Some((delivery, _)) => delivery,
             None if keeps_positions => Delivery::ExactlyOnce,
             None => Delivery::AtLeastOnce,
         };
-        if let Some(item) =
-            self.sink.filter(|_| may_repeat && matches!(delivery, Delivery::ExactlyOnce | Delivery::AtMostOnce))
+        if may_repeat
+            && matches!(delivery, Delivery::ExactlyOnce | Delivery::AtMostOnce)
+            && let Some(item) = self.sinks_item
         {
             item.error(
                 format!("without idempotence a retry may repeat records, which rules out {delivery} delivery"),
@@ -47,7 +74,9 @@ impl<'a> RequestedDelivery<'a> {
             );
         }
         let settings = &mut source.settings;
-        if let Some((_, item)) = self.store.filter(|&(store, _)| store == Store::Broker && !settings.is_kafka()) {
+        if let Some((Store::Broker, item)) = self.store
+            && !settings.is_kafka()
+        {
             item.error("a file source has no broker to keep positions in", "use `local`");
         }
         let store = match self.store {
@@ -63,7 +92,7 @@ impl<'a> RequestedDelivery<'a> {
         let is_on_one_machine = store == Store::Local || (store == Store::Sink && !shares_positions);
         settings.joins_group =
             settings.group.is_some() && settings.strategy == Strategy::Subscribe && !is_on_one_machine;
-        if let Some(group) = source.group_item.as_ref().filter(|_| is_on_one_machine) {
+        if is_on_one_machine && let Some(group) = &source.group_item {
             let role = if store == Store::Local {
                 "its offsets are neither read nor written"
             } else {
@@ -71,13 +100,14 @@ impl<'a> RequestedDelivery<'a> {
             };
             group.warn(
                 format!("this pipeline joins no group, since its positions cannot be shared; {role}"),
-                "to share the partitions, write to PostgreSQL or the source's own Kafka, or use `delivery: at-least-once` with `positions: broker`",
+                "to share the partitions, write to PostgreSQL or the source's own Kafka, or use \
+                 `delivery: at-least-once` with `positions: broker`",
             );
         }
         match store {
             Store::Local => settings.group = None,
-            Store::Broker => drop(settings.group.get_or_insert_with(|| format!("offtake-{pipeline}"))),
-            Store::Sink | Store::None => {}
+            Store::Broker if settings.group.is_none() => settings.group = Some(format!("offtake-{pipeline}")),
+            Store::Broker | Store::Sink | Store::None => {}
         }
         (delivery, store)
     }

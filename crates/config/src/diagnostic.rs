@@ -1,4 +1,4 @@
-//! Faults and warnings, placed in the file and rendered for a person.
+//! Errors and warnings, placed in the file and rendered for a person.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -10,9 +10,9 @@ use offtake_core::text::printable;
 use regex::Regex;
 use serde::Serialize;
 
-/// How much of a line is shown before and after a fault, in characters.
+/// How much of a line is shown before and after an error, in characters.
 const CONTEXT: usize = 100;
-const MAX_FAULTS: usize = 200;
+const MAX_DIAGNOSTICS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -22,6 +22,7 @@ pub enum Severity {
     Warning,
 }
 
+/// An error or a warning that has not been placed on a line yet.
 pub struct Fault {
     pub severity: Severity,
     /// In bytes.
@@ -30,7 +31,7 @@ pub struct Fault {
     pub remedy: String,
 }
 
-/// The faults found so far.
+/// The errors and warnings found so far.
 #[derive(Default)]
 pub struct Notes(RefCell<Vec<Fault>>);
 
@@ -45,7 +46,7 @@ impl Notes {
 
     pub fn note(&self, severity: Severity, span: Range<usize>, message: String, remedy: String) {
         let mut faults = self.0.borrow_mut();
-        if faults.iter().filter(|fault| fault.severity == severity).count() < MAX_FAULTS {
+        if faults.iter().filter(|fault| fault.severity == severity).count() < MAX_DIAGNOSTICS {
             faults.push(Fault { severity, span, message, remedy });
         }
     }
@@ -61,7 +62,7 @@ impl Notes {
     }
 }
 
-/// A fault of a pipeline file, or a warning about it.
+/// An error in a pipeline file, or a warning about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Diagnostic {
@@ -114,7 +115,7 @@ impl Diagnostic {
 
 pub fn place(mut faults: Vec<Fault>, text: &str, path: &Path) -> Vec<Diagnostic> {
     faults.sort_by_key(|fault| fault.span.start);
-    // An alias repeats its anchor's faults.
+    // An alias repeats its anchor's errors.
     faults.dedup_by(|one, other| one.span == other.span && one.message == other.message);
     let placed = |fault: Fault| {
         let start = text.floor_char_boundary(fault.span.start);

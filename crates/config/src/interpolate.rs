@@ -2,12 +2,36 @@
 
 use std::path::Path;
 
-/// The error is a message and its remedy.
+use crate::text_file::{MAX_FILE_BYTES, read_text};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum InterpolationError {
+    #[error("a `${{` is never closed")]
+    Unclosed,
+    #[error("the file `{path}` {why}")]
+    File { path: String, why: String, remedy: &'static str },
+    #[error("the environment variable `{name}` is not set")]
+    Unset { name: String },
+    #[error("this value expands past the limit of 1 MiB")]
+    TooLarge,
+}
+
+impl InterpolationError {
+    pub fn remedy(&self) -> String {
+        match self {
+            Self::Unclosed => "close it with `}`, or write `$${` for the text itself".into(),
+            Self::File { remedy, .. } => (*remedy).into(),
+            Self::Unset { name } => format!("set it, or give a default as in `${{{name}:-value}}`"),
+            Self::TooLarge => "include less".into(),
+        }
+    }
+}
+
 pub(crate) fn interpolate(
     mut text: &str,
     folder: &Path,
     variable: &dyn Fn(&str) -> Option<String>,
-) -> Result<String, (String, String)> {
+) -> Result<String, InterpolationError> {
     let mut out = String::new();
     while let Some((before, after)) = text.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -15,29 +39,24 @@ pub(crate) fn interpolate(
             text = after;
             continue;
         }
-        let (inside, rest) = after.split_once('}').ok_or((
-            "a `${` is never closed".to_owned(),
-            "close it with `}`, or write `$${` for the text itself".to_owned(),
-        ))?;
+        let (inside, rest) = after.split_once('}').ok_or(InterpolationError::Unclosed)?;
         let filled = match (inside.strip_prefix("file:"), inside.split_once(":-")) {
             (Some(path), None) => {
-                let text = crate::read_text(&folder.join(path))
-                    .map_err(|(why, remedy)| (format!("the file `{path}` {why}"), remedy.to_owned()))?;
-                text.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']).to_owned()
+                let text = read_text(&folder.join(path)).map_err(|(why, remedy)| InterpolationError::File {
+                    path: path.to_owned(),
+                    why,
+                    remedy,
+                })?;
+                text.trim_end_matches(['\n', '\r']).to_owned()
             }
             (_, Some((name, default))) => {
                 variable(name).filter(|value| !value.is_empty()).unwrap_or_else(|| default.to_owned())
             }
-            (None, None) => variable(inside).ok_or_else(|| {
-                (
-                    format!("the environment variable `{inside}` is not set"),
-                    format!("set it, or give a default as in `${{{inside}:-value}}`"),
-                )
-            })?,
+            (None, None) => variable(inside).ok_or_else(|| InterpolationError::Unset { name: inside.to_owned() })?,
         };
         out.extend([before, &filled]);
-        if out.len() as u64 > crate::FILE_LIMIT {
-            return Err(("this value expands past the limit of 1 MiB".into(), "include less".into()));
+        if out.len() as u64 > MAX_FILE_BYTES {
+            return Err(InterpolationError::TooLarge);
         }
         text = rest;
     }

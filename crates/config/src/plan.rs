@@ -132,8 +132,10 @@ impl Plan {
             if index > 0 {
                 plan.origin.corrections.clear();
             }
-            // In a group, each shard is a member.
-            if let Some(id) = plan.source.properties.get_mut("group.instance.id").filter(|_| index > 0) {
+            // In a group, each shard is a member. Brokers know running members by this suffix, so it cannot change.
+            if index > 0
+                && let Some(id) = plan.source.properties.get_mut("group.instance.id")
+            {
                 id.0 += &format!("-lane-{index}");
             }
             plan

@@ -1,15 +1,49 @@
-//! `sink` or `sinks`, with each one's `filter` and templates, and `message`, which says what those see.
+//! `sink` or `sinks`: one sink that gets the records as they are, or a list in which each has its own transform.
 
-use offtake_core::*;
+use offtake_core::{Delivery, Format, SourceSettings, TransformSettings};
 use offtake_sink::OutputKind;
 
+use crate::definition::KeyGroup;
+use crate::definition::Syntax::{List, Sink};
 use crate::format::Formats;
+use crate::identifier::IDENTIFIER;
+use crate::item::Item;
+use crate::key::{Key, Required};
 use crate::plan::{SinkPlan, Sinks};
-use crate::reader::{Item, Section};
-use crate::sink::SinkKind;
-use crate::{filter, sink};
+use crate::section::Section;
+use crate::sink_kind::{self, SinkKind};
+use crate::{message, transform};
 
 const MAX_SINKS: usize = 256;
+
+pub const SINK: Required = Key::required(
+    "sink",
+    &Sink,
+    "{kind: postgres, url: \"postgres://localhost/shop\", table: orders}",
+    "Where records go.",
+)
+.unless("there are `sinks`");
+pub(crate) const SINKS: Key = Key::optional(
+    "sinks",
+    &List(&Sink),
+    "none",
+    "In place of `sink`: [several sinks](sinks.md#sinks), for which the source is read once.",
+);
+
+/// For a sink that can stand in `sinks`. They are read for it.
+pub const LIST_KEYS: KeyGroup = &[&ID, &transform::FILTER, &transform::TIME];
+const ID: Key<String> = Key::optional(
+    "id",
+    &IDENTIFIER,
+    "what the sink writes to",
+    "Tells [this sink's positions](positions.md#whose-they-are) from those of the pipeline's \
+     other sinks.",
+);
+
+/// The value of `sink` or `sinks`, whichever the pipeline has.
+pub(crate) fn sinks_item<'s, 'a>(pipeline: &'s Section<'a>) -> Option<&'s Item<'a>> {
+    pipeline.get(&SINK).or(pipeline.get(&SINKS))
+}
 
 pub(crate) fn read(
     pipeline: &Section<'_>,
@@ -17,21 +51,21 @@ pub(crate) fn read(
     formats: &Formats,
     source: Option<&SourceSettings>,
 ) -> Option<Sinks> {
-    let message = message(pipeline, formats);
-    let Some(list) = pipeline.get("sinks") else {
-        let item = pipeline.require("sink", "{kind: postgres, url: \"postgres://localhost/shop\", table: orders}")?;
-        let transform = transform(item, &message)?;
+    let message = message::read(pipeline, formats);
+    let Some(list) = pipeline.get(&SINKS) else {
+        let item = pipeline.require(&SINK)?;
+        let transform = transform::read(item, &message);
         if !transform.is_plain() {
             return Some(Sinks::List(vec![in_list(item, transform, kinds, formats, source)?]));
         }
-        let factory = sink::read(item, kinds, formats, source)?;
+        let factory = sink_kind::read(item, kinds, formats, source)?;
         return Some(Sinks::Single(Box::new(SinkPlan {
             factory,
             id: id(item),
             transform: TransformSettings::default(),
         })));
     };
-    if let Some(item) = pipeline.get("sink") {
+    if let Some(item) = pipeline.get(&SINK) {
         item.error("`sink` cannot stand beside `sinks`", "move it into the list");
     }
     if !(1..=MAX_SINKS).contains(&list.list().len()) {
@@ -40,9 +74,9 @@ pub(crate) fn read(
             "write it like `[{kind: stdout}, {kind: file, path: out.log}]`",
         );
     }
-    // All are read before any is missed, so that the faults of each are found.
+    // All are read before any is missed, so that the errors of each are found.
     let sinks: Vec<_> =
-        list.list().iter().map(|item| in_list(item, transform(item, &message)?, kinds, formats, source)).collect();
+        list.list().iter().map(|item| in_list(item, transform::read(item, &message), kinds, formats, source)).collect();
     sinks.into_iter().collect::<Option<_>>().map(Sinks::List)
 }
 
@@ -54,13 +88,13 @@ fn in_list(
     source: Option<&SourceSettings>,
 ) -> Option<SinkPlan> {
     let formats = if transform.template.is_some() { formats.after_steps() } else { formats.clone() };
-    let factory = sink::read(item, kinds, &formats, source)?;
+    let factory = sink_kind::read(item, kinds, &formats, source)?;
     let capabilities = factory.capabilities();
     if capabilities.output == OutputKind::Discarded {
-        return item.fault("a sink that discards has no use among others", "remove it");
+        return item.fail("a sink that discards has no use among others", "remove it");
     }
     if capabilities.takes_raw_values && formats.value.is_some_and(|format| format != Format::Raw) {
-        return item.fault(
+        return item.fail(
             "here a topic gets values as they are, and `format` would not apply",
             "add `process: [{jq: .}]`, which decodes them for all sinks",
         );
@@ -69,12 +103,12 @@ fn in_list(
 }
 
 fn id(sink: &Item<'_>) -> Option<String> {
-    crate::pipeline::name(&sink.entries()?.into_iter().find(|(key, _)| *key == "id")?.1)
+    ID.read(&sink.peek(&ID)?)
 }
 
 /// Exactly once, each sink has positions of its own, and something must tell them from those of the others.
 pub(crate) fn check_ids(pipeline: &Section<'_>, sinks: &Sinks, delivery: Delivery) {
-    let Some(list) = pipeline.get("sinks") else { return };
+    let Some(list) = pipeline.get(&SINKS) else { return };
     for (index, (sink, item)) in sinks.all().iter().zip(list.list()).enumerate() {
         let name = sink.factory.default_id();
         let mut earlier = sinks.all()[..index].iter().filter(|other| other.id == sink.id);
@@ -94,77 +128,4 @@ pub(crate) fn check_ids(pipeline: &Section<'_>, sinks: &Sinks, delivery: Deliver
             _ => {}
         }
     }
-}
-
-/// A path template's fixed folder, and the rest.
-pub fn split_path(path: &str) -> (&str, &str) {
-    let fixed = &path[..path.find('$').unwrap_or(path.len())];
-    path.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1))
-}
-
-pub(crate) fn template(item: &Item<'_>) -> Option<String> {
-    let text = item.any_text()?;
-    match offtake_messages::check_template(&text) {
-        Ok(()) => Some(text),
-        Err(why) => item
-            .fault(format!("in the template, {why}"), "the manual's page on templates lists the macros and functions"),
-    }
-}
-
-fn zone(item: &Item<'_>) -> Option<String> {
-    item.parsed("a time zone", "`Europe/Berlin` or `+02:00`", |name| {
-        offtake_messages::zone(name).map(|_| name.to_owned())
-    })
-}
-
-/// Which of these keys a sink may have is for the sink to say.
-fn transform(sink: &Item<'_>, message: &MessageSettings) -> Option<TransformSettings> {
-    let entries = sink.entries()?;
-    let get = |key: &str| entries.iter().find(|(known, _)| *known == key).map(|(_, item)| item);
-    let time =
-        get("time").and_then(|time| time.section(&["zone", "path_zone", "fraction_digits", "stamp"])).map(|time| {
-            TimeStyle {
-                zone: time.read("zone", zone),
-                path_zone: time.read("path_zone", zone),
-                fraction_digits: time.read("fraction_digits", |digits| digits.count(0, 6)).unwrap_or(0),
-                stamp: time.read("stamp", Item::word).unwrap_or_default(),
-            }
-        });
-    Some(TransformSettings {
-        message: message.clone(),
-        filters: get("filter").map(filter::read).unwrap_or_default(),
-        template: get("template").and_then(template),
-        key_template: get("key_template").and_then(template),
-        path_template: get("path_template").and_then(template).map(|path| split_path(&path).1.to_owned()),
-        time: time.unwrap_or_default(),
-        on_bad_cast: get("on_bad_cast").and_then(Item::word),
-    })
-}
-
-fn message(pipeline: &Section<'_>, formats: &Formats) -> MessageSettings {
-    let keys = [
-        "flags", "facility", "level", "priority", "host", "program", "timezone", "bad_host", "domain", "source", "tags",
-    ];
-    let mut settings =
-        pipeline.read("message", |item| item.section(&keys)).map_or_else(MessageSettings::default, |section| {
-            let list = |key| section.get(key).map(Item::list).unwrap_or_default();
-            MessageSettings {
-                flags: list("flags").iter().filter_map(Item::word).collect(),
-                facility: section.read("facility", filter::facility),
-                level: section.read("level", filter::level),
-                priority: section.read("priority", |item| item.count(0, u16::MAX.into())).map(|number| number as u16),
-                domain: section.read("domain", Item::text),
-                host: section.read("host", Item::any_text),
-                program: section.read("program", Item::any_text),
-                timezone: section.read("timezone", zone),
-                bad_host: section.read("bad_host", filter::pattern),
-                source: section.read("source", Item::text).unwrap_or_default(),
-                tags: list("tags").iter().filter_map(Item::text).collect(),
-            }
-        });
-    if formats.value == Some(Format::Syslog) {
-        settings.flags.push(MessageFlag::Syslog);
-        settings.timezone = settings.timezone.or(formats.decoding.value.timezone.clone()).or(Some("UTC".into()));
-    }
-    settings
 }

@@ -2,12 +2,42 @@
 
 use offtake_core::{Strategy, TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection};
 
-use crate::reader::Item;
+use crate::definition::KeySet;
+use crate::definition::Syntax::{Either, Keys, List, Text};
+use crate::item::Item;
+use crate::key::{Defaulted, Key, Required};
+use crate::value_type::Custom;
+
+pub(crate) const TOPICS: Required = Key::required(
+    "topics",
+    &List(&Either(&[&TOPIC_NAME, &Keys(&TOPIC_KEYS)])),
+    "[orders]",
+    "The topics to read. See [Reading from Kafka](kafka.md).",
+);
+
+const TOPIC_NAME: Custom<TopicName> = Custom::text("name or pattern", name);
+const TOPIC_KEYS: KeySet = KeySet { id: "topic", title: "Source topic", keys: &[&[&NAME, &PARTITIONS]] };
+const NAME: Required<TopicName> =
+    Key::required("name", &TOPIC_NAME, "orders", "A topic's name, or a regular expression for several.");
+const PARTITIONS: Defaulted<PartitionChoice> = Key::defaulted(
+    "partitions",
+    &Custom { syntax: List(&Text("number or `all`")), read: partitions },
+    "all",
+    "The partitions to read. A pattern cannot have numbers.",
+);
+
+/// Stands for `all` in a list of partitions.
+const ALL_PARTITIONS: i32 = -1;
+
+enum PartitionChoice {
+    All,
+    Listed(Vec<i32>),
+}
 
 pub(crate) fn read(topics: &Item<'_>, hint: Strategy) -> Option<(TopicSelection, Strategy)> {
     let items = topics.list();
     if items.is_empty() {
-        return topics.fault("`source.topics` is empty", "name a topic, as in `topics: [orders]`");
+        return topics.fail("`source.topics` is empty", "name a topic, as in `topics: [orders]`");
     }
     let mut entries: Vec<(TopicEntry, &Item<'_>)> = Vec::new();
     for (entry, item) in items.iter().filter_map(|item| Some((entry(item)?, item))) {
@@ -33,12 +63,18 @@ pub(crate) fn read(topics: &Item<'_>, hint: Strategy) -> Option<(TopicSelection,
         listed.dedup();
         if hint == Strategy::Subscribe && listed.len() > 1 {
             item.error(
-                format!("`strategy: subscribe` cannot read several chosen partitions of topic `{name}`, since a subscription is to whole topics"),
+                format!(
+                    "`strategy: subscribe` cannot read several chosen partitions of topic \
+                     `{name}`, since a subscription is to whole topics"
+                ),
                 "use `strategy: assign`, or `partitions: all`",
             );
         } else if takes_all {
             item.warn(
-                format!("all partitions of topic `{name}` are read, not only those listed, since another entry takes all of its partitions"),
+                format!(
+                    "all partitions of topic `{name}` are read, not only those listed, since \
+                     another entry takes all of its partitions"
+                ),
                 "list the partitions of every topic, or move this one to a pipeline of its own",
             );
             entry.partitions = None;
@@ -52,15 +88,16 @@ fn entry(item: &Item<'_>) -> Option<TopicEntry> {
     if !item.is_map() {
         return Some(TopicEntry { name: name(item)?, partitions: None });
     }
-    let section = item.section(&["name", "partitions"])?;
-    let partitions = section.get("partitions").map_or(Some(None), partitions);
-    let name = name(section.require("name", "orders")?)?;
-    match (&name, partitions?) {
-        (TopicName::Pattern { .. }, Some(_)) => item.fault(
+    let section = item.section(&TOPIC_KEYS)?;
+    let partitions = section.try_value(&PARTITIONS);
+    let name = section.read_required(&NAME)?;
+    match partitions? {
+        PartitionChoice::All => Some(TopicEntry { name, partitions: None }),
+        PartitionChoice::Listed(_) if matches!(name, TopicName::Pattern { .. }) => item.fail(
             "a pattern cannot have partition numbers, since the topics that it will match are not known",
             "use `partitions: all`, or name each topic",
         ),
-        (_, partitions) => Some(TopicEntry { name, partitions }),
+        PartitionChoice::Listed(numbers) => Some(TopicEntry { name, partitions: Some(numbers) }),
     }
 }
 
@@ -68,7 +105,7 @@ fn name(item: &Item<'_>) -> Option<TopicName> {
     let text = item.text()?;
     if !text.contains(['^', '$', '*', '+', '?', '[', '(', '{', '|', '\\']) && !offtake_core::is_legal_topic_name(&text)
     {
-        return item.fault(
+        return item.fail(
             format!("{} is no legal topic name, and as a pattern it can match none", item.written()),
             format!("{TOPIC_NAME_RULE}; write several topics as a list, as in `[a, b]`"),
         );
@@ -82,17 +119,20 @@ fn name(item: &Item<'_>) -> Option<TopicName> {
         );
     }
     TopicName::parse(&text).ok().or_else(|| {
-        item.fault(
+        item.fail(
             format!("{} is neither a legal topic name nor a valid regular expression", item.written()),
             "a pattern looks like `logs-.*`",
         )
     })
 }
 
-/// The inner `None` is all of them.
-fn partitions(item: &Item<'_>) -> Option<Option<Vec<i32>>> {
+fn partitions(item: &Item<'_>) -> Option<PartitionChoice> {
     let number = |text: &str| {
-        if text.eq_ignore_ascii_case("all") { Some(-1) } else { text.parse().ok().filter(|&number| number >= -1) }
+        if text.eq_ignore_ascii_case("all") {
+            Some(ALL_PARTITIONS)
+        } else {
+            text.parse().ok().filter(|&number| number >= ALL_PARTITIONS)
+        }
     };
     let numbers = |item: &Item<'_>| {
         item.parsed("partition numbers, or `all`", "`[0, 1]`", |text| {
@@ -101,10 +141,10 @@ fn partitions(item: &Item<'_>) -> Option<Option<Vec<i32>>> {
     };
     let listed: Vec<_> = item.list().iter().map(numbers).collect();
     let listed = listed.into_iter().collect::<Option<Vec<_>>>()?.concat();
-    match (listed.iter().filter(|&&number| number == -1).count(), listed.len()) {
-        (_, 0) => item.fault("the list of partitions is empty", "list some, or write `all`"),
-        (0, _) => Some(Some(listed)),
-        (all, length) if all == length => Some(None),
-        _ => item.fault("the list holds both all partitions and single ones", "keep `all`, or the numbers"),
+    match (listed.iter().filter(|&&number| number == ALL_PARTITIONS).count(), listed.len()) {
+        (_, 0) => item.fail("the list of partitions is empty", "list some, or write `all`"),
+        (0, _) => Some(PartitionChoice::Listed(listed)),
+        (all, length) if all == length => Some(PartitionChoice::All),
+        _ => item.fail("the list holds both all partitions and single ones", "keep `all`, or the numbers"),
     }
 }

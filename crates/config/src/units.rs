@@ -1,3 +1,5 @@
+//! Sizes, durations and start positions, which the file and the command line write alike.
+
 use std::time::Duration;
 
 use offtake_core::Start;

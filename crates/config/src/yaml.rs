@@ -34,24 +34,29 @@ pub struct Entry {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Size {
+struct TreeSize {
     nodes: usize,
     bytes: usize,
     depth: usize,
 }
 
-struct Builder<'a, I> {
+struct TreeBuilder<'a, I> {
     events: I,
     text: &'a str,
     notes: &'a Notes,
-    anchors: HashMap<usize, (Node, Size)>,
+    anchors: HashMap<usize, (Node, TreeSize)>,
     /// `depth` is the deepest reached within the node being built.
-    size: Size,
+    size: TreeSize,
 }
 
 pub fn parse<'a>(text: &'a str, notes: &'a Notes) -> Option<Node> {
-    let mut builder =
-        Builder { events: Parser::new_from_str(text), text, notes, anchors: HashMap::new(), size: Size::default() };
+    let mut builder = TreeBuilder {
+        events: Parser::new_from_str(text),
+        text,
+        notes,
+        anchors: HashMap::new(),
+        size: TreeSize::default(),
+    };
     // Text pasted from a web page may be indented with these, which YAML takes for part of a key.
     let is_indent = |at: usize| text[..at].trim_end_matches(' ').ends_with('\n');
     if let Some((at, space)) = text.match_indices('\u{a0}').find(|(at, _)| is_indent(*at)) {
@@ -82,7 +87,7 @@ pub fn parse<'a>(text: &'a str, notes: &'a Notes) -> Option<Node> {
     }
 }
 
-impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I> {
+impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> TreeBuilder<'a, I> {
     fn next(&mut self) -> Option<(Event<'a>, Range<usize>)> {
         loop {
             match self.events.next() {
@@ -122,8 +127,8 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
         self.notes.fault(at..at + 1, format!("this is not valid YAML: {}", error.info()), remedy)
     }
 
-    fn grow(&mut self, by: Size, span: &Range<usize>) -> Option<()> {
-        self.size = Size {
+    fn grow(&mut self, by: TreeSize, span: &Range<usize>) -> Option<()> {
+        self.size = TreeSize {
             nodes: self.size.nodes + by.nodes,
             bytes: self.size.bytes + by.bytes,
             depth: self.size.depth.max(by.depth),
@@ -150,12 +155,12 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
             let Some(&(_, size)) = self.anchors.get(&alias) else {
                 return self.notes.fault(span, "this alias refers to the value that holds it", "remove the alias");
             };
-            self.grow(Size { depth: depth + size.depth, ..size }, &span)?;
+            self.grow(TreeSize { depth: depth + size.depth, ..size }, &span)?;
             return Some(self.anchors[&alias].0.clone());
         }
         let before = self.size;
         self.size.depth = 0;
-        self.grow(Size { nodes: 1, bytes: event.scalar().map_or(0, |(text, _)| text.len()), depth }, &span)?;
+        self.grow(TreeSize { nodes: 1, bytes: event.scalar().map_or(0, |(text, _)| text.len()), depth }, &span)?;
         let value = match (event.scalar(), &event) {
             (Some(("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain { .. })), _) => Value::Null,
             (Some((text, _)), _) => Value::Text(text.to_owned()),
@@ -167,12 +172,12 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
         };
         let node = Node { span, value };
         if let Some(anchor) = event.anchor_id() {
-            let size = Size {
+            let size = TreeSize {
                 nodes: self.size.nodes - before.nodes,
                 bytes: self.size.bytes - before.bytes,
                 depth: self.size.depth - depth,
             };
-            self.grow(Size { depth, ..size }, &node.span)?;
+            self.grow(TreeSize { depth, ..size }, &node.span)?;
             self.anchors.insert(anchor, (node.clone(), size));
         }
         self.size.depth = self.size.depth.max(before.depth);
@@ -201,7 +206,8 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
                             .flat_map(|map| if let Value::Map(more) = map.value { more } else { Vec::new() }),
                     );
                 }
-                (Value::Text(key), value) if seen.insert(key.clone()) => {
+                (Value::Text(key), value) if !seen.contains(&key) => {
+                    seen.insert(key.clone());
                     entries.push(Entry { key, key_span, node: Node { span: node.span, value } })
                 }
                 (Value::Text(key), _) => {
@@ -210,7 +216,13 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
                 _ => self.notes.error(key_span, "this key is no text", "put it in quotes"),
             }
         }
-        entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+        // The map's own keys win over merged ones, and an earlier merge over a later one.
+        for entry in merged {
+            if !seen.contains(&entry.key) {
+                seen.insert(entry.key.clone());
+                entries.push(entry);
+            }
+        }
         entries
     }
 }

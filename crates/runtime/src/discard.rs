@@ -7,8 +7,13 @@ use offtake_core::{Batch, FatalError, Positions};
 use offtake_engine::{EncodeStats, Encoder, Outcome, Output, Sink, WriteRequest};
 use offtake_sink::{Capabilities, OutputKind, SinkContext, SinkFactory};
 
-pub(crate) const DISCARD: SinkKind =
-    SinkKind { name: "discard", aliases: &[], keys: &[], read: |_section| Some(Arc::new(DiscardFactory)) };
+pub(crate) const DISCARD: SinkKind = SinkKind {
+    name: "discard",
+    aliases: &[],
+    description: "Moves the positions and writes nothing. It can only be the one sink.",
+    keys: &[],
+    read: |_section| Some(Arc::new(DiscardFactory)),
+};
 
 #[derive(Debug, PartialEq)]
 struct DiscardFactory;

@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use offtake_config::Plan;
-use offtake_config::{Diagnostic, Environment};
+use offtake_config::{Diagnostic, Environment, Plan};
 use offtake_core::{FatalError, Origin};
 use offtake_import::{Context, Tool};
 
-/// A pipeline file that has no faults.
+use crate::sink_kinds::SINK_KINDS;
+
+/// A pipeline file that has no errors.
 #[derive(Clone, Debug)]
 pub struct PipelineFile {
     pipelines: Vec<Pipeline>,
@@ -22,12 +24,43 @@ pub struct PipelineFile {
 pub struct LoadOptions {
     /// Overrides the file's own.
     pub data_dir: Option<PathBuf>,
-    /// Whose file it is. `None` tells that from its content.
+    /// Whose file it is. `None` leaves that to `tool`, and then tells it from the file's content.
+    pub format: Option<ConfigFormat>,
+    /// As `format`, which wins over it and can also name tools that are added later.
     pub tool: Option<Tool>,
     /// The values of a GPSS file's `{{name}}` variables.
     pub parameters: Vec<(String, String)>,
     /// syslog-ng's, if it is in none of the usual places.
     pub persist_file: Option<PathBuf>,
+}
+
+/// Whose configuration a file is. Unlike [`Tool`], it may gain variants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfigFormat {
+    Offtake,
+    SyslogNg,
+    Bruco,
+    Gpss,
+}
+
+impl From<Tool> for ConfigFormat {
+    fn from(tool: Tool) -> Self {
+        match tool {
+            Tool::Offtake => Self::Offtake,
+            Tool::SyslogNg => Self::SyslogNg,
+            Tool::Bruco => Self::Bruco,
+            Tool::Gpss => Self::Gpss,
+        }
+    }
+}
+
+impl FromStr for ConfigFormat {
+    type Err = FatalError;
+
+    fn from_str(word: &str) -> Result<Self, FatalError> {
+        word.parse::<Tool>().map(Self::from)
+    }
 }
 
 /// One pipeline of a file. Two are equal if they would run alike.
@@ -49,7 +82,10 @@ impl PartialEq for Pipeline {
 pub struct Faults(Vec<Diagnostic>);
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var_os(Some(name).filter(|name| !name.is_empty() && !name.contains(['=', '\0']))?)?.into_string().ok()
+    if name.is_empty() || name.contains(['=', '\0']) {
+        return None;
+    }
+    std::env::var(name).ok()
 }
 
 impl PipelineFile {
@@ -60,33 +96,36 @@ impl PipelineFile {
 
     /// As [`Self::load`]. Both also take a syslog-ng, Bruco or GPSS configuration.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Faults> {
-        let (path, data_dir) = (&offtake_import::file_at(path.as_ref()), options.data_dir.as_deref());
+        let path = &offtake_import::file_at(path.as_ref());
         let text = offtake_config::read_text(path).map_err(|why| Faults(vec![Diagnostic::of_file(path, &why)]))?;
         let context = Context {
             path,
-            data_dir,
+            data_dir: options.data_dir.as_deref(),
             parameters: &options.parameters,
             persist_file: options.persist_file.as_deref(),
             variable: &variable,
             reads_files: true,
         };
-        let tool = options.tool.unwrap_or_else(|| Tool::of(&text));
-        let imported = match tool {
-            Tool::Offtake => {
+        let format = options.format.unwrap_or_else(|| options.tool.unwrap_or_else(|| Tool::of(&text)).into());
+        let imported = match format {
+            ConfigFormat::Offtake => {
                 return Self::read(options, |environment| offtake_config::parse(&text, path, environment));
             }
-            Tool::SyslogNg => offtake_import::syslog_ng(&text, &context),
-            Tool::Bruco => offtake_import::bruco(&text, &context),
-            Tool::Gpss => offtake_import::gpss(&text, &context),
+            ConfigFormat::SyslogNg => offtake_import::syslog_ng(&text, &context),
+            ConfigFormat::Bruco => offtake_import::bruco(&text, &context),
+            ConfigFormat::Gpss => offtake_import::gpss(&text, &context),
         };
         let imported = imported.map_err(Faults)?;
         let mut file = Self::read(options, |environment| imported.load(environment))?;
         let origin = Origin {
-            syslog_ng_file: (tool == Tool::SyslogNg).then(|| path.canonicalize().unwrap_or_else(|_| path.clone())),
+            syslog_ng_file: (format == ConfigFormat::SyslogNg)
+                .then(|| path.canonicalize().unwrap_or_else(|_| path.clone())),
             pipelines: file.pipelines.iter().map(|pipeline| pipeline.name().to_owned()).collect(),
             corrections: imported.corrections,
         };
-        file.pipelines.iter_mut().for_each(|pipeline| pipeline.plan.origin = origin.clone());
+        for pipeline in &mut file.pipelines {
+            pipeline.plan.origin = origin.clone();
+        }
         Ok(Self { imported: Some(imported.text), ..file })
     }
 
@@ -102,12 +141,17 @@ impl PipelineFile {
         })
     }
 
+    /// The JSON Schema of pipeline files, for editors.
+    pub fn json_schema() -> String {
+        format!("{:#}", offtake_config::json_schema(SINK_KINDS))
+    }
+
     fn read(
         options: &LoadOptions,
         read: impl FnOnce(&Environment<'_>) -> offtake_config::Loaded,
     ) -> Result<Self, Faults> {
         let environment = Environment {
-            sink_kinds: crate::sink_kinds::SINK_KINDS,
+            sink_kinds: SINK_KINDS,
             check_jq: &offtake_process::check_jq,
             variable: &variable,
             load_schema: offtake_formats::load_schema,
@@ -124,11 +168,14 @@ impl PipelineFile {
         let has_several = loaded.plans.len() > 1;
         let pipeline = |plan: Plan| {
             let paths = [("--data-dir", &options.data_dir), ("--persist-file", &options.persist_file)];
-            let given = paths
+            let mut flags: Vec<_> = paths
                 .into_iter()
-                .filter_map(|(flag, path)| Some((flag, path.as_ref()?.to_string_lossy().into_owned())));
-            let name = has_several.then(|| ("--pipeline", plan.name.clone()));
-            Pipeline { flags: given.chain(name).collect(), plan }
+                .filter_map(|(flag, path)| Some((flag, path.as_ref()?.to_string_lossy().into_owned())))
+                .collect();
+            if has_several {
+                flags.push(("--pipeline", plan.name.clone()));
+            }
+            Pipeline { plan, flags }
         };
         Ok(Self {
             pipelines: loaded.plans.into_iter().map(pipeline).collect(),

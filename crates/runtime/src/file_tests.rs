@@ -173,3 +173,76 @@ fn what_comes_along_from_a_web_page_is_named() {
     assert!(rendered("```yaml\nname: o\n```\n").contains("Markdown fence"));
     assert!(rendered("name: o\nsource:\n\u{a0}\u{a0}kind: kafka\n").contains("non-breaking space"));
 }
+
+/// `UPDATE_DOCS=1` writes the page anew.
+#[test]
+fn the_reference_is_up_to_date() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference.md");
+    let wanted = offtake_config::reference_page(SINK_KINDS);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, &wanted).unwrap();
+    }
+    let page = std::fs::read_to_string(&path).unwrap_or_default();
+    assert!(page == wanted, "{} is out of date; run this test with UPDATE_DOCS=1", path.display());
+}
+
+#[test]
+fn no_cell_of_the_reference_is_blank() {
+    let page = offtake_config::reference_page(SINK_KINDS);
+    let rows: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("| `")?.strip_suffix(" |")).collect();
+    assert!(rows.len() > 200, "{} rows", rows.len());
+    for row in rows {
+        let cells: Vec<_> = row.split(" | ").map(str::trim).collect();
+        assert!(cells.len() == 4 && !cells.contains(&""), "{row}");
+        assert!(cells[3].ends_with('.'), "the description is no sentence: {row}");
+    }
+}
+
+#[test]
+fn a_new_kind_of_sink_is_in_the_schema_and_the_reference() {
+    use offtake_config::SinkKind;
+    use offtake_config::sink_keys::{Count, Defaulted, Key};
+
+    const RETRIES: Defaulted<usize> = Key::defaulted("retries", &Count { min: 0, max: 9 }, "3", "How often to retry.");
+    const TOY: SinkKind =
+        SinkKind { name: "toy", description: "Plays.", keys: &[&[&RETRIES]], ..crate::discard::DISCARD };
+    let schema = offtake_config::json_schema(&[TOY]);
+    assert_eq!(schema["definitions"]["toy_sink"]["properties"]["retries"]["default"], 3);
+    assert_eq!(schema["definitions"]["pipeline"]["properties"]["sink"]["anyOf"][0]["$ref"], "#/definitions/toy_sink");
+    let page = offtake_config::reference_page(&[TOY]);
+    assert!(page.contains("## Sink: toy\n"), "{page}");
+    assert!(page.contains("| `retries` | number, 0 to 9 | `3` | How often to retry. |\n"), "{page}");
+}
+
+/// A default is written as a file would have it, and read only when its key is absent.
+#[test]
+fn every_default_can_be_read() {
+    let filter = "{parse_json: {}, parse_pairs: {}, match: {template: a, pattern: b}, \
+                  replace: {name: a, pattern: b, template: c}}";
+    let sinks = format!(
+        "sinks: [{{kind: postgres, table: t}}, {{kind: file, path: a}}, {{kind: file, path: b, roll: true}}, \
+         {{kind: kafka, brokers: b:1, topic: t}}, {{kind: stdout, time: {{}}, filter: {filter}}}]"
+    );
+    for source in ["{brokers: a:1, topics: {name: t}}", "{kind: file, path: a}"] {
+        let plan = plan(&format!("name: o\nsource: {source}\n{sinks}"));
+        assert_eq!((plan.limits.batch_records, plan.limits.memory_bytes), (50_000, 64 << 20));
+        assert_eq!((plan.errors.limit_in_a_row, plan.errors.limit_total), (Some(1000), None));
+    }
+    let csv = plan(&format!("name: o\n{SOURCE}\n{POSTGRES}\nformat: csv"));
+    assert_eq!(csv.decoding.value, offtake_core::FormatOptions::default());
+    // These two are read before their files are missed.
+    let errors = rendered("format: {kind: avro, schema: a.avsc}\nprocess: [python: a.py]");
+    assert!(errors.contains("there is no such file") && errors.contains("there is no file `a.py`"), "{errors}");
+}
+
+#[test]
+fn a_format_wins_over_a_tool() {
+    use crate::file::{ConfigFormat, LoadOptions, PipelineFile};
+
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/migrate/bruco/config.yaml");
+    let mut options = LoadOptions { tool: Some(offtake_import::Tool::Offtake), ..LoadOptions::default() };
+    assert!(PipelineFile::load_with(&path, &options).is_err());
+    options.format = Some("bruco".parse().unwrap());
+    assert_eq!(options.format, Some(ConfigFormat::Bruco));
+    assert!(PipelineFile::load_with(&path, &options).unwrap().imported().is_some());
+}

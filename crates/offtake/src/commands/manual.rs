@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap_complete::Shell;
-use offtake_runtime::FatalError;
+use offtake_runtime::{FatalError, PipelineFile};
 
 use super::Ended;
 use crate::output;
@@ -21,6 +21,6 @@ pub fn man_pages(folder: &Path, command: clap::Command) -> Result<(), Ended> {
 }
 
 pub fn schema() -> Result<(), Ended> {
-    output::line(include_str!("../../pipeline.schema.json").trim_end());
+    output::line(&PipelineFile::json_schema());
     Ok(())
 }

@@ -88,8 +88,10 @@ fn every_command_and_flag_is_in_the_manual() {
 #[test]
 fn every_key_is_in_the_manual_and_in_the_schema() {
     let (schema, known, scene) = (json(&printed(&["schema"])), documented(), Scene::new(1));
+    let reference = fs::read_to_string(repository("docs/reference.md")).unwrap();
     // Each has the product list the keys of one map, by giving it a key that it does not know.
-    for (definition, text) in [
+    let maps = [
+        ("pipelines", "{pipelines: [], ?}"),
         ("pipeline", "pipelines: [{?}]"),
         ("broker", "broker: {?}"),
         ("broker_topic", "broker: {topics: [{?}]}"),
@@ -117,7 +119,24 @@ fn every_key_is_in_the_manual_and_in_the_schema() {
         ("roll", "sink: {kind: file, roll: {?}}"),
         ("time", "sink: {kind: stdout, time: {?}}"),
         ("test", "sink: {kind: stdout, filter: {?}}"),
-    ] {
+        ("take_over", "source: {kind: kafka, take_over: {?}}"),
+        ("json", "format: {kind: json, ?}"),
+        ("plain_format", "format: {kind: text, ?}"),
+        ("discard_sink", "sink: {kind: discard, ?}"),
+        ("column", "sink: {kind: sqlite, columns: {a: {?}}}"),
+        ("computed_column", "sink: {kind: sqlite, columns: {a: {sql: b, ?}}}"),
+        ("input", "sink: {kind: sqlite, inputs: {a: {?}}}"),
+        ("evolve", "sink: {kind: sqlite, evolve: {?}}"),
+        ("match", "sink: {kind: stdout, filter: {match: {?}}}"),
+        ("in_list", "sink: {kind: stdout, filter: {in_list: {?}}}"),
+        ("compare", "sink: {kind: stdout, filter: {compare: {?}}}"),
+        ("operand", "sink: {kind: stdout, filter: {compare: {left: {?}}}}"),
+        ("parse_json", "sink: {kind: stdout, filter: {parse_json: {?}}}"),
+        ("parse_pairs", "sink: {kind: stdout, filter: {parse_pairs: {?}}}"),
+        ("set", "sink: {kind: stdout, filter: {set: {?}}}"),
+        ("replace", "sink: {kind: stdout, filter: {replace: {?}}}"),
+    ];
+    for (definition, text) in maps {
         scene.file(&text.replace('?', "unheard-of: 1"));
         let faults = json(&scene.run("check --json --from offtake").expect(2).stdout);
         let listed = faults["faults"]
@@ -133,6 +152,15 @@ fn every_key_is_in_the_manual_and_in_the_schema() {
             "{definition}"
         );
         assert_eq!(keys.iter().find(|key| !known.contains(**key)), None, "{definition}");
+
+        let heading = format!("\n## {}\n", schema["definitions"][definition]["title"].as_str().unwrap());
+        let table = reference.split_once(&heading).unwrap().1.split("\n## ").next().unwrap();
+        let rows = table.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+        assert_eq!(
+            rows.filter(|key| (definition, *key) != ("pipeline", "broker")).collect::<BTreeSet<_>>(),
+            keys,
+            "{definition}"
+        );
     }
 }
 

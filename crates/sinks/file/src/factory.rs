@@ -26,19 +26,16 @@ const ROLLED_BATCH_WAIT: Duration = Duration::from_millis(250);
 pub const FILE: SinkKind = SinkKind {
     name: "file",
     aliases: &[],
-    keys: &[
-        ROW_KEYS,
-        &["path", "path_template", "encoding", "roll", "permissions", "escape_formulas"],
-        TEMPLATE_KEYS,
-        LIST_KEYS,
-    ],
+    description: "Writes [files](files.md), rolled or appended to.",
+    keys: &[ROW_KEYS, config::FILE_KEYS, TEMPLATE_KEYS, LIST_KEYS],
     read: |section| Some(Arc::new(FileFactory(config::file(&section.keys, section.rows(), &section.topics)?))),
 };
 
 pub const STDOUT: SinkKind = SinkKind {
     name: "stdout",
     aliases: &[],
-    keys: &[ROW_KEYS, &["encoding", "escape_formulas"], TEMPLATE_KEYS, LIST_KEYS],
+    description: "Writes to [standard output](files.md#appended-files-and-stdout).",
+    keys: &[ROW_KEYS, config::STDOUT_KEYS, TEMPLATE_KEYS, LIST_KEYS],
     read: |section| Some(Arc::new(StdoutFactory(config::text(&section.keys, section.rows())))),
 };
 

@@ -1,8 +1,8 @@
-//! `kind: kafka`.
+//! `kind: kafka`: what the runtime needs to know of a sink that writes to topics, and how to make one.
 
 use std::sync::Arc;
 
-use offtake_config::sink_keys::{LIST_KEYS, TEMPLATE_KEYS};
+use offtake_config::sink_keys::{KEY_TEMPLATE, LIST_KEYS, TEMPLATE_KEYS};
 use offtake_config::{SinkKind, SinkSection};
 use offtake_core::{FatalError, Partition, Positions};
 use offtake_engine::{Outcome, PositionStore, Sink};
@@ -16,8 +16,13 @@ use crate::settings::TopicSettings;
 use crate::sink::TopicSink;
 use crate::verifier::TopicVerifier;
 
-pub const KAFKA: SinkKind =
-    SinkKind { name: "kafka", aliases: &[], keys: &[&config::KEYS, TEMPLATE_KEYS, &["key_template"], LIST_KEYS], read };
+pub const KAFKA: SinkKind = SinkKind {
+    name: "kafka",
+    aliases: &[],
+    description: "Writes to [Kafka topics](producing.md).",
+    keys: &[config::KEYS, TEMPLATE_KEYS, &[&KEY_TEMPLATE], LIST_KEYS],
+    read,
+};
 
 fn read(section: &SinkSection<'_>) -> Option<Arc<dyn SinkFactory>> {
     let settings = config::read(&section.keys, section.source)?;

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use offtake_config::sink_keys::{Item, LIST_KEYS, ROW_KEYS};
+use offtake_config::sink_keys::{CONNECTIONS, Custom, Item, Key, LIST_KEYS, PATH, Required};
 use offtake_config::{SinkKind, SinkSection};
 use offtake_core::{DeadLetters, FatalError, OnTombstone, Partition, Positions, Secret};
 use offtake_engine::{DryRun, Outcome, PositionStore, Sink};
@@ -14,7 +14,7 @@ use offtake_sink::{
 };
 
 use crate::audit::TableAudit;
-use crate::config::{self, TARGET_KEYS};
+use crate::config::{self, ALL_TARGETS_KEYS, DIALECT, HOOK_KEYS, TABLE_ROW_KEYS, TARGET_KEYS, WORK_SCHEMA};
 use crate::database::Database;
 use crate::positions::Claimant;
 use crate::postgres::{Postgres, check_postgres_url};
@@ -23,25 +23,40 @@ use crate::settings::TableSettings;
 use crate::sink::TableSink;
 use crate::sqlite::Sqlite;
 
-const HOOK_KEYS: &[&str] = &["before", "after_batch", "after_batch_every", "after"];
+const URL: Key<String> = Key::optional(
+    "url",
+    &Custom::text("connection string", postgres_url),
+    "the `PG*` variables say where",
+    "The database, as in `postgres://user@host:5432/database?sslmode=verify-full`.",
+);
+const DATABASE_FILE: Required<PathBuf> =
+    Key::required("path", &PATH, "orders.db", "The database's file. A missing one is created.");
 
 pub const POSTGRES: SinkKind = SinkKind {
     name: "postgres",
     aliases: &["postgresql"],
-    keys: &[ROW_KEYS, &["url", "dialect", "connections", "work_schema"], HOOK_KEYS, &TARGET_KEYS, LIST_KEYS],
+    description: "Writes [tables](tables.md) in PostgreSQL or [Greenplum](greenplum.md).",
+    keys: &[
+        TABLE_ROW_KEYS,
+        &[&URL, &DIALECT, &CONNECTIONS, &WORK_SCHEMA],
+        HOOK_KEYS,
+        TARGET_KEYS,
+        ALL_TARGETS_KEYS,
+        LIST_KEYS,
+    ],
     read: read_postgres,
 };
 
 pub const SQLITE: SinkKind = SinkKind {
     name: "sqlite",
     aliases: &[],
-    keys: &[ROW_KEYS, &["path"], HOOK_KEYS, &TARGET_KEYS, LIST_KEYS],
+    description: "Writes tables in [SQLite](tables.md#sqlite).",
+    keys: &[TABLE_ROW_KEYS, &[&DATABASE_FILE], HOOK_KEYS, TARGET_KEYS, ALL_TARGETS_KEYS, LIST_KEYS],
     read: read_sqlite,
 };
 
 fn read_postgres(section: &SinkSection<'_>) -> Option<Arc<dyn SinkFactory>> {
-    // Without one, the PG* variables say where.
-    let url = section.keys.get("url").map_or(Some(String::new()), postgres_url);
+    let url = section.keys.get(&URL).map_or(Some(String::new()), |item| URL.read(item));
     let settings = config::read(&section.keys, section.formats, &section.topics);
     Some(Arc::new(TableFactory { address: PostgresUrl(Secret(url?)), settings: settings? }))
 }
@@ -50,7 +65,7 @@ fn postgres_url(item: &Item<'_>) -> Option<String> {
     let url = item.text()?;
     match check_postgres_url(&url) {
         Ok(()) => Some(url),
-        Err(why) => item.fault(
+        Err(why) => item.fail(
             format!("`sink.url` {why}"),
             "write it like `postgres://user@host:5432/database?sslmode=verify-full`",
         ),
@@ -58,7 +73,7 @@ fn postgres_url(item: &Item<'_>) -> Option<String> {
 }
 
 fn read_sqlite(section: &SinkSection<'_>) -> Option<Arc<dyn SinkFactory>> {
-    let path = section.keys.require("path", "orders.db").and_then(Item::path);
+    let path = section.keys.read_required(&DATABASE_FILE);
     let settings = config::read(&section.keys, section.formats, &section.topics);
     Some(Arc::new(TableFactory { address: SqlitePath(path?), settings: settings? }))
 }

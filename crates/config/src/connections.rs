@@ -3,21 +3,43 @@
 use offtake_core::{DeadLetters, Delivery};
 use offtake_sink::SeveralConnections;
 
+use crate::item::Item;
+use crate::key::{Defaulted, Key};
 use crate::plan::Plan;
-use crate::reader::{Item, Section};
+use crate::section::Section;
+use crate::sinks::sinks_item;
+use crate::value_type::Count;
 
-const MAX_CONNECTIONS: usize = 64;
+/// For a sink that takes several. It is read for the sink.
+pub const CONNECTIONS: Defaulted<usize> = Key::defaulted(
+    "connections",
+    &Count { min: 1, max: 64 },
+    "1",
+    "Deals the partitions out to [this many connections](tables.md#several-connections), each \
+     with its own transactions and positions.",
+);
+
 const MIN_MEMORY_EACH: usize = 1_000_000;
 
-pub(crate) fn read(pipeline: &Section<'_>, plan: &mut Plan) -> Option<()> {
-    let sinks = pipeline.get("sink").or(pipeline.get("sinks"))?.list();
-    let (_, item) = sinks.iter().filter_map(Item::entries).flatten().find(|(key, _)| *key == "connections")?;
-    let count = item.count(1, MAX_CONNECTIONS).filter(|&count| count > 1)?;
+/// The number of shards that `plan` runs as.
+pub(crate) fn read(pipeline: &Section<'_>, plan: &Plan) -> usize {
+    let sinks = sinks_item(pipeline).map(Item::list).unwrap_or_default();
+    let Some(item) = sinks.iter().find_map(|sink| sink.peek(&CONNECTIONS)) else {
+        return pipeline.item.empty_section().value(&CONNECTIONS);
+    };
+    let count = CONNECTIONS.read(&item).unwrap_or(1);
+    if count > 1 {
+        check(&item, count, plan);
+    }
+    count
+}
+
+fn check(item: &Item<'_>, count: usize, plan: &Plan) {
     let conflict =
         |why: &str, remedy: &str| item.error(format!("this pipeline cannot have several connections: {why}"), remedy);
     match plan.sinks.capabilities().several_connections {
         SeveralConnections::Unsupported => {
-            return item.fault("`connections` is for a single sink without a `filter`", "remove it");
+            return item.error("`connections` is for a single sink without a `filter`", "remove it");
         }
         SeveralConnections::Conflict { why, remedy } => conflict(why, remedy),
         SeveralConnections::Supported => {}
@@ -34,6 +56,4 @@ pub(crate) fn read(pipeline: &Section<'_>, plan: &mut Plan) -> Option<()> {
     if plan.limits.memory_bytes / count < MIN_MEMORY_EACH {
         conflict("each needs 1 MB of `memory`", "raise `memory`");
     }
-    plan.source.shard.count = count;
-    Some(())
 }

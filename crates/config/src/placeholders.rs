@@ -1,0 +1,73 @@
+//! The names of tables, topics and paths, which may hold placeholders such as `{topic}`.
+
+use offtake_core::{Piece, TableName, Template, TopicSelection};
+
+use crate::item::Item;
+
+/// What a template names, which decides the placeholders that it may have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TemplateUse {
+    /// A table or a topic.
+    Name,
+    Path,
+}
+
+pub fn template(item: &Item<'_>, text: &str, topics: &TopicSelection, usage: TemplateUse) -> Option<Template> {
+    let remedy = match usage {
+        TemplateUse::Path => "the placeholders are {topic}, {partition}, {date} and a pattern's captures, as {1}",
+        TemplateUse::Name => "the placeholders are {topic} and a pattern's captures, as {1}",
+    };
+    let template = match Template::parse(text) {
+        Ok(template) => template,
+        Err(why) => return item.fail(format!("in `{}`, {why}", item.name), remedy),
+    };
+    for piece in &template.0 {
+        match piece {
+            Piece::Partition | Piece::Date if usage != TemplateUse::Path => {
+                return item.fail("only a path can depend on the partition or the date", remedy);
+            }
+            Piece::Capture(group) if topics.0.iter().any(|entry| entry.name.capture_count() < *group) => {
+                return item.fail(
+                    format!("`{{{group}}}` needs a group {group} in every entry of `source.topics`"),
+                    "capture it with brackets, as in `logs-(.*)`",
+                );
+            }
+            _ => {}
+        }
+    }
+    Some(template)
+}
+
+/// `table` or `schema.table`. A part in double quotes may hold dots.
+pub fn table_name(item: &Item<'_>, topics: &TopicSelection) -> Option<TableName> {
+    let text = item.text()?;
+    let mut parts = vec![String::new()];
+    let mut is_quoted = false;
+    let mut chars = text.trim().chars().peekable();
+    while let Some(c) = chars.next() {
+        let part = parts.last_mut()?;
+        match c {
+            // Within quotes, a doubled quote stands for one.
+            '"' if is_quoted => match chars.next_if_eq(&'"') {
+                Some(quote) => part.push(quote),
+                None => is_quoted = false,
+            },
+            '"' if part.is_empty() => is_quoted = true,
+            '.' if !is_quoted => parts.push(String::new()),
+            _ => part.push(c),
+        }
+    }
+    if is_quoted || parts.len() > 2 || parts.iter().any(String::is_empty) {
+        return item.invalid(
+            "`table` or `schema.table`",
+            "put a part that holds a dot in double quotes, as in 'sales.\"orders.v2\"'",
+        );
+    }
+    let mut parts = parts.iter().rev().map(|part| template(item, part, topics, TemplateUse::Name));
+    let table = parts.next()??;
+    let schema = match parts.next() {
+        Some(schema) => Some(schema?),
+        None => None,
+    };
+    Some(TableName { schema, table })
+}
