@@ -78,7 +78,7 @@ impl LineSource {
 
 pub fn produce(cluster: &ProducerSettings, options: &ProduceOptions<'_>) -> Result<(), FatalError> {
     for name in cluster.properties.keys() {
-        check_producer_property(cluster, name).map_err(FatalError::usage)?;
+        check_producer_property(cluster, name).map_err(|invalid| FatalError::usage(invalid.to_string()))?;
     }
     let sources = match options.files {
         [] => vec![LineSource::open(Path::new(STDIN))?],

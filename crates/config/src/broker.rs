@@ -145,6 +145,5 @@ fn settings(
 
 fn check(item: &Item<'_>, value: BrokerValue<'_>) -> Option<()> {
     let Err(why) = (item.context.check_broker_value)(value) else { return Some(()) };
-    let (message, remedy) = why.rsplit_once("; ").unwrap_or((&why, "see docs/broker.md"));
-    item.fail(message, remedy)
+    item.fail(why.problem, why.remedy.as_deref().unwrap_or("see docs/broker.md"))
 }

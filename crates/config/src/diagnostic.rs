@@ -23,7 +23,7 @@ pub enum Severity {
 }
 
 /// An error or a warning that has not been placed on a line yet.
-pub struct Fault {
+pub struct UnplacedDiagnostic {
     pub severity: Severity,
     /// In bytes.
     pub span: Range<usize>,
@@ -33,10 +33,10 @@ pub struct Fault {
 
 /// The errors and warnings found so far.
 #[derive(Default)]
-pub struct Notes(RefCell<Vec<Fault>>);
+pub struct DiagnosticList(RefCell<Vec<UnplacedDiagnostic>>);
 
-impl Notes {
-    pub fn into_faults(self) -> Vec<Fault> {
+impl DiagnosticList {
+    pub fn into_unplaced(self) -> Vec<UnplacedDiagnostic> {
         self.0.into_inner()
     }
 
@@ -47,7 +47,7 @@ impl Notes {
     pub fn note(&self, severity: Severity, span: Range<usize>, message: String, remedy: String) {
         let mut faults = self.0.borrow_mut();
         if faults.iter().filter(|fault| fault.severity == severity).count() < MAX_DIAGNOSTICS {
-            faults.push(Fault { severity, span, message, remedy });
+            faults.push(UnplacedDiagnostic { severity, span, message, remedy });
         }
     }
 
@@ -113,11 +113,11 @@ impl Diagnostic {
     }
 }
 
-pub fn place(mut faults: Vec<Fault>, text: &str, path: &Path) -> Vec<Diagnostic> {
+pub fn place(mut faults: Vec<UnplacedDiagnostic>, text: &str, path: &Path) -> Vec<Diagnostic> {
     faults.sort_by_key(|fault| fault.span.start);
     // An alias repeats its anchor's errors.
     faults.dedup_by(|one, other| one.span == other.span && one.message == other.message);
-    let placed = |fault: Fault| {
+    let placed = |fault: UnplacedDiagnostic| {
         let start = text.floor_char_boundary(fault.span.start);
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use offtake_core::InvalidSetting;
 use offtake_core::spelling::closest;
 use offtake_core::text::excerpt;
 use offtake_core::{Format, SchemaFile};
 
-use crate::diagnostic::{Notes, Severity};
+use crate::diagnostic::{DiagnosticList, Severity};
 use crate::interpolate::interpolate;
 use crate::yaml::{Entry, Node, Value};
 
@@ -31,8 +32,8 @@ pub(crate) struct ReadContext<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     pub check_jq: &'a dyn Fn(&str) -> Result<(), String>,
     pub load_schema: LoadSchema,
-    pub check_broker_value: &'a dyn Fn(BrokerValue<'_>) -> Result<(), String>,
-    pub notes: &'a Notes,
+    pub check_broker_value: &'a dyn Fn(BrokerValue<'_>) -> Result<(), InvalidSetting>,
+    pub notes: &'a DiagnosticList,
 }
 
 impl<'a> ReadContext<'a> {

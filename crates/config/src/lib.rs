@@ -41,7 +41,7 @@ mod yaml;
 
 /// What reading other tools' files shares with reading our own.
 pub mod reading {
-    pub use crate::diagnostic::{Fault, Notes, place};
+    pub use crate::diagnostic::{DiagnosticList, UnplacedDiagnostic, place};
     pub use crate::identifier::MAX_NAME_BYTES;
     pub use crate::yaml::{Entry, Node, Value, parse as parse_yaml};
 }

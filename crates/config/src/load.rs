@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::diagnostic::{Diagnostic, Notes, Severity, place};
+use crate::diagnostic::{Diagnostic, DiagnosticList, Severity, place};
 use crate::item::{BrokerValue, LoadSchema, ReadContext};
 use crate::plan::Plan;
 use crate::sink_kind::SinkKind;
@@ -15,7 +15,7 @@ pub struct Environment<'a> {
     pub sink_kinds: &'a [SinkKind],
     pub check_jq: &'a dyn Fn(&str) -> Result<(), String>,
     pub load_schema: LoadSchema,
-    pub check_broker_value: &'a dyn Fn(BrokerValue<'_>) -> Result<(), String>,
+    pub check_broker_value: &'a dyn Fn(BrokerValue<'_>) -> Result<(), InvalidSetting>,
     /// Overrides the file's `data_dir`.
     pub data_dir: Option<PathBuf>,
 }
@@ -30,7 +30,7 @@ pub struct Loaded {
 pub fn parse(text: &str, path: &Path, environment: &Environment<'_>) -> Loaded {
     let text = with_plain_line_ends(text);
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let notes = Notes::default();
+    let notes = DiagnosticList::default();
     let context = ReadContext {
         folder: absolute.parent().unwrap_or(&absolute),
         variable: environment.variable,
@@ -42,7 +42,7 @@ pub fn parse(text: &str, path: &Path, environment: &Environment<'_>) -> Loaded {
     let plans = yaml::parse(&text, &notes).and_then(|root| {
         pipeline::read_file(&context.root(&root), environment.sink_kinds, environment.data_dir.as_deref())
     });
-    let diagnostics = place(notes.into_faults(), &text, path);
+    let diagnostics = place(notes.into_unplaced(), &text, path);
     let has_errors = diagnostics.iter().any(|diagnostic| diagnostic.severity == Severity::Error);
     Loaded { plans: if has_errors { Vec::new() } else { plans.unwrap_or_default() }, diagnostics }
 }

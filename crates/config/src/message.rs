@@ -107,16 +107,8 @@ fn pattern(item: &Item<'_>) -> Option<String> {
     let pattern = item.any_text()?;
     match offtake_messages::check_pattern(&pattern) {
         Ok(()) => Some(pattern),
-        Err(why) => item.fail(format!("the regular expression cannot be used: {why}"), pattern_remedy(&why)),
-    }
-}
-
-fn pattern_remedy(why: &str) -> &'static str {
-    if why.contains("look-around") || why.contains("backreferences") {
-        "write it without look-around and back-references; `and` and `not` can often stand in"
-    } else if why.contains("Unicode not allowed") {
-        "patterns match bytes. Start it with `(?u)`, or give it syslog-ng's `flags(utf8)`, to match characters"
-    } else {
-        "write it in the syntax of https://docs.rs/regex"
+        Err(why) => {
+            item.fail(format!("the regular expression cannot be used: {}", why.problem), why.remedy.unwrap_or_default())
+        }
     }
 }

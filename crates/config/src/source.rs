@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use offtake_core::InvalidSetting;
 use offtake_core::*;
 
 use crate::definition::KeySet;
@@ -261,11 +262,9 @@ pub fn property(item: &Item<'_>, name: &str, value: String) -> Secret {
     Secret(if is_path { item.folder().join(value).to_string_lossy().into_owned() } else { value })
 }
 
-/// `why` is a message, and may end in `; ` and a remedy.
-pub fn reject_property(item: &Item<'_>, why: &str) {
-    let (message, remedy) =
-        why.split_once("; ").unwrap_or((why, "librdkafka's CONFIGURATION.md lists its properties and their values"));
-    item.error(message, remedy);
+pub fn reject_property(item: &Item<'_>, why: &InvalidSetting) {
+    let remedy = why.remedy.as_deref().unwrap_or("librdkafka's CONFIGURATION.md lists its properties and their values");
+    item.error(&why.problem, remedy);
 }
 
 /// Brokers' addresses, with commas between them.

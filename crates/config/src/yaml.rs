@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use crate::diagnostic::Notes;
+use crate::diagnostic::DiagnosticList;
 
 const MAX_DEPTH: usize = 32;
 /// Both count what aliases repeat.
@@ -43,13 +43,13 @@ struct TreeSize {
 struct TreeBuilder<'a, I> {
     events: I,
     text: &'a str,
-    notes: &'a Notes,
+    notes: &'a DiagnosticList,
     anchors: HashMap<usize, (Node, TreeSize)>,
     /// `depth` is the deepest reached within the node being built.
     size: TreeSize,
 }
 
-pub fn parse<'a>(text: &'a str, notes: &'a Notes) -> Option<Node> {
+pub fn parse<'a>(text: &'a str, notes: &'a DiagnosticList) -> Option<Node> {
     let mut builder = TreeBuilder {
         events: Parser::new_from_str(text),
         text,

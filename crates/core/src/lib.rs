@@ -10,6 +10,7 @@ mod embedded;
 mod fatal_error;
 mod findings;
 mod host;
+mod invalid_setting;
 mod keyword;
 mod mapping;
 mod position;
@@ -36,6 +37,7 @@ pub use embedded::{EMBEDDED, EmbeddedBroker, EmbeddedTopic};
 pub use fatal_error::{ErrorKind, FatalError};
 pub use findings::{Discrepancy, DiscrepancyKind, Findings};
 pub use host::host_name;
+pub use invalid_setting::InvalidSetting;
 pub use keyword::*;
 pub use mapping::{ColumnRule, ColumnSource, EpochUnit, Reading, Step, Variable};
 pub use position::{

@@ -54,11 +54,11 @@ impl CommitMetrics {
             }
             let number = seen + index as u64 + 1;
             if number <= LOGGED_BAD_RECORDS {
-                let fate = if bad.is_dead_letter { "dead letter from" } else { "skipped" };
+                let action = if bad.is_dead_letter { "dead letter from" } else { "skipped" };
                 let last =
                     if number == LOGGED_BAD_RECORDS { " (further bad records are counted, not logged)" } else { "" };
                 self.warnings
-                    .push(format!("{fate} {partition} offset {}: {}{last}", bad.record.meta.offset, bad.error));
+                    .push(format!("{action} {partition} offset {}: {}{last}", bad.record.meta.offset, bad.error));
             }
         }
         self.recent_bad_records.drain(..self.recent_bad_records.len().saturating_sub(RECENT_BAD_RECORDS));

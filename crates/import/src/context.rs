@@ -8,7 +8,7 @@ use crate::document::Map;
 
 /// What a configuration is read against. The default touches nothing outside the text.
 #[derive(Clone, Copy)]
-pub struct Context<'a> {
+pub struct ImportContext<'a> {
     /// Names the text in diagnostics. Relative paths start at its folder.
     pub path: &'a Path,
     pub data_dir: Option<&'a Path>,
@@ -22,7 +22,7 @@ pub struct Context<'a> {
     pub reads_files: bool,
 }
 
-impl Default for Context<'_> {
+impl Default for ImportContext<'_> {
     fn default() -> Self {
         Self {
             path: Path::new("/configuration"),
@@ -35,7 +35,7 @@ impl Default for Context<'_> {
     }
 }
 
-impl Context<'_> {
+impl ImportContext<'_> {
     /// `path` from the configuration's folder. It is absolute, so that the pipeline file can be saved anywhere.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         absolute(&self.path.with_file_name("").join(".")).join(path).components().collect()

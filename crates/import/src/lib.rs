@@ -8,6 +8,7 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod bruco;
+mod config_format;
 mod context;
 mod document;
 mod gpss;
@@ -19,12 +20,11 @@ mod span;
 mod syslog_ng;
 #[cfg(test)]
 mod tests;
-mod tool;
 
 pub use bruco::{file_at, import as bruco};
-pub use context::Context;
+pub use config_format::ConfigFormat;
+pub use context::ImportContext;
 pub use gpss::import as gpss;
 pub use imported::Imported;
 pub use syslog_ng::import as syslog_ng;
 pub use syslog_ng::persist::{PersistError, PersistFile, is_persist_file};
-pub use tool::Tool;

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use offtake_config::reading::{Notes, place};
+use offtake_config::reading::{DiagnosticList, place};
 use offtake_config::{Diagnostic, Severity};
 
 use crate::span::Span;
@@ -19,7 +19,7 @@ pub struct ConfigFile {
 
 struct NotedFile {
     file: ConfigFile,
-    notes: Notes,
+    notes: DiagnosticList,
 }
 
 /// All that a [`Reporter`] has collected.
@@ -42,11 +42,11 @@ impl Reporter {
     pub fn add_file(&self, path: &Path, text: &str) -> usize {
         let mut files = self.files.borrow_mut();
         let file = ConfigFile { path: path.to_owned(), text: text.to_owned() };
-        files.push(NotedFile { file, notes: Notes::default() });
+        files.push(NotedFile { file, notes: DiagnosticList::default() });
         files.len() - 1
     }
 
-    pub fn with_notes<T>(&self, file: usize, work: impl FnOnce(&Notes) -> T) -> T {
+    pub fn with_notes<T>(&self, file: usize, work: impl FnOnce(&DiagnosticList) -> T) -> T {
         work(&self.files.borrow()[file].notes)
     }
 
@@ -91,7 +91,7 @@ impl Reporter {
         let mut diagnostics = Vec::new();
         let mut files = Vec::new();
         for NotedFile { file, notes } in self.files.into_inner() {
-            diagnostics.extend(place(notes.into_faults(), &file.text, &file.path));
+            diagnostics.extend(place(notes.into_unplaced(), &file.text, &file.path));
             files.push(file);
         }
         ImportReport { diagnostics, corrections: self.corrections.into_inner().into_iter().collect(), files }

@@ -7,18 +7,18 @@ use std::path::Path;
 use offtake_config::Diagnostic;
 
 use crate::options::{OptionTable, Support};
-use crate::{Context, Imported, Tool};
+use crate::{ConfigFormat, ImportContext, Imported};
 
-type Importer = fn(&str, &Context<'_>) -> Result<Imported, Vec<Diagnostic>>;
+type Importer = fn(&str, &ImportContext<'_>) -> Result<Imported, Vec<Diagnostic>>;
 
-const EXAMPLES: [(Tool, Importer, &str); 3] = [
-    (Tool::SyslogNg, crate::syslog_ng, include_str!("../../../examples/migrate/syslog-ng.conf")),
-    (Tool::Bruco, crate::bruco, include_str!("../../../examples/migrate/bruco/config.yaml")),
-    (Tool::Gpss, crate::gpss, include_str!("../../../examples/migrate/gpss.yaml")),
+const EXAMPLES: [(ConfigFormat, Importer, &str); 3] = [
+    (ConfigFormat::SyslogNg, crate::syslog_ng, include_str!("../../../examples/migrate/syslog-ng.conf")),
+    (ConfigFormat::Bruco, crate::bruco, include_str!("../../../examples/migrate/bruco/config.yaml")),
+    (ConfigFormat::Gpss, crate::gpss, include_str!("../../../examples/migrate/gpss.yaml")),
 ];
 const SOURCE: &str = "source s { kafka(bootstrap-servers(k) topic(t => 0)); };\n";
 
-fn first_error(importer: Importer, text: &str, context: &Context<'_>) -> (usize, String) {
+fn first_error(importer: Importer, text: &str, context: &ImportContext<'_>) -> (usize, String) {
     let diagnostics = importer(text, context).err().unwrap_or_else(|| panic!("this was taken: {text}"));
     let error = diagnostics.iter().find(|diagnostic| diagnostic.severity == offtake_config::Severity::Error).unwrap();
     (error.line, format!("{}; {}", error.message, error.remedy))
@@ -27,10 +27,11 @@ fn first_error(importer: Importer, text: &str, context: &Context<'_>) -> (usize,
 #[test]
 fn a_file_that_is_cut_short_or_garbled_is_imported_or_gets_a_line_and_a_cause() {
     let parameters = ["database", "brokers"].map(|name| (name.to_owned(), "x".to_owned()));
-    let context = Context { parameters: &parameters, variable: &|_| Some("x".into()), ..Context::default() };
+    let context =
+        ImportContext { parameters: &parameters, variable: &|_| Some("x".into()), ..ImportContext::default() };
     let mut random = fastrand::Rng::with_seed(8);
     for (tool, importer, text) in EXAMPLES {
-        assert_eq!((Tool::of(text), importer(text, &context).err()), (tool, None));
+        assert_eq!((ConfigFormat::of(text), importer(text, &context).err()), (tool, None));
         let cuts = (0..text.len()).map(|length| text[..length].to_owned());
         let garbled = (0..1000).map(|_| {
             let mut chars: Vec<_> = text.chars().collect();
@@ -82,7 +83,7 @@ fn syslog_ng_refuses_what_would_change_the_output_and_what_is_past_a_limit() {
         ),
         (&format!("@define v0 x\n{growing}"), 25, "limit of 16 MiB"),
     ] {
-        let (found_line, found) = first_error(crate::syslog_ng, &format!("{SOURCE}{text}"), &Context::default());
+        let (found_line, found) = first_error(crate::syslog_ng, &format!("{SOURCE}{text}"), &ImportContext::default());
         assert!(
             found.contains(cause) && found_line.abs_diff(line) <= usize::from(line > 20),
             "line {found_line}: {found}"
@@ -122,7 +123,7 @@ fn a_correction_is_noted_only_where_the_output_changes() {
     ] {
         let source = SOURCE.replace("kafka(", &format!("kafka({options} "));
         let text = format!("@version: {version}\n{source}log {{ source(s); {steps}; }};");
-        let corrections = crate::syslog_ng(&text, &Context::default()).unwrap().corrections;
+        let corrections = crate::syslog_ng(&text, &ImportContext::default()).unwrap().corrections;
         assert_eq!(corrections.len(), usize::from(!expected.is_empty()), "{text}: {corrections:?}");
         assert!(corrections.concat().contains(expected), "{text}: {corrections:?}");
     }
@@ -131,7 +132,8 @@ fn a_correction_is_noted_only_where_the_output_changes() {
 #[test]
 fn python_code_for_other_paths_is_passed_over() {
     let code = "python {\n@cache\ndef f(m):  # it's }\n    return {'a': \"}`\"}\n};\n";
-    let imported = crate::syslog_ng(&format!("{code}{SOURCE}log {{ source(s); }};"), &Context::default()).unwrap();
+    let imported =
+        crate::syslog_ng(&format!("{code}{SOURCE}log {{ source(s); }};"), &ImportContext::default()).unwrap();
     assert_eq!(imported.warnings[0].message, "`python` has no effect here");
 }
 
@@ -143,7 +145,7 @@ fn an_include_cycle_is_refused() {
     fs::create_dir(folder.path().join("inner")).unwrap();
     fs::write(folder.path().join("other.conf"), "@include \"*/*.conf\"\n").unwrap();
     fs::write(folder.path().join("inner/last.conf"), "\n@include \"main.conf\"\n").unwrap();
-    let context = Context { path, reads_files: true, ..Context::default() };
+    let context = ImportContext { path, reads_files: true, ..ImportContext::default() };
     let (line, cause) = first_error(crate::syslog_ng, &fs::read_to_string(path).unwrap(), &context);
     assert!(line == 2 && cause.contains("cycle"), "{line}: {cause}");
 }
@@ -156,7 +158,7 @@ fn no_diagnostic_shows_a_secret() {
         (crate::gpss, "USER: u\nPASSWORD hunter2\nHOST: h\n"),
     ];
     for (importer, text) in texts {
-        let shown: String = importer(text, &Context::default())
+        let shown: String = importer(text, &ImportContext::default())
             .err()
             .unwrap()
             .iter()
@@ -170,16 +172,18 @@ fn no_diagnostic_shows_a_secret() {
 fn a_variables_value_stays_text() {
     let parameters =
         [("database", "a'\nKAFKA: ${HOME}"), ("brokers", "k")].map(|(name, value)| (name.into(), value.into()));
-    let text = crate::gpss(EXAMPLES[2].2, &Context { parameters: &parameters, ..Context::default() }).unwrap().text;
+    let text = crate::gpss(EXAMPLES[2].2, &ImportContext { parameters: &parameters, ..ImportContext::default() })
+        .unwrap()
+        .text;
     assert!(text.contains(r#"url: "dbname='a\\'\nKAFKA: $${HOME}'""#), "{text}");
-    assert!(first_error(crate::gpss, EXAMPLES[2].2, &Context::default()).1.contains("-p database=VALUE"));
+    assert!(first_error(crate::gpss, EXAMPLES[2].2, &ImportContext::default()).1.contains("-p database=VALUE"));
 }
 
 fn tabulated(tables: &[&OptionTable]) -> String {
     let mut text = String::new();
     for table in tables {
         let (first, rest) = table.title.split_at(1);
-        write!(text, "\n### {}{rest}\n\n| Option | Fate | Notes |\n|---|---|---|\n", first.to_uppercase()).unwrap();
+        write!(text, "\n### {}{rest}\n\n| Option | Support | Notes |\n|---|---|---|\n", first.to_uppercase()).unwrap();
         for row in table.rows {
             let support = match row.support {
                 Support::Honoured => "honoured",

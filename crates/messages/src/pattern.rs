@@ -1,5 +1,6 @@
 //! Compiles regular expressions in one way, so that a check of the configuration accepts just what a run does.
 
+use offtake_core::InvalidSetting;
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::error::FilterError;
@@ -16,7 +17,19 @@ pub fn compile(pattern: &str) -> Result<Regex, FilterError> {
     })
 }
 
-/// The error says what is wrong with the regular expression.
-pub fn check_pattern(pattern: &str) -> Result<(), String> {
-    compile(pattern).map(drop).map_err(|error| error.to_string())
+pub fn check_pattern(pattern: &str) -> Result<(), InvalidSetting> {
+    let Err(error) = compile(pattern) else { return Ok(()) };
+    let reason = error.to_string();
+    Err(InvalidSetting::new(&reason, remedy_for(&reason)))
+}
+
+/// The library gives its reason only as text.
+fn remedy_for(why: &str) -> &'static str {
+    if why.contains("look-around") || why.contains("backreferences") {
+        "write it without look-around and back-references; `and` and `not` can often stand in"
+    } else if why.contains("Unicode not allowed") {
+        "patterns match bytes. Start it with `(?u)`, or give it syslog-ng's `flags(utf8)`, to match characters"
+    } else {
+        "write it in the syntax of https://docs.rs/regex"
+    }
 }

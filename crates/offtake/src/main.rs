@@ -92,5 +92,5 @@ fn main() -> ExitCode {
         Command::Man { folder } => commands::manual::man_pages(&folder, Arguments::command()),
         Command::Broker(arguments) => commands::broker::run(arguments, json),
     };
-    ExitCode::from(result.map_or_else(commands::Ended::report, |()| 0))
+    ExitCode::from(result.map_or_else(commands::CommandError::report, |()| 0))
 }

@@ -57,8 +57,11 @@ impl Pipeline {
         let count =
             |partitions: Vec<_>| format!("the source has {} to read", counted(partitions.len() as u64, "partition"));
         inspection.findings.push(partitions.clone().map(count));
-        inspection.findings.extend(partitions.iter().flat_map(|partitions| self.missing_acls(partitions)).map(Err));
-        let surveyed = if partitions.is_ok() { self.check_positions(&mut inspection) } else { None };
+        let mut surveyed = None;
+        if let Ok(partitions) = &partitions {
+            inspection.findings.extend(self.missing_acls(partitions).into_iter().map(Err));
+            surveyed = self.check_positions(&mut inspection);
+        }
 
         // Without Kafka, the named topics still say which tables are meant.
         let partitions = partitions
@@ -105,10 +108,10 @@ impl Pipeline {
             Input::Kafka(source) => source,
             files => return Ok(files.into_source().partitions()?),
         };
-        let layout = retry_briefly(|| source.cluster().settled_metadata())?;
-        match source.cluster().describe_missing(&layout) {
+        let metadata = retry_briefly(|| source.cluster().settled_metadata())?;
+        match source.cluster().describe_missing(&metadata) {
             Some(missing) => Err(FatalError::failed(format!("{missing}. Create it, or correct `source.topics`"))),
-            None => Ok(layout.partitions),
+            None => Ok(metadata.partitions),
         }
     }
 

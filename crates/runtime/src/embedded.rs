@@ -6,7 +6,7 @@ use std::time::Duration;
 use offtake_broker::{Config, Error, RunningBroker, TopicSpec};
 use offtake_config::BrokerValue;
 use offtake_config::Plan;
-use offtake_core::{EmbeddedBroker, EmbeddedTopic, FatalError};
+use offtake_core::{EmbeddedBroker, EmbeddedTopic, FatalError, InvalidSetting};
 use parking_lot::{Condvar, Mutex};
 
 const FREE_PORT: &str = "127.0.0.1:0";
@@ -32,14 +32,14 @@ pub(crate) enum Role {
     ReadOnly,
 }
 
-pub(crate) fn check_value(value: BrokerValue<'_>) -> Result<(), String> {
+pub(crate) fn check_value(value: BrokerValue<'_>) -> Result<(), InvalidSetting> {
     let outcome = match value {
         BrokerValue::Address(address) => offtake_broker::check_address(address).map(drop),
         BrokerValue::Setting(name, value) => offtake_broker::check_setting(name, value).map_err(Error::from),
         BrokerValue::TopicName(name) => offtake_broker::check_topic_name(name),
         BrokerValue::TopicSetting(name, value) => offtake_broker::check_topic_setting(name, value).map_err(Error::from),
     };
-    outcome.map_err(|error| error.to_string())
+    outcome.map_err(InvalidSetting::from)
 }
 
 /// If the plan uses the built-in broker, starts that or finds it, and puts its address into the plan.

@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use offtake_config::{Diagnostic, Environment, Plan};
 use offtake_core::{FatalError, Origin};
-use offtake_import::{Context, Tool};
+use offtake_import::{ConfigFormat, ImportContext};
 
+use crate::released::Tool;
 use crate::sink_kinds::SINK_KINDS;
 
 /// A pipeline file that has no errors.
@@ -32,35 +32,6 @@ pub struct LoadOptions {
     pub parameters: Vec<(String, String)>,
     /// syslog-ng's, if it is in none of the usual places.
     pub persist_file: Option<PathBuf>,
-}
-
-/// Whose configuration a file is. Unlike [`Tool`], it may gain variants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ConfigFormat {
-    Offtake,
-    SyslogNg,
-    Bruco,
-    Gpss,
-}
-
-impl From<Tool> for ConfigFormat {
-    fn from(tool: Tool) -> Self {
-        match tool {
-            Tool::Offtake => Self::Offtake,
-            Tool::SyslogNg => Self::SyslogNg,
-            Tool::Bruco => Self::Bruco,
-            Tool::Gpss => Self::Gpss,
-        }
-    }
-}
-
-impl FromStr for ConfigFormat {
-    type Err = FatalError;
-
-    fn from_str(word: &str) -> Result<Self, FatalError> {
-        word.parse::<Tool>().map(Self::from)
-    }
 }
 
 /// One pipeline of a file. Two are equal if they would run alike.
@@ -98,7 +69,7 @@ impl PipelineFile {
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Faults> {
         let path = &offtake_import::file_at(path.as_ref());
         let text = offtake_config::read_text(path).map_err(|why| Faults(vec![Diagnostic::of_file(path, &why)]))?;
-        let context = Context {
+        let context = ImportContext {
             path,
             data_dir: options.data_dir.as_deref(),
             parameters: &options.parameters,
@@ -106,14 +77,9 @@ impl PipelineFile {
             variable: &variable,
             reads_files: true,
         };
-        let format = options.format.unwrap_or_else(|| options.tool.unwrap_or_else(|| Tool::of(&text)).into());
-        let imported = match format {
-            ConfigFormat::Offtake => {
-                return Self::read(options, |environment| offtake_config::parse(&text, path, environment));
-            }
-            ConfigFormat::SyslogNg => offtake_import::syslog_ng(&text, &context),
-            ConfigFormat::Bruco => offtake_import::bruco(&text, &context),
-            ConfigFormat::Gpss => offtake_import::gpss(&text, &context),
+        let format = options.format.or(options.tool.map(ConfigFormat::from)).unwrap_or_else(|| ConfigFormat::of(&text));
+        let Some(imported) = format.import(&text, &context) else {
+            return Self::read(options, |environment| offtake_config::parse(&text, path, environment));
         };
         let imported = imported.map_err(Faults)?;
         let mut file = Self::read(options, |environment| imported.load(environment))?;
@@ -238,3 +204,7 @@ impl fmt::Display for Faults {
 }
 
 impl std::error::Error for Faults {}
+
+// The first release had these, and the factories behind `dyn` would hide them. A factory holds only settings.
+impl std::panic::UnwindSafe for Pipeline {}
+impl std::panic::RefUnwindSafe for Pipeline {}

@@ -240,7 +240,7 @@ fn a_format_wins_over_a_tool() {
     use crate::file::{ConfigFormat, LoadOptions, PipelineFile};
 
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/migrate/bruco/config.yaml");
-    let mut options = LoadOptions { tool: Some(offtake_import::Tool::Offtake), ..LoadOptions::default() };
+    let mut options = LoadOptions { tool: Some(crate::Tool::Offtake), ..LoadOptions::default() };
     assert!(PipelineFile::load_with(&path, &options).is_err());
     options.format = Some("bruco".parse().unwrap());
     assert_eq!(options.format, Some(ConfigFormat::Bruco));

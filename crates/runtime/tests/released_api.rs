@@ -58,8 +58,6 @@ implement!(FailureKind: [Ord]);
 implement!(Failure, Faults: [Error]);
 implement!(Place: [Display]);
 implement!(ResetTarget: [FromStr<Err = Failure>]);
-// BROKEN since the release: the error is a `FatalError` now.
-#[cfg(false)]
 implement!(Tool: [FromStr<Err = Failure>]);
 implement!(Counters: [Add<Output = Counters>]);
 
@@ -341,7 +339,7 @@ fn tools_are_matched_in_full() {
         };
         assert_eq!(name, word);
     }
-    assert!("other".parse::<Tool>().is_err());
+    assert_eq!("other".parse::<Tool>().unwrap_err().kind, FailureKind::Usage);
     assert_eq!([FROM_FILE, "@version: 4.8\n"].map(Tool::of), [Tool::Offtake, Tool::SyslogNg]);
 }
 

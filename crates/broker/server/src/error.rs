@@ -4,6 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use offtake_core::InvalidSetting;
+
 use crate::config::DEFAULT_LISTEN;
 use crate::settings::SettingError;
 
@@ -11,7 +13,7 @@ use crate::settings::SettingError;
 pub enum Error {
     #[error(transparent)]
     Setting(#[from] SettingError),
-    #[error("`{0}` is not an address; write HOST:PORT, such as {DEFAULT_LISTEN}")]
+    #[error("{}", invalid_address(.0))]
     Address(String),
     #[error("cannot listen on {address}: {cause}; stop what is using it or choose another address")]
     Listen { address: String, cause: io::Error },
@@ -30,5 +32,19 @@ impl Error {
     /// Whether the configuration is at fault, rather than the machine.
     pub fn is_usage(&self) -> bool {
         matches!(self, Self::Setting(_) | Self::Address(_))
+    }
+}
+
+fn invalid_address(address: &str) -> InvalidSetting {
+    InvalidSetting::new(format!("`{address}` is not an address"), format!("write HOST:PORT, such as {DEFAULT_LISTEN}"))
+}
+
+impl From<Error> for InvalidSetting {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::Setting(error) => error.into(),
+            Error::Address(address) => invalid_address(address),
+            _ => Self::without_remedy(error.to_string()),
+        }
     }
 }

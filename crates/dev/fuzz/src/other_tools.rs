@@ -1,14 +1,14 @@
 //! Other tools' configurations, and syslog-ng's templates and messages.
 
 use offtake_core::{Batch, MessageFlag, MessageSettings, Partition, RecordMetadata, Transform, TransformSettings};
-use offtake_import::{Context, Tool};
+use offtake_import::{ConfigFormat, ImportContext};
 use offtake_messages::MessageTransform;
 
 use crate::{Target, texts};
 
 pub const SYSLOG_NG: Target = Target {
     name: "syslog-ng",
-    run: |input| offtake_import::syslog_ng(&String::from_utf8_lossy(input), &Context::default()).is_ok(),
+    run: |input| offtake_import::syslog_ng(&String::from_utf8_lossy(input), &ImportContext::default()).is_ok(),
     seeds: || {
         texts(&[
             include_str!("../../../../examples/migrate/syslog-ng.conf"),
@@ -27,8 +27,9 @@ pub const BRUCO_AND_GPSS: Target = Target {
     run: |input| {
         let (text, parameters) =
             (String::from_utf8_lossy(input), ["database", "brokers"].map(|name| (name.into(), "x".into())));
-        let import = if Tool::of(&text) == Tool::Bruco { offtake_import::bruco } else { offtake_import::gpss };
-        import(&text, &Context { parameters: &parameters, ..Context::default() }).is_ok()
+        let import =
+            if ConfigFormat::of(&text) == ConfigFormat::Bruco { offtake_import::bruco } else { offtake_import::gpss };
+        import(&text, &ImportContext { parameters: &parameters, ..ImportContext::default() }).is_ok()
     },
     seeds: || {
         texts(&[

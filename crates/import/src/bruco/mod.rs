@@ -9,7 +9,7 @@ use offtake_config::Diagnostic;
 use offtake_core::is_legal_topic_name;
 use offtake_core::text::excerpt;
 
-use crate::context::{Context, pipeline_name};
+use crate::context::{ImportContext, pipeline_name};
 use crate::document::Map;
 use crate::imported::Imported;
 use crate::reporter::{Reporter, read_all};
@@ -23,7 +23,7 @@ pub fn file_at(path: &Path) -> PathBuf {
 }
 
 /// Takes a `config.yaml`, or a `Bruco` or `BrucoProject` resource.
-pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
+pub fn import(text: &str, context: &ImportContext<'_>) -> Result<Imported, Vec<Diagnostic>> {
     let text = offtake_config::with_plain_line_ends(text);
     let reporter = Reporter::default();
     reporter.add_file(context.path, &text);
@@ -32,7 +32,7 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnos
     Imported::new("Bruco", pipelines.map(Map::of_pipelines), reporter)
 }
 
-fn pipelines(root: ConfigItem<'_>, text: &str, context: &Context<'_>) -> Option<Vec<Spanned<Map>>> {
+fn pipelines(root: ConfigItem<'_>, text: &str, context: &ImportContext<'_>) -> Option<Vec<Spanned<Map>>> {
     let Some(kind) = root.peek("kind") else {
         let function = BrucoFunction { context, text, folder: context.resolve(""), environment: Map::default() };
         return Some(vec![Spanned::new(function.pipeline(root)?, root.span)]);
@@ -47,7 +47,7 @@ fn pipelines(root: ConfigItem<'_>, text: &str, context: &Context<'_>) -> Option<
     read_all(specs.list(), |spec| Some(Spanned::new(resource(spec, text, context)?, spec.span)))
 }
 
-fn resource(spec: ConfigItem<'_>, text: &str, context: &Context<'_>) -> Option<Map> {
+fn resource(spec: ConfigItem<'_>, text: &str, context: &ImportContext<'_>) -> Option<Map> {
     let spec = spec.lenient_section(&options::RESOURCE)?;
     let mut folder = context.resolve("");
     if let Some(Spanned { value: url, span }) = spec.text("functionURL") {
@@ -99,7 +99,7 @@ fn warn_if_respelt(name: &str, Spanned { value, span }: &Spanned<String>, text: 
 }
 
 struct BrucoFunction<'a> {
-    context: &'a Context<'a>,
+    context: &'a ImportContext<'a>,
     /// Of the configuration.
     text: &'a str,
     folder: PathBuf,

@@ -2,7 +2,7 @@
 
 use super::job::{ContentSpec, LoadJob};
 use super::{options, sql};
-use crate::context::Context;
+use crate::context::ImportContext;
 use crate::document::Map;
 use crate::reporter::{Reporter, read_all};
 use crate::section::{ConfigItem, ConfigSection};
@@ -39,7 +39,7 @@ struct InputColumn {
 }
 
 impl Inputs {
-    pub fn read(job: &LoadJob<'_>, context: &Context<'_>) -> Option<Self> {
+    pub fn read(job: &LoadJob<'_>, context: &ImportContext<'_>) -> Option<Self> {
         let encoding =
             job.text(&["ENCODING"]).filter(|name| !["utf8", "utf-8"].contains(&name.value.to_lowercase().as_str()));
         let mut builder = InputsBuilder { inputs: Self::default(), encoding, context, reporter: job.top.reporter };
@@ -63,7 +63,7 @@ struct InputsBuilder<'a> {
     inputs: Inputs,
     /// `None` for UTF-8.
     encoding: Option<Spanned<String>>,
-    context: &'a Context<'a>,
+    context: &'a ImportContext<'a>,
     reporter: &'a Reporter,
 }
 
@@ -207,7 +207,7 @@ fn delimited(is_csv: bool, options: Option<&ConfigSection<'_>>) -> Map {
         .with_some("fill_missing", options.and_then(|options| options.flag("FILL_MISSING_FIELDS")))
 }
 
-fn avro(options: Option<&ConfigSection<'_>>, context: &Context<'_>) -> Map {
+fn avro(options: Option<&ConfigSection<'_>>, context: &ImportContext<'_>) -> Map {
     let Some(options) = options else { return Map::of("kind", "avro") };
     let path = |name| options.text(name).map(|path| path.map(|path| context.resolve(path)));
     let registry = options.text("SCHEMA_REGISTRY_ADDR").map(|Spanned { value: addresses, span }| {

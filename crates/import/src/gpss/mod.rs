@@ -14,7 +14,7 @@ use offtake_config::Diagnostic;
 use self::content::Inputs;
 use self::job::LoadJob;
 pub use self::variables::hide as hide_variables;
-use crate::context::{Context, pipeline_name};
+use crate::context::{ImportContext, pipeline_name};
 use crate::document::Map;
 use crate::imported::Imported;
 use crate::reporter::{Reporter, read_all};
@@ -33,7 +33,7 @@ const OFFSET_RESETS: [(&str, &str); 6] = [
     ("end", "latest"),
 ];
 
-pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
+pub fn import(text: &str, context: &ImportContext<'_>) -> Result<Imported, Vec<Diagnostic>> {
     let text = offtake_config::with_plain_line_ends(text);
     let reporter = Reporter::default();
     reporter.add_file(context.path, &text);
@@ -44,7 +44,7 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnos
     Imported::new("GPSS", pipeline, reporter)
 }
 
-fn pipeline(job: &LoadJob<'_>, context: &Context<'_>) -> Option<Map> {
+fn pipeline(job: &LoadJob<'_>, context: &ImportContext<'_>) -> Option<Map> {
     let topic = job.require("TOPIC").and_then(|item| item.topic_name("`orders`"));
     let consumer = ConsumerProperties::read(job);
     let brokers = job.require("BROKERS").and_then(ConfigItem::text);
@@ -246,7 +246,7 @@ mod tests {
         let corrections = |input: &str, output: &str| {
             let value = "SOURCE: {BROKERS: k, TOPIC: t}, COLUMNS: [{NAME: j, TYPE: json}]";
             let job = format!("KAFKA: {{INPUT: {{{value}, {input}}}, OUTPUT: {{TABLE: t, {output}}}}}");
-            import(&job, &Context::default()).unwrap().corrections.len()
+            import(&job, &ImportContext::default()).unwrap().corrections.len()
         };
         let (expanding, merge) = ("MAPPING: {a: json_array_elements(j)}", "MODE: merge, MATCH_COLUMNS: [a]");
         assert_eq!(corrections("FORMAT: json, ERROR_LIMIT: 5", expanding), 0);

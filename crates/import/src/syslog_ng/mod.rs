@@ -31,13 +31,13 @@ use self::objects::Objects;
 use self::paths::RoutedDestination;
 use self::preprocessor::Preprocessor;
 use self::source::SourceDriver;
-use crate::context::{Context, pipeline_name};
+use crate::context::{ImportContext, pipeline_name};
 use crate::document::Map;
 use crate::imported::Imported;
 use crate::reporter::{Reporter, read_all};
 use crate::span::{Span, Spanned};
 
-pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnostic>> {
+pub fn import(text: &str, context: &ImportContext<'_>) -> Result<Imported, Vec<Diagnostic>> {
     let reporter = Reporter::default();
     let pipelines = Preprocessor::run(text, context, &reporter).and_then(|preprocessor| {
         let statements = syntax::parse(&preprocessor.tokens, &reporter)?;
@@ -46,7 +46,7 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<Imported, Vec<Diagnos
     Imported::new("syslog-ng", pipelines.map(Map::of_pipelines), reporter)
 }
 
-fn pipelines(objects: &Objects<'_>, context: &Context<'_>) -> Option<Vec<Spanned<Map>>> {
+fn pipelines(objects: &Objects<'_>, context: &ImportContext<'_>) -> Option<Vec<Spanned<Map>>> {
     let sources = discovery::kafka_sources(objects)?;
     // After an error, the path may be the very thing that could not be read.
     if sources.is_empty() && !objects.reporter.has_errors() {
@@ -63,7 +63,7 @@ fn pipeline<'a>(
     routed: &RoutedSource<'a>,
     wanted_names: &mut Vec<String>,
     objects: &Objects<'a>,
-    context: &Context<'_>,
+    context: &ImportContext<'_>,
 ) -> Option<Spanned<Map>> {
     let source = SourceDriver::read(routed.driver, objects);
     let name = distinct_name(source.name(routed.object_name), wanted_names);

@@ -12,7 +12,7 @@ use super::options;
 use super::preprocessor::Preprocessor;
 use super::settings::DriverSettings;
 use super::syntax::{Statement, SyntaxNode};
-use crate::context::Context;
+use crate::context::ImportContext;
 use crate::reporter::Reporter;
 use crate::span::{Span, Spanned};
 
@@ -45,7 +45,7 @@ pub struct Objects<'a> {
     pub has_types: bool,
     /// Before version 3.8, `<` and its kin compare text.
     pub compares_numbers: bool,
-    pub context: &'a Context<'a>,
+    pub context: &'a ImportContext<'a>,
     /// What the filters and templates of the current pipeline depend on.
     pub template_dependencies: RefCell<Vec<TemplateDependency>>,
     /// Whether one of its filters has `flags(store-matches)`.
@@ -72,7 +72,7 @@ impl<'a> Objects<'a> {
     pub fn collect(
         statements: &'a [Statement],
         preprocessor: &Preprocessor<'_>,
-        context: &'a Context<'a>,
+        context: &'a ImportContext<'a>,
         reporter: &'a Reporter,
     ) -> Self {
         let mut global = Vec::new();

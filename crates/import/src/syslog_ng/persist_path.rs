@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::context::{Context, absolute};
+use crate::context::{ImportContext, absolute};
 use crate::reporter::Reporter;
 use crate::span::Span;
 
@@ -14,7 +14,7 @@ const PACKAGED_FILE: &str = "/var/lib/syslog-ng/syslog-ng.persist";
 /// From the configuration's folder: as in a container, and as after a build from source.
 const NEARBY: [&str; 2] = ["syslog-ng.persist", "../var/syslog-ng.persist"];
 
-pub fn find(context: &Context<'_>, reporter: &Reporter, span: Span) -> Option<PathBuf> {
+pub fn find(context: &ImportContext<'_>, reporter: &Reporter, span: Span) -> Option<PathBuf> {
     if !context.reads_files {
         return None;
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::files::{list_files, read_file};
 use super::lexer::{self, SyntaxToken, TokenKind, normalize};
-use crate::context::Context;
+use crate::context::ImportContext;
 use crate::reporter::Reporter;
 use crate::span::Span;
 
@@ -27,7 +27,7 @@ struct Block {
 
 pub struct Preprocessor<'a> {
     reporter: &'a Reporter,
-    context: &'a Context<'a>,
+    context: &'a ImportContext<'a>,
     defined: HashMap<String, String>,
     blocks: HashMap<String, Rc<Block>>,
     /// The files that are being read, the outermost first.
@@ -91,7 +91,7 @@ fn as_text(tokens: &[SyntaxToken]) -> String {
 }
 
 impl<'a> Preprocessor<'a> {
-    pub fn run(text: &str, context: &'a Context<'a>, reporter: &'a Reporter) -> Option<Self> {
+    pub fn run(text: &str, context: &'a ImportContext<'a>, reporter: &'a Reporter) -> Option<Self> {
         // The first two stand in for syslog-ng's own library, which is not read.
         let defined = [
             ("scl-root", "scl".to_owned()),

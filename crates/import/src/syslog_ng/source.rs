@@ -6,7 +6,7 @@ use super::objects::Objects;
 use super::settings::{DriverSettings, NameValue};
 use super::syntax::SyntaxNode;
 use super::{options, persist_path};
-use crate::context::Context;
+use crate::context::ImportContext;
 use crate::document::Map;
 use crate::span::Spanned;
 
@@ -53,7 +53,7 @@ impl<'a> SourceDriver<'a> {
     }
 
     /// `source`, and the keys of the pipeline that go with it.
-    pub fn settings(&self, pipeline: &str, object: &str, context: &Context<'_>) -> Option<Map> {
+    pub fn settings(&self, pipeline: &str, object: &str, context: &ImportContext<'_>) -> Option<Map> {
         let settings = &self.settings;
         let brokers = settings.require("bootstrap-servers").and_then(|call| settings.value_of(call));
         let is_remote =
@@ -118,7 +118,7 @@ impl<'a> SourceDriver<'a> {
     }
 
     /// Where syslog-ng has left the offsets of a source without a `group.id` of its own.
-    fn take_over(&self, object: &str, is_remote: bool, context: &Context<'_>) -> Option<Map> {
+    fn take_over(&self, object: &str, is_remote: bool, context: &ImportContext<'_>) -> Option<Map> {
         let object = if object.is_empty() { "#anon-source" } else { object };
         Map::default()
             .with_some("persist_file", persist_path::find(context, self.settings.reporter, self.settings.span))

@@ -1,5 +1,6 @@
 //! The producer's properties: in order always, and without repeats unless the user asks otherwise.
 
+use offtake_core::InvalidSetting;
 use offtake_core::ProducerSettings;
 use rdkafka::ClientConfig;
 
@@ -22,30 +23,33 @@ pub(crate) fn is_fixed(name: &str) -> bool {
     FIXED.iter().any(|(ours, _)| *ours == name)
 }
 
-/// Checks one of the properties of `settings`. The error is a message, `; ` and a remedy, and never repeats a value.
-pub fn check_producer_property(settings: &ProducerSettings, name: &str) -> Result<(), String> {
+/// Checks one of the properties of `settings`. The error never repeats a value.
+pub fn check_producer_property(settings: &ProducerSettings, name: &str) -> Result<(), InvalidSetting> {
     let value = settings.properties.get(name).map_or("", |value| &value.0);
     if let Some((_, remedy)) = FIXED.iter().find(|(ours, _)| *ours == name) {
-        return Err(format!("`{name}` is set by Offtake; {remedy}"));
+        return Err(InvalidSetting::new(format!("`{name}` is set by Offtake"), *remedy));
     }
-    check_known(name, value).map_err(|error| error.to_string())?;
+    check_known(name, value)?;
     let number = value.parse::<i64>().ok();
     let retries = !RETRIES.iter().any(|name| settings.properties.get(*name).is_some_and(|value| value.0 == "0"));
     let is_idempotent = settings.is_idempotent();
-    let why = if is_idempotent && IN_FLIGHT.contains(&name) && number > Some(5) {
-        "above 5 could reorder records, since a broker remembers five batches; lower it"
+    let (why, remedy) = if is_idempotent && IN_FLIGHT.contains(&name) && number > Some(5) {
+        ("above 5 could reorder records, since a broker remembers five batches", "lower it")
     } else if is_idempotent && RETRIES.contains(&name) && number == Some(0) {
-        "of 0 rules out idempotence; remove it"
+        ("of 0 rules out idempotence", "remove it")
     } else if is_idempotent && ACKS.contains(&name) && !["all", "-1"].contains(&value) {
-        "other than `all` rules out idempotence; remove it"
+        ("other than `all` rules out idempotence", "remove it")
     } else if !is_idempotent && ACKS.contains(&name) && number == Some(0) {
-        "of 0 would lose records unnoticed; remove it"
+        ("of 0 would lose records unnoticed", "remove it")
     } else if !is_idempotent && IN_FLIGHT.contains(&name) && number > Some(1) && retries {
-        "above 1 lets a retry reorder records when idempotence is off; either set `enable.idempotence` to true, or set this to 1"
+        (
+            "above 1 lets a retry reorder records when idempotence is off",
+            "either set `enable.idempotence` to true, or set this to 1",
+        )
     } else {
         return Ok(());
     };
-    Err(format!("`{name}` {why}"))
+    Err(InvalidSetting::new(format!("`{name}` {why}"), remedy))
 }
 
 /// The sizes that the topics written to allow.

@@ -1,42 +1,45 @@
 //! librdkafka's properties: ours, the user's, and those that the user may not change.
 
-use std::fmt;
 use std::time::Duration;
 
 use offtake_core::spelling::closest;
-use offtake_core::{Balance, SourceSettings};
+use offtake_core::{Balance, InvalidSetting, SourceSettings};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
 use crate::{ffi, security};
 
-/// Each property that a promise rests on, the one value it may have, and what another would do.
-const FIXED: [(&str, &str, &str); 8] = [
+/// Each property that a promise rests on, the one value it may have, what another would do, and the remedy.
+const FIXED: [(&str, &str, &str, &str); 8] = [
     (
         "enable.auto.commit",
         "false",
-        "would commit offsets of records that are not written yet; choose `delivery` instead",
+        "would commit offsets of records that are not written yet",
+        "choose `delivery` instead",
     ),
     (
         "auto.commit.enable",
         "false",
-        "would commit offsets of records that are not written yet; choose `delivery` instead",
+        "would commit offsets of records that are not written yet",
+        "choose `delivery` instead",
     ),
     (
         "enable.auto.offset.store",
         "false",
-        "would store offsets of records that are not written yet; choose `delivery` instead",
+        "would store offsets of records that are not written yet",
+        "choose `delivery` instead",
     ),
-    ("auto.offset.reset", "error", "would hide lost records; set `source.start` and `source.on_gap` instead"),
+    ("auto.offset.reset", "error", "would hide lost records", "set `source.start` and `source.on_gap` instead"),
     (
         "isolation.level",
         "read_committed",
-        "would land records of aborted transactions; remove it, or ask for that with `source.isolation`",
+        "would land records of aborted transactions",
+        "remove it, or ask for that with `source.isolation`",
     ),
-    ("enable.partition.eof", "true", "would keep positions from moving past transaction markers; remove it"),
-    ("bootstrap.servers", "", "is set by `source.brokers`; use that key"),
-    ("metadata.broker.list", "", "is set by `source.brokers`; use that key"),
+    ("enable.partition.eof", "true", "would keep positions from moving past transaction markers", "remove it"),
+    ("bootstrap.servers", "", "is set by `source.brokers`", "use that key"),
+    ("metadata.broker.list", "", "is set by `source.brokers`", "use that key"),
 ];
 
 /// What only a member of a group may be told.
@@ -60,14 +63,13 @@ const MIN_SESSION: Duration = Duration::from_secs(6);
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Checks one entry of `source.properties`. The error never repeats the value.
-pub fn check_source_property(name: &str, value: &str) -> Result<(), String> {
-    if let Some((_, _, harm)) = FIXED
-        .iter()
-        .find(|(fixed, allowed, _)| *fixed == name.trim_start_matches("topic.") && !allowed.eq_ignore_ascii_case(value))
-    {
-        return Err(format!("`{name}` {harm}"));
+pub fn check_source_property(name: &str, value: &str) -> Result<(), InvalidSetting> {
+    if let Some((_, _, harm, remedy)) = FIXED.iter().find(|(fixed, allowed, ..)| {
+        *fixed == name.trim_start_matches("topic.") && !allowed.eq_ignore_ascii_case(value)
+    }) {
+        return Err(InvalidSetting::new(format!("`{name}` {harm}"), *remedy));
     }
-    check_known(name, value).map_err(|error| error.to_string())
+    check_known(name, value)
 }
 
 /// Whether Offtake decides this property of a consumer itself.
@@ -75,49 +77,38 @@ pub(crate) fn is_fixed(name: &str) -> bool {
     FIXED.iter().any(|(fixed, ..)| *fixed == name)
 }
 
-/// Why a client cannot be given a property. It never holds the value, which may be a secret.
-#[derive(Debug)]
-pub(crate) enum PropertyError {
-    Unknown { name: String, suggestion: Option<String> },
-    Refused { name: String, reason: String },
-    HoldsNul { name: String },
-    InvalidOauth { name: String, remedy: &'static str },
+/// librdkafka tells an unknown name from a bad value only in its text.
+fn says_unknown(why: &str) -> bool {
+    why.starts_with("No such")
 }
 
-impl fmt::Display for PropertyError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unknown { name, suggestion: None } => write!(formatter, "librdkafka has no property `{name}`"),
-            Self::Unknown { name, suggestion: Some(meant) } => {
-                write!(formatter, "librdkafka has no property `{name}`; did you mean `{meant}`?")
-            }
-            Self::Refused { name, reason } => write!(formatter, "librdkafka refuses `{name}`: {reason}"),
-            Self::HoldsNul { name } => write!(formatter, "`{name}` holds a NUL character"),
-            Self::InvalidOauth { name, remedy } => write!(formatter, "`{name}` is not valid; {remedy}"),
-        }
-    }
+pub(crate) fn is_unknown_name(name: &str, value: &str) -> bool {
+    let refusal = ClientConfig::new().set(name, value).create_native_config().err();
+    !security::is_oauth_property(name)
+        && matches!(refusal, Some(KafkaError::ClientConfig(_, why, ..)) if says_unknown(&why))
 }
 
-pub(crate) fn check_known(name: &str, value: &str) -> Result<(), PropertyError> {
-    let name = name.to_owned();
-    if security::is_oauth_property(&name) {
-        return match security::remedy_for_oauth_property(&name, value) {
-            Some(remedy) => Err(PropertyError::InvalidOauth { name, remedy }),
+/// The error never holds the value, which may be a secret.
+pub(crate) fn check_known(name: &str, value: &str) -> Result<(), InvalidSetting> {
+    if security::is_oauth_property(name) {
+        return match security::remedy_for_oauth_property(name, value) {
+            Some(remedy) => Err(InvalidSetting::new(format!("`{name}` is not valid"), remedy)),
             None => Ok(()),
         };
     }
-    match ClientConfig::new().set(&name, value).create_native_config() {
+    match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
-        Err(KafkaError::ClientConfig(_, why, ..)) if why.starts_with("No such") => {
+        Err(KafkaError::ClientConfig(_, why, ..)) if says_unknown(&why) => {
             let known = ffi::property_names();
-            let suggestion = closest(&name, &known.iter().map(String::as_str).collect::<Vec<_>>()).map(str::to_owned);
-            Err(PropertyError::Unknown { name, suggestion })
+            let meant = closest(name, &known.iter().map(String::as_str).collect::<Vec<_>>());
+            let remedy = meant.map(|meant| format!("did you mean `{meant}`?"));
+            Err(InvalidSetting { problem: format!("librdkafka has no property `{name}`"), remedy })
         }
         Err(KafkaError::ClientConfig(_, why, ..)) => {
             let reason = why.replace(&format!("\"{value}\""), "(as given)").trim().to_owned();
-            Err(PropertyError::Refused { name, reason })
+            Err(InvalidSetting::without_remedy(format!("librdkafka refuses `{name}`: {reason}")))
         }
-        Err(_) => Err(PropertyError::HoldsNul { name }),
+        Err(_) => Err(InvalidSetting::without_remedy(format!("`{name}` holds a NUL character"))),
     }
 }
 
@@ -147,7 +138,9 @@ fn config(settings: &SourceSettings, pipeline: &str, defaults: &[(&str, String)]
     {
         config.set(name, value);
     }
-    for (name, value, _) in FIXED.iter().filter(|(name, value, _)| !value.is_empty() && *name != "auto.commit.enable") {
+    for (name, value, ..) in
+        FIXED.iter().filter(|&(name, value, ..)| !value.is_empty() && *name != "auto.commit.enable")
+    {
         config.set(*name, *value);
     }
     config
@@ -266,10 +259,15 @@ mod tests {
     #[test]
     fn faulty_properties_are_explained_without_their_value() {
         assert_eq!(check_source_property("enable.auto.commit", "False"), Ok(()));
-        assert!(check_source_property("enable.auto.commit", "true").unwrap_err().contains("not written yet"));
         assert!(
-            check_source_property("sasl.pasword", "hunter2").unwrap_err().ends_with("did you mean `sasl.password`?")
+            check_source_property("enable.auto.commit", "true").unwrap_err().to_string().contains("not written yet")
         );
-        assert!(!check_source_property("security.protocol", "hunter2").unwrap_err().contains("hunter2"));
+        assert!(
+            check_source_property("sasl.pasword", "hunter2")
+                .unwrap_err()
+                .to_string()
+                .ends_with("did you mean `sasl.password`?")
+        );
+        assert!(!check_source_property("security.protocol", "hunter2").unwrap_err().to_string().contains("hunter2"));
     }
 }

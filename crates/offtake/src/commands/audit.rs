@@ -5,7 +5,7 @@ use offtake_core::text::{grouped, printable};
 use offtake_runtime::{Audit, Discrepancy, ErrorKind, ResetTarget};
 use serde_json::json;
 
-use super::Ended;
+use super::CommandError;
 use super::pipeline_file::PipelineSelection;
 use crate::output;
 
@@ -18,7 +18,7 @@ pub struct Arguments {
     since: Option<ResetTarget>,
 }
 
-pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let mut reports = Vec::new();
     let mut errors = Vec::new();
     for pipeline in arguments.selection.load_all(json)? {
@@ -48,7 +48,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     if json {
         output::json(&json!({"pipelines": reports}));
     }
-    Ended::if_any(errors)
+    CommandError::if_any(errors)
 }
 
 fn print(name: &str, audit @ Audit { findings, .. }: &Audit) {

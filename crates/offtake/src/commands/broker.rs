@@ -8,7 +8,7 @@ use offtake_runtime::{ErrorKind, FatalError};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
-use super::Ended;
+use super::CommandError;
 use crate::{output, signals};
 
 #[derive(Args)]
@@ -41,7 +41,7 @@ fn parse_setting(text: &str) -> Result<(String, String), SettingArgumentError> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-pub fn run(arguments: Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: Arguments, json: bool) -> Result<(), CommandError> {
     let mut signals = signals::listen(&[SIGTERM, SIGINT, SIGXFSZ])?;
     let Arguments { data, listen, advertise, set } = arguments;
     let config = Config { listen, advertise, settings: set.into_iter().collect(), ..Config::new(data) };

@@ -5,7 +5,7 @@ use offtake_core::text::printable;
 use offtake_runtime::{Inspection, PlanSummary};
 use serde_json::{Value as Json, json};
 
-use super::Ended;
+use super::CommandError;
 use super::pipeline_file::{FileArguments, show_diagnostics};
 use crate::output;
 
@@ -18,7 +18,7 @@ pub struct Arguments {
     connect: bool,
 }
 
-pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let file = arguments.file.load(json)?;
     show_diagnostics(file.warnings());
     let mut reports = Vec::new();
@@ -43,7 +43,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
     if json {
         output::json(&json!({"pipelines": reports, "warnings": file.warnings()}));
     }
-    Ended::if_any(errors)
+    CommandError::if_any(errors)
 }
 
 fn json_report(summary: &PlanSummary, inspection: Option<&Inspection>) -> Json {

@@ -8,7 +8,7 @@ use offtake_runtime::{FatalError, PipelineFile};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::Ended;
+use super::CommandError;
 use super::connection::Connection;
 use crate::signals;
 
@@ -37,7 +37,7 @@ pub struct Arguments {
     until_end: bool,
 }
 
-pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let file = pipeline_file(arguments, json)?;
     let mut signals = signals::listen(&[SIGTERM, SIGINT])?;
     let mut options = SupervisorOptions::default();

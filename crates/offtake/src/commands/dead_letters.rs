@@ -4,7 +4,7 @@ use clap::Subcommand;
 use offtake_core::text::{counted, grouped};
 use offtake_runtime::{Cause, Pipeline};
 
-use super::Ended;
+use super::CommandError;
 use super::listing::Listing;
 use super::pipeline_file::PipelineSelection;
 use crate::output;
@@ -23,7 +23,7 @@ pub enum Command {
     },
 }
 
-pub fn run(command: &Command, json: bool) -> Result<(), Ended> {
+pub fn run(command: &Command, json: bool) -> Result<(), CommandError> {
     match command {
         Command::List(selection) => list(&selection.load_all(json)?, json),
         Command::Replay { selection, overwrite } => {
@@ -37,7 +37,7 @@ pub fn run(command: &Command, json: bool) -> Result<(), Ended> {
     }
 }
 
-fn list(pipelines: &[Pipeline], json: bool) -> Result<(), Ended> {
+fn list(pipelines: &[Pipeline], json: bool) -> Result<(), CommandError> {
     let listing = Listing::fetch(pipelines, Pipeline::dead_letters);
     if json {
         listing.print_json("causes");

@@ -10,7 +10,7 @@ use offtake_admin::topic_settings::parse_assignment;
 use offtake_core::text::{printable, size_text, span_text};
 use serde_json::json;
 
-use super::Ended;
+use super::CommandError;
 use super::connection::{Connection, parse_topic_name};
 use super::pipeline_file::FileArguments;
 use crate::output;
@@ -64,7 +64,7 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
     Ok(bytes / span.as_secs_f64())
 }
 
-pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let examination = Examination { topics: &arguments.topics, disk_bytes: arguments.disk };
     let diagnosis = if arguments.plan {
         planned_topic(arguments).diagnose(arguments.disk)?
@@ -96,7 +96,7 @@ fn examine_pipelines(
     path: &Path,
     data_dir: Option<PathBuf>,
     json: bool,
-) -> Result<Diagnosis, Ended> {
+) -> Result<Diagnosis, CommandError> {
     let file = FileArguments::new(path.to_owned(), data_dir).load(json)?;
     // A built-in broker runs only while a view of it is kept.
     let mut views = Vec::new();

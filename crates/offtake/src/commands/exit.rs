@@ -3,25 +3,25 @@
 use offtake_runtime::{ErrorKind, Failure, FatalError};
 
 /// Why a command did not succeed.
-pub enum Ended {
+pub enum CommandError {
     Failed(FatalError),
     /// The user has been told why.
     Reported(ErrorKind),
 }
 
-impl From<FatalError> for Ended {
+impl From<FatalError> for CommandError {
     fn from(error: FatalError) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<Failure> for Ended {
+impl From<Failure> for CommandError {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure.into())
     }
 }
 
-impl Ended {
+impl CommandError {
     /// Returns the exit code.
     pub fn report(self) -> u8 {
         match self {

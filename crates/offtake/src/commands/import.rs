@@ -3,11 +3,11 @@
 use offtake_runtime::FatalError;
 use serde_json::json;
 
-use super::Ended;
+use super::CommandError;
 use super::pipeline_file::{FileArguments, show_diagnostics};
 use crate::output;
 
-pub fn run(arguments: &FileArguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: &FileArguments, json: bool) -> Result<(), CommandError> {
     let file = arguments.load(json)?;
     let text = file.imported().ok_or_else(|| {
         FatalError::usage("this is a pipeline file already. If it is another tool's, name that with `--from`")

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use offtake_runtime::{FatalError, Init};
 
-use super::Ended;
+use super::CommandError;
 use crate::output;
 
 #[derive(Args)]
@@ -39,7 +39,7 @@ pub struct Arguments {
     output: Option<PathBuf>,
 }
 
-pub fn run(arguments: Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: Arguments, json: bool) -> Result<(), CommandError> {
     let property = |pair: &String| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
     let mut init = Init::default();
     init.properties = arguments

@@ -4,7 +4,7 @@ use offtake_runtime::{ErrorKind, Failure, Pipeline};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Ended;
+use super::CommandError;
 use crate::output;
 
 /// The lines of those pipelines that could give them.
@@ -47,7 +47,7 @@ impl<'a, T: Serialize> Listing<'a, T> {
         output::table(&[&["PIPELINE"], headings].concat(), rows.into_iter());
     }
 
-    pub fn into_result(self) -> Result<(), Ended> {
-        Ended::if_any(self.errors)
+    pub fn into_result(self) -> Result<(), CommandError> {
+        CommandError::if_any(self.errors)
     }
 }

@@ -19,4 +19,4 @@ pub mod produce;
 pub mod run;
 pub mod topic;
 
-pub use exit::Ended;
+pub use exit::CommandError;

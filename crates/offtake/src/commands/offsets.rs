@@ -6,7 +6,7 @@ use clap::Subcommand;
 use offtake_core::text::printable;
 use offtake_runtime::{Failure, HistoryLine, PartitionOffsets, Pipeline, Reset, ResetLine, ResetTarget};
 
-use super::Ended;
+use super::CommandError;
 use super::listing::Listing;
 use super::pipeline_file::PipelineSelection;
 use crate::output;
@@ -72,7 +72,7 @@ pub enum Command {
     },
 }
 
-pub fn run(command: &Command, json: bool) -> Result<(), Ended> {
+pub fn run(command: &Command, json: bool) -> Result<(), CommandError> {
     match command {
         Command::Show(selection) => show(&selection.load_all(json)?, json),
         Command::History { selection, limit, sink } => {
@@ -105,7 +105,7 @@ fn number_cell(number: Option<i64>) -> String {
     number.map_or("-".to_owned(), |number| number.to_string())
 }
 
-fn show(pipelines: &[Pipeline], json: bool) -> Result<(), Ended> {
+fn show(pipelines: &[Pipeline], json: bool) -> Result<(), CommandError> {
     let listing = Listing::fetch(pipelines, Pipeline::offsets);
     if json {
         listing.print_json("partitions");
@@ -140,7 +140,7 @@ fn print_starts(listing: &Listing<'_, PartitionOffsets>) {
     }
 }
 
-fn history(pipelines: &[Pipeline], sink: Option<&str>, limit: u32, json: bool) -> Result<(), Ended> {
+fn history(pipelines: &[Pipeline], sink: Option<&str>, limit: u32, json: bool) -> Result<(), CommandError> {
     let listing = Listing::fetch(pipelines, |pipeline| pipeline.history_of(sink, limit));
     if json {
         listing.print_json("history");
@@ -168,7 +168,7 @@ fn change(
     selection: &PipelineSelection,
     json: bool,
     apply: impl Fn(&Pipeline) -> Result<Vec<ResetLine>, Failure>,
-) -> Result<(), Ended> {
+) -> Result<(), CommandError> {
     let pipelines = [selection.load_one(json)?];
     let listing = Listing::fetch(&pipelines, apply);
     if json {

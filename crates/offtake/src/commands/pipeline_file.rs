@@ -4,9 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use offtake_runtime::{Diagnostic, ErrorKind, FatalError, Faults, LoadOptions, Pipeline, PipelineFile, Severity, Tool};
+use offtake_runtime::{
+    ConfigFormat, Diagnostic, ErrorKind, FatalError, Faults, LoadOptions, Pipeline, PipelineFile, Severity,
+};
 
-use super::Ended;
+use super::CommandError;
 use crate::{logging, output};
 
 #[derive(Args, Default)]
@@ -18,7 +20,7 @@ pub struct FileArguments {
     data_dir: Option<PathBuf>,
     /// Whose file it is: offtake, syslog-ng, bruco or gpss [default: told from its content]
     #[arg(long = "from", value_name = "TOOL")]
-    tool: Option<Tool>,
+    format: Option<ConfigFormat>,
     /// The value of a `{{NAME}}` variable in a GPSS file; may be repeated
     #[arg(short = 'p', long = "property", value_name = "NAME=VALUE")]
     parameters: Vec<String>,
@@ -35,7 +37,7 @@ impl FileArguments {
     pub(super) fn try_load(&self) -> Result<PipelineFile, Faults> {
         let mut options = LoadOptions::default();
         options.data_dir.clone_from(&self.data_dir);
-        options.tool = self.tool;
+        options.format = self.format;
         options.persist_file.clone_from(&self.persist_file);
         let pairs = self.parameters.iter().filter_map(|pair| pair.split_once('='));
         options.parameters = pairs.map(|(name, value)| (name.trim().to_owned(), value.to_owned())).collect();
@@ -43,7 +45,7 @@ impl FileArguments {
     }
 
     /// Shows the faults, if there are any.
-    pub(super) fn load(&self, json: bool) -> Result<PipelineFile, Ended> {
+    pub(super) fn load(&self, json: bool) -> Result<PipelineFile, CommandError> {
         // Not left to clap, whose error would repeat what may be a password.
         if self.parameters.iter().any(|pair| !pair.contains('=')) {
             return Err(FatalError::usage("`-p` takes a name and its value, as in `-p db=shop`").into());
@@ -56,7 +58,7 @@ impl FileArguments {
         if json {
             output::json(&serde_json::json!({"faults": faults.diagnostics()}));
         }
-        Err(Ended::Reported(ErrorKind::Usage))
+        Err(CommandError::Reported(ErrorKind::Usage))
     }
 }
 
@@ -71,7 +73,7 @@ pub struct PipelineSelection {
 
 impl PipelineSelection {
     /// The pipeline that is named, or else all.
-    pub(super) fn load_all(&self, json: bool) -> Result<Vec<Pipeline>, Ended> {
+    pub(super) fn load_all(&self, json: bool) -> Result<Vec<Pipeline>, CommandError> {
         let file = self.file.load(json)?;
         let selected = self.select(&file);
         if selected.is_empty() {
@@ -81,7 +83,7 @@ impl PipelineSelection {
     }
 
     /// The pipeline that is named, or else the file's only one.
-    pub(super) fn load_one(&self, json: bool) -> Result<Pipeline, Ended> {
+    pub(super) fn load_one(&self, json: bool) -> Result<Pipeline, CommandError> {
         let file = self.file.load(json)?;
         let [pipeline] = self.select(&file).try_into().map_err(|_| must_choose(&file))?;
         Ok(pipeline)
@@ -93,7 +95,7 @@ impl PipelineSelection {
     }
 }
 
-fn must_choose(file: &PipelineFile) -> Ended {
+fn must_choose(file: &PipelineFile) -> CommandError {
     let names: Vec<_> = file.pipelines().iter().map(Pipeline::name).collect();
     FatalError::usage(format!("choose one of the file's pipelines with `--pipeline`: {}", names.join(", "))).into()
 }

@@ -4,7 +4,7 @@ use clap::Args;
 use offtake_core::text::{counted, excerpt, printable};
 use offtake_runtime::{PreviewedRow, PreviewedTable};
 
-use super::Ended;
+use super::CommandError;
 use super::pipeline_file::PipelineSelection;
 use crate::output;
 
@@ -21,7 +21,7 @@ pub struct Arguments {
     from: Option<String>,
 }
 
-pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let pipeline = arguments.selection.load_one(json)?;
     let preview = pipeline.preview(arguments.records as usize, arguments.from.as_deref())?;
     if json {

@@ -6,7 +6,7 @@ use clap::Args;
 use offtake_admin::produce::{LineFormat, ProduceOptions, produce};
 use offtake_core::{FatalError, Keyword, Partitioner, Step};
 
-use super::Ended;
+use super::CommandError;
 use super::connection::Connection;
 
 #[derive(Args)]
@@ -40,7 +40,7 @@ fn parse_partitioner(text: &str) -> Result<Partitioner, &'static str> {
     Ok(Partitioner::Fixed(number.into()))
 }
 
-pub fn run(arguments: &Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let options = ProduceOptions {
         topic: &arguments.topic,
         files: &arguments.files,

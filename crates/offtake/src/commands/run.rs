@@ -12,7 +12,7 @@ use offtake_runtime::{FatalError, PipelineFile, ResetTarget};
 use serde_json::{Value as Json, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use super::Ended;
+use super::CommandError;
 use super::pipeline_file::{FileArguments, log_diagnostics};
 use crate::progress::{ProgressDisplay, nonzero_counts};
 use crate::status::{self, StatusBoard};
@@ -65,7 +65,7 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: &Arguments, json: bool, progress_bars: &MultiProgress) -> Result<(), Ended> {
+pub fn run(arguments: &Arguments, json: bool, progress_bars: &MultiProgress) -> Result<(), CommandError> {
     let mut signals = signals::listen(&[SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?;
     let file = arguments.file.load(json)?;
     log_diagnostics(file.warnings());
@@ -91,7 +91,7 @@ pub fn run(arguments: &Arguments, json: bool, progress_bars: &MultiProgress) -> 
         let reports: Vec<_> = supervisor.reports().map(|report| json_report(report, arguments.until_end)).collect();
         output::json(&json!({"pipelines": reports}));
     }
-    supervisor.result().map_err(|error| Ended::Reported(error.kind()))
+    supervisor.result().map_err(|error| CommandError::Reported(error.kind()))
 }
 
 fn reload(arguments: &FileArguments, supervisor: &mut Supervisor, view: &RunView<'_>) {

@@ -10,7 +10,7 @@ use offtake_core::text::{counted, grouped, size_text};
 use offtake_kafka::{Admin, Setting, SettingOrigin, Settings, TopicSurvey};
 use serde_json::{Value as Json, json};
 
-use super::Ended;
+use super::CommandError;
 use super::connection::{Connection, parse_topic_name};
 use crate::output;
 
@@ -93,7 +93,7 @@ struct TopicOptions {
     set: Vec<(String, String)>,
 }
 
-pub fn run(Arguments { command, connection }: &Arguments, json: bool) -> Result<(), Ended> {
+pub fn run(Arguments { command, connection }: &Arguments, json: bool) -> Result<(), CommandError> {
     let admin = &Admin::new(&connection.options().settings()?)?;
     let report = match command {
         Command::List { all } => return Ok(list(admin, *all, json)?),

@@ -142,31 +142,36 @@ impl Auditor<'_> {
     fn examine(&mut self, mut verifier: Box<dyn Verifier>, transform: &TransformSettings) -> Result<(), FatalError> {
         let mut scope = self.scope.clone();
         let (Self { plan, audit, .. }, scope) = (self, &mut scope);
-        if let Some(newer) = verifier.snapshot().filter(|_| plan.store == Store::Sink) {
-            scope
-                .ends
-                .iter_mut()
-                .filter_map(|(partition, end)| Some((newer.get(partition)?, end)))
-                .for_each(|(newer, end)| *end = newer.clone());
+        if plan.store == Store::Sink
+            && let Some(snapshot) = verifier.snapshot()
+        {
+            for (partition, end) in &mut scope.ends {
+                if let Some(newer) = snapshot.get(partition) {
+                    *end = newer.clone();
+                }
+            }
         }
-        let letters = verifier.dead_letters()?.map_or_else(|| crate::letters::letters(plan), Ok)?;
-        let letters = letters.into_iter().filter(|StoredDeadLetter { partition, offset, .. }| {
+        let mut letters = match verifier.dead_letters()? {
+            Some(letters) => letters,
+            None => crate::letters::letters(plan)?,
+        };
+        letters.retain(|StoredDeadLetter { partition, offset, .. }| {
             scope
                 .begins
                 .get(partition)
                 .is_some_and(|begin| (begin.offset..scope.ends[partition].offset).contains(offset))
         });
-        let letters: Vec<_> = letters.collect();
         // The good lines of the others have landed.
         let whole = letters.iter().filter(|letter| !letter.is_partial());
         let whole: Vec<_> = whole.map(|letter| (letter.partition.clone(), letter.offset)).collect();
         let verifier = Arc::new(Mutex::new(verifier));
-        let fates = rerun::rerun(plan, transform, scope, &whole, verifier.clone())?;
+        let counts = rerun::rerun(plan, transform, scope, &whole, verifier.clone())?;
         let left_out =
             verifier.lock().compare(&scope.begins.keys().cloned().collect::<Vec<_>>(), &mut audit.findings)?;
-        (audit.read, audit.dead_letters) = (fates.records, letters.len() as u64);
-        audit.rejected = audit.rejected.max(fates.rejected);
-        audit.filtered += fates.filtered + left_out;
+        audit.read = counts.records;
+        audit.dead_letters = letters.len() as u64;
+        audit.rejected = audit.rejected.max(counts.rejected);
+        audit.filtered += counts.filtered + left_out;
         if audit.findings.differences() > 0 && plan.store != Store::Sink {
             let why = "whether a difference comes from a running pipeline, whose output is ahead of its positions";
             audit.findings.unchecked.push(why.into());

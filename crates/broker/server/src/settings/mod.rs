@@ -3,6 +3,7 @@
 mod kind;
 mod table;
 
+use offtake_core::InvalidSetting;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
@@ -17,14 +18,27 @@ pub(crate) use table::{INTERNAL_SEGMENT_BYTES, MAX_PARTITIONS_PER_TOPIC, SETTING
 pub(crate) type Overrides = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", InvalidSetting::from(self))]
 pub enum SettingError {
-    #[error("the built-in broker has no {scope} setting `{name}`; {}", match nearest {
-        Some(nearest) => format!("did you mean `{nearest}`?"),
-        None => "docs/broker.md lists those it has".to_owned(),
-    })]
     Unknown { scope: &'static str, name: String, nearest: Option<&'static str> },
-    #[error("`{name}` cannot be `{value}`; it must be {expected}")]
     Invalid { name: String, value: String, expected: String },
+}
+
+impl From<&SettingError> for InvalidSetting {
+    fn from(error: &SettingError) -> Self {
+        match error {
+            SettingError::Unknown { scope, name, nearest } => {
+                let remedy = match nearest {
+                    Some(nearest) => format!("did you mean `{nearest}`?"),
+                    None => "docs/broker.md lists those it has".to_owned(),
+                };
+                Self::new(format!("the built-in broker has no {scope} setting `{name}`"), remedy)
+            }
+            SettingError::Invalid { name, value, expected } => {
+                Self::new(format!("`{name}` cannot be `{value}`"), format!("it must be {expected}"))
+            }
+        }
+    }
 }
 
 /// Checks one broker setting, such as `log.retention.hours`.

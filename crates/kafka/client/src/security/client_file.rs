@@ -6,7 +6,7 @@ use offtake_core::text::excerpt;
 
 use super::{jaas, stores};
 use crate::producer_properties;
-use crate::properties::{self, PropertyError, check_known};
+use crate::properties::{self, check_known};
 
 /// A file with such a property is Java's, in which a backslash is an escape.
 const JAVA_PREFIXES: [&str; 9] = [
@@ -62,7 +62,7 @@ pub fn read_client_properties(text: &str) -> Result<Properties, String> {
 fn is_unknown(name: &str, value: &str) -> bool {
     match check_known(name, value) {
         Ok(()) => false,
-        Err(PropertyError::Unknown { .. }) => true,
+        Err(_) if properties::is_unknown_name(name, value) => true,
         // A faulty value must not quietly turn security off.
         Err(_) => !name.starts_with(['s', 'e']),
     }

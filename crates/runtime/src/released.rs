@@ -1,10 +1,13 @@
-//! The error type of the first release.
+//! The exhaustive types of the first release.
 //!
-//! Programs may build these types and match them exhaustively, so nothing can ever be added to them. New calls return
-//! [`FatalError`], which can grow.
+//! Programs may build these and match them in full, so nothing can ever be added to them. Each has a twin that can grow,
+//! which new calls use: [`FatalError`], [`ErrorKind`] and [`ConfigFormat`].
+
+use std::str::FromStr;
 
 use offtake_core::{ErrorKind, FatalError};
 use offtake_engine::ConnectorError;
+use offtake_import::ConfigFormat;
 
 /// Why a run or a command ended badly. The message names the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -86,6 +89,44 @@ impl From<ConnectorError> for Failure {
     }
 }
 
-// The first release had these, and the factories behind `dyn` would hide them. A factory holds only settings.
-impl std::panic::UnwindSafe for crate::Pipeline {}
-impl std::panic::RefUnwindSafe for crate::Pipeline {}
+/// Whose configuration a file is, among the tools that the first release knew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Offtake,
+    SyslogNg,
+    Bruco,
+    Gpss,
+}
+
+impl Tool {
+    /// As [`ConfigFormat::of`]. A format that has no variant here is taken for Offtake's own.
+    pub fn of(text: &str) -> Self {
+        Self::for_format(ConfigFormat::of(text)).unwrap_or(Self::Offtake)
+    }
+
+    fn for_format(format: ConfigFormat) -> Option<Self> {
+        [Self::Offtake, Self::SyslogNg, Self::Bruco, Self::Gpss]
+            .into_iter()
+            .find(|&tool| ConfigFormat::from(tool) == format)
+    }
+}
+
+impl From<Tool> for ConfigFormat {
+    fn from(tool: Tool) -> Self {
+        match tool {
+            Tool::Offtake => Self::Offtake,
+            Tool::SyslogNg => Self::SyslogNg,
+            Tool::Bruco => Self::Bruco,
+            Tool::Gpss => Self::Gpss,
+        }
+    }
+}
+
+impl FromStr for Tool {
+    type Err = Failure;
+
+    fn from_str(word: &str) -> Result<Self, Failure> {
+        let tool = word.parse().ok().and_then(Self::for_format);
+        tool.ok_or_else(|| Failure::usage("give offtake, syslog-ng, bruco or gpss"))
+    }
+}

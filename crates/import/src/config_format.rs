@@ -3,23 +3,28 @@
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use offtake_config::reading::{Entry, Node, Notes, Value, parse_yaml};
+use offtake_config::Diagnostic;
+use offtake_config::reading::{DiagnosticList, Entry, Node, Value, parse_yaml};
 use offtake_core::FatalError;
 use regex::Regex;
 
+use crate::context::ImportContext;
+use crate::imported::Imported;
+
 /// Whose configuration a file is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tool {
+#[non_exhaustive]
+pub enum ConfigFormat {
     Offtake,
     SyslogNg,
     Bruco,
     Gpss,
 }
 
-const TOP_KEYS: [(Tool, &[&str]); 3] = [
-    (Tool::Offtake, &["name", "pipelines"]),
-    (Tool::Gpss, &["KAFKA", "DATABASE", "VERSION", "HOST", "USER", "targets", "sources", "version"]),
-    (Tool::Bruco, &["processor", "apiVersion", "spec"]),
+const TOP_KEYS: [(ConfigFormat, &[&str]); 3] = [
+    (ConfigFormat::Offtake, &["name", "pipelines"]),
+    (ConfigFormat::Gpss, &["KAFKA", "DATABASE", "VERSION", "HOST", "USER", "targets", "sources", "version"]),
+    (ConfigFormat::Bruco, &["processor", "apiVersion", "spec"]),
 ];
 /// Below `source` or `sink`, only Bruco has these.
 const BRUCO_KEYS: [&str; 13] = [
@@ -38,7 +43,7 @@ const BRUCO_KEYS: [&str; 13] = [
     "port",
 ];
 
-impl FromStr for Tool {
+impl FromStr for ConfigFormat {
     type Err = FatalError;
 
     fn from_str(word: &str) -> Result<Self, FatalError> {
@@ -52,7 +57,18 @@ impl FromStr for Tool {
     }
 }
 
-impl Tool {
+impl ConfigFormat {
+    /// `None` for Offtake's own format, which needs no importer.
+    #[doc(hidden)]
+    pub fn import(self, text: &str, context: &ImportContext<'_>) -> Option<Result<Imported, Vec<Diagnostic>>> {
+        match self {
+            Self::Offtake => None,
+            Self::SyslogNg => Some(crate::syslog_ng::import(text, context)),
+            Self::Bruco => Some(crate::bruco::import(text, context)),
+            Self::Gpss => Some(crate::gpss::import(text, context)),
+        }
+    }
+
     /// Also of a text that is cut short or garbled, so that its errors are reported in its own terms.
     pub fn of(text: &str) -> Self {
         static SYSLOG_NG: LazyLock<Regex> = LazyLock::new(|| {
@@ -62,7 +78,8 @@ impl Tool {
                 .expect("the pattern is fixed")
         });
         let text = offtake_config::with_plain_line_ends(text);
-        let YamlKeys { top, nested } = match parse_yaml(&crate::gpss::hide_variables(&text), &Notes::default()) {
+        let YamlKeys { top, nested } = match parse_yaml(&crate::gpss::hide_variables(&text), &DiagnosticList::default())
+        {
             Some(root @ Node { value: Value::Map(_), .. }) => keys_of_tree(&root),
             _ => keys_of_lines(&text),
         };
