@@ -5,10 +5,12 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use offtake_core::Reading;
+use offtake_schema::Decimal;
 
 use crate::error::ValueError;
-use crate::time::{self, MICROS_PER_DAY};
-use crate::{Decimal, Value, check_json, push_json_string, timestamp_text};
+use crate::time;
+use crate::time_text::{MICROS_PER_DAY, date_text, timestamp_text};
+use crate::{Value, check_json, push_json_string};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -67,7 +69,7 @@ impl<'a> Cell<'a> {
                 let hex: String = hex(&id).collect();
                 [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-").into()
             }
-            Self::Date(days) => time::date_text(days).into(),
+            Self::Date(days) => date_text(days).into(),
             Self::Timestamp(micros) => timestamp_text(micros).into(),
         })
     }

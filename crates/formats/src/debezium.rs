@@ -5,11 +5,12 @@ use base64::prelude::BASE64_STANDARD;
 use jiter::Jiter;
 use offtake_core::text::excerpt;
 use offtake_core::{Debezium, EpochUnit};
+use offtake_schema::Decimal;
 
 use crate::decode::connect::push_variable_decimal;
 use crate::decode::logical::{Logical, push_decimal};
 use crate::error::{FormatError, ValueError};
-use crate::{Decimal, Kind, Value};
+use crate::{Kind, Value};
 
 /// As microseconds, smaller counts lie between 1966 and 1973. As milliseconds, they hold every likely time.
 const MIN_SURE_MICROS: u64 = 100_000_000_000_000;

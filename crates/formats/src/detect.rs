@@ -1,11 +1,11 @@
 //! Guesses, from a topic's first records, its format and the table that would suit it.
 
 use offtake_core::*;
+use offtake_schema::{Decimal, InferredType};
 
 use crate::debezium::Event;
-use crate::{
-    Decimal, Decoder, InferredType, Kind, Mapping, Naming, RowReader, Sample, Value, check_json, framed_format,
-};
+use crate::framing::framed_format;
+use crate::{Decoder, Kind, Mapping, Naming, RowReader, Sample, Value, check_json};
 
 /// The years 2001 to 2096, in seconds.
 const LIKELY_TIMES: std::ops::Range<i128> = 1_000_000_000..4_000_000_000;

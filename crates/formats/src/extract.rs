@@ -4,12 +4,13 @@ use foldhash::HashMap;
 use jiter::{Jiter, JiterError, Peek};
 use offtake_core::OnUnknownField;
 use offtake_core::text::excerpt;
+use offtake_schema::InferredType;
 
 use crate::error::FormatError;
 use crate::json::{syntax_error, written_value};
 use crate::names::Rank;
 use crate::plan::Alias;
-use crate::{InferredType, Mapping, Value, scan};
+use crate::{Mapping, Value, scan};
 
 /// How many names that match no column exactly are remembered, and how long they may be.
 const ALIASES: usize = 1024;
@@ -299,7 +300,7 @@ impl<'m> Extractor<'m> {
     /// A field's name is noted before its value is seen, as entry `index` if it is new.
     fn guess_new_field(&mut self, index: usize, first: Peek) {
         if let Some((_, guess)) = self.new_fields.get_mut(index) {
-            *guess = InferredType::of_json(first);
+            *guess = type_of_json(first);
         }
     }
 
@@ -343,5 +344,15 @@ impl<'m> Extractor<'m> {
         }
         self.loose = loose;
         Ok(())
+    }
+}
+
+fn type_of_json(first: Peek) -> InferredType {
+    match first {
+        Peek::Null => InferredType::Unknown,
+        Peek::True | Peek::False => InferredType::Bool,
+        Peek::String => InferredType::Text,
+        Peek::Object | Peek::Array => InferredType::Json,
+        _ => InferredType::Number,
     }
 }

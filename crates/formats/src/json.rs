@@ -7,6 +7,7 @@ use offtake_core::text::excerpt;
 
 use crate::Value;
 use crate::error::{FormatError, JsonProblem, ValueError};
+use crate::framing::framed_format;
 
 /// `bytes` as text, without the byte order mark that some producers add.
 pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, Box<FormatError>> {
@@ -27,7 +28,7 @@ pub(crate) fn syntax_error(text: &str, error: &JiterError) -> Box<FormatError> {
 
 #[cold]
 fn not_json(bytes: &[u8], problem: JsonProblem) -> Box<FormatError> {
-    Box::new(FormatError::NotJson { problem, framed_as: crate::framed_format(bytes), excerpt: excerpt(bytes) })
+    Box::new(FormatError::NotJson { problem, framed_as: framed_format(bytes), excerpt: excerpt(bytes) })
 }
 
 /// `bytes` as text, if they are one JSON value.
@@ -49,6 +50,9 @@ pub fn compact_json(json: &str, out: &mut Vec<u8>) {
     }));
 }
 
+/// Appends `text` as a JSON string.
+///
+/// serde_json cannot stand in: it writes `\t` where this writes `\u0009`, and an audit compares lines byte for byte.
 #[inline]
 pub fn push_json_string(out: &mut String, text: &str) {
     out.push('"');

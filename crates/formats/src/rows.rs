@@ -2,9 +2,9 @@
 
 use offtake_core::text::{excerpt, printable};
 use offtake_core::{Format, OnTombstone, Partition, Reading, Record, Variable};
+use offtake_schema::{DeclaredTypes, InferredType};
 
 use crate::debezium::Event;
-use crate::decode::DeclaredTypes;
 use crate::decode::connect::{Envelopes, may_be_envelope};
 use crate::envelope::{header_object, meta_object};
 use crate::error::{FormatError, ValueError};
@@ -12,7 +12,7 @@ use crate::extract::Extractor;
 use crate::json::json_text;
 use crate::key::{Kept, Key};
 use crate::plan::{Column, Feed};
-use crate::{Fields, InferredType, Mapping, Value};
+use crate::{Fields, Mapping, Value};
 
 /// What a record came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,104 +2,14 @@
 
 use std::collections::HashMap;
 
-use jiter::Peek;
 use offtake_core::text::excerpt;
 use offtake_core::{ColumnSource, Format, Partition, Reading, Record, RowSettings, Step, Variable};
+use offtake_schema::InferredType;
 
 use crate::error::FormatError;
+use crate::fields::{Fields, MAX_COLUMNS};
 use crate::json::json_fields;
 use crate::{Mapping, Naming, RowReader, Seen, Value};
-
-/// PostgreSQL's limit. SQLite's is 2,000.
-const MAX_COLUMNS: usize = 1600;
-
-/// The narrowest type that loses nothing of the values seen, nor of others like them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InferredType {
-    /// Only nulls were seen.
-    Unknown,
-    Bool,
-    /// A partition, an offset, or what a schema declares. A field's whole numbers are [`Self::Number`], since a fraction may follow.
-    Integer,
-    Number,
-    Text,
-    Date,
-    Timestamp,
-    Json,
-    Bytes,
-}
-
-impl InferredType {
-    fn of(value: Value<'_>) -> Self {
-        match value {
-            Value::Null => Self::Unknown,
-            Value::Bool(_) => Self::Bool,
-            Value::Number(_) => Self::Number,
-            Value::Text(_) => Self::Text,
-            Value::Json(_) => Self::Json,
-            Value::Bytes(_) => Self::Bytes,
-            Value::Integer(_) => Self::Integer,
-            Value::Instant(_) => Self::Timestamp,
-        }
-    }
-
-    pub(crate) fn of_json(first: Peek) -> Self {
-        match first {
-            Peek::Null => Self::Unknown,
-            Peek::True | Peek::False => Self::Bool,
-            Peek::String => Self::Text,
-            Peek::Object | Peek::Array => Self::Json,
-            _ => Self::Number,
-        }
-    }
-
-    fn widen(&mut self, other: Self) {
-        *self = match (*self, other) {
-            (guess, Self::Unknown) | (Self::Unknown, guess) => guess,
-            (one, other) if one == other => one,
-            // Only JSON keeps `1` and `"1"` apart.
-            _ => Self::Json,
-        };
-    }
-}
-
-/// Fields in the order in which they were met, each with a type that takes its values.
-#[derive(Default)]
-pub struct Fields {
-    guesses: Vec<(String, InferredType)>,
-    indexes: HashMap<String, usize>,
-    /// What schemas say, which outranks what values suggest.
-    declared: HashMap<String, InferredType>,
-}
-
-impl Fields {
-    pub(crate) fn note(&mut self, name: &str, guess: InferredType) {
-        match self.indexes.get(name) {
-            Some(&index) => self.guesses[index].1.widen(guess),
-            None if self.guesses.len() <= MAX_COLUMNS => {
-                self.indexes.insert(name.to_owned(), self.guesses.len());
-                self.guesses.push((name.to_owned(), guess));
-            }
-            None => {}
-        }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.guesses.len()
-    }
-
-    pub(crate) fn declare(&mut self, hints: Option<Vec<(String, InferredType)>>) {
-        self.declared.extend(hints.into_iter().flatten());
-    }
-
-    pub fn merge(&mut self, other: &Self) {
-        other.iter().for_each(|(name, guess)| self.note(name, guess));
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, InferredType)> {
-        self.guesses.iter().map(|(name, guess)| (name.as_str(), *self.declared.get(name).unwrap_or(guess)))
-    }
-}
 
 /// The columns of the `columns` rules, and one for each field that no rule reads.
 pub struct Sample {
@@ -151,13 +61,13 @@ impl Sample {
                 if let (ColumnSource::Path(_), Reading::Plain, Some(value)) =
                     (rules.source(column), rules.reading(column), row.get(column))
                 {
-                    guess.widen(InferredType::of(value));
+                    guess.widen(value.inferred_type());
                 }
             }
             let mut field_count = 0;
             let mut note = |name: &str, value: Value<'_>| {
                 field_count += 1;
-                fields.note(name, InferredType::of(value));
+                fields.note(name, value.inferred_type());
             };
             if *has_fields {
                 // An array that rules pick from has no fields.

@@ -1,4 +1,4 @@
-//! Times as microseconds since 1970 in UTC. Nothing here looks at the host's zone.
+//! Reads times as microseconds since 1970 in UTC. Nothing here looks at the host's zone.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
@@ -6,12 +6,12 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 use offtake_core::{EpochUnit, Reading};
+use offtake_schema::Decimal;
 
+use crate::Value;
 use crate::error::{TimeError, ValueError};
-use crate::{Decimal, Value};
+use crate::time_text::{EPOCH, MICROS_PER_DAY};
 
-pub const MICROS_PER_DAY: i64 = 86_400_000_000;
-const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 /// The years 1 to 9999, which RFC 3339 can write.
 const RANGE: std::ops::Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
 
@@ -142,57 +142,10 @@ fn first_clause(error: &jiff::Error) -> String {
     offtake_core::text::excerpt(error.to_string().rsplit(": ").next().unwrap_or_default().as_bytes())
 }
 
-fn civil(micros: i64) -> DateTime {
-    EPOCH.saturating_add(SignedDuration::from_micros(micros))
-}
-
-/// RFC 3339 in UTC, always with six decimals, so that texts sort as times do.
-pub fn timestamp_text(micros: i64) -> String {
-    format!("{:.6}Z", civil(micros))
-}
-
-pub fn date_text(days: i32) -> String {
-    civil(i64::from(days).saturating_mul(MICROS_PER_DAY)).date().to_string()
-}
-
-#[inline]
-fn push_pair(out: &mut String, before: &str, number: u8) {
-    out.push_str(before);
-    out.extend([number / 10, number % 10].map(|digit| char::from(b'0' + digit)));
-}
-
-/// `micros` must be in range.
-pub(crate) fn push_date(out: &mut String, micros: i64) {
-    let date = civil(micros).date();
-    push_pair(out, "", (date.year() / 100) as u8);
-    push_pair(out, "", (date.year() % 100) as u8);
-    push_pair(out, "-", date.month() as u8);
-    push_pair(out, "-", date.day() as u8);
-}
-
-/// `hh:mm:ss`, and as many groups of three decimals as it takes.
-pub(crate) fn push_clock(out: &mut String, seconds: u64, nanos: u32) {
-    let mut buffer = itoa::Buffer::new();
-    out.extend((seconds < 36_000).then_some('0'));
-    out.push_str(buffer.format(seconds / 3600));
-    push_pair(out, ":", (seconds / 60 % 60) as u8);
-    push_pair(out, ":", (seconds % 60) as u8);
-    if nanos > 0 {
-        let decimals = if nanos.is_multiple_of(1_000_000) {
-            3
-        } else if nanos.is_multiple_of(1000) {
-            6
-        } else {
-            9
-        };
-        out.push('.');
-        out.push_str(&buffer.format(1_000_000_000 + nanos)[1..=decimals]);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::time_text::timestamp_text;
 
     #[test]
     fn the_quick_parser_agrees_with_the_general_one() {

@@ -1,8 +1,11 @@
+//! The one form in which every format hands a value to every sink.
+
 use std::borrow::Cow;
 
 use offtake_core::text::excerpt;
+use offtake_schema::InferredType;
 
-use crate::timestamp_text;
+use crate::time_text::timestamp_text;
 
 /// A value as the record holds it. Numbers are still their digits.
 ///
@@ -34,6 +37,19 @@ impl<'a> Value<'a> {
             Self::Integer(number) => number.to_string().into(),
             Self::Instant(micros) => timestamp_text(micros).into(),
         })
+    }
+
+    pub(crate) fn inferred_type(self) -> InferredType {
+        match self {
+            Self::Null => InferredType::Unknown,
+            Self::Bool(_) => InferredType::Bool,
+            Self::Number(_) => InferredType::Number,
+            Self::Text(_) => InferredType::Text,
+            Self::Json(_) => InferredType::Json,
+            Self::Bytes(_) => InferredType::Bytes,
+            Self::Integer(_) => InferredType::Integer,
+            Self::Instant(_) => InferredType::Timestamp,
+        }
     }
 
     /// A short, printable form for an error.

@@ -3,6 +3,7 @@ use offtake_engine::{Pending, Processor};
 use offtake_formats::{Decoder, Documents, check_json};
 
 use crate::error::StepError;
+use crate::output::{emit, reject};
 
 /// Checks values against their `format`, and gives each document in them a record of its own.
 pub struct Decode(Format, Decoder);
@@ -16,18 +17,18 @@ impl Decode {
         if let Some(value) = record.value.filter(|_| self.0.is_decoded()) {
             let mut json = String::new();
             self.1.to_json(value, record.meta.timestamp_ms, &mut json)?;
-            json.lines().for_each(|document| crate::emit(out, record, Some(document.as_bytes())));
+            json.lines().for_each(|document| emit(out, record, Some(document.as_bytes())));
             return Ok(());
         }
         let Some(documents) = Documents::of(record, self.0, OnTombstone::Skip)? else {
-            crate::emit(out, record, None);
+            emit(out, record, None);
             return Ok(());
         };
         for document in documents {
             if self.0 != Format::Text {
                 check_json(document)?;
             }
-            crate::emit(out, record, Some(document));
+            emit(out, record, Some(document));
         }
         Ok(())
     }
@@ -38,7 +39,7 @@ impl Processor for Decode {
         Box::new(move || {
             let mut out = Processed { batch: batch.sized_alike(), ..Processed::default() };
             for record in batch.good_records() {
-                self.decode(&mut out, &record).unwrap_or_else(|error| crate::fail(&mut out, &record, error));
+                self.decode(&mut out, &record).unwrap_or_else(|error| reject(&mut out, &record, error));
             }
             Ok(out)
         })

@@ -5,12 +5,12 @@
 mod decode;
 mod error;
 mod jq;
+mod output;
 mod python;
 
-use offtake_core::{FatalError, Format, Process, ProcessStep, Processed, Record};
+use offtake_core::{FatalError, Format, Process, ProcessStep};
 use offtake_engine::Processor;
 
-use crate::error::StepError;
 pub use crate::jq::check_jq;
 
 /// Starts the handlers' processes, `workers` for each.
@@ -31,18 +31,4 @@ pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>
         });
     }
     Ok(steps)
-}
-
-/// Adds an output that has the key and headers of `record`.
-fn emit(out: &mut Processed, record: &Record<'_>, value: Option<&[u8]>) {
-    out.origins.push(record.index);
-    out.batch.push(record.meta, record.key, value);
-    record.headers.for_each(|(name, value)| out.batch.push_header(name, value));
-}
-
-/// Takes back the outputs of `record`, and sets it aside.
-fn fail(out: &mut Processed, record: &Record<'_>, error: StepError) {
-    while out.origins.pop_if(|origin| *origin == record.index).is_some() {}
-    out.batch.truncate(out.origins.len());
-    out.rejects.push((record.index, error.into()));
 }

@@ -3,7 +3,6 @@
 use crate::Failure;
 use offtake_core::text::{counted, printable};
 use offtake_core::*;
-use offtake_formats::Registry;
 use offtake_formats::detect::{self, Detected};
 use offtake_sql_sink::{Database, Name, Postgres, Sqlite, definition};
 
@@ -77,8 +76,8 @@ impl Init {
         let both = Decoding { value: options.clone(), key: Some((format, options.clone())), debezium: None };
         let schemas = Schemas::of(&both);
         schemas.fetch_or_fail(&batch)?;
-        if let Some(registry) = options.registry.as_ref().map(Registry::shared) {
-            format = values.iter().find_map(|value| registry.fetch_for(value).ok()?).unwrap_or(format);
+        if options.registry.is_some() {
+            format = values.iter().find_map(|value| schemas.format_of_value(value)).unwrap_or(format);
         } else if is_framed && format != Format::FramedJson {
             return Err(Failure::usage(format!(
                 "the records look like {format} from a schema registry. Name it with `--registry URL`"

@@ -4,44 +4,84 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{Batch, Decoding, FatalError, Partition, Position, Positions, Start};
+use offtake_core::{Batch, Decoding, FatalError, Format, Partition, Position, Positions, RegistrySettings, Start};
 use offtake_engine::start::{Group, Log};
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source};
-use offtake_formats::Registry;
+use offtake_formats::{FetchError, SchemaCache};
+use offtake_registry::{RegistryClient, RegistryError};
 
 /// A registry's framing: a zero byte and an id.
 type Framing = [u8; 5];
 
-/// The registries of a pipeline's keys and values. Their schemas are kept for as long as this is.
-pub(crate) struct Schemas([Option<Arc<Registry>>; 2]);
+/// A registry's client, and the cache that it fills for the decoders.
+struct Registry {
+    client: RegistryClient,
+    cache: Arc<SchemaCache>,
+}
 
-pub(crate) struct Outage {
+impl Registry {
+    fn new(settings: &RegistrySettings) -> Arc<Self> {
+        Arc::new(Self { client: RegistryClient::new(settings), cache: SchemaCache::shared(settings) })
+    }
+
+    fn fetch_for(&self, bytes: &[u8]) -> Result<Option<Format>, FetchError<RegistryError>> {
+        self.cache.fetch_for(bytes, &self.client)
+    }
+
+    fn check(&self) -> Result<String, FatalError> {
+        self.client.check().map_err(|error| FatalError::failed(error.to_string()))?;
+        Ok(format!("the schema registry at {} answers", self.client.address()))
+    }
+}
+
+/// The registries of a pipeline's keys and values. Their schemas are kept for as long as this is.
+pub(crate) struct Schemas {
+    key: Option<Arc<Registry>>,
+    value: Option<Arc<Registry>>,
+}
+
+struct Outage {
     /// The first record that cannot be decoded yet.
     record: usize,
     registry: Arc<Registry>,
     framing: Framing,
-    pub why: String,
+    error: FetchError<RegistryError>,
 }
 
 impl Schemas {
     pub fn of(decoding: &Decoding) -> Self {
-        let options = [decoding.key.as_ref().map(|(_, options)| options), Some(&decoding.value)];
-        Self(options.map(|options| options?.registry.as_ref().map(Registry::shared)))
+        let key_settings = decoding.key.as_ref().and_then(|(_, options)| options.registry.as_ref());
+        let value_settings = decoding.value.registry.as_ref();
+        let value = value_settings.map(Registry::new);
+        let key = if key_settings == value_settings { value.clone() } else { key_settings.map(Registry::new) };
+        Self { key, value }
+    }
+
+    /// The format of the schema that a value names, if its registry has one.
+    pub fn format_of_value(&self, value: &[u8]) -> Option<Format> {
+        self.value.as_ref()?.fetch_for(value).ok()?
     }
 
     /// For the records of `batch` from index `first` on.
-    pub fn fetch(&self, batch: &Batch, first: usize) -> Result<(), Outage> {
-        if self.0.iter().all(Option::is_none) {
+    fn fetch(&self, batch: &Batch, first: usize) -> Result<(), Outage> {
+        if self.key.is_none() && self.value.is_none() {
             return Ok(());
         }
-        let (mut asked, mut latest) = (HashSet::new(), [None; 2]);
+        let mut requested = HashSet::new();
+        // Spares the hashing for a record that has the schema of the one before it.
+        let mut latest = [None; 2];
         for record in (first..batch.len()).map(|index| batch.record(index)) {
-            for (side, bytes) in [record.key, record.value].into_iter().enumerate() {
-                let (Some(registry), Some(&framing)) = (&self.0[side], bytes.and_then(<[u8]>::first_chunk)) else {
+            let sides = [(&self.key, record.key), (&self.value, record.value)];
+            for (side, (registry, bytes)) in sides.into_iter().enumerate() {
+                let (Some(registry), Some(&framing)) = (registry, bytes.and_then(<[u8]>::first_chunk)) else {
                     continue;
                 };
-                if latest[side].replace(framing) != Some(framing) && asked.insert((side, framing)) {
-                    let outage = |why| Outage { record: record.index, registry: registry.clone(), framing, why };
+                if latest[side] == Some(framing) {
+                    continue;
+                }
+                latest[side] = Some(framing);
+                if requested.insert((side, framing)) {
+                    let outage = |error| Outage { record: record.index, registry: registry.clone(), framing, error };
                     registry.fetch_for(&framing).map_err(outage)?;
                 }
             }
@@ -51,11 +91,11 @@ impl Schemas {
 
     /// For commands that try once.
     pub fn fetch_or_fail(&self, batch: &Batch) -> Result<(), FatalError> {
-        self.fetch(batch, 0).map_err(|outage| FatalError::failed(outage.why))
+        self.fetch(batch, 0).map_err(|outage| FatalError::failed(outage.error.to_string()))
     }
 
     pub fn check(&self) -> impl Iterator<Item = Result<String, FatalError>> {
-        self.0.iter().flatten().map(|registry| registry.check().map_err(FatalError::failed))
+        self.key.iter().chain(&self.value).map(|registry| registry.check())
     }
 }
 
@@ -86,11 +126,11 @@ impl Source for WithSchemas {
     fn share(&mut self, all: &[Partition]) -> Outcome<Vec<Partition>> {
         let mine = self.source.share(all)?;
         if let Some(Outage { registry, framing, .. }) = &self.outage
-            && let Err(why) = registry.fetch_for(framing)
+            && let Err(error) = registry.fetch_for(framing)
         {
             // So that the group need not wait for this member.
             self.source.stop();
-            return Err(ConnectorError::Retry(why));
+            return Err(ConnectorError::Retry(error.to_string()));
         }
         self.outage = None;
         Ok(mine)

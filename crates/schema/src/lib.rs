@@ -1,1 +1,9 @@
-//! The types of data.
+//! The types of data that belong to no format and to no sink, so that both can name them.
+//!
+//! This crate is internal. Programs embed `offtake-runtime`.
+
+mod decimal;
+mod inferred;
+
+pub use decimal::Decimal;
+pub use inferred::{DeclaredTypes, InferredType};

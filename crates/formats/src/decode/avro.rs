@@ -7,8 +7,9 @@ use base64::prelude::BASE64_STANDARD;
 use offtake_core::text::excerpt;
 
 use super::avro_schema::{Node, Schema};
+use super::limits::{MAX_DEPTH, MAX_JSON_BYTES};
 use super::logical::{Logical, push_bytes, push_decimal, push_float, push_integer, push_uuid};
-use super::{MAX_DEPTH, MAX_JSON_BYTES, close};
+use super::output::close;
 use crate::error::FormatError;
 use crate::push_json_string;
 

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use offtake_core::text::excerpt;
+use offtake_schema::{DeclaredTypes, InferredType};
 use serde_json::{Map, Value as Json};
 
 use super::logical::Logical;
-use super::{DeclaredTypes, json_label};
-use crate::{InferredType, push_json_string};
+use super::output::json_label;
+use crate::push_json_string;
 
 pub struct Field {
     pub name: String,

@@ -4,13 +4,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiter::{Jiter, Peek};
 use offtake_core::text::excerpt;
+use offtake_schema::{DeclaredTypes, InferredType};
 use serde_json::Value as Json;
 
 use super::logical::{Logical, push_bytes, push_decimal};
-use super::{DeclaredTypes, close};
+use super::output::close;
 use crate::error::FormatError;
 use crate::json::{json_fields, with_value};
-use crate::{InferredType, Value, push_json_string};
+use crate::{Value, push_json_string};
 
 #[derive(Default)]
 enum Shape {

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use offtake_core::CsvOptions;
 use offtake_core::text::{counted, excerpt};
 
-use super::{MAX_JSON_BYTES, close, json_label};
+use super::limits::MAX_JSON_BYTES;
+use super::output::{close, json_label};
 use crate::error::FormatError;
 use crate::push_json_string;
 

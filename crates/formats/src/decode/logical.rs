@@ -3,9 +3,11 @@
 use std::fmt::Write;
 
 use offtake_core::EpochUnit;
+use offtake_schema::InferredType;
 
-use crate::time::{MICROS_PER_DAY, in_range, push_clock, push_date};
-use crate::{InferredType, push_json_string};
+use crate::push_json_string;
+use crate::time::in_range;
+use crate::time_text::{MICROS_PER_DAY, push_clock, push_date};
 
 /// About 9,800 digits.
 const MAX_DECIMAL_BYTES: usize = 4096;

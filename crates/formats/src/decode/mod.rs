@@ -4,12 +4,14 @@
 
 mod avro;
 mod avro_schema;
+mod cache;
 pub(crate) mod connect;
 mod csv;
+mod limits;
 pub(crate) mod logical;
+mod output;
 mod protobuf;
 mod protobuf_schema;
-mod registry;
 mod syslog;
 #[cfg(test)]
 mod tests;
@@ -21,22 +23,16 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use offtake_core::text::excerpt;
 use offtake_core::{Format, FormatOptions, SchemaFile};
+use offtake_schema::{DeclaredTypes, InferredType};
 use prost_reflect::MessageDescriptor;
 
-pub use self::registry::Registry;
-use self::registry::Schema;
+use self::cache::CompiledSchema;
+pub use self::cache::{FetchError, SchemaCache};
+pub use self::limits::MAX_SCHEMA_BYTES;
+use self::limits::read_limited;
 use crate::error::FormatError;
-use crate::{InferredType, check_json, compact_json, push_json_string};
-
-/// How deep a schema or a value may nest.
-const MAX_DEPTH: usize = 100;
-/// How much JSON one record may become.
-const MAX_JSON_BYTES: usize = 256 << 20;
-/// The most that a schema's file, or a registry's answer, may hold.
-const MAX_SCHEMA_BYTES: u64 = 8 << 20;
-
-/// The fields whose types a schema declares.
-pub(crate) type DeclaredTypes = Vec<(String, InferredType)>;
+use crate::framing::unframe;
+use crate::{check_json, compact_json, push_json_string};
 
 enum Reader {
     Text,
@@ -54,7 +50,7 @@ enum Reader {
         is_framed: bool,
     },
     /// Each value names its schema. JSON needs no registry for that.
-    Framed(Format, Option<Arc<Registry>>),
+    Framed(Format, Option<Arc<SchemaCache>>),
 }
 
 pub struct Decoder {
@@ -77,7 +73,7 @@ impl Decoder {
             (Format::Protobuf, Some(file)) => {
                 protobuf_schema::message_of(file).map(|message| Reader::Protobuf { message, is_framed: file.is_framed })
             }
-            _ => Ok(Reader::Framed(format, options.registry.as_ref().map(Registry::shared))),
+            _ => Ok(Reader::Framed(format, options.registry.as_ref().map(SchemaCache::shared))),
         };
         Self { reader, encoding, has_base64_bytes: options.has_base64_bytes }
     }
@@ -85,7 +81,7 @@ impl Decoder {
     /// Appends a line of JSON for each document in `bytes`. After an error, `out` may hold a part of one.
     ///
     /// `timestamp_ms` is the record's, which gives a syslog time its year. This never waits: a schema must have come
-    /// through [`Registry::fetch_for`], or it counts as unknown.
+    /// through [`SchemaCache::fetch_for`], or it counts as unknown.
     pub fn to_json(&self, bytes: &[u8], timestamp_ms: i64, out: &mut String) -> Result<(), Box<FormatError>> {
         match self.reader.as_ref().map_err(|reason| FormatError::InvalidOptions { reason: reason.clone() })? {
             Reader::Text => push_json_string(out, &self.text(bytes)?),
@@ -109,15 +105,17 @@ impl Decoder {
                 protobuf::to_json(message, body, out)?
             }
             Reader::Framed(_, None) => push_json_line(unframe(bytes)?.1, out)?,
-            Reader::Framed(format, Some(registry)) => {
+            Reader::Framed(format, Some(cache)) => {
                 let (id, body) = unframe(bytes)?;
-                match (&*registry.schema(id)?, format) {
-                    (Schema::Avro(schema), Format::Avro) => avro::to_json(schema, body, self.has_base64_bytes, out)?,
-                    (Schema::Protobuf(file), Format::Protobuf) => {
+                match (&*cache.schema(id)?, format) {
+                    (CompiledSchema::Avro(schema), Format::Avro) => {
+                        avro::to_json(schema, body, self.has_base64_bytes, out)?
+                    }
+                    (CompiledSchema::Protobuf(file), Format::Protobuf) => {
                         let (message, body) = protobuf::framed_message(file, body)?;
                         protobuf::to_json(&message, body, out)?
                     }
-                    (Schema::Json, Format::FramedJson) => push_json_line(body, out)?,
+                    (CompiledSchema::Json, Format::FramedJson) => push_json_line(body, out)?,
                     (other, _) => {
                         return Err(
                             FormatError::WrongSchemaFormat { id, actual: other.format(), expected: *format }.into()
@@ -137,12 +135,14 @@ impl Decoder {
             Reader::Syslog(_) => Some(syslog::hints()),
             Reader::Avro { schema, .. } => schema.hints(within),
             Reader::Protobuf { message, .. } => protobuf::hints(message, within),
-            Reader::Framed(_, Some(registry)) => {
+            Reader::Framed(_, Some(cache)) => {
                 let (id, body) = unframe(bytes).ok()?;
-                match &*registry.schema(id).ok()? {
-                    Schema::Avro(schema) => schema.hints(within),
-                    Schema::Protobuf(file) => protobuf::hints(&protobuf::framed_message(file, body).ok()?.0, within),
-                    Schema::Json => None,
+                match &*cache.schema(id).ok()? {
+                    CompiledSchema::Avro(schema) => schema.hints(within),
+                    CompiledSchema::Protobuf(file) => {
+                        protobuf::hints(&protobuf::framed_message(file, body).ok()?.0, within)
+                    }
+                    CompiledSchema::Json => None,
                 }
             }
             _ => None,
@@ -173,25 +173,6 @@ fn push_json_line(bytes: &[u8], out: &mut String) -> Result<(), Box<FormatError>
     Ok(())
 }
 
-/// The schema's id in a registry's framing, and what follows it.
-pub fn unframe(bytes: &[u8]) -> Result<(u32, &[u8]), Box<FormatError>> {
-    match bytes {
-        [0, a, b, c, d, body @ ..] => Ok((u32::from_be_bytes([*a, *b, *c, *d]), body)),
-        _ => Err(FormatError::NotFramed { excerpt: excerpt(bytes) }.into()),
-    }
-}
-
-/// The format that framed bytes look like, for want of a registry to ask.
-pub fn framed_format(bytes: &[u8]) -> Option<Format> {
-    let (_, body) = unframe(bytes).ok()?;
-    Some(match body {
-        [b'{', .., b'}'] => Format::FramedJson,
-        // The first message of its file, and then the tag of field 1.
-        [0, 0x08 | 0x09 | 0x0a | 0x0d, ..] => Format::Protobuf,
-        _ => Format::Avro,
-    })
-}
-
 /// Reads and checks a schema's file. A Protobuf file's imports are looked for beside it.
 pub fn load_schema(format: Format, path: &Path, message: Option<&str>) -> Result<SchemaFile, String> {
     if format == Format::Protobuf {
@@ -200,32 +181,4 @@ pub fn load_schema(format: Format, path: &Path, message: Option<&str>) -> Result
     let content = read_limited(path)?;
     avro_schema::Schema::compile(&[str::from_utf8(&content).map_err(|_| "it is not UTF-8")?])?;
     Ok(SchemaFile { content, message: String::new(), is_framed: false })
-}
-
-fn read_limited(path: &Path) -> Result<Vec<u8>, String> {
-    use std::io::Read;
-    let mut content = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_SCHEMA_BYTES + 1).read_to_end(&mut content))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    if content.len() as u64 > MAX_SCHEMA_BYTES {
-        return Err(format!("{} is larger than the limit of 8 MiB", path.display()));
-    }
-    Ok(content)
-}
-
-/// `"name":`, ready to be copied.
-fn json_label(name: &str) -> String {
-    let mut label = String::new();
-    push_json_string(&mut label, name);
-    label + ":"
-}
-
-/// Ends a list whose items were each written with a comma after them.
-#[inline]
-fn close(out: &mut String, bracket: char) {
-    if out.ends_with(',') {
-        out.pop();
-    }
-    out.push(bracket);
 }

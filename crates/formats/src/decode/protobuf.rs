@@ -4,13 +4,15 @@ use std::fmt::Write;
 
 use offtake_core::EpochUnit;
 use offtake_core::text::{excerpt, printable};
+use offtake_schema::{DeclaredTypes, InferredType};
 use prost_reflect::{DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
 
 use super::avro::long;
+use super::limits::{MAX_DEPTH, MAX_JSON_BYTES};
 use super::logical::{Logical, push_bytes, push_decimal, push_float, push_instant, push_integer};
-use super::{DeclaredTypes, MAX_DEPTH, MAX_JSON_BYTES, close};
+use super::output::close;
 use crate::error::FormatError;
-use crate::{InferredType, push_json_string};
+use crate::push_json_string;
 
 /// The indexes that lead to a message within its file, and what follows them.
 pub fn message_path(mut bytes: &[u8]) -> Result<(Vec<usize>, &[u8]), Box<FormatError>> {

@@ -13,7 +13,7 @@ use prost_reflect::{DescriptorPool, FileDescriptor, MessageDescriptor};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use protox::{Compiler, Error};
 
-use super::{MAX_DEPTH, read_limited};
+use super::limits::{MAX_DEPTH, read_limited};
 
 /// What a registry takes for granted, and so lists among no schema's references.
 const BUILT_IN: [(&str, &str); 5] = [

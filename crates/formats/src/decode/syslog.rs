@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use offtake_core::text::excerpt;
+use offtake_schema::{DeclaredTypes, InferredType};
 use offtake_syslog::{Dialect, FACILITIES, MONTHS, Priority, SdParameter, SyslogFields, rfc3164, rfc5424};
 use serde_json::{Map, Value as Json, json};
 
-use super::DeclaredTypes;
 use crate::envelope::insert_or_list;
-use crate::{InferredType, timestamp_text};
+use crate::time_text::timestamp_text;
 
 const FIELDS: [(&str, InferredType); 9] = [
     ("facility", InferredType::Text),

@@ -1,8 +1,9 @@
-use offtake_core::{CsvOptions, Format, FormatOptions, SchemaFile};
+use offtake_core::{CsvOptions, Format, FormatOptions, RegistrySettings, SchemaFile, Secret};
 use serde_json::{Value as Json, json};
 
 use super::logical::push_decimal;
 use super::*;
+use crate::{RegisteredSchema, SchemaFetcher};
 
 /// 2026-01-01.
 const NOW_MS: i64 = 1_767_225_600_000;
@@ -183,4 +184,42 @@ fn damaged_input_gives_sound_json_or_an_error() {
         }
         assert!((100..5000).contains(&accepted), "{accepted} of {sound:?}");
     }
+}
+
+/// Knows schema 1, fails on schema 2, and counts its calls.
+#[derive(Default)]
+struct OneSchema {
+    calls: std::cell::Cell<usize>,
+}
+
+impl SchemaFetcher for OneSchema {
+    type Error = std::io::Error;
+
+    fn fetch(&self, id: u32) -> Result<Option<RegisteredSchema>, Self::Error> {
+        self.calls.set(self.calls.get() + 1);
+        match id {
+            1 => Ok(Some(RegisteredSchema::Avro { text: r#""long""#.into(), references: Vec::new() })),
+            2 => Err(std::io::Error::other("it is down")),
+            _ => Ok(None),
+        }
+    }
+}
+
+#[test]
+fn a_decoder_finds_what_was_fetched_and_no_error_shows_the_password() {
+    let url = Secret("http://user:hunter2@registry/".into());
+    let settings = RegistrySettings { url, login: None, ca_file: None, identity: None };
+    let (cache, fetcher) = (SchemaCache::shared(&settings), OneSchema::default());
+    let decoder = Decoder::new(Format::Avro, &FormatOptions { registry: Some(settings), ..FormatOptions::default() });
+    let framed = |id| [0, 0, 0, 0, id, 14];
+
+    assert_eq!(decode(&decoder, framed(1)).unwrap_err(), "the schema registry at http://registry knows no schema 1");
+    for _ in 0..2 {
+        assert_eq!(cache.fetch_for(&framed(1), &fetcher).unwrap(), Some(Format::Avro));
+    }
+    assert_eq!(decode(&decoder, framed(1)).unwrap(), "7");
+    assert_eq!(fetcher.calls.get(), 1);
+    let outage = cache.fetch_for(&framed(2), &fetcher).unwrap_err();
+    assert_eq!(outage.to_string(), "schema 2 of the registry at http://registry: it is down");
+    assert_eq!(cache.fetch_for(&framed(3), &fetcher).unwrap(), None);
 }

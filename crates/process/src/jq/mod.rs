@@ -13,6 +13,7 @@ use offtake_formats::envelope::{header_object, meta_object};
 
 use self::values::{read_json, text_or_bytes, write_json};
 use crate::error::StepError;
+use crate::output::{emit, reject};
 
 /// For one record.
 const MAX_OUTPUTS: usize = 100_000;
@@ -95,7 +96,7 @@ impl Jq {
             if count == MAX_OUTPUTS || bytes > MAX_OUTPUT_BYTES {
                 return Err(StepError::JqOutputTooLarge);
             }
-            crate::emit(out, record, Some(json.as_bytes()));
+            emit(out, record, Some(json.as_bytes()));
         }
         Ok(())
     }
@@ -107,11 +108,11 @@ impl Processor for Jq {
             let (mut out, mut json) = (Processed { batch: batch.sized_alike(), ..Processed::default() }, String::new());
             for record in batch.good_records() {
                 let Some(value) = record.value else {
-                    crate::emit(&mut out, &record, None);
+                    emit(&mut out, &record, None);
                     continue;
                 };
                 let applied = self.apply(&mut out, &mut json, &partitions[record.meta.slot as usize], &record, value);
-                applied.unwrap_or_else(|error| crate::fail(&mut out, &record, error));
+                applied.unwrap_or_else(|error| reject(&mut out, &record, error));
             }
             Ok(out)
         })

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use self::worker::{Answer, Calls, Worker};
 use crate::error::StepError;
+use crate::output::{emit, reject};
 
 type Job = (Calls, mpsc::Sender<Result<Vec<Answer>, FatalError>>);
 
@@ -124,8 +125,8 @@ impl Processor for Pool {
                         .and_then(|&(_, shard)| answers[shard].next())
                         .ok_or_else(lost)?
                         .apply(&mut out, &record),
-                    false if self.follows_bruco => crate::fail(&mut out, &record, StepError::EmptyValue),
-                    false => crate::emit(&mut out, &record, None),
+                    false if self.follows_bruco => reject(&mut out, &record, StepError::EmptyValue),
+                    false => emit(&mut out, &record, None),
                 }
             }
             Ok(out)

@@ -11,6 +11,7 @@ use std::time::Duration;
 use offtake_core::{FatalError, Partition, Processed, PythonSettings, Record};
 
 use crate::error::{Exception, StepError, WorkerExit};
+use crate::output::{emit, reject};
 
 const SCRIPT: &str = include_str!("worker.py");
 const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -81,7 +82,7 @@ impl Answer {
     pub fn apply(self, out: &mut Processed, record: &Record<'_>) {
         match self {
             Self::Reply(reply) => reply.apply(out, record),
-            Self::Lost(exit) => crate::fail(out, record, StepError::WorkerLost(exit)),
+            Self::Lost(exit) => reject(out, record, StepError::WorkerLost(exit)),
         }
     }
 }
@@ -102,7 +103,7 @@ impl Reply {
         };
         match self.kind {
             DROPPED => {}
-            VALUE => crate::emit(out, record, Some(&self.bytes)),
+            VALUE => emit(out, record, Some(&self.bytes)),
             REWRITTEN => {
                 let (value, key) = (field().flatten(), field().flatten());
                 out.origins.push(record.index);
@@ -111,7 +112,7 @@ impl Reply {
                     out.batch.push_header(name.unwrap_or_default(), value);
                 }
             }
-            _ => crate::fail(out, record, StepError::Raised(Box::new(self.exception()))),
+            _ => reject(out, record, StepError::Raised(Box::new(self.exception()))),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Exact numbers of any size, kept as the digits that were written so that no float rounds them on the way.
+
 /// A number as its decimal digits: `digits * 10^exponent`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decimal<'a> {
@@ -35,20 +37,24 @@ impl<'a> Decimal<'a> {
     }
 
     /// Each digit from 0 to 9, most significant first.
+    #[inline]
     pub fn digits(&self) -> impl Iterator<Item = u8> + use<'a> {
         self.digits[0].iter().chain(self.digits[1]).map(|digit| digit - b'0')
     }
 
+    #[inline]
     pub fn is_zero(&self) -> bool {
         self.digits[0].is_empty() && self.digits[1].is_empty()
     }
 
     /// How many digits stand before the point: 2 for 12.5, 0 for 0.5, -1 for 0.05.
+    #[inline]
     pub fn magnitude(&self) -> i64 {
         if self.is_zero() { 0 } else { (self.digits[0].len() + self.digits[1].len()) as i64 + self.exponent }
     }
 
     /// The whole part of `self * 10^shift` without its sign, and the digits that follow it.
+    #[inline]
     fn split(&self, shift: i64) -> Option<(i128, impl Iterator<Item = u8> + use<'a>)> {
         let whole_digits = if self.is_zero() { 0 } else { self.magnitude() + shift };
         if whole_digits > 36 {
@@ -60,12 +66,14 @@ impl<'a> Decimal<'a> {
     }
 
     /// The number, if it is whole. One too large for an `i128` comes back as that type's limit.
+    #[inline]
     pub fn to_integer(&self) -> Option<i128> {
         let Some((whole, mut fraction)) = self.split(0) else { return Some(i128::MAX) };
         fraction.all(|digit| digit == 0).then_some(if self.negative { -whole } else { whole })
     }
 
     /// `self * 10^shift`, rounded half away from zero.
+    #[inline]
     pub fn rounded(&self, shift: i64) -> Option<i128> {
         let (whole, mut fraction) = self.split(shift)?;
         let whole = whole + i128::from(fraction.next() >= Some(5));
@@ -95,9 +103,10 @@ fn take(rest: &mut &[u8], any_of: &[u8]) -> bool {
     found
 }
 
+/// Returns whether it was a minus.
 #[inline]
 fn take_sign(rest: &mut &[u8]) -> bool {
-    !take(rest, b"+") && take(rest, b"-")
+    if take(rest, b"+") { false } else { take(rest, b"-") }
 }
 
 #[inline]

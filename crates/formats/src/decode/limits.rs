@@ -1,0 +1,22 @@
+//! Bounds on what a schema or a record can make a decoder hold.
+
+use std::io::Read;
+use std::path::Path;
+
+/// How deep a schema or a value may nest.
+pub const MAX_DEPTH: usize = 100;
+/// How much JSON one record may become.
+pub const MAX_JSON_BYTES: usize = 256 << 20;
+/// The most that a schema's file, or a registry's answer, may hold.
+pub const MAX_SCHEMA_BYTES: u64 = 8 << 20;
+
+pub fn read_limited(path: &Path) -> Result<Vec<u8>, String> {
+    let mut content = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_SCHEMA_BYTES + 1).read_to_end(&mut content))
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    if content.len() as u64 > MAX_SCHEMA_BYTES {
+        return Err(format!("{} is larger than the limit of 8 MiB", path.display()));
+    }
+    Ok(content)
+}

@@ -1,0 +1,21 @@
+//! What every step does with a record's outputs, so that each can be traced to its record.
+
+use offtake_core::{Processed, Record};
+
+use crate::error::StepError;
+
+/// Adds an output that has the key and headers of `record`.
+pub fn emit(out: &mut Processed, record: &Record<'_>, value: Option<&[u8]>) {
+    out.origins.push(record.index);
+    out.batch.push(record.meta, record.key, value);
+    record.headers.for_each(|(name, value)| out.batch.push_header(name, value));
+}
+
+/// Takes back the outputs of `record`, and makes it a bad record.
+pub fn reject(out: &mut Processed, record: &Record<'_>, error: StepError) {
+    while out.origins.last() == Some(&record.index) {
+        out.origins.pop();
+    }
+    out.batch.truncate(out.origins.len());
+    out.rejects.push((record.index, error.into()));
+}

@@ -1,0 +1,137 @@
+//! The requests that fetch a schema and those that it refers to.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use offtake_core::text::{excerpt, printable};
+use offtake_core::{RegistryLogin, RegistrySettings};
+use offtake_formats::{MAX_SCHEMA_BYTES, RegisteredSchema, RegistryUrl, SchemaFetcher, SchemaReference};
+use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde_json::Value as Json;
+use ureq::Agent;
+
+use crate::error::{CheckError, RegistryError};
+use crate::tls;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// How many schemas one may refer to, directly or not.
+const MAX_REFERENCES: usize = 200;
+
+pub struct RegistryClient {
+    settings: RegistrySettings,
+    address: String,
+    authorization: Option<String>,
+    /// Built by the first request that can read the TLS files.
+    agent: Mutex<Option<Agent>>,
+}
+
+impl RegistryClient {
+    pub fn new(settings: &RegistrySettings) -> Self {
+        let RegistryUrl { address, user_info } = RegistryUrl::of(settings);
+        let basic = |pair: &[u8]| format!("Basic {}", BASE64_STANDARD.encode(pair));
+        let authorization = match &settings.login {
+            Some(RegistryLogin::Basic { username, password }) => {
+                Some(basic(format!("{username}:{}", password.0).as_bytes()))
+            }
+            Some(RegistryLogin::Bearer(token)) => Some(format!("Bearer {}", token.0.trim())),
+            None => user_info.map(|user_info| basic(&percent_decode_str(user_info).collect::<Vec<_>>())),
+        };
+        Self { settings: settings.clone(), address, authorization, agent: Mutex::default() }
+    }
+
+    /// Without the user and the password.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Succeeds if the registry answers and lets this client in.
+    pub fn check(&self) -> Result<(), CheckError> {
+        self.get("/schemas/types").map(drop).map_err(|reason| CheckError { address: self.address.clone(), reason })
+    }
+
+    /// Adds each schema that `response` refers to, after those that it refers to in turn.
+    fn fetch_references(
+        &self,
+        response: &Json,
+        visited: &mut Vec<String>,
+        found: &mut Vec<SchemaReference>,
+    ) -> Result<(), RegistryError> {
+        for reference in response["references"].as_array().into_iter().flatten() {
+            let [name, subject] = ["name", "subject"].map(|key| reference[key].as_str().unwrap_or_default());
+            if visited.iter().any(|earlier| earlier == name) {
+                continue;
+            }
+            if visited.len() == MAX_REFERENCES {
+                return Err(RegistryError::TooManyReferences { limit: MAX_REFERENCES });
+            }
+            visited.push(name.to_owned());
+            let version = reference["version"].as_i64().unwrap_or(-1);
+            let path = format!("/subjects/{}/versions/{version}", utf8_percent_encode(subject, NON_ALPHANUMERIC));
+            // Old records may need a version that has been deleted since.
+            let Some(referred) = self.get(&format!("{path}?deleted=true"))? else {
+                return Err(RegistryError::MissingReference { subject: excerpt(subject.as_bytes()) });
+            };
+            self.fetch_references(&referred, visited, found)?;
+            found.push(SchemaReference { name: name.to_owned(), text: schema_text(&referred)? });
+        }
+        Ok(())
+    }
+
+    /// `None` only if the registry itself says that there is no such thing. A proxy's 404 does not count.
+    fn get(&self, path: &str) -> Result<Option<Json>, RegistryError> {
+        let mut request = self.agent()?.get(format!("{}{path}", self.address));
+        if let Some(authorization) = &self.authorization {
+            request = request.header("Authorization", authorization);
+        }
+        let unreachable = |error: ureq::Error| RegistryError::Unreachable { reason: printable(&error.to_string()) };
+        let mut response = request.call().map_err(unreachable)?;
+        let body = response.body_mut().with_config().limit(MAX_SCHEMA_BYTES).read_to_vec().map_err(unreachable)?;
+        let json = serde_json::from_slice::<Json>(&body).ok();
+        let code = json.as_ref().and_then(|json| json["error_code"].as_u64());
+        match (response.status().as_u16(), json) {
+            (200, Some(json)) => Ok(Some(json)),
+            (404, _) if code.is_some_and(|code| code / 100 == 404) => Ok(None),
+            (status @ (401 | 403), _) => Err(RegistryError::Unauthorized { status }),
+            (status @ 500.., _) => Err(RegistryError::ServerError { status }),
+            (status, _) => Err(RegistryError::UnexpectedResponse { status }),
+        }
+    }
+
+    fn agent(&self) -> Result<Agent, RegistryError> {
+        let mut agent = self.agent.lock();
+        if let Some(agent) = &*agent {
+            return Ok(agent.clone());
+        }
+        let config = Agent::config_builder()
+            .tls_config(tls::config(&self.settings)?)
+            .timeout_global(Some(TIMEOUT))
+            .http_status_as_error(false)
+            .max_redirects(0);
+        Ok(agent.insert(config.build().into()).clone())
+    }
+}
+
+impl SchemaFetcher for RegistryClient {
+    type Error = RegistryError;
+
+    fn fetch(&self, id: u32) -> Result<Option<RegisteredSchema>, RegistryError> {
+        let Some(response) = self.get(&format!("/schemas/ids/{id}"))? else { return Ok(None) };
+        let schema_type = response["schemaType"].as_str().unwrap_or("AVRO");
+        if schema_type == "JSON" {
+            return Ok(Some(RegisteredSchema::Json));
+        }
+        let mut references = Vec::new();
+        self.fetch_references(&response, &mut Vec::new(), &mut references)?;
+        let text = schema_text(&response)?;
+        Ok(Some(match schema_type {
+            "PROTOBUF" => RegisteredSchema::Protobuf { text, references },
+            _ => RegisteredSchema::Avro { text, references },
+        }))
+    }
+}
+
+fn schema_text(response: &Json) -> Result<String, RegistryError> {
+    response["schema"].as_str().map(str::to_owned).ok_or(RegistryError::NoSchema)
+}
