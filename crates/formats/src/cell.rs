@@ -79,7 +79,12 @@ pub(crate) fn hex(bytes: &[u8]) -> impl Iterator<Item = char> {
     bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|nibble| b"0123456789abcdef"[usize::from(nibble)].into())
 }
 
-/// A trait, since a closure cannot be told to inline.
+/// Receives a converted cell. It is a trait since a closure cannot be told to inline.
+///
+/// - A conversion calls [`Self::take`] at most once, and not at all for a value that does not fit.
+/// - The cell is of the [`Kind`] that was converted to, or [`Cell::Null`]. A decimal column may also get an integer or a
+///   float that is not finite, a span gets text, and [`Kind::Any`] may get any cell.
+/// - An error says that the target cannot hold the cell. It is passed on unchanged, and the caller drops the row.
 pub trait TakeCell {
     fn take(&mut self, cell: &Cell<'_>) -> Result<(), ValueError>;
 }
@@ -101,8 +106,8 @@ impl Kind {
                 let fits = |number: &i64| matches!(number >> (bytes * 8 - 1), 0 | -1);
                 take.take(&Cell::Integer(digits.parse().ok().filter(fits)?))
             }
-            (Self::Decimal(most), Value::Number(digits)) => {
-                let fits = |number: &Decimal<'_>| most.is_none_or(|most| number.magnitude() <= most);
+            (Self::Decimal(max), Value::Number(digits)) => {
+                let fits = |number: &Decimal<'_>| max.is_none_or(|max| number.magnitude() <= max);
                 take.take(&Cell::Decimal(Decimal::parse(digits).filter(fits)?))
             }
             (Self::Timestamp, Value::Text(text)) => take.take(&Cell::Timestamp(time::common_form(text.as_bytes())?)),
@@ -168,12 +173,12 @@ impl Kind {
             (Self::Float32 | Self::Float64, _) => Cell::Float(float(&text(value)?, self == Self::Float32)?),
             (Self::Decimal(_) | Self::Any, Value::Integer(number)) => Cell::Integer(number),
             (Self::Decimal(_), Value::Instant(micros)) => Cell::Integer(micros.div_euclid(1000)),
-            (Self::Decimal(most), _) => decimal(value, most)?,
-            (Self::Text(most), _) => {
+            (Self::Decimal(max), _) => decimal(value, max)?,
+            (Self::Text(max), _) => {
                 let text = text(value)?;
-                match most {
-                    Some(most) if text.len() > most && text.chars().count() > most => {
-                        return Err(ValueError::TooLong { max_chars: most });
+                match max {
+                    Some(max) if text.len() > max && text.chars().count() > max => {
+                        return Err(ValueError::TooLong { max_chars: max });
                     }
                     _ => Cell::Text(text),
                 }
@@ -249,7 +254,7 @@ fn float(text: &str, is_narrow: bool) -> Result<f64, &'static str> {
 fn decimal(value: Value<'_>, whole_digits: Option<i64>) -> Result<Cell<'_>, &'static str> {
     let Cow::Borrowed(text) = text(value)? else { return Err("it is no number") };
     match Decimal::parse(text) {
-        Some(number) if !number.is_zero() && whole_digits.is_some_and(|most| number.magnitude() > most) => {
+        Some(number) if !number.is_zero() && whole_digits.is_some_and(|max| number.magnitude() > max) => {
             Err("it has too many digits before the point")
         }
         Some(number) => Ok(Cell::Decimal(number)),

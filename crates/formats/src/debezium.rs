@@ -8,15 +8,15 @@ use offtake_core::{Debezium, EpochUnit};
 use offtake_schema::Decimal;
 
 use crate::decode::connect::push_variable_decimal;
-use crate::decode::logical::{Logical, push_decimal};
+use crate::decode::logical::{LogicalType, push_decimal};
 use crate::error::{FormatError, ValueError};
 use crate::{Kind, Value};
 
 /// As microseconds, smaller counts lie between 1966 and 1973. As milliseconds, they hold every likely time.
-const MIN_SURE_MICROS: u64 = 100_000_000_000_000;
+const MIN_UNAMBIGUOUS_MICROS: u64 = 100_000_000_000_000;
 
 /// The rows are JSON objects.
-pub(crate) enum Event<'a> {
+pub(crate) enum ChangeEvent<'a> {
     Put {
         before: Option<&'a str>,
         after: &'a str,
@@ -29,7 +29,7 @@ pub(crate) enum Event<'a> {
     Message,
 }
 
-impl<'a> Event<'a> {
+impl<'a> ChangeEvent<'a> {
     pub fn read(json: &'a str) -> Result<Self, Box<FormatError>> {
         let [op, before, after] = parts(json).map_err(|error| crate::json::syntax_error(json, &error))?;
         let [before, after] = [before, after].map(|row| row.filter(|row| row.starts_with('{')));
@@ -107,15 +107,15 @@ pub fn plain_text(
         (Kind::Date | Kind::Timestamp | Kind::Span, Value::Number(count)) => {
             let count = count.parse::<i64>().map_err(|_| "it is no whole number")?;
             let logical = match kind {
-                Kind::Date => Logical::Date,
-                Kind::Span => Logical::Clock(unit),
-                _ if unit == EpochUnit::Micros && (1..MIN_SURE_MICROS).contains(&count.unsigned_abs()) => {
+                Kind::Date => LogicalType::Date,
+                Kind::Span => LogicalType::Clock(unit),
+                _ if unit == EpochUnit::Micros && (1..MIN_UNAMBIGUOUS_MICROS).contains(&count.unsigned_abs()) => {
                     return Err(
                         "without a schema it may be milliseconds or microseconds; declare its `epoch` under `columns`"
                             .into(),
                     );
                 }
-                _ => Logical::Timestamp(unit),
+                _ => LogicalType::Timestamp(unit),
             };
             logical.push_number(&mut text, count).map_err(undecodable)?;
             text.retain(|c| c != '"');

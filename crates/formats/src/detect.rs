@@ -3,9 +3,9 @@
 use offtake_core::*;
 use offtake_schema::{Decimal, InferredType};
 
-use crate::debezium::Event;
+use crate::debezium::ChangeEvent;
 use crate::framing::framed_format;
-use crate::{Decoder, Kind, Mapping, Naming, RowReader, Sample, Value, check_json};
+use crate::{Decoder, Kind, Mapping, Naming, Row, RowReader, Sample, Value, check_json};
 
 /// The years 2001 to 2096, in seconds.
 const LIKELY_TIMES: std::ops::Range<i128> = 1_000_000_000..4_000_000_000;
@@ -22,7 +22,7 @@ fn mostly(values: &[&[u8]], test: impl Fn(&[u8]) -> bool) -> bool {
     values.iter().filter(|value| test(value)).count() * 5 >= values.len() * 4
 }
 
-/// There must be some `values`. A framed format is a guess that a registry can better.
+/// There must be some `values`. A framed format is a guess that a registry can correct.
 pub fn format(values: &[&[u8]]) -> (Format, FormatOptions) {
     let is_object = |value: &[u8]| check_json(value).is_ok_and(|json| json.trim_start().starts_with('{'));
     let syslog = Decoder::new(Format::Syslog, &FormatOptions::default());
@@ -71,7 +71,7 @@ fn csv(values: &[&[u8]], delimiter: &str) -> Option<FormatOptions> {
         .then_some(options)
 }
 
-fn each_row(mapping: &Mapping, batch: &Batch, mut each: impl FnMut(&crate::Row<'_>)) {
+fn each_row(mapping: &Mapping, batch: &Batch, mut each: impl FnMut(&Row<'_>)) {
     let mut reader = RowReader::new(mapping);
     for record in batch.good_records() {
         // A bad record says nothing of the table.
@@ -84,7 +84,10 @@ fn each_row(mapping: &Mapping, batch: &Batch, mut each: impl FnMut(&crate::Row<'
 
 fn columns(settings: &RowSettings, batch: &Batch, naming: Naming) -> Result<Vec<(String, InferredType)>, String> {
     let mut sample = Sample::new(settings, naming);
-    batch.good_records().for_each(|record| drop(sample.add(&Partition::new("", 0), &record)));
+    for record in batch.good_records() {
+        // A bad record says nothing of the table.
+        let _ = sample.add(&Partition::new("", 0), &record);
+    }
     sample.columns()
 }
 
@@ -101,26 +104,32 @@ pub fn table(format: Format, options: FormatOptions, batch: &Batch, naming: Nami
     let fields = RowSettings { columns: vec![ColumnRule::by_name("op")], ..settings.clone() };
     each_row(&Mapping::of_rules(&fields, ""), batch, |row| {
         rows += 1;
-        events += usize::from(row.json.contains("\"source\"") && Event::read(row.json).is_ok());
+        events += usize::from(row.json.contains("\"source\"") && ChangeEvent::read(row.json).is_ok());
     });
     let mut key = Vec::new();
     if events * 2 > rows {
         let mut keys = Batch::default();
-        batch.good_records().for_each(|record| keys.push(record.meta, None, record.key));
+        for record in batch.good_records() {
+            keys.push(record.meta, None, record.key);
+        }
         key = columns(&settings, &keys, naming)?.into_iter().map(|(name, _)| name).collect();
         settings.decoding.debezium = Some(Debezium::default());
     }
     let mut columns = columns(&settings, batch, naming)?;
     if format.has_fields() {
         let rules = columns.iter().map(|(name, _)| ColumnRule::by_name(name)).collect();
-        let mut evidence = vec![Evidence::default(); columns.len()];
+        let mut stats = vec![FieldStats::default(); columns.len()];
         each_row(&Mapping::of_rules(&RowSettings { columns: rules, ..settings.clone() }, ""), batch, |row| {
-            for (column, evidence) in evidence.iter_mut().enumerate() {
-                row.get(column).into_iter().for_each(|value| evidence.add(value));
+            for (column, stats) in stats.iter_mut().enumerate() {
+                if let Some(value) = row.get(column) {
+                    stats.add(value);
+                }
             }
         });
-        for ((name, guess), evidence) in columns.iter_mut().zip(evidence) {
-            settings.columns.extend(evidence.refine(name, guess, format));
+        for ((name, inferred), stats) in columns.iter_mut().zip(stats) {
+            if let Some(rule) = stats.refine(name, inferred, format) {
+                settings.columns.push(rule);
+            }
         }
     }
     Ok(Detected { settings, columns, key })
@@ -128,7 +137,7 @@ pub fn table(format: Format, options: FormatOptions, batch: &Batch, naming: Nami
 
 /// How many of a field's values there were, and how many of them were of each sort.
 #[derive(Clone, Default)]
-struct Evidence {
+struct FieldStats {
     values: usize,
     times: usize,
     dates: usize,
@@ -137,7 +146,7 @@ struct Evidence {
     epochs: [usize; 4],
 }
 
-impl Evidence {
+impl FieldStats {
     fn add(&mut self, value: Value<'_>) {
         self.values += usize::from(value != Value::Null);
         let (Value::Text(text) | Value::Number(text)) = value else { return };
@@ -147,7 +156,7 @@ impl Evidence {
         }
         // A code such as 007 would lose its zeros.
         let is_code = text.starts_with('+') || (text.len() > 1 && text.starts_with('0') && !text.starts_with("0."));
-        if let Some(number) = Decimal::parse(text).filter(|_| !is_code) {
+        if !is_code && let Some(number) = Decimal::parse(text) {
             self.numbers += 1;
             for (count, shift) in self.epochs.iter_mut().zip([0, -3, -6, -9]) {
                 *count += usize::from(number.rounded(shift).is_some_and(|seconds| LIKELY_TIMES.contains(&seconds)));
@@ -155,21 +164,21 @@ impl Evidence {
         }
     }
 
-    /// Narrows `guess`, and returns the rule that this takes, if any.
-    fn refine(&self, name: &str, guess: &mut InferredType, format: Format) -> Option<ColumnRule> {
+    /// Narrows `inferred`, and returns the rule that this takes, if any.
+    fn refine(&self, name: &str, inferred: &mut InferredType, format: Format) -> Option<ColumnRule> {
         let is_all = |count: usize| count == self.values && count > 0;
         let lower = name.to_lowercase();
-        let sounds_like_time = name.ends_with("At")
+        let is_named_like_time = name.ends_with("At")
             || ["time", "date", "created", "updated", "epoch"].iter().any(|word| lower.contains(word))
             || lower.split('_').any(|word| ["at", "ts"].contains(&word));
         let units = [EpochUnit::Seconds, EpochUnit::Millis, EpochUnit::Micros, EpochUnit::Nanos];
         if let Some((unit, _)) =
-            units.into_iter().zip(self.epochs).find(|(_, count)| sounds_like_time && is_all(*count))
+            units.into_iter().zip(self.epochs).find(|(_, count)| is_named_like_time && is_all(*count))
         {
-            *guess = InferredType::Timestamp;
+            *inferred = InferredType::Timestamp;
             return Some(ColumnRule { reading: Reading::Epoch(unit), ..ColumnRule::by_name(name) });
         }
-        *guess = match *guess {
+        *inferred = match *inferred {
             InferredType::Text if is_all(self.dates) => InferredType::Date,
             InferredType::Text if is_all(self.times) => InferredType::Timestamp,
             InferredType::Text if is_all(self.numbers) && format == Format::Csv => InferredType::Number,

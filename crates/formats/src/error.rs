@@ -8,6 +8,7 @@ use thiserror::Error;
 const NOT_JSON: &str = "the value is not valid JSON";
 const NOT_UTF8: &str = "the value is not UTF-8 text";
 const NOT_CSV: &str = "the value is not valid CSV";
+const NOT_SYSLOG: &str = "the value is no syslog message";
 const NOT_AVRO: &str = "the value is not Avro of its schema";
 const NOT_CONNECT: &str = "the payload does not fit its Kafka Connect schema";
 const NOT_OBJECT: &str = "the value is no JSON object, so it has no fields";
@@ -28,8 +29,8 @@ pub enum FormatError {
     WrongEncoding { encoding: &'static str, excerpt: String },
     #[error("{NOT_CSV} ({reason}): {excerpt}")]
     NotCsv { reason: String, excerpt: String },
-    #[error("{message}")]
-    NotSyslog { message: String },
+    #[error("{NOT_SYSLOG} ({reason}): {excerpt}")]
+    NotSyslog { reason: &'static str, excerpt: String },
     #[error("{NOT_AVRO} ({reason}): {excerpt}")]
     NotAvro { reason: String, excerpt: String },
     #[error("the value is no Protobuf message {message_type} ({reason}): {excerpt}")]
@@ -125,7 +126,7 @@ impl FormatError {
             Self::NotUtf8 { .. } => NOT_UTF8.into(),
             Self::WrongEncoding { encoding, .. } => wrong_encoding(encoding),
             Self::NotCsv { .. } => NOT_CSV.into(),
-            Self::NotSyslog { .. } => "the value is no syslog message".into(),
+            Self::NotSyslog { .. } => NOT_SYSLOG.into(),
             Self::NotAvro { .. } => NOT_AVRO.into(),
             Self::NotProtobuf { message_type, .. } => format!("the value is no Protobuf message {message_type}"),
             Self::NotConnectPayload { .. } => NOT_CONNECT.into(),
@@ -215,7 +216,7 @@ impl ValueError {
             Self::NotJson(error) => error.summary(),
             Self::Time(error) => error.summary(),
             Self::Element(error) => format!("of an element, {}", error.reason.summary()),
-            Self::Refused(refusal) => refusal.summary.clone(),
+            Self::Refused(message) => message.summary.clone(),
             _ => self.to_string(),
         }
     }

@@ -8,13 +8,13 @@ use offtake_schema::InferredType;
 
 use crate::error::FormatError;
 use crate::json::{syntax_error, written_value};
+use crate::mapping::Alias;
 use crate::names::Rank;
-use crate::plan::Alias;
 use crate::{Mapping, Value, scan};
 
 /// How many names that match no column exactly are remembered, and how long they may be.
-const ALIASES: usize = 1024;
-const ALIAS_BYTES: usize = 256;
+const MAX_ALIASES: usize = 1024;
+const MAX_ALIAS_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Default)]
 enum Found {
@@ -28,18 +28,18 @@ enum Found {
     Unescaped(usize, usize),
 }
 
-enum Fault {
+enum ExtractError {
     Syntax(JiterError),
     Fields(Box<FormatError>),
 }
 
-impl From<JiterError> for Fault {
+impl From<JiterError> for ExtractError {
     fn from(error: JiterError) -> Self {
         Self::Syntax(error)
     }
 }
 
-impl From<FormatError> for Fault {
+impl From<FormatError> for ExtractError {
     #[cold]
     fn from(error: FormatError) -> Self {
         Self::Fields(Box::new(error))
@@ -57,7 +57,7 @@ pub(crate) struct Extractor<'m> {
     loose: Vec<(usize, Rank, usize, std::ops::Range<usize>)>,
     tape: Vec<u8>,
     pub unknown_fields: u64,
-    /// The fields of the record at hand that `evolve` would add.
+    /// The fields of the current record that `evolve` would add.
     pub new_fields: Vec<(String, InferredType)>,
 }
 
@@ -99,12 +99,12 @@ impl<'m> Extractor<'m> {
             },
             Ok,
         );
-        extracted.and_then(|()| if self.loose.is_empty() { Ok(()) } else { self.settle_loose(text) }).map_err(|fault| {
-            match fault {
-                Fault::Syntax(error) => syntax_error(text, &error),
-                Fault::Fields(error) => error,
-            }
-        })
+        extracted.and_then(|()| if self.loose.is_empty() { Ok(()) } else { self.resolve_loose_matches(text) }).map_err(
+            |error| match error {
+                ExtractError::Syntax(error) => syntax_error(text, &error),
+                ExtractError::Fields(error) => error,
+            },
+        )
     }
 
     /// Makes every value absent.
@@ -114,7 +114,7 @@ impl<'m> Extractor<'m> {
         self.loose.clear();
     }
 
-    /// The usual record: a sound object whose names hold no escapes. `None` leaves the verdict to [`Self::any_value`].
+    /// The usual record: a valid object whose names hold no escapes. `None` leaves the record to [`Self::any_value`].
     fn plain_object(&mut self, text: &str) -> Option<()> {
         let (json, nodes) = (text.as_bytes(), &self.mapping.nodes);
         let after = |at: usize, wanted: u8| {
@@ -141,8 +141,8 @@ impl<'m> Extractor<'m> {
             };
             if node == 0 {
                 let known = self.new_fields.len();
-                let loose = self.stranger(&text[name_start..name_end]).ok()?;
-                self.guess_new_field(known, Peek::new(first));
+                let loose = self.unmatched_field(&text[name_start..name_end]).ok()?;
+                self.infer_new_field(known, Peek::new(first));
                 self.loose.extend(loose.map(|(node, rank, name)| (node, rank, start, name)));
             } else {
                 previous = node;
@@ -168,7 +168,7 @@ impl<'m> Extractor<'m> {
 
     /// Has jiter read the value at `start`, for `node` or for none. Returns where it ends.
     #[inline(never)]
-    fn visit_at(&mut self, text: &str, start: usize, node: Option<usize>) -> Result<usize, Fault> {
+    fn visit_at(&mut self, text: &str, start: usize, node: Option<usize>) -> Result<usize, ExtractError> {
         let mut parser = Jiter::with_tape(&text.as_bytes()[start..], std::mem::take(&mut self.tape));
         let peek = parser.peek()?;
         match node {
@@ -180,20 +180,20 @@ impl<'m> Extractor<'m> {
         Ok(end)
     }
 
-    fn any_value(&mut self, text: &str) -> Result<(), Fault> {
+    fn any_value(&mut self, text: &str) -> Result<(), ExtractError> {
         let mut parser = Jiter::new(text.as_bytes());
         let peek = parser.peek()?;
         self.visit(&mut parser, peek, 0, 0)?;
         parser.finish()?;
         if peek != Peek::Object && self.mapping.drops_fields && self.mapping.nodes[0].elements.is_empty() {
-            return Err(Fault::from(FormatError::NotObject { excerpt: excerpt(text.as_bytes()) }));
+            return Err(ExtractError::from(FormatError::NotObject { excerpt: excerpt(text.as_bytes()) }));
         }
         Ok(())
     }
 
     /// Reads one value for `node`. The parser's input starts at `base` in the record's value.
     #[inline]
-    fn visit(&mut self, parser: &mut Jiter<'_>, peek: Peek, node: usize, base: usize) -> Result<(), Fault> {
+    fn visit(&mut self, parser: &mut Jiter<'_>, peek: Peek, node: usize, base: usize) -> Result<(), ExtractError> {
         let start = parser.current_index();
         let wanted = &self.mapping.nodes[node];
         let has_children = !wanted.fields.is_empty() || !wanted.elements.is_empty();
@@ -228,7 +228,7 @@ impl<'m> Extractor<'m> {
         self.mapping.nodes[node].children().for_each(|child| self.forget(child));
     }
 
-    fn object(&mut self, parser: &mut Jiter<'_>, node: usize, base: usize) -> Result<(), Fault> {
+    fn object(&mut self, parser: &mut Jiter<'_>, node: usize, base: usize) -> Result<(), ExtractError> {
         let nodes = &self.mapping.nodes;
         let mut next = parser.known_object()?;
         while let Some(name) = next {
@@ -239,9 +239,9 @@ impl<'m> Extractor<'m> {
                 }
                 None => {
                     let known = self.new_fields.len();
-                    let loose = if node == 0 { self.stranger(name)? } else { None };
+                    let loose = if node == 0 { self.unmatched_field(name)? } else { None };
                     let peek = parser.peek()?;
-                    self.guess_new_field(known, peek);
+                    self.infer_new_field(known, peek);
                     self.loose.extend(loose.map(|(node, rank, name)| (node, rank, parser.current_index(), name)));
                     parser.known_skip(peek)?;
                 }
@@ -251,7 +251,7 @@ impl<'m> Extractor<'m> {
         Ok(())
     }
 
-    fn array(&mut self, parser: &mut Jiter<'_>, node: usize, base: usize) -> Result<(), Fault> {
+    fn array(&mut self, parser: &mut Jiter<'_>, node: usize, base: usize) -> Result<(), ExtractError> {
         let mut next = parser.known_array()?;
         for index in 0.. {
             let Some(peek) = next else { break };
@@ -265,8 +265,8 @@ impl<'m> Extractor<'m> {
     }
 
     /// Deals with a top-level field that is no column's exact name. Returns a loose match, with the name's span.
-    fn stranger(&mut self, name: &str) -> Result<Option<(usize, Rank, std::ops::Range<usize>)>, Fault> {
-        if !self.mapping.heeds_other_fields() {
+    fn unmatched_field(&mut self, name: &str) -> Result<Option<(usize, Rank, std::ops::Range<usize>)>, ExtractError> {
+        if !self.mapping.needs_other_fields() {
             return Ok(None);
         }
         let alias = self.aliases.get(name).copied().unwrap_or_else(|| {
@@ -274,7 +274,7 @@ impl<'m> Extractor<'m> {
             if matches!(alias, Alias::Unknown) {
                 self.mapping.warn_of_unknown(name);
             }
-            if self.aliases.len() < ALIASES && name.len() <= ALIAS_BYTES {
+            if self.aliases.len() < MAX_ALIASES && name.len() <= MAX_ALIAS_BYTES {
                 self.aliases.insert(name.into(), alias);
             }
             alias
@@ -289,7 +289,7 @@ impl<'m> Extractor<'m> {
                 self.unescaped.push_str(name);
                 Ok(Some((node, rank, self.unescaped.len() - name.len()..self.unescaped.len())))
             }
-            Alias::Ambiguous(one, other) => Err(Fault::from(FormatError::AmbiguousField {
+            Alias::Ambiguous(one, other) => Err(ExtractError::from(FormatError::AmbiguousField {
                 field: name.to_owned(),
                 one: self.mapping.nodes[one].name.to_string(),
                 other: self.mapping.nodes[other].name.to_string(),
@@ -298,15 +298,15 @@ impl<'m> Extractor<'m> {
     }
 
     /// A field's name is noted before its value is seen, as entry `index` if it is new.
-    fn guess_new_field(&mut self, index: usize, first: Peek) {
-        if let Some((_, guess)) = self.new_fields.get_mut(index) {
-            *guess = type_of_json(first);
+    fn infer_new_field(&mut self, index: usize, first: Peek) {
+        if let Some((_, inferred)) = self.new_fields.get_mut(index) {
+            *inferred = type_of_json(first);
         }
     }
 
-    fn count_unknown(&mut self, name: &str) -> Result<(), Fault> {
+    fn count_unknown(&mut self, name: &str) -> Result<(), ExtractError> {
         if self.mapping.drops_fields && self.mapping.settings.on_unknown_field == OnUnknownField::Reject {
-            return Err(Fault::from(FormatError::UnknownField {
+            return Err(ExtractError::from(FormatError::UnknownField {
                 field: excerpt(name.as_bytes()),
                 target: self.mapping.description.clone(),
             }));
@@ -316,19 +316,19 @@ impl<'m> Extractor<'m> {
     }
 
     /// Lets the best loose match fill each column that no exact one did.
-    fn settle_loose(&mut self, text: &str) -> Result<(), Fault> {
+    fn resolve_loose_matches(&mut self, text: &str) -> Result<(), ExtractError> {
         let mut loose = std::mem::take(&mut self.loose);
         loose.sort_unstable_by_key(|&(node, rank, start, _)| (node, std::cmp::Reverse((rank, start))));
-        for rivals in loose.chunk_by(|one, other| one.0 == other.0) {
-            let (node, best_rank, start, ref best_name) = rivals[0];
+        for candidates in loose.chunk_by(|one, other| one.0 == other.0) {
+            let (node, best_rank, start, ref best_name) = candidates[0];
             let is_open = matches!(self.found[node], Found::Absent);
-            for (_, rank, _, name) in rivals {
+            for (_, rank, _, name) in candidates {
                 let (best_name, name) = (&self.unescaped[best_name.clone()], &self.unescaped[name.clone()]);
                 if is_open && name == best_name {
                     continue;
                 }
                 if is_open && *rank == best_rank {
-                    return Err(Fault::from(FormatError::CollidingFields {
+                    return Err(ExtractError::from(FormatError::CollidingFields {
                         one: excerpt(name.as_bytes()),
                         other: excerpt(best_name.as_bytes()),
                         column: self.mapping.nodes[node].name.to_string(),

@@ -10,37 +10,41 @@ pub(crate) const MAX_COLUMNS: usize = 1600;
 /// Fields in the order in which they were met, each with a type that takes its values.
 #[derive(Default)]
 pub struct Fields {
-    guesses: Vec<(String, InferredType)>,
+    fields: Vec<(String, InferredType)>,
     indexes: HashMap<String, usize>,
     /// What schemas say, which outranks what values suggest.
     declared: HashMap<String, InferredType>,
 }
 
 impl Fields {
-    pub(crate) fn note(&mut self, name: &str, guess: InferredType) {
+    pub(crate) fn add(&mut self, name: &str, inferred: InferredType) {
         match self.indexes.get(name) {
-            Some(&index) => self.guesses[index].1.widen(guess),
-            None if self.guesses.len() <= MAX_COLUMNS => {
-                self.indexes.insert(name.to_owned(), self.guesses.len());
-                self.guesses.push((name.to_owned(), guess));
+            Some(&index) => self.fields[index].1.widen(inferred),
+            None if self.fields.len() <= MAX_COLUMNS => {
+                self.indexes.insert(name.to_owned(), self.fields.len());
+                self.fields.push((name.to_owned(), inferred));
             }
             None => {}
         }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.guesses.len()
+        self.fields.len()
     }
 
-    pub(crate) fn declare(&mut self, hints: Option<DeclaredTypes>) {
-        self.declared.extend(hints.into_iter().flatten());
+    pub(crate) fn declare(&mut self, declared_types: Option<DeclaredTypes>) {
+        if let Some(declared) = declared_types {
+            self.declared.extend(declared);
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.iter().for_each(|(name, guess)| self.note(name, guess));
+        for (name, inferred) in other.iter() {
+            self.add(name, inferred);
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, InferredType)> {
-        self.guesses.iter().map(|(name, guess)| (name.as_str(), *self.declared.get(name).unwrap_or(guess)))
+        self.fields.iter().map(|(name, inferred)| (name.as_str(), *self.declared.get(name).unwrap_or(inferred)))
     }
 }

@@ -3,21 +3,21 @@
 use offtake_core::text::excerpt;
 use offtake_core::{ColumnSource, Format, Step};
 
-use crate::decode::connect::{Envelopes, may_be_envelope};
+use crate::decode::connect::{ConnectEnvelopes, may_be_envelope};
 use crate::error::FormatError;
 use crate::json::{json_fields, with_value, written_value};
 use crate::{Mapping, Value, check_json};
 
 /// A value that outlives the parser which found it.
 #[derive(Clone, PartialEq)]
-pub(crate) enum Kept {
+pub(crate) enum OwnedValue {
     Text(String),
     /// JSON that is no string.
     Written(String),
     Bytes(Vec<u8>),
 }
 
-impl Kept {
+impl OwnedValue {
     pub fn of(value: Value<'_>) -> Self {
         match value {
             Value::Text(text) => Self::Text(text.to_owned()),
@@ -35,16 +35,16 @@ impl Kept {
     }
 }
 
-/// What the key of the record at hand holds.
+/// What the key of the current record holds.
 #[derive(Default)]
-pub(crate) struct Key {
+pub(crate) struct RecordKey {
     /// `$key`, where `key_format` or an envelope makes it more than its bytes.
-    pub whole: Option<Kept>,
-    pub columns: Vec<(usize, Kept)>,
-    envelopes: Envelopes,
+    pub whole: Option<OwnedValue>,
+    pub columns: Vec<(usize, OwnedValue)>,
+    envelopes: ConnectEnvelopes,
 }
 
-impl Key {
+impl RecordKey {
     #[inline]
     pub fn clear(&mut self) {
         self.whole = None;
@@ -63,18 +63,19 @@ impl Key {
             }
             None => check_json(bytes).ok().map(str::trim).filter(|json| json.starts_with('{')),
         };
-        if let Some(envelope) = json.filter(|json| may_be_envelope(json))
-            && self.envelopes.open(envelope, &mut payload).map_err(in_key)?
-        {
-            json = Some(&payload);
+        if let Some(envelope) = json.filter(|json| may_be_envelope(json)) {
+            let is_envelope = self.envelopes.open(envelope, &mut payload).map_err(in_key)?;
+            if is_envelope {
+                json = Some(&payload);
+            }
         }
         let whole = match json {
             Some(json) => {
                 let mut parser = jiter::Jiter::new(json.as_bytes());
-                let whole = parser.peek().and_then(|peek| with_value(&mut parser, json, peek, Kept::of));
+                let whole = parser.peek().and_then(|peek| with_value(&mut parser, json, peek, OwnedValue::of));
                 whole.map_err(|_| FormatError::EmptyKey { excerpt: excerpt(bytes) })?
             }
-            None => Kept::Bytes(bytes.to_owned()),
+            None => OwnedValue::Bytes(bytes.to_owned()),
         };
         match (whole.value(), &mapping.key_columns[..]) {
             (Value::Json(object), _) if object.starts_with('{') => self.fill_by_name(mapping, object),
@@ -88,7 +89,7 @@ impl Key {
     /// A field may be named as its column, or as the field of the value that fills that column.
     fn fill_by_name(&mut self, mapping: &Mapping, object: &str) {
         let mut fields = Vec::new();
-        let _ = json_fields(object, |name, value| fields.push((name.to_owned(), Kept::of(value))));
+        let _ = json_fields(object, |name, value| fields.push((name.to_owned(), OwnedValue::of(value))));
         for (column, name) in &mapping.key_columns {
             let in_value = match mapping.source(*column) {
                 ColumnSource::Path(steps) if let Some(Step::Field(last)) = steps.last() => last,
@@ -99,7 +100,9 @@ impl Key {
                     fields.iter().filter_map(|(field, value)| Some((mapping.naming.rank(field, name)?, value)));
                 ranked.max_by_key(|(rank, _)| *rank).map(|(_, value)| (*column, value.clone()))
             };
-            self.columns.extend(best(name).or_else(|| best(in_value)));
+            if let Some(filled) = best(name).or_else(|| best(in_value)) {
+                self.columns.push(filled);
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Splits a value into its rows without decoding it, so that a bad one can be set aside by itself.
+//! Splits a value into its rows without decoding it, so that a bad one can be rejected by itself.
 
 use offtake_core::{CsvOptions, Format, RowSettings};
 
@@ -15,14 +15,16 @@ pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
             Some(Format::Csv) => csv_line_end(value, &options.csv),
             _ => memchr::memchr(b'\n', value),
         };
-        let line;
-        (line, value) = value.split_at(end.map_or(value.len(), |end| end + 1));
+        let (line, rest) = value.split_at(end.map_or(value.len(), |end| end + 1));
+        value = rest;
         let is_blank = match settings.format {
             // With one field, an empty line is a row.
             Some(Format::Csv) => options.csv.fields.len() != 1 && line.iter().all(|byte| b"\r\n".contains(byte)),
             _ => line.trim_ascii().is_empty(),
         };
-        lines.extend((!is_blank).then_some(line));
+        if !is_blank {
+            lines.push(line);
+        }
     }
     lines
 }

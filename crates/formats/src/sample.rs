@@ -33,19 +33,24 @@ impl Sample {
             ..settings.clone()
         };
         let rules = Mapping::of_rules(&quiet, "the new target");
-        let guess = |source: &ColumnSource, reading: &Reading| match (source, reading) {
+        let type_of_rule = |source: &ColumnSource, reading: &Reading| match (source, reading) {
             (_, Reading::Epoch(_) | Reading::TimeFormat(_)) => InferredType::Timestamp,
             (_, Reading::Base64) | (ColumnSource::Header(_), _) => InferredType::Bytes,
             (ColumnSource::KeyField(_), _) => InferredType::Text,
-            (ColumnSource::Variable(variable), _) => guess_for(*variable, settings.format),
+            (ColumnSource::Variable(variable), _) => type_of_variable(*variable, settings.format),
             (ColumnSource::Path(_), _) => InferredType::Unknown,
         };
-        let ruled =
-            settings.columns.iter().map(|rule| (rule.column.clone(), guess(&rule.source, &rule.reading))).collect();
+        let ruled = settings
+            .columns
+            .iter()
+            .map(|rule| (rule.column.clone(), type_of_rule(&rule.source, &rule.reading)))
+            .collect();
         let variables =
             Variable::NAMED.iter().filter(|(_, variable)| !has_fields && !takes_whole && *variable != Variable::Meta);
         let mut fields = Fields::default();
-        variables.for_each(|&(name, variable)| fields.note(name, guess_for(variable, settings.format)));
+        for &(name, variable) in variables {
+            fields.add(name, type_of_variable(variable, settings.format));
+        }
         Self { rules, naming, has_fields, ruled, fields }
     }
 
@@ -57,21 +62,21 @@ impl Sample {
             if row.is_delete {
                 return Ok(());
             }
-            for (column, (_, guess)) in ruled.iter_mut().enumerate() {
+            for (column, (_, inferred)) in ruled.iter_mut().enumerate() {
                 if let (ColumnSource::Path(_), Reading::Plain, Some(value)) =
                     (rules.source(column), rules.reading(column), row.get(column))
                 {
-                    guess.widen(value.inferred_type());
+                    inferred.widen(value.inferred_type());
                 }
             }
             let mut field_count = 0;
-            let mut note = |name: &str, value: Value<'_>| {
+            let mut add_field = |name: &str, value: Value<'_>| {
                 field_count += 1;
-                fields.note(name, value.inferred_type());
+                fields.add(name, value.inferred_type());
             };
             if *has_fields {
                 // An array that rules pick from has no fields.
-                let _ = json_fields(row.json, &mut note);
+                let _ = json_fields(row.json, &mut add_field);
             }
             if *has_fields && field_count == 0 && ruled.is_empty() {
                 return Err(FormatError::NoFields.into());
@@ -79,7 +84,7 @@ impl Sample {
             Ok(())
         });
         if fields.len() > known {
-            fields.declare(reader.hints(record));
+            fields.declare(reader.declared_types(record));
         }
         seen
     }
@@ -96,8 +101,8 @@ impl Sample {
             };
         let mut taken = HashMap::new();
         let mut columns = Vec::new();
-        let ruled = self.ruled.iter().map(|(name, guess)| (name.as_str(), *guess));
-        for (name, guess) in self.fields.iter().filter(|(name, _)| !is_ruled(name)).chain(ruled) {
+        let ruled = self.ruled.iter().map(|(name, inferred)| (name.as_str(), *inferred));
+        for (name, inferred) in self.fields.iter().filter(|(name, _)| !is_ruled(name)).chain(ruled) {
             let shown = excerpt(name.as_bytes());
             if name.is_empty() || name.contains('\0') {
                 return Err(format!("field `{shown}` cannot be a column's name. Give it one under `columns`"));
@@ -107,7 +112,7 @@ impl Sample {
                     "fields `{other}` and `{shown}` collide in one column. Give one of them another name under `columns`"
                 ));
             }
-            columns.push((self.naming.column_for(name).to_owned(), guess));
+            columns.push((self.naming.column_for(name).to_owned(), inferred));
         }
         if columns.len() > MAX_COLUMNS {
             return Err(format!(
@@ -118,7 +123,7 @@ impl Sample {
     }
 }
 
-fn guess_for(variable: Variable, format: Option<Format>) -> InferredType {
+fn type_of_variable(variable: Variable, format: Option<Format>) -> InferredType {
     match (variable, format) {
         (Variable::Topic, _) | (Variable::Value, Some(Format::Text)) => InferredType::Text,
         (Variable::Partition | Variable::Offset, _) => InferredType::Integer,

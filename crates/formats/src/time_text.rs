@@ -37,7 +37,9 @@ pub(crate) fn push_date(out: &mut String, micros: i64) {
 /// `hh:mm:ss`, and as many groups of three decimals as it takes.
 pub(crate) fn push_clock(out: &mut String, seconds: u64, nanos: u32) {
     let mut buffer = itoa::Buffer::new();
-    out.extend((seconds < 36_000).then_some('0'));
+    if seconds < 36_000 {
+        out.push('0');
+    }
     out.push_str(buffer.format(seconds / 3600));
     push_pair(out, ":", (seconds / 60 % 60) as u8);
     push_pair(out, ":", (seconds % 60) as u8);

@@ -1,4 +1,4 @@
-//! Why a step fails on a record, with the facts as fields.
+//! Why a step cannot start or fails on a record, with the facts as fields.
 
 use std::time::Duration;
 
@@ -30,6 +30,21 @@ pub enum StepError {
     WorkerLost(Box<WorkerExit>),
     #[error("the value is empty, which is an error under `compat: bruco`")]
     EmptyValue,
+}
+
+/// Why a jq filter does not compile.
+#[derive(Debug, Error)]
+pub enum FilterError {
+    #[error("the filter is longer than the limit of 64 KiB")]
+    TooLong,
+    /// The compiler's thread did not start, or panicked.
+    #[error("the filter cannot be compiled")]
+    CompilerFailed,
+    #[error("{reason}")]
+    Syntax { reason: String },
+    /// Each symbol is a kind and a name.
+    #[error("jq knows no {}", symbols.join(" and no "))]
+    Undefined { symbols: Vec<String> },
 }
 
 /// What a Python handler raised. Its type comes first, since a list of dead letters shows only the start of an error.

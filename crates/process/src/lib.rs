@@ -24,10 +24,10 @@ pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>
     }
     for (index, step) in process.steps.iter().enumerate() {
         steps.push(match step {
-            ProcessStep::Jq(filter) => {
-                Box::new(jq::Jq::new(filter, index == 0 && is_opaque).map_err(FatalError::usage)?)
-            }
-            ProcessStep::Python(settings) => Box::new(python::Pool::start(settings, workers, process.order)?),
+            ProcessStep::Jq(filter) => Box::new(
+                jq::Jq::new(filter, index == 0 && is_opaque).map_err(|error| FatalError::usage(error.to_string()))?,
+            ),
+            ProcessStep::Python(settings) => Box::new(python::PythonPool::start(settings, workers, process.order)?),
         });
     }
     Ok(steps)

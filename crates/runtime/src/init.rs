@@ -1,13 +1,12 @@
 //! Writes a pipeline file from a sample of a topic.
 
-use crate::Failure;
 use offtake_core::text::{counted, printable};
 use offtake_core::*;
 use offtake_formats::detect::{self, Detected};
 use offtake_sql_sink::{Database, Name, Postgres, Sqlite, definition};
 
 use crate::schemas::Schemas;
-use crate::{PipelineFile, excerpt};
+use crate::{Failure, PipelineFile, excerpt};
 
 /// What to write a pipeline file for.
 #[derive(Clone, Debug, Default)]
@@ -52,13 +51,14 @@ impl Init {
     /// The text of the file. It holds no password, only the names of variables for them.
     pub fn pipeline_file(&self) -> Result<String, Failure> {
         let probe = format!("name: init\n{}sink: {{kind: stdout}}\n", self.source(false));
-        let file = PipelineFile::parse(&probe, ".").map_err(|faults| {
-            let faults = faults.diagnostics().iter().map(|fault| format!("{}; {}", fault.message, fault.remedy));
-            // A fault may quote a property's value.
+        let file = PipelineFile::parse(&probe, ".").map_err(|invalid| {
+            let messages =
+                invalid.diagnostics().iter().map(|diagnostic| format!("{}; {}", diagnostic.message, diagnostic.remedy));
+            // A diagnostic may quote a property's value.
             let hide = |text: String, (_, value): &(String, String)| {
                 if value.len() > 3 { text.replace(value, "...") } else { text }
             };
-            Failure::usage(self.properties.iter().fold(faults.collect::<Vec<_>>().join(". "), hide))
+            Failure::usage(self.properties.iter().fold(messages.collect::<Vec<_>>().join(". "), hide))
         })?;
         let (_, batch) = excerpt::read(&file.pipelines()[0].plan, Start::Earliest, self.records)?;
         let values: Vec<_> = batch.good_records().filter_map(|record| record.value).collect();
@@ -70,9 +70,10 @@ impl Init {
         }
         let (mut format, mut options) = detect::format(&values);
         let is_framed = matches!(format, Format::Avro | Format::Protobuf | Format::FramedJson);
-        let url = self.registry.clone().filter(|_| is_framed);
-        options.registry =
-            url.map(|url| RegistrySettings { url: Secret(url), login: None, ca_file: None, identity: None });
+        if is_framed && let Some(url) = &self.registry {
+            options.registry =
+                Some(RegistrySettings { url: Secret(url.clone()), login: None, ca_file: None, identity: None });
+        }
         let both = Decoding { value: options.clone(), key: Some((format, options.clone())), debezium: None };
         let schemas = Schemas::of(&both);
         schemas.fetch_or_fail(&batch)?;
@@ -105,7 +106,9 @@ impl Init {
             quoted(&self.brokers),
             quoted(&self.topic)
         );
-        text.extend((!self.properties.is_empty()).then_some("  properties:\n"));
+        if !self.properties.is_empty() {
+            text += "  properties:\n";
+        }
         for (key, value) in &self.properties {
             let is_secret =
                 hides_secrets && ["password", "secret", "key.pem", "config"].iter().any(|word| key.contains(word));
@@ -145,14 +148,15 @@ impl Init {
             text += &format!("key_format: {}\n", format_entry(format, &settings.decoding.value));
         }
         text += &format!("\nsink:\n{place}  table: {}\n", quoted(&table));
-        text += match is_debezium {
-            true => {
-                "  # The records are change events, which keep the table in step with its source.\n  cdc: debezium\n"
-            }
-            false => "  # mode: upsert   # Keeps one row for each primary key.\n",
+        text += if is_debezium {
+            "  # The records are change events, which keep the table in step with its source.\n  cdc: debezium\n"
+        } else {
+            "  # mode: upsert   # Keeps one row for each primary key.\n"
         };
         text += "  # evolve: true   # Adds a column for each new field.\n";
-        text.extend((!settings.columns.is_empty()).then_some("  # These numbers look like times.\n  columns:\n"));
+        if !settings.columns.is_empty() {
+            text += "  # These numbers look like times.\n  columns:\n";
+        }
         for ColumnRule { column, reading, .. } in &settings.columns {
             let unit = match reading {
                 Reading::Epoch(EpochUnit::Millis) => "ms",

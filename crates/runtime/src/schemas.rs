@@ -45,7 +45,7 @@ struct Outage {
     record: usize,
     registry: Arc<Registry>,
     framing: Framing,
-    error: FetchError<RegistryError>,
+    error: Box<FetchError<RegistryError>>,
 }
 
 impl Schemas {
@@ -81,7 +81,12 @@ impl Schemas {
                 }
                 latest[side] = Some(framing);
                 if requested.insert((side, framing)) {
-                    let outage = |error| Outage { record: record.index, registry: registry.clone(), framing, error };
+                    let outage = |error| Outage {
+                        record: record.index,
+                        registry: registry.clone(),
+                        framing,
+                        error: Box::new(error),
+                    };
                     registry.fetch_for(&framing).map_err(outage)?;
                 }
             }

@@ -1,4 +1,4 @@
-//! What records hold.
+//! Fuzz targets for what records hold, which is input that any producer controls.
 
 use std::sync::LazyLock;
 
@@ -28,7 +28,7 @@ static MAPPINGS: LazyLock<[Mapping; 2]> = LazyLock::new(|| {
             on_tombstone: OnTombstone::Skip,
         };
         let target = offtake_formats::ColumnSet { description: "t".into(), columns: COLUMNS.to_vec(), naming: NAMING };
-        Mapping::new(&settings, target).expect("the mapping is sound")
+        Mapping::new(&settings, target).expect("the mapping is valid")
     })
 });
 
@@ -77,16 +77,19 @@ pub const JSON: Target = Target {
     },
 };
 
-/// Whatever a decoder takes must come out as sound JSON.
+/// Whatever a decoder takes must come out as valid JSON.
 fn decodes(format: Format, options: &FormatOptions, value: &[u8]) -> bool {
     let mut json = String::new();
-    let is_taken = Decoder::new(format, options).to_json(value, 1_767_225_600_000, &mut json).is_ok();
-    for line in json.lines().filter(|_| is_taken) {
+    let decoded = Decoder::new(format, options).to_json(value, 1_767_225_600_000, &mut json);
+    if decoded.is_err() {
+        return false;
+    }
+    for line in json.lines() {
         let is_too_deep =
             |error: &FormatError| matches!(error, FormatError::NotJson { problem: JsonProblem::TooDeep, .. });
         assert_eq!(check_json(line.as_bytes()).err().filter(|error| !is_too_deep(error)), None, "{line}");
     }
-    is_taken
+    true
 }
 
 /// The bits of the first byte choose the format and its options.

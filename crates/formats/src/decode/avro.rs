@@ -6,9 +6,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offtake_core::text::excerpt;
 
-use super::avro_schema::{Node, Schema};
+use super::avro_schema::{AvroSchema, AvroType};
 use super::limits::{MAX_DEPTH, MAX_JSON_BYTES};
-use super::logical::{Logical, push_bytes, push_decimal, push_float, push_integer, push_uuid};
+use super::logical::{LogicalType, push_bytes, push_decimal, push_float, push_integer, push_uuid};
 use super::output::close;
 use crate::error::FormatError;
 use crate::push_json_string;
@@ -18,13 +18,13 @@ const CUT_SHORT: &str = "it ends too soon";
 const MAX_GROWTH: usize = 1000;
 
 pub fn to_json(
-    schema: &Schema,
+    schema: &AvroSchema,
     bytes: &[u8],
     has_base64_bytes: bool,
     out: &mut String,
 ) -> Result<(), Box<FormatError>> {
     let limit = out.len() + (bytes.len() * MAX_GROWTH).clamp(1 << 20, MAX_JSON_BYTES);
-    let mut reader = Reader { schema, rest: bytes, out, limit, has_base64_bytes };
+    let mut reader = DatumReader { schema, rest: bytes, out, limit, has_base64_bytes };
     let read = reader.value(schema.root, 0).and_then(|()| match reader.rest.len() {
         0 => Ok(()),
         left => Err(format!("{left} bytes are left over")),
@@ -46,8 +46,8 @@ pub fn long(rest: &mut &[u8]) -> Result<i64, &'static str> {
     Err("a number has more than 64 bits")
 }
 
-struct Reader<'a> {
-    schema: &'a Schema,
+struct DatumReader<'a> {
+    schema: &'a AvroSchema,
     rest: &'a [u8],
     out: &'a mut String,
     /// The length that `out` may reach.
@@ -55,7 +55,7 @@ struct Reader<'a> {
     has_base64_bytes: bool,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> DatumReader<'a> {
     #[inline]
     fn length(&mut self) -> Result<usize, &'static str> {
         usize::try_from(long(&mut self.rest)?).map_err(|_| "a length or an index is negative")
@@ -86,38 +86,38 @@ impl<'a> Reader<'a> {
             return Err(format!("it grows past the limit of {MAX_GROWTH} times its size, or 256 MiB"));
         }
         match &self.schema.nodes[node] {
-            Node::Null => self.out.push_str("null"),
-            Node::Boolean => match self.array()? {
+            AvroType::Null => self.out.push_str("null"),
+            AvroType::Boolean => match self.array()? {
                 [0] => self.out.push_str("false"),
                 [1] => self.out.push_str("true"),
                 _ => return Err("a boolean is neither 0 nor 1".into()),
             },
-            Node::Long(None) => push_integer(self.out, long(&mut self.rest)?),
-            Node::Long(Some(logical)) => logical.push_number(self.out, long(&mut self.rest)?)?,
-            Node::Float => self.array().map(|bits| push_float(self.out, f32::from_le_bytes(bits)))?,
-            Node::Double => self.array().map(|bits| push_float(self.out, f64::from_le_bytes(bits)))?,
-            Node::Bytes(Some(16), Some(Logical::Uuid)) => self.array().map(|id| push_uuid(self.out, id))?,
-            Node::Bytes(size, logical) => match (self.bytes(*size)?, logical) {
-                (unscaled, Some(Logical::Decimal(scale))) => push_decimal(self.out, unscaled, *scale)?,
+            AvroType::Long(None) => push_integer(self.out, long(&mut self.rest)?),
+            AvroType::Long(Some(logical)) => logical.push_number(self.out, long(&mut self.rest)?)?,
+            AvroType::Float => self.array().map(|bits| push_float(self.out, f32::from_le_bytes(bits)))?,
+            AvroType::Double => self.array().map(|bits| push_float(self.out, f64::from_le_bytes(bits)))?,
+            AvroType::Bytes(Some(16), Some(LogicalType::Uuid)) => self.array().map(|id| push_uuid(self.out, id))?,
+            AvroType::Bytes(size, logical) => match (self.bytes(*size)?, logical) {
+                (unscaled, Some(LogicalType::Decimal(scale))) => push_decimal(self.out, unscaled, *scale)?,
                 (bytes, _) if self.has_base64_bytes => push_json_string(self.out, &BASE64_STANDARD.encode(bytes)),
                 (bytes, _) => push_bytes(self.out, bytes),
             },
-            Node::String(_) => self.string()?,
-            Node::Duration => {
+            AvroType::String(_) => self.string()?,
+            AvroType::Duration => {
                 let [months, days, millis] = [self.array()?, self.array()?, self.array()?].map(u32::from_le_bytes);
                 let _ = write!(self.out, "\"P{months}M{days}DT{}.{:03}S\"", millis / 1000, millis % 1000);
             }
-            Node::Enum(symbols) => {
+            AvroType::Enum(symbols) => {
                 let symbol = symbols.get(self.length()?).ok_or("an enum has no such symbol")?;
                 self.out.push_str(symbol);
             }
-            Node::Array(items) => self.blocks(*items, false, depth)?,
-            Node::Map(values) => self.blocks(*values, true, depth)?,
-            Node::Union(branches) => {
+            AvroType::Array(items) => self.blocks(*items, false, depth)?,
+            AvroType::Map(values) => self.blocks(*values, true, depth)?,
+            AvroType::Union(branches) => {
                 let branch = branches.get(self.length()?).ok_or("a union has no such branch")?;
                 self.value(*branch, depth + 1)?;
             }
-            Node::Record(fields) => {
+            AvroType::Record(fields) => {
                 self.out.push('{');
                 for field in fields {
                     self.out.push_str(&field.label);
@@ -129,7 +129,7 @@ impl<'a> Reader<'a> {
                 }
                 close(self.out, '}');
             }
-            Node::VariableDecimal => {
+            AvroType::VariableDecimal => {
                 let (scale, unscaled) = (long(&mut self.rest)?, self.bytes(None)?);
                 push_decimal(self.out, unscaled, scale)?;
             }

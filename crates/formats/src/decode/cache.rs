@@ -7,23 +7,24 @@ use offtake_core::{Format, RegistrySettings};
 use parking_lot::{Mutex, RwLock};
 use thiserror::Error;
 
+use super::schema_error::SchemaError;
 use super::{avro_schema, protobuf_schema};
 use crate::error::FormatError;
 use crate::fetcher::{RegisteredSchema, RegistryUrl, SchemaFetcher};
 use crate::framing::unframe;
 
 pub(super) enum CompiledSchema {
-    Avro(avro_schema::Schema),
+    Avro(avro_schema::AvroSchema),
     Protobuf(prost_reflect::FileDescriptor),
     Json,
 }
 
 impl CompiledSchema {
-    fn compile(registered: RegisteredSchema) -> Result<Self, String> {
+    fn compile(registered: RegisteredSchema) -> Result<Self, SchemaError> {
         match registered {
             RegisteredSchema::Avro { text, references } => {
                 let texts: Vec<_> = references.iter().map(|each| each.text.as_str()).chain([text.as_str()]).collect();
-                avro_schema::Schema::compile(&texts).map(Self::Avro)
+                avro_schema::AvroSchema::compile(&texts).map(Self::Avro)
             }
             RegisteredSchema::Protobuf { text, references } => {
                 let imports = references.into_iter().map(|each| (each.name, each.text)).collect();
@@ -48,7 +49,7 @@ pub enum FetchError<E> {
     #[error("schema {id} of the registry at {registry}: {reason}")]
     Unavailable { id: u32, registry: String, reason: E },
     #[error("schema {id} of the registry at {registry}: {reason}")]
-    Invalid { id: u32, registry: String, reason: String },
+    Invalid { id: u32, registry: String, reason: SchemaError },
 }
 
 pub struct SchemaCache {

@@ -7,30 +7,30 @@ use offtake_core::text::excerpt;
 use offtake_schema::{DeclaredTypes, InferredType};
 use serde_json::Value as Json;
 
-use super::logical::{Logical, push_bytes, push_decimal};
+use super::logical::{LogicalType, push_bytes, push_decimal};
 use super::output::close;
 use crate::error::FormatError;
 use crate::json::{json_fields, with_value};
 use crate::{Value, push_json_string};
 
 #[derive(Default)]
-enum Shape {
+enum ConnectType {
     /// Copied as it is written.
     #[default]
     Unknown,
     Plain(InferredType),
     Bytes,
-    Logical(Logical),
-    Struct(Vec<(String, Shape)>),
-    Array(Box<Shape>),
-    Map(Box<Shape>),
+    LogicalType(LogicalType),
+    Struct(Vec<(String, ConnectType)>),
+    Array(Box<ConnectType>),
+    Map(Box<ConnectType>),
 }
 
 /// Remembers the last schema, which the next record mostly repeats.
 #[derive(Default)]
-pub struct Envelopes {
+pub struct ConnectEnvelopes {
     schema: String,
-    shape: Shape,
+    connect_type: ConnectType,
 }
 
 /// A test that costs the plain path next to nothing. Connect always writes the schema first.
@@ -50,28 +50,31 @@ fn split_value(text: &str) -> Option<(&str, &str)> {
     text.split_at_checked(parser.current_index())
 }
 
-impl Envelopes {
+impl ConnectEnvelopes {
     /// Puts the payload into `out`, and returns false if `json` is no envelope.
     pub fn open(&mut self, json: &str, out: &mut String) -> Result<bool, Box<FormatError>> {
         let Some(payload) = self.payload(json) else { return Ok(false) };
         out.clear();
         let mut parser = Jiter::new(payload.as_bytes());
-        let written =
-            parser.peek().map_err(Fault::from).and_then(|peek| write(&self.shape, &mut parser, peek, payload, out));
-        written.map(|()| true).map_err(|Fault(reason)| {
+        let written = parser
+            .peek()
+            .map_err(PayloadError::from)
+            .and_then(|peek| write(&self.connect_type, &mut parser, peek, payload, out));
+        written.map(|()| true).map_err(|PayloadError(reason)| {
             FormatError::NotConnectPayload { reason, excerpt: excerpt(payload.as_bytes()) }.into()
         })
     }
 
     fn payload<'a>(&mut self, json: &'a str) -> Option<&'a str> {
         let rest = after(json, &["{", "\"schema\"", ":"])?;
-        let rest = match rest.strip_prefix(&self.schema).filter(|_| !self.schema.is_empty()) {
-            Some(rest) => rest,
-            None => {
+        let rest = match rest.strip_prefix(&self.schema) {
+            Some(rest) if !self.schema.is_empty() => rest,
+            _ => {
                 let (text, rest) = split_value(rest)?;
                 let schema = serde_json::from_str::<Json>(text).ok();
                 let schema = schema.filter(|schema| schema.is_null() || schema["type"].is_string())?;
-                (self.schema, self.shape) = (text.to_owned(), shape(&schema));
+                self.schema = text.to_owned();
+                self.connect_type = parse_type(&schema);
                 rest
             }
         };
@@ -80,48 +83,49 @@ impl Envelopes {
     }
 
     /// Of the schema that was opened last.
-    pub fn hints(&self, within: Option<&str>) -> Option<DeclaredTypes> {
-        let shape = match (within, &self.shape) {
-            (Some(name), Shape::Struct(fields)) => &fields.iter().find(|(field, _)| field == name)?.1,
-            (_, shape) => shape,
+    pub fn declared_types(&self, within: Option<&str>) -> Option<DeclaredTypes> {
+        let connect_type = match (within, &self.connect_type) {
+            (Some(name), ConnectType::Struct(fields)) => &fields.iter().find(|(field, _)| field == name)?.1,
+            (_, connect_type) => connect_type,
         };
-        let Shape::Struct(fields) = shape else { return None };
-        let guess = |shape: &Shape| match shape {
-            Shape::Plain(guess) => *guess,
-            Shape::Bytes => InferredType::Bytes,
-            Shape::Logical(logical) => logical.guess(),
+        let ConnectType::Struct(fields) = connect_type else { return None };
+        let column_type = |connect_type: &ConnectType| match connect_type {
+            ConnectType::Plain(plain) => *plain,
+            ConnectType::Bytes => InferredType::Bytes,
+            ConnectType::LogicalType(logical) => logical.column_type(),
             _ => InferredType::Json,
         };
-        Some(fields.iter().map(|(name, shape)| (name.clone(), guess(shape))).collect())
+        Some(fields.iter().map(|(name, connect_type)| (name.clone(), column_type(connect_type))).collect())
     }
 }
 
-fn shape(schema: &Json) -> Shape {
+fn parse_type(schema: &Json) -> ConnectType {
     let scale = schema["parameters"]["scale"].as_str().and_then(|scale| scale.parse().ok()).unwrap_or(0);
-    if let Some(logical) =
-        schema["name"].as_str().and_then(|name| Logical::named(name, scale).filter(|_| name.contains('.')))
+    if let Some(name) = schema["name"].as_str()
+        && name.contains('.')
+        && let Some(logical) = LogicalType::named(name, scale)
     {
-        return Shape::Logical(logical);
+        return ConnectType::LogicalType(logical);
     }
     match schema["type"].as_str().unwrap_or_default() {
         "struct" => {
-            let field = |field: &Json| (field["field"].as_str().unwrap_or_default().to_owned(), shape(field));
-            Shape::Struct(schema["fields"].as_array().into_iter().flatten().map(field).collect())
+            let field = |field: &Json| (field["field"].as_str().unwrap_or_default().to_owned(), parse_type(field));
+            ConnectType::Struct(schema["fields"].as_array().into_iter().flatten().map(field).collect())
         }
-        "array" => Shape::Array(shape(&schema["items"]).into()),
-        "map" => Shape::Map(shape(&schema["values"]).into()),
-        "bytes" => Shape::Bytes,
-        "boolean" => Shape::Plain(InferredType::Bool),
-        "string" => Shape::Plain(InferredType::Text),
-        "float" | "double" => Shape::Plain(InferredType::Number),
-        "int8" | "int16" | "int32" | "int64" => Shape::Plain(InferredType::Integer),
-        _ => Shape::Unknown,
+        "array" => ConnectType::Array(parse_type(&schema["items"]).into()),
+        "map" => ConnectType::Map(parse_type(&schema["values"]).into()),
+        "bytes" => ConnectType::Bytes,
+        "boolean" => ConnectType::Plain(InferredType::Bool),
+        "string" => ConnectType::Plain(InferredType::Text),
+        "float" | "double" => ConnectType::Plain(InferredType::Number),
+        "int8" | "int16" | "int32" | "int64" => ConnectType::Plain(InferredType::Integer),
+        _ => ConnectType::Unknown,
     }
 }
 
-struct Fault(String);
+struct PayloadError(String);
 
-impl<E: ToString> From<E> for Fault {
+impl<E: ToString> From<E> for PayloadError {
     fn from(error: E) -> Self {
         Self(error.to_string())
     }
@@ -144,18 +148,24 @@ pub fn push_variable_decimal(out: &mut String, object: &str) -> Result<(), Strin
 }
 
 /// Recurses only as deep as the schema, which serde_json has bounded.
-fn write(shape: &Shape, parser: &mut Jiter<'_>, peek: Peek, text: &str, out: &mut String) -> Result<(), Fault> {
-    match (shape, peek) {
-        (Shape::Struct(_) | Shape::Map(_), Peek::Object) => {
+fn write(
+    connect_type: &ConnectType,
+    parser: &mut Jiter<'_>,
+    peek: Peek,
+    text: &str,
+    out: &mut String,
+) -> Result<(), PayloadError> {
+    match (connect_type, peek) {
+        (ConnectType::Struct(_) | ConnectType::Map(_), Peek::Object) => {
             out.push('{');
             let (mut next, mut index) = (parser.known_object()?, 0);
             while let Some(name) = next {
                 push_json_string(out, name);
                 out.push(':');
-                let inner = match shape {
-                    Shape::Map(values) => Some(&**values),
+                let inner = match connect_type {
+                    ConnectType::Map(values) => Some(&**values),
                     // Fields mostly come in the schema's order.
-                    Shape::Struct(fields) => fields
+                    ConnectType::Struct(fields) => fields
                         .get(index)
                         .into_iter()
                         .chain(fields)
@@ -164,13 +174,14 @@ fn write(shape: &Shape, parser: &mut Jiter<'_>, peek: Peek, text: &str, out: &mu
                     _ => None,
                 };
                 let peek = parser.peek()?;
-                write(inner.unwrap_or(&Shape::Unknown), parser, peek, text, out)?;
+                write(inner.unwrap_or(&ConnectType::Unknown), parser, peek, text, out)?;
                 out.push(',');
-                (next, index) = (parser.next_key()?, index + 1);
+                next = parser.next_key()?;
+                index += 1;
             }
             close(out, '}');
         }
-        (Shape::Array(items), Peek::Array) => {
+        (ConnectType::Array(items), Peek::Array) => {
             out.push('[');
             let mut next = parser.known_array()?;
             while let Some(peek) = next {
@@ -180,17 +191,21 @@ fn write(shape: &Shape, parser: &mut Jiter<'_>, peek: Peek, text: &str, out: &mu
             }
             close(out, ']');
         }
-        _ => with_value(parser, text, peek, |value| write_leaf(shape, value, out))??,
+        _ => with_value(parser, text, peek, |value| write_leaf(connect_type, value, out))??,
     }
     Ok(())
 }
 
-fn write_leaf(shape: &Shape, value: Value<'_>, out: &mut String) -> Result<(), String> {
-    match (shape, value) {
-        (Shape::Bytes, Value::Text(text)) => push_bytes(out, &base64(text)?),
-        (Shape::Logical(Logical::Decimal(scale)), Value::Text(text)) => push_decimal(out, &base64(text)?, *scale)?,
-        (Shape::Logical(Logical::VariableDecimal), Value::Json(object)) => push_variable_decimal(out, object)?,
-        (Shape::Logical(logical), Value::Number(digits)) if let Ok(number) = digits.parse() => {
+fn write_leaf(connect_type: &ConnectType, value: Value<'_>, out: &mut String) -> Result<(), String> {
+    match (connect_type, value) {
+        (ConnectType::Bytes, Value::Text(text)) => push_bytes(out, &base64(text)?),
+        (ConnectType::LogicalType(LogicalType::Decimal(scale)), Value::Text(text)) => {
+            push_decimal(out, &base64(text)?, *scale)?
+        }
+        (ConnectType::LogicalType(LogicalType::VariableDecimal), Value::Json(object)) => {
+            push_variable_decimal(out, object)?
+        }
+        (ConnectType::LogicalType(logical), Value::Number(digits)) if let Ok(number) = digits.parse() => {
             logical.push_number(out, number)?
         }
         (_, Value::Text(text)) => push_json_string(out, text),

@@ -42,7 +42,8 @@ impl Csv {
                 if names.len() > MAX_FIELDS { Err(format!("it has more than {MAX_FIELDS} fields")) } else { Ok(()) }
             })?;
             if !after.is_empty() {
-                (labels, rest) = (names.iter().map(|name| json_label(name)).collect(), after);
+                labels = names.iter().map(|name| json_label(name)).collect();
+                rest = after;
             } else if self.is_header(&names)? {
                 return Ok(());
             }
@@ -131,8 +132,8 @@ impl Csv {
             b'\n' => prefix.is_empty() || rest[..at].trim_end_matches('\r').ends_with(prefix),
             _ => delimiter.len() == 1 || bytes[at..].starts_with(delimiter),
         });
-        let cell;
-        (cell, *rest) = rest.split_at(end.unwrap_or(bytes.len()));
+        let (cell, after) = rest.split_at(end.unwrap_or(bytes.len()));
+        *rest = after;
         if !rest.is_empty() && !rest.starts_with('\n') {
             return cell;
         }

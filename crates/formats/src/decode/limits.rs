@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
+use super::schema_error::SchemaError;
+
 /// How deep a schema or a value may nest.
 pub const MAX_DEPTH: usize = 100;
 /// How much JSON one record may become.
@@ -10,13 +12,13 @@ pub const MAX_JSON_BYTES: usize = 256 << 20;
 /// The most that a schema's file, or a registry's answer, may hold.
 pub const MAX_SCHEMA_BYTES: u64 = 8 << 20;
 
-pub fn read_limited(path: &Path) -> Result<Vec<u8>, String> {
+pub fn read_limited(path: &Path) -> Result<Vec<u8>, SchemaError> {
     let mut content = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_SCHEMA_BYTES + 1).read_to_end(&mut content))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        .map_err(|error| SchemaError::Unreadable { path: path.to_owned(), error })?;
     if content.len() as u64 > MAX_SCHEMA_BYTES {
-        return Err(format!("{} is larger than the limit of 8 MiB", path.display()));
+        return Err(SchemaError::TooLarge { path: path.to_owned() });
     }
     Ok(content)
 }

@@ -14,7 +14,7 @@ const MAX_DECIMAL_BYTES: usize = 4096;
 const MAX_SCALE: u64 = 16_383;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Logical {
+pub enum LogicalType {
     Date,
     /// A time of day or a length of time.
     Clock(EpochUnit),
@@ -30,7 +30,7 @@ pub enum Logical {
     Uuid,
 }
 
-impl Logical {
+impl LogicalType {
     /// By Avro's `logicalType`, or the name of a Kafka Connect schema.
     pub fn named(name: &str, scale: i64) -> Option<Self> {
         use EpochUnit::{Micros, Millis, Nanos};
@@ -57,7 +57,7 @@ impl Logical {
         )
     }
 
-    pub fn guess(self) -> InferredType {
+    pub fn column_type(self) -> InferredType {
         match self {
             Self::Date => InferredType::Date,
             Self::Clock(_) | Self::Uuid => InferredType::Text,
@@ -156,7 +156,9 @@ pub fn push_decimal(out: &mut String, unscaled: &[u8], scale: i64) -> Result<(),
         long = long_magnitude(unscaled, is_negative);
         &long
     };
-    out.extend(is_negative.then_some('-'));
+    if is_negative {
+        out.push('-');
+    }
     let zeros = |count| std::iter::repeat_n('0', count);
     match usize::try_from(scale) {
         Ok(scale @ 1..) => {
@@ -181,11 +183,16 @@ fn long_magnitude(unscaled: &[u8], is_negative: bool) -> String {
     let mut multiply_and_add = |factor: u64, mut carry: u64| {
         for limb in &mut limbs {
             let sum = *limb * factor + carry;
-            (*limb, carry) = (sum % BASE, sum / BASE);
+            *limb = sum % BASE;
+            carry = sum / BASE;
         }
-        limbs.extend((carry > 0).then_some(carry));
+        if carry > 0 {
+            limbs.push(carry);
+        }
     };
-    unscaled.iter().for_each(|&byte| multiply_and_add(256, if is_negative { !byte } else { byte }.into()));
+    for &byte in unscaled {
+        multiply_and_add(256, if is_negative { !byte } else { byte }.into());
+    }
     multiply_and_add(1, is_negative.into());
     let mut digits = limbs.pop().unwrap_or(0).to_string();
     digits.extend(limbs.iter().rev().map(|limb| format!("{limb:015}")));

@@ -9,7 +9,7 @@ use prost_reflect::{DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescrip
 
 use super::avro::long;
 use super::limits::{MAX_DEPTH, MAX_JSON_BYTES};
-use super::logical::{Logical, push_bytes, push_decimal, push_float, push_instant, push_integer};
+use super::logical::{LogicalType, push_bytes, push_decimal, push_float, push_instant, push_integer};
 use super::output::close;
 use crate::error::FormatError;
 use crate::push_json_string;
@@ -43,7 +43,8 @@ pub fn to_json(descriptor: &MessageDescriptor, bytes: &[u8], out: &mut String) -
 /// The field that a well-known message stands for.
 fn wrapped_field(message: &MessageDescriptor) -> Option<prost_reflect::FieldDescriptor> {
     let name = message.full_name().strip_prefix("google.protobuf.")?;
-    message.get_field(1).filter(|_| name == "Struct" || (name.ends_with("Value") && message.fields().len() == 1))
+    let is_wrapper = name == "Struct" || (name.ends_with("Value") && message.fields().len() == 1);
+    if is_wrapper { message.get_field(1) } else { None }
 }
 
 fn push_message(out: &mut String, message: &DynamicMessage) -> Result<(), String> {
@@ -60,7 +61,7 @@ fn push_message(out: &mut String, message: &DynamicMessage) -> Result<(), String
             0 => (EpochUnit::Micros, seconds * 1_000_000 + nanos / 1000),
             _ => (EpochUnit::Nanos, seconds * 1_000_000_000 + nanos),
         };
-        Logical::Clock(unit).push_number(out, count.try_into().map_err(|_| "a duration is out of range")?)
+        LogicalType::Clock(unit).push_number(out, count.try_into().map_err(|_| "a duration is out of range")?)
     };
     match descriptor.full_name() {
         "google.protobuf.Timestamp" => {
@@ -147,7 +148,7 @@ fn push_value(out: &mut String, value: &Value, kind: &Kind) -> Result<(), String
     Ok(())
 }
 
-fn guess(kind: &Kind) -> InferredType {
+fn column_type(kind: &Kind) -> InferredType {
     match kind {
         Kind::Bool => InferredType::Bool,
         Kind::Double | Kind::Float | Kind::Uint64 | Kind::Fixed64 => InferredType::Number,
@@ -160,18 +161,18 @@ fn guess(kind: &Kind) -> InferredType {
             "confluent.type.Decimal" => InferredType::Number,
             _ => wrapped_field(message)
                 .filter(|field| field.kind().as_message().is_none())
-                .map_or(InferredType::Json, |field| guess(&field.kind())),
+                .map_or(InferredType::Json, |field| column_type(&field.kind())),
         },
         _ => InferredType::Integer,
     }
 }
 
-pub fn hints(message: &MessageDescriptor, within: Option<&str>) -> Option<DeclaredTypes> {
+pub fn declared_types(message: &MessageDescriptor, within: Option<&str>) -> Option<DeclaredTypes> {
     if let Some(name) = within {
-        return hints(message.get_field_by_name(name)?.kind().as_message()?, None);
+        return declared_types(message.get_field_by_name(name)?.kind().as_message()?, None);
     }
-    let hint = |field: prost_reflect::FieldDescriptor| {
-        (field.name().to_owned(), if field.is_list() { InferredType::Json } else { guess(&field.kind()) })
+    let declared = |field: prost_reflect::FieldDescriptor| {
+        (field.name().to_owned(), if field.is_list() { InferredType::Json } else { column_type(&field.kind()) })
     };
-    Some(message.fields().map(hint).collect())
+    Some(message.fields().map(declared).collect())
 }

@@ -14,6 +14,7 @@ use protox::file::{File, FileResolver, GoogleFileResolver};
 use protox::{Compiler, Error};
 
 use super::limits::{MAX_DEPTH, read_limited};
+use super::schema_error::SchemaError;
 
 /// What a registry takes for granted, and so lists among no schema's references.
 const BUILT_IN: [(&str, &str); 5] = [
@@ -43,13 +44,13 @@ const BUILT_IN: [(&str, &str); 5] = [
     ),
 ];
 
-enum Sources {
+enum ProtoFiles {
     Folder(PathBuf),
     /// By name: source text, or a descriptor in base64.
     Texts(HashMap<String, String>),
 }
 
-impl FileResolver for Sources {
+impl FileResolver for ProtoFiles {
     fn open_file(&self, name: &str) -> Result<File, Error> {
         if let Ok(well_known) = GoogleFileResolver::new().open_file(name) {
             return Ok(well_known);
@@ -81,42 +82,43 @@ impl FileResolver for Sources {
     }
 }
 
-fn compile(sources: Sources, root: &str) -> Result<FileDescriptor, String> {
+fn compile(sources: ProtoFiles, root: &str) -> Result<FileDescriptor, SchemaError> {
     let mut compiler = Compiler::with_file_resolver(sources);
     // Only the debug form has the line.
-    compiler.open_file(root).map_err(|error| printable(&format!("the Protobuf schema does not compile: {error:?}")))?;
-    compiler.descriptor_pool().get_file_by_name(root).ok_or_else(|| "the Protobuf schema is empty".into())
+    compiler.open_file(root).map_err(|error| SchemaError::Protobuf { reason: printable(&format!("{error:?}")) })?;
+    compiler.descriptor_pool().get_file_by_name(root).ok_or(SchemaError::EmptyProtobuf)
 }
 
 /// `references` are the files that `text` imports, by name.
-pub fn compile_registered(text: String, references: Vec<(String, String)>) -> Result<FileDescriptor, String> {
+pub fn compile_registered(text: String, references: Vec<(String, String)>) -> Result<FileDescriptor, SchemaError> {
     const ROOT: &str = "registered schema.proto";
-    compile(Sources::Texts(references.into_iter().chain([(ROOT.to_owned(), text)]).collect()), ROOT)
+    compile(ProtoFiles::Texts(references.into_iter().chain([(ROOT.to_owned(), text)]).collect()), ROOT)
 }
 
 /// `message` may be left out if the file has just one.
-pub fn load(path: &Path, message: Option<&str>) -> Result<SchemaFile, String> {
+pub fn load(path: &Path, message: Option<&str>) -> Result<SchemaFile, SchemaError> {
     let content = read_limited(path)?;
     let file = match DescriptorPool::decode(&content[..]).ok().and_then(|pool| pool.files().last()) {
         Some(compiled) => compiled,
         None => compile(
-            Sources::Folder(path.parent().unwrap_or(path).to_owned()),
+            ProtoFiles::Folder(path.parent().unwrap_or(path).to_owned()),
             &path.file_name().unwrap_or_default().to_string_lossy(),
         )?,
     };
     let (pool, own) = (file.parent_pool(), file.messages().collect::<Vec<_>>());
     let chosen = match message {
         Some(name) => pool.get_message_by_name(name).or_else(|| own.iter().find(|each| each.name() == name).cloned()),
-        None => own.first().filter(|_| own.len() == 1).cloned(),
+        None if own.len() == 1 => own.first().cloned(),
+        None => None,
     };
     let chosen = chosen.ok_or_else(|| {
         let names: Vec<_> = own.iter().map(MessageDescriptor::full_name).collect();
-        format!("`message` must name one of the file's messages: {}", excerpt(names.join(", ").as_bytes()))
+        SchemaError::MessageNotChosen { excerpt: excerpt(names.join(", ").as_bytes()) }
     })?;
     Ok(SchemaFile { content: pool.encode_to_vec(), message: chosen.full_name().to_owned(), is_framed: false })
 }
 
-pub fn message_of(file: &SchemaFile) -> Result<MessageDescriptor, String> {
-    let pool = DescriptorPool::decode(&file.content[..]).map_err(|error| error.to_string())?;
-    pool.get_message_by_name(&file.message).ok_or_else(|| "the schema has no such message".into())
+pub fn message_of(file: &SchemaFile) -> Result<MessageDescriptor, SchemaError> {
+    let pool = DescriptorPool::decode(&file.content[..]).map_err(SchemaError::Descriptor)?;
+    pool.get_message_by_name(&file.message).ok_or(SchemaError::NoSuchMessage)
 }

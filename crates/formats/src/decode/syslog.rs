@@ -11,6 +11,7 @@ use offtake_syslog::{Dialect, FACILITIES, MONTHS, Priority, SdParameter, SyslogF
 use serde_json::{Map, Value as Json, json};
 
 use crate::envelope::insert_or_list;
+use crate::error::FormatError;
 use crate::time_text::timestamp_text;
 
 const FIELDS: [(&str, InferredType); 9] = [
@@ -25,16 +26,17 @@ const FIELDS: [(&str, InferredType); 9] = [
     ("message", InferredType::Text),
 ];
 
-pub fn hints() -> DeclaredTypes {
+pub fn declared_types() -> DeclaredTypes {
     FIELDS.iter().map(|&(name, kind)| (name.to_owned(), kind)).collect()
 }
 
-pub fn zone(name: Option<&str>) -> Result<TimeZone, String> {
-    name.map_or(Ok(TimeZone::UTC), |name| TimeZone::get(name).map_err(|_| "the `timezone` is unknown".into()))
+/// `None` if there is no zone of that name.
+pub fn zone(name: Option<&str>) -> Option<TimeZone> {
+    name.map_or(Some(TimeZone::UTC), |name| TimeZone::get(name).ok())
 }
 
-pub fn to_json(text: &str, timestamp_ms: i64, zone: &TimeZone, out: &mut String) -> Result<(), String> {
-    let bad_record = |why: &str| format!("the value is no syslog message ({why}): {}", excerpt(text.as_bytes()));
+pub fn to_json(text: &str, timestamp_ms: i64, zone: &TimeZone, out: &mut String) -> Result<(), Box<FormatError>> {
+    let bad_record = |reason| Box::new(FormatError::NotSyslog { reason, excerpt: excerpt(text.as_bytes()) });
     let mut rest = text.trim_end_matches(['\r', '\n']).as_bytes();
     // Log files leave the priority out.
     let priority = Priority::take(&mut rest, Dialect::Strict).ok();

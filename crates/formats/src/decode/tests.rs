@@ -1,3 +1,5 @@
+//! Each decoder, on valid, oversized and damaged input.
+
 use offtake_core::{CsvOptions, Format, FormatOptions, RegistrySettings, SchemaFile, Secret};
 use serde_json::{Value as Json, json};
 
@@ -22,7 +24,7 @@ fn avro(schema: Json) -> Decoder {
 }
 
 fn protobuf(source: &str) -> Result<Decoder, String> {
-    let file = protobuf_schema::compile_registered(source.to_owned(), Vec::new())?;
+    let file = protobuf_schema::compile_registered(source.to_owned(), Vec::new()).map_err(|error| error.to_string())?;
     let file = SchemaFile { content: file.parent_pool().encode_to_vec(), message: "M".into(), is_framed: false };
     Ok(Decoder::new(Format::Protobuf, &FormatOptions { schema: Some(file), ..FormatOptions::default() }))
 }

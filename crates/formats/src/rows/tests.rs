@@ -1,3 +1,5 @@
+//! How the fields of a record find their columns.
+
 use offtake_core::*;
 use serde_json::{Value as Json, json};
 

@@ -12,7 +12,7 @@ use offtake_engine::{Pending, Processor};
 use offtake_formats::envelope::{header_object, meta_object};
 
 use self::values::{read_json, text_or_bytes, write_json};
-use crate::error::StepError;
+use crate::error::{FilterError, StepError};
 use crate::output::{emit, reject};
 
 /// For one record.
@@ -32,13 +32,13 @@ pub struct Jq {
 
 /// The error says what is wrong with the filter, and where.
 pub fn check_jq(filter: &str) -> Result<(), String> {
-    Jq::new(filter, false).map(drop)
+    Jq::new(filter, false).map(drop).map_err(|error| error.to_string())
 }
 
 impl Jq {
-    pub fn new(code: &str, reads_text: bool) -> Result<Self, String> {
+    pub fn new(code: &str, reads_text: bool) -> Result<Self, FilterError> {
         if code.len() > MAX_FILTER_BYTES {
-            return Err("the filter is longer than the limit of 64 KiB".into());
+            return Err(FilterError::TooLong);
         }
         let named = Variable::NAMED.iter().map(|&(name, variable)| (format!("${name}"), variable));
         let (names, variables): (Vec<_>, Vec<_>) = named.filter(|(name, _)| code.contains(name)).unzip();
@@ -50,7 +50,7 @@ impl Jq {
                 .join()
                 .ok()
         });
-        Ok(Self { filter: compiled.ok_or("the filter cannot be compiled")??, variables, reads_text })
+        Ok(Self { filter: compiled.ok_or(FilterError::CompilerFailed)??, variables, reads_text })
     }
 
     fn input(&self, value: &[u8]) -> Result<Val, StepError> {
@@ -112,14 +112,16 @@ impl Processor for Jq {
                     continue;
                 };
                 let applied = self.apply(&mut out, &mut json, &partitions[record.meta.slot as usize], &record, value);
-                applied.unwrap_or_else(|error| reject(&mut out, &record, error));
+                if let Err(error) = applied {
+                    reject(&mut out, &record, error);
+                }
             }
             Ok(out)
         })
     }
 }
 
-fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, String> {
+fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, FilterError> {
     let near = |rest: &str| {
         if rest.is_empty() { "at its end".to_owned() } else { format!("at `{}`", excerpt(rest.as_bytes())) }
     };
@@ -134,9 +136,9 @@ fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, Str
     };
     let arena = Arena::default();
     let loader = Loader::new(jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
-    let modules = loader
-        .load(&arena, File { code, path: () })
-        .map_err(|errors| errors.into_iter().filter_map(|(_, error)| unreadable(error)).collect::<String>())?;
+    let modules = loader.load(&arena, File { code, path: () }).map_err(|errors| FilterError::Syntax {
+        reason: errors.into_iter().filter_map(|(_, error)| unreadable(error)).collect(),
+    })?;
     // The environment holds secrets, which a filter could copy into records and errors.
     let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()).filter(|(name, ..)| *name != "env");
     Compiler::default()
@@ -148,6 +150,6 @@ fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, Str
                 .into_iter()
                 .flat_map(|(_, errors)| errors)
                 .map(|(name, kind)| format!("{} `{name}`", kind.as_str()));
-            format!("jq knows no {}", unknown.collect::<Vec<_>>().join(" and no "))
+            FilterError::Undefined { symbols: unknown.collect() }
         })
 }

@@ -1,4 +1,4 @@
-//! Between bytes and jaq's values.
+//! Converts between JSON and jaq's values, since jaq's own reader and writer allow more than JSON.
 
 use std::fmt::Write;
 
@@ -33,9 +33,12 @@ fn read_shared(json: &Bytes) -> Option<Val> {
 
 fn read_value(json: &Bytes, parser: &mut Jiter<'_>, peek: Peek, depth: usize) -> Option<Val> {
     // A string with escapes lies in the parser's own buffer.
-    let string = |text: &str| match json.as_ptr_range().contains(&text.as_ptr()) {
-        true => Val::utf8_str(json.slice_ref(text.as_bytes())),
-        false => Val::utf8_str(text.as_bytes().to_vec()),
+    let string = |text: &str| {
+        if json.as_ptr_range().contains(&text.as_ptr()) {
+            Val::utf8_str(json.slice_ref(text.as_bytes()))
+        } else {
+            Val::utf8_str(text.as_bytes().to_vec())
+        }
     };
     Some(match peek {
         _ if depth >= MAX_DEPTH => return None,
@@ -51,8 +54,8 @@ fn read_value(json: &Bytes, parser: &mut Jiter<'_>, peek: Peek, depth: usize) ->
             Val::Arr(elements.into())
         }
         Peek::Object => {
-            let room = if depth == 0 { USUAL_FIELDS } else { 0 };
-            let mut fields = Map::with_capacity_and_hasher(room, Default::default());
+            let capacity = if depth == 0 { USUAL_FIELDS } else { 0 };
+            let mut fields = Map::with_capacity_and_hasher(capacity, Default::default());
             let mut next = parser.known_object().ok()?.map(string);
             while let Some(name) = next {
                 let peek = parser.peek().ok()?;
@@ -89,7 +92,9 @@ pub fn write_json(out: &mut String, value: &Val, depth: usize) -> Result<(), &'s
         Val::Arr(elements) => {
             out.push('[');
             for (index, element) in elements.iter().enumerate() {
-                out.extend((index > 0).then_some(','));
+                if index > 0 {
+                    out.push(',');
+                }
                 write_json(out, element, depth + 1)?;
             }
             out.push(']');
@@ -97,12 +102,13 @@ pub fn write_json(out: &mut String, value: &Val, depth: usize) -> Result<(), &'s
         Val::Obj(fields) => {
             out.push('{');
             for (index, (name, field)) in fields.iter().enumerate() {
-                out.extend((index > 0).then_some(','));
-                write_json(
-                    out,
-                    Some(name).filter(|name| matches!(name, Val::TStr(_))).ok_or("an object's key is no string")?,
-                    depth,
-                )?;
+                if index > 0 {
+                    out.push(',');
+                }
+                if !matches!(name, Val::TStr(_)) {
+                    return Err("an object's key is no string");
+                }
+                write_json(out, name, depth)?;
                 out.push(':');
                 write_json(out, field, depth + 1)?;
             }

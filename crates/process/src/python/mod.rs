@@ -11,70 +11,80 @@ use offtake_core::{Batch, FatalError, Order, Partition, Processed, PythonSetting
 use offtake_engine::{Pending, Processor};
 use parking_lot::Mutex;
 
-use self::worker::{Answer, Calls, Worker};
+use self::worker::{Answer, Calls, PythonWorker};
 use crate::error::StepError;
 use crate::output::{emit, reject};
 
 type Job = (Calls, mpsc::Sender<Result<Vec<Answer>, FatalError>>);
 
-pub struct Pool {
+pub struct PythonPool {
     shards: Vec<mpsc::Sender<Job>>,
     order: Order,
     follows_bruco: bool,
     hasher: RandomState,
-    traffic: Mutex<Traffic>,
+    balancer: Mutex<ShardBalancer>,
 }
 
-struct Traffic {
+/// Assigns calls to shards. Calls with the same ordering key go to one shard for as long as any of them is pending.
+struct ShardBalancer {
     /// Pending calls, by shard.
     loads: Vec<usize>,
-    /// For each partition or key with pending calls: their shard and their number.
-    pending: HashMap<u64, (usize, usize)>,
+    assignments: HashMap<u64, ShardAssignment>,
 }
 
-impl Traffic {
-    fn enter(&mut self, thread: u64) -> usize {
-        let idlest = || (0..self.loads.len()).min_by_key(|&shard| self.loads[shard]).unwrap_or(0);
-        let (shard, calls) = self.pending.entry(thread).or_insert_with(|| (idlest(), 0));
-        *calls += 1;
-        self.loads[*shard] += 1;
-        *shard
+struct ShardAssignment {
+    shard: usize,
+    pending_calls: usize,
+}
+
+impl ShardBalancer {
+    fn assign(&mut self, ordering_key: u64) -> usize {
+        let least_loaded = || (0..self.loads.len()).min_by_key(|&shard| self.loads[shard]).unwrap_or(0);
+        let assignment = self
+            .assignments
+            .entry(ordering_key)
+            .or_insert_with(|| ShardAssignment { shard: least_loaded(), pending_calls: 0 });
+        assignment.pending_calls += 1;
+        self.loads[assignment.shard] += 1;
+        assignment.shard
     }
 
-    fn leave(&mut self, thread: u64) {
-        if let Some((shard, calls)) = self.pending.get_mut(&thread) {
-            self.loads[*shard] -= 1;
-            *calls -= 1;
-            if *calls == 0 {
-                self.pending.remove(&thread);
+    fn release(&mut self, ordering_key: u64) {
+        if let Some(assignment) = self.assignments.get_mut(&ordering_key) {
+            self.loads[assignment.shard] -= 1;
+            assignment.pending_calls -= 1;
+            if assignment.pending_calls == 0 {
+                self.assignments.remove(&ordering_key);
             }
         }
     }
 }
 
-impl Pool {
+impl PythonPool {
     /// Fails unless every process has loaded the handler.
     pub fn start(settings: &PythonSettings, workers: usize, order: Order) -> Result<Self, FatalError> {
         let (ready, readiness) = mpsc::channel();
         let shard = |number| {
             let (sender, jobs) = mpsc::channel::<Job>();
             let (mut worker, ready, span) =
-                (Worker::new(settings.clone(), number), ready.clone(), tracing::Span::current());
+                (PythonWorker::new(settings.clone(), number), ready.clone(), tracing::Span::current());
             std::thread::spawn(move || {
                 let _entered = span.enter();
                 let _ = ready.send(worker.start());
-                jobs.into_iter().for_each(|(calls, done)| drop(done.send(worker.answer(&calls))));
+                for (calls, done) in jobs {
+                    let _ = done.send(worker.answer(&calls));
+                }
             });
             sender
         };
         let shards = (0..workers).map(shard).collect();
         readiness.iter().take(workers).collect::<Result<(), _>>()?;
-        let traffic = Mutex::new(Traffic { loads: vec![0; workers], pending: HashMap::new() });
-        Ok(Self { shards, order, follows_bruco: settings.follows_bruco, hasher: RandomState::new(), traffic })
+        let balancer = Mutex::new(ShardBalancer { loads: vec![0; workers], assignments: HashMap::new() });
+        Ok(Self { shards, order, follows_bruco: settings.follows_bruco, hasher: RandomState::new(), balancer })
     }
 
     /// The same for records whose calls must keep their order.
-    fn thread_of(&self, record: &Record<'_>) -> u64 {
+    fn ordering_key(&self, record: &Record<'_>) -> u64 {
         match (self.order, record.key) {
             (Order::Key, Some(key)) => self.hasher.hash_one(key),
             (Order::Key | Order::Partition, _) => record.meta.slot.into(),
@@ -88,22 +98,26 @@ impl Pool {
     }
 }
 
-impl Processor for Pool {
+impl Processor for PythonPool {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
         let mut calls: Vec<Calls> = self.shards.iter().map(|_| Calls::default()).collect();
-        let mut traffic = self.traffic.lock();
+        let mut balancer = self.balancer.lock();
         let place = |record: Record<'_>| {
-            let thread = self.thread_of(&record);
-            let shard = traffic.enter(thread);
+            let ordering_key = self.ordering_key(&record);
+            let shard = balancer.assign(ordering_key);
             calls[shard].push(&partitions[record.meta.slot as usize], &record);
-            (thread, shard)
+            (ordering_key, shard)
         };
         let places: Vec<_> = batch.good_records().filter(|record| self.is_called(record)).map(place).collect();
-        drop(traffic);
+        drop(balancer);
         let send = |(shard, calls): (&mpsc::Sender<Job>, Calls)| {
             let (done, answers) = mpsc::channel();
             // An idle shard is not waited for.
-            let _ = if calls.is_empty() { done.send(Ok(Vec::new())).ok() } else { shard.send((calls, done)).ok() };
+            if calls.is_empty() {
+                let _ = done.send(Ok(Vec::new()));
+            } else {
+                let _ = shard.send((calls, done));
+            }
             answers
         };
         let waits: Vec<_> = self.shards.iter().zip(calls).map(send).collect();
@@ -112,21 +126,22 @@ impl Processor for Pool {
             let lost = || FatalError::failed("a Python worker's thread has died, which is a fault in Offtake");
             let answers: Result<Vec<_>, _> =
                 waits.iter().map(|wait| wait.recv().map_err(|_| lost())?.map(Vec::into_iter)).collect();
-            let mut traffic = self.traffic.lock();
-            places.iter().for_each(|&(thread, _)| traffic.leave(thread));
-            drop(traffic);
+            let mut balancer = self.balancer.lock();
+            for &(ordering_key, _) in &places {
+                balancer.release(ordering_key);
+            }
+            drop(balancer);
 
             let (mut answers, mut places) = (answers?, places.iter());
             let mut out = Processed { batch: batch.sized_alike(), ..Processed::default() };
             for record in batch.good_records() {
-                match self.is_called(&record) {
-                    true => places
-                        .next()
-                        .and_then(|&(_, shard)| answers[shard].next())
-                        .ok_or_else(lost)?
-                        .apply(&mut out, &record),
-                    false if self.follows_bruco => reject(&mut out, &record, StepError::EmptyValue),
-                    false => emit(&mut out, &record, None),
+                if self.is_called(&record) {
+                    let answer = places.next().and_then(|&(_, shard)| answers[shard].next()).ok_or_else(lost)?;
+                    answer.apply(&mut out, &record);
+                } else if self.follows_bruco {
+                    reject(&mut out, &record, StepError::EmptyValue);
+                } else {
+                    emit(&mut out, &record, None);
                 }
             }
             Ok(out)

@@ -117,12 +117,12 @@ impl Reply {
     }
 }
 
-struct Process {
+struct ChildProcess {
     child: Child,
     channel: BufReader<UnixStream>,
 }
 
-impl Process {
+impl ChildProcess {
     fn read_reply(&mut self) -> io::Result<Reply> {
         let mut head = [0; 5];
         self.channel.read_exact(&mut head)?;
@@ -137,8 +137,13 @@ impl Process {
 
     fn exchange(&mut self, calls: &Calls, range: Range<usize>, answers: &mut Vec<Answer>) -> io::Result<()> {
         let request = calls.bytes(&range);
-        [&length_of(Some(request)), request].iter().try_for_each(|bytes| self.channel.get_ref().write_all(bytes))?;
-        range.into_iter().try_for_each(|_| self.read_reply().map(|reply| answers.push(Answer::Reply(reply))))
+        let mut channel = self.channel.get_ref();
+        channel.write_all(&length_of(Some(request)))?;
+        channel.write_all(request)?;
+        for _ in range {
+            answers.push(Answer::Reply(self.read_reply()?));
+        }
+        Ok(())
     }
 
     /// Ends the process, and says what became of it.
@@ -154,13 +159,13 @@ impl Process {
     }
 }
 
-pub struct Worker {
+pub struct PythonWorker {
     settings: PythonSettings,
     number: usize,
-    process: Option<Process>,
+    process: Option<ChildProcess>,
 }
 
-impl Worker {
+impl PythonWorker {
     pub fn new(settings: PythonSettings, number: usize) -> Self {
         Self { settings, number, process: None }
     }
@@ -184,7 +189,7 @@ impl Worker {
                 // Ctrl-C is for Offtake, which still needs the answers in flight.
                 .process_group(0)
                 .spawn()?;
-            io::Result::Ok(Process { child, channel: BufReader::with_capacity(1 << 16, ours) })
+            io::Result::Ok(ChildProcess { child, channel: BufReader::with_capacity(1 << 16, ours) })
         };
         let mut process = spawn().map_err(|error| {
             FatalError::usage(format!(
@@ -192,10 +197,10 @@ impl Worker {
                 interpreter.display()
             ))
         })?;
-        let greeting = process.read_reply().and_then(|answer| {
+        let handshake = process.read_reply().and_then(|answer| {
             process.channel.get_ref().set_read_timeout(Some(*timeout + FLUSH_SLACK)).map(|()| answer)
         });
-        let why = match greeting {
+        let why = match handshake {
             Ok(Reply { kind: DROPPED, .. }) => {
                 self.process = Some(process);
                 return Ok(());
@@ -213,36 +218,42 @@ impl Worker {
         )))
     }
 
-    /// One answer for each call. After a worker is lost, the calls go one by one until the culprit is found.
+    /// One answer for each call. After a worker is lost, the calls go one by one until the one that did it is found.
     pub fn answer(&mut self, calls: &Calls) -> Result<Vec<Answer>, FatalError> {
         let mut answers = Vec::with_capacity(calls.ends.len());
-        let (mut is_wary, mut tries) = (false, 0);
+        // `Some` while calls go one by one: how often the current one has taken a worker down.
+        let mut failures_alone: Option<u8> = None;
         while answers.len() < calls.ends.len() {
             let Some(mut process) = self.process.take() else {
                 self.start()?;
                 continue;
             };
-            let range = answers.len()..if is_wary { answers.len() + 1 } else { calls.ends.len() };
-            let Err(error) = process.exchange(calls, range, &mut answers) else {
-                (self.process, tries) = (Some(process), 0);
+            let end = if failures_alone.is_some() { answers.len() + 1 } else { calls.ends.len() };
+            let Err(error) = process.exchange(calls, answers.len()..end, &mut answers) else {
+                self.process = Some(process);
+                if let Some(failures) = &mut failures_alone {
+                    *failures = 0;
+                }
                 continue;
             };
             let exit = process.end(&error, self.settings.timeout);
             tracing::warn!("Python worker-{} {exit}; replacing it", self.number);
-            tries += u8::from(std::mem::replace(&mut is_wary, true));
-            if tries == TRIES_ALONE {
+            let failures = failures_alone.map_or(0, |failures| failures + 1);
+            if failures == TRIES_ALONE {
                 answers.push(Answer::Lost(Box::new(exit)));
-                (is_wary, tries) = (false, 0);
+                failures_alone = None;
+            } else {
+                failures_alone = Some(failures);
             }
         }
         Ok(answers)
     }
 }
 
-impl Drop for Worker {
+impl Drop for PythonWorker {
     fn drop(&mut self) {
         // The closed channel ends the process, which may run its `atexit` functions first.
-        if let Some(Process { mut child, channel }) = self.process.take() {
+        if let Some(ChildProcess { mut child, channel }) = self.process.take() {
             drop(channel);
             let _ = child.wait();
         }

@@ -13,22 +13,45 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoder::Lines;
 use crate::readback::Readback;
-use crate::sink::Writer;
+use crate::writer::Writer;
 
 pub struct Appended {
     root: PathBuf,
     permissions: Option<u32>,
     columns_file: PathBuf,
-    intent_file: PathBuf,
+    marker_file: PathBuf,
 }
 
 /// The append in progress, by which a restart tells a line that a crash tore from someone else's.
 #[derive(Serialize, Deserialize)]
-struct Intent {
+struct AppendMarker {
     path: PathBuf,
     inode: u64,
     from: u64,
     to: u64,
+}
+
+impl AppendMarker {
+    /// Removes what was written of this append, if the file ends within it and in the middle of a line.
+    fn cut_torn_line(&self) -> io::Result<()> {
+        let found = Append::open(&self.path)?;
+        if found.file.metadata()?.ino() == self.inode
+            && (self.from..self.to).contains(&found.from)
+            && !found.ends_in_line_break()?
+        {
+            found.file.set_len(self.from)?;
+        }
+        Ok(())
+    }
+
+    /// Removes this append once it is complete.
+    fn undo(&self) -> io::Result<()> {
+        let found = Append::open(&self.path)?;
+        if found.from != self.to {
+            return Err(io::Error::other("the file has changed since"));
+        }
+        found.file.set_len(self.from)
+    }
 }
 
 /// An append that can still be taken back. The file stays locked against other instances until this is dropped.
@@ -52,7 +75,9 @@ impl Append {
 
     fn ends_in_line_break(&self) -> io::Result<bool> {
         let mut last = [b'\n'];
-        self.from.checked_sub(1).map_or(Ok(()), |at| self.file.read_exact_at(&mut last, at))?;
+        if let Some(at) = self.from.checked_sub(1) {
+            self.file.read_exact_at(&mut last, at)?;
+        }
         Ok(last == [b'\n'])
     }
 
@@ -86,7 +111,7 @@ impl Appended {
             root: root.to_owned(),
             permissions,
             columns_file: instance.path(&format!("{}.json", offtake_core::set_key("columns", number))),
-            intent_file: instance.path("appending.json"),
+            marker_file: instance.path("appending.json"),
         }
     }
 
@@ -94,14 +119,17 @@ impl Appended {
         Readback { root: self.root, columns_file: Some(self.columns_file), rolled: None }
     }
 
-    fn append(&self, path: &Path, lines: &[&Lines]) -> Outcome<Intent> {
-        self.permissions.map_or(Ok(()), |bits| create(path, bits)).map_err(disk::error_at(path))?;
+    fn append(&self, path: &Path, lines: &[&Lines]) -> Outcome<AppendMarker> {
+        if let Some(bits) = self.permissions {
+            create(path, bits).map_err(disk::error_at(path))?;
+        }
         let mut append = Append::open(path).map_err(disk::error_at(path))?;
         append.starts_line = !lines.iter().any(|lines| lines.is_verbatim);
         let mut header = lines.first().map_or(&[][..], |lines| &lines.header);
         if append.from > 0 && !header.is_empty() {
             let mut found = vec![0; header.len()];
-            if append.file.read_exact_at(&mut found, 0).is_err() || found != header {
+            let read = append.file.read_exact_at(&mut found, 0);
+            if read.is_err() || found != header {
                 let why = format!(
                     "{} has other columns than this pipeline writes. Move it aside, or list its columns under `columns`",
                     path.display()
@@ -112,17 +140,19 @@ impl Appended {
         }
         let pieces = || std::iter::once(header).chain(lines.iter().map(|lines| &lines.data[..]));
         let inode = append.file.metadata().map_err(disk::error_at(path))?.ino();
-        let intent = Intent {
+        let marker = AppendMarker {
             path: path.to_owned(),
             inode,
             from: append.from,
             to: append.from + pieces().map(|piece| piece.len() as u64).sum::<u64>(),
         };
         // It only tidies up after a crash, so it is neither synced nor insisted on.
-        let _ = serde_json::to_vec(&intent).map(|intent| fs::write(&self.intent_file, intent));
+        if let Ok(json) = serde_json::to_vec(&marker) {
+            let _ = fs::write(&self.marker_file, json);
+        }
         let written = append.write(pieces());
-        let _ = fs::remove_file(&self.intent_file);
-        written.map(|()| intent).map_err(disk::error_at(path))
+        let _ = fs::remove_file(&self.marker_file);
+        written.map(|()| marker).map_err(disk::error_at(path))
     }
 }
 
@@ -132,37 +162,34 @@ impl Writer for Appended {
     }
 
     fn open(&mut self) -> Outcome {
-        let intent = fs::read(&self.intent_file).ok().and_then(|intent| serde_json::from_slice::<Intent>(&intent).ok());
-        let Some(intent) = intent.filter(|intent| intent.path.is_file()) else { return Ok(()) };
-        let mend = || {
-            let found = Append::open(&intent.path)?;
-            if found.file.metadata()?.ino() == intent.inode
-                && (intent.from..intent.to).contains(&found.from)
-                && !found.ends_in_line_break()?
-            {
-                found.file.set_len(intent.from)?;
-            }
-            Ok(())
-        };
-        mend().map_err(disk::error_at(&intent.path))
+        let marker =
+            fs::read(&self.marker_file).ok().and_then(|marker| serde_json::from_slice::<AppendMarker>(&marker).ok());
+        let Some(marker) = marker.filter(|marker| marker.path.is_file()) else { return Ok(()) };
+        marker.cut_torn_line().map_err(disk::error_at(&marker.path))
     }
 
-    fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, _moves: &[OffsetRange]) -> Outcome {
+    fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, _ranges: &[OffsetRange]) -> Outcome {
         let mut done = Vec::new();
-        let written = lines.iter().try_for_each(|(destination, lines)| {
-            self.append(&self.root.join(destination), lines).map(|append| done.push(append))
-        });
-        // Or else each try would repeat them.
-        let take_back = |done: &Intent| {
-            Append::open(&done.path).is_ok_and(|found| found.from == done.to && found.file.set_len(done.from).is_ok())
-        };
-        written.map_err(|error| match error {
-            ConnectorError::Retry(why) if done.iter().filter(|done| !take_back(done)).count() > 0 => {
-                ConnectorError::OutcomeUnknown(why)
+        for (destination, lines) in lines {
+            match self.append(&self.root.join(destination), lines) {
+                Ok(append) => done.push(append),
+                Err(ConnectorError::Retry(why)) => return Err(undo_for_retry(&done, why)),
+                Err(error) => return Err(error),
             }
-            error => error,
-        })
+        }
+        Ok(())
     }
+}
+
+/// A retry would repeat the appends that are `done`, so it is safe only if all of them can be undone.
+fn undo_for_retry(done: &[AppendMarker], why: String) -> ConnectorError {
+    let mut is_all_undone = true;
+    for append in done {
+        if append.undo().is_err() {
+            is_all_undone = false;
+        }
+    }
+    if is_all_undone { ConnectorError::Retry(why) } else { ConnectorError::OutcomeUnknown(why) }
 }
 
 #[cfg(test)]
@@ -170,7 +197,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_line_that_a_crash_tore_is_cut_and_a_strangers_is_kept() {
+    fn a_line_that_a_crash_tore_is_cut_and_another_writers_is_kept() {
         let folder = tempfile::tempdir().unwrap();
         let mut instance = Instance::new(folder.path(), "p");
         instance.lock_or_refuse().unwrap();
@@ -180,8 +207,9 @@ mod tests {
             fs::write(&path, "first\nsec").unwrap();
             let mut writer = Appended::new(folder.path(), None, &instance, 1);
             if was_ours {
-                let intent = Intent { path: path.clone(), inode: path.metadata().unwrap().ino(), from: 6, to: 13 };
-                fs::write(&writer.intent_file, serde_json::to_vec(&intent).unwrap()).unwrap();
+                let marker =
+                    AppendMarker { path: path.clone(), inode: path.metadata().unwrap().ino(), from: 6, to: 13 };
+                fs::write(&writer.marker_file, serde_json::to_vec(&marker).unwrap()).unwrap();
             }
             writer.open().unwrap();
             writer.write(&BTreeMap::from([("out", vec![&lines])]), &[]).unwrap();

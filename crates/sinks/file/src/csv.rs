@@ -18,7 +18,9 @@ pub fn push_field(out: &mut Vec<u8>, text: &str, escape_formulas: bool) {
     out.extend_from_slice(if is_escaped { b"\"'" } else { b"\"" });
     for piece in text.split_inclusive('"') {
         out.extend_from_slice(piece.as_bytes());
-        out.extend(piece.ends_with('"').then_some(b'"'));
+        if piece.ends_with('"') {
+            out.push(b'"');
+        }
     }
     out.push(b'"');
 }
@@ -26,7 +28,9 @@ pub fn push_field(out: &mut Vec<u8>, text: &str, escape_formulas: bool) {
 pub fn header(columns: &[String], escape_formulas: bool) -> Vec<u8> {
     let mut line = Vec::new();
     for (index, column) in columns.iter().enumerate() {
-        line.extend((index > 0).then_some(b','));
+        if index > 0 {
+            line.push(b',');
+        }
         push_field(&mut line, column, escape_formulas);
     }
     line.push(b'\n');

@@ -21,24 +21,24 @@ const MILLIS_PER_DAY: i64 = 86_400_000;
 /// The end of the year 9999.
 const LAST_DAY: i64 = 2_932_896;
 
-pub struct Columns {
+pub struct OutputColumns {
     pub names: Vec<String>,
     pub mapping: Mapping,
     /// The first line of each file, for CSV.
     pub header: Vec<u8>,
 }
 
-pub struct Layout {
+pub struct TextLayout {
     pub settings: TextSettings,
     pub path: Template,
     pub topics: TopicSelection,
     pub partitions: Vec<Partition>,
     /// By [`Self::family`]. CSV without `columns` has none until the first records show them.
-    pub columns: BTreeMap<String, Columns>,
+    pub columns: BTreeMap<String, OutputColumns>,
     pub has_warned: AtomicBool,
 }
 
-impl Layout {
+impl TextLayout {
     /// Names the files that share their columns: the path, with only the topic's part in it filled in.
     pub fn family(&self, partition: &Partition) -> String {
         self.path.render(|piece| {
@@ -60,13 +60,14 @@ impl Layout {
     }
 
     fn warn_once(&self, warning: impl FnOnce() -> String) {
-        if !self.has_warned.swap(true, Ordering::Relaxed) {
+        let had_warned = self.has_warned.swap(true, Ordering::Relaxed);
+        if !had_warned {
             tracing::warn!("{}", warning());
         }
     }
 }
 
-pub struct TextEncoder(pub(crate) Arc<Layout>);
+pub struct TextEncoder(pub(crate) Arc<TextLayout>);
 
 /// What a batch holds for one destination.
 #[derive(Default)]
@@ -85,18 +86,19 @@ pub struct Lines {
     pub is_verbatim: bool,
 }
 
-enum Style<'a> {
+/// How the records of one destination become lines.
+enum LineMode<'a> {
     Whole,
-    Rows(&'a Columns, RowReader<'a>),
-    /// Only sorts out the records that no columns could take.
-    Undecided(Box<Sample>),
+    Rows(&'a OutputColumns, RowReader<'a>),
+    /// Only rejects the records that no columns could take.
+    Sampling(Box<Sample>),
 }
 
 impl Encoder for TextEncoder {
     fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
         let layout = &*self.0;
         let is_dated = layout.path.0.contains(&Piece::Date);
-        let mut outputs: Vec<(Lines, Style<'_>)> = Vec::new();
+        let mut outputs: Vec<(Lines, LineMode<'_>)> = Vec::new();
         let mut indexes = HashMap::new();
         let mut last = None;
         for record in batch.good_records() {
@@ -121,17 +123,17 @@ impl Encoder for TextEncoder {
             };
             last = Some((place, index));
 
-            let (lines, style) = &mut outputs[index];
+            let (lines, mode) = &mut outputs[index];
             let start = lines.data.len();
-            let seen = match style {
-                Style::Whole => self.write_whole(&mut lines.data, partition, &record),
-                Style::Rows(columns, reader) => reader
+            let outcome = match mode {
+                LineMode::Whole => self.write_whole(&mut lines.data, partition, &record),
+                LineMode::Rows(columns, reader) => reader
                     .read(partition, &record, |row| self.write_row(&mut lines.data, columns, row, partition, &record)),
-                Style::Undecided(sample) => {
-                    sample.add(partition, &record).inspect(|seen| lines.needs_columns |= *seen != Seen::Tombstone)
+                LineMode::Sampling(sample) => {
+                    sample.add(partition, &record).inspect(|outcome| lines.needs_columns |= *outcome != Seen::Tombstone)
                 }
             };
-            match seen {
+            match outcome {
                 Ok(Seen::Rows(rows)) => {
                     stats.rows += rows;
                     lines.ends.push(lines.data.len());
@@ -146,7 +148,7 @@ impl Encoder for TextEncoder {
         }
         stats.unknown_fields += outputs
             .iter()
-            .map(|(_, style)| if let Style::Rows(_, reader) = style { reader.unknown_fields() } else { 0 })
+            .map(|(_, mode)| if let LineMode::Rows(_, reader) = mode { reader.unknown_fields() } else { 0 })
             .sum::<u64>();
         let lines: Vec<Lines> =
             outputs.into_iter().map(|(lines, _)| lines).filter(|lines| !lines.ends.is_empty()).collect();
@@ -155,7 +157,7 @@ impl Encoder for TextEncoder {
 }
 
 impl TextEncoder {
-    fn open(&self, partition: &Partition, destination: &str, capacity: usize) -> (Lines, Style<'_>) {
+    fn open(&self, partition: &Partition, destination: &str, capacity: usize) -> (Lines, LineMode<'_>) {
         let layout = &*self.0;
         let lines = Lines {
             destination: destination.to_owned(),
@@ -166,12 +168,12 @@ impl TextEncoder {
         match layout.columns.get(&layout.family(partition)) {
             Some(columns) => (
                 Lines { header: columns.header.clone(), ..lines },
-                Style::Rows(columns, RowReader::new(&columns.mapping)),
+                LineMode::Rows(columns, RowReader::new(&columns.mapping)),
             ),
             None if layout.settings.encoding == Encoding::Csv => {
-                (lines, Style::Undecided(Box::new(Sample::new(&layout.settings.rows, Naming::EXACT))))
+                (lines, LineMode::Sampling(Box::new(Sample::new(&layout.settings.rows, Naming::EXACT))))
             }
-            None => (lines, Style::Whole),
+            None => (lines, LineMode::Whole),
         }
     }
 
@@ -224,20 +226,24 @@ impl TextEncoder {
     fn write_row(
         &self,
         out: &mut Vec<u8>,
-        columns: &Columns,
+        columns: &OutputColumns,
         row: &Row<'_>,
         partition: &Partition,
         record: &Record<'_>,
     ) -> Result<(), Box<FormatError>> {
         let settings = &self.0.settings;
         let is_csv = settings.encoding == Encoding::Csv;
-        out.extend((!is_csv).then_some(b'{'));
+        if !is_csv {
+            out.push(b'{');
+        }
         let start = out.len();
         for (index, name) in columns.names.iter().enumerate() {
             let cell = row.get(index).map(|value| Kind::Any.convert(value, columns.mapping.reading(index)));
             let cell = cell.transpose().map_err(|why| row.does_not_fit(index, name, &excerpt(name.as_bytes()), why))?;
             if is_csv {
-                out.extend((index > 0).then_some(b','));
+                if index > 0 {
+                    out.push(b',');
+                }
                 let Some(text) = cell.and_then(Cell::into_text) else { continue };
                 if !settings.escape_formulas && csv::is_formula(&text) {
                     self.0.warn_once(|| {
@@ -251,7 +257,9 @@ impl TextEncoder {
                 }
                 csv::push_field(out, &text, settings.escape_formulas);
             } else if let Some(cell) = cell {
-                out.extend((out.len() > start).then_some(b','));
+                if out.len() > start {
+                    out.push(b',');
+                }
                 push_quoted(out, name);
                 out.push(b':');
                 let is_bare =

@@ -14,6 +14,7 @@ mod settings;
 mod sink;
 mod stdout;
 mod verifier;
+mod writer;
 
 pub use factory::{FILE, STDOUT};
 pub use letter_file::DeadLetterFile;

@@ -10,7 +10,7 @@ use offtake_engine::Outcome;
 use offtake_local::disk;
 
 use crate::encoder::Lines;
-use crate::sink::Writer;
+use crate::writer::Writer;
 
 #[derive(Clone)]
 pub struct Readback {
@@ -27,8 +27,44 @@ pub(crate) struct Manifest {
     /// What a published file's name has before its number.
     pub prefixes: Vec<String>,
     pub last_number: u64,
-    /// By number: each one's destination, its hidden path, and its committed length.
-    pub unfinished: BTreeMap<u64, (String, PathBuf, u64)>,
+    /// By number.
+    pub unfinished: BTreeMap<u64, UnfinishedFile>,
+}
+
+#[derive(Clone)]
+pub(crate) struct UnfinishedFile {
+    pub destination: String,
+    /// Where it is while it is hidden.
+    pub path: PathBuf,
+    /// How much of it is committed.
+    pub length: u64,
+}
+
+impl Manifest {
+    /// The number in the name of a published file of this sink.
+    fn number_of(&self, name: &str) -> Option<u64> {
+        self.prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)?.get(..12)?.parse().ok())
+    }
+
+    fn read(&self, folder: &Path, destination: &str, header: &[u8], each: &mut impl FnMut(&[u8])) -> io::Result<()> {
+        // Hidden files first, since one that is published meanwhile is then found in the folder.
+        let mut done = BTreeSet::new();
+        for (&number, file) in self.unfinished.iter().filter(|(_, file)| file.destination == destination) {
+            let was_found = read_lines(&file.path, file.length, header, each)?;
+            if was_found {
+                done.insert(number);
+            }
+        }
+        for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
+            let entry = entry?;
+            let Some(number) = entry.file_name().to_str().and_then(|name| self.number_of(name)) else { continue };
+            if number <= self.last_number && !done.contains(&number) {
+                let length = self.unfinished.get(&number).map_or(u64::MAX, |file| file.length);
+                read_lines(&entry.path(), length, header, each)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// `None` if there is no such file.
@@ -59,27 +95,11 @@ impl Readback {
     /// Calls `each` with every line of a destination but its headers.
     pub fn read(&self, destination: &str, header: &[u8], mut each: impl FnMut(&[u8])) -> Outcome {
         let path = self.root.join(destination);
-        let mut read = || {
-            let Some(manifest) = &self.rolled else { return read_lines(&path, u64::MAX, header, &mut each).map(drop) };
-            // Hidden files first, since one that is published meanwhile is then found in the folder.
-            let mut done = BTreeSet::new();
-            for (number, (_, hidden, length)) in manifest.unfinished.iter().filter(|(_, file)| file.0 == destination) {
-                done.extend(read_lines(hidden, *length, header, &mut each)?.then_some(*number));
-            }
-            for entry in if_found(fs::read_dir(&path))?.into_iter().flatten() {
-                let entry = entry?;
-                let number = entry.file_name().to_str().and_then(|name| {
-                    manifest.prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)?.get(..12)?.parse().ok())
-                });
-                if let Some(number) = number.filter(|number| *number <= manifest.last_number && !done.contains(number))
-                {
-                    let length = manifest.unfinished.get(&number).map_or(u64::MAX, |file| file.2);
-                    read_lines(&entry.path(), length, header, &mut each)?;
-                }
-            }
-            Ok(())
+        let read = match &self.rolled {
+            Some(manifest) => manifest.read(&path, destination, header, &mut each),
+            None => read_lines(&path, u64::MAX, header, &mut each).map(drop),
         };
-        read().map_err(disk::error_at(&path))
+        read.map_err(disk::error_at(&path))
     }
 }
 
@@ -89,7 +109,7 @@ impl Writer for Readback {
         self.columns_file.clone()
     }
 
-    fn write(&mut self, _lines: &BTreeMap<&str, Vec<&Lines>>, _moves: &[OffsetRange]) -> Outcome {
+    fn write(&mut self, _lines: &BTreeMap<&str, Vec<&Lines>>, _ranges: &[OffsetRange]) -> Outcome {
         Err(FatalError::failed("an audit writes nothing").into())
     }
 }

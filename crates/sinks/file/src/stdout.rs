@@ -1,3 +1,5 @@
+//! Lines on standard output, which keeps no positions and can take nothing back.
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
@@ -6,11 +8,25 @@ use offtake_core::{FatalError, OffsetRange};
 use offtake_engine::{ConnectorError, Outcome};
 
 use crate::encoder::Lines;
-use crate::sink::Writer;
+use crate::writer::Writer;
 
 #[derive(Default)]
 pub struct Stdout {
     has_header: bool,
+}
+
+impl Stdout {
+    fn print(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        for lines in lines.values().flatten() {
+            if !self.has_header {
+                self.has_header = true;
+                out.write_all(&lines.header)?;
+            }
+            out.write_all(&lines.data)?;
+        }
+        out.flush()
+    }
 }
 
 impl Writer for Stdout {
@@ -18,15 +34,8 @@ impl Writer for Stdout {
         None
     }
 
-    fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, _moves: &[OffsetRange]) -> Outcome {
-        let mut out = io::stdout().lock();
-        let written = lines.values().flatten().try_for_each(|lines| {
-            if !std::mem::replace(&mut self.has_header, true) {
-                out.write_all(&lines.header)?;
-            }
-            out.write_all(&lines.data)
-        });
-        written.and_then(|()| out.flush()).map_err(|error| match error.kind() {
+    fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, _ranges: &[OffsetRange]) -> Outcome {
+        self.print(lines).map_err(|error| match error.kind() {
             ErrorKind::BrokenPipe => ConnectorError::OutputClosed,
             // How much went out is not known, so going on would leave a torn line in the middle.
             _ => FatalError::failed(format!("cannot write to stdout: {error}. Mend that and run again")).into(),

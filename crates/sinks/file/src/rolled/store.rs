@@ -11,8 +11,8 @@ use offtake_core::{
 use offtake_engine::{Catalog, OtherName, OtherTarget, Outcome, PositionStore, Saved, Trace};
 use offtake_local::disk;
 
-use super::{CHECKPOINT, OWN_PREFIX, Rolled, State};
-use crate::sink::Writer;
+use super::writer::{CHECKPOINT, FolderState, OWN_PREFIX, Rolled};
+use crate::writer::Writer;
 
 /// The key and the number in a published file's name.
 fn published_as(name: &str) -> Option<(&str, u64)> {
@@ -77,14 +77,14 @@ impl Rolled {
         })
     }
 
-    fn other_target(&self, state: &State) -> Option<OtherTarget> {
+    fn other_target(&self, state: &FolderState) -> Option<OtherTarget> {
         let saved = Target::parse(state.checkpoint.target());
         let is_other = !state.checkpoint.positions.is_empty() && !self.target.matches(&saved);
         is_other.then(|| OtherTarget { saved: saved.to_string(), configured: self.target.to_string() })
     }
 
     /// Numbers go on after those of the files that a lost checkpoint has left, so that none is overwritten.
-    fn state_for_reset(&mut self) -> Outcome<State> {
+    fn state_for_reset(&mut self) -> Outcome<FolderState> {
         self.lock()?;
         if self.own_file(CHECKPOINT).exists() {
             return self.take_state();
@@ -96,7 +96,7 @@ impl Rolled {
                 printable(&self.own_file(&format!("{number}.part")).display().to_string())
             );
         }
-        Ok(State { last_number: self.last_file().map_or(0, |(number, _)| number), ..State::default() })
+        Ok(FolderState { last_number: self.last_file().map_or(0, |(number, _)| number), ..FolderState::default() })
     }
 }
 

@@ -12,7 +12,7 @@ use crate::scan::Label;
 use crate::{Decoder, Naming};
 
 /// How many fields without a column are warned of by name.
-const WARNED_FIELDS: usize = 100;
+const MAX_WARNED_FIELDS: usize = 100;
 
 /// The columns that records are read for.
 pub struct ColumnSet<'a> {
@@ -37,7 +37,7 @@ impl Node {
     }
 }
 
-pub(crate) enum Feed {
+pub(crate) enum ColumnInput {
     Node(usize),
     /// A node whose text is itself JSON.
     Embedded(usize),
@@ -48,8 +48,8 @@ pub(crate) enum Feed {
     Nothing,
 }
 
-pub(crate) struct Column {
-    pub feed: Feed,
+pub(crate) struct MappedColumn {
+    pub input: ColumnInput,
     pub reading: Reading,
     pub source: ColumnSource,
 }
@@ -64,11 +64,12 @@ pub(crate) enum Alias {
     Unknown,
 }
 
+/// Says which part of a record fills each column of one target. Workers share it.
 pub struct Mapping {
     pub(crate) format: Format,
     pub(crate) settings: RowSettings,
     pub(crate) nodes: Vec<Node>,
-    pub(crate) columns: Vec<Column>,
+    pub(crate) columns: Vec<MappedColumn>,
     /// The nodes of the columns that are filled by name.
     pub(crate) named: Vec<usize>,
     /// Whether a field without a column is lost. It is not if a column takes the whole value.
@@ -150,7 +151,9 @@ impl Mapping {
         for (name, rule) in target.columns.into_iter().zip(rules) {
             let by_name = ColumnSource::Path(vec![Step::Field(name.to_owned())]);
             let source = rule.map_or(&by_name, |rule| &rule.source).clone();
-            options.csv.fields.extend((is_in_table_order && source == by_name).then(|| name.to_owned()));
+            if is_in_table_order && source == by_name {
+                options.csv.fields.push(name.to_owned());
+            }
             mapping.add_column(name, source, rule.map(|rule| rule.reading.clone()));
         }
         mapping.decoder = mapping.format.is_decoded().then(|| Decoder::new(mapping.format, &options));
@@ -164,7 +167,7 @@ impl Mapping {
 
     /// Lets the record's key fill `column`.
     pub fn key_by(&mut self, column: usize, name: &str) {
-        if !matches!(self.columns[column].feed, Feed::KeyField) {
+        if !matches!(self.columns[column].input, ColumnInput::KeyField) {
             self.key_columns.push((column, name.to_owned()));
         }
     }
@@ -172,8 +175,8 @@ impl Mapping {
     /// Says that `column` holds JSON, which CSV and Debezium carry as text.
     pub fn expect_json(&mut self, column: usize) {
         let carries_text = self.format == Format::Csv || self.settings.decoding.debezium.is_some();
-        if let (Feed::Node(node), true) = (&self.columns[column].feed, carries_text) {
-            self.columns[column].feed = Feed::Embedded(*node);
+        if carries_text && let ColumnInput::Node(node) = &self.columns[column].input {
+            self.columns[column].input = ColumnInput::Embedded(*node);
         }
     }
 
@@ -190,30 +193,32 @@ impl Mapping {
     /// A column without a rule has no `reading`.
     fn add_column(&mut self, name: &str, mut source: ColumnSource, reading: Option<Reading>) {
         let has_fields = self.format.has_fields();
-        if let (false, None, Some(variable)) = (has_fields, &reading, Variable::named(&name.to_lowercase()))
+        if !has_fields
+            && reading.is_none()
+            && let Some(variable) = Variable::named(&name.to_lowercase())
             && variable != Variable::Meta
         {
             source = ColumnSource::Variable(variable);
         }
-        let feed = match &source {
+        let input = match &source {
             ColumnSource::Path(steps) if has_fields => {
-                Feed::Node(steps.iter().fold(0, |parent, step| self.child(parent, step)))
+                ColumnInput::Node(steps.iter().fold(0, |parent, step| self.child(parent, step)))
             }
-            ColumnSource::Path(steps) if steps.is_empty() => Feed::Variable(Variable::Value),
-            ColumnSource::Path(_) => Feed::Nothing,
-            ColumnSource::Variable(variable) => Feed::Variable(*variable),
-            ColumnSource::Header(name) => Feed::Header(name.clone()),
+            ColumnSource::Path(steps) if steps.is_empty() => ColumnInput::Variable(Variable::Value),
+            ColumnSource::Path(_) => ColumnInput::Nothing,
+            ColumnSource::Variable(variable) => ColumnInput::Variable(*variable),
+            ColumnSource::Header(name) => ColumnInput::Header(name.clone()),
             ColumnSource::KeyField(field) => {
                 self.key_columns.push((self.columns.len(), field.clone()));
-                Feed::KeyField
+                ColumnInput::KeyField
             }
         };
-        match feed {
-            Feed::Node(0) | Feed::Variable(Variable::Value) => self.drops_fields = false,
-            Feed::Node(node) if reading.is_none() => self.named.push(node),
+        match input {
+            ColumnInput::Node(0) | ColumnInput::Variable(Variable::Value) => self.drops_fields = false,
+            ColumnInput::Node(node) if reading.is_none() => self.named.push(node),
             _ => {}
         }
-        self.columns.push(Column { feed, reading: reading.unwrap_or_default(), source });
+        self.columns.push(MappedColumn { input, reading: reading.unwrap_or_default(), source });
     }
 
     fn child(&mut self, parent: usize, step: &Step) -> usize {
@@ -246,12 +251,12 @@ impl Mapping {
 
     /// Whether anything of a record reaches the target.
     pub fn feeds_any_column(&self) -> bool {
-        self.columns.iter().any(|column| !matches!(column.feed, Feed::Nothing))
+        self.columns.iter().any(|column| !matches!(column.input, ColumnInput::Nothing))
     }
 
     /// Whether a field that is no node's exact name can make any difference.
     #[inline]
-    pub(crate) fn heeds_other_fields(&self) -> bool {
+    pub(crate) fn needs_other_fields(&self) -> bool {
         self.drops_fields || !self.named.is_empty() || self.taken_names.is_some()
     }
 
@@ -276,7 +281,11 @@ impl Mapping {
         }
         let mut warned = self.warned.lock();
         let shown = excerpt(field.as_bytes());
-        if warned.len() < WARNED_FIELDS && warned.insert(shown.as_str().into()) {
+        if warned.len() >= MAX_WARNED_FIELDS {
+            return;
+        }
+        let is_first = warned.insert(shown.as_str().into());
+        if is_first {
             tracing::warn!(
                 "field `{shown}` has no column in {} and is left out. Add the column, or set `on_unknown_field: ignore`",
                 self.description

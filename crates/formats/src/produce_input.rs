@@ -1,10 +1,11 @@
 //! Records as `produce` reads them.
 
+use std::collections::HashMap;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offtake_core::{ColumnSource, Step};
 use serde_json::value::RawValue;
-use std::collections::HashMap;
 
 use crate::check_json;
 

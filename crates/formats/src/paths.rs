@@ -1,12 +1,13 @@
-//! Finds fixed places in JSON that is at hand already, in one pass and by their exact names.
+//! Finds fixed places in JSON that is already in memory, in one pass and by their exact names.
 
 use offtake_core::{ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step};
 
 use crate::error::FormatError;
 use crate::extract::Extractor;
-use crate::plan::Feed;
+use crate::mapping::ColumnInput;
 use crate::{Mapping, Value};
 
+/// The paths that are wanted, compiled once for all workers.
 pub struct Paths(Mapping);
 
 impl Paths {
@@ -49,7 +50,7 @@ impl<'p> Picker<'p> {
     /// The value at the path of this index, in the `json` that was read last.
     #[inline(always)]
     pub fn get<'a>(&'a self, json: &'a str, path: usize) -> Option<Value<'a>> {
-        let Feed::Node(node) = self.paths.0.columns[path].feed else { return None };
+        let ColumnInput::Node(node) = self.paths.0.columns[path].input else { return None };
         self.extractor.value(json, node)
     }
 }

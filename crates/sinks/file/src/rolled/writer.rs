@@ -1,0 +1,381 @@
+//! Writes, commits, publishes and recovers the files of one folder.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use offtake_core::text::{file_name, printable};
+use offtake_core::{FatalError, OffsetRange, Piece, Target};
+use offtake_engine::{Clock, Outcome, PositionStore, SystemClock, fail_point};
+use offtake_local::{Checkpoint, disk};
+use serde::{Deserialize, Serialize};
+
+use crate::encoder::Lines;
+use crate::readback::{Manifest, Readback, UnfinishedFile};
+use crate::settings::{Encoding, FileSettings, Roll};
+use crate::writer::Writer;
+
+/// Past this many unfinished files, as in a backlog under `{date}`, the oldest is rolled early.
+const MAX_OPEN_FILES: usize = 1024;
+pub(super) const OWN_PREFIX: &str = ".offtake-";
+pub(super) const CHECKPOINT: &str = "checkpoint.json";
+/// How far below the root the files of a `path_template` are looked for.
+const TEMPLATE_DEPTH: usize = 32;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct FolderState {
+    #[serde(flatten)]
+    pub(super) checkpoint: Checkpoint,
+    pub(super) last_number: u64,
+    pub(super) files: Vec<HiddenFile>,
+    /// What published files were named after before `offsets rename`.
+    #[serde(default)]
+    pub(super) former_keys: BTreeSet<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct HiddenFile {
+    number: u64,
+    /// Where it will appear, below the root.
+    folder: String,
+    extension: String,
+    /// So that a change of columns starts a new file.
+    header: String,
+    length: u64,
+    opened_at_ms: i64,
+    sealed: bool,
+}
+
+pub struct Rolled {
+    pub(super) root: PathBuf,
+    pub(super) pipeline: String,
+    /// That of this sink's set of positions. All its files are named after it.
+    pub(super) key: String,
+    pub(super) target: Target,
+    /// How many folders lie between the root and a published file.
+    pub(super) depth: usize,
+    extension: &'static str,
+    roll: Roll,
+    clock: Arc<dyn Clock>,
+    lock: Option<File>,
+    has_saved: bool,
+    /// `None` until the folder has been recovered, and again after any call that failed.
+    state: Option<FolderState>,
+    /// Takes the place of `state` between a write and its commit.
+    uncommitted: Option<FolderState>,
+}
+
+impl Rolled {
+    pub fn new(settings: &FileSettings, roll: Roll, pipeline: &str, id: Option<&str>) -> Self {
+        let extension = match settings.text.encoding {
+            Encoding::Lines | Encoding::Verbatim => "txt",
+            Encoding::JsonLines => "jsonl",
+            Encoding::Csv => "csv",
+        };
+        // Not the root: the checkpoint moves with the folder.
+        let target = Target::new(format!("files in ./{}", settings.below_root), id);
+        let depth = match settings.below_root.0.as_slice() {
+            [] => 0,
+            [Piece::Rendered] => TEMPLATE_DEPTH,
+            _ => settings.below_root.to_string().split('/').count(),
+        };
+        Self {
+            root: settings.root.clone(),
+            pipeline: pipeline.to_owned(),
+            key: pipeline.to_owned(),
+            target,
+            depth,
+            extension,
+            roll,
+            clock: SystemClock::shared(),
+            lock: None,
+            has_saved: false,
+            state: None,
+            uncommitted: None,
+        }
+    }
+
+    /// Sets the clock by which a file's age is told.
+    #[cfg_attr(not(test), expect(dead_code, reason = "the factory has no clock to pass yet"))]
+    pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// The same folder, as the set with that key has it.
+    pub(super) fn under_key(&self, key: &str) -> Self {
+        Self {
+            root: self.root.clone(),
+            pipeline: key.to_owned(),
+            key: key.to_owned(),
+            target: self.target.clone(),
+            clock: self.clock.clone(),
+            lock: None,
+            has_saved: false,
+            state: None,
+            uncommitted: None,
+            ..*self
+        }
+    }
+
+    /// The folder as of its latest checkpoint.
+    pub fn readback(&self) -> Outcome<Readback> {
+        let FolderState { checkpoint, last_number, files, former_keys } = self.load()?;
+        let unfinished = files
+            .iter()
+            .map(|file| {
+                (
+                    file.number,
+                    UnfinishedFile {
+                        destination: file.folder.clone(),
+                        path: self.hidden_path(file),
+                        length: file.length,
+                    },
+                )
+            })
+            .collect();
+        let manifest = Manifest {
+            positions: checkpoint.positions,
+            prefixes: former_keys.iter().chain([&self.key]).map(|key| file_name(key) + "-").collect(),
+            last_number,
+            unfinished,
+        };
+        Ok(Readback { root: self.root.clone(), columns_file: self.columns_file(), rolled: Some(manifest) })
+    }
+
+    /// `~` cannot come out of `file_name`, so one pipeline's files never look like another's.
+    pub(super) fn own_file(&self, suffix: &str) -> PathBuf {
+        self.root.join(format!("{OWN_PREFIX}{}~{suffix}", file_name(&self.key)))
+    }
+
+    fn hidden_path(&self, file: &HiddenFile) -> PathBuf {
+        self.own_file(&format!("{}.part", file.number))
+    }
+
+    pub(super) fn load(&self) -> Outcome<FolderState> {
+        let path = self.own_file(CHECKPOINT);
+        match disk::load(&path)? {
+            None if self.has_saved => {
+                let why = format!(
+                    "{} was deleted under the running pipeline, and with it the positions. Restore it, or choose where to go on with `offtake offsets reset` or `offtake offsets import`",
+                    path.display()
+                );
+                Err(FatalError::data_missing(printable(&why)).into())
+            }
+            state => Ok(state.unwrap_or_default()),
+        }
+    }
+
+    pub(super) fn lock(&mut self) -> Outcome {
+        if self.lock.is_none() {
+            self.lock = Some(disk::lock_or_refuse(&self.own_file("lock"), &self.pipeline)?);
+        }
+        Ok(())
+    }
+
+    /// Takes the state, which is put back only by a call that succeeds.
+    pub(super) fn take_state(&mut self) -> Outcome<FolderState> {
+        self.lock()?;
+        self.state.take().map_or_else(|| self.recover(), Ok)
+    }
+
+    fn recover(&self) -> Outcome<FolderState> {
+        let state = self.load()?;
+        disk::sync_folder(&self.root).map_err(disk::error_at(&self.root))?;
+        for file in &state.files {
+            let path = self.hidden_path(file);
+            match File::options().write(true).open(&path).and_then(|open| Ok((open.metadata()?.len(), open))) {
+                Ok((length, open)) if length >= file.length => {
+                    open.set_len(file.length).map_err(disk::error_at(&path))?
+                }
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(disk::error_at(&path)(error)),
+                Err(_) if file.sealed => {}
+                _ => {
+                    return Err(FatalError::data_missing(printable(&format!(
+                        "{} held {} bytes of committed records, and is gone or shorter. Restore it, or delete {} and choose where to go on with `offtake offsets reset`",
+                        path.display(),
+                        file.length,
+                        self.own_file(CHECKPOINT).display()
+                    )))
+                    .into());
+                }
+            }
+        }
+        // Numbers are taken in order, so whatever a failed commit left starts right after the last.
+        for number in state.last_number + 1.. {
+            let removed = fs::remove_file(self.own_file(&format!("{number}.part")));
+            if removed.is_err() {
+                break;
+            }
+        }
+        Ok(state)
+    }
+
+    fn append(&self, state: &mut FolderState, folder: &str, lines: &[&Lines]) -> io::Result<()> {
+        let mut open: Option<File> = None;
+        for lines in lines {
+            let header = String::from_utf8_lossy(&lines.header);
+            let (mut start, mut ends) = (0, &lines.ends[..]);
+            while !ends.is_empty() {
+                let index = self.current_file(state, folder, &header);
+                let file = &mut state.files[index];
+                let mut out = match open.take() {
+                    Some(out) => out,
+                    None if file.length == 0 => File::create(self.hidden_path(file))?,
+                    None => File::options().append(true).open(self.hidden_path(file))?,
+                };
+                let header = if file.length == 0 { &lines.header[..] } else { &[] };
+                let free_bytes = self.roll.bytes.saturating_sub(file.length + header.len() as u64);
+                // A file holds at least one record, however large.
+                let count =
+                    ends.partition_point(|end| (end - start) as u64 <= free_bytes).max(usize::from(file.length == 0));
+                let end = count.checked_sub(1).map_or(start, |last| ends[last]);
+                out.write_all(header)?;
+                out.write_all(&lines.data[start..end])?;
+                file.length += (header.len() + end - start) as u64;
+                start = end;
+                ends = &ends[count..];
+                file.sealed = !ends.is_empty() || file.length >= self.roll.bytes;
+                if file.sealed { out.sync_data()? } else { open = Some(out) }
+            }
+        }
+        open.map_or(Ok(()), |out| out.sync_data())
+    }
+
+    /// The index of the file that takes a folder's next lines, which may be a new one.
+    fn current_file(&self, state: &mut FolderState, folder: &str, header: &str) -> usize {
+        match state.files.iter().position(|file| !file.sealed && file.folder == folder) {
+            Some(index) if state.files[index].header == header && state.files[index].extension == self.extension => {
+                return index;
+            }
+            Some(index) => state.files[index].sealed = true,
+            None => {}
+        }
+        state.last_number += 1;
+        let (folder, extension, header) = (folder.to_owned(), self.extension.to_owned(), header.to_owned());
+        state.files.push(HiddenFile {
+            number: state.last_number,
+            folder,
+            extension,
+            header,
+            length: 0,
+            opened_at_ms: self.clock.unix_ms(),
+            sealed: false,
+        });
+        state.files.len() - 1
+    }
+
+    fn is_due(&self, file: &HiddenFile) -> bool {
+        self.clock.unix_ms().abs_diff(file.opened_at_ms) >= self.roll.every.as_millis() as u64
+    }
+
+    pub(super) fn save_checkpoint(&mut self, mut state: FolderState) -> Outcome {
+        let surplus = state.files.len().saturating_sub(MAX_OPEN_FILES);
+        for (index, file) in state.files.iter_mut().enumerate() {
+            file.sealed |= index < surplus || self.is_due(file);
+        }
+        fail_point::reach("before-checkpoint");
+        disk::save(&self.own_file(CHECKPOINT), &state)?;
+        self.state = Some(state);
+        self.has_saved = true;
+        Ok(())
+    }
+
+    /// A name is taken only if the checkpoint was deleted and the numbers began again.
+    fn published_path(&self, folder: &Path, file: &HiddenFile) -> PathBuf {
+        let path = |attempt| {
+            let suffix = if attempt == 0 { String::new() } else { format!("_{attempt}") };
+            folder.join(format!("{}-{:012}{suffix}.{}", file_name(&self.key), file.number, file.extension))
+        };
+        (0_u32..).map(path).find(|path| !path.exists()).unwrap_or_default()
+    }
+
+    fn publish(&mut self) -> Outcome {
+        let mut state = self.take_state()?;
+        for file in state.files.iter().filter(|file| file.sealed) {
+            fail_point::reach("before-rename");
+            let (hidden, folder) = (self.hidden_path(file), self.root.join(&file.folder));
+            let path = self.published_path(&folder, file);
+            if hidden.try_exists().map_err(disk::error_at(&hidden))? {
+                disk::create_parents(&path)
+                    .and_then(|()| fs::rename(hidden, &path))
+                    .and_then(|()| disk::sync_folder(&folder))
+                    .map_err(disk::error_at(&path))?;
+            }
+            fail_point::reach("after-rename");
+        }
+        state.files.retain(|file| !file.sealed);
+        self.state = Some(state);
+        Ok(())
+    }
+}
+
+impl Writer for Rolled {
+    fn columns_file(&self) -> Option<PathBuf> {
+        Some(self.own_file("columns.json"))
+    }
+
+    fn open(&mut self) -> Outcome {
+        self.publish()
+    }
+
+    /// Appends to the hidden files, past the lengths that the checkpoint records.
+    fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, ranges: &[OffsetRange]) -> Outcome {
+        let mut state = self.take_state()?;
+        if !self.own_file(CHECKPOINT).exists() {
+            self.load()?;
+        }
+        if !state.checkpoint.has_made(ranges) {
+            let last_number = state.last_number;
+            for (folder, lines) in lines {
+                self.append(&mut state, folder, lines).map_err(disk::error_at(&self.root))?;
+            }
+            if state.last_number > last_number {
+                disk::sync_folder(&self.root).map_err(disk::error_at(&self.root))?;
+            }
+        }
+        self.uncommitted = Some(state);
+        Ok(())
+    }
+
+    /// What this seals is published by the next tick, whose failure then cannot be taken for the commit's.
+    fn commit(&mut self, ranges: &[OffsetRange]) -> Outcome {
+        let written = self.uncommitted.take();
+        let mut state =
+            written.ok_or_else(|| FatalError::failed("a commit came without a write, which is a fault in Offtake"))?;
+        if !state.checkpoint.has_made(ranges) {
+            state.checkpoint.apply(ranges);
+        }
+        self.save_checkpoint(state)
+    }
+
+    /// The next call finds no state, and so recovers the folder.
+    fn abort(&mut self) {
+        self.uncommitted = None;
+    }
+
+    fn positions(&mut self) -> Option<&mut dyn PositionStore> {
+        Some(self)
+    }
+
+    fn tick(&mut self) -> Outcome {
+        if self.state.as_ref().is_none_or(|state| state.files.iter().any(|file| !file.sealed && self.is_due(file))) {
+            let state = self.take_state()?;
+            self.save_checkpoint(state)?;
+        }
+        self.publish()
+    }
+
+    fn close(&mut self) -> Outcome {
+        if self.lock.is_none() {
+            return Ok(());
+        }
+        let mut state = self.take_state()?;
+        for file in &mut state.files {
+            file.sealed = true;
+        }
+        self.save_checkpoint(state)?;
+        self.publish()
+    }
+}
