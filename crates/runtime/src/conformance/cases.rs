@@ -232,3 +232,14 @@ pub fn a_bad_record_is_reported_and_its_neighbours_land(rig: &Rig) {
     driver.finish();
     rig.expect_exactly_once();
 }
+
+/// As when a start passes over a gap, or starts over.
+pub fn a_saved_position_outlasts_its_instance(rig: &Rig) {
+    let mut driver = after_one_commit(rig);
+    let over_gap = jumps(FIRST_END + 7, RangeKind::Gap);
+    for _ in 0..2 {
+        driver.in_each_store(|store| store.save(&over_gap)).unwrap();
+    }
+    drop(driver);
+    expect_saved_offsets(rig, [FIRST_END + 7; PARTITIONS]);
+}

@@ -44,6 +44,7 @@ macro_rules! tests {
                 a_second_claim_fences_the_first_or_is_refused on Direct,
                 a_reset_fences_a_running_instance_or_is_refused on Direct,
                 a_bad_record_is_reported_and_its_neighbours_land on Direct,
+                a_saved_position_outlasts_its_instance on Direct,
             }
         )*
     };
