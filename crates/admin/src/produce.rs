@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use offtake_core::text::counted;
 use offtake_core::{FatalError, Partitioner, ProducerSettings, Step};
-use offtake_formats::Opened;
+use offtake_formats::ProduceRecord;
 use offtake_kafka::{Message, Producer, TargetCluster, Topic, check_producer_property, record_bytes};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
@@ -161,25 +161,25 @@ impl LineSender<'_> {
 
     fn send_line(&self, line: &[u8]) -> Result<(), LineError> {
         match self.options.format {
-            LineFormat::Value => self.send(None, Some(line), &Opened::default()),
+            LineFormat::Value => self.send(None, Some(line), &ProduceRecord::default()),
             LineFormat::KeyAndValue { separator } => {
                 let found = line.windows(separator.len()).position(|window| window == separator.as_bytes());
                 let at = found.ok_or(LineError::NoSeparator)?;
-                self.send(Some(&line[..at]), Some(&line[at + separator.len()..]), &Opened::default())
+                self.send(Some(&line[..at]), Some(&line[at + separator.len()..]), &ProduceRecord::default())
             }
             LineFormat::ValueWithKeyField(path) => {
-                let key = offtake_formats::pick_text(line, path).map_err(LineError::Malformed)?;
-                self.send(Some(key.as_bytes()), Some(line), &Opened::default())
+                let key = offtake_formats::text_at_path(line, path).map_err(LineError::Malformed)?;
+                self.send(Some(key.as_bytes()), Some(line), &ProduceRecord::default())
             }
             LineFormat::Record => {
-                let record = Opened::parse(line).map_err(LineError::Malformed)?;
+                let record = ProduceRecord::parse(line).map_err(LineError::Malformed)?;
                 self.send(record.key.as_deref(), record.value.as_deref(), &record)
             }
         }
     }
 
     /// `metadata` has the headers, the timestamp and the partition that the line names.
-    fn send(&self, key: Option<&[u8]>, value: Option<&[u8]>, metadata: &Opened) -> Result<(), LineError> {
+    fn send(&self, key: Option<&[u8]>, value: Option<&[u8]>, metadata: &ProduceRecord) -> Result<(), LineError> {
         let topic = &self.topic;
         let own_headers = metadata.headers.iter().map(|(name, value)| (&name[..], value.as_deref()));
         let headers = own_headers.chain(self.headers.iter().copied());

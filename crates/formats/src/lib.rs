@@ -37,7 +37,7 @@ pub use mapping::{ColumnSet, Mapping};
 pub use names::Naming;
 pub use offtake_schema::{Decimal, InferredType};
 pub use paths::{Paths, Picker};
-pub use produce_input::{Opened, pick_text};
+pub use produce_input::{ProduceRecord, text_at_path};
 pub use rows::{Documents, Row, RowReader, Seen};
 pub use sample::Sample;
 pub use time_text::date_text;

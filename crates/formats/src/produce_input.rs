@@ -13,7 +13,7 @@ type Object<'a> = HashMap<String, &'a RawValue>;
 
 /// What an [envelope](crate::envelope::envelope) holds.
 #[derive(Default)]
-pub struct Opened {
+pub struct ProduceRecord {
     pub partition: Option<i32>,
     pub timestamp_ms: Option<i64>,
     pub key: Option<Vec<u8>>,
@@ -40,7 +40,7 @@ fn bytes(object: &Object<'_>, name: &str) -> Result<Option<Vec<u8>>, String> {
     }
 }
 
-impl Opened {
+impl ProduceRecord {
     pub fn parse(line: &[u8]) -> Result<Self, String> {
         let object = serde_json::from_str::<Object<'_>>(check_json(line).map_err(|error| error.to_string())?)
             .ok()
@@ -66,7 +66,7 @@ impl Opened {
 }
 
 /// The text of the value at `path`, which must be there and not null.
-pub fn pick_text(json: &[u8], path: &[Step]) -> Result<String, String> {
+pub fn text_at_path(json: &[u8], path: &[Step]) -> Result<String, String> {
     let json = check_json(json).map_err(|error| error.to_string())?;
     let whole: &RawValue = serde_json::from_str(json).map_err(|error| error.to_string())?;
     let found = path.iter().try_fold(whole, |value, step| match step {

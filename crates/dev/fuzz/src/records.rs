@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use offtake_core::*;
 use offtake_formats::{
-    Cell, Decoder, FormatError, JsonProblem, Kind, Mapping, Naming, Opened, RowReader, check_json, detect,
+    Cell, Decoder, FormatError, JsonProblem, Kind, Mapping, Naming, ProduceRecord, RowReader, check_json, detect,
 };
 
 use crate::{Target, texts};
@@ -59,7 +59,7 @@ pub const JSON: Target = Target {
     run: |input| {
         let batch = batch_of(input);
         let (format, options) = detect::format(&[input]);
-        drop((detect::table(format, options, &batch, NAMING), Opened::parse(input)));
+        drop((detect::table(format, options, &batch, NAMING), ProduceRecord::parse(input)));
         let [is_plain, is_change] = MAPPINGS.each_ref().map(|mapping| makes_rows(mapping, &batch));
         assert!(!is_plain || check_json(input).is_ok(), "a row was made of broken JSON");
         is_plain || is_change

@@ -44,7 +44,8 @@ struct FileFactory(FileSettings);
 
 impl FileFactory {
     fn rolled(&self, roll: Roll, context: &SinkContext) -> Rolled {
-        let mut writer = Rolled::new(&self.0, roll, context.pipeline(), context.id.as_deref());
+        let mut writer =
+            Rolled::new(&self.0, roll, context.pipeline(), context.id.as_deref()).with_clock(context.clock.clone());
         writer.select(context.number);
         writer
     }

@@ -144,7 +144,8 @@ impl PositionStore for Rolled {
     }
 
     fn save(&mut self, ranges: &[OffsetRange]) -> Outcome {
-        self.write(&BTreeMap::new(), ranges)
+        self.write(&BTreeMap::new(), ranges)?;
+        self.commit(ranges)
     }
 
     fn reset(&mut self, ranges: &[OffsetRange]) -> Outcome {

@@ -98,7 +98,6 @@ impl Rolled {
     }
 
     /// Sets the clock by which a file's age is told.
-    #[cfg_attr(not(test), expect(dead_code, reason = "the factory has no clock to pass yet"))]
     pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
         Self { clock, ..self }
     }
