@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use offtake_core::{
-    DEAD_LETTER_TABLE, DeadLetters, ErrorPolicy, Keyword, OnError, Piece, Share, SourceSettings, TableName, Template,
-    TopicSelection, is_legal_topic_name,
+    BatchShare, DEAD_LETTER_TABLE, DeadLetters, ErrorPolicy, Keyword, OnError, Piece, SourceSettings, TableName,
+    Template, TopicSelection, is_legal_topic_name,
 };
 use offtake_sink::DeadLetterPlace;
 
@@ -56,7 +56,7 @@ const IN_A_ROW: Defaulted<ErrorLimit> = Key::defaulted(
 );
 const TOTAL: Defaulted<ErrorLimit> =
     Key::defaulted("total", &LIMIT, "none", "Bad records since the pipeline's start in this process.");
-const PER_BATCH: Key<Share> = Key::optional(
+const PER_BATCH: Key<BatchShare> = Key::optional(
     "per_batch",
     &Custom::text("number or percentage", share),
     "no limit",
@@ -148,10 +148,12 @@ fn error_limit(item: &Item<'_>) -> Option<ErrorLimit> {
     })
 }
 
-fn share(item: &Item<'_>) -> Option<Share> {
+fn share(item: &Item<'_>) -> Option<BatchShare> {
     item.parsed("a number above 0, or a percentage", "`10` or `5%`", |text| match text.strip_suffix('%') {
-        Some(percent) => percent.trim().parse().ok().filter(|percent| (1..=100).contains(percent)).map(Share::Percent),
-        None => text.parse().ok().filter(|&count| count > 0).map(Share::Count),
+        Some(percent) => {
+            percent.trim().parse().ok().filter(|percent| (1..=100).contains(percent)).map(BatchShare::Percent)
+        }
+        None => text.parse().ok().filter(|&count| count > 0).map(BatchShare::Count),
     })
 }
 

@@ -1,5 +1,6 @@
 //! The way in: from a pipeline file's text to its plans and diagnostics.
 
+use offtake_core::InvalidSetting;
 use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Diagnostic, DiagnosticList, Severity, place};

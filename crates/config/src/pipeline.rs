@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use offtake_core::{Origin, SourceSettings, Store, TopicEntry};
+use offtake_core::{ImportOrigin, SourceSettings, Store, TopicEntry};
 
 use crate::definition::Syntax::{Either, Flag, Keys, List};
 use crate::definition::{KeyGroup, KeySet};
@@ -175,7 +175,7 @@ fn read(section: &Section<'_>, kinds: &[SinkKind], data_dir: &Path) -> Option<Pl
         data_dir: data_dir.to_owned(),
         broker: None,
         broker_address: None,
-        origin: Origin::default(),
+        origin: ImportOrigin::default(),
     };
     plan.source.shard.count = connections::read(section, &plan);
     Some(plan)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use offtake_core::{
-    DeadLetters, Decoding, Delivery, EMBEDDED, EmbeddedBroker, ErrorPolicy, Format, Limits, Origin, Process,
+    DeadLetters, Decoding, Delivery, EMBEDDED, EmbeddedBroker, ErrorPolicy, Format, ImportOrigin, Limits, Process,
     SourcePlan, SourceSettings, Store, TransformSettings,
 };
 use offtake_sink::{Capabilities, KafkaOutput, SinkFactory};
@@ -32,7 +32,7 @@ pub struct Plan {
     pub broker: Option<EmbeddedBroker>,
     /// Its address, once it runs.
     pub broker_address: Option<String>,
-    pub origin: Origin,
+    pub origin: ImportOrigin,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -136,6 +136,7 @@ impl Plan {
             if index > 0
                 && let Some(id) = plan.source.properties.get_mut("group.instance.id")
             {
+                // The first release chose this word, and brokers know running members by it.
                 id.0 += &format!("-lane-{index}");
             }
             plan

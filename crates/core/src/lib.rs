@@ -50,7 +50,7 @@ pub use secret::Secret;
 pub use settings::*;
 pub use shard::Shard;
 pub use steps::{Order, Process, ProcessStep, PythonSettings};
-pub use take_over::{Origin, TakeOver};
+pub use take_over::{ImportOrigin, TakeOver};
 pub use target::{PositionSet, PositionSets, Target, Targets, match_sets, set_key, set_number, split_set_key};
 pub use template::{Piece, Template};
 pub use topics::{TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection, is_legal_topic_name};

@@ -27,5 +27,5 @@ impl Processed {
 /// It keeps their order and has no side effects, since it may be given a record several times.
 pub trait Transform: Send + Sync {
     /// `records` are those to consider. Each output's origin is its record's index.
-    fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed;
+    fn apply(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed;
 }

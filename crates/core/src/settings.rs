@@ -94,7 +94,7 @@ pub struct ErrorPolicy {
     pub on_error: OnError,
     pub limit_in_a_row: Option<u64>,
     pub limit_total: Option<u64>,
-    pub limit_per_batch: Option<Share>,
+    pub limit_per_batch: Option<BatchShare>,
     /// Replaces `on_error` and the limits for the records that only the target refuses.
     pub on_refused: Option<OnError>,
 }
@@ -114,7 +114,7 @@ impl ErrorPolicy {
 
 /// A part of a batch's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Share {
+pub enum BatchShare {
     Count(u64),
     Percent(u8),
 }

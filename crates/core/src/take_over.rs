@@ -13,7 +13,7 @@ pub struct TakeOver {
 
 /// Of a pipeline that is run straight from another tool's configuration.
 #[derive(Clone, Debug, Default)]
-pub struct Origin {
+pub struct ImportOrigin {
     /// The path of the configuration, if it is syslog-ng's. That program's bookmarks outlast a change of a source's name.
     pub syslog_ng_file: Option<PathBuf>,
     /// The names of all pipelines of the configuration.
@@ -23,7 +23,7 @@ pub struct Origin {
 }
 
 /// It matters only to a start, so a change in it is no reason for a reload to restart the pipeline.
-impl PartialEq for Origin {
+impl PartialEq for ImportOrigin {
     fn eq(&self, _other: &Self) -> bool {
         true
     }

@@ -1,7 +1,7 @@
 //! `on_error` and `error_limit`: how far a commit may go among bad records.
 
 use offtake_core::text::counted;
-use offtake_core::{Batch, ErrorPolicy, FatalError, OnError, Partition, Share};
+use offtake_core::{Batch, BatchShare, ErrorPolicy, FatalError, OnError, Partition};
 
 /// A percentage says little of fewer records.
 const MIN_RECORDS_FOR_PERCENT: u64 = 300;
@@ -32,8 +32,8 @@ pub(crate) fn apply_error_policy<'a>(
 ) -> (Streak, Option<Cut>) {
     let (records, earlier) = (batches.clone().map(|batch| batch.len() as u64).sum::<u64>(), streak.total);
     let limit_in_batch = policy.limit_per_batch.and_then(|share| match share {
-        Share::Count(count) => Some(count),
-        Share::Percent(percent) => {
+        BatchShare::Count(count) => Some(count),
+        BatchShare::Percent(percent) => {
             (records >= MIN_RECORDS_FOR_PERCENT).then(|| (records * u64::from(percent)).div_ceil(100))
         }
     });

@@ -91,7 +91,7 @@ fn jumps(sink: &SinkSurvey, starts: &Positions) -> Vec<(Partition, Position, Ran
     sink.decisions.iter().filter_map(jump).collect()
 }
 
-/// Returns the moves, which leave out positions that are where they should be.
+/// Returns the ranges, which leave out positions that are where they should be.
 fn save(
     store: &mut dyn PositionStore,
     positions: &mut Positions,

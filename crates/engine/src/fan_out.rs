@@ -48,7 +48,7 @@ impl BranchEncoder {
         partitions: &[Partition],
         stats: &mut EncodeStats,
     ) -> BranchOutput {
-        let mut records = self.transform.shape(&mut records, partitions);
+        let mut records = self.transform.apply(&mut records, partitions);
         let mut own = EncodeStats::default();
         let output = self.encoder.encode(&records.batch, &mut own);
         stats.rows += own.rows;

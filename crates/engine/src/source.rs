@@ -6,7 +6,7 @@ use std::time::Duration;
 use offtake_core::{Batch, FatalError, Partition, Position, Positions, Start};
 
 use crate::Outcome;
-use crate::start::{Group, Log};
+use crate::start::{Group, PartitionLog};
 
 /// How large a batch may grow. A record that crosses the byte limit is still admitted.
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +72,7 @@ pub trait Source: Send {
         Ok(Positions::new())
     }
 
-    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>>;
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, PartitionLog>>;
 
     /// Whether what lies before `position` is no longer what was read.
     fn is_rewritten(&self, _partition: &Partition, _position: &Position) -> bool {

@@ -93,7 +93,7 @@ impl Saved {
         self.positions.keys().all(|partition| self.unmoved.contains(partition))
     }
 
-    /// The moves that give these positions those of the pipeline's `former` name. Where both names have committed,
+    /// The ranges that give these positions those of the pipeline's `former` name. Where both names have committed,
     /// the further one counts.
     pub fn ranges_to_adopt(&self, former: &Positions) -> Vec<OffsetRange> {
         let adopt = |(partition, old): (&Partition, &Position)| {
@@ -133,7 +133,7 @@ pub trait PositionStore: Send {
     /// Saves each of `seeds` that has no position yet, takes `mine` from whoever had them, and returns their positions.
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions>;
 
-    /// Applies moves of claimed partitions. Doing so twice is harmless.
+    /// Applies ranges of claimed partitions. Doing so twice is harmless.
     fn save(&mut self, ranges: &[OffsetRange]) -> Outcome;
 
     /// Overwrites positions for an operator, all or none, and accepts the present target. It fences a running pipeline
@@ -143,7 +143,7 @@ pub trait PositionStore: Send {
     /// Takes over set `number` of the pipeline's `former` name, with its history. Doing so twice is harmless.
     fn adopt(&mut self, former: &str, number: u32, known: &[Partition]) -> Outcome;
 
-    /// The latest moves, newest first, or `None` from a store that keeps none.
+    /// The latest changes, newest first, or `None` from a store that keeps none.
     fn history(&mut self, _limit: usize) -> Outcome<Option<Vec<HistoryEntry>>> {
         Ok(None)
     }

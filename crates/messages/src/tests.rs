@@ -13,7 +13,7 @@ fn transformed(settings: TransformSettings, line: &[u8]) -> Result<(String, Stri
     batch.push(RecordMetadata { slot: 0, leader_epoch: 0, offset: 7, timestamp_ms: 0 }, Some(b"k"), Some(line));
     let transform =
         MessageTransform::new(&TransformSettings { message, ..settings }).map_err(|error| error.message())?;
-    let mut out = transform.shape(&mut batch.good_records(), &[Partition::new("t", 2)]);
+    let mut out = transform.apply(&mut batch.good_records(), &[Partition::new("t", 2)]);
     let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
     match out.rejects.pop() {
         Some((_, error)) => Err(error.message),

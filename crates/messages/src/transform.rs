@@ -121,7 +121,7 @@ impl MessageTransform {
 }
 
 impl Transform for MessageTransform {
-    fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed {
+    fn apply(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed {
         let mut out = Processed::default();
         let now = MessageTime::now(&self.context.zone);
         let buffers = vec![OutputBuffers::default(); self.filters.len().max(1)];

@@ -34,7 +34,7 @@ pub enum StepError {
 
 /// Why a jq filter does not compile.
 #[derive(Debug, Error)]
-pub enum FilterError {
+pub enum JqError {
     #[error("the filter is longer than the limit of 64 KiB")]
     TooLong,
     /// The compiler's thread did not start, or panicked.

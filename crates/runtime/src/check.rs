@@ -29,7 +29,7 @@ pub struct Inspection {
 
 /// An [`Inspection`] whose errors can still be given flags.
 #[derive(Default)]
-struct Report {
+struct RawInspection {
     findings: Vec<Result<String, FatalError>>,
     warnings: Vec<String>,
     partitions: Vec<PartitionOffsets>,
@@ -46,13 +46,13 @@ impl Pipeline {
 
     /// Tries the source, the saved positions and the sinks.
     pub fn inspect(&self) -> Inspection {
-        let Report { findings, warnings, partitions } = self.report();
+        let RawInspection { findings, warnings, partitions } = self.report();
         let released = |finding: Result<_, _>| finding.map_err(|error| self.with_flags(error).into());
         Inspection { findings: findings.into_iter().map(released).collect(), warnings, partitions }
     }
 
-    fn report(&self) -> Report {
-        let (plan, mut inspection) = (&self.plan, Report::default());
+    fn report(&self) -> RawInspection {
+        let (plan, mut inspection) = (&self.plan, RawInspection::default());
         let partitions = self.check_source();
         let count =
             |partitions: Vec<_>| format!("the source has {} to read", counted(partitions.len() as u64, "partition"));
@@ -85,7 +85,7 @@ impl Pipeline {
         index: usize,
         surveyed: Option<&Surveyed>,
         partitions: &[Partition],
-        inspection: &mut Report,
+        inspection: &mut RawInspection,
     ) -> Result<(), FatalError> {
         let (_broker, plan) = &read_only_plan(&self.plan)?;
         // Where several sinks share their positions, one may have had nothing yet though those have moved.
@@ -126,7 +126,7 @@ impl Pipeline {
         needs.iter().filter_map(|need| source.admin().check_access(need).err()).collect()
     }
 
-    fn check_positions(&self, inspection: &mut Report) -> Option<Surveyed> {
+    fn check_positions(&self, inspection: &mut RawInspection) -> Option<Surveyed> {
         let surveyed = with_stores(&self.plan, |stores| {
             let survey = survey(stores)?;
             let partitions = offsets::describe(&survey, stores.source)?;

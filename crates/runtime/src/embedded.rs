@@ -23,7 +23,7 @@ struct Hosted {
 }
 
 /// Keeps a broker running. Drop it after the clients that use the broker.
-pub(crate) struct Share(PathBuf);
+pub(crate) struct BrokerHandle(PathBuf);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Role {
@@ -43,7 +43,7 @@ pub(crate) fn check_value(value: BrokerValue<'_>) -> Result<(), InvalidSetting> 
 }
 
 /// If the plan uses the built-in broker, starts that or finds it, and puts its address into the plan.
-pub(crate) fn attach(plan: &mut Plan, role: Role) -> Result<Option<Share>, FatalError> {
+pub(crate) fn attach(plan: &mut Plan, role: Role) -> Result<Option<BrokerHandle>, FatalError> {
     let Some(wanted) = &plan.broker else { return Ok(None) };
     let mut settings = wanted.clone();
     if role == Role::ReadOnly {
@@ -77,7 +77,7 @@ pub(crate) fn attach(plan: &mut Plan, role: Role) -> Result<Option<Share>, Fatal
     let hosted = &mut brokers[position];
     hosted.users += 1;
     plan.place_broker(&hosted.running.local_address().to_string());
-    Ok(Some(Share(hosted.settings.data_dir.clone())))
+    Ok(Some(BrokerHandle(hosted.settings.data_dir.clone())))
 }
 
 fn config(EmbeddedBroker { data_dir, listen, advertise, settings, topics }: EmbeddedBroker) -> Config {
@@ -86,7 +86,7 @@ fn config(EmbeddedBroker { data_dir, listen, advertise, settings, topics }: Embe
     Config { data_dir, listen, advertise, settings, topics: topics.into_iter().map(topic).collect() }
 }
 
-impl Drop for Share {
+impl Drop for BrokerHandle {
     fn drop(&mut self) {
         // The broker stops under the lock, so that the next to start finds its folder and port free.
         BROKERS.lock().retain_mut(|hosted| {

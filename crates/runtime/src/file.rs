@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use offtake_config::{Diagnostic, Environment, Plan};
-use offtake_core::{FatalError, Origin};
+use offtake_core::{FatalError, ImportOrigin};
 use offtake_import::{ConfigFormat, ImportContext};
 
 use crate::released::Tool;
@@ -83,7 +83,7 @@ impl PipelineFile {
         };
         let imported = imported.map_err(Faults)?;
         let mut file = Self::read(options, |environment| imported.load(environment))?;
-        let origin = Origin {
+        let origin = ImportOrigin {
             syslog_ng_file: (format == ConfigFormat::SyslogNg)
                 .then(|| path.canonicalize().unwrap_or_else(|_| path.clone())),
             pipelines: file.pipelines.iter().map(|pipeline| pipeline.name().to_owned()).collect(),

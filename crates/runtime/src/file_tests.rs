@@ -237,7 +237,7 @@ fn every_default_can_be_read() {
 
 #[test]
 fn a_format_wins_over_a_tool() {
-    use crate::file::{ConfigFormat, LoadOptions, PipelineFile};
+    use crate::{ConfigFormat, LoadOptions, PipelineFile};
 
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/migrate/bruco/config.yaml");
     let mut options = LoadOptions { tool: Some(crate::Tool::Offtake), ..LoadOptions::default() };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::{Batch, Decoding, FatalError, Format, Partition, Position, Positions, RegistrySettings, Start};
-use offtake_engine::start::{Group, Log};
+use offtake_engine::start::{Group, PartitionLog};
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source};
 use offtake_formats::{FetchError, SchemaCache};
 use offtake_registry::{RegistryClient, RegistryError};
@@ -161,7 +161,7 @@ impl Source for WithSchemas {
         self.source.former_group(name)
     }
 
-    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, PartitionLog>> {
         self.source.logs(partitions)
     }
 

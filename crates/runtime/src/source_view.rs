@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use offtake_core::{Partition, ProducerSettings};
 
 use crate::Pipeline;
-use crate::embedded::Share;
+use crate::embedded::BrokerHandle;
 use crate::offsets::survey;
 use crate::stores::with_stores;
 use crate::wiring::read_only_plan;
@@ -18,7 +18,7 @@ pub struct SourceView {
     pub positions: BTreeMap<Partition, i64>,
     /// The saved positions, if a tombstone deletes a row. It is 0 where none is saved.
     pub tombstone_positions: Option<BTreeMap<Partition, i64>>,
-    _broker: Option<Share>,
+    _broker: Option<BrokerHandle>,
 }
 
 impl Pipeline {

@@ -12,7 +12,7 @@ use offtake_kafka_sink::DeadLetterTopic;
 use offtake_local::{Instance, LocalStore, NoteFile};
 use offtake_sink::{DeadLetterPlace, OutputKind};
 
-use crate::embedded::{self, Role, Share};
+use crate::embedded::{self, BrokerHandle, Role};
 use crate::input::Input;
 use crate::sinks::{self, named_targets, stores_in_sinks, targets};
 
@@ -99,13 +99,13 @@ pub(crate) fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<
 }
 
 /// A source for a command that only looks, or that must not disturb a running group.
-pub(crate) fn read_only_source(plan: &Plan) -> Result<(Option<Share>, Input), FatalError> {
+pub(crate) fn read_only_source(plan: &Plan) -> Result<(Option<BrokerHandle>, Input), FatalError> {
     let (broker, plan) = read_only_plan(plan)?;
     Ok((broker, Input::new(&plan, false, &Default::default(), &Default::default())?))
 }
 
 /// The plan as such a command follows it.
-pub(crate) fn read_only_plan(plan: &Plan) -> Result<(Option<Share>, Plan), FatalError> {
+pub(crate) fn read_only_plan(plan: &Plan) -> Result<(Option<BrokerHandle>, Plan), FatalError> {
     let mut plan = plan.clone();
     plan.source.is_read_only = true;
     Ok((embedded::attach(&mut plan, Role::ReadOnly)?, plan))

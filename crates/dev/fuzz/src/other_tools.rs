@@ -66,7 +66,7 @@ pub const TEMPLATE: Target = Target {
             template,
             ..TransformSettings::default()
         })
-        .is_ok_and(|transform| transform.shape(&mut batch.good_records(), &[Partition::new("t", 0)]).rejects.is_empty())
+        .is_ok_and(|transform| transform.apply(&mut batch.good_records(), &[Partition::new("t", 0)]).rejects.is_empty())
     },
     seeds: || {
         texts(&[

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Position, Positions, RecordMetadata, Start};
 
-use crate::start::Log;
+use crate::start::PartitionLog;
 use crate::{Outcome, PollLimit, PollStatus, SimulatedClock, Source};
 
 pub const PARTITIONS: usize = 3;
@@ -55,8 +55,11 @@ impl Source for SimulatedSource {
         Ok(mine)
     }
 
-    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
-        Ok(partitions.iter().map(|partition| (partition.clone(), Log { end: END, ..Log::default() })).collect())
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, PartitionLog>> {
+        Ok(partitions
+            .iter()
+            .map(|partition| (partition.clone(), PartitionLog { end: END, ..PartitionLog::default() }))
+            .collect())
     }
 
     fn locate(&mut self, partitions: &[Partition], _start: Start) -> Outcome<Positions> {

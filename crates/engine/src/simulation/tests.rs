@@ -20,7 +20,7 @@ const SEEDS: u64 = 60;
 struct PassAll;
 
 impl Transform for PassAll {
-    fn shape(&self, records: &mut dyn Iterator<Item = Record<'_>>, _partitions: &[Partition]) -> Processed {
+    fn apply(&self, records: &mut dyn Iterator<Item = Record<'_>>, _partitions: &[Partition]) -> Processed {
         let mut passed = Processed::default();
         records.for_each(|record| passed.push(&record, record.value));
         passed

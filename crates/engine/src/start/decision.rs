@@ -2,7 +2,7 @@
 
 use offtake_core::{OnGap, Position, Start};
 
-use super::{CommittedBy, Evidence, GroupOffset, GroupUse, Log, PredecessorProgress};
+use super::{CommittedBy, Evidence, GroupOffset, GroupUse, PartitionLog, PredecessorProgress};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
@@ -220,7 +220,7 @@ fn go_on(evidence: &Evidence<'_>, from: &Position, reason: Reason) -> Decision {
     }
 }
 
-fn other_log(log: &Log, saved: &Position) -> Option<Problem> {
+fn other_log(log: &PartitionLog, saved: &Position) -> Option<Problem> {
     if !log.is_in_cluster_of(saved) {
         return Some(Problem::OtherCluster { saved: saved.cluster_id.clone(), now: log.cluster_id.clone() });
     }

@@ -8,7 +8,7 @@ use super::PredecessorProgress;
 
 /// A partition as the source has it now.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Log {
+pub struct PartitionLog {
     /// Both ids are empty where the source has none.
     pub cluster_id: String,
     pub topic_id: String,
@@ -19,7 +19,7 @@ pub struct Log {
     pub file: Option<String>,
 }
 
-impl Log {
+impl PartitionLog {
     pub fn position(&self, offset: i64) -> Position {
         Position { cluster_id: self.cluster_id.clone(), topic_id: self.topic_id.clone(), ..Position::at(offset) }
     }
@@ -123,12 +123,12 @@ pub struct Evidence<'a> {
     pub predecessor: Option<PredecessorProgress<'a>>,
     /// Another consumer that may be reading the partition in the group.
     pub other_member: Option<&'a str>,
-    pub log: &'a Log,
+    pub log: &'a PartitionLog,
 }
 
 impl<'a> Evidence<'a> {
     /// A saved position, and nothing else to go by.
-    pub fn of_position(rules: Rules, saved: &'a Position, log: &'a Log) -> Self {
+    pub fn of_position(rules: Rules, saved: &'a Position, log: &'a PartitionLog) -> Self {
         Self {
             rules,
             starts_over: false,

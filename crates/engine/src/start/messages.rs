@@ -128,8 +128,11 @@ impl Problem {
         let Subject { group, is_about_all, has_group_offsets, has_offsets_elsewhere, .. } = subject;
         let sink = subject.sink.as_deref();
         let reset = |how: &str| {
-            let for_sink = sink.filter(|_| !is_about_all).map(|sink| format!("--sink {} ", shell_word(sink)));
-            commands.show(&OffsetsCommand::Reset(for_sink.unwrap_or_default() + how))
+            let flags = match sink {
+                Some(sink) if !is_about_all => format!("--sink {} {how}", shell_word(sink)),
+                _ => how.to_owned(),
+            };
+            commands.show(&OffsetsCommand::Reset(flags))
         };
         let import = commands.show(&OffsetsCommand::Import { file: "OFFSETS".into(), sink: subject.sink.clone() });
         let [earliest, saved_offsets, group_offsets] = ["--to earliest", "--to saved", "--to group"].map(reset);

@@ -13,7 +13,7 @@ mod surveyor;
 mod tests;
 
 pub use decision::{Decision, Problem, Reason, decide};
-pub use evidence::{CommittedBy, Evidence, Group, GroupMember, GroupOffset, GroupUse, Log, Rules};
+pub use evidence::{CommittedBy, Evidence, Group, GroupMember, GroupOffset, GroupUse, PartitionLog, Rules};
 pub use hand_over::{HandOver, Predecessor, PredecessorProgress};
 pub use sets::select_sets;
 pub use survey::{SinkSurvey, Survey};

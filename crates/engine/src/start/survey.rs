@@ -7,14 +7,14 @@ use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, Positions, Start};
 
 use super::messages::{Subject, other_name_warning};
-use super::{Decision, Group, HandOver, Log, Problem, Reason};
+use super::{Decision, Group, HandOver, PartitionLog, Problem, Reason};
 use crate::{ConnectorError, Outcome, Saved, Source, lowest};
 
 pub struct Survey {
     pub pipeline: String,
     /// Sorted.
     pub partitions: Vec<Partition>,
-    pub logs: BTreeMap<Partition, Log>,
+    pub logs: BTreeMap<Partition, PartitionLog>,
     /// Empty without a group.
     pub group: Group,
     /// From stores that the pipeline used under other settings, where they are further than its own.
@@ -118,7 +118,7 @@ impl SinkSurvey {
     }
 
     /// Where reading begins in each partition that neither waits nor stops, before any gap is passed over.
-    pub fn starts(&self, source: &mut dyn Source, logs: &BTreeMap<Partition, Log>) -> Outcome<Positions> {
+    pub fn starts(&self, source: &mut dyn Source, logs: &BTreeMap<Partition, PartitionLog>) -> Outcome<Positions> {
         let mut starts = self.locate(source, |decision| match decision {
             Decision::StartAfresh { at, .. } => Some(*at),
             _ => None,

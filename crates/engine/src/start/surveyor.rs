@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use offtake_core::{OnGap, Origin, Partition, Positions, Start, Store, Target};
+use offtake_core::{ImportOrigin, OnGap, Partition, Positions, Start, Store, Target};
 
-use super::{Evidence, Group, GroupUse, HandOver, Log, Predecessor, Rules, SinkSurvey, Survey, decide, select_sets};
+use super::{
+    Evidence, Group, GroupUse, HandOver, PartitionLog, Predecessor, Rules, SinkSurvey, Survey, decide, select_sets,
+};
 use crate::{ConnectorError, NoteStore, Notes, Outcome, PositionStore, Saved, Source, Trace, lowest};
 
 /// Asks the stores, the group, the log and a replaced program, and has [`decide`] answer for each sink and partition.
@@ -20,7 +22,7 @@ pub struct Surveyor {
     /// False for stdout, where a new group is how any consumer reads a topic again.
     has_lasting_output: bool,
     predecessor: Option<Box<dyn Predecessor>>,
-    origin: Origin,
+    origin: ImportOrigin,
     /// Those of the sinks' sets, once they are selected.
     set_numbers: Option<Vec<u32>>,
     /// What this process has claimed.
@@ -38,7 +40,7 @@ impl Surveyor {
             note_store: None,
             has_lasting_output: false,
             predecessor: None,
-            origin: Origin::default(),
+            origin: ImportOrigin::default(),
             set_numbers: None,
             claimed: None,
         }
@@ -58,7 +60,7 @@ impl Surveyor {
         Self { has_lasting_output, other_stores, note_store: Some(note_store), ..self }
     }
 
-    pub fn with_origin(self, origin: Origin) -> Self {
+    pub fn with_origin(self, origin: ImportOrigin) -> Self {
         Self { origin, ..self }
     }
 
@@ -329,7 +331,7 @@ struct SharedEvidence<'a> {
 }
 
 impl<'a> SharedEvidence<'a> {
-    fn evidence(&self, own: &'a Saved, partition: &Partition, log: &'a Log) -> Evidence<'a> {
+    fn evidence(&self, own: &'a Saved, partition: &Partition, log: &'a PartitionLog) -> Evidence<'a> {
         let saved = own.positions.get(partition);
         let Self { has_positions, has_moved, .. } = *self;
         let trace = own.trace.as_ref().filter(|it| it.positions.is_empty() || it.positions.contains_key(partition));
@@ -349,7 +351,7 @@ impl<'a> SharedEvidence<'a> {
             has_positions,
             trace: trace.map(|trace| (trace.shown_by.as_str(), trace.positions.get(partition))),
             other_store: self.other_stores.get(partition),
-            other_sinks: self.lowest.get(partition).filter(|_| own.positions.is_empty()),
+            other_sinks: if own.positions.is_empty() { self.lowest.get(partition) } else { None },
             other_name: other_name.and_then(|it| Some((it.pipeline.as_str(), it.positions.get(partition)?))),
             was_renamed: other_name.is_some_and(|it| self.notes.former_names.contains(&it.pipeline)),
             group_offset: self.group.offsets.get(partition),

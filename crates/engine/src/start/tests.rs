@@ -19,9 +19,9 @@ impl Digits {
 }
 
 fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
-    let kafka = Log { cluster_id: "c".into(), topic_id: "t".into(), start: 10, end: 50, file: None };
+    let kafka = PartitionLog { cluster_id: "c".into(), topic_id: "t".into(), start: 10, end: 50, file: None };
     let at = |offset| kafka.position(offset);
-    let logs = [kafka.clone(), Log { file: Some("a.log".into()), ..kafka.clone() }];
+    let logs = [kafka.clone(), PartitionLog { file: Some("a.log".into()), ..kafka.clone() }];
     let (re_created, elsewhere) =
         (Position { topic_id: "old".into(), ..at(20) }, Position { cluster_id: "far".into(), ..at(20) });
     // Each with whether it is unmoved, and whether the bytes before it were rewritten.

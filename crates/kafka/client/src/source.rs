@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use offtake_core::text::counted;
 use offtake_core::{Batch, FatalError, Limits, Partition, Positions, SourcePlan, SourceSettings, Start, Store};
-use offtake_engine::start::{CommittedBy, Group, Log};
+use offtake_engine::start::{CommittedBy, Group, PartitionLog};
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source, Status, Stop};
 
 use crate::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
@@ -305,13 +305,16 @@ impl Source for KafkaSource {
         Ok(offsets.positions_of(&self.pipeline, &self.metadata.partitions)?.0)
     }
 
-    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, PartitionLog>> {
         let starts = self.cluster.offsets(partitions, OffsetQuery::Earliest)?;
         let ends = self.cluster.offsets(partitions, OffsetQuery::HighWatermark)?;
         let log = |partition: &Partition| {
             let ids = self.metadata.position(partition, 0);
             let (start, end) = (starts[partition], ends[partition]);
-            (partition.clone(), Log { cluster_id: ids.cluster_id, topic_id: ids.topic_id, start, end, file: None })
+            (
+                partition.clone(),
+                PartitionLog { cluster_id: ids.cluster_id, topic_id: ids.topic_id, start, end, file: None },
+            )
         };
         Ok(partitions.iter().map(log).collect())
     }

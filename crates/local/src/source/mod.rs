@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use file::{FileRead, TailedFile};
 use offtake_core::text::printable;
 use offtake_core::{Batch, FatalError, Partition, Position, Positions, SourcePlan, Start};
-use offtake_engine::start::Log;
+use offtake_engine::start::PartitionLog;
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source, Status};
 use position::{FilePosition, Inode};
 
@@ -146,7 +146,7 @@ impl Source for FileSource {
         partitions.iter().map(locate).collect()
     }
 
-    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, Log>> {
+    fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, PartitionLog>> {
         let log = |partition: &Partition| {
             let file = &self.files[partition];
             let length = file.length().map_err(|error| ConnectorError::Retry(unreadable(&file.path, &error)))?;

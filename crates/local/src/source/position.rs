@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use offtake_core::{Batch, NO_EPOCH, Position, RecordMetadata};
-use offtake_engine::start::Log;
+use offtake_engine::start::PartitionLog;
 
 /// How many bytes before a position its checksum covers.
 pub(super) const CHECKSUM_BYTES: usize = 64;
@@ -33,8 +33,13 @@ impl Inode {
         hash(self.0.as_bytes())
     }
 
-    pub fn log(&self, path: &Path, length: u64) -> Log {
-        Log { topic_id: self.0.clone(), end: length as i64, file: Some(path.display().to_string()), ..Log::default() }
+    pub fn log(&self, path: &Path, length: u64) -> PartitionLog {
+        PartitionLog {
+            topic_id: self.0.clone(),
+            end: length as i64,
+            file: Some(path.display().to_string()),
+            ..PartitionLog::default()
+        }
     }
 }
 

@@ -99,8 +99,8 @@ function draw(card, pipeline) {
 function show({ version, memory_bytes: memory, pipelines }) {
   const resident = memory == null ? "" : ` · ${count(Math.round(memory / 2 ** 20))} MiB resident`;
   fill(document.getElementById("process"), version + resident);
-  const troubled = pipelines.filter((pipeline) => pipeline.problem).length;
-  document.title = troubled ? `(${troubled} in trouble) Offtake` : "Offtake";
+  const unhealthy = pipelines.filter((pipeline) => pipeline.problem).length;
+  document.title = unhealthy ? `(${unhealthy} unhealthy) Offtake` : "Offtake";
   for (const [name, card] of cards) {
     if (!pipelines.some((pipeline) => pipeline.plan.name === name) && cards.delete(name)) card.remove();
   }

@@ -12,7 +12,7 @@ use offtake_engine::{Pending, Processor};
 use offtake_formats::envelope::{header_object, meta_object};
 
 use self::values::{read_json, text_or_bytes, write_json};
-use crate::error::{FilterError, StepError};
+use crate::error::{JqError, StepError};
 use crate::output::{emit, reject};
 
 /// For one record.
@@ -36,9 +36,9 @@ pub fn check_jq(filter: &str) -> Result<(), String> {
 }
 
 impl Jq {
-    pub fn new(code: &str, reads_text: bool) -> Result<Self, FilterError> {
+    pub fn new(code: &str, reads_text: bool) -> Result<Self, JqError> {
         if code.len() > MAX_FILTER_BYTES {
-            return Err(FilterError::TooLong);
+            return Err(JqError::TooLong);
         }
         let named = Variable::NAMED.iter().map(|&(name, variable)| (format!("${name}"), variable));
         let (names, variables): (Vec<_>, Vec<_>) = named.filter(|(name, _)| code.contains(name)).unzip();
@@ -50,7 +50,7 @@ impl Jq {
                 .join()
                 .ok()
         });
-        Ok(Self { filter: compiled.ok_or(FilterError::CompilerFailed)??, variables, reads_text })
+        Ok(Self { filter: compiled.ok_or(JqError::CompilerFailed)??, variables, reads_text })
     }
 
     fn input(&self, value: &[u8]) -> Result<Val, StepError> {
@@ -121,7 +121,7 @@ impl Processor for Jq {
     }
 }
 
-fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, FilterError> {
+fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, JqError> {
     let near = |rest: &str| {
         if rest.is_empty() { "at its end".to_owned() } else { format!("at `{}`", excerpt(rest.as_bytes())) }
     };
@@ -136,7 +136,7 @@ fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, Fil
     };
     let arena = Arena::default();
     let loader = Loader::new(jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
-    let modules = loader.load(&arena, File { code, path: () }).map_err(|errors| FilterError::Syntax {
+    let modules = loader.load(&arena, File { code, path: () }).map_err(|errors| JqError::Syntax {
         reason: errors.into_iter().filter_map(|(_, error)| unreadable(error)).collect(),
     })?;
     // The environment holds secrets, which a filter could copy into records and errors.
@@ -150,6 +150,6 @@ fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, Fil
                 .into_iter()
                 .flat_map(|(_, errors)| errors)
                 .map(|(name, kind)| format!("{} `{name}`", kind.as_str()));
-            FilterError::Undefined { symbols: unknown.collect() }
+            JqError::Undefined { symbols: unknown.collect() }
         })
 }

@@ -12,7 +12,7 @@ const ROWS_AT_ONCE: u64 = 5000;
 /// The hashes of an id and of a content, a slot and an offset.
 type Entry = [u64; 4];
 
-struct Side {
+struct DigestFile {
     file: BufWriter<File>,
     count: u64,
     sum: u128,
@@ -20,8 +20,8 @@ struct Side {
 }
 
 struct Digests {
-    expected: Side,
-    found: Side,
+    expected: DigestFile,
+    found: DigestFile,
 }
 
 fn failure(error: io::Error) -> FatalError {
@@ -30,7 +30,7 @@ fn failure(error: io::Error) -> FatalError {
     ))
 }
 
-impl Side {
+impl DigestFile {
     fn new() -> io::Result<Self> {
         Ok(Self { file: BufWriter::new(tempfile::tempfile()?), count: 0, sum: 0, outcome: Ok(()) })
     }
@@ -68,7 +68,7 @@ impl Side {
 }
 
 pub(super) fn new_store() -> Result<Box<dyn DigestStore>, FatalError> {
-    Ok(Box::new(Digests { expected: Side::new().map_err(failure)?, found: Side::new().map_err(failure)? }))
+    Ok(Box::new(Digests { expected: DigestFile::new().map_err(failure)?, found: DigestFile::new().map_err(failure)? }))
 }
 
 impl DigestStore for Digests {

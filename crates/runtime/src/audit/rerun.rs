@@ -53,7 +53,7 @@ struct TransformStep(MessageTransform);
 
 impl Processor for TransformStep {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
-        Box::new(move || Ok(self.0.shape(&mut batch.good_records(), partitions)))
+        Box::new(move || Ok(self.0.apply(&mut batch.good_records(), partitions)))
     }
 }
 

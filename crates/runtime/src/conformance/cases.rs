@@ -68,17 +68,17 @@ pub fn records_land_in_order_across_writes(rig: &Rig) {
 
 pub fn nothing_shows_before_the_commit(rig: &Rig) {
     let mut driver = after_one_commit(rig);
-    let mut onlooker = Driver::new(rig);
+    let mut observer = Driver::new(rig);
     let mut transaction = driver.read();
     driver.write(&mut transaction).unwrap();
     std::thread::sleep(LINGER);
     if rig.capabilities.keeps_positions {
         rig.expect_no_more_than([COUNT; PARTITIONS]);
     }
-    for store in onlooker.sink.stores() {
+    for store in observer.sink.stores() {
         match store.read(&all_partitions()) {
             Ok(saved) => assert_eq!(offsets(&saved.positions), [FIRST_END; PARTITIONS]),
-            // A store with one lock for all has the onlooker wait, who then has seen nothing either.
+            // A store with one lock for all has the observer wait, who then has seen nothing either.
             Err(error) => assert!(matches!(error, ConnectorError::Retry(_)), "{error:?}"),
         }
     }

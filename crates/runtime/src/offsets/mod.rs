@@ -146,7 +146,7 @@ impl Pipeline {
         .map_err(Failure::from)
     }
 
-    /// The latest moves, newest first. Of several sinks, those of the last that keeps a history.
+    /// The latest changes, newest first. Of several sinks, those of the last that keeps a history.
     pub fn history(&self, limit: u32) -> Result<Vec<HistoryLine>, Failure> {
         self.history_of(None, limit)
     }

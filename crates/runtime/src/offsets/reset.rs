@@ -17,35 +17,35 @@ use crate::stores::with_stores;
 
 /// Parsed from `earliest`, `latest`, an RFC 3339 time or an offset, or for a reset alone from `saved` or `group`.
 #[derive(Clone, Copy, Debug)]
-pub struct ResetTarget(Place);
+pub struct ResetTarget(ResetTo);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Place {
+enum ResetTo {
     At(Start),
     Saved,
     Group,
 }
 
 impl ResetTarget {
-    pub const EARLIEST: Self = Self(Place::At(Start::Earliest));
-    pub const LATEST: Self = Self(Place::At(Start::Latest));
+    pub const EARLIEST: Self = Self(ResetTo::At(Start::Earliest));
+    pub const LATEST: Self = Self(ResetTo::At(Start::Latest));
     /// Keeps the offsets, and accepts the present target, topics and group.
-    pub const SAVED: Self = Self(Place::Saved);
+    pub const SAVED: Self = Self(ResetTo::Saved);
     /// Takes the offsets of the pipeline's group.
-    pub const GROUP: Self = Self(Place::Group);
+    pub const GROUP: Self = Self(ResetTo::Group);
 
     /// From milliseconds since 1970, or an RFC 3339 time.
     pub fn time(text: &str) -> Result<Self, Failure> {
         match offtake_config::parse_start(text) {
-            Some(Start::Offset(millis) | Start::Time(millis)) => Ok(Self(Place::At(Start::Time(millis)))),
+            Some(Start::Offset(millis) | Start::Time(millis)) => Ok(Self(ResetTo::At(Start::Time(millis)))),
             _ => Err(Failure::usage("give milliseconds since 1970, or a time such as 2026-01-31T12:00:00Z")),
         }
     }
 
     pub(crate) fn start(self) -> Result<Start, FatalError> {
         match self.0 {
-            Place::At(start) => Ok(start),
-            Place::Saved | Place::Group => Err(FatalError::usage(
+            ResetTo::At(start) => Ok(start),
+            ResetTo::Saved | ResetTo::Group => Err(FatalError::usage(
                 "`saved` and `group` are for `offsets reset`. Give `earliest`, `latest`, a time or an offset",
             )),
         }
@@ -59,7 +59,7 @@ impl FromStr for ResetTarget {
         match text.trim().to_lowercase().as_str() {
             "saved" => Ok(Self::SAVED),
             "group" => Ok(Self::GROUP),
-            _ => offtake_config::parse_start(text).map(|start| Self(Place::At(start))).ok_or_else(|| {
+            _ => offtake_config::parse_start(text).map(|start| Self(ResetTo::At(start))).ok_or_else(|| {
                 Failure::usage(
                     "give `earliest`, `latest`, a time such as 2026-01-31T12:00:00Z or an offset, or for a reset `saved` or `group`",
                 )
@@ -112,24 +112,24 @@ impl Pipeline {
             let chosen = reset.narrow(&survey.partitions)?;
             let sinks = stores.chosen(reset.sink.as_deref())?;
             let offsets = match reset.to.0 {
-                Place::At(start) => {
+                ResetTo::At(start) => {
                     let located = locate(stores, &survey, &chosen, start)?;
                     sinks.map(|index| (index, located.clone())).collect()
                 }
-                Place::Group => sinks
+                ResetTo::Group => sinks
                     .map(|index| Ok((index, of_group(&self.plan, &survey, &survey.sinks[index], &chosen)?)))
                     .collect::<Result<_, FatalError>>()?,
-                Place::Saved => sinks
+                ResetTo::Saved => sinks
                     .map(|index| Ok((index, as_saved(&survey, &survey.sinks[index], &chosen)?)))
                     .collect::<Result<_, FatalError>>()?,
             };
             // Where nothing else is wrong, what `saved` accepts is the target as it is.
             let forgets_delivery = match reset.to.0 {
-                Place::At(start) => start == Start::Earliest,
-                Place::Saved => survey.failure_among(|_| true).is_none(),
-                Place::Group => false,
+                ResetTo::At(start) => start == Start::Earliest,
+                ResetTo::Saved => survey.failure_among(|_| true).is_none(),
+                ResetTo::Group => false,
             };
-            let kind = if matches!(reset.to.0, Place::At(_)) { RangeKind::Reset } else { RangeKind::Keep };
+            let kind = if matches!(reset.to.0, ResetTo::At(_)) { RangeKind::Reset } else { RangeKind::Keep };
             Overwrite { offsets, kind, forgets_delivery, dry_run: reset.dry_run }.apply(stores, &survey)
         })
         .map_err(Failure::from)
@@ -184,7 +184,7 @@ fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<
             sink.saved.positions.get(partition),
             in_group.map(|committed| &committed.position),
             sink.saved.trace.as_ref().and_then(|trace| trace.positions.get(partition)),
-            others.get(partition).filter(|_| sink.saved.positions.is_empty()),
+            if sink.saved.positions.is_empty() { others.get(partition) } else { None },
         ];
         Some((partition.clone(), places.into_iter().flatten().next()?.offset))
     };

@@ -10,7 +10,7 @@ use offtake_kafka::{GroupOffsets, Producer, TargetCluster, Topic, TransactionOff
 use crate::position_topic::{self, PositionRecord, PositionTopic, ReadTo};
 
 /// What a write has left for its commit.
-struct OpenTransaction {
+struct PendingCommit {
     entries: Vec<PositionRecord>,
     /// For a member of a group. They are taken before anything is sent, while the partitions are still its own.
     group_offsets: Option<TransactionOffsets>,
@@ -31,7 +31,7 @@ pub(crate) struct TopicWriter {
     /// The position topic, once it is known to exist.
     positions: Option<Topic>,
     producer: Option<Producer>,
-    transaction: Option<OpenTransaction>,
+    transaction: Option<PendingCommit>,
     /// Whether the saved positions are known to be those that this writer last committed.
     positions_are_verified: bool,
 }
@@ -133,7 +133,7 @@ impl TopicWriter {
         let group_offsets = member.map(|group| group.for_transaction(&own)).transpose()?;
         let sent = if self.is_transactional() { producer.begin_transaction(|| fill(producer)) } else { fill(producer) };
         sent.map_err(|error| self.after_error(error))?;
-        self.transaction = Some(OpenTransaction { entries, group_offsets });
+        self.transaction = Some(PendingCommit { entries, group_offsets });
         Ok(())
     }
 
