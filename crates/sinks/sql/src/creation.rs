@@ -5,9 +5,10 @@ use offtake_core::text::printable;
 use offtake_engine::Outcome;
 use offtake_formats::{Fields, InferredType, Sample};
 
-use crate::database::{Database, Features, Name, quoted};
+use crate::changes::find_column;
+use crate::database::{Database, TableDdl};
+use crate::name::{Name, quoted};
 use crate::settings::{Mode, TargetSettings};
-use crate::staging::find_column;
 use crate::table::Table;
 
 fn column<D: Database>(name: &str, guess: InferredType) -> String {
@@ -63,7 +64,7 @@ pub fn check_creatable(name: &Name, settings: &TargetSettings) -> Result<(), Fat
 
 /// `verb` is `CREATE TABLE`, or the like.
 pub fn statement<D: Database>(
-    features: Features,
+    ddl: &dyn TableDdl,
     verb: &str,
     name: &Name,
     sample: &Sample,
@@ -71,7 +72,7 @@ pub fn statement<D: Database>(
 ) -> Result<String, FatalError> {
     let columns = sample.columns().map_err(|why| FatalError::usage(format!("cannot create table {name}: {why}")))?;
     let lines = definition::<D>(name, &columns, &settings.changes.key)?.join(", ");
-    let placement = features.placement("", &key_list::<D>(name, &columns, &settings.changes.key)?);
+    let placement = ddl.placement("", &key_list::<D>(name, &columns, &settings.changes.key)?);
     Ok(format!("{verb} {} ({lines}) {placement}", name.sql()).trim_end().to_owned())
 }
 
@@ -79,7 +80,7 @@ pub fn create<D: Database>(database: &mut D, name: &Name, sample: &Sample, setti
     if !database.transact(|database| database.shape(name))?.is_empty() {
         return Ok(());
     }
-    let statement = statement::<D>(database.features(), "CREATE TABLE", name, sample, settings)?;
+    let statement = statement::<D>(database.ddl(), "CREATE TABLE", name, sample, settings)?;
     if database.create(name, &statement)? {
         tracing::info!("created a table: {}", printable(&statement));
     }

@@ -5,11 +5,12 @@ use base64::prelude::BASE64_STANDARD;
 use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Reading, RecordMetadata};
 use offtake_engine::{ConnectorError, DeadLetter, Outcome};
 use offtake_formats::envelope::header_list;
-use offtake_formats::{Cell, InferredType, Kind, Value, ValueError};
+use offtake_formats::{Cell, InferredType, Kind, Value};
 use offtake_sink::StoredDeadLetter;
 
-use crate::database::{Database, Name, WriteError};
-use crate::table::{Column, RowBuffer, Table};
+use crate::database::{AppendError, Database, WriteError};
+use crate::name::Name;
+use crate::table::{CellError, Table};
 
 /// The end of the year 9999. A record's own time may be anything, and must not keep its letter out.
 const LAST_MILLISECOND: i64 = 253_402_300_799_999;
@@ -27,7 +28,7 @@ pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
            \"timestamp\" {time}, \"key\" {bytes}, \"value\" {bytes}, headers {json}, error text NOT NULL,
            failed_at {time} NOT NULL DEFAULT ({now}), cause text, summary text) {}",
         name.sql(),
-        database.features().placement("", "")
+        database.ddl().placement("", "")
     );
     database.create(name, &definition)?;
     database.transact(|database| database.allow_deletes_when_published(name))
@@ -92,63 +93,51 @@ pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters
     let refused = |why| ConnectorError::Retry(format!("table {name} refuses a dead letter: {why}"));
     let stores_causes = stores_causes(&table);
     let ascii_only = !database.holds_all_of_unicode();
-    // COPY cannot wait for the commit, so then the letters go as literals.
-    let is_held_back = database.features().locks_whole_tables;
-    let (mut buffer, mut literals) = (RowBuffer::default(), Vec::new());
-    for (index, DeadLetter { partition, record, error }) in letters.iter().enumerate() {
-        let headers = header_list(record.headers, ascii_only).to_string();
-        let [message, summary] = [&error.message, &error.summary].map(|text| storable(text, ascii_only));
-        let value = |column: usize| {
-            Some(match table.columns[column].name.as_str() {
-                "pipeline" => Value::Text(pipeline),
-                "topic" => Value::Text(&partition.topic),
-                "partition" => Value::Integer(partition.number.into()),
-                "offset" => Value::Integer(record.meta.offset),
-                "timestamp" if (0..=LAST_MILLISECOND).contains(&record.meta.timestamp_ms) => {
-                    Value::Instant(record.meta.timestamp_ms * 1000)
-                }
-                "key" => record.key.map_or(Value::Null, Value::Bytes),
-                "value" => record.value.map_or(Value::Null, Value::Bytes),
-                "headers" => Value::Json(&headers),
-                "error" => Value::Text(&message),
-                "cause" if stores_causes => Value::Text(error.code.as_str()),
-                "summary" if stores_causes => Value::Text(&summary),
-                _ => return None,
-            })
-        };
-        let pushed = if is_held_back {
-            as_literals::<D>(&table, value).map(|row| literals.push(row))
-        } else {
-            buffer.push(&table, index, |_| None, |column| Some((value(column)?, &Reading::Plain)))
-        };
-        pushed.map_err(|(column, why)| refused(format!("column {}: {why}", table.columns[column].described)))?;
-    }
-    if is_held_back {
-        let columns = table.column_list(&[]).join(", ");
-        return database.change_shared(&format!(
-            "INSERT INTO {} ({columns}) VALUES {}",
-            name.sql(),
-            literals.join(", ")
-        ));
-    }
-    match database.insert(&table, &buffer.finish().refs(0).collect::<Vec<_>>()) {
-        Ok(()) => Ok(()),
-        Err(WriteError::Data(error)) => Err(refused(error.message)),
-        Err(WriteError::Other(error)) => Err(error),
-    }
+    let texts: Vec<_> = letters.iter().map(|letter| LetterTexts::of(letter, ascii_only)).collect();
+    let value = |row: usize, column: usize| {
+        let DeadLetter { partition, record, error } = &letters[row];
+        let LetterTexts { headers, message, summary } = &texts[row];
+        Some(match table.columns[column].name.as_str() {
+            "pipeline" => Value::Text(pipeline),
+            "topic" => Value::Text(&partition.topic),
+            "partition" => Value::Integer(partition.number.into()),
+            "offset" => Value::Integer(record.meta.offset),
+            "timestamp" if (0..=LAST_MILLISECOND).contains(&record.meta.timestamp_ms) => {
+                Value::Instant(record.meta.timestamp_ms * 1000)
+            }
+            "key" => record.key.map_or(Value::Null, Value::Bytes),
+            "value" => record.value.map_or(Value::Null, Value::Bytes),
+            "headers" => Value::Json(headers),
+            "error" => Value::Text(message),
+            "cause" if stores_causes => Value::Text(error.code.as_str()),
+            "summary" if stores_causes => Value::Text(summary),
+            _ => return None,
+        })
+    };
+    database.append_shared(&table, letters.len(), value).map_err(|error| match error {
+        AppendError::Cell(CellError { column, reason }) => {
+            refused(format!("column {}: {reason}", table.columns[column].described))
+        }
+        AppendError::Write(WriteError::Data(error)) => refused(error.message),
+        AppendError::Write(WriteError::Other(error)) => error,
+    })
 }
 
-/// A row of VALUES. The error is the column that refuses its value, and why.
-fn as_literals<'v, D: Database>(
-    table: &Table,
-    value: impl Fn(usize) -> Option<Value<'v>>,
-) -> Result<String, (usize, ValueError)> {
-    let literal = |(index, column): (usize, &Column)| {
-        let Some(value) = value(index) else { return Ok("DEFAULT".to_owned()) };
-        let text = column.kind.convert(value, &Reading::Plain).map_err(|why| (index, why))?.into_text();
-        Ok(text.map_or("NULL".to_owned(), |text| (D::DIALECT.literal)(&text)))
-    };
-    Ok(format!("({})", table.columns.iter().enumerate().map(literal).collect::<Result<Vec<_>, _>>()?.join(", ")))
+/// What a letter's row holds that has to be rendered first.
+struct LetterTexts {
+    headers: String,
+    message: String,
+    summary: String,
+}
+
+impl LetterTexts {
+    fn of(letter: &DeadLetter<'_>, ascii_only: bool) -> Self {
+        Self {
+            headers: header_list(letter.record.headers, ascii_only).to_string(),
+            message: storable(&letter.error.message, ascii_only),
+            summary: storable(&letter.error.summary, ascii_only),
+        }
+    }
 }
 
 /// A pipeline's letters in the order of their records, within the caller's transaction.
@@ -231,13 +220,7 @@ impl Page {
     /// Within the transaction that lands them. Whoever removes a letter is the only one to land it.
     pub(crate) fn remove(&self, database: &mut impl Database) -> Outcome {
         let Self { table, rows, offsets } = self;
-        let removed = if database.features().locks_whole_tables {
-            database.expect_at_commit(table, rows, offsets.len());
-            database.change_shared(&format!("DELETE {rows}"))?;
-            database.run(&format!("SELECT \"offset\" {rows}"))?
-        } else {
-            database.run(&format!("DELETE {rows} RETURNING \"offset\""))?
-        };
+        let removed = database.delete_shared(table, rows, "\"offset\"", offsets.len())?;
         let mut removed: Vec<i64> = removed.concat().iter().filter_map(|offset| offset.parse().ok()).collect();
         removed.sort_unstable();
         if removed == *offsets { Ok(()) } else { Err(ConnectorError::Fenced) }

@@ -4,8 +4,7 @@ use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, Position, Positions};
 use offtake_engine::Outcome;
 
-use crate::Database;
-use crate::database::Durability;
+use crate::database::{Database, Durability};
 use crate::routing::{self, Route};
 use crate::sink::TableSink;
 use crate::unlogged::CrashMarker;

@@ -1,17 +1,21 @@
-//! The table sinks. One sink holds the logic, and each database supplies its SQL and its way of taking rows.
+//! The table sinks. One sink holds the logic, and each database implements the operations of [`Database`].
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod audit;
 mod bad_rows;
+mod changes;
+mod column;
 mod config;
 mod creation;
 mod database;
 mod dead_letters;
 mod encoder;
+mod encoding;
 mod factory;
 mod gpss_history;
 mod inspection;
+mod name;
 mod positions;
 mod postgres;
 mod preview;
@@ -30,7 +34,8 @@ mod writing;
 
 pub use audit::{Sides, compare};
 pub use creation::definition;
-pub use database::{Database, Name};
+pub use database::Database;
 pub use factory::{POSTGRES, SQLITE};
+pub use name::Name;
 pub use postgres::{Postgres, check_postgres_url};
 pub use sqlite::Sqlite;

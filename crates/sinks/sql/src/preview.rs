@@ -7,13 +7,15 @@ use offtake_engine::{BadRecord, ConnectorError, DryRun, Outcome, WriteRequest};
 use offtake_sink::{PreviewRow, PreviewTable};
 
 use crate::bad_rows::{self, Order};
+use crate::column::Absent;
 use crate::creation;
-use crate::database::{Answer, Database, Name, WriteError, run_hook};
+use crate::database::{Database, WriteError, run_hook};
 use crate::encoder::{Layout, TableEncoder, TableRows};
+use crate::name::Name;
 use crate::routing::{self, Found};
 use crate::settings::Mode;
 use crate::sink::TableSink;
-use crate::table::{Absent, RowRef, Table};
+use crate::table::{Answer, RowRef, Table};
 use crate::writing::loads;
 
 impl<D: Database> TableSink<D> {
@@ -44,8 +46,8 @@ impl<D: Database> TableSink<D> {
             let name =
                 Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_preview_{index}") };
             let settings = layout.settings(route);
-            let features = self.database.features();
-            self.database.run(&creation::statement::<D>(features, "CREATE TEMP TABLE", &name, &sample, settings)?)?;
+            let ddl = self.database.ddl();
+            self.database.run(&creation::statement::<D>(ddl, "CREATE TEMP TABLE", &name, &sample, settings)?)?;
             let shape = self.database.shape(&name)?;
             let table = self.database.table(&name, shape)?;
             layout.routes.routes[index].found = Some(Found::new(&mut self.database, table, settings, true)?);

@@ -6,12 +6,14 @@ use offtake_core::{FatalError, Partition, Positions, TableName, Template, TopicS
 use offtake_engine::Outcome;
 use offtake_formats::{ColumnSet, Kind, Mapping, Naming};
 
+use crate::column::{Column, Quirk};
 use crate::creation;
-use crate::database::{Database, Name, WriteError};
+use crate::database::{Database, WriteError};
+use crate::name::Name;
 use crate::settings::TargetSettings;
 use crate::shortcut::Shortcut;
 use crate::staging::Staging;
-use crate::table::{Column, Quirk, RowRef, Table};
+use crate::table::{RowRef, Table};
 
 pub struct Route {
     pub name: Name,
@@ -91,7 +93,7 @@ impl Found {
     }
 
     pub fn write(&self, database: &mut impl Database, rows: &[RowRef<'_>], is_trial: bool) -> Result<(), WriteError> {
-        let Some(staging) = &self.staging else { return database.insert(&self.table, rows) };
+        let Some(staging) = &self.staging else { return database.bulk_load(&self.table, rows) };
         if rows.is_empty() && is_trial {
             return staging.apply(database, rows, is_trial);
         }
@@ -100,7 +102,7 @@ impl Found {
                 Some(shortcut) => {
                     // Defaults and triggers see the same time zone either way.
                     database.run(&database.staging_settings())?;
-                    database.insert(&shortcut.table, run)?;
+                    database.bulk_load(&shortcut.table, run)?;
                 }
                 None => staging.apply(database, run, is_trial)?,
             }

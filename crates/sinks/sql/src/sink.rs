@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_core::{FatalError, Positions, TableName, Target, Template, TopicSelection};
-use offtake_engine::{ConnectorError, Encoder, Outcome, PositionStore, Sink, WriteRequest};
+use offtake_engine::{Clock, ConnectorError, Encoder, Outcome, PositionStore, Sink, SystemClock, WriteRequest};
 
-use crate::database::{Database, Name, run_hook};
+use crate::database::{Database, run_hook};
 use crate::dead_letters::{self, Page};
 use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
+use crate::name::Name;
 use crate::positions::{Claimant, PositionTable};
 use crate::routing::{self, Routes, fixed_name};
 use crate::settings::TableSettings;
@@ -24,6 +25,7 @@ pub struct TableSink<D> {
     pub(crate) settings: TableSettings,
     pub(crate) topics: TopicSelection,
     claimant: Claimant,
+    clock: Arc<dyn Clock>,
     pub(crate) dead_letters: Option<Name>,
     stale_letters: StaleLetters,
     /// Made on first use, since the database decides where its tables are.
@@ -55,6 +57,7 @@ impl<D: Database> TableSink<D> {
             settings: settings.clone(),
             topics: topics.clone(),
             claimant,
+            clock: SystemClock::shared(),
             dead_letters: dead_letters.map(fixed_name),
             stale_letters: StaleLetters::default(),
             position_table: None,
@@ -66,6 +69,12 @@ impl<D: Database> TableSink<D> {
             unhooked_batches: 0,
             written: None,
         }
+    }
+
+    /// The clock that says when to renew leases and to check the crash marker. Leases expire by the database's own.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
+        Self { clock, ..self }
     }
 
     pub(crate) fn layout_of(&self, positions: &Positions, routes: Routes, needs_versions: bool) -> Layout {
@@ -167,7 +176,8 @@ impl<D: Database> TableSink<D> {
         if let Some(dead_letters) = &mut self.dead_letters {
             dead_letters.schema = dead_letters.schema.take().or(schema.clone());
         }
-        let position_table = PositionTable::new(self.claimant.clone(), self.target(), schema, self.database.features());
+        let position_table =
+            PositionTable::new(self.claimant.clone(), self.target(), schema, self.database.ddl(), self.clock.clone());
         self.position_table.insert(position_table).select(self.set_number);
         Ok(())
     }
@@ -189,19 +199,21 @@ impl<D: Database> TableSink<D> {
             let Some(marker) = marker else { return Ok(None) };
             Ok(marker.set(database)?.then_some(marker))
         })?;
-        self.crash_marker = marker.map(|marker| (marker, Instant::now()));
+        self.crash_marker = marker.map(|marker| (marker, self.clock.now()));
         Ok(())
     }
 
     fn check_crash_marker(&mut self, unless_within: Duration) -> Outcome {
-        if let Some((marker, checked_at)) = self.crash_marker.as_mut().filter(|(_, at)| at.elapsed() >= unless_within) {
+        if let Some((marker, checked_at)) = &mut self.crash_marker
+            && self.clock.since(*checked_at) >= unless_within
+        {
             marker.check(&mut self.database)?;
-            *checked_at = Instant::now();
+            *checked_at = self.clock.now();
         }
         Ok(())
     }
 
-    /// Rolls back after trouble, and adds what is in the way to a reason for waiting.
+    /// Rolls back after an error, and adds what is in the way to a reason for waiting.
     pub(crate) fn with_positions<T>(
         &mut self,
         work: impl FnOnce(&mut PositionTable, &mut D) -> Outcome<T>,

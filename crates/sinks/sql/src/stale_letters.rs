@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use offtake_core::{Partition, Positions};
 use offtake_engine::{Outcome, WriteRequest};
 
-use crate::database::{Database, Name};
+use crate::database::Database;
 use crate::dead_letters::rows_between;
 use crate::encoder::TableRows;
+use crate::name::Name;
 
 /// For each slot with letters at or past its position: its partition, and the last of their offsets.
 #[derive(Clone, Default)]

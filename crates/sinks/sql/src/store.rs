@@ -1,7 +1,7 @@
 //! The table sink as a store of positions.
 
 use offtake_core::{HistoryEntry, OffsetRange, Partition, PositionSets, Positions, set_key};
-use offtake_engine::{Catalog, ConnectorError, Outcome, PositionStore, Saved};
+use offtake_engine::{Catalog, CommitState, ConnectorError, Outcome, PositionStore, Saved};
 
 use crate::database::{Database, WriteError};
 use crate::positions::PositionTable;
@@ -36,7 +36,9 @@ impl<D: Database> PositionStore for TableSink<D> {
 
     fn select(&mut self, number: u32) {
         self.set_number = number;
-        self.position_table.iter_mut().for_each(|position_table| position_table.select(number));
+        if let Some(position_table) = &mut self.position_table {
+            position_table.select(number);
+        }
     }
 
     fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
@@ -66,10 +68,10 @@ impl<D: Database> PositionStore for TableSink<D> {
 
     fn save(&mut self, ranges: &[OffsetRange]) -> Outcome {
         self.with_positions(|position_table, database| {
-            if position_table.begin(database, ranges)? {
-                position_table.make(database, ranges, "")?;
+            if position_table.begin(database, ranges)? == CommitState::Pending {
+                position_table.advance(database, ranges, "")?;
             }
-            database.commit().map_err(|refusal| match refusal {
+            database.commit().map_err(|error| match error {
                 WriteError::Data(error) => ConnectorError::Retry(error.message),
                 WriteError::Other(error) => error,
             })
@@ -85,8 +87,9 @@ impl<D: Database> PositionStore for TableSink<D> {
         let letters = self.dead_letters.clone();
         self.with_positions(|position_table, database| {
             let pipeline = position_table.pipeline().to_owned();
-            position_table.adopt(database, &set_key(former, number), |database| {
-                letters.iter().try_for_each(|name| dead_letters::rename(database, name, former, &pipeline))
+            position_table.adopt(database, &set_key(former, number), |database| match &letters {
+                Some(name) => dead_letters::rename(database, name, former, &pipeline),
+                None => Ok(()),
             })
         })
     }
@@ -100,7 +103,9 @@ impl<D: Database> PositionStore for TableSink<D> {
     }
 
     fn release(&mut self) {
-        self.position_table.iter_mut().for_each(|position_table| position_table.release(&mut self.database));
+        if let Some(position_table) = &mut self.position_table {
+            position_table.release(&mut self.database);
+        }
     }
 
     fn is_shared(&self) -> bool {

@@ -4,10 +4,14 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use offtake_core::Reading;
-use offtake_formats::{Kind, Value, ValueError};
+use offtake_formats::{Value, ValueError};
 
-use crate::database::{Answer, Name};
-use crate::{postgres, sqlite};
+use crate::column::{Absent, Column};
+use crate::encoding::{copy_binary, copy_text, sqlite_cells};
+use crate::name::{Name, quoted};
+
+/// The rows of an answer, as text. NULL is empty.
+pub type Answer = Vec<Vec<String>>;
 
 /// How rows travel to the database.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,42 +19,6 @@ pub enum Wire {
     BinaryCopy,
     TextCopy,
     Sqlite,
-}
-
-/// What a record without the field puts in a column.
-#[derive(Clone)]
-pub enum Absent {
-    Null,
-    /// NULL is written, and the column is listed as omitted all the same.
-    Noted,
-    /// The column's default is a constant, encoded here, so that its rows need no statement of their own.
-    Constant(Vec<u8>),
-    /// The column is left out, for the database to fill.
-    Omit,
-}
-
-#[derive(Clone)]
-pub struct Column {
-    pub name: String,
-    /// The name and type, for errors.
-    pub described: String,
-    /// Of the elements, in an array.
-    pub kind: Kind,
-    pub quirk: Quirk,
-    pub absent: Absent,
-    /// NOT NULL, in a table where no trigger could fill it in.
-    pub is_required: bool,
-}
-
-/// What a column needs beyond its kind.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Quirk {
-    None,
-    Jsonb,
-    /// A PostgreSQL array, with the character between its elements.
-    Array(u8),
-    /// SQLite turns text that looks like a number into one.
-    NumericAffinity,
 }
 
 /// The columns that can be written.
@@ -63,6 +31,28 @@ pub struct Table {
     pub wire: Wire,
     /// The catalog's answer from which the rest was worked out.
     pub shape: Answer,
+}
+
+/// What staging needs to know of a table.
+#[derive(Default)]
+pub struct Details {
+    /// For each column that can be written: its type with its collation, and its default.
+    pub columns: Vec<(String, Option<String>)>,
+    pub primary_key: Vec<String>,
+    /// Whether ON CONFLICT on the primary key does just what an UPDATE and an INSERT would.
+    pub has_arbiter: bool,
+    /// Whether COPY does just what an INSERT would.
+    pub takes_copy: bool,
+    /// The columns that can only change by a DELETE and an INSERT.
+    pub placing_columns: Vec<String>,
+    /// Whether `json` and `jsonb` convert to each other only when told to, as before PostgreSQL 9.5.
+    pub needs_json_casts: bool,
+}
+
+/// A column, by its index, does not take its value.
+pub struct CellError {
+    pub column: usize,
+    pub reason: ValueError,
 }
 
 #[derive(Clone, Copy)]
@@ -102,9 +92,9 @@ impl Wire {
     fn write_quickly(self, out: &mut Vec<u8>, column: &Column, value: Value<'_>) -> Option<Result<(), ValueError>> {
         match self {
             _ if column.is_required && matches!(value, Value::Null) => None,
-            Self::BinaryCopy => column.kind.convert_quickly(value, &mut postgres::binary::Field(out, column)),
+            Self::BinaryCopy => column.kind.convert_quickly(value, &mut copy_binary::Field(out, column)),
             Self::TextCopy => None,
-            Self::Sqlite => column.kind.convert_quickly(value, &mut sqlite::cells::Packed(out, column)),
+            Self::Sqlite => column.kind.convert_quickly(value, &mut sqlite_cells::Packed(out, column)),
         }
     }
 
@@ -117,9 +107,9 @@ impl Wire {
         reading: &Reading,
     ) -> Result<(), ValueError> {
         match self {
-            Self::BinaryCopy => column.kind.convert_with(value, reading, postgres::binary::Field(out, column)),
-            Self::TextCopy => postgres::text::write(out, column, value, reading),
-            Self::Sqlite => column.kind.convert_with(value, reading, sqlite::cells::Packed(out, column)),
+            Self::BinaryCopy => column.kind.convert_with(value, reading, copy_binary::Field(out, column)),
+            Self::TextCopy => copy_text::write(out, column, value, reading),
+            Self::Sqlite => column.kind.convert_with(value, reading, sqlite_cells::Packed(out, column)),
         }
     }
 }
@@ -228,6 +218,21 @@ impl RowBuffer {
 }
 
 impl Rows {
+    /// Encodes `count` rows, whose values `value` gives by row and column.
+    pub fn encode<'v>(
+        table: &Table,
+        count: usize,
+        value: impl Fn(usize, usize) -> Option<Value<'v>>,
+    ) -> Result<Self, CellError> {
+        let mut buffer = RowBuffer::default();
+        for row in 0..count {
+            buffer
+                .push(table, row, |_| None, |column| Some((value(row, column)?, &Reading::Plain)))
+                .map_err(|(column, reason)| CellError { column, reason })?;
+        }
+        Ok(buffer.finish())
+    }
+
     /// Marks them as rows of a [`Shortcut`](crate::shortcut::Shortcut)'s table.
     pub fn by_shortcut(self) -> Self {
         Self { is_by_shortcut: true, ..self }
@@ -281,7 +286,7 @@ impl Table {
             .iter()
             .enumerate()
             .filter(|(index, _)| !omitted.contains(index))
-            .map(|(_, column)| crate::database::quoted(&column.name))
+            .map(|(_, column)| quoted(&column.name))
             .collect()
     }
 }

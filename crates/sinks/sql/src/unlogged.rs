@@ -4,7 +4,8 @@
 use offtake_core::{FatalError, Positions};
 use offtake_engine::{ConnectorError, Outcome};
 
-use crate::database::{Database, Durability, Name};
+use crate::database::{Database, Durability};
+use crate::name::Name;
 use crate::positions::PositionTable;
 
 pub struct CrashMarker {
@@ -52,7 +53,7 @@ impl CrashMarker {
         if is_out_of_reach {
             return Ok(false);
         }
-        let (marker, placement) = (self.marker.sql(), database.features().placement("", ""));
+        let (marker, placement) = (self.marker.sql(), database.ddl().placement("", ""));
         let setting = format!("INSERT INTO {marker} SELECT now() WHERE NOT EXISTS (SELECT 1 FROM {marker})");
         let definition = format!("CREATE UNLOGGED TABLE {marker} (set_at timestamptz) {placement}; {setting}");
         database.create(&self.marker, &definition)?;

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use offtake_core::{OffsetRange, Record};
-use offtake_engine::{BadRecord, ConnectorError, DeadLetter, Outcome, WriteRequest, fail_point};
+use offtake_engine::{BadRecord, CommitState, ConnectorError, DeadLetter, Outcome, WriteRequest, fail_point};
 use offtake_formats::Fields;
 
 use crate::bad_rows::{self, Order};
 use crate::creation;
-use crate::database::{Blame, DataError, Database, Name, WriteError};
+use crate::database::{Blame, DataError, Database, WriteError};
 use crate::dead_letters::{self, Page};
 use crate::encoder::{Layout, TableRows};
+use crate::name::Name;
 use crate::positions::PositionTable;
 use crate::routing::Found;
 use crate::stale_letters::StaleLetters;
@@ -130,17 +131,19 @@ impl<'a, D: Database> Writing<'a, D> {
         if has_schema_changed { Err(ConnectorError::SchemaChanged) } else { Ok(()) }
     }
 
-    /// Returns false if an earlier try has taken effect.
-    fn begin(&mut self) -> Outcome<bool> {
-        if !self.position_table.begin(self.database, self.request.ranges)? {
+    /// Leaves no transaction if an earlier try has taken effect.
+    fn begin(&mut self) -> Outcome<CommitState> {
+        let state = self.position_table.begin(self.database, self.request.ranges)?;
+        if state == CommitState::Applied {
             self.database.rollback();
-            return Ok(false);
+        } else if let Some(letters) = self.replayed {
+            letters.remove(self.database)?;
         }
-        self.replayed.map_or(Ok(()), |page| page.remove(self.database)).map(|()| true)
+        Ok(state)
     }
 
     fn write_whole(&mut self) -> Result<Written, WriteError> {
-        if !self.begin()? {
+        if self.begin()? == CommitState::Applied {
             return Ok(Written::AlreadyCommitted);
         }
         for (found, rows) in self.tables() {
@@ -177,13 +180,13 @@ impl<'a, D: Database> Writing<'a, D> {
         self.request.dead_letters.iter().map(narrow).collect()
     }
 
-    /// Makes `moves` in the same round trip.
+    /// Moves the positions by `ranges` in the same round trip.
     fn check_shapes(&mut self, ranges: &[OffsetRange]) -> Outcome {
         let routes = routes(self.request);
         let routes = routes.iter().map(|route| &self.layout.routes.routes[*route]);
         let queries: String = routes.clone().map(|route| self.database.shape_query(&route.name) + ";").collect();
         let expected = routes.flat_map(|route| route.found.iter().flat_map(|found| &found.table.shape));
-        if self.position_table.make(self.database, ranges, &queries)?.iter().eq(expected) {
+        if self.position_table.advance(self.database, ranges, &queries)?.iter().eq(expected) {
             Ok(())
         } else {
             Err(ConnectorError::SchemaChanged)
@@ -202,7 +205,7 @@ impl<'a, D: Database> Writing<'a, D> {
         let has_staging = self.tables().iter().any(|(found, _)| found.staging.is_some());
         for order in [Some(Order::Any), has_staging.then_some(Order::Kept)].into_iter().flatten() {
             self.database.rollback();
-            if !self.begin()? {
+            if self.begin()? == CommitState::Applied {
                 return Ok(Written::AlreadyCommitted);
             }
             self.database.run("SAVEPOINT trials")?;

@@ -32,9 +32,9 @@ pub fn compare(database: &mut impl Database, sides: &Sides, findings: &mut Findi
     let by_id = "SELECT id, max(known) AS known,
            sum(CASE WHEN wanted > seen THEN wanted - seen ELSE 0 END) AS lacking, sum(CASE WHEN wanted = 0 THEN seen ELSE 0 END) AS strange
          FROM offtake_unequal GROUP BY id";
-    let features = database.features();
-    database.run(&features.temporary_copy("offtake_unequal", &unequal))?;
-    database.run(&features.temporary_copy("offtake_by_id", by_id))?;
+    let ddl = database.ddl();
+    database.run(&ddl.temporary_copy("offtake_unequal", &unequal))?;
+    database.run(&ddl.temporary_copy("offtake_by_id", by_id))?;
     let has_surplus = format!("strange > lacking AND known IS NOT NULL AND {}", surplus.is_some());
     let counts = database.run(&format!(
         "SELECT sum(lacking), sum(strange), sum(CASE WHEN lacking < strange THEN lacking ELSE strange END),

@@ -4,8 +4,10 @@
 use offtake_core::Findings;
 use offtake_engine::Outcome;
 
-use crate::database::{Database, WriteError, quoted};
-use crate::staging::{Slots, Staging};
+use crate::changes::Slots;
+use crate::database::{Database, WriteError};
+use crate::name::quoted;
+use crate::staging::Staging;
 use crate::table::{RowRef, Table};
 
 const STEP: &str = "\"offtake step\"";
@@ -35,7 +37,7 @@ impl Rivals {
         key: Vec<String>,
         slots: &Slots,
     ) -> Outcome<Self> {
-        let placement = database.features().placement("", "");
+        let placement = database.ddl().placement("", "");
         database.run(&format!(
             "CREATE TEMP TABLE {table} ({columns}, {STEP} bigint, {PLACE} bigint, {DELETES} boolean) {placement}"
         ))?;
@@ -99,7 +101,7 @@ impl Rivals {
             any("NOT deletes AND may_be_first AND rival.inserted = kept.inserted")
         );
         let excused = format!("{}_excused", self.table);
-        database.run(&database.features().temporary_copy(&excused, &query))?;
+        database.run(&database.ddl().temporary_copy(&excused, &query))?;
         let counts = database.run(&format!(
             "SELECT sum(copies) FROM {excused}; SELECT count(*) FROM (SELECT {id} AS id FROM {shadow}) AS side JOIN {excused} USING (id)"
         ))?;

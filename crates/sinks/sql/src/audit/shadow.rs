@@ -6,10 +6,11 @@ use offtake_engine::Outcome;
 
 use super::difference::{self, Sides};
 use super::rivals::Rivals;
-use crate::database::{Database, Name, WriteError, quoted};
+use crate::changes::find_column;
+use crate::database::{Database, WriteError};
+use crate::name::{Name, quoted};
 use crate::routing::Found;
 use crate::settings::{Fill, Mode, TargetSettings};
-use crate::staging::find_column;
 use crate::table::{RowRef, Table};
 
 const PLACE: [(&str, &str, Variable); 3] = [
@@ -109,12 +110,12 @@ impl Shadow {
         let quoted_key: Vec<_> = key_names.iter().map(|name| quoted(name)).collect();
         let key_list = quoted_key.join(", ");
         definitions.extend(is_keyed.then(|| format!("PRIMARY KEY ({key_list})")));
-        let features = database.features();
-        let placement = features.placement("", &key_list);
+        let ddl = database.ddl();
+        let placement = ddl.placement("", &key_list);
         database.run(&format!("CREATE TEMP TABLE {} ({}) {placement}", name.sql(), definitions.join(", ")))?;
         let deleted = is_keyed.then(|| temporary("deleted").sql());
         if let Some(deleted) = &deleted {
-            database.run(&features.temporary_copy(deleted, &format!("SELECT {key_list} FROM {}", name.sql())))?;
+            database.run(&ddl.temporary_copy(deleted, &format!("SELECT {key_list} FROM {}", name.sql())))?;
         }
         let shape = database.shape(&name)?;
         let table = database.table(&name, shape)?;

@@ -5,14 +5,14 @@ use offtake_core::{OffsetRange, RangeKind};
 use offtake_engine::{ConnectorError, Outcome};
 
 use super::PositionTable;
-use crate::database::Database;
+use crate::database::{Database, PositionRows};
 
 impl PositionTable {
     pub fn reset<D: Database>(&mut self, database: &mut D, ranges: &[OffsetRange]) -> Outcome {
         self.upgrade(database)?;
         self.create(database)?;
         database.transact(|database| {
-            let now = self.hold(database, &self.key, &self.all_rows::<D>())?;
+            let now = self.lock_all(database, &self.key)?;
             let from_now = |step: &OffsetRange| match now.get(&step.partition).map(|row| &row.position) {
                 Some(at) if step.kind == RangeKind::Keep && at.offset != step.from => {
                     OffsetRange { from: at.offset, to: at.clone(), ..step.clone() }
@@ -35,8 +35,8 @@ impl PositionTable {
         database.transact(|database| {
             // First, as in a commit.
             also(database)?;
-            let (own, old) = ((D::DIALECT.literal)(&self.key), Self::rows_under::<D>(former_key));
-            let former = self.hold(database, former_key, &old)?;
+            let (own, old) = ((D::DIALECT.literal)(&self.key), self.sql_under::<D>(former_key).all_rows());
+            let former = self.lock_all(database, former_key)?;
             // Under its old name it would find no positions, and might start afresh.
             if let Some(row) = former.values().find(|row| !row.holder.is_empty() && row.holder != self.claimant.holder)
             {
@@ -45,7 +45,7 @@ impl PositionTable {
                     row.holder
                 ))));
             }
-            self.hold(database, &self.key, &self.all_rows::<D>())?;
+            self.lock_all(database, &self.key)?;
             let former = former.into_iter().map(|(partition, row)| (partition, row.position)).collect();
             let ranges = self.read(database, &[])?.ranges_to_adopt(&former);
             database.change_shared(&format!(
@@ -57,12 +57,14 @@ impl PositionTable {
         })
     }
 
-    /// Raises the owner counts, which fences a running pipeline, and accepts the target as it is now.
+    fn lock_all<D: Database>(&self, database: &mut D, key: &str) -> Outcome<PositionRows> {
+        let sql = self.sql_under::<D>(key);
+        database.lock_positions(&sql, &sql.all_rows())
+    }
+
+    /// Raises the fencing epochs, which fences a running pipeline, and accepts the target as it is now.
     fn overwrite<D: Database>(&mut self, database: &mut D, ranges: &[OffsetRange]) -> Outcome {
-        let moving = self.moving::<D>(ranges);
-        let (target, rows) = ((D::DIALECT.literal)(&self.target.to_string()), self.all_rows::<D>());
-        let table = self.positions.sql();
-        database
-            .change_shared(&format!("{moving} UPDATE {table} SET owner = owner + 1, target = {target} WHERE {rows}"))
+        self.has_grown |= !ranges.is_empty();
+        database.overwrite_positions(&self.sql::<D>(), ranges)
     }
 }

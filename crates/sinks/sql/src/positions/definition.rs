@@ -3,13 +3,12 @@
 use offtake_engine::Outcome;
 
 use super::PositionTable;
-use crate::database::Database;
+use crate::database::{Database, POSITION_KEY};
 
 impl PositionTable {
     pub(super) fn create<D: Database>(&self, database: &mut D) -> Outcome {
         let (time, positions, history) = (D::DIALECT.time_type, self.positions.sql(), self.history.sql());
-        let key = "pipeline, topic, \"partition\"";
-        let [by_key, at_random] = [key, ""].map(|key| self.features.placement("", key));
+        let [by_key, at_random] = [POSITION_KEY, ""].map(|key| self.ddl.placement("", key));
         database.create(
             &self.positions,
             &format!(
@@ -18,7 +17,7 @@ impl PositionTable {
                    leader_epoch integer NOT NULL, cluster_id text NOT NULL, topic_id text NOT NULL, delivered boolean NOT NULL,
                    target text NOT NULL, owner bigint NOT NULL DEFAULT 0, holder text, lease_until {time},
                    updated_at {time} NOT NULL, format_version integer NOT NULL, bad_in_a_row bigint,
-                   PRIMARY KEY ({key})) {by_key}"
+                   PRIMARY KEY ({POSITION_KEY})) {by_key}"
             ),
         )?;
         let definition = format!(
@@ -41,7 +40,8 @@ impl PositionTable {
                 && !database.table(&self.positions, shape)?.names.iter().any(|name| name == "bad_in_a_row"))
         };
         let mut is_lacking = database.transact(lacks_column)?;
-        if !std::mem::replace(&mut self.has_tried_upgrade, true) {
+        if !self.has_tried_upgrade {
+            self.has_tried_upgrade = true;
             let _ = database.transact(|database| database.allow_deletes_when_published(&self.history));
             if is_lacking {
                 let statement = format!("ALTER TABLE {} ADD COLUMN bad_in_a_row bigint", self.positions.sql());

@@ -1,16 +1,16 @@
 //! What Offtake's tables tell of a pipeline before it claims anything. Nothing here writes or locks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use offtake_core::{
     Partition, Position, PositionSet, PositionSets, Positions, RangeKind, Target, set_number, split_set_key,
 };
 use offtake_engine::{OtherName, OtherTarget, Outcome, Saved, Trace};
 
-use super::{PositionTable, Row, number};
-use crate::database::Database;
+use super::PositionTable;
+use crate::database::{Database, PositionRows, number};
 
-fn positions_of(rows: BTreeMap<Partition, Row>) -> Positions {
+fn positions_of(rows: PositionRows) -> Positions {
     rows.into_iter().map(|(partition, row)| (partition, row.position)).collect()
 }
 
@@ -24,7 +24,7 @@ impl PositionTable {
         let mut sets = PositionSets::new();
         for (key, target) in self.keys(database)? {
             if let Some(number) = set_number(&self.claimant.pipeline, &key) {
-                sets.insert(number, PositionSet { target, positions: positions_of(self.rows(database, &key, "")?) });
+                sets.insert(number, PositionSet { target, positions: positions_of(self.rows(database, &key)?) });
             }
         }
         Ok(sets)
@@ -51,7 +51,7 @@ impl PositionTable {
         Ok(saved)
     }
 
-    pub(super) fn other_target(&self, rows: &BTreeMap<Partition, Row>) -> Option<OtherTarget> {
+    pub(super) fn other_target(&self, rows: &PositionRows) -> Option<OtherTarget> {
         let other = rows.values().find(|row| !self.target.matches(&row.target))?;
         Some(OtherTarget { saved: other.target.to_string(), configured: self.target.to_string() })
     }
@@ -75,7 +75,7 @@ impl PositionTable {
                SELECT *, row_number() OVER (PARTITION BY topic, \"partition\" ORDER BY at DESC, to_offset DESC) AS age
                FROM {} WHERE {} AND kind <> '{}') AS moves WHERE age = 1",
             self.history.sql(),
-            self.rows_of::<D>(partitions.iter()),
+            self.sql::<D>().rows_of(partitions.iter()),
             RangeKind::Takeover.word()
         ))?;
         let parse = |row: &Vec<String>| Ok((Partition::new(&row[0], number(&row[1])?), Position::at(number(&row[2])?)));
@@ -89,7 +89,7 @@ impl PositionTable {
             {
                 continue;
             }
-            let positions = positions_of(self.rows(database, &key, "")?);
+            let positions = positions_of(self.rows(database, &key)?);
             if let Some(other) = OtherName::if_it_has_read(split_set_key(&key).0, positions, known) {
                 return Ok(Some(other));
             }

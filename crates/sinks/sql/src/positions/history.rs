@@ -1,49 +1,21 @@
 //! `offtake_history`: a line for each move of a position.
 
-use std::time::Instant;
-
-use offtake_core::{HistoryEntry, OffsetRange, Partition, RangeKind};
+use offtake_core::{HistoryEntry, Partition, RangeKind};
 use offtake_engine::Outcome;
 
-use super::{PositionTable, number};
-use crate::database::Database;
+use super::PositionTable;
+use crate::database::{Database, number};
 
 /// Lines for batches, per pipeline. No other line is ever pruned.
 const HISTORY_KEPT: usize = 10_000;
 
 impl PositionTable {
-    /// The statement that adds the lines of `moves`.
-    pub(super) fn recording<D: Database>(&self, ranges: &[OffsetRange]) -> String {
-        let (literal, now) = (D::DIALECT.literal, D::DIALECT.now);
-        let line = |step: &OffsetRange| {
-            format!(
-                "({}, {now}, '{}', {}, {}, {}, {}, {}, {})",
-                literal(&self.key),
-                step.kind.word(),
-                literal(&step.partition.topic),
-                step.partition.number,
-                step.from,
-                step.to.offset,
-                step.records,
-                step.bad_records
-            )
-        };
-        let lines: Vec<_> = ranges.iter().filter(|step| step.is_for_history()).map(line).collect();
-        if lines.is_empty() {
-            return String::new();
-        }
-        format!(
-            "INSERT INTO {} (pipeline, at, kind, topic, \"partition\", from_offset, to_offset, records, bad_records) VALUES {};",
-            self.history.sql(),
-            lines.join(", ")
-        )
-    }
-
     /// What fails here is done the next time.
     pub(super) fn prune<D: Database>(&mut self, database: &mut D) {
-        self.pruned_at = Instant::now();
-        if std::mem::take(&mut self.has_grown) {
-            let (history, rows, kind) = (self.history.sql(), self.all_rows::<D>(), RangeKind::Batch.word());
+        self.pruned_at = self.clock.now();
+        if self.has_grown {
+            self.has_grown = false;
+            let (history, rows, kind) = (self.history.sql(), self.sql::<D>().all_rows(), RangeKind::Batch.word());
             let oldest_kept =
                 format!("SELECT at FROM {history} WHERE {rows} ORDER BY at DESC LIMIT 1 OFFSET {HISTORY_KEPT}");
             let _ = database.transact(|database| {
@@ -61,7 +33,7 @@ impl PositionTable {
              ORDER BY at DESC, topic, \"partition\", to_offset DESC LIMIT {limit}",
             D::DIALECT.time_as_text,
             self.history.sql(),
-            self.all_rows::<D>()
+            self.sql::<D>().all_rows()
         );
         let answer = if database.shape(&self.history)?.is_empty() { Vec::new() } else { database.run(&query)? };
         let parse = |row: &Vec<String>| {

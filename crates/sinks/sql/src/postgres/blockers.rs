@@ -3,8 +3,10 @@
 use offtake_core::text::printable;
 use offtake_engine::Outcome;
 
-use super::{Postgres, literal};
-use crate::database::{Database, Name};
+use super::connection::Postgres;
+use super::sql::literal;
+use crate::database::Database;
+use crate::name::Name;
 
 /// Ends the transactions of frozen instances of this pipeline, or else describes the likeliest blocker.
 ///

@@ -5,9 +5,13 @@ use offtake_core::{FatalError, Reading};
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::{Kind, Value};
 
-use super::{Postgres, greenplum, literal};
-use crate::database::{Answer, Database, Name};
-use crate::table::{Absent, Column, Quirk, Table, Wire};
+use super::connection::Postgres;
+use super::greenplum;
+use super::sql::literal;
+use crate::column::{Absent, Column, Quirk};
+use crate::database::Database;
+use crate::name::Name;
+use crate::table::{Answer, Table, Wire};
 
 /// A default stands as a digest, since its text depends on settings such as the time zone.
 pub fn shape_query(name: &Name, version: u32) -> String {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::SinkExt;
 use tokio_postgres::{Client, Error, Statement};
 
-use super::binary::{HEADER, TRAILER};
+use crate::encoding::copy_binary::{HEADER, TRAILER};
 use crate::table::{RowRef, Table, Wire};
 
 /// The server reads a whole message before it works on any of it.

@@ -2,9 +2,11 @@
 
 use offtake_engine::{ConnectorError, Outcome};
 
-use super::{Postgres, greenplum, literal};
-use crate::database::{Database, Details, Function};
-use crate::table::Table;
+use super::connection::Postgres;
+use super::greenplum;
+use super::sql::literal;
+use crate::database::{Database, Function};
+use crate::table::{Details, Table};
 
 pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
     let relation = literal(&table.name.sql());

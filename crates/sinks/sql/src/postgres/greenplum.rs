@@ -1,10 +1,27 @@
-//! What only Greenplum's catalog can tell.
+//! What only Greenplum's catalog can tell, and how its tables are defined.
 
 use offtake_core::FatalError;
 use offtake_engine::Outcome;
 
-use super::{Postgres, literal};
-use crate::database::{Database, Name, quoted};
+use super::connection::Postgres;
+use super::sql::literal;
+use crate::database::{Database, TableDdl};
+use crate::name::{Name, quoted};
+
+/// For a server that spreads a table's rows over segments.
+pub struct DistributedDdl;
+
+impl TableDdl for DistributedDdl {
+    fn placement(&self, on_commit: &str, key: &str) -> String {
+        // Only a heap table can have a unique index, and small batches would bloat any other.
+        let distribution = if key.is_empty() { "RANDOMLY".to_owned() } else { format!("BY ({key})") };
+        format!("{} DISTRIBUTED {distribution}", format!("WITH (appendonly = false) {on_commit}").trim_end())
+    }
+
+    fn temporary_copy(&self, name: &str, query: &str) -> String {
+        format!("CREATE TEMP TABLE {name} WITH (appendonly = false) AS {query} DISTRIBUTED RANDOMLY")
+    }
+}
 
 fn is_version_6(database: &Postgres) -> bool {
     database.is_distributed() && database.version() < 1000

@@ -3,8 +3,11 @@
 use offtake_core::text::printable;
 use offtake_engine::{ConnectorError, Outcome};
 
-use super::{Postgres, greenplum, literal};
-use crate::database::{Database, Durability, Name};
+use super::connection::Postgres;
+use super::greenplum;
+use super::sql::literal;
+use crate::database::{Database, Durability};
+use crate::name::Name;
 
 /// The least durable of the table and its partitions.
 pub fn durability(database: &mut Postgres, name: &Name) -> Outcome<Durability> {

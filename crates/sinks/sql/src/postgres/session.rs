@@ -12,8 +12,7 @@ use super::conninfo::{ConnectionInfo, TlsMode};
 use super::errors::Class;
 use super::silence::Watchdog;
 use super::{copy, errors, tls};
-use crate::database::Answer;
-use crate::table::{RowRef, Table};
+use crate::table::{Answer, RowRef, Table};
 
 pub struct Session {
     client: Client,

@@ -14,9 +14,10 @@ use offtake_core::{Reading, Step};
 use offtake_formats::{Kind, Mapping, Paths, Picker, Row, Value};
 
 use self::expression::{Base, Pick, Type};
+use crate::changes::Slots;
+use crate::column::{Absent, Column};
 use crate::settings::{Changes, Fill, Mode};
-use crate::staging::Slots;
-use crate::table::{Absent, Column, RowBuffer, Rows, Table, Wire};
+use crate::table::{RowBuffer, Rows, Table, Wire};
 
 pub struct Shortcut {
     /// The target's columns that have an expression. The database fills the others.

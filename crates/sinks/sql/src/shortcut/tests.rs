@@ -7,8 +7,9 @@ use offtake_engine::{EncodeStats, Encoder};
 
 use crate::Postgres;
 use crate::bad_rows::{self, Order};
-use crate::database::{Database, Name};
+use crate::database::{BulkLoad, Database, Describe};
 use crate::encoder::{BadLines, Layout, TableEncoder};
+use crate::name::Name;
 use crate::routing::{Found, Route, Routes};
 use crate::settings::{Changes, Fill, TargetSettings};
 use crate::table::RowRef;

@@ -4,9 +4,11 @@ use offtake_core::text::printable;
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::Kind;
 
-use super::{Sqlite, literal};
-use crate::database::{Answer, Database, Details, Name, quoted};
-use crate::table::{Absent, Column, Quirk, Table, Wire};
+use super::connection::{Sqlite, literal};
+use crate::column::{Absent, Column, Quirk};
+use crate::database::Database;
+use crate::name::{Name, quoted};
+use crate::table::{Answer, Details, Table, Wire};
 
 pub fn shape_query(name: &Name) -> String {
     let table = literal(&name.table);
@@ -52,11 +54,15 @@ pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
         let Ok([column, mut declared, default, place_in_key, hidden, collation]) = <[String; 6]>::try_from(row) else {
             continue;
         };
-        details.primary_key.extend((place_in_key != "0").then_some(column));
-        declared.extend((!collation.is_empty()).then(|| format!(" COLLATE {}", quoted(&collation))));
-        details
-            .columns
-            .extend((hidden == "0").then_some((declared, Some(default).filter(|default| !default.is_empty()))));
+        if place_in_key != "0" {
+            details.primary_key.push(column);
+        }
+        if !collation.is_empty() {
+            declared += &format!(" COLLATE {}", quoted(&collation));
+        }
+        if hidden == "0" {
+            details.columns.push((declared, Some(default).filter(|default| !default.is_empty())));
+        }
     }
     if details.columns.len() == table.columns.len() { Ok(details) } else { Err(ConnectorError::SchemaChanged) }
 }

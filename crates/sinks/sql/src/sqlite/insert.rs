@@ -1,6 +1,8 @@
+//! Loads rows with prepared INSERTs, since SQLite has no COPY.
+
 use rusqlite::{Connection, Result};
 
-use super::cells::unpack;
+use crate::encoding::sqlite_cells::unpack;
 use crate::table::{RowRef, Table};
 
 /// Values for one statement. Several rows at once save most of a statement's fixed cost.

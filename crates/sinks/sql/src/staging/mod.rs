@@ -2,11 +2,7 @@
 //!
 //! The temporary tables are made if missing in each transaction and are empty after it, so no session has to last.
 
-mod moving;
-mod presence;
 mod probe;
-mod slots;
-mod statements;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -15,20 +11,13 @@ use offtake_engine::Outcome;
 use offtake_formats::debezium::{Placeholders, plain_text};
 use offtake_formats::{Mapping, Row, Value, ValueError};
 
-use self::presence::Presences;
-pub use self::slots::{Slots, find_column};
-use self::statements::{Relations, Statements};
-use crate::database::{Answer, Database, Function, Name, WriteError};
+use crate::changes::own_columns::{DELETED, FILLED, ORDER, ROUND};
+use crate::changes::{Presences, Relations, Slots, Statements};
+use crate::column::{Absent, Column, Quirk};
+use crate::database::{Database, Function, WriteError};
+use crate::name::Name;
 use crate::settings::{Mode, TargetSettings};
-use crate::table::{Absent, Quirk, RowBuffer, RowRef, Table};
-
-/// Set in a row that deletes, and otherwise NULL.
-const DELETED: &str = "\"offtake deleted\"";
-/// The row's place in its commit.
-const ORDER: &str = "\"offtake order\"";
-/// A digit for each class of columns that only some rows fill.
-const FILLED: &str = "\"offtake filled\"";
-const ROUND: &str = "\"offtake round\"";
+use crate::table::{Answer, RowBuffer, RowRef, Table};
 
 /// What a field of the staged row is for.
 struct Role {
@@ -78,7 +67,7 @@ impl Staging {
             let functions = functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
             slot.expands = functions.iter().any(|function| function.returns_set);
         }
-        let features = database.features();
+        let (ddl, sql) = (database.ddl(), database.change_sql());
         let (mut definitions, mut temporaries) = (database.staging_settings(), Vec::new());
         let mut define = |role: &str, columns: String, key: &str| {
             let mut hasher = DefaultHasher::new();
@@ -87,7 +76,7 @@ impl Staging {
                 schema: Some(D::DIALECT.temporary_schema.into()),
                 table: format!("offtake_{role}_{:016x}", hasher.finish()),
             };
-            let ending = features.placement(D::DIALECT.emptied_on_commit, key);
+            let ending = ddl.placement(D::DIALECT.emptied_on_commit, key);
             definitions += &format!("CREATE TEMP TABLE IF NOT EXISTS {} ({columns}) {ending};", name.sql());
             temporaries.push(name.sql());
             name
@@ -115,8 +104,7 @@ impl Staging {
             net: (changes.mode != Mode::Insert).then(|| define("net", format!("{columns}{own}"), "").sql()),
             moved: may_move.then(|| {
                 let stored = slots.stored.iter().map(|(name, declared)| format!("{name} {declared}"));
-                let address = moving::ADDRESS.map(|(_, name, declared)| format!("{name} {declared}"));
-                define("moved", stored.chain(address).collect::<Vec<_>>().join(", "), "").sql()
+                define("moved", stored.chain(sql.row_address()).collect::<Vec<_>>().join(", "), "").sql()
             }),
         };
         database.run_users_sql(&format!("`inputs` of table {}", table.name), &definitions)?;
@@ -187,7 +175,7 @@ impl Staging {
     }
 
     /// The fields that a record is read for, each with whether the record's key may fill it.
-    pub fn mapped(&self) -> impl Iterator<Item = (&crate::table::Column, bool)> {
+    pub fn mapped(&self) -> impl Iterator<Item = (&Column, bool)> {
         self.fields.columns.iter().zip(self.roles.iter().map(|role| role.is_in_key))
     }
 
@@ -250,13 +238,7 @@ impl Staging {
         presences: &'a Presences,
         raw_rows: usize,
     ) -> Statements<'a> {
-        Statements {
-            slots: &self.slots,
-            relations: &self.relations,
-            presences,
-            features: database.features(),
-            raw_rows,
-        }
+        Statements { slots: &self.slots, relations: &self.relations, presences, sql: database.change_sql(), raw_rows }
     }
 
     /// Fills the raw table. `is_trial` says that this transaction may have filled it before.
@@ -266,9 +248,9 @@ impl Staging {
         rows: &[RowRef<'_>],
         is_trial: bool,
     ) -> Result<Presences, WriteError> {
-        let features = database.features();
-        let clear = if is_trial { features.truncate } else { "DELETE FROM" };
-        let clearing: String = self.temporaries.iter().map(|table| format!("{clear} {table};")).collect();
+        let sql = database.change_sql();
+        let clear = |table: &String| if is_trial { sql.truncate(table) } else { format!("DELETE FROM {table};") };
+        let clearing: String = self.temporaries.iter().map(clear).collect();
         database.run(&format!("{}{clearing}", self.definitions))?;
         let (presences, marks) = Presences::of(&self.slots, rows);
         let bytes = rows.iter().map(|row| row.bytes().len() + 16).sum();
@@ -280,7 +262,7 @@ impl Staging {
                 &[Value::Integer(order as i64), Value::Text(presences.filled(shape))],
             );
         }
-        database.insert(&self.raw, &numbered.finish().refs(0).collect::<Vec<_>>())?;
+        database.bulk_load(&self.raw, &numbered.finish().refs(0).collect::<Vec<_>>())?;
         Ok(presences)
     }
 
@@ -288,20 +270,7 @@ impl Staging {
     pub fn apply(&self, database: &mut impl Database, rows: &[RowRef<'_>], is_trial: bool) -> Result<(), WriteError> {
         let presences = self.stage(database, rows, is_trial)?;
         let statements = self.statements(database, &presences, rows.len());
-        if let Some(insert) = statements.direct_insert() {
-            return database.execute(&insert).map(drop);
-        }
-        let mut first = statements.evaluation();
-        first.extend(statements.picking());
-        // A row that is to move must not change between being copied and being deleted.
-        first.extend(statements.is_moving().map(|_| format!("LOCK TABLE {} IN EXCLUSIVE MODE", self.relations.target)));
-        let Some(rounding) = statements.rounding() else {
-            first.extend(statements.round(1));
-            return database.execute(&first.join(";")).map(drop);
-        };
-        first.extend([rounding, statements.last_round()]);
-        let last = database.execute(&first.join(";"))?.concat().concat().parse().unwrap_or(0);
-        (1..=last).try_for_each(|round| database.execute(&statements.round(round).join(";")).map(drop))
+        database.apply_changes(&statements)
     }
 
     /// A FROM clause for the deletes among the rows that were applied last.

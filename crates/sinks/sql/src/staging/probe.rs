@@ -5,10 +5,11 @@ use offtake_engine::Outcome;
 use offtake_formats::{Kind, Value, push_json_string};
 
 use super::Staging;
-use super::statements::enclosed;
 use crate::bad_rows::refusal_of;
+use crate::changes::enclosed;
+use crate::column::Quirk;
 use crate::database::Database;
-use crate::table::{Quirk, RowBuffer};
+use crate::table::RowBuffer;
 
 /// An object with a field for each text in quotes in `expression`, since those may be the names that it picks.
 fn document_for(expression: &str) -> String {
@@ -24,7 +25,7 @@ impl Staging {
     /// Evaluates each expression that calls a function of the user's for a made-up row, and undoes what that does.
     /// Only a feature that the server lacks makes it fail. Within the caller's transaction.
     pub fn probe(&self, database: &mut impl Database) -> Outcome {
-        if !database.features().is_distributed {
+        if !database.evaluates_on_segments() {
             return Ok(());
         }
         let changes = &self.slots.changes;

@@ -1,8 +1,7 @@
 //! Cells in the binary format of COPY.
 
+use crate::column::{Column, Quirk};
 use offtake_formats::{Cell, Decimal, Kind, TakeCell, ValueError};
-
-use crate::table::{Column, Quirk};
 
 pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: &[u8] = b"\xff\xff";

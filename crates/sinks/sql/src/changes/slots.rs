@@ -4,10 +4,10 @@ use offtake_core::FatalError;
 use offtake_core::text::{excerpt, printable};
 use offtake_formats::Naming;
 
-use super::DELETED;
-use crate::database::{Details, quoted};
+use super::own_columns::DELETED;
+use crate::name::quoted;
 use crate::settings::{Changes, Fill, Mode};
-use crate::table::Table;
+use crate::table::{Details, Table};
 
 /// A column of the table, or an input.
 #[derive(Default)]
@@ -118,7 +118,8 @@ impl Slots {
         }
         if let Some(name) = &changes.version {
             let slot = &mut all[find("`version`", name)?];
-            (slot.is_version, slot.is_updated) = (true, true);
+            slot.is_version = true;
+            slot.is_updated = true;
         }
         let (setting, key) = match (changes.mode, &changes.key[..]) {
             (Mode::Insert, _) => ("", &[][..]),
@@ -133,7 +134,8 @@ impl Slots {
         };
         for name in key {
             let slot = &mut all[find(setting, name)?];
-            (slot.is_key, slot.is_updated) = (true, false);
+            slot.is_key = true;
+            slot.is_updated = false;
         }
         let is_primary = |slot: &Slot| slot.is_key == details.primary_key.contains(&slot.name);
         let mut has_arbiter =

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use offtake_core::Reading;
 use offtake_formats::{Cell, ElementError, Kind, Value, ValueError, json_elements};
 
-use super::binary::{check_jsonb, check_text};
-use crate::table::{Column, Quirk};
+use super::copy_binary::{check_jsonb, check_text};
+use crate::column::{Column, Quirk};
 
 /// PostgreSQL's limit.
 const MAX_DIMENSIONS: usize = 6;
@@ -73,7 +73,9 @@ fn array(
     out.push('{');
     let start = out.len();
     json_elements(json, |element| {
-        out.extend((out.len() > start).then_some(delimiter));
+        if out.len() > start {
+            out.push(delimiter);
+        }
         match element {
             Value::Json(inner) if inner.starts_with('[') && kind != Kind::Json => {
                 array(out, kind, delimiter, inner, reading, dimension + 1)?

@@ -2,8 +2,8 @@
 //! that pipelines share is held back, and sent in one message with the COMMIT. The server runs a message without
 //! waiting for its client, so a pipeline that freezes or has slow SQL holds no lock that another needs.
 
-use super::literal;
-use crate::database::{Name, quoted};
+use super::sql::{awaiting, literal};
+use crate::name::{Name, quoted};
 
 /// The SQLSTATE of an expectation that does not hold.
 pub const UNEXPECTED: &str = "OF001";
@@ -38,7 +38,7 @@ pub fn creation(name: &Name, definition: &str) -> String {
     let table = format!("IF {is_missing} THEN EXECUTE {}; END IF;", literal(definition));
     format!(
         "{} SELECT {is_missing}; {}",
-        super::awaiting(&CREATION_LOCK.to_string()),
+        awaiting(&CREATION_LOCK.to_string()),
         block(&(schema.collect::<String>() + &table))
     )
 }

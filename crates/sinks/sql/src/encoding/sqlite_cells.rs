@@ -1,9 +1,8 @@
 //! Cells as the values that SQLite stores, packed by the workers so that the writer only has to bind them.
 
+use crate::column::{Column, Quirk};
 use offtake_formats::{Cell, Decimal, TakeCell, ValueError};
 use rusqlite::types::ValueRef;
-
-use crate::table::{Column, Quirk};
 
 const NULL: u8 = 0;
 const INTEGER: u8 = 1;

@@ -1,13 +1,13 @@
-//! The SQL that takes staged rows to their table. But for what [`Features`] allows, PostgreSQL 9.4 and SQLite take it.
+//! The SQL that takes staged rows to their table. But for a [`ChangeSql`] of their own, PostgreSQL 9.4 and SQLite take it.
 //!
-//! Raw rows are evaluated, reduced to one net row for each key, and applied as sets. Where a row's fate depends on the
+//! Raw rows are evaluated, reduced to one net row for each key, and applied as sets. Where a row's effect depends on the
 //! row that the one before it left, they are first dealt into rounds, which are applied one after another.
 
+use super::own_columns::{DELETED, FILLED, ORDER, ROUND};
 use super::presence::{Presence, Presences};
 use super::slots::{Slot, Slots};
-use super::{DELETED, FILLED, ORDER, ROUND};
-use crate::database::Features;
 use crate::settings::Mode;
+use crate::table::Answer;
 
 /// The quoted names of the tables involved.
 pub struct Relations {
@@ -23,21 +23,63 @@ pub struct Statements<'a> {
     pub slots: &'a Slots,
     pub relations: &'a Relations,
     pub presences: &'a Presences,
-    pub features: Features,
+    pub sql: &'static dyn ChangeSql,
     pub raw_rows: usize,
 }
 
-/// From here on, PostgreSQL's guess at the size of a temporary table is near enough.
-const MANY_ROWS: usize = 1000;
+/// The statements that a database has its own form of. Each default is what all of them take.
+///
+/// A form may be faster than the default, or do what that cannot there, but must leave the same rows in the target.
+pub trait ChangeSql {
+    /// Empties a temporary table, and leaves no dead rows.
+    fn truncate(&self, table: &str) -> String {
+        format!("DELETE FROM {table};")
+    }
+
+    /// Ends a subquery that is to be planned by itself.
+    fn optimization_fence(&self) -> &'static str {
+        ""
+    }
+
+    /// All of `rows`, in a form that tells the planner how many they are.
+    fn with_size_hint(&self, _statements: &Statements<'_>, rows: &str) -> String {
+        rows.to_owned()
+    }
+
+    /// One statement that upserts `puts`, where that does just what an UPDATE and an INSERT would.
+    fn upsert(&self, _statements: &Statements<'_>, _puts: &str) -> Option<String> {
+        None
+    }
+
+    /// One statement that fills `net` with each key's last row of `puts`.
+    fn keep_last(&self, _statements: &Statements<'_>, _puts: &str, _net: &str) -> Option<String> {
+        None
+    }
+
+    /// Holds for a stored row whose new values belong in another partition or segment, if no UPDATE can take it there.
+    fn must_relocate(&self, _statements: &Statements<'_>) -> Option<String> {
+        None
+    }
+
+    /// Changes those rows, after the UPDATE of the others.
+    fn relocate(&self, _statements: &Statements<'_>, _net: &str, _round: usize) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The definitions of the columns that [`Self::relocate`] needs in [`Relations::moved`], after the target's.
+    fn row_address(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
 
 /// Where an expression expands a row, `ORDER` becomes this many times the row's, plus the place of the part.
 const MAX_PARTS: u64 = 1 << 32;
 
-fn list<'s>(slots: impl Iterator<Item = &'s Slot>, each: impl Fn(&Slot) -> String) -> String {
+pub fn list<'s>(slots: impl Iterator<Item = &'s Slot>, each: impl Fn(&Slot) -> String) -> String {
     slots.map(each).collect::<Vec<_>>().join(", ")
 }
 
-fn names<'s>(slots: impl Iterator<Item = &'s Slot>) -> String {
+pub fn names<'s>(slots: impl Iterator<Item = &'s Slot>) -> String {
     list(slots, |slot| slot.sql.clone())
 }
 
@@ -51,7 +93,24 @@ fn digit(class: usize) -> String {
 }
 
 impl Statements<'_> {
-    fn key(&self) -> String {
+    /// Has `execute` run them all, in as few round trips as can be. `lock` comes before the statements that change the target.
+    pub fn apply<E>(&self, lock: Option<String>, mut execute: impl FnMut(&str) -> Result<Answer, E>) -> Result<(), E> {
+        if let Some(insert) = self.direct_insert() {
+            return execute(&insert).map(drop);
+        }
+        let mut first = self.evaluation();
+        first.extend(self.picking());
+        first.extend(lock);
+        let Some(rounding) = self.rounding() else {
+            first.extend(self.round(1));
+            return execute(&first.join(";")).map(drop);
+        };
+        first.extend([rounding, self.last_round()]);
+        let last = execute(&first.join(";"))?.concat().concat().parse().unwrap_or(0);
+        (1..=last).try_for_each(|round| execute(&self.round(round).join(";")).map(drop))
+    }
+
+    pub fn key(&self) -> String {
         list(self.slots.key(), |slot| format!("new.{}", slot.sql))
     }
 
@@ -67,16 +126,6 @@ impl Statements<'_> {
         self.relations.evaluated.as_ref().unwrap_or(&self.relations.raw)
     }
 
-    /// Tells the planner how few the rows are, so that it looks their keys up instead of scanning the target. The
-    /// limit cuts nothing off: only the user's SQL can make more rows than there are raw ones.
-    fn few(&self, rows: &str) -> String {
-        if self.features.overrates_small_tables && self.raw_rows < MANY_ROWS && !self.slots.has_expressions() {
-            format!("(SELECT * FROM {rows} AS new LIMIT {})", self.raw_rows)
-        } else {
-            rows.to_owned()
-        }
-    }
-
     /// The table of rounds, if these rows need them.
     fn rounds(&self) -> Option<&String> {
         self.relations.rounds.as_ref().filter(|_| self.slots.changes.update_when.is_some() || self.has_deletes())
@@ -89,7 +138,7 @@ impl Statements<'_> {
         let [is_kept, deletes] = [(&changes.filter, "1 = 1"), (&changes.delete_when, "1 = 0")]
             .map(|(condition, otherwise)| enclosed(condition.as_deref().unwrap_or(otherwise)));
         // CASE, since nothing else fixes the order in which conditions are tried.
-        let fate = format!(
+        let action = format!(
             "CASE WHEN {DELETED} THEN 'tombstone' WHEN {is_kept} THEN CASE WHEN {deletes} THEN 'delete' ELSE 'put' END END"
         );
         let copy = |wanted: &str, is_needed: fn(&Slot) -> bool| {
@@ -98,7 +147,7 @@ impl Statements<'_> {
             let part = |slot: &Slot| format!("\"offtake part {}\"", slot.column.unwrap_or_default());
             let values = list(slots(), |slot| if slot.expands { part(slot) } else { value(slot) });
             let (mut rows, mut order) =
-                (format!("{} AS new WHERE {fate} = '{wanted}'", self.relations.raw), ORDER.to_owned());
+                (format!("{} AS new WHERE {action} = '{wanted}'", self.relations.raw), ORDER.to_owned());
             if self.slots.expands() {
                 // The parts are numbered as they come, which takes a query around the one that expands them.
                 let parts =
@@ -157,7 +206,7 @@ impl Statements<'_> {
         ))
     }
 
-    pub fn last_round(&self) -> String {
+    fn last_round(&self) -> String {
         format!("SELECT max({ROUND}) FROM {}", self.rounds().map_or("", String::as_str))
     }
 
@@ -168,23 +217,30 @@ impl Statements<'_> {
             Some(rounds) => format!("(SELECT * FROM {rounds} WHERE {ROUND} = {round})"),
             None => self.evaluated().to_owned(),
         };
-        let rows = self.few(&rows);
+        let rows = self.sql.with_size_hint(self, &rows);
         let Some(net) = &self.relations.net else { return vec![self.insert(&rows)] };
-        let mut statements: Vec<_> = self.has_deletes().then(|| self.delete(&rows)).into_iter().collect();
+        let mut statements = Vec::new();
+        if self.has_deletes() {
+            statements.push(self.delete(&rows));
+        }
         let puts = self.puts(rows);
         let net = if changes.update_when.is_some() {
             puts
-        } else if self.may_use_on_conflict() {
-            statements.push(self.insert_on_conflict(&puts));
+        } else if let Some(upsert) = self.sql.upsert(self, &puts) {
+            statements.push(upsert);
             return statements;
         } else {
-            statements.extend((round > 1).then(|| format!("DELETE FROM {net}")));
+            if round > 1 {
+                statements.push(format!("DELETE FROM {net}"));
+            }
             statements.push(self.reduce(&self.unsurpassed(puts), net));
-            self.few(net)
+            self.sql.with_size_hint(self, net)
         };
         statements.extend(self.update(&net));
-        statements.extend(self.ranges(&net, round));
-        statements.extend((changes.mode == Mode::Upsert).then(|| self.insert(&self.unmatched(&net))));
+        statements.extend(self.sql.relocate(self, &net, round));
+        if changes.mode == Mode::Upsert {
+            statements.push(self.insert(&self.unmatched(&net)));
+        }
         statements
     }
 
@@ -239,17 +295,17 @@ impl Statements<'_> {
     }
 
     /// Whether a key's last row says all that there is to say of it.
-    fn is_last_row_enough(&self) -> bool {
+    pub fn is_last_row_enough(&self) -> bool {
         self.presences.classes.is_empty() && self.written().all(|slot| slot.is_key || slot.is_updated)
     }
 
     /// A column takes the last value that a row gave it. One that no update may set takes the first row's.
     fn reduce(&self, puts: &str, net: &str) -> String {
         let (key, columns) = (self.key(), names(self.written()));
-        if self.features.has_distinct_on && self.is_last_row_enough() {
-            return format!(
-                "INSERT INTO {net} ({columns}, {ORDER}) SELECT DISTINCT ON ({key}) {columns}, {ORDER} FROM {puts} AS new ORDER BY {key}, {ORDER} DESC"
-            );
+        if self.is_last_row_enough()
+            && let Some(statement) = self.sql.keep_last(self, puts, net)
+        {
+            return statement;
         }
         let pick = |value: &str, presence: Presence, is_updated: bool| {
             let order = match presence {
@@ -296,7 +352,7 @@ impl Statements<'_> {
         let assign = |slot: &Slot| format!("{} = {}", slot.sql, self.value(slot, &format!("old.{}", slot.sql)));
         let assigned = self.written().filter(|slot| slot.is_updated && !slot.is_placing);
         let assignments = Some(list(assigned, assign)).filter(|list| !list.is_empty())?;
-        let stays = self.is_moving().map(|is_moving| format!("AND NOT {is_moving}")).unwrap_or_default();
+        let stays = self.sql.must_relocate(self).map(|is_moving| format!("AND NOT {is_moving}")).unwrap_or_default();
         Some(format!(
             "UPDATE {} AS old SET {assignments} FROM {net} AS new WHERE {} {stays}",
             self.relations.target,
@@ -311,7 +367,7 @@ impl Statements<'_> {
             self.relations.target,
             self.same_key(),
             names(self.slots.key().take(1)),
-            self.features.fence
+            self.sql.optimization_fence()
         )
     }
 
@@ -328,29 +384,6 @@ impl Statements<'_> {
             names(slots()),
             list(slots(), |slot| computed(slot)
                 .unwrap_or_else(|| self.value(slot, &enclosed(slot.default.as_deref().unwrap_or("NULL")))))
-        )
-    }
-
-    /// ON CONFLICT looks each key up once instead of twice. It checks the row that it proposes, so that must be whole.
-    fn may_use_on_conflict(&self) -> bool {
-        self.features.has_on_conflict
-            && self.slots.has_arbiter
-            && self.slots.changes.mode == Mode::Upsert
-            && self.slots.version().is_none()
-            && self.is_last_row_enough()
-            && self.written().count() == self.slots.columns().count()
-    }
-
-    fn insert_on_conflict(&self, puts: &str) -> String {
-        let (key, columns) = (self.key(), names(self.written()));
-        let assignments =
-            list(self.written().filter(|slot| slot.is_updated), |slot| format!("{0} = excluded.{0}", slot.sql));
-        let action = if assignments.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {assignments}") };
-        format!(
-            "INSERT INTO {} ({columns}) SELECT DISTINCT ON ({key}) {columns} FROM {puts} AS new ORDER BY {key}, {ORDER} DESC
-             ON CONFLICT ({}) DO {action}",
-            self.relations.target,
-            names(self.slots.key())
         )
     }
 

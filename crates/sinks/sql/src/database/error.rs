@@ -1,0 +1,59 @@
+//! Why a database did not take rows, which decides between setting records aside and trying again.
+
+use offtake_core::RecordError;
+use offtake_core::text::printable;
+use offtake_engine::ConnectorError;
+
+use crate::table::CellError;
+
+/// Why rows were not taken.
+pub enum WriteError {
+    /// The rows are at fault, and the transaction can go on from a savepoint.
+    Data(DataError),
+    /// The transaction is over.
+    Other(ConnectorError),
+}
+
+impl From<ConnectorError> for WriteError {
+    fn from(error: ConnectorError) -> Self {
+        Self::Other(error)
+    }
+}
+
+#[derive(Clone)]
+pub struct DataError {
+    pub message: String,
+    /// The message without the row's values.
+    pub summary: String,
+    pub column: Option<String>,
+    pub blame: Blame,
+}
+
+impl DataError {
+    /// Cuts the database's own `message` before the values that it quotes.
+    pub fn summarize(message: &str) -> String {
+        RecordError::summarize_foreign(&printable(message), &[" (", ": \""])
+    }
+}
+
+/// When a row that is refused on its own is a bad record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    Row,
+    /// A row that comes later might put it right, as with a foreign key.
+    RowUnlessEarly,
+    /// A number is out of range, and it may be a sequence's.
+    RowUnlessSequence,
+    /// The error's code does not say whose fault it is.
+    RowIfOthersPass,
+}
+
+pub fn users_fault(what: &str, why: &str) -> ConnectorError {
+    offtake_core::FatalError::usage(format!("the database refuses {what}: {why}. Correct the pipeline file")).into()
+}
+
+/// Why rows that were given as values were not taken.
+pub enum AppendError {
+    Cell(CellError),
+    Write(WriteError),
+}
