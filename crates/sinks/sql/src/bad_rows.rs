@@ -4,9 +4,9 @@ use offtake_core::{CauseCode, RecordError};
 use offtake_engine::{BadRecord, ConnectorError, Outcome, Part};
 use offtake_formats::{DatabaseMessage, Row, RowReader, ValueError};
 
-use crate::database::{Blame, DataError, WriteError};
-use crate::encoder::{Layout, TableRows};
-use crate::routing::Found;
+use crate::database::{Attribution, DataError, WriteError};
+use crate::encoder::{TablePlan, TableRows};
+use crate::routing::BoundTable;
 use crate::table::RowRef;
 
 /// The search reports back after this many, so that `error_limit` can end a run in which every record is bad.
@@ -21,14 +21,14 @@ pub enum Order {
     Kept,
 }
 
-/// Writes what it can of `rows` with `write`, whose refusals leave no trace.
+/// Writes what it can of `rows` with `write`, which leaves no trace if the rows are at fault.
 pub fn search<'r, 'a>(
     rows: &'r [RowRef<'a>],
     order: Order,
     mut write: impl FnMut(&[RowRef<'_>]) -> Result<(), WriteError>,
 ) -> Outcome<Vec<Suspect<'r, 'a>>> {
-    let mut attempt = |rows: &[RowRef<'_>]| refusal_of(write(rows));
-    let may_be_early = |error: &DataError| error.blame == Blame::RowUnlessEarly && order == Order::Any;
+    let mut attempt = |rows: &[RowRef<'_>]| data_error_of(write(rows));
+    let may_be_early = |error: &DataError| error.attribution == Attribution::RowUnlessEarly && order == Order::Any;
     let (mut suspects, mut certain) = (Vec::new(), 0);
     // Those from this index on have failed after another row passed.
     let mut first_after_a_pass = None;
@@ -50,7 +50,7 @@ pub fn search<'r, 'a>(
             break;
         }
     }
-    let is_doubtful = |(_, error): &&Suspect<'_, '_>| error.blame == Blame::RowIfOthersPass;
+    let is_doubtful = |(_, error): &&Suspect<'_, '_>| error.attribution == Attribution::RowIfOthersPass;
     if let Some((_, error)) = suspects.iter().find(is_doubtful).cloned() {
         let undecided = || {
             ConnectorError::Undecided(format!(
@@ -59,7 +59,7 @@ pub fn search<'r, 'a>(
             ))
         };
         if first_after_a_pass.is_none() {
-            suspects.retain(|(_, error)| error.blame != Blame::RowIfOthersPass);
+            suspects.retain(|(_, error)| error.attribution != Attribution::RowIfOthersPass);
             return if suspects.is_empty() { Err(undecided()) } else { Ok(suspects) };
         }
         for (rows, _) in suspects.iter().take(first_after_a_pass.unwrap_or(0)).filter(is_doubtful) {
@@ -83,8 +83,8 @@ pub fn search<'r, 'a>(
     }
 }
 
-/// `None` if the rows were taken. Trouble has ended the transaction, so nothing may be tried after it.
-pub fn refusal_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataError>> {
+/// `None` if the rows were taken. Any other error has ended the transaction, so nothing may be tried after it.
+pub fn data_error_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataError>> {
     match attempt {
         Ok(()) => Ok(None),
         Err(WriteError::Data(error)) => Ok(Some(error)),
@@ -101,28 +101,28 @@ fn halves<'r, 'a>(rows: &'r [RowRef<'a>]) -> Option<(&'r [RowRef<'a>], &'r [RowR
 
 /// Names the field and its value too, where the database names a column.
 pub fn describe(
-    layout: &Layout,
-    found @ Found { table, mapping, .. }: &Found,
+    plan: &TablePlan,
+    bound @ BoundTable { table, mapping, .. }: &BoundTable,
     parts: &[Part<'_, TableRows>],
     (rows, error): Suspect<'_, '_>,
 ) -> BadRecord {
     let (part, index) = (rows[0].part, rows[0].record());
     let record = parts[part].batch.record(index);
-    let fields = found.fields();
+    let fields = bound.fields();
     let column = fields.iter().position(|column| rows.len() == 1 && error.column.as_ref() == Some(&column.name));
     let of_column = column.and_then(|column| {
         let explain = |row: &Row<'_>| {
-            let refusal = DatabaseMessage { message: error.message.clone(), summary: error.summary.clone() };
+            let message = DatabaseMessage { message: error.message.clone(), summary: error.summary.clone() };
             let field = &fields[column];
-            Err(row.does_not_fit(column, &field.name, &field.described, ValueError::Refused(Box::new(refusal))))
+            Err(row.does_not_fit(column, &field.name, &field.described, ValueError::Refused(Box::new(message))))
         };
-        RowReader::new(mapping).read(layout.partition(&record), &record, explain).err()
+        RowReader::new(mapping).read(plan.partition(&record), &record, explain).err()
     });
     let error = match of_column {
         Some(error) => error.into(),
         None => {
-            let refusal = |text: &str| format!("table {} refuses the row: {text}", table.name);
-            RecordError::with_summary(CauseCode::Refused, refusal(&error.message), refusal(&error.summary))
+            let with_table = |text: &str| format!("table {} refuses the row: {text}", table.name);
+            RecordError::with_summary(CauseCode::Refused, with_table(&error.message), with_table(&error.summary))
         }
     };
     BadRecord { part, record: index, error }

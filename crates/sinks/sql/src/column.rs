@@ -21,7 +21,7 @@ pub struct Column {
     pub described: String,
     /// Of the elements, in an array.
     pub kind: Kind,
-    pub quirk: Quirk,
+    pub variant: TypeVariant,
     pub absent: Absent,
     /// NOT NULL, in a table where no trigger could fill it in.
     pub is_required: bool,
@@ -29,7 +29,7 @@ pub struct Column {
 
 /// What a column needs beyond its kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Quirk {
+pub enum TypeVariant {
     None,
     Jsonb,
     /// A PostgreSQL array, with the character between its elements.

@@ -77,7 +77,7 @@ pub fn statement<D: Database>(
 }
 
 pub fn create<D: Database>(database: &mut D, name: &Name, sample: &Sample, settings: &TargetSettings) -> Outcome {
-    if !database.transact(|database| database.shape(name))?.is_empty() {
+    if !database.transact(|database| database.signature(name))?.is_empty() {
         return Ok(());
     }
     let statement = statement::<D>(database.ddl(), "CREATE TABLE", name, sample, settings)?;
@@ -87,18 +87,18 @@ pub fn create<D: Database>(database: &mut D, name: &Name, sample: &Sample, setti
     Ok(())
 }
 
-/// Adds a nullable column for each field, as far as `most` columns. Does nothing if the table has changed meanwhile.
-pub fn evolve<D: Database>(database: &mut D, table: &Table, fields: &Fields, most: usize) -> Outcome {
+/// Adds a nullable column for each field, as far as `max_columns`. Does nothing if the table has changed meanwhile.
+pub fn evolve<D: Database>(database: &mut D, table: &Table, fields: &Fields, max_columns: usize) -> Outcome {
     let naming = D::DIALECT.naming;
     let added = database.transact(|database| {
         database.run(&database.turn(&format!("evolve {}", table.name.table)))?;
         let (mut names, mut added) = (table.names.clone(), Vec::new());
-        if database.shape(&table.name)? != table.shape {
+        if database.signature(&table.name)? != table.signature {
             return Ok(added);
         }
         for (field, guess) in fields.iter() {
             let name = naming.column_for(field);
-            if names.len() < most && find_column(names.iter().map(String::as_str), name, naming).is_none() {
+            if names.len() < max_columns && find_column(names.iter().map(String::as_str), name, naming).is_none() {
                 names.push(name.to_owned());
                 added.push(column::<D>(name, guess));
                 let statement = format!("ALTER TABLE {} ADD COLUMN {}", table.name.sql(), column::<D>(name, guess));
@@ -110,9 +110,9 @@ pub fn evolve<D: Database>(database: &mut D, table: &Table, fields: &Fields, mos
     if !added.is_empty() {
         tracing::info!("added to table {}: {}", table.name, printable(&added.join(", ")));
     }
-    if !added.is_empty() && table.names.len() + added.len() >= most {
+    if !added.is_empty() && table.names.len() + added.len() >= max_columns {
         tracing::warn!(
-            "table {} has the {most} columns that `evolve` allows; `on_unknown_field` covers further fields",
+            "table {} has the {max_columns} columns that `evolve` allows; `on_unknown_field` covers further fields",
             table.name
         );
     }

@@ -38,8 +38,8 @@ pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
 /// table's owner can succeed, and everybody else goes on without.
 pub fn upgrade<D: Database>(database: &mut D, name: &Name) -> Outcome {
     let is_outdated = |database: &mut D| -> Outcome<bool> {
-        let shape = database.shape(name)?;
-        Ok(!shape.is_empty() && database.table(name, shape)?.names == FIRST_COLUMNS)
+        let signature = database.signature(name)?;
+        Ok(!signature.is_empty() && database.table(name, signature)?.names == FIRST_COLUMNS)
     };
     if !database.transact(is_outdated)? {
         return Ok(());
@@ -75,7 +75,7 @@ fn storable(text: &str, ascii_only: bool) -> String {
 
 /// Gives a pipeline the letters of its former name, within the caller's transaction.
 pub fn rename<D: Database>(database: &mut D, name: &Name, former: &str, pipeline: &str) -> Outcome {
-    if database.shape(name)?.is_empty() {
+    if database.signature(name)?.is_empty() {
         return Ok(());
     }
     database.allow_deletes_when_published(name)?;
@@ -85,11 +85,11 @@ pub fn rename<D: Database>(database: &mut D, name: &Name, former: &str, pipeline
 
 /// Writes within the caller's transaction.
 pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters: &[DeadLetter<'_>]) -> Outcome {
-    let shape = database.shape(name)?;
-    if shape.is_empty() {
+    let signature = database.signature(name)?;
+    if signature.is_empty() {
         return Err(ConnectorError::SchemaChanged);
     }
-    let table = database.table(name, shape)?;
+    let table = database.table(name, signature)?;
     let refused = |why| ConnectorError::Retry(format!("table {name} refuses a dead letter: {why}"));
     let stores_causes = stores_causes(&table);
     let ascii_only = !database.holds_all_of_unicode();
@@ -142,11 +142,11 @@ impl LetterTexts {
 
 /// A pipeline's letters in the order of their records, within the caller's transaction.
 pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outcome<Vec<StoredDeadLetter>> {
-    let shape = database.shape(name)?;
-    if shape.is_empty() {
+    let signature = database.signature(name)?;
+    if signature.is_empty() {
         return Ok(Vec::new());
     }
-    let cause = if stores_causes(&database.table(name, shape)?) { "cause, summary" } else { "NULL, NULL" };
+    let cause = if stores_causes(&database.table(name, signature)?) { "cause, summary" } else { "NULL, NULL" };
     let answer = database.run(&format!(
         "SELECT topic, \"partition\", \"offset\", coalesce(length(\"key\"), 0) + coalesce(length(\"value\"), 0), substr(error, 1, 600),
            {cause}
@@ -192,14 +192,14 @@ pub fn rows_between<D: Database>(
 }
 
 /// The letters of a range of one partition, as they were when they were read.
-pub struct Page {
+pub struct LetterRange {
     table: Name,
     /// The FROM and WHERE that choose them.
     rows: String,
     offsets: Vec<i64>,
 }
 
-impl Page {
+impl LetterRange {
     /// Also returns the letters' records, in slot 0.
     pub(crate) fn read<D: Database>(
         database: &mut D,

@@ -6,12 +6,12 @@ use offtake_core::{Batch, CauseCode, Partition, Record, RecordError, RecordMetad
 use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_formats::{Fields, FormatError, Naming, RowReader, Sample, Seen};
 
-use crate::routing::{Found, Route, Routes};
+use crate::routing::{BoundTable, Route, Routes};
 use crate::settings::TargetSettings;
 use crate::shortcut::ShortcutWriter;
 use crate::table::{RowBuffer, Rows};
 
-pub struct Layout {
+pub struct TablePlan {
     pub partitions: Vec<Partition>,
     pub routes: Routes,
     pub targets: Vec<TargetSettings>,
@@ -31,7 +31,7 @@ pub enum BadLines {
     PassOver,
 }
 
-impl Layout {
+impl TablePlan {
     pub fn partition(&self, record: &Record<'_>) -> &Partition {
         &self.partitions[record.meta.slot as usize]
     }
@@ -62,10 +62,10 @@ impl Layout {
     }
 }
 
-pub struct TableEncoder(pub(crate) Arc<Layout>);
+pub struct TableEncoder(pub(crate) Arc<TablePlan>);
 
 /// What a batch holds for one route. A table that is missing gets no rows.
-pub struct Load {
+pub struct RouteRows {
     pub route: usize,
     pub rows: Rows,
     /// The columns that `evolve` has to add first.
@@ -73,28 +73,28 @@ pub struct Load {
 }
 
 pub struct TableRows {
-    pub(crate) loads: Vec<Load>,
+    pub(crate) by_route: Vec<RouteRows>,
     /// Of the records whose other lines are among the rows.
     pub(crate) bad_lines: Vec<(RecordMetadata, Vec<u8>)>,
 }
 
 enum Writer<'a> {
-    Rows(&'a Found, Box<RowReader<'a>>, RowBuffer, Option<Box<ShortcutWriter<'a>>>),
+    Rows(&'a BoundTable, Box<RowReader<'a>>, RowBuffer, Option<Box<ShortcutWriter<'a>>>),
     /// Only sorts out the records that no table could take.
     Missing(Box<Sample>),
 }
 
 impl<'a> Writer<'a> {
-    fn new(layout: &'a Layout, route: &'a Route, batch: &Batch) -> Self {
-        let Some(found) = &route.found else {
-            return Self::Missing(Box::new(Sample::new(&layout.settings(route).rows, layout.naming)));
+    fn new(plan: &'a TablePlan, route: &'a Route, batch: &Batch) -> Self {
+        let Some(bound) = &route.bound else {
+            return Self::Missing(Box::new(Sample::new(&plan.settings(route).rows, plan.naming)));
         };
-        let buffer = || match layout.routes.routes.len() {
+        let buffer = || match plan.routes.routes.len() {
             1 => RowBuffer::with_capacity(batch.bytes(), batch.len()),
             _ => RowBuffer::default(),
         };
-        let shortcut = found.shortcut.as_ref().map(|shortcut| Box::new(ShortcutWriter::new(shortcut, buffer())));
-        Self::Rows(found, Box::new(RowReader::new(&found.mapping)), buffer(), shortcut)
+        let shortcut = bound.shortcut.as_ref().map(|shortcut| Box::new(ShortcutWriter::new(shortcut, buffer())));
+        Self::Rows(bound, Box::new(RowReader::new(&bound.mapping)), buffer(), shortcut)
     }
 
     /// Takes back the rows of `record` but the first `kept`.
@@ -106,10 +106,10 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
-    fn write(&mut self, layout: &Layout, record: &Record<'_>) -> Result<Seen, Box<FormatError>> {
-        let partition = layout.partition(record);
+    fn write(&mut self, plan: &TablePlan, record: &Record<'_>) -> Result<Seen, Box<FormatError>> {
+        let partition = plan.partition(record);
         match self {
-            Self::Rows(Found { table, mapping, staging: None, .. }, reader, buffer, _) => {
+            Self::Rows(BoundTable { table, mapping, staging: None, .. }, reader, buffer, _) => {
                 reader.read(partition, record, |row| {
                     let pushed = buffer.push(
                         table,
@@ -123,9 +123,9 @@ impl<'a> Writer<'a> {
                     })
                 })
             }
-            Self::Rows(Found { mapping, staging: Some(staging), .. }, reader, buffer, shortcut) => {
+            Self::Rows(BoundTable { mapping, staging: Some(staging), .. }, reader, buffer, shortcut) => {
                 reader.read(partition, record, |row| {
-                    if row.is_delete && layout.needs_versions && staging.deletes_blindly() {
+                    if row.is_delete && plan.needs_versions && staging.deletes_blindly() {
                         return Err(FormatError::UnversionedDelete.into());
                     }
                     let pushed = staging.encode(buffer, mapping, record.index, row);
@@ -144,7 +144,7 @@ impl<'a> Writer<'a> {
 
 /// One batch's writers, by route.
 struct Writers<'a> {
-    layout: &'a Layout,
+    plan: &'a TablePlan,
     batch: &'a Batch,
     by_route: Vec<Option<Writer<'a>>>,
     bad_lines: Vec<(RecordMetadata, Vec<u8>)>,
@@ -154,15 +154,15 @@ impl Writers<'_> {
     /// A record reaches all of its tables or none. Its first `kept` rows in each, from earlier lines, stay either way.
     #[inline]
     fn write(&mut self, record: &Record<'_>, kept: usize, stats: &mut EncodeStats) -> Result<(), Box<RecordError>> {
-        let Self { layout, batch, by_route, .. } = self;
-        let routes = &layout.routes.routes;
+        let Self { plan, batch, by_route, .. } = self;
+        let routes = &plan.routes.routes;
         let (mut rows, mut is_tombstone) = (0, false);
-        let written = layout.routes_of(record).iter().try_for_each(|&route| {
-            let writer = by_route[route].get_or_insert_with(|| Writer::new(layout, &routes[route], batch));
-            match writer.write(layout, record) {
+        let written = plan.routes_of(record).iter().try_for_each(|&route| {
+            let writer = by_route[route].get_or_insert_with(|| Writer::new(plan, &routes[route], batch));
+            match writer.write(plan, record) {
                 Ok(Seen::Rows(count)) => rows += count,
                 Ok(Seen::Tombstone) => is_tombstone = true,
-                Err(error) if layout.targets.len() > 1 => {
+                Err(error) if plan.targets.len() > 1 => {
                     let context = format!("for table {}", routes[route].name);
                     return Err(Box::new(RecordError::from(error).in_context(&context)));
                 }
@@ -174,7 +174,7 @@ impl Writers<'_> {
             stats.rows += rows;
             stats.tombstones += u64::from(is_tombstone);
         } else {
-            for &route in layout.routes_of(record) {
+            for &route in plan.routes_of(record) {
                 by_route[route].iter_mut().for_each(|writer| writer.discard(record.index, kept));
             }
         }
@@ -183,7 +183,7 @@ impl Writers<'_> {
 
     /// Writes the good lines of a record that has failed as a whole with `error`. Returns why it is still rejected.
     fn write_lines(&mut self, record: &Record<'_>, error: RecordError, stats: &mut EncodeStats) -> Option<RecordError> {
-        let lines = offtake_formats::lines(record.value.unwrap_or_default(), &self.layout.targets[0].rows);
+        let lines = offtake_formats::lines(record.value.unwrap_or_default(), &self.plan.targets[0].rows);
         let (mut good, mut bad, mut first_error) = (0, Vec::new(), None);
         for line in &lines {
             match self.write(&Record { value: Some(line), ..*record }, good, stats) {
@@ -197,7 +197,7 @@ impl Writers<'_> {
         if good == 0 {
             return Some(error);
         }
-        let error = first_error.filter(|_| self.layout.bad_lines == BadLines::SetAside)?;
+        let error = first_error.filter(|_| self.plan.bad_lines == BadLines::SetAside)?;
         self.bad_lines.push((record.meta, bad));
         let (bad, all) = (lines.len() - good, lines.len());
         let message = format!("some lines are bad ({bad} of {all}), and the others have landed: {error}");
@@ -207,12 +207,12 @@ impl Writers<'_> {
 
 impl Encoder for TableEncoder {
     fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
-        let layout = &*self.0;
-        let by_route = layout.routes.routes.iter().map(|_| None).collect();
-        let mut writers = Writers { layout, batch, by_route, bad_lines: Vec::new() };
+        let plan = &*self.0;
+        let by_route = plan.routes.routes.iter().map(|_| None).collect();
+        let mut writers = Writers { plan, batch, by_route, bad_lines: Vec::new() };
         for record in batch.landing_records() {
             let Err(error) = writers.write(&record, 0, stats) else { continue };
-            let error = match layout.bad_lines {
+            let error = match plan.bad_lines {
                 BadLines::SpoilRecord => Some(*error),
                 BadLines::SetAside | BadLines::PassOver => writers.write_lines(&record, *error, stats),
             };
@@ -222,13 +222,13 @@ impl Encoder for TableEncoder {
             Writer::Rows(_, reader, buffer, shortcut) => {
                 stats.unknown_fields += reader.unknown_fields();
                 let rows = shortcut.and_then(|shortcut| shortcut.finish()).unwrap_or_else(|| buffer.finish());
-                Some(Load { route, rows, new_fields: reader.into_new_fields() })
+                Some(RouteRows { route, rows, new_fields: reader.into_new_fields() })
             }
             Writer::Missing(_) => {
-                Some(Load { route, rows: RowBuffer::default().finish(), new_fields: Fields::default() })
+                Some(RouteRows { route, rows: RowBuffer::default().finish(), new_fields: Fields::default() })
             }
         };
-        let loads = writers.by_route.into_iter().enumerate().filter_map(finish).collect();
-        Box::new(TableRows { loads, bad_lines: writers.bad_lines })
+        let by_route = writers.by_route.into_iter().enumerate().filter_map(finish).collect();
+        Box::new(TableRows { by_route, bad_lines: writers.bad_lines })
     }
 }

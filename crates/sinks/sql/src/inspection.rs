@@ -55,19 +55,21 @@ impl<D: Database> TableSink<D> {
                 }
             }
             let routes = routing::find(database, targets, topics, &positions, false)?.routes;
-            let note = |Route { name, found, target }| match found {
+            let note = |Route { name, bound, target }| match bound {
                 None => Ok(format!("table {name} does not exist yet, and will be created from the first records")),
                 Some(_) if !database.may_insert(&name)? => Err(FatalError::failed(format!(
                     "this user may not write to table {name}. Run `GRANT INSERT ON {} TO ...`",
                     name.sql()
                 ))
                 .into()),
-                Some(found) => {
-                    found.staging.iter().try_for_each(|staging| staging.probe(database))?;
-                    let how = if found.shortcut.is_some() { "by picking and casting" } else { "from SQL" };
-                    let fields = found.fields().iter().enumerate();
+                Some(bound) => {
+                    if let Some(staging) = &bound.staging {
+                        staging.probe(database)?;
+                    }
+                    let how = if bound.shortcut.is_some() { "by picking and casting" } else { "from SQL" };
+                    let fields = bound.fields().iter().enumerate();
                     let feeds = fields
-                        .map(|(index, column)| format!("{} from {}", column.described, found.mapping.source(index)));
+                        .map(|(index, column)| format!("{} from {}", column.described, bound.mapping.source(index)));
                     let computed = self.settings.targets[target].changes.computed.iter();
                     let feeds = feeds.chain(computed.map(|(column, _)| format!("{} {how}", printable(column))));
                     Ok(format!("table {name}: {}", feeds.collect::<Vec<_>>().join(", ")))

@@ -10,13 +10,13 @@ use crate::bad_rows::{self, Order};
 use crate::column::Absent;
 use crate::creation;
 use crate::database::{Database, WriteError, run_hook};
-use crate::encoder::{Layout, TableEncoder, TableRows};
+use crate::encoder::{TableEncoder, TablePlan, TableRows};
 use crate::name::Name;
-use crate::routing::{self, Found};
+use crate::routing::{self, BoundTable};
 use crate::settings::Mode;
 use crate::sink::TableSink;
 use crate::table::{Answer, RowRef, Table};
-use crate::writing::loads;
+use crate::writing::rows_by_route;
 
 impl<D: Database> TableSink<D> {
     /// The tables' own constraints are not tried.
@@ -37,22 +37,22 @@ impl<D: Database> TableSink<D> {
         let creating: Vec<_> = self.settings.hooks.before.iter().filter(creates_table).cloned().collect();
         run_hook(&mut self.database, "before", &creating)?;
         let routes = routing::find(&mut self.database, &self.settings.targets, &self.topics, &positions, true)?;
-        let mut layout = self.layout_of(&positions, routes, false);
-        for index in 0..layout.routes.routes.len() {
-            let route = &layout.routes.routes[index];
-            let Some(sample) = layout.sample(index, std::iter::once(batch)).filter(|_| route.found.is_none()) else {
+        let mut plan = self.plan_for(&positions, routes, false);
+        for index in 0..plan.routes.routes.len() {
+            let route = &plan.routes.routes[index];
+            let Some(sample) = plan.sample(index, std::iter::once(batch)).filter(|_| route.bound.is_none()) else {
                 continue;
             };
             let name =
                 Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_preview_{index}") };
-            let settings = layout.settings(route);
+            let settings = plan.settings(route);
             let ddl = self.database.ddl();
             self.database.run(&creation::statement::<D>(ddl, "CREATE TEMP TABLE", &name, &sample, settings)?)?;
-            let shape = self.database.shape(&name)?;
-            let table = self.database.table(&name, shape)?;
-            layout.routes.routes[index].found = Some(Found::new(&mut self.database, table, settings, true)?);
+            let signature = self.database.signature(&name)?;
+            let table = self.database.table(&name, signature)?;
+            plan.routes.routes[index].bound = Some(BoundTable::new(&mut self.database, table, settings, true)?);
         }
-        Ok(TableEncoder(self.layout.insert(Arc::new(layout)).clone()))
+        Ok(TableEncoder(self.plan.insert(Arc::new(plan)).clone()))
     }
 
     fn rows_in_transaction(&mut self, partitions: &[Partition], records: &mut DryRun) -> Outcome<Vec<PreviewTable>> {
@@ -61,33 +61,33 @@ impl<D: Database> TableSink<D> {
             let output = records.encode(&encoder);
             let request = WriteRequest::of(records.written(), output.as_ref()).downcast()?;
             match tables(&mut self.database, &encoder.0, &request) {
-                Err(ConnectorError::BadRecords(found)) => records.reject(found),
+                Err(ConnectorError::BadRecords(bad_records)) => records.reject(bad_records),
                 shown => return shown,
             }
         }
     }
 }
 
-/// Within the caller's transaction. Every route of `layout` has been staged.
+/// Within the caller's transaction. Every route of `plan` has been staged.
 fn tables<D: Database>(
     database: &mut D,
-    layout: &Layout,
+    plan: &TablePlan,
     commit: &WriteRequest<'_, TableRows>,
 ) -> Outcome<Vec<PreviewTable>> {
     let mut tables = Vec::new();
-    for (index, rows) in loads(commit) {
-        let route = &layout.routes.routes[index];
-        let Some((found, staging)) = route.found.as_ref().and_then(|found| Some((found, found.staging.as_ref()?)))
+    for (index, rows) in rows_by_route(commit) {
+        let route = &plan.routes.routes[index];
+        let Some((bound, staging)) = route.bound.as_ref().and_then(|bound| Some((bound, bound.staging.as_ref()?)))
         else {
             continue;
         };
         let mut shown = Answer::new();
         let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
-            database.trial(&found.table, |database| staging.show(database, rows).map(|answer| shown = answer))
+            database.in_savepoint(&bound.table, |database| staging.show(database, rows).map(|answer| shown = answer))
         };
         let suspects = bad_rows::search(&rows, Order::Kept, attempt)?;
         if !suspects.is_empty() {
-            let describe = |suspect| bad_rows::describe(layout, found, &commit.parts, suspect);
+            let describe = |suspect| bad_rows::describe(plan, bound, &commit.parts, suspect);
             return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
         }
         let row = |line: &Vec<String>| {
@@ -98,15 +98,19 @@ fn tables<D: Database>(
         };
         let rows: Vec<_> = shown.iter().filter_map(row).collect();
         // Staging takes a row without a required value, since under `upsert` the stored row may have it.
-        let lacking: Vec<_> = rows.iter().filter_map(|row| lacking_value(&found.table, row)).collect();
-        if !lacking.is_empty() && layout.settings(route).changes.mode == Mode::Insert {
+        let lacking: Vec<_> = rows.iter().filter_map(|row| lacking_value(&bound.table, row)).collect();
+        if !lacking.is_empty() && plan.settings(route).changes.mode == Mode::Insert {
             return Err(ConnectorError::BadRecords(lacking));
         }
-        let loads = commit.parts.iter().flat_map(|part| &part.output.loads).filter(|load| load.route == index);
+        let by_route =
+            commit.parts.iter().flat_map(|part| &part.output.by_route).filter(|routed| routed.route == index);
         tables.push(PreviewTable {
             name: route.name.to_string(),
-            columns: found.table.columns.iter().map(|column| column.name.clone()).collect(),
-            new_columns: loads.flat_map(|load| load.new_fields.iter()).map(|(name, _)| name.to_owned()).collect(),
+            columns: bound.table.columns.iter().map(|column| column.name.clone()).collect(),
+            new_columns: by_route
+                .flat_map(|routed| routed.new_fields.iter())
+                .map(|(name, _)| name.to_owned())
+                .collect(),
             rows,
         });
     }

@@ -7,14 +7,14 @@ use offtake_engine::{ConnectorError, Encoder, Outcome, WriteRequest};
 use offtake_sink::{DeadLetterTable, StoredDeadLetter};
 
 use crate::database::Database;
-use crate::dead_letters::{self, Page};
+use crate::dead_letters::{self, LetterRange};
 use crate::settings::Mode;
 use crate::sink::TableSink;
 
 pub struct Replay<D> {
     sink: TableSink<D>,
     /// The one that was read last.
-    page: Option<Page>,
+    page: Option<LetterRange>,
 }
 
 impl<D> Replay<D> {
@@ -49,11 +49,12 @@ impl<D: Database> DeadLetterTable for Replay<D> {
         offsets: RangeInclusive<i64>,
         needs_versions: bool,
     ) -> Outcome<(Box<dyn Encoder>, Batch)> {
-        let encoder = self.sink.lay_out(&Positions::from([(partition.clone(), Position::at(0))]), needs_versions)?;
+        let encoder =
+            self.sink.make_encoder(&Positions::from([(partition.clone(), Position::at(0))]), needs_versions)?;
         let range = offsets.into_inner();
         let (page, batch) = self
             .sink
-            .with_letters(|database, name, pipeline| Page::read(database, name, pipeline, partition, range))?;
+            .with_letters(|database, name, pipeline| LetterRange::read(database, name, pipeline, partition, range))?;
         self.page = Some(page);
         Ok((Box::new(encoder), batch))
     }

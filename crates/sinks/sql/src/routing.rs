@@ -6,7 +6,7 @@ use offtake_core::{FatalError, Partition, Positions, TableName, Template, TopicS
 use offtake_engine::Outcome;
 use offtake_formats::{ColumnSet, Kind, Mapping, Naming};
 
-use crate::column::{Column, Quirk};
+use crate::column::{Column, TypeVariant};
 use crate::creation;
 use crate::database::{Database, WriteError};
 use crate::name::Name;
@@ -20,11 +20,11 @@ pub struct Route {
     /// Its index among the sink's targets.
     pub target: usize,
     /// `None` until the first records show what to create.
-    pub found: Option<Found>,
+    pub bound: Option<BoundTable>,
 }
 
 /// A table that is there, and how records reach it.
-pub struct Found {
+pub struct BoundTable {
     pub table: Table,
     /// To the columns of [`Self::fields`].
     pub mapping: Mapping,
@@ -40,7 +40,7 @@ pub struct Routes {
     pub by_slot: Vec<Vec<usize>>,
 }
 
-impl Found {
+impl BoundTable {
     /// Within the caller's transaction. `is_staged` stages even the inserts that need no SQL.
     pub fn new<D: Database>(
         database: &mut D,
@@ -68,14 +68,14 @@ impl Found {
             .into());
         }
         for (index, (column, is_in_key)) in fields.into_iter().enumerate() {
-            if column.kind == Kind::Json && !matches!(column.quirk, Quirk::Array(_)) {
+            if column.kind == Kind::Json && !matches!(column.variant, TypeVariant::Array(_)) {
                 mapping.expect_json(index);
             }
             if is_in_key {
                 mapping.key_by(index, &column.name);
             }
         }
-        if settings.max_columns.is_some_and(|most| table.names.len() < most) {
+        if settings.max_columns.is_some_and(|max_columns| table.names.len() < max_columns) {
             mapping.evolve(table.names.clone());
         }
         // In another encoding, the database may refuse a character in a field that nothing picks.
@@ -92,10 +92,15 @@ impl Found {
         })
     }
 
-    pub fn write(&self, database: &mut impl Database, rows: &[RowRef<'_>], is_trial: bool) -> Result<(), WriteError> {
+    pub fn write(
+        &self,
+        database: &mut impl Database,
+        rows: &[RowRef<'_>],
+        is_in_savepoint: bool,
+    ) -> Result<(), WriteError> {
         let Some(staging) = &self.staging else { return database.bulk_load(&self.table, rows) };
-        if rows.is_empty() && is_trial {
-            return staging.apply(database, rows, is_trial);
+        if rows.is_empty() && is_in_savepoint {
+            return staging.apply(database, rows, is_in_savepoint);
         }
         for run in rows.chunk_by(|one, next| one.is_by_shortcut() == next.is_by_shortcut()) {
             match self.shortcut.as_ref().filter(|_| run[0].is_by_shortcut()) {
@@ -104,7 +109,7 @@ impl Found {
                     database.run(&database.staging_settings())?;
                     database.bulk_load(&shortcut.table, run)?;
                 }
-                None => staging.apply(database, run, is_trial)?,
+                None => staging.apply(database, run, is_in_savepoint)?,
             }
         }
         Ok(())
@@ -155,10 +160,10 @@ pub fn find<D: Database>(
             let index = *indexes.entry((target, name.clone())).or_insert(routes.routes.len());
             if index == routes.routes.len() {
                 let (name, table) = look_up(database, settings, name)?;
-                let found = table.map(|table| Found::new(database, table, settings, is_staged)).transpose()?;
-                routes.routes.push(Route { name, target, found });
+                let bound = table.map(|table| BoundTable::new(database, table, settings, is_staged)).transpose()?;
+                routes.routes.push(Route { name, target, bound });
             }
-            if let Route { name, found: None, .. } = &routes.routes[index] {
+            if let Route { name, bound: None, .. } = &routes.routes[index] {
                 if position.delivered {
                     return Err(lost::<D>(name, targets, topics, positions).into());
                 }
@@ -250,9 +255,9 @@ fn look_up<D: Database>(database: &mut D, settings: &TargetSettings, name: Name)
     let schema = settings.name.schema.iter().zip(&name.schema).map(|(template, part)| fold(template, part)).next();
     let folded = Name { schema, table: fold(&settings.name.table, &name.table) };
     for name in [Some(&name), Some(&folded).filter(|folded| **folded != name)].into_iter().flatten() {
-        let shape = database.shape(name)?;
-        if !shape.is_empty() {
-            return Ok((name.clone(), Some(database.table(name, shape)?)));
+        let signature = database.signature(name)?;
+        if !signature.is_empty() {
+            return Ok((name.clone(), Some(database.table(name, signature)?)));
         }
     }
     Ok((name, None))

@@ -7,8 +7,8 @@ use offtake_core::{FatalError, Positions, TableName, Target, Template, TopicSele
 use offtake_engine::{Clock, ConnectorError, Encoder, Outcome, PositionStore, Sink, SystemClock, WriteRequest};
 
 use crate::database::{Database, run_hook};
-use crate::dead_letters::{self, Page};
-use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
+use crate::dead_letters::{self, LetterRange};
+use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
 use crate::name::Name;
 use crate::positions::{Claimant, PositionTable};
 use crate::routing::{self, Routes, fixed_name};
@@ -33,7 +33,7 @@ pub struct TableSink<D> {
     pub(crate) set_number: u32,
     /// With the time of its latest check.
     crash_marker: Option<(CrashMarker, Instant)>,
-    pub(crate) layout: Option<Arc<Layout>>,
+    pub(crate) plan: Option<Arc<TablePlan>>,
     /// Whether this process has tried to add the columns that an older table of dead letters lacks.
     has_tried_letter_upgrade: bool,
     /// Whether the `before` hook has run.
@@ -63,7 +63,7 @@ impl<D: Database> TableSink<D> {
             position_table: None,
             set_number: 1,
             crash_marker: None,
-            layout: None,
+            plan: None,
             has_tried_letter_upgrade: false,
             has_begun: false,
             unhooked_batches: 0,
@@ -77,13 +77,13 @@ impl<D: Database> TableSink<D> {
         Self { clock, ..self }
     }
 
-    pub(crate) fn layout_of(&self, positions: &Positions, routes: Routes, needs_versions: bool) -> Layout {
+    pub(crate) fn plan_for(&self, positions: &Positions, routes: Routes, needs_versions: bool) -> TablePlan {
         let (partitions, targets) = (positions.keys().cloned().collect(), self.settings.targets.clone());
         let bad_lines = if self.settings.rejects_lines { BadLines::SetAside } else { BadLines::SpoilRecord };
-        Layout { partitions, routes, targets, naming: D::DIALECT.naming, needs_versions, bad_lines }
+        TablePlan { partitions, routes, targets, naming: D::DIALECT.naming, needs_versions, bad_lines }
     }
 
-    pub(crate) fn lay_out(&mut self, positions: &Positions, needs_versions: bool) -> Outcome<TableEncoder> {
+    pub(crate) fn make_encoder(&mut self, positions: &Positions, needs_versions: bool) -> Outcome<TableEncoder> {
         self.open_position_table()?;
         let (targets, topics, letters) =
             (self.settings.targets.clone(), self.topics.clone(), self.dead_letters.clone());
@@ -99,18 +99,26 @@ impl<D: Database> TableSink<D> {
             Ok(routes)
         })?;
         self.has_tried_letter_upgrade = true;
-        let layout = Arc::new(self.layout_of(positions, routes, needs_versions));
-        Ok(TableEncoder(self.layout.insert(layout).clone()))
+        let plan = Arc::new(self.plan_for(positions, routes, needs_versions));
+        Ok(TableEncoder(self.plan.insert(plan).clone()))
     }
 
     /// `replayed` are dead letters that the transaction is to remove.
-    pub(crate) fn write_rows(&mut self, request: &WriteRequest<'_, TableRows>, replayed: Option<&Page>) -> Outcome {
+    pub(crate) fn write_rows(
+        &mut self,
+        request: &WriteRequest<'_, TableRows>,
+        replayed: Option<&LetterRange>,
+    ) -> Outcome {
         self.written = Some(self.with_writing(request, replayed, |writing| writing.write())?);
         Ok(())
     }
 
     /// With the arguments of [`Self::write_rows`].
-    pub(crate) fn commit_rows(&mut self, request: &WriteRequest<'_, TableRows>, replayed: Option<&Page>) -> Outcome {
+    pub(crate) fn commit_rows(
+        &mut self,
+        request: &WriteRequest<'_, TableRows>,
+        replayed: Option<&LetterRange>,
+    ) -> Outcome {
         let written = self
             .written
             .take()
@@ -129,16 +137,16 @@ impl<D: Database> TableSink<D> {
     fn with_writing<T>(
         &mut self,
         request: &WriteRequest<'_, TableRows>,
-        replayed: Option<&Page>,
+        replayed: Option<&LetterRange>,
         work: impl FnOnce(&mut Writing<'_, D>) -> Outcome<T>,
     ) -> Outcome<T> {
-        let layout = &*self.layout.clone().ok_or(ConnectorError::SchemaChanged)?;
+        let plan = &*self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
         let after_batch = &if self.is_hook_due() { self.settings.hooks.after_batch.clone() } else { Vec::new() };
         let letters = self.dead_letters.clone();
         let stale = &self.stale_letters.clone();
         self.with_positions(|position_table, database| {
             let letters = letters.as_ref();
-            work(&mut Writing { database, position_table, layout, request, letters, stale, replayed, after_batch })
+            work(&mut Writing { database, position_table, plan, request, letters, stale, replayed, after_batch })
         })
     }
 
@@ -188,10 +196,10 @@ impl<D: Database> TableSink<D> {
         Target::new(name, self.claimant.sink_id.as_deref())
     }
 
-    fn set_crash_marker(&mut self, layout: &Layout, positions: &Positions) -> Outcome {
+    fn set_crash_marker(&mut self, plan: &TablePlan, positions: &Positions) -> Outcome {
         let marker = self.with_positions(|position_table, database| {
             let marker = database.transact(|database| {
-                let tables = layout.routes.routes.iter().filter(|route| route.found.is_some()).map(|route| &route.name);
+                let tables = plan.routes.routes.iter().filter(|route| route.bound.is_some()).map(|route| &route.name);
                 let Some(marker) = CrashMarker::of(database, position_table, tables)? else { return Ok(None) };
                 marker.check_at_start(database, position_table, positions)?;
                 Ok(Some(marker))
@@ -223,7 +231,7 @@ impl<D: Database> TableSink<D> {
         work(position_table, &mut self.database).map_err(|error| {
             self.database.rollback();
             let ConnectorError::Retry(why) = error else { return error };
-            let routed = self.layout.iter().flat_map(|layout| &layout.routes.routes).map(|route| route.name.clone());
+            let routed = self.plan.iter().flat_map(|plan| &plan.routes.routes).map(|route| route.name.clone());
             let tables: Vec<_> = routed
                 .chain(self.settings.targets.iter().map(|target| fixed_name(&target.name)))
                 .chain([position_table.positions.clone()])
@@ -245,7 +253,7 @@ impl<D: Database> Sink for TableSink<D> {
             self.has_begun = true;
             self.database.drop_leftovers();
         }
-        let encoder = self.lay_out(positions, false)?;
+        let encoder = self.make_encoder(positions, false)?;
         self.set_crash_marker(&encoder.0, positions)?;
         if self.dead_letters.is_some() {
             self.stale_letters =

@@ -15,7 +15,7 @@ pub type Answer = Vec<Vec<String>>;
 
 /// How rows travel to the database.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wire {
+pub enum RowEncoding {
     BinaryCopy,
     TextCopy,
     Sqlite,
@@ -28,9 +28,9 @@ pub struct Table {
     /// Of all its columns, also those that cannot be written.
     pub names: Vec<String>,
     pub columns: Vec<Column>,
-    pub wire: Wire,
+    pub encoding: RowEncoding,
     /// The catalog's answer from which the rest was worked out.
-    pub shape: Answer,
+    pub signature: Answer,
 }
 
 /// What staging needs to know of a table.
@@ -86,7 +86,7 @@ pub struct RowRef<'a> {
     index: usize,
 }
 
-impl Wire {
+impl RowEncoding {
     /// `None` leaves the value to [`Self::write`].
     #[inline(always)]
     fn write_quickly(self, out: &mut Vec<u8>, column: &Column, value: Value<'_>) -> Option<Result<(), ValueError>> {
@@ -131,12 +131,12 @@ impl RowBuffer {
     ) -> Result<(), (usize, ValueError)> {
         let start = self.data.len();
         self.omitted.clear();
-        if table.wire == Wire::BinaryCopy {
+        if table.encoding == RowEncoding::BinaryCopy {
             self.data.extend_from_slice(&[0, 0]);
         }
         for (index, column) in table.columns.iter().enumerate() {
             if let Some(value) = plain(index)
-                && let Some(written) = table.wire.write_quickly(&mut self.data, column, value)
+                && let Some(written) = table.encoding.write_quickly(&mut self.data, column, value)
             {
                 written.map_err(|why| (index, why))?;
                 continue;
@@ -151,7 +151,7 @@ impl RowBuffer {
                 (None, Absent::Noted) => {
                     self.omitted.push(index);
                     table
-                        .wire
+                        .encoding
                         .write(&mut self.data, column, Value::Null, &Reading::Plain)
                         .map_err(|why| (index, why))?;
                     continue;
@@ -164,7 +164,7 @@ impl RowBuffer {
             if column.is_required && value == Value::Null {
                 return Err((index, ValueError::Missing("the column is NOT NULL")));
             }
-            table.wire.write(&mut self.data, column, value, reading).map_err(|why| (index, why))?;
+            table.encoding.write(&mut self.data, column, value, reading).map_err(|why| (index, why))?;
         }
         self.end_row(table, start, record);
         Ok(())
@@ -175,11 +175,11 @@ impl RowBuffer {
         let start = self.data.len();
         self.omitted.clear();
         self.data.extend_from_slice(row.bytes());
-        if let (Wire::TextCopy, Some(line_end)) = (table.wire, self.data.last_mut()) {
+        if let (RowEncoding::TextCopy, Some(line_end)) = (table.encoding, self.data.last_mut()) {
             *line_end = b'\t';
         }
         for (column, value) in table.columns[table.columns.len() - values.len()..].iter().zip(values) {
-            let written = table.wire.write(&mut self.data, column, *value, &Reading::Plain);
+            let written = table.encoding.write(&mut self.data, column, *value, &Reading::Plain);
             debug_assert!(written.is_ok(), "Offtake's own columns take its own values");
         }
         self.end_row(table, start, row.record());
@@ -187,11 +187,11 @@ impl RowBuffer {
 
     #[inline]
     fn end_row(&mut self, table: &Table, start: usize, record: usize) {
-        match (table.wire, &mut self.data[start..]) {
-            (Wire::BinaryCopy, row) => {
+        match (table.encoding, &mut self.data[start..]) {
+            (RowEncoding::BinaryCopy, row) => {
                 row[..2].copy_from_slice(&((table.columns.len() - self.omitted.len()) as u16).to_be_bytes())
             }
-            (Wire::TextCopy, [.., last_tab]) => *last_tab = b'\n',
+            (RowEncoding::TextCopy, [.., last_tab]) => *last_tab = b'\n',
             _ => {}
         }
         // Element by element: `memcmp` of two empty lists takes a slow path in the CPU, at a quarter of a row's cost.

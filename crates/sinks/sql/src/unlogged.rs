@@ -42,14 +42,15 @@ impl CrashMarker {
         if !positions.values().chain(saved.values()).any(|position| position.delivered) {
             return Ok(());
         }
-        let verifier = if database.shape(&self.marker)?.is_empty() { &self.target } else { &self.marker };
+        let verifier = if database.signature(&self.marker)?.is_empty() { &self.target } else { &self.marker };
         if database.is_known_to_be_empty(verifier)? { Err(self.lost()) } else { Ok(()) }
     }
 
     /// Returns false if this user may not create the marker.
     pub fn set<D: Database>(&self, database: &mut D) -> Outcome<bool> {
-        let is_out_of_reach = database
-            .transact(|database| Ok(database.shape(&self.marker)?.is_empty() && !database.may_create(&self.marker)?))?;
+        let is_out_of_reach = database.transact(|database| {
+            Ok(database.signature(&self.marker)?.is_empty() && !database.may_create(&self.marker)?)
+        })?;
         if is_out_of_reach {
             return Ok(false);
         }

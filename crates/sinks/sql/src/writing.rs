@@ -8,35 +8,35 @@ use offtake_formats::Fields;
 
 use crate::bad_rows::{self, Order};
 use crate::creation;
-use crate::database::{Blame, DataError, Database, WriteError};
-use crate::dead_letters::{self, Page};
-use crate::encoder::{Layout, TableRows};
+use crate::database::{Attribution, DataError, Database, WriteError};
+use crate::dead_letters::{self, LetterRange};
+use crate::encoder::{TablePlan, TableRows};
 use crate::name::Name;
 use crate::positions::PositionTable;
-use crate::routing::Found;
+use crate::routing::BoundTable;
 use crate::stale_letters::StaleLetters;
 use crate::table::RowRef;
 
 /// The rows of a commit, by route.
-pub type Loads<'a> = BTreeMap<usize, Vec<RowRef<'a>>>;
+pub type RowsByRoute<'a> = BTreeMap<usize, Vec<RowRef<'a>>>;
 
-pub fn loads<'a>(commit: &WriteRequest<'a, TableRows>) -> Loads<'a> {
-    let mut loads = Loads::new();
+pub fn rows_by_route<'a>(commit: &WriteRequest<'a, TableRows>) -> RowsByRoute<'a> {
+    let mut by_route = RowsByRoute::new();
     for (index, part) in commit.parts.iter().enumerate() {
-        for load in &part.output.loads {
-            loads.entry(load.route).or_default().extend(load.rows.refs(index));
+        for routed in &part.output.by_route {
+            by_route.entry(routed.route).or_default().extend(routed.rows.refs(index));
         }
     }
-    loads
+    by_route
 }
 
 /// The routes that a write goes to, in order.
 fn routes(request: &WriteRequest<'_, TableRows>) -> BTreeSet<usize> {
-    request.parts.iter().flat_map(|part| &part.output.loads).map(|load| load.route).collect()
+    request.parts.iter().flat_map(|part| &part.output.by_route).map(|routed| routed.route).collect()
 }
 
 pub fn has_rows(request: &WriteRequest<'_, TableRows>) -> bool {
-    request.parts.iter().flat_map(|part| &part.output.loads).any(|load| load.rows.refs(0).next().is_some())
+    request.parts.iter().flat_map(|part| &part.output.by_route).any(|routed| routed.rows.refs(0).next().is_some())
 }
 
 /// Where a write has left the transaction.
@@ -52,19 +52,19 @@ pub enum Written {
 pub struct Writing<'a, D> {
     pub database: &'a mut D,
     pub position_table: &'a mut PositionTable,
-    pub layout: &'a Layout,
+    pub plan: &'a TablePlan,
     pub request: &'a WriteRequest<'a, TableRows>,
     pub letters: Option<&'a Name>,
     pub stale: &'a StaleLetters,
     /// The dead letters that this commit replays, and so removes.
-    pub replayed: Option<&'a Page>,
+    pub replayed: Option<&'a LetterRange>,
     pub after_batch: &'a [String],
 }
 
 impl<'a, D: Database> Writing<'a, D> {
     /// Begins the transaction, and writes the rows.
     pub fn write(&mut self) -> Outcome<Written> {
-        self.reshape()?;
+        self.evolve_schema()?;
         self.write_whole().or_else(|error| self.recover(error))
     }
 
@@ -86,8 +86,8 @@ impl<'a, D: Database> Writing<'a, D> {
 
     fn recover(&mut self, error: WriteError) -> Outcome<Written> {
         match error {
-            WriteError::Data(error) => self.sort_out(&error),
-            // A column that is gone fails the statement before the shape is compared.
+            WriteError::Data(error) => self.isolate_bad_records(&error),
+            // A column that is gone fails the statement before the signature is compared.
             WriteError::Other(ConnectorError::Retry(why)) if self.has_schema_changed() => {
                 tracing::debug!("a table has changed: {why}");
                 Err(ConnectorError::SchemaChanged)
@@ -97,31 +97,35 @@ impl<'a, D: Database> Writing<'a, D> {
     }
 
     /// In the order of the sink's targets, so that a table can refer to one before it.
-    fn tables(&self) -> Vec<(&'a Found, Vec<RowRef<'a>>)> {
-        let routes = &self.layout.routes.routes;
-        let mut loads: Vec<_> = loads(self.request).into_iter().map(|(route, rows)| (&routes[route], rows)).collect();
-        loads.sort_by_key(|(route, _)| route.target);
-        loads.into_iter().filter_map(|(route, rows)| Some((route.found.as_ref()?, rows))).collect()
+    fn tables(&self) -> Vec<(&'a BoundTable, Vec<RowRef<'a>>)> {
+        let routes = &self.plan.routes.routes;
+        let mut by_route: Vec<_> =
+            rows_by_route(self.request).into_iter().map(|(route, rows)| (&routes[route], rows)).collect();
+        by_route.sort_by_key(|(route, _)| route.target);
+        by_route.into_iter().filter_map(|(route, rows)| Some((route.bound.as_ref()?, rows))).collect()
     }
 
     /// Creates tables and adds columns, after which the records have to be encoded again.
-    fn reshape(&mut self) -> Outcome {
+    fn evolve_schema(&mut self) -> Outcome {
         let (parts, mut has_schema_changed) = (&self.request.parts, false);
         for index in routes(self.request) {
-            let route = &self.layout.routes.routes[index];
-            let settings = self.layout.settings(route);
-            match (&route.found, settings.max_columns) {
+            let route = &self.plan.routes.routes[index];
+            let settings = self.plan.settings(route);
+            match (&route.bound, settings.max_columns) {
                 (None, _) => {
-                    let Some(sample) = self.layout.sample(index, parts.iter().map(|part| part.batch)) else { continue };
+                    let Some(sample) = self.plan.sample(index, parts.iter().map(|part| part.batch)) else { continue };
                     creation::create(self.database, &route.name, &sample, settings)?;
                     has_schema_changed = true;
                 }
-                (Some(found), Some(most)) => {
+                (Some(bound), Some(max_columns)) => {
                     let mut fields = Fields::default();
-                    let loads = parts.iter().flat_map(|part| &part.output.loads).filter(|load| load.route == index);
-                    loads.for_each(|load| fields.merge(&load.new_fields));
+                    let by_route =
+                        parts.iter().flat_map(|part| &part.output.by_route).filter(|routed| routed.route == index);
+                    for routed in by_route {
+                        fields.merge(&routed.new_fields);
+                    }
                     if fields.iter().next().is_some() {
-                        creation::evolve(self.database, &found.table, &fields, most)?;
+                        creation::evolve(self.database, &bound.table, &fields, max_columns)?;
                         has_schema_changed = true;
                     }
                 }
@@ -146,8 +150,8 @@ impl<'a, D: Database> Writing<'a, D> {
         if self.begin()? == CommitState::Applied {
             return Ok(Written::AlreadyCommitted);
         }
-        for (found, rows) in self.tables() {
-            found.write(self.database, &rows, false)?;
+        for (bound, rows) in self.tables() {
+            bound.write(self.database, &rows, false)?;
         }
         Ok(Written::Whole)
     }
@@ -159,8 +163,8 @@ impl<'a, D: Database> Writing<'a, D> {
                 dead_letters::write(self.database, name, self.position_table.pipeline(), &self.letters_of_lines())?;
             }
         }
-        // The writes have locked the tables, so the shape found now is the one that took the rows.
-        self.check_shapes(self.request.ranges)?;
+        // The writes have locked the tables, so the signature found now is the one that took the rows.
+        self.check_signatures(self.request.ranges)?;
         // Last, so that not even a hook that commits can part the rows from their positions.
         if has_rows(self.request) {
             self.after_batch.iter().try_for_each(|sql| self.database.run_after_batch("`sink.after_batch`", sql))?;
@@ -181,11 +185,11 @@ impl<'a, D: Database> Writing<'a, D> {
     }
 
     /// Moves the positions by `ranges` in the same round trip.
-    fn check_shapes(&mut self, ranges: &[OffsetRange]) -> Outcome {
+    fn check_signatures(&mut self, ranges: &[OffsetRange]) -> Outcome {
         let routes = routes(self.request);
-        let routes = routes.iter().map(|route| &self.layout.routes.routes[*route]);
-        let queries: String = routes.clone().map(|route| self.database.shape_query(&route.name) + ";").collect();
-        let expected = routes.flat_map(|route| route.found.iter().flat_map(|found| &found.table.shape));
+        let routes = routes.iter().map(|route| &self.plan.routes.routes[*route]);
+        let queries: String = routes.clone().map(|route| self.database.signature_query(&route.name) + ";").collect();
+        let expected = routes.flat_map(|route| route.bound.iter().flat_map(|bound| &bound.table.signature));
         if self.position_table.advance(self.database, ranges, &queries)?.iter().eq(expected) {
             Ok(())
         } else {
@@ -195,23 +199,24 @@ impl<'a, D: Database> Writing<'a, D> {
 
     fn has_schema_changed(&mut self) -> bool {
         self.database.rollback();
-        let checked = self.database.begin("").and_then(|_| self.check_shapes(&[]));
+        let checked = self.database.begin("").and_then(|_| self.check_signatures(&[]));
         self.database.rollback();
         checked == Err(ConnectorError::SchemaChanged)
     }
 
     /// Finds the records that the database refused the batch for.
-    fn sort_out(&mut self, error: &DataError) -> Outcome<Written> {
-        let has_staging = self.tables().iter().any(|(found, _)| found.staging.is_some());
-        for order in [Some(Order::Any), has_staging.then_some(Order::Kept)].into_iter().flatten() {
+    fn isolate_bad_records(&mut self, error: &DataError) -> Outcome<Written> {
+        let has_staging = self.tables().iter().any(|(bound, _)| bound.staging.is_some());
+        let orders: &[Order] = if has_staging { &[Order::Any, Order::Kept] } else { &[Order::Any] };
+        for &order in orders {
             self.database.rollback();
             if self.begin()? == CommitState::Applied {
                 return Ok(Written::AlreadyCommitted);
             }
             self.database.run("SAVEPOINT trials")?;
-            let found = self.search(order)?;
-            if !found.is_empty() {
-                return Err(ConnectorError::BadRecords(found));
+            let bad_records = self.search(order)?;
+            if !bad_records.is_empty() {
+                return Err(ConnectorError::BadRecords(bad_records));
             }
         }
         if !has_staging {
@@ -224,26 +229,27 @@ impl<'a, D: Database> Writing<'a, D> {
     }
 
     fn search(&mut self, order: Order) -> Outcome<Vec<BadRecord>> {
-        for (found, rows) in self.tables() {
-            self.check_shapes(&[])?;
-            self.database.begin_trials(&found.table, found.staging.is_some())?;
-            let mut attempt =
-                |rows: &[RowRef<'_>]| self.database.trial(&found.table, |database| found.write(database, rows, true));
-            if let Some(error) = bad_rows::refusal_of(attempt(&[]))? {
+        for (bound, rows) in self.tables() {
+            self.check_signatures(&[])?;
+            self.database.prepare_savepoints(&bound.table, bound.staging.is_some())?;
+            let mut attempt = |rows: &[RowRef<'_>]| {
+                self.database.in_savepoint(&bound.table, |database| bound.write(database, rows, true))
+            };
+            if let Some(error) = bad_rows::data_error_of(attempt(&[]))? {
                 return Err(ConnectorError::Retry(format!(
                     "table {} refuses even no rows: {}",
-                    found.table.name, error.message
+                    bound.table.name, error.message
                 )));
             }
             let suspects = bad_rows::search(&rows, order, attempt)?;
-            if suspects.iter().any(|(_, error)| error.blame == Blame::RowUnlessSequence) {
-                self.database.check_sequences(&found.table.name)?;
+            if suspects.iter().any(|(_, error)| error.attribution == Attribution::RowUnlessSequence) {
+                self.database.check_sequences(&bound.table.name)?;
             }
             // The tables that follow are tried once these records are gone.
             if !suspects.is_empty() {
                 return Ok(suspects
                     .into_iter()
-                    .map(|suspect| bad_rows::describe(self.layout, found, &self.request.parts, suspect))
+                    .map(|suspect| bad_rows::describe(self.plan, bound, &self.request.parts, suspect))
                     .collect());
             }
         }

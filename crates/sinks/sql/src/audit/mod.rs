@@ -2,9 +2,9 @@
 //!
 //! All happens in one snapshot, which is rolled back, so the positions and the rows agree beside a running pipeline.
 
+mod candidates;
 mod difference;
-mod rivals;
-mod shadow;
+mod expected;
 
 use std::sync::Arc;
 
@@ -13,10 +13,10 @@ use offtake_engine::{BadRecord, ConnectorError, Encoder, Outcome, WriteRequest};
 use offtake_sink::{StoredDeadLetter, Verifier};
 
 pub use self::difference::{Sides, compare};
-use self::shadow::Shadow;
+use self::expected::ExpectedTable;
 use crate::bad_rows::{self, Order};
 use crate::database::{Database, WriteError};
-use crate::encoder::{BadLines, Layout, TableEncoder, TableRows};
+use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
 use crate::settings::Mode;
 use crate::sink::TableSink;
 use crate::table::RowRef;
@@ -26,9 +26,9 @@ pub struct TableAudit<D> {
     sink: TableSink<D>,
     /// As of the snapshot. Empty unless the sink keeps them.
     positions: Positions,
-    layout: Option<Arc<Layout>>,
+    plan: Option<Arc<TablePlan>>,
     /// By route.
-    shadows: Vec<Option<Shadow>>,
+    expected_tables: Vec<Option<ExpectedTable>>,
 }
 
 impl<D: Database> TableAudit<D> {
@@ -37,7 +37,7 @@ impl<D: Database> TableAudit<D> {
             database.begin_snapshot()?;
             position_table.positions_now(database)
         })?;
-        Ok(Self { sink, positions, layout: None, shadows: Vec::new() })
+        Ok(Self { sink, positions, plan: None, expected_tables: Vec::new() })
     }
 }
 
@@ -62,10 +62,8 @@ impl<D: Database> Verifier for TableAudit<D> {
     }
 
     fn compare(&mut self, _partitions: &[Partition], findings: &mut Findings) -> Outcome<u64> {
-        let routes = self
-            .layout
-            .iter()
-            .flat_map(|layout| layout.routes.routes.iter().map(|route| (route, layout.settings(route))));
+        let routes =
+            self.plan.iter().flat_map(|plan| plan.routes.routes.iter().map(|route| (route, plan.settings(route))));
         for (route, _) in routes.filter(|(_, settings)| settings.changes.mode == Mode::Update) {
             findings.unchecked.push(format!(
                 "table {}: under `mode: update`, the records do not say which rows it should have",
@@ -73,53 +71,62 @@ impl<D: Database> Verifier for TableAudit<D> {
             ));
         }
         let database = &mut self.sink.database;
-        let filtered = self.shadows.iter().flatten().map(|shadow| shadow.compare(database, findings)).sum();
+        let filtered = self
+            .expected_tables
+            .iter()
+            .flatten()
+            .map(|expected_table| expected_table.compare(database, findings))
+            .sum();
         database.rollback();
         filtered
     }
 
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
-        if let Some(layout) = &self.layout {
-            return Ok(Box::new(TableEncoder(layout.clone())));
+        if let Some(plan) = &self.plan {
+            return Ok(Box::new(TableEncoder(plan.clone())));
         }
         let TableSink { database, settings, topics, .. } = &mut self.sink;
         let mut routes = routing::find(database, &settings.targets, topics, positions, false)?;
         for (number, route) in routes.routes.iter_mut().enumerate() {
             let settings = &settings.targets[route.target];
-            let found = route.found.take().filter(|_| settings.changes.mode != Mode::Update);
-            let shadow;
-            (shadow, route.found) =
-                found.map(|found| Shadow::new(database, found.table, settings, number)).transpose()?.unzip();
-            self.shadows.push(shadow);
+            let bound = route.bound.take().filter(|_| settings.changes.mode != Mode::Update);
+            let expected_table;
+            (expected_table, route.bound) =
+                bound.map(|bound| ExpectedTable::new(database, bound.table, settings, number)).transpose()?.unzip();
+            self.expected_tables.push(expected_table);
         }
-        let mut layout = self.sink.layout_of(positions, routes, false);
-        if layout.bad_lines == BadLines::SetAside {
-            layout.bad_lines = BadLines::PassOver;
+        let mut plan = self.sink.plan_for(positions, routes, false);
+        if plan.bad_lines == BadLines::SetAside {
+            plan.bad_lines = BadLines::PassOver;
         }
-        Ok(Box::new(TableEncoder(self.layout.insert(Arc::new(layout)).clone())))
+        Ok(Box::new(TableEncoder(self.plan.insert(Arc::new(plan)).clone())))
     }
 
     fn expect(&mut self, request: &WriteRequest<'_>) -> Outcome {
         let commit = &request.downcast::<TableRows>()?;
-        let (layout, database) = (self.layout.as_ref().ok_or(ConnectorError::SchemaChanged)?, &mut self.sink.database);
-        let loads = writing::loads(commit);
+        let (plan, database) = (self.plan.as_ref().ok_or(ConnectorError::SchemaChanged)?, &mut self.sink.database);
+        let by_route = writing::rows_by_route(commit);
         database.run("SAVEPOINT batch")?;
-        for (&route, rows) in &loads {
-            let (Some(found), Some(shadow)) = (&layout.routes.routes[route].found, &mut self.shadows[route]) else {
+        for (&route, rows) in &by_route {
+            let (Some(bound), Some(expected_table)) =
+                (&plan.routes.routes[route].bound, &mut self.expected_tables[route])
+            else {
                 continue;
             };
             let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
-                database.trial(&found.table, |database| shadow.write(database, found, rows))
+                database.in_savepoint(&bound.table, |database| expected_table.write(database, bound, rows))
             };
             let suspects = bad_rows::search(rows, Order::Kept, attempt)?;
             if !suspects.is_empty() {
                 database.run("ROLLBACK TO batch; RELEASE batch")?;
-                let describe = |suspect| bad_rows::describe(layout, found, &commit.parts, suspect);
+                let describe = |suspect| bad_rows::describe(plan, bound, &commit.parts, suspect);
                 return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
             }
         }
-        for (&route, rows) in &loads {
-            self.shadows[route].iter_mut().for_each(|shadow| shadow.rows += rows.len() as u64);
+        for (&route, rows) in &by_route {
+            if let Some(expected_table) = &mut self.expected_tables[route] {
+                expected_table.rows += rows.len() as u64;
+            }
         }
         database.run("RELEASE batch").map(drop)
     }

@@ -17,28 +17,28 @@ pub struct Presences {
     by_field: Vec<Presence>,
     /// For each class of columns that are filled by the same rows, whether an update may set them.
     pub classes: Vec<bool>,
-    /// The `FILLED` of each shape of row.
+    /// The `FILLED` of each pattern of filled columns.
     filled: Vec<String>,
     pub has_deletes: bool,
 }
 
 impl Presences {
-    /// Also returns each row's shape, which a delete lacks.
+    /// Also returns each row's pattern, which a delete lacks.
     pub fn of(slots: &Slots, rows: &[RowRef<'_>]) -> (Self, Vec<Option<usize>>) {
         let deleted = slots.fields().count();
-        let (mut shapes, mut indexes, mut by_row) = (Vec::new(), HashMap::new(), Vec::with_capacity(rows.len()));
+        let (mut patterns, mut indexes, mut by_row) = (Vec::new(), HashMap::new(), Vec::with_capacity(rows.len()));
         for (absent, run) in crate::table::Table::runs(rows) {
-            let shape = (absent.last() == Some(&deleted)).then(|| {
+            let pattern = (absent.last() == Some(&deleted)).then(|| {
                 *indexes.entry(absent).or_insert_with(|| {
-                    shapes.push(absent);
-                    shapes.len() - 1
+                    patterns.push(absent);
+                    patterns.len() - 1
                 })
             });
-            by_row.extend(std::iter::repeat_n(shape, run.len()));
+            by_row.extend(std::iter::repeat_n(pattern, run.len()));
         }
         let mut classes: Vec<(bool, Vec<bool>)> = Vec::new();
         let presence = |(field, slot): (usize, &Slot)| {
-            let is_filled: Vec<_> = shapes.iter().map(|absent| absent.binary_search(&field).is_err()).collect();
+            let is_filled: Vec<_> = patterns.iter().map(|absent| absent.binary_search(&field).is_err()).collect();
             if slot.is_key || slot.is_version || slot.column.is_none() || !is_filled.contains(&false) {
                 return Presence::Always;
             } else if !is_filled.contains(&true) {
@@ -53,10 +53,10 @@ impl Presences {
         };
         let by_field = slots.fields().enumerate().map(presence).collect();
         let digits =
-            |shape: usize| classes.iter().map(|(_, is_filled)| if is_filled[shape] { '1' } else { '0' }).collect();
+            |pattern: usize| classes.iter().map(|(_, is_filled)| if is_filled[pattern] { '1' } else { '0' }).collect();
         let presences = Self {
             by_field,
-            filled: (0..shapes.len()).map(digits).collect(),
+            filled: (0..patterns.len()).map(digits).collect(),
             classes: classes.iter().map(|(is_updated, _)| *is_updated).collect(),
             has_deletes: by_row.contains(&None),
         };
@@ -68,8 +68,8 @@ impl Presences {
         Self { has_deletes: slots.key().next().is_some(), ..Self::of(slots, &[]).0 }
     }
 
-    pub fn filled(&self, shape: Option<usize>) -> &str {
-        shape.map_or("", |shape| &self.filled[shape])
+    pub fn filled(&self, pattern: Option<usize>) -> &str {
+        pattern.map_or("", |pattern| &self.filled[pattern])
     }
 
     pub fn of_slot(&self, slot: &Slot) -> Presence {

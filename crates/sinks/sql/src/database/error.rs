@@ -26,7 +26,7 @@ pub struct DataError {
     /// The message without the row's values.
     pub summary: String,
     pub column: Option<String>,
-    pub blame: Blame,
+    pub attribution: Attribution,
 }
 
 impl DataError {
@@ -38,7 +38,7 @@ impl DataError {
 
 /// When a row that is refused on its own is a bad record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
+pub enum Attribution {
     Row,
     /// A row that comes later might put it right, as with a foreign key.
     RowUnlessEarly,
@@ -48,7 +48,7 @@ pub enum Blame {
     RowIfOthersPass,
 }
 
-pub fn users_fault(what: &str, why: &str) -> ConnectorError {
+pub fn user_sql_error(what: &str, why: &str) -> ConnectorError {
     offtake_core::FatalError::usage(format!("the database refuses {what}: {why}. Correct the pipeline file")).into()
 }
 

@@ -8,7 +8,7 @@ mod position_sql;
 use offtake_engine::{ConnectorError, Outcome};
 
 pub use self::dialect::{Dialect, SingleNodeDdl, TableDdl};
-pub use self::error::{AppendError, Blame, DataError, WriteError, users_fault};
+pub use self::error::{AppendError, Attribution, DataError, WriteError, user_sql_error};
 pub use self::operations::{ApplyChanges, BulkLoad, Describe, Durability, Function, LockPositions};
 pub use self::position_sql::{Epochs, POSITION_KEY, PositionRow, PositionRows, PositionSql, Upsert, number};
 use crate::name::Name;
@@ -110,8 +110,8 @@ pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
         }
     }
 
-    fn shape(&mut self, name: &Name) -> Outcome<Answer> {
-        self.run(&self.shape_query(name))
+    fn signature(&mut self, name: &Name) -> Outcome<Answer> {
+        self.run(&self.signature_query(name))
     }
 
     /// Runs `definition` in a transaction of its own, unless the table exists, which takes no privilege to find out.
@@ -132,7 +132,7 @@ pub(crate) fn create_if_missing<D: Database + ?Sized>(
     name: &Name,
     definition: &str,
 ) -> Outcome<bool> {
-    let is_missing = database.shape(name)?.is_empty();
+    let is_missing = database.signature(name)?.is_empty();
     if is_missing {
         database.run_users_sql(&creating(name), definition)?;
     }

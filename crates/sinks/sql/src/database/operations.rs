@@ -30,11 +30,11 @@ pub trait Describe {
     /// The schema for Offtake's own tables.
     fn own_schema(&mut self, pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>>;
 
-    /// A query whose answer changes with the table's columns, and is empty if there is no such table.
-    fn shape_query(&self, name: &Name) -> String;
+    /// A query for a table's signature. Its answer changes with the table's columns, and is empty if there is no such table.
+    fn signature_query(&self, name: &Name) -> String;
 
-    /// The table whose [`Self::shape_query`] gave `shape`.
-    fn table(&mut self, name: &Name, shape: Answer) -> Outcome<Table>;
+    /// The table whose [`Self::signature_query`] gave `signature`.
+    fn table(&mut self, name: &Name, signature: Answer) -> Outcome<Table>;
 
     /// Fails with `SchemaChanged` if the table no longer has these columns.
     fn details(&mut self, table: &Table) -> Outcome<Details>;
@@ -116,11 +116,11 @@ pub trait BulkLoad {
     /// two transactions that each get the `expected` number of rows, at most one commits.
     fn delete_shared(&mut self, table: &Name, rows: &str, column: &str, expected: usize) -> Outcome<Answer>;
 
-    /// Readies this transaction for [`Self::trial`]. Unless rows are staged, it fails if the table refuses even no rows.
-    fn begin_trials(&mut self, table: &Table, is_staged: bool) -> Outcome;
+    /// Readies this transaction for [`Self::in_savepoint`]. Unless rows are staged, it fails if the table refuses even no rows.
+    fn prepare_savepoints(&mut self, table: &Table, is_staged: bool) -> Outcome;
 
     /// Writes to `table` with deferred constraints checked too. Work that is refused leaves no trace.
-    fn trial(
+    fn in_savepoint(
         &mut self,
         table: &Table,
         work: impl FnOnce(&mut Self) -> Result<(), WriteError>,

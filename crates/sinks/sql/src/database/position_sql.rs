@@ -191,20 +191,20 @@ impl PositionSql<'_> {
     /// The statement that adds the lines of `ranges`.
     fn history_insert(&self, ranges: &[OffsetRange]) -> String {
         let (literal, now) = (self.dialect.literal, self.dialect.now);
-        let line = |step: &OffsetRange| {
+        let line = |range: &OffsetRange| {
             format!(
                 "({}, {now}, '{}', {}, {}, {}, {}, {}, {})",
                 literal(self.key),
-                step.kind.word(),
-                literal(&step.partition.topic),
-                step.partition.number,
-                step.from,
-                step.to.offset,
-                step.records,
-                step.bad_records
+                range.kind.word(),
+                literal(&range.partition.topic),
+                range.partition.number,
+                range.from,
+                range.to.offset,
+                range.records,
+                range.bad_records
             )
         };
-        let lines: Vec<_> = ranges.iter().filter(|step| step.is_for_history()).map(line).collect();
+        let lines: Vec<_> = ranges.iter().filter(|range| range.is_for_history()).map(line).collect();
         if lines.is_empty() {
             return String::new();
         }

@@ -1,6 +1,6 @@
 //! Cells in the binary format of COPY.
 
-use crate::column::{Column, Quirk};
+use crate::column::{Column, TypeVariant};
 use offtake_formats::{Cell, Decimal, Kind, TakeCell, ValueError};
 
 pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -55,7 +55,7 @@ impl TakeCell for Field<'_> {
             ),
             (Cell::Decimal(number), _) => numeric(out, number)?,
             (Cell::Text(text), _) => field(out, check_text(text)?.as_bytes()),
-            (Cell::Json(json), _) if column.quirk == Quirk::Jsonb => {
+            (Cell::Json(json), _) if column.variant == TypeVariant::Jsonb => {
                 out.extend_from_slice(&(json.len() as u32 + 1).to_be_bytes());
                 // The version of jsonb's binary form.
                 out.push(1);

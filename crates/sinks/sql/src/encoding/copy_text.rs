@@ -6,30 +6,30 @@ use offtake_core::Reading;
 use offtake_formats::{Cell, ElementError, Kind, Value, ValueError, json_elements};
 
 use super::copy_binary::{check_jsonb, check_text};
-use crate::column::{Column, Quirk};
+use crate::column::{Column, TypeVariant};
 
 /// PostgreSQL's limit.
 const MAX_DIMENSIONS: usize = 6;
 
 /// Writes the value and a tab.
 pub fn write(out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Reading) -> Result<(), ValueError> {
-    let text = match (column.quirk, value) {
-        (Quirk::Array(delimiter), Value::Json(json)) if json.starts_with('[') => {
+    let text = match (column.variant, value) {
+        (TypeVariant::Array(delimiter), Value::Json(json)) if json.starts_with('[') => {
             let mut literal = String::new();
             array(&mut literal, column.kind, delimiter.into(), json, reading, 1)?;
             Some(literal.into())
         }
-        (Quirk::Array(_), Value::Text(literal)) if literal.trim_start().starts_with(['{', '[']) => {
+        (TypeVariant::Array(_), Value::Text(literal)) if literal.trim_start().starts_with(['{', '[']) => {
             Some(check_text(literal)?.into())
         }
-        (Quirk::Array(_), Value::Null) => None,
-        (Quirk::Array(_), _) => return Err("it is no array".into()),
+        (TypeVariant::Array(_), Value::Null) => None,
+        (TypeVariant::Array(_), _) => return Err("it is no array".into()),
         _ => render(column.kind.convert(value, reading)?)?,
     };
     match &text {
         None => out.extend_from_slice(b"\\N"),
         Some(text) => {
-            let mut rest = if column.quirk == Quirk::Jsonb { check_jsonb(text)? } else { text }.as_bytes();
+            let mut rest = if column.variant == TypeVariant::Jsonb { check_jsonb(text)? } else { text }.as_bytes();
             while let Some(at) = rest.iter().position(|byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r')) {
                 let letter = match rest[at] {
                     b'\t' => b't',

@@ -1,6 +1,6 @@
 //! Cells as the values that SQLite stores, packed by the workers so that the writer only has to bind them.
 
-use crate::column::{Column, Quirk};
+use crate::column::{Column, TypeVariant};
 use offtake_formats::{Cell, Decimal, TakeCell, ValueError};
 use rusqlite::types::ValueRef;
 
@@ -26,7 +26,7 @@ fn pack_bytes(out: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
 /// A column that would turn this text into a number gets it as a blob, which SQLite leaves alone.
 #[inline]
 fn pack_text(out: &mut Vec<u8>, column: &Column, text: &str) {
-    let would_change = column.quirk == Quirk::NumericAffinity && Decimal::parse(text.trim()).is_some();
+    let would_change = column.variant == TypeVariant::NumericAffinity && Decimal::parse(text.trim()).is_some();
     pack_bytes(out, if would_change { BLOB } else { TEXT }, text.as_bytes());
 }
 
@@ -56,10 +56,12 @@ impl TakeCell for Packed<'_> {
             Cell::Float(number) if number.is_nan() => return Err("SQLite would store NaN as NULL".into()),
             Cell::Float(number) => pack(out, REAL, number.to_le_bytes()),
             Cell::Decimal(number) => pack_number(out, column, number),
-            Cell::Json(json) => match Decimal::parse(json.trim()).filter(|_| column.quirk == Quirk::NumericAffinity) {
-                Some(number) => pack_number(out, column, &number),
-                None => pack_bytes(out, TEXT, json.as_bytes()),
-            },
+            Cell::Json(json) => {
+                match Decimal::parse(json.trim()).filter(|_| column.variant == TypeVariant::NumericAffinity) {
+                    Some(number) => pack_number(out, column, &number),
+                    None => pack_bytes(out, TEXT, json.as_bytes()),
+                }
+            }
             Cell::Text(text) => pack_text(out, column, text),
             Cell::Bytes(bytes) => pack_bytes(out, BLOB, bytes),
             Cell::Uuid(_) | Cell::Date(_) | Cell::Timestamp(_) => {

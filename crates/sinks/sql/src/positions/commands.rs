@@ -13,11 +13,11 @@ impl PositionTable {
         self.create(database)?;
         database.transact(|database| {
             let now = self.lock_all(database, &self.key)?;
-            let from_now = |step: &OffsetRange| match now.get(&step.partition).map(|row| &row.position) {
-                Some(at) if step.kind == RangeKind::Keep && at.offset != step.from => {
-                    OffsetRange { from: at.offset, to: at.clone(), ..step.clone() }
+            let from_now = |range: &OffsetRange| match now.get(&range.partition).map(|row| &row.position) {
+                Some(at) if range.kind == RangeKind::Keep && at.offset != range.from => {
+                    OffsetRange { from: at.offset, to: at.clone(), ..range.clone() }
                 }
-                at => OffsetRange { from: at.map_or(step.from, |at| at.offset), ..step.clone() },
+                at => OffsetRange { from: at.map_or(range.from, |at| at.offset), ..range.clone() },
             };
             self.overwrite(database, &ranges.iter().map(from_now).collect::<Vec<_>>())
         })

@@ -35,9 +35,9 @@ impl PositionTable {
     /// Tries once in a process. Only the tables' owner can succeed, and everybody else goes on without.
     pub(super) fn upgrade<D: Database>(&mut self, database: &mut D) -> Outcome {
         let lacks_column = |database: &mut D| -> Outcome<bool> {
-            let shape = database.shape(&self.positions)?;
-            Ok(!shape.is_empty()
-                && !database.table(&self.positions, shape)?.names.iter().any(|name| name == "bad_in_a_row"))
+            let signature = database.signature(&self.positions)?;
+            Ok(!signature.is_empty()
+                && !database.table(&self.positions, signature)?.names.iter().any(|name| name == "bad_in_a_row"))
         };
         let mut is_lacking = database.transact(lacks_column)?;
         if !self.has_tried_upgrade {

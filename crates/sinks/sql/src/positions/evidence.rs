@@ -58,7 +58,7 @@ impl PositionTable {
 
     /// Of every pipeline in this store.
     fn keys<D: Database>(&self, database: &mut D) -> Outcome<Vec<(String, Target)>> {
-        if database.shape(&self.positions)?.is_empty() {
+        if database.signature(&self.positions)?.is_empty() {
             return Ok(Vec::new());
         }
         let answer = database.run(&format!("SELECT pipeline, min(target) FROM {} GROUP BY 1", self.positions.sql()))?;
@@ -67,7 +67,7 @@ impl PositionTable {
 
     /// Where the latest commit or command has left each of `partitions`.
     fn last_moves<D: Database>(&self, database: &mut D, partitions: &BTreeSet<Partition>) -> Outcome<Positions> {
-        if partitions.is_empty() || database.shape(&self.history)?.is_empty() {
+        if partitions.is_empty() || database.signature(&self.history)?.is_empty() {
             return Ok(Positions::new());
         }
         let answer = database.run(&format!(

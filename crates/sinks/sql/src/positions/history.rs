@@ -35,7 +35,7 @@ impl PositionTable {
             self.history.sql(),
             self.sql::<D>().all_rows()
         );
-        let answer = if database.shape(&self.history)?.is_empty() { Vec::new() } else { database.run(&query)? };
+        let answer = if database.signature(&self.history)?.is_empty() { Vec::new() } else { database.run(&query)? };
         let parse = |row: &Vec<String>| {
             let partition = Partition::new(&row[2], number(&row[3])?);
             Ok(HistoryEntry {

@@ -112,7 +112,7 @@ impl PositionTable {
     }
 
     fn rows_if_any(&self, database: &mut impl Database, key: &str) -> Outcome<PositionRows> {
-        if database.shape(&self.positions)?.is_empty() { Ok(PositionRows::new()) } else { self.rows(database, key) }
+        if database.signature(&self.positions)?.is_empty() { Ok(PositionRows::new()) } else { self.rows(database, key) }
     }
 
     fn check_claim(&self, saved: &PositionRows, mine: &[Partition]) -> Outcome {

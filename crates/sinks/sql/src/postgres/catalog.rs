@@ -8,13 +8,13 @@ use offtake_formats::{Kind, Value};
 use super::connection::Postgres;
 use super::greenplum;
 use super::sql::literal;
-use crate::column::{Absent, Column, Quirk};
+use crate::column::{Absent, Column, TypeVariant};
 use crate::database::Database;
 use crate::name::Name;
-use crate::table::{Answer, Table, Wire};
+use crate::table::{Answer, RowEncoding, Table};
 
 /// A default stands as a digest, since its text depends on settings such as the time zone.
-pub fn shape_query(name: &Name, version: u32) -> String {
+pub fn signature_query(name: &Name, version: u32) -> String {
     let identity = if version >= 1000 { "a.attidentity" } else { "''" };
     let generated = if version >= 1200 { "a.attgenerated" } else { "''" };
     format!(
@@ -33,7 +33,7 @@ pub fn shape_query(name: &Name, version: u32) -> String {
 #[derive(Clone, Copy)]
 struct Resolved {
     kind: Kind,
-    quirk: Quirk,
+    variant: TypeVariant,
     has_binary_form: bool,
     has_default: bool,
 }
@@ -65,7 +65,7 @@ fn built_in(oid: &str, modifier: i32) -> Option<Resolved> {
     };
     Some(Resolved {
         kind,
-        quirk: if oid == "3802" { Quirk::Jsonb } else { Quirk::None },
+        variant: if oid == "3802" { TypeVariant::Jsonb } else { TypeVariant::None },
         has_binary_form: kind != Kind::Span && oid != "18",
         has_default: false,
     })
@@ -85,7 +85,7 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
     };
     let as_text = Resolved {
         kind: Kind::Text(None),
-        quirk: Quirk::None,
+        variant: TypeVariant::None,
         has_binary_form: class == "e",
         has_default: has_default == "t",
     };
@@ -94,8 +94,8 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
     } else if let Some(delimiter) = delimiter.bytes().next() {
         let element = resolve(database, element, modifier)?;
         Resolved {
-            kind: if let Quirk::Array(_) = element.quirk { as_text.kind } else { element.kind },
-            quirk: Quirk::Array(delimiter),
+            kind: if let TypeVariant::Array(_) = element.variant { as_text.kind } else { element.kind },
+            variant: TypeVariant::Array(delimiter),
             ..as_text
         }
     } else {
@@ -103,14 +103,14 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
     })
 }
 
-pub fn table(database: &mut Postgres, name: &Name, shape: Answer) -> Outcome<Table> {
-    let (mut columns, mut defaults, mut wire) = (Vec::new(), Vec::new(), Wire::BinaryCopy);
+pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome<Table> {
+    let (mut columns, mut defaults, mut encoding) = (Vec::new(), Vec::new(), RowEncoding::BinaryCopy);
     greenplum::check_writable(database, name)?;
     let expressions = database.run(&format!(
         "SELECT md5(CAST(adbin AS text)), pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = (SELECT to_regclass({}))",
         literal(&name.sql())
     ))?;
-    for row in &shape {
+    for row in &signature {
         let [relation_kind, column, oid, modifier, type_name, is_required, default, identity, generated] =
             row.as_slice()
         else {
@@ -126,14 +126,14 @@ pub fn table(database: &mut Postgres, name: &Name, shape: Answer) -> Outcome<Tab
         }
         let resolved = resolve(database, oid, modifier.parse().unwrap_or(-1))?;
         if !resolved.has_binary_form {
-            wire = Wire::TextCopy;
+            encoding = RowEncoding::TextCopy;
         }
         defaults.push(expressions.iter().find(|row| row[0] == *default).and_then(|row| constant(&row[1], type_name)));
         columns.push(Column {
             name: column.clone(),
             described: printable(&format!("{column} ({type_name})")),
             kind: resolved.kind,
-            quirk: resolved.quirk,
+            variant: resolved.variant,
             absent: if resolved.has_default || !default.is_empty() || !identity.is_empty() {
                 Absent::Omit
             } else {
@@ -143,24 +143,24 @@ pub fn table(database: &mut Postgres, name: &Name, shape: Answer) -> Outcome<Tab
         });
     }
     for (column, default) in columns.iter_mut().zip(defaults) {
-        let value = match (column.kind, column.quirk, &default) {
-            (_, Quirk::Array(_), Some(text)) => Value::Text(text),
+        let value = match (column.kind, column.variant, &default) {
+            (_, TypeVariant::Array(_), Some(text)) => Value::Text(text),
             // These read their text differently from how a record's value is read.
             (Kind::Bytes | Kind::Date | Kind::Timestamp | Kind::Span, ..) | (.., None) => continue,
             (Kind::Json, _, Some(text)) => Value::Json(text),
             (.., Some(text)) => Value::Text(text),
         };
         let mut encoded = Vec::new();
-        if wire.write(&mut encoded, column, value, &Reading::Plain).is_ok() {
+        if encoding.write(&mut encoded, column, value, &Reading::Plain).is_ok() {
             column.absent = Absent::Constant(encoded);
         }
     }
     Ok(Table {
         name: name.clone(),
-        names: shape.iter().filter_map(|row| row.get(1).cloned()).collect(),
+        names: signature.iter().filter_map(|row| row.get(1).cloned()).collect(),
         columns,
-        wire,
-        shape,
+        encoding,
+        signature,
     })
 }
 

@@ -6,7 +6,7 @@ use offtake_engine::{ConnectorError, Outcome};
 use super::conninfo::ConnectionInfo;
 use super::errors::{self, Class};
 use super::session::{Failed, Session};
-use crate::database::{WriteError, users_fault};
+use crate::database::{WriteError, user_sql_error};
 use crate::table::Answer;
 
 pub struct Postgres {
@@ -21,7 +21,7 @@ pub struct Postgres {
     /// Whether a lock has timed out since a wait was last explained.
     pub(super) was_blocked: bool,
     /// The statements that go with the COMMIT.
-    pub(super) held_back: String,
+    pub(super) deferred: String,
 }
 
 impl Postgres {
@@ -38,7 +38,7 @@ impl Postgres {
             has_connected: false,
             in_transaction: false,
             was_blocked: false,
-            held_back: String::new(),
+            deferred: String::new(),
         })
     }
 
@@ -69,7 +69,7 @@ impl Postgres {
             Some(session) => Ok(session),
             empty => {
                 let session = Session::connect(&self.info, &self.application)
-                    .map_err(|error| error.into_trouble(&self.info, self.has_connected))?;
+                    .map_err(|error| error.into_connector_error(&self.info, self.has_connected))?;
                 self.has_connected = true;
                 Ok(empty.insert(session))
             }
@@ -87,7 +87,7 @@ impl Postgres {
     /// Runs `opening`, which gives no rows, and then `sql`. It notes on the way which backend has the transaction.
     pub(super) fn open_transaction(&mut self, opening: &str, sql: &str) -> Outcome<Answer> {
         self.in_transaction = true;
-        self.held_back.clear();
+        self.deferred.clear();
         let mut answer = self.query(&format!("{opening} SELECT pg_backend_pid(); {sql}"))?;
         let rest = answer.split_off(answer.len().min(1));
         self.session()?.note_backend(&answer.concat().concat());
@@ -131,7 +131,7 @@ impl Postgres {
     }
 
     /// For a statement that writes rows.
-    pub(super) fn refusal(&mut self, failed: &Failed, otherwise: fn(String) -> ConnectorError) -> WriteError {
+    pub(super) fn write_error(&mut self, failed: &Failed, otherwise: fn(String) -> ConnectorError) -> WriteError {
         if let Failed::Error(error) = failed
             && let Some(refused) = errors::as_data_error(error)
         {
@@ -149,7 +149,7 @@ impl Postgres {
             let why = self.give_up(&failed);
             match (failed.class(), &failed) {
                 (Class::WrongStatement | Class::Lacking | Class::BadRecord, Failed::Error(error)) => {
-                    users_fault(what, &errors::describe(error))
+                    user_sql_error(what, &errors::describe(error))
                 }
                 (Class::TimedOut, _) => ConnectorError::TimedOut(why),
                 _ => ConnectorError::Retry(why),

@@ -8,13 +8,13 @@ use futures_util::SinkExt;
 use tokio_postgres::{Client, Error, Statement};
 
 use crate::encoding::copy_binary::{HEADER, TRAILER};
-use crate::table::{RowRef, Table, Wire};
+use crate::table::{RowEncoding, RowRef, Table};
 
 /// The server reads a whole message before it works on any of it.
 const MESSAGE_BYTES: usize = 64 << 10;
 
 fn statement(table: &Table, omitted: &[usize]) -> String {
-    let format = if table.wire == Wire::BinaryCopy { " WITH (FORMAT binary)" } else { "" };
+    let format = if table.encoding == RowEncoding::BinaryCopy { " WITH (FORMAT binary)" } else { "" };
     format!("COPY {} ({}) FROM STDIN{format}", table.name.sql(), table.column_list(omitted).join(", "))
 }
 
@@ -33,23 +33,24 @@ pub async fn rows(client: &Client, table: &Table, rows: &[RowRef<'_>], sent: &Ce
         if !prepared.contains_key(omitted) {
             prepared.insert(omitted, client.prepare(&statement(table, omitted)).await?);
         }
-        send(client, &prepared[omitted], table.wire, Table::pieces(run), sent).await?;
+        send(client, &prepared[omitted], table.encoding, Table::pieces(run), sent).await?;
     }
     Ok(())
 }
 
 pub async fn nothing(client: &Client, table: &Table) -> Result<(), Error> {
-    send(client, &client.prepare(&statement(table, &[])).await?, table.wire, std::iter::empty(), &Cell::default()).await
+    send(client, &client.prepare(&statement(table, &[])).await?, table.encoding, std::iter::empty(), &Cell::default())
+        .await
 }
 
 async fn send(
     client: &Client,
     statement: &Statement,
-    wire: Wire,
+    encoding: RowEncoding,
     pieces: impl Iterator<Item = Bytes>,
     sent: &Cell<u64>,
 ) -> Result<(), Error> {
-    let framing = |bytes| (wire == Wire::BinaryCopy).then(|| Bytes::from_static(bytes));
+    let framing = |bytes| (encoding == RowEncoding::BinaryCopy).then(|| Bytes::from_static(bytes));
     let mut sink = std::pin::pin!(client.copy_in::<_, Bytes>(statement).await?);
     for mut piece in framing(HEADER).into_iter().chain(pieces).chain(framing(TRAILER)) {
         while !piece.is_empty() {

@@ -4,7 +4,7 @@ use offtake_core::text::printable;
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, SqlState};
 
-use crate::database::{Blame, DataError};
+use crate::database::{Attribution, DataError};
 
 /// A detail can quote a whole row.
 const MAX_DETAIL_BYTES: usize = 500;
@@ -129,18 +129,20 @@ fn column_being_read(error: &DbError) -> Option<&str> {
 pub fn as_data_error(whole: &Error) -> Option<DataError> {
     let error = whole.as_db_error()?;
     let reading = column_being_read(error);
-    let blame = match (class_of(whole), error.code()) {
-        (Class::BadRecord, &SqlState::FOREIGN_KEY_VIOLATION) => Blame::RowUnlessEarly,
-        (Class::BadRecord, &SqlState::NUMERIC_VALUE_OUT_OF_RANGE) if reading.is_none() => Blame::RowUnlessSequence,
-        (Class::BadRecord, _) => Blame::Row,
-        (Class::Doubtful, _) => Blame::RowIfOthersPass,
+    let attribution = match (class_of(whole), error.code()) {
+        (Class::BadRecord, &SqlState::FOREIGN_KEY_VIOLATION) => Attribution::RowUnlessEarly,
+        (Class::BadRecord, &SqlState::NUMERIC_VALUE_OUT_OF_RANGE) if reading.is_none() => {
+            Attribution::RowUnlessSequence
+        }
+        (Class::BadRecord, _) => Attribution::Row,
+        (Class::Doubtful, _) => Attribution::RowIfOthersPass,
         (Class::Wait | Class::TimedOut | Class::WrongStatement | Class::Lacking, _) => return None,
     };
     Some(DataError {
         message: describe(whole),
         summary: DataError::summarize(error.message()),
         column: reading.or(error.column()).map(str::to_owned),
-        blame,
+        attribution,
     })
 }
 

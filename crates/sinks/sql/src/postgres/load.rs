@@ -10,15 +10,15 @@ use super::sql::literal;
 use crate::column::Column;
 use crate::database::{AppendError, BulkLoad, Database, WriteError};
 use crate::name::Name;
-use crate::table::{Answer, CellError, RowRef, Rows, Table, Wire};
+use crate::table::{Answer, CellError, RowEncoding, RowRef, Rows, Table};
 
 impl BulkLoad for Postgres {
     fn bulk_load(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), WriteError> {
-        if table.wire == Wire::TextCopy && !rows.is_empty() {
+        if table.encoding == RowEncoding::TextCopy && !rows.is_empty() {
             // For the times that PostgreSQL reads itself, as in a range.
             self.run("SET LOCAL timezone = 'UTC'")?;
         }
-        self.session()?.copy(table, rows).map_err(|error| self.refusal(&error, ConnectorError::Retry))
+        self.session()?.copy(table, rows).map_err(|error| self.write_error(&error, ConnectorError::Retry))
     }
 
     fn append_shared<'v>(
@@ -42,12 +42,12 @@ impl BulkLoad for Postgres {
         if !self.is_greenplum() {
             return self.run(&format!("DELETE {rows} RETURNING {column}"));
         }
-        self.held_back += &deferred::expectation(table, rows, expected);
+        self.deferred += &deferred::expectation(table, rows, expected);
         self.change_shared(&format!("DELETE {rows}"))?;
         self.run(&format!("SELECT {column} {rows}"))
     }
 
-    fn begin_trials(&mut self, table: &Table, is_staged: bool) -> Outcome {
+    fn prepare_savepoints(&mut self, table: &Table, is_staged: bool) -> Outcome {
         self.run("SET CONSTRAINTS ALL IMMEDIATE")?;
         // Staged rows reach tables that COPY does not, as under row-level security.
         if is_staged {
@@ -56,7 +56,7 @@ impl BulkLoad for Postgres {
         self.session()?.copy_nothing(table).map_err(|error| self.connector_error(&error, ConnectorError::Retry))
     }
 
-    fn trial(
+    fn in_savepoint(
         &mut self,
         _table: &Table,
         work: impl FnOnce(&mut Self) -> Result<(), WriteError>,

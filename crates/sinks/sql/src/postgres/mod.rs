@@ -32,7 +32,7 @@ use crate::database::{
     create_if_missing, creating, run_guarded,
 };
 use crate::name::{Name, quoted};
-use crate::table::{Answer, Details, Table, Wire};
+use crate::table::{Answer, Details, RowEncoding, Table};
 
 impl Postgres {
     fn create_in_steps(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
@@ -90,7 +90,10 @@ impl Database for Postgres {
     fn checksum(&self, table: &Table, columns: &[usize]) -> Option<String> {
         // Some types have no hash, and that of a number ignores its scale.
         let hashable = |&index: &usize| match &table.columns[index] {
-            column if table.wire == Wire::TextCopy || matches!(column.kind, Kind::Json | Kind::Decimal(None)) => {
+            column
+                if table.encoding == RowEncoding::TextCopy
+                    || matches!(column.kind, Kind::Json | Kind::Decimal(None)) =>
+            {
                 format!("CAST({} AS text)", quoted(&column.name))
             }
             column => quoted(&column.name),
@@ -104,7 +107,7 @@ impl Database for Postgres {
     }
 
     fn execute(&mut self, sql: &str) -> Result<Answer, WriteError> {
-        self.session()?.query(sql).map_err(|error| self.refusal(&error, ConnectorError::Retry))
+        self.session()?.query(sql).map_err(|error| self.write_error(&error, ConnectorError::Retry))
     }
 
     fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome {
@@ -123,7 +126,7 @@ impl Database for Postgres {
         if !self.is_greenplum() {
             return self.run(sql).map(drop);
         }
-        self.held_back.extend([sql, ";"]);
+        self.deferred.extend([sql, ";"]);
         Ok(())
     }
 
@@ -136,7 +139,7 @@ impl Database for Postgres {
     }
 
     fn commit(&mut self) -> Result<(), WriteError> {
-        let mut statements = std::mem::take(&mut self.held_back);
+        let mut statements = std::mem::take(&mut self.deferred);
         if !statements.is_empty() {
             // Deferred triggers run before any lock is taken. ORCA would take longer to plan these than they take to run.
             let planner = if self.is_distributed() { "SET LOCAL optimizer = off;" } else { "" };
@@ -150,8 +153,8 @@ impl Database for Postgres {
             Failed::Error(error) if error.code().is_some_and(|code| code.code() == deferred::UNEXPECTED) => {
                 ConnectorError::Fenced.into()
             }
-            Failed::Error(error) if errors::is_lock_timeout(error) => self.refusal(&failed, ConnectorError::Retry),
-            _ => self.refusal(&failed, ConnectorError::OutcomeUnknown),
+            Failed::Error(error) if errors::is_lock_timeout(error) => self.write_error(&failed, ConnectorError::Retry),
+            _ => self.write_error(&failed, ConnectorError::OutcomeUnknown),
         };
         self.rollback();
         Err(error)
@@ -166,7 +169,7 @@ impl Database for Postgres {
 
     fn create(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
         self.transact(|database| {
-            if !database.shape(name)?.is_empty() {
+            if !database.signature(name)?.is_empty() {
                 Ok(false)
             } else if database.is_greenplum() {
                 let statements = deferred::creation(name, definition) + "COMMIT; BEGIN";
@@ -225,12 +228,12 @@ impl Describe for Postgres {
         catalog::own_schema(self, pipeline, target_schema)
     }
 
-    fn shape_query(&self, name: &Name) -> String {
-        catalog::shape_query(name, self.version())
+    fn signature_query(&self, name: &Name) -> String {
+        catalog::signature_query(name, self.version())
     }
 
-    fn table(&mut self, name: &Name, shape: Answer) -> Outcome<Table> {
-        catalog::table(self, name, shape)
+    fn table(&mut self, name: &Name, signature: Answer) -> Outcome<Table> {
+        catalog::table(self, name, signature)
     }
 
     fn check_sequences(&mut self, name: &Name) -> Outcome {

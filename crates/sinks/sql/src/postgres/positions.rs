@@ -94,7 +94,7 @@ impl Postgres {
             format!("(topic, \"partition\", next_offset, owner) IN (VALUES {})", expected.join(", "))
         };
         let rows = format!("FROM {} WHERE {} AND {is_expected}", sql.table.sql(), sql.all_rows());
-        self.held_back += &deferred::expectation(sql.table, &rows, expected.len());
+        self.deferred += &deferred::expectation(sql.table, &rows, expected.len());
     }
 }
 

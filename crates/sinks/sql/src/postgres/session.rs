@@ -65,7 +65,7 @@ impl ConnectError {
     }
 
     /// What has worked before is waited for, whatever is wrong with it now.
-    pub fn into_trouble(self, info: &ConnectionInfo, has_connected: bool) -> ConnectorError {
+    pub fn into_connector_error(self, info: &ConnectionInfo, has_connected: bool) -> ConnectorError {
         let why = format!("cannot connect to PostgreSQL at {info}: {}", self.why);
         match self.remedy {
             Some(remedy) if !has_connected => FatalError::failed(format!("{why}. {remedy}")).into(),

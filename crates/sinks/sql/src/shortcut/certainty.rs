@@ -105,7 +105,7 @@ pub fn cast<'t>(text: &'t str, cast: &Type) -> Option<&'t str> {
         Base::Real | Base::Double => Decimal::parse(text).is_some() && !is_negative_zero(text),
         Base::Bool => ["true", "false", "t", "f", "1", "0"].iter().any(|word| word.eq_ignore_ascii_case(text)),
         // A cast cuts longer text off.
-        Base::Text | Base::Char => cast.modifiers.first().is_none_or(|&most| text.chars().count() <= most),
+        Base::Text | Base::Char => cast.modifiers.first().is_none_or(|&max_length| text.chars().count() <= max_length),
         Base::Uuid => {
             let fits = |(at, byte): (usize, u8)| {
                 if [8, 13, 18, 23].contains(&at) { byte == b'-' } else { byte.is_ascii_hexdigit() }

@@ -17,7 +17,7 @@ use self::expression::{Base, Pick, Type};
 use crate::changes::Slots;
 use crate::column::{Absent, Column};
 use crate::settings::{Changes, Fill, Mode};
-use crate::table::{RowBuffer, Rows, Table, Wire};
+use crate::table::{RowBuffer, RowEncoding, Rows, Table};
 
 pub struct Shortcut {
     /// The target's columns that have an expression. The database fills the others.
@@ -111,7 +111,7 @@ impl Shortcut {
         };
         let declared: Vec<_> = slots.fields().map(|input| Type::parse(&input.declared)).collect::<Option<_>>()?;
         let mut paths = vec![Vec::new(); declared.len()];
-        let (mut columns, mut feeds, mut wire) = (Vec::new(), Vec::new(), target.wire);
+        let (mut columns, mut feeds, mut encoding) = (Vec::new(), Vec::new(), target.encoding);
         for slot in slots.columns() {
             let pick = Pick::parse(slot.expression.as_ref()?)?;
             let input = slots.fields().position(|input| input.name == pick.input)?;
@@ -119,7 +119,7 @@ impl Shortcut {
             let mut column = Column { absent: Absent::Null, ..target.columns[slot.column?].clone() };
             // Servers differ in the last bit of a float that they read from text, so each reads its own.
             if matches!(column.kind, Kind::Float32 | Kind::Float64) && !matches!(feed, Feed::Input(_)) {
-                (column.kind, wire) = (Kind::Text(None), Wire::TextCopy);
+                (column.kind, encoding) = (Kind::Text(None), RowEncoding::TextCopy);
             }
             feeds.push(feed);
             columns.push(column);
@@ -134,7 +134,7 @@ impl Shortcut {
         }
         let input = |(declared, paths): (Type, Vec<_>)| Input { declared, paths: Paths::new(&paths) };
         let inputs = declared.into_iter().zip(paths).map(input).collect();
-        Some(Self { table: Table { columns, wire, ..target.clone() }, feeds, inputs })
+        Some(Self { table: Table { columns, encoding, ..target.clone() }, feeds, inputs })
     }
 }
 

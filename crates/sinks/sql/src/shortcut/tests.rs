@@ -8,9 +8,9 @@ use offtake_engine::{EncodeStats, Encoder};
 use crate::Postgres;
 use crate::bad_rows::{self, Order};
 use crate::database::{BulkLoad, Database, Describe};
-use crate::encoder::{BadLines, Layout, TableEncoder};
+use crate::encoder::{BadLines, TableEncoder, TablePlan};
 use crate::name::Name;
-use crate::routing::{Found, Route, Routes};
+use crate::routing::{BoundTable, Route, Routes};
 use crate::settings::{Changes, Fill, TargetSettings};
 use crate::table::RowRef;
 
@@ -54,12 +54,12 @@ const DOCUMENTS: [&str; 17] = [
 
 fn encoder(database: &mut Postgres, table: &str, settings: &TargetSettings, is_staged: bool) -> TableEncoder {
     let name = Name { schema: None, table: table.into() };
-    let shape = database.shape(&name).unwrap();
-    let table = database.table(&name, shape).unwrap();
-    let found = Found::new(database, table, settings, is_staged).unwrap();
-    TableEncoder(Arc::new(Layout {
+    let signature = database.signature(&name).unwrap();
+    let table = database.table(&name, signature).unwrap();
+    let bound = BoundTable::new(database, table, settings, is_staged).unwrap();
+    TableEncoder(Arc::new(TablePlan {
         partitions: vec![Partition::new("topic", 0)],
-        routes: Routes { routes: vec![Route { name, target: 0, found: Some(found) }], by_slot: vec![vec![0]] },
+        routes: Routes { routes: vec![Route { name, target: 0, bound: Some(bound) }], by_slot: vec![vec![0]] },
         targets: vec![settings.clone()],
         naming: Postgres::DIALECT.naming,
         needs_versions: false,
@@ -109,15 +109,16 @@ fn compare(database: &mut Postgres, input: (&str, &[&str]), expression: &str, co
                 .encode(batch, &mut EncodeStats::default())
                 .downcast::<crate::encoder::TableRows>()
                 .unwrap()
-                .loads
+                .by_route
                 .remove(0)
                 .rows
         };
         batches.retain(|batch| is_staged || encode(batch).refs(0).any(|row| row.is_by_shortcut()));
         let encoded: Vec<_> = batches.iter().map(encode).collect();
         let rows: Vec<_> = encoded.iter().enumerate().flat_map(|(part, rows)| rows.refs(part)).collect();
-        let found = encoder.0.routes.routes[0].found.as_ref().unwrap();
-        let write = |rows: &[RowRef<'_>]| database.trial(&found.table, |database| found.write(database, rows, true));
+        let bound = encoder.0.routes.routes[0].bound.as_ref().unwrap();
+        let write =
+            |rows: &[RowRef<'_>]| database.in_savepoint(&bound.table, |database| bound.write(database, rows, true));
         bad_rows::search(&rows, Order::Kept, write).unwrap();
         let query = format!("SET LOCAL extra_float_digits = 3; SELECT id, v IS NULL, v FROM {table} ORDER BY 1");
         let row = |row: &Vec<String>| format!("{} => {:?}", documents[row[0].parse::<usize>().unwrap()], &row[1..]);
@@ -175,7 +176,7 @@ fn there_is_no_shortcut_where_copy_or_the_cast_would_differ() {
         database.begin(definition).unwrap();
         let encoder = encoder(&mut database, "t", &settings(("json", &[]), expression), false);
         database.rollback();
-        encoder.0.routes.routes[0].found.as_ref().unwrap().shortcut.is_some()
+        encoder.0.routes.routes[0].bound.as_ref().unwrap().shortcut.is_some()
     };
     let table = "CREATE TABLE t (id int, v numeric)";
     assert!(has_shortcut(table, "(j->>'a')::numeric"));

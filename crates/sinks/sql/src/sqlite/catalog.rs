@@ -5,12 +5,12 @@ use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::Kind;
 
 use super::connection::{Sqlite, literal};
-use crate::column::{Absent, Column, Quirk};
+use crate::column::{Absent, Column, TypeVariant};
 use crate::database::Database;
 use crate::name::{Name, quoted};
-use crate::table::{Answer, Details, Table, Wire};
+use crate::table::{Answer, Details, RowEncoding, Table};
 
-pub fn shape_query(name: &Name) -> String {
+pub fn signature_query(name: &Name) -> String {
     let table = literal(&name.table);
     format!(
         "SELECT name, type, dflt_value IS NOT NULL, hidden,
@@ -19,25 +19,25 @@ pub fn shape_query(name: &Name) -> String {
     )
 }
 
-pub fn table(name: &Name, shape: Answer) -> Table {
+pub fn table(name: &Name, signature: Answer) -> Table {
     let column = |row: &Vec<String>| {
         let [name, declared, has_default, hidden, is_required] = row.as_slice() else { return None };
-        let (kind, quirk) = interpret(&declared.to_ascii_lowercase());
+        let (kind, variant) = interpret(&declared.to_ascii_lowercase());
         (hidden == "0").then(|| Column {
             name: name.clone(),
             described: printable(&if declared.is_empty() { name.clone() } else { format!("{name} ({declared})") }),
             kind,
-            quirk,
+            variant,
             absent: if has_default == "1" { Absent::Omit } else { Absent::Null },
             is_required: is_required == "1",
         })
     };
     Table {
         name: name.clone(),
-        names: shape.iter().filter_map(|row| row.first().cloned()).collect(),
-        columns: shape.iter().filter_map(column).collect(),
-        wire: Wire::Sqlite,
-        shape,
+        names: signature.iter().filter_map(|row| row.first().cloned()).collect(),
+        columns: signature.iter().filter_map(column).collect(),
+        encoding: RowEncoding::Sqlite,
+        signature,
     }
 }
 
@@ -67,7 +67,7 @@ pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
     if details.columns.len() == table.columns.len() { Ok(details) } else { Err(ConnectorError::SchemaChanged) }
 }
 
-fn interpret(declared: &str) -> (Kind, Quirk) {
+fn interpret(declared: &str) -> (Kind, TypeVariant) {
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
     // SQLite's own rule, by which even `point` and `interval` are integers.
     let keeps_text = !has(&["int"]) && (declared.is_empty() || has(&["char", "clob", "text", "blob"]));
@@ -84,5 +84,5 @@ fn interpret(declared: &str) -> (Kind, Quirk) {
         "uuid" => Kind::Uuid,
         _ => Kind::Any,
     };
-    (kind, if keeps_text { Quirk::None } else { Quirk::NumericAffinity })
+    (kind, if keeps_text { TypeVariant::None } else { TypeVariant::NumericAffinity })
 }

@@ -12,7 +12,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode};
 
 use super::errors::{self, Class};
-use crate::database::{Blame, DataError, WriteError};
+use crate::database::{Attribution, DataError, WriteError};
 use crate::table::Answer;
 
 pub struct Sqlite {
@@ -22,10 +22,10 @@ pub struct Sqlite {
     pub(super) opened: Option<(u64, u64)>,
     /// Whether the last COMMIT failed on a deferred foreign key, which only a scan of the table can pin down.
     pub(super) has_deferred_fault: bool,
-    /// Whether the last insert met ON CONFLICT ROLLBACK, which trials have to override.
+    /// Whether the last insert met ON CONFLICT ROLLBACK, which a write in a savepoint has to override.
     pub(super) rolls_back: bool,
-    pub(super) is_in_trial: bool,
-    /// The table's broken references before the trials.
+    pub(super) is_in_savepoint: bool,
+    /// The table's broken references before the search for bad rows.
     pub(super) broken_references: Answer,
 }
 
@@ -42,7 +42,7 @@ impl Sqlite {
             opened: None,
             has_deferred_fault: false,
             rolls_back: false,
-            is_in_trial: false,
+            is_in_savepoint: false,
             broken_references: Vec::new(),
         }
     }
@@ -117,12 +117,12 @@ impl Sqlite {
         }
     }
 
-    pub(super) fn refusal(&mut self, error: &rusqlite::Error) -> WriteError {
+    pub(super) fn write_error(&mut self, error: &rusqlite::Error) -> WriteError {
         let message = printable(&error.to_string());
-        let blame = match errors::class_of(error) {
-            Class::BadRecord if message.starts_with("FOREIGN KEY") => Blame::RowUnlessEarly,
-            Class::BadRecord => Blame::Row,
-            Class::Doubtful => Blame::RowIfOthersPass,
+        let attribution = match errors::class_of(error) {
+            Class::BadRecord if message.starts_with("FOREIGN KEY") => Attribution::RowUnlessEarly,
+            Class::BadRecord => Attribution::Row,
+            Class::Doubtful => Attribution::RowIfOthersPass,
             Class::Wait | Class::Stop => return self.connector_error(error).into(),
         };
         let column =
@@ -130,7 +130,7 @@ impl Sqlite {
         let column = column
             .filter(|columns| !columns.contains(", "))
             .and_then(|column| Some(column.rsplit_once('.')?.1.to_owned()));
-        WriteError::Data(DataError { blame, summary: DataError::summarize(&message), message, column })
+        WriteError::Data(DataError { attribution, summary: DataError::summarize(&message), message, column })
     }
 }
 

@@ -5,7 +5,7 @@ use offtake_formats::Value;
 
 use super::connection::{Sqlite, literal};
 use super::insert;
-use crate::database::{AppendError, Blame, BulkLoad, DataError, Database, WriteError};
+use crate::database::{AppendError, Attribution, BulkLoad, DataError, Database, WriteError};
 use crate::name::Name;
 use crate::table::{Answer, RowRef, Rows, Table};
 
@@ -30,12 +30,12 @@ impl Sqlite {
 
 impl BulkLoad for Sqlite {
     fn bulk_load(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), WriteError> {
-        let verb = if self.is_in_trial && self.rolls_back { "INSERT OR ABORT" } else { "INSERT" };
+        let verb = if self.is_in_savepoint && self.rolls_back { "INSERT OR ABORT" } else { "INSERT" };
         let inserted = insert::rows(self.connection()?, verb, table, rows);
-        if !self.is_in_trial {
+        if !self.is_in_savepoint {
             self.rolls_back = self.connection()?.is_autocommit();
         }
-        inserted.map_err(|error| self.connector_error(&error))?.map_err(|error| self.refusal(&error))
+        inserted.map_err(|error| self.connector_error(&error))?.map_err(|error| self.write_error(&error))
     }
 
     fn append_shared<'v>(
@@ -52,27 +52,27 @@ impl BulkLoad for Sqlite {
         self.run(&format!("DELETE {rows} RETURNING {column}"))
     }
 
-    fn begin_trials(&mut self, table: &Table, _is_staged: bool) -> Outcome {
+    fn prepare_savepoints(&mut self, table: &Table, _is_staged: bool) -> Outcome {
         self.broken_references = self.count_broken_references(table)?;
         Ok(())
     }
 
-    fn trial(
+    fn in_savepoint(
         &mut self,
         table: &Table,
         work: impl FnOnce(&mut Self) -> Result<(), WriteError>,
     ) -> Result<(), WriteError> {
         self.set_savepoint()?;
-        self.is_in_trial = true;
+        self.is_in_savepoint = true;
         let mut inserted = work(self);
-        self.is_in_trial = false;
+        self.is_in_savepoint = false;
         if inserted.is_ok() && self.count_broken_references(table)? != self.broken_references {
             let message = "FOREIGN KEY constraint failed";
             inserted = Err(WriteError::Data(DataError {
                 message: message.into(),
                 summary: message.into(),
                 column: None,
-                blame: Blame::RowUnlessEarly,
+                attribution: Attribution::RowUnlessEarly,
             }));
         }
         match &inserted {
@@ -91,7 +91,7 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::bad_rows::refusal_of;
+    use crate::bad_rows::data_error_of;
 
     #[test]
     fn an_error_that_ends_the_transaction_ends_the_try() {
@@ -101,7 +101,7 @@ mod tests {
         let full = database.run("INSERT INTO t VALUES (zeroblob(100000))").unwrap_err();
         assert!(database.connection().unwrap().is_autocommit());
         assert!(
-            matches!(refusal_of(Err(WriteError::Other(full))), Err(ConnectorError::Retry(why)) if why.contains("full"))
+            matches!(data_error_of(Err(WriteError::Other(full))), Err(ConnectorError::Retry(why)) if why.contains("full"))
         );
         assert!(database.set_savepoint().is_err());
     }

@@ -16,7 +16,7 @@ use rusqlite::ErrorCode;
 pub use self::connection::Sqlite;
 use self::connection::{literal, query};
 use crate::changes::{ChangeSql, Statements};
-use crate::database::{ApplyChanges, Database, Describe, Dialect, WriteError, users_fault};
+use crate::database::{ApplyChanges, Database, Describe, Dialect, WriteError, user_sql_error};
 use crate::name::Name;
 use crate::table::{Answer, Details, Table};
 
@@ -75,7 +75,7 @@ impl Database for Sqlite {
 
     fn execute(&mut self, sql: &str) -> Result<Answer, WriteError> {
         // A search for the row first tries none, which tells a faulty statement from a bad row.
-        query(self.connection()?, sql).map_err(|error| self.refusal(&error))
+        query(self.connection()?, sql).map_err(|error| self.write_error(&error))
     }
 
     fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome {
@@ -83,9 +83,9 @@ impl Database for Sqlite {
             let failed = self.connector_error(&error);
             match (&error, error.sqlite_error_code()) {
                 // Its own text would quote all of the statement.
-                (rusqlite::Error::SqlInputError { msg, .. }, _) => users_fault(what, &printable(msg)),
+                (rusqlite::Error::SqlInputError { msg, .. }, _) => user_sql_error(what, &printable(msg)),
                 (_, Some(ErrorCode::Unknown | ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch)) => {
-                    users_fault(what, &printable(&error.to_string()))
+                    user_sql_error(what, &printable(&error.to_string()))
                 }
                 _ => failed,
             }
@@ -96,7 +96,7 @@ impl Database for Sqlite {
         let committed = self.connection()?.execute_batch("COMMIT");
         self.has_deferred_fault =
             committed.as_ref().is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation));
-        committed.map_err(|error| match self.refusal(&error) {
+        committed.map_err(|error| match self.write_error(&error) {
             WriteError::Other(ConnectorError::Retry(why))
                 if error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure) =>
             {
@@ -127,12 +127,12 @@ impl Describe for Sqlite {
         }
     }
 
-    fn shape_query(&self, name: &Name) -> String {
-        catalog::shape_query(name)
+    fn signature_query(&self, name: &Name) -> String {
+        catalog::signature_query(name)
     }
 
-    fn table(&mut self, name: &Name, shape: Answer) -> Outcome<Table> {
-        Ok(catalog::table(name, shape))
+    fn table(&mut self, name: &Name, signature: Answer) -> Outcome<Table> {
+        Ok(catalog::table(name, signature))
     }
 }
 

@@ -13,7 +13,7 @@ use offtake_formats::{Mapping, Row, Value, ValueError};
 
 use crate::changes::own_columns::{DELETED, FILLED, ORDER, ROUND};
 use crate::changes::{Presences, Relations, Slots, Statements};
-use crate::column::{Absent, Column, Quirk};
+use crate::column::{Absent, Column, TypeVariant};
 use crate::database::{Database, Function, WriteError};
 use crate::name::Name;
 use crate::settings::{Mode, TargetSettings};
@@ -63,15 +63,17 @@ impl Staging {
     /// Within the caller's transaction. Fails if the database cannot make sense of the user's SQL.
     pub fn new<D: Database>(database: &mut D, table: &Table, settings: &TargetSettings) -> Outcome<Self> {
         let mut slots = Slots::new(table, database.details(table)?, &settings.changes, D::DIALECT.naming)?;
-        for slot in slots.all.iter_mut().filter(|_| settings.changes.mode != Mode::Insert) {
-            let functions = functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
-            slot.expands = functions.iter().any(|function| function.returns_set);
+        if settings.changes.mode != Mode::Insert {
+            for slot in &mut slots.all {
+                let functions = functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
+                slot.expands = functions.iter().any(|function| function.returns_set);
+            }
         }
         let (ddl, sql) = (database.ddl(), database.change_sql());
         let (mut definitions, mut temporaries) = (database.staging_settings(), Vec::new());
         let mut define = |role: &str, columns: String, key: &str| {
             let mut hasher = DefaultHasher::new();
-            (&table.name.table, &table.shape, &columns).hash(&mut hasher);
+            (&table.name.table, &table.signature, &columns).hash(&mut hasher);
             let name = Name {
                 schema: Some(D::DIALECT.temporary_schema.into()),
                 table: format!("offtake_{role}_{:016x}", hasher.finish()),
@@ -109,8 +111,8 @@ impl Staging {
         };
         database.run_users_sql(&format!("`inputs` of table {}", table.name), &definitions)?;
 
-        let shape = database.shape(&raw)?;
-        let raw = database.table(&raw, shape)?;
+        let signature = database.signature(&raw)?;
+        let raw = database.table(&raw, signature)?;
         let mut staging = Self {
             fields: raw.clone(),
             raw,
@@ -122,7 +124,7 @@ impl Staging {
             debezium: settings.rows.decoding.debezium.as_ref().map(|cdc| (cdc.clone(), Placeholders::new(cdc))),
         };
         staging.assign_roles(table, settings);
-        staging.vet(database, table)?;
+        staging.explain_all(database, table)?;
         Ok(staging)
     }
 
@@ -160,7 +162,7 @@ impl Staging {
     }
 
     /// Has the database plan each statement, which runs nothing.
-    fn vet<D: Database>(&self, database: &mut D, table: &Table) -> Outcome {
+    fn explain_all<D: Database>(&self, database: &mut D, table: &Table) -> Outcome {
         let presences = Presences::of_anything(&self.slots);
         let statements = self.statements(database, &presences, 1);
         let all = statements
@@ -212,7 +214,8 @@ impl Staging {
                     return Err((field, ValueError::Missing(why)));
                 } else if placeholders.include(value) {
                     restated.push((field, None));
-                } else if *mapping.reading(field) == Reading::Plain && !matches!(column.quirk, Quirk::Array(_)) {
+                } else if *mapping.reading(field) == Reading::Plain && !matches!(column.variant, TypeVariant::Array(_))
+                {
                     let text = plain_text(value, column.kind, role.digits, settings).map_err(|why| (field, why))?;
                     restated.extend(text.map(|text| (field, Some(text))));
                 }
@@ -246,20 +249,21 @@ impl Staging {
         &self,
         database: &mut impl Database,
         rows: &[RowRef<'_>],
-        is_trial: bool,
+        is_in_savepoint: bool,
     ) -> Result<Presences, WriteError> {
         let sql = database.change_sql();
-        let clear = |table: &String| if is_trial { sql.truncate(table) } else { format!("DELETE FROM {table};") };
+        let clear =
+            |table: &String| if is_in_savepoint { sql.truncate(table) } else { format!("DELETE FROM {table};") };
         let clearing: String = self.temporaries.iter().map(clear).collect();
         database.run(&format!("{}{clearing}", self.definitions))?;
         let (presences, marks) = Presences::of(&self.slots, rows);
         let bytes = rows.iter().map(|row| row.bytes().len() + 16).sum();
         let mut numbered = RowBuffer::with_capacity(bytes, rows.len());
-        for (order, (row, shape)) in rows.iter().zip(marks).enumerate() {
+        for (order, (row, pattern)) in rows.iter().zip(marks).enumerate() {
             numbered.push_widened(
                 &self.raw,
                 row,
-                &[Value::Integer(order as i64), Value::Text(presences.filled(shape))],
+                &[Value::Integer(order as i64), Value::Text(presences.filled(pattern))],
             );
         }
         database.bulk_load(&self.raw, &numbered.finish().refs(0).collect::<Vec<_>>())?;
@@ -267,8 +271,13 @@ impl Staging {
     }
 
     /// Changes the table as applying `rows` one at a time would.
-    pub fn apply(&self, database: &mut impl Database, rows: &[RowRef<'_>], is_trial: bool) -> Result<(), WriteError> {
-        let presences = self.stage(database, rows, is_trial)?;
+    pub fn apply(
+        &self,
+        database: &mut impl Database,
+        rows: &[RowRef<'_>],
+        is_in_savepoint: bool,
+    ) -> Result<(), WriteError> {
+        let presences = self.stage(database, rows, is_in_savepoint)?;
         let statements = self.statements(database, &presences, rows.len());
         database.apply_changes(&statements)
     }
@@ -279,20 +288,20 @@ impl Staging {
     }
 
     /// Adds all that `pick_by` would choose among to `table`, and leaves the target alone. After the columns, `table`
-    /// gets `step`, each row's place in `rows`, and whether it deletes, under the names `own`.
-    pub fn list_rivals(
+    /// gets `batch_number`, each row's place in `rows`, and whether it deletes, under the names `own`.
+    pub fn list_candidates(
         &self,
         database: &mut impl Database,
         rows: &[RowRef<'_>],
         (table, own): (&str, &str),
-        step: u64,
+        batch_number: u64,
     ) -> Result<(), WriteError> {
         let presences = self.stage(database, rows, true)?;
         let statements = self.statements(database, &presences, rows.len());
         let columns = self.slots.columns().map(|slot| slot.sql.as_str()).collect::<Vec<_>>().join(", ");
         let mut all = statements.evaluation();
         all.push(format!(
-            "INSERT INTO {table} ({columns}, {own}) SELECT {columns}, {step}, {ORDER}, {DELETED} FROM {}",
+            "INSERT INTO {table} ({columns}, {own}) SELECT {columns}, {batch_number}, {ORDER}, {DELETED} FROM {}",
             statements.evaluated()
         ));
         database.execute(&all.join(";")).map(drop)

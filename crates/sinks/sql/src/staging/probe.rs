@@ -5,9 +5,9 @@ use offtake_engine::Outcome;
 use offtake_formats::{Kind, Value, push_json_string};
 
 use super::Staging;
-use crate::bad_rows::refusal_of;
+use crate::bad_rows::data_error_of;
 use crate::changes::enclosed;
-use crate::column::Quirk;
+use crate::column::TypeVariant;
 use crate::database::Database;
 use crate::table::RowBuffer;
 
@@ -38,7 +38,7 @@ impl Staging {
             let made_up = |field: usize| {
                 let column = &self.fields.columns[field];
                 let value = match column.kind {
-                    _ if field == self.roles.len() || matches!(column.quirk, Quirk::Array(_)) => return None,
+                    _ if field == self.roles.len() || matches!(column.variant, TypeVariant::Array(_)) => return None,
                     Kind::Json => Value::Json(&document),
                     Kind::Date | Kind::Timestamp => Value::Instant(0),
                     Kind::Uuid => Value::Bytes(&[1; 16]),
@@ -56,7 +56,7 @@ impl Staging {
                 let query = format!("SELECT {} FROM {} AS new", enclosed(expression), self.relations.raw);
                 database.run("SAVEPOINT probe")?;
                 let staged = self.stage(database, &row.finish().refs(0).collect::<Vec<_>>(), true);
-                refusal_of(staged.and_then(|_| database.execute(&query)).map(drop))?;
+                data_error_of(staged.and_then(|_| database.execute(&query)).map(drop))?;
                 database.run("ROLLBACK TO probe; RELEASE probe")?;
             }
         }

@@ -10,12 +10,12 @@ use crate::name::quoted;
 use crate::staging::Staging;
 use crate::table::{RowRef, Table};
 
-const STEP: &str = "\"offtake step\"";
+const BATCH: &str = "\"offtake step\"";
 const PLACE: &str = "\"offtake place\"";
 const DELETES: &str = "\"offtake deletes\"";
 
 /// A temporary table of every row that `pick_by` has had to choose from.
-pub struct Rivals {
+pub struct PickCandidates {
     table: String,
     key: Vec<String>,
     /// The ORDER BY that puts the winner first.
@@ -25,11 +25,11 @@ pub struct Rivals {
     /// Whether any update may have been passed over.
     has_condition: bool,
     /// How many times rows have been added.
-    steps: u64,
+    batches: u64,
 }
 
-impl Rivals {
-    /// `columns` are the definitions of the shadow's, without constraints.
+impl PickCandidates {
+    /// `columns` are the definitions of the expected table's, without constraints.
     pub fn new(
         database: &mut impl Database,
         table: String,
@@ -39,15 +39,15 @@ impl Rivals {
     ) -> Outcome<Self> {
         let placement = database.ddl().placement("", "");
         database.run(&format!(
-            "CREATE TEMP TABLE {table} ({columns}, {STEP} bigint, {PLACE} bigint, {DELETES} boolean) {placement}"
+            "CREATE TEMP TABLE {table} ({columns}, {BATCH} bigint, {PLACE} bigint, {DELETES} boolean) {placement}"
         ))?;
         Ok(Self {
             table,
             key,
-            ranking: format!("{}, {STEP} DESC, {PLACE} DESC", slots.ranking()),
+            ranking: format!("{}, {BATCH} DESC, {PLACE} DESC", slots.ranking()),
             updated: slots.columns().filter(|slot| slot.is_updated).map(|slot| slot.name.clone()).collect(),
             has_condition: slots.changes.update_when.is_some() || slots.changes.version.is_some(),
-            steps: 0,
+            batches: 0,
         })
     }
 
@@ -57,15 +57,15 @@ impl Rivals {
         staging: &Staging,
         rows: &[RowRef<'_>],
     ) -> Result<(), WriteError> {
-        self.steps += 1;
-        staging.list_rivals(database, rows, (&self.table, &format!("{STEP}, {PLACE}, {DELETES}")), self.steps)
+        self.batches += 1;
+        staging.list_candidates(database, rows, (&self.table, &format!("{BATCH}, {PLACE}, {DELETES}")), self.batches)
     }
 
-    /// Returns a temporary table with the `id` of each key that is right in `columns`, whatever the `shadow` has for it.
+    /// Returns a temporary table with the `id` of each key that is right in `columns`, whatever `expected_table` has for it.
     pub fn excuse<D: Database>(
         &self,
         database: &mut D,
-        (target, shadow): (&Table, &str),
+        (target, expected_table): (&Table, &str),
         columns: &[usize],
         findings: &mut Findings,
     ) -> Outcome<String> {
@@ -77,11 +77,11 @@ impl Rivals {
         });
         let digests = format!("{id} AS id, {updated} AS updated, {inserted} AS inserted");
         // A row can have won the first batch if it beats all before it, and the last if it beats all after it.
-        let rivals = format!(
+        let candidates = format!(
             "SELECT id, updated, inserted, deletes,
                     has_deletes OR standing = min(standing) OVER (PARTITION BY id ORDER BY step, place) AS may_be_first,
                     {} OR standing = min(standing) OVER (PARTITION BY id ORDER BY step DESC, place DESC) AS may_be_last
-             FROM (SELECT {digests}, {STEP} AS step, {PLACE} AS place, {DELETES} IS NOT NULL AS deletes,
+             FROM (SELECT {digests}, {BATCH} AS step, {PLACE} AS place, {DELETES} IS NOT NULL AS deletes,
                           row_number() OVER (PARTITION BY {key} ORDER BY {}) AS standing,
                           count({DELETES}) OVER (PARTITION BY {key}) > 0 AS has_deletes FROM {}) AS ranked",
             self.has_condition, self.ranking, self.table
@@ -94,7 +94,7 @@ impl Rivals {
         let any = |condition: &str| format!("max(CASE WHEN {condition} THEN 1 ELSE 0 END) = 1");
         let query = format!(
             "SELECT rival.id, coalesce(max(copies), 0) AS copies
-             FROM ({rivals}) AS rival LEFT JOIN ({stored}) AS kept ON kept.id = rival.id GROUP BY rival.id
+             FROM ({candidates}) AS rival LEFT JOIN ({stored}) AS kept ON kept.id = rival.id GROUP BY rival.id
              HAVING count(*) > 1 AND ({} OR {} AND {})",
             any("copies IS NULL AND deletes AND may_be_last"),
             any("copies = 1 AND NOT deletes AND may_be_last AND rival.updated = kept.updated"),
@@ -103,7 +103,7 @@ impl Rivals {
         let excused = format!("{}_excused", self.table);
         database.run(&database.ddl().temporary_copy(&excused, &query))?;
         let counts = database.run(&format!(
-            "SELECT sum(copies) FROM {excused}; SELECT count(*) FROM (SELECT {id} AS id FROM {shadow}) AS side JOIN {excused} USING (id)"
+            "SELECT sum(copies) FROM {excused}; SELECT count(*) FROM (SELECT {id} AS id FROM {expected_table}) AS side JOIN {excused} USING (id)"
         ))?;
         let count = |row: usize| counts[row][0].parse().unwrap_or(0_u64);
         findings.expected = findings.expected + count(0) - count(1);

@@ -4,12 +4,12 @@ use offtake_core::text::{counted, printable};
 use offtake_core::*;
 use offtake_engine::Outcome;
 
+use super::candidates::PickCandidates;
 use super::difference::{self, Sides};
-use super::rivals::Rivals;
 use crate::changes::find_column;
 use crate::database::{Database, WriteError};
 use crate::name::{Name, quoted};
-use crate::routing::Found;
+use crate::routing::BoundTable;
 use crate::settings::{Fill, Mode, TargetSettings};
 use crate::table::{RowRef, Table};
 
@@ -19,7 +19,7 @@ const PLACE: [(&str, &str, Variable); 3] = [
     ("offtake offset", "bigint", Variable::Offset),
 ];
 /// The starts of the names of functions that give another value each time.
-const FICKLE: [&str; 13] = [
+const VOLATILE: [&str; 13] = [
     "now",
     "current_",
     "localtime",
@@ -35,17 +35,17 @@ const FICKLE: [&str; 13] = [
     "uuidv",
 ];
 
-pub struct Shadow {
+pub struct ExpectedTable {
     target: Table,
     name: Name,
     /// The keys of the rows that were deleted.
     deleted: Option<String>,
-    rivals: Option<Rivals>,
+    candidates: Option<PickCandidates>,
     /// The columns that tell rows apart, if any do.
     identity: Vec<usize>,
     /// Columns whose default the database works out for each row.
     generated: Vec<usize>,
-    fickle: Vec<usize>,
+    volatile: Vec<usize>,
     is_filtered: bool,
     pub rows: u64,
 }
@@ -74,14 +74,14 @@ fn with_place(settings: &TargetSettings, target: &Table, key: Vec<String>) -> Ta
     settings
 }
 
-impl Shadow {
+impl ExpectedTable {
     /// Within the caller's transaction. Also returns how records reach it.
     pub fn new<D: Database>(
         database: &mut D,
         target: Table,
         settings: &TargetSettings,
         number: usize,
-    ) -> Outcome<(Self, Found)> {
+    ) -> Outcome<(Self, BoundTable)> {
         let (details, changes) = (database.details(&target)?, &settings.changes);
         let find = |name: &String| {
             find_column(target.columns.iter().map(|column| column.name.as_str()), name, D::DIALECT.naming)
@@ -90,7 +90,7 @@ impl Shadow {
             if changes.key.is_empty() { &details.primary_key } else { &changes.key }.iter().filter_map(find).collect();
         let (mut definitions, mut nullable, mut generated) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (column, (declared, default))) in target.columns.iter().zip(&details.columns).enumerate() {
-            let is_constant = |default: &&String| !default.contains('(') && !is_fickle(default);
+            let is_constant = |default: &&String| !default.contains('(') && !is_volatile(default);
             let mut definition = format!("{} {declared}", quoted(&column.name));
             definition.extend(default.as_ref().filter(is_constant).map(|default| format!(" DEFAULT {default}")));
             nullable.push(definition.clone());
@@ -109,7 +109,9 @@ impl Shadow {
             key.iter().filter(|_| is_keyed).map(|&index| target.columns[index].name.clone()).collect();
         let quoted_key: Vec<_> = key_names.iter().map(|name| quoted(name)).collect();
         let key_list = quoted_key.join(", ");
-        definitions.extend(is_keyed.then(|| format!("PRIMARY KEY ({key_list})")));
+        if is_keyed {
+            definitions.push(format!("PRIMARY KEY ({key_list})"));
+        }
         let ddl = database.ddl();
         let placement = ddl.placement("", &key_list);
         database.run(&format!("CREATE TEMP TABLE {} ({}) {placement}", name.sql(), definitions.join(", ")))?;
@@ -117,15 +119,15 @@ impl Shadow {
         if let Some(deleted) = &deleted {
             database.run(&ddl.temporary_copy(deleted, &format!("SELECT {key_list} FROM {}", name.sql())))?;
         }
-        let shape = database.shape(&name)?;
-        let table = database.table(&name, shape)?;
+        let signature = database.signature(&name)?;
+        let table = database.table(&name, signature)?;
         // The SQL is the judge of the rows that a shortcut has written.
         let is_staged = !changes.is_plain_insert();
-        let found = Found::new(database, table, &with_place(settings, &target, key_names), is_staged)?;
-        let picking = found.staging.as_ref().filter(|_| !changes.pick_by.is_empty());
-        let rivals = picking
+        let bound = BoundTable::new(database, table, &with_place(settings, &target, key_names), is_staged)?;
+        let picking = bound.staging.as_ref().filter(|_| !changes.pick_by.is_empty());
+        let candidates = picking
             .map(|staging| {
-                Rivals::new(
+                PickCandidates::new(
                     database,
                     format!("offtake_rivals_{number}"),
                     &nullable.join(", "),
@@ -149,28 +151,28 @@ impl Shadow {
         } else {
             key
         };
-        let fickle =
-            changes.computed.iter().filter(|(_, sql)| is_fickle(sql)).filter_map(|(name, _)| find(name)).collect();
+        let volatile =
+            changes.computed.iter().filter(|(_, sql)| is_volatile(sql)).filter_map(|(name, _)| find(name)).collect();
         let is_filtered = !is_keyed && changes.filter.is_some();
-        Ok((Self { target, name, deleted, rivals, identity, generated, fickle, is_filtered, rows: 0 }, found))
+        Ok((Self { target, name, deleted, candidates, identity, generated, volatile, is_filtered, rows: 0 }, bound))
     }
 
     pub fn write(
         &mut self,
         database: &mut impl Database,
-        found: &Found,
+        bound: &BoundTable,
         rows: &[RowRef<'_>],
     ) -> Result<(), WriteError> {
-        if let (Some(rivals), Some(staging)) = (&mut self.rivals, &found.staging) {
-            rivals.note(database, staging, rows)?;
+        if let (Some(candidates), Some(staging)) = (&mut self.candidates, &bound.staging) {
+            candidates.note(database, staging, rows)?;
         }
-        found.write(database, rows, true)?;
-        Ok(self.note_deletes(database, found)?)
+        bound.write(database, rows, true)?;
+        Ok(self.note_deletes(database, bound)?)
     }
 
     /// After each write, while its rows are still staged.
-    fn note_deletes(&self, database: &mut impl Database, found: &Found) -> Outcome {
-        let (Some(deleted), Some(staging)) = (&self.deleted, &found.staging) else { return Ok(()) };
+    fn note_deletes(&self, database: &mut impl Database, bound: &BoundTable) -> Outcome {
+        let (Some(deleted), Some(staging)) = (&self.deleted, &bound.staging) else { return Ok(()) };
         let key =
             self.identity.iter().map(|&index| quoted(&self.target.columns[index].name)).collect::<Vec<_>>().join(", ");
         database.run(&format!("INSERT INTO {deleted} SELECT {key} FROM {}", staging.deletes())).map(drop)
@@ -189,7 +191,7 @@ impl Shadow {
                     .run(&format!("SELECT 1 FROM {} WHERE {} {test} LIMIT 1", self.name.sql(), quoted(&column.name)))
                     .map(|rows| !rows.is_empty())
             };
-            if self.fickle.contains(&index)
+            if self.volatile.contains(&index)
                 || !has("IS NOT NULL")?
                 || (self.generated.contains(&index) && has("IS NULL")?)
             {
@@ -211,11 +213,11 @@ impl Shadow {
     /// Returns how many rows `where` left out.
     pub fn compare<D: Database>(&self, database: &mut D, findings: &mut Findings) -> Outcome<u64> {
         let columns = self.comparable(database, findings)?;
-        let (shadow, target) = (self.name.sql(), self.target.name.sql());
+        let (expected_table, target) = (self.name.sql(), self.target.name.sql());
         let checksum = database.checksum(&self.target, &columns);
         let sum = checksum.as_deref().unwrap_or("0");
-        let totals =
-            database.run(&format!("SELECT count(*), {sum} FROM {shadow}; SELECT count(*), {sum} FROM {target}"))?;
+        let totals = database
+            .run(&format!("SELECT count(*), {sum} FROM {expected_table}; SELECT count(*), {sum} FROM {target}"))?;
         let count = |side: usize| totals[side][0].parse().unwrap_or(0_u64);
         findings.expected += count(0);
         findings.found += count(1);
@@ -227,7 +229,7 @@ impl Shadow {
                 ((D::DIALECT.row_as_text)(&self.names(identity)), (D::DIALECT.row_digest)(&self.names(&columns)));
             let place = PLACE.map(|(name, ..)| quoted(name)).join(" || ' ' || ");
             let mut expected =
-                format!("SELECT {id} AS id, {content} AS content, {place} AS place, 1 AS copies FROM {shadow}");
+                format!("SELECT {id} AS id, {content} AS content, {place} AS place, 1 AS copies FROM {expected_table}");
             expected.extend(
                 self.deleted
                     .iter()
@@ -239,8 +241,8 @@ impl Shadow {
                 is_exact.then_some(DiscrepancyKind::Doubled)
             };
             let mut found = format!("SELECT {id} AS id, {content} AS content FROM {target}");
-            if let Some(rivals) = &self.rivals {
-                let excused = rivals.excuse(database, (&self.target, &shadow), &columns, findings)?;
+            if let Some(candidates) = &self.candidates {
+                let excused = candidates.excuse(database, (&self.target, &expected_table), &columns, findings)?;
                 [expected, found] = [expected, found].map(|side| {
                     format!("SELECT side.* FROM ({side}) AS side LEFT JOIN {excused} AS excused ON excused.id = side.id WHERE excused.id IS NULL")
                 });
@@ -252,7 +254,7 @@ impl Shadow {
     }
 }
 
-fn is_fickle(sql: &str) -> bool {
+fn is_volatile(sql: &str) -> bool {
     let sql = sql.to_lowercase();
     let mut words =
         sql.split('\'').step_by(2).flat_map(|code| code.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_'));
@@ -261,15 +263,15 @@ fn is_fickle(sql: &str) -> bool {
         word.ends_with('(')
             || ["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"].contains(&bare)
     };
-    sql.contains("'now'") || words.any(|word| is_call(word) && FICKLE.iter().any(|start| word.starts_with(start)))
+    sql.contains("'now'") || words.any(|word| is_call(word) && VOLATILE.iter().any(|start| word.starts_with(start)))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn only_calls_are_fickle_and_not_the_names_of_fields() {
-        let fickle = ["NOW()", "1 + random()", "CURRENT_TIMESTAMP", "datetime('now')", "nextval('s')"];
+    fn only_calls_are_volatile_and_not_the_names_of_fields() {
+        let volatile = ["NOW()", "1 + random()", "CURRENT_TIMESTAMP", "datetime('now')", "nextval('s')"];
         let steady = ["j->>'current_balance'", "current_price * 2", "to_timestamp(random_seed)", "'now()'"];
-        assert_eq!((fickle.map(super::is_fickle), steady.map(super::is_fickle)), ([true; 5], [false; 4]));
+        assert_eq!((volatile.map(super::is_volatile), steady.map(super::is_volatile)), ([true; 5], [false; 4]));
     }
 }
