@@ -101,7 +101,9 @@ impl<'a> Writer<'a> {
     fn discard(&mut self, record: usize, kept: usize) {
         if let Self::Rows(_, _, buffer, shortcut) = self {
             buffer.discard(record, kept);
-            shortcut.iter_mut().for_each(|shortcut| shortcut.buffer.discard(record, kept));
+            if let Some(shortcut) = shortcut {
+                shortcut.buffer.discard(record, kept);
+            }
         }
     }
 
@@ -133,7 +135,9 @@ impl<'a> Writer<'a> {
                         let field = &staging.fields.columns[index];
                         row.does_not_fit(index, &field.name, &field.described, reason)
                     })?;
-                    shortcut.iter_mut().for_each(|shortcut| shortcut.push(record.index, row));
+                    if let Some(shortcut) = shortcut {
+                        shortcut.push(record.index, row);
+                    }
                     Ok(())
                 })
             }
@@ -175,7 +179,9 @@ impl Writers<'_> {
             stats.tombstones += u64::from(is_tombstone);
         } else {
             for &route in plan.routes_of(record) {
-                by_route[route].iter_mut().for_each(|writer| writer.discard(record.index, kept));
+                if let Some(writer) = &mut by_route[route] {
+                    writer.discard(record.index, kept);
+                }
             }
         }
         written

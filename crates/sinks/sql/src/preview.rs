@@ -40,7 +40,10 @@ impl<D: Database> TableSink<D> {
         let mut plan = self.plan_for(&positions, routes, false);
         for index in 0..plan.routes.routes.len() {
             let route = &plan.routes.routes[index];
-            let Some(sample) = plan.sample(index, std::iter::once(batch)).filter(|_| route.bound.is_none()) else {
+            if route.bound.is_some() {
+                continue;
+            }
+            let Some(sample) = plan.sample(index, std::iter::once(batch)) else {
                 continue;
             };
             let name =

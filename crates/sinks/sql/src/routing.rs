@@ -103,13 +103,13 @@ impl BoundTable {
             return staging.apply(database, rows, is_in_savepoint);
         }
         for run in rows.chunk_by(|one, next| one.is_by_shortcut() == next.is_by_shortcut()) {
-            match self.shortcut.as_ref().filter(|_| run[0].is_by_shortcut()) {
-                Some(shortcut) => {
+            match &self.shortcut {
+                Some(shortcut) if run[0].is_by_shortcut() => {
                     // Defaults and triggers see the same time zone either way.
                     database.run(&database.staging_settings())?;
                     database.bulk_load(&shortcut.table, run)?;
                 }
-                None => staging.apply(database, run, is_in_savepoint)?,
+                _ => staging.apply(database, run, is_in_savepoint)?,
             }
         }
         Ok(())

@@ -65,7 +65,9 @@ fn with_place(settings: &TargetSettings, target: &Table, key: Vec<String>) -> Ta
     }
     for (name, declared, variable) in PLACE {
         rows.columns.push(ColumnRule { source: ColumnSource::Variable(variable), ..ColumnRule::by_name(name) });
-        changes.update_columns.iter_mut().for_each(|columns| columns.push(name.into()));
+        if let Some(columns) = &mut changes.update_columns {
+            columns.push(name.into());
+        }
         if changes.fill != Fill::Fields {
             changes.inputs.push((name.into(), declared.into()));
             changes.computed.push((name.into(), quoted(name)));
@@ -95,8 +97,11 @@ impl ExpectedTable {
             definition.extend(default.as_ref().filter(is_constant).map(|default| format!(" DEFAULT {default}")));
             nullable.push(definition.clone());
             let is_generated = default.as_ref().is_some_and(|default| !is_constant(&default));
-            definition.extend((column.is_required && !is_generated).then_some(" NOT NULL"));
-            generated.extend(is_generated.then_some(index));
+            if is_generated {
+                generated.push(index);
+            } else if column.is_required {
+                definition += " NOT NULL";
+            }
             definitions.push(definition);
         }
         let place = PLACE.map(|(name, declared, _)| format!("{} {declared}", quoted(name)));
@@ -106,7 +111,7 @@ impl ExpectedTable {
             |role| Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_{role}_{number}") };
         let (name, is_keyed) = (temporary("shadow"), changes.mode != Mode::Insert);
         let key_names: Vec<_> =
-            key.iter().filter(|_| is_keyed).map(|&index| target.columns[index].name.clone()).collect();
+            if is_keyed { key.iter().map(|&index| target.columns[index].name.clone()).collect() } else { Vec::new() };
         let quoted_key: Vec<_> = key_names.iter().map(|name| quoted(name)).collect();
         let key_list = quoted_key.join(", ");
         if is_keyed {

@@ -89,10 +89,14 @@ impl<D: Database> Verifier for TableAudit<D> {
         let mut routes = routing::find(database, &settings.targets, topics, positions, false)?;
         for (number, route) in routes.routes.iter_mut().enumerate() {
             let settings = &settings.targets[route.target];
-            let bound = route.bound.take().filter(|_| settings.changes.mode != Mode::Update);
-            let expected_table;
-            (expected_table, route.bound) =
-                bound.map(|bound| ExpectedTable::new(database, bound.table, settings, number)).transpose()?.unzip();
+            let mut expected_table = None;
+            if let Some(target) = route.bound.take()
+                && settings.changes.mode != Mode::Update
+            {
+                let (table, bound) = ExpectedTable::new(database, target.table, settings, number)?;
+                expected_table = Some(table);
+                route.bound = Some(bound);
+            }
             self.expected_tables.push(expected_table);
         }
         let mut plan = self.sink.plan_for(positions, routes, false);

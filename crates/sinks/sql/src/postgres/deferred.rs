@@ -1,5 +1,5 @@
 //! On Greenplum an UPDATE or a DELETE locks its whole table until the transaction ends. So whatever writes to a table
-//! that pipelines share is held back, and sent in one message with the COMMIT. The server runs a message without
+//! that pipelines share is deferred, and sent in one message with the COMMIT. The server runs a message without
 //! waiting for its client, so a pipeline that freezes or has slow SQL holds no lock that another needs.
 
 use super::sql::{awaiting, literal};
@@ -20,7 +20,7 @@ pub fn expectation(table: &Name, rows: &str, count: usize) -> String {
     format!("LOCK TABLE {} IN EXCLUSIVE MODE; {}", table.sql(), block(&check))
 }
 
-/// Runs `sql` where it cannot end the transaction, which would part the rows from what is held back.
+/// Runs `sql` where it cannot end the transaction, which would part the rows from what is deferred.
 pub fn confined(sql: &str) -> String {
     block(&format!("EXECUTE {};", literal(sql)))
 }

@@ -38,14 +38,16 @@ impl Watchdog {
         let (mut sent, mut idle_looks, mut has_warned) = (self.sent.get(), 0, false);
         while idle_looks < 2 {
             tokio::time::sleep(LOOK_EVERY).await;
-            if std::mem::replace(&mut sent, self.sent.get()) != sent {
+            if self.sent.get() != sent {
+                sent = self.sent.get();
                 idle_looks = 0;
                 continue;
             }
             let backend =
                 tokio::time::timeout(LOOK_TIMEOUT, self.look()).await.ok().flatten().unwrap_or(Backend::Unknown);
             idle_looks = if backend == Backend::Idle { idle_looks + 1 } else { 0 };
-            if backend == Backend::Unknown && !std::mem::replace(&mut has_warned, true) {
+            if backend == Backend::Unknown && !has_warned {
+                has_warned = true;
                 tracing::warn!("waiting: PostgreSQL at {} does not answer, nor on a new connection", self.address);
             }
         }

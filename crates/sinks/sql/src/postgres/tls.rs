@@ -98,7 +98,9 @@ fn check_revocations(
 ) -> Result<(), (&'static str, String, ErrorStack)> {
     let store = builder.cert_store_mut();
     let every_certificate = X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL;
-    if let Some(path) = info.file("sslcrl", "root.crl").filter(|_| info.tls_mode != TlsMode::Disable) {
+    if let Some(path) = info.file("sslcrl", "root.crl")
+        && info.tls_mode != TlsMode::Disable
+    {
         let loaded =
             store.add_lookup(X509Lookup::file()).and_then(|lookup| lookup.load_crl_file(&path, SslFiletype::PEM));
         loaded.and_then(|_| store.set_flags(every_certificate)).map_err(|error| ("sslcrl", path, error))?;

@@ -131,7 +131,9 @@ impl Staging {
     fn assign_roles(&mut self, table: &Table, settings: &TargetSettings) {
         let changes = &settings.changes;
         self.fields.columns.truncate(self.raw.columns.len() - 2);
-        self.fields.columns.iter_mut().for_each(|column| column.absent = Absent::Noted);
+        for column in &mut self.fields.columns {
+            column.absent = Absent::Noted;
+        }
         // Otherwise only the database knows whether the row is to be written.
         let is_written = changes.filter.is_none() && changes.delete_when.is_none();
         for (field, column) in self.slots.fields().zip(&mut self.fields.columns) {
@@ -196,7 +198,8 @@ impl Staging {
     ) -> Result<(), (usize, ValueError)> {
         let given = |field: usize| row.get(field).filter(|_| !row.is_delete || self.roles[field].is_in_delete);
         for (field, role) in self.roles.iter().enumerate() {
-            if let Some(why) = role.needed_as.filter(|_| role.is_in_key || !row.is_delete)
+            if let Some(why) = role.needed_as
+                && (role.is_in_key || !row.is_delete)
                 && matches!(given(field), None | Some(Value::Null))
             {
                 return Err((field, ValueError::Missing(why)));
