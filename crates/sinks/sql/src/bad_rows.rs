@@ -16,7 +16,7 @@ type Suspect<'r, 'a> = (&'r [RowRef<'a>], DataError);
 
 /// Whether a row that was refused may be tried again after later ones.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Order {
+pub enum SearchOrder {
     Any,
     Kept,
 }
@@ -24,11 +24,12 @@ pub enum Order {
 /// Writes what it can of `rows` with `write`, which leaves no trace if the rows are at fault.
 pub fn search<'r, 'a>(
     rows: &'r [RowRef<'a>],
-    order: Order,
+    order: SearchOrder,
     mut write: impl FnMut(&[RowRef<'_>]) -> Result<(), WriteError>,
 ) -> Outcome<Vec<Suspect<'r, 'a>>> {
     let mut attempt = |rows: &[RowRef<'_>]| data_error_of(write(rows));
-    let may_be_early = |error: &DataError| error.attribution == Attribution::RowUnlessEarly && order == Order::Any;
+    let may_be_early =
+        |error: &DataError| error.attribution == Attribution::RowUnlessEarly && order == SearchOrder::Any;
     let (mut suspects, mut certain) = (Vec::new(), 0);
     // Those from this index on have failed after another row passed.
     let mut first_after_a_pass = None;

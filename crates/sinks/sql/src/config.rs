@@ -21,13 +21,13 @@ const STATEMENTS: Custom<Vec<String>> =
     Custom { syntax: List(&SQL), read: |hook| hook.list().iter().map(Item::text).collect() };
 
 /// Only PostgreSQL has these two.
-pub(crate) const DIALECT: Defaulted<Dialect> = Key::defaulted(
+pub(crate) const DIALECT: Defaulted<DialectChoice> = Key::defaulted(
     "dialect",
     &Words(&[
-        ("auto", Dialect::Auto),
-        ("postgres", Dialect::Postgres),
-        ("greenplum", Dialect::Greenplum),
-        ("cloudberry", Dialect::Greenplum),
+        ("auto", DialectChoice::Auto),
+        ("postgres", DialectChoice::Postgres),
+        ("greenplum", DialectChoice::Greenplum),
+        ("cloudberry", DialectChoice::Greenplum),
     ]),
     "auto",
     "Whether to write as to [Greenplum](greenplum.md). `auto` goes by what the server is.",
@@ -253,7 +253,7 @@ const DECIMALS: Key<bool> = Key::optional(
 );
 
 #[derive(Clone, Copy)]
-pub(crate) enum Dialect {
+pub(crate) enum DialectChoice {
     Auto,
     Postgres,
     Greenplum,
@@ -267,9 +267,9 @@ pub(crate) fn read(sink: &Section<'_>, formats: &Formats, topics: &TopicSelectio
         batches_between: sink.value(&AFTER_BATCH_EVERY) - 1,
     };
     let is_greenplum = match sink.value(&DIALECT) {
-        Dialect::Auto => None,
-        Dialect::Postgres => Some(false),
-        Dialect::Greenplum => Some(true),
+        DialectChoice::Auto => None,
+        DialectChoice::Postgres => Some(false),
+        DialectChoice::Greenplum => Some(true),
     };
     let targets = match sink.get(&TABLES) {
         None => vec![target(sink, formats, topics, sink.value(&ON_UNKNOWN_FIELD))?],

@@ -179,7 +179,8 @@ impl<A: Address> TableFactory<A> {
             _ => None,
         };
         let database = address.database(context.pipeline(), &self.settings)?;
-        let mut sink = TableSink::new(database, &self.settings, context.topics(), claimant, dead_letters);
+        let mut sink = TableSink::new(database, &self.settings, context.topics(), claimant, dead_letters)
+            .with_clock(context.clock.clone());
         sink.select(context.number);
         Ok(sink)
     }

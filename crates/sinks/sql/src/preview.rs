@@ -6,7 +6,7 @@ use offtake_core::{Batch, Partition, Position};
 use offtake_engine::{BadRecord, ConnectorError, DryRun, Outcome, WriteRequest};
 use offtake_sink::{PreviewRow, PreviewTable};
 
-use crate::bad_rows::{self, Order};
+use crate::bad_rows::{self, SearchOrder};
 use crate::column::Absent;
 use crate::creation;
 use crate::database::{Database, WriteError, run_hook};
@@ -88,7 +88,7 @@ fn tables<D: Database>(
         let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
             database.in_savepoint(&bound.table, |database| staging.show(database, rows).map(|answer| shown = answer))
         };
-        let suspects = bad_rows::search(&rows, Order::Kept, attempt)?;
+        let suspects = bad_rows::search(&rows, SearchOrder::Kept, attempt)?;
         if !suspects.is_empty() {
             let describe = |suspect| bad_rows::describe(plan, bound, &commit.parts, suspect);
             return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));

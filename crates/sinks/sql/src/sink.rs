@@ -72,7 +72,6 @@ impl<D: Database> TableSink<D> {
     }
 
     /// The clock that says when to renew leases and to check the crash marker. Leases expire by the database's own.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
         Self { clock, ..self }
     }

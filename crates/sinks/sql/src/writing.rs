@@ -6,7 +6,7 @@ use offtake_core::{OffsetRange, Record};
 use offtake_engine::{BadRecord, CommitState, ConnectorError, DeadLetter, Outcome, WriteRequest, fail_point};
 use offtake_formats::Fields;
 
-use crate::bad_rows::{self, Order};
+use crate::bad_rows::{self, SearchOrder};
 use crate::creation;
 use crate::database::{Attribution, DataError, Database, WriteError};
 use crate::dead_letters::{self, LetterRange};
@@ -207,7 +207,8 @@ impl<'a, D: Database> Writing<'a, D> {
     /// Finds the records that the database refused the batch for.
     fn isolate_bad_records(&mut self, error: &DataError) -> Outcome<Written> {
         let has_staging = self.tables().iter().any(|(bound, _)| bound.staging.is_some());
-        let orders: &[Order] = if has_staging { &[Order::Any, Order::Kept] } else { &[Order::Any] };
+        let orders: &[SearchOrder] =
+            if has_staging { &[SearchOrder::Any, SearchOrder::Kept] } else { &[SearchOrder::Any] };
         for &order in orders {
             self.database.rollback();
             if self.begin()? == CommitState::Applied {
@@ -228,7 +229,7 @@ impl<'a, D: Database> Writing<'a, D> {
         Ok(Written::InPieces)
     }
 
-    fn search(&mut self, order: Order) -> Outcome<Vec<BadRecord>> {
+    fn search(&mut self, order: SearchOrder) -> Outcome<Vec<BadRecord>> {
         for (bound, rows) in self.tables() {
             self.check_signatures(&[])?;
             self.database.prepare_savepoints(&bound.table, bound.staging.is_some())?;

@@ -14,7 +14,7 @@ use offtake_sink::{StoredDeadLetter, Verifier};
 
 pub use self::difference::{Sides, compare};
 use self::expected::ExpectedTable;
-use crate::bad_rows::{self, Order};
+use crate::bad_rows::{self, SearchOrder};
 use crate::database::{Database, WriteError};
 use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
 use crate::settings::Mode;
@@ -120,7 +120,7 @@ impl<D: Database> Verifier for TableAudit<D> {
             let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
                 database.in_savepoint(&bound.table, |database| expected_table.write(database, bound, rows))
             };
-            let suspects = bad_rows::search(rows, Order::Kept, attempt)?;
+            let suspects = bad_rows::search(rows, SearchOrder::Kept, attempt)?;
             if !suspects.is_empty() {
                 database.run("ROLLBACK TO batch; RELEASE batch")?;
                 let describe = |suspect| bad_rows::describe(plan, bound, &commit.parts, suspect);

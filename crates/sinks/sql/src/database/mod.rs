@@ -9,7 +9,7 @@ use offtake_engine::{ConnectorError, Outcome};
 
 pub use self::dialect::{Dialect, SingleNodeDdl, TableDdl};
 pub use self::error::{AppendError, Attribution, DataError, WriteError, user_sql_error};
-pub use self::operations::{ApplyChanges, BulkLoad, Describe, Durability, Function, LockPositions};
+pub use self::operations::{ApplyChanges, BulkLoad, Describe, Durability, LockPositions, SqlFunction};
 pub use self::position_sql::{Epochs, POSITION_KEY, PositionRow, PositionRows, PositionSql, Upsert, number};
 use crate::name::Name;
 use crate::table::{Answer, Table};

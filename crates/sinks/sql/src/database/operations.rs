@@ -20,7 +20,7 @@ pub enum Durability {
 }
 
 /// A function that the user's SQL may call.
-pub struct Function {
+pub struct SqlFunction {
     pub returns_set: bool,
     pub is_built_in: bool,
 }
@@ -40,7 +40,7 @@ pub trait Describe {
     fn details(&mut self, table: &Table) -> Outcome<Details>;
 
     /// Those that have one of these names, in any schema.
-    fn functions(&mut self, _names: &[String]) -> Outcome<Vec<Function>> {
+    fn functions(&mut self, _names: &[String]) -> Outcome<Vec<SqlFunction>> {
         Ok(Vec::new())
     }
 

@@ -184,7 +184,7 @@ impl PositionTable {
         }
         let sql = self.sql::<D>();
         let saved = database.begin_at_positions(&sql, &sql.rows_of(ranges.iter().map(|range| &range.partition)))?;
-        Ok(if self.is_pending(&saved, ranges)? { CommitState::Pending } else { CommitState::Applied })
+        self.commit_state(&saved, ranges)
     }
 
     /// Moves the positions of [`Self::begin`], and returns what `queries` give in the same round trip.
@@ -197,15 +197,15 @@ impl PositionTable {
         self.epochs.get(partition) == Some(&saved.fencing_epoch)
     }
 
-    fn is_pending(&self, locked: &PositionRows, ranges: &[OffsetRange]) -> Outcome<bool> {
+    fn commit_state(&self, locked: &PositionRows, ranges: &[OffsetRange]) -> Outcome<CommitState> {
         let still_claimed = |partition: &Partition| {
             let saved = locked.get(partition)?;
             self.is_claimed(partition, saved).then_some(saved.position.offset)
         };
         // `scripts/campaign --sabotage` breaks these arms one at a time.
         match CommitState::of(ranges, still_claimed) {
-            CommitState::Pending => Ok(true),
-            CommitState::Applied => Ok(false),
+            CommitState::Pending => Ok(CommitState::Pending),
+            CommitState::Applied => Ok(CommitState::Applied),
             CommitState::Fenced => Err(ConnectorError::Fenced),
         }
     }

@@ -4,7 +4,7 @@ use offtake_core::FatalError;
 use offtake_engine::{ConnectorError, Outcome};
 
 use super::conninfo::ConnectionInfo;
-use super::errors::{self, Class};
+use super::errors::{self, ErrorClass};
 use super::session::{Failed, Session};
 use crate::database::{WriteError, user_sql_error};
 use crate::table::Answer;
@@ -120,7 +120,7 @@ impl Postgres {
         otherwise: fn(String) -> ConnectorError,
     ) -> ConnectorError {
         let why = self.give_up(failed);
-        if failed.class() != Class::Lacking {
+        if failed.class() != ErrorClass::Lacking {
             return otherwise(why);
         }
         FatalError::usage(format!(
@@ -139,7 +139,7 @@ impl Postgres {
         }
         self.connector_error(
             failed,
-            if failed.class() == Class::TimedOut { ConnectorError::TimedOut } else { otherwise },
+            if failed.class() == ErrorClass::TimedOut { ConnectorError::TimedOut } else { otherwise },
         )
         .into()
     }
@@ -148,10 +148,10 @@ impl Postgres {
         self.session()?.query(sql).map_err(|failed| {
             let why = self.give_up(&failed);
             match (failed.class(), &failed) {
-                (Class::WrongStatement | Class::Lacking | Class::BadRecord, Failed::Error(error)) => {
+                (ErrorClass::WrongStatement | ErrorClass::Lacking | ErrorClass::BadRecord, Failed::Error(error)) => {
                     user_sql_error(what, &errors::describe(error))
                 }
-                (Class::TimedOut, _) => ConnectorError::TimedOut(why),
+                (ErrorClass::TimedOut, _) => ConnectorError::TimedOut(why),
                 _ => ConnectorError::Retry(why),
             }
         })

@@ -5,7 +5,7 @@ use offtake_engine::{ConnectorError, Outcome};
 use super::connection::Postgres;
 use super::greenplum;
 use super::sql::literal;
-use crate::database::{Database, Function};
+use crate::database::{Database, SqlFunction};
 use crate::table::{Details, Table};
 
 pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
@@ -53,7 +53,7 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
     if details.columns.len() == table.columns.len() { Ok(details) } else { Err(ConnectorError::SchemaChanged) }
 }
 
-pub fn functions(database: &mut Postgres, names: &[String]) -> Outcome<Vec<Function>> {
+pub fn functions(database: &mut Postgres, names: &[String]) -> Outcome<Vec<SqlFunction>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
@@ -62,7 +62,7 @@ pub fn functions(database: &mut Postgres, names: &[String]) -> Outcome<Vec<Funct
          WHERE proname IN ({})",
         names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(", ")
     ))?;
-    let function = |row: &Vec<String>| Function { returns_set: row[0] == "t", is_built_in: row[1] == "t" };
+    let function = |row: &Vec<String>| SqlFunction { returns_set: row[0] == "t", is_built_in: row[1] == "t" };
     Ok(answer.iter().map(function).collect())
 }
 

@@ -10,7 +10,7 @@ use crate::database::{Attribution, DataError};
 const MAX_DETAIL_BYTES: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum ErrorClass {
     BadRecord,
     /// The row's fault if it fails again after another has passed, and otherwise the database's.
     Doubtful,
@@ -48,8 +48,8 @@ const ROW_LIMITS: [&str; 9] = [
 ];
 
 /// `None` for a code of no class that PostgreSQL defines.
-fn classify(code: &str, origin: Origin<'_>) -> Option<Class> {
-    use Class::*;
+fn classify(code: &str, origin: Origin<'_>) -> Option<ErrorClass> {
+    use ErrorClass::*;
     Some(match (code.get(..2)?, code) {
         // A sequence that has run out fails every row alike.
         (_, "2200H") => Wait,
@@ -85,8 +85,8 @@ fn classify(code: &str, origin: Origin<'_>) -> Option<Class> {
 }
 
 /// An error that is not the server's is one of the connection.
-pub fn class_of(error: &Error) -> Class {
-    let Some(error) = error.as_db_error() else { return Class::Wait };
+pub fn class_of(error: &Error) -> ErrorClass {
+    let Some(error) = error.as_db_error() else { return ErrorClass::Wait };
     let origin = Origin {
         routine: error.routine().unwrap_or_default(),
         is_reading_value: column_being_read(error).is_some(),
@@ -95,9 +95,9 @@ pub fn class_of(error: &Error) -> Class {
     // Greenplum reports some of its limits without a code.
     let is_limit = ["not supported", "could not devise a"].iter().any(|words| error.message().contains(words));
     if error.code() == &SqlState::INTERNAL_ERROR && is_limit && !origin.is_nested {
-        return Class::Lacking;
+        return ErrorClass::Lacking;
     }
-    classify(error.code().code(), origin).unwrap_or(Class::Doubtful)
+    classify(error.code().code(), origin).unwrap_or(ErrorClass::Doubtful)
 }
 
 fn clipped(text: &str) -> String {
@@ -130,13 +130,13 @@ pub fn as_data_error(whole: &Error) -> Option<DataError> {
     let error = whole.as_db_error()?;
     let reading = column_being_read(error);
     let attribution = match (class_of(whole), error.code()) {
-        (Class::BadRecord, &SqlState::FOREIGN_KEY_VIOLATION) => Attribution::RowUnlessEarly,
-        (Class::BadRecord, &SqlState::NUMERIC_VALUE_OUT_OF_RANGE) if reading.is_none() => {
+        (ErrorClass::BadRecord, &SqlState::FOREIGN_KEY_VIOLATION) => Attribution::RowUnlessEarly,
+        (ErrorClass::BadRecord, &SqlState::NUMERIC_VALUE_OUT_OF_RANGE) if reading.is_none() => {
             Attribution::RowUnlessSequence
         }
-        (Class::BadRecord, _) => Attribution::Row,
-        (Class::Doubtful, _) => Attribution::RowIfOthersPass,
-        (Class::Wait | Class::TimedOut | Class::WrongStatement | Class::Lacking, _) => return None,
+        (ErrorClass::BadRecord, _) => Attribution::Row,
+        (ErrorClass::Doubtful, _) => Attribution::RowIfOthersPass,
+        (ErrorClass::Wait | ErrorClass::TimedOut | ErrorClass::WrongStatement | ErrorClass::Lacking, _) => return None,
     };
     Some(DataError {
         message: describe(whole),
@@ -159,7 +159,7 @@ mod tests {
         for code in codes {
             let class = classify(code, Origin::default()).unwrap_or_else(|| panic!("{code} has no class"));
             let is_about_values = ["10", "21", "22", "23", "44", "P0"].contains(&&code[..2]) && code != "2200H";
-            assert_eq!(class == Class::BadRecord, is_about_values, "{code}");
+            assert_eq!(class == ErrorClass::BadRecord, is_about_values, "{code}");
         }
         assert_eq!(classify("U0001", Origin::default()), None);
     }
@@ -169,7 +169,7 @@ mod tests {
         let of = |routine| classify("54000", Origin { routine, ..Origin::default() }).unwrap();
         assert_eq!(
             ["_bt_check_third_page", "GetNewMultiXactId", "GetNewTransactionId", "mdextend"].map(of),
-            [Class::BadRecord, Class::Wait, Class::Wait, Class::Doubtful]
+            [ErrorClass::BadRecord, ErrorClass::Wait, ErrorClass::Wait, ErrorClass::Doubtful]
         );
     }
 }

@@ -28,7 +28,7 @@ use self::deferred::CREATION_LOCK;
 use self::session::Failed;
 use self::sql::{awaiting, literal};
 use crate::database::{
-    ApplyChanges, Database, Describe, Dialect, Durability, Function, SingleNodeDdl, TableDdl, WriteError,
+    ApplyChanges, Database, Describe, Dialect, Durability, SingleNodeDdl, SqlFunction, TableDdl, WriteError,
     create_if_missing, creating, run_guarded,
 };
 use crate::name::{Name, quoted};
@@ -216,7 +216,7 @@ impl Database for Postgres {
 }
 
 impl Describe for Postgres {
-    fn functions(&mut self, names: &[String]) -> Outcome<Vec<Function>> {
+    fn functions(&mut self, names: &[String]) -> Outcome<Vec<SqlFunction>> {
         details::functions(self, names)
     }
 

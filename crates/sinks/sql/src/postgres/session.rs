@@ -9,7 +9,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, Error, SimpleQueryMessage};
 
 use super::conninfo::{ConnectionInfo, TlsMode};
-use super::errors::Class;
+use super::errors::ErrorClass;
 use super::silence::Watchdog;
 use super::{copy, errors, tls};
 use crate::table::{Answer, RowRef, Table};
@@ -35,10 +35,10 @@ pub enum Failed {
 }
 
 impl Failed {
-    pub fn class(&self) -> Class {
+    pub fn class(&self) -> ErrorClass {
         match self {
             Self::Error(error) => errors::class_of(error),
-            Self::Silent => Class::Wait,
+            Self::Silent => ErrorClass::Wait,
         }
     }
 }

@@ -6,7 +6,7 @@ use offtake_core::*;
 use offtake_engine::{EncodeStats, Encoder};
 
 use crate::Postgres;
-use crate::bad_rows::{self, Order};
+use crate::bad_rows::{self, SearchOrder};
 use crate::database::{BulkLoad, Database, Describe};
 use crate::encoder::{BadLines, TableEncoder, TablePlan};
 use crate::name::Name;
@@ -119,7 +119,7 @@ fn compare(database: &mut Postgres, input: (&str, &[&str]), expression: &str, co
         let bound = encoder.0.routes.routes[0].bound.as_ref().unwrap();
         let write =
             |rows: &[RowRef<'_>]| database.in_savepoint(&bound.table, |database| bound.write(database, rows, true));
-        bad_rows::search(&rows, Order::Kept, write).unwrap();
+        bad_rows::search(&rows, SearchOrder::Kept, write).unwrap();
         let query = format!("SET LOCAL extra_float_digits = 3; SELECT id, v IS NULL, v FROM {table} ORDER BY 1");
         let row = |row: &Vec<String>| format!("{} => {:?}", documents[row[0].parse::<usize>().unwrap()], &row[1..]);
         database.run(&query).unwrap().iter().map(row).collect::<Vec<_>>()

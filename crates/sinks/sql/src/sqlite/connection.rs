@@ -11,7 +11,7 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode};
 
-use super::errors::{self, Class};
+use super::errors::{self, ErrorClass};
 use crate::database::{Attribution, DataError, WriteError};
 use crate::table::Answer;
 
@@ -101,7 +101,7 @@ impl Sqlite {
         }
         let why = printable(&format!("SQLite at {}: {error}", self.path.display()));
         match error.sqlite_error_code() {
-            _ if errors::class_of(error) == Class::Stop => {
+            _ if errors::class_of(error) == ErrorClass::Stop => {
                 FatalError::failed(format!("{why}. Check `sink.path`, or restore the file")).into()
             }
             Some(ErrorCode::CannotOpen) if self.opened.is_none() => {
@@ -120,10 +120,10 @@ impl Sqlite {
     pub(super) fn write_error(&mut self, error: &rusqlite::Error) -> WriteError {
         let message = printable(&error.to_string());
         let attribution = match errors::class_of(error) {
-            Class::BadRecord if message.starts_with("FOREIGN KEY") => Attribution::RowUnlessEarly,
-            Class::BadRecord => Attribution::Row,
-            Class::Doubtful => Attribution::RowIfOthersPass,
-            Class::Wait | Class::Stop => return self.connector_error(error).into(),
+            ErrorClass::BadRecord if message.starts_with("FOREIGN KEY") => Attribution::RowUnlessEarly,
+            ErrorClass::BadRecord => Attribution::Row,
+            ErrorClass::Doubtful => Attribution::RowIfOthersPass,
+            ErrorClass::Wait | ErrorClass::Stop => return self.connector_error(error).into(),
         };
         let column =
             message.strip_prefix("UNIQUE constraint failed: ").or(message.strip_prefix("NOT NULL constraint failed: "));

@@ -3,7 +3,7 @@
 use rusqlite::ffi;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum ErrorClass {
     /// While rows are written. Elsewhere it is a wrong statement, or is waited for.
     BadRecord,
     /// The row's fault if it fails again after another has passed, and otherwise the database's.
@@ -13,25 +13,27 @@ pub enum Class {
 }
 
 /// `None` for a code that SQLite does not define as an error.
-fn classify(primary_code: i32) -> Option<Class> {
+fn classify(primary_code: i32) -> Option<ErrorClass> {
     use ffi::*;
     Some(match primary_code {
         // The generic code is what a function fails with, as for malformed JSON.
-        SQLITE_ERROR | SQLITE_CONSTRAINT | SQLITE_MISMATCH | SQLITE_TOOBIG => Class::BadRecord,
-        SQLITE_BUSY | SQLITE_LOCKED | SQLITE_PROTOCOL | SQLITE_SCHEMA | SQLITE_ABORT | SQLITE_INTERRUPT => Class::Wait,
-        SQLITE_NOMEM | SQLITE_FULL | SQLITE_IOERR | SQLITE_NOLFS | SQLITE_NOTFOUND => Class::Wait,
-        SQLITE_PERM | SQLITE_READONLY | SQLITE_CANTOPEN | SQLITE_AUTH => Class::Wait,
-        SQLITE_CORRUPT | SQLITE_NOTADB | SQLITE_FORMAT | SQLITE_EMPTY => Class::Stop,
-        SQLITE_INTERNAL | SQLITE_MISUSE | SQLITE_RANGE => Class::Stop,
+        SQLITE_ERROR | SQLITE_CONSTRAINT | SQLITE_MISMATCH | SQLITE_TOOBIG => ErrorClass::BadRecord,
+        SQLITE_BUSY | SQLITE_LOCKED | SQLITE_PROTOCOL | SQLITE_SCHEMA | SQLITE_ABORT | SQLITE_INTERRUPT => {
+            ErrorClass::Wait
+        }
+        SQLITE_NOMEM | SQLITE_FULL | SQLITE_IOERR | SQLITE_NOLFS | SQLITE_NOTFOUND => ErrorClass::Wait,
+        SQLITE_PERM | SQLITE_READONLY | SQLITE_CANTOPEN | SQLITE_AUTH => ErrorClass::Wait,
+        SQLITE_CORRUPT | SQLITE_NOTADB | SQLITE_FORMAT | SQLITE_EMPTY => ErrorClass::Stop,
+        SQLITE_INTERNAL | SQLITE_MISUSE | SQLITE_RANGE => ErrorClass::Stop,
         _ => return None,
     })
 }
 
 /// A statement that cannot be compiled has no result code, and is no row's fault.
-pub fn class_of(error: &rusqlite::Error) -> Class {
+pub fn class_of(error: &rusqlite::Error) -> ErrorClass {
     error
         .sqlite_error()
-        .map_or(Class::Wait, |error| classify(error.extended_code.get() & 0xff).unwrap_or(Class::Doubtful))
+        .map_or(ErrorClass::Wait, |error| classify(error.extended_code.get() & 0xff).unwrap_or(ErrorClass::Doubtful))
 }
 
 #[cfg(test)]

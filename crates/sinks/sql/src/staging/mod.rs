@@ -14,7 +14,7 @@ use offtake_formats::{Mapping, Row, Value, ValueError};
 use crate::changes::own_columns::{DELETED, FILLED, ORDER, ROUND};
 use crate::changes::{Presences, Relations, Slots, Statements};
 use crate::column::{Absent, Column, TypeVariant};
-use crate::database::{Database, Function, WriteError};
+use crate::database::{Database, SqlFunction, WriteError};
 use crate::name::Name;
 use crate::settings::{Mode, TargetSettings};
 use crate::table::{Answer, RowBuffer, RowRef, Table};
@@ -45,7 +45,7 @@ pub struct Staging {
 }
 
 /// The functions that `expression` may call.
-fn functions_in(database: &mut impl Database, expression: &str) -> Outcome<Vec<Function>> {
+fn functions_in(database: &mut impl Database, expression: &str) -> Outcome<Vec<SqlFunction>> {
     let name = |before: &str| {
         let before = before.trim_end();
         match before.strip_suffix('"') {
