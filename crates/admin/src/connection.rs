@@ -1,4 +1,5 @@
-//! How a command without a pipeline file finds Kafka: from addresses, properties and a client's property file.
+//! How a command without a pipeline file finds Kafka: from addresses, properties and a client's
+//! property file.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -36,9 +37,9 @@ impl ConnectionOptions<'_> {
         };
         for pair in self.properties {
             // The text is not shown, since it may be a secret.
-            let (name, value) = pair
-                .split_once('=')
-                .ok_or_else(|| FatalError::usage("a property has no `=`; write each as KEY=VALUE"))?;
+            let (name, value) = pair.split_once('=').ok_or_else(|| {
+                FatalError::usage("a property has no `=`; write each as KEY=VALUE")
+            })?;
             properties.insert(name.trim().to_owned(), Secret(value.trim().to_owned()));
         }
         let bootstrap_servers = properties.remove("bootstrap.servers");
@@ -50,7 +51,10 @@ impl ConnectionOptions<'_> {
         } else {
             parse_brokers("--brokers", DEFAULT_BROKER)?
         };
-        Ok(ProducerSettings { brokers, properties })
+        Ok(ProducerSettings {
+            brokers,
+            properties,
+        })
     }
 }
 
@@ -58,22 +62,32 @@ fn read_properties(path: &Path) -> Result<BTreeMap<String, Secret>, FatalError> 
     let file = path.display();
     let text = offtake_config::read_text(path)
         .map_err(|(why, remedy)| FatalError::usage(format!("{file} {why}; {remedy}")))?;
-    let properties =
-        offtake_kafka::read_client_properties(&text).map_err(|why| FatalError::usage(format!("{file}: {why}")))?;
-    Ok(properties.into_iter().map(|(name, value)| (name, Secret(value))).collect())
+    let properties = offtake_kafka::read_client_properties(&text)
+        .map_err(|why| FatalError::usage(format!("{file}: {why}")))?;
+    Ok(properties
+        .into_iter()
+        .map(|(name, value)| (name, Secret(value)))
+        .collect())
 }
 
 /// `origin` is the flag or the property that gave the addresses.
 fn parse_brokers(origin: &str, addresses: &str) -> Result<Vec<String>, FatalError> {
     offtake_config::parse_brokers(addresses).ok_or_else(|| {
         FatalError::usage(format!(
-            "`{origin}` is no list of addresses; write HOST:PORT, without quotes and with commas between them"
+            "`{origin}` is no list of addresses; write HOST:PORT, without quotes and with commas \
+             between them"
         ))
     })
 }
 
 /// For a shell. Unlike `shell_word`, it leaves a list of `HOST:PORT` without quotes.
 fn quoted(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:,/".contains(c));
-    if is_plain { text.to_owned() } else { offtake_core::text::shell_word(text) }
+    let is_plain = text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "._-:,/".contains(c));
+    if is_plain {
+        text.to_owned()
+    } else {
+        offtake_core::text::shell_word(text)
+    }
 }

@@ -1,6 +1,8 @@
-//! The commands that work on a Kafka cluster and run no pipeline: the doctor, the topic tools and `produce`.
+//! The commands that work on a Kafka cluster and run no pipeline: the doctor, the topic tools and
+//! `produce`.
 //!
-//! They return what they found or did, and log through `tracing`. Arguments and printing are the binary's.
+//! They return what they found or did, and log through `tracing`. Arguments and printing are the
+//! binary's.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 

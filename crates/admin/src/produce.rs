@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use offtake_core::text::counted;
 use offtake_core::{FatalError, Partitioner, ProducerSettings, Step};
 use offtake_formats::ProduceRecord;
-use offtake_kafka::{Message, Producer, TargetCluster, Topic, check_producer_property, record_bytes};
+use offtake_kafka::{
+    Message, Producer, TargetCluster, Topic, check_producer_property, record_bytes,
+};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
 const READ_BUFFER_BYTES: usize = 256 << 10;
@@ -66,23 +68,35 @@ struct LineSource {
 impl LineSource {
     fn open(path: &Path) -> Result<Self, FatalError> {
         if path.as_os_str() == STDIN {
-            return Ok(Self { name: "stdin".to_owned(), reader: Box::new(io::stdin()) });
+            return Ok(Self {
+                name: "stdin".to_owned(),
+                reader: Box::new(io::stdin()),
+            });
         }
         let name = path.display().to_string();
         match File::open(path) {
-            Ok(file) => Ok(Self { name, reader: Box::new(file) }),
-            Err(error) => Err(FatalError::usage(format!("cannot read {name}: {error}. Nothing was sent"))),
+            Ok(file) => Ok(Self {
+                name,
+                reader: Box::new(file),
+            }),
+            Err(error) => Err(FatalError::usage(format!(
+                "cannot read {name}: {error}. Nothing was sent"
+            ))),
         }
     }
 }
 
 pub fn produce(cluster: &ProducerSettings, options: &ProduceOptions<'_>) -> Result<(), FatalError> {
     for name in cluster.properties.keys() {
-        check_producer_property(cluster, name).map_err(|invalid| FatalError::usage(invalid.to_string()))?;
+        check_producer_property(cluster, name)
+            .map_err(|invalid| FatalError::usage(invalid.to_string()))?;
     }
     let sources = match options.files {
         [] => vec![LineSource::open(Path::new(STDIN))?],
-        files => files.iter().map(|path| LineSource::open(path)).collect::<Result<_, _>>()?,
+        files => files
+            .iter()
+            .map(|path| LineSource::open(path))
+            .collect::<Result<_, _>>()?,
     };
 
     let destination = TargetCluster::new(cluster, &Default::default())?;
@@ -91,11 +105,23 @@ pub fn produce(cluster: &ProducerSettings, options: &ProduceOptions<'_>) -> Resu
         topic.check(partitioner)?;
     }
     let producer = Producer::new(&destination, std::slice::from_ref(&topic), None)?;
-    let headers = options.headers.iter().map(|header| split_header(header)).collect();
-    let mut sender = LineSender { options, topic, producer, headers, sent: 0 };
+    let headers = options
+        .headers
+        .iter()
+        .map(|header| split_header(header))
+        .collect();
+    let mut sender = LineSender {
+        options,
+        topic,
+        producer,
+        headers,
+        sent: 0,
+    };
 
     // The lines before a bad one are still delivered.
-    let read = sources.into_iter().try_for_each(|source| sender.send_all(source));
+    let read = sources
+        .into_iter()
+        .try_for_each(|source| sender.send_all(source));
     sender.producer.flush()?;
     tracing::info!("Kafka has acknowledged {}", counted(sender.sent, "record"));
     read
@@ -109,7 +135,10 @@ fn split_header(header: &str) -> (&[u8], Option<&[u8]>) {
 }
 
 /// Without its line break. `None` at the end of the input.
-fn read_line<'b>(input: &mut impl BufRead, buffer: &'b mut Vec<u8>) -> Result<Option<&'b [u8]>, LineError> {
+fn read_line<'b>(
+    input: &mut impl BufRead,
+    buffer: &'b mut Vec<u8>,
+) -> Result<Option<&'b [u8]>, LineError> {
     buffer.clear();
     let length = input.take(MAX_LINE_BYTES + 1).read_until(b'\n', buffer)? as u64;
     if length == 0 {
@@ -145,9 +174,13 @@ impl LineSender<'_> {
         let mut buffer = Vec::new();
         for number in 1_u64.. {
             let at_line = |error: LineError| {
-                FatalError::failed(format!("line {number} of {name}: {error}. It and the lines after it were not sent"))
+                FatalError::failed(format!(
+                    "line {number} of {name}: {error}. It and the lines after it were not sent"
+                ))
             };
-            let Some(mut line) = read_line(&mut input, &mut buffer).map_err(at_line)? else { break };
+            let Some(mut line) = read_line(&mut input, &mut buffer).map_err(at_line)? else {
+                break;
+            };
             if number == 1 {
                 line = strip_byte_order_mark(line).map_err(at_line)?;
             }
@@ -163,12 +196,19 @@ impl LineSender<'_> {
         match self.options.format {
             LineFormat::Value => self.send(None, Some(line), &ProduceRecord::default()),
             LineFormat::KeyAndValue { separator } => {
-                let found = line.windows(separator.len()).position(|window| window == separator.as_bytes());
+                let found = line
+                    .windows(separator.len())
+                    .position(|window| window == separator.as_bytes());
                 let at = found.ok_or(LineError::NoSeparator)?;
-                self.send(Some(&line[..at]), Some(&line[at + separator.len()..]), &ProduceRecord::default())
+                self.send(
+                    Some(&line[..at]),
+                    Some(&line[at + separator.len()..]),
+                    &ProduceRecord::default(),
+                )
             }
             LineFormat::ValueWithKeyField(path) => {
-                let key = offtake_formats::text_at_path(line, path).map_err(LineError::Malformed)?;
+                let key =
+                    offtake_formats::text_at_path(line, path).map_err(LineError::Malformed)?;
                 self.send(Some(key.as_bytes()), Some(line), &ProduceRecord::default())
             }
             LineFormat::Record => {
@@ -179,18 +219,39 @@ impl LineSender<'_> {
     }
 
     /// `metadata` has the headers, the timestamp and the partition that the line names.
-    fn send(&self, key: Option<&[u8]>, value: Option<&[u8]>, metadata: &ProduceRecord) -> Result<(), LineError> {
+    fn send(
+        &self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        metadata: &ProduceRecord,
+    ) -> Result<(), LineError> {
         let topic = &self.topic;
-        let own_headers = metadata.headers.iter().map(|(name, value)| (&name[..], value.as_deref()));
+        let own_headers = metadata
+            .headers
+            .iter()
+            .map(|(name, value)| (&name[..], value.as_deref()));
         let headers = own_headers.chain(self.headers.iter().copied());
         let timestamp_ms = metadata.timestamp_ms.unwrap_or(0);
         let bytes = record_bytes(key, value, headers.clone());
-        topic.admit(bytes, key.is_some(), timestamp_ms).map_err(LineError::Rejected)?;
+        topic
+            .admit(bytes, key.is_some(), timestamp_ms)
+            .map_err(LineError::Rejected)?;
         let partition = match (self.options.partitioner, metadata.partition) {
             (None, Some(given)) if (0..topic.partitions).contains(&given) => given,
-            (chosen, given) => topic.partition_for(chosen.unwrap_or(Partitioner::Murmur2), key, given.unwrap_or(0)),
+            (chosen, given) => topic.partition_for(
+                chosen.unwrap_or(Partitioner::Murmur2),
+                key,
+                given.unwrap_or(0),
+            ),
         };
-        let message = Message { partition, key, value, timestamp_ms };
-        self.producer.send(topic, message, headers).map_err(|error| LineError::Send(error.into()))
+        let message = Message {
+            partition,
+            key,
+            value,
+            timestamp_ms,
+        };
+        self.producer
+            .send(topic, message, headers)
+            .map_err(|error| LineError::Send(error.into()))
     }
 }

@@ -32,7 +32,9 @@ fn without_unit(name: &str, value: &str) -> Result<String, AssignmentError> {
     }
     let amount = match name.rsplit('.').next() {
         Some("ms") => parse_millis(value).ok_or(AssignmentError::NotATime)?,
-        Some("bytes") => parse_size(value).and_then(|bytes| bytes.try_into().ok()).ok_or(AssignmentError::NotASize)?,
+        Some("bytes") => parse_size(value)
+            .and_then(|bytes| bytes.try_into().ok())
+            .ok_or(AssignmentError::NotASize)?,
         _ => return Ok(value.to_owned()),
     };
     Ok(amount.to_string())
@@ -40,7 +42,9 @@ fn without_unit(name: &str, value: &str) -> Result<String, AssignmentError> {
 
 /// Rounded to the nearest.
 fn parse_millis(text: &str) -> Option<i64> {
-    ((parse_span(text)?.as_micros() + 500) / 1000).try_into().ok()
+    ((parse_span(text)?.as_micros() + 500) / 1000)
+        .try_into()
+        .ok()
 }
 
 /// `7 d` for a `retention.ms` of 604800000.
@@ -54,11 +58,17 @@ pub fn readable(name: &str, value: &str) -> String {
     }
 }
 
-/// As [`readable`], for a setting of a topic. Only `cleanup.policy=delete` gives retention its effect.
+/// As [`readable`], for a setting of a topic. Only `cleanup.policy=delete` gives retention its
+/// effect.
 pub fn in_effect(name: &str, settings: &Settings) -> Option<String> {
     let value = &settings.get(name)?.value;
-    let has_no_effect = ["retention.ms", "retention.bytes"].contains(&name) && !Retention::of(settings).deletes;
-    Some(if has_no_effect { "unlimited".into() } else { readable(name, value) })
+    let has_no_effect =
+        ["retention.ms", "retention.bytes"].contains(&name) && !Retention::of(settings).deletes;
+    Some(if has_no_effect {
+        "unlimited".into()
+    } else {
+        readable(name, value)
+    })
 }
 
 /// Only a near miss is refused, since a broker may have settings that it does not list.
@@ -68,7 +78,9 @@ pub(crate) fn check_spelling(name: &str, known: &Settings) -> Result<(), FatalEr
     }
     let names: Vec<_> = known.keys().map(String::as_str).collect();
     // The broker's own name for a topic setting is often that name after `log.`.
-    let unprefixed = name.strip_prefix("log.").filter(|rest| known.contains_key(*rest));
+    let unprefixed = name
+        .strip_prefix("log.")
+        .filter(|rest| known.contains_key(*rest));
     match unprefixed.or_else(|| closest(name, &names)) {
         Some(meant) => Err(FatalError::usage(format!(
             "a topic has no setting `{}`; did you mean `{meant}`?",
@@ -93,9 +105,17 @@ mod tests {
         assert_eq!(value("retention.ms=7d").unwrap(), "604800000");
         assert_eq!(value("retention.bytes = 10GiB").unwrap(), "10737418240");
         assert_eq!(value("retention.bytes=Unlimited").unwrap(), "-1");
-        assert_eq!(value("cleanup.policy=compact,delete").unwrap(), "compact,delete");
-        for faulty in ["retention.ms=10GiB", "retention.bytes=7d", "retention.ms=", "retention.ms=1,5h", "retention.ms"]
-        {
+        assert_eq!(
+            value("cleanup.policy=compact,delete").unwrap(),
+            "compact,delete"
+        );
+        for faulty in [
+            "retention.ms=10GiB",
+            "retention.bytes=7d",
+            "retention.ms=",
+            "retention.ms=1,5h",
+            "retention.ms",
+        ] {
             assert_eq!(value(faulty), None, "{faulty}");
         }
         assert_eq!(value("retention.bytes=99999999999TiB"), None);
@@ -103,13 +123,30 @@ mod tests {
 
     #[test]
     fn only_a_near_miss_of_a_listed_setting_is_refused() {
-        let setting = |name: &str| (name.to_owned(), Setting { value: String::new(), origin: SettingOrigin::Default });
-        let known = ["compression.gzip.level", "retention.bytes", "retention.ms"].map(setting).into();
+        let setting = |name: &str| {
+            (
+                name.to_owned(),
+                Setting {
+                    value: String::new(),
+                    origin: SettingOrigin::Default,
+                },
+            )
+        };
+        let known = ["compression.gzip.level", "retention.bytes", "retention.ms"]
+            .map(setting)
+            .into();
         for name in ["retension.ms", "log.retention.ms", "Retention.ms"] {
             let message = check_spelling(name, &known).unwrap_err().message();
-            assert_eq!(message, format!("a topic has no setting `{name}`; did you mean `retention.ms`?"));
+            assert_eq!(
+                message,
+                format!("a topic has no setting `{name}`; did you mean `retention.ms`?")
+            );
         }
-        for name in ["retention.ms", "local.retention.ms", "compression.zstd.level"] {
+        for name in [
+            "retention.ms",
+            "local.retention.ms",
+            "compression.zstd.level",
+        ] {
             assert_eq!(check_spelling(name, &known), Ok(()));
         }
     }
@@ -117,12 +154,28 @@ mod tests {
     #[test]
     fn any_whole_number_of_units_is_exact() {
         let mut random = fastrand::Rng::with_seed(9);
-        let times = [("ms", 1), ("s", 1000), ("min", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
-        let sizes = [("B", 1), ("kB", 1000), ("MiB", 1 << 20), ("GB", 1_000_000_000), ("GiB", 1_u64 << 30)];
+        let times = [
+            ("ms", 1),
+            ("s", 1000),
+            ("min", 60_000),
+            ("h", 3_600_000),
+            ("d", 86_400_000),
+        ];
+        let sizes = [
+            ("B", 1),
+            ("kB", 1000),
+            ("MiB", 1 << 20),
+            ("GB", 1_000_000_000),
+            ("GiB", 1_u64 << 30),
+        ];
         for _ in 0..5000 {
-            let (name, units) = [("segment.ms", times), ("segment.bytes", sizes)][random.usize(..2)];
+            let (name, units) =
+                [("segment.ms", times), ("segment.bytes", sizes)][random.usize(..2)];
             let ((unit, size), count) = (units[random.usize(..5)], random.u64(..100_000));
-            assert_eq!(value(&format!("{name}={count}{unit}")), Some((count * size).to_string()));
+            assert_eq!(
+                value(&format!("{name}={count}{unit}")),
+                Some((count * size).to_string())
+            );
         }
     }
 }

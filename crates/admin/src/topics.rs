@@ -1,5 +1,5 @@
-//! Lists, creates, changes and deletes topics. A change returns once the cluster shows it, so that the next command
-//! sees it too.
+//! Lists, creates, changes and deletes topics. A change returns once the cluster shows it, so that
+//! the next command sees it too.
 
 use std::time::{Duration, Instant};
 
@@ -77,7 +77,11 @@ pub fn describe(admin: &Admin, topic: &str) -> Result<TopicSurvey, FatalError> {
 
 /// Without its sizes, which take longer to find.
 pub fn look_up(admin: &Admin, topic: &str) -> Result<TopicSurvey, FatalError> {
-    admin.survey(&[topic.to_owned()])?.topics.pop().ok_or_else(|| no_metadata(topic))
+    admin
+        .survey(&[topic.to_owned()])?
+        .topics
+        .pop()
+        .ok_or_else(|| no_metadata(topic))
 }
 
 fn no_metadata(topic: &str) -> FatalError {
@@ -86,38 +90,56 @@ fn no_metadata(topic: &str) -> FatalError {
 
 pub fn log_if_estimated(topics: &[TopicSurvey]) {
     if topics.iter().any(|topic| topic.is_estimated) {
-        tracing::info!("sizes are estimated from the newest records, since Offtake cannot ask this cluster for them");
+        tracing::info!(
+            "sizes are estimated from the newest records, since Offtake cannot ask this cluster \
+             for them"
+        );
     }
 }
 
 pub fn create(admin: &Admin, creation: &TopicCreation<'_>) -> Result<CreationResult, FatalError> {
     let topic = creation.topic;
-    let settings: Vec<_> = creation.settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    let settings: Vec<_> = creation
+        .settings
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.as_str()))
+        .collect();
     let is_new = admin.create(topic, creation.partitions, creation.replicas, &settings)?;
     if !is_new && !creation.if_not_exists {
         return Err(FatalError::failed(format!(
-            "topic {topic} exists already. Change it with `offtake topic alter`, or pass `--if-not-exists`"
+            "topic {topic} exists already. Change it with `offtake topic alter`, or pass \
+             `--if-not-exists`"
         )));
     }
     await_propagation(admin, topic, |found| found.is_some());
-    Ok(if is_new { CreationResult::Created } else { CreationResult::AlreadyExists })
+    Ok(if is_new {
+        CreationResult::Created
+    } else {
+        CreationResult::AlreadyExists
+    })
 }
 
 /// Changes the settings that are named, and no others.
 pub fn alter(admin: &Admin, alteration: &TopicAlteration<'_>) -> Result<AlteredTopic, FatalError> {
     let topic = alteration.topic;
-    let set = alteration.set.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
+    let set = alteration
+        .set
+        .iter()
+        .map(|(name, value)| (name.as_str(), Some(value.as_str())));
     let unset = alteration.unset.iter().map(|name| (name.as_str(), None));
     let changes: Vec<_> = set.chain(unset).collect();
     if changes.is_empty() && alteration.partitions.is_none() {
-        return Err(FatalError::usage("nothing to change. Give `--set`, `--unset` or `--partitions`"));
+        return Err(FatalError::usage(
+            "nothing to change. Give `--set`, `--unset` or `--partitions`",
+        ));
     }
     let before = look_up(admin, topic)?;
     let had = before.partitions.len();
     let wanted = alteration.partitions.unwrap_or(had);
     if wanted < had {
         return Err(FatalError::usage(format!(
-            "topic {topic} has {had} partitions, and Kafka cannot remove any. Copy it to a new topic instead"
+            "topic {topic} has {had} partitions, and Kafka cannot remove any. Copy it to a new \
+             topic instead"
         )));
     }
     let known = before.settings.unwrap_or_default();
@@ -129,23 +151,37 @@ pub fn alter(admin: &Admin, alteration: &TopicAlteration<'_>) -> Result<AlteredT
     }
     if wanted > had {
         admin.grow(topic, wanted)?;
-        tracing::warn!("topic {topic} now has {wanted} partitions, so most keys go to another one than before");
+        tracing::warn!(
+            "topic {topic} now has {wanted} partitions, so most keys go to another one than before"
+        );
     }
-    await_propagation(admin, topic, |found| found.is_some_and(|now| shows_changes(now, wanted, &changes)));
+    await_propagation(admin, topic, |found| {
+        found.is_some_and(|now| shows_changes(now, wanted, &changes))
+    });
     let change = |(name, value): (&str, Option<&str>)| SettingChange {
         name: name.to_owned(),
         from: known.get(name).map(|setting| setting.value.clone()),
         to: value.map(str::to_owned),
     };
-    Ok(AlteredTopic { topic: topic.to_owned(), partitions: wanted, changed: changes.into_iter().map(change).collect() })
+    Ok(AlteredTopic {
+        topic: topic.to_owned(),
+        partitions: wanted,
+        changed: changes.into_iter().map(change).collect(),
+    })
 }
 
 fn shows_changes(topic: TopicSurvey, partitions: usize, changes: &[(&str, Option<&str>)]) -> bool {
     let settings = topic.settings.unwrap_or_default();
     let own_value = |name: &str| {
-        settings.get(name).filter(|setting| setting.origin == SettingOrigin::Topic).map(|own| own.value.as_str())
+        settings
+            .get(name)
+            .filter(|setting| setting.origin == SettingOrigin::Topic)
+            .map(|own| own.value.as_str())
     };
-    topic.partitions.len() == partitions && changes.iter().all(|(name, value)| own_value(name) == *value)
+    topic.partitions.len() == partitions
+        && changes
+            .iter()
+            .all(|(name, value)| own_value(name) == *value)
 }
 
 pub fn delete(admin: &Admin, topic: &str) -> Result<(), FatalError> {

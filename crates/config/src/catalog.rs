@@ -1,6 +1,7 @@
 //! Every map that a pipeline file can hold, found by following the key definitions from the top.
 //!
-//! The JSON Schema and the reference are two renderings of this, so neither knows a key or a kind of sink by name.
+//! The JSON Schema and the reference are two renderings of this, so neither knows a key or a kind
+//! of sink by name.
 
 use crate::definition::{AnyKey, KeyDefinition, KeySet, Syntax, WhenAbsent, definitions};
 use crate::pipeline::{ONE_PIPELINE, SEVERAL_PIPELINES};
@@ -32,8 +33,14 @@ pub(crate) struct KeyEntry {
 pub(crate) enum Values {
     Text(&'static str),
     Flag,
-    Count { min: usize, max: usize },
-    Size { min: &'static str, max: &'static str },
+    Count {
+        min: usize,
+        max: usize,
+    },
+    Size {
+        min: &'static str,
+        max: &'static str,
+    },
     Duration,
     Words(Vec<&'static str>),
     List(Box<Values>),
@@ -44,7 +51,10 @@ pub(crate) enum Values {
 
 /// Each map comes once, before those that it is the first to hold.
 pub(crate) fn catalog(sink_kinds: &[SinkKind]) -> Vec<MapEntry> {
-    let mut builder = CatalogBuilder { sink_kinds, maps: Vec::new() };
+    let mut builder = CatalogBuilder {
+        sink_kinds,
+        maps: Vec::new(),
+    };
     for root in ROOTS {
         builder.add_set(root, &[]);
     }
@@ -58,12 +68,25 @@ struct CatalogBuilder<'a> {
 
 impl CatalogBuilder<'_> {
     fn add_set(&mut self, set: &KeySet, kinds: &[&'static str]) -> Values {
-        self.add(MapName { id: set.id.into(), title: set.title.into() }, definitions(set.keys), kinds)
+        self.add(
+            MapName {
+                id: set.id.into(),
+                title: set.title.into(),
+            },
+            definitions(set.keys),
+            kinds,
+        )
     }
 
     fn add_sink(&mut self, sink: &SinkKind) -> Values {
-        let name = MapName { id: format!("{}_sink", sink.name), title: format!("Sink: {}", sink.name) };
-        let kind = KeyDefinition { description: sink.description, ..SINK_KIND.definition() };
+        let name = MapName {
+            id: format!("{}_sink", sink.name),
+            title: format!("Sink: {}", sink.name),
+        };
+        let kind = KeyDefinition {
+            description: sink.description,
+            ..SINK_KIND.definition()
+        };
         let keys = [vec![kind], definitions(sink.keys)].concat();
         self.add(name, keys, &[&[sink.name], sink.aliases].concat())
     }
@@ -74,15 +97,28 @@ impl CatalogBuilder<'_> {
             return Values::Keys(name);
         }
         let index = self.maps.len();
-        self.maps.push(MapEntry { name: name.clone(), keys: Vec::new() });
+        self.maps.push(MapEntry {
+            name: name.clone(),
+            keys: Vec::new(),
+        });
         for key in keys {
             let values = if key.name == KIND && !kinds.is_empty() {
                 Values::Words(kinds.to_vec())
             } else {
                 self.values(key.syntax, &name)
             };
-            let KeyDefinition { name, when_absent, description, .. } = key;
-            self.maps[index].keys.push(KeyEntry { name, values, when_absent, description });
+            let KeyDefinition {
+                name,
+                when_absent,
+                description,
+                ..
+            } = key;
+            self.maps[index].keys.push(KeyEntry {
+                name,
+                values,
+                when_absent,
+                description,
+            });
         }
         Values::Keys(name)
     }
@@ -95,7 +131,12 @@ impl CatalogBuilder<'_> {
                 None => by_set.push((set, vec![word])),
             }
         }
-        Values::Either(by_set.iter().map(|(set, words)| self.add_set(set, words)).collect())
+        Values::Either(
+            by_set
+                .iter()
+                .map(|(set, words)| self.add_set(set, words))
+                .collect(),
+        )
     }
 
     fn values(&mut self, syntax: Syntax, owner: &MapName) -> Values {
@@ -108,13 +149,21 @@ impl CatalogBuilder<'_> {
             Syntax::Words(list) => Values::Words(list.words()),
             Syntax::List(element) => Values::List(Box::new(self.values(element.syntax(), owner))),
             Syntax::Map(value) => Values::Map(Box::new(self.values(value.syntax(), owner))),
-            Syntax::Either(options) => {
-                Values::Either(options.iter().map(|option| self.values(option.syntax(), owner)).collect())
-            }
+            Syntax::Either(options) => Values::Either(
+                options
+                    .iter()
+                    .map(|option| self.values(option.syntax(), owner))
+                    .collect(),
+            ),
             Syntax::Keys(set) => self.add_set(set, &[]),
             Syntax::SameKeys => Values::Keys(owner.clone()),
             Syntax::ByKind(variants) => self.add_variants(&variants()),
-            Syntax::Sink => Values::Either(self.sink_kinds.iter().map(|sink| self.add_sink(sink)).collect()),
+            Syntax::Sink => Values::Either(
+                self.sink_kinds
+                    .iter()
+                    .map(|sink| self.add_sink(sink))
+                    .collect(),
+            ),
         }
     }
 }

@@ -22,7 +22,11 @@ const UNITS: &[(&str, EpochUnit)] = &[
 ];
 
 pub const COLUMN_SOURCE: Custom<ColumnSource> = Custom::text("field path or variable", source);
-pub const COLUMN_KEYS: KeySet = KeySet { id: "column", title: "Column", keys: &[COLUMN_OPTIONS] };
+pub const COLUMN_KEYS: KeySet = KeySet {
+    id: "column",
+    title: "Column",
+    keys: &[COLUMN_OPTIONS],
+};
 /// [`column_rule`] reads them.
 pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &EPOCH, &FORMAT, &DECODE];
 const FROM: Key<ColumnSource> = Key::optional(
@@ -32,8 +36,12 @@ const FROM: Key<ColumnSource> = Key::optional(
     "Where the value comes from, such as `.user.id` or `$offset`. See \
      [Columns](tables.md#columns).",
 );
-const EPOCH: Key<EpochUnit> =
-    Key::optional("epoch", &Words(UNITS), "none", "Reads a number as a time, in this unit since 1970.");
+const EPOCH: Key<EpochUnit> = Key::optional(
+    "epoch",
+    &Words(UNITS),
+    "none",
+    "Reads a number as a time, in this unit since 1970.",
+);
 const FORMAT: Key<String> = Key::optional(
     "format",
     &Custom::text("strptime pattern", time_format),
@@ -56,18 +64,31 @@ pub fn read_columns(
 ) -> Option<Vec<ColumnRule>> {
     let rules: Vec<_> = if columns.is_map() {
         let is_computed = |item: &Item<'_>| computed_by.and_then(|key| item.peek(key)).is_some();
-        let mapped = columns.entries()?.into_iter().filter(|(_, item)| !is_computed(item));
-        mapped.map(|(column, item)| Some((column_rule(column, &item, &COLUMN_KEYS)?, item))).collect()
+        let mapped = columns
+            .entries()?
+            .into_iter()
+            .filter(|(_, item)| !is_computed(item));
+        mapped
+            .map(|(column, item)| Some((column_rule(column, &item, &COLUMN_KEYS)?, item)))
+            .collect()
     } else {
         // A list names fields that keep their names.
-        columns.list().into_iter().map(|item| Some((ColumnRule::by_name(&item.text()?), item))).collect()
+        columns
+            .list()
+            .into_iter()
+            .map(|item| Some((ColumnRule::by_name(&item.text()?), item)))
+            .collect()
     };
     for (rule, item) in rules.iter().flatten() {
-        if let (ColumnSource::Path(steps), Some(format @ (Format::Raw | Format::Text))) = (&rule.source, format)
+        if let (ColumnSource::Path(steps), Some(format @ (Format::Raw | Format::Text))) =
+            (&rule.source, format)
             && !steps.is_empty()
         {
             item.error(
-                format!("`{}` reads a field, but `format: {format}` has none", item.name),
+                format!(
+                    "`{}` reads a field, but `format: {format}` has none",
+                    item.name
+                ),
                 "use `format: json`, or a variable such as `$value`",
             );
         }
@@ -78,7 +99,10 @@ pub fn read_columns(
 /// `set` holds [`COLUMN_OPTIONS`]. Its other keys are the caller's to read.
 pub fn column_rule(column: &str, item: &Item<'_>, set: &KeySet) -> Option<ColumnRule> {
     if !item.is_map() {
-        return Some(ColumnRule { source: FROM.read(item)?, ..ColumnRule::by_name(column) });
+        return Some(ColumnRule {
+            source: FROM.read(item)?,
+            ..ColumnRule::by_name(column)
+        });
     }
     let section = item.section(set)?;
     let readings = [
@@ -89,24 +113,43 @@ pub fn column_rule(column: &str, item: &Item<'_>, set: &KeySet) -> Option<Column
     let mut readings = readings.into_iter().flatten();
     let reading = readings.next().unwrap_or_default();
     if readings.next().is_some() {
-        item.error(format!("`{}` has more than one of `epoch`, `format` and `decode`", item.name), "keep one");
+        item.error(
+            format!(
+                "`{}` has more than one of `epoch`, `format` and `decode`",
+                item.name
+            ),
+            "keep one",
+        );
     }
-    let source = if section.has(&FROM) { section.read(&FROM)? } else { ColumnRule::by_name(column).source };
-    Some(ColumnRule { column: column.to_owned(), source, reading })
+    let source = if section.has(&FROM) {
+        section.read(&FROM)?
+    } else {
+        ColumnRule::by_name(column).source
+    };
+    Some(ColumnRule {
+        column: column.to_owned(),
+        source,
+        reading,
+    })
 }
 
 /// A pattern is valid if it can read back a time that it wrote.
 fn time_format(item: &Item<'_>) -> Option<String> {
     let format = item.text()?;
-    let written =
-        jiff::fmt::strtime::format(&format, &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC));
+    let written = jiff::fmt::strtime::format(
+        &format,
+        &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC),
+    );
     let is_valid = written
         .and_then(|text| jiff::fmt::strtime::parse(&format, text))
         .is_ok_and(|parts| parts.to_date().is_ok() || parts.to_timestamp().is_ok());
     if is_valid {
         Some(format)
     } else {
-        item.invalid("a strptime pattern that holds a whole date", "write it like \"%d/%m/%Y %H:%M:%S\"")
+        item.invalid(
+            "a strptime pattern that holds a whole date",
+            "write it like \"%d/%m/%Y %H:%M:%S\"",
+        )
     }
 }
 
@@ -120,14 +163,21 @@ fn source(item: &Item<'_>) -> Option<ColumnSource> {
         return Some(ColumnSource::KeyField(name.to_owned()));
     }
     if let Some(name) = text.strip_prefix('$') {
-        return Variable::named(&name.to_lowercase()).map(ColumnSource::Variable).or_else(|| {
-            let names = Variable::NAMED.map(|(name, _)| name);
-            let remedy = closest(name, &names).map_or_else(
-                || format!("the variables are ${}; a path looks like `.user.id`", names.join(", $")),
-                |name| format!("did you mean `${name}`?"),
-            );
-            item.fail(format!("{} is no variable", item.written()), remedy)
-        });
+        return Variable::named(&name.to_lowercase())
+            .map(ColumnSource::Variable)
+            .or_else(|| {
+                let names = Variable::NAMED.map(|(name, _)| name);
+                let remedy = closest(name, &names).map_or_else(
+                    || {
+                        format!(
+                            "the variables are ${}; a path looks like `.user.id`",
+                            names.join(", $")
+                        )
+                    },
+                    |name| format!("did you mean `${name}`?"),
+                );
+                item.fail(format!("{} is no variable", item.written()), remedy)
+            });
     }
     match path(text) {
         Some(steps) if steps.len() > MAX_PATH_DEPTH => item.fail(
@@ -135,9 +185,10 @@ fn source(item: &Item<'_>) -> Option<ColumnSource> {
             "load the value into a JSON column",
         ),
         Some(steps) => Some(ColumnSource::Path(steps)),
-        None => {
-            item.invalid("a path or a variable", "write it like `.user.id`, `.items[0]`, `.\"odd name\"` or `$offset`")
-        }
+        None => item.invalid(
+            "a path or a variable",
+            "write it like `.user.id`, `.items[0]`, `.\"odd name\"` or `$offset`",
+        ),
     }
 }
 
@@ -150,20 +201,26 @@ pub fn path(text: &str) -> Option<Vec<Step>> {
     let mut rest = Some(text).filter(|text| text.starts_with('.'))?;
     let mut steps = Vec::new();
     while !rest.is_empty() && text != "." {
-        let (step, after_step) = if let Some(inside) = rest.strip_prefix(".[").or_else(|| rest.strip_prefix('[')) {
-            let (step, length) = quoted(inside)
-                .or_else(|| inside.find(']').and_then(|end| Some((Step::Index(inside[..end].parse().ok()?), end))))?;
-            (step, inside[length..].strip_prefix(']')?)
-        } else {
-            let after = rest.strip_prefix('.')?;
-            let bare = after.find(|c: char| !c.is_alphanumeric() && !"_-@$".contains(c)).unwrap_or(after.len());
-            let (step, length) = if bare > 0 {
-                (Step::Field(after[..bare].to_owned()), bare)
+        let (step, after_step) =
+            if let Some(inside) = rest.strip_prefix(".[").or_else(|| rest.strip_prefix('[')) {
+                let (step, length) = quoted(inside).or_else(|| {
+                    inside
+                        .find(']')
+                        .and_then(|end| Some((Step::Index(inside[..end].parse().ok()?), end)))
+                })?;
+                (step, inside[length..].strip_prefix(']')?)
             } else {
-                quoted(Some(after).filter(|after| after.starts_with('"'))?)?
+                let after = rest.strip_prefix('.')?;
+                let bare = after
+                    .find(|c: char| !c.is_alphanumeric() && !"_-@$".contains(c))
+                    .unwrap_or(after.len());
+                let (step, length) = if bare > 0 {
+                    (Step::Field(after[..bare].to_owned()), bare)
+                } else {
+                    quoted(Some(after).filter(|after| after.starts_with('"'))?)?
+                };
+                (step, &after[length..])
             };
-            (step, &after[length..])
-        };
         steps.push(step);
         rest = after_step;
     }

@@ -35,11 +35,18 @@ pub(crate) fn read(pipeline: &Section<'_>, plan: &Plan) -> usize {
 }
 
 fn check(item: &Item<'_>, count: usize, plan: &Plan) {
-    let conflict =
-        |why: &str, remedy: &str| item.error(format!("this pipeline cannot have several connections: {why}"), remedy);
+    let conflict = |why: &str, remedy: &str| {
+        item.error(
+            format!("this pipeline cannot have several connections: {why}"),
+            remedy,
+        )
+    };
     match plan.sinks.capabilities().several_connections {
         SeveralConnections::Unsupported => {
-            return item.error("`connections` is for a single sink without a `filter`", "remove it");
+            return item.error(
+                "`connections` is for a single sink without a `filter`",
+                "remove it",
+            );
         }
         SeveralConnections::Conflict { why, remedy } => conflict(why, remedy),
         SeveralConnections::Supported => {}
@@ -48,10 +55,16 @@ fn check(item: &Item<'_>, count: usize, plan: &Plan) {
         conflict("a file source is read in one order", "remove `connections`");
     }
     if plan.delivery != Delivery::ExactlyOnce {
-        conflict("each keeps its positions in the sink", "use `delivery: exactly-once`");
+        conflict(
+            "each keeps its positions in the sink",
+            "use `delivery: exactly-once`",
+        );
     }
     if matches!(plan.dead_letters, Some(DeadLetters::File(_))) {
-        conflict("they cannot share a file of dead letters", "use a table or a topic");
+        conflict(
+            "they cannot share a file of dead letters",
+            "use a table or a topic",
+        );
     }
     if plan.limits.memory_bytes / count < MIN_MEMORY_EACH {
         conflict("each needs 1 MB of `memory`", "raise `memory`");

@@ -1,4 +1,5 @@
-//! What is known of a key without reading a file. The JSON Schema and the manual's reference are made from this alone.
+//! What is known of a key without reading a file. The JSON Schema and the manual's reference are
+//! made from this alone.
 
 /// The values that a key takes.
 #[derive(Clone, Copy)]
@@ -26,13 +27,15 @@ pub enum Syntax {
     Keys(&'static KeySet),
     /// A map with the keys of the one that holds it. A constant cannot refer to itself.
     SameKeys,
-    /// A map whose `kind` says which keys it has. The function gives each word for `kind` with its keys.
+    /// A map whose `kind` says which keys it has. The function gives each word for `kind` with its
+    /// keys.
     ByKind(fn() -> Vec<(&'static str, &'static KeySet)>),
     /// As `ByKind`, for the kinds of sink, which only the runtime knows.
     Sink,
 }
 
-/// Says which values a type takes. The syntax must allow every value that the type's reader accepts.
+/// Says which values a type takes. The syntax must allow every value that the type's reader
+/// accepts.
 pub trait HasSyntax {
     fn syntax(&'static self) -> Syntax;
 }
@@ -56,7 +59,10 @@ pub enum WhenAbsent {
     /// These words say what happens.
     Described(&'static str),
     /// It is an error, except in the case that `unless` describes.
-    Required { example: &'static str, unless: Option<&'static str> },
+    Required {
+        example: &'static str,
+        unless: Option<&'static str>,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -68,7 +74,8 @@ pub struct KeyDefinition {
     pub description: &'static str,
 }
 
-/// A key, whatever its value reads as, so that keys can be listed together. Only `Key` implements it.
+/// A key, whatever its value reads as, so that keys can be listed together. Only `Key` implements
+/// it.
 pub trait AnyKey {
     fn definition(&self) -> KeyDefinition;
 }

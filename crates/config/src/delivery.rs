@@ -35,14 +35,28 @@ impl<'a> RequestedDelivery<'a> {
     pub fn read(pipeline: &'a Section<'a>) -> Self {
         Self {
             sinks_item: sinks_item(pipeline),
-            delivery: pipeline.get(&DELIVERY).and_then(|item| Some((DELIVERY.read(item)?, item))),
-            store: pipeline.get(&POSITIONS).and_then(|item| Some((POSITIONS.read(item)?, item))),
+            delivery: pipeline
+                .get(&DELIVERY)
+                .and_then(|item| Some((DELIVERY.read(item)?, item))),
+            store: pipeline
+                .get(&POSITIONS)
+                .and_then(|item| Some((POSITIONS.read(item)?, item))),
         }
     }
 
     /// Also decides what the source does with its group.
-    pub fn resolve(&self, pipeline: &str, source: &mut SourceSection<'_>, sinks: &Sinks) -> (Delivery, Store) {
-        let Capabilities { keeps_positions, shares_positions, may_repeat, .. } = sinks.capabilities();
+    pub fn resolve(
+        &self,
+        pipeline: &str,
+        source: &mut SourceSection<'_>,
+        sinks: &Sinks,
+    ) -> (Delivery, Store) {
+        let Capabilities {
+            keeps_positions,
+            shares_positions,
+            may_repeat,
+            ..
+        } = sinks.capabilities();
         let delivery = match self.delivery {
             Some((Delivery::ExactlyOnce, item)) if !keeps_positions => {
                 item.error(
@@ -54,8 +68,8 @@ impl<'a> RequestedDelivery<'a> {
             }
             Some((Delivery::AtMostOnce, item)) if sinks.all().len() > 1 => {
                 item.error(
-                    "several sinks cannot deliver at most once, since one may have to be \
-                     tried again after another has written",
+                    "several sinks cannot deliver at most once, since one may have to be tried \
+                     again after another has written",
                     "give each a pipeline of its own",
                 );
                 Delivery::AtMostOnce
@@ -69,7 +83,10 @@ impl<'a> RequestedDelivery<'a> {
             && let Some(item) = self.sinks_item
         {
             item.error(
-                format!("without idempotence a retry may repeat records, which rules out {delivery} delivery"),
+                format!(
+                    "without idempotence a retry may repeat records, which rules out {delivery} \
+                     delivery"
+                ),
                 "set `delivery: at-least-once`, or remove `enable.idempotence`",
             );
         }
@@ -77,7 +94,10 @@ impl<'a> RequestedDelivery<'a> {
         if let Some((Store::Broker, item)) = self.store
             && !settings.is_kafka()
         {
-            item.error("a file source has no broker to keep positions in", "use `local`");
+            item.error(
+                "a file source has no broker to keep positions in",
+                "use `local`",
+            );
         }
         let store = match self.store {
             Some((store, item)) => {
@@ -89,9 +109,11 @@ impl<'a> RequestedDelivery<'a> {
             None => Store::Local,
         };
 
-        let is_on_one_machine = store == Store::Local || (store == Store::Sink && !shares_positions);
-        settings.joins_group =
-            settings.group.is_some() && settings.strategy == Strategy::Subscribe && !is_on_one_machine;
+        let is_on_one_machine =
+            store == Store::Local || (store == Store::Sink && !shares_positions);
+        settings.joins_group = settings.group.is_some()
+            && settings.strategy == Strategy::Subscribe
+            && !is_on_one_machine;
         if is_on_one_machine && let Some(group) = &source.group_item {
             let role = if store == Store::Local {
                 "its offsets are neither read nor written"
@@ -99,14 +121,18 @@ impl<'a> RequestedDelivery<'a> {
                 "it only names the offsets that a first start takes over and that lag tools see"
             };
             group.warn(
-                format!("this pipeline joins no group, since its positions cannot be shared; {role}"),
+                format!(
+                    "this pipeline joins no group, since its positions cannot be shared; {role}"
+                ),
                 "to share the partitions, write to PostgreSQL or the source's own Kafka, or use \
                  `delivery: at-least-once` with `positions: broker`",
             );
         }
         match store {
             Store::Local => settings.group = None,
-            Store::Broker if settings.group.is_none() => settings.group = Some(format!("offtake-{pipeline}")),
+            Store::Broker if settings.group.is_none() => {
+                settings.group = Some(format!("offtake-{pipeline}"))
+            }
             Store::Broker | Store::Sink | Store::None => {}
         }
         (delivery, store)
@@ -117,11 +143,17 @@ fn check_store(delivery: Delivery, store: Store, item: &Item<'_>) {
     let remedy = match (delivery, store) {
         (Delivery::ExactlyOnce, Store::Sink) | (Delivery::None, Store::None) => return,
         (Delivery::ExactlyOnce, _) => {
-            "exactly-once commits positions with the output; remove `positions`, or choose a weaker `delivery` by name"
+            "exactly-once commits positions with the output; remove `positions`, or choose a \
+             weaker `delivery` by name"
         }
-        (_, Store::Sink) => "only exactly-once keeps positions in the sink; use `local` or `broker`",
+        (_, Store::Sink) => {
+            "only exactly-once keeps positions in the sink; use `local` or `broker`"
+        }
         (_, Store::None) => "without positions nothing can be promised; add `delivery: none`",
         (_, Store::Local | Store::Broker) => return,
     };
-    item.error(format!("`positions: {store}` conflicts with {delivery} delivery"), remedy);
+    item.error(
+        format!("`positions: {store}` conflicts with {delivery} delivery"),
+        remedy,
+    );
 }

@@ -41,13 +41,26 @@ impl DiagnosticList {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.0.borrow().iter().any(|fault| fault.severity == Severity::Error)
+        self.0
+            .borrow()
+            .iter()
+            .any(|fault| fault.severity == Severity::Error)
     }
 
     pub fn note(&self, severity: Severity, span: Range<usize>, message: String, remedy: String) {
         let mut faults = self.0.borrow_mut();
-        if faults.iter().filter(|fault| fault.severity == severity).count() < MAX_DIAGNOSTICS {
-            faults.push(UnplacedDiagnostic { severity, span, message, remedy });
+        if faults
+            .iter()
+            .filter(|fault| fault.severity == severity)
+            .count()
+            < MAX_DIAGNOSTICS
+        {
+            faults.push(UnplacedDiagnostic {
+                severity,
+                span,
+                message,
+                remedy,
+            });
         }
     }
 
@@ -56,7 +69,12 @@ impl DiagnosticList {
     }
 
     /// Notes an error, and stands in for the value that could not be read.
-    pub fn fault<T>(&self, span: Range<usize>, message: impl Into<String>, remedy: impl Into<String>) -> Option<T> {
+    pub fn fault<T>(
+        &self,
+        span: Range<usize>,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Option<T> {
         self.error(span, message, remedy);
         None
     }
@@ -94,7 +112,11 @@ impl Diagnostic {
 
     /// As a compiler would print it, in colour if `styled`.
     pub fn render(&self, styled: bool) -> String {
-        let level = if self.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+        let level = if self.severity == Severity::Error {
+            Level::ERROR
+        } else {
+            Level::WARNING
+        };
         let help = Level::HELP.message(&self.remedy);
         let title = level.primary_title(&self.message);
         let (text, span) = &self.quote;
@@ -109,7 +131,12 @@ impl Diagnostic {
                 )
                 .element(help),
         };
-        if styled { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+        if styled {
+            Renderer::styled()
+        } else {
+            Renderer::plain()
+        }
+        .render(&[group])
     }
 }
 
@@ -122,10 +149,22 @@ pub fn place(mut faults: Vec<UnplacedDiagnostic>, text: &str, path: &Path) -> Ve
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();
         let column = text[line_start..start].chars().count();
-        let width = text[start..text.floor_char_boundary(fault.span.end).max(start)].chars().count().min(CONTEXT);
+        let width = text[start..text.floor_char_boundary(fault.span.end).max(start)]
+            .chars()
+            .count()
+            .min(CONTEXT);
         let skipped = column.saturating_sub(CONTEXT);
-        let quoted: String = mask(line).chars().skip(skipped).take(column - skipped + width + CONTEXT).collect();
-        let byte = |chars: usize| quoted.char_indices().nth(chars).map_or(quoted.len(), |(at, _)| at);
+        let quoted: String = mask(line)
+            .chars()
+            .skip(skipped)
+            .take(column - skipped + width + CONTEXT)
+            .collect();
+        let byte = |chars: usize| {
+            quoted
+                .char_indices()
+                .nth(chars)
+                .map_or(quoted.len(), |(at, _)| at)
+        };
         let span = byte(column - skipped)..byte(column - skipped + width);
         Diagnostic {
             severity: fault.severity,
@@ -154,5 +193,13 @@ fn mask(line: &str) -> String {
         .filter_map(|found| found.iter().skip(1).flatten().next())
         .map(|secret| secret.range())
         .collect();
-    line.char_indices().map(|(at, c)| if secrets.iter().any(|secret| secret.contains(&at)) { '*' } else { c }).collect()
+    line.char_indices()
+        .map(|(at, c)| {
+            if secrets.iter().any(|secret| secret.contains(&at)) {
+                '*'
+            } else {
+                c
+            }
+        })
+        .collect()
 }

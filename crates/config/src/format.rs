@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use offtake_core::{
-    CsvOptions, Decoding, Format, FormatOptions, Keyword, RegistryLogin, RegistrySettings, SchemaFile, Secret,
+    CsvOptions, Decoding, Format, FormatOptions, Keyword, RegistryLogin, RegistrySettings,
+    SchemaFile, Secret,
 };
 
 use crate::definition::KeySet;
@@ -17,8 +18,8 @@ pub(crate) const FORMAT: Key<(Format, FormatOptions)> = Key::optional(
     "format",
     &FORMAT_TYPE,
     "`json`, or `raw` where nothing needs fields",
-    "How values are read. See [Formats](formats.md). `jsonl` is several values in a record, \
-     which land together or not at all.",
+    "How values are read. See [Formats](formats.md). `jsonl` is several values in a record, which \
+     land together or not at all.",
 );
 pub(crate) const KEY_FORMAT: Key<(Format, FormatOptions)> = Key::optional(
     "key_format",
@@ -27,13 +28,27 @@ pub(crate) const KEY_FORMAT: Key<(Format, FormatOptions)> = Key::optional(
     "How [records' keys](formats.md#keys) are read.",
 );
 
-const FORMAT_TYPE: Custom<(Format, FormatOptions)> =
-    Custom { syntax: Either(&[&Words(Format::KEYWORDS), &ByKind(keys_by_kind)]), read: format };
-const FORMAT_KIND: Required<Format> =
-    Key::required(KIND, &Words(Format::KEYWORDS), "json", "The [format](formats.md).");
+const FORMAT_TYPE: Custom<(Format, FormatOptions)> = Custom {
+    syntax: Either(&[&Words(Format::KEYWORDS), &ByKind(keys_by_kind)]),
+    read: format,
+};
+const FORMAT_KIND: Required<Format> = Key::required(
+    KIND,
+    &Words(Format::KEYWORDS),
+    "json",
+    "The [format](formats.md).",
+);
 
-const PLAIN_KEYS: KeySet = KeySet { id: "plain_format", title: "Plain format", keys: &[&[&FORMAT_KIND]] };
-const JSON_KEYS: KeySet = KeySet { id: "json", title: "JSON format", keys: &[&[&FORMAT_KIND, &REGISTRY]] };
+const PLAIN_KEYS: KeySet = KeySet {
+    id: "plain_format",
+    title: "Plain format",
+    keys: &[&[&FORMAT_KIND]],
+};
+const JSON_KEYS: KeySet = KeySet {
+    id: "json",
+    title: "JSON format",
+    keys: &[&[&FORMAT_KIND, &REGISTRY]],
+};
 
 const CSV_KEYS: KeySet = KeySet {
     id: "csv",
@@ -53,13 +68,30 @@ const CSV_KEYS: KeySet = KeySet {
     ]],
 };
 const CHARACTER: Custom<CsvCharacter> = Custom::text("ASCII character or `none`", character);
-const DELIMITER: Defaulted<String> =
-    Key::defaulted("delimiter", &ANY_TEXT, ",", "Stands between fields. It may have several bytes.");
-const QUOTE: Defaulted<CsvCharacter> =
-    Key::defaulted("quote", &CHARACTER, "\"", "Encloses a field. It counts only at the start of one.");
-const ESCAPE: Key<CsvCharacter> =
-    Key::optional("escape", &CHARACTER, "the quote", "What comes before a quote inside quotes.");
-const NULL: Defaulted<String> = Key::defaulted("null", &ANY_TEXT, "", "Text that is NULL, unless it is quoted.");
+const DELIMITER: Defaulted<String> = Key::defaulted(
+    "delimiter",
+    &ANY_TEXT,
+    ",",
+    "Stands between fields. It may have several bytes.",
+);
+const QUOTE: Defaulted<CsvCharacter> = Key::defaulted(
+    "quote",
+    &CHARACTER,
+    "\"",
+    "Encloses a field. It counts only at the start of one.",
+);
+const ESCAPE: Key<CsvCharacter> = Key::optional(
+    "escape",
+    &CHARACTER,
+    "the quote",
+    "What comes before a quote inside quotes.",
+);
+const NULL: Defaulted<String> = Key::defaulted(
+    "null",
+    &ANY_TEXT,
+    "",
+    "Text that is NULL, unless it is quoted.",
+);
 const HEADER: Defaulted<bool> = Key::defaulted(
     "header",
     &FLAG,
@@ -78,10 +110,18 @@ const FILL_MISSING: Defaulted<bool> = Key::defaulted(
     "false",
     "Whether a short row leaves its last fields absent, rather than being bad.",
 );
-const NOT_NULL: Key<Vec<String>> =
-    Key::optional("not_null", &NAMES, "none", "Fields in which the `null` text is only text.");
-const LINE_PREFIX: Defaulted<String> =
-    Key::defaulted("line_prefix", &ANY_TEXT, "", "Text that must come before a line break for it to end a row.");
+const NOT_NULL: Key<Vec<String>> = Key::optional(
+    "not_null",
+    &NAMES,
+    "none",
+    "Fields in which the `null` text is only text.",
+);
+const LINE_PREFIX: Defaulted<String> = Key::defaulted(
+    "line_prefix",
+    &ANY_TEXT,
+    "",
+    "Text that must come before a line break for it to end a row.",
+);
 const ENCODING: Key<String> = Key::optional(
     "encoding",
     &Custom::text("WHATWG label", encoding),
@@ -89,13 +129,23 @@ const ENCODING: Key<String> = Key::optional(
     "The character encoding, such as `latin1` or `shift_jis`.",
 );
 
-const SYSLOG_KEYS: KeySet =
-    KeySet { id: "syslog", title: "Syslog format", keys: &[&[&FORMAT_KIND, &TIMEZONE, &ENCODING]] };
-const TIMEZONE: Key<String> =
-    Key::optional("timezone", &Custom::text("time zone", timezone), "UTC", "The zone of times that name none.");
+const SYSLOG_KEYS: KeySet = KeySet {
+    id: "syslog",
+    title: "Syslog format",
+    keys: &[&[&FORMAT_KIND, &TIMEZONE, &ENCODING]],
+};
+const TIMEZONE: Key<String> = Key::optional(
+    "timezone",
+    &Custom::text("time zone", timezone),
+    "UTC",
+    "The zone of times that name none.",
+);
 
-const AVRO_KEYS: KeySet =
-    KeySet { id: "avro", title: "Avro format", keys: &[&[&FORMAT_KIND, &REGISTRY, &SCHEMA, &FRAMED, &BYTES]] };
+const AVRO_KEYS: KeySet = KeySet {
+    id: "avro",
+    title: "Avro format",
+    keys: &[&[&FORMAT_KIND, &REGISTRY, &SCHEMA, &FRAMED, &BYTES]],
+};
 const PROTOBUF_KEYS: KeySet = KeySet {
     id: "protobuf",
     title: "Protobuf format",
@@ -103,7 +153,10 @@ const PROTOBUF_KEYS: KeySet = KeySet {
 };
 const REGISTRY: Key<RegistrySettings> = Key::optional(
     "registry",
-    &Custom { syntax: Either(&[&HTTP_URL, &Keys(&REGISTRY_KEYS)]), read: registry },
+    &Custom {
+        syntax: Either(&[&HTTP_URL, &Keys(&REGISTRY_KEYS)]),
+        read: registry,
+    },
     "none",
     "A Confluent-compatible schema registry. References are followed.",
 );
@@ -114,8 +167,12 @@ const SCHEMA: Key<PathBuf> = Key::optional(
     "In place of `registry`, a file: `.avsc`, `.proto` with its imports beside it, or a \
      descriptor set. Each record is one bare value.",
 );
-const FRAMED: Defaulted<bool> =
-    Key::defaulted("framed", &FLAG, "false", "With a `schema` file, whether to pass over a registry's framing.");
+const FRAMED: Defaulted<bool> = Key::defaulted(
+    "framed",
+    &FLAG,
+    "false",
+    "With a `schema` file, whether to pass over a registry's framing.",
+);
 const BYTES: Defaulted<bool> = Key::defaulted(
     "bytes",
     &Words(&[("hex", false), ("base64", true)]),
@@ -133,20 +190,44 @@ const HTTP_URL: Custom<Secret> = Custom::text("URL", http_url);
 const REGISTRY_KEYS: KeySet = KeySet {
     id: "registry",
     title: "Schema registry",
-    keys: &[&[&URL, &USERNAME, &PASSWORD, &TOKEN, &CA_FILE, &CERT_FILE, &KEY_FILE]],
+    keys: &[&[
+        &URL, &USERNAME, &PASSWORD, &TOKEN, &CA_FILE, &CERT_FILE, &KEY_FILE,
+    ]],
 };
-const URL: Required<Secret> =
-    Key::required("url", &HTTP_URL, "https://registry:8081", "The registry's HTTP or HTTPS address.");
-const USERNAME: Key<String> =
-    Key::optional("username", &TEXT, "none", "The user for basic authentication. It goes with `password`.");
-const PASSWORD: Key<String> = Key::optional("password", &TEXT, "none", "The password of `username`.");
-const TOKEN: Key<String> =
-    Key::optional("token", &TEXT, "none", "A bearer token, in place of `username` and `password`.");
-const CA_FILE: Key<PathBuf> =
-    Key::optional("ca_file", &PATH, "the system's", "The certificates that the registry's own is checked against.");
-const CERT_FILE: Key<PathBuf> =
-    Key::optional("cert_file", &PATH, "none", "A client certificate. It goes with `key_file`.");
-const KEY_FILE: Key<PathBuf> = Key::optional("key_file", &PATH, "none", "The private key of `cert_file`.");
+const URL: Required<Secret> = Key::required(
+    "url",
+    &HTTP_URL,
+    "https://registry:8081",
+    "The registry's HTTP or HTTPS address.",
+);
+const USERNAME: Key<String> = Key::optional(
+    "username",
+    &TEXT,
+    "none",
+    "The user for basic authentication. It goes with `password`.",
+);
+const PASSWORD: Key<String> =
+    Key::optional("password", &TEXT, "none", "The password of `username`.");
+const TOKEN: Key<String> = Key::optional(
+    "token",
+    &TEXT,
+    "none",
+    "A bearer token, in place of `username` and `password`.",
+);
+const CA_FILE: Key<PathBuf> = Key::optional(
+    "ca_file",
+    &PATH,
+    "the system's",
+    "The certificates that the registry's own is checked against.",
+);
+const CERT_FILE: Key<PathBuf> = Key::optional(
+    "cert_file",
+    &PATH,
+    "none",
+    "A client certificate. It goes with `key_file`.",
+);
+const KEY_FILE: Key<PathBuf> =
+    Key::optional("key_file", &PATH, "none", "The private key of `cert_file`.");
 
 /// A quote or an escape, either of which can be turned off.
 #[derive(Clone, Copy)]
@@ -174,19 +255,33 @@ pub struct Formats {
 impl Formats {
     /// The steps read the value's format, and the sink what they make of it.
     pub fn after_steps(&self) -> Self {
-        Self { value: None, decoding: Decoding { value: FormatOptions::default(), ..self.decoding.clone() } }
+        Self {
+            value: None,
+            decoding: Decoding {
+                value: FormatOptions::default(),
+                ..self.decoding.clone()
+            },
+        }
     }
 }
 
 pub(crate) fn read(pipeline: &Section<'_>) -> Formats {
     let (value, options) = pipeline.read(&FORMAT).unzip();
     let key = pipeline.read_with(&KEY_FORMAT, |item| match KEY_FORMAT.read(item)? {
-        (Format::Csv, options) if options.csv.fields.is_empty() => {
-            item.fail("a key in CSV needs names for its fields", "list them, as in `{kind: csv, fields: [id]}`")
-        }
+        (Format::Csv, options) if options.csv.fields.is_empty() => item.fail(
+            "a key in CSV needs names for its fields",
+            "list them, as in `{kind: csv, fields: [id]}`",
+        ),
         key => Some(key),
     });
-    Formats { value, decoding: Decoding { value: options.unwrap_or_default(), key, debezium: None } }
+    Formats {
+        value,
+        decoding: Decoding {
+            value: options.unwrap_or_default(),
+            key,
+            debezium: None,
+        },
+    }
 }
 
 fn keys(kind: Format) -> &'static KeySet {
@@ -201,7 +296,10 @@ fn keys(kind: Format) -> &'static KeySet {
 }
 
 fn keys_by_kind() -> Vec<(&'static str, &'static KeySet)> {
-    Format::KEYWORDS.iter().map(|&(word, kind)| (word, keys(kind))).collect()
+    Format::KEYWORDS
+        .iter()
+        .map(|&(word, kind)| (word, keys(kind)))
+        .collect()
 }
 
 fn format(item: &Item<'_>) -> Option<(Format, FormatOptions)> {
@@ -213,10 +311,14 @@ fn format(item: &Item<'_>) -> Option<(Format, FormatOptions)> {
     };
     let options = options(&section, kind)?;
     match kind {
-        Format::Avro | Format::Protobuf if options.schema.is_some() == options.registry.is_some() => item.fail(
-            format!("{kind} needs either a `registry` or a `schema` file"),
-            format!("write it like `{{kind: {kind}, registry: \"http://localhost:8081\"}}`"),
-        ),
+        Format::Avro | Format::Protobuf
+            if options.schema.is_some() == options.registry.is_some() =>
+        {
+            item.fail(
+                format!("{kind} needs either a `registry` or a `schema` file"),
+                format!("write it like `{{kind: {kind}, registry: \"http://localhost:8081\"}}`"),
+            )
+        }
         Format::Json if options.registry.is_some() => Some((Format::FramedJson, options)),
         _ => Some((kind, options)),
     }
@@ -224,7 +326,10 @@ fn format(item: &Item<'_>) -> Option<(Format, FormatOptions)> {
 
 fn options(section: &Section<'_>, kind: Format) -> Option<FormatOptions> {
     if !section.has(&SCHEMA) {
-        for item in [section.get(&FRAMED), section.get(&MESSAGE)].into_iter().flatten() {
+        for item in [section.get(&FRAMED), section.get(&MESSAGE)]
+            .into_iter()
+            .flatten()
+        {
             item.error(
                 format!("`{}` goes with a `schema` file", item.name),
                 "remove it, since each record names its own",
@@ -240,19 +345,26 @@ fn options(section: &Section<'_>, kind: Format) -> Option<FormatOptions> {
         has_base64_bytes: section.value(&BYTES),
     };
     // One that has an error is not also reported as missing.
-    let has_error =
-        (section.has(&SCHEMA) && options.schema.is_none()) || (section.has(&REGISTRY) && options.registry.is_none());
+    let has_error = (section.has(&SCHEMA) && options.schema.is_none())
+        || (section.has(&REGISTRY) && options.registry.is_none());
     if has_error { None } else { Some(options) }
 }
 
 fn encoding(item: &Item<'_>) -> Option<String> {
-    item.parsed("the name of an encoding", "`latin1`, `windows-1251` or `shift_jis`", |label| {
-        encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).map(|_| label.to_owned())
-    })
+    item.parsed(
+        "the name of an encoding",
+        "`latin1`, `windows-1251` or `shift_jis`",
+        |label| {
+            encoding_rs::Encoding::for_label_no_replacement(label.as_bytes())
+                .map(|_| label.to_owned())
+        },
+    )
 }
 
 fn timezone(item: &Item<'_>) -> Option<String> {
-    item.parsed("a time zone", "`Europe/Berlin`", |name| jiff::tz::TimeZone::get(name).ok().map(|_| name.to_owned()))
+    item.parsed("a time zone", "`Europe/Berlin`", |name| {
+        jiff::tz::TimeZone::get(name).ok().map(|_| name.to_owned())
+    })
 }
 
 fn character(item: &Item<'_>) -> Option<CsvCharacter> {
@@ -265,8 +377,15 @@ fn character(item: &Item<'_>) -> Option<CsvCharacter> {
 
 fn delimiter(item: &Item<'_>, quote: Option<u8>) -> Option<String> {
     let text = DELIMITER.read(item)?;
-    if text.is_empty() || text.bytes().any(|byte| b"\r\n".contains(&byte) || Some(byte) == quote) {
-        return item.invalid("text without a line break or the quote", "write it like `\";\"`, `\"\\t\"` or `\"||\"`");
+    if text.is_empty()
+        || text
+            .bytes()
+            .any(|byte| b"\r\n".contains(&byte) || Some(byte) == quote)
+    {
+        return item.invalid(
+            "text without a line break or the quote",
+            "write it like `\";\"`, `\"\\t\"` or `\"||\"`",
+        );
     }
     Some(text)
 }
@@ -290,32 +409,56 @@ fn schema(section: &Section<'_>, file: &Item<'_>, kind: Format) -> Option<Schema
     let message = section.read(&MESSAGE);
     let is_framed = section.value(&FRAMED);
     match (file.context.load_schema)(kind, &SCHEMA.read(file)?, message.as_deref()) {
-        Ok(schema) => Some(SchemaFile { is_framed, ..schema }),
-        Err(why) => file.fail(format!("`{}`: {why}", file.name), "mend the schema's file, or its path"),
+        Ok(schema) => Some(SchemaFile {
+            is_framed,
+            ..schema
+        }),
+        Err(why) => file.fail(
+            format!("`{}`: {why}", file.name),
+            "mend the schema's file, or its path",
+        ),
     }
 }
 
 fn http_url(item: &Item<'_>) -> Option<Secret> {
     let url = item.text()?;
-    let place = ["http://", "https://"].iter().find_map(|scheme| url.strip_prefix(scheme));
+    let place = ["http://", "https://"]
+        .iter()
+        .find_map(|scheme| url.strip_prefix(scheme));
     if place.is_some_and(|place| !place.is_empty() && !place.contains([' ', '?'])) {
         Some(Secret(url))
     } else {
-        item.fail(format!("`{}` is no HTTP address", item.name), "write it like `https://registry:8081`")
+        item.fail(
+            format!("`{}` is no HTTP address", item.name),
+            "write it like `https://registry:8081`",
+        )
     }
 }
 
 fn registry(item: &Item<'_>) -> Option<RegistrySettings> {
     if !item.is_map() {
-        return Some(RegistrySettings { url: URL.read(item)?, login: None, ca_file: None, identity: None });
+        return Some(RegistrySettings {
+            url: URL.read(item)?,
+            login: None,
+            ca_file: None,
+            identity: None,
+        });
     }
     let section = item.section(&REGISTRY_KEYS)?;
-    let login = match (section.read(&USERNAME), section.read(&PASSWORD), section.read(&TOKEN)) {
+    let login = match (
+        section.read(&USERNAME),
+        section.read(&PASSWORD),
+        section.read(&TOKEN),
+    ) {
         (None, None, token) => token.map(Secret).map(RegistryLogin::Bearer),
-        (Some(username), Some(password), None) => Some(RegistryLogin::Basic { username, password: Secret(password) }),
-        _ => {
-            item.fail("a registry's login is a `username` with a `password`, or else a `token`", "give one of the two")
-        }
+        (Some(username), Some(password), None) => Some(RegistryLogin::Basic {
+            username,
+            password: Secret(password),
+        }),
+        _ => item.fail(
+            "a registry's login is a `username` with a `password`, or else a `token`",
+            "give one of the two",
+        ),
     };
     let identity = match (section.read(&CERT_FILE), section.read(&KEY_FILE)) {
         (None, None) => None,
@@ -323,5 +466,10 @@ fn registry(item: &Item<'_>) -> Option<RegistrySettings> {
         _ => item.fail("`cert_file` and `key_file` go together", "give both"),
     };
     let ca_file = section.read(&CA_FILE);
-    Some(RegistrySettings { url: section.read_required(&URL)?, login, ca_file, identity })
+    Some(RegistrySettings {
+        url: section.read_required(&URL)?,
+        login,
+        ca_file,
+        identity,
+    })
 }

@@ -1,4 +1,5 @@
-//! `${NAME}`, `${NAME:-default}` and `${file:PATH}`. What they bring in is never expanded again, nor read as YAML.
+//! `${NAME}`, `${NAME:-default}` and `${file:PATH}`. What they bring in is never expanded again,
+//! nor read as YAML.
 
 use std::path::Path;
 
@@ -9,7 +10,11 @@ pub(crate) enum InterpolationError {
     #[error("a `${{` is never closed")]
     Unclosed,
     #[error("the file `{path}` {why}")]
-    File { path: String, why: String, remedy: &'static str },
+    File {
+        path: String,
+        why: String,
+        remedy: &'static str,
+    },
     #[error("the environment variable `{name}` is not set")]
     Unset { name: String },
     #[error("this value expands past the limit of 1 MiB")]
@@ -42,17 +47,21 @@ pub(crate) fn interpolate(
         let (inside, rest) = after.split_once('}').ok_or(InterpolationError::Unclosed)?;
         let filled = match (inside.strip_prefix("file:"), inside.split_once(":-")) {
             (Some(path), None) => {
-                let text = read_text(&folder.join(path)).map_err(|(why, remedy)| InterpolationError::File {
-                    path: path.to_owned(),
-                    why,
-                    remedy,
+                let text = read_text(&folder.join(path)).map_err(|(why, remedy)| {
+                    InterpolationError::File {
+                        path: path.to_owned(),
+                        why,
+                        remedy,
+                    }
                 })?;
                 text.trim_end_matches(['\n', '\r']).to_owned()
             }
-            (_, Some((name, default))) => {
-                variable(name).filter(|value| !value.is_empty()).unwrap_or_else(|| default.to_owned())
-            }
-            (None, None) => variable(inside).ok_or_else(|| InterpolationError::Unset { name: inside.to_owned() })?,
+            (_, Some((name, default))) => variable(name)
+                .filter(|value| !value.is_empty())
+                .unwrap_or_else(|| default.to_owned()),
+            (None, None) => variable(inside).ok_or_else(|| InterpolationError::Unset {
+                name: inside.to_owned(),
+            })?,
         };
         out.extend([before, &filled]);
         if out.len() as u64 > MAX_FILE_BYTES {

@@ -1,12 +1,12 @@
-//! One value of the file, read as text. Reading reports each error and goes on, so that one run finds them all.
+//! One value of the file, read as text. Reading reports each error and goes on, so that one run
+//! finds them all.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use offtake_core::InvalidSetting;
 use offtake_core::spelling::closest;
 use offtake_core::text::excerpt;
-use offtake_core::{Format, SchemaFile};
+use offtake_core::{Format, InvalidSetting, SchemaFile};
 
 use crate::diagnostic::{DiagnosticList, Severity};
 use crate::interpolate::interpolate;
@@ -26,7 +26,8 @@ pub enum BrokerValue<'a> {
     TopicSetting(&'a str, &'a str),
 }
 
-/// What all values of a file share: its folder, the `Environment`'s checks, and the diagnostics so far.
+/// What all values of a file share: its folder, the `Environment`'s checks, and the diagnostics so
+/// far.
 pub(crate) struct ReadContext<'a> {
     pub folder: &'a Path,
     pub variable: &'a dyn Fn(&str) -> Option<String>,
@@ -38,11 +39,17 @@ pub(crate) struct ReadContext<'a> {
 
 impl<'a> ReadContext<'a> {
     pub fn root(&'a self, node: &'a Node) -> Item<'a> {
-        Item { context: self, node, key_span: node.span.clone(), name: String::new() }
+        Item {
+            context: self,
+            node,
+            key_span: node.span.clone(),
+            name: String::new(),
+        }
     }
 }
 
-/// A value, with the dotted name that messages call it by. Each of its readings returns `None` only after an error.
+/// A value, with the dotted name that messages call it by. Each of its readings returns `None` only
+/// after an error.
 #[derive(Clone)]
 pub struct Item<'a> {
     pub(crate) context: &'a ReadContext<'a>,
@@ -53,7 +60,11 @@ pub struct Item<'a> {
 
 impl<'a> Item<'a> {
     fn span(&self) -> Range<usize> {
-        if matches!(self.node.value, Value::Text(_)) { self.node.span.clone() } else { self.key_span.clone() }
+        if matches!(self.node.value, Value::Text(_)) {
+            self.node.span.clone()
+        } else {
+            self.key_span.clone()
+        }
     }
 
     /// The file's folder, where relative paths start.
@@ -66,7 +77,9 @@ impl<'a> Item<'a> {
     }
 
     pub(crate) fn error_at_key(&self, message: String, remedy: String) {
-        self.context.notes.error(self.key_span.clone(), message, remedy);
+        self.context
+            .notes
+            .error(self.key_span.clone(), message, remedy);
     }
 
     /// Reports an error, and stands in for the value that could not be read.
@@ -76,7 +89,12 @@ impl<'a> Item<'a> {
     }
 
     pub fn warn(&self, message: impl Into<String>, remedy: impl Into<String>) {
-        self.context.notes.note(Severity::Warning, self.span(), message.into(), remedy.into());
+        self.context.notes.note(
+            Severity::Warning,
+            self.span(),
+            message.into(),
+            remedy.into(),
+        );
     }
 
     /// The value as the file has it, so that nothing brought in by `${...}` is ever shown.
@@ -90,8 +108,15 @@ impl<'a> Item<'a> {
     }
 
     pub fn invalid<T>(&self, wanted: &str, remedy: impl Into<String>) -> Option<T> {
-        let name = if self.name.is_empty() { "the file".to_owned() } else { format!("`{}`", self.name) };
-        self.fail(format!("{name} needs {wanted}, but has {}", self.written()), remedy)
+        let name = if self.name.is_empty() {
+            "the file".to_owned()
+        } else {
+            format!("`{}`", self.name)
+        };
+        self.fail(
+            format!("{name} needs {wanted}, but has {}", self.written()),
+            remedy,
+        )
     }
 
     pub fn is_map(&self) -> bool {
@@ -102,9 +127,10 @@ impl<'a> Item<'a> {
     pub fn any_text(&self) -> Option<String> {
         match &self.node.value {
             Value::Text(text) => match interpolate(text, self.folder(), self.context.variable) {
-                Ok(text) if text.contains('\0') => {
-                    self.fail(format!("`{}` holds a NUL character", self.name), "remove it")
-                }
+                Ok(text) if text.contains('\0') => self.fail(
+                    format!("`{}` holds a NUL character", self.name),
+                    "remove it",
+                ),
                 Ok(text) => Some(text),
                 Err(error) => self.fail(error.to_string(), error.remedy()),
             },
@@ -122,32 +148,62 @@ impl<'a> Item<'a> {
         }
     }
 
-    pub fn parsed<T>(&self, wanted: &str, example: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        let text = if let Value::Text(_) = self.node.value { self.any_text()? } else { String::new() };
+    pub fn parsed<T>(
+        &self,
+        wanted: &str,
+        example: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        let text = if let Value::Text(_) = self.node.value {
+            self.any_text()?
+        } else {
+            String::new()
+        };
         parse(text.trim()).or_else(|| self.invalid(wanted, format!("write it like {example}")))
     }
 
     pub(crate) fn one_of<T: Copy>(&self, words: &[(&str, T)]) -> Option<T> {
-        let text = if let Value::Text(_) = self.node.value { self.any_text()? } else { String::new() };
+        let text = if let Value::Text(_) = self.node.value {
+            self.any_text()?
+        } else {
+            String::new()
+        };
         let plain = |word: &str| word.to_lowercase().replace(WORD_SEPARATORS, "");
-        words.iter().find(|(word, _)| plain(word) == plain(&text)).map(|&(_, meaning)| meaning).or_else(|| {
-            let names: Vec<_> = words.iter().map(|(word, _)| *word).collect();
-            self.invalid(
-                &format!("one of {}", names.join(", ")),
-                closest(&text, &names).map_or("choose one of those".into(), |word| format!("did you mean `{word}`?")),
-            )
-        })
+        words
+            .iter()
+            .find(|(word, _)| plain(word) == plain(&text))
+            .map(|&(_, meaning)| meaning)
+            .or_else(|| {
+                let names: Vec<_> = words.iter().map(|(word, _)| *word).collect();
+                self.invalid(
+                    &format!("one of {}", names.join(", ")),
+                    closest(&text, &names).map_or("choose one of those".into(), |word| {
+                        format!("did you mean `{word}`?")
+                    }),
+                )
+            })
     }
 
     /// The text of a path. A URL would otherwise name a folder such as `s3:`.
     pub fn local_path(&self) -> Option<String> {
         let text = self.text()?;
         let is_scheme = |scheme: &&str| {
-            !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+            !scheme.is_empty()
+                && scheme
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
         };
-        match text.trim_start().split_once("://").map(|(scheme, _)| scheme).filter(is_scheme) {
+        match text
+            .trim_start()
+            .split_once("://")
+            .map(|(scheme, _)| scheme)
+            .filter(is_scheme)
+        {
             Some(scheme) => self.fail(
-                format!("`{}` is a path on this machine, and cannot be a `{scheme}://` address", self.name),
+                format!(
+                    "`{}` is a path on this machine, and cannot be a `{scheme}://` address",
+                    self.name
+                ),
                 "name a local file or folder",
             ),
             None => Some(text),
@@ -155,15 +211,25 @@ impl<'a> Item<'a> {
     }
 
     pub fn path(&self) -> Option<PathBuf> {
-        Some(self.folder().join(self.local_path()?).components().collect())
+        Some(
+            self.folder()
+                .join(self.local_path()?)
+                .components()
+                .collect(),
+        )
     }
 
     /// The elements of a list. Any other value is a list of one.
     pub fn list(&self) -> Vec<Item<'a>> {
         match &self.node.value {
-            Value::List(nodes) => {
-                nodes.iter().map(|node| Item { node, key_span: node.span.clone(), ..self.clone() }).collect()
-            }
+            Value::List(nodes) => nodes
+                .iter()
+                .map(|node| Item {
+                    node,
+                    key_span: node.span.clone(),
+                    ..self.clone()
+                })
+                .collect(),
             _ => vec![self.clone()],
         }
     }
@@ -171,11 +237,30 @@ impl<'a> Item<'a> {
     /// The entries of a map whose keys are the user's own.
     pub fn entries(&self) -> Option<Vec<(&'a str, Item<'a>)>> {
         let Value::Map(entries) = &self.node.value else {
-            return self.invalid("a map of keys and values", "write `key: value` lines, indented below it");
+            return self.invalid(
+                "a map of keys and values",
+                "write `key: value` lines, indented below it",
+            );
         };
-        let item = |Entry { key, key_span, node }: &'a Entry| {
-            let name = if self.name.is_empty() { key.clone() } else { format!("{}.{key}", self.name) };
-            (key.as_str(), Item { context: self.context, node, key_span: key_span.clone(), name })
+        let item = |Entry {
+                        key,
+                        key_span,
+                        node,
+                    }: &'a Entry| {
+            let name = if self.name.is_empty() {
+                key.clone()
+            } else {
+                format!("{}.{key}", self.name)
+            };
+            (
+                key.as_str(),
+                Item {
+                    context: self.context,
+                    node,
+                    key_span: key_span.clone(),
+                    name,
+                },
+            )
         };
         Some(entries.iter().map(item).collect())
     }

@@ -1,7 +1,7 @@
 //! The pipeline file's JSON Schema, for editors.
 //!
-//! It must never mark a file that the reader accepts. So it allows text wherever a `${VARIABLE}` may stand, and leaves
-//! bounds and conflicts between keys to the reader.
+//! It must never mark a file that the reader accepts. So it allows text wherever a `${VARIABLE}`
+//! may stand, and leaves bounds and conflicts between keys to the reader.
 
 use std::sync::LazyLock;
 
@@ -18,7 +18,10 @@ const VARIABLE: &str = "variable";
 
 pub fn json_schema(sink_kinds: &[SinkKind]) -> Value {
     let mut definitions = Map::new();
-    definitions.insert(VARIABLE.into(), json!({"type": "string", "pattern": r"\$\{"}));
+    definitions.insert(
+        VARIABLE.into(),
+        json!({"type": "string", "pattern": r"\$\{"}),
+    );
     for map in catalog(sink_kinds) {
         definitions.insert(map.name.id.clone(), map_schema(&map));
     }
@@ -39,8 +42,17 @@ fn is_required(key: &KeyEntry) -> bool {
 }
 
 fn map_schema(map: &MapEntry) -> Value {
-    let properties: Map<_, _> = map.keys.iter().map(|key| (key.name.to_owned(), key_schema(key))).collect();
-    let required: Vec<_> = map.keys.iter().filter(|key| is_required(key)).map(|key| key.name).collect();
+    let properties: Map<_, _> = map
+        .keys
+        .iter()
+        .map(|key| (key.name.to_owned(), key_schema(key)))
+        .collect();
+    let required: Vec<_> = map
+        .keys
+        .iter()
+        .filter(|key| is_required(key))
+        .map(|key| key.name)
+        .collect();
     json!({
         "title": map.name.title,
         "type": "object",
@@ -60,7 +72,9 @@ fn key_schema(key: &KeyEntry) -> Value {
     let mut schema = json!({"description": without_links(key.description), "anyOf": options});
     if let WhenAbsent::Value(default) = key.when_absent {
         schema["default"] = match key.values {
-            Values::Flag | Values::Count { .. } => default.parse().unwrap_or_else(|_| json!(default)),
+            Values::Flag | Values::Count { .. } => {
+                default.parse().unwrap_or_else(|_| json!(default))
+            }
             _ => json!(default),
         };
     }
@@ -77,31 +91,49 @@ fn alternatives(values: &Values) -> Vec<Value> {
         Values::Size { .. } => vec![json!({"type": ["string", "number"]})],
         Values::Duration => vec![json!({"type": "string"}), json!({"const": 0})],
         Values::Words(words) => {
-            vec![json!({"enum": words}), json!({"type": "string", "pattern": any_spelling(words)}), link(VARIABLE)]
+            vec![
+                json!({"enum": words}),
+                json!({"type": "string", "pattern": any_spelling(words)}),
+                link(VARIABLE),
+            ]
         }
         Values::List(element) => {
             let mut options = alternatives(element);
             options.push(json!({"type": "array", "items": {"anyOf": options}}));
             options
         }
-        Values::Map(value) => vec![json!({"type": "object", "additionalProperties": {"anyOf": alternatives(value)}})],
+        Values::Map(value) => {
+            vec![json!({"type": "object", "additionalProperties": {"anyOf": alternatives(value)}})]
+        }
         Values::Either(options) => options.iter().flat_map(alternatives).collect(),
         Values::Keys(map) => vec![link(&map.id)],
     }
 }
 
-/// Matches the words in any case and with any separators, as the reader does. JSON Schema has no flag for that.
+/// Matches the words in any case and with any separators, as the reader does. JSON Schema has no
+/// flag for that.
 fn any_spelling(words: &[&str]) -> String {
     let gap = format!("[{}]*", String::from_iter(WORD_SEPARATORS));
     let character = |c: char| {
         if c.is_ascii_alphabetic() {
-            format!("[{}{}]{gap}", c.to_ascii_lowercase(), c.to_ascii_uppercase())
+            format!(
+                "[{}{}]{gap}",
+                c.to_ascii_lowercase(),
+                c.to_ascii_uppercase()
+            )
         } else {
             regex::escape(&c.to_string()) + &gap
         }
     };
-    let spellings: Vec<String> =
-        words.iter().map(|word| word.replace(WORD_SEPARATORS, "").chars().map(character).collect()).collect();
+    let spellings: Vec<String> = words
+        .iter()
+        .map(|word| {
+            word.replace(WORD_SEPARATORS, "")
+                .chars()
+                .map(character)
+                .collect()
+        })
+        .collect();
     format!("^{gap}({})$", spellings.join("|"))
 }
 

@@ -1,14 +1,15 @@
 //! A key of the pipeline file: its name, type, default and description in one constant.
 //!
-//! A section can be read only by such a constant, and the JSON Schema and the manual's reference are made from the
-//! same ones. To add a key, define it beside the code that reads it, list it in its map's `KeySet`, and run the tests
-//! with `UPDATE_DOCS=1`.
+//! A section can be read only by such a constant, and the JSON Schema and the manual's reference
+//! are made from the same ones. To add a key, define it beside the code that reads it, list it in
+//! its map's `KeySet`, and run the tests with `UPDATE_DOCS=1`.
 
 use crate::definition::{AnyKey, KeyDefinition, WhenAbsent};
 use crate::item::Item;
 use crate::value_type::ValueType;
 
-/// A key whose value reads as a `V`. `A` says what its absence means, and so how a section lets it be read.
+/// A key whose value reads as a `V`. `A` says what its absence means, and so how a section lets it
+/// be read.
 pub struct Key<V: 'static = (), A = Described> {
     pub name: &'static str,
     value_type: &'static dyn ValueType<V>,
@@ -41,7 +42,12 @@ impl<V> Key<V> {
         when_absent: &'static str,
         description: &'static str,
     ) -> Self {
-        Self { name, value_type, when_absent: Described(when_absent), description }
+        Self {
+            name,
+            value_type,
+            when_absent: Described(when_absent),
+            description,
+        }
     }
 }
 
@@ -53,7 +59,12 @@ impl<V> Defaulted<V> {
         default: &'static str,
         description: &'static str,
     ) -> Self {
-        Self { name, value_type, when_absent: DefaultValue(default), description }
+        Self {
+            name,
+            value_type,
+            when_absent: DefaultValue(default),
+            description,
+        }
     }
 }
 
@@ -65,7 +76,15 @@ impl<V> Required<V> {
         example: &'static str,
         description: &'static str,
     ) -> Self {
-        Self { name, value_type, when_absent: Requirement { example, unless: None }, description }
+        Self {
+            name,
+            value_type,
+            when_absent: Requirement {
+                example,
+                unless: None,
+            },
+            description,
+        }
     }
 
     /// For a key that its reader does not ask for in `case`.
@@ -78,7 +97,10 @@ impl<V> Required<V> {
 impl<V, A: Copy> Key<V, A> {
     /// The same key, for a map in which there is more to say of it.
     pub const fn described(self, description: &'static str) -> Self {
-        Self { description, ..self }
+        Self {
+            description,
+            ..self
+        }
     }
 }
 

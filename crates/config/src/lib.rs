@@ -1,7 +1,7 @@
 //! The pipeline file: read into plans, or into all of its errors at once.
 //!
-//! Each key is one constant (see `key`), beside the code that reads it. The reader, the JSON Schema and the manual's
-//! reference all come from those constants.
+//! Each key is one constant (see `key`), beside the code that reads it. The reader, the JSON Schema
+//! and the manual's reference all come from those constants.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
@@ -48,7 +48,9 @@ pub mod reading {
 
 /// What a kind of sink defines and reads its keys with.
 pub mod sink_keys {
-    pub use crate::columns::{COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, column_rule, read_columns};
+    pub use crate::columns::{
+        COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, column_rule, read_columns,
+    };
     pub use crate::connections::CONNECTIONS;
     pub use crate::definition::{AnyKey, KeyGroup, KeySet, Syntax};
     pub use crate::format::Formats;
@@ -56,12 +58,17 @@ pub mod sink_keys {
     pub use crate::key::{Defaulted, Key, Required};
     pub use crate::placeholders::{TemplateUse, table_name, template};
     pub use crate::section::{KIND, Section};
-    pub use crate::sink_kind::{COLUMNS, ON_TOMBSTONE, ON_UNKNOWN_FIELD, ROW_KEYS, on_tombstone_without_deletes};
+    pub use crate::sink_kind::{
+        COLUMNS, ON_TOMBSTONE, ON_UNKNOWN_FIELD, ROW_KEYS, on_tombstone_without_deletes,
+    };
     pub use crate::sinks::{LIST_KEYS, SINK};
     pub use crate::source::{BROKER_LIST, property, reject_property};
-    pub use crate::transform::{FILTER, KEY_TEMPLATE, PATH_TEMPLATE, TEMPLATE, TEMPLATE_KEYS, TIME, split_path};
+    pub use crate::transform::{
+        FILTER, KEY_TEMPLATE, PATH_TEMPLATE, TEMPLATE, TEMPLATE_KEYS, TIME, split_path,
+    };
     pub use crate::value_type::{
-        ANY_TEXT, ByteSize, Count, Custom, DURATION, FLAG, ListOf, NAMES, PATH, TEXT, ValueType, Words,
+        ANY_TEXT, ByteSize, Count, Custom, DURATION, FLAG, ListOf, NAMES, PATH, TEXT, ValueType,
+        Words,
     };
 }
 

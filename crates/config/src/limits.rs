@@ -20,10 +20,13 @@ pub(crate) const BATCH: Key = Key::optional(
 );
 pub(crate) const MEMORY: Defaulted<usize> = Key::defaulted(
     "memory",
-    &ByteSize { min: "1MB", max: "64GiB" },
+    &ByteSize {
+        min: "1MB",
+        max: "64GiB",
+    },
     "64MiB",
-    "The budget for records in flight, librdkafka's queue included. One unpacked fetch per \
-     broker comes on top, and one oversized record is always let through.",
+    "The budget for records in flight, librdkafka's queue included. One unpacked fetch per broker \
+     comes on top, and one oversized record is always let through.",
 );
 pub(crate) const WORKERS: Key<usize> = Key::optional(
     "workers",
@@ -38,12 +41,26 @@ pub(crate) const WORKER_QUEUES: Defaulted<WorkerQueues> = Key::defaulted(
     "Whether workers take work from one queue, or are dealt it in turn.",
 );
 
-const BATCH_KEYS: KeySet = KeySet { id: "batch", title: "Batch", keys: &[&[&RECORDS, &BYTES, &WAIT]] };
-const RECORDS: Defaulted<usize> =
-    Key::defaulted("records", &Count { min: 1, max: 100_000_000 }, "50000", "A batch closes at this many records.");
+const BATCH_KEYS: KeySet = KeySet {
+    id: "batch",
+    title: "Batch",
+    keys: &[&[&RECORDS, &BYTES, &WAIT]],
+};
+const RECORDS: Defaulted<usize> = Key::defaulted(
+    "records",
+    &Count {
+        min: 1,
+        max: 100_000_000,
+    },
+    "50000",
+    "A batch closes at this many records.",
+);
 const BYTES: Defaulted<usize> = Key::defaulted(
     "bytes",
-    &ByteSize { min: "1", max: "1GiB" },
+    &ByteSize {
+        min: "1",
+        max: "1GiB",
+    },
     "16MiB",
     "A batch closes at this size, which is capped at 3/16 of `memory`.",
 );
@@ -54,7 +71,11 @@ const WAIT: Defaulted<Duration> = Key::defaulted(
     "A batch closes after this time. For rolled files the default is 250 ms.",
 );
 
-pub(crate) fn read(pipeline: &Section<'_>, buffer_records: Option<usize>, sinks: Option<&Sinks>) -> Limits {
+pub(crate) fn read(
+    pipeline: &Section<'_>,
+    buffer_records: Option<usize>,
+    sinks: Option<&Sinks>,
+) -> Limits {
     let batch = pipeline.subsection(&BATCH, &BATCH_KEYS);
     let batch_wait = match sinks.and_then(|sinks| sinks.capabilities().batch_wait) {
         Some(preferred) => batch.read(&WAIT).unwrap_or(preferred),
@@ -67,12 +88,19 @@ pub(crate) fn read(pipeline: &Section<'_>, buffer_records: Option<usize>, sinks:
         memory_bytes: pipeline.value(&MEMORY),
         buffer_records,
         worker_queues: pipeline.value(&WORKER_QUEUES),
-        workers: pipeline.read(&WORKERS).unwrap_or_else(|| default_workers(pipeline)),
+        workers: pipeline
+            .read(&WORKERS)
+            .unwrap_or_else(|| default_workers(pipeline)),
     }
 }
 
-/// Without steps, one core is left for reading and committing, which a burst of encoding would otherwise hold up.
+/// Without steps, one core is left for reading and committing, which a burst of encoding would
+/// otherwise hold up.
 fn default_workers(pipeline: &Section<'_>) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    if pipeline.has(&PROCESS) { cores } else { cores.max(2) - 1 }
+    if pipeline.has(&PROCESS) {
+        cores
+    } else {
+        cores.max(2) - 1
+    }
 }

@@ -1,7 +1,8 @@
 //! The way in: from a pipeline file's text to its plans and diagnostics.
 
-use offtake_core::InvalidSetting;
 use std::path::{Path, PathBuf};
+
+use offtake_core::InvalidSetting;
 
 use crate::diagnostic::{Diagnostic, DiagnosticList, Severity, place};
 use crate::item::{BrokerValue, LoadSchema, ReadContext};
@@ -41,9 +42,22 @@ pub fn parse(text: &str, path: &Path, environment: &Environment<'_>) -> Loaded {
         notes: &notes,
     };
     let plans = yaml::parse(&text, &notes).and_then(|root| {
-        pipeline::read_file(&context.root(&root), environment.sink_kinds, environment.data_dir.as_deref())
+        pipeline::read_file(
+            &context.root(&root),
+            environment.sink_kinds,
+            environment.data_dir.as_deref(),
+        )
     });
     let diagnostics = place(notes.into_unplaced(), &text, path);
-    let has_errors = diagnostics.iter().any(|diagnostic| diagnostic.severity == Severity::Error);
-    Loaded { plans: if has_errors { Vec::new() } else { plans.unwrap_or_default() }, diagnostics }
+    let has_errors = diagnostics
+        .iter()
+        .any(|diagnostic| diagnostic.severity == Severity::Error);
+    Loaded {
+        plans: if has_errors {
+            Vec::new()
+        } else {
+            plans.unwrap_or_default()
+        },
+        diagnostics,
+    }
 }

@@ -1,4 +1,5 @@
-//! `message`, which says how filters and templates see a record, and the types of value that those share.
+//! `message`, which says how filters and templates see a record, and the types of value that those
+//! share.
 
 use offtake_core::{Format, Keyword, MessageFlag, MessageSettings};
 
@@ -26,7 +27,10 @@ pub(crate) const MESSAGE: Key = Key::optional(
 const MESSAGE_KEYS: KeySet = KeySet {
     id: "message",
     title: "Message",
-    keys: &[&[&FLAGS, &FACILITY, &LEVEL, &PRIORITY, &HOST, &PROGRAM, &TIMEZONE, &BAD_HOST, &DOMAIN, &SOURCE, &TAGS]],
+    keys: &[&[
+        &FLAGS, &FACILITY, &LEVEL, &PRIORITY, &HOST, &PROGRAM, &TIMEZONE, &BAD_HOST, &DOMAIN,
+        &SOURCE, &TAGS,
+    ]],
 };
 const FLAGS: Key<Vec<MessageFlag>> = Key::optional(
     "flags",
@@ -34,29 +38,60 @@ const FLAGS: Key<Vec<MessageFlag>> = Key::optional(
     "none",
     "How the message is parsed. See [each flag's effect](sinks.md#message).",
 );
-const FACILITY: Key<u8> =
-    Key::optional("facility", &SYSLOG_FACILITY, "`user`", "The facility of a message that names none.");
-const LEVEL: Key<u8> = Key::optional("level", &SYSLOG_LEVEL, "`notice`", "The level of a message that names none.");
+const FACILITY: Key<u8> = Key::optional(
+    "facility",
+    &SYSLOG_FACILITY,
+    "`user`",
+    "The facility of a message that names none.",
+);
+const LEVEL: Key<u8> = Key::optional(
+    "level",
+    &SYSLOG_LEVEL,
+    "`notice`",
+    "The level of a message that names none.",
+);
 const PRIORITY: Key<usize> = Key::optional(
     "priority",
-    &Count { min: 0, max: u16::MAX as usize },
+    &Count {
+        min: 0,
+        max: u16::MAX as usize,
+    },
     "the message's own",
     "Replaces the message's priority, which is eight times the facility, plus the level.",
 );
-const HOST: Key<String> = Key::optional("host", &ANY_TEXT, "the message's own", "Replaces the message's host.");
-const PROGRAM: Key<String> =
-    Key::optional("program", &ANY_TEXT, "the message's own", "Replaces the message's program.");
+const HOST: Key<String> = Key::optional(
+    "host",
+    &ANY_TEXT,
+    "the message's own",
+    "Replaces the message's host.",
+);
+const PROGRAM: Key<String> = Key::optional(
+    "program",
+    &ANY_TEXT,
+    "the message's own",
+    "Replaces the message's program.",
+);
 const TIMEZONE: Key<String> = Key::optional(
     "timezone",
     &TIME_ZONE,
     "the system's, or that of `format: syslog`",
     "The zone of times that name none.",
 );
-const BAD_HOST: Key<String> = Key::optional("bad_host", &REGEX, "none", "Matches words that are never a host.");
-const DOMAIN: Key<String> =
-    Key::optional("domain", &TEXT, "this machine's", "This machine's domain under the flag `full-host`.");
+const BAD_HOST: Key<String> = Key::optional(
+    "bad_host",
+    &REGEX,
+    "none",
+    "Matches words that are never a host.",
+);
+const DOMAIN: Key<String> = Key::optional(
+    "domain",
+    &TEXT,
+    "this machine's",
+    "This machine's domain under the flag `full-host`.",
+);
 const SOURCE: Key<String> = Key::optional("source", &TEXT, "empty", "The value of `$SOURCE`.");
-const TAGS: Key<Vec<String>> = Key::optional("tags", &ListOf(&TEXT), "none", "The tags in `$TAGS`.");
+const TAGS: Key<Vec<String>> =
+    Key::optional("tags", &ListOf(&TEXT), "none", "The tags in `$TAGS`.");
 
 pub(crate) fn read(pipeline: &Section<'_>, formats: &Formats) -> MessageSettings {
     let section = pipeline.subsection(&MESSAGE, &MESSAGE_KEYS);
@@ -75,7 +110,10 @@ pub(crate) fn read(pipeline: &Section<'_>, formats: &Formats) -> MessageSettings
     };
     if formats.value == Some(Format::Syslog) {
         settings.flags.push(MessageFlag::Syslog);
-        settings.timezone = settings.timezone.or(formats.decoding.value.timezone.clone()).or(Some("UTC".into()));
+        settings.timezone = settings
+            .timezone
+            .or(formats.decoding.value.timezone.clone())
+            .or(Some("UTC".into()));
     }
     settings
 }
@@ -84,8 +122,10 @@ fn template(item: &Item<'_>) -> Option<String> {
     let text = item.any_text()?;
     match offtake_messages::check_template(&text) {
         Ok(()) => Some(text),
-        Err(why) => item
-            .fail(format!("in the template, {why}"), "the manual's page on templates lists the macros and functions"),
+        Err(why) => item.fail(
+            format!("in the template, {why}"),
+            "the manual's page on templates lists the macros and functions",
+        ),
     }
 }
 
@@ -100,15 +140,20 @@ fn level(item: &Item<'_>) -> Option<u8> {
 }
 
 fn facility(item: &Item<'_>) -> Option<u8> {
-    item.parsed("a facility", "`auth`, `local0` or `4`", offtake_messages::facility_named)
+    item.parsed(
+        "a facility",
+        "`auth`, `local0` or `4`",
+        offtake_messages::facility_named,
+    )
 }
 
 fn pattern(item: &Item<'_>) -> Option<String> {
     let pattern = item.any_text()?;
     match offtake_messages::check_pattern(&pattern) {
         Ok(()) => Some(pattern),
-        Err(why) => {
-            item.fail(format!("the regular expression cannot be used: {}", why.problem), why.remedy.unwrap_or_default())
-        }
+        Err(why) => item.fail(
+            format!("the regular expression cannot be used: {}", why.problem),
+            why.remedy.unwrap_or_default(),
+        ),
     }
 }

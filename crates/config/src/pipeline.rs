@@ -14,7 +14,9 @@ use crate::plan::Plan;
 use crate::section::Section;
 use crate::sink_kind::SinkKind;
 use crate::value_type::{Custom, FLAG, PATH, ValueType, Words};
-use crate::{bad_records, broker, connections, delivery, format, limits, message, process, sinks, source};
+use crate::{
+    bad_records, broker, connections, delivery, format, limits, message, process, sinks, source,
+};
 
 const NAME: Required<String> = Key::required(
     "name",
@@ -24,7 +26,10 @@ const NAME: Required<String> = Key::required(
 );
 const RESUME: Defaulted<Resume> = Key::defaulted(
     "resume",
-    &Custom { syntax: Either(&[&Flag, &Words(&[RESUME_LOCAL])]), read: resume },
+    &Custom {
+        syntax: Either(&[&Flag, &Words(&[RESUME_LOCAL])]),
+        read: resume,
+    },
     "true",
     "`false` passes over the saved positions once in each process, and goes to `start`. Under \
      `positions: none`, `local` starts from what an earlier run saved in `data_dir`.",
@@ -68,10 +73,16 @@ const PIPELINE_KEYS: KeyGroup = &[
     &process::ORDER,
 ];
 /// A file is one of these two.
-pub(crate) const ONE_PIPELINE: KeySet =
-    KeySet { id: "pipeline", title: "Pipeline", keys: &[PIPELINE_KEYS, &[&broker::BROKER]] };
-pub(crate) const SEVERAL_PIPELINES: KeySet =
-    KeySet { id: "pipelines", title: "Several pipelines", keys: &[&[&PIPELINES, &DATA_DIR, &broker::BROKER]] };
+pub(crate) const ONE_PIPELINE: KeySet = KeySet {
+    id: "pipeline",
+    title: "Pipeline",
+    keys: &[PIPELINE_KEYS, &[&broker::BROKER]],
+};
+pub(crate) const SEVERAL_PIPELINES: KeySet = KeySet {
+    id: "pipelines",
+    title: "Several pipelines",
+    keys: &[&[&PIPELINES, &DATA_DIR, &broker::BROKER]],
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Resume {
@@ -81,7 +92,11 @@ enum Resume {
 }
 
 /// `data_dir_override` wins over every `data_dir` of the file.
-pub(crate) fn read_file(root: &Item<'_>, kinds: &[SinkKind], data_dir_override: Option<&Path>) -> Option<Vec<Plan>> {
+pub(crate) fn read_file(
+    root: &Item<'_>,
+    kinds: &[SinkKind],
+    data_dir_override: Option<&Path>,
+) -> Option<Vec<Plan>> {
     if root.peek(&PIPELINES).is_none() {
         let section = root.section(&ONE_PIPELINE)?;
         let data_dir = section.value(&DATA_DIR);
@@ -97,9 +112,17 @@ pub(crate) fn read_file(root: &Item<'_>, kinds: &[SinkKind], data_dir_override: 
     let mut plans: Vec<Plan> = Vec::new();
     for mut item in list.list() {
         item.name.clear();
-        let Some(entry) = item.section_of(&[PIPELINE_KEYS]) else { continue };
+        let Some(entry) = item.section_of(&[PIPELINE_KEYS]) else {
+            continue;
+        };
         let own_data_dir = entry.read(&DATA_DIR);
-        let Some(plan) = read(&entry, kinds, data_dir_override.or(own_data_dir.as_deref()).unwrap_or(data_dir)) else {
+        let Some(plan) = read(
+            &entry,
+            kinds,
+            data_dir_override
+                .or(own_data_dir.as_deref())
+                .unwrap_or(data_dir),
+        ) else {
             continue;
         };
         if plans.iter().any(|other| other.name == plan.name) {
@@ -107,11 +130,14 @@ pub(crate) fn read_file(root: &Item<'_>, kinds: &[SinkKind], data_dir_override: 
                 format!("two pipelines are named `{}`", plan.name),
                 "the name identifies the saved positions, so give each its own",
             );
-        } else if plans.iter().any(|other| share_offsets(&other.source, &plan.source)) {
+        } else if plans
+            .iter()
+            .any(|other| share_offsets(&other.source, &plan.source))
+        {
             item.error(
                 format!(
-                    "pipeline `{}` reads the same topic in the same group as another, so each would get only some \
-                     of the records",
+                    "pipeline `{}` reads the same topic in the same group as another, so each \
+                     would get only some of the records",
                     plan.name
                 ),
                 "give each its own `group`",
@@ -121,15 +147,27 @@ pub(crate) fn read_file(root: &Item<'_>, kinds: &[SinkKind], data_dir_override: 
         }
     }
     broker::share(&section, data_dir, &mut plans);
-    if list.list().is_empty() { list.fail("`pipelines` is empty", "list at least one") } else { Some(plans) }
+    if list.list().is_empty() {
+        list.fail("`pipelines` is empty", "list at least one")
+    } else {
+        Some(plans)
+    }
 }
 
 fn share_offsets(one: &SourceSettings, other: &SourceSettings) -> bool {
     let reaches_into = |one: &SourceSettings, other: &SourceSettings| {
-        one.topics.0.iter().any(|TopicEntry { name, partitions }| match partitions {
-            Some(listed) => listed.iter().any(|&number| other.topics.has_partition(name.written(), number)),
-            None => other.topics.has_topic(name.written()) || other.topics.0.iter().any(|entry| entry.name == *name),
-        })
+        one.topics
+            .0
+            .iter()
+            .any(|TopicEntry { name, partitions }| match partitions {
+                Some(listed) => listed
+                    .iter()
+                    .any(|&number| other.topics.has_partition(name.written(), number)),
+                None => {
+                    other.topics.has_topic(name.written())
+                        || other.topics.0.iter().any(|entry| entry.name == *name)
+                }
+            })
     };
     one.group.is_some()
         && one.group == other.group
@@ -143,17 +181,26 @@ fn read(section: &Section<'_>, kinds: &[SinkKind], data_dir: &Path) -> Option<Pl
     let source = source::read(section, name.as_deref().unwrap_or_default());
     let settings = source.as_ref().map(|source| &source.settings);
     let steps = process::steps(section);
-    let sink_formats = if steps.is_empty() { formats.clone() } else { formats.after_steps() };
+    let sink_formats = if steps.is_empty() {
+        formats.clone()
+    } else {
+        formats.after_steps()
+    };
     let sinks = sinks::read(section, kinds, &sink_formats, settings);
     let process = process::read(section, steps, &formats, sinks.as_ref());
     let requested = RequestedDelivery::read(section);
-    let limits = limits::read(section, source.as_ref().and_then(|source| source.buffer_records), sinks.as_ref());
+    let limits = limits::read(
+        section,
+        source.as_ref().and_then(|source| source.buffer_records),
+        sinks.as_ref(),
+    );
     let (errors, dead_letters) = bad_records::read(section, settings, sinks.as_ref());
     let resume = section.value(&RESUME);
 
     let mut source = source?;
     let sinks = sinks?;
-    let (delivery, store) = requested.resolve(name.as_deref().unwrap_or_default(), &mut source, &sinks);
+    let (delivery, store) =
+        requested.resolve(name.as_deref().unwrap_or_default(), &mut source, &sinks);
     sinks::check_ids(section, &sinks, delivery);
     if let Some(item) = section.get(&RESUME) {
         check_resume(item, resume, store, &source.settings);
@@ -183,16 +230,25 @@ fn read(section: &Section<'_>, kinds: &[SinkKind], data_dir: &Path) -> Option<Pl
 
 fn resume(item: &Item<'_>) -> Option<Resume> {
     let (word, local) = RESUME_LOCAL;
-    if item.any_text().is_some_and(|text| text.eq_ignore_ascii_case(word)) {
+    if item
+        .any_text()
+        .is_some_and(|text| text.eq_ignore_ascii_case(word))
+    {
         return Some(local);
     }
-    Some(if FLAG.read(item)? { Resume::Yes } else { Resume::No })
+    Some(if FLAG.read(item)? {
+        Resume::Yes
+    } else {
+        Resume::No
+    })
 }
 
 fn check_resume(item: &Item<'_>, resume: Resume, store: Store, source: &SourceSettings) {
     match resume {
-        Resume::Local if store != Store::None => item
-            .error("`resume: local` is for a pipeline that saves no positions", "remove it, or set `positions: none`"),
+        Resume::Local if store != Store::None => item.error(
+            "`resume: local` is for a pipeline that saves no positions",
+            "remove it, or set `positions: none`",
+        ),
         Resume::No if source.joins_group => item.warn(
             "in a group, each instance that starts reads its partitions from `start` again",
             "to start over once, use `offtake offsets reset`",

@@ -12,9 +12,16 @@ pub enum TemplateUse {
     Path,
 }
 
-pub fn template(item: &Item<'_>, text: &str, topics: &TopicSelection, usage: TemplateUse) -> Option<Template> {
+pub fn template(
+    item: &Item<'_>,
+    text: &str,
+    topics: &TopicSelection,
+    usage: TemplateUse,
+) -> Option<Template> {
     let remedy = match usage {
-        TemplateUse::Path => "the placeholders are {topic}, {partition}, {date} and a pattern's captures, as {1}",
+        TemplateUse::Path => {
+            "the placeholders are {topic}, {partition}, {date} and a pattern's captures, as {1}"
+        }
         TemplateUse::Name => "the placeholders are {topic} and a pattern's captures, as {1}",
     };
     let template = match Template::parse(text) {
@@ -24,11 +31,21 @@ pub fn template(item: &Item<'_>, text: &str, topics: &TopicSelection, usage: Tem
     for piece in &template.0 {
         match piece {
             Piece::Partition | Piece::Date if usage != TemplateUse::Path => {
-                return item.fail("only a path can depend on the partition or the date", remedy);
-            }
-            Piece::Capture(group) if topics.0.iter().any(|entry| entry.name.capture_count() < *group) => {
                 return item.fail(
-                    format!("`{{{group}}}` needs a group {group} in every entry of `source.topics`"),
+                    "only a path can depend on the partition or the date",
+                    remedy,
+                );
+            }
+            Piece::Capture(group)
+                if topics
+                    .0
+                    .iter()
+                    .any(|entry| entry.name.capture_count() < *group) =>
+            {
+                return item.fail(
+                    format!(
+                        "`{{{group}}}` needs a group {group} in every entry of `source.topics`"
+                    ),
                     "capture it with brackets, as in `logs-(.*)`",
                 );
             }
@@ -63,7 +80,10 @@ pub fn table_name(item: &Item<'_>, topics: &TopicSelection) -> Option<TableName>
             "put a part that holds a dot in double quotes, as in 'sales.\"orders.v2\"'",
         );
     }
-    let mut parts = parts.iter().rev().map(|part| template(item, part, topics, TemplateUse::Name));
+    let mut parts = parts
+        .iter()
+        .rev()
+        .map(|part| template(item, part, topics, TemplateUse::Name));
     let table = parts.next()??;
     let schema = match parts.next() {
         Some(schema) => Some(schema?),

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use offtake_core::{
-    DeadLetters, Decoding, Delivery, EMBEDDED, EmbeddedBroker, ErrorPolicy, Format, ImportOrigin, Limits, Process,
-    SourcePlan, SourceSettings, Store, TransformSettings,
+    DeadLetters, Decoding, Delivery, EMBEDDED, EmbeddedBroker, ErrorPolicy, Format, ImportOrigin,
+    Limits, Process, SourcePlan, SourceSettings, Store, TransformSettings,
 };
 use offtake_sink::{Capabilities, KafkaOutput, SinkFactory};
 
@@ -39,7 +39,8 @@ pub struct Plan {
 pub enum Sinks {
     /// One sink, which gets the records as they are.
     Single(Box<SinkPlan>),
-    /// Each gets the records that its transform passes. A lone sink with a filter or a template is a list of one.
+    /// Each gets the records that its transform passes. A lone sink with a filter or a template is
+    /// a list of one.
     List(Vec<SinkPlan>),
 }
 
@@ -77,7 +78,8 @@ impl Sinks {
         self.all().iter().map(|sink| sink.factory.capabilities())
     }
 
-    /// Those of the sinks as one. A list has no commit of its own, which dead letters or a group's offsets could join.
+    /// Those of the sinks as one. A list has no commit of its own, which dead letters or a group's
+    /// offsets could join.
     pub fn capabilities(&self) -> Capabilities {
         if let Self::Single(sink) = self {
             return sink.factory.capabilities();
@@ -85,7 +87,8 @@ impl Sinks {
         let each = || self.each_capabilities();
         Capabilities {
             keeps_positions: each().all(|sink| sink.keeps_positions),
-            shares_positions: each().all(|sink| sink.shares_positions && !sink.commits_group_offsets),
+            shares_positions: each()
+                .all(|sink| sink.shares_positions && !sink.commits_group_offsets),
             fences_on_reset: each().all(|sink| sink.fences_on_reset),
             applies_tombstones: each().any(|sink| sink.applies_tombstones),
             may_repeat: each().any(|sink| sink.may_repeat),
@@ -94,7 +97,9 @@ impl Sinks {
     }
 
     pub fn kafka_outputs(&self) -> impl Iterator<Item = KafkaOutput<'_>> {
-        self.all().iter().filter_map(|sink| sink.factory.kafka_output())
+        self.all()
+            .iter()
+            .filter_map(|sink| sink.factory.kafka_output())
     }
 }
 
@@ -110,12 +115,21 @@ impl Plan {
     }
 
     pub fn uses_embedded_broker(&self) -> bool {
-        self.source.brokers == [EMBEDDED] || self.sinks.kafka_outputs().any(|sink| sink.producer.brokers == [EMBEDDED])
+        self.source.brokers == [EMBEDDED]
+            || self
+                .sinks
+                .kafka_outputs()
+                .any(|sink| sink.producer.brokers == [EMBEDDED])
     }
 
     /// Notes the running broker's address, which then stands for `embedded`.
     pub fn place_broker(&mut self, address: &str) {
-        for broker in self.source.brokers.iter_mut().filter(|broker| *broker == EMBEDDED) {
+        for broker in self
+            .source
+            .brokers
+            .iter_mut()
+            .filter(|broker| *broker == EMBEDDED)
+        {
             *broker = address.to_owned();
         }
         self.broker_address = Some(address.to_owned());
@@ -132,7 +146,8 @@ impl Plan {
             if index > 0 {
                 plan.origin.corrections.clear();
             }
-            // In a group, each shard is a member. Brokers know running members by this suffix, so it cannot change.
+            // In a group, each shard is a member. Brokers know running members by this suffix, so
+            // it cannot change.
             if index > 0
                 && let Some(id) = plan.source.properties.get_mut("group.instance.id")
             {

@@ -17,7 +17,10 @@ use crate::value_type::{ANY_TEXT, Custom, DURATION, ListOf, PATH, Words};
 
 pub(crate) const PROCESS: Key<Vec<ProcessStep>> = Key::optional(
     "process",
-    &ListOf(&Custom { syntax: Keys(&STEP_KEYS), read: step }),
+    &ListOf(&Custom {
+        syntax: Keys(&STEP_KEYS),
+        read: step,
+    }),
     "none",
     "Steps that each record passes through, in order. See [Processing](processing.md).",
 );
@@ -29,7 +32,11 @@ pub(crate) const ORDER: Defaulted<Order> = Key::defaulted(
      keys, or any.",
 );
 
-const STEP_KEYS: KeySet = KeySet { id: "step", title: "Step", keys: &[&[&JQ, &PYTHON]] };
+const STEP_KEYS: KeySet = KeySet {
+    id: "step",
+    title: "Step",
+    keys: &[&[&JQ, &PYTHON]],
+};
 const JQ: Key<String> = Key::optional(
     "jq",
     &Custom::text("jq filter", jq),
@@ -38,15 +45,25 @@ const JQ: Key<String> = Key::optional(
 );
 const PYTHON: Key<PythonSettings> = Key::optional(
     "python",
-    &Custom { syntax: Either(&[&PATH, &Keys(&PYTHON_KEYS)]), read: python },
+    &Custom {
+        syntax: Either(&[&PATH, &Keys(&PYTHON_KEYS)]),
+        read: python,
+    },
     "none",
     "A handler that is called for each record.",
 );
 
-const PYTHON_KEYS: KeySet =
-    KeySet { id: "python", title: "Python step", keys: &[&[&HANDLER, &INTERPRETER, &ENV, &TIMEOUT, &COMPAT]] };
-const HANDLER: Required<PathBuf> =
-    Key::required("path", &PATH, "handler.py", "The handler's file. It runs in that folder.");
+const PYTHON_KEYS: KeySet = KeySet {
+    id: "python",
+    title: "Python step",
+    keys: &[&[&HANDLER, &INTERPRETER, &ENV, &TIMEOUT, &COMPAT]],
+};
+const HANDLER: Required<PathBuf> = Key::required(
+    "path",
+    &PATH,
+    "handler.py",
+    "The handler's file. It runs in that folder.",
+);
 const INTERPRETER: Key<PathBuf> = Key::optional(
     "interpreter",
     &Custom::text("path or name", interpreter),
@@ -59,7 +76,8 @@ const ENV: Key = Key::optional(
     "none",
     "A virtual environment's folder, or a map of environment variables.",
 );
-const TIMEOUT: Defaulted<Duration> = Key::defaulted("timeout", &DURATION, "30s", "How long one call may take.");
+const TIMEOUT: Defaulted<Duration> =
+    Key::defaulted("timeout", &DURATION, "30s", "How long one call may take.");
 const COMPAT: Key<()> = Key::optional(
     "compat",
     &Words(&[("bruco", ())]),
@@ -93,7 +111,12 @@ pub(crate) fn read(
             "list them, as in `{kind: csv, fields: [id, total]}`, or set `header: true`",
         );
     }
-    Some(Process { format, options, steps, order })
+    Some(Process {
+        format,
+        options,
+        steps,
+        order,
+    })
 }
 
 fn step(item: &Item<'_>) -> Option<ProcessStep> {
@@ -101,7 +124,10 @@ fn step(item: &Item<'_>) -> Option<ProcessStep> {
     match (section.get(&JQ), section.get(&PYTHON)) {
         (Some(jq), None) => JQ.read(jq).map(ProcessStep::Jq),
         (None, Some(python)) => PYTHON.read(python).map(ProcessStep::Python),
-        _ => item.fail("a step is either `jq` or `python`", "write `- jq: FILTER` or `- python: {path: FILE}`"),
+        _ => item.fail(
+            "a step is either `jq` or `python`",
+            "write `- jq: FILTER` or `- python: {path: FILE}`",
+        ),
     }
 }
 
@@ -111,21 +137,35 @@ fn jq(item: &Item<'_>) -> Option<String> {
         Ok(()) => Some(filter),
         Err(why) => item.fail(
             why,
-            "the filter is jq, as jaq has it; its variables are $topic, $partition, $offset, $timestamp, $key, \
-             $headers and $value",
+            "the filter is jq, as jaq has it; its variables are $topic, $partition, $offset, \
+             $timestamp, $key, $headers and $value",
         ),
     }
 }
 
 fn python(item: &Item<'_>) -> Option<PythonSettings> {
-    let section = if item.is_map() { item.section(&PYTHON_KEYS)? } else { item.empty_section() };
+    let section = if item.is_map() {
+        item.section(&PYTHON_KEYS)?
+    } else {
+        item.empty_section()
+    };
     let timeout = section.value(&TIMEOUT);
     let follows_bruco = section.read(&COMPAT).is_some();
-    let variables = section.get(&ENV).filter(|env| env.is_map()).and_then(Item::entries).unwrap_or_default();
-    let environment: BTreeMap<_, _> =
-        variables.iter().filter_map(|(name, value)| Some(((*name).to_owned(), Secret(value.any_text()?)))).collect();
+    let variables = section
+        .get(&ENV)
+        .filter(|env| env.is_map())
+        .and_then(Item::entries)
+        .unwrap_or_default();
+    let environment: BTreeMap<_, _> = variables
+        .iter()
+        .filter_map(|(name, value)| Some(((*name).to_owned(), Secret(value.any_text()?))))
+        .collect();
 
-    let handler = if item.is_map() { section.require(&HANDLER)? } else { item };
+    let handler = if item.is_map() {
+        section.require(&HANDLER)?
+    } else {
+        item
+    };
     let path = HANDLER.read(handler)?;
     if !path.is_file() {
         return handler.fail(
@@ -133,26 +173,45 @@ fn python(item: &Item<'_>) -> Option<PythonSettings> {
             "relative paths start at the pipeline file's folder",
         );
     }
-    let interpreter = match (section.get(&INTERPRETER), section.get(&ENV).filter(|env| !env.is_map())) {
+    let interpreter = match (
+        section.get(&INTERPRETER),
+        section.get(&ENV).filter(|env| !env.is_map()),
+    ) {
         (Some(named), _) => INTERPRETER.read(named)?,
         (None, Some(env)) => python_of(&env.path()?).or_else(|| {
-            env.fail(format!("{} is no virtual environment", env.written()), "give its folder, or a map of variables")
+            env.fail(
+                format!("{} is no virtual environment", env.written()),
+                "give its folder, or a map of variables",
+            )
         })?,
         (None, None) => default_interpreter(item, &path),
     };
-    Some(PythonSettings { path, interpreter, environment, timeout, follows_bruco })
+    Some(PythonSettings {
+        path,
+        interpreter,
+        environment,
+        timeout,
+        follows_bruco,
+    })
 }
 
 fn interpreter(item: &Item<'_>) -> Option<PathBuf> {
     let name = item.text()?;
-    if name.contains('/') { item.path() } else { Some(name.into()) }
+    if name.contains('/') {
+        item.path()
+    } else {
+        Some(name.into())
+    }
 }
 
 fn default_interpreter(step: &Item<'_>, handler: &Path) -> PathBuf {
     let folders = handler.parent().into_iter().chain([step.folder()]);
     let beside = folders.flat_map(|folder| [folder.join(".venv"), folder.join("venv")]);
     let active = (step.context.variable)("VIRTUAL_ENV").map(PathBuf::from);
-    beside.chain(active).find_map(|env| python_of(&env)).unwrap_or("python3".into())
+    beside
+        .chain(active)
+        .find_map(|env| python_of(&env))
+        .unwrap_or("python3".into())
 }
 
 fn python_of(virtual_environment: &Path) -> Option<PathBuf> {

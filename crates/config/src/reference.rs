@@ -9,7 +9,8 @@ const INTRODUCTION: &str = "\
 
 <!-- Generated from the key definitions. Change those, and run the tests with UPDATE_DOCS=1. -->
 
-Every key of a pipeline file, which holds one [pipeline](#pipeline) or [several](#several-pipelines). Where a key takes a
+Every key of a pipeline file, which holds one [pipeline](#pipeline) or \
+                            [several](#several-pipelines). Where a key takes a
 list, one element may stand alone. [Configuration](configuration.md) says how values are written.
 ";
 
@@ -17,15 +18,26 @@ list, one element may stand alone. [Configuration](configuration.md) says how va
 pub fn reference_page(sink_kinds: &[SinkKind]) -> String {
     let mut page = INTRODUCTION.to_owned();
     for map in catalog(sink_kinds) {
-        page += &format!("\n## {}\n\n| Key | Type | Default | Description |\n|---|---|---|---|\n", map.name.title);
+        page += &format!(
+            "\n## {}\n\n| Key | Type | Default | Description |\n|---|---|---|---|\n",
+            map.name.title
+        );
         page.extend(map.keys.iter().map(row));
     }
     page
 }
 
 fn row(key: &KeyEntry) -> String {
-    let cells = [code(key.name), type_name(&key.values), default(key.when_absent), key.description.to_owned()];
-    format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
+    let cells = [
+        code(key.name),
+        type_name(&key.values),
+        default(key.when_absent),
+        key.description.to_owned(),
+    ];
+    format!(
+        "| {} |\n",
+        cells.map(|cell| cell.replace('|', "\\|")).join(" | ")
+    )
 }
 
 fn code(text: &str) -> String {
@@ -39,7 +51,9 @@ fn default(when_absent: WhenAbsent) -> String {
         WhenAbsent::Value(value) => code(value),
         WhenAbsent::Described(words) => words.into(),
         WhenAbsent::Required { unless: None, .. } => "required".into(),
-        WhenAbsent::Required { unless: Some(case), .. } => format!("required, unless {case}"),
+        WhenAbsent::Required {
+            unless: Some(case), ..
+        } => format!("required, unless {case}"),
     }
 }
 
@@ -50,10 +64,18 @@ fn type_name(values: &Values) -> String {
         Values::Count { min, max } => format!("number, {min} to {max}"),
         Values::Size { min, max } => format!("size, {min} to {max}"),
         Values::Duration => "duration".into(),
-        Values::Words(words) => words.iter().map(|word| code(word)).collect::<Vec<_>>().join(", "),
+        Values::Words(words) => words
+            .iter()
+            .map(|word| code(word))
+            .collect::<Vec<_>>()
+            .join(", "),
         Values::List(element) => format!("list of {}", inner_type_name(element)),
         Values::Map(value) => format!("map to {}", inner_type_name(value)),
-        Values::Either(options) => options.iter().map(type_name).collect::<Vec<_>>().join(" or "),
+        Values::Either(options) => options
+            .iter()
+            .map(type_name)
+            .collect::<Vec<_>>()
+            .join(" or "),
         Values::Keys(map) => link(map),
     }
 }
@@ -66,6 +88,10 @@ fn inner_type_name(values: &Values) -> String {
 }
 
 fn link(map: &MapName) -> String {
-    let anchor = map.title.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "");
+    let anchor = map
+        .title
+        .to_lowercase()
+        .replace(' ', "-")
+        .replace(|c: char| !c.is_alphanumeric() && c != '-', "");
     format!("[{}](#{anchor})", map.title)
 }

@@ -1,4 +1,5 @@
-//! A map of the file whose keys are ours. It reports those that it does not know, and is read by key definitions.
+//! A map of the file whose keys are ours. It reports those that it does not know, and is read by
+//! key definitions.
 
 use offtake_core::spelling::closest;
 use offtake_core::text::excerpt;
@@ -40,23 +41,38 @@ impl<'a> Item<'a> {
                 }
                 None => format!("the keys here are {}", known.join(", ")),
             };
-            item.error_at_key(format!("unknown key `{}`", excerpt(item.name.as_bytes())), remedy);
+            item.error_at_key(
+                format!("unknown key `{}`", excerpt(item.name.as_bytes())),
+                remedy,
+            );
         }
-        Some(Section { item: self.clone(), entries, misspelt })
+        Some(Section {
+            item: self.clone(),
+            entries,
+            misspelt,
+        })
     }
 
     /// A section in which every key has its default, for a value that is short for a map.
     pub fn empty_section(&self) -> Section<'a> {
-        Section { item: self.clone(), entries: Vec::new(), misspelt: Vec::new() }
+        Section {
+            item: self.clone(),
+            entries: Vec::new(),
+            misspelt: Vec::new(),
+        }
     }
 
-    /// The value of `key`, even an empty one, if this is a map with it. The map's other keys are not checked.
+    /// The value of `key`, even an empty one, if this is a map with it. The map's other keys are
+    /// not checked.
     pub fn peek(&self, key: &dyn AnyKey) -> Option<Item<'a>> {
         if !self.is_map() {
             return None;
         }
         let wanted = key.definition().name;
-        self.entries()?.into_iter().find(|(name, _)| *name == wanted).map(|(_, item)| item)
+        self.entries()?
+            .into_iter()
+            .find(|(name, _)| *name == wanted)
+            .map(|(_, item)| item)
     }
 
     /// As [`Self::peek`], and reports the key if it is absent.
@@ -69,9 +85,16 @@ impl<'a> Item<'a> {
     }
 
     fn report_missing<V>(&self, key: &Required<V>) {
-        let owner = if self.name.is_empty() { "the pipeline".to_owned() } else { format!("`{}`", self.name) };
+        let owner = if self.name.is_empty() {
+            "the pipeline".to_owned()
+        } else {
+            format!("`{}`", self.name)
+        };
         let name = key.name;
-        self.error(format!("{owner} has no `{name}`"), format!("add it, as in `{name}: {}`", key.when_absent.example));
+        self.error(
+            format!("{owner} has no `{name}`"),
+            format!("add it, as in `{name}: {}`", key.when_absent.example),
+        );
     }
 }
 
@@ -91,7 +114,11 @@ impl<'a> Section<'a> {
     }
 
     /// As [`Self::read`], for a value whose reading depends on other keys.
-    pub fn read_with<V>(&self, key: &dyn AnyKey, read: impl FnOnce(&Item<'a>) -> Option<V>) -> Option<V> {
+    pub fn read_with<V>(
+        &self,
+        key: &dyn AnyKey,
+        read: impl FnOnce(&Item<'a>) -> Option<V>,
+    ) -> Option<V> {
         self.get(key).and_then(read)
     }
 
@@ -101,16 +128,29 @@ impl<'a> Section<'a> {
     }
 
     /// As [`Self::value`], for a value whose reading depends on other keys.
-    pub fn value_with<V>(&self, key: &Defaulted<V>, read: impl FnOnce(&Item<'a>) -> Option<V>) -> V {
+    pub fn value_with<V>(
+        &self,
+        key: &Defaulted<V>,
+        read: impl FnOnce(&Item<'a>) -> Option<V>,
+    ) -> V {
         self.find(key.name).and_then(read).unwrap_or_else(|| {
-            let default = Node { span: 0..0, value: Value::Text(key.when_absent.0.to_owned()) };
-            key.read(&self.item.context.root(&default)).expect("a key's default is a constant of the key's own type")
+            let default = Node {
+                span: 0..0,
+                value: Value::Text(key.when_absent.0.to_owned()),
+            };
+            key.read(&self.item.context.root(&default))
+                .expect("a key's default is a constant of the key's own type")
         })
     }
 
-    /// The key's default if it is absent, and `None` if it has an error, where the default would cause further ones.
+    /// The key's default if it is absent, and `None` if it has an error, where the default would
+    /// cause further ones.
     pub fn try_value<V>(&self, key: &Defaulted<V>) -> Option<V> {
-        if self.has(key) { self.read(key) } else { Some(self.value(key)) }
+        if self.has(key) {
+            self.read(key)
+        } else {
+            Some(self.value(key))
+        }
     }
 
     /// Reports the key if it is absent.
@@ -129,11 +169,16 @@ impl<'a> Section<'a> {
 
     /// The map under `key`, which is empty if it is absent or no map.
     pub fn subsection(&self, key: &dyn AnyKey, set: &KeySet) -> Section<'a> {
-        self.read_with(key, |item| item.section(set)).unwrap_or_else(|| self.item.empty_section())
+        self.read_with(key, |item| item.section(set))
+            .unwrap_or_else(|| self.item.empty_section())
     }
 
     fn find(&self, wanted: &str) -> Option<&Item<'a>> {
         let (_, item) = self.entries.iter().find(|(name, _)| *name == wanted)?;
-        if matches!(item.node.value, Value::Null) { None } else { Some(item) }
+        if matches!(item.node.value, Value::Null) {
+            None
+        } else {
+            Some(item)
+        }
     }
 }

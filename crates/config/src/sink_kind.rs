@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use offtake_core::{Keyword, OnTombstone, OnUnknownField, RowSettings, SourceSettings, TopicSelection};
+use offtake_core::{
+    Keyword, OnTombstone, OnUnknownField, RowSettings, SourceSettings, TopicSelection,
+};
 use offtake_sink::SinkFactory;
 
 use crate::columns::{COLUMN_KEYS, COLUMN_SOURCE, read_columns};
@@ -14,7 +16,8 @@ use crate::key::{Defaulted, Key, Required};
 use crate::section::{KIND, Section};
 use crate::value_type::Words;
 
-/// A value of `sink.kind`. The runtime has the list of them, and the schema and the reference follow that list.
+/// A value of `sink.kind`. The runtime has the list of them, and the schema and the reference
+/// follow that list.
 pub struct SinkKind {
     pub name: &'static str,
     /// Other spellings of the name.
@@ -28,13 +31,17 @@ pub struct SinkKind {
 }
 
 /// Each kind supplies its own words and description.
-pub(crate) const SINK_KIND: Required = Key::required(KIND, &Text("kind"), "postgres", "The kind of sink.");
+pub(crate) const SINK_KIND: Required =
+    Key::required(KIND, &Text("kind"), "postgres", "The kind of sink.");
 
 /// For a sink that turns records into rows. [`SinkSection::rows`] reads them.
 pub const ROW_KEYS: KeyGroup = &[&COLUMNS, &ON_UNKNOWN_FIELD, &ON_TOMBSTONE];
 pub const COLUMNS: Key = Key::optional(
     "columns",
-    &Either(&[&List(&Text("name")), &Map(&Either(&[&COLUMN_SOURCE, &Keys(&COLUMN_KEYS)]))]),
+    &Either(&[
+        &List(&Text("name")),
+        &Map(&Either(&[&COLUMN_SOURCE, &Keys(&COLUMN_KEYS)])),
+    ]),
     "by the encoding",
     "All the [columns](tables.md#columns) that are written. A list names fields that keep their \
      names.",
@@ -72,7 +79,9 @@ impl SinkSection<'_> {
         RowSettings {
             format: formats.value,
             decoding: formats.decoding.clone(),
-            columns: keys.read_with(&COLUMNS, |item| read_columns(item, formats.value, None)).unwrap_or_default(),
+            columns: keys
+                .read_with(&COLUMNS, |item| read_columns(item, formats.value, None))
+                .unwrap_or_default(),
             on_unknown_field: keys.value(&ON_UNKNOWN_FIELD),
             on_tombstone: keys.value_with(&ON_TOMBSTONE, on_tombstone_without_deletes),
         }
@@ -96,7 +105,9 @@ pub(crate) fn read(
     source: Option<&SourceSettings>,
 ) -> Option<Arc<dyn SinkFactory>> {
     let names = kinds.iter().map(|kind| (kind.name, kind));
-    let aliases = kinds.iter().flat_map(|kind| kind.aliases.iter().map(move |alias| (*alias, kind)));
+    let aliases = kinds
+        .iter()
+        .flat_map(|kind| kind.aliases.iter().map(move |alias| (*alias, kind)));
     let words: Vec<_> = names.chain(aliases).collect();
     let kind = item.peek(&SINK_KIND).and_then(|kind| kind.one_of(&words));
     // Without a kind, only keys that no kind has can be called wrong.
@@ -105,6 +116,13 @@ pub(crate) fn read(
     groups.extend(possible.iter().flat_map(|kind| kind.keys));
     let keys = item.section_of(&groups)?;
     keys.require(&SINK_KIND);
-    let topics = source.map(|source| source.topics.clone()).unwrap_or_default();
-    (kind?.read)(&SinkSection { keys, formats, source, topics })
+    let topics = source
+        .map(|source| source.topics.clone())
+        .unwrap_or_default();
+    (kind?.read)(&SinkSection {
+        keys,
+        formats,
+        source,
+        topics,
+    })
 }

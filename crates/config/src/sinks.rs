@@ -1,4 +1,5 @@
-//! `sink` or `sinks`: one sink that gets the records as they are, or a list in which each has its own transform.
+//! `sink` or `sinks`: one sink that gets the records as they are, or a list in which each has its
+//! own transform.
 
 use offtake_core::{Delivery, Format, SourceSettings, TransformSettings};
 use offtake_sink::OutputKind;
@@ -56,7 +57,9 @@ pub(crate) fn read(
         let item = pipeline.require(&SINK)?;
         let transform = transform::read(item, &message);
         if !transform.is_plain() {
-            return Some(Sinks::List(vec![in_list(item, transform, kinds, formats, source)?]));
+            return Some(Sinks::List(vec![in_list(
+                item, transform, kinds, formats, source,
+            )?]));
         }
         let factory = sink_kind::read(item, kinds, formats, source)?;
         return Some(Sinks::Single(Box::new(SinkPlan {
@@ -66,7 +69,10 @@ pub(crate) fn read(
         })));
     };
     if let Some(item) = pipeline.get(&SINK) {
-        item.error("`sink` cannot stand beside `sinks`", "move it into the list");
+        item.error(
+            "`sink` cannot stand beside `sinks`",
+            "move it into the list",
+        );
     }
     if !(1..=MAX_SINKS).contains(&list.list().len()) {
         return list.invalid(
@@ -75,8 +81,19 @@ pub(crate) fn read(
         );
     }
     // All are read before any is missed, so that the errors of each are found.
-    let sinks: Vec<_> =
-        list.list().iter().map(|item| in_list(item, transform::read(item, &message), kinds, formats, source)).collect();
+    let sinks: Vec<_> = list
+        .list()
+        .iter()
+        .map(|item| {
+            in_list(
+                item,
+                transform::read(item, &message),
+                kinds,
+                formats,
+                source,
+            )
+        })
+        .collect();
     sinks.into_iter().collect::<Option<_>>().map(Sinks::List)
 }
 
@@ -87,7 +104,11 @@ fn in_list(
     formats: &Formats,
     source: Option<&SourceSettings>,
 ) -> Option<SinkPlan> {
-    let formats = if transform.template.is_some() { formats.after_steps() } else { formats.clone() };
+    let formats = if transform.template.is_some() {
+        formats.after_steps()
+    } else {
+        formats.clone()
+    };
     let factory = sink_kind::read(item, kinds, &formats, source)?;
     let capabilities = factory.capabilities();
     if capabilities.output == OutputKind::Discarded {
@@ -99,30 +120,44 @@ fn in_list(
             "add `process: [{jq: .}]`, which decodes them for all sinks",
         );
     }
-    Some(SinkPlan { factory, id: id(item), transform })
+    Some(SinkPlan {
+        factory,
+        id: id(item),
+        transform,
+    })
 }
 
 fn id(sink: &Item<'_>) -> Option<String> {
     ID.read(&sink.peek(&ID)?)
 }
 
-/// Exactly once, each sink has positions of its own, and something must tell them from those of the others.
+/// Exactly once, each sink has positions of its own, and something must tell them from those of the
+/// others.
 pub(crate) fn check_ids(pipeline: &Section<'_>, sinks: &Sinks, delivery: Delivery) {
-    let Some(list) = pipeline.get(&SINKS) else { return };
+    let Some(list) = pipeline.get(&SINKS) else {
+        return;
+    };
     for (index, (sink, item)) in sinks.all().iter().zip(list.list()).enumerate() {
         let name = sink.factory.default_id();
-        let mut earlier = sinks.all()[..index].iter().filter(|other| other.id == sink.id);
+        let mut earlier = sinks.all()[..index]
+            .iter()
+            .filter(|other| other.id == sink.id);
         match &sink.id {
             Some(id) if earlier.next().is_some() => {
                 item.error(format!("two sinks have the id `{id}`"), "give each its own")
             }
             None if delivery == Delivery::ExactlyOnce
-                && earlier
-                    .any(|other| other.factory.default_id() == name && other.factory.has_store_of(&*sink.factory)) =>
+                && earlier.any(|other| {
+                    other.factory.default_id() == name && other.factory.has_store_of(&*sink.factory)
+                }) =>
             {
                 item.error(
-                    format!("two sinks write to {name} in the same place, so nothing tells their positions apart"),
-                    "give each an `id`. If the pipeline has run, keep their order until it has started once more",
+                    format!(
+                        "two sinks write to {name} in the same place, so nothing tells their \
+                         positions apart"
+                    ),
+                    "give each an `id`. If the pipeline has run, keep their order until it has \
+                     started once more",
                 )
             }
             _ => {}

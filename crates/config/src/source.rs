@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offtake_core::InvalidSetting;
-use offtake_core::*;
+use offtake_core::{InvalidSetting, *};
 
 use crate::definition::KeySet;
 use crate::definition::Syntax::{ByKind, Keys, List, Map, Text};
@@ -24,7 +23,10 @@ pub(crate) const SOURCE: Required = Key::required(
 );
 
 /// Addresses, or `embedded` alone.
-pub const BROKER_LIST: Custom<Vec<String>> = Custom { syntax: List(&Text("address")), read: brokers };
+pub const BROKER_LIST: Custom<Vec<String>> = Custom {
+    syntax: List(&Text("address")),
+    read: brokers,
+};
 const KINDS: Words<SourceKind> = Words(&[("kafka", SourceKind::Kafka), ("file", SourceKind::File)]);
 
 const KAFKA_KEYS: KeySet = KeySet {
@@ -47,8 +49,12 @@ const KAFKA_KEYS: KeySet = KeySet {
         &PROPERTIES,
     ]],
 };
-const SOURCE_KIND: Defaulted<SourceKind> =
-    Key::defaulted(KIND, &KINDS, "kafka", "Reads topics. See [Reading from Kafka](kafka.md).");
+const SOURCE_KIND: Defaulted<SourceKind> = Key::defaulted(
+    KIND,
+    &KINDS,
+    "kafka",
+    "Reads topics. See [Reading from Kafka](kafka.md).",
+);
 const BROKERS: Required<Vec<String>> = Key::required(
     "brokers",
     &BROKER_LIST,
@@ -63,8 +69,12 @@ const STRATEGY: Defaulted<Strategy> = Key::defaulted(
     "A hint whether to be assigned the listed partitions or to subscribe. An entry of `topics` \
      that takes all partitions makes it `subscribe`.",
 );
-const GROUP: Key<String> =
-    Key::optional("group", &TEXT, "none", "The consumer group. Instances with one group share the partitions.");
+const GROUP: Key<String> = Key::optional(
+    "group",
+    &TEXT,
+    "none",
+    "The consumer group. Instances with one group share the partitions.",
+);
 const BALANCE: Defaulted<Balance> = Key::defaulted(
     "balance",
     &Words(Balance::KEYWORDS),
@@ -80,19 +90,28 @@ const REBALANCE_TIMEOUT: Key<Duration> = Key::optional(
 );
 const FETCH_BYTES: Key<usize> = Key::optional(
     "fetch_bytes",
-    &ByteSize { min: "1", max: "512MiB" },
+    &ByteSize {
+        min: "1",
+        max: "512MiB",
+    },
     "by the compression seen",
     "The size of a fetch. Kafka always sends at least one whole record batch.",
 );
 const BUFFER_RECORDS: Key<usize> = Key::optional(
     "buffer_records",
-    &Count { min: 0, max: 100_000_000 },
+    &Count {
+        min: 0,
+        max: 100_000_000,
+    },
     "no limit",
     "How many records may be read ahead of a batch that is being committed.",
 );
 const START: Defaulted<Start> = Key::defaulted(
     "start",
-    &Custom::text("`earliest`, `latest`, an RFC 3339 time, an offset or `last N`", start),
+    &Custom::text(
+        "`earliest`, `latest`, an RFC 3339 time, an offset or `last N`",
+        start,
+    ),
     "earliest",
     "Where a first start [begins to read](positions.md#where-reading-starts).",
 );
@@ -111,7 +130,10 @@ const ISOLATION: Defaulted<Isolation> = Key::defaulted(
 );
 const TAKE_OVER: Key<TakeOver> = Key::optional(
     "take_over",
-    &Custom { syntax: Keys(&TAKE_OVER_KEYS), read: take_over },
+    &Custom {
+        syntax: Keys(&TAKE_OVER_KEYS),
+        read: take_over,
+    },
     "none",
     "Where [syslog-ng](from-syslog-ng.md) has left its offsets.",
 );
@@ -119,13 +141,17 @@ const PROPERTIES: Key = Key::optional(
     "properties",
     &Map(&ANY_TEXT),
     "none",
-    "librdkafka's properties, such as `security.protocol` and `sasl.*`. `group.id` means \
-     `group`. One that would break a promise is refused.",
+    "librdkafka's properties, such as `security.protocol` and `sasl.*`. `group.id` means `group`. \
+     One that would break a promise is refused.",
 );
 
-const TAKE_OVER_KEYS: KeySet =
-    KeySet { id: "take_over", title: "Taking over", keys: &[&[&PERSIST_FILE, &GENERATED_GROUP]] };
-const PERSIST_FILE: Key<PathBuf> = Key::optional("persist_file", &PATH, "none", "syslog-ng's persist file.");
+const TAKE_OVER_KEYS: KeySet = KeySet {
+    id: "take_over",
+    title: "Taking over",
+    keys: &[&[&PERSIST_FILE, &GENERATED_GROUP]],
+};
+const PERSIST_FILE: Key<PathBuf> =
+    Key::optional("persist_file", &PATH, "none", "syslog-ng's persist file.");
 const GENERATED_GROUP: Key<String> = Key::optional(
     "generated_group",
     &TEXT,
@@ -137,10 +163,20 @@ const GENERATED_GROUP: Key<String> = Key::optional(
 const FILE_KEYS: KeySet = KeySet {
     id: "file_source",
     title: "File source",
-    keys: &[&[&FILE_KIND, &FILE_PATTERN, &FILE_START, &ON_GAP, &BUFFER_RECORDS]],
+    keys: &[&[
+        &FILE_KIND,
+        &FILE_PATTERN,
+        &FILE_START,
+        &ON_GAP,
+        &BUFFER_RECORDS,
+    ]],
 };
-const FILE_KIND: Required<SourceKind> =
-    Key::required(KIND, &KINDS, "file", "Reads lines. See [Reading files](file-source.md).");
+const FILE_KIND: Required<SourceKind> = Key::required(
+    KIND,
+    &KINDS,
+    "file",
+    "Reads lines. See [Reading files](file-source.md).",
+);
 const FILE_PATTERN: Required<String> = Key::required(
     "path",
     &Custom::text("glob", file_pattern),
@@ -165,7 +201,11 @@ fn keys_by_kind() -> Vec<(&'static str, &'static KeySet)> {
         SourceKind::Kafka => &KAFKA_KEYS,
         SourceKind::File => &FILE_KEYS,
     };
-    KINDS.0.iter().map(|&(word, kind)| (word, keys(kind))).collect()
+    KINDS
+        .0
+        .iter()
+        .map(|&(word, kind)| (word, keys(kind)))
+        .collect()
 }
 
 pub(crate) struct SourceSection<'a> {
@@ -177,7 +217,10 @@ pub(crate) struct SourceSection<'a> {
 
 pub(crate) fn read<'a>(pipeline: &Section<'a>, pipeline_name: &str) -> Option<SourceSection<'a>> {
     let item = pipeline.require(&SOURCE)?;
-    match item.peek(&SOURCE_KIND).and_then(|kind| SOURCE_KIND.read(&kind)) {
+    match item
+        .peek(&SOURCE_KIND)
+        .and_then(|kind| SOURCE_KIND.read(&kind))
+    {
         Some(SourceKind::File) => files(item, pipeline_name),
         Some(SourceKind::Kafka) | None => kafka(item),
     }
@@ -187,7 +230,9 @@ fn kafka<'a>(item: &Item<'a>) -> Option<SourceSection<'a>> {
     let section = item.section(&KAFKA_KEYS)?;
     let brokers = section.read_required(&BROKERS);
     let hint = section.value(&STRATEGY);
-    let topics = section.require(&topics::TOPICS).and_then(|topics| topics::read(topics, hint));
+    let topics = section
+        .require(&topics::TOPICS)
+        .and_then(|topics| topics::read(topics, hint));
     let balance = section.value(&BALANCE);
     let (properties, group_item) = properties(&section, balance);
     let (topics, strategy) = topics.unwrap_or((Default::default(), hint));
@@ -209,22 +254,36 @@ fn kafka<'a>(item: &Item<'a>) -> Option<SourceSection<'a>> {
         take_over: section.read(&TAKE_OVER),
         properties,
     };
-    Some(SourceSection { settings, buffer_records: section.read(&BUFFER_RECORDS), group_item })
+    Some(SourceSection {
+        settings,
+        buffer_records: section.read(&BUFFER_RECORDS),
+        group_item,
+    })
 }
 
 fn start(item: &Item<'_>) -> Option<Start> {
-    item.parsed("`earliest`, `latest`, an RFC 3339 time, an offset or `last N`", "`2026-01-31T12:00:00Z`", parse_start)
+    item.parsed(
+        "`earliest`, `latest`, an RFC 3339 time, an offset or `last N`",
+        "`2026-01-31T12:00:00Z`",
+        parse_start,
+    )
 }
 
 fn take_over(item: &Item<'_>) -> Option<TakeOver> {
     let section = item.section(&TAKE_OVER_KEYS)?;
-    Some(TakeOver { persist_file: section.read(&PERSIST_FILE), generated_group: section.read(&GENERATED_GROUP) })
+    Some(TakeOver {
+        persist_file: section.read(&PERSIST_FILE),
+        generated_group: section.read(&GENERATED_GROUP),
+    })
 }
 
 /// A file source's one topic is named like the pipeline.
 fn files<'a>(item: &Item<'a>, pipeline_name: &str) -> Option<SourceSection<'a>> {
     let section = item.section(&FILE_KEYS)?;
-    let topic = TopicEntry { name: TopicName::Exact(pipeline_name.to_owned()), partitions: None };
+    let topic = TopicEntry {
+        name: TopicName::Exact(pipeline_name.to_owned()),
+        partitions: None,
+    };
     let settings = SourceSettings {
         files: Some(section.read_required(&FILE_PATTERN).unwrap_or_default()),
         brokers: Vec::new(),
@@ -243,15 +302,25 @@ fn files<'a>(item: &Item<'a>, pipeline_name: &str) -> Option<SourceSection<'a>> 
         take_over: None,
         properties: BTreeMap::new(),
     };
-    Some(SourceSection { settings, buffer_records: section.read(&BUFFER_RECORDS), group_item: None })
+    Some(SourceSection {
+        settings,
+        buffer_records: section.read(&BUFFER_RECORDS),
+        group_item: None,
+    })
 }
 
 fn file_pattern(item: &Item<'_>) -> Option<String> {
     let text = item.text()?;
     let folder = glob::Pattern::escape(&item.folder().to_string_lossy());
-    let pattern = std::path::Path::new(&folder).join(text).to_string_lossy().into_owned();
+    let pattern = std::path::Path::new(&folder)
+        .join(text)
+        .to_string_lossy()
+        .into_owned();
     if glob::Pattern::new(&pattern).is_err() {
-        return item.invalid("a glob", "write it like `logs/*.log`, and a bracket itself as `[[]`");
+        return item.invalid(
+            "a glob",
+            "write it like `logs/*.log`, and a bracket itself as `[[]`",
+        );
     }
     Some(pattern)
 }
@@ -259,11 +328,18 @@ fn file_pattern(item: &Item<'_>) -> Option<String> {
 /// A certificate's or key's path starts at the file's folder, like any other.
 pub fn property(item: &Item<'_>, name: &str, value: String) -> Secret {
     let is_path = name.ends_with(".location") && !["", "probe"].contains(&value.as_str());
-    Secret(if is_path { item.folder().join(value).to_string_lossy().into_owned() } else { value })
+    Secret(if is_path {
+        item.folder().join(value).to_string_lossy().into_owned()
+    } else {
+        value
+    })
 }
 
 pub fn reject_property(item: &Item<'_>, why: &InvalidSetting) {
-    let remedy = why.remedy.as_deref().unwrap_or("librdkafka's CONFIGURATION.md lists its properties and their values");
+    let remedy = why
+        .remedy
+        .as_deref()
+        .unwrap_or("librdkafka's CONFIGURATION.md lists its properties and their values");
     item.error(&why.problem, remedy);
 }
 
@@ -275,9 +351,13 @@ pub fn parse_brokers(text: &str) -> Option<Vec<String>> {
             Some(host_and_port) if !address.ends_with(']') => host_and_port,
             _ => (address, "9092"),
         };
-        !host.is_empty() && !host.contains([' ', '@', '/', '"', '\'']) && port.parse::<u16>().is_ok_and(|port| port > 0)
+        !host.is_empty()
+            && !host.contains([' ', '@', '/', '"', '\''])
+            && port.parse::<u16>().is_ok_and(|port| port > 0)
     };
-    text.split(',').map(|part| is_address(part.trim()).then(|| part.trim().to_owned())).collect()
+    text.split(',')
+        .map(|part| is_address(part.trim()).then(|| part.trim().to_owned()))
+        .collect()
 }
 
 fn brokers(item: &Item<'_>) -> Option<Vec<String>> {
@@ -290,26 +370,43 @@ fn brokers(item: &Item<'_>) -> Option<Vec<String>> {
             "the built-in broker joins no cluster, so keep one or the other",
         )
     } else if all.is_empty() {
-        item.fail(format!("`{}` is empty", item.name), "name one, as in `[localhost:9092]`")
+        item.fail(
+            format!("`{}` is empty", item.name),
+            "name one, as in `[localhost:9092]`",
+        )
     } else {
         Some(all)
     }
 }
 
 /// The properties but for `group.id`, and wherever the group is named.
-fn properties<'a>(section: &Section<'a>, balance: Balance) -> (BTreeMap<String, Secret>, Option<Item<'a>>) {
+fn properties<'a>(
+    section: &Section<'a>,
+    balance: Balance,
+) -> (BTreeMap<String, Secret>, Option<Item<'a>>) {
     let mut group = section.get(&GROUP).cloned();
     let mut properties = BTreeMap::new();
-    for (name, item) in section.read_with(&PROPERTIES, Item::entries).unwrap_or_default() {
-        let Some(value) = item.any_text() else { continue };
+    for (name, item) in section
+        .read_with(&PROPERTIES, Item::entries)
+        .unwrap_or_default()
+    {
+        let Some(value) = item.any_text() else {
+            continue;
+        };
         if name == "group.id" {
             let named = group.get_or_insert(item.clone()).text();
             if named.is_some_and(|named| named != value) {
-                item.error("`group.id` and `source.group` name different groups", "keep `source.group` alone");
+                item.error(
+                    "`group.id` and `source.group` name different groups",
+                    "keep `source.group` alone",
+                );
             }
         } else if let Err(why) = offtake_kafka::check_source_property(name, &value) {
             reject_property(&item, &why);
-        } else if name == "group.protocol" && value.eq_ignore_ascii_case("consumer") && balance == Balance::RoundRobin {
+        } else if name == "group.protocol"
+            && value.eq_ignore_ascii_case("consumer")
+            && balance == Balance::RoundRobin
+        {
             item.error(
                 "under `group.protocol: consumer` Kafka has no `roundrobin`",
                 "set `source.balance` to `range` or `sticky`",

@@ -8,17 +8,28 @@ pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Also without a byte order mark.
 pub fn with_plain_line_ends(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+    text.trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
 }
 
-/// Reads UTF-8, or UTF-16 after a byte order mark. The error says why the file is no text, and what to do.
+/// Reads UTF-8, or UTF-16 after a byte order mark. The error says why the file is no text, and what
+/// to do.
 pub fn read_text(path: &Path) -> Result<String, (String, &'static str)> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| (format!("cannot be read: {error}"), "check the path and its permissions"))?;
+        .map_err(|error| {
+            (
+                format!("cannot be read: {error}"),
+                "check the path and its permissions",
+            )
+        })?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(("is larger than the limit of 1 MiB".into(), "check that this is the right file"));
+        return Err((
+            "is larger than the limit of 1 MiB".into(),
+            "check that this is the right file",
+        ));
     }
     decode(&bytes).map_err(|why| (why, "save it as UTF-8"))
 }
@@ -26,10 +37,17 @@ pub fn read_text(path: &Path) -> Result<String, (String, &'static str)> {
 fn decode(bytes: &[u8]) -> Result<String, String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err("holds NUL bytes, so it is binary, UTF-32, or UTF-16 without a byte order mark".into());
+        return Err(
+            "holds NUL bytes, so it is binary, UTF-32, or UTF-16 without a byte order mark".into(),
+        );
     }
     if is_malformed {
-        let line = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count() + 1;
+        let line = text
+            .chars()
+            .take_while(|&c| c != char::REPLACEMENT_CHARACTER)
+            .filter(|&c| c == '\n')
+            .count()
+            + 1;
         return Err(format!("is not {} on line {line}", encoding.name()));
     }
     Ok(text.into_owned())

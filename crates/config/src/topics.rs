@@ -16,12 +16,23 @@ pub(crate) const TOPICS: Required = Key::required(
 );
 
 const TOPIC_NAME: Custom<TopicName> = Custom::text("name or pattern", name);
-const TOPIC_KEYS: KeySet = KeySet { id: "topic", title: "Source topic", keys: &[&[&NAME, &PARTITIONS]] };
-const NAME: Required<TopicName> =
-    Key::required("name", &TOPIC_NAME, "orders", "A topic's name, or a regular expression for several.");
+const TOPIC_KEYS: KeySet = KeySet {
+    id: "topic",
+    title: "Source topic",
+    keys: &[&[&NAME, &PARTITIONS]],
+};
+const NAME: Required<TopicName> = Key::required(
+    "name",
+    &TOPIC_NAME,
+    "orders",
+    "A topic's name, or a regular expression for several.",
+);
 const PARTITIONS: Defaulted<PartitionChoice> = Key::defaulted(
     "partitions",
-    &Custom { syntax: List(&Text("number or `all`")), read: partitions },
+    &Custom {
+        syntax: List(&Text("number or `all`")),
+        read: partitions,
+    },
     "all",
     "The partitions to read. A pattern cannot have numbers.",
 );
@@ -37,11 +48,17 @@ enum PartitionChoice {
 pub(crate) fn read(topics: &Item<'_>, hint: Strategy) -> Option<(TopicSelection, Strategy)> {
     let items = topics.list();
     if items.is_empty() {
-        return topics.fail("`source.topics` is empty", "name a topic, as in `topics: [orders]`");
+        return topics.fail(
+            "`source.topics` is empty",
+            "name a topic, as in `topics: [orders]`",
+        );
     }
     let mut entries: Vec<(TopicEntry, &Item<'_>)> = Vec::new();
     for (entry, item) in items.iter().filter_map(|item| Some((entry(item)?, item))) {
-        let Some((earlier, _)) = entries.iter_mut().find(|(earlier, _)| earlier.name == entry.name) else {
+        let Some((earlier, _)) = entries
+            .iter_mut()
+            .find(|(earlier, _)| earlier.name == entry.name)
+        else {
             entries.push((entry, item));
             continue;
         };
@@ -49,7 +66,10 @@ pub(crate) fn read(topics: &Item<'_>, hint: Strategy) -> Option<(TopicSelection,
             (None, None) => {}
             (Some(listed), Some(more)) => listed.extend(more),
             _ => item.error(
-                format!("topic `{}` is listed both with all its partitions and with some", entry.name.written()),
+                format!(
+                    "topic `{}` is listed both with all its partitions and with some",
+                    entry.name.written()
+                ),
                 "keep one of the two entries",
             ),
         }
@@ -58,7 +78,9 @@ pub(crate) fn read(topics: &Item<'_>, hint: Strategy) -> Option<(TopicSelection,
     let takes_all = entries.iter().any(|(entry, _)| entry.partitions.is_none());
     for (entry, item) in &mut entries {
         let name = entry.name.written();
-        let Some(listed) = &mut entry.partitions else { continue };
+        let Some(listed) = &mut entry.partitions else {
+            continue;
+        };
         listed.sort_unstable();
         listed.dedup();
         if hint == Strategy::Subscribe && listed.len() > 1 {
@@ -81,46 +103,70 @@ pub(crate) fn read(topics: &Item<'_>, hint: Strategy) -> Option<(TopicSelection,
         }
     }
     let selection = TopicSelection(entries.into_iter().map(|(entry, _)| entry).collect());
-    Some((selection, if takes_all { Strategy::Subscribe } else { hint }))
+    Some((
+        selection,
+        if takes_all { Strategy::Subscribe } else { hint },
+    ))
 }
 
 fn entry(item: &Item<'_>) -> Option<TopicEntry> {
     if !item.is_map() {
-        return Some(TopicEntry { name: name(item)?, partitions: None });
+        return Some(TopicEntry {
+            name: name(item)?,
+            partitions: None,
+        });
     }
     let section = item.section(&TOPIC_KEYS)?;
     let partitions = section.try_value(&PARTITIONS);
     let name = section.read_required(&NAME)?;
     match partitions? {
-        PartitionChoice::All => Some(TopicEntry { name, partitions: None }),
+        PartitionChoice::All => Some(TopicEntry {
+            name,
+            partitions: None,
+        }),
         PartitionChoice::Listed(_) if matches!(name, TopicName::Pattern { .. }) => item.fail(
-            "a pattern cannot have partition numbers, since the topics that it will match are not known",
+            "a pattern cannot have partition numbers, since the topics that it will match are not \
+             known",
             "use `partitions: all`, or name each topic",
         ),
-        PartitionChoice::Listed(numbers) => Some(TopicEntry { name, partitions: Some(numbers) }),
+        PartitionChoice::Listed(numbers) => Some(TopicEntry {
+            name,
+            partitions: Some(numbers),
+        }),
     }
 }
 
 fn name(item: &Item<'_>) -> Option<TopicName> {
     let text = item.text()?;
-    if !text.contains(['^', '$', '*', '+', '?', '[', '(', '{', '|', '\\']) && !offtake_core::is_legal_topic_name(&text)
+    if !text.contains(['^', '$', '*', '+', '?', '[', '(', '{', '|', '\\'])
+        && !offtake_core::is_legal_topic_name(&text)
     {
         return item.fail(
-            format!("{} is no legal topic name, and as a pattern it can match none", item.written()),
+            format!(
+                "{} is no legal topic name, and as a pattern it can match none",
+                item.written()
+            ),
             format!("{TOPIC_NAME_RULE}; write several topics as a list, as in `[a, b]`"),
         );
     }
     if text.ends_with('*')
-        && text[..text.len() - 1].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_')
+        && text[..text.len() - 1]
+            .ends_with(|c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_')
     {
         item.warn(
-            format!("{} is a regular expression, in which `*` repeats the character before it", item.written()),
+            format!(
+                "{} is a regular expression, in which `*` repeats the character before it",
+                item.written()
+            ),
             "for any ending, write `.*`",
         );
     }
     TopicName::parse(&text).ok().or_else(|| {
         item.fail(
-            format!("{} is neither a legal topic name nor a valid regular expression", item.written()),
+            format!(
+                "{} is neither a legal topic name nor a valid regular expression",
+                item.written()
+            ),
             "a pattern looks like `logs-.*`",
         )
     })
@@ -136,15 +182,29 @@ fn partitions(item: &Item<'_>) -> Option<PartitionChoice> {
     };
     let numbers = |item: &Item<'_>| {
         item.parsed("partition numbers, or `all`", "`[0, 1]`", |text| {
-            text.split(',').map(|part| number(part.trim())).collect::<Option<Vec<i32>>>()
+            text.split(',')
+                .map(|part| number(part.trim()))
+                .collect::<Option<Vec<i32>>>()
         })
     };
     let listed: Vec<_> = item.list().iter().map(numbers).collect();
     let listed = listed.into_iter().collect::<Option<Vec<_>>>()?.concat();
-    match (listed.iter().filter(|&&number| number == ALL_PARTITIONS).count(), listed.len()) {
-        (_, 0) => item.fail("the list of partitions is empty", "list some, or write `all`"),
+    match (
+        listed
+            .iter()
+            .filter(|&&number| number == ALL_PARTITIONS)
+            .count(),
+        listed.len(),
+    ) {
+        (_, 0) => item.fail(
+            "the list of partitions is empty",
+            "list some, or write `all`",
+        ),
         (0, _) => Some(PartitionChoice::Listed(listed)),
         (all, length) if all == length => Some(PartitionChoice::All),
-        _ => item.fail("the list holds both all partitions and single ones", "keep `all`, or the numbers"),
+        _ => item.fail(
+            "the list holds both all partitions and single ones",
+            "keep `all`, or the numbers",
+        ),
     }
 }

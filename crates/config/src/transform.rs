@@ -1,6 +1,9 @@
-//! A sink's `filter`, templates and `time`. They are read here for every sink, and its kind says which it allows.
+//! A sink's `filter`, templates and `time`. They are read here for every sink, and its kind says
+//! which it allows.
 
-use offtake_core::{Filter, Keyword, MessageSettings, OnBadCast, StampFormat, TimeStyle, TransformSettings};
+use offtake_core::{
+    Filter, Keyword, MessageSettings, OnBadCast, StampFormat, TimeStyle, TransformSettings,
+};
 
 use crate::definition::Syntax::Keys;
 use crate::definition::{KeyGroup, KeySet};
@@ -18,7 +21,10 @@ pub const FILTER: Key<Vec<Filter>> = Key::optional(
 );
 pub const TIME: Key<TimeStyle> = Key::optional(
     "time",
-    &Custom { syntax: Keys(&TIME_KEYS), read: time_style },
+    &Custom {
+        syntax: Keys(&TIME_KEYS),
+        read: time_style,
+    },
     "the default of each key",
     "How templates write times.",
 );
@@ -52,19 +58,35 @@ pub const PATH_TEMPLATE: Key<String> = Key::optional(
      name, and cannot leave its folder.",
 );
 
-const TIME_KEYS: KeySet = KeySet { id: "time", title: "Time", keys: &[&[&ZONE, &PATH_ZONE, &FRACTION_DIGITS, &STAMP]] };
-const ZONE: Key<String> =
-    Key::optional("zone", &TIME_ZONE, "the message's own", "The zone in which times are written.");
-const PATH_ZONE: Key<String> =
-    Key::optional("path_zone", &TIME_ZONE, "the message's own", "The zone of times in `path_template`.");
+const TIME_KEYS: KeySet = KeySet {
+    id: "time",
+    title: "Time",
+    keys: &[&[&ZONE, &PATH_ZONE, &FRACTION_DIGITS, &STAMP]],
+};
+const ZONE: Key<String> = Key::optional(
+    "zone",
+    &TIME_ZONE,
+    "the message's own",
+    "The zone in which times are written.",
+);
+const PATH_ZONE: Key<String> = Key::optional(
+    "path_zone",
+    &TIME_ZONE,
+    "the message's own",
+    "The zone of times in `path_template`.",
+);
 const FRACTION_DIGITS: Defaulted<usize> = Key::defaulted(
     "fraction_digits",
     &Count { min: 0, max: 6 },
     "0",
     "How many digits of a second's fraction are written.",
 );
-const STAMP: Defaulted<StampFormat> =
-    Key::defaulted("stamp", &Words(StampFormat::KEYWORDS), "bsd", "The format of `$STAMP`.");
+const STAMP: Defaulted<StampFormat> = Key::defaulted(
+    "stamp",
+    &Words(StampFormat::KEYWORDS),
+    "bsd",
+    "The format of `$STAMP`.",
+);
 
 pub(crate) fn read(sink: &Item<'_>, message: &MessageSettings) -> TransformSettings {
     TransformSettings {

@@ -6,14 +6,21 @@ use offtake_core::Start;
 
 fn scaled(text: &str, unit: impl Fn(&str) -> Option<f64>) -> Option<f64> {
     let text = text.replace('_', "").to_lowercase();
-    let (number, name) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, name) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     Some(number.parse::<f64>().ok()? * unit(name.trim())?)
 }
 
 /// `512KiB`, `1GB` or a number of bytes.
 pub fn parse_size(text: &str) -> Option<usize> {
     let unit = |name: &str| {
-        let power = name.chars().next().and_then(|prefix| "kmgt".find(prefix)).map_or(0, |index| index + 1);
+        let power = name
+            .chars()
+            .next()
+            .and_then(|prefix| "kmgt".find(prefix))
+            .map_or(0, |index| index + 1);
         match &name[power.min(1)..] {
             "b" => Some(1000_f64.powi(power as i32)),
             "" | "i" | "ib" => Some(1024_f64.powi(power as i32)),
@@ -49,7 +56,11 @@ pub fn parse_start(text: &str) -> Option<Start> {
         "latest" => Some(Start::Latest),
         word => {
             let count = |digits: &str| digits.trim().parse().ok().filter(|&count| count >= 0);
-            let time = || text.parse::<jiff::Timestamp>().ok().map(|time| Start::Time(time.as_millisecond()));
+            let time = || {
+                text.parse::<jiff::Timestamp>()
+                    .ok()
+                    .map(|time| Start::Time(time.as_millisecond()))
+            };
             count(word)
                 .map(Start::Offset)
                 .or_else(|| count(word.strip_prefix("last")?).map(Start::BeforeEnd))

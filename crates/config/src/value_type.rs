@@ -1,4 +1,5 @@
-//! The types of keys' values. Each both reads a value and describes itself, so its bounds and words stand in one place.
+//! The types of keys' values. Each both reads a value and describes itself, so its bounds and words
+//! stand in one place.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,7 +13,8 @@ pub trait ValueType<V>: HasSyntax {
     fn read(&self, item: &Item<'_>) -> Option<V>;
 }
 
-/// A bare syntax is for a value whose reading depends on other keys. Its owner reads it with `Section::read_with`.
+/// A bare syntax is for a value whose reading depends on other keys. Its owner reads it with
+/// `Section::read_with`.
 impl ValueType<()> for Syntax {
     fn read(&self, _item: &Item<'_>) -> Option<()> {
         Some(())
@@ -24,10 +26,19 @@ pub const TEXT: Custom<String> = Custom::text("text", |item| item.text());
 /// May be empty.
 pub const ANY_TEXT: Custom<String> = Custom::text("text", |item| item.any_text());
 pub const PATH: Custom<PathBuf> = Custom::text("path", |item| item.path());
-pub const FLAG: Custom<bool> = Custom { syntax: Syntax::Flag, read: flag };
-pub const DURATION: Custom<Duration> = Custom { syntax: Syntax::Duration, read: duration };
+pub const FLAG: Custom<bool> = Custom {
+    syntax: Syntax::Flag,
+    read: flag,
+};
+pub const DURATION: Custom<Duration> = Custom {
+    syntax: Syntax::Duration,
+    read: duration,
+};
 /// A list in which no name comes twice.
-pub const NAMES: Custom<Vec<String>> = Custom { syntax: Syntax::List(&Syntax::Text("name")), read: names };
+pub const NAMES: Custom<Vec<String>> = Custom {
+    syntax: Syntax::List(&Syntax::Text("name")),
+    read: names,
+};
 
 /// A type that a function reads.
 pub struct Custom<V> {
@@ -38,7 +49,10 @@ pub struct Custom<V> {
 impl<V> Custom<V> {
     /// A single value, which the reference calls `what`.
     pub const fn text(what: &'static str, read: fn(&Item<'_>) -> Option<V>) -> Self {
-        Self { syntax: Syntax::Text(what), read }
+        Self {
+            syntax: Syntax::Text(what),
+            read,
+        }
     }
 }
 
@@ -62,16 +76,26 @@ pub struct Count {
 
 impl HasSyntax for Count {
     fn syntax(&'static self) -> Syntax {
-        Syntax::Count { min: self.min, max: self.max }
+        Syntax::Count {
+            min: self.min,
+            max: self.max,
+        }
     }
 }
 
 impl ValueType<usize> for Count {
     fn read(&self, item: &Item<'_>) -> Option<usize> {
         let Self { min, max } = *self;
-        item.parsed(&format!("a whole number from {min} to {max}"), &format!("`{}`", max.min(100)), |text| {
-            text.replace('_', "").parse().ok().filter(|count| (min..=max).contains(count))
-        })
+        item.parsed(
+            &format!("a whole number from {min} to {max}"),
+            &format!("`{}`", max.min(100)),
+            |text| {
+                text.replace('_', "")
+                    .parse()
+                    .ok()
+                    .filter(|count| (min..=max).contains(count))
+            },
+        )
     }
 }
 
@@ -83,7 +107,10 @@ pub struct ByteSize {
 
 impl HasSyntax for ByteSize {
     fn syntax(&'static self) -> Syntax {
-        Syntax::Size { min: self.min, max: self.max }
+        Syntax::Size {
+            min: self.min,
+            max: self.max,
+        }
     }
 }
 
@@ -129,20 +156,31 @@ impl<V> HasSyntax for ListOf<V> {
 
 impl<V> ValueType<Vec<V>> for ListOf<V> {
     fn read(&self, item: &Item<'_>) -> Option<Vec<V>> {
-        Some(item.list().iter().filter_map(|element| self.0.read(element)).collect())
+        Some(
+            item.list()
+                .iter()
+                .filter_map(|element| self.0.read(element))
+                .collect(),
+        )
     }
 }
 
 fn flag(item: &Item<'_>) -> Option<bool> {
-    item.parsed("true or false", "`true`", |text| match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" => Some(true),
-        "false" | "no" | "off" => Some(false),
-        _ => None,
+    item.parsed("true or false", "`true`", |text| {
+        match text.to_lowercase().as_str() {
+            "true" | "yes" | "on" => Some(true),
+            "false" | "no" | "off" => Some(false),
+            _ => None,
+        }
     })
 }
 
 fn duration(item: &Item<'_>) -> Option<Duration> {
-    item.parsed("a duration with its unit, of at most a day", "`250ms`, `5s` or `1h`", units::parse_duration)
+    item.parsed(
+        "a duration with its unit, of at most a day",
+        "`250ms`, `5s` or `1h`",
+        units::parse_duration,
+    )
 }
 
 fn names(list: &Item<'_>) -> Option<Vec<String>> {
@@ -150,7 +188,10 @@ fn names(list: &Item<'_>) -> Option<Vec<String>> {
     for item in list.list() {
         let name = item.text()?;
         if names.contains(&name) {
-            return item.fail(format!("`{}` has {} twice", list.name, item.written()), "remove one");
+            return item.fail(
+                format!("`{}` has {} twice", list.name, item.written()),
+                "remove one",
+            );
         }
         names.push(name);
     }

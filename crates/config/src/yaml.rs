@@ -1,4 +1,5 @@
-//! YAML as a tree that remembers where each part stood. Every scalar is text until a key says what it should be.
+//! YAML as a tree that remembers where each part stood. Every scalar is text until a key says what
+//! it should be.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -70,11 +71,18 @@ pub fn parse<'a>(text: &'a str, notes: &'a DiagnosticList) -> Option<Node> {
     loop {
         let (event, span) = builder.next()?;
         if matches!(event, Event::StreamEnd { .. }) {
-            return root
-                .or_else(|| notes.fault(0..0, "the file is empty", "a pipeline needs `name`, `source` and `sink`"));
+            return root.or_else(|| {
+                notes.fault(
+                    0..0,
+                    "the file is empty",
+                    "a pipeline needs `name`, `source` and `sink`",
+                )
+            });
         }
         match builder.node(event, span, 0)? {
-            Node { value: Value::Null, .. } => {}
+            Node {
+                value: Value::Null, ..
+            } => {}
             node if root.is_some() => {
                 return notes.fault(
                     node.span,
@@ -91,16 +99,27 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> TreeBuilder<'
     fn next(&mut self) -> Option<(Event<'a>, Range<usize>)> {
         loop {
             match self.events.next() {
-                None => return self.notes.fault(0..0, "the file ends early", "check that it was saved whole"),
+                None => {
+                    return self.notes.fault(
+                        0..0,
+                        "the file ends early",
+                        "check that it was saved whole",
+                    );
+                }
                 Some(Err(error)) => return self.syntax_error(&error),
                 Some(Ok((event, span)))
                     if event.is_node()
                         || matches!(
                             event,
-                            Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. }
+                            Event::SequenceEnd { .. }
+                                | Event::MappingEnd { .. }
+                                | Event::StreamEnd { .. }
                         ) =>
                 {
-                    return Some((event, span.start.byte_offset().unwrap_or(0)..span.end.byte_offset().unwrap_or(0)));
+                    return Some((
+                        event,
+                        span.start.byte_offset().unwrap_or(0)..span.end.byte_offset().unwrap_or(0),
+                    ));
                 }
                 Some(Ok(_)) => {}
             }
@@ -109,14 +128,24 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> TreeBuilder<'
 
     fn syntax_error<T>(&self, error: &ScanError) -> Option<T> {
         let marker = error.marker();
-        let line = self.text.lines().nth(marker.line().saturating_sub(1)).unwrap_or_default();
+        let line = self
+            .text
+            .lines()
+            .nth(marker.line().saturating_sub(1))
+            .unwrap_or_default();
         let remedy = if line.trim_start_matches(' ').starts_with('\t') {
             "indent with spaces: YAML allows no tabs there"
-        } else if ["${", "{topic}", "{date}", "{partition}", "{1}"].iter().any(|braces| line.contains(braces)) {
+        } else if ["${", "{topic}", "{date}", "{partition}", "{1}"]
+            .iter()
+            .any(|braces| line.contains(braces))
+        {
             "put a value that holds `${...}` or a placeholder in quotes"
         } else if line.starts_with("```") {
             "remove the Markdown fence around the pipeline"
-        } else if line.split_once("jq:").is_some_and(|(_, filter)| !filter.trim_start().starts_with(['\'', '|', '>'])) {
+        } else if line
+            .split_once("jq:")
+            .is_some_and(|(_, filter)| !filter.trim_start().starts_with(['\'', '|', '>']))
+        {
             "put the filter in single quotes"
         } else if line.contains('\\') {
             "put a value that holds a backslash in single quotes"
@@ -124,7 +153,11 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> TreeBuilder<'
             "check the indentation, brackets and quotes here and on the line before"
         };
         let at = marker.byte_offset().unwrap_or(0);
-        self.notes.fault(at..at + 1, format!("this is not valid YAML: {}", error.info()), remedy)
+        self.notes.fault(
+            at..at + 1,
+            format!("this is not valid YAML: {}", error.info()),
+            remedy,
+        )
     }
 
     fn grow(&mut self, by: TreeSize, span: &Range<usize>) -> Option<()> {
@@ -153,16 +186,35 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> TreeBuilder<'
     fn node(&mut self, event: Event<'a>, span: Range<usize>, depth: usize) -> Option<Node> {
         if let Some(alias) = event.alias_id() {
             let Some(&(_, size)) = self.anchors.get(&alias) else {
-                return self.notes.fault(span, "this alias refers to the value that holds it", "remove the alias");
+                return self.notes.fault(
+                    span,
+                    "this alias refers to the value that holds it",
+                    "remove the alias",
+                );
             };
-            self.grow(TreeSize { depth: depth + size.depth, ..size }, &span)?;
+            self.grow(
+                TreeSize {
+                    depth: depth + size.depth,
+                    ..size
+                },
+                &span,
+            )?;
             return Some(self.anchors[&alias].0.clone());
         }
         let before = self.size;
         self.size.depth = 0;
-        self.grow(TreeSize { nodes: 1, bytes: event.scalar().map_or(0, |(text, _)| text.len()), depth }, &span)?;
+        self.grow(
+            TreeSize {
+                nodes: 1,
+                bytes: event.scalar().map_or(0, |(text, _)| text.len()),
+                depth,
+            },
+            &span,
+        )?;
         let value = match (event.scalar(), &event) {
-            (Some(("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain { .. })), _) => Value::Null,
+            (Some(("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain { .. })), _) => {
+                Value::Null
+            }
             (Some((text, _)), _) => Value::Text(text.to_owned()),
             (None, Event::SequenceStart { .. }) => Value::List(self.children(depth)?),
             _ => {
@@ -188,7 +240,9 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> TreeBuilder<'
         let mut children = Vec::new();
         loop {
             match self.next()? {
-                (event, span) if event.is_node() => children.push(self.node(event, span, depth + 1)?),
+                (event, span) if event.is_node() => {
+                    children.push(self.node(event, span, depth + 1)?)
+                }
                 _ => return Some(children),
             }
         }
@@ -197,23 +251,44 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> TreeBuilder<'
     fn entries(&self, children: Vec<Node>) -> Vec<Entry> {
         let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         let mut children = children.into_iter();
-        while let (Some(Node { span: key_span, value: key }), Some(node)) = (children.next(), children.next()) {
+        while let (
+            Some(Node {
+                span: key_span,
+                value: key,
+            }),
+            Some(node),
+        ) = (children.next(), children.next())
+        {
             match (key, node.value) {
                 (Value::Text(key), Value::Map(more)) if key == "<<" => merged.extend(more),
                 (Value::Text(key), Value::List(maps)) if key == "<<" => {
-                    merged.extend(
-                        maps.into_iter()
-                            .flat_map(|map| if let Value::Map(more) = map.value { more } else { Vec::new() }),
-                    );
+                    merged.extend(maps.into_iter().flat_map(|map| {
+                        if let Value::Map(more) = map.value {
+                            more
+                        } else {
+                            Vec::new()
+                        }
+                    }));
                 }
                 (Value::Text(key), value) if !seen.contains(&key) => {
                     seen.insert(key.clone());
-                    entries.push(Entry { key, key_span, node: Node { span: node.span, value } })
+                    entries.push(Entry {
+                        key,
+                        key_span,
+                        node: Node {
+                            span: node.span,
+                            value,
+                        },
+                    })
                 }
-                (Value::Text(key), _) => {
-                    self.notes.error(key_span, format!("`{key}` is set twice"), "remove one of them")
-                }
-                _ => self.notes.error(key_span, "this key is no text", "put it in quotes"),
+                (Value::Text(key), _) => self.notes.error(
+                    key_span,
+                    format!("`{key}` is set twice"),
+                    "remove one of them",
+                ),
+                _ => self
+                    .notes
+                    .error(key_span, "this key is no text", "put it in quotes"),
             }
         }
         // The map's own keys win over merged ones, and an earlier merge over a later one.

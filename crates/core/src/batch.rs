@@ -54,7 +54,11 @@ fn length_of(bytes: Option<&[u8]>) -> u32 {
 }
 
 fn take<'a>(bytes: &mut &'a [u8], length: u32) -> Option<&'a [u8]> {
-    if length == NULL { None } else { bytes.split_off(..length as usize) }
+    if length == NULL {
+        None
+    } else {
+        bytes.split_off(..length as usize)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +103,8 @@ impl Batch {
         }
     }
 
-    /// Chooses the file of the record pushed last. Each record of the batch needs one, or none does.
+    /// Chooses the file of the record pushed last. Each record of the batch needs one, or none
+    /// does.
     pub fn push_path(&mut self, path: &str) {
         self.paths.push(path.to_owned());
     }
@@ -146,11 +151,20 @@ impl Batch {
 
     pub fn record(&self, index: usize) -> Record<'_> {
         let entry = &self.entries[index];
-        let end = self.entries.get(index + 1).map_or(self.data.len(), |next| next.start);
+        let end = self
+            .entries
+            .get(index + 1)
+            .map_or(self.data.len(), |next| next.start);
         let mut bytes = &self.data[entry.start..end];
         let key = take(&mut bytes, entry.key_length);
         let value = take(&mut bytes, entry.value_length);
-        Record { index, meta: entry.meta, key, value, headers: Headers(bytes) }
+        Record {
+            index,
+            meta: entry.meta,
+            key,
+            value,
+            headers: Headers(bytes),
+        }
     }
 
     pub fn metadata(&self) -> impl Iterator<Item = RecordMetadata> {
@@ -169,14 +183,21 @@ impl Batch {
     }
 
     /// `left_out` is sorted.
-    fn records_but(&self, left_out: impl Iterator<Item = usize>) -> impl Iterator<Item = Record<'_>> {
+    fn records_but(
+        &self,
+        left_out: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = Record<'_>> {
         let mut left_out = left_out.peekable();
-        (0..self.len()).filter(move |index| left_out.next_if_eq(index).is_none()).map(|index| self.record(index))
+        (0..self.len())
+            .filter(move |index| left_out.next_if_eq(index).is_none())
+            .map(|index| self.record(index))
     }
 
     /// The rejected records, each with its error.
     pub fn bad_records(&self) -> impl Iterator<Item = (Record<'_>, &RecordError)> {
-        self.rejects.iter().map(|(&index, error)| (self.record(index), error))
+        self.rejects
+            .iter()
+            .map(|(&index, error)| (self.record(index), error))
     }
 
     /// The first error stands, unless it rejected only a part.
@@ -215,7 +236,9 @@ impl Batch {
     pub fn split_off(&mut self, length: usize) -> Self {
         let first_byte = self.entries[length].start;
         let mut entries = self.entries.split_off(length);
-        entries.iter_mut().for_each(|entry| entry.start -= first_byte);
+        entries
+            .iter_mut()
+            .for_each(|entry| entry.start -= first_byte);
         Self {
             data: self.data.split_off(first_byte),
             entries,
@@ -226,14 +249,22 @@ impl Batch {
                 .into_iter()
                 .map(|(index, error)| (index - length, error))
                 .collect(),
-            refusals: self.refusals.split_off(&length).into_iter().map(|index| index - length).collect(),
+            refusals: self
+                .refusals
+                .split_off(&length)
+                .into_iter()
+                .map(|index| index - length)
+                .collect(),
             paths: self.paths.split_off(length.min(self.paths.len())),
         }
     }
 
     /// Each `(slot, next offset, leader epoch)` that the batch reaches. A slot's highest counts.
     pub fn next_offsets(&self) -> impl Iterator<Item = (u32, i64, i32)> {
-        let by_records = self.entries.iter().map(|Entry { meta, .. }| (meta.slot, meta.offset + 1, meta.leader_epoch));
+        let by_records = self
+            .entries
+            .iter()
+            .map(|Entry { meta, .. }| (meta.slot, meta.offset + 1, meta.leader_epoch));
         by_records.chain(self.marks.iter().copied())
     }
 }
@@ -243,7 +274,12 @@ mod tests {
     use super::*;
 
     fn meta(offset: i64) -> RecordMetadata {
-        RecordMetadata { slot: 0, leader_epoch: 3, offset, timestamp_ms: 0 }
+        RecordMetadata {
+            slot: 0,
+            leader_epoch: 3,
+            offset,
+            timestamp_ms: 0,
+        }
     }
 
     #[test]
@@ -255,8 +291,14 @@ mod tests {
         batch.push(meta(1), Some(b""), None);
         let (first, second) = (batch.record(0), batch.record(1));
         assert_eq!((first.key, first.value), (None, Some(&b""[..])));
-        assert_eq!(first.headers.collect::<Vec<_>>(), [(&b"\xff"[..], None), (b"", Some(&b"v"[..]))]);
-        assert_eq!((second.key, second.value, second.headers.count()), (Some(&b""[..]), None, 0));
+        assert_eq!(
+            first.headers.collect::<Vec<_>>(),
+            [(&b"\xff"[..], None), (b"", Some(&b"v"[..]))]
+        );
+        assert_eq!(
+            (second.key, second.value, second.headers.count()),
+            (Some(&b""[..]), None, 0)
+        );
     }
 
     #[test]

@@ -13,7 +13,8 @@ pub enum OffsetsCommand {
     Rename(String),
 }
 
-/// Writes commands with the flags that make them reach the same positions: `--pipeline`, `--sink` and the like.
+/// Writes commands with the flags that make them reach the same positions: `--pipeline`, `--sink`
+/// and the like.
 #[derive(Clone, Debug, Default)]
 pub struct Commands {
     flags: String,
@@ -22,7 +23,9 @@ pub struct Commands {
 impl Commands {
     /// The flag comes before those that were added earlier.
     pub fn with_flag(&self, flag: &str, value: &str) -> Self {
-        Self { flags: format!(" {flag} {}{}", shell_word(value), self.flags) }
+        Self {
+            flags: format!(" {flag} {}{}", shell_word(value), self.flags),
+        }
     }
 
     /// In backticks.
@@ -30,12 +33,19 @@ impl Commands {
         let (name, arguments) = match command {
             OffsetsCommand::Reset(how) => ("reset", how.clone()),
             OffsetsCommand::Import { file, sink: None } => ("import", shell_word(file)),
-            OffsetsCommand::Import { file, sink: Some(sink) } => {
-                ("import", format!("{} --sink {}", shell_word(file), shell_word(sink)))
-            }
+            OffsetsCommand::Import {
+                file,
+                sink: Some(sink),
+            } => (
+                "import",
+                format!("{} --sink {}", shell_word(file), shell_word(sink)),
+            ),
             OffsetsCommand::Rename(former) => ("rename", format!("--was {}", shell_word(former))),
         };
-        printable(&format!("`offtake offsets {name} FILE{} {arguments}`", self.flags))
+        printable(&format!(
+            "`offtake offsets {name} FILE{} {arguments}`",
+            self.flags
+        ))
     }
 
     /// `target` is what follows `--to`.
@@ -52,11 +62,18 @@ mod tests {
     fn flags_reach_the_commands_and_never_a_name_that_looks_like_one() {
         let table = "`offtake offsets reset FILE`";
         let error = FatalError::with_commands(ErrorKind::DataMissing, move |commands| {
-            format!("table {table} is gone. Run {}", commands.reset_to("earliest"))
+            format!(
+                "table {table} is gone. Run {}",
+                commands.reset_to("earliest")
+            )
         });
         assert_eq!(
-            error.with_flag("--sink", "a b").with_flag("--pipeline", "p").message(),
-            "table `offtake offsets reset FILE` is gone. Run `offtake offsets reset FILE --pipeline p --sink 'a b' --to earliest`"
+            error
+                .with_flag("--sink", "a b")
+                .with_flag("--pipeline", "p")
+                .message(),
+            "table `offtake offsets reset FILE` is gone. Run `offtake offsets reset FILE \
+             --pipeline p --sink 'a b' --to earliest`"
         );
     }
 }

@@ -92,13 +92,17 @@ pub enum RegistryLogin {
 pub struct Debezium {
     /// What stands for a large value that did not change.
     pub placeholder: String,
-    /// Whether decimals without a schema are base64 or digits. `None` refuses a value that could be either.
+    /// Whether decimals without a schema are base64 or digits. `None` refuses a value that could
+    /// be either.
     pub has_base64_decimals: Option<bool>,
 }
 
 impl Default for Debezium {
     fn default() -> Self {
-        Self { placeholder: "__debezium_unavailable_value".into(), has_base64_decimals: None }
+        Self {
+            placeholder: "__debezium_unavailable_value".into(),
+            has_base64_decimals: None,
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! The error that ends a run or a command.
 //!
-//! Each crate has typed errors of its own, and turns them into this one at its edge. The message is put together only
-//! when it is shown, because the commands that it suggests need flags that only the callers know.
+//! Each crate has typed errors of its own, and turns them into this one at its edge. The message is
+//! put together only when it is shown, because the commands that it suggests need flags that only
+//! the callers know.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -58,8 +59,15 @@ impl FatalError {
     }
 
     /// For a message that tells the user to run `offtake offsets`.
-    pub fn with_commands(kind: ErrorKind, explain: impl Fn(&Commands) -> String + Send + Sync + 'static) -> Self {
-        Self { kind, explain: Arc::new(explain), commands: Commands::default() }
+    pub fn with_commands(
+        kind: ErrorKind,
+        explain: impl Fn(&Commands) -> String + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            kind,
+            explain: Arc::new(explain),
+            commands: Commands::default(),
+        }
     }
 
     pub fn failed(message: impl Into<String>) -> Self {
@@ -77,7 +85,8 @@ impl FatalError {
     /// `what` was stored by a later release.
     pub fn newer_format(what: &str, found: i64, known: i64) -> Self {
         Self::failed(format!(
-            "{what} has format version {found}, and this Offtake knows versions up to {known}. Upgrade Offtake"
+            "{what} has format version {found}, and this Offtake knows versions up to {known}. \
+             Upgrade Offtake"
         ))
     }
 
@@ -89,10 +98,14 @@ impl FatalError {
 
     /// Adds `--topic` for each of `some`, unless that is all the topics that the pipeline reads.
     pub fn for_topics(self, some: &BTreeSet<&str>, positions: &Positions) -> Self {
-        if positions.keys().all(|partition| some.contains(partition.topic.as_str())) {
+        if positions
+            .keys()
+            .all(|partition| some.contains(partition.topic.as_str()))
+        {
             return self;
         }
-        some.iter().fold(self, |error, topic| error.with_flag("--topic", topic))
+        some.iter()
+            .fold(self, |error, topic| error.with_flag("--topic", topic))
     }
 }
 
@@ -104,7 +117,10 @@ impl fmt::Display for FatalError {
 
 impl fmt::Debug for FatalError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FatalError").field("kind", &self.kind).field("message", &self.message()).finish()
+        f.debug_struct("FatalError")
+            .field("kind", &self.kind)
+            .field("message", &self.message())
+            .finish()
     }
 }
 

@@ -12,7 +12,8 @@ pub struct Findings {
     pub missing: u64,
     pub doubled: u64,
     pub changed: u64,
-    /// What none of the records that were read accounts for. It may be older, newer, or another writer's.
+    /// What none of the records that were read accounts for. It may be older, newer, or another
+    /// writer's.
     pub unexplained: u64,
     /// Up to 20 of each kind, for each table.
     pub records: Vec<Discrepancy>,
@@ -20,8 +21,8 @@ pub struct Findings {
     pub unchecked: Vec<String>,
 }
 
-/// A record that did not land as it should. For a row that should have been deleted, `topic` is the row's key, and
-/// both numbers are -1.
+/// A record that did not land as it should. For a row that should have been deleted, `topic` is the
+/// row's key, and both numbers are -1.
 #[derive(Clone, Debug, Serialize)]
 pub struct Discrepancy {
     pub kind: DiscrepancyKind,

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// What is wrong with a value, apart from what to do about it, since a diagnostic shows the two in different places.
+/// What is wrong with a value, apart from what to do about it, since a diagnostic shows the two in
+/// different places.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InvalidSetting {
     pub problem: String,
@@ -11,11 +12,17 @@ pub struct InvalidSetting {
 
 impl InvalidSetting {
     pub fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { problem: problem.into(), remedy: Some(remedy.into()) }
+        Self {
+            problem: problem.into(),
+            remedy: Some(remedy.into()),
+        }
     }
 
     pub fn without_remedy(problem: impl Into<String>) -> Self {
-        Self { problem: problem.into(), remedy: None }
+        Self {
+            problem: problem.into(),
+            remedy: None,
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Settings whose value is one of a few words, each with the word that the pipeline file has for it.
+//! Settings whose value is one of a few words, each with the word that the pipeline file has for
+//! it.
 
 use std::fmt;
 
@@ -9,7 +10,10 @@ pub trait Keyword: Copy + PartialEq + 'static {
     const KEYWORDS: &[(&str, Self)];
 
     fn word(self) -> &'static str {
-        Self::KEYWORDS.iter().find(|(_, variant)| *variant == self).map_or("", |(word, _)| word)
+        Self::KEYWORDS
+            .iter()
+            .find(|(_, variant)| *variant == self)
+            .map_or("", |(word, _)| word)
     }
 }
 

@@ -1,4 +1,5 @@
-//! What Offtake's crates share: records, batches, positions, errors, and the settings that more than one of them needs.
+//! What Offtake's crates share: records, batches, positions, errors, and the settings that more
+//! than one of them needs.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
@@ -41,7 +42,8 @@ pub use invalid_setting::InvalidSetting;
 pub use keyword::*;
 pub use mapping::{ColumnRule, ColumnSource, EpochUnit, Reading, Step, Variable};
 pub use position::{
-    HistoryEntry, NO_EPOCH, OffsetRange, Partition, Position, Positions, RangeKind, pick, positions_as_list, seed,
+    HistoryEntry, NO_EPOCH, OffsetRange, Partition, Position, Positions, RangeKind, pick,
+    positions_as_list, seed,
 };
 pub use processed::{Processed, Transform};
 pub use producing::{Partitioner, ProducerSettings};
@@ -51,7 +53,9 @@ pub use settings::*;
 pub use shard::Shard;
 pub use steps::{Order, Process, ProcessStep, PythonSettings};
 pub use take_over::{ImportOrigin, TakeOver};
-pub use target::{PositionSet, PositionSets, Target, Targets, match_sets, set_key, set_number, split_set_key};
+pub use target::{
+    PositionSet, PositionSets, Target, Targets, match_sets, set_key, set_number, split_set_key,
+};
 pub use template::{Piece, Template};
 pub use topics::{TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection, is_legal_topic_name};
 pub use transform::*;

@@ -14,7 +14,11 @@ impl ColumnRule {
     /// Fills `column` from the field of its name.
     pub fn by_name(column: &str) -> Self {
         let source = ColumnSource::Path(vec![Step::Field(column.to_owned())]);
-        Self { column: column.to_owned(), source, reading: Reading::Plain }
+        Self {
+            column: column.to_owned(),
+            source,
+            reading: Reading::Plain,
+        }
     }
 }
 
@@ -61,7 +65,10 @@ impl Variable {
     ];
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::NAMED.iter().find(|(known, _)| *known == name).map(|&(_, variable)| variable)
+        Self::NAMED
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|&(_, variable)| variable)
     }
 }
 
@@ -90,7 +97,9 @@ impl fmt::Display for ColumnSource {
         match self {
             Self::Path(steps) if steps.is_empty() => f.write_str("."),
             Self::Path(steps) => steps.iter().try_for_each(|step| match step {
-                Step::Field(name) if name.chars().all(|c| c.is_alphanumeric() || c == '_') => write!(f, ".{name}"),
+                Step::Field(name) if name.chars().all(|c| c.is_alphanumeric() || c == '_') => {
+                    write!(f, ".{name}")
+                }
                 Step::Field(name) => write!(f, ".{name:?}"),
                 Step::Index(index) => write!(f, "[{index}]"),
             }),

@@ -1,4 +1,5 @@
-//! Where a pipeline stands in each partition, and how a commit moves that. These types are saved, so their fields are a format.
+//! Where a pipeline stands in each partition, and how a commit moves that. These types are saved,
+//! so their fields are a format.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,7 +18,10 @@ pub struct Partition {
 
 impl Partition {
     pub fn new(topic: impl Into<String>, number: i32) -> Self {
-        Self { topic: topic.into(), number }
+        Self {
+            topic: topic.into(),
+            number,
+        }
     }
 }
 
@@ -36,7 +40,8 @@ pub struct Position {
     pub topic_id: String,
     /// Whether a record has reached the target, which tells a lost table from one not yet created.
     pub delivered: bool,
-    /// How many bad records in a row the reader had met by here, so that a restart goes on counting.
+    /// How many bad records in a row the reader had met by here, so that a restart goes on
+    /// counting.
     #[serde(default)]
     pub bad_in_a_row: u64,
 }
@@ -55,7 +60,11 @@ impl Position {
 
     /// With the ids of `other`.
     pub fn in_log_of(self, other: &Self) -> Self {
-        Self { cluster_id: other.cluster_id.clone(), topic_id: other.topic_id.clone(), ..self }
+        Self {
+            cluster_id: other.cluster_id.clone(),
+            topic_id: other.topic_id.clone(),
+            ..self
+        }
     }
 }
 
@@ -64,13 +73,18 @@ pub type Positions = BTreeMap<Partition, Position>;
 /// Adds the `seeds` of partitions that have no position yet.
 pub fn seed(positions: &mut Positions, seeds: &Positions) {
     for (partition, position) in seeds {
-        positions.entry(partition.clone()).or_insert_with(|| position.clone());
+        positions
+            .entry(partition.clone())
+            .or_insert_with(|| position.clone());
     }
 }
 
 /// The positions of `partitions` alone.
 pub fn pick(positions: &Positions, partitions: &[Partition]) -> Positions {
-    partitions.iter().filter_map(|partition| Some((partition.clone(), positions.get(partition)?.clone()))).collect()
+    partitions
+        .iter()
+        .filter_map(|partition| Some((partition.clone(), positions.get(partition)?.clone())))
+        .collect()
 }
 
 /// JSON has no map with such keys.
@@ -87,11 +101,24 @@ pub mod positions_as_list {
         position: Position,
     }
 
-    pub fn serialize<S: serde::Serializer>(positions: &Positions, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(positions.clone().into_iter().map(|(partition, position)| Entry { partition, position }))
+    pub fn serialize<S: serde::Serializer>(
+        positions: &Positions,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(
+            positions
+                .clone()
+                .into_iter()
+                .map(|(partition, position)| Entry {
+                    partition,
+                    position,
+                }),
+        )
     }
 
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Positions, D::Error> {
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Positions, D::Error> {
         Ok(Vec::<Entry>::deserialize(deserializer)?
             .into_iter()
             .map(|entry| (entry.partition, entry.position))
@@ -113,7 +140,14 @@ pub struct OffsetRange {
 impl OffsetRange {
     /// A range that carries no records.
     pub fn jump(partition: Partition, from: i64, to: Position, kind: RangeKind) -> Self {
-        Self { partition, from, to, kind, records: 0, bad_records: 0 }
+        Self {
+            partition,
+            from,
+            to,
+            kind,
+            records: 0,
+            bad_records: 0,
+        }
     }
 
     /// A commit may also change only a position's count of bad records, which is not worth a line.
@@ -122,7 +156,11 @@ impl OffsetRange {
     }
 
     pub fn apply_all(positions: &mut Positions, ranges: &[Self]) {
-        positions.extend(ranges.iter().map(|range| (range.partition.clone(), range.to.clone())));
+        positions.extend(
+            ranges
+                .iter()
+                .map(|range| (range.partition.clone(), range.to.clone())),
+        );
     }
 }
 
@@ -131,7 +169,8 @@ pub enum RangeKind {
     Batch,
     Gap,
     Reset,
-    /// A reset that leaves the offset where it is, also if a running pipeline has moved it meanwhile.
+    /// A reset that leaves the offset where it is, also if a running pipeline has moved it
+    /// meanwhile.
     Keep,
     Import,
     Rename,

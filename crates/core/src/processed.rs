@@ -18,7 +18,9 @@ impl Processed {
     pub fn push(&mut self, record: &Record<'_>, value: Option<&[u8]>) {
         self.origins.push(record.index);
         self.batch.push(record.meta, record.key, value);
-        record.headers.for_each(|(name, value)| self.batch.push_header(name, value));
+        record
+            .headers
+            .for_each(|(name, value)| self.batch.push_header(name, value));
     }
 }
 
@@ -27,5 +29,9 @@ impl Processed {
 /// It keeps their order and has no side effects, since it may be given a record several times.
 pub trait Transform: Send + Sync {
     /// `records` are those to consider. Each output's origin is its record's index.
-    fn apply(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed;
+    fn apply(
+        &self,
+        records: &mut dyn Iterator<Item = Record<'_>>,
+        partitions: &[Partition],
+    ) -> Processed;
 }

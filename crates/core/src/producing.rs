@@ -15,11 +15,23 @@ impl ProducerSettings {
     pub fn beside(source: &SourceSettings) -> Self {
         let mut properties = source.properties.clone();
         properties.retain(|name, _| {
-            ["security.", "sasl.", "ssl.", "enable.ssl.", "enable.sasl.", "https.", "socket.", "broker.address."]
-                .iter()
-                .any(|kind| name.starts_with(kind))
+            [
+                "security.",
+                "sasl.",
+                "ssl.",
+                "enable.ssl.",
+                "enable.sasl.",
+                "https.",
+                "socket.",
+                "broker.address.",
+            ]
+            .iter()
+            .any(|kind| name.starts_with(kind))
         });
-        Self { brokers: source.brokers.clone(), properties }
+        Self {
+            brokers: source.brokers.clone(),
+            properties,
+        }
     }
 
     pub fn is_idempotent(&self) -> bool {
@@ -28,7 +40,8 @@ impl ProducerSettings {
             .is_none_or(|value| !matches!(value.0.to_lowercase().as_str(), "false" | "f" | "0"))
     }
 
-    /// Whether `brokers` are written as the same cluster. Other spellings of it show only on connecting.
+    /// Whether `brokers` are written as the same cluster. Other spellings of it show only on
+    /// connecting.
     pub fn is_at(&self, brokers: &[String]) -> bool {
         self.brokers.iter().any(|broker| brokers.contains(broker))
     }

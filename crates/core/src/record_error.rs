@@ -71,13 +71,25 @@ impl RecordError {
         Self::with_summary(code, message, code.summary())
     }
 
-    pub fn with_summary(code: CauseCode, message: impl Into<String>, summary: impl Into<String>) -> Self {
-        Self { code, message: message.into(), summary: summary.into() }
+    pub fn with_summary(
+        code: CauseCode,
+        message: impl Into<String>,
+        summary: impl Into<String>,
+    ) -> Self {
+        Self {
+            code,
+            message: message.into(),
+            summary: summary.into(),
+        }
     }
 
     /// Puts where the error arose before both of its texts.
     pub fn in_context(self, context: &str) -> Self {
-        Self::with_summary(self.code, format!("{context}, {}", self.message), format!("{context}, {}", self.summary))
+        Self::with_summary(
+            self.code,
+            format!("{context}, {}", self.message),
+            format!("{context}, {}", self.summary),
+        )
     }
 
     /// Whether a part of the record lands all the same.
@@ -85,11 +97,16 @@ impl RecordError {
         self.code == CauseCode::BadLines
     }
 
-    /// Summarizes the message of a database, a library or the user's code, which comes without typed facts. It ends
-    /// before the first of `value_marks`, which are what that author puts before a value.
+    /// Summarizes the message of a database, a library or the user's code, which comes without
+    /// typed facts. It ends before the first of `value_marks`, which are what that author puts
+    /// before a value.
     pub fn summarize_foreign(message: &str, value_marks: &[&str]) -> String {
         const MAX_CHARS: usize = 600;
-        let end = value_marks.iter().filter_map(|mark| message.find(mark)).min().unwrap_or(message.len());
+        let end = value_marks
+            .iter()
+            .filter_map(|mark| message.find(mark))
+            .min()
+            .unwrap_or(message.len());
         message[..end].chars().take(MAX_CHARS).collect()
     }
 }

@@ -1,4 +1,5 @@
-//! The settings that several crates need: those of the source, the limits, and what to do with bad records.
+//! The settings that several crates need: those of the source, the limits, and what to do with bad
+//! records.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::{
-    Balance, ColumnRule, Decoding, Format, Isolation, OnError, OnGap, OnTombstone, OnUnknownField, Secret, Store,
-    Strategy, Template, TopicSelection, WorkerQueues,
+    Balance, ColumnRule, Decoding, Format, Isolation, OnError, OnGap, OnTombstone, OnUnknownField,
+    Secret, Store, Strategy, Template, TopicSelection, WorkerQueues,
 };
 
 pub const DEAD_LETTER_TABLE: &str = "offtake_dead_letters";
@@ -20,7 +21,8 @@ pub struct SourcePlan {
     pub settings: SourceSettings,
     pub store: Store,
     pub limits: Limits,
-    /// Whether a tombstone deletes something, so that one which compaction removes unread is a loss.
+    /// Whether a tombstone deletes something, so that one which compaction removes unread is a
+    /// loss.
     pub applies_tombstones: bool,
 }
 

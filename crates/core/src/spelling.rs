@@ -1,6 +1,7 @@
 //! "Did you mean": the one rule by which messages suggest a key, a word or a name.
 
-/// The known word that `text` is most likely a misspelling of, if any is near. Letter case does not count.
+/// The known word that `text` is most likely a misspelling of, if any is near. Letter case does not
+/// count.
 pub fn closest<'k>(text: &str, known: &[&'k str]) -> Option<&'k str> {
     if !(1..100).contains(&text.len()) {
         return None;

@@ -40,5 +40,9 @@ pub enum Order {
 }
 
 impl Keyword for Order {
-    const KEYWORDS: &[(&str, Self)] = &[("partition", Self::Partition), ("key", Self::Key), ("none", Self::None)];
+    const KEYWORDS: &[(&str, Self)] = &[
+        ("partition", Self::Partition),
+        ("key", Self::Key),
+        ("none", Self::None),
+    ];
 }

@@ -14,7 +14,8 @@ pub struct TakeOver {
 /// Of a pipeline that is run straight from another tool's configuration.
 #[derive(Clone, Debug, Default)]
 pub struct ImportOrigin {
-    /// The path of the configuration, if it is syslog-ng's. That program's bookmarks outlast a change of a source's name.
+    /// The path of the configuration, if it is syslog-ng's. That program's bookmarks outlast a
+    /// change of a source's name.
     pub syslog_ng_file: Option<PathBuf>,
     /// The names of all pipelines of the configuration.
     pub pipelines: Vec<String>,

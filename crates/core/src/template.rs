@@ -29,7 +29,9 @@ impl Template {
                 text = &text[2..];
             } else if first == '{' {
                 let (name, rest) = text[1..].split_once('}').ok_or("a `{` is never closed")?;
-                pieces.extend((!literal.is_empty()).then(|| Piece::Text(std::mem::take(&mut literal))));
+                pieces.extend(
+                    (!literal.is_empty()).then(|| Piece::Text(std::mem::take(&mut literal))),
+                );
                 pieces.push(match (name, name.parse()) {
                     ("topic", _) => Piece::Topic,
                     ("partition", _) => Piece::Partition,
@@ -53,7 +55,16 @@ impl Template {
 
     /// The text, with each placeholder replaced by what `fill` gives for it.
     pub fn render(&self, mut fill: impl FnMut(&Piece) -> String) -> String {
-        self.0.iter().map(|piece| if let Piece::Text(text) = piece { text.clone() } else { fill(piece) }).collect()
+        self.0
+            .iter()
+            .map(|piece| {
+                if let Piece::Text(text) = piece {
+                    text.clone()
+                } else {
+                    fill(piece)
+                }
+            })
+            .collect()
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-/// `text` with control and direction characters escaped, so that it cannot steer a terminal or forge a log line.
+/// `text` with control and direction characters escaped, so that it cannot steer a terminal or
+/// forge a log line.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
@@ -33,7 +34,11 @@ pub fn excerpt(bytes: &[u8]) -> String {
 
 /// `1 row`, `12,345 rows`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 /// `12,345`.
@@ -46,19 +51,33 @@ pub fn grouped(count: u64) -> String {
 
 /// In the largest unit that gives at least 1, and with one decimal where it tells something.
 fn in_units(amount: f64, units: &[(&str, f64)]) -> String {
-    let (name, size) = units.iter().rfind(|(_, size)| amount >= *size).or(units.first()).copied().unwrap_or(("", 1.0));
-    format!("{} {name}", format!("{:.1}", amount / size).trim_end_matches(".0"))
+    let (name, size) = units
+        .iter()
+        .rfind(|(_, size)| amount >= *size)
+        .or(units.first())
+        .copied()
+        .unwrap_or(("", 1.0));
+    format!(
+        "{} {name}",
+        format!("{:.1}", amount / size).trim_end_matches(".0")
+    )
 }
 
 /// `512 B`, `1.5 GiB`.
 pub fn size_text(bytes: f64) -> String {
     let names = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-    in_units(bytes.round(), &std::array::from_fn::<_, 6, _>(|power| (names[power], 1024_f64.powi(power as i32))))
+    in_units(
+        bytes.round(),
+        &std::array::from_fn::<_, 6, _>(|power| (names[power], 1024_f64.powi(power as i32))),
+    )
 }
 
 /// `45 s`, `2.5 h`, `7 d`.
 pub fn span_text(seconds: f64) -> String {
-    in_units(seconds, &[("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)])
+    in_units(
+        seconds,
+        &[("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)],
+    )
 }
 
 /// `text` as one visible file name: it can hold no separator, and is never empty, `.` or `..`.
@@ -76,11 +95,19 @@ pub fn file_name(text: &str) -> String {
 
 /// The reverse of [`file_name`].
 pub fn name_of_file(name: &str) -> String {
-    percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned()
+    percent_encoding::percent_decode_str(name)
+        .decode_utf8_lossy()
+        .into_owned()
 }
 
 /// Quoted where a shell would take it for more than text.
 pub fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', "'\\''")) }
+    let is_plain = text
+        .chars()
+        .all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    if is_plain {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', "'\\''"))
+    }
 }

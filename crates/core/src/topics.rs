@@ -9,7 +9,9 @@ pub const TOPIC_NAME_RULE: &str = "a topic's name has 1 to 249 of `A-Za-z0-9._-`
 pub fn is_legal_topic_name(name: &str) -> bool {
     (1..=249).contains(&name.len())
         && !matches!(name, "." | "..")
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
 #[derive(Clone, Debug)]
@@ -29,7 +31,10 @@ impl TopicName {
         }
         // Alone first, so that `a)(b` cannot pass by closing our group.
         Regex::new(text)?;
-        Ok(Self::Pattern { written: text.to_owned(), regex: Regex::new(&format!("^(?:{text})$"))? })
+        Ok(Self::Pattern {
+            written: text.to_owned(),
+            regex: Regex::new(&format!("^(?:{text})$"))?,
+        })
     }
 
     pub fn written(&self) -> &str {
@@ -76,11 +81,16 @@ pub struct TopicSelection(pub Vec<TopicEntry>);
 
 impl TopicSelection {
     pub fn has_pattern(&self) -> bool {
-        self.0.iter().any(|entry| matches!(entry.name, TopicName::Pattern { .. }))
+        self.0
+            .iter()
+            .any(|entry| matches!(entry.name, TopicName::Pattern { .. }))
     }
 
     pub fn exact_names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|entry| matches!(entry.name, TopicName::Exact(_))).map(|entry| entry.name.written())
+        self.0
+            .iter()
+            .filter(|entry| matches!(entry.name, TopicName::Exact(_)))
+            .map(|entry| entry.name.written())
     }
 
     pub fn has_topic(&self, topic: &str) -> bool {
@@ -89,18 +99,26 @@ impl TopicSelection {
 
     pub fn has_partition(&self, topic: &str, number: i32) -> bool {
         self.0.iter().any(|entry| {
-            entry.name.matches(topic) && entry.partitions.as_ref().is_none_or(|listed| listed.contains(&number))
+            entry.name.matches(topic)
+                && entry
+                    .partitions
+                    .as_ref()
+                    .is_none_or(|listed| listed.contains(&number))
         })
     }
 
     /// What `{topic}` or a capture stands for. A group that took no part in the match is empty.
     pub fn fill(&self, piece: &Piece, topic: &str) -> String {
-        let Piece::Capture(group) = piece else { return topic.to_owned() };
+        let Piece::Capture(group) = piece else {
+            return topic.to_owned();
+        };
         let captures = self.0.iter().find_map(|entry| match &entry.name {
             TopicName::Pattern { regex, .. } => regex.captures(topic),
             TopicName::Exact(_) => None,
         });
-        captures.and_then(|captures| captures.get(*group)).map_or(String::new(), |found| found.as_str().to_owned())
+        captures
+            .and_then(|captures| captures.get(*group))
+            .map_or(String::new(), |found| found.as_str().to_owned())
     }
 }
 
@@ -110,7 +128,8 @@ mod tests {
 
     #[test]
     fn patterns_match_whole_names_and_spare_internal_topics() {
-        let matches = |pattern: &str, topic: &str| TopicName::parse(pattern).unwrap().matches(topic);
+        let matches =
+            |pattern: &str, topic: &str| TopicName::parse(pattern).unwrap().matches(topic);
         assert!(matches("logs-.*", "logs-web"));
         assert!(!matches("logs-.*", "old-logs-web"));
         assert!(!matches("a.b", "axb"));

@@ -33,7 +33,8 @@ pub struct MessageSettings {
     /// Of a message that names none. `None` is `user.notice`.
     pub facility: Option<u8>,
     pub level: Option<u8>,
-    /// Each replaces what the message says. The priority is eight times the facility, plus the level.
+    /// Each replaces what the message says. The priority is eight times the facility, plus the
+    /// level.
     pub priority: Option<u16>,
     pub host: Option<String>,
     pub program: Option<String>,
@@ -108,8 +109,12 @@ pub enum StampFormat {
 }
 
 impl Keyword for StampFormat {
-    const KEYWORDS: &[(&str, Self)] =
-        &[("bsd", Self::Bsd), ("iso", Self::Iso), ("full", Self::Full), ("unix", Self::Unix)];
+    const KEYWORDS: &[(&str, Self)] = &[
+        ("bsd", Self::Bsd),
+        ("iso", Self::Iso),
+        ("full", Self::Full),
+        ("unix", Self::Unix),
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,7 +138,8 @@ pub enum Filter {
     Edit(Edit),
 }
 
-/// A test that changes the message, for the tests after it and for the templates. A filter that fails takes its changes back.
+/// A test that changes the message, for the tests after it and for the templates. A filter that
+/// fails takes its changes back.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Edit {
     Set {

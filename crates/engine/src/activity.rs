@@ -43,7 +43,10 @@ impl CommitTimes {
 
     pub(crate) fn add(&mut self, taken: Duration) {
         let seconds = taken.as_secs_f64();
-        self.within.iter_mut().zip(Self::BOUNDS).for_each(|(count, bound)| *count += u64::from(seconds <= bound));
+        self.within
+            .iter_mut()
+            .zip(Self::BOUNDS)
+            .for_each(|(count, bound)| *count += u64::from(seconds <= bound));
         self.count += 1;
         self.seconds += seconds;
     }
@@ -66,13 +69,23 @@ impl Activity {
     /// Of two shards of one pipeline.
     pub fn merged(mut self, other: Self) -> Self {
         self.committed.extend(other.committed);
-        self.committing_since = self.committing_since.into_iter().chain(other.committing_since).min();
+        self.committing_since = self
+            .committing_since
+            .into_iter()
+            .chain(other.committing_since)
+            .min();
         let times = &mut self.commit_times;
-        times.within.iter_mut().zip(other.commit_times.within).for_each(|(count, more)| *count += more);
+        times
+            .within
+            .iter_mut()
+            .zip(other.commit_times.within)
+            .for_each(|(count, more)| *count += more);
         times.count += other.commit_times.count;
         times.seconds += other.commit_times.seconds;
         self.bad_records.extend(other.bad_records);
-        self.bad_records.make_contiguous().sort_by_key(|bad| std::cmp::Reverse(bad.at_ms));
+        self.bad_records
+            .make_contiguous()
+            .sort_by_key(|bad| std::cmp::Reverse(bad.at_ms));
         self.bad_records.truncate(RECENT_BAD_RECORDS);
         self
     }
@@ -84,7 +97,12 @@ impl Activity {
 }
 
 impl RecentBadRecord {
-    pub(crate) fn new(partition: &Partition, record: &Record<'_>, error: &RecordError, now_ms: i64) -> Self {
+    pub(crate) fn new(
+        partition: &Partition,
+        record: &Record<'_>,
+        error: &RecordError,
+        now_ms: i64,
+    ) -> Self {
         let message = &error.message;
         Self {
             at_ms: now_ms as u64,

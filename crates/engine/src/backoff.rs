@@ -1,4 +1,5 @@
-//! What follows from an error that is not about the records: a pause and another try, or the end of the session.
+//! What follows from an error that is not about the records: a pause and another try, or the end of
+//! the session.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 pub(crate) enum SessionEnd {
     /// What is in flight is stale. A new session reads it again.
     Restart,
-    /// A stop was requested while a server was down, or the output was closed. The run ends without an error.
+    /// A stop was requested while a server was down, or the output was closed. The run ends without
+    /// an error.
     Abandon,
     Fail(FatalError),
 }
@@ -27,7 +29,8 @@ impl From<FatalError> for SessionEnd {
     }
 }
 
-/// Pauses between tries, each twice as long as the last. It logs a reason when that is new, and every so often after.
+/// Pauses between tries, each twice as long as the last. It logs a reason when that is new, and
+/// every so often after.
 pub(crate) struct Backoff {
     status: Status,
     stop: Stop,
@@ -39,10 +42,17 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     pub fn new(status: &Status, stop: &Stop, clock: &Arc<dyn Clock>) -> Self {
-        Self { status: status.clone(), stop: stop.clone(), clock: clock.clone(), pause: FIRST_PAUSE, logged: None }
+        Self {
+            status: status.clone(),
+            stop: stop.clone(),
+            clock: clock.clone(),
+            pause: FIRST_PAUSE,
+            logged: None,
+        }
     }
 
-    /// Pauses after an error that may pass, so that the caller can try again. Any other ends the session.
+    /// Pauses after an error that may pass, so that the caller can try again. Any other ends the
+    /// session.
     pub fn pause_after(&mut self, error: ConnectorError) -> Result<(), SessionEnd> {
         match error {
             ConnectorError::SourceRetry(why) => self.wait(Side::Source, State::Waiting(why)),
@@ -50,24 +60,32 @@ impl Backoff {
             | ConnectorError::TimedOut(why)
             | ConnectorError::Refused(why)
             | ConnectorError::Undecided(why) => self.wait(Side::Sink, State::Waiting(why)),
-            ConnectorError::OutcomeUnknown(why) => {
-                self.wait(Side::Sink, State::Waiting(format!("the outcome of a commit is unknown: {why}")))
-            }
+            ConnectorError::OutcomeUnknown(why) => self.wait(
+                Side::Sink,
+                State::Waiting(format!("the outcome of a commit is unknown: {why}")),
+            ),
             ConnectorError::Standby(owner) => self.wait(Side::Sink, State::Standby(owner)),
             ConnectorError::Fenced => {
-                tracing::warn!("fenced: another instance or a reset has taken the positions; reading them again");
+                tracing::warn!(
+                    "fenced: another instance or a reset has taken the positions; reading them \
+                     again"
+                );
                 Err(SessionEnd::Restart)
             }
             ConnectorError::SchemaChanged => Err(SessionEnd::Restart),
             ConnectorError::OutputClosed => Err(SessionEnd::Abandon),
-            ConnectorError::Fatal(_) | ConnectorError::BadRecords(_) => Err(SessionEnd::Fail(error.into())),
+            ConnectorError::Fatal(_) | ConnectorError::BadRecords(_) => {
+                Err(SessionEnd::Fail(error.into()))
+            }
         }
     }
 
     /// Notes that a try has worked.
     pub fn reset(&mut self) {
         self.pause = FIRST_PAUSE;
-        let Some((state, _)) = self.logged.take() else { return };
+        let Some((state, _)) = self.logged.take() else {
+            return;
+        };
         match state {
             State::Standby(_) => tracing::info!("taking over"),
             _ => tracing::info!("going on"),
@@ -79,7 +97,8 @@ impl Backoff {
         self.check_stop()?;
         self.log(&state);
         if matches!(state, State::Waiting(_)) {
-            self.status.update(|snapshot| snapshot.counters.retries += 1);
+            self.status
+                .update(|snapshot| snapshot.counters.retries += 1);
         }
         self.status.set_waiting(side, state);
         self.clock.sleep(self.pause, &self.stop);
@@ -88,13 +107,23 @@ impl Backoff {
     }
 
     fn check_stop(&self) -> Result<(), SessionEnd> {
-        if self.stop.is_requested() { Err(SessionEnd::Abandon) } else { Ok(()) }
+        if self.stop.is_requested() {
+            Err(SessionEnd::Abandon)
+        } else {
+            Ok(())
+        }
     }
 
     fn log(&mut self, state: &State) {
         let now = self.clock.now();
-        let is_new = self.logged.as_ref().is_none_or(|(logged, _)| logged != state);
-        let is_due = self.logged.as_ref().is_some_and(|(_, reminder)| reminder.is_due(now));
+        let is_new = self
+            .logged
+            .as_ref()
+            .is_none_or(|(logged, _)| logged != state);
+        let is_due = self
+            .logged
+            .as_ref()
+            .is_some_and(|(_, reminder)| reminder.is_due(now));
         match state {
             State::Standby(why) if is_new => tracing::info!("standing by: {why}"),
             State::Waiting(why) if is_new || is_due => tracing::warn!("waiting: {why}"),
@@ -111,12 +140,22 @@ mod tests {
 
     fn backoff() -> (Backoff, Arc<SimulatedClock>) {
         let clock = Arc::new(SimulatedClock::default());
-        (Backoff::new(&Status::default(), &Stop::default(), &(clock.clone() as Arc<dyn Clock>)), clock)
+        (
+            Backoff::new(
+                &Status::default(),
+                &Stop::default(),
+                &(clock.clone() as Arc<dyn Clock>),
+            ),
+            clock,
+        )
     }
 
     fn pause_ms(backoff: &mut Backoff, clock: &SimulatedClock) -> u128 {
         let before = clock.elapsed();
-        assert_eq!(backoff.pause_after(ConnectorError::Retry("down".into())), Ok(()));
+        assert_eq!(
+            backoff.pause_after(ConnectorError::Retry("down".into())),
+            Ok(())
+        );
         (clock.elapsed() - before).as_millis()
     }
 
@@ -126,7 +165,10 @@ mod tests {
         let pauses: Vec<_> = (0..8).map(|_| pause_ms(&mut backoff, &clock)).collect();
         assert_eq!(pauses, [50, 100, 200, 400, 800, 1600, 2000, 2000]);
         let snapshot = backoff.status.snapshot();
-        assert_eq!((snapshot.sink, snapshot.counters.retries), (State::Waiting("down".into()), 8));
+        assert_eq!(
+            (snapshot.sink, snapshot.counters.retries),
+            (State::Waiting("down".into()), 8)
+        );
         backoff.reset();
         assert_eq!(backoff.status.snapshot().state, State::Running);
         assert_eq!(pause_ms(&mut backoff, &clock), 50);
@@ -138,9 +180,17 @@ mod tests {
         let mut logged_at = Vec::new();
         while clock.elapsed() < Duration::from_secs(100) {
             let (now, seconds) = (clock.now(), clock.elapsed().as_secs());
-            let was_due = backoff.logged.as_ref().is_none_or(|(_, reminder)| reminder.is_due(now));
+            let was_due = backoff
+                .logged
+                .as_ref()
+                .is_none_or(|(_, reminder)| reminder.is_due(now));
             pause_ms(&mut backoff, &clock);
-            assert!(backoff.logged.as_ref().is_some_and(|(_, reminder)| !reminder.is_due(now)));
+            assert!(
+                backoff
+                    .logged
+                    .as_ref()
+                    .is_some_and(|(_, reminder)| !reminder.is_due(now))
+            );
             if was_due {
                 logged_at.push(seconds);
             }
@@ -151,12 +201,21 @@ mod tests {
     #[test]
     fn standing_by_is_no_retry_and_a_stop_ends_any_wait() {
         let (mut backoff, clock) = backoff();
-        assert_eq!(backoff.pause_after(ConnectorError::Standby("other".into())), Ok(()));
+        assert_eq!(
+            backoff.pause_after(ConnectorError::Standby("other".into())),
+            Ok(())
+        );
         let snapshot = backoff.status.snapshot();
-        assert_eq!((snapshot.state, snapshot.counters.retries), (State::Standby("other".into()), 0));
+        assert_eq!(
+            (snapshot.state, snapshot.counters.retries),
+            (State::Standby("other".into()), 0)
+        );
         backoff.stop.request();
         let before = clock.elapsed();
-        assert_eq!(backoff.pause_after(ConnectorError::Retry("down".into())), Err(SessionEnd::Abandon));
+        assert_eq!(
+            backoff.pause_after(ConnectorError::Retry("down".into())),
+            Err(SessionEnd::Abandon)
+        );
         assert_eq!(clock.elapsed(), before);
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// Doubling a commit is tried if it took less than this share of the time after which one has timed out.
+/// Doubling a commit is tried if it took less than this share of the time after which one has timed
+/// out.
 const ROOM_TO_DOUBLE: f64 = 0.4;
 
 #[derive(Default)]
@@ -20,7 +21,10 @@ impl BatchLimit {
 
     /// By more than half, since each try costs a whole time-out.
     pub fn shrink(&mut self, records: usize, timed_out_after: Duration) {
-        self.0 = Some(Shrunk { records: records.div_ceil(4), timed_out_after });
+        self.0 = Some(Shrunk {
+            records: records.div_ceil(4),
+            timed_out_after,
+        });
     }
 
     /// Notes a commit that has passed. The limit is lifted once it has grown to `configured`.
@@ -42,7 +46,8 @@ mod tests {
 
     #[test]
     fn it_settles_below_the_time_out_and_lifts_once_the_sink_is_quick_again() {
-        let (mut limit, time_out, mut time_outs) = (BatchLimit::default(), Duration::from_secs(2), 0);
+        let (mut limit, time_out, mut time_outs) =
+            (BatchLimit::default(), Duration::from_secs(2), 0);
         for _ in 0..100 {
             let records = limit.records().min(50_000);
             match Duration::from_millis(5) * records as u32 {

@@ -1,4 +1,5 @@
-//! One of several sinks, with the transform that chooses its records and what the fan-out must know of its progress.
+//! One of several sinks, with the transform that chooses its records and what the fan-out must know
+//! of its progress.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,29 +33,39 @@ impl Branch {
         }
     }
 
-    /// Adds `--sink` to the commands that an error suggests, since they must leave the other sinks alone.
+    /// Adds `--sink` to the commands that an error suggests, since they must leave the other sinks
+    /// alone.
     pub(crate) fn labelled(&self, error: ConnectorError) -> ConnectorError {
         match (error, &self.label) {
-            (ConnectorError::Fatal(error), Some(label)) => ConnectorError::Fatal(error.with_flag("--sink", label)),
+            (ConnectorError::Fatal(error), Some(label)) => {
+                ConnectorError::Fatal(error.with_flag("--sink", label))
+            }
             (error, _) => error,
         }
     }
 
     fn store(&mut self) -> Outcome<&mut dyn PositionStore> {
-        let missing =
-            || FatalError::failed("a sink that should keep positions has no store, which is a fault in Offtake");
+        let missing = || {
+            FatalError::failed(
+                "a sink that should keep positions has no store, which is a fault in Offtake",
+            )
+        };
         Ok(self.sink.stores().pop().ok_or_else(missing)?)
     }
 }
 
-/// The sink's own store. The branch follows its positions, to pass over the records that the sink has.
+/// The sink's own store. The branch follows its positions, to pass over the records that the sink
+/// has.
 impl PositionStore for Branch {
     fn catalog(&mut self, known: &[Partition]) -> Outcome<Option<Catalog>> {
         self.store()?.catalog(known)
     }
 
     fn select(&mut self, number: u32) {
-        self.sink.stores().into_iter().for_each(|store| store.select(number));
+        self.sink
+            .stores()
+            .into_iter()
+            .for_each(|store| store.select(number));
     }
 
     fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
@@ -94,7 +105,10 @@ impl PositionStore for Branch {
     }
 
     fn release(&mut self) {
-        self.sink.stores().into_iter().for_each(|store| store.release());
+        self.sink
+            .stores()
+            .into_iter()
+            .for_each(|store| store.release());
     }
 
     fn is_shared(&self) -> bool {

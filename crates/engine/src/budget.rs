@@ -1,4 +1,5 @@
-//! Back-pressure: bounds what has been read and not yet released, so that a slow sink costs no memory.
+//! Back-pressure: bounds what has been read and not yet released, so that a slow sink costs no
+//! memory.
 
 use parking_lot::{Condvar, Mutex};
 
@@ -23,7 +24,10 @@ impl std::ops::Add for Size {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { records: self.records + other.records, bytes: self.bytes + other.bytes }
+        Self {
+            records: self.records + other.records,
+            bytes: self.bytes + other.bytes,
+        }
     }
 }
 
@@ -41,7 +45,11 @@ struct BudgetState {
 
 impl Budget {
     pub fn new(limit: Size) -> Self {
-        Self { limit, state: Mutex::default(), changed: Condvar::new() }
+        Self {
+            limit,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
     }
 
     /// Never blocks, so that one oversized record is always admitted.
@@ -69,7 +77,9 @@ impl Budget {
     }
 
     fn wait_while(&self, is_full: impl Fn(Size) -> bool) {
-        self.changed.wait_while(&mut self.state.lock(), |state| !state.is_closed && is_full(state.held));
+        self.changed.wait_while(&mut self.state.lock(), |state| {
+            !state.is_closed && is_full(state.held)
+        });
     }
 
     pub fn is_closed(&self) -> bool {

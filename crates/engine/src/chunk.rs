@@ -1,4 +1,5 @@
-//! A chunk is the piece of a batch that one worker handles. This is its way to the sink: as it was read, as the steps left it, and encoded.
+//! A chunk is the piece of a batch that one worker handles. This is its way to the sink: as it was
+//! read, as the steps left it, and encoded.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,18 +26,25 @@ impl Records {
 
     /// What the sink is to write.
     pub fn written(&self) -> &Batch {
-        self.processed.as_ref().map_or(&self.raw, |processed| &processed.batch)
+        self.processed
+            .as_ref()
+            .map_or(&self.raw, |processed| &processed.batch)
     }
 
     /// The index into `raw` of the record that an output came from.
     pub fn origin(&self, output: usize) -> usize {
-        self.processed.as_ref().map_or(output, |processed| processed.origins[output])
+        self.processed
+            .as_ref()
+            .map_or(output, |processed| processed.origins[output])
     }
 
     /// The indexes into [`Self::written`] of what the steps made of a record.
     fn outputs(&self, index: usize) -> Range<usize> {
-        let Some(Processed { origins, .. }) = &self.processed else { return index..index + 1 };
-        origins.partition_point(|&origin| origin < index)..origins.partition_point(|&origin| origin <= index)
+        let Some(Processed { origins, .. }) = &self.processed else {
+            return index..index + 1;
+        };
+        origins.partition_point(|&origin| origin < index)
+            ..origins.partition_point(|&origin| origin <= index)
     }
 
     /// Rejects a record of `raw`, with all of its outputs.
@@ -44,7 +52,11 @@ impl Records {
         let outputs = self.outputs(index);
         if let Some(processed) = &mut self.processed {
             // Only the error of the record as it was read is ever shown.
-            outputs.for_each(|output| processed.batch.reject(output, RecordError::new(CauseCode::StepFailed, "")));
+            outputs.for_each(|output| {
+                processed
+                    .batch
+                    .reject(output, RecordError::new(CauseCode::StepFailed, ""))
+            });
         }
         self.raw.reject(index, error);
     }
@@ -58,7 +70,9 @@ impl Records {
     /// Takes back the sink's rejections, for when its schema has changed. Those of the steps stand.
     pub fn clear_rejections(&mut self) {
         self.raw.clear_rejections();
-        let Some(processed) = &mut self.processed else { return };
+        let Some(processed) = &mut self.processed else {
+            return;
+        };
         processed.batch.clear_rejections();
         for (index, error) in processed.rejects.clone() {
             self.reject(index, error);
@@ -84,23 +98,44 @@ impl Records {
 
     /// Keeps the first `length` records, of which there must be more, and returns the rest.
     fn split_off(&mut self, length: usize) -> Self {
-        let processed = self.processed.as_mut().map(|Processed { batch, origins, rejects }| {
-            let outputs = origins.partition_point(|&origin| origin < length);
-            Processed {
-                batch: if outputs < batch.len() { batch.split_off(outputs) } else { Batch::default() },
-                origins: origins.drain(outputs..).map(|origin| origin - length).collect(),
-                rejects: rejects
-                    .extract_if(.., |(index, _)| *index >= length)
-                    .map(|(index, error)| (index - length, error))
-                    .collect(),
-            }
-        });
-        Self { raw: self.raw.split_off(length), processed }
+        let processed = self.processed.as_mut().map(
+            |Processed {
+                 batch,
+                 origins,
+                 rejects,
+             }| {
+                let outputs = origins.partition_point(|&origin| origin < length);
+                Processed {
+                    batch: if outputs < batch.len() {
+                        batch.split_off(outputs)
+                    } else {
+                        Batch::default()
+                    },
+                    origins: origins
+                        .drain(outputs..)
+                        .map(|origin| origin - length)
+                        .collect(),
+                    rejects: rejects
+                        .extract_if(.., |(index, _)| *index >= length)
+                        .map(|(index, error)| (index - length, error))
+                        .collect(),
+                }
+            },
+        );
+        Self {
+            raw: self.raw.split_off(length),
+            processed,
+        }
     }
 
     pub fn truncate(&mut self, length: usize) {
         self.raw.truncate(length);
-        if let Some(Processed { batch, origins, rejects }) = &mut self.processed {
+        if let Some(Processed {
+            batch,
+            origins,
+            rejects,
+        }) = &mut self.processed
+        {
             origins.retain(|&origin| origin < length);
             rejects.retain(|(index, _)| *index < length);
             batch.truncate(origins.len());
@@ -124,14 +159,23 @@ pub(crate) struct ChunkProgress {
 }
 
 impl Records {
-    /// Sorted by slot. The workers find these, since the database stands idle while the committer does anything.
+    /// Sorted by slot. The workers find these, since the database stands idle while the committer
+    /// does anything.
     fn progress(&self) -> Vec<ChunkProgress> {
         fn of(progress: &mut Vec<ChunkProgress>, slot: u32) -> &mut ChunkProgress {
             let slot = slot as usize;
-            let index = progress.binary_search_by_key(&slot, |entry| entry.slot).unwrap_or_else(|index| {
-                progress.insert(index, ChunkProgress { slot, ..ChunkProgress::default() });
-                index
-            });
+            let index = progress
+                .binary_search_by_key(&slot, |entry| entry.slot)
+                .unwrap_or_else(|index| {
+                    progress.insert(
+                        index,
+                        ChunkProgress {
+                            slot,
+                            ..ChunkProgress::default()
+                        },
+                    );
+                    index
+                });
             &mut progress[index]
         }
         let mut progress = Vec::new();
@@ -147,8 +191,14 @@ impl Records {
             entry.records += 1;
             entry.timestamp_ms = meta.timestamp_ms;
         }
-        self.raw.bad_records().for_each(|(record, _)| of(&mut progress, record.meta.slot).bad_records += 1);
-        for record in self.written().good_records().filter(|record| record.value.is_some()) {
+        self.raw
+            .bad_records()
+            .for_each(|(record, _)| of(&mut progress, record.meta.slot).bad_records += 1);
+        for record in self
+            .written()
+            .good_records()
+            .filter(|record| record.value.is_some())
+        {
             of(&mut progress, record.meta.slot).delivers = true;
         }
         progress
@@ -168,7 +218,13 @@ pub(crate) struct EncodedChunk {
 impl EncodedChunk {
     pub fn new(mut records: Records, encoder: Arc<dyn Encoder>) -> Self {
         let (output, stats) = records.encode(encoder.as_ref());
-        Self { progress: records.progress(), records, output, stats, encoder }
+        Self {
+            progress: records.progress(),
+            records,
+            output,
+            stats,
+            encoder,
+        }
     }
 
     /// How many records were read.
@@ -177,7 +233,10 @@ impl EncodedChunk {
     }
 
     pub fn as_part(&self) -> Part<'_> {
-        Part { batch: self.records.written(), output: self.output.as_ref() }
+        Part {
+            batch: self.records.written(),
+            output: self.output.as_ref(),
+        }
     }
 
     /// As [`Records::split_off`].
@@ -201,13 +260,24 @@ pub(crate) struct RejectedRecord<'a> {
 }
 
 /// The bad records of `chunks`, in order.
-pub(crate) fn bad_records(chunks: &[EncodedChunk], policy: ErrorPolicy) -> impl Iterator<Item = RejectedRecord<'_>> {
-    chunks.iter().map(|chunk| &chunk.records.raw).flat_map(move |batch| {
-        batch.bad_records().map(move |(record, error)| {
-            let is_dead_letter = policy.action(batch.is_refused(record.index)) == OnError::DeadLetter;
-            RejectedRecord { record, error, is_dead_letter }
+pub(crate) fn bad_records(
+    chunks: &[EncodedChunk],
+    policy: ErrorPolicy,
+) -> impl Iterator<Item = RejectedRecord<'_>> {
+    chunks
+        .iter()
+        .map(|chunk| &chunk.records.raw)
+        .flat_map(move |batch| {
+            batch.bad_records().map(move |(record, error)| {
+                let is_dead_letter =
+                    policy.action(batch.is_refused(record.index)) == OnError::DeadLetter;
+                RejectedRecord {
+                    record,
+                    error,
+                    is_dead_letter,
+                }
+            })
         })
-    })
 }
 
 /// The encoder in force, which the committer replaces when the target's schema changes.

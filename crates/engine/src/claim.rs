@@ -1,4 +1,5 @@
-//! Acts on a survey: claims this instance's partitions in each store, and moves them to where reading begins.
+//! Acts on a survey: claims this instance's partitions in each store, and moves them to where
+//! reading begins.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,8 @@ use offtake_core::{OffsetRange, Partition, Position, Positions, RangeKind};
 use crate::start::{Decision, Evidence, Reason, Rules, SinkSurvey, Survey, decide};
 use crate::{ConnectorError, Outcome, PositionStore, Source, Status, lowest};
 
-/// Returns the lowest position of any sink in each partition of `mine`. The survey's verdict must be good.
+/// Returns the lowest position of any sink in each partition of `mine`. The survey's verdict must
+/// be good.
 pub(crate) fn claim(
     survey: &mut Survey,
     rules: Rules,
@@ -20,7 +22,11 @@ pub(crate) fn claim(
     // All are located before any is saved, so that sinks which start at the end start together.
     let mut starts: Vec<Positions> = Vec::new();
     for sink in &survey.sinks {
-        let twin = survey.sinks.iter().zip(&starts).find(|(earlier, _)| earlier.decisions == sink.decisions);
+        let twin = survey
+            .sinks
+            .iter()
+            .zip(&starts)
+            .find(|(earlier, _)| earlier.decisions == sink.decisions);
         let own = match twin {
             Some((_, same)) => same.clone(),
             None => sink.starts(source, &survey.logs)?,
@@ -33,7 +39,8 @@ pub(crate) fn claim(
         let mut seeds = starts.clone();
         seeds.retain(|partition, _| !sink.saved.positions.contains_key(partition));
         let mut positions = store.claim(&seeds, mine)?;
-        sink.decisions.retain(|partition, _| positions.contains_key(partition));
+        sink.decisions
+            .retain(|partition, _| positions.contains_key(partition));
         decide_again_where_moved(sink, rules, source, &seeds, &positions)?;
         if let Some(failure) = survey.failure_among(|_| true) {
             return Err(failure.into());
@@ -41,21 +48,29 @@ pub(crate) fn claim(
         let sink = &survey.sinks[index];
         announce(sink, &survey.group.name);
         save(*store, &mut positions, jumps(sink, &starts))?;
-        let gaps = sink.past_gaps(source)?.into_iter().map(|(partition, to)| (partition, to, RangeKind::Gap));
+        let gaps = sink
+            .past_gaps(source)?
+            .into_iter()
+            .map(|(partition, to)| (partition, to, RangeKind::Gap));
         for gap in save(*store, &mut positions, gaps.collect())? {
             skipped.entry(gap.partition.clone()).or_insert(gap);
         }
         claimed.push(positions);
     }
-    skipped.values().for_each(|gap| report_gap(survey, gap, status));
+    skipped
+        .values()
+        .for_each(|gap| report_gap(survey, gap, status));
     let mut positions = lowest(&claimed);
     for (partition, position) in &mut positions {
-        *position = position.clone().in_log_of(&survey.logs[partition].position(0));
+        *position = position
+            .clone()
+            .in_log_of(&survey.logs[partition].position(0));
     }
     Ok(positions)
 }
 
-/// A predecessor may have committed since the survey, and then all else that the survey found is out of date.
+/// A predecessor may have committed since the survey, and then all else that the survey found is
+/// out of date.
 fn decide_again_where_moved(
     sink: &mut SinkSurvey,
     rules: Rules,
@@ -65,15 +80,26 @@ fn decide_again_where_moved(
 ) -> Outcome {
     let has_moved = |partition: &&Partition| {
         let expected = sink.saved.positions.get(partition).or(seeds.get(partition));
-        let starts_over = matches!(sink.decisions[partition], Decision::StartAfresh { reason: Reason::StartsOver, .. });
+        let starts_over = matches!(
+            sink.decisions[partition],
+            Decision::StartAfresh {
+                reason: Reason::StartsOver,
+                ..
+            }
+        );
         !starts_over && expected.is_none_or(|expected| expected.offset != claimed[partition].offset)
     };
     let moved: Vec<_> = claimed.keys().filter(has_moved).cloned().collect();
     for (partition, log) in source.logs(&moved).map_err(ConnectorError::at_source)? {
         let position = &claimed[&partition];
         let is_rewritten = source.is_rewritten(&partition, position);
-        sink.decisions
-            .insert(partition, decide(&Evidence { is_rewritten, ..Evidence::of_position(rules, position, &log) }));
+        sink.decisions.insert(
+            partition,
+            decide(&Evidence {
+                is_rewritten,
+                ..Evidence::of_position(rules, position, &log)
+            }),
+        );
     }
     Ok(())
 }
@@ -82,8 +108,14 @@ fn decide_again_where_moved(
 fn jumps(sink: &SinkSurvey, starts: &Positions) -> Vec<(Partition, Position, RangeKind)> {
     let jump = |(partition, decision): (&Partition, &Decision)| {
         let kind = match decision {
-            Decision::StartAfresh { reason: Reason::StartsOver, .. } => RangeKind::Reset,
-            Decision::GoOn { reason: Reason::TakenOver | Reason::HandedOver(_), .. } => RangeKind::Takeover,
+            Decision::StartAfresh {
+                reason: Reason::StartsOver,
+                ..
+            } => RangeKind::Reset,
+            Decision::GoOn {
+                reason: Reason::TakenOver | Reason::HandedOver(_),
+                ..
+            } => RangeKind::Takeover,
             _ => return None,
         };
         Some((partition.clone(), starts[partition].clone(), kind))
@@ -119,7 +151,11 @@ fn announce(sink: &SinkSurvey, group: &str) {
     let mut counts = BTreeMap::<_, u64>::new();
     for decision in sink.decisions.values() {
         let is_worth_telling = match decision {
-            Decision::GoOn { reason, past_gap: None, .. } => *reason != Reason::Saved,
+            Decision::GoOn {
+                reason,
+                past_gap: None,
+                ..
+            } => *reason != Reason::Saved,
             Decision::StartAfresh { reason, .. } => matches!(reason, Reason::NotReachedBefore(_)),
             _ => false,
         };
@@ -128,14 +164,19 @@ fn announce(sink: &SinkSurvey, group: &str) {
         }
     }
     for (explanation, count) in counts {
-        tracing::info!("{}{explanation} ({})", sink.preamble(), counted(count, "partition"));
+        tracing::info!(
+            "{}{explanation} ({})",
+            sink.preamble(),
+            counted(count, "partition")
+        );
     }
 }
 
 fn report_gap(survey: &Survey, gap: &OffsetRange, status: &Status) {
     if let Some(file) = &survey.logs[&gap.partition].file {
         tracing::warn!(
-            "{} was truncated or rewritten after byte {} had been read, so lines may be lost; reading it from its start",
+            "{} was truncated or rewritten after byte {} had been read, so lines may be lost; \
+             reading it from its start",
             printable(file),
             gap.from
         );

@@ -52,7 +52,10 @@ pub struct SimulatedClock {
 
 impl Default for SimulatedClock {
     fn default() -> Self {
-        Self { start: Instant::now(), elapsed: Mutex::default() }
+        Self {
+            start: Instant::now(),
+            elapsed: Mutex::default(),
+        }
     }
 }
 

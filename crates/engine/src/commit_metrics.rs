@@ -1,4 +1,5 @@
-//! What a transaction adds to the log and to the status. It is gathered write by write, and shown only once committed.
+//! What a transaction adds to the log and to the status. It is gathered write by write, and shown
+//! only once committed.
 
 use std::time::Duration;
 
@@ -22,7 +23,8 @@ pub(crate) struct CommitMetrics {
 }
 
 impl CommitMetrics {
-    /// `seen` is how many bad records the run has met before these chunks. `partitions` are by slot.
+    /// `seen` is how many bad records the run has met before these chunks. `partitions` are by
+    /// slot.
     pub fn add(
         &mut self,
         chunks: &[EncodedChunk],
@@ -37,11 +39,17 @@ impl CommitMetrics {
             self.counters.rows += chunk.stats.rows;
             self.counters.tombstones += chunk.stats.tombstones;
             self.counters.unknown_fields += chunk.stats.unknown_fields;
-            for progress in chunk.progress.iter().filter(|progress| progress.records > 0) {
+            for progress in chunk
+                .progress
+                .iter()
+                .filter(|progress| progress.records > 0)
+            {
                 self.timestamps_ms[progress.slot] = progress.timestamp_ms;
             }
         }
-        let first_recent = bad_records(chunks, policy).count().saturating_sub(RECENT_BAD_RECORDS);
+        let first_recent = bad_records(chunks, policy)
+            .count()
+            .saturating_sub(RECENT_BAD_RECORDS);
         for (index, bad) in bad_records(chunks, policy).enumerate() {
             let partition = &partitions[bad.record.meta.slot as usize];
             if bad.is_dead_letter {
@@ -50,29 +58,57 @@ impl CommitMetrics {
                 self.counters.skipped += 1;
             }
             if index >= first_recent {
-                self.recent_bad_records.push(RecentBadRecord::new(partition, &bad.record, bad.error, now_ms));
+                self.recent_bad_records.push(RecentBadRecord::new(
+                    partition,
+                    &bad.record,
+                    bad.error,
+                    now_ms,
+                ));
             }
             let number = seen + index as u64 + 1;
             if number <= LOGGED_BAD_RECORDS {
-                let action = if bad.is_dead_letter { "dead letter from" } else { "skipped" };
-                let last =
-                    if number == LOGGED_BAD_RECORDS { " (further bad records are counted, not logged)" } else { "" };
-                self.warnings
-                    .push(format!("{action} {partition} offset {}: {}{last}", bad.record.meta.offset, bad.error));
+                let action = if bad.is_dead_letter {
+                    "dead letter from"
+                } else {
+                    "skipped"
+                };
+                let last = if number == LOGGED_BAD_RECORDS {
+                    " (further bad records are counted, not logged)"
+                } else {
+                    ""
+                };
+                self.warnings.push(format!(
+                    "{action} {partition} offset {}: {}{last}",
+                    bad.record.meta.offset, bad.error
+                ));
             }
         }
-        self.recent_bad_records.drain(..self.recent_bad_records.len().saturating_sub(RECENT_BAD_RECORDS));
+        self.recent_bad_records.drain(
+            ..self
+                .recent_bad_records
+                .len()
+                .saturating_sub(RECENT_BAD_RECORDS),
+        );
     }
 
     /// `taken` is how long the commit took.
-    pub fn publish(mut self, status: &Status, partitions: &[Partition], ranges: &[OffsetRange], taken: Duration) {
+    pub fn publish(
+        mut self,
+        status: &Status,
+        partitions: &[Partition],
+        ranges: &[OffsetRange],
+        taken: Duration,
+    ) {
         status.activity(|activity| {
             activity.commit_times.add(taken);
             for range in ranges {
-                let Some(committed) = activity.committed.get_mut(&range.partition) else { continue };
+                let Some(committed) = activity.committed.get_mut(&range.partition) else {
+                    continue;
+                };
                 committed.position = range.to.offset;
-                let timestamp_ms =
-                    partitions.binary_search(&range.partition).map_or(-1, |slot| self.timestamps_ms[slot]);
+                let timestamp_ms = partitions
+                    .binary_search(&range.partition)
+                    .map_or(-1, |slot| self.timestamps_ms[slot]);
                 if timestamp_ms > 0 {
                     committed.record_ms = Some(timestamp_ms);
                 }

@@ -1,15 +1,18 @@
-//! Sees each batch through the sink. This is the one place that decides what each outcome of a write or a commit means.
+//! Sees each batch through the sink. This is the one place that decides what each outcome of a
+//! write or a commit means.
 //!
-//! While the engine still holds all records of a transaction, it mends and retries in place: it sets bad records
-//! aside, encodes again, or tries fewer. Once it has released some, the only recovery is a new session, which reads them
-//! again.
+//! While the engine still holds all records of a transaction, it mends and retries in place: it
+//! sets bad records aside, encodes again, or tries fewer. Once it has released some, the only
+//! recovery is a new session, which reads them again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::text::counted;
-use offtake_core::{CauseCode, ErrorPolicy, FatalError, OffsetRange, Partition, Positions, RecordError};
+use offtake_core::{
+    CauseCode, ErrorPolicy, FatalError, OffsetRange, Partition, Positions, RecordError,
+};
 
 use crate::backoff::{Backoff, SessionEnd};
 use crate::bad_records::{Streak, apply_error_policy};
@@ -17,7 +20,10 @@ use crate::batch_limit::BatchLimit;
 use crate::chunk::{CurrentEncoder, EncodedChunk, bad_records};
 use crate::delivery::{CommitWhen, Delivered, StepsDone};
 use crate::transaction::{OpenTransaction, ranges_after};
-use crate::{BadRecord, Clock, ConnectorError, DeadLetter, DeliveryCoordinator, Outcome, Status, Stop, WriteRequest};
+use crate::{
+    BadRecord, Clock, ConnectorError, DeadLetter, DeliveryCoordinator, Outcome, Status, Stop,
+    WriteRequest,
+};
 
 /// How often one batch is encoded again without a pause.
 const QUICK_SCHEMA_CHANGES: u32 = 3;
@@ -28,8 +34,8 @@ pub(crate) struct CommitHistory {
     /// As of the last commit.
     pub streak: Streak,
     pub batch_limit: BatchLimit,
-    /// Up to these offsets, each write is committed at once. A transaction that reached so far has failed because of its
-    /// records, and finding the bad ones needs all of them at hand.
+    /// Up to these offsets, each write is committed at once. A transaction that reached so far has
+    /// failed because of its records, and finding the bad ones needs all of them at hand.
     pub hold_records_until: BTreeMap<Partition, i64>,
 }
 
@@ -63,7 +69,11 @@ pub(crate) type ReadSince<'a> = &'a mut dyn FnMut() -> Option<Vec<EncodedChunk>>
 
 impl Committer<'_> {
     /// Delivers a batch, in one piece if the sink takes it.
-    pub fn deliver(&mut self, chunks: Vec<EncodedChunk>, read_since: ReadSince<'_>) -> Result<(), SessionEnd> {
+    pub fn deliver(
+        &mut self,
+        chunks: Vec<EncodedChunk>,
+        read_since: ReadSince<'_>,
+    ) -> Result<(), SessionEnd> {
         self.deliver_in_pieces(chunks, self.history.batch_limit.records(), read_since)
     }
 
@@ -80,7 +90,8 @@ impl Committer<'_> {
             done.has_output = false;
             match self.attempt(&mut chunks, &mut done)? {
                 Attempt::Delivered if waiting.is_empty() => return Ok(()),
-                // The rest of a batch that has shrunk may take long, and the next run can read it again.
+                // The rest of a batch that has shrunk may take long, and the next run can read it
+                // again.
                 Attempt::Delivered if self.stop.is_requested() => return Err(SessionEnd::Abandon),
                 Attempt::Delivered => {
                     limit = self.history.batch_limit.records();
@@ -101,8 +112,11 @@ impl Committer<'_> {
 
     /// Commits the open transaction, if there is one.
     pub fn commit_open(&mut self) -> Result<(), SessionEnd> {
-        let Some(transaction) = self.transaction.take() else { return Ok(()) };
-        let (committed, taken) = self.timed(|coordinator| coordinator.commit_written(&transaction.ranges));
+        let Some(transaction) = self.transaction.take() else {
+            return Ok(());
+        };
+        let (committed, taken) =
+            self.timed(|coordinator| coordinator.commit_written(&transaction.ranges));
         match committed {
             Ok(()) => {
                 self.note_committed(transaction, taken);
@@ -129,7 +143,11 @@ impl Committer<'_> {
     }
 
     /// Tries `chunks` until they are delivered, or until other records are needed.
-    fn attempt(&mut self, chunks: &mut Vec<EncodedChunk>, done: &mut StepsDone) -> Result<Attempt, SessionEnd> {
+    fn attempt(
+        &mut self,
+        chunks: &mut Vec<EncodedChunk>,
+        done: &mut StepsDone,
+    ) -> Result<Attempt, SessionEnd> {
         // Set once records are cut off the end, after which the session cannot go on.
         let mut end: Option<SessionEnd> = None;
         let mut schema_changes = 0;
@@ -139,9 +157,16 @@ impl Committer<'_> {
             if let Some(failure) = failure {
                 end = Some(SessionEnd::Fail(failure));
             }
-            let earlier = self.transaction.as_ref().map_or(&[][..], |transaction| &transaction.ranges);
+            let earlier = self
+                .transaction
+                .as_ref()
+                .map_or(&[][..], |transaction| &transaction.ranges);
             let ranges = ranges_after(&self.positions, earlier, chunks, streak.in_a_row);
-            let when = if end.is_some() || self.must_hold_records() { CommitWhen::Now } else { CommitWhen::Due };
+            let when = if end.is_some() || self.must_hold_records() {
+                CommitWhen::Now
+            } else {
+                CommitWhen::Due
+            };
 
             let (delivered, taken) = self.write(chunks, &ranges, when, done);
             let error = match delivered {
@@ -149,7 +174,9 @@ impl Committer<'_> {
                     self.note_written(chunks, ranges, streak, delivered, taken);
                     return end.map_or(Ok(Attempt::Delivered), Err);
                 }
-                Err(error) if self.transaction.is_some() => return Err(self.read_again(error, &ranges)),
+                Err(error) if self.transaction.is_some() => {
+                    return Err(self.read_again(error, &ranges));
+                }
                 Err(error) => error,
             };
 
@@ -162,7 +189,9 @@ impl Committer<'_> {
                 ConnectorError::SchemaChanged => {
                     schema_changes += 1;
                     if schema_changes > QUICK_SCHEMA_CHANGES {
-                        self.pause_after(ConnectorError::Retry("the target keeps changing its shape".into()))?;
+                        self.pause_after(ConnectorError::Retry(
+                            "the target keeps changing its shape".into(),
+                        ))?;
                     }
                     self.reopen()?;
                     // The record that ended the run may fit the new schema.
@@ -172,11 +201,15 @@ impl Committer<'_> {
                 ConnectorError::TimedOut(why) if records > 1 => {
                     self.history.batch_limit.shrink(records, taken);
                     let fewer = self.history.batch_limit.records();
-                    let why = format!("{why}; the batch shrinks to {}", counted(fewer as u64, "record"));
+                    let why = format!(
+                        "{why}; the batch shrinks to {}",
+                        counted(fewer as u64, "record")
+                    );
                     self.pause_after(ConnectorError::Retry(why))?;
                     Attempt::NeedsFewer(fewer)
                 }
-                // A new session would cut the same batch again, so what is left of it is searched first.
+                // A new session would cut the same batch again, so what is left of it is searched
+                // first.
                 ConnectorError::Refused(_) if records > 1 && end.is_some() => {
                     self.reopen()?;
                     self.deliver_in_pieces(std::mem::take(chunks), records / 2, &mut || None)?;
@@ -197,25 +230,35 @@ impl Committer<'_> {
                     continue;
                 }
             };
-            return if end.is_some() { Err(SessionEnd::Restart) } else { Ok(next) };
+            return if end.is_some() {
+                Err(SessionEnd::Restart)
+            } else {
+                Ok(next)
+            };
         }
     }
 
     fn use_current_encoder(&self, chunks: &mut [EncodedChunk]) {
         let encoder = self.encoder.get();
-        for chunk in chunks.iter_mut().filter(|chunk| !Arc::ptr_eq(&chunk.encoder, &encoder)) {
+        for chunk in chunks
+            .iter_mut()
+            .filter(|chunk| !Arc::ptr_eq(&chunk.encoder, &encoder))
+        {
             chunk.records.clear_rejections();
             chunk.encoder = encoder.clone();
             chunk.encode_again();
         }
     }
 
-    /// Cuts off the records after which `on_error` or `error_limit` ends the run. Returns the streak after the rest, and
-    /// the error that ends the run, if any.
+    /// Cuts off the records after which `on_error` or `error_limit` ends the run. Returns the
+    /// streak after the rest, and the error that ends the run, if any.
     fn cut_at_error_limit(&self, chunks: &mut Vec<EncodedChunk>) -> (Streak, Option<FatalError>) {
         let batches = chunks.iter().map(|chunk| &chunk.records.raw);
-        let (streak, cut) = apply_error_policy(&self.policy, self.streak(), batches, self.partitions);
-        let Some(cut) = cut else { return (streak, None) };
+        let (streak, cut) =
+            apply_error_policy(&self.policy, self.streak(), batches, self.partitions);
+        let Some(cut) = cut else {
+            return (streak, None);
+        };
         chunks.truncate(cut.part + 1);
         chunks[cut.part].records.truncate(cut.keep);
         chunks[cut.part].encode_again();
@@ -224,12 +267,17 @@ impl Committer<'_> {
 
     /// As of the last write.
     fn streak(&self) -> Streak {
-        self.transaction.as_ref().map_or(self.history.streak, |transaction| transaction.streak)
+        self.transaction
+            .as_ref()
+            .map_or(self.history.streak, |transaction| transaction.streak)
     }
 
     fn must_hold_records(&self) -> bool {
-        let is_before =
-            |(partition, end): (&Partition, &i64)| self.positions.get(partition).is_some_and(|at| at.offset < *end);
+        let is_before = |(partition, end): (&Partition, &i64)| {
+            self.positions
+                .get(partition)
+                .is_some_and(|at| at.offset < *end)
+        };
         self.history.hold_records_until.iter().any(is_before)
     }
 
@@ -243,20 +291,34 @@ impl Committer<'_> {
         let mut dead_letters = Vec::new();
         for bad in bad_records(chunks, self.policy).filter(|bad| bad.is_dead_letter) {
             let partition = &self.partitions[bad.record.meta.slot as usize];
-            dead_letters.push(DeadLetter { partition, record: bad.record, error: bad.error });
+            dead_letters.push(DeadLetter {
+                partition,
+                record: bad.record,
+                error: bad.error,
+            });
         }
         let parts = chunks.iter().map(EncodedChunk::as_part).collect();
         self.timed(|coordinator| {
-            coordinator.deliver(WriteRequest { parts, dead_letters: &dead_letters, ranges }, when, done)
+            coordinator.deliver(
+                WriteRequest {
+                    parts,
+                    dead_letters: &dead_letters,
+                    ranges,
+                },
+                when,
+                done,
+            )
         })
     }
 
     /// Shows in the status that the sink is at work, so that one which hangs is noticed.
     fn timed<T>(&mut self, call: impl FnOnce(&mut DeliveryCoordinator) -> T) -> (T, Duration) {
         let began = self.clock.now();
-        self.status.activity(|activity| activity.committing_since = Some(began));
+        self.status
+            .activity(|activity| activity.committing_since = Some(began));
         let result = call(self.coordinator);
-        self.status.activity(|activity| activity.committing_since = None);
+        self.status
+            .activity(|activity| activity.committing_since = None);
         (result, self.clock.since(began))
     }
 
@@ -268,11 +330,27 @@ impl Committer<'_> {
         delivered: Delivered,
         taken: Duration,
     ) {
-        self.history.batch_limit.grow(record_count(chunks), taken, self.batch_records);
+        self.history
+            .batch_limit
+            .grow(record_count(chunks), taken, self.batch_records);
         let seen = self.streak().seen;
-        let mut metrics = self.transaction.take().map(|transaction| transaction.metrics).unwrap_or_default();
-        metrics.add(chunks, self.partitions, self.policy, seen, self.clock.unix_ms());
-        let transaction = OpenTransaction { ranges, metrics, streak };
+        let mut metrics = self
+            .transaction
+            .take()
+            .map(|transaction| transaction.metrics)
+            .unwrap_or_default();
+        metrics.add(
+            chunks,
+            self.partitions,
+            self.policy,
+            seen,
+            self.clock.unix_ms(),
+        );
+        let transaction = OpenTransaction {
+            ranges,
+            metrics,
+            streak,
+        };
         match delivered {
             Delivered::Committed => self.note_committed(transaction, taken),
             Delivered::Written => self.transaction = Some(transaction),
@@ -282,11 +360,14 @@ impl Committer<'_> {
     fn note_committed(&mut self, transaction: OpenTransaction, taken: Duration) {
         self.history.backoff.reset();
         self.history.streak = transaction.streak;
-        transaction.metrics.publish(self.status, self.partitions, &transaction.ranges, taken);
+        transaction
+            .metrics
+            .publish(self.status, self.partitions, &transaction.ranges, taken);
         OffsetRange::apply_all(&mut self.positions, &transaction.ranges);
     }
 
-    /// Ends the session after an error has cost a transaction whose records are released. It had come as far as `ranges`.
+    /// Ends the session after an error has cost a transaction whose records are released. It had
+    /// come as far as `ranges`.
     fn read_again(&mut self, error: ConnectorError, ranges: &[OffsetRange]) -> SessionEnd {
         self.transaction = None;
         self.coordinator.sink.abort();
@@ -296,15 +377,23 @@ impl Committer<'_> {
             | ConnectorError::Undecided(_)
             | ConnectorError::TimedOut(_)
             | ConnectorError::SchemaChanged => {
-                let ends = ranges.iter().map(|range| (range.partition.clone(), range.to.offset));
+                let ends = ranges
+                    .iter()
+                    .map(|range| (range.partition.clone(), range.to.offset));
                 self.history.hold_records_until = ends.collect();
                 SessionEnd::Restart
             }
-            _ => self.history.backoff.pause_after(error).err().unwrap_or(SessionEnd::Restart),
+            _ => self
+                .history
+                .backoff
+                .pause_after(error)
+                .err()
+                .unwrap_or(SessionEnd::Restart),
         }
     }
 
-    /// Keeps the claim alive meanwhile, so that a standby does not take over only to meet the same error.
+    /// Keeps the claim alive meanwhile, so that a standby does not take over only to meet the same
+    /// error.
     fn pause_after(&mut self, error: ConnectorError) -> Result<(), SessionEnd> {
         self.history.backoff.pause_after(error)?;
         // A lost claim shows in the commit that follows.
@@ -332,7 +421,10 @@ fn record_count(chunks: &[EncodedChunk]) -> usize {
 /// Takes up to `limit` records off the front.
 fn take_front(waiting: &mut Vec<EncodedChunk>, limit: usize) -> Vec<EncodedChunk> {
     let (mut whole_chunks, mut room) = (0, limit);
-    while let Some(chunk) = waiting.get(whole_chunks).filter(|chunk| chunk.len() <= room) {
+    while let Some(chunk) = waiting
+        .get(whole_chunks)
+        .filter(|chunk| chunk.len() <= room)
+    {
         room -= chunk.len();
         whole_chunks += 1;
     }
@@ -363,13 +455,19 @@ fn set_aside(chunks: &mut [EncodedChunk], found: Vec<BadRecord>) {
 
 /// For chunks that hold one record in all, which is therefore the one that the target refuses.
 fn refuse_only_record(chunks: &mut [EncodedChunk], why: String) -> Result<(), FatalError> {
-    let Some(chunk) = chunks.iter_mut().find(|chunk| chunk.records.raw.good_records().next().is_some()) else {
+    let Some(chunk) = chunks
+        .iter_mut()
+        .find(|chunk| chunk.records.raw.good_records().next().is_some())
+    else {
         return Err(FatalError::failed(format!(
             "{why}. A dead letter is refused too; check the settings of its topic"
         )));
     };
     // A target that does not name the record quotes none of its values either.
-    chunk.records.refuse(0, RecordError::with_summary(CauseCode::Refused, why.clone(), why));
+    chunk.records.refuse(
+        0,
+        RecordError::with_summary(CauseCode::Refused, why.clone(), why),
+    );
     chunk.encode_again();
     Ok(())
 }

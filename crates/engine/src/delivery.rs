@@ -1,4 +1,5 @@
-//! The delivery modes. They differ in one thing: the order in which output and positions are made durable.
+//! The delivery modes. They differ in one thing: the order in which output and positions are made
+//! durable.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,7 +8,8 @@ use std::time::{Duration, Instant};
 use offtake_core::{NO_EPOCH, OffsetRange, Partition, Position};
 
 use crate::{
-    Clock, ConnectorError, DeadLetter, DeadLetterQueue, Outcome, PositionStore, Sink, WriteRequest, fail_point,
+    Clock, ConnectorError, DeadLetter, DeadLetterQueue, Outcome, PositionStore, Sink, WriteRequest,
+    fail_point,
 };
 
 /// Under `delivery: none`.
@@ -15,7 +17,8 @@ const SAVE_EVERY: Duration = Duration::from_secs(1);
 
 /// Takes a copy of committed positions, for tools that watch lag.
 ///
-/// A copy is never trusted as the position, so it may be late or be lost, and no call here can fail or wait for long.
+/// A copy is never trusted as the position, so it may be late or be lost, and no call here can fail
+/// or wait for long.
 pub trait Mirror: Send {
     fn copy(&mut self, ranges: &[OffsetRange]);
 
@@ -60,7 +63,8 @@ pub(crate) enum Delivered {
     Written,
 }
 
-/// Drives the sink, the position store and the dead-letter queue in the order that the delivery mode calls for.
+/// Drives the sink, the position store and the dead-letter queue in the order that the delivery
+/// mode calls for.
 pub struct DeliveryCoordinator {
     pub(crate) sink: Box<dyn Sink>,
     mode: DeliveryMode,
@@ -79,24 +83,36 @@ impl DeliveryCoordinator {
         dead_letter_queue: Option<Box<dyn DeadLetterQueue>>,
         clock: Arc<dyn Clock>,
     ) -> Self {
-        Self { sink, mode, dead_letter_queue, unsaved: BTreeMap::new(), saved_at: clock.now(), clock }
+        Self {
+            sink,
+            mode,
+            dead_letter_queue,
+            unsaved: BTreeMap::new(),
+            saved_at: clock.now(),
+            clock,
+        }
     }
 
     /// One, or under exactly-once delivery one for each of several sinks.
     pub fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
         match &mut self.mode {
             DeliveryMode::ExactlyOnce(_) => self.sink.stores(),
-            DeliveryMode::AtLeastOnce(store) | DeliveryMode::AtMostOnce(store) | DeliveryMode::NoGuarantee(store) => {
+            DeliveryMode::AtLeastOnce(store)
+            | DeliveryMode::AtMostOnce(store)
+            | DeliveryMode::NoGuarantee(store) => {
                 vec![store.as_mut()]
             }
         }
     }
 
     pub(crate) fn renew(&mut self) -> Outcome {
-        self.stores().into_iter().try_for_each(|store| store.renew())
+        self.stores()
+            .into_iter()
+            .try_for_each(|store| store.renew())
     }
 
-    /// Writes the request, and commits if it is time to. After an error, the sink has no transaction.
+    /// Writes the request, and commits if it is time to. After an error, the sink has no
+    /// transaction.
     pub(crate) fn deliver(
         &mut self,
         mut request: WriteRequest<'_>,
@@ -116,8 +132,16 @@ impl DeliveryCoordinator {
 
     /// Commits a transaction whose records have all been written.
     pub(crate) fn commit_written(&mut self, ranges: &[OffsetRange]) -> Outcome {
-        let in_sink = if self.sink_keeps_positions() { ranges } else { &[] };
-        self.sink.commit(&WriteRequest { parts: Vec::new(), dead_letters: &[], ranges: in_sink })?;
+        let in_sink = if self.sink_keeps_positions() {
+            ranges
+        } else {
+            &[]
+        };
+        self.sink.commit(&WriteRequest {
+            parts: Vec::new(),
+            dead_letters: &[],
+            ranges: in_sink,
+        })?;
         self.after_output(ranges)
     }
 
@@ -160,7 +184,11 @@ impl DeliveryCoordinator {
             DeliveryMode::AtLeastOnce(store) => store.save(ranges)?,
             DeliveryMode::AtMostOnce(_) => {}
             DeliveryMode::NoGuarantee(_) => {
-                self.unsaved.extend(ranges.iter().map(|range| (range.partition.clone(), range.clone())));
+                self.unsaved.extend(
+                    ranges
+                        .iter()
+                        .map(|range| (range.partition.clone(), range.clone())),
+                );
             }
         }
         Ok(())
@@ -196,7 +224,9 @@ impl DeliveryCoordinator {
     /// An error only leaves them for the next time, since this mode promises nothing.
     fn save_unsaved(&mut self) {
         self.saved_at = self.clock.now();
-        let DeliveryMode::NoGuarantee(store) = &mut self.mode else { return };
+        let DeliveryMode::NoGuarantee(store) = &mut self.mode else {
+            return;
+        };
         if self.unsaved.is_empty() {
             return;
         }
@@ -207,9 +237,17 @@ impl DeliveryCoordinator {
     }
 }
 
-fn keep_new_letters(queue: &mut dyn DeadLetterQueue, letters: &[DeadLetter<'_>], done: &mut StepsDone) -> Outcome {
+fn keep_new_letters(
+    queue: &mut dyn DeadLetterQueue,
+    letters: &[DeadLetter<'_>],
+    done: &mut StepsDone,
+) -> Outcome {
     let place = |letter: &DeadLetter<'_>| (letter.record.meta.slot, letter.record.meta.offset);
-    let new: Vec<_> = letters.iter().filter(|letter| !done.letters_kept.contains(&place(letter))).copied().collect();
+    let new: Vec<_> = letters
+        .iter()
+        .filter(|letter| !done.letters_kept.contains(&place(letter)))
+        .copied()
+        .collect();
     if !new.is_empty() {
         queue.keep(&new)?;
         done.letters_kept.extend(new.iter().map(place));
@@ -226,7 +264,9 @@ fn deliver_at_most_once(
 ) -> Outcome {
     store.save(ranges)?;
     fail_point::reach("between-steps");
-    let Err(error) = sink.write(request).and_then(|()| sink.commit(request)) else { return Ok(()) };
+    let Err(error) = sink.write(request).and_then(|()| sink.commit(request)) else {
+        return Ok(());
+    };
     sink.abort();
     match error {
         ConnectorError::OutcomeUnknown(why) => {
@@ -243,6 +283,11 @@ fn deliver_at_most_once(
 }
 
 fn reversed(range: &OffsetRange) -> OffsetRange {
-    let back = Position { offset: range.from, leader_epoch: NO_EPOCH, delivered: false, ..range.to.clone() };
+    let back = Position {
+        offset: range.from,
+        leader_epoch: NO_EPOCH,
+        delivered: false,
+        ..range.to.clone()
+    };
     OffsetRange::jump(range.partition.clone(), range.to.offset, back, range.kind)
 }

@@ -10,7 +10,11 @@ pub struct DryRun(Records);
 
 impl DryRun {
     /// Runs `batch` through the steps. `partitions` are by slot.
-    pub fn new(batch: Batch, steps: &[Box<dyn Processor>], partitions: &[Partition]) -> Result<Self, FatalError> {
+    pub fn new(
+        batch: Batch,
+        steps: &[Box<dyn Processor>],
+        partitions: &[Partition],
+    ) -> Result<Self, FatalError> {
         let processed = Chain::new(steps, partitions).run(0, &batch)?;
         Ok(Self(Records::new(batch, processed)))
     }

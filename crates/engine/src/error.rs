@@ -1,13 +1,14 @@
 //! Every way in which a call to a source, a sink or a position store can fail.
 //!
-//! Connectors only classify what has happened. What follows from each class is the engine's decision alone, so all of
-//! them recover alike.
+//! Connectors only classify what has happened. What follows from each class is the engine's
+//! decision alone, so all of them recover alike.
 
 use offtake_core::{FatalError, RecordError};
 
 pub type Outcome<T = ()> = Result<T, ConnectorError>;
 
-/// Where a variant holds a `String`, that is the reason, for the log and the status. Nothing is decided by it.
+/// Where a variant holds a `String`, that is the reason, for the log and the status. Nothing is
+/// decided by it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ConnectorError {
     /// Nothing happened, and the same call may work later.
@@ -18,8 +19,8 @@ pub enum ConnectorError {
     TimedOut(String),
     /// The target refuses some record, and does not say which. Nothing was committed.
     Refused(String),
-    /// The target refuses every record so far, with an error that may be theirs or its own. Only a record that passes
-    /// could tell. Nothing was committed.
+    /// The target refuses every record so far, with an error that may be theirs or its own. Only a
+    /// record that passes could tell. Nothing was committed.
     Undecided(String),
     /// The commit may or may not have taken effect.
     OutcomeUnknown(String),

@@ -1,17 +1,20 @@
-//! Moves batches from a source to a sink: workers, order, retries and delivery modes. It knows neither Kafka nor SQL.
+//! Moves batches from a source to a sink: workers, order, retries and delivery modes. It knows
+//! neither Kafka nor SQL.
 //!
-//! A run is a series of *sessions*. Each claims a fixed set of partitions, reads from their saved positions and ends
-//! when that set changes or the claim is lost. Nothing in flight outlives its session, so recovery is always the same
-//! step: ask the store again.
+//! A run is a series of *sessions*. Each claims a fixed set of partitions, reads from their saved
+//! positions and ends when that set changes or the claim is lost. Nothing in flight outlives its
+//! session, so recovery is always the same step: ask the store again.
 //!
 //! A record passes through these modules:
 //!
 //! 1. `run` begins a session: [`start`] decides where to read, and `claim` takes the partitions.
 //! 2. `reader` has the [`Source`] fill chunks, as far as the `budget` allows.
-//! 3. `session` gives each chunk to a worker, which runs the steps (`processing`) and the sink's [`Encoder`] (`chunk`).
-//!    It then puts the chunks back in order, and together into a batch.
-//! 4. `committer` works out the new positions (`transaction`), and retries until the batch is delivered.
-//! 5. `delivery` has the [`Sink`] write and commit, and saves the positions in the order of the delivery mode.
+//! 3. `session` gives each chunk to a worker, which runs the steps (`processing`) and the sink's
+//!    [`Encoder`] (`chunk`). It then puts the chunks back in order, and together into a batch.
+//! 4. `committer` works out the new positions (`transaction`), and retries until the batch is
+//!    delivered.
+//! 5. `delivery` has the [`Sink`] write and commit, and saves the positions in the order of the
+//!    delivery mode.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
@@ -60,7 +63,9 @@ pub use memory_store::MemoryStore;
 pub use processing::{Pending, Processor};
 pub use reminder::Reminder;
 pub use run::Engine;
-pub use sink::{DeadLetter, DeadLetterQueue, EncodeStats, Encoder, Output, Part, Sink, WriteRequest};
+pub use sink::{
+    DeadLetter, DeadLetterQueue, EncodeStats, Encoder, Output, Part, Sink, WriteRequest,
+};
 pub use source::{PollLimit, PollStatus, Source};
 pub use status::{Counters, Snapshot, State, Status};
 pub use stop::Stop;

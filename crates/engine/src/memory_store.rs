@@ -39,5 +39,8 @@ impl PositionStore for MemoryStore {
 }
 
 fn keeps_nothing() -> ConnectorError {
-    FatalError::usage("this pipeline saves no positions (`positions: none`), so there is nothing to move").into()
+    FatalError::usage(
+        "this pipeline saves no positions (`positions: none`), so there is nothing to move",
+    )
+    .into()
 }

@@ -9,10 +9,12 @@ pub type Pending<'a> = Box<dyn FnOnce() -> Result<Processed, FatalError> + 'a>;
 /// One `process` step.
 ///
 /// - Outputs keep the order of their records, and each names the record that it came from.
-/// - A record that the step fails on is rejected and has no outputs. An error of the whole call ends the run.
+/// - A record that the step fails on is rejected and has no outputs. An error of the whole call
+///   ends the run.
 /// - A batch may come again in a later session, so side effects can repeat.
 pub trait Processor: Send + Sync {
-    /// Called for one batch after another, in reading order. What it returns is run by the workers side by side.
+    /// Called for one batch after another, in reading order. What it returns is run by the workers
+    /// side by side.
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a>;
 }
 
@@ -47,13 +49,21 @@ struct Remaining<'a> {
 
 impl Drop for Remaining<'_> {
     fn drop(&mut self) {
-        self.steps.by_ref().for_each(|(_, gate)| gate.pass(self.number, || ()));
+        self.steps
+            .by_ref()
+            .for_each(|(_, gate)| gate.pass(self.number, || ()));
     }
 }
 
 impl<'a> Chain<'a> {
     pub fn new(steps: &'a [Box<dyn Processor>], partitions: &'a [Partition]) -> Self {
-        Self { steps: steps.iter().map(|step| (step.as_ref(), OrderGate::default())).collect(), partitions }
+        Self {
+            steps: steps
+                .iter()
+                .map(|step| (step.as_ref(), OrderGate::default()))
+                .collect(),
+            partitions,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,19 +71,28 @@ impl<'a> Chain<'a> {
     }
 
     pub fn skip(&self, number: u64) {
-        drop(Remaining { steps: self.steps.iter(), number });
+        drop(Remaining {
+            steps: self.steps.iter(),
+            number,
+        });
     }
 
     /// `None` if there are no steps. Each number from 0 on must be run or skipped.
     pub fn run(&self, number: u64, raw: &Batch) -> Result<Option<Processed>, FatalError> {
-        let mut remaining = Remaining { steps: self.steps.iter(), number };
+        let mut remaining = Remaining {
+            steps: self.steps.iter(),
+            number,
+        };
         let mut done: Option<Processed> = None;
         for (step, gate) in remaining.steps.by_ref() {
             let input = done.as_ref().map_or(raw, |done| &done.batch);
             let pending = gate.pass(number, || step.begin(input, self.partitions));
             let mut next = pending()?;
             if let Some(earlier) = done {
-                let indexes = next.origins.iter_mut().chain(next.rejects.iter_mut().map(|(index, _)| index));
+                let indexes = next
+                    .origins
+                    .iter_mut()
+                    .chain(next.rejects.iter_mut().map(|(index, _)| index));
                 indexes.for_each(|index| *index = earlier.origins[*index]);
                 next.rejects.extend(earlier.rejects);
             }

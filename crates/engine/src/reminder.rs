@@ -1,4 +1,5 @@
-//! When to say again that something is still being waited for: often enough to be noticed, without flooding the log.
+//! When to say again that something is still being waited for: often enough to be noticed, without
+//! flooding the log.
 
 use std::time::{Duration, Instant};
 

@@ -1,10 +1,13 @@
-//! A run: one session after another, until the source is finished, a stop is requested or something fails.
+//! A run: one session after another, until the source is finished, a stop is requested or something
+//! fails.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::text::counted;
-use offtake_core::{ErrorPolicy, FatalError, Limits, OffsetRange, Partition, Position, Positions, RangeKind, pick};
+use offtake_core::{
+    ErrorPolicy, FatalError, Limits, OffsetRange, Partition, Position, Positions, RangeKind, pick,
+};
 
 use crate::backoff::{Backoff, SessionEnd};
 use crate::chunk::CurrentEncoder;
@@ -14,8 +17,8 @@ use crate::processing::Chain;
 use crate::session::move_records;
 use crate::start::{Survey, Surveyor};
 use crate::{
-    Clock, CommittedOffset, ConnectorError, DeliveryCoordinator, Encoder, Outcome, PollStatus, Processor, Source,
-    State, Status, Stop,
+    Clock, CommittedOffset, ConnectorError, DeliveryCoordinator, Encoder, Outcome, PollStatus,
+    Processor, Source, State, Status, Stop,
 };
 
 /// How often an instance that has finished its own partitions looks at those of the others.
@@ -60,7 +63,10 @@ impl Engine {
         let ended = self.run_sessions();
         let closed = self.coordinator.sink.close();
         if self.surveyor.has_claimed() {
-            self.coordinator.stores().into_iter().for_each(|store| store.release());
+            self.coordinator
+                .stores()
+                .into_iter()
+                .for_each(|store| store.release());
         }
         self.status.set_state(State::Stopped);
         self.status.update(|snapshot| snapshot.unread = None);
@@ -75,8 +81,13 @@ impl Engine {
             batch_limit: Default::default(),
             hold_records_until: Default::default(),
         };
-        let mut state =
-            RunState { all_partitions: Vec::new(), announced: None, group: String::new(), has_warned: false, commits };
+        let mut state = RunState {
+            all_partitions: Vec::new(),
+            announced: None,
+            group: String::new(),
+            has_warned: false,
+            commits,
+        };
         while !self.stop.is_requested() {
             match self.session(&mut state) {
                 Ok(Next::AnotherSession) | Err(SessionEnd::Restart) => {}
@@ -99,7 +110,11 @@ impl Engine {
         state.commits.backoff.reset();
         self.status.set_state(State::Running);
         let partitions: Vec<_> = positions.keys().cloned().collect();
-        let saved_streak = positions.values().map(|position| position.bad_in_a_row).max().unwrap_or(0);
+        let saved_streak = positions
+            .values()
+            .map(|position| position.bad_in_a_row)
+            .max()
+            .unwrap_or(0);
         state.commits.streak.in_a_row = state.commits.streak.in_a_row.max(saved_streak);
         if state.announced.as_ref() != Some(&partitions) {
             tracing::info!("reading {}", describe(&partitions));
@@ -128,7 +143,11 @@ impl Engine {
             return Ok(Next::AnotherSession);
         }
 
-        let is_shared = self.coordinator.stores().iter().any(|store| store.is_shared());
+        let is_shared = self
+            .coordinator
+            .stores()
+            .iter()
+            .any(|store| store.is_shared());
         if partitions == state.all_partitions || !is_shared {
             return Ok(Next::Finished);
         }
@@ -139,7 +158,11 @@ impl Engine {
         Ok(Next::AnotherSession)
     }
 
-    fn after_failed_begin(&mut self, error: ConnectorError, state: &mut RunState) -> Result<Next, SessionEnd> {
+    fn after_failed_begin(
+        &mut self,
+        error: ConnectorError,
+        state: &mut RunState,
+    ) -> Result<Next, SessionEnd> {
         let is_standby = matches!(error, ConnectorError::Standby(_));
         if is_standby && self.resume && self.have_others_finished(&state.all_partitions) {
             return Ok(Next::Finished);
@@ -150,17 +173,31 @@ impl Engine {
     }
 
     fn show_positions(&self, positions: &Positions) {
-        let offset = |at: &Position| CommittedOffset { position: at.offset, record_ms: None };
-        let committed = positions.iter().map(|(partition, at)| (partition.clone(), offset(at))).collect();
-        self.status.activity(|activity| activity.committed = committed);
+        let offset = |at: &Position| CommittedOffset {
+            position: at.offset,
+            record_ms: None,
+        };
+        let committed = positions
+            .iter()
+            .map(|(partition, at)| (partition.clone(), offset(at)))
+            .collect();
+        self.status
+            .activity(|activity| activity.committed = committed);
     }
 
     fn survey(&mut self, all: &[Partition]) -> Outcome<Survey> {
-        self.surveyor.survey(self.source.as_mut(), &mut self.coordinator.stores(), all, !self.resume)
+        self.surveyor.survey(
+            self.source.as_mut(),
+            &mut self.coordinator.stores(),
+            all,
+            !self.resume,
+        )
     }
 
     fn have_others_finished(&mut self, all: &[Partition]) -> bool {
-        self.survey(all).is_ok_and(|survey| survey.verdict().is_ok() && self.source.is_finished_at(&survey.positions()))
+        self.survey(all).is_ok_and(|survey| {
+            survey.verdict().is_ok() && self.source.is_finished_at(&survey.positions())
+        })
     }
 
     /// A survey by which the run may begin.
@@ -173,14 +210,26 @@ impl Engine {
             return Err(error);
         }
         // The source has recalled further partitions.
-        if survey.partitions == all { Ok(survey) } else { Err(ConnectorError::SchemaChanged) }
+        if survey.partitions == all {
+            Ok(survey)
+        } else {
+            Err(ConnectorError::SchemaChanged)
+        }
     }
 
-    /// Claims this instance's partitions, and sets the source and the sink going at their positions.
+    /// Claims this instance's partitions, and sets the source and the sink going at their
+    /// positions.
     fn begin(&mut self, state: &mut RunState) -> Outcome<(Positions, Box<dyn Encoder>)> {
-        let all = self.source.partitions().map_err(ConnectorError::at_source)?;
+        let all = self
+            .source
+            .partitions()
+            .map_err(ConnectorError::at_source)?;
         state.all_partitions.clone_from(&all);
-        self.status.activity(|activity| activity.committed.retain(|partition, _| all.binary_search(partition).is_ok()));
+        self.status.activity(|activity| {
+            activity
+                .committed
+                .retain(|partition, _| all.binary_search(partition).is_ok())
+        });
         // Joining would take partitions from a consumer that is still at work.
         if self.source.has_to_join() {
             self.good_survey(&all)?;
@@ -190,10 +239,20 @@ impl Engine {
         state.group.clone_from(&survey.group.name);
         if !state.has_warned {
             state.has_warned = true;
-            survey.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+            survey
+                .warnings()
+                .iter()
+                .for_each(|warning| tracing::warn!("{warning}"));
         }
         let (rules, stores) = (self.surveyor.rules, &mut self.coordinator.stores());
-        let positions = claim(&mut survey, rules, self.source.as_mut(), stores, &mine, &self.status)?;
+        let positions = claim(
+            &mut survey,
+            rules,
+            self.source.as_mut(),
+            stores,
+            &mine,
+            &self.status,
+        )?;
         self.resume = true;
         self.surveyor.tell_corrections(&survey);
         self.surveyor.note_hand_over(&survey.hand_over.offsets);
@@ -201,10 +260,12 @@ impl Engine {
         self.show_positions(&positions);
 
         let encoder = self.coordinator.sink.open(&positions)?;
-        self.source.start(&positions).map_err(ConnectorError::at_source)?;
-        let unmoved = positions
-            .iter()
-            .map(|(partition, at)| OffsetRange::jump(partition.clone(), at.offset, at.clone(), RangeKind::Batch));
+        self.source
+            .start(&positions)
+            .map_err(ConnectorError::at_source)?;
+        let unmoved = positions.iter().map(|(partition, at)| {
+            OffsetRange::jump(partition.clone(), at.offset, at.clone(), RangeKind::Batch)
+        });
         self.coordinator.mirror(&unmoved.collect::<Vec<_>>());
         Ok((positions, encoder))
     }
@@ -213,11 +274,19 @@ impl Engine {
 /// `3 partitions: orders[0] orders[1] orders[2]`.
 fn describe(partitions: &[Partition]) -> String {
     const LISTED: usize = 24;
-    let listed: String = partitions.iter().take(LISTED).map(|partition| format!(" {partition}")).collect();
+    let listed: String = partitions
+        .iter()
+        .take(LISTED)
+        .map(|partition| format!(" {partition}"))
+        .collect();
     let colon = if partitions.is_empty() { "" } else { ":" };
     format!(
         "{}{colon}{listed}{}",
         counted(partitions.len() as u64, "partition"),
-        if partitions.len() > LISTED { " ..." } else { "" }
+        if partitions.len() > LISTED {
+            " ..."
+        } else {
+            ""
+        }
     )
 }

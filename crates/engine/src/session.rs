@@ -1,7 +1,8 @@
-//! The threads of one session: a reader, workers that run the steps and encode, and the caller, who commits.
+//! The threads of one session: a reader, workers that run the steps and encode, and the caller, who
+//! commits.
 //!
-//! Workers finish chunks in any order. So for each chunk, the reader also sends the committer a ticket, and the committer
-//! redeems the tickets in reading order.
+//! Workers finish chunks in any order. So for each chunk, the reader also sends the committer a
+//! ticket, and the committer redeems the tickets in reading order.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -50,50 +51,99 @@ impl Drop for CloseOnDrop<'_> {
     }
 }
 
-/// Moves records until the source changes or is finished, a stop is requested or the committer ends the session.
+/// Moves records until the source changes or is finished, a stop is requested or the committer ends
+/// the session.
 pub(crate) fn move_records(
     source: &mut dyn Source,
     committer: &mut Committer<'_>,
     chain: &Chain<'_>,
     limits: &Limits,
 ) -> Result<PollStatus, SessionEnd> {
-    let Committer { encoder, status, stop, clock, .. } = *committer;
+    let Committer {
+        encoder,
+        status,
+        stop,
+        clock,
+        ..
+    } = *committer;
     let budget = &Budget::new(max_in_flight(limits));
     let span = &tracing::Span::current();
-    let queue_count = if limits.worker_queues == WorkerQueues::Separate { limits.workers } else { 1 };
+    let queue_count = if limits.worker_queues == WorkerQueues::Separate {
+        limits.workers
+    } else {
+        1
+    };
     let (job_senders, job_queues): (Vec<_>, Vec<_>) = (0..queue_count).map(|_| unbounded()).unzip();
     let (ticket_sender, tickets) = unbounded();
     let is_interrupted = &AtomicBool::new(false);
 
     let ended = std::thread::scope(|scope| {
-        let stack_bytes = if chain.is_empty() { WORKER_STACK_BYTES } else { WORKER_STACK_BYTES_WITH_STEPS };
+        let stack_bytes = if chain.is_empty() {
+            WORKER_STACK_BYTES
+        } else {
+            WORKER_STACK_BYTES_WITH_STEPS
+        };
         for jobs in job_queues.iter().cycle().take(limits.workers) {
             let worker = move || span.in_scope(|| work(jobs, chain, encoder, budget, stop));
-            if let Err(error) = std::thread::Builder::new().stack_size(stack_bytes).spawn_scoped(scope, worker) {
+            if let Err(error) = std::thread::Builder::new()
+                .stack_size(stack_bytes)
+                .spawn_scoped(scope, worker)
+            {
                 drop(job_senders);
-                return Err(FatalError::failed(format!("cannot start a thread: {error}. Lower `workers`")).into());
+                return Err(FatalError::failed(format!(
+                    "cannot start a thread: {error}. Lower `workers`"
+                ))
+                .into());
             }
         }
         let reader = scope.spawn(move || {
             let _entered = span.enter();
             let mut number = 0;
-            let polled = reader::read(source, limits, budget, stop, clock, |Chunk { batch, size, closes_batch }| {
-                let (sender, receiver) = bounded(1);
-                status.update(|snapshot| snapshot.in_flight += size.records as u64);
-                let _ = job_senders[number as usize % queue_count].send(Job { number, batch, result: sender });
-                let _ = ticket_sender.send(Ticket { size, closes_batch, result: receiver });
-                number += 1;
-            });
+            let polled = reader::read(
+                source,
+                limits,
+                budget,
+                stop,
+                clock,
+                |Chunk {
+                     batch,
+                     size,
+                     closes_batch,
+                 }| {
+                    let (sender, receiver) = bounded(1);
+                    status.update(|snapshot| snapshot.in_flight += size.records as u64);
+                    let _ = job_senders[number as usize % queue_count].send(Job {
+                        number,
+                        batch,
+                        result: sender,
+                    });
+                    let _ = ticket_sender.send(Ticket {
+                        size,
+                        closes_batch,
+                        result: receiver,
+                    });
+                    number += 1;
+                },
+            );
             is_interrupted.store(polled != Ok(PollStatus::Finished), Ordering::Release);
             polled
         });
         let committed = {
             let _closer = CloseOnDrop(budget);
             let (max, has_steps) = (max_batch(limits), !chain.is_empty());
-            let mut collector = Collector { tickets, put_back: None, size: Size::default(), end: None, max, has_steps };
+            let mut collector = Collector {
+                tickets,
+                put_back: None,
+                size: Size::default(),
+                end: None,
+                max,
+                has_steps,
+            };
             commit_in_order(committer, &mut collector, budget, is_interrupted)
         };
-        let polled = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let polled = reader
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         committed?;
         Ok(polled?)
     });
@@ -101,8 +151,19 @@ pub(crate) fn move_records(
     ended
 }
 
-fn work(jobs: &Receiver<Job>, chain: &Chain<'_>, encoder: &CurrentEncoder, budget: &Budget, stop: &Stop) {
-    for Job { number, batch, result } in jobs {
+fn work(
+    jobs: &Receiver<Job>,
+    chain: &Chain<'_>,
+    encoder: &CurrentEncoder,
+    budget: &Budget,
+    stop: &Stop,
+) {
+    for Job {
+        number,
+        batch,
+        result,
+    } in jobs
+    {
         // Steps may be slow, so on a stop what they have not begun is left to the next run.
         if budget.is_closed() || (!chain.is_empty() && stop.is_requested()) {
             chain.skip(number);
@@ -110,7 +171,10 @@ fn work(jobs: &Receiver<Job>, chain: &Chain<'_>, encoder: &CurrentEncoder, budge
             continue;
         }
         let encoded = match chain.run(number, &batch) {
-            Ok(processed) => Ok(EncodedChunk::new(Records::new(batch, processed), encoder.get())),
+            Ok(processed) => Ok(EncodedChunk::new(
+                Records::new(batch, processed),
+                encoder.get(),
+            )),
             Err(error) => Err(SessionEnd::Fail(error)),
         };
         let _ = result.send(encoded);
@@ -127,7 +191,11 @@ fn commit_in_order(
     while let Some(chunks) = collector.next_batch(committer)? {
         let mut read_since = || {
             let ready = collector.ready_chunks();
-            if ready.is_empty() && is_interrupted.load(Ordering::Acquire) { None } else { Some(ready) }
+            if ready.is_empty() && is_interrupted.load(Ordering::Acquire) {
+                None
+            } else {
+                Some(ready)
+            }
         };
         if !chunks.is_empty() {
             committer.deliver(chunks, &mut read_since)?;
@@ -157,8 +225,12 @@ struct Collector {
 }
 
 impl Collector {
-    /// Waits for a batch, and lets the committer tick meanwhile. `None` once the reader has ended and all is handed out.
-    fn next_batch(&mut self, committer: &mut Committer<'_>) -> Result<Option<Vec<EncodedChunk>>, SessionEnd> {
+    /// Waits for a batch, and lets the committer tick meanwhile. `None` once the reader has ended
+    /// and all is handed out.
+    fn next_batch(
+        &mut self,
+        committer: &mut Committer<'_>,
+    ) -> Result<Option<Vec<EncodedChunk>>, SessionEnd> {
         let mut chunks = Vec::new();
         let mut is_closed = false;
         let mut waited_for_workers = Duration::ZERO;
@@ -174,7 +246,8 @@ impl Collector {
             };
             // Batches that wait behind a closed one are merged into it, as far as they fit.
             let is_full = is_closed && !(self.size + ticket.size).fits_into(self.max);
-            let is_late = self.has_steps && !chunks.is_empty() && waited_for_workers >= MAX_WAIT_FOR_STEPS;
+            let is_late =
+                self.has_steps && !chunks.is_empty() && waited_for_workers >= MAX_WAIT_FOR_STEPS;
             if is_full || is_late {
                 self.put_back = Some(ticket);
                 break;
@@ -196,8 +269,12 @@ impl Collector {
     fn ready_chunks(&mut self) -> Vec<EncodedChunk> {
         let mut chunks = Vec::new();
         while self.end.is_none() {
-            let Ok(ticket) = self.next_ticket(Duration::ZERO) else { break };
-            let Some(chunk) = self.redeem(ticket, Duration::ZERO) else { break };
+            let Ok(ticket) = self.next_ticket(Duration::ZERO) else {
+                break;
+            };
+            let Some(chunk) = self.redeem(ticket, Duration::ZERO) else {
+                break;
+            };
             chunks.push(chunk);
         }
         chunks
@@ -219,7 +296,9 @@ impl Collector {
             }
             Ok(Err(end)) => self.end = Some(end),
             Err(RecvTimeoutError::Disconnected) => {
-                self.end = Some(FatalError::failed("a worker died; nothing that it held was committed").into());
+                self.end = Some(
+                    FatalError::failed("a worker died; nothing that it held was committed").into(),
+                );
             }
             Err(RecvTimeoutError::Timeout) => self.put_back = Some(ticket),
         }

@@ -8,24 +8,30 @@ use crate::{Outcome, PositionStore};
 
 /// Where records go.
 ///
-/// A session calls [`Self::open`], then [`Self::write`] and [`Self::commit`] in turns, and at its end [`Self::abort`].
-/// All that is written between two commits is one *transaction*.
+/// A session calls [`Self::open`], then [`Self::write`] and [`Self::commit`] in turns, and at its
+/// end [`Self::abort`]. All that is written between two commits is one *transaction*.
 ///
-/// - **Order.** The records of a partition are given in the order of their offsets, and must land in that order.
-/// - **All or nothing.** A sink that keeps positions makes a transaction's output, dead letters and positions durable
-///   together. No reader sees any of them before the commit. The output may show only later, as a rolled file does.
-/// - **Fencing.** It commits only while this instance's claim holds. After another instance's claim or an operator's
-///   reset it answers `Fenced`, or `Fatal` if claiming again would only start a fight with the newer instance.
-/// - **Repeats.** After `OutcomeUnknown`, the same write and commit come to the same sink again. If the first try has
-///   taken effect, they succeed without writing. [`crate::CommitState`] tells these cases apart.
-/// - **Errors.** After any error the engine calls `abort`, so the whole transaction is gone. It then writes the
-///   records again, or reads them again if it has released them.
+/// - **Order.** The records of a partition are given in the order of their offsets, and must land
+///   in that order.
+/// - **All or nothing.** A sink that keeps positions makes a transaction's output, dead letters and
+///   positions durable together. No reader sees any of them before the commit. The output may show
+///   only later, as a rolled file does.
+/// - **Fencing.** It commits only while this instance's claim holds. After another instance's claim
+///   or an operator's reset it answers `Fenced`, or `Fatal` if claiming again would only start a
+///   fight with the newer instance.
+/// - **Repeats.** After `OutcomeUnknown`, the same write and commit come to the same sink again. If
+///   the first try has taken effect, they succeed without writing. [`crate::CommitState`] tells
+///   these cases apart.
+/// - **Errors.** After any error the engine calls `abort`, so the whole transaction is gone. It
+///   then writes the records again, or reads them again if it has released them.
 ///
-/// A sink that keeps no positions, such as stdout, need only keep the order, and have its output durable when `commit`
-/// returns. The engine then saves positions elsewhere, and delivery is at least once.
+/// A sink that keeps no positions, such as stdout, need only keep the order, and have its output
+/// durable when `commit` returns. The engine then saves positions elsewhere, and delivery is at
+/// least once.
 pub trait Sink: Send {
-    /// Gets ready to write the records of these partitions, whose index in `positions` is a record's `slot`. It is
-    /// called again after `SchemaChanged`, and never within a transaction.
+    /// Gets ready to write the records of these partitions, whose index in `positions` is a
+    /// record's `slot`. It is called again after `SchemaChanged`, and never within a
+    /// transaction.
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>>;
 
     /// Adds records and dead letters to the transaction, which it begins if there is none.
@@ -33,23 +39,26 @@ pub trait Sink: Send {
 
     /// Asked after each write, and several times a second while a transaction is open.
     ///
-    /// While it says no, the engine releases what was written and goes on, so a transaction can be larger than memory.
-    /// The engine may commit earlier all the same, as at the end of a session. If it always says yes, each write is
-    /// followed directly by its commit or by an abort.
+    /// While it says no, the engine releases what was written and goes on, so a transaction can be
+    /// larger than memory. The engine may commit earlier all the same, as at the end of a
+    /// session. If it always says yes, each write is followed directly by its commit or by an
+    /// abort.
     fn is_commit_due(&self) -> bool {
         true
     }
 
     /// Makes the transaction durable, with `request.ranges` as the new positions.
     ///
-    /// `request` is that of the last write, so that a sink which is refused only now can name the records. If the
-    /// engine has released those, it has only the ranges.
+    /// `request` is that of the last write, so that a sink which is refused only now can name the
+    /// records. If the engine has released those, it has only the ranges.
     fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome;
 
-    /// Drops the transaction, if there is one. It is also how a sink hears that its partitions may be gone.
+    /// Drops the transaction, if there is one. It is also how a sink hears that its partitions may
+    /// be gone.
     fn abort(&mut self);
 
-    /// The stores whose positions [`Self::commit`] moves: none, one, or one for each of several sinks.
+    /// The stores whose positions [`Self::commit`] moves: none, one, or one for each of several
+    /// sinks.
     fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
         Vec::new()
     }
@@ -67,9 +76,11 @@ pub trait Sink: Send {
 
 /// Turns records into what a sink writes. The workers share one, and call it side by side.
 ///
-/// It has no effect outside its result, since a batch may be encoded several times, or never be written.
+/// It has no effect outside its result, since a batch may be encoded several times, or never be
+/// written.
 pub trait Encoder: Send + Sync {
-    /// Encodes the batch's good records, in order. Those that cannot be go into `stats.rejects`, and not into the output.
+    /// Encodes the batch's good records, in order. Those that cannot be go into `stats.rejects`,
+    /// and not into the output.
     fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output>;
 }
 
@@ -106,14 +117,19 @@ pub struct WriteRequest<'a, O: ?Sized = Output> {
     pub parts: Vec<Part<'a, O>>,
     /// Empty unless the sink keeps the dead letters.
     pub dead_letters: &'a [DeadLetter<'a>],
-    /// How far the transaction reaches with this write, sorted by partition. Empty unless the sink keeps the positions.
+    /// How far the transaction reaches with this write, sorted by partition. Empty unless the sink
+    /// keeps the positions.
     pub ranges: &'a [OffsetRange],
 }
 
 impl<'a> WriteRequest<'a> {
     /// One batch, without dead letters or positions.
     pub fn of(batch: &'a Batch, output: &'a Output) -> Self {
-        Self { parts: vec![Part { batch, output }], dead_letters: &[], ranges: &[] }
+        Self {
+            parts: vec![Part { batch, output }],
+            dead_letters: &[],
+            ranges: &[],
+        }
     }
 
     /// The same, with the outputs as the type `O` that the sink's encoder makes.
@@ -121,16 +137,26 @@ impl<'a> WriteRequest<'a> {
         let mut parts = Vec::with_capacity(self.parts.len());
         for part in &self.parts {
             let output = part.output.downcast_ref().ok_or_else(|| {
-                FatalError::failed("a sink was given another encoder's output, which is a fault in Offtake")
+                FatalError::failed(
+                    "a sink was given another encoder's output, which is a fault in Offtake",
+                )
             })?;
-            parts.push(Part { batch: part.batch, output });
+            parts.push(Part {
+                batch: part.batch,
+                output,
+            });
         }
-        Ok(WriteRequest { parts, dead_letters: self.dead_letters, ranges: self.ranges })
+        Ok(WriteRequest {
+            parts,
+            dead_letters: self.dead_letters,
+            ranges: self.ranges,
+        })
     }
 }
 
 /// Keeps dead letters outside the sink's transaction, as in a file or a topic.
 pub trait DeadLetterQueue: Send {
-    /// The letters are durable when this returns. It comes before the commit, so after a crash they may come again.
+    /// The letters are durable when this returns. It comes before the commit, so after a crash they
+    /// may come again.
     fn keep(&mut self, letters: &[DeadLetter<'_>]) -> Outcome;
 }

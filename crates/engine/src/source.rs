@@ -34,11 +34,12 @@ pub enum PollStatus {
 
 /// Where records come from.
 ///
-/// Each session calls [`Self::partitions`] and [`Self::share`], asks what it needs to decide where to read, and then
-/// calls [`Self::start`], [`Self::read`] many times, and [`Self::stop`].
+/// Each session calls [`Self::partitions`] and [`Self::share`], asks what it needs to decide where
+/// to read, and then calls [`Self::start`], [`Self::read`] many times, and [`Self::stop`].
 ///
-/// - Records of one partition come in the order of their offsets, from the position given to `start`, with none left
-///   out. If that cannot be kept up, `read` answers [`PollStatus::Changed`], and a new session decides where to go on.
+/// - Records of one partition come in the order of their offsets, from the position given to
+///   `start`, with none left out. If that cannot be kept up, `read` answers
+///   [`PollStatus::Changed`], and a new session decides where to go on.
 /// - No record of an earlier session comes after `start`.
 /// - A source saves no position and never chooses one.
 pub trait Source: Send {
@@ -58,7 +59,8 @@ pub trait Source: Send {
     /// Leaves its partitions to the group's other members, until the next [`Self::share`].
     fn leave(&mut self) {}
 
-    /// Shown all saved positions, says whether they change its partitions, as they may for a file that was renamed.
+    /// Shown all saved positions, says whether they change its partitions, as they may for a file
+    /// that was renamed.
     fn recall(&mut self, _saved: &Positions) -> bool {
         false
     }
@@ -86,11 +88,17 @@ pub trait Source: Send {
     fn start(&mut self, positions: &Positions) -> Outcome;
 
     /// Adds what is at hand to `batch`, waiting up to `wait` for the first of it.
-    fn read(&mut self, batch: &mut Batch, limit: PollLimit, wait: Duration) -> Result<PollStatus, FatalError>;
+    fn read(
+        &mut self,
+        batch: &mut Batch,
+        limit: PollLimit,
+        wait: Duration,
+    ) -> Result<PollStatus, FatalError>;
 
     /// Ends reading. All that was read is committed or dropped by now.
     fn stop(&mut self);
 
-    /// Whether `positions` are at the end that the run was given, in every partition of the pipeline.
+    /// Whether `positions` are at the end that the run was given, in every partition of the
+    /// pipeline.
     fn is_finished_at(&self, positions: &Positions) -> bool;
 }

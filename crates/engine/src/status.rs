@@ -105,7 +105,11 @@ impl Snapshot {
             sink: self.sink.graver(other.sink),
             reached_end: self.reached_end && other.reached_end,
             counters: self.counters + other.counters,
-            unread: self.unread.into_iter().chain(other.unread).reduce(|one, other| one + other),
+            unread: self
+                .unread
+                .into_iter()
+                .chain(other.unread)
+                .reduce(|one, other| one + other),
             in_flight: self.in_flight + other.in_flight,
         }
     }
@@ -122,7 +126,8 @@ pub(crate) enum Side {
 struct Shared {
     /// Its states are the engine's view.
     snapshot: Mutex<Snapshot>,
-    /// What the source has found wrong by itself. It is kept apart, since a commit that succeeds does not mend it.
+    /// What the source has found wrong by itself. It is kept apart, since a commit that succeeds
+    /// does not mend it.
     source_error: Mutex<Option<String>>,
     activity: Mutex<Activity>,
 }
@@ -162,10 +167,16 @@ impl Status {
     /// The other side's earlier wait is over, or else the engine would not have come to this one.
     pub(crate) fn set_waiting(&self, side: Side, state: State) {
         self.update(|Snapshot { source, sink, .. }| {
-            let (waiting, other) = if side == Side::Source { (source, sink) } else { (sink, source) };
+            let (waiting, other) = if side == Side::Source {
+                (source, sink)
+            } else {
+                (sink, source)
+            };
             match state {
                 State::Standby(_) => other.clone_from(&state),
-                _ if matches!(other, State::Waiting(_) | State::Standby(_)) => *other = State::Starting,
+                _ if matches!(other, State::Waiting(_) | State::Standby(_)) => {
+                    *other = State::Starting
+                }
                 _ => {}
             }
             *waiting = state;

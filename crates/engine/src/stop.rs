@@ -28,7 +28,9 @@ impl Stop {
     /// Returns after `duration`, or as soon as a stop is requested.
     pub fn wait(&self, duration: Duration) {
         let mut is_requested = self.0.is_requested.lock();
-        self.0.changed.wait_while_for(&mut is_requested, |is_requested| !*is_requested, duration);
+        self.0
+            .changed
+            .wait_while_for(&mut is_requested, |is_requested| !*is_requested, duration);
     }
 
     /// As [`Self::wait`], and returns whether a stop is requested.

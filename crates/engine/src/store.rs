@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use offtake_core::text::printable;
 use offtake_core::{
-    ErrorKind, FatalError, HistoryEntry, OffsetRange, Partition, Position, PositionSets, Positions, RangeKind, Target,
+    ErrorKind, FatalError, HistoryEntry, OffsetRange, Partition, Position, PositionSets, Positions,
+    RangeKind, Target,
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,10 +20,12 @@ pub struct Saved {
     pub unmoved: BTreeSet<Partition>,
     /// Set if the positions were saved for another target.
     pub other_target: Option<OtherTarget>,
-    /// Set if the positions are all another consumer's offsets, so that this pipeline has yet to start.
+    /// Set if the positions are all another consumer's offsets, so that this pipeline has yet to
+    /// start.
     pub is_foreign: bool,
     pub trace: Option<Trace>,
-    /// Set if another loader has left progress in the target that cannot be read. Looked for only without positions.
+    /// Set if another loader has left progress in the target that cannot be read. Looked for only
+    /// without positions.
     pub unreadable_progress: Option<String>,
     /// Looked for only while no position has moved.
     pub other_name: Option<OtherName>,
@@ -39,7 +42,8 @@ pub struct OtherTarget {
 pub struct Trace {
     /// A clause, such as `table offtake_history lists its batches`.
     pub shown_by: String,
-    /// How far that work had come. Empty if the trace does not tell, and then it counts for every partition.
+    /// How far that work had come. Empty if the trace does not tell, and then it counts for every
+    /// partition.
     pub positions: Positions,
 }
 
@@ -52,7 +56,8 @@ pub struct OtherName {
 
 /// All that a store which several sinks may share holds for a pipeline.
 pub struct Catalog {
-    /// Equal for sinks whose positions are in the same store, however its address is written. It is never saved.
+    /// Equal for sinks whose positions are in the same store, however its address is written. It
+    /// is never saved.
     pub store: String,
     /// This sink's.
     pub target: Target,
@@ -62,12 +67,14 @@ pub struct Catalog {
 impl OtherTarget {
     pub fn failure(&self, pipeline: &str) -> FatalError {
         let pipeline = pipeline.to_owned();
-        let [saved, configured] = [&self.saved, &self.configured].map(|targets| targets.replace('\n', " and "));
+        let [saved, configured] =
+            [&self.saved, &self.configured].map(|targets| targets.replace('\n', " and "));
         FatalError::with_commands(ErrorKind::Usage, move |commands| {
             printable(&format!(
-                "the saved positions of `{pipeline}` belong to {saved}, but the pipeline now writes to {configured}. \
-                 If this is another pipeline, give it a `name` and a `group` of its own. Otherwise go on from the same \
-                 offsets with {}, or load the new target whole after {}",
+                "the saved positions of `{pipeline}` belong to {saved}, but the pipeline now \
+                 writes to {configured}. If this is another pipeline, give it a `name` and a \
+                 `group` of its own. Otherwise go on from the same offsets with {}, or load the \
+                 new target whole after {}",
                 commands.reset_to("saved"),
                 commands.reset_to("earliest")
             ))
@@ -77,28 +84,43 @@ impl OtherTarget {
 
 impl OtherName {
     /// `None` unless that pipeline has read any of `known`.
-    pub fn if_it_has_read(pipeline: &str, positions: Positions, known: &[Partition]) -> Option<Self> {
-        let has_read = known.iter().any(|partition| positions.get(partition).is_some_and(|at| at.offset > 0));
-        has_read.then(|| Self { pipeline: pipeline.to_owned(), positions })
+    pub fn if_it_has_read(
+        pipeline: &str,
+        positions: Positions,
+        known: &[Partition],
+    ) -> Option<Self> {
+        let has_read = known
+            .iter()
+            .any(|partition| positions.get(partition).is_some_and(|at| at.offset > 0));
+        has_read.then(|| Self {
+            pipeline: pipeline.to_owned(),
+            positions,
+        })
     }
 }
 
 impl Saved {
     pub fn of(positions: Positions) -> Self {
-        Self { positions, ..Self::default() }
+        Self {
+            positions,
+            ..Self::default()
+        }
     }
 
     /// Whether no commit or command has moved any position.
     pub fn is_unmoved(&self) -> bool {
-        self.positions.keys().all(|partition| self.unmoved.contains(partition))
+        self.positions
+            .keys()
+            .all(|partition| self.unmoved.contains(partition))
     }
 
-    /// The ranges that give these positions those of the pipeline's `former` name. Where both names have committed,
-    /// the further one counts.
+    /// The ranges that give these positions those of the pipeline's `former` name. Where both names
+    /// have committed, the further one counts.
     pub fn ranges_to_adopt(&self, former: &Positions) -> Vec<OffsetRange> {
         let adopt = |(partition, old): (&Partition, &Position)| {
             let own = self.positions.get(partition);
-            let further = own.filter(|own| own.offset > old.offset && !self.unmoved.contains(partition));
+            let further =
+                own.filter(|own| own.offset > old.offset && !self.unmoved.contains(partition));
             let to = further.unwrap_or(old).clone();
             OffsetRange::jump(partition.clone(), to.offset, to, RangeKind::Rename)
         };
@@ -108,13 +130,16 @@ impl Saved {
 
 /// Keeps one pipeline's positions: a table, a file, a topic or a consumer group.
 ///
-/// - Only [`Self::claim`], [`Self::save`], [`Self::reset`] and [`Self::adopt`] change positions, and each is all or
-///   nothing. What they have changed is durable when they return.
-/// - A claim is exclusive. Once another instance has claimed a partition, or an operator has reset it, this instance's
-///   saves and commits fail with `Fenced`. A store that cannot fence keeps other instances out with a lock.
-/// - A store reports what it finds and never decides from it. Where to read is decided in [`crate::start`].
+/// - Only [`Self::claim`], [`Self::save`], [`Self::reset`] and [`Self::adopt`] change positions,
+///   and each is all or nothing. What they have changed is durable when they return.
+/// - A claim is exclusive. Once another instance has claimed a partition, or an operator has reset
+///   it, this instance's saves and commits fail with `Fenced`. A store that cannot fence keeps
+///   other instances out with a lock.
+/// - A store reports what it finds and never decides from it. Where to read is decided in
+///   [`crate::start`].
 pub trait PositionStore: Send {
-    /// `None` from a store that keeps one set of positions for all sinks. `known` is as for [`Self::read`].
+    /// `None` from a store that keeps one set of positions for all sinks. `known` is as for
+    /// [`Self::read`].
     fn catalog(&mut self, _known: &[Partition]) -> Outcome<Option<Catalog>> {
         Ok(None)
     }
@@ -122,7 +147,8 @@ pub trait PositionStore: Send {
     /// Makes every later call one about this set of the catalog, which need not exist yet.
     fn select(&mut self, _number: u32) {}
 
-    /// Has all positions, or those among `known` if the store cannot list its own. It changes nothing and fences nobody.
+    /// Has all positions, or those among `known` if the store cannot list its own. It changes
+    /// nothing and fences nobody.
     fn read(&mut self, known: &[Partition]) -> Outcome<Saved>;
 
     /// True only if the target certainly holds nothing that these partitions could have put there.
@@ -130,17 +156,19 @@ pub trait PositionStore: Send {
         Ok(false)
     }
 
-    /// Saves each of `seeds` that has no position yet, takes `mine` from whoever had them, and returns their positions.
+    /// Saves each of `seeds` that has no position yet, takes `mine` from whoever had them, and
+    /// returns their positions.
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions>;
 
     /// Applies ranges of claimed partitions. Doing so twice is harmless.
     fn save(&mut self, ranges: &[OffsetRange]) -> Outcome;
 
-    /// Overwrites positions for an operator, all or none, and accepts the present target. It fences a running pipeline
-    /// or refuses while there is one.
+    /// Overwrites positions for an operator, all or none, and accepts the present target. It fences
+    /// a running pipeline or refuses while there is one.
     fn reset(&mut self, ranges: &[OffsetRange]) -> Outcome;
 
-    /// Takes over set `number` of the pipeline's `former` name, with its history. Doing so twice is harmless.
+    /// Takes over set `number` of the pipeline's `former` name, with its history. Doing so twice is
+    /// harmless.
     fn adopt(&mut self, former: &str, number: u32, known: &[Partition]) -> Outcome;
 
     /// The latest changes, newest first, or `None` from a store that keeps none.
@@ -172,7 +200,8 @@ pub struct Notes {
     pub in_sinks: bool,
     /// From `offsets rename`.
     pub former_names: Vec<String>,
-    /// The group whose offsets are the positions, if any, and those offsets at the last start or clean exit.
+    /// The group whose offsets are the positions, if any, and those offsets at the last start or
+    /// clean exit.
     pub group: Option<String>,
     #[serde(with = "offtake_core::positions_as_list")]
     pub positions: Positions,
@@ -185,8 +214,8 @@ pub struct Notes {
     pub is_renamed: bool,
 }
 
-/// Keeps the [`Notes`]. They are further evidence and no more, so failing to read or write them is no error: a read then
-/// gives the default.
+/// Keeps the [`Notes`]. They are further evidence and no more, so failing to read or write them is
+/// no error: a read then gives the default.
 pub trait NoteStore: Send {
     fn read(&self) -> Notes;
 
@@ -197,7 +226,9 @@ pub trait NoteStore: Send {
 pub fn lowest<'a>(of_sinks: impl IntoIterator<Item = &'a Positions>) -> Positions {
     let mut lowest = Positions::new();
     for (partition, position) in of_sinks.into_iter().flatten() {
-        let known = lowest.entry(partition.clone()).or_insert_with(|| position.clone());
+        let known = lowest
+            .entry(partition.clone())
+            .or_insert_with(|| position.clone());
         let delivered = known.delivered || position.delivered;
         if position.offset < known.offset {
             *known = position.clone();

@@ -1,4 +1,5 @@
-//! The engine's account of a transaction: how far it takes each partition, and what it will add to the status.
+//! The engine's account of a transaction: how far it takes each partition, and what it will add to
+//! the status.
 
 use offtake_core::{OffsetRange, Partition, Position, Positions, RangeKind};
 
@@ -6,7 +7,8 @@ use crate::bad_records::Streak;
 use crate::chunk::EncodedChunk;
 use crate::commit_metrics::CommitMetrics;
 
-/// What is known of records that are written and not yet committed. The records themselves are released.
+/// What is known of records that are written and not yet committed. The records themselves are
+/// released.
 pub(crate) struct OpenTransaction {
     pub ranges: Vec<OffsetRange>,
     pub metrics: CommitMetrics,
@@ -14,7 +16,8 @@ pub(crate) struct OpenTransaction {
     pub streak: Streak,
 }
 
-/// The ranges of a transaction that has come as far as `earlier`, once `chunks` are added. They are sorted by partition.
+/// The ranges of a transaction that has come as far as `earlier`, once `chunks` are added. They are
+/// sorted by partition.
 ///
 /// `committed` has the session's partitions, in the order of their slots.
 pub(crate) fn ranges_after(
@@ -26,11 +29,18 @@ pub(crate) fn ranges_after(
     let positions: Vec<(&Partition, &Position)> = committed.iter().collect();
     let unmoved = |slot: usize| {
         let (partition, position) = positions[slot];
-        OffsetRange::jump(partition.clone(), position.offset, position.clone(), RangeKind::Batch)
+        OffsetRange::jump(
+            partition.clone(),
+            position.offset,
+            position.clone(),
+            RangeKind::Batch,
+        )
     };
     let mut by_slot: Vec<Option<OffsetRange>> = vec![None; positions.len()];
     for range in earlier {
-        if let Ok(slot) = positions.binary_search_by_key(&&range.partition, |(partition, _)| partition) {
+        if let Ok(slot) =
+            positions.binary_search_by_key(&&range.partition, |(partition, _)| partition)
+        {
             by_slot[slot] = Some(range.clone());
         }
     }

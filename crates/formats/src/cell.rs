@@ -1,4 +1,5 @@
-//! What a value becomes in a column of each kind. It arrives exact, rounded as the column is declared, or not at all.
+//! What a value becomes in a column of each kind. It arrives exact, rounded as the column is
+//! declared, or not at all.
 
 use std::borrow::Cow;
 
@@ -8,9 +9,8 @@ use offtake_core::Reading;
 use offtake_schema::Decimal;
 
 use crate::error::ValueError;
-use crate::time;
 use crate::time_text::{MICROS_PER_DAY, date_text, timestamp_text};
-use crate::{Value, check_json, push_json_string};
+use crate::{Value, check_json, push_json_string, time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -60,14 +60,27 @@ impl<'a> Cell<'a> {
             Self::Null => return None,
             Self::Bool(truth) => if truth { "true" } else { "false" }.into(),
             Self::Integer(number) => number.to_string().into(),
-            Self::Float(number) if number.is_infinite() => if number > 0.0 { "Infinity" } else { "-Infinity" }.into(),
+            Self::Float(number) if number.is_infinite() => if number > 0.0 {
+                "Infinity"
+            } else {
+                "-Infinity"
+            }
+            .into(),
             Self::Float(number) => format!("{number:e}").into(),
             Self::Decimal(number) => number.text.into(),
             Self::Text(text) | Self::Json(text) => text,
             Self::Bytes(bytes) => "\\x".chars().chain(hex(&bytes)).collect(),
             Self::Uuid(id) => {
                 let hex: String = hex(&id).collect();
-                [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-").into()
+                [
+                    &hex[..8],
+                    &hex[8..12],
+                    &hex[12..16],
+                    &hex[16..20],
+                    &hex[20..],
+                ]
+                .join("-")
+                .into()
             }
             Self::Date(days) => date_text(days).into(),
             Self::Timestamp(micros) => timestamp_text(micros).into(),
@@ -76,15 +89,20 @@ impl<'a> Cell<'a> {
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> impl Iterator<Item = char> {
-    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|nibble| b"0123456789abcdef"[usize::from(nibble)].into())
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .map(|nibble| b"0123456789abcdef"[usize::from(nibble)].into())
 }
 
 /// Receives a converted cell. It is a trait since a closure cannot be told to inline.
 ///
 /// - A conversion calls [`Self::take`] at most once, and not at all for a value that does not fit.
-/// - The cell is of the [`Kind`] that was converted to, or [`Cell::Null`]. A decimal column may also get an integer or a
-///   float that is not finite, a span gets text, and [`Kind::Any`] may get any cell.
-/// - An error says that the target cannot hold the cell. It is passed on unchanged, and the caller drops the row.
+/// - The cell is of the [`Kind`] that was converted to, or [`Cell::Null`]. A decimal column may
+///   also get an integer or a float that is not finite, a span gets text, and [`Kind::Any`] may get
+///   any cell.
+/// - An error says that the target cannot hold the cell. It is passed on unchanged, and the caller
+///   drops the row.
 pub trait TakeCell {
     fn take(&mut self, cell: &Cell<'_>) -> Result<(), ValueError>;
 }
@@ -92,12 +110,17 @@ pub trait TakeCell {
 const NOT_UTF8: &str = "it is not UTF-8; a column of bytes can hold it";
 
 impl Kind {
-    /// Hands `take` what [`Self::convert`] gives under a plain reading, if that is one of the commonest cells.
+    /// Hands `take` what [`Self::convert`] gives under a plain reading, if that is one of the
+    /// commonest cells.
     ///
-    /// The value goes to no function that is not inlined, so it stays in registers. Passing it or the cell through
-    /// memory costs more than converting it.
+    /// The value goes to no function that is not inlined, so it stays in registers. Passing it or
+    /// the cell through memory costs more than converting it.
     #[inline(always)]
-    pub fn convert_quickly(self, value: Value<'_>, take: &mut impl TakeCell) -> Option<Result<(), ValueError>> {
+    pub fn convert_quickly(
+        self,
+        value: Value<'_>,
+        take: &mut impl TakeCell,
+    ) -> Option<Result<(), ValueError>> {
         Some(match (self, value) {
             (_, Value::Null) => take.take(&Cell::Null),
             (Self::Text(None), Value::Text(text)) => take.take(&Cell::Text(text.into())),
@@ -110,14 +133,21 @@ impl Kind {
                 let fits = |number: &Decimal<'_>| max.is_none_or(|max| number.magnitude() <= max);
                 take.take(&Cell::Decimal(Decimal::parse(digits).filter(fits)?))
             }
-            (Self::Timestamp, Value::Text(text)) => take.take(&Cell::Timestamp(time::common_form(text.as_bytes())?)),
+            (Self::Timestamp, Value::Text(text)) => {
+                take.take(&Cell::Timestamp(time::common_form(text.as_bytes())?))
+            }
             _ => return None,
         })
     }
 
     /// Hands `take` what [`Self::convert`] gives.
     #[inline(always)]
-    pub fn convert_with(self, value: Value<'_>, reading: &Reading, mut take: impl TakeCell) -> Result<(), ValueError> {
+    pub fn convert_with(
+        self,
+        value: Value<'_>,
+        reading: &Reading,
+        mut take: impl TakeCell,
+    ) -> Result<(), ValueError> {
         if matches!(reading, Reading::Plain)
             && let Some(taken) = self.convert_quickly(value, &mut take)
         {
@@ -133,25 +163,35 @@ impl Kind {
     pub fn convert<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, ValueError> {
         match (self, value, reading) {
             (_, Value::Null, _) => Ok(Cell::Null),
-            (_, _, Reading::Plain) | (Self::Date | Self::Timestamp, _, Reading::Epoch(_) | Reading::TimeFormat(_)) => {
+            (_, _, Reading::Plain)
+            | (Self::Date | Self::Timestamp, _, Reading::Epoch(_) | Reading::TimeFormat(_)) => {
                 self.convert_plain(value, reading)
             }
             _ => self.convert_declared(value, reading),
         }
     }
 
-    fn convert_declared<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, ValueError> {
+    fn convert_declared<'a>(
+        self,
+        value: Value<'a>,
+        reading: &Reading,
+    ) -> Result<Cell<'a>, ValueError> {
         let text = value.to_text().ok_or(NOT_UTF8)?;
         match (self, reading) {
             (Self::Bytes | Self::Any, Reading::Base64) => {
                 let bare = text.trim_end_matches('=');
-                let bytes = BASE64_STANDARD_NO_PAD.decode(bare).or_else(|_| BASE64_URL_SAFE_NO_PAD.decode(bare));
+                let bytes = BASE64_STANDARD_NO_PAD
+                    .decode(bare)
+                    .or_else(|_| BASE64_URL_SAFE_NO_PAD.decode(bare));
                 Ok(Cell::Bytes(bytes.map_err(|_| "it is not base64")?.into()))
             }
             (_, Reading::Base64) => Err("`decode` needs a column of bytes".into()),
             (Self::Span, Reading::Epoch(unit)) => {
                 let micros = time::span_micros(&text, *unit)?;
-                let (sign, seconds) = (if micros < 0 { "-" } else { "" }, micros.unsigned_abs() / 1_000_000);
+                let (sign, seconds) = (
+                    if micros < 0 { "-" } else { "" },
+                    micros.unsigned_abs() / 1_000_000,
+                );
                 let clock = format!(
                     "{sign}{:02}:{:02}:{:02}.{:06}",
                     seconds / 3600,
@@ -165,12 +205,20 @@ impl Kind {
         }
     }
 
-    fn convert_plain<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, ValueError> {
+    fn convert_plain<'a>(
+        self,
+        value: Value<'a>,
+        reading: &Reading,
+    ) -> Result<Cell<'a>, ValueError> {
         Ok(match (self, value) {
             (Self::Bool | Self::Any, Value::Bool(truth)) => Cell::Bool(truth),
-            (Self::Bool, _) => Cell::Bool(truth(&text(value)?).ok_or("it is neither true nor false")?),
+            (Self::Bool, _) => {
+                Cell::Bool(truth(&text(value)?).ok_or("it is neither true nor false")?)
+            }
             (Self::Integer(bytes), _) => Cell::Integer(integer(value, bytes)?),
-            (Self::Float32 | Self::Float64, _) => Cell::Float(float(&text(value)?, self == Self::Float32)?),
+            (Self::Float32 | Self::Float64, _) => {
+                Cell::Float(float(&text(value)?, self == Self::Float32)?)
+            }
             (Self::Decimal(_) | Self::Any, Value::Integer(number)) => Cell::Integer(number),
             (Self::Decimal(_), Value::Instant(micros)) => Cell::Integer(micros.div_euclid(1000)),
             (Self::Decimal(max), _) => decimal(value, max)?,
@@ -188,11 +236,15 @@ impl Kind {
             (Self::Bytes, _) => Cell::Bytes(bytes(text(value)?)),
             (Self::Uuid, _) => Cell::Uuid(uuid(value).ok_or("it is no UUID")?),
             (Self::Timestamp, _) => Cell::Timestamp(time::read(value, reading)?),
-            (Self::Date, _) => Cell::Date(time::read(value, reading)?.div_euclid(MICROS_PER_DAY) as i32),
+            (Self::Date, _) => {
+                Cell::Date(time::read(value, reading)?.div_euclid(MICROS_PER_DAY) as i32)
+            }
             (Self::Span, _) => match text(value)? {
                 bare if Decimal::parse(&bare).is_some() => {
                     return Err(
-                        "a bare number needs its unit, as in `{from: .field, epoch: ms}` under `columns`".into()
+                        "a bare number needs its unit, as in `{from: .field, epoch: ms}` under \
+                         `columns`"
+                            .into(),
                     );
                 }
                 text => Cell::Text(text),
@@ -200,9 +252,8 @@ impl Kind {
             (Self::Any, Value::Number(_)) => decimal(value, None)?,
             (Self::Any, Value::Json(json)) => Cell::Json(json.into()),
             (Self::Any, Value::Instant(micros)) => Cell::Timestamp(micros),
-            (Self::Any, Value::Bytes(bytes)) => {
-                str::from_utf8(bytes).map_or(Cell::Bytes(bytes.into()), |text| Cell::Text(text.into()))
-            }
+            (Self::Any, Value::Bytes(bytes)) => str::from_utf8(bytes)
+                .map_or(Cell::Bytes(bytes.into()), |text| Cell::Text(text.into())),
             (Self::Any, _) => Cell::Text(text(value)?),
         })
     }
@@ -231,30 +282,47 @@ fn integer(value: Value<'_>, bytes: u8) -> Result<i64, &'static str> {
             let text = text(value)?;
             match text.parse::<i64>() {
                 Ok(number) => number.into(),
-                Err(_) => {
-                    Decimal::parse(&text).ok_or("it is no number")?.to_integer().ok_or("it is no whole number")?
-                }
+                Err(_) => Decimal::parse(&text)
+                    .ok_or("it is no number")?
+                    .to_integer()
+                    .ok_or("it is no whole number")?,
             }
         }
     };
     let limit = 1_i128 << (bytes * 8 - 1);
-    if (-limit..limit).contains(&number) { Ok(number as i64) } else { Err("it is out of range") }
+    if (-limit..limit).contains(&number) {
+        Ok(number as i64)
+    } else {
+        Err("it is out of range")
+    }
 }
 
 fn float(text: &str, is_narrow: bool) -> Result<f64, &'static str> {
     // Through the narrow type directly, since rounding twice can differ from rounding once.
-    let float =
-        if is_narrow { text.parse::<f32>().map(f64::from) } else { text.parse() }.map_err(|_| "it is no number")?;
-    let is_lost =
-        (float == 0.0 || float.is_infinite()) && Decimal::parse(text).is_some_and(|written| !written.is_zero());
-    if is_lost { Err("it is out of range") } else { Ok(float) }
+    let float = if is_narrow {
+        text.parse::<f32>().map(f64::from)
+    } else {
+        text.parse()
+    }
+    .map_err(|_| "it is no number")?;
+    let is_lost = (float == 0.0 || float.is_infinite())
+        && Decimal::parse(text).is_some_and(|written| !written.is_zero());
+    if is_lost {
+        Err("it is out of range")
+    } else {
+        Ok(float)
+    }
 }
 
 #[inline]
 fn decimal(value: Value<'_>, whole_digits: Option<i64>) -> Result<Cell<'_>, &'static str> {
-    let Cow::Borrowed(text) = text(value)? else { return Err("it is no number") };
+    let Cow::Borrowed(text) = text(value)? else {
+        return Err("it is no number");
+    };
     match Decimal::parse(text) {
-        Some(number) if !number.is_zero() && whole_digits.is_some_and(|max| number.magnitude() > max) => {
+        Some(number)
+            if !number.is_zero() && whole_digits.is_some_and(|max| number.magnitude() > max) =>
+        {
             Err("it has too many digits before the point")
         }
         Some(number) => Ok(Cell::Decimal(number)),
@@ -279,7 +347,11 @@ fn json(value: Value<'_>) -> Result<Cow<'_, str>, ValueError> {
 
 /// `\x00ff` is how PostgreSQL writes bytes as text. Any other text is its own UTF-8.
 fn bytes(text: Cow<'_, str>) -> Cow<'_, [u8]> {
-    match (text.strip_prefix("\\x").and_then(|digits| unhex(digits.as_bytes())), text) {
+    match (
+        text.strip_prefix("\\x")
+            .and_then(|digits| unhex(digits.as_bytes())),
+        text,
+    ) {
         (Some(bytes), _) => bytes.into(),
         (None, Cow::Borrowed(text)) => text.as_bytes().into(),
         (None, Cow::Owned(text)) => text.into_bytes().into(),
@@ -291,7 +363,10 @@ fn nibble(digit: u8) -> Option<u8> {
 }
 
 fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
-    digits.chunks(2).map(|pair| Some(nibble(pair[0])? << 4 | nibble(*pair.get(1)?)?)).collect()
+    digits
+        .chunks(2)
+        .map(|pair| Some(nibble(pair[0])? << 4 | nibble(*pair.get(1)?)?))
+        .collect()
 }
 
 fn uuid(value: Value<'_>) -> Option<[u8; 16]> {
@@ -300,7 +375,10 @@ fn uuid(value: Value<'_>) -> Option<[u8; 16]> {
         Value::Text(_) | Value::Bytes(_) => value.to_text()?,
         _ => return None,
     };
-    let bare = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(&text);
+    let bare = text
+        .strip_prefix('{')
+        .and_then(|rest| rest.strip_suffix('}'))
+        .unwrap_or(&text);
     let mut nibbles = bare.bytes().filter(|&byte| byte != b'-').map(nibble);
     let mut id = [0; 16];
     for byte in &mut id {

@@ -7,18 +7,33 @@ use serde_json::{Map, Value as Json, json};
 
 /// PostgreSQL's JSON holds no NUL, so that counts as binary too.
 fn as_text(bytes: &[u8]) -> Option<&str> {
-    str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
+    str::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
 }
 
 /// Adds `bytes` as `NAME`, or as `NAME_base64` if they are not text.
-fn insert_bytes(object: &mut Map<String, Json>, name: &str, bytes: Option<&[u8]>, ascii_only: bool) {
-    match bytes.map(|bytes| as_text(bytes).filter(|text| !ascii_only || text.is_ascii()).ok_or(bytes)) {
-        Some(Err(binary)) => object.insert(format!("{name}_base64"), BASE64_STANDARD.encode(binary).into()),
+fn insert_bytes(
+    object: &mut Map<String, Json>,
+    name: &str,
+    bytes: Option<&[u8]>,
+    ascii_only: bool,
+) {
+    match bytes.map(|bytes| {
+        as_text(bytes)
+            .filter(|text| !ascii_only || text.is_ascii())
+            .ok_or(bytes)
+    }) {
+        Some(Err(binary)) => object.insert(
+            format!("{name}_base64"),
+            BASE64_STANDARD.encode(binary).into(),
+        ),
         text => object.insert(name.to_owned(), text.and_then(Result::ok).into()),
     };
 }
 
-/// `[{"name": ..., "value": ...}]`, in order. `ascii_only` is for a database that cannot hold all of Unicode.
+/// `[{"name": ..., "value": ...}]`, in order. `ascii_only` is for a database that cannot hold all
+/// of Unicode.
 pub fn header_list(headers: Headers<'_>, ascii_only: bool) -> Json {
     let entry = |(name, value)| {
         let mut entry = Map::new();
@@ -29,15 +44,22 @@ pub fn header_list(headers: Headers<'_>, ascii_only: bool) -> Json {
     headers.map(entry).collect()
 }
 
-/// `$headers`: an object by name. A repeated name has a list, and what is not text is marked as base64.
+/// `$headers`: an object by name. A repeated name has a list, and what is not text is marked as
+/// base64.
 pub fn header_object(headers: Headers<'_>) -> Json {
     let mut object = Map::new();
     for (name, value) in headers {
         let name = as_text(name)
             .filter(|name| !name.starts_with("base64:"))
-            .map_or_else(|| format!("base64:{}", BASE64_STANDARD.encode(name)), str::to_owned);
+            .map_or_else(
+                || format!("base64:{}", BASE64_STANDARD.encode(name)),
+                str::to_owned,
+            );
         let value = value.map_or(Json::Null, |bytes| {
-            as_text(bytes).map_or_else(|| json!({"base64": BASE64_STANDARD.encode(bytes)}), Json::from)
+            as_text(bytes).map_or_else(
+                || json!({"base64": BASE64_STANDARD.encode(bytes)}),
+                Json::from,
+            )
         });
         insert_or_list(&mut object, name, value);
     }
@@ -65,7 +87,12 @@ pub fn envelope(partition: &Partition, record: &Record<'_>) -> Map<String, Json>
     object.insert("topic".into(), partition.topic.as_str().into());
     object.insert("partition".into(), partition.number.into());
     object.insert("offset".into(), record.meta.offset.into());
-    object.insert("timestamp".into(), Some(record.meta.timestamp_ms).filter(|&millis| millis >= 0).into());
+    object.insert(
+        "timestamp".into(),
+        Some(record.meta.timestamp_ms)
+            .filter(|&millis| millis >= 0)
+            .into(),
+    );
     insert_bytes(&mut object, "key", record.key, false);
     insert_bytes(&mut object, "value", record.value, false);
     object.insert("headers".into(), header_list(record.headers, false));

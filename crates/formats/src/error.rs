@@ -1,6 +1,7 @@
 //! Why a record cannot be read or a value does not fit, with the facts as fields.
 //!
-//! The facts give both the message and a summary that leaves out the record's own values. Each `excerpt` is printable.
+//! The facts give both the message and a summary that leaves out the record's own values. Each
+//! `excerpt` is printable.
 
 use offtake_core::{CauseCode, Format, RecordError};
 use thiserror::Error;
@@ -12,29 +13,43 @@ const NOT_SYSLOG: &str = "the value is no syslog message";
 const NOT_AVRO: &str = "the value is not Avro of its schema";
 const NOT_CONNECT: &str = "the payload does not fit its Kafka Connect schema";
 const NOT_OBJECT: &str = "the value is no JSON object, so it has no fields";
-const NOT_EVENT: &str =
-    "the value is no Debezium event, with `op` and `after`. Flattened events need `mode: upsert` without `cdc`";
-const NOT_FRAMED: &str = "the value lacks a schema registry's framing, a zero byte and an id. Without one, `format` \
-                          needs a `schema` file";
+const NOT_EVENT: &str = "the value is no Debezium event, with `op` and `after`. Flattened events \
+                         need `mode: upsert` without `cdc`";
+const NOT_FRAMED: &str = "the value lacks a schema registry's framing, a zero byte and an id. \
+                          Without one, `format` needs a `schema` file";
 const EMPTY_KEY: &str = "the record's key holds nothing";
 
 /// Why a record makes no rows. Functions return it boxed, which keeps their results small.
 #[derive(Clone, Debug, Error, PartialEq)]
 pub enum FormatError {
     #[error("{NOT_JSON} ({problem}){}: {excerpt}", framing_hint(*.framed_as))]
-    NotJson { problem: JsonProblem, framed_as: Option<Format>, excerpt: String },
+    NotJson {
+        problem: JsonProblem,
+        framed_as: Option<Format>,
+        excerpt: String,
+    },
     #[error("{NOT_UTF8} (at byte {at}); `format: raw` takes any bytes: {excerpt}")]
     NotUtf8 { at: usize, excerpt: String },
     #[error("{}: {excerpt}", wrong_encoding(.encoding))]
-    WrongEncoding { encoding: &'static str, excerpt: String },
+    WrongEncoding {
+        encoding: &'static str,
+        excerpt: String,
+    },
     #[error("{NOT_CSV} ({reason}): {excerpt}")]
     NotCsv { reason: String, excerpt: String },
     #[error("{NOT_SYSLOG} ({reason}): {excerpt}")]
-    NotSyslog { reason: &'static str, excerpt: String },
+    NotSyslog {
+        reason: &'static str,
+        excerpt: String,
+    },
     #[error("{NOT_AVRO} ({reason}): {excerpt}")]
     NotAvro { reason: String, excerpt: String },
     #[error("the value is no Protobuf message {message_type} ({reason}): {excerpt}")]
-    NotProtobuf { message_type: String, reason: String, excerpt: String },
+    NotProtobuf {
+        message_type: String,
+        reason: String,
+        excerpt: String,
+    },
     #[error("{NOT_CONNECT} ({reason}): {excerpt}")]
     NotConnectPayload { reason: String, excerpt: String },
     #[error("{NOT_FRAMED}: {excerpt}")]
@@ -46,7 +61,11 @@ pub enum FormatError {
     #[error("the schema registry at {registry} knows no schema {id}")]
     UnknownSchema { registry: String, id: u32 },
     #[error("schema {id} is for `format: {actual}`, not `{expected}`")]
-    WrongSchemaFormat { id: u32, actual: Format, expected: Format },
+    WrongSchemaFormat {
+        id: u32,
+        actual: Format,
+        expected: Format,
+    },
     /// The format has options that a pipeline file's check would have refused.
     #[error("{reason}")]
     InvalidOptions { reason: String },
@@ -68,20 +87,47 @@ pub enum FormatError {
     UnversionedDelete,
     #[error("field `{field}` has no column in {target}")]
     UnknownField { field: String, target: String },
-    #[error("field {field:?} matches both column {one:?} and column {other:?}; say under `columns` which it fills")]
-    AmbiguousField { field: String, one: String, other: String },
-    #[error("fields `{one}` and `{other}` collide in column {column:?}; give each a column under `columns`")]
-    CollidingFields { one: String, other: String, column: String },
+    #[error(
+        "field {field:?} matches both column {one:?} and column {other:?}; say under `columns` \
+         which it fills"
+    )]
+    AmbiguousField {
+        field: String,
+        one: String,
+        other: String,
+    },
+    #[error(
+        "fields `{one}` and `{other}` collide in column {column:?}; give each a column under \
+         `columns`"
+    )]
+    CollidingFields {
+        one: String,
+        other: String,
+        column: String,
+    },
     /// `column` is its name and type.
     #[error("field {field} holds {excerpt}, which does not fit column {column}: {reason}")]
-    DoesNotFit { field: String, excerpt: String, column: String, reason: ValueError },
+    DoesNotFit {
+        field: String,
+        excerpt: String,
+        column: String,
+        reason: ValueError,
+    },
     #[error("field {field} is absent, which does not fit column {column}: {reason}")]
-    AbsentField { field: String, column_name: String, column: String, reason: ValueError },
+    AbsentField {
+        field: String,
+        column_name: String,
+        column: String,
+        reason: ValueError,
+    },
 }
 
 fn framing_hint(framed_as: Option<Format>) -> String {
     framed_as.map_or_else(String::new, |format| {
-        format!("; it starts like a schema registry's framing, so try `format: {{kind: {format}, registry: URL}}`")
+        format!(
+            "; it starts like a schema registry's framing, so try `format: {{kind: {format}, \
+             registry: URL}}`"
+        )
     })
 }
 
@@ -112,9 +158,9 @@ impl FormatError {
             Self::InKey(error) => error.code(),
             Self::NoFields => CauseCode::MissingValue,
             Self::Tombstone | Self::UnversionedDelete | Self::Truncation => CauseCode::Tombstone,
-            Self::UnknownField { .. } | Self::AmbiguousField { .. } | Self::CollidingFields { .. } => {
-                CauseCode::UnknownField
-            }
+            Self::UnknownField { .. }
+            | Self::AmbiguousField { .. }
+            | Self::CollidingFields { .. } => CauseCode::UnknownField,
             Self::DoesNotFit { reason, .. } | Self::AbsentField { reason, .. } => reason.code(),
         }
     }
@@ -128,17 +174,29 @@ impl FormatError {
             Self::NotCsv { .. } => NOT_CSV.into(),
             Self::NotSyslog { .. } => NOT_SYSLOG.into(),
             Self::NotAvro { .. } => NOT_AVRO.into(),
-            Self::NotProtobuf { message_type, .. } => format!("the value is no Protobuf message {message_type}"),
+            Self::NotProtobuf { message_type, .. } => {
+                format!("the value is no Protobuf message {message_type}")
+            }
             Self::NotConnectPayload { .. } => NOT_CONNECT.into(),
             Self::NotFramed { .. } => NOT_FRAMED.into(),
             Self::NotChangeEvent { .. } => NOT_EVENT.into(),
             Self::NotObject { .. } => NOT_OBJECT.into(),
             Self::InKey(error) => format!("in the record's key, {}", error.summary()),
             Self::EmptyKey { .. } => EMPTY_KEY.into(),
-            Self::DoesNotFit { field, column, reason, .. } => {
-                format!("field {field} does not fit column {column}: {}", reason.summary())
+            Self::DoesNotFit {
+                field,
+                column,
+                reason,
+                ..
+            } => {
+                format!(
+                    "field {field} does not fit column {column}: {}",
+                    reason.summary()
+                )
             }
-            Self::AbsentField { field, column_name, .. } => {
+            Self::AbsentField {
+                field, column_name, ..
+            } => {
                 format!("field {field} is absent, which does not fit column {column_name}")
             }
             Self::NoMessageIndex
@@ -174,7 +232,8 @@ pub enum JsonProblem {
     Syntax { reason: String, at: usize },
 }
 
-/// Why a value does not fit a column. Every cell's conversion may return one, so it is no larger than a `String`.
+/// Why a value does not fit a column. Every cell's conversion may return one, so it is no larger
+/// than a `String`.
 #[derive(Clone, Debug, Error, PartialEq)]
 pub enum ValueError {
     /// It breaks a rule that has no facts to give.
@@ -248,7 +307,9 @@ pub enum TimeError {
 impl TimeError {
     fn summary(&self) -> String {
         let mut bare = self.clone();
-        let (Self::NotIso8601 { reason } | Self::NotInFormat { reason, .. } | Self::Zone { reason }) = &mut bare;
+        let (Self::NotIso8601 { reason }
+        | Self::NotInFormat { reason, .. }
+        | Self::Zone { reason }) = &mut bare;
         *reason = RecordError::summarize_foreign(reason, &[" ("]);
         bare.to_string()
     }

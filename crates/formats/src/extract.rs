@@ -53,7 +53,8 @@ pub(crate) struct Extractor<'m> {
     /// For each node, the field that followed it last time. Records mostly keep their order.
     successors: Vec<usize>,
     aliases: HashMap<Box<str>, Alias>,
-    /// The nodes that fields of this value match only loosely, with each field's name and where its value starts.
+    /// The nodes that fields of this value match only loosely, with each field's name and where
+    /// its value starts.
     loose: Vec<(usize, Rank, usize, std::ops::Range<usize>)>,
     tape: Vec<u8>,
     pub unknown_fields: u64,
@@ -99,12 +100,18 @@ impl<'m> Extractor<'m> {
             },
             Ok,
         );
-        extracted.and_then(|()| if self.loose.is_empty() { Ok(()) } else { self.resolve_loose_matches(text) }).map_err(
-            |error| match error {
+        extracted
+            .and_then(|()| {
+                if self.loose.is_empty() {
+                    Ok(())
+                } else {
+                    self.resolve_loose_matches(text)
+                }
+            })
+            .map_err(|error| match error {
                 ExtractError::Syntax(error) => syntax_error(text, &error),
                 ExtractError::Fields(error) => error,
-            },
-        )
+            })
     }
 
     /// Makes every value absent.
@@ -114,11 +121,14 @@ impl<'m> Extractor<'m> {
         self.loose.clear();
     }
 
-    /// The usual record: a valid object whose names hold no escapes. `None` leaves the record to [`Self::any_value`].
+    /// The usual record: a valid object whose names hold no escapes. `None` leaves the record to
+    /// [`Self::any_value`].
     fn plain_object(&mut self, text: &str) -> Option<()> {
         let (json, nodes) = (text.as_bytes(), &self.mapping.nodes);
         let after = |at: usize, wanted: u8| {
-            scan::next_token(json, at).filter(|&(_, byte)| byte == wanted).map(|(at, _)| at + 1)
+            scan::next_token(json, at)
+                .filter(|&(_, byte)| byte == wanted)
+                .map(|(at, _)| at + 1)
         };
         let inside = after(0, b'{')?;
         let (mut at, mut previous) = (inside, 0);
@@ -129,21 +139,31 @@ impl<'m> Extractor<'m> {
                 Some(end) => end,
                 None => {
                     name_end = scan::plain_string_end(json, name_start)?;
-                    node = nodes[0].fields.get(&text[name_start..name_end]).copied().unwrap_or(0);
-                    self.successors[previous] = if node == 0 { self.successors[previous] } else { node };
+                    node = nodes[0]
+                        .fields
+                        .get(&text[name_start..name_end])
+                        .copied()
+                        .unwrap_or(0);
+                    self.successors[previous] = if node == 0 {
+                        self.successors[previous]
+                    } else {
+                        node
+                    };
                     after(name_end + 1, b':')?
                 }
             };
             let (start, first) = scan::next_token(json, colon_end)?;
             let simple = match first {
-                b'"' => scan::plain_string_end(json, start + 1).map(|end| (Found::Plain(start + 1, end), end + 1)),
+                b'"' => scan::plain_string_end(json, start + 1)
+                    .map(|end| (Found::Plain(start + 1, end), end + 1)),
                 _ => scan::scalar_end(json, start).map(|end| (Found::Written(start, end), end)),
             };
             if node == 0 {
                 let known = self.new_fields.len();
                 let loose = self.unmatched_field(&text[name_start..name_end]).ok()?;
                 self.infer_new_field(known, Peek::new(first));
-                self.loose.extend(loose.map(|(node, rank, name)| (node, rank, start, name)));
+                self.loose
+                    .extend(loose.map(|(node, rank, name)| (node, rank, start, name)));
             } else {
                 previous = node;
             }
@@ -153,7 +173,9 @@ impl<'m> Extractor<'m> {
                     self.found[node] = found;
                     end
                 }
-                _ => self.visit_at(text, start, Some(node).filter(|&node| node != 0)).ok()?,
+                _ => self
+                    .visit_at(text, start, Some(node).filter(|&node| node != 0))
+                    .ok()?,
             };
             match scan::next_token(json, at)? {
                 (comma, b',') => at = comma + 1,
@@ -168,8 +190,14 @@ impl<'m> Extractor<'m> {
 
     /// Has jiter read the value at `start`, for `node` or for none. Returns where it ends.
     #[inline(never)]
-    fn visit_at(&mut self, text: &str, start: usize, node: Option<usize>) -> Result<usize, ExtractError> {
-        let mut parser = Jiter::with_tape(&text.as_bytes()[start..], std::mem::take(&mut self.tape));
+    fn visit_at(
+        &mut self,
+        text: &str,
+        start: usize,
+        node: Option<usize>,
+    ) -> Result<usize, ExtractError> {
+        let mut parser =
+            Jiter::with_tape(&text.as_bytes()[start..], std::mem::take(&mut self.tape));
         let peek = parser.peek()?;
         match node {
             Some(node) => self.visit(&mut parser, peek, node, start)?,
@@ -185,15 +213,26 @@ impl<'m> Extractor<'m> {
         let peek = parser.peek()?;
         self.visit(&mut parser, peek, 0, 0)?;
         parser.finish()?;
-        if peek != Peek::Object && self.mapping.drops_fields && self.mapping.nodes[0].elements.is_empty() {
-            return Err(ExtractError::from(FormatError::NotObject { excerpt: excerpt(text.as_bytes()) }));
+        if peek != Peek::Object
+            && self.mapping.drops_fields
+            && self.mapping.nodes[0].elements.is_empty()
+        {
+            return Err(ExtractError::from(FormatError::NotObject {
+                excerpt: excerpt(text.as_bytes()),
+            }));
         }
         Ok(())
     }
 
     /// Reads one value for `node`. The parser's input starts at `base` in the record's value.
     #[inline]
-    fn visit(&mut self, parser: &mut Jiter<'_>, peek: Peek, node: usize, base: usize) -> Result<(), ExtractError> {
+    fn visit(
+        &mut self,
+        parser: &mut Jiter<'_>,
+        peek: Peek,
+        node: usize,
+        base: usize,
+    ) -> Result<(), ExtractError> {
         let start = parser.current_index();
         let wanted = &self.mapping.nodes[node];
         let has_children = !wanted.fields.is_empty() || !wanted.elements.is_empty();
@@ -225,10 +264,17 @@ impl<'m> Extractor<'m> {
     /// A field that is repeated replaces all that its earlier value gave.
     fn forget(&mut self, node: usize) {
         self.found[node] = Found::Absent;
-        self.mapping.nodes[node].children().for_each(|child| self.forget(child));
+        self.mapping.nodes[node]
+            .children()
+            .for_each(|child| self.forget(child));
     }
 
-    fn object(&mut self, parser: &mut Jiter<'_>, node: usize, base: usize) -> Result<(), ExtractError> {
+    fn object(
+        &mut self,
+        parser: &mut Jiter<'_>,
+        node: usize,
+        base: usize,
+    ) -> Result<(), ExtractError> {
         let nodes = &self.mapping.nodes;
         let mut next = parser.known_object()?;
         while let Some(name) = next {
@@ -239,10 +285,16 @@ impl<'m> Extractor<'m> {
                 }
                 None => {
                     let known = self.new_fields.len();
-                    let loose = if node == 0 { self.unmatched_field(name)? } else { None };
+                    let loose = if node == 0 {
+                        self.unmatched_field(name)?
+                    } else {
+                        None
+                    };
                     let peek = parser.peek()?;
                     self.infer_new_field(known, peek);
-                    self.loose.extend(loose.map(|(node, rank, name)| (node, rank, parser.current_index(), name)));
+                    self.loose.extend(
+                        loose.map(|(node, rank, name)| (node, rank, parser.current_index(), name)),
+                    );
                     parser.known_skip(peek)?;
                 }
             }
@@ -251,11 +303,20 @@ impl<'m> Extractor<'m> {
         Ok(())
     }
 
-    fn array(&mut self, parser: &mut Jiter<'_>, node: usize, base: usize) -> Result<(), ExtractError> {
+    fn array(
+        &mut self,
+        parser: &mut Jiter<'_>,
+        node: usize,
+        base: usize,
+    ) -> Result<(), ExtractError> {
         let mut next = parser.known_array()?;
         for index in 0.. {
             let Some(peek) = next else { break };
-            match self.mapping.nodes[node].elements.iter().find(|(wanted, _)| *wanted == index) {
+            match self.mapping.nodes[node]
+                .elements
+                .iter()
+                .find(|(wanted, _)| *wanted == index)
+            {
                 Some(&(_, child)) => self.visit(parser, peek, child, base)?,
                 None => parser.known_skip(peek)?,
             }
@@ -264,8 +325,12 @@ impl<'m> Extractor<'m> {
         Ok(())
     }
 
-    /// Deals with a top-level field that is no column's exact name. Returns a loose match, with the name's span.
-    fn unmatched_field(&mut self, name: &str) -> Result<Option<(usize, Rank, std::ops::Range<usize>)>, ExtractError> {
+    /// Deals with a top-level field that is no column's exact name. Returns a loose match, with the
+    /// name's span.
+    fn unmatched_field(
+        &mut self,
+        name: &str,
+    ) -> Result<Option<(usize, Rank, std::ops::Range<usize>)>, ExtractError> {
         if !self.mapping.needs_other_fields() {
             return Ok(None);
         }
@@ -282,12 +347,17 @@ impl<'m> Extractor<'m> {
         match alias {
             Alias::Unknown => self.count_unknown(name).map(|()| None),
             Alias::New => {
-                self.new_fields.push((name.to_owned(), InferredType::Unknown));
+                self.new_fields
+                    .push((name.to_owned(), InferredType::Unknown));
                 Ok(None)
             }
             Alias::Of(node, rank) => {
                 self.unescaped.push_str(name);
-                Ok(Some((node, rank, self.unescaped.len() - name.len()..self.unescaped.len())))
+                Ok(Some((
+                    node,
+                    rank,
+                    self.unescaped.len() - name.len()..self.unescaped.len(),
+                )))
             }
             Alias::Ambiguous(one, other) => Err(ExtractError::from(FormatError::AmbiguousField {
                 field: name.to_owned(),
@@ -305,7 +375,9 @@ impl<'m> Extractor<'m> {
     }
 
     fn count_unknown(&mut self, name: &str) -> Result<(), ExtractError> {
-        if self.mapping.drops_fields && self.mapping.settings.on_unknown_field == OnUnknownField::Reject {
+        if self.mapping.drops_fields
+            && self.mapping.settings.on_unknown_field == OnUnknownField::Reject
+        {
             return Err(ExtractError::from(FormatError::UnknownField {
                 field: excerpt(name.as_bytes()),
                 target: self.mapping.description.clone(),
@@ -318,12 +390,17 @@ impl<'m> Extractor<'m> {
     /// Lets the best loose match fill each column that no exact one did.
     fn resolve_loose_matches(&mut self, text: &str) -> Result<(), ExtractError> {
         let mut loose = std::mem::take(&mut self.loose);
-        loose.sort_unstable_by_key(|&(node, rank, start, _)| (node, std::cmp::Reverse((rank, start))));
+        loose.sort_unstable_by_key(|&(node, rank, start, _)| {
+            (node, std::cmp::Reverse((rank, start)))
+        });
         for candidates in loose.chunk_by(|one, other| one.0 == other.0) {
             let (node, best_rank, start, ref best_name) = candidates[0];
             let is_open = matches!(self.found[node], Found::Absent);
             for (_, rank, _, name) in candidates {
-                let (best_name, name) = (&self.unescaped[best_name.clone()], &self.unescaped[name.clone()]);
+                let (best_name, name) = (
+                    &self.unescaped[best_name.clone()],
+                    &self.unescaped[name.clone()],
+                );
                 if is_open && name == best_name {
                     continue;
                 }

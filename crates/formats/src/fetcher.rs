@@ -5,8 +5,8 @@ use offtake_core::RegistrySettings;
 /// Gets schemas from one registry.
 ///
 /// - An id always names the same schema, so a schema is cached and never fetched again.
-/// - `Ok(None)` means that the registry itself says that it has no such id. That makes a bad record, so every doubt
-///   must be an error, which is retried and blames no record.
+/// - `Ok(None)` means that the registry itself says that it has no such id. That makes a bad
+///   record, so every doubt must be an error, which is retried and blames no record.
 /// - A call may block, for a bounded time. Decoding never makes one.
 /// - An error's text is printable and holds no secret.
 pub trait SchemaFetcher {
@@ -15,7 +15,8 @@ pub trait SchemaFetcher {
     fn fetch(&self, id: u32) -> Result<Option<RegisteredSchema>, Self::Error>;
 }
 
-/// A schema as a registry holds it. `references` has all that it needs, each after those that it refers to in turn.
+/// A schema as a registry holds it. `references` has all that it needs, each after those that it
+/// refers to in turn.
 pub enum RegisteredSchema {
     Avro {
         text: String,
@@ -43,8 +44,17 @@ pub struct RegistryUrl<'a> {
 
 impl<'a> RegistryUrl<'a> {
     pub fn of(settings: &'a RegistrySettings) -> Self {
-        let (scheme, rest) = settings.url.0.split_once("://").unwrap_or(("http", &settings.url.0));
-        let (user_info, host) = rest.rsplit_once('@').map_or((None, rest), |(user_info, host)| (Some(user_info), host));
-        Self { address: format!("{scheme}://{}", host.trim_end_matches('/')), user_info }
+        let (scheme, rest) = settings
+            .url
+            .0
+            .split_once("://")
+            .unwrap_or(("http", &settings.url.0));
+        let (user_info, host) = rest
+            .rsplit_once('@')
+            .map_or((None, rest), |(user_info, host)| (Some(user_info), host));
+        Self {
+            address: format!("{scheme}://{}", host.trim_end_matches('/')),
+            user_info,
+        }
     }
 }

@@ -45,6 +45,8 @@ impl Fields {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, InferredType)> {
-        self.fields.iter().map(|(name, inferred)| (name.as_str(), *self.declared.get(name).unwrap_or(inferred)))
+        self.fields
+            .iter()
+            .map(|(name, inferred)| (name.as_str(), *self.declared.get(name).unwrap_or(inferred)))
     }
 }

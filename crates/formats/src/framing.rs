@@ -9,7 +9,10 @@ use crate::error::FormatError;
 pub fn unframe(bytes: &[u8]) -> Result<(u32, &[u8]), Box<FormatError>> {
     match bytes {
         [0, a, b, c, d, body @ ..] => Ok((u32::from_be_bytes([*a, *b, *c, *d]), body)),
-        _ => Err(FormatError::NotFramed { excerpt: excerpt(bytes) }.into()),
+        _ => Err(FormatError::NotFramed {
+            excerpt: excerpt(bytes),
+        }
+        .into()),
     }
 }
 

@@ -13,7 +13,12 @@ use crate::framing::framed_format;
 pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, Box<FormatError>> {
     match simdutf8::basic::from_utf8(bytes).or_else(|_| str::from_utf8(bytes)) {
         Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text)),
-        Err(error) => Err(not_json(bytes, JsonProblem::NotUtf8 { at: error.valid_up_to() })),
+        Err(error) => Err(not_json(
+            bytes,
+            JsonProblem::NotUtf8 {
+                at: error.valid_up_to(),
+            },
+        )),
     }
 }
 
@@ -22,20 +27,33 @@ pub(crate) fn syntax_error(text: &str, error: &JiterError) -> Box<FormatError> {
         JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
             not_json(text.as_bytes(), JsonProblem::TooDeep)
         }
-        _ => not_json(text.as_bytes(), JsonProblem::Syntax { reason: error.error_type.to_string(), at: error.index }),
+        _ => not_json(
+            text.as_bytes(),
+            JsonProblem::Syntax {
+                reason: error.error_type.to_string(),
+                at: error.index,
+            },
+        ),
     }
 }
 
 #[cold]
 fn not_json(bytes: &[u8], problem: JsonProblem) -> Box<FormatError> {
-    Box::new(FormatError::NotJson { problem, framed_as: framed_format(bytes), excerpt: excerpt(bytes) })
+    Box::new(FormatError::NotJson {
+        problem,
+        framed_as: framed_format(bytes),
+        excerpt: excerpt(bytes),
+    })
 }
 
 /// `bytes` as text, if they are one JSON value.
 pub fn check_json(bytes: &[u8]) -> Result<&str, Box<FormatError>> {
     let text = json_text(bytes)?;
     let mut parser = Jiter::new(text.as_bytes());
-    parser.next_skip().and_then(|()| parser.finish()).map_err(|error| syntax_error(text, &error))?;
+    parser
+        .next_skip()
+        .and_then(|()| parser.finish())
+        .map_err(|error| syntax_error(text, &error))?;
     Ok(text)
 }
 
@@ -52,12 +70,15 @@ pub fn compact_json(json: &str, out: &mut Vec<u8>) {
 
 /// Appends `text` as a JSON string.
 ///
-/// serde_json cannot stand in: it writes `\t` where this writes `\u0009`, and an audit compares lines byte for byte.
+/// serde_json cannot stand in: it writes `\t` where this writes `\u0009`, and an audit compares
+/// lines byte for byte.
 #[inline]
 pub fn push_json_string(out: &mut String, text: &str) {
     out.push('"');
     // Without an early exit, this test compiles to vector instructions.
-    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+    if text.bytes().fold(false, |found, byte| {
+        found | (byte < b' ') | (byte == b'"') | (byte == b'\\')
+    }) {
         push_escaped(out, text);
     } else {
         out.push_str(text);
@@ -105,7 +126,10 @@ pub(crate) fn written_value(written: &str) -> Value<'_> {
 }
 
 /// Calls `each` with every element of a JSON array.
-pub fn json_elements(array: &str, mut each: impl FnMut(Value<'_>) -> Result<(), ValueError>) -> Result<(), ValueError> {
+pub fn json_elements(
+    array: &str,
+    mut each: impl FnMut(Value<'_>) -> Result<(), ValueError>,
+) -> Result<(), ValueError> {
     let syntax = |error| syntax_error(array, &error);
     let mut parser = Jiter::new(array.as_bytes());
     let mut next = parser.next_array().map_err(syntax)?;
@@ -117,7 +141,10 @@ pub fn json_elements(array: &str, mut each: impl FnMut(Value<'_>) -> Result<(), 
 }
 
 /// Calls `each` with every field of a JSON object.
-pub(crate) fn json_fields(object: &str, mut each: impl FnMut(&str, Value<'_>)) -> Result<(), JiterError> {
+pub(crate) fn json_fields(
+    object: &str,
+    mut each: impl FnMut(&str, Value<'_>),
+) -> Result<(), JiterError> {
     let mut parser = Jiter::new(object.as_bytes());
     let mut next = parser.next_object()?.map(str::to_owned);
     while let Some(name) = next {

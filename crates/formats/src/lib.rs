@@ -27,7 +27,9 @@ mod time_text;
 mod value;
 
 pub use cell::{Cell, Kind, TakeCell};
-pub use decode::{AvroSchemaError, Decoder, FetchError, MAX_SCHEMA_BYTES, SchemaCache, SchemaError, load_schema};
+pub use decode::{
+    AvroSchemaError, Decoder, FetchError, MAX_SCHEMA_BYTES, SchemaCache, SchemaError, load_schema,
+};
 pub use error::{DatabaseMessage, ElementError, FormatError, JsonProblem, TimeError, ValueError};
 pub use fetcher::{RegisteredSchema, RegistryUrl, SchemaFetcher, SchemaReference};
 pub use fields::Fields;

@@ -5,7 +5,10 @@ use offtake_core::{CsvOptions, Format, RowSettings};
 /// The lines that are not blank, each with its end. A line break within a CSV field ends none.
 pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
     let options = &settings.decoding.value;
-    let encoding = options.encoding.as_ref().and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
+    let encoding = options
+        .encoding
+        .as_ref()
+        .and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
     if encoding.is_some_and(|encoding| !encoding.is_ascii_compatible()) {
         return vec![value];
     }
@@ -19,7 +22,9 @@ pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
         value = rest;
         let is_blank = match settings.format {
             // With one field, an empty line is a row.
-            Some(Format::Csv) => options.csv.fields.len() != 1 && line.iter().all(|byte| b"\r\n".contains(byte)),
+            Some(Format::Csv) => {
+                options.csv.fields.len() != 1 && line.iter().all(|byte| b"\r\n".contains(byte))
+            }
             _ => line.trim_ascii().is_empty(),
         };
         if !is_blank {
@@ -31,7 +36,10 @@ pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
 
 /// A quote that is never closed takes all that follows.
 fn csv_line_end(text: &[u8], options: &CsvOptions) -> Option<usize> {
-    let (delimiter, escape) = (options.delimiter.as_bytes(), options.escape.or(options.quote));
+    let (delimiter, escape) = (
+        options.delimiter.as_bytes(),
+        options.escape.or(options.quote),
+    );
     let (mut at, mut field_start, mut is_quoted) = (0, 0, false);
     loop {
         let (byte, next) = (Some(*text.get(at)?), text.get(at + 1).copied());
@@ -46,7 +54,11 @@ fn csv_line_end(text: &[u8], options: &CsvOptions) -> Option<usize> {
             at = field_start - 1;
         } else if byte == Some(b'\n') {
             let line = &text[..at];
-            if line.strip_suffix(b"\r").unwrap_or(line).ends_with(options.line_prefix.as_bytes()) {
+            if line
+                .strip_suffix(b"\r")
+                .unwrap_or(line)
+                .ends_with(options.line_prefix.as_bytes())
+            {
                 return Some(at);
             }
         }
@@ -83,8 +95,15 @@ mod tests {
             let (mut whole, mut by_line) = (String::new(), String::new());
             if decoder.to_json(&value, 0, &mut whole).is_ok() {
                 let lines = lines(&value, &settings);
-                lines.iter().for_each(|line| decoder.to_json(line, 0, &mut by_line).unwrap());
-                assert_eq!((&by_line, lines.len()), (&whole, whole.lines().count()), "{}", value.escape_ascii());
+                lines
+                    .iter()
+                    .for_each(|line| decoder.to_json(line, 0, &mut by_line).unwrap());
+                assert_eq!(
+                    (&by_line, lines.len()),
+                    (&whole, whole.lines().count()),
+                    "{}",
+                    value.escape_ascii()
+                );
                 valid += 1;
             }
         }

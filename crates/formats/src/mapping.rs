@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use foldhash::HashMap;
 use offtake_core::text::excerpt;
-use offtake_core::{ColumnRule, ColumnSource, Format, OnUnknownField, Reading, RowSettings, Step, Variable};
+use offtake_core::{
+    ColumnRule, ColumnSource, Format, OnUnknownField, Reading, RowSettings, Step, Variable,
+};
 use parking_lot::Mutex;
 
 use crate::names::Rank;
@@ -33,7 +35,10 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn children(&self) -> impl Iterator<Item = usize> {
-        self.fields.values().copied().chain(self.elements.iter().map(|&(_, child)| child))
+        self.fields
+            .values()
+            .copied()
+            .chain(self.elements.iter().map(|&(_, child)| child))
     }
 }
 
@@ -97,10 +102,13 @@ impl Mapping {
                 .columns
                 .iter()
                 .enumerate()
-                .filter_map(|(index, column)| Some((target.naming.rank(&rule.column, column)?, index)));
+                .filter_map(|(index, column)| {
+                    Some((target.naming.rank(&rule.column, column)?, index))
+                });
             let Some((_, index)) = ranked.max() else {
                 return Err(format!(
-                    "`columns` names `{}`, but {} has no such column that can be written. It has: {}",
+                    "`columns` names `{}`, but {} has no such column that can be written. It has: \
+                     {}",
                     excerpt(rule.column.as_bytes()),
                     target.description,
                     offtake_core::text::printable(&target.columns.join(", "))
@@ -118,16 +126,37 @@ impl Mapping {
 
     /// A target whose columns are those of the rules, in their order.
     pub fn of_rules(settings: &RowSettings, description: &str) -> Self {
-        let columns = settings.columns.iter().map(|rule| rule.column.as_str()).collect();
-        let target = ColumnSet { description: description.to_owned(), columns, naming: Naming::EXACT };
-        Self::compile(settings, target, &settings.columns.iter().map(Some).collect::<Vec<_>>())
+        let columns = settings
+            .columns
+            .iter()
+            .map(|rule| rule.column.as_str())
+            .collect();
+        let target = ColumnSet {
+            description: description.to_owned(),
+            columns,
+            naming: Naming::EXACT,
+        };
+        Self::compile(
+            settings,
+            target,
+            &settings.columns.iter().map(Some).collect::<Vec<_>>(),
+        )
     }
 
-    fn compile(settings: &RowSettings, target: ColumnSet<'_>, rules: &[Option<&ColumnRule>]) -> Self {
-        let needs_fields =
-            rules.iter().any(|rule| rule.is_none_or(|rule| matches!(rule.source, ColumnSource::Path(_))));
+    fn compile(
+        settings: &RowSettings,
+        target: ColumnSet<'_>,
+        rules: &[Option<&ColumnRule>],
+    ) -> Self {
+        let needs_fields = rules
+            .iter()
+            .any(|rule| rule.is_none_or(|rule| matches!(rule.source, ColumnSource::Path(_))));
         let mut mapping = Self {
-            format: settings.format.unwrap_or(if needs_fields { Format::Json } else { Format::Raw }),
+            format: settings.format.unwrap_or(if needs_fields {
+                Format::Json
+            } else {
+                Format::Raw
+            }),
             settings: settings.clone(),
             nodes: vec![Node::default()],
             columns: Vec::new(),
@@ -156,12 +185,16 @@ impl Mapping {
             }
             mapping.add_column(name, source, rule.map(|rule| rule.reading.clone()));
         }
-        mapping.decoder = mapping.format.is_decoded().then(|| Decoder::new(mapping.format, &options));
+        mapping.decoder = mapping
+            .format
+            .is_decoded()
+            .then(|| Decoder::new(mapping.format, &options));
         let top = &mapping.nodes[0].fields;
-        let wants_envelope = top
-            .get("payload")
-            .is_some_and(|&payload| top.contains_key("schema") || mapping.nodes[payload].children().next().is_some());
-        mapping.opens_envelopes = settings.decoding.debezium.is_some() || (mapping.drops_fields && !wants_envelope);
+        let wants_envelope = top.get("payload").is_some_and(|&payload| {
+            top.contains_key("schema") || mapping.nodes[payload].children().next().is_some()
+        });
+        mapping.opens_envelopes =
+            settings.decoding.debezium.is_some() || (mapping.drops_fields && !wants_envelope);
         mapping
     }
 
@@ -180,13 +213,18 @@ impl Mapping {
         }
     }
 
-    /// Has readers report, rather than leave out, the fields that could be columns beside those named `taken`.
+    /// Has readers report, rather than leave out, the fields that could be columns beside those
+    /// named `taken`.
     pub fn evolve(&mut self, taken: Vec<String>) {
         self.taken_names = Some(taken);
     }
 
     fn may_add(&self, field: &str) -> bool {
-        let is_free = |taken: &Vec<String>| taken.iter().all(|name| self.naming.rank(field, name).is_none());
+        let is_free = |taken: &Vec<String>| {
+            taken
+                .iter()
+                .all(|name| self.naming.rank(field, name).is_none())
+        };
         !field.is_empty() && !field.contains('\0') && self.taken_names.as_ref().is_some_and(is_free)
     }
 
@@ -201,9 +239,11 @@ impl Mapping {
             source = ColumnSource::Variable(variable);
         }
         let input = match &source {
-            ColumnSource::Path(steps) if has_fields => {
-                ColumnInput::Node(steps.iter().fold(0, |parent, step| self.child(parent, step)))
-            }
+            ColumnSource::Path(steps) if has_fields => ColumnInput::Node(
+                steps
+                    .iter()
+                    .fold(0, |parent, step| self.child(parent, step)),
+            ),
             ColumnSource::Path(steps) if steps.is_empty() => ColumnInput::Variable(Variable::Value),
             ColumnSource::Path(_) => ColumnInput::Nothing,
             ColumnSource::Variable(variable) => ColumnInput::Variable(*variable),
@@ -214,18 +254,27 @@ impl Mapping {
             }
         };
         match input {
-            ColumnInput::Node(0) | ColumnInput::Variable(Variable::Value) => self.drops_fields = false,
+            ColumnInput::Node(0) | ColumnInput::Variable(Variable::Value) => {
+                self.drops_fields = false
+            }
             ColumnInput::Node(node) if reading.is_none() => self.named.push(node),
             _ => {}
         }
-        self.columns.push(MappedColumn { input, reading: reading.unwrap_or_default(), source });
+        self.columns.push(MappedColumn {
+            input,
+            reading: reading.unwrap_or_default(),
+            source,
+        });
     }
 
     fn child(&mut self, parent: usize, step: &Step) -> usize {
         let new = self.nodes.len();
         let parent = &mut self.nodes[parent];
         let (child, name) = match step {
-            Step::Field(name) => (*parent.fields.entry(name.as_str().into()).or_insert(new), name.as_str()),
+            Step::Field(name) => (
+                *parent.fields.entry(name.as_str().into()).or_insert(new),
+                name.as_str(),
+            ),
             Step::Index(index) => match parent.elements.iter().find(|(known, _)| known == index) {
                 Some(&(_, child)) => (child, ""),
                 None => {
@@ -235,7 +284,11 @@ impl Mapping {
             },
         };
         if child == new {
-            self.nodes.push(Node { name: name.into(), label: Label::new(name), ..Node::default() });
+            self.nodes.push(Node {
+                name: name.into(),
+                label: Label::new(name),
+                ..Node::default()
+            });
         }
         child
     }
@@ -251,7 +304,9 @@ impl Mapping {
 
     /// Whether anything of a record reaches the target.
     pub fn feeds_any_column(&self) -> bool {
-        self.columns.iter().any(|column| !matches!(column.input, ColumnInput::Nothing))
+        self.columns
+            .iter()
+            .any(|column| !matches!(column.input, ColumnInput::Nothing))
     }
 
     /// Whether a field that is no node's exact name can make any difference.
@@ -287,7 +342,8 @@ impl Mapping {
         let is_first = warned.insert(shown.as_str().into());
         if is_first {
             tracing::warn!(
-                "field `{shown}` has no column in {} and is left out. Add the column, or set `on_unknown_field: ignore`",
+                "field `{shown}` has no column in {} and is left out. Add the column, or set \
+                 `on_unknown_field: ignore`",
                 self.description
             );
         }

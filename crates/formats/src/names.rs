@@ -10,7 +10,10 @@ pub struct Naming {
 }
 
 impl Naming {
-    pub const EXACT: Self = Self { longest: usize::MAX, ignores_case: false };
+    pub const EXACT: Self = Self {
+        longest: usize::MAX,
+        ignores_case: false,
+    };
 
     /// The column that a field of this name creates.
     pub fn column_for(self, field: &str) -> &str {
@@ -20,7 +23,11 @@ impl Naming {
     /// What two names share if the target cannot tell them apart.
     pub fn identity(self, field: &str) -> String {
         let column = self.column_for(field);
-        if self.ignores_case { column.to_ascii_lowercase() } else { column.to_owned() }
+        if self.ignores_case {
+            column.to_ascii_lowercase()
+        } else {
+            column.to_owned()
+        }
     }
 
     /// How well `field` names `column`, if at all. The best match of a record fills the column.

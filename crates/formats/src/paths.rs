@@ -1,6 +1,8 @@
 //! Finds fixed places in JSON that is already in memory, in one pass and by their exact names.
 
-use offtake_core::{ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step};
+use offtake_core::{
+    ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step,
+};
 
 use crate::error::FormatError;
 use crate::extract::Extractor;
@@ -12,8 +14,10 @@ pub struct Paths(Mapping);
 
 impl Paths {
     pub fn new(paths: &[Vec<Step>]) -> Self {
-        let rule =
-            |steps: &Vec<Step>| ColumnRule { source: ColumnSource::Path(steps.clone()), ..ColumnRule::by_name("") };
+        let rule = |steps: &Vec<Step>| ColumnRule {
+            source: ColumnSource::Path(steps.clone()),
+            ..ColumnRule::by_name("")
+        };
         let settings = RowSettings {
             format: Some(Format::Json),
             decoding: Decoding::default(),
@@ -35,11 +39,18 @@ pub struct Picker<'p> {
 
 impl<'p> Picker<'p> {
     pub fn new(paths: &'p Paths) -> Self {
-        Self { paths, extractor: Extractor::new(&paths.0) }
+        Self {
+            paths,
+            extractor: Extractor::new(&paths.0),
+        }
     }
 
     pub fn read(&mut self, json: &str) -> Result<(), Box<FormatError>> {
-        if self.paths.0.columns.is_empty() { Ok(()) } else { self.extractor.extract(json) }
+        if self.paths.0.columns.is_empty() {
+            Ok(())
+        } else {
+            self.extractor.extract(json)
+        }
     }
 
     /// Makes every value absent.
@@ -50,7 +61,9 @@ impl<'p> Picker<'p> {
     /// The value at the path of this index, in the `json` that was read last.
     #[inline(always)]
     pub fn get<'a>(&'a self, json: &'a str, path: usize) -> Option<Value<'a>> {
-        let ColumnInput::Node(node) = self.paths.0.columns[path].input else { return None };
+        let ColumnInput::Node(node) = self.paths.0.columns[path].input else {
+            return None;
+        };
         self.extractor.value(json, node)
     }
 }

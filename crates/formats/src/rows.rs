@@ -36,15 +36,26 @@ impl<'a> Documents<'a> {
         on_tombstone: OnTombstone,
     ) -> Result<Option<Self>, Box<FormatError>> {
         let Some(value) = record.value else {
-            return if on_tombstone != OnTombstone::Reject { Ok(None) } else { Err(FormatError::Tombstone.into()) };
+            return if on_tombstone != OnTombstone::Reject {
+                Ok(None)
+            } else {
+                Err(FormatError::Tombstone.into())
+            };
         };
         if format == Format::Text
             && let Err(error) = str::from_utf8(value)
         {
-            return Err(FormatError::NotUtf8 { at: error.valid_up_to(), excerpt: excerpt(value) }.into());
+            return Err(FormatError::NotUtf8 {
+                at: error.valid_up_to(),
+                excerpt: excerpt(value),
+            }
+            .into());
         }
         let by_line = format == Format::JsonLines && !value.trim_ascii().is_empty();
-        Ok(Some(Self { rest: Some(value), by_line }))
+        Ok(Some(Self {
+            rest: Some(value),
+            by_line,
+        }))
     }
 }
 
@@ -111,7 +122,10 @@ pub struct Row<'a> {
 impl<'m> RowReader<'m> {
     pub fn new(mapping: &'m Mapping) -> Self {
         let wants = |wanted| {
-            mapping.columns.iter().any(|column| matches!(column.input, ColumnInput::Variable(read) if read == wanted))
+            mapping
+                .columns
+                .iter()
+                .any(|column| matches!(column.input, ColumnInput::Variable(read) if read == wanted))
         };
         let wants_key = mapping.key_decoder.is_some() && wants(Variable::Key);
         Self {
@@ -130,7 +144,8 @@ impl<'m> RowReader<'m> {
         }
     }
 
-    /// Calls `each` with the record's rows. After an error the caller drops those that it was given.
+    /// Calls `each` with the record's rows. After an error the caller drops those that it was
+    /// given.
     #[inline]
     pub fn read(
         &mut self,
@@ -138,10 +153,24 @@ impl<'m> RowReader<'m> {
         record: &Record<'_>,
         mut each: impl FnMut(&Row<'_>) -> Result<(), Box<FormatError>>,
     ) -> Result<Seen, Box<FormatError>> {
-        let Self { builder, decoded, envelopes, payload, .. } = self;
+        let Self {
+            builder,
+            decoded,
+            envelopes,
+            payload,
+            ..
+        } = self;
         let mapping = builder.mapping;
-        let headers = if self.wants_headers { header_object(record.headers).to_string() } else { String::new() };
-        let meta = if self.wants_meta { meta_object(partition, record) } else { String::new() };
+        let headers = if self.wants_headers {
+            header_object(record.headers).to_string()
+        } else {
+            String::new()
+        };
+        let meta = if self.wants_meta {
+            meta_object(partition, record)
+        } else {
+            String::new()
+        };
         let mut context = DocumentContext {
             partition,
             record,
@@ -150,22 +179,36 @@ impl<'m> RowReader<'m> {
             document: record.value.unwrap_or_default(),
         };
         builder.extractor.new_fields.clear();
-        let Some(mut documents) = Documents::of(record, mapping.format, mapping.settings.on_tombstone)? else {
-            return builder.tombstone(context, &mut each).map(|()| Seen::Tombstone);
+        let Some(mut documents) =
+            Documents::of(record, mapping.format, mapping.settings.on_tombstone)?
+        else {
+            return builder
+                .tombstone(context, &mut each)
+                .map(|()| Seen::Tombstone);
         };
         if let Some(decoder) = &mapping.decoder {
             decoded.clear();
             decoder.to_json(context.document, record.meta.timestamp_ms, decoded)?;
-            documents = Documents { rest: Some(decoded.as_bytes()), by_line: true };
+            documents = Documents {
+                rest: Some(decoded.as_bytes()),
+                by_line: true,
+            };
         }
         let mut rows = 0;
         for document in documents {
             if mapping.decoder.is_none() {
                 context.document = document;
             }
-            let mut json = if mapping.format.has_fields() { json_text(document)? } else { "" };
-            let is_envelope =
-                if mapping.opens_envelopes && may_be_envelope(json) { envelopes.open(json, payload)? } else { false };
+            let mut json = if mapping.format.has_fields() {
+                json_text(document)?
+            } else {
+                ""
+            };
+            let is_envelope = if mapping.opens_envelopes && may_be_envelope(json) {
+                envelopes.open(json, payload)?
+            } else {
+                false
+            };
             if is_envelope {
                 json = payload;
                 if json == "null" && mapping.settings.on_tombstone != OnTombstone::Reject {
@@ -189,8 +232,12 @@ impl<'m> RowReader<'m> {
     /// A field that has only been null loses nothing by waiting for a value to show its type.
     fn keep_new_fields(&mut self, record: &Record<'_>) {
         let known = self.new_fields.len();
-        for (name, inferred) in
-            self.builder.extractor.new_fields.iter().filter(|(_, inferred)| *inferred != InferredType::Unknown)
+        for (name, inferred) in self
+            .builder
+            .extractor
+            .new_fields
+            .iter()
+            .filter(|(_, inferred)| *inferred != InferredType::Unknown)
         {
             self.new_fields.add(name, *inferred);
         }
@@ -224,7 +271,11 @@ type Each<'e> = &'e mut dyn FnMut(&Row<'_>) -> Result<(), Box<FormatError>>;
 
 impl RowBuilder<'_> {
     #[inline]
-    fn row<'a>(&'a mut self, context: DocumentContext<'a>, json: Option<&'a str>) -> Result<Row<'a>, Box<FormatError>> {
+    fn row<'a>(
+        &'a mut self,
+        context: DocumentContext<'a>,
+        json: Option<&'a str>,
+    ) -> Result<Row<'a>, Box<FormatError>> {
         match json {
             Some(json) => self.extractor.extract(json)?,
             None => self.extractor.clear(),
@@ -238,16 +289,41 @@ impl RowBuilder<'_> {
 
     #[inline]
     fn extracted<'a>(&'a self, context: DocumentContext<'a>, json: &'a str) -> Row<'a> {
-        let Self { mapping, extractor, key, .. } = self;
-        Row { mapping, extractor, key, context, json, is_delete: false, is_new: false }
+        let Self {
+            mapping,
+            extractor,
+            key,
+            ..
+        } = self;
+        Row {
+            mapping,
+            extractor,
+            key,
+            context,
+            json,
+            is_delete: false,
+            is_new: false,
+        }
     }
 
-    fn read_key_if_needed(&mut self, context: DocumentContext<'_>, json: &str) -> Result<(), Box<FormatError>> {
+    fn read_key_if_needed(
+        &mut self,
+        context: DocumentContext<'_>,
+        json: &str,
+    ) -> Result<(), Box<FormatError>> {
         self.key.clear();
         let row = self.extracted(context, json);
-        let is_needed = self.wants_key || self.mapping.key_columns.iter().any(|(column, _)| row.get(*column).is_none());
+        let is_needed = self.wants_key
+            || self
+                .mapping
+                .key_columns
+                .iter()
+                .any(|(column, _)| row.get(*column).is_none());
         match context.record.key {
-            Some(bytes) if is_needed => self.key.read(self.mapping, bytes, context.record.meta.timestamp_ms),
+            Some(bytes) if is_needed => {
+                self.key
+                    .read(self.mapping, bytes, context.record.meta.timestamp_ms)
+            }
             _ => Ok(()),
         }
     }
@@ -258,10 +334,17 @@ impl RowBuilder<'_> {
         json: Option<&str>,
         each: Each<'_>,
     ) -> Result<(), Box<FormatError>> {
-        each(&Row { is_delete: true, ..self.row(context, json)? })
+        each(&Row {
+            is_delete: true,
+            ..self.row(context, json)?
+        })
     }
 
-    fn tombstone(&mut self, context: DocumentContext<'_>, each: Each<'_>) -> Result<(), Box<FormatError>> {
+    fn tombstone(
+        &mut self,
+        context: DocumentContext<'_>,
+        each: Each<'_>,
+    ) -> Result<(), Box<FormatError>> {
         if self.mapping.settings.on_tombstone == OnTombstone::Delete {
             self.delete(context, None, each)
         } else {
@@ -270,11 +353,20 @@ impl RowBuilder<'_> {
     }
 
     /// Returns how many rows the change event gave.
-    fn event(&mut self, context: DocumentContext<'_>, json: &str, each: Each<'_>) -> Result<u64, Box<FormatError>> {
+    fn event(
+        &mut self,
+        context: DocumentContext<'_>,
+        json: &str,
+        each: Each<'_>,
+    ) -> Result<u64, Box<FormatError>> {
         match ChangeEvent::read(json)? {
             ChangeEvent::Message => return Ok(0),
             ChangeEvent::Delete { before } => self.delete(context, before, each)?,
-            ChangeEvent::Put { before, after, is_new } => {
+            ChangeEvent::Put {
+                before,
+                after,
+                is_new,
+            } => {
                 let mut has_moved = false;
                 if let Some(before) = before {
                     let counted = self.extractor.unknown_fields;
@@ -285,7 +377,10 @@ impl RowBuilder<'_> {
                     }
                     self.extractor.unknown_fields = counted;
                 }
-                each(&Row { is_new: is_new || has_moved, ..self.row(context, Some(after))? })?;
+                each(&Row {
+                    is_new: is_new || has_moved,
+                    ..self.row(context, Some(after))?
+                })?;
             }
         }
         Ok(1)
@@ -298,8 +393,11 @@ impl RowBuilder<'_> {
         json: &str,
     ) -> Result<Option<Vec<OwnedValue>>, Box<FormatError>> {
         let row = self.row(context, Some(json))?;
-        let part =
-            |(column, _): &(usize, String)| row.get(*column).filter(|value| *value != Value::Null).map(OwnedValue::of);
+        let part = |(column, _): &(usize, String)| {
+            row.get(*column)
+                .filter(|value| *value != Value::Null)
+                .map(OwnedValue::of)
+        };
         Ok(row.mapping.key_columns.iter().map(part).collect())
     }
 }
@@ -309,14 +407,26 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn get(&self, column: usize) -> Option<Value<'a>> {
         match &self.mapping.columns[column].input {
-            ColumnInput::Node(node) => self.extractor.value(self.json, *node).or_else(|| self.in_key(column)),
-            ColumnInput::Embedded(node) => self.extractor.value(self.json, *node).map(|value| match value {
-                Value::Text(json) => Value::Bytes(json.as_bytes()),
-                other => other,
-            }),
+            ColumnInput::Node(node) => self
+                .extractor
+                .value(self.json, *node)
+                .or_else(|| self.in_key(column)),
+            ColumnInput::Embedded(node) => {
+                self.extractor
+                    .value(self.json, *node)
+                    .map(|value| match value {
+                        Value::Text(json) => Value::Bytes(json.as_bytes()),
+                        other => other,
+                    })
+            }
             ColumnInput::Variable(variable) => Some(self.variable(*variable)),
             ColumnInput::Header(wanted) => {
-                let (_, value) = self.context.record.headers.filter(|(name, _)| *name == wanted.as_bytes()).last()?;
+                let (_, value) = self
+                    .context
+                    .record
+                    .headers
+                    .filter(|(name, _)| *name == wanted.as_bytes())
+                    .last()?;
                 Some(value.map_or(Value::Null, Value::Bytes))
             }
             ColumnInput::Nothing | ColumnInput::KeyField => self.in_key(column),
@@ -327,19 +437,31 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn plain_field(&self, column: usize) -> Option<Value<'a>> {
         match &self.mapping.columns[column] {
-            MappedColumn { input: ColumnInput::Node(node), reading: Reading::Plain, .. } => {
-                self.extractor.value(self.json, *node)
-            }
+            MappedColumn {
+                input: ColumnInput::Node(node),
+                reading: Reading::Plain,
+                ..
+            } => self.extractor.value(self.json, *node),
             _ => None,
         }
     }
 
     fn in_key(&self, column: usize) -> Option<Value<'a>> {
-        self.key.columns.iter().find(|(known, _)| *known == column).map(|(_, owned)| owned.value())
+        self.key
+            .columns
+            .iter()
+            .find(|(known, _)| *known == column)
+            .map(|(_, owned)| owned.value())
     }
 
     fn variable(&self, variable: Variable) -> Value<'a> {
-        let DocumentContext { partition, record, headers, meta: meta_json, document } = self.context;
+        let DocumentContext {
+            partition,
+            record,
+            headers,
+            meta: meta_json,
+            document,
+        } = self.context;
         let meta = record.meta;
         match variable {
             Variable::Topic => Value::Text(&partition.topic),
@@ -355,17 +477,30 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// The error for a value that does not fit the column `name`, which `described` names along with its type.
+    /// The error for a value that does not fit the column `name`, which `described` names along
+    /// with its type.
     #[cold]
-    pub fn does_not_fit(&self, column: usize, name: &str, described: &str, reason: ValueError) -> Box<FormatError> {
+    pub fn does_not_fit(
+        &self,
+        column: usize,
+        name: &str,
+        described: &str,
+        reason: ValueError,
+    ) -> Box<FormatError> {
         let field = self.mapping.source(column).to_string();
         Box::new(match self.get(column) {
-            Some(value) => {
-                FormatError::DoesNotFit { field, excerpt: value.shown(), column: described.to_owned(), reason }
-            }
-            None => {
-                FormatError::AbsentField { field, column_name: printable(name), column: described.to_owned(), reason }
-            }
+            Some(value) => FormatError::DoesNotFit {
+                field,
+                excerpt: value.shown(),
+                column: described.to_owned(),
+                reason,
+            },
+            None => FormatError::AbsentField {
+                field,
+                column_name: printable(name),
+                column: described.to_owned(),
+                reason,
+            },
         })
     }
 }

@@ -43,20 +43,42 @@ impl Sample {
         let ruled = settings
             .columns
             .iter()
-            .map(|rule| (rule.column.clone(), type_of_rule(&rule.source, &rule.reading)))
+            .map(|rule| {
+                (
+                    rule.column.clone(),
+                    type_of_rule(&rule.source, &rule.reading),
+                )
+            })
             .collect();
-        let variables =
-            Variable::NAMED.iter().filter(|(_, variable)| !has_fields && !takes_whole && *variable != Variable::Meta);
+        let variables = Variable::NAMED
+            .iter()
+            .filter(|(_, variable)| !has_fields && !takes_whole && *variable != Variable::Meta);
         let mut fields = Fields::default();
         for &(name, variable) in variables {
             fields.add(name, type_of_variable(variable, settings.format));
         }
-        Self { rules, naming, has_fields, ruled, fields }
+        Self {
+            rules,
+            naming,
+            has_fields,
+            ruled,
+            fields,
+        }
     }
 
     /// The error is that of a record that no target could take.
-    pub fn add(&mut self, partition: &Partition, record: &Record<'_>) -> Result<Seen, Box<FormatError>> {
-        let Self { rules, ruled, fields, has_fields, .. } = self;
+    pub fn add(
+        &mut self,
+        partition: &Partition,
+        record: &Record<'_>,
+    ) -> Result<Seen, Box<FormatError>> {
+        let Self {
+            rules,
+            ruled,
+            fields,
+            has_fields,
+            ..
+        } = self;
         let (mut reader, known) = (RowReader::new(rules), fields.len());
         let seen = reader.read(partition, record, |row| {
             if row.is_delete {
@@ -92,31 +114,43 @@ impl Sample {
     /// Each column's name and type. The error says why the fields cannot all be columns.
     pub fn columns(&self) -> Result<Vec<(String, InferredType)>, String> {
         // A field that a rule takes whole has its column already.
-        let is_ruled =
-            |field: &str| {
-                let whole = ColumnSource::Path(vec![Step::Field(field.to_owned())]);
-                self.rules.settings.columns.iter().any(|rule| {
-                    rule.source == whole || self.naming.identity(&rule.column) == self.naming.identity(field)
-                })
-            };
+        let is_ruled = |field: &str| {
+            let whole = ColumnSource::Path(vec![Step::Field(field.to_owned())]);
+            self.rules.settings.columns.iter().any(|rule| {
+                rule.source == whole
+                    || self.naming.identity(&rule.column) == self.naming.identity(field)
+            })
+        };
         let mut taken = HashMap::new();
         let mut columns = Vec::new();
-        let ruled = self.ruled.iter().map(|(name, inferred)| (name.as_str(), *inferred));
-        for (name, inferred) in self.fields.iter().filter(|(name, _)| !is_ruled(name)).chain(ruled) {
+        let ruled = self
+            .ruled
+            .iter()
+            .map(|(name, inferred)| (name.as_str(), *inferred));
+        for (name, inferred) in self
+            .fields
+            .iter()
+            .filter(|(name, _)| !is_ruled(name))
+            .chain(ruled)
+        {
             let shown = excerpt(name.as_bytes());
             if name.is_empty() || name.contains('\0') {
-                return Err(format!("field `{shown}` cannot be a column's name. Give it one under `columns`"));
+                return Err(format!(
+                    "field `{shown}` cannot be a column's name. Give it one under `columns`"
+                ));
             }
             if let Some(other) = taken.insert(self.naming.identity(name), shown.clone()) {
                 return Err(format!(
-                    "fields `{other}` and `{shown}` collide in one column. Give one of them another name under `columns`"
+                    "fields `{other}` and `{shown}` collide in one column. Give one of them \
+                     another name under `columns`"
                 ));
             }
             columns.push((self.naming.column_for(name).to_owned(), inferred));
         }
         if columns.len() > MAX_COLUMNS {
             return Err(format!(
-                "the records have more than {MAX_COLUMNS} fields. Keep them in one JSON column with `columns: {{doc: .}}`"
+                "the records have more than {MAX_COLUMNS} fields. Keep them in one JSON column \
+                 with `columns: {{doc: .}}`"
             ));
         }
         Ok(columns)
@@ -128,9 +162,8 @@ fn type_of_variable(variable: Variable, format: Option<Format>) -> InferredType 
         (Variable::Topic, _) | (Variable::Value, Some(Format::Text)) => InferredType::Text,
         (Variable::Partition | Variable::Offset, _) => InferredType::Integer,
         (Variable::Timestamp, _) => InferredType::Timestamp,
-        (Variable::Headers | Variable::Meta, _) | (Variable::Value, Some(Format::Json | Format::JsonLines)) => {
-            InferredType::Json
-        }
+        (Variable::Headers | Variable::Meta, _)
+        | (Variable::Value, Some(Format::Json | Format::JsonLines)) => InferredType::Json,
         (Variable::Key | Variable::Value, _) => InferredType::Bytes,
     }
 }

@@ -15,11 +15,12 @@ use crate::time_text::{EPOCH, MICROS_PER_DAY};
 /// The years 1 to 9999, which RFC 3339 can write.
 const RANGE: std::ops::Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
 
-const OUT_OF_RANGE: &str = "it lies outside the years 1 to 9999; check the `epoch` unit if there is one";
-const NEEDS_UNIT: &str =
-    "a bare number is a time only once its unit is declared, as in `{from: .field, epoch: ms}` under `columns`";
-const NEEDS_FORMAT: &str =
-    "it is no ISO 8601 time; declare its layout under `columns`, as in `{from: .field, format: \"%d/%m/%Y\"}`";
+const OUT_OF_RANGE: &str =
+    "it lies outside the years 1 to 9999; check the `epoch` unit if there is one";
+const NEEDS_UNIT: &str = "a bare number is a time only once its unit is declared, as in `{from: \
+                          .field, epoch: ms}` under `columns`";
+const NEEDS_FORMAT: &str = "it is no ISO 8601 time; declare its layout under `columns`, as in \
+                            `{from: .field, format: \"%d/%m/%Y\"}`";
 
 pub(crate) fn read(value: Value<'_>, reading: &Reading) -> Result<i64, ValueError> {
     if let Value::Instant(micros) = value {
@@ -41,19 +42,26 @@ pub(crate) fn read(value: Value<'_>, reading: &Reading) -> Result<i64, ValueErro
 pub(crate) fn span_micros(text: &str, unit: EpochUnit) -> Result<i64, ValueError> {
     let count = Decimal::parse(text).ok_or("`epoch` needs a number")?;
     let micros = match unit {
-        EpochUnit::Days => {
-            count.rounded(14).and_then(|scaled| scaled.checked_mul(864)).map(|scaled| scaled / 1_000_000)
-        }
+        EpochUnit::Days => count
+            .rounded(14)
+            .and_then(|scaled| scaled.checked_mul(864))
+            .map(|scaled| scaled / 1_000_000),
         EpochUnit::Seconds => count.rounded(6),
         EpochUnit::Millis => count.rounded(3),
         EpochUnit::Micros => count.rounded(0),
         EpochUnit::Nanos => count.rounded(-3),
     };
-    micros.and_then(|micros| micros.try_into().ok()).ok_or_else(|| OUT_OF_RANGE.into())
+    micros
+        .and_then(|micros| micros.try_into().ok())
+        .ok_or_else(|| OUT_OF_RANGE.into())
 }
 
 pub(crate) fn in_range(micros: i128) -> Result<i64, ValueError> {
-    micros.try_into().ok().filter(|micros| RANGE.contains(micros)).ok_or_else(|| OUT_OF_RANGE.into())
+    micros
+        .try_into()
+        .ok()
+        .filter(|micros| RANGE.contains(micros))
+        .ok_or_else(|| OUT_OF_RANGE.into())
 }
 
 fn from_civil(time: DateTime, offset: Offset) -> Result<i64, ValueError> {
@@ -63,10 +71,15 @@ fn from_civil(time: DateTime, offset: Offset) -> Result<i64, ValueError> {
     in_range(micros + i128::from(rest > 500 || (rest == 500 && micros % 2 != 0)))
 }
 
-/// `YYYY-MM-DDThh:mm:ss[.ffffff]Z`, which most records hold, read without the general parser's cost.
+/// `YYYY-MM-DDThh:mm:ss[.ffffff]Z`, which most records hold, read without the general parser's
+/// cost.
 pub(crate) fn common_form(text: &[u8]) -> Option<i64> {
     let number = |digits: &[u8]| {
-        digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0')))
+        digits.iter().try_fold(0, |sum, digit| {
+            digit
+                .is_ascii_digit()
+                .then(|| sum * 10 + i64::from(digit - b'0'))
+        })
     };
     let (head, tail) = text.split_first_chunk::<19>()?;
     let fraction = match tail {
@@ -80,7 +93,12 @@ pub(crate) fn common_form(text: &[u8]) -> Option<i64> {
         return None;
     }
     let pair = |at: usize| number(&head[at..at + 2]);
-    let date = Date::new(number(&head[..4]).filter(|&year| year > 0)? as i16, pair(5)? as i8, pair(8)? as i8).ok()?;
+    let date = Date::new(
+        number(&head[..4]).filter(|&year| year > 0)? as i16,
+        pair(5)? as i8,
+        pair(8)? as i8,
+    )
+    .ok()?;
     let (hour, minute, second) = (pair(11)?, pair(14)?, pair(17)?);
     let seconds = date.duration_since(EPOCH.date()).as_secs() + hour * 3600 + minute * 60 + second;
     (hour < 24 && minute < 60 && second < 60).then_some(seconds * 1_000_000 + fraction)
@@ -90,25 +108,35 @@ fn iso_8601(text: &str) -> Result<i64, ValueError> {
     let bare = text.strip_suffix(" UTC").unwrap_or(text);
     let pieces = Pieces::parse(bare).map_err(|error| {
         let looks_right = text.len() >= 10
-            && text
-                .bytes()
-                .take(10)
-                .enumerate()
-                .all(|(at, byte)| if at == 4 || at == 7 { byte == b'-' } else { byte.is_ascii_digit() });
+            && text.bytes().take(10).enumerate().all(|(at, byte)| {
+                if at == 4 || at == 7 {
+                    byte == b'-'
+                } else {
+                    byte.is_ascii_digit()
+                }
+            });
         if looks_right {
-            ValueError::from(TimeError::NotIso8601 { reason: first_clause(&error) })
+            ValueError::from(TimeError::NotIso8601 {
+                reason: first_clause(&error),
+            })
         } else {
             NEEDS_FORMAT.into()
         }
     })?;
-    let mut time = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
+    let mut time = pieces
+        .date()
+        .to_datetime(pieces.time().unwrap_or(Time::midnight()));
     // jiff reads a leap second as :59. PostgreSQL carries it into the next minute.
     if time.second() == 59 && text.get(16..19) == Some(":60") {
-        time = time.checked_add(SignedDuration::from_secs(1)).map_err(|_| OUT_OF_RANGE)?;
+        time = time
+            .checked_add(SignedDuration::from_secs(1))
+            .map_err(|_| OUT_OF_RANGE)?;
     }
     match (
         pieces.to_numeric_offset(),
-        pieces.to_time_zone().map_err(|error| TimeError::Zone { reason: first_clause(&error) })?,
+        pieces.to_time_zone().map_err(|error| TimeError::Zone {
+            reason: first_clause(&error),
+        })?,
     ) {
         (None, Some(zone)) => in_zone(time, &zone),
         (offset, _) => from_civil(time, offset.unwrap_or(Offset::UTC)),
@@ -116,8 +144,10 @@ fn iso_8601(text: &str) -> Result<i64, ValueError> {
 }
 
 fn by_format(text: &str, format: &str) -> Result<i64, ValueError> {
-    let mismatch =
-        |error: jiff::Error| TimeError::NotInFormat { format: format.to_owned(), reason: first_clause(&error) };
+    let mismatch = |error: jiff::Error| TimeError::NotInFormat {
+        format: format.to_owned(),
+        reason: first_clause(&error),
+    };
     let parts = strtime::parse(format, text).map_err(mismatch)?;
     if let Ok(instant) = parts.to_timestamp() {
         return from_civil(Offset::UTC.to_datetime(instant), Offset::UTC);
@@ -133,13 +163,22 @@ fn in_zone(time: DateTime, zone: &TimeZone) -> Result<i64, ValueError> {
     let instant: Timestamp = zone
         .to_ambiguous_timestamp(time)
         .unambiguous()
-        .map_err(|error| TimeError::Zone { reason: first_clause(&error) })?;
+        .map_err(|error| TimeError::Zone {
+            reason: first_clause(&error),
+        })?;
     from_civil(Offset::UTC.to_datetime(instant), Offset::UTC)
 }
 
 /// The root of a jiff error. Its outer layers repeat the input, which may be of any length.
 fn first_clause(error: &jiff::Error) -> String {
-    offtake_core::text::excerpt(error.to_string().rsplit(": ").next().unwrap_or_default().as_bytes())
+    offtake_core::text::excerpt(
+        error
+            .to_string()
+            .rsplit(": ")
+            .next()
+            .unwrap_or_default()
+            .as_bytes(),
+    )
 }
 
 #[cfg(test)]
@@ -165,12 +204,33 @@ mod tests {
     #[test]
     fn declared_units_and_formats_are_exact() {
         let epoch = |text, unit| read(Value::Number(text), &Reading::Epoch(unit));
-        assert_eq!(epoch("1767225600.000001", EpochUnit::Seconds), Ok(1_767_225_600_000_001));
+        assert_eq!(
+            epoch("1767225600.000001", EpochUnit::Seconds),
+            Ok(1_767_225_600_000_001)
+        );
         assert_eq!(epoch("-1.5", EpochUnit::Days), Ok(-MICROS_PER_DAY * 3 / 2));
-        assert!(epoch("1767225600000", EpochUnit::Seconds).unwrap_err().to_string().contains("unit"));
-        let by = |text, format: &str| read(Value::Text(text), &Reading::TimeFormat(format.into())).map(timestamp_text);
-        assert_eq!(by("03/04/2026", "%d/%m/%Y").unwrap(), "2026-04-03T00:00:00.000000Z");
-        assert_eq!(by("03/04/2026 01:00 +0200", "%d/%m/%Y %H:%M %z").unwrap(), "2026-04-02T23:00:00.000000Z");
-        assert_eq!(iso_8601("2016-12-31T23:59:60Z").map(timestamp_text).unwrap(), "2017-01-01T00:00:00.000000Z");
+        assert!(
+            epoch("1767225600000", EpochUnit::Seconds)
+                .unwrap_err()
+                .to_string()
+                .contains("unit")
+        );
+        let by = |text, format: &str| {
+            read(Value::Text(text), &Reading::TimeFormat(format.into())).map(timestamp_text)
+        };
+        assert_eq!(
+            by("03/04/2026", "%d/%m/%Y").unwrap(),
+            "2026-04-03T00:00:00.000000Z"
+        );
+        assert_eq!(
+            by("03/04/2026 01:00 +0200", "%d/%m/%Y %H:%M %z").unwrap(),
+            "2026-04-02T23:00:00.000000Z"
+        );
+        assert_eq!(
+            iso_8601("2016-12-31T23:59:60Z")
+                .map(timestamp_text)
+                .unwrap(),
+            "2017-01-01T00:00:00.000000Z"
+        );
     }
 }

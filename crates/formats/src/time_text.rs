@@ -16,7 +16,9 @@ pub fn timestamp_text(micros: i64) -> String {
 }
 
 pub fn date_text(days: i32) -> String {
-    civil(i64::from(days).saturating_mul(MICROS_PER_DAY)).date().to_string()
+    civil(i64::from(days).saturating_mul(MICROS_PER_DAY))
+        .date()
+        .to_string()
 }
 
 #[inline]

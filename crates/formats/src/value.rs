@@ -9,7 +9,8 @@ use crate::time_text::timestamp_text;
 
 /// A value as the record holds it. Numbers are still their digits.
 ///
-/// A narrow tag would put `Bool` at byte 1, and each copy would then stall on loads that straddle earlier stores.
+/// A narrow tag would put `Bool` at byte 1, and each copy would then stall on loads that straddle
+/// earlier stores.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u64)]
 pub enum Value<'a> {

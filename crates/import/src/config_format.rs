@@ -23,7 +23,12 @@ pub enum ConfigFormat {
 
 const TOP_KEYS: [(ConfigFormat, &[&str]); 3] = [
     (ConfigFormat::Offtake, &["name", "pipelines"]),
-    (ConfigFormat::Gpss, &["KAFKA", "DATABASE", "VERSION", "HOST", "USER", "targets", "sources", "version"]),
+    (
+        ConfigFormat::Gpss,
+        &[
+            "KAFKA", "DATABASE", "VERSION", "HOST", "USER", "targets", "sources", "version",
+        ],
+    ),
     (ConfigFormat::Bruco, &["processor", "apiVersion", "spec"]),
 ];
 /// Below `source` or `sink`, only Bruco has these.
@@ -60,7 +65,11 @@ impl FromStr for ConfigFormat {
 impl ConfigFormat {
     /// `None` for Offtake's own format, which needs no importer.
     #[doc(hidden)]
-    pub fn import(self, text: &str, context: &ImportContext<'_>) -> Option<Result<Imported, Vec<Diagnostic>>> {
+    pub fn import(
+        self,
+        text: &str,
+        context: &ImportContext<'_>,
+    ) -> Option<Result<Imported, Vec<Diagnostic>>> {
         match self {
             Self::Offtake => None,
             Self::SyslogNg => Some(crate::syslog_ng::import(text, context)),
@@ -69,21 +78,30 @@ impl ConfigFormat {
         }
     }
 
-    /// Also of a text that is cut short or garbled, so that its errors are reported in its own terms.
+    /// Also of a text that is cut short or garbled, so that its errors are reported in its own
+    /// terms.
     pub fn of(text: &str) -> Self {
         static SYSLOG_NG: LazyLock<Regex> = LazyLock::new(|| {
-            let object =
-                r#"(?:source|destination|filter|template|parser|rewrite|block\s+\w+)\s+["'`\w][^\s:{]*\s*[{(]"#;
+            let object = r#"(?:source|destination|filter|template|parser|rewrite|block\s+\w+)\s+["'`\w][^\s:{]*\s*[{(]"#;
             Regex::new(&format!(r"(?m)^\s*(?:@\s*(?:version|include|define|module)\b|{object}|(?:log|options)\s*\{{)"))
                 .expect("the pattern is fixed")
         });
         let text = offtake_config::with_plain_line_ends(text);
-        let YamlKeys { top, nested } = match parse_yaml(&crate::gpss::hide_variables(&text), &DiagnosticList::default())
-        {
-            Some(root @ Node { value: Value::Map(_), .. }) => keys_of_tree(&root),
+        let YamlKeys { top, nested } = match parse_yaml(
+            &crate::gpss::hide_variables(&text),
+            &DiagnosticList::default(),
+        ) {
+            Some(
+                root @ Node {
+                    value: Value::Map(_),
+                    ..
+                },
+            ) => keys_of_tree(&root),
             _ => keys_of_lines(&text),
         };
-        let has = |keys: &[String], wanted: &[&str]| keys.iter().any(|key| wanted.contains(&key.as_str()));
+        let has = |keys: &[String], wanted: &[&str]| {
+            keys.iter().any(|key| wanted.contains(&key.as_str()))
+        };
         match TOP_KEYS.iter().find(|(_, keys)| has(&top, keys)) {
             Some((tool, _)) => *tool,
             None if SYSLOG_NG.is_match(&text) => Self::SyslogNg,
@@ -101,19 +119,31 @@ struct YamlKeys {
 
 fn keys_of_tree(root: &Node) -> YamlKeys {
     fn entries(node: &Node) -> &[Entry] {
-        if let Value::Map(entries) = &node.value { entries } else { &[] }
+        if let Value::Map(entries) = &node.value {
+            entries
+        } else {
+            &[]
+        }
     }
     let nested = entries(root).iter().flat_map(|entry| entries(&entry.node));
     YamlKeys {
-        top: entries(root).iter().map(|entry| entry.key.clone()).collect(),
+        top: entries(root)
+            .iter()
+            .map(|entry| entry.key.clone())
+            .collect(),
         nested: nested.map(|entry| entry.key.clone()).collect(),
     }
 }
 
 /// For a text that does not parse.
 fn keys_of_lines(text: &str) -> YamlKeys {
-    let keys = text.lines().filter_map(|line| Some(line.split_once(':')?.0));
+    let keys = text
+        .lines()
+        .filter_map(|line| Some(line.split_once(':')?.0));
     let (nested, top): (Vec<_>, Vec<_>) = keys.partition(|key| key.starts_with([' ', '\t']));
     let trimmed = |keys: Vec<&str>| keys.into_iter().map(|key| key.trim().to_owned()).collect();
-    YamlKeys { top: trimmed(top), nested: trimmed(nested) }
+    YamlKeys {
+        top: trimmed(top),
+        nested: trimmed(nested),
+    }
 }

@@ -1,4 +1,5 @@
-//! What an import may know besides the configuration's text, and the names and paths that all importers derive alike.
+//! What an import may know besides the configuration's text, and the names and paths that all
+//! importers derive alike.
 
 use std::path::{Path, PathBuf};
 
@@ -36,16 +37,26 @@ impl Default for ImportContext<'_> {
 }
 
 impl ImportContext<'_> {
-    /// `path` from the configuration's folder. It is absolute, so that the pipeline file can be saved anywhere.
+    /// `path` from the configuration's folder. It is absolute, so that the pipeline file can be
+    /// saved anywhere.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        absolute(&self.path.with_file_name("").join(".")).join(path).components().collect()
+        absolute(&self.path.with_file_name("").join("."))
+            .join(path)
+            .components()
+            .collect()
     }
 
     /// Keeps bad records in a file of the pipeline's, and never stops for them.
     pub(crate) fn dead_letters(&self, pipeline: &str, comment: &'static str) -> Map {
-        let data_dir = self.data_dir.map_or_else(|| self.resolve("offtake-data"), absolute);
-        let path = data_dir.join(offtake_core::text::file_name(pipeline)).join("dead-letters.jsonl");
-        Map::of("dead_letters", Map::of("path", path)).with_comment(comment).with("error_limit", "none")
+        let data_dir = self
+            .data_dir
+            .map_or_else(|| self.resolve("offtake-data"), absolute);
+        let path = data_dir
+            .join(offtake_core::text::file_name(pipeline))
+            .join("dead-letters.jsonl");
+        Map::of("dead_letters", Map::of("path", path))
+            .with_comment(comment)
+            .with("error_limit", "none")
     }
 }
 
@@ -59,5 +70,9 @@ pub fn pipeline_name(wanted: &str) -> String {
     if shown == wanted && wanted.len() <= MAX_NAME_BYTES {
         return shown;
     }
-    format!("{}-{:08x}", &shown[..shown.floor_char_boundary(MAX_NAME_BYTES - 9)], crc32c::crc32c(wanted.as_bytes()))
+    format!(
+        "{}-{:08x}",
+        &shown[..shown.floor_char_boundary(MAX_NAME_BYTES - 9)],
+        crc32c::crc32c(wanted.as_bytes())
+    )
 }

@@ -1,7 +1,7 @@
 //! The pipeline file that an importer builds, and its YAML.
 //!
-//! It is no serde type because it carries comments, and because each value remembers the option that it came from: an
-//! error in the pipeline file can then point at the user's own line.
+//! It is no serde type because it carries comments, and because each value remembers the option
+//! that it came from: an error in the pipeline file can then point at the user's own line.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -51,19 +51,28 @@ impl From<PathBuf> for DocumentValue {
 
 impl From<Map> for DocumentValue {
     fn from(map: Map) -> Self {
-        Self { content: DocumentContent::Map(map), span: None }
+        Self {
+            content: DocumentContent::Map(map),
+            span: None,
+        }
     }
 }
 
 impl<T: Into<DocumentValue>> From<Vec<T>> for DocumentValue {
     fn from(list: Vec<T>) -> Self {
-        Self { content: DocumentContent::List(list.into_iter().map(Into::into).collect()), span: None }
+        Self {
+            content: DocumentContent::List(list.into_iter().map(Into::into).collect()),
+            span: None,
+        }
     }
 }
 
 impl<T: Into<DocumentValue>> From<Spanned<T>> for DocumentValue {
     fn from(Spanned { value, span }: Spanned<T>) -> Self {
-        Self { span: Some(span), ..value.into() }
+        Self {
+            span: Some(span),
+            ..value.into()
+        }
     }
 }
 
@@ -74,7 +83,11 @@ impl Map {
 
     /// A key that is set again keeps its place.
     pub fn set(&mut self, key: &str, value: impl Into<DocumentValue>) {
-        let entry = MapEntry { key: key.to_owned(), value: value.into(), comment: None };
+        let entry = MapEntry {
+            key: key.to_owned(),
+            value: value.into(),
+            comment: None,
+        };
         match self.0.iter_mut().find(|known| known.key == key) {
             Some(known) => *known = entry,
             None => self.0.push(entry),
@@ -114,7 +127,14 @@ impl Map {
     /// A single pipeline stands at the top of its file, and several stand in a list.
     pub fn of_pipelines(pipelines: Vec<Spanned<Self>>) -> Self {
         match <[_; 1]>::try_from(pipelines) {
-            Ok([Spanned { value: mut only, span }]) => {
+            Ok(
+                [
+                    Spanned {
+                        value: mut only,
+                        span,
+                    },
+                ],
+            ) => {
                 for entry in &mut only.0 {
                     entry.value.span.get_or_insert(span);
                 }
@@ -147,7 +167,12 @@ impl RenderedDocument {
 
     /// `dash` ends the indent of the first key.
     fn write_entries(&mut self, map: &Map, mut dash: &str, indent: usize, span: Span) {
-        for MapEntry { key, value, comment } in &map.0 {
+        for MapEntry {
+            key,
+            value,
+            comment,
+        } in &map.0
+        {
             let span = value.span.unwrap_or(span);
             if let Some(comment) = comment {
                 self.write_line(indent, "", &format!("# {comment}"), span);
@@ -172,7 +197,9 @@ impl RenderedDocument {
                 for element in elements {
                     let span = element.span.unwrap_or(span);
                     match (&element.content, inline(element)) {
-                        (DocumentContent::Map(map), None) => self.write_entries(map, "- ", indent + 2, span),
+                        (DocumentContent::Map(map), None) => {
+                            self.write_entries(map, "- ", indent + 2, span)
+                        }
                         (_, Some(text)) => self.write_line(indent + 2, "- ", &text, span),
                         (_, None) => {
                             self.write_line(indent + 1, "-", "", span);
@@ -192,15 +219,21 @@ fn inline(value: &DocumentValue) -> Option<String> {
         _ => None,
     };
     match &value.content {
-        DocumentContent::List(elements) => {
-            Some(format!("[{}]", elements.iter().map(text).collect::<Option<Vec<_>>>()?.join(", ")))
-        }
+        DocumentContent::List(elements) => Some(format!(
+            "[{}]",
+            elements
+                .iter()
+                .map(text)
+                .collect::<Option<Vec<_>>>()?
+                .join(", ")
+        )),
         DocumentContent::Map(map) => map.0.is_empty().then(|| "{}".into()),
         DocumentContent::Text(_) => text(value),
     }
 }
 
-/// Plain where that is safe, else in single quotes, and in double quotes only where a character needs an escape.
+/// Plain where that is safe, else in single quotes, and in double quotes only where a character
+/// needs an escape.
 fn scalar(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_./$-".contains(c);
     let needs_escape = |c: char| {

@@ -1,9 +1,11 @@
 //! Turns other tools' configurations into pipeline files.
 //!
-//! An importer only writes text. Running such a configuration is running that text, so the two cannot differ.
+//! An importer only writes text. Running such a configuration is running that text, so the two
+//! cannot differ.
 //!
-//! Each importer (`syslog_ng`, `bruco`, `gpss`) checks what it reads against its tables of `options`, sends errors
-//! and warnings to a `reporter`, and builds a `document`, which `imported` renders.
+//! Each importer (`syslog_ng`, `bruco`, `gpss`) checks what it reads against its tables of
+//! `options`, sends errors and warnings to a `reporter`, and builds a `document`, which `imported`
+//! renders.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 

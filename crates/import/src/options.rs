@@ -1,6 +1,8 @@
-//! Tables that say, for each option of another tool, whether Offtake honours, ignores or refuses it.
+//! Tables that say, for each option of another tool, whether Offtake honours, ignores or refuses
+//! it.
 //!
-//! The importers check every option against them, so none is dropped in silence. The manual is generated from them too.
+//! The importers check every option against them, so none is dropped in silence. The manual is
+//! generated from them too.
 
 use offtake_core::spelling::closest;
 use offtake_core::text::excerpt;
@@ -26,15 +28,27 @@ pub struct OptionRow {
 }
 
 pub const fn honoured(names: &'static str, becomes: &'static str) -> OptionRow {
-    OptionRow { names, support: Support::Honoured, note: becomes }
+    OptionRow {
+        names,
+        support: Support::Honoured,
+        note: becomes,
+    }
 }
 
 pub const fn ignored(names: &'static str, reason: &'static str) -> OptionRow {
-    OptionRow { names, support: Support::Ignored, note: reason }
+    OptionRow {
+        names,
+        support: Support::Ignored,
+        note: reason,
+    }
 }
 
 pub const fn refused(names: &'static str, alternative: &'static str) -> OptionRow {
-    OptionRow { names, support: Support::Refused, note: alternative }
+    OptionRow {
+        names,
+        support: Support::Refused,
+        note: alternative,
+    }
 }
 
 /// The options of one block.
@@ -46,12 +60,22 @@ pub struct OptionTable {
 }
 
 pub const fn table(title: &'static str, rows: &'static [OptionRow]) -> OptionTable {
-    OptionTable { title, rows, shares: &[] }
+    OptionTable {
+        title,
+        rows,
+        shares: &[],
+    }
 }
 
 /// Whatever their case, and whether with `-` or `_`.
 pub fn is_same_name(one: &str, other: &str) -> bool {
-    let plain = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    let plain = |byte: u8| {
+        if byte == b'_' {
+            b'-'
+        } else {
+            byte.to_ascii_lowercase()
+        }
+    };
     one.bytes().map(plain).eq(other.bytes().map(plain))
 }
 
@@ -63,7 +87,9 @@ impl OptionRow {
 
 impl OptionTable {
     fn all_rows(&self) -> impl Iterator<Item = &'static OptionRow> {
-        self.rows.iter().chain(self.shares.iter().flat_map(|shared| shared.rows))
+        self.rows
+            .iter()
+            .chain(self.shares.iter().flat_map(|shared| shared.rows))
     }
 
     pub fn row(&self, name: &str) -> Option<&'static OptionRow> {
@@ -72,11 +98,19 @@ impl OptionTable {
 
     /// The option that `name` may be a misspelling of.
     pub fn nearest(&self, name: &str) -> Option<&'static str> {
-        let names: Vec<_> = self.all_rows().flat_map(|row| row.names.split(' ')).collect();
+        let names: Vec<_> = self
+            .all_rows()
+            .flat_map(|row| row.names.split(' '))
+            .collect();
         // `closest` expects the known words in lower case.
         let lowered: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
-        let found = closest(name, &lowered.iter().map(String::as_str).collect::<Vec<_>>())?;
-        names.into_iter().find(|name| name.eq_ignore_ascii_case(found))
+        let found = closest(
+            name,
+            &lowered.iter().map(String::as_str).collect::<Vec<_>>(),
+        )?;
+        names
+            .into_iter()
+            .find(|name| name.eq_ignore_ascii_case(found))
     }
 
     /// Passes an option that is honoured. For any other, it reports why not and returns `None`.
@@ -103,7 +137,9 @@ impl OptionTable {
         if let Some(meant) = self.nearest(name) {
             return format!("did you mean `{meant}`?");
         }
-        let honoured = self.all_rows().filter(|row| row.support == Support::Honoured);
+        let honoured = self
+            .all_rows()
+            .filter(|row| row.support == Support::Honoured);
         let names: Vec<_> = honoured.flat_map(|row| row.names.split(' ')).collect();
         format!("here Offtake takes {}", names.join(", "))
     }

@@ -1,4 +1,5 @@
-//! Collects errors and warnings against the files that were read, so that one run reports all that it can find.
+//! Collects errors and warnings against the files that were read, so that one run reports all that
+//! it can find.
 //!
 //! Throughout the crate, a function that cannot go on reports why here and returns `None`.
 
@@ -41,8 +42,14 @@ impl Reporter {
     /// Returns the file's number. The configuration itself is the first.
     pub fn add_file(&self, path: &Path, text: &str) -> usize {
         let mut files = self.files.borrow_mut();
-        let file = ConfigFile { path: path.to_owned(), text: text.to_owned() };
-        files.push(NotedFile { file, notes: DiagnosticList::default() });
+        let file = ConfigFile {
+            path: path.to_owned(),
+            text: text.to_owned(),
+        };
+        files.push(NotedFile {
+            file,
+            notes: DiagnosticList::default(),
+        });
         files.len() - 1
     }
 
@@ -51,7 +58,9 @@ impl Reporter {
     }
 
     pub fn note(&self, severity: Severity, span: Span, message: String, remedy: String) {
-        self.with_notes(span.file, |notes| notes.note(severity, span.start..span.end, message, remedy));
+        self.with_notes(span.file, |notes| {
+            notes.note(severity, span.start..span.end, message, remedy)
+        });
     }
 
     pub fn error(&self, span: Span, message: impl Into<String>, remedy: impl Into<String>) {
@@ -59,13 +68,21 @@ impl Reporter {
     }
 
     /// Reports an error, and returns `None` for the value that could not be read.
-    pub fn fail<T>(&self, span: Span, message: impl Into<String>, remedy: impl Into<String>) -> Option<T> {
+    pub fn fail<T>(
+        &self,
+        span: Span,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Option<T> {
         self.error(span, message, remedy);
         None
     }
 
     pub fn has_errors(&self) -> bool {
-        self.files.borrow().iter().any(|file| file.notes.has_errors())
+        self.files
+            .borrow()
+            .iter()
+            .any(|file| file.notes.has_errors())
     }
 
     /// Each message is given once.
@@ -82,7 +99,8 @@ impl Reporter {
         self.warn(span, format!("{what} has no effect here"), reason);
     }
 
-    /// Notes that Offtake 0.1 wrote something else for this. A pipeline that it has run is told once.
+    /// Notes that Offtake 0.1 wrote something else for this. A pipeline that it has run is told
+    /// once.
     pub fn note_correction(&self, change: impl Into<String>) {
         self.corrections.borrow_mut().insert(change.into());
     }
@@ -94,12 +112,20 @@ impl Reporter {
             diagnostics.extend(place(notes.into_unplaced(), &file.text, &file.path));
             files.push(file);
         }
-        ImportReport { diagnostics, corrections: self.corrections.into_inner().into_iter().collect(), files }
+        ImportReport {
+            diagnostics,
+            corrections: self.corrections.into_inner().into_iter().collect(),
+            files,
+        }
     }
 }
 
-/// Reads every item, also after one has failed, so that all errors are reported. `None` if any has failed.
-pub fn read_all<I: IntoIterator, T>(items: I, read: impl FnMut(I::Item) -> Option<T>) -> Option<Vec<T>> {
+/// Reads every item, also after one has failed, so that all errors are reported. `None` if any has
+/// failed.
+pub fn read_all<I: IntoIterator, T>(
+    items: I,
+    read: impl FnMut(I::Item) -> Option<T>,
+) -> Option<Vec<T>> {
     let results: Vec<_> = items.into_iter().map(read).collect();
     results.into_iter().collect()
 }

@@ -1,6 +1,8 @@
-//! Reads Bruco's and GPSS's YAML against their tables of options, so that both report errors in the same way.
+//! Reads Bruco's and GPSS's YAML against their tables of options, so that both report errors in the
+//! same way.
 //!
-//! A getter returns `None` for a value that is absent, and for one that is invalid, which it has then reported.
+//! A getter returns `None` for a value that is absent, and for one that is invalid, which it has
+//! then reported.
 
 use offtake_config::reading::{Entry, Node, Value, parse_yaml};
 use offtake_core::is_legal_topic_name;
@@ -12,8 +14,15 @@ use crate::span::{Span, Spanned};
 
 /// `text` is that of the reporter's first file.
 pub fn parse(text: &str, reporter: &Reporter) -> Option<Node> {
-    if text.lines().all(|line| line.trim().is_empty() || line.trim_start().starts_with('#')) {
-        return reporter.fail(Span::default(), "the file is empty", "check that it was saved whole");
+    if text
+        .lines()
+        .all(|line| line.trim().is_empty() || line.trim_start().starts_with('#'))
+    {
+        return reporter.fail(
+            Span::default(),
+            "the file is empty",
+            "check that it was saved whole",
+        );
     }
     reporter.with_notes(0, |notes| parse_yaml(text, notes))
 }
@@ -39,7 +48,15 @@ pub struct ConfigSection<'a> {
 
 impl<'a> ConfigItem<'a> {
     pub fn root(reporter: &'a Reporter, node: &'a Node) -> Self {
-        Self { reporter, name: "", span: Span { end: node.span.start + 1, ..Span::in_main_file(&node.span) }, node }
+        Self {
+            reporter,
+            name: "",
+            span: Span {
+                end: node.span.start + 1,
+                ..Span::in_main_file(&node.span)
+            },
+            node,
+        }
     }
 
     pub fn fail<T>(&self, message: impl Into<String>, remedy: impl Into<String>) -> Option<T> {
@@ -47,17 +64,25 @@ impl<'a> ConfigItem<'a> {
     }
 
     pub fn warn_ignored(&self, reason: &str) {
-        self.reporter.warn_ignored(self.span, &self.shown_name(), reason);
+        self.reporter
+            .warn_ignored(self.span, &self.shown_name(), reason);
     }
 
     pub fn shown_name(&self) -> String {
-        if self.name.is_empty() { "the file".into() } else { format!("`{}`", excerpt(self.name.as_bytes())) }
+        if self.name.is_empty() {
+            "the file".into()
+        } else {
+            format!("`{}`", excerpt(self.name.as_bytes()))
+        }
     }
 
     /// Reports that the value is not what is `wanted`. The value itself is left to the quoted line,
     /// where secrets are masked.
     pub fn fail_expecting<T>(&self, wanted: &str, example: &str) -> Option<T> {
-        self.fail(format!("{} needs {wanted}", self.shown_name()), format!("write it like {example}"))
+        self.fail(
+            format!("{} needs {wanted}", self.shown_name()),
+            format!("write it like {example}"),
+        )
     }
 
     pub fn is_map(&self) -> bool {
@@ -78,7 +103,12 @@ impl<'a> ConfigItem<'a> {
         }
     }
 
-    pub fn parsed<T>(self, wanted: &str, example: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<Spanned<T>> {
+    pub fn parsed<T>(
+        self,
+        wanted: &str,
+        example: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<Spanned<T>> {
         match parse(self.text()?.value.trim()) {
             Some(value) => Some(Spanned::new(value, self.span)),
             None => self.fail_expecting(wanted, example),
@@ -86,18 +116,29 @@ impl<'a> ConfigItem<'a> {
     }
 
     pub fn topic_name(self, example: &str) -> Option<Spanned<String>> {
-        self.parsed("a topic's name", example, |name| is_legal_topic_name(name).then(|| name.to_owned()))
+        self.parsed("a topic's name", example, |name| {
+            is_legal_topic_name(name).then(|| name.to_owned())
+        })
     }
 
     pub fn number(self) -> Option<Spanned<u64>> {
-        self.parsed("a whole number that is not negative", "`100`", |text| text.parse().ok())
+        self.parsed("a whole number that is not negative", "`100`", |text| {
+            text.parse().ok()
+        })
     }
 
     pub fn one_of<T: Copy>(self, words: &[(&str, T)]) -> Option<Spanned<T>> {
         let names: Vec<_> = words.iter().map(|(word, _)| *word).collect();
-        self.parsed(&format!("one of {}", names.join(", ")), &format!("`{}`", names[0]), |text| {
-            words.iter().find(|(word, _)| is_same_name(word, text)).map(|(_, meaning)| *meaning)
-        })
+        self.parsed(
+            &format!("one of {}", names.join(", ")),
+            &format!("`{}`", names[0]),
+            |text| {
+                words
+                    .iter()
+                    .find(|(word, _)| is_same_name(word, text))
+                    .map(|(_, meaning)| *meaning)
+            },
+        )
     }
 
     pub fn word(self, words: &[&'static str]) -> Option<Spanned<&'static str>> {
@@ -105,32 +146,63 @@ impl<'a> ConfigItem<'a> {
     }
 
     pub fn flag(self) -> Option<bool> {
-        let words = [("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false)];
+        let words = [
+            ("true", true),
+            ("false", false),
+            ("yes", true),
+            ("no", false),
+            ("on", true),
+            ("off", false),
+        ];
         Some(self.one_of(&words)?.value)
     }
 
     /// Any other value is a list of one.
     pub fn list(self) -> Vec<Self> {
         match &self.node.value {
-            Value::List(nodes) => {
-                nodes.iter().map(|node| Self { span: Self::root(self.reporter, node).span, node, ..self }).collect()
-            }
+            Value::List(nodes) => nodes
+                .iter()
+                .map(|node| Self {
+                    span: Self::root(self.reporter, node).span,
+                    node,
+                    ..self
+                })
+                .collect(),
             _ => vec![self],
         }
     }
 
     pub fn texts(self) -> Option<Spanned<Vec<String>>> {
         Some(Spanned::new(
-            self.list().into_iter().map(|item| Some(item.text()?.value)).collect::<Option<_>>()?,
+            self.list()
+                .into_iter()
+                .map(|item| Some(item.text()?.value))
+                .collect::<Option<_>>()?,
             self.span,
         ))
     }
 
     /// The entries of a map, whatever their keys.
     pub fn entries(self) -> Option<Vec<Self>> {
-        let entry = |Entry { key, key_span, node }: &'a Entry| {
-            let end = if matches!(node.value, Value::Text(_)) { node.span.end.max(key_span.end) } else { key_span.end };
-            Self { reporter: self.reporter, name: key, span: Span { end, ..Span::in_main_file(key_span) }, node }
+        let entry = |Entry {
+                         key,
+                         key_span,
+                         node,
+                     }: &'a Entry| {
+            let end = if matches!(node.value, Value::Text(_)) {
+                node.span.end.max(key_span.end)
+            } else {
+                key_span.end
+            };
+            Self {
+                reporter: self.reporter,
+                name: key,
+                span: Span {
+                    end,
+                    ..Span::in_main_file(key_span)
+                },
+                node,
+            }
         };
         match &self.node.value {
             Value::Map(entries) => Some(entries.iter().map(entry).collect()),
@@ -147,17 +219,20 @@ impl<'a> ConfigItem<'a> {
         if !self.is_map() {
             return None;
         }
-        self.entries()?.into_iter().find(|entry| is_same_name(entry.name, name))
+        self.entries()?
+            .into_iter()
+            .find(|entry| is_same_name(entry.name, name))
     }
 
     pub fn section(self, table: &'static OptionTable) -> Option<ConfigSection<'a>> {
         Some(self.section_of(table, self.entries()?))
     }
 
-    /// As [`Self::section`], for a tool that passes over the keys that it does not know. A misspelling is still an
-    /// error.
+    /// As [`Self::section`], for a tool that passes over the keys that it does not know. A
+    /// misspelling is still an error.
     pub fn lenient_section(self, table: &'static OptionTable) -> Option<ConfigSection<'a>> {
-        let is_foreign = |entry: &Self| table.row(entry.name).is_none() && table.nearest(entry.name).is_none();
+        let is_foreign =
+            |entry: &Self| table.row(entry.name).is_none() && table.nearest(entry.name).is_none();
         let (foreign, entries): (Vec<_>, _) = self.entries()?.into_iter().partition(is_foreign);
         for entry in foreign {
             entry.warn_ignored("the tool that this file is for has no such key either");
@@ -166,14 +241,23 @@ impl<'a> ConfigItem<'a> {
     }
 
     fn section_of(self, table: &'static OptionTable, entries: Vec<Self>) -> ConfigSection<'a> {
-        let mut section = ConfigSection { item: self, table, entries: Vec::new() };
+        let mut section = ConfigSection {
+            item: self,
+            table,
+            entries: Vec::new(),
+        };
         for entry in entries {
             if table.check(self.reporter, entry.name, entry.span).is_none() {
                 continue;
             }
             if let Some(earlier) = section.get(entry.name) {
-                let message = format!("{} and {} are the same option", earlier.shown_name(), entry.shown_name());
-                self.reporter.error(entry.span, message, "remove one of them");
+                let message = format!(
+                    "{} and {} are the same option",
+                    earlier.shown_name(),
+                    entry.shown_name()
+                );
+                self.reporter
+                    .error(entry.span, message, "remove one of them");
             }
             section.entries.push(entry);
         }
@@ -189,7 +273,10 @@ impl<'a> ConfigSection<'a> {
     /// By any of its spellings, and also if it is left empty.
     pub fn find(&self, name: &str) -> Option<ConfigItem<'a>> {
         let row = self.table.row(name)?;
-        self.entries.iter().find(|entry| row.has(entry.name)).copied()
+        self.entries
+            .iter()
+            .find(|entry| row.has(entry.name))
+            .copied()
     }
 
     /// A key that is left empty counts as absent.
@@ -199,7 +286,9 @@ impl<'a> ConfigSection<'a> {
 
     /// `None` for empty text too.
     pub fn text(&self, name: &str) -> Option<Spanned<String>> {
-        self.get(name)?.text().filter(|text| !text.value.trim().is_empty())
+        self.get(name)?
+            .text()
+            .filter(|text| !text.value.trim().is_empty())
     }
 
     pub fn number(&self, name: &str) -> Option<Spanned<u64>> {
@@ -216,8 +305,10 @@ impl<'a> ConfigSection<'a> {
 
     pub fn require(&self, name: &str) -> Option<ConfigItem<'a>> {
         self.get(name).or_else(|| {
-            self.item
-                .fail(format!("{} has no `{name}`", self.item.shown_name()), "add it, or check that the file is whole")
+            self.item.fail(
+                format!("{} has no `{name}`", self.item.shown_name()),
+                "add it, or check that the file is whole",
+            )
         })
     }
 }

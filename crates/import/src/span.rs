@@ -1,8 +1,10 @@
-//! Where in the other tool's files a value was read, so that a diagnostic can quote the line that the user wrote.
+//! Where in the other tool's files a value was read, so that a diagnostic can quote the line that
+//! the user wrote.
 
 use std::ops::Range;
 
-/// A range of bytes in one of the files that were read. The default is the start of the configuration.
+/// A range of bytes in one of the files that were read. The default is the start of the
+/// configuration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     /// The number that `Reporter::add_file` gave the file.
@@ -14,7 +16,11 @@ pub struct Span {
 impl Span {
     /// In the configuration itself, and not in a file that it includes.
     pub fn in_main_file(bytes: &Range<usize>) -> Self {
-        Self { file: 0, start: bytes.start, end: bytes.end }
+        Self {
+            file: 0,
+            start: bytes.start,
+            end: bytes.end,
+        }
     }
 }
 

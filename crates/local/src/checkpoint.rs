@@ -6,7 +6,8 @@ use offtake_core::{HistoryEntry, OffsetRange, Partition, Positions, RangeKind, p
 use offtake_engine::{CommitState, Saved};
 use serde::{Deserialize, Serialize};
 
-/// Lines of history for batches, and as many for all else. The whole file is rewritten at each commit.
+/// Lines of history for batches, and as many for all else. The whole file is rewritten at each
+/// commit.
 const HISTORY_KEPT: usize = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -24,9 +25,14 @@ impl Checkpoint {
 
     pub fn saved(&self) -> Saved {
         let has_moved = |partition: &Partition| {
-            self.history.iter().any(|entry| entry.partition == *partition && entry.kind != RangeKind::Takeover.word())
+            self.history.iter().any(|entry| {
+                entry.partition == *partition && entry.kind != RangeKind::Takeover.word()
+            })
         };
-        let unmoved = self.positions.iter().filter(|(partition, at)| !at.delivered && !has_moved(partition));
+        let unmoved = self
+            .positions
+            .iter()
+            .filter(|(partition, at)| !at.delivered && !has_moved(partition));
         Saved {
             unmoved: unmoved.map(|(partition, _)| partition.clone()).collect(),
             ..Saved::of(self.positions.clone())
@@ -42,9 +48,16 @@ impl Checkpoint {
     /// Takes over the positions and the history of the pipeline's former name.
     pub fn adopt(&mut self, former: &Self, target: &str) {
         let ranges = self.saved().ranges_to_adopt(&former.positions);
-        let new_lines: Vec<_> = former.history.iter().filter(|entry| !self.history.contains(entry)).cloned().collect();
+        let new_lines: Vec<_> = former
+            .history
+            .iter()
+            .filter(|entry| !self.history.contains(entry))
+            .cloned()
+            .collect();
         self.history.extend(new_lines);
-        self.history.make_contiguous().sort_by(|one, other| other.at.cmp(&one.at));
+        self.history
+            .make_contiguous()
+            .sort_by(|one, other| other.at.cmp(&one.at));
         self.retarget(target);
         self.apply(&ranges);
     }
@@ -53,9 +66,12 @@ impl Checkpoint {
         target.clone_into(&mut self.target);
     }
 
-    /// Whether an earlier try has taken effect. Nobody can be fenced here, since a lock keeps other instances out.
+    /// Whether an earlier try has taken effect. Nobody can be fenced here, since a lock keeps other
+    /// instances out.
     pub fn has_made(&self, ranges: &[OffsetRange]) -> bool {
-        CommitState::of(ranges, |partition| Some(self.positions.get(partition)?.offset)) == CommitState::Applied
+        CommitState::of(ranges, |partition| {
+            Some(self.positions.get(partition)?.offset)
+        }) == CommitState::Applied
     }
 
     pub fn apply(&mut self, ranges: &[OffsetRange]) {
@@ -75,7 +91,11 @@ impl Checkpoint {
         let mut batches = 0;
         let mut others = 0;
         self.history.retain(|entry| {
-            let count = if entry.kind == RangeKind::Batch.word() { &mut batches } else { &mut others };
+            let count = if entry.kind == RangeKind::Batch.word() {
+                &mut batches
+            } else {
+                &mut others
+            };
             *count += 1;
             *count <= HISTORY_KEPT
         });

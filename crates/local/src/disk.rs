@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 /// Of every JSON file that this crate keeps.
 const FORMAT_VERSION: i64 = 1;
 
-/// Waits for what an operator can mend under a running pipeline, such as a full disk. A path that can never work is fatal.
+/// Waits for what an operator can mend under a running pipeline, such as a full disk. A path that
+/// can never work is fatal.
 pub fn error_at(path: &Path) -> impl Fn(io::Error) -> ConnectorError {
     move |error| {
         let why = printable(&format!("{}: {error}", path.display()));
@@ -23,7 +24,8 @@ pub fn error_at(path: &Path) -> impl Fn(io::Error) -> ConnectorError {
             | ErrorKind::NotADirectory
             | ErrorKind::InvalidFilename
             | ErrorKind::AlreadyExists => FatalError::failed(format!(
-                "cannot use {why}. Correct the path; with `roll` it names a folder, and otherwise a file"
+                "cannot use {why}. Correct the path; with `roll` it names a folder, and otherwise \
+                 a file"
             ))
             .into(),
             _ => ConnectorError::Retry(format!("cannot write {why}")),
@@ -36,11 +38,16 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 pub fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).map_or(Ok(()), sync_folder)
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .map_or(Ok(()), sync_folder)
 }
 
 pub fn create_parents(path: &Path) -> io::Result<()> {
-    let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) else {
+    let Some(folder) = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir())
+    else {
         return Ok(());
     };
     create_parents(folder)?;
@@ -61,13 +68,19 @@ pub fn save<T: Serialize>(path: &Path, content: &T) -> Outcome {
     let write = || {
         create_parents(path)?;
         let mut file = File::create(&temporary)?;
-        file.write_all(&serde_json::to_vec(&Versioned { format_version: FORMAT_VERSION, content })?)?;
+        file.write_all(&serde_json::to_vec(&Versioned {
+            format_version: FORMAT_VERSION,
+            content,
+        })?)?;
         file.sync_data()?;
         fs::rename(&temporary, path)
     };
     write().map_err(error_at(path))?;
     sync_parent(path).map_err(|error| {
-        ConnectorError::OutcomeUnknown(format!("cannot sync the folder of {}: {error}", path.display()))
+        ConnectorError::OutcomeUnknown(format!(
+            "cannot sync the folder of {}: {error}",
+            path.display()
+        ))
     })
 }
 
@@ -75,11 +88,14 @@ pub fn save<T: Serialize>(path: &Path, content: &T) -> Outcome {
 pub fn remove(path: &Path) -> Outcome {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        removed => removed.and_then(|()| sync_parent(path)).map_err(error_at(path)),
+        removed => removed
+            .and_then(|()| sync_parent(path))
+            .map_err(error_at(path)),
     }
 }
 
-/// For the JSON files of this crate. Does nothing unless there is a file at `from` and none at `to`.
+/// For the JSON files of this crate. Does nothing unless there is a file at `from` and none at
+/// `to`.
 pub fn copy_if_missing(from: &Path, to: &Path) -> Outcome {
     match load::<serde_json::Map<String, serde_json::Value>>(from)? {
         Some(content) if !to.exists() => save(to, &content),
@@ -105,21 +121,34 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Outcome<Option<T>> {
     };
     let damaged = |error: serde_json::Error| {
         FatalError::failed(format!(
-            "{shown} is damaged ({}). Restore it, or delete it and choose where to go on with `offtake offsets reset`",
+            "{shown} is damaged ({}). Restore it, or delete it and choose where to go on with \
+             `offtake offsets reset`",
             printable(&error.to_string())
         ))
     };
-    let Versioned { format_version, content: Anything {} } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    let Versioned {
+        format_version,
+        content: Anything {},
+    } = serde_json::from_slice(&bytes).map_err(damaged)?;
     if format_version > FORMAT_VERSION {
         return Err(FatalError::newer_format(&shown, format_version, FORMAT_VERSION).into());
     }
-    Ok(Some(serde_json::from_slice::<Versioned<T>>(&bytes).map_err(damaged)?.content))
+    Ok(Some(
+        serde_json::from_slice::<Versioned<T>>(&bytes)
+            .map_err(damaged)?
+            .content,
+    ))
 }
 
-/// The file, locked until it is dropped or the process dies. `None` if another process keeps it for all of `wait`.
+/// The file, locked until it is dropped or the process dies. `None` if another process keeps it for
+/// all of `wait`.
 pub fn lock(path: &Path, wait: Duration) -> io::Result<Option<File>> {
     create_parents(path)?;
-    let file = File::options().read(true).append(true).create(true).open(path)?;
+    let file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(path)?;
     let deadline = Instant::now() + wait;
     loop {
         match file.try_lock() {
@@ -139,13 +168,14 @@ pub fn lock_or_refuse(path: &Path, pipeline: &str) -> Outcome<File> {
     match lock(path, LOCK_WAIT) {
         Ok(Some(file)) => Ok(file),
         Ok(None) => Err(FatalError::failed(format!(
-            "pipeline `{pipeline}` is already running: another process has locked {shown}. Stop it first"
+            "pipeline `{pipeline}` is already running: another process has locked {shown}. Stop \
+             it first"
         ))
         .into()),
         Err(error) if error.kind() == ErrorKind::StorageFull => Err(error_at(path)(error)),
-        Err(error) => {
-            Err(FatalError::failed(format!("cannot create {shown}: {error}. Check the path and its permissions"))
-                .into())
-        }
+        Err(error) => Err(FatalError::failed(format!(
+            "cannot create {shown}: {error}. Check the path and its permissions"
+        ))
+        .into()),
     }
 }

@@ -1,4 +1,5 @@
-//! This machine's disk: what a pipeline keeps in `data_dir`, steps that survive a power cut, and the file source.
+//! This machine's disk: what a pipeline keeps in `data_dir`, steps that survive a power cut, and
+//! the file source.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 

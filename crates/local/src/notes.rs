@@ -1,4 +1,5 @@
-//! Keeps a pipeline's [`Notes`] between runs, in `DATA_DIR/NAME/notes.json`. Failing to read or write them stops nothing.
+//! Keeps a pipeline's [`Notes`] between runs, in `DATA_DIR/NAME/notes.json`. Failing to read or
+//! write them stops nothing.
 
 use std::path::PathBuf;
 
@@ -14,7 +15,10 @@ pub struct NoteFile {
 
 impl NoteFile {
     pub fn new(instance: &Instance, is_writer: bool) -> Self {
-        Self { path: instance.path("notes.json"), is_writer }
+        Self {
+            path: instance.path("notes.json"),
+            is_writer,
+        }
     }
 }
 
@@ -28,7 +32,10 @@ impl NoteStore for NoteFile {
             return;
         }
         if let Err(error) = disk::save(&self.path, notes) {
-            tracing::debug!("cannot keep notes: {}", offtake_core::FatalError::from(error));
+            tracing::debug!(
+                "cannot keep notes: {}",
+                offtake_core::FatalError::from(error)
+            );
         }
     }
 }
@@ -48,11 +55,22 @@ mod tests {
         let path = folder.path().join("notes.json");
         std::fs::write(&path, FROZEN).unwrap();
 
-        let notes = NoteFile { path, is_writer: false }.read();
+        let notes = NoteFile {
+            path,
+            is_writer: false,
+        }
+        .read();
 
-        let offsets: Vec<_> = notes.handed_over.iter().map(|(at, position)| (at.number, position.offset)).collect();
+        let offsets: Vec<_> = notes
+            .handed_over
+            .iter()
+            .map(|(at, position)| (at.number, position.offset))
+            .collect();
         assert_eq!(offsets, [(2, 41)]);
-        assert_eq!(notes.syslog_ng_file, Some("/etc/syslog-ng/syslog-ng.conf".into()));
+        assert_eq!(
+            notes.syslog_ng_file,
+            Some("/etc/syslog-ng/syslog-ng.conf".into())
+        );
         assert!(notes.is_renamed);
     }
 }

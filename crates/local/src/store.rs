@@ -43,8 +43,12 @@ impl LocalStore {
     }
 
     fn other_target(&self, checkpoint: &Checkpoint) -> Option<OtherTarget> {
-        let is_other = !checkpoint.positions.is_empty() && !self.targets.continue_from(checkpoint.target());
-        is_other.then(|| OtherTarget { saved: checkpoint.target().to_owned(), configured: self.stored_targets() })
+        let is_other =
+            !checkpoint.positions.is_empty() && !self.targets.continue_from(checkpoint.target());
+        is_other.then(|| OtherTarget {
+            saved: checkpoint.target().to_owned(),
+            configured: self.stored_targets(),
+        })
     }
 
     /// Two pipelines that print the same topic double nothing.
@@ -53,21 +57,27 @@ impl LocalStore {
         if own == "stdout" {
             return None;
         }
-        fs::read_dir(self.data_dir()).ok()?.flatten().find_map(|folder| {
-            let pipeline = name_of_file(folder.file_name().to_str()?);
-            let checkpoint: Checkpoint = disk::load(&folder.path().join(FILE)).ok()??;
-            if pipeline == self.pipeline || checkpoint.target() != own {
-                return None;
-            }
-            OtherName::if_it_has_read(&pipeline, checkpoint.positions, known)
-        })
+        fs::read_dir(self.data_dir())
+            .ok()?
+            .flatten()
+            .find_map(|folder| {
+                let pipeline = name_of_file(folder.file_name().to_str()?);
+                let checkpoint: Checkpoint = disk::load(&folder.path().join(FILE)).ok()??;
+                if pipeline == self.pipeline || checkpoint.target() != own {
+                    return None;
+                }
+                OtherName::if_it_has_read(&pipeline, checkpoint.positions, known)
+            })
     }
 }
 
 impl PositionStore for LocalStore {
     fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
         let checkpoint = self.load()?;
-        let mut saved = Saved { other_target: self.other_target(&checkpoint), ..checkpoint.saved() };
+        let mut saved = Saved {
+            other_target: self.other_target(&checkpoint),
+            ..checkpoint.saved()
+        };
         if saved.is_unmoved() {
             saved.other_name = self.other_name(known);
         }
@@ -100,7 +110,9 @@ impl PositionStore for LocalStore {
 
     fn adopt(&mut self, former: &str, _number: u32, _known: &[Partition]) -> Outcome {
         let old_path = self.data_dir().join(file_name(former)).join(FILE);
-        let Some(old) = disk::load(&old_path)? else { return Ok(()) };
+        let Some(old) = disk::load(&old_path)? else {
+            return Ok(());
+        };
         self.checkpoint = self.load()?;
         self.checkpoint.adopt(&old, &self.stored_targets());
         disk::save(&self.path, &self.checkpoint)?;
@@ -123,7 +135,9 @@ mod tests {
         let instance = Instance::new(folder.path(), "p");
         disk::create_parents(&instance.path("positions.json")).unwrap();
         std::fs::write(instance.path("positions.json"), content).unwrap();
-        Ok(LocalStore::new(&instance, "p", &Targets::default()).read(&[])?.positions)
+        Ok(LocalStore::new(&instance, "p", &Targets::default())
+            .read(&[])?
+            .positions)
     }
 
     #[test]
@@ -131,9 +145,19 @@ mod tests {
         let version_1 = r#"{"format_version":1,"target":"stdout","positions":[{"topic":"t","partition":2,"offset":7,
             "leader_epoch":0,"cluster_id":"c","topic_id":"i","delivered":true}],"history":[]}"#;
         assert_eq!(saved(version_1).unwrap()[&Partition::new("t", 2)].offset, 7);
-        assert!(saved(r#"{"format_version":2}"#).unwrap_err().message().contains("Upgrade Offtake"));
+        assert!(
+            saved(r#"{"format_version":2}"#)
+                .unwrap_err()
+                .message()
+                .contains("Upgrade Offtake")
+        );
         for length in 0..version_1.len() {
-            assert!(saved(&version_1[..length]).unwrap_err().message().contains("is damaged"));
+            assert!(
+                saved(&version_1[..length])
+                    .unwrap_err()
+                    .message()
+                    .contains("is damaged")
+            );
         }
     }
 }

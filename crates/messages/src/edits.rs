@@ -1,4 +1,5 @@
-//! syslog-ng's rewrite rules and parsers: the steps of a filter that change a message's values for what follows them.
+//! syslog-ng's rewrite rules and parsers: the steps of a filter that change a message's values for
+//! what follows them.
 
 use offtake_core::Edit;
 use regex::bytes::{Captures, Regex};
@@ -13,12 +14,28 @@ use crate::template::{MessageTemplate, TypedTemplate, check_size};
 use crate::value::TypedValue;
 
 pub enum CompiledEdit {
-    Set { name: String, value: TypedTemplate },
-    Unset { name: String },
+    Set {
+        name: String,
+        value: TypedTemplate,
+    },
+    Unset {
+        name: String,
+    },
     Replace(Replacement),
-    Capture { subject: MessageTemplate, pattern: Regex },
-    ParseJson { subject: MessageTemplate, prefix: String, marker: String },
-    ParsePairs { subject: MessageTemplate, prefix: String, separators: KvSeparators },
+    Capture {
+        subject: MessageTemplate,
+        pattern: Regex,
+    },
+    ParseJson {
+        subject: MessageTemplate,
+        prefix: String,
+        marker: String,
+    },
+    ParsePairs {
+        subject: MessageTemplate,
+        prefix: String,
+        separators: KvSeparators,
+    },
 }
 
 pub struct Replacement {
@@ -38,19 +55,29 @@ pub fn check_name(name: &str) -> Result<(), FilterError> {
 fn stored_name(name: &str) -> Result<String, FilterError> {
     let found = Macro::named(name)?;
     if name.len() > MAX_NAME_BYTES {
-        return Err(FilterError::NameTooLong { max_bytes: MAX_NAME_BYTES });
+        return Err(FilterError::NameTooLong {
+            max_bytes: MAX_NAME_BYTES,
+        });
     }
     if matches!(found, Macro::Parameter(_)) {
         return Err(FilterError::ReadOnlyStructuredData);
     }
-    found.stored_name().map(str::to_owned).ok_or_else(|| FilterError::ComputedMacro { name: name.to_owned() })
+    found
+        .stored_name()
+        .map(str::to_owned)
+        .ok_or_else(|| FilterError::ComputedMacro {
+            name: name.to_owned(),
+        })
 }
 
 /// Sets each group that took part in the match, by its number and by its name.
 fn store_groups(message: &mut LogMessage<'_>, pattern: &Regex, groups: &Captures<'_>) {
     for (number, (name, group)) in pattern.capture_names().zip(groups.iter()).enumerate() {
         let Some(group) = group else { continue };
-        message.set(&number.to_string(), TypedValue::text(group.as_bytes().to_vec()));
+        message.set(
+            &number.to_string(),
+            TypedValue::text(group.as_bytes().to_vec()),
+        );
         if let Some(name) = name {
             message.set(name, TypedValue::text(group.as_bytes().to_vec()));
         }
@@ -60,9 +87,20 @@ fn store_groups(message: &mut LogMessage<'_>, pattern: &Regex, groups: &Captures
 impl CompiledEdit {
     pub fn new(edit: &Edit) -> Result<Self, FilterError> {
         Ok(match edit.clone() {
-            Edit::Set { name, value } => Self::Set { name: stored_name(&name)?, value: TypedTemplate::new(&value)? },
-            Edit::Unset { name } => Self::Unset { name: stored_name(&name)? },
-            Edit::Replace { name, pattern, template, is_global, stores_groups } => Self::Replace(Replacement {
+            Edit::Set { name, value } => Self::Set {
+                name: stored_name(&name)?,
+                value: TypedTemplate::new(&value)?,
+            },
+            Edit::Unset { name } => Self::Unset {
+                name: stored_name(&name)?,
+            },
+            Edit::Replace {
+                name,
+                pattern,
+                template,
+                is_global,
+                stores_groups,
+            } => Self::Replace(Replacement {
                 subject: Macro::named(if name == "HOST" { "FULLHOST" } else { &name })?,
                 name: stored_name(&name)?,
                 pattern: compile(&pattern)?,
@@ -70,21 +108,37 @@ impl CompiledEdit {
                 is_global,
                 stores_groups,
             }),
-            Edit::Capture { subject, pattern } => {
-                Self::Capture { subject: MessageTemplate::parse(&subject)?, pattern: compile(&pattern)? }
-            }
-            Edit::ParseJson { subject, prefix, marker } => {
-                Self::ParseJson { subject: MessageTemplate::parse(&subject)?, prefix, marker }
-            }
-            Edit::ParsePairs { subject, prefix, value_separator, pair_separator } => Self::ParsePairs {
+            Edit::Capture { subject, pattern } => Self::Capture {
+                subject: MessageTemplate::parse(&subject)?,
+                pattern: compile(&pattern)?,
+            },
+            Edit::ParseJson {
+                subject,
+                prefix,
+                marker,
+            } => Self::ParseJson {
                 subject: MessageTemplate::parse(&subject)?,
                 prefix,
-                separators: KvSeparators { value: value_separator, pair: pair_separator.into() },
+                marker,
+            },
+            Edit::ParsePairs {
+                subject,
+                prefix,
+                value_separator,
+                pair_separator,
+            } => Self::ParsePairs {
+                subject: MessageTemplate::parse(&subject)?,
+                prefix,
+                separators: KvSeparators {
+                    value: value_separator,
+                    pair: pair_separator.into(),
+                },
             },
         })
     }
 
-    /// Returns whether the message passes: all do, unless a capture does not match or the JSON is invalid.
+    /// Returns whether the message passes: all do, unless a capture does not match or the JSON is
+    /// invalid.
     pub fn apply(
         &self,
         message: &mut LogMessage<'_>,
@@ -100,18 +154,30 @@ impl CompiledEdit {
             Self::Unset { name } => message.unset(name),
             Self::Replace(replacement) => replacement.apply(message, times, scratch)?,
             Self::Capture { subject, pattern } => {
-                let Some(groups) = pattern.captures(subject.text(message, times, scratch)?) else { return Ok(false) };
+                let Some(groups) = pattern.captures(subject.text(message, times, scratch)?) else {
+                    return Ok(false);
+                };
                 message.unset_groups();
                 store_groups(message, pattern, &groups);
             }
-            Self::ParseJson { subject, prefix, marker } => {
-                let text = subject.text(message, times, scratch)?.strip_prefix(marker.as_bytes());
-                let Some(document) = text.and_then(parsers::parse_json) else { return Ok(false) };
+            Self::ParseJson {
+                subject,
+                prefix,
+                marker,
+            } => {
+                let text = subject
+                    .text(message, times, scratch)?
+                    .strip_prefix(marker.as_bytes());
+                let Some(document) = text.and_then(parsers::parse_json) else {
+                    return Ok(false);
+                };
                 parsers::store_json(document, prefix, message);
             }
-            Self::ParsePairs { subject, prefix, separators } => {
-                separators.parse(subject.text(message, times, scratch)?, prefix, message)
-            }
+            Self::ParsePairs {
+                subject,
+                prefix,
+                separators,
+            } => separators.parse(subject.text(message, times, scratch)?, prefix, message),
         }
         Ok(true)
     }

@@ -1,4 +1,5 @@
-//! What can go wrong: with a template or a filter, when the configuration is read, and with a single record later.
+//! What can go wrong: with a template or a filter, when the configuration is read, and with a
+//! single record later.
 
 use offtake_core::text::excerpt;
 use offtake_core::{CauseCode, RecordError};
@@ -36,7 +37,10 @@ pub enum TemplateError {
     #[error("the option `{}` is not available", excerpt(option.as_bytes()))]
     UnknownOption { option: String },
     #[error("`{option}` needs {expected}")]
-    InvalidOptionValue { option: String, expected: &'static str },
+    InvalidOptionValue {
+        option: String,
+        expected: &'static str,
+    },
     #[error("`--scope {}` is not available", excerpt(scope.as_bytes()))]
     UnknownScope { scope: String },
     #[error("a pair has a space before its `=`")]
@@ -49,7 +53,10 @@ pub enum TemplateError {
 
 impl TemplateError {
     pub(crate) fn option_needs(option: &str, expected: &'static str) -> Self {
-        Self::InvalidOptionValue { option: option.to_owned(), expected }
+        Self::InvalidOptionValue {
+            option: option.to_owned(),
+            expected,
+        }
     }
 }
 
@@ -75,8 +82,8 @@ pub enum RenderError {
     #[error("the template's output is past the limit of 64 MiB and four times the record")]
     OutputTooLarge,
     #[error(
-        "`{name}` is `{excerpt}`, which is not of its type in `format-json`; see `on_bad_cast`, or syslog-ng's \
-         `on-error()`"
+        "`{name}` is `{excerpt}`, which is not of its type in `format-json`; see `on_bad_cast`, \
+         or syslog-ng's `on-error()`"
     )]
     BadCast { name: String, excerpt: String },
     #[error("the path `{excerpt}` is too long for a file")]
@@ -87,7 +94,9 @@ impl From<RenderError> for RecordError {
     fn from(error: RenderError) -> Self {
         let summary = match &error {
             RenderError::OutputTooLarge => error.to_string(),
-            RenderError::BadCast { name, .. } => format!("`{name}` is not of its type in `format-json`"),
+            RenderError::BadCast { name, .. } => {
+                format!("`{name}` is not of its type in `format-json`")
+            }
             RenderError::PathTooLong { .. } => "the path is too long for a file".to_owned(),
         };
         Self::with_summary(CauseCode::TemplateFailed, error.to_string(), summary)

@@ -18,8 +18,14 @@ pub enum Predicate {
     Not(Box<Predicate>),
     Levels(Vec<u8>),
     Facilities(Vec<u8>),
-    Matches { subject: MessageTemplate, pattern: Regex },
-    InList { subject: MessageTemplate, values: HashSet<Vec<u8>> },
+    Matches {
+        subject: MessageTemplate,
+        pattern: Regex,
+    },
+    InList {
+        subject: MessageTemplate,
+        values: HashSet<Vec<u8>>,
+    },
     Compare(Box<Comparison>),
     Tags(Vec<String>),
     Edit(Box<CompiledEdit>),
@@ -34,20 +40,24 @@ impl Predicate {
             Filter::Not(filter) => Self::Not(Box::new(Self::new(filter)?)),
             Filter::Levels(levels) => Self::Levels(levels.clone()),
             Filter::Facilities(facilities) => Self::Facilities(facilities.clone()),
-            Filter::Matches { subject, pattern } => {
-                Self::Matches { subject: MessageTemplate::parse(subject)?, pattern: compile(pattern)? }
-            }
+            Filter::Matches { subject, pattern } => Self::Matches {
+                subject: MessageTemplate::parse(subject)?,
+                pattern: compile(pattern)?,
+            },
             Filter::InList { subject, values } => Self::InList {
                 subject: MessageTemplate::parse(subject)?,
                 values: values.iter().map(|value| value.clone().into()).collect(),
             },
-            Filter::Compare(left, operator, right) => Self::Compare(Comparison::new(left, *operator, right)?.into()),
+            Filter::Compare(left, operator, right) => {
+                Self::Compare(Comparison::new(left, *operator, right)?.into())
+            }
             Filter::Tags(tags) => Self::Tags(tags.clone()),
             Filter::Edit(edit) => Self::Edit(CompiledEdit::new(edit)?.into()),
         })
     }
 
-    /// Returns whether the message passes. If it does, it keeps the edits that were made; if not, it is as it was.
+    /// Returns whether the message passes. If it does, it keeps the edits that were made; if not,
+    /// it is as it was.
     pub fn apply(
         &self,
         message: &mut LogMessage<'_>,
@@ -81,14 +91,20 @@ impl Predicate {
                 !passes
             }
             Self::Levels(levels) => levels.contains(&message.header.priority.level()),
-            Self::Facilities(facilities) => facilities.contains(&message.header.priority.facility()),
+            Self::Facilities(facilities) => {
+                facilities.contains(&message.header.priority.facility())
+            }
             Self::Matches { subject, pattern } => match subject.text(message, times, scratch) {
                 Ok(text) => pattern.is_match(text),
                 Err(_) => false,
             },
-            Self::InList { subject, values } => values.contains(subject.text(message, times, scratch)?),
+            Self::InList { subject, values } => {
+                values.contains(subject.text(message, times, scratch)?)
+            }
             Self::Compare(comparison) => comparison.holds(message, times, scratch)?,
-            Self::Tags(tags) => message.tags().any(|tag| tags.iter().any(|wanted| wanted == tag)),
+            Self::Tags(tags) => message
+                .tags()
+                .any(|tag| tags.iter().any(|wanted| wanted == tag)),
             Self::Edit(edit) => edit.apply(message, times, scratch)?,
         })
     }

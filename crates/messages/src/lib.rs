@@ -1,7 +1,9 @@
-//! Treats records as log messages, so that a pipeline can filter, rewrite and format them as syslog-ng does.
+//! Treats records as log messages, so that a pipeline can filter, rewrite and format them as
+//! syslog-ng does.
 //!
-//! [`MessageTransform`] is the way in. For each record, `receive` makes a `LogMessage`, `filter` tests it and applies
-//! the `edits`, and `template` writes the output. Odd rules are syslog-ng's own: the output must match it byte for byte.
+//! [`MessageTransform`] is the way in. For each record, `receive` makes a `LogMessage`, `filter`
+//! tests it and applies the `edits`, and `template` writes the output. Odd rules are syslog-ng's
+//! own: the output must match it byte for byte.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 

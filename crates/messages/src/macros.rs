@@ -1,4 +1,5 @@
-//! The names that a template may use, and their values. A name is looked up once, when the template is compiled.
+//! The names that a template may use, and their values. A name is looked up once, when the template
+//! is compiled.
 
 use std::io::Write;
 
@@ -108,9 +109,14 @@ const UNSUPPORTED: [&str; 6] = ["HOSTID", "RCPTID", "RUNID", "SYSUPTIME", "UNIQI
 pub fn derived() -> impl Iterator<Item = (String, Macro)> {
     let times = clock::fields().flat_map(|(name, field)| {
         let sent = ["", "S_"].map(|prefix| (format!("{prefix}{name}"), Macro::Sent(field)));
-        sent.into_iter().chain(["R_", "C_", "P_"].map(|prefix| (format!("{prefix}{name}"), Macro::Received(field))))
+        sent.into_iter().chain(
+            ["R_", "C_", "P_"].map(|prefix| (format!("{prefix}{name}"), Macro::Received(field))),
+        )
     });
-    DERIVED.into_iter().map(|(name, found)| (name.to_owned(), found)).chain(times)
+    DERIVED
+        .into_iter()
+        .map(|(name, found)| (name.to_owned(), found))
+        .chain(times)
 }
 
 /// A parameter's name as a macro.
@@ -130,12 +136,21 @@ impl Macro {
             "MSGONLY" | "MSG" => "MESSAGE",
             other => other,
         };
-        let stored = STORED.iter().find(|(known, _)| *known == name).map(|(_, found)| found.clone());
-        match stored.or_else(|| derived().find(|(known, _)| known == name).map(|(_, found)| found)) {
+        let stored = STORED
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, found)| found.clone());
+        match stored.or_else(|| {
+            derived()
+                .find(|(known, _)| known == name)
+                .map(|(_, found)| found)
+        }) {
             Some(found) => Ok(found),
             None if name.starts_with(".SDATA.") => Ok(Self::Parameter(name.to_owned())),
             None if UNSUPPORTED.contains(&name) || name.is_empty() => {
-                Err(TemplateError::UnsupportedMacro { name: name.to_owned() })
+                Err(TemplateError::UnsupportedMacro {
+                    name: name.to_owned(),
+                })
             }
             None => Ok(Self::Other(name.to_owned())),
         }
@@ -146,7 +161,10 @@ impl Macro {
         match self {
             Self::Other(name) | Self::Parameter(name) => Some(name),
             Self::FullHost => Some("HOST"),
-            _ => STORED.iter().find(|(_, stored)| stored == self).map(|(name, _)| *name),
+            _ => STORED
+                .iter()
+                .find(|(_, stored)| stored == self)
+                .map(|(name, _)| *name),
         }
     }
 
@@ -154,11 +172,22 @@ impl Macro {
         matches!(self, Self::Sent(field) | Self::Received(field) if *field == TimeField::Timestamp(Some(StampFormat::Unix)))
     }
 
-    /// Returns the value's type, or `None` if the message has no value for it, not even an empty one.
-    pub fn write(&self, message: &LogMessage<'_>, times: &TimeFormatter, out: &mut Vec<u8>) -> Option<ValueType> {
+    /// Returns the value's type, or `None` if the message has no value for it, not even an empty
+    /// one.
+    pub fn write(
+        &self,
+        message: &LogMessage<'_>,
+        times: &TimeFormatter,
+        out: &mut Vec<u8>,
+    ) -> Option<ValueType> {
         let start = out.len();
-        let name = if message.edits.is_empty() { None } else { self.stored_name() };
-        let kind = match name.and_then(|name| message.edits.iter().rfind(|edit| edit.name == name)) {
+        let name = if message.edits.is_empty() {
+            None
+        } else {
+            self.stored_name()
+        };
+        let kind = match name.and_then(|name| message.edits.iter().rfind(|edit| edit.name == name))
+        {
             Some(edit) => {
                 let value = edit.value.as_ref()?;
                 out.extend_from_slice(&value.bytes);
@@ -173,16 +202,34 @@ impl Macro {
         Some(kind)
     }
 
-    fn write_unedited(&self, message: &LogMessage<'_>, times: &TimeFormatter, out: &mut Vec<u8>) -> Option<ValueType> {
+    fn write_unedited(
+        &self,
+        message: &LogMessage<'_>,
+        times: &TimeFormatter,
+        out: &mut Vec<u8>,
+    ) -> Option<ValueType> {
         use ValueType::{Integer, Text};
-        let LogMessage { header, context, record, .. } = message;
+        let LogMessage {
+            header,
+            context,
+            record,
+            ..
+        } = message;
         let facility = header.priority.facility();
         let level = header.priority.level();
-        let parameter =
-            |name: &str| message.data.iter().rfind(|each| parameter_name(each) == name).map(|found| &found.value[..]);
-        let mut write_as = |kind, value: std::fmt::Arguments<'_>| out.write_fmt(value).ok().map(|()| kind);
+        let parameter = |name: &str| {
+            message
+                .data
+                .iter()
+                .rfind(|each| parameter_name(each) == name)
+                .map(|found| &found.value[..])
+        };
+        let mut write_as =
+            |kind, value: std::fmt::Arguments<'_>| out.write_fmt(value).ok().map(|()| kind);
         let text = match self {
-            Self::Topic | Self::Partition | Self::Offset | Self::Key if context.has(MessageFlag::NoMetadata) => {
+            Self::Topic | Self::Partition | Self::Offset | Self::Key
+                if context.has(MessageFlag::NoMetadata) =>
+            {
                 return None;
             }
             Self::Message => &message.text[..],
@@ -195,7 +242,9 @@ impl Macro {
             Self::LegacyHeader => header.legacy?,
             Self::Raw => context.has(MessageFlag::KeepRaw).then_some(message.raw)?,
             Self::Format => header.format.name().as_bytes(),
-            Self::Source => Some(context.settings.source.as_bytes()).filter(|source| !source.is_empty())?,
+            Self::Source => {
+                Some(context.settings.source.as_bytes()).filter(|source| !source.is_empty())?
+            }
             Self::Transport => b"local+kafka",
             Self::Fixed(text) => text.as_bytes(),
             Self::Level => header.priority.level_name().as_bytes(),
@@ -213,9 +262,16 @@ impl Macro {
             Self::LevelNumber => return write_as(Integer, format_args!("{level}")),
             Self::Priority => return write_as(Text, format_args!("{}", header.priority.0)),
             Self::HexPriority => return write_as(Text, format_args!("{:02x}", header.priority.0)),
-            Self::Partition => return write_as(Integer, format_args!("{}", message.partition.number)),
+            Self::Partition => {
+                return write_as(Integer, format_args!("{}", message.partition.number));
+            }
             Self::Offset => return write_as(Integer, format_args!("{}", record.meta.offset)),
-            Self::RawSize => return write_as(Integer, format_args!("{}", record.value.unwrap_or_default().len())),
+            Self::RawSize => {
+                return write_as(
+                    Integer,
+                    format_args!("{}", record.value.unwrap_or_default().len()),
+                );
+            }
             Self::Zero => return write_as(Integer, format_args!("0")),
             Self::Tags => {
                 push_list(message.tags(), out);
@@ -227,9 +283,17 @@ impl Macro {
                 return Some(Text);
             }
             Self::Sent(field) | Self::Received(field) => {
-                let time = if matches!(self, Self::Sent(_)) { header.time } else { message.received };
+                let time = if matches!(self, Self::Sent(_)) {
+                    header.time
+                } else {
+                    message.received
+                };
                 time.write(*field, times, out);
-                let unix = if context.has(MessageFlag::ExactTypes) { ValueType::Time } else { ValueType::Json };
+                let unix = if context.has(MessageFlag::ExactTypes) {
+                    ValueType::Time
+                } else {
+                    ValueType::Json
+                };
                 return Some(if self.is_unix_time() { unix } else { Text });
             }
         };
@@ -239,7 +303,11 @@ impl Macro {
 }
 
 /// As it came, or else `program[pid]: `.
-fn write_header(message: &LogMessage<'_>, times: &TimeFormatter, out: &mut Vec<u8>) -> Option<ValueType> {
+fn write_header(
+    message: &LogMessage<'_>,
+    times: &TimeFormatter,
+    out: &mut Vec<u8>,
+) -> Option<ValueType> {
     let start = out.len();
     Macro::LegacyHeader.write(message, times, out);
     if out.len() == start {

@@ -1,6 +1,7 @@
 //! A record as filters and templates see it.
 //!
-//! Edits lie in a list on top of the parsed message, so that a filter which fails undoes them by cutting the list.
+//! Edits lie in a list on top of the parsed message, so that a filter which fails undoes them by
+//! cutting the list.
 
 use std::borrow::Cow;
 
@@ -104,9 +105,17 @@ impl MessageHeader<'_> {
 
 impl LogMessage<'_> {
     pub fn tags(&self) -> impl Iterator<Item = &str> {
-        let bits = if self.context.has(MessageFlag::ParserTags) { self.header.parser_tags } else { 0 };
-        let found = ParserTag::NAMES.into_iter().filter(move |&(tag, _)| bits & tag.bit() != 0);
-        found.map(|(_, name)| name).chain(self.context.settings.tags.iter().map(String::as_str))
+        let bits = if self.context.has(MessageFlag::ParserTags) {
+            self.header.parser_tags
+        } else {
+            0
+        };
+        let found = ParserTag::NAMES
+            .into_iter()
+            .filter(move |&(tag, _)| bits & tag.bit() != 0);
+        found
+            .map(|(_, name)| name)
+            .chain(self.context.settings.tags.iter().map(String::as_str))
     }
 
     pub fn set(&mut self, name: &str, value: TypedValue) {
@@ -123,14 +132,22 @@ impl LogMessage<'_> {
             self.unset("LEGACY_MSGHDR");
         }
         if (1..=MAX_NAME_BYTES).contains(&name.len()) {
-            self.edits.push(NamedValue { name: name.to_owned(), value });
+            self.edits.push(NamedValue {
+                name: name.to_owned(),
+                value,
+            });
         }
     }
 
     /// `$1`, `$2` and so on are of the last match alone.
     pub fn unset_groups(&mut self) {
         let is_group = |edit: &&NamedValue| edit.value.is_some() && edit.name.parse::<u8>().is_ok();
-        let groups: Vec<_> = self.edits.iter().filter(is_group).map(|edit| edit.name.clone()).collect();
+        let groups: Vec<_> = self
+            .edits
+            .iter()
+            .filter(is_group)
+            .map(|edit| edit.name.clone())
+            .collect();
         for name in groups {
             self.unset(&name);
         }

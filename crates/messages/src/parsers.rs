@@ -14,7 +14,11 @@ pub enum JsonContainer {
 
 /// The object or the array that `text` starts with. What follows it is ignored.
 pub fn parse_json(text: &[u8]) -> Option<JsonContainer> {
-    match serde_json::Deserializer::from_slice(text).into_iter().next()?.ok()? {
+    match serde_json::Deserializer::from_slice(text)
+        .into_iter()
+        .next()?
+        .ok()?
+    {
         Value::Object(members) => Some(JsonContainer::Object(members)),
         Value::Array(elements) => Some(JsonContainer::Array(elements)),
         _ => None,
@@ -45,7 +49,13 @@ fn store_members(members: Map<String, Value>, prefix: &str, message: &mut LogMes
             Value::Array(elements) if elements.iter().all(Value::is_string) => {
                 let mut list = Vec::new();
                 push_list(elements.iter().filter_map(Value::as_str), &mut list);
-                message.set(&name, TypedValue { bytes: list, kind: ValueType::List });
+                message.set(
+                    &name,
+                    TypedValue {
+                        bytes: list,
+                        kind: ValueType::List,
+                    },
+                );
             }
             _ => message.set(&name, typed(value)),
         }
@@ -58,13 +68,17 @@ fn typed(value: Value) -> TypedValue {
         Value::String(text) => (text, ValueType::Text),
         Value::Bool(flag) => (flag.to_string(), ValueType::Bool),
         Value::Number(number) if number.is_i64() => (number.to_string(), ValueType::Integer),
-        Value::Number(number) if number.is_f64() => {
-            (format!("{:.6}", number.as_f64().unwrap_or_default()), ValueType::Float)
-        }
+        Value::Number(number) if number.is_f64() => (
+            format!("{:.6}", number.as_f64().unwrap_or_default()),
+            ValueType::Float,
+        ),
         // syslog-ng's JSON library escapes each slash.
         other => (other.to_string().replace('/', "\\/"), ValueType::Json),
     };
-    TypedValue { bytes: text.into(), kind }
+    TypedValue {
+        bytes: text.into(),
+        kind,
+    }
 }
 
 /// Of text such as `a=1, b="two words"`. Spaces also separate pairs, wherever a key follows them.
@@ -85,12 +99,18 @@ impl KvSeparators {
     pub fn parse(&self, mut rest: &[u8], prefix: &str, message: &mut LogMessage<'_>) {
         while let Some(at) = rest.iter().position(|&byte| byte == self.value) {
             let backwards = rest[..at].iter().rev().skip_while(|&&byte| byte == b' ');
-            let mut key: Vec<_> = backwards.take_while(|byte| is_key_byte(byte)).copied().collect();
+            let mut key: Vec<_> = backwards
+                .take_while(|byte| is_key_byte(byte))
+                .copied()
+                .collect();
             key.reverse();
             rest = &rest[at + 1..];
             if !key.is_empty() {
                 let value = self.take_value(&mut rest);
-                message.set(&format!("{prefix}{}", String::from_utf8_lossy(&key)), TypedValue::text(value));
+                message.set(
+                    &format!("{prefix}{}", String::from_utf8_lossy(&key)),
+                    TypedValue::text(value),
+                );
             }
         }
     }
@@ -129,8 +149,11 @@ impl KvSeparators {
             Some(b' ') => {
                 let next = without_spaces(text);
                 let key_length = next.iter().take_while(|byte| is_key_byte(byte)).count();
-                let is_key = key_length > 0 && without_spaces(&next[key_length..]).first() == Some(&self.value);
-                after_pair(text).or((next.is_empty() || is_key).then_some(next)).or(after_pair(next))
+                let is_key = key_length > 0
+                    && without_spaces(&next[key_length..]).first() == Some(&self.value);
+                after_pair(text)
+                    .or((next.is_empty() || is_key).then_some(next))
+                    .or(after_pair(next))
             }
             Some(_) => after_pair(text),
         }

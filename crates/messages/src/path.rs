@@ -1,4 +1,5 @@
-//! Makes a file's path safe to use, though a template builds it from whatever a message's sender chose to write.
+//! Makes a file's path safe to use, though a template builds it from whatever a message's sender
+//! chose to write.
 
 use offtake_core::text::excerpt;
 use percent_encoding::percent_encode_byte;
@@ -8,7 +9,8 @@ use crate::error::RenderError;
 const MAX_FILE_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 2048;
 
-/// Escapes the value at `path[start..]`, so that it is part of one name, and not of a hidden one such as a checkpoint's.
+/// Escapes the value at `path[start..]`, so that it is part of one name, and not of a hidden one
+/// such as a checkpoint's.
 pub fn escape_value(path: &mut Vec<u8>, start: usize) {
     let starts_name = path[..start].last().is_none_or(|&byte| byte == b'/');
     if starts_name && path.get(start) == Some(&b'.') {
@@ -32,10 +34,16 @@ pub fn escape_value(path: &mut Vec<u8>, start: usize) {
 pub fn confine(path: &mut Vec<u8>) -> Result<(), RenderError> {
     let mut names = path.split(|&byte| byte == b'/');
     if path.len() > MAX_PATH_BYTES || names.clone().any(|name| name.len() > MAX_FILE_NAME_BYTES) {
-        return Err(RenderError::PathTooLong { excerpt: excerpt(path) });
+        return Err(RenderError::PathTooLong {
+            excerpt: excerpt(path),
+        });
     }
     if names.any(|name| matches!(name, b"" | b"." | b"..")) {
-        *path = path.split(|&byte| byte == b'/').map(ordinary_name).collect::<Vec<_>>().join(&b'/');
+        *path = path
+            .split(|&byte| byte == b'/')
+            .map(ordinary_name)
+            .collect::<Vec<_>>()
+            .join(&b'/');
     }
     Ok(())
 }

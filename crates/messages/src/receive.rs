@@ -1,4 +1,5 @@
-//! Makes a message of a record, as a syslog-ng source does: defaults first, then the parsed header, then overrides.
+//! Makes a message of a record, as a syslog-ng source does: defaults first, then the parsed header,
+//! then overrides.
 
 use offtake_core::{MessageFlag, Partition, Record};
 use offtake_syslog::Priority;
@@ -22,9 +23,15 @@ pub fn receive<'a>(
 ) -> LogMessage<'a> {
     let settings = &context.settings;
     let value = record.value.unwrap_or_default();
-    let raw = &value[..value.iter().rposition(|byte| !b"\n\0".contains(byte)).map_or(0, |last| last + 1)];
+    let raw = &value[..value
+        .iter()
+        .rposition(|byte| !b"\n\0".contains(byte))
+        .map_or(0, |last| last + 1)];
     let header = MessageHeader {
-        priority: Priority::new(settings.facility.unwrap_or(DEFAULT_FACILITY), settings.level.unwrap_or(DEFAULT_LEVEL)),
+        priority: Priority::new(
+            settings.facility.unwrap_or(DEFAULT_FACILITY),
+            settings.level.unwrap_or(DEFAULT_LEVEL),
+        ),
         time: received,
         host: None,
         program: None,

@@ -1,8 +1,12 @@
-//! Applies one sink's filters and templates to records. This is all that the engine sees of the crate.
+//! Applies one sink's filters and templates to records. This is all that the engine sees of the
+//! crate.
 //!
-//! As with syslog-ng's log paths, a record is written once for each filter that it passes, with that filter's edits.
+//! As with syslog-ng's log paths, a record is written once for each filter that it passes, with
+//! that filter's edits.
 
-use offtake_core::{FatalError, OnBadCast, Partition, Processed, Record, TimeStyle, Transform, TransformSettings};
+use offtake_core::{
+    FatalError, OnBadCast, Partition, Processed, Record, TimeStyle, Transform, TransformSettings,
+};
 
 use crate::clock::{MessageTime, TimeFormatter};
 use crate::context::MessageContext;
@@ -29,7 +33,8 @@ pub struct MessageTransform {
 struct RecordOutputs {
     /// As many as there can be outputs.
     buffers: Vec<OutputBuffers>,
-    /// For each output, the index of its buffers. Outputs without edits are equal, and share theirs.
+    /// For each output, the index of its buffers. Outputs without edits are equal, and share
+    /// theirs.
     order: Vec<usize>,
     scratch: Vec<u8>,
 }
@@ -47,15 +52,30 @@ fn usage_error(error: impl std::error::Error) -> FatalError {
 
 impl MessageTransform {
     pub fn new(settings: &TransformSettings) -> Result<Self, FatalError> {
-        let template =
-            |text: &Option<String>| text.as_deref().map(MessageTemplate::parse).transpose().map_err(usage_error);
+        let template = |text: &Option<String>| {
+            text.as_deref()
+                .map(MessageTemplate::parse)
+                .transpose()
+                .map_err(usage_error)
+        };
         let time = &settings.time;
         Ok(Self {
-            context: MessageContext::new(&settings.message, settings.on_bad_cast.unwrap_or(OnBadCast::Reject)),
+            context: MessageContext::new(
+                &settings.message,
+                settings.on_bad_cast.unwrap_or(OnBadCast::Reject),
+            ),
             times: TimeFormatter::new(time),
-            path_times: TimeFormatter::new(&TimeStyle { zone: time.path_zone.clone(), ..time.clone() }),
+            path_times: TimeFormatter::new(&TimeStyle {
+                zone: time.path_zone.clone(),
+                ..time.clone()
+            }),
             is_plain: settings.is_plain(),
-            filters: settings.filters.iter().map(Predicate::new).collect::<Result<_, _>>().map_err(usage_error)?,
+            filters: settings
+                .filters
+                .iter()
+                .map(Predicate::new)
+                .collect::<Result<_, _>>()
+                .map_err(usage_error)?,
             value: template(&settings.template)?,
             key: template(&settings.key_template)?,
             path: template(&settings.path_template)?,
@@ -63,7 +83,11 @@ impl MessageTransform {
     }
 
     /// Leaves in `outputs` what the sink is to get.
-    fn render(&self, message: &mut LogMessage<'_>, outputs: &mut RecordOutputs) -> Result<(), RenderError> {
+    fn render(
+        &self,
+        message: &mut LogMessage<'_>,
+        outputs: &mut RecordOutputs,
+    ) -> Result<(), RenderError> {
         if self.filters.is_empty() {
             return self.add_output(message, outputs);
         }
@@ -87,7 +111,11 @@ impl MessageTransform {
         Ok(())
     }
 
-    fn add_output(&self, message: &LogMessage<'_>, outputs: &mut RecordOutputs) -> Result<(), RenderError> {
+    fn add_output(
+        &self,
+        message: &LogMessage<'_>,
+        outputs: &mut RecordOutputs,
+    ) -> Result<(), RenderError> {
         let index = outputs.order.len();
         outputs.order.push(index);
         let buffers = &mut outputs.buffers[index];
@@ -99,7 +127,12 @@ impl MessageTransform {
         }
         if let Some(template) = &self.path {
             buffers.path.clear();
-            template.render_escaped(message, &self.path_times, &mut buffers.path, path::escape_value)?;
+            template.render_escaped(
+                message,
+                &self.path_times,
+                &mut buffers.path,
+                path::escape_value,
+            )?;
             path::confine(&mut buffers.path)?;
         }
         Ok(())
@@ -112,7 +145,11 @@ impl MessageTransform {
             Some(_) => Some(&buffers.key[..]),
             None => record.key,
         };
-        let value = if self.value.is_some() { Some(&buffers.value[..]) } else { record.value };
+        let value = if self.value.is_some() {
+            Some(&buffers.value[..])
+        } else {
+            record.value
+        };
         out.push(&Record { key, ..record }, value);
         if self.path.is_some() {
             out.batch.push_path(&String::from_utf8_lossy(&buffers.path));
@@ -121,11 +158,19 @@ impl MessageTransform {
 }
 
 impl Transform for MessageTransform {
-    fn apply(&self, records: &mut dyn Iterator<Item = Record<'_>>, partitions: &[Partition]) -> Processed {
+    fn apply(
+        &self,
+        records: &mut dyn Iterator<Item = Record<'_>>,
+        partitions: &[Partition],
+    ) -> Processed {
         let mut out = Processed::default();
         let now = MessageTime::now(&self.context.zone);
         let buffers = vec![OutputBuffers::default(); self.filters.len().max(1)];
-        let mut outputs = RecordOutputs { buffers, order: Vec::new(), scratch: Vec::new() };
+        let mut outputs = RecordOutputs {
+            buffers,
+            order: Vec::new(),
+            scratch: Vec::new(),
+        };
         for record in records {
             // A tombstone is not a message, so a template has nothing to make a value from.
             if record.value.is_none() && self.value.is_some() {
@@ -135,7 +180,12 @@ impl Transform for MessageTransform {
             if self.is_plain {
                 outputs.order.push(0);
             } else {
-                let mut message = receive(&self.context, &partitions[record.meta.slot as usize], record, now);
+                let mut message = receive(
+                    &self.context,
+                    &partitions[record.meta.slot as usize],
+                    record,
+                    now,
+                );
                 if let Err(error) = self.render(&mut message, &mut outputs) {
                     out.rejects.push((record.index, error.into()));
                     continue;

@@ -1,4 +1,5 @@
-//! A message's values are text with a type. This reads such text as numbers and lists, and writes it in quotes.
+//! A message's values are text with a type. This reads such text as numbers and lists, and writes
+//! it in quotes.
 
 use std::io::Write;
 
@@ -14,13 +15,19 @@ pub struct TypedValue {
 
 impl TypedValue {
     pub fn text(bytes: Vec<u8>) -> Self {
-        Self { bytes, kind: ValueType::Text }
+        Self {
+            bytes,
+            kind: ValueType::Text,
+        }
     }
 }
 
 /// The type or the operator of this name.
 pub fn word_for<T: Keyword>(name: &str) -> Option<T> {
-    T::KEYWORDS.iter().find(|(known, _)| *known == name).map(|(_, found)| *found)
+    T::KEYWORDS
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map(|(_, found)| *found)
 }
 
 /// The type of a number that is written without quotes.
@@ -28,7 +35,9 @@ pub fn type_of_literal(word: &str) -> Option<ValueType> {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let unsigned = word.strip_prefix(['+', '-']).unwrap_or(word);
     match unsigned.split_once('.') {
-        Some((whole, fraction)) => (is_digits(whole) && is_digits(fraction)).then_some(ValueType::Float),
+        Some((whole, fraction)) => {
+            (is_digits(whole) && is_digits(fraction)).then_some(ValueType::Float)
+        }
         None => is_digits(unsigned).then_some(ValueType::Integer),
     }
 }
@@ -42,7 +51,12 @@ pub enum Number {
 impl Number {
     pub fn parse(text: &[u8]) -> Option<Self> {
         let text = str::from_utf8(text.trim_ascii_start()).ok()?;
-        let float = || text.parse().ok().filter(|number: &f64| !number.is_nan()).map(Self::Float);
+        let float = || {
+            text.parse()
+                .ok()
+                .filter(|number: &f64| !number.is_nan())
+                .map(Self::Float)
+        };
         text.parse().ok().map(Self::Integer).or_else(float)
     }
 
@@ -70,7 +84,8 @@ pub fn replace_bytes(text: &mut [u8], any_of: &[u8], replacement: u8) {
     }
 }
 
-/// With backslashes for control characters, for bytes that are not UTF-8, and for the quote around it.
+/// With backslashes for control characters, for bytes that are not UTF-8, and for the quote around
+/// it.
 pub fn push_escaped(text: &[u8], quote: Option<u8>, out: &mut Vec<u8>) {
     out.extend_from_slice(quote.as_slice());
     for chunk in text.utf8_chunks() {
@@ -94,7 +109,8 @@ fn push_hex_escape(byte: u8, out: &mut Vec<u8>) {
     let _ = write!(out, "\\x{byte:02x}");
 }
 
-/// Takes text in single or double quotes off the front. After a quote that is never closed, nothing is left.
+/// Takes text in single or double quotes off the front. After a quote that is never closed, nothing
+/// is left.
 pub fn take_quoted(rest: &mut &[u8]) -> Option<Vec<u8>> {
     let quote = *rest.split_off_first()?;
     let mut text = Vec::new();
@@ -128,7 +144,11 @@ pub fn push_list<'e>(elements: impl Iterator<Item = &'e str>, out: &mut Vec<u8>)
         if !element.is_empty() && element.bytes().all(is_plain) {
             out.extend_from_slice(element.as_bytes());
         } else {
-            let quote = if element.contains('"') && !element.contains('\'') { b'\'' } else { b'"' };
+            let quote = if element.contains('"') && !element.contains('\'') {
+                b'\''
+            } else {
+                b'"'
+            };
             push_escaped(element.as_bytes(), Some(quote), out);
         }
     }
@@ -142,7 +162,11 @@ pub fn list_elements(mut rest: &[u8]) -> Vec<Vec<u8>> {
         } else if starts_with_quote(rest) {
             elements.extend(take_quoted(&mut rest));
         } else {
-            let (element, after) = rest.split_at(rest.iter().position(|&byte| byte == b',').unwrap_or(rest.len()));
+            let (element, after) = rest.split_at(
+                rest.iter()
+                    .position(|&byte| byte == b',')
+                    .unwrap_or(rest.len()),
+            );
             elements.push(element.to_vec());
             rest = after;
         }

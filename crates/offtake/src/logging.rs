@@ -42,9 +42,17 @@ pub fn is_styled() -> bool {
 
 /// Returns the place for progress bars, which is hidden unless a person is watching.
 pub fn start(options: &LogOptions, json: bool) -> MultiProgress {
-    let format = options.log_format.unwrap_or(if json { LogFormat::Json } else { LogFormat::Plain });
+    let format = options.log_format.unwrap_or(if json {
+        LogFormat::Json
+    } else {
+        LogFormat::Plain
+    });
     let shows_bars = format == LogFormat::Plain && !options.quiet;
-    let target = if shows_bars { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
+    let target = if shows_bars {
+        ProgressDrawTarget::stderr()
+    } else {
+        ProgressDrawTarget::hidden()
+    };
     let progress_bars = MultiProgress::with_draw_target(target);
     let level = match options {
         LogOptions { quiet: true, .. } => LevelFilter::WARN,
@@ -57,8 +65,10 @@ pub fn start(options: &LogOptions, json: bool) -> MultiProgress {
         is_terminal: std::io::stderr().is_terminal(),
         is_styled: is_styled(),
     };
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(level).with(writer))
-        .expect("logging starts once");
+    tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(level).with(writer),
+    )
+    .expect("logging starts once");
     progress_bars
 }
 
@@ -93,7 +103,10 @@ impl Visit for LogFields {
 
 fn json_line(level: Level, fields: Map<String, Json>) -> String {
     let mut object = Map::new();
-    object.insert("time".to_owned(), format!("{:.3}", jiff::Timestamp::now()).into());
+    object.insert(
+        "time".to_owned(),
+        format!("{:.3}", jiff::Timestamp::now()).into(),
+    );
     object.insert("level".to_owned(), level.as_str().to_lowercase().into());
     object.extend(fields);
     Json::Object(object).to_string()
@@ -101,7 +114,13 @@ fn json_line(level: Level, fields: Map<String, Json>) -> String {
 
 impl LogWriter {
     fn plain_line(&self, level: Level, mut fields: Map<String, Json>) -> String {
-        let text = |value: Json| printable(&value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        let text = |value: Json| {
+            printable(
+                &value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned),
+            )
+        };
         let (label, colour) = match level {
             Level::ERROR => ("error: ", "1;31"),
             Level::WARN => ("warning: ", "1;33"),
@@ -112,10 +131,20 @@ impl LogWriter {
         } else {
             label.to_owned()
         };
-        let time = if self.is_terminal { String::new() } else { format!("{:.3} ", jiff::Timestamp::now()) };
-        let pipeline = fields.shift_remove("pipeline").map(|name| text(name) + ": ").unwrap_or_default();
+        let time = if self.is_terminal {
+            String::new()
+        } else {
+            format!("{:.3} ", jiff::Timestamp::now())
+        };
+        let pipeline = fields
+            .shift_remove("pipeline")
+            .map(|name| text(name) + ": ")
+            .unwrap_or_default();
         let message = fields.shift_remove("message").map(text).unwrap_or_default();
-        let rest: String = fields.into_iter().map(|(name, value)| format!(" {name}={}", text(value))).collect();
+        let rest: String = fields
+            .into_iter()
+            .map(|(name, value)| format!(" {name}={}", text(value)))
+            .collect();
         format!("{time}{label}{pipeline}{message}{rest}")
     }
 }
@@ -141,6 +170,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogWriter {
             LogFormat::Json => json_line(level, fields.0),
         };
         // A log that nobody reads any more is no reason to stop loading.
-        self.progress_bars.suspend(|| drop(std::io::stderr().write_all((line + "\n").as_bytes())));
+        self.progress_bars
+            .suspend(|| drop(std::io::stderr().write_all((line + "\n").as_bytes())));
     }
 }

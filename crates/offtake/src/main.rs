@@ -1,5 +1,5 @@
-//! The `offtake` command: arguments, signals, terminal output and the status server. The work itself is done by
-//! `offtake-runtime`, `offtake-admin` and `offtake-broker`.
+//! The `offtake` command: arguments, signals, terminal output and the status server. The work
+//! itself is done by `offtake-runtime`, `offtake-admin` and `offtake-broker`.
 
 mod allocator;
 mod commands;
@@ -88,7 +88,9 @@ fn main() -> ExitCode {
         Command::Topic(arguments) => commands::topic::run(&arguments, json),
         Command::Doctor(arguments) => commands::doctor::run(&arguments, json),
         Command::Schema => commands::manual::schema(),
-        Command::Completions { shell } => commands::manual::completions(shell, Arguments::command()),
+        Command::Completions { shell } => {
+            commands::manual::completions(shell, Arguments::command())
+        }
         Command::Man { folder } => commands::manual::man_pages(&folder, Arguments::command()),
         Command::Broker(arguments) => commands::broker::run(arguments, json),
     };

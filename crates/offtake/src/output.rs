@@ -14,7 +14,10 @@ pub fn json(report: &serde_json::Value) {
 
 /// Aligns the columns: to the right those whose heading starts with `>`.
 pub fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) {
-    let heading_row = headings.iter().map(|heading| printable(heading.trim_start_matches('>'))).collect();
+    let heading_row = headings
+        .iter()
+        .map(|heading| printable(heading.trim_start_matches('>')))
+        .collect();
     let mut lines: Vec<Vec<String>> = vec![heading_row];
     lines.extend(rows.map(|row| row.iter().map(|cell| printable(cell)).collect()));
     let mut widths = vec![0; headings.len()];
@@ -24,9 +27,17 @@ pub fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) {
         }
     }
     for cells in &lines {
-        let padded = cells.iter().zip(headings).zip(&widths).map(|((cell, heading), &width)| {
-            if heading.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-        });
+        let padded = cells
+            .iter()
+            .zip(headings)
+            .zip(&widths)
+            .map(|((cell, heading), &width)| {
+                if heading.starts_with('>') {
+                    format!("{cell:>width$}")
+                } else {
+                    format!("{cell:width$}")
+                }
+            });
         line(padded.collect::<Vec<_>>().join("  ").trim_end());
     }
 }

@@ -29,7 +29,10 @@ pub struct RecordCount {
 
 impl RecordCount {
     pub fn now(records: u64) -> Self {
-        Self { at: Instant::now(), records }
+        Self {
+            at: Instant::now(),
+            records,
+        }
     }
 
     /// In records a second.
@@ -43,24 +46,42 @@ impl ProgressDisplay {
         let style = ProgressStyle::with_template("{prefix:.bold} {bar:24.cyan/dim} {wide_msg}")
             .expect("the template is fixed")
             .progress_chars("━╸─");
-        let bar = progress_bars.add(ProgressBar::new(1).with_style(style).with_prefix(name.to_owned()));
+        let bar = progress_bars.add(
+            ProgressBar::new(1)
+                .with_style(style)
+                .with_prefix(name.to_owned()),
+        );
         let start = RecordCount::now(0);
-        Self { name: name.to_owned(), bar, recent: [start].into(), logged: start }
+        Self {
+            name: name.to_owned(),
+            bar,
+            recent: [start].into(),
+            logged: start,
+        }
     }
 
     pub fn update(&mut self, snapshot: &Snapshot) {
         let count = RecordCount::now(snapshot.counters.records);
-        if self.recent.back().is_some_and(|last| count.at - last.at < DRAW_EVERY) {
+        if self
+            .recent
+            .back()
+            .is_some_and(|last| count.at - last.at < DRAW_EVERY)
+        {
             return;
         }
         self.recent.push_back(count);
-        self.recent.retain(|earlier| count.at - earlier.at <= RATE_WINDOW);
+        self.recent
+            .retain(|earlier| count.at - earlier.at <= RATE_WINDOW);
         if !self.bar.is_hidden() {
             let oldest = self.recent.front().copied().unwrap_or(count);
             self.draw(snapshot, count.rate_since(oldest));
         } else if count.at - self.logged.at >= LOG_EVERY {
             if count.records > self.logged.records {
-                tracing::info!(pipeline = self.name, "{}", progress_line(snapshot, count.rate_since(self.logged)));
+                tracing::info!(
+                    pipeline = self.name,
+                    "{}",
+                    progress_line(snapshot, count.rate_since(self.logged))
+                );
             }
             self.logged = count;
         }
@@ -68,7 +89,8 @@ impl ProgressDisplay {
 
     fn draw(&self, snapshot: &Snapshot, rate: f64) {
         let records = snapshot.counters.records;
-        self.bar.set_length((records + snapshot.lag().unwrap_or(1)).max(1));
+        self.bar
+            .set_length((records + snapshot.lag().unwrap_or(1)).max(1));
         self.bar.set_position(records);
         self.bar.set_message(match &snapshot.state {
             State::Starting => "starting".to_owned(),

@@ -15,7 +15,10 @@ pub struct Decode {
 
 impl Decode {
     pub fn new(format: Format, options: &FormatOptions) -> Self {
-        Self { format, decoder: Decoder::new(format, options) }
+        Self {
+            format,
+            decoder: Decoder::new(format, options),
+        }
     }
 
     fn decode(&self, out: &mut Processed, record: &Record<'_>) -> Result<(), StepError> {
@@ -23,7 +26,8 @@ impl Decode {
             && let Some(value) = record.value
         {
             let mut json = String::new();
-            self.decoder.to_json(value, record.meta.timestamp_ms, &mut json)?;
+            self.decoder
+                .to_json(value, record.meta.timestamp_ms, &mut json)?;
             for document in json.lines() {
                 emit(out, record, Some(document.as_bytes()));
             }
@@ -46,7 +50,10 @@ impl Decode {
 impl Processor for Decode {
     fn begin<'a>(&'a self, batch: &'a Batch, _: &'a [Partition]) -> Pending<'a> {
         Box::new(move || {
-            let mut out = Processed { batch: batch.sized_alike(), ..Processed::default() };
+            let mut out = Processed {
+                batch: batch.sized_alike(),
+                ..Processed::default()
+            };
             for record in batch.good_records() {
                 if let Err(error) = self.decode(&mut out, &record) {
                     reject(&mut out, &record, error);

@@ -8,7 +8,8 @@ use offtake_formats::FormatError;
 use thiserror::Error;
 
 const HANDLER_FAILED: &str = "the handler failed";
-const WORKER_LOST: &str = "the handler failed: each time that it was given this record, its process";
+const WORKER_LOST: &str =
+    "the handler failed: each time that it was given this record, its process";
 
 #[derive(Debug, Error)]
 pub enum StepError {
@@ -47,7 +48,8 @@ pub enum JqError {
     Undefined { symbols: Vec<String> },
 }
 
-/// What a Python handler raised. Its type comes first, since a list of dead letters shows only the start of an error.
+/// What a Python handler raised. Its type comes first, since a list of dead letters shows only the
+/// start of an error.
 #[derive(Debug, Error)]
 #[error("{type_name}: {traceback}")]
 pub struct Exception {
@@ -74,11 +76,16 @@ impl From<StepError> for RecordError {
             StepError::JqInput { .. } => "jq cannot read the value".to_owned(),
             StepError::JqFailed { .. } => "jq failed".to_owned(),
             StepError::JqOutput { .. } => "jq gave what JSON cannot hold".to_owned(),
-            StepError::Raised(exception) => format!("{HANDLER_FAILED}: {}", printable(&exception.type_name)),
-            StepError::WorkerLost(exit) if matches!(*exit, WorkerExit::Died { .. }) => format!("{WORKER_LOST} died"),
-            StepError::WorkerLost(_) | StepError::JqHalted | StepError::JqOutputTooLarge | StepError::EmptyValue => {
-                message.clone()
+            StepError::Raised(exception) => {
+                format!("{HANDLER_FAILED}: {}", printable(&exception.type_name))
             }
+            StepError::WorkerLost(exit) if matches!(*exit, WorkerExit::Died { .. }) => {
+                format!("{WORKER_LOST} died")
+            }
+            StepError::WorkerLost(_)
+            | StepError::JqHalted
+            | StepError::JqOutputTooLarge
+            | StepError::EmptyValue => message.clone(),
         };
         Self::with_summary(CauseCode::StepFailed, message, summary)
     }

@@ -8,7 +8,9 @@ use crate::error::StepError;
 pub fn emit(out: &mut Processed, record: &Record<'_>, value: Option<&[u8]>) {
     out.origins.push(record.index);
     out.batch.push(record.meta, record.key, value);
-    record.headers.for_each(|(name, value)| out.batch.push_header(name, value));
+    record
+        .headers
+        .for_each(|(name, value)| out.batch.push_header(name, value));
 }
 
 /// Takes back the outputs of `record`, and makes it a bad record.

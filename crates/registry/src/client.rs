@@ -6,7 +6,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offtake_core::text::{excerpt, printable};
 use offtake_core::{RegistryLogin, RegistrySettings};
-use offtake_formats::{MAX_SCHEMA_BYTES, RegisteredSchema, RegistryUrl, SchemaFetcher, SchemaReference};
+use offtake_formats::{
+    MAX_SCHEMA_BYTES, RegisteredSchema, RegistryUrl, SchemaFetcher, SchemaReference,
+};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value as Json;
@@ -36,9 +38,16 @@ impl RegistryClient {
                 Some(basic(format!("{username}:{}", password.0).as_bytes()))
             }
             Some(RegistryLogin::Bearer(token)) => Some(format!("Bearer {}", token.0.trim())),
-            None => user_info.map(|user_info| basic(&percent_decode_str(user_info).collect::<Vec<_>>())),
+            None => {
+                user_info.map(|user_info| basic(&percent_decode_str(user_info).collect::<Vec<_>>()))
+            }
         };
-        Self { settings: settings.clone(), address, authorization, agent: Mutex::default() }
+        Self {
+            settings: settings.clone(),
+            address,
+            authorization,
+            agent: Mutex::default(),
+        }
     }
 
     /// Without the user and the password.
@@ -48,7 +57,12 @@ impl RegistryClient {
 
     /// Succeeds if the registry answers and lets this client in.
     pub fn check(&self) -> Result<(), CheckError> {
-        self.get("/schemas/types").map(drop).map_err(|reason| CheckError { address: self.address.clone(), reason })
+        self.get("/schemas/types")
+            .map(drop)
+            .map_err(|reason| CheckError {
+                address: self.address.clone(),
+                reason,
+            })
     }
 
     /// Adds each schema that `response` refers to, after those that it refers to in turn.
@@ -59,35 +73,54 @@ impl RegistryClient {
         found: &mut Vec<SchemaReference>,
     ) -> Result<(), RegistryError> {
         for reference in response["references"].as_array().into_iter().flatten() {
-            let [name, subject] = ["name", "subject"].map(|key| reference[key].as_str().unwrap_or_default());
+            let [name, subject] =
+                ["name", "subject"].map(|key| reference[key].as_str().unwrap_or_default());
             if visited.iter().any(|earlier| earlier == name) {
                 continue;
             }
             if visited.len() == MAX_REFERENCES {
-                return Err(RegistryError::TooManyReferences { limit: MAX_REFERENCES });
+                return Err(RegistryError::TooManyReferences {
+                    limit: MAX_REFERENCES,
+                });
             }
             visited.push(name.to_owned());
             let version = reference["version"].as_i64().unwrap_or(-1);
-            let path = format!("/subjects/{}/versions/{version}", utf8_percent_encode(subject, NON_ALPHANUMERIC));
+            let path = format!(
+                "/subjects/{}/versions/{version}",
+                utf8_percent_encode(subject, NON_ALPHANUMERIC)
+            );
             // Old records may need a version that has been deleted since.
             let Some(referred) = self.get(&format!("{path}?deleted=true"))? else {
-                return Err(RegistryError::MissingReference { subject: excerpt(subject.as_bytes()) });
+                return Err(RegistryError::MissingReference {
+                    subject: excerpt(subject.as_bytes()),
+                });
             };
             self.fetch_references(&referred, visited, found)?;
-            found.push(SchemaReference { name: name.to_owned(), text: schema_text(&referred)? });
+            found.push(SchemaReference {
+                name: name.to_owned(),
+                text: schema_text(&referred)?,
+            });
         }
         Ok(())
     }
 
-    /// `None` only if the registry itself says that there is no such thing. A proxy's 404 does not count.
+    /// `None` only if the registry itself says that there is no such thing. A proxy's 404 does not
+    /// count.
     fn get(&self, path: &str) -> Result<Option<Json>, RegistryError> {
         let mut request = self.agent()?.get(format!("{}{path}", self.address));
         if let Some(authorization) = &self.authorization {
             request = request.header("Authorization", authorization);
         }
-        let unreachable = |error: ureq::Error| RegistryError::Unreachable { reason: printable(&error.to_string()) };
+        let unreachable = |error: ureq::Error| RegistryError::Unreachable {
+            reason: printable(&error.to_string()),
+        };
         let mut response = request.call().map_err(unreachable)?;
-        let body = response.body_mut().with_config().limit(MAX_SCHEMA_BYTES).read_to_vec().map_err(unreachable)?;
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(MAX_SCHEMA_BYTES)
+            .read_to_vec()
+            .map_err(unreachable)?;
         let json = serde_json::from_slice::<Json>(&body).ok();
         let code = json.as_ref().and_then(|json| json["error_code"].as_u64());
         match (response.status().as_u16(), json) {
@@ -117,7 +150,9 @@ impl SchemaFetcher for RegistryClient {
     type Error = RegistryError;
 
     fn fetch(&self, id: u32) -> Result<Option<RegisteredSchema>, RegistryError> {
-        let Some(response) = self.get(&format!("/schemas/ids/{id}"))? else { return Ok(None) };
+        let Some(response) = self.get(&format!("/schemas/ids/{id}"))? else {
+            return Ok(None);
+        };
         let schema_type = response["schemaType"].as_str().unwrap_or("AVRO");
         if schema_type == "JSON" {
             return Ok(Some(RegisteredSchema::Json));
@@ -133,5 +168,8 @@ impl SchemaFetcher for RegistryClient {
 }
 
 fn schema_text(response: &Json) -> Result<String, RegistryError> {
-    response["schema"].as_str().map(str::to_owned).ok_or(RegistryError::NoSchema)
+    response["schema"]
+        .as_str()
+        .map(str::to_owned)
+        .ok_or(RegistryError::NoSchema)
 }

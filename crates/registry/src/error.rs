@@ -1,4 +1,5 @@
-//! Why a registry gives no usable answer. No error holds a password, a token or the content of a key file.
+//! Why a registry gives no usable answer. No error holds a password, a token or the content of a
+//! key file.
 
 use std::io;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! The HTTP client of a Confluent-compatible schema registry. It is a crate of its own so that decoding does no network I/O.
+//! The HTTP client of a Confluent-compatible schema registry. It is a crate of its own so that
+//! decoding does no network I/O.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 

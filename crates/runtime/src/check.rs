@@ -1,6 +1,5 @@
 //! `check --connect`: what a run would find, without changing anything.
 
-use crate::Failure;
 use offtake_core::text::counted;
 use offtake_core::{FatalError, Partition, Positions, Store, pick};
 use offtake_engine::start::Survey;
@@ -10,16 +9,15 @@ use offtake_sink::SinkContext;
 use crate::input::Input;
 use crate::offsets::survey;
 use crate::schemas::Schemas;
-use crate::sinks;
-use crate::stores::retry_briefly;
-use crate::stores::with_stores;
+use crate::stores::{retry_briefly, with_stores};
 use crate::wiring::{dead_letter_topic_at_source, read_only_plan, read_only_source};
-use crate::{PartitionOffsets, Pipeline, offsets};
+use crate::{Failure, PartitionOffsets, Pipeline, offsets, sinks};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Inspection {
-    /// What was found of the source, the saved positions and each sink. One that fails does not hide the others.
+    /// What was found of the source, the saved positions and each sink. One that fails does not
+    /// hide the others.
     pub findings: Vec<Result<String, Failure>>,
     /// What does not keep a run from starting, and could lose or double records later.
     pub warnings: Vec<String>,
@@ -46,35 +44,61 @@ impl Pipeline {
 
     /// Tries the source, the saved positions and the sinks.
     pub fn inspect(&self) -> Inspection {
-        let RawInspection { findings, warnings, partitions } = self.report();
-        let released = |finding: Result<_, _>| finding.map_err(|error| self.with_flags(error).into());
-        Inspection { findings: findings.into_iter().map(released).collect(), warnings, partitions }
+        let RawInspection {
+            findings,
+            warnings,
+            partitions,
+        } = self.report();
+        let released =
+            |finding: Result<_, _>| finding.map_err(|error| self.with_flags(error).into());
+        Inspection {
+            findings: findings.into_iter().map(released).collect(),
+            warnings,
+            partitions,
+        }
     }
 
     fn report(&self) -> RawInspection {
         let (plan, mut inspection) = (&self.plan, RawInspection::default());
         let partitions = self.check_source();
-        let count =
-            |partitions: Vec<_>| format!("the source has {} to read", counted(partitions.len() as u64, "partition"));
+        let count = |partitions: Vec<_>| {
+            format!(
+                "the source has {} to read",
+                counted(partitions.len() as u64, "partition")
+            )
+        };
         inspection.findings.push(partitions.clone().map(count));
         let mut surveyed = None;
         if let Ok(partitions) = &partitions {
-            inspection.findings.extend(self.missing_acls(partitions).into_iter().map(Err));
+            inspection
+                .findings
+                .extend(self.missing_acls(partitions).into_iter().map(Err));
             surveyed = self.check_positions(&mut inspection);
         }
 
         // Without Kafka, the named topics still say which tables are meant.
-        let partitions = partitions
-            .unwrap_or_else(|_| plan.source.topics.exact_names().map(|topic| Partition::new(topic, 0)).collect());
+        let partitions = partitions.unwrap_or_else(|_| {
+            plan.source
+                .topics
+                .exact_names()
+                .map(|topic| Partition::new(topic, 0))
+                .collect()
+        });
         for index in 0..plan.sinks.all().len() {
-            if let Err(failure) = self.check_sink(index, surveyed.as_ref(), &partitions, &mut inspection) {
+            if let Err(failure) =
+                self.check_sink(index, surveyed.as_ref(), &partitions, &mut inspection)
+            {
                 inspection.findings.push(Err(failure));
             }
         }
         if let Some(process) = &plan.process {
-            inspection.findings.push(offtake_process::start(process, 1).map(|_| "the steps can be started".into()));
+            inspection.findings.push(
+                offtake_process::start(process, 1).map(|_| "the steps can be started".into()),
+            );
         }
-        inspection.findings.extend(Schemas::of(&plan.decoding).check());
+        inspection
+            .findings
+            .extend(Schemas::of(&plan.decoding).check());
         inspection.findings.dedup();
         inspection
     }
@@ -88,16 +112,31 @@ impl Pipeline {
         inspection: &mut RawInspection,
     ) -> Result<(), FatalError> {
         let (_broker, plan) = &read_only_plan(&self.plan)?;
-        // Where several sinks share their positions, one may have had nothing yet though those have moved.
+        // Where several sinks share their positions, one may have had nothing yet though those have
+        // moved.
         let has_own_store = plan.store == Store::Sink || plan.sinks.single().is_some();
-        let (saved, number) = match surveyed.filter(|(survey, _)| has_own_store && survey.failure().is_none()) {
-            Some((survey, numbers)) => (pick(&survey.sinks[index].saved.positions, partitions), numbers[index]),
-            None => (Positions::new(), 1),
-        };
+        let (saved, number) =
+            match surveyed.filter(|(survey, _)| has_own_store && survey.failure().is_none()) {
+                Some((survey, numbers)) => (
+                    pick(&survey.sinks[index].saved.positions, partitions),
+                    numbers[index],
+                ),
+                None => (Positions::new(), 1),
+            };
         let factory = &plan.sinks.all()[index].factory;
-        let report =
-            retry_briefly(|| factory.check(SinkContext { number, ..sinks::context(plan, index) }, &saved, partitions))?;
-        inspection.findings.extend(report.findings.into_iter().map(Ok));
+        let report = retry_briefly(|| {
+            factory.check(
+                SinkContext {
+                    number,
+                    ..sinks::context(plan, index)
+                },
+                &saved,
+                partitions,
+            )
+        })?;
+        inspection
+            .findings
+            .extend(report.findings.into_iter().map(Ok));
         inspection.warnings.extend(report.warnings);
         Ok(())
     }
@@ -110,20 +149,29 @@ impl Pipeline {
         };
         let metadata = retry_briefly(|| source.cluster().settled_metadata())?;
         match source.cluster().describe_missing(&metadata) {
-            Some(missing) => Err(FatalError::failed(format!("{missing}. Create it, or correct `source.topics`"))),
+            Some(missing) => Err(FatalError::failed(format!(
+                "{missing}. Create it, or correct `source.topics`"
+            ))),
             None => Ok(metadata.partitions),
         }
     }
 
     /// Those on the source's cluster. The sink looks after its own.
     fn missing_acls(&self, partitions: &[Partition]) -> Vec<FatalError> {
-        let Ok((_broker, Input::Kafka(source))) = read_only_source(&self.plan) else { return Vec::new() };
+        let Ok((_broker, Input::Kafka(source))) = read_only_source(&self.plan) else {
+            return Vec::new();
+        };
         let plan = &self.plan;
         let topics = partitions.chunk_by(|one, next| one.topic == next.topic);
-        let mut needs: Vec<_> = topics.map(|topic| RequiredAcl::ReadTopic(&topic[0].topic)).collect();
+        let mut needs: Vec<_> = topics
+            .map(|topic| RequiredAcl::ReadTopic(&topic[0].topic))
+            .collect();
         needs.extend(plan.source.group.as_deref().map(RequiredAcl::ReadGroup));
         needs.extend(dead_letter_topic_at_source(plan).map(RequiredAcl::WriteTopic));
-        needs.iter().filter_map(|need| source.admin().check_access(need).err()).collect()
+        needs
+            .iter()
+            .filter_map(|need| source.admin().check_access(need).err())
+            .collect()
     }
 
     fn check_positions(&self, inspection: &mut RawInspection) -> Option<Surveyed> {
@@ -132,22 +180,46 @@ impl Pipeline {
             let partitions = offsets::describe(&survey, stores.source)?;
             Ok((survey, stores.surveyor.set_numbers().to_vec(), partitions))
         });
-        let (survey, numbers, partitions) = surveyed.map_err(|failure| inspection.findings.push(Err(failure))).ok()?;
+        let (survey, numbers, partitions) = surveyed
+            .map_err(|failure| inspection.findings.push(Err(failure)))
+            .ok()?;
         let saved = pick(&survey.positions(), &survey.partitions);
-        inspection.findings.push(match (survey.failure(), saved.len()) {
-            (Some(failure), _) => Err(failure),
-            (None, 0) => Ok("no positions are saved, so this is a first start".into()),
-            (None, count) => Ok(format!("reading can go on from {}", counted(count as u64, "saved position"))),
-        });
-        inspection.findings.extend(PartitionOffsets::describe_starts(&partitions).into_iter().map(Ok));
+        inspection
+            .findings
+            .push(match (survey.failure(), saved.len()) {
+                (Some(failure), _) => Err(failure),
+                (None, 0) => Ok("no positions are saved, so this is a first start".into()),
+                (None, count) => Ok(format!(
+                    "reading can go on from {}",
+                    counted(count as u64, "saved position")
+                )),
+            });
+        inspection.findings.extend(
+            PartitionOffsets::describe_starts(&partitions)
+                .into_iter()
+                .map(Ok),
+        );
         inspection.warnings.extend(survey.warnings());
-        inspection.warnings.extend(survey.reason_to_wait().map(|why| format!("a run would wait: {why}")));
+        inspection.warnings.extend(
+            survey
+                .reason_to_wait()
+                .map(|why| format!("a run would wait: {why}")),
+        );
         if self.plan.sinks.capabilities().applies_tombstones
             && let Ok((_broker, Input::Kafka(source))) = read_only_source(&self.plan)
         {
-            let offset = |partition: &Partition| (partition.clone(), saved.get(partition).map_or(0, |at| at.offset));
-            let risks = source.admin().tombstone_risks(&survey.partitions.iter().map(offset).collect());
-            inspection.warnings.extend(risks.iter().flatten().map(|risk| risk.message()));
+            let offset = |partition: &Partition| {
+                (
+                    partition.clone(),
+                    saved.get(partition).map_or(0, |at| at.offset),
+                )
+            };
+            let risks = source
+                .admin()
+                .tombstone_risks(&survey.partitions.iter().map(offset).collect());
+            inspection
+                .warnings
+                .extend(risks.iter().flatten().map(|risk| risk.message()));
         }
         inspection.partitions = partitions;
         Some((survey, numbers))

@@ -1,4 +1,5 @@
-//! `kind: discard`, for a pipeline whose steps do all the work. It is also the smallest example of a sink.
+//! `kind: discard`, for a pipeline whose steps do all the work. It is also the smallest example of
+//! a sink.
 
 use std::sync::Arc;
 
@@ -20,7 +21,10 @@ struct DiscardFactory;
 
 impl SinkFactory for DiscardFactory {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { output: OutputKind::Discarded, ..Capabilities::default() }
+        Capabilities {
+            output: OutputKind::Discarded,
+            ..Capabilities::default()
+        }
     }
 
     fn default_id(&self) -> String {
@@ -54,7 +58,10 @@ struct DiscardEncoder;
 
 impl Encoder for DiscardEncoder {
     fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
-        stats.tombstones = batch.good_records().filter(|record| record.value.is_none()).count() as u64;
+        stats.tombstones = batch
+            .good_records()
+            .filter(|record| record.value.is_none())
+            .count() as u64;
         Box::new(())
     }
 }

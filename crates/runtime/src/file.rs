@@ -62,13 +62,20 @@ fn variable(name: &str) -> Option<String> {
 impl PipelineFile {
     /// Reads and checks a file without connecting to anything. `data_dir` overrides the file's own.
     pub fn load(path: impl AsRef<Path>, data_dir: Option<&Path>) -> Result<Self, Faults> {
-        Self::load_with(path, &LoadOptions { data_dir: data_dir.map(Path::to_owned), ..LoadOptions::default() })
+        Self::load_with(
+            path,
+            &LoadOptions {
+                data_dir: data_dir.map(Path::to_owned),
+                ..LoadOptions::default()
+            },
+        )
     }
 
     /// As [`Self::load`]. Both also take a syslog-ng, Bruco or GPSS configuration.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Faults> {
         let path = &offtake_import::file_at(path.as_ref());
-        let text = offtake_config::read_text(path).map_err(|why| Faults(vec![Diagnostic::of_file(path, &why)]))?;
+        let text = offtake_config::read_text(path)
+            .map_err(|why| Faults(vec![Diagnostic::of_file(path, &why)]))?;
         let context = ImportContext {
             path,
             data_dir: options.data_dir.as_deref(),
@@ -77,22 +84,34 @@ impl PipelineFile {
             variable: &variable,
             reads_files: true,
         };
-        let format = options.format.or(options.tool.map(ConfigFormat::from)).unwrap_or_else(|| ConfigFormat::of(&text));
+        let format = options
+            .format
+            .or(options.tool.map(ConfigFormat::from))
+            .unwrap_or_else(|| ConfigFormat::of(&text));
         let Some(imported) = format.import(&text, &context) else {
-            return Self::read(options, |environment| offtake_config::parse(&text, path, environment));
+            return Self::read(options, |environment| {
+                offtake_config::parse(&text, path, environment)
+            });
         };
         let imported = imported.map_err(Faults)?;
         let mut file = Self::read(options, |environment| imported.load(environment))?;
         let origin = ImportOrigin {
             syslog_ng_file: (format == ConfigFormat::SyslogNg)
                 .then(|| path.canonicalize().unwrap_or_else(|_| path.clone())),
-            pipelines: file.pipelines.iter().map(|pipeline| pipeline.name().to_owned()).collect(),
+            pipelines: file
+                .pipelines
+                .iter()
+                .map(|pipeline| pipeline.name().to_owned())
+                .collect(),
             corrections: imported.corrections,
         };
         for pipeline in &mut file.pipelines {
             pipeline.plan.origin = origin.clone();
         }
-        Ok(Self { imported: Some(imported.text), ..file })
+        Ok(Self {
+            imported: Some(imported.text),
+            ..file
+        })
     }
 
     /// The pipeline file that another tool's configuration came to.
@@ -133,10 +152,15 @@ impl PipelineFile {
         }
         let has_several = loaded.plans.len() > 1;
         let pipeline = |plan: Plan| {
-            let paths = [("--data-dir", &options.data_dir), ("--persist-file", &options.persist_file)];
+            let paths = [
+                ("--data-dir", &options.data_dir),
+                ("--persist-file", &options.persist_file),
+            ];
             let mut flags: Vec<_> = paths
                 .into_iter()
-                .filter_map(|(flag, path)| Some((flag, path.as_ref()?.to_string_lossy().into_owned())))
+                .filter_map(|(flag, path)| {
+                    Some((flag, path.as_ref()?.to_string_lossy().into_owned()))
+                })
                 .collect();
             if has_several {
                 flags.push(("--pipeline", plan.name.clone()));
@@ -163,31 +187,49 @@ impl PipelineFile {
 impl Pipeline {
     /// Completes the commands that `error` suggests.
     pub(crate) fn with_flags(&self, error: FatalError) -> FatalError {
-        self.flags.iter().fold(error, |error, (flag, value)| error.with_flag(flag, value))
+        self.flags
+            .iter()
+            .fold(error, |error, (flag, value)| error.with_flag(flag, value))
     }
 
     pub fn name(&self) -> &str {
         &self.plan.name
     }
 
-    /// Whether this pipeline may go on from the positions of `other`, which must then end before it starts.
+    /// Whether this pipeline may go on from the positions of `other`, which must then end before it
+    /// starts.
     pub fn may_continue(&self, other: &Self) -> bool {
-        self.name() == other.name() || crate::renamed_source::may_be_former_name(&self.plan, other.name())
+        self.name() == other.name()
+            || crate::renamed_source::may_be_former_name(&self.plan, other.name())
     }
 
     /// Whether this pipeline may write to a topic that `other` reads.
     pub fn feeds(&self, other: &Self) -> bool {
         let (own, read) = (&self.plan.source.topics, &other.plan.source);
-        self.plan.sinks.kafka_outputs().filter(|sink| sink.producer.is_at(&read.brokers)).any(|sink| {
-            let is_read = |name| read.topics.has_topic(&sink.topic.render(|piece| own.fill(piece, name)));
-            // What a pattern brings is not known yet.
-            if sink.topic.is_fixed() { is_read("") } else { own.has_pattern() || own.exact_names().any(is_read) }
-        })
+        self.plan
+            .sinks
+            .kafka_outputs()
+            .filter(|sink| sink.producer.is_at(&read.brokers))
+            .any(|sink| {
+                let is_read = |name| {
+                    read.topics
+                        .has_topic(&sink.topic.render(|piece| own.fill(piece, name)))
+                };
+                // What a pattern brings is not known yet.
+                if sink.topic.is_fixed() {
+                    is_read("")
+                } else {
+                    own.has_pattern() || own.exact_names().any(is_read)
+                }
+            })
     }
 
     /// Whether the pipeline's output is this process's standard output.
     pub fn writes_to_stdout(&self) -> bool {
-        self.plan.sinks.each_capabilities().any(|sink| sink.output == offtake_sink::OutputKind::Stdout)
+        self.plan
+            .sinks
+            .each_capabilities()
+            .any(|sink| sink.output == offtake_sink::OutputKind::Stdout)
     }
 }
 
@@ -199,12 +241,15 @@ impl Faults {
 
 impl fmt::Display for Faults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|diagnostic| writeln!(f, "{}", diagnostic.render(false)))
+        self.0
+            .iter()
+            .try_for_each(|diagnostic| writeln!(f, "{}", diagnostic.render(false)))
     }
 }
 
 impl std::error::Error for Faults {}
 
-// The first release had these, and the factories behind `dyn` would hide them. A factory holds only settings.
+// The first release had these, and the factories behind `dyn` would hide them. A factory holds only
+// settings.
 impl std::panic::UnwindSafe for Pipeline {}
 impl std::panic::RefUnwindSafe for Pipeline {}

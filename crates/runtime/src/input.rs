@@ -13,15 +13,34 @@ pub(crate) enum Input {
 }
 
 impl Input {
-    pub fn new(plan: &Plan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, FatalError> {
+    pub fn new(
+        plan: &Plan,
+        until_end: bool,
+        status: &Status,
+        stop: &Stop,
+    ) -> Result<Self, FatalError> {
         Ok(match &plan.source.files {
-            Some(pattern) => Self::Files(Box::new(FileSource::new(&plan.source_plan(), pattern, until_end, status))),
-            None => Self::Kafka(Box::new(KafkaSource::new(&plan.source_plan(), until_end, status, stop)?)),
+            Some(pattern) => Self::Files(Box::new(FileSource::new(
+                &plan.source_plan(),
+                pattern,
+                until_end,
+                status,
+            ))),
+            None => Self::Kafka(Box::new(KafkaSource::new(
+                &plan.source_plan(),
+                until_end,
+                status,
+                stop,
+            )?)),
         })
     }
 
     pub fn group_offsets(&self) -> Option<GroupOffsets> {
-        if let Self::Kafka(source) = self { source.group_offsets() } else { None }
+        if let Self::Kafka(source) = self {
+            source.group_offsets()
+        } else {
+            None
+        }
     }
 
     pub fn into_source(self) -> Box<dyn Source> {

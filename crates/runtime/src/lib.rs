@@ -1,6 +1,7 @@
 //! Runs Offtake's pipelines inside a Rust program. The `offtake` binary runs them through this too.
 //!
-//! Progress and warnings are `tracing` events, within a span whose `pipeline` field is the pipeline's name.
+//! Progress and warnings are `tracing` events, within a span whose `pipeline` field is the
+//! pipeline's name.
 //!
 //! ```no_run
 //! use offtake_runtime::{PipelineFile, RunOptions};

@@ -60,15 +60,18 @@ impl Processor for OwnStep {
                     headers: record.headers,
                 };
                 match (self.0)(seen) {
-                    Ok(values) => values.iter().for_each(|value| done.push(&record, Some(value))),
+                    Ok(values) => values
+                        .iter()
+                        .for_each(|value| done.push(&record, Some(value))),
                     Err(message) => done.rejects.push((record.index, step_error(&message))),
                 }
             }
             done
         };
         Box::new(move || {
-            catch_unwind(AssertUnwindSafe(run))
-                .map_err(|_| FatalError::failed("the program's own step panicked. What was committed is safe"))
+            catch_unwind(AssertUnwindSafe(run)).map_err(|_| {
+                FatalError::failed("the program's own step panicked. What was committed is safe")
+            })
         })
     }
 }

@@ -1,6 +1,5 @@
 //! The rows that a pipeline would write, and the records that it would reject.
 
-use crate::Failure;
 use offtake_core::{Partition, RecordMetadata, Start};
 use offtake_engine::DryRun;
 use offtake_sink::{PreviewRow, PreviewTable};
@@ -8,9 +7,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::schemas::Schemas;
-use crate::sinks;
 use crate::wiring::processors;
-use crate::{Pipeline, excerpt};
+use crate::{Failure, Pipeline, excerpt, sinks};
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -60,45 +58,84 @@ pub struct Reject {
 
 impl Place {
     pub(crate) fn new(partition: &Partition, offset: i64) -> Self {
-        Self { topic: partition.topic.clone(), partition: partition.number, offset }
+        Self {
+            topic: partition.topic.clone(),
+            partition: partition.number,
+            offset,
+        }
     }
 }
 
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}[{}] offset {}", self.topic, self.partition, self.offset)
+        write!(
+            f,
+            "{}[{}] offset {}",
+            self.topic, self.partition, self.offset
+        )
     }
 }
 
 impl Pipeline {
-    /// Reads up to `records` records, the oldest or those from an RFC 3339 time on, and changes nothing.
+    /// Reads up to `records` records, the oldest or those from an RFC 3339 time on, and changes
+    /// nothing.
     pub fn preview(&self, records: usize, from: Option<&str>) -> Result<Preview, Failure> {
         let plan = &self.plan;
         let start = from.map_or(Some(Start::Earliest), offtake_config::parse_start);
-        let start = start
-            .ok_or_else(|| Failure::usage("a preview starts at `earliest` or a time such as 2026-01-31T12:00:00Z"))?;
+        let start = start.ok_or_else(|| {
+            Failure::usage("a preview starts at `earliest` or a time such as 2026-01-31T12:00:00Z")
+        })?;
         let (partitions, batch) = excerpt::read(plan, start, records)?;
         let schemas = Schemas::of(&plan.decoding);
         schemas.fetch_or_fail(&batch)?;
         let mut dry_run = DryRun::new(batch, &processors(plan, 1)?, &partitions)?;
         let tables = match plan.sinks.single() {
-            Some(sink) => sink.factory.preview(sinks::context(plan, 0), &partitions, &mut dry_run)?,
+            Some(sink) => {
+                sink.factory
+                    .preview(sinks::context(plan, 0), &partitions, &mut dry_run)?
+            }
             None => None,
         };
         let tables = tables.ok_or_else(|| {
-            Failure::usage("`preview` shows a table's rows. To see other output, run with `sink: {kind: stdout}`")
+            Failure::usage(
+                "`preview` shows a table's rows. To see other output, run with `sink: {kind: \
+                 stdout}`",
+            )
         })?;
         let (batch, written) = (dry_run.read(), dry_run.written());
         let place = |meta: RecordMetadata| Place::new(&partitions[meta.slot as usize], meta.offset);
-        let table = |PreviewTable { name, columns, new_columns, rows }| {
-            let row = |PreviewRow { record, is_delete, cells }| {
-                let values = columns.iter().zip(cells).filter_map(|(name, cell)| Some((name.clone(), cell?.into())));
-                PreviewedRow { place: place(written.record(record).meta), is_delete, values: values.collect() }
+        let table = |PreviewTable {
+                         name,
+                         columns,
+                         new_columns,
+                         rows,
+                     }| {
+            let row = |PreviewRow {
+                           record,
+                           is_delete,
+                           cells,
+                       }| {
+                let values = columns
+                    .iter()
+                    .zip(cells)
+                    .filter_map(|(name, cell)| Some((name.clone(), cell?.into())));
+                PreviewedRow {
+                    place: place(written.record(record).meta),
+                    is_delete,
+                    values: values.collect(),
+                }
             };
-            PreviewedTable { table: name, rows: rows.into_iter().map(row).collect(), columns, new_columns }
+            PreviewedTable {
+                table: name,
+                rows: rows.into_iter().map(row).collect(),
+                columns,
+                new_columns,
+            }
         };
-        let rejects =
-            batch.bad_records().map(|(record, error)| Reject { place: place(record.meta), error: error.to_string() });
+        let rejects = batch.bad_records().map(|(record, error)| Reject {
+            place: place(record.meta),
+            error: error.to_string(),
+        });
         Ok(Preview {
             records: batch.len(),
             tables: tables.into_iter().map(table).collect(),

@@ -1,7 +1,7 @@
 //! The exhaustive types of the first release.
 //!
-//! Programs may build these and match them in full, so nothing can ever be added to them. Each has a twin that can grow,
-//! which new calls use: [`FatalError`], [`ErrorKind`] and [`ConfigFormat`].
+//! Programs may build these and match them in full, so nothing can ever be added to them. Each has
+//! a twin that can grow, which new calls use: [`FatalError`], [`ErrorKind`] and [`ConfigFormat`].
 
 use std::str::FromStr;
 
@@ -40,7 +40,12 @@ impl Failure {
 
     /// The saved positions of `pipeline` describe what was written somewhere else.
     pub fn other_target(pipeline: &str, saved: &str, configured: &str) -> Self {
-        offtake_engine::OtherTarget { saved: saved.into(), configured: configured.into() }.failure(pipeline).into()
+        offtake_engine::OtherTarget {
+            saved: saved.into(),
+            configured: configured.into(),
+        }
+        .failure(pipeline)
+        .into()
     }
 
     /// `what` was stored by a later release.
@@ -72,7 +77,10 @@ impl From<FatalError> for Failure {
             ErrorKind::DataMissing => FailureKind::DataMissing,
             _ => FailureKind::Failed,
         };
-        Self { kind, message: error.message() }
+        Self {
+            kind,
+            message: error.message(),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
-//! A syslog-ng source that is renamed goes on, since syslog-ng keeps its bookmarks by partition. Ours are under the
-//! pipeline's name, which comes from the source's, so the first run under the new name moves them.
+//! A syslog-ng source that is renamed goes on, since syslog-ng keeps its bookmarks by partition.
+//! Ours are under the pipeline's name, which comes from the source's, so the first run under the
+//! new name moves them.
 
 use std::io::ErrorKind;
 
@@ -37,21 +38,35 @@ impl Former {
         let (partitions, sets) = with_stores(plan, read_sets)?;
         Ok(Self {
             name: plan.name.clone(),
-            positions: pick(&lowest(sets.iter().map(|set| &set.saved.positions)), &partitions),
+            positions: pick(
+                &lowest(sets.iter().map(|set| &set.saved.positions)),
+                &partitions,
+            ),
             has_same_targets: sets.iter().all(|set| set.saved.other_target.is_none()),
         })
     }
 }
 
 fn former_pipelines(plan: &Plan) -> Result<Vec<Former>, FatalError> {
-    let folders = std::fs::read_dir(&plan.data_dir).into_iter().flatten().flatten();
-    let mut names: Vec<_> = folders.filter_map(|folder| Some(name_of_file(folder.file_name().to_str()?))).collect();
+    let folders = std::fs::read_dir(&plan.data_dir)
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut names: Vec<_> = folders
+        .filter_map(|folder| Some(name_of_file(folder.file_name().to_str()?)))
+        .collect();
     names.retain(|name| may_be_former_name(plan, name));
-    // Configurations in one folder share `data_dir`. The first release noted none, and one that is gone may be this.
+    // Configurations in one folder share `data_dir`. The first release noted none, and one that is
+    // gone may be this.
     names.retain(|name| {
-        let Notes { is_renamed, syslog_ng_file, .. } = notes_of(plan, name);
+        let Notes {
+            is_renamed,
+            syslog_ng_file,
+            ..
+        } = notes_of(plan, name);
         !is_renamed
-            && (syslog_ng_file == plan.origin.syslog_ng_file || syslog_ng_file.is_none_or(|file| !file.exists()))
+            && (syslog_ng_file == plan.origin.syslog_ng_file
+                || syslog_ng_file.is_none_or(|file| !file.exists()))
     });
     if names.is_empty() || plan.store == Store::None {
         return Ok(Vec::new());
@@ -77,47 +92,89 @@ fn former_pipelines(plan: &Plan) -> Result<Vec<Former>, FatalError> {
 
 /// What [`follow`] would do, for the decision about where to read.
 pub(crate) fn hand_over(plan: &Plan) -> Outcome<Option<HandOver>> {
-    let formers = former_pipelines(plan).map_err(|failure| ConnectorError::SourceRetry(failure.message()))?;
+    let formers =
+        former_pipelines(plan).map_err(|failure| ConnectorError::SourceRetry(failure.message()))?;
     Ok(match &formers[..] {
         [] => None,
-        [Former { name, positions, has_same_targets: true }] => Some(HandOver {
+        [
+            Former {
+                name,
+                positions,
+                has_same_targets: true,
+            },
+        ] => Some(HandOver {
             offsets: positions.clone(),
             place: format!("this source's former pipeline `{name}`"),
             command: Some(OffsetsCommand::Rename(name.clone())),
             ..HandOver::default()
         }),
         [first, ..] => {
-            let names: Vec<_> = formers.iter().map(|former| format!("`{}`", former.name)).collect();
-            let mut why = format!("the source may have been renamed from {}", names.join(" or "));
+            let names: Vec<_> = formers
+                .iter()
+                .map(|former| format!("`{}`", former.name))
+                .collect();
+            let mut why = format!(
+                "the source may have been renamed from {}",
+                names.join(" or ")
+            );
             if !first.has_same_targets {
-                why += ". That had other destinations. To go on from it, run once with those, and then change them";
+                why += ". That had other destinations. To go on from it, run once with those, and \
+                        then change them";
             }
-            let command = first.has_same_targets.then(|| OffsetsCommand::Rename("NAME".into()));
-            Some(HandOver { unreadable: Some(why), command, ..HandOver::default() })
+            let command = first
+                .has_same_targets
+                .then(|| OffsetsCommand::Rename("NAME".into()));
+            Some(HandOver {
+                unreadable: Some(why),
+                command,
+                ..HandOver::default()
+            })
         }
     })
 }
 
-/// Before a run. If Kafka is out of reach now, the run waits, and then finds the positions through [`hand_over`].
+/// Before a run. If Kafka is out of reach now, the run waits, and then finds the positions through
+/// [`hand_over`].
 pub(crate) fn follow(plan: &Plan) -> Result<(), FatalError> {
     let formers = former_pipelines(plan).unwrap_or_default();
-    let [Former { name, has_same_targets: true, .. }] = &formers[..] else { return Ok(()) };
+    let [
+        Former {
+            name,
+            has_same_targets: true,
+            ..
+        },
+    ] = &formers[..]
+    else {
+        return Ok(());
+    };
     crate::offsets::rename(plan, name, false)?;
     move_dead_letters(plan, name);
-    tracing::info!("the source was renamed, and goes on from the positions of `{}`", printable(name));
+    tracing::info!(
+        "the source was renamed, and goes on from the positions of `{}`",
+        printable(name)
+    );
     Ok(())
 }
 
 /// The importer keeps them in the pipeline's folder.
 fn move_dead_letters(plan: &Plan, former: &str) {
-    let Some(DeadLetters::File(path)) = &plan.dead_letters else { return };
+    let Some(DeadLetters::File(path)) = &plan.dead_letters else {
+        return;
+    };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let old = Instance::new(&plan.data_dir, former).path(&name);
     if !old.exists() {
         return;
     }
-    let moved = if path.exists() { Err(ErrorKind::AlreadyExists.into()) } else { std::fs::rename(&old, path) };
+    let moved = if path.exists() {
+        Err(ErrorKind::AlreadyExists.into())
+    } else {
+        std::fs::rename(&old, path)
+    };
     if let Err(error) = moved {
-        tracing::warn!("the dead letters of the former name stay in {}: {error}", printable(&old.to_string_lossy()));
+        tracing::warn!(
+            "the dead letters of the former name stay in {}: {error}",
+            printable(&old.to_string_lossy())
+        );
     }
 }

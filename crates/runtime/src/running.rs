@@ -1,6 +1,5 @@
 //! A pipeline at work: one engine for each shard, on threads of its own.
 
-use crate::Failure;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
 
@@ -13,8 +12,7 @@ use crate::embedded::{self, Role};
 use crate::input::Input;
 use crate::own_step::{OwnStep, Record};
 use crate::schemas::WithSchemas;
-use crate::wiring;
-use crate::{Pipeline, ResetTarget, Watch};
+use crate::{Failure, Pipeline, ResetTarget, Watch, wiring};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunOptions {
@@ -34,7 +32,8 @@ impl RunOptions {
         Self { start_over, ..self }
     }
 
-    /// Says that this process has run the pipeline before, so that `resume: false` is not obeyed again.
+    /// Says that this process has run the pipeline before, so that `resume: false` is not obeyed
+    /// again.
     pub fn restart(self, is_restart: bool) -> Self {
         Self { is_restart, ..self }
     }
@@ -58,16 +57,18 @@ struct Run<'a> {
 }
 
 impl Pipeline {
-    /// Returns at once. Whatever goes wrong, from the first connection on, is the result of [`Running::wait`].
+    /// Returns at once. Whatever goes wrong, from the first connection on, is the result of
+    /// [`Running::wait`].
     pub fn start(&self, options: RunOptions) -> Running {
         self.spawn(options, None)
     }
 
     /// As [`Self::start`], with `step` after the steps of the file.
     ///
-    /// It returns the values that take the record's place, in the format that the sink reads; none drops the record, and
-    /// an error makes it a bad one. Keys, headers and tombstones pass through. Several threads call it at once, and a
-    /// record may come again after an outage. What it returns is written in order, and as often as `delivery` says.
+    /// It returns the values that take the record's place, in the format that the sink reads; none
+    /// drops the record, and an error makes it a bad one. Keys, headers and tombstones pass
+    /// through. Several threads call it at once, and a record may come again after an outage.
+    /// What it returns is written in order, and as often as `delivery` says.
     pub fn start_with(
         &self,
         options: RunOptions,
@@ -78,7 +79,11 @@ impl Pipeline {
 
     fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
         let (plan, stop) = (self.plan.clone(), Stop::default());
-        let watch = Watch::new(plan.source.shard.count, plan.limits.batch_wait, SystemClock::shared());
+        let watch = Watch::new(
+            plan.source.shard.count,
+            plan.limits.batch_wait,
+            SystemClock::shared(),
+        );
         let span = tracing::error_span!("pipeline", pipeline = self.name());
         Running {
             pipeline: self.clone(),
@@ -111,15 +116,32 @@ fn run_shards(
     if plan.store == Store::Local {
         instance.lock_or_refuse()?;
     }
-    let holder = &if plan.store == Store::None { String::new() } else { instance.holder() };
+    let holder = &if plan.store == Store::None {
+        String::new()
+    } else {
+        instance.holder()
+    };
     let (instance, span) = (&instance, &tracing::Span::current());
     let ended = std::thread::scope(|scope| {
         let start = |(plan, status)| {
-            let run = Run { plan, options, own_step, status, stop };
+            let run = Run {
+                plan,
+                options,
+                own_step,
+                status,
+                stop,
+            };
             scope.spawn(move || span.in_scope(|| run.run(instance, holder)))
         };
-        let shards: Vec<_> = plan.shards().into_iter().zip(&watch.shards).map(start).collect();
-        shards.into_iter().try_for_each(|shard| shard.join().unwrap_or_else(|_| Err(crashed())))
+        let shards: Vec<_> = plan
+            .shards()
+            .into_iter()
+            .zip(&watch.shards)
+            .map(start)
+            .collect();
+        shards
+            .into_iter()
+            .try_for_each(|shard| shard.join().unwrap_or_else(|_| Err(crashed())))
     });
     if ended.is_err() {
         monitor.keep_running();
@@ -128,7 +150,9 @@ fn run_shards(
 }
 
 fn crashed() -> FatalError {
-    FatalError::failed("the pipeline crashed, which is a fault in Offtake. What it had committed is safe")
+    FatalError::failed(
+        "the pipeline crashed, which is a fault in Offtake. What it had committed is safe",
+    )
 }
 
 impl Run<'_> {
@@ -143,7 +167,13 @@ impl Run<'_> {
     }
 
     fn engine(&self, instance: &Instance, holder: &str) -> Result<Engine, FatalError> {
-        let Self { plan, options, own_step, status, stop } = self;
+        let Self {
+            plan,
+            options,
+            own_step,
+            status,
+            stop,
+        } = self;
         let source = Input::new(plan, options.until_end, status, stop)?;
         let coordinator = wiring::coordinator(plan, instance, holder, &source, stop)?;
         let mut surveyor = wiring::surveyor(plan, instance, stop)?;
@@ -177,8 +207,8 @@ impl Running {
         self.watch.clone()
     }
 
-    /// Asks the pipeline to commit what is in flight and end. A server that hangs can hold that up for any time, and
-    /// ending the process meanwhile is safe.
+    /// Asks the pipeline to commit what is in flight and end. A server that hangs can hold that up
+    /// for any time, and ending the process meanwhile is safe.
     pub fn stop(&self) {
         self.stop.request();
     }

@@ -1,10 +1,13 @@
-//! Fetches each record's schema as it is read, so that decoding never waits and never blames a record for an outage.
+//! Fetches each record's schema as it is read, so that decoding never waits and never blames a
+//! record for an outage.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{Batch, Decoding, FatalError, Format, Partition, Position, Positions, RegistrySettings, Start};
+use offtake_core::{
+    Batch, Decoding, FatalError, Format, Partition, Position, Positions, RegistrySettings, Start,
+};
 use offtake_engine::start::{Group, PartitionLog};
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source};
 use offtake_formats::{FetchError, SchemaCache};
@@ -21,7 +24,10 @@ struct Registry {
 
 impl Registry {
     fn new(settings: &RegistrySettings) -> Arc<Self> {
-        Arc::new(Self { client: RegistryClient::new(settings), cache: SchemaCache::shared(settings) })
+        Arc::new(Self {
+            client: RegistryClient::new(settings),
+            cache: SchemaCache::shared(settings),
+        })
     }
 
     fn fetch_for(&self, bytes: &[u8]) -> Result<Option<Format>, FetchError<RegistryError>> {
@@ -29,8 +35,13 @@ impl Registry {
     }
 
     fn check(&self) -> Result<String, FatalError> {
-        self.client.check().map_err(|error| FatalError::failed(error.to_string()))?;
-        Ok(format!("the schema registry at {} answers", self.client.address()))
+        self.client
+            .check()
+            .map_err(|error| FatalError::failed(error.to_string()))?;
+        Ok(format!(
+            "the schema registry at {} answers",
+            self.client.address()
+        ))
     }
 }
 
@@ -50,10 +61,17 @@ struct Outage {
 
 impl Schemas {
     pub fn of(decoding: &Decoding) -> Self {
-        let key_settings = decoding.key.as_ref().and_then(|(_, options)| options.registry.as_ref());
+        let key_settings = decoding
+            .key
+            .as_ref()
+            .and_then(|(_, options)| options.registry.as_ref());
         let value_settings = decoding.value.registry.as_ref();
         let value = value_settings.map(Registry::new);
-        let key = if key_settings == value_settings { value.clone() } else { key_settings.map(Registry::new) };
+        let key = if key_settings == value_settings {
+            value.clone()
+        } else {
+            key_settings.map(Registry::new)
+        };
         Self { key, value }
     }
 
@@ -73,7 +91,9 @@ impl Schemas {
         for record in (first..batch.len()).map(|index| batch.record(index)) {
             let sides = [(&self.key, record.key), (&self.value, record.value)];
             for (side, (registry, bytes)) in sides.into_iter().enumerate() {
-                let (Some(registry), Some(&framing)) = (registry, bytes.and_then(<[u8]>::first_chunk)) else {
+                let (Some(registry), Some(&framing)) =
+                    (registry, bytes.and_then(<[u8]>::first_chunk))
+                else {
                     continue;
                 };
                 if latest[side] == Some(framing) {
@@ -96,15 +116,20 @@ impl Schemas {
 
     /// For commands that try once.
     pub fn fetch_or_fail(&self, batch: &Batch) -> Result<(), FatalError> {
-        self.fetch(batch, 0).map_err(|outage| FatalError::failed(outage.error.to_string()))
+        self.fetch(batch, 0)
+            .map_err(|outage| FatalError::failed(outage.error.to_string()))
     }
 
     pub fn check(&self) -> impl Iterator<Item = Result<String, FatalError>> {
-        self.key.iter().chain(&self.value).map(|registry| registry.check())
+        self.key
+            .iter()
+            .chain(&self.value)
+            .map(|registry| registry.check())
     }
 }
 
-/// A source that ends its session at a record whose schema cannot be had, and begins no other until it can.
+/// A source that ends its session at a record whose schema cannot be had, and begins no other until
+/// it can.
 pub(crate) struct WithSchemas {
     source: Box<dyn Source>,
     schemas: Schemas,
@@ -113,7 +138,11 @@ pub(crate) struct WithSchemas {
 
 impl WithSchemas {
     pub fn new(source: Box<dyn Source>, decoding: &Decoding) -> Self {
-        Self { source, schemas: Schemas::of(decoding), outage: None }
+        Self {
+            source,
+            schemas: Schemas::of(decoding),
+            outage: None,
+        }
     }
 }
 
@@ -130,7 +159,9 @@ impl Source for WithSchemas {
 
     fn share(&mut self, all: &[Partition]) -> Outcome<Vec<Partition>> {
         let mine = self.source.share(all)?;
-        if let Some(Outage { registry, framing, .. }) = &self.outage
+        if let Some(Outage {
+            registry, framing, ..
+        }) = &self.outage
             && let Err(error) = registry.fetch_for(framing)
         {
             // So that the group need not wait for this member.
@@ -173,10 +204,17 @@ impl Source for WithSchemas {
         self.source.start(positions)
     }
 
-    fn read(&mut self, batch: &mut Batch, room: PollLimit, wait: Duration) -> Result<PollStatus, FatalError> {
+    fn read(
+        &mut self,
+        batch: &mut Batch,
+        room: PollLimit,
+        wait: Duration,
+    ) -> Result<PollStatus, FatalError> {
         let first = batch.len();
         let poll_status = self.source.read(batch, room, wait);
-        let Err(outage) = self.schemas.fetch(batch, first) else { return poll_status };
+        let Err(outage) = self.schemas.fetch(batch, first) else {
+            return poll_status;
+        };
         batch.truncate(outage.record);
         self.outage = Some(outage);
         poll_status.map(|_| PollStatus::Changed)

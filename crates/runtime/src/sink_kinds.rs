@@ -1,5 +1,6 @@
 //! Every kind of sink. A new one is a module like `discard`, and a line here.
-//! The JSON Schema and the reference follow this list; tests run with `UPDATE_DOCS=1` write the reference anew.
+//! The JSON Schema and the reference follow this list; tests run with `UPDATE_DOCS=1` write the
+//! reference anew.
 
 use offtake_config::SinkKind;
 

@@ -1,4 +1,5 @@
-//! Creates a plan's sinks through their factories, and makes one sink of several. It knows no kind of sink.
+//! Creates a plan's sinks through their factories, and makes one sink of several. It knows no kind
+//! of sink.
 
 use offtake_config::{Plan, Sinks};
 use offtake_core::{Delivery, FatalError, Store, Target, Targets, set_key};
@@ -7,7 +8,8 @@ use offtake_kafka::GroupOffsets;
 use offtake_messages::MessageTransform;
 use offtake_sink::{DeadLetterTable, OutputKind, SinkContext};
 
-/// What the factory of the sink at `index` is told for a command. A run adds its `holder`, `group` and `stop`.
+/// What the factory of the sink at `index` is told for a command. A run adds its `holder`, `group`
+/// and `stop`.
 pub(crate) fn context(plan: &Plan, index: usize) -> SinkContext {
     let sinks = plan.sinks.all();
     let mut context = SinkContext {
@@ -24,8 +26,9 @@ pub(crate) fn context(plan: &Plan, index: usize) -> SinkContext {
         clock: SystemClock::shared(),
     };
     if let Some(folder) = sinks[index].factory.state_folder(&context) {
-        let neighbours =
-            sinks[..index].iter().filter(|other| other.factory.state_folder(&context).as_ref() == Some(&folder));
+        let neighbours = sinks[..index]
+            .iter()
+            .filter(|other| other.factory.state_folder(&context).as_ref() == Some(&folder));
         context.number = 1 + neighbours.count() as u32;
     }
     context
@@ -47,7 +50,9 @@ pub(crate) fn create(
         });
     }
     let count = plan.sinks.all().len();
-    let mut branches = (0..count).map(|index| branch(plan, index, holder, stop)).collect::<Result<Vec<_>, _>>()?;
+    let mut branches = (0..count)
+        .map(|index| branch(plan, index, holder, stop))
+        .collect::<Result<Vec<_>, _>>()?;
     if plan.store == Store::Sink && count > 1 {
         for (branch, (label, _)) in branches.iter_mut().zip(named_targets(plan)?) {
             branch.label = Some(label);
@@ -59,13 +64,23 @@ pub(crate) fn create(
 fn branch(plan: &Plan, index: usize, holder: &str, stop: &Stop) -> Result<Branch, FatalError> {
     let sink = &plan.sinks.all()[index];
     let transform = MessageTransform::new(&sink.transform)?;
-    let context = SinkContext { holder: holder.to_owned(), stop: stop.clone(), ..context(plan, index) };
+    let context = SinkContext {
+        holder: holder.to_owned(),
+        stop: stop.clone(),
+        ..context(plan, index)
+    };
     Ok(Branch::new(sink.factory.create(context)?, transform))
 }
 
 /// The stores that the sinks would have under exactly-once delivery.
-pub(crate) fn stores_in_sinks(plan: &Plan, stop: &Stop) -> Result<Vec<Box<dyn PositionStore>>, FatalError> {
-    let plan = Plan { delivery: Delivery::ExactlyOnce, ..plan.clone() };
+pub(crate) fn stores_in_sinks(
+    plan: &Plan,
+    stop: &Stop,
+) -> Result<Vec<Box<dyn PositionStore>>, FatalError> {
+    let plan = Plan {
+        delivery: Delivery::ExactlyOnce,
+        ..plan.clone()
+    };
     let mut stores: Vec<Box<dyn PositionStore>> = Vec::new();
     for (index, capabilities) in plan.sinks.each_capabilities().enumerate() {
         if capabilities.keeps_positions {
@@ -76,7 +91,9 @@ pub(crate) fn stores_in_sinks(plan: &Plan, stop: &Stop) -> Result<Vec<Box<dyn Po
 }
 
 /// `None` unless the pipeline's one sink can keep dead letters in a table.
-pub(crate) fn dead_letter_table(plan: &Plan) -> Result<Option<Box<dyn DeadLetterTable>>, FatalError> {
+pub(crate) fn dead_letter_table(
+    plan: &Plan,
+) -> Result<Option<Box<dyn DeadLetterTable>>, FatalError> {
     match plan.sinks.single() {
         Some(sink) => sink.factory.dead_letter_table(context(plan, 0)),
         None => Ok(None),
@@ -91,15 +108,22 @@ pub(crate) fn named_targets(plan: &Plan) -> Result<Vec<(String, Target)>, FatalE
         let label = sink.id.clone().unwrap_or(names.label);
         let mut numbered = (1..).map(|number| set_key(&label, number));
         let free = numbered.find(|label| named.iter().all(|(taken, _)| taken != label));
-        named.push((free.unwrap_or(label), Target::new(names.target, sink.id.as_deref())));
+        named.push((
+            free.unwrap_or(label),
+            Target::new(names.target, sink.id.as_deref()),
+        ));
     }
     Ok(named)
 }
 
 /// What positions that are kept outside the sinks are saved with.
 pub(crate) fn targets(plan: &Plan) -> Result<Targets, FatalError> {
-    let each = named_targets(plan)?.into_iter().map(|(_, target)| target).collect();
+    let each = named_targets(plan)?
+        .into_iter()
+        .map(|(_, target)| target)
+        .collect();
     // Format version 1 saved the positions of a sink that discards as those of a list.
-    let is_list = plan.sinks.single().is_none() || plan.sinks.capabilities().output == OutputKind::Discarded;
+    let is_list =
+        plan.sinks.single().is_none() || plan.sinks.capabilities().output == OutputKind::Discarded;
     Ok(Targets { each, is_list })
 }

@@ -1,4 +1,5 @@
-//! A pipeline's source and stores of positions, for a command that reads or moves those outside a run.
+//! A pipeline's source and stores of positions, for a command that reads or moves those outside a
+//! run.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -30,7 +31,8 @@ pub(crate) struct Stores<'a> {
 }
 
 impl Stores<'_> {
-    /// For a command that needs no survey. Returns the partitions, and the number of each store's set.
+    /// For a command that needs no survey. Returns the partitions, and the number of each store's
+    /// set.
     pub fn select(&mut self) -> Outcome<(Vec<Partition>, Vec<u32>)> {
         let all = self.source.partitions()?;
         let numbers = select_sets(&mut self.each, &all)?;
@@ -39,22 +41,39 @@ impl Stores<'_> {
 
     /// The indexes of all stores, or that of the sink with this label.
     pub fn chosen(&self, sink: Option<&str>) -> Result<Range<usize>, FatalError> {
-        let Some(sink) = sink else { return Ok(0..self.each.len()) };
-        let labels: Vec<_> = named_targets(self.plan)?.into_iter().map(|(label, _)| label).collect();
+        let Some(sink) = sink else {
+            return Ok(0..self.each.len());
+        };
+        let labels: Vec<_> = named_targets(self.plan)?
+            .into_iter()
+            .map(|(label, _)| label)
+            .collect();
         if labels.len() != self.each.len() {
             return Err(FatalError::usage(
-                "unless delivery is exactly once, the sinks share their positions. Leave out `--sink`",
+                "unless delivery is exactly once, the sinks share their positions. Leave out \
+                 `--sink`",
             ));
         }
         let index = labels.iter().position(|label| label == sink);
         index.map(|index| index..index + 1).ok_or_else(|| {
-            FatalError::usage(printable(&format!("`--sink` names none of the pipeline's sinks: {}", labels.join(", "))))
+            FatalError::usage(printable(&format!(
+                "`--sink` names none of the pipeline's sinks: {}",
+                labels.join(", ")
+            )))
         })
     }
 
-    /// That of the last of the chosen stores that keeps one, since the last sink is the last to write.
-    pub fn history(&mut self, sink: Option<&str>, limit: usize) -> Outcome<Option<Vec<HistoryEntry>>> {
-        self.chosen(sink)?.rev().find_map(|index| self.each[index].history(limit).transpose()).transpose()
+    /// That of the last of the chosen stores that keeps one, since the last sink is the last to
+    /// write.
+    pub fn history(
+        &mut self,
+        sink: Option<&str>,
+        limit: usize,
+    ) -> Outcome<Option<Vec<HistoryEntry>>> {
+        self.chosen(sink)?
+            .rev()
+            .find_map(|index| self.each[index].history(limit).transpose())
+            .transpose()
     }
 }
 
@@ -63,7 +82,9 @@ pub(crate) fn retry_briefly<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T
     let deadline = Instant::now() + RETRY_FOR;
     loop {
         match work() {
-            Err(ConnectorError::Retry(_) | ConnectorError::SourceRetry(_)) if Instant::now() < deadline => {
+            Err(ConnectorError::Retry(_) | ConnectorError::SourceRetry(_))
+                if Instant::now() < deadline =>
+            {
                 std::thread::sleep(Duration::from_millis(250))
             }
             done => return Ok(done?),
@@ -72,7 +93,10 @@ pub(crate) fn retry_briefly<T>(mut work: impl FnMut() -> Outcome<T>) -> Result<T
 }
 
 /// Hands `work` the plan's source and stores, none of them started. It may be called several times.
-pub(crate) fn with_stores<T>(plan: &Plan, work: impl FnMut(&mut Stores<'_>) -> Outcome<T>) -> Result<T, FatalError> {
+pub(crate) fn with_stores<T>(
+    plan: &Plan,
+    work: impl FnMut(&mut Stores<'_>) -> Outcome<T>,
+) -> Result<T, FatalError> {
     with_stores_as(plan, "", work)
 }
 
@@ -89,6 +113,12 @@ pub(crate) fn with_stores_as<T>(
     let surveyor = wiring::surveyor(plan, instance, stop)?;
     let mirror = wiring::mirror(plan, &source);
     let source = &mut *source.into_source();
-    let stores = &mut Stores { plan, source, each: coordinator.stores(), surveyor, mirror };
+    let stores = &mut Stores {
+        plan,
+        source,
+        each: coordinator.stores(),
+        surveyor,
+        mirror,
+    };
     retry_briefly(|| work(stores))
 }

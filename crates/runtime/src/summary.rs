@@ -28,16 +28,28 @@ impl Pipeline {
         let plan = &self.plan;
         let entry = |entry: &TopicEntry| {
             entry.name.written().to_owned()
-                + &entry.partitions.as_ref().map(|listed| format!("{listed:?}")).unwrap_or_default()
+                + &entry
+                    .partitions
+                    .as_ref()
+                    .map(|listed| format!("{listed:?}"))
+                    .unwrap_or_default()
         };
         let topics: Vec<_> = plan.source.topics.0.iter().map(entry).collect();
-        let dead_letters =
-            plan.dead_letters.as_ref().filter(|_| plan.errors.keeps_letters()).map(|place| match place {
+        let dead_letters = plan
+            .dead_letters
+            .as_ref()
+            .filter(|_| plan.errors.keeps_letters())
+            .map(|place| match place {
                 DeadLetters::Table(name) => format!("table {name}"),
                 DeadLetters::Topic(name) => format!("topic {name}"),
                 DeadLetters::File(path) => path.display().to_string(),
             });
-        let sinks: Vec<_> = plan.sinks.all().iter().map(|sink| sink.factory.describe(&plan.name)).collect();
+        let sinks: Vec<_> = plan
+            .sinks
+            .all()
+            .iter()
+            .map(|sink| sink.factory.describe(&plan.name))
+            .collect();
         PlanSummary {
             name: plan.name.clone(),
             strategy: plan.source.strategy.word(),
@@ -45,12 +57,25 @@ impl Pipeline {
             positions: plan.store.word(),
             group: plan.source.group.clone(),
             joins_group: plan.source.joins_group,
-            source: match (&plan.source.files, plan.broker.as_ref().filter(|_| plan.source.brokers == [EMBEDDED])) {
+            source: match (
+                &plan.source.files,
+                plan.broker
+                    .as_ref()
+                    .filter(|_| plan.source.brokers == [EMBEDDED]),
+            ) {
                 (Some(pattern), _) => format!("lines of {pattern}"),
                 (_, Some(broker)) => {
-                    format!("{} from the built-in broker in {}", topics.join(", "), broker.data_dir.display())
+                    format!(
+                        "{} from the built-in broker in {}",
+                        topics.join(", "),
+                        broker.data_dir.display()
+                    )
                 }
-                _ => format!("{} from Kafka at {}", topics.join(", "), plan.source.brokers.join(",")),
+                _ => format!(
+                    "{} from Kafka at {}",
+                    topics.join(", "),
+                    plan.source.brokers.join(",")
+                ),
             },
             sink: sinks.join("; "),
             on_error: plan.errors.on_error.word(),
@@ -67,15 +92,25 @@ impl PlanSummary {
             Some(group) => format!("not shared; group {group} only names offsets"),
             None => "no group".to_owned(),
         };
-        let bad_records =
-            self.dead_letters.as_ref().map_or(self.on_error.to_owned(), |place| format!("dead letters in {place}"));
+        let bad_records = self
+            .dead_letters
+            .as_ref()
+            .map_or(self.on_error.to_owned(), |place| {
+                format!("dead letters in {place}")
+            });
         let lines = [
             ("reads", self.source.clone()),
             ("strategy", format!("{}, {sharing}", self.strategy)),
             ("writes", self.sink.clone()),
-            ("delivery", format!("{}, positions: {}", self.delivery, self.positions)),
+            (
+                "delivery",
+                format!("{}, positions: {}", self.delivery, self.positions),
+            ),
             ("bad records", bad_records),
         ];
-        lines.into_iter().map(|(label, line)| (label, printable(&line))).collect()
+        lines
+            .into_iter()
+            .map(|(label, line)| (label, printable(&line)))
+            .collect()
     }
 }

@@ -1,4 +1,5 @@
-//! A running pipeline as seen from another thread: its partitions, its lag, and whether it gets anywhere.
+//! A running pipeline as seen from another thread: its partitions, its lag, and whether it gets
+//! anywhere.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -7,7 +8,9 @@ use std::time::{Duration, Instant};
 use offtake_config::Plan;
 use offtake_core::text::span_text;
 use offtake_core::{FatalError, Partition, Store};
-use offtake_engine::{Activity, Clock, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, State, Status, Stop};
+use offtake_engine::{
+    Activity, Clock, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, State, Status, Stop,
+};
 use offtake_kafka::{LagMonitor, LagSample};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -52,7 +55,10 @@ struct StallTimer {
 impl StallTimer {
     fn update(&mut self, commits: u64, is_idle: bool, now: Instant) -> Duration {
         if is_idle || commits != self.commits {
-            *self = Self { commits, was_well_at: now };
+            *self = Self {
+                commits,
+                was_well_at: now,
+            };
         }
         now.saturating_duration_since(self.was_well_at)
     }
@@ -63,15 +69,17 @@ impl StallTimer {
 pub struct Observation {
     #[serde(flatten)]
     pub snapshot: Snapshot,
-    /// In offsets, or in bytes for a file source. Unlike the snapshot's, this grows while the sink is blocked, and
-    /// after the pipeline has failed. It is unknown while Kafka does not answer.
+    /// In offsets, or in bytes for a file source. Unlike the snapshot's, this grows while the sink
+    /// is blocked, and after the pipeline has failed. It is unknown while Kafka does not
+    /// answer.
     pub lag: Option<u64>,
     /// The worst of the partitions, as is the next.
     pub lag_seconds: Option<f64>,
     pub retention_seconds_left: Option<f64>,
     /// For how long it has had work or an error, and has committed nothing.
     pub stalled_seconds: f64,
-    /// For how long the source has been waited for. A missing topic counts, though others may be read.
+    /// For how long the source has been waited for. A missing topic counts, though others may be
+    /// read.
     pub source_waiting_seconds: f64,
     pub partitions: Vec<PartitionProgress>,
     pub commit_times: CommitTimes,
@@ -112,7 +120,9 @@ impl Drop for MonitorGuard {
 }
 
 fn activity(shards: &[Status]) -> Activity {
-    let shards = shards.iter().map(|shard| shard.activity(|activity| activity.clone()));
+    let shards = shards
+        .iter()
+        .map(|shard| shard.activity(|activity| activity.clone()));
     shards.reduce(Activity::merged).unwrap_or_default()
 }
 
@@ -127,7 +137,11 @@ fn monitor_lag(plan: &Plan, shards: &[Status], state: &Weak<Mutex<WatchState>>, 
             return;
         }
         let is_observed = state.lock().is_observed;
-        let interval = if is_observed { SAMPLE_EVERY_WHILE_OBSERVED } else { SAMPLE_EVERY };
+        let interval = if is_observed {
+            SAMPLE_EVERY_WHILE_OBSERVED
+        } else {
+            SAMPLE_EVERY
+        };
         let is_due = sampled_at.is_none_or(|at| at.elapsed() >= interval);
         // Without saved positions, nothing is lost that was promised.
         if !is_due || (!is_observed && plan.store == Store::None) {
@@ -142,8 +156,12 @@ fn monitor_lag(plan: &Plan, shards: &[Status], state: &Weak<Mutex<WatchState>>, 
         if monitor.is_none() {
             monitor = LagMonitor::new(&plan.source_plan(), stop).ok();
         }
-        let Some(monitor) = &mut monitor else { continue };
-        let sampled = monitor.sample(&committed).map_err(|error| FatalError::from(error).message());
+        let Some(monitor) = &mut monitor else {
+            continue;
+        };
+        let sampled = monitor
+            .sample(&committed)
+            .map_err(|error| FatalError::from(error).message());
         let state = &mut *state.lock();
         state.outage = sampled.as_ref().err().cloned();
         state.samples = sampled.unwrap_or_default();
@@ -161,14 +179,19 @@ impl PartitionProgress {
             end,
             lag: end.map(|end| end.abs_diff(committed.position)),
             lag_seconds: sample.and_then(|sample| sample.lag_seconds(committed)),
-            retention_seconds_left: margin.map(|margin| margin.seconds_left).filter(|left| left.is_finite()),
+            retention_seconds_left: margin
+                .map(|margin| margin.seconds_left)
+                .filter(|left| left.is_finite()),
         }
     }
 }
 
 impl Watch {
     pub(crate) fn new(shards: usize, batch_wait: Duration, clock: Arc<dyn Clock>) -> Self {
-        let stall = StallTimer { commits: 0, was_well_at: clock.now() };
+        let stall = StallTimer {
+            commits: 0,
+            was_well_at: clock.now(),
+        };
         let state = WatchState {
             samples: BTreeMap::new(),
             outage: None,
@@ -178,25 +201,41 @@ impl Watch {
             shard_stalls: vec![stall; shards],
         };
         let shards = (0..shards).map(|_| Status::default()).collect();
-        Self { shards, batch_wait, state: Arc::new(Mutex::new(state)), clock }
+        Self {
+            shards,
+            batch_wait,
+            state: Arc::new(Mutex::new(state)),
+            clock,
+        }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        self.shards.iter().map(Status::snapshot).reduce(Snapshot::merged).unwrap_or_default()
+        self.shards
+            .iter()
+            .map(Status::snapshot)
+            .reduce(Snapshot::merged)
+            .unwrap_or_default()
     }
 
     /// Samples the ends of the partitions on a thread of its own, which nobody waits for.
     pub(crate) fn start_lag_monitor(&self, plan: &Plan) -> MonitorGuard {
-        let (plan, shards, state) = (plan.clone(), self.shards.clone(), Arc::downgrade(&self.state));
+        let (plan, shards, state) = (
+            plan.clone(),
+            self.shards.clone(),
+            Arc::downgrade(&self.state),
+        );
         let (stop, span) = (Stop::default(), tracing::Span::current());
         let guard = MonitorGuard(Some(stop.clone()));
         if plan.source.is_kafka() {
-            std::thread::spawn(move || span.in_scope(|| monitor_lag(&plan, &shards, &state, &stop)));
+            std::thread::spawn(move || {
+                span.in_scope(|| monitor_lag(&plan, &shards, &state, &stop))
+            });
         }
         guard
     }
 
-    /// Cheap enough for several calls a second. `stalled_seconds` is as fine as the calls are frequent.
+    /// Cheap enough for several calls a second. `stalled_seconds` is as fine as the calls are
+    /// frequent.
     pub fn observe(&self) -> Observation {
         let activity = activity(&self.shards);
         let state = &mut *self.state.lock();
@@ -213,13 +252,28 @@ impl Watch {
                 partitions.push(PartitionProgress::new(partition, committed, sample));
             }
         }
-        let sampled_lag = partitions.iter().filter_map(|each| each.lag).reduce(u64::saturating_add);
+        let sampled_lag = partitions
+            .iter()
+            .filter_map(|each| each.lag)
+            .reduce(u64::saturating_add);
         let is_lag_known = !is_standby && state.outage.is_none();
         Observation {
-            lag: if is_lag_known { sampled_lag.max(snapshot.lag()) } else { None },
-            lag_seconds: partitions.iter().filter_map(|each| each.lag_seconds).reduce(f64::max),
-            retention_seconds_left: partitions.iter().filter_map(|each| each.retention_seconds_left).reduce(f64::min),
-            stalled_seconds: self.stalled_for(state, &snapshot, sampled_lag).as_secs_f64(),
+            lag: if is_lag_known {
+                sampled_lag.max(snapshot.lag())
+            } else {
+                None
+            },
+            lag_seconds: partitions
+                .iter()
+                .filter_map(|each| each.lag_seconds)
+                .reduce(f64::max),
+            retention_seconds_left: partitions
+                .iter()
+                .filter_map(|each| each.retention_seconds_left)
+                .reduce(f64::min),
+            stalled_seconds: self
+                .stalled_for(state, &snapshot, sampled_lag)
+                .as_secs_f64(),
             source_waiting_seconds: self.clock.since(state.source_was_well_at).as_secs_f64(),
             snapshot,
             partitions,
@@ -228,7 +282,8 @@ impl Watch {
         }
     }
 
-    /// Adds what the engine cannot say itself, since one that is held up at one end does not look at the other.
+    /// Adds what the engine cannot say itself, since one that is held up at one end does not look
+    /// at the other.
     fn snapshot_with_outages(&self, state: &WatchState, activity: &Activity) -> Snapshot {
         let mut snapshot = self.snapshot();
         if snapshot.source == State::Running
@@ -236,18 +291,27 @@ impl Watch {
         {
             snapshot.source = State::Waiting(why.clone());
         }
-        let committing_for = activity.committing_since.map_or(Duration::ZERO, |since| self.clock.since(since));
+        let committing_for = activity
+            .committing_since
+            .map_or(Duration::ZERO, |since| self.clock.since(since));
         if snapshot.sink == State::Running && committing_for >= SLOW_COMMIT {
             let taken = span_text(committing_for.as_secs() as f64);
-            snapshot.sink = State::Waiting(format!("the sink has not answered a commit for {taken}"));
+            snapshot.sink =
+                State::Waiting(format!("the sink has not answered a commit for {taken}"));
         }
         snapshot.state = snapshot.sink.clone().graver(snapshot.source.clone());
         snapshot
     }
 
-    fn stalled_for(&self, state: &mut WatchState, snapshot: &Snapshot, sampled_lag: Option<u64>) -> Duration {
+    fn stalled_for(
+        &self,
+        state: &mut WatchState,
+        snapshot: &Snapshot,
+        sampled_lag: Option<u64>,
+    ) -> Duration {
         let now = self.clock.now();
-        // The snapshot's own lag does not count, since a file's last line may stay unfinished for any time.
+        // The snapshot's own lag does not count, since a file's last line may stay unfinished for
+        // any time.
         let has_work = snapshot.in_flight > 0 || sampled_lag > Some(0);
         let is_idle = match snapshot.state {
             State::Standby(_) => true,
@@ -255,11 +319,19 @@ impl Watch {
             _ => false,
         };
         let mut stalled = state.stall.update(snapshot.counters.commits, is_idle, now);
-        for (timer, shard) in state.shard_stalls.iter_mut().zip(self.shards.iter().map(Status::snapshot)) {
+        for (timer, shard) in state
+            .shard_stalls
+            .iter_mut()
+            .zip(self.shards.iter().map(Status::snapshot))
+        {
             let is_idle = shard.in_flight == 0 && !matches!(shard.state, State::Waiting(_));
             stalled = stalled.max(timer.update(shard.counters.commits, is_idle, now));
         }
-        if snapshot.state == State::Running { stalled.saturating_sub(self.batch_wait) } else { stalled }
+        if snapshot.state == State::Running {
+            stalled.saturating_sub(self.batch_wait)
+        } else {
+            stalled
+        }
     }
 }
 
@@ -272,7 +344,10 @@ mod tests {
     fn running(shards: usize) -> (Watch, Arc<SimulatedClock>) {
         let clock = Arc::new(SimulatedClock::default());
         let watch = Watch::new(shards, Duration::from_secs(1), clock.clone());
-        watch.shards.iter().for_each(|shard| shard.set_state(State::Running));
+        watch
+            .shards
+            .iter()
+            .for_each(|shard| shard.set_state(State::Running));
         (watch, clock)
     }
 
@@ -296,7 +371,10 @@ mod tests {
     #[test]
     fn the_commits_of_one_shard_do_not_hide_that_another_is_stuck() {
         let (watch, clock) = running(2);
-        watch.shards.iter().for_each(|shard| shard.update(|snapshot| snapshot.in_flight = 5));
+        watch
+            .shards
+            .iter()
+            .for_each(|shard| shard.update(|snapshot| snapshot.in_flight = 5));
         for round in 1..=6 {
             watch.shards[0].update(|snapshot| snapshot.counters.commits += 1);
             assert_eq!(stalled_after(&watch, &clock, 10), f64::from(round * 10 - 1));
@@ -315,6 +393,9 @@ mod tests {
             State::Waiting("the sink has not answered a commit for 10 s".into())
         );
         watch.shards[0].set_state(State::Standby("another instance".into()));
-        assert_eq!((stalled_after(&watch, &clock, 3600), watch.observe().lag), (0.0, None));
+        assert_eq!(
+            (stalled_after(&watch, &clock, 3600), watch.observe().lag),
+            (0.0, None)
+        );
     }
 }

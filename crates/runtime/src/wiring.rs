@@ -1,10 +1,12 @@
-//! Builds what a plan calls for around its source: the sink, the position store, the dead-letter queue and the steps.
+//! Builds what a plan calls for around its source: the sink, the position store, the dead-letter
+//! queue and the steps.
 
 use offtake_config::Plan;
 use offtake_core::{DeadLetters, Delivery, FatalError, ProducerSettings, Store};
 use offtake_engine::start::{GroupUse, Rules, Surveyor};
 use offtake_engine::{
-    DeadLetterQueue, DeliveryCoordinator, DeliveryMode, MemoryStore, PositionStore, Processor, Stop, SystemClock,
+    DeadLetterQueue, DeliveryCoordinator, DeliveryMode, MemoryStore, PositionStore, Processor,
+    Stop, SystemClock,
 };
 use offtake_file_sink::DeadLetterFile;
 use offtake_kafka::GroupOffsets;
@@ -17,8 +19,13 @@ use crate::input::Input;
 use crate::sinks::{self, named_targets, stores_in_sinks, targets};
 
 /// Starts the plan's steps, with `workers` processes for each handler.
-pub(crate) fn processors(plan: &Plan, workers: usize) -> Result<Vec<Box<dyn Processor>>, FatalError> {
-    plan.process.as_ref().map_or(Ok(Vec::new()), |process| offtake_process::start(process, workers))
+pub(crate) fn processors(
+    plan: &Plan,
+    workers: usize,
+) -> Result<Vec<Box<dyn Processor>>, FatalError> {
+    plan.process.as_ref().map_or(Ok(Vec::new()), |process| {
+        offtake_process::start(process, workers)
+    })
 }
 
 /// `holder` names this instance in leases.
@@ -29,19 +36,34 @@ pub(crate) fn coordinator(
     source: &Input,
     stop: &Stop,
 ) -> Result<DeliveryCoordinator, FatalError> {
-    let joined_group = if plan.source.joins_group { source.group_offsets() } else { None };
+    let joined_group = if plan.source.joins_group {
+        source.group_offsets()
+    } else {
+        None
+    };
     let sink = sinks::create(plan, holder, joined_group, stop)?;
     let mode = match plan.delivery {
-        Delivery::ExactlyOnce => DeliveryMode::ExactlyOnce(mirror(plan, source).map(GroupOffsets::into_mirror)),
+        Delivery::ExactlyOnce => {
+            DeliveryMode::ExactlyOnce(mirror(plan, source).map(GroupOffsets::into_mirror))
+        }
         Delivery::AtLeastOnce => DeliveryMode::AtLeastOnce(store(plan, instance, source)?),
         Delivery::AtMostOnce => DeliveryMode::AtMostOnce(store(plan, instance, source)?),
         Delivery::None => DeliveryMode::NoGuarantee(store(plan, instance, source)?),
     };
-    Ok(DeliveryCoordinator::new(sink, mode, dead_letter_queue(plan, stop)?, SystemClock::shared()))
+    Ok(DeliveryCoordinator::new(
+        sink,
+        mode,
+        dead_letter_queue(plan, stop)?,
+        SystemClock::shared(),
+    ))
 }
 
 /// For positions that are kept outside the sinks.
-fn store(plan: &Plan, instance: &Instance, source: &Input) -> Result<Box<dyn PositionStore>, FatalError> {
+fn store(
+    plan: &Plan,
+    instance: &Instance,
+    source: &Input,
+) -> Result<Box<dyn PositionStore>, FatalError> {
     let targets = &targets(plan)?;
     let mut local = LocalStore::new(instance, &plan.name, targets);
     Ok(match (plan.store, source.group_offsets()) {
@@ -53,18 +75,30 @@ fn store(plan: &Plan, instance: &Instance, source: &Input) -> Result<Box<dyn Pos
 }
 
 /// `None` if there are no dead letters, or if the sink keeps them.
-fn dead_letter_queue(plan: &Plan, stop: &Stop) -> Result<Option<Box<dyn DeadLetterQueue>>, FatalError> {
+fn dead_letter_queue(
+    plan: &Plan,
+    stop: &Stop,
+) -> Result<Option<Box<dyn DeadLetterQueue>>, FatalError> {
     if let Some(DeadLetters::File(path)) = &plan.dead_letters {
         return Ok(Some(Box::new(DeadLetterFile::new(path, &plan.name))));
     }
-    let Some(topic) = dead_letter_topic_at_source(plan) else { return Ok(None) };
-    Ok(Some(Box::new(DeadLetterTopic::new(&ProducerSettings::beside(&plan.source), topic, &plan.name, stop)?)))
+    let Some(topic) = dead_letter_topic_at_source(plan) else {
+        return Ok(None);
+    };
+    Ok(Some(Box::new(DeadLetterTopic::new(
+        &ProducerSettings::beside(&plan.source),
+        topic,
+        &plan.name,
+        stop,
+    )?)))
 }
 
 /// The topic for dead letters, unless the sink writes them to its own cluster.
 pub(crate) fn dead_letter_topic_at_source(plan: &Plan) -> Option<&str> {
     match &plan.dead_letters {
-        Some(DeadLetters::Topic(name)) if plan.sinks.capabilities().dead_letters != Some(DeadLetterPlace::Topic) => {
+        Some(DeadLetters::Topic(name))
+            if plan.sinks.capabilities().dead_letters != Some(DeadLetterPlace::Topic) =>
+        {
             Some(name)
         }
         _ => None,
@@ -73,35 +107,68 @@ pub(crate) fn dead_letter_topic_at_source(plan: &Plan) -> Option<&str> {
 
 /// Whether positions are copied to the group, if there is one.
 fn is_mirrored(plan: &Plan) -> bool {
-    plan.store == Store::Sink && !(plan.sinks.capabilities().commits_group_offsets && plan.source.joins_group)
+    plan.store == Store::Sink
+        && !(plan.sinks.capabilities().commits_group_offsets && plan.source.joins_group)
 }
 
 /// The group that gets copies of the positions.
 pub(crate) fn mirror(plan: &Plan, source: &Input) -> Option<GroupOffsets> {
-    if is_mirrored(plan) { source.group_offsets() } else { None }
+    if is_mirrored(plan) {
+        source.group_offsets()
+    } else {
+        None
+    }
 }
 
 /// What decides where the plan reads, with all the places where earlier runs may have left traces.
-pub(crate) fn surveyor(plan: &Plan, instance: &Instance, stop: &Stop) -> Result<Surveyor, FatalError> {
+pub(crate) fn surveyor(
+    plan: &Plan,
+    instance: &Instance,
+    stop: &Stop,
+) -> Result<Surveyor, FatalError> {
     let (start, on_gap) = (plan.source.start, plan.source.on_gap);
     if plan.store == Store::None {
         return Ok(Surveyor::without_traces(start, on_gap).with_origin(plan.origin.clone()));
     }
-    let mut other_stores = if plan.store == Store::Sink { Vec::new() } else { stores_in_sinks(plan, stop)? };
+    let mut other_stores = if plan.store == Store::Sink {
+        Vec::new()
+    } else {
+        stores_in_sinks(plan, stop)?
+    };
     if plan.store != Store::Local {
-        other_stores.push(Box::new(LocalStore::new(instance, &plan.name, &targets(plan)?)));
+        other_stores.push(Box::new(LocalStore::new(
+            instance,
+            &plan.name,
+            &targets(plan)?,
+        )));
     }
-    let rules = Rules { start, on_gap, group_use: if is_mirrored(plan) { GroupUse::Copy } else { GroupUse::Commit } };
+    let rules = Rules {
+        start,
+        on_gap,
+        group_use: if is_mirrored(plan) {
+            GroupUse::Copy
+        } else {
+            GroupUse::Commit
+        },
+    };
     let notes = Box::new(NoteFile::new(instance, plan.source.shard.index == 0));
-    let is_stored = plan.sinks.each_capabilities().any(|sink| sink.output == OutputKind::Stored);
+    let is_stored = plan
+        .sinks
+        .each_capabilities()
+        .any(|sink| sink.output == OutputKind::Stored);
     let surveyor = Surveyor::new(&plan.name, rules, plan.store, named_targets(plan)?);
-    Ok(surveyor.with_traces(other_stores, notes, is_stored).with_origin(plan.origin.clone()))
+    Ok(surveyor
+        .with_traces(other_stores, notes, is_stored)
+        .with_origin(plan.origin.clone()))
 }
 
 /// A source for a command that only looks, or that must not disturb a running group.
 pub(crate) fn read_only_source(plan: &Plan) -> Result<(Option<BrokerHandle>, Input), FatalError> {
     let (broker, plan) = read_only_plan(plan)?;
-    Ok((broker, Input::new(&plan, false, &Default::default(), &Default::default())?))
+    Ok((
+        broker,
+        Input::new(&plan, false, &Default::default(), &Default::default())?,
+    ))
 }
 
 /// The plan as such a command follows it.

@@ -1,8 +1,10 @@
-//! A program written against the first release of this crate. It has to compile and pass with every later one.
+//! A program written against the first release of this crate. It has to compile and pass with every
+//! later one.
 //!
-//! It uses every item, method, field and trait implementation of that release, in the ways that an addition or a change
-//! would break: struct literals, patterns without `..`, matches without a wildcard, and function pointers. So never
-//! adapt it to a change of the API, and use nothing newer here.
+//! It uses every item, method, field and trait implementation of that release, in the ways that an
+//! addition or a change would break: struct literals, patterns without `..`, matches without a
+//! wildcard, and function pointers. So never adapt it to a change of the API, and use nothing newer
+//! here.
 
 // Signatures are spelled out in full, since that is what pins them.
 #![allow(clippy::type_complexity)]
@@ -16,10 +18,11 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use offtake_runtime::{
-    Audit, Cause, CommitTimes, Counters, Diagnostic, Discrepancy, DiscrepancyKind, Failure, FailureKind, Faults,
-    Findings, HistoryLine, Init, LoadOptions, Observation, PartitionOffsets, PartitionProgress, Pipeline, PipelineFile,
-    Place, PlanSummary, Preview, PreviewedRow, PreviewedTable, RecentBadRecord, Record, Reject, Replayed, Reset,
-    ResetLine, ResetTarget, RunOptions, Running, Severity, Snapshot, SourceView, State, Tool, Watch,
+    Audit, Cause, CommitTimes, Counters, Diagnostic, Discrepancy, DiscrepancyKind, Failure,
+    FailureKind, Faults, Findings, HistoryLine, Init, LoadOptions, Observation, PartitionOffsets,
+    PartitionProgress, Pipeline, PipelineFile, Place, PlanSummary, Preview, PreviewedRow,
+    PreviewedTable, RecentBadRecord, Record, Reject, Replayed, Reset, ResetLine, ResetTarget,
+    RunOptions, Running, Severity, Snapshot, SourceView, State, Tool, Watch,
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -215,9 +218,18 @@ fn a_file_lands_in_sqlite_once() {
     assert!(!pipeline.writes_to_stdout() && !pipeline.feeds(&pipeline));
     assert!(pipeline.kafka_source().unwrap().is_none());
     let summary = pipeline.summary();
-    assert_eq!((summary.delivery, summary.on_error, summary.joins_group), ("exactly-once", "dead-letter", false));
+    assert_eq!(
+        (summary.delivery, summary.on_error, summary.joins_group),
+        ("exactly-once", "dead-letter", false)
+    );
     assert!(summary.lines().contains(&("writes", summary.sink.clone())));
-    assert_eq!(pipeline.check_connections().into_iter().find_map(Result::err), None);
+    assert_eq!(
+        pipeline
+            .check_connections()
+            .into_iter()
+            .find_map(Result::err),
+        None
+    );
 
     let first = pipeline.start(until_end()).wait().unwrap();
     assert_eq!((first.records, first.rows, first.dead_letters), (4, 3, 1));
@@ -227,10 +239,33 @@ fn a_file_lands_in_sqlite_once() {
 
     let end = ORDERS.len() as i64;
     let offsets = pipeline.offsets().unwrap();
-    assert_eq!((offsets.len(), offsets[0].position, offsets[0].lag, offsets[0].problem), (1, Some(end), Some(0), None));
+    assert_eq!(
+        (
+            offsets.len(),
+            offsets[0].position,
+            offsets[0].lag,
+            offsets[0].problem
+        ),
+        (1, Some(end), Some(0), None)
+    );
     let history = pipeline.history(10).unwrap();
-    assert_eq!(history.iter().filter(|line| line.kind == "batch").map(|line| line.bad_records).sum::<i64>(), 1);
-    assert_eq!(pipeline.dead_letters().unwrap().iter().map(|cause| cause.letters).collect::<Vec<_>>(), [1]);
+    assert_eq!(
+        history
+            .iter()
+            .filter(|line| line.kind == "batch")
+            .map(|line| line.bad_records)
+            .sum::<i64>(),
+        1
+    );
+    assert_eq!(
+        pipeline
+            .dead_letters()
+            .unwrap()
+            .iter()
+            .map(|cause| cause.letters)
+            .collect::<Vec<_>>(),
+        [1]
+    );
     let replayed = pipeline.replay(false).unwrap();
     assert_eq!((replayed.landed, replayed.remaining), (0, 1));
     assert_eq!(pipeline.audit(None).unwrap_err().kind, FailureKind::Usage);
@@ -239,9 +274,18 @@ fn a_file_lands_in_sqlite_once() {
     reset.dry_run = true;
     let lines = pipeline.reset(&reset).unwrap();
     assert_eq!((lines.len(), lines[0].from, lines[0].to), (1, Some(end), 0));
-    let restart = until_end().start_over(Some(ResetTarget::EARLIEST)).restart(true);
+    let restart = until_end()
+        .start_over(Some(ResetTarget::EARLIEST))
+        .restart(true);
     assert_eq!(pipeline.start(restart).wait().unwrap().records, 0);
-    assert_eq!(pipeline.start(restart.restart(false)).wait().unwrap().records, 4);
+    assert_eq!(
+        pipeline
+            .start(restart.restart(false))
+            .wait()
+            .unwrap()
+            .records,
+        4
+    );
 }
 
 #[test]
@@ -264,10 +308,21 @@ fn a_topic_is_previewed_loaded_and_audited() {
 
     assert_eq!(pipeline.start(until_end()).wait().unwrap().rows, 3);
     let later = pipeline.kafka_source().unwrap().unwrap();
-    let positions = later.positions.iter().map(|(partition, offset)| (&*partition.topic, partition.number, *offset));
+    let positions = later
+        .positions
+        .iter()
+        .map(|(partition, offset)| (&*partition.topic, partition.number, *offset));
     assert_eq!(positions.collect::<Vec<_>>(), [("orders", 0, 4)]);
-    let Audit { read, dead_letters, mut findings, .. } = pipeline.audit(None).unwrap();
-    assert_eq!((read, dead_letters, findings.found, findings.differences()), (4, 1, 3, 0));
+    let Audit {
+        read,
+        dead_letters,
+        mut findings,
+        ..
+    } = pipeline.audit(None).unwrap();
+    assert_eq!(
+        (read, dead_letters, findings.found, findings.differences()),
+        (4, 1, 3, 0)
+    );
     let mut more = Findings::default();
     more.missing = 2;
     findings.absorb(more);
@@ -292,8 +347,16 @@ fn a_pipeline_with_a_step_of_our_own_is_watched_and_stopped() {
     let counters = running.wait().unwrap();
     assert_eq!((counters.rows, counters.dead_letters), (6, 1));
 
-    let Observation { snapshot, commit_times, bad_records, .. } = watch.observe();
-    assert_eq!((&snapshot.state, snapshot.counters), (&State::Stopped, counters));
+    let Observation {
+        snapshot,
+        commit_times,
+        bad_records,
+        ..
+    } = watch.observe();
+    assert_eq!(
+        (&snapshot.state, snapshot.counters),
+        (&State::Stopped, counters)
+    );
     assert!(commit_times.count > 0);
     assert!(bad_records[0].error.contains("our own error"));
     assert_eq!(snapshot.clone().merged(snapshot).counters.rows, 12);
@@ -302,7 +365,8 @@ fn a_pipeline_with_a_step_of_our_own_is_watched_and_stopped() {
 
 #[test]
 fn a_run_that_fails_gives_a_failure() {
-    let (_folder, pipeline) = pipeline_in_new_folder(&FROM_FILE.replace("on_error: dead-letter", "on_error: stop"));
+    let (_folder, pipeline) =
+        pipeline_in_new_folder(&FROM_FILE.replace("on_error: dead-letter", "on_error: stop"));
     let Failure { kind, message } = pipeline.start(until_end()).wait().unwrap_err();
     assert_eq!(kind, FailureKind::Failed);
     assert!(message.contains("JSON"), "{message}");
@@ -315,17 +379,39 @@ fn failures_are_built_and_matched_in_full() {
         FailureKind::Usage => 2,
         FailureKind::DataMissing => 3,
     };
-    let failures = [Failure::failed("why"), Failure::usage("why"), Failure::data_missing(String::from("why"))];
+    let failures = [
+        Failure::failed("why"),
+        Failure::usage("why"),
+        Failure::data_missing(String::from("why")),
+    ];
     assert!(failures.is_sorted_by(|one, next| one.kind < next.kind));
     for failure in failures {
-        assert_eq!(failure, Failure { kind: failure.kind, message: "why".to_owned() });
+        assert_eq!(
+            failure,
+            Failure {
+                kind: failure.kind,
+                message: "why".to_owned()
+            }
+        );
         assert_eq!(failure.to_string(), "why");
         assert_eq!(failure.kind.exit_code(), exit_code(failure));
     }
-    assert_eq!(Failure::other_target("orders", "table a", "table b").kind, FailureKind::Usage);
-    assert_eq!(Failure::newer_format("the file", 2, 1).kind, FailureKind::Failed);
-    assert_eq!(ResetTarget::time("earliest").unwrap_err().kind, FailureKind::Usage);
-    assert!(ResetTarget::time("2026-01-31T12:00:00Z").is_ok() && "latest".parse::<ResetTarget>().is_ok());
+    assert_eq!(
+        Failure::other_target("orders", "table a", "table b").kind,
+        FailureKind::Usage
+    );
+    assert_eq!(
+        Failure::newer_format("the file", 2, 1).kind,
+        FailureKind::Failed
+    );
+    assert_eq!(
+        ResetTarget::time("earliest").unwrap_err().kind,
+        FailureKind::Usage
+    );
+    assert!(
+        ResetTarget::time("2026-01-31T12:00:00Z").is_ok()
+            && "latest".parse::<ResetTarget>().is_ok()
+    );
 }
 
 #[test]
@@ -339,41 +425,74 @@ fn tools_are_matched_in_full() {
         };
         assert_eq!(name, word);
     }
-    assert_eq!("other".parse::<Tool>().unwrap_err().kind, FailureKind::Usage);
-    assert_eq!([FROM_FILE, "@version: 4.8\n"].map(Tool::of), [Tool::Offtake, Tool::SyslogNg]);
+    assert_eq!(
+        "other".parse::<Tool>().unwrap_err().kind,
+        FailureKind::Usage
+    );
+    assert_eq!(
+        [FROM_FILE, "@version: 4.8\n"].map(Tool::of),
+        [Tool::Offtake, Tool::SyslogNg]
+    );
 }
 
 #[test]
 fn discrepancies_are_built_and_matched_in_full() {
-    for kind in [DiscrepancyKind::Missing, DiscrepancyKind::Doubled, DiscrepancyKind::Changed] {
-        let discrepancy = Discrepancy { kind, topic: "orders".to_owned(), partition: 1, offset: 2 };
-        let Discrepancy { kind, topic, partition, offset } = discrepancy.clone();
+    for kind in [
+        DiscrepancyKind::Missing,
+        DiscrepancyKind::Doubled,
+        DiscrepancyKind::Changed,
+    ] {
+        let discrepancy = Discrepancy {
+            kind,
+            topic: "orders".to_owned(),
+            partition: 1,
+            offset: 2,
+        };
+        let Discrepancy {
+            kind,
+            topic,
+            partition,
+            offset,
+        } = discrepancy.clone();
         let word = match kind {
             DiscrepancyKind::Missing => "missing",
             DiscrepancyKind::Doubled => "doubled",
             DiscrepancyKind::Changed => "changed",
         };
-        assert_eq!(json!(discrepancy), json!({"kind": word, "topic": topic, "partition": partition, "offset": offset}));
+        assert_eq!(
+            json!(discrepancy),
+            json!({"kind": word, "topic": topic, "partition": partition, "offset": offset})
+        );
     }
 }
 
-/// These two enums were released as non-exhaustive, so no program can match them without a wildcard.
+/// These two enums were released as non-exhaustive, so no program can match them without a
+/// wildcard.
 #[test]
 fn states_and_severities_keep_their_variants() {
-    let states =
-        [State::default(), State::Running, State::Waiting("a".into()), State::Standby("b".into()), State::Stopped];
+    let states = [
+        State::default(),
+        State::Running,
+        State::Waiting("a".into()),
+        State::Standby("b".into()),
+        State::Stopped,
+    ];
     assert_eq!(states[0], State::Starting);
     assert_eq!(
         states.map(|state| json!(state)["state"].clone()),
         ["starting", "running", "waiting", "standby", "stopped"]
     );
-    assert_eq!(json!([Severity::Error, Severity::Warning]), json!(["error", "warning"]));
+    assert_eq!(
+        json!([Severity::Error, Severity::Warning]),
+        json!(["error", "warning"])
+    );
 }
 
 #[test]
 fn faults_say_where_they_are() {
     let folder = tempfile::tempdir().unwrap();
-    let faults = PipelineFile::parse(&FROM_FILE.replace("sqlite", "sqlit"), folder.path()).unwrap_err();
+    let faults =
+        PipelineFile::parse(&FROM_FILE.replace("sqlite", "sqlit"), folder.path()).unwrap_err();
     let diagnostic = &faults.diagnostics()[0];
     assert_eq!((diagnostic.severity, diagnostic.line), (Severity::Error, 3));
     assert!(diagnostic.remedy.contains("sqlite"));
@@ -383,7 +502,13 @@ fn faults_say_where_they_are() {
     options.data_dir = Some(folder.path().to_owned());
     options.tool = Some(Tool::Offtake);
     let missing = folder.path().join("missing.yaml");
-    assert_eq!(PipelineFile::load_with(&missing, &options).unwrap_err().diagnostics().len(), 1);
+    assert_eq!(
+        PipelineFile::load_with(&missing, &options)
+            .unwrap_err()
+            .diagnostics()
+            .len(),
+        1
+    );
     let own = Diagnostic::of_file(&missing, &("is empty".to_owned(), "fill it"));
     assert!(own.message.contains("is empty") && own.remedy == "fill it");
 }

@@ -1,4 +1,5 @@
-//! Exact numbers of any size, kept as the digits that were written so that no float rounds them on the way.
+//! Exact numbers of any size, kept as the digits that were written so that no float rounds them on
+//! the way.
 
 /// A number as its decimal digits: `digits * 10^exponent`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,28 +19,50 @@ impl<'a> Decimal<'a> {
         let mut rest = text.as_bytes();
         let negative = take_sign(&mut rest);
         let whole = take_digits(&mut rest);
-        let fraction = if take(&mut rest, b".") { take_digits(&mut rest) } else { &[] };
+        let fraction = if take(&mut rest, b".") {
+            take_digits(&mut rest)
+        } else {
+            &[]
+        };
         let mut exponent = 0;
         if take(&mut rest, b"eE") {
             let sign = if take_sign(&mut rest) { -1 } else { 1 };
             let digits = Some(take_digits(&mut rest)).filter(|digits| !digits.is_empty())?;
             // Far past what any column holds, and far from overflow.
-            exponent =
-                sign * digits.iter().fold(0, |sum: i64, digit| (sum * 10 + i64::from(digit - b'0')).min(1 << 40));
+            exponent = sign
+                * digits.iter().fold(0, |sum: i64, digit| {
+                    (sum * 10 + i64::from(digit - b'0')).min(1 << 40)
+                });
         }
         if !rest.is_empty() || whole.len() + fraction.len() == 0 {
             return None;
         }
-        let significant = |digits: &'a [u8]| &digits[digits.iter().take_while(|&&digit| digit == b'0').count()..];
+        let significant =
+            |digits: &'a [u8]| &digits[digits.iter().take_while(|&&digit| digit == b'0').count()..];
         let whole = significant(whole);
-        let digits = [whole, if whole.is_empty() { significant(fraction) } else { fraction }];
-        Some(Self { text, negative, digits, exponent: exponent - fraction.len() as i64 })
+        let digits = [
+            whole,
+            if whole.is_empty() {
+                significant(fraction)
+            } else {
+                fraction
+            },
+        ];
+        Some(Self {
+            text,
+            negative,
+            digits,
+            exponent: exponent - fraction.len() as i64,
+        })
     }
 
     /// Each digit from 0 to 9, most significant first.
     #[inline]
     pub fn digits(&self) -> impl Iterator<Item = u8> + use<'a> {
-        self.digits[0].iter().chain(self.digits[1]).map(|digit| digit - b'0')
+        self.digits[0]
+            .iter()
+            .chain(self.digits[1])
+            .map(|digit| digit - b'0')
     }
 
     #[inline]
@@ -50,26 +73,43 @@ impl<'a> Decimal<'a> {
     /// How many digits stand before the point: 2 for 12.5, 0 for 0.5, -1 for 0.05.
     #[inline]
     pub fn magnitude(&self) -> i64 {
-        if self.is_zero() { 0 } else { (self.digits[0].len() + self.digits[1].len()) as i64 + self.exponent }
+        if self.is_zero() {
+            0
+        } else {
+            (self.digits[0].len() + self.digits[1].len()) as i64 + self.exponent
+        }
     }
 
     /// The whole part of `self * 10^shift` without its sign, and the digits that follow it.
     #[inline]
     fn split(&self, shift: i64) -> Option<(i128, impl Iterator<Item = u8> + use<'a>)> {
-        let whole_digits = if self.is_zero() { 0 } else { self.magnitude() + shift };
+        let whole_digits = if self.is_zero() {
+            0
+        } else {
+            self.magnitude() + shift
+        };
         if whole_digits > 36 {
             return None;
         }
         let mut digits = self.digits();
-        let whole = (0..whole_digits).fold(0, |sum, _| sum * 10 + i128::from(digits.next().unwrap_or(0)));
-        Some((whole, std::iter::repeat_n(0, usize::from(whole_digits < 0)).chain(digits)))
+        let whole = (0..whole_digits).fold(0, |sum, _| {
+            sum * 10 + i128::from(digits.next().unwrap_or(0))
+        });
+        Some((
+            whole,
+            std::iter::repeat_n(0, usize::from(whole_digits < 0)).chain(digits),
+        ))
     }
 
     /// The number, if it is whole. One too large for an `i128` comes back as that type's limit.
     #[inline]
     pub fn to_integer(&self) -> Option<i128> {
-        let Some((whole, mut fraction)) = self.split(0) else { return Some(i128::MAX) };
-        fraction.all(|digit| digit == 0).then_some(if self.negative { -whole } else { whole })
+        let Some((whole, mut fraction)) = self.split(0) else {
+            return Some(i128::MAX);
+        };
+        fraction
+            .all(|digit| digit == 0)
+            .then_some(if self.negative { -whole } else { whole })
     }
 
     /// `self * 10^shift`, rounded half away from zero.
@@ -83,15 +123,19 @@ impl<'a> Decimal<'a> {
     /// The number as a float, if the float's shortest form is this very number.
     pub fn to_exact_float(&self) -> Option<f64> {
         let float: f64 = self.text.parse().ok()?;
-        let is_short = self.digits[0].len() + self.digits[1].len() <= 15 && self.magnitude().abs() < 300;
-        (is_short || Decimal::parse(&format!("{float:e}")).is_some_and(|back| back.is_same_number(self)))
-            .then_some(float)
+        let is_short =
+            self.digits[0].len() + self.digits[1].len() <= 15 && self.magnitude().abs() < 300;
+        (is_short
+            || Decimal::parse(&format!("{float:e}")).is_some_and(|back| back.is_same_number(self)))
+        .then_some(float)
     }
 
     fn is_same_number(&self, other: &Decimal<'_>) -> bool {
         let mut others = other.digits();
         self.magnitude() == other.magnitude()
-            && self.digits().all(|digit| digit == others.next().unwrap_or(0))
+            && self
+                .digits()
+                .all(|digit| digit == others.next().unwrap_or(0))
             && others.all(|digit| digit == 0)
     }
 }
@@ -106,12 +150,17 @@ fn take(rest: &mut &[u8], any_of: &[u8]) -> bool {
 /// Returns whether it was a minus.
 #[inline]
 fn take_sign(rest: &mut &[u8]) -> bool {
-    if take(rest, b"+") { false } else { take(rest, b"-") }
+    if take(rest, b"+") {
+        false
+    } else {
+        take(rest, b"-")
+    }
 }
 
 #[inline]
 fn take_digits<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
-    let (digits, after) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let (digits, after) =
+        rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
     *rest = after;
     digits
 }
@@ -127,27 +176,57 @@ mod tests {
             let number = random.i64(..) >> random.u32(..64);
             let shift = random.usize(..5);
             let zeros = "0".repeat(shift);
-            for text in [format!("{number}.{zeros}"), format!("{number}{zeros}e-{shift}"), format!("{number}E+0")] {
-                assert_eq!(Decimal::parse(&text).unwrap().to_integer(), Some(number.into()), "{text}");
+            for text in [
+                format!("{number}.{zeros}"),
+                format!("{number}{zeros}e-{shift}"),
+                format!("{number}E+0"),
+            ] {
+                assert_eq!(
+                    Decimal::parse(&text).unwrap().to_integer(),
+                    Some(number.into()),
+                    "{text}"
+                );
             }
-            assert_eq!(Decimal::parse(&format!("{number}.{zeros}1")).unwrap().to_integer(), None);
+            assert_eq!(
+                Decimal::parse(&format!("{number}.{zeros}1"))
+                    .unwrap()
+                    .to_integer(),
+                None
+            );
         }
     }
 
     #[test]
     fn what_is_no_number_is_refused() {
-        for text in ["", ".", "-", "1e", "1e+", "1.2.3", "0x10", " 1", "1 ", "--1", "+-1", "NaN", "１"] {
+        for text in [
+            "", ".", "-", "1e", "1e+", "1.2.3", "0x10", " 1", "1 ", "--1", "+-1", "NaN", "１",
+        ] {
             assert_eq!(Decimal::parse(text), None, "{text}");
         }
-        assert_eq!(Decimal::parse("1e99999999999999999999999").unwrap().to_integer(), Some(i128::MAX));
-        assert_eq!(Decimal::parse("0e99999999999999999999999").unwrap().to_integer(), Some(0));
+        assert_eq!(
+            Decimal::parse("1e99999999999999999999999")
+                .unwrap()
+                .to_integer(),
+            Some(i128::MAX)
+        );
+        assert_eq!(
+            Decimal::parse("0e99999999999999999999999")
+                .unwrap()
+                .to_integer(),
+            Some(0)
+        );
     }
 
     #[test]
     fn rounding_looks_at_the_right_digit() {
         let rounded = |text, shift| Decimal::parse(text).unwrap().rounded(shift);
         assert_eq!(
-            [rounded("0.5", 0), rounded("0.05", 0), rounded("-1.2345", 3), rounded("12", -1)],
+            [
+                rounded("0.5", 0),
+                rounded("0.05", 0),
+                rounded("-1.2345", 3),
+                rounded("12", -1)
+            ],
             [1, 0, -1235, 1].map(Some)
         );
     }
@@ -159,9 +238,13 @@ mod tests {
             [float("0.1"), float("-1.10"), float("0.30000000000000004")],
             [0.1, -1.1, 0.30000000000000004].map(Some)
         );
-        for text in
-            ["0.1000000000000000055511151231257827", "512000000000000000000017", "1e400", "1e-400", "9007199254740993"]
-        {
+        for text in [
+            "0.1000000000000000055511151231257827",
+            "512000000000000000000017",
+            "1e400",
+            "1e-400",
+            "9007199254740993",
+        ] {
             assert_eq!(float(text), None, "{text}");
         }
     }

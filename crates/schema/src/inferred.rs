@@ -6,7 +6,8 @@ pub enum InferredType {
     /// Only nulls were seen.
     Unknown,
     Bool,
-    /// A partition, an offset, or what a schema declares. A field's whole numbers are [`Self::Number`], since a fraction may follow.
+    /// A partition, an offset, or what a schema declares. A field's whole numbers are
+    /// [`Self::Number`], since a fraction may follow.
     Integer,
     Number,
     Text,
@@ -38,7 +39,11 @@ mod tests {
 
     #[test]
     fn nulls_change_no_type_and_mixed_types_become_json() {
-        for (one, other, expected) in [(Unknown, Text, Text), (Number, Number, Number), (Number, Text, Json)] {
+        for (one, other, expected) in [
+            (Unknown, Text, Text),
+            (Number, Number, Number),
+            (Number, Text, Json),
+        ] {
             for (mut widened, added) in [(one, other), (other, one)] {
                 widened.widen(added);
                 assert_eq!(widened, expected);

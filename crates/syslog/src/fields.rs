@@ -11,7 +11,8 @@ pub struct SyslogFields<'a, Time> {
     pub program: Option<&'a [u8]>,
     pub pid: Option<&'a [u8]>,
     pub message_id: Option<&'a [u8]>,
-    /// RFC 3164's program and pid with their punctuation, which syslog-ng keeps as `LEGACY_MSGHDR`.
+    /// RFC 3164's program and pid with their punctuation, which syslog-ng keeps as
+    /// `LEGACY_MSGHDR`.
     pub legacy_header: Option<&'a [u8]>,
     pub data: Vec<SdParameter<'a>>,
     pub text: Option<&'a [u8]>,

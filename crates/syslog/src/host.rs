@@ -7,7 +7,8 @@ use crate::scan::take_until;
 
 const MAX_HOST_BYTES: usize = 255;
 
-/// Takes a word that a space follows, unless it looks like `program[1]` or `program:`. The space stays.
+/// Takes a word that a space follows, unless it looks like `program[1]` or `program:`. The space
+/// stays.
 pub fn take_host<'a>(rest: &mut &'a [u8], rules: HostRules<'_>) -> Option<&'a [u8]> {
     let mut after = *rest;
     let word = take_until(&mut after, b" [");
@@ -30,7 +31,8 @@ fn is_ipv6_address(word: &[u8]) -> bool {
     str::from_utf8(word).is_ok_and(|word| word.parse::<Ipv6Addr>().is_ok())
 }
 
-/// A colon after a few hex digits may be the start of an address, so syslog-ng takes `db:` for a host.
+/// A colon after a few hex digits may be the start of an address, so syslog-ng takes `db:` for a
+/// host.
 fn may_start_ipv6_address(word: &[u8]) -> bool {
     let mut closed_groups = word.rsplit(|&byte| byte == b':').skip(1);
     closed_groups.clone().count() < 8

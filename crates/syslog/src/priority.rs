@@ -1,4 +1,5 @@
-//! The `<34>` that starts a message of either RFC, and packs its facility and its level into one number.
+//! The `<34>` that starts a message of either RFC, and packs its facility and its level into one
+//! number.
 
 use crate::dialect::Dialect;
 use crate::names::{FACILITIES, LEVELS};
@@ -59,7 +60,9 @@ fn strict_number(digits: &[u8]) -> Option<u32> {
 fn syslog_ng_number(digits: &[u8]) -> Option<u32> {
     let mut number = 0_u32;
     for &digit in digits {
-        number = number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?)?;
+        number = number
+            .checked_mul(10)?
+            .checked_add(char::from(digit).to_digit(10)?)?;
     }
     Some(number & 0xffff)
 }

@@ -1,5 +1,6 @@
-//! The header of RFC 3164: `TIME HOST PROGRAM[PID]: TEXT`. Senders leave out any part of it, so it is never invalid:
-//! what is not recognised is text. The dialects agree on the order of the parts, and recognise each in their own way.
+//! The header of RFC 3164: `TIME HOST PROGRAM[PID]: TEXT`. Senders leave out any part of it, so it
+//! is never invalid: what is not recognised is text. The dialects agree on the order of the parts,
+//! and recognise each in their own way.
 
 use crate::dialect::{Dialect, HostRules};
 use crate::fields::{SdParameter, SyslogFields};
@@ -8,7 +9,8 @@ use crate::scan::{accept, skip, split_once, take_until, take_while};
 
 /// Reads what follows the priority.
 ///
-/// `take_time` must take nothing if it finds no time. With [`Dialect::Strict`], it must also take the space after one.
+/// `take_time` must take nothing if it finds no time. With [`Dialect::Strict`], it must also take
+/// the space after one.
 pub fn parse<'a, Time>(
     mut rest: &'a [u8],
     dialect: Dialect<'_>,
@@ -46,7 +48,9 @@ fn take_strict_host<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 /// Only a word that ends in a colon is a tag.
 fn take_strict_tag<'a, Time>(rest: &mut &'a [u8], fields: &mut SyslogFields<'a, Time>) {
     let (word, after) = split_once(rest, b' ').unwrap_or((rest, b""));
-    let Some(tag) = word.strip_suffix(b":") else { return };
+    let Some(tag) = word.strip_suffix(b":") else {
+        return;
+    };
     *rest = after;
     match tag.strip_suffix(b"]").and_then(|tag| split_once(tag, b'[')) {
         Some((program, pid)) => {
@@ -57,12 +61,17 @@ fn take_strict_tag<'a, Time>(rest: &mut &'a [u8], fields: &mut SyslogFields<'a, 
     }
 }
 
-/// Before the time, Cisco's routers put a sequence number, and a mark that says whether their clock is synchronised.
+/// Before the time, Cisco's routers put a sequence number, and a mark that says whether their clock
+/// is synchronised.
 fn take_cisco_prefix<'a>(rest: &mut &'a [u8], data: &mut Vec<SdParameter<'a>>) {
     let mut after = *rest;
     let digits = take_while(&mut after, u8::is_ascii_digit);
     if let Some(after) = after.strip_prefix(b": ") {
-        data.push(SdParameter { element: b"meta", name: Some(b"sequenceId"), value: digits.into() });
+        data.push(SdParameter {
+            element: b"meta",
+            name: Some(b"sequenceId"),
+            value: digits.into(),
+        });
         *rest = after;
     }
     skip(rest, b" ");
@@ -71,7 +80,11 @@ fn take_cisco_prefix<'a>(rest: &mut &'a [u8], data: &mut Vec<SdParameter<'a>>) {
         [b'.', after @ ..] => (b"1", after),
         _ => return,
     };
-    data.push(SdParameter { element: b"timeQuality", name: Some(b"isSynced"), value: is_synced.into() });
+    data.push(SdParameter {
+        element: b"timeQuality",
+        name: Some(b"isSynced"),
+        value: is_synced.into(),
+    });
     *rest = after;
 }
 

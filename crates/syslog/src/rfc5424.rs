@@ -1,4 +1,5 @@
-//! The header of RFC 5424: `1 TIME HOST PROGRAM PID ID DATA TEXT`. Its fields have fixed places, so it can be invalid.
+//! The header of RFC 5424: `1 TIME HOST PROGRAM PID ID DATA TEXT`. Its fields have fixed places, so
+//! it can be invalid.
 
 use crate::dialect::Dialect;
 use crate::fields::SyslogFields;

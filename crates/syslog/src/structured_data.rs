@@ -8,7 +8,10 @@ use crate::dialect::Dialect;
 use crate::fields::SdParameter;
 use crate::scan::{accept, expect, take_until};
 
-pub fn take_elements<'a>(rest: &mut &'a [u8], dialect: Dialect<'_>) -> Option<Vec<SdParameter<'a>>> {
+pub fn take_elements<'a>(
+    rest: &mut &'a [u8],
+    dialect: Dialect<'_>,
+) -> Option<Vec<SdParameter<'a>>> {
     let mut data = Vec::new();
     if accept(rest, b"-") {
         return Some(data);
@@ -22,25 +25,42 @@ pub fn take_elements<'a>(rest: &mut &'a [u8], dialect: Dialect<'_>) -> Option<Ve
     }
 }
 
-fn take_element<'a>(rest: &mut &'a [u8], dialect: Dialect<'_>, data: &mut Vec<SdParameter<'a>>) -> Option<()> {
+fn take_element<'a>(
+    rest: &mut &'a [u8],
+    dialect: Dialect<'_>,
+    data: &mut Vec<SdParameter<'a>>,
+) -> Option<()> {
     let element = match dialect {
         Dialect::Strict => take_until(rest, b" ]"),
         Dialect::SyslogNg(_) => take_ascii_name(rest)?,
     };
     if rest.starts_with(b"]") {
-        data.push(SdParameter { element, name: None, value: Cow::Borrowed(b"") });
+        data.push(SdParameter {
+            element,
+            name: None,
+            value: Cow::Borrowed(b""),
+        });
     }
     while !accept(rest, b"]") {
         expect(rest, b" ")?;
         let name = match dialect {
-            Dialect::Strict => rest.split_off(..rest.windows(2).position(|pair| pair == b"=\"")?)?,
+            Dialect::Strict => {
+                rest.split_off(..rest.windows(2).position(|pair| pair == b"=\"")?)?
+            }
             Dialect::SyslogNg(_) => take_ascii_name(rest)?,
         };
         expect(rest, b"=")?;
         // A strict name ends only before a quote, so a value without quotes is syslog-ng's alone.
-        let value =
-            if accept(rest, b"\"") { take_quoted(rest, dialect)?.into() } else { take_until(rest, b" ]").into() };
-        data.push(SdParameter { element, name: Some(name), value });
+        let value = if accept(rest, b"\"") {
+            take_quoted(rest, dialect)?.into()
+        } else {
+            take_until(rest, b" ]").into()
+        };
+        data.push(SdParameter {
+            element,
+            name: Some(name),
+            value,
+        });
     }
     Some(())
 }
@@ -57,7 +77,9 @@ fn take_quoted(rest: &mut &[u8], dialect: Dialect<'_>) -> Option<Vec<u8>> {
         match *rest.split_off_first()? {
             b'"' => return Some(value),
             b']' if matches!(dialect, Dialect::SyslogNg(_)) => return None,
-            b'\\' if matches!(rest.first(), Some(b'"' | b']' | b'\\')) => value.push(*rest.split_off_first()?),
+            b'\\' if matches!(rest.first(), Some(b'"' | b']' | b'\\')) => {
+                value.push(*rest.split_off_first()?)
+            }
             byte => value.push(byte),
         }
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use offtake_core::{FatalError, Partition, now_ms};
-use offtake_kafka::{Admin, ClusterReport, PartitionSurvey, Retention, RetentionHeadroom, TopicSurvey};
+use offtake_kafka::{
+    Admin, ClusterReport, PartitionSurvey, Retention, RetentionHeadroom, TopicSurvey,
+};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -65,16 +67,26 @@ struct ConsumedPartition<'a> {
 
 impl ConsumerPositions {
     /// One for each topic in which the consumer has a position, and whose settings are known.
-    pub fn backlogs(&self, admin: &Admin, survey: &ClusterReport) -> Result<Vec<Backlog>, FatalError> {
+    pub fn backlogs(
+        &self,
+        admin: &Admin,
+        survey: &ClusterReport,
+    ) -> Result<Vec<Backlog>, FatalError> {
         let mut backlogs = Vec::new();
         for topic in &survey.topics {
-            let Ok(settings) = &topic.settings else { continue };
+            let Ok(settings) = &topic.settings else {
+                continue;
+            };
             let consumed = self.consumed_partitions(topic);
             if consumed.is_empty() {
                 continue;
             }
             let behind = consumed.iter().filter(|each| each.position < each.log.end);
-            let times = admin.times_at(&behind.map(|each| (each.partition.clone(), each.position)).collect())?;
+            let times = admin.times_at(
+                &behind
+                    .map(|each| (each.partition.clone(), each.position))
+                    .collect(),
+            )?;
             backlogs.push(self.backlog(topic, &Retention::of(settings), &consumed, &times));
         }
         Ok(backlogs)
@@ -85,7 +97,11 @@ impl ConsumerPositions {
         for log in topic.partitions.iter().filter(|log| log.leader.is_some()) {
             let partition = Partition::new(&topic.name, log.number);
             if let Some(&position) = self.positions.get(&partition) {
-                consumed.push(ConsumedPartition { partition, position, log });
+                consumed.push(ConsumedPartition {
+                    partition,
+                    position,
+                    log,
+                });
             }
         }
         consumed
@@ -109,15 +125,25 @@ impl ConsumerPositions {
             margin: None,
             unread: Unread::default(),
         };
-        for ConsumedPartition { partition, position, log } in consumed {
+        for ConsumedPartition {
+            partition,
+            position,
+            log,
+        } in consumed
+        {
             let lag = (log.end - log.first.max(*position)).max(0);
-            let age_ms = times.get(partition).map_or(0, |time| now_ms().saturating_sub(*time).max(0));
+            let age_ms = times
+                .get(partition)
+                .map_or(0, |time| now_ms().saturating_sub(*time).max(0));
             let age_seconds = age_ms as f64 / 1000.0;
             let bytes = lag as f64 * topic.bytes_per_offset();
             let rate = log.offsets_per_second * topic.bytes_per_offset();
             backlog.lag += lag;
             backlog.lost += (log.first - position).max(0);
-            backlog.margin = RetentionHeadroom::thinner(backlog.margin, retention.margin(age_seconds, bytes, rate));
+            backlog.margin = RetentionHeadroom::thinner(
+                backlog.margin,
+                retention.margin(age_seconds, bytes, rate),
+            );
             backlog.unread = Unread {
                 age_seconds: backlog.unread.age_seconds.max(age_seconds),
                 bytes: backlog.unread.bytes.max(bytes),

@@ -3,10 +3,9 @@
 use serde::Serialize;
 
 use super::backlog::Backlog;
-use super::disks;
 use super::finding::{Finding, RemedyTarget};
 use super::profile::{Forecast, TopicProfile, Total};
-use super::rules;
+use super::{disks, rules};
 
 #[derive(Default, Serialize)]
 pub struct Diagnosis {
@@ -33,8 +32,11 @@ impl Diagnosis {
         let mut findings = Vec::new();
         for (profile, forecast) in topics.iter().zip(&forecasts) {
             findings.extend(rules::check_topic(target, profile, forecast));
-            let own = backlogs.iter().filter(|backlog| backlog.topic == profile.name);
-            findings.extend(own.filter_map(|backlog| rules::check_backlog(target, profile, backlog)));
+            let own = backlogs
+                .iter()
+                .filter(|backlog| backlog.topic == profile.name);
+            findings
+                .extend(own.filter_map(|backlog| rules::check_backlog(target, profile, backlog)));
             self.total.add(forecast);
         }
         if let Some(disk_bytes) = disk_bytes {

@@ -1,4 +1,5 @@
-//! Asks clusters for what the diagnosis needs: their topics' sizes, rates and settings, and where consumers stand.
+//! Asks clusters for what the diagnosis needs: their topics' sizes, rates and settings, and where
+//! consumers stand.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,8 @@ use crate::topics;
 pub struct Examination<'a> {
     /// Empty is all of a cluster's topics, or all that the pipelines read.
     pub topics: &'a [String],
-    /// The disk space that they may take, on all brokers together. `None` takes what the brokers report.
+    /// The disk space that they may take, on all brokers together. `None` takes what the brokers
+    /// report.
     pub disk_bytes: Option<f64>,
 }
 
@@ -43,18 +45,27 @@ impl Examination<'_> {
         let cluster = MeasuredCluster::measure(&admin, survey, &mut diagnosis.unchecked)?;
         let groups = group_positions(&admin, &mut diagnosis.unchecked);
         let flags = connection.as_flags();
-        cluster.diagnose(&groups, self.disk_bytes, RemedyTarget::Cluster { flags: &flags }, &mut diagnosis)?;
+        cluster.diagnose(
+            &groups,
+            self.disk_bytes,
+            RemedyTarget::Cluster { flags: &flags },
+            &mut diagnosis,
+        )?;
         Ok(diagnosis)
     }
 
     /// The consumers are the pipelines, each on the cluster that it reads.
     pub fn of_pipelines(&self, pipelines: &[PipelineSource<'_>]) -> Result<Diagnosis, FatalError> {
         if pipelines.is_empty() {
-            return Err(FatalError::usage("no pipeline of the file reads from Kafka, so it has no retention to check"));
+            return Err(FatalError::usage(
+                "no pipeline of the file reads from Kafka, so it has no retention to check",
+            ));
         }
         let mut clusters = BTreeMap::new();
         for pipeline in pipelines {
-            let (_, members) = clusters.entry(&pipeline.cluster.brokers).or_insert((pipeline.cluster, Vec::new()));
+            let (_, members) = clusters
+                .entry(&pipeline.cluster.brokers)
+                .or_insert((pipeline.cluster, Vec::new()));
             members.push(pipeline);
         }
         let mut diagnosis = Diagnosis::default();
@@ -73,21 +84,35 @@ impl Examination<'_> {
         let admin = Admin::new(cluster)?;
         let survey = match self.topics {
             [] => {
-                let partitions = pipelines.iter().flat_map(|pipeline| pipeline.positions.keys());
-                admin.survey(&partitions.map(|partition| partition.topic.clone()).collect::<Vec<_>>())?
+                let partitions = pipelines
+                    .iter()
+                    .flat_map(|pipeline| pipeline.positions.keys());
+                admin.survey(
+                    &partitions
+                        .map(|partition| partition.topic.clone())
+                        .collect::<Vec<_>>(),
+                )?
             }
             named => admin.survey(named)?,
         };
         let flags = format!(" --brokers {}", cluster.brokers.join(","));
         let target = RemedyTarget::Cluster { flags: &flags };
-        let consumers: Vec<_> = pipelines.iter().map(|pipeline| pipeline.consumer()).collect();
+        let consumers: Vec<_> = pipelines
+            .iter()
+            .map(|pipeline| pipeline.consumer())
+            .collect();
         let measured = MeasuredCluster::measure(&admin, survey, &mut diagnosis.unchecked)?;
         measured.diagnose(&consumers, self.disk_bytes, target, diagnosis)?;
         for pipeline in pipelines {
-            let Some(positions) = pipeline.tombstone_positions else { continue };
+            let Some(positions) = pipeline.tombstone_positions else {
+                continue;
+            };
             let risks = admin.tombstone_risks(positions)?;
-            diagnosis
-                .add_findings(risks.iter().filter_map(|risk| rules::check_tombstones(target, pipeline.name, risk)));
+            diagnosis.add_findings(
+                risks
+                    .iter()
+                    .filter_map(|risk| rules::check_tombstones(target, pipeline.name, risk)),
+            );
         }
         Ok(())
     }
@@ -116,7 +141,11 @@ fn group_positions(admin: &Admin, unchecked: &mut Vec<String>) -> Vec<ConsumerPo
     let mut groups = Vec::new();
     for name in names {
         match admin.offsets_of_group(&name) {
-            Ok(positions) => groups.push(ConsumerPositions { kind: ConsumerKind::Group, name, positions }),
+            Ok(positions) => groups.push(ConsumerPositions {
+                kind: ConsumerKind::Group,
+                name,
+                positions,
+            }),
             Err(error) => unchecked.push(format!("group {name}: {error}")),
         }
     }
@@ -132,11 +161,17 @@ struct MeasuredCluster<'a> {
 
 impl<'a> MeasuredCluster<'a> {
     /// Adds to `unchecked` the topics whose settings cannot be read.
-    fn measure(admin: &'a Admin, mut survey: ClusterReport, unchecked: &mut Vec<String>) -> Result<Self, FatalError> {
+    fn measure(
+        admin: &'a Admin,
+        mut survey: ClusterReport,
+        unchecked: &mut Vec<String>,
+    ) -> Result<Self, FatalError> {
         admin.weigh(&mut survey);
         admin.pace(&mut survey)?;
         topics::log_if_estimated(&survey.topics);
-        let check_seconds = admin.retention_check_ms().map_or(DEFAULT_CHECK_SECONDS, |millis| millis as f64 / 1000.0);
+        let check_seconds = admin
+            .retention_check_ms()
+            .map_or(DEFAULT_CHECK_SECONDS, |millis| millis as f64 / 1000.0);
         let mut profiles = Vec::new();
         for topic in &survey.topics {
             match TopicProfile::of(topic, check_seconds) {
@@ -144,13 +179,28 @@ impl<'a> MeasuredCluster<'a> {
                 Err(error) => unchecked.push(error.message()),
             }
         }
-        Ok(Self { admin, survey, profiles })
+        Ok(Self {
+            admin,
+            survey,
+            profiles,
+        })
     }
 
     /// What is free, and what these topics take already. `None` if the brokers do not say.
     fn reported_disk_bytes(&self) -> Option<f64> {
-        let free = self.survey.disks.iter().map(|disk| disk.free_bytes as f64).reduce(|sum, free| sum + free)?;
-        Some(free + self.profiles.iter().filter_map(|profile| profile.bytes).sum::<f64>())
+        let free = self
+            .survey
+            .disks
+            .iter()
+            .map(|disk| disk.free_bytes as f64)
+            .reduce(|sum, free| sum + free)?;
+        Some(
+            free + self
+                .profiles
+                .iter()
+                .filter_map(|profile| profile.bytes)
+                .sum::<f64>(),
+        )
     }
 
     fn diagnose(
@@ -166,7 +216,8 @@ impl<'a> MeasuredCluster<'a> {
         }
         let disk_bytes = given_disk_bytes.or(self.reported_disk_bytes());
         if disk_bytes.is_none() {
-            let what = "whether the disks will fill, since their size is unknown. Give it as `--disk`";
+            let what =
+                "whether the disks will fill, since their size is unknown. Give it as `--disk`";
             diagnosis.unchecked.push(what.into());
         }
         diagnosis.add_cluster(&self.profiles, &backlogs, disk_bytes, target);

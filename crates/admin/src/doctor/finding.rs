@@ -1,7 +1,7 @@
 //! One thing that the doctor has to say. Scripts rely on the codes.
 //!
-//! A remedy is a command that clears its finding. So a note, which needs no fix, has none, and neither has a warning of
-//! something that no setting can undo.
+//! A remedy is a command that clears its finding. So a note, which needs no fix, has none, and
+//! neither has a warning of something that no setting can undo.
 
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -37,11 +37,21 @@ pub(super) enum RemedyTarget<'a> {
 
 impl Finding {
     pub(super) fn note(code: &'static str, topic: &str, message: String, numbers: Json) -> Self {
-        Self { code, topic: topic.to_owned(), severity: FindingSeverity::Note, message, remedy: String::new(), numbers }
+        Self {
+            code,
+            topic: topic.to_owned(),
+            severity: FindingSeverity::Note,
+            message,
+            remedy: String::new(),
+            numbers,
+        }
     }
 
     pub(super) fn warning(code: &'static str, topic: &str, message: String, numbers: Json) -> Self {
-        Self { severity: FindingSeverity::Warning, ..Self::note(code, topic, message, numbers) }
+        Self {
+            severity: FindingSeverity::Warning,
+            ..Self::note(code, topic, message, numbers)
+        }
     }
 
     /// Without `settings` it stays without a remedy.
@@ -49,9 +59,14 @@ impl Finding {
         if settings.is_empty() {
             return self;
         }
-        let settings: String = settings.iter().map(|setting| format!(" --set {setting}")).collect();
+        let settings: String = settings
+            .iter()
+            .map(|setting| format!(" --set {setting}"))
+            .collect();
         self.remedy = match target {
-            RemedyTarget::Cluster { flags } => format!("offtake topic alter {}{settings}{flags}", self.topic),
+            RemedyTarget::Cluster { flags } => {
+                format!("offtake topic alter {}{settings}{flags}", self.topic)
+            }
             RemedyTarget::Plan => format!("plan with{settings}"),
         };
         self

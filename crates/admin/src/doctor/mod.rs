@@ -1,7 +1,8 @@
-//! The retention doctor: what retention really keeps, and whether it is about to delete unread records or fill a disk.
+//! The retention doctor: what retention really keeps, and whether it is about to delete unread
+//! records or fill a disk.
 //!
-//! `examine` asks a cluster and `plan` imagines one. Both give topic profiles to `diagnosis`, which applies `rules` and
-//! `disks` to them without any I/O.
+//! `examine` asks a cluster and `plan` imagines one. Both give topic profiles to `diagnosis`, which
+//! applies `rules` and `disks` to them without any I/O.
 //!
 //! Sizes are bytes and times are seconds. What has no limit is infinite, which is `null` in JSON.
 

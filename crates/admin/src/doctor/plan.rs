@@ -7,7 +7,8 @@ use super::diagnosis::Diagnosis;
 use super::finding::RemedyTarget;
 use super::profile::{DEFAULT_CHECK_SECONDS, TopicProfile};
 
-/// Wider than the rule of "did you mean", so that it takes in `retention.hours` and `log.retention.ms`.
+/// Wider than the rule of "did you mean", so that it takes in `retention.hours` and
+/// `log.retention.ms`.
 const MAX_TYPO_DISTANCE: usize = 4;
 
 pub struct PlannedTopic<'a> {
@@ -32,7 +33,15 @@ impl PlannedTopic<'_> {
     }
 
     fn profile(&self) -> TopicProfile {
-        let setting = |(name, value): (String, String)| (name, Setting { value, origin: SettingOrigin::Topic });
+        let setting = |(name, value): (String, String)| {
+            (
+                name,
+                Setting {
+                    value,
+                    origin: SettingOrigin::Topic,
+                },
+            )
+        };
         TopicProfile {
             name: self.name.to_owned(),
             replicas: self.replicas,
@@ -47,11 +56,15 @@ impl PlannedTopic<'_> {
     }
 }
 
-/// Settings that the built-in broker lacks are fine elsewhere, but a mistake in one that the plan uses would mislead.
+/// Settings that the built-in broker lacks are fine elsewhere, but a mistake in one that the plan
+/// uses would mislead.
 fn check_setting(name: &str, value: &str) -> Result<(), FatalError> {
-    let is_used = Retention::SETTINGS.iter().any(|used| strsim::damerau_levenshtein(used, name) <= MAX_TYPO_DISTANCE);
+    let is_used = Retention::SETTINGS
+        .iter()
+        .any(|used| strsim::damerau_levenshtein(used, name) <= MAX_TYPO_DISTANCE);
     if !is_used {
         return Ok(());
     }
-    offtake_broker::check_topic_setting(name, value).map_err(|error| FatalError::usage(error.to_string()))
+    offtake_broker::check_topic_setting(name, value)
+        .map_err(|error| FatalError::usage(error.to_string()))
 }

@@ -56,12 +56,20 @@ impl TopicProfile {
             name: topic.name.clone(),
             replicas: topic.replicas(),
             retention: Retention::of(topic.settings.as_ref().map_err(FatalError::clone)?),
-            rates: topic.partitions.iter().map(|partition| partition.offsets_per_second * bytes_per_offset).collect(),
+            rates: topic
+                .partitions
+                .iter()
+                .map(|partition| partition.offsets_per_second * bytes_per_offset)
+                .collect(),
             check_seconds,
             bytes: topic.bytes().map(|bytes| bytes as f64),
             is_estimated: topic.is_estimated,
             has_records: topic.offsets() > 0,
-            idle_partitions: topic.partitions.iter().filter(|partition| partition.is_idle).count(),
+            idle_partitions: topic
+                .partitions
+                .iter()
+                .filter(|partition| partition.is_idle)
+                .count(),
         })
     }
 
@@ -71,7 +79,12 @@ impl TopicProfile {
 
     /// The slowest partition that is written to, whose segments stay open longest.
     pub(super) fn slowest_rate(&self) -> f64 {
-        self.rates.iter().copied().filter(|&rate| rate > 0.0).reduce(f64::min).unwrap_or(0.0)
+        self.rates
+            .iter()
+            .copied()
+            .filter(|&rate| rate > 0.0)
+            .reduce(f64::min)
+            .unwrap_or(0.0)
     }
 
     /// What `retention.bytes` lets all replicas take.
@@ -81,9 +94,17 @@ impl TopicProfile {
     }
 
     pub(super) fn forecast(&self) -> Forecast {
-        let Self { retention, check_seconds, .. } = self;
+        let Self {
+            retention,
+            check_seconds,
+            ..
+        } = self;
         let at_least_now = |bytes: f64| bytes.max(self.bytes.unwrap_or(0.0)).round();
-        let peak: f64 = self.rates.iter().map(|&rate| retention.peak_bytes(rate, *check_seconds)).sum();
+        let peak: f64 = self
+            .rates
+            .iter()
+            .map(|&rate| retention.peak_bytes(rate, *check_seconds))
+            .sum();
         let bytes_at_this_rate = at_least_now(peak * self.replicas as f64);
         let worst_bytes = if retention.bytes.is_finite() {
             at_least_now(self.size_limit())
@@ -101,7 +122,9 @@ impl TopicProfile {
             bytes_are_estimated: self.is_estimated,
             bytes_at_this_rate,
             worst_bytes,
-            worst_age_seconds: retention.worst_age(self.slowest_rate(), *check_seconds).round(),
+            worst_age_seconds: retention
+                .worst_age(self.slowest_rate(), *check_seconds)
+                .round(),
         }
     }
 }

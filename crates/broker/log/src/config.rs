@@ -55,6 +55,10 @@ impl LogConfig {
 
     /// The cleaner skips the active segment, so its age is held to the compaction lag too.
     pub(crate) fn max_segment_age_ms(&self) -> i64 {
-        if self.compact { self.segment_ms.min(self.max_compaction_lag_ms) } else { self.segment_ms }
+        if self.compact {
+            self.segment_ms.min(self.max_compaction_lag_ms)
+        } else {
+            self.segment_ms
+        }
     }
 }

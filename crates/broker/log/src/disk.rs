@@ -10,7 +10,8 @@ use std::sync::Arc;
 /// a folder's entries only after [`FileSystem::sync_dir`].
 ///
 /// A rename within a folder is atomic, and replaces its target. A missing path is reported as
-/// [`io::ErrorKind::NotFound`], and a full disk as `StorageFull` or `QuotaExceeded`: callers act on those.
+/// [`io::ErrorKind::NotFound`], and a full disk as `StorageFull` or `QuotaExceeded`: callers act on
+/// those.
 pub trait FileSystem: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     /// Opens a file, making it empty if it is missing.
@@ -24,10 +25,11 @@ pub trait FileSystem: Send + Sync {
     fn space(&self, path: &Path) -> io::Result<DiskSpace>;
 }
 
-/// An open file. It has no cursor, so threads can share it, and it stays readable once it is removed.
+/// An open file. It has no cursor, so threads can share it, and it stays readable once it is
+/// removed.
 ///
-/// A read fills its buffer or fails. A failed write may have written a part. After a failed sync, whatever
-/// was unsynced may be lost, even if a later sync succeeds.
+/// A read fills its buffer or fails. A failed write may have written a part. After a failed sync,
+/// whatever was unsynced may be lost, even if a later sync succeeds.
 pub trait DiskFile: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<()>;
@@ -49,7 +51,11 @@ pub struct DiskSpace {
 pub struct LocalDisk;
 
 fn open_local(path: &Path, create: bool) -> io::Result<Arc<dyn DiskFile>> {
-    let file = OpenOptions::new().read(true).write(true).create(create).open(path)?;
+    let file = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create(create)
+        .open(path)?;
     Ok(Arc::new(file))
 }
 
@@ -67,7 +73,11 @@ impl FileSystem for LocalDisk {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        if fs::symlink_metadata(path)?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+        if fs::symlink_metadata(path)?.is_dir() {
+            fs::remove_dir_all(path)
+        } else {
+            fs::remove_file(path)
+        }
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -79,7 +89,9 @@ impl FileSystem for LocalDisk {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        fs::read_dir(path)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
     }
 
     fn space(&self, path: &Path) -> io::Result<DiskSpace> {

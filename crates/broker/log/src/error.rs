@@ -12,13 +12,21 @@ pub enum Error {
     #[error("cannot use {}: {cause}; {}", path.display(), remedy_for(cause))]
     Io { path: PathBuf, cause: io::Error },
     #[error("{} is damaged: {problem}; {remedy}", path.display())]
-    Damaged { path: PathBuf, problem: String, remedy: &'static str },
+    Damaged {
+        path: PathBuf,
+        problem: String,
+        remedy: &'static str,
+    },
     #[error(
         "{} has format version {found} and this build reads version {supported}; \
          run the Offtake release that wrote it, or use another data folder",
         path.display()
     )]
-    Version { path: PathBuf, found: u16, supported: u16 },
+    Version {
+        path: PathBuf,
+        found: u16,
+        supported: u16,
+    },
     #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
     OutOfRange { offset: i64, start: i64, end: i64 },
     #[error(transparent)]
@@ -42,11 +50,22 @@ pub enum AppendError {
     LargerThanSegment { size: usize, limit: u64 },
     /// `errors` has each invalid record's index in the batch.
     #[error("the batch is refused for {} of its records; the first: {first}", errors.len())]
-    InvalidRecords { first: InvalidRecord, errors: Vec<(i32, InvalidRecord)> },
+    InvalidRecords {
+        first: InvalidRecord,
+        errors: Vec<(i32, InvalidRecord)>,
+    },
     #[error("producer {producer} sent epoch {sent}, but epoch {current} has replaced it")]
-    StaleEpoch { producer: i64, sent: i16, current: i16 },
+    StaleEpoch {
+        producer: i64,
+        sent: i16,
+        current: i16,
+    },
     #[error("producer {producer} sent sequence {sent} where {expected} was due")]
-    OutOfOrder { producer: i64, sent: i32, expected: i32 },
+    OutOfOrder {
+        producer: i64,
+        sent: i32,
+        expected: i32,
+    },
     #[error("producer {producer} sent a plain batch inside its open transaction")]
     TransactionOpen { producer: i64 },
 }
@@ -57,18 +76,25 @@ pub enum InvalidRecord {
     #[error("a compacted topic needs a key on every record")]
     NoKey,
     #[error(
-        "timestamp {timestamp} is too far from the broker's time, {now}; \
-         correct the producer's clock or raise {setting}"
+        "timestamp {timestamp} is too far from the broker's time, {now}; correct the producer's \
+         clock or raise {setting}"
     )]
-    Timestamp { timestamp: i64, now: i64, setting: &'static str },
-    #[error("the record has {size} bytes and max.decompressed.message.bytes is {limit}; raise it or send less")]
+    Timestamp {
+        timestamp: i64,
+        now: i64,
+        setting: &'static str,
+    },
+    #[error(
+        "the record has {size} bytes and max.decompressed.message.bytes is {limit}; raise it or \
+         send less"
+    )]
     TooLarge { size: usize, limit: usize },
     #[error("the record is not numbered by its place in the batch")]
     Misnumbered,
 }
 
-pub(crate) const RESTORE: &str = "restore the data folder from a backup, or remove the file's \
-    folder to give up what it holds";
+pub(crate) const RESTORE: &str =
+    "restore the data folder from a backup, or remove the file's folder to give up what it holds";
 
 fn remedy_for(cause: &io::Error) -> &'static str {
     if is_disk_full(cause) {
@@ -79,17 +105,27 @@ fn remedy_for(cause: &io::Error) -> &'static str {
 }
 
 fn is_disk_full(cause: &io::Error) -> bool {
-    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    matches!(
+        cause.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    )
 }
 
 impl Error {
     /// Names the file in an I/O error: `.map_err(Error::at(path))`.
     pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { path: path.to_owned(), cause }
+        move |cause| Self::Io {
+            path: path.to_owned(),
+            cause,
+        }
     }
 
     pub fn damaged(path: &Path, problem: impl Into<String>) -> Self {
-        Self::Damaged { path: path.to_owned(), problem: problem.into(), remedy: RESTORE }
+        Self::Damaged {
+            path: path.to_owned(),
+            problem: problem.into(),
+            remedy: RESTORE,
+        }
     }
 
     pub(crate) fn is_disk_full(&self) -> bool {

@@ -21,7 +21,11 @@ pub(crate) struct IndexEntry {
 
 impl IndexEntry {
     fn encode(&self) -> Vec<u8> {
-        let fields = [self.offset, self.position as i64, self.earlier_max_timestamp];
+        let fields = [
+            self.offset,
+            self.position as i64,
+            self.earlier_max_timestamp,
+        ];
         let mut bytes = fields.map(i64::to_be_bytes).concat();
         bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
         bytes
@@ -74,22 +78,26 @@ impl SegmentIndex {
         Ok(())
     }
 
-    /// The last entry that `is_before` the target. If the file is damaged it may be an earlier one, which makes
-    /// a read slower and no less correct.
+    /// The last entry that `is_before` the target. If the file is damaged it may be an earlier one,
+    /// which makes a read slower and no less correct.
     pub fn last_where(
         &self,
         storage: &Storage,
         path: &Path,
         is_before: impl Fn(&IndexEntry) -> bool,
     ) -> Option<IndexEntry> {
-        let mut found = self.recent[..self.recent.partition_point(&is_before)].last().copied();
+        let mut found = self.recent[..self.recent.partition_point(&is_before)]
+            .last()
+            .copied();
         if found.is_some() || self.stored_entries == 0 {
             return found;
         }
         let file = storage.file(path).ok();
         let read = |number: u64| {
             let mut bytes = [0; ENTRY_BYTES];
-            file.as_ref()?.read_at(&mut bytes, number * ENTRY_BYTES as u64).ok()?;
+            file.as_ref()?
+                .read_at(&mut bytes, number * ENTRY_BYTES as u64)
+                .ok()?;
             IndexEntry::decode(&bytes)
         };
         let mut low = 0;
@@ -103,7 +111,10 @@ impl SegmentIndex {
                 }
                 Some(_) => high = middle,
                 None => {
-                    tracing::warn!("index {} is unreadable; scanning its segment instead", path.display());
+                    tracing::warn!(
+                        "index {} is unreadable; scanning its segment instead",
+                        path.display()
+                    );
                     break;
                 }
             }

@@ -1,4 +1,5 @@
-//! A log and its write path. Reading, syncing, recovery, retention and compaction add their methods in their own files.
+//! A log and its write path. Reading, syncing, recovery, retention and compaction add their methods
+//! in their own files.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -77,14 +78,19 @@ impl Log {
     }
 
     pub fn epoch_at(&self, offset: i64) -> i32 {
-        self.manifest.epoch_ends.partition_point(|end| *end <= offset) as i32
+        self.manifest
+            .epoch_ends
+            .partition_point(|end| *end <= offset) as i32
     }
 
     pub fn end_of_epoch(&self, epoch: i32) -> Option<i64> {
         if epoch == self.leader_epoch() {
             return Some(self.high_watermark());
         }
-        self.manifest.epoch_ends.get(usize::try_from(epoch).ok()?).copied()
+        self.manifest
+            .epoch_ends
+            .get(usize::try_from(epoch).ok()?)
+            .copied()
     }
 
     /// Appends a batch, or recognises it as a retry and says where it already is.
@@ -92,15 +98,21 @@ impl Log {
         self.make_writable()?;
         let batch = checked.batch();
         match self.manifest.producers.check(&batch.header)? {
-            Some(base_offset) => {
-                Ok(AppendInfo { base_offset, end_offset: with_offset(batch.header, base_offset).end_offset() })
-            }
+            Some(base_offset) => Ok(AppendInfo {
+                base_offset,
+                end_offset: with_offset(batch.header, base_offset).end_offset(),
+            }),
             None => self.write(batch),
         }
     }
 
     /// Ends a producer's transaction here, and shuts out its earlier epochs.
-    pub fn append_marker(&mut self, producer_id: i64, epoch: i16, commit: bool) -> Result<AppendInfo> {
+    pub fn append_marker(
+        &mut self,
+        producer_id: i64,
+        epoch: i16,
+        commit: bool,
+    ) -> Result<AppendInfo> {
         self.make_writable()?;
         let bytes = batch::marker(producer_id, epoch, commit, self.storage.now_ms())?;
         self.write(RecordBatch::take(&mut &bytes[..])?)
@@ -116,11 +128,20 @@ impl Log {
         let mut header = with_offset(batch.header, self.end_offset());
         header.leader_epoch = self.leader_epoch();
         let is_abort_marker = batch.is_abort_marker()?;
-        let file = self.storage.file(&self.manifest.active.data_path(&self.dir))?;
-        self.manifest.active.write(&file, &header, batch.body, now_ms)?;
-        self.manifest.producers.track_batch(&header, is_abort_marker, now_ms);
+        let file = self
+            .storage
+            .file(&self.manifest.active.data_path(&self.dir))?;
+        self.manifest
+            .active
+            .write(&file, &header, batch.body, now_ms)?;
+        self.manifest
+            .producers
+            .track_batch(&header, is_abort_marker, now_ms);
         self.bytes_since_checkpoint += header.size as u64;
-        Ok(AppendInfo { base_offset: header.base_offset, end_offset: header.end_offset() })
+        Ok(AppendInfo {
+            base_offset: header.base_offset,
+            end_offset: header.end_offset(),
+        })
     }
 
     fn should_roll(&self, incoming: &BatchHeader, now_ms: i64) -> bool {
@@ -130,7 +151,8 @@ impl Log {
             // Seeded so that it is constant for a segment and differs between partitions.
             max_jitter_ms => {
                 let folder = crc32c::crc32c(self.dir.as_os_str().as_encoded_bytes());
-                fastrand::Rng::with_seed(active.created_ms as u64 ^ u64::from(folder)).i64(0..max_jitter_ms)
+                fastrand::Rng::with_seed(active.created_ms as u64 ^ u64::from(folder))
+                    .i64(0..max_jitter_ms)
             }
         };
         active.size > 0
@@ -142,9 +164,14 @@ impl Log {
     pub(crate) fn roll(&mut self) -> Result<()> {
         self.sync()?;
         let next = Segment::new(self.end_offset(), 0, self.storage.now_ms());
-        self.storage.with_reserve(|| self.storage.create(&next.data_path(&self.dir))?.sync())?;
+        self.storage
+            .with_reserve(|| self.storage.create(&next.data_path(&self.dir))?.sync())?;
         self.storage.sync_dir(&self.dir)?;
-        self.commit(|manifest| manifest.closed.push(std::mem::replace(&mut manifest.active, next)))?;
+        self.commit(|manifest| {
+            manifest
+                .closed
+                .push(std::mem::replace(&mut manifest.active, next))
+        })?;
         self.synced = Watermark::of(&self.manifest);
         Ok(())
     }
@@ -161,7 +188,8 @@ impl Log {
     pub(crate) fn commit<T>(&mut self, change: impl FnOnce(&mut LogManifest) -> T) -> Result<T> {
         self.sync()?;
         let index_path = self.manifest.active.index_path(&self.dir);
-        self.storage.with_reserve(|| self.manifest.active.index.store(&self.storage, &index_path))?;
+        self.storage
+            .with_reserve(|| self.manifest.active.index.store(&self.storage, &index_path))?;
         let mut next = self.manifest.clone();
         let result = change(&mut next);
         let path = self.dir.join(MANIFEST_FILE);
@@ -177,7 +205,11 @@ impl Log {
     fn make_writable(&mut self) -> Result<()> {
         self.roll_back_failed_sync()?;
         self.storage.hold_reserve()?;
-        if self.manifest_in_doubt { self.checkpoint() } else { Ok(()) }
+        if self.manifest_in_doubt {
+            self.checkpoint()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn producer(&self, id: i64) -> Option<ProducerState> {
@@ -191,7 +223,9 @@ impl Log {
 
     /// Forgets the sequences of producers that have been silent for `idle_ms`.
     pub fn expire_producers(&mut self, idle_ms: i64) {
-        self.manifest.producers.expire(self.storage.now_ms().saturating_sub(idle_ms));
+        self.manifest
+            .producers
+            .expire(self.storage.now_ms().saturating_sub(idle_ms));
     }
 }
 

@@ -1,6 +1,8 @@
-//! The file that says which segments make up a log, so that replacing it changes the log atomically.
+//! The file that says which segments make up a log, so that replacing it changes the log
+//! atomically.
 //!
-//! It is stored with postcard: the order of fields, here and in the types within, is part of the format.
+//! It is stored with postcard: the order of fields, here and in the types within, is part of the
+//! format.
 
 use serde::{Deserialize, Serialize};
 
@@ -41,16 +43,22 @@ impl LogManifest {
 
     /// The segments that hold `offset` or anything later.
     pub fn segments_from(&self, offset: i64) -> impl Iterator<Item = &Segment> {
-        let first = self.closed.partition_point(|segment| segment.end_offset <= offset);
+        let first = self
+            .closed
+            .partition_point(|segment| segment.end_offset <= offset);
         self.closed[first..].iter().chain([&self.active])
     }
 
     /// Forgets the `count` oldest closed segments, and returns them.
     pub fn drop_oldest(&mut self, count: usize) -> Vec<Segment> {
         let dropped = self.closed.drain(..count).collect();
-        let start = self.start_offset.max(self.closed.first().unwrap_or(&self.active).base_offset);
+        let start = self
+            .start_offset
+            .max(self.closed.first().unwrap_or(&self.active).base_offset);
         self.start_offset = start;
-        self.producers.aborted.retain(|aborted| aborted.marker_offset >= start);
+        self.producers
+            .aborted
+            .retain(|aborted| aborted.marker_offset >= start);
         dropped
     }
 }

@@ -75,7 +75,11 @@ impl ProducerTable {
             return Ok(None);
         };
         if header.producer_epoch < known.epoch {
-            return Err(AppendError::StaleEpoch { producer, sent: header.producer_epoch, current: known.epoch });
+            return Err(AppendError::StaleEpoch {
+                producer,
+                sent: header.producer_epoch,
+                current: known.epoch,
+            });
         }
         let sent = header.base_sequence;
         let mut expected = 0;
@@ -85,10 +89,17 @@ impl ProducerTable {
             if let Some(first) = batches.find(|b| (b.first_sequence, b.last_sequence) == range) {
                 return Ok(Some(first.base_offset));
             }
-            expected = known.batches.back().map_or(0, |last| advance(last.last_sequence, 1));
+            expected = known
+                .batches
+                .back()
+                .map_or(0, |last| advance(last.last_sequence, 1));
         }
         if sent != expected {
-            return Err(AppendError::OutOfOrder { producer, sent, expected });
+            return Err(AppendError::OutOfOrder {
+                producer,
+                sent,
+                expected,
+            });
         }
         if !header.is_transactional() && self.open.contains_key(&producer) {
             return Err(AppendError::TransactionOpen { producer });
@@ -159,7 +170,9 @@ impl ProducerTable {
 
     /// The aborted transactions that overlap the offsets `from..to`.
     pub fn aborted_within(&self, from: i64, to: i64) -> Vec<AbortedTransaction> {
-        let first = self.aborted.partition_point(|aborted| aborted.marker_offset < from);
+        let first = self
+            .aborted
+            .partition_point(|aborted| aborted.marker_offset < from);
         let mut overlapping = Vec::new();
         for aborted in &self.aborted[first..] {
             if aborted.first_offset < to {
@@ -174,6 +187,7 @@ impl ProducerTable {
 
     /// Forgets producers last seen before `cutoff_ms`, unless their transaction is open.
     pub fn expire(&mut self, cutoff_ms: i64) {
-        self.by_id.retain(|id, producer| producer.seen_ms >= cutoff_ms || self.open.contains_key(id));
+        self.by_id
+            .retain(|id, producer| producer.seen_ms >= cutoff_ms || self.open.contains_key(id));
     }
 }

@@ -39,7 +39,8 @@ impl LogSlice {
         self.scanner.next_run()
     }
 
-    /// All of it, or the intact batches ahead of any damage. A read that starts at the damage fails.
+    /// All of it, or the intact batches ahead of any damage. A read that starts at the damage
+    /// fails.
     pub fn read(mut self) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(self.size());
         loop {
@@ -63,7 +64,12 @@ impl Log {
 
     /// Finds up to `max_bytes` of batches, starting with the one that holds `offset` or follows
     /// it. The first is included whatever its size. `None` if there is nothing to read yet.
-    pub fn slice(&self, offset: i64, max_bytes: usize, isolation: Isolation) -> Result<Option<LogSlice>> {
+    pub fn slice(
+        &self,
+        offset: i64,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Option<LogSlice>> {
         let start = self.start_offset();
         let end = self.high_watermark();
         if offset < start || offset > self.end_offset() {
@@ -84,10 +90,14 @@ impl Log {
                 _ => return Ok(None),
             }
         };
-        let limit = scanner.position.saturating_add(max_bytes.max(first.size) as u64);
+        let limit = scanner
+            .position
+            .saturating_add(max_bytes.max(first.size) as u64);
         let mut to = segment.end_offset.min(end);
         if limit < scanner.end || end_offset < to {
-            let mut edge = self.scan(segment, |entry| entry.position <= limit && entry.offset <= end_offset)?;
+            let mut edge = self.scan(segment, |entry| {
+                entry.position <= limit && entry.offset <= end_offset
+            })?;
             // Damage ends the slice, and is reported to the read that starts there.
             while let Ok(Some(header)) = edge.peek()
                 && edge.position + header.size as u64 <= limit
@@ -102,21 +112,36 @@ impl Log {
             Isolation::ReadCommitted => self.manifest.producers.aborted_within(offset, to),
             Isolation::ReadUncommitted => Vec::new(),
         };
-        Ok(Some(LogSlice { scanner, aborted, is_followed: segment.end_offset < end_offset }))
+        Ok(Some(LogSlice {
+            scanner,
+            aborted,
+            is_followed: segment.end_offset < end_offset,
+        }))
     }
 
     /// The first readable record whose timestamp is `timestamp` or later.
-    pub fn offset_for_time(&self, timestamp: i64, isolation: Isolation) -> Result<Option<TimedOffset>> {
+    pub fn offset_for_time(
+        &self,
+        timestamp: i64,
+        isolation: Isolation,
+    ) -> Result<Option<TimedOffset>> {
         let start = self.start_offset();
-        for segment in self.manifest.segments_from(start).filter(|s| s.max_timestamp >= timestamp) {
-            let mut scanner =
-                self.scan(segment, |entry| entry.earlier_max_timestamp < timestamp || entry.offset <= start)?;
+        for segment in self
+            .manifest
+            .segments_from(start)
+            .filter(|s| s.max_timestamp >= timestamp)
+        {
+            let mut scanner = self.scan(segment, |entry| {
+                entry.earlier_max_timestamp < timestamp || entry.offset <= start
+            })?;
             while let Some(header) = scanner.peek()? {
                 if header.max_timestamp < timestamp {
                     scanner.skip(&header);
                     continue;
                 }
-                let found = scanner.next(|batch| first_at(batch, start, timestamp))?.flatten();
+                let found = scanner
+                    .next(|batch| first_at(batch, start, timestamp))?
+                    .flatten();
                 if let Some(found) = found {
                     let is_readable = found.offset < self.readable_end(isolation);
                     return Ok(is_readable.then_some(found));
@@ -136,12 +161,18 @@ impl Log {
     }
 
     /// Scans the synced part of `segment` from its last index entry that `is_before` the target.
-    fn scan(&self, segment: &Segment, is_before: impl Fn(&IndexEntry) -> bool) -> Result<SegmentScanner> {
+    fn scan(
+        &self,
+        segment: &Segment,
+        is_before: impl Fn(&IndexEntry) -> bool,
+    ) -> Result<SegmentScanner> {
         let file = self.storage.file(&segment.data_path(&self.dir))?;
         let mut scanner = SegmentScanner::new(
             file,
             segment,
-            segment.index.last_where(&self.storage, &segment.index_path(&self.dir), is_before),
+            segment
+                .index
+                .last_where(&self.storage, &segment.index_path(&self.dir), is_before),
         );
         if segment.base_offset == self.manifest.active.base_offset {
             scanner.end = self.synced.active_size;
@@ -155,7 +186,10 @@ fn first_at(batch: RecordBatch, start_offset: i64, timestamp: i64) -> Result<Opt
         let record = record?;
         let offset = batch.header.offset_of(&record);
         if offset >= start_offset && record.timestamp >= timestamp {
-            return Ok(Some(TimedOffset { offset, timestamp: record.timestamp }));
+            return Ok(Some(TimedOffset {
+                offset,
+                timestamp: record.timestamp,
+            }));
         }
     }
     Ok(None)

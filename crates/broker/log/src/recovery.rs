@@ -11,7 +11,7 @@ use crate::sync_state::Watermark;
 use crate::{Error, Log, LogConfig, Result, Storage};
 
 const ACCEPT_LOSS: &str = "restore it from a backup, or remove the file `synced` beside it to \
-    give up the records from that offset on";
+                           give up the records from that offset on";
 
 impl Log {
     /// Opens the log in `dir`, or starts one there.
@@ -29,7 +29,10 @@ impl Log {
         let file = storage.file(&manifest.active.data_path(dir))?;
         let torn_bytes = file.size()? - manifest.active.size;
         if torn_bytes > 0 {
-            tracing::warn!("cut {torn_bytes} bytes of an unfinished write off {}", file.path.display());
+            tracing::warn!(
+                "cut {torn_bytes} bytes of an unfinished write off {}",
+                file.path.display()
+            );
             file.truncate(manifest.active.size)?;
         }
         let mut log = Self {
@@ -50,7 +53,9 @@ impl Log {
             file.sync()?;
             log.save_synced_offset();
             // A full disk must not keep the log from being read.
-            if let Err(error) = log.commit(|manifest| manifest.epoch_ends.push(manifest.active.end_offset)) {
+            if let Err(error) =
+                log.commit(|manifest| manifest.epoch_ends.push(manifest.active.end_offset))
+            {
                 tracing::warn!("{error}");
             }
         }
@@ -70,7 +75,11 @@ impl Log {
 
     /// Removes what an interrupted roll, deletion or compaction left behind.
     fn remove_unlisted(&self, names: &[String]) -> Result<()> {
-        let listed: HashSet<String> = self.manifest.segments().map(|segment| segment.stem()).collect();
+        let listed: HashSet<String> = self
+            .manifest
+            .segments()
+            .map(|segment| segment.stem())
+            .collect();
         for name in names {
             if let Some((stem, "log" | "index")) = name.rsplit_once('.')
                 && !listed.contains(stem)
@@ -87,7 +96,10 @@ fn create(storage: &Storage, dir: &Path) -> Result<LogManifest> {
     let path = dir.join(MANIFEST_FILE);
     for name in storage.list(dir)? {
         if name.ends_with(".log") && storage.file(&dir.join(name))?.size()? > 0 {
-            return Err(Error::damaged(&path, "it is missing, though there are segments"));
+            return Err(Error::damaged(
+                &path,
+                "it is missing, though there are segments",
+            ));
         }
     }
     let manifest = LogManifest::new(storage.now_ms());
@@ -97,10 +109,22 @@ fn create(storage: &Storage, dir: &Path) -> Result<LogManifest> {
     Ok(manifest)
 }
 
-fn check_segments(storage: &Storage, dir: &Path, manifest: &mut LogManifest, names: &[String]) -> Result<()> {
+fn check_segments(
+    storage: &Storage,
+    dir: &Path,
+    manifest: &mut LogManifest,
+    names: &[String],
+) -> Result<()> {
     // On a full disk, retention removes the oldest segments before it can say so in the manifest.
-    let present: HashSet<&str> = names.iter().filter_map(|name| name.strip_suffix(".log")).collect();
-    let gone = manifest.closed.iter().take_while(|segment| !present.contains(&*segment.stem())).count();
+    let present: HashSet<&str> = names
+        .iter()
+        .filter_map(|name| name.strip_suffix(".log"))
+        .collect();
+    let gone = manifest
+        .closed
+        .iter()
+        .take_while(|segment| !present.contains(&*segment.stem()))
+        .count();
     if gone > 0 {
         manifest.drop_oldest(gone);
         tracing::warn!(
@@ -116,7 +140,13 @@ fn check_segments(storage: &Storage, dir: &Path, manifest: &mut LogManifest, nam
         }
         let size = storage.file(&path)?.size()?;
         if size < segment.size {
-            return Err(Error::damaged(&path, format!("it has {size} bytes of the {} that were synced", segment.size)));
+            return Err(Error::damaged(
+                &path,
+                format!(
+                    "it has {size} bytes of the {} that were synced",
+                    segment.size
+                ),
+            ));
         }
     }
     Ok(())
@@ -132,7 +162,9 @@ fn replay(storage: &Storage, dir: &Path, manifest: &mut LogManifest) -> Result<u
         match scanner.next(|batch| Ok((batch.header, batch.is_abort_marker()?))) {
             Ok(Some((header, is_abort_marker))) => {
                 manifest.active.track_batch(&header, now_ms);
-                manifest.producers.track_batch(&header, is_abort_marker, now_ms);
+                manifest
+                    .producers
+                    .track_batch(&header, is_abort_marker, now_ms);
             }
             Ok(None) => break format!("it ends at offset {}", manifest.active.end_offset),
             Err(Error::Damaged { problem, .. }) => break problem,
@@ -146,7 +178,11 @@ fn replay(storage: &Storage, dir: &Path, manifest: &mut LogManifest) -> Result<u
     };
     if manifest.active.end_offset < synced_offset {
         let problem = format!("{problem}, though it was synced up to offset {synced_offset}");
-        return Err(Error::Damaged { path, problem, remedy: ACCEPT_LOSS });
+        return Err(Error::Damaged {
+            path,
+            problem,
+            remedy: ACCEPT_LOSS,
+        });
     }
     Ok(manifest.active.size - checkpointed)
 }

@@ -17,7 +17,10 @@ impl Reserve {
     /// It is held already if an earlier run left its file whole.
     pub fn at(disk: &dyn FileSystem, path: &Path) -> Self {
         let size = disk.open(path).and_then(|file| file.size());
-        Self { path: path.to_owned(), is_held: matches!(size, Ok(RESERVE_BYTES)) }
+        Self {
+            path: path.to_owned(),
+            is_held: matches!(size, Ok(RESERVE_BYTES)),
+        }
     }
 
     /// Fills the file, unless that is done.
@@ -36,7 +39,9 @@ impl Reserve {
         // Random, or a file system that compresses would hold back nothing.
         let mut filler = vec![0; RESERVE_BYTES as usize];
         fastrand::fill(&mut filler);
-        let file = disk.open_or_create(&self.path).map_err(Error::at(&self.path))?;
+        let file = disk
+            .open_or_create(&self.path)
+            .map_err(Error::at(&self.path))?;
         file.truncate(0).map_err(Error::at(&self.path))?;
         if let Err(cause) = file.write_at(&filler, 0) {
             disk.remove(&self.path).ok();

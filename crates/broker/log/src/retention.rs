@@ -15,8 +15,12 @@ pub enum DeletionReason {
 impl fmt::Display for DeletionReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::BeforeStartOffset(offset) => write!(f, "records before offset {offset} were deleted on request"),
-            Self::RetentionBytes(limit) => write!(f, "the partition is over retention.bytes={limit}"),
+            Self::BeforeStartOffset(offset) => {
+                write!(f, "records before offset {offset} were deleted on request")
+            }
+            Self::RetentionBytes(limit) => {
+                write!(f, "the partition is over retention.bytes={limit}")
+            }
             Self::RetentionMs(limit) => write!(f, "its newest record is past retention.ms={limit}"),
         }
     }
@@ -30,7 +34,11 @@ impl Log {
         if offset < 0 || offset > end {
             return Err(Error::OutOfRange { offset, start, end });
         }
-        if offset > start { self.commit(|manifest| manifest.start_offset = offset) } else { Ok(()) }
+        if offset > start {
+            self.commit(|manifest| manifest.start_offset = offset)
+        } else {
+            Ok(())
+        }
     }
 
     /// Deletes the segments that are due, and returns the reason for each.
@@ -67,7 +75,12 @@ impl Log {
     }
 
     /// `remaining_bytes` is the size of the log without this segment and the older ones.
-    fn deletion_reason(&self, segment: &Segment, remaining_bytes: u64, now_ms: i64) -> Option<DeletionReason> {
+    fn deletion_reason(
+        &self,
+        segment: &Segment,
+        remaining_bytes: u64,
+        now_ms: i64,
+    ) -> Option<DeletionReason> {
         let start = self.start_offset();
         if segment.end_offset <= start {
             return Some(DeletionReason::BeforeStartOffset(start));
@@ -81,7 +94,10 @@ impl Log {
             return Some(DeletionReason::RetentionBytes(limit));
         }
         let age_ms = now_ms.saturating_sub(segment.newest_ms());
-        self.config.retention_ms.filter(|limit| age_ms > *limit).map(DeletionReason::RetentionMs)
+        self.config
+            .retention_ms
+            .filter(|limit| age_ms > *limit)
+            .map(DeletionReason::RetentionMs)
     }
 
     fn delete_oldest(&mut self, reasons: &[DeletionReason]) -> Result<()> {

@@ -69,7 +69,8 @@ impl SegmentScanner {
             return Ok(None);
         };
         let start = self.load(header.size)?;
-        let batch = RecordBatch::take(&mut &self.window[start..]).map_err(|cause| self.damaged(&cause))?;
+        let batch =
+            RecordBatch::take(&mut &self.window[start..]).map_err(|cause| self.damaged(&cause))?;
         let visited = match visit(batch) {
             Err(Error::Rejected(cause)) => return Err(self.damaged(&cause)),
             visited => visited?,
@@ -106,7 +107,9 @@ impl SegmentScanner {
         if header.size as u64 > self.end - self.position {
             return Err(self.damaged(&BatchError::Corrupt("it runs past the end of the file")));
         }
-        if header.base_offset < self.next_offset || (header.base_offset > self.next_offset && !self.allows_gaps) {
+        if header.base_offset < self.next_offset
+            || (header.base_offset > self.next_offset && !self.allows_gaps)
+        {
             return Err(self.damaged(&BatchError::Corrupt("its offset is out of sequence")));
         }
         Ok(header)
@@ -122,9 +125,12 @@ impl SegmentScanner {
         let kept = self.window.len().saturating_sub(start);
         let unread = self.window.len() - kept..;
         self.window.copy_within(unread, 0);
-        self.window.resize(length.max(READ_AHEAD_BYTES).min(remaining), 0);
+        self.window
+            .resize(length.max(READ_AHEAD_BYTES).min(remaining), 0);
         self.window_start = self.position;
-        let read = self.file.read_at(&mut self.window[kept..], self.position + kept as u64);
+        let read = self
+            .file
+            .read_at(&mut self.window[kept..], self.position + kept as u64);
         if let Err(error) = read {
             self.window.clear();
             return Err(error);
@@ -135,7 +141,10 @@ impl SegmentScanner {
     fn damaged(&self, cause: &dyn std::error::Error) -> Error {
         Error::Damaged {
             path: self.file.path.to_path_buf(),
-            problem: format!("at byte {}, offset {}, {cause}", self.position, self.next_offset),
+            problem: format!(
+                "at byte {}, offset {}, {cause}",
+                self.position, self.next_offset
+            ),
             remedy: "restore the file from a backup, or delete the records up to the next segment",
         }
     }

@@ -1,4 +1,5 @@
-//! One file of batches. A log is cut into segments so that old records can be deleted as whole files.
+//! One file of batches. A log is cut into segments so that old records can be deleted as whole
+//! files.
 
 use std::path::{Path, PathBuf};
 
@@ -57,7 +58,13 @@ impl Segment {
     }
 
     /// Writes a batch at the end. After an error the segment is as it was.
-    pub fn write(&mut self, file: &OpenFile, header: &BatchHeader, body: &[u8], now_ms: i64) -> Result<()> {
+    pub fn write(
+        &mut self,
+        file: &OpenFile,
+        header: &BatchHeader,
+        body: &[u8],
+        now_ms: i64,
+    ) -> Result<()> {
         let written = file
             .write_at(&header.encode(), self.size)
             .and_then(|()| file.write_at(body, self.size + HEADER_BYTES as u64));
@@ -87,7 +94,11 @@ impl Segment {
 
     /// The time by which retention and the compaction lag judge it.
     pub fn newest_ms(&self) -> i64 {
-        if self.max_timestamp >= 0 { self.max_timestamp } else { self.written_ms }
+        if self.max_timestamp >= 0 {
+            self.max_timestamp
+        } else {
+            self.written_ms
+        }
     }
 
     pub fn age_ms(&self, incoming: &BatchHeader, now_ms: i64) -> i64 {

@@ -85,11 +85,17 @@ fn apply_entry_change(entries: &mut BTreeMap<PathBuf, Inode>, change: &EntryChan
 impl DiskState {
     fn admit_change(&mut self) -> io::Result<()> {
         if let Some(left) = &mut self.faults.changes_until_power_cut {
-            *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"))?;
+            *left = left
+                .checked_sub(1)
+                .ok_or_else(|| io::Error::other("the power is off"))?;
         }
         let due = self.faults.changes_until_error;
         self.faults.changes_until_error = due.and_then(|left| left.checked_sub(1));
-        if due == Some(0) { Err(io::Error::other("simulated I/O error")) } else { Ok(()) }
+        if due == Some(0) {
+            Err(io::Error::other("simulated I/O error"))
+        } else {
+            Ok(())
+        }
     }
 
     fn change_entries(&mut self, change: EntryChange) -> io::Result<()> {
@@ -101,7 +107,8 @@ impl DiskState {
 
     fn require(&self, path: &Path) -> io::Result<Inode> {
         let root = path.parent().is_none().then_some(Inode::Folder);
-        root.or(self.live.get(path).copied()).ok_or(ErrorKind::NotFound.into())
+        root.or(self.live.get(path).copied())
+            .ok_or(ErrorKind::NotFound.into())
     }
 
     fn add(&mut self, path: &Path, node: Inode) -> io::Result<()> {
@@ -153,8 +160,15 @@ impl SimulatedDisk {
             apply_entry_change(&mut entries, change);
         }
         let linked = entries.clone();
-        entries.retain(|path, _| path.ancestors().all(|up| up.parent().is_none() || linked.contains_key(up)));
-        let contents = state.contents.iter().map(|content| torn(content, survival, rng)).collect();
+        entries.retain(|path, _| {
+            path.ancestors()
+                .all(|up| up.parent().is_none() || linked.contains_key(up))
+        });
+        let contents = state
+            .contents
+            .iter()
+            .map(|content| torn(content, survival, rng))
+            .collect();
         Self(Arc::new(Mutex::new(DiskState {
             contents,
             live: entries.clone(),
@@ -164,24 +178,47 @@ impl SimulatedDisk {
     }
 }
 
-fn torn(FileContent { live, synced, dirty_from }: &FileContent, survival: f64, rng: &mut Rng) -> FileContent {
+fn torn(
+    FileContent {
+        live,
+        synced,
+        dirty_from,
+    }: &FileContent,
+    survival: f64,
+    rng: &mut Rng,
+) -> FileContent {
     let mut bytes = synced.clone();
     let shorter = live.len().min(synced.len());
     let longer = live.len().max(synced.len());
-    bytes.resize([synced.len(), live.len(), rng.usize(shorter..=longer)][rng.usize(..3)], 0);
-    let sectors = bytes.chunks_mut(SECTOR_BYTES).zip(live.chunks(SECTOR_BYTES));
-    for (old, new) in sectors.skip(dirty_from / SECTOR_BYTES).filter(|_| rng.f64() < survival) {
+    bytes.resize(
+        [synced.len(), live.len(), rng.usize(shorter..=longer)][rng.usize(..3)],
+        0,
+    );
+    let sectors = bytes
+        .chunks_mut(SECTOR_BYTES)
+        .zip(live.chunks(SECTOR_BYTES));
+    for (old, new) in sectors
+        .skip(dirty_from / SECTOR_BYTES)
+        .filter(|_| rng.f64() < survival)
+    {
         for (old, new) in old.iter_mut().zip(new) {
             *old = *new;
         }
     }
-    FileContent { dirty_from: bytes.len(), synced: bytes.clone(), live: bytes }
+    FileContent {
+        dirty_from: bytes.len(),
+        synced: bytes.clone(),
+        live: bytes,
+    }
 }
 
 impl FileSystem for SimulatedDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         match self.0.lock().require(path)? {
-            Inode::File(id) => Ok(Arc::new(SimulatedFile { disk: self.clone(), id })),
+            Inode::File(id) => Ok(Arc::new(SimulatedFile {
+                disk: self.clone(),
+                id,
+            })),
             Inode::Folder => Err(ErrorKind::IsADirectory.into()),
         }
     }
@@ -220,9 +257,14 @@ impl FileSystem for SimulatedDisk {
             if change.iter().any(|(entry, _)| entry.parent() == Some(path)) {
                 apply_entry_change(&mut state.synced, &change);
                 // Changes within a folder that is now gone cannot reach another of the same name.
-                let is_removed =
-                    |inner: &Path| change.iter().any(|(entry, node)| node.is_none() && inner.starts_with(entry));
-                state.unsynced.retain(|earlier| !earlier.iter().any(|(inner, _)| is_removed(inner)));
+                let is_removed = |inner: &Path| {
+                    change
+                        .iter()
+                        .any(|(entry, node)| node.is_none() && inner.starts_with(entry))
+                };
+                state
+                    .unsynced
+                    .retain(|earlier| !earlier.iter().any(|(inner, _)| is_removed(inner)));
             } else {
                 state.unsynced.push(change);
             }
@@ -233,13 +275,21 @@ impl FileSystem for SimulatedDisk {
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
         let state = self.0.lock();
         state.require(path)?;
-        let inside = state.live.keys().filter(|entry| entry.parent() == Some(path));
-        Ok(inside.filter_map(|entry| Some(entry.file_name()?.to_str()?.to_owned())).collect())
+        let inside = state
+            .live
+            .keys()
+            .filter(|entry| entry.parent() == Some(path));
+        Ok(inside
+            .filter_map(|entry| Some(entry.file_name()?.to_str()?.to_owned()))
+            .collect())
     }
 
     fn space(&self, _: &Path) -> io::Result<DiskSpace> {
         let total_bytes = self.faults().capacity_bytes.unwrap_or(1 << 40);
-        Ok(DiskSpace { total_bytes, usable_bytes: total_bytes.saturating_sub(self.used_bytes()) })
+        Ok(DiskSpace {
+            total_bytes,
+            usable_bytes: total_bytes.saturating_sub(self.used_bytes()),
+        })
     }
 }
 
@@ -262,23 +312,39 @@ impl DiskFile for SimulatedFile {
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<()> {
         let state = self.state();
         let range = position as usize..position as usize + into.len();
-        into.copy_from_slice(state.contents[self.id].live.get(range).ok_or(ErrorKind::UnexpectedEof)?);
+        into.copy_from_slice(
+            state.contents[self.id]
+                .live
+                .get(range)
+                .ok_or(ErrorKind::UnexpectedEof)?,
+        );
         Ok(())
     }
 
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         let mut state = self.state();
         state.admit_change()?;
-        let free = state.faults.capacity_bytes.map(|all| all.saturating_sub(state.used_bytes()));
+        let free = state
+            .faults
+            .capacity_bytes
+            .map(|all| all.saturating_sub(state.used_bytes()));
         let content = &mut state.contents[self.id];
         let start = position as usize;
         let wanted_end = position as usize + bytes.len();
-        let end = free.map_or(wanted_end, |free| wanted_end.min(content.live.len() + free as usize)).max(start);
+        let end = free
+            .map_or(wanted_end, |free| {
+                wanted_end.min(content.live.len() + free as usize)
+            })
+            .max(start);
         content.dirty_from = content.dirty_from.min(start);
         let grown = vec![0; end.saturating_sub(content.live.len())];
         content.live.extend_from_slice(&grown);
         content.live[start..end].copy_from_slice(&bytes[..end - start]);
-        if end < wanted_end { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if end < wanted_end {
+            Err(ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
+        }
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
@@ -298,7 +364,11 @@ impl DiskFile for SimulatedFile {
         let result = state.admit_change();
         let has_power = state.faults.changes_until_power_cut != Some(0);
         state.file_syncs += 1;
-        let FileContent { live, synced, dirty_from } = &mut state.contents[self.id];
+        let FileContent {
+            live,
+            synced,
+            dirty_from,
+        } = &mut state.contents[self.id];
         let end = covered.min(live.len());
         if result.is_ok() && *dirty_from <= end {
             synced.truncate(*dirty_from);

@@ -1,4 +1,5 @@
-//! What all logs share: the disk, a bounded cache of open files, and small documents that are replaced atomically.
+//! What all logs share: the disk, a bounded cache of open files, and small documents that are
+//! replaced atomically.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -35,11 +36,15 @@ impl OpenFile {
     }
 
     pub fn read_at(&self, into: &mut [u8], position: u64) -> Result<()> {
-        self.file.read_at(into, position).map_err(Error::at(&self.path))
+        self.file
+            .read_at(into, position)
+            .map_err(Error::at(&self.path))
     }
 
     pub fn write_at(&self, bytes: &[u8], position: u64) -> Result<()> {
-        self.file.write_at(bytes, position).map_err(Error::at(&self.path))
+        self.file
+            .write_at(bytes, position)
+            .map_err(Error::at(&self.path))
     }
 
     pub fn truncate(&self, size: u64) -> Result<()> {
@@ -61,7 +66,12 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(disk: Arc<dyn FileSystem>, clock: Arc<dyn WallClock>) -> Arc<Self> {
-        Arc::new(Self { disk, clock, open_files: Mutex::default(), reserve: Mutex::default() })
+        Arc::new(Self {
+            disk,
+            clock,
+            open_files: Mutex::default(),
+            reserve: Mutex::default(),
+        })
     }
 
     pub fn local() -> Arc<Self> {
@@ -113,14 +123,20 @@ impl Storage {
                 open_files.remove(&oldest);
             }
         }
-        let handle = OpenFile { file: self.disk.open(path).map_err(Error::at(path))?, path: path.into() };
+        let handle = OpenFile {
+            file: self.disk.open(path).map_err(Error::at(path))?,
+            path: path.into(),
+        };
         open_files.insert(handle.path.clone(), (handle.clone(), Instant::now()));
         Ok(handle)
     }
 
     fn open_or_create(&self, path: &Path) -> Result<OpenFile> {
         let file = self.disk.open_or_create(path).map_err(Error::at(path))?;
-        Ok(OpenFile { file, path: path.into() })
+        Ok(OpenFile {
+            file,
+            path: path.into(),
+        })
     }
 
     /// Makes an empty file, in place of any that was there.
@@ -132,7 +148,9 @@ impl Storage {
 
     /// Removes a file or a whole folder, if it is there.
     pub fn remove(&self, path: &Path) -> Result<()> {
-        self.open_files.lock().retain(|open, _| !open.starts_with(path));
+        self.open_files
+            .lock()
+            .retain(|open, _| !open.starts_with(path));
         match self.disk.remove(path) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::at(path)(error)),
             _ => Ok(()),
@@ -142,12 +160,16 @@ impl Storage {
     /// Makes a folder and any missing parents, durably.
     pub fn create_dir(&self, path: &Path) -> Result<()> {
         let mut result = self.disk.create_dir(path);
-        if matches!(&result, Err(error) if error.kind() == ErrorKind::NotFound) && parent(path) != path {
+        if matches!(&result, Err(error) if error.kind() == ErrorKind::NotFound)
+            && parent(path) != path
+        {
             self.create_dir(parent(path))?;
             result = self.disk.create_dir(path);
         }
         let existed = match result {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(Error::at(path)(error)),
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                return Err(Error::at(path)(error));
+            }
             result => result.is_err(),
         };
         match self.disk.sync_dir(parent(path)) {
@@ -179,21 +201,33 @@ impl Storage {
         };
         let size = file.size().map_err(Error::at(path))?;
         if size > MAX_DOCUMENT_BYTES {
-            return Err(Error::damaged(path, format!("it has over {MAX_DOCUMENT_BYTES} bytes")));
+            return Err(Error::damaged(
+                path,
+                format!("it has over {MAX_DOCUMENT_BYTES} bytes"),
+            ));
         }
         let mut bytes = vec![0; size as usize];
         file.read_at(&mut bytes, 0).map_err(Error::at(path))?;
         let Some([v0, v1, c0, c1, c2, c3, body @ ..]) = bytes.strip_prefix(MAGIC) else {
-            return Err(Error::damaged(path, "it does not start as Offtake's files do"));
+            return Err(Error::damaged(
+                path,
+                "it does not start as Offtake's files do",
+            ));
         };
         let found = u16::from_be_bytes([*v0, *v1]);
         if found != FORMAT_VERSION {
-            return Err(Error::Version { path: path.to_owned(), found, supported: FORMAT_VERSION });
+            return Err(Error::Version {
+                path: path.to_owned(),
+                found,
+                supported: FORMAT_VERSION,
+            });
         }
         if u32::from_be_bytes([*c0, *c1, *c2, *c3]) != crc32c::crc32c(body) {
             return Err(Error::damaged(path, "its checksum does not match"));
         }
-        postcard::from_bytes(body).map(Some).map_err(|error| Error::damaged(path, error.to_string()))
+        postcard::from_bytes(body)
+            .map(Some)
+            .map_err(|error| Error::damaged(path, error.to_string()))
     }
 
     /// Replaces a document durably. A crash leaves the old one or the new one.
@@ -215,12 +249,14 @@ impl Storage {
 
     /// Overwrites a document of constant size, with no sync: a power cut may undo or spoil it.
     pub(crate) fn overwrite_unsynced<T: Serialize>(&self, path: &Path, value: &T) -> Result<()> {
-        self.open_or_create(path)?.write_at(&encode(path, value)?, 0)
+        self.open_or_create(path)?
+            .write_at(&encode(path, value)?, 0)
     }
 }
 
 fn encode<T: Serialize>(path: &Path, value: &T) -> Result<Vec<u8>> {
-    let body = postcard::to_stdvec(value).map_err(|error| Error::at(path)(std::io::Error::other(error)))?;
+    let body = postcard::to_stdvec(value)
+        .map_err(|error| Error::at(path)(std::io::Error::other(error)))?;
     let checksum = crc32c::crc32c(&body).to_be_bytes();
     Ok([&MAGIC[..], &FORMAT_VERSION.to_be_bytes(), &checksum, &body].concat())
 }

@@ -31,7 +31,9 @@ impl Log {
             return Ok(None);
         }
         Ok(Some(PendingSync {
-            file: self.storage.file(&self.manifest.active.data_path(&self.dir))?,
+            file: self
+                .storage
+                .file(&self.manifest.active.data_path(&self.dir))?,
             gate: self.gate.clone(),
             covers: Watermark::of(&self.manifest),
         }))
@@ -70,7 +72,10 @@ impl Log {
     pub(crate) fn save_synced_offset(&self) {
         // Any lower bound serves, so it needs no sync of its own and may fail on a full disk.
         let offset = self.high_watermark().to_be_bytes();
-        if let Err(error) = self.storage.overwrite_unsynced(&self.dir.join(SYNCED_FILE), &offset) {
+        if let Err(error) = self
+            .storage
+            .overwrite_unsynced(&self.dir.join(SYNCED_FILE), &offset)
+        {
             tracing::debug!("{error}");
         }
     }
@@ -80,7 +85,9 @@ impl Log {
         if !self.gate.has_failed() {
             return Ok(());
         }
-        let file = self.storage.file(&self.manifest.active.data_path(&self.dir))?;
+        let file = self
+            .storage
+            .file(&self.manifest.active.data_path(&self.dir))?;
         file.truncate(self.synced.active_size)?;
         file.sync()?;
         self.reload()?;

@@ -1,7 +1,8 @@
 //! What a log knows of its syncs: how far they have come, and whether one has failed.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 

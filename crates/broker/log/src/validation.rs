@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use offtake_wire::batch::{
-    BatchError, BatchHeader, BatchRecord, BatchRecords, Codec, HEADER_BYTES, NO_TIMESTAMP, RecordBatch,
+    BatchError, BatchHeader, BatchRecord, BatchRecords, Codec, HEADER_BYTES, NO_TIMESTAMP,
+    RecordBatch,
 };
 
 use crate::{AppendError, InvalidRecord, LogConfig};
@@ -23,7 +24,9 @@ impl<'a> ValidatedBatch<'a> {
         check_size(bytes.len(), config)?;
         let sent = RecordBatch::take(&mut bytes)?;
         if !bytes.is_empty() {
-            return Err(BatchError::Invalid("a request may hold only one batch per partition").into());
+            return Err(
+                BatchError::Invalid("a request may hold only one batch per partition").into(),
+            );
         }
         check_header(&sent)?;
         let records = sent.records()?;
@@ -31,7 +34,10 @@ impl<'a> ValidatedBatch<'a> {
 
         let mut header = sent.header;
         let mut body = Cow::Borrowed(sent.body);
-        if let Some(codec) = config.codec.filter(|codec| sent.header.codec() != Ok(*codec)) {
+        if let Some(codec) = config
+            .codec
+            .filter(|codec| sent.header.codec() != Ok(*codec))
+        {
             header = header.with_codec(codec);
             body = Cow::Owned(codec.compress(records.into_bytes(), config.levels)?);
             check_size(HEADER_BYTES + body.len(), config)?;
@@ -49,22 +55,34 @@ impl<'a> ValidatedBatch<'a> {
     }
 
     pub fn batch(&self) -> RecordBatch<'_> {
-        RecordBatch { header: self.header, body: &self.body }
+        RecordBatch {
+            header: self.header,
+            body: &self.body,
+        }
     }
 }
 
 fn check_size(size: usize, config: &LogConfig) -> Result<(), AppendError> {
     if size as u64 > config.max_message_bytes {
-        return Err(AppendError::TooLarge { size, limit: config.max_message_bytes });
+        return Err(AppendError::TooLarge {
+            size,
+            limit: config.max_message_bytes,
+        });
     }
     if size as u64 > config.segment_bytes {
-        return Err(AppendError::LargerThanSegment { size, limit: config.segment_bytes });
+        return Err(AppendError::LargerThanSegment {
+            size,
+            limit: config.segment_bytes,
+        });
     }
     Ok(())
 }
 
 fn check_header(RecordBatch { header, .. }: &RecordBatch) -> Result<(), AppendError> {
-    let problem = if header.is_control() || header.delete_horizon().is_some() || header.has_log_append_time() {
+    let problem = if header.is_control()
+        || header.delete_horizon().is_some()
+        || header.has_log_append_time()
+    {
         "it has attributes that only the broker may set"
     } else if header.record_count - 1 != header.last_offset_delta {
         "its record count and its offset range disagree"
@@ -115,7 +133,12 @@ fn check_records(
     }
 }
 
-fn validate_record(record: &BatchRecord, index: i32, config: &LogConfig, now: i64) -> Option<InvalidRecord> {
+fn validate_record(
+    record: &BatchRecord,
+    index: i32,
+    config: &LogConfig,
+    now: i64,
+) -> Option<InvalidRecord> {
     let timestamp = record.timestamp;
     let is_timed = !config.log_append_time && timestamp != NO_TIMESTAMP;
     if record.offset_delta != index {
@@ -123,9 +146,17 @@ fn validate_record(record: &BatchRecord, index: i32, config: &LogConfig, now: i6
     } else if config.compact && record.key.is_none() {
         Some(InvalidRecord::NoKey)
     } else if is_timed && timestamp.saturating_sub(now) > config.timestamp_after_max_ms {
-        Some(InvalidRecord::Timestamp { timestamp, now, setting: "message.timestamp.after.max.ms" })
+        Some(InvalidRecord::Timestamp {
+            timestamp,
+            now,
+            setting: "message.timestamp.after.max.ms",
+        })
     } else if is_timed && now.saturating_sub(timestamp) > config.timestamp_before_max_ms {
-        Some(InvalidRecord::Timestamp { timestamp, now, setting: "message.timestamp.before.max.ms" })
+        Some(InvalidRecord::Timestamp {
+            timestamp,
+            now,
+            setting: "message.timestamp.before.max.ms",
+        })
     } else {
         None
     }

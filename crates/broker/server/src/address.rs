@@ -1,4 +1,5 @@
-//! Listen and advertised addresses, checked without the network so that a configuration can be checked offline.
+//! Listen and advertised addresses, checked without the network so that a configuration can be
+//! checked offline.
 
 use crate::error::Error;
 
@@ -6,7 +7,9 @@ use crate::error::Error;
 pub fn check_address(address: &str) -> Result<(&str, u16), Error> {
     let split = || {
         let (host, port) = address.rsplit_once(':')?;
-        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let bracketed = host
+            .strip_prefix('[')
+            .and_then(|host| host.strip_suffix(']'));
         let host = bracketed.or((!host.contains(':')).then_some(host))?;
         let is_host = (1..=255).contains(&host.len()) && !host.contains(['/', ' ']);
         is_host.then_some((host, port.parse().ok()?))

@@ -19,7 +19,10 @@ pub(crate) struct ApiError {
 
 impl ApiError {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self {
+            code,
+            message: message.into(),
+        }
     }
 
     /// A message may quote the request, and must still fit the protocol's strings.
@@ -52,13 +55,20 @@ impl From<AppendError> for ApiError {
         let code = match &error {
             AppendError::Batch(BatchError::Corrupt(_)) => ErrorCode::CorruptMessage,
             AppendError::Batch(BatchError::Invalid(_)) => ErrorCode::InvalidRecord,
-            AppendError::TooLarge { .. } | AppendError::Batch(BatchError::DecompressedTooLarge { .. }) => {
+            AppendError::TooLarge { .. }
+            | AppendError::Batch(BatchError::DecompressedTooLarge { .. }) => {
                 ErrorCode::MessageTooLarge
             }
             AppendError::LargerThanSegment { .. } => ErrorCode::RecordListTooLarge,
             AppendError::InvalidRecords { errors, .. } => {
-                let is_mistimed = errors.iter().any(|(_, error)| matches!(error, InvalidRecord::Timestamp { .. }));
-                if is_mistimed { ErrorCode::InvalidTimestamp } else { ErrorCode::InvalidRecord }
+                let is_mistimed = errors
+                    .iter()
+                    .any(|(_, error)| matches!(error, InvalidRecord::Timestamp { .. }));
+                if is_mistimed {
+                    ErrorCode::InvalidTimestamp
+                } else {
+                    ErrorCode::InvalidRecord
+                }
             }
             AppendError::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,
             AppendError::OutOfOrder { .. } => ErrorCode::OutOfOrderSequenceNumber,
@@ -72,7 +82,9 @@ impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let code = match error {
             Error::Rejected(error) => return error.into(),
-            Error::OutOfRange { .. } => return Self::new(ErrorCode::OffsetOutOfRange, error.to_string()),
+            Error::OutOfRange { .. } => {
+                return Self::new(ErrorCode::OffsetOutOfRange, error.to_string());
+            }
             Error::Damaged { .. } => ErrorCode::CorruptMessage,
             Error::Io { .. } | Error::Version { .. } => ErrorCode::KafkaStorageError,
         };
@@ -91,7 +103,8 @@ fn report_storage_error(error: &Error) {
     }
 }
 
-/// A result as the error fields of a response: code 0 and no message for a success, and for nothing else.
+/// A result as the error fields of a response: code 0 and no message for a success, and for nothing
+/// else.
 pub(crate) trait ErrorFields {
     fn error_code(&self) -> i16;
     fn error_message(&self) -> Option<StrBytes> {

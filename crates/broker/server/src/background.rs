@@ -33,7 +33,8 @@ pub(crate) fn run_cleaner(broker: &Arc<BrokerState>) {
     let producer_idle_ms = broker.settings.get("producer.id.expiration.ms");
     let started = Instant::now();
     // A broker that never runs for a whole check interval must still apply retention.
-    let mut retention_due = check_interval.min(broker.settings.duration("log.initial.task.delay.ms"));
+    let mut retention_due =
+        check_interval.min(broker.settings.duration("log.initial.task.delay.ms"));
     let mut compaction_due = Duration::ZERO;
     let mut to_compact = Vec::new();
     while !broker.is_stopping() {
@@ -54,7 +55,9 @@ pub(crate) fn run_cleaner(broker: &Arc<BrokerState>) {
                 compaction_due = Duration::ZERO;
             }
         } else {
-            let pause = retention_due.min(compaction_due).saturating_sub(started.elapsed());
+            let pause = retention_due
+                .min(compaction_due)
+                .saturating_sub(started.elapsed());
             thread::park_timeout(pause.max(MIN_PAUSE));
         }
     }
@@ -66,7 +69,9 @@ fn dirty_ratio_if_due(partition: &HostedPartition) -> Option<f64> {
 
 fn dirtiest_last(broker: &BrokerState) -> Vec<Arc<HostedPartition>> {
     let partitions = broker.partitions().into_iter();
-    let mut due: Vec<_> = partitions.filter_map(|p| Some((dirty_ratio_if_due(&p)?, p))).collect();
+    let mut due: Vec<_> = partitions
+        .filter_map(|p| Some((dirty_ratio_if_due(&p)?, p)))
+        .collect();
     due.sort_by(|(a, _), (b, _)| a.total_cmp(b));
     due.into_iter().map(|(_, partition)| partition).collect()
 }

@@ -1,4 +1,5 @@
-//! The broker's shared state, and its recovery from the data folder. It has no sockets; `server` adds those.
+//! The broker's shared state, and its recovery from the data folder. It has no sockets; `server`
+//! adds those.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,7 +41,11 @@ pub(crate) struct BrokerState {
 
 impl BrokerState {
     /// Locks the data folder and recovers what is in it.
-    pub fn open(config: &Config, settings: BrokerSettings, storage: Arc<Storage>) -> Result<Self, Error> {
+    pub fn open(
+        config: &Config,
+        settings: BrokerSettings,
+        storage: Arc<Storage>,
+    ) -> Result<Self, Error> {
         let advertised = config.advertise.as_deref().map(check_address).transpose()?;
         let data_dir = config.data_dir.clone();
         let settings = Arc::new(settings);
@@ -58,7 +63,11 @@ impl BrokerState {
         };
         let broker = Self {
             topics: Topics::open(storage.clone(), settings.clone(), data_dir.join("topics"))?,
-            coordinator: Coordinator::open(storage.clone(), &settings, &data_dir.join("coordinator"))?,
+            coordinator: Coordinator::open(
+                storage.clone(),
+                &settings,
+                &data_dir.join("coordinator"),
+            )?,
             syncer: Syncer::start()?,
             frame_limits: FrameLimits::new(&settings),
             fetch_max_bytes: settings.get("fetch.max.bytes"),
@@ -71,9 +80,14 @@ impl BrokerState {
             data_dir,
             cluster_id,
         };
-        broker.topics.add_internal_topic(broker.coordinator.partition().clone(), JOURNAL_CONFIG);
+        broker
+            .topics
+            .add_internal_topic(broker.coordinator.partition().clone(), JOURNAL_CONFIG);
         for spec in &config.topics {
-            let problem = |error: ApiError| Error::Topic { name: spec.name.clone(), problem: error.message };
+            let problem = |error: ApiError| Error::Topic {
+                name: spec.name.clone(),
+                problem: error.message,
+            };
             broker.set_up(spec).map_err(problem)?;
         }
         broker.finish_due_transactions();
@@ -88,7 +102,12 @@ impl BrokerState {
 
     /// Every log, the coordinator's included.
     pub fn partitions(&self) -> Vec<Arc<HostedPartition>> {
-        self.topics.all().iter().flat_map(|topic| &topic.partitions).cloned().collect()
+        self.topics
+            .all()
+            .iter()
+            .flat_map(|topic| &topic.partitions)
+            .cloned()
+            .collect()
     }
 
     pub fn begin_stopping(&self) {

@@ -47,7 +47,9 @@ fn serve_requests<'scope>(
             Reply::Fetched(response) => response.send(output)?,
             Reply::AfterSync(deferred) => match &mut responder {
                 Some(responder) => responder.push(deferred),
-                None => responder.insert(Responder::start(broker, stream, output, scope)?).push(deferred),
+                None => responder
+                    .insert(Responder::start(broker, stream, output, scope)?)
+                    .push(deferred),
             },
         }
     }
@@ -78,7 +80,10 @@ impl Responder {
         thread::Builder::new()
             .name("broker-answer".to_owned())
             .spawn_scoped(scope, move || respond(broker, stream, output, queue))?;
-        Ok(Self { jobs, is_drained: true })
+        Ok(Self {
+            jobs,
+            is_drained: true,
+        })
     }
 
     fn push(&mut self, deferred: Deferred) {
@@ -97,9 +102,16 @@ impl Responder {
 }
 
 /// Even with the client gone, every append is synced, or consumers would never see it.
-fn respond(broker: &BrokerState, stream: &TcpStream, output: ResponseStream, queue: Receiver<ResponderJob>) {
+fn respond(
+    broker: &BrokerState,
+    stream: &TcpStream,
+    output: ResponseStream,
+    queue: Receiver<ResponderJob>,
+) {
     for job in queue {
-        let ResponderJob::Respond(deferred) = job else { continue };
+        let ResponderJob::Respond(deferred) = job else {
+            continue;
+        };
         let sent = deferred(broker).and_then(|response| output.send(&response));
         if let Err(error) = sent {
             tracing::debug!("closing a producer's connection: {error}");

@@ -19,7 +19,10 @@ pub enum Error {
     Listen { address: String, cause: io::Error },
     /// `address` is where the other broker listens, once it does.
     #[error("another broker is using {}; stop it or choose another data folder", data_dir.display())]
-    Locked { data_dir: PathBuf, address: Option<SocketAddr> },
+    Locked {
+        data_dir: PathBuf,
+        address: Option<SocketAddr>,
+    },
     #[error("cannot set up topic `{name}`: {problem}")]
     Topic { name: String, problem: String },
     #[error("cannot start a thread: {0}; raise the limit on processes")]
@@ -36,7 +39,10 @@ impl Error {
 }
 
 fn invalid_address(address: &str) -> InvalidSetting {
-    InvalidSetting::new(format!("`{address}` is not an address"), format!("write HOST:PORT, such as {DEFAULT_LISTEN}"))
+    InvalidSetting::new(
+        format!("`{address}` is not an address"),
+        format!("write HOST:PORT, such as {DEFAULT_LISTEN}"),
+    )
 }
 
 impl From<Error> for InvalidSetting {

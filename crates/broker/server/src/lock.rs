@@ -14,9 +14,14 @@ pub(crate) struct FolderLock(Arc<dyn DiskFile>);
 impl FolderLock {
     pub fn take(disk: &dyn FileSystem, data_dir: &Path) -> Result<Self, Error> {
         let path = data_dir.join("lock");
-        let file = disk.open_or_create(&path).map_err(offtake_log::Error::at(&path))?;
+        let file = disk
+            .open_or_create(&path)
+            .map_err(offtake_log::Error::at(&path))?;
         if !file.try_lock().map_err(offtake_log::Error::at(&path))? {
-            return Err(Error::Locked { data_dir: data_dir.to_owned(), address: announced(&*file) });
+            return Err(Error::Locked {
+                data_dir: data_dir.to_owned(),
+                address: announced(&*file),
+            });
         }
         file.truncate(0).map_err(offtake_log::Error::at(&path))?;
         Ok(Self(file))

@@ -33,7 +33,10 @@ pub(crate) struct SyncPoint {
 
 impl SyncPoint {
     pub fn of(log: &Log) -> Self {
-        Self { end_offset: log.end_offset(), rollbacks: log.rollbacks() }
+        Self {
+            end_offset: log.end_offset(),
+            rollbacks: log.rollbacks(),
+        }
     }
 }
 
@@ -58,7 +61,11 @@ impl LogState {
 impl HostedPartition {
     pub fn new(log: Log) -> Arc<Self> {
         Arc::new(Self {
-            shared: Mutex::new(LogState { log, is_syncing: false, watchers: Vec::new() }),
+            shared: Mutex::new(LogState {
+                log,
+                is_syncing: false,
+                watchers: Vec::new(),
+            }),
             sync_ended: Condvar::new(),
             cleaning: Mutex::new(()),
             is_closed: AtomicBool::new(false),
@@ -67,23 +74,33 @@ impl HostedPartition {
     }
 
     fn check_open(&self) -> Result<(), ApiError> {
-        if self.is_closed.load(Ordering::SeqCst) { Err(ErrorCode::UnknownTopicOrPartition.into()) } else { Ok(()) }
+        if self.is_closed.load(Ordering::SeqCst) {
+            Err(ErrorCode::UnknownTopicOrPartition.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs `action` under the log's lock, unless the partition has been closed.
-    pub fn with<T>(&self, action: impl FnOnce(&mut Log) -> Result<T, ApiError>) -> Result<T, ApiError> {
+    pub fn with<T>(
+        &self,
+        action: impl FnOnce(&mut Log) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
         let mut shared = self.shared.lock();
         self.check_open()?;
         shared.update(action)
     }
 
-    /// Returns once the appends up to `sync_point` are synced. One waiter syncs for all, and those who
-    /// arrive meanwhile share the next sync.
+    /// Returns once the appends up to `sync_point` are synced. One waiter syncs for all, and those
+    /// who arrive meanwhile share the next sync.
     pub fn wait_durable(&self, sync_point: SyncPoint) -> Result<(), ApiError> {
         let mut shared = self.shared.lock();
         loop {
             if shared.log.rollbacks() != sync_point.rollbacks {
-                return Err(ApiError::new(ErrorCode::KafkaStorageError, "the disk failed to sync the write"));
+                return Err(ApiError::new(
+                    ErrorCode::KafkaStorageError,
+                    "the disk failed to sync the write",
+                ));
             }
             if shared.log.high_watermark() >= sync_point.end_offset {
                 return Ok(());
@@ -105,7 +122,11 @@ impl HostedPartition {
     /// Unparks `watcher` whenever more can be read, for as long as the caller keeps it.
     pub fn watch(&self, watcher: &Arc<Thread>) {
         let watchers = &mut self.shared.lock().watchers;
-        watchers.retain(|other| other.upgrade().is_some_and(|other| !Arc::ptr_eq(&other, watcher)));
+        watchers.retain(|other| {
+            other
+                .upgrade()
+                .is_some_and(|other| !Arc::ptr_eq(&other, watcher))
+        });
         watchers.push(Arc::downgrade(watcher));
     }
 

@@ -1,7 +1,7 @@
 //! Regular expressions from clients, in RE2's syntax as Kafka reads them.
 //!
-//! They are compiled under the coordinator's lock. So the library is the one without Unicode's tables,
-//! whose work grows only with the size of the pattern.
+//! They are compiled under the coordinator's lock. So the library is the one without Unicode's
+//! tables, whose work grows only with the size of the pattern.
 
 use regex_lite::{Regex, RegexBuilder, escape};
 
@@ -12,16 +12,28 @@ const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_NESTING: u32 = 100;
 
 /// The Unicode classes that are known, each with its ASCII members.
-const UNICODE_CLASSES: [(&str, &str); 6] =
-    [("L", "alpha"), ("Latin", "alpha"), ("Lu", "upper"), ("Ll", "lower"), ("N", "digit"), ("Nd", "digit")];
+const UNICODE_CLASSES: [(&str, &str); 6] = [
+    ("L", "alpha"),
+    ("Latin", "alpha"),
+    ("Lu", "upper"),
+    ("Ll", "lower"),
+    ("N", "digit"),
+    ("Nd", "digit"),
+];
 
 /// The result matches whole names only.
 pub(crate) fn compile(pattern: &str) -> Result<Regex, ApiError> {
     if pattern.len() > MAX_BYTES {
-        return Err(invalid(&format!("it has over {MAX_BYTES} bytes; shorten it")));
+        return Err(invalid(&format!(
+            "it has over {MAX_BYTES} bytes; shorten it"
+        )));
     }
-    let build =
-        |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).nest_limit(MAX_NESTING).build();
+    let build = |pattern: &str| {
+        RegexBuilder::new(pattern)
+            .size_limit(MAX_COMPILED_BYTES)
+            .nest_limit(MAX_NESTING)
+            .build()
+    };
     let pattern = PatternTranslator { rest: pattern }.translate()?;
     // It is first checked alone, or `a)|(b` would pass.
     let whole = build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
@@ -29,7 +41,10 @@ pub(crate) fn compile(pattern: &str) -> Result<Regex, ApiError> {
 }
 
 fn invalid(problem: &str) -> ApiError {
-    ApiError::new(ErrorCode::InvalidRegularExpression, format!("the regular expression is not valid: {problem}"))
+    ApiError::new(
+        ErrorCode::InvalidRegularExpression,
+        format!("the regular expression is not valid: {problem}"),
+    )
 }
 
 /// What stands for one character.
@@ -59,7 +74,9 @@ impl<'a> PatternTranslator<'a> {
         while let Some(next) = self.next() {
             translated += &match next {
                 '[' => self.class()?,
-                '{' => self.repetition().map_or("\\{".into(), |bounds| format!("{{{bounds}}}")),
+                '{' => self
+                    .repetition()
+                    .map_or("\\{".into(), |bounds| format!("{{{bounds}}}")),
                 '\\' if self.rest.starts_with('Q') => self.quoted(),
                 '\\' if self.rest.starts_with(['A', 'z', 'b', 'B']) => "\\".into(),
                 '\\' => format!("[{}]", self.escaped()?.into_regex()),
@@ -77,7 +94,9 @@ impl<'a> PatternTranslator<'a> {
     }
 
     fn skip(&mut self, text: &str) -> bool {
-        let Some(rest) = self.rest.strip_prefix(text) else { return false };
+        let Some(rest) = self.rest.strip_prefix(text) else {
+            return false;
+        };
         self.rest = rest;
         true
     }
@@ -99,8 +118,11 @@ impl<'a> PatternTranslator<'a> {
 
     /// A brace that begins none is a plain character.
     fn repetition(&mut self) -> Option<&'a str> {
-        let after = self.rest.trim_start_matches(|next: char| next.is_ascii_digit() || next == ',');
-        let has_bounds = self.rest.starts_with(|first: char| first.is_ascii_digit()) && after.starts_with('}');
+        let after = self
+            .rest
+            .trim_start_matches(|next: char| next.is_ascii_digit() || next == ',');
+        let has_bounds =
+            self.rest.starts_with(|first: char| first.is_ascii_digit()) && after.starts_with('}');
         if has_bounds { self.until("}") } else { None }
     }
 
@@ -110,8 +132,9 @@ impl<'a> PatternTranslator<'a> {
         // A bracket that comes first is a member.
         while members.is_empty() || !self.rest.starts_with(']') {
             let low = self.member()?;
-            let is_range =
-                matches!(low, PatternItem::Char(_)) && !self.rest.starts_with("-]") && self.rest.starts_with('-');
+            let is_range = matches!(low, PatternItem::Char(_))
+                && !self.rest.starts_with("-]")
+                && self.rest.starts_with('-');
             members += &low.into_regex();
             if is_range {
                 self.skip("-");
@@ -129,7 +152,9 @@ impl<'a> PatternTranslator<'a> {
         match self.next().ok_or_else(|| invalid("a `[` is not closed"))? {
             '\\' => self.escaped(),
             '[' if self.rest.starts_with(':') => {
-                Ok(self.until(":]").map_or(PatternItem::Char('['), |name| PatternItem::Class(format!("[{name}:]"))))
+                Ok(self.until(":]").map_or(PatternItem::Char('['), |name| {
+                    PatternItem::Class(format!("[{name}:]"))
+                }))
             }
             plain => Ok(PatternItem::Char(plain)),
         }
@@ -138,17 +163,30 @@ impl<'a> PatternTranslator<'a> {
     /// What follows a backslash.
     fn escaped(&mut self) -> Result<PatternItem, ApiError> {
         let from_first = self.rest;
-        let first = self.next().ok_or_else(|| invalid("it ends in a backslash"))?;
-        let by_number = |digits: Option<&str>, radix| char::from_u32(u32::from_str_radix(digits?, radix).ok()?);
+        let first = self
+            .next()
+            .ok_or_else(|| invalid("it ends in a backslash"))?;
+        let by_number =
+            |digits: Option<&str>, radix| char::from_u32(u32::from_str_radix(digits?, radix).ok()?);
         let plain = match first {
-            'd' | 'D' | 's' | 'S' | 'w' | 'W' => return Ok(PatternItem::Class(format!("\\{first}"))),
+            'd' | 'D' | 's' | 'S' | 'w' | 'W' => {
+                return Ok(PatternItem::Class(format!("\\{first}")));
+            }
             'p' | 'P' => return self.unicode_class(first == 'P'),
             'x' => by_number(self.braced_or(2), 16),
             '0'..='7' => {
-                let count = from_first.bytes().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
+                let count = from_first
+                    .bytes()
+                    .take(3)
+                    .take_while(|digit| matches!(digit, b'0'..=b'7'))
+                    .count();
                 self.rest = &from_first[count..];
                 // A lone digit would refer back to a group.
-                if first == '0' || count > 1 { by_number(from_first.get(..count), 8) } else { None }
+                if first == '0' || count > 1 {
+                    by_number(from_first.get(..count), 8)
+                } else {
+                    None
+                }
             }
             'a' => Some('\x07'),
             'f' => Some('\x0c'),
@@ -158,9 +196,11 @@ impl<'a> PatternTranslator<'a> {
             'v' => Some('\x0b'),
             other => Some(other).filter(|other| !other.is_ascii_alphanumeric()),
         };
-        plain
-            .map(PatternItem::Char)
-            .ok_or_else(|| invalid(&format!("an escape that begins `\\{first}` is not one of RE2's")))
+        plain.map(PatternItem::Char).ok_or_else(|| {
+            invalid(&format!(
+                "an escape that begins `\\{first}` is not one of RE2's"
+            ))
+        })
     }
 
     /// What braces enclose, or else so many bytes.
@@ -175,10 +215,16 @@ impl<'a> PatternTranslator<'a> {
 
     fn unicode_class(&mut self, is_negated: bool) -> Result<PatternItem, ApiError> {
         let name = self.braced_or(1).unwrap_or_default();
-        let negation = if is_negated != name.starts_with('^') { "^" } else { "" };
-        let known = UNICODE_CLASSES.iter().find(|(known, _)| *known == name.strip_prefix('^').unwrap_or(name));
-        let (_, members) =
-            known.ok_or_else(|| invalid("`\\p` takes L, Lu, Ll, Latin, N or Nd; list the characters"))?;
+        let negation = if is_negated != name.starts_with('^') {
+            "^"
+        } else {
+            ""
+        };
+        let known = UNICODE_CLASSES
+            .iter()
+            .find(|(known, _)| *known == name.strip_prefix('^').unwrap_or(name));
+        let (_, members) = known
+            .ok_or_else(|| invalid("`\\p` takes L, Lu, Ll, Latin, N or Nd; list the characters"))?;
         Ok(PatternItem::Class(format!("[:{negation}{members}:]")))
     }
 }
@@ -209,10 +255,17 @@ mod tests {
             (r"e\0551\x2e\x{5f}", "e-1._", "e-1x_"),
             (r"\A\ba{,2}b{2}}\z", "a{,2}bb}", "abb}"),
             ("é.", "éü", "é"),
-            (&format!("(?i){}a", r"[ -\x{10FFFF}]{0}".repeat(400)), "A", "b"),
+            (
+                &format!("(?i){}a", r"[ -\x{10FFFF}]{0}".repeat(400)),
+                "A",
+                "b",
+            ),
         ] {
             let regex = compile(pattern).unwrap();
-            assert!(regex.is_match(matched) && !regex.is_match(unmatched), "{pattern}");
+            assert!(
+                regex.is_match(matched) && !regex.is_match(unmatched),
+                "{pattern}"
+            );
         }
     }
 
@@ -220,7 +273,19 @@ mod tests {
     fn what_re2_lacks_and_what_is_past_a_limit_is_refused() {
         let too_long = "a".repeat(8193);
         let too_deep = format!("{}{}", "(".repeat(200), ")".repeat(200));
-        let lacking = ["a)|(b", "[", "[]", "a\\", "(?=a)", r"(a)\1", r"\y", r"\xé", r"[a-\d]", "[b-a]", r"\p{Greek}"];
+        let lacking = [
+            "a)|(b",
+            "[",
+            "[]",
+            "a\\",
+            "(?=a)",
+            r"(a)\1",
+            r"\y",
+            r"\xé",
+            r"[a-\d]",
+            "[b-a]",
+            r"\p{Greek}",
+        ];
         for pattern in lacking.into_iter().chain([
             "((a{999}){999}){999}",
             "(?:(?:a{0}){4000000000}){4000000000}",
@@ -228,18 +293,34 @@ mod tests {
             &too_deep,
             &format!("a{}", "*".repeat(8000)),
         ]) {
-            assert_eq!(compile(pattern).unwrap_err().code, ErrorCode::InvalidRegularExpression, "{pattern}");
+            assert_eq!(
+                compile(pattern).unwrap_err().code,
+                ErrorCode::InvalidRegularExpression,
+                "{pattern}"
+            );
         }
     }
 
     #[test]
     fn any_text_compiles_or_is_refused_and_once_quoted_matches_itself() {
-        let pieces = ["\\", "[", "]", "[:", ":]", "{", "}", "-", "^", ",", "0", "7", "x", "p", "Q", "é", "(", ")", "*"];
+        let pieces = [
+            "\\", "[", "]", "[:", ":]", "{", "}", "-", "^", ",", "0", "7", "x", "p", "Q", "é", "(",
+            ")", "*",
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let text: String = (0..random.usize(..9)).filter_map(|_| random.choice(pieces)).collect();
-            assert!(compile(&text).err().is_none_or(|error| error.code == ErrorCode::InvalidRegularExpression));
-            assert!(compile(&format!("\\Q{text}")).unwrap().is_match(&text), "{text}");
+            let text: String = (0..random.usize(..9))
+                .filter_map(|_| random.choice(pieces))
+                .collect();
+            assert!(
+                compile(&text)
+                    .err()
+                    .is_none_or(|error| error.code == ErrorCode::InvalidRegularExpression)
+            );
+            assert!(
+                compile(&format!("\\Q{text}")).unwrap().is_match(&text),
+                "{text}"
+            );
         }
     }
 }

@@ -21,13 +21,26 @@ impl BrokerState {
                 Ok(())
             })?;
         } else {
-            let partitions = spec.partitions.unwrap_or_else(|| self.settings.get("num.partitions"));
-            self.topics.create(&spec.name, TopicDefinition { partitions, overrides: spec.settings.clone() }, false)?;
+            let partitions = spec
+                .partitions
+                .unwrap_or_else(|| self.settings.get("num.partitions"));
+            self.topics.create(
+                &spec.name,
+                TopicDefinition {
+                    partitions,
+                    overrides: spec.settings.clone(),
+                },
+                false,
+            )?;
         }
-        self.topics.partition(&spec.name, 0)?.with(|log| match &spec.sample {
-            Some(path) if log.end_offset() == 0 => load_sample(log, path, self.storage.now_ms()),
-            _ => Ok(()),
-        })
+        self.topics
+            .partition(&spec.name, 0)?
+            .with(|log| match &spec.sample {
+                Some(path) if log.end_offset() == 0 => {
+                    load_sample(log, path, self.storage.now_ms())
+                }
+                _ => Ok(()),
+            })
     }
 }
 
@@ -37,18 +50,27 @@ fn load_sample(log: &mut Log, path: &Path, now_ms: i64) -> Result<(), ApiError> 
     let limit = log.config().max_message_bytes;
     let mut text = Vec::new();
     let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut text));
-    let size = read.map_err(|error| invalid(format!("cannot read {}: {error}; correct `sample`", path.display())))?;
+    let size = read.map_err(|error| {
+        invalid(format!(
+            "cannot read {}: {error}; correct `sample`",
+            path.display()
+        ))
+    })?;
     if size as u64 > limit {
         return Err(invalid(format!(
             "{} is over the topic's max.message.bytes, {limit}; raise that or shorten it",
             path.display()
         )));
     }
-    let lines = text.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let lines = text
+        .split(|byte| *byte == b'\n')
+        .map(|line| line.strip_suffix(b"\r").unwrap_or(line));
     let mut records = (0..).zip(lines.filter(|line| !line.is_empty())).peekable();
     if records.peek().is_some() {
-        let bytes =
-            batch::build(BatchHeader::PLAIN, records.map(|(n, line)| BatchRecord::new(n, now_ms, None, Some(line))))?;
+        let bytes = batch::build(
+            BatchHeader::PLAIN,
+            records.map(|(n, line)| BatchRecord::new(n, now_ms, None, Some(line))),
+        )?;
         log.append(ValidatedBatch::new(&bytes, log.config(), now_ms)?)?;
     }
     Ok(log.sync()?)

@@ -27,17 +27,27 @@ pub fn start_on(config: Config, storage: Arc<Storage>) -> Result<RunningBroker, 
     let settings = BrokerSettings::new(config.settings.clone())?;
     let listen = check_address(&config.listen)?;
 
-    let cannot_listen = |cause| Error::Listen { address: config.listen.clone(), cause };
+    let cannot_listen = |cause| Error::Listen {
+        address: config.listen.clone(),
+        cause,
+    };
     let broker = Arc::new(BrokerState::open(&config, settings, storage)?);
     let listener = TcpListener::bind(listen).map_err(cannot_listen)?;
     // The standard backlog of 128 makes a burst of clients wait a second for a retransmission.
     rustix::net::listen(&listener, LISTEN_BACKLOG).map_err(|errno| cannot_listen(errno.into()))?;
     let address = listener.local_addr().map_err(cannot_listen)?;
-    tracing::info!("the broker is listening on {address}, with its data in {}", config.data_dir.display());
+    tracing::info!(
+        "the broker is listening on {address}, with its data in {}",
+        config.data_dir.display()
+    );
     if let Some(warning) = exposure_warning(address) {
         tracing::warn!("{warning}");
     }
-    let mut running = RunningBroker { address, broker, threads: Vec::new() };
+    let mut running = RunningBroker {
+        address,
+        broker,
+        threads: Vec::new(),
+    };
     running.broker.lock.announce(running.local_address());
     running.spawn("broker-timers", background::run_timers)?;
     running.spawn("broker-cleaner", background::run_cleaner)?;
@@ -48,8 +58,9 @@ pub fn start_on(config: Config, storage: Arc<Storage>) -> Result<RunningBroker, 
 fn exposure_warning(address: SocketAddr) -> Option<String> {
     (!address.ip().to_canonical().is_loopback()).then(|| {
         format!(
-            "the broker has no authentication or encryption, and anyone who can reach {address} can \
-             read, write and delete its data; listen on 127.0.0.1 unless the network is trusted"
+            "the broker has no authentication or encryption, and anyone who can reach {address} \
+             can read, write and delete its data; listen on 127.0.0.1 unless the network is \
+             trusted"
         )
     })
 }
@@ -70,8 +81,12 @@ impl RunningBroker {
     /// The address by which this machine reaches it.
     pub fn local_address(&self) -> SocketAddr {
         match self.address {
-            SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
-            SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+            SocketAddr::V4(any) if any.ip().is_unspecified() => {
+                (Ipv4Addr::LOCALHOST, any.port()).into()
+            }
+            SocketAddr::V6(any) if any.ip().is_unspecified() => {
+                (Ipv6Addr::LOCALHOST, any.port()).into()
+            }
             specific => specific,
         }
     }
@@ -82,9 +97,15 @@ impl RunningBroker {
         self.shut_down()
     }
 
-    fn spawn(&mut self, name: &str, job: impl FnOnce(&Arc<BrokerState>) + Send + 'static) -> Result<(), Error> {
+    fn spawn(
+        &mut self,
+        name: &str,
+        job: impl FnOnce(&Arc<BrokerState>) + Send + 'static,
+    ) -> Result<(), Error> {
         let broker = self.broker.clone();
-        let thread = thread::Builder::new().name(name.to_owned()).spawn(move || job(&broker));
+        let thread = thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || job(&broker));
         self.threads.push(thread.map_err(Error::Thread)?);
         Ok(())
     }
@@ -129,8 +150,13 @@ impl Drop for RunningBroker {
 
 /// Connections may not take the descriptors that the logs need.
 fn connection_limit(settings: &BrokerSettings) -> usize {
-    let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    files.saturating_sub(MAX_OPEN_FILES + SPARE_FILES).max(16).min(settings.get("max.connections"))
+    let files = getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize);
+    files
+        .saturating_sub(MAX_OPEN_FILES + SPARE_FILES)
+        .max(16)
+        .min(settings.get("max.connections"))
 }
 
 /// The thread owns the stream, so that the socket closes as soon as the thread ends.
@@ -144,7 +170,10 @@ impl ClientThread {
         let stream = Arc::new(stream);
         let weak_stream = Arc::downgrade(&stream);
         let thread = thread::Builder::new().name("broker-client".to_owned());
-        Ok(Self { stream: weak_stream, thread: thread.spawn(move || connection::serve(&broker, &stream))? })
+        Ok(Self {
+            stream: weak_stream,
+            thread: thread.spawn(move || connection::serve(&broker, &stream))?,
+        })
     }
 }
 
@@ -161,7 +190,10 @@ fn accept(broker: &Arc<BrokerState>, listener: &TcpListener) {
         is_full = connections.len() >= limit;
         if is_full {
             if !was_full {
-                tracing::warn!("refusing connections beyond {limit}; raise max.connections and the open-file limit");
+                tracing::warn!(
+                    "refusing connections beyond {limit}; raise max.connections and the open-file \
+                     limit"
+                );
             }
             continue;
         }
@@ -190,7 +222,14 @@ mod tests {
     fn only_loopback_goes_without_a_warning() {
         let warns = |address: &str| super::exposure_warning(address.parse().unwrap()).is_some();
         assert_eq!(
-            ["127.0.0.1:1", "[::1]:1", "0.0.0.0:1", "[::]:1", "192.0.2.1:1"].map(warns),
+            [
+                "127.0.0.1:1",
+                "[::1]:1",
+                "0.0.0.0:1",
+                "[::]:1",
+                "192.0.2.1:1"
+            ]
+            .map(warns),
             [false, false, true, true, true]
         );
     }

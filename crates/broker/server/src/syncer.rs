@@ -43,7 +43,10 @@ impl Syncer {
     }
 
     /// The result of each write, once all are durable or have failed.
-    pub fn wait_all<'a>(&self, writes: impl Iterator<Item = &'a PendingWrite> + Clone) -> Vec<Result<(), ApiError>> {
+    pub fn wait_all<'a>(
+        &self,
+        writes: impl Iterator<Item = &'a PendingWrite> + Clone,
+    ) -> Vec<Result<(), ApiError>> {
         for write in writes.clone().skip(1) {
             // With the queue full, this thread does the sync itself below.
             self.0.try_send(write.clone()).ok();

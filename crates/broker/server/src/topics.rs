@@ -54,7 +54,9 @@ impl HostedTopic {
     }
 
     pub fn partition(&self, index: i32) -> Result<&Arc<HostedPartition>, ErrorCode> {
-        let partition = usize::try_from(index).ok().and_then(|index| self.partitions.get(index));
+        let partition = usize::try_from(index)
+            .ok()
+            .and_then(|index| self.partitions.get(index));
         partition.ok_or(ErrorCode::UnknownTopicOrPartition)
     }
 }
@@ -77,7 +79,11 @@ pub(crate) struct Topics {
 }
 
 impl Topics {
-    pub fn open(storage: Arc<Storage>, settings: Arc<BrokerSettings>, dir: PathBuf) -> Result<Self, crate::Error> {
+    pub fn open(
+        storage: Arc<Storage>,
+        settings: Arc<BrokerSettings>,
+        dir: PathBuf,
+    ) -> Result<Self, crate::Error> {
         storage.create_dir(&dir)?;
         let topics = Self {
             storage,
@@ -95,7 +101,10 @@ impl Topics {
             if listing.is_err_and(|error| error.kind() == std::io::ErrorKind::NotADirectory) {
                 continue;
             }
-            match topics.storage.load::<TopicDocument>(&dir.join(TOPIC_FILE))? {
+            match topics
+                .storage
+                .load::<TopicDocument>(&dir.join(TOPIC_FILE))?
+            {
                 Some(document) => topics.recover(&name, document)?,
                 None => topics.remove_leftovers(&dir)?,
             }
@@ -105,10 +114,15 @@ impl Topics {
 
     fn recover(&self, name: &str, document: TopicDocument) -> Result<(), crate::Error> {
         let config = self.settings.log_config(&document.overrides);
-        let config =
-            config.map_err(|error| crate::Error::Topic { name: name.to_owned(), problem: error.to_string() })?;
+        let config = config.map_err(|error| crate::Error::Topic {
+            name: name.to_owned(),
+            problem: error.to_string(),
+        })?;
         let entries = self.storage.list(&self.dir.join(name))?;
-        let present = entries.iter().filter(|entry| entry.parse::<u32>().is_ok()).count();
+        let present = entries
+            .iter()
+            .filter(|entry| entry.parse::<u32>().is_ok())
+            .count();
         if present < document.partitions as usize {
             tracing::warn!(
                 "topic {name} has folders for {present} of its {} partitions; the rest start empty",
@@ -123,13 +137,18 @@ impl Topics {
         let overrides = [
             ("cleanup.policy", "compact".to_owned()),
             ("segment.bytes", config.segment_bytes.to_string()),
-            ("delete.retention.ms", config.delete_retention_ms.to_string()),
+            (
+                "delete.retention.ms",
+                config.delete_retention_ms.to_string(),
+            ),
         ];
         let topic = HostedTopic {
             name: INTERNAL_TOPIC.to_owned(),
             // Kafka keeps the lowest ids for itself, and a random one is never among them.
             id: Uuid::from_u128(2),
-            overrides: overrides.map(|(name, value)| (name.to_owned(), value)).into(),
+            overrides: overrides
+                .map(|(name, value)| (name.to_owned(), value))
+                .into(),
             config,
             partitions: vec![journal],
         };
@@ -137,7 +156,11 @@ impl Topics {
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<HostedTopic>, ErrorCode> {
-        self.by_name.read().get(name).cloned().ok_or(ErrorCode::UnknownTopicOrPartition)
+        self.by_name
+            .read()
+            .get(name)
+            .cloned()
+            .ok_or(ErrorCode::UnknownTopicOrPartition)
     }
 
     /// Like [`Self::get`], but tells a name that no topic can have from one that none has.
@@ -147,8 +170,14 @@ impl Topics {
     }
 
     pub fn get_by_id(&self, id: Uuid) -> Result<Arc<HostedTopic>, ErrorCode> {
-        let named = self.names.read().get(&id).and_then(|name| self.get(name).ok());
-        named.filter(|topic| topic.id == id).ok_or(ErrorCode::UnknownTopicId)
+        let named = self
+            .names
+            .read()
+            .get(&id)
+            .and_then(|name| self.get(name).ok());
+        named
+            .filter(|topic| topic.id == id)
+            .ok_or(ErrorCode::UnknownTopicId)
     }
 
     pub fn partition(&self, topic: &str, index: i32) -> Result<Arc<HostedPartition>, ErrorCode> {
@@ -165,11 +194,19 @@ impl Topics {
     }
 
     /// Creates a topic, and returns its id. With `dry_run`, only checks that it could.
-    pub fn create(&self, name: &str, definition: TopicDefinition, dry_run: bool) -> Result<Uuid, ApiError> {
+    pub fn create(
+        &self,
+        name: &str,
+        definition: TopicDefinition,
+        dry_run: bool,
+    ) -> Result<Uuid, ApiError> {
         let _guard = self.changing.lock();
         check_name(name)?;
         if self.get(name).is_ok() {
-            return Err(ApiError::new(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists.")));
+            return Err(ApiError::new(
+                ErrorCode::TopicAlreadyExists,
+                format!("Topic '{name}' already exists."),
+            ));
         }
         let config = self.check(&definition, 0)?;
         if dry_run {
@@ -177,9 +214,15 @@ impl Topics {
         }
         let dir = self.dir.join(name);
         self.storage.create_dir(&dir)?;
-        if self.storage.load::<TopicDocument>(&dir.join(TOPIC_FILE))?.is_some() {
-            let problem =
-                format!("{} holds another topic; choose a name that differs by more than case", dir.display());
+        if self
+            .storage
+            .load::<TopicDocument>(&dir.join(TOPIC_FILE))?
+            .is_some()
+        {
+            let problem = format!(
+                "{} holds another topic; choose a name that differs by more than case",
+                dir.display()
+            );
             return Err(ApiError::new(ErrorCode::InvalidTopicException, problem));
         }
         self.remove_leftovers(&dir)?;
@@ -189,13 +232,21 @@ impl Topics {
             overrides: definition.overrides,
         };
         let id = Uuid::from_u128(document.id);
-        let created = self.storage.create_dir(&dir).and_then(|()| self.save(name, document, config, &[]));
+        let created = self
+            .storage
+            .create_dir(&dir)
+            .and_then(|()| self.save(name, document, config, &[]));
         if created.is_err() {
-            self.storage.rename(&dir.join(TOPIC_FILE), &dir.join(DELETED_FILE)).ok();
+            self.storage
+                .rename(&dir.join(TOPIC_FILE), &dir.join(DELETED_FILE))
+                .ok();
             self.remove_leftovers(&dir).ok();
         }
         created?;
-        tracing::info!("created topic {name} (partitions: {})", definition.partitions);
+        tracing::info!(
+            "created topic {name} (partitions: {})",
+            definition.partitions
+        );
         Ok(id)
     }
 
@@ -210,10 +261,16 @@ impl Topics {
         let topic = self.get(name)?;
         topic.check_writable()?;
         let existing = topic.partitions.len();
-        let mut definition = TopicDefinition { partitions: existing as i32, overrides: topic.overrides.clone() };
+        let mut definition = TopicDefinition {
+            partitions: existing as i32,
+            overrides: topic.overrides.clone(),
+        };
         change(&mut definition)?;
         let config = self.check(&definition, existing)?;
-        if dry_run || (definition.partitions as usize == existing && definition.overrides == topic.overrides) {
+        if dry_run
+            || (definition.partitions as usize == existing
+                && definition.overrides == topic.overrides)
+        {
             return Ok(());
         }
         let document = TopicDocument {
@@ -236,7 +293,8 @@ impl Topics {
         let topic = self.get_by_id(topic.id)?;
         topic.check_writable()?;
         let dir = self.dir.join(&topic.name);
-        self.storage.rename(&dir.join(TOPIC_FILE), &dir.join(DELETED_FILE))?;
+        self.storage
+            .rename(&dir.join(TOPIC_FILE), &dir.join(DELETED_FILE))?;
         self.by_name.write().remove(&topic.name);
         self.names.write().remove(&topic.id);
         self.revision.fetch_add(1, Ordering::SeqCst);
@@ -252,9 +310,15 @@ impl Topics {
             let problem = format!("a topic has from 1 to {MAX_PARTITIONS_PER_TOPIC} partitions");
             return Err(ApiError::new(ErrorCode::InvalidPartitions, problem));
         }
-        let total: usize = self.by_name.read().values().map(|topic| topic.partitions.len()).sum();
+        let total: usize = self
+            .by_name
+            .read()
+            .values()
+            .map(|topic| topic.partitions.len())
+            .sum();
         if total - existing + definition.partitions as usize > MAX_PARTITIONS {
-            let problem = format!("the broker holds at most {MAX_PARTITIONS} partitions; delete some topics");
+            let problem =
+                format!("the broker holds at most {MAX_PARTITIONS} partitions; delete some topics");
             return Err(ApiError::new(ErrorCode::PolicyViolation, problem));
         }
         Ok(self.settings.log_config(&definition.overrides)?)
@@ -267,7 +331,8 @@ impl Topics {
         config: LogConfig,
         open: &[Arc<HostedPartition>],
     ) -> Result<(), Error> {
-        self.storage.save(&self.dir.join(name).join(TOPIC_FILE), &document)?;
+        self.storage
+            .save(&self.dir.join(name).join(TOPIC_FILE), &document)?;
         self.install(name, document, config, open)
     }
 
@@ -282,17 +347,29 @@ impl Topics {
         let mut partitions = open.to_vec();
         for index in open.len() as i32..document.partitions {
             let dir = self.dir.join(name).join(index.to_string());
-            partitions.push(HostedPartition::new(Log::open(self.storage.clone(), &dir, config.clone())?));
+            partitions.push(HostedPartition::new(Log::open(
+                self.storage.clone(),
+                &dir,
+                config.clone(),
+            )?));
         }
         let id = Uuid::from_u128(document.id);
         let overrides = document.overrides;
-        self.publish(HostedTopic { name: name.to_owned(), id, overrides, config, partitions });
+        self.publish(HostedTopic {
+            name: name.to_owned(),
+            id,
+            overrides,
+            config,
+            partitions,
+        });
         Ok(())
     }
 
     fn publish(&self, topic: HostedTopic) {
         self.names.write().insert(topic.id, topic.name.clone());
-        self.by_name.write().insert(topic.name.clone(), Arc::new(topic));
+        self.by_name
+            .write()
+            .insert(topic.name.clone(), Arc::new(topic));
         self.revision.fetch_add(1, Ordering::SeqCst);
     }
 
@@ -314,16 +391,24 @@ impl Topics {
 
 /// Checks that a topic may have this name.
 pub fn check_topic_name(name: &str) -> Result<(), crate::Error> {
-    check_name(name).map_err(|error| crate::Error::Topic { name: name.to_owned(), problem: error.message })
+    check_name(name).map_err(|error| crate::Error::Topic {
+        name: name.to_owned(),
+        problem: error.message,
+    })
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), ApiError> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_legal) && name != "." && name != ".." {
+    if (1..=MAX_NAME_BYTES).contains(&name.len())
+        && name.bytes().all(is_legal)
+        && name != "."
+        && name != ".."
+    {
         return Ok(());
     }
     let problem = format!(
-        "a topic's name has 1 to {MAX_NAME_BYTES} letters, digits, dots, dashes and underscores, and is not `.` or `..`"
+        "a topic's name has 1 to {MAX_NAME_BYTES} letters, digits, dots, dashes and underscores, \
+         and is not `.` or `..`"
     );
     Err(ApiError::new(ErrorCode::InvalidTopicException, problem))
 }

@@ -37,7 +37,8 @@ pub enum Kind {
     FillDatabaseDisk,
 }
 
-/// What a fault acts on. Faults that overlap have different targets, so at most one Kafka broker is down.
+/// What a fault acts on. Faults that overlap have different targets, so at most one Kafka broker is
+/// down.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Target {
     Topics,
@@ -64,7 +65,9 @@ impl Fault {
             AddPartition => Target::Topics,
             CutBeforeCommit | CutAfterCommit | LateCommit => Target::DatabaseLink,
             LoseKafkaCommits | CutKafkaConnections => Target::KafkaLinks,
-            KillInstance | FreezeInstance | StopInstance | FillInstanceDisk => Target::Instance(self.index),
+            KillInstance | FreezeInstance | StopInstance | FillInstanceDisk => {
+                Target::Instance(self.index)
+            }
             KillBroker | FreezeBroker | RollBroker => Target::Cluster,
             KillBuiltIn | FreezeBuiltIn | FillBuiltInDisk => Target::BuiltIn,
             KillDatabase | FreezeDatabase | FillDatabaseDisk => Target::Database,
@@ -72,7 +75,8 @@ impl Fault {
     }
 
     pub fn is_possible(self, stage: &Stage) -> bool {
-        self.kind != Kind::AddPartition || stage.loads[0].progress.partitions.load(SeqCst) < MOST_PARTITIONS
+        self.kind != Kind::AddPartition
+            || stage.loads[0].progress.partitions.load(SeqCst) < MOST_PARTITIONS
     }
 
     fn processes(self, stage: &Stage) -> Vec<u32> {
@@ -91,7 +95,10 @@ impl Fault {
         let processes = self.processes(stage);
         match self.kind {
             AddPartition => {
-                for (kafka, load) in [&stage.cluster.nodes[0], &stage.built_in].into_iter().zip(&stage.loads) {
+                for (kafka, load) in [&stage.cluster.nodes[0], &stage.built_in]
+                    .into_iter()
+                    .zip(&stage.loads)
+                {
                     kafka.grow_topic(TOPIC, load.progress.partitions.load(SeqCst) as i32 + 1);
                     load.progress.partitions.fetch_add(1, SeqCst);
                 }
@@ -102,17 +109,26 @@ impl Fault {
             LoseKafkaCommits | CutKafkaConnections => {
                 let mut random = fastrand::Rng::with_seed(self.seed);
                 *stage.losses.lock().unwrap() = Some(Box::new(move |api| {
-                    let percent =
-                        if self.kind == CutKafkaConnections { 5 } else { 30 * u8::from(COMMITTING.contains(&api)) };
-                    random.choice([Loss::Request, Loss::Answer]).filter(|_| random.u8(..100) < percent)
+                    let percent = if self.kind == CutKafkaConnections {
+                        5
+                    } else {
+                        30 * u8::from(COMMITTING.contains(&api))
+                    };
+                    random
+                        .choice([Loss::Request, Loss::Answer])
+                        .filter(|_| random.u8(..100) < percent)
                 }));
             }
             KillInstance => stage.instances[self.index].end("KILL"),
             StopInstance => stage.instances[self.index].end("TERM"),
             KillBroker | KillBuiltIn | KillDatabase => signal(&processes, "KILL"),
             RollBroker => signal(&processes, "TERM"),
-            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase => signal(&processes, "STOP"),
-            FillInstanceDisk | FillBuiltInDisk | FillDatabaseDisk => limit_files(&processes, "1001"),
+            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase => {
+                signal(&processes, "STOP")
+            }
+            FillInstanceDisk | FillBuiltInDisk | FillDatabaseDisk => {
+                limit_files(&processes, "1001")
+            }
         }
     }
 
@@ -124,7 +140,11 @@ impl Fault {
             LoseKafkaCommits | CutKafkaConnections => *stage.losses.lock().unwrap() = None,
             KillInstance | StopInstance => stage.instances[self.index].revive(),
             KillBroker | RollBroker | KillBuiltIn => {
-                let broker = if self.kind == KillBuiltIn { &stage.built_in } else { &stage.cluster.nodes[self.index] };
+                let broker = if self.kind == KillBuiltIn {
+                    &stage.built_in
+                } else {
+                    &stage.cluster.nodes[self.index]
+                };
                 broker.kill();
                 broker.revive();
             }
@@ -134,7 +154,9 @@ impl Fault {
                 stage.postgres.kill();
                 stage.postgres.revive();
             }
-            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase => signal(&processes, "CONT"),
+            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase => {
+                signal(&processes, "CONT")
+            }
             FillInstanceDisk | FillBuiltInDisk => limit_files(&processes, "unlimited"),
         }
     }
@@ -152,15 +174,21 @@ fn cut(stage: &Stage, cut: Cut) {
 fn limit_files(processes: &[u32], bytes: &str) {
     for process in processes {
         // Even root may lack the right to limit another user's process.
-        let owner =
-            std::fs::metadata(format!("/proc/{process}")).map(|entry| std::os::unix::fs::MetadataExt::uid(&entry));
+        let owner = std::fs::metadata(format!("/proc/{process}"))
+            .map(|entry| std::os::unix::fs::MetadataExt::uid(&entry));
         let mut prlimit = if owner.is_ok_and(|id| id != 0) {
             offtake_testkit::Postgres::unprivileged("prlimit")
         } else {
             Command::new("prlimit")
         };
-        let done = prlimit.args([format!("--pid={process}"), format!("--fsize={bytes}:")]).output().unwrap();
+        let done = prlimit
+            .args([format!("--pid={process}"), format!("--fsize={bytes}:")])
+            .output()
+            .unwrap();
         let complaint = String::from_utf8_lossy(&done.stderr);
-        assert!(done.status.success() || complaint.contains("No such process"), "{complaint}");
+        assert!(
+            done.status.success() || complaint.contains("No such process"),
+            "{complaint}"
+        );
     }
 }

@@ -17,7 +17,11 @@ pub struct Record {
 impl Record {
     /// With a decimal that no float holds, and text that is not ASCII.
     pub fn json(self) -> String {
-        let Self { partition, number, key } = self;
+        let Self {
+            partition,
+            number,
+            key,
+        } = self;
         format!(
             r#"{{"p":{partition},"n":{number},"k":{key},"amount":9007199254740993{number}.10,"note":"né {number} ☃"}}"#
         )
@@ -25,8 +29,16 @@ impl Record {
 
     /// `None` unless the text is exactly that of a record.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.split([':', ',']).skip(1).step_by(2).map(|number| number.parse::<u64>().ok());
-        let record = Self { partition: numbers.next()?? as usize, number: numbers.next()??, key: numbers.next()?? };
+        let mut numbers = text
+            .split([':', ','])
+            .skip(1)
+            .step_by(2)
+            .map(|number| number.parse::<u64>().ok());
+        let record = Self {
+            partition: numbers.next()?? as usize,
+            number: numbers.next()??,
+            key: numbers.next()??,
+        };
         (record.json() == text).then_some(record)
     }
 }
@@ -40,14 +52,34 @@ pub struct Findings {
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { verdict: Verdict { lost, repeated, reordered, changed }, aborted } = self;
-        write!(f, "{lost} lost, {repeated} doubled, {reordered} reordered, {changed} changed, {aborted} aborted")
+        let Self {
+            verdict:
+                Verdict {
+                    lost,
+                    repeated,
+                    reordered,
+                    changed,
+                },
+            aborted,
+        } = self;
+        write!(
+            f,
+            "{lost} lost, {repeated} doubled, {reordered} reordered, {changed} changed, {aborted} \
+             aborted"
+        )
     }
 }
 
 /// Compares what `landed`, in order of arrival, with the `committed` records in their log's order.
 pub fn judge(committed: &[Record], landed: &[String]) -> Findings {
-    let mut counts = vec![0; committed.iter().map(|record| record.partition + 1).max().unwrap_or(0)];
+    let mut counts = vec![
+        0;
+        committed
+            .iter()
+            .map(|record| record.partition + 1)
+            .max()
+            .unwrap_or(0)
+    ];
     let mut ranks = HashMap::new();
     for record in committed {
         ranks.insert(*record, counts[record.partition]);
@@ -55,7 +87,9 @@ pub fn judge(committed: &[Record], landed: &[String]) -> Findings {
     }
     let mut aborted = 0;
     let ranked = landed.iter().filter_map(|text| {
-        let Some(record) = Record::parse(text) else { return Some(String::new()) };
+        let Some(record) = Record::parse(text) else {
+            return Some(String::new());
+        };
         aborted += usize::from(!ranks.contains_key(&record));
         Some(checker::record(record.partition, *ranks.get(&record)?))
     });
@@ -66,19 +100,33 @@ pub fn judge(committed: &[Record], landed: &[String]) -> Findings {
 /// What a table holds once the records have been upserted one at a time.
 pub fn last_of_each_key(committed: &[Record]) -> Vec<Record> {
     let mut seen = HashSet::new();
-    let mut kept: Vec<_> =
-        committed.iter().rev().filter(|record| seen.insert((record.partition, record.key))).copied().collect();
+    let mut kept: Vec<_> = committed
+        .iter()
+        .rev()
+        .filter(|record| seen.insert((record.partition, record.key)))
+        .copied()
+        .collect();
     kept.reverse();
     kept
 }
 
 #[test]
 fn each_kind_of_violation_is_found() {
-    let record = |number| Record { partition: 1, number, key: number / 10 };
+    let record = |number| Record {
+        partition: 1,
+        number,
+        key: number / 10,
+    };
     let committed = [2, 4, 6, 18].map(record);
-    assert_eq!(judge(&committed, &committed.map(Record::json)), Findings::default());
+    assert_eq!(
+        judge(&committed, &committed.map(Record::json)),
+        Findings::default()
+    );
     let mut landed = [4, 2, 4, 5, 6, 18].map(|number| record(number).json());
     landed[5] = landed[5].replace(".10", ".1");
-    assert_eq!(judge(&committed, &landed).to_string(), "1 lost, 1 doubled, 1 reordered, 1 changed, 1 aborted");
+    assert_eq!(
+        judge(&committed, &landed).to_string(),
+        "1 lost, 1 doubled, 1 reordered, 1 changed, 1 aborted"
+    );
     assert_eq!(last_of_each_key(&committed), [6, 18].map(record));
 }

@@ -1,6 +1,8 @@
-//! Feeds a topic without pause: even partitions plainly, and odd ones in transactions of which one in five is aborted.
+//! Feeds a topic without pause: even partitions plainly, and odd ones in transactions of which one
+//! in five is aborted.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -46,8 +48,14 @@ impl ProducerContext for Receipts {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        let payload = result.as_ref().ok().and_then(|message| message.payload_view::<str>()?.ok());
-        self.0.lock().unwrap().extend(payload.and_then(Record::parse));
+        let payload = result
+            .as_ref()
+            .ok()
+            .and_then(|message| message.payload_view::<str>()?.ok());
+        self.0
+            .lock()
+            .unwrap()
+            .extend(payload.and_then(Record::parse));
     }
 }
 
@@ -63,28 +71,42 @@ pub fn client(brokers: &str) -> ClientConfig {
 
 impl Load {
     pub fn start(brokers: &str, seed: u64) -> Self {
-        let progress = Arc::new(Progress { partitions: FIRST_PARTITIONS.into(), ..Progress::default() });
+        let progress = Arc::new(Progress {
+            partitions: FIRST_PARTITIONS.into(),
+            ..Progress::default()
+        });
         let mut config = client(brokers);
-        config.set("enable.idempotence", "true").set("compression.codec", "lz4");
+        config
+            .set("enable.idempotence", "true")
+            .set("compression.codec", "lz4");
         let (plain, shared) = (config.clone(), progress.clone());
-        let plain =
-            thread::spawn(move || shared.send_plainly(&plain.create_with_context(Receipts::default()).unwrap()));
+        let plain = thread::spawn(move || {
+            shared.send_plainly(&plain.create_with_context(Receipts::default()).unwrap())
+        });
         config.set("transactional.id", "load");
         let shared = progress.clone();
         let transactional = thread::spawn(move || {
             let mut random = fastrand::Rng::with_seed(seed);
             // After any error a new producer takes over, and so settles the open transaction.
             while shared
-                .send_transactions(&config.create_with_context(Receipts::default()).unwrap(), &mut random)
+                .send_transactions(
+                    &config.create_with_context(Receipts::default()).unwrap(),
+                    &mut random,
+                )
                 .is_err()
             {}
         });
-        Self { progress, threads: vec![plain, transactional] }
+        Self {
+            progress,
+            threads: vec![plain, transactional],
+        }
     }
 
     pub fn stop(&mut self) {
         self.progress.is_over.store(true, SeqCst);
-        self.threads.drain(..).for_each(|thread| thread.join().unwrap());
+        self.threads
+            .drain(..)
+            .for_each(|thread| thread.join().unwrap());
     }
 }
 
@@ -92,15 +114,25 @@ impl Progress {
     /// A few records for every other partition, from `first` on.
     fn send(&self, producer: &BaseProducer<Receipts>, first: usize) -> Vec<Record> {
         thread::sleep(PACE);
-        let count = if self.is_rushing.load(SeqCst) { RECORDS_IN_A_RUSH } else { RECORDS_AT_ONCE };
+        let count = if self.is_rushing.load(SeqCst) {
+            RECORDS_IN_A_RUSH
+        } else {
+            RECORDS_AT_ONCE
+        };
         let mut sent = Vec::new();
         for partition in (first..self.partitions.load(SeqCst)).step_by(2) {
             let start = self.next_number.fetch_add(count, SeqCst);
             for number in start..start + count {
                 // A key lasts for about two sends.
-                let record = Record { partition, number, key: number / 48 * 2 + number % 2 };
+                let record = Record {
+                    partition,
+                    number,
+                    key: number / 48 * 2 + number % 2,
+                };
                 let json = record.json();
-                let message = BaseRecord::<(), _>::to(TOPIC).partition(partition as i32).payload(&json);
+                let message = BaseRecord::<(), _>::to(TOPIC)
+                    .partition(partition as i32)
+                    .payload(&json);
                 // It fails until the producer knows of an added partition.
                 sent.extend(producer.send(message).ok().map(|()| record));
             }
@@ -114,10 +146,17 @@ impl Progress {
             drain(producer, Duration::from_millis(20));
         }
         drain(producer, TIMEOUT);
-        self.acknowledged.lock().unwrap().append(&mut producer.context().0.lock().unwrap());
+        self.acknowledged
+            .lock()
+            .unwrap()
+            .append(&mut producer.context().0.lock().unwrap());
     }
 
-    fn send_transactions(&self, producer: &BaseProducer<Receipts>, random: &mut fastrand::Rng) -> KafkaResult<()> {
+    fn send_transactions(
+        &self,
+        producer: &BaseProducer<Receipts>,
+        random: &mut fastrand::Rng,
+    ) -> KafkaResult<()> {
         producer.init_transactions(TIMEOUT)?;
         while !self.is_over.load(SeqCst) {
             producer.begin_transaction()?;

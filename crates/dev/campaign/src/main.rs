@@ -1,4 +1,5 @@
-//! Runs an Offtake binary under continuous load, does harm to it and its servers, and judges what landed.
+//! Runs an Offtake binary under continuous load, does harm to it and its servers, and judges what
+//! landed.
 
 mod campaign;
 mod faults;
@@ -39,15 +40,35 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { offtake, folder, seed, faults, only, soak } = Arguments::parse();
-    let (offtake, folder) = (offtake.canonicalize().expect("the binary exists"), std::path::absolute(folder).unwrap());
+    let Arguments {
+        offtake,
+        folder,
+        seed,
+        faults,
+        only,
+        soak,
+    } = Arguments::parse();
+    let (offtake, folder) = (
+        offtake.canonicalize().expect("the binary exists"),
+        std::path::absolute(folder).unwrap(),
+    );
     let mut stage = stage::Stage::new(&offtake, &folder, if soak.is_some() { 1 } else { 3 }, seed);
     let mut violations = match soak {
         Some(minutes) => soak::run(&mut stage, Duration::from_secs(minutes * 60)),
         None => campaign::run(&mut stage, seed, faults, &only),
     };
     violations.extend(stage.conclude());
-    violations.iter().for_each(|violation| println!("VIOLATION: {violation}"));
-    println!("\n{} violations. The logs are in {}", violations.len(), folder.display());
-    if violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    violations
+        .iter()
+        .for_each(|violation| println!("VIOLATION: {violation}"));
+    println!(
+        "\n{} violations. The logs are in {}",
+        violations.len(),
+        folder.display()
+    );
+    if violations.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

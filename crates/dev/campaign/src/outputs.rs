@@ -13,8 +13,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use crate::history::Record;
 
 /// A row as the JSON that it came from, in PostgreSQL and SQLite alike.
-const AS_JSON: &str =
-    r#"'{"p":' || p || ',"n":' || n || ',"k":' || k || ',"amount":' || amount || ',"note":"' || note || '"}'"#;
+const AS_JSON: &str = r#"'{"p":' || p || ',"n":' || n || ',"k":' || k || ',"amount":' || amount || ',"note":"' || note || '"}'"#;
 
 #[expect(clippy::large_enum_variant, reason = "there are a dozen")]
 pub enum Place {
@@ -25,7 +24,8 @@ pub enum Place {
     Sqlite(PathBuf),
     /// With each file as it was when it first appeared.
     Folder(PathBuf, BTreeMap<PathBuf, String>),
-    /// Filled by a reader that runs all the time, and so would see what is committed only for a while.
+    /// Filled by a reader that runs all the time, and so would see what is committed only for a
+    /// while.
     Topic(Arc<Mutex<Vec<String>>>),
 }
 
@@ -40,7 +40,10 @@ pub struct Output {
 impl Place {
     pub fn topic(brokers: &str, topic: &str, partitions: usize) -> Self {
         let mut config = crate::load::client(brokers);
-        config.set("group.id", "checker").set("enable.auto.commit", "false").set("isolation.level", "read_committed");
+        config
+            .set("group.id", "checker")
+            .set("enable.auto.commit", "false")
+            .set("isolation.level", "read_committed");
         let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "100").create().unwrap();
         let mut list = TopicPartitionList::new();
         list.add_partition_range(topic, 0, partitions as i32 - 1);
@@ -51,34 +54,59 @@ impl Place {
         std::thread::spawn(move || {
             while let Some(lines) = shared.upgrade() {
                 if let Some(Ok(message)) = consumer.poll(Duration::from_millis(200)) {
-                    lines.lock().unwrap().push(String::from_utf8_lossy(message.payload().unwrap_or_default()).into());
+                    lines.lock().unwrap().push(
+                        String::from_utf8_lossy(message.payload().unwrap_or_default()).into(),
+                    );
                 }
             }
         });
         Self::Topic(lines)
     }
 
-    /// In order of arrival: at least the records numbered `from` and up. What cannot be read now has none.
+    /// In order of arrival: at least the records numbered `from` and up. What cannot be read now
+    /// has none.
     pub fn records_from(&mut self, from: u64) -> Vec<String> {
         // The plus keeps SQLite from walking the whole table to save itself a sort.
-        let query = |table: &str| format!("SELECT {AS_JSON} FROM {table} WHERE n >= {from} ORDER BY +arrival");
-        // The others have no index, so they go back only as far as records come that are surely older.
-        let is_recent = |line: &str| Record::parse(line).is_none_or(|record| record.number + 10_000 >= from);
+        let query = |table: &str| {
+            format!("SELECT {AS_JSON} FROM {table} WHERE n >= {from} ORDER BY +arrival")
+        };
+        // The others have no index, so they go back only as far as records come that are surely
+        // older.
+        let is_recent =
+            |line: &str| Record::parse(line).is_none_or(|record| record.number + 10_000 >= from);
         match self {
             Self::Table { database, table } => database.try_run(&query(table)).unwrap_or_default(),
             Self::Sqlite(path) => {
                 let read = |connection: rusqlite::Connection| {
-                    connection.prepare(&query("rows"))?.query_map([], |row| row.get(0))?.collect()
+                    connection
+                        .prepare(&query("rows"))?
+                        .query_map([], |row| row.get(0))?
+                        .collect()
                 };
-                rusqlite::Connection::open(path).and_then(read).unwrap_or_default()
+                rusqlite::Connection::open(path)
+                    .and_then(read)
+                    .unwrap_or_default()
             }
             Self::Folder(folder, files) => {
                 let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-                for entry in entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
-                    files.entry(entry.path()).or_insert_with_key(|path| fs::read_to_string(path).unwrap());
+                for entry in
+                    entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
+                {
+                    files
+                        .entry(entry.path())
+                        .or_insert_with_key(|path| fs::read_to_string(path).unwrap());
                 }
-                let recent = files.values().rev().take_while(|text| text.lines().next().is_none_or(is_recent));
-                recent.collect::<Vec<_>>().into_iter().rev().flat_map(|text| text.lines()).map(str::to_owned).collect()
+                let recent = files
+                    .values()
+                    .rev()
+                    .take_while(|text| text.lines().next().is_none_or(is_recent));
+                recent
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .rev()
+                    .flat_map(|text| text.lines())
+                    .map(str::to_owned)
+                    .collect()
             }
             Self::Topic(lines) => {
                 let lines = lines.lock().unwrap();
@@ -89,7 +117,12 @@ impl Place {
 
     /// Files that were changed or removed after they had appeared.
     pub fn rewritten_files(&self) -> usize {
-        let Self::Folder(_, files) = self else { return 0 };
-        files.iter().filter(|(path, text)| fs::read_to_string(path).ok().as_ref() != Some(text)).count()
+        let Self::Folder(_, files) = self else {
+            return 0;
+        };
+        files
+            .iter()
+            .filter(|(path, text)| fs::read_to_string(path).ok().as_ref() != Some(text))
+            .count()
     }
 }

@@ -1,4 +1,5 @@
-//! One instance under load, whose connections are cut now and then. Nothing that it holds may keep growing.
+//! One instance under load, whose connections are cut now and then. Nothing that it holds may keep
+//! growing.
 
 use std::fs;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,42 +9,87 @@ use crate::faults::{Fault, Kind};
 use crate::stage::Stage;
 
 const SAMPLES: u32 = 60;
-/// How far the last third's mean may lie above the middle third's. The first third is for warming up.
+/// How far the last third's mean may lie above the middle third's. The first third is for warming
+/// up.
 const SLACK: f64 = 1.1;
-const CUTS: [Kind; 4] =
-    [Kind::CutAfterCommit, Kind::CutKafkaConnections, Kind::CutBeforeCommit, Kind::LoseKafkaCommits];
+const CUTS: [Kind; 4] = [
+    Kind::CutAfterCommit,
+    Kind::CutKafkaConnections,
+    Kind::CutBeforeCommit,
+    Kind::LoseKafkaCommits,
+];
 
 fn status(process: u32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap()
+    status
+        .lines()
+        .find_map(|line| {
+            line.strip_prefix(field)?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
+        .unwrap()
 }
 
-/// Without those on segments, which the broker keeps in a cache of fixed size that a soak is too short to fill.
+/// Without those on segments, which the broker keeps in a cache of fixed size that a soak is too
+/// short to fill.
 fn descriptors(process: u32) -> f64 {
-    let targets =
-        fs::read_dir(format!("/proc/{process}/fd")).unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    targets.filter(|target| target.extension().is_none_or(|kind| kind != "log" && kind != "index")).count() as f64
+    let targets = fs::read_dir(format!("/proc/{process}/fd"))
+        .unwrap()
+        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    targets
+        .filter(|target| {
+            target
+                .extension()
+                .is_none_or(|kind| kind != "log" && kind != "index")
+        })
+        .count() as f64
 }
 
 fn sample(stage: &Stage) -> Vec<(&'static str, f64)> {
-    let (instance, broker) = (stage.instances[0].processes()[0], stage.built_in.processes()[0]);
+    let (instance, broker) = (
+        stage.instances[0].processes()[0],
+        stage.built_in.processes()[0],
+    );
     vec![
-        ("The instance's memory, MiB", status(instance, "VmRSS:") / 1024.0),
+        (
+            "The instance's memory, MiB",
+            status(instance, "VmRSS:") / 1024.0,
+        ),
         ("Its threads", status(instance, "Threads:")),
         ("Its descriptors", descriptors(instance)),
-        ("The built-in broker's memory, MiB", status(broker, "VmRSS:") / 1024.0),
+        (
+            "The built-in broker's memory, MiB",
+            status(broker, "VmRSS:") / 1024.0,
+        ),
         ("Its descriptors", descriptors(broker)),
-        ("Rows of offtake_positions", stage.database.count("offtake_positions") as f64),
-        ("Rows of offtake_history", stage.database.count("offtake_history") as f64),
+        (
+            "Rows of offtake_positions",
+            stage.database.count("offtake_positions") as f64,
+        ),
+        (
+            "Rows of offtake_history",
+            stage.database.count("offtake_history") as f64,
+        ),
     ]
 }
 
 pub fn run(stage: &mut Stage, length: Duration) -> Vec<String> {
     let (began, mut samples) = (Instant::now(), Vec::new());
     for (number, kind) in (1..=SAMPLES).zip(CUTS.into_iter().cycle()) {
-        // Fills what is bounded but fills slowly, such as SQLite's page cache, so that later growth means a leak.
-        stage.loads[0].progress.is_rushing.store(number <= SAMPLES / 4, SeqCst);
-        let fault = Fault { kind, index: 0, seed: number.into() };
+        // Fills what is bounded but fills slowly, such as SQLite's page cache, so that later growth
+        // means a leak.
+        stage.loads[0]
+            .progress
+            .is_rushing
+            .store(number <= SAMPLES / 4, SeqCst);
+        let fault = Fault {
+            kind,
+            index: 0,
+            seed: number.into(),
+        };
         fault.inject(stage);
         std::thread::sleep(Duration::from_millis(500));
         fault.heal(stage);
@@ -55,16 +101,24 @@ pub fn run(stage: &mut Stage, length: Duration) -> Vec<String> {
         eprintln!(
             "{:.0?}: {:.0?}",
             began.elapsed(),
-            samples[samples.len() - 1].iter().map(|(_, value)| value).collect::<Vec<_>>()
+            samples[samples.len() - 1]
+                .iter()
+                .map(|(_, value)| value)
+                .collect::<Vec<_>>()
         );
     }
     println!("\n| Mean over | The first third | The second | The last |\n|---|--:|--:|--:|");
     let growth = |(index, (name, _)): (usize, &(&str, f64))| {
-        let mean =
-            |third: &[Vec<(&str, f64)>]| third.iter().map(|sample| sample[index].1).sum::<f64>() / third.len() as f64;
+        let mean = |third: &[Vec<(&str, f64)>]| {
+            third.iter().map(|sample| sample[index].1).sum::<f64>() / third.len() as f64
+        };
         let thirds: Vec<_> = samples.chunks(samples.len() / 3).map(mean).collect();
-        println!("| {name} | {:.1} | {:.1} | {:.1} |", thirds[0], thirds[1], thirds[2]);
-        (thirds[2] > thirds[1] * SLACK).then(|| format!("{name} grew from {:.1} to {:.1}", thirds[1], thirds[2]))
+        println!(
+            "| {name} | {:.1} | {:.1} | {:.1} |",
+            thirds[0], thirds[1], thirds[2]
+        );
+        (thirds[2] > thirds[1] * SLACK)
+            .then(|| format!("{name} grew from {:.1} to {:.1}", thirds[1], thirds[2]))
     };
     samples[0].iter().enumerate().filter_map(growth).collect()
 }

@@ -1,4 +1,5 @@
-//! A fuzz target for each parser. None may panic, hang or take unbounded memory, whatever it is given.
+//! A fuzz target for each parser. None may panic, hang or take unbounded memory, whatever it is
+//! given.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
@@ -43,13 +44,19 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for target in TARGETS {
             let seeds = (target.seeds)();
-            let refused: Vec<_> =
-                seeds.iter().filter(|seed| !(target.run)(seed)).map(|seed| seed.escape_ascii().to_string()).collect();
+            let refused: Vec<_> = seeds
+                .iter()
+                .filter(|seed| !(target.run)(seed))
+                .map(|seed| seed.escape_ascii().to_string())
+                .collect();
             assert_eq!(refused, [""; 0], "seeds of {}", target.name);
             let mut mangled = || {
                 let mut input = seeds[random.usize(..seeds.len())].clone();
                 let at = random.usize(..input.len());
-                input.splice(at..at + random.usize(..2), random.bool().then(|| random.u8(..)));
+                input.splice(
+                    at..at + random.usize(..2),
+                    random.bool().then(|| random.u8(..)),
+                );
                 input
             };
             let taken = (0..500).filter(|_| (target.run)(&mangled())).count();

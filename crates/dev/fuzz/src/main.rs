@@ -8,10 +8,15 @@ use offtake_fuzz::{TARGETS, Target};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = std::env::var("FUZZ_TARGET").unwrap_or_default();
-    TARGETS.iter().find(|target| target.name == name).unwrap_or_else(|| {
-        TARGETS.iter().for_each(|target| println!("{}", target.name));
-        std::process::exit(i32::from(!name.is_empty()))
-    })
+    TARGETS
+        .iter()
+        .find(|target| target.name == name)
+        .unwrap_or_else(|| {
+            TARGETS
+                .iter()
+                .for_each(|target| println!("{}", target.name));
+            std::process::exit(i32::from(!name.is_empty()))
+        })
 });
 
 /// Into the corpus, which is the working folder.

@@ -1,6 +1,8 @@
 //! Other tools' configurations, and syslog-ng's templates and messages.
 
-use offtake_core::{Batch, MessageFlag, MessageSettings, Partition, RecordMetadata, Transform, TransformSettings};
+use offtake_core::{
+    Batch, MessageFlag, MessageSettings, Partition, RecordMetadata, Transform, TransformSettings,
+};
 use offtake_import::{ConfigFormat, ImportContext};
 use offtake_messages::MessageTransform;
 
@@ -8,7 +10,10 @@ use crate::{Target, texts};
 
 pub const SYSLOG_NG: Target = Target {
     name: "syslog-ng",
-    run: |input| offtake_import::syslog_ng(&String::from_utf8_lossy(input), &ImportContext::default()).is_ok(),
+    run: |input| {
+        offtake_import::syslog_ng(&String::from_utf8_lossy(input), &ImportContext::default())
+            .is_ok()
+    },
     seeds: || {
         texts(&[
             include_str!("../../../../examples/migrate/syslog-ng.conf"),
@@ -25,18 +30,32 @@ log { source { kafka(bootstrap_servers(k) topic(t("0,1")) config(a b) flags(no-p
 pub const BRUCO_AND_GPSS: Target = Target {
     name: "bruco-and-gpss",
     run: |input| {
-        let (text, parameters) =
-            (String::from_utf8_lossy(input), ["database", "brokers"].map(|name| (name.into(), "x".into())));
-        let import =
-            if ConfigFormat::of(&text) == ConfigFormat::Bruco { offtake_import::bruco } else { offtake_import::gpss };
-        import(&text, &ImportContext { parameters: &parameters, ..ImportContext::default() }).is_ok()
+        let (text, parameters) = (
+            String::from_utf8_lossy(input),
+            ["database", "brokers"].map(|name| (name.into(), "x".into())),
+        );
+        let import = if ConfigFormat::of(&text) == ConfigFormat::Bruco {
+            offtake_import::bruco
+        } else {
+            offtake_import::gpss
+        };
+        import(
+            &text,
+            &ImportContext {
+                parameters: &parameters,
+                ..ImportContext::default()
+            },
+        )
+        .is_ok()
     },
     seeds: || {
         texts(&[
             include_str!("../../../../examples/migrate/bruco/config.yaml"),
             include_str!("../../../../examples/migrate/gpss.yaml"),
-            "version: v3\ntargets: [gpdb: {tables: [{table: t, mode: {merge: {match_columns: [a], update_condition: ext.a > a::int, delete_condition: a = 'x'}}}]}]
-sources: [kafka: {brokers: k, topic: t, partitions: '(1...3)', value_content: {csv: {columns: [{name: a, type: int}], force_not_null: a}}}]",
+            "version: v3\ntargets: [gpdb: {tables: [{table: t, mode: {merge: {match_columns: [a], \
+             update_condition: ext.a > a::int, delete_condition: a = 'x'}}}]}]
+sources: [kafka: {brokers: k, topic: t, partitions: '(1...3)', value_content: {csv: {columns: \
+             [{name: a, type: int}], force_not_null: a}}}]",
         ])
     },
 };
@@ -55,24 +74,45 @@ pub const PERSIST_FILE: Target = Target {
 pub const TEMPLATE: Target = Target {
     name: "template-and-message",
     run: |input| {
-        let (template, line) = input.split_at(input.iter().position(|&byte| byte == b'\n').unwrap_or(0));
-        let message = MessageSettings { flags: vec![MessageFlag::Syslog], ..MessageSettings::default() };
+        let (template, line) =
+            input.split_at(input.iter().position(|&byte| byte == b'\n').unwrap_or(0));
+        let message = MessageSettings {
+            flags: vec![MessageFlag::Syslog],
+            ..MessageSettings::default()
+        };
         let template = Some(String::from_utf8_lossy(template).into_owned());
         let mut batch = Batch::default();
-        batch.push(RecordMetadata { slot: 0, leader_epoch: 0, offset: 0, timestamp_ms: 0 }, None, line.get(1..));
+        batch.push(
+            RecordMetadata {
+                slot: 0,
+                leader_epoch: 0,
+                offset: 0,
+                timestamp_ms: 0,
+            },
+            None,
+            line.get(1..),
+        );
         MessageTransform::new(&TransformSettings {
             message,
             path_template: template.clone(),
             template,
             ..TransformSettings::default()
         })
-        .is_ok_and(|transform| transform.apply(&mut batch.good_records(), &[Partition::new("t", 0)]).rejects.is_empty())
+        .is_ok_and(|transform| {
+            transform
+                .apply(&mut batch.good_records(), &[Partition::new("t", 0)])
+                .rejects
+                .is_empty()
+        })
     },
     seeds: || {
         texts(&[
-            "$(format-json --key .SDATA.* --shift-levels 2 n=int(1))$ISODATE\n<165>1 2003-10-11T22:14:15.003+02:00 h p 7 id [a@1 x=\"\\]\"] m",
-            "$(format-welf -s rfc3164)$(if ('$PID' > 1) $(substr $MSG -3 2) $(sanitize -r . $(+ $PRI 1)))\n<13>p[2]: a \"b\"",
-            "${PID:-0} $(uppercase \"$MSGHDR\")$WEEK_DAY$STAMP\n<13>12: *Jan  5 01:02:03.4 2020 db p[1]: m",
+            "$(format-json --key .SDATA.* --shift-levels 2 n=int(1))$ISODATE\n<165>1 \
+             2003-10-11T22:14:15.003+02:00 h p 7 id [a@1 x=\"\\]\"] m",
+            "$(format-welf -s rfc3164)$(if ('$PID' > 1) $(substr $MSG -3 2) $(sanitize -r . $(+ \
+             $PRI 1)))\n<13>p[2]: a \"b\"",
+            "${PID:-0} $(uppercase \"$MSGHDR\")$WEEK_DAY$STAMP\n<13>12: *Jan  5 01:02:03.4 2020 \
+             db p[1]: m",
         ])
     },
 };

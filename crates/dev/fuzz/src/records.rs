@@ -4,47 +4,95 @@ use std::sync::LazyLock;
 
 use offtake_core::*;
 use offtake_formats::{
-    Cell, Decoder, FormatError, JsonProblem, Kind, Mapping, Naming, ProduceRecord, RowReader, check_json, detect,
+    Cell, Decoder, FormatError, JsonProblem, Kind, Mapping, Naming, ProduceRecord, RowReader,
+    check_json, detect,
 };
 
 use crate::{Target, texts};
 
-const NAMING: Naming = Naming { longest: 8, ignores_case: true };
+const NAMING: Naming = Naming {
+    longest: 8,
+    ignores_case: true,
+};
 const COLUMNS: [&str; 4] = ["a", "b", "id", "deep"];
 const KINDS: [Kind; 12] = {
     use Kind::*;
-    [Bool, Integer(4), Float32, Decimal(Some(8)), Text(Some(9)), Json, Bytes, Uuid, Date, Timestamp, Span, Any]
+    [
+        Bool,
+        Integer(4),
+        Float32,
+        Decimal(Some(8)),
+        Text(Some(9)),
+        Json,
+        Bytes,
+        Uuid,
+        Date,
+        Timestamp,
+        Span,
+        Any,
+    ]
 };
 
 /// Plain, and under Debezium.
 static MAPPINGS: LazyLock<[Mapping; 2]> = LazyLock::new(|| {
     [None, Some(Debezium::default())].map(|debezium| {
-        let source = ColumnSource::Path(vec![Step::Field("c".into()), Step::Index(1), Step::Field("a".into())]);
+        let source = ColumnSource::Path(vec![
+            Step::Field("c".into()),
+            Step::Index(1),
+            Step::Field("a".into()),
+        ]);
         let settings = RowSettings {
             format: None,
-            decoding: Decoding { debezium, ..Decoding::default() },
-            columns: vec![ColumnRule { column: "deep".into(), source, reading: Reading::Plain }],
+            decoding: Decoding {
+                debezium,
+                ..Decoding::default()
+            },
+            columns: vec![ColumnRule {
+                column: "deep".into(),
+                source,
+                reading: Reading::Plain,
+            }],
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
         };
-        let target = offtake_formats::ColumnSet { description: "t".into(), columns: COLUMNS.to_vec(), naming: NAMING };
+        let target = offtake_formats::ColumnSet {
+            description: "t".into(),
+            columns: COLUMNS.to_vec(),
+            naming: NAMING,
+        };
         Mapping::new(&settings, target).expect("the mapping is valid")
     })
 });
 
 fn batch_of(value: &[u8]) -> Batch {
     let mut batch = Batch::default();
-    batch.push(RecordMetadata { slot: 0, leader_epoch: 0, offset: 0, timestamp_ms: 0 }, Some(value), Some(value));
+    batch.push(
+        RecordMetadata {
+            slot: 0,
+            leader_epoch: 0,
+            offset: 0,
+            timestamp_ms: 0,
+        },
+        Some(value),
+        Some(value),
+    );
     batch
 }
 
 /// Puts each field into a column of each kind.
 fn makes_rows(mapping: &Mapping, batch: &Batch) -> bool {
-    let readings =
-        [Reading::Plain, Reading::Base64, Reading::Epoch(EpochUnit::Millis), Reading::TimeFormat("%d/%m/%Y".into())];
+    let readings = [
+        Reading::Plain,
+        Reading::Base64,
+        Reading::Epoch(EpochUnit::Millis),
+        Reading::TimeFormat("%d/%m/%Y".into()),
+    ];
     let read = RowReader::new(mapping).read(&Partition::new("t", 0), &batch.record(0), |row| {
         for value in (0..COLUMNS.len()).filter_map(|column| row.get(column)) {
-            for (kind, reading) in KINDS.iter().flat_map(|kind| readings.iter().map(move |reading| (kind, reading))) {
+            for (kind, reading) in KINDS
+                .iter()
+                .flat_map(|kind| readings.iter().map(move |reading| (kind, reading)))
+            {
                 drop(kind.convert(value, reading).map(Cell::into_text));
             }
         }
@@ -53,15 +101,24 @@ fn makes_rows(mapping: &Mapping, batch: &Batch) -> bool {
     read.is_ok()
 }
 
-/// With Kafka Connect's and Debezium's envelopes, the input of `produce --json`, and what `init` detects.
+/// With Kafka Connect's and Debezium's envelopes, the input of `produce --json`, and what `init`
+/// detects.
 pub const JSON: Target = Target {
     name: "json",
     run: |input| {
         let batch = batch_of(input);
         let (format, options) = detect::format(&[input]);
-        drop((detect::table(format, options, &batch, NAMING), ProduceRecord::parse(input)));
-        let [is_plain, is_change] = MAPPINGS.each_ref().map(|mapping| makes_rows(mapping, &batch));
-        assert!(!is_plain || check_json(input).is_ok(), "a row was made of broken JSON");
+        drop((
+            detect::table(format, options, &batch, NAMING),
+            ProduceRecord::parse(input),
+        ));
+        let [is_plain, is_change] = MAPPINGS
+            .each_ref()
+            .map(|mapping| makes_rows(mapping, &batch));
+        assert!(
+            !is_plain || check_json(input).is_ok(),
+            "a row was made of broken JSON"
+        );
         is_plain || is_change
     },
     seeds: || {
@@ -85,9 +142,22 @@ fn decodes(format: Format, options: &FormatOptions, value: &[u8]) -> bool {
         return false;
     }
     for line in json.lines() {
-        let is_too_deep =
-            |error: &FormatError| matches!(error, FormatError::NotJson { problem: JsonProblem::TooDeep, .. });
-        assert_eq!(check_json(line.as_bytes()).err().filter(|error| !is_too_deep(error)), None, "{line}");
+        let is_too_deep = |error: &FormatError| {
+            matches!(
+                error,
+                FormatError::NotJson {
+                    problem: JsonProblem::TooDeep,
+                    ..
+                }
+            )
+        };
+        assert_eq!(
+            check_json(line.as_bytes())
+                .err()
+                .filter(|error| !is_too_deep(error)),
+            None,
+            "{line}"
+        );
     }
     true
 }
@@ -96,7 +166,9 @@ fn decodes(format: Format, options: &FormatOptions, value: &[u8]) -> bool {
 pub const CSV_AND_SYSLOG: Target = Target {
     name: "csv-and-syslog",
     run: |input| {
-        let Some((&choice, value)) = input.split_first() else { return false };
+        let Some((&choice, value)) = input.split_first() else {
+            return false;
+        };
         let has = |bit: u8| choice & bit != 0;
         let csv = CsvOptions {
             delimiter: if has(2) { "§|" } else { "," }.into(),
@@ -106,8 +178,16 @@ pub const CSV_AND_SYSLOG: Target = Target {
             fields: vec!["a".into(), "b".into()],
             ..CsvOptions::default()
         };
-        let options = FormatOptions { csv, encoding: has(32).then(|| "shift_jis".into()), ..FormatOptions::default() };
-        decodes(if has(1) { Format::Syslog } else { Format::Csv }, &options, value)
+        let options = FormatOptions {
+            csv,
+            encoding: has(32).then(|| "shift_jis".into()),
+            ..FormatOptions::default()
+        };
+        decodes(
+            if has(1) { Format::Syslog } else { Format::Csv },
+            &options,
+            value,
+        )
     },
     seeds: || {
         texts(&[
@@ -126,8 +206,15 @@ const AVRO_SCHEMA: &str = r#"{"type":"record","name":"x.T","fields":[{"name":"k"
 
 static PROTOBUF: LazyLock<FormatOptions> = LazyLock::new(|| {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/message.proto");
-    let schema = offtake_formats::load_schema(Format::Protobuf, path.as_ref(), None).expect("the schema compiles");
-    FormatOptions { schema: Some(SchemaFile { is_framed: true, ..schema }), ..FormatOptions::default() }
+    let schema = offtake_formats::load_schema(Format::Protobuf, path.as_ref(), None)
+        .expect("the schema compiles");
+    FormatOptions {
+        schema: Some(SchemaFile {
+            is_framed: true,
+            ..schema
+        }),
+        ..FormatOptions::default()
+    }
 });
 
 /// A framed Protobuf value, or an Avro schema and a value with a zero byte between them.
@@ -137,10 +224,17 @@ pub const AVRO_AND_PROTOBUF: Target = Target {
         None => false,
         Some(0) => decodes(Format::Protobuf, &PROTOBUF, input),
         Some(end) => {
-            let schema = SchemaFile { content: input[..end].to_vec(), message: String::new(), is_framed: false };
+            let schema = SchemaFile {
+                content: input[..end].to_vec(),
+                message: String::new(),
+                is_framed: false,
+            };
             decodes(
                 Format::Avro,
-                &FormatOptions { schema: Some(schema), ..FormatOptions::default() },
+                &FormatOptions {
+                    schema: Some(schema),
+                    ..FormatOptions::default()
+                },
                 &input[end + 1..],
             )
         }

@@ -1,4 +1,5 @@
-//! Judges what landed against what was sent. Record `n` of partition `p` is `{"p":p,"n":n}`, counted from 0.
+//! Judges what landed against what was sent. Record `n` of partition `p` is `{"p":p,"n":n}`,
+//! counted from 0.
 
 use std::collections::HashSet;
 
@@ -16,17 +17,30 @@ pub struct Verdict {
     pub changed: usize,
 }
 
-pub const EXACTLY_ONCE: Verdict = Verdict { lost: 0, repeated: 0, reordered: 0, changed: 0 };
+pub const EXACTLY_ONCE: Verdict = Verdict {
+    lost: 0,
+    repeated: 0,
+    reordered: 0,
+    changed: 0,
+};
 
-/// `sent` counts by partition. `landed` is in order of arrival, each line the record itself or `p|n`.
+/// `sent` counts by partition. `landed` is in order of arrival, each line the record itself or
+/// `p|n`.
 pub fn judge(sent: &[usize], landed: &[String]) -> Verdict {
     let parse = |line: &str| {
-        let (partition, number) =
-            line.split_once('|').or_else(|| line.strip_prefix("{\"p\":")?.strip_suffix('}')?.split_once(",\"n\":"))?;
-        Some((partition.parse::<usize>().ok()?, number.parse::<usize>().ok()?))
-            .filter(|&(partition, number)| sent.get(partition).is_some_and(|&count| number < count))
+        let (partition, number) = line.split_once('|').or_else(|| {
+            line.strip_prefix("{\"p\":")?
+                .strip_suffix('}')?
+                .split_once(",\"n\":")
+        })?;
+        Some((
+            partition.parse::<usize>().ok()?,
+            number.parse::<usize>().ok()?,
+        ))
+        .filter(|&(partition, number)| sent.get(partition).is_some_and(|&count| number < count))
     };
-    let (mut verdict, mut seen, mut highest) = (Verdict::default(), HashSet::new(), vec![0; sent.len()]);
+    let (mut verdict, mut seen, mut highest) =
+        (Verdict::default(), HashSet::new(), vec![0; sent.len()]);
     for line in landed {
         match parse(line) {
             None => verdict.changed += 1,
@@ -35,11 +49,31 @@ pub fn judge(sent: &[usize], landed: &[String]) -> Verdict {
             Some((partition, number)) => highest[partition] = number,
         }
     }
-    Verdict { lost: sent.iter().sum::<usize>() - seen.len(), ..verdict }
+    Verdict {
+        lost: sent.iter().sum::<usize>() - seen.len(),
+        ..verdict
+    }
 }
 
 #[test]
 fn each_kind_of_fault_is_found() {
-    let landed = ["0|0", "0|2", "0|1", "0|2", "{\"p\":1,\"n\":0}", "1|7", "{\"p\":1,"].map(String::from);
-    assert_eq!(judge(&[3, 2], &landed), Verdict { lost: 1, repeated: 1, reordered: 1, changed: 2 });
+    let landed = [
+        "0|0",
+        "0|2",
+        "0|1",
+        "0|2",
+        "{\"p\":1,\"n\":0}",
+        "1|7",
+        "{\"p\":1,",
+    ]
+    .map(String::from);
+    assert_eq!(
+        judge(&[3, 2], &landed),
+        Verdict {
+            lost: 1,
+            repeated: 1,
+            reordered: 1,
+            changed: 2
+        }
+    );
 }

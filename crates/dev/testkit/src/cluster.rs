@@ -1,4 +1,5 @@
-//! An Apache Kafka cluster on loopback that keeps every partition on every broker, and is quick to fail over.
+//! An Apache Kafka cluster on loopback that keeps every partition on every broker, and is quick to
+//! fail over.
 
 use crate::{Kafka, free_port};
 
@@ -17,7 +18,10 @@ impl Cluster {
     pub fn start(settings: &[&str]) -> Self {
         let (count, cluster) = (settings.len(), free_port());
         let controllers: Vec<_> = settings.iter().map(|_| free_port()).collect();
-        let voters: Vec<_> = (1..).zip(&controllers).map(|(id, port)| format!("{id}@127.0.0.1:{port}")).collect();
+        let voters: Vec<_> = (1..)
+            .zip(&controllers)
+            .map(|(id, port)| format!("{id}@127.0.0.1:{port}"))
+            .collect();
         let majority = count / 2 + 1;
         let shared = format!(
             "controller.quorum.voters={}\ndefault.replication.factor={count}\nmin.insync.replicas={majority}\n\
@@ -27,12 +31,18 @@ impl Cluster {
         );
         let nodes: Vec<_> = std::thread::scope(|scope| {
             let start = |node: usize| {
-                let (own, port) = (format!("node.id={}\n{shared}\n{}", node + 1, settings[node]), controllers[node]);
+                let (own, port) = (
+                    format!("node.id={}\n{shared}\n{}", node + 1, settings[node]),
+                    controllers[node],
+                );
                 let java = ["-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
                 scope.spawn(move || Kafka::start_node(cluster, port, &own, &java))
             };
             let starting: Vec<_> = (0..count).map(start).collect();
-            starting.into_iter().map(|node| node.join().unwrap()).collect()
+            starting
+                .into_iter()
+                .map(|node| node.join().unwrap())
+                .collect()
         });
         // librdkafka drops a request to a broker as soon as another one leaves it out of its list.
         nodes.iter().for_each(|node| node.await_brokers(count));
@@ -40,6 +50,10 @@ impl Cluster {
     }
 
     pub fn brokers(&self) -> String {
-        self.nodes.iter().map(|node| node.brokers.as_str()).collect::<Vec<_>>().join(",")
+        self.nodes
+            .iter()
+            .map(|node| node.brokers.as_str())
+            .collect::<Vec<_>>()
+            .join(",")
     }
 }

@@ -14,7 +14,8 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use crate::server::{Scratch, output_of};
 use crate::{PATIENCE, Server, free_port, tool, unique, wait_until};
 
-/// One Apache Kafka broker, in KRaft mode. Tests of the built-in broker drive that through this too.
+/// One Apache Kafka broker, in KRaft mode. Tests of the built-in broker drive that through this
+/// too.
 pub struct Kafka {
     pub brokers: String,
     server: Mutex<Option<Server>>,
@@ -31,12 +32,18 @@ pub struct Held {
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+    tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap()
+        .block_on(future)
 }
 
 fn list(topic: &str, offsets: impl IntoIterator<Item = (i32, Offset)>) -> TopicPartitionList {
     TopicPartitionList::from_topic_map(
-        &offsets.into_iter().map(|(partition, offset)| ((topic.to_owned(), partition), offset)).collect(),
+        &offsets
+            .into_iter()
+            .map(|(partition, offset)| ((topic.to_owned(), partition), offset))
+            .collect(),
     )
     .unwrap()
 }
@@ -48,19 +55,27 @@ impl Kafka {
         &SHARED
     }
 
-    /// Quick to start, to compact and to rebalance. If `OFFTAKE_TEST_BROKER` is the path of an `offtake` binary, its
-    /// built-in broker takes Kafka's place; such a run tests that broker, and proves nothing about the pipelines.
+    /// Quick to start, to compact and to rebalance. If `OFFTAKE_TEST_BROKER` is the path of an
+    /// `offtake` binary, its built-in broker takes Kafka's place; such a run tests that broker,
+    /// and proves nothing about the pipelines.
     pub fn for_tests() -> Self {
         let settings = "log.cleaner.backoff.ms=200\nlog.cleaner.dedupe.buffer.size=4000000\nlog.initial.task.delay.ms=0\n\
                         group.consumer.heartbeat.interval.ms=500\ngroup.consumer.min.heartbeat.interval.ms=500\n\
                         group.consumer.session.timeout.ms=6000\ngroup.consumer.min.session.timeout.ms=6000";
         if let Ok(offtake) = std::env::var("OFFTAKE_TEST_BROKER") {
-            return Self::built_in(&offtake, &format!("{settings}\nauto.create.topics.enable=false"));
+            return Self::built_in(
+                &offtake,
+                &format!("{settings}\nauto.create.topics.enable=false"),
+            );
         }
-        Self::start(settings, &["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])
+        Self::start(
+            settings,
+            &["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"],
+        )
     }
 
-    /// `settings` are lines for `server.properties`, which override ours. They may use `$BROKERS` and `$CONTROLLER`.
+    /// `settings` are lines for `server.properties`, which override ours. They may use `$BROKERS`
+    /// and `$CONTROLLER`.
     pub fn start(settings: &str, java_options: &[&str]) -> Self {
         Self::start_node(free_port(), free_port(), settings, java_options)
     }
@@ -68,15 +83,31 @@ impl Kafka {
     /// With the classes in the folder `plugins`.
     pub fn start_with_plugins(settings: &str, plugins: &std::path::Path) -> Self {
         let class_path = format!("{}:{}", Self::class_path(), plugins.display());
-        Self::start(settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", &class_path])
+        Self::start(
+            settings,
+            &["-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", &class_path],
+        )
     }
 
-    /// Nodes of one cluster share its `number`. This returns only once a majority of them has been started.
-    pub(crate) fn start_node(number: u16, controller_port: u16, settings: &str, java_options: &[&str]) -> Self {
+    /// Nodes of one cluster share its `number`. This returns only once a majority of them has been
+    /// started.
+    pub(crate) fn start_node(
+        number: u16,
+        controller_port: u16,
+        settings: &str,
+        java_options: &[&str],
+    ) -> Self {
         let folder = Scratch::new("offtake-kafka-");
-        let (brokers, controller) = (format!("127.0.0.1:{}", free_port()), format!("127.0.0.1:{controller_port}"));
-        let single_node = ["offsets.topic", "transaction.state.log", "share.coordinator.state.topic"]
-            .map(|log| format!("{log}.replication.factor=1\n{log}.num.partitions=2\n"));
+        let (brokers, controller) = (
+            format!("127.0.0.1:{}", free_port()),
+            format!("127.0.0.1:{controller_port}"),
+        );
+        let single_node = [
+            "offsets.topic",
+            "transaction.state.log",
+            "share.coordinator.state.topic",
+        ]
+        .map(|log| format!("{log}.replication.factor=1\n{log}.num.partitions=2\n"));
         let properties = format!(
             "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\ncontroller.listener.names=CONTROLLER\n\
              listeners=PLAINTEXT://{brokers},CONTROLLER://{controller}\nlog.dirs={}/data\n{}transaction.state.log.min.isr=1\n\
@@ -86,7 +117,9 @@ impl Kafka {
         );
         std::fs::write(
             folder.path.join("server.properties"),
-            properties.replace("$BROKERS", &brokers).replace("$CONTROLLER", &controller),
+            properties
+                .replace("$BROKERS", &brokers)
+                .replace("$CONTROLLER", &controller),
         )
         .unwrap();
         let id = format!("offtake-{number:0>13}A");
@@ -100,22 +133,40 @@ impl Kafka {
                 .arg(folder.path.join("server.properties")),
         );
         let mut command = Command::new("java");
-        command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", &Self::class_path()]).args(java_options);
-        command.arg("kafka.Kafka").arg(folder.path.join("server.properties"));
+        command
+            .args([
+                "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+                "-cp",
+                &Self::class_path(),
+            ])
+            .args(java_options);
+        command
+            .arg("kafka.Kafka")
+            .arg(folder.path.join("server.properties"));
         Self::launch(brokers, command, folder)
     }
 
     /// The built-in broker of the binary `offtake`, with `settings` on a line each.
     pub fn built_in(offtake: &str, settings: &str) -> Self {
-        let (folder, brokers) = (Scratch::new("offtake-broker-"), format!("127.0.0.1:{}", free_port()));
+        let (folder, brokers) = (
+            Scratch::new("offtake-broker-"),
+            format!("127.0.0.1:{}", free_port()),
+        );
         let mut command = Command::new(offtake);
-        command.args(["broker", "--listen", &brokers, "--data"]).arg(folder.path.join("data"));
+        command
+            .args(["broker", "--listen", &brokers, "--data"])
+            .arg(folder.path.join("data"));
         command.args(settings.lines().flat_map(|setting| ["--set", setting]));
         Self::launch(brokers, command, folder)
     }
 
     fn launch(brokers: String, command: Command, folder: Scratch) -> Self {
-        let kafka = Self { brokers, server: Mutex::default(), command, folder };
+        let kafka = Self {
+            brokers,
+            server: Mutex::default(),
+            command,
+            folder,
+        };
         kafka.revive();
         kafka
     }
@@ -150,11 +201,19 @@ impl Kafka {
 
     /// The ids of its processes, if it is running.
     pub fn processes(&self) -> Vec<u32> {
-        self.server.lock().unwrap().as_ref().map_or_else(Vec::new, Server::processes)
+        self.server
+            .lock()
+            .unwrap()
+            .as_ref()
+            .map_or_else(Vec::new, Server::processes)
     }
 
     pub fn revive(&self) {
-        *self.server.lock().unwrap() = Some(Server::start(&self.command, "KILL", &self.folder.path.join("log")));
+        *self.server.lock().unwrap() = Some(Server::start(
+            &self.command,
+            "KILL",
+            &self.folder.path.join("log"),
+        ));
         self.await_brokers(1);
     }
 
@@ -162,13 +221,17 @@ impl Kafka {
         wait_until("Kafka answers", || {
             // A new client asks this very node.
             let probe = self.consumer("probe");
-            probe.fetch_metadata(None, Duration::from_secs(1)).is_ok_and(|metadata| metadata.brokers().len() >= count)
+            probe
+                .fetch_metadata(None, Duration::from_secs(1))
+                .is_ok_and(|metadata| metadata.brokers().len() >= count)
         });
     }
 
     fn config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", &self.brokers).set("reconnect.backoff.max.ms", "200");
+        config
+            .set("bootstrap.servers", &self.brokers)
+            .set("reconnect.backoff.max.ms", "200");
         config
     }
 
@@ -191,39 +254,52 @@ impl Kafka {
             let probe = self.consumer("probe");
             let is_known = probe
                 .fetch_metadata(Some(topic), PATIENCE)
-                .is_ok_and(|metadata| metadata.topics()[0].partitions().len() == partitions as usize);
+                .is_ok_and(|metadata| {
+                    metadata.topics()[0].partitions().len() == partitions as usize
+                });
             is_known
-                && [0, partitions - 1]
-                    .iter()
-                    .all(|&partition| probe.fetch_watermarks(topic, partition, Duration::from_secs(2)).is_ok())
+                && [0, partitions - 1].iter().all(|&partition| {
+                    probe
+                        .fetch_watermarks(topic, partition, Duration::from_secs(2))
+                        .is_ok()
+                })
         });
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let new = settings
-            .iter()
-            .fold(NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)), |new, (name, value)| {
-                new.set(name, value)
-            });
-        block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        let new = settings.iter().fold(
+            NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)),
+            |new, (name, value)| new.set(name, value),
+        );
+        block_on(self.admin().create_topics([&new], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
         self.await_leaders(topic, partitions);
     }
 
     /// The ids of the brokers that are in sync for a topic's first partition, and its leader's.
     pub fn in_sync(&self, topic: &str) -> Option<(Vec<i32>, i32)> {
-        let metadata = self.consumer("probe").fetch_metadata(Some(topic), Duration::from_secs(1)).ok()?;
+        let metadata = self
+            .consumer("probe")
+            .fetch_metadata(Some(topic), Duration::from_secs(1))
+            .ok()?;
         let partition = metadata.topics().first()?.partitions().first()?;
         Some((partition.isr().to_vec(), partition.leader()))
     }
 
     pub fn delete_topic(&self, topic: &str) {
-        block_on(self.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        block_on(self.admin().delete_topics(&[topic], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
     }
 
     pub fn grow_topic(&self, topic: &str, partitions: i32) {
-        block_on(
-            self.admin().create_partitions([&NewPartitions::new(topic, partitions as usize)], &AdminOptions::new()),
-        )
+        block_on(self.admin().create_partitions(
+            [&NewPartitions::new(topic, partitions as usize)],
+            &AdminOptions::new(),
+        ))
         .unwrap()
         .remove(0)
         .unwrap();
@@ -231,21 +307,27 @@ impl Kafka {
     }
 
     pub fn delete_records_before(&self, topic: &str, partition: i32, offset: i64) {
-        let deleted = block_on(
-            self.admin().delete_records(&list(topic, [(partition, Offset::Offset(offset))]), &AdminOptions::new()),
-        )
+        let deleted = block_on(self.admin().delete_records(
+            &list(topic, [(partition, Offset::Offset(offset))]),
+            &AdminOptions::new(),
+        ))
         .unwrap();
         deleted.elements()[0].error().unwrap();
     }
 
     /// The offsets of a partition's committed records.
     pub fn offsets_held(&self, topic: &str, partition: i32) -> Vec<i64> {
-        self.records_held(topic, partition).iter().map(|record| record.offset).collect()
+        self.records_held(topic, partition)
+            .iter()
+            .map(|record| record.offset)
+            .collect()
     }
 
     pub fn records_held(&self, topic: &str, partition: i32) -> Vec<Held> {
         let consumer = self.consumer(&unique("reader"));
-        consumer.assign(&list(topic, [(partition, Offset::Beginning)])).unwrap();
+        consumer
+            .assign(&list(topic, [(partition, Offset::Beginning)]))
+            .unwrap();
         consumer
             .iter()
             .take_while(|polled| !matches!(polled, Err(KafkaError::PartitionEOF(_))))
@@ -261,20 +343,35 @@ impl Kafka {
 
     /// Commits as another tool would have, for partitions 0 and up.
     pub fn commit_offsets(&self, group: &str, topic: &str, offsets: &[i64]) {
-        let (consumer, offsets) =
-            (self.consumer(group), list(topic, (0..).zip(offsets.iter().map(|&offset| Offset::Offset(offset)))));
-        wait_until("the offsets are committed", || consumer.commit(&offsets, CommitMode::Sync).is_ok());
+        let (consumer, offsets) = (
+            self.consumer(group),
+            list(
+                topic,
+                (0..).zip(offsets.iter().map(|&offset| Offset::Offset(offset))),
+            ),
+        );
+        wait_until("the offsets are committed", || {
+            consumer.commit(&offsets, CommitMode::Sync).is_ok()
+        });
     }
 
     /// By partition, with -1 for none.
     pub fn committed_offsets(&self, group: &str, topic: &str, partitions: i32) -> Vec<i64> {
         let committed = self
             .consumer(group)
-            .committed_offsets(list(topic, (0..partitions).map(|partition| (partition, Offset::Invalid))), PATIENCE)
+            .committed_offsets(
+                list(
+                    topic,
+                    (0..partitions).map(|partition| (partition, Offset::Invalid)),
+                ),
+                PATIENCE,
+            )
             .unwrap();
         (0..partitions)
             .map(|partition| {
-                if let Offset::Offset(offset) = committed.find_partition(topic, partition).unwrap().offset() {
+                if let Offset::Offset(offset) =
+                    committed.find_partition(topic, partition).unwrap().offset()
+                {
                     offset
                 } else {
                     -1
@@ -285,18 +382,29 @@ impl Kafka {
 
     /// The member ids of a group, sorted. A member that has to join again gets a new one.
     pub fn members(&self, group: &str) -> Vec<String> {
-        let groups = self.consumer("probe").fetch_group_list(Some(group), PATIENCE).unwrap();
-        let joined = groups.groups().iter().filter(|group| group.state() != "Empty" && group.state() != "Dead");
-        let mut members: Vec<_> =
-            joined.flat_map(|group| group.members()).map(|member| member.id().to_owned()).collect();
+        let groups = self
+            .consumer("probe")
+            .fetch_group_list(Some(group), PATIENCE)
+            .unwrap();
+        let joined = groups
+            .groups()
+            .iter()
+            .filter(|group| group.state() != "Empty" && group.state() != "Dead");
+        let mut members: Vec<_> = joined
+            .flat_map(|group| group.members())
+            .map(|member| member.id().to_owned())
+            .collect();
         members.sort();
         members
     }
 
-    /// Leaves what the end of `offsets.retention.minutes` does. It waits for the group's members to go.
+    /// Leaves what the end of `offsets.retention.minutes` does. It waits for the group's members to
+    /// go.
     pub fn expire_group(&self, group: &str) {
         wait_until("the group is deleted", || {
-            let deleted = block_on(self.admin().delete_groups(&[group], &AdminOptions::new())).unwrap().remove(0);
+            let deleted = block_on(self.admin().delete_groups(&[group], &AdminOptions::new()))
+                .unwrap()
+                .remove(0);
             matches!(deleted, Ok(_) | Err((_, RDKafkaErrorCode::GroupIdNotFound)))
         });
     }
@@ -304,8 +412,13 @@ impl Kafka {
     /// Another tool's consumer, as a member of `group`.
     pub fn loader(&self, group: &str, topic: &str) -> Loader {
         let mut config = self.config();
-        config.set("group.id", group).set("client.id", "old-loader").set("auto.offset.reset", "earliest");
-        config.set("enable.auto.commit", "false").set("fetch.wait.max.ms", "20");
+        config
+            .set("group.id", group)
+            .set("client.id", "old-loader")
+            .set("auto.offset.reset", "earliest");
+        config
+            .set("enable.auto.commit", "false")
+            .set("fetch.wait.max.ms", "20");
         let consumer: BaseConsumer = config.create().unwrap();
         consumer.subscribe(&[topic]).unwrap();
         Loader(consumer)
@@ -318,7 +431,11 @@ impl Kafka {
             .set("enable.idempotence", "true")
             .set("queue.buffering.max.messages", "0")
             .set("message.max.bytes", "20000000");
-        config.extend(properties.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        config.extend(
+            properties
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string())),
+        );
         let producer: BaseProducer = config.create().unwrap();
         if config.get("transactional.id").is_some() {
             producer.init_transactions(PATIENCE).unwrap();
@@ -331,7 +448,8 @@ impl Kafka {
 pub struct Loader(BaseConsumer);
 
 impl Loader {
-    /// Takes part in a rebalance, and returns how many partitions it has. There must be nothing to read.
+    /// Takes part in a rebalance, and returns how many partitions it has. There must be nothing to
+    /// read.
     pub fn stay(&self) -> usize {
         assert!(self.0.poll(Duration::from_millis(100)).is_none());
         self.0.assignment().unwrap().count()
@@ -341,8 +459,10 @@ impl Loader {
     pub fn take(&self, count: usize) -> Vec<String> {
         let mut values = Vec::new();
         wait_until("the loader has its records", || {
-            let polled = std::iter::from_fn(|| self.0.poll(Duration::from_millis(20))).take(count - values.len());
-            let payloads = polled.map(|record| record.unwrap().payload().unwrap_or_default().to_vec());
+            let polled = std::iter::from_fn(|| self.0.poll(Duration::from_millis(20)))
+                .take(count - values.len());
+            let payloads =
+                polled.map(|record| record.unwrap().payload().unwrap_or_default().to_vec());
             values.extend(payloads.map(|payload| String::from_utf8(payload).unwrap()));
             values.len() == count
         });
@@ -367,7 +487,12 @@ impl Producer {
         timestamp: Option<i64>,
     ) {
         self.0
-            .send(BaseRecord { key, payload, timestamp, ..BaseRecord::to(topic).partition(partition) })
+            .send(BaseRecord {
+                key,
+                payload,
+                timestamp,
+                ..BaseRecord::to(topic).partition(partition)
+            })
             .map_err(|(error, _)| error)
             .unwrap();
     }
@@ -376,16 +501,24 @@ impl Producer {
     pub fn flush(&self) {
         let deadline = std::time::Instant::now() + PATIENCE;
         while self.0.in_flight_count() > 0 {
-            assert!(std::time::Instant::now() < deadline, "Kafka does not take the records");
+            assert!(
+                std::time::Instant::now() < deadline,
+                "Kafka does not take the records"
+            );
             self.0.poll(Duration::from_millis(2));
         }
     }
 
     /// Waits until this producer knows that a topic has grown.
     pub fn await_partitions(&self, topic: &str, partitions: i32) {
-        let count = |metadata: rdkafka::metadata::Metadata| metadata.topics()[0].partitions().len() as i32;
+        let count =
+            |metadata: rdkafka::metadata::Metadata| metadata.topics()[0].partitions().len() as i32;
         wait_until("the producer sees the partitions", || {
-            self.0.client().fetch_metadata(Some(topic), PATIENCE).map(count) == Ok(partitions)
+            self.0
+                .client()
+                .fetch_metadata(Some(topic), PATIENCE)
+                .map(count)
+                == Ok(partitions)
         });
     }
 
@@ -395,6 +528,11 @@ impl Producer {
 
     pub fn end(&self, commit: bool) {
         self.flush();
-        if commit { self.0.commit_transaction(PATIENCE) } else { self.0.abort_transaction(PATIENCE) }.unwrap();
+        if commit {
+            self.0.commit_transaction(PATIENCE)
+        } else {
+            self.0.abort_transaction(PATIENCE)
+        }
+        .unwrap();
     }
 }

@@ -19,7 +19,8 @@ pub enum Loss {
 
 pub struct KafkaProxy {
     pub address: String,
-    /// Lines for `server.properties`, with which the broker advertises the proxy to those who come through it.
+    /// Lines for `server.properties`, with which the broker advertises the proxy to those who come
+    /// through it.
     pub settings: String,
     firewall: Firewall,
 }
@@ -28,18 +29,32 @@ impl KafkaProxy {
     /// `judge` is given the API key of each request.
     pub fn start(judge: impl Fn(i16) -> Option<Loss> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, behind) = (listener.local_addr().unwrap().to_string(), format!("127.0.0.1:{}", free_port()));
+        let (address, behind) = (
+            listener.local_addr().unwrap().to_string(),
+            format!("127.0.0.1:{}", free_port()),
+        );
         let settings = format!(
             "listeners=PLAINTEXT://$BROKERS,CONTROLLER://$CONTROLLER,LOSSY://{behind}\n\
              advertised.listeners=PLAINTEXT://$BROKERS,LOSSY://{address}\n\
              listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,LOSSY:PLAINTEXT"
         );
         let (judge, firewall) = (Arc::new(judge), Firewall::default());
-        let proxy = Self { address, settings, firewall: firewall.clone() };
+        let proxy = Self {
+            address,
+            settings,
+            firewall: firewall.clone(),
+        };
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let (judge, behind, firewall) = (judge.clone(), behind.clone(), firewall.clone());
-                thread::spawn(move || relay(client, TcpStream::connect(behind)?, judge.as_ref(), &firewall));
+                thread::spawn(move || {
+                    relay(
+                        client,
+                        TcpStream::connect(behind)?,
+                        judge.as_ref(),
+                        &firewall,
+                    )
+                });
             }
         });
         proxy
@@ -57,7 +72,9 @@ fn relay(
     judge: &dyn Fn(i16) -> Option<Loss>,
     firewall: &Firewall,
 ) -> io::Result<()> {
-    [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
+    [&client, &server]
+        .iter()
+        .try_for_each(|socket| socket.set_nodelay(true))?;
     let (mut from_server, mut to_client) = (firewall.guard(&server)?, client.try_clone()?);
     let mut from_client = firewall.guard(&client)?;
     thread::spawn(move || {

@@ -1,5 +1,5 @@
-//! Real Apache Kafka and PostgreSQL on free loopback ports, proxies that cut connections, a checker, and a description
-//! of each sink.
+//! Real Apache Kafka and PostgreSQL on free loopback ports, proxies that cut connections, a
+//! checker, and a description of each sink.
 //!
 //! This crate is internal, and depends on none of the product's.
 
@@ -33,8 +33,11 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A download of `scripts/setup`.
 pub fn tool(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../target/tools").join(name);
-    path.canonicalize().unwrap_or_else(|_| panic!("{} is missing; run scripts/setup", path.display()))
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../../target/tools")
+        .join(name);
+    path.canonicalize()
+        .unwrap_or_else(|_| panic!("{} is missing; run scripts/setup", path.display()))
 }
 
 /// A name that no other test of this process has.

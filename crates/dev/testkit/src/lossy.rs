@@ -1,4 +1,5 @@
-//! A Kafka broker that can also be reached through a proxy which loses produce requests and their answers.
+//! A Kafka broker that can also be reached through a proxy which loses produce requests and their
+//! answers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -21,14 +22,20 @@ impl LossyKafka {
         let requests = Arc::<AtomicU32>::default();
         let counted = requests.clone();
         let proxy = KafkaProxy::start(move |api| {
-            match (api == PRODUCE).then(|| (counted.fetch_add(1, Ordering::Relaxed) + 1) % PERIOD)? {
+            match (api == PRODUCE)
+                .then(|| (counted.fetch_add(1, Ordering::Relaxed) + 1) % PERIOD)?
+            {
                 0 => Some(Loss::Request),
                 turn => (turn == PERIOD / 2).then_some(Loss::Answer),
             }
         });
         let settings = format!("{}\nlog.cleaner.enable=false", proxy.settings);
         let kafka = Kafka::start(&settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1"]);
-        Self { kafka, brokers: proxy.address, requests }
+        Self {
+            kafka,
+            brokers: proxy.address,
+            requests,
+        }
     }
 
     /// How many requests and answers have been lost.

@@ -12,7 +12,8 @@ use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use crate::server::{Scratch, output_of};
 use crate::{Server, free_port, unique, wait_until};
 
-/// A PostgreSQL server that trusts loopback. `PG_BIN` chooses the programs; the default is the newest installed.
+/// A PostgreSQL server that trusts loopback. `PG_BIN` chooses the programs; the default is the
+/// newest installed.
 pub struct Postgres {
     pub port: u16,
     server: Mutex<Option<Server>>,
@@ -44,23 +45,34 @@ fn program(name: &str) -> PathBuf {
                 .join("bin"),
         )
     };
-    std::env::var_os("PG_BIN").map(PathBuf::from).or_else(debians).unwrap_or_default().join(name)
+    std::env::var_os("PG_BIN")
+        .map(PathBuf::from)
+        .or_else(debians)
+        .unwrap_or_default()
+        .join(name)
 }
 
 impl Postgres {
-    /// The server that the tests of this process share. `OFFTAKE_TEST_SERVER` may give the URL of one that is running,
-    /// and `OFFTAKE_TEST_SETTING` a setting for each database that is created there.
+    /// The server that the tests of this process share. `OFFTAKE_TEST_SERVER` may give the URL of
+    /// one that is running, and `OFFTAKE_TEST_SETTING` a setting for each database that is
+    /// created there.
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Postgres> = LazyLock::new(|| match std::env::var("OFFTAKE_TEST_SERVER") {
-            Ok(url) => Postgres::outside(url),
-            Err(_) => Postgres::start(&format!("max_connections = 200\n{TIME_ZONE}")),
-        });
+        static SHARED: LazyLock<Postgres> =
+            LazyLock::new(|| match std::env::var("OFFTAKE_TEST_SERVER") {
+                Ok(url) => Postgres::outside(url),
+                Err(_) => Postgres::start(&format!("max_connections = 200\n{TIME_ZONE}")),
+            });
         &SHARED
     }
 
     fn outside(url: String) -> Self {
         let port = Database::at(url.clone()).port;
-        Self { port, server: Mutex::default(), folder: Scratch::new("offtake-postgres-"), outside: Some(url) }
+        Self {
+            port,
+            server: Mutex::default(),
+            folder: Scratch::new("offtake-postgres-"),
+            outside: Some(url),
+        }
     }
 
     /// A file that comes with the programs, such as `errcodes.txt`.
@@ -74,7 +86,12 @@ impl Postgres {
         let is_root = output_of(Command::new("id").arg("-u")).trim() == "0";
         let mut command = Command::new(if is_root { "setpriv" } else { "env" });
         command
-            .args(is_root.then_some(["--reuid=postgres", "--regid=postgres", "--clear-groups"]).into_iter().flatten())
+            .args(
+                is_root
+                    .then_some(["--reuid=postgres", "--regid=postgres", "--clear-groups"])
+                    .into_iter()
+                    .flatten(),
+            )
             .arg(program.as_ref())
             .current_dir("/");
         command
@@ -84,10 +101,25 @@ impl Postgres {
     pub fn start(settings: &str) -> Self {
         let folder = Scratch::new("offtake-postgres-");
         fs::set_permissions(&folder.path, fs::Permissions::from_mode(0o777)).unwrap();
-        let server = Self { port: free_port(), server: Mutex::default(), folder, outside: None };
+        let server = Self {
+            port: free_port(),
+            server: Mutex::default(),
+            folder,
+            outside: None,
+        };
         output_of(
             Self::unprivileged(program("initdb"))
-                .args(["--nosync", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "-D"])
+                .args([
+                    "--nosync",
+                    "-U",
+                    "postgres",
+                    "-A",
+                    "trust",
+                    "-E",
+                    "UTF8",
+                    "--locale=C",
+                    "-D",
+                ])
                 .arg(server.data()),
         );
         server.configure(&format!(
@@ -106,7 +138,11 @@ impl Postgres {
     /// Takes effect at the next start.
     pub fn configure(&self, settings: &str) {
         let path = self.data().join("postgresql.conf");
-        fs::write(&path, fs::read_to_string(&path).unwrap() + "\n" + settings + "\n").unwrap();
+        fs::write(
+            &path,
+            fs::read_to_string(&path).unwrap() + "\n" + settings + "\n",
+        )
+        .unwrap();
     }
 
     /// As a crash would: the next start has to recover.
@@ -116,36 +152,61 @@ impl Postgres {
 
     /// The ids of its processes, if it is running.
     pub fn processes(&self) -> Vec<u32> {
-        self.server.lock().unwrap().as_ref().map_or_else(Vec::new, Server::processes)
+        self.server
+            .lock()
+            .unwrap()
+            .as_ref()
+            .map_or_else(Vec::new, Server::processes)
     }
 
     pub fn revive(&self) {
         *self.server.lock().unwrap() = Some(Server::start(
-            Self::unprivileged(program("postgres")).arg("-D").arg(self.data()),
+            Self::unprivileged(program("postgres"))
+                .arg("-D")
+                .arg(self.data()),
             "QUIT",
             &self.folder.path.join("log"),
         ));
-        wait_until("PostgreSQL answers", || Client::connect(&self.database("postgres").url(), NoTls).is_ok());
+        wait_until("PostgreSQL answers", || {
+            Client::connect(&self.database("postgres").url(), NoTls).is_ok()
+        });
     }
 
     pub fn database(&self, name: &str) -> Database {
         let Some(url) = &self.outside else {
-            return Database::at(format!("postgres://postgres@127.0.0.1:{}/{name}", self.port));
+            return Database::at(format!(
+                "postgres://postgres@127.0.0.1:{}/{name}",
+                self.port
+            ));
         };
         let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
-        Database::at(format!("{}/{name}{query}", &path[..path.rfind('/').unwrap()]))
+        Database::at(format!(
+            "{}/{name}{query}",
+            &path[..path.rfind('/').unwrap()]
+        ))
     }
 
     /// `options` follow CREATE DATABASE.
     pub fn new_database(&self, options: &str) -> Database {
         let Some(url) = &self.outside else {
             let name = unique("db");
-            self.database("postgres").run(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
+            self.database("postgres").run(&format!(
+                "CREATE DATABASE {name} TEMPLATE template0 {options}"
+            ));
             return self.database(&name);
         };
-        let (name, server) = (unique(&format!("offtake_test_{}_", std::process::id())), Database::at(url.clone()));
-        server.run(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
-        for setting in std::env::var("OFFTAKE_TEST_SETTING").iter().map(String::as_str).chain([TIME_ZONE]) {
+        let (name, server) = (
+            unique(&format!("offtake_test_{}_", std::process::id())),
+            Database::at(url.clone()),
+        );
+        server.run(&format!(
+            "CREATE DATABASE {name} TEMPLATE template0 {options}"
+        ));
+        for setting in std::env::var("OFFTAKE_TEST_SETTING")
+            .iter()
+            .map(String::as_str)
+            .chain([TIME_ZONE])
+        {
             server.run(&format!("ALTER DATABASE {name} SET {setting}"));
         }
         let mut database = self.database(&name);
@@ -167,10 +228,13 @@ pub struct Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        let Some(server) = self.dropped_through.take().map(Self::at) else { return };
+        let Some(server) = self.dropped_through.take().map(Self::at) else {
+            return;
+        };
         let name = &self.name;
-        let _ =
-            server.try_run(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"));
+        let _ = server.try_run(&format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"
+        ));
         if let Err(error) = server.try_run(&format!("DROP DATABASE {name}")) {
             eprintln!("database {name} stays behind: {error:?}");
         }
@@ -179,16 +243,24 @@ impl Drop for Database {
 
 impl Database {
     fn at(url: String) -> Self {
-        let config: Config = url.parse().expect("the URL is like postgres://USER@HOST:PORT/DATABASE");
-        let ([Host::Tcp(host)], Some(user), Some(name)) = (config.get_hosts(), config.get_user(), config.get_dbname())
+        let config: Config = url
+            .parse()
+            .expect("the URL is like postgres://USER@HOST:PORT/DATABASE");
+        let ([Host::Tcp(host)], Some(user), Some(name)) =
+            (config.get_hosts(), config.get_user(), config.get_dbname())
         else {
             panic!("the URL needs a user, one host and a database");
         };
-        let password = String::from_utf8_lossy(config.get_password().unwrap_or_default()).into_owned();
+        let password =
+            String::from_utf8_lossy(config.get_password().unwrap_or_default()).into_owned();
         Self {
             name: name.to_owned(),
             port: config.get_ports().first().copied().unwrap_or(5432),
-            login: Login { host: host.clone(), user: user.to_owned(), password },
+            login: Login {
+                host: host.clone(),
+                user: user.to_owned(),
+                password,
+            },
             url,
             client: Mutex::default(),
             dropped_through: None,
@@ -212,38 +284,57 @@ impl Database {
     /// With `pg_dump`.
     pub fn back_up(&self) -> String {
         let dump = output_of(Command::new(program("pg_dump")).args(["--inserts", &self.url()]));
-        dump.lines().filter(|line| !line.starts_with('\\')).map(|line| format!("{line}\n")).collect()
+        dump.lines()
+            .filter(|line| !line.starts_with('\\'))
+            .map(|line| format!("{line}\n"))
+            .collect()
     }
 
     pub fn restore(&self, backup: &str) {
         let others = "pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'offtake%'";
         self.run(&format!("SELECT pg_terminate_backend(pid) FROM {others}"));
-        self.other_session().run(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {backup}"));
+        self.other_session().run(&format!(
+            "DROP SCHEMA public CASCADE; CREATE SCHEMA public; {backup}"
+        ));
     }
 
     /// Each row as its values with `|` between them, and `NULL` for NULL.
     pub fn try_run(&self, sql: &str) -> Result<Vec<String>, postgres::Error> {
         let mut kept = self.client.lock().unwrap();
-        let connect = || self.url.parse::<Config>()?.options("-c timezone=UTC").connect(NoTls);
+        let connect = || {
+            self.url
+                .parse::<Config>()?
+                .options("-c timezone=UTC")
+                .connect(NoTls)
+        };
         let mut client = kept.take().map_or_else(connect, Ok)?;
         let row = |message| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|index| row.get(index).unwrap_or("NULL")).collect::<Vec<_>>().join("|"))
-            }
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len())
+                    .map(|index| row.get(index).unwrap_or("NULL"))
+                    .collect::<Vec<_>>()
+                    .join("|"),
+            ),
             _ => None,
         };
-        let rows = client.simple_query(sql)?.into_iter().filter_map(row).collect();
+        let rows = client
+            .simple_query(sql)?
+            .into_iter()
+            .filter_map(row)
+            .collect();
         *kept = Some(client);
         Ok(rows)
     }
 
     #[track_caller]
     pub fn run(&self, sql: &str) -> Vec<String> {
-        self.try_run(sql).unwrap_or_else(|error| panic!("{sql}: {error:?}"))
+        self.try_run(sql)
+            .unwrap_or_else(|error| panic!("{sql}: {error:?}"))
     }
 
     /// The rows of a table or any other FROM clause. What cannot be read yet has none.
     pub fn count(&self, from: &str) -> usize {
-        self.try_run(&format!("SELECT count(*) FROM {from}")).map_or(0, |rows| rows[0].parse().unwrap())
+        self.try_run(&format!("SELECT count(*) FROM {from}"))
+            .map_or(0, |rows| rows[0].parse().unwrap())
     }
 }

@@ -35,9 +35,15 @@ impl Process {
 
     pub fn start_with_input(command: &mut Command, input: impl Into<Stdio>) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let child = command.stdin(input).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn();
+        let child = command
+            .stdin(input)
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap())
+            .spawn();
         Self {
-            child: child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; run scripts/setup")),
+            child: child.unwrap_or_else(|error| {
+                panic!("cannot run {command:?}: {error}; run scripts/setup")
+            }),
             stdout,
             stderr,
         }
@@ -57,16 +63,25 @@ impl Process {
 
     #[track_caller]
     pub fn await_log(&self, text: &str) {
-        wait_until(&format!("the log says `{text}`"), || self.log().contains(text));
+        wait_until(&format!("the log says `{text}`"), || {
+            self.log().contains(text)
+        });
     }
 
     /// By name, as `TERM`.
     pub fn signal(&self, signal: &str) {
-        assert!(Command::new("sh").args(["-c", &format!("kill -{signal} {}", self.id())]).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{signal} {}", self.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn is_frozen(&self) -> bool {
-        fs::read_to_string(format!("/proc/{}/status", self.id())).is_ok_and(|status| status.contains("State:\tT"))
+        fs::read_to_string(format!("/proc/{}/status", self.id()))
+            .is_ok_and(|status| status.contains("State:\tT"))
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -77,7 +92,12 @@ impl Process {
     pub fn wait(mut self) -> Exit {
         wait_until("the process ends", || self.has_ended());
         let status = self.child.wait().unwrap();
-        Exit { code: status.code(), signal: status.signal(), stdout: self.output(), stderr: self.log() }
+        Exit {
+            code: status.code(),
+            signal: status.signal(),
+            stdout: self.output(),
+            stderr: self.log(),
+        }
     }
 
     /// For work that takes a test build minutes on a busy machine.
@@ -111,13 +131,23 @@ impl Drop for Process {
 impl Exit {
     #[track_caller]
     pub fn expect(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "signal {:?}, after:\n{}", self.signal, self.stderr);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "signal {:?}, after:\n{}",
+            self.signal,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "`{text}` is not in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "`{text}` is not in:\n{}",
+            self.stderr
+        );
         self
     }
 }

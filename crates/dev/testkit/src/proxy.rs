@@ -1,4 +1,5 @@
-//! A proxy for PostgreSQL, without TLS, that fails at a chosen moment of a transaction that carries rows.
+//! A proxy for PostgreSQL, without TLS, that fails at a chosen moment of a transaction that carries
+//! rows.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -33,14 +34,22 @@ fn holds(bytes: &[u8], part: &[u8]) -> bool {
 impl Proxy {
     pub fn to(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy =
-            Self { port: listener.local_addr().unwrap().port(), armed: Arc::default(), firewall: Firewall::default() };
+        let proxy = Self {
+            port: listener.local_addr().unwrap().port(),
+            armed: Arc::default(),
+            firewall: Firewall::default(),
+        };
         let (armed, firewall) = (proxy.armed.clone(), proxy.firewall.clone());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let (armed, firewall) = (armed.clone(), firewall.clone());
                 thread::spawn(move || {
-                    relay(client, TcpStream::connect(("127.0.0.1", server_port))?, &armed, &firewall)
+                    relay(
+                        client,
+                        TcpStream::connect(("127.0.0.1", server_port))?,
+                        &armed,
+                        &firewall,
+                    )
                 });
             }
         });
@@ -68,7 +77,9 @@ fn relay(
     armed: &Mutex<Option<Cut>>,
     firewall: &Firewall,
 ) -> std::io::Result<()> {
-    [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
+    [&client, &server]
+        .iter()
+        .try_for_each(|socket| socket.set_nodelay(true))?;
     let (mut from_server, mut to_client) = (firewall.guard(&server)?, client.try_clone()?);
     let mut from_client = firewall.guard(&client)?;
     thread::spawn(move || {
@@ -79,14 +90,19 @@ fn relay(
     while let Ok(length @ 1..) = from_client.read(&mut buffer) {
         let bytes = &buffer[..length];
         let (starts_copy, commits) = (holds(bytes, b"PGCOPY\n"), bytes.ends_with(b"COMMIT\0"));
-        let cut = armed
-            .lock()
-            .unwrap()
-            .take_if(|cut| if *cut == Cut::StallInCopy { starts_copy } else { commits && has_rows });
+        let cut = armed.lock().unwrap().take_if(|cut| {
+            if *cut == Cut::StallInCopy {
+                starts_copy
+            } else {
+                commits && has_rows
+            }
+        });
         has_rows = (has_rows || starts_copy) && !commits;
         match cut {
             None => server.write_all(bytes)?,
-            Some(Cut::StallInCopy) => return std::io::copy(&mut client, &mut std::io::sink()).map(drop),
+            Some(Cut::StallInCopy) => {
+                return std::io::copy(&mut client, &mut std::io::sink()).map(drop);
+            }
             Some(Cut::BeforeCommit) => break,
             Some(cut) => {
                 client.shutdown(Shutdown::Both)?;

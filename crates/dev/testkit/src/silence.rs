@@ -1,4 +1,5 @@
-//! What a firewall does that has forgotten its connections: they stay open and carry nothing, and new ones work.
+//! What a firewall does that has forgotten its connections: they stay open and carry nothing, and
+//! new ones work.
 
 use std::io::{self, Read};
 use std::net::TcpStream;
@@ -21,7 +22,11 @@ impl Firewall {
     }
 
     pub fn guard(&self, socket: &TcpStream) -> io::Result<Guarded> {
-        Ok(Guarded { socket: socket.try_clone()?, firewall: self.clone(), made_in: self.0.load(Ordering::SeqCst) })
+        Ok(Guarded {
+            socket: socket.try_clone()?,
+            firewall: self.clone(),
+            made_in: self.0.load(Ordering::SeqCst),
+        })
     }
 }
 

@@ -1,7 +1,8 @@
-//! Each sink, described once for both conformance suites: how to configure it, and how an outsider reads its output.
+//! Each sink, described once for both conformance suites: how to configure it, and how an outsider
+//! reads its output.
 //!
-//! A new sink needs a function here, and its name in [`for_each_sink`](crate::for_each_sink). What it promises is not
-//! described, since the suites take that from the sink's own capabilities.
+//! A new sink needs a function here, and its name in [`for_each_sink`](crate::for_each_sink). What
+//! it promises is not described, since the suites take that from the sink's own capabilities.
 
 use std::fs;
 use std::path::Path;
@@ -19,7 +20,8 @@ macro_rules! for_each_sink {
     };
 }
 
-/// The file in [`Site::folder`] to which a suite appends the standard output of the process that has the sink.
+/// The file in [`Site::folder`] to which a suite appends the standard output of the process that
+/// has the sink.
 pub const STDOUT_FILE: &str = "stdout";
 
 const NOT_JSON: &str = "{not JSON";
@@ -44,7 +46,8 @@ pub enum Network {
 
 pub type Describe = fn(&Site<'_>) -> Description;
 
-/// Gives the [checker](crate::checker)'s records that an outsider sees now, each partition's in order of arrival.
+/// Gives the [checker](crate::checker)'s records that an outsider sees now, each partition's in
+/// order of arrival.
 pub type ReadBack = Box<dyn Fn() -> Vec<String>>;
 
 /// Makes the next commit suffer the loss. `None` mends the network.
@@ -75,19 +78,27 @@ impl Description {
 }
 
 pub fn postgres(site: &Site<'_>) -> Description {
-    let database = site.database.get_or_init(|| Postgres::shared().new_database("")).other_session();
+    let database = site
+        .database
+        .get_or_init(|| Postgres::shared().new_database(""))
+        .other_session();
     database.run("CREATE TABLE t (arrival bigserial, p int, n int CHECK (n >= 0))");
     let (url, lose_commits) = match site.network {
         Network::Direct => (database.url(), None),
         Network::Proxied => {
             let proxy = Proxy::to(database.port);
-            let url = format!("postgres://postgres@127.0.0.1:{}/{}", proxy.port, database.name);
+            let url = format!(
+                "postgres://postgres@127.0.0.1:{}/{}",
+                proxy.port, database.name
+            );
             (url, Some(cut_at_commit(proxy)))
         }
     };
     Description {
         sinks: vec![format!("kind: postgres, url: '{url}', table: t")],
-        outputs: vec![Box::new(move || database.run("SELECT p, n FROM t ORDER BY arrival"))],
+        outputs: vec![Box::new(move || {
+            database.run("SELECT p, n FROM t ORDER BY arrival")
+        })],
         bad_values: vec![NOT_JSON.into(), BREAKS_CHECK.into()],
         fail_points: vec!["in-transaction"],
         lose_commits,
@@ -103,8 +114,14 @@ fn cut_at_commit(proxy: Proxy) -> LoseCommits {
 }
 
 pub fn sqlite(site: &Site<'_>) -> Description {
-    run_sqlite(&site.folder.join("out.db"), "CREATE TABLE t (p integer, n integer CHECK (n >= 0))");
-    Description { bad_values: vec![NOT_JSON.into(), BREAKS_CHECK.into()], ..sqlite_without_table(site) }
+    run_sqlite(
+        &site.folder.join("out.db"),
+        "CREATE TABLE t (p integer, n integer CHECK (n >= 0))",
+    );
+    Description {
+        bad_values: vec![NOT_JSON.into(), BREAKS_CHECK.into()],
+        ..sqlite_without_table(site)
+    }
 }
 
 /// The first write creates the table, and so answers `SchemaChanged`.
@@ -126,14 +143,21 @@ pub fn sqlite_without_table(site: &Site<'_>) -> Description {
 }
 
 fn run_sqlite(path: &Path, sql: &str) -> Vec<String> {
-    lines(&output_of(Command::new("sqlite3").args(["-init", "/dev/null", "-cmd", ".timeout 60000"]).arg(path).arg(sql)))
+    lines(&output_of(
+        Command::new("sqlite3")
+            .args(["-init", "/dev/null", "-cmd", ".timeout 60000"])
+            .arg(path)
+            .arg(sql),
+    ))
 }
 
 /// Its files are so small that a write of the suites fills some, and leaves one unfinished.
 pub fn rolled_file(site: &Site<'_>) -> Description {
     let root = site.folder.join("out");
     Description {
-        sinks: vec!["kind: file, path: 'out/{partition}', encoding: jsonl, roll: {bytes: 2000}".into()],
+        sinks: vec![
+            "kind: file, path: 'out/{partition}', encoding: jsonl, roll: {bytes: 2000}".into(),
+        ],
         outputs: vec![Box::new(move || visible_lines(&root))],
         bad_values: vec![NOT_JSON.into()],
         fail_points: vec!["before-checkpoint", "before-rename", "after-rename"],
@@ -151,7 +175,8 @@ pub fn appended_file(site: &Site<'_>) -> Description {
     }
 }
 
-/// Those of a file, or of all files below a folder that are not hidden, in the order of their names.
+/// Those of a file, or of all files below a folder that are not hidden, in the order of their
+/// names.
 fn visible_lines(path: &Path) -> Vec<String> {
     if !path.exists() {
         return Vec::new();
@@ -159,10 +184,16 @@ fn visible_lines(path: &Path) -> Vec<String> {
     if path.is_file() {
         return lines(&fs::read_to_string(path).unwrap());
     }
-    let mut names: Vec<_> = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    let mut names: Vec<_> = fs::read_dir(path)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name())
+        .collect();
     names.retain(|name| !name.to_string_lossy().starts_with('.'));
     names.sort();
-    names.iter().flat_map(|name| visible_lines(&path.join(name))).collect()
+    names
+        .iter()
+        .flat_map(|name| visible_lines(&path.join(name)))
+        .collect()
 }
 
 pub fn kafka(site: &Site<'_>) -> Description {
@@ -173,8 +204,17 @@ pub fn kafka(site: &Site<'_>) -> Description {
     // The client asks again by itself, so the loss has to last until it gives up.
     let loss = Arc::new(Mutex::new(None));
     let current = loss.clone();
-    let proxy = KafkaProxy::start(move |api| if api == END_TXN { *current.lock().unwrap() } else { None });
-    let broker = Kafka::start(&proxy.settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);
+    let proxy = KafkaProxy::start(move |api| {
+        if api == END_TXN {
+            *current.lock().unwrap()
+        } else {
+            None
+        }
+    });
+    let broker = Kafka::start(
+        &proxy.settings,
+        &["-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"],
+    );
     Description {
         lose_commits: Some(Box::new(move |new| *loss.lock().unwrap() = new)),
         ..topic_in(broker, &proxy.address)
@@ -188,7 +228,10 @@ fn topic_in(broker: impl std::borrow::Borrow<Kafka> + 'static, address: &str) ->
     let sink = format!("kind: kafka, brokers: '{address}', topic: {topic}");
     let read_back = move || {
         let records = broker.borrow().records_held(&topic, 0);
-        records.into_iter().map(|record| String::from_utf8(record.value.unwrap()).unwrap()).collect()
+        records
+            .into_iter()
+            .map(|record| String::from_utf8(record.value.unwrap()).unwrap())
+            .collect()
     };
     Description {
         sinks: vec![sink],
@@ -224,7 +267,10 @@ pub fn stdout(site: &Site<'_>) -> Description {
 }
 
 pub fn discard(_site: &Site<'_>) -> Description {
-    Description { sinks: vec!["kind: discard".into()], ..Description::default() }
+    Description {
+        sinks: vec!["kind: discard".into()],
+        ..Description::default()
+    }
 }
 
 fn lines(text: &str) -> Vec<String> {

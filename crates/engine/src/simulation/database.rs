@@ -1,4 +1,5 @@
-//! What outlasts a simulated process: a target with its positions and its lease, and the faults still to come.
+//! What outlasts a simulated process: a target with its positions and its lease, and the faults
+//! still to come.
 
 use std::time::{Duration, Instant};
 
@@ -53,8 +54,17 @@ pub struct Database {
 
 impl Database {
     pub fn with_faults(kinds: &[Fault], random: &mut fastrand::Rng) -> Self {
-        let mut draw = || if random.u8(..4) == 0 { random.choice(kinds).copied() } else { None };
-        Self { schedule: (0..100).map(|_| draw()).collect(), ..Self::default() }
+        let mut draw = || {
+            if random.u8(..4) == 0 {
+                random.choice(kinds).copied()
+            } else {
+                None
+            }
+        };
+        Self {
+            schedule: (0..100).map(|_| draw()).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn next_fault(&mut self) -> Option<Fault> {
@@ -63,7 +73,9 @@ impl Database {
 
     pub fn let_rival_load_a_record(&mut self) {
         self.epoch += 1;
-        let Some(position) = self.positions.get_mut(&Partition::new("t", 0)) else { return };
+        let Some(position) = self.positions.get_mut(&Partition::new("t", 0)) else {
+            return;
+        };
         if position.offset < END && content(position.offset) == Content::Good {
             self.rows[0].push(position.offset);
             position.offset += 1;

@@ -1,18 +1,20 @@
-//! A sink that keeps the contract, suffers the scheduled faults, and panics if the engine breaks its side of the contract.
+//! A sink that keeps the contract, suffers the scheduled faults, and panics if the engine breaks
+//! its side of the contract.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_core::{
-    Batch, CauseCode, FatalError, OffsetRange, Partition, Positions, RecordError, RecordMetadata, pick, seed,
+    Batch, CauseCode, FatalError, OffsetRange, Partition, Positions, RecordError, RecordMetadata,
+    pick, seed,
 };
 use parking_lot::Mutex;
 
 use super::database::{Database, Fault, LEASE};
 use super::source::{Content, content};
 use crate::{
-    BadRecord, Clock, CommitState, ConnectorError, EncodeStats, Encoder, Outcome, Output, PositionStore, Saved,
-    SimulatedClock, Sink, WriteRequest,
+    BadRecord, Clock, CommitState, ConnectorError, EncodeStats, Encoder, Outcome, Output,
+    PositionStore, Saved, SimulatedClock, Sink, WriteRequest,
 };
 
 pub const CRASH: &str = "crashed";
@@ -28,7 +30,10 @@ impl Encoder for RowEncoder {
         let mut rows = Rows::new();
         for record in batch.good_records() {
             if content(record.meta.offset) == Content::Unreadable {
-                stats.rejects.push((record.index, RecordError::new(CauseCode::StepFailed, "unreadable")));
+                stats.rejects.push((
+                    record.index,
+                    RecordError::new(CauseCode::StepFailed, "unreadable"),
+                ));
             } else {
                 rows.push((record.index, record.meta));
             }
@@ -90,8 +95,16 @@ impl SimulatedSink {
         suffer(database.next_fault(), &mut database, &self.clock)?;
         let mut refused = Vec::new();
         for (part, each) in request.parts.iter().enumerate() {
-            for &(record, _) in each.output.iter().filter(|(_, meta)| content(meta.offset) == Content::Refused) {
-                refused.push(BadRecord { part, record, error: RecordError::new(CauseCode::Refused, "refused") });
+            for &(record, _) in each
+                .output
+                .iter()
+                .filter(|(_, meta)| content(meta.offset) == Content::Refused)
+            {
+                refused.push(BadRecord {
+                    part,
+                    record,
+                    error: RecordError::new(CauseCode::Refused, "refused"),
+                });
             }
         }
         if !refused.is_empty() && self.names_bad_records {
@@ -101,13 +114,22 @@ impl SimulatedSink {
         }
         let records = request.parts.iter().map(|part| part.batch.len()).sum();
         database.max_write_records = database.max_write_records.max(records);
-        let begin = || Transaction { began: self.clock.now(), rows: Vec::new(), dead_letters: Vec::new() };
+        let begin = || Transaction {
+            began: self.clock.now(),
+            rows: Vec::new(),
+            dead_letters: Vec::new(),
+        };
         let transaction = self.transaction.get_or_insert_with(begin);
         for (_, meta) in request.parts.iter().flat_map(|part| part.output) {
-            transaction.rows.push((self.partitions[meta.slot as usize].number as usize, meta.offset));
+            transaction.rows.push((
+                self.partitions[meta.slot as usize].number as usize,
+                meta.offset,
+            ));
         }
         for letter in request.dead_letters {
-            transaction.dead_letters.push((letter.partition.number as usize, letter.record.meta.offset));
+            transaction
+                .dead_letters
+                .push((letter.partition.number as usize, letter.record.meta.offset));
         }
         Ok(())
     }
@@ -123,7 +145,8 @@ impl SimulatedSink {
             CommitState::Pending => {}
         }
         database.commits += 1;
-        database.max_transaction_records = database.max_transaction_records.max(transaction.rows.len());
+        database.max_transaction_records =
+            database.max_transaction_records.max(transaction.rows.len());
         for (number, offset) in transaction.rows {
             database.rows[number].push(offset);
         }
@@ -140,7 +163,9 @@ impl SimulatedSink {
 
     fn state(&self, database: &Database, ranges: &[OffsetRange]) -> CommitState {
         let is_claimed = database.epoch == self.epoch;
-        CommitState::of(ranges, |partition| is_claimed.then(|| database.positions[partition].offset))
+        CommitState::of(ranges, |partition| {
+            is_claimed.then(|| database.positions[partition].offset)
+        })
     }
 
     /// The error of a write or a commit obliges the engine to abort.
@@ -172,7 +197,10 @@ fn suffer(fault: Option<Fault>, database: &mut Database, clock: &SimulatedClock)
 
 impl Sink for SimulatedSink {
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
-        assert!(self.transaction.is_none() && !self.needs_abort, "a sink is not opened within a transaction");
+        assert!(
+            self.transaction.is_none() && !self.needs_abort,
+            "a sink is not opened within a transaction"
+        );
         self.partitions = positions.keys().cloned().collect();
         Ok(Box::new(RowEncoder))
     }
@@ -183,7 +211,10 @@ impl Sink for SimulatedSink {
     }
 
     fn is_commit_due(&self) -> bool {
-        let transaction = self.transaction.as_ref().expect("only an open transaction can be due");
+        let transaction = self
+            .transaction
+            .as_ref()
+            .expect("only an open transaction can be due");
         match self.policy {
             CommitPolicy::EachWrite => true,
             CommitPolicy::AfterRecords(records) => transaction.rows.len() >= records,
@@ -206,7 +237,10 @@ impl Sink for SimulatedSink {
     }
 
     fn close(&mut self) -> Outcome {
-        assert!(self.transaction.is_none(), "a session leaves no transaction open");
+        assert!(
+            self.transaction.is_none(),
+            "a session leaves no transaction open"
+        );
         Ok(())
     }
 }
@@ -217,9 +251,15 @@ impl PositionStore for SimulatedSink {
     }
 
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
-        assert!(self.transaction.is_none(), "partitions are not claimed within a transaction");
+        assert!(
+            self.transaction.is_none(),
+            "partitions are not claimed within a transaction"
+        );
         let (mut database, now) = (self.database.lock(), self.clock.now());
-        if let Some((holder, _)) = database.lease.filter(|&(holder, until)| holder != HOLDER && now < until) {
+        if let Some((holder, _)) = database
+            .lease
+            .filter(|&(holder, until)| holder != HOLDER && now < until)
+        {
             return Err(ConnectorError::Standby(holder.into()));
         }
         database.lease = Some((HOLDER, now + LEASE));

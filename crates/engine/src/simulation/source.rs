@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Position, Positions, RecordMetadata, Start};
+use offtake_core::{
+    Batch, FatalError, NO_EPOCH, Partition, Position, Positions, RecordMetadata, Start,
+};
 
 use crate::start::PartitionLog;
 use crate::{Outcome, PollLimit, PollStatus, SimulatedClock, Source};
@@ -43,7 +45,9 @@ pub struct SimulatedSource {
 
 impl Source for SimulatedSource {
     fn partitions(&mut self) -> Outcome<Vec<Partition>> {
-        Ok((0..PARTITIONS as i32).map(|number| Partition::new("t", number)).collect())
+        Ok((0..PARTITIONS as i32)
+            .map(|number| Partition::new("t", number))
+            .collect())
     }
 
     fn share(&mut self, all: &[Partition]) -> Outcome<Vec<Partition>> {
@@ -58,12 +62,23 @@ impl Source for SimulatedSource {
     fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, PartitionLog>> {
         Ok(partitions
             .iter()
-            .map(|partition| (partition.clone(), PartitionLog { end: END, ..PartitionLog::default() }))
+            .map(|partition| {
+                (
+                    partition.clone(),
+                    PartitionLog {
+                        end: END,
+                        ..PartitionLog::default()
+                    },
+                )
+            })
             .collect())
     }
 
     fn locate(&mut self, partitions: &[Partition], _start: Start) -> Outcome<Positions> {
-        Ok(partitions.iter().map(|partition| (partition.clone(), Position::at(0))).collect())
+        Ok(partitions
+            .iter()
+            .map(|partition| (partition.clone(), Position::at(0)))
+            .collect())
     }
 
     fn start(&mut self, positions: &Positions) -> Outcome {
@@ -71,13 +86,23 @@ impl Source for SimulatedSource {
         Ok(())
     }
 
-    fn read(&mut self, batch: &mut Batch, _limit: PollLimit, _wait: Duration) -> Result<PollStatus, FatalError> {
+    fn read(
+        &mut self,
+        batch: &mut Batch,
+        _limit: PollLimit,
+        _wait: Duration,
+    ) -> Result<PollStatus, FatalError> {
         self.clock.advance(Duration::from_millis(1));
         let slot = self.random.usize(..self.next_offsets.len());
         let offset = self.next_offsets[slot];
         if offset < END {
             self.next_offsets[slot] += 1;
-            let meta = RecordMetadata { slot: slot as u32, leader_epoch: 0, offset, timestamp_ms: 0 };
+            let meta = RecordMetadata {
+                slot: slot as u32,
+                leader_epoch: 0,
+                offset,
+                timestamp_ms: 0,
+            };
             match content(offset) {
                 Content::Hole => batch.mark(meta.slot, offset + 1, NO_EPOCH),
                 _ => batch.push(meta, None, Some(b"value")),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::{
-    Delivery, ErrorPolicy, FatalError, Limits, OnError, OnGap, Partition, Processed, Record, Start, Transform,
-    WorkerQueues,
+    Delivery, ErrorPolicy, FatalError, Limits, OnError, OnGap, Partition, Processed, Record, Start,
+    Transform, WorkerQueues,
 };
 use parking_lot::Mutex;
 
@@ -13,14 +13,21 @@ use super::database::{ALL_FAULTS, Database, Fault, LEASE};
 use super::sink::{CRASH, CommitPolicy, SimulatedSink};
 use super::source::{Content, END, PARTITIONS, SimulatedSource, content};
 use crate::start::Surveyor;
-use crate::{Branch, Clock, DeliveryCoordinator, DeliveryMode, Engine, FanOut, SimulatedClock, Sink, Status, Stop};
+use crate::{
+    Branch, Clock, DeliveryCoordinator, DeliveryMode, Engine, FanOut, SimulatedClock, Sink, Status,
+    Stop,
+};
 
 const SEEDS: u64 = 60;
 
 struct PassAll;
 
 impl Transform for PassAll {
-    fn apply(&self, records: &mut dyn Iterator<Item = Record<'_>>, _partitions: &[Partition]) -> Processed {
+    fn apply(
+        &self,
+        records: &mut dyn Iterator<Item = Record<'_>>,
+        _partitions: &[Partition],
+    ) -> Processed {
         let mut passed = Processed::default();
         records.for_each(|record| passed.push(&record, record.value));
         passed
@@ -47,7 +54,11 @@ impl Simulation {
     fn new(seed: u64, sinks: usize, faults: &[Fault]) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let limits = Limits {
-            worker_queues: if random.bool() { WorkerQueues::Shared } else { WorkerQueues::Separate },
+            worker_queues: if random.bool() {
+                WorkerQueues::Shared
+            } else {
+                WorkerQueues::Separate
+            },
             batch_records: random.usize(1..40),
             batch_bytes: random.usize(1..2000),
             batch_wait: Duration::from_millis([0, 5, 3_600_000][random.usize(..3)]),
@@ -63,7 +74,9 @@ impl Simulation {
         Self {
             seed,
             clock: Arc::default(),
-            databases: (0..sinks).map(|_| Arc::new(Mutex::new(Database::with_faults(faults, &mut random)))).collect(),
+            databases: (0..sinks)
+                .map(|_| Arc::new(Mutex::new(Database::with_faults(faults, &mut random))))
+                .collect(),
             store: Arc::default(),
             delivery: Delivery::ExactlyOnce,
             limits,
@@ -93,10 +106,22 @@ impl Simulation {
 
     fn engine(&mut self) -> Engine {
         let names_bad_records = self.random.bool();
-        let sink_at = |database| Box::new(SimulatedSink::new(database, &self.clock, self.policy, names_bad_records));
+        let sink_at = |database| {
+            Box::new(SimulatedSink::new(
+                database,
+                &self.clock,
+                self.policy,
+                names_bad_records,
+            ))
+        };
         let sink: Box<dyn Sink> = match &self.databases[..] {
             [only] => sink_at(only),
-            several => Box::new(FanOut::new(several.iter().map(|each| Branch::new(sink_at(each), PassAll)).collect())),
+            several => Box::new(FanOut::new(
+                several
+                    .iter()
+                    .map(|each| Branch::new(sink_at(each), PassAll))
+                    .collect(),
+            )),
         };
         let mode = match self.delivery {
             Delivery::ExactlyOnce => DeliveryMode::ExactlyOnce(None),
@@ -126,14 +151,25 @@ impl Simulation {
     fn assert_each_row_once(&self) {
         for database in &self.databases {
             let database = database.lock();
-            assert_eq!(database.rows, [(); PARTITIONS].map(|()| offsets(&[Content::Good])), "seed {}", self.seed);
-            assert!(database.max_write_records <= self.limits.batch_records, "seed {}", self.seed);
+            assert_eq!(
+                database.rows,
+                [(); PARTITIONS].map(|()| offsets(&[Content::Good])),
+                "seed {}",
+                self.seed
+            );
+            assert!(
+                database.max_write_records <= self.limits.batch_records,
+                "seed {}",
+                self.seed
+            );
         }
     }
 }
 
 fn offsets(wanted: &[Content]) -> Vec<i64> {
-    (0..END).filter(|&offset| wanted.contains(&content(offset))).collect()
+    (0..END)
+        .filter(|&offset| wanted.contains(&content(offset)))
+        .collect()
 }
 
 #[test]
@@ -143,7 +179,11 @@ fn exactly_once_lands_each_record_once_and_in_order() {
         let mut simulation = Simulation::new(seed, 1, &ALL_FAULTS);
         assert_eq!(simulation.run(), Ok(()), "seed {seed}");
         simulation.assert_each_row_once();
-        assert_eq!(simulation.databases[0].lock().dead_letters, [(); PARTITIONS].map(|()| bad.clone()), "seed {seed}");
+        assert_eq!(
+            simulation.databases[0].lock().dead_letters,
+            [(); PARTITIONS].map(|()| bad.clone()),
+            "seed {seed}"
+        );
     }
 }
 
@@ -159,7 +199,10 @@ fn each_of_several_sinks_gets_each_record_once() {
 #[test]
 fn at_least_once_loses_nothing() {
     for seed in 0..SEEDS {
-        let mut simulation = Simulation { delivery: Delivery::AtLeastOnce, ..Simulation::new(seed, 1, &ALL_FAULTS) };
+        let mut simulation = Simulation {
+            delivery: Delivery::AtLeastOnce,
+            ..Simulation::new(seed, 1, &ALL_FAULTS)
+        };
         assert_eq!(simulation.run(), Ok(()), "seed {seed}");
         for mut rows in simulation.databases[0].lock().rows.clone() {
             rows.sort_unstable();
@@ -171,13 +214,23 @@ fn at_least_once_loses_nothing() {
 
 #[test]
 fn at_most_once_repeats_nothing() {
-    // A real crash leaves no time to move the positions back, as the engine does after a simulated one.
-    let faults: Vec<_> = ALL_FAULTS.into_iter().filter(|&fault| fault != Fault::CrashAfterCommit).collect();
+    // A real crash leaves no time to move the positions back, as the engine does after a simulated
+    // one.
+    let faults: Vec<_> = ALL_FAULTS
+        .into_iter()
+        .filter(|&fault| fault != Fault::CrashAfterCommit)
+        .collect();
     for seed in 0..SEEDS {
-        let mut simulation = Simulation { delivery: Delivery::AtMostOnce, ..Simulation::new(seed, 1, &faults) };
+        let mut simulation = Simulation {
+            delivery: Delivery::AtMostOnce,
+            ..Simulation::new(seed, 1, &faults)
+        };
         assert_eq!(simulation.run(), Ok(()), "seed {seed}");
         for rows in &simulation.databases[0].lock().rows {
-            assert!(!rows.is_empty() && rows.is_sorted_by(|one, next| one < next), "seed {seed}");
+            assert!(
+                !rows.is_empty() && rows.is_sorted_by(|one, next| one < next),
+                "seed {seed}"
+            );
         }
     }
 }
@@ -187,20 +240,49 @@ fn on_error_stop_lands_nothing_past_a_bad_record() {
     for seed in 0..SEEDS {
         let mut simulation = Simulation::new(seed, 1, &ALL_FAULTS);
         simulation.errors.on_error = OnError::Stop;
-        assert!(simulation.run().unwrap_err().message().contains("offset 1: unreadable"), "seed {seed}");
+        assert!(
+            simulation
+                .run()
+                .unwrap_err()
+                .message()
+                .contains("offset 1: unreadable"),
+            "seed {seed}"
+        );
         let database = simulation.databases[0].lock();
-        assert!(database.rows.iter().chain(&database.dead_letters).all(Vec::is_empty), "seed {seed}");
+        assert!(
+            database
+                .rows
+                .iter()
+                .chain(&database.dead_letters)
+                .all(Vec::is_empty),
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn the_error_limit_commits_all_up_to_the_record_that_reaches_it() {
     for seed in 0..SEEDS {
-        let mut simulation = Simulation::new(seed, 1, &[Fault::Outage, Fault::TimeOut, Fault::CutBeforeCommit]);
+        let mut simulation = Simulation::new(
+            seed,
+            1,
+            &[Fault::Outage, Fault::TimeOut, Fault::CutBeforeCommit],
+        );
         simulation.errors.limit_total = Some(20);
-        assert!(simulation.run().unwrap_err().message().contains("reached `error_limit` with 20 bad"), "seed {seed}");
+        assert!(
+            simulation
+                .run()
+                .unwrap_err()
+                .message()
+                .contains("reached `error_limit` with 20 bad"),
+            "seed {seed}"
+        );
         let database = simulation.databases[0].lock();
-        assert_eq!(database.dead_letters.iter().flatten().count(), 20, "seed {seed}");
+        assert_eq!(
+            database.dead_letters.iter().flatten().count(),
+            20,
+            "seed {seed}"
+        );
         for (rows, position) in database.rows.iter().zip(database.positions.values()) {
             let mut before = offsets(&[Content::Good]);
             before.retain(|&offset| offset < position.offset);
@@ -211,39 +293,65 @@ fn the_error_limit_commits_all_up_to_the_record_that_reaches_it() {
 
 #[test]
 fn the_counters_hold_only_what_was_committed() {
-    let faults = [Fault::Outage, Fault::TimeOut, Fault::SchemaChange, Fault::CutBeforeCommit];
+    let faults = [
+        Fault::Outage,
+        Fault::TimeOut,
+        Fault::SchemaChange,
+        Fault::CutBeforeCommit,
+    ];
     for seed in 0..SEEDS {
         let mut simulation = Simulation::new(seed, 1, &faults);
         assert_eq!(simulation.run(), Ok(()), "seed {seed}");
         let counters = simulation.status.snapshot().counters;
-        let [good, bad] = [&[Content::Good][..], &[Content::Unreadable, Content::Refused]]
-            .map(|wanted| (offsets(wanted).len() * PARTITIONS) as u64);
-        assert_eq!((counters.rows, counters.dead_letters, counters.records), (good, bad, good + bad), "seed {seed}");
-        assert_eq!(counters.commits, simulation.databases[0].lock().commits, "seed {seed}");
+        let [good, bad] = [
+            &[Content::Good][..],
+            &[Content::Unreadable, Content::Refused],
+        ]
+        .map(|wanted| (offsets(wanted).len() * PARTITIONS) as u64);
+        assert_eq!(
+            (counters.rows, counters.dead_letters, counters.records),
+            (good, bad, good + bad),
+            "seed {seed}"
+        );
+        assert_eq!(
+            counters.commits,
+            simulation.databases[0].lock().commits,
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn a_transaction_can_be_larger_than_memory() {
     let mut simulation = Simulation::new(0, 1, &[]);
-    simulation.limits = Limits { batch_records: 2, buffer_records: Some(4), ..simulation.limits };
+    simulation.limits = Limits {
+        batch_records: 2,
+        buffer_records: Some(4),
+        ..simulation.limits
+    };
     simulation.policy = CommitPolicy::AfterRecords(usize::MAX);
     simulation.rebalances = 0;
     assert_eq!(simulation.run(), Ok(()));
     simulation.assert_each_row_once();
-    // A record that the target refuses costs a transaction, and the last of those is 36 offsets before the end.
+    // A record that the target refuses costs a transaction, and the last of those is 36 offsets
+    // before the end.
     assert!(simulation.databases[0].lock().max_transaction_records >= 30);
 }
 
 #[test]
 fn a_standby_waits_out_the_lease_of_an_instance_that_died() {
     let mut simulation = Simulation::new(0, 1, &[]);
-    simulation.databases[0].lock().lease = Some(("another instance", simulation.clock.now() + LEASE));
+    simulation.databases[0].lock().lease =
+        Some(("another instance", simulation.clock.now() + LEASE));
     assert_eq!(simulation.run(), Ok(()));
     simulation.assert_each_row_once();
     assert!((LEASE..LEASE + Duration::from_secs(4)).contains(&simulation.clock.elapsed()));
     assert_eq!(simulation.status.snapshot().counters.retries, 0);
-    assert_eq!(simulation.databases[0].lock().lease, None, "a clean exit lets the next one start at once");
+    assert_eq!(
+        simulation.databases[0].lock().lease,
+        None,
+        "a clean exit lets the next one start at once"
+    );
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! The one decision about where to read. The manual's table in `docs/positions.md` has a row for each return here.
+//! The one decision about where to read. The manual's table in `docs/positions.md` has a row for
+//! each return here.
 
 use offtake_core::{OnGap, Position, Start};
 
@@ -28,7 +29,8 @@ pub enum Reason {
     /// From the program that this pipeline replaces, whose offsets are in this place.
     HandedOver(String),
     NewSink,
-    /// The group's copy shows that the partition was read, and the store has gone back to a time before that.
+    /// The group's copy shows that the partition was read, and the store has gone back to a time
+    /// before that.
     Restored,
     /// The group's offset is a copy by the pipeline of this name, whose own position is at hand.
     OtherName(String),
@@ -93,10 +95,15 @@ pub fn decide(evidence: &Evidence<'_>) -> Decision {
         return Decision::Wait(member.to_owned());
     }
     if evidence.starts_over {
-        return Decision::StartAfresh { at: evidence.rules.start, reason: Reason::StartsOver };
+        return Decision::StartAfresh {
+            at: evidence.rules.start,
+            reason: Reason::StartsOver,
+        };
     }
     if let Some(further) = evidence.other_store {
-        return Decision::Stop(Problem::OtherStore { offset: further.offset });
+        return Decision::Stop(Problem::OtherStore {
+            offset: further.offset,
+        });
     }
     match evidence.saved {
         Some(saved) => with_position(evidence, saved),
@@ -110,19 +117,29 @@ fn with_position(evidence: &Evidence<'_>, saved: &Position) -> Decision {
             && evidence.rules.group_use != GroupUse::StartOnly
             && evidence.log.is_log_of(saved)
     });
-    if let Some(GroupOffset { position, committed_by: committed_by @ (CommittedBy::Other | CommittedBy::Itself) }) =
-        differing
+    if let Some(GroupOffset {
+        position,
+        committed_by: committed_by @ (CommittedBy::Other | CommittedBy::Itself),
+    }) = differing
     {
         if evidence.is_unmoved {
             return go_on(evidence, position, Reason::TakenOver);
         }
         // Where offsets are only copied, one that is behind may be left from a copy that failed.
-        let was_rewound = *committed_by == CommittedBy::Other && evidence.rules.group_use == GroupUse::Commit;
+        let was_rewound =
+            *committed_by == CommittedBy::Other && evidence.rules.group_use == GroupUse::Commit;
         if position.offset > saved.offset || was_rewound {
-            return Decision::Stop(Problem::GroupMoved { position: saved.offset, group: position.offset });
+            return Decision::Stop(Problem::GroupMoved {
+                position: saved.offset,
+                group: position.offset,
+            });
         }
     }
-    if let Some(PredecessorProgress::Offset { hand_over, position, has_moved: true }) = evidence.predecessor
+    if let Some(PredecessorProgress::Offset {
+        hand_over,
+        position,
+        has_moved: true,
+    }) = evidence.predecessor
         && position.offset > saved.offset
         && evidence.log.is_log_of(saved)
     {
@@ -131,39 +148,69 @@ fn with_position(evidence: &Evidence<'_>, saved: &Position) -> Decision {
             return go_on(evidence, position, Reason::HandedOver(place));
         }
         let (position, offset) = (saved.offset, position.offset);
-        return Decision::Stop(Problem::PredecessorMoved { position, offset, place });
+        return Decision::Stop(Problem::PredecessorMoved {
+            position,
+            offset,
+            place,
+        });
     }
     go_on(evidence, saved, Reason::Saved)
 }
 
 fn without_position(evidence: &Evidence<'_>) -> Decision {
-    // Without either sign, another pipeline may share the target on purpose, and a warning has to do.
+    // Without either sign, another pipeline may share the target on purpose, and a warning has to
+    // do.
     let is_former_name = evidence.was_renamed || evidence.other_sinks.is_some();
     if is_former_name && let Some((former, _)) = evidence.other_name {
         return Decision::Stop(Problem::UnderFormerName(former.to_owned()));
     }
-    if let Some(GroupOffset { position, committed_by: CommittedBy::Itself }) = evidence.group_offset {
+    if let Some(GroupOffset {
+        position,
+        committed_by: CommittedBy::Itself,
+    }) = evidence.group_offset
+    {
         return go_on(evidence, position, Reason::TakenOver);
     }
     if let Some((trace, last)) = evidence.trace {
         // Kafka deletes a group's offsets with their topic.
         let other_log = last.and_then(|last| other_log(evidence.log, last));
-        return Decision::Stop(other_log.unwrap_or_else(|| Problem::PositionLost(trace.to_owned())));
+        return Decision::Stop(
+            other_log.unwrap_or_else(|| Problem::PositionLost(trace.to_owned())),
+        );
     }
     // Sinks that have committed nothing follow another consumer's offset, and so does a new one.
-    let follows_group =
-        evidence.is_unmoved && evidence.group_offset.is_some_and(|it| it.committed_by == CommittedBy::Other);
+    let follows_group = evidence.is_unmoved
+        && evidence
+            .group_offset
+            .is_some_and(|it| it.committed_by == CommittedBy::Other);
     if !follows_group && let Some(position) = evidence.other_sinks {
-        return go_on(evidence, &Position { delivered: false, ..position.clone() }, Reason::NewSink);
+        return go_on(
+            evidence,
+            &Position {
+                delivered: false,
+                ..position.clone()
+            },
+            Reason::NewSink,
+        );
     }
-    let Some(GroupOffset { position, committed_by }) = evidence.group_offset else {
+    let Some(GroupOffset {
+        position,
+        committed_by,
+    }) = evidence.group_offset
+    else {
         return without_group_offset(evidence);
     };
     let offset = position.offset;
     match (committed_by, evidence.other_name) {
-        _ if evidence.rules.group_use == GroupUse::StartOnly => go_on(evidence, position, Reason::TakenOver),
-        (CommittedBy::Other | CommittedBy::Itself, _) => go_on(evidence, position, Reason::TakenOver),
-        (CommittedBy::OwnCopy { began }, _) if evidence.has_positions && evidence.rules.group_use == GroupUse::Copy => {
+        _ if evidence.rules.group_use == GroupUse::StartOnly => {
+            go_on(evidence, position, Reason::TakenOver)
+        }
+        (CommittedBy::Other | CommittedBy::Itself, _) => {
+            go_on(evidence, position, Reason::TakenOver)
+        }
+        (CommittedBy::OwnCopy { began }, _)
+            if evidence.has_positions && evidence.rules.group_use == GroupUse::Copy =>
+        {
             let began = Position::at(began.unwrap_or(0)).in_log_of(position);
             go_on(evidence, &began, Reason::Restored)
         }
@@ -171,38 +218,67 @@ fn without_position(evidence: &Evidence<'_>) -> Decision {
         (CommittedBy::OthersCopy(pipeline), Some((name, its_own))) if name == pipeline => {
             go_on(evidence, its_own, Reason::OtherName(pipeline.clone()))
         }
-        (CommittedBy::OthersCopy(pipeline), _) => {
-            Decision::Stop(Problem::OthersCopy { pipeline: pipeline.clone(), offset })
-        }
+        (CommittedBy::OthersCopy(pipeline), _) => Decision::Stop(Problem::OthersCopy {
+            pipeline: pipeline.clone(),
+            offset,
+        }),
     }
 }
 
 fn without_group_offset(evidence: &Evidence<'_>) -> Decision {
     match (evidence.predecessor, evidence.has_started) {
-        (Some(PredecessorProgress::Offset { hand_over, position, .. }), _) => {
-            go_on(evidence, position, Reason::HandedOver(hand_over.place.clone()))
-        }
-        (_, true) => Decision::StartAfresh { at: Start::Earliest, reason: Reason::AppearedLater },
+        (
+            Some(PredecessorProgress::Offset {
+                hand_over,
+                position,
+                ..
+            }),
+            _,
+        ) => go_on(
+            evidence,
+            position,
+            Reason::HandedOver(hand_over.place.clone()),
+        ),
+        (_, true) => Decision::StartAfresh {
+            at: Start::Earliest,
+            reason: Reason::AppearedLater,
+        },
         (Some(PredecessorProgress::Unreadable(why)), false) => {
             Decision::Stop(Problem::UnreadableProgress(why.to_owned()))
         }
-        (Some(PredecessorProgress::NothingSince(millis)), false) if evidence.rules.start == Start::Latest => {
-            Decision::StartAfresh { at: Start::Time(millis), reason: Reason::NotReachedBefore(millis) }
+        (Some(PredecessorProgress::NothingSince(millis)), false)
+            if evidence.rules.start == Start::Latest =>
+        {
+            Decision::StartAfresh {
+                at: Start::Time(millis),
+                reason: Reason::NotReachedBefore(millis),
+            }
         }
-        (Some(PredecessorProgress::NothingSince(_)) | None, false) => {
-            Decision::StartAfresh { at: evidence.rules.start, reason: Reason::FirstStart }
-        }
+        (Some(PredecessorProgress::NothingSince(_)) | None, false) => Decision::StartAfresh {
+            at: evidence.rules.start,
+            reason: Reason::FirstStart,
+        },
     }
 }
 
 /// Goes on only if the log still has what follows `from`, or `on_gap` says where else to.
 fn go_on(evidence: &Evidence<'_>, from: &Position, reason: Reason) -> Decision {
     let (log, position) = (evidence.log, from.offset);
-    let onward = |past_gap| Decision::GoOn { from: from.clone(), past_gap, reason };
+    let onward = |past_gap| Decision::GoOn {
+        from: from.clone(),
+        past_gap,
+        reason,
+    };
     if let Some(file) = &log.file {
-        return match (evidence.is_rewritten || !log.is_log_of(from), evidence.rules.on_gap) {
+        return match (
+            evidence.is_rewritten || !log.is_log_of(from),
+            evidence.rules.on_gap,
+        ) {
             (false, _) => onward(None),
-            (true, OnGap::Stop) => Decision::Stop(Problem::Rewritten { file: file.clone(), position }),
+            (true, OnGap::Stop) => Decision::Stop(Problem::Rewritten {
+                file: file.clone(),
+                position,
+            }),
             (true, OnGap::Skip | OnGap::Latest) => onward(Some(Start::Earliest)),
         };
     }
@@ -210,11 +286,17 @@ fn go_on(evidence: &Evidence<'_>, from: &Position, reason: Reason) -> Decision {
         return Decision::Stop(problem);
     }
     if position > log.end {
-        return Decision::Stop(Problem::PastEnd { position, end: log.end });
+        return Decision::Stop(Problem::PastEnd {
+            position,
+            end: log.end,
+        });
     }
     match (position < log.start, evidence.rules.on_gap) {
         (false, _) => onward(None),
-        (true, OnGap::Stop) => Decision::Stop(Problem::Gap { position, start: log.start }),
+        (true, OnGap::Stop) => Decision::Stop(Problem::Gap {
+            position,
+            start: log.start,
+        }),
         (true, OnGap::Skip) => onward(Some(Start::Earliest)),
         (true, OnGap::Latest) => onward(Some(Start::Latest)),
     }
@@ -222,7 +304,13 @@ fn go_on(evidence: &Evidence<'_>, from: &Position, reason: Reason) -> Decision {
 
 fn other_log(log: &PartitionLog, saved: &Position) -> Option<Problem> {
     if !log.is_in_cluster_of(saved) {
-        return Some(Problem::OtherCluster { saved: saved.cluster_id.clone(), now: log.cluster_id.clone() });
+        return Some(Problem::OtherCluster {
+            saved: saved.cluster_id.clone(),
+            now: log.cluster_id.clone(),
+        });
     }
-    (!log.is_log_of(saved)).then(|| Problem::ReCreated { saved: saved.topic_id.clone(), now: log.topic_id.clone() })
+    (!log.is_log_of(saved)).then(|| Problem::ReCreated {
+        saved: saved.topic_id.clone(),
+        now: log.topic_id.clone(),
+    })
 }

@@ -21,7 +21,11 @@ pub struct PartitionLog {
 
 impl PartitionLog {
     pub fn position(&self, offset: i64) -> Position {
-        Position { cluster_id: self.cluster_id.clone(), topic_id: self.topic_id.clone(), ..Position::at(offset) }
+        Position {
+            cluster_id: self.cluster_id.clone(),
+            topic_id: self.topic_id.clone(),
+            ..Position::at(offset)
+        }
     }
 
     pub fn is_in_cluster_of(&self, position: &Position) -> bool {
@@ -45,7 +49,8 @@ pub enum CommittedBy {
     Other,
     /// This pipeline, as its position.
     Itself,
-    /// This pipeline, as a copy for lag tools. `began` is where it first read the partition, if the copy says.
+    /// This pipeline, as a copy for lag tools. `began` is where it first read the partition, if the
+    /// copy says.
     OwnCopy { began: Option<i64> },
     /// The pipeline of this name, as such a copy.
     OthersCopy(String),
@@ -110,7 +115,8 @@ pub struct Evidence<'a> {
     pub has_positions: bool,
     /// What shows that this partition once had a position, and that position if it tells.
     pub trace: Option<(&'a str, Option<&'a Position>)>,
-    /// Set if a store that the pipeline used under other settings is further than any that it uses now.
+    /// Set if a store that the pipeline used under other settings is further than any that it uses
+    /// now.
     pub other_store: Option<&'a Position>,
     /// Where the other sinks are, if this one has no position at all.
     pub other_sinks: Option<&'a Position>,

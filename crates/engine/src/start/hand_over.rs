@@ -1,4 +1,5 @@
-//! What the program that a pipeline replaces has left of its progress, outside the pipeline's own group.
+//! What the program that a pipeline replaces has left of its progress, outside the pipeline's own
+//! group.
 
 use offtake_core::{OffsetsCommand, Partition, Position, Positions};
 
@@ -18,13 +19,15 @@ pub struct HandOver {
     pub place: String,
     /// The command that sets the positions to them, if there is one.
     pub command: Option<OffsetsCommand>,
-    /// When the program began to read, in milliseconds since 1970. It has got to nothing in a partition without an offset.
+    /// When the program began to read, in milliseconds since 1970. It has got to nothing in a
+    /// partition without an offset.
     pub began_ms: Option<i64>,
     /// Set if the program is still reading. A clause, as for any other member of a group.
     pub member: Option<String>,
     /// For a first start, if the program has been here and has left nothing for these partitions.
     pub warning: Option<String>,
-    /// Set if it has left progress that cannot be read. A clause, and then sentences on what to do.
+    /// Set if it has left progress that cannot be read. A clause, and then sentences on what to
+    /// do.
     pub unreadable: Option<String>,
 }
 
@@ -43,8 +46,13 @@ pub enum PredecessorProgress<'a> {
 }
 
 impl HandOver {
-    /// `seen` is what an earlier start or command found, and is empty if this pipeline has never taken over.
-    pub(super) fn progress_in(&self, partition: &Partition, seen: &Positions) -> Option<PredecessorProgress<'_>> {
+    /// `seen` is what an earlier start or command found, and is empty if this pipeline has never
+    /// taken over.
+    pub(super) fn progress_in(
+        &self,
+        partition: &Partition,
+        seen: &Positions,
+    ) -> Option<PredecessorProgress<'_>> {
         let Some(position) = self.offsets.get(partition) else {
             return self
                 .unreadable
@@ -52,7 +60,14 @@ impl HandOver {
                 .map(PredecessorProgress::Unreadable)
                 .or(self.began_ms.map(PredecessorProgress::NothingSince));
         };
-        let has_moved = !seen.is_empty() && seen.get(partition).is_none_or(|seen| seen.offset != position.offset);
-        Some(PredecessorProgress::Offset { hand_over: self, position, has_moved })
+        let has_moved = !seen.is_empty()
+            && seen
+                .get(partition)
+                .is_none_or(|seen| seen.offset != position.offset);
+        Some(PredecessorProgress::Offset {
+            hand_over: self,
+            position,
+            has_moved,
+        })
     }
 }

@@ -19,15 +19,42 @@ impl Digits {
 }
 
 fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
-    let kafka = PartitionLog { cluster_id: "c".into(), topic_id: "t".into(), start: 10, end: 50, file: None };
+    let kafka = PartitionLog {
+        cluster_id: "c".into(),
+        topic_id: "t".into(),
+        start: 10,
+        end: 50,
+        file: None,
+    };
     let at = |offset| kafka.position(offset);
-    let logs = [kafka.clone(), PartitionLog { file: Some("a.log".into()), ..kafka.clone() }];
-    let (re_created, elsewhere) =
-        (Position { topic_id: "old".into(), ..at(20) }, Position { cluster_id: "far".into(), ..at(20) });
+    let logs = [
+        kafka.clone(),
+        PartitionLog {
+            file: Some("a.log".into()),
+            ..kafka.clone()
+        },
+    ];
+    let (re_created, elsewhere) = (
+        Position {
+            topic_id: "old".into(),
+            ..at(20)
+        },
+        Position {
+            cluster_id: "far".into(),
+            ..at(20)
+        },
+    );
     // Each with whether it is unmoved, and whether the bytes before it were rewritten.
-    let mut saved =
-        vec![(None, false, false), (None, true, false), (Some(at(20)), true, false), (Some(at(20)), false, true)];
-    saved.extend([at(5), at(20), at(60), re_created.clone(), elsewhere].map(|position| (Some(position), false, false)));
+    let mut saved = vec![
+        (None, false, false),
+        (None, true, false),
+        (Some(at(20)), true, false),
+        (Some(at(20)), false, true),
+    ];
+    saved.extend(
+        [at(5), at(20), at(60), re_created.clone(), elsewhere]
+            .map(|position| (Some(position), false, false)),
+    );
     let committers = [
         CommittedBy::Other,
         CommittedBy::Itself,
@@ -36,14 +63,29 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
     ];
     let mut group_offsets = vec![None];
     for committed_by in committers {
-        let offset = |offset| Some(GroupOffset { position: at(offset), committed_by: committed_by.clone() });
+        let offset = |offset| {
+            Some(GroupOffset {
+                position: at(offset),
+                committed_by: committed_by.clone(),
+            })
+        };
         group_offsets.extend([15, 20, 30].map(offset));
     }
     let (traced, further, others, formers) = (at(41), at(42), at(43), at(44));
-    let traces = [None, Some(("files", None)), Some(("history", Some(&traced))), Some(("notes", Some(&re_created)))];
+    let traces = [
+        None,
+        Some(("files", None)),
+        Some(("history", Some(&traced))),
+        Some(("notes", Some(&re_created))),
+    ];
     let (hand_over, behind, ahead) = (HandOver::default(), at(16), at(31));
-    let predecessor =
-        |position, has_moved| Some(PredecessorProgress::Offset { hand_over: &hand_over, position, has_moved });
+    let predecessor = |position, has_moved| {
+        Some(PredecessorProgress::Offset {
+            hand_over: &hand_over,
+            position,
+            has_moved,
+        })
+    };
     let lefts = [
         None,
         Some(PredecessorProgress::Unreadable("why")),
@@ -55,8 +97,10 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
     for number in 0.. {
         let mut digits = Digits(number);
         let (saved, is_unmoved, is_rewritten) = digits.pick(&saved);
-        let (has_started, has_positions) = *digits.pick(&[(false, false), (true, false), (true, true)]);
-        let (other_name, was_renamed) = *digits.pick(&[(false, false), (true, false), (true, true)]);
+        let (has_started, has_positions) =
+            *digits.pick(&[(false, false), (true, false), (true, true)]);
+        let (other_name, was_renamed) =
+            *digits.pick(&[(false, false), (true, false), (true, true)]);
         let evidence = Evidence {
             rules: Rules {
                 start: Start::Latest,
@@ -88,7 +132,10 @@ fn each_combination(mut check: impl FnMut(&Evidence<'_>, Decision)) -> usize {
 }
 
 fn is_copy(offset: &GroupOffset) -> bool {
-    matches!(offset.committed_by, CommittedBy::OwnCopy { .. } | CommittedBy::OthersCopy(_))
+    matches!(
+        offset.committed_by,
+        CommittedBy::OwnCopy { .. } | CommittedBy::OthersCopy(_)
+    )
 }
 
 /// Whether the replaced program has read past `position` since the hand-over.
@@ -96,8 +143,18 @@ fn has_been_overtaken(evidence: &Evidence<'_>, position: &Position) -> bool {
     matches!(evidence.predecessor, Some(PredecessorProgress::Offset { position: predecessor, has_moved: true, .. }) if predecessor.offset > position.offset)
 }
 
-fn check_going_on(evidence: &Evidence<'_>, from: &Position, past_gap: Option<Start>) -> Result<(), &'static str> {
-    let Evidence { log, rules, saved, group_offset, .. } = *evidence;
+fn check_going_on(
+    evidence: &Evidence<'_>,
+    from: &Position,
+    past_gap: Option<Start>,
+) -> Result<(), &'static str> {
+    let Evidence {
+        log,
+        rules,
+        saved,
+        group_offset,
+        ..
+    } = *evidence;
     let writes_group = rules.group_use != GroupUse::StartOnly;
     let is_saved = saved == Some(from);
     let is_whole = match log.file {
@@ -105,22 +162,43 @@ fn check_going_on(evidence: &Evidence<'_>, from: &Position, past_gap: Option<Sta
         None => from.offset >= log.start,
     };
     let is_ahead = |offset: &GroupOffset| !is_copy(offset) && offset.position.offset > from.offset;
-    let is_own = |offset: &GroupOffset| offset.committed_by == CommittedBy::Itself && offset.position == *from;
+    let is_own = |offset: &GroupOffset| {
+        offset.committed_by == CommittedBy::Itself && offset.position == *from
+    };
     let broken = [
-        (log.file.is_none() && (!log.is_log_of(from) || from.offset > log.end), "it reads another log"),
-        (is_whole == past_gap.is_some(), "a gap goes unnoticed, or is made up"),
-        (past_gap.is_some() && rules.on_gap == OnGap::Stop, "a gap is passed over without leave"),
-        (saved.is_some() && !is_saved && !evidence.is_unmoved, "a committed position is set aside"),
+        (
+            log.file.is_none() && (!log.is_log_of(from) || from.offset > log.end),
+            "it reads another log",
+        ),
+        (
+            is_whole == past_gap.is_some(),
+            "a gap goes unnoticed, or is made up",
+        ),
+        (
+            past_gap.is_some() && rules.on_gap == OnGap::Stop,
+            "a gap is passed over without leave",
+        ),
+        (
+            saved.is_some() && !is_saved && !evidence.is_unmoved,
+            "a committed position is set aside",
+        ),
         (
             evidence.is_unmoved
                 && writes_group
-                && group_offset.is_some_and(|it| it.committed_by == CommittedBy::Other && it.position != *from)
+                && group_offset.is_some_and(|it| {
+                    it.committed_by == CommittedBy::Other && it.position != *from
+                })
                 && !saved.is_some_and(|saved| has_been_overtaken(evidence, saved)),
             "the offsets of a start that came to nothing are used",
         ),
-        (evidence.other_store.is_some(), "a store that is further is passed over"),
         (
-            !is_saved && writes_group && group_offset.is_some_and(|it| is_copy(it) && it.position == *from),
+            evidence.other_store.is_some(),
+            "a store that is further is passed over",
+        ),
+        (
+            !is_saved
+                && writes_group
+                && group_offset.is_some_and(|it| is_copy(it) && it.position == *from),
             "a copy is taken for the position",
         ),
         (
@@ -135,9 +213,15 @@ fn check_going_on(evidence: &Evidence<'_>, from: &Position, past_gap: Option<Sta
             is_saved && log.is_log_of(from) && has_been_overtaken(evidence, from),
             "what the replaced program has read is read again",
         ),
-        (saved.is_none() && evidence.was_renamed, "the position under the former name is passed over"),
+        (
+            saved.is_none() && evidence.was_renamed,
+            "the position under the former name is passed over",
+        ),
     ];
-    broken.into_iter().find(|(is_broken, _)| *is_broken).map_or(Ok(()), |(_, what)| Err(what))
+    broken
+        .into_iter()
+        .find(|(is_broken, _)| *is_broken)
+        .map_or(Ok(()), |(_, what)| Err(what))
 }
 
 fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static str> {
@@ -146,7 +230,9 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
         matches!(decision, Decision::Wait(_)) == evidence.other_member.is_some(),
         "it waits for a member, and only then",
     )?;
-    let is_blank = [evidence.saved, evidence.other_store, evidence.other_sinks].iter().all(Option::is_none)
+    let is_blank = [evidence.saved, evidence.other_store, evidence.other_sinks]
+        .iter()
+        .all(Option::is_none)
         && evidence.trace.is_none()
         && evidence.group_offset.is_none()
         && match evidence.predecessor {
@@ -157,9 +243,16 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
         && !evidence.was_renamed;
     match decision {
         Decision::Wait(_) => Ok(()),
-        _ if evidence.starts_over => {
-            require(matches!(decision, Decision::StartAfresh { at: Start::Latest, .. }), "it does not start over")
-        }
+        _ if evidence.starts_over => require(
+            matches!(
+                decision,
+                Decision::StartAfresh {
+                    at: Start::Latest,
+                    ..
+                }
+            ),
+            "it does not start over",
+        ),
         Decision::StartAfresh { at, .. } => {
             require(is_blank, "earlier work is taken for a first start")?;
             require(
@@ -177,9 +270,14 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
                 *saved == evidence.log.position(20)
                     && !evidence.is_rewritten
                     && !has_been_overtaken(evidence, saved)
-                    && evidence.group_offset.is_none_or(|it| is_copy(it) || it.position.offset == saved.offset)
+                    && evidence
+                        .group_offset
+                        .is_none_or(|it| is_copy(it) || it.position.offset == saved.offset)
             });
-            require(!is_blank && (!is_sound || evidence.other_store.is_some()), "it stops though all is well")
+            require(
+                !is_blank && (!is_sound || evidence.other_store.is_some()),
+                "it stops though all is well",
+            )
         }
     }
 }
@@ -187,9 +285,16 @@ fn check(evidence: &Evidence<'_>, decision: &Decision) -> Result<(), &'static st
 #[test]
 fn no_combination_of_evidence_loses_or_doubles_in_silence() {
     let combinations = each_combination(|evidence, decision| {
-        assert_eq!(check(evidence, &decision), Ok(()), "{decision:?} from {evidence:#?}");
+        assert_eq!(
+            check(evidence, &decision),
+            Ok(()),
+            "{decision:?} from {evidence:#?}"
+        );
     });
-    assert_eq!(combinations, 9 * 3 * 3 * 3 * 3 * 2 * 4 * 2 * 2 * 13 * 6 * 2 * 2);
+    assert_eq!(
+        combinations,
+        9 * 3 * 3 * 3 * 3 * 2 * 4 * 2 * 2 * 13 * 6 * 2 * 2
+    );
 }
 
 #[test]
@@ -197,7 +302,9 @@ fn every_stop_names_a_way_out_and_has_a_row_in_the_manual() {
     let manual = include_str!("../../../../docs/positions.md").to_lowercase();
     let (partition, mut seen) = (Partition::new("orders", 0), BTreeSet::new());
     each_combination(|_, decision| {
-        let Decision::Stop(problem) = decision else { return };
+        let Decision::Stop(problem) = decision else {
+            return;
+        };
         if seen.insert(problem.summary()) {
             let subject = Subject {
                 group: "g".into(),
@@ -207,9 +314,18 @@ fn every_stop_names_a_way_out_and_has_a_row_in_the_manual() {
                 has_group_offsets: false,
                 has_offsets_elsewhere: false,
             };
-            let message = problem.failure(&[(&partition, &problem)], subject).message();
-            assert!(message.contains("`offtake offsets ") || message.contains("`source.on_gap: skip`"), "{message}");
-            assert!(manual.contains(problem.summary()), "the manual lacks `{}`", problem.summary());
+            let message = problem
+                .failure(&[(&partition, &problem)], subject)
+                .message();
+            assert!(
+                message.contains("`offtake offsets ") || message.contains("`source.on_gap: skip`"),
+                "{message}"
+            );
+            assert!(
+                manual.contains(problem.summary()),
+                "the manual lacks `{}`",
+                problem.summary()
+            );
         }
     });
     assert_eq!(seen.len(), 12);

@@ -1,4 +1,5 @@
-//! Avro's binary encoding, written straight out as JSON. No tree is built, and no length is trusted.
+//! Avro's binary encoding, written straight out as JSON. No tree is built, and no length is
+//! trusted.
 
 use std::fmt::Write;
 
@@ -24,12 +25,26 @@ pub fn to_json(
     out: &mut String,
 ) -> Result<(), Box<FormatError>> {
     let limit = out.len() + (bytes.len() * MAX_GROWTH).clamp(1 << 20, MAX_JSON_BYTES);
-    let mut reader = DatumReader { schema, rest: bytes, out, limit, has_base64_bytes };
-    let read = reader.value(schema.root, 0).and_then(|()| match reader.rest.len() {
-        0 => Ok(()),
-        left => Err(format!("{left} bytes are left over")),
-    });
-    read.map_err(|reason| FormatError::NotAvro { reason, excerpt: excerpt(bytes) }.into())
+    let mut reader = DatumReader {
+        schema,
+        rest: bytes,
+        out,
+        limit,
+        has_base64_bytes,
+    };
+    let read = reader
+        .value(schema.root, 0)
+        .and_then(|()| match reader.rest.len() {
+            0 => Ok(()),
+            left => Err(format!("{left} bytes are left over")),
+        });
+    read.map_err(|reason| {
+        FormatError::NotAvro {
+            reason,
+            excerpt: excerpt(bytes),
+        }
+        .into()
+    })
 }
 
 /// Takes a zigzag varint off the front.
@@ -83,7 +98,9 @@ impl<'a> DatumReader<'a> {
             return Err(format!("it nests deeper than the limit of {MAX_DEPTH}"));
         }
         if self.out.len() > self.limit {
-            return Err(format!("it grows past the limit of {MAX_GROWTH} times its size, or 256 MiB"));
+            return Err(format!(
+                "it grows past the limit of {MAX_GROWTH} times its size, or 256 MiB"
+            ));
         }
         match &self.schema.nodes[node] {
             AvroType::Null => self.out.push_str("null"),
@@ -93,38 +110,61 @@ impl<'a> DatumReader<'a> {
                 _ => return Err("a boolean is neither 0 nor 1".into()),
             },
             AvroType::Long(None) => push_integer(self.out, long(&mut self.rest)?),
-            AvroType::Long(Some(logical)) => logical.push_number(self.out, long(&mut self.rest)?)?,
-            AvroType::Float => self.array().map(|bits| push_float(self.out, f32::from_le_bytes(bits)))?,
-            AvroType::Double => self.array().map(|bits| push_float(self.out, f64::from_le_bytes(bits)))?,
-            AvroType::Bytes(Some(16), Some(LogicalType::Uuid)) => self.array().map(|id| push_uuid(self.out, id))?,
+            AvroType::Long(Some(logical)) => {
+                logical.push_number(self.out, long(&mut self.rest)?)?
+            }
+            AvroType::Float => self
+                .array()
+                .map(|bits| push_float(self.out, f32::from_le_bytes(bits)))?,
+            AvroType::Double => self
+                .array()
+                .map(|bits| push_float(self.out, f64::from_le_bytes(bits)))?,
+            AvroType::Bytes(Some(16), Some(LogicalType::Uuid)) => {
+                self.array().map(|id| push_uuid(self.out, id))?
+            }
             AvroType::Bytes(size, logical) => match (self.bytes(*size)?, logical) {
-                (unscaled, Some(LogicalType::Decimal(scale))) => push_decimal(self.out, unscaled, *scale)?,
-                (bytes, _) if self.has_base64_bytes => push_json_string(self.out, &BASE64_STANDARD.encode(bytes)),
+                (unscaled, Some(LogicalType::Decimal(scale))) => {
+                    push_decimal(self.out, unscaled, *scale)?
+                }
+                (bytes, _) if self.has_base64_bytes => {
+                    push_json_string(self.out, &BASE64_STANDARD.encode(bytes))
+                }
                 (bytes, _) => push_bytes(self.out, bytes),
             },
             AvroType::String(_) => self.string()?,
             AvroType::Duration => {
-                let [months, days, millis] = [self.array()?, self.array()?, self.array()?].map(u32::from_le_bytes);
-                let _ = write!(self.out, "\"P{months}M{days}DT{}.{:03}S\"", millis / 1000, millis % 1000);
+                let [months, days, millis] =
+                    [self.array()?, self.array()?, self.array()?].map(u32::from_le_bytes);
+                let _ = write!(
+                    self.out,
+                    "\"P{months}M{days}DT{}.{:03}S\"",
+                    millis / 1000,
+                    millis % 1000
+                );
             }
             AvroType::Enum(symbols) => {
-                let symbol = symbols.get(self.length()?).ok_or("an enum has no such symbol")?;
+                let symbol = symbols
+                    .get(self.length()?)
+                    .ok_or("an enum has no such symbol")?;
                 self.out.push_str(symbol);
             }
             AvroType::Array(items) => self.blocks(*items, false, depth)?,
             AvroType::Map(values) => self.blocks(*values, true, depth)?,
             AvroType::Union(branches) => {
-                let branch = branches.get(self.length()?).ok_or("a union has no such branch")?;
+                let branch = branches
+                    .get(self.length()?)
+                    .ok_or("a union has no such branch")?;
                 self.value(*branch, depth + 1)?;
             }
             AvroType::Record(fields) => {
                 self.out.push('{');
                 for field in fields {
                     self.out.push_str(&field.label);
-                    self.value(field.node, depth + 1).map_err(|why| match depth {
-                        0 => format!("in field `{}`, {why}", excerpt(field.name.as_bytes())),
-                        _ => why,
-                    })?;
+                    self.value(field.node, depth + 1)
+                        .map_err(|why| match depth {
+                            0 => format!("in field `{}`, {why}", excerpt(field.name.as_bytes())),
+                            _ => why,
+                        })?;
                     self.out.push(',');
                 }
                 close(self.out, '}');

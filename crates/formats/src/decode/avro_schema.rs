@@ -66,18 +66,28 @@ impl AvroSchema {
         match json {
             Json::String(name) => self.add_type(name, &Map::new(), namespace),
             Json::Array(branches) => {
-                let branches = branches.iter().map(|branch| self.add(branch, namespace)).collect::<Result<_, _>>()?;
+                let branches = branches
+                    .iter()
+                    .map(|branch| self.add(branch, namespace))
+                    .collect::<Result<_, _>>()?;
                 Ok(self.push(AvroType::Union(branches)))
             }
             Json::Object(object) => match part(object, "type")? {
                 Json::String(name) => self.add_type(name, object, namespace),
                 inner => self.add(inner, namespace),
             },
-            other => Err(AvroSchemaError::NotType { json: other.to_string() }),
+            other => Err(AvroSchemaError::NotType {
+                json: other.to_string(),
+            }),
         }
     }
 
-    fn add_type(&mut self, name: &str, object: &Map<String, Json>, namespace: &str) -> Result<usize, AvroSchemaError> {
+    fn add_type(
+        &mut self,
+        name: &str,
+        object: &Map<String, Json>,
+        namespace: &str,
+    ) -> Result<usize, AvroSchemaError> {
         let node = match name {
             "null" => AvroType::Null,
             "boolean" => AvroType::Boolean,
@@ -88,46 +98,90 @@ impl AvroSchema {
             "string" => AvroType::String(logical(object)),
             "array" => AvroType::Array(self.add(part(object, "items")?, namespace)?),
             "map" => AvroType::Map(self.add(part(object, "values")?, namespace)?),
-            "record" | "error" | "enum" | "fixed" => return self.add_named(name, object, namespace),
+            "record" | "error" | "enum" | "fixed" => {
+                return self.add_named(name, object, namespace);
+            }
             _ => {
-                let known = self.names.get(&format!("{namespace}.{name}")).or_else(|| self.names.get(name));
+                let known = self
+                    .names
+                    .get(&format!("{namespace}.{name}"))
+                    .or_else(|| self.names.get(name));
                 return known
                     .copied()
-                    .ok_or_else(|| AvroSchemaError::UndefinedType { excerpt: excerpt(name.as_bytes()) });
+                    .ok_or_else(|| AvroSchemaError::UndefinedType {
+                        excerpt: excerpt(name.as_bytes()),
+                    });
             }
         };
         Ok(self.push(node))
     }
 
-    fn add_named(&mut self, kind: &str, object: &Map<String, Json>, namespace: &str) -> Result<usize, AvroSchemaError> {
+    fn add_named(
+        &mut self,
+        kind: &str,
+        object: &Map<String, Json>,
+        namespace: &str,
+    ) -> Result<usize, AvroSchemaError> {
         let name = text(part(object, "name")?)?;
-        let own_namespace = object.get("namespace").and_then(Json::as_str).unwrap_or(namespace);
+        let own_namespace = object
+            .get("namespace")
+            .and_then(Json::as_str)
+            .unwrap_or(namespace);
         let (namespace, name) = name.rsplit_once('.').unwrap_or((own_namespace, name));
-        let full_name = if namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") };
+        let full_name = if namespace.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{namespace}.{name}")
+        };
         // Named first, since a record may hold itself.
         let index = self.push(AvroType::Null);
         self.names.insert(full_name.clone(), index);
-        let list = |key| part(object, key)?.as_array().ok_or(AvroSchemaError::NotList { key });
+        let list = |key| {
+            part(object, key)?
+                .as_array()
+                .ok_or(AvroSchemaError::NotList { key })
+        };
         self.nodes[index] = match kind {
-            "fixed" => match part(object, "size")?.as_u64().ok_or(AvroSchemaError::SizeNotNumber)? as usize {
-                12 if object.get("logicalType").is_some_and(|name| name == "duration") => AvroType::Duration,
+            "fixed" => match part(object, "size")?
+                .as_u64()
+                .ok_or(AvroSchemaError::SizeNotNumber)? as usize
+            {
+                12 if object
+                    .get("logicalType")
+                    .is_some_and(|name| name == "duration") =>
+                {
+                    AvroType::Duration
+                }
                 size => AvroType::Bytes(Some(size), logical(object)),
             },
             "enum" => {
                 let quoted = |symbol| {
                     let mut json = String::new();
-                    text(symbol).map(|symbol| push_json_string(&mut json, symbol)).map(|()| json)
+                    text(symbol)
+                        .map(|symbol| push_json_string(&mut json, symbol))
+                        .map(|()| json)
                 };
-                AvroType::Enum(list("symbols")?.iter().map(quoted).collect::<Result<_, _>>()?)
+                AvroType::Enum(
+                    list("symbols")?
+                        .iter()
+                        .map(quoted)
+                        .collect::<Result<_, _>>()?,
+                )
             }
-            _ if LogicalType::named(&full_name, 0) == Some(LogicalType::VariableDecimal) => AvroType::VariableDecimal,
+            _ if LogicalType::named(&full_name, 0) == Some(LogicalType::VariableDecimal) => {
+                AvroType::VariableDecimal
+            }
             _ => {
                 let mut fields = Vec::new();
                 for field in list("fields")? {
                     let field = field.as_object().ok_or(AvroSchemaError::FieldNotObject)?;
                     let name = text(part(field, "name")?)?.to_owned();
                     let node = self.add(part(field, "type")?, namespace)?;
-                    fields.push(AvroField { label: json_label(&name), name, node });
+                    fields.push(AvroField {
+                        label: json_label(&name),
+                        name,
+                        node,
+                    });
                 }
                 AvroType::Record(fields)
             }
@@ -137,9 +191,13 @@ impl AvroSchema {
 
     /// The one type, besides null, that a node allows.
     fn non_null_type(&self, node: usize) -> Option<&AvroType> {
-        let AvroType::Union(branches) = &self.nodes[node] else { return Some(&self.nodes[node]) };
-        let mut others =
-            branches.iter().map(|&branch| &self.nodes[branch]).filter(|node| !matches!(node, AvroType::Null));
+        let AvroType::Union(branches) = &self.nodes[node] else {
+            return Some(&self.nodes[node]);
+        };
+        let mut others = branches
+            .iter()
+            .map(|&branch| &self.nodes[branch])
+            .filter(|node| !matches!(node, AvroType::Null));
         match (others.next(), others.next()) {
             (only, None) => only,
             _ => None,
@@ -147,23 +205,45 @@ impl AvroSchema {
     }
 
     pub fn declared_types(&self, within: Option<&str>) -> Option<DeclaredTypes> {
-        let fields = |node| if let AvroType::Record(fields) = self.non_null_type(node)? { Some(fields) } else { None };
+        let fields = |node| {
+            if let AvroType::Record(fields) = self.non_null_type(node)? {
+                Some(fields)
+            } else {
+                None
+            }
+        };
         let node = match within {
-            Some(name) => fields(self.root)?.iter().find(|field| field.name == name)?.node,
+            Some(name) => {
+                fields(self.root)?
+                    .iter()
+                    .find(|field| field.name == name)?
+                    .node
+            }
             None => self.root,
         };
         let column_type = |field: &AvroField| match self.non_null_type(field.node) {
             Some(
-                AvroType::Long(Some(logical)) | AvroType::Bytes(_, Some(logical)) | AvroType::String(Some(logical)),
+                AvroType::Long(Some(logical))
+                | AvroType::Bytes(_, Some(logical))
+                | AvroType::String(Some(logical)),
             ) => logical.column_type(),
             Some(AvroType::Boolean) => InferredType::Bool,
             Some(AvroType::Long(_)) => InferredType::Integer,
-            Some(AvroType::Float | AvroType::Double | AvroType::VariableDecimal) => InferredType::Number,
+            Some(AvroType::Float | AvroType::Double | AvroType::VariableDecimal) => {
+                InferredType::Number
+            }
             Some(AvroType::Bytes(..)) => InferredType::Bytes,
-            Some(AvroType::String(_) | AvroType::Enum(_) | AvroType::Duration | AvroType::Null) => InferredType::Text,
+            Some(AvroType::String(_) | AvroType::Enum(_) | AvroType::Duration | AvroType::Null) => {
+                InferredType::Text
+            }
             _ => InferredType::Json,
         };
-        Some(fields(node)?.iter().map(|field| (field.name.clone(), column_type(field))).collect())
+        Some(
+            fields(node)?
+                .iter()
+                .map(|field| (field.name.clone(), column_type(field)))
+                .collect(),
+        )
     }
 }
 
@@ -177,6 +257,15 @@ fn text(json: &Json) -> Result<&str, AvroSchemaError> {
 
 fn logical(object: &Map<String, Json>) -> Option<LogicalType> {
     let scale = object.get("scale").and_then(Json::as_i64);
-    let scale = scale.or_else(|| object.get("connect.parameters")?["scale"].as_str()?.parse().ok()).unwrap_or(0);
-    ["logicalType", "connect.name"].iter().find_map(|key| LogicalType::named(object.get(*key)?.as_str()?, scale))
+    let scale = scale
+        .or_else(|| {
+            object.get("connect.parameters")?["scale"]
+                .as_str()?
+                .parse()
+                .ok()
+        })
+        .unwrap_or(0);
+    ["logicalType", "connect.name"]
+        .iter()
+        .find_map(|key| LogicalType::named(object.get(*key)?.as_str()?, scale))
 }

@@ -1,4 +1,5 @@
-//! Kafka Connect's `{"schema": ..., "payload": ...}`: the payload, with its logical types made plain.
+//! Kafka Connect's `{"schema": ..., "payload": ...}`: the payload, with its logical types made
+//! plain.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -36,11 +37,17 @@ pub struct ConnectEnvelopes {
 /// A test that costs the plain path next to nothing. Connect always writes the schema first.
 #[inline]
 pub fn may_be_envelope(json: &str) -> bool {
-    json.trim_ascii_start().strip_prefix('{').is_some_and(|rest| rest.trim_ascii_start().starts_with("\"schema\""))
+    json.trim_ascii_start()
+        .strip_prefix('{')
+        .is_some_and(|rest| rest.trim_ascii_start().starts_with("\"schema\""))
 }
 
 fn after<'a>(text: &'a str, tokens: &[&str]) -> Option<&'a str> {
-    tokens.iter().try_fold(text.trim_ascii_start(), |rest, token| Some(rest.strip_prefix(token)?.trim_ascii_start()))
+    tokens
+        .iter()
+        .try_fold(text.trim_ascii_start(), |rest, token| {
+            Some(rest.strip_prefix(token)?.trim_ascii_start())
+        })
 }
 
 /// The value that `text` starts with, and what follows it.
@@ -53,7 +60,9 @@ fn split_value(text: &str) -> Option<(&str, &str)> {
 impl ConnectEnvelopes {
     /// Puts the payload into `out`, and returns false if `json` is no envelope.
     pub fn open(&mut self, json: &str, out: &mut String) -> Result<bool, Box<FormatError>> {
-        let Some(payload) = self.payload(json) else { return Ok(false) };
+        let Some(payload) = self.payload(json) else {
+            return Ok(false);
+        };
         out.clear();
         let mut parser = Jiter::new(payload.as_bytes());
         let written = parser
@@ -61,7 +70,11 @@ impl ConnectEnvelopes {
             .map_err(PayloadError::from)
             .and_then(|peek| write(&self.connect_type, &mut parser, peek, payload, out));
         written.map(|()| true).map_err(|PayloadError(reason)| {
-            FormatError::NotConnectPayload { reason, excerpt: excerpt(payload.as_bytes()) }.into()
+            FormatError::NotConnectPayload {
+                reason,
+                excerpt: excerpt(payload.as_bytes()),
+            }
+            .into()
         })
     }
 
@@ -72,7 +85,8 @@ impl ConnectEnvelopes {
             _ => {
                 let (text, rest) = split_value(rest)?;
                 let schema = serde_json::from_str::<Json>(text).ok();
-                let schema = schema.filter(|schema| schema.is_null() || schema["type"].is_string())?;
+                let schema =
+                    schema.filter(|schema| schema.is_null() || schema["type"].is_string())?;
                 self.schema = text.to_owned();
                 self.connect_type = parse_type(&schema);
                 rest
@@ -85,22 +99,34 @@ impl ConnectEnvelopes {
     /// Of the schema that was opened last.
     pub fn declared_types(&self, within: Option<&str>) -> Option<DeclaredTypes> {
         let connect_type = match (within, &self.connect_type) {
-            (Some(name), ConnectType::Struct(fields)) => &fields.iter().find(|(field, _)| field == name)?.1,
+            (Some(name), ConnectType::Struct(fields)) => {
+                &fields.iter().find(|(field, _)| field == name)?.1
+            }
             (_, connect_type) => connect_type,
         };
-        let ConnectType::Struct(fields) = connect_type else { return None };
+        let ConnectType::Struct(fields) = connect_type else {
+            return None;
+        };
         let column_type = |connect_type: &ConnectType| match connect_type {
             ConnectType::Plain(plain) => *plain,
             ConnectType::Bytes => InferredType::Bytes,
             ConnectType::LogicalType(logical) => logical.column_type(),
             _ => InferredType::Json,
         };
-        Some(fields.iter().map(|(name, connect_type)| (name.clone(), column_type(connect_type))).collect())
+        Some(
+            fields
+                .iter()
+                .map(|(name, connect_type)| (name.clone(), column_type(connect_type)))
+                .collect(),
+        )
     }
 }
 
 fn parse_type(schema: &Json) -> ConnectType {
-    let scale = schema["parameters"]["scale"].as_str().and_then(|scale| scale.parse().ok()).unwrap_or(0);
+    let scale = schema["parameters"]["scale"]
+        .as_str()
+        .and_then(|scale| scale.parse().ok())
+        .unwrap_or(0);
     if let Some(name) = schema["name"].as_str()
         && name.contains('.')
         && let Some(logical) = LogicalType::named(name, scale)
@@ -109,8 +135,20 @@ fn parse_type(schema: &Json) -> ConnectType {
     }
     match schema["type"].as_str().unwrap_or_default() {
         "struct" => {
-            let field = |field: &Json| (field["field"].as_str().unwrap_or_default().to_owned(), parse_type(field));
-            ConnectType::Struct(schema["fields"].as_array().into_iter().flatten().map(field).collect())
+            let field = |field: &Json| {
+                (
+                    field["field"].as_str().unwrap_or_default().to_owned(),
+                    parse_type(field),
+                )
+            };
+            ConnectType::Struct(
+                schema["fields"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(field)
+                    .collect(),
+            )
         }
         "array" => ConnectType::Array(parse_type(&schema["items"]).into()),
         "map" => ConnectType::Map(parse_type(&schema["values"]).into()),
@@ -132,7 +170,9 @@ impl<E: ToString> From<E> for PayloadError {
 }
 
 fn base64(text: &str) -> Result<Vec<u8>, String> {
-    BASE64_STANDARD.decode(text).map_err(|_| format!("`{}` is not base64", excerpt(text.as_bytes())))
+    BASE64_STANDARD
+        .decode(text)
+        .map_err(|_| format!("`{}` is not base64", excerpt(text.as_bytes())))
 }
 
 /// Appends the number that `{"scale": ..., "value": ...}` stands for.
@@ -143,7 +183,9 @@ pub fn push_variable_decimal(out: &mut String, object: &str) -> Result<(), Strin
         ("value", Value::Text(text)) => unscaled = Some(base64(text)),
         _ => {}
     });
-    let (scale, unscaled) = scale.zip(unscaled).ok_or("it is no decimal of `scale` and `value`")?;
+    let (scale, unscaled) = scale
+        .zip(unscaled)
+        .ok_or("it is no decimal of `scale` and `value`")?;
     push_decimal(out, &unscaled?, scale)
 }
 
@@ -174,7 +216,13 @@ fn write(
                     _ => None,
                 };
                 let peek = parser.peek()?;
-                write(inner.unwrap_or(&ConnectType::Unknown), parser, peek, text, out)?;
+                write(
+                    inner.unwrap_or(&ConnectType::Unknown),
+                    parser,
+                    peek,
+                    text,
+                    out,
+                )?;
                 out.push(',');
                 next = parser.next_key()?;
                 index += 1;
@@ -191,12 +239,18 @@ fn write(
             }
             close(out, ']');
         }
-        _ => with_value(parser, text, peek, |value| write_leaf(connect_type, value, out))??,
+        _ => with_value(parser, text, peek, |value| {
+            write_leaf(connect_type, value, out)
+        })??,
     }
     Ok(())
 }
 
-fn write_leaf(connect_type: &ConnectType, value: Value<'_>, out: &mut String) -> Result<(), String> {
+fn write_leaf(
+    connect_type: &ConnectType,
+    value: Value<'_>,
+    out: &mut String,
+) -> Result<(), String> {
     match (connect_type, value) {
         (ConnectType::Bytes, Value::Text(text)) => push_bytes(out, &base64(text)?),
         (ConnectType::LogicalType(LogicalType::Decimal(scale)), Value::Text(text)) => {
@@ -205,7 +259,9 @@ fn write_leaf(connect_type: &ConnectType, value: Value<'_>, out: &mut String) ->
         (ConnectType::LogicalType(LogicalType::VariableDecimal), Value::Json(object)) => {
             push_variable_decimal(out, object)?
         }
-        (ConnectType::LogicalType(logical), Value::Number(digits)) if let Ok(number) = digits.parse() => {
+        (ConnectType::LogicalType(logical), Value::Number(digits))
+            if let Ok(number) = digits.parse() =>
+        {
             logical.push_number(out, number)?
         }
         (_, Value::Text(text)) => push_json_string(out, text),

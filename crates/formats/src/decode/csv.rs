@@ -21,7 +21,11 @@ pub struct Csv {
 impl Csv {
     pub fn new(options: &CsvOptions) -> Self {
         let labels = |names: &[String]| names.iter().map(|name| json_label(name)).collect();
-        Self { labels: labels(&options.fields), never_null: labels(&options.not_null), options: options.clone() }
+        Self {
+            labels: labels(&options.fields),
+            never_null: labels(&options.not_null),
+            options: options.clone(),
+        }
     }
 
     pub fn names(&self) -> &[String] {
@@ -30,7 +34,13 @@ impl Csv {
 
     pub fn to_json(&self, text: &str, out: &mut String) -> Result<(), Box<FormatError>> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        self.rows(text, out).map_err(|reason| FormatError::NotCsv { reason, excerpt: excerpt(text.as_bytes()) }.into())
+        self.rows(text, out).map_err(|reason| {
+            FormatError::NotCsv {
+                reason,
+                excerpt: excerpt(text.as_bytes()),
+            }
+            .into()
+        })
     }
 
     fn rows(&self, mut rest: &str, out: &mut String) -> Result<(), String> {
@@ -39,7 +49,11 @@ impl Csv {
             let (mut names, mut after) = (Vec::new(), rest);
             self.line(&mut after, |_, name| {
                 names.push(name.unwrap_or(Cow::Borrowed(&self.options.null)));
-                if names.len() > MAX_FIELDS { Err(format!("it has more than {MAX_FIELDS} fields")) } else { Ok(()) }
+                if names.len() > MAX_FIELDS {
+                    Err(format!("it has more than {MAX_FIELDS} fields"))
+                } else {
+                    Ok(())
+                }
             })?;
             if !after.is_empty() {
                 labels = names.iter().map(|name| json_label(name)).collect();
@@ -49,7 +63,11 @@ impl Csv {
             }
         }
         if labels.is_empty() {
-            return Err("nothing names its fields; list them as `fields` under `format`, or create the table".into());
+            return Err(
+                "nothing names its fields; list them as `fields` under `format`, or create the \
+                 table"
+                    .into(),
+            );
         }
         loop {
             out.push('{');
@@ -58,7 +76,9 @@ impl Csv {
                     out.push_str(label);
                     match cell {
                         Some(text) => push_json_string(out, &text),
-                        None if self.never_null.contains(label) => push_json_string(out, &self.options.null),
+                        None if self.never_null.contains(label) => {
+                            push_json_string(out, &self.options.null)
+                        }
                         None => out.push_str("null"),
                     }
                     out.push(',');
@@ -66,7 +86,11 @@ impl Csv {
                 Ok(())
             })?;
             if count > labels.len() || (count < labels.len() && !self.options.fill_missing) {
-                return Err(format!("a row has {}, not {}", counted(count as u64, "field"), labels.len()));
+                return Err(format!(
+                    "a row has {}, not {}",
+                    counted(count as u64, "field"),
+                    labels.len()
+                ));
             }
             close(out, '}');
             out.push('\n');
@@ -83,20 +107,34 @@ impl Csv {
         }
     }
 
-    /// A file sent line by line has its header in a record of its own, and its rows in records without one.
+    /// A file sent line by line has its header in a record of its own, and its rows in records
+    /// without one.
     fn is_header(&self, cells: &[Cow<'_, str>]) -> Result<bool, String> {
-        let is_name = |cell: &Cow<'_, str>| self.names().iter().any(|name| name.eq_ignore_ascii_case(cell));
+        let is_name = |cell: &Cow<'_, str>| {
+            self.names()
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(cell))
+        };
         if !cells.iter().all(is_name) {
             return Ok(false);
         }
-        if cells.iter().zip(self.names()).all(|(cell, name)| name.eq_ignore_ascii_case(cell)) {
+        if cells
+            .iter()
+            .zip(self.names())
+            .all(|(cell, name)| name.eq_ignore_ascii_case(cell))
+        {
             Ok(true)
         } else {
-            Err("it is a header in another order than the rows are read in; list the order as `fields`".into())
+            Err(
+                "it is a header in another order than the rows are read in; list the order as \
+                 `fields`"
+                    .into(),
+            )
         }
     }
 
-    /// Takes a row off the front, calls `each` with its cells, and returns their number. `None` is NULL.
+    /// Takes a row off the front, calls `each` with its cells, and returns their number. `None` is
+    /// NULL.
     #[inline]
     fn line<'a>(
         &self,
@@ -106,9 +144,15 @@ impl Csv {
         let delimiter = self.options.delimiter.as_str();
         let mut count = 0;
         loop {
-            let cell = match self.options.quote.filter(|quote| rest.as_bytes().first() == Some(quote)) {
+            let cell = match self
+                .options
+                .quote
+                .filter(|quote| rest.as_bytes().first() == Some(quote))
+            {
                 Some(quote) => Some(self.quoted(rest, quote)?),
-                None => Some(self.bare(rest)).filter(|cell| *cell != self.options.null).map(Cow::Borrowed),
+                None => Some(self.bare(rest))
+                    .filter(|cell| *cell != self.options.null)
+                    .map(Cow::Borrowed),
             };
             each(count, cell)?;
             count += 1;
@@ -118,7 +162,10 @@ impl Csv {
             }
             let end = rest.strip_prefix(&self.options.line_prefix).unwrap_or(rest);
             let end = end.strip_prefix('\r').unwrap_or(end);
-            *rest = end.strip_prefix('\n').or(end.is_empty().then_some("")).ok_or("text follows a closing quote")?;
+            *rest = end
+                .strip_prefix('\n')
+                .or(end.is_empty().then_some(""))
+                .ok_or("text follows a closing quote")?;
             return Ok(count);
         }
     }
@@ -126,7 +173,8 @@ impl Csv {
     #[inline]
     fn bare<'a>(&self, rest: &mut &'a str) -> &'a str {
         let (bytes, delimiter) = (rest.as_bytes(), self.options.delimiter.as_bytes());
-        let mut ends = memchr::memchr2_iter(delimiter.first().copied().unwrap_or(b'\n'), b'\n', bytes);
+        let mut ends =
+            memchr::memchr2_iter(delimiter.first().copied().unwrap_or(b'\n'), b'\n', bytes);
         let prefix = self.options.line_prefix.as_str();
         let end = ends.find(|&at| match bytes[at] {
             b'\n' => prefix.is_empty() || rest[..at].trim_end_matches('\r').ends_with(prefix),
@@ -149,12 +197,20 @@ impl Csv {
         loop {
             let bytes = inside.as_bytes();
             let at = memchr::memchr2(quote, escape, bytes).ok_or("a quote is never closed")?;
-            if bytes[at] == escape && bytes.get(at + 1).is_some_and(|&next| next == quote || next == escape) {
+            if bytes[at] == escape
+                && bytes
+                    .get(at + 1)
+                    .is_some_and(|&next| next == quote || next == escape)
+            {
                 cell.extend([&inside[..at], &inside[at + 1..at + 2]]);
                 inside = &inside[at + 2..];
             } else if bytes[at] == quote {
                 *rest = &inside[at + 1..];
-                return Ok(if cell.is_empty() { inside[..at].into() } else { (cell + &inside[..at]).into() });
+                return Ok(if cell.is_empty() {
+                    inside[..at].into()
+                } else {
+                    (cell + &inside[..at]).into()
+                });
             } else {
                 cell.push_str(&inside[..=at]);
                 inside = &inside[at + 1..];

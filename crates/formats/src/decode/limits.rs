@@ -16,9 +16,14 @@ pub fn read_limited(path: &Path) -> Result<Vec<u8>, SchemaError> {
     let mut content = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_SCHEMA_BYTES + 1).read_to_end(&mut content))
-        .map_err(|error| SchemaError::Unreadable { path: path.to_owned(), error })?;
+        .map_err(|error| SchemaError::Unreadable {
+            path: path.to_owned(),
+            error,
+        })?;
     if content.len() as u64 > MAX_SCHEMA_BYTES {
-        return Err(SchemaError::TooLarge { path: path.to_owned() });
+        return Err(SchemaError::TooLarge {
+            path: path.to_owned(),
+        });
     }
     Ok(content)
 }

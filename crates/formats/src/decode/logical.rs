@@ -34,12 +34,21 @@ impl LogicalType {
     /// By Avro's `logicalType`, or the name of a Kafka Connect schema.
     pub fn named(name: &str, scale: i64) -> Option<Self> {
         use EpochUnit::{Micros, Millis, Nanos};
-        let prefixes = ["org.apache.kafka.connect.data.", "io.debezium.time.", "io.debezium.data.", "local-"];
+        let prefixes = [
+            "org.apache.kafka.connect.data.",
+            "io.debezium.time.",
+            "io.debezium.data.",
+            "local-",
+        ];
         Some(
-            match prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)).or_else(|| {
-                // Connect's names count only with their package.
-                name.starts_with(|first: char| first.is_ascii_lowercase()).then_some(name)
-            })? {
+            match prefixes
+                .iter()
+                .find_map(|prefix| name.strip_prefix(prefix))
+                .or_else(|| {
+                    // Connect's names count only with their package.
+                    name.starts_with(|first: char| first.is_ascii_lowercase())
+                        .then_some(name)
+                })? {
                 "date" | "Date" => Self::Date,
                 "time-millis" | "Time" => Self::Clock(Millis),
                 "time-micros" | "MicroTime" | "MicroDuration" => Self::Clock(Micros),
@@ -82,23 +91,27 @@ impl LogicalType {
         };
         match self {
             Self::Date => {
-                let micros = in_range(nanos(EpochUnit::Days) / 1000).map_err(|error| error.to_string())?;
+                let micros =
+                    in_range(nanos(EpochUnit::Days) / 1000).map_err(|error| error.to_string())?;
                 out.push('"');
                 push_date(out, micros);
                 out.push('"');
             }
             Self::Clock(unit) => {
                 let nanos = nanos(unit);
-                let seconds = u64::try_from(nanos.unsigned_abs() / 1_000_000_000).map_err(|_| "it is out of range")?;
+                let seconds = u64::try_from(nanos.unsigned_abs() / 1_000_000_000)
+                    .map_err(|_| "it is out of range")?;
                 out.push_str(if nanos < 0 { "\"-" } else { "\"" });
                 push_clock(out, seconds, (nanos.unsigned_abs() % 1_000_000_000) as u32);
                 out.push('"');
             }
             Self::Timestamp(EpochUnit::Micros) => push_instant(out, number.into(), 0)?,
             Self::Timestamp(EpochUnit::Millis) => push_instant(out, i128::from(number) * 1000, 0)?,
-            Self::Timestamp(unit) => {
-                push_instant(out, nanos(unit).div_euclid(1000), nanos(unit).rem_euclid(1000) as u32)?
-            }
+            Self::Timestamp(unit) => push_instant(
+                out,
+                nanos(unit).div_euclid(1000),
+                nanos(unit).rem_euclid(1000) as u32,
+            )?,
             _ => push_integer(out, number),
         }
         Ok(())
@@ -112,7 +125,11 @@ pub fn push_instant(out: &mut String, micros: i128, nanos: u32) -> Result<(), St
     out.push('"');
     push_date(out, micros);
     out.push('T');
-    push_clock(out, of_day / 1_000_000, (of_day % 1_000_000) as u32 * 1000 + nanos);
+    push_clock(
+        out,
+        of_day / 1_000_000,
+        (of_day % 1_000_000) as u32 * 1000 + nanos,
+    );
     out.push_str("Z\"");
     Ok(())
 }
@@ -122,12 +139,17 @@ pub fn push_integer(out: &mut String, number: impl itoa::Integer) {
     out.push_str(itoa::Buffer::new().format(number));
 }
 
-/// The shortest digits that read back as this very float. JSON has only text for those that are not finite.
+/// The shortest digits that read back as this very float. JSON has only text for those that are not
+/// finite.
 pub fn push_float<F: Into<f64> + std::fmt::Debug + Copy>(out: &mut String, number: F) {
     match number.into() {
         finite if finite.is_finite() => drop(write!(out, "{number:?}")),
         special if special.is_nan() => out.push_str("\"NaN\""),
-        infinite => out.push_str(if infinite > 0.0 { "\"Infinity\"" } else { "\"-Infinity\"" }),
+        infinite => out.push_str(if infinite > 0.0 {
+            "\"Infinity\""
+        } else {
+            "\"-Infinity\""
+        }),
     }
 }
 
@@ -141,15 +163,22 @@ pub fn push_uuid(out: &mut String, id: [u8; 16]) {
     push_json_string(out, &crate::Cell::Uuid(id).into_text().unwrap_or_default());
 }
 
-/// Appends `unscaled / 10^scale`, where `unscaled` is in two's complement, most significant byte first.
+/// Appends `unscaled / 10^scale`, where `unscaled` is in two's complement, most significant byte
+/// first.
 pub fn push_decimal(out: &mut String, unscaled: &[u8], scale: i64) -> Result<(), String> {
     if unscaled.len() > MAX_DECIMAL_BYTES || scale.unsigned_abs() > MAX_SCALE {
-        return Err(format!("a decimal may have {MAX_DECIMAL_BYTES} bytes and a scale of {MAX_SCALE} at most"));
+        return Err(format!(
+            "a decimal may have {MAX_DECIMAL_BYTES} bytes and a scale of {MAX_SCALE} at most"
+        ));
     }
     let is_negative = unscaled.first().is_some_and(|first| first & 0x80 != 0);
     let (mut buffer, long);
     let digits = if unscaled.len() <= 16 {
-        let number = unscaled.iter().fold(-i128::from(is_negative), |number, &byte| number << 8 | i128::from(byte));
+        let number = unscaled
+            .iter()
+            .fold(-i128::from(is_negative), |number, &byte| {
+                number << 8 | i128::from(byte)
+            });
         buffer = itoa::Buffer::new();
         buffer.format(number.unsigned_abs())
     } else {
@@ -170,7 +199,11 @@ pub fn push_decimal(out: &mut String, unscaled: &[u8], scale: i64) -> Result<(),
         }
         _ => {
             out.push_str(digits);
-            out.extend(zeros(if digits == "0" { 0 } else { scale.unsigned_abs() as usize }));
+            out.extend(zeros(if digits == "0" {
+                0
+            } else {
+                scale.unsigned_abs() as usize
+            }));
         }
     }
     Ok(())

@@ -64,36 +64,64 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(format: Format, options: &FormatOptions) -> Self {
-        let encoding = options.encoding.as_ref().and_then(|label| Encoding::for_label(label.as_bytes()));
+        let encoding = options
+            .encoding
+            .as_ref()
+            .and_then(|label| Encoding::for_label(label.as_bytes()));
         let invalid = |reason| Box::new(FormatError::InvalidOptions { reason });
         let invalid_schema = |error: SchemaError| invalid(error.to_string());
         let codec = match (format, &options.schema) {
             (Format::Raw | Format::Text, _) => Ok(Codec::Text),
-            (Format::Json | Format::JsonLines, _) => Ok(Codec::Json { by_line: format == Format::JsonLines }),
+            (Format::Json | Format::JsonLines, _) => Ok(Codec::Json {
+                by_line: format == Format::JsonLines,
+            }),
             (Format::Csv, _) => Ok(Codec::Csv(csv::Csv::new(&options.csv))),
             (Format::Syslog, _) => syslog::zone(options.timezone.as_deref())
                 .map(Codec::Syslog)
                 .ok_or_else(|| invalid("the `timezone` is unknown".into())),
-            (Format::Avro, Some(file)) => avro_schema::AvroSchema::compile(&[&String::from_utf8_lossy(&file.content)])
-                .map(|schema| Codec::Avro { schema, is_framed: file.is_framed })
-                .map_err(invalid_schema),
+            (Format::Avro, Some(file)) => {
+                avro_schema::AvroSchema::compile(&[&String::from_utf8_lossy(&file.content)])
+                    .map(|schema| Codec::Avro {
+                        schema,
+                        is_framed: file.is_framed,
+                    })
+                    .map_err(invalid_schema)
+            }
             (Format::Protobuf, Some(file)) => protobuf_schema::message_of(file)
-                .map(|message| Codec::Protobuf { message, is_framed: file.is_framed })
+                .map(|message| Codec::Protobuf {
+                    message,
+                    is_framed: file.is_framed,
+                })
                 .map_err(invalid_schema),
-            _ => Ok(Codec::Framed(format, options.registry.as_ref().map(SchemaCache::shared))),
+            _ => Ok(Codec::Framed(
+                format,
+                options.registry.as_ref().map(SchemaCache::shared),
+            )),
         };
-        Self { codec, encoding, has_base64_bytes: options.has_base64_bytes }
+        Self {
+            codec,
+            encoding,
+            has_base64_bytes: options.has_base64_bytes,
+        }
     }
 
-    /// Appends a line of JSON for each document in `bytes`. After an error, `out` may hold a part of one.
+    /// Appends a line of JSON for each document in `bytes`. After an error, `out` may hold a part
+    /// of one.
     ///
-    /// `timestamp_ms` is the record's, which gives a syslog time its year. This never waits: a schema must have come
-    /// through [`SchemaCache::fetch_for`], or it counts as unknown.
-    pub fn to_json(&self, bytes: &[u8], timestamp_ms: i64, out: &mut String) -> Result<(), Box<FormatError>> {
+    /// `timestamp_ms` is the record's, which gives a syslog time its year. This never waits: a
+    /// schema must have come through [`SchemaCache::fetch_for`], or it counts as unknown.
+    pub fn to_json(
+        &self,
+        bytes: &[u8],
+        timestamp_ms: i64,
+        out: &mut String,
+    ) -> Result<(), Box<FormatError>> {
         match self.codec.as_ref().map_err(Box::clone)? {
             Codec::Text => push_json_string(out, &self.text(bytes)?),
             Codec::Json { by_line: true } if !bytes.trim_ascii().is_empty() => {
-                let lines = bytes.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+                let lines = bytes
+                    .split(|&byte| byte == b'\n')
+                    .filter(|line| !line.trim_ascii().is_empty());
                 for line in lines {
                     push_json_line(line, out)?;
                     out.push('\n');
@@ -103,11 +131,18 @@ impl Decoder {
             Codec::Json { .. } => push_json_line(bytes, out)?,
             Codec::Csv(csv) => return csv.to_json(&self.text(bytes)?, out),
             Codec::Syslog(zone) => syslog::to_json(&self.text(bytes)?, timestamp_ms, zone, out)?,
-            Codec::Avro { schema, is_framed } => {
-                avro::to_json(schema, if *is_framed { unframe(bytes)?.1 } else { bytes }, self.has_base64_bytes, out)?
-            }
+            Codec::Avro { schema, is_framed } => avro::to_json(
+                schema,
+                if *is_framed { unframe(bytes)?.1 } else { bytes },
+                self.has_base64_bytes,
+                out,
+            )?,
             Codec::Protobuf { message, is_framed } => {
-                let body = if *is_framed { protobuf::message_path(unframe(bytes)?.1)?.1 } else { bytes };
+                let body = if *is_framed {
+                    protobuf::message_path(unframe(bytes)?.1)?.1
+                } else {
+                    bytes
+                };
                 protobuf::to_json(message, body, out)?
             }
             Codec::Framed(_, None) => push_json_line(unframe(bytes)?.1, out)?,
@@ -123,9 +158,12 @@ impl Decoder {
                     }
                     (CompiledSchema::Json, Format::FramedJson) => push_json_line(body, out)?,
                     (other, _) => {
-                        return Err(
-                            FormatError::WrongSchemaFormat { id, actual: other.format(), expected: *format }.into()
-                        );
+                        return Err(FormatError::WrongSchemaFormat {
+                            id,
+                            actual: other.format(),
+                            expected: *format,
+                        }
+                        .into());
                     }
                 }
             }
@@ -135,9 +173,18 @@ impl Decoder {
     }
 
     /// The types of the value's fields, or of those of its field `within`.
-    pub(crate) fn declared_types(&self, bytes: &[u8], within: Option<&str>) -> Option<DeclaredTypes> {
+    pub(crate) fn declared_types(
+        &self,
+        bytes: &[u8],
+        within: Option<&str>,
+    ) -> Option<DeclaredTypes> {
         match self.codec.as_ref().ok()? {
-            Codec::Csv(csv) => Some(csv.names().iter().map(|name| (name.clone(), InferredType::Text)).collect()),
+            Codec::Csv(csv) => Some(
+                csv.names()
+                    .iter()
+                    .map(|name| (name.clone(), InferredType::Text))
+                    .collect(),
+            ),
             Codec::Syslog(_) => Some(syslog::declared_types()),
             Codec::Avro { schema, .. } => schema.declared_types(within),
             Codec::Protobuf { message, .. } => protobuf::declared_types(message, within),
@@ -145,9 +192,10 @@ impl Decoder {
                 let (id, body) = unframe(bytes).ok()?;
                 match &*cache.schema(id).ok()? {
                     CompiledSchema::Avro(schema) => schema.declared_types(within),
-                    CompiledSchema::Protobuf(file) => {
-                        protobuf::declared_types(&protobuf::framed_message(file, body).ok()?.0, within)
-                    }
+                    CompiledSchema::Protobuf(file) => protobuf::declared_types(
+                        &protobuf::framed_message(file, body).ok()?.0,
+                        within,
+                    ),
                     CompiledSchema::Json => None,
                 }
             }
@@ -162,7 +210,11 @@ impl Decoder {
         };
         decoded.ok_or_else(|| {
             let encoding = self.encoding.map_or("UTF-8", Encoding::name);
-            FormatError::WrongEncoding { encoding, excerpt: excerpt(bytes) }.into()
+            FormatError::WrongEncoding {
+                encoding,
+                excerpt: excerpt(bytes),
+            }
+            .into()
         })
     }
 }
@@ -180,7 +232,11 @@ fn push_json_line(bytes: &[u8], out: &mut String) -> Result<(), Box<FormatError>
 }
 
 /// Reads and checks a schema's file. A Protobuf file's imports are looked for beside it.
-pub fn load_schema(format: Format, path: &Path, message: Option<&str>) -> Result<SchemaFile, String> {
+pub fn load_schema(
+    format: Format,
+    path: &Path,
+    message: Option<&str>,
+) -> Result<SchemaFile, String> {
     let loaded = match format {
         Format::Protobuf => protobuf_schema::load(path, message),
         _ => load_avro_schema(path),
@@ -190,6 +246,12 @@ pub fn load_schema(format: Format, path: &Path, message: Option<&str>) -> Result
 
 fn load_avro_schema(path: &Path) -> Result<SchemaFile, SchemaError> {
     let content = read_limited(path)?;
-    avro_schema::AvroSchema::compile(&[str::from_utf8(&content).map_err(|_| SchemaError::NotUtf8)?])?;
-    Ok(SchemaFile { content, message: String::new(), is_framed: false })
+    avro_schema::AvroSchema::compile(&[
+        str::from_utf8(&content).map_err(|_| SchemaError::NotUtf8)?
+    ])?;
+    Ok(SchemaFile {
+        content,
+        message: String::new(),
+        is_framed: false,
+    })
 }

@@ -20,9 +20,13 @@ use super::schema_error::SchemaError;
 const BUILT_IN: [(&str, &str); 5] = [
     (
         "confluent/type/decimal.proto",
-        "syntax = 'proto3'; package confluent.type; message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
+        "syntax = 'proto3'; package confluent.type; message Decimal { bytes value = 1; uint32 \
+         precision = 2; int32 scale = 3; }",
     ),
-    ("confluent/types/decimal.proto", "syntax = 'proto3'; import public 'confluent/type/decimal.proto';"),
+    (
+        "confluent/types/decimal.proto",
+        "syntax = 'proto3'; import public 'confluent/type/decimal.proto';",
+    ),
     (
         "confluent/meta.proto",
         "syntax = 'proto3'; package confluent; import 'google/protobuf/descriptor.proto';
@@ -35,12 +39,14 @@ const BUILT_IN: [(&str, &str); 5] = [
     ),
     (
         "google/type/date.proto",
-        "syntax = 'proto3'; package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
+        "syntax = 'proto3'; package google.type; message Date { int32 year = 1; int32 month = 2; \
+         int32 day = 3; }",
     ),
     (
         "google/type/timeofday.proto",
         "syntax = 'proto3'; package google.type;
-         message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
+         message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = \
+         4; }",
     ),
 ];
 
@@ -56,18 +62,31 @@ impl FileResolver for ProtoFiles {
             return Ok(well_known);
         }
         let own = match self {
-            Self::Folder(folder) if folder.join(name).exists() => {
-                Some(String::from_utf8_lossy(&read_limited(&folder.join(name)).map_err(Error::new)?).into_owned())
-            }
+            Self::Folder(folder) if folder.join(name).exists() => Some(
+                String::from_utf8_lossy(&read_limited(&folder.join(name)).map_err(Error::new)?)
+                    .into_owned(),
+            ),
             Self::Folder(_) => None,
             Self::Texts(texts) => texts.get(name).cloned(),
         };
-        let built_in = || BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| (*text).to_owned());
-        let text = own.or_else(built_in).ok_or_else(|| Error::file_not_found(name))?;
-        if let Some(descriptor) =
-            BASE64_STANDARD.decode(&text).ok().and_then(|bytes| FileDescriptorProto::decode(&bytes[..]).ok())
+        let built_in = || {
+            BUILT_IN
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(_, text)| (*text).to_owned())
+        };
+        let text = own
+            .or_else(built_in)
+            .ok_or_else(|| Error::file_not_found(name))?;
+        if let Some(descriptor) = BASE64_STANDARD
+            .decode(&text)
+            .ok()
+            .and_then(|bytes| FileDescriptorProto::decode(&bytes[..]).ok())
         {
-            let named = FileDescriptorProto { name: Some(name.to_owned()), ..descriptor };
+            let named = FileDescriptorProto {
+                name: Some(name.to_owned()),
+                ..descriptor
+            };
             return Ok(File::from_file_descriptor_proto(named));
         }
         // The parser recurses without a limit of its own.
@@ -76,7 +95,10 @@ impl FileResolver for ProtoFiles {
             Some(*depth)
         });
         if depths.any(|depth| depth > MAX_DEPTH / 2) {
-            return Err(Error::new(format!("it nests deeper than the limit of {}", MAX_DEPTH / 2)));
+            return Err(Error::new(format!(
+                "it nests deeper than the limit of {}",
+                MAX_DEPTH / 2
+            )));
         }
         File::from_source(name, &text)
     }
@@ -85,20 +107,41 @@ impl FileResolver for ProtoFiles {
 fn compile(sources: ProtoFiles, root: &str) -> Result<FileDescriptor, SchemaError> {
     let mut compiler = Compiler::with_file_resolver(sources);
     // Only the debug form has the line.
-    compiler.open_file(root).map_err(|error| SchemaError::Protobuf { reason: printable(&format!("{error:?}")) })?;
-    compiler.descriptor_pool().get_file_by_name(root).ok_or(SchemaError::EmptyProtobuf)
+    compiler
+        .open_file(root)
+        .map_err(|error| SchemaError::Protobuf {
+            reason: printable(&format!("{error:?}")),
+        })?;
+    compiler
+        .descriptor_pool()
+        .get_file_by_name(root)
+        .ok_or(SchemaError::EmptyProtobuf)
 }
 
 /// `references` are the files that `text` imports, by name.
-pub fn compile_registered(text: String, references: Vec<(String, String)>) -> Result<FileDescriptor, SchemaError> {
+pub fn compile_registered(
+    text: String,
+    references: Vec<(String, String)>,
+) -> Result<FileDescriptor, SchemaError> {
     const ROOT: &str = "registered schema.proto";
-    compile(ProtoFiles::Texts(references.into_iter().chain([(ROOT.to_owned(), text)]).collect()), ROOT)
+    compile(
+        ProtoFiles::Texts(
+            references
+                .into_iter()
+                .chain([(ROOT.to_owned(), text)])
+                .collect(),
+        ),
+        ROOT,
+    )
 }
 
 /// `message` may be left out if the file has just one.
 pub fn load(path: &Path, message: Option<&str>) -> Result<SchemaFile, SchemaError> {
     let content = read_limited(path)?;
-    let file = match DescriptorPool::decode(&content[..]).ok().and_then(|pool| pool.files().last()) {
+    let file = match DescriptorPool::decode(&content[..])
+        .ok()
+        .and_then(|pool| pool.files().last())
+    {
         Some(compiled) => compiled,
         None => compile(
             ProtoFiles::Folder(path.parent().unwrap_or(path).to_owned()),
@@ -107,18 +150,27 @@ pub fn load(path: &Path, message: Option<&str>) -> Result<SchemaFile, SchemaErro
     };
     let (pool, own) = (file.parent_pool(), file.messages().collect::<Vec<_>>());
     let chosen = match message {
-        Some(name) => pool.get_message_by_name(name).or_else(|| own.iter().find(|each| each.name() == name).cloned()),
+        Some(name) => pool
+            .get_message_by_name(name)
+            .or_else(|| own.iter().find(|each| each.name() == name).cloned()),
         None if own.len() == 1 => own.first().cloned(),
         None => None,
     };
     let chosen = chosen.ok_or_else(|| {
         let names: Vec<_> = own.iter().map(MessageDescriptor::full_name).collect();
-        SchemaError::MessageNotChosen { excerpt: excerpt(names.join(", ").as_bytes()) }
+        SchemaError::MessageNotChosen {
+            excerpt: excerpt(names.join(", ").as_bytes()),
+        }
     })?;
-    Ok(SchemaFile { content: pool.encode_to_vec(), message: chosen.full_name().to_owned(), is_framed: false })
+    Ok(SchemaFile {
+        content: pool.encode_to_vec(),
+        message: chosen.full_name().to_owned(),
+        is_framed: false,
+    })
 }
 
 pub fn message_of(file: &SchemaFile) -> Result<MessageDescriptor, SchemaError> {
     let pool = DescriptorPool::decode(&file.content[..]).map_err(SchemaError::Descriptor)?;
-    pool.get_message_by_name(&file.message).ok_or(SchemaError::NoSuchMessage)
+    pool.get_message_by_name(&file.message)
+        .ok_or(SchemaError::NoSuchMessage)
 }

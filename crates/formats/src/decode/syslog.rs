@@ -1,13 +1,17 @@
-//! `format: syslog`: turns a line of RFC 5424 or RFC 3164 into a JSON object, with the same fields for both.
+//! `format: syslog`: turns a line of RFC 5424 or RFC 3164 into a JSON object, with the same fields
+//! for both.
 //!
-//! The grammar is in `offtake-syslog`. This module reads the times, and decides which lines are bad records.
+//! The grammar is in `offtake-syslog`. This module reads the times, and decides which lines are bad
+//! records.
 
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use offtake_core::text::excerpt;
 use offtake_schema::{DeclaredTypes, InferredType};
-use offtake_syslog::{Dialect, FACILITIES, MONTHS, Priority, SdParameter, SyslogFields, rfc3164, rfc5424};
+use offtake_syslog::{
+    Dialect, FACILITIES, MONTHS, Priority, SdParameter, SyslogFields, rfc3164, rfc5424,
+};
 use serde_json::{Map, Value as Json, json};
 
 use crate::envelope::insert_or_list;
@@ -27,7 +31,10 @@ const FIELDS: [(&str, InferredType); 9] = [
 ];
 
 pub fn declared_types() -> DeclaredTypes {
-    FIELDS.iter().map(|&(name, kind)| (name.to_owned(), kind)).collect()
+    FIELDS
+        .iter()
+        .map(|&(name, kind)| (name.to_owned(), kind))
+        .collect()
 }
 
 /// `None` if there is no zone of that name.
@@ -35,15 +42,29 @@ pub fn zone(name: Option<&str>) -> Option<TimeZone> {
     name.map_or(Some(TimeZone::UTC), |name| TimeZone::get(name).ok())
 }
 
-pub fn to_json(text: &str, timestamp_ms: i64, zone: &TimeZone, out: &mut String) -> Result<(), Box<FormatError>> {
-    let bad_record = |reason| Box::new(FormatError::NotSyslog { reason, excerpt: excerpt(text.as_bytes()) });
+pub fn to_json(
+    text: &str,
+    timestamp_ms: i64,
+    zone: &TimeZone,
+    out: &mut String,
+) -> Result<(), Box<FormatError>> {
+    let bad_record = |reason| {
+        Box::new(FormatError::NotSyslog {
+            reason,
+            excerpt: excerpt(text.as_bytes()),
+        })
+    };
     let mut rest = text.trim_end_matches(['\r', '\n']).as_bytes();
     // Log files leave the priority out.
     let priority = Priority::take(&mut rest, Dialect::Strict).ok();
     let fields = match rfc5424::strip_version(rest) {
-        Some(mut rest) if priority.is_some() => rfc5424::parse(&mut rest, Dialect::Strict, take_iso_time)
-            .ok_or_else(|| bad_record("its RFC 5424 header is damaged"))?,
-        _ => rfc3164::parse(rest, Dialect::Strict, |rest| take_rfc3164_time(rest, timestamp_ms, zone)),
+        Some(mut rest) if priority.is_some() => {
+            rfc5424::parse(&mut rest, Dialect::Strict, take_iso_time)
+                .ok_or_else(|| bad_record("its RFC 5424 header is damaged"))?
+        }
+        _ => rfc3164::parse(rest, Dialect::Strict, |rest| {
+            take_rfc3164_time(rest, timestamp_ms, zone)
+        }),
     };
     if priority.is_none() && fields.time.is_none() {
         return Err(bad_record("it starts with neither a priority nor a time"));
@@ -55,7 +76,9 @@ pub fn to_json(text: &str, timestamp_ms: i64, zone: &TimeZone, out: &mut String)
 fn object(priority: Option<Priority>, fields: SyslogFields<'_, String>) -> Json {
     let text = |field: Option<&[u8]>| Json::from(field.map(String::from_utf8_lossy));
     let values: [Json; FIELDS.len()] = [
-        priority.and_then(|priority| FACILITIES.get(usize::from(priority.facility())).copied()).into(),
+        priority
+            .and_then(|priority| FACILITIES.get(usize::from(priority.facility())).copied())
+            .into(),
         priority.map(Priority::level_name).into(),
         fields.time.into(),
         text(fields.host),
@@ -65,7 +88,13 @@ fn object(priority: Option<Priority>, fields: SyslogFields<'_, String>) -> Json 
         structured_data(&fields.data),
         text(fields.text),
     ];
-    Json::Object(FIELDS.iter().map(|(name, _)| (*name).to_owned()).zip(values).collect())
+    Json::Object(
+        FIELDS
+            .iter()
+            .map(|(name, _)| (*name).to_owned())
+            .zip(values)
+            .collect(),
+    )
 }
 
 /// `{id: {name: value}}`, where a repeated name has a list. Null if there is no element.
@@ -74,8 +103,15 @@ fn structured_data(data: &[SdParameter<'_>]) -> Json {
         return Json::Null;
     }
     let mut elements = Map::new();
-    for SdParameter { element, name, value } in data {
-        let element = elements.entry(String::from_utf8_lossy(element)).or_insert(json!({}));
+    for SdParameter {
+        element,
+        name,
+        value,
+    } in data
+    {
+        let element = elements
+            .entry(String::from_utf8_lossy(element))
+            .or_insert(json!({}));
         if let (Json::Object(parameters), Some(name)) = (element, name) {
             insert_or_list(
                 parameters,
@@ -87,7 +123,8 @@ fn structured_data(data: &[SdParameter<'_>]) -> Json {
     Json::Object(elements)
 }
 
-/// Takes a word that is a time with an offset, and leaves the space that must follow it. The time stays as written.
+/// Takes a word that is a time with an offset, and leaves the space that must follow it. The time
+/// stays as written.
 fn take_iso_time(rest: &mut &[u8]) -> Option<String> {
     let (word, after) = rest.split_at(rest.iter().position(|&byte| byte == b' ')?);
     let word = str::from_utf8(word).ok()?;
@@ -108,7 +145,11 @@ fn take_rfc3164_time(rest: &mut &[u8], timestamp_ms: i64, zone: &TimeZone) -> Op
 }
 
 /// `Oct  1 22:14:15`, in the year that puts it nearest to the record's own time.
-fn yearless_time<'a>(text: &'a str, timestamp_ms: i64, zone: &TimeZone) -> Option<(String, &'a str)> {
+fn yearless_time<'a>(
+    text: &'a str,
+    timestamp_ms: i64,
+    zone: &TimeZone,
+) -> Option<(String, &'a str)> {
     let (month, rest) = text.split_once(' ')?;
     let month = MONTHS.iter().position(|name| *name == month)? as i8 + 1;
     let (day, rest) = rest.trim_start().split_once(' ')?;
@@ -119,8 +160,10 @@ fn yearless_time<'a>(text: &'a str, timestamp_ms: i64, zone: &TimeZone) -> Optio
         _ => Timestamp::now(),
     };
     let year = zone.to_datetime(near).year();
-    let candidates = (year - 1..=year + 1)
-        .filter_map(|year| zone.to_timestamp(Date::new(year, month, day).ok()?.to_datetime(clock)).ok());
+    let candidates = (year - 1..=year + 1).filter_map(|year| {
+        zone.to_timestamp(Date::new(year, month, day).ok()?.to_datetime(clock))
+            .ok()
+    });
     let nearest = candidates.min_by_key(|time| time.as_second().abs_diff(near.as_second()))?;
     Some((timestamp_text(nearest.as_microsecond()), rest))
 }

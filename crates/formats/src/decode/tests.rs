@@ -19,58 +19,108 @@ fn decode(decoder: &Decoder, bytes: impl AsRef<[u8]>) -> Result<String, String> 
 }
 
 fn avro(schema: Json) -> Decoder {
-    let file = SchemaFile { content: schema.to_string().into(), message: String::new(), is_framed: false };
-    Decoder::new(Format::Avro, &FormatOptions { schema: Some(file), ..FormatOptions::default() })
+    let file = SchemaFile {
+        content: schema.to_string().into(),
+        message: String::new(),
+        is_framed: false,
+    };
+    Decoder::new(
+        Format::Avro,
+        &FormatOptions {
+            schema: Some(file),
+            ..FormatOptions::default()
+        },
+    )
 }
 
 fn protobuf(source: &str) -> Result<Decoder, String> {
-    let file = protobuf_schema::compile_registered(source.to_owned(), Vec::new()).map_err(|error| error.to_string())?;
-    let file = SchemaFile { content: file.parent_pool().encode_to_vec(), message: "M".into(), is_framed: false };
-    Ok(Decoder::new(Format::Protobuf, &FormatOptions { schema: Some(file), ..FormatOptions::default() }))
+    let file = protobuf_schema::compile_registered(source.to_owned(), Vec::new())
+        .map_err(|error| error.to_string())?;
+    let file = SchemaFile {
+        content: file.parent_pool().encode_to_vec(),
+        message: "M".into(),
+        is_framed: false,
+    };
+    Ok(Decoder::new(
+        Format::Protobuf,
+        &FormatOptions {
+            schema: Some(file),
+            ..FormatOptions::default()
+        },
+    ))
 }
 
 fn csv(options: CsvOptions) -> Decoder {
-    let csv = CsvOptions { fields: vec!["a".into(), "b".into()], ..options };
-    Decoder::new(Format::Csv, &FormatOptions { csv, ..FormatOptions::default() })
+    let csv = CsvOptions {
+        fields: vec!["a".into(), "b".into()],
+        ..options
+    };
+    Decoder::new(
+        Format::Csv,
+        &FormatOptions {
+            csv,
+            ..FormatOptions::default()
+        },
+    )
 }
 
 fn tree() -> Decoder {
-    avro(json!({"type": "record", "name": "Tree", "namespace": "x", "fields": [
-        {"name": "kind", "type": {"type": "enum", "name": "Kind", "symbols": ["A", "B"]}},
-        {"name": "tags", "type": {"type": "map", "values": "string"}},
-        {"name": "price", "type": {"type": "bytes", "logicalType": "decimal", "scale": 2}},
-        {"name": "day", "type": {"type": "int", "logicalType": "date"}},
-        {"name": "below", "type": {"type": "array", "items": ["null", "x.Tree"]}},
-    ]}))
+    avro(
+        json!({"type": "record", "name": "Tree", "namespace": "x", "fields": [
+            {"name": "kind", "type": {"type": "enum", "name": "Kind", "symbols": ["A", "B"]}},
+            {"name": "tags", "type": {"type": "map", "values": "string"}},
+            {"name": "price", "type": {"type": "bytes", "logicalType": "decimal", "scale": 2}},
+            {"name": "day", "type": {"type": "int", "logicalType": "date"}},
+            {"name": "below", "type": {"type": "array", "items": ["null", "x.Tree"]}},
+        ]}),
+    )
 }
 
 /// The map's block has a negative count, and so its size.
 const TREE: &[u8] = b"\x02\x01\x08\x02k\x02\"\x00\x02\xdf\x01\x02\x00\x00";
-const MESSAGE_SCHEMA: &str =
-    "syntax = 'proto3'; import 'google/protobuf/timestamp.proto'; import 'confluent/type/decimal.proto';
-    message M { uint64 big = 1; optional int32 unset = 2; int32 zero = 3; google.protobuf.Timestamp at = 4;
+const MESSAGE_SCHEMA: &str = "syntax = 'proto3'; import 'google/protobuf/timestamp.proto'; import \
+                              'confluent/type/decimal.proto';
+    message M { uint64 big = 1; optional int32 unset = 2; int32 zero = 3; \
+                              google.protobuf.Timestamp at = 4;
                 confluent.type.Decimal price = 5; map<int32, bytes> blobs = 6; M next = 7; }";
 const MESSAGE: &[u8] = b"\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01\x22\x04\x08\x01\x10\x05\x2a\x05\x0a\x01\xdf\x18\x02\x32\x05\x08\x07\x12\x01\xff";
-const SYSLOG: &str = r#"<165>1 2003-10-11T22:14:15.003Z host app - ID47 [a@1 k="v\]\"" k="2"][b] text"#;
+const SYSLOG: &str =
+    r#"<165>1 2003-10-11T22:14:15.003Z host app - ID47 [a@1 k="v\]\"" k="2"][b] text"#;
 
 #[test]
 fn avro_and_protobuf_become_plain_exact_json() {
-    let expected = r#"{"kind":"B","tags":{"k":"\""},"price":-0.33,"day":"1969-12-31","below":[null]}"#;
+    let expected =
+        r#"{"kind":"B","tags":{"k":"\""},"price":-0.33,"day":"1969-12-31","below":[null]}"#;
     assert_eq!(decode(&tree(), TREE).unwrap(), expected);
     let expected = r#"{"big":18446744073709551615,"unset":null,"zero":0,"at":"1970-01-01T00:00:01.000000005Z","price":-0.33,"blobs":{"7":"\\xff"},"next":null}"#;
-    assert_eq!(decode(&protobuf(MESSAGE_SCHEMA).unwrap(), MESSAGE).unwrap(), expected);
+    assert_eq!(
+        decode(&protobuf(MESSAGE_SCHEMA).unwrap(), MESSAGE).unwrap(),
+        expected
+    );
 }
 
 #[test]
 fn what_is_too_large_or_too_deep_is_refused() {
     let nulls = avro(json!({"type": "array", "items": "null"}));
-    assert!(decode(&nulls, b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f").unwrap_err().contains("grows past the limit"));
     assert!(
-        decode(&avro(json!("string")), b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f").unwrap_err().contains("ends too soon")
+        decode(&nulls, b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f")
+            .unwrap_err()
+            .contains("grows past the limit")
     );
-    let endless = avro(json!({"type": "record", "name": "R", "fields": [{"name": "r", "type": "R"}]}));
+    assert!(
+        decode(
+            &avro(json!("string")),
+            b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f"
+        )
+        .unwrap_err()
+        .contains("ends too soon")
+    );
+    let endless =
+        avro(json!({"type": "record", "name": "R", "fields": [{"name": "r", "type": "R"}]}));
     assert!(decode(&endless, b"").unwrap_err().contains("nests deeper"));
-    assert!(protobuf(&"message M {".repeat(100_000)).is_err_and(|why| why.contains("nests deeper")));
+    assert!(
+        protobuf(&"message M {".repeat(100_000)).is_err_and(|why| why.contains("nests deeper"))
+    );
     assert!(push_decimal(&mut String::new(), &[1], 1 << 40).is_err());
 }
 
@@ -83,8 +133,16 @@ fn decimals_keep_sign_and_scale_at_any_width() {
         let (whole, fraction) = digits.split_at(digits.len() - scale);
         let padding = vec![if number < 0 { 0xff } else { 0 }; random.usize(..3)];
         let mut text = String::new();
-        push_decimal(&mut text, &[&padding[..], &number.to_be_bytes()].concat(), scale as i64).unwrap();
-        assert_eq!(text, format!("{}{whole}.{fraction}", if number < 0 { "-" } else { "" }));
+        push_decimal(
+            &mut text,
+            &[&padding[..], &number.to_be_bytes()].concat(),
+            scale as i64,
+        )
+        .unwrap();
+        assert_eq!(
+            text,
+            format!("{}{whole}.{fraction}", if number < 0 { "-" } else { "" })
+        );
     }
 }
 
@@ -92,33 +150,67 @@ fn decimals_keep_sign_and_scale_at_any_width() {
 fn csv_reads_back_whatever_was_quoted() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..3000 {
-        let (delimiter, escape) =
-            (random.choice([",", "\t", "|~|", "§"]).unwrap(), random.choice([None, Some(b'\\')]).unwrap());
+        let (delimiter, escape) = (
+            random.choice([",", "\t", "|~|", "§"]).unwrap(),
+            random.choice([None, Some(b'\\')]).unwrap(),
+        );
         let mut cell = || {
-            let text =
-                (0..random.usize(..5)).map(|_| random.choice("a,\"\\\n\r\t|~§é ".chars().collect::<Vec<_>>()).unwrap());
+            let text = (0..random.usize(..5)).map(|_| {
+                random
+                    .choice("a,\"\\\n\r\t|~§é ".chars().collect::<Vec<_>>())
+                    .unwrap()
+            });
             Some(text.collect::<String>()).filter(|text| text.len() != 3)
         };
         let rows: Vec<_> = (0..3).map(|_| [cell(), cell()]).collect();
         let write = |cell: &Option<String>| match (cell, escape) {
             (None, _) => String::new(),
-            (Some(text), _) if !text.is_empty() && text.chars().all(|c| "aé \\".contains(c)) => text.clone(),
+            (Some(text), _) if !text.is_empty() && text.chars().all(|c| "aé \\".contains(c)) => {
+                text.clone()
+            }
             (Some(text), None) => format!("\"{}\"", text.replace('"', "\"\"")),
-            (Some(text), Some(_)) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
+            (Some(text), Some(_)) => {
+                format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+            }
         };
-        let text: Vec<_> = rows.iter().map(|row| row.each_ref().map(write).join(delimiter)).collect();
+        let text: Vec<_> = rows
+            .iter()
+            .map(|row| row.each_ref().map(write).join(delimiter))
+            .collect();
         let text = text.join(random.choice(["\n", "\r\n"]).unwrap());
-        let json =
-            decode(&csv(CsvOptions { delimiter: delimiter.into(), escape, ..CsvOptions::default() }), &text).unwrap();
-        let read: Vec<Json> = json.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        assert_eq!(read, rows.iter().map(|[a, b]| json!({"a": a, "b": b})).collect::<Vec<_>>(), "{text:?}");
+        let json = decode(
+            &csv(CsvOptions {
+                delimiter: delimiter.into(),
+                escape,
+                ..CsvOptions::default()
+            }),
+            &text,
+        )
+        .unwrap();
+        let read: Vec<Json> = json
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        assert_eq!(
+            read,
+            rows.iter()
+                .map(|[a, b]| json!({"a": a, "b": b}))
+                .collect::<Vec<_>>(),
+            "{text:?}"
+        );
     }
 }
 
 #[test]
 fn a_csv_header_never_swallows_a_row() {
-    let decoder = csv(CsvOptions { header: true, ..CsvOptions::default() });
-    assert_eq!(decode(&decoder, "b,a\n1,2\n").unwrap(), r#"{"b":"1","a":"2"}"#);
+    let decoder = csv(CsvOptions {
+        header: true,
+        ..CsvOptions::default()
+    });
+    assert_eq!(
+        decode(&decoder, "b,a\n1,2\n").unwrap(),
+        r#"{"b":"1","a":"2"}"#
+    );
     assert_eq!(decode(&decoder, "A,b").unwrap(), "");
     assert_eq!(decode(&decoder, "1,2\n").unwrap(), r#"{"a":"1","b":"2"}"#);
     for (bad, why) in [
@@ -136,20 +228,55 @@ fn syslog_of_both_kinds_has_the_same_fields() {
     let decoder = Decoder::new(Format::Syslog, &FormatOptions::default());
     let values = |line: &str| {
         let message: Json = serde_json::from_str(&decode(&decoder, line).unwrap()).unwrap();
-        message.as_object().unwrap().values().cloned().collect::<Json>()
+        message
+            .as_object()
+            .unwrap()
+            .values()
+            .cloned()
+            .collect::<Json>()
     };
     let data = json!({"a@1": {"k": ["v]\"", "2"]}, "b": {}});
     assert_eq!(
         values(SYSLOG),
-        json!(["local4", "notice", "2003-10-11T22:14:15.003Z", "host", "app", null, "ID47", data, "text"])
+        json!([
+            "local4",
+            "notice",
+            "2003-10-11T22:14:15.003Z",
+            "host",
+            "app",
+            null,
+            "ID47",
+            data,
+            "text"
+        ])
     );
     assert_eq!(
         values("<34>Dec 31 23:59:58 box su[12]: it: failed\n"),
-        json!(["auth", "crit", "2025-12-31T23:59:58.000000Z", "box", "su", "12", null, null, "it: failed"])
+        json!([
+            "auth",
+            "crit",
+            "2025-12-31T23:59:58.000000Z",
+            "box",
+            "su",
+            "12",
+            null,
+            null,
+            "it: failed"
+        ])
     );
     assert_eq!(
         values("Jan  2 00:00:00 cron: ran"),
-        json!([null, null, "2026-01-02T00:00:00.000000Z", null, "cron", null, null, null, "ran"])
+        json!([
+            null,
+            null,
+            "2026-01-02T00:00:00.000000Z",
+            null,
+            "cron",
+            null,
+            null,
+            null,
+            "ran"
+        ])
     );
     assert!(decode(&decoder, "<999>hello").is_err());
 }
@@ -164,7 +291,11 @@ fn damaged_input_gives_sound_json_or_an_error() {
         (syslog(), SYSLOG.as_bytes()),
         (syslog(), "<34>Feb 28 23:59:58 bôx su[12]: é".as_bytes()),
         (
-            csv(CsvOptions { delimiter: "§|".into(), header: true, ..CsvOptions::default() }),
+            csv(CsvOptions {
+                delimiter: "§|".into(),
+                header: true,
+                ..CsvOptions::default()
+            }),
             "a§|b\n\"é\"\"\"§|é".as_bytes(),
         ),
     ];
@@ -175,12 +306,22 @@ fn damaged_input_gives_sound_json_or_an_error() {
             for _ in 0..random.usize(1..3) {
                 let (at, byte) = (
                     random.usize(..bytes.len()),
-                    if random.bool() { random.u8(..) } else { sound[random.usize(..sound.len())] },
+                    if random.bool() {
+                        random.u8(..)
+                    } else {
+                        sound[random.usize(..sound.len())]
+                    },
                 );
                 bytes.splice(at..at + random.usize(..2), random.bool().then_some(byte));
             }
-            for line in decode(&decoder, &bytes).iter().flat_map(|json| json.lines()) {
-                assert!(serde_json::from_str::<Json>(line).is_ok(), "{bytes:?} became {line}");
+            for line in decode(&decoder, &bytes)
+                .iter()
+                .flat_map(|json| json.lines())
+            {
+                assert!(
+                    serde_json::from_str::<Json>(line).is_ok(),
+                    "{bytes:?} became {line}"
+                );
                 accepted += 1;
             }
         }
@@ -200,7 +341,10 @@ impl SchemaFetcher for OneSchema {
     fn fetch(&self, id: u32) -> Result<Option<RegisteredSchema>, Self::Error> {
         self.calls.set(self.calls.get() + 1);
         match id {
-            1 => Ok(Some(RegisteredSchema::Avro { text: r#""long""#.into(), references: Vec::new() })),
+            1 => Ok(Some(RegisteredSchema::Avro {
+                text: r#""long""#.into(),
+                references: Vec::new(),
+            })),
             2 => Err(std::io::Error::other("it is down")),
             _ => Ok(None),
         }
@@ -210,18 +354,38 @@ impl SchemaFetcher for OneSchema {
 #[test]
 fn a_decoder_finds_what_was_fetched_and_no_error_shows_the_password() {
     let url = Secret("http://user:hunter2@registry/".into());
-    let settings = RegistrySettings { url, login: None, ca_file: None, identity: None };
+    let settings = RegistrySettings {
+        url,
+        login: None,
+        ca_file: None,
+        identity: None,
+    };
     let (cache, fetcher) = (SchemaCache::shared(&settings), OneSchema::default());
-    let decoder = Decoder::new(Format::Avro, &FormatOptions { registry: Some(settings), ..FormatOptions::default() });
+    let decoder = Decoder::new(
+        Format::Avro,
+        &FormatOptions {
+            registry: Some(settings),
+            ..FormatOptions::default()
+        },
+    );
     let framed = |id| [0, 0, 0, 0, id, 14];
 
-    assert_eq!(decode(&decoder, framed(1)).unwrap_err(), "the schema registry at http://registry knows no schema 1");
+    assert_eq!(
+        decode(&decoder, framed(1)).unwrap_err(),
+        "the schema registry at http://registry knows no schema 1"
+    );
     for _ in 0..2 {
-        assert_eq!(cache.fetch_for(&framed(1), &fetcher).unwrap(), Some(Format::Avro));
+        assert_eq!(
+            cache.fetch_for(&framed(1), &fetcher).unwrap(),
+            Some(Format::Avro)
+        );
     }
     assert_eq!(decode(&decoder, framed(1)).unwrap(), "7");
     assert_eq!(fetcher.calls.get(), 1);
     let outage = cache.fetch_for(&framed(2), &fetcher).unwrap_err();
-    assert_eq!(outage.to_string(), "schema 2 of the registry at http://registry: it is down");
+    assert_eq!(
+        outage.to_string(),
+        "schema 2 of the registry at http://registry: it is down"
+    );
     assert_eq!(cache.fetch_for(&framed(3), &fetcher).unwrap(), None);
 }

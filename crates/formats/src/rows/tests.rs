@@ -18,14 +18,38 @@ fn mapping(columns: &[&str], rules: &[(&str, Vec<Step>)]) -> Mapping {
         on_unknown_field: OnUnknownField::Warn,
         on_tombstone: OnTombstone::Skip,
     };
-    let naming = Naming { longest: 8, ignores_case: false };
-    Mapping::new(&settings, ColumnSet { description: "t".into(), columns: columns.to_vec(), naming }).unwrap()
+    let naming = Naming {
+        longest: 8,
+        ignores_case: false,
+    };
+    Mapping::new(
+        &settings,
+        ColumnSet {
+            description: "t".into(),
+            columns: columns.to_vec(),
+            naming,
+        },
+    )
+    .unwrap()
 }
 
 /// Each column's value as JSON.
-fn read(reader: &mut RowReader<'_>, columns: usize, value: &[u8]) -> Result<Vec<Option<Json>>, String> {
+fn read(
+    reader: &mut RowReader<'_>,
+    columns: usize,
+    value: &[u8],
+) -> Result<Vec<Option<Json>>, String> {
     let mut batch = Batch::default();
-    batch.push(RecordMetadata { slot: 0, leader_epoch: 0, offset: 0, timestamp_ms: 0 }, None, Some(value));
+    batch.push(
+        RecordMetadata {
+            slot: 0,
+            leader_epoch: 0,
+            offset: 0,
+            timestamp_ms: 0,
+        },
+        None,
+        Some(value),
+    );
     let mut values = Vec::new();
     reader
         .read(&Partition::new("t", 0), &batch.record(0), |row| {
@@ -49,7 +73,10 @@ fn random_json(random: &mut fastrand::Rng, depth: u8) -> String {
                 .unwrap_or("");
             format!("{key}{}", random_json(random, depth + 1))
         };
-        (0..random.usize(..5)).map(|_| item(random)).collect::<Vec<_>>().join(", ")
+        (0..random.usize(..5))
+            .map(|_| item(random))
+            .collect::<Vec<_>>()
+            .join(", ")
     };
     match random.u8(if depth == 0 {
         0..1
@@ -61,7 +88,16 @@ fn random_json(random: &mut fastrand::Rng, depth: u8) -> String {
         0 | 1 => format!("{{{}}}", list(random, true)),
         2 => format!("[{} ]", list(random, false)),
         _ => random
-            .choice(["null", "true", "false", "-12", "1.5e3", "\"\"", "\"é\"", r#""a\n\"\ud83d\ude00""#])
+            .choice([
+                "null",
+                "true",
+                "false",
+                "-12",
+                "1.5e3",
+                "\"\"",
+                "\"é\"",
+                r#""a\n\"\ud83d\ude00""#,
+            ])
             .unwrap()
             .into(),
     }
@@ -72,7 +108,10 @@ fn extraction_agrees_with_serde_json_on_sound_and_damaged_values() {
     let field = |name: &str| Step::Field(name.into());
     let mapping = mapping(
         &["a", "b", "x", "y"],
-        &[("x", vec![field("a"), field("b")]), ("y", vec![field("c"), Step::Index(1), field("a")])],
+        &[
+            ("x", vec![field("a"), field("b")]),
+            ("y", vec![field("c"), Step::Index(1), field("a")]),
+        ],
     );
     let mut reader = RowReader::new(&mapping);
     let mut random = fastrand::Rng::with_seed(3);
@@ -82,13 +121,20 @@ fn extraction_agrees_with_serde_json_on_sound_and_damaged_values() {
             let at = random.usize(..value.len());
             value[at] = random.choice(*b"\"\\{}[],:0e\x00\xc3 ").unwrap();
         }
-        let expected = serde_json::from_slice::<Json>(&value)
-            .map(|json| ["/a", "/b", "/a/b", "/c/1/a"].map(|path| json.pointer(path).cloned()).to_vec());
+        let expected = serde_json::from_slice::<Json>(&value).map(|json| {
+            ["/a", "/b", "/a/b", "/c/1/a"]
+                .map(|path| json.pointer(path).cloned())
+                .to_vec()
+        });
         match (read(&mut reader, 4, &value), expected) {
             (Ok(found), Ok(expected)) => assert_eq!(found, expected, "{}", value.escape_ascii()),
             // serde_json refuses numbers that are too large for a float.
             (Ok(_), Err(error)) => {
-                assert!(error.to_string().contains("out of range"), "{error}: {}", value.escape_ascii())
+                assert!(
+                    error.to_string().contains("out of range"),
+                    "{error}: {}",
+                    value.escape_ascii()
+                )
             }
             (Err(error), expected) => assert!(expected.is_err(), "{error}"),
         }
@@ -98,14 +144,31 @@ fn extraction_agrees_with_serde_json_on_sound_and_damaged_values() {
 #[test]
 fn an_exact_name_wins_and_collisions_are_reported() {
     let mapping = mapping(&["id", "Ab", "aB", "longname"], &[]);
-    let read = |value: Json| read(&mut RowReader::new(&mapping), 4, value.to_string().as_bytes());
-    assert_eq!(read(json!({"Id": 1, "id": 2, "ID": 3})).unwrap()[0], Some(json!(2)));
+    let read = |value: Json| {
+        read(
+            &mut RowReader::new(&mapping),
+            4,
+            value.to_string().as_bytes(),
+        )
+    };
+    assert_eq!(
+        read(json!({"Id": 1, "id": 2, "ID": 3})).unwrap()[0],
+        Some(json!(2))
+    );
     assert_eq!(
         read(json!({"ID": "a\nb", "longname_1": 4})).unwrap(),
         [Some(json!("a\nb")), None, None, Some(json!(4))]
     );
-    assert!(read(json!({"Id": 1, "ID": 3})).unwrap_err().contains("`Id` and `ID` collide"));
-    assert!(read(json!({"longname_1": 1, "longname_2": 2})).unwrap_err().contains("collide"));
+    assert!(
+        read(json!({"Id": 1, "ID": 3}))
+            .unwrap_err()
+            .contains("`Id` and `ID` collide")
+    );
+    assert!(
+        read(json!({"longname_1": 1, "longname_2": 2}))
+            .unwrap_err()
+            .contains("collide")
+    );
     assert!(read(json!({"ab": 1})).unwrap_err().contains("matches both"));
 }
 
@@ -113,5 +176,9 @@ fn an_exact_name_wins_and_collisions_are_reported() {
 fn nesting_past_the_limit_is_refused() {
     let mapping = mapping(&["a"], &[]);
     let deep = format!("{{\"a\":{}", "[".repeat(1_000_000));
-    assert!(read(&mut RowReader::new(&mapping), 1, deep.as_bytes()).unwrap_err().contains("limit of 200"));
+    assert!(
+        read(&mut RowReader::new(&mapping), 1, deep.as_bytes())
+            .unwrap_err()
+            .contains("limit of 200")
+    );
 }

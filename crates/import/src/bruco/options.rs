@@ -5,12 +5,19 @@ use crate::options::{OptionTable, honoured, ignored};
 pub const TOP: OptionTable = OptionTable {
     title: "the configuration",
     rows: &[
-        honoured("source", "`source`. The kinds `nats` and `http` are refused"),
+        honoured(
+            "source",
+            "`source`. The kinds `nats` and `http` are refused",
+        ),
         honoured(
             "processor",
-            "a `python` step with `compat: bruco`. Without it the value is copied and the key dropped",
+            "a `python` step with `compat: bruco`. Without it the value is copied and the key \
+             dropped",
         ),
-        honoured("sink", "`sink`. Without it results are discarded. The kind `nats` is refused"),
+        honoured(
+            "sink",
+            "`sink`. Without it results are discarded. The kind `nats` is refused",
+        ),
     ],
     shares: &[],
 };
@@ -24,7 +31,10 @@ pub const SOURCE: OptionTable = OptionTable {
         honoured("consumerGroup", "`group`, whose offsets are the positions"),
         honoured("offset", "`start`; by default `latest`"),
         honoured("balanceStrategy", "`balance`; by default `range`"),
-        honoured("fireAndForget", "`order: none` if true, and by default `order: partition`"),
+        honoured(
+            "fireAndForget",
+            "`order: none` if true, and by default `order: partition`",
+        ),
         honoured("rebalanceTimeout", "`rebalance_timeout`; by default 60 s"),
         honoured("channelBufferSize", "`buffer_records`; by default 256"),
         honoured("fetchDefaultBytes", "`fetch_bytes`; by default 1 MiB"),
@@ -35,7 +45,10 @@ pub const SOURCE: OptionTable = OptionTable {
 pub const PROCESSOR: OptionTable = OptionTable {
     title: "`processor`",
     rows: &[
-        honoured("handlerPath", "the handler's folder; by default that of the configuration"),
+        honoured(
+            "handlerPath",
+            "the handler's folder; by default that of the configuration",
+        ),
         honoured("moduleName", "the handler's file; by default `handler`"),
         honoured("workers", "`workers`; 1 if absent or 0"),
         honoured("env", "`env`"),
@@ -50,7 +63,8 @@ pub const VARIABLE: OptionTable = OptionTable {
         honoured("value", "its value"),
         ignored(
             "valueFrom",
-            "only Kubernetes can look it up. The handler inherits Offtake's environment, so set it there",
+            "only Kubernetes can look it up. The handler inherits Offtake's environment, so set \
+             it there",
         ),
     ],
     shares: &[],
@@ -66,7 +80,10 @@ pub const SINK: OptionTable = OptionTable {
             "partitioner",
             "`hash` is `fnv1a`, with records that have no key placed at random; `random`; `manual`",
         ),
-        honoured("partition", "the partition under `manual`, which is then the default"),
+        honoured(
+            "partition",
+            "the partition under `manual`, which is then the default",
+        ),
     ],
     shares: &[],
 };
@@ -76,7 +93,10 @@ pub const RESOURCE: OptionTable = OptionTable {
     rows: &[
         honoured("stream", "the configuration"),
         honoured("env", "`env` of the handler"),
-        honoured("functionURL", "the function's folder, if it is a local one. Nothing is downloaded"),
+        honoured(
+            "functionURL",
+            "the function's folder, if it is a local one. Nothing is downloaded",
+        ),
         ignored(
             "name replicas image imagePullPolicy imagePullSecrets resources",
             "this is one process. Start an instance for each replica, and they share the group",

@@ -1,4 +1,5 @@
-//! Bruco reads its file by YAML 1.1 and writes each value out again, so a handler gets some in another spelling.
+//! Bruco reads its file by YAML 1.1 and writes each value out again, so a handler gets some in
+//! another spelling.
 
 use std::sync::LazyLock;
 
@@ -14,7 +15,9 @@ pub fn respelt(plain: &str) -> String {
         ".NaN" | ".NAN" => ".nan",
         _ if plain.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
             let number = plain.replace('_', "");
-            return integer(&number).or_else(|| float(&number)).unwrap_or_else(|| plain.to_owned());
+            return integer(&number)
+                .or_else(|| float(&number))
+                .unwrap_or_else(|| plain.to_owned());
         }
         _ => plain,
     };
@@ -22,9 +25,14 @@ pub fn respelt(plain: &str) -> String {
 }
 
 fn integer(text: &str) -> Option<String> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
+    let unsigned = text
+        .strip_prefix(['+', '-'])
+        .unwrap_or(text)
+        .to_ascii_lowercase();
     let prefixes = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8), ("", 10)];
-    let (digits, radix) = prefixes.iter().find_map(|&(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, radix)))?;
+    let (digits, radix) = prefixes
+        .iter()
+        .find_map(|&(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, radix)))?;
     if digits.starts_with('+') {
         return None;
     }
@@ -36,7 +44,8 @@ fn integer(text: &str) -> Option<String> {
 /// Go writes the fewest digits that tell the number, with an exponent below 1e-4 and from 1e6 on.
 fn float(text: &str) -> Option<String> {
     static FORM: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?$").expect("the pattern is fixed")
+        Regex::new(r"^[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?$")
+            .expect("the pattern is fixed")
     });
     if !FORM.is_match(text) {
         return None;
@@ -45,21 +54,39 @@ fn float(text: &str) -> Option<String> {
     let scientific = format!("{number:e}");
     let (digits, exponent) = scientific.split_once('e')?;
     let exponent: i32 = exponent.parse().ok()?;
-    Some(if (-4..6).contains(&exponent) { number.to_string() } else { format!("{digits}e{exponent:+03}") })
+    Some(if (-4..6).contains(&exponent) {
+        number.to_string()
+    } else {
+        format!("{digits}e{exponent:+03}")
+    })
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn each_value_is_spelt_as_go_does() {
-        let changed = "010=8 08=8 0x1F=31 0b11=3 0o17=15 +5=5 1_000=1000 -010=-8 yes=true N=false Off=false TRUE=true \
-            1.50=1.5 1.0=1 .5=0.5 1e3=1000 1000000.5=1.0000005e+06 0.00001=1e-05 .INF=.inf 99999999999999999999=1e+20";
+        let changed = "010=8 08=8 0x1F=31 0b11=3 0o17=15 +5=5 1_000=1000 -010=-8 yes=true N=false \
+                       Off=false TRUE=true 1.50=1.5 1.0=1 .5=0.5 1e3=1000 1000000.5=1.0000005e+06 \
+                       0.00001=1e-05 .INF=.inf 99999999999999999999=1e+20";
         for (written, got) in changed.split(' ').filter_map(|pair| pair.split_once('=')) {
             assert_eq!(super::respelt(written), got, "{written}");
         }
-        for kept in
-            ["0", "8", "-3", "1.5", "true", "yEs", "1.2.3", "12:30", "2021-07-12", "0x", "-", "_1", "1e999", "inf"]
-        {
+        for kept in [
+            "0",
+            "8",
+            "-3",
+            "1.5",
+            "true",
+            "yEs",
+            "1.2.3",
+            "12:30",
+            "2021-07-12",
+            "0x",
+            "-",
+            "_1",
+            "1e999",
+            "inf",
+        ] {
             assert_eq!(super::respelt(kept), kept);
         }
     }

@@ -1,4 +1,5 @@
-//! Imports Greenplum Streaming Server's load files, versions 1 to 3. A job becomes one pipeline with a table sink.
+//! Imports Greenplum Streaming Server's load files, versions 1 to 3. A job becomes one pipeline
+//! with a table sink.
 
 mod content;
 mod job;
@@ -45,18 +46,27 @@ pub fn import(text: &str, context: &ImportContext<'_>) -> Result<Imported, Vec<D
 }
 
 fn pipeline(job: &LoadJob<'_>, context: &ImportContext<'_>) -> Option<Map> {
-    let topic = job.require("TOPIC").and_then(|item| item.topic_name("`orders`"));
+    let topic = job
+        .require("TOPIC")
+        .and_then(|item| item.topic_name("`orders`"));
     let consumer = ConsumerProperties::read(job);
     let brokers = job.require("BROKERS").and_then(ConfigItem::text);
     let partitions = job.get(&["PARTITIONS"]).and_then(partitions);
-    let fallback =
-        job.get(&["FALLBACK_OFFSET"]).and_then(|item| item.one_of(&[("earliest", "skip"), ("latest", "latest")]));
+    let fallback = job
+        .get(&["FALLBACK_OFFSET"])
+        .and_then(|item| item.one_of(&[("earliest", "skip"), ("latest", "latest")]));
     let inputs = Inputs::read(job, context)?;
     let targets = read_all(&job.outputs, |output| target::read(output, job, &inputs))?;
     let names: Vec<_> = targets.iter().map(|target| target.name.as_str()).collect();
     let tables = match &targets[..] {
         [only] => only.settings.value.clone(),
-        several => Map::of("tables", several.iter().map(|target| target.settings.clone()).collect::<Vec<_>>()),
+        several => Map::of(
+            "tables",
+            several
+                .iter()
+                .map(|target| target.settings.clone())
+                .collect::<Vec<_>>(),
+        ),
     };
     let topic = topic?;
     let name = pipeline_name(&format!("{}-to-{}", topic.value, names.join("+")));
@@ -70,22 +80,31 @@ fn pipeline(job: &LoadJob<'_>, context: &ImportContext<'_>) -> Option<Map> {
         .with_some("isolation", consumer.isolation.clone())
         .with_some("properties", consumer.properties.clone().non_empty());
     // GPSS hands Greenplum lines, not records, and Greenplum sets each bad one aside by itself.
-    let has_lines = job.value.as_ref().is_some_and(|value| ["csv", "delimited", "jsonl"].contains(&value.format.value));
+    let has_lines = job
+        .value
+        .as_ref()
+        .is_some_and(|value| ["csv", "delimited", "jsonl"].contains(&value.format.value));
     let rejects_lines = has_lines && error_limit(job).is_some();
     if rejects_lines {
-        job.top
-            .reporter
-            .note_correction("under ERROR_LIMIT, the good lines of a record now land though it has a bad one");
+        job.top.reporter.note_correction(
+            "under ERROR_LIMIT, the good lines of a record now land though it has a bad one",
+        );
     }
     let sink = Map::of("kind", "postgres")
         .with_some("url", url(job))
-        .with_some("work_schema", job.text(&["SCHEMA", "work_schema"]).map(|name| name.map(|name| sql::name(&name))))
+        .with_some(
+            "work_schema",
+            job.text(&["SCHEMA", "work_schema"])
+                .map(|name| name.map(|name| sql::name(&name))),
+        )
         .and(tables)
         .with_some("on_bad_line", rejects_lines.then_some("reject-line"))
         .and(hooks(job));
     Some(
         Map::of("name", name)
-            .with_comment("As in GPSS, a job with the same topic and table goes on from the same positions.")
+            .with_comment(
+                "As in GPSS, a job with the same topic and table goes on from the same positions.",
+            )
             .with("source", source)
             .and(inputs.formats)
             .with("sink", sink)
@@ -107,8 +126,15 @@ struct ConsumerProperties {
 
 impl ConsumerProperties {
     fn read(job: &LoadJob<'_>) -> Self {
-        let mut consumer = Self { auto_commit: true, ..Self::default() };
-        for entry in job.get(&["PROPERTIES", "rdkafka_prop"]).and_then(ConfigItem::entries).unwrap_or_default() {
+        let mut consumer = Self {
+            auto_commit: true,
+            ..Self::default()
+        };
+        for entry in job
+            .get(&["PROPERTIES", "rdkafka_prop"])
+            .and_then(ConfigItem::entries)
+            .unwrap_or_default()
+        {
             match entry.name {
                 "group.id" => consumer.group = entry.text(),
                 "isolation.level" => consumer.isolation = entry.text(),
@@ -133,13 +159,20 @@ impl ConsumerProperties {
             ("exactly", "exactly-once"),
             ("atleast", "at-least-once"),
         ];
-        let wanted = job.text(&["CONSISTENCY"]).and_then(|_| job.get(&["CONSISTENCY"])?.one_of(&words));
+        let wanted = job
+            .text(&["CONSISTENCY"])
+            .and_then(|_| job.get(&["CONSISTENCY"])?.one_of(&words));
         match wanted.filter(|wanted| wanted.value != "exactly-once") {
             Some(_) if self.group.is_none() => Map::of("delivery", "exactly-once").with_comment(
-                "Without a `group.id`, GPSS keeps its offsets in the database, whatever CONSISTENCY says.",
+                "Without a `group.id`, GPSS keeps its offsets in the database, whatever \
+                 CONSISTENCY says.",
             ),
             Some(wanted) => {
-                let store = if wanted.value == "none" && !self.auto_commit { "none" } else { "broker" };
+                let store = if wanted.value == "none" && !self.auto_commit {
+                    "none"
+                } else {
+                    "broker"
+                };
                 Map::of("delivery", wanted).with("positions", store)
             }
             None => Map::of("delivery", "exactly-once"),
@@ -153,10 +186,22 @@ fn partitions(item: ConfigItem<'_>) -> Option<Spanned<Vec<u64>>> {
     let listed = listed.trim().trim_start_matches('(').trim_end_matches(')');
     let ranges: Option<Vec<_>> = listed.split(',').map(partition_range).collect();
     match ranges {
-        Some(ranges) if ranges.iter().map(|range| range.end() - range.start() + 1).sum::<u64>() <= MAX_PARTITIONS => {
-            Some(Spanned::new(ranges.into_iter().flatten().collect(), item.span))
+        Some(ranges)
+            if ranges
+                .iter()
+                .map(|range| range.end() - range.start() + 1)
+                .sum::<u64>()
+                <= MAX_PARTITIONS =>
+        {
+            Some(Spanned::new(
+                ranges.into_iter().flatten().collect(),
+                item.span,
+            ))
         }
-        _ => item.fail_expecting("partition numbers below 20,000, or ranges of them", "`(2, 5...7, 10)`"),
+        _ => item.fail_expecting(
+            "partition numbers below 20,000, or ranges of them",
+            "`(2, 5...7, 10)`",
+        ),
     }
 }
 
@@ -172,14 +217,24 @@ fn url(job: &LoadJob<'_>) -> Option<Spanned<String>> {
     if let Some(port) = job.get(&["PORT"]) {
         port.parsed("a port's number", "`5432`", |text| text.parse::<u16>().ok());
     }
-    let keys = [("host", "HOST"), ("port", "PORT"), ("dbname", "DATABASE"), ("user", "USER"), ("password", "PASSWORD")];
+    let keys = [
+        ("host", "HOST"),
+        ("port", "PORT"),
+        ("dbname", "DATABASE"),
+        ("user", "USER"),
+        ("password", "PASSWORD"),
+    ];
     let mut pairs = Vec::new();
     let mut first_span = None;
     for (key, option) in keys {
-        let Some(Spanned { value, span }) = job.text(&[option]) else { continue };
+        let Some(Spanned { value, span }) = job.text(&[option]) else {
+            continue;
+        };
         if key == "password" && value.starts_with("SHADOW:") {
             let remedy = "remove it, and set PGPASSWORD or use ~/.pgpass";
-            job.top.reporter.error(span, "only GPSS can read a shadowed password", remedy);
+            job.top
+                .reporter
+                .error(span, "only GPSS can read a shadowed password", remedy);
         }
         first_span.get_or_insert(span);
         pairs.push(format!("{key}={}", connection_value(&value)));
@@ -189,12 +244,20 @@ fn url(job: &LoadJob<'_>) -> Option<Spanned<String>> {
 
 /// As libpq's `key=value` form quotes it.
 fn connection_value(value: &str) -> String {
-    let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c));
-    if is_plain { value.to_owned() } else { format!("'{}'", value.replace('\\', "\\\\").replace('\'', "\\'")) }
+    let is_plain = value
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c));
+    if is_plain {
+        value.to_owned()
+    } else {
+        format!("'{}'", value.replace('\\', "\\\\").replace('\'', "\\'"))
+    }
 }
 
 fn hooks(job: &LoadJob<'_>) -> Map {
-    let every = job.number(&["BATCH_INTERVAL", "window_size"]).filter(|every| every.value > 0);
+    let every = job
+        .number(&["BATCH_INTERVAL", "window_size"])
+        .filter(|every| every.value > 0);
     let mut after_batch = job.text(&["POST_BATCH_SQL", "window_statement"]);
     if let Some(Spanned { span, .. }) = after_batch
         && every.is_none()
@@ -215,24 +278,38 @@ fn hooks(job: &LoadJob<'_>) -> Map {
 
 fn batch(job: &LoadJob<'_>) -> Map {
     let above_zero = |names| job.number(names).filter(|number| number.value > 0);
-    let interval =
-        above_zero(&["MINIMAL_INTERVAL", "interval_ms"]).unwrap_or(Spanned::new(DEFAULT_INTERVAL_MS, job.top.span));
+    let interval = above_zero(&["MINIMAL_INTERVAL", "interval_ms"])
+        .unwrap_or(Spanned::new(DEFAULT_INTERVAL_MS, job.top.span));
     Map::default()
         .with_some("records", above_zero(&["MAX_ROW", "max_count"]))
         .with("wait", interval.map(|millis| format!("{millis}ms")))
 }
 
 fn error_limit(job: &LoadJob<'_>) -> Option<Spanned<String>> {
-    job.text(&["ERROR_LIMIT"]).filter(|limit| limit.value.trim() != "0")
+    job.text(&["ERROR_LIMIT"])
+        .filter(|limit| limit.value.trim() != "0")
 }
 
 fn bad_records(job: &LoadJob<'_>) -> Map {
     let limit = error_limit(job);
-    let flags = ["SAVE_FAILING_BATCH", "RECOVER_FAILING_BATCH"].map(|name| job.get(&[name]).and_then(ConfigItem::flag));
-    let action = |is_dead_letter| if is_dead_letter { "dead-letter" } else { "stop" };
+    let flags = ["SAVE_FAILING_BATCH", "RECOVER_FAILING_BATCH"]
+        .map(|name| job.get(&[name]).and_then(ConfigItem::flag));
+    let action = |is_dead_letter| {
+        if is_dead_letter {
+            "dead-letter"
+        } else {
+            "stop"
+        }
+    };
     Map::of("on_error", action(limit.is_some()))
-        .with_comment("For a record that cannot be parsed. Dead letters are in the table offtake_dead_letters.")
-        .with_some("error_limit", limit.map(|limit| Map::of("per_batch", limit).with("in_a_row", "none")))
+        .with_comment(
+            "For a record that cannot be parsed. Dead letters are in the table \
+             offtake_dead_letters.",
+        )
+        .with_some(
+            "error_limit",
+            limit.map(|limit| Map::of("per_batch", limit).with("in_a_row", "none")),
+        )
         .with("on_refused", action(flags.contains(&Some(true))))
         .with_comment("For a row whose expression or constraint fails.")
 }
@@ -245,13 +322,23 @@ mod tests {
     fn only_a_job_whose_rows_change_is_told_of_a_correction() {
         let corrections = |input: &str, output: &str| {
             let value = "SOURCE: {BROKERS: k, TOPIC: t}, COLUMNS: [{NAME: j, TYPE: json}]";
-            let job = format!("KAFKA: {{INPUT: {{{value}, {input}}}, OUTPUT: {{TABLE: t, {output}}}}}");
-            import(&job, &ImportContext::default()).unwrap().corrections.len()
+            let job =
+                format!("KAFKA: {{INPUT: {{{value}, {input}}}, OUTPUT: {{TABLE: t, {output}}}}}");
+            import(&job, &ImportContext::default())
+                .unwrap()
+                .corrections
+                .len()
         };
-        let (expanding, merge) = ("MAPPING: {a: json_array_elements(j)}", "MODE: merge, MATCH_COLUMNS: [a]");
+        let (expanding, merge) = (
+            "MAPPING: {a: json_array_elements(j)}",
+            "MODE: merge, MATCH_COLUMNS: [a]",
+        );
         assert_eq!(corrections("FORMAT: json, ERROR_LIMIT: 5", expanding), 0);
         assert_eq!(corrections("FORMAT: csv", merge), 0);
         assert_eq!(corrections("FORMAT: csv, ERROR_LIMIT: 5", merge), 1);
-        assert_eq!(corrections("FORMAT: json", &format!("{merge}, {expanding}")), 1);
+        assert_eq!(
+            corrections("FORMAT: json", &format!("{merge}, {expanding}")),
+            1
+        );
     }
 }

@@ -28,7 +28,10 @@ pub const TOP: OptionTable = OptionTable {
         refused("FILE S3 RABBITMQ", ONLY_KAFKA),
         honoured("SCHEDULE", "see its keys"),
         ignored("ALERT", ALERT),
-        ignored("LOCAL_PORT LOCAL_HOSTNAME ENCRYPTION", "rows go through COPY, so there is no gpfdist server"),
+        ignored(
+            "LOCAL_PORT LOCAL_HOSTNAME ENCRYPTION",
+            "rows go through COPY, so there is no gpfdist server",
+        ),
         ignored("DEBUG", "use `--verbose`"),
     ],
     shares: &[&LOGIN],
@@ -45,7 +48,8 @@ pub const KAFKA: OptionTable = table(
         honoured("TASK", "see its keys"),
         honoured(
             "PROPERTIES",
-            "`source.properties`; `group.id` is `group`, `auto.offset.reset` is `start`, and `isolation.level` is `isolation`",
+            "`source.properties`; `group.id` is `group`, `auto.offset.reset` is `start`, and \
+             `isolation.level` is `isolation`",
         ),
         ignored("POLL", "fetches are sized by themselves"),
     ],
@@ -61,11 +65,15 @@ pub const INPUT: OptionTable = OptionTable {
         honoured("FILTER", "`where`"),
         honoured(
             "ERROR_LIMIT",
-            "dead letters, up to `error_limit.per_batch`. Without it, or with 0, a bad record stops the run",
+            "dead letters, up to `error_limit.per_batch`. Without it, or with 0, a bad record \
+             stops the run",
         ),
         honoured("ENCODING", "the `encoding` of csv and delimited"),
         refused("TRANSFORMER", PLUGIN),
-        ignored("LOCAL_PORT LOCAL_HOSTNAME", "rows go through COPY, so there is no gpfdist server"),
+        ignored(
+            "LOCAL_PORT LOCAL_HOSTNAME",
+            "rows go through COPY, so there is no gpfdist server",
+        ),
     ],
     shares: &[&CONTENT],
 };
@@ -76,7 +84,10 @@ pub const SOURCE: OptionTable = table(
         honoured("BROKERS", "`brokers`"),
         honoured("TOPIC", "`topics`"),
         honoured("PARTITIONS", "`partitions`"),
-        honoured("FALLBACK_OFFSET", "`on_gap`. Without it a gap stops the run"),
+        honoured(
+            "FALLBACK_OFFSET",
+            "`on_gap`. Without it a gap stops the run",
+        ),
     ],
 );
 
@@ -93,12 +104,21 @@ pub const CONTENT: OptionTable = table(
     ],
 );
 
-pub const COLUMN: OptionTable =
-    table("a column", &[honoured("NAME", "the input's name"), honoured("TYPE", "its SQL type")]);
+pub const COLUMN: OptionTable = table(
+    "a column",
+    &[
+        honoured("NAME", "the input's name"),
+        honoured("TYPE", "its SQL type"),
+    ],
+);
 
 pub const JSON: OptionTable = table(
     "json and jsonl",
-    &[honoured("column", "the input"), honoured("is_jsonl", "`format: jsonl`"), honoured("NEWLINE", "LF or CRLF")],
+    &[
+        honoured("column", "the input"),
+        honoured("is_jsonl", "`format: jsonl`"),
+        honoured("NEWLINE", "LF or CRLF"),
+    ],
 );
 
 pub const DELIMITED: OptionTable = table(
@@ -133,7 +153,10 @@ pub const AVRO: OptionTable = OptionTable {
         honoured("SCHEMA_CERT_ON_GPDB", "`cert_file`, on this machine"),
         honoured("SCHEMA_KEY_ON_GPDB", "`key_file`, on this machine"),
         honoured("BYTES_TO_BASE64", "`bytes: base64`"),
-        ignored("SCHEMA_MIN_TLS_VERSION", "the newest version that the registry has is used"),
+        ignored(
+            "SCHEMA_MIN_TLS_VERSION",
+            "the newest version that the registry has is used",
+        ),
     ],
     shares: &[&BINARY],
 };
@@ -144,8 +167,14 @@ pub const CLAUSES: OptionTable = table(
         honoured("MATCH_COLUMNS", "`key`"),
         honoured("ORDER_COLUMNS", "`pick_by`"),
         honoured("UPDATE_COLUMNS", "`update_columns`"),
-        honoured("UPDATE_CONDITION", "`update_when`. A bare column is the stored row's"),
-        honoured("DELETE_CONDITION", "`delete_when`. One that names `into_table` is refused"),
+        honoured(
+            "UPDATE_CONDITION",
+            "`update_when`. A bare column is the stored row's",
+        ),
+        honoured(
+            "DELETE_CONDITION",
+            "`delete_when`. One that names `into_table` is refused",
+        ),
     ],
 );
 
@@ -155,16 +184,28 @@ pub const TABLE_3: OptionTable = table(
         honoured("SCHEMA", "`table`; by default `public`"),
         honoured("TABLE", "`table`"),
         honoured("MODE", "`insert`, `update`, or `upsert` for merge"),
-        honoured("MAPPING", "`columns` with `sql`. Without it, input columns fill those of their names"),
+        honoured(
+            "MAPPING",
+            "`columns` with `sql`. Without it, input columns fill those of their names",
+        ),
         honoured("FILTER", "`where`"),
         refused("TRANSFORMER", FUNCTION),
     ],
 );
 
-pub const OUTPUT: OptionTable = OptionTable { title: "`OUTPUT`", rows: &[], shares: &[&TABLE_3, &CLAUSES] };
+pub const OUTPUT: OptionTable = OptionTable {
+    title: "`OUTPUT`",
+    rows: &[],
+    shares: &[&TABLE_3, &CLAUSES],
+};
 
-pub const MAPPING: OptionTable =
-    table("an entry of `MAPPING`", &[honoured("NAME", "the column"), honoured("EXPRESSION", "its `sql`")]);
+pub const MAPPING: OptionTable = table(
+    "an entry of `MAPPING`",
+    &[
+        honoured("NAME", "the column"),
+        honoured("EXPRESSION", "its `sql`"),
+    ],
+);
 
 pub const METADATA: OptionTable = table("`METADATA`", &[honoured("SCHEMA", "`work_schema`")]);
 
@@ -200,7 +241,10 @@ pub const TASK: OptionTable = table(
 pub const SCHEDULE: OptionTable = table(
     "`SCHEDULE`",
     &[
-        ignored("RETRY_INTERVAL MAX_RETRIES", "an outage is waited out without limit"),
+        ignored(
+            "RETRY_INTERVAL MAX_RETRIES",
+            "an outage is waited out without limit",
+        ),
         refused(
             "RUNNING_DURATION AUTO_STOP_RESTART_INTERVAL MAX_RESTART_TIMES QUIT_AT_EOF_AFTER",
             "start `offtake run --until-end` from a timer",
@@ -218,12 +262,23 @@ pub const TOP_3: OptionTable = table(
     ],
 );
 
-pub const OPTION_3: OptionTable = table("`option`", &[honoured("schedule", "as `SCHEDULE`"), ignored("alert", ALERT)]);
+pub const OPTION_3: OptionTable = table(
+    "`option`",
+    &[
+        honoured("schedule", "as `SCHEDULE`"),
+        ignored("alert", ALERT),
+    ],
+);
 
 pub const TARGET_3: OptionTable = table("`targets`", &[honoured("gpdb", "`sink`")]);
 
-pub const SOURCE_3: OptionTable =
-    table("`sources`", &[honoured("kafka", "`source`"), refused("file s3 rabbitmq", ONLY_KAFKA)]);
+pub const SOURCE_3: OptionTable = table(
+    "`sources`",
+    &[
+        honoured("kafka", "`source`"),
+        refused("file s3 rabbitmq", ONLY_KAFKA),
+    ],
+);
 
 pub const DATABASE_3: OptionTable = OptionTable {
     title: "`gpdb`",

@@ -1,6 +1,7 @@
 //! Which messages reach a point of a log path, and how they are changed on the way.
 //!
-//! A pipeline has no paths, so each sink gets one of these as its `filter`. They simplify as they are combined.
+//! A pipeline has no paths, so each sink gets one of these as its `filter`. They simplify as they
+//! are combined.
 
 use crate::document::{DocumentValue, Map};
 
@@ -11,7 +12,8 @@ pub enum Condition {
     Not(Box<Condition>),
     /// A sink's filter that holds no other.
     Test(Map),
-    /// The same, but it changes the message. So its place in the order matters, and so does one that cannot fail.
+    /// The same, but it changes the message. So its place in the order matters, and so does one
+    /// that cannot fail.
     Edit(Map),
 }
 
@@ -39,7 +41,13 @@ impl Condition {
         if self.is_never() || other.is_never() {
             return Self::NEVER;
         }
-        let parts = |condition| if let Self::All(parts) = condition { parts } else { vec![condition] };
+        let parts = |condition| {
+            if let Self::All(parts) = condition {
+                parts
+            } else {
+                vec![condition]
+            }
+        };
         Self::joined(parts(self), parts(other), Self::All)
     }
 
@@ -47,13 +55,23 @@ impl Condition {
         if self.is_always() || (other.is_always() && !self.has_edits()) {
             return Self::ALWAYS;
         }
-        let parts = |condition| if let Self::Any(parts) = condition { parts } else { vec![condition] };
+        let parts = |condition| {
+            if let Self::Any(parts) = condition {
+                parts
+            } else {
+                vec![condition]
+            }
+        };
         Self::joined(parts(self), parts(other), Self::Any)
     }
 
     fn joined(mut parts: Vec<Self>, more: Vec<Self>, join: fn(Vec<Self>) -> Self) -> Self {
         parts.extend(more);
-        if parts.len() == 1 { parts.remove(0) } else { join(parts) }
+        if parts.len() == 1 {
+            parts.remove(0)
+        } else {
+            join(parts)
+        }
     }
 
     pub fn negated(self) -> Self {

@@ -1,4 +1,5 @@
-//! Translates rewrite rules and parsers. A pipeline file has them as filters that change the message.
+//! Translates rewrite rules and parsers. A pipeline file has them as filters that change the
+//! message.
 
 use super::condition::Condition;
 use super::objects::Objects;
@@ -13,8 +14,18 @@ use crate::span::Spanned;
 impl Objects<'_> {
     /// The call that a statement consists of, if `table` honours it.
     fn rule<'n>(&self, nodes: &'n [SyntaxNode], table: &OptionTable) -> Option<&'n SyntaxNode> {
-        let [call @ SyntaxNode { kind: NodeKind::Call(name, _), span }] = nodes else {
-            return self.reporter.fail(nodes.last()?.span, "this is not one rule", "write each like `name(...);`");
+        let [
+            call @ SyntaxNode {
+                kind: NodeKind::Call(name, _),
+                span,
+            },
+        ] = nodes
+        else {
+            return self.reporter.fail(
+                nodes.last()?.span,
+                "this is not one rule",
+                "write each like `name(...);`",
+            );
         };
         table.check(self.reporter, name, *span)?;
         Some(call)
@@ -29,31 +40,58 @@ impl Objects<'_> {
             _ => (2, &options::SUBST),
         };
         let (texts, rest) = call.arguments().split_at_checked(count).or_else(|| {
-            self.reporter.fail(call.span, format!("`{kind}()` lacks an argument"), "put its texts first, in quotes")
+            self.reporter.fail(
+                call.span,
+                format!("`{kind}()` lacks an argument"),
+                "put its texts first, in quotes",
+            )
         })?;
         let settings = DriverSettings::read(rest, table, call.span, self.reporter);
-        let name = settings.text("value").unwrap_or(Spanned::new("MESSAGE".into(), call.span));
+        let name = settings
+            .text("value")
+            .unwrap_or(Spanned::new("MESSAGE".into(), call.span));
         let name = name.map(|name| name.trim_start_matches('$').to_owned());
         let edit = Condition::Edit(match texts {
-            [value] => Map::of("set", Map::of("name", name).with("value", self.operand(value)?)),
-            [pattern, template] => {
-                Map::of("replace", Map::of("name", name).and(self.subst(pattern, template, &settings)?))
-            }
+            [value] => Map::of(
+                "set",
+                Map::of("name", name).with("value", self.operand(value)?),
+            ),
+            [pattern, template] => Map::of(
+                "replace",
+                Map::of("name", name).and(self.subst(pattern, template, &settings)?),
+            ),
             _ => Map::of("unset", name),
         });
         Some(match settings.last("condition") {
-            Some(test) => self.expression(test.arguments(), test.span, 0)?.and(edit).or(Condition::ALWAYS),
+            Some(test) => self
+                .expression(test.arguments(), test.span, 0)?
+                .and(edit)
+                .or(Condition::ALWAYS),
             None => edit,
         })
     }
 
-    fn subst(&self, pattern: &SyntaxNode, template: &SyntaxNode, settings: &DriverSettings<'_>) -> Option<Map> {
+    fn subst(
+        &self,
+        pattern: &SyntaxNode,
+        template: &SyntaxNode,
+        settings: &DriverSettings<'_>,
+    ) -> Option<Map> {
         let text = pattern.value();
-        let text =
-            text.or_else(|| self.reporter.fail(pattern.span, "`subst()` needs a pattern", "put it first, in quotes"))?;
+        let text = text.or_else(|| {
+            self.reporter.fail(
+                pattern.span,
+                "`subst()` needs a pattern",
+                "put it first, in quotes",
+            )
+        })?;
         let pattern = Pattern::read(text, settings, "pcre");
         if pattern.kind == "glob" {
-            return self.reporter.fail(settings.span, "`subst()` cannot take a glob", "use `type(pcre)`");
+            return self.reporter.fail(
+                settings.span,
+                "`subst()` cannot take a glob",
+                "use `type(pcre)`",
+            );
         }
         Some(
             Map::of("pattern", pattern.regex.clone())
@@ -71,7 +109,9 @@ impl Objects<'_> {
             _ => ("parse_pairs", &options::KV_PARSER),
         };
         let settings = DriverSettings::read(call.arguments(), table, call.span, self.reporter);
-        let template = settings.text("template").unwrap_or(Spanned::new("$MESSAGE".into(), call.span));
+        let template = settings
+            .text("template")
+            .unwrap_or(Spanned::new("$MESSAGE".into(), call.span));
         let parser = Map::of("template", self.template(template)?)
             .with_some("prefix", settings.text("prefix"))
             .with_some("marker", settings.text("marker"))

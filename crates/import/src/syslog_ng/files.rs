@@ -22,9 +22,13 @@ pub fn read_file(path: &Path, span: Span, reporter: &Reporter) -> Option<String>
     }
 }
 
-/// The files of a folder or a glob, in order, from its first `max_entries` entries. Like syslog-ng, it leaves out a
-/// folder's hidden files and editors' copies.
-pub fn list_files(folder: &Path, written: &str, max_entries: usize) -> Result<Vec<PathBuf>, ListFilesError> {
+/// The files of a folder or a glob, in order, from its first `max_entries` entries. Like syslog-ng,
+/// it leaves out a folder's hidden files and editors' copies.
+pub fn list_files(
+    folder: &Path,
+    written: &str,
+    max_entries: usize,
+) -> Result<Vec<PathBuf>, ListFilesError> {
     let path = folder.join(written);
     let is_glob = written.contains(['*', '?']);
     let escaped = |path: &Path| PathBuf::from(glob::Pattern::escape(&path.to_string_lossy()));
@@ -35,7 +39,10 @@ pub fn list_files(folder: &Path, written: &str, max_entries: usize) -> Result<Ve
     } else {
         return Ok(vec![path]);
     };
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
+    };
     let found = glob::glob_with(&pattern.to_string_lossy(), options)?;
     let mut files: Vec<_> = found.take(max_entries).collect::<Result<_, _>>()?;
     files.retain(|file| file.is_file() && (is_glob || file.file_name().is_some_and(is_plain_name)));
@@ -43,5 +50,7 @@ pub fn list_files(folder: &Path, written: &str, max_entries: usize) -> Result<Ve
 }
 
 fn is_plain_name(name: &OsStr) -> bool {
-    name.as_encoded_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))
+    name.as_encoded_bytes()
+        .iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))
 }

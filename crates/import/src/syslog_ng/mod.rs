@@ -1,8 +1,9 @@
-//! Imports syslog-ng's configuration. Each `kafka()` source becomes a pipeline, with a sink for each destination that
-//! its paths reach.
+//! Imports syslog-ng's configuration. Each `kafka()` source becomes a pipeline, with a sink for
+//! each destination that its paths reach.
 //!
-//! The text goes through `lexer`, `preprocessor` and `syntax` into `objects`. Then `discovery` finds the sources,
-//! `paths` works out what reaches each destination, and `source` and `destination` write the pipeline's keys.
+//! The text goes through `lexer`, `preprocessor` and `syntax` into `objects`. Then `discovery`
+//! finds the sources, `paths` works out what reaches each destination, and `source` and
+//! `destination` write the pipeline's keys.
 
 mod condition;
 mod destination;
@@ -41,7 +42,10 @@ pub fn import(text: &str, context: &ImportContext<'_>) -> Result<Imported, Vec<D
     let reporter = Reporter::default();
     let pipelines = Preprocessor::run(text, context, &reporter).and_then(|preprocessor| {
         let statements = syntax::parse(&preprocessor.tokens, &reporter)?;
-        pipelines(&Objects::collect(&statements, &preprocessor, context, &reporter), context)
+        pipelines(
+            &Objects::collect(&statements, &preprocessor, context, &reporter),
+            context,
+        )
     });
     Imported::new("syslog-ng", pipelines.map(Map::of_pipelines), reporter)
 }
@@ -55,7 +59,9 @@ fn pipelines(objects: &Objects<'_>, context: &ImportContext<'_>) -> Option<Vec<S
         return objects.reporter.fail(Span::default(), message, remedy);
     }
     let mut wanted_names = Vec::new();
-    read_all(&sources, |source| pipeline(source, &mut wanted_names, objects, context))
+    read_all(&sources, |source| {
+        pipeline(source, &mut wanted_names, objects, context)
+    })
 }
 
 /// `wanted_names` are those of the pipelines before it.
@@ -74,15 +80,30 @@ fn pipeline<'a>(
     let sinks = read_all(destinations, |destination| sink(destination, objects));
     source.note_corrections(objects);
     let sinks = sinks?;
-    let sinks = if sinks.is_empty() { Map::of("sink", Map::of("kind", "discard")) } else { Map::of("sinks", sinks) };
-    let dead_letters = context.dead_letters(&name, "For a message that a template or a destination cannot take.");
-    let pipeline = Map::of("name", name).and(settings?).with("message", message).and(sinks).and(dead_letters);
+    let sinks = if sinks.is_empty() {
+        Map::of("sink", Map::of("kind", "discard"))
+    } else {
+        Map::of("sinks", sinks)
+    };
+    let dead_letters = context.dead_letters(
+        &name,
+        "For a message that a template or a destination cannot take.",
+    );
+    let pipeline = Map::of("name", name)
+        .and(settings?)
+        .with("message", message)
+        .and(sinks)
+        .and(dead_letters);
     Some(Spanned::new(pipeline, routed.driver.span))
 }
 
 /// A name that is wanted again gets a number.
 fn distinct_name(wanted: String, wanted_names: &mut Vec<String>) -> String {
-    let name = match wanted_names.iter().filter(|earlier| **earlier == wanted).count() {
+    let name = match wanted_names
+        .iter()
+        .filter(|earlier| **earlier == wanted)
+        .count()
+    {
         0 => pipeline_name(&wanted),
         earlier => pipeline_name(&format!("{wanted}-{}", earlier + 1)),
     };
@@ -98,9 +119,9 @@ fn sink<'a>(
     let sink = match <[_; 1]>::try_from(conditions) {
         Ok([only]) if only.is_always() => sink,
         Ok([only]) => sink.with("filter", only),
-        Err(several) => {
-            sink.with("filter", Map::of("each", several)).with_comment("A copy for each path that the message passes.")
-        }
+        Err(several) => sink
+            .with("filter", Map::of("each", several))
+            .with_comment("A copy for each path that the message passes."),
     };
     Some(Spanned::new(sink, driver.span))
 }

@@ -1,5 +1,6 @@
-//! Indexes the statements at the top of a configuration by kind and name, since a path may use an object before it is
-//! defined. `filter`, `edits` and `templates` add the methods that translate the objects.
+//! Indexes the statements at the top of a configuration by kind and name, since a path may use an
+//! object before it is defined. `filter`, `edits` and `templates` add the methods that translate
+//! the objects.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -16,7 +17,15 @@ use crate::context::ImportContext;
 use crate::reporter::Reporter;
 use crate::span::{Span, Spanned};
 
-const KINDS: [&str; 7] = ["source", "destination", "filter", "template", "parser", "rewrite", "template-function"];
+const KINDS: [&str; 7] = [
+    "source",
+    "destination",
+    "filter",
+    "template",
+    "parser",
+    "rewrite",
+    "template-function",
+];
 /// Tests of filters and steps of paths, counted each time that they are used.
 const MAX_WORK: usize = 2_000_000;
 
@@ -84,25 +93,37 @@ impl<'a> Objects<'a> {
             match (kind.as_str(), &nodes[1..], nodes[nodes.len() - 1].body()) {
                 ("options", [_], Some(body)) => global.extend(body.iter().flatten()),
                 ("log", [_] | [_, _], Some(body)) => paths.push(LogPath { body, span }),
-                (_, [name, last], body) if KINDS.contains(&kind.as_str()) && name.value().is_some() => {
+                (_, [name, last], body)
+                    if KINDS.contains(&kind.as_str()) && name.value().is_some() =>
+                {
                     if body.is_none() && !kind.starts_with("template") {
                         let remedy = format!("write it like `{kind} name {{ ... }};`");
                         reporter.error(last.span, format!("a {kind} needs braces"), remedy);
                         continue;
                     }
                     let name = name.name();
-                    let object =
-                        ConfigObject { name, body: body.unwrap_or_default(), text: body.is_none().then_some(last) };
+                    let object = ConfigObject {
+                        name,
+                        body: body.unwrap_or_default(),
+                        text: body.is_none().then_some(last),
+                    };
                     let earlier = named.insert((kind.clone(), name), object);
                     if earlier.is_some() && !preprocessor.allows_duplicates() {
-                        let message = format!("there is a second {kind} named `{}`", excerpt(name.as_bytes()));
+                        let message = format!(
+                            "there is a second {kind} named `{}`",
+                            excerpt(name.as_bytes())
+                        );
                         reporter.error(span, message, "rename one");
                     }
                 }
                 ("application" | "python", ..) => {
                     reporter.warn_ignored(span, &format!("`{kind}`"), "nothing here can use it")
                 }
-                _ => reporter.error(span, "this is no statement of syslog-ng's", remedy_for_unknown_statement(&kind)),
+                _ => reporter.error(
+                    span,
+                    "this is no statement of syslog-ng's",
+                    remedy_for_unknown_statement(&kind),
+                ),
             }
         }
         let global = DriverSettings::read(global, &options::GLOBAL, Span::default(), reporter);
@@ -120,8 +141,8 @@ impl<'a> Objects<'a> {
         }
     }
 
-    /// Counts towards the limit that keeps a small file from expanding without end. Past it, every call fails, and
-    /// the first reports why.
+    /// Counts towards the limit that keeps a small file from expanding without end. Past it, every
+    /// call fails, and the first reports why.
     pub fn count_work(&self, work: usize, span: Span) -> Option<()> {
         let before = self.work.get();
         self.work.set(before + work);
@@ -130,7 +151,11 @@ impl<'a> Objects<'a> {
         }
         if before + work > MAX_WORK {
             let message = "the paths and filters expand past the limit of 2,000,000 steps";
-            return self.reporter.fail(span, message, "use fewer `final` paths, or split the configuration");
+            return self.reporter.fail(
+                span,
+                message,
+                "use fewer `final` paths, or split the configuration",
+            );
         }
         Some(())
     }
@@ -148,14 +173,22 @@ impl<'a> Objects<'a> {
             Some(meant) => format!("did you mean `{meant}`?"),
             None => "define it, or include its file".into(),
         };
-        self.reporter.fail(span, format!("there is no {kind} named `{}`", excerpt(name.as_bytes())), remedy)
+        self.reporter.fail(
+            span,
+            format!("there is no {kind} named `{}`", excerpt(name.as_bytes())),
+            remedy,
+        )
     }
 
     /// `kind(name)` or `kind { ... }`.
     pub fn used(&self, nodes: &'a [SyntaxNode]) -> Option<ConfigObject<'a>> {
         match (nodes, nodes[nodes.len() - 1].body()) {
             ([call], None) => self.named(&call.keyword(), call),
-            ([_, _], Some(body)) => Some(ConfigObject { name: "", body, text: None }),
+            ([_, _], Some(body)) => Some(ConfigObject {
+                name: "",
+                body,
+                text: None,
+            }),
             _ => self.reporter.fail(
                 nodes[nodes.len() - 1].span,
                 "a `;` is missing before this",
@@ -166,7 +199,10 @@ impl<'a> Objects<'a> {
 
     /// In no particular order.
     pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = ConfigObject<'a>> {
-        self.named.iter().filter(move |((known, _), _)| known == kind).map(|(_, object)| *object)
+        self.named
+            .iter()
+            .filter(move |((known, _), _)| known == kind)
+            .map(|(_, object)| *object)
     }
 
     pub fn find(&self, kind: &str, name: &str) -> Option<ConfigObject<'a>> {

@@ -1,6 +1,8 @@
-//! Follows one source's messages through the log paths, to find which of them reach each destination.
+//! Follows one source's messages through the log paths, to find which of them reach each
+//! destination.
 //!
-//! syslog-ng routes each message as it comes. Here the routes are worked out once, as conditions on each sink.
+//! syslog-ng routes each message as it comes. Here the routes are worked out once, as conditions on
+//! each sink.
 
 use super::condition::Condition;
 use super::objects::{ConfigObject, LogPath, Objects};
@@ -33,7 +35,8 @@ enum PathKind {
     Branch,
 }
 
-/// `paths` are those that start from a source, and `channel` holds the source's own steps, which come before each.
+/// `paths` are those that start from a source, and `channel` holds the source's own steps, which
+/// come before each.
 pub fn destinations<'a>(
     objects: &Objects<'a>,
     channel: &'a [Statement],
@@ -41,34 +44,60 @@ pub fn destinations<'a>(
 ) -> Option<Vec<RoutedDestination<'a>>> {
     if let Some(inner) = channel.iter().find(|nodes| is_inner_path(nodes)) {
         let message = "an inner path is not supported in a source's channel";
-        return objects.reporter.fail(inner[0].span, message, "write it as an `if` statement");
+        return objects
+            .reporter
+            .fail(inner[0].span, message, "write it as an `if` statement");
     }
-    let mut tracer = PathTracer { objects, destinations: Vec::new(), depth: 0 };
+    let mut tracer = PathTracer {
+        objects,
+        destinations: Vec::new(),
+        depth: 0,
+    };
     let arriving = tracer.path(channel, Condition::ALWAYS, PathKind::Top)?;
     tracer.siblings(paths, &arriving, PathKind::Top)?;
     Some(tracer.destinations)
 }
 
 impl<'a> PathTracer<'a, '_> {
-    /// Each path sees what no `final` one before it has matched. A `fallback` path sees what no other has.
-    /// For branches, returns what any of them lets through.
-    fn siblings(&mut self, paths: &[LogPath<'a>], arriving: &Condition, path_kind: PathKind) -> Option<Condition> {
+    /// Each path sees what no `final` one before it has matched. A `fallback` path sees what no
+    /// other has. For branches, returns what any of them lets through.
+    fn siblings(
+        &mut self,
+        paths: &[LogPath<'a>],
+        arriving: &Condition,
+        path_kind: PathKind,
+    ) -> Option<Condition> {
         let paths: Vec<_> = paths.iter().map(|path| (path, self.flags(path))).collect();
         let has_fallback = paths.iter().any(|(_, flags)| flags.has("fallback"));
         let is_branch = path_kind == PathKind::Branch;
         let mut matched = Condition::NEVER;
         // The ordinary paths first, then the fallbacks.
         for is_fallback in [false, true] {
-            let mut remaining = if is_fallback { matched.clone().negated() } else { Condition::ALWAYS };
-            let group: Vec<_> = paths.iter().filter(|(_, flags)| flags.has("fallback") == is_fallback).collect();
+            let mut remaining = if is_fallback {
+                matched.clone().negated()
+            } else {
+                Condition::ALWAYS
+            };
+            let group: Vec<_> = paths
+                .iter()
+                .filter(|(_, flags)| flags.has("fallback") == is_fallback)
+                .collect();
             for (number, (path, flags)) in (1..).zip(&group) {
-                let passed = self.path(path.body, arriving.clone().and(remaining.clone()), path_kind)?;
+                let passed = self.path(
+                    path.body,
+                    arriving.clone().and(remaining.clone()),
+                    path_kind,
+                )?;
                 let hides_later = flags.has("final") && number < group.len();
                 let affects_others = hides_later || (has_fallback && !is_fallback) || is_branch;
                 if affects_others && path.body.iter().any(|nodes| is_inner_path(nodes)) {
-                    let message =
-                        "`final`, `fallback` and `junction` are not supported around a path that holds further paths";
-                    return self.objects.reporter.fail(path.span, message, "write the inner paths as `if` statements");
+                    let message = "`final`, `fallback` and `junction` are not supported around a \
+                                   path that holds further paths";
+                    return self.objects.reporter.fail(
+                        path.span,
+                        message,
+                        "write the inner paths as `if` statements",
+                    );
                 }
                 if flags.has("final") {
                     remaining = remaining.and(passed.clone().negated());
@@ -76,19 +105,30 @@ impl<'a> PathTracer<'a, '_> {
                 if has_fallback || is_branch {
                     matched = matched.or(passed);
                 }
-                self.objects.count_work(remaining.size() + matched.size(), path.span)?;
+                self.objects
+                    .count_work(remaining.size() + matched.size(), path.span)?;
             }
         }
         Some(matched)
     }
 
     fn flags(&self, path: &LogPath<'a>) -> FlagSet {
-        let calls = path.body.iter().flatten().filter(|node| node.keyword() == "flags");
-        DriverSettings::read(calls, &options::PATH, path.span, self.objects.reporter).flags(&options::PATH_FLAGS)
+        let calls = path
+            .body
+            .iter()
+            .flatten()
+            .filter(|node| node.keyword() == "flags");
+        DriverSettings::read(calls, &options::PATH, path.span, self.objects.reporter)
+            .flags(&options::PATH_FLAGS)
     }
 
     /// Returns what the path's own filters let through.
-    fn path(&mut self, body: &'a [Statement], arriving: Condition, path_kind: PathKind) -> Option<Condition> {
+    fn path(
+        &mut self,
+        body: &'a [Statement],
+        arriving: Condition,
+        path_kind: PathKind,
+    ) -> Option<Condition> {
         let objects = self.objects;
         let reporter = objects.reporter;
         let mut passed = Condition::ALWAYS;
@@ -104,27 +144,42 @@ impl<'a> PathTracer<'a, '_> {
                 _ if !is_honoured => {}
                 "flags" if nodes.len() == 1 => continue,
                 "source" if !has_begun => continue,
-                "source" => reporter.error(span, "a source is supported only at the start of a path", "move it there"),
+                "source" => reporter.error(
+                    span,
+                    "a source is supported only at the start of a path",
+                    "move it there",
+                ),
                 "log" | "channel" => {
                     if let Some(path) = self.inner_path(nodes) {
                         inner.push(path);
                     }
                 }
-                _ if !inner.is_empty() => {
-                    reporter.error(span, "this comes after an inner path", "put the inner paths last")
-                }
+                _ if !inner.is_empty() => reporter.error(
+                    span,
+                    "this comes after an inner path",
+                    "put the inner paths last",
+                ),
                 "filter" => passed = passed.and(objects.filter(objects.used(nodes)?.body, 0)?),
                 "destination" => self.destination(objects.used(nodes)?, &here())?,
                 "parser" | "rewrite" => {
-                    passed = passed.clone().and(self.edits(&kind, objects.used(nodes)?, &here())?)
+                    passed = passed
+                        .clone()
+                        .and(self.edits(&kind, objects.used(nodes)?, &here())?)
                 }
                 "if" => passed = passed.clone().and(self.if_statement(nodes, here())?),
                 "junction" => {
-                    let ends_here = body[index + 1..].iter().all(|nodes| nodes[0].keyword() == "flags");
-                    let joined = self.junction(nodes, &here(), ends_here && path_kind != PathKind::Branch)?;
+                    let ends_here = body[index + 1..]
+                        .iter()
+                        .all(|nodes| nodes[0].keyword() == "flags");
+                    let joined =
+                        self.junction(nodes, &here(), ends_here && path_kind != PathKind::Branch)?;
                     passed = passed.and(joined);
                 }
-                _ => reporter.error(span, "a `;` is missing here", "end each step of a path with one"),
+                _ => reporter.error(
+                    span,
+                    "a `;` is missing here",
+                    "end each step of a path with one",
+                ),
             }
             has_begun = true;
         }
@@ -146,14 +201,22 @@ impl<'a> PathTracer<'a, '_> {
     }
 
     /// The rules of a `parser` or a `rewrite`, in turn.
-    fn edits(&mut self, kind: &str, object: ConfigObject<'a>, arriving: &Condition) -> Option<Condition> {
+    fn edits(
+        &mut self,
+        kind: &str,
+        object: ConfigObject<'a>,
+        arriving: &Condition,
+    ) -> Option<Condition> {
         let mut passed = Condition::ALWAYS;
         for nodes in object.body {
-            self.objects.count_work(arriving.size() + passed.size(), nodes[0].span)?;
+            self.objects
+                .count_work(arriving.size() + passed.size(), nodes[0].span)?;
             let edit = match kind {
-                _ if is_inner_path(nodes) => {
-                    self.channel(nodes, &arriving.clone().and(passed.clone()), PathKind::Branch)
-                }
+                _ if is_inner_path(nodes) => self.channel(
+                    nodes,
+                    &arriving.clone().and(passed.clone()),
+                    PathKind::Branch,
+                ),
                 "parser" => self.objects.parser(nodes),
                 _ => self.objects.rewrite(nodes),
             };
@@ -163,10 +226,19 @@ impl<'a> PathTracer<'a, '_> {
     }
 
     /// A path inside a named object, which may name that object again.
-    fn channel(&mut self, nodes: &'a [SyntaxNode], arriving: &Condition, path_kind: PathKind) -> Option<Condition> {
+    fn channel(
+        &mut self,
+        nodes: &'a [SyntaxNode],
+        arriving: &Condition,
+        path_kind: PathKind,
+    ) -> Option<Condition> {
         if self.depth >= MAX_DEPTH {
             let message = format!("channels use each other deeper than the limit of {MAX_DEPTH}");
-            return self.objects.reporter.fail(nodes[0].span, message, "check for one that uses itself");
+            return self.objects.reporter.fail(
+                nodes[0].span,
+                message,
+                "check for one that uses itself",
+            );
         }
         self.depth += 1;
         let passed = self.siblings(&[self.inner_path(nodes)?], arriving, path_kind);
@@ -174,17 +246,33 @@ impl<'a> PathTracer<'a, '_> {
         passed
     }
 
-    fn junction(&mut self, nodes: &'a [SyntaxNode], arriving: &Condition, is_last: bool) -> Option<Condition> {
-        let channels: Vec<_> =
-            self.inner_path(nodes)?.body.iter().map(|nodes| self.inner_path(nodes)).collect::<Option<_>>()?;
+    fn junction(
+        &mut self,
+        nodes: &'a [SyntaxNode],
+        arriving: &Condition,
+        is_last: bool,
+    ) -> Option<Condition> {
+        let channels: Vec<_> = self
+            .inner_path(nodes)?
+            .body
+            .iter()
+            .map(|nodes| self.inner_path(nodes))
+            .collect::<Option<_>>()?;
         let flags: Vec<_> = channels.iter().map(|channel| self.flags(channel)).collect();
         let passes_one = [false, true].into_iter().all(|is_fallback| {
-            let group = flags.iter().filter(|flags| flags.has("fallback") == is_fallback);
+            let group = flags
+                .iter()
+                .filter(|flags| flags.has("fallback") == is_fallback);
             group.rev().skip(1).all(|flags| flags.has("final"))
         });
         if !passes_one && !is_last {
-            let message = "a junction that can pass a message on twice is supported only at the end of a path";
-            return self.objects.reporter.fail(nodes[0].span, message, "give each channel `flags(final)`");
+            let message = "a junction that can pass a message on twice is supported only at the \
+                           end of a path";
+            return self.objects.reporter.fail(
+                nodes[0].span,
+                message,
+                "give each channel `flags(final)`",
+            );
         }
         self.siblings(&channels, arriving, PathKind::Branch)
     }
@@ -192,7 +280,10 @@ impl<'a> PathTracer<'a, '_> {
     fn inner_path(&self, nodes: &'a [SyntaxNode]) -> Option<LogPath<'a>> {
         let last = &nodes[nodes.len() - 1];
         match last.body() {
-            Some(body) if nodes.len() <= 3 => Some(LogPath { body, span: nodes[0].span }),
+            Some(body) if nodes.len() <= 3 => Some(LogPath {
+                body,
+                span: nodes[0].span,
+            }),
             _ => self.objects.reporter.fail(
                 last.span,
                 "an inner path needs braces and a `;`",
@@ -202,14 +293,21 @@ impl<'a> PathTracer<'a, '_> {
     }
 
     /// `if`, `elif` and `else`. Without a test in brackets, a branch's own filters are its test.
-    fn if_statement(&mut self, mut nodes: &'a [SyntaxNode], arriving: Condition) -> Option<Condition> {
+    fn if_statement(
+        &mut self,
+        mut nodes: &'a [SyntaxNode],
+        arriving: Condition,
+    ) -> Option<Condition> {
         let mut untaken = Condition::ALWAYS;
         let mut dropped = Condition::NEVER;
         // The long way to say `not dropped`, which keeps the changes of the branch that is taken.
         let mut through_a_branch = Condition::NEVER;
         while let Some(word) = nodes.split_off_first() {
             let test = match nodes.first() {
-                Some(SyntaxNode { kind: NodeKind::Brackets(test), span }) => {
+                Some(SyntaxNode {
+                    kind: NodeKind::Brackets(test),
+                    span,
+                }) => {
                     nodes = &nodes[1..];
                     Some(self.objects.expression(test, *span, 0)?)
                 }
@@ -219,30 +317,50 @@ impl<'a> PathTracer<'a, '_> {
                 Some(body) if ["if", "elif", "else"].contains(&word.keyword().as_str()) => body,
                 _ => {
                     let remedy = "write it like `if (level(err)) { ... } else { ... };`";
-                    return self.objects.reporter.fail(word.span, "this is no branch", remedy);
+                    return self
+                        .objects
+                        .reporter
+                        .fail(word.span, "this is no branch", remedy);
                 }
             };
-            let taken = untaken.clone().and(test.clone().unwrap_or(Condition::ALWAYS));
+            let taken = untaken
+                .clone()
+                .and(test.clone().unwrap_or(Condition::ALWAYS));
             let passed = self.path(body, arriving.clone().and(taken.clone()), PathKind::Branch)?;
             through_a_branch = through_a_branch.or(taken.clone().and(passed.clone()));
             if test.is_some() {
                 dropped = dropped.or(taken.and(passed.clone().negated()));
             }
             untaken = untaken.and(test.unwrap_or(passed).negated());
-            self.objects
-                .count_work(arriving.size() + untaken.size() + dropped.size() + through_a_branch.size(), word.span)?;
+            self.objects.count_work(
+                arriving.size() + untaken.size() + dropped.size() + through_a_branch.size(),
+                word.span,
+            )?;
         }
-        Some(if through_a_branch.has_edits() { through_a_branch.or(untaken) } else { dropped.negated() })
+        Some(if through_a_branch.has_edits() {
+            through_a_branch.or(untaken)
+        } else {
+            dropped.negated()
+        })
     }
 
     fn route_to(&mut self, driver: &'a SyntaxNode, condition: Condition) {
         if condition.is_never() {
             return;
         }
-        let Some(()) = self.objects.count_work(condition.size(), driver.span) else { return };
-        match self.destinations.iter_mut().find(|known| std::ptr::eq(known.driver, driver)) {
+        let Some(()) = self.objects.count_work(condition.size(), driver.span) else {
+            return;
+        };
+        match self
+            .destinations
+            .iter_mut()
+            .find(|known| std::ptr::eq(known.driver, driver))
+        {
             Some(known) => known.conditions.push(condition),
-            None => self.destinations.push(RoutedDestination { driver, conditions: vec![condition] }),
+            None => self.destinations.push(RoutedDestination {
+                driver,
+                conditions: vec![condition],
+            }),
         }
     }
 }

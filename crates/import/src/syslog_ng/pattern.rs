@@ -1,4 +1,5 @@
-//! Translates syslog-ng's kinds of pattern into Rust's regular expressions, the only kind that a pipeline file has.
+//! Translates syslog-ng's kinds of pattern into Rust's regular expressions, the only kind that a
+//! pipeline file has.
 
 use std::sync::LazyLock;
 
@@ -22,12 +23,23 @@ impl Pattern {
         default_kind: &'static str,
     ) -> Self {
         let flags = settings.flags(&options::MATCHING_FLAGS);
-        let kind = settings.word("type", &["pcre", "posix", "string", "glob"]).map_or(default_kind, |kind| kind.value);
+        let kind = settings
+            .word("type", &["pcre", "posix", "string", "glob"])
+            .map_or(default_kind, |kind| kind.value);
         let is_unicode = flags.has("utf8") || flags.has("unicode");
         let regex = match kind {
             "string" if flags.has("substring") => regex::escape(&text),
-            "string" => format!("^{}{}", regex::escape(&text), if flags.has("prefix") { "" } else { "$" }),
-            "glob" => format!("(?su)^{}$", regex::escape(&text).replace(r"\*", ".*").replace(r"\?", ".")),
+            "string" => format!(
+                "^{}{}",
+                regex::escape(&text),
+                if flags.has("prefix") { "" } else { "$" }
+            ),
+            "glob" => format!(
+                "(?su)^{}$",
+                regex::escape(&text)
+                    .replace(r"\*", ".*")
+                    .replace(r"\?", ".")
+            ),
             _ => from_pcre(&text, is_unicode),
         };
         let mut modes = String::new();
@@ -37,7 +49,11 @@ impl Pattern {
         if is_unicode {
             modes += "(?u)";
         }
-        Self { regex: Spanned::new(modes + &regex, span), kind, flags }
+        Self {
+            regex: Spanned::new(modes + &regex, span),
+            kind,
+            flags,
+        }
     }
 
     pub fn has_groups(&self) -> bool {
@@ -50,15 +66,22 @@ fn from_pcre(pattern: &str, is_unicode: bool) -> String {
     static PIECE: LazyLock<Regex> = LazyLock::new(|| {
         let class = r"\[(?<negated>\^?)(?<members>\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*)\]";
         let repeat = r"\{\d+(?:,\d*)?\}";
-        Regex::new(&format!(r"(?s)\\Q(?<quoted>.*?)(?:\\E|$)|{class}|{ESCAPE}|{repeat}|\{{"))
-            .expect("the pattern is fixed")
+        Regex::new(&format!(
+            r"(?s)\\Q(?<quoted>.*?)(?:\\E|$)|{class}|{ESCAPE}|{repeat}|\{{"
+        ))
+        .expect("the pattern is fixed")
     });
-    let piece = |found: &Captures<'_>| match (found.name("quoted"), found.name("members"), &found[0]) {
-        (Some(quoted), ..) => regex::escape(quoted.as_str()),
-        (_, Some(members), _) => format!("[{}{}]", &found["negated"], class_members(members.as_str(), is_unicode)),
-        (.., "{") => r"\{".to_owned(),
-        (.., other) => escape_sequence(other),
-    };
+    let piece =
+        |found: &Captures<'_>| match (found.name("quoted"), found.name("members"), &found[0]) {
+            (Some(quoted), ..) => regex::escape(quoted.as_str()),
+            (_, Some(members), _) => format!(
+                "[{}{}]",
+                &found["negated"],
+                class_members(members.as_str(), is_unicode)
+            ),
+            (.., "{") => r"\{".to_owned(),
+            (.., other) => escape_sequence(other),
+        };
     PIECE.replace_all(pattern, piece).into_owned()
 }
 
@@ -66,8 +89,13 @@ const ESCAPE: &str = r"\\[pPx]\{[^}]*\}|\\0[0-7]{0,2}|\\.";
 
 /// Any other text stays as it is.
 fn escape_sequence(text: &str) -> String {
-    let octal = text.strip_prefix('\\').filter(|digits| digits.starts_with('0'));
-    match (text, octal.and_then(|digits| u8::from_str_radix(digits, 8).ok())) {
+    let octal = text
+        .strip_prefix('\\')
+        .filter(|digits| digits.starts_with('0'));
+    match (
+        text,
+        octal.and_then(|digits| u8::from_str_radix(digits, 8).ok()),
+    ) {
         (_, Some(byte)) => format!(r"\x{byte:02x}"),
         (r"\<" | r"\>", _) => text[1..].to_owned(),
         (r"\h", _) => r"[\t \xa0]".to_owned(),
@@ -81,15 +109,19 @@ fn escape_sequence(text: &str) -> String {
 fn class_members(members: &str, is_unicode: bool) -> String {
     static MEMBER: LazyLock<Regex> = LazyLock::new(|| {
         let set = r"\[:\^?[a-z]+:\]|\\[dDsSwWhH]";
-        Regex::new(&format!(r"(?s)(?<set>{set})(?<dash>-)?|{ESCAPE}|(?<special>[\[\]&~])|(?<wide>[^\x00-\x7f])"))
-            .expect("the pattern is fixed")
+        Regex::new(&format!(
+            r"(?s)(?<set>{set})(?<dash>-)?|{ESCAPE}|(?<special>[\[\]&~])|(?<wide>[^\x00-\x7f])"
+        ))
+        .expect("the pattern is fixed")
     });
     let member = |found: &Captures<'_>| match (found.name("set"), &found[0]) {
         // No range can start at a set, so a dash after one is a member.
         (Some(set), _) => escape_sequence(set.as_str()) + found.name("dash").map_or("", |_| r"\-"),
         (_, special) if found.name("special").is_some() => regex::escape(special),
         // Without `flags(utf8)`, each byte of a character is a member.
-        (_, wide) if found.name("wide").is_some() && !is_unicode => wide.as_bytes().escape_ascii().to_string(),
+        (_, wide) if found.name("wide").is_some() && !is_unicode => {
+            wide.as_bytes().escape_ascii().to_string()
+        }
         (_, other) => escape_sequence(other),
     };
     MEMBER.replace_all(members, member).into_owned()
@@ -112,9 +144,15 @@ mod tests {
             (r"\e\0\011", "\x1b\0\t", "e0011"),
         ] {
             let written = super::from_pcre(pattern, false);
-            let regex = regex::bytes::RegexBuilder::new(&written).unicode(false).build().unwrap();
+            let regex = regex::bytes::RegexBuilder::new(&written)
+                .unicode(false)
+                .build()
+                .unwrap();
             assert!(regex.is_match(found.as_bytes()), "{pattern} became {regex}");
-            assert!(!regex.is_match(not_found.as_bytes()), "{pattern} became {regex}");
+            assert!(
+                !regex.is_match(not_found.as_bytes()),
+                "{pattern} became {regex}"
+            );
         }
     }
 }

@@ -21,7 +21,11 @@ pub fn find(context: &ImportContext<'_>, reporter: &Reporter, span: Span) -> Opt
     if let Some(given) = context.persist_file {
         if let Ok(false) = given.try_exists() {
             let message = format!("there is no persist file {}", given.display());
-            return reporter.fail(span, message, "correct `--persist-file`. After the first start it can be left out");
+            return reporter.fail(
+                span,
+                message,
+                "correct `--persist-file`. After the first start it can be left out",
+            );
         }
         return Some(absolute(given));
     }
@@ -29,15 +33,25 @@ pub fn find(context: &ImportContext<'_>, reporter: &Reporter, span: Span) -> Opt
     if is_packaged {
         return Some(PACKAGED_FILE.into());
     }
-    if let Some(nearby) = NEARBY.iter().map(|path| context.resolve(path)).find(|path| path.exists()) {
+    if let Some(nearby) = NEARBY
+        .iter()
+        .map(|path| context.resolve(path))
+        .find(|path| path.exists())
+    {
         return Some(nearby);
     }
-    // This machine's own syslog-ng may have nothing to do with the configuration, so its file must not bar a start.
+    // This machine's own syslog-ng may have nothing to do with the configuration, so its file must
+    // not bar a start.
     if let Err(error) = File::open(PACKAGED_FILE)
         && error.kind() == ErrorKind::PermissionDenied
     {
-        let message = format!("this user may not read {PACKAGED_FILE}, so a first start does not look at it");
-        reporter.warn(span, message, "if syslog-ng has run this configuration, give `--persist-file` a copy");
+        let message =
+            format!("this user may not read {PACKAGED_FILE}, so a first start does not look at it");
+        reporter.warn(
+            span,
+            message,
+            "if syslog-ng has run this configuration, give `--persist-file` a copy",
+        );
         return None;
     }
     Some(Path::new(PACKAGED_FILE).to_owned())

@@ -1,4 +1,5 @@
-//! Expands `@version`, `@define`, `@include`, backticks and `block`, so that the parser sees plain tokens.
+//! Expands `@version`, `@define`, `@include`, backticks and `block`, so that the parser sees plain
+//! tokens.
 //!
 //! Each of them can multiply the text, so depth, files and bytes are all limited.
 
@@ -40,7 +41,11 @@ pub struct Preprocessor<'a> {
 }
 
 /// Takes what is between `open` and its partner off the front.
-fn take_enclosed<'t>(rest: &mut &'t [SyntaxToken], open: char, close: char) -> Option<&'t [SyntaxToken]> {
+fn take_enclosed<'t>(
+    rest: &mut &'t [SyntaxToken],
+    open: char,
+    close: char,
+) -> Option<&'t [SyntaxToken]> {
     let tokens = *rest;
     let mut depth = 0;
     for (index, token) in tokens.iter().enumerate() {
@@ -71,21 +76,33 @@ struct BlockArgument<'t> {
 /// `None` if anything else stands between them but `...`.
 fn arguments(mut rest: &[SyntaxToken]) -> Option<Vec<BlockArgument<'_>>> {
     let mut arguments = Vec::new();
-    while let Some(SyntaxToken { kind: TokenKind::Keyword(name), .. }) = rest.first() {
+    while let Some(SyntaxToken {
+        kind: TokenKind::Keyword(name),
+        ..
+    }) = rest.first()
+    {
         let start = rest;
         rest = &rest[1..];
         if name == "..." {
             continue;
         }
         let value = take_enclosed(&mut rest, '(', ')')?;
-        arguments.push(BlockArgument { name: normalize(name), value, whole: &start[..start.len() - rest.len()] });
+        arguments.push(BlockArgument {
+            name: normalize(name),
+            value,
+            whole: &start[..start.len() - rest.len()],
+        });
     }
     rest.is_empty().then_some(arguments)
 }
 
 fn as_text(tokens: &[SyntaxToken]) -> String {
     let texts = tokens.iter().filter_map(|token| {
-        if let TokenKind::Keyword(text) | TokenKind::Text(text) = &token.kind { Some(&text[..]) } else { None }
+        if let TokenKind::Keyword(text) | TokenKind::Text(text) = &token.kind {
+            Some(&text[..])
+        } else {
+            None
+        }
     });
     texts.collect::<Vec<_>>().join(" ")
 }
@@ -96,12 +113,18 @@ impl<'a> Preprocessor<'a> {
         let defined = [
             ("scl-root", "scl".to_owned()),
             ("tty10", "/dev/tty10".to_owned()),
-            ("syslog-ng-sysconfdir", context.resolve("").display().to_string()),
+            (
+                "syslog-ng-sysconfdir",
+                context.resolve("").display().to_string(),
+            ),
         ];
         let mut preprocessor = Self {
             reporter,
             context,
-            defined: defined.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+            defined: defined
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect(),
             blocks: HashMap::new(),
             open: Vec::new(),
             files: 0,
@@ -119,7 +142,10 @@ impl<'a> Preprocessor<'a> {
 
     /// Whether an object replaces an earlier one of its name.
     pub fn allows_duplicates(&self) -> bool {
-        let allowed = self.defined.get("allow-config-dups").and_then(|value| value.parse::<i64>().ok());
+        let allowed = self
+            .defined
+            .get("allow-config-dups")
+            .and_then(|value| value.parse::<i64>().ok());
         self.is_older_than(3, 3) || allowed.is_some_and(|value| value != 0)
     }
 
@@ -138,7 +164,13 @@ impl<'a> Preprocessor<'a> {
     fn expand_file(&mut self, path: &Path, text: &str, depth: usize) -> Option<()> {
         let text = offtake_config::with_plain_line_ends(text);
         let file = self.reporter.add_file(path, &text);
-        self.count_bytes(text.len(), Span { file, ..Span::default() })?;
+        self.count_bytes(
+            text.len(),
+            Span {
+                file,
+                ..Span::default()
+            },
+        )?;
         let tokens = lexer::tokens(&text, |start, end| Span { file, start, end }, self.reporter)?;
         self.open.push(if self.context.reads_files {
             path.canonicalize().unwrap_or(path.to_owned())
@@ -150,7 +182,12 @@ impl<'a> Preprocessor<'a> {
         Some(())
     }
 
-    fn expand(&mut self, mut rest: &[SyntaxToken], given: &BlockArguments, depth: usize) -> Option<()> {
+    fn expand(
+        &mut self,
+        mut rest: &[SyntaxToken],
+        given: &BlockArguments,
+        depth: usize,
+    ) -> Option<()> {
         if depth > MAX_DEPTH
             && let Some(first) = rest.first()
         {
@@ -161,10 +198,15 @@ impl<'a> Preprocessor<'a> {
             );
         }
         while let Some(token) = rest.split_off_first() {
-            let starts_statement = self.tokens.last().is_none_or(|last| last.kind == TokenKind::Punctuation(';'));
+            let starts_statement = self
+                .tokens
+                .last()
+                .is_none_or(|last| last.kind == TokenKind::Punctuation(';'));
             match (&token.kind, rest.first().map(|next| &next.kind)) {
                 (TokenKind::Pragma(line), _) => self.pragma(line, token.span, depth)?,
-                (TokenKind::Keyword(word), Some(TokenKind::Keyword(_))) if word == "block" && starts_statement => {
+                (TokenKind::Keyword(word), Some(TokenKind::Keyword(_)))
+                    if word == "block" && starts_statement =>
+                {
                     self.define_block(&mut rest).or_else(|| {
                         self.reporter.fail(
                             token.span,
@@ -173,7 +215,9 @@ impl<'a> Preprocessor<'a> {
                         )
                     })?;
                 }
-                (TokenKind::Keyword(word), Some(TokenKind::Text(path))) if word == "include" && starts_statement => {
+                (TokenKind::Keyword(word), Some(TokenKind::Text(path)))
+                    if word == "include" && starts_statement =>
+                {
                     rest = &rest[1..];
                     let path = self.fill_text(path, given, token.span)?;
                     self.include(&path, token.span, depth)?;
@@ -192,16 +236,29 @@ impl<'a> Preprocessor<'a> {
         Some(())
     }
 
-    fn fill_token(&mut self, token: &SyntaxToken, given: &BlockArguments) -> Option<Vec<SyntaxToken>> {
+    fn fill_token(
+        &mut self,
+        token: &SyntaxToken,
+        given: &BlockArguments,
+    ) -> Option<Vec<SyntaxToken>> {
         let span = token.span;
         let tokens = match &token.kind {
             TokenKind::Text(text) => {
-                vec![SyntaxToken { kind: TokenKind::Text(self.fill_text(text, given, span)?), span }]
+                vec![SyntaxToken {
+                    kind: TokenKind::Text(self.fill_text(text, given, span)?),
+                    span,
+                }]
             }
-            TokenKind::Keyword(word) if word.contains('`') => match given.get(&normalize(word.trim_matches('`'))) {
-                Some(tokens) => tokens.clone(),
-                None => lexer::tokens(&self.fill_text(word, given, span)?, |_, _| span, self.reporter)?,
-            },
+            TokenKind::Keyword(word) if word.contains('`') => {
+                match given.get(&normalize(word.trim_matches('`'))) {
+                    Some(tokens) => tokens.clone(),
+                    None => lexer::tokens(
+                        &self.fill_text(word, given, span)?,
+                        |_, _| span,
+                        self.reporter,
+                    )?,
+                }
+            }
             _ => vec![token.clone()],
         };
         self.count_bytes(as_text(&tokens).len() + tokens.len(), span)?;
@@ -233,20 +290,31 @@ impl<'a> Preprocessor<'a> {
     /// As in syslog-ng, a name that nothing defines is empty.
     fn variable(&self, name: &str, given: &BlockArguments, span: Span) -> String {
         let key = normalize(name);
-        let own = given.get(&key).map(|tokens| as_text(tokens)).or_else(|| self.defined.get(&key).cloned());
+        let own = given
+            .get(&key)
+            .map(|tokens| as_text(tokens))
+            .or_else(|| self.defined.get(&key).cloned());
         if let Some(value) = own.or_else(|| (self.context.variable)(name)) {
             return value;
         }
         // Its name is not shown, since it may be a piece of a password.
         let message = "nothing defines a name in backticks here, so it is empty";
-        self.reporter.warn(span, message, "use `@define`, or the environment");
+        self.reporter
+            .warn(span, message, "use `@define`, or the environment");
         String::new()
     }
 
     fn pragma(&mut self, line: &str, span: Span, depth: usize) -> Option<()> {
-        let (name, rest) = line.split_at(line.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(line.len()));
+        let (name, rest) = line.split_at(
+            line.find(|c: char| !c.is_ascii_alphabetic())
+                .unwrap_or(line.len()),
+        );
         let mut values = Vec::new();
-        for token in lexer::tokens(rest.trim_start().trim_start_matches(':'), |_, _| span, self.reporter)? {
+        for token in lexer::tokens(
+            rest.trim_start().trim_start_matches(':'),
+            |_, _| span,
+            self.reporter,
+        )? {
             values.extend(self.fill_token(&token, &BlockArguments::new())?);
         }
         match (name, &values[..]) {
@@ -256,12 +324,17 @@ impl<'a> Preprocessor<'a> {
                 let major = numbers.next().flatten();
                 let minor = numbers.next().flatten().unwrap_or(0);
                 if major.is_none() && version != "current" {
-                    return self.reporter.fail(span, "this is no version", "write it like `@version: 4.11`");
+                    return self.reporter.fail(
+                        span,
+                        "this is no version",
+                        "write it like `@version: 4.11`",
+                    );
                 }
                 self.version = self.version.or(major.map(|major| (major, minor)));
             }
             ("define", [_, _, ..]) => {
-                self.defined.insert(normalize(&as_text(&values[..1])), as_text(&values[1..]));
+                self.defined
+                    .insert(normalize(&as_text(&values[..1])), as_text(&values[1..]));
             }
             ("include", [_, ..]) => self.include(&as_text(&values[..1]), span, depth)?,
             ("module" | "requires" | "line" | "config", _) => {}
@@ -282,22 +355,39 @@ impl<'a> Preprocessor<'a> {
         if Path::new(name).ends_with("scl.conf") || is_library || !self.context.reads_files {
             return Some(());
         }
-        let search_path = self.defined.get("include-path").map_or("", String::as_str).split(':');
-        let folders: Vec<_> = search_path.chain([""]).map(|folder| self.context.resolve(folder)).collect();
-        let folder = folders.iter().find(|folder| folder.join(name).exists()).unwrap_or(&folders[0]);
+        let search_path = self
+            .defined
+            .get("include-path")
+            .map_or("", String::as_str)
+            .split(':');
+        let folders: Vec<_> = search_path
+            .chain([""])
+            .map(|folder| self.context.resolve(folder))
+            .collect();
+        let folder = folders
+            .iter()
+            .find(|folder| folder.join(name).exists())
+            .unwrap_or(&folders[0]);
         // One more than the limit, so that passing it is seen.
         let listed = match list_files(folder, name, MAX_FILES + 1) {
             Ok(listed) => listed,
             Err(error) => {
                 let message = format!("these files cannot be listed: {error}");
-                return self.reporter.fail(span, message, "check the pattern and the permissions");
+                return self
+                    .reporter
+                    .fail(span, message, "check the pattern and the permissions");
             }
         };
         for path in listed {
             self.files += 1;
-            if path.canonicalize().is_ok_and(|path| self.open.contains(&path)) {
+            if path
+                .canonicalize()
+                .is_ok_and(|path| self.open.contains(&path))
+            {
                 let message = format!("this makes a cycle: {} includes itself", path.display());
-                return self.reporter.fail(span, message, "remove one of the includes");
+                return self
+                    .reporter
+                    .fail(span, message, "remove one of the includes");
             }
             if self.files > MAX_FILES {
                 let message = format!("more than the limit of {MAX_FILES} files are included");
@@ -312,8 +402,17 @@ impl<'a> Preprocessor<'a> {
     fn define_block(&mut self, rest: &mut &[SyntaxToken]) -> Option<()> {
         let name = normalize(&as_text(&rest.split_off(..2)?[1..]));
         let parameters = arguments(take_enclosed(rest, '(', ')')?)?;
-        let defaults = parameters.into_iter().map(|parameter| (parameter.name, parameter.value.to_vec())).collect();
-        self.blocks.insert(name, Rc::new(Block { defaults, body: take_enclosed(rest, '{', '}')?.to_vec() }));
+        let defaults = parameters
+            .into_iter()
+            .map(|parameter| (parameter.name, parameter.value.to_vec()))
+            .collect();
+        self.blocks.insert(
+            name,
+            Rc::new(Block {
+                defaults,
+                body: take_enclosed(rest, '{', '}')?.to_vec(),
+            }),
+        );
         Some(())
     }
 
@@ -328,20 +427,30 @@ impl<'a> Preprocessor<'a> {
         let message = "a block takes options by name";
         let remedy = "write each like `name(value)`, and close the brackets";
         let block = self.blocks.get(name)?.clone();
-        let Some(enclosed) = take_enclosed(rest, '(', ')') else { return self.reporter.fail(span, message, remedy) };
+        let Some(enclosed) = take_enclosed(rest, '(', ')') else {
+            return self.reporter.fail(span, message, remedy);
+        };
         let mut written = Vec::new();
         for token in enclosed {
             written.extend(self.fill_token(token, given)?);
         }
         let mut values = BlockArguments::from([(normalize("__VARARGS__"), Vec::new())]);
         for (name, default) in &block.defaults {
-            let filled: Option<Vec<_>> = default.iter().map(|token| self.fill_token(token, given)).collect();
+            let filled: Option<Vec<_>> = default
+                .iter()
+                .map(|token| self.fill_token(token, given))
+                .collect();
             values.insert(name.clone(), filled?.concat());
         }
-        let Some(arguments) = arguments(&written) else { return self.reporter.fail(span, message, remedy) };
+        let Some(arguments) = arguments(&written) else {
+            return self.reporter.fail(span, message, remedy);
+        };
         for BlockArgument { name, value, whole } in arguments {
             if !block.defaults.contains_key(&name) {
-                values.entry(normalize("__VARARGS__")).or_default().extend_from_slice(whole);
+                values
+                    .entry(normalize("__VARARGS__"))
+                    .or_default()
+                    .extend_from_slice(whole);
             }
             values.insert(name, value.to_vec());
         }

@@ -1,7 +1,8 @@
-//! Reads the `name(value)` options of a driver, a rule or the `options` statement against their table.
+//! Reads the `name(value)` options of a driver, a rule or the `options` statement against their
+//! table.
 //!
-//! The last of a name counts. A getter returns `None` for an option that is absent, and for one that is invalid, which
-//! it has then reported.
+//! The last of a name counts. A getter returns `None` for an option that is absent, and for one
+//! that is invalid, which it has then reported.
 
 use super::lexer::{normalize, whole_number};
 use super::syntax::{NodeKind, SyntaxNode};
@@ -56,23 +57,37 @@ impl<'a> DriverSettings<'a> {
                 calls.push(node);
             }
         }
-        Self { reporter, span, calls, inherited: 0 }
+        Self {
+            reporter,
+            span,
+            calls,
+            inherited: 0,
+        }
     }
 
     /// With the global options for what it leaves out.
     pub fn with_global(mut self, global: &Self) -> Self {
         self.calls.splice(0..0, global.calls.iter().copied());
-        Self { inherited: global.calls.len(), ..self }
+        Self {
+            inherited: global.calls.len(),
+            ..self
+        }
     }
 
     /// As [`Self::last`], but never a global option.
     pub fn own(&self, name: &str) -> Option<&'a SyntaxNode> {
-        self.calls[self.inherited..].iter().copied().rfind(|call| call.keyword() == name)
+        self.calls[self.inherited..]
+            .iter()
+            .copied()
+            .rfind(|call| call.keyword() == name)
     }
 
     /// `names` are spellings, with spaces between them.
     pub fn all(&self, names: &str) -> impl DoubleEndedIterator<Item = &'a SyntaxNode> {
-        self.calls.iter().copied().filter(move |call| names.split(' ').any(|name| name == call.keyword()))
+        self.calls
+            .iter()
+            .copied()
+            .filter(move |call| names.split(' ').any(|name| name == call.keyword()))
     }
 
     pub fn last(&self, names: &str) -> Option<&'a SyntaxNode> {
@@ -80,13 +95,27 @@ impl<'a> DriverSettings<'a> {
     }
 
     pub fn require(&self, name: &str) -> Option<&'a SyntaxNode> {
-        self.last(name).or_else(|| self.reporter.fail(self.span, format!("this driver has no `{name}()`"), "add it"))
+        self.last(name).or_else(|| {
+            self.reporter.fail(
+                self.span,
+                format!("this driver has no `{name}()`"),
+                "add it",
+            )
+        })
     }
 
     pub fn value_of(&self, call: &SyntaxNode) -> Option<Spanned<String>> {
-        let only = if let [only] = call.arguments() { only.value() } else { None };
+        let only = if let [only] = call.arguments() {
+            only.value()
+        } else {
+            None
+        };
         only.or_else(|| {
-            self.reporter.fail(call.span, format!("`{}()` needs one value", call.keyword()), "put it in quotes")
+            self.reporter.fail(
+                call.span,
+                format!("`{}()` needs one value", call.keyword()),
+                "put it in quotes",
+            )
         })
     }
 
@@ -94,7 +123,12 @@ impl<'a> DriverSettings<'a> {
         self.value_of(self.last(names)?)
     }
 
-    pub fn parsed<T>(&self, names: &str, wanted: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<Spanned<T>> {
+    pub fn parsed<T>(
+        &self,
+        names: &str,
+        wanted: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<Spanned<T>> {
         let call = self.last(names)?;
         let Spanned { value: text, span } = self.value_of(call)?;
         match parse(&text.to_lowercase()) {
@@ -108,11 +142,17 @@ impl<'a> DriverSettings<'a> {
     }
 
     pub fn word(&self, names: &str, words: &[&'static str]) -> Option<Spanned<&'static str>> {
-        self.parsed(names, &words.join(" or "), |text| words.iter().copied().find(|word| *word == text))
+        self.parsed(names, &words.join(" or "), |text| {
+            words.iter().copied().find(|word| *word == text)
+        })
     }
 
     pub fn number(&self, names: &str) -> Option<Spanned<u64>> {
-        self.parsed(names, "a whole number", |text| text.parse().ok().or_else(|| whole_number(text)?.try_into().ok()))
+        self.parsed(names, "a whole number", |text| {
+            text.parse()
+                .ok()
+                .or_else(|| whole_number(text)?.try_into().ok())
+        })
     }
 
     pub fn flag(&self, names: &str) -> Option<bool> {
@@ -126,9 +166,16 @@ impl<'a> DriverSettings<'a> {
 
     /// Refuses those of these options that are switched on.
     pub fn refuse_if_on(&self, names: &str, alternative: &str) {
-        for (name, call) in names.split(' ').filter_map(|name| Some((name, self.last(name)?))) {
+        for (name, call) in names
+            .split(' ')
+            .filter_map(|name| Some((name, self.last(name)?)))
+        {
             if self.flag(name) == Some(true) {
-                self.reporter.error(call.span, format!("`{name}(yes)` is not supported"), alternative);
+                self.reporter.error(
+                    call.span,
+                    format!("`{name}(yes)` is not supported"),
+                    alternative,
+                );
             }
         }
     }
@@ -136,10 +183,18 @@ impl<'a> DriverSettings<'a> {
     /// The values of all the calls of this name.
     pub fn words(&self, name: &str) -> Vec<Spanned<String>> {
         let word = |node: &SyntaxNode| {
-            node.value()
-                .or_else(|| self.reporter.fail(node.span, format!("`{name}()` takes words"), "check the brackets"))
+            node.value().or_else(|| {
+                self.reporter.fail(
+                    node.span,
+                    format!("`{name}()` takes words"),
+                    "check the brackets",
+                )
+            })
         };
-        self.all(name).flat_map(SyntaxNode::arguments).filter_map(word).collect()
+        self.all(name)
+            .flat_map(SyntaxNode::arguments)
+            .filter_map(word)
+            .collect()
     }
 
     /// Those of `flags()` that `table` honours. The others are reported.
@@ -159,12 +214,17 @@ impl<'a> DriverSettings<'a> {
         let mut nodes = call.arguments().iter();
         while let Some(key) = nodes.next() {
             let pair = match &key.kind {
-                NodeKind::Call(name, _) => {
-                    self.value_of(key).map(|value| NameValue { name: Spanned::new(name.clone(), key.span), value })
-                }
+                NodeKind::Call(name, _) => self.value_of(key).map(|value| NameValue {
+                    name: Spanned::new(name.clone(), key.span),
+                    value,
+                }),
                 _ => {
-                    let value = nodes.find(|node| !matches!(node.kind, NodeKind::Arrow)).and_then(value_of_pair);
-                    key.value().zip(value).map(|(name, value)| NameValue { name, value })
+                    let value = nodes
+                        .find(|node| !matches!(node.kind, NodeKind::Arrow))
+                        .and_then(value_of_pair);
+                    key.value()
+                        .zip(value)
+                        .map(|(name, value)| NameValue { name, value })
                 }
             };
             match pair {

@@ -1,4 +1,5 @@
-//! Parses tokens into the shape that all of the language shares: statements of words, calls, brackets and braces.
+//! Parses tokens into the shape that all of the language shares: statements of words, calls,
+//! brackets and braces.
 //!
 //! It knows no option, so a configuration may hold drivers that Offtake has never heard of.
 
@@ -39,12 +40,20 @@ impl SyntaxNode {
 
     /// Empty unless it is a word or a string.
     pub fn name(&self) -> &str {
-        if let NodeKind::Keyword(text) | NodeKind::Text(text) = &self.kind { text } else { "" }
+        if let NodeKind::Keyword(text) | NodeKind::Text(text) = &self.kind {
+            text
+        } else {
+            ""
+        }
     }
 
     /// The keyword of a word or a call, and otherwise nothing.
     pub fn keyword(&self) -> String {
-        if let NodeKind::Keyword(word) | NodeKind::Call(word, _) = &self.kind { normalize(word) } else { String::new() }
+        if let NodeKind::Keyword(word) | NodeKind::Call(word, _) = &self.kind {
+            normalize(word)
+        } else {
+            String::new()
+        }
     }
 
     /// Whether it is the `kafka()` driver, by either of its names.
@@ -53,11 +62,19 @@ impl SyntaxNode {
     }
 
     pub fn arguments(&self) -> &[Self] {
-        if let NodeKind::Call(_, nodes) | NodeKind::Brackets(nodes) = &self.kind { nodes } else { &[] }
+        if let NodeKind::Call(_, nodes) | NodeKind::Brackets(nodes) = &self.kind {
+            nodes
+        } else {
+            &[]
+        }
     }
 
     pub fn body(&self) -> Option<&[Statement]> {
-        if let NodeKind::Braces(statements) = &self.kind { Some(statements) } else { None }
+        if let NodeKind::Braces(statements) = &self.kind {
+            Some(statements)
+        } else {
+            None
+        }
     }
 }
 
@@ -72,12 +89,18 @@ struct StatementParser<'a> {
 }
 
 pub fn parse(tokens: &[SyntaxToken], reporter: &Reporter) -> Option<Vec<Statement>> {
-    StatementParser { rest: tokens, reporter }.statements(None, false, 0)
+    StatementParser {
+        rest: tokens,
+        reporter,
+    }
+    .statements(None, false, 0)
 }
 
 impl StatementParser<'_> {
     fn is_at(&self, punctuation: char) -> bool {
-        self.rest.first().is_some_and(|token| token.kind == TokenKind::Punctuation(punctuation))
+        self.rest
+            .first()
+            .is_some_and(|token| token.kind == TokenKind::Punctuation(punctuation))
     }
 
     fn advance(&mut self) {
@@ -85,7 +108,12 @@ impl StatementParser<'_> {
     }
 
     /// `opened` is where the brace is that they are in. A filter's last statement needs no `;`.
-    fn statements(&mut self, opened: Option<Span>, is_filter: bool, depth: usize) -> Option<Vec<Statement>> {
+    fn statements(
+        &mut self,
+        opened: Option<Span>,
+        is_filter: bool,
+        depth: usize,
+    ) -> Option<Vec<Statement>> {
         let mut statements = Vec::new();
         let mut nodes = self.nodes(depth)?;
         while self.is_at(';') {
@@ -127,8 +155,10 @@ impl StatementParser<'_> {
     /// Up to a `;`, a closing bracket or brace, or the end.
     fn nodes(&mut self, depth: usize) -> Option<Vec<SyntaxNode>> {
         let mut nodes: Vec<SyntaxNode> = Vec::new();
-        while let Some(SyntaxToken { kind, span }) =
-            self.rest.first().filter(|token| !matches!(token.kind, TokenKind::Punctuation(';' | ')' | '}')))
+        while let Some(SyntaxToken { kind, span }) = self
+            .rest
+            .first()
+            .filter(|token| !matches!(token.kind, TokenKind::Punctuation(';' | ')' | '}')))
         {
             if depth > MAX_DEPTH {
                 return self.reporter.fail(
@@ -143,7 +173,9 @@ impl StatementParser<'_> {
                     self.advance();
                     NodeKind::Call(word.clone(), self.bracketed(*span, depth)?)
                 }
-                TokenKind::Keyword(word) if !CONJUNCTIONS.contains(&word.as_str()) && self.is_at('(') => {
+                TokenKind::Keyword(word)
+                    if !CONJUNCTIONS.contains(&word.as_str()) && self.is_at('(') =>
+                {
                     self.advance();
                     let arguments = self.nodes(depth + 1)?;
                     self.close_bracket(*span)?;
@@ -153,7 +185,9 @@ impl StatementParser<'_> {
                 TokenKind::Text(text) => NodeKind::Text(text.clone()),
                 TokenKind::Punctuation('(') => NodeKind::Brackets(self.bracketed(*span, depth)?),
                 TokenKind::Punctuation('{') => {
-                    let is_filter = nodes.first().is_some_and(|first| first.keyword() == "filter");
+                    let is_filter = nodes
+                        .first()
+                        .is_some_and(|first| first.keyword() == "filter");
                     NodeKind::Braces(self.statements(Some(*span), is_filter, depth + 1)?)
                 }
                 // The loop ends before any other punctuation.
@@ -166,7 +200,10 @@ impl StatementParser<'_> {
                     );
                 }
             };
-            nodes.push(SyntaxNode { kind: node_kind, span: *span });
+            nodes.push(SyntaxNode {
+                kind: node_kind,
+                span: *span,
+            });
         }
         Some(nodes)
     }
@@ -175,7 +212,10 @@ impl StatementParser<'_> {
         let mut nodes = self.nodes(depth + 1)?;
         while self.is_at(';') {
             self.advance();
-            nodes.push(SyntaxNode { kind: NodeKind::Semicolon, span: opened });
+            nodes.push(SyntaxNode {
+                kind: NodeKind::Semicolon,
+                span: opened,
+            });
             nodes.extend(self.nodes(depth + 1)?);
         }
         self.close_bracket(opened)?;
@@ -187,7 +227,11 @@ impl StatementParser<'_> {
             self.advance();
             Some(())
         } else {
-            self.reporter.fail(opened, "this `(` is never closed", "close it before the next `;` or `}`")
+            self.reporter.fail(
+                opened,
+                "this `(` is never closed",
+                "close it before the next `;` or `}`",
+            )
         }
     }
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use offtake_core::spelling::closest;
-use offtake_core::{FatalError, Partition, Position, Positions, SourceSettings, Start, TopicSelection};
+use offtake_core::{
+    FatalError, Partition, Position, Positions, SourceSettings, Start, TopicSelection,
+};
 use offtake_engine::{ConnectorError, Outcome, Stop};
 
 use crate::acl::missing_acl;
@@ -47,15 +49,25 @@ pub struct ClusterMetadata {
 
 impl ClusterMetadata {
     pub fn position(&self, partition: &Partition, offset: i64) -> Position {
-        let topic_id = self.topics.get(&partition.topic).map(|details| details.id.clone()).unwrap_or_default();
-        Position { cluster_id: self.cluster_id.clone(), topic_id, ..Position::at(offset) }
+        let topic_id = self
+            .topics
+            .get(&partition.topic)
+            .map(|details| details.id.clone())
+            .unwrap_or_default();
+        Position {
+            cluster_id: self.cluster_id.clone(),
+            topic_id,
+            ..Position::at(offset)
+        }
     }
 }
 
 /// `operation` is the ACL that the caller needs. Each brings Describe with it.
 pub(crate) fn describe_error(topic: &str, operation: &str, error: &Error) -> ConnectorError {
     ConnectorError::Retry(match error.code {
-        Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED => missing_acl(operation, "topic", topic),
+        Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED => {
+            missing_acl(operation, "topic", topic)
+        }
         _ => format!("Kafka will not describe topic {topic}: {}", error.text),
     })
 }
@@ -72,7 +84,12 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(settings: &SourceSettings, pipeline: &str, stop: &Stop) -> Result<Self, FatalError> {
-        Self::of(&properties::for_admin(settings, pipeline), &settings.brokers, settings.topics.clone(), stop)
+        Self::of(
+            &properties::for_admin(settings, pipeline),
+            &settings.brokers,
+            settings.topics.clone(),
+            stop,
+        )
     }
 
     pub(crate) fn of(
@@ -100,10 +117,16 @@ impl Cluster {
     }
 
     pub(crate) fn connector_error(&self, error: Error) -> ConnectorError {
-        crate::connection_error::explain(&self.client, &self.brokers, self.has_answered.load(Ordering::Relaxed), error)
+        crate::connection_error::explain(
+            &self.client,
+            &self.brokers,
+            self.has_answered.load(Ordering::Relaxed),
+            error,
+        )
     }
 
-    /// Retries for a few seconds while the error is transient. `error_in` finds one inside a response.
+    /// Retries for a few seconds while the error is transient. `error_in` finds one inside a
+    /// response.
     pub(crate) fn retry_transient<T>(
         &self,
         ask: impl Fn() -> Result<T, Error>,
@@ -116,7 +139,10 @@ impl Cluster {
                 Ok(response) => error_in(response).map(|error| error.code),
                 Err(error) => Some(error.code),
             };
-            if !code.is_some_and(is_transient) || Instant::now() >= deadline || self.stop.is_requested() {
+            if !code.is_some_and(is_transient)
+                || Instant::now() >= deadline
+                || self.stop.is_requested()
+            {
                 return answer;
             }
             self.stop.sleep(RETRY_BACKOFF);
@@ -124,17 +150,26 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn settings(&self, topics: &[String]) -> Result<BTreeMap<String, Result<Settings, Error>>, Error> {
+    pub(crate) fn settings(
+        &self,
+        topics: &[String],
+    ) -> Result<BTreeMap<String, Result<Settings, Error>>, Error> {
         let ask = || self.client.topic_settings(topics, TIMEOUT, &self.stop);
-        self.retry_transient(ask, |found| found.values().find_map(|settings| settings.as_ref().err().cloned()))
+        self.retry_transient(ask, |found| {
+            found
+                .values()
+                .find_map(|settings| settings.as_ref().err().cloned())
+        })
     }
 
-    /// As [`Self::metadata`], but what is missing gets a few seconds, since it may have been created just now.
+    /// As [`Self::metadata`], but what is missing gets a few seconds, since it may have been
+    /// created just now.
     pub fn settled_metadata(&self) -> Outcome<ClusterMetadata> {
         let deadline = Instant::now() + PROPAGATION_TIMEOUT;
         loop {
             let metadata = self.metadata()?;
-            if metadata.missing.is_empty() || Instant::now() >= deadline || self.stop.is_requested() {
+            if metadata.missing.is_empty() || Instant::now() >= deadline || self.stop.is_requested()
+            {
                 return Ok(metadata);
             }
             self.stop.sleep(RETRY_BACKOFF);
@@ -144,15 +179,23 @@ impl Cluster {
     pub fn topic_names(&self) -> Outcome<Vec<String>> {
         if !self.has_answered.load(Ordering::Relaxed) {
             // Unlike the listing, this ends as soon as the login is refused.
-            self.client.brokers(TIMEOUT, &self.stop).map_err(|error| self.connector_error(error))?;
+            self.client
+                .brokers(TIMEOUT, &self.stop)
+                .map_err(|error| self.connector_error(error))?;
         }
-        self.client.topic_names(TIMEOUT).map_err(|error| self.connector_error(error))
+        self.client
+            .topic_names(TIMEOUT)
+            .map_err(|error| self.connector_error(error))
     }
 
     pub fn metadata(&self) -> Outcome<ClusterMetadata> {
         let mut names: Vec<_> = self.selection.exact_names().map(str::to_owned).collect();
         if self.selection.has_pattern() {
-            names.extend(self.topic_names()?.into_iter().filter(|name| self.selection.has_topic(name)));
+            names.extend(
+                self.topic_names()?
+                    .into_iter()
+                    .filter(|name| self.selection.has_topic(name)),
+            );
         }
         names.sort();
         names.dedup();
@@ -160,7 +203,9 @@ impl Cluster {
         let described = if names.is_empty() {
             BTreeMap::new()
         } else {
-            self.client.topic_metadata(&names, TIMEOUT, &self.stop).map_err(|error| self.connector_error(error))?
+            self.client
+                .topic_metadata(&names, TIMEOUT, &self.stop)
+                .map_err(|error| self.connector_error(error))?
         };
         for (name, details) in described {
             match details {
@@ -174,8 +219,11 @@ impl Cluster {
         self.has_answered.store(true, Ordering::Relaxed);
         metadata.cluster_id = self.client.cluster_id(TIMEOUT);
         for (topic, details) in &metadata.topics {
-            let numbers = (0..details.partitions).filter(|&number| self.selection.has_partition(topic, number));
-            metadata.partitions.extend(numbers.map(|number| Partition::new(topic, number)));
+            let numbers = (0..details.partitions)
+                .filter(|&number| self.selection.has_partition(topic, number));
+            metadata
+                .partitions
+                .extend(numbers.map(|number| Partition::new(topic, number)));
         }
         metadata.missing = self.find_missing(&metadata.topics);
         Ok(metadata)
@@ -192,8 +240,15 @@ impl Cluster {
                 missing.push(Missing::Topic(name.to_owned()));
                 continue;
             };
-            let numbers = entry.partitions.iter().flatten().filter(|&&number| number >= topic.partitions);
-            missing.extend(numbers.map(|&number| Missing::Partition { topic: name.to_owned(), number }));
+            let numbers = entry
+                .partitions
+                .iter()
+                .flatten()
+                .filter(|&&number| number >= topic.partitions);
+            missing.extend(numbers.map(|&number| Missing::Partition {
+                topic: name.to_owned(),
+                number,
+            }));
         }
         missing
     }
@@ -204,9 +259,15 @@ impl Cluster {
             Missing::Topic(name) => self.closest_topic(name),
             Missing::Partition { .. } => None,
         };
-        let hint = meant.map(|name| format!(" (did you mean `{name}`?)")).unwrap_or_default();
+        let hint = meant
+            .map(|name| format!(" (did you mean `{name}`?)"))
+            .unwrap_or_default();
         let missing: Vec<_> = metadata.missing.iter().map(Missing::to_string).collect();
-        Some(format!("Kafka at {} has no {}{hint}", self.brokers, missing.join(" and no ")))
+        Some(format!(
+            "Kafka at {} has no {}{hint}",
+            self.brokers,
+            missing.join(" and no ")
+        ))
     }
 
     fn closest_topic(&self, wanted: &str) -> Option<String> {
@@ -214,42 +275,81 @@ impl Cluster {
         names.retain(|name| name != wanted);
         // `closest` takes the known words in lower case, and a topic's name need not be.
         let lower_case: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
-        let meant = closest(wanted, &lower_case.iter().map(String::as_str).collect::<Vec<_>>())?;
+        let meant = closest(
+            wanted,
+            &lower_case.iter().map(String::as_str).collect::<Vec<_>>(),
+        )?;
         names.into_iter().find(|name| name.to_lowercase() == meant)
     }
 
-    pub fn offsets(&self, partitions: &[Partition], query: OffsetQuery) -> Outcome<BTreeMap<Partition, i64>> {
+    pub fn offsets(
+        &self,
+        partitions: &[Partition],
+        query: OffsetQuery,
+    ) -> Outcome<BTreeMap<Partition, i64>> {
         if partitions.is_empty() {
             return Ok(BTreeMap::new());
         }
         let mut offsets = BTreeMap::new();
-        let ask = || self.client.list_offsets(partitions, query, TIMEOUT, &self.stop);
-        let answer = self.retry_transient(ask, |listed| listed.iter().find_map(|each| Error::check(each.error).err()));
+        let ask = || {
+            self.client
+                .list_offsets(partitions, query, TIMEOUT, &self.stop)
+        };
+        let answer = self.retry_transient(ask, |listed| {
+            listed
+                .iter()
+                .find_map(|each| Error::check(each.error).err())
+        });
         for listed in answer.map_err(|error| self.connector_error(error))? {
             Error::check(listed.error).map_err(|error| {
-                ConnectorError::Retry(format!("Kafka gives no offsets for {}: {}", listed.partition, error.text))
+                ConnectorError::Retry(format!(
+                    "Kafka gives no offsets for {}: {}",
+                    listed.partition, error.text
+                ))
             })?;
             offsets.insert(listed.partition, listed.offset);
         }
         let is_known = |partition| {
-            offsets.get(partition).is_some_and(|&offset| offset >= 0 || matches!(query, OffsetQuery::Time(_)))
+            offsets
+                .get(partition)
+                .is_some_and(|&offset| offset >= 0 || matches!(query, OffsetQuery::Time(_)))
         };
         match partitions.iter().find(|partition| !is_known(partition)) {
-            Some(partition) => Err(ConnectorError::Retry(format!("Kafka gives no offsets for {partition} yet"))),
+            Some(partition) => Err(ConnectorError::Retry(format!(
+                "Kafka gives no offsets for {partition} yet"
+            ))),
             None => Ok(offsets),
         }
     }
 
     /// Where `start` lies in each partition. The latest offset is the last stable one.
-    pub fn locate(&self, metadata: &ClusterMetadata, partitions: &[Partition], start: Start) -> Outcome<Positions> {
-        // The end is asked for first, so that no record can slip between a time that has none and the end.
-        let mut offsets = self
-            .offsets(partitions, if start == Start::Earliest { OffsetQuery::Earliest } else { self.readable_end() })?;
+    pub fn locate(
+        &self,
+        metadata: &ClusterMetadata,
+        partitions: &[Partition],
+        start: Start,
+    ) -> Outcome<Positions> {
+        // The end is asked for first, so that no record can slip between a time that has none and
+        // the end.
+        let mut offsets = self.offsets(
+            partitions,
+            if start == Start::Earliest {
+                OffsetQuery::Earliest
+            } else {
+                self.readable_end()
+            },
+        )?;
         match start {
             Start::Offset(count) | Start::BeforeEnd(count) => {
                 for (partition, first) in self.offsets(partitions, OffsetQuery::Earliest)? {
-                    let Some(end) = offsets.get_mut(&partition) else { continue };
-                    let wanted = if matches!(start, Start::Offset(_)) { count.min(*end) } else { *end - count };
+                    let Some(end) = offsets.get_mut(&partition) else {
+                        continue;
+                    };
+                    let wanted = if matches!(start, Start::Offset(_)) {
+                        count.min(*end)
+                    } else {
+                        *end - count
+                    };
                     *end = wanted.max(first);
                 }
             }

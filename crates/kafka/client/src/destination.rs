@@ -45,7 +45,11 @@ pub fn record_bytes<'h>(
     headers: impl Iterator<Item = (&'h [u8], Option<&'h [u8]>)>,
 ) -> usize {
     let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-    length(key) + length(value) + headers.map(|(name, value)| name.len() + length(value) + 8).sum::<usize>()
+    length(key)
+        + length(value)
+        + headers
+            .map(|(name, value)| name.len() + length(value) + 8)
+            .sum::<usize>()
 }
 
 impl Topic {
@@ -62,9 +66,14 @@ impl Topic {
             partitions,
             max_message_bytes: setting("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
             needs_key: has("cleanup.policy", "compact"),
-            retention_ms: if has("cleanup.policy", "delete") { timestamp_limit("retention.ms") } else { None },
+            retention_ms: if has("cleanup.policy", "delete") {
+                timestamp_limit("retention.ms")
+            } else {
+                None
+            },
             timestamp_after_max_ms: timestamp_limit("message.timestamp.after.max.ms"),
-            // Looking at the clock for each record is spared where, as by default, there is no limit.
+            // Looking at the clock for each record is spared where, as by default, there is no
+            // limit.
             timestamp_before_max_ms: timestamp_limit("message.timestamp.before.max.ms")
                 .filter(|&limit| limit < i64::MAX),
             deletes_records: settings
@@ -74,10 +83,22 @@ impl Topic {
     }
 
     /// The error says why the topic would refuse a record of `bytes` in all.
-    pub fn admit(&self, bytes: usize, has_key: bool, timestamp_ms: i64) -> Result<(), AdmissionError> {
+    pub fn admit(
+        &self,
+        bytes: usize,
+        has_key: bool,
+        timestamp_ms: i64,
+    ) -> Result<(), AdmissionError> {
         let topic = || self.name.clone();
-        if let Some(max_bytes) = self.max_message_bytes.filter(|&max_bytes| bytes + RECORD_OVERHEAD > max_bytes) {
-            Err(AdmissionError::TooLarge { topic: topic(), bytes, max_bytes })
+        if let Some(max_bytes) = self
+            .max_message_bytes
+            .filter(|&max_bytes| bytes + RECORD_OVERHEAD > max_bytes)
+        {
+            Err(AdmissionError::TooLarge {
+                topic: topic(),
+                bytes,
+                max_bytes,
+            })
         } else if self.needs_key && !has_key {
             Err(AdmissionError::NoKey { topic: topic() })
         } else if self
@@ -85,7 +106,9 @@ impl Topic {
             .is_some_and(|limit| timestamp_ms > limit && timestamp_ms - limit > now_ms())
         {
             Err(AdmissionError::TooFarAhead { topic: topic() })
-        } else if self.timestamp_before_max_ms.is_some_and(|limit| timestamp_ms > 0 && now_ms() - timestamp_ms > limit)
+        } else if self
+            .timestamp_before_max_ms
+            .is_some_and(|limit| timestamp_ms > 0 && now_ms() - timestamp_ms > limit)
         {
             Err(AdmissionError::TooFarBack { topic: topic() })
         } else {
@@ -95,16 +118,23 @@ impl Topic {
 
     pub fn check(&self, partitioner: Partitioner) -> Result<(), FatalError> {
         match partitioner {
-            Partitioner::Fixed(number) if number >= self.partitions => Err(FatalError::usage(format!(
-                "topic {} has no partition {number}; choose one from 0 to {}",
-                self.name,
-                self.partitions - 1
-            ))),
+            Partitioner::Fixed(number) if number >= self.partitions => {
+                Err(FatalError::usage(format!(
+                    "topic {} has no partition {number}; choose one from 0 to {}",
+                    self.name,
+                    self.partitions - 1
+                )))
+            }
             _ => Ok(()),
         }
     }
 
-    pub fn partition_for(&self, partitioner: Partitioner, key: Option<&[u8]>, source_partition: i32) -> i32 {
+    pub fn partition_for(
+        &self,
+        partitioner: Partitioner,
+        key: Option<&[u8]>,
+        source_partition: i32,
+    ) -> i32 {
         match (partitioner, key) {
             (Partitioner::Fixed(number), _) => number,
             (Partitioner::Random, _) => fastrand::i32(0..self.partitions),
@@ -139,14 +169,23 @@ pub struct TargetCluster {
 
 impl TargetCluster {
     pub fn new(settings: &ProducerSettings, stop: &Stop) -> Result<Self, FatalError> {
-        let cluster =
-            Cluster::of(for_cluster(settings).set("group.id", "offtake"), &settings.brokers, Default::default(), stop)?;
-        Ok(Self { settings: settings.clone(), cluster, stop: stop.clone() })
+        let cluster = Cluster::of(
+            for_cluster(settings).set("group.id", "offtake"),
+            &settings.brokers,
+            Default::default(),
+            stop,
+        )?;
+        Ok(Self {
+            settings: settings.clone(),
+            cluster,
+            stop: stop.clone(),
+        })
     }
 
     /// `None` if there is no such topic.
     pub fn find(&self, name: &str) -> Outcome<Option<Topic>> {
-        let (Ok(c_name), true) = (CString::new(name), offtake_core::is_legal_topic_name(name)) else {
+        let (Ok(c_name), true) = (CString::new(name), offtake_core::is_legal_topic_name(name))
+        else {
             return Err(FatalError::usage(format!(
                 "{name:?} is no legal topic name: {}",
                 offtake_core::TOPIC_NAME_RULE
@@ -167,7 +206,10 @@ impl TargetCluster {
         };
         let answer = self.cluster.settings(&[name.to_owned()]);
         let answer = answer.map_err(|error| {
-            ConnectorError::Retry(format!("Kafka gives no settings for topic {name}: {}", error.text))
+            ConnectorError::Retry(format!(
+                "Kafka gives no settings for topic {name}: {}",
+                error.text
+            ))
         })?;
         let settings = match answer.into_values().next() {
             Some(Ok(settings)) => Some(settings),
@@ -179,10 +221,16 @@ impl TargetCluster {
             }
             _ => None,
         };
-        Ok(Some(Topic::new(name, c_name, partitions, settings.as_ref())))
+        Ok(Some(Topic::new(
+            name,
+            c_name,
+            partitions,
+            settings.as_ref(),
+        )))
     }
 
-    /// A `partitions` of -1 is the broker's default. A cluster's policy may refuse the `optional` settings.
+    /// A `partitions` of -1 is the broker's default. A cluster's policy may refuse the `optional`
+    /// settings.
     pub fn find_or_create(
         &self,
         name: &str,
@@ -193,14 +241,26 @@ impl TargetCluster {
         if let Some(topic) = self.find(name)? {
             return Ok(topic);
         }
-        let create =
-            |settings: &[_]| self.cluster.client.create_topic(name, (partitions, -1), settings, TIMEOUT, &self.stop);
-        let policy_errors = [Code::RD_KAFKA_RESP_ERR_POLICY_VIOLATION, Code::RD_KAFKA_RESP_ERR_INVALID_CONFIG];
+        let create = |settings: &[_]| {
+            self.cluster
+                .client
+                .create_topic(name, (partitions, -1), settings, TIMEOUT, &self.stop)
+        };
+        let policy_errors = [
+            Code::RD_KAFKA_RESP_ERR_POLICY_VIOLATION,
+            Code::RD_KAFKA_RESP_ERR_INVALID_CONFIG,
+        ];
         let mut created = create(&[required, optional].concat());
-        if let Some(error) =
-            created.as_ref().err().filter(|error| policy_errors.contains(&error.code) && !optional.is_empty())
+        if let Some(error) = created
+            .as_ref()
+            .err()
+            .filter(|error| policy_errors.contains(&error.code) && !optional.is_empty())
         {
-            tracing::info!("topic {name} gets the cluster's default for `{}`: {}", optional[0].0, error.text);
+            tracing::info!(
+                "topic {name} gets the cluster's default for `{}`: {}",
+                optional[0].0,
+                error.text
+            );
             created = create(required);
         }
         match created {
@@ -208,8 +268,14 @@ impl TargetCluster {
             Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS => {}
             Err(error) => {
                 let is_denied = error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
-                let why = if is_denied { missing_acl("Create", "topic", name) } else { error.text };
-                return Err(ConnectorError::Retry(format!("topic {name} is missing and cannot be created: {why}")));
+                let why = if is_denied {
+                    missing_acl("Create", "topic", name)
+                } else {
+                    error.text
+                };
+                return Err(ConnectorError::Retry(format!(
+                    "topic {name} is missing and cannot be created: {why}"
+                )));
             }
         }
         // Brokers learn of it a moment later.
@@ -219,6 +285,8 @@ impl TargetCluster {
                 None => self.stop.sleep(Duration::from_millis(50)),
             };
         }
-        Err(ConnectorError::Retry(format!("topic {name} was created, but is not there yet")))
+        Err(ConnectorError::Retry(format!(
+            "topic {name} was created, but is not there yet"
+        )))
     }
 }

@@ -13,8 +13,8 @@ pub(crate) enum ErrorClass {
     Stop,
 }
 
-/// A code that is not named is waited for. Kafka has few that blame a record, and finding out about another would take
-/// writing records out of their order.
+/// A code that is not named is waited for. Kafka has few that blame a record, and finding out about
+/// another would take writing records out of their order.
 pub(crate) fn classify(code: Code) -> ErrorClass {
     use Code::*;
     match code {
@@ -62,19 +62,33 @@ mod tests {
     #[test]
     fn what_kafka_calls_retriable_is_waited_for_and_only_errors_of_records_blame_one() {
         let known = (1..=200).filter_map(|number: i16| {
-            Some((Code::try_from(i32::from(number)).ok()?, ResponseError::try_from_code(number)?))
+            Some((
+                Code::try_from(i32::from(number)).ok()?,
+                ResponseError::try_from_code(number)?,
+            ))
         });
         let known: Vec<_> = known.collect();
         assert!(known.len() > 100);
         let mut blaming = Vec::new();
         for (code, error) in known {
-            assert!(!error.is_retriable() || classify(code) == ErrorClass::Wait, "{error:?}");
+            assert!(
+                !error.is_retriable() || classify(code) == ErrorClass::Wait,
+                "{error:?}"
+            );
             assert!(!is_transient(code) || error.is_retriable(), "{error:?}");
             if classify(code) == ErrorClass::BadRecord {
                 blaming.push(error);
             }
         }
         use ResponseError::*;
-        assert_eq!(blaming, [MessageTooLarge, RecordListTooLarge, InvalidTimestamp, InvalidRecord]);
+        assert_eq!(
+            blaming,
+            [
+                MessageTooLarge,
+                RecordListTooLarge,
+                InvalidTimestamp,
+                InvalidRecord
+            ]
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Sizes fetches by the compression seen. Kafka limits a fetch's compressed bytes, but memory holds it unpacked.
+//! Sizes fetches by the compression seen. Kafka limits a fetch's compressed bytes, but memory holds
+//! it unpacked.
 
 /// What librdkafka keeps for each message besides its bytes.
 pub(crate) const MESSAGE_OVERHEAD: usize = 320;
@@ -38,19 +39,23 @@ impl FetchSize {
     /// Returns whether the size has changed.
     pub fn adapt(&mut self, now: FetchTotals) -> bool {
         let wire = now.wire_bytes.saturating_sub(self.window_start.wire_bytes) as f64;
-        let memory = now.memory_bytes.saturating_sub(self.window_start.memory_bytes) as f64;
+        let memory = now
+            .memory_bytes
+            .saturating_sub(self.window_start.memory_bytes) as f64;
         let fetches = wire / self.bytes as f64;
         if fetches < 0.5 || memory == 0.0 {
             return false;
         }
-        let ideal = (self.target_bytes as f64 * wire / memory).clamp(MIN_FETCH_BYTES as f64, MAX_FETCH_BYTES as f64);
-        // A response is counted before it is unpacked, so a short window understates the ratio. Growing takes a long one.
+        let ideal = (self.target_bytes as f64 * wire / memory)
+            .clamp(MIN_FETCH_BYTES as f64, MAX_FETCH_BYTES as f64);
+        // A response is counted before it is unpacked, so a short window understates the ratio.
+        // Growing takes a long one.
         let is_long = fetches >= 8.0;
         if is_long {
             self.window_start = now;
         }
-        let changes =
-            ideal * WORTH_CHANGING < self.bytes as f64 || (is_long && ideal > self.bytes as f64 * WORTH_CHANGING);
+        let changes = ideal * WORTH_CHANGING < self.bytes as f64
+            || (is_long && ideal > self.bytes as f64 * WORTH_CHANGING);
         if changes {
             self.bytes = (ideal as usize).min(self.bytes * 4);
         }

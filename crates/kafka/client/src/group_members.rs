@@ -1,4 +1,5 @@
-//! Who is in a consumer group, so that a pipeline does not take its offsets from under another consumer.
+//! Who is in a consumer group, so that a pipeline does not take its offsets from under another
+//! consumer.
 
 use offtake_core::SourceSettings;
 use offtake_core::text::printable;
@@ -11,9 +12,13 @@ use crate::ffi::{Client, Code, MemberDescription};
 use crate::properties::own_name;
 
 pub(crate) fn members(cluster: &Cluster, group: &str) -> Outcome<Vec<MemberDescription>> {
-    // After an outage, a client that has asked before may wait for ever for the coordinator that it remembers.
+    // After an outage, a client that has asked before may wait for ever for the coordinator that it
+    // remembers.
     let client = Client::new(&cluster.config)?;
-    match cluster.retry_transient(|| client.describe_group(group, TIMEOUT, &cluster.stop), |_| None) {
+    match cluster.retry_transient(
+        || client.describe_group(group, TIMEOUT, &cluster.stop),
+        |_| None,
+    ) {
         Ok(description) => Ok(description.members),
         Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Ok(Vec::new()),
         Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => {
@@ -25,7 +30,10 @@ pub(crate) fn members(cluster: &Cluster, group: &str) -> Outcome<Vec<MemberDescr
 
 pub(crate) fn describe_member(group: &str, member: &MemberDescription) -> String {
     let host = member.host.trim_start_matches('/');
-    printable(&format!("group {group} has another consumer, client `{}` on {host}", member.client_id))
+    printable(&format!(
+        "group {group} has another consumer, client `{}` on {host}",
+        member.client_id
+    ))
 }
 
 /// The members of `group` that are not known to be instances of `pipeline`.
@@ -37,7 +45,9 @@ pub(crate) fn other_members(
 ) -> Outcome<Vec<GroupMember>> {
     let own = own_name(pipeline);
     let configured_id = settings.properties.get("client.id");
-    let others = members(cluster, group)?.into_iter().filter(|member| !member.client_id.ends_with(&own));
+    let others = members(cluster, group)?
+        .into_iter()
+        .filter(|member| !member.client_id.ends_with(&own));
     let describe = |member: MemberDescription| GroupMember {
         may_be_instance: configured_id.is_some_and(|id| id.0 == member.client_id),
         description: describe_member(group, &member),

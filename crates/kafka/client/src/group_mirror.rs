@@ -35,17 +35,21 @@ impl GroupOffsets {
 
 impl OffsetMirror {
     fn await_send(&mut self) {
-        let Some(sending) = self.sending.take() else { return };
+        let Some(sending) = self.sending.take() else {
+            return;
+        };
         if let Ok(Err((failed, error))) = sending.join() {
             seed(&mut self.unsent, &failed);
             let is_rebalancing = matches!(
                 error.code,
-                Code::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS | Code::RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION
+                Code::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS
+                    | Code::RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION
             );
             if !is_rebalancing && !self.has_warned {
                 self.has_warned = true;
                 tracing::warn!(
-                    "cannot copy positions to group {}, so lag tools may be behind; delivery is not affected: {}",
+                    "cannot copy positions to group {}, so lag tools may be behind; delivery is \
+                     not affected: {}",
                     self.offsets.group,
                     error.text
                 );
@@ -60,7 +64,9 @@ impl OffsetMirror {
         let positions = std::mem::take(&mut self.unsent);
         if !positions.is_empty() && !offsets.was_revoked() {
             self.sending = Some(std::thread::spawn(move || {
-                offsets.write(positions.iter(), MIRROR_TIMEOUT).map_err(|error| (positions, error))
+                offsets
+                    .write(positions.iter(), MIRROR_TIMEOUT)
+                    .map_err(|error| (positions, error))
             }));
         }
     }
@@ -72,7 +78,9 @@ impl Mirror for OffsetMirror {
     }
 
     fn tick(&mut self) {
-        if self.sent_at.elapsed() >= MIRROR_EVERY && self.sending.as_ref().is_none_or(JoinHandle::is_finished) {
+        if self.sent_at.elapsed() >= MIRROR_EVERY
+            && self.sending.as_ref().is_none_or(JoinHandle::is_finished)
+        {
             self.send();
         }
     }

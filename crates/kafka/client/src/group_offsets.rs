@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use offtake_core::{FatalError, OffsetRange, Partition, Position, Positions, Target, Targets, pick, seed};
+use offtake_core::{
+    FatalError, OffsetRange, Partition, Position, Positions, Target, Targets, pick, seed,
+};
 use offtake_engine::start::{CommittedBy, GroupOffset};
 use offtake_engine::{ConnectorError, OtherTarget, Outcome, PositionStore, Saved};
 use parking_lot::Mutex;
@@ -19,7 +21,8 @@ const FORMAT_VERSION: i64 = 1;
 /// Brokers limit an offset's metadata to 4,096 bytes.
 const MAX_TARGETS_BYTES: usize = 1900;
 
-/// In a group without members, Kafka expires each offset by its own age, which can be as little as a minute.
+/// In a group without members, Kafka expires each offset by its own age, which can be as little as
+/// a minute.
 const REFRESH_EVERY: Duration = Duration::from_secs(20);
 
 /// What we commit as an offset's metadata. It has what a position holds besides the offset.
@@ -93,7 +96,10 @@ impl GroupOffsets {
 
     /// The offsets as the positions of these targets.
     pub fn for_targets(self, targets: &Targets) -> Self {
-        Self { targets: Some(targets.clone()), ..self }
+        Self {
+            targets: Some(targets.clone()),
+            ..self
+        }
     }
 
     pub fn is_member(&self) -> bool {
@@ -101,7 +107,10 @@ impl GroupOffsets {
     }
 
     fn stored_targets(&self) -> String {
-        self.targets.as_ref().map(|targets| targets.stored(MAX_TARGETS_BYTES)).unwrap_or_default()
+        self.targets
+            .as_ref()
+            .map(|targets| targets.stored(MAX_TARGETS_BYTES))
+            .unwrap_or_default()
     }
 
     fn committed_by(&self, metadata: &OffsetMetadata) -> CommittedBy {
@@ -111,7 +120,9 @@ impl GroupOffsets {
         let is_own = metadata.pipeline == self.pipeline;
         if metadata.target.is_empty() {
             if is_own {
-                CommittedBy::OwnCopy { began: metadata.began }
+                CommittedBy::OwnCopy {
+                    began: metadata.began,
+                }
             } else {
                 CommittedBy::OthersCopy(metadata.pipeline.clone())
             }
@@ -123,35 +134,69 @@ impl GroupOffsets {
     }
 
     /// Each offset with who has committed it, as evidence of where to read.
-    pub(crate) fn evidence(&self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, GroupOffset>> {
+    pub(crate) fn evidence(
+        &self,
+        partitions: &[Partition],
+    ) -> Outcome<BTreeMap<Partition, GroupOffset>> {
         let mut offsets = BTreeMap::new();
         for (partition, (position, metadata)) in self.fetch(partitions)? {
             let committed_by = self.committed_by(&metadata);
             if let CommittedBy::OwnCopy { began } = committed_by {
                 self.began.lock().insert(partition.clone(), began);
             }
-            let position = Position { delivered: false, bad_in_a_row: 0, ..position };
-            offsets.insert(partition, GroupOffset { position, committed_by });
+            let position = Position {
+                delivered: false,
+                bad_in_a_row: 0,
+                ..position
+            };
+            offsets.insert(
+                partition,
+                GroupOffset {
+                    position,
+                    committed_by,
+                },
+            );
         }
         Ok(offsets)
     }
 
     /// The offsets that `pipeline` has committed as its positions, and the target of one.
-    pub fn positions_of(&self, pipeline: &str, partitions: &[Partition]) -> Outcome<(Positions, Option<Target>)> {
+    pub fn positions_of(
+        &self,
+        pipeline: &str,
+        partitions: &[Partition],
+    ) -> Outcome<(Positions, Option<Target>)> {
         let mut stored = self.fetch(partitions)?;
-        stored.retain(|_, (_, metadata)| metadata.pipeline == pipeline && !metadata.target.is_empty());
-        let target = stored.values().next().map(|(_, metadata)| Target::parse(&metadata.target));
-        Ok((stored.into_iter().map(|(partition, (position, _))| (partition, position)).collect(), target))
+        stored.retain(|_, (_, metadata)| {
+            metadata.pipeline == pipeline && !metadata.target.is_empty()
+        });
+        let target = stored
+            .values()
+            .next()
+            .map(|(_, metadata)| Target::parse(&metadata.target));
+        Ok((
+            stored
+                .into_iter()
+                .map(|(partition, (position, _))| (partition, position))
+                .collect(),
+            target,
+        ))
     }
 
-    /// Marks other consumers' offsets as copies, so that a run goes on from `positions` and does not stop for them. The
-    /// offsets stay as they are until that run, for whoever changes their mind.
+    /// Marks other consumers' offsets as copies, so that a run goes on from `positions` and does
+    /// not stop for them. The offsets stay as they are until that run, for whoever changes
+    /// their mind.
     pub fn mark_as_seen(&self, positions: &Positions) -> Outcome {
         let mut seen = Positions::new();
         for (partition, offset) in self.evidence(&positions.keys().cloned().collect::<Vec<_>>())? {
-            if matches!(offset.committed_by, CommittedBy::Other | CommittedBy::Itself) {
+            if matches!(
+                offset.committed_by,
+                CommittedBy::Other | CommittedBy::Itself
+            ) {
                 let own = &positions[&partition];
-                self.began.lock().insert(partition.clone(), (!own.delivered).then_some(own.offset));
+                self.began
+                    .lock()
+                    .insert(partition.clone(), (!own.delivered).then_some(own.offset));
                 seen.insert(partition, offset.position.in_log_of(own));
             }
         }
@@ -160,9 +205,10 @@ impl GroupOffsets {
 
     fn connector_error(&self, error: Error) -> ConnectorError {
         match self.cluster.connector_error(error) {
-            ConnectorError::Retry(why) => {
-                ConnectorError::Retry(format!("the offsets of group {} are out of reach: {why}", self.group))
-            }
+            ConnectorError::Retry(why) => ConnectorError::Retry(format!(
+                "the offsets of group {} are out of reach: {why}",
+                self.group
+            )),
             other => other,
         }
     }
@@ -171,7 +217,12 @@ impl GroupOffsets {
         if partitions.is_empty() {
             return Ok(StoredOffsets::new());
         }
-        self.parse(self.cluster.client.committed(partitions, TIMEOUT).map_err(|error| self.connector_error(error))?)
+        self.parse(
+            self.cluster
+                .client
+                .committed(partitions, TIMEOUT)
+                .map_err(|error| self.connector_error(error))?,
+        )
     }
 
     fn parse(&self, answer: Vec<PartitionEntry>) -> Outcome<StoredOffsets> {
@@ -185,7 +236,12 @@ impl GroupOffsets {
                 .unwrap_or_default();
             if metadata.format_version > FORMAT_VERSION {
                 let what = format!("the offset of {} in group {}", listed.partition, self.group);
-                return Err(FatalError::newer_format(&what, metadata.format_version, FORMAT_VERSION).into());
+                return Err(FatalError::newer_format(
+                    &what,
+                    metadata.format_version,
+                    FORMAT_VERSION,
+                )
+                .into());
             }
             if listed.offset >= 0 {
                 let position = Position {
@@ -202,35 +258,53 @@ impl GroupOffsets {
         Ok(found)
     }
 
-    /// The offsets as positions. Another consumer's count, but a copy of this pipeline's own is no position.
+    /// The offsets as positions. Another consumer's count, but a copy of this pipeline's own is no
+    /// position.
     fn saved_from(&self, stored: &StoredOffsets) -> Saved {
-        let mut saved = Saved { is_foreign: true, ..Saved::default() };
+        let mut saved = Saved {
+            is_foreign: true,
+            ..Saved::default()
+        };
         for (partition, (position, metadata)) in stored {
             let position = match self.committed_by(metadata) {
                 CommittedBy::OwnCopy { .. } => continue,
                 CommittedBy::Itself => {
                     saved.is_foreign = false;
-                    if self.targets.as_ref().is_some_and(|targets| !targets.continue_from(&metadata.target)) {
-                        saved.other_target =
-                            Some(OtherTarget { saved: metadata.target.clone(), configured: self.stored_targets() });
+                    if self
+                        .targets
+                        .as_ref()
+                        .is_some_and(|targets| !targets.continue_from(&metadata.target))
+                    {
+                        saved.other_target = Some(OtherTarget {
+                            saved: metadata.target.clone(),
+                            configured: self.stored_targets(),
+                        });
                     }
                     position.clone()
                 }
-                CommittedBy::Other | CommittedBy::OthersCopy(_) => {
-                    Position { delivered: false, bad_in_a_row: 0, ..position.clone() }
-                }
+                CommittedBy::Other | CommittedBy::OthersCopy(_) => Position {
+                    delivered: false,
+                    bad_in_a_row: 0,
+                    ..position.clone()
+                },
             };
             saved.positions.insert(partition.clone(), position);
         }
         saved
     }
 
-    fn to_commit<'a>(&self, positions: impl Iterator<Item = (&'a Partition, &'a Position)>) -> Vec<PartitionEntry> {
+    fn to_commit<'a>(
+        &self,
+        positions: impl Iterator<Item = (&'a Partition, &'a Position)>,
+    ) -> Vec<PartitionEntry> {
         let target = self.stored_targets();
         let mut began = self.began.lock();
         let listed = |(partition, position): (&Partition, &Position)| {
             let first_offset = (!position.delivered).then_some(position.offset);
-            let began = began_of(began.entry(partition.clone()).or_insert(first_offset), position);
+            let began = began_of(
+                began.entry(partition.clone()).or_insert(first_offset),
+                position,
+            );
             let metadata = OffsetMetadata {
                 format_version: FORMAT_VERSION,
                 pipeline: self.pipeline.clone(),
@@ -250,10 +324,15 @@ impl GroupOffsets {
         positions.map(listed).collect()
     }
 
-    /// Positions as a transaction takes them. The broker refuses them if the group has moved on from this generation.
+    /// Positions as a transaction takes them. The broker refuses them if the group has moved on
+    /// from this generation.
     pub fn for_transaction(&self, positions: &Positions) -> Outcome<TransactionOffsets> {
-        // In this order, so that the generation is never one in which the partitions are someone else's.
-        let group = self.membership.as_ref().and_then(|membership| membership.client.group_metadata());
+        // In this order, so that the generation is never one in which the partitions are someone
+        // else's.
+        let group = self
+            .membership
+            .as_ref()
+            .and_then(|membership| membership.client.group_metadata());
         let offsets = self.to_commit(positions.iter());
         match group {
             Some(group) if !self.was_revoked() => Ok(TransactionOffsets { offsets, group }),
@@ -267,27 +346,43 @@ impl GroupOffsets {
         timeout: Duration,
     ) -> Result<(), Error> {
         let offsets = self.to_commit(positions);
-        let client = self.membership.as_ref().map_or(&self.cluster.client, |membership| &membership.client);
-        if offsets.is_empty() { Ok(()) } else { client.commit(&offsets, timeout) }
+        let client = self
+            .membership
+            .as_ref()
+            .map_or(&self.cluster.client, |membership| &membership.client);
+        if offsets.is_empty() {
+            Ok(())
+        } else {
+            client.commit(&offsets, timeout)
+        }
     }
 
     pub(crate) fn was_revoked(&self) -> bool {
-        self.membership.as_ref().is_some_and(|membership| membership.was_revoked())
+        self.membership
+            .as_ref()
+            .is_some_and(|membership| membership.was_revoked())
     }
 
-    fn save_positions<'a>(&self, positions: impl Iterator<Item = (&'a Partition, &'a Position)>) -> Outcome {
+    fn save_positions<'a>(
+        &self,
+        positions: impl Iterator<Item = (&'a Partition, &'a Position)>,
+    ) -> Outcome {
         // The broker checks the member's generation, but not that the partition is the member's.
         if self.was_revoked() {
             return Err(ConnectorError::Fenced);
         }
-        self.write(positions, TIMEOUT).map_err(|error| match error.code {
-            Code::RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID if self.membership.is_none() => ConnectorError::Retry(format!(
-                "group {} has members, so only they may write its offsets. Stop them first. One that was killed stays a \
-                 member until its session times out, by default for 15 s",
-                self.group
-            )),
-            _ => self.connector_error(error),
-        })
+        self.write(positions, TIMEOUT)
+            .map_err(|error| match error.code {
+                Code::RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID if self.membership.is_none() => {
+                    ConnectorError::Retry(format!(
+                        "group {} has members, so only they may write its offsets. Stop them \
+                         first. One that was killed stays a member until its session times out, \
+                         by default for 15 s",
+                        self.group
+                    ))
+                }
+                _ => self.connector_error(error),
+            })
     }
 }
 
@@ -297,9 +392,14 @@ impl PositionStore for GroupOffsets {
     }
 
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
-        // Another member may be saving its first position just now, and a seed could overwrite that. So the seeds of
-        // others' partitions are saved only where they say more than "from the beginning".
-        let foreign: Vec<_> = seeds.keys().filter(|partition| !mine.contains(partition)).cloned().collect();
+        // Another member may be saving its first position just now, and a seed could overwrite
+        // that. So the seeds of others' partitions are saved only where they say more than
+        // "from the beginning".
+        let foreign: Vec<_> = seeds
+            .keys()
+            .filter(|partition| !mine.contains(partition))
+            .cloned()
+            .collect();
         let firsts = self.cluster.offsets(&foreign, OffsetQuery::Earliest)?;
         let seeds = &seeds
             .clone()
@@ -310,22 +410,36 @@ impl PositionStore for GroupOffsets {
         wanted.sort();
         wanted.dedup();
         let stored = self.fetch(&wanted)?;
-        let Saved { mut positions, other_target, .. } = self.saved_from(&stored);
+        let Saved {
+            mut positions,
+            other_target,
+            ..
+        } = self.saved_from(&stored);
         if let Some(other) = other_target {
             return Err(other.failure(&self.pipeline).into());
         }
-        // Our metadata on an offset that is taken over shows that the first start is past. Committing also keeps it from expiring.
+        // Our metadata on an offset that is taken over shows that the first start is past.
+        // Committing also keeps it from expiring.
         let target = self.stored_targets();
         let lacks_our_metadata = |partition: &Partition| {
-            stored
-                .get(partition)
-                .is_some_and(|(_, metadata)| metadata.pipeline != self.pipeline || metadata.target != target)
+            stored.get(partition).is_some_and(|(_, metadata)| {
+                metadata.pipeline != self.pipeline || metadata.target != target
+            })
         };
         let mut due = pick(
             &positions,
-            &mine.iter().filter(|each| lacks_our_metadata(each) || !self.is_member()).cloned().collect::<Vec<_>>(),
+            &mine
+                .iter()
+                .filter(|each| lacks_our_metadata(each) || !self.is_member())
+                .cloned()
+                .collect::<Vec<_>>(),
         );
-        due.extend(seeds.clone().into_iter().filter(|(partition, _)| !positions.contains_key(partition)));
+        due.extend(
+            seeds
+                .clone()
+                .into_iter()
+                .filter(|(partition, _)| !positions.contains_key(partition)),
+        );
         self.save_positions(due.iter())?;
         seed(&mut positions, seeds);
         self.held = pick(&positions, mine);
@@ -351,13 +465,24 @@ impl PositionStore for GroupOffsets {
         self.save(ranges)
     }
 
-    /// A group that is named after the pipeline changes with it. Its old offsets are left to expire.
+    /// A group that is named after the pipeline changes with it. Its old offsets are left to
+    /// expire.
     fn adopt(&mut self, former: &str, _number: u32, known: &[Partition]) -> Outcome {
         let is_own_name = self.group == own_name(&self.pipeline);
-        let group = if is_own_name { own_name(former) } else { self.group.clone() };
-        let listed = self.cluster.client.offsets_of_group(&group, TIMEOUT, &self.cluster.stop);
+        let group = if is_own_name {
+            own_name(former)
+        } else {
+            self.group.clone()
+        };
+        let listed = self
+            .cluster
+            .client
+            .offsets_of_group(&group, TIMEOUT, &self.cluster.stop);
         let old = self.parse(listed.map_err(|error| self.connector_error(error))?)?;
-        let old: Positions = old.into_iter().map(|(partition, (position, _))| (partition, position)).collect();
+        let old: Positions = old
+            .into_iter()
+            .map(|(partition, (position, _))| (partition, position))
+            .collect();
         let ranges = self.read(known)?.ranges_to_adopt(&pick(&old, known));
         self.save(&ranges)
     }

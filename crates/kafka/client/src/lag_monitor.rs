@@ -1,5 +1,5 @@
-//! Watches a running pipeline's partitions from outside its flow, so that a blocked sink hides neither the lag nor
-//! retention's approach.
+//! Watches a running pipeline's partitions from outside its flow, so that a blocked sink hides
+//! neither the lag nor retention's approach.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -44,7 +44,13 @@ impl LagSample {
             position,
             seen_ms: now_ms,
             stalled_since_ms: stalled.map_or(now_ms, |before| before.stalled_since_ms),
-            caught_up_ms: before.and_then(|it| if position >= it.end { Some(it.seen_ms) } else { it.caught_up_ms }),
+            caught_up_ms: before.and_then(|it| {
+                if position >= it.end {
+                    Some(it.seen_ms)
+                } else {
+                    it.caught_up_ms
+                }
+            }),
             next_record_ms: standing_still.and_then(|before| before.next_record_ms),
             offsets_per_second: before.map(|before| before.smoothed_rate(end, now_ms)),
             retention: None,
@@ -57,7 +63,8 @@ impl LagSample {
         let seconds = (now_ms - self.seen_ms).max(1) as f64 / 1000.0;
         let latest = (end - self.end).max(0) as f64 / seconds;
         let weight = (seconds / RATE_SMOOTHING_SECONDS).min(1.0);
-        self.offsets_per_second.map_or(latest, |rate| rate + (latest - rate) * weight)
+        self.offsets_per_second
+            .map_or(latest, |rate| rate + (latest - rate) * weight)
     }
 
     /// The age of the oldest record that is not committed.
@@ -65,7 +72,11 @@ impl LagSample {
         if committed.position >= self.end {
             return Some(0.0);
         }
-        let since = if committed.position == self.position { self.next_record_ms } else { None };
+        let since = if committed.position == self.position {
+            self.next_record_ms
+        } else {
+            None
+        };
         let since = since.or(committed.record_ms.max(self.caught_up_ms))?;
         Some(now_ms().saturating_sub(since).max(0) as f64 / 1000.0)
     }
@@ -73,7 +84,8 @@ impl LagSample {
     pub fn margin(&self, committed: CommittedOffset) -> Option<RetentionHeadroom> {
         let unread = (self.end - committed.position).max(0) as f64 * self.bytes_per_offset;
         let rate = self.offsets_per_second.unwrap_or(0.0) * self.bytes_per_offset;
-        self.retention?.margin(self.lag_seconds(committed)?, unread, rate)
+        self.retention?
+            .margin(self.lag_seconds(committed)?, unread, rate)
     }
 }
 
@@ -109,29 +121,47 @@ impl LagMonitor {
         committed: &BTreeMap<Partition, CommittedOffset>,
     ) -> Outcome<BTreeMap<Partition, LagSample>> {
         let now = now_ms();
-        let ends = self.admin.ends(&committed.keys().cloned().collect::<Vec<_>>())?;
+        let ends = self
+            .admin
+            .ends(&committed.keys().cloned().collect::<Vec<_>>())?;
         if let Err(failure) = self.refresh_retention(&ends) {
             tracing::debug!("cannot look at retention: {failure}");
         }
         let (mut samples, mut unknown) = (BTreeMap::new(), BTreeMap::new());
         for (partition, end) in ends {
-            let Some(&CommittedOffset { position, record_ms }) = committed.get(&partition) else { continue };
-            let before = self.samples.get(&partition).filter(|before| before.position <= position);
+            let Some(&CommittedOffset {
+                position,
+                record_ms,
+            }) = committed.get(&partition)
+            else {
+                continue;
+            };
+            let before = self
+                .samples
+                .get(&partition)
+                .filter(|before| before.position <= position);
             let sample = LagSample {
                 retention: self.retentions.get(&partition.topic).copied().flatten(),
-                bytes_per_offset: self.record_sizes.get(&partition.topic).map_or(0.0, |(bytes, _)| *bytes),
+                bytes_per_offset: self
+                    .record_sizes
+                    .get(&partition.topic)
+                    .map_or(0.0, |(bytes, _)| *bytes),
                 ..LagSample::after(before, position, end, now)
             };
-            // Asking takes several requests, so a partition that moves goes by what was committed last.
+            // Asking takes several requests, so a partition that moves goes by what was committed
+            // last.
             let standing_still = before.filter(|before| before.position == position);
-            let is_stalled = standing_still.map_or(record_ms.is_none(), |before| before.end > position);
+            let is_stalled =
+                standing_still.map_or(record_ms.is_none(), |before| before.end > position);
             if is_stalled && position < end && sample.next_record_ms.is_none() {
                 unknown.insert(partition.clone(), position);
             }
             samples.insert(partition, sample);
         }
         for (partition, time) in self.admin.times_at(&unknown).unwrap_or_default() {
-            samples.entry(partition).and_modify(|sample| sample.next_record_ms = Some(time));
+            samples
+                .entry(partition)
+                .and_modify(|sample| sample.next_record_ms = Some(time));
         }
         self.samples = samples;
         self.warn_of_retention(committed);
@@ -141,43 +171,70 @@ impl LagMonitor {
 
     /// Keeps each topic's retention up to date, and its record size if that is limited by size.
     fn refresh_retention(&mut self, ends: &BTreeMap<Partition, i64>) -> Result<(), FatalError> {
-        let mut topics: Vec<_> = ends.keys().map(|partition| partition.topic.clone()).collect();
+        let mut topics: Vec<_> = ends
+            .keys()
+            .map(|partition| partition.topic.clone())
+            .collect();
         topics.dedup();
         if self.retention_refreshed_at.elapsed() >= REFRESH_RETENTION_EVERY
-            || topics.iter().any(|name| !self.retentions.contains_key(name))
+            || topics
+                .iter()
+                .any(|name| !self.retentions.contains_key(name))
         {
             let settings = self.admin.settings(&topics)?.into_iter();
-            self.retentions = settings.map(|(name, found)| (name, found.ok().as_ref().map(Retention::of))).collect();
+            self.retentions = settings
+                .map(|(name, found)| (name, found.ok().as_ref().map(Retention::of)))
+                .collect();
             self.retention_refreshed_at = Instant::now();
         }
         topics.retain(|name| {
             let is_due = |&(bytes, at): &(f64, Instant)| {
-                at.elapsed() >= if bytes > 0.0 { REFRESH_SIZES_EVERY } else { REFRESH_RETENTION_EVERY }
+                at.elapsed()
+                    >= if bytes > 0.0 {
+                        REFRESH_SIZES_EVERY
+                    } else {
+                        REFRESH_RETENTION_EVERY
+                    }
             };
-            self.retentions.get(name).is_some_and(|retention| retention.is_some_and(|it| it.bytes.is_finite()))
-                && ends.iter().any(|(partition, end)| partition.topic == *name && *end > 0)
+            self.retentions
+                .get(name)
+                .is_some_and(|retention| retention.is_some_and(|it| it.bytes.is_finite()))
+                && ends
+                    .iter()
+                    .any(|(partition, end)| partition.topic == *name && *end > 0)
                 && self.record_sizes.get(name).is_none_or(is_due)
         });
         if !topics.is_empty() {
             let mut survey = self.admin.survey(&topics)?;
             self.admin.weigh(&mut survey);
-            let record_sizes =
-                survey.topics.iter().map(|it| (it.name.clone(), (it.bytes_per_offset(), Instant::now())));
+            let record_sizes = survey
+                .topics
+                .iter()
+                .map(|it| (it.name.clone(), (it.bytes_per_offset(), Instant::now())));
             self.record_sizes.extend(record_sizes);
         }
         Ok(())
     }
 
-    /// By how long a partition has stood still, since old records are no risk to a load that gets on.
+    /// By how long a partition has stood still, since old records are no risk to a load that gets
+    /// on.
     fn warn_of_tombstones(&mut self) {
-        if !self.applies_tombstones || self.warned_of_tombstones_at.is_some_and(|at| at.elapsed() < WARN_EVERY) {
+        if !self.applies_tombstones
+            || self
+                .warned_of_tombstones_at
+                .is_some_and(|at| at.elapsed() < WARN_EVERY)
+        {
             return;
         }
         let risk = |(partition, sample): (&Partition, &LagSample)| {
             let behind_seconds = (sample.seen_ms - sample.stalled_since_ms) as f64 / 1000.0;
             let kept_seconds = sample.retention?.tombstone_seconds;
-            Some(TombstoneRisk { topic: partition.topic.clone(), kept_seconds, behind_seconds })
-                .filter(TombstoneRisk::is_near)
+            Some(TombstoneRisk {
+                topic: partition.topic.clone(),
+                kept_seconds,
+                behind_seconds,
+            })
+            .filter(TombstoneRisk::is_near)
         };
         if let Some(risk) = self.samples.iter().find_map(risk) {
             tracing::warn!("tombstones-at-risk: {}", risk.message());
@@ -187,10 +244,18 @@ impl LagMonitor {
 
     fn warn_of_retention(&mut self, committed: &BTreeMap<Partition, CommittedOffset>) {
         let thin = self.samples.iter().filter_map(|(partition, sample)| {
-            let committed = committed.get(partition).filter(|committed| committed.position < sample.end)?;
-            Some((partition, sample.margin(*committed).filter(RetentionHeadroom::is_thin)?))
+            let committed = committed
+                .get(partition)
+                .filter(|committed| committed.position < sample.end)?;
+            Some((
+                partition,
+                sample
+                    .margin(*committed)
+                    .filter(RetentionHeadroom::is_thin)?,
+            ))
         });
-        if let Some((partition, margin)) = thin.max_by(|(_, one), (_, other)| one.used.total_cmp(&other.used))
+        if let Some((partition, margin)) =
+            thin.max_by(|(_, one), (_, other)| one.used.total_cmp(&other.used))
             && self.warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY)
         {
             let when = match margin.seconds_left {
@@ -199,8 +264,9 @@ impl LagMonitor {
                 seconds => format!("in {}", span_text(seconds)),
             };
             tracing::warn!(
-                "unread-data-at-risk: unless the pipeline gets on, {} may delete unread records of {partition} {when}. \
-                 `offtake doctor --pipeline FILE` gives the command that raises it",
+                "unread-data-at-risk: unless the pipeline gets on, {} may delete unread records \
+                 of {partition} {when}. `offtake doctor --pipeline FILE` gives the command that \
+                 raises it",
                 margin.limit
             );
             self.warned_at = Some(Instant::now());

@@ -1,8 +1,8 @@
 //! librdkafka behind a safe API. Only `ffi` holds `unsafe` code.
 //!
-//! A source is up to three clients. One asks about the cluster, one fetches, and one is the group's member and fetches
-//! nothing. So a slow sink never costs the membership, and fetching can use librdkafka's batch call, which is
-//! unsound together with rebalancing.
+//! A source is up to three clients. One asks about the cluster, one fetches, and one is the group's
+//! member and fetches nothing. So a slow sink never costs the membership, and fetching can use
+//! librdkafka's batch call, which is unsound together with rebalancing.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
@@ -32,7 +32,10 @@ mod security;
 mod source;
 mod watchdog;
 
-pub use admin::{Admin, ClusterReport, Disk, PartitionSurvey, RequiredAcl, TombstoneRisk, TopicSurvey, parse_log_dirs};
+pub use admin::{
+    Admin, ClusterReport, Disk, PartitionSurvey, RequiredAcl, TombstoneRisk, TopicSurvey,
+    parse_log_dirs,
+};
 pub use admission::AdmissionError;
 pub use cluster::{Cluster, ClusterMetadata};
 pub use destination::{TargetCluster, Topic, record_bytes, sizes};

@@ -14,7 +14,8 @@ use crate::properties;
 
 /// How long joining may take before it is reported as a wait.
 const QUIET_JOIN: Duration = Duration::from_secs(10);
-/// The longest that a revocation waits for batches in flight. Fencing makes it safe not to wait at all.
+/// The longest that a revocation waits for batches in flight. Fencing makes it safe not to wait at
+/// all.
 const MAX_DRAIN: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -59,7 +60,12 @@ impl MemberThread {
         });
         let drain = (properties::rebalance_timeout(settings) / 2).min(MAX_DRAIN);
         let (shared, span) = (membership.clone(), tracing::Span::current());
-        Ok(Self { membership, thread: Some(std::thread::spawn(move || span.in_scope(|| shared.poll_group(drain)))) })
+        Ok(Self {
+            membership,
+            thread: Some(std::thread::spawn(move || {
+                span.in_scope(|| shared.poll_group(drain))
+            })),
+        })
     }
 }
 
@@ -80,7 +86,9 @@ impl ConsumerMembership {
     fn poll_group(&self, drain: Duration) {
         loop {
             let is_draining = self.state().drain_until.is_some();
-            let event = self.client.group_event(Duration::from_millis(if is_draining { 5 } else { 200 }));
+            let event = self
+                .client
+                .group_event(Duration::from_millis(if is_draining { 5 } else { 200 }));
             let mut state = self.state();
             match event {
                 Some(GroupEvent::Assigned(partitions)) => {
@@ -92,17 +100,26 @@ impl ConsumerMembership {
                 }
                 Some(GroupEvent::Revoked { partitions, lost }) => {
                     if lost {
-                        tracing::warn!("group {} has dropped this instance; joining it again", self.group);
+                        tracing::warn!(
+                            "group {} has dropped this instance; joining it again",
+                            self.group
+                        );
                     }
-                    state.assigned.retain(|partition| !partitions.contains(partition));
+                    state
+                        .assigned
+                        .retain(|partition| !partitions.contains(partition));
                     state.is_settled &= !lost && self.client.is_cooperative();
                     state.has_changed = true;
-                    state.drain_until = Some(Instant::now() + if lost { Duration::ZERO } else { drain });
+                    state.drain_until =
+                        Some(Instant::now() + if lost { Duration::ZERO } else { drain });
                 }
                 Some(GroupEvent::Error(error)) => state.error = Some(error.text),
                 None => {}
             }
-            if state.drain_until.is_some_and(|until| !state.in_use || state.is_leaving || Instant::now() >= until) {
+            if state
+                .drain_until
+                .is_some_and(|until| !state.in_use || state.is_leaving || Instant::now() >= until)
+            {
                 state.drain_until = None;
                 state.was_revoked = true;
                 self.client.acknowledge(Rebalance::Revoke);
@@ -114,27 +131,36 @@ impl ConsumerMembership {
         }
     }
 
-    /// Waits for the group's decision on `topics`, and holds rebalances up until [`Self::release_assignment`].
-    pub fn take_assignment(&self, topics: Vec<String>, stop: &Stop) -> Outcome<BTreeSet<Partition>> {
+    /// Waits for the group's decision on `topics`, and holds rebalances up until
+    /// [`Self::release_assignment`].
+    pub fn take_assignment(
+        &self,
+        topics: Vec<String>,
+        stop: &Stop,
+    ) -> Outcome<BTreeSet<Partition>> {
         let mut state = self.state();
         state.in_use = false;
         if state.topics != topics {
-            self.client
-                .subscribe(&topics)
-                .map_err(|error| ConnectorError::Retry(format!("cannot join group {}: {}", self.group, error.text)))?;
+            self.client.subscribe(&topics).map_err(|error| {
+                ConnectorError::Retry(format!("cannot join group {}: {}", self.group, error.text))
+            })?;
             state.topics = topics;
         }
         let started = Instant::now();
         while !state.topics.is_empty() && (!state.is_settled || state.drain_until.is_some()) {
             self.check_alive()?;
             if started.elapsed() >= QUIET_JOIN || stop.is_requested() {
-                let why = state.error.as_deref().unwrap_or("it waits for a member that is slow or gone");
+                let why = state
+                    .error
+                    .as_deref()
+                    .unwrap_or("it waits for a member that is slow or gone");
                 return Err(ConnectorError::Retry(format!(
                     "group {} has not shared out its partitions yet: {why}",
                     self.group
                 )));
             }
-            self.changed.wait_for(&mut state, Duration::from_millis(100));
+            self.changed
+                .wait_for(&mut state, Duration::from_millis(100));
         }
         state.in_use = true;
         state.has_changed = false;
@@ -174,13 +200,19 @@ impl ConsumerMembership {
     }
 
     pub fn check_alive(&self) -> Result<(), FatalError> {
-        let Some(why) = self.client.fatal_error() else { return Ok(()) };
+        let Some(why) = self.client.fatal_error() else {
+            return Ok(());
+        };
         // Kafka denies that a classic group exists to the newer protocol, if it cannot convert it.
         let remedy = if why.contains("group id does not exist") {
-            "Stop all instances on the classic protocol before the first one with `group.protocol: consumer`"
+            "Stop all instances on the classic protocol before the first one with `group.protocol: \
+             consumer`"
         } else {
             "With `group.instance.id`, each instance needs its own"
         };
-        Err(FatalError::failed(format!("group {} refuses this instance: {why}. {remedy}", self.group)))
+        Err(FatalError::failed(format!(
+            "group {} refuses this instance: {why}. {remedy}",
+            self.group
+        )))
     }
 }

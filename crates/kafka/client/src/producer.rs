@@ -38,8 +38,16 @@ pub struct Producer {
 
 impl Producer {
     /// With a `transactional_id`, this fences whoever had it, and ends their open transaction.
-    pub fn new(destination: &TargetCluster, topics: &[Topic], transactional_id: Option<&str>) -> Outcome<Self> {
-        let client = Client::producer(&for_producing(&destination.settings, sizes(topics.iter()), transactional_id))?;
+    pub fn new(
+        destination: &TargetCluster,
+        topics: &[Topic],
+        transactional_id: Option<&str>,
+    ) -> Outcome<Self> {
+        let client = Client::producer(&for_producing(
+            &destination.settings,
+            sizes(topics.iter()),
+            transactional_id,
+        ))?;
         let producer = Self {
             client: client.into(),
             watchdog: Watchdog::default(),
@@ -47,7 +55,8 @@ impl Producer {
             stop: destination.stop.clone(),
         };
         if let Some(id) = transactional_id {
-            let initialised = producer.call_with_retries(|client| client.init_transactions(CALL_TIMEOUT))?;
+            let initialised =
+                producer.call_with_retries(|client| client.init_transactions(CALL_TIMEOUT))?;
             initialised.map_err(|failed| producer.init_error(&failed.error, id))?;
         }
         Ok(producer)
@@ -67,7 +76,10 @@ impl Producer {
         let mut reminder = Reminder::first_at(Instant::now() + QUIET_WAIT);
         while !is_done() {
             if reminder.is_due(Instant::now()) {
-                let why = self.client.last_connection_error().map_or("it is slow".to_owned(), |error| error.text);
+                let why = self
+                    .client
+                    .last_connection_error()
+                    .map_or("it is slow".to_owned(), |error| error.text);
                 let why = format!("Kafka at {} does not take the records: {why}", self.brokers);
                 if self.stop.is_requested() {
                     return Err(ConnectorError::OutcomeUnknown(why));
@@ -81,7 +93,8 @@ impl Producer {
         Ok(())
     }
 
-    /// Repeats a transactional call while librdkafka says that it is retriable. The outer error is a stop.
+    /// Repeats a transactional call while librdkafka says that it is retriable. The outer error is
+    /// a stop.
     fn call_with_retries(
         &self,
         call: impl Fn(&Client) -> Result<(), TransactionError>,
@@ -96,13 +109,16 @@ impl Producer {
     }
 
     fn connector_error(&self, error: &Error) -> ConnectorError {
-        let why = format!("Kafka at {} refuses the records: {}", self.brokers, error.text);
+        let why = format!(
+            "Kafka at {} refuses the records: {}",
+            self.brokers, error.text
+        );
         match (classify(self.client.fatal_code()), classify(error.code)) {
             (ErrorClass::Fenced, _) | (_, ErrorClass::Fenced) => ConnectorError::Fenced,
-            (ErrorClass::Stop, _) | (_, ErrorClass::Stop) => {
-                FatalError::failed(format!("{why}. Sending them again would not help; check the producer's properties"))
-                    .into()
-            }
+            (ErrorClass::Stop, _) | (_, ErrorClass::Stop) => FatalError::failed(format!(
+                "{why}. Sending them again would not help; check the producer's properties"
+            ))
+            .into(),
             (_, ErrorClass::BadRecord) => ConnectorError::Refused(format!(
                 "Kafka refuses the record: {}; check the settings of its topic",
                 error.text
@@ -118,7 +134,12 @@ impl Producer {
         message: Message<'_>,
         headers: impl Iterator<Item = (&'h [u8], Option<&'h [u8]>)> + Clone,
     ) -> Outcome {
-        let Message { partition, key, value, timestamp_ms } = message;
+        let Message {
+            partition,
+            key,
+            value,
+            timestamp_ms,
+        } = message;
         let produce = || {
             self.client.produce(ProducerRecord {
                 topic: &topic.c_name,
@@ -130,7 +151,9 @@ impl Producer {
             })
         };
         let is_full = |result: &Result<(), Error>| {
-            result.as_ref().is_err_and(|error| error.code == Code::RD_KAFKA_RESP_ERR__QUEUE_FULL)
+            result
+                .as_ref()
+                .is_err_and(|error| error.code == Code::RD_KAFKA_RESP_ERR__QUEUE_FULL)
         };
         let mut result = produce();
         if is_full(&result) {
@@ -150,36 +173,52 @@ impl Producer {
             let is_flushed = self.client.flush(POLL_TIMEOUT);
             is_flushed || self.client.delivery_failure().is_some()
         })?;
-        self.client.delivery_failure().map_or(Ok(()), |error| Err(self.connector_error(&error)))
+        self.client
+            .delivery_failure()
+            .map_or(Ok(()), |error| Err(self.connector_error(&error)))
     }
 
-    /// librdkafka ignores the timeout while it looks for the group's coordinator, and if a broker dies just then, it
-    /// may never look again.
+    /// librdkafka ignores the timeout while it looks for the group's coordinator, and if a broker
+    /// dies just then, it may never look again.
     fn send_offsets(&self, offsets: TransactionOffsets) -> Outcome<Result<(), TransactionError>> {
         let offsets = Arc::new(offsets);
         let mut answer = None;
         self.wait_until(|| {
             let (client, offsets) = (self.client.clone(), offsets.clone());
-            answer = self.watchdog.run(move || client.send_offsets(&offsets.offsets, &offsets.group, CALL_TIMEOUT));
+            answer = self
+                .watchdog
+                .run(move || client.send_offsets(&offsets.offsets, &offsets.group, CALL_TIMEOUT));
             self.client.serve_events();
             !matches!(&answer, Some(Err(failed)) if failed.is_retriable)
         })?;
         // The next producer aborts this one's transaction, and fences whatever it may yet send.
         answer.ok_or_else(|| {
-            ConnectorError::OutcomeUnknown(format!("Kafka at {} does not take the group's offsets", self.brokers))
+            ConnectorError::OutcomeUnknown(format!(
+                "Kafka at {} does not take the group's offsets",
+                self.brokers
+            ))
         })
     }
 
     /// Begins a transaction with what `fill` sends. Errors are as for [`Self::commit_transaction`].
     pub fn begin_transaction(&self, fill: impl FnOnce() -> Outcome) -> Outcome {
-        self.client.begin_transaction().map_err(|failed| self.connector_error(&failed.error))?;
+        self.client
+            .begin_transaction()
+            .map_err(|failed| self.connector_error(&failed.error))?;
         fill().map_err(|error| self.after_failed_send(error))
     }
 
-    /// Adds what `fill` sends, and commits together with `offsets`. After [`ConnectorError::Retry`],
-    /// [`ConnectorError::TimedOut`] and [`ConnectorError::Refused`], the transaction is aborted.
-    pub fn commit_transaction(&self, offsets: Option<TransactionOffsets>, fill: impl FnOnce() -> Outcome) -> Outcome {
-        fill().and_then(|()| self.flush()).map_err(|error| self.after_failed_send(error))?;
+    /// Adds what `fill` sends, and commits together with `offsets`. After
+    /// [`ConnectorError::Retry`], [`ConnectorError::TimedOut`] and [`ConnectorError::Refused`],
+    /// the transaction is aborted.
+    pub fn commit_transaction(
+        &self,
+        offsets: Option<TransactionOffsets>,
+        fill: impl FnOnce() -> Outcome,
+    ) -> Outcome {
+        fill()
+            .and_then(|()| self.flush())
+            .map_err(|error| self.after_failed_send(error))?;
         let mut result = match offsets {
             Some(offsets) => self.send_offsets(offsets)?,
             None => Ok(()),
@@ -190,16 +229,18 @@ impl Producer {
         }
         match result {
             Ok(()) => Ok(()),
-            Err(failed) if failed.needs_abort => Err(self.abort_because(ConnectorError::Retry(format!(
-                "Kafka at {} aborted a transaction: {}",
-                self.brokers, failed.error.text
-            )))),
+            Err(failed) if failed.needs_abort => {
+                Err(self.abort_because(ConnectorError::Retry(format!(
+                    "Kafka at {} aborted a transaction: {}",
+                    self.brokers, failed.error.text
+                ))))
+            }
             Err(failed) => Err(self.connector_error(&failed.error)),
         }
     }
 
-    /// Tries briefly to abort, since readers would otherwise be held up until the transaction times out. The producer is
-    /// of no more use.
+    /// Tries briefly to abort, since readers would otherwise be held up until the transaction times
+    /// out. The producer is of no more use.
     pub fn abandon_transaction(&self) {
         let _ = self.client.abort_transaction(Duration::from_secs(1));
     }
@@ -217,7 +258,8 @@ impl Producer {
         }
     }
 
-    /// Aborts the transaction. Returns `error`, or what lies behind it, or why the abort has failed.
+    /// Aborts the transaction. Returns `error`, or what lies behind it, or why the abort has
+    /// failed.
     fn abort_because(&self, error: ConnectorError) -> ConnectorError {
         // By this producer and not a new one, which would take the id back from a newer instance.
         match self.call_with_retries(|client| client.abort_transaction(POLL_TIMEOUT * 5)) {
@@ -227,8 +269,12 @@ impl Producer {
         }
         // The cause may have been reported after its consequences.
         match (self.client.take_delivery_failure(), error) {
-            (Some(cause), _) if classify(cause.code) == ErrorClass::BadRecord => self.connector_error(&cause),
-            (Some(cause), ConnectorError::Retry(why)) if classify(cause.code) == ErrorClass::TimedOut => {
+            (Some(cause), _) if classify(cause.code) == ErrorClass::BadRecord => {
+                self.connector_error(&cause)
+            }
+            (Some(cause), ConnectorError::Retry(why))
+                if classify(cause.code) == ErrorClass::TimedOut =>
+            {
                 ConnectorError::TimedOut(why)
             }
             (_, error) => error,

@@ -10,7 +10,8 @@ use rdkafka::error::KafkaError;
 
 use crate::{ffi, security};
 
-/// Each property that a promise rests on, the one value it may have, what another would do, and the remedy.
+/// Each property that a promise rests on, the one value it may have, what another would do, and the
+/// remedy.
 const FIXED: [(&str, &str, &str, &str); 8] = [
     (
         "enable.auto.commit",
@@ -30,16 +31,36 @@ const FIXED: [(&str, &str, &str, &str); 8] = [
         "would store offsets of records that are not written yet",
         "choose `delivery` instead",
     ),
-    ("auto.offset.reset", "error", "would hide lost records", "set `source.start` and `source.on_gap` instead"),
+    (
+        "auto.offset.reset",
+        "error",
+        "would hide lost records",
+        "set `source.start` and `source.on_gap` instead",
+    ),
     (
         "isolation.level",
         "read_committed",
         "would land records of aborted transactions",
         "remove it, or ask for that with `source.isolation`",
     ),
-    ("enable.partition.eof", "true", "would keep positions from moving past transaction markers", "remove it"),
-    ("bootstrap.servers", "", "is set by `source.brokers`", "use that key"),
-    ("metadata.broker.list", "", "is set by `source.brokers`", "use that key"),
+    (
+        "enable.partition.eof",
+        "true",
+        "would keep positions from moving past transaction markers",
+        "remove it",
+    ),
+    (
+        "bootstrap.servers",
+        "",
+        "is set by `source.brokers`",
+        "use that key",
+    ),
+    (
+        "metadata.broker.list",
+        "",
+        "is set by `source.brokers`",
+        "use that key",
+    ),
 ];
 
 /// What only a member of a group may be told.
@@ -53,9 +74,12 @@ const MEMBERSHIP: [&str; 7] = [
     "session.timeout.ms",
 ];
 
-/// After this long without an answer a connection is closed and made anew. librdkafka's own defaults are 60 s and 30 s.
-pub(crate) const SOCKET_TIMEOUTS: [(&str, &str); 2] =
-    [("socket.timeout.ms", "10000"), ("socket.connection.setup.timeout.ms", "10000")];
+/// After this long without an answer a connection is closed and made anew. librdkafka's own
+/// defaults are 60 s and 30 s.
+pub(crate) const SOCKET_TIMEOUTS: [(&str, &str); 2] = [
+    ("socket.timeout.ms", "10000"),
+    ("socket.connection.setup.timeout.ms", "10000"),
+];
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(15);
 /// What brokers accept by default.
@@ -83,7 +107,10 @@ fn says_unknown(why: &str) -> bool {
 }
 
 pub(crate) fn is_unknown_name(name: &str, value: &str) -> bool {
-    let refusal = ClientConfig::new().set(name, value).create_native_config().err();
+    let refusal = ClientConfig::new()
+        .set(name, value)
+        .create_native_config()
+        .err();
     !security::is_oauth_property(name)
         && matches!(refusal, Some(KafkaError::ClientConfig(_, why, ..)) if says_unknown(&why))
 }
@@ -92,7 +119,10 @@ pub(crate) fn is_unknown_name(name: &str, value: &str) -> bool {
 pub(crate) fn check_known(name: &str, value: &str) -> Result<(), InvalidSetting> {
     if security::is_oauth_property(name) {
         return match security::remedy_for_oauth_property(name, value) {
-            Some(remedy) => Err(InvalidSetting::new(format!("`{name}` is not valid"), remedy)),
+            Some(remedy) => Err(InvalidSetting::new(
+                format!("`{name}` is not valid"),
+                remedy,
+            )),
             None => Ok(()),
         };
     }
@@ -102,13 +132,23 @@ pub(crate) fn check_known(name: &str, value: &str) -> Result<(), InvalidSetting>
             let known = ffi::property_names();
             let meant = closest(name, &known.iter().map(String::as_str).collect::<Vec<_>>());
             let remedy = meant.map(|meant| format!("did you mean `{meant}`?"));
-            Err(InvalidSetting { problem: format!("librdkafka has no property `{name}`"), remedy })
+            Err(InvalidSetting {
+                problem: format!("librdkafka has no property `{name}`"),
+                remedy,
+            })
         }
         Err(KafkaError::ClientConfig(_, why, ..)) => {
-            let reason = why.replace(&format!("\"{value}\""), "(as given)").trim().to_owned();
-            Err(InvalidSetting::without_remedy(format!("librdkafka refuses `{name}`: {reason}")))
+            let reason = why
+                .replace(&format!("\"{value}\""), "(as given)")
+                .trim()
+                .to_owned();
+            Err(InvalidSetting::without_remedy(format!(
+                "librdkafka refuses `{name}`: {reason}"
+            )))
         }
-        Err(_) => Err(InvalidSetting::without_remedy(format!("`{name}` holds a NUL character"))),
+        Err(_) => Err(InvalidSetting::without_remedy(format!(
+            "`{name}` holds a NUL character"
+        ))),
     }
 }
 
@@ -117,7 +157,12 @@ pub(crate) fn own_name(pipeline: &str) -> String {
     format!("offtake-{pipeline}")
 }
 
-fn config(settings: &SourceSettings, pipeline: &str, defaults: &[(&str, String)], is_member: bool) -> ClientConfig {
+fn config(
+    settings: &SourceSettings,
+    pipeline: &str,
+    defaults: &[(&str, String)],
+    is_member: bool,
+) -> ClientConfig {
     let own_name = own_name(pipeline);
     let mut config = ClientConfig::new();
     config
@@ -132,14 +177,20 @@ fn config(settings: &SourceSettings, pipeline: &str, defaults: &[(&str, String)]
         .set("reconnect.backoff.max.ms", "2000")
         .set("enable.metrics.push", "false");
     config.extend(SOCKET_TIMEOUTS.map(|(name, millis)| (name.to_owned(), millis.to_owned())));
-    let users = settings.properties.iter().filter(|(name, _)| is_member || !MEMBERSHIP.contains(&name.as_str()));
-    for (name, value) in
-        defaults.iter().map(|(name, value)| (*name, value)).chain(users.map(|(name, value)| (name.as_str(), &value.0)))
+    let users = settings
+        .properties
+        .iter()
+        .filter(|(name, _)| is_member || !MEMBERSHIP.contains(&name.as_str()));
+    for (name, value) in defaults
+        .iter()
+        .map(|(name, value)| (*name, value))
+        .chain(users.map(|(name, value)| (name.as_str(), &value.0)))
     {
         config.set(name, value);
     }
-    for (name, value, ..) in
-        FIXED.iter().filter(|&(name, value, ..)| !value.is_empty() && *name != "auto.commit.enable")
+    for (name, value, ..) in FIXED
+        .iter()
+        .filter(|&(name, value, ..)| !value.is_empty() && *name != "auto.commit.enable")
     {
         config.set(*name, *value);
     }
@@ -177,25 +228,43 @@ pub(crate) struct FetchLimits {
     pub fetch_bytes: usize,
 }
 
-pub(crate) fn for_fetching(settings: &SourceSettings, pipeline: &str, limits: &FetchLimits) -> ClientConfig {
-    // librdkafka wants a whole fetch to be no smaller than this, though a consumer has no other use for it.
-    let message_bytes =
-        settings.properties.get("message.max.bytes").and_then(|bytes| bytes.0.parse().ok()).unwrap_or(1000);
+pub(crate) fn for_fetching(
+    settings: &SourceSettings,
+    pipeline: &str,
+    limits: &FetchLimits,
+) -> ClientConfig {
+    // librdkafka wants a whole fetch to be no smaller than this, though a consumer has no other use
+    // for it.
+    let message_bytes = settings
+        .properties
+        .get("message.max.bytes")
+        .and_then(|bytes| bytes.0.parse().ok())
+        .unwrap_or(1000);
     let mut defaults = vec![
         ("check.crcs", "true".to_owned()),
         // A large fetch may be slow. The source tells that from silence, and makes a new client.
         ("socket.timeout.ms", "60000".to_owned()),
         // A leader that hangs raises no error for a minute, so only this finds its successor.
         ("topic.metadata.refresh.interval.ms", "10000".to_owned()),
-        // Going back to the bootstrap brokers can deadlock a client that fetches. The source makes a new one instead.
+        // Going back to the bootstrap brokers can deadlock a client that fetches. The source makes
+        // a new one instead.
         ("metadata.recovery.strategy", "none".to_owned()),
         ("fetch.queue.backoff.ms", "10".to_owned()),
         ("fetch.error.backoff.ms", "200".to_owned()),
         ("fetch.wait.max.ms", "250".to_owned()),
-        ("queued.max.messages.kbytes", (limits.queue_bytes / 1024).clamp(1, 2_000_000).to_string()),
-        ("queued.min.messages", limits.queue_records.clamp(1, 10_000_000).to_string()),
+        (
+            "queued.max.messages.kbytes",
+            (limits.queue_bytes / 1024).clamp(1, 2_000_000).to_string(),
+        ),
+        (
+            "queued.min.messages",
+            limits.queue_records.clamp(1, 10_000_000).to_string(),
+        ),
         ("message.max.bytes", message_bytes.to_string()),
-        ("fetch.max.bytes", limits.fetch_bytes.max(message_bytes).to_string()),
+        (
+            "fetch.max.bytes",
+            limits.fetch_bytes.max(message_bytes).to_string(),
+        ),
     ];
     if !settings.properties.contains_key("fetch.message.max.bytes") {
         defaults.push(("max.partition.fetch.bytes", limits.fetch_bytes.to_string()));
@@ -209,17 +278,30 @@ pub(crate) fn rebalance_timeout(settings: &SourceSettings) -> Duration {
 
 pub(crate) fn for_membership(settings: &SourceSettings, pipeline: &str) -> ClientConfig {
     let users = |name: &str| settings.properties.get(name).map(|value| value.0.as_str());
-    let millis = |name: &str| users(name).and_then(|value| value.parse().ok()).map(Duration::from_millis);
+    let millis = |name: &str| {
+        users(name)
+            .and_then(|value| value.parse().ok())
+            .map(Duration::from_millis)
+    };
     let rebalance = millis("max.poll.interval.ms").unwrap_or(rebalance_timeout(settings));
-    let session = millis("session.timeout.ms").unwrap_or(rebalance.clamp(MIN_SESSION, SESSION_TIMEOUT));
+    let session =
+        millis("session.timeout.ms").unwrap_or(rebalance.clamp(MIN_SESSION, SESSION_TIMEOUT));
     let mut defaults = vec![
-        ("max.poll.interval.ms", rebalance.max(session).as_millis().to_string()),
+        (
+            "max.poll.interval.ms",
+            rebalance.max(session).as_millis().to_string(),
+        ),
         ("topic.metadata.refresh.interval.ms", "10000".to_owned()),
     ];
     if users("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
         defaults.push((
             "group.remote.assignor",
-            if settings.balance == Balance::Range { "range" } else { "uniform" }.to_owned(),
+            if settings.balance == Balance::Range {
+                "range"
+            } else {
+                "uniform"
+            }
+            .to_owned(),
         ));
     } else {
         let strategy = if settings.balance == Balance::Sticky {
@@ -230,7 +312,10 @@ pub(crate) fn for_membership(settings: &SourceSettings, pipeline: &str) -> Clien
         defaults.extend([
             ("partition.assignment.strategy", strategy),
             ("session.timeout.ms", session.as_millis().to_string()),
-            ("heartbeat.interval.ms", (session.as_millis() / 3).clamp(1, 1000).to_string()),
+            (
+                "heartbeat.interval.ms",
+                (session.as_millis() / 3).clamp(1, 1000).to_string(),
+            ),
         ]);
     }
     let mut config = config(settings, pipeline, &defaults, true);
@@ -247,10 +332,25 @@ mod tests {
 
     #[test]
     fn librdkafka_is_built_with_every_codec_and_login() {
-        let features = ClientConfig::new().create_native_config().unwrap().get("builtin.features").unwrap();
-        for feature in ["gzip", "snappy", "lz4", "zstd", "ssl", "sasl_plain", "sasl_scram", "sasl_oauthbearer"] {
+        let features = ClientConfig::new()
+            .create_native_config()
+            .unwrap()
+            .get("builtin.features")
+            .unwrap();
+        for feature in [
+            "gzip",
+            "snappy",
+            "lz4",
+            "zstd",
+            "ssl",
+            "sasl_plain",
+            "sasl_scram",
+            "sasl_oauthbearer",
+        ] {
             assert!(
-                features.split(',').any(|built| built.trim_end_matches('\0') == feature),
+                features
+                    .split(',')
+                    .any(|built| built.trim_end_matches('\0') == feature),
                 "{feature} is not in {features}"
             );
         }
@@ -260,7 +360,10 @@ mod tests {
     fn faulty_properties_are_explained_without_their_value() {
         assert_eq!(check_source_property("enable.auto.commit", "False"), Ok(()));
         assert!(
-            check_source_property("enable.auto.commit", "true").unwrap_err().to_string().contains("not written yet")
+            check_source_property("enable.auto.commit", "true")
+                .unwrap_err()
+                .to_string()
+                .contains("not written yet")
         );
         assert!(
             check_source_property("sasl.pasword", "hunter2")
@@ -268,6 +371,11 @@ mod tests {
                 .to_string()
                 .ends_with("did you mean `sasl.password`?")
         );
-        assert!(!check_source_property("security.protocol", "hunter2").unwrap_err().to_string().contains("hunter2"));
+        assert!(
+            !check_source_property("security.protocol", "hunter2")
+                .unwrap_err()
+                .to_string()
+                .contains("hunter2")
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Reads a range of one partition once, outside any group, as for the positions that a sink keeps in a topic.
+//! Reads a range of one partition once, outside any group, as for the positions that a sink keeps
+//! in a topic.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -18,20 +19,29 @@ impl TargetCluster {
         self.cluster.client.cluster_id(TIMEOUT)
     }
 
-    /// Calls `each` with the committed records. Returns false if Kafka goes silent before the end, as it does behind
-    /// an open transaction.
+    /// Calls `each` with the committed records. Returns false if Kafka goes silent before the end,
+    /// as it does behind an open transaction.
     pub fn read_range(
         &self,
         partition: &Partition,
         offsets: Range<i64>,
         mut each: impl FnMut(&Record<'_>) -> Outcome,
     ) -> Outcome<bool> {
-        let mut reader = PartitionReader::new([(partition, &Position::at(offsets.start), offsets.end)].into_iter());
+        let mut reader = PartitionReader::new(
+            [(partition, &Position::at(offsets.start), offsets.end)].into_iter(),
+        );
         reader.connect(&for_reading_once(for_cluster(&self.settings)))?;
         let watchdog = Watchdog::default();
         let mut received_at = Instant::now();
         while !reader.is_finished() {
-            let Some(Polled { reader: next, batch, status }) = reader.poll(&watchdog) else { return Ok(false) };
+            let Some(Polled {
+                reader: next,
+                batch,
+                status,
+            }) = reader.poll(&watchdog)
+            else {
+                return Ok(false);
+            };
             reader = next;
             status?;
             if !batch.is_empty() {

@@ -1,4 +1,5 @@
-//! Turns fetched messages into batches, and keeps each partition's position so that a new fetcher can go on from there.
+//! Turns fetched messages into batches, and keeps each partition's position so that a new fetcher
+//! can go on from there.
 
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use crate::fetch_size::{FetchTotals, MESSAGE_OVERHEAD};
 use crate::ffi::{Code, Error, Fetched, Fetcher, PartitionEntry};
 use crate::watchdog::Watchdog;
 
-/// After how many calls of [`PartitionReader::check_for_stall`] a fetcher that receives nothing is first replaced.
+/// After how many calls of [`PartitionReader::check_for_stall`] a fetcher that receives nothing is
+/// first replaced.
 const MAX_IDLE_CHECKS: u32 = 6;
 
 struct Cursor {
@@ -21,13 +23,15 @@ struct Cursor {
     leader_epoch: i32,
     /// Where `--until-end` stops.
     end: i64,
-    /// Where the partition's last end-of-file event was. An open transaction keeps this below the high watermark.
+    /// Where the partition's last end-of-file event was. An open transaction keeps this below the
+    /// high watermark.
     eof_at: i64,
 }
 
 pub(crate) enum FillResult {
     Read(PollStatus),
-    /// What was fetched may come from a re-created topic. Once that is ruled out, [`PartitionReader::confirm_metadata`] takes the count.
+    /// What was fetched may come from a re-created topic. Once that is ruled out,
+    /// [`PartitionReader::confirm_metadata`] takes the count.
     MetadataRefreshed {
         responses: u64,
     },
@@ -73,7 +77,10 @@ impl PartitionReader {
             eof_at: -1,
         };
         let cursors: Vec<_> = partitions.map(cursor).collect();
-        let unfinished = cursors.iter().filter(|cursor| cursor.next < cursor.end).count();
+        let unfinished = cursors
+            .iter()
+            .filter(|cursor| cursor.next < cursor.end)
+            .count();
         Self {
             cursors,
             unfinished,
@@ -100,7 +107,10 @@ impl PartitionReader {
                 leader_epoch: cursor.leader_epoch,
                 ..PartitionEntry::at(&cursor.partition, cursor.next)
             };
-            self.fetcher = Some(Fetcher::new(config, &self.cursors.iter().map(start).collect::<Vec<_>>())?);
+            self.fetcher = Some(Fetcher::new(
+                config,
+                &self.cursors.iter().map(start).collect::<Vec<_>>(),
+            )?);
         }
         Ok(())
     }
@@ -109,20 +119,37 @@ impl PartitionReader {
         self.unfinished == 0
     }
 
-    /// For a short read outside a pipeline: what arrives next, if anything. `None` if the client hangs.
+    /// For a short read outside a pipeline: what arrives next, if anything. `None` if the client
+    /// hangs.
     pub fn poll(mut self, watchdog: &Watchdog) -> Option<Polled> {
         watchdog.run(move || {
             let mut batch = Batch::default();
             self.wait(Duration::from_millis(100));
-            let status = self.take(&mut batch, PollLimit { records: usize::MAX, bytes: 1 << 20 });
-            Polled { reader: self, batch, status }
+            let status = self.take(
+                &mut batch,
+                PollLimit {
+                    records: usize::MAX,
+                    bytes: 1 << 20,
+                },
+            );
+            Polled {
+                reader: self,
+                batch,
+                status,
+            }
         })
     }
 
-    /// Returns whether the fetcher should be replaced. To be called now and then while Kafka is known to answer.
+    /// Returns whether the fetcher should be replaced. To be called now and then while Kafka is
+    /// known to answer.
     pub fn check_for_stall(&mut self) -> bool {
-        let Some(fetcher) = &self.fetcher else { return false };
-        let activity = FetchActivity { fetched_bytes: fetcher.fetched_bytes(), taken_records: self.taken_records };
+        let Some(fetcher) = &self.fetcher else {
+            return false;
+        };
+        let activity = FetchActivity {
+            fetched_bytes: fetcher.fetched_bytes(),
+            taken_records: self.taken_records,
+        };
         let is_idle = activity == self.activity && fetcher.queued_messages() == 0;
         if !is_idle && self.idle_checks == 0 && self.activity != FetchActivity::default() {
             self.max_idle_checks = MAX_IDLE_CHECKS;
@@ -137,7 +164,8 @@ impl PartitionReader {
         is_stalled
     }
 
-    /// Reads into `batch` until it is full or nothing more has arrived. Only the first record is waited for.
+    /// Reads into `batch` until it is full or nothing more has arrived. Only the first record is
+    /// waited for.
     pub fn fill(
         &mut self,
         batch: &mut Batch,
@@ -180,7 +208,10 @@ impl PartitionReader {
     }
 
     fn unchecked_metadata(&self) -> Option<u64> {
-        self.fetcher.as_ref().map(Fetcher::metadata_responses).filter(|&responses| responses != self.checked_responses)
+        self.fetcher
+            .as_ref()
+            .map(Fetcher::metadata_responses)
+            .filter(|&responses| responses != self.checked_responses)
     }
 
     pub fn confirm_metadata(&mut self, responses: u64) {
@@ -189,14 +220,24 @@ impl PartitionReader {
 
     /// Moves what [`Self::wait`] found into `batch`, as far as there is room.
     fn take(&mut self, batch: &mut Batch, limit: PollLimit) -> Result<PollStatus, FatalError> {
-        let Self { cursors, unfinished, fetcher: Some(fetcher), .. } = self else {
+        let Self {
+            cursors,
+            unfinished,
+            fetcher: Some(fetcher),
+            ..
+        } = self
+        else {
             return Ok(PollStatus::Flowing);
         };
         let records_before = batch.len();
         let bytes_before = batch.bytes();
         let mut poll_status = Ok(PollStatus::Flowing);
         while matches!(poll_status, Ok(PollStatus::Flowing)) && !limit.is_filled_by(batch) {
-            let Some(applied) = fetcher.with_next(|fetched| apply(&fetched, cursors, unfinished, batch)) else { break };
+            let Some(applied) =
+                fetcher.with_next(|fetched| apply(&fetched, cursors, unfinished, batch))
+            else {
+                break;
+            };
             match applied {
                 Ok(Applied::Done) => {}
                 Ok(Applied::Skipped { slot }) => {
@@ -215,27 +256,46 @@ impl PartitionReader {
 
     /// Those that were taken, and those that wait to be.
     pub fn fetched_records(&self) -> u64 {
-        self.taken_records + self.fetcher.as_ref().map_or(0, |fetcher| fetcher.queued_messages() as u64)
+        self.taken_records
+            + self
+                .fetcher
+                .as_ref()
+                .map_or(0, |fetcher| fetcher.queued_messages() as u64)
     }
 
     pub fn totals(&self) -> FetchTotals {
-        let Some(fetcher) = &self.fetcher else { return FetchTotals::default() };
-        let record_bytes =
-            self.taken_bytes.checked_div(self.taken_records).map_or(0, |mean| mean + MESSAGE_OVERHEAD as u64);
-        FetchTotals { memory_bytes: self.fetched_records() * record_bytes, wire_bytes: fetcher.fetched_bytes() }
+        let Some(fetcher) = &self.fetcher else {
+            return FetchTotals::default();
+        };
+        let record_bytes = self
+            .taken_bytes
+            .checked_div(self.taken_records)
+            .map_or(0, |mean| mean + MESSAGE_OVERHEAD as u64);
+        FetchTotals {
+            memory_bytes: self.fetched_records() * record_bytes,
+            wire_bytes: fetcher.fetched_bytes(),
+        }
     }
 
     /// The offsets that are left to read, as far as they are known.
     pub fn unread(&self) -> u64 {
-        let Some(fetcher) = &self.fetcher else { return 0 };
-        fetcher.serve_events();
-        // Asking for every watermark also runs into a deadlock that stops one partition alone, and so uncovers it.
-        let left = |(slot, cursor): (usize, &Cursor)| match (cursor.end, fetcher.high_watermark(slot)) {
-            (i64::MAX, _) if cursor.eof_at == cursor.next => 0,
-            (i64::MAX, high) => high.map_or(0, |high| high - cursor.next),
-            (end, _) => end - cursor.next,
+        let Some(fetcher) = &self.fetcher else {
+            return 0;
         };
-        self.cursors.iter().enumerate().map(|cursor| left(cursor).max(0) as u64).sum()
+        fetcher.serve_events();
+        // Asking for every watermark also runs into a deadlock that stops one partition alone, and
+        // so uncovers it.
+        let left =
+            |(slot, cursor): (usize, &Cursor)| match (cursor.end, fetcher.high_watermark(slot)) {
+                (i64::MAX, _) if cursor.eof_at == cursor.next => 0,
+                (i64::MAX, high) => high.map_or(0, |high| high - cursor.next),
+                (end, _) => end - cursor.next,
+            };
+        self.cursors
+            .iter()
+            .enumerate()
+            .map(|cursor| left(cursor).max(0) as u64)
+            .sum()
     }
 }
 
@@ -243,7 +303,8 @@ impl PartitionReader {
 enum Applied {
     /// It has added a record to the batch, or nothing.
     Done,
-    /// It has moved the cursor without a record, as past transaction markers. The batch has yet to note that.
+    /// It has moved the cursor without a record, as past transaction markers. The batch has yet to
+    /// note that.
     Skipped { slot: u32 },
     /// It is a fetch error, which leaves the source in this state.
     FetchError(PollStatus),
@@ -260,7 +321,8 @@ fn apply(
         Fetched::Record(message) => (message.slot, message.offset(), Some(message)),
         Fetched::End { slot, offset } => (*slot, *offset, None),
         Fetched::Error { slot, error } => {
-            return on_fetch_error(slot.map(|slot| &cursors[slot as usize]), error).map(Applied::FetchError);
+            return on_fetch_error(slot.map(|slot| &cursors[slot as usize]), error)
+                .map(Applied::FetchError);
         }
     };
     let cursor = &mut cursors[slot as usize];
@@ -268,8 +330,9 @@ fn apply(
     let mut applied = Applied::Done;
     match record {
         Some(message) if (cursor.next..cursor.end).contains(&reached) => {
-            cursor.leader_epoch =
-                message.append_to(batch).or_else(|error| on_fetch_error(Some(cursor), &error).map(|_| NO_EPOCH))?;
+            cursor.leader_epoch = message
+                .append_to(batch)
+                .or_else(|error| on_fetch_error(Some(cursor), &error).map(|_| NO_EPOCH))?;
             cursor.next = reached + 1;
         }
         _ if reached.min(cursor.end) > cursor.next => {
@@ -287,34 +350,46 @@ fn apply(
     Ok(applied)
 }
 
-/// Hardly ever lets reading go on: after some errors librdkafka would pass over the records concerned.
+/// Hardly ever lets reading go on: after some errors librdkafka would pass over the records
+/// concerned.
 #[cold]
 fn on_fetch_error(cursor: Option<&Cursor>, error: &Error) -> Result<PollStatus, FatalError> {
-    let place = cursor.map_or("Kafka".to_owned(), |cursor| format!("{} at offset {}", cursor.partition, cursor.next));
+    let place = cursor.map_or("Kafka".to_owned(), |cursor| {
+        format!("{} at offset {}", cursor.partition, cursor.next)
+    });
     // librdkafka reports a truncation as a refused reset, and only the text tells the two apart.
     let truncation = Error::of(Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION);
-    let code = if error.text.contains(&truncation.text) { truncation.code } else { error.code };
+    let code = if error.text.contains(&truncation.text) {
+        truncation.code
+    } else {
+        error.code
+    };
     match code {
         Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION => Err(FatalError::data_missing(format!(
-            "the log of {place} was truncated, as an unclean leader election does, so records that were read are gone: {}. \
-             Choose where to go on with `offtake offsets reset`",
+            "the log of {place} was truncated, as an unclean leader election does, so records \
+             that were read are gone: {}. Choose where to go on with `offtake offsets reset`",
             error.text
         ))),
         Code::RD_KAFKA_RESP_ERR__BAD_MSG
         | Code::RD_KAFKA_RESP_ERR__BAD_COMPRESSION
         | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED
         | Code::RD_KAFKA_RESP_ERR__UNDERFLOW => Err(FatalError::failed(format!(
-            "the records of {place} are damaged: {}. Run again; if they still are, pass over them with `offtake offsets reset`",
+            "the records of {place} are damaged: {}. Run again; if they still are, pass over them \
+             with `offtake offsets reset`",
             error.text
         ))),
         // librdkafka looks for its group's coordinator even in a client that only fetches.
         Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => Ok(PollStatus::Flowing),
         Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED => {
             let topic = cursor.map_or("NAME", |cursor| &cursor.partition.topic);
-            tracing::warn!("cannot read {place}: {}", missing_acl("Read", "topic", topic));
+            tracing::warn!(
+                "cannot read {place}: {}",
+                missing_acl("Read", "topic", topic)
+            );
             Ok(PollStatus::Changed)
         }
-        // If the offset is out of range, the next session finds out whether this is a gap or another topic.
+        // If the offset is out of range, the next session finds out whether this is a gap or
+        // another topic.
         _ => {
             tracing::warn!("cannot read {place}: {}", error.text);
             Ok(PollStatus::Changed)

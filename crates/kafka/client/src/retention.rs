@@ -63,13 +63,17 @@ impl Retention {
 
     /// Kafka's defaults stand in for what is missing.
     pub fn of(settings: &Settings) -> Self {
-        let limit = |name: &str, default: f64| match settings.get(name).and_then(|each| each.value.trim().parse().ok())
+        let limit = |name: &str, default: f64| match settings
+            .get(name)
+            .and_then(|each| each.value.trim().parse().ok())
         {
             Some(i64::MIN..0 | i64::MAX) => f64::INFINITY,
             Some(number) => number as f64,
             None => default,
         };
-        let policy = settings.get("cleanup.policy").map_or("delete", |policy| &policy.value);
+        let policy = settings
+            .get("cleanup.policy")
+            .map_or("delete", |policy| &policy.value);
         let (deletes, compacts) = (policy.contains("delete"), policy.contains("compact"));
         let only_if = |applies: bool, limit: f64| if applies { limit } else { f64::INFINITY };
         let compaction_lag = only_if(compacts, limit("max.compaction.lag.ms", f64::INFINITY));
@@ -88,7 +92,11 @@ impl Retention {
 
     /// How long one segment takes writes, at `rate` bytes a second into its partition.
     pub fn segment_seconds(&self, rate: f64) -> f64 {
-        if rate > 0.0 { self.roll_seconds.min(self.segment_bytes / rate) } else { self.roll_seconds }
+        if rate > 0.0 {
+            self.roll_seconds.min(self.segment_bytes / rate)
+        } else {
+            self.roll_seconds
+        }
     }
 
     /// After how long without a write a compacted partition's newest segment counts as left open.
@@ -98,7 +106,11 @@ impl Retention {
 
     /// The age of the oldest record just before it goes, if retention runs every `check_seconds`.
     pub fn worst_age(&self, rate: f64, check_seconds: f64) -> f64 {
-        let by_size = if rate > 0.0 { self.bytes / rate } else { f64::INFINITY };
+        let by_size = if rate > 0.0 {
+            self.bytes / rate
+        } else {
+            f64::INFINITY
+        };
         self.seconds.min(by_size) + self.segment_seconds(rate) + check_seconds
     }
 
@@ -106,8 +118,8 @@ impl Retention {
         !self.compacts && self.bytes.is_infinite() && self.seconds.is_infinite()
     }
 
-    /// The most that one replica of a partition takes at a steady rate. Where only compaction deletes, that depends on
-    /// the keys, and this is the open segment alone.
+    /// The most that one replica of a partition takes at a steady rate. Where only compaction
+    /// deletes, that depends on the keys, and this is the open segment alone.
     pub fn peak_bytes(&self, rate: f64, check_seconds: f64) -> f64 {
         match self.worst_age(rate, check_seconds) {
             _ if rate <= 0.0 => 0.0,
@@ -116,20 +128,30 @@ impl Retention {
         }
     }
 
-    /// What `retention.bytes` lets one replica of a partition take, with what arrives while a deletion is pending.
+    /// What `retention.bytes` lets one replica of a partition take, with what arrives while a
+    /// deletion is pending.
     pub fn max_bytes(&self, rate: f64, check_seconds: f64) -> f64 {
         self.bytes + self.segment_bytes + rate * (check_seconds + self.linger_seconds)
     }
 
-    /// For a reader whose next record is `age` seconds old, with `unread` bytes from there on, growing by `rate`.
+    /// For a reader whose next record is `age` seconds old, with `unread` bytes from there on,
+    /// growing by `rate`.
     pub fn margin(&self, age: f64, unread: f64, rate: f64) -> Option<RetentionHeadroom> {
         let share = |taken: f64, limit: f64| if limit > 0.0 { taken / limit } else { 1.0 };
         let (by_time, by_size) = (share(age, self.seconds), share(unread, self.bytes));
-        let to_fill = if unread >= self.bytes { 0.0 } else { (self.bytes - unread) / rate };
+        let to_fill = if unread >= self.bytes {
+            0.0
+        } else {
+            (self.bytes - unread) / rate
+        };
         (self.seconds.is_finite() || self.bytes.is_finite()).then(|| RetentionHeadroom {
             seconds_left: (self.seconds - age).min(to_fill).max(0.0),
             used: by_time.max(by_size),
-            limit: if by_size > by_time || self.seconds.is_infinite() { "retention.bytes" } else { "retention.ms" },
+            limit: if by_size > by_time || self.seconds.is_infinite() {
+                "retention.bytes"
+            } else {
+                "retention.ms"
+            },
         })
     }
 }

@@ -1,15 +1,18 @@
-//! Reads a whole topic outside a run, as an audit does with a sink's output. It leaves no trace in Kafka.
+//! Reads a whole topic outside a run, as an audit does with a sink's output. It leaves no trace in
+//! Kafka.
 
 use std::time::Duration;
 
 use offtake_core::{
-    Batch, FatalError, ProducerSettings, Record, Shard, SourcePlan, Start, TopicEntry, TopicName, TopicSelection,
+    Batch, FatalError, ProducerSettings, Record, Shard, SourcePlan, Start, TopicEntry, TopicName,
+    TopicSelection,
 };
 use offtake_engine::{PollLimit, PollStatus, Source};
 
 use crate::{KafkaSource, Retention};
 
-/// Calls `each` with all that a topic of `cluster` holds, within `plan`'s limits. Returns whether that is all it ever held.
+/// Calls `each` with all that a topic of `cluster` holds, within `plan`'s limits. Returns whether
+/// that is all it ever held.
 pub fn scan_topic(
     plan: &SourcePlan,
     cluster: &ProducerSettings,
@@ -21,7 +24,10 @@ pub fn scan_topic(
     source.brokers = cluster.brokers.clone();
     source.properties = cluster.properties.clone();
     source.properties = ProducerSettings::beside(source).properties;
-    source.topics = TopicSelection(vec![TopicEntry { name: TopicName::Exact(topic.to_owned()), partitions: None }]);
+    source.topics = TopicSelection(vec![TopicEntry {
+        name: TopicName::Exact(topic.to_owned()),
+        partitions: None,
+    }]);
     source.group = None;
     source.joins_group = false;
     source.shard = Shard::ONLY;
@@ -33,7 +39,10 @@ pub fn scan_topic(
     let partitions = source.partitions()?;
     let positions = source.locate(&partitions, Start::Earliest)?;
     source.start(&positions)?;
-    let limit = PollLimit { records: usize::MAX, bytes: 1 << 20 };
+    let limit = PollLimit {
+        records: usize::MAX,
+        bytes: 1 << 20,
+    };
     let mut poll_status = PollStatus::Flowing;
     while poll_status == PollStatus::Flowing {
         let mut batch = Batch::default();
@@ -42,10 +51,16 @@ pub fn scan_topic(
     }
     source.stop();
     if poll_status == PollStatus::Changed {
-        return Err(FatalError::failed(format!("topic {topic} changed while it was read. Try again")));
+        return Err(FatalError::failed(format!(
+            "topic {topic} changed while it was read. Try again"
+        )));
     }
     let surveyed = source.admin().survey(&[topic.to_owned()])?.topics;
-    let is_compacted =
-        surveyed.iter().any(|topic| topic.settings.as_ref().is_ok_and(|settings| Retention::of(settings).compacts));
+    let is_compacted = surveyed.iter().any(|topic| {
+        topic
+            .settings
+            .as_ref()
+            .is_ok_and(|settings| Retention::of(settings).compacts)
+    });
     Ok(!is_compacted && positions.values().all(|position| position.offset == 0))
 }

@@ -1,12 +1,14 @@
-//! Kafka as the engine's [`Source`]. It ends the session when the assignment or the topics change, and replaces a fetcher
-//! that has stalled.
+//! Kafka as the engine's [`Source`]. It ends the session when the assignment or the topics change,
+//! and replaces a fetcher that has stalled.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_core::text::counted;
-use offtake_core::{Batch, FatalError, Limits, Partition, Positions, SourcePlan, SourceSettings, Start, Store};
+use offtake_core::{
+    Batch, FatalError, Limits, Partition, Positions, SourcePlan, SourceSettings, Start, Store,
+};
 use offtake_engine::start::{CommittedBy, Group, PartitionLog};
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source, Status, Stop};
 
@@ -63,7 +65,12 @@ pub struct KafkaSource {
 
 impl KafkaSource {
     /// Joins no group and reads nothing until the engine asks for its share.
-    pub fn new(plan: &SourcePlan, until_end: bool, status: &Status, stop: &Stop) -> Result<Self, FatalError> {
+    pub fn new(
+        plan: &SourcePlan,
+        until_end: bool,
+        status: &Status,
+        stop: &Stop,
+    ) -> Result<Self, FatalError> {
         let settings = plan.settings.clone();
         let cluster = Arc::new(Cluster::new(&settings, &plan.pipeline, stop)?);
         let member = if settings.joins_group && !settings.is_read_only {
@@ -129,10 +136,14 @@ impl KafkaSource {
         let queue_bytes = self.limits.source_bytes() / 2;
         let limits = FetchLimits {
             queue_bytes,
-            queue_records: (queue_bytes / MESSAGE_OVERHEAD).min(self.limits.buffer_records.unwrap_or(usize::MAX)),
+            queue_records: (queue_bytes / MESSAGE_OVERHEAD)
+                .min(self.limits.buffer_records.unwrap_or(usize::MAX)),
             fetch_bytes: self.settings.fetch_bytes.unwrap_or(self.fetch_size.bytes),
         };
-        tracing::debug!("fetching up to {} at a time", counted(limits.fetch_bytes as u64, "byte"));
+        tracing::debug!(
+            "fetching up to {} at a time",
+            counted(limits.fetch_bytes as u64, "byte")
+        );
         self.fetch_size.restart();
         let config = properties::for_fetching(&self.settings, &self.pipeline, &limits);
         match &mut self.reader {
@@ -141,8 +152,8 @@ impl KafkaSource {
         }
     }
 
-    /// A broker that goes away while librdkafka checks a log for truncation can deadlock it. The reader is then lost
-    /// with all that `work` holds, and the next session reads that again.
+    /// A broker that goes away while librdkafka checks a log for truncation can deadlock it. The
+    /// reader is then lost with all that `work` holds, and the next session reads that again.
     fn with_reader<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut PartitionReader) -> T + Send + 'static,
@@ -157,12 +168,20 @@ impl KafkaSource {
         Some(result)
     }
 
-    fn fill(&mut self, batch: &mut Batch, limit: PollLimit, mut wait: Duration) -> Result<PollStatus, FatalError> {
+    fn fill(
+        &mut self,
+        batch: &mut Batch,
+        limit: PollLimit,
+        mut wait: Duration,
+    ) -> Result<PollStatus, FatalError> {
         loop {
             let mut lent = std::mem::take(batch);
             let until_end = self.until_end;
-            let filled = self.with_reader(move |reader| (reader.fill(&mut lent, limit, wait, until_end), lent));
-            let Some((progress, lent)) = filled else { return Ok(PollStatus::Changed) };
+            let filled = self
+                .with_reader(move |reader| (reader.fill(&mut lent, limit, wait, until_end), lent));
+            let Some((progress, lent)) = filled else {
+                return Ok(PollStatus::Changed);
+            };
             *batch = lent;
             wait = Duration::ZERO;
             match progress? {
@@ -198,7 +217,11 @@ impl KafkaSource {
                     self.needs_new_fetcher = true;
                     self.report_error();
                 }
-                Ok(if metadata == self.metadata { MetadataCheck::Unchanged } else { MetadataCheck::Changed })
+                Ok(if metadata == self.metadata {
+                    MetadataCheck::Unchanged
+                } else {
+                    MetadataCheck::Changed
+                })
             }
             Err(ConnectorError::Retry(why)) => {
                 if !self.stop.is_requested() && self.outage.as_ref() != Some(&why) {
@@ -214,7 +237,9 @@ impl KafkaSource {
     }
 
     fn replace_stalled_fetcher(&mut self) -> Result<(), FatalError> {
-        let Some(reader) = &mut self.reader else { return Ok(()) };
+        let Some(reader) = &mut self.reader else {
+            return Ok(());
+        };
         let is_stalled = reader.check_for_stall();
         if is_stalled {
             tracing::warn!("Kafka answers, but not this client's fetches; going on with a new one");
@@ -224,12 +249,22 @@ impl KafkaSource {
     }
 
     fn report_error(&self) {
-        self.status.set_source_error(self.outage.clone().or(self.missing.clone()));
+        self.status
+            .set_source_error(self.outage.clone().or(self.missing.clone()));
     }
 
     fn warn_of_tombstones(&self, positions: &Positions) {
-        let delivered = positions.iter().filter(|(_, at)| at.delivered).map(|(each, at)| (each.clone(), at.offset));
-        for risk in self.admin().tombstone_risks(&delivered.collect()).iter().flatten().filter(|risk| risk.is_near()) {
+        let delivered = positions
+            .iter()
+            .filter(|(_, at)| at.delivered)
+            .map(|(each, at)| (each.clone(), at.offset));
+        for risk in self
+            .admin()
+            .tombstone_risks(&delivered.collect())
+            .iter()
+            .flatten()
+            .filter(|risk| risk.is_near())
+        {
             tracing::warn!("tombstones-at-risk: {}", risk.message());
         }
     }
@@ -243,12 +278,19 @@ impl Source for KafkaSource {
         }
         // A run that goes on reads a topic whenever it appears.
         let is_brief = self.until_end || self.settings.is_read_only;
-        let metadata = if is_brief { self.cluster.settled_metadata() } else { self.cluster.metadata() }?;
+        let metadata = if is_brief {
+            self.cluster.settled_metadata()
+        } else {
+            self.cluster.metadata()
+        }?;
         if metadata.missing != self.metadata.missing {
             self.missing = self.cluster.describe_missing(&metadata);
             match &self.missing {
                 Some(missing) if self.until_end => {
-                    return Err(FatalError::failed(format!("{missing}. Create it, or correct the name")).into());
+                    return Err(FatalError::failed(format!(
+                        "{missing}. Create it, or correct the name"
+                    ))
+                    .into());
                 }
                 Some(missing) => tracing::warn!("{missing}; it is read once it appears"),
                 None => {}
@@ -256,20 +298,26 @@ impl Source for KafkaSource {
         }
         self.metadata = metadata;
         if self.until_end && self.ends.is_none() {
-            self.ends = Some(self.cluster.offsets(&self.metadata.partitions, self.cluster.readable_end())?);
+            self.ends = Some(
+                self.cluster
+                    .offsets(&self.metadata.partitions, self.cluster.readable_end())?,
+            );
         }
         Ok(self.metadata.partitions.clone())
     }
 
     fn has_to_join(&self) -> bool {
-        self.member.as_ref().is_some_and(|member| !member.membership.has_joined())
+        self.member
+            .as_ref()
+            .is_some_and(|member| !member.membership.has_joined())
     }
 
     fn share(&mut self, all: &[Partition]) -> Outcome<Vec<Partition>> {
         let mut mine = all.to_vec();
         if let Some(member) = &self.member {
-            let assigned =
-                member.membership.take_assignment(self.metadata.topics.keys().cloned().collect(), &self.stop)?;
+            let assigned = member
+                .membership
+                .take_assignment(self.metadata.topics.keys().cloned().collect(), &self.stop)?;
             mine.retain(|partition| assigned.contains(partition));
         }
         mine.retain(|partition| self.is_in_shard(partition));
@@ -283,9 +331,11 @@ impl Source for KafkaSource {
     }
 
     fn group(&mut self, partitions: &[Partition]) -> Outcome<Group> {
-        let Some(group) = self.group_offsets() else { return Ok(Group::default()) };
-        // Members first, since one that leaves commits before it does. Where the offsets are the positions, others may
-        // share them.
+        let Some(group) = self.group_offsets() else {
+            return Ok(Group::default());
+        };
+        // Members first, since one that leaves commits before it does. Where the offsets are the
+        // positions, others may share them.
         let other_members = if self.store == Store::Sink {
             other_members(&self.cluster, &self.settings, &self.pipeline, &group.group)?
         } else {
@@ -295,25 +345,42 @@ impl Source for KafkaSource {
         if self.store == Store::Broker {
             offsets.retain(|_, offset| matches!(offset.committed_by, CommittedBy::OwnCopy { .. }));
         }
-        Ok(Group { name: group.group, offsets, other_members })
+        Ok(Group {
+            name: group.group,
+            offsets,
+            other_members,
+        })
     }
 
     fn former_group(&mut self, name: &str) -> Outcome<Positions> {
-        let settings = SourceSettings { group: Some(name.to_owned()), ..self.settings.clone() };
+        let settings = SourceSettings {
+            group: Some(name.to_owned()),
+            ..self.settings.clone()
+        };
         let cluster = Arc::new(Cluster::new(&settings, &self.pipeline, &self.stop)?);
         let offsets = GroupOffsets::new(cluster, None, name, &self.pipeline);
-        Ok(offsets.positions_of(&self.pipeline, &self.metadata.partitions)?.0)
+        Ok(offsets
+            .positions_of(&self.pipeline, &self.metadata.partitions)?
+            .0)
     }
 
     fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, PartitionLog>> {
         let starts = self.cluster.offsets(partitions, OffsetQuery::Earliest)?;
-        let ends = self.cluster.offsets(partitions, OffsetQuery::HighWatermark)?;
+        let ends = self
+            .cluster
+            .offsets(partitions, OffsetQuery::HighWatermark)?;
         let log = |partition: &Partition| {
             let ids = self.metadata.position(partition, 0);
             let (start, end) = (starts[partition], ends[partition]);
             (
                 partition.clone(),
-                PartitionLog { cluster_id: ids.cluster_id, topic_id: ids.topic_id, start, end, file: None },
+                PartitionLog {
+                    cluster_id: ids.cluster_id,
+                    topic_id: ids.topic_id,
+                    start,
+                    end,
+                    file: None,
+                },
             )
         };
         Ok(partitions.iter().map(log).collect())
@@ -328,10 +395,15 @@ impl Source for KafkaSource {
             self.checks_tombstones = false;
             self.warn_of_tombstones(positions);
         }
-        let end = |partition| self.ends.as_ref().map_or(i64::MAX, |ends| ends.get(partition).copied().unwrap_or(0));
-        self.reader = Some(PartitionReader::new(
-            positions.iter().map(|(partition, position)| (partition, position, end(partition))),
-        ));
+        let end = |partition| {
+            self.ends
+                .as_ref()
+                .map_or(i64::MAX, |ends| ends.get(partition).copied().unwrap_or(0))
+        };
+        self.reader =
+            Some(PartitionReader::new(positions.iter().map(
+                |(partition, position)| (partition, position, end(partition)),
+            )));
         self.refreshed_at = Instant::now();
         self.outage = None;
         self.needs_new_fetcher = false;
@@ -339,8 +411,17 @@ impl Source for KafkaSource {
         Ok(self.connect()?)
     }
 
-    fn read(&mut self, batch: &mut Batch, limit: PollLimit, wait: Duration) -> Result<PollStatus, FatalError> {
-        if self.member.as_ref().is_some_and(|member| member.membership.has_changed()) {
+    fn read(
+        &mut self,
+        batch: &mut Batch,
+        limit: PollLimit,
+        wait: Duration,
+    ) -> Result<PollStatus, FatalError> {
+        if self
+            .member
+            .as_ref()
+            .is_some_and(|member| member.membership.has_changed())
+        {
             return Ok(PollStatus::Changed);
         }
         if self.refreshed_at.elapsed() >= REFRESH_EVERY {
@@ -361,10 +442,13 @@ impl Source for KafkaSource {
         if poll_status != PollStatus::Flowing || self.reported_at.elapsed() >= REPORT_EVERY {
             self.reported_at = Instant::now();
             if let Some(unread) = self.with_reader(|reader| reader.unread()) {
-                self.status.update(|snapshot| snapshot.unread = self.outage.is_none().then_some(unread));
+                self.status
+                    .update(|snapshot| snapshot.unread = self.outage.is_none().then_some(unread));
             }
         }
-        let Some(reader) = &self.reader else { return Ok(PollStatus::Changed) };
+        let Some(reader) = &self.reader else {
+            return Ok(PollStatus::Changed);
+        };
         if poll_status == PollStatus::Flowing && self.settings.fetch_bytes.is_none() {
             let has_new_size = self.fetch_size.adapt(reader.totals());
             if has_new_size {
@@ -384,9 +468,15 @@ impl Source for KafkaSource {
     fn is_finished_at(&self, positions: &Positions) -> bool {
         self.ends.as_ref().is_some_and(|ends| {
             let is_done = |partition: &Partition| {
-                positions.get(partition).is_some_and(|at| ends.get(partition).is_none_or(|&end| at.offset >= end))
+                positions
+                    .get(partition)
+                    .is_some_and(|at| ends.get(partition).is_none_or(|&end| at.offset >= end))
             };
-            self.metadata.partitions.iter().filter(|partition| self.is_in_shard(partition)).all(is_done)
+            self.metadata
+                .partitions
+                .iter()
+                .filter(|partition| self.is_in_shard(partition))
+                .all(is_done)
         })
     }
 }

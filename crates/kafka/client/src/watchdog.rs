@@ -1,4 +1,5 @@
-//! A thread for calls into librdkafka that may never return, so that their caller can go on without them.
+//! A thread for calls into librdkafka that may never return, so that their caller can go on without
+//! them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc;
@@ -16,7 +17,8 @@ type Job = Box<dyn FnOnce() + Send>;
 pub(crate) struct Watchdog(Mutex<Option<mpsc::Sender<Job>>>);
 
 impl Watchdog {
-    /// `None` after ten seconds. `work` then keeps its thread and all that it owns, and the next call gets a new thread.
+    /// `None` after ten seconds. `work` then keeps its thread and all that it owns, and the next
+    /// call gets a new thread.
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let mut kept = self.0.lock();
         let jobs = kept.take().or_else(start)?;
@@ -36,6 +38,9 @@ impl Watchdog {
 
 fn start() -> Option<mpsc::Sender<Job>> {
     let (sender, jobs) = mpsc::channel::<Job>();
-    std::thread::Builder::new().name("watchdog".into()).spawn(|| jobs.into_iter().for_each(|job| job())).ok()?;
+    std::thread::Builder::new()
+        .name("watchdog".into())
+        .spawn(|| jobs.into_iter().for_each(|job| job()))
+        .ok()?;
     Some(sender)
 }

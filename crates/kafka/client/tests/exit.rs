@@ -19,9 +19,14 @@ extern "C" fn abort_if_openssl_is_gone() {
 
 #[test]
 fn openssl_stays_usable_for_threads_that_outlive_main() {
-    // SAFETY: the handler is a plain function. Being registered first, it runs after any that OpenSSL registers.
+    // SAFETY: the handler is a plain function. Being registered first, it runs after any that
+    // OpenSSL registers.
     assert_eq!(unsafe { atexit(abort_if_openssl_is_gone) }, 0);
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let properties = [("security.protocol".to_owned(), Secret("ssl".into()))].into();
-    Admin::new(&ProducerSettings { brokers: vec![listener.local_addr().unwrap().to_string()], properties }).unwrap();
+    Admin::new(&ProducerSettings {
+        brokers: vec![listener.local_addr().unwrap().to_string()],
+        properties,
+    })
+    .unwrap();
 }

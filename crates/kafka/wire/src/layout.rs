@@ -37,7 +37,8 @@ pub enum WireField {
     Until(i16, &'static WireField),
 }
 
-/// Walks a request's header and then its `body`, and returns where each [`WireField::Extracted`] is.
+/// Walks a request's header and then its `body`, and returns where each [`WireField::Extracted`]
+/// is.
 ///
 /// Flexible versions write lengths as varints, and end each structure with tagged fields.
 pub fn walk_request(
@@ -52,7 +53,13 @@ pub fn walk_request(
     // The client id keeps its old form in every version.
     let client_id_bytes = reader.int16()?.max(0);
     reader.skip(client_id_bytes as usize)?;
-    let mut walker = LayoutWalker { reader, extracted: Vec::new(), version, is_flexible, elements_left: MAX_ELEMENTS };
+    let mut walker = LayoutWalker {
+        reader,
+        extracted: Vec::new(),
+        version,
+        is_flexible,
+        elements_left: MAX_ELEMENTS,
+    };
     walker.structure(&[])?;
     walker.structure(body)?;
     Ok(walker.extracted)
@@ -122,15 +129,23 @@ impl LayoutWalker<'_> {
     }
 
     fn text(&mut self) -> Result<(), DecodeError> {
-        let length =
-            if self.is_flexible { self.reader.compact_length()? } else { self.reader.int16()?.max(0) as usize };
+        let length = if self.is_flexible {
+            self.reader.compact_length()?
+        } else {
+            self.reader.int16()?.max(0) as usize
+        };
         if length > MAX_TEXT_BYTES {
-            return Err(DecodeError::StringTooLong { limit: MAX_TEXT_BYTES });
+            return Err(DecodeError::StringTooLong {
+                limit: MAX_TEXT_BYTES,
+            });
         }
         self.reader.skip(length)
     }
 
-    fn array(&mut self, element: impl Fn(&mut Self) -> Result<(), DecodeError>) -> Result<(), DecodeError> {
+    fn array(
+        &mut self,
+        element: impl Fn(&mut Self) -> Result<(), DecodeError>,
+    ) -> Result<(), DecodeError> {
         let length = self.length()?;
         self.count_elements(length)?;
         for _ in 0..length {
@@ -141,12 +156,18 @@ impl LayoutWalker<'_> {
 
     fn count_elements(&mut self, count: usize) -> Result<(), DecodeError> {
         let left = self.elements_left.checked_sub(count);
-        self.elements_left = left.ok_or(DecodeError::TooManyElements { limit: MAX_ELEMENTS })?;
+        self.elements_left = left.ok_or(DecodeError::TooManyElements {
+            limit: MAX_ELEMENTS,
+        })?;
         Ok(())
     }
 
     /// A null counts as empty; the decoder refuses it where it is not allowed.
     fn length(&mut self) -> Result<usize, DecodeError> {
-        if self.is_flexible { self.reader.compact_length() } else { Ok(self.reader.int32()?.max(0) as usize) }
+        if self.is_flexible {
+            self.reader.compact_length()
+        } else {
+            Ok(self.reader.int32()?.max(0) as usize)
+        }
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! This crate is internal to Offtake and its interface may change in any release.
 //!
-//! [`batch`] reads and writes record batches. [`WireReader`] reads the primitive types of requests and
-//! responses, and [`walk_request`] checks a whole request against its layout. No length in the input is
-//! trusted: it is checked against the bytes that are there, or against a fixed limit. There is no I/O here.
+//! [`batch`] reads and writes record batches. [`WireReader`] reads the primitive types of requests
+//! and responses, and [`walk_request`] checks a whole request against its layout. No length in the
+//! input is trusted: it is checked against the bytes that are there, or against a fixed limit.
+//! There is no I/O here.
 
 pub mod batch;
 mod layout;

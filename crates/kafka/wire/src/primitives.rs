@@ -36,7 +36,10 @@ pub struct WireReader<'a> {
 
 impl<'a> WireReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, size: bytes.len() }
+        Self {
+            rest: bytes,
+            size: bytes.len(),
+        }
     }
 
     /// How many bytes have been read.
@@ -53,7 +56,10 @@ impl<'a> WireReader<'a> {
     }
 
     pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
-        let (bytes, rest) = self.rest.split_first_chunk().ok_or(DecodeError::Truncated)?;
+        let (bytes, rest) = self
+            .rest
+            .split_first_chunk()
+            .ok_or(DecodeError::Truncated)?;
         self.rest = rest;
         Ok(*bytes)
     }
@@ -81,7 +87,9 @@ impl<'a> WireReader<'a> {
             let [byte] = self.fixed()?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return i32::try_from(value).map(|value| value as usize).map_err(|_| DecodeError::VarintTooLarge);
+                return i32::try_from(value)
+                    .map(|value| value as usize)
+                    .map_err(|_| DecodeError::VarintTooLarge);
             }
         }
         Err(DecodeError::VarintUnterminated)
@@ -146,7 +154,13 @@ mod tests {
         assert_eq!(read(b"\x03ab"), Ok(2));
         assert_eq!(read(b"\x04ab"), Err(DecodeError::Truncated));
         assert_eq!(read(b"\x80"), Err(DecodeError::Truncated));
-        assert_eq!(read(b"\xff\xff\xff\xff\x08"), Err(DecodeError::VarintTooLarge));
-        assert_eq!(read(b"\x80\x80\x80\x80\x80\x00"), Err(DecodeError::VarintUnterminated));
+        assert_eq!(
+            read(b"\xff\xff\xff\xff\x08"),
+            Err(DecodeError::VarintTooLarge)
+        );
+        assert_eq!(
+            read(b"\x80\x80\x80\x80\x80\x00"),
+            Err(DecodeError::VarintUnterminated)
+        );
     }
 }

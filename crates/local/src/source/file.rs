@@ -40,7 +40,16 @@ pub(super) struct TailedFile {
 
 impl TailedFile {
     pub fn new(path: PathBuf, inode: Inode, file: File, end: u64) -> Self {
-        Self { path, inode, end, next: 0, file, slot: 0, checksum: None, eof_at: None }
+        Self {
+            path,
+            inode,
+            end,
+            next: 0,
+            file,
+            slot: 0,
+            checksum: None,
+            eof_at: None,
+        }
     }
 
     pub fn start(&mut self, slot: u32, position: &FilePosition) {
@@ -66,8 +75,12 @@ impl TailedFile {
     pub fn still_holds(&self, position: &FilePosition) -> bool {
         let mut before = vec![0; CHECKSUM_BYTES.min(position.offset as usize)];
         let start = position.offset - before.len() as u64;
-        let Ok(()) = self.file.read_exact_at(&mut before, start) else { return false };
-        position.checksum.is_none_or(|expected| Checksum::of(&before) == expected)
+        let Ok(()) = self.file.read_exact_at(&mut before, start) else {
+            return false;
+        };
+        position
+            .checksum
+            .is_none_or(|expected| Checksum::of(&before) == expected)
     }
 
     /// The offset after the last whole line.
@@ -88,10 +101,15 @@ impl TailedFile {
         let lead = CHECKSUM_BYTES.min(self.next as usize);
         let start = self.next - lead as u64;
         let bytes = match self.read_block(lead, length.saturating_sub(self.next) as usize) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(FileRead::Rewritten),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return Ok(FileRead::Rewritten);
+            }
             result => result?,
         };
-        if self.checksum.is_some_and(|expected| Checksum::of(&bytes[..lead]) != expected) {
+        if self
+            .checksum
+            .is_some_and(|expected| Checksum::of(&bytes[..lead]) != expected)
+        {
             return Ok(FileRead::Rewritten);
         }
         let mut from = lead;
@@ -111,19 +129,28 @@ impl TailedFile {
             }
         }
         self.eof_at = (from == lead).then_some(length);
-        Ok(if from == lead { FileRead::Nothing } else { FileRead::Lines })
+        Ok(if from == lead {
+            FileRead::Nothing
+        } else {
+            FileRead::Lines
+        })
     }
 
-    /// The `lead` bytes before `next`, and enough of the `available` ones after it to hold a whole line if there is one.
+    /// The `lead` bytes before `next`, and enough of the `available` ones after it to hold a whole
+    /// line if there is one.
     fn read_block(&self, lead: usize, available: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         for size in [BLOCK_BYTES, MAX_LINE_BYTES + 1] {
             bytes.resize(lead + available.min(size), 0);
-            self.file.read_exact_at(&mut bytes, self.next - lead as u64)?;
+            self.file
+                .read_exact_at(&mut bytes, self.next - lead as u64)?;
             if bytes[lead..].contains(&b'\n') || available <= size {
                 return Ok(bytes);
             }
         }
-        Err(io::Error::other(format!("the line at byte {} is longer than the limit of 16 MiB", self.next)))
+        Err(io::Error::other(format!(
+            "the line at byte {} is longer than the limit of 16 MiB",
+            self.next
+        )))
     }
 }

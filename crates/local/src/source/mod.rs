@@ -60,9 +60,20 @@ impl FileSource {
     /// The files that match, and those beside them that are known under an earlier name.
     fn scan(&self) -> BTreeMap<Inode, PathBuf> {
         let find = |pattern: &str| {
-            let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-            let paths = glob::glob_with(pattern, options).into_iter().flatten().flatten();
-            paths.filter_map(|path| Some((Inode::of(&fs::metadata(&path).ok().filter(Metadata::is_file)?), path)))
+            let options = glob::MatchOptions {
+                require_literal_leading_dot: true,
+                ..glob::MatchOptions::new()
+            };
+            let paths = glob::glob_with(pattern, options)
+                .into_iter()
+                .flatten()
+                .flatten();
+            paths.filter_map(|path| {
+                Some((
+                    Inode::of(&fs::metadata(&path).ok().filter(Metadata::is_file)?),
+                    path,
+                ))
+            })
         };
         let beside = Path::new(&self.pattern).with_file_name("*");
         find(&beside.to_string_lossy())
@@ -87,12 +98,18 @@ impl FileSource {
             return Ok(());
         }
         let opened = File::open(&path).and_then(|file| Ok((file.metadata()?, file)));
-        let (metadata, file) = opened.map_err(|error| ConnectorError::Retry(unreadable(&path, &error)))?;
-        let end = if self.until_end { metadata.len() } else { u64::MAX };
+        let (metadata, file) =
+            opened.map_err(|error| ConnectorError::Retry(unreadable(&path, &error)))?;
+        let end = if self.until_end {
+            metadata.len()
+        } else {
+            u64::MAX
+        };
         // It may have been rotated since it was seen.
         if Inode::of(&metadata) == inode {
             self.known.insert(inode.clone());
-            self.files.insert(partition, TailedFile::new(path, inode, file, end));
+            self.files
+                .insert(partition, TailedFile::new(path, inode, file, end));
         }
         Ok(())
     }
@@ -101,7 +118,9 @@ impl FileSource {
     fn has_changed(&self) -> bool {
         let found = self.scan();
         let is_gone = |file: &TailedFile| !found.contains_key(&file.inode) && file.is_read_to_end();
-        found.keys().any(|inode| self.files.values().all(|file| file.inode != *inode))
+        found
+            .keys()
+            .any(|inode| self.files.values().all(|file| file.inode != *inode))
             || self.files.values().any(is_gone)
     }
 }
@@ -114,10 +133,13 @@ impl Source for FileSource {
         }
         self.has_scanned = true;
         // A pattern may match nothing yet, and a file that was read may be between two rotations.
-        let is_misspelt = found.is_empty() && self.known.is_empty() && !self.pattern.contains(['*', '?', '[']);
-        self.missing = is_misspelt.then(|| printable(&format!("there is no file {}", self.pattern)));
+        let is_misspelt =
+            found.is_empty() && self.known.is_empty() && !self.pattern.contains(['*', '?', '[']);
+        self.missing =
+            is_misspelt.then(|| printable(&format!("there is no file {}", self.pattern)));
         // A file that was deleted or moved away is still read to its end.
-        self.files.retain(|_, file| found.contains_key(&file.inode) || !file.is_read_to_end());
+        self.files
+            .retain(|_, file| found.contains_key(&file.inode) || !file.is_read_to_end());
         for (inode, path) in found {
             self.follow(inode, path)?;
         }
@@ -126,7 +148,11 @@ impl Source for FileSource {
 
     fn recall(&mut self, saved: &Positions) -> bool {
         let known_before = self.known.len();
-        self.known.extend(saved.values().map(|position| FilePosition::from(position).inode));
+        self.known.extend(
+            saved
+                .values()
+                .map(|position| FilePosition::from(position).inode),
+        );
         self.known.len() > known_before
     }
 
@@ -135,12 +161,21 @@ impl Source for FileSource {
             let file = &self.files[partition];
             let offset = match start {
                 Start::Earliest => 0,
-                Start::Latest => {
-                    file.last_line_end().map_err(|error| ConnectorError::Retry(unreadable(&file.path, &error)))?
+                Start::Latest => file
+                    .last_line_end()
+                    .map_err(|error| ConnectorError::Retry(unreadable(&file.path, &error)))?,
+                _ => {
+                    return Err(FatalError::usage(
+                        "a file can be read from `earliest` or `latest` only",
+                    )
+                    .into());
                 }
-                _ => return Err(FatalError::usage("a file can be read from `earliest` or `latest` only").into()),
             };
-            let position = FilePosition { inode: file.inode.clone(), offset, checksum: None };
+            let position = FilePosition {
+                inode: file.inode.clone(),
+                offset,
+                checksum: None,
+            };
             Ok((partition.clone(), position.into()))
         };
         partitions.iter().map(locate).collect()
@@ -149,7 +184,9 @@ impl Source for FileSource {
     fn logs(&mut self, partitions: &[Partition]) -> Outcome<BTreeMap<Partition, PartitionLog>> {
         let log = |partition: &Partition| {
             let file = &self.files[partition];
-            let length = file.length().map_err(|error| ConnectorError::Retry(unreadable(&file.path, &error)))?;
+            let length = file
+                .length()
+                .map_err(|error| ConnectorError::Retry(unreadable(&file.path, &error)))?;
             Ok((partition.clone(), file.inode.log(&file.path, length)))
         };
         partitions.iter().map(log).collect()
@@ -161,7 +198,8 @@ impl Source for FileSource {
 
     fn start(&mut self, positions: &Positions) -> Outcome {
         self.status.set_source_error(self.missing.clone());
-        for (slot, (file, position)) in self.files.values_mut().zip(positions.values()).enumerate() {
+        for (slot, (file, position)) in self.files.values_mut().zip(positions.values()).enumerate()
+        {
             file.start(slot as u32, &FilePosition::from(position));
         }
         self.order = self.files.keys().cloned().collect();
@@ -172,18 +210,33 @@ impl Source for FileSource {
         Ok(())
     }
 
-    fn read(&mut self, batch: &mut Batch, limit: PollLimit, wait: Duration) -> Result<PollStatus, FatalError> {
+    fn read(
+        &mut self,
+        batch: &mut Batch,
+        limit: PollLimit,
+        wait: Duration,
+    ) -> Result<PollStatus, FatalError> {
         if self.scanned_at.elapsed() >= SCAN_EVERY {
             self.scanned_at = Instant::now();
-            let unread = self.files.values().map(|file| file.length().unwrap_or(0).saturating_sub(file.next)).sum();
-            self.status.update(|snapshot| snapshot.unread = Some(unread));
+            let unread = self
+                .files
+                .values()
+                .map(|file| file.length().unwrap_or(0).saturating_sub(file.next))
+                .sum();
+            self.status
+                .update(|snapshot| snapshot.unread = Some(unread));
             if !self.until_end && self.has_changed() {
                 return Ok(PollStatus::Changed);
             }
         }
         for partition in &self.order {
-            let Some(file) = self.files.get_mut(partition) else { continue };
-            match file.read(batch, limit).map_err(|error| FatalError::failed(unreadable(&file.path, &error)))? {
+            let Some(file) = self.files.get_mut(partition) else {
+                continue;
+            };
+            match file
+                .read(batch, limit)
+                .map_err(|error| FatalError::failed(unreadable(&file.path, &error)))?
+            {
                 FileRead::Rewritten => return Ok(PollStatus::Changed),
                 FileRead::Lines => return Ok(PollStatus::Flowing),
                 FileRead::Nothing => {}
@@ -206,9 +259,10 @@ impl Source for FileSource {
 
     fn is_finished_at(&self, positions: &Positions) -> bool {
         self.until_end
-            && self
-                .files
-                .iter()
-                .all(|(partition, file)| positions.get(partition).is_some_and(|at| at.offset as u64 >= file.end))
+            && self.files.iter().all(|(partition, file)| {
+                positions
+                    .get(partition)
+                    .is_some_and(|at| at.offset as u64 >= file.end)
+            })
     }
 }

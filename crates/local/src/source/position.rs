@@ -1,7 +1,8 @@
 //! A place in a file, and the one spot that knows how the engine's Kafka-shaped types store it.
 //!
-//! The stored form is released. `topic_id` holds the [`Inode`], `leader_epoch` holds the [`Checksum`], and the partition's
-//! number is a hash of the inode. A line's offset is that of its last byte.
+//! The stored form is released. `topic_id` holds the [`Inode`], `leader_epoch` holds the
+//! [`Checksum`], and the partition's number is a hash of the inode. A line's offset is that of its
+//! last byte.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +17,9 @@ pub(super) const CHECKSUM_BYTES: usize = 64;
 
 /// 31 bits of FNV-1a, so never [`NO_EPOCH`]. Both uses are stored, so this must never change.
 fn hash(bytes: &[u8]) -> i32 {
-    (bytes.iter().fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)) >> 1) as i32
+    (bytes.iter().fold(0x811c_9dc5_u32, |hash, &byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    }) >> 1) as i32
 }
 
 /// Names a file across renames: its inode number, with its birth time since numbers are used again.
@@ -25,7 +28,11 @@ pub(super) struct Inode(String);
 
 impl Inode {
     pub fn of(metadata: &Metadata) -> Self {
-        let born = metadata.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        let born = metadata
+            .created()
+            .ok()
+            .and_then(|born| born.duration_since(UNIX_EPOCH).ok())
+            .unwrap_or_default();
         Self(format!("{}-{}", metadata.ino(), born.as_nanos()))
     }
 
@@ -43,7 +50,8 @@ impl Inode {
     }
 }
 
-/// Of the [`CHECKSUM_BYTES`] before an offset. It tells a file that was rewritten from one that has grown.
+/// Of the [`CHECKSUM_BYTES`] before an offset. It tells a file that was rewritten from one that has
+/// grown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Checksum(i32);
 
@@ -66,7 +74,8 @@ impl From<&Position> for FilePosition {
         Self {
             inode: Inode(position.topic_id.clone()),
             offset: position.offset as u64,
-            checksum: (position.leader_epoch != NO_EPOCH).then_some(Checksum(position.leader_epoch)),
+            checksum: (position.leader_epoch != NO_EPOCH)
+                .then_some(Checksum(position.leader_epoch)),
         }
     }
 }
@@ -81,14 +90,19 @@ impl From<FilePosition> for Position {
     }
 }
 
-/// Adds a line that ends just before `end`, so that committing it saves that offset and `checksum`. An empty line is no
-/// record, and only moves the position.
+/// Adds a line that ends just before `end`, so that committing it saves that offset and `checksum`.
+/// An empty line is no record, and only moves the position.
 #[inline]
 pub(super) fn push_line(batch: &mut Batch, slot: u32, line: &[u8], end: u64, checksum: Checksum) {
     if line.is_empty() {
         batch.mark(slot, end as i64, NO_EPOCH);
     } else {
-        let meta = RecordMetadata { slot, leader_epoch: checksum.0, offset: end as i64 - 1, timestamp_ms: -1 };
+        let meta = RecordMetadata {
+            slot,
+            leader_epoch: checksum.0,
+            offset: end as i64 - 1,
+            timestamp_ms: -1,
+        };
         batch.push(meta, None, Some(line));
     }
 }
@@ -99,10 +113,19 @@ mod tests {
 
     #[test]
     fn the_stored_form_is_the_released_one() {
-        for (leader_epoch, checksum) in [(0x7206_1496, Some(Checksum::of(b"a"))), (NO_EPOCH, None)] {
-            let stored = Position { topic_id: "12-34".into(), leader_epoch, ..Position::at(1) };
+        for (leader_epoch, checksum) in [(0x7206_1496, Some(Checksum::of(b"a"))), (NO_EPOCH, None)]
+        {
+            let stored = Position {
+                topic_id: "12-34".into(),
+                leader_epoch,
+                ..Position::at(1)
+            };
             let position = FilePosition::from(&stored);
-            assert!(position.inode == Inode("12-34".into()) && position.offset == 1 && position.checksum == checksum);
+            assert!(
+                position.inode == Inode("12-34".into())
+                    && position.offset == 1
+                    && position.checksum == checksum
+            );
             assert_eq!(Position::from(position), stored);
         }
     }

@@ -18,7 +18,10 @@ pub fn as_text(left: &[u8], relation: Relation, right: &[u8]) -> bool {
 
 /// As syslog-ng 3 does.
 pub fn as_integers(left: &[u8], relation: Relation, right: &[u8]) -> bool {
-    is_met(relation, Some(leading_number(left).cmp(&leading_number(right))))
+    is_met(
+        relation,
+        Some(leading_number(left).cmp(&leading_number(right))),
+    )
 }
 
 pub fn by_type(left: TypedBytes<'_>, relation: Relation, right: TypedBytes<'_>) -> bool {
@@ -39,15 +42,24 @@ fn is_met(relation: Relation, order: Option<Ordering>) -> bool {
 
 fn order(relation: Relation, left: TypedBytes<'_>, right: TypedBytes<'_>) -> Option<Ordering> {
     let is_same_type = left.kind == right.kind;
-    if is_same_type && matches!(left.kind, ValueType::Text | ValueType::Json | ValueType::List) {
+    if is_same_type
+        && matches!(
+            left.kind,
+            ValueType::Text | ValueType::Json | ValueType::List
+        )
+    {
         return Some(left.bytes.cmp(right.bytes));
     }
-    if [left.kind, right.kind].contains(&ValueType::Null) && matches!(relation, Relation::Equal | Relation::Unequal) {
+    if [left.kind, right.kind].contains(&ValueType::Null)
+        && matches!(relation, Relation::Equal | Relation::Unequal)
+    {
         return is_same_type.then_some(Ordering::Equal);
     }
     match (as_number(left)?, as_number(right)?) {
         (Number::Integer(left), Number::Integer(right)) => Some(left.cmp(&right)),
-        (left, right) if (left.as_float() - right.as_float()).abs() < f64::EPSILON => Some(Ordering::Equal),
+        (left, right) if (left.as_float() - right.as_float()).abs() < f64::EPSILON => {
+            Some(Ordering::Equal)
+        }
         (left, right) => left.as_float().partial_cmp(&right.as_float()),
     }
 }
@@ -59,7 +71,9 @@ fn as_number(TypedBytes { bytes: text, kind }: TypedBytes<'_>) -> Option<Number>
         ValueType::Null => Some(Number::Integer(0)),
         ValueType::Bool => Some(Number::Integer(i64::from(as_bool(text) == Some(true)))),
         // In milliseconds.
-        ValueType::Time => Some(Number::Integer(Number::parse(text).map_or(0, |time| (time.as_float() * 1e3) as i64))),
+        ValueType::Time => Some(Number::Integer(
+            Number::parse(text).map_or(0, |time| (time.as_float() * 1e3) as i64),
+        )),
     }
 }
 
@@ -71,5 +85,8 @@ fn leading_number(text: &[u8]) -> i32 {
         [b'+', digits @ ..] | digits => (1, digits),
     };
     let digits = digits.iter().take_while(|byte| byte.is_ascii_digit());
-    digits.fold(0_i64, |sum, digit| sum.saturating_mul(10).saturating_add(sign * i64::from(digit - b'0'))) as i32
+    digits.fold(0_i64, |sum, digit| {
+        sum.saturating_mul(10)
+            .saturating_add(sign * i64::from(digit - b'0'))
+    }) as i32
 }

@@ -1,5 +1,5 @@
-//! Finds what a template's output depends on, so that the importer warns of a difference from syslog-ng only where it
-//! would show.
+//! Finds what a template's output depends on, so that the importer warns of a difference from
+//! syslog-ng only where it would show.
 
 use super::selection::{PairTyping, SelectedMacro};
 use super::tree::{MessageTemplate, TemplatePart, ValuePairs};
@@ -35,7 +35,10 @@ fn visit_template(template: &MessageTemplate, found: &mut Vec<TemplateDependency
         match part {
             TemplatePart::Text(_) => {}
             TemplatePart::Macro { name, .. } => visit_macro(name, found),
-            TemplatePart::Words { words: arguments, .. } | TemplatePart::Call { arguments, .. } => {
+            TemplatePart::Words {
+                words: arguments, ..
+            }
+            | TemplatePart::Call { arguments, .. } => {
                 for argument in arguments {
                     visit_template(argument, found);
                 }
@@ -88,8 +91,10 @@ fn visit_pairs(pairs: &ValuePairs, found: &mut Vec<TemplateDependency>) {
 
 fn is_rare(selected: &SelectedMacro) -> bool {
     use Macro::*;
-    matches!(selected.source, Zero | RawSize | BsdTag | Sent(TimeField::WeekOfMonth) | Received(TimeField::WeekOfMonth))
-        || matches!(selected.name.as_str(), "DESTIP" | "PEERIP")
+    matches!(
+        selected.source,
+        Zero | RawSize | BsdTag | Sent(TimeField::WeekOfMonth) | Received(TimeField::WeekOfMonth)
+    ) || matches!(selected.name.as_str(), "DESTIP" | "PEERIP")
 }
 
 /// Whether the flag `exact-types` can change the JSON.
@@ -98,9 +103,15 @@ fn pairs_have_exact_type(pairs: &ValuePairs) -> bool {
     if selection.typing == PairTyping::AllText {
         return false;
     }
-    let mut uncast = pairs.explicit.iter().filter(|pair| pair.value.cast.is_none());
+    let mut uncast = pairs
+        .explicit
+        .iter()
+        .filter(|pair| pair.value.cast.is_none());
     uncast.any(|pair| has_exact_type(&pair.value.template, selection.omits_empty))
-        || selection.macros.iter().any(|selected| selected.source.is_unix_time())
+        || selection
+            .macros
+            .iter()
+            .any(|selected| selected.source.is_unix_time())
 }
 
 /// Whether the flag `exact-types` can change the template's type.

@@ -1,4 +1,5 @@
-//! What the template functions compute from their rendered arguments. None of them sees the message.
+//! What the template functions compute from their rendered arguments. None of them sees the
+//! message.
 
 use base64::Engine;
 use offtake_core::ValueType;
@@ -8,7 +9,11 @@ use crate::error::TemplateError;
 use crate::value::{Number, TypedValue, replace_bytes};
 
 const MAX_PADDING_BYTES: usize = 4096;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Clone, Copy)]
 pub enum LetterCase {
@@ -35,7 +40,10 @@ impl LetterCase {
 /// `$(length)`.
 pub fn lengths(texts: &[Vec<u8>]) -> TypedValue {
     let lengths: Vec<_> = texts.iter().map(|text| text.len().to_string()).collect();
-    TypedValue { bytes: lengths.join(" ").into(), kind: ValueType::Integer }
+    TypedValue {
+        bytes: lengths.join(" ").into(),
+        kind: ValueType::Integer,
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,8 +60,12 @@ impl Arithmetic {
     pub fn apply(self, texts: &[Vec<u8>]) -> TypedValue {
         let mut numbers = texts.iter().filter_map(|text| Number::parse(text));
         let result = match (numbers.next(), numbers.next()) {
-            (Some(Number::Integer(a)), Some(Number::Integer(b))) => self.on_integers(a, b).map(Number::Integer),
-            (Some(a), Some(b)) => self.on_floats(a.as_float(), b.as_float()).map(Number::Float),
+            (Some(Number::Integer(a)), Some(Number::Integer(b))) => {
+                self.on_integers(a, b).map(Number::Integer)
+            }
+            (Some(a), Some(b)) => self
+                .on_floats(a.as_float(), b.as_float())
+                .map(Number::Float),
             _ => None,
         };
         let (text, kind) = match result {
@@ -61,7 +73,10 @@ impl Arithmetic {
             Some(Number::Float(number)) => (format!("{number:.20}"), ValueType::Float),
             None => ("NaN".to_owned(), ValueType::Float),
         };
-        TypedValue { bytes: text.into(), kind }
+        TypedValue {
+            bytes: text.into(),
+            kind,
+        }
     }
 
     fn on_integers(self, a: i64, b: i64) -> Option<i64> {
@@ -109,16 +124,24 @@ impl TextFunction {
         let mut invalid = "/";
         let mut replacement = "_";
         let mut replaces_controls = true;
-        while let Some((word, after)) = words.split_first().filter(|(word, _)| word.starts_with('-')) {
+        while let Some((word, after)) = words
+            .split_first()
+            .filter(|(word, _)| word.starts_with('-'))
+        {
             *words = after;
-            let (option, attached) =
-                word.split_once('=').map_or((&word[..], None), |(option, value)| (option, Some(value)));
+            let (option, attached) = word
+                .split_once('=')
+                .map_or((&word[..], None), |(option, value)| (option, Some(value)));
             match option {
                 "--invalid-chars" | "-i" => invalid = take_option_value(option, attached, words)?,
                 "--replacement" | "-r" => replacement = take_option_value(option, attached, words)?,
                 "--ctrl-chars" | "-c" => replaces_controls = true,
                 "--no-ctrl-chars" | "-C" => replaces_controls = false,
-                _ => return Err(TemplateError::UnknownSanitizeOption { option: option.to_owned() }),
+                _ => {
+                    return Err(TemplateError::UnknownSanitizeOption {
+                        option: option.to_owned(),
+                    });
+                }
             }
         }
         if words.iter().any(|word| word.starts_with('-')) {
@@ -128,28 +151,49 @@ impl TextFunction {
         if replaces_controls {
             invalid.extend(0..b' ');
         }
-        Ok(Self::Sanitize { invalid, replacement: replacement.as_bytes()[0] })
+        Ok(Self::Sanitize {
+            invalid,
+            replacement: replacement.as_bytes()[0],
+        })
     }
 
     /// `$(padding)`.
     pub fn padding(width: &str, fill: Option<&String>) -> Result<Self, TemplateError> {
-        let width = width.parse().ok().filter(|&width| width <= MAX_PADDING_BYTES);
-        let width = width.ok_or(TemplateError::InvalidPaddingWidth { max: MAX_PADDING_BYTES })?;
-        let fill = fill.filter(|fill| !fill.is_empty()).map_or(" ", String::as_str);
+        let width = width
+            .parse()
+            .ok()
+            .filter(|&width| width <= MAX_PADDING_BYTES);
+        let width = width.ok_or(TemplateError::InvalidPaddingWidth {
+            max: MAX_PADDING_BYTES,
+        })?;
+        let fill = fill
+            .filter(|fill| !fill.is_empty())
+            .map_or(" ", String::as_str);
         Ok(Self::Pad(fill.bytes().cycle().take(width).collect()))
     }
 
     /// The parser has checked the number of arguments.
     pub fn apply(&self, mut texts: Vec<Vec<u8>>) -> Vec<u8> {
         match self {
-            Self::Or => texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default(),
-            Self::Substring => substring(&texts[0], &texts[1], texts.get(2)).unwrap_or_default().to_vec(),
+            Self::Or => texts
+                .into_iter()
+                .find(|text| !text.is_empty())
+                .unwrap_or_default(),
+            Self::Substring => substring(&texts[0], &texts[1], texts.get(2))
+                .unwrap_or_default()
+                .to_vec(),
             Self::Strip => {
-                let words: Vec<_> =
-                    texts.iter().map(|text| text.trim_ascii()).filter(|text| !text.is_empty()).collect();
+                let words: Vec<_> = texts
+                    .iter()
+                    .map(|text| text.trim_ascii())
+                    .filter(|text| !text.is_empty())
+                    .collect();
                 words.join(&b' ')
             }
-            Self::Sanitize { invalid, replacement } => {
+            Self::Sanitize {
+                invalid,
+                replacement,
+            } => {
                 for text in &mut texts {
                     replace_bytes(text, invalid, *replacement);
                 }
@@ -160,13 +204,23 @@ impl TextFunction {
                 match texts[1].first() {
                     Some(&new) => replace_bytes(&mut text, &texts[0], new),
                     // syslog-ng puts a NUL there, which ends its text.
-                    None => text.truncate(text.iter().take_while(|byte| !texts[0].contains(byte)).count()),
+                    None => text.truncate(
+                        text.iter()
+                            .take_while(|byte| !texts[0].contains(byte))
+                            .count(),
+                    ),
                 }
                 text
             }
-            Self::Pad(padding) => [&padding[..padding.len().saturating_sub(texts[0].len())], &texts[0]].concat(),
+            Self::Pad(padding) => [
+                &padding[..padding.len().saturating_sub(texts[0].len())],
+                &texts[0],
+            ]
+            .concat(),
             Self::Indent => indent(&texts.join(&b' ')),
-            Self::Base64 => base64::prelude::BASE64_STANDARD.encode(texts.concat()).into(),
+            Self::Base64 => base64::prelude::BASE64_STANDARD
+                .encode(texts.concat())
+                .into(),
             Self::UrlEncode => percent_encode(&texts.concat(), RESERVED).to_string().into(),
         }
     }
@@ -174,11 +228,22 @@ impl TextFunction {
 
 /// In bytes. A start or a length below 0 counts from the end.
 fn substring<'t>(text: &'t [u8], start: &[u8], length: Option<&Vec<u8>>) -> Option<&'t [u8]> {
-    let integer = |text: &[u8]| str::from_utf8(text.trim_ascii_start()).ok()?.parse::<isize>().ok();
+    let integer = |text: &[u8]| {
+        str::from_utf8(text.trim_ascii_start())
+            .ok()?
+            .parse::<isize>()
+            .ok()
+    };
     let start = integer(start)?;
-    let rest = text.get(usize::try_from(start).ok().or(text.len().checked_add_signed(start))?..)?;
+    let rest = text.get(
+        usize::try_from(start)
+            .ok()
+            .or(text.len().checked_add_signed(start))?..,
+    )?;
     let length = length.map_or(Some(isize::MAX), |length| integer(length))?;
-    let length = usize::try_from(length).ok().or(rest.len().checked_add_signed(length))?;
+    let length = usize::try_from(length)
+        .ok()
+        .or(rest.len().checked_add_signed(length))?;
     Some(&rest[..length.min(rest.len())])
 }
 
@@ -201,5 +266,7 @@ fn take_option_value<'w>(
     words: &mut &'w [String],
 ) -> Result<&'w str, TemplateError> {
     let value = attached.or_else(|| words.split_off_first().map(String::as_str));
-    value.filter(|value| !value.is_empty()).ok_or_else(|| TemplateError::option_needs(option, "a value"))
+    value
+        .filter(|value| !value.is_empty())
+        .ok_or_else(|| TemplateError::option_needs(option, "a value"))
 }

@@ -31,7 +31,11 @@ pub fn push_object(
             JsonNesting::AtDots => split_name(name),
             JsonNesting::Flat => (Vec::new(), name.as_str()),
         };
-        let shared = open.iter().zip(&parents).take_while(|(one, other)| one == other).count();
+        let shared = open
+            .iter()
+            .zip(&parents)
+            .take_while(|(one, other)| one == other)
+            .count();
         out.extend(std::iter::repeat_n(b'}', open.len() - shared));
         open.truncate(shared);
         for parent in &parents[shared..] {
@@ -46,7 +50,10 @@ pub fn push_object(
             (None, OnBadCast::Text) => push_string(&value.bytes, out),
             (None, OnBadCast::Omit) => out.truncate(member_start),
             (None, OnBadCast::Reject) => {
-                return Err(RenderError::BadCast { name: name.clone(), excerpt: excerpt(&value.bytes) });
+                return Err(RenderError::BadCast {
+                    name: name.clone(),
+                    excerpt: excerpt(&value.bytes),
+                });
             }
         }
     }
@@ -54,18 +61,21 @@ pub fn push_object(
     Ok(())
 }
 
-/// The enclosing objects and the member. A dot in an enterprise number, such as `id@32473.1`, does not split.
+/// The enclosing objects and the member. A dot in an enterprise number, such as `id@32473.1`, does
+/// not split.
 fn split_name(name: &str) -> (Vec<&str>, &str) {
     let mut parents = Vec::new();
     let mut start = 0;
     let mut is_in_number = false;
     for (at, byte) in name.bytes().enumerate() {
-        let number_continues = is_in_number && name.as_bytes().get(at + 1).is_some_and(u8::is_ascii_digit);
+        let number_continues =
+            is_in_number && name.as_bytes().get(at + 1).is_some_and(u8::is_ascii_digit);
         if byte == b'.' && !number_continues && at > 0 {
             parents.push(&name[start..at]);
             start = at + 1;
         }
-        is_in_number = byte == b'@' || (is_in_number && (byte.is_ascii_digit() || (byte == b'.' && number_continues)));
+        is_in_number = byte == b'@'
+            || (is_in_number && (byte.is_ascii_digit() || (byte == b'.' && number_continues)));
     }
     (parents, &name[start..])
 }
@@ -86,7 +96,15 @@ fn push_value(value: &[u8], kind: ValueType, out: &mut Vec<u8>) -> Option<()> {
         ValueType::Json => out.extend_from_slice(value),
         ValueType::Null => out.extend_from_slice(b"null"),
         ValueType::Integer => write!(out, "{}", text()?.parse::<i64>().ok()?).ok()?,
-        ValueType::Float => write!(out, "{}", text()?.parse::<f64>().ok().filter(|number| number.is_finite())?).ok()?,
+        ValueType::Float => write!(
+            out,
+            "{}",
+            text()?
+                .parse::<f64>()
+                .ok()
+                .filter(|number| number.is_finite())?
+        )
+        .ok()?,
         ValueType::Bool => write!(out, "{}", as_bool(value)?).ok()?,
         ValueType::List => {
             out.push(b'[');
@@ -102,8 +120,8 @@ fn push_value(value: &[u8], kind: ValueType, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// syslog-ng escapes as serde_json does. It differs only in taking bytes that are not UTF-8, which a log line may have:
-/// each becomes the text `\xNN`.
+/// syslog-ng escapes as serde_json does. It differs only in taking bytes that are not UTF-8, which
+/// a log line may have: each becomes the text `\xNN`.
 fn push_string(bytes: &[u8], out: &mut Vec<u8>) {
     // Writing a string to a vector cannot fail.
     let _ = match str::from_utf8(bytes) {

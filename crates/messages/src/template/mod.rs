@@ -1,7 +1,9 @@
-//! syslog-ng's template language: `$NAME`, `${NAME:-default}` and `$(function ...)` among plain text.
+//! syslog-ng's template language: `$NAME`, `${NAME:-default}` and `$(function ...)` among plain
+//! text.
 //!
-//! A function's arguments are templates again. That recursion is kept to `tree` and the three passes over it: `parse`,
-//! `render` and `dependencies`. The other modules work on values that are already rendered.
+//! A function's arguments are templates again. That recursion is kept to `tree` and the three
+//! passes over it: `parse`, `render` and `dependencies`. The other modules work on values that are
+//! already rendered.
 
 mod comparison;
 mod dependencies;

@@ -1,10 +1,13 @@
-//! Writes a template's output for one message. This runs for every record, so parts append to the caller's buffer.
+//! Writes a template's output for one message. This runs for every record, so parts append to the
+//! caller's buffer.
 
 use offtake_core::{MessageFlag, Operator, Relation, ValueType};
 
 use super::comparison::{self, TypedBytes};
 use super::selection::PairValues;
-use super::tree::{Comparison, MessageTemplate, TemplateFunction, TemplatePart, TypedTemplate, ValuePairs};
+use super::tree::{
+    Comparison, MessageTemplate, TemplateFunction, TemplatePart, TypedTemplate, ValuePairs,
+};
 use super::{functions, json, welf};
 use crate::clock::TimeFormatter;
 use crate::error::RenderError;
@@ -15,7 +18,11 @@ use crate::value::TypedValue;
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 pub fn check_size(bytes: usize, message: &LogMessage<'_>) -> Result<(), RenderError> {
-    if bytes > MAX_OUTPUT_BYTES + 4 * message.raw.len() { Err(RenderError::OutputTooLarge) } else { Ok(()) }
+    if bytes > MAX_OUTPUT_BYTES + 4 * message.raw.len() {
+        Err(RenderError::OutputTooLarge)
+    } else {
+        Ok(())
+    }
 }
 
 impl MessageTemplate {
@@ -41,7 +48,8 @@ impl MessageTemplate {
         Ok(buffer)
     }
 
-    /// After each macro or function, calls `escape` with `out` and the index at which that value starts.
+    /// After each macro or function, calls `escape` with `out` and the index at which that value
+    /// starts.
     pub fn render_escaped(
         &self,
         message: &LogMessage<'_>,
@@ -73,7 +81,12 @@ impl MessageTemplate {
                     ValueType::Text
                 }
                 TemplatePart::Json { pairs, nesting } => {
-                    json::push_object(&pairs.values(message, times)?, *nesting, message.context.on_bad_cast, out)?;
+                    json::push_object(
+                        &pairs.values(message, times)?,
+                        *nesting,
+                        message.context.on_bad_cast,
+                        out,
+                    )?;
                     exact_or_text(ValueType::Json, message)
                 }
                 TemplatePart::Welf(pairs) => {
@@ -81,11 +94,20 @@ impl MessageTemplate {
                     ValueType::Text
                 }
                 TemplatePart::If(conditional) => {
-                    let holds = conditional.condition.holds(message, times, &mut Vec::new())?;
-                    let branch = if holds { &conditional.then } else { &conditional.otherwise };
+                    let holds = conditional
+                        .condition
+                        .holds(message, times, &mut Vec::new())?;
+                    let branch = if holds {
+                        &conditional.then
+                    } else {
+                        &conditional.otherwise
+                    };
                     branch.render(message, times, out)?
                 }
-                TemplatePart::Call { function, arguments } => {
+                TemplatePart::Call {
+                    function,
+                    arguments,
+                } => {
                     let result = function.call(render_arguments(arguments, message, times)?);
                     out.extend_from_slice(&result.bytes);
                     result.kind
@@ -94,13 +116,21 @@ impl MessageTemplate {
             escape(out, start);
             check_size(out.len(), message)?;
         }
-        Ok(if self.parts.len() == 1 { kind } else { ValueType::Text })
+        Ok(if self.parts.len() == 1 {
+            kind
+        } else {
+            ValueType::Text
+        })
     }
 }
 
 /// For the types that only the flag `exact-types` gives.
 fn exact_or_text(kind: ValueType, message: &LogMessage<'_>) -> ValueType {
-    if message.context.has(MessageFlag::ExactTypes) { kind } else { ValueType::Text }
+    if message.context.has(MessageFlag::ExactTypes) {
+        kind
+    } else {
+        ValueType::Text
+    }
 }
 
 fn render_words(
@@ -146,7 +176,11 @@ impl TemplateFunction {
 }
 
 impl ValuePairs {
-    fn values(&self, message: &LogMessage<'_>, times: &TimeFormatter) -> Result<PairValues, RenderError> {
+    fn values(
+        &self,
+        message: &LogMessage<'_>,
+        times: &TimeFormatter,
+    ) -> Result<PairValues, RenderError> {
         let selection = &self.selection;
         let mut values = selection.values(message, times);
         let mut total_bytes = 0;
@@ -155,7 +189,10 @@ impl ValuePairs {
             let kind = pair.value.template.render(message, times, &mut bytes)?;
             total_bytes += bytes.len();
             check_size(total_bytes, message)?;
-            let kind = pair.value.cast.unwrap_or(selection.output_type(kind, message));
+            let kind = pair
+                .value
+                .cast
+                .unwrap_or(selection.output_type(kind, message));
             values.insert(selection.rename(&pair.name), TypedValue { bytes, kind });
         }
         if selection.omits_empty {
@@ -173,7 +210,13 @@ impl TypedTemplate {
         out: &mut Vec<u8>,
     ) -> Result<ValueType, RenderError> {
         let own = self.template.render(message, times, out)?;
-        Ok(self.cast.unwrap_or(if message.context.has(MessageFlag::Untyped) { ValueType::Text } else { own }))
+        Ok(self
+            .cast
+            .unwrap_or(if message.context.has(MessageFlag::Untyped) {
+                ValueType::Text
+            } else {
+                own
+            }))
     }
 }
 
@@ -192,13 +235,23 @@ impl Comparison {
         let has_cast = self.left.cast.is_some() || self.right.cast.is_some();
         Ok(match self.operator {
             Operator::AsText(relation) => comparison::as_text(left, relation, right),
-            Operator::ByType(relation) if message.context.has(MessageFlag::Untyped) && !has_cast => {
+            Operator::ByType(relation)
+                if message.context.has(MessageFlag::Untyped) && !has_cast =>
+            {
                 comparison::as_integers(left, relation, right)
             }
-            Operator::Strictly(relation) if left_type != right_type => relation == Relation::Unequal,
+            Operator::Strictly(relation) if left_type != right_type => {
+                relation == Relation::Unequal
+            }
             Operator::ByType(relation) | Operator::Strictly(relation) => {
-                let left = TypedBytes { bytes: left, kind: left_type };
-                let right = TypedBytes { bytes: right, kind: right_type };
+                let left = TypedBytes {
+                    bytes: left,
+                    kind: left_type,
+                };
+                let right = TypedBytes {
+                    bytes: right,
+                    kind: right_type,
+                };
                 comparison::by_type(left, relation, right)
             }
         })

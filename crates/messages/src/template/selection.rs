@@ -1,5 +1,5 @@
-//! syslog-ng's `value-pairs()`, the options that `$(format-json)` and `$(format-welf)` share: which of a message's
-//! values they take, and what they call them.
+//! syslog-ng's `value-pairs()`, the options that `$(format-json)` and `$(format-welf)` share: which
+//! of a message's values they take, and what they call them.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -12,7 +12,9 @@ use crate::macros::{self, Macro, STORED, parameter_name};
 use crate::message::LogMessage;
 use crate::value::TypedValue;
 
-const RFC3164_MACROS: [&str; 7] = ["FACILITY", "PRIORITY", "HOST", "PROGRAM", "PID", "MESSAGE", "DATE"];
+const RFC3164_MACROS: [&str; 7] = [
+    "FACILITY", "PRIORITY", "HOST", "PROGRAM", "PID", "MESSAGE", "DATE",
+];
 /// Matching backtracks at each star.
 const MAX_GLOB_STARS: usize = 8;
 
@@ -83,7 +85,10 @@ fn glob(text: &str) -> Result<Pattern, TemplateError> {
     }
     match Pattern::new(&escaped) {
         Ok(pattern) if escaped.matches('*').count() <= MAX_GLOB_STARS => Ok(pattern),
-        _ => Err(TemplateError::InvalidGlob { pattern: text.to_owned(), max_stars: MAX_GLOB_STARS }),
+        _ => Err(TemplateError::InvalidGlob {
+            pattern: text.to_owned(),
+            max_stars: MAX_GLOB_STARS,
+        }),
     }
 }
 
@@ -104,27 +109,40 @@ impl Renaming {
         option: &str,
         take_value: impl FnOnce() -> Result<&'a str, TemplateError>,
     ) -> Result<Self, TemplateError> {
-        let count = |value: &str| value.parse().map_err(|_| TemplateError::option_needs(option, "a number"));
+        let count = |value: &str| {
+            value
+                .parse()
+                .map_err(|_| TemplateError::option_needs(option, "a number"))
+        };
         Ok(match option {
             "--shift" | "-S" => Self::Shift(count(take_value()?)?),
             "--shift-levels" => Self::ShiftLevels(count(take_value()?)?),
             "--add-prefix" | "-A" => Self::Prefix(take_value()?.to_owned()),
             "--replace-prefix" | "--replace" | "-R" => match take_value()?.split_once('=') {
-                Some((old, new)) => Self::ReplacePrefix { old: old.to_owned(), new: new.to_owned() },
+                Some((old, new)) => Self::ReplacePrefix {
+                    old: old.to_owned(),
+                    new: new.to_owned(),
+                },
                 None => return Err(TemplateError::option_needs("--replace-prefix", "`old=new`")),
             },
             "--lower" => Self::Lower,
             "--upper" => Self::Upper,
-            _ => return Err(TemplateError::UnknownOption { option: option.to_owned() }),
+            _ => {
+                return Err(TemplateError::UnknownOption {
+                    option: option.to_owned(),
+                });
+            }
         })
     }
 
     fn apply(&self, name: String) -> String {
         match self {
             Self::Shift(count) => name.chars().skip(*count).collect(),
-            Self::ShiftLevels(count) => {
-                name.splitn(count.saturating_add(1), '.').nth(*count).unwrap_or(&name).to_owned()
-            }
+            Self::ShiftLevels(count) => name
+                .splitn(count.saturating_add(1), '.')
+                .nth(*count)
+                .unwrap_or(&name)
+                .to_owned(),
             Self::Prefix(prefix) => format!("{prefix}{name}"),
             Self::ReplacePrefix { old, new } => match name.strip_prefix(old) {
                 Some(rest) => format!("{new}{rest}"),
@@ -141,12 +159,13 @@ impl PairScopes {
         match scope {
             "rfc3164" | "core" | "base" => self.listed_macros.extend(RFC3164_MACROS),
             "rfc5424" | "syslog-proto" => {
-                self.listed_macros.extend(RFC3164_MACROS.iter().chain(&["MSGID"]));
+                self.listed_macros
+                    .extend(RFC3164_MACROS.iter().chain(&["MSGID"]));
                 self.has_structured_data = true;
             }
-            "selected-macros" => {
-                self.listed_macros.extend(RFC3164_MACROS.iter().chain(&["TAGS", "SOURCEIP", "SEQNUM"]))
-            }
+            "selected-macros" => self
+                .listed_macros
+                .extend(RFC3164_MACROS.iter().chain(&["TAGS", "SOURCEIP", "SEQNUM"])),
             "nv-pairs" => self.has_plain_names = true,
             "dot-nv-pairs" => {
                 self.has_dotted_names = true;
@@ -158,7 +177,11 @@ impl PairScopes {
             }
             "sdata" => self.has_structured_data = true,
             "none" => *self = Self::default(),
-            _ => return Err(TemplateError::UnknownScope { scope: scope.to_owned() }),
+            _ => {
+                return Err(TemplateError::UnknownScope {
+                    scope: scope.to_owned(),
+                });
+            }
         }
         Ok(())
     }
@@ -177,10 +200,17 @@ impl PairSelection {
         let mut arguments = arguments.iter().map(String::as_str);
         while let Some(argument) = arguments.next() {
             let (option, attached) = split_option(argument)?;
-            let mut take_value =
-                || attached.or_else(|| arguments.next()).ok_or_else(|| TemplateError::option_needs(option, "a value"));
+            let mut take_value = || {
+                attached
+                    .or_else(|| arguments.next())
+                    .ok_or_else(|| TemplateError::option_needs(option, "a value"))
+            };
             match option {
-                "--scope" | "-s" => scopes.extend(take_value()?.split(',').map(|scope| scope.replace('_', "-"))),
+                "--scope" | "-s" => scopes.extend(
+                    take_value()?
+                        .split(',')
+                        .map(|scope| scope.replace('_', "-")),
+                ),
                 "--key" | "-k" | "--exclude" | "-x" => {
                     let names = take_value()?;
                     let is_included = matches!(option, "--key" | "-k");
@@ -188,7 +218,10 @@ impl PairSelection {
                         renamed = names;
                     }
                     for name in names.split(',') {
-                        selection.name_rules.push(NameRule { pattern: glob(name)?, is_included });
+                        selection.name_rules.push(NameRule {
+                            pattern: glob(name)?,
+                            is_included,
+                        });
                     }
                 }
                 "--pair" | "-p" => add_pair(take_value()?)?,
@@ -199,7 +232,10 @@ impl PairSelection {
                 "--no-cast" | "--auto-cast" => selection.typing = PairTyping::Typed,
                 _ => {
                     let renaming = Renaming::parse(option, take_value)?;
-                    selection.rename_rules.push(RenameRule { pattern: glob(renamed)?, renaming });
+                    selection.rename_rules.push(RenameRule {
+                        pattern: glob(renamed)?,
+                        renaming,
+                    });
                 }
             }
         }
@@ -211,12 +247,22 @@ impl PairSelection {
     }
 
     fn is_selected(&self, name: &str, is_in_scope: bool) -> bool {
-        self.name_rules.iter().rfind(|rule| rule.pattern.matches(name)).map_or(is_in_scope, |rule| rule.is_included)
+        self.name_rules
+            .iter()
+            .rfind(|rule| rule.pattern.matches(name))
+            .map_or(is_in_scope, |rule| rule.is_included)
     }
 
     pub fn selects_stored(&self, name: &str) -> bool {
         let scopes = &self.scopes;
-        self.is_selected(name, if name.starts_with('.') { scopes.has_dotted_names } else { scopes.has_plain_names })
+        self.is_selected(
+            name,
+            if name.starts_with('.') {
+                scopes.has_dotted_names
+            } else {
+                scopes.has_plain_names
+            },
+        )
     }
 
     fn selects_macro(&self, name: &str) -> bool {
@@ -228,13 +274,25 @@ impl PairSelection {
             let as_stored = self.selects_stored(name);
             let as_macro = self.selects_macro(name);
             if as_stored || as_macro {
-                let source = if *stored == Macro::Host && !as_macro { Macro::FullHost } else { stored.clone() };
-                self.macros.push(SelectedMacro { name: (*name).to_owned(), source, keeps_empty: as_stored });
+                let source = if *stored == Macro::Host && !as_macro {
+                    Macro::FullHost
+                } else {
+                    stored.clone()
+                };
+                self.macros.push(SelectedMacro {
+                    name: (*name).to_owned(),
+                    source,
+                    keeps_empty: as_stored,
+                });
             }
         }
         for (name, source) in macros::derived() {
             if self.selects_macro(&name) {
-                self.macros.push(SelectedMacro { name, source, keeps_empty: false });
+                self.macros.push(SelectedMacro {
+                    name,
+                    source,
+                    keeps_empty: false,
+                });
             }
         }
     }
@@ -242,8 +300,12 @@ impl PairSelection {
     /// The name that the output gives a value.
     pub fn rename(&self, name: &str) -> String {
         let mut name = name.to_owned();
-        // The renamings of one `--rekey` all apply if it matches the name that the first of them sees.
-        for group in self.rename_rules.chunk_by(|one, next| one.pattern == next.pattern) {
+        // The renamings of one `--rekey` all apply if it matches the name that the first of them
+        // sees.
+        for group in self
+            .rename_rules
+            .chunk_by(|one, next| one.pattern == next.pattern)
+        {
             if group[0].pattern.matches(&name) {
                 for rule in group {
                     name = rule.renaming.apply(name);
@@ -269,15 +331,26 @@ impl PairSelection {
         let mut values = self.edited_values(message);
         for selected in &self.macros {
             let mut bytes = Vec::new();
-            let Some(kind) = selected.source.write(message, times, &mut bytes) else { continue };
+            let Some(kind) = selected.source.write(message, times, &mut bytes) else {
+                continue;
+            };
             if selected.keeps_empty || !bytes.is_empty() {
-                values.insert(self.rename(&selected.name), TypedValue { bytes, kind: self.output_type(kind, message) });
+                values.insert(
+                    self.rename(&selected.name),
+                    TypedValue {
+                        bytes,
+                        kind: self.output_type(kind, message),
+                    },
+                );
             }
         }
         for parameter in &message.data {
             let name = parameter_name(parameter);
             if self.is_selected(&name, self.scopes.has_structured_data) {
-                values.insert(self.rename(&name), TypedValue::text(parameter.value.to_vec()));
+                values.insert(
+                    self.rename(&name),
+                    TypedValue::text(parameter.value.to_vec()),
+                );
             }
         }
         values
@@ -295,7 +368,13 @@ impl PairSelection {
             let Some(value) = &edit.value else { continue };
             if is_latest && self.selects_stored(&edit.name) {
                 let kind = self.output_type(value.kind, message);
-                values.insert(self.rename(&edit.name), TypedValue { bytes: value.bytes.clone(), kind });
+                values.insert(
+                    self.rename(&edit.name),
+                    TypedValue {
+                        bytes: value.bytes.clone(),
+                        kind,
+                    },
+                );
             }
         }
         values

@@ -1,4 +1,5 @@
-//! A compiled template. The types that contain each other are together here, apart from the passes that walk them.
+//! A compiled template. The types that contain each other are together here, apart from the passes
+//! that walk them.
 
 use offtake_core::{Operator, ValueType};
 

@@ -13,7 +13,8 @@ use crate::output;
 pub struct Arguments {
     #[command(flatten)]
     selection: PipelineSelection,
-    /// earliest, an RFC 3339 time or an offset [default: where the pipeline is known to have begun]
+    /// earliest, an RFC 3339 time or an offset [default: where the pipeline is known to have
+    /// begun]
     #[arg(long, value_name = "WHERE")]
     since: Option<ResetTarget>,
 }
@@ -22,8 +23,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let mut reports = Vec::new();
     let mut errors = Vec::new();
     for pipeline in arguments.selection.load_all(json)? {
-        let audited =
-            tracing::error_span!("pipeline", pipeline = pipeline.name()).in_scope(|| pipeline.audit(arguments.since));
+        let audited = tracing::error_span!("pipeline", pipeline = pipeline.name())
+            .in_scope(|| pipeline.audit(arguments.since));
         let mut report = match &audited {
             Ok(audit) => {
                 if audit.findings.differences() > 0 {
@@ -53,7 +54,11 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
 
 fn print(name: &str, audit @ Audit { findings, .. }: &Audit) {
     output::line(&format!("pipeline {name}: {}", audit.verdict()));
-    let always = [("records read", audit.read), ("expected", findings.expected), ("found", findings.found)];
+    let always = [
+        ("records read", audit.read),
+        ("expected", findings.expected),
+        ("found", findings.found),
+    ];
     let if_any = [
         ("missing", findings.missing),
         ("doubled", findings.doubled),
@@ -64,13 +69,26 @@ fn print(name: &str, audit @ Audit { findings, .. }: &Audit) {
         ("offsets in gaps", audit.gap_offsets),
         ("unexplained", findings.unexplained),
     ];
-    for (label, count) in always.into_iter().chain(if_any.into_iter().filter(|(_, count)| *count > 0)) {
+    for (label, count) in always
+        .into_iter()
+        .chain(if_any.into_iter().filter(|(_, count)| *count > 0))
+    {
         output::line(&format!("  {label:16}{:>14}", grouped(count)));
     }
-    for Discrepancy { kind, topic, partition, offset } in &findings.records {
-        // A row that a tombstone should have deleted has no offset, and its key stands in place of the topic.
+    for Discrepancy {
+        kind,
+        topic,
+        partition,
+        offset,
+    } in &findings.records
+    {
+        // A row that a tombstone should have deleted has no offset, and its key stands in place of
+        // the topic.
         output::line(&match offset {
-            0.. => format!("{}: {topic}[{partition}] offset {offset}", format!("{kind:?}").to_lowercase()),
+            0.. => format!(
+                "{}: {topic}[{partition}] offset {offset}",
+                format!("{kind:?}").to_lowercase()
+            ),
             _ => format!("not deleted: the row with the key {topic}"),
         });
     }

@@ -16,7 +16,8 @@ pub struct Arguments {
     /// The folder for topics, groups and transactions
     #[arg(long, value_name = "DIR", default_value = "offtake-data/@broker")]
     data: PathBuf,
-    /// Where to listen. There is no authentication, so keep to loopback unless the network is trusted
+    /// Where to listen. There is no authentication, so keep to loopback unless the network is
+    /// trusted
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN)]
     listen: String,
     /// Where clients are told to connect [default: the address that they came in by]
@@ -43,10 +44,24 @@ fn parse_setting(text: &str) -> Result<(String, String), SettingArgumentError> {
 
 pub fn run(arguments: Arguments, json: bool) -> Result<(), CommandError> {
     let mut signals = signals::listen(&[SIGTERM, SIGINT, SIGXFSZ])?;
-    let Arguments { data, listen, advertise, set } = arguments;
-    let config = Config { listen, advertise, settings: set.into_iter().collect(), ..Config::new(data) };
+    let Arguments {
+        data,
+        listen,
+        advertise,
+        set,
+    } = arguments;
+    let config = Config {
+        listen,
+        advertise,
+        settings: set.into_iter().collect(),
+        ..Config::new(data)
+    };
     let broker = offtake_broker::start(config).map_err(|error| {
-        let kind = if error.is_usage() { ErrorKind::Usage } else { ErrorKind::Failed };
+        let kind = if error.is_usage() {
+            ErrorKind::Usage
+        } else {
+            ErrorKind::Failed
+        };
         FatalError::new(kind, error.to_string())
     })?;
     if json {

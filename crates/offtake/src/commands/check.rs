@@ -1,4 +1,5 @@
-//! `check`: shows the faults of a pipeline file, or else its plan, and on request tries its connections.
+//! `check`: shows the faults of a pipeline file, or else its plan, and on request tries its
+//! connections.
 
 use clap::Args;
 use offtake_core::text::printable;
@@ -25,13 +26,19 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let mut errors = Vec::new();
     for pipeline in file.pipelines() {
         let summary = pipeline.summary();
-        let inspection = if arguments.connect { Some(pipeline.inspect()) } else { None };
+        let inspection = if arguments.connect {
+            Some(pipeline.inspect())
+        } else {
+            None
+        };
         if json {
             reports.push(json_report(&summary, inspection.as_ref()));
         } else {
             print(&summary, inspection.as_ref());
         }
-        let Some(inspection) = inspection else { continue };
+        let Some(inspection) = inspection else {
+            continue;
+        };
         for warning in &inspection.warnings {
             tracing::warn!(pipeline = pipeline.name(), "{warning}");
         }
@@ -53,8 +60,10 @@ fn json_report(summary: &PlanSummary, inspection: Option<&Inspection>) -> Json {
             Ok(message) => json!({"ok": true, "message": message}),
             Err(failure) => json!({"ok": false, "message": failure.message}),
         });
-        let warnings =
-            inspection.warnings.iter().map(|warning| json!({"ok": true, "warning": true, "message": warning}));
+        let warnings = inspection
+            .warnings
+            .iter()
+            .map(|warning| json!({"ok": true, "warning": true, "message": warning}));
         report["checks"] = findings.chain(warnings).collect();
         report["partitions"] = json!(inspection.partitions);
     }
@@ -64,7 +73,13 @@ fn json_report(summary: &PlanSummary, inspection: Option<&Inspection>) -> Json {
 fn print(summary: &PlanSummary, inspection: Option<&Inspection>) {
     let mut lines = summary.lines();
     if let Some(inspection) = inspection {
-        lines.extend(inspection.findings.iter().flatten().map(|finding| ("found", printable(finding))));
+        lines.extend(
+            inspection
+                .findings
+                .iter()
+                .flatten()
+                .map(|finding| ("found", printable(finding))),
+        );
     }
     output::line(&format!("pipeline {}", summary.name));
     for (label, line) in lines {

@@ -8,7 +8,13 @@ use offtake_admin::connection::ConnectionOptions;
 #[derive(Args)]
 pub struct Connection {
     /// Addresses, with commas between them [default: localhost:9092]
-    #[arg(long, short, global = true, value_delimiter = ',', value_name = "HOST:PORT")]
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_delimiter = ',',
+        value_name = "HOST:PORT"
+    )]
     brokers: Vec<String>,
     /// A librdkafka property; may be repeated
     #[arg(short = 'X', global = true, value_name = "KEY=VALUE")]
@@ -20,10 +26,18 @@ pub struct Connection {
 
 impl Connection {
     pub fn options(&self) -> ConnectionOptions<'_> {
-        ConnectionOptions { brokers: &self.brokers, properties: &self.properties, config: self.config.as_deref() }
+        ConnectionOptions {
+            brokers: &self.brokers,
+            properties: &self.properties,
+            config: self.config.as_deref(),
+        }
     }
 }
 
 pub fn parse_topic_name(text: &str) -> Result<String, &'static str> {
-    if offtake_core::is_legal_topic_name(text) { Ok(text.to_owned()) } else { Err(offtake_core::TOPIC_NAME_RULE) }
+    if offtake_core::is_legal_topic_name(text) {
+        Ok(text.to_owned())
+    } else {
+        Err(offtake_core::TOPIC_NAME_RULE)
+    }
 }

@@ -57,12 +57,27 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
 }
 
 fn pipeline_file(arguments: &Arguments, json: bool) -> Result<PipelineFile, FatalError> {
-    let Arguments { topic, connection, from, last, partition, group, .. } = arguments;
+    let Arguments {
+        topic,
+        connection,
+        from,
+        last,
+        partition,
+        group,
+        ..
+    } = arguments;
     let settings = connection.options().settings()?;
     let has_group = group.is_some() || settings.properties.contains_key("group.id");
-    let partitions = if partition.is_empty() { None } else { Some(partition) };
-    let properties: serde_json::Map<_, _> =
-        settings.properties.into_iter().map(|(name, value)| (name, json!(value.0))).collect();
+    let partitions = if partition.is_empty() {
+        None
+    } else {
+        Some(partition)
+    };
+    let properties: serde_json::Map<_, _> = settings
+        .properties
+        .into_iter()
+        .map(|(name, value)| (name, json!(value.0)))
+        .collect();
     let pipeline = json!({
         "name": "consume",
         "source": {
@@ -83,8 +98,11 @@ fn pipeline_file(arguments: &Arguments, json: bool) -> Result<PipelineFile, Fata
     // The shell has expanded what was meant to be, so `${` is no variable here.
     let text = pipeline.to_string().replace("${", "$${");
     PipelineFile::parse(&text, ".").map_err(|faults| {
-        let faults: Vec<_> =
-            faults.diagnostics().iter().map(|fault| format!("{}; {}", fault.message, fault.remedy)).collect();
+        let faults: Vec<_> = faults
+            .diagnostics()
+            .iter()
+            .map(|fault| format!("{}; {}", fault.message, fault.remedy))
+            .collect();
         FatalError::usage(faults.join(". ").replace("`source.start`", "`--from`"))
     })
 }

@@ -1,4 +1,5 @@
-//! `dead-letters`: counts the records that were set aside, or sends them through the pipeline again.
+//! `dead-letters`: counts the records that were set aside, or sends them through the pipeline
+//! again.
 
 use clap::Subcommand;
 use offtake_core::text::{counted, grouped};
@@ -17,7 +18,8 @@ pub enum Command {
     Replay {
         #[command(flatten)]
         selection: PipelineSelection,
-        /// Apply upserts and deletes that have no version, though their rows may have changed since
+        /// Apply upserts and deletes that have no version, though their rows may have changed
+        /// since
         #[arg(long)]
         overwrite: bool,
     },
@@ -26,12 +28,19 @@ pub enum Command {
 pub fn run(command: &Command, json: bool) -> Result<(), CommandError> {
     match command {
         Command::List(selection) => list(&selection.load_all(json)?, json),
-        Command::Replay { selection, overwrite } => {
+        Command::Replay {
+            selection,
+            overwrite,
+        } => {
             let replayed = selection.load_one(json)?.replay(*overwrite)?;
             if json {
                 output::json(&serde_json::json!(replayed));
             }
-            tracing::info!("{} landed, and {} remain", counted(replayed.landed, "letter"), grouped(replayed.remaining));
+            tracing::info!(
+                "{} landed, and {} remain",
+                counted(replayed.landed, "letter"),
+                grouped(replayed.remaining)
+            );
             Ok(())
         }
     }
@@ -42,7 +51,13 @@ fn list(pipelines: &[Pipeline], json: bool) -> Result<(), CommandError> {
     if json {
         listing.print_json("causes");
     } else {
-        let cells = |cause: &Cause| vec![grouped(cause.letters), cause.first.place.to_string(), cause.cause.clone()];
+        let cells = |cause: &Cause| {
+            vec![
+                grouped(cause.letters),
+                cause.first.place.to_string(),
+                cause.cause.clone(),
+            ]
+        };
         listing.print_table(&[">LETTERS", "FIRST", "CAUSE"], cells);
     }
     listing.into_result()

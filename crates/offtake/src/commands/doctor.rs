@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use offtake_admin::doctor::{
-    Backlog, Diagnosis, Examination, Finding, FindingSeverity, Forecast, PipelineSource, PlannedTopic, Total,
+    Backlog, Diagnosis, Examination, Finding, FindingSeverity, Forecast, PipelineSource,
+    PlannedTopic, Total,
 };
 use offtake_admin::topic_settings::parse_assignment;
 use offtake_core::text::{printable, size_text, span_text};
@@ -28,13 +29,15 @@ pub struct Arguments {
     /// The pipelines' folder for state on disk
     #[arg(long, value_name = "DIR", requires = "pipeline")]
     data_dir: Option<PathBuf>,
-    /// The disk space that these topics may take, on all brokers together [default: what the brokers report]
+    /// The disk space that these topics may take, on all brokers together [default: what the
+    /// brokers report]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     disk: Option<f64>,
     /// Size a topic without a cluster
     #[arg(long, conflicts_with = "pipeline")]
     plan: bool,
-    /// With --plan: what is written to the whole topic, after compression, such as 5MB/s or 200GB/d
+    /// With --plan: what is written to the whole topic, after compression, such as 5MB/s or
+    /// 200GB/d
     #[arg(long, requires = "plan", value_parser = parse_rate)]
     rate: Option<f64>,
     /// With --plan [default: 1]
@@ -49,7 +52,9 @@ pub struct Arguments {
 }
 
 fn parse_size(text: &str) -> Result<f64, &'static str> {
-    offtake_config::parse_size(text.trim()).map(|bytes| bytes as f64).ok_or("write it like `500GB` or `2TiB`")
+    offtake_config::parse_size(text.trim())
+        .map(|bytes| bytes as f64)
+        .ok_or("write it like `500GB` or `2TiB`")
 }
 
 /// In bytes a second.
@@ -65,7 +70,10 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
-    let examination = Examination { topics: &arguments.topics, disk_bytes: arguments.disk };
+    let examination = Examination {
+        topics: &arguments.topics,
+        disk_bytes: arguments.disk,
+    };
     let diagnosis = if arguments.plan {
         planned_topic(arguments).diagnose(arguments.disk)?
     } else if let Some(path) = &arguments.pipeline {
@@ -116,12 +124,27 @@ fn examine_pipelines(
 
 fn print(diagnosis: &Diagnosis) {
     output::table(
-        &["TOPIC", ">PARTITIONS", ">WRITES", ">ON DISK", ">AT THIS RATE", ">AT WORST", ">OLDEST RECORD"],
-        diagnosis.topics.iter().map(forecast_cells).chain([total_cells(&diagnosis.total)]),
+        &[
+            "TOPIC",
+            ">PARTITIONS",
+            ">WRITES",
+            ">ON DISK",
+            ">AT THIS RATE",
+            ">AT WORST",
+            ">OLDEST RECORD",
+        ],
+        diagnosis
+            .topics
+            .iter()
+            .map(forecast_cells)
+            .chain([total_cells(&diagnosis.total)]),
     );
     if !diagnosis.backlogs.is_empty() {
         output::line("");
-        output::table(&["READER", "TOPIC", ">LAG", ">TIME LEFT"], diagnosis.backlogs.iter().map(backlog_cells));
+        output::table(
+            &["READER", "TOPIC", ">LAG", ">TIME LEFT"],
+            diagnosis.backlogs.iter().map(backlog_cells),
+        );
     }
     for finding in &diagnosis.findings {
         print_finding(finding);
@@ -135,16 +158,27 @@ fn print(diagnosis: &Diagnosis) {
 }
 
 fn limit_cell(amount: f64, text: fn(f64) -> String) -> String {
-    if amount.is_finite() { text(amount) } else { "no limit".into() }
+    if amount.is_finite() {
+        text(amount)
+    } else {
+        "no limit".into()
+    }
 }
 
 fn forecast_cells(forecast: &Forecast) -> Vec<String> {
-    let mark = if forecast.bytes_are_estimated { "~" } else { "" };
+    let mark = if forecast.bytes_are_estimated {
+        "~"
+    } else {
+        ""
+    };
     vec![
         forecast.topic.clone(),
         format!("{} x {}", forecast.partitions, forecast.replicas),
         format!("{}/s", size_text(forecast.bytes_per_second)),
-        format!("{mark}{}", forecast.bytes.map_or("unknown".into(), size_text)),
+        format!(
+            "{mark}{}",
+            forecast.bytes.map_or("unknown".into(), size_text)
+        ),
         limit_cell(forecast.bytes_at_this_rate, size_text),
         limit_cell(forecast.worst_bytes, size_text),
         limit_cell(forecast.worst_age_seconds, span_text),
@@ -172,12 +206,24 @@ fn backlog_cells(backlog: &Backlog) -> Vec<String> {
     ]
 }
 
-fn print_finding(Finding { code, topic, severity, message, remedy, .. }: &Finding) {
+fn print_finding(
+    Finding {
+        code,
+        topic,
+        severity,
+        message,
+        remedy,
+        ..
+    }: &Finding,
+) {
     let label = match severity {
         FindingSeverity::Warning => "warning",
         FindingSeverity::Note => "note",
     };
-    output::line(&format!("\n{label}[{code}]: {topic}\n  {}", printable(message)));
+    output::line(&format!(
+        "\n{label}[{code}]: {topic}\n  {}",
+        printable(message)
+    ));
     if !remedy.is_empty() {
         output::line(&format!("  fix: {}", printable(remedy)));
     }

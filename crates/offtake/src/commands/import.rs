@@ -10,7 +10,9 @@ use crate::output;
 pub fn run(arguments: &FileArguments, json: bool) -> Result<(), CommandError> {
     let file = arguments.load(json)?;
     let text = file.imported().ok_or_else(|| {
-        FatalError::usage("this is a pipeline file already. If it is another tool's, name that with `--from`")
+        FatalError::usage(
+            "this is a pipeline file already. If it is another tool's, name that with `--from`",
+        )
     })?;
     show_diagnostics(file.warnings());
     if json {

@@ -40,7 +40,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<(), CommandError> {
-    let property = |pair: &String| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let property = |pair: &String| {
+        pair.split_once('=')
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+    };
     let mut init = Init::default();
     init.properties = arguments
         .properties
@@ -57,10 +60,18 @@ pub fn run(arguments: Arguments, json: bool) -> Result<(), CommandError> {
     init.records = arguments.records as usize;
     let text = init.pipeline_file()?;
     if let Some(path) = &arguments.output {
-        std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
-            FatalError::failed(format!("cannot create {}: {error}. Name a new file", path.display()))
-        })?;
-        tracing::info!("wrote {0}; `offtake preview {0}` shows its rows", path.display());
+        std::fs::File::create_new(path)
+            .and_then(|mut file| file.write_all(text.as_bytes()))
+            .map_err(|error| {
+                FatalError::failed(format!(
+                    "cannot create {}: {error}. Name a new file",
+                    path.display()
+                ))
+            })?;
+        tracing::info!(
+            "wrote {0}; `offtake preview {0}` shows its rows",
+            path.display()
+        );
     }
     if json {
         output::json(&serde_json::json!({"file": text}));

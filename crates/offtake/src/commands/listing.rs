@@ -15,8 +15,14 @@ pub struct Listing<'a, T> {
 
 impl<'a, T: Serialize> Listing<'a, T> {
     /// A pipeline that fails is logged, and does not keep the others from being listed.
-    pub fn fetch(pipelines: &'a [Pipeline], fetch: impl Fn(&Pipeline) -> Result<Vec<T>, Failure>) -> Self {
-        let mut listing = Self { pipelines: Vec::new(), errors: Vec::new() };
+    pub fn fetch(
+        pipelines: &'a [Pipeline],
+        fetch: impl Fn(&Pipeline) -> Result<Vec<T>, Failure>,
+    ) -> Self {
+        let mut listing = Self {
+            pipelines: Vec::new(),
+            errors: Vec::new(),
+        };
         for pipeline in pipelines {
             match fetch(pipeline) {
                 Ok(lines) => listing.pipelines.push((pipeline.name(), lines)),
@@ -31,7 +37,11 @@ impl<'a, T: Serialize> Listing<'a, T> {
 
     /// Each pipeline's lines go under `key`.
     pub fn print_json(&self, key: &str) {
-        let pipelines: Vec<_> = self.pipelines.iter().map(|(name, lines)| json!({"name": name, key: lines})).collect();
+        let pipelines: Vec<_> = self
+            .pipelines
+            .iter()
+            .map(|(name, lines)| json!({"name": name, key: lines}))
+            .collect();
         output::json(&json!({"pipelines": pipelines}));
     }
 
@@ -42,7 +52,11 @@ impl<'a, T: Serialize> Listing<'a, T> {
         }
         let mut rows = Vec::new();
         for (name, lines) in &self.pipelines {
-            rows.extend(lines.iter().map(|line| [vec![(*name).to_owned()], cells(line)].concat()));
+            rows.extend(
+                lines
+                    .iter()
+                    .map(|line| [vec![(*name).to_owned()], cells(line)].concat()),
+            );
         }
         output::table(&[&["PIPELINE"], headings].concat(), rows.into_iter());
     }

@@ -1,4 +1,5 @@
-//! What packages and editors take from the binary: man pages, shell completions and the pipeline file's schema.
+//! What packages and editors take from the binary: man pages, shell completions and the pipeline
+//! file's schema.
 
 use std::path::Path;
 
@@ -16,8 +17,11 @@ pub fn completions(shell: Shell, mut command: clap::Command) -> Result<(), Comma
 }
 
 pub fn man_pages(folder: &Path, command: clap::Command) -> Result<(), CommandError> {
-    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));
-    Ok(written.map_err(|error| FatalError::failed(format!("cannot write to {}: {error}", folder.display())))?)
+    let written =
+        std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));
+    Ok(written.map_err(|error| {
+        FatalError::failed(format!("cannot write to {}: {error}", folder.display()))
+    })?)
 }
 
 pub fn schema() -> Result<(), CommandError> {

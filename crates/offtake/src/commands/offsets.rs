@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use offtake_core::text::printable;
-use offtake_runtime::{Failure, HistoryLine, PartitionOffsets, Pipeline, Reset, ResetLine, ResetTarget};
+use offtake_runtime::{
+    Failure, HistoryLine, PartitionOffsets, Pipeline, Reset, ResetLine, ResetTarget,
+};
 
 use super::CommandError;
 use super::listing::Listing;
@@ -30,7 +32,8 @@ pub enum Command {
     Reset {
         #[command(flatten)]
         selection: PipelineSelection,
-        /// earliest, latest, an RFC 3339 time, an offset, group (its offsets) or saved (the same offsets, for the present target)
+        /// earliest, latest, an RFC 3339 time, an offset, group (its offsets) or saved (the same
+        /// offsets, for the present target)
         #[arg(long, value_name = "WHERE")]
         to: ResetTarget,
         /// Only this topic; may be repeated
@@ -75,27 +78,61 @@ pub enum Command {
 pub fn run(command: &Command, json: bool) -> Result<(), CommandError> {
     match command {
         Command::Show(selection) => show(&selection.load_all(json)?, json),
-        Command::History { selection, limit, sink } => {
-            history(&selection.load_all(json)?, sink.as_deref(), *limit, json)
-        }
-        Command::Reset { selection, to, topic, partition, sink, dry_run } => {
+        Command::History {
+            selection,
+            limit,
+            sink,
+        } => history(&selection.load_all(json)?, sink.as_deref(), *limit, json),
+        Command::Reset {
+            selection,
+            to,
+            topic,
+            partition,
+            sink,
+            dry_run,
+        } => {
             let mut reset = Reset::to(*to);
             reset.topics.clone_from(topic);
             reset.partitions.clone_from(partition);
             reset.sink.clone_from(sink);
             reset.dry_run = *dry_run;
             change(selection, json, |pipeline| pipeline.reset(&reset))?;
-            log_done(*dry_run, "the positions are reset; what was written stays as it is");
+            log_done(
+                *dry_run,
+                "the positions are reset; what was written stays as it is",
+            );
             Ok(())
         }
-        Command::Rename { selection, was, dry_run } => {
-            change(selection, json, |pipeline| pipeline.rename_from(was, *dry_run))?;
-            log_done(*dry_run, &format!("the pipeline goes on from where `{}` stopped", printable(was)));
+        Command::Rename {
+            selection,
+            was,
+            dry_run,
+        } => {
+            change(selection, json, |pipeline| {
+                pipeline.rename_from(was, *dry_run)
+            })?;
+            log_done(
+                *dry_run,
+                &format!(
+                    "the pipeline goes on from where `{}` stopped",
+                    printable(was)
+                ),
+            );
             Ok(())
         }
-        Command::Import { selection, offsets, sink, dry_run } => {
-            change(selection, json, |pipeline| import(pipeline, offsets, sink.as_deref(), *dry_run))?;
-            log_done(*dry_run, "the positions are set; what was written stays as it is");
+        Command::Import {
+            selection,
+            offsets,
+            sink,
+            dry_run,
+        } => {
+            change(selection, json, |pipeline| {
+                import(pipeline, offsets, sink.as_deref(), *dry_run)
+            })?;
+            log_done(
+                *dry_run,
+                "the positions are set; what was written stays as it is",
+            );
             Ok(())
         }
     }
@@ -110,7 +147,18 @@ fn show(pipelines: &[Pipeline], json: bool) -> Result<(), CommandError> {
     if json {
         listing.print_json("partitions");
     } else {
-        listing.print_table(&["TOPIC", ">PARTITION", ">POSITION", ">EARLIEST", ">END", ">LAG", ""], offsets_cells);
+        listing.print_table(
+            &[
+                "TOPIC",
+                ">PARTITION",
+                ">POSITION",
+                ">EARLIEST",
+                ">END",
+                ">LAG",
+                "",
+            ],
+            offsets_cells,
+        );
         print_starts(&listing);
     }
     listing.into_result()
@@ -133,19 +181,40 @@ fn print_starts(listing: &Listing<'_, PartitionOffsets>) {
     let mut lines = Vec::new();
     for (name, partitions) in &listing.pipelines {
         let sentences = PartitionOffsets::describe_starts(partitions);
-        lines.extend(sentences.iter().map(|sentence| printable(&format!("{name}: {sentence}"))));
+        lines.extend(
+            sentences
+                .iter()
+                .map(|sentence| printable(&format!("{name}: {sentence}"))),
+        );
     }
     if !lines.is_empty() {
         output::line(&format!("\n{}", lines.join("\n")));
     }
 }
 
-fn history(pipelines: &[Pipeline], sink: Option<&str>, limit: u32, json: bool) -> Result<(), CommandError> {
+fn history(
+    pipelines: &[Pipeline],
+    sink: Option<&str>,
+    limit: u32,
+    json: bool,
+) -> Result<(), CommandError> {
     let listing = Listing::fetch(pipelines, |pipeline| pipeline.history_of(sink, limit));
     if json {
         listing.print_json("history");
     } else {
-        listing.print_table(&["AT", "KIND", "TOPIC", ">PARTITION", ">FROM", ">TO", ">RECORDS", ">BAD"], history_cells);
+        listing.print_table(
+            &[
+                "AT",
+                "KIND",
+                "TOPIC",
+                ">PARTITION",
+                ">FROM",
+                ">TO",
+                ">RECORDS",
+                ">BAD",
+            ],
+            history_cells,
+        );
     }
     listing.into_result()
 }
@@ -175,20 +244,46 @@ fn change(
         listing.print_json("partitions");
     } else {
         listing.print_table(&["TOPIC", ">PARTITION", ">FROM", ">TO"], |line| {
-            vec![line.topic.clone(), line.partition.to_string(), number_cell(line.from), line.to.to_string()]
+            vec![
+                line.topic.clone(),
+                line.partition.to_string(),
+                number_cell(line.from),
+                line.to.to_string(),
+            ]
         });
     }
     listing.into_result()
 }
 
 fn log_done(dry_run: bool, done: &str) {
-    tracing::info!("{}", if dry_run { "this was a dry run, so nothing was changed" } else { done });
+    tracing::info!(
+        "{}",
+        if dry_run {
+            "this was a dry run, so nothing was changed"
+        } else {
+            done
+        }
+    );
 }
 
-fn import(pipeline: &Pipeline, path: &Path, sink: Option<&str>, dry_run: bool) -> Result<Vec<ResetLine>, Failure> {
+fn import(
+    pipeline: &Pipeline,
+    path: &Path,
+    sink: Option<&str>,
+    dry_run: bool,
+) -> Result<Vec<ResetLine>, Failure> {
     if path == Path::new("-") {
         return pipeline.import_offsets(std::io::stdin(), sink, dry_run);
     }
-    let unreadable = |error| Failure::usage(printable(&format!("cannot read {}: {error}", path.display())));
-    pipeline.import_offsets(std::fs::File::open(path).map_err(unreadable)?, sink, dry_run)
+    let unreadable = |error| {
+        Failure::usage(printable(&format!(
+            "cannot read {}: {error}",
+            path.display()
+        )))
+    };
+    pipeline.import_offsets(
+        std::fs::File::open(path).map_err(unreadable)?,
+        sink,
+        dry_run,
+    )
 }

@@ -1,11 +1,13 @@
-//! The arguments that name a pipeline file and its pipelines, and how the file's diagnostics are shown.
+//! The arguments that name a pipeline file and its pipelines, and how the file's diagnostics are
+//! shown.
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
 use offtake_runtime::{
-    ConfigFormat, Diagnostic, ErrorKind, FatalError, Faults, LoadOptions, Pipeline, PipelineFile, Severity,
+    ConfigFormat, Diagnostic, ErrorKind, FatalError, Faults, LoadOptions, Pipeline, PipelineFile,
+    Severity,
 };
 
 use super::CommandError;
@@ -24,14 +26,19 @@ pub struct FileArguments {
     /// The value of a `{{NAME}}` variable in a GPSS file; may be repeated
     #[arg(short = 'p', long = "property", value_name = "NAME=VALUE")]
     parameters: Vec<String>,
-    /// syslog-ng's persist file, from which a first start goes on [default: where syslog-ng usually keeps it]
+    /// syslog-ng's persist file, from which a first start goes on [default: where syslog-ng
+    /// usually keeps it]
     #[arg(long, value_name = "FILE")]
     persist_file: Option<PathBuf>,
 }
 
 impl FileArguments {
     pub(super) fn new(file: PathBuf, data_dir: Option<PathBuf>) -> Self {
-        Self { file, data_dir, ..Self::default() }
+        Self {
+            file,
+            data_dir,
+            ..Self::default()
+        }
     }
 
     pub(super) fn try_load(&self) -> Result<PipelineFile, Faults> {
@@ -39,8 +46,13 @@ impl FileArguments {
         options.data_dir.clone_from(&self.data_dir);
         options.format = self.format;
         options.persist_file.clone_from(&self.persist_file);
-        let pairs = self.parameters.iter().filter_map(|pair| pair.split_once('='));
-        options.parameters = pairs.map(|(name, value)| (name.trim().to_owned(), value.to_owned())).collect();
+        let pairs = self
+            .parameters
+            .iter()
+            .filter_map(|pair| pair.split_once('='));
+        options.parameters = pairs
+            .map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
+            .collect();
         PipelineFile::load_with(&self.file, &options)
     }
 
@@ -48,7 +60,9 @@ impl FileArguments {
     pub(super) fn load(&self, json: bool) -> Result<PipelineFile, CommandError> {
         // Not left to clap, whose error would repeat what may be a password.
         if self.parameters.iter().any(|pair| !pair.contains('=')) {
-            return Err(FatalError::usage("`-p` takes a name and its value, as in `-p db=shop`").into());
+            return Err(
+                FatalError::usage("`-p` takes a name and its value, as in `-p db=shop`").into(),
+            );
         }
         let faults = match self.try_load() {
             Ok(file) => return Ok(file),
@@ -85,31 +99,58 @@ impl PipelineSelection {
     /// The pipeline that is named, or else the file's only one.
     pub(super) fn load_one(&self, json: bool) -> Result<Pipeline, CommandError> {
         let file = self.file.load(json)?;
-        let [pipeline] = self.select(&file).try_into().map_err(|_| must_choose(&file))?;
+        let [pipeline] = self
+            .select(&file)
+            .try_into()
+            .map_err(|_| must_choose(&file))?;
         Ok(pipeline)
     }
 
     fn select(&self, file: &PipelineFile) -> Vec<Pipeline> {
-        let is_selected = |each: &&Pipeline| self.pipeline.as_ref().is_none_or(|name| name == each.name());
-        file.pipelines().iter().filter(is_selected).cloned().collect()
+        let is_selected = |each: &&Pipeline| {
+            self.pipeline
+                .as_ref()
+                .is_none_or(|name| name == each.name())
+        };
+        file.pipelines()
+            .iter()
+            .filter(is_selected)
+            .cloned()
+            .collect()
     }
 }
 
 fn must_choose(file: &PipelineFile) -> CommandError {
     let names: Vec<_> = file.pipelines().iter().map(Pipeline::name).collect();
-    FatalError::usage(format!("choose one of the file's pipelines with `--pipeline`: {}", names.join(", "))).into()
+    FatalError::usage(format!(
+        "choose one of the file's pipelines with `--pipeline`: {}",
+        names.join(", ")
+    ))
+    .into()
 }
 
 /// With the lines that they are about.
 pub(super) fn show_diagnostics(diagnostics: &[Diagnostic]) {
     for diagnostic in diagnostics {
-        let _ = writeln!(std::io::stderr(), "{}\n", diagnostic.render(logging::is_styled()));
+        let _ = writeln!(
+            std::io::stderr(),
+            "{}\n",
+            diagnostic.render(logging::is_styled())
+        );
     }
 }
 
 /// As log lines.
 pub(super) fn log_diagnostics(diagnostics: &[Diagnostic]) {
-    for Diagnostic { severity, file, line, message, remedy, .. } in diagnostics {
+    for Diagnostic {
+        severity,
+        file,
+        line,
+        message,
+        remedy,
+        ..
+    } in diagnostics
+    {
         match severity {
             Severity::Warning => tracing::warn!("{file}:{line}: {message}; {remedy}"),
             _ => tracing::error!("{file}:{line}: {message}; {remedy}"),

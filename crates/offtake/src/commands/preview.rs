@@ -31,7 +31,10 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
             print_table(table);
         }
         for reject in &preview.rejects {
-            output::line(&printable(&format!("rejected {}: {}", reject.place, reject.error)));
+            output::line(&printable(&format!(
+                "rejected {}: {}",
+                reject.place, reject.error
+            )));
         }
     }
     tracing::info!(
@@ -44,17 +47,31 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
 
 fn print_table(table: &PreviewedTable) {
     output::line(&format!("table {}", table.table));
-    let headings: Vec<_> = ["RECORD", ""].into_iter().chain(table.columns.iter().map(String::as_str)).collect();
+    let headings: Vec<_> = ["RECORD", ""]
+        .into_iter()
+        .chain(table.columns.iter().map(String::as_str))
+        .collect();
     let cells = |row: &PreviewedRow| {
         let cell = |column| {
-            row.values.get(column).map_or("-".to_owned(), |value| excerpt(value.as_str().unwrap_or("NULL").as_bytes()))
+            row.values.get(column).map_or("-".to_owned(), |value| {
+                excerpt(value.as_str().unwrap_or("NULL").as_bytes())
+            })
         };
-        let start = [row.place.to_string(), if row.is_delete { "delete" } else { "" }.to_owned()];
-        start.into_iter().chain(table.columns.iter().map(cell)).collect()
+        let start = [
+            row.place.to_string(),
+            if row.is_delete { "delete" } else { "" }.to_owned(),
+        ];
+        start
+            .into_iter()
+            .chain(table.columns.iter().map(cell))
+            .collect()
     };
     output::table(&headings, table.rows.iter().map(cells));
     if !table.new_columns.is_empty() {
-        output::line(&printable(&format!("`evolve` would add: {}", table.new_columns.join(", "))));
+        output::line(&printable(&format!(
+            "`evolve` would add: {}",
+            table.new_columns.join(", ")
+        )));
     }
     output::line("");
 }

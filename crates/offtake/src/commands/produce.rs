@@ -13,7 +13,8 @@ use super::connection::Connection;
 pub struct Arguments {
     /// It is created if it is missing
     topic: String,
-    /// Files of one record to a line; with --json, as `consume --json` writes them [default: stdin]
+    /// Files of one record to a line; with --json, as `consume --json` writes them [default:
+    /// stdin]
     files: Vec<PathBuf>,
     #[command(flatten)]
     connection: Connection,
@@ -27,16 +28,22 @@ pub struct Arguments {
     /// A header for every record; may be repeated
     #[arg(long, short = 'H', value_name = "NAME=VALUE")]
     header: Vec<String>,
-    /// murmur2, crc32, fnv1a, random or a partition's number. Under a hash, records without a key go to partition 0
+    /// murmur2, crc32, fnv1a, random or a partition's number. Under a hash, records without a key
+    /// go to partition 0
     #[arg(long, short, visible_alias = "partition", value_parser = parse_partitioner)]
     partitioner: Option<Partitioner>,
 }
 
 fn parse_partitioner(text: &str) -> Result<Partitioner, &'static str> {
-    if let Some(&(_, named)) = Partitioner::KEYWORDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)) {
+    if let Some(&(_, named)) = Partitioner::KEYWORDS
+        .iter()
+        .find(|(word, _)| word.eq_ignore_ascii_case(text))
+    {
         return Ok(named);
     }
-    let number: u16 = text.parse().map_err(|_| "it is no partitioner and no partition")?;
+    let number: u16 = text
+        .parse()
+        .map_err(|_| "it is no partitioner and no partition")?;
     Ok(Partitioner::Fixed(number.into()))
 }
 
@@ -48,15 +55,18 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
         headers: &arguments.header,
         partitioner: arguments.partitioner,
     };
-    Ok(produce(&arguments.connection.options().settings()?, &options)?)
+    Ok(produce(
+        &arguments.connection.options().settings()?,
+        &options,
+    )?)
 }
 
 fn line_format(arguments: &Arguments, json: bool) -> Result<LineFormat<'_>, FatalError> {
     match (&arguments.key_separator, &arguments.key) {
         (None, None) if json => Ok(LineFormat::Record),
-        _ if json => {
-            Err(FatalError::usage("with --json each line brings its own key; leave out --key and --key-separator"))
-        }
+        _ if json => Err(FatalError::usage(
+            "with --json each line brings its own key; leave out --key and --key-separator",
+        )),
         (Some(separator), _) => Ok(LineFormat::KeyAndValue { separator }),
         (None, Some(path)) => Ok(LineFormat::ValueWithKeyField(path)),
         (None, None) => Ok(LineFormat::Value),

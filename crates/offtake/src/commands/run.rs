@@ -1,5 +1,5 @@
-//! `run`: passes signals to the runtime's supervisor, and shows what it does in the log, as progress bars and on the
-//! status page.
+//! `run`: passes signals to the runtime's supervisor, and shows what it does in the log, as
+//! progress bars and on the status page.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::Args;
 use indicatif::MultiProgress;
 use offtake_core::text::{counted, grouped};
-use offtake_runtime::supervisor::{Reloaded, RunReport, RunResult, Supervisor, SupervisorEvent, SupervisorOptions};
+use offtake_runtime::supervisor::{
+    Reloaded, RunReport, RunResult, Supervisor, SupervisorEvent, SupervisorOptions,
+};
 use offtake_runtime::{FatalError, PipelineFile, ResetTarget};
 use serde_json::{Value as Json, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -47,7 +49,9 @@ pub struct Arguments {
 }
 
 fn parse_stuck_after(text: &str) -> Result<Duration, &'static str> {
-    offtake_config::parse_span(text).filter(|span| span.as_secs() >= 2).ok_or("give 2 s or more, like `30s` or `5m`")
+    offtake_config::parse_span(text)
+        .filter(|span| span.as_secs() >= 2)
+        .ok_or("give 2 s or more, like `30s` or `5m`")
 }
 
 impl Arguments {
@@ -65,7 +69,11 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: &Arguments, json: bool, progress_bars: &MultiProgress) -> Result<(), CommandError> {
+pub fn run(
+    arguments: &Arguments,
+    json: bool,
+    progress_bars: &MultiProgress,
+) -> Result<(), CommandError> {
     let mut signals = signals::listen(&[SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?;
     let file = arguments.file.load(json)?;
     log_diagnostics(file.warnings());
@@ -78,20 +86,31 @@ pub fn run(arguments: &Arguments, json: bool, progress_bars: &MultiProgress) -> 
             break;
         }
         let ends_soon = arguments.until_end || supervisor.is_stopping();
-        std::thread::sleep(if ends_soon { SHORT_POLL_INTERVAL } else { POLL_INTERVAL });
+        std::thread::sleep(if ends_soon {
+            SHORT_POLL_INTERVAL
+        } else {
+            POLL_INTERVAL
+        });
         for signal in signals.pending() {
             match signal {
-                SIGHUP if !supervisor.is_stopping() => reload(&arguments.file, &mut supervisor, &view),
+                SIGHUP if !supervisor.is_stopping() => {
+                    reload(&arguments.file, &mut supervisor, &view)
+                }
                 SIGTERM | SIGINT => stop(&mut supervisor),
                 _ => {}
             }
         }
     }
     if json && !view.stdout_has_data {
-        let reports: Vec<_> = supervisor.reports().map(|report| json_report(report, arguments.until_end)).collect();
+        let reports: Vec<_> = supervisor
+            .reports()
+            .map(|report| json_report(report, arguments.until_end))
+            .collect();
         output::json(&json!({"pipelines": reports}));
     }
-    supervisor.result().map_err(|error| CommandError::Reported(error.kind()))
+    supervisor
+        .result()
+        .map_err(|error| CommandError::Reported(error.kind()))
 }
 
 fn reload(arguments: &FileArguments, supervisor: &mut Supervisor, view: &RunView<'_>) {
@@ -104,7 +123,12 @@ fn reload(arguments: &FileArguments, supervisor: &mut Supervisor, view: &RunView
         }
     };
     log_diagnostics(file.warnings());
-    let Some(Reloaded { to_stop, to_start, .. }) = supervisor.reload(&file) else { return };
+    let Some(Reloaded {
+        to_stop, to_start, ..
+    }) = supervisor.reload(&file)
+    else {
+        return;
+    };
     view.keep_only(&file);
     tracing::info!("reloaded the file: {to_stop} to stop, {to_start} to start");
 }
@@ -150,10 +174,15 @@ impl<'a> RunView<'a> {
                     tracing::info!(pipeline = pipeline.name(), "{label}: {line}");
                 }
             }
-            SupervisorEvent::Started { pipeline, watch, .. } => {
+            SupervisorEvent::Started {
+                pipeline, watch, ..
+            } => {
                 let name = pipeline.name();
                 self.stdout_has_data |= pipeline.writes_to_stdout();
-                self.progress.insert(name.to_owned(), ProgressDisplay::new(self.progress_bars, name));
+                self.progress.insert(
+                    name.to_owned(),
+                    ProgressDisplay::new(self.progress_bars, name),
+                );
                 if let Some(board) = &self.board {
                     board.add(pipeline.summary(), watch);
                 }
@@ -166,14 +195,18 @@ impl<'a> RunView<'a> {
     fn show_end(&mut self, report: &RunReport) {
         let name = report.name.as_str();
         if report.result == RunResult::NotStarted {
-            tracing::warn!(pipeline = name, "incomplete: it was stopped before it had started");
+            tracing::warn!(
+                pipeline = name,
+                "incomplete: it was stopped before it had started"
+            );
             return;
         }
         self.progress.remove(name);
         if report.result == RunResult::Abandoned {
             tracing::warn!(
                 pipeline = name,
-                "not waiting any longer for the last commit; the next run goes on from what is saved"
+                "not waiting any longer for the last commit; the next run goes on from what is \
+                 saved"
             );
         }
         if report.error().is_none() || report.counters.records > 0 {
@@ -187,7 +220,16 @@ impl<'a> RunView<'a> {
         }
     }
 
-    fn log_totals(&self, RunReport { name, counters, elapsed, reached_end, .. }: &RunReport) {
+    fn log_totals(
+        &self,
+        RunReport {
+            name,
+            counters,
+            elapsed,
+            reached_end,
+            ..
+        }: &RunReport,
+    ) {
         let seconds = elapsed.as_secs_f64();
         let rate = grouped((counters.records as f64 / seconds) as u64);
         let is_incomplete = self.until_end && !reached_end;
@@ -197,7 +239,11 @@ impl<'a> RunView<'a> {
             counted(counters.rows, "row"),
             counted(counters.records, "record"),
             nonzero_counts(counters),
-            if is_incomplete { "; incomplete: it was stopped before the end" } else { "" }
+            if is_incomplete {
+                "; incomplete: it was stopped before the end"
+            } else {
+                ""
+            }
         );
     }
 
@@ -215,7 +261,11 @@ impl<'a> RunView<'a> {
     /// Takes the pipelines that `file` lacks off the status page.
     fn keep_only(&self, file: &PipelineFile) {
         if let Some(board) = &self.board {
-            board.retain(|name| file.pipelines().iter().any(|pipeline| pipeline.name() == name));
+            board.retain(|name| {
+                file.pipelines()
+                    .iter()
+                    .any(|pipeline| pipeline.name() == name)
+            });
         }
     }
 }

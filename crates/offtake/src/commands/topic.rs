@@ -15,8 +15,14 @@ use super::connection::{Connection, parse_topic_name};
 use crate::output;
 
 /// Shown even where they are Kafka's defaults, since they decide what is kept.
-const ALWAYS_SHOWN: [&str; 6] =
-    ["cleanup.policy", "max.message.bytes", "retention.bytes", "retention.ms", "segment.bytes", "segment.ms"];
+const ALWAYS_SHOWN: [&str; 6] = [
+    "cleanup.policy",
+    "max.message.bytes",
+    "retention.bytes",
+    "retention.ms",
+    "segment.bytes",
+    "segment.ms",
+];
 
 /// Of the answer to a question.
 const MAX_ANSWER_BYTES: u64 = 1024;
@@ -93,12 +99,22 @@ struct TopicOptions {
     set: Vec<(String, String)>,
 }
 
-pub fn run(Arguments { command, connection }: &Arguments, json: bool) -> Result<(), CommandError> {
+pub fn run(
+    Arguments {
+        command,
+        connection,
+    }: &Arguments,
+    json: bool,
+) -> Result<(), CommandError> {
     let admin = &Admin::new(&connection.options().settings()?)?;
     let report = match command {
         Command::List { all } => return Ok(list(admin, *all, json)?),
         Command::Describe { name, all } => return Ok(describe(admin, &name.topic, *all, json)?),
-        Command::Create { options, replicas, if_not_exists } => create(admin, options, *replicas, *if_not_exists)?,
+        Command::Create {
+            options,
+            replicas,
+            if_not_exists,
+        } => create(admin, options, *replicas, *if_not_exists)?,
         Command::Alter { options, unset } => alter(admin, options, unset)?,
         Command::Delete { name, yes } => delete(admin, &name.topic, *yes)?,
     };
@@ -110,7 +126,9 @@ pub fn run(Arguments { command, connection }: &Arguments, json: bool) -> Result<
 
 fn size_cell(bytes: Option<u64>, is_estimated: bool) -> String {
     let mark = if is_estimated { "~" } else { "" };
-    bytes.map_or("unknown".into(), |bytes| format!("{mark}{}", size_text(bytes as f64)))
+    bytes.map_or("unknown".into(), |bytes| {
+        format!("{mark}{}", size_text(bytes as f64))
+    })
 }
 
 fn summary_json(topic: &TopicSurvey) -> Json {
@@ -125,14 +143,27 @@ fn summary_json(topic: &TopicSurvey) -> Json {
 }
 
 fn list(admin: &Admin, all: bool, json: bool) -> Result<(), FatalError> {
-    let names = if all { admin.topic_names()? } else { topics::user_topic_names(admin)? };
+    let names = if all {
+        admin.topic_names()?
+    } else {
+        topics::user_topic_names(admin)?
+    };
     let listed = topics::list(admin, &names)?;
     if json {
         output::json(&json!({"topics": listed.iter().map(summary_json).collect::<Vec<_>>()}));
         return Ok(());
     }
     output::table(
-        &["TOPIC", ">PARTITIONS", ">REPLICAS", ">OFFSETS", ">ON DISK", "POLICY", ">KEEPS", ">PER PARTITION"],
+        &[
+            "TOPIC",
+            ">PARTITIONS",
+            ">REPLICAS",
+            ">OFFSETS",
+            ">ON DISK",
+            "POLICY",
+            ">KEEPS",
+            ">PER PARTITION",
+        ],
         listed.iter().map(topic_cells),
     );
     topics::log_if_estimated(&listed);
@@ -140,8 +171,14 @@ fn list(admin: &Admin, all: bool, json: bool) -> Result<(), FatalError> {
 }
 
 fn topic_cells(topic: &TopicSurvey) -> Vec<String> {
-    let setting =
-        |name| topic.settings.as_ref().ok().and_then(|settings| in_effect(name, settings)).unwrap_or_default();
+    let setting = |name| {
+        topic
+            .settings
+            .as_ref()
+            .ok()
+            .and_then(|settings| in_effect(name, settings))
+            .unwrap_or_default()
+    };
     vec![
         topic.name.clone(),
         grouped(topic.partitions.len() as u64),
@@ -190,19 +227,36 @@ fn print_partitions(topic: &TopicSurvey) {
         let replicas: Vec<_> = each.replicas.iter().map(i32::to_string).collect();
         vec![
             each.number.to_string(),
-            each.leader.map_or("none".into(), |leader| leader.to_string()),
+            each.leader
+                .map_or("none".into(), |leader| leader.to_string()),
             replicas.join(","),
             each.first.to_string(),
             each.end.to_string(),
             size_cell(each.bytes, topic.is_estimated),
         ]
     });
-    output::table(&[">PARTITION", ">LEADER", "REPLICAS", ">EARLIEST", ">END", ">SIZE"], rows);
+    output::table(
+        &[
+            ">PARTITION",
+            ">LEADER",
+            "REPLICAS",
+            ">EARLIEST",
+            ">END",
+            ">SIZE",
+        ],
+        rows,
+    );
 }
 
-fn setting_cells(name: &str, Setting { value, origin }: &Setting, settings: &Settings) -> Vec<String> {
+fn setting_cells(
+    name: &str,
+    Setting { value, origin }: &Setting,
+    settings: &Settings,
+) -> Vec<String> {
     let meaning = match in_effect(name, settings) {
-        Some(meaning) if meaning != readable(name, value) => "no effect under this policy".to_owned(),
+        Some(meaning) if meaning != readable(name, value) => {
+            "no effect under this policy".to_owned()
+        }
         Some(meaning) if meaning != *value => meaning,
         _ => String::new(),
     };
@@ -223,12 +277,19 @@ fn create(
     if_not_exists: bool,
 ) -> Result<Json, FatalError> {
     let topic = &options.name.topic;
-    let creation =
-        TopicCreation { topic, partitions: options.partitions, replicas, settings: &options.set, if_not_exists };
+    let creation = TopicCreation {
+        topic,
+        partitions: options.partitions,
+        replicas,
+        settings: &options.set,
+        if_not_exists,
+    };
     let result = topics::create(admin, &creation)?;
     match result {
         CreationResult::Created => tracing::info!("topic {topic} is created"),
-        CreationResult::AlreadyExists => tracing::info!("topic {topic} exists already, and stays as it is"),
+        CreationResult::AlreadyExists => {
+            tracing::info!("topic {topic} exists already, and stays as it is")
+        }
     }
     Ok(json!({"topic": topic, "created": result == CreationResult::Created}))
 }
@@ -236,10 +297,24 @@ fn create(
 fn alter(admin: &Admin, options: &TopicOptions, unset: &[String]) -> Result<Json, FatalError> {
     let topic = &options.name.topic;
     let partitions = options.partitions.map(|count| count as usize);
-    let altered = topics::alter(admin, &TopicAlteration { topic, partitions, set: &options.set, unset })?;
+    let altered = topics::alter(
+        admin,
+        &TopicAlteration {
+            topic,
+            partitions,
+            set: &options.set,
+            unset,
+        },
+    )?;
     for SettingChange { name, from, to } in &altered.changed {
-        let text = |value: Option<&str>| value.map_or("the broker's".into(), |value| readable(name, value));
-        tracing::info!("{name} of topic {topic} was {}, and is now {}", text(from.as_deref()), text(to.as_deref()));
+        let text = |value: Option<&str>| {
+            value.map_or("the broker's".into(), |value| readable(name, value))
+        };
+        tracing::info!(
+            "{name} of topic {topic} was {}, and is now {}",
+            text(from.as_deref()),
+            text(to.as_deref())
+        );
     }
     Ok(json!(altered))
 }
@@ -247,9 +322,13 @@ fn alter(admin: &Admin, options: &TopicOptions, unset: &[String]) -> Result<Json
 fn delete(admin: &Admin, topic: &str, is_confirmed: bool) -> Result<Json, FatalError> {
     if !is_confirmed {
         let offsets = counted(topics::look_up(admin, topic)?.offsets(), "offset");
-        let answer = ask(&format!("Delete topic {topic} and the {offsets} that it holds, for good? [y/N] "));
+        let answer = ask(&format!(
+            "Delete topic {topic} and the {offsets} that it holds, for good? [y/N] "
+        ));
         if !["y", "yes"].contains(&answer.as_str()) {
-            return Err(FatalError::usage(format!("topic {topic} is kept. Answer `y`, or pass `--yes`")));
+            return Err(FatalError::usage(format!(
+                "topic {topic} is kept. Answer `y`, or pass `--yes`"
+            )));
         }
     }
     topics::delete(admin, topic)?;
@@ -261,7 +340,10 @@ fn delete(admin: &Admin, topic: &str, is_confirmed: bool) -> Result<Json, FatalE
 fn ask(question: &str) -> String {
     let _ = write!(std::io::stderr(), "{question}");
     let mut answer = String::new();
-    let _ = std::io::stdin().lock().take(MAX_ANSWER_BYTES).read_line(&mut answer);
+    let _ = std::io::stdin()
+        .lock()
+        .take(MAX_ANSWER_BYTES)
+        .read_line(&mut answer);
     if !answer.ends_with('\n') {
         let _ = writeln!(std::io::stderr());
     }

@@ -51,12 +51,17 @@ pub struct PipelineStatus {
 }
 
 impl PipelineStatus {
-    pub const CONDITIONS: [&str; 7] = ["starting", "running", "waiting", "standby", "stuck", "failed", "finished"];
+    pub const CONDITIONS: [&str; 7] = [
+        "starting", "running", "waiting", "standby", "stuck", "failed", "finished",
+    ];
 }
 
 impl StatusBoard {
     pub fn new(stuck_after: Duration) -> Self {
-        Self { entries: Arc::default(), stuck_after }
+        Self {
+            entries: Arc::default(),
+            stuck_after,
+        }
     }
 
     fn entries(&self) -> MutexGuard<'_, BTreeMap<String, BoardEntry>> {
@@ -64,7 +69,13 @@ impl StatusBoard {
     }
 
     pub fn add(&self, plan: PlanSummary, watch: Watch) {
-        let entry = BoardEntry { plan, watch, sampled: RecordCount::now(0), samples: VecDeque::new(), ended: None };
+        let entry = BoardEntry {
+            plan,
+            watch,
+            sampled: RecordCount::now(0),
+            samples: VecDeque::new(),
+            ended: None,
+        };
         self.entries().insert(entry.plan.name.clone(), entry);
     }
 
@@ -88,7 +99,10 @@ impl StatusBoard {
     }
 
     pub fn reports(&self) -> Vec<PipelineStatus> {
-        self.entries().values().map(|entry| entry.report(self.stuck_after)).collect()
+        self.entries()
+            .values()
+            .map(|entry| entry.report(self.stuck_after))
+            .collect()
     }
 }
 
@@ -101,7 +115,10 @@ impl BoardEntry {
         if self.samples.len() == SAMPLES_KEPT {
             self.samples.pop_front();
         }
-        self.samples.push_back(RateSample { records_per_second, lag });
+        self.samples.push_back(RateSample {
+            records_per_second,
+            lag,
+        });
     }
 
     fn report(&self, stuck_after: Duration) -> PipelineStatus {
@@ -124,7 +141,12 @@ impl BoardEntry {
 
 /// The condition of a running pipeline, and why it fails the health check, if it does.
 fn health(observation: &Observation, stuck_after_seconds: f64) -> (&'static str, Option<String>) {
-    let Observation { snapshot, stalled_seconds, source_waiting_seconds, .. } = observation;
+    let Observation {
+        snapshot,
+        stalled_seconds,
+        source_waiting_seconds,
+        ..
+    } = observation;
     if *stalled_seconds >= stuck_after_seconds {
         let why = match &snapshot.state {
             State::Waiting(why) => why,
@@ -132,12 +154,24 @@ fn health(observation: &Observation, stuck_after_seconds: f64) -> (&'static str,
             _ if snapshot.in_flight > 0 => "a step or the sink does not answer",
             _ => "the source gives none of the records that it holds; see the log",
         };
-        return ("stuck", Some(format!("stuck for {}: {why}", span_text(stalled_seconds.floor()))));
+        return (
+            "stuck",
+            Some(format!(
+                "stuck for {}: {why}",
+                span_text(stalled_seconds.floor())
+            )),
+        );
     }
     if let State::Waiting(why) = &snapshot.source
         && *source_waiting_seconds >= stuck_after_seconds
     {
-        return ("waiting", Some(format!("waiting for {}: {why}", span_text(source_waiting_seconds.floor()))));
+        return (
+            "waiting",
+            Some(format!(
+                "waiting for {}: {why}",
+                span_text(source_waiting_seconds.floor())
+            )),
+        );
     }
     let condition = match snapshot.state {
         State::Starting => "starting",

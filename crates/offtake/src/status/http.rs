@@ -12,9 +12,10 @@ const MAX_HEADERS: usize = 100;
 const DEADLINE: Duration = Duration::from_secs(5);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(20);
 /// Whatever a record holds, the page can run and fetch only what the binary serves.
-const FIXED_HEADERS: &str = "Connection: close\r\nCache-Control: no-store\r\nAllow: GET, HEAD\r\n\
-    X-Content-Type-Options: nosniff\r\nContent-Security-Policy: default-src 'none'; script-src 'self'; \
-    style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'\r\n";
+const FIXED_HEADERS: &str = "Connection: close\r\nCache-Control: no-store\r\nAllow: GET, \
+                             HEAD\r\nX-Content-Type-Options: nosniff\r\nContent-Security-Policy: \
+                             default-src 'none'; script-src 'self'; style-src 'self'; connect-src \
+                             'self'; img-src data:; frame-ancestors 'none'\r\n";
 
 pub struct HttpRequest<'a> {
     /// Without its query.
@@ -30,26 +31,42 @@ pub struct HttpResponse {
 
 impl HttpResponse {
     pub fn ok(content_type: &'static str, body: String) -> Self {
-        Self { status: "200 OK", content_type, body }
+        Self {
+            status: "200 OK",
+            content_type,
+            body,
+        }
     }
 
     pub fn text(status: &'static str, line: &str) -> Self {
-        Self { status, content_type: "text/plain; charset=utf-8", body: format!("{line}\n") }
+        Self {
+            status,
+            content_type: "text/plain; charset=utf-8",
+            body: format!("{line}\n"),
+        }
     }
 
     fn into_bytes(self, has_body: bool) -> Vec<u8> {
-        let Self { status, content_type, body } = self;
+        let Self {
+            status,
+            content_type,
+            body,
+        } = self;
         let length = body.len();
         let body = if has_body { body.as_str() } else { "" };
         format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n{FIXED_HEADERS}\r\n{body}"
+            "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: \
+             {length}\r\n{FIXED_HEADERS}\r\n{body}"
         )
         .into()
     }
 }
 
 /// Returns at once.
-pub fn serve(listener: TcpListener, respond: impl Fn(&HttpRequest<'_>) -> HttpResponse + Send + Sync + 'static) {
+pub fn serve(
+    listener: TcpListener,
+    respond: impl Fn(&HttpRequest<'_>) -> HttpResponse + Send + Sync + 'static,
+) {
     let respond = Arc::new(respond);
     std::thread::spawn(move || {
         loop {
@@ -69,10 +86,15 @@ pub fn serve(listener: TcpListener, respond: impl Fn(&HttpRequest<'_>) -> HttpRe
 }
 
 fn time_left(since: Instant) -> io::Result<Duration> {
-    DEADLINE.checked_sub(since.elapsed()).ok_or(io::ErrorKind::TimedOut.into())
+    DEADLINE
+        .checked_sub(since.elapsed())
+        .ok_or(io::ErrorKind::TimedOut.into())
 }
 
-fn handle_connection(mut stream: TcpStream, respond: &dyn Fn(&HttpRequest<'_>) -> HttpResponse) -> io::Result<()> {
+fn handle_connection(
+    mut stream: TcpStream,
+    respond: &dyn Fn(&HttpRequest<'_>) -> HttpResponse,
+) -> io::Result<()> {
     let began = Instant::now();
     let mut received = Vec::new();
     loop {
@@ -105,17 +127,24 @@ fn answer(received: &[u8], respond: &dyn Fn(&HttpRequest<'_>) -> HttpResponse) -
     let mut request = httparse::Request::new(&mut headers);
     let response = match request.parse(received) {
         Ok(httparse::Status::Partial) if received.len() <= MAX_REQUEST_BYTES => return None,
-        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-            HttpResponse::text("431 Request Header Fields Too Large", "The limits are 32 KiB and 100 headers.")
-        }
+        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => HttpResponse::text(
+            "431 Request Header Fields Too Large",
+            "The limits are 32 KiB and 100 headers.",
+        ),
         Err(_) => HttpResponse::text("400 Bad Request", "This port speaks plain HTTP/1.1."),
         Ok(_) if !matches!(request.method, Some("GET" | "HEAD")) => {
             HttpResponse::text("405 Method Not Allowed", "Everything here is read-only.")
         }
         Ok(_) => {
-            let host = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
+            let host = request
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case("host"));
             respond(&HttpRequest {
-                path: request.path.and_then(|target| target.split('?').next()).unwrap_or_default(),
+                path: request
+                    .path
+                    .and_then(|target| target.split('?').next())
+                    .unwrap_or_default(),
                 host: host.map(|header| str::from_utf8(header.value).unwrap_or_default()),
             })
         }
@@ -129,7 +158,8 @@ mod tests {
 
     fn status_of(received: &[u8]) -> Option<String> {
         let echo = |request: &HttpRequest<'_>| HttpResponse::text("200 OK", request.path);
-        answer(received, &echo).map(|response| String::from_utf8(response).unwrap()[9..12].to_owned())
+        answer(received, &echo)
+            .map(|response| String::from_utf8(response).unwrap()[9..12].to_owned())
     }
 
     #[test]
@@ -137,12 +167,18 @@ mod tests {
         let request = b"GET /metrics?a=b HTTP/1.1\r\nHost: localhost\r\n\r\n";
         assert_eq!(status_of(request).unwrap(), "200");
         assert!((0..request.len()).all(|length| status_of(&request[..length]).is_none()));
-        assert_eq!(status_of(&[b"GET /".as_slice(), &[b'a'; MAX_REQUEST_BYTES]].concat()).unwrap(), "431");
+        assert_eq!(
+            status_of(&[b"GET /".as_slice(), &[b'a'; MAX_REQUEST_BYTES]].concat()).unwrap(),
+            "431"
+        );
         let mut random = fastrand::Rng::with_seed(80);
         for _ in 0..20_000 {
             let mut damaged = *request;
             damaged[random.usize(..request.len())] = random.u8(..);
-            assert!(status_of(&damaged).is_none_or(|status| ["200", "400", "405"].contains(&status.as_str())));
+            assert!(
+                status_of(&damaged)
+                    .is_none_or(|status| ["200", "400", "405"].contains(&status.as_str()))
+            );
         }
     }
 }

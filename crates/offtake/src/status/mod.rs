@@ -15,19 +15,30 @@ use offtake_runtime::FatalError;
 /// A bare port is on loopback.
 pub fn parse_address(text: &str) -> Result<String, &'static str> {
     let (host, port) = text.rsplit_once(':').unwrap_or(("", text));
-    let port: u16 = port.parse().map_err(|_| "write it like `9464`, or `0.0.0.0:9464` to let other hosts in")?;
-    Ok(format!("{}:{port}", if host.is_empty() { "127.0.0.1" } else { host }))
+    let port: u16 = port
+        .parse()
+        .map_err(|_| "write it like `9464`, or `0.0.0.0:9464` to let other hosts in")?;
+    Ok(format!(
+        "{}:{port}",
+        if host.is_empty() { "127.0.0.1" } else { host }
+    ))
 }
 
 /// Serves the board that it returns, until the process ends.
 pub fn serve(address: &str, stuck_after: Duration) -> Result<StatusBoard, FatalError> {
-    let bound = TcpListener::bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
+    let bound =
+        TcpListener::bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
     let (local, listener) = bound.map_err(|error| {
-        FatalError::failed(format!("cannot listen on {address}: {error}. Choose another `--listen`"))
+        FatalError::failed(format!(
+            "cannot listen on {address}: {error}. Choose another `--listen`"
+        ))
     })?;
     tracing::info!("the status page is at http://{local}/");
     if !local.ip().is_loopback() {
-        tracing::warn!("the status page has no login, and shows the start of bad records to whoever can reach {local}");
+        tracing::warn!(
+            "the status page has no login, and shows the start of bad records to whoever can \
+             reach {local}"
+        );
     }
     let board = StatusBoard::new(stuck_after);
     let served = board.clone();
@@ -42,14 +53,26 @@ fn is_local_name(host: &str) -> bool {
         Some((name, _port)) if !host.ends_with(']') => name,
         _ => host,
     };
-    name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
+    name.eq_ignore_ascii_case("localhost")
+        || name
+            .trim_matches(['[', ']'])
+            .parse::<std::net::IpAddr>()
+            .is_ok()
 }
 
 fn respond(request: &HttpRequest<'_>, board: &StatusBoard, local: SocketAddr) -> HttpResponse {
     match request.path {
-        "/metrics" => HttpResponse::ok("text/plain; version=0.0.4; charset=utf-8", metrics::render(&board.reports())),
-        "/healthz" | "/status.json" if local.ip().is_loopback() && !request.host.is_none_or(is_local_name) => {
-            HttpResponse::text("403 Forbidden", "Ask for `localhost` or for an IP address in the Host header.")
+        "/metrics" => HttpResponse::ok(
+            "text/plain; version=0.0.4; charset=utf-8",
+            metrics::render(&board.reports()),
+        ),
+        "/healthz" | "/status.json"
+            if local.ip().is_loopback() && !request.host.is_none_or(is_local_name) =>
+        {
+            HttpResponse::text(
+                "403 Forbidden",
+                "Ask for `localhost` or for an IP address in the Host header.",
+            )
         }
         "/healthz" => health_check(&board.reports()),
         "/status.json" => {
@@ -60,15 +83,33 @@ fn respond(request: &HttpRequest<'_>, board: &StatusBoard, local: SocketAddr) ->
             });
             HttpResponse::ok("application/json", status.to_string())
         }
-        "/" => HttpResponse::ok("text/html; charset=utf-8", include_str!("page.html").to_owned()),
-        "/page.css" => HttpResponse::ok("text/css; charset=utf-8", include_str!("page.css").to_owned()),
-        "/page.js" => HttpResponse::ok("text/javascript; charset=utf-8", include_str!("page.js").to_owned()),
-        _ => HttpResponse::text("404 Not Found", "There are /, /metrics, /healthz and /status.json."),
+        "/" => HttpResponse::ok(
+            "text/html; charset=utf-8",
+            include_str!("page.html").to_owned(),
+        ),
+        "/page.css" => HttpResponse::ok(
+            "text/css; charset=utf-8",
+            include_str!("page.css").to_owned(),
+        ),
+        "/page.js" => HttpResponse::ok(
+            "text/javascript; charset=utf-8",
+            include_str!("page.js").to_owned(),
+        ),
+        _ => HttpResponse::text(
+            "404 Not Found",
+            "There are /, /metrics, /healthz and /status.json.",
+        ),
     }
 }
 
 fn health_check(reports: &[PipelineStatus]) -> HttpResponse {
-    let line = |report: &PipelineStatus| Some(format!("{}: {}", report.plan.name, report.problem.as_ref()?));
+    let line = |report: &PipelineStatus| {
+        Some(format!(
+            "{}: {}",
+            report.plan.name,
+            report.problem.as_ref()?
+        ))
+    };
     let problems: Vec<_> = reports.iter().filter_map(line).collect();
     if problems.is_empty() {
         HttpResponse::text("200 OK", "ok")

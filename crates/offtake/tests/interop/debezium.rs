@@ -7,7 +7,13 @@ use offtake_testkit::{Database, Kafka, Postgres, Process, Server, free_port, too
 
 use crate::scene::Scene;
 
-const TABLES: [&str; 5] = ["typed", "pgbench_branches", "pgbench_tellers", "pgbench_history", "pgbench_accounts"];
+const TABLES: [&str; 5] = [
+    "typed",
+    "pgbench_branches",
+    "pgbench_tellers",
+    "pgbench_history",
+    "pgbench_accounts",
+];
 const MORE_TABLES: &str = "ALTER TABLE pgbench_history ADD id bigserial PRIMARY KEY;
     CREATE TABLE typed (id int PRIMARY KEY, price numeric(16,2), free numeric, day date, clock time, at timestamp, at_ms timestamp(3),
       zoned timestamptz, ratio float8, flag boolean, doc jsonb, blob bytea, uid uuid, tags text[], big text, big_blob bytea);
@@ -26,10 +32,15 @@ fn typed_rows(first: u32) -> String {
 
 fn pgbench(database: &Database, options: &str) -> Process {
     let program = Path::new(database.psql().get_program()).with_file_name("pgbench");
-    Process::start(Command::new(program).args(options.split(' ')).arg(database.url()))
+    Process::start(
+        Command::new(program)
+            .args(options.split(' '))
+            .arg(database.url()),
+    )
 }
 
-/// Two connectors: `plain` sends every table without schemas, and `enveloped` all but the largest with them.
+/// Two connectors: `plain` sends every table without schemas, and `enveloped` all but the largest
+/// with them.
 fn start_connect(scene: &Scene<'_>, source: &Database) -> Server {
     let json = "org.apache.kafka.connect.json.JsonConverter";
     let worker = format!(
@@ -41,7 +52,10 @@ fn start_connect(scene: &Scene<'_>, source: &Database) -> Server {
         scene.path("connect.offsets").display()
     );
     fs::write(scene.path("worker"), worker).unwrap();
-    for (name, has_schemas, tables) in [("plain", false, &TABLES[..]), ("enveloped", true, &TABLES[..4])] {
+    for (name, has_schemas, tables) in [
+        ("plain", false, &TABLES[..]),
+        ("enveloped", true, &TABLES[..4]),
+    ] {
         let connector = format!(
             "name={name}\nconnector.class=io.debezium.connector.postgresql.PostgresConnector\nplugin.name=pgoutput\n\
              database.hostname=127.0.0.1\ndatabase.port={}\ndatabase.user=postgres\ndatabase.dbname={}\n\
@@ -68,13 +82,17 @@ fn killed_again_and_again_offtake_rebuilds_what_debezium_captures_of_pgbench() {
     let server = Postgres::start("wal_level = logical");
     let [source, plain, enveloped] = [""; 3].map(|options| server.new_database(options));
     for (database, steps) in [(&source, "dtgp"), (&plain, "dtp"), (&enveloped, "dtp")] {
-        pgbench(database, &format!("-i -I {steps}")).wait().expect(0);
+        pgbench(database, &format!("-i -I {steps}"))
+            .wait()
+            .expect(0);
         database.run(MORE_TABLES);
     }
     source.run(&typed_rows(1));
     let scene = Scene::new(1);
     let _connect = start_connect(&scene, &source);
-    wait_until("both connectors stream", || source.count("pg_replication_slots WHERE active") == 2);
+    wait_until("both connectors stream", || {
+        source.count("pg_replication_slots WHERE active") == 2
+    });
 
     let pipeline = |name: &str, target: &Database| {
         format!(
@@ -83,7 +101,11 @@ fn killed_again_and_again_offtake_rebuilds_what_debezium_captures_of_pgbench() {
             target.url()
         )
     };
-    scene.file(&format!("pipelines:\n{}{}", pipeline("plain", &plain), pipeline("enveloped", &enveloped)));
+    scene.file(&format!(
+        "pipelines:\n{}{}",
+        pipeline("plain", &plain),
+        pipeline("enveloped", &enveloped)
+    ));
     let load = pgbench(&source, "-n -c 2 -t 2000 -R 400");
     let mut random = fastrand::Rng::with_seed(1);
     for round in 0..10 {
@@ -103,13 +125,23 @@ fn killed_again_and_again_offtake_rebuilds_what_debezium_captures_of_pgbench() {
             let rows = format!("SELECT * FROM {table} t ORDER BY t::text");
             let (expected, began) = (source.run(&rows), Instant::now());
             loop {
-                assert_eq!(target.run("SELECT error FROM offtake_dead_letters LIMIT 3"), [""; 0]);
+                assert_eq!(
+                    target.run("SELECT error FROM offtake_dead_letters LIMIT 3"),
+                    [""; 0]
+                );
                 let found = target.run(&rows);
                 if found == expected {
                     break;
                 }
-                let difference = found.iter().zip(&expected).find(|(found, expected)| found != expected);
-                assert!(began.elapsed() < Duration::from_secs(30), "{table} has {} rows: {difference:?}", found.len());
+                let difference = found
+                    .iter()
+                    .zip(&expected)
+                    .find(|(found, expected)| found != expected);
+                assert!(
+                    began.elapsed() < Duration::from_secs(30),
+                    "{table} has {} rows: {difference:?}",
+                    found.len()
+                );
                 std::thread::sleep(Duration::from_millis(500));
             }
             println!("{table}: {} rows equal their source", expected.len());

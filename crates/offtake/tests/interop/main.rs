@@ -1,4 +1,5 @@
-//! Offtake behind real Debezium, real serializers and a real registry, and beside Sarama. `scripts/interop` runs these.
+//! Offtake behind real Debezium, real serializers and a real registry, and beside Sarama.
+//! `scripts/interop` runs these.
 
 mod debezium;
 mod registry;

@@ -55,7 +55,12 @@ const BOTH: Settings = &[
 const BIG: Step = Put("k", LARGE, 0);
 
 const fn scenario(name: &'static str, settings: Settings, steps: &'static [Step]) -> Scenario {
-    Scenario { name, partitions: 1, settings, steps }
+    Scenario {
+        name,
+        partitions: 1,
+        settings,
+        steps,
+    }
 }
 
 #[rustfmt::skip]
@@ -87,20 +92,29 @@ fn play(kafka: &Kafka, scenario: &Scenario, now_ms: i64) -> String {
     let topic = unique("scenario");
     kafka.create_topic(&topic, scenario.partitions, scenario.settings);
     let producer = kafka.producer(&[("enable.idempotence", "false")]);
-    for (step, partition) in scenario.steps.iter().flat_map(|step| (0..scenario.partitions).map(move |p| (*step, p))) {
+    for (step, partition) in scenario
+        .steps
+        .iter()
+        .flat_map(|step| (0..scenario.partitions).map(move |p| (*step, p)))
+    {
         let send = |key: &str, value: Option<&[u8]>, age_ms: i64| {
-            producer.send_whole(&topic, partition, Some(key.as_bytes()), value, Some(now_ms - age_ms));
+            producer.send_whole(
+                &topic,
+                partition,
+                Some(key.as_bytes()),
+                value,
+                Some(now_ms - age_ms),
+            );
             producer.flush();
         };
         match step {
             Put(key, size, age_ms) => send(key, Some(&vec![b'v'; size]), age_ms),
             Tombstone(key, age_ms) => send(key, None, age_ms),
             Pause(ms) => std::thread::sleep(Duration::from_millis(ms)),
-            Holds(offsets) => {
-                wait_until(&format!("`{}` holds {offsets:?} at {}", scenario.name, kafka.brokers), || {
-                    kafka.offsets_held(&topic, partition) == offsets
-                })
-            }
+            Holds(offsets) => wait_until(
+                &format!("`{}` holds {offsets:?} at {}", scenario.name, kafka.brokers),
+                || kafka.offsets_held(&topic, partition) == offsets,
+            ),
         }
     }
     topic
@@ -108,14 +122,22 @@ fn play(kafka: &Kafka, scenario: &Scenario, now_ms: i64) -> String {
 
 fn outcomes(kafka: &Kafka, now_ms: i64) -> Vec<Vec<Vec<Held>>> {
     let topics = std::thread::scope(|scope| {
-        let playing: Vec<_> =
-            SCENARIOS.iter().map(|scenario| scope.spawn(move || play(kafka, scenario, now_ms))).collect();
-        playing.into_iter().map(|thread| thread.join().unwrap()).collect::<Vec<_>>()
+        let playing: Vec<_> = SCENARIOS
+            .iter()
+            .map(|scenario| scope.spawn(move || play(kafka, scenario, now_ms)))
+            .collect();
+        playing
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect::<Vec<_>>()
     });
-    // This one ends only after further passes of retention and compaction, which what is kept must have survived.
+    // This one ends only after further passes of retention and compaction, which what is kept must
+    // have survived.
     play(kafka, &SCENARIOS[4], now_ms);
     let held = |(scenario, topic): (&Scenario, String)| {
-        (0..scenario.partitions).map(|partition| kafka.records_held(&topic, partition)).collect()
+        (0..scenario.partitions)
+            .map(|partition| kafka.records_held(&topic, partition))
+            .collect()
     };
     SCENARIOS.iter().zip(topics).map(held).collect()
 }
@@ -123,15 +145,25 @@ fn outcomes(kafka: &Kafka, now_ms: i64) -> Vec<Vec<Vec<Held>>> {
 #[test]
 fn retention_and_compaction_leave_the_same_records_as_on_kafka() {
     let now_ms = jiff::Timestamp::now().as_millisecond();
-    let often =
-        "log.retention.check.interval.ms=200\nlog.cleaner.backoff.ms=200\nlog.cleaner.dedupe.buffer.size=4000000";
-    let ours = outcomes(&Kafka::built_in(env!("CARGO_BIN_EXE_offtake"), often), now_ms);
-    let real = Kafka::start(&format!("{often}\nlog.initial.task.delay.ms=0"), &["-Xmx512m", "-XX:TieredStopAtLevel=1"]);
+    let often = "log.retention.check.interval.ms=200\nlog.cleaner.backoff.ms=200\nlog.cleaner.dedupe.buffer.size=4000000";
+    let ours = outcomes(
+        &Kafka::built_in(env!("CARGO_BIN_EXE_offtake"), often),
+        now_ms,
+    );
+    let real = Kafka::start(
+        &format!("{often}\nlog.initial.task.delay.ms=0"),
+        &["-Xmx512m", "-XX:TieredStopAtLevel=1"],
+    );
     for ((scenario, ours), theirs) in SCENARIOS.iter().zip(ours).zip(outcomes(&real, now_ms)) {
-        let Some(Holds(expected)) = scenario.steps.last() else { panic!("`{}` expects nothing", scenario.name) };
+        let Some(Holds(expected)) = scenario.steps.last() else {
+            panic!("`{}` expects nothing", scenario.name)
+        };
         assert!(ours == theirs, "`{}` ends differently", scenario.name);
         assert!(
-            ours.iter().all(|held| held.iter().map(|record| record.offset).eq(expected.iter().copied())),
+            ours.iter().all(|held| held
+                .iter()
+                .map(|record| record.offset)
+                .eq(expected.iter().copied())),
             "`{}` changed later",
             scenario.name
         );

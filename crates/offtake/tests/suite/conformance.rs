@@ -1,6 +1,8 @@
-//! Kills, against every sink that can be read back. The sinks are those of `offtake_testkit::sinks`.
+//! Kills, against every sink that can be read back. The sinks are those of
+//! `offtake_testkit::sinks`.
 //!
-//! What needs no process, such as fencing and unknown outcomes, is in the conformance tests of `offtake-runtime`.
+//! What needs no process, such as fencing and unknown outcomes, is in the conformance tests of
+//! `offtake-runtime`.
 
 use std::fs::File;
 use std::io::Write;
@@ -25,31 +27,60 @@ impl Subject {
     /// `batch` is the value of that key.
     fn new(describe: Describe, partitions: i32, batch: &str) -> Self {
         let scene = Scene::new(partitions);
-        let sink = describe(&Site { folder: &scene.path(""), database: &scene.database, network: Network::Direct });
+        let sink = describe(&Site {
+            folder: &scene.path(""),
+            database: &scene.database,
+            network: Network::Direct,
+        });
         let source = "{kind: kafka, brokers: ['$BROKERS'], topics: [$TOPIC]}";
-        scene.file(&format!("name: $TOPIC\nsource: {source}\n{}\nbatch: {batch}\n", sink.yaml()));
+        scene.file(&format!(
+            "name: $TOPIC\nsource: {source}\n{}\nbatch: {batch}\n",
+            sink.yaml()
+        ));
         Self { scene, sink }
     }
 
     /// Without a last line that a kill has torn, which a reader of a pipe would drop too.
     fn keep_stdout(&self, exit: &Exit) {
         let whole_lines = &exit.stdout[..exit.stdout.rfind('\n').map_or(0, |last| last + 1)];
-        let mut file = File::options().append(true).create(true).open(self.scene.path(STDOUT_FILE)).unwrap();
+        let mut file = File::options()
+            .append(true)
+            .create(true)
+            .open(self.scene.path(STDOUT_FILE))
+            .unwrap();
         file.write_all(whole_lines.as_bytes()).unwrap();
     }
 
-    /// Runs to the end. Nothing may be lost, and only a sink that keeps no positions may repeat up to `max_repeats`.
+    /// Runs to the end. Nothing may be lost, and only a sink that keeps no positions may repeat up
+    /// to `max_repeats`.
     #[track_caller]
     fn finish_and_judge(&self, max_repeats: usize, after: &str) {
         self.keep_stdout(&self.scene.load());
         // The default delivery follows from the sink's capabilities.
         let plan = json(&self.scene.run("check --json").expect(0).stdout);
-        let max_repeats = if plan["pipelines"][0]["delivery"] == "at-least-once" { max_repeats } else { 0 };
-        assert!(!self.sink.outputs.is_empty(), "the sink's description has no way to read it back");
+        let max_repeats = if plan["pipelines"][0]["delivery"] == "at-least-once" {
+            max_repeats
+        } else {
+            0
+        };
+        assert!(
+            !self.sink.outputs.is_empty(),
+            "the sink's description has no way to read it back"
+        );
         for read_back in &self.sink.outputs {
             let verdict = self.scene.judge(&read_back());
-            assert!(verdict.repeated <= max_repeats, "after {after}: {verdict:?}");
-            assert_eq!(Verdict { repeated: 0, ..verdict }, EXACTLY_ONCE, "after {after}");
+            assert!(
+                verdict.repeated <= max_repeats,
+                "after {after}: {verdict:?}"
+            );
+            assert_eq!(
+                Verdict {
+                    repeated: 0,
+                    ..verdict
+                },
+                EXACTLY_ONCE,
+                "after {after}"
+            );
         }
     }
 }
@@ -73,8 +104,7 @@ fn repeated_kills(describe: Describe) {
     subject.finish_and_judge(KILLS * 200, "the kills");
     // A sink in PostgreSQL also lists each batch once.
     if let Some(database) = scene.database.get() {
-        let history =
-            "SELECT sum(records), count(DISTINCT (\"partition\", from_offset)) = count(*) FROM offtake_history";
+        let history = "SELECT sum(records), count(DISTINCT (\"partition\", from_offset)) = count(*) FROM offtake_history";
         assert_eq!(database.run(history), ["72000|t"]);
     }
 }

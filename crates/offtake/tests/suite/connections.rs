@@ -10,12 +10,29 @@ use crate::scene::{NUMBERED, Scene};
 
 const PASSWORD: &str = "s3cret:p@ss";
 
-/// Makes `NAME.crt` and `NAME.key` in the server's folder, self-signed as PostgreSQL's manual does it.
+/// Makes `NAME.crt` and `NAME.key` in the server's folder, self-signed as PostgreSQL's manual does
+/// it.
 fn certify(server: &Postgres, name: &str, common_name: &str) -> String {
     let path = server.data().join(name).display().to_string();
     let mut openssl = Postgres::unprivileged("openssl");
-    openssl.args(["req", "-new", "-x509", "-nodes", "-days", "2", "-subj", &format!("/CN={common_name}")]);
-    Process::start(openssl.args(["-out", &format!("{path}.crt"), "-keyout", &format!("{path}.key")])).wait().expect(0);
+    openssl.args([
+        "req",
+        "-new",
+        "-x509",
+        "-nodes",
+        "-days",
+        "2",
+        "-subj",
+        &format!("/CN={common_name}"),
+    ]);
+    Process::start(openssl.args([
+        "-out",
+        &format!("{path}.crt"),
+        "-keyout",
+        &format!("{path}.key"),
+    ]))
+    .wait()
+    .expect(0);
     path
 }
 
@@ -41,34 +58,114 @@ fn passwords_and_each_sslmode_work_as_in_libpq_and_no_secret_is_shown() {
     server.configure("ssl = on\nssl_ca_file = 'client.crt'");
     server.kill();
     server.revive();
-    fs::write(scene.path(".pgpass"), format!("127.0.0.1:{}:*:secure:{}\n", server.port, PASSWORD.replace(':', "\\:")))
-        .unwrap();
+    fs::write(
+        scene.path(".pgpass"),
+        format!(
+            "127.0.0.1:{}:*:secure:{}\n",
+            server.port,
+            PASSWORD.replace(':', "\\:")
+        ),
+    )
+    .unwrap();
     fs::set_permissions(scene.path(".pgpass"), fs::Permissions::from_mode(0o600)).unwrap();
 
-    let (secure, home) = ("secure:s3cret%3Ap%40ss@127.0.0.1", scene.path("").display().to_string());
+    let (secure, home) = (
+        "secure:s3cret%3Ap%40ss@127.0.0.1",
+        scene.path("").display().to_string(),
+    );
     let socket = server.data().parent().unwrap().display().to_string();
     let cases = [
         (secure, String::new(), None, None),
         (secure, "sslmode=allow".into(), None, None),
-        (secure, "sslmode=require&channel_binding=require".into(), None, None),
-        (secure, format!("sslmode=verify-ca&sslrootcert={own}.crt"), None, None),
-        (secure, format!("sslmode=verify-full&sslrootcert={own}.crt&host=localhost"), None, None),
-        (secure, "sslmode=verify-full&host=localhost".into(), Some(("SSL_CERT_FILE", format!("{own}.crt"))), None),
-        (secure, format!("sslmode=verify-full&sslrootcert={own}.crt"), None, Some("certificate")),
-        (secure, format!("sslmode=verify-ca&sslrootcert={stranger}.crt"), None, Some("certificate")),
-        (secure, format!("sslmode=require&sslrootcert={stranger}.crt"), None, Some("certificate")),
+        (
+            secure,
+            "sslmode=require&channel_binding=require".into(),
+            None,
+            None,
+        ),
+        (
+            secure,
+            format!("sslmode=verify-ca&sslrootcert={own}.crt"),
+            None,
+            None,
+        ),
+        (
+            secure,
+            format!("sslmode=verify-full&sslrootcert={own}.crt&host=localhost"),
+            None,
+            None,
+        ),
+        (
+            secure,
+            "sslmode=verify-full&host=localhost".into(),
+            Some(("SSL_CERT_FILE", format!("{own}.crt"))),
+            None,
+        ),
+        (
+            secure,
+            format!("sslmode=verify-full&sslrootcert={own}.crt"),
+            None,
+            Some("certificate"),
+        ),
+        (
+            secure,
+            format!("sslmode=verify-ca&sslrootcert={stranger}.crt"),
+            None,
+            Some("certificate"),
+        ),
+        (
+            secure,
+            format!("sslmode=require&sslrootcert={stranger}.crt"),
+            None,
+            Some("certificate"),
+        ),
         (secure, "sslmode=verify-ca".into(), None, Some("root.crt")),
-        (secure, String::new(), Some(("PGSSLMODE", "disable".into())), Some("pg_hba.conf")),
-        ("secure:s3cret-but-wrong@127.0.0.1", String::new(), None, Some("password authentication failed")),
+        (
+            secure,
+            String::new(),
+            Some(("PGSSLMODE", "disable".into())),
+            Some("pg_hba.conf"),
+        ),
+        (
+            "secure:s3cret-but-wrong@127.0.0.1",
+            String::new(),
+            None,
+            Some("password authentication failed"),
+        ),
         ("secure@127.0.0.1", String::new(), None, Some("PGPASSWORD")),
-        ("secure@127.0.0.1", String::new(), Some(("PGPASSWORD", PASSWORD.into())), None),
-        ("secure@127.0.0.1", String::new(), Some(("HOME", home)), None),
+        (
+            "secure@127.0.0.1",
+            String::new(),
+            Some(("PGPASSWORD", PASSWORD.into())),
+            None,
+        ),
+        (
+            "secure@127.0.0.1",
+            String::new(),
+            Some(("HOME", home)),
+            None,
+        ),
         ("plain@127.0.0.1", "sslmode=disable".into(), None, None),
         ("plain@127.0.0.1", "sslmode=prefer".into(), None, None),
-        ("plain@127.0.0.1", "sslmode=require".into(), None, Some("pg_hba.conf")),
-        ("plain@127.0.0.1", "dbname=nowhere".into(), None, Some("does not exist")),
+        (
+            "plain@127.0.0.1",
+            "sslmode=require".into(),
+            None,
+            Some("pg_hba.conf"),
+        ),
+        (
+            "plain@127.0.0.1",
+            "dbname=nowhere".into(),
+            None,
+            Some("does not exist"),
+        ),
         ("plain@", String::new(), Some(("PGHOST", socket)), None),
-        ("certified@127.0.0.1", format!("sslcert={client}.crt&sslkey={client}.key"), None, None),
+        (
+            "certified@127.0.0.1",
+            format!("sslcert={client}.crt&sslkey={client}.key"),
+            None,
+            None,
+        ),
     ];
     for (login, parameters, variable, refusal) in cases {
         scene.feed(1);
@@ -83,7 +180,12 @@ fn passwords_and_each_sslmode_work_as_in_libpq_and_no_secret_is_shown() {
         );
         let exit = Process::start(scene.command("run --until-end --verbose").envs(variable)).wait();
         assert!(!exit.stderr.contains("s3cret"), "{}", exit.stderr);
-        assert_eq!(exit.code, Some(refusal.is_some().into()), "{login} {parameters}: {}", exit.stderr);
+        assert_eq!(
+            exit.code,
+            Some(refusal.is_some().into()),
+            "{login} {parameters}: {}",
+            exit.stderr
+        );
         exit.says(refusal.unwrap_or("row"));
     }
     scene.expect_exactly_once();
@@ -91,7 +193,10 @@ fn passwords_and_each_sslmode_work_as_in_libpq_and_no_secret_is_shown() {
 
 #[test]
 fn pgbouncer_in_transaction_mode_works() {
-    let scene = Scene::with_table(2, &format!("{NUMBERED}; ALTER TABLE t ADD CHECK (p < 9), ADD unused int4range"));
+    let scene = Scene::with_table(
+        2,
+        &format!("{NUMBERED}; ALTER TABLE t ADD CHECK (p < 9), ADD unused int4range"),
+    );
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
     // DISCARD ALL after each transaction takes away whatever a session might count on.
@@ -101,20 +206,27 @@ fn pgbouncer_in_transaction_mode_works() {
         scene.db().port
     );
     fs::write(folder.path().join("pgbouncer.ini"), settings).unwrap();
-    let found = Process::start(Command::new("sh").args(["-c", "PATH=$PATH:/usr/sbin command -v pgbouncer"]))
-        .wait()
-        .expect(0)
-        .stdout;
+    let found = Process::start(
+        Command::new("sh").args(["-c", "PATH=$PATH:/usr/sbin command -v pgbouncer"]),
+    )
+    .wait()
+    .expect(0)
+    .stdout;
     let _pooler = Server::start(
         Postgres::unprivileged(found.trim()).arg(folder.path().join("pgbouncer.ini")),
         "KILL",
         &folder.path().join("log"),
     );
-    wait_until("PgBouncer listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    wait_until("PgBouncer listens", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
 
     scene.pipeline(
         "",
-        &format!("kind: postgres, url: 'postgres://postgres@127.0.0.1:{port}/{}', table: t", scene.db().name),
+        &format!(
+            "kind: postgres, url: 'postgres://postgres@127.0.0.1:{port}/{}', table: t",
+            scene.db().name
+        ),
         "batch: {records: 50}",
     );
     scene.feed(500);
@@ -122,7 +234,13 @@ fn pgbouncer_in_transaction_mode_works() {
     scene.expect_exactly_once();
     scene.feed(10);
     scene.send([r#"{"p": 9}"#]);
-    assert!(!scene.load().says("20 rows from 21 records").stderr.contains("waiting"));
+    assert!(
+        !scene
+            .load()
+            .says("20 rows from 21 records")
+            .stderr
+            .contains("waiting")
+    );
 }
 
 const REVOCATION_LISTS: &str = r#"set -e
@@ -138,25 +256,57 @@ $ca -gencrl -out server.crl"#;
 #[test]
 fn each_parameter_of_libpq_is_honoured_or_refused_by_name() {
     let (scene, server) = (Scene::new(1), Postgres::start(""));
-    Process::start(Postgres::unprivileged("sh").args(["-c", REVOCATION_LISTS]).current_dir(server.data()))
-        .wait()
-        .expect(0);
+    Process::start(
+        Postgres::unprivileged("sh")
+            .args(["-c", REVOCATION_LISTS])
+            .current_dir(server.data()),
+    )
+    .wait()
+    .expect(0);
     server.configure("ssl = on\nssl_max_protocol_version = 'TLSv1.2'");
     server.kill();
     server.revive();
     scene.database.get_or_init(|| server.new_database(""));
     let home = server.data().display().to_string();
     for (parameters, variable, code, says) in [
-        ("keepalives=1&keepalives_idle=30&gssencmode=disable", None, 0, "row"),
-        ("hostaddr=127.0.0.1&host=localhost&sslmode=verify-full", None, 0, "row"),
+        (
+            "keepalives=1&keepalives_idle=30&gssencmode=disable",
+            None,
+            0,
+            "row",
+        ),
+        (
+            "hostaddr=127.0.0.1&host=localhost&sslmode=verify-full",
+            None,
+            0,
+            "row",
+        ),
         ("", Some(("PGSSLCRL", format!("{home}/none.crl"))), 0, "row"),
-        ("", Some(("PGSSLCRL", format!("{home}/server.crl"))), 1, "revoked"),
-        ("ssl_min_protocol_version=TLSv1.3", None, 1, "protocol version"),
+        (
+            "",
+            Some(("PGSSLCRL", format!("{home}/server.crl"))),
+            1,
+            "revoked",
+        ),
+        (
+            "ssl_min_protocol_version=TLSv1.3",
+            None,
+            1,
+            "protocol version",
+        ),
         ("gssencmode=require", None, 2, "`gssencmode`"),
-        ("", Some(("PGREQUIREAUTH", "gss".into())), 2, "PGREQUIREAUTH"),
+        (
+            "",
+            Some(("PGREQUIREAUTH", "gss".into())),
+            2,
+            "PGREQUIREAUTH",
+        ),
     ] {
         let url = format!("$URL?sslmode=verify-ca&sslrootcert={home}/ca.crt&{parameters}");
         scene.pipeline("", &format!("kind: postgres, url: '{url}', table: t"), "");
-        Process::start(scene.command("run --until-end").envs(variable)).wait().expect(code).says(says);
+        Process::start(scene.command("run --until-end").envs(variable))
+            .wait()
+            .expect(code)
+            .says(says);
     }
 }

@@ -1,4 +1,5 @@
-//! Exactly once in PostgreSQL, through freezes, takeovers and lost answers. Kills of every sink are in `conformance`.
+//! Exactly once in PostgreSQL, through freezes, takeovers and lost answers. Kills of every sink are
+//! in `conformance`.
 
 use offtake_testkit::{Cut, Process, Proxy, wait_until};
 
@@ -8,7 +9,11 @@ fn through_proxy(scene: &Scene<'_>) -> Proxy {
     let proxy = Proxy::to(scene.db().port);
     scene.pipeline(
         "",
-        &format!("kind: postgres, url: 'postgres://postgres@127.0.0.1:{}/{}', table: t", proxy.port, scene.db().name),
+        &format!(
+            "kind: postgres, url: 'postgres://postgres@127.0.0.1:{}/{}', table: t",
+            proxy.port,
+            scene.db().name
+        ),
         "",
     );
     proxy
@@ -27,16 +32,27 @@ fn a_connection_that_dies_during_commit_leaves_each_row_once() {
         scene.feed(20);
         scene.expect_exactly_once();
     }
-    running.terminate().says("the outcome of a commit is unknown").says("240 rows from 240 records");
+    running
+        .terminate()
+        .says("the outcome of a commit is unknown")
+        .says("240 rows from 240 records");
 }
 
 #[test]
 fn a_writer_that_froze_in_its_transaction_is_replaced_and_then_refused() {
     let scene = Scene::with_table(2, NUMBERED);
     scene.feed(100);
-    let frozen = Process::start(scene.command("run").env("OFFTAKE_FAIL_POINT", "in-transaction:1:freeze"));
+    let frozen = Process::start(
+        scene
+            .command("run")
+            .env("OFFTAKE_FAIL_POINT", "in-transaction:1:freeze"),
+    );
     wait_until("the first writer freezes", || frozen.is_frozen());
-    assert_eq!(scene.db().count("t"), 0, "it has run on past the fail point");
+    assert_eq!(
+        scene.db().count("t"),
+        0,
+        "it has run on past the fail point"
+    );
     let successor = scene.start();
     successor.await_log("standing by");
     scene.expect_exactly_once();
@@ -70,10 +86,22 @@ fn a_writer_that_froze_in_the_middle_of_copy_holds_its_successor_up_for_a_bounde
 fn an_idle_owner_keeps_its_lease_until_it_dies() {
     let scene = Scene::with_table(1, NUMBERED);
     let owner = scene.start_reading();
-    let standby = Process::start(scene.command("run").arg("--data-dir").arg(scene.path("elsewhere")));
+    let standby = Process::start(
+        scene
+            .command("run")
+            .arg("--data-dir")
+            .arg(scene.path("elsewhere")),
+    );
     standby.await_log("standing by");
-    let first_lease = scene.sql("SELECT lease_until FROM offtake_positions").remove(0);
-    scene.await_rows(&format!("offtake_positions WHERE now() > timestamptz '{first_lease}' + interval '3 seconds'"), 1);
+    let first_lease = scene
+        .sql("SELECT lease_until FROM offtake_positions")
+        .remove(0);
+    scene.await_rows(
+        &format!(
+            "offtake_positions WHERE now() > timestamptz '{first_lease}' + interval '3 seconds'"
+        ),
+        1,
+    );
     assert!(!standby.log().contains(": reading "));
     owner.signal("KILL");
     scene.feed(10);

@@ -28,11 +28,19 @@ fn a_created_table_has_types_that_lose_nothing() {
         ]
     );
 
-    scene.send([r#"{"n": 1.5, "id": 2}"#, r#"{"n": 512000000000000000000017}"#]);
+    scene.send([
+        r#"{"n": 1.5, "id": 2}"#,
+        r#"{"n": 512000000000000000000017}"#,
+    ]);
     scene.load();
     assert_eq!(
         scene.sql("SELECT n, \"Id\", id, mixed FROM t ORDER BY pos"),
-        ["1|1|NULL|1", "NULL|NULL|NULL|\"1\"", "1.5|NULL|2|NULL", "512000000000000000000017|NULL|NULL|NULL"]
+        [
+            "1|1|NULL|1",
+            "NULL|NULL|NULL|\"1\"",
+            "1.5|NULL|2|NULL",
+            "512000000000000000000017|NULL|NULL|NULL"
+        ]
     );
 }
 
@@ -44,22 +52,40 @@ fn raw_records_get_a_column_for_each_part() {
     scene.load();
     assert_eq!(
         scene.sql(COLUMNS),
-        ["topic text, partition int8, offset int8, timestamp timestamptz, key bytea, value bytea, headers jsonb"]
+        [
+            "topic text, partition int8, offset int8, timestamp timestamptz, key bytea, value bytea, headers jsonb"
+        ]
     );
-    assert_eq!(scene.sql("SELECT \"offset\", key, value FROM t"), ["0|NULL|\\x00ff"]);
+    assert_eq!(
+        scene.sql("SELECT \"offset\", key, value FROM t"),
+        ["0|NULL|\\x00ff"]
+    );
 }
 
 #[test]
 fn fields_that_would_share_a_column_stop_the_run_with_the_remedy() {
     let long = "x".repeat(63);
-    for (sink, one, other) in [(POSTGRES, format!("{long}1"), format!("{long}2")), (SQLITE, "Id".into(), "id".into())] {
+    for (sink, one, other) in [
+        (POSTGRES, format!("{long}1"), format!("{long}2")),
+        (SQLITE, "Id".into(), "id".into()),
+    ] {
         let scene = Scene::new(1);
         scene.pipeline("", sink, "");
         scene.send([format!(r#"{{"{one}": 1, "{other}": 2}}"#)]);
-        scene.run("run --until-end").expect(2).says(&format!("`{one}` and `{other}` collide"));
+        scene
+            .run("run --until-end")
+            .expect(2)
+            .says(&format!("`{one}` and `{other}` collide"));
         scene.pipeline("", &format!("{sink}, columns: {{renamed: .{one}}}"), "");
         scene.load();
-        assert_eq!(if sink == SQLITE { scene.sqlite("SELECT * FROM t") } else { scene.sql("TABLE t") }, ["2|1"]);
+        assert_eq!(
+            if sink == SQLITE {
+                scene.sqlite("SELECT * FROM t")
+            } else {
+                scene.sql("TABLE t")
+            },
+            ["2|1"]
+        );
     }
 }
 
@@ -73,7 +99,10 @@ fn a_table_that_is_lost_is_not_created_again() {
     scene.sql("DROP TABLE t");
     scene.feed(1);
     running.wait().expect(3).says("table t is gone");
-    scene.run("run --until-end").expect(3).says("table t is gone");
+    scene
+        .run("run --until-end")
+        .expect(3)
+        .says("table t is gone");
     scene.run("offsets reset --to earliest").expect(0);
     scene.load().says("3 rows");
 }
@@ -83,7 +112,11 @@ fn racing_instances_create_the_table_once() {
     for sink in [POSTGRES, SQLITE] {
         let scene = Scene::new(4);
         scene.feed(50);
-        scene.pipeline("topics: [{name: $TOPIC, partitions: '${PARTITION}'}]", sink, "");
+        scene.pipeline(
+            "topics: [{name: $TOPIC, partitions: '${PARTITION}'}]",
+            sink,
+            "",
+        );
         let racers = ["0", "1", "2", "3"].map(|partition| {
             Process::start(
                 scene
@@ -97,7 +130,11 @@ fn racing_instances_create_the_table_once() {
         assert_eq!(logs.matches("created a table").count(), 1, "{logs}");
         assert!(sink == SQLITE || !logs.contains("waiting"), "{logs}");
         assert_eq!(
-            if sink == SQLITE { scene.sqlite("SELECT count(*) FROM t") } else { scene.sql("SELECT count(*) FROM t") },
+            if sink == SQLITE {
+                scene.sqlite("SELECT count(*) FROM t")
+            } else {
+                scene.sql("SELECT count(*) FROM t")
+            },
             ["200"]
         );
     }
@@ -107,17 +144,30 @@ fn racing_instances_create_the_table_once() {
 fn a_topics_name_stays_one_name_in_sql() {
     let scene = Scene::new(1);
     let send_to = |name: &str| {
-        scene.kafka.create_topic(&format!("{}-{name}", scene.topic), 1, &[]);
-        scene.producer.send(&format!("{}-{name}", scene.topic), 0, r#"{"a": 1}"#);
+        scene
+            .kafka
+            .create_topic(&format!("{}-{name}", scene.topic), 1, &[]);
+        scene
+            .producer
+            .send(&format!("{}-{name}", scene.topic), 0, r#"{"a": 1}"#);
         scene.producer.flush();
     };
-    ["pg_catalog.pg_class", "Web", "web", "a--b"].into_iter().for_each(send_to);
-    scene.pipeline("topics: ['$TOPIC-(.*)']", "kind: postgres, url: '$URL', table: '{1}'", "");
+    ["pg_catalog.pg_class", "Web", "web", "a--b"]
+        .into_iter()
+        .for_each(send_to);
+    scene.pipeline(
+        "topics: ['$TOPIC-(.*)']",
+        "kind: postgres, url: '$URL', table: '{1}'",
+        "",
+    );
     scene.load().says("4 rows");
     assert_eq!(
         scene.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename !~ 'offtake' ORDER BY 1"),
         ["Web", "a--b", "pg_catalog.pg_class", "web"]
     );
     send_to("offtake_positions");
-    scene.run("run --until-end").expect(2).says("is one of Offtake's own");
+    scene
+        .run("run --until-end")
+        .expect(2)
+        .says("is one of Offtake's own");
 }

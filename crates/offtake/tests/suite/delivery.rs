@@ -1,4 +1,5 @@
-//! What a crash between a mode's two steps leaves behind. Each test loads 50 records in batches of 10.
+//! What a crash between a mode's two steps leaves behind. Each test loads 50 records in batches of
+//! 10.
 //!
 //! Exactly once is in `conformance`.
 
@@ -18,7 +19,11 @@ fn crash_and_finish(sink: &str, settings: &str, point: &str) -> Verdict {
     } else if sink == SQLITE {
         scene.sqlite("CREATE TABLE t (p integer, n integer)");
     }
-    scene.pipeline("", sink, &format!("batch: {{records: 10, wait: 1h}}\n{settings}"));
+    scene.pipeline(
+        "",
+        sink,
+        &format!("batch: {{records: 10, wait: 1h}}\n{settings}"),
+    );
     scene.feed(50);
     let printed = scene.crash_at(&format!("{point}:2")).stdout + &scene.load().stdout;
     scene.judge(&match sink {
@@ -34,7 +39,11 @@ fn in_every_sink_and_store(delivery: &str, expected: &Verdict) {
     for sink in [POSTGRES, SQLITE, ROLLED, APPENDED, STDOUT] {
         for store in ["local", "broker"] {
             assert_eq!(
-                crash_and_finish(sink, &format!("delivery: {delivery}\npositions: {store}"), "between-steps"),
+                crash_and_finish(
+                    sink,
+                    &format!("delivery: {delivery}\npositions: {store}"),
+                    "between-steps"
+                ),
                 *expected,
                 "{sink} with {store}"
             );
@@ -44,19 +53,38 @@ fn in_every_sink_and_store(delivery: &str, expected: &Verdict) {
 
 #[test]
 fn at_least_once_repeats_the_batch_and_loses_nothing() {
-    in_every_sink_and_store("at-least-once", &Verdict { repeated: 10, ..EXACTLY_ONCE });
+    in_every_sink_and_store(
+        "at-least-once",
+        &Verdict {
+            repeated: 10,
+            ..EXACTLY_ONCE
+        },
+    );
 }
 
 #[test]
 fn at_most_once_loses_the_batch_and_repeats_nothing() {
-    in_every_sink_and_store("at-most-once", &Verdict { lost: 10, ..EXACTLY_ONCE });
+    in_every_sink_and_store(
+        "at-most-once",
+        &Verdict {
+            lost: 10,
+            ..EXACTLY_ONCE
+        },
+    );
 }
 
 #[test]
 fn none_goes_on_from_what_its_timer_saved() {
     for store in ["local", "broker", "none"] {
-        let verdict = crash_and_finish(STDOUT, &format!("delivery: none\npositions: {store}"), "between-steps");
-        assert!(verdict.lost == 0 && [10, 20].contains(&verdict.repeated), "{store}: {verdict:?}");
+        let verdict = crash_and_finish(
+            STDOUT,
+            &format!("delivery: none\npositions: {store}"),
+            "between-steps",
+        );
+        assert!(
+            verdict.lost == 0 && [10, 20].contains(&verdict.repeated),
+            "{store}: {verdict:?}"
+        );
 
         let scene = Scene::new(1);
         scene.pipeline("", STDOUT, &format!("delivery: none\npositions: {store}"));
@@ -89,7 +117,10 @@ fn positions_on_one_machine_are_locked_against_a_second_process() {
         let scene = Scene::new(1);
         scene.pipeline("", sink, "");
         let _first = scene.start_reading();
-        scene.run("run --until-end").expect(1).says("is already running");
+        scene
+            .run("run --until-end")
+            .expect(1)
+            .says("is already running");
     }
 }
 

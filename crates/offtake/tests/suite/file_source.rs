@@ -10,7 +10,13 @@ use crate::producing::{TOPIC, output};
 use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene};
 
 fn append(scene: &Scene<'_>, name: &str, text: &str) {
-    File::options().append(true).create(true).open(scene.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+    File::options()
+        .append(true)
+        .create(true)
+        .open(scene.path(name))
+        .unwrap()
+        .write_all(text.as_bytes())
+        .unwrap();
 }
 
 fn from_files(scene: &Scene<'_>, source: &str, sink: &str) {
@@ -22,12 +28,23 @@ fn from_files(scene: &Scene<'_>, source: &str, sink: &str) {
 #[test]
 fn lines_land_exactly_once_in_every_sink_that_offers_it() {
     let topic = format!("{TOPIC}, brokers: '$BROKERS'");
-    for sink in [POSTGRES, SQLITE, "kind: file, path: out, roll: true", &topic] {
+    for sink in [
+        POSTGRES,
+        SQLITE,
+        "kind: file, path: out, roll: true",
+        &topic,
+    ] {
         let scene = Scene::new(1);
         scene.sql(NUMBERED);
         from_files(&scene, "", sink);
         let write = |name, partition, numbers: std::ops::Range<usize>| {
-            append(&scene, name, &numbers.map(|number| record(partition, number) + "\n").collect::<String>())
+            append(
+                &scene,
+                name,
+                &numbers
+                    .map(|number| record(partition, number) + "\n")
+                    .collect::<String>(),
+            )
         };
         write("a.log", 0, 0..50);
         write("b.log", 1, 0..50);
@@ -74,16 +91,28 @@ fn truncation_is_reported_even_if_the_file_has_grown_back() {
     fs::write(scene.path("app.log"), "new\nlines\n").unwrap();
     running.wait().expect(3).says("was truncated or rewritten");
     from_files(&scene, "on_gap: skip", "kind: stdout");
-    assert_eq!(scene.load().says("reading it from its start").stdout, "new\nlines\n");
+    assert_eq!(
+        scene.load().says("reading it from its start").stdout,
+        "new\nlines\n"
+    );
 
     append(&scene, "app.log", &"x".repeat(17 << 20));
-    scene.run("run --until-end").expect(1).says("limit of 16 MiB");
+    scene
+        .run("run --until-end")
+        .expect(1)
+        .says("limit of 16 MiB");
 }
 
 #[test]
 fn until_end_follows_one_pipeline_into_the_next_through_the_built_in_broker() {
     let scene = Scene::new(1);
-    append(&scene, "a.log", &(0..50).map(|number| record(0, number) + "\n").collect::<String>());
+    append(
+        &scene,
+        "a.log",
+        &(0..50)
+            .map(|number| record(0, number) + "\n")
+            .collect::<String>(),
+    );
     scene.file(&format!(
         "pipelines:\n\
          - {{name: load, source: {{kind: kafka, brokers: embedded, topics: [lines]}}, sink: {{{SQLITE}}}}}\n\
@@ -91,5 +120,8 @@ fn until_end_follows_one_pipeline_into_the_next_through_the_built_in_broker() {
     ));
     scene.load();
     scene.load();
-    assert_eq!(judge(&[50], &scene.sqlite("SELECT p, n FROM t")), EXACTLY_ONCE);
+    assert_eq!(
+        judge(&[50], &scene.sqlite("SELECT p, n FROM t")),
+        EXACTLY_ONCE
+    );
 }

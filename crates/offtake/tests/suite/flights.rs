@@ -26,25 +26,58 @@ fn the_flights_sent_as_json_equal_what_psql_loads_from_the_csv() {
         "carrier" | "tailnum" | "origin" | "dest" | "time_hour" => format!("\"{name}\":\"{cell}\""),
         _ => format!("\"{name}\":{cell}"),
     };
-    let record =
-        |row: &str| format!("{{{}}}\n", header.split(',').zip(row.split(',')).map(field).collect::<Vec<_>>().join(","));
-    fs::write(scene.path("flights.jsonl"), rows.lines().map(record).collect::<String>()).unwrap();
+    let record = |row: &str| {
+        format!(
+            "{{{}}}\n",
+            header
+                .split(',')
+                .zip(row.split(','))
+                .map(field)
+                .collect::<Vec<_>>()
+                .join(",")
+        )
+    };
+    fs::write(
+        scene.path("flights.jsonl"),
+        rows.lines().map(record).collect::<String>(),
+    )
+    .unwrap();
 
     let mut producer = Kafka::tool("org.apache.kafka.tools.ConsoleProducer");
-    producer.args(["--bootstrap-server", &scene.kafka.brokers, "--topic", &scene.topic]);
-    Process::start_with_input(&mut producer, fs::File::open(scene.path("flights.jsonl")).unwrap()).wait().expect(0);
+    producer.args([
+        "--bootstrap-server",
+        &scene.kafka.brokers,
+        "--topic",
+        &scene.topic,
+    ]);
+    Process::start_with_input(
+        &mut producer,
+        fs::File::open(scene.path("flights.jsonl")).unwrap(),
+    )
+    .wait()
+    .expect(0);
     expect_what_psql_loads(&scene, "336,776 rows from 336,776 records");
 }
 
 pub fn expect_what_psql_loads(scene: &Scene<'_>, summary: &str) {
     let path = tool("flights.csv");
     let copy = "COPY expected FROM STDIN WITH (FORMAT csv, HEADER, NULL 'NA')";
-    Process::start_with_input(scene.db().psql().args(["-c", copy]), fs::File::open(path).unwrap()).wait().expect(0);
+    Process::start_with_input(
+        scene.db().psql().args(["-c", copy]),
+        fs::File::open(path).unwrap(),
+    )
+    .wait()
+    .expect(0);
 
-    Process::start(&mut scene.command("run --until-end")).wait_long().expect(0).says(summary);
+    Process::start(&mut scene.command("run --until-end"))
+        .wait_long()
+        .expect(0)
+        .says(summary);
     let differences = "SELECT count(*) FROM (SELECT t::text FROM t EXCEPT ALL SELECT expected::text FROM expected) d";
     assert_eq!(
-        scene.sql(&format!("SELECT count(*) FROM t; SELECT count(*) FROM expected; {differences}")),
+        scene.sql(&format!(
+            "SELECT count(*) FROM t; SELECT count(*) FROM expected; {differences}"
+        )),
         ["336776", "336776", "0"]
     );
 }

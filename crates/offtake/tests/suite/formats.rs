@@ -1,4 +1,5 @@
-//! CSV, syslog, Avro, Protobuf and a schema registry. `scripts/interop` runs them against the real writers.
+//! CSV, syslog, Avro, Protobuf and a schema registry. `scripts/interop` runs them against the real
+//! writers.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -26,15 +27,29 @@ fn framed(id: u8, body: &[u8]) -> Vec<u8> {
 /// A stand-in for a registry, for `ada:s3cret`. It answers 503 while the flag is off.
 fn registry(answers: Value) -> (String, Arc<AtomicBool>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, is_up) = (listener.local_addr().unwrap().to_string(), Arc::new(AtomicBool::new(true)));
+    let (address, is_up) = (
+        listener.local_addr().unwrap().to_string(),
+        Arc::new(AtomicBool::new(true)),
+    );
     let flag = is_up.clone();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let (status, body) = match head.first().and_then(|line| answers.get(line.split([' ', '?']).nth(1)?)) {
+            let head: Vec<_> = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let (status, body) = match head
+                .first()
+                .and_then(|line| answers.get(line.split([' ', '?']).nth(1)?))
+            {
                 _ if !flag.load(Ordering::Relaxed) => (503, json!({})),
-                _ if !head.iter().any(|line| line.ends_with("Basic YWRhOnMzY3JldA==")) => (401, json!({})),
+                _ if !head
+                    .iter()
+                    .any(|line| line.ends_with("Basic YWRhOnMzY3JldA==")) =>
+                {
+                    (401, json!({}))
+                }
                 Some(answer) => (200, answer.clone()),
                 None => (404, json!({"error_code": 40403})),
             };
@@ -51,19 +66,36 @@ fn registry(answers: Value) -> (String, Arc<AtomicBool>) {
 #[test]
 fn the_flights_csv_as_it_is_equals_what_psql_loads() {
     let scene = crate::flights::scene();
-    scene.pipeline("", POSTGRES, "format: {kind: csv, header: true, 'null': NA}");
+    scene.pipeline(
+        "",
+        POSTGRES,
+        "format: {kind: csv, header: true, 'null': NA}",
+    );
     scene.send(fs::read_to_string(tool("flights.csv")).unwrap().lines());
     crate::flights::expect_what_psql_loads(&scene, "336,776 rows from 336,777 records");
 }
 
 #[test]
 fn csv_fills_columns_in_table_order_with_its_options() {
-    let scene = scene("CREATE TABLE t (n int, s text, doc jsonb)", "{kind: csv, delimiter: '||', encoding: latin1}");
-    scene.send([&b"1||caf\xe9||{\"k\": 1}\n2||\"\"||"[..], b"3||ok||1\nx||bad||", b"4||few"]);
+    let scene = scene(
+        "CREATE TABLE t (n int, s text, doc jsonb)",
+        "{kind: csv, delimiter: '||', encoding: latin1}",
+    );
+    scene.send([
+        &b"1||caf\xe9||{\"k\": 1}\n2||\"\"||"[..],
+        b"3||ok||1\nx||bad||",
+        b"4||few",
+    ]);
     scene.load();
-    assert_eq!(scene.sql("SELECT * FROM t"), ["1|café|{\"k\": 1}", "2||NULL"]);
+    assert_eq!(
+        scene.sql("SELECT * FROM t"),
+        ["1|café|{\"k\": 1}", "2||NULL"]
+    );
     let letters = scene.sql(LETTERS);
-    assert!(letters[0].contains("no number") && letters[1].contains("2 fields, not 3"), "{letters:?}");
+    assert!(
+        letters[0].contains("no number") && letters[1].contains("2 fields, not 3"),
+        "{letters:?}"
+    );
 }
 
 #[test]
@@ -79,8 +111,13 @@ fn syslog_creates_a_typed_table() {
     scene.send(["<14>1 2026-01-02T00:00:00Z h app - - [id k=\"v\"] hello"]);
     scene.load();
     assert_eq!(
-        scene.sql("SELECT severity, timestamp, appname, structured_data->'id'->>'k', message FROM t"),
-        ["crit|2026-01-01 00:00:00+00|su|NULL|failed", "info|2026-01-02 00:00:00+00|app|v|hello"]
+        scene.sql(
+            "SELECT severity, timestamp, appname, structured_data->'id'->>'k', message FROM t"
+        ),
+        [
+            "crit|2026-01-01 00:00:00+00|su|NULL|failed",
+            "info|2026-01-02 00:00:00+00|app|v|hello"
+        ]
     );
 }
 
@@ -94,7 +131,8 @@ fn payment() -> Value {
     ]})
 }
 
-const PAYMENTS: &str = "CREATE TABLE t (id int PRIMARY KEY, price numeric(16,2), clock time, at timestamptz)";
+const PAYMENTS: &str =
+    "CREATE TABLE t (id int PRIMARY KEY, price numeric(16,2), clock time, at timestamptz)";
 const PAYMENT: &[u8] = b"\x02\x02\x02\xdf\x02\xd2\x0f\x02\x01";
 const PAYMENT_ROW: &str = "1|-0.33|00:00:01.001|1969-12-31 23:59:59.999999+00";
 
@@ -105,7 +143,10 @@ fn avro_unions_of_logical_types_are_plain_typed_values() {
     fs::write(scene.path("payment.avsc"), payment().to_string()).unwrap();
     scene.send([PAYMENT, b"\x04\x00\x00\x00", b"\x06\x02"]);
     scene.load();
-    assert_eq!(scene.sql("SELECT * FROM t"), [PAYMENT_ROW, "2|NULL|NULL|NULL"]);
+    assert_eq!(
+        scene.sql("SELECT * FROM t"),
+        [PAYMENT_ROW, "2|NULL|NULL|NULL"]
+    );
     assert!(scene.sql(LETTERS)[0].contains("in field `price`, it ends too soon"));
 }
 
@@ -121,17 +162,30 @@ fn a_registry_that_is_down_is_waited_out_and_only_an_unknown_id_is_a_dead_letter
     let scene = Scene::with_table(1, PAYMENTS);
     let configure = |password: &str| {
         let format = format!("{{kind: avro, registry: 'http://ada:{password}@{address}'}}");
-        scene.pipeline("", &format!("{POSTGRES}, mode: upsert"), &format!("format: {format}\nkey_format: {format}"));
+        scene.pipeline(
+            "",
+            &format!("{POSTGRES}, mode: upsert"),
+            &format!("format: {format}\nkey_format: {format}"),
+        );
     };
     configure("wr0ng");
-    assert!(!scene.run("check --connect").expect(1).says("refuses the login").stderr.contains("wr0ng"));
+    assert!(
+        !scene
+            .run("check --connect")
+            .expect(1)
+            .says("refuses the login")
+            .stderr
+            .contains("wr0ng")
+    );
     configure("s3cret");
     scene.send([framed(1, b"\x04\x00\x00\x00")]);
     let running = scene.start();
     scene.await_rows("t", 1);
 
     is_up.store(false, Ordering::Relaxed);
-    scene.producer.send_whole(&scene.topic, 0, Some(&framed(3, b"\x04")), None, None);
+    scene
+        .producer
+        .send_whole(&scene.topic, 0, Some(&framed(3, b"\x04")), None, None);
     scene.send([framed(9, PAYMENT), framed(2, &[b"\x02", PAYMENT].concat())]);
     running.await_log("HTTP 503");
     assert_eq!(scene.sql(&format!("SELECT id FROM t; {LETTERS}")), ["2"]);
@@ -139,40 +193,67 @@ fn a_registry_that_is_down_is_waited_out_and_only_an_unknown_id_is_a_dead_letter
     scene.await_rows("t WHERE id = 1", 1);
     assert!(!running.terminate().stderr.contains("s3cret"));
     assert_eq!(scene.sql("SELECT * FROM t"), [PAYMENT_ROW]);
-    assert_eq!(scene.sql(LETTERS), [format!("the schema registry at http://{address} knows no schema 9")]);
+    assert_eq!(
+        scene.sql(LETTERS),
+        [format!(
+            "the schema registry at http://{address} knows no schema 9"
+        )]
+    );
 }
 
 #[test]
 fn protobuf_comes_from_a_file_or_a_registry_with_its_imports() {
     let part = "syntax = 'proto3'; message Part { string name = 1; }";
-    let order =
-        "syntax = 'proto3'; import 'part.proto'; message Other {} message Order { sint32 id = 1; Part part = 2; }";
+    let order = "syntax = 'proto3'; import 'part.proto'; message Other {} message Order { sint32 id = 1; Part part = 2; }";
     let message = b"\x08\x01\x12\x03\x0a\x01x";
     let (address, _) = registry(json!({
         "/schemas/ids/1": {"schemaType": "PROTOBUF", "schema": order, "references": [{"name": "part.proto", "subject": "part", "version": 2}]},
         "/subjects/part/versions/2": {"schema": part},
     }));
-    let from_registry =
-        format!("{{kind: protobuf, registry: {{url: 'http://{address}', username: ada, password: s3cret}}}}");
+    let from_registry = format!(
+        "{{kind: protobuf, registry: {{url: 'http://{address}', username: ada, password: s3cret}}}}"
+    );
     let cases = [
-        (from_registry.as_str(), framed(1, &[b"\x02\x02", &message[..]].concat())),
-        ("{kind: protobuf, schema: order.proto, message: Order}", message.to_vec()),
+        (
+            from_registry.as_str(),
+            framed(1, &[b"\x02\x02", &message[..]].concat()),
+        ),
+        (
+            "{kind: protobuf, schema: order.proto, message: Order}",
+            message.to_vec(),
+        ),
     ];
     for (format, value) in cases {
         let scene = scene("SELECT 1", format);
-        fs::write(scene.path("order.proto"), order).and_then(|()| fs::write(scene.path("part.proto"), part)).unwrap();
+        fs::write(scene.path("order.proto"), order)
+            .and_then(|()| fs::write(scene.path("part.proto"), part))
+            .unwrap();
         scene.send([value]);
         scene.load();
-        assert_eq!(scene.sql("SELECT id, pg_typeof(id), part->>'name' FROM t"), ["-1|bigint|x"]);
+        assert_eq!(
+            scene.sql("SELECT id, pg_typeof(id), part->>'name' FROM t"),
+            ["-1|bigint|x"]
+        );
     }
 }
 
 #[test]
 fn framed_bytes_under_json_suggest_the_format_that_then_replays_them() {
     let scene = scene("CREATE TABLE t (id int)", "json");
-    scene.send([framed(1, br#"{"id":1}"#), framed(1, PAYMENT), framed(1, b"\x00\x08\x01")]);
-    scene.load().says("kind: json-schema").says("kind: avro").says("kind: protobuf");
+    scene.send([
+        framed(1, br#"{"id":1}"#),
+        framed(1, PAYMENT),
+        framed(1, b"\x00\x08\x01"),
+    ]);
+    scene
+        .load()
+        .says("kind: json-schema")
+        .says("kind: avro")
+        .says("kind: protobuf");
     scene.pipeline("", POSTGRES, "format: json-schema");
-    scene.run("dead-letters replay").expect(0).says("1 letter landed, and 2 remain");
+    scene
+        .run("dead-letters replay")
+        .expect(0)
+        .says("1 letter landed, and 2 remain");
     assert_eq!(scene.sql("SELECT * FROM t"), ["1"]);
 }

@@ -14,8 +14,14 @@ const JSON: &str = "VALUE: {COLUMNS: [{NAME: j, TYPE: jsonb}], FORMAT: json}";
 const BY_ID: &str = "TABLE: t, MAPPING: {id: (j->>'id')::int}";
 
 fn variables(scene: &Scene<'_>) -> String {
-    let Database { name, port, login, .. } = scene.db();
-    let Login { host, user, password } = login;
+    let Database {
+        name, port, login, ..
+    } = scene.db();
+    let Login {
+        host,
+        user,
+        password,
+    } = login;
     format!(" -p db={name} -p port={port} -p host={host} -p user={user} -p password={password}")
 }
 
@@ -69,10 +75,17 @@ fn key_value_and_meta_columns_feed_mappings_filters_and_tasks() {
             None,
         )
     };
-    [(0, 1), (0, 2), (1, 3), (2, 4), (2, 5)].into_iter().for_each(|(partition, id)| send(partition, id));
+    [(0, 1), (0, 2), (1, 3), (2, 4), (2, 5)]
+        .into_iter()
+        .for_each(|(partition, id)| send(partition, id));
     scene.producer.flush();
-    load(&scene, "").expect(0).says("`LOCAL_PORT` has no effect");
-    assert_eq!(scene.sql("SELECT * FROM \"T\" ORDER BY 1"), ["10|ADA|0:0|9", "40|ADA|2:0|9", "50|ADA|2:1|9"]);
+    load(&scene, "")
+        .expect(0)
+        .says("`LOCAL_PORT` has no effect");
+    assert_eq!(
+        scene.sql("SELECT * FROM \"T\" ORDER BY 1"),
+        ["10|ADA|0:0|9", "40|ADA|2:0|9", "50|ADA|2:1|9"]
+    );
     scene.expect_as_written("TABLE journal", &["prepare", "batch", "batch", "teardown"]);
     assert_eq!(scene.db().count("work.offtake_positions"), 2);
 
@@ -80,8 +93,17 @@ fn key_value_and_meta_columns_feed_mappings_filters_and_tasks() {
     send(0, 6);
     scene.producer.flush();
     scene.load();
-    assert_eq!(scene.sql("SELECT id FROM \"T\" ORDER BY 1"), ["10", "40", "50", "60"]);
-    assert!(scene.run("audit").expect(0).stdout.contains("no differences"));
+    assert_eq!(
+        scene.sql("SELECT id FROM \"T\" ORDER BY 1"),
+        ["10", "40", "50", "60"]
+    );
+    assert!(
+        scene
+            .run("audit")
+            .expect(0)
+            .stdout
+            .contains("no differences")
+    );
 }
 
 #[test]
@@ -115,7 +137,10 @@ fn each_format_of_version_1_fills_its_columns() {
 #[test]
 fn merge_and_update_obey_their_clauses_in_version_3() {
     let stored = "(id int, n int, note text); INSERT INTO t VALUES (1, 5, 'kept'), (2, 5, 'kept'), (3, 5, 'kept')";
-    let scene = scene(1, &format!("CREATE TABLE t {stored}; CREATE TABLE u AS TABLE t"));
+    let scene = scene(
+        1,
+        &format!("CREATE TABLE t {stored}; CREATE TABLE u AS TABLE t"),
+    );
     scene.file(
         "version: v3
 targets:
@@ -133,18 +158,38 @@ sources:
     task: {batch_size: {interval_ms: 60000, max_count: 1000}}
 option: {schedule: {max_retries: 3}}",
     );
-    for (key, value) in [("1", "U|8"), ("1", "U|7"), ("2", "U|4"), ("3", "D|0"), ("4", "U|1"), ("9", "U|1")] {
-        scene.producer.send_whole(&scene.topic, 0, Some(key.as_bytes()), Some(value.as_bytes()), None);
+    for (key, value) in [
+        ("1", "U|8"),
+        ("1", "U|7"),
+        ("2", "U|4"),
+        ("3", "D|0"),
+        ("4", "U|1"),
+        ("9", "U|1"),
+    ] {
+        scene.producer.send_whole(
+            &scene.topic,
+            0,
+            Some(key.as_bytes()),
+            Some(value.as_bytes()),
+            None,
+        );
     }
     scene.producer.flush();
     load(&scene, "").expect(0);
-    assert_eq!(scene.sql("TABLE t ORDER BY 1"), ["1|8|kept", "2|5|kept", "4|1|new"]);
-    assert_eq!(scene.sql("TABLE u ORDER BY 1"), ["1|5|new", "2|5|new", "3|5|kept"]);
+    assert_eq!(
+        scene.sql("TABLE t ORDER BY 1"),
+        ["1|8|kept", "2|5|kept", "4|1|new"]
+    );
+    assert_eq!(
+        scene.sql("TABLE u ORDER BY 1"),
+        ["1|5|new", "2|5|new", "3|5|kept"]
+    );
 }
 
 #[test]
 fn each_cell_of_the_consistency_table_keeps_its_offsets_in_its_place() {
-    // With whether they are in the table and in the broker, and the rows after a crash between the two steps and a rerun.
+    // With whether they are in the table and in the broker, and the rows after a crash between the
+    // two steps and a rerun.
     for (consistency, properties, in_table, in_broker, rows) in [
         ("strong", None, true, false, 1),
         ("at-least", None, true, false, 1),
@@ -158,8 +203,16 @@ fn each_cell_of_the_consistency_table_keeps_its_offsets_in_its_place() {
         ("none", Some("enable.auto.commit: false"), false, false, 2),
     ] {
         let (scene, group) = (scene(1, "CREATE TABLE t (id int)"), unique("group"));
-        let properties = properties.map_or(String::new(), |more| format!("PROPERTIES: {{group.id: {group}, {more}}}"));
-        job(&scene, "PARTITIONS: (0)", JSON, BY_ID, &format!("COMMIT: {{CONSISTENCY: {consistency}}}\n  {properties}"));
+        let properties = properties.map_or(String::new(), |more| {
+            format!("PROPERTIES: {{group.id: {group}, {more}}}")
+        });
+        job(
+            &scene,
+            "PARTITIONS: (0)",
+            JSON,
+            BY_ID,
+            &format!("COMMIT: {{CONSISTENCY: {consistency}}}\n  {properties}"),
+        );
         scene.adopt_import(&variables(&scene));
         scene.send([r#"{"id":1}"#]);
         scene.crash_at("between-steps:1");
@@ -168,22 +221,47 @@ fn each_cell_of_the_consistency_table_keeps_its_offsets_in_its_place() {
             scene.db().count("offtake_positions WHERE next_offset = 1") == 1,
             scene.kafka.committed_offsets(&group, &scene.topic, 1) == [1],
         );
-        assert_eq!((found, scene.db().count("t")), ((in_table, in_broker), rows), "{consistency} {properties}");
+        assert_eq!(
+            (found, scene.db().count("t")),
+            ((in_table, in_broker), rows),
+            "{consistency} {properties}"
+        );
     }
 }
 
 #[test]
 fn format_errors_and_failing_expressions_have_their_own_settings() {
     let scene = scene(1, "CREATE TABLE t (id int)");
-    scene.send([r#"{"id":1}"#, "{", "{", r#"{"id":"x"}"#, r#"{"id":2}"#, "{", "{", "{"]);
+    scene.send([
+        r#"{"id":1}"#,
+        "{",
+        "{",
+        r#"{"id":"x"}"#,
+        r#"{"id":2}"#,
+        "{",
+        "{",
+        "{",
+    ]);
     job(&scene, "", &format!("{JSON}, ERROR_LIMIT: 0"), BY_ID, "");
     load(&scene, "").expect(1).says("offset 1");
     job(&scene, "", &format!("{JSON}, ERROR_LIMIT: 9"), BY_ID, "");
-    load(&scene, "").expect(1).says("offset 3").says("on_refused");
-    job(&scene, "", &format!("{JSON}, ERROR_LIMIT: 2"), BY_ID, "COMMIT: {SAVE_FAILING_BATCH: true}");
+    load(&scene, "")
+        .expect(1)
+        .says("offset 3")
+        .says("on_refused");
+    job(
+        &scene,
+        "",
+        &format!("{JSON}, ERROR_LIMIT: 2"),
+        BY_ID,
+        "COMMIT: {SAVE_FAILING_BATCH: true}",
+    );
     load(&scene, "").expect(1).says("error_limit");
     scene.expect_as_written("TABLE t", &["1", "2"]);
-    assert_eq!(scene.sql("SELECT \"offset\" FROM offtake_dead_letters ORDER BY 1"), ["1", "2", "3", "5", "6"]);
+    assert_eq!(
+        scene.sql("SELECT \"offset\" FROM offtake_dead_letters ORDER BY 1"),
+        ["1", "2", "3", "5", "6"]
+    );
 }
 
 #[test]
@@ -209,7 +287,10 @@ fn resets_and_the_fallback_offset_choose_where_to_go_on() {
     };
     send(0..3);
     assert_eq!(loaded("", " --force-reset-latest"), "");
-    assert_eq!(loaded("", &format!(" --force-reset-timestamp {}", now + 1)), "12");
+    assert_eq!(
+        loaded("", &format!(" --force-reset-timestamp {}", now + 1)),
+        "12"
+    );
     assert_eq!(loaded("", " --force-reset-earliest"), "012");
     send(3..6);
     scene.kafka.delete_records_before(&scene.topic, 0, 4);
@@ -227,10 +308,15 @@ fn a_job_that_does_not_read_kafka_is_refused_as_such() {
         scene.file(&format!(
             "DATABASE: d\nVERSION: 2\n{source}:\n  INPUT: {{SOURCE: {{URL: x}}}}\n  OUTPUT: {{TABLE: t}}\n"
         ));
-        let exit = scene.run("check").expect(2).says(&format!("reads `{source}`, not Kafka"));
+        let exit = scene
+            .run("check")
+            .expect(2)
+            .says(&format!("reads `{source}`, not Kafka"));
         assert!(!exit.stderr.contains("whole"), "{}", exit.stderr);
     }
-    scene.file("version: v3\ntargets: [{gpdb: {tables: [{table: t}]}}]\nsources: [{file: {uri: x}}]\n");
+    scene.file(
+        "version: v3\ntargets: [{gpdb: {tables: [{table: t}]}}]\nsources: [{file: {uri: x}}]\n",
+    );
     let exit = scene.run("check").expect(2).says("only Kafka jobs");
     assert!(!exit.stderr.contains("whole"), "{}", exit.stderr);
 }

@@ -1,4 +1,5 @@
-//! syslog-ng's configurations. Debian's syslog-ng has no Kafka source, so it judges the same lines from its stdin.
+//! syslog-ng's configurations. Debian's syslog-ng has no Kafka source, so it judges the same lines
+//! from its stdin.
 
 mod as_written;
 mod kafka_source;
@@ -26,7 +27,8 @@ const LINES: &str = r#"<34>Oct 11 22:14:15 mymachine su: 'su root' failed for lo
 const FIELDS: &str = "$FACILITY|$FACILITY_NUM|$LEVEL|$LEVEL_NUM|$PRI|$TAG|$HOST|$PROGRAM|${PID:-none}|$MSGID|$MSGHDR|$MESSAGE|$SDATA|${.SDATA.exampleSDID@32473.iut}";
 const TIMES: &str = "$DATE|$ISODATE|$FULLDATE|$STAMP|$UNIXTIME|$YEAR-$MONTH-$DAY $HOUR:$MIN:$SEC.$MSEC|$TZOFFSET|$WEEKDAY|$MONTH_ABBREV|$$";
 
-/// Runs `rest` under syslog-ng and under Offtake, each in its own folder, and compares all that they write.
+/// Runs `rest` under syslog-ng and under Offtake, each in its own folder, and compares all that
+/// they write.
 fn judged(options: &str, rest: &str) -> usize {
     judged_as("3.38", LINES, options, rest)
 }
@@ -54,24 +56,44 @@ fn judged_from(source: &str, version: &str, input: &str, options: &str, rest: &s
         )
         .unwrap();
     };
-    configure("theirs", &format!("stdin(flags(syslog-protocol) {options})"));
+    configure(
+        "theirs",
+        &format!("stdin(flags(syslog-protocol) {options})"),
+    );
     configure(
         "ours",
-        &format!("kafka(bootstrap-servers('{}') topic({} => 0) {options})", scene.kafka.brokers, scene.topic),
+        &format!(
+            "kafka(bootstrap-servers('{}') topic({} => 0) {options})",
+            scene.kafka.brokers, scene.topic
+        ),
     );
     let judge = "PATH=$PATH:/usr/sbin; (printf %s \"$0\"; sleep 1) | syslog-ng -F --no-caps -f theirs.conf -R persist -p pid -c control";
     Process::start(
-        Command::new("sh").args(["-c", judge, input]).env("TZ", "America/St_Johns").current_dir(scene.path("")),
+        Command::new("sh")
+            .args(["-c", judge, input])
+            .env("TZ", "America/St_Johns")
+            .current_dir(scene.path("")),
     )
     .wait()
     .expect(0);
-    Process::start(crate::scene::offtake().args(["run", "--until-end"]).arg(scene.path("ours.conf"))).wait().expect(0);
+    Process::start(
+        crate::scene::offtake()
+            .args(["run", "--until-end"])
+            .arg(scene.path("ours.conf")),
+    )
+    .wait()
+    .expect(0);
     assert_eq!(scene.published("ours"), scene.published("theirs"));
     for file in scene.published("theirs") {
-        let [ours, theirs] = ["ours", "theirs"].map(|folder| lines(&scene.read(&format!("{folder}/{file}"))));
+        let [ours, theirs] =
+            ["ours", "theirs"].map(|folder| lines(&scene.read(&format!("{folder}/{file}"))));
         for (number, (ours, theirs)) in (1..).zip(ours.iter().zip(&theirs)) {
             // syslog-ng numbers the messages that arise on its own host.
-            assert_eq!(*ours, theirs.replace(&format!("[meta sequenceId=\"{number}\"]"), ""), "in {file}");
+            assert_eq!(
+                *ours,
+                theirs.replace(&format!("[meta sequenceId=\"{number}\"]"), ""),
+                "in {file}"
+            );
         }
         assert_eq!(ours.len(), theirs.len(), "in {file}");
     }
@@ -88,17 +110,29 @@ fn parsing_and_templates_agree_with_syslog_ng() {
         to_file("default", ""),
         to_file("fields", &format!("template(\"{FIELDS}\\n\")")),
         to_file("times", "template(t_times)"),
-        to_file("zoned", "template(t_times) time-zone('+05:30') frac_digits(3) ts-format(iso)"),
-        to_file("json", r#"template("$(format-json --scope rfc5424 --exclude DATE --key ISODATE)\n")"#),
+        to_file(
+            "zoned",
+            "template(t_times) time-zone('+05:30') frac_digits(3) ts-format(iso)",
+        ),
+        to_file(
+            "json",
+            r#"template("$(format-json --scope rfc5424 --exclude DATE --key ISODATE)\n")"#,
+        ),
         to_file(
             "pairs",
             r#"template("$(format-json a.b=$HOST a.c=int32($LEVEL_NUM) text=\"$(uppercase $PROGRAM) said\" --key .SDATA.* --shift 7)\n")"#,
         ),
         to_file("by/$HOST/${YEAR}.log", "template('$MSG;')"),
     ];
-    let paths = format!("template t_times {{ template(\"{TIMES}\\n\"); }};\nlog {{ source(s); {} }};", files.concat());
+    let paths = format!(
+        "template t_times {{ template(\"{TIMES}\\n\"); }};\nlog {{ source(s); {} }};",
+        files.concat()
+    );
     assert!(judged("keep-hostname(yes)", &paths) > 12);
-    let plain = format!("log {{ source(s); {} }};", to_file("fields", &format!("template(\"{FIELDS}\\n\")")));
+    let plain = format!(
+        "log {{ source(s); {} }};",
+        to_file("fields", &format!("template(\"{FIELDS}\\n\")"))
+    );
     for options in [
         "flags(no-parse) default-facility(mail) default-priority(err)",
         "host-override(h) program_override(p)",
@@ -122,10 +156,19 @@ fn filters_and_paths_agree_with_syslog_ng() {
     ];
     let plain = "template(\"$MSG\\n\")";
     let each = filters.iter().enumerate().map(|(index, filter)| {
-        format!("log {{ source(s); filter {{ {filter}; }}; {} }};\n", to_file(&index.to_string(), plain))
+        format!(
+            "log {{ source(s); filter {{ {filter}; }}; {} }};\n",
+            to_file(&index.to_string(), plain)
+        )
     });
     let named = "filter f_named { level(warn..emerg); };\n";
-    assert_eq!(judged("keep-hostname(yes)", &format!("{named}{}", each.collect::<String>())), filters.len());
+    assert_eq!(
+        judged(
+            "keep-hostname(yes)",
+            &format!("{named}{}", each.collect::<String>())
+        ),
+        filters.len()
+    );
 
     let paths = format!(
         "{named}block destination plain(name()) {{\n file(\"`out`/`name`\" {plain}); }};
@@ -165,20 +208,40 @@ fn bookmarks_are_kept_where_the_strategy_and_the_store_say() {
         ("-1", "remote", true),
     ] {
         let (scene, group) = (Scene::new(1), unique("group"));
-        let config = if has_id { format!("config(\"group.id\" => \"{group}\" client.id(x))") } else { String::new() };
-        configure(&scene, &format!("topic(\"$TOPIC\" => \"{partitions}\") persist_store({store}) {config}"));
+        let config = if has_id {
+            format!("config(\"group.id\" => \"{group}\" client.id(x))")
+        } else {
+            String::new()
+        };
+        configure(
+            &scene,
+            &format!("topic(\"$TOPIC\" => \"{partitions}\") persist_store({store}) {config}"),
+        );
         scene.send(["a", "b"]);
         assert_eq!(scene.load().stdout, "0:0 a\n0:1 b\n");
-        let used = if has_id { group } else { format!("offtake-syslog-ng-{}", scene.topic) };
-        assert_eq!(scene.kafka.committed_offsets(&used, &scene.topic, 1), [if store == "remote" { 2 } else { -1 }]);
-        let local = scene.read(&format!("offtake-data/syslog-ng-{}/positions.json", scene.topic));
+        let used = if has_id {
+            group
+        } else {
+            format!("offtake-syslog-ng-{}", scene.topic)
+        };
+        assert_eq!(
+            scene.kafka.committed_offsets(&used, &scene.topic, 1),
+            [if store == "remote" { 2 } else { -1 }]
+        );
+        let local = scene.read(&format!(
+            "offtake-data/syslog-ng-{}/positions.json",
+            scene.topic
+        ));
         assert_eq!(!local.is_empty(), store == "local");
 
         scene.adopt_import("");
         scene.send(["c"]);
         let running = scene.start();
         wait_until("the record is printed", || running.output() == "0:2 c\n");
-        assert_eq!(scene.kafka.members(&used).len(), usize::from((partitions, store) == ("-1", "remote")));
+        assert_eq!(
+            scene.kafka.members(&used).len(),
+            usize::from((partitions, store) == ("-1", "remote"))
+        );
         running.terminate();
     }
 }
@@ -188,33 +251,59 @@ fn bookmarks_can_be_passed_over_or_left_alone_and_a_reload_restores_them() {
     for store in ["local", "remote"] {
         let scene = Scene::new(1);
         let run = |options: &str| {
-            configure(&scene, &format!("topic($TOPIC => 0) persist-store({store}) {options}"));
+            configure(
+                &scene,
+                &format!("topic($TOPIC => 0) persist-store({store}) {options}"),
+            );
             scene.load().stdout
         };
         scene.send(["a"]);
         assert_eq!(run("read-old-records(no)"), "");
         scene.send(["b"]);
-        assert_eq!([run("disable-bookmarks(yes)"), run("disable-bookmarks(yes)")], ["0:1 b\n"; 2]);
-        assert_eq!(run("workers(4) separate-worker-queues(yes) log-fetch-limit(1) store-metadata(no)"), ": b\n");
-        assert_eq!(run("ignore-saved-bookmarks(yes) workers(1) single-worker-queue(yes)"), "0:0 a\n0:1 b\n");
+        assert_eq!(
+            [run("disable-bookmarks(yes)"), run("disable-bookmarks(yes)")],
+            ["0:1 b\n"; 2]
+        );
+        assert_eq!(
+            run("workers(4) separate-worker-queues(yes) log-fetch-limit(1) store-metadata(no)"),
+            ": b\n"
+        );
+        assert_eq!(
+            run("ignore-saved-bookmarks(yes) workers(1) single-worker-queue(yes)"),
+            "0:0 a\n0:1 b\n"
+        );
 
-        configure(&scene, &format!("topic($TOPIC => 0) persist-store({store}) log-fetch-delay(10)"));
+        configure(
+            &scene,
+            &format!("topic($TOPIC => 0) persist-store({store}) log-fetch-delay(10)"),
+        );
         let running = scene.start_reading();
         scene.send(["c"]);
         wait_until("the record is printed", || running.output() == "0:2 c\n");
-        configure(&scene, &format!("topic($TOPIC => 0) persist-store({store}) store-metadata(no)"));
+        configure(
+            &scene,
+            &format!("topic($TOPIC => 0) persist-store({store}) store-metadata(no)"),
+        );
         running.signal("HUP");
-        wait_until("the pipeline restarts", || running.log().matches(": reading ").count() == 2);
+        wait_until("the pipeline restarts", || {
+            running.log().matches(": reading ").count() == 2
+        });
         scene.send(["d"]);
-        wait_until("the record is printed", || running.output() == "0:2 c\n: d\n");
-        running.terminate().says("`log-fetch-delay` has no effect here");
+        wait_until("the record is printed", || {
+            running.output() == "0:2 c\n: d\n"
+        });
+        running
+            .terminate()
+            .says("`log-fetch-delay` has no effect here");
     }
 }
 
 #[test]
 fn includes_and_a_kafka_destination_work_and_other_sources_are_listed() {
     let scene = Scene::new(1);
-    scene.kafka.create_topic(&format!("{}-out", scene.topic), 1, &[]);
+    scene
+        .kafka
+        .create_topic(&format!("{}-out", scene.topic), 1, &[]);
     fs::create_dir(scene.path("conf.d")).unwrap();
     let destination = "destination d { kafka(bootstrap-servers(`brokers`) topic('${.kafka.topic}-out') key($PROGRAM) message('$(format-json --key .kafka.* m=$MSG)') config(linger.ms(1))); };";
     fs::write(scene.path("conf.d/out.conf"), destination).unwrap();
@@ -223,12 +312,19 @@ fn includes_and_a_kafka_destination_work_and_other_sources_are_listed() {
          log { source(s_local); destination { network(elsewhere); }; };
          log { source { kafka(bootstrap_servers(`brokers`) topic('^$TOPIC$' => '-1')); }; destination(d); };",
     );
-    scene.producer.send_whole(&scene.topic, 0, Some(b"k"), Some(b"<13>Jan  1 00:00:00 h app: hello"), None);
+    scene.producer.send_whole(
+        &scene.topic,
+        0,
+        Some(b"k"),
+        Some(b"<13>Jan  1 00:00:00 h app: hello"),
+        None,
+    );
     scene.send([""; 0]);
-    scene.load().says("`system()` of source `s_local` are left to syslog-ng");
+    scene
+        .load()
+        .says("`system()` of source `s_local` are left to syslog-ng");
     let written = output(&scene, "%k %s");
     let (key, value) = written[0].split_once(' ').unwrap();
-    let expected =
-        serde_json::json!({"m": "hello", "_kafka": {"topic": scene.topic, "partition": 0, "offset": 0, "key": "k"}});
+    let expected = serde_json::json!({"m": "hello", "_kafka": {"topic": scene.topic, "partition": 0, "offset": 0, "key": "k"}});
     assert_eq!((written.len(), key, json(value)), (1, "app", expected));
 }

@@ -10,14 +10,22 @@ use crate::scene::{NUMBERED, POSTGRES, Scene, json, repository};
 use crate::status::{get, listening, metric};
 
 fn await_states(address: &str, source: &str, sink: &str) {
-    wait_until(&format!("the source is {source} and the sink {sink}"), || {
-        let metrics = get(&format!("{address}/metrics"), &[]);
-        let is_in = |(side, state): (&str, &str)| {
-            let (name, end) = (format!("offtake_{side}_state{{"), format!("state=\"{state}\"}} 1"));
-            metrics.lines().any(|line| line.starts_with(&name) && line.ends_with(&end))
-        };
-        [("source", source), ("sink", sink)].into_iter().all(is_in)
-    });
+    wait_until(
+        &format!("the source is {source} and the sink {sink}"),
+        || {
+            let metrics = get(&format!("{address}/metrics"), &[]);
+            let is_in = |(side, state): (&str, &str)| {
+                let (name, end) = (
+                    format!("offtake_{side}_state{{"),
+                    format!("state=\"{state}\"}} 1"),
+                );
+                metrics
+                    .lines()
+                    .any(|line| line.starts_with(&name) && line.ends_with(&end))
+            };
+            [("source", source), ("sink", sink)].into_iter().all(is_in)
+        },
+    );
 }
 
 fn await_health(address: &str, says: &str, code: &str) {
@@ -30,9 +38,13 @@ fn await_health(address: &str, says: &str, code: &str) {
 /// Whether the example alert fires once the present metrics have stood for an hour.
 fn fires(scene: &Scene<'_>, address: &str, alert: &str) -> bool {
     let metrics = get(&format!("{address}/metrics"), &[]);
-    let samples = metrics.lines().filter(|line| line.starts_with("offtake_")).filter_map(|line| line.rsplit_once(' '));
-    let series: Vec<_> =
-        samples.map(|(series, value)| json!({"series": series, "values": format!("{value}x60")})).collect();
+    let samples = metrics
+        .lines()
+        .filter(|line| line.starts_with("offtake_"))
+        .filter_map(|line| line.rsplit_once(' '));
+    let series: Vec<_> = samples
+        .map(|(series, value)| json!({"series": series, "values": format!("{value}x60")}))
+        .collect();
     let check = json!({
         "expr": format!("count(ALERTS{{alertname=\"{alert}\", alertstate=\"firing\"}}) > bool 0"),
         "eval_time": "1h",
@@ -43,7 +55,13 @@ fn fires(scene: &Scene<'_>, address: &str, alert: &str) -> bool {
         "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": [check]}],
     });
     fs::write(scene.path("alerts.json"), test.to_string()).unwrap();
-    Process::start(Command::new("promtool").args(["test", "rules"]).arg(scene.path("alerts.json"))).wait().code
+    Process::start(
+        Command::new("promtool")
+            .args(["test", "rules"])
+            .arg(scene.path("alerts.json")),
+    )
+    .wait()
+    .code
         == Some(0)
 }
 
@@ -55,7 +73,9 @@ fn the_source_and_the_sink_each_have_a_state_and_lag_is_unknown_in_an_outage() {
     scene.pipeline("", POSTGRES, "");
     let (_running, address) = listening(&scene);
     await_states(&address, "running", "running");
-    wait_until("the lag is known", || metric(&address, "lag_records") == Some(0.0));
+    wait_until("the lag is known", || {
+        metric(&address, "lag_records") == Some(0.0)
+    });
     assert!(!fires(&scene, &address, "OfftakeLagUnknown"));
 
     let locker = scene.db().other_session();
@@ -67,8 +87,15 @@ fn the_source_and_the_sink_each_have_a_state_and_lag_is_unknown_in_an_outage() {
     locker.run("COMMIT");
     await_states(&address, "waiting", "running");
     await_health(&address, "does not answer", "503");
-    wait_until("the lag is unknown", || metric(&address, "lag_records").or(metric(&address, "lag_seconds")).is_none());
-    assert!(fires(&scene, &address, "OfftakeLagUnknown") && fires(&scene, &address, "OfftakePipelineUnhealthy"));
+    wait_until("the lag is unknown", || {
+        metric(&address, "lag_records")
+            .or(metric(&address, "lag_seconds"))
+            .is_none()
+    });
+    assert!(
+        fires(&scene, &address, "OfftakeLagUnknown")
+            && fires(&scene, &address, "OfftakePipelineUnhealthy")
+    );
     kafka.revive();
     await_health(&address, "ok", "200");
     scene.expect_exactly_once();
@@ -84,11 +111,15 @@ fn the_lag_of_a_failed_pipeline_stays_true() {
     );
     let (_running, address) = listening(&scene);
     let an_hour_ago = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 3_600_000;
-    scene.producer.send_whole(&scene.topic, 0, None, Some(b"{"), Some(an_hour_ago));
+    scene
+        .producer
+        .send_whole(&scene.topic, 0, None, Some(b"{"), Some(an_hour_ago));
     scene.producer.flush();
     await_health(&address, "failing: stopped", "503");
     scene.feed(499);
-    wait_until("the lag shows", || metric(&address, "lag_records") == Some(500.0));
+    wait_until("the lag shows", || {
+        metric(&address, "lag_records") == Some(500.0)
+    });
     assert!(fires(&scene, &address, "OfftakeBehind"));
 }
 
@@ -109,16 +140,36 @@ fn a_topic_that_is_misspelt_or_deleted_is_waited_for_in_the_open() {
 
 #[test]
 fn an_audits_verdict_says_what_is_not_in_the_table_and_what_was_not_checked() {
-    let scene = Scene::with_table(1, &format!("{NUMBERED}; ALTER TABLE t ADD CHECK (n >= 600)"));
-    let verdict = || scene.run("audit").expect(0).stdout.lines().next().unwrap().to_owned();
+    let scene = Scene::with_table(
+        1,
+        &format!("{NUMBERED}; ALTER TABLE t ADD CHECK (n >= 600)"),
+    );
+    let verdict = || {
+        scene
+            .run("audit")
+            .expect(0)
+            .stdout
+            .lines()
+            .next()
+            .unwrap()
+            .to_owned()
+    };
     scene.feed(600);
     scene.load();
-    assert!(verdict().contains("not in the output: 600 dead letters"), "{}", verdict());
+    assert!(
+        verdict().contains("not in the output: 600 dead letters"),
+        "{}",
+        verdict()
+    );
     let backup = scene.db().back_up();
     scene.feed(40);
     scene.load();
     scene.db().restore(&backup);
-    assert!(verdict().contains("not checked: 40 offsets not loaded yet"), "{}", verdict());
+    assert!(
+        verdict().contains("not checked: 40 offsets not loaded yet"),
+        "{}",
+        verdict()
+    );
 }
 
 #[test]
@@ -133,13 +184,18 @@ fn a_load_that_a_signal_cuts_short_says_that_it_is_incomplete() {
     assert_eq!(json(&cut_short.stdout)["pipelines"][0]["complete"], false);
     locker.run("COMMIT");
     let whole = scene.run("run --until-end --json").expect(0);
-    assert!(json(&whole.stdout)["pipelines"][0]["complete"] == true && !whole.stderr.contains("incomplete"));
+    assert!(
+        json(&whole.stdout)["pipelines"][0]["complete"] == true
+            && !whole.stderr.contains("incomplete")
+    );
 }
 
 #[test]
 fn one_connection_that_is_stuck_makes_the_pipeline_unhealthy() {
     let scene = Scene::with_table(2, NUMBERED);
-    scene.sql(&crate::error_classes::trigger("IF NEW.p = 0 THEN RAISE disk_full USING MESSAGE = 'no room'; END IF"));
+    scene.sql(&crate::error_classes::trigger(
+        "IF NEW.p = 0 THEN RAISE disk_full USING MESSAGE = 'no room'; END IF",
+    ));
     scene.edit("table: t", "table: t, connections: 2");
     let (_running, address) = listening(&scene);
     scene.under_load(|| {

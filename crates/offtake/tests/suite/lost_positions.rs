@@ -22,7 +22,13 @@ fn a_topic_that_appeared_after_the_backup_is_loaded_again() {
     scene.load();
     scene.db().restore(&backup);
     scene.load().says("as after a restore");
-    assert_eq!(checker::judge(&[20, 100], &scene.sql("SELECT p, n FROM t ORDER BY arrival")), EXACTLY_ONCE);
+    assert_eq!(
+        checker::judge(
+            &[20, 100],
+            &scene.sql("SELECT p, n FROM t ORDER BY arrival")
+        ),
+        EXACTLY_ONCE
+    );
 }
 
 #[test]
@@ -33,7 +39,11 @@ fn a_restore_to_before_the_first_start_never_skips_to_the_groups_copy_or_to_anot
     scene.feed(10);
     scene.load();
     scene.db().restore(&backup);
-    scene.run("run --until-end").expect(3).says("--to earliest").says("--to group");
+    scene
+        .run("run --until-end")
+        .expect(3)
+        .says("--to earliest")
+        .says("--to group");
     scene.run("offsets reset --to earliest").expect(0);
     scene.load();
     scene.expect_exactly_once();
@@ -44,11 +54,19 @@ fn a_restore_to_before_the_first_start_never_skips_to_the_groups_copy_or_to_anot
     scene.feed(10);
     scene.load();
     scene.db().restore(&backup);
-    scene.run("run --until-end").expect(3).says("--sink main --to earliest");
-    scene.run("offsets reset --sink main --to earliest").expect(0);
+    scene
+        .run("run --until-end")
+        .expect(3)
+        .says("--sink main --to earliest");
+    scene
+        .run("offsets reset --sink main --to earliest")
+        .expect(0);
     scene.load();
     scene.expect_exactly_once();
-    assert_eq!(scene.judge(&scene.sqlite("SELECT p, n FROM t ORDER BY rowid")), EXACTLY_ONCE);
+    assert_eq!(
+        scene.judge(&scene.sqlite("SELECT p, n FROM t ORDER BY rowid")),
+        EXACTLY_ONCE
+    );
 }
 
 #[test]
@@ -60,8 +78,15 @@ fn the_history_shows_that_positions_were_deleted_and_tells_where_they_were() {
     fs::remove_dir_all(scene.path("offtake-data")).unwrap();
     scene.feed(10);
     scene.run("check --connect").expect(3);
-    assert_eq!(scene.column("show", "partitions", "decision"), r#""stop" "stop""#);
-    scene.run("run --until-end").expect(3).says("offtake_history").says("--to saved");
+    assert_eq!(
+        scene.column("show", "partitions", "decision"),
+        r#""stop" "stop""#
+    );
+    scene
+        .run("run --until-end")
+        .expect(3)
+        .says("offtake_history")
+        .says("--to saved");
     scene.run("offsets reset --to saved").expect(0);
     scene.load();
     scene.expect_exactly_once();
@@ -74,7 +99,10 @@ fn a_kafka_sink_goes_on_after_its_groups_offsets_have_expired() {
     for _ in 0..2 {
         scene.feed(10);
         scene.load();
-        assert_eq!(scene.kafka.committed_offsets(&scene.topic, &scene.topic, 2)[0] as usize, scene.total_sent() / 2);
+        assert_eq!(
+            scene.kafka.committed_offsets(&scene.topic, &scene.topic, 2)[0] as usize,
+            scene.total_sent() / 2
+        );
         scene.kafka.expire_group(&scene.topic);
         fs::remove_dir_all(scene.path("offtake-data")).unwrap();
     }
@@ -85,12 +113,19 @@ fn a_kafka_sink_goes_on_after_its_groups_offsets_have_expired() {
 fn a_topic_for_positions_that_would_delete_them_is_refused() {
     for policy in ["delete", "compact,delete"] {
         let scene = Scene::new(1);
-        scene.kafka.create_topic(&format!("_offtake-positions-{}", scene.topic), 1, &[("cleanup.policy", policy)]);
+        scene.kafka.create_topic(
+            &format!("_offtake-positions-{}", scene.topic),
+            1,
+            &[("cleanup.policy", policy)],
+        );
         scene.pipeline("", TOPIC, "");
         scene.feed(1);
         let checked = scene.run("check --connect").expect(2);
         assert!((checked.stdout + &checked.stderr).contains("cleanup.policy"));
-        scene.run("run --until-end").expect(2).says("cleanup.policy");
+        scene
+            .run("run --until-end")
+            .expect(2)
+            .says("cleanup.policy");
     }
 }
 
@@ -120,11 +155,18 @@ fn a_rolled_folder_without_its_checkpoint_stops_the_run() {
     scene.pipeline("", "kind: file, path: out, roll: true", "");
     scene.feed(10);
     scene.load();
-    fs::write(scene.path("offsets.json"), scene.run("offsets show --json").expect(0).stdout).unwrap();
+    fs::write(
+        scene.path("offsets.json"),
+        scene.run("offsets show --json").expect(0).stdout,
+    )
+    .unwrap();
     fs::remove_file(scene.path(&format!("out/.offtake-{}~checkpoint.json", scene.topic))).unwrap();
     fs::remove_dir_all(scene.path("offtake-data")).unwrap();
     scene.feed(10);
-    scene.run("run --until-end").expect(3).says("offsets import");
+    scene
+        .run("run --until-end")
+        .expect(3)
+        .says("offsets import");
     crate::ways_out::import(&scene, "offsets.json", "").expect(0);
     scene.load();
     assert_eq!(scene.judge(&scene.published_lines("out")), EXACTLY_ONCE);
@@ -137,10 +179,16 @@ fn a_sqlite_file_that_is_removed_during_a_run_stops_it() {
     scene.pipeline("", SQLITE, "");
     scene.feed(5);
     let running = scene.start();
-    wait_until("they have landed", || scene.sqlite("SELECT count(*) FROM t") == ["5"]);
+    wait_until("they have landed", || {
+        scene.sqlite("SELECT count(*) FROM t") == ["5"]
+    });
     fs::remove_file(scene.path("out.db")).unwrap();
     scene.feed(5);
-    running.wait().expect(3).says("was removed").says("5 rows from 5 records");
+    running
+        .wait()
+        .expect(3)
+        .says("was removed")
+        .says("5 rows from 5 records");
 }
 
 #[test]
@@ -161,9 +209,14 @@ fn a_crash_that_empties_an_unlogged_table_stops_the_run() {
     server.kill();
     server.revive();
     scene.feed(10);
-    running.wait().expect(3).says("a crash or a failover has emptied it");
+    running
+        .wait()
+        .expect(3)
+        .says("a crash or a failover has emptied it");
     // Someone else's row does not hide the loss.
-    wait_until("a session is open", || scene.db().try_run("INSERT INTO t (p) VALUES (7)").is_ok());
+    wait_until("a session is open", || {
+        scene.db().try_run("INSERT INTO t (p) VALUES (7)").is_ok()
+    });
     scene.run("run --until-end").expect(3).says("--to earliest");
     scene.sql("DELETE FROM t");
     scene.run("offsets reset --to earliest").expect(0);
@@ -194,18 +247,30 @@ fn tombstones_that_may_be_cleaned_away_unread_are_warned_of_before_and_after() {
     scene.pipeline("on_gap: skip", &format!("{POSTGRES}, mode: upsert"), "");
     let send = |id: &str, is_there: bool| {
         let value = format!(r#"{{"id":{id}}}"#);
-        scene.producer.send_whole(&scene.topic, 0, Some(id.as_bytes()), is_there.then_some(value.as_bytes()), None);
+        scene.producer.send_whole(
+            &scene.topic,
+            0,
+            Some(id.as_bytes()),
+            is_there.then_some(value.as_bytes()),
+            None,
+        );
         scene.producer.flush();
     };
     let finding = || {
         let report = json(&scene.run("doctor --json --pipeline").stdout);
         let mut findings = report["findings"].as_array().unwrap().iter();
-        findings.find(|finding| finding["code"] == "tombstones-at-risk").unwrap().to_string()
+        findings
+            .find(|finding| finding["code"] == "tombstones-at-risk")
+            .unwrap()
+            .to_string()
     };
     send("1", true);
     send("2", true);
     scene.load();
-    scene.run("check --connect").expect(0).says("delete.retention.ms");
+    scene
+        .run("check --connect")
+        .expect(0)
+        .says("delete.retention.ms");
     assert!(finding().contains("If the pipeline falls further behind"));
 
     send("1", false);
@@ -259,7 +324,9 @@ fn the_offset_of_an_idle_partition_does_not_expire_under_a_running_pipeline() {
     scene.load();
     let running = scene.start_reading();
     kafka.commit_offsets("witness", &scene.topic, &[1]);
-    wait_until("a later offset has expired", || kafka.committed_offsets("witness", &scene.topic, 1) == [-1]);
+    wait_until("a later offset has expired", || {
+        kafka.committed_offsets("witness", &scene.topic, 1) == [-1]
+    });
     running.terminate();
     scene.load().says("0 rows");
 }
@@ -267,7 +334,12 @@ fn the_offset_of_an_idle_partition_does_not_expire_under_a_running_pipeline() {
 #[test]
 fn a_change_of_group_takes_the_positions_along_also_after_a_kill() {
     let scene = Scene::with_table(2, NUMBERED);
-    let settings = [("a", "at-least-once"), ("b", "at-least-once"), ("a", "at-least-once"), ("c", "exactly-once")];
+    let settings = [
+        ("a", "at-least-once"),
+        ("b", "at-least-once"),
+        ("a", "at-least-once"),
+        ("c", "exactly-once"),
+    ];
     for (index, (group, delivery)) in settings.into_iter().enumerate() {
         scene.pipeline(
             &format!("strategy: assign, topics: [{{name: $TOPIC, partitions: [0, 1]}}], group: $TOPIC-{group}"),
@@ -313,10 +385,19 @@ fn the_way_out_of_a_lost_table_leaves_other_pipelines_sinks_and_topics_alone() {
     );
     scene.load();
     scene.sql(&format!("DROP TABLE {}", scene.topic));
-    let flags = format!("--pipeline two --sink pg --topic {} --to earliest", scene.topic);
-    scene.run("run --until-end").expect(3).says(&format!("`offtake offsets reset FILE {flags}`"));
+    let flags = format!(
+        "--pipeline two --sink pg --topic {} --to earliest",
+        scene.topic
+    );
+    scene
+        .run("run --until-end")
+        .expect(3)
+        .says(&format!("`offtake offsets reset FILE {flags}`"));
     scene.run(&format!("offsets reset {flags}")).expect(0);
     scene.load();
-    assert_eq!([&scene.topic, &second].map(|table| scene.db().count(&format!("\"{table}\""))), [1, 1]);
+    assert_eq!(
+        [&scene.topic, &second].map(|table| scene.db().count(&format!("\"{table}\""))),
+        [1, 1]
+    );
     assert_eq!(scene.sqlite("SELECT count(*) FROM t"), ["2"]);
 }

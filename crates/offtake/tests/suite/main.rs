@@ -1,4 +1,5 @@
-//! Tests through the binary, against real Apache Kafka and real PostgreSQL. They are one program so that they share servers.
+//! Tests through the binary, against real Apache Kafka and real PostgreSQL. They are one program so
+//! that they share servers.
 
 mod audit;
 mod bad_records;

@@ -21,7 +21,10 @@ pub struct Mirror {
 impl Mirror {
     /// `keys` are added to the sink's.
     pub fn new(dialect: Dialect, definition: &str, keys: &str) -> Self {
-        let mirror = Self { scene: Scene::new(1), dialect };
+        let mirror = Self {
+            scene: Scene::new(1),
+            dialect,
+        };
         mirror.sql(definition);
         mirror.pipeline(keys, "");
         mirror
@@ -33,23 +36,38 @@ impl Mirror {
             Dialect::Greenplum => format!("{POSTGRES}, dialect: greenplum"),
             Dialect::Sqlite => SQLITE.to_owned(),
         };
-        let sink = if keys.contains("tables:") { sink.replace(", table: t", "") } else { sink };
+        let sink = if keys.contains("tables:") {
+            sink.replace(", table: t", "")
+        } else {
+            sink
+        };
         self.scene.pipeline("", &format!("{sink}, {keys}"), rest);
     }
 
     #[track_caller]
     pub fn sql(&self, sql: &str) -> Vec<String> {
-        if self.dialect == Dialect::Sqlite { self.scene.sqlite(sql) } else { self.scene.sql(sql) }
+        if self.dialect == Dialect::Sqlite {
+            self.scene.sqlite(sql)
+        } else {
+            self.scene.sql(sql)
+        }
     }
 
     /// Each record is its value, `KEY => VALUE`, or `KEY =>` for a tombstone.
     pub fn send<R: AsRef<str>>(&self, records: impl IntoIterator<Item = R>) {
         for record in records {
             let record = record.as_ref();
-            let (key, value) =
-                record.split_once(" =>").map_or((None, record), |(key, value)| (Some(key), value.trim()));
+            let (key, value) = record
+                .split_once(" =>")
+                .map_or((None, record), |(key, value)| (Some(key), value.trim()));
             let value = Some(value.as_bytes()).filter(|value| !value.is_empty());
-            self.scene.producer.send_whole(&self.scene.topic, 0, key.map(str::as_bytes), value, None);
+            self.scene.producer.send_whole(
+                &self.scene.topic,
+                0,
+                key.map(str::as_bytes),
+                value,
+                None,
+            );
         }
         self.scene.producer.flush();
     }

@@ -20,13 +20,21 @@ fn a_database_that_is_sick_is_waited_for_with_the_reason() {
     scene.pipeline("", "kind: postgres, url: '$URL?user=loader', table: t", "");
     let running = scene.start_reading();
     let ailments = [
-        ("REVOKE INSERT ON t FROM loader", "permission denied", "GRANT INSERT ON t TO loader"),
+        (
+            "REVOKE INSERT ON t FROM loader",
+            "permission denied",
+            "GRANT INSERT ON t TO loader",
+        ),
         (
             "CREATE TRIGGER sick BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION no_room()",
             "No space left",
             "DROP TRIGGER sick ON t",
         ),
-        ("CREATE TRIGGER sick BEFORE INSERT ON t EXECUTE FUNCTION refuse()", "stocktaking", "DROP TRIGGER sick ON t"),
+        (
+            "CREATE TRIGGER sick BEFORE INSERT ON t EXECUTE FUNCTION refuse()",
+            "stocktaking",
+            "DROP TRIGGER sick ON t",
+        ),
         (
             "ALTER SEQUENCE t_arrival_seq MAXVALUE 60",
             "reached maximum value",
@@ -39,7 +47,9 @@ fn a_database_that_is_sick_is_waited_for_with_the_reason() {
         ),
     ];
     for (index, (cause, reason, cure)) in ailments.into_iter().enumerate() {
-        let last: usize = scene.sql("SELECT last_value FROM t_arrival_seq")[0].parse().unwrap();
+        let last: usize = scene.sql("SELECT last_value FROM t_arrival_seq")[0]
+            .parse()
+            .unwrap();
         scene.sql(&cause.replace("60", &last.max(2).to_string()));
         scene.feed(10);
         running.await_log(reason);
@@ -75,13 +85,21 @@ fn a_broker_that_is_down_is_waited_for_and_does_not_hold_up_a_stop() {
 
     kafka.kill();
     running.await_log("does not answer");
-    scene.run("check --connect").expect(1).says("Connection refused");
+    scene
+        .run("check --connect")
+        .expect(1)
+        .says("Connection refused");
     kafka.revive();
     scene.feed(50);
     scene.expect_exactly_once();
 
     kafka.kill();
-    assert!(!running.terminate().stderr.contains("not waiting any longer"));
+    assert!(
+        !running
+            .terminate()
+            .stderr
+            .contains("not waiting any longer")
+    );
     let early = scene.start();
     early.await_log("does not answer");
     kafka.revive();
@@ -93,10 +111,16 @@ fn a_broker_that_is_down_is_waited_for_and_does_not_hold_up_a_stop() {
     Kafka::shared().create_topic(&scene.topic, 2, &[]);
     std::fs::write(
         scene.path("p.yaml"),
-        scene.read("p.yaml").replace(&kafka.brokers, &Kafka::shared().brokers).replace("group: g", ""),
+        scene
+            .read("p.yaml")
+            .replace(&kafka.brokers, &Kafka::shared().brokers)
+            .replace("group: g", ""),
     )
     .unwrap();
-    scene.run("run --until-end").expect(3).says("belong to cluster");
+    scene
+        .run("run --until-end")
+        .expect(3)
+        .says("belong to cluster");
 }
 
 #[test]
@@ -109,7 +133,10 @@ fn a_deleted_topic_is_waited_for_and_does_not_hold_up_a_stop() {
     running.await_log("has no topic");
     running.terminate();
     scene.run("run --until-end").expect(1).says("has no topic");
-    assert_eq!(scene.sql("SELECT next_offset FROM offtake_positions"), ["10"]);
+    assert_eq!(
+        scene.sql("SELECT next_offset FROM offtake_positions"),
+        ["10"]
+    );
 }
 
 #[test]
@@ -121,7 +148,9 @@ fn a_database_that_hangs_does_not_hold_up_a_stop() {
     let hung = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
     wait_until("the commit hangs", || scene.db().count(hung) == 1);
     running.terminate().says("not waiting any longer");
-    scene.sql(&format!("SELECT pg_terminate_backend(pid) FROM {hung}; DROP TRIGGER hang ON t"));
+    scene.sql(&format!(
+        "SELECT pg_terminate_backend(pid) FROM {hung}; DROP TRIGGER hang ON t"
+    ));
     scene.load();
     scene.expect_exactly_once();
 }
@@ -132,7 +161,12 @@ fn a_kafka_client_that_deadlocks_is_replaced_and_what_it_held_is_read_again() {
     scene.sql(NUMBERED);
     scene.pipeline("", POSTGRES, "batch: {records: 100}");
     scene.feed(2000);
-    let exit = Process::start(scene.command("run --until-end").env("OFFTAKE_FAIL_POINT", "fetching:12:hang")).wait();
+    let exit = Process::start(
+        scene
+            .command("run --until-end")
+            .env("OFFTAKE_FAIL_POINT", "fetching:12:hang"),
+    )
+    .wait();
     exit.expect(0).says("the Kafka client hangs");
     scene.expect_exactly_once();
 }
@@ -143,15 +177,22 @@ fn a_kafka_client_whose_fetches_get_no_answer_is_replaced() {
     static FETCHES: AtomicU32 = AtomicU32::new(0);
     let proxy = KafkaProxy::start(|api| {
         if api == FETCH && FETCHES.fetch_add(1, Ordering::Relaxed) == 0 {
-            wait_until("another client fetches", || FETCHES.load(Ordering::Relaxed) > 1);
+            wait_until("another client fetches", || {
+                FETCHES.load(Ordering::Relaxed) > 1
+            });
         }
         None
     });
     let kafka = Kafka::start(&proxy.settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1"]);
     let scene = Scene::on(&kafka, 2, &[]);
     scene.sql(NUMBERED);
-    let source = format!("{{kind: kafka, brokers: '{}', topics: [$TOPIC]}}", proxy.address);
-    scene.file(&format!("name: $TOPIC\nsource: {source}\nsink: {{{POSTGRES}}}"));
+    let source = format!(
+        "{{kind: kafka, brokers: '{}', topics: [$TOPIC]}}",
+        proxy.address
+    );
+    scene.file(&format!(
+        "name: $TOPIC\nsource: {source}\nsink: {{{POSTGRES}}}"
+    ));
     scene.feed(50);
     scene.load().says("not this client's fetches");
     scene.expect_exactly_once();

@@ -38,8 +38,14 @@ pub fn output(scene: &Scene<'_>, format: &str) -> Vec<String> {
 fn tool(scene: &Scene<'_>, words: &str, input: impl AsRef<[u8]>) -> Exit {
     fs::write(scene.path("stdin"), input).unwrap();
     let mut command = offtake();
-    command.args(words.replace("$TOPIC", &scene.topic).split(' ')).current_dir(scene.path(""));
-    command.args(if words.contains("--brokers") { vec![] } else { vec!["--brokers", &scene.kafka.brokers] });
+    command
+        .args(words.replace("$TOPIC", &scene.topic).split(' '))
+        .current_dir(scene.path(""));
+    command.args(if words.contains("--brokers") {
+        vec![]
+    } else {
+        vec!["--brokers", &scene.kafka.brokers]
+    });
     Process::start_with_input(&mut command, fs::File::open(scene.path("stdin")).unwrap()).wait()
 }
 
@@ -69,19 +75,37 @@ fn through_a_lossy_network_a_plain_producer_repeats_and_ours_neither_repeats_nor
     assert!(plain.repeated + plain.reordered > 0, "{plain:?}");
 
     let produce = |topic: &str, more: &str| {
-        tool(&there, &format!("produce {topic} --brokers {} -X {small}{more}", lossy.brokers), &input)
+        tool(
+            &there,
+            &format!(
+                "produce {topic} --brokers {} -X {small}{more}",
+                lossy.brokers
+            ),
+            &input,
+        )
     };
     assert_eq!(trial("ours", &|topic| produce(topic, "")), EXACTLY_ONCE);
     for round in ["a", "b", "c"] {
-        let one_in_flight = trial(round, &|topic| produce(topic, " -X enable.idempotence=false"));
-        assert_eq!(Verdict { repeated: 0, ..one_in_flight }, EXACTLY_ONCE);
+        let one_in_flight = trial(round, &|topic| {
+            produce(topic, " -X enable.idempotence=false")
+        });
+        assert_eq!(
+            Verdict {
+                repeated: 0,
+                ..one_in_flight
+            },
+            EXACTLY_ONCE
+        );
     }
 
     let between_clusters = trial("copied", &|topic| {
         let properties = small.replace('=', ": ").replace(" -X", ",");
         source.pipeline(
             "",
-            &format!("kind: kafka, brokers: '{}', topic: {topic}, properties: {{{properties}}}", lossy.brokers),
+            &format!(
+                "kind: kafka, brokers: '{}', topic: {topic}, properties: {{{properties}}}",
+                lossy.brokers
+            ),
             "batch: {records: 100}",
         );
         source.crash_at("in-transaction:3");
@@ -92,7 +116,11 @@ fn through_a_lossy_network_a_plain_producer_repeats_and_ours_neither_repeats_nor
 
 fn copy_through_kills_and_a_frozen_twin(source: &str) -> Process {
     let scene = Scene::new(3);
-    scene.pipeline(source, &format!("{TOPIC}, properties: {{transaction.timeout.ms: 8000}}"), "batch: {records: 300}");
+    scene.pipeline(
+        source,
+        &format!("{TOPIC}, properties: {{transaction.timeout.ms: 8000}}"),
+        "batch: {records: 300}",
+    );
     let mut random = fastrand::Rng::with_seed(11);
     for _ in 0..6 {
         scene.feed(600);
@@ -101,7 +129,11 @@ fn copy_through_kills_and_a_frozen_twin(source: &str) -> Process {
         running.signal("KILL");
     }
     scene.feed(600);
-    let twin = Process::start(scene.command("run").env("OFFTAKE_FAIL_POINT", "in-transaction:1:freeze"));
+    let twin = Process::start(
+        scene
+            .command("run")
+            .env("OFFTAKE_FAIL_POINT", "in-transaction:1:freeze"),
+    );
     wait_until("the twin freezes", || twin.is_frozen());
     scene.load();
     twin.signal("CONT");
@@ -110,9 +142,23 @@ fn copy_through_kills_and_a_frozen_twin(source: &str) -> Process {
     scene.load();
 
     let mut java = Kafka::tool("org.apache.kafka.tools.consumer.ConsoleConsumer");
-    java.args(["--bootstrap-server", &scene.kafka.brokers, "--topic", &format!("{}-out", scene.topic)]);
-    java.args(["--from-beginning", "--isolation-level", "read_committed", "--timeout-ms", "8000"]);
-    assert_eq!(scene.judge(&lines(&Process::start(&mut java).wait().stdout)), EXACTLY_ONCE);
+    java.args([
+        "--bootstrap-server",
+        &scene.kafka.brokers,
+        "--topic",
+        &format!("{}-out", scene.topic),
+    ]);
+    java.args([
+        "--from-beginning",
+        "--isolation-level",
+        "read_committed",
+        "--timeout-ms",
+        "8000",
+    ]);
+    assert_eq!(
+        scene.judge(&lines(&Process::start(&mut java).wait().stdout)),
+        EXACTLY_ONCE
+    );
     twin
 }
 
@@ -130,12 +176,28 @@ fn topic_to_topic_is_exactly_once_in_a_group() {
 fn each_delivery_mode_does_as_it_says_after_a_crash() {
     let modes = [
         ("exactly-once", EXACTLY_ONCE),
-        ("at-least-once", Verdict { repeated: 10, ..EXACTLY_ONCE }),
-        ("at-most-once", Verdict { lost: 10, ..EXACTLY_ONCE }),
+        (
+            "at-least-once",
+            Verdict {
+                repeated: 10,
+                ..EXACTLY_ONCE
+            },
+        ),
+        (
+            "at-most-once",
+            Verdict {
+                lost: 10,
+                ..EXACTLY_ONCE
+            },
+        ),
     ];
     for (delivery, expected) in modes {
         let scene = Scene::new(1);
-        scene.pipeline("", TOPIC, &format!("delivery: {delivery}\nbatch: {{records: 10, wait: 1h}}"));
+        scene.pipeline(
+            "",
+            TOPIC,
+            &format!("delivery: {delivery}\nbatch: {{records: 10, wait: 1h}}"),
+        );
         scene.feed(50);
         scene.crash_at("between-steps:2");
         scene.load();
@@ -148,10 +210,14 @@ fn each_delivery_mode_does_as_it_says_after_a_crash() {
 #[test]
 fn keys_land_where_each_partitioner_puts_them_and_murmur2_agrees_with_java() {
     let scene = Scene::new(2);
-    let keyed: String =
-        (0..200).map(|number| format!("key-{}|x\n", number * 7919)).chain(["TT0124|x\n".to_owned()]).collect();
+    let keyed: String = (0..200)
+        .map(|number| format!("key-{}|x\n", number * 7919))
+        .chain(["TT0124|x\n".to_owned()])
+        .collect();
     tool(&scene, "produce $TOPIC -K | -p 1", &keyed).expect(0);
-    scene.kafka.create_topic(&format!("{}-java", scene.topic), 15, &[]);
+    scene
+        .kafka
+        .create_topic(&format!("{}-java", scene.topic), 15, &[]);
     let mut java = Kafka::tool("org.apache.kafka.tools.ConsoleProducer");
     java.args([
         "--bootstrap-server",
@@ -163,14 +229,19 @@ fn keys_land_where_each_partitioner_puts_them_and_murmur2_agrees_with_java() {
         "--reader-property",
         "key.separator=|",
     ]);
-    Process::start_with_input(&mut java, fs::File::open(scene.path("stdin")).unwrap()).wait().expect(0);
+    Process::start_with_input(&mut java, fs::File::open(scene.path("stdin")).unwrap())
+        .wait()
+        .expect(0);
     let placed = |suffix: &str| {
-        read(scene.kafka, &scene, suffix, "%k %p").into_iter().collect::<std::collections::BTreeSet<_>>()
+        read(scene.kafka, &scene, suffix, "%k %p")
+            .into_iter()
+            .collect::<std::collections::BTreeSet<_>>()
     };
 
     // Sarama's hash of this key is 32-bit FNV-1a, taken as signed, and then its absolute remainder.
-    let fnv = (b"TT0124".iter().fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
-        as i32
+    let fnv = (b"TT0124".iter().fold(0x811c_9dc5_u32, |hash, &byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    }) as i32
         % 15)
         .abs();
     for (partitioner, expected) in [
@@ -181,13 +252,19 @@ fn keys_land_where_each_partitioner_puts_them_and_murmur2_agrees_with_java() {
         ("7", Some(7)),
         ("random", None),
     ] {
-        scene.kafka.create_topic(&format!("{}-{partitioner}", scene.topic), 15, &[]);
-        let sink =
-            format!("kind: kafka, topic: '{{topic}}-{partitioner}', partitioner: {partitioner}, compression: zstd");
+        scene
+            .kafka
+            .create_topic(&format!("{}-{partitioner}", scene.topic), 15, &[]);
+        let sink = format!(
+            "kind: kafka, topic: '{{topic}}-{partitioner}', partitioner: {partitioner}, compression: zstd"
+        );
         scene.pipeline("", &sink, "delivery: none\npositions: none");
         scene.load();
         match expected {
-            Some(partition) => assert!(placed(partitioner).contains(&format!("TT0124 {partition}")), "{partitioner}"),
+            Some(partition) => assert!(
+                placed(partitioner).contains(&format!("TT0124 {partition}")),
+                "{partitioner}"
+            ),
             None => assert!(
                 placed(partitioner)
                     .iter()
@@ -198,7 +275,10 @@ fn keys_land_where_each_partitioner_puts_them_and_murmur2_agrees_with_java() {
             ),
         }
     }
-    assert_eq!((placed("java").len(), placed("murmur2")), (201, placed("java")));
+    assert_eq!(
+        (placed("java").len(), placed("murmur2")),
+        (201, placed("java"))
+    );
 }
 
 #[test]
@@ -206,7 +286,10 @@ fn a_record_that_is_too_large_stops_the_run_or_is_a_dead_letter_where_it_fits() 
     let scene = Scene::on(Kafka::shared(), 1, &[("max.message.bytes", "5000000")]);
     scene.send([b"first".to_vec(), vec![b'x'; 2_000_000], b"last".to_vec()]);
     scene.pipeline("", TOPIC, "");
-    scene.run("run --until-end").expect(1).says("offset 1: the record has 2,000,000 bytes");
+    scene
+        .run("run --until-end")
+        .expect(1)
+        .says("offset 1: the record has 2,000,000 bytes");
     scene.pipeline("", TOPIC, "dead_letters: {topic: $TOPIC-dead}");
     scene.load();
     assert_eq!(output(&scene, "%s"), ["first", "last"]);
@@ -218,9 +301,16 @@ fn a_record_that_is_too_large_stops_the_run_or_is_a_dead_letter_where_it_fits() 
         "{letter}"
     );
 
-    scene.pipeline("", "kind: stdout", "format: json\ndead_letters: {topic: $TOPIC-unread}");
+    scene.pipeline(
+        "",
+        "kind: stdout",
+        "format: json\ndead_letters: {topic: $TOPIC-unread}",
+    );
     scene.load();
-    assert_eq!(read(scene.kafka, &scene, "unread", "%S"), ["5", "2000000", "4"]);
+    assert_eq!(
+        read(scene.kafka, &scene, "unread", "%S"),
+        ["5", "2000000", "4"]
+    );
 }
 
 #[test]
@@ -237,13 +327,21 @@ fn all_of_a_record_passes_through_and_old_timestamps_are_warned_of() {
     scene.pipeline("", &format!("{TOPIC}, partitioner: source"), "");
     scene.load().says("will be deleted at once");
 
-    let consumed = tool(&scene, "consume $TOPIC-out --json --until-end", "").expect(0).stdout;
+    let consumed = tool(&scene, "consume $TOPIC-out --json --until-end", "")
+        .expect(0)
+        .stdout;
     let without_place = |line: &str| {
         let mut record = json(line);
-        record.as_object_mut().unwrap().retain(|name, _| name != "topic" && name != "offset");
+        record
+            .as_object_mut()
+            .unwrap()
+            .retain(|name, _| name != "topic" && name != "offset");
         record
     };
-    assert_eq!(consumed.lines().map(without_place).collect::<Vec<_>>(), records.lines().map(json).collect::<Vec<_>>());
+    assert_eq!(
+        consumed.lines().map(without_place).collect::<Vec<_>>(),
+        records.lines().map(json).collect::<Vec<_>>()
+    );
     assert_eq!(output(&scene, "%p %K %S"), ["1 2 3", "1 0 -1", "1 -1 0"]);
 }
 
@@ -255,18 +353,33 @@ fn settings_that_could_reorder_or_loop_are_refused_and_the_known_recipe_is_accep
         scene.run("check")
     };
     let with = |properties: &str| format!("{TOPIC}, properties: {{{properties}}}");
-    check(&with("enable.idempotence: false, max.in.flight: 5"), "delivery: at-least-once")
-        .expect(2)
-        .says("either set `enable.idempotence` to true, or set this to 1");
-    check(&with("enable.idempotence: false"), "").expect(2).says("delivery: at-least-once");
-    check(&with("max.in.flight.requests.per.connection: 6"), "").expect(2).says("could reorder");
-    check("kind: kafka, topic: $TOPIC", "").expect(2).says("its own output");
     check(
-        &format!("kind: kafka, topic: $TOPIC, brokers: '{}'", scene.kafka.brokers.replace("127.0.0.1", "localhost")),
+        &with("enable.idempotence: false, max.in.flight: 5"),
+        "delivery: at-least-once",
+    )
+    .expect(2)
+    .says("either set `enable.idempotence` to true, or set this to 1");
+    check(&with("enable.idempotence: false"), "")
+        .expect(2)
+        .says("delivery: at-least-once");
+    check(&with("max.in.flight.requests.per.connection: 6"), "")
+        .expect(2)
+        .says("could reorder");
+    check("kind: kafka, topic: $TOPIC", "")
+        .expect(2)
+        .says("its own output");
+    check(
+        &format!(
+            "kind: kafka, topic: $TOPIC, brokers: '{}'",
+            scene.kafka.brokers.replace("127.0.0.1", "localhost")
+        ),
         "",
     )
     .expect(0);
-    scene.run("run --until-end").expect(2).says("its own output");
+    scene
+        .run("run --until-end")
+        .expect(2)
+        .says("its own output");
 
     check(
         &with("message.send.max.retries: 100000, retry.backoff.ms: 1000, max.in.flight.requests.per.connection: 1"),
@@ -286,17 +399,27 @@ fn produce_takes_keys_and_headers_and_consume_starts_where_it_is_told() {
         "produce $TOPIC-out --key .user.id -H via=cli",
         "\u{feff}{\"user\":{\"id\":1.10}}\r\n\n{\"user\":{\"id\":\"é\"}}\n{}\n{\"user\":{\"id\":3}}",
     );
-    exit.expect(1).says("line 4 of stdin: it has no .user.id").says("acknowledged 2 records");
+    exit.expect(1)
+        .says("line 4 of stdin: it has no .user.id")
+        .says("acknowledged 2 records");
     assert_eq!(
         output(&scene, "%k %h %s"),
-        [r#"1.10 via=cli {"user":{"id":1.10}}"#, r#"é via=cli {"user":{"id":"é"}}"#]
+        [
+            r#"1.10 via=cli {"user":{"id":1.10}}"#,
+            r#"é via=cli {"user":{"id":"é"}}"#
+        ]
     );
 
     fs::write(scene.path("numbers"), "0\n1\n2\n3").unwrap();
-    tool(&scene, "produce $TOPIC numbers missing", "").expect(2).says("Nothing was sent");
+    tool(&scene, "produce $TOPIC numbers missing", "")
+        .expect(2)
+        .says("Nothing was sent");
     tool(&scene, "produce $TOPIC numbers", "").expect(0);
     let consume = |options: &str| {
-        tool(&scene, &format!("consume $TOPIC --until-end {options}"), "").expect(0).stdout.replace('\n', "")
+        tool(&scene, &format!("consume $TOPIC --until-end {options}"), "")
+            .expect(0)
+            .stdout
+            .replace('\n', "")
     };
     let starts = [
         "--from 1",
@@ -307,7 +430,10 @@ fn produce_takes_keys_and_headers_and_consume_starts_where_it_is_told() {
         "--group $TOPIC",
         "--group $TOPIC",
     ];
-    assert_eq!(starts.map(consume), ["123", "3", "0123", "", "0123", "0123", ""]);
+    assert_eq!(
+        starts.map(consume),
+        ["123", "3", "0123", "", "0123", "0123", ""]
+    );
     assert!(!scene.path("offtake-data").exists());
 }
 
@@ -319,19 +445,29 @@ fn offsets_that_never_get_an_answer_do_not_hold_a_group_member_for_ever() {
     let proxy = KafkaProxy::start(|api| {
         // Held until a later transaction has committed, which it must not undo.
         if api == TXN_OFFSET_COMMIT && COMMITS.fetch_add(1, Ordering::Relaxed) == 0 {
-            wait_until("later offsets are sent", || COMMITS.load(Ordering::Relaxed) > 3);
+            wait_until("later offsets are sent", || {
+                COMMITS.load(Ordering::Relaxed) > 3
+            });
             HAS_ARRIVED_LATE.store(true, Ordering::Relaxed);
         }
         None
     });
     let kafka = Kafka::start(&proxy.settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1"]);
     let scene = Scene::on(&kafka, 1, &[]);
-    let source = format!("{{kind: kafka, brokers: '{}', topics: [$TOPIC], group: $TOPIC}}", proxy.address);
-    scene.file(&format!("name: $TOPIC\nsource: {source}\nsink: {{{TOPIC}}}\nbatch: {{records: 10}}"));
+    let source = format!(
+        "{{kind: kafka, brokers: '{}', topics: [$TOPIC], group: $TOPIC}}",
+        proxy.address
+    );
+    scene.file(&format!(
+        "name: $TOPIC\nsource: {source}\nsink: {{{TOPIC}}}\nbatch: {{records: 10}}"
+    ));
     scene.feed(100);
     scene.load().says("does not take the group's offsets");
     assert!(HAS_ARRIVED_LATE.load(Ordering::Relaxed));
     scene.feed(10);
     scene.load();
-    assert_eq!(scene.judge(&read(&kafka, &scene, "out", "%s")), EXACTLY_ONCE);
+    assert_eq!(
+        scene.judge(&read(&kafka, &scene, "out", "%s")),
+        EXACTLY_ONCE
+    );
 }

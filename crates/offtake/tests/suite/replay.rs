@@ -8,7 +8,11 @@ use crate::scene::{json, offtake};
 #[test]
 fn letters_are_grouped_by_cause_in_a_table_or_a_file() {
     for place in ["", "dead_letters: {path: dead.jsonl}"] {
-        let mirror = Mirror::new(Dialect::Postgres, "CREATE TABLE t (n int CONSTRAINT small CHECK (n < 9))", "");
+        let mirror = Mirror::new(
+            Dialect::Postgres,
+            "CREATE TABLE t (n int CONSTRAINT small CHECK (n < 9))",
+            "",
+        );
         mirror.pipeline("mode: insert", place);
         mirror.load([
             r#"{"n":"a"}"#,
@@ -19,12 +23,28 @@ fn letters_are_grouped_by_cause_in_a_table_or_a_file() {
             "{",
             r#"{"n":1}"#,
         ]);
-        let report = json(&mirror.scene.run("dead-letters list --json").expect(0).stdout);
+        let report = json(
+            &mirror
+                .scene
+                .run("dead-letters list --json")
+                .expect(0)
+                .stdout,
+        );
         let line = |cause: &serde_json::Value| {
-            format!("{} from {}: {}", cause["letters"], cause["first"]["offset"], cause["cause"].as_str().unwrap())
+            format!(
+                "{} from {}: {}",
+                cause["letters"],
+                cause["first"]["offset"],
+                cause["cause"].as_str().unwrap()
+            )
         };
         assert_eq!(
-            report["pipelines"][0]["causes"].as_array().unwrap().iter().map(line).collect::<Vec<_>>(),
+            report["pipelines"][0]["causes"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(line)
+                .collect::<Vec<_>>(),
             [
                 "3 from 0: field .n does not fit column n (integer): it is no number",
                 "2 from 3: table t refuses the row: new row for relation \"t\" violates check constraint \"small\"",
@@ -37,8 +57,11 @@ fn letters_are_grouped_by_cause_in_a_table_or_a_file() {
 #[test]
 fn each_letter_lands_once_with_its_metadata_though_replay_is_killed() {
     for dialect in DIALECTS {
-        let mirror =
-            Mirror::new(dialect, "CREATE TABLE t (n int CHECK (n <> 4), k text, ms bigint)", "columns: {n: $key}");
+        let mirror = Mirror::new(
+            dialect,
+            "CREATE TABLE t (n int CHECK (n <> 4), k text, ms bigint)",
+            "columns: {n: $key}",
+        );
         for n in 0..7 {
             let (key, value) = (format!("k{n}"), format!(r#"{{"n":{n}}}"#));
             mirror.scene.producer.send_whole(
@@ -53,9 +76,18 @@ fn each_letter_lands_once_with_its_metadata_though_replay_is_killed() {
         mirror.pipeline("columns: {k: $key, ms: $timestamp}", "batch: {records: 2}");
         for point in ["in-transaction:2", "between-steps:1"] {
             let mut replay = mirror.scene.command("dead-letters replay");
-            assert_eq!(Process::start(replay.env("OFFTAKE_FAIL_POINT", format!("{point}:crash"))).wait().code, None);
+            assert_eq!(
+                Process::start(replay.env("OFFTAKE_FAIL_POINT", format!("{point}:crash")))
+                    .wait()
+                    .code,
+                None
+            );
         }
-        mirror.scene.run("dead-letters replay").expect(0).says("2 letters landed, and 1 remain");
+        mirror
+            .scene
+            .run("dead-letters replay")
+            .expect(0)
+            .says("2 letters landed, and 1 remain");
         let expected = [0, 1, 2, 3, 5, 6].map(|n| format!("{n}|k{n}|176722560012{n}"));
         assert_eq!(mirror.sql("SELECT * FROM t ORDER BY 1"), expected);
         mirror.expect_letters(&[(4, "refuses the row")]);
@@ -77,13 +109,23 @@ fn under_upsert_a_letter_obeys_the_version_or_needs_overwrite() {
         r#"{"id":3,"v":1}"#,
     ]);
     mirror.sql("ALTER TABLE t ALTER s TYPE text");
-    mirror.scene.run("dead-letters replay").expect(2).says("`--overwrite`");
+    mirror
+        .scene
+        .run("dead-letters replay")
+        .expect(2)
+        .says("`--overwrite`");
     mirror.pipeline("mode: upsert, version: v", "");
     mirror.scene.run("dead-letters replay").expect(0);
-    mirror.expect("SELECT * FROM t ORDER BY 1", &["1|2|new", "2|1|longer", "3|1|NULL"]);
+    mirror.expect(
+        "SELECT * FROM t ORDER BY 1",
+        &["1|2|new", "2|1|longer", "3|1|NULL"],
+    );
     mirror.expect_letters(&[(3, "a delete has no version")]);
     mirror.pipeline("mode: upsert", "");
-    mirror.scene.run("dead-letters replay --overwrite").expect(0);
+    mirror
+        .scene
+        .run("dead-letters replay --overwrite")
+        .expect(0);
     mirror.expect("SELECT id FROM t ORDER BY 1", &["1", "2"]);
 }
 
@@ -113,31 +155,76 @@ fn a_handlers_letters_are_grouped_by_exception() {
     std::fs::write(mirror.scene.path("h.py"), handler).unwrap();
     mirror.pipeline("mode: insert", "process: [python: {path: h.py}]");
     mirror.load(["2", "3", "x"]);
-    let report = json(&mirror.scene.run("dead-letters list --json").expect(0).stdout);
+    let report = json(
+        &mirror
+            .scene
+            .run("dead-letters list --json")
+            .expect(0)
+            .stdout,
+    );
     let causes = [0, 1].map(|index| report["pipelines"][0]["causes"][index]["cause"].clone());
-    assert_eq!(causes, ["the handler failed: KeyError", "the handler failed: ValueError"]);
+    assert_eq!(
+        causes,
+        [
+            "the handler failed: KeyError",
+            "the handler failed: ValueError"
+        ]
+    );
 }
 
 /// Each line of `dead-letters list`, as its count, code and cause.
 #[track_caller]
 fn listed(mirror: &Mirror) -> Vec<String> {
-    let report = json(&mirror.scene.run("dead-letters list --json").expect(0).stdout);
+    let report = json(
+        &mirror
+            .scene
+            .run("dead-letters list --json")
+            .expect(0)
+            .stdout,
+    );
     let line = |cause: &serde_json::Value| {
         // SQLite names its own types in capitals.
-        let text = cause["cause"].as_str().unwrap().replace("INTEGER", "integer");
-        format!("{} {}: {text}", cause["letters"], cause["code"].as_str().unwrap_or("-"))
+        let text = cause["cause"]
+            .as_str()
+            .unwrap()
+            .replace("INTEGER", "integer");
+        format!(
+            "{} {}: {text}",
+            cause["letters"],
+            cause["code"].as_str().unwrap_or("-")
+        )
     };
-    report["pipelines"][0]["causes"].as_array().unwrap().iter().map(line).collect()
+    report["pipelines"][0]["causes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(line)
+        .collect()
 }
 
 #[test]
 fn a_letter_stores_its_code_and_summary_in_a_table_a_file_or_a_topic() {
-    let elsewhere = ["dead_letters: {path: dead.jsonl}", "dead_letters: {topic: $TOPIC-dead}"];
+    let elsewhere = [
+        "dead_letters: {path: dead.jsonl}",
+        "dead_letters: {topic: $TOPIC-dead}",
+    ];
     let places = DIALECTS.map(|dialect| (dialect, "")).into_iter();
     for (dialect, place) in places.chain(elsewhere.map(|place| (Dialect::Sqlite, place))) {
-        let mirror = Mirror::new(dialect, "CREATE TABLE t (n integer NOT NULL CONSTRAINT small CHECK (n < 9))", "");
+        let mirror = Mirror::new(
+            dialect,
+            "CREATE TABLE t (n integer NOT NULL CONSTRAINT small CHECK (n < 9))",
+            "",
+        );
         mirror.pipeline("on_unknown_field: reject, on_tombstone: reject", place);
-        mirror.load([r#"{"n":"a"}"#, r#"{"n":"b"}"#, "{", "{}", r#"{"n":1,"x":1}"#, "k =>", r#"{"n":10}"#]);
+        mirror.load([
+            r#"{"n":"a"}"#,
+            r#"{"n":"b"}"#,
+            "{",
+            "{}",
+            r#"{"n":1,"x":1}"#,
+            "k =>",
+            r#"{"n":10}"#,
+        ]);
         let listed = listed(&mirror);
         let expected = [
             "2 does-not-fit: field .n does not fit column n (integer): it is no number",
@@ -147,7 +234,11 @@ fn a_letter_stores_its_code_and_summary_in_a_table_a_file_or_a_topic() {
             "1 tombstone: the record is a tombstone, which `on_tombstone` rejects",
             "1 malformed: the value is not valid JSON",
         ];
-        assert_eq!(listed.len(), expected.len(), "{dialect:?} {place}: {listed:#?}");
+        assert_eq!(
+            listed.len(),
+            expected.len(),
+            "{dialect:?} {place}: {listed:#?}"
+        );
         for (line, start) in listed.iter().zip(expected) {
             assert!(line.starts_with(start), "{dialect:?} {place}: {listed:#?}");
         }
@@ -159,13 +250,29 @@ fn a_letter_stores_its_code_and_summary_in_a_table_a_file_or_a_topic() {
             let letter = json(mirror.scene.read("dead.jsonl").lines().nth(2).unwrap());
             assert_eq!([&letter["cause"], &letter["summary"]], [code, summary]);
         } else {
-            let (topic, brokers) = (format!("{}-dead", mirror.scene.topic), &mirror.scene.kafka.brokers);
-            let words = ["consume", &topic, "--until-end", "--json", "--brokers", brokers];
-            let printed = Process::start(offtake().args(words)).wait().expect(0).stdout;
+            let (topic, brokers) = (
+                format!("{}-dead", mirror.scene.topic),
+                &mirror.scene.kafka.brokers,
+            );
+            let words = [
+                "consume",
+                &topic,
+                "--until-end",
+                "--json",
+                "--brokers",
+                brokers,
+            ];
+            let printed = Process::start(offtake().args(words))
+                .wait()
+                .expect(0)
+                .stdout;
             let letter = json(printed.lines().nth(2).unwrap());
             for (name, value) in [("offtake.cause", code), ("offtake.summary", summary)] {
                 let header = serde_json::json!({"name": name, "value": value});
-                assert!(letter["headers"].as_array().unwrap().contains(&header), "{letter}");
+                assert!(
+                    letter["headers"].as_array().unwrap().contains(&header),
+                    "{letter}"
+                );
             }
         }
     }
@@ -191,24 +298,40 @@ fn letters_without_a_code_are_listed_and_a_replay_lands_them_or_gives_them_one()
         };
         assert_eq!(listed(&mirror), [uncoded(2, "n"), uncoded(1, "s")]);
         mirror.sql("DROP TABLE t; CREATE TABLE t (n integer, s text)");
-        mirror.scene.run("dead-letters replay").expect(0).says("and 2 remain");
+        mirror
+            .scene
+            .run("dead-letters replay")
+            .expect(0)
+            .says("and 2 remain");
         mirror.expect("SELECT s FROM t", &["c"]);
-        assert_eq!(listed(&mirror), ["2 does-not-fit: field .n does not fit column n (integer): it is no number"]);
+        assert_eq!(
+            listed(&mirror),
+            ["2 does-not-fit: field .n does not fit column n (integer): it is no number"]
+        );
     }
 }
 
 #[test]
 fn a_user_who_may_not_alter_an_old_table_still_gets_dead_letters() {
     for dialect in [Dialect::Postgres, Dialect::Greenplum] {
-        let (mirror, user) = (Mirror::new(dialect, "CREATE TABLE t (n int)", ""), offtake_testkit::unique("guest"));
+        let (mirror, user) = (
+            Mirror::new(dialect, "CREATE TABLE t (n int)", ""),
+            offtake_testkit::unique("guest"),
+        );
         mirror.load(["{"]);
         drop_cause_columns(&mirror);
-        mirror.sql(&format!("CREATE USER {user}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {user}"));
+        mirror.sql(&format!(
+            "CREATE USER {user}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {user}"
+        ));
         let url = mirror.scene.db().url();
         mirror.scene.edit(&url, &format!("{url}?user={user}"));
-        mirror.load(["{"]).says("until the table's owner has run `ALTER TABLE");
+        mirror
+            .load(["{"])
+            .says("until the table's owner has run `ALTER TABLE");
         mirror.expect_letters(&[(0, "not valid JSON"), (1, "not valid JSON")]);
-        assert!(matches!(&listed(&mirror)[..], [line] if line.starts_with("2 -: the value is not valid JSON")));
+        assert!(
+            matches!(&listed(&mirror)[..], [line] if line.starts_with("2 -: the value is not valid JSON"))
+        );
     }
 }
 

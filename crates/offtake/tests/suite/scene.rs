@@ -28,10 +28,14 @@ pub struct Scene<'a> {
 
 pub fn offtake() -> Command {
     // Another build can be put to the same tests.
-    let mut command =
-        Command::new(std::env::var("OFFTAKE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_offtake").into()));
+    let mut command = Command::new(
+        std::env::var("OFFTAKE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_offtake").into()),
+    );
     // A zone that is neither UTC nor the database's.
-    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("TZ", "America/St_Johns");
+    command
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .env("TZ", "America/St_Johns");
     command
 }
 
@@ -66,7 +70,8 @@ impl<'a> Scene<'a> {
     }
 
     pub fn db(&self) -> &Database {
-        self.database.get_or_init(|| Postgres::shared().new_database(""))
+        self.database
+            .get_or_init(|| Postgres::shared().new_database(""))
     }
 
     #[track_caller]
@@ -74,7 +79,8 @@ impl<'a> Scene<'a> {
         self.db().run(sql)
     }
 
-    /// Expects `query` to give `rows` in the order in which they were written, which Greenplum does not keep.
+    /// Expects `query` to give `rows` in the order in which they were written, which Greenplum does
+    /// not keep.
     #[track_caller]
     pub fn expect_as_written(&self, query: &str, rows: &[&str]) {
         let (mut found, mut rows) = (self.sql(query), rows.to_vec());
@@ -89,7 +95,14 @@ impl<'a> Scene<'a> {
     pub fn sqlite(&self, sql: &str) -> Vec<String> {
         let exit = Process::start(
             Command::new("sqlite3")
-                .args(["-init", "/dev/null", "-nullvalue", "NULL", "-cmd", ".timeout 60000"])
+                .args([
+                    "-init",
+                    "/dev/null",
+                    "-nullvalue",
+                    "NULL",
+                    "-cmd",
+                    ".timeout 60000",
+                ])
                 .arg(self.path("out.db"))
                 .arg(sql),
         )
@@ -108,17 +121,27 @@ impl<'a> Scene<'a> {
 
     /// Writes the pipeline file, with `$BROKERS`, `$TOPIC` and `$URL` filled in.
     pub fn file(&self, text: &str) {
-        let url = if text.contains("$URL") { self.db().url() } else { String::new() };
+        let url = if text.contains("$URL") {
+            self.db().url()
+        } else {
+            String::new()
+        };
         fs::write(
             self.path("p.yaml"),
-            text.replace("$BROKERS", &self.kafka.brokers).replace("$TOPIC", &self.topic).replace("$URL", &url),
+            text.replace("$BROKERS", &self.kafka.brokers)
+                .replace("$TOPIC", &self.topic)
+                .replace("$URL", &url),
         )
         .unwrap();
     }
 
     /// `source` and `sink` are the insides of flow maps, and `rest` is further lines.
     pub fn pipeline(&self, source: &str, sink: &str, rest: &str) {
-        let topics = if source.contains("topics:") { "" } else { "topics: [$TOPIC], " };
+        let topics = if source.contains("topics:") {
+            ""
+        } else {
+            "topics: [$TOPIC], "
+        };
         self.file(&format!(
             "name: $TOPIC\nsource: {{kind: kafka, brokers: ['$BROKERS'], {topics}{source}}}\nsink: {{{sink}}}\n{rest}\n"
         ));
@@ -135,7 +158,8 @@ impl<'a> Scene<'a> {
     /// Deletes the topic, and creates it anew. The checker's records go on counting.
     pub fn re_create_topic(&self) {
         self.kafka.delete_topic(&self.topic);
-        self.kafka.create_topic(&self.topic, self.sent.lock().unwrap().len() as i32, &[]);
+        self.kafka
+            .create_topic(&self.topic, self.sent.lock().unwrap().len() as i32, &[]);
         *self.feeder.lock().unwrap() = Some(self.kafka.producer(&[]));
     }
 
@@ -148,9 +172,17 @@ impl<'a> Scene<'a> {
     /// One field of each line of the JSON report of `offsets COMMAND`.
     #[track_caller]
     pub fn column(&self, command: &str, list: &str, field: &str) -> String {
-        let report = json(&self.run(&format!("offsets {command} --json")).expect(0).stdout);
+        let report = json(
+            &self
+                .run(&format!("offsets {command} --json"))
+                .expect(0)
+                .stdout,
+        );
         let lines = report["pipelines"][0][list].as_array().unwrap().iter();
-        lines.map(|line| line[field].to_string()).collect::<Vec<_>>().join(" ")
+        lines
+            .map(|line| line[field].to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// `offtake WORDS FILE`, run from another folder than the file's.
@@ -175,7 +207,11 @@ impl<'a> Scene<'a> {
     #[track_caller]
     pub fn adopt_import(&self, options: &str) {
         let plan = self.run(&format!("check{options}")).expect(0).stdout;
-        fs::write(self.path("p.yaml"), self.run(&format!("import{options}")).expect(0).stdout).unwrap();
+        fs::write(
+            self.path("p.yaml"),
+            self.run(&format!("import{options}")).expect(0).stdout,
+        )
+        .unwrap();
         assert_eq!(self.run("check --from offtake").expect(0).stdout, plan);
     }
 
@@ -194,15 +230,20 @@ impl<'a> Scene<'a> {
     /// Runs into a fail point, as `STEP:N`.
     #[track_caller]
     pub fn crash_at(&self, point: &str) -> Exit {
-        let exit =
-            Process::start(self.command("run --until-end").env("OFFTAKE_FAIL_POINT", format!("{point}:crash"))).wait();
+        let exit = Process::start(
+            self.command("run --until-end")
+                .env("OFFTAKE_FAIL_POINT", format!("{point}:crash")),
+        )
+        .wait();
         assert_eq!(exit.code, None, "{point} was not reached: {}", exit.stderr);
         exit
     }
 
     /// To partition 0.
     pub fn send<V: AsRef<[u8]>>(&self, values: impl IntoIterator<Item = V>) {
-        values.into_iter().for_each(|value| self.producer.send(&self.topic, 0, value));
+        values
+            .into_iter()
+            .for_each(|value| self.producer.send(&self.topic, 0, value));
         self.producer.flush();
     }
 
@@ -211,8 +252,13 @@ impl<'a> Scene<'a> {
         let feeder = self.feeder.lock().unwrap();
         let producer = feeder.as_ref().unwrap_or(&self.producer);
         for (partition, sent) in self.sent.lock().unwrap().iter_mut().enumerate() {
-            (*sent..*sent + count)
-                .for_each(|number| producer.send(&self.topic, partition as i32, checker::record(partition, number)));
+            (*sent..*sent + count).for_each(|number| {
+                producer.send(
+                    &self.topic,
+                    partition as i32,
+                    checker::record(partition, number),
+                )
+            });
             *sent += count;
         }
         producer.flush();
@@ -249,15 +295,25 @@ impl<'a> Scene<'a> {
 
     #[track_caller]
     pub fn await_rows(&self, from: &str, count: usize) {
-        wait_until(&format!("{from} has {count} rows"), || self.db().count(from) >= count);
+        wait_until(&format!("{from} has {count} rows"), || {
+            self.db().count(from) >= count
+        });
     }
 
     /// Waits for table `t` to fill, and expects each record once, in order, and no dead letter.
     #[track_caller]
     pub fn expect_exactly_once(&self) {
         self.await_rows("(SELECT DISTINCT p, n FROM t) d", self.total_sent());
-        assert_eq!(self.judge(&self.sql("SELECT p, n FROM t ORDER BY arrival")), checker::EXACTLY_ONCE);
-        assert_eq!(self.db().try_run("SELECT error FROM offtake_dead_letters").unwrap_or_default(), [""; 0]);
+        assert_eq!(
+            self.judge(&self.sql("SELECT p, n FROM t ORDER BY arrival")),
+            checker::EXACTLY_ONCE
+        );
+        assert_eq!(
+            self.db()
+                .try_run("SELECT error FROM offtake_dead_letters")
+                .unwrap_or_default(),
+            [""; 0]
+        );
     }
 
     /// The files below a folder that a reader would take for data, sorted, relative to it.
@@ -267,23 +323,33 @@ impl<'a> Scene<'a> {
             .flatten()
             .map(|entry| entry.unwrap().file_name().into_string().unwrap());
         let below = |name: String| match self.path(folder).join(&name).is_dir() {
-            true => {
-                self.published(&format!("{folder}/{name}")).into_iter().map(|file| format!("{name}/{file}")).collect()
-            }
+            true => self
+                .published(&format!("{folder}/{name}"))
+                .into_iter()
+                .map(|file| format!("{name}/{file}"))
+                .collect(),
             false => vec![name],
         };
-        let mut files: Vec<_> = entries.filter(|name| !name.starts_with('.')).flat_map(below).collect();
+        let mut files: Vec<_> = entries
+            .filter(|name| !name.starts_with('.'))
+            .flat_map(below)
+            .collect();
         files.sort();
         files
     }
 
     pub fn published_lines(&self, folder: &str) -> Vec<String> {
-        self.published(folder).iter().flat_map(|file| lines(&self.read(&format!("{folder}/{file}")))).collect()
+        self.published(folder)
+            .iter()
+            .flat_map(|file| lines(&self.read(&format!("{folder}/{file}"))))
+            .collect()
     }
 }
 
 pub fn repository(path: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    PathBuf::from(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 pub fn lines(text: &str) -> Vec<String> {

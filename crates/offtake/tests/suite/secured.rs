@@ -33,7 +33,13 @@ struct Secured {
 
 static SECURED: LazyLock<Secured> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
-    Process::start(Command::new("sh").args(["-c", CERTIFICATES]).current_dir(folder.path())).wait().expect(0);
+    Process::start(
+        Command::new("sh")
+            .args(["-c", CERTIFICATES])
+            .current_dir(folder.path()),
+    )
+    .wait()
+    .expect(0);
     let [mutual, sasl, astray, advertised] = [(); 4].map(|()| format!("127.0.0.1:{}", free_port()));
     let (home, module) = (folder.path().display(), "org.apache.kafka.common.security");
     let listeners = format!("PLAINTEXT://$BROKERS,SSL://{mutual},SASL_SSL://{sasl}");
@@ -53,16 +59,27 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
         administer(
             &kafka,
             "org.apache.kafka.tools.ConfigCommand",
-            &format!("--alter --entity-type users --entity-name ada --add-config {mechanism}=[password=s3cret]"),
+            &format!(
+                "--alter --entity-type users --entity-name ada --add-config {mechanism}=[password=s3cret]"
+            ),
         );
     }
-    Secured { kafka, folder, addresses: [mutual, sasl, astray], advertised }
+    Secured {
+        kafka,
+        folder,
+        addresses: [mutual, sasl, astray],
+        advertised,
+    }
 });
 
 fn administer(kafka: &Kafka, class: &str, words: &str) {
-    Process::start(Kafka::tool(class).args(["--bootstrap-server", &kafka.brokers]).args(words.split(' ')))
-        .wait()
-        .expect(0);
+    Process::start(
+        Kafka::tool(class)
+            .args(["--bootstrap-server", &kafka.brokers])
+            .args(words.split(' ')),
+    )
+    .wait()
+    .expect(0);
 }
 
 /// Gives an unsigned token for `ada` to the client `loader`.
@@ -72,22 +89,31 @@ fn token_endpoint() -> String {
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let mut reader = BufReader::new(stream.try_clone().unwrap());
-            let head: String =
-                (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: String = (&mut reader)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
             let mut form = [0; "grant_type=client_credentials".len()];
             std::io::Read::read_exact(&mut reader, &mut form).unwrap();
             let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-            let [header, claims] =
-                [r#"{"alg":"none"}"#.to_owned(), format!(r#"{{"sub":"ada","iat":{},"exp":{}}}"#, now - 5, now + 600)]
-                    .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
+            let [header, claims] = [
+                r#"{"alg":"none"}"#.to_owned(),
+                format!(r#"{{"sub":"ada","iat":{},"exp":{}}}"#, now - 5, now + 600),
+            ]
+            .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
             let (status, body) = match head.contains(&BASE64_STANDARD.encode("loader:s3cret"))
                 && form == *b"grant_type=client_credentials"
             {
                 true => (200, format!(r#"{{"access_token":"{header}.{claims}."}}"#)),
                 false => (401, r#"{"error":"invalid_client"}"#.to_owned()),
             };
-            write!(stream, "HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len())
-                .unwrap();
+            write!(
+                stream,
+                "HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
+                body.len()
+            )
+            .unwrap();
         }
     });
     url
@@ -118,7 +144,10 @@ fn login(mechanism: &str, user: &str, password: &str) -> String {
 
 #[track_caller]
 fn discreet(exit: Exit) -> Exit {
-    assert!(!exit.stderr.contains("s3cret") && !exit.stdout.contains("s3cret"), "{exit:?}");
+    assert!(
+        !exit.stderr.contains("s3cret") && !exit.stdout.contains("s3cret"),
+        "{exit:?}"
+    );
     exit
 }
 
@@ -139,20 +168,47 @@ fn each_way_to_log_in_copies_a_topic_and_a_wrong_secret_fails_at_once() {
             tls.to_owned(),
             "ssl.certificate.location",
         ),
-        (1, oauth("s3cret"), oauth("s3cret-but-wrong"), "invalid_client"),
+        (
+            1,
+            oauth("s3cret"),
+            oauth("s3cret-but-wrong"),
+            "invalid_client",
+        ),
     ];
-    cases
-        .extend(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(|name| {
-            (1, login(name, "ada", "s3cret"), login(name, "ada", "s3cret-but-wrong"), "refuses the login")
-        }));
+    cases.extend(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(|name| {
+        (
+            1,
+            login(name, "ada", "s3cret"),
+            login(name, "ada", "s3cret-but-wrong"),
+            "refuses the login",
+        )
+    }));
     for (listener, right, wrong, refusal) in &cases {
         scene.feed(1);
-        configure(&scene, *listener, wrong, "sink: {kind: kafka, topic: $TOPIC-out}");
+        configure(
+            &scene,
+            *listener,
+            wrong,
+            "sink: {kind: kafka, topic: $TOPIC-out}",
+        );
         discreet(scene.run("run --verbose")).expect(1).says(refusal);
-        configure(&scene, *listener, right, "sink: {kind: kafka, topic: $TOPIC-out}");
-        discreet(scene.run("run --until-end --verbose")).expect(0).says("1 row from 1 record");
+        configure(
+            &scene,
+            *listener,
+            right,
+            "sink: {kind: kafka, topic: $TOPIC-out}",
+        );
+        discreet(scene.run("run --until-end --verbose"))
+            .expect(0)
+            .says("1 row from 1 record");
     }
-    assert_eq!(scene.kafka.records_held(&format!("{}-out", scene.topic), 0).len(), cases.len());
+    assert_eq!(
+        scene
+            .kafka
+            .records_held(&format!("{}-out", scene.topic), 0)
+            .len(),
+        cases.len()
+    );
 }
 
 #[test]
@@ -164,8 +220,19 @@ fn a_private_authority_is_trusted_from_the_systems_store_and_otherwise_the_paths
         &login("PLAIN", "ada", "s3cret").replace("ssl.ca.location: ca.crt, ", ""),
         "sink: {kind: stdout}",
     );
-    Process::start(scene.command("run --until-end").env("SSL_CERT_FILE", scene.path("ca.crt"))).wait().expect(0);
-    scene.run("run").expect(1).says("is not trusted").says("Tried the system's store, /").says("ssl.ca.location");
+    Process::start(
+        scene
+            .command("run --until-end")
+            .env("SSL_CERT_FILE", scene.path("ca.crt")),
+    )
+    .wait()
+    .expect(0);
+    scene
+        .run("run")
+        .expect(1)
+        .says("is not trusted")
+        .says("Tried the system's store, /")
+        .says("ssl.ca.location");
 }
 
 #[test]
@@ -173,25 +240,44 @@ fn an_advertised_address_that_cannot_be_reached_is_named_beside_the_given_one() 
     let scene = scene();
     configure(&scene, 2, "", "sink: {kind: stdout}");
     let running = scene.start();
-    [&SECURED.addresses[2], &SECURED.advertised, "advertised.listeners"]
-        .into_iter()
-        .for_each(|text| running.await_log(text));
+    [
+        &SECURED.addresses[2],
+        &SECURED.advertised,
+        "advertised.listeners",
+    ]
+    .into_iter()
+    .for_each(|text| running.await_log(text));
 }
 
 #[test]
 fn check_names_each_missing_acl() {
     let scene = scene();
-    configure(&scene, 1, &login("PLAIN", "guest", "s3cret"), "sink: {kind: stdout}");
+    configure(
+        &scene,
+        1,
+        &login("PLAIN", "guest", "s3cret"),
+        "sink: {kind: stdout}",
+    );
     let grant = |what: &str| {
         administer(
             scene.kafka,
             "org.apache.kafka.tools.AclCommand",
-            &format!("--add --allow-principal User:guest --operation {what} {}", scene.topic),
+            &format!(
+                "--add --allow-principal User:guest --operation {what} {}",
+                scene.topic
+            ),
         );
     };
-    scene.run("check --connect").expect(1).says(&format!("on topic {}", scene.topic));
+    scene
+        .run("check --connect")
+        .expect(1)
+        .says(&format!("on topic {}", scene.topic));
     grant("Describe --topic");
-    scene.run("check --connect").expect(1).says("lacks the ACL Read on topic").says("lacks the ACL Read on group");
+    scene
+        .run("check --connect")
+        .expect(1)
+        .says("lacks the ACL Read on topic")
+        .says("lacks the ACL Read on group");
     grant("Read --topic");
     grant("Read --group");
     scene.run("check --connect").expect(0);
@@ -220,7 +306,11 @@ fn the_everyday_commands_take_kcats_and_javas_files_and_estimate_sizes() {
         let run = |words: &[&str]| {
             discreet(
                 Process::start(
-                    offtake().args(words).arg(&scene.topic).arg("--config").arg(scene.path("client.properties")),
+                    offtake()
+                        .args(words)
+                        .arg(&scene.topic)
+                        .arg("--config")
+                        .arg(scene.path("client.properties")),
                 )
                 .wait(),
             )
@@ -240,20 +330,32 @@ fn the_everyday_commands_take_kcats_and_javas_files_and_estimate_sizes() {
 fn where_a_topics_settings_may_not_be_read_the_broker_decides_what_is_too_large() {
     let scene = scene_with(&[("max.message.bytes", "9000000")]);
     let target = format!("{}-out", scene.topic);
-    scene.kafka.create_topic(&target, 1, &[("max.message.bytes", "3000000")]);
+    scene
+        .kafka
+        .create_topic(&target, 1, &[("max.message.bytes", "3000000")]);
     for acl in [
-        format!("--allow-principal User:guest --operation All --topic {0} --group {0}", scene.topic),
+        format!(
+            "--allow-principal User:guest --operation All --topic {0} --group {0}",
+            scene.topic
+        ),
         format!(
             "--allow-principal User:guest --operation All --topic _offtake-positions-{0} --transactional-id offtake-{0} --resource-pattern-type prefixed",
             scene.topic
         ),
         format!("--allow-principal User:guest --operation Write --topic {target}"),
     ] {
-        administer(scene.kafka, "org.apache.kafka.tools.AclCommand", &format!("--add {acl}"));
+        administer(
+            scene.kafka,
+            "org.apache.kafka.tools.AclCommand",
+            &format!("--add {acl}"),
+        );
     }
     let sink = "sink: {kind: kafka, topic: $TOPIC-out, properties: {compression.type: none}}\non_error: skip";
     configure(&scene, 1, &login("PLAIN", "guest", "s3cret"), sink);
     scene.send([10, 2_000_000, 4_000_000, 20].map(|size| vec![b'x'; size]));
     scene.load().says("offset 2");
-    assert_eq!(crate::producing::output(&scene, "%S"), ["10", "2000000", "20"]);
+    assert_eq!(
+        crate::producing::output(&scene, "%S"),
+        ["10", "2000000", "20"]
+    );
 }

@@ -28,12 +28,34 @@ fn a_crash_between_sinks_repeats_nothing_in_any_of_them() {
     }
     scene.load();
     let exactly_once = offtake_testkit::checker::EXACTLY_ONCE;
-    assert_eq!(scene.judge(&scene.sql("SELECT p, n FROM t ORDER BY arrival")), exactly_once);
-    assert_eq!(scene.judge(&scene.sqlite("SELECT p, n FROM t ORDER BY rowid")), exactly_once);
-    let by_partition = [scene.published_lines("out/0"), scene.published_lines("out/1")].concat();
-    assert_eq!((scene.judge(&by_partition), scene.published_lines("out").len()), (exactly_once, 2 * 400));
-    assert_eq!(scene.judge(&output(&scene, "%s")), offtake_testkit::checker::EXACTLY_ONCE);
-    assert_eq!(json(&scene.run("audit --json").expect(0).stdout)["pipelines"][0]["found"], 5 * 400);
+    assert_eq!(
+        scene.judge(&scene.sql("SELECT p, n FROM t ORDER BY arrival")),
+        exactly_once
+    );
+    assert_eq!(
+        scene.judge(&scene.sqlite("SELECT p, n FROM t ORDER BY rowid")),
+        exactly_once
+    );
+    let by_partition = [
+        scene.published_lines("out/0"),
+        scene.published_lines("out/1"),
+    ]
+    .concat();
+    assert_eq!(
+        (
+            scene.judge(&by_partition),
+            scene.published_lines("out").len()
+        ),
+        (exactly_once, 2 * 400)
+    );
+    assert_eq!(
+        scene.judge(&output(&scene, "%s")),
+        offtake_testkit::checker::EXACTLY_ONCE
+    );
+    assert_eq!(
+        json(&scene.run("audit --json").expect(0).stdout)["pipelines"][0]["found"],
+        5 * 400
+    );
 }
 
 #[test]
@@ -41,9 +63,15 @@ fn the_weakest_sink_sets_the_delivery_and_each_has_its_own_filter() {
     let scene = Scene::new(1);
     configure(
         &scene,
-        &[&format!("{SQLITE}, filter: {{message: '\"n\": *1'}}"), "kind: stdout, template: \"$${.kafka.offset};\""],
+        &[
+            &format!("{SQLITE}, filter: {{message: '\"n\": *1'}}"),
+            "kind: stdout, template: \"$${.kafka.offset};\"",
+        ],
     );
-    assert_eq!(json(&scene.run("check --json").expect(0).stdout)["pipelines"][0]["delivery"], "at-least-once");
+    assert_eq!(
+        json(&scene.run("check --json").expect(0).stdout)["pipelines"][0]["delivery"],
+        "at-least-once"
+    );
     scene.feed(3);
     assert_eq!(scene.load().stdout, "0;1;2;");
     assert_eq!(scene.sqlite("SELECT n FROM t"), ["1"]);

@@ -6,12 +6,22 @@ use crate::scene::{NUMBERED, POSTGRES, Scene, json};
 
 #[test]
 fn each_connection_lands_its_partitions_once_through_kills() {
-    let scene = Scene::with_table(5, &format!("{NUMBERED}; ALTER TABLE t ADD backend int DEFAULT pg_backend_pid()"));
-    scene.pipeline("", &format!("{POSTGRES}, connections: 3"), "batch: {records: 200}");
+    let scene = Scene::with_table(
+        5,
+        &format!("{NUMBERED}; ALTER TABLE t ADD backend int DEFAULT pg_backend_pid()"),
+    );
+    scene.pipeline(
+        "",
+        &format!("{POSTGRES}, connections: 3"),
+        "batch: {records: 200}",
+    );
     scene.feed(100);
     let summary = json(&scene.run("run --until-end --json").expect(0).stdout);
     assert_eq!(summary["pipelines"][0]["records"], 500, "{summary}");
-    assert_eq!(scene.sql("SELECT count(DISTINCT backend), count(DISTINCT (backend, p)) FROM t"), ["3|5"]);
+    assert_eq!(
+        scene.sql("SELECT count(DISTINCT backend), count(DISTINCT (backend, p)) FROM t"),
+        ["3|5"]
+    );
     for pause in [0, 40, 120] {
         scene.feed(1500);
         let running = scene.start_reading();
@@ -42,6 +52,14 @@ fn one_that_fails_stops_the_others_and_conflicts_are_refused() {
     scene.pipeline("", &format!("{POSTGRES}, connections: 2"), "on_error: stop");
     scene.send(["not JSON"]);
     scene.run("run").expect(1).says("offset 0");
-    scene.pipeline("", &format!("{POSTGRES}, connections: 2, after: SELECT 1"), "delivery: at-least-once");
-    scene.run("check").expect(2).says("would run once for each").says("use `delivery: exactly-once`");
+    scene.pipeline(
+        "",
+        &format!("{POSTGRES}, connections: 2, after: SELECT 1"),
+        "delivery: at-least-once",
+    );
+    scene
+        .run("check")
+        .expect(2)
+        .says("would run once for each")
+        .says("use `delivery: exactly-once`");
 }

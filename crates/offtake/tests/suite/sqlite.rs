@@ -9,12 +9,21 @@ use crate::scene::{SQLITE, Scene};
 fn numbers_that_sqlite_would_round_keep_their_digits() {
     let scene = Scene::new(1);
     scene.pipeline("", SQLITE, "");
-    let numbers =
-        ["1", "1.5", "9223372036854775807", "9223372036854775808", "0.1000000000000000055511151231257827", "1e400"];
+    let numbers = [
+        "1",
+        "1.5",
+        "9223372036854775807",
+        "9223372036854775808",
+        "0.1000000000000000055511151231257827",
+        "1e400",
+    ];
     scene.send(numbers.map(|number| format!("{{\"v\": {number}}}")));
     scene.load();
     assert_eq!(scene.sqlite("SELECT v FROM t"), numbers);
-    assert_eq!(scene.sqlite("SELECT typeof(v) FROM t"), ["integer", "real", "integer", "text", "text", "text"]);
+    assert_eq!(
+        scene.sqlite("SELECT typeof(v) FROM t"),
+        ["integer", "real", "integer", "text", "text", "text"]
+    );
 }
 
 #[test]
@@ -41,7 +50,9 @@ fn declared_types_defaults_and_generated_columns_are_obeyed() {
     );
     assert_eq!(
         scene.sqlite("SELECT value, error FROM offtake_dead_letters LIMIT 1"),
-        [r#"{"five": 1.5}|field .five holds 1.5, which does not fit column five (INT): it is no whole number"#]
+        [
+            r#"{"five": 1.5}|field .five holds 1.5, which does not fit column five (INT): it is no whole number"#
+        ]
     );
 }
 
@@ -75,20 +86,34 @@ fn a_lock_is_waited_out_and_a_new_column_is_picked_up() {
     scene.pipeline("", SQLITE, "");
     let running = scene.start_reading();
     let locker = rusqlite::Connection::open(scene.path("out.db")).unwrap();
-    locker.execute_batch("BEGIN EXCLUSIVE; ALTER TABLE t ADD n integer").unwrap();
+    locker
+        .execute_batch("BEGIN EXCLUSIVE; ALTER TABLE t ADD n integer")
+        .unwrap();
     scene.feed(10);
     running.await_log("database is locked");
     locker.execute_batch("COMMIT").unwrap();
-    wait_until("the rows are there", || scene.sqlite("SELECT count(*) FROM t") == ["10"]);
-    assert_eq!(scene.judge(&scene.sqlite("SELECT p, n FROM t")), EXACTLY_ONCE);
+    wait_until("the rows are there", || {
+        scene.sqlite("SELECT count(*) FROM t") == ["10"]
+    });
+    assert_eq!(
+        scene.judge(&scene.sqlite("SELECT p, n FROM t")),
+        EXACTLY_ONCE
+    );
 }
 
 #[test]
 fn a_file_that_is_no_database_is_left_alone() {
     let scene = Scene::new(1);
-    std::fs::write(scene.path("out.db"), "a letter, not a database, and long enough to have a header").unwrap();
+    std::fs::write(
+        scene.path("out.db"),
+        "a letter, not a database, and long enough to have a header",
+    )
+    .unwrap();
     scene.pipeline("", SQLITE, "");
-    scene.run("run --until-end").expect(1).says("not a database");
+    scene
+        .run("run --until-end")
+        .expect(1)
+        .says("not a database");
     assert!(scene.read("out.db").starts_with("a letter"));
 }
 
@@ -97,7 +122,14 @@ fn a_function_that_fails_on_one_row_makes_a_dead_letter() {
     let scene = Scene::new(1);
     scene.sqlite("CREATE TABLE t (doc text, a AS (json_extract(doc, '$.a')) STORED)");
     scene.pipeline("", SQLITE, "");
-    scene.send([r#"{"doc": "{\"a\": 1}"}"#, r#"{"doc": "{oops"}"#, r#"{"doc": "{\"a\": 3}"}"#]);
+    scene.send([
+        r#"{"doc": "{\"a\": 1}"}"#,
+        r#"{"doc": "{oops"}"#,
+        r#"{"doc": "{\"a\": 3}"}"#,
+    ]);
     scene.load();
-    assert_eq!(scene.sqlite("SELECT a FROM t; SELECT \"offset\" FROM offtake_dead_letters"), ["1", "3", "1"]);
+    assert_eq!(
+        scene.sqlite("SELECT a FROM t; SELECT \"offset\" FROM offtake_dead_letters"),
+        ["1", "3", "1"]
+    );
 }

@@ -9,23 +9,34 @@ use crate::scene::{NUMBERED, Scene, repository};
 
 pub fn listening(scene: &Scene<'_>) -> (Process, String) {
     let port = free_port();
-    let running = Process::start(&mut scene.command(&format!("run --stuck-after 2s --listen {port}")));
+    let running =
+        Process::start(&mut scene.command(&format!("run --stuck-after 2s --listen {port}")));
     running.await_log(&format!("status page is at http://127.0.0.1:{port}/"));
     (running, format!("http://127.0.0.1:{port}"))
 }
 
 /// The body, and then the status code.
 pub fn get(url: &str, options: &[&str]) -> String {
-    Process::start(Command::new("curl").args(["-s", "--noproxy", "*", "-w", "%{http_code}", url]).args(options))
-        .wait()
-        .expect(0)
-        .stdout
+    Process::start(
+        Command::new("curl")
+            .args(["-s", "--noproxy", "*", "-w", "%{http_code}", url])
+            .args(options),
+    )
+    .wait()
+    .expect(0)
+    .stdout
 }
 
 pub fn metric(address: &str, name: &str) -> Option<f64> {
     get(&format!("{address}/metrics"), &[])
         .lines()
-        .find_map(|line| line.strip_prefix(&format!("offtake_{name}{{"))?.rsplit(' ').next()?.parse().ok())
+        .find_map(|line| {
+            line.strip_prefix(&format!("offtake_{name}{{"))?
+                .rsplit(' ')
+                .next()?
+                .parse()
+                .ok()
+        })
 }
 
 #[test]
@@ -35,7 +46,8 @@ fn metrics_and_health_follow_a_pipeline_into_a_lock_and_out() {
     scene.feed(5);
     scene.send(["{"]);
     wait_until("all is counted", || {
-        metric(&address, "records_total") == Some(11.0) && metric(&address, "lag_seconds") == Some(0.0)
+        metric(&address, "records_total") == Some(11.0)
+            && metric(&address, "lag_seconds") == Some(0.0)
     });
     assert_eq!(
         ["rows_total", "dead_letters_total", "lag_records"].map(|name| metric(&address, name)),
@@ -45,7 +57,11 @@ fn metrics_and_health_follow_a_pipeline_into_a_lock_and_out() {
     assert_eq!(get(&format!("{address}/healthz"), &[]), "ok\n200");
 
     let exposition = get(&format!("{address}/metrics"), &[]);
-    fs::write(scene.path("metrics"), exposition.strip_suffix("200").unwrap()).unwrap();
+    fs::write(
+        scene.path("metrics"),
+        exposition.strip_suffix("200").unwrap(),
+    )
+    .unwrap();
     Process::start_with_input(
         Command::new("promtool").args(["check", "metrics"]),
         File::open(scene.path("metrics")).unwrap(),
@@ -53,30 +69,60 @@ fn metrics_and_health_follow_a_pipeline_into_a_lock_and_out() {
     .wait()
     .expect(0);
     let rules = repository("examples/alerts.yaml");
-    Process::start(Command::new("promtool").args(["check", "rules"]).arg(&rules)).wait().expect(0);
-    let (rules, manual) =
-        (fs::read_to_string(rules).unwrap(), fs::read_to_string(repository("docs/operating.md")).unwrap());
-    for name in rules.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("offtake_")) {
-        assert!(exposition.contains(&format!("\n{name}{{")), "an alert uses {name}");
+    Process::start(
+        Command::new("promtool")
+            .args(["check", "rules"])
+            .arg(&rules),
+    )
+    .wait()
+    .expect(0);
+    let (rules, manual) = (
+        fs::read_to_string(rules).unwrap(),
+        fs::read_to_string(repository("docs/operating.md")).unwrap(),
+    );
+    for name in rules
+        .split(|c: char| !c.is_ascii_lowercase() && c != '_')
+        .filter(|word| word.starts_with("offtake_"))
+    {
+        assert!(
+            exposition.contains(&format!("\n{name}{{")),
+            "an alert uses {name}"
+        );
     }
-    for name in exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(manual.contains(&format!("`{}`", name.trim_start_matches("offtake_"))), "the manual lacks {name}");
+    for name in exposition
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+    {
+        assert!(
+            manual.contains(&format!("`{}`", name.trim_start_matches("offtake_"))),
+            "the manual lacks {name}"
+        );
     }
 
     let locker = scene.db().other_session();
     locker.run("BEGIN; LOCK t");
     scene.feed(50);
     wait_until("it is called stuck", || {
-        get(&format!("{address}/healthz"), &[]).ends_with("503") && metric(&address, "retries_total") > Some(0.0)
+        get(&format!("{address}/healthz"), &[]).ends_with("503")
+            && metric(&address, "retries_total") > Some(0.0)
     });
     wait_until("the lag shows", || {
-        metric(&address, "lag_records") == Some(100.0) && metric(&address, "lag_seconds") > Some(1.0)
+        metric(&address, "lag_records") == Some(100.0)
+            && metric(&address, "lag_seconds") > Some(1.0)
     });
     locker.run("COMMIT");
-    wait_until("it is well again", || get(&format!("{address}/healthz"), &[]) == "ok\n200");
+    wait_until("it is well again", || {
+        get(&format!("{address}/healthz"), &[]) == "ok\n200"
+    });
 
     assert!(get(&address, &["-X", "POST"]).ends_with("405"));
-    assert!(get(&format!("{address}/status.json"), &["-H", "Host: rebound.example"]).ends_with("403"));
+    assert!(
+        get(
+            &format!("{address}/status.json"),
+            &["-H", "Host: rebound.example"]
+        )
+        .ends_with("403")
+    );
     running.terminate();
 }
 
@@ -93,8 +139,12 @@ fn the_page_shows_a_failed_pipeline_and_keeps_record_text_as_text() {
     scene.feed(3);
     scene.send(["<img src=x onerror=document.body.remove()>"]);
     let (_running, address) = listening(&scene);
-    wait_until("one has failed", || get(&format!("{address}/healthz"), &[]).contains("strict: stopped"));
-    wait_until("the other has a letter", || metric(&address, "dead_letters_total") == Some(1.0));
+    wait_until("one has failed", || {
+        get(&format!("{address}/healthz"), &[]).contains("strict: stopped")
+    });
+    wait_until("the other has a letter", || {
+        metric(&address, "dead_letters_total") == Some(1.0)
+    });
     let mut chromium = Command::new("chromium");
     // Nothing but the page's own address resolves.
     chromium.args([
@@ -105,11 +155,17 @@ fn the_page_shows_a_failed_pipeline_and_keeps_record_text_as_text() {
         "--virtual-time-budget=3000",
         "--dump-dom",
     ]);
-    let page =
-        Process::start(chromium.arg(format!("--user-data-dir={}", scene.path("profile").display())).arg(&address))
-            .wait()
-            .expect(0)
-            .stdout;
+    let page = Process::start(
+        chromium
+            .arg(format!(
+                "--user-data-dir={}",
+                scene.path("profile").display()
+            ))
+            .arg(&address),
+    )
+    .wait()
+    .expect(0)
+    .stdout;
     for shown in [
         "<h2>&lt;i&gt;well</h2>",
         "<code>&lt;img src=x",

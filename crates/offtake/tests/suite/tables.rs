@@ -21,7 +21,12 @@ fn an_absent_field_takes_the_default_and_null_is_null() {
     scene.load();
     assert_eq!(
         scene.sql("TABLE t ORDER BY id"),
-        ["1|NULL|1|9|NULL|{}|NULL", "2|5|70|9|it's|{}|10", "3|6|NULL|1|it's|{}|12", "4|5|71|9|it's|[1]|10"]
+        [
+            "1|NULL|1|9|NULL|{}|NULL",
+            "2|5|70|9|it's|{}|10",
+            "3|6|NULL|1|it's|{}|12",
+            "4|5|71|9|it's|[1]|10"
+        ]
     );
 }
 
@@ -36,10 +41,18 @@ fn a_record_that_fills_no_column_is_a_row_of_defaults() {
 #[test]
 fn fields_without_a_column_are_counted_and_warned_of_once() {
     let scene = Scene::with_table(1, "CREATE TABLE t (a int)");
-    scene.send([r#"{"a": 1, "long": 123456789012345678901234567890}"#, r#"{"long": 1e999, "a": 2}"#]);
-    scene.producer.send_whole(&scene.topic, 0, Some(b"k"), None, None);
+    scene.send([
+        r#"{"a": 1, "long": 123456789012345678901234567890}"#,
+        r#"{"long": 1e999, "a": 2}"#,
+    ]);
+    scene
+        .producer
+        .send_whole(&scene.topic, 0, Some(b"k"), None, None);
     scene.producer.flush();
-    let exit = scene.load().says("2 rows from 3 records").says("1 tombstone passed over, 2 fields without a column");
+    let exit = scene
+        .load()
+        .says("2 rows from 3 records")
+        .says("1 tombstone passed over, 2 fields without a column");
     assert_eq!(exit.stderr.matches("field `long` has no column").count(), 1);
     scene.expect_as_written("TABLE t", &["1", "2"]);
 }
@@ -49,7 +62,9 @@ fn an_exact_name_wins_then_one_that_ignores_case_and_a_collision_is_reported() {
     let long = "x".repeat(63);
     let scene = Scene::with_table(
         1,
-        &format!("CREATE TABLE t (username text, \"order\" int, \"a\"\"b\" int, \"Id\" int, id int, {long} int)"),
+        &format!(
+            "CREATE TABLE t (username text, \"order\" int, \"a\"\"b\" int, \"Id\" int, id int, {long} int)"
+        ),
     );
     scene.send([
         format!(r#"{{"userName": "u", "order": 1, "a\"b": 2, "Id": 3, "id": 4, "{long}1": 5}}"#),
@@ -57,7 +72,12 @@ fn an_exact_name_wins_then_one_that_ignores_case_and_a_collision_is_reported() {
     ]);
     scene.load();
     assert_eq!(scene.sql("TABLE t"), ["u|1|2|3|4|5"]);
-    assert_eq!(scene.db().count("offtake_dead_letters WHERE error LIKE '%collide%'"), 1);
+    assert_eq!(
+        scene
+            .db()
+            .count("offtake_dead_letters WHERE error LIKE '%collide%'"),
+        1
+    );
 }
 
 #[test]
@@ -86,22 +106,43 @@ fn paths_and_variables_fill_columns() {
     );
 
     scene.pipeline("", &format!("{POSTGRES}, columns: {{nope: .a}}"), "");
-    scene.run("run --until-end").expect(2).says("`columns` names `nope`");
+    scene
+        .run("run --until-end")
+        .expect(2)
+        .says("`columns` names `nope`");
 }
 
 #[test]
 fn keys_and_headers_stay_bytes() {
     let scene = Scene::with_table(1, "CREATE TABLE t (a text, k bytea, h jsonb, one bytea)");
-    scene.pipeline("", &format!("{POSTGRES}, columns: {{k: $key, h: $headers, one: $headers.ok}}"), "");
-    std::fs::write(scene.path("input"), b"\0\0\0\x01\x83|{\"a\":\"fine\"}\n\0\0\0\x01\x83|{\"a\":\"\xc3\x28\"}\n")
-        .unwrap();
-    let header: std::ffi::OsString = std::os::unix::ffi::OsStringExt::from_vec(b"\xff=\xfe".to_vec());
+    scene.pipeline(
+        "",
+        &format!("{POSTGRES}, columns: {{k: $key, h: $headers, one: $headers.ok}}"),
+        "",
+    );
+    std::fs::write(
+        scene.path("input"),
+        b"\0\0\0\x01\x83|{\"a\":\"fine\"}\n\0\0\0\x01\x83|{\"a\":\"\xc3\x28\"}\n",
+    )
+    .unwrap();
+    let header: std::ffi::OsString =
+        std::os::unix::ffi::OsStringExt::from_vec(b"\xff=\xfe".to_vec());
     let mut kcat = std::process::Command::new("kcat");
     Process::start(
-        kcat.args(["-P", "-b", &scene.kafka.brokers, "-t", &scene.topic, "-K|", "-H", "ok=yes", "-H"])
-            .arg(header)
-            .arg("-l")
-            .arg(scene.path("input")),
+        kcat.args([
+            "-P",
+            "-b",
+            &scene.kafka.brokers,
+            "-t",
+            &scene.topic,
+            "-K|",
+            "-H",
+            "ok=yes",
+            "-H",
+        ])
+        .arg(header)
+        .arg("-l")
+        .arg(scene.path("input")),
     )
     .wait()
     .expect(0);
@@ -130,10 +171,17 @@ fn qualified_partitioned_and_trigger_bearing_tables_work() {
            $$ BEGIN IF NEW.n = 13 THEN RAISE 'unlucky'; END IF; NEW.stamp = 'seen'; RETURN NEW; END $$;
          CREATE TRIGGER stamp BEFORE INSERT ON \"odd'; schema\".orders FOR EACH ROW EXECUTE FUNCTION stamp()",
     );
-    scene.pipeline("", "kind: postgres, url: '$URL', table: \"odd'; schema.Orders\"", "");
+    scene.pipeline(
+        "",
+        "kind: postgres, url: '$URL', table: \"odd'; schema.Orders\"",
+        "",
+    );
     scene.send([1, 13, 11, 25].map(|n| format!("{{\"n\": {n}}}")));
     scene.load();
-    assert_eq!(scene.sql("TABLE low UNION ALL TABLE high"), ["1|seen", "11|seen"]);
+    assert_eq!(
+        scene.sql("TABLE low UNION ALL TABLE high"),
+        ["1|seen", "11|seen"]
+    );
     assert_eq!(
         scene.sql("SELECT \"offset\", error ~ 'unlucky', error ~ 'no partition' FROM offtake_dead_letters ORDER BY 1"),
         ["1|t|f", "3|f|t"]
@@ -146,11 +194,23 @@ fn a_change_of_columns_is_picked_up_while_running() {
     let running = scene.start();
     let steps = [
         ("SELECT", r#"{"id": 1, "a": 10, "b": 20, "c": 30}"#),
-        ("ALTER TABLE t ADD c int", r#"{"id": 2, "a": 10, "b": 20, "c": 30}"#),
+        (
+            "ALTER TABLE t ADD c int",
+            r#"{"id": 2, "a": 10, "b": 20, "c": 30}"#,
+        ),
         // Of the same width, so that binary COPY would take the old bytes without complaint.
-        ("ALTER TABLE t ALTER b TYPE real", r#"{"id": 3, "a": 10, "b": 20, "c": 30}"#),
-        ("ALTER TABLE t DROP a", r#"{"id": 4, "a": 10, "b": 20, "c": 30}"#),
-        ("ALTER TABLE t ALTER c TYPE text", r#"{"id": 5, "b": 20, "c": "thirty"}"#),
+        (
+            "ALTER TABLE t ALTER b TYPE real",
+            r#"{"id": 3, "a": 10, "b": 20, "c": 30}"#,
+        ),
+        (
+            "ALTER TABLE t DROP a",
+            r#"{"id": 4, "a": 10, "b": 20, "c": 30}"#,
+        ),
+        (
+            "ALTER TABLE t ALTER c TYPE text",
+            r#"{"id": 5, "b": 20, "c": "thirty"}"#,
+        ),
         ("ALTER TABLE t ALTER b SET DEFAULT 7", r#"{"id": 6}"#),
     ];
     for (done, (change, record)) in steps.into_iter().enumerate() {
@@ -161,7 +221,14 @@ fn a_change_of_columns_is_picked_up_while_running() {
     running.terminate();
     assert_eq!(
         scene.sql("TABLE t ORDER BY id"),
-        ["1|20|NULL", "2|20|30", "3|20|30", "4|20|30", "5|20|thirty", "6|7|NULL"]
+        [
+            "1|20|NULL",
+            "2|20|30",
+            "3|20|30",
+            "4|20|30",
+            "5|20|thirty",
+            "6|7|NULL"
+        ]
     );
 }
 
@@ -184,7 +251,8 @@ fn every_codec_is_read() {
     let scene = Scene::with_table(1, "CREATE TABLE t (codec text)");
     for codec in ["gzip", "lz4", "none", "snappy", "zstd"] {
         let producer = scene.kafka.producer(&[("compression.codec", codec)]);
-        (0..200).for_each(|_| producer.send(&scene.topic, 0, format!("{{\"codec\": \"{codec}\"}}")));
+        (0..200)
+            .for_each(|_| producer.send(&scene.topic, 0, format!("{{\"codec\": \"{codec}\"}}")));
         producer.flush();
     }
     scene.load();
@@ -211,7 +279,10 @@ fn no_transaction_holds_more_than_a_batch() {
     scene.feed(100);
     scene.load();
     scene.expect_exactly_once();
-    assert_eq!(scene.sql("SELECT count(*) FROM t GROUP BY xmin::text ORDER BY 1"), ["20", "70", "70", "70", "70"]);
+    assert_eq!(
+        scene.sql("SELECT count(*) FROM t GROUP BY xmin::text ORDER BY 1"),
+        ["20", "70", "70", "70", "70"]
+    );
 }
 
 #[test]
@@ -231,10 +302,17 @@ fn a_field_named_as_a_system_column_stops_creation_with_the_remedy() {
     let scene = Scene::new(1);
     scene.send([r#"{"xmin": 1}"#]);
     scene.pipeline("", POSTGRES, "");
-    scene.run("run --until-end").expect(2).says("xmin").says("`columns`");
+    scene
+        .run("run --until-end")
+        .expect(2)
+        .says("xmin")
+        .says("`columns`");
     scene.pipeline("", &format!("{POSTGRES}, columns: {{least_x: .xmin}}"), "");
     scene.load();
     assert_eq!(scene.sql("SELECT least_x FROM t"), ["1"]);
     scene.pipeline("", &POSTGRES.replace("table: t", "table: other"), "");
-    assert_ne!(scene.run("check --connect").says("table other").code, Some(0));
+    assert_ne!(
+        scene.run("check --connect").says("table other").code,
+        Some(0)
+    );
 }

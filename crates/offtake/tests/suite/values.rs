@@ -4,8 +4,11 @@ use crate::scene::{POSTGRES, Scene};
 
 /// `extra` is a further column, whose type decides between binary and text COPY.
 fn load_every_case(extra: &str) {
-    let cases: Vec<Vec<_>> =
-        include_str!("values.tsv").lines().skip(1).map(|line| line.split('\t').collect()).collect();
+    let cases: Vec<Vec<_>> = include_str!("values.tsv")
+        .lines()
+        .skip(1)
+        .map(|line| line.split('\t').collect())
+        .collect();
     let mut types: Vec<_> = cases.iter().map(|case| case[0]).collect();
     types.sort();
     types.dedup();
@@ -15,8 +18,13 @@ fn load_every_case(extra: &str) {
     );
     let table = |kind: &str| format!("v{}", types.binary_search(&kind).unwrap());
     for kind in &types {
-        scene.sql(&format!("CREATE TABLE {} (id int, v {kind}{extra})", table(kind)));
-        scene.kafka.create_topic(&format!("{}.{}", scene.topic, table(kind)), 1, &[]);
+        scene.sql(&format!(
+            "CREATE TABLE {} (id int, v {kind}{extra})",
+            table(kind)
+        ));
+        scene
+            .kafka
+            .create_topic(&format!("{}.{}", scene.topic, table(kind)), 1, &[]);
     }
     for (id, case) in cases.iter().enumerate() {
         scene.producer.send(
@@ -26,7 +34,11 @@ fn load_every_case(extra: &str) {
         );
     }
     scene.producer.flush();
-    scene.pipeline("topics: ['$TOPIC\\.(.*)']", "kind: postgres, url: '$URL', table: '{1}'", "");
+    scene.pipeline(
+        "topics: ['$TOPIC\\.(.*)']",
+        "kind: postgres, url: '$URL', table: '{1}'",
+        "",
+    );
     scene.load();
 
     let mut wrong = Vec::new();
@@ -73,14 +85,21 @@ fn load_random_numbers(extra: &str) {
     );
     scene.pipeline(
         "",
-        &format!("{POSTGRES}, columns: {{written: .v, exact: .v, rounded: .v, float: .v, narrow: .v}}"),
+        &format!(
+            "{POSTGRES}, columns: {{written: .v, exact: .v, rounded: .v, float: .v, narrow: .v}}"
+        ),
         "",
     );
     let mut random = fastrand::Rng::with_seed(6);
     let mut number = || {
-        let fraction: String =
-            (0..random.usize(..14)).map(|_| random.choice(*b"0001599").map(char::from).unwrap()).collect();
-        let exponent = if random.bool() { format!("e{}", random.i8(-12..12)) } else { String::new() };
+        let fraction: String = (0..random.usize(..14))
+            .map(|_| random.choice(*b"0001599").map(char::from).unwrap())
+            .collect();
+        let exponent = if random.bool() {
+            format!("e{}", random.i8(-12..12))
+        } else {
+            String::new()
+        };
         format!(
             "{{\"v\": {}{}{fraction}{exponent}}}",
             random.i64(..) >> random.u32(..64),
@@ -90,12 +109,24 @@ fn load_random_numbers(extra: &str) {
     scene.send((0..5000).map(|_| number()));
     scene.load();
     let same = "exact::text = written::numeric::text AND rounded = written::numeric(40, 3)";
-    assert_eq!(scene.sql(&format!("SELECT * FROM t WHERE ({same}) IS NOT TRUE")), [""; 0]);
+    assert_eq!(
+        scene.sql(&format!("SELECT * FROM t WHERE ({same}) IS NOT TRUE")),
+        [""; 0]
+    );
     // Not every server reads the nearest float, so the bits are compared here.
-    for row in scene.sql("SELECT written, encode(float8send(float) || float4send(narrow), 'hex') FROM t") {
+    for row in
+        scene.sql("SELECT written, encode(float8send(float) || float4send(narrow), 'hex') FROM t")
+    {
         let (written, bits) = row.split_once('|').unwrap();
-        let (wide, narrow) = (written.parse::<f64>().unwrap(), written.parse::<f32>().unwrap());
-        assert_eq!(bits, format!("{:016x}{:08x}", wide.to_bits(), narrow.to_bits()), "{written}");
+        let (wide, narrow) = (
+            written.parse::<f64>().unwrap(),
+            written.parse::<f32>().unwrap(),
+        );
+        assert_eq!(
+            bits,
+            format!("{:016x}{:08x}", wide.to_bits(), narrow.to_bits()),
+            "{written}"
+        );
     }
     assert_eq!(scene.db().count("t"), 5000);
 }
@@ -106,8 +137,7 @@ fn times_are_read_as_declared_and_errors_say_how_to_declare_them() {
         1,
         "CREATE TABLE t (at timestamptz, day date, took interval, bare timestamptz, vague date, blob bytea)",
     );
-    let columns =
-        "at: {from: .ts, epoch: ms}, day: {from: .d, format: '%d/%m/%Y'}, took: {epoch: ms}, blob: {decode: base64}";
+    let columns = "at: {from: .ts, epoch: ms}, day: {from: .d, format: '%d/%m/%Y'}, took: {epoch: ms}, blob: {decode: base64}";
     scene.pipeline("", &format!("{POSTGRES}, columns: {{{columns}}}"), "");
     scene.send([
         r#"{"ts": 1767225600123, "d": "03/04/2026", "took": 90500, "blob": "AP8="}"#,
@@ -120,5 +150,8 @@ fn times_are_read_as_declared_and_errors_say_how_to_declare_them() {
         ["2026-01-01 00:00:00.123+00|2026-04-03|00:01:30.5|\\x00ff"]
     );
     let errors = scene.sql("SELECT error FROM offtake_dead_letters ORDER BY \"offset\"");
-    assert!(errors[0].contains("epoch: ms") && errors[1].contains("format: \"%d/%m/%Y\""), "{errors:?}");
+    assert!(
+        errors[0].contains("epoch: ms") && errors[1].contains("format: \"%d/%m/%Y\""),
+        "{errors:?}"
+    );
 }

@@ -20,11 +20,20 @@ const STORES: [(&str, &str, bool); 8] = [
 ];
 
 pub fn import(scene: &Scene<'_>, file: &str, flags: &str) -> Exit {
-    Process::start(scene.command("offsets import").arg(scene.path(file)).args(flags.split_whitespace())).wait()
+    Process::start(
+        scene
+            .command("offsets import")
+            .arg(scene.path(file))
+            .args(flags.split_whitespace()),
+    )
+    .wait()
 }
 
 fn rename(scene: &Scene<'_>) {
-    scene.edit(&format!("name: {}", scene.topic), &format!("name: {}-new", scene.topic));
+    scene.edit(
+        &format!("name: {}", scene.topic),
+        &format!("name: {}-new", scene.topic),
+    );
 }
 
 #[test]
@@ -35,18 +44,30 @@ fn a_renamed_pipeline_goes_on_in_every_store() {
         scene.feed(10);
         scene.load();
         rename(&scene);
-        scene.run("offsets rename --was mistyped").expect(if has_history || sink == TOPIC { 2 } else { 0 });
+        scene
+            .run("offsets rename --was mistyped")
+            .expect(if has_history || sink == TOPIC { 2 } else { 0 });
         let command = format!("rename --was {}", scene.topic);
         for flag in [" --dry-run", " --dry-run", ""] {
-            assert_eq!(scene.column(&format!("{command}{flag}"), "partitions", "to"), "10 10", "{sink}");
+            assert_eq!(
+                scene.column(&format!("{command}{flag}"), "partitions", "to"),
+                "10 10",
+                "{sink}"
+            );
         }
         scene.feed(3);
         scene.load().says("6 rows from 6 records");
         scene.run(&format!("offsets {command}")).expect(0);
-        assert!(!scene.load().says("0 rows").stderr.contains("warning"), "{sink}");
+        assert!(
+            !scene.load().says("0 rows").stderr.contains("warning"),
+            "{sink}"
+        );
         if has_history {
             let kinds = scene.column("history", "history", "kind");
-            assert!(kinds.contains(r#""batch" "rename" "rename" "batch""#), "{sink}: {kinds}");
+            assert!(
+                kinds.contains(r#""batch" "rename" "rename" "batch""#),
+                "{sink}: {kinds}"
+            );
             scene.run("audit").expect(0);
         }
     }
@@ -62,7 +83,11 @@ fn a_rename_without_the_command_is_warned_of_and_in_a_group_stops() {
         rename(&scene);
         let way_out = format!("offtake offsets rename FILE --was {}", scene.topic);
         scene.run("check --connect").expect(0).says(&way_out);
-        scene.load().says(&way_out).says(if source.is_empty() { "10 rows" } else { "0 rows" });
+        scene.load().says(&way_out).says(if source.is_empty() {
+            "10 rows"
+        } else {
+            "0 rows"
+        });
     }
 }
 
@@ -75,9 +100,15 @@ fn dead_letters_follow_a_rename_and_a_restore_to_before_it_stops_the_run() {
     rename(&scene);
     let command = format!("offsets rename --was {}", scene.topic);
     scene.run(&command).expect(0);
-    assert_eq!(scene.sql("SELECT pipeline FROM offtake_dead_letters"), [format!("{}-new", scene.topic)]);
+    assert_eq!(
+        scene.sql("SELECT pipeline FROM offtake_dead_letters"),
+        [format!("{}-new", scene.topic)]
+    );
     scene.db().restore(&backup);
-    scene.run("run --until-end").expect(3).says("offsets rename");
+    scene
+        .run("run --until-end")
+        .expect(3)
+        .says("offsets rename");
     scene.run(&command).expect(0);
     scene.load().says("0 records");
 }
@@ -97,15 +128,31 @@ fn what_show_prints_is_imported_into_every_store() {
         fs::write(scene.path("beyond.json"), beyond.to_string()).unwrap();
 
         scene.pipeline(source, sink, "");
-        import(&scene, "beyond.json", "").expect(2).says("Nothing was changed");
+        import(&scene, "beyond.json", "")
+            .expect(2)
+            .says("Nothing was changed");
         import(&scene, "offsets.json", "--dry-run").expect(0);
-        assert_eq!(scene.column("show", "partitions", "position"), "null null", "{sink}");
+        assert_eq!(
+            scene.column("show", "partitions", "position"),
+            "null null",
+            "{sink}"
+        );
         for _ in 0..2 {
             import(&scene, "offsets.json", "").expect(0);
-            assert_eq!(scene.column("show", "partitions", "position"), "10 4", "{sink}");
+            assert_eq!(
+                scene.column("show", "partitions", "position"),
+                "10 4",
+                "{sink}"
+            );
         }
         scene.load().says("6 rows from 6 records");
-        assert!(!has_history || scene.column("history", "history", "kind").contains("import"), "{sink}");
+        assert!(
+            !has_history
+                || scene
+                    .column("history", "history", "kind")
+                    .contains("import"),
+            "{sink}"
+        );
     }
 }
 
@@ -121,11 +168,23 @@ fn bookmarks_are_imported_from_a_file_that_syslog_ngs_own_tool_has_written() {
     };
     fs::write(scene.path("entries"), bookmark(0, 6) + &bookmark(1, 8)).unwrap();
     let mut tool = std::process::Command::new("persist-tool");
-    tool.args(["add", "--output-dir", ".", "--persist-name", "syslog-ng.persist", "entries"]);
-    Process::start(tool.current_dir(scene.path(""))).wait().expect(0);
+    tool.args([
+        "add",
+        "--output-dir",
+        ".",
+        "--persist-name",
+        "syslog-ng.persist",
+        "entries",
+    ]);
+    Process::start(tool.current_dir(scene.path("")))
+        .wait()
+        .expect(0);
     import(&scene, "syslog-ng.persist", "").expect(0);
     scene.load();
-    assert_eq!(scene.sql("SELECT p, n FROM t ORDER BY p, n"), ["0|7", "0|8", "0|9", "1|9"]);
+    assert_eq!(
+        scene.sql("SELECT p, n FROM t ORDER BY p, n"),
+        ["0|7", "0|8", "0|9", "1|9"]
+    );
 }
 
 #[test]
@@ -152,20 +211,35 @@ fn a_reset_that_one_sink_would_refuse_changes_none() {
     scene.feed(5);
     let _running = scene.start();
     scene.expect_exactly_once();
-    scene.run("offsets reset --to earliest").expect(1).says("is already running");
-    assert_eq!(scene.sql("SELECT DISTINCT kind FROM offtake_history"), ["batch"]);
+    scene
+        .run("offsets reset --to earliest")
+        .expect(1)
+        .says("is already running");
+    assert_eq!(
+        scene.sql("SELECT DISTINCT kind FROM offtake_history"),
+        ["batch"]
+    );
 }
 
 #[test]
 fn a_file_source_goes_on_after_a_rename() {
-    for sink in [POSTGRES, SQLITE, "kind: file, path: out, roll: true", "kind: file, path: out.txt"] {
+    for sink in [
+        POSTGRES,
+        SQLITE,
+        "kind: file, path: out, roll: true",
+        "kind: file, path: out.txt",
+    ] {
         let scene = Scene::new(1);
-        scene.file(&format!("name: $TOPIC\nsource: {{kind: file, path: '*.log'}}\nsink: {{{sink}}}"));
+        scene.file(&format!(
+            "name: $TOPIC\nsource: {{kind: file, path: '*.log'}}\nsink: {{{sink}}}"
+        ));
         fs::write(scene.path("a.log"), "{\"n\":1}\n").unwrap();
         scene.load();
         rename(&scene);
         for _ in 0..2 {
-            scene.run(&format!("offsets rename --was {}", scene.topic)).expect(0);
+            scene
+                .run(&format!("offsets rename --was {}", scene.topic))
+                .expect(0);
         }
         fs::write(scene.path("a.log"), "{\"n\":1}\n{\"n\":2}\n").unwrap();
         scene.load().says("1 row from 1 record");
@@ -181,7 +255,14 @@ fn sinks_that_stand_apart_get_their_own_positions_back() {
     scene.run("offsets reset --sink t --to 4").expect(0);
     let shown = scene.run("offsets show --json").expect(0).stdout;
     fs::write(scene.path("offsets.json"), &shown).unwrap();
-    scene.run("offsets reset --to 4").expect(0).says("for sink out, ").says("moves from 10 to 4");
+    scene
+        .run("offsets reset --to 4")
+        .expect(0)
+        .says("for sink out, ")
+        .says("moves from 10 to 4");
     import(&scene, "offsets.json", "").expect(0);
-    assert_eq!(scene.column("show", "partitions", "sinks"), r#"{"out":10,"t":4}"#);
+    assert_eq!(
+        scene.column("show", "partitions", "sinks"),
+        r#"{"out":10,"t":4}"#
+    );
 }

@@ -32,7 +32,9 @@ pub struct Jq {
 
 /// The error says what is wrong with the filter, and where.
 pub fn check_jq(filter: &str) -> Result<(), String> {
-    Jq::new(filter, false).map(drop).map_err(|error| error.to_string())
+    Jq::new(filter, false)
+        .map(drop)
+        .map_err(|error| error.to_string())
 }
 
 impl Jq {
@@ -40,8 +42,11 @@ impl Jq {
         if code.len() > MAX_FILTER_BYTES {
             return Err(JqError::TooLong);
         }
-        let named = Variable::NAMED.iter().map(|&(name, variable)| (format!("${name}"), variable));
-        let (names, variables): (Vec<_>, Vec<_>) = named.filter(|(name, _)| code.contains(name)).unzip();
+        let named = Variable::NAMED
+            .iter()
+            .map(|&(name, variable)| (format!("${name}"), variable));
+        let (names, variables): (Vec<_>, Vec<_>) =
+            named.filter(|(name, _)| code.contains(name)).unzip();
         let compiled = std::thread::scope(|scope| {
             std::thread::Builder::new()
                 .stack_size(FILTER_STACK)
@@ -50,11 +55,19 @@ impl Jq {
                 .join()
                 .ok()
         });
-        Ok(Self { filter: compiled.ok_or(JqError::CompilerFailed)??, variables, reads_text })
+        Ok(Self {
+            filter: compiled.ok_or(JqError::CompilerFailed)??,
+            variables,
+            reads_text,
+        })
     }
 
     fn input(&self, value: &[u8]) -> Result<Val, StepError> {
-        if self.reads_text { Ok(text_or_bytes(value)) } else { read_json(value) }
+        if self.reads_text {
+            Ok(text_or_bytes(value))
+        } else {
+            read_json(value)
+        }
     }
 
     fn apply(
@@ -76,19 +89,26 @@ impl Jq {
             Variable::Key => record.key.map_or(Val::Null, text_or_bytes),
             Variable::Value => input.clone(),
             Variable::Meta => {
-                jaq_json::read::parse_single(meta_object(partition, record).as_bytes()).unwrap_or_default()
+                jaq_json::read::parse_single(meta_object(partition, record).as_bytes())
+                    .unwrap_or_default()
             }
             Variable::Headers => {
-                jaq_json::read::parse_single(header_object(record.headers).to_string().as_bytes()).unwrap_or_default()
+                jaq_json::read::parse_single(header_object(record.headers).to_string().as_bytes())
+                    .unwrap_or_default()
             }
         };
-        let context = Ctx::<JustLut<Val>>::new(&self.filter.lut, Vars::new(self.variables.iter().map(variable)));
+        let context = Ctx::<JustLut<Val>>::new(
+            &self.filter.lut,
+            Vars::new(self.variables.iter().map(variable)),
+        );
         let mut bytes = 0;
         for (count, output) in self.filter.id.run((context, input)).enumerate() {
             let output = output.map_err(|ended| {
-                ended.get_err().map_or(StepError::JqHalted, |error| StepError::JqFailed {
-                    excerpt: excerpt(error.to_string().as_bytes()).into(),
-                })
+                ended
+                    .get_err()
+                    .map_or(StepError::JqHalted, |error| StepError::JqFailed {
+                        excerpt: excerpt(error.to_string().as_bytes()).into(),
+                    })
             })?;
             json.clear();
             write_json(json, &output, 0).map_err(|reason| StepError::JqOutput { reason })?;
@@ -105,13 +125,25 @@ impl Jq {
 impl Processor for Jq {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
         Box::new(move || {
-            let (mut out, mut json) = (Processed { batch: batch.sized_alike(), ..Processed::default() }, String::new());
+            let (mut out, mut json) = (
+                Processed {
+                    batch: batch.sized_alike(),
+                    ..Processed::default()
+                },
+                String::new(),
+            );
             for record in batch.good_records() {
                 let Some(value) = record.value else {
                     emit(&mut out, &record, None);
                     continue;
                 };
-                let applied = self.apply(&mut out, &mut json, &partitions[record.meta.slot as usize], &record, value);
+                let applied = self.apply(
+                    &mut out,
+                    &mut json,
+                    &partitions[record.meta.slot as usize],
+                    &record,
+                    value,
+                );
                 if let Err(error) = applied {
                     reject(&mut out, &record, error);
                 }
@@ -123,24 +155,40 @@ impl Processor for Jq {
 
 fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, JqError> {
     let near = |rest: &str| {
-        if rest.is_empty() { "at its end".to_owned() } else { format!("at `{}`", excerpt(rest.as_bytes())) }
+        if rest.is_empty() {
+            "at its end".to_owned()
+        } else {
+            format!("at `{}`", excerpt(rest.as_bytes()))
+        }
     };
     let unreadable = |error| match error {
         LoadError::Io(_) => Some("the filter cannot import modules".to_owned()),
-        LoadError::Lex(errors) => {
-            errors.first().map(|(expected, rest)| format!("the filter needs {} {}", expected.as_str(), near(rest)))
-        }
-        LoadError::Parse(errors) => {
-            errors.first().map(|(expected, rest)| format!("the filter needs {} {}", expected.as_str(), near(rest)))
-        }
+        LoadError::Lex(errors) => errors.first().map(|(expected, rest)| {
+            format!("the filter needs {} {}", expected.as_str(), near(rest))
+        }),
+        LoadError::Parse(errors) => errors.first().map(|(expected, rest)| {
+            format!("the filter needs {} {}", expected.as_str(), near(rest))
+        }),
     };
     let arena = Arena::default();
-    let loader = Loader::new(jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
-    let modules = loader.load(&arena, File { code, path: () }).map_err(|errors| JqError::Syntax {
-        reason: errors.into_iter().filter_map(|(_, error)| unreadable(error)).collect(),
-    })?;
+    let loader = Loader::new(
+        jaq_core::defs()
+            .chain(jaq_std::defs())
+            .chain(jaq_json::defs()),
+    );
+    let modules = loader
+        .load(&arena, File { code, path: () })
+        .map_err(|errors| JqError::Syntax {
+            reason: errors
+                .into_iter()
+                .filter_map(|(_, error)| unreadable(error))
+                .collect(),
+        })?;
     // The environment holds secrets, which a filter could copy into records and errors.
-    let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()).filter(|(name, ..)| *name != "env");
+    let functions = jaq_core::funs()
+        .chain(jaq_std::funs())
+        .chain(jaq_json::funs())
+        .filter(|(name, ..)| *name != "env");
     Compiler::default()
         .with_funs(functions)
         .with_global_vars(variables.iter().map(String::as_str))
@@ -150,6 +198,8 @@ fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, JqE
                 .into_iter()
                 .flat_map(|(_, errors)| errors)
                 .map(|(name, kind)| format!("{} `{name}`", kind.as_str()));
-            JqError::Undefined { symbols: unknown.collect() }
+            JqError::Undefined {
+                symbols: unknown.collect(),
+            }
         })
 }

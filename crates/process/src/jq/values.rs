@@ -19,8 +19,9 @@ pub fn read_json(json: &[u8]) -> Result<Val, StepError> {
 
 fn read_by_jaq(json: &[u8]) -> Result<Val, StepError> {
     // jaq reads more than JSON, and to any depth.
-    jaq_json::read::parse_single(check_json(json)?.as_bytes())
-        .map_err(|error| StepError::JqInput { reason: error.to_string().into() })
+    jaq_json::read::parse_single(check_json(json)?.as_bytes()).map_err(|error| StepError::JqInput {
+        reason: error.to_string().into(),
+    })
 }
 
 /// In one pass, with strings that share `json`. It gives up on whatever is out of the ordinary.
@@ -67,27 +68,38 @@ fn read_value(json: &Bytes, parser: &mut Jiter<'_>, peek: Peek, depth: usize) ->
         _ => {
             let digits = str::from_utf8(parser.next_number_bytes().ok()?).ok()?;
             let is_whole = !digits.contains(['.', 'e', 'E']);
-            Val::Num(if is_whole { Num::from_str_radix(digits, 10)? } else { Num::Dec(digits.to_owned().into()) })
+            Val::Num(if is_whole {
+                Num::from_str_radix(digits, 10)?
+            } else {
+                Num::Dec(digits.to_owned().into())
+            })
         }
     })
 }
 
 pub fn text_or_bytes(bytes: &[u8]) -> Val {
-    if str::from_utf8(bytes).is_ok() { Val::utf8_str(bytes.to_vec()) } else { Val::byte_str(bytes.to_vec()) }
+    if str::from_utf8(bytes).is_ok() {
+        Val::utf8_str(bytes.to_vec())
+    } else {
+        Val::byte_str(bytes.to_vec())
+    }
 }
 
 /// Unlike jaq's own writer, this refuses what is not JSON.
 pub fn write_json(out: &mut String, value: &Val, depth: usize) -> Result<(), &'static str> {
     match value {
         _ if depth > MAX_DEPTH => return Err("it nests deeper than the limit of 200"),
-        Val::Num(Num::Float(float)) if !float.is_finite() => return Err("a number is infinite or NaN"),
+        Val::Num(Num::Float(float)) if !float.is_finite() => {
+            return Err("a number is infinite or NaN");
+        }
         Val::Null => out.push_str("null"),
         Val::Bool(truth) => out.push_str(if *truth { "true" } else { "false" }),
         Val::Num(Num::Dec(digits)) => out.push_str(digits),
         Val::Num(number) => write!(out, "{number}").map_err(|_| "a number cannot be written")?,
         Val::TStr(bytes) | Val::BStr(bytes) => push_json_string(
             out,
-            str::from_utf8(bytes).map_err(|_| "a string is not UTF-8; pass it through `@base64`")?,
+            str::from_utf8(bytes)
+                .map_err(|_| "a string is not UTF-8; pass it through `@base64`")?,
         ),
         Val::Arr(elements) => {
             out.push('[');
@@ -129,11 +141,17 @@ mod tests {
         for changes in (0..4).cycle().take(20_000) {
             let mut json = sample.as_bytes().to_vec();
             for _ in 0..changes {
-                let (at, byte) = (draw.usize(..json.len()), draw.choice(b"{}[],:\"\\-+.eE019udNI \0\xff").unwrap());
+                let (at, byte) = (
+                    draw.usize(..json.len()),
+                    draw.choice(b"{}[],:\"\\-+.eE019udNI \0\xff").unwrap(),
+                );
                 json.splice(at..at + draw.usize(..2), draw.bool().then_some(*byte));
             }
             if let Some(value) = read_shared(&json.clone().into()) {
-                assert_eq!(format!("{:?}", Ok::<_, String>(value)), format!("{:?}", read_by_jaq(&json)));
+                assert_eq!(
+                    format!("{:?}", Ok::<_, String>(value)),
+                    format!("{:?}", read_by_jaq(&json))
+                );
                 read += 1;
             }
         }
@@ -142,9 +160,19 @@ mod tests {
 
     #[test]
     fn the_limit_of_nesting_is_that_of_all_json() {
-        for depth in [MAX_DEPTH - 1, MAX_DEPTH, MAX_DEPTH + 1, MAX_DEPTH + 2, 1_000_000] {
+        for depth in [
+            MAX_DEPTH - 1,
+            MAX_DEPTH,
+            MAX_DEPTH + 1,
+            MAX_DEPTH + 2,
+            1_000_000,
+        ] {
             let json = "[".repeat(depth) + &"]".repeat(depth);
-            assert_eq!(read_json(json.as_bytes()).is_ok(), check_json(json.as_bytes()).is_ok(), "{depth}");
+            assert_eq!(
+                read_json(json.as_bytes()).is_ok(),
+                check_json(json.as_bytes()).is_ok(),
+                "{depth}"
+            );
         }
     }
 }

@@ -1,5 +1,5 @@
-//! A pool of Python processes. Each is a shard that takes its records in order, and records whose calls must not overlap
-//! share a shard for as long as any of them is pending.
+//! A pool of Python processes. Each is a shard that takes its records in order, and records whose
+//! calls must not overlap share a shard for as long as any of them is pending.
 
 mod worker;
 
@@ -25,7 +25,8 @@ pub struct PythonPool {
     balancer: Mutex<ShardBalancer>,
 }
 
-/// Assigns calls to shards. Calls with the same ordering key go to one shard for as long as any of them is pending.
+/// Assigns calls to shards. Calls with the same ordering key go to one shard for as long as any of
+/// them is pending.
 struct ShardBalancer {
     /// Pending calls, by shard.
     loads: Vec<usize>,
@@ -39,11 +40,18 @@ struct ShardAssignment {
 
 impl ShardBalancer {
     fn assign(&mut self, ordering_key: u64) -> usize {
-        let least_loaded = || (0..self.loads.len()).min_by_key(|&shard| self.loads[shard]).unwrap_or(0);
+        let least_loaded = || {
+            (0..self.loads.len())
+                .min_by_key(|&shard| self.loads[shard])
+                .unwrap_or(0)
+        };
         let assignment = self
             .assignments
             .entry(ordering_key)
-            .or_insert_with(|| ShardAssignment { shard: least_loaded(), pending_calls: 0 });
+            .or_insert_with(|| ShardAssignment {
+                shard: least_loaded(),
+                pending_calls: 0,
+            });
         assignment.pending_calls += 1;
         self.loads[assignment.shard] += 1;
         assignment.shard
@@ -62,12 +70,19 @@ impl ShardBalancer {
 
 impl PythonPool {
     /// Fails unless every process has loaded the handler.
-    pub fn start(settings: &PythonSettings, workers: usize, order: Order) -> Result<Self, FatalError> {
+    pub fn start(
+        settings: &PythonSettings,
+        workers: usize,
+        order: Order,
+    ) -> Result<Self, FatalError> {
         let (ready, readiness) = mpsc::channel();
         let shard = |number| {
             let (sender, jobs) = mpsc::channel::<Job>();
-            let (mut worker, ready, span) =
-                (PythonWorker::new(settings.clone(), number), ready.clone(), tracing::Span::current());
+            let (mut worker, ready, span) = (
+                PythonWorker::new(settings.clone(), number),
+                ready.clone(),
+                tracing::Span::current(),
+            );
             std::thread::spawn(move || {
                 let _entered = span.enter();
                 let _ = ready.send(worker.start());
@@ -79,8 +94,17 @@ impl PythonPool {
         };
         let shards = (0..workers).map(shard).collect();
         readiness.iter().take(workers).collect::<Result<(), _>>()?;
-        let balancer = Mutex::new(ShardBalancer { loads: vec![0; workers], assignments: HashMap::new() });
-        Ok(Self { shards, order, follows_bruco: settings.follows_bruco, hasher: RandomState::new(), balancer })
+        let balancer = Mutex::new(ShardBalancer {
+            loads: vec![0; workers],
+            assignments: HashMap::new(),
+        });
+        Ok(Self {
+            shards,
+            order,
+            follows_bruco: settings.follows_bruco,
+            hasher: RandomState::new(),
+            balancer,
+        })
     }
 
     /// The same for records whose calls must keep their order.
@@ -88,13 +112,18 @@ impl PythonPool {
         match (self.order, record.key) {
             (Order::Key, Some(key)) => self.hasher.hash_one(key),
             (Order::Key | Order::Partition, _) => record.meta.slot.into(),
-            (Order::None, _) => self.hasher.hash_one((record.meta.slot, record.meta.offset, record.index)),
+            (Order::None, _) => {
+                self.hasher
+                    .hash_one((record.meta.slot, record.meta.offset, record.index))
+            }
         }
     }
 
     /// Bruco never calls a handler with an empty value, and nobody does with a tombstone.
     fn is_called(&self, record: &Record<'_>) -> bool {
-        record.value.is_some_and(|value| !(self.follows_bruco && value.is_empty()))
+        record
+            .value
+            .is_some_and(|value| !(self.follows_bruco && value.is_empty()))
     }
 }
 
@@ -108,7 +137,11 @@ impl Processor for PythonPool {
             calls[shard].push(&partitions[record.meta.slot as usize], &record);
             (ordering_key, shard)
         };
-        let places: Vec<_> = batch.good_records().filter(|record| self.is_called(record)).map(place).collect();
+        let places: Vec<_> = batch
+            .good_records()
+            .filter(|record| self.is_called(record))
+            .map(place)
+            .collect();
         drop(balancer);
         let send = |(shard, calls): (&mpsc::Sender<Job>, Calls)| {
             let (done, answers) = mpsc::channel();
@@ -123,9 +156,13 @@ impl Processor for PythonPool {
         let waits: Vec<_> = self.shards.iter().zip(calls).map(send).collect();
 
         Box::new(move || {
-            let lost = || FatalError::failed("a Python worker's thread has died, which is a fault in Offtake");
-            let answers: Result<Vec<_>, _> =
-                waits.iter().map(|wait| wait.recv().map_err(|_| lost())?.map(Vec::into_iter)).collect();
+            let lost = || {
+                FatalError::failed("a Python worker's thread has died, which is a fault in Offtake")
+            };
+            let answers: Result<Vec<_>, _> = waits
+                .iter()
+                .map(|wait| wait.recv().map_err(|_| lost())?.map(Vec::into_iter))
+                .collect();
             let mut balancer = self.balancer.lock();
             for &(ordering_key, _) in &places {
                 balancer.release(ordering_key);
@@ -133,10 +170,16 @@ impl Processor for PythonPool {
             drop(balancer);
 
             let (mut answers, mut places) = (answers?, places.iter());
-            let mut out = Processed { batch: batch.sized_alike(), ..Processed::default() };
+            let mut out = Processed {
+                batch: batch.sized_alike(),
+                ..Processed::default()
+            };
             for record in batch.good_records() {
                 if self.is_called(&record) {
-                    let answer = places.next().and_then(|&(_, shard)| answers[shard].next()).ok_or_else(lost)?;
+                    let answer = places
+                        .next()
+                        .and_then(|&(_, shard)| answers[shard].next())
+                        .ok_or_else(lost)?;
                     answer.apply(&mut out, &record);
                 } else if self.follows_bruco {
                     reject(&mut out, &record, StepError::EmptyValue);

@@ -62,7 +62,10 @@ impl Calls {
     }
 
     fn bytes(&self, calls: &Range<usize>) -> &[u8] {
-        &self.data[calls.start.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[calls.end - 1]]
+        &self.data[calls
+            .start
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before])..self.ends[calls.end - 1]]
     }
 }
 
@@ -92,14 +95,21 @@ impl Reply {
     fn exception(&self) -> Exception {
         let text = String::from_utf8_lossy(&self.bytes);
         let (type_name, traceback) = text.split_once('\0').unwrap_or((&text, ""));
-        Exception { type_name: type_name.to_owned(), traceback: traceback.trim_end().to_owned() }
+        Exception {
+            type_name: type_name.to_owned(),
+            traceback: traceback.trim_end().to_owned(),
+        }
     }
 
     fn apply(self, out: &mut Processed, record: &Record<'_>) {
         let mut rest = &self.bytes[..];
         let mut field = || {
             let length = i32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
-            Some(usize::try_from(length).ok().and_then(|length| rest.split_off(..length)))
+            Some(
+                usize::try_from(length)
+                    .ok()
+                    .and_then(|length| rest.split_off(..length)),
+            )
         };
         match self.kind {
             DROPPED => {}
@@ -135,7 +145,12 @@ impl ChildProcess {
         Ok(Reply { kind, bytes })
     }
 
-    fn exchange(&mut self, calls: &Calls, range: Range<usize>, answers: &mut Vec<Answer>) -> io::Result<()> {
+    fn exchange(
+        &mut self,
+        calls: &Calls,
+        range: Range<usize>,
+        answers: &mut Vec<Answer>,
+    ) -> io::Result<()> {
         let request = calls.bytes(&range);
         let mut channel = self.channel.get_ref();
         channel.write_all(&length_of(Some(request)))?;
@@ -152,9 +167,9 @@ impl ChildProcess {
         match (error.kind(), self.child.wait()) {
             (ErrorKind::WouldBlock | ErrorKind::TimedOut, _) => WorkerExit::TimedOut { timeout },
             (ErrorKind::InvalidData, _) => WorkerExit::AnswerTooLarge,
-            (_, status) => {
-                WorkerExit::Died { status: status.map_or_else(|error| error.to_string(), |status| status.to_string()) }
-            }
+            (_, status) => WorkerExit::Died {
+                status: status.map_or_else(|error| error.to_string(), |status| status.to_string()),
+            },
         }
     }
 }
@@ -167,11 +182,21 @@ pub struct PythonWorker {
 
 impl PythonWorker {
     pub fn new(settings: PythonSettings, number: usize) -> Self {
-        Self { settings, number, process: None }
+        Self {
+            settings,
+            number,
+            process: None,
+        }
     }
 
     pub fn start(&mut self) -> Result<(), FatalError> {
-        let PythonSettings { path, interpreter, environment, timeout, follows_bruco } = &self.settings;
+        let PythonSettings {
+            path,
+            interpreter,
+            environment,
+            timeout,
+            follows_bruco,
+        } = &self.settings;
         let spawn = || {
             // A socket of its own, so that nothing that the handler prints can get into it.
             let (ours, theirs) = UnixStream::pair()?;
@@ -189,7 +214,10 @@ impl PythonWorker {
                 // Ctrl-C is for Offtake, which still needs the answers in flight.
                 .process_group(0)
                 .spawn()?;
-            io::Result::Ok(ChildProcess { child, channel: BufReader::with_capacity(1 << 16, ours) })
+            io::Result::Ok(ChildProcess {
+                child,
+                channel: BufReader::with_capacity(1 << 16, ours),
+            })
         };
         let mut process = spawn().map_err(|error| {
             FatalError::usage(format!(
@@ -198,7 +226,11 @@ impl PythonWorker {
             ))
         })?;
         let handshake = process.read_reply().and_then(|answer| {
-            process.channel.get_ref().set_read_timeout(Some(*timeout + FLUSH_SLACK)).map(|()| answer)
+            process
+                .channel
+                .get_ref()
+                .set_read_timeout(Some(*timeout + FLUSH_SLACK))
+                .map(|()| answer)
         });
         let why = match handshake {
             Ok(Reply { kind: DROPPED, .. }) => {
@@ -218,7 +250,8 @@ impl PythonWorker {
         )))
     }
 
-    /// One answer for each call. After a worker is lost, the calls go one by one until the one that did it is found.
+    /// One answer for each call. After a worker is lost, the calls go one by one until the one that
+    /// did it is found.
     pub fn answer(&mut self, calls: &Calls) -> Result<Vec<Answer>, FatalError> {
         let mut answers = Vec::with_capacity(calls.ends.len());
         // `Some` while calls go one by one: how often the current one has taken a worker down.
@@ -228,7 +261,11 @@ impl PythonWorker {
                 self.start()?;
                 continue;
             };
-            let end = if failures_alone.is_some() { answers.len() + 1 } else { calls.ends.len() };
+            let end = if failures_alone.is_some() {
+                answers.len() + 1
+            } else {
+                calls.ends.len()
+            };
             let Err(error) = process.exchange(calls, answers.len()..end, &mut answers) else {
                 self.process = Some(process);
                 if let Some(failures) = &mut failures_alone {

@@ -1,4 +1,5 @@
-//! Compares lines or records by their hashes, which wait on disk. Only if the sums differ are they looked at again.
+//! Compares lines or records by their hashes, which wait on disk. Only if the sums differ are they
+//! looked at again.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
@@ -26,24 +27,37 @@ struct Digests {
 
 fn failure(error: io::Error) -> FatalError {
     FatalError::failed(format!(
-        "cannot keep the audit's hashes in a temporary file: {error}. Point TMPDIR at a folder with room"
+        "cannot keep the audit's hashes in a temporary file: {error}. Point TMPDIR at a folder \
+         with room"
     ))
 }
 
 impl DigestFile {
     fn new() -> io::Result<Self> {
-        Ok(Self { file: BufWriter::new(tempfile::tempfile()?), count: 0, sum: 0, outcome: Ok(()) })
+        Ok(Self {
+            file: BufWriter::new(tempfile::tempfile()?),
+            count: 0,
+            sum: 0,
+            outcome: Ok(()),
+        })
     }
 
     fn push(&mut self, entry: Entry) {
         self.count += 1;
         self.sum += u128::from(entry[1]);
         if self.outcome.is_ok() {
-            self.outcome = self.file.write_all(entry.map(u64::to_le_bytes).as_flattened());
+            self.outcome = self
+                .file
+                .write_all(entry.map(u64::to_le_bytes).as_flattened());
         }
     }
 
-    fn load(&mut self, database: &mut Sqlite, table: &str, partitions: &[Partition]) -> Result<(), FatalError> {
+    fn load(
+        &mut self,
+        database: &mut Sqlite,
+        table: &str,
+        partitions: &[Partition],
+    ) -> Result<(), FatalError> {
         std::mem::replace(&mut self.outcome, Ok(())).map_err(failure)?;
         self.file.flush().map_err(failure)?;
         let file = self.file.get_mut();
@@ -56,31 +70,51 @@ impl DigestFile {
             let place = partitions
                 .get(slot as usize)
                 .map(|partition| format!("{} {} {offset}", partition.topic, partition.number));
-            Ok(format!("({id}, {content}, '{}')", place.unwrap_or_default()))
+            Ok(format!(
+                "({id}, {content}, '{}')",
+                place.unwrap_or_default()
+            ))
         };
         database.run(&format!("CREATE TABLE {table} (id, content, place)"))?;
         for start in (0..self.count).step_by(ROWS_AT_ONCE as usize) {
-            let rows: io::Result<Vec<_>> = (start..self.count.min(start + ROWS_AT_ONCE)).map(|_| row()).collect();
-            database.run(&format!("INSERT INTO {table} VALUES {}", rows.map_err(failure)?.join(",")))?;
+            let rows: io::Result<Vec<_>> = (start..self.count.min(start + ROWS_AT_ONCE))
+                .map(|_| row())
+                .collect();
+            database.run(&format!(
+                "INSERT INTO {table} VALUES {}",
+                rows.map_err(failure)?.join(",")
+            ))?;
         }
         Ok(())
     }
 }
 
 pub(super) fn new_store() -> Result<Box<dyn DigestStore>, FatalError> {
-    Ok(Box::new(Digests { expected: DigestFile::new().map_err(failure)?, found: DigestFile::new().map_err(failure)? }))
+    Ok(Box::new(Digests {
+        expected: DigestFile::new().map_err(failure)?,
+        found: DigestFile::new().map_err(failure)?,
+    }))
 }
 
 impl DigestStore for Digests {
     fn add_expected(&mut self, digest: Digest, record: RecordMetadata) {
-        self.expected.push([digest.id, digest.content, record.slot.into(), record.offset as u64]);
+        self.expected.push([
+            digest.id,
+            digest.content,
+            record.slot.into(),
+            record.offset as u64,
+        ]);
     }
 
     fn add_found(&mut self, digest: Digest) {
         self.found.push([digest.id, digest.content, u64::MAX, 0]);
     }
 
-    fn compare(&mut self, partitions: &[Partition], findings: &mut Findings) -> Result<(), FatalError> {
+    fn compare(
+        &mut self,
+        partitions: &[Partition],
+        findings: &mut Findings,
+    ) -> Result<(), FatalError> {
         let Self { expected, found } = self;
         findings.expected += expected.count;
         findings.found += found.count;

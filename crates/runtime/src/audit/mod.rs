@@ -4,18 +4,18 @@ mod digests;
 mod rerun;
 mod scope;
 
+use std::sync::Arc;
+
 use offtake_config::Plan;
 use offtake_core::*;
 use offtake_sink::{AuditSupport, StoredDeadLetter, Verifier};
 use parking_lot::Mutex;
 use serde::Serialize;
-use std::sync::Arc;
 
 use self::scope::Scope;
 use crate::stores::with_stores;
 use crate::wiring::read_only_plan;
-use crate::{Failure, sinks};
-use crate::{Pipeline, ResetTarget};
+use crate::{Failure, Pipeline, ResetTarget, sinks};
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -25,7 +25,8 @@ pub struct Audit {
     pub dead_letters: u64,
     /// Bad records that are no dead letters: skipped, or deleted since.
     pub rejected: u64,
-    /// Dropped by a step or a filter, or tombstones that were passed over. With several sinks, each counts its own.
+    /// Dropped by a step or a filter, or tombstones that were passed over. With several sinks,
+    /// each counts its own.
     pub filtered: u64,
     /// Offsets in recorded gaps, and those that a reset jumped over.
     pub gap_offsets: u64,
@@ -36,13 +37,19 @@ pub struct Audit {
 }
 
 impl Audit {
-    /// One line that says whether the output differs, what it lacks all the same, and what was not checked.
+    /// One line that says whether the output differs, what it lacks all the same, and what was not
+    /// checked.
     pub fn verdict(&self) -> String {
         let listed = |label: &str, counts: &[(u64, &str, &str)]| {
             let counts = counts.iter().filter(|(count, ..)| *count > 0);
-            let counts: Vec<_> =
-                counts.map(|(count, noun, rest)| format!("{}{rest}", text::counted(*count, noun))).collect();
-            if counts.is_empty() { String::new() } else { format!("; {label}: {}", counts.join(", ")) }
+            let counts: Vec<_> = counts
+                .map(|(count, noun, rest)| format!("{}{rest}", text::counted(*count, noun)))
+                .collect();
+            if counts.is_empty() {
+                String::new()
+            } else {
+                format!("; {label}: {}", counts.join(", "))
+            }
         };
         let findings = &self.findings;
         let lacking = listed(
@@ -59,12 +66,19 @@ impl Audit {
             &[
                 (self.unread_offsets, "offset", " not loaded yet"),
                 (findings.unexplained, "row", " that no record explains"),
-                (findings.unchecked.len() as u64, "further matter", " (see below)"),
+                (
+                    findings.unchecked.len() as u64,
+                    "further matter",
+                    " (see below)",
+                ),
             ],
         );
         let outcome = match findings.differences() {
             0 if lacking.is_empty() && unchecked.is_empty() => "no differences".to_owned(),
-            0 => format!("no differences in {}", text::counted(findings.expected, "expected row")),
+            0 => format!(
+                "no differences in {}",
+                text::counted(findings.expected, "expected row")
+            ),
             _ => "the output differs from the source".to_owned(),
         };
         format!("{outcome}{lacking}{unchecked}")
@@ -78,25 +92,31 @@ struct Auditor<'a> {
 }
 
 impl Pipeline {
-    /// Covers the records from `since`, or from where the pipeline is known to have begun, up to its saved positions.
+    /// Covers the records from `since`, or from where the pipeline is known to have begun, up to
+    /// its saved positions.
     ///
     /// Steps run again, so a handler's side effects do too.
     pub fn audit(&self, since: Option<ResetTarget>) -> Result<Audit, Failure> {
         if !self.plan.source.is_kafka() {
             return Err(Failure::usage(
-                "an audit reads a topic again, and this pipeline reads files. Audit the one that reads its output",
+                "an audit reads a topic again, and this pipeline reads files. Audit the one that \
+                 reads its output",
             ));
         }
         if self.plan.store == Store::None {
             return Err(Failure::usage(
-                "under `positions: none`, nothing says what this pipeline has written. Choose another with `--pipeline`",
+                "under `positions: none`, nothing says what this pipeline has written. Choose \
+                 another with `--pipeline`",
             ));
         }
         let (_broker, plan) = &read_only_plan(&self.plan)?;
         let since = since.map(ResetTarget::start).transpose()?;
         let mut scope = with_stores(&self.plan, |stores| Scope::read(plan, since, stores))?;
-        let mut audit =
-            Audit { gap_offsets: scope.offsets_passed_over(), unread_offsets: scope.unread, ..Audit::default() };
+        let mut audit = Audit {
+            gap_offsets: scope.offsets_passed_over(),
+            unread_offsets: scope.unread,
+            ..Audit::default()
+        };
         audit.findings.unchecked.append(&mut scope.unchecked);
         let mut auditor = Auditor { plan, scope, audit };
         let mut has_checked_any = false;
@@ -107,17 +127,23 @@ impl Pipeline {
                     has_checked_any = true;
                 }
                 AuditSupport::Unsupported(why) => {
-                    auditor.audit.findings.unchecked.push(format!("{}: {why}", sink.factory.describe(&plan.name)));
+                    auditor
+                        .audit
+                        .findings
+                        .unchecked
+                        .push(format!("{}: {why}", sink.factory.describe(&plan.name)));
                 }
             }
         }
         if !has_checked_any {
             return Err(Failure::usage(
-                "nothing of this pipeline can be audited: only tables, files of lines and topics can, and without a template",
+                "nothing of this pipeline can be audited: only tables, files of lines and topics \
+                 can, and without a template",
             ));
         }
         if auditor.scope.has_gone_back && auditor.audit.findings.doubled > 0 {
-            let why = "why a record is doubled: the positions were once reset backwards, which writes records again";
+            let why = "why a record is doubled: the positions were once reset backwards, which \
+                       writes records again";
             auditor.audit.findings.unchecked.push(why.into());
         }
         Ok(auditor.audit)
@@ -128,9 +154,14 @@ impl Auditor<'_> {
     /// For the sink at `index`.
     fn verifier(&self, index: usize) -> Result<AuditSupport, FatalError> {
         let sink = &self.plan.sinks.all()[index];
-        let without_filters = TransformSettings { filters: Vec::new(), ..sink.transform.clone() };
+        let without_filters = TransformSettings {
+            filters: Vec::new(),
+            ..sink.transform.clone()
+        };
         if !without_filters.is_plain() {
-            return Ok(AuditSupport::Unsupported("a template may use the time of its run"));
+            return Ok(AuditSupport::Unsupported(
+                "a template may use the time of its run",
+            ));
         }
         let mut context = sinks::context(self.plan, index);
         if self.plan.store == Store::Sink {
@@ -139,7 +170,11 @@ impl Auditor<'_> {
         Ok(sink.factory.verifier(context, digests::new_store)?)
     }
 
-    fn examine(&mut self, mut verifier: Box<dyn Verifier>, transform: &TransformSettings) -> Result<(), FatalError> {
+    fn examine(
+        &mut self,
+        mut verifier: Box<dyn Verifier>,
+        transform: &TransformSettings,
+    ) -> Result<(), FatalError> {
         let mut scope = self.scope.clone();
         let (Self { plan, audit, .. }, scope) = (self, &mut scope);
         if plan.store == Store::Sink
@@ -155,32 +190,41 @@ impl Auditor<'_> {
             Some(letters) => letters,
             None => crate::letters::letters(plan)?,
         };
-        letters.retain(|StoredDeadLetter { partition, offset, .. }| {
-            scope
-                .begins
-                .get(partition)
-                .is_some_and(|begin| (begin.offset..scope.ends[partition].offset).contains(offset))
-        });
+        letters.retain(
+            |StoredDeadLetter {
+                 partition, offset, ..
+             }| {
+                scope.begins.get(partition).is_some_and(|begin| {
+                    (begin.offset..scope.ends[partition].offset).contains(offset)
+                })
+            },
+        );
         // The good lines of the others have landed.
         let whole = letters.iter().filter(|letter| !letter.is_partial());
-        let whole: Vec<_> = whole.map(|letter| (letter.partition.clone(), letter.offset)).collect();
+        let whole: Vec<_> = whole
+            .map(|letter| (letter.partition.clone(), letter.offset))
+            .collect();
         let verifier = Arc::new(Mutex::new(verifier));
         let counts = rerun::rerun(plan, transform, scope, &whole, verifier.clone())?;
-        let left_out =
-            verifier.lock().compare(&scope.begins.keys().cloned().collect::<Vec<_>>(), &mut audit.findings)?;
+        let left_out = verifier.lock().compare(
+            &scope.begins.keys().cloned().collect::<Vec<_>>(),
+            &mut audit.findings,
+        )?;
         audit.read = counts.records;
         audit.dead_letters = letters.len() as u64;
         audit.rejected = audit.rejected.max(counts.rejected);
         audit.filtered += counts.filtered + left_out;
         if audit.findings.differences() > 0 && plan.store != Store::Sink {
-            let why = "whether a difference comes from a running pipeline, whose output is ahead of its positions";
+            let why = "whether a difference comes from a running pipeline, whose output is ahead \
+                       of its positions";
             audit.findings.unchecked.push(why.into());
         }
         if audit.findings.missing > 0 && plan.errors.action(true) == OnError::Skip {
-            audit
-                .findings
-                .unchecked
-                .push("whether a missing record is one that the sink refused, since `skip` keeps no trace".into());
+            audit.findings.unchecked.push(
+                "whether a missing record is one that the sink refused, since `skip` keeps no \
+                 trace"
+                    .into(),
+            );
         }
         Ok(())
     }

@@ -37,13 +37,18 @@ impl Processor for Exclusion {
         Box::new(move || {
             let mut kept = Processed::default();
             for record in batch.good_records() {
-                let ranges = self.offsets.get(&partitions[record.meta.slot as usize]).map_or(&[][..], Vec::as_slice);
-                let next = ranges.get(ranges.partition_point(|range| range.end <= record.meta.offset));
+                let ranges = self
+                    .offsets
+                    .get(&partitions[record.meta.slot as usize])
+                    .map_or(&[][..], Vec::as_slice);
+                let next =
+                    ranges.get(ranges.partition_point(|range| range.end <= record.meta.offset));
                 if next.is_none_or(|range| range.start > record.meta.offset) {
                     kept.push(&record, record.value);
                 }
             }
-            self.left_out.fetch_add((batch.len() - kept.origins.len()) as u64, Ordering::Relaxed);
+            self.left_out
+                .fetch_add((batch.len() - kept.origins.len()) as u64, Ordering::Relaxed);
             Ok(kept)
         })
     }
@@ -74,14 +79,24 @@ fn without_retries(error: ConnectorError) -> ConnectorError {
 
 impl Sink for VerifyingSink {
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
-        self.verifier.lock().open(positions).map_err(without_retries)
+        self.verifier
+            .lock()
+            .open(positions)
+            .map_err(without_retries)
     }
 
     fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
-        self.verifier.lock().expect(request).map_err(without_retries)?;
+        self.verifier
+            .lock()
+            .expect(request)
+            .map_err(without_retries)?;
         // A step may have made several outputs of one record, and those follow each other.
         let (mut last, mut reached) = (None, 0);
-        for record in request.parts.iter().flat_map(|part| part.batch.good_records()) {
+        for record in request
+            .parts
+            .iter()
+            .flat_map(|part| part.batch.good_records())
+        {
             reached += u64::from(last != Some(record.meta));
             last = Some(record.meta);
         }
@@ -102,7 +117,11 @@ fn merged(mut ranges: Vec<Range<i64>>) -> Vec<Range<i64>> {
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, last| {
         let touches = next.start <= last.end;
-        last.end = if touches { last.end.max(next.end) } else { last.end };
+        last.end = if touches {
+            last.end.max(next.end)
+        } else {
+            last.end
+        };
         touches
     });
     ranges
@@ -116,20 +135,32 @@ pub(super) fn rerun(
     verifier: Arc<Mutex<Box<dyn Verifier>>>,
 ) -> Result<RerunCounts, FatalError> {
     let mut excluded = scope.passed_over.clone();
-    letters
-        .iter()
-        .for_each(|(partition, offset)| excluded.entry(partition.clone()).or_default().push(*offset..offset + 1));
-    let excluded: BTreeMap<_, _> =
-        excluded.into_iter().map(|(partition, ranges)| (partition, merged(ranges))).collect();
+    letters.iter().for_each(|(partition, offset)| {
+        excluded
+            .entry(partition.clone())
+            .or_default()
+            .push(*offset..offset + 1)
+    });
+    let excluded: BTreeMap<_, _> = excluded
+        .into_iter()
+        .map(|(partition, ranges)| (partition, merged(ranges)))
+        .collect();
     let left_out = Arc::new(AtomicU64::new(0));
     let mut steps = processors(plan, plan.limits.workers)?;
     if excluded.values().any(|ranges| !ranges.is_empty()) {
-        steps.insert(0, Box::new(Exclusion { offsets: excluded, left_out: left_out.clone() }));
+        steps.insert(
+            0,
+            Box::new(Exclusion {
+                offsets: excluded,
+                left_out: left_out.clone(),
+            }),
+        );
     }
     if !transform.is_plain() {
         steps.push(Box::new(TransformStep(MessageTransform::new(transform)?)));
     }
-    // Only the partitions that have positions, and whatever retention takes meanwhile is passed over.
+    // Only the partitions that have positions, and whatever retention takes meanwhile is passed
+    // over.
     let mut plan = plan.clone();
     let entry = |partition: &Partition| TopicEntry {
         name: TopicName::Exact(partition.topic.clone()),
@@ -138,13 +169,26 @@ pub(super) fn rerun(
     plan.source.topics = TopicSelection(scope.begins.keys().map(entry).collect());
     plan.source.shard = Shard::ONLY;
     plan.source.group = None;
-    let (status, stop, reached) = (Status::default(), Stop::default(), Arc::new(AtomicU64::new(0)));
+    let (status, stop, reached) = (
+        Status::default(),
+        Stop::default(),
+        Arc::new(AtomicU64::new(0)),
+    );
     let mut source = KafkaSource::new(&plan.source_plan(), true, &status, &stop)?;
-    source.end_at(scope.ends.iter().map(|(partition, end)| (partition.clone(), end.offset)).collect());
+    source.end_at(
+        scope
+            .ends
+            .iter()
+            .map(|(partition, end)| (partition.clone(), end.offset))
+            .collect(),
+    );
     Engine {
         source: Box::new(WithSchemas::new(Box::new(source), &plan.decoding)),
         coordinator: DeliveryCoordinator::new(
-            Box::new(VerifyingSink { verifier, reached: reached.clone() }),
+            Box::new(VerifyingSink {
+                verifier,
+                reached: reached.clone(),
+            }),
             DeliveryMode::NoGuarantee(Box::new(MemoryStore::starting_at(scope.begins.clone()))),
             None,
             SystemClock::shared(),
@@ -165,8 +209,19 @@ pub(super) fn rerun(
         stop,
     }
     .run()?;
-    let Counters { records, skipped, tombstones, .. } = status.snapshot().counters;
-    let dropped = records.saturating_sub(left_out.load(Ordering::Relaxed) + skipped + reached.load(Ordering::Relaxed));
+    let Counters {
+        records,
+        skipped,
+        tombstones,
+        ..
+    } = status.snapshot().counters;
+    let dropped = records.saturating_sub(
+        left_out.load(Ordering::Relaxed) + skipped + reached.load(Ordering::Relaxed),
+    );
     let deletes = plan.sinks.single().is_some() && plan.sinks.capabilities().applies_tombstones;
-    Ok(RerunCounts { records, rejected: skipped, filtered: dropped + if deletes { 0 } else { tombstones } })
+    Ok(RerunCounts {
+        records,
+        rejected: skipped,
+        filtered: dropped + if deletes { 0 } else { tombstones },
+    })
 }

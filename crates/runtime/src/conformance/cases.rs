@@ -1,4 +1,5 @@
-//! The promises of a sink, one to a function. Which of them hold follows from its capabilities, and never from its kind.
+//! The promises of a sink, one to a function. Which of them hold follows from its capabilities, and
+//! never from its kind.
 //!
 //! Of a sink that keeps no positions, the cases about positions check only that it offers no store.
 
@@ -15,7 +16,8 @@ use super::rig::{PARTITIONS, Rig, all_partitions, partition};
 const COUNT: usize = 150;
 /// The offset after the first transaction.
 const FIRST_END: i64 = COUNT as i64;
-/// Lets a client that sends in the background do so, since output that has not left yet could not show.
+/// Lets a client that sends in the background do so, since output that has not left yet could not
+/// show.
 const LINGER: Duration = Duration::from_millis(200);
 
 /// An instance that has committed one transaction, with the records for another waiting.
@@ -46,14 +48,26 @@ fn expect_only_first_commit(rig: &Rig) {
 /// Either answer ends the session, so that the instance does not try again.
 #[track_caller]
 fn expect_shut_out(outcome: Outcome) {
-    assert!(matches!(outcome, Err(ConnectorError::Fenced | ConnectorError::Fatal(_))), "{outcome:?}");
+    assert!(
+        matches!(
+            outcome,
+            Err(ConnectorError::Fenced | ConnectorError::Fatal(_))
+        ),
+        "{outcome:?}"
+    );
 }
 
 /// A lock may keep a second instance out only where instances do not share the partitions.
 #[track_caller]
 fn expect_refused_by_lock(rig: &Rig, error: &ConnectorError) {
-    assert!(matches!(error, ConnectorError::Fatal(_) | ConnectorError::Standby(_)), "{error:?}");
-    assert!(!rig.capabilities.shares_positions && !rig.capabilities.fences_on_reset, "{error:?}");
+    assert!(
+        matches!(error, ConnectorError::Fatal(_) | ConnectorError::Standby(_)),
+        "{error:?}"
+    );
+    assert!(
+        !rig.capabilities.shares_positions && !rig.capabilities.fences_on_reset,
+        "{error:?}"
+    );
 }
 
 pub fn records_land_in_order_across_writes(rig: &Rig) {
@@ -78,7 +92,8 @@ pub fn nothing_shows_before_the_commit(rig: &Rig) {
     for store in observer.sink.stores() {
         match store.read(&all_partitions()) {
             Ok(saved) => assert_eq!(offsets(&saved.positions), [FIRST_END; PARTITIONS]),
-            // A store with one lock for all has the observer wait, who then has seen nothing either.
+            // A store with one lock for all has the observer wait, who then has seen nothing
+            // either.
             Err(error) => assert!(matches!(error, ConnectorError::Retry(_)), "{error:?}"),
         }
     }
@@ -151,7 +166,10 @@ pub fn a_repeat_after_an_unknown_outcome_lands_once(rig: &Rig) {
         if let Some(lose_commits) = &rig.description.lose_commits {
             lose_commits(Some(loss));
             let outcome = driver.commit(&transaction);
-            assert!(matches!(outcome, Err(ConnectorError::OutcomeUnknown(_))), "{loss:?}: {outcome:?}");
+            assert!(
+                matches!(outcome, Err(ConnectorError::OutcomeUnknown(_))),
+                "{loss:?}: {outcome:?}"
+            );
             lose_commits(None);
         } else if loss == Loss::Answer {
             // There is no network to cut, so the answer is ignored, as if a last sync had failed.
@@ -227,7 +245,10 @@ pub fn a_bad_record_is_reported_and_its_neighbours_land(rig: &Rig) {
     }
     let mut transaction = driver.read();
     driver.write_and_commit(&mut transaction).unwrap();
-    let reported = transaction.batch.bad_records().map(|(record, _)| (record.meta.slot, record.meta.offset));
+    let reported = transaction
+        .batch
+        .bad_records()
+        .map(|(record, _)| (record.meta.slot, record.meta.offset));
     assert_eq!(reported.collect::<Vec<_>>(), bad);
     driver.finish();
     rig.expect_exactly_once();

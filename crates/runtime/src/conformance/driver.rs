@@ -1,11 +1,15 @@
-//! Makes the calls that the engine would make, one at a time, so that a case can stop between any two.
+//! Makes the calls that the engine would make, one at a time, so that a case can stop between any
+//! two.
 
 use std::time::{Duration, Instant};
 
-use offtake_core::{Batch, NO_EPOCH, OffsetRange, Partition, Position, Positions, RangeKind, RecordMetadata, pick};
+use offtake_core::{
+    Batch, NO_EPOCH, OffsetRange, Partition, Position, Positions, RangeKind, RecordMetadata, pick,
+};
 use offtake_engine::start::select_sets;
 use offtake_engine::{
-    ConnectorError, EncodeStats, Encoder, Outcome, Output, PositionStore, Sink, Stop, WriteRequest, lowest,
+    ConnectorError, EncodeStats, Encoder, Outcome, Output, PositionStore, Sink, Stop, WriteRequest,
+    lowest,
 };
 use offtake_testkit::PATIENCE;
 
@@ -36,7 +40,9 @@ fn retrying<T>(mut call: impl FnMut() -> Outcome<T>) -> Outcome<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match call() {
-            Err(ConnectorError::Retry(_)) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
+            Err(ConnectorError::Retry(_)) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(50))
+            }
             outcome => return outcome,
         }
     }
@@ -47,10 +53,24 @@ impl<'a> Driver<'a> {
     pub fn new(rig: &'a Rig) -> Self {
         let stop = Stop::default();
         let mut sink = crate::sinks::create(&rig.plan, HOLDER, None, &stop).unwrap();
-        let expected = if rig.capabilities.keeps_positions { rig.plan.sinks.all().len() } else { 0 };
-        assert_eq!(sink.stores().len(), expected, "the stores do not agree with `keeps_positions`");
+        let expected = if rig.capabilities.keeps_positions {
+            rig.plan.sinks.all().len()
+        } else {
+            0
+        };
+        assert_eq!(
+            sink.stores().len(),
+            expected,
+            "the stores do not agree with `keeps_positions`"
+        );
         retrying(|| select_sets(&mut sink.stores(), &all_partitions())).unwrap();
-        Self { rig, sink, stop, positions: Positions::new(), encoder: None }
+        Self {
+            rig,
+            sink,
+            stop,
+            positions: Positions::new(),
+            encoder: None,
+        }
     }
 
     /// It has all partitions.
@@ -66,7 +86,11 @@ impl<'a> Driver<'a> {
         } else {
             pick(&self.rig.outside_positions.borrow(), mine)
         };
-        assert!(self.positions.keys().eq(mine), "claimed {mine:?}, and got {:?}", self.positions);
+        assert!(
+            self.positions.keys().eq(mine),
+            "claimed {mine:?}, and got {:?}",
+            self.positions
+        );
         self.open()
     }
 
@@ -75,8 +99,15 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    pub fn in_each_store<T>(&mut self, call: impl Fn(&mut dyn PositionStore) -> Outcome<T>) -> Outcome<Vec<T>> {
-        self.sink.stores().into_iter().map(|store| retrying(|| call(store))).collect()
+    pub fn in_each_store<T>(
+        &mut self,
+        call: impl Fn(&mut dyn PositionStore) -> Outcome<T>,
+    ) -> Outcome<Vec<T>> {
+        self.sink
+            .stores()
+            .into_iter()
+            .map(|store| retrying(|| call(store)))
+            .collect()
     }
 
     /// Reads and encodes all that follows the positions.
@@ -86,22 +117,41 @@ impl<'a> Driver<'a> {
         for (slot, (partition, from)) in (0..).zip(&self.positions) {
             let values = self.rig.values(partition, from.offset);
             for (offset, value) in (from.offset..).zip(&values) {
-                let meta = RecordMetadata { slot, leader_epoch: NO_EPOCH, offset, timestamp_ms: -1 };
+                let meta = RecordMetadata {
+                    slot,
+                    leader_epoch: NO_EPOCH,
+                    offset,
+                    timestamp_ms: -1,
+                };
                 batch.push(meta, None, Some(value.as_bytes()));
             }
             if !values.is_empty() {
-                let to = Position { delivered: true, ..Position::at(from.offset + values.len() as i64) };
+                let to = Position {
+                    delivered: true,
+                    ..Position::at(from.offset + values.len() as i64)
+                };
                 let range = OffsetRange::jump(partition.clone(), from.offset, to, RangeKind::Batch);
-                ranges.push(OffsetRange { records: values.len() as u64, ..range });
+                ranges.push(OffsetRange {
+                    records: values.len() as u64,
+                    ..range
+                });
             }
         }
         let output = self.encode(&mut batch);
-        Transaction { batch, ranges, output }
+        Transaction {
+            batch,
+            ranges,
+            output,
+        }
     }
 
     fn encode(&self, batch: &mut Batch) -> Box<Output> {
         let mut stats = EncodeStats::default();
-        let output = self.encoder.as_ref().expect("a session has begun").encode(batch, &mut stats);
+        let output = self
+            .encoder
+            .as_ref()
+            .expect("a session has begun")
+            .encode(batch, &mut stats);
         for (index, error) in stats.rejects {
             batch.reject(index, error);
         }
@@ -109,13 +159,22 @@ impl<'a> Driver<'a> {
     }
 
     fn request<'t>(&self, transaction: &'t Transaction) -> WriteRequest<'t> {
-        let ranges = if self.rig.capabilities.keeps_positions { &transaction.ranges[..] } else { &[] };
-        WriteRequest { ranges, ..WriteRequest::of(&transaction.batch, transaction.output.as_ref()) }
+        let ranges = if self.rig.capabilities.keeps_positions {
+            &transaction.ranges[..]
+        } else {
+            &[]
+        };
+        WriteRequest {
+            ranges,
+            ..WriteRequest::of(&transaction.batch, transaction.output.as_ref())
+        }
     }
 
     /// Leaves the transaction open.
     pub fn write(&mut self, transaction: &mut Transaction) -> Outcome {
-        self.recovering(transaction, |driver, transaction| driver.sink.write(&driver.request(transaction)))
+        self.recovering(transaction, |driver, transaction| {
+            driver.sink.write(&driver.request(transaction))
+        })
     }
 
     /// One try, after a write.
@@ -125,7 +184,10 @@ impl<'a> Driver<'a> {
             return Err(error);
         }
         OffsetRange::apply_all(&mut self.positions, &transaction.ranges);
-        OffsetRange::apply_all(&mut self.rig.outside_positions.borrow_mut(), &transaction.ranges);
+        OffsetRange::apply_all(
+            &mut self.rig.outside_positions.borrow_mut(),
+            &transaction.ranges,
+        );
         Ok(())
     }
 
@@ -149,7 +211,9 @@ impl<'a> Driver<'a> {
         attempt: impl Fn(&mut Self, &Transaction) -> Outcome,
     ) -> Outcome {
         retrying(|| {
-            let Err(error) = attempt(self, transaction) else { return Ok(()) };
+            let Err(error) = attempt(self, transaction) else {
+                return Ok(());
+            };
             self.sink.abort();
             match &error {
                 ConnectorError::SchemaChanged => {
@@ -168,7 +232,8 @@ impl<'a> Driver<'a> {
         })
     }
 
-    /// Ends the run, after which all that is committed must show. Expects the positions at the end of the log.
+    /// Ends the run, after which all that is committed must show. Expects the positions at the end
+    /// of the log.
     #[track_caller]
     pub fn finish(mut self) {
         self.sink.abort();
@@ -183,7 +248,10 @@ impl<'a> Driver<'a> {
 /// Asks a new instance, so that only what is durable counts.
 #[track_caller]
 pub fn expect_saved_offsets(rig: &Rig, expected: [i64; PARTITIONS]) {
-    for saved in Driver::new(rig).in_each_store(|store| store.read(&all_partitions())).unwrap() {
+    for saved in Driver::new(rig)
+        .in_each_store(|store| store.read(&all_partitions()))
+        .unwrap()
+    {
         assert_eq!(offsets(&saved.positions), expected, "the saved offsets");
     }
 }

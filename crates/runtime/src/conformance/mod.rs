@@ -1,7 +1,7 @@
 //! Holds every sink to the contracts of `Sink` and `PositionStore`, on real servers and files.
 //!
-//! Each of the `cases` runs against each description in `offtake_testkit::sinks`, as the test `conformance::SINK::CASE`.
-//! Kills need a process, and are in the binary's suite.
+//! Each of the `cases` runs against each description in `offtake_testkit::sinks`, as the test
+//! `conformance::SINK::CASE`. Kills need a process, and are in the binary's suite.
 
 mod cases;
 mod driver;
@@ -57,14 +57,21 @@ fn every_kind_of_sink_is_described() {
     let mut described = Vec::new();
     for describe in DESCRIPTIONS {
         let folder = tempfile::tempdir().unwrap();
-        let site = Site { folder: folder.path(), database: &OnceLock::new(), network: Network::Direct };
+        let site = Site {
+            folder: folder.path(),
+            database: &OnceLock::new(),
+            network: Network::Direct,
+        };
         described.extend(describe(&site).sinks);
     }
     for kind in SINK_KINDS {
         let key = format!("kind: {}", kind.name);
         assert!(
-            described.iter().any(|sink| sink.split(", ").any(|each| each == key)),
-            "no description has `{key}`. Add a function to crates/dev/testkit/src/sinks.rs, and its name to `for_each_sink!` there"
+            described
+                .iter()
+                .any(|sink| sink.split(", ").any(|each| each == key)),
+            "no description has `{key}`. Add a function to crates/dev/testkit/src/sinks.rs, and \
+             its name to `for_each_sink!` there"
         );
     }
 }

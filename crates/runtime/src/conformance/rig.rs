@@ -1,4 +1,5 @@
-//! What surrounds the sink in one test, and outlasts its instances: the plan, the records to read, and the target.
+//! What surrounds the sink in one test, and outlasts its instances: the plan, the records to read,
+//! and the target.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -36,7 +37,14 @@ pub fn run(test: &str, describe: Describe, network: Network, case: fn(&Rig)) {
     let parents_folder = std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from);
     let folder = parents_folder.as_deref().unwrap_or(own_folder.path());
     let database = OnceLock::new();
-    let rig = Rig::new(describe(&Site { folder, database: &database, network }), folder);
+    let rig = Rig::new(
+        describe(&Site {
+            folder,
+            database: &database,
+            network,
+        }),
+        folder,
+    );
     if rig.capabilities.output == OutputKind::Stdout && parents_folder.is_none() {
         run_with_stdout_in_file(test, folder);
     } else {
@@ -48,10 +56,19 @@ pub fn run(test: &str, describe: Describe, network: Network, case: fn(&Rig)) {
 fn run_with_stdout_in_file(test: &str, folder: &Path) {
     let path = folder.join(STDOUT_FILE);
     let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args(["--exact", test, "--quiet", "--nocapture"]).env(FOLDER_VARIABLE, folder);
+    child
+        .args(["--exact", test, "--quiet", "--nocapture"])
+        .env(FOLDER_VARIABLE, folder);
     let output = child.stdout(File::create(&path).unwrap()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    assert!(std::fs::read_to_string(path).unwrap().contains("1 passed"), "there is no test {test}");
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    assert!(
+        std::fs::read_to_string(path).unwrap().contains("1 passed"),
+        "there is no test {test}"
+    );
 }
 
 pub fn partition(number: usize) -> Partition {
@@ -64,15 +81,23 @@ pub fn all_partitions() -> Vec<Partition> {
 
 /// Where a first start begins.
 pub fn seeds() -> Positions {
-    all_partitions().into_iter().map(|partition| (partition, Position::at(0))).collect()
+    all_partitions()
+        .into_iter()
+        .map(|partition| (partition, Position::at(0)))
+        .collect()
 }
 
 impl Rig {
     fn new(description: Description, folder: &Path) -> Self {
         // The source is only planned, and never started.
         let source = format!("source: {{kind: kafka, brokers: embedded, topics: [{TOPIC}]}}");
-        let text = format!("name: {}\n{source}\n{}\n", unique("conformance"), description.yaml());
-        let file = PipelineFile::parse(&text, folder).unwrap_or_else(|faults| panic!("{text}{faults}"));
+        let text = format!(
+            "name: {}\n{source}\n{}\n",
+            unique("conformance"),
+            description.yaml()
+        );
+        let file =
+            PipelineFile::parse(&text, folder).unwrap_or_else(|faults| panic!("{text}{faults}"));
         let plan = file.pipelines()[0].plan.clone();
         Self {
             capabilities: plan.sinks.capabilities(),
@@ -106,20 +131,31 @@ impl Rig {
     /// How many good records each partition has.
     fn sent(&self) -> [usize; PARTITIONS] {
         let is_good = |value: &&String| !self.description.bad_values.contains(value);
-        self.log.borrow().each_ref().map(|values| values.iter().filter(is_good).count())
+        self.log
+            .borrow()
+            .each_ref()
+            .map(|values| values.iter().filter(is_good).count())
     }
 
     /// By partition, the offset after its last record.
     pub fn ends(&self) -> [i64; PARTITIONS] {
-        self.log.borrow().each_ref().map(|values| values.len() as i64)
+        self.log
+            .borrow()
+            .each_ref()
+            .map(|values| values.len() as i64)
     }
 
-    /// Expects a reader to see nothing but the first `counts` records of the partitions. It need not see those yet.
+    /// Expects a reader to see nothing but the first `counts` records of the partitions. It need
+    /// not see those yet.
     #[track_caller]
     pub fn expect_no_more_than(&self, counts: [usize; PARTITIONS]) {
         for read_back in &self.description.outputs {
             let verdict = checker::judge(&counts, &read_back());
-            assert_eq!(checker::Verdict { lost: 0, ..verdict }, EXACTLY_ONCE, "output shows that was never committed");
+            assert_eq!(
+                checker::Verdict { lost: 0, ..verdict },
+                EXACTLY_ONCE,
+                "output shows that was never committed"
+            );
         }
     }
 
@@ -130,14 +166,21 @@ impl Rig {
         }
     }
 
-    /// After a transaction was given up and done again, which only a sink that keeps positions must hide.
+    /// After a transaction was given up and done again, which only a sink that keeps positions must
+    /// hide.
     #[track_caller]
     pub fn expect_promised_delivery(&self) {
         if self.capabilities.keeps_positions {
             return self.expect_exactly_once();
         }
         for read_back in &self.description.outputs {
-            assert_eq!(checker::Verdict { repeated: 0, ..checker::judge(&self.sent(), &read_back()) }, EXACTLY_ONCE);
+            assert_eq!(
+                checker::Verdict {
+                    repeated: 0,
+                    ..checker::judge(&self.sent(), &read_back())
+                },
+                EXACTLY_ONCE
+            );
         }
     }
 }

@@ -13,7 +13,8 @@ use crate::preview::{Place, Reject};
 pub struct Cause {
     /// Their error without the values.
     pub cause: String,
-    /// A stable word for its class, such as `malformed`. `None` for letters that were stored without one.
+    /// A stable word for its class, such as `malformed`. `None` for letters that were stored
+    /// without one.
     pub code: Option<String>,
     pub letters: u64,
     pub first: Reject,
@@ -22,24 +23,42 @@ pub struct Cause {
 /// The commonest first.
 pub(super) fn causes(letters: Vec<StoredDeadLetter>) -> Vec<Cause> {
     let mut causes = HashMap::new();
-    for StoredDeadLetter { partition, offset, error, code, summary, .. } in letters {
+    for StoredDeadLetter {
+        partition,
+        offset,
+        error,
+        code,
+        summary,
+        ..
+    } in letters
+    {
         let summary = summary.unwrap_or_else(|| masked(&error));
         let new = |(code, summary): &(Option<String>, String)| Cause {
             cause: summary.clone(),
             code: code.clone(),
             letters: 0,
-            first: Reject { place: Place::new(&partition, offset), error },
+            first: Reject {
+                place: Place::new(&partition, offset),
+                error,
+            },
         };
-        causes.entry((code, summary)).or_insert_with_key(new).letters += 1;
+        causes
+            .entry((code, summary))
+            .or_insert_with_key(new)
+            .letters += 1;
     }
     let mut causes: Vec<Cause> = causes.into_values().collect();
     causes.sort_by(|one, other| {
-        other.letters.cmp(&one.letters).then_with(|| (&one.cause, &one.code).cmp(&(&other.cause, &other.code)))
+        other
+            .letters
+            .cmp(&one.letters)
+            .then_with(|| (&one.cause, &one.code).cmp(&(&other.cause, &other.code)))
     });
     causes
 }
 
-/// Stands in for the summary of a letter that has none: each number is `#`, and each quoted part is `"..."`.
+/// Stands in for the summary of a letter that has none: each number is `#`, and each quoted part is
+/// `"..."`.
 fn masked(error: &str) -> String {
     let mut masked = String::new();
     let mut rest = error.chars().peekable();

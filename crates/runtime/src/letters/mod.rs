@@ -18,13 +18,16 @@ impl Pipeline {
     /// The dead letters in the pipeline's table, file or topic, grouped.
     pub fn dead_letters(&self) -> Result<Vec<Cause>, Failure> {
         match &self.plan.dead_letters {
-            None => Err(Failure::usage("this pipeline keeps no dead letters. Give them a place as `dead_letters`")),
+            None => Err(Failure::usage(
+                "this pipeline keeps no dead letters. Give them a place as `dead_letters`",
+            )),
             Some(DeadLetters::Topic(_)) => Ok(causes(letters(&read_only_plan(&self.plan)?.1)?)),
             Some(_) => Ok(causes(letters(&self.plan)?)),
         }
     }
 
-    /// Sends each dead letter through the pipeline as it is now. A letter goes in the transaction that lands its rows.
+    /// Sends each dead letter through the pipeline as it is now. A letter goes in the transaction
+    /// that lands its rows.
     ///
     /// Without `overwrite`, nothing is done that could put an old record over a newer row.
     pub fn replay(&self, overwrite: bool) -> Result<Replayed, Failure> {
@@ -35,8 +38,8 @@ impl Pipeline {
         };
         let table = table.ok_or_else(|| {
             Failure::usage(
-                "only letters in the sink's own database can be replayed exactly once. Send their values to the source \
-                 topic again, with `offtake produce`",
+                "only letters in the sink's own database can be replayed exactly once. Send their \
+                 values to the source topic again, with `offtake produce`",
             )
         })?;
         Ok(replay(plan, table, overwrite)?)

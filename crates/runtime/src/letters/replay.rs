@@ -2,7 +2,9 @@
 
 use offtake_config::Plan;
 use offtake_core::{FatalError, Partition};
-use offtake_engine::{ConnectorError, DeadLetter, DryRun, Outcome, Processor, WriteRequest, fail_point};
+use offtake_engine::{
+    ConnectorError, DeadLetter, DryRun, Outcome, Processor, WriteRequest, fail_point,
+};
 use offtake_sink::{DeadLetterTable, StoredDeadLetter};
 use serde::Serialize;
 
@@ -18,7 +20,11 @@ pub struct Replayed {
     pub remaining: u64,
 }
 
-pub(super) fn replay(plan: &Plan, table: Box<dyn DeadLetterTable>, overwrite: bool) -> Result<Replayed, FatalError> {
+pub(super) fn replay(
+    plan: &Plan,
+    table: Box<dyn DeadLetterTable>,
+    overwrite: bool,
+) -> Result<Replayed, FatalError> {
     if !overwrite {
         table.check_replay_is_safe()?;
     }
@@ -64,18 +70,33 @@ struct Replay {
 }
 
 impl Replay {
-    fn page(&mut self, partition: &Partition, offsets: std::ops::RangeInclusive<i64>) -> Outcome<Replayed> {
+    fn page(
+        &mut self,
+        partition: &Partition,
+        offsets: std::ops::RangeInclusive<i64>,
+    ) -> Outcome<Replayed> {
         let (encoder, batch) = self.table.read_page(partition, offsets, !self.overwrite)?;
         self.schemas.fetch_or_fail(&batch)?;
         let mut dry_run = DryRun::new(batch, &self.steps, std::slice::from_ref(partition))?;
         loop {
             let output = dry_run.encode(encoder.as_ref());
             let batch = dry_run.read();
-            let letters: Vec<_> =
-                batch.bad_records().map(|(record, error)| DeadLetter { partition, record, error }).collect();
-            let replayed = Replayed { landed: (batch.len() - letters.len()) as u64, remaining: letters.len() as u64 };
-            let request =
-                WriteRequest { dead_letters: &letters, ..WriteRequest::of(dry_run.written(), output.as_ref()) };
+            let letters: Vec<_> = batch
+                .bad_records()
+                .map(|(record, error)| DeadLetter {
+                    partition,
+                    record,
+                    error,
+                })
+                .collect();
+            let replayed = Replayed {
+                landed: (batch.len() - letters.len()) as u64,
+                remaining: letters.len() as u64,
+            };
+            let request = WriteRequest {
+                dead_letters: &letters,
+                ..WriteRequest::of(dry_run.written(), output.as_ref())
+            };
             match self.table.commit_page(&request) {
                 Err(ConnectorError::BadRecords(found)) => dry_run.reject(found),
                 committed => return committed.map(|()| replayed),

@@ -7,20 +7,19 @@ mod rename;
 mod reset;
 mod survey;
 
-use crate::Failure;
 use std::collections::BTreeMap;
 
-pub use self::changes::ResetLine;
-pub(crate) use self::rename::{read_sets, rename, under_former_name};
-pub use self::reset::{Reset, ResetTarget};
-pub(crate) use self::survey::survey;
 use offtake_core::{HistoryEntry, Partition, Positions, Start};
 use offtake_engine::start::{Decision, SinkSurvey, Survey};
 use offtake_engine::{Outcome, Source};
 use serde::Serialize;
 
-use crate::Pipeline;
+pub use self::changes::ResetLine;
+pub(crate) use self::rename::{read_sets, rename, under_former_name};
+pub use self::reset::{Reset, ResetTarget};
+pub(crate) use self::survey::survey;
 use crate::stores::with_stores;
+use crate::{Failure, Pipeline};
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -66,9 +65,15 @@ impl PartitionOffsets {
     pub fn describe_starts(partitions: &[Self]) -> Vec<String> {
         let mut groups: Vec<(&Self, Vec<String>)> = Vec::new();
         for each in partitions {
-            let at = each.start.map(|start| format!(" at {start}")).unwrap_or_default();
+            let at = each
+                .start
+                .map(|start| format!(" at {start}"))
+                .unwrap_or_default();
             let named = format!("{}[{}]{at}", each.topic, each.partition);
-            match groups.iter_mut().find(|(first, _)| first.reason == each.reason) {
+            match groups
+                .iter_mut()
+                .find(|(first, _)| first.reason == each.reason)
+            {
                 Some((_, names)) => names.push(named),
                 None => groups.push((each, vec![named])),
             }
@@ -85,21 +90,41 @@ impl PartitionOffsets {
     }
 }
 
-/// Of several sinks, one that stops or waits decides, and otherwise the one that is furthest behind.
+/// Of several sinks, one that stops or waits decides, and otherwise the one that is furthest
+/// behind.
 pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<PartitionOffsets>> {
-    let (saved, ends) = (survey.positions(), source.locate(&survey.partitions, Start::Latest)?);
+    let (saved, ends) = (
+        survey.positions(),
+        source.locate(&survey.partitions, Start::Latest)?,
+    );
     let mut starts: Vec<Positions> = Vec::new();
     for sink in &survey.sinks {
-        starts.push(sink.starts(source, &survey.logs)?.into_iter().chain(sink.past_gaps(source)?).collect());
+        starts.push(
+            sink.starts(source, &survey.logs)?
+                .into_iter()
+                .chain(sink.past_gaps(source)?)
+                .collect(),
+        );
     }
-    let is_retargeted = survey.sinks.iter().any(|sink| sink.saved.other_target.is_some());
+    let is_retargeted = survey
+        .sinks
+        .iter()
+        .any(|sink| sink.saved.other_target.is_some());
     let line = |partition: &Partition| {
-        let of_sinks =
-            survey.sinks.iter().zip(&starts).map(|(sink, starts)| (sink, starts.get(partition).map(|at| at.offset)));
+        let of_sinks = survey
+            .sinks
+            .iter()
+            .zip(&starts)
+            .map(|(sink, starts)| (sink, starts.get(partition).map(|at| at.offset)));
         let (sink, start) = of_sinks.min_by_key(|(_, start)| *start)?;
         let (decision, end) = (&sink.decisions[partition], ends[partition].offset);
         let position = saved.get(partition).map(|saved| saved.offset);
-        let own = |sink: &SinkSurvey| Some((sink.label.clone()?, sink.saved.positions.get(partition)?.offset));
+        let own = |sink: &SinkSurvey| {
+            Some((
+                sink.label.clone()?,
+                sink.saved.positions.get(partition)?.offset,
+            ))
+        };
         let line = PartitionOffsets {
             topic: partition.topic.clone(),
             partition: partition.number,
@@ -110,7 +135,9 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
             lag: position.map(|position| (end - position).max(0)),
             problem: match decision {
                 Decision::Stop(problem) => Some(problem.summary()),
-                Decision::GoOn { past_gap: Some(_), .. } => Some("unread records were deleted"),
+                Decision::GoOn {
+                    past_gap: Some(_), ..
+                } => Some("unread records were deleted"),
                 _ => None,
             },
             decision: decision.word(),
@@ -121,14 +148,21 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
         if !is_retargeted {
             return Some(line);
         }
-        Some(PartitionOffsets { problem: Some(problem), decision: "stop", start: None, reason: problem.into(), ..line })
+        Some(PartitionOffsets {
+            problem: Some(problem),
+            decision: "stop",
+            start: None,
+            reason: problem.into(),
+            ..line
+        })
     };
     Ok(survey.partitions.iter().filter_map(line).collect())
 }
 
 impl Pipeline {
-    /// Moves the positions, history and dead letters of the pipeline's `former` name to its present one. No instance may
-    /// run under the former name. If that has been done already, it returns no lines.
+    /// Moves the positions, history and dead letters of the pipeline's `former` name to its present
+    /// one. No instance may run under the former name. If that has been done already, it
+    /// returns no lines.
     pub fn rename_from(&self, former: &str, dry_run: bool) -> Result<Vec<ResetLine>, Failure> {
         Ok(rename(&self.plan, former, dry_run)?)
     }
@@ -137,7 +171,10 @@ impl Pipeline {
     pub fn offsets(&self) -> Result<Vec<PartitionOffsets>, Failure> {
         with_stores(&self.plan, |stores| {
             let survey = survey(stores)?;
-            survey.warnings().iter().for_each(|warning| tracing::warn!(pipeline = self.name(), "{warning}"));
+            survey
+                .warnings()
+                .iter()
+                .for_each(|warning| tracing::warn!(pipeline = self.name(), "{warning}"));
             if let Some(failure) = survey.failure() {
                 tracing::warn!(pipeline = self.name(), "a run would stop: {failure}");
             }
@@ -159,7 +196,8 @@ impl Pipeline {
         })?;
         let history = history.ok_or_else(|| {
             Failure::usage(
-                "a position that is kept in Kafka or in memory keeps no history; those in tables and files do",
+                "a position that is kept in Kafka or in memory keeps no history; those in tables \
+                 and files do",
             )
         })?;
         let line = |past: HistoryEntry| HistoryLine {

@@ -34,12 +34,18 @@ pub(super) fn lock_unless_fenced(plan: &Plan, dry_run: bool) -> Result<Instance,
     Ok(instance)
 }
 
-pub(super) fn check_within(partition: &Partition, offset: i64, first: i64, last: i64) -> Result<(), FatalError> {
+pub(super) fn check_within(
+    partition: &Partition,
+    offset: i64,
+    first: i64,
+    last: i64,
+) -> Result<(), FatalError> {
     if (first..=last).contains(&offset) {
         return Ok(());
     }
     Err(FatalError::usage(format!(
-        "offset {offset} is outside {partition}, where a position can be {first} to {last}. Nothing was changed"
+        "offset {offset} is outside {partition}, where a position can be {first} to {last}. \
+         Nothing was changed"
     )))
 }
 
@@ -47,18 +53,34 @@ pub(super) fn check_within(partition: &Partition, offset: i64, first: i64, last:
 fn report_hidden_changes(sink: &SinkSurvey, positions: &Positions, lines: &[ResetLine]) {
     for line in lines {
         let partition = Partition::new(&line.topic, line.partition);
-        let (Some(from), Some(to)) = (sink.saved.positions.get(&partition), positions.get(&partition)) else {
+        let (Some(from), Some(to)) = (
+            sink.saved.positions.get(&partition),
+            positions.get(&partition),
+        ) else {
             continue;
         };
         if from.offset != to.offset && (Some(from.offset), to.offset) != (line.from, line.to) {
-            tracing::warn!("{}{partition} moves from {} to {}", sink.preamble(), from.offset, to.offset);
+            tracing::warn!(
+                "{}{partition} moves from {} to {}",
+                sink.preamble(),
+                from.offset,
+                to.offset
+            );
         }
     }
 }
 
 fn is_behind_group(survey: &Survey, sink: &SinkSurvey, partition: &Partition) -> bool {
-    let in_group = survey.group.offsets.get(partition).map(|committed| committed.position.offset);
-    sink.saved.positions.get(partition).map(|saved| saved.offset) < in_group
+    let in_group = survey
+        .group
+        .offsets
+        .get(partition)
+        .map(|committed| committed.position.offset);
+    sink.saved
+        .positions
+        .get(partition)
+        .map(|saved| saved.offset)
+        < in_group
 }
 
 impl Overwrite {
@@ -66,9 +88,17 @@ impl Overwrite {
     pub fn apply(&self, stores: &mut Stores<'_>, survey: &Survey) -> Outcome<Vec<ResetLine>> {
         let mut targets = BTreeMap::new();
         for (&index, offsets) in &self.offsets {
-            targets.insert(index, self.positions(stores, survey, &survey.sinks[index], offsets)?);
+            targets.insert(
+                index,
+                self.positions(stores, survey, &survey.sinks[index], offsets)?,
+            );
         }
-        let lines = changes(targets.keys().map(|&index| &survey.sinks[index].saved.positions), targets.values());
+        let lines = changes(
+            targets
+                .keys()
+                .map(|&index| &survey.sinks[index].saved.positions),
+            targets.values(),
+        );
         for (&index, positions) in &targets {
             report_hidden_changes(&survey.sinks[index], positions, &lines);
         }
@@ -77,9 +107,12 @@ impl Overwrite {
         }
         for (&index, positions) in &targets {
             let saved = &survey.sinks[index].saved.positions;
-            // A partition that the source no longer has would go on saying that the target has records.
+            // A partition that the source no longer has would go on saying that the target has
+            // records.
             let mut all = saved.clone();
-            all.retain(|partition, at| self.forgets_delivery && at.delivered && !survey.logs.contains_key(partition));
+            all.retain(|partition, at| {
+                self.forgets_delivery && at.delivered && !survey.logs.contains_key(partition)
+            });
             all.values_mut().for_each(|at| at.delivered = false);
             all.extend(positions.clone());
             stores.each[index].reset(&self.ranges(saved, &all))?;
@@ -88,22 +121,44 @@ impl Overwrite {
         // Or else the next run would stop for them.
         stores.surveyor.forget_noted(&lowest);
         let changed: Vec<_> = lowest.keys().cloned().collect();
-        stores.surveyor.note_hand_over(&offtake_core::pick(&survey.hand_over.offsets, &changed));
+        stores
+            .surveyor
+            .note_hand_over(&offtake_core::pick(&survey.hand_over.offsets, &changed));
         for store in stores.surveyor.other_stores() {
-            let Ok(other) = store.read(&survey.partitions) else { continue };
+            let Ok(other) = store.read(&survey.partitions) else {
+                continue;
+            };
             let mut behind = lowest.clone();
-            behind.retain(|partition, at| other.positions.get(partition).is_some_and(|its| its.offset > at.offset));
+            behind.retain(|partition, at| {
+                other
+                    .positions
+                    .get(partition)
+                    .is_some_and(|its| its.offset > at.offset)
+            });
             if other.other_target.is_none() && !behind.is_empty() {
                 store.reset(&self.ranges(&other.positions, &behind))?;
             }
         }
-        // The mark is for all sinks, so one that was left out must still find the other consumer's offset.
+        // The mark is for all sinks, so one that was left out must still find the other consumer's
+        // offset.
         let mut settled = lowest;
-        for (_, sink) in survey.sinks.iter().enumerate().filter(|(index, _)| !targets.contains_key(index)) {
+        for (_, sink) in survey
+            .sinks
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !targets.contains_key(index))
+        {
             settled.retain(|each, _| !is_behind_group(survey, sink, each));
         }
-        if let Some(Err(error)) = stores.mirror.as_ref().map(|group| group.mark_as_seen(&settled)) {
-            tracing::warn!("the next run may stop for the group's offsets: {}", FatalError::from(error));
+        if let Some(Err(error)) = stores
+            .mirror
+            .as_ref()
+            .map(|group| group.mark_as_seen(&settled))
+        {
+            tracing::warn!(
+                "the next run may stop for the group's offsets: {}",
+                FatalError::from(error)
+            );
         }
         Ok(lines)
     }
@@ -120,21 +175,38 @@ impl Overwrite {
             let log = &survey.logs[partition];
             // One before the log's start is a gap, which `on_gap` decides about.
             check_within(partition, offset, offset.clamp(0, log.start), log.end)?;
-            let had_delivered = sink.saved.positions.get(partition).is_some_and(|at| at.delivered);
-            let delivered = had_delivered && !self.forgets_delivery && sink.saved.other_target.is_none();
-            positions.insert(partition.clone(), Position { delivered, ..log.position(offset) });
+            let had_delivered = sink
+                .saved
+                .positions
+                .get(partition)
+                .is_some_and(|at| at.delivered);
+            let delivered =
+                had_delivered && !self.forgets_delivery && sink.saved.other_target.is_none();
+            positions.insert(
+                partition.clone(),
+                Position {
+                    delivered,
+                    ..log.position(offset)
+                },
+            );
         }
         // Saving any position ends the first start, so the rest must get theirs now.
         if sink.saved.positions.is_empty() || sink.saved.is_foreign {
             offtake_core::seed(&mut positions, &sink.starts(stores.source, &survey.logs)?);
             let unsettled = |partition: &&Partition| !positions.contains_key(partition);
-            for partition in survey.partitions.iter().filter(unsettled).cloned().collect::<Vec<_>>() {
+            for partition in survey
+                .partitions
+                .iter()
+                .filter(unsettled)
+                .cloned()
+                .collect::<Vec<_>>()
+            {
                 let log = &survey.logs[&partition];
                 if log.start < log.end {
                     let why = sink.decisions[&partition].explanation(&survey.group.name);
                     return Err(FatalError::usage(format!(
-                        "{partition} needs an offset too ({why}). Cover all partitions, if need be with `offtake offsets \
-                         import`. Nothing was changed"
+                        "{partition} needs an offset too ({why}). Cover all partitions, if need \
+                         be with `offtake offsets import`. Nothing was changed"
                     ))
                     .into());
                 }
@@ -147,7 +219,11 @@ impl Overwrite {
     fn ranges(&self, from: &Positions, to: &Positions) -> Vec<OffsetRange> {
         let jump = |(partition, to): (&Partition, &Position)| {
             let from = from.get(partition).unwrap_or(to).offset;
-            let kind = if self.kind == RangeKind::Keep && from != to.offset { RangeKind::Reset } else { self.kind };
+            let kind = if self.kind == RangeKind::Keep && from != to.offset {
+                RangeKind::Reset
+            } else {
+                self.kind
+            };
             OffsetRange::jump(partition.clone(), from, to.clone(), kind)
         };
         to.iter().map(jump).collect()

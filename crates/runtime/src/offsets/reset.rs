@@ -1,6 +1,5 @@
 //! `offsets reset`: finds the offsets that `--to` means.
 
-use crate::Failure;
 use std::str::FromStr;
 
 use offtake_config::Plan;
@@ -11,11 +10,11 @@ use offtake_engine::start::{CommittedBy, SinkSurvey, Survey};
 use super::changes::ResetLine;
 use super::overwrite::{Offsets, Overwrite, check_within, lock_unless_fenced};
 use super::survey::survey;
-use crate::Pipeline;
-use crate::stores::Stores;
-use crate::stores::with_stores;
+use crate::stores::{Stores, with_stores};
+use crate::{Failure, Pipeline};
 
-/// Parsed from `earliest`, `latest`, an RFC 3339 time or an offset, or for a reset alone from `saved` or `group`.
+/// Parsed from `earliest`, `latest`, an RFC 3339 time or an offset, or for a reset alone from
+/// `saved` or `group`.
 #[derive(Clone, Copy, Debug)]
 pub struct ResetTarget(ResetTo);
 
@@ -37,8 +36,12 @@ impl ResetTarget {
     /// From milliseconds since 1970, or an RFC 3339 time.
     pub fn time(text: &str) -> Result<Self, Failure> {
         match offtake_config::parse_start(text) {
-            Some(Start::Offset(millis) | Start::Time(millis)) => Ok(Self(ResetTo::At(Start::Time(millis)))),
-            _ => Err(Failure::usage("give milliseconds since 1970, or a time such as 2026-01-31T12:00:00Z")),
+            Some(Start::Offset(millis) | Start::Time(millis)) => {
+                Ok(Self(ResetTo::At(Start::Time(millis))))
+            }
+            _ => Err(Failure::usage(
+                "give milliseconds since 1970, or a time such as 2026-01-31T12:00:00Z",
+            )),
         }
     }
 
@@ -46,7 +49,8 @@ impl ResetTarget {
         match self.0 {
             ResetTo::At(start) => Ok(start),
             ResetTo::Saved | ResetTo::Group => Err(FatalError::usage(
-                "`saved` and `group` are for `offsets reset`. Give `earliest`, `latest`, a time or an offset",
+                "`saved` and `group` are for `offsets reset`. Give `earliest`, `latest`, a time \
+                 or an offset",
             )),
         }
     }
@@ -59,11 +63,14 @@ impl FromStr for ResetTarget {
         match text.trim().to_lowercase().as_str() {
             "saved" => Ok(Self::SAVED),
             "group" => Ok(Self::GROUP),
-            _ => offtake_config::parse_start(text).map(|start| Self(ResetTo::At(start))).ok_or_else(|| {
-                Failure::usage(
-                    "give `earliest`, `latest`, a time such as 2026-01-31T12:00:00Z or an offset, or for a reset `saved` or `group`",
-                )
-            }),
+            _ => offtake_config::parse_start(text)
+                .map(|start| Self(ResetTo::At(start)))
+                .ok_or_else(|| {
+                    Failure::usage(
+                        "give `earliest`, `latest`, a time such as 2026-01-31T12:00:00Z or an \
+                         offset, or for a reset `saved` or `group`",
+                    )
+                }),
         }
     }
 }
@@ -82,7 +89,13 @@ pub struct Reset {
 
 impl Reset {
     pub fn to(to: ResetTarget) -> Self {
-        Self { to, topics: Vec::new(), partitions: Vec::new(), sink: None, dry_run: false }
+        Self {
+            to,
+            topics: Vec::new(),
+            partitions: Vec::new(),
+            sink: None,
+            dry_run: false,
+        }
     }
 
     fn narrow(&self, all: &[Partition]) -> Result<Vec<Partition>, FatalError> {
@@ -91,20 +104,28 @@ impl Reset {
                 && (self.partitions.is_empty() || self.partitions.contains(&each.number))
         };
         let chosen: Vec<_> = all.iter().filter(is_chosen).cloned().collect();
-        let all_found = self.topics.iter().all(|topic| chosen.iter().any(|each| each.topic == *topic))
-            && self.partitions.iter().all(|number| chosen.iter().any(|each| each.number == *number));
+        let all_found = self
+            .topics
+            .iter()
+            .all(|topic| chosen.iter().any(|each| each.topic == *topic))
+            && self
+                .partitions
+                .iter()
+                .all(|number| chosen.iter().any(|each| each.number == *number));
         if all_found && !chosen.is_empty() {
             Ok(chosen)
         } else {
             Err(FatalError::usage(
-                "the pipeline reads no such topic or partition; `offtake offsets show` lists those that it does",
+                "the pipeline reads no such topic or partition; `offtake offsets show` lists \
+                 those that it does",
             ))
         }
     }
 }
 
 impl Pipeline {
-    /// Moves positions. With positions in a table, a running pipeline goes on from there; otherwise it must be stopped.
+    /// Moves positions. With positions in a table, a running pipeline goes on from there; otherwise
+    /// it must be stopped.
     pub fn reset(&self, reset: &Reset) -> Result<Vec<ResetLine>, Failure> {
         let _lock = lock_unless_fenced(&self.plan, reset.dry_run)?;
         with_stores(&self.plan, |stores| {
@@ -117,7 +138,12 @@ impl Pipeline {
                     sinks.map(|index| (index, located.clone())).collect()
                 }
                 ResetTo::Group => sinks
-                    .map(|index| Ok((index, of_group(&self.plan, &survey, &survey.sinks[index], &chosen)?)))
+                    .map(|index| {
+                        Ok((
+                            index,
+                            of_group(&self.plan, &survey, &survey.sinks[index], &chosen)?,
+                        ))
+                    })
                     .collect::<Result<_, FatalError>>()?,
                 ResetTo::Saved => sinks
                     .map(|index| Ok((index, as_saved(&survey, &survey.sinks[index], &chosen)?)))
@@ -129,38 +155,81 @@ impl Pipeline {
                 ResetTo::Saved => survey.failure_among(|_| true).is_none(),
                 ResetTo::Group => false,
             };
-            let kind = if matches!(reset.to.0, ResetTo::At(_)) { RangeKind::Reset } else { RangeKind::Keep };
-            Overwrite { offsets, kind, forgets_delivery, dry_run: reset.dry_run }.apply(stores, &survey)
+            let kind = if matches!(reset.to.0, ResetTo::At(_)) {
+                RangeKind::Reset
+            } else {
+                RangeKind::Keep
+            };
+            Overwrite {
+                offsets,
+                kind,
+                forgets_delivery,
+                dry_run: reset.dry_run,
+            }
+            .apply(stores, &survey)
         })
         .map_err(Failure::from)
     }
 }
 
-fn locate(stores: &mut Stores<'_>, survey: &Survey, chosen: &[Partition], start: Start) -> Outcome<Offsets> {
+fn locate(
+    stores: &mut Stores<'_>,
+    survey: &Survey,
+    chosen: &[Partition],
+    start: Start,
+) -> Outcome<Offsets> {
     let Start::Offset(offset) = start else {
-        return Ok(stores.source.locate(chosen, start)?.into_iter().map(|(each, at)| (each, at.offset)).collect());
+        return Ok(stores
+            .source
+            .locate(chosen, start)?
+            .into_iter()
+            .map(|(each, at)| (each, at.offset))
+            .collect());
     };
     for (partition, end) in stores.source.locate(chosen, Start::Latest)? {
-        check_within(&partition, offset, survey.logs[&partition].start, end.offset)?;
+        check_within(
+            &partition,
+            offset,
+            survey.logs[&partition].start,
+            end.offset,
+        )?;
     }
-    Ok(chosen.iter().map(|partition| (partition.clone(), offset)).collect())
+    Ok(chosen
+        .iter()
+        .map(|partition| (partition.clone(), offset))
+        .collect())
 }
 
-fn of_group(plan: &Plan, survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, FatalError> {
+fn of_group(
+    plan: &Plan,
+    survey: &Survey,
+    sink: &SinkSurvey,
+    chosen: &[Partition],
+) -> Result<Offsets, FatalError> {
     let Some(group) = &plan.source.group else {
-        return Err(FatalError::usage("this pipeline has no group whose offsets it reads. Set `source.group`"));
+        return Err(FatalError::usage(
+            "this pipeline has no group whose offsets it reads. Set `source.group`",
+        ));
     };
     let offset = |partition: &Partition| {
-        let own = sink.saved.positions.get(partition).map(|saved| saved.offset);
+        let own = sink
+            .saved
+            .positions
+            .get(partition)
+            .map(|saved| saved.offset);
         let offset = match survey.group.offsets.get(partition) {
             // A copy lags behind the position, so taking it after a run would go back.
             Some(copy) if matches!(copy.committed_by, CommittedBy::OwnCopy { .. }) => {
                 own.max(Some(copy.position.offset))
             }
             Some(committed) => Some(committed.position.offset),
-            None if plan.store == Store::Broker => {
-                own.max(survey.hand_over.offsets.get(partition).map(|handed_over| handed_over.offset))
-            }
+            None if plan.store == Store::Broker => own.max(
+                survey
+                    .hand_over
+                    .offsets
+                    .get(partition)
+                    .map(|handed_over| handed_over.offset),
+            ),
             None => None,
         };
         Some((partition.clone(), offset?))
@@ -175,23 +244,42 @@ fn of_group(plan: &Plan, survey: &Survey, sink: &SinkSurvey, chosen: &[Partition
 }
 
 /// From whatever has held the sink's positions. A group's copy is not among that.
-fn as_saved(survey: &Survey, sink: &SinkSurvey, chosen: &[Partition]) -> Result<Offsets, FatalError> {
+fn as_saved(
+    survey: &Survey,
+    sink: &SinkSurvey,
+    chosen: &[Partition],
+) -> Result<Offsets, FatalError> {
     let others = survey.positions();
     let offset = |partition: &Partition| {
-        let in_group = survey.group.offsets.get(partition).filter(|it| it.committed_by == CommittedBy::Itself);
+        let in_group = survey
+            .group
+            .offsets
+            .get(partition)
+            .filter(|it| it.committed_by == CommittedBy::Itself);
         let places = [
             survey.other_stores.get(partition),
             sink.saved.positions.get(partition),
             in_group.map(|committed| &committed.position),
-            sink.saved.trace.as_ref().and_then(|trace| trace.positions.get(partition)),
-            if sink.saved.positions.is_empty() { others.get(partition) } else { None },
+            sink.saved
+                .trace
+                .as_ref()
+                .and_then(|trace| trace.positions.get(partition)),
+            if sink.saved.positions.is_empty() {
+                others.get(partition)
+            } else {
+                None
+            },
         ];
-        Some((partition.clone(), places.into_iter().flatten().next()?.offset))
+        Some((
+            partition.clone(),
+            places.into_iter().flatten().next()?.offset,
+        ))
     };
     let offsets: Offsets = chosen.iter().filter_map(offset).collect();
     if offsets.is_empty() {
         return Err(FatalError::usage(
-            "nothing holds this pipeline's offsets any longer. Give `--to` another place, or run `offtake offsets import`",
+            "nothing holds this pipeline's offsets any longer. Give `--to` another place, or run \
+             `offtake offsets import`",
         ));
     }
     Ok(offsets)

@@ -1,5 +1,5 @@
-//! Every decision of supervision. The machine is given the time and never waits, so tests can drive it with a simulated
-//! clock and simulated pipelines.
+//! Every decision of supervision. The machine is given the time and never waits, so tests can drive
+//! it with a simulated clock and simulated pipelines.
 //!
 //! A pipeline goes from `waiting` to `active` to `reports`, and only a reload makes it wait again.
 
@@ -15,14 +15,15 @@ use crate::ResetTarget;
 
 /// A pipeline as one version of a file defines it.
 ///
-/// Names are unique within a file. Two pipelines are equal if they would run alike, so a reload can leave the older
-/// one running. No method blocks.
+/// Names are unique within a file. Two pipelines are equal if they would run alike, so a reload can
+/// leave the older one running. No method blocks.
 pub(super) trait Supervised: Clone + PartialEq {
     type Run: RunHandle;
 
     fn name(&self) -> &str;
 
-    /// Whether this pipeline may go on from the positions of `other`. It must be true if their names are equal.
+    /// Whether this pipeline may go on from the positions of `other`. It must be true if their
+    /// names are equal.
     fn may_continue(&self, other: &Self) -> bool;
 
     /// Whether this pipeline may write what `other` reads.
@@ -35,7 +36,8 @@ pub(super) trait Supervised: Clone + PartialEq {
     fn complete_commands(&self, error: FatalError) -> FatalError;
 }
 
-/// A pipeline that has been started. No method blocks, and dropping the handle leaves the pipeline running.
+/// A pipeline that has been started. No method blocks, and dropping the handle leaves the pipeline
+/// running.
 pub(super) trait RunHandle {
     /// May be called more than once. The run may take any time to obey, or never do so.
     fn request_stop(&self);
@@ -81,7 +83,8 @@ struct ActiveRun<P: Supervised> {
     pipeline: P,
     handle: P::Run,
     started_at: Instant,
-    /// A reload has asked it to stop. That cannot be taken back, even if the next reload lists it again.
+    /// A reload has asked it to stop. That cannot be taken back, even if the next reload lists it
+    /// again.
     is_retiring: bool,
 }
 
@@ -116,15 +119,25 @@ impl<P: Supervised> Machine<P> {
             }
         }
         self.listed = pipelines.to_vec();
-        self.waiting = pipelines.iter().filter(|pipeline| !self.keeps_running(pipeline)).cloned().collect();
+        self.waiting = pipelines
+            .iter()
+            .filter(|pipeline| !self.keeps_running(pipeline))
+            .cloned()
+            .collect();
         // A failure that a reload has removed from the file no longer decides the result.
-        self.reports.retain(|name, _| pipelines.iter().any(|pipeline| pipeline.name() == name));
+        self.reports
+            .retain(|name, _| pipelines.iter().any(|pipeline| pipeline.name() == name));
         let to_stop = self.active.iter().filter(|run| run.is_retiring).count();
-        Some(Reloaded { to_stop, to_start: self.waiting.len() })
+        Some(Reloaded {
+            to_stop,
+            to_start: self.waiting.len(),
+        })
     }
 
     fn keeps_running(&self, pipeline: &P) -> bool {
-        self.active.iter().any(|run| !run.is_retiring && run.pipeline == *pipeline)
+        self.active
+            .iter()
+            .any(|run| !run.is_retiring && run.pipeline == *pipeline)
     }
 
     /// The first call asks every run to stop, and the second ends the waiting for them.
@@ -136,14 +149,20 @@ impl<P: Supervised> Machine<P> {
         for run in &self.active {
             run.handle.request_stop();
         }
-        self.stop = Some(StopRequest { at: now, timeout: self.options.stop_timeout });
+        self.stop = Some(StopRequest {
+            at: now,
+            timeout: self.options.stop_timeout,
+        });
     }
 
     pub fn poll(&mut self, now: Instant, observe: &mut impl FnMut(Transition<'_, P>)) {
         if self.is_stopping() {
             self.cancel_waiting(observe);
         }
-        let finished: Vec<_> = self.active.extract_if(.., |run| run.handle.is_finished()).collect();
+        let finished: Vec<_> = self
+            .active
+            .extract_if(.., |run| run.handle.is_finished())
+            .collect();
         for run in finished {
             let report = self.join(run, now);
             self.record(report, observe);
@@ -160,7 +179,9 @@ impl<P: Supervised> Machine<P> {
     }
 
     fn is_past_deadline(&self, now: Instant) -> bool {
-        self.stop.as_ref().is_some_and(|stop| now.saturating_duration_since(stop.at) >= stop.timeout)
+        self.stop
+            .as_ref()
+            .is_some_and(|stop| now.saturating_duration_since(stop.at) >= stop.timeout)
     }
 
     /// Under `until_end`, a pipeline that never started has left work undone, so it gets a report.
@@ -184,8 +205,13 @@ impl<P: Supervised> Machine<P> {
     fn join(&self, run: ActiveRun<P>, now: Instant) -> RunReport {
         let mut report = run.report(RunResult::Succeeded, now);
         if let Err(error) = run.handle.into_result() {
-            // The user will run the suggested commands on the file as it is now, which may have more pipelines.
-            let current = self.listed.iter().find(|listed| listed.name() == report.name).unwrap_or(&run.pipeline);
+            // The user will run the suggested commands on the file as it is now, which may have
+            // more pipelines.
+            let current = self
+                .listed
+                .iter()
+                .find(|listed| listed.name() == report.name)
+                .unwrap_or(&run.pipeline);
             report.result = RunResult::Failed(current.complete_commands(error));
         }
         report
@@ -197,7 +223,10 @@ impl<P: Supervised> Machine<P> {
     }
 
     fn next_to_start(&self) -> Option<usize> {
-        let ready = self.waiting.iter().position(|pipeline| self.is_ready(pipeline));
+        let ready = self
+            .waiting
+            .iter()
+            .position(|pipeline| self.is_ready(pipeline));
         let is_deadlocked = ready.is_none() && self.active.is_empty() && !self.waiting.is_empty();
         // Pipelines that feed each other go in the file's order.
         if is_deadlocked { Some(0) } else { ready }
@@ -209,7 +238,11 @@ impl<P: Supervised> Machine<P> {
             return false;
         }
         // A pipeline's end is known only once those that feed it have finished.
-        let is_fed = || active().chain(&self.waiting).any(|other| other != pipeline && other.feeds(pipeline));
+        let is_fed = || {
+            active()
+                .chain(&self.waiting)
+                .any(|other| other != pipeline && other.feeds(pipeline))
+        };
         !(self.options.until_end && is_fed())
     }
 
@@ -221,7 +254,12 @@ impl<P: Supervised> Machine<P> {
             is_restart: self.reports.contains_key(pipeline.name()),
         });
         observe(Transition::Started(&pipeline, &handle));
-        self.active.push(ActiveRun { pipeline, handle, started_at: now, is_retiring: false });
+        self.active.push(ActiveRun {
+            pipeline,
+            handle,
+            started_at: now,
+            is_retiring: false,
+        });
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -233,7 +271,9 @@ impl<P: Supervised> Machine<P> {
     }
 
     pub fn snapshots(&self) -> impl Iterator<Item = (&str, Snapshot)> {
-        self.active.iter().map(|run| (run.pipeline.name(), run.handle.snapshot()))
+        self.active
+            .iter()
+            .map(|run| (run.pipeline.name(), run.handle.snapshot()))
     }
 
     pub fn reports(&self) -> impl Iterator<Item = &RunReport> {
@@ -241,7 +281,11 @@ impl<P: Supervised> Machine<P> {
     }
 
     pub fn result(&self) -> Result<(), FatalError> {
-        match self.reports().filter_map(RunReport::error).max_by_key(|error| error.kind()) {
+        match self
+            .reports()
+            .filter_map(RunReport::error)
+            .max_by_key(|error| error.kind())
+        {
             Some(error) => Err(error.clone()),
             None => Ok(()),
         }
@@ -250,8 +294,18 @@ impl<P: Supervised> Machine<P> {
 
 impl<P: Supervised> ActiveRun<P> {
     fn report(&self, result: RunResult, now: Instant) -> RunReport {
-        let Snapshot { counters, reached_end, .. } = self.handle.snapshot();
+        let Snapshot {
+            counters,
+            reached_end,
+            ..
+        } = self.handle.snapshot();
         let elapsed = now.saturating_duration_since(self.started_at);
-        RunReport { name: self.pipeline.name().to_owned(), result, counters, elapsed, reached_end }
+        RunReport {
+            name: self.pipeline.name().to_owned(),
+            result,
+            counters,
+            elapsed,
+            reached_end,
+        }
     }
 }

@@ -1,8 +1,8 @@
-//! Runs all pipelines of a file side by side, as `offtake run` does: in the right order, through reloads, and to a
-//! stop that has a deadline.
+//! Runs all pipelines of a file side by side, as `offtake run` does: in the right order, through
+//! reloads, and to a stop that has a deadline.
 //!
-//! A [`Supervisor`] has no thread of its own and handles no signals. Its owner polls it, and decides when to reload
-//! and when to stop.
+//! A [`Supervisor`] has no thread of its own and handles no signals. Its owner polls it, and
+//! decides when to reload and when to stop.
 //!
 //! ```no_run
 //! use offtake_runtime::PipelineFile;

@@ -11,8 +11,8 @@ const DEFAULT_STOP_TIMEOUT: Duration = Duration::from_secs(8);
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct SupervisorOptions {
-    /// Each pipeline stops at the last stable offsets seen at its start, and starts only once the pipelines that feed
-    /// it have finished.
+    /// Each pipeline stops at the last stable offsets seen at its start, and starts only once the
+    /// pipelines that feed it have finished.
     pub until_end: bool,
     /// Pipelines ignore their saved positions and start here. This applies until the first reload.
     pub start_over: Option<ResetTarget>,
@@ -22,6 +22,10 @@ pub struct SupervisorOptions {
 
 impl Default for SupervisorOptions {
     fn default() -> Self {
-        Self { until_end: false, start_over: None, stop_timeout: DEFAULT_STOP_TIMEOUT }
+        Self {
+            until_end: false,
+            start_over: None,
+            stop_timeout: DEFAULT_STOP_TIMEOUT,
+        }
     }
 }

@@ -12,8 +12,8 @@ use crate::{Pipeline, PipelineFile, RunOptions, Running, Watch};
 
 /// Runs the pipelines of a file. No method blocks, and dropping it leaves the pipelines running.
 ///
-/// A pipeline never starts while one is running whose positions it [may continue](Pipeline::may_continue). One that
-/// fails does not stop the others.
+/// A pipeline never starts while one is running whose positions it [may
+/// continue](Pipeline::may_continue). One that fails does not stop the others.
 #[non_exhaustive]
 pub struct Supervisor {
     machine: Machine<Pipeline>,
@@ -39,25 +39,30 @@ pub enum SupervisorEvent<'a> {
 impl Supervisor {
     /// Nothing starts before the first [`Self::poll`].
     pub fn new(file: &PipelineFile, options: SupervisorOptions) -> Self {
-        Self { machine: Machine::new(file.pipelines(), options) }
+        Self {
+            machine: Machine::new(file.pipelines(), options),
+        }
     }
 
-    /// Collects the runs that have ended, and starts the pipelines whose turn has come. Call it several times a second
-    /// until [`Self::is_finished`].
+    /// Collects the runs that have ended, and starts the pipelines whose turn has come. Call it
+    /// several times a second until [`Self::is_finished`].
     pub fn poll(&mut self, mut on_event: impl FnMut(SupervisorEvent<'_>)) {
-        self.machine.poll(Instant::now(), &mut |transition| on_event(event_of(transition)));
+        self.machine.poll(Instant::now(), &mut |transition| {
+            on_event(event_of(transition))
+        });
     }
 
-    /// Makes the pipelines those of `file`. Unchanged ones run on, changed and removed ones are asked to stop, and all
-    /// that are listed and not running start from their saved positions.
+    /// Makes the pipelines those of `file`. Unchanged ones run on, changed and removed ones are
+    /// asked to stop, and all that are listed and not running start from their saved positions.
     ///
     /// During a stop it changes nothing, and returns `None`.
     pub fn reload(&mut self, file: &PipelineFile) -> Option<Reloaded> {
         self.machine.reload(file.pipelines())
     }
 
-    /// Asks every pipeline to commit what is in flight and end, and starts no more. Those that still run after
-    /// [`SupervisorOptions::stop_timeout`] are abandoned. After a second call, the next poll abandons them.
+    /// Asks every pipeline to commit what is in flight and end, and starts no more. Those that
+    /// still run after [`SupervisorOptions::stop_timeout`] are abandoned. After a second call,
+    /// the next poll abandons them.
     pub fn stop(&mut self) {
         self.machine.stop(Instant::now());
     }
@@ -77,12 +82,14 @@ impl Supervisor {
         self.machine.snapshots()
     }
 
-    /// The latest finished run of each pipeline, by name. A reload drops those of pipelines that its file lacks.
+    /// The latest finished run of each pipeline, by name. A reload drops those of pipelines that
+    /// its file lacks.
     pub fn reports(&self) -> impl Iterator<Item = &RunReport> {
         self.machine.reports()
     }
 
-    /// The error of the most urgent [kind](crate::ErrorKind) among [`Self::reports`], if any has one.
+    /// The error of the most urgent [kind](crate::ErrorKind) among [`Self::reports`], if any has
+    /// one.
     pub fn result(&self) -> Result<(), FatalError> {
         self.machine.result()
     }
@@ -91,7 +98,10 @@ impl Supervisor {
 fn event_of(transition: Transition<'_, Pipeline>) -> SupervisorEvent<'_> {
     match transition {
         Transition::Starting(pipeline) => SupervisorEvent::Starting(pipeline),
-        Transition::Started(pipeline, running) => SupervisorEvent::Started { pipeline, watch: running.watch() },
+        Transition::Started(pipeline, running) => SupervisorEvent::Started {
+            pipeline,
+            watch: running.watch(),
+        },
         Transition::Finished(report) => SupervisorEvent::Finished(report),
     }
 }
@@ -111,8 +121,21 @@ impl Supervised for Pipeline {
         Pipeline::feeds(self, other)
     }
 
-    fn start(&self, StartOptions { until_end, start_over, is_restart }: StartOptions) -> Running {
-        Pipeline::start(self, RunOptions::default().until_end(until_end).start_over(start_over).restart(is_restart))
+    fn start(
+        &self,
+        StartOptions {
+            until_end,
+            start_over,
+            is_restart,
+        }: StartOptions,
+    ) -> Running {
+        Pipeline::start(
+            self,
+            RunOptions::default()
+                .until_end(until_end)
+                .start_over(start_over)
+                .restart(is_restart),
+        )
     }
 
     fn complete_commands(&self, error: FatalError) -> FatalError {

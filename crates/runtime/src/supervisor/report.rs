@@ -29,7 +29,8 @@ pub enum RunResult {
     Succeeded,
     /// The other pipelines run on, and the next reload starts this one again.
     Failed(FatalError),
-    /// It had not ended by the deadline of a stop. Its threads may still run, and ending the process is safe.
+    /// It had not ended by the deadline of a stop. Its threads may still run, and ending the
+    /// process is safe.
     Abandoned,
     /// Under `until_end`, a stop came while it was waiting for its turn.
     NotStarted,

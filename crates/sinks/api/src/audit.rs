@@ -1,4 +1,5 @@
-//! How `audit` compares a sink with the source: the records go through the engine again, into a stand-in for the sink.
+//! How `audit` compares a sink with the source: the records go through the engine again, into a
+//! stand-in for the sink.
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::LazyLock;
@@ -17,8 +18,8 @@ pub enum AuditSupport {
 
 /// Takes the records as the sink did, and then looks at what the sink holds.
 ///
-/// It changes nothing that outlasts it. An error other than `BadRecords` ends the audit, since trying again would lose
-/// the snapshot.
+/// It changes nothing that outlasts it. An error other than `BadRecords` ends the audit, since
+/// trying again would lose the snapshot.
 pub trait Verifier: Send {
     /// As `Sink::open`. The encoder must make the same output as the sink's did.
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>>;
@@ -36,7 +37,8 @@ pub trait Verifier: Send {
         Ok(None)
     }
 
-    /// Called once, last. `partitions` are by slot. Returns how many rows the sink's own filter left out.
+    /// Called once, last. `partitions` are by slot. Returns how many rows the sink's own filter
+    /// left out.
     fn compare(&mut self, partitions: &[Partition], findings: &mut Findings) -> Outcome<u64>;
 }
 
@@ -51,25 +53,36 @@ impl Digest {
     /// Comparable only within this process.
     pub fn of(id: impl Hash, content: impl Hash) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-        Self { id: HASHER.hash_one(id), content: HASHER.hash_one(content) }
+        Self {
+            id: HASHER.hash_one(id),
+            content: HASHER.hash_one(content),
+        }
     }
 }
 
-/// An id for a line without a key: lines that differ only after their first field may be versions of one another.
+/// An id for a line without a key: lines that differ only after their first field may be versions
+/// of one another.
 pub fn first_field(bytes: &[u8]) -> &[u8] {
     let start = &bytes[..bytes.len().min(64)];
-    &start[..start.iter().position(|&byte| byte == b',').unwrap_or(start.len())]
+    &start[..start
+        .iter()
+        .position(|&byte| byte == b',')
+        .unwrap_or(start.len())]
 }
 
-/// Two multisets of digests, for a sink that cannot compare by itself. They may be larger than memory, and their order
-/// does not count. An error in adding to them shows in [`Self::compare`].
+/// Two multisets of digests, for a sink that cannot compare by itself. They may be larger than
+/// memory, and their order does not count. An error in adding to them shows in [`Self::compare`].
 pub trait DigestStore: Send {
     fn add_expected(&mut self, digest: Digest, record: RecordMetadata);
 
     fn add_found(&mut self, digest: Digest);
 
     /// Called once, last. `partitions` are by slot.
-    fn compare(&mut self, partitions: &[Partition], findings: &mut Findings) -> Result<(), FatalError>;
+    fn compare(
+        &mut self,
+        partitions: &[Partition],
+        findings: &mut Findings,
+    ) -> Result<(), FatalError>;
 }
 
 pub type NewDigestStore = fn() -> Result<Box<dyn DigestStore>, FatalError>;

@@ -1,4 +1,5 @@
-//! What a sink can do. Defaults, conflicts between keys and the wiring all follow from this, and never from its kind.
+//! What a sink can do. Defaults, conflicts between keys and the wiring all follow from this, and
+//! never from its kind.
 
 use std::time::Duration;
 
@@ -7,11 +8,13 @@ use std::time::Duration;
 pub struct Capabilities {
     /// It commits positions together with its output, and so can deliver exactly once.
     pub keeps_positions: bool,
-    /// Instances on other machines see those positions, and so can share the partitions in a group.
+    /// Instances on other machines see those positions, and so can share the partitions in a
+    /// group.
     pub shares_positions: bool,
     /// Setting its positions fences a running pipeline, which therefore need not be stopped first.
     pub fences_on_reset: bool,
-    /// In a group, its commit also moves the group's offsets, so nothing has to copy positions there.
+    /// In a group, its commit also moves the group's offsets, so nothing has to copy positions
+    /// there.
     pub commits_group_offsets: bool,
     /// Where its own commit can put dead letters, if anywhere.
     pub dead_letters: Option<DeadLetterPlace>,

@@ -13,10 +13,12 @@ pub struct SinkContext {
     pub data_dir: PathBuf,
     /// The sink's `id`.
     pub id: Option<String>,
-    /// Set only for a pipeline's one sink, since the dead letters of several belong to none of them.
+    /// Set only for a pipeline's one sink, since the dead letters of several belong to none of
+    /// them.
     pub dead_letters: Option<DeadLetters>,
-    /// Tells this sink's positions or state files from those of the pipeline's other sinks in the same place. It
-    /// starts at 1. In a run, the engine may select another set of positions later.
+    /// Tells this sink's positions or state files from those of the pipeline's other sinks in the
+    /// same place. It starts at 1. In a run, the engine may select another set of positions
+    /// later.
     pub number: u32,
     /// Names this instance in leases, and is the same after a restart. Empty for a command.
     pub holder: String,
@@ -39,10 +41,13 @@ impl SinkContext {
         &self.source.settings.topics
     }
 
-    /// `path` as saved positions name it: relative to the folder that holds `data_dir` if it lies there, so that a
-    /// project's folder can be moved along with its data.
+    /// `path` as saved positions name it: relative to the folder that holds `data_dir` if it lies
+    /// there, so that a project's folder can be moved along with its data.
     pub fn portable(&self, path: &Path) -> String {
-        let within = self.data_dir.parent().and_then(|project| path.strip_prefix(project).ok());
+        let within = self
+            .data_dir
+            .parent()
+            .and_then(|project| path.strip_prefix(project).ok());
         within.unwrap_or(path).display().to_string()
     }
 

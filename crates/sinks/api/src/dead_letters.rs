@@ -13,8 +13,8 @@ pub struct StoredDeadLetter {
     pub bytes: usize,
     /// The start of it.
     pub error: String,
-    /// The word of its [`CauseCode`], or of a later release's. Earlier releases stored none, and nor does a table that
-    /// lacks the column.
+    /// The word of its [`CauseCode`], or of a later release's. Earlier releases stored none, and
+    /// nor does a table that lacks the column.
     pub code: Option<String>,
     /// Its error without the record's own values. It is stored along with the code.
     pub summary: Option<String>,
@@ -29,8 +29,8 @@ impl StoredDeadLetter {
 
 /// One pipeline's dead letters in the sink's database.
 ///
-/// They are replayed a page at a time. A page's letters are removed in the transaction that lands their rows, so a
-/// letter lands once, however many replays run and wherever they are cut off.
+/// They are replayed a page at a time. A page's letters are removed in the transaction that lands
+/// their rows, so a letter lands once, however many replays run and wherever they are cut off.
 pub trait DeadLetterTable {
     /// In the order of their records.
     fn list(&mut self) -> Outcome<Vec<StoredDeadLetter>>;
@@ -41,8 +41,8 @@ pub trait DeadLetterTable {
     /// Fails if a replay could put an old record over a newer row.
     fn check_replay_is_safe(&self) -> Result<(), FatalError>;
 
-    /// The encoder and the records, in slot 0, of the letters at these offsets. With `needs_versions`, a delete without a
-    /// version stays a letter.
+    /// The encoder and the records, in slot 0, of the letters at these offsets. With
+    /// `needs_versions`, a delete without a version stays a letter.
     fn read_page(
         &mut self,
         partition: &Partition,
@@ -50,7 +50,7 @@ pub trait DeadLetterTable {
         needs_versions: bool,
     ) -> Outcome<(Box<dyn Encoder>, Batch)>;
 
-    /// Lands the rows, and replaces the letters of the page that was read last by those of `request`. It answers
-    /// `Fenced` if they have changed since.
+    /// Lands the rows, and replaces the letters of the page that was read last by those of
+    /// `request`. It answers `Fenced` if they have changed since.
     fn commit_page(&mut self, request: &WriteRequest<'_>) -> Outcome;
 }

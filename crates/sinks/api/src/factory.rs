@@ -7,19 +7,26 @@ use std::path::PathBuf;
 use offtake_core::{FatalError, Partition, Positions, ProducerSettings, Template};
 use offtake_engine::{DryRun, Outcome, Sink};
 
-use crate::{AuditSupport, Capabilities, DeadLetterTable, NewDigestStore, PreviewTable, SinkContext};
+use crate::{
+    AuditSupport, Capabilities, DeadLetterTable, NewDigestStore, PreviewTable, SinkContext,
+};
 
-/// One sink's settings, and all that depends on its kind. Implement it for a type that derives `Debug` and `PartialEq`.
+/// One sink's settings, and all that depends on its kind. Implement it for a type that derives
+/// `Debug` and `PartialEq`.
 ///
 /// - It holds no connection, and `Debug` shows no secret.
-/// - Two factories are equal if their sinks would run alike. A reload restarts a pipeline only if they are not.
-/// - Only the sink from [`Self::create`] and the table from [`Self::dead_letter_table`] change anything.
+/// - Two factories are equal if their sinks would run alike. A reload restarts a pipeline only if
+///   they are not.
+/// - Only the sink from [`Self::create`] and the table from [`Self::dead_letter_table`] change
+///   anything.
 ///
-/// Three methods are required. The defaults of the others say that the sink lacks what the command asks for.
+/// Three methods are required. The defaults of the others say that the sink lacks what the command
+/// asks for.
 pub trait SinkFactory: DynEq + Debug + Send + Sync {
     fn capabilities(&self) -> Capabilities;
 
-    /// What the sink is called where it has no `id`: its table, topic or path. It never holds a server's address.
+    /// What the sink is called where it has no `id`: its table, topic or path. It never holds a
+    /// server's address.
     fn default_id(&self) -> String;
 
     /// Connects to nothing yet, so that a server which is down can be waited for.
@@ -31,7 +38,10 @@ pub trait SinkFactory: DynEq + Debug + Send + Sync {
     }
 
     fn names(&self, _context: &SinkContext) -> Result<SinkNames, FatalError> {
-        Ok(SinkNames { label: self.default_id(), target: self.default_id() })
+        Ok(SinkNames {
+            label: self.default_id(),
+            target: self.default_id(),
+        })
     }
 
     /// Whether the two would keep their positions in one store, as far as the settings tell.
@@ -39,23 +49,31 @@ pub trait SinkFactory: DynEq + Debug + Send + Sync {
         self.type_id() == (other as &dyn Any).type_id()
     }
 
-    /// Where it keeps state files, if it does. Sinks with the same folder get different [`SinkContext::number`]s.
+    /// Where it keeps state files, if it does. Sinks with the same folder get different
+    /// [`SinkContext::number`]s.
     fn state_folder(&self, _context: &SinkContext) -> Option<PathBuf> {
         None
     }
 
-    /// The topics that it writes, if it does. Loops, `--until-end` and the built-in broker depend on those.
+    /// The topics that it writes, if it does. Loops, `--until-end` and the built-in broker depend
+    /// on those.
     fn kafka_output(&self) -> Option<KafkaOutput<'_>> {
         None
     }
 
-    /// For `check --connect`: what a run would find. `saved` are the sink's positions in `partitions`.
-    fn check(&self, _context: SinkContext, _saved: &Positions, _partitions: &[Partition]) -> Outcome<CheckReport> {
+    /// For `check --connect`: what a run would find. `saved` are the sink's positions in
+    /// `partitions`.
+    fn check(
+        &self,
+        _context: SinkContext,
+        _saved: &Positions,
+        _partitions: &[Partition],
+    ) -> Outcome<CheckReport> {
         Ok(CheckReport::default())
     }
 
-    /// For `preview`: the rows that the records would become. Those that would not are rejected in `records`.
-    /// `partitions` are by slot. `None` if the sink has no rows.
+    /// For `preview`: the rows that the records would become. Those that would not are rejected in
+    /// `records`. `partitions` are by slot. `None` if the sink has no rows.
     fn preview(
         &self,
         _context: SinkContext,
@@ -66,12 +84,19 @@ pub trait SinkFactory: DynEq + Debug + Send + Sync {
     }
 
     /// For `audit`.
-    fn verifier(&self, _context: SinkContext, _new_digests: NewDigestStore) -> Outcome<AuditSupport> {
+    fn verifier(
+        &self,
+        _context: SinkContext,
+        _new_digests: NewDigestStore,
+    ) -> Outcome<AuditSupport> {
         Ok(AuditSupport::Unsupported("it cannot be read again"))
     }
 
     /// For `dead-letters`, if the sink can keep them in a table.
-    fn dead_letter_table(&self, _context: SinkContext) -> Result<Option<Box<dyn DeadLetterTable>>, FatalError> {
+    fn dead_letter_table(
+        &self,
+        _context: SinkContext,
+    ) -> Result<Option<Box<dyn DeadLetterTable>>, FatalError> {
         Ok(None)
     }
 }
@@ -80,7 +105,8 @@ pub trait SinkFactory: DynEq + Debug + Send + Sync {
 pub struct SinkNames {
     /// What `--sink` calls it, where it has no `id`.
     pub label: String,
-    /// What positions outside the sink are saved with. Changing it makes another target of the sink.
+    /// What positions outside the sink are saved with. Changing it makes another target of the
+    /// sink.
     pub target: String,
 }
 

@@ -1,4 +1,5 @@
-//! What the rest of Offtake knows of a sink, so that nothing outside a sink's own crate has to know its kind.
+//! What the rest of Offtake knows of a sink, so that nothing outside a sink's own crate has to know
+//! its kind.
 //!
 //! A kind of sink is three things:
 //!

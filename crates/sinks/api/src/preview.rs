@@ -12,6 +12,7 @@ pub struct PreviewRow {
     /// The record's index in its batch.
     pub record: usize,
     pub is_delete: bool,
-    /// For each column: `None` if the row leaves it out, and otherwise its text, if it is not NULL.
+    /// For each column: `None` if the row leaves it out, and otherwise its text, if it is not
+    /// NULL.
     pub cells: Vec<Option<Option<String>>>,
 }

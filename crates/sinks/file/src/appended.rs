@@ -32,7 +32,8 @@ struct AppendMarker {
 }
 
 impl AppendMarker {
-    /// Removes what was written of this append, if the file ends within it and in the middle of a line.
+    /// Removes what was written of this append, if the file ends within it and in the middle of a
+    /// line.
     fn cut_torn_line(&self) -> io::Result<()> {
         let found = Append::open(&self.path)?;
         if found.file.metadata()?.ino() == self.inode
@@ -54,7 +55,8 @@ impl AppendMarker {
     }
 }
 
-/// An append that can still be taken back. The file stays locked against other instances until this is dropped.
+/// An append that can still be taken back. The file stays locked against other instances until this
+/// is dropped.
 pub(crate) struct Append {
     file: File,
     from: u64,
@@ -64,13 +66,21 @@ pub(crate) struct Append {
 impl Append {
     pub fn open(path: &Path) -> io::Result<Self> {
         disk::create_parents(path)?;
-        let file = File::options().read(true).append(true).create(true).open(path)?;
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path)?;
         file.lock()?;
         let from = file.metadata()?.len();
         if from == 0 {
             disk::sync_parent(path)?;
         }
-        Ok(Self { file, from, starts_line: true })
+        Ok(Self {
+            file,
+            from,
+            starts_line: true,
+        })
     }
 
     fn ends_in_line_break(&self) -> io::Result<bool> {
@@ -85,10 +95,18 @@ impl Append {
     pub fn write<'a>(&self, mut pieces: impl Iterator<Item = &'a [u8]>) -> io::Result<()> {
         let mut file = &self.file;
         let mut write = || {
-            file.write_all(if !self.starts_line || self.ends_in_line_break()? { b"" } else { b"\n" })?;
+            file.write_all(if !self.starts_line || self.ends_in_line_break()? {
+                b""
+            } else {
+                b"\n"
+            })?;
             pieces.try_for_each(|piece| file.write_all(piece))?;
             // A pipe or a device cannot be synced.
-            if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
+            if file.metadata()?.is_file() {
+                file.sync_data()
+            } else {
+                Ok(())
+            }
         };
         write().inspect_err(|_| drop(self.file.set_len(self.from)))
     }
@@ -97,7 +115,12 @@ impl Append {
 /// Leaves a file that exists as it is.
 fn create(path: &Path, permissions: u32) -> io::Result<()> {
     disk::create_parents(path)?;
-    match File::options().write(true).create_new(true).mode(permissions).open(path) {
+    match File::options()
+        .write(true)
+        .create_new(true)
+        .mode(permissions)
+        .open(path)
+    {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         // Again, for the bits that the umask took.
         created => created?.set_permissions(Permissions::from_mode(permissions)),
@@ -110,13 +133,20 @@ impl Appended {
         Self {
             root: root.to_owned(),
             permissions,
-            columns_file: instance.path(&format!("{}.json", offtake_core::set_key("columns", number))),
+            columns_file: instance.path(&format!(
+                "{}.json",
+                offtake_core::set_key("columns", number)
+            )),
             marker_file: instance.path("appending.json"),
         }
     }
 
     pub fn readback(self) -> Readback {
-        Readback { root: self.root, columns_file: Some(self.columns_file), rolled: None }
+        Readback {
+            root: self.root,
+            columns_file: Some(self.columns_file),
+            rolled: None,
+        }
     }
 
     fn append(&self, path: &Path, lines: &[&Lines]) -> Outcome<AppendMarker> {
@@ -131,7 +161,8 @@ impl Appended {
             let read = append.file.read_exact_at(&mut found, 0);
             if read.is_err() || found != header {
                 let why = format!(
-                    "{} has other columns than this pipeline writes. Move it aside, or list its columns under `columns`",
+                    "{} has other columns than this pipeline writes. Move it aside, or list its \
+                     columns under `columns`",
                     path.display()
                 );
                 return Err(FatalError::usage(offtake_core::text::printable(&why)).into());
@@ -162,9 +193,12 @@ impl Writer for Appended {
     }
 
     fn open(&mut self) -> Outcome {
-        let marker =
-            fs::read(&self.marker_file).ok().and_then(|marker| serde_json::from_slice::<AppendMarker>(&marker).ok());
-        let Some(marker) = marker.filter(|marker| marker.path.is_file()) else { return Ok(()) };
+        let marker = fs::read(&self.marker_file)
+            .ok()
+            .and_then(|marker| serde_json::from_slice::<AppendMarker>(&marker).ok());
+        let Some(marker) = marker.filter(|marker| marker.path.is_file()) else {
+            return Ok(());
+        };
         marker.cut_torn_line().map_err(disk::error_at(&marker.path))
     }
 
@@ -181,7 +215,8 @@ impl Writer for Appended {
     }
 }
 
-/// A retry would repeat the appends that are `done`, so it is safe only if all of them can be undone.
+/// A retry would repeat the appends that are `done`, so it is safe only if all of them can be
+/// undone.
 fn undo_for_retry(done: &[AppendMarker], why: String) -> ConnectorError {
     let mut is_all_undone = true;
     for append in done {
@@ -189,7 +224,11 @@ fn undo_for_retry(done: &[AppendMarker], why: String) -> ConnectorError {
             is_all_undone = false;
         }
     }
-    if is_all_undone { ConnectorError::Retry(why) } else { ConnectorError::OutcomeUnknown(why) }
+    if is_all_undone {
+        ConnectorError::Retry(why)
+    } else {
+        ConnectorError::OutcomeUnknown(why)
+    }
 }
 
 #[cfg(test)]
@@ -202,17 +241,27 @@ mod tests {
         let mut instance = Instance::new(folder.path(), "p");
         instance.lock_or_refuse().unwrap();
         let path = folder.path().join("out");
-        let lines = Lines { destination: "out".into(), data: b"second\n".to_vec(), ..Lines::default() };
+        let lines = Lines {
+            destination: "out".into(),
+            data: b"second\n".to_vec(),
+            ..Lines::default()
+        };
         for (was_ours, expected) in [(false, "first\nsec\nsecond\n"), (true, "first\nsecond\n")] {
             fs::write(&path, "first\nsec").unwrap();
             let mut writer = Appended::new(folder.path(), None, &instance, 1);
             if was_ours {
-                let marker =
-                    AppendMarker { path: path.clone(), inode: path.metadata().unwrap().ino(), from: 6, to: 13 };
+                let marker = AppendMarker {
+                    path: path.clone(),
+                    inode: path.metadata().unwrap().ino(),
+                    from: 6,
+                    to: 13,
+                };
                 fs::write(&writer.marker_file, serde_json::to_vec(&marker).unwrap()).unwrap();
             }
             writer.open().unwrap();
-            writer.write(&BTreeMap::from([("out", vec![&lines])]), &[]).unwrap();
+            writer
+                .write(&BTreeMap::from([("out", vec![&lines])]), &[])
+                .unwrap();
             assert_eq!(fs::read_to_string(&path).unwrap(), expected);
         }
     }

@@ -9,9 +9,12 @@ pub fn is_formula(text: &str) -> bool {
 
 pub fn push_field(out: &mut Vec<u8>, text: &str, escape_formulas: bool) {
     let is_escaped = escape_formulas && is_formula(text);
-    // PostgreSQL takes a bare `\.` for the end of the data. Some spreadsheets split at `;` or a tab.
-    let needs_quotes =
-        is_escaped || text.is_empty() || text == "\\." || text.bytes().any(|byte| b",\"\n\r;\t".contains(&byte));
+    // PostgreSQL takes a bare `\.` for the end of the data. Some spreadsheets split at `;` or a
+    // tab.
+    let needs_quotes = is_escaped
+        || text.is_empty()
+        || text == "\\."
+        || text.bytes().any(|byte| b",\"\n\r;\t".contains(&byte));
     if !needs_quotes {
         return out.extend_from_slice(text.as_bytes());
     }

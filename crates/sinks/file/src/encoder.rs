@@ -10,8 +10,8 @@ use offtake_core::{Batch, Format, Partition, Piece, Record, Template, TopicSelec
 use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_formats::envelope::envelope;
 use offtake_formats::{
-    Cell, Documents, FormatError, Kind, Mapping, Naming, Row, RowReader, Sample, Seen, check_json, compact_json,
-    date_text, push_json_string,
+    Cell, Documents, FormatError, Kind, Mapping, Naming, Row, RowReader, Sample, Seen, check_json,
+    compact_json, date_text, push_json_string,
 };
 
 use crate::csv;
@@ -39,7 +39,8 @@ pub struct TextLayout {
 }
 
 impl TextLayout {
-    /// Names the files that share their columns: the path, with only the topic's part in it filled in.
+    /// Names the files that share their columns: the path, with only the topic's part in it filled
+    /// in.
     pub fn family(&self, partition: &Partition) -> String {
         self.path.render(|piece| {
             if matches!(piece, Piece::Partition | Piece::Date | Piece::Rendered) {
@@ -105,21 +106,29 @@ impl Encoder for TextEncoder {
             let partition = &layout.partitions[record.meta.slot as usize];
             let place = (
                 record.meta.slot,
-                if is_dated { (record.meta.timestamp_ms / MILLIS_PER_DAY).clamp(0, LAST_DAY) } else { 0 },
+                if is_dated {
+                    (record.meta.timestamp_ms / MILLIS_PER_DAY).clamp(0, LAST_DAY)
+                } else {
+                    0
+                },
                 batch.path(record.index),
             );
             let index = match last {
                 Some((last_place, index)) if last_place == place => index,
-                _ => {
-                    *indexes.entry(layout.destination(partition, place.1, place.2)).or_insert_with_key(|destination| {
+                _ => *indexes
+                    .entry(layout.destination(partition, place.1, place.2))
+                    .or_insert_with_key(|destination| {
                         outputs.push(self.open(
                             partition,
                             destination,
-                            if layout.path.is_fixed() { batch.bytes() } else { 0 },
+                            if layout.path.is_fixed() {
+                                batch.bytes()
+                            } else {
+                                0
+                            },
                         ));
                         outputs.len() - 1
-                    })
-                }
+                    }),
             };
             last = Some((place, index));
 
@@ -127,11 +136,12 @@ impl Encoder for TextEncoder {
             let start = lines.data.len();
             let outcome = match mode {
                 LineMode::Whole => self.write_whole(&mut lines.data, partition, &record),
-                LineMode::Rows(columns, reader) => reader
-                    .read(partition, &record, |row| self.write_row(&mut lines.data, columns, row, partition, &record)),
-                LineMode::Sampling(sample) => {
-                    sample.add(partition, &record).inspect(|outcome| lines.needs_columns |= *outcome != Seen::Tombstone)
-                }
+                LineMode::Rows(columns, reader) => reader.read(partition, &record, |row| {
+                    self.write_row(&mut lines.data, columns, row, partition, &record)
+                }),
+                LineMode::Sampling(sample) => sample
+                    .add(partition, &record)
+                    .inspect(|outcome| lines.needs_columns |= *outcome != Seen::Tombstone),
             };
             match outcome {
                 Ok(Seen::Rows(rows)) => {
@@ -148,16 +158,30 @@ impl Encoder for TextEncoder {
         }
         stats.unknown_fields += outputs
             .iter()
-            .map(|(_, mode)| if let LineMode::Rows(_, reader) = mode { reader.unknown_fields() } else { 0 })
+            .map(|(_, mode)| {
+                if let LineMode::Rows(_, reader) = mode {
+                    reader.unknown_fields()
+                } else {
+                    0
+                }
+            })
             .sum::<u64>();
-        let lines: Vec<Lines> =
-            outputs.into_iter().map(|(lines, _)| lines).filter(|lines| !lines.ends.is_empty()).collect();
+        let lines: Vec<Lines> = outputs
+            .into_iter()
+            .map(|(lines, _)| lines)
+            .filter(|lines| !lines.ends.is_empty())
+            .collect();
         Box::new(lines)
     }
 }
 
 impl TextEncoder {
-    fn open(&self, partition: &Partition, destination: &str, capacity: usize) -> (Lines, LineMode<'_>) {
+    fn open(
+        &self,
+        partition: &Partition,
+        destination: &str,
+        capacity: usize,
+    ) -> (Lines, LineMode<'_>) {
         let layout = &*self.0;
         let lines = Lines {
             destination: destination.to_owned(),
@@ -167,12 +191,16 @@ impl TextEncoder {
         };
         match layout.columns.get(&layout.family(partition)) {
             Some(columns) => (
-                Lines { header: columns.header.clone(), ..lines },
+                Lines {
+                    header: columns.header.clone(),
+                    ..lines
+                },
                 LineMode::Rows(columns, RowReader::new(&columns.mapping)),
             ),
-            None if layout.settings.encoding == Encoding::Csv => {
-                (lines, LineMode::Sampling(Box::new(Sample::new(&layout.settings.rows, Naming::EXACT))))
-            }
+            None if layout.settings.encoding == Encoding::Csv => (
+                lines,
+                LineMode::Sampling(Box::new(Sample::new(&layout.settings.rows, Naming::EXACT))),
+            ),
             None => (lines, LineMode::Whole),
         }
     }
@@ -188,28 +216,43 @@ impl TextEncoder {
         if *encoding == Encoding::Verbatim {
             let is_tombstone = Documents::of(record, Format::Raw, rows.on_tombstone)?.is_none();
             out.extend_from_slice(record.value.unwrap_or_default());
-            return Ok(if is_tombstone { Seen::Tombstone } else { Seen::Rows(1) });
+            return Ok(if is_tombstone {
+                Seen::Tombstone
+            } else {
+                Seen::Rows(1)
+            });
         }
-        let format = rows.format.unwrap_or(if *encoding == Encoding::Lines { Format::Raw } else { Format::Json });
+        let format = rows.format.unwrap_or(if *encoding == Encoding::Lines {
+            Format::Raw
+        } else {
+            Format::Json
+        });
         if (*encoding, format) == (Encoding::JsonLines, Format::Raw) {
             serde_json::to_writer(&mut *out, &envelope(partition, record))
                 .expect("a JSON value can be written to memory");
             out.push(b'\n');
             return Ok(Seen::Rows(1));
         }
-        let Some(documents) = Documents::of(record, format, rows.on_tombstone)? else { return Ok(Seen::Tombstone) };
+        let Some(documents) = Documents::of(record, format, rows.on_tombstone)? else {
+            return Ok(Seen::Tombstone);
+        };
         let mut lines = 0;
         for document in documents {
             let has_break = memchr::memchr(b'\n', document).is_some();
             match (encoding, format) {
-                (_, Format::Json | Format::JsonLines) if has_break => compact_json(check_json(document)?, out),
-                (_, Format::Json | Format::JsonLines) => out.extend_from_slice(check_json(document)?.trim().as_bytes()),
+                (_, Format::Json | Format::JsonLines) if has_break => {
+                    compact_json(check_json(document)?, out)
+                }
+                (_, Format::Json | Format::JsonLines) => {
+                    out.extend_from_slice(check_json(document)?.trim().as_bytes())
+                }
                 (Encoding::JsonLines, _) => push_quoted(out, &String::from_utf8_lossy(document)),
                 _ => {
                     if has_break {
                         self.0.warn_once(|| {
                             format!(
-                                "the value at {partition} offset {} holds a line break, so it is written as several lines. `encoding: jsonl` keeps a record to one",
+                                "the value at {partition} offset {} holds a line break, so it is \
+                                 written as several lines. `encoding: jsonl` keeps a record to one",
                                 record.meta.offset
                             )
                         });
@@ -238,17 +281,24 @@ impl TextEncoder {
         }
         let start = out.len();
         for (index, name) in columns.names.iter().enumerate() {
-            let cell = row.get(index).map(|value| Kind::Any.convert(value, columns.mapping.reading(index)));
-            let cell = cell.transpose().map_err(|why| row.does_not_fit(index, name, &excerpt(name.as_bytes()), why))?;
+            let cell = row
+                .get(index)
+                .map(|value| Kind::Any.convert(value, columns.mapping.reading(index)));
+            let cell = cell
+                .transpose()
+                .map_err(|why| row.does_not_fit(index, name, &excerpt(name.as_bytes()), why))?;
             if is_csv {
                 if index > 0 {
                     out.push(b',');
                 }
-                let Some(text) = cell.and_then(Cell::into_text) else { continue };
+                let Some(text) = cell.and_then(Cell::into_text) else {
+                    continue;
+                };
                 if !settings.escape_formulas && csv::is_formula(&text) {
                     self.0.warn_once(|| {
                         format!(
-                            "column `{}` at {partition} offset {} holds `{}`, which a spreadsheet would run as a formula. `escape_formulas: true` prevents that",
+                            "column `{}` at {partition} offset {} holds `{}`, which a spreadsheet \
+                             would run as a formula. `escape_formulas: true` prevents that",
                             excerpt(name.as_bytes()),
                             record.meta.offset,
                             excerpt(text.as_bytes())
@@ -262,10 +312,20 @@ impl TextEncoder {
                 }
                 push_quoted(out, name);
                 out.push(b':');
-                let is_bare =
-                    matches!(cell, Cell::Null | Cell::Bool(_) | Cell::Integer(_) | Cell::Decimal(_) | Cell::Json(_));
+                let is_bare = matches!(
+                    cell,
+                    Cell::Null
+                        | Cell::Bool(_)
+                        | Cell::Integer(_)
+                        | Cell::Decimal(_)
+                        | Cell::Json(_)
+                );
                 let text = cell.into_text().unwrap_or(Cow::Borrowed("null"));
-                if is_bare { compact_json(&text, out) } else { push_quoted(out, &text) }
+                if is_bare {
+                    compact_json(&text, out)
+                } else {
+                    push_quoted(out, &text)
+                }
             }
         }
         out.extend_from_slice(if is_csv { b"\n" } else { b"}\n" });

@@ -16,7 +16,10 @@ pub struct DeadLetterFile {
 
 impl DeadLetterFile {
     pub fn new(path: &Path, pipeline: &str) -> Self {
-        Self { path: path.to_owned(), pipeline: pipeline.to_owned() }
+        Self {
+            path: path.to_owned(),
+            pipeline: pipeline.to_owned(),
+        }
     }
 }
 

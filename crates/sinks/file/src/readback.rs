@@ -43,13 +43,25 @@ pub(crate) struct UnfinishedFile {
 impl Manifest {
     /// The number in the name of a published file of this sink.
     fn number_of(&self, name: &str) -> Option<u64> {
-        self.prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)?.get(..12)?.parse().ok())
+        self.prefixes
+            .iter()
+            .find_map(|prefix| name.strip_prefix(prefix)?.get(..12)?.parse().ok())
     }
 
-    fn read(&self, folder: &Path, destination: &str, header: &[u8], each: &mut impl FnMut(&[u8])) -> io::Result<()> {
+    fn read(
+        &self,
+        folder: &Path,
+        destination: &str,
+        header: &[u8],
+        each: &mut impl FnMut(&[u8]),
+    ) -> io::Result<()> {
         // Hidden files first, since one that is published meanwhile is then found in the folder.
         let mut done = BTreeSet::new();
-        for (&number, file) in self.unfinished.iter().filter(|(_, file)| file.destination == destination) {
+        for (&number, file) in self
+            .unfinished
+            .iter()
+            .filter(|(_, file)| file.destination == destination)
+        {
             let was_found = read_lines(&file.path, file.length, header, each)?;
             if was_found {
                 done.insert(number);
@@ -57,9 +69,18 @@ impl Manifest {
         }
         for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
-            let Some(number) = entry.file_name().to_str().and_then(|name| self.number_of(name)) else { continue };
+            let Some(number) = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| self.number_of(name))
+            else {
+                continue;
+            };
             if number <= self.last_number && !done.contains(&number) {
-                let length = self.unfinished.get(&number).map_or(u64::MAX, |file| file.length);
+                let length = self
+                    .unfinished
+                    .get(&number)
+                    .map_or(u64::MAX, |file| file.length);
                 read_lines(&entry.path(), length, header, each)?;
             }
         }
@@ -69,13 +90,29 @@ impl Manifest {
 
 /// `None` if there is no such file.
 fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+    result.map(Some).or_else(|error| {
+        if error.kind() == ErrorKind::NotFound {
+            Ok(None)
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// Returns whether the file is there.
-fn read_lines(path: &Path, length: u64, header: &[u8], each: &mut impl FnMut(&[u8])) -> io::Result<bool> {
-    let Some(file) = if_found(File::open(path))? else { return Ok(false) };
-    let (mut reader, mut line) = (BufReader::with_capacity(1 << 20, file.take(length)), Vec::new());
+fn read_lines(
+    path: &Path,
+    length: u64,
+    header: &[u8],
+    each: &mut impl FnMut(&[u8]),
+) -> io::Result<bool> {
+    let Some(file) = if_found(File::open(path))? else {
+        return Ok(false);
+    };
+    let (mut reader, mut line) = (
+        BufReader::with_capacity(1 << 20, file.take(length)),
+        Vec::new(),
+    );
     if reader.fill_buf()?.starts_with(header) {
         reader.consume(header.len());
     }

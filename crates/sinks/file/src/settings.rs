@@ -15,8 +15,12 @@ pub enum Encoding {
 }
 
 impl Keyword for Encoding {
-    const KEYWORDS: &[(&str, Self)] =
-        &[("lines", Self::Lines), ("jsonl", Self::JsonLines), ("csv", Self::Csv), ("verbatim", Self::Verbatim)];
+    const KEYWORDS: &[(&str, Self)] = &[
+        ("lines", Self::Lines),
+        ("jsonl", Self::JsonLines),
+        ("csv", Self::Csv),
+        ("verbatim", Self::Verbatim),
+    ];
 }
 
 impl fmt::Display for Encoding {
@@ -40,7 +44,10 @@ pub struct FileSettings {
 impl FileSettings {
     /// With its placeholders.
     pub fn path(&self) -> PathBuf {
-        self.root.join(self.below_root.to_string()).components().collect()
+        self.root
+            .join(self.below_root.to_string())
+            .components()
+            .collect()
     }
 }
 

@@ -32,7 +32,12 @@ pub struct TextSink<W> {
 
 impl<W: Writer> TextSink<W> {
     /// `path` is below the writer's root.
-    pub fn new(writer: W, settings: &TextSettings, path: &Template, topics: &TopicSelection) -> Self {
+    pub fn new(
+        writer: W,
+        settings: &TextSettings,
+        path: &Template,
+        topics: &TopicSelection,
+    ) -> Self {
         Self {
             writer,
             settings: settings.clone(),
@@ -44,31 +49,61 @@ impl<W: Writer> TextSink<W> {
     }
 
     fn columns(&self, family: &str) -> Result<Option<OutputColumns>, FatalError> {
-        let TextSettings { rows, encoding, escape_formulas } = &self.settings;
+        let TextSettings {
+            rows,
+            encoding,
+            escape_formulas,
+        } = &self.settings;
         let description = format!("the {encoding} output");
         let (names, mapping) = match self.inferred.columns.get(family) {
-            _ if !rows.columns.is_empty() => {
-                (rows.columns.iter().map(|rule| rule.column.clone()).collect(), Mapping::of_rules(rows, &description))
-            }
+            _ if !rows.columns.is_empty() => (
+                rows.columns
+                    .iter()
+                    .map(|rule| rule.column.clone())
+                    .collect(),
+                Mapping::of_rules(rows, &description),
+            ),
             Some(names) if *encoding == Encoding::Csv => {
                 let target = ColumnSet {
                     description,
                     columns: names.iter().map(String::as_str).collect(),
                     naming: Naming::EXACT,
                 };
-                (names.clone(), Mapping::new(rows, target).map_err(FatalError::usage)?)
+                (
+                    names.clone(),
+                    Mapping::new(rows, target).map_err(FatalError::usage)?,
+                )
             }
             _ => return Ok(None),
         };
-        let header = if *encoding == Encoding::Csv { csv::header(&names, *escape_formulas) } else { Vec::new() };
-        Ok(Some(OutputColumns { names, mapping, header }))
+        let header = if *encoding == Encoding::Csv {
+            csv::header(&names, *escape_formulas)
+        } else {
+            Vec::new()
+        };
+        Ok(Some(OutputColumns {
+            names,
+            mapping,
+            header,
+        }))
     }
 
-    fn infer_columns(&mut self, layout: &TextLayout, request: &WriteRequest<'_, Vec<Lines>>) -> Outcome {
-        let families: Vec<_> = layout.partitions.iter().map(|partition| layout.family(partition)).collect();
+    fn infer_columns(
+        &mut self,
+        layout: &TextLayout,
+        request: &WriteRequest<'_, Vec<Lines>>,
+    ) -> Outcome {
+        let families: Vec<_> = layout
+            .partitions
+            .iter()
+            .map(|partition| layout.family(partition))
+            .collect();
         let mut samples = BTreeMap::new();
-        for record in
-            request.parts.iter().flat_map(|part| part.batch.good_records()).filter(|record| record.value.is_some())
+        for record in request
+            .parts
+            .iter()
+            .flat_map(|part| part.batch.good_records())
+            .filter(|record| record.value.is_some())
         {
             let slot = record.meta.slot as usize;
             if !layout.columns.contains_key(&families[slot]) {
@@ -81,12 +116,17 @@ impl<W: Writer> TextSink<W> {
         }
         let mut inferred = self.inferred.clone();
         for (family, sample) in samples {
-            let columns =
-                sample.columns().map_err(|why| FatalError::usage(format!("cannot choose the CSV's columns: {why}")))?;
+            let columns = sample.columns().map_err(|why| {
+                FatalError::usage(format!("cannot choose the CSV's columns: {why}"))
+            })?;
             let names: Vec<_> = columns.into_iter().map(|(name, _)| name).collect();
-            if let Some(name) = names.iter().find(|name| !self.settings.escape_formulas && csv::is_formula(name)) {
+            if let Some(name) = names
+                .iter()
+                .find(|name| !self.settings.escape_formulas && csv::is_formula(name))
+            {
                 tracing::warn!(
-                    "a spreadsheet would run the header `{}` as a formula. `escape_formulas: true` prevents that",
+                    "a spreadsheet would run the header `{}` as a formula. `escape_formulas: \
+                     true` prevents that",
                     excerpt(name.as_bytes())
                 );
             }
@@ -107,15 +147,31 @@ impl<W: Writer> Sink for TextSink<W> {
             self.inferred = disk::load(&path)?.unwrap_or_default();
         }
         let partitions: Vec<Partition> = positions.keys().cloned().collect();
-        let (settings, path, topics) = (self.settings.clone(), self.path.clone(), self.topics.clone());
-        let mut layout =
-            TextLayout { settings, path, topics, partitions, columns: BTreeMap::new(), has_warned: false.into() };
-        for family in positions.keys().map(|partition| layout.family(partition)).collect::<BTreeSet<_>>() {
+        let (settings, path, topics) = (
+            self.settings.clone(),
+            self.path.clone(),
+            self.topics.clone(),
+        );
+        let mut layout = TextLayout {
+            settings,
+            path,
+            topics,
+            partitions,
+            columns: BTreeMap::new(),
+            has_warned: false.into(),
+        };
+        for family in positions
+            .keys()
+            .map(|partition| layout.family(partition))
+            .collect::<BTreeSet<_>>()
+        {
             if let Some(columns) = self.columns(&family)? {
                 layout.columns.insert(family, columns);
             }
         }
-        Ok(Box::new(TextEncoder(self.layout.insert(Arc::new(layout)).clone())))
+        Ok(Box::new(TextEncoder(
+            self.layout.insert(Arc::new(layout)).clone(),
+        )))
     }
 
     fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
@@ -128,7 +184,10 @@ impl<W: Writer> Sink for TextSink<W> {
                 self.infer_columns(&layout, request)?;
                 return Err(ConnectorError::SchemaChanged);
             }
-            by_destination.entry(lines.destination.as_str()).or_default().push(lines);
+            by_destination
+                .entry(lines.destination.as_str())
+                .or_default()
+                .push(lines);
         }
         self.writer.write(&by_destination, request.ranges)
     }

@@ -38,7 +38,10 @@ impl Writer for Stdout {
         self.print(lines).map_err(|error| match error.kind() {
             ErrorKind::BrokenPipe => ConnectorError::OutputClosed,
             // How much went out is not known, so going on would leave a torn line in the middle.
-            _ => FatalError::failed(format!("cannot write to stdout: {error}. Mend that and run again")).into(),
+            _ => FatalError::failed(format!(
+                "cannot write to stdout: {error}. Mend that and run again"
+            ))
+            .into(),
         })
     }
 }

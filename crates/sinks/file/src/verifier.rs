@@ -28,7 +28,12 @@ impl FileVerifier {
         digests: Box<dyn DigestStore>,
     ) -> Self {
         let sink = TextSink::new(files.clone(), &settings.text, &settings.below_root, topics);
-        Self { sink, files, destinations: BTreeMap::new(), digests }
+        Self {
+            sink,
+            files,
+            destinations: BTreeMap::new(),
+            digests,
+        }
     }
 }
 
@@ -44,13 +49,21 @@ impl Verifier for FileVerifier {
     fn expect(&mut self, request: &WriteRequest<'_>) -> Outcome {
         for part in request.downcast::<Vec<Lines>>()?.parts {
             for lines in part.output {
-                self.destinations.entry(lines.destination.clone()).or_insert_with(|| lines.header.clone());
+                self.destinations
+                    .entry(lines.destination.clone())
+                    .or_insert_with(|| lines.header.clone());
                 let mut start = 0;
                 for (&end, &record) in lines.ends.iter().zip(&lines.records) {
-                    let (text, meta) = (&lines.data[start..end], part.batch.record(record as usize).meta);
+                    let (text, meta) = (
+                        &lines.data[start..end],
+                        part.batch.record(record as usize).meta,
+                    );
                     let mut line_start = 0;
                     for line_end in memchr::memchr_iter(b'\n', text) {
-                        self.digests.add_expected(digest(&lines.destination, &text[line_start..=line_end]), meta);
+                        self.digests.add_expected(
+                            digest(&lines.destination, &text[line_start..=line_end]),
+                            meta,
+                        );
                         line_start = line_end + 1;
                     }
                     start = end;
@@ -66,7 +79,9 @@ impl Verifier for FileVerifier {
 
     fn compare(&mut self, partitions: &[Partition], findings: &mut Findings) -> Outcome<u64> {
         for (destination, header) in &self.destinations {
-            self.files.read(destination, header, |line| self.digests.add_found(digest(destination, line)))?;
+            self.files.read(destination, header, |line| {
+                self.digests.add_found(digest(destination, line))
+            })?;
         }
         self.digests.compare(partitions, findings)?;
         Ok(0)

@@ -8,12 +8,14 @@ use offtake_engine::{Outcome, PositionStore};
 
 use crate::encoder::Lines;
 
-/// Where lines go. Each method has the contract of the [`Sink`](offtake_engine::Sink) method of its name.
+/// Where lines go. Each method has the contract of the [`Sink`](offtake_engine::Sink) method of its
+/// name.
 ///
-/// - A writer that has [`Self::positions`] shows no line before its commit, and makes lines and positions durable
-///   together. It skips the lines of ranges that it has committed already, so a retry repeats nothing.
-/// - Any other writer's lines are out once [`Self::write`] returns, and [`Self::abort`] does not take them back. Its
-///   write fails with `Retry` only if it has left nothing behind.
+/// - A writer that has [`Self::positions`] shows no line before its commit, and makes lines and
+///   positions durable together. It skips the lines of ranges that it has committed already, so a
+///   retry repeats nothing.
+/// - Any other writer's lines are out once [`Self::write`] returns, and [`Self::abort`] does not
+///   take them back. Its write fails with `Retry` only if it has left nothing behind.
 /// - A file that is empty gets its header before its first line, and never again.
 pub trait Writer: Send {
     /// Where the columns chosen for CSV are kept between runs, if anywhere.

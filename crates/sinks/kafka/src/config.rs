@@ -2,17 +2,25 @@
 
 use offtake_config::sink_keys::Syntax::{Either, Map};
 use offtake_config::sink_keys::{
-    ANY_TEXT, BROKER_LIST, Count, Custom, Defaulted, Item, Key, KeyGroup, ListOf, Required, Section, TEXT, TemplateUse,
-    ValueType, Words, property, reject_property, template,
+    ANY_TEXT, BROKER_LIST, Count, Custom, Defaulted, Item, Key, KeyGroup, ListOf, Required,
+    Section, TEXT, TemplateUse, ValueType, Words, property, reject_property, template,
 };
 use offtake_core::{
-    Keyword, Partitioner, Piece, ProducerSettings, Secret, SourceSettings, TOPIC_NAME_RULE, Template, TopicSelection,
-    is_legal_topic_name,
+    Keyword, Partitioner, Piece, ProducerSettings, Secret, SourceSettings, TOPIC_NAME_RULE,
+    Template, TopicSelection, is_legal_topic_name,
 };
 
 use crate::settings::{Kept, TopicSettings};
 
-pub(crate) const KEYS: KeyGroup = &[&BROKERS, &TOPIC, &PARTITIONER, &KEYLESS, &KEEP, &COMPRESSION, &PROPERTIES];
+pub(crate) const KEYS: KeyGroup = &[
+    &BROKERS,
+    &TOPIC,
+    &PARTITIONER,
+    &KEYLESS,
+    &KEEP,
+    &COMPRESSION,
+    &PROPERTIES,
+];
 
 const BROKERS: Required<Vec<String>> = Key::required(
     "brokers",
@@ -30,7 +38,16 @@ const TOPIC: Required<String> = Key::required(
 );
 const PARTITIONER: Defaulted<Partitioner> = Key::defaulted(
     "partitioner",
-    &Custom { syntax: Either(&[&PARTITIONERS, &Count { min: 0, max: i32::MAX as usize }]), read: partitioner },
+    &Custom {
+        syntax: Either(&[
+            &PARTITIONERS,
+            &Count {
+                min: 0,
+                max: i32::MAX as usize,
+            },
+        ]),
+        read: partitioner,
+    },
     "murmur2",
     "Chooses each record's partition. The hashes are those of Java, librdkafka and Sarama, and a \
      number is one partition.",
@@ -54,7 +71,13 @@ const KEEP: Key<Vec<RecordPart>> = Key::optional(
 );
 const COMPRESSION: Key<&str> = Key::optional(
     "compression",
-    &Words(&[codec("lz4"), codec("none"), codec("gzip"), codec("snappy"), codec("zstd")]),
+    &Words(&[
+        codec("lz4"),
+        codec("none"),
+        codec("gzip"),
+        codec("snappy"),
+        codec("zstd"),
+    ]),
     "`lz4`",
     "The codec of the record batches.",
 );
@@ -77,8 +100,13 @@ const fn codec(name: &'static str) -> (&'static str, &'static str) {
     (name, name)
 }
 
-pub(crate) fn read(section: &Section<'_>, source: Option<&SourceSettings>) -> Option<TopicSettings> {
-    let topics = source.map(|source| source.topics.clone()).unwrap_or_default();
+pub(crate) fn read(
+    section: &Section<'_>,
+    source: Option<&SourceSettings>,
+) -> Option<TopicSettings> {
+    let topics = source
+        .map(|source| source.topics.clone())
+        .unwrap_or_default();
     let partitioner = section.value(&PARTITIONER);
     let producer = producer(section, source);
     let item = section.require(&TOPIC)?;
@@ -94,7 +122,10 @@ pub(crate) fn read(section: &Section<'_>, source: Option<&SourceSettings>) -> Op
     }
     let scatters_keyless = section.value_with(&KEYLESS, |item| match partitioner {
         Partitioner::Murmur2 | Partitioner::Crc32 | Partitioner::Fnv1a => KEYLESS.read(item),
-        _ => item.fail("`keyless` is for a partitioner that hashes keys", "remove it"),
+        _ => item.fail(
+            "`keyless` is for a partitioner that hashes keys",
+            "remove it",
+        ),
     });
     let listed = section.read(&KEEP);
     let keeps = |part| listed.as_ref().is_none_or(|listed| listed.contains(&part));
@@ -103,7 +134,13 @@ pub(crate) fn read(section: &Section<'_>, source: Option<&SourceSettings>) -> Op
         headers: keeps(RecordPart::Headers),
         timestamp: keeps(RecordPart::Timestamp),
     };
-    Some(TopicSettings { producer, topic, partitioner, scatters_keyless, kept })
+    Some(TopicSettings {
+        producer,
+        topic,
+        partitioner,
+        scatters_keyless,
+        kept,
+    })
 }
 
 fn partitioner(item: &Item<'_>) -> Option<Partitioner> {
@@ -115,23 +152,34 @@ fn partitioner(item: &Item<'_>) -> Option<Partitioner> {
 
 fn producer(section: &Section<'_>, source: Option<&SourceSettings>) -> ProducerSettings {
     let mut producer = match source {
-        Some(source) if source.is_kafka() && !section.has(&BROKERS) => ProducerSettings::beside(source),
+        Some(source) if source.is_kafka() && !section.has(&BROKERS) => {
+            ProducerSettings::beside(source)
+        }
         _ => ProducerSettings {
             brokers: section.read_required(&BROKERS).unwrap_or_default(),
             properties: Default::default(),
         },
     };
     if let Some(codec) = section.read(&COMPRESSION) {
-        producer.properties.insert("compression.codec".to_owned(), Secret(codec.into()));
+        producer
+            .properties
+            .insert("compression.codec".to_owned(), Secret(codec.into()));
     }
-    let entries = section.read_with(&PROPERTIES, Item::entries).unwrap_or_default();
+    let entries = section
+        .read_with(&PROPERTIES, Item::entries)
+        .unwrap_or_default();
     for (name, item) in &entries {
         if let Some(value) = item.any_text() {
-            producer.properties.insert((*name).to_owned(), property(item, name, value));
+            producer
+                .properties
+                .insert((*name).to_owned(), property(item, name, value));
         }
     }
     // Each is checked against all of the others.
-    for (name, item) in entries.iter().filter(|(name, _)| producer.properties.contains_key(*name)) {
+    for (name, item) in entries
+        .iter()
+        .filter(|(name, _)| producer.properties.contains_key(*name))
+    {
         if let Err(why) = offtake_kafka::check_producer_property(&producer, name) {
             reject_property(item, &why);
         }
@@ -142,6 +190,8 @@ fn producer(section: &Section<'_>, source: Option<&SourceSettings>) -> ProducerS
 /// Which topics a pattern brings is known only when running, and is checked again then.
 fn is_among(written: &Template, read: &TopicSelection) -> bool {
     written.0 == [Piece::Topic]
-        || read.exact_names().any(|name| read.has_topic(&written.render(|piece| read.fill(piece, name))))
+        || read
+            .exact_names()
+            .any(|name| read.has_topic(&written.render(|piece| read.fill(piece, name))))
         || (written.is_fixed() && read.has_topic(&written.to_string()))
 }

@@ -1,4 +1,5 @@
-//! `kind: kafka`: what the runtime needs to know of a sink that writes to topics, and how to make one.
+//! `kind: kafka`: what the runtime needs to know of a sink that writes to topics, and how to make
+//! one.
 
 use std::sync::Arc;
 
@@ -7,8 +8,8 @@ use offtake_config::{SinkKind, SinkSection};
 use offtake_core::{FatalError, Partition, Positions};
 use offtake_engine::{Outcome, PositionStore, Sink};
 use offtake_sink::{
-    AuditSupport, Capabilities, CheckReport, DeadLetterPlace, KafkaOutput, NewDigestStore, SinkContext, SinkFactory,
-    SinkNames,
+    AuditSupport, Capabilities, CheckReport, DeadLetterPlace, KafkaOutput, NewDigestStore,
+    SinkContext, SinkFactory, SinkNames,
 };
 
 use crate::config;
@@ -26,8 +27,13 @@ pub const KAFKA: SinkKind = SinkKind {
 
 fn read(section: &SinkSection<'_>) -> Option<Arc<dyn SinkFactory>> {
     let settings = config::read(&section.keys, section.source)?;
-    let is_at_source = section.source.is_some_and(|source| settings.producer.is_at(&source.brokers));
-    Some(Arc::new(TopicFactory { settings, is_at_source }))
+    let is_at_source = section
+        .source
+        .is_some_and(|source| settings.producer.is_at(&source.brokers));
+    Some(Arc::new(TopicFactory {
+        settings,
+        is_at_source,
+    }))
 }
 
 #[derive(Debug, PartialEq)]
@@ -39,7 +45,10 @@ struct TopicFactory {
 
 impl TopicFactory {
     fn resolved(&self, context: &SinkContext) -> TopicSettings {
-        TopicSettings { producer: context.resolve(&self.settings.producer), ..self.settings.clone() }
+        TopicSettings {
+            producer: context.resolve(&self.settings.producer),
+            ..self.settings.clone()
+        }
     }
 
     fn sink(&self, context: SinkContext) -> Result<TopicSink, FatalError> {
@@ -72,23 +81,45 @@ impl SinkFactory for TopicFactory {
     }
 
     fn describe(&self, _pipeline: &str) -> String {
-        format!("topic {} in Kafka at {}", self.settings.topic, self.settings.producer.brokers.join(","))
+        format!(
+            "topic {} in Kafka at {}",
+            self.settings.topic,
+            self.settings.producer.brokers.join(",")
+        )
     }
 
     fn names(&self, _context: &SinkContext) -> Result<SinkNames, FatalError> {
-        Ok(SinkNames { label: self.default_id(), target: format!("topic {}", self.settings.topic) })
+        Ok(SinkNames {
+            label: self.default_id(),
+            target: format!("topic {}", self.settings.topic),
+        })
     }
 
     fn has_store_of(&self, other: &dyn SinkFactory) -> bool {
-        other.downcast::<Self>().is_some_and(|other| self.settings.producer.is_at(&other.settings.producer.brokers))
+        other.downcast::<Self>().is_some_and(|other| {
+            self.settings
+                .producer
+                .is_at(&other.settings.producer.brokers)
+        })
     }
 
     fn kafka_output(&self) -> Option<KafkaOutput<'_>> {
-        Some(KafkaOutput { producer: &self.settings.producer, topic: &self.settings.topic })
+        Some(KafkaOutput {
+            producer: &self.settings.producer,
+            topic: &self.settings.topic,
+        })
     }
 
-    fn check(&self, context: SinkContext, _saved: &Positions, partitions: &[Partition]) -> Outcome<CheckReport> {
-        Ok(CheckReport { findings: self.sink(context)?.inspect(partitions)?, warnings: Vec::new() })
+    fn check(
+        &self,
+        context: SinkContext,
+        _saved: &Positions,
+        partitions: &[Partition],
+    ) -> Outcome<CheckReport> {
+        Ok(CheckReport {
+            findings: self.sink(context)?.inspect(partitions)?,
+            warnings: Vec::new(),
+        })
     }
 
     fn verifier(&self, context: SinkContext, new_digests: NewDigestStore) -> Outcome<AuditSupport> {

@@ -11,8 +11,18 @@ pub(crate) fn find_or_create(destination: &TargetCluster, name: &str) -> Outcome
     destination.find_or_create(name, 1, &[], &SETTINGS)
 }
 
-pub(crate) fn send(producer: &Producer, topic: &Topic, pipeline: &str, letters: &[DeadLetter<'_>]) -> Outcome {
-    for DeadLetter { partition, record, error } in letters {
+pub(crate) fn send(
+    producer: &Producer,
+    topic: &Topic,
+    pipeline: &str,
+    letters: &[DeadLetter<'_>],
+) -> Outcome {
+    for DeadLetter {
+        partition,
+        record,
+        error,
+    } in letters
+    {
         let cause = [
             ("offtake.pipeline", pipeline.to_owned()),
             ("offtake.topic", partition.topic.clone()),
@@ -23,13 +33,36 @@ pub(crate) fn send(producer: &Producer, topic: &Topic, pipeline: &str, letters: 
             ("offtake.cause", error.code.as_str().to_owned()),
             ("offtake.summary", error.summary.clone()),
         ];
-        let headers = record.headers.chain(cause.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))));
-        topic.admit(record_bytes(record.key, record.value, headers.clone()), record.key.is_some(), 0).map_err(|why| {
-            FatalError::failed(format!("the bad record at {partition} offset {} cannot be a dead letter either: {why}. Its error was: {error}", record.meta.offset))
-        })?;
+        let headers = record.headers.chain(
+            cause
+                .iter()
+                .map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))),
+        );
+        topic
+            .admit(
+                record_bytes(record.key, record.value, headers.clone()),
+                record.key.is_some(),
+                0,
+            )
+            .map_err(|why| {
+                FatalError::failed(format!(
+                    "the bad record at {partition} offset {} cannot be a dead letter either: \
+                     {why}. Its error was: {error}",
+                    record.meta.offset
+                ))
+            })?;
         // The letter has today's time, so that retention does not delete it at once.
         let partition = topic.partition_for(Partitioner::Source, None, partition.number);
-        producer.send(topic, Message { partition, key: record.key, value: record.value, timestamp_ms: 0 }, headers)?;
+        producer.send(
+            topic,
+            Message {
+                partition,
+                key: record.key,
+                value: record.value,
+                timestamp_ms: 0,
+            },
+            headers,
+        )?;
     }
     Ok(())
 }
@@ -43,7 +76,12 @@ pub struct DeadLetterTopic {
 }
 
 impl DeadLetterTopic {
-    pub fn new(settings: &ProducerSettings, name: &str, pipeline: &str, stop: &Stop) -> Result<Self, FatalError> {
+    pub fn new(
+        settings: &ProducerSettings,
+        name: &str,
+        pipeline: &str,
+        stop: &Stop,
+    ) -> Result<Self, FatalError> {
         Ok(Self {
             destination: TargetCluster::new(settings, stop)?,
             name: name.to_owned(),
@@ -59,7 +97,10 @@ impl DeadLetterQueue for DeadLetterTopic {
             Some(connected) => connected,
             None => {
                 let topic = find_or_create(&self.destination, &self.name)?;
-                (topic.clone(), Producer::new(&self.destination, &[topic], None)?)
+                (
+                    topic.clone(),
+                    Producer::new(&self.destination, &[topic], None)?,
+                )
             }
         };
         send(&producer, &topic, &self.pipeline, letters)?;

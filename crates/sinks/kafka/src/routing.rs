@@ -1,7 +1,9 @@
-//! Which topic the records of each source partition go to. Missing topics are created here, before anything is sent.
+//! Which topic the records of each source partition go to. Missing topics are created here, before
+//! anything is sent.
 
 use offtake_core::{
-    DeadLetters, ErrorKind, FatalError, Partitioner, Positions, SourceSettings, Template, TopicSelection,
+    DeadLetters, ErrorKind, FatalError, Partitioner, Positions, SourceSettings, Template,
+    TopicSelection,
 };
 use offtake_engine::Outcome;
 use offtake_kafka::{TargetCluster, Topic};
@@ -38,7 +40,11 @@ impl TopicRoutes {
     }
 
     pub fn all_topics(&self) -> Vec<Topic> {
-        self.topics.iter().chain(&self.dead_letters).cloned().collect()
+        self.topics
+            .iter()
+            .chain(&self.dead_letters)
+            .cloned()
+            .collect()
     }
 }
 
@@ -52,7 +58,11 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub fn new(settings: &TopicSettings, source: &SourceSettings, dead_letters: Option<&DeadLetters>) -> Self {
+    pub fn new(
+        settings: &TopicSettings,
+        source: &SourceSettings,
+        dead_letters: Option<&DeadLetters>,
+    ) -> Self {
         Self {
             template: settings.topic.clone(),
             partitioner: settings.partitioner,
@@ -66,11 +76,16 @@ impl Router {
     }
 
     pub fn topic_for(&self, source_topic: &str) -> String {
-        self.template.render(|piece| self.source_topics.fill(piece, source_topic))
+        self.template
+            .render(|piece| self.source_topics.fill(piece, source_topic))
     }
 
     /// Finds or creates the topics for these partitions.
-    pub fn route(&self, destination: &TargetCluster, positions: &Positions) -> Outcome<TopicRoutes> {
+    pub fn route(
+        &self,
+        destination: &TargetCluster,
+        positions: &Positions,
+    ) -> Outcome<TopicRoutes> {
         let mut routes = TopicRoutes::default();
         for (partition, position) in positions {
             let name = self.topic_for(&partition.topic);
@@ -88,7 +103,10 @@ impl Router {
                     routes.topics.len() - 1
                 }
             };
-            routes.by_slot.push(SlotRoute { source_partition: partition.number, topic: index });
+            routes.by_slot.push(SlotRoute {
+                source_partition: partition.number,
+                topic: index,
+            });
         }
         if let Some(name) = &self.dead_letter_topic {
             routes.dead_letters = Some(letter_topic::find_or_create(destination, name)?);
@@ -96,11 +114,17 @@ impl Router {
         Ok(routes)
     }
 
-    fn check_no_loop(&self, destination: &TargetCluster, name: &str, source_cluster: &str) -> Result<(), FatalError> {
+    fn check_no_loop(
+        &self,
+        destination: &TargetCluster,
+        name: &str,
+        source_cluster: &str,
+    ) -> Result<(), FatalError> {
         for own in std::iter::once(name).chain(self.dead_letter_topic.as_deref()) {
             if self.source_topics.has_topic(own) && destination.cluster_id() == source_cluster {
                 return Err(FatalError::usage(format!(
-                    "the pipeline would read its own output, topic {own}, for ever. Change `sink.topic` or `source.topics`"
+                    "the pipeline would read its own output, topic {own}, for ever. Change \
+                     `sink.topic` or `source.topics`"
                 )));
             }
         }
@@ -115,10 +139,17 @@ impl Router {
         source_topic: &str,
         positions: &Positions,
     ) -> Outcome<Topic> {
-        if positions.iter().any(|(partition, at)| at.delivered && self.topic_for(&partition.topic) == name) {
+        if positions
+            .iter()
+            .any(|(partition, at)| at.delivered && self.topic_for(&partition.topic) == name)
+        {
             return Err(self.deleted_topic_error(name, positions).into());
         }
-        let last = positions.keys().filter(|each| each.topic == source_topic).map(|each| each.number).max();
+        let last = positions
+            .keys()
+            .filter(|each| each.topic == source_topic)
+            .map(|each| each.number)
+            .max();
         let partitions = match last {
             Some(last) if self.mirrors_partitions => last + 1,
             _ => DEFAULT_PARTITIONS,
@@ -132,8 +163,8 @@ impl Router {
         let gone = name.to_owned();
         FatalError::with_commands(ErrorKind::DataMissing, move |commands| {
             format!(
-                "topic {gone} is gone, though the saved positions say that records were written to it. \
-                 Fill it anew after {}",
+                "topic {gone} is gone, though the saved positions say that records were written \
+                 to it. Fill it anew after {}",
                 commands.reset_to("earliest")
             )
         })

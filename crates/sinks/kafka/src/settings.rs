@@ -7,7 +7,8 @@ pub struct TopicSettings {
     pub producer: ProducerSettings,
     pub topic: Template,
     pub partitioner: Partitioner,
-    /// Whether a hash sends records without a key anywhere, rather than after their source partition.
+    /// Whether a hash sends records without a key anywhere, rather than after their source
+    /// partition.
     pub scatters_keyless: bool,
     pub kept: Kept,
 }

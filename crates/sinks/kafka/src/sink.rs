@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 
 use offtake_core::text::counted;
 use offtake_core::{
-    Delivery, FatalError, OffsetRange, Partition, Positions, RangeKind, Record, Target, Targets, now_ms,
+    Delivery, FatalError, OffsetRange, Partition, Positions, RangeKind, Record, Target, Targets,
+    now_ms,
 };
-use offtake_engine::{Clock, CommitState, ConnectorError, Encoder, Outcome, PositionStore, Sink, WriteRequest};
+use offtake_engine::{
+    Clock, CommitState, ConnectorError, Encoder, Outcome, PositionStore, Sink, WriteRequest,
+};
 use offtake_kafka::{Admin, Message, Producer, RequiredAcl, TargetCluster};
 use offtake_sink::SinkContext;
 
@@ -34,10 +37,22 @@ pub struct TopicSink {
 
 impl TopicSink {
     pub fn new(settings: &TopicSettings, context: SinkContext) -> Result<Self, FatalError> {
-        let SinkContext { source, delivery, id, dead_letters, holder, group, stop, clock, .. } = context;
+        let SinkContext {
+            source,
+            delivery,
+            id,
+            dead_letters,
+            holder,
+            group,
+            stop,
+            clock,
+            ..
+        } = context;
         let target = Target::new(format!("topic {}", settings.topic), id.as_deref());
         let group = match group {
-            Some(group) if delivery == Delivery::ExactlyOnce => Some(group.for_targets(&Targets::only(target.clone()))),
+            Some(group) if delivery == Delivery::ExactlyOnce => {
+                Some(group.for_targets(&Targets::only(target.clone())))
+            }
             _ => None,
         };
         let destination = TargetCluster::new(&settings.producer, &stop)?;
@@ -70,7 +85,8 @@ impl TopicSink {
         }
         if let Some(id) = self.writer.transactional_id() {
             findings.push(format!(
-                "under ACLs it needs Write on transactional ids that start with `{}`; trying that would fence a running instance",
+                "under ACLs it needs Write on transactional ids that start with `{}`; trying that \
+                 would fence a running instance",
                 id.trim_end()
             ));
         }
@@ -80,9 +96,16 @@ impl TopicSink {
     fn inspect_topic(&self, admin: &Admin, name: &str) -> Outcome<String> {
         let found = self.writer.destination.find(name)?;
         admin.check_access(&RequiredAcl::WriteTopic(name))?;
-        let Some(topic) = found else { return Ok(format!("topic {name} does not exist yet, and will be created")) };
+        let Some(topic) = found else {
+            return Ok(format!(
+                "topic {name} does not exist yet, and will be created"
+            ));
+        };
         topic.check(self.settings.partitioner)?;
-        Ok(format!("topic {name} has {}", counted(topic.partitions as u64, "partition")))
+        Ok(format!(
+            "topic {name} has {}",
+            counted(topic.partitions as u64, "partition")
+        ))
     }
 
     pub(crate) fn route(&mut self, positions: &Positions) -> Outcome {
@@ -94,7 +117,12 @@ impl TopicSink {
 
     pub(crate) fn entries(&self, ranges: &[OffsetRange]) -> Vec<PositionRecord> {
         let entry = |range: &OffsetRange| {
-            PositionRecord::new(&self.target, &range.partition, &range.to, range.kind == RangeKind::Takeover)
+            PositionRecord::new(
+                &self.target,
+                &range.partition,
+                &range.to,
+                range.kind == RangeKind::Takeover,
+            )
         };
         ranges.iter().map(entry).collect()
     }
@@ -109,8 +137,19 @@ fn send_records(
     let now = now_ms();
     for part in &request.parts {
         for &Placement { index, partition } in part.output {
-            let Record { meta, key, value, headers, .. } = stripped(part.batch.record(index), kept, now);
-            let message = Message { partition, key, value, timestamp_ms: meta.timestamp_ms };
+            let Record {
+                meta,
+                key,
+                value,
+                headers,
+                ..
+            } = stripped(part.batch.record(index), kept, now);
+            let message = Message {
+                partition,
+                key,
+                value,
+                timestamp_ms: meta.timestamp_ms,
+            };
             producer.send(routes.topic(meta.slot), message, headers)?;
         }
     }
@@ -120,7 +159,10 @@ fn send_records(
 impl Sink for TopicSink {
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
         self.route(positions)?;
-        Ok(Box::new(TopicEncoder::new(self.routes.clone(), self.settings.clone())))
+        Ok(Box::new(TopicEncoder::new(
+            self.routes.clone(),
+            self.settings.clone(),
+        )))
     }
 
     fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
@@ -159,7 +201,9 @@ impl Sink for TopicSink {
         self.refreshed_at = self.clock.now();
         for topic in &self.routes.topics {
             // While Kafka does not say, a topic is taken to be as it was.
-            let Ok(current) = self.writer.destination.find(&topic.name) else { continue };
+            let Ok(current) = self.writer.destination.find(&topic.name) else {
+                continue;
+            };
             if current.as_ref() != Some(topic) {
                 return Err(ConnectorError::SchemaChanged);
             }

@@ -1,7 +1,7 @@
 //! The sink's producer and its transactions, which commit records and positions together.
 //!
-//! After any error, and with each new producer, it is unknown whether the last commit took effect. The next one then
-//! reads the saved positions first.
+//! After any error, and with each new producer, it is unknown whether the last commit took effect.
+//! The next one then reads the saved positions first.
 
 use offtake_core::{Delivery, FatalError, OffsetRange};
 use offtake_engine::{CommitState, ConnectorError, Outcome};
@@ -12,11 +12,13 @@ use crate::position_topic::{self, PositionRecord, PositionTopic, ReadTo};
 /// What a write has left for its commit.
 struct PendingCommit {
     entries: Vec<PositionRecord>,
-    /// For a member of a group. They are taken before anything is sent, while the partitions are still its own.
+    /// For a member of a group. They are taken before anything is sent, while the partitions are
+    /// still its own.
     group_offsets: Option<TransactionOffsets>,
 }
 
-/// Without exactly-once delivery it uses no transactions: beginning only sends, and committing only flushes.
+/// Without exactly-once delivery it uses no transactions: beginning only sends, and committing only
+/// flushes.
 pub(crate) struct TopicWriter {
     pub destination: TargetCluster,
     /// That of this sink's set of positions.
@@ -89,13 +91,18 @@ impl TopicWriter {
         self.positions_are_verified = true;
     }
 
-    /// Whether `ranges` are yet to be committed. It reads the saved positions only if they are in doubt.
+    /// Whether `ranges` are yet to be committed. It reads the saved positions only if they are in
+    /// doubt.
     pub fn commit_state(&mut self, ranges: &[OffsetRange]) -> Outcome<CommitState> {
         self.connect()?;
         if self.positions_are_verified || ranges.is_empty() {
             return Ok(CommitState::Pending);
         }
-        let saved = self.position_topic().read(&self.destination, ReadTo::End)?.saved().positions;
+        let saved = self
+            .position_topic()
+            .read(&self.destination, ReadTo::End)?
+            .saved()
+            .positions;
         let state = CommitState::of(ranges, |partition| Some(saved.get(partition)?.offset));
         self.positions_are_verified = state != CommitState::Fenced;
         Ok(state)
@@ -105,7 +112,11 @@ impl TopicWriter {
     pub fn start_producer(&mut self) -> Outcome {
         if self.producer.is_none() {
             self.positions_are_verified = false;
-            let producer = Producer::new(&self.destination, &self.topics, self.transactional_id().as_deref());
+            let producer = Producer::new(
+                &self.destination,
+                &self.topics,
+                self.transactional_id().as_deref(),
+            );
             self.producer = Some(producer.map_err(|error| self.reclassify(error))?);
         }
         Ok(())
@@ -119,27 +130,51 @@ impl TopicWriter {
     }
 
     /// Commits what `fill` sends, and with it `entries` if this sink keeps positions.
-    pub fn transact(&mut self, entries: Vec<PositionRecord>, fill: impl FnOnce(&Producer) -> Outcome) -> Outcome {
+    pub fn transact(
+        &mut self,
+        entries: Vec<PositionRecord>,
+        fill: impl FnOnce(&Producer) -> Outcome,
+    ) -> Outcome {
         self.begin(entries, fill)?;
         self.commit()
     }
 
     /// Sends the first half of a transaction, or without exactly-once delivery the records alone.
-    pub fn begin(&mut self, entries: Vec<PositionRecord>, fill: impl FnOnce(&Producer) -> Outcome) -> Outcome {
+    pub fn begin(
+        &mut self,
+        entries: Vec<PositionRecord>,
+        fill: impl FnOnce(&Producer) -> Outcome,
+    ) -> Outcome {
         self.connect()?;
-        let Some(producer) = &self.producer else { return Ok(()) };
+        let Some(producer) = &self.producer else {
+            return Ok(());
+        };
         let own = position_topic::own_positions(&entries);
-        let member = self.group.as_ref().filter(|group| group.is_member() && !own.is_empty());
-        let group_offsets = member.map(|group| group.for_transaction(&own)).transpose()?;
-        let sent = if self.is_transactional() { producer.begin_transaction(|| fill(producer)) } else { fill(producer) };
+        let member = self
+            .group
+            .as_ref()
+            .filter(|group| group.is_member() && !own.is_empty());
+        let group_offsets = member
+            .map(|group| group.for_transaction(&own))
+            .transpose()?;
+        let sent = if self.is_transactional() {
+            producer.begin_transaction(|| fill(producer))
+        } else {
+            fill(producer)
+        };
         sent.map_err(|error| self.after_error(error))?;
-        self.transaction = Some(PendingCommit { entries, group_offsets });
+        self.transaction = Some(PendingCommit {
+            entries,
+            group_offsets,
+        });
         Ok(())
     }
 
     /// Does nothing if [`Self::begin`] was not called, as when an earlier try has taken effect.
     pub fn commit(&mut self) -> Outcome {
-        let (Some(transaction), Some(producer)) = (self.transaction.take(), &self.producer) else { return Ok(()) };
+        let (Some(transaction), Some(producer)) = (self.transaction.take(), &self.producer) else {
+            return Ok(());
+        };
         let is_member = transaction.group_offsets.is_some();
         let committed = match &self.positions {
             Some(topic) => producer.commit_transaction(transaction.group_offsets, || {
@@ -169,9 +204,13 @@ impl TopicWriter {
     }
 
     pub fn abort(&mut self) {
-        let Some(_transaction) = self.transaction.take() else { return };
+        let Some(_transaction) = self.transaction.take() else {
+            return;
+        };
         // A new producer knows nothing of what this one has queued.
-        let Some(producer) = self.producer.take() else { return };
+        let Some(producer) = self.producer.take() else {
+            return;
+        };
         if self.is_transactional() {
             producer.abandon_transaction();
         }
@@ -180,15 +219,21 @@ impl TopicWriter {
     /// What the producer's error means under this delivery mode.
     fn reclassify(&self, error: ConnectorError) -> ConnectorError {
         match error {
-            // Kafka fences a producer both for a newer one and for a transaction that has timed out. A member shares its
-            // transactional id with no other, so it may take it again.
-            ConnectorError::Fenced if self.group.is_some() => ConnectorError::OutcomeUnknown("a transaction has timed out".into()),
+            // Kafka fences a producer both for a newer one and for a transaction that has timed
+            // out. A member shares its transactional id with no other, so it may take
+            // it again.
+            ConnectorError::Fenced if self.group.is_some() => {
+                ConnectorError::OutcomeUnknown("a transaction has timed out".into())
+            }
             ConnectorError::Fenced => FatalError::failed(
-                "fenced: a newer instance of this pipeline has taken over, or a transaction has timed out. Nothing is lost or repeated",
+                "fenced: a newer instance of this pipeline has taken over, or a transaction has \
+                 timed out. Nothing is lost or repeated",
             )
             .into(),
             // Without a transaction, the search for the record sends its neighbours again.
-            ConnectorError::Refused(why) if self.delivery == Delivery::AtMostOnce => ConnectorError::OutcomeUnknown(why),
+            ConnectorError::Refused(why) if self.delivery == Delivery::AtMostOnce => {
+                ConnectorError::OutcomeUnknown(why)
+            }
             other => other,
         }
     }

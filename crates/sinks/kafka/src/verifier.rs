@@ -30,52 +30,79 @@ impl Encoder for NoEncoding {
 
 fn digest(topic: &str, record: &Record<'_>, kept: Kept) -> Digest {
     let key = if kept.key { record.key } else { None };
-    let headers: Vec<_> = if kept.headers { record.headers.collect() } else { Vec::new() };
-    Digest::of((topic, key.or(record.value.map(first_field))), (topic, key, record.value, headers))
+    let headers: Vec<_> = if kept.headers {
+        record.headers.collect()
+    } else {
+        Vec::new()
+    };
+    Digest::of(
+        (topic, key.or(record.value.map(first_field))),
+        (topic, key, record.value, headers),
+    )
 }
 
 impl TopicVerifier {
     pub fn new(settings: TopicSettings, source: SourcePlan, digests: Box<dyn DigestStore>) -> Self {
-        Self { settings, source, topics: Vec::new(), written: BTreeSet::new(), digests }
+        Self {
+            settings,
+            source,
+            topics: Vec::new(),
+            written: BTreeSet::new(),
+            digests,
+        }
     }
 }
 
 impl Verifier for TopicVerifier {
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
         let topic_for = |partition: &Partition| {
-            self.settings.topic.render(|piece| self.source.settings.topics.fill(piece, &partition.topic))
+            self.settings
+                .topic
+                .render(|piece| self.source.settings.topics.fill(piece, &partition.topic))
         };
         self.topics = positions.keys().map(topic_for).collect();
         Ok(Box::new(NoEncoding))
     }
 
     fn expect(&mut self, request: &WriteRequest<'_>) -> Outcome {
-        for record in request.parts.iter().flat_map(|part| part.batch.good_records()) {
+        for record in request
+            .parts
+            .iter()
+            .flat_map(|part| part.batch.good_records())
+        {
             let topic = &self.topics[record.meta.slot as usize];
             if !self.written.contains(topic) {
                 self.written.insert(topic.clone());
             }
-            self.digests.add_expected(digest(topic, &record, self.settings.kept), record.meta);
+            self.digests
+                .add_expected(digest(topic, &record, self.settings.kept), record.meta);
         }
         Ok(())
     }
 
     fn compare(&mut self, partitions: &[Partition], findings: &mut Findings) -> Outcome<u64> {
-        let all = Kept { key: true, headers: true, timestamp: true };
+        let all = Kept {
+            key: true,
+            headers: true,
+            timestamp: true,
+        };
         let mut is_whole = true;
         for topic in &self.written {
             let each = |record: &Record<'_>| self.digests.add_found(digest(topic, record, all));
-            let holds_all_it_ever_held = scan_topic(&self.source, &self.settings.producer, topic, each)?;
+            let holds_all_it_ever_held =
+                scan_topic(&self.source, &self.settings.producer, topic, each)?;
             is_whole &= holds_all_it_ever_held;
         }
         let mut own = Findings::default();
         self.digests.compare(partitions, &mut own)?;
         if !is_whole && own.missing + own.changed > 0 {
             findings.unchecked.push(format!(
-                "{} that the output lacks, since retention or compaction may have removed them. Narrow the audit with `--since`",
+                "{} that the output lacks, since retention or compaction may have removed them. \
+                 Narrow the audit with `--since`",
                 counted(own.missing + own.changed, "record")
             ));
-            own.records.retain(|record| record.kind == DiscrepancyKind::Doubled);
+            own.records
+                .retain(|record| record.kind == DiscrepancyKind::Doubled);
             own.unexplained += own.changed;
             own.missing = 0;
             own.changed = 0;

@@ -9,7 +9,8 @@ use crate::encoder::{TablePlan, TableRows};
 use crate::routing::BoundTable;
 use crate::table::RowRef;
 
-/// The search reports back after this many, so that `error_limit` can end a run in which every record is bad.
+/// The search reports back after this many, so that `error_limit` can end a run in which every
+/// record is bad.
 const ENOUGH: usize = 1000;
 
 type Suspect<'r, 'a> = (&'r [RowRef<'a>], DataError);
@@ -28,8 +29,9 @@ pub fn search<'r, 'a>(
     mut write: impl FnMut(&[RowRef<'_>]) -> Result<(), WriteError>,
 ) -> Outcome<Vec<Suspect<'r, 'a>>> {
     let mut attempt = |rows: &[RowRef<'_>]| data_error_of(write(rows));
-    let may_be_early =
-        |error: &DataError| error.attribution == Attribution::RowUnlessEarly && order == SearchOrder::Any;
+    let may_be_early = |error: &DataError| {
+        error.attribution == Attribution::RowUnlessEarly && order == SearchOrder::Any
+    };
     let (mut suspects, mut certain) = (Vec::new(), 0);
     // Those from this index on have failed after another row passed.
     let mut first_after_a_pass = None;
@@ -51,7 +53,8 @@ pub fn search<'r, 'a>(
             break;
         }
     }
-    let is_doubtful = |(_, error): &&Suspect<'_, '_>| error.attribution == Attribution::RowIfOthersPass;
+    let is_doubtful =
+        |(_, error): &&Suspect<'_, '_>| error.attribution == Attribution::RowIfOthersPass;
     if let Some((_, error)) = suspects.iter().find(is_doubtful).cloned() {
         let undecided = || {
             ConnectorError::Undecided(format!(
@@ -61,9 +64,17 @@ pub fn search<'r, 'a>(
         };
         if first_after_a_pass.is_none() {
             suspects.retain(|(_, error)| error.attribution != Attribution::RowIfOthersPass);
-            return if suspects.is_empty() { Err(undecided()) } else { Ok(suspects) };
+            return if suspects.is_empty() {
+                Err(undecided())
+            } else {
+                Ok(suspects)
+            };
         }
-        for (rows, _) in suspects.iter().take(first_after_a_pass.unwrap_or(0)).filter(is_doubtful) {
+        for (rows, _) in suspects
+            .iter()
+            .take(first_after_a_pass.unwrap_or(0))
+            .filter(is_doubtful)
+        {
             // The database was sick and has recovered, so the whole batch is tried anew.
             if attempt(rows)?.is_none() {
                 return Err(ConnectorError::Retry(error.message));
@@ -84,7 +95,8 @@ pub fn search<'r, 'a>(
     }
 }
 
-/// `None` if the rows were taken. Any other error has ended the transaction, so nothing may be tried after it.
+/// `None` if the rows were taken. Any other error has ended the transaction, so nothing may be
+/// tried after it.
 pub fn data_error_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataError>> {
     match attempt {
         Ok(()) => Ok(None),
@@ -95,9 +107,14 @@ pub fn data_error_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataErro
 
 /// Splits between records, near the middle. `None` if the rows are one record's.
 fn halves<'r, 'a>(rows: &'r [RowRef<'a>]) -> Option<(&'r [RowRef<'a>], &'r [RowRef<'a>])> {
-    let is_border = |&at: &usize| (rows[at - 1].part, rows[at - 1].record()) != (rows[at].part, rows[at].record());
+    let is_border = |&at: &usize| {
+        (rows[at - 1].part, rows[at - 1].record()) != (rows[at].part, rows[at].record())
+    };
     let middle = (rows.len() / 2).max(1);
-    (middle..rows.len()).chain((1..middle).rev()).find(is_border).map(|at| rows.split_at(at))
+    (middle..rows.len())
+        .chain((1..middle).rev())
+        .find(is_border)
+        .map(|at| rows.split_at(at))
 }
 
 /// Names the field and its value too, where the database names a column.
@@ -110,21 +127,41 @@ pub fn describe(
     let (part, index) = (rows[0].part, rows[0].record());
     let record = parts[part].batch.record(index);
     let fields = bound.fields();
-    let column = fields.iter().position(|column| rows.len() == 1 && error.column.as_ref() == Some(&column.name));
+    let column = fields
+        .iter()
+        .position(|column| rows.len() == 1 && error.column.as_ref() == Some(&column.name));
     let of_column = column.and_then(|column| {
         let explain = |row: &Row<'_>| {
-            let message = DatabaseMessage { message: error.message.clone(), summary: error.summary.clone() };
+            let message = DatabaseMessage {
+                message: error.message.clone(),
+                summary: error.summary.clone(),
+            };
             let field = &fields[column];
-            Err(row.does_not_fit(column, &field.name, &field.described, ValueError::Refused(Box::new(message))))
+            Err(row.does_not_fit(
+                column,
+                &field.name,
+                &field.described,
+                ValueError::Refused(Box::new(message)),
+            ))
         };
-        RowReader::new(mapping).read(plan.partition(&record), &record, explain).err()
+        RowReader::new(mapping)
+            .read(plan.partition(&record), &record, explain)
+            .err()
     });
     let error = match of_column {
         Some(error) => error.into(),
         None => {
             let with_table = |text: &str| format!("table {} refuses the row: {text}", table.name);
-            RecordError::with_summary(CauseCode::Refused, with_table(&error.message), with_table(&error.summary))
+            RecordError::with_summary(
+                CauseCode::Refused,
+                with_table(&error.message),
+                with_table(&error.summary),
+            )
         }
     };
-    BadRecord { part, record: index, error }
+    BadRecord {
+        part,
+        record: index,
+        error,
+    }
 }

@@ -8,7 +8,8 @@ pub enum Absent {
     Null,
     /// NULL is written, and the column is listed as omitted all the same.
     Noted,
-    /// The column's default is a constant, encoded here, so that its rows need no statement of their own.
+    /// The column's default is a constant, encoded here, so that its rows need no statement of
+    /// their own.
     Constant(Vec<u8>),
     /// The column is left out, for the database to fill.
     Omit,

@@ -2,12 +2,13 @@
 
 use offtake_config::sink_keys::Syntax::{Either, Flag, Keys, List, Map, Text};
 use offtake_config::sink_keys::{
-    self, AnyKey, COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, Count, Custom, Defaulted, FILTER, FLAG, Formats, Item,
-    KIND, Key, KeyGroup, KeySet, NAMES, Required, Section, TEXT, TIME, ValueType, Words, column_rule,
-    on_tombstone_without_deletes, read_columns, table_name,
+    self, AnyKey, COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, Count, Custom, Defaulted, FILTER,
+    FLAG, Formats, Item, KIND, Key, KeyGroup, KeySet, NAMES, Required, Section, TEXT, TIME,
+    ValueType, Words, column_rule, on_tombstone_without_deletes, read_columns, table_name,
 };
 use offtake_core::{
-    ColumnRule, Debezium, Decoding, Format, Keyword, OnTombstone, OnUnknownField, RowSettings, TopicSelection,
+    ColumnRule, Debezium, Decoding, Format, Keyword, OnTombstone, OnUnknownField, RowSettings,
+    TopicSelection,
 };
 
 use crate::settings::{Changes, Fill, Hooks, Mode, TableSettings, TargetSettings};
@@ -17,8 +18,10 @@ const MAX_TARGETS: usize = 64;
 
 const SQL: Custom<String> = Custom::text("SQL", |item| item.text());
 const SQL_TYPE: Custom<String> = Custom::text("SQL type", |item| item.text());
-const STATEMENTS: Custom<Vec<String>> =
-    Custom { syntax: List(&SQL), read: |hook| hook.list().iter().map(Item::text).collect() };
+const STATEMENTS: Custom<Vec<String>> = Custom {
+    syntax: List(&SQL),
+    read: |hook| hook.list().iter().map(Item::text).collect(),
+};
 
 /// Only PostgreSQL has these two.
 pub(crate) const DIALECT: Defaulted<DialectChoice> = Key::defaulted(
@@ -44,8 +47,8 @@ const BEFORE: Key<Vec<String>> = Key::optional(
     "before",
     &STATEMENTS,
     "none",
-    "A [hook](upserts.md#hooks) that runs once in each process, when it first owns partitions \
-     and before it looks at the table.",
+    "A [hook](upserts.md#hooks) that runs once in each process, when it first owns partitions and \
+     before it looks at the table.",
 );
 const AFTER_BATCH: Key<Vec<String>> = Key::optional(
     "after_batch",
@@ -56,7 +59,10 @@ const AFTER_BATCH: Key<Vec<String>> = Key::optional(
 );
 const AFTER_BATCH_EVERY: Defaulted<usize> = Key::defaulted(
     "after_batch_every",
-    &Count { min: 1, max: 1_000_000_000 },
+    &Count {
+        min: 1,
+        max: 1_000_000_000,
+    },
     "1",
     "With N, `after_batch` runs in each Nth batch.",
 );
@@ -64,8 +70,8 @@ const AFTER: Key<Vec<String>> = Key::optional(
     "after",
     &STATEMENTS,
     "none",
-    "A hook that runs when a process that got as far as `before` ends, unless it is killed. It \
-     is tried once.",
+    "A hook that runs when a process that got as far as `before` ends, unless it is killed. It is \
+     tried once.",
 );
 
 /// These stand only in the sink itself.
@@ -74,8 +80,8 @@ const TABLES: Key = Key::optional(
     "tables",
     &List(&Keys(&TABLE_ENTRY_KEYS)),
     "none",
-    "In place of `table` and its keys: [several tables](upserts.md#several-tables), each of \
-     which gets every record.",
+    "In place of `table` and its keys: [several tables](upserts.md#several-tables), each of which \
+     gets every record.",
 );
 const ON_BAD_LINE: Defaulted<bool> = Key::defaulted(
     "on_bad_line",
@@ -104,30 +110,48 @@ pub(crate) const TARGET_KEYS: KeyGroup = &[
     &EVOLVE,
     &CDC,
 ];
-/// Those of them that other sinks have too, though with other values and defaults. Messages list them first.
+/// Those of them that other sinks have too, though with other values and defaults. Messages list
+/// them first.
 pub(crate) const TABLE_ROW_KEYS: KeyGroup = &[&COLUMNS, &ON_UNKNOWN_FIELD, &ON_TOMBSTONE];
 /// Those of them that `mode: insert` has no use for.
-const UPDATE_KEYS: KeyGroup = &[&KEY, &VERSION, &PICK_BY, &UPDATE_COLUMNS, &UPDATE_WHEN, &DELETE_WHEN];
-const TABLE_ENTRY_KEYS: KeySet = KeySet { id: "target", title: "Entry of tables", keys: &[TARGET_KEYS] };
+const UPDATE_KEYS: KeyGroup = &[
+    &KEY,
+    &VERSION,
+    &PICK_BY,
+    &UPDATE_COLUMNS,
+    &UPDATE_WHEN,
+    &DELETE_WHEN,
+];
+const TABLE_ENTRY_KEYS: KeySet = KeySet {
+    id: "target",
+    title: "Entry of tables",
+    keys: &[TARGET_KEYS],
+};
 
 const TABLE: Required = Key::required(
     "table",
     &Text("`table` or `schema.table`"),
     "orders",
-    "The [table](tables.md) to write to. It may hold `{topic}` and a pattern's captures, as \
-     `{1}`.",
+    "The [table](tables.md) to write to. It may hold `{topic}` and a pattern's captures, as `{1}`.",
 )
 .unless("the sink has `tables`");
 const MODE: Defaulted<Mode> = Key::defaulted(
     "mode",
     &Words(Mode::KEYWORDS),
     "insert",
-    "`upsert` updates the row with the record's key, or inserts one. `update` never inserts. \
-     With `cdc` the default is `upsert`.",
+    "`upsert` updates the row with the record's key, or inserts one. `update` never inserts. With \
+     `cdc` the default is `upsert`.",
 );
 const COLUMNS: Key = Key::optional(
     sink_keys::COLUMNS.name,
-    &Either(&[&List(&Text("name")), &Map(&Either(&[&COLUMN_SOURCE, &Keys(&COLUMN_KEYS), &Keys(&COMPUTED_KEYS)]))]),
+    &Either(&[
+        &List(&Text("name")),
+        &Map(&Either(&[
+            &COLUMN_SOURCE,
+            &Keys(&COLUMN_KEYS),
+            &Keys(&COMPUTED_KEYS),
+        ])),
+    ]),
     "each from the field of its name",
     "How the [columns](tables.md#columns) that it names are filled.",
 );
@@ -144,8 +168,8 @@ const KEY: Key<Vec<String>> = Key::optional(
     "key",
     &NAMES,
     "the primary key",
-    "The columns that identify a row. They need no unique index, but without any index each \
-     batch scans the table.",
+    "The columns that identify a row. They need no unique index, but without any index each batch \
+     scans the table.",
 );
 const VERSION: Key<String> = Key::optional(
     "version",
@@ -165,8 +189,8 @@ const FILL: Defaulted<Fill> = Key::defaulted(
     "fill",
     &Words(Fill::KEYWORDS),
     "fields",
-    "What the columns without `sql` get: the fields of their names, the inputs of their names, \
-     or their defaults.",
+    "What the columns without `sql` get: the fields of their names, the inputs of their names, or \
+     their defaults.",
 );
 const UPDATE_COLUMNS: Key<Vec<String>> = Key::optional(
     "update_columns",
@@ -214,7 +238,11 @@ const CDC: Key = Key::optional(
      their source.",
 );
 
-const COMPUTED_KEYS: KeySet = KeySet { id: "computed_column", title: "Computed column", keys: &[&[&EXPRESSION]] };
+const COMPUTED_KEYS: KeySet = KeySet {
+    id: "computed_column",
+    title: "Computed column",
+    keys: &[&[&EXPRESSION]],
+};
 const EXPRESSION: Required<String> = Key::required(
     "sql",
     &SQL,
@@ -223,11 +251,23 @@ const EXPRESSION: Required<String> = Key::required(
      the database evaluates.",
 );
 
-const INPUT_KEYS: KeySet = KeySet { id: "input", title: "Input", keys: &[COLUMN_OPTIONS, &[&INPUT_TYPE]] };
-const INPUT_TYPE: Required<String> =
-    Key::required("type", &SQL_TYPE, "numeric", "The type that the value has in expressions.");
+const INPUT_KEYS: KeySet = KeySet {
+    id: "input",
+    title: "Input",
+    keys: &[COLUMN_OPTIONS, &[&INPUT_TYPE]],
+};
+const INPUT_TYPE: Required<String> = Key::required(
+    "type",
+    &SQL_TYPE,
+    "numeric",
+    "The type that the value has in expressions.",
+);
 
-const EVOLVE_KEYS: KeySet = KeySet { id: "evolve", title: "Evolve", keys: &[&[&MAX_COLUMNS]] };
+const EVOLVE_KEYS: KeySet = KeySet {
+    id: "evolve",
+    title: "Evolve",
+    keys: &[&[&MAX_COLUMNS]],
+};
 const MAX_COLUMNS: Required<usize> = Key::required(
     "max_columns",
     &Count { min: 1, max: 1500 },
@@ -236,8 +276,17 @@ const MAX_COLUMNS: Required<usize> = Key::required(
 );
 
 const CDC_KINDS: Words<()> = Words(&[("debezium", ())]);
-const CDC_KEYS: KeySet = KeySet { id: "cdc", title: "Change events", keys: &[&[&CDC_KIND, &PLACEHOLDER, &DECIMALS]] };
-const CDC_KIND: Required<()> = Key::required(KIND, &CDC_KINDS, "debezium", "The tool that wrote the events.");
+const CDC_KEYS: KeySet = KeySet {
+    id: "cdc",
+    title: "Change events",
+    keys: &[&[&CDC_KIND, &PLACEHOLDER, &DECIMALS]],
+};
+const CDC_KIND: Required<()> = Key::required(
+    KIND,
+    &CDC_KINDS,
+    "debezium",
+    "The tool that wrote the events.",
+);
 const PLACEHOLDER: Key<String> = Key::optional(
     "placeholder",
     &TEXT,
@@ -259,7 +308,11 @@ pub(crate) enum DialectChoice {
     Greenplum,
 }
 
-pub(crate) fn read(sink: &Section<'_>, formats: &Formats, topics: &TopicSelection) -> Option<TableSettings> {
+pub(crate) fn read(
+    sink: &Section<'_>,
+    formats: &Formats,
+    topics: &TopicSelection,
+) -> Option<TableSettings> {
     let hooks = Hooks {
         before: sink.read(&BEFORE).unwrap_or_default(),
         after_batch: sink.read(&AFTER_BATCH).unwrap_or_default(),
@@ -272,23 +325,37 @@ pub(crate) fn read(sink: &Section<'_>, formats: &Formats, topics: &TopicSelectio
         DialectChoice::Greenplum => Some(true),
     };
     let targets = match sink.get(&TABLES) {
-        None => vec![target(sink, formats, topics, sink.value(&ON_UNKNOWN_FIELD))?],
+        None => vec![target(
+            sink,
+            formats,
+            topics,
+            sink.value(&ON_UNKNOWN_FIELD),
+        )?],
         Some(list) => several(sink, list, formats, topics)?,
     };
     let rejects_lines = sink.value_with(&ON_BAD_LINE, |item| rejects_lines(item, sink, formats));
-    Some(TableSettings { targets, hooks, is_greenplum, work_schema: sink.read(&WORK_SCHEMA), rejects_lines })
+    Some(TableSettings {
+        targets,
+        hooks,
+        is_greenplum,
+        work_schema: sink.read(&WORK_SCHEMA),
+        rejects_lines,
+    })
 }
 
 fn rejects_lines(item: &Item<'_>, sink: &Section<'_>, formats: &Formats) -> Option<bool> {
     let rejects_lines = ON_BAD_LINE.read(item)?;
-    let has_lines =
-        matches!(formats.value, Some(Format::Csv | Format::JsonLines)) && !formats.decoding.value.csv.header;
+    let has_lines = matches!(formats.value, Some(Format::Csv | Format::JsonLines))
+        && !formats.decoding.value.csv.header;
     // Other sinks would lose the good lines, which the dead letter lacks.
-    let is_alone = sink.item.name == sink_keys::SINK.name && !sink.has(&FILTER) && !sink.has(&TIME) && !sink.has(&CDC);
+    let is_alone = sink.item.name == sink_keys::SINK.name
+        && !sink.has(&FILTER)
+        && !sink.has(&TIME)
+        && !sink.has(&CDC);
     if rejects_lines && !(has_lines && is_alone) {
         return item.fail(
-            "`reject-line` needs `format: jsonl` or `csv` without `header`, and one sink \
-             without steps, `filter` or `cdc`",
+            "`reject-line` needs `format: jsonl` or `csv` without `header`, and one sink without \
+             steps, `filter` or `cdc`",
             "remove `on_bad_line`, so that a bad line rejects its record",
         );
     }
@@ -302,16 +369,28 @@ fn several(
     topics: &TopicSelection,
 ) -> Option<Vec<TargetSettings>> {
     for item in TARGET_KEYS.iter().filter_map(|&key| sink.get(key)) {
-        item.error(format!("`{}` cannot stand beside `tables`", item.name), "move it into each entry that needs it");
+        item.error(
+            format!("`{}` cannot stand beside `tables`", item.name),
+            "move it into each entry that needs it",
+        );
     }
     if !(1..=MAX_TARGETS).contains(&list.list().len()) {
-        return list
-            .invalid(&format!("1 to {MAX_TARGETS} entries"), "write it like `[{table: orders}, {table: totals}]`");
+        return list.invalid(
+            &format!("1 to {MAX_TARGETS} entries"),
+            "write it like `[{table: orders}, {table: totals}]`",
+        );
     }
     let entry = |item: &Item<'_>| {
         let section = item.section(&TABLE_ENTRY_KEYS)?;
         // A field that one table lacks is mostly another's.
-        target(&section, formats, topics, section.read(&ON_UNKNOWN_FIELD).unwrap_or(OnUnknownField::Ignore))
+        target(
+            &section,
+            formats,
+            topics,
+            section
+                .read(&ON_UNKNOWN_FIELD)
+                .unwrap_or(OnUnknownField::Ignore),
+        )
     };
     // All are read before any is missed, so that the errors of each are found.
     let targets: Vec<_> = list.list().iter().map(entry).collect();
@@ -327,8 +406,11 @@ fn target(
     let debezium = section.read_with(&CDC, |item| debezium(item, formats.value));
     let mode = mode(section, debezium.as_ref());
     let computed_by: &dyn AnyKey = &EXPRESSION;
-    let mut rules =
-        section.read_with(&COLUMNS, |item| read_columns(item, formats.value, Some(computed_by))).unwrap_or_default();
+    let mut rules = section
+        .read_with(&COLUMNS, |item| {
+            read_columns(item, formats.value, Some(computed_by))
+        })
+        .unwrap_or_default();
     let changes = changes(section, mode, &mut rules);
     let on_tombstone = if mode == Mode::Insert {
         section.value_with(&ON_TOMBSTONE, on_tombstone_without_deletes)
@@ -337,18 +419,30 @@ fn target(
     };
     let rows = RowSettings {
         format: formats.value.or(debezium.as_ref().map(|_| Format::Json)),
-        decoding: Decoding { debezium, ..formats.decoding.clone() },
+        decoding: Decoding {
+            debezium,
+            ..formats.decoding.clone()
+        },
         columns: rules,
         on_unknown_field,
         on_tombstone,
     };
     let max_columns = section.read_with(&EVOLVE, |item| evolve(item, formats.value));
-    Some(TargetSettings { name: table_name(section.require(&TABLE)?, topics)?, rows, changes, max_columns })
+    Some(TargetSettings {
+        name: table_name(section.require(&TABLE)?, topics)?,
+        rows,
+        changes,
+        max_columns,
+    })
 }
 
 fn mode(section: &Section<'_>, debezium: Option<&Debezium>) -> Mode {
     let Some(item) = section.get(&MODE) else {
-        return if debezium.is_some() { Mode::Upsert } else { section.value(&MODE) };
+        return if debezium.is_some() {
+            Mode::Upsert
+        } else {
+            section.value(&MODE)
+        };
     };
     match MODE.read(item) {
         Some(Mode::Insert) if debezium.is_some() => {
@@ -376,15 +470,21 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
     }
     let computed = computed_columns(section);
     let fill = section.value_with(&FILL, |item| match FILL.read(item)? {
-        Fill::Inputs | Fill::Defaults if !rules.is_empty() || section.has(&EVOLVE) || !section.has(&INPUTS) => item
-            .fail(
+        Fill::Inputs | Fill::Defaults
+            if !rules.is_empty() || section.has(&EVOLVE) || !section.has(&INPUTS) =>
+        {
+            item.fail(
                 "with this `fill`, records reach the table only through `inputs`",
                 "declare `inputs`, write each of `columns` as `{sql: ...}`, and leave out `evolve`",
-            ),
+            )
+        }
         fill => Some(fill),
     });
     let mut inputs = Vec::new();
-    for (name, item) in section.read_with(&INPUTS, Item::entries).unwrap_or_default() {
+    for (name, item) in section
+        .read_with(&INPUTS, Item::entries)
+        .unwrap_or_default()
+    {
         if item.is_map() {
             rules.extend(column_rule(name, &item, &INPUT_KEYS));
         }
@@ -409,10 +509,15 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
 
 /// Each with its expression.
 fn computed_columns(section: &Section<'_>) -> Vec<(String, String)> {
-    let columns = section.get(&COLUMNS).filter(|columns| columns.is_map()).and_then(Item::entries);
+    let columns = section
+        .get(&COLUMNS)
+        .filter(|columns| columns.is_map())
+        .and_then(Item::entries);
     let mut computed = Vec::new();
     for (column, item) in columns.unwrap_or_default() {
-        let Some(expression) = item.peek(&EXPRESSION) else { continue };
+        let Some(expression) = item.peek(&EXPRESSION) else {
+            continue;
+        };
         // Reports any other key.
         item.section(&COMPUTED_KEYS);
         if let Some(sql) = EXPRESSION.read(&expression) {
@@ -423,12 +528,22 @@ fn computed_columns(section: &Section<'_>) -> Vec<(String, String)> {
 }
 
 fn input_type(input: &Item<'_>) -> Option<String> {
-    if input.is_map() { INPUT_TYPE.read(&input.peek_required(&INPUT_TYPE)?) } else { INPUT_TYPE.read(input) }
+    if input.is_map() {
+        INPUT_TYPE.read(&input.peek_required(&INPUT_TYPE)?)
+    } else {
+        INPUT_TYPE.read(input)
+    }
 }
 
 fn needs_fields(item: &Item<'_>, format: Option<Format>) {
     if let Some(format) = format.filter(|format| !format.has_fields()) {
-        item.error(format!("`{}` needs fields, but `format: {format}` has none", item.name), "use another `format`");
+        item.error(
+            format!(
+                "`{}` needs fields, but `format: {format}` has none",
+                item.name
+            ),
+            "use another `format`",
+        );
     }
 }
 

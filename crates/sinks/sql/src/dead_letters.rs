@@ -16,16 +16,28 @@ use crate::table::{CellError, Table};
 const LAST_MILLISECOND: i64 = 253_402_300_799_999;
 
 /// The columns of a table from before letters had `cause` and `summary`.
-const FIRST_COLUMNS: [&str; 10] =
-    ["pipeline", "topic", "partition", "offset", "timestamp", "key", "value", "headers", "error", "failed_at"];
+const FIRST_COLUMNS: [&str; 10] = [
+    "pipeline",
+    "topic",
+    "partition",
+    "offset",
+    "timestamp",
+    "key",
+    "value",
+    "headers",
+    "error",
+    "failed_at",
+];
 
 pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
     let (time, now) = (D::DIALECT.time_type, D::DIALECT.now);
     let [bytes, json] = [InferredType::Bytes, InferredType::Json].map(D::DIALECT.column_type);
     let definition = format!(
         "CREATE TABLE {} (
-           pipeline text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL, \"offset\" bigint NOT NULL,
-           \"timestamp\" {time}, \"key\" {bytes}, \"value\" {bytes}, headers {json}, error text NOT NULL,
+           pipeline text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL, \"offset\" \
+         bigint NOT NULL,
+           \"timestamp\" {time}, \"key\" {bytes}, \"value\" {bytes}, headers {json}, error text \
+         NOT NULL,
            failed_at {time} NOT NULL DEFAULT ({now}), cause text, summary text) {}",
         name.sql(),
         database.ddl().placement("", "")
@@ -34,8 +46,8 @@ pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
     database.transact(|database| database.allow_deletes_when_published(name))
 }
 
-/// Adds `cause` and `summary` to a table that an earlier release created, and leaves a user's own table alone. Only the
-/// table's owner can succeed, and everybody else goes on without.
+/// Adds `cause` and `summary` to a table that an earlier release created, and leaves a user's own
+/// table alone. Only the table's owner can succeed, and everybody else goes on without.
 pub fn upgrade<D: Database>(database: &mut D, name: &Name) -> Outcome {
     let is_outdated = |database: &mut D| -> Outcome<bool> {
         let signature = database.signature(name)?;
@@ -46,12 +58,15 @@ pub fn upgrade<D: Database>(database: &mut D, name: &Name) -> Outcome {
     }
     // SQLite adds one column a statement.
     let table = name.sql();
-    let statements = format!("ALTER TABLE {table} ADD COLUMN cause text; ALTER TABLE {table} ADD COLUMN summary text");
+    let statements = format!(
+        "ALTER TABLE {table} ADD COLUMN cause text; ALTER TABLE {table} ADD COLUMN summary text"
+    );
     // It also fails if another pipeline was quicker, so the table tells how it went.
     let _ = database.transact(|database| database.change_shared(&statements));
     if database.transact(is_outdated)? {
         tracing::warn!(
-            "dead letters are stored without their cause codes, until the table's owner has run `{statements}`"
+            "dead letters are stored without their cause codes, until the table's owner has run \
+             `{statements}`"
         );
     }
     Ok(())
@@ -59,7 +74,12 @@ pub fn upgrade<D: Database>(database: &mut D, name: &Name) -> Outcome {
 
 /// In a user's own table, a column with one of these names may be for something else.
 fn stores_causes(table: &Table) -> bool {
-    let is_text = |name| table.columns.iter().any(|column| column.name == name && column.kind == Kind::Text(None));
+    let is_text = |name| {
+        table
+            .columns
+            .iter()
+            .any(|column| column.name == name && column.kind == Kind::Text(None))
+    };
     is_text("cause") && is_text("summary")
 }
 
@@ -67,7 +87,15 @@ fn stores_causes(table: &Table) -> bool {
 fn storable(text: &str, ascii_only: bool) -> String {
     let text = offtake_core::text::printable(text);
     if ascii_only {
-        text.chars().map(|c| if c.is_ascii() { c.into() } else { c.escape_unicode().to_string() }).collect()
+        text.chars()
+            .map(|c| {
+                if c.is_ascii() {
+                    c.into()
+                } else {
+                    c.escape_unicode().to_string()
+                }
+            })
+            .collect()
     } else {
         text
     }
@@ -80,11 +108,19 @@ pub fn rename<D: Database>(database: &mut D, name: &Name, former: &str, pipeline
     }
     database.allow_deletes_when_published(name)?;
     let [former, pipeline] = [former, pipeline].map(D::DIALECT.literal);
-    database.change_shared(&format!("UPDATE {} SET pipeline = {pipeline} WHERE pipeline = {former}", name.sql()))
+    database.change_shared(&format!(
+        "UPDATE {} SET pipeline = {pipeline} WHERE pipeline = {former}",
+        name.sql()
+    ))
 }
 
 /// Writes within the caller's transaction.
-pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters: &[DeadLetter<'_>]) -> Outcome {
+pub fn write<D: Database>(
+    database: &mut D,
+    name: &Name,
+    pipeline: &str,
+    letters: &[DeadLetter<'_>],
+) -> Outcome {
     let signature = database.signature(name)?;
     if signature.is_empty() {
         return Err(ConnectorError::SchemaChanged);
@@ -93,10 +129,21 @@ pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters
     let refused = |why| ConnectorError::Retry(format!("table {name} refuses a dead letter: {why}"));
     let stores_causes = stores_causes(&table);
     let ascii_only = !database.holds_all_of_unicode();
-    let texts: Vec<_> = letters.iter().map(|letter| LetterTexts::of(letter, ascii_only)).collect();
+    let texts: Vec<_> = letters
+        .iter()
+        .map(|letter| LetterTexts::of(letter, ascii_only))
+        .collect();
     let value = |row: usize, column: usize| {
-        let DeadLetter { partition, record, error } = &letters[row];
-        let LetterTexts { headers, message, summary } = &texts[row];
+        let DeadLetter {
+            partition,
+            record,
+            error,
+        } = &letters[row];
+        let LetterTexts {
+            headers,
+            message,
+            summary,
+        } = &texts[row];
         Some(match table.columns[column].name.as_str() {
             "pipeline" => Value::Text(pipeline),
             "topic" => Value::Text(&partition.topic),
@@ -114,13 +161,16 @@ pub fn write<D: Database>(database: &mut D, name: &Name, pipeline: &str, letters
             _ => return None,
         })
     };
-    database.append_shared(&table, letters.len(), value).map_err(|error| match error {
-        AppendError::Cell(CellError { column, reason }) => {
-            refused(format!("column {}: {reason}", table.columns[column].described))
-        }
-        AppendError::Write(WriteError::Data(error)) => refused(error.message),
-        AppendError::Write(WriteError::Other(error)) => error,
-    })
+    database
+        .append_shared(&table, letters.len(), value)
+        .map_err(|error| match error {
+            AppendError::Cell(CellError { column, reason }) => refused(format!(
+                "column {}: {reason}",
+                table.columns[column].described
+            )),
+            AppendError::Write(WriteError::Data(error)) => refused(error.message),
+            AppendError::Write(WriteError::Other(error)) => error,
+        })
 }
 
 /// What a letter's row holds that has to be rendered first.
@@ -141,14 +191,23 @@ impl LetterTexts {
 }
 
 /// A pipeline's letters in the order of their records, within the caller's transaction.
-pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outcome<Vec<StoredDeadLetter>> {
+pub fn list<D: Database>(
+    database: &mut D,
+    name: &Name,
+    pipeline: &str,
+) -> Outcome<Vec<StoredDeadLetter>> {
     let signature = database.signature(name)?;
     if signature.is_empty() {
         return Ok(Vec::new());
     }
-    let cause = if stores_causes(&database.table(name, signature)?) { "cause, summary" } else { "NULL, NULL" };
+    let cause = if stores_causes(&database.table(name, signature)?) {
+        "cause, summary"
+    } else {
+        "NULL, NULL"
+    };
     let answer = database.run(&format!(
-        "SELECT topic, \"partition\", \"offset\", coalesce(length(\"key\"), 0) + coalesce(length(\"value\"), 0), substr(error, 1, 600),
+        "SELECT topic, \"partition\", \"offset\", coalesce(length(\"key\"), 0) + \
+         coalesce(length(\"value\"), 0), substr(error, 1, 600),
            {cause}
          FROM {} WHERE pipeline = {} ORDER BY topic, \"partition\", \"offset\"",
         name.sql(),
@@ -157,7 +216,8 @@ pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outco
     let letter = |row: Vec<String>| {
         let [topic, partition, offset, bytes, error, code, summary] = row.try_into().ok()?;
         let partition = Partition::new(topic, partition.parse().ok()?);
-        let [code, summary] = [code, summary].map(|text| Some(text).filter(|text| !text.is_empty()));
+        let [code, summary] =
+            [code, summary].map(|text| Some(text).filter(|text| !text.is_empty()));
         Some(StoredDeadLetter {
             partition,
             offset: offset.parse().ok()?,
@@ -167,11 +227,18 @@ pub fn list<D: Database>(database: &mut D, name: &Name, pipeline: &str) -> Outco
             summary,
         })
     };
-    answer.into_iter().map(letter).collect::<Option<_>>().ok_or_else(|| damaged(name))
+    answer
+        .into_iter()
+        .map(letter)
+        .collect::<Option<_>>()
+        .ok_or_else(|| damaged(name))
 }
 
 fn damaged(name: &Name) -> ConnectorError {
-    FatalError::failed(format!("table {name} holds a row that is not as Offtake writes them. Mend or delete it")).into()
+    FatalError::failed(format!(
+        "table {name} holds a row that is not as Offtake writes them. Mend or delete it"
+    ))
+    .into()
 }
 
 /// The FROM and WHERE for the letters of a range of one partition.
@@ -183,7 +250,8 @@ pub fn rows_between<D: Database>(
 ) -> String {
     let literal = D::DIALECT.literal;
     format!(
-        "FROM {} WHERE pipeline = {} AND topic = {} AND \"partition\" = {} AND \"offset\" BETWEEN {first} AND {last}",
+        "FROM {} WHERE pipeline = {} AND topic = {} AND \"partition\" = {} AND \"offset\" BETWEEN \
+         {first} AND {last}",
         name.sql(),
         literal(pipeline),
         literal(&partition.topic),
@@ -208,32 +276,61 @@ impl LetterRange {
         partition: &Partition,
         range: (i64, i64),
     ) -> Outcome<(Self, Batch)> {
-        let (rows, hex) = (rows_between::<D>(name, pipeline, partition, range), D::DIALECT.as_hex);
+        let (rows, hex) = (
+            rows_between::<D>(name, pipeline, partition, range),
+            D::DIALECT.as_hex,
+        );
         let (millis, key, value) = (D::DIALECT.letter_millis, hex("\"key\""), hex("\"value\""));
-        let answer =
-            database.run(&format!("SELECT \"offset\", {millis}, {key}, {value}, headers {rows} ORDER BY 1"))?;
+        let answer = database.run(&format!(
+            "SELECT \"offset\", {millis}, {key}, {value}, headers {rows} ORDER BY 1"
+        ))?;
         let mut batch = Batch::default();
-        let offsets = answer.iter().map(|row| push_record(&mut batch, row)).collect::<Option<_>>();
-        Ok((Self { table: name.clone(), rows, offsets: offsets.ok_or_else(|| damaged(name))? }, batch))
+        let offsets = answer
+            .iter()
+            .map(|row| push_record(&mut batch, row))
+            .collect::<Option<_>>();
+        Ok((
+            Self {
+                table: name.clone(),
+                rows,
+                offsets: offsets.ok_or_else(|| damaged(name))?,
+            },
+            batch,
+        ))
     }
 
     /// Within the transaction that lands them. Whoever removes a letter is the only one to land it.
     pub(crate) fn remove(&self, database: &mut impl Database) -> Outcome {
-        let Self { table, rows, offsets } = self;
+        let Self {
+            table,
+            rows,
+            offsets,
+        } = self;
         let removed = database.delete_shared(table, rows, "\"offset\"", offsets.len())?;
-        let mut removed: Vec<i64> = removed.concat().iter().filter_map(|offset| offset.parse().ok()).collect();
+        let mut removed: Vec<i64> = removed
+            .concat()
+            .iter()
+            .filter_map(|offset| offset.parse().ok())
+            .collect();
         removed.sort_unstable();
-        if removed == *offsets { Ok(()) } else { Err(ConnectorError::Fenced) }
+        if removed == *offsets {
+            Ok(())
+        } else {
+            Err(ConnectorError::Fenced)
+        }
     }
 }
 
 /// Returns the record's offset.
 fn push_record(batch: &mut Batch, row: &[String]) -> Option<i64> {
-    let [offset, millis, key, value, headers] = row else { return None };
-    let bytes = |hex: &str| match Kind::Bytes.convert(Value::Text(&format!("\\{hex}")), &Reading::Plain) {
-        Ok(Cell::Bytes(bytes)) if !hex.is_empty() => Some(bytes.into_owned()),
-        _ => None,
+    let [offset, millis, key, value, headers] = row else {
+        return None;
     };
+    let bytes =
+        |hex: &str| match Kind::Bytes.convert(Value::Text(&format!("\\{hex}")), &Reading::Plain) {
+            Ok(Cell::Bytes(bytes)) if !hex.is_empty() => Some(bytes.into_owned()),
+            _ => None,
+        };
     let meta = RecordMetadata {
         slot: 0,
         leader_epoch: NO_EPOCH,
@@ -241,8 +338,12 @@ fn push_record(batch: &mut Batch, row: &[String]) -> Option<i64> {
         timestamp_ms: millis.parse().unwrap_or(-1),
     };
     batch.push(meta, bytes(key).as_deref(), bytes(value).as_deref());
-    for header in
-        serde_json::from_str::<Vec<serde_json::Value>>(if headers.is_empty() { "[]" } else { headers }).ok()?
+    for header in serde_json::from_str::<Vec<serde_json::Value>>(if headers.is_empty() {
+        "[]"
+    } else {
+        headers
+    })
+    .ok()?
     {
         let part = |name: &str| match header[format!("{name}_base64")].as_str() {
             Some(encoded) => BASE64_STANDARD.decode(encoded).ok(),

@@ -1,4 +1,5 @@
-//! `kind: postgres` and `kind: sqlite`. This is the one place that knows which database each of them has.
+//! `kind: postgres` and `kind: sqlite`. This is the one place that knows which database each of
+//! them has.
 
 use std::fmt::Debug;
 use std::path::PathBuf;
@@ -9,12 +10,14 @@ use offtake_config::{SinkKind, SinkSection};
 use offtake_core::{DeadLetters, FatalError, OnTombstone, Partition, Positions, Secret};
 use offtake_engine::{DryRun, Outcome, PositionStore, Sink};
 use offtake_sink::{
-    AuditSupport, Capabilities, CheckReport, DeadLetterPlace, DeadLetterTable, NewDigestStore, PreviewTable,
-    SeveralConnections, SinkContext, SinkFactory, SinkNames,
+    AuditSupport, Capabilities, CheckReport, DeadLetterPlace, DeadLetterTable, NewDigestStore,
+    PreviewTable, SeveralConnections, SinkContext, SinkFactory, SinkNames,
 };
 
 use crate::audit::TableAudit;
-use crate::config::{self, ALL_TARGETS_KEYS, DIALECT, HOOK_KEYS, TABLE_ROW_KEYS, TARGET_KEYS, WORK_SCHEMA};
+use crate::config::{
+    self, ALL_TARGETS_KEYS, DIALECT, HOOK_KEYS, TABLE_ROW_KEYS, TARGET_KEYS, WORK_SCHEMA,
+};
 use crate::database::Database;
 use crate::positions::Claimant;
 use crate::postgres::{Postgres, check_postgres_url};
@@ -29,8 +32,12 @@ const URL: Key<String> = Key::optional(
     "the `PG*` variables say where",
     "The database, as in `postgres://user@host:5432/database?sslmode=verify-full`.",
 );
-const DATABASE_FILE: Required<PathBuf> =
-    Key::required("path", &PATH, "orders.db", "The database's file. A missing one is created.");
+const DATABASE_FILE: Required<PathBuf> = Key::required(
+    "path",
+    &PATH,
+    "orders.db",
+    "The database's file. A missing one is created.",
+);
 
 pub const POSTGRES: SinkKind = SinkKind {
     name: "postgres",
@@ -51,14 +58,27 @@ pub const SQLITE: SinkKind = SinkKind {
     name: "sqlite",
     aliases: &[],
     description: "Writes tables in [SQLite](tables.md#sqlite).",
-    keys: &[TABLE_ROW_KEYS, &[&DATABASE_FILE], HOOK_KEYS, TARGET_KEYS, ALL_TARGETS_KEYS, LIST_KEYS],
+    keys: &[
+        TABLE_ROW_KEYS,
+        &[&DATABASE_FILE],
+        HOOK_KEYS,
+        TARGET_KEYS,
+        ALL_TARGETS_KEYS,
+        LIST_KEYS,
+    ],
     read: read_sqlite,
 };
 
 fn read_postgres(section: &SinkSection<'_>) -> Option<Arc<dyn SinkFactory>> {
-    let url = section.keys.get(&URL).map_or(Some(String::new()), |item| URL.read(item));
+    let url = section
+        .keys
+        .get(&URL)
+        .map_or(Some(String::new()), |item| URL.read(item));
     let settings = config::read(&section.keys, section.formats, &section.topics);
-    Some(Arc::new(TableFactory { address: PostgresUrl(Secret(url?)), settings: settings? }))
+    Some(Arc::new(TableFactory {
+        address: PostgresUrl(Secret(url?)),
+        settings: settings?,
+    }))
 }
 
 fn postgres_url(item: &Item<'_>) -> Option<String> {
@@ -75,7 +95,10 @@ fn postgres_url(item: &Item<'_>) -> Option<String> {
 fn read_sqlite(section: &SinkSection<'_>) -> Option<Arc<dyn SinkFactory>> {
     let path = section.keys.read_required(&DATABASE_FILE);
     let settings = config::read(&section.keys, section.formats, &section.topics);
-    Some(Arc::new(TableFactory { address: SqlitePath(path?), settings: settings? }))
+    Some(Arc::new(TableFactory {
+        address: SqlitePath(path?),
+        settings: settings?,
+    }))
 }
 
 /// Where a database is. No method connects to it.
@@ -85,12 +108,17 @@ trait Address: Clone + Debug + PartialEq + Send + Sync + 'static {
     /// Whether several connections and several machines can write to it at once.
     const IS_SERVER: bool;
 
-    fn database(&self, pipeline: &str, settings: &TableSettings) -> Result<Self::Database, FatalError>;
+    fn database(
+        &self,
+        pipeline: &str,
+        settings: &TableSettings,
+    ) -> Result<Self::Database, FatalError>;
 
     /// Follows `table NAME` in the plan.
     fn describe(&self, pipeline: &str) -> String;
 
-    /// Follows `table NAME` in the target that positions are saved with, so it never names a server.
+    /// Follows `table NAME` in the target that positions are saved with, so it never names a
+    /// server.
     fn target(&self, context: &SinkContext) -> Result<String, FatalError>;
 
     /// Where a preview can work without creating the database.
@@ -124,7 +152,10 @@ impl Address for PostgresUrl {
     }
 
     fn target(&self, context: &SinkContext) -> Result<String, FatalError> {
-        Ok(format!("of database {}", Postgres::new(&self.0.0, context.pipeline())?.database_name()))
+        Ok(format!(
+            "of database {}",
+            Postgres::new(&self.0.0, context.pipeline())?.database_name()
+        ))
     }
 }
 
@@ -149,14 +180,21 @@ impl Address for SqlitePath {
     }
 
     fn for_preview(&self) -> Self {
-        if self.0.exists() { self.clone() } else { Self(":memory:".into()) }
+        if self.0.exists() {
+            self.clone()
+        } else {
+            Self(":memory:".into())
+        }
     }
 
     fn check_exists(&self) -> Result<(), FatalError> {
         if self.0.exists() {
             return Ok(());
         }
-        Err(FatalError::data_missing(format!("{} is gone. Restore it", self.0.display())))
+        Err(FatalError::data_missing(format!(
+            "{} is gone. Restore it",
+            self.0.display()
+        )))
     }
 }
 
@@ -167,7 +205,11 @@ struct TableFactory<A> {
 }
 
 impl<A: Address> TableFactory<A> {
-    fn sink_at(&self, address: &A, context: &SinkContext) -> Result<TableSink<A::Database>, FatalError> {
+    fn sink_at(
+        &self,
+        address: &A,
+        context: &SinkContext,
+    ) -> Result<TableSink<A::Database>, FatalError> {
         let claimant = Claimant {
             pipeline: context.pipeline().to_owned(),
             sink_id: context.id.clone(),
@@ -179,8 +221,14 @@ impl<A: Address> TableFactory<A> {
             _ => None,
         };
         let database = address.database(context.pipeline(), &self.settings)?;
-        let mut sink = TableSink::new(database, &self.settings, context.topics(), claimant, dead_letters)
-            .with_clock(context.clock.clone());
+        let mut sink = TableSink::new(
+            database,
+            &self.settings,
+            context.topics(),
+            claimant,
+            dead_letters,
+        )
+        .with_clock(context.clock.clone());
         sink.select(context.number);
         Ok(sink)
     }
@@ -208,7 +256,9 @@ impl<A: Address> SinkFactory for TableFactory<A> {
             shares_positions: A::IS_SERVER,
             fences_on_reset: true,
             dead_letters: Some(DeadLetterPlace::Table),
-            applies_tombstones: targets.iter().any(|target| target.rows.on_tombstone == OnTombstone::Delete),
+            applies_tombstones: targets
+                .iter()
+                .any(|target| target.rows.on_tombstone == OnTombstone::Delete),
             several_connections,
             ..Capabilities::default()
         }
@@ -223,19 +273,33 @@ impl<A: Address> SinkFactory for TableFactory<A> {
     }
 
     fn describe(&self, pipeline: &str) -> String {
-        format!("table {} {}", self.default_id(), self.address.describe(pipeline))
+        format!(
+            "table {} {}",
+            self.default_id(),
+            self.address.describe(pipeline)
+        )
     }
 
     fn names(&self, context: &SinkContext) -> Result<SinkNames, FatalError> {
         let label = self.default_id();
-        Ok(SinkNames { target: format!("table {label} {}", self.address.target(context)?), label })
+        Ok(SinkNames {
+            target: format!("table {label} {}", self.address.target(context)?),
+            label,
+        })
     }
 
     fn has_store_of(&self, other: &dyn SinkFactory) -> bool {
-        other.downcast::<Self>().is_some_and(|other| other.address == self.address)
+        other
+            .downcast::<Self>()
+            .is_some_and(|other| other.address == self.address)
     }
 
-    fn check(&self, context: SinkContext, saved: &Positions, partitions: &[Partition]) -> Outcome<CheckReport> {
+    fn check(
+        &self,
+        context: SinkContext,
+        saved: &Positions,
+        partitions: &[Partition],
+    ) -> Outcome<CheckReport> {
         let mut sink = self.sink(&context)?;
         Ok(CheckReport {
             findings: sink.inspect(saved, partitions)?,
@@ -249,15 +313,26 @@ impl<A: Address> SinkFactory for TableFactory<A> {
         partitions: &[Partition],
         records: &mut DryRun,
     ) -> Outcome<Option<Vec<PreviewTable>>> {
-        self.sink_at(&self.address.for_preview(), &context)?.preview(partitions, records).map(Some)
+        self.sink_at(&self.address.for_preview(), &context)?
+            .preview(partitions, records)
+            .map(Some)
     }
 
-    fn verifier(&self, context: SinkContext, _new_digests: NewDigestStore) -> Outcome<AuditSupport> {
+    fn verifier(
+        &self,
+        context: SinkContext,
+        _new_digests: NewDigestStore,
+    ) -> Outcome<AuditSupport> {
         self.address.check_exists()?;
-        Ok(AuditSupport::Supported(Box::new(TableAudit::begin(self.sink(&context)?)?)))
+        Ok(AuditSupport::Supported(Box::new(TableAudit::begin(
+            self.sink(&context)?,
+        )?)))
     }
 
-    fn dead_letter_table(&self, context: SinkContext) -> Result<Option<Box<dyn DeadLetterTable>>, FatalError> {
+    fn dead_letter_table(
+        &self,
+        context: SinkContext,
+    ) -> Result<Option<Box<dyn DeadLetterTable>>, FatalError> {
         Ok(Some(Box::new(Replay::new(self.sink(&context)?))))
     }
 }

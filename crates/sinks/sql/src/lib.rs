@@ -1,4 +1,5 @@
-//! The table sinks. One sink holds the logic, and each database implements the operations of [`Database`].
+//! The table sinks. One sink holds the logic, and each database implements the operations of
+//! [`Database`].
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 

@@ -16,7 +16,12 @@ pub fn quoted(name: &str) -> String {
 
 impl Name {
     pub fn sql(&self) -> String {
-        self.schema.iter().chain([&self.table]).map(|part| quoted(part)).collect::<Vec<_>>().join(".")
+        self.schema
+            .iter()
+            .chain([&self.table])
+            .map(|part| quoted(part))
+            .collect::<Vec<_>>()
+            .join(".")
     }
 }
 

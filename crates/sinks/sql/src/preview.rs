@@ -20,23 +20,47 @@ use crate::writing::rows_by_route;
 
 impl<D: Database> TableSink<D> {
     /// The tables' own constraints are not tried.
-    pub fn preview(&mut self, partitions: &[Partition], records: &mut DryRun) -> Outcome<Vec<PreviewTable>> {
+    pub fn preview(
+        &mut self,
+        partitions: &[Partition],
+        records: &mut DryRun,
+    ) -> Outcome<Vec<PreviewTable>> {
         let shown = self.rows_in_transaction(partitions, records);
         self.database.rollback();
         shown
     }
 
-    /// Begins the transaction. A missing table is stood in for by a temporary one, with the columns that `batch` suggests.
+    /// Begins the transaction. A missing table is stood in for by a temporary one, with the columns
+    /// that `batch` suggests.
     fn begin_preview(&mut self, partitions: &[Partition], batch: &Batch) -> Outcome<TableEncoder> {
-        let positions = partitions.iter().map(|partition| (partition.clone(), Position::at(0))).collect();
+        let positions = partitions
+            .iter()
+            .map(|partition| (partition.clone(), Position::at(0)))
+            .collect();
         self.database.begin("")?;
         // The one kind of hook that is safe to try, and that `init` writes.
         let creates_table = |sql: &&String| {
-            sql.trim_start().to_uppercase().starts_with("CREATE TABLE IF NOT EXISTS") && !sql.contains(';')
+            sql.trim_start()
+                .to_uppercase()
+                .starts_with("CREATE TABLE IF NOT EXISTS")
+                && !sql.contains(';')
         };
-        let creating: Vec<_> = self.settings.hooks.before.iter().filter(creates_table).cloned().collect();
+        let creating: Vec<_> = self
+            .settings
+            .hooks
+            .before
+            .iter()
+            .filter(creates_table)
+            .cloned()
+            .collect();
         run_hook(&mut self.database, "before", &creating)?;
-        let routes = routing::find(&mut self.database, &self.settings.targets, &self.topics, &positions, true)?;
+        let routes = routing::find(
+            &mut self.database,
+            &self.settings.targets,
+            &self.topics,
+            &positions,
+            true,
+        )?;
         let mut plan = self.plan_for(&positions, routes, false);
         for index in 0..plan.routes.routes.len() {
             let route = &plan.routes.routes[index];
@@ -46,19 +70,32 @@ impl<D: Database> TableSink<D> {
             let Some(sample) = plan.sample(index, std::iter::once(batch)) else {
                 continue;
             };
-            let name =
-                Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_preview_{index}") };
+            let name = Name {
+                schema: Some(D::DIALECT.temporary_schema.into()),
+                table: format!("offtake_preview_{index}"),
+            };
             let settings = plan.settings(route);
             let ddl = self.database.ddl();
-            self.database.run(&creation::statement::<D>(ddl, "CREATE TEMP TABLE", &name, &sample, settings)?)?;
+            self.database.run(&creation::statement::<D>(
+                ddl,
+                "CREATE TEMP TABLE",
+                &name,
+                &sample,
+                settings,
+            )?)?;
             let signature = self.database.signature(&name)?;
             let table = self.database.table(&name, signature)?;
-            plan.routes.routes[index].bound = Some(BoundTable::new(&mut self.database, table, settings, true)?);
+            plan.routes.routes[index].bound =
+                Some(BoundTable::new(&mut self.database, table, settings, true)?);
         }
         Ok(TableEncoder(self.plan.insert(Arc::new(plan)).clone()))
     }
 
-    fn rows_in_transaction(&mut self, partitions: &[Partition], records: &mut DryRun) -> Outcome<Vec<PreviewTable>> {
+    fn rows_in_transaction(
+        &mut self,
+        partitions: &[Partition],
+        records: &mut DryRun,
+    ) -> Outcome<Vec<PreviewTable>> {
         let encoder = self.begin_preview(partitions, records.written())?;
         loop {
             let output = records.encode(&encoder);
@@ -80,36 +117,66 @@ fn tables<D: Database>(
     let mut tables = Vec::new();
     for (index, rows) in rows_by_route(commit) {
         let route = &plan.routes.routes[index];
-        let Some((bound, staging)) = route.bound.as_ref().and_then(|bound| Some((bound, bound.staging.as_ref()?)))
+        let Some((bound, staging)) = route
+            .bound
+            .as_ref()
+            .and_then(|bound| Some((bound, bound.staging.as_ref()?)))
         else {
             continue;
         };
         let mut shown = Answer::new();
         let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
-            database.in_savepoint(&bound.table, |database| staging.show(database, rows).map(|answer| shown = answer))
+            database.in_savepoint(&bound.table, |database| {
+                staging.show(database, rows).map(|answer| shown = answer)
+            })
         };
         let suspects = bad_rows::search(&rows, SearchOrder::Kept, attempt)?;
         if !suspects.is_empty() {
             let describe = |suspect| bad_rows::describe(plan, bound, &commit.parts, suspect);
-            return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
+            return Err(ConnectorError::BadRecords(
+                suspects
+                    .into_iter()
+                    .map(describe)
+                    .collect::<Vec<BadRecord>>(),
+            ));
         }
         let row = |line: &Vec<String>| {
-            let [order, deleted, cells @ ..] = line.as_slice() else { return None };
-            let cell = |cell: &String| (!cell.is_empty()).then(|| cell.strip_prefix('=').map(str::to_owned));
+            let [order, deleted, cells @ ..] = line.as_slice() else {
+                return None;
+            };
+            let cell = |cell: &String| {
+                (!cell.is_empty()).then(|| cell.strip_prefix('=').map(str::to_owned))
+            };
             let record = rows.get(order.parse::<usize>().ok()?)?.record();
-            Some(PreviewRow { record, is_delete: !deleted.is_empty(), cells: cells.iter().map(cell).collect() })
+            Some(PreviewRow {
+                record,
+                is_delete: !deleted.is_empty(),
+                cells: cells.iter().map(cell).collect(),
+            })
         };
         let rows: Vec<_> = shown.iter().filter_map(row).collect();
-        // Staging takes a row without a required value, since under `upsert` the stored row may have it.
-        let lacking: Vec<_> = rows.iter().filter_map(|row| lacking_value(&bound.table, row)).collect();
+        // Staging takes a row without a required value, since under `upsert` the stored row may
+        // have it.
+        let lacking: Vec<_> = rows
+            .iter()
+            .filter_map(|row| lacking_value(&bound.table, row))
+            .collect();
         if !lacking.is_empty() && plan.settings(route).changes.mode == Mode::Insert {
             return Err(ConnectorError::BadRecords(lacking));
         }
-        let by_route =
-            commit.parts.iter().flat_map(|part| &part.output.by_route).filter(|routed| routed.route == index);
+        let by_route = commit
+            .parts
+            .iter()
+            .flat_map(|part| &part.output.by_route)
+            .filter(|routed| routed.route == index);
         tables.push(PreviewTable {
             name: route.name.to_string(),
-            columns: bound.table.columns.iter().map(|column| column.name.clone()).collect(),
+            columns: bound
+                .table
+                .columns
+                .iter()
+                .map(|column| column.name.clone())
+                .collect(),
             new_columns: by_route
                 .flat_map(|routed| routed.new_fields.iter())
                 .map(|(name, _)| name.to_owned())
@@ -121,10 +188,18 @@ fn tables<D: Database>(
 }
 
 fn lacking_value(table: &Table, row: &PreviewRow) -> Option<BadRecord> {
-    let mut cells = table.columns.iter().zip(&row.cells).filter(|_| !row.is_delete);
-    let (column, _) =
-        cells.find(|(column, cell)| cell.is_none() && column.is_required && matches!(column.absent, Absent::Null))?;
-    let error = format!("the record gives no value for column {}, which is NOT NULL", column.described);
+    let mut cells = table
+        .columns
+        .iter()
+        .zip(&row.cells)
+        .filter(|_| !row.is_delete);
+    let (column, _) = cells.find(|(column, cell)| {
+        cell.is_none() && column.is_required && matches!(column.absent, Absent::Null)
+    })?;
+    let error = format!(
+        "the record gives no value for column {}, which is NOT NULL",
+        column.described
+    );
     Some(BadRecord {
         part: 0,
         record: row.record,

@@ -25,7 +25,11 @@ impl<D> Replay<D> {
 
 impl<D: Database> DeadLetterTable for Replay<D> {
     fn list(&mut self) -> Outcome<Vec<StoredDeadLetter>> {
-        if self.sink.database.exists() { self.sink.with_letters(dead_letters::list) } else { Ok(Vec::new()) }
+        if self.sink.database.exists() {
+            self.sink.with_letters(dead_letters::list)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     fn adopt(&mut self, former: &str) -> Outcome {
@@ -34,9 +38,12 @@ impl<D: Database> DeadLetterTable for Replay<D> {
 
     fn check_replay_is_safe(&self) -> Result<(), FatalError> {
         let mut targets = self.sink.settings.targets.iter();
-        match targets.find(|target| target.changes.mode != Mode::Insert && target.changes.version.is_none()) {
+        match targets
+            .find(|target| target.changes.mode != Mode::Insert && target.changes.version.is_none())
+        {
             Some(target) => Err(FatalError::usage(format!(
-                "a letter may be older than its row in table {}, and without `version` nothing tells. Set `version`, or pass `--overwrite`",
+                "a letter may be older than its row in table {}, and without `version` nothing \
+                 tells. Set `version`, or pass `--overwrite`",
                 target.name
             ))),
             None => Ok(()),
@@ -49,12 +56,14 @@ impl<D: Database> DeadLetterTable for Replay<D> {
         offsets: RangeInclusive<i64>,
         needs_versions: bool,
     ) -> Outcome<(Box<dyn Encoder>, Batch)> {
-        let encoder =
-            self.sink.make_encoder(&Positions::from([(partition.clone(), Position::at(0))]), needs_versions)?;
+        let encoder = self.sink.make_encoder(
+            &Positions::from([(partition.clone(), Position::at(0))]),
+            needs_versions,
+        )?;
         let range = offsets.into_inner();
-        let (page, batch) = self
-            .sink
-            .with_letters(|database, name, pipeline| LetterRange::read(database, name, pipeline, partition, range))?;
+        let (page, batch) = self.sink.with_letters(|database, name, pipeline| {
+            LetterRange::read(database, name, pipeline, partition, range)
+        })?;
         self.page = Some(page);
         Ok((Box::new(encoder), batch))
     }

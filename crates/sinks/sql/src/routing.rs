@@ -49,20 +49,26 @@ impl BoundTable {
         is_staged: bool,
     ) -> Outcome<Self> {
         let needs_staging = is_staged || !settings.changes.is_plain_insert();
-        let staging = needs_staging.then(|| Staging::new(database, &table, settings)).transpose()?;
+        let staging = needs_staging
+            .then(|| Staging::new(database, &table, settings))
+            .transpose()?;
         let fields: Vec<_> = match &staging {
             Some(staging) => staging.mapped().collect(),
             None => table.columns.iter().map(|column| (column, false)).collect(),
         };
         let target = ColumnSet {
             description: format!("table {}", table.name),
-            columns: fields.iter().map(|(column, _)| column.name.as_str()).collect(),
+            columns: fields
+                .iter()
+                .map(|(column, _)| column.name.as_str())
+                .collect(),
             naming: D::DIALECT.naming,
         };
         let mut mapping = Mapping::new(&settings.rows, target).map_err(FatalError::usage)?;
         if !mapping.feeds_any_column() && settings.max_columns.is_none() {
             return Err(FatalError::usage(format!(
-                "nothing of a record would reach table {}. Map a column, as in `columns: {{payload: $value}}`",
+                "nothing of a record would reach table {}. Map a column, as in `columns: \
+                 {{payload: $value}}`",
                 table.name
             ))
             .into());
@@ -75,21 +81,39 @@ impl BoundTable {
                 mapping.key_by(index, &column.name);
             }
         }
-        if settings.max_columns.is_some_and(|max_columns| table.names.len() < max_columns) {
+        if settings
+            .max_columns
+            .is_some_and(|max_columns| table.names.len() < max_columns)
+        {
             mapping.evolve(table.names.clone());
         }
         // In another encoding, the database may refuse a character in a field that nothing picks.
-        let may_copy = |staging: &&Staging| !is_staged && staging.slots.takes_copy && database.holds_all_of_unicode();
-        let shortcut =
-            staging.as_ref().filter(may_copy).and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
-        Ok(Self { table, mapping, staging, shortcut })
+        let may_copy = |staging: &&Staging| {
+            !is_staged && staging.slots.takes_copy && database.holds_all_of_unicode()
+        };
+        let shortcut = staging
+            .as_ref()
+            .filter(may_copy)
+            .and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
+        Ok(Self {
+            table,
+            mapping,
+            staging,
+            shortcut,
+        })
     }
 
     /// The columns that a record fills.
     pub fn fields(&self) -> &[Column] {
-        self.staging.as_ref().map_or(&self.table.columns, |staging| {
-            staging.fields.columns.split_last().map_or(&[], |(_, fields)| fields)
-        })
+        self.staging
+            .as_ref()
+            .map_or(&self.table.columns, |staging| {
+                staging
+                    .fields
+                    .columns
+                    .split_last()
+                    .map_or(&[], |(_, fields)| fields)
+            })
     }
 
     pub fn write(
@@ -98,7 +122,9 @@ impl BoundTable {
         rows: &[RowRef<'_>],
         is_in_savepoint: bool,
     ) -> Result<(), WriteError> {
-        let Some(staging) = &self.staging else { return database.bulk_load(&self.table, rows) };
+        let Some(staging) = &self.staging else {
+            return database.bulk_load(&self.table, rows);
+        };
         if rows.is_empty() && is_in_savepoint {
             return staging.apply(database, rows, is_in_savepoint);
         }
@@ -117,7 +143,10 @@ impl BoundTable {
 }
 
 pub fn fixed_name(name: &TableName) -> Name {
-    Name { schema: name.schema.as_ref().map(Template::to_string), table: name.table.to_string() }
+    Name {
+        schema: name.schema.as_ref().map(Template::to_string),
+        table: name.table.to_string(),
+    }
 }
 
 fn name_for(
@@ -127,19 +156,35 @@ fn name_for(
     naming: Naming,
 ) -> Result<Name, FatalError> {
     let render = |template: &Template| template.render(|piece| topics.fill(piece, topic));
-    let name = Name { schema: settings.name.schema.as_ref().map(render), table: render(&settings.name.table) };
-    let is_own = ["offtake_positions", "offtake_history", offtake_core::DEAD_LETTER_TABLE]
-        .iter()
-        .any(|own| own.eq_ignore_ascii_case(&name.table));
+    let name = Name {
+        schema: settings.name.schema.as_ref().map(render),
+        table: render(&settings.name.table),
+    };
+    let is_own = [
+        "offtake_positions",
+        "offtake_history",
+        offtake_core::DEAD_LETTER_TABLE,
+    ]
+    .iter()
+    .any(|own| own.eq_ignore_ascii_case(&name.table));
     let why = if is_own {
         "is one of Offtake's own".to_owned()
-    } else if name.schema.iter().chain([&name.table]).any(|part| part.is_empty() || part.len() > naming.longest) {
-        format!("has a name that is empty or longer than the database's limit of {} bytes", naming.longest)
+    } else if name
+        .schema
+        .iter()
+        .chain([&name.table])
+        .any(|part| part.is_empty() || part.len() > naming.longest)
+    {
+        format!(
+            "has a name that is empty or longer than the database's limit of {} bytes",
+            naming.longest
+        )
     } else {
         return Ok(name);
     };
     Err(FatalError::usage(format!(
-        "topic {topic} would go to table {name}, which {why}. Change `sink.table`, or leave the topic out of `source.topics`"
+        "topic {topic} would go to table {name}, which {why}. Change `sink.table`, or leave the \
+         topic out of `source.topics`"
     )))
 }
 
@@ -152,18 +197,32 @@ pub fn find<D: Database>(
     is_staged: bool,
 ) -> Outcome<Routes> {
     let mut indexes = BTreeMap::new();
-    let mut routes = Routes { routes: Vec::new(), by_slot: Vec::new() };
+    let mut routes = Routes {
+        routes: Vec::new(),
+        by_slot: Vec::new(),
+    };
     for (partition, position) in positions {
         let mut of_slot = Vec::new();
         for (target, settings) in targets.iter().enumerate() {
             let name = name_for(settings, topics, &partition.topic, D::DIALECT.naming)?;
-            let index = *indexes.entry((target, name.clone())).or_insert(routes.routes.len());
+            let index = *indexes
+                .entry((target, name.clone()))
+                .or_insert(routes.routes.len());
             if index == routes.routes.len() {
                 let (name, table) = look_up(database, settings, name)?;
-                let bound = table.map(|table| BoundTable::new(database, table, settings, is_staged)).transpose()?;
-                routes.routes.push(Route { name, target, bound });
+                let bound = table
+                    .map(|table| BoundTable::new(database, table, settings, is_staged))
+                    .transpose()?;
+                routes.routes.push(Route {
+                    name,
+                    target,
+                    bound,
+                });
             }
-            if let Route { name, bound: None, .. } = &routes.routes[index] {
+            if let Route {
+                name, bound: None, ..
+            } = &routes.routes[index]
+            {
                 if position.delivered {
                     return Err(lost::<D>(name, targets, topics, positions).into());
                 }
@@ -183,19 +242,32 @@ fn lost<D: Database>(
     positions: &Positions,
 ) -> FatalError {
     let goes_there = |topic: &&str| {
-        let mut names = targets.iter().filter_map(|target| name_for(target, topics, topic, D::DIALECT.naming).ok());
+        let mut names = targets
+            .iter()
+            .filter_map(|target| name_for(target, topics, topic, D::DIALECT.naming).ok());
         names.any(|each| each.table.eq_ignore_ascii_case(&name.table))
     };
-    let others = if targets.len() > 1 { ". That fills the other `tables` again too, so empty them first" } else { "" };
+    let others = if targets.len() > 1 {
+        ". That fills the other `tables` again too, so empty them first"
+    } else {
+        ""
+    };
     let table = name.to_string();
     FatalError::with_commands(offtake_core::ErrorKind::DataMissing, move |commands| {
         format!(
-            "table {table} is gone, though the saved positions say that records were written to it. \
-             Restore it, or load it anew after {}{others}",
+            "table {table} is gone, though the saved positions say that records were written to \
+             it. Restore it, or load it anew after {}{others}",
             commands.reset_to("earliest")
         )
     })
-    .for_topics(&positions.keys().map(|partition| partition.topic.as_str()).filter(goes_there).collect(), positions)
+    .for_topics(
+        &positions
+            .keys()
+            .map(|partition| partition.topic.as_str())
+            .filter(goes_there)
+            .collect(),
+        positions,
+    )
 }
 
 /// Fails if a table that has had records is gone, before a hook can hide that by creating it.
@@ -205,9 +277,13 @@ pub fn check_not_lost<D: Database>(
     topics: &TopicSelection,
     positions: &Positions,
 ) -> Outcome {
-    let delivered = positions.iter().filter(|(_, at)| at.delivered).map(|(partition, _)| partition);
-    first_missing(database, targets, topics, delivered)?
-        .map_or(Ok(()), |name| Err(lost::<D>(&name, targets, topics, positions).into()))
+    let delivered = positions
+        .iter()
+        .filter(|(_, at)| at.delivered)
+        .map(|(partition, _)| partition);
+    first_missing(database, targets, topics, delivered)?.map_or(Ok(()), |name| {
+        Err(lost::<D>(&name, targets, topics, positions).into())
+    })
 }
 
 /// Among the tables that `partitions` go to.
@@ -217,7 +293,9 @@ pub fn first_missing<'p, D: Database>(
     topics: &TopicSelection,
     partitions: impl Iterator<Item = &'p Partition>,
 ) -> Outcome<Option<Name>> {
-    let mut missing = look_up_all(database, targets, topics, partitions)?.into_iter().filter(|(_, exists)| !exists);
+    let mut missing = look_up_all(database, targets, topics, partitions)?
+        .into_iter()
+        .filter(|(_, exists)| !exists);
     Ok(missing.next().map(|(name, _)| name))
 }
 
@@ -228,7 +306,9 @@ pub fn existing<'p, D: Database>(
     topics: &TopicSelection,
     partitions: impl Iterator<Item = &'p Partition>,
 ) -> Outcome<Vec<Name>> {
-    let found = look_up_all(database, targets, topics, partitions)?.into_iter().filter(|(_, exists)| *exists);
+    let found = look_up_all(database, targets, topics, partitions)?
+        .into_iter()
+        .filter(|(_, exists)| *exists);
     Ok(found.map(|(name, _)| name).collect())
 }
 
@@ -241,20 +321,49 @@ fn look_up_all<'p, D: Database>(
 ) -> Outcome<BTreeMap<Name, bool>> {
     let sources: BTreeSet<_> = partitions.map(|partition| &partition.topic).collect();
     let mut found = BTreeMap::new();
-    for (topic, settings) in sources.iter().flat_map(|topic| targets.iter().map(move |settings| (topic, settings))) {
-        let (name, table) = look_up(database, settings, name_for(settings, topics, topic, D::DIALECT.naming)?)?;
+    for (topic, settings) in sources
+        .iter()
+        .flat_map(|topic| targets.iter().map(move |settings| (topic, settings)))
+    {
+        let (name, table) = look_up(
+            database,
+            settings,
+            name_for(settings, topics, topic, D::DIALECT.naming)?,
+        )?;
         found.insert(name, table.is_some());
     }
     Ok(found)
 }
 
-fn look_up<D: Database>(database: &mut D, settings: &TargetSettings, name: Name) -> Outcome<(Name, Option<Table>)> {
-    // SQL folds an unquoted name, so `Orders` may mean `orders`. Topics that differ in case stay apart.
-    let fold =
-        |template: &Template, part: &String| if template.is_fixed() { part.to_ascii_lowercase() } else { part.clone() };
-    let schema = settings.name.schema.iter().zip(&name.schema).map(|(template, part)| fold(template, part)).next();
-    let folded = Name { schema, table: fold(&settings.name.table, &name.table) };
-    for name in [Some(&name), Some(&folded).filter(|folded| **folded != name)].into_iter().flatten() {
+fn look_up<D: Database>(
+    database: &mut D,
+    settings: &TargetSettings,
+    name: Name,
+) -> Outcome<(Name, Option<Table>)> {
+    // SQL folds an unquoted name, so `Orders` may mean `orders`. Topics that differ in case stay
+    // apart.
+    let fold = |template: &Template, part: &String| {
+        if template.is_fixed() {
+            part.to_ascii_lowercase()
+        } else {
+            part.clone()
+        }
+    };
+    let schema = settings
+        .name
+        .schema
+        .iter()
+        .zip(&name.schema)
+        .map(|(template, part)| fold(template, part))
+        .next();
+    let folded = Name {
+        schema,
+        table: fold(&settings.name.table, &name.table),
+    };
+    for name in [Some(&name), Some(&folded).filter(|folded| **folded != name)]
+        .into_iter()
+        .flatten()
+    {
         let signature = database.signature(name)?;
         if !signature.is_empty() {
             return Ok((name.clone(), Some(database.table(name, signature)?)));

@@ -18,7 +18,11 @@ pub struct TableSettings {
 impl TableSettings {
     /// The targets' names, as the saved positions know them.
     pub fn names(&self) -> String {
-        self.targets.iter().map(|target| target.name.to_string()).collect::<Vec<_>>().join(", ")
+        self.targets
+            .iter()
+            .map(|target| target.name.to_string())
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -40,7 +44,11 @@ pub enum Mode {
 }
 
 impl Keyword for Mode {
-    const KEYWORDS: &[(&str, Self)] = &[("insert", Self::Insert), ("upsert", Self::Upsert), ("update", Self::Update)];
+    const KEYWORDS: &[(&str, Self)] = &[
+        ("insert", Self::Insert),
+        ("upsert", Self::Upsert),
+        ("update", Self::Update),
+    ];
 }
 
 /// What fills the columns that have no `sql`.
@@ -54,8 +62,11 @@ pub enum Fill {
 }
 
 impl Keyword for Fill {
-    const KEYWORDS: &[(&str, Self)] =
-        &[("fields", Self::Fields), ("inputs", Self::Inputs), ("defaults", Self::Defaults)];
+    const KEYWORDS: &[(&str, Self)] = &[
+        ("fields", Self::Fields),
+        ("inputs", Self::Inputs),
+        ("defaults", Self::Defaults),
+    ];
 }
 
 /// How rows change the table. The expressions are the user's own SQL.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_core::{FatalError, Positions, TableName, Target, Template, TopicSelection};
-use offtake_engine::{Clock, ConnectorError, Encoder, Outcome, PositionStore, Sink, SystemClock, WriteRequest};
+use offtake_engine::{
+    Clock, ConnectorError, Encoder, Outcome, PositionStore, Sink, SystemClock, WriteRequest,
+};
 
 use crate::database::{Database, run_hook};
 use crate::dead_letters::{self, LetterRange};
@@ -34,7 +36,8 @@ pub struct TableSink<D> {
     /// With the time of its latest check.
     crash_marker: Option<(CrashMarker, Instant)>,
     pub(crate) plan: Option<Arc<TablePlan>>,
-    /// Whether this process has tried to add the columns that an older table of dead letters lacks.
+    /// Whether this process has tried to add the columns that an older table of dead letters
+    /// lacks.
     has_tried_letter_upgrade: bool,
     /// Whether the `before` hook has run.
     has_begun: bool,
@@ -71,24 +74,53 @@ impl<D: Database> TableSink<D> {
         }
     }
 
-    /// The clock that says when to renew leases and to check the crash marker. Leases expire by the database's own.
+    /// The clock that says when to renew leases and to check the crash marker. Leases expire by the
+    /// database's own.
     pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
         Self { clock, ..self }
     }
 
-    pub(crate) fn plan_for(&self, positions: &Positions, routes: Routes, needs_versions: bool) -> TablePlan {
-        let (partitions, targets) = (positions.keys().cloned().collect(), self.settings.targets.clone());
-        let bad_lines = if self.settings.rejects_lines { BadLines::SetAside } else { BadLines::SpoilRecord };
-        TablePlan { partitions, routes, targets, naming: D::DIALECT.naming, needs_versions, bad_lines }
+    pub(crate) fn plan_for(
+        &self,
+        positions: &Positions,
+        routes: Routes,
+        needs_versions: bool,
+    ) -> TablePlan {
+        let (partitions, targets) = (
+            positions.keys().cloned().collect(),
+            self.settings.targets.clone(),
+        );
+        let bad_lines = if self.settings.rejects_lines {
+            BadLines::SetAside
+        } else {
+            BadLines::SpoilRecord
+        };
+        TablePlan {
+            partitions,
+            routes,
+            targets,
+            naming: D::DIALECT.naming,
+            needs_versions,
+            bad_lines,
+        }
     }
 
-    pub(crate) fn make_encoder(&mut self, positions: &Positions, needs_versions: bool) -> Outcome<TableEncoder> {
+    pub(crate) fn make_encoder(
+        &mut self,
+        positions: &Positions,
+        needs_versions: bool,
+    ) -> Outcome<TableEncoder> {
         self.open_position_table()?;
-        let (targets, topics, letters) =
-            (self.settings.targets.clone(), self.topics.clone(), self.dead_letters.clone());
+        let (targets, topics, letters) = (
+            self.settings.targets.clone(),
+            self.topics.clone(),
+            self.dead_letters.clone(),
+        );
         let needs_upgrade = !self.has_tried_letter_upgrade;
         let routes = self.with_positions(|_, database| {
-            let routes = database.transact(|database| routing::find(database, &targets, &topics, positions, false))?;
+            let routes = database.transact(|database| {
+                routing::find(database, &targets, &topics, positions, false)
+            })?;
             if let Some(name) = &letters {
                 dead_letters::create(database, name)?;
                 if needs_upgrade {
@@ -118,13 +150,16 @@ impl<D: Database> TableSink<D> {
         request: &WriteRequest<'_, TableRows>,
         replayed: Option<&LetterRange>,
     ) -> Outcome {
-        let written = self
-            .written
-            .take()
-            .ok_or_else(|| FatalError::failed("a commit came without a write, which is a fault in Offtake"))?;
+        let written = self.written.take().ok_or_else(|| {
+            FatalError::failed("a commit came without a write, which is a fault in Offtake")
+        })?;
         self.with_writing(request, replayed, |writing| writing.commit(written))?;
         if writing::has_rows(request) {
-            self.unhooked_batches = if self.is_hook_due() { 0 } else { self.unhooked_batches + 1 };
+            self.unhooked_batches = if self.is_hook_due() {
+                0
+            } else {
+                self.unhooked_batches + 1
+            };
         }
         Ok(())
     }
@@ -140,16 +175,32 @@ impl<D: Database> TableSink<D> {
         work: impl FnOnce(&mut Writing<'_, D>) -> Outcome<T>,
     ) -> Outcome<T> {
         let plan = &*self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
-        let after_batch = &if self.is_hook_due() { self.settings.hooks.after_batch.clone() } else { Vec::new() };
+        let after_batch = &if self.is_hook_due() {
+            self.settings.hooks.after_batch.clone()
+        } else {
+            Vec::new()
+        };
         let letters = self.dead_letters.clone();
         let stale = &self.stale_letters.clone();
         self.with_positions(|position_table, database| {
             let letters = letters.as_ref();
-            work(&mut Writing { database, position_table, plan, request, letters, stale, replayed, after_batch })
+            work(&mut Writing {
+                database,
+                position_table,
+                plan,
+                request,
+                letters,
+                stale,
+                replayed,
+                after_batch,
+            })
         })
     }
 
-    pub(crate) fn with_letters<T>(&mut self, work: impl FnOnce(&mut D, &Name, &str) -> Outcome<T>) -> Outcome<T> {
+    pub(crate) fn with_letters<T>(
+        &mut self,
+        work: impl FnOnce(&mut D, &Name, &str) -> Outcome<T>,
+    ) -> Outcome<T> {
         self.open_position_table()?;
         let name = self
             .dead_letters
@@ -164,46 +215,73 @@ impl<D: Database> TableSink<D> {
         if statements.is_empty() {
             Ok(())
         } else {
-            self.database.transact(|database| run_hook(database, hook, statements))
+            self.database
+                .transact(|database| run_hook(database, hook, statements))
         }
     }
 
-    /// Finds the schema of Offtake's own tables, that of the dead letters among them, unless that is done.
+    /// Finds the schema of Offtake's own tables, that of the dead letters among them, unless that
+    /// is done.
     pub(crate) fn open_position_table(&mut self) -> Outcome {
         if self.position_table.is_some() {
             return Ok(());
         }
-        let named = self.settings.targets.iter().find_map(|target| target.name.schema.as_ref());
-        let target_schema = named.filter(|schema| schema.is_fixed()).map(Template::to_string);
+        let named = self
+            .settings
+            .targets
+            .iter()
+            .find_map(|target| target.name.schema.as_ref());
+        let target_schema = named
+            .filter(|schema| schema.is_fixed())
+            .map(Template::to_string);
         // In a transaction either way, since that is how the server's features become known.
-        let schema = self.database.transact(|database| match &self.settings.work_schema {
-            Some(schema) => Ok(Some(schema.clone())),
-            None => database.own_schema(&self.claimant.pipeline, target_schema.as_deref()),
-        })?;
+        let schema = self
+            .database
+            .transact(|database| match &self.settings.work_schema {
+                Some(schema) => Ok(Some(schema.clone())),
+                None => database.own_schema(&self.claimant.pipeline, target_schema.as_deref()),
+            })?;
         if let Some(dead_letters) = &mut self.dead_letters {
             dead_letters.schema = dead_letters.schema.take().or(schema.clone());
         }
-        let position_table =
-            PositionTable::new(self.claimant.clone(), self.target(), schema, self.database.ddl(), self.clock.clone());
-        self.position_table.insert(position_table).select(self.set_number);
+        let position_table = PositionTable::new(
+            self.claimant.clone(),
+            self.target(),
+            schema,
+            self.database.ddl(),
+            self.clock.clone(),
+        );
+        self.position_table
+            .insert(position_table)
+            .select(self.set_number);
         Ok(())
     }
 
     pub(crate) fn target(&self) -> Target {
         // `public.orders` and `orders` are one target.
-        let name = format!("table {}", self.settings.names()).replacen("table public.", "table ", 1);
+        let name =
+            format!("table {}", self.settings.names()).replacen("table public.", "table ", 1);
         Target::new(name, self.claimant.sink_id.as_deref())
     }
 
     fn set_crash_marker(&mut self, plan: &TablePlan, positions: &Positions) -> Outcome {
         let marker = self.with_positions(|position_table, database| {
             let marker = database.transact(|database| {
-                let tables = plan.routes.routes.iter().filter(|route| route.bound.is_some()).map(|route| &route.name);
-                let Some(marker) = CrashMarker::of(database, position_table, tables)? else { return Ok(None) };
+                let tables = plan
+                    .routes
+                    .routes
+                    .iter()
+                    .filter(|route| route.bound.is_some())
+                    .map(|route| &route.name);
+                let Some(marker) = CrashMarker::of(database, position_table, tables)? else {
+                    return Ok(None);
+                };
                 marker.check_at_start(database, position_table, positions)?;
                 Ok(Some(marker))
             })?;
-            let Some(marker) = marker else { return Ok(None) };
+            let Some(marker) = marker else {
+                return Ok(None);
+            };
             Ok(marker.set(database)?.then_some(marker))
         })?;
         self.crash_marker = marker.map(|marker| (marker, self.clock.now()));
@@ -226,13 +304,27 @@ impl<D: Database> TableSink<D> {
         work: impl FnOnce(&mut PositionTable, &mut D) -> Outcome<T>,
     ) -> Outcome<T> {
         self.open_position_table()?;
-        let position_table = self.position_table.as_mut().expect("it has just been opened");
+        let position_table = self
+            .position_table
+            .as_mut()
+            .expect("it has just been opened");
         work(position_table, &mut self.database).map_err(|error| {
             self.database.rollback();
-            let ConnectorError::Retry(why) = error else { return error };
-            let routed = self.plan.iter().flat_map(|plan| &plan.routes.routes).map(|route| route.name.clone());
+            let ConnectorError::Retry(why) = error else {
+                return error;
+            };
+            let routed = self
+                .plan
+                .iter()
+                .flat_map(|plan| &plan.routes.routes)
+                .map(|route| route.name.clone());
             let tables: Vec<_> = routed
-                .chain(self.settings.targets.iter().map(|target| fixed_name(&target.name)))
+                .chain(
+                    self.settings
+                        .targets
+                        .iter()
+                        .map(|target| fixed_name(&target.name)),
+                )
                 .chain([position_table.positions.clone()])
                 .chain(self.dead_letters.clone())
                 .collect();
@@ -246,7 +338,9 @@ impl<D: Database> Sink for TableSink<D> {
         if !self.has_begun {
             if !self.settings.hooks.before.is_empty() {
                 let (targets, topics) = (&self.settings.targets, &self.topics);
-                self.database.transact(|database| routing::check_not_lost(database, targets, topics, positions))?;
+                self.database.transact(|database| {
+                    routing::check_not_lost(database, targets, topics, positions)
+                })?;
             }
             self.run_alone("before", &self.settings.hooks.before.clone())?;
             self.has_begun = true;
@@ -255,8 +349,9 @@ impl<D: Database> Sink for TableSink<D> {
         let encoder = self.make_encoder(positions, false)?;
         self.set_crash_marker(&encoder.0, positions)?;
         if self.dead_letters.is_some() {
-            self.stale_letters =
-                self.with_letters(|database, name, pipeline| StaleLetters::find(database, name, pipeline, positions))?;
+            self.stale_letters = self.with_letters(|database, name, pipeline| {
+                StaleLetters::find(database, name, pipeline, positions)
+            })?;
         }
         Ok(Box::new(encoder))
     }
@@ -284,6 +379,10 @@ impl<D: Database> Sink for TableSink<D> {
     }
 
     fn close(&mut self) -> Outcome {
-        if self.has_begun { self.run_alone("after", &self.settings.hooks.after.clone()) } else { Ok(()) }
+        if self.has_begun {
+            self.run_alone("after", &self.settings.hooks.after.clone())
+        } else {
+            Ok(())
+        }
     }
 }

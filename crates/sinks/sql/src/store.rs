@@ -10,11 +10,16 @@ use crate::{dead_letters, routing};
 
 impl<D: Database> TableSink<D> {
     /// Runs `look` in a transaction, unless that would create the database.
-    pub(crate) fn look<T: Default>(&mut self, look: impl FnOnce(&PositionTable, &mut D) -> Outcome<T>) -> Outcome<T> {
+    pub(crate) fn look<T: Default>(
+        &mut self,
+        look: impl FnOnce(&PositionTable, &mut D) -> Outcome<T>,
+    ) -> Outcome<T> {
         if !self.database.exists() {
             return Ok(T::default());
         }
-        self.with_positions(|position_table, database| database.transact(|database| look(position_table, database)))
+        self.with_positions(|position_table, database| {
+            database.transact(|database| look(position_table, database))
+        })
     }
 
     /// For a pipeline that keeps its positions elsewhere. Otherwise the letters move with those.
@@ -22,16 +27,26 @@ impl<D: Database> TableSink<D> {
         if self.dead_letters.is_none() || !self.database.exists() {
             return Ok(());
         }
-        self.with_letters(|database, name, pipeline| dead_letters::rename(database, name, former, pipeline))
+        self.with_letters(|database, name, pipeline| {
+            dead_letters::rename(database, name, former, pipeline)
+        })
     }
 }
 
 impl<D: Database> PositionStore for TableSink<D> {
     fn catalog(&mut self, _known: &[Partition]) -> Outcome<Option<Catalog>> {
-        let (sets, table): (PositionSets, String) =
-            self.look(|position_table, database| Ok((position_table.sets(database)?, position_table.positions.sql())))?;
+        let (sets, table): (PositionSets, String) = self.look(|position_table, database| {
+            Ok((
+                position_table.sets(database)?,
+                position_table.positions.sql(),
+            ))
+        })?;
         let store = format!("{} {table}", self.database.instance_name()?);
-        Ok(Some(Catalog { store, target: self.target(), sets }))
+        Ok(Some(Catalog {
+            store,
+            target: self.target(),
+            sets,
+        }))
     }
 
     fn select(&mut self, number: u32) {
@@ -42,7 +57,8 @@ impl<D: Database> PositionStore for TableSink<D> {
     }
 
     fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
-        let mut saved = self.look(|position_table, database| position_table.read(database, known))?;
+        let mut saved =
+            self.look(|position_table, database| position_table.read(database, known))?;
         if saved.positions.is_empty() {
             saved.unreadable_progress = self.gpss_progress(known)?;
         }
@@ -87,15 +103,20 @@ impl<D: Database> PositionStore for TableSink<D> {
         let letters = self.dead_letters.clone();
         self.with_positions(|position_table, database| {
             let pipeline = position_table.pipeline().to_owned();
-            position_table.adopt(database, &set_key(former, number), |database| match &letters {
-                Some(name) => dead_letters::rename(database, name, former, &pipeline),
-                None => Ok(()),
-            })
+            position_table.adopt(
+                database,
+                &set_key(former, number),
+                |database| match &letters {
+                    Some(name) => dead_letters::rename(database, name, former, &pipeline),
+                    None => Ok(()),
+                },
+            )
         })
     }
 
     fn history(&mut self, limit: usize) -> Outcome<Option<Vec<HistoryEntry>>> {
-        self.look(|position_table, database| position_table.history(database, limit)).map(Some)
+        self.look(|position_table, database| position_table.history(database, limit))
+            .map(Some)
     }
 
     fn renew(&mut self) -> Outcome {

@@ -45,7 +45,8 @@ pub struct Details {
     pub takes_copy: bool,
     /// The columns that can only change by a DELETE and an INSERT.
     pub placing_columns: Vec<String>,
-    /// Whether `json` and `jsonb` convert to each other only when told to, as before PostgreSQL 9.5.
+    /// Whether `json` and `jsonb` convert to each other only when told to, as before PostgreSQL
+    /// 9.5.
     pub needs_json_casts: bool,
 }
 
@@ -89,12 +90,21 @@ pub struct RowRef<'a> {
 impl RowEncoding {
     /// `None` leaves the value to [`Self::write`].
     #[inline(always)]
-    fn write_quickly(self, out: &mut Vec<u8>, column: &Column, value: Value<'_>) -> Option<Result<(), ValueError>> {
+    fn write_quickly(
+        self,
+        out: &mut Vec<u8>,
+        column: &Column,
+        value: Value<'_>,
+    ) -> Option<Result<(), ValueError>> {
         match self {
             _ if column.is_required && matches!(value, Value::Null) => None,
-            Self::BinaryCopy => column.kind.convert_quickly(value, &mut copy_binary::Field(out, column)),
+            Self::BinaryCopy => column
+                .kind
+                .convert_quickly(value, &mut copy_binary::Field(out, column)),
             Self::TextCopy => None,
-            Self::Sqlite => column.kind.convert_quickly(value, &mut sqlite_cells::Packed(out, column)),
+            Self::Sqlite => column
+                .kind
+                .convert_quickly(value, &mut sqlite_cells::Packed(out, column)),
         }
     }
 
@@ -107,20 +117,32 @@ impl RowEncoding {
         reading: &Reading,
     ) -> Result<(), ValueError> {
         match self {
-            Self::BinaryCopy => column.kind.convert_with(value, reading, copy_binary::Field(out, column)),
+            Self::BinaryCopy => {
+                column
+                    .kind
+                    .convert_with(value, reading, copy_binary::Field(out, column))
+            }
             Self::TextCopy => copy_text::write(out, column, value, reading),
-            Self::Sqlite => column.kind.convert_with(value, reading, sqlite_cells::Packed(out, column)),
+            Self::Sqlite => {
+                column
+                    .kind
+                    .convert_with(value, reading, sqlite_cells::Packed(out, column))
+            }
         }
     }
 }
 
 impl RowBuffer {
     pub fn with_capacity(bytes: usize, rows: usize) -> Self {
-        Self { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(rows), ..Self::default() }
+        Self {
+            data: Vec::with_capacity(bytes),
+            ends: Vec::with_capacity(rows),
+            ..Self::default()
+        }
     }
 
-    /// Adds a row of the values that `get` gives by column. `plain` may give one first, if it is read plainly. The error
-    /// is the column that refuses its value, and why.
+    /// Adds a row of the values that `get` gives by column. `plain` may give one first, if it is
+    /// read plainly. The error is the column that refuses its value, and why.
     #[inline]
     pub fn push<'v>(
         &mut self,
@@ -164,7 +186,10 @@ impl RowBuffer {
             if column.is_required && value == Value::Null {
                 return Err((index, ValueError::Missing("the column is NOT NULL")));
             }
-            table.encoding.write(&mut self.data, column, value, reading).map_err(|why| (index, why))?;
+            table
+                .encoding
+                .write(&mut self.data, column, value, reading)
+                .map_err(|why| (index, why))?;
         }
         self.end_row(table, start, record);
         Ok(())
@@ -178,8 +203,13 @@ impl RowBuffer {
         if let (RowEncoding::TextCopy, Some(line_end)) = (table.encoding, self.data.last_mut()) {
             *line_end = b'\t';
         }
-        for (column, value) in table.columns[table.columns.len() - values.len()..].iter().zip(values) {
-            let written = table.encoding.write(&mut self.data, column, *value, &Reading::Plain);
+        for (column, value) in table.columns[table.columns.len() - values.len()..]
+            .iter()
+            .zip(values)
+        {
+            let written = table
+                .encoding
+                .write(&mut self.data, column, *value, &Reading::Plain);
             debug_assert!(written.is_ok(), "Offtake's own columns take its own values");
         }
         self.end_row(table, start, row.record());
@@ -188,14 +218,19 @@ impl RowBuffer {
     #[inline]
     fn end_row(&mut self, table: &Table, start: usize, record: usize) {
         match (table.encoding, &mut self.data[start..]) {
-            (RowEncoding::BinaryCopy, row) => {
-                row[..2].copy_from_slice(&((table.columns.len() - self.omitted.len()) as u16).to_be_bytes())
-            }
+            (RowEncoding::BinaryCopy, row) => row[..2].copy_from_slice(
+                &((table.columns.len() - self.omitted.len()) as u16).to_be_bytes(),
+            ),
             (RowEncoding::TextCopy, [.., last_tab]) => *last_tab = b'\n',
             _ => {}
         }
-        // Element by element: `memcmp` of two empty lists takes a slow path in the CPU, at a quarter of a row's cost.
-        if self.omissions.last().is_none_or(|last| !last.iter().eq(&self.omitted)) {
+        // Element by element: `memcmp` of two empty lists takes a slow path in the CPU, at a
+        // quarter of a row's cost.
+        if self
+            .omissions
+            .last()
+            .is_none_or(|last| !last.iter().eq(&self.omitted))
+        {
             self.omissions.push(self.omitted.clone());
         }
         self.ends.push(RowEnd {
@@ -207,13 +242,21 @@ impl RowBuffer {
 
     /// Takes back the rows of `record` but the first `kept`, a half-written row included.
     pub fn discard(&mut self, record: usize, kept: usize) {
-        let first = self.ends.partition_point(|row| (row.record as usize) < record);
+        let first = self
+            .ends
+            .partition_point(|row| (row.record as usize) < record);
         self.ends.truncate(first + kept);
-        self.data.truncate(self.ends.last().map_or(0, |row| row.end));
+        self.data
+            .truncate(self.ends.last().map_or(0, |row| row.end));
     }
 
     pub fn finish(self) -> Rows {
-        Rows { data: self.data.into(), ends: self.ends, omissions: self.omissions, is_by_shortcut: false }
+        Rows {
+            data: self.data.into(),
+            ends: self.ends,
+            omissions: self.omissions,
+            is_by_shortcut: false,
+        }
     }
 }
 
@@ -227,7 +270,12 @@ impl Rows {
         let mut buffer = RowBuffer::default();
         for row in 0..count {
             buffer
-                .push(table, row, |_| None, |column| Some((value(row, column)?, &Reading::Plain)))
+                .push(
+                    table,
+                    row,
+                    |_| None,
+                    |column| Some((value(row, column)?, &Reading::Plain)),
+                )
                 .map_err(|(column, reason)| CellError { column, reason })?;
         }
         Ok(buffer.finish())
@@ -235,11 +283,18 @@ impl Rows {
 
     /// Marks them as rows of a [`Shortcut`](crate::shortcut::Shortcut)'s table.
     pub fn by_shortcut(self) -> Self {
-        Self { is_by_shortcut: true, ..self }
+        Self {
+            is_by_shortcut: true,
+            ..self
+        }
     }
 
     pub fn refs(&self, part: usize) -> impl Iterator<Item = RowRef<'_>> {
-        (0..self.ends.len()).map(move |index| RowRef { part, rows: self, index })
+        (0..self.ends.len()).map(move |index| RowRef {
+            part,
+            rows: self,
+            index,
+        })
     }
 }
 
@@ -253,7 +308,9 @@ impl<'a> RowRef<'a> {
     }
 
     fn span(&self) -> Range<usize> {
-        self.index.checked_sub(1).map_or(0, |before| self.rows.ends[before].end)..self.rows.ends[self.index].end
+        self.index
+            .checked_sub(1)
+            .map_or(0, |before| self.rows.ends[before].end)..self.rows.ends[self.index].end
     }
 
     pub fn bytes(&self) -> &'a [u8] {
@@ -266,8 +323,11 @@ impl<'a> RowRef<'a> {
 }
 
 impl Table {
-    /// `rows` in order, split wherever the columns that they fill change. Each run comes with its omitted columns.
-    pub fn runs<'r, 'a>(rows: &'r [RowRef<'a>]) -> impl Iterator<Item = (&'a [usize], &'r [RowRef<'a>])> {
+    /// `rows` in order, split wherever the columns that they fill change. Each run comes with its
+    /// omitted columns.
+    pub fn runs<'r, 'a>(
+        rows: &'r [RowRef<'a>],
+    ) -> impl Iterator<Item = (&'a [usize], &'r [RowRef<'a>])> {
         rows.chunk_by(|one, next| {
             std::ptr::eq(one.omitted(), next.omitted()) || one.omitted().iter().eq(next.omitted())
         })
@@ -276,8 +336,14 @@ impl Table {
 
     /// The bytes of `rows`, in as few pieces as they lie in.
     pub fn pieces(rows: &[RowRef<'_>]) -> impl Iterator<Item = Bytes> {
-        let adjacent = rows.chunk_by(|one, next| std::ptr::eq(one.rows, next.rows) && one.index + 1 == next.index);
-        adjacent.map(|run| run[0].rows.data.slice(run[0].span().start..run[run.len() - 1].span().end))
+        let adjacent = rows
+            .chunk_by(|one, next| std::ptr::eq(one.rows, next.rows) && one.index + 1 == next.index);
+        adjacent.map(|run| {
+            run[0]
+                .rows
+                .data
+                .slice(run[0].span().start..run[run.len() - 1].span().end)
+        })
     }
 
     /// The quoted names of the columns that are not omitted.

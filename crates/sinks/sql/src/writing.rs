@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use offtake_core::{OffsetRange, Record};
-use offtake_engine::{BadRecord, CommitState, ConnectorError, DeadLetter, Outcome, WriteRequest, fail_point};
+use offtake_engine::{
+    BadRecord, CommitState, ConnectorError, DeadLetter, Outcome, WriteRequest, fail_point,
+};
 use offtake_formats::Fields;
 
 use crate::bad_rows::{self, SearchOrder};
@@ -24,7 +26,10 @@ pub fn rows_by_route<'a>(commit: &WriteRequest<'a, TableRows>) -> RowsByRoute<'a
     let mut by_route = RowsByRoute::new();
     for (index, part) in commit.parts.iter().enumerate() {
         for routed in &part.output.by_route {
-            by_route.entry(routed.route).or_default().extend(routed.rows.refs(index));
+            by_route
+                .entry(routed.route)
+                .or_default()
+                .extend(routed.rows.refs(index));
         }
     }
     by_route
@@ -32,11 +37,20 @@ pub fn rows_by_route<'a>(commit: &WriteRequest<'a, TableRows>) -> RowsByRoute<'a
 
 /// The routes that a write goes to, in order.
 fn routes(request: &WriteRequest<'_, TableRows>) -> BTreeSet<usize> {
-    request.parts.iter().flat_map(|part| &part.output.by_route).map(|routed| routed.route).collect()
+    request
+        .parts
+        .iter()
+        .flat_map(|part| &part.output.by_route)
+        .map(|routed| routed.route)
+        .collect()
 }
 
 pub fn has_rows(request: &WriteRequest<'_, TableRows>) -> bool {
-    request.parts.iter().flat_map(|part| &part.output.by_route).any(|routed| routed.rows.refs(0).next().is_some())
+    request
+        .parts
+        .iter()
+        .flat_map(|part| &part.output.by_route)
+        .any(|routed| routed.rows.refs(0).next().is_some())
 }
 
 /// Where a write has left the transaction.
@@ -72,7 +86,9 @@ impl<'a, D: Database> Writing<'a, D> {
     pub fn commit(&mut self, mut written: Written) -> Outcome {
         // A deferred constraint refuses rows only now.
         if written == Written::Whole {
-            let Err(error) = self.finish() else { return Ok(()) };
+            let Err(error) = self.finish() else {
+                return Ok(());
+            };
             written = self.recover(error)?;
         }
         if written == Written::AlreadyCommitted {
@@ -99,10 +115,15 @@ impl<'a, D: Database> Writing<'a, D> {
     /// In the order of the sink's targets, so that a table can refer to one before it.
     fn tables(&self) -> Vec<(&'a BoundTable, Vec<RowRef<'a>>)> {
         let routes = &self.plan.routes.routes;
-        let mut by_route: Vec<_> =
-            rows_by_route(self.request).into_iter().map(|(route, rows)| (&routes[route], rows)).collect();
+        let mut by_route: Vec<_> = rows_by_route(self.request)
+            .into_iter()
+            .map(|(route, rows)| (&routes[route], rows))
+            .collect();
         by_route.sort_by_key(|(route, _)| route.target);
-        by_route.into_iter().filter_map(|(route, rows)| Some((route.bound.as_ref()?, rows))).collect()
+        by_route
+            .into_iter()
+            .filter_map(|(route, rows)| Some((route.bound.as_ref()?, rows)))
+            .collect()
     }
 
     /// Creates tables and adds columns, after which the records have to be encoded again.
@@ -113,14 +134,19 @@ impl<'a, D: Database> Writing<'a, D> {
             let settings = self.plan.settings(route);
             match (&route.bound, settings.max_columns) {
                 (None, _) => {
-                    let Some(sample) = self.plan.sample(index, parts.iter().map(|part| part.batch)) else { continue };
+                    let Some(sample) = self.plan.sample(index, parts.iter().map(|part| part.batch))
+                    else {
+                        continue;
+                    };
                     creation::create(self.database, &route.name, &sample, settings)?;
                     has_schema_changed = true;
                 }
                 (Some(bound), Some(max_columns)) => {
                     let mut fields = Fields::default();
-                    let by_route =
-                        parts.iter().flat_map(|part| &part.output.by_route).filter(|routed| routed.route == index);
+                    let by_route = parts
+                        .iter()
+                        .flat_map(|part| &part.output.by_route)
+                        .filter(|routed| routed.route == index);
                     for routed in by_route {
                         fields.merge(&routed.new_fields);
                     }
@@ -132,12 +158,18 @@ impl<'a, D: Database> Writing<'a, D> {
                 (Some(_), None) => {}
             }
         }
-        if has_schema_changed { Err(ConnectorError::SchemaChanged) } else { Ok(()) }
+        if has_schema_changed {
+            Err(ConnectorError::SchemaChanged)
+        } else {
+            Ok(())
+        }
     }
 
     /// Leaves no transaction if an earlier try has taken effect.
     fn begin(&mut self) -> Outcome<CommitState> {
-        let state = self.position_table.begin(self.database, self.request.ranges)?;
+        let state = self
+            .position_table
+            .begin(self.database, self.request.ranges)?;
         if state == CommitState::Applied {
             self.database.rollback();
         } else if let Some(letters) = self.replayed {
@@ -158,16 +190,29 @@ impl<'a, D: Database> Writing<'a, D> {
 
     fn finish(&mut self) -> Result<(), WriteError> {
         if let Some(name) = self.letters {
-            self.stale.remove(self.database, name, self.position_table.pipeline(), self.request)?;
+            self.stale.remove(
+                self.database,
+                name,
+                self.position_table.pipeline(),
+                self.request,
+            )?;
             if !self.request.dead_letters.is_empty() {
-                dead_letters::write(self.database, name, self.position_table.pipeline(), &self.letters_of_lines())?;
+                dead_letters::write(
+                    self.database,
+                    name,
+                    self.position_table.pipeline(),
+                    &self.letters_of_lines(),
+                )?;
             }
         }
-        // The writes have locked the tables, so the signature found now is the one that took the rows.
+        // The writes have locked the tables, so the signature found now is the one that took the
+        // rows.
         self.check_signatures(self.request.ranges)?;
         // Last, so that not even a hook that commits can part the rows from their positions.
         if has_rows(self.request) {
-            self.after_batch.iter().try_for_each(|sql| self.database.run_after_batch("`sink.after_batch`", sql))?;
+            self.after_batch
+                .iter()
+                .try_for_each(|sql| self.database.run_after_batch("`sink.after_batch`", sql))?;
         }
         fail_point::reach("in-transaction");
         self.database.commit()
@@ -175,11 +220,25 @@ impl<'a, D: Database> Writing<'a, D> {
 
     /// The commit's letters, without the lines that land. A replay would double those.
     fn letters_of_lines(&self) -> Vec<DeadLetter<'a>> {
-        let remains = self.request.parts.iter().flat_map(|part| &part.output.bad_lines);
-        let remains: BTreeMap<_, _> = remains.map(|(meta, lines)| ((meta.slot, meta.offset), &lines[..])).collect();
+        let remains = self
+            .request
+            .parts
+            .iter()
+            .flat_map(|part| &part.output.bad_lines);
+        let remains: BTreeMap<_, _> = remains
+            .map(|(meta, lines)| ((meta.slot, meta.offset), &lines[..]))
+            .collect();
         let narrow = |letter: &DeadLetter<'a>| {
-            let lines = remains.get(&(letter.record.meta.slot, letter.record.meta.offset)).copied();
-            DeadLetter { record: Record { value: lines.or(letter.record.value), ..letter.record }, ..*letter }
+            let lines = remains
+                .get(&(letter.record.meta.slot, letter.record.meta.offset))
+                .copied();
+            DeadLetter {
+                record: Record {
+                    value: lines.or(letter.record.value),
+                    ..letter.record
+                },
+                ..*letter
+            }
         };
         self.request.dead_letters.iter().map(narrow).collect()
     }
@@ -188,9 +247,18 @@ impl<'a, D: Database> Writing<'a, D> {
     fn check_signatures(&mut self, ranges: &[OffsetRange]) -> Outcome {
         let routes = routes(self.request);
         let routes = routes.iter().map(|route| &self.plan.routes.routes[*route]);
-        let queries: String = routes.clone().map(|route| self.database.signature_query(&route.name) + ";").collect();
-        let expected = routes.flat_map(|route| route.bound.iter().flat_map(|bound| &bound.table.signature));
-        if self.position_table.advance(self.database, ranges, &queries)?.iter().eq(expected) {
+        let queries: String = routes
+            .clone()
+            .map(|route| self.database.signature_query(&route.name) + ";")
+            .collect();
+        let expected =
+            routes.flat_map(|route| route.bound.iter().flat_map(|bound| &bound.table.signature));
+        if self
+            .position_table
+            .advance(self.database, ranges, &queries)?
+            .iter()
+            .eq(expected)
+        {
             Ok(())
         } else {
             Err(ConnectorError::SchemaChanged)
@@ -199,16 +267,25 @@ impl<'a, D: Database> Writing<'a, D> {
 
     fn has_schema_changed(&mut self) -> bool {
         self.database.rollback();
-        let checked = self.database.begin("").and_then(|_| self.check_signatures(&[]));
+        let checked = self
+            .database
+            .begin("")
+            .and_then(|_| self.check_signatures(&[]));
         self.database.rollback();
         checked == Err(ConnectorError::SchemaChanged)
     }
 
     /// Finds the records that the database refused the batch for.
     fn isolate_bad_records(&mut self, error: &DataError) -> Outcome<Written> {
-        let has_staging = self.tables().iter().any(|(bound, _)| bound.staging.is_some());
-        let orders: &[SearchOrder] =
-            if has_staging { &[SearchOrder::Any, SearchOrder::Kept] } else { &[SearchOrder::Any] };
+        let has_staging = self
+            .tables()
+            .iter()
+            .any(|(bound, _)| bound.staging.is_some());
+        let orders: &[SearchOrder] = if has_staging {
+            &[SearchOrder::Any, SearchOrder::Kept]
+        } else {
+            &[SearchOrder::Any]
+        };
         for &order in orders {
             self.database.rollback();
             if self.begin()? == CommitState::Applied {
@@ -223,8 +300,8 @@ impl<'a, D: Database> Writing<'a, D> {
         if !has_staging {
             return Err(refused_as_a_whole(error));
         }
-        // Only the net change was refused, as when two rows swap a unique value. The pieces are in, and stay. The
-        // savepoint proves that nothing ended the transaction between them.
+        // Only the net change was refused, as when two rows swap a unique value. The pieces are in,
+        // and stay. The savepoint proves that nothing ended the transaction between them.
         self.database.run("RELEASE trials")?;
         Ok(Written::InPieces)
     }
@@ -232,9 +309,11 @@ impl<'a, D: Database> Writing<'a, D> {
     fn search(&mut self, order: SearchOrder) -> Outcome<Vec<BadRecord>> {
         for (bound, rows) in self.tables() {
             self.check_signatures(&[])?;
-            self.database.prepare_savepoints(&bound.table, bound.staging.is_some())?;
+            self.database
+                .prepare_savepoints(&bound.table, bound.staging.is_some())?;
             let mut attempt = |rows: &[RowRef<'_>]| {
-                self.database.in_savepoint(&bound.table, |database| bound.write(database, rows, true))
+                self.database
+                    .in_savepoint(&bound.table, |database| bound.write(database, rows, true))
             };
             if let Some(error) = bad_rows::data_error_of(attempt(&[]))? {
                 return Err(ConnectorError::Retry(format!(
@@ -243,14 +322,19 @@ impl<'a, D: Database> Writing<'a, D> {
                 )));
             }
             let suspects = bad_rows::search(&rows, order, attempt)?;
-            if suspects.iter().any(|(_, error)| error.attribution == Attribution::RowUnlessSequence) {
+            if suspects
+                .iter()
+                .any(|(_, error)| error.attribution == Attribution::RowUnlessSequence)
+            {
                 self.database.check_sequences(&bound.table.name)?;
             }
             // The tables that follow are tried once these records are gone.
             if !suspects.is_empty() {
                 return Ok(suspects
                     .into_iter()
-                    .map(|suspect| bad_rows::describe(self.plan, bound, &self.request.parts, suspect))
+                    .map(|suspect| {
+                        bad_rows::describe(self.plan, bound, &self.request.parts, suspect)
+                    })
                     .collect());
             }
         }
@@ -259,5 +343,8 @@ impl<'a, D: Database> Writing<'a, D> {
 }
 
 fn refused_as_a_whole(error: &DataError) -> ConnectorError {
-    ConnectorError::Retry(format!("the database refuses the batch, but no single record of it: {}", error.message))
+    ConnectorError::Retry(format!(
+        "the database refuses the batch, but no single record of it: {}",
+        error.message
+    ))
 }

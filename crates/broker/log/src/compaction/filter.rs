@@ -38,7 +38,10 @@ impl CompactionFilter {
         Self {
             keys,
             mapped_end: first_dirty_offset,
-            aborted: aborted.iter().map(|a| ((a.producer_id, a.first_offset), a.marker_offset)).collect(),
+            aborted: aborted
+                .iter()
+                .map(|a| ((a.producer_id, a.first_offset), a.marker_offset))
+                .collect(),
             in_transaction: HashSet::new(),
             dropped_markers: Vec::new(),
             now_ms,
@@ -49,7 +52,10 @@ impl CompactionFilter {
     /// Notes a batch's keys. False once the map is full.
     pub fn map(&mut self, batch: RecordBatch) -> Result<bool, BatchError> {
         let header = batch.header;
-        if header.end_offset() > self.mapped_end && !header.is_control() && !self.is_aborted(&header) {
+        if header.end_offset() > self.mapped_end
+            && !header.is_control()
+            && !self.is_aborted(&header)
+        {
             for record in batch.records()?.iter() {
                 let record = record?;
                 let offset = header.offset_of(&record);
@@ -69,7 +75,11 @@ impl CompactionFilter {
     }
 
     /// The last batch of a round stays even when emptied: it carries consumers past the gap.
-    pub fn retention_of(&mut self, batch: RecordBatch, is_last: bool) -> Result<BatchRetention, BatchError> {
+    pub fn retention_of(
+        &mut self,
+        batch: RecordBatch,
+        is_last: bool,
+    ) -> Result<BatchRetention, BatchError> {
         let header = batch.header;
         if header.base_offset >= self.mapped_end {
             return Ok(BatchRetention::Keep);
@@ -89,12 +99,18 @@ impl CompactionFilter {
         let mut has_tombstone = false;
         for record in records.iter() {
             let record = record?;
-            let is_newest = record.key.is_some_and(|key| !self.keys.has_newer(key, header.offset_of(&record)));
+            let is_newest = record
+                .key
+                .is_some_and(|key| !self.keys.has_newer(key, header.offset_of(&record)));
             let is_kept = is_newest && !is_aborted && !(record.value.is_none() && is_past_horizon);
             has_tombstone |= is_kept && record.value.is_none();
             stays.push(is_kept);
         }
-        let kept = records.iter().flatten().zip(&stays).filter_map(|(record, stays)| stays.then_some(record));
+        let kept = records
+            .iter()
+            .flatten()
+            .zip(&stays)
+            .filter_map(|(record, stays)| stays.then_some(record));
         Ok(if !stays.contains(&true) && !is_last {
             BatchRetention::Drop
         } else if has_tombstone && is_mapped && header.delete_horizon().is_none() {
@@ -107,7 +123,11 @@ impl CompactionFilter {
     }
 
     /// A marker stays while any of its transaction does, and then as long as a tombstone.
-    fn marker_retention(&mut self, batch: RecordBatch, is_last: bool) -> Result<BatchRetention, BatchError> {
+    fn marker_retention(
+        &mut self,
+        batch: RecordBatch,
+        is_last: bool,
+    ) -> Result<BatchRetention, BatchError> {
         let header = batch.header;
         let has_records = self.in_transaction.remove(&header.producer_id);
         if has_records {
@@ -115,7 +135,10 @@ impl CompactionFilter {
         } else if header.delete_horizon().is_none() {
             let records = batch.records()?;
             let marker = records.iter().collect::<Result<Vec<_>, _>>()?;
-            Ok(BatchRetention::Replace(batch::build(self.with_delete_horizon(header), marker)?))
+            Ok(BatchRetention::Replace(batch::build(
+                self.with_delete_horizon(header),
+                marker,
+            )?))
         } else if self.is_past_horizon(&header) && !is_last {
             self.dropped_markers.push(header.base_offset);
             Ok(BatchRetention::Drop)
@@ -127,12 +150,17 @@ impl CompactionFilter {
     fn is_aborted(&self, header: &BatchHeader) -> bool {
         let producer = header.producer_id;
         let offset = header.base_offset;
-        let latest = self.aborted.range((producer, i64::MIN)..=(producer, offset)).next_back();
+        let latest = self
+            .aborted
+            .range((producer, i64::MIN)..=(producer, offset))
+            .next_back();
         header.is_transactional() && latest.is_some_and(|(_, marker)| offset < *marker)
     }
 
     fn is_past_horizon(&self, header: &BatchHeader) -> bool {
-        header.delete_horizon().is_some_and(|horizon| self.now_ms >= horizon)
+        header
+            .delete_horizon()
+            .is_some_and(|horizon| self.now_ms >= horizon)
     }
 
     fn with_delete_horizon(&self, header: BatchHeader) -> BatchHeader {

@@ -22,11 +22,19 @@ pub(super) struct KeyMap {
 
 impl KeyMap {
     pub fn new(max_bytes: usize, max_keys: usize) -> Self {
-        let count = (max_bytes / size_of::<KeySlot>()).min(max_keys.saturating_mul(2)).max(2);
+        let count = (max_bytes / size_of::<KeySlot>())
+            .min(max_keys.saturating_mul(2))
+            .max(2);
         let secret = RandomState::new();
         Self {
             hasher: SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1)),
-            slots: vec![KeySlot { digest: (0, 0), offset: EMPTY }; count],
+            slots: vec![
+                KeySlot {
+                    digest: (0, 0),
+                    offset: EMPTY
+                };
+                count
+            ],
             // Some slots stay empty, which ends every search and keeps it short.
             free_slots: count - count.div_ceil(8),
         }

@@ -62,10 +62,15 @@ impl Log {
             return None;
         }
         let cleanable = self.cleanable();
-        let dirty = &cleanable[cleanable.partition_point(|s| s.end_offset <= self.first_dirty_offset())..];
+        let dirty =
+            &cleanable[cleanable.partition_point(|s| s.end_offset <= self.first_dirty_offset())..];
         let bytes = |segments: &[Segment]| segments.iter().map(|s| s.size).sum::<u64>() as f64;
-        let oldest_ms = dirty.iter().map(|segment| segment.first_timestamp.max(0)).min()?;
-        let is_overdue = self.storage.now_ms().saturating_sub(oldest_ms) > self.config.max_compaction_lag_ms;
+        let oldest_ms = dirty
+            .iter()
+            .map(|segment| segment.first_timestamp.max(0))
+            .min()?;
+        let is_overdue =
+            self.storage.now_ms().saturating_sub(oldest_ms) > self.config.max_compaction_lag_ms;
         let ratio = bytes(dirty) / bytes(cleanable);
         (is_overdue || ratio > self.config.min_cleanable_dirty_ratio).then_some(ratio)
     }
@@ -95,13 +100,26 @@ impl Log {
 
     /// Puts a rewritten group in the place of its sources. After an error, abandon the round.
     pub fn replace_segments(&mut self, cleaned: CleanedGroup) -> Result<()> {
-        let CleanedGroup { sources, output, dropped_markers, clean_up_to } = cleaned;
+        let CleanedGroup {
+            sources,
+            output,
+            dropped_markers,
+            clean_up_to,
+        } = cleaned;
         let committed = self.commit(|manifest| {
-            let first = manifest.closed.partition_point(|s| s.base_offset < output.base_offset);
+            let first = manifest
+                .closed
+                .partition_point(|s| s.base_offset < output.base_offset);
             let end = (first + sources.len()).min(manifest.closed.len());
-            manifest.closed.splice(first..end, (output.size > 0).then(|| output.clone()));
-            // A consumer told of an abort whose marker is gone would skip the producer's later work.
-            manifest.producers.aborted.retain(|a| dropped_markers.binary_search(&a.marker_offset).is_err());
+            manifest
+                .closed
+                .splice(first..end, (output.size > 0).then(|| output.clone()));
+            // A consumer told of an abort whose marker is gone would skip the producer's later
+            // work.
+            manifest
+                .producers
+                .aborted
+                .retain(|a| dropped_markers.binary_search(&a.marker_offset).is_err());
             manifest.first_dirty_offset = clean_up_to.unwrap_or(manifest.first_dirty_offset);
         });
         if (committed.is_err() && !self.manifest_in_doubt) || output.size == 0 {
@@ -129,7 +147,8 @@ impl Compaction {
         if !self.is_mapped {
             self.is_mapped = true;
             self.map_keys(cancel)?;
-            self.remaining.retain(|segment| segment.base_offset < self.filter.mapped_end);
+            self.remaining
+                .retain(|segment| segment.base_offset < self.filter.mapped_end);
         }
         let count = self.next_group_len();
         let sources: Vec<Segment> = self.remaining.drain(..count).collect();
@@ -164,11 +183,19 @@ impl Compaction {
     }
 
     fn scanner(&self, segment: &Segment) -> Result<SegmentScanner> {
-        Ok(SegmentScanner::new(self.storage.file(&segment.data_path(&self.dir))?, segment, None))
+        Ok(SegmentScanner::new(
+            self.storage.file(&segment.data_path(&self.dir))?,
+            segment,
+            None,
+        ))
     }
 
     fn map_keys(&mut self, cancel: &AtomicBool) -> Result<()> {
-        for segment in self.remaining.iter().filter(|s| s.end_offset > self.first_dirty_offset) {
+        for segment in self
+            .remaining
+            .iter()
+            .filter(|s| s.end_offset > self.first_dirty_offset)
+        {
             let mut scanner = self.scanner(segment)?;
             while let Some(has_room) = scanner.next(|batch| Ok(self.filter.map(batch)?))? {
                 if !has_room || cancel.load(Ordering::Relaxed) {
@@ -179,16 +206,27 @@ impl Compaction {
         Ok(())
     }
 
-    fn rewrite(&mut self, sources: &[Segment], output: &mut Segment, cancel: &AtomicBool) -> Result<()> {
+    fn rewrite(
+        &mut self,
+        sources: &[Segment],
+        output: &mut Segment,
+        cancel: &AtomicBool,
+    ) -> Result<()> {
         let file = self.storage.create(&output.data_path(&self.dir))?;
-        let round_end = self.remaining.back().or(sources.last()).map(|last| last.end_offset);
+        let round_end = self
+            .remaining
+            .back()
+            .or(sources.last())
+            .map(|last| last.end_offset);
         for source in sources {
             let mut scanner = self.scanner(source)?;
             let mut copy = |batch: RecordBatch| {
                 let is_last = Some(batch.header.end_offset()) == round_end;
                 match self.filter.retention_of(batch, is_last)? {
                     BatchRetention::Drop => Ok(()),
-                    BatchRetention::Keep => output.write(&file, &batch.header, batch.body, source.written_ms),
+                    BatchRetention::Keep => {
+                        output.write(&file, &batch.header, batch.body, source.written_ms)
+                    }
                     BatchRetention::Replace(bytes) => {
                         let batch = RecordBatch::take(&mut &bytes[..])?;
                         output.write(&file, &batch.header, batch.body, source.written_ms)
@@ -196,7 +234,9 @@ impl Compaction {
                 }
             };
             while !cancel.load(Ordering::Relaxed) {
-                let Some(()) = scanner.next(&mut copy)? else { break };
+                let Some(()) = scanner.next(&mut copy)? else {
+                    break;
+                };
             }
             let index_path = output.index_path(&self.dir);
             output.index.store(&self.storage, &index_path)?;

@@ -16,8 +16,15 @@ pub fn rounds(usual: u64) -> u64 {
 
 /// What was appended at one offset.
 enum Entry {
-    BatchRecord { producer: Option<i64>, key: String, value: Option<String> },
-    Marker { producer: i64, commit: bool },
+    BatchRecord {
+        producer: Option<i64>,
+        key: String,
+        value: Option<String>,
+    },
+    Marker {
+        producer: i64,
+        commit: bool,
+    },
 }
 
 #[derive(Default)]
@@ -35,13 +42,15 @@ impl Model {
         for (offset, entry) in self.entries[..end as usize].iter().enumerate().rev() {
             match entry {
                 Entry::Marker { producer, commit } => drop(outcomes.insert(*producer, *commit)),
-                Entry::BatchRecord { producer, key, value } => {
-                    match producer.map_or(Some(&true), |id| outcomes.get(&id)) {
-                        Some(true) => committed.push((offset as i64, key.clone(), value.clone())),
-                        Some(false) => {}
-                        None => committed.clear(),
-                    }
-                }
+                Entry::BatchRecord {
+                    producer,
+                    key,
+                    value,
+                } => match producer.map_or(Some(&true), |id| outcomes.get(&id)) {
+                    Some(true) => committed.push((offset as i64, key.clone(), value.clone())),
+                    Some(false) => {}
+                    None => committed.clear(),
+                },
             }
         }
         committed.reverse();
@@ -50,20 +59,37 @@ impl Model {
 
     fn check(&mut self, rig: &Rig, seed: u64) {
         let log = &rig.log;
-        assert!(log.high_watermark() >= self.acknowledged, "seed {seed}: acknowledged records were lost");
+        assert!(
+            log.high_watermark() >= self.acknowledged,
+            "seed {seed}: acknowledged records were lost"
+        );
         self.entries.truncate(log.end_offset() as usize);
         let mut expected = self.committed(log.high_watermark());
         expected.retain(|(offset, ..)| *offset >= log.start_offset());
-        let seen = rig.read_from(log.start_offset(), 100 + seed as usize % 900, Isolation::ReadCommitted);
-        let seen: Vec<_> = seen.unwrap().into_iter().map(|seen| (seen.offset, seen.key, seen.value)).collect();
+        let seen = rig.read_from(
+            log.start_offset(),
+            100 + seed as usize % 900,
+            Isolation::ReadCommitted,
+        );
+        let seen: Vec<_> = seen
+            .unwrap()
+            .into_iter()
+            .map(|seen| (seen.offset, seen.key, seen.value))
+            .collect();
         if !log.config().compact {
             // Retention may have taken the start of a transaction that is still open.
             expected.retain(|(offset, ..)| *offset < log.last_stable_offset());
             return assert_eq!(seen, expected, "seed {seed}");
         }
-        assert!(seen.iter().all(|record| expected.contains(record)), "seed {seed}: a record was never committed");
+        assert!(
+            seen.iter().all(|record| expected.contains(record)),
+            "seed {seed}: a record was never committed"
+        );
         let table = |records: Vec<(i64, String, Option<String>)>| {
-            let mut table: BTreeMap<_, _> = records.into_iter().map(|(_, key, value)| (key, value)).collect();
+            let mut table: BTreeMap<_, _> = records
+                .into_iter()
+                .map(|(_, key, value)| (key, value))
+                .collect();
             table.retain(|_, value| value.is_some());
             table
         };
@@ -71,16 +97,35 @@ impl Model {
     }
 
     fn append(&mut self, rig: &mut Rig, id: Option<i64>, rng: &mut Rng) -> Result<()> {
-        let sent =
-            self.entries.iter().filter(|entry| matches!(entry, Entry::BatchRecord { producer, .. } if *producer == id));
-        let header = id.map_or(BatchHeader::PLAIN, |id| producer(id, 0, sent.count() as i32).in_transaction());
+        let sent = self.entries.iter().filter(
+            |entry| matches!(entry, Entry::BatchRecord { producer, .. } if *producer == id),
+        );
+        let header = id.map_or(BatchHeader::PLAIN, |id| {
+            producer(id, 0, sent.count() as i32).in_transaction()
+        });
         let records: Vec<_> = (0..rng.usize(1..4))
-            .map(|_| (format!("k{}", rng.u8(..12)), (rng.u8(..4) > 0).then(|| rng.u64(..).to_string())))
+            .map(|_| {
+                (
+                    format!("k{}", rng.u8(..12)),
+                    (rng.u8(..4) > 0).then(|| rng.u64(..).to_string()),
+                )
+            })
             .collect();
-        let pairs: Vec<_> = records.iter().map(|(key, value)| (key.as_str(), value.as_deref())).collect();
-        let appended = rig.append(header.with_codec([Codec::None, Codec::Snappy][rng.usize(..2)]), &pairs)?;
+        let pairs: Vec<_> = records
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_deref()))
+            .collect();
+        let appended = rig.append(
+            header.with_codec([Codec::None, Codec::Snappy][rng.usize(..2)]),
+            &pairs,
+        )?;
         assert_eq!(appended.base_offset as usize, self.entries.len());
-        self.entries.extend(records.into_iter().map(|(key, value)| Entry::BatchRecord { producer: id, key, value }));
+        self.entries
+            .extend(records.into_iter().map(|(key, value)| Entry::BatchRecord {
+                producer: id,
+                key,
+                value,
+            }));
         Ok(())
     }
 
@@ -110,19 +155,31 @@ fn run(seed: u64, config: &LogConfig) -> Rig {
         let fault = rng.u8(..4);
         let changes = Some(rng.u64(..150));
         let faults = match fault {
-            0 => DiskFaults { changes_until_error: changes, ..DiskFaults::default() },
-            _ => DiskFaults { changes_until_power_cut: changes, ..DiskFaults::default() },
+            0 => DiskFaults {
+                changes_until_error: changes,
+                ..DiskFaults::default()
+            },
+            _ => DiskFaults {
+                changes_until_power_cut: changes,
+                ..DiskFaults::default()
+            },
         };
         rig.disk.set_faults(faults);
-        while model.step(&mut rig, &mut rng).is_ok() && rig.disk.faults() != DiskFaults::default() {}
+        while model.step(&mut rig, &mut rng).is_ok() && rig.disk.faults() != DiskFaults::default() {
+        }
         model.acknowledged = model.acknowledged.max(rig.log.high_watermark());
         if fault == 1 {
             rig.disk.set_faults(DiskFaults::default());
-            rig = rig.reopened().unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            rig = rig
+                .reopened()
+                .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         } else if fault > 1 {
             // The power may fail again during recovery.
             let disk = rig.disk.cut_power(&mut rng);
-            disk.set_faults(DiskFaults { changes_until_power_cut: Some(rng.u64(..12)), ..DiskFaults::default() });
+            disk.set_faults(DiskFaults {
+                changes_until_power_cut: Some(rng.u64(..12)),
+                ..DiskFaults::default()
+            });
             if let Ok(early) = Rig::open(disk.clone(), rig.clock.clone(), config.clone()) {
                 model.acknowledged = model.acknowledged.max(early.log.high_watermark());
             }
@@ -136,29 +193,58 @@ fn run(seed: u64, config: &LogConfig) -> Rig {
 
 #[test]
 fn retention_loses_nothing_acknowledged_and_shows_nothing_aborted() {
-    let config = LogConfig { segment_bytes: 700, retention_bytes: Some(2500), ..LogConfig::UNLIMITED };
-    let trimmed = (0..rounds(200)).filter(|seed| run(*seed, &config).log.start_offset() > 0).count();
+    let config = LogConfig {
+        segment_bytes: 700,
+        retention_bytes: Some(2500),
+        ..LogConfig::UNLIMITED
+    };
+    let trimmed = (0..rounds(200))
+        .filter(|seed| run(*seed, &config).log.start_offset() > 0)
+        .count();
     assert!(trimmed > 150);
 }
 
 #[test]
 fn compaction_keeps_every_keys_last_committed_value() {
-    let config = LogConfig { segment_bytes: 700, compact: true, delete_retention_ms: 50, ..LogConfig::UNLIMITED };
-    let compacted = (0..rounds(200)).filter(|seed| run(*seed, &config).files(".log")[0].contains('-')).count();
+    let config = LogConfig {
+        segment_bytes: 700,
+        compact: true,
+        delete_retention_ms: 50,
+        ..LogConfig::UNLIMITED
+    };
+    let compacted = (0..rounds(200))
+        .filter(|seed| run(*seed, &config).files(".log")[0].contains('-'))
+        .count();
     assert!(compacted > 150);
 }
 
 #[test]
 fn a_record_written_after_a_roll_that_failed_at_any_step_is_kept() {
     for (changes, seed) in (0..14).flat_map(|changes| (0..8).map(move |seed| (changes, seed))) {
-        let mut rig = Rig::new(LogConfig { segment_bytes: 1500, ..LogConfig::UNLIMITED });
+        let mut rig = Rig::new(LogConfig {
+            segment_bytes: 1500,
+            ..LogConfig::UNLIMITED
+        });
         rig.put_kilobytes(1);
-        rig.disk.set_faults(DiskFaults { changes_until_error: Some(changes), ..DiskFaults::default() });
-        let rolled = rig.append(BatchHeader::PLAIN, &[("large", Some(&"v".repeat(900)))]).is_ok();
-        assert!(rolled || changes < 13, "the last round should need no more steps");
+        rig.disk.set_faults(DiskFaults {
+            changes_until_error: Some(changes),
+            ..DiskFaults::default()
+        });
+        let rolled = rig
+            .append(BatchHeader::PLAIN, &[("large", Some(&"v".repeat(900)))])
+            .is_ok();
+        assert!(
+            rolled || changes < 13,
+            "the last round should need no more steps"
+        );
         rig.disk.set_faults(DiskFaults::default());
         rig.put(&[("small enough for the old segment", None)]);
         let disk = rig.disk.cut_power(&mut Rng::with_seed(seed));
-        assert_eq!(Rig::open(disk, rig.clock.clone(), LogConfig::UNLIMITED).unwrap().committed(), rig.committed());
+        assert_eq!(
+            Rig::open(disk, rig.clock.clone(), LogConfig::UNLIMITED)
+                .unwrap()
+                .committed(),
+            rig.committed()
+        );
     }
 }

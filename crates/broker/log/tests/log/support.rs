@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use offtake_log::simulation::{ManualClock, SimulatedDisk};
-use offtake_log::{AppendInfo, FileSystem, Isolation, Log, LogConfig, Result, Storage, ValidatedBatch, WallClock};
+use offtake_log::{
+    AppendInfo, FileSystem, Isolation, Log, LogConfig, Result, Storage, ValidatedBatch, WallClock,
+};
 use offtake_wire::batch::{self, BatchHeader, BatchRecord, RecordBatch};
 
 pub const START_MS: i64 = 1_800_000_000_000;
@@ -40,8 +42,9 @@ pub fn producer(id: i64, epoch: i16, sequence: i32) -> BatchHeader {
 
 pub fn encode(header: BatchHeader, timestamp: i64, pairs: &[Pair]) -> Vec<u8> {
     let records = (0..).zip(pairs);
-    let records =
-        records.map(|(n, (key, value))| BatchRecord::new(n, timestamp, Some(key.as_bytes()), value.map(str::as_bytes)));
+    let records = records.map(|(n, (key, value))| {
+        BatchRecord::new(n, timestamp, Some(key.as_bytes()), value.map(str::as_bytes))
+    });
     batch::build(header, records).unwrap()
 }
 
@@ -52,16 +55,28 @@ impl Rig {
 
     pub fn open(disk: SimulatedDisk, clock: Arc<ManualClock>, config: LogConfig) -> Result<Self> {
         let storage = Storage::new(Arc::new(disk.clone()), clock.clone());
-        Ok(Self { log: Log::open(storage, Path::new(DIR), config)?, disk, clock })
+        Ok(Self {
+            log: Log::open(storage, Path::new(DIR), config)?,
+            disk,
+            clock,
+        })
     }
 
     /// As after `kill -9`: whatever was written is still there.
     pub fn reopened(&self) -> Result<Self> {
-        Self::open(self.disk.clone(), self.clock.clone(), self.log.config().clone())
+        Self::open(
+            self.disk.clone(),
+            self.clock.clone(),
+            self.log.config().clone(),
+        )
     }
 
     pub fn append_bytes(&mut self, bytes: &[u8]) -> Result<AppendInfo> {
-        self.log.append(ValidatedBatch::new(bytes, self.log.config(), self.clock.now_ms())?)
+        self.log.append(ValidatedBatch::new(
+            bytes,
+            self.log.config(),
+            self.clock.now_ms(),
+        )?)
     }
 
     pub fn append(&mut self, header: BatchHeader, pairs: &[Pair]) -> Result<AppendInfo> {
@@ -93,7 +108,12 @@ impl Rig {
     }
 
     /// Reads to the end as a Kafka client does, passing over what the fetches list as aborted.
-    pub fn read_from(&self, mut offset: i64, max_bytes: usize, isolation: Isolation) -> Result<Vec<Seen>> {
+    pub fn read_from(
+        &self,
+        mut offset: i64,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Vec<Seen>> {
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
         let mut seen = Vec::new();
         while let Some(slice) = self.log.slice(offset, max_bytes, isolation)? {
@@ -105,14 +125,18 @@ impl Rig {
             while !rest.is_empty() {
                 let batch = RecordBatch::take(&mut rest)?;
                 let header = batch.header;
-                let begun = listed.extract_if(.., |aborted| aborted.first_offset < header.end_offset());
+                let begun =
+                    listed.extract_if(.., |aborted| aborted.first_offset < header.end_offset());
                 aborting.extend(begun.map(|aborted| aborted.producer_id));
                 if batch.is_abort_marker()? {
                     aborting.remove(&header.producer_id);
                 }
                 if !header.is_control() && !aborting.contains(&header.producer_id) {
                     let records = batch.records()?;
-                    let wanted = records.iter().map(Result::unwrap).filter(|r| header.offset_of(r) >= offset);
+                    let wanted = records
+                        .iter()
+                        .map(Result::unwrap)
+                        .filter(|r| header.offset_of(r) >= offset);
                     seen.extend(wanted.map(|record| Seen {
                         offset: header.offset_of(&record),
                         timestamp: record.timestamp,
@@ -123,12 +147,17 @@ impl Rig {
                 offset = header.end_offset();
             }
         }
-        assert_eq!(offset, self.log.readable_end(isolation), "the reader cannot reach the end");
+        assert_eq!(
+            offset,
+            self.log.readable_end(isolation),
+            "the reader cannot reach the end"
+        );
         Ok(seen)
     }
 
     pub fn committed(&self) -> Vec<Seen> {
-        self.read_from(self.log.start_offset(), 4096, Isolation::ReadCommitted).unwrap()
+        self.read_from(self.log.start_offset(), 4096, Isolation::ReadCommitted)
+            .unwrap()
     }
 
     pub fn offsets(&self) -> Vec<i64> {
@@ -137,7 +166,10 @@ impl Rig {
 
     pub fn files(&self, suffix: &str) -> Vec<String> {
         let names = self.disk.list(Path::new(DIR)).unwrap();
-        names.into_iter().filter(|name| name.ends_with(suffix)).collect()
+        names
+            .into_iter()
+            .filter(|name| name.ends_with(suffix))
+            .collect()
     }
 
     pub fn file(&self, name: &str) -> Arc<dyn offtake_log::DiskFile> {
@@ -147,6 +179,8 @@ impl Rig {
     pub fn flip(&self, name: &str, position: u64) {
         let mut byte = [0];
         self.file(name).read_at(&mut byte, position).unwrap();
-        self.file(name).write_at(&[byte[0] ^ 0x55], position).unwrap();
+        self.file(name)
+            .write_at(&[byte[0] ^ 0x55], position)
+            .unwrap();
     }
 }

@@ -1,7 +1,9 @@
 //! AddPartitionsToTxn: all of the partitions, or none. From version 4 a request has several
 //! transactions, and may only ask whether they have the partitions.
 
-use kafka_protocol::messages::add_partitions_to_txn_request::{AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction};
+use kafka_protocol::messages::add_partitions_to_txn_request::{
+    AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
+};
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
@@ -16,20 +18,40 @@ const TOPICS: WireField = Structs(&[Text, Int32s]);
 
 pub(super) const ROUTE: ApiRoute = ApiRoute::new::<AddPartitionsToTxnRequest>(
     0..=5,
-    &[Since(4, &Structs(&[Text, Fixed(11), TOPICS])), Until(3, &Text), Until(3, &Fixed(10)), Until(3, &TOPICS)],
+    &[
+        Since(4, &Structs(&[Text, Fixed(11), TOPICS])),
+        Until(3, &Text),
+        Until(3, &Fixed(10)),
+        Until(3, &TOPICS),
+    ],
 );
 
 impl RequestHandler for AddPartitionsToTxnRequest {
     fn handle(self, context: &RequestContext) -> AddPartitionsToTxnResponse {
         if context.version < 4 {
-            let producer =
-                ProducerIdAndEpoch { id: *self.v3_and_below_producer_id, epoch: self.v3_and_below_producer_epoch };
-            let results = add(context, &self.v3_and_below_transactional_id, producer, &self.v3_and_below_topics);
-            return AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results);
+            let producer = ProducerIdAndEpoch {
+                id: *self.v3_and_below_producer_id,
+                epoch: self.v3_and_below_producer_epoch,
+            };
+            let results = add(
+                context,
+                &self.v3_and_below_transactional_id,
+                producer,
+                &self.v3_and_below_topics,
+            );
+            return AddPartitionsToTxnResponse::default()
+                .with_results_by_topic_v3_and_below(results);
         }
         let results = self.transactions.into_iter().map(|transaction| {
-            let AddPartitionsToTxnTransaction { transactional_id: id, topics, .. } = transaction;
-            let producer = ProducerIdAndEpoch { id: *transaction.producer_id, epoch: transaction.producer_epoch };
+            let AddPartitionsToTxnTransaction {
+                transactional_id: id,
+                topics,
+                ..
+            } = transaction;
+            let producer = ProducerIdAndEpoch {
+                id: *transaction.producer_id,
+                epoch: transaction.producer_epoch,
+            };
             let action = if transaction.verify_only { verify } else { add };
             AddPartitionsToTxnResult::default()
                 .with_topic_results(action(context, &id, producer, &topics))
@@ -46,15 +68,29 @@ fn add(
     topics: &[AddPartitionsToTxnTopic],
 ) -> Vec<AddPartitionsToTxnTopicResult> {
     let RequestContext { broker, .. } = context;
-    let wanted = topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.as_str(), *index)));
-    let result = if wanted.clone().all(|(topic, index)| check_target(broker, topic, index).is_ok()) {
-        let partitions = wanted.map(|(topic, index)| (topic.to_owned(), index)).collect();
-        broker.coordinator.run(|state| state.add_partitions(id, producer, partitions))
+    let wanted = topics.iter().flat_map(|topic| {
+        topic
+            .partitions
+            .iter()
+            .map(|index| (topic.name.as_str(), *index))
+    });
+    let result = if wanted
+        .clone()
+        .all(|(topic, index)| check_target(broker, topic, index).is_ok())
+    {
+        let partitions = wanted
+            .map(|(topic, index)| (topic.to_owned(), index))
+            .collect();
+        broker
+            .coordinator
+            .run(|state| state.add_partitions(id, producer, partitions))
     } else {
         Err(ErrorCode::OperationNotAttempted)
     };
     let result = context.downgrade_fencing_error(2, result);
-    results(topics, |topic, index| check_target(broker, topic, index).and(result))
+    results(topics, |topic, index| {
+        check_target(broker, topic, index).and(result)
+    })
 }
 
 fn verify(
@@ -66,7 +102,11 @@ fn verify(
     results(topics, |topic, index| {
         check_target(context.broker, topic, index)?;
         let target = (topic.to_owned(), index);
-        match context.broker.coordinator.run(|state| state.check_transactional_write(id, producer, &target)) {
+        match context
+            .broker
+            .coordinator
+            .run(|state| state.check_transactional_write(id, producer, &target))
+        {
             Err(ErrorCode::InvalidTxnState) => Err(ErrorCode::TransactionAbortable),
             Err(ErrorCode::InvalidProducerEpoch) => Err(ErrorCode::ProducerFenced),
             result => result,

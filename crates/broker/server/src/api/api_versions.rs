@@ -1,6 +1,8 @@
 //! ApiVersions: what this broker serves.
 
-use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
 use super::features::FEATURES;
@@ -10,7 +12,12 @@ use crate::broker::NODE_ID;
 
 const ROUTE: ApiRoute = ApiRoute::new::<ApiVersionsRequest>(
     0..=5,
-    &[Since(3, &Text), Since(3, &Text), Since(5, &Extracted(&Text)), Since(5, &Extracted(&Fixed(4)))],
+    &[
+        Since(3, &Text),
+        Since(3, &Text),
+        Since(5, &Extracted(&Text)),
+        Since(5, &Extracted(&Fixed(4))),
+    ],
 );
 
 pub(super) fn all_routes() -> impl Iterator<Item = &'static ApiRoute> {
@@ -23,12 +30,15 @@ impl RequestHandler for ApiVersionsRequest {
             return ApiVersionsResponse::default().with_error_code(code.code());
         }
         // Before version 4, clients fail on a range that starts at 0.
-        let supported = FEATURES.iter().filter(|feature| context.version >= 4 || feature.oldest > 0).map(|feature| {
-            SupportedFeatureKey::default()
-                .with_name(feature.name.into())
-                .with_min_version(feature.oldest)
-                .with_max_version(feature.level)
-        });
+        let supported = FEATURES
+            .iter()
+            .filter(|feature| context.version >= 4 || feature.oldest > 0)
+            .map(|feature| {
+                SupportedFeatureKey::default()
+                    .with_name(feature.name.into())
+                    .with_min_version(feature.oldest)
+                    .with_max_version(feature.level)
+            });
         let finalized = FEATURES.iter().map(|feature| {
             FinalizedFeatureKey::default()
                 .with_name(feature.name.into())
@@ -52,7 +62,8 @@ fn check_destination(context: &RequestContext) -> Result<(), ErrorCode> {
         return Ok(());
     };
     // A cluster id is short enough for its length to take one byte.
-    let is_here = cluster.get(1..) == Some(context.broker.cluster_id.as_bytes()) && node[..] == NODE_ID.to_be_bytes();
+    let is_here = cluster.get(1..) == Some(context.broker.cluster_id.as_bytes())
+        && node[..] == NODE_ID.to_be_bytes();
     match (cluster != NULL, node[..] != (-1i32).to_be_bytes()) {
         (false, false) => Ok(()),
         (true, true) if is_here => Ok(()),
@@ -70,6 +81,13 @@ pub(super) fn too_new() -> ApiVersionsResponse {
 
 fn advertise(route: &ApiRoute) -> ApiVersion {
     // As Kafka does: older librdkafka stops compressing unless Produce is advertised from 0.
-    let oldest = if route.key == produce::ROUTE.key { 0 } else { *route.versions.start() };
-    ApiVersion::default().with_api_key(route.key).with_min_version(oldest).with_max_version(*route.versions.end())
+    let oldest = if route.key == produce::ROUTE.key {
+        0
+    } else {
+        *route.versions.start()
+    };
+    ApiVersion::default()
+        .with_api_key(route.key)
+        .with_min_version(oldest)
+        .with_max_version(*route.versions.end())
 }

@@ -38,7 +38,10 @@ impl RequestContext<'_> {
     pub fn advertised(&self) -> (StrBytes, i32) {
         match &self.broker.advertised {
             Some((host, port)) => (text(host), (*port).into()),
-            None => (self.peer.local.ip().to_canonical().to_string().into(), self.peer.local.port().into()),
+            None => (
+                self.peer.local.ip().to_canonical().to_string().into(),
+                self.peer.local.port().into(),
+            ),
         }
     }
 
@@ -48,7 +51,10 @@ impl RequestContext<'_> {
     }
 
     /// Waits for the rest of a group, and then for the journal to hold what they settled.
-    pub fn wait_for_group<T>(&self, answer: Result<PendingResponse<T>, ErrorCode>) -> Result<T, ErrorCode> {
+    pub fn wait_for_group<T>(
+        &self,
+        answer: Result<PendingResponse<T>, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
         let answer = answer?;
         loop {
             match answer.recv_timeout(Duration::from_millis(100)) {
@@ -60,9 +66,15 @@ impl RequestContext<'_> {
     }
 
     /// Versions before `first_version` know a fencing only by its older code.
-    pub fn downgrade_fencing_error<T>(&self, first_version: i16, result: Result<T, ErrorCode>) -> Result<T, ErrorCode> {
+    pub fn downgrade_fencing_error<T>(
+        &self,
+        first_version: i16,
+        result: Result<T, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
         match result {
-            Err(ErrorCode::ProducerFenced) if self.version < first_version => Err(ErrorCode::InvalidProducerEpoch),
+            Err(ErrorCode::ProducerFenced) if self.version < first_version => {
+                Err(ErrorCode::InvalidProducerEpoch)
+            }
             result => result,
         }
     }
@@ -76,7 +88,9 @@ pub(super) fn encode<R: Encodable + HeaderVersion>(
 ) -> Result<Vec<u8>, ServeError> {
     let header = ResponseHeader::default().with_correlation_id(correlation_id);
     let header_version = R::header_version(version);
-    let size = header.compute_size(header_version).and_then(|size| Ok(size + response.compute_size(version)?));
+    let size = header
+        .compute_size(header_version)
+        .and_then(|size| Ok(size + response.compute_size(version)?));
     let encoded = size.and_then(|size| {
         let mut frame = Vec::with_capacity(4 + size);
         frame.extend(i32::try_from(size)?.to_be_bytes());
@@ -93,13 +107,20 @@ pub(super) fn text<T: From<StrBytes>>(text: &str) -> T {
 }
 
 /// Drops repeats, by which a small request could ask for an enormous response.
-pub(super) fn distinct<T, K: Hash + Eq>(items: Vec<T>, key: impl Fn(&T) -> K) -> impl Iterator<Item = T> {
+pub(super) fn distinct<T, K: Hash + Eq>(
+    items: Vec<T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
     let mut seen = HashSet::new();
     items.into_iter().filter(move |item| seen.insert(key(item)))
 }
 
 pub(super) fn isolation(level: i8) -> Isolation {
-    if level == 1 { Isolation::ReadCommitted } else { Isolation::ReadUncommitted }
+    if level == 1 {
+        Isolation::ReadCommitted
+    } else {
+        Isolation::ReadUncommitted
+    }
 }
 
 /// A client that knew the log before a crash is made to check its position.

@@ -8,14 +8,21 @@ use super::create_topics::check_replicas;
 use super::prelude::*;
 use crate::topics::TopicDefinition;
 
-pub(super) const ROUTE: ApiRoute =
-    ApiRoute::new::<CreatePartitionsRequest>(0..=3, &[Structs(&[Text, Fixed(4), Structs(&[Int32s])]), Fixed(5)]);
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<CreatePartitionsRequest>(
+    0..=3,
+    &[Structs(&[Text, Fixed(4), Structs(&[Int32s])]), Fixed(5)],
+);
 
 impl RequestHandler for CreatePartitionsRequest {
     fn handle(self, context: &RequestContext) -> CreatePartitionsResponse {
         let results = self.topics.into_iter().map(|topic| {
             let result =
-                context.broker.topics.alter(&topic.name, self.validate_only, |definition| grow(definition, &topic));
+                context
+                    .broker
+                    .topics
+                    .alter(&topic.name, self.validate_only, |definition| {
+                        grow(definition, &topic)
+                    });
             CreatePartitionsTopicResult::default()
                 .with_name(topic.name)
                 .with_error_code(result.error_code())
@@ -29,7 +36,10 @@ fn grow(definition: &mut TopicDefinition, wanted: &CreatePartitionsTopic) -> Res
     if wanted.count <= definition.partitions {
         return Err(ApiError::new(
             ErrorCode::InvalidPartitions,
-            format!("the topic has {} partitions; ask for more than that", definition.partitions),
+            format!(
+                "the topic has {} partitions; ask for more than that",
+                definition.partitions
+            ),
         ));
     }
     for assigned in wanted.assignments.iter().flatten() {

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsResponse};
 
 use super::alter_configs::collect_overrides;
@@ -14,7 +16,15 @@ use crate::topics::TopicDefinition;
 
 pub(super) const ROUTE: ApiRoute = ApiRoute::new::<CreateTopicsRequest>(
     2..=7,
-    &[Structs(&[Text, Fixed(6), Structs(&[Fixed(4), Int32s]), Structs(&[Text, Text])]), Fixed(5)],
+    &[
+        Structs(&[
+            Text,
+            Fixed(6),
+            Structs(&[Fixed(4), Int32s]),
+            Structs(&[Text, Text]),
+        ]),
+        Fixed(5),
+    ],
 );
 
 const USE_DEFAULT: i32 = -1;
@@ -39,23 +49,45 @@ impl RequestHandler for CreateTopicsRequest {
                     format!("create at most {MAX_TOPICS} topics in one request"),
                 ))
             } else if repeated.contains(&topic.name) {
-                Err(ApiError::new(ErrorCode::InvalidRequest, "the request names this topic twice"))
+                Err(ApiError::new(
+                    ErrorCode::InvalidRequest,
+                    "the request names this topic twice",
+                ))
             } else {
                 create(context.broker, &topic, self.validate_only)
             };
             let code = result.error_code();
             let message = result.error_message();
-            result.unwrap_or_default().with_name(topic.name).with_error_code(code).with_error_message(message)
+            result
+                .unwrap_or_default()
+                .with_name(topic.name)
+                .with_error_code(code)
+                .with_error_message(message)
         });
         CreateTopicsResponse::default().with_topics(results.collect())
     }
 }
 
-fn create(broker: &BrokerState, topic: &CreatableTopic, dry_run: bool) -> Result<CreatableTopicResult, ApiError> {
+fn create(
+    broker: &BrokerState,
+    topic: &CreatableTopic,
+    dry_run: bool,
+) -> Result<CreatableTopicResult, ApiError> {
     let partitions = partition_count(broker, topic)?;
-    let overrides = collect_overrides(topic.configs.iter().map(|config| (&config.name, &config.value)))?;
-    let id =
-        broker.topics.create(&topic.name, TopicDefinition { partitions, overrides: overrides.clone() }, dry_run)?;
+    let overrides = collect_overrides(
+        topic
+            .configs
+            .iter()
+            .map(|config| (&config.name, &config.value)),
+    )?;
+    let id = broker.topics.create(
+        &topic.name,
+        TopicDefinition {
+            partitions,
+            overrides: overrides.clone(),
+        },
+        dry_run,
+    )?;
     let configs = topic_configs(&broker.settings, &overrides).map(|config| {
         CreatableTopicConfigs::default()
             .with_name(config.name)
@@ -82,7 +114,11 @@ fn partition_count(broker: &BrokerState, topic: &CreatableTopic) -> Result<i32, 
             count => count,
         });
     }
-    let mut indexes: Vec<i32> = topic.assignments.iter().map(|assigned| assigned.partition_index).collect();
+    let mut indexes: Vec<i32> = topic
+        .assignments
+        .iter()
+        .map(|assigned| assigned.partition_index)
+        .collect();
     indexes.sort_unstable();
     let count = indexes.len() as i32;
     if topic.num_partitions != USE_DEFAULT || !indexes.into_iter().eq(0..count) {

@@ -6,18 +6,35 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 
 use super::prelude::*;
 
-pub(super) const ROUTE: ApiRoute =
-    ApiRoute::new::<DeleteTopicsRequest>(1..=6, &[Since(6, &Structs(&[Text, Fixed(16)])), Until(5, &Texts), Fixed(4)]);
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<DeleteTopicsRequest>(
+    1..=6,
+    &[
+        Since(6, &Structs(&[Text, Fixed(16)])),
+        Until(5, &Texts),
+        Fixed(4),
+    ],
+);
 
 impl RequestHandler for DeleteTopicsRequest {
     fn handle(self, context: &RequestContext) -> DeleteTopicsResponse {
         let topics = &context.broker.topics;
-        let named = self.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
+        let named = self
+            .topic_names
+            .into_iter()
+            .map(|name| DeleteTopicState::default().with_name(Some(name)));
         let results = named.chain(self.topics).map(|wanted| {
-            let found = wanted.name.as_ref().map_or_else(|| topics.get_by_id(wanted.topic_id), |name| topics.get(name));
-            let (name, id) =
-                found.as_ref().map_or((wanted.name, wanted.topic_id), |topic| (Some(text(&topic.name)), topic.id));
-            let result = found.map_err(ApiError::from).and_then(|topic| topics.delete(&topic));
+            let found = wanted.name.as_ref().map_or_else(
+                || topics.get_by_id(wanted.topic_id),
+                |name| topics.get(name),
+            );
+            let (name, id) = found
+                .as_ref()
+                .map_or((wanted.name, wanted.topic_id), |topic| {
+                    (Some(text(&topic.name)), topic.id)
+                });
+            let result = found
+                .map_err(ApiError::from)
+                .and_then(|topic| topics.delete(&topic));
             DeletableTopicResult::default()
                 .with_name(name)
                 .with_topic_id(id)

@@ -1,4 +1,5 @@
-//! DescribeConfigs: the settings of a topic, a group or the broker, and where each value comes from.
+//! DescribeConfigs: the settings of a topic, a group or the broker, and where each value comes
+//! from.
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -10,11 +11,18 @@ use super::groups;
 use super::prelude::*;
 use crate::broker::NODE_ID;
 use crate::settings::{
-    BrokerSettings, ConfigSource, INTERNAL_SEGMENT_BYTES, Overrides, SETTINGS, SettingDefinition, ValueKind,
+    BrokerSettings, ConfigSource, INTERNAL_SEGMENT_BYTES, Overrides, SETTINGS, SettingDefinition,
+    ValueKind,
 };
 
-pub(super) const ROUTE: ApiRoute =
-    ApiRoute::new::<DescribeConfigsRequest>(1..=4, &[Structs(&[Fixed(1), Text, Texts]), Fixed(1), Since(3, &Fixed(1))]);
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<DescribeConfigsRequest>(
+    1..=4,
+    &[
+        Structs(&[Fixed(1), Text, Texts]),
+        Fixed(1),
+        Since(3, &Fixed(1)),
+    ],
+);
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
@@ -24,8 +32,14 @@ const MAX_GROUPS: usize = 10_000;
 
 impl RequestHandler for DescribeConfigsRequest {
     fn handle(self, context: &RequestContext) -> DescribeConfigsResponse {
-        let groups = self.resources.iter().filter(|resource| resource.resource_type == GROUP).count();
-        let resources = distinct(self.resources, |r| (r.resource_type, r.resource_name.clone()));
+        let groups = self
+            .resources
+            .iter()
+            .filter(|resource| resource.resource_type == GROUP)
+            .count();
+        let resources = distinct(self.resources, |r| {
+            (r.resource_type, r.resource_name.clone())
+        });
         let results = resources.map(|resource| {
             let result = if resource.resource_type == GROUP && groups > MAX_GROUPS {
                 Err(ApiError::new(
@@ -56,16 +70,23 @@ impl RequestHandler for DescribeConfigsRequest {
     }
 }
 
-fn describe(context: &RequestContext, resource: &DescribeConfigsResource) -> Result<Vec<Described>, ApiError> {
+fn describe(
+    context: &RequestContext,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Described>, ApiError> {
     let broker = context.broker;
     let name = resource.resource_name.as_str();
     match resource.resource_type {
-        TOPIC => Ok(topic_configs(&broker.settings, &broker.topics.get_checked(name)?.overrides).collect()),
+        TOPIC => Ok(topic_configs(
+            &broker.settings,
+            &broker.topics.get_checked(name)?.overrides,
+        )
+        .collect()),
         // These would be the cluster's defaults that were set while running.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name == NODE_ID.to_string() => {
-            Ok(identity(context).chain(broker_configs(&broker.settings)).collect())
-        }
+        BROKER if name == NODE_ID.to_string() => Ok(identity(context)
+            .chain(broker_configs(&broker.settings))
+            .collect()),
         GROUP => groups::settings::describe(broker, name),
         _ => Err(ApiError::new(
             ErrorCode::InvalidRequest,
@@ -74,13 +95,24 @@ fn describe(context: &RequestContext, resource: &DescribeConfigsResource) -> Res
     }
 }
 
-pub(super) fn topic_configs(settings: &BrokerSettings, overrides: &Overrides) -> impl Iterator<Item = Described> {
+pub(super) fn topic_configs(
+    settings: &BrokerSettings,
+    overrides: &Overrides,
+) -> impl Iterator<Item = Described> {
     let is_shown = |name| name != INTERNAL_SEGMENT_BYTES || overrides.contains_key(name);
-    SETTINGS.iter().filter(move |setting| setting.topic_name.is_some_and(is_shown)).filter_map(|setting| {
-        let (value, source) = settings.resolve(setting, overrides);
-        let described = outline(settings, setting, overrides).with_name(setting.topic_name?.into());
-        Some(described.with_value(Some(value.into())).with_config_source(source as i8))
-    })
+    SETTINGS
+        .iter()
+        .filter(move |setting| setting.topic_name.is_some_and(is_shown))
+        .filter_map(|setting| {
+            let (value, source) = settings.resolve(setting, overrides);
+            let described =
+                outline(settings, setting, overrides).with_name(setting.topic_name?.into());
+            Some(
+                described
+                    .with_value(Some(value.into()))
+                    .with_config_source(source as i8),
+            )
+        })
 }
 
 fn broker_configs(settings: &BrokerSettings) -> Vec<Described> {
@@ -88,16 +120,30 @@ fn broker_configs(settings: &BrokerSettings) -> Vec<Described> {
     let none = Overrides::new();
     for setting in SETTINGS {
         for (rank, &(name, unit)) in setting.broker_names.iter().enumerate() {
-            let (value, source) = match settings.layers(setting, &none).find(|layer| layer.name == name) {
+            let (value, source) = match settings
+                .layers(setting, &none)
+                .find(|layer| layer.name == name)
+            {
                 Some(layer) => (Some(setting.kind.canonical(layer.value)), layer.source),
                 // Kafka gives the default of a time that has several units in the largest.
-                None if unit > 1 && rank + 1 == setting.broker_names.len() => {
-                    (setting.default.parse().ok().map(|ms: i64| (ms / unit).to_string()), ConfigSource::Default)
-                }
+                None if unit > 1 && rank + 1 == setting.broker_names.len() => (
+                    setting
+                        .default
+                        .parse()
+                        .ok()
+                        .map(|ms: i64| (ms / unit).to_string()),
+                    ConfigSource::Default,
+                ),
                 None => (None, ConfigSource::Default),
             };
-            let described = outline(settings, setting, &none).with_name(name.into()).with_value(value.map(Into::into));
-            configs.push(described.with_config_source(source as i8).with_read_only(true));
+            let described = outline(settings, setting, &none)
+                .with_name(name.into())
+                .with_value(value.map(Into::into));
+            configs.push(
+                described
+                    .with_config_source(source as i8)
+                    .with_read_only(true),
+            );
         }
     }
     configs
@@ -106,7 +152,11 @@ fn broker_configs(settings: &BrokerSettings) -> Vec<Described> {
 /// What the broker is and where, under the names that Kafka's file would give it.
 fn identity(context: &RequestContext) -> impl Iterator<Item = Described> {
     let listener = |host: &str, port: i32| {
-        if host.contains(':') { format!("PLAINTEXT://[{host}]:{port}") } else { format!("PLAINTEXT://{host}:{port}") }
+        if host.contains(':') {
+            format!("PLAINTEXT://[{host}]:{port}")
+        } else {
+            format!("PLAINTEXT://{host}:{port}")
+        }
     };
     let (host, port) = context.advertised();
     let int = ValueKind::Number(0, 0).type_code();
@@ -114,21 +164,51 @@ fn identity(context: &RequestContext) -> impl Iterator<Item = Described> {
     let facts = [
         ("node.id", NODE_ID.to_string(), int, ConfigSource::Broker),
         ("broker.id", NODE_ID.to_string(), int, ConfigSource::Broker),
-        ("process.roles", "broker,controller".to_owned(), list, ConfigSource::Broker),
         (
-            "listeners",
-            listener(&context.broker.listen_host, context.peer.local.port().into()),
+            "process.roles",
+            "broker,controller".to_owned(),
             list,
             ConfigSource::Broker,
         ),
-        ("advertised.listeners", listener(&host, port), list, ConfigSource::Broker),
-        ("log.dirs", context.broker.log_dir(), list, ConfigSource::Broker),
-        ("offsets.topic.num.partitions", "1".to_owned(), int, ConfigSource::Broker),
-        ("delete.topic.enable", "true".to_owned(), ValueKind::Flag.type_code(), ConfigSource::Default),
+        (
+            "listeners",
+            listener(
+                &context.broker.listen_host,
+                context.peer.local.port().into(),
+            ),
+            list,
+            ConfigSource::Broker,
+        ),
+        (
+            "advertised.listeners",
+            listener(&host, port),
+            list,
+            ConfigSource::Broker,
+        ),
+        (
+            "log.dirs",
+            context.broker.log_dir(),
+            list,
+            ConfigSource::Broker,
+        ),
+        (
+            "offsets.topic.num.partitions",
+            "1".to_owned(),
+            int,
+            ConfigSource::Broker,
+        ),
+        (
+            "delete.topic.enable",
+            "true".to_owned(),
+            ValueKind::Flag.type_code(),
+            ConfigSource::Default,
+        ),
     ];
     facts.into_iter().map(|(name, value, config_type, source)| {
         let value = Some(StrBytes::from(value));
-        let synonym = DescribeConfigsSynonym::default().with_name(name.into()).with_value(value.clone());
+        let synonym = DescribeConfigsSynonym::default()
+            .with_name(name.into())
+            .with_value(value.clone());
         Described::default()
             .with_name(name.into())
             .with_value(value)
@@ -140,7 +220,11 @@ fn identity(context: &RequestContext) -> impl Iterator<Item = Described> {
     })
 }
 
-fn outline(settings: &BrokerSettings, setting: &'static SettingDefinition, overrides: &Overrides) -> Described {
+fn outline(
+    settings: &BrokerSettings,
+    setting: &'static SettingDefinition,
+    overrides: &Overrides,
+) -> Described {
     let synonyms = settings.layers(setting, overrides).map(|layer| {
         DescribeConfigsSynonym::default()
             .with_name(layer.name.into())

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use kafka_protocol::messages::describe_topic_partitions_response::{
-    Cursor, DescribeTopicPartitionsResponsePartition as Described, DescribeTopicPartitionsResponseTopic,
+    Cursor, DescribeTopicPartitionsResponsePartition as Described,
+    DescribeTopicPartitionsResponseTopic,
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
@@ -13,21 +14,33 @@ use super::prelude::*;
 use crate::broker::NODE_ID;
 use crate::topics::HostedTopic;
 
-pub(super) const ROUTE: ApiRoute =
-    ApiRoute::new::<DescribeTopicPartitionsRequest>(0..=0, &[Structs(&[Text]), Fixed(4), Optional(&[Text, Fixed(4)])]);
+pub(super) const ROUTE: ApiRoute = ApiRoute::new::<DescribeTopicPartitionsRequest>(
+    0..=0,
+    &[Structs(&[Text]), Fixed(4), Optional(&[Text, Fixed(4)])],
+);
 
 const MAX_PAGE_PARTITIONS: i32 = 2000;
 
 impl RequestHandler for DescribeTopicPartitionsRequest {
     fn handle(self, context: &RequestContext) -> DescribeTopicPartitionsResponse {
         let topics = &context.broker.topics;
-        let mut names: BTreeSet<String> = self.topics.iter().map(|topic| topic.name.to_string()).collect();
+        let mut names: BTreeSet<String> = self
+            .topics
+            .iter()
+            .map(|topic| topic.name.to_string())
+            .collect();
         let mut response = DescribeTopicPartitionsResponse::default();
         let is_valid = self.cursor.as_ref().is_none_or(|cursor| {
-            cursor.partition_index >= 0 && (names.is_empty() || names.contains(cursor.topic_name.as_str()))
+            cursor.partition_index >= 0
+                && (names.is_empty() || names.contains(cursor.topic_name.as_str()))
         });
         if !is_valid {
-            return response.with_topics(names.iter().map(|name| failed(name, ErrorCode::InvalidRequest)).collect());
+            return response.with_topics(
+                names
+                    .iter()
+                    .map(|name| failed(name, ErrorCode::InvalidRequest))
+                    .collect(),
+            );
         }
         if names.is_empty() {
             names.extend(topics.all().iter().map(|topic| topic.name.clone()));
@@ -42,12 +55,18 @@ impl RequestHandler for DescribeTopicPartitionsRequest {
             let topic = match topics.get_checked(&name) {
                 Ok(topic) => topic,
                 Err(error) => {
-                    response.topics.push(failed(&name, error.code).with_topic_authorized_operations(ON_TOPIC));
+                    response
+                        .topics
+                        .push(failed(&name, error.code).with_topic_authorized_operations(ON_TOPIC));
                     continue;
                 }
             };
             let count = topic.partitions.len();
-            let first = if name == cursor.topic_name.as_str() { count.min(cursor.partition_index as usize) } else { 0 };
+            let first = if name == cursor.topic_name.as_str() {
+                count.min(cursor.partition_index as usize)
+            } else {
+                0
+            };
             let end = count.min(first + room);
             response.topics.push(describe(&topic, first..end));
             if end < count {
@@ -60,7 +79,9 @@ impl RequestHandler for DescribeTopicPartitionsRequest {
 }
 
 fn failed(name: &str, code: ErrorCode) -> DescribeTopicPartitionsResponseTopic {
-    DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name))).with_error_code(code.code())
+    DescribeTopicPartitionsResponseTopic::default()
+        .with_name(Some(text(name)))
+        .with_error_code(code.code())
 }
 
 fn describe(topic: &HostedTopic, indexes: Range<usize>) -> DescribeTopicPartitionsResponseTopic {

@@ -13,7 +13,10 @@ impl RequestHandler for DescribeTransactionsRequest {
         let states = distinct(self.transactional_ids, Clone::clone).map(|id| {
             let result = describe(context.broker, &id);
             let error_code = result.error_code();
-            result.unwrap_or_default().with_transactional_id(id).with_error_code(error_code)
+            result
+                .unwrap_or_default()
+                .with_transactional_id(id)
+                .with_error_code(error_code)
         });
         DescribeTransactionsResponse::default().with_transaction_states(states.collect())
     }
@@ -23,13 +26,19 @@ fn describe(broker: &BrokerState, id: &str) -> Result<TransactionState, ErrorCod
     if id.is_empty() {
         return Err(ErrorCode::InvalidRequest);
     }
-    let summary =
-        broker.coordinator.run(|state| state.transaction_summary(id).ok_or(ErrorCode::TransactionalIdNotFound))?;
-    let topics = summary.partitions.chunk_by(|(one, _), (next, _)| one == next).map(|of_topic| {
-        TopicData::default()
-            .with_topic(text(&of_topic[0].0))
-            .with_partitions(of_topic.iter().map(|(_, index)| *index).collect())
-    });
+    let summary = broker.coordinator.run(|state| {
+        state
+            .transaction_summary(id)
+            .ok_or(ErrorCode::TransactionalIdNotFound)
+    })?;
+    let topics = summary
+        .partitions
+        .chunk_by(|(one, _), (next, _)| one == next)
+        .map(|of_topic| {
+            TopicData::default()
+                .with_topic(text(&of_topic[0].0))
+                .with_partitions(of_topic.iter().map(|(_, index)| *index).collect())
+        });
     Ok(TransactionState::default()
         .with_transaction_state(summary.state.into())
         .with_transaction_timeout_ms(summary.timeout_ms)

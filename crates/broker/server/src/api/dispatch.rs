@@ -13,11 +13,20 @@ use crate::broker::BrokerState;
 use crate::wire::ServeError;
 
 fn find_route(request: &RawRequest) -> Option<&'static ApiRoute> {
-    api_versions::all_routes().find(|route| route.key == request.key && route.versions.contains(&request.version))
+    api_versions::all_routes()
+        .find(|route| route.key == request.key && route.versions.contains(&request.version))
 }
 
-pub(crate) fn dispatch(mut request: RawRequest, broker: &BrokerState, peer: &Peer) -> Result<Reply, ServeError> {
-    let RawRequest { version, correlation_id, .. } = request;
+pub(crate) fn dispatch(
+    mut request: RawRequest,
+    broker: &BrokerState,
+    peer: &Peer,
+) -> Result<Reply, ServeError> {
+    let RawRequest {
+        version,
+        correlation_id,
+        ..
+    } = request;
     let Some(route) = find_route(&request) else {
         let response = match request.key {
             ApiVersionsRequest::KEY => encode(correlation_id, 0, &api_versions::too_new())?,
@@ -29,7 +38,14 @@ pub(crate) fn dispatch(mut request: RawRequest, broker: &BrokerState, peer: &Pee
     let client_id = header.client_id.as_deref().unwrap_or_default();
     (route.serve)(
         request.frame,
-        &RequestContext { broker, peer, version, correlation_id, client_id, extracted: &request.extracted },
+        &RequestContext {
+            broker,
+            peer,
+            version,
+            correlation_id,
+            client_id,
+            extracted: &request.extracted,
+        },
     )
 }
 

@@ -24,7 +24,10 @@ fn end(request: &EndTxnRequest, context: &RequestContext) -> Result<ProducerIdAn
     let id = &request.transactional_id;
     let commit = request.committed;
     let coordinator = &context.broker.coordinator;
-    let caller = ProducerIdAndEpoch { id: *request.producer_id, epoch: request.producer_epoch };
+    let caller = ProducerIdAndEpoch {
+        id: *request.producer_id,
+        epoch: request.producer_epoch,
+    };
     let raises_epoch = context.version >= 5;
     if raises_epoch {
         coordinator.run(|state| state.decide_with_new_epoch(id, caller, commit))?;
@@ -36,7 +39,10 @@ fn end(request: &EndTxnRequest, context: &RequestContext) -> Result<ProducerIdAn
     if !raises_epoch {
         Ok(caller)
     } else if caller.epoch < i16::MAX - 1 {
-        Ok(ProducerIdAndEpoch { epoch: caller.epoch + 1, ..caller })
+        Ok(ProducerIdAndEpoch {
+            epoch: caller.epoch + 1,
+            ..caller
+        })
     } else {
         coordinator.run(|state| state.successor(id, caller))
     }

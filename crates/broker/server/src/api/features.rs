@@ -8,8 +8,20 @@ pub(super) struct Feature {
 }
 
 pub(super) const FEATURES: &[Feature] = &[
-    Feature { name: "group.version", oldest: 0, level: 1 },
+    Feature {
+        name: "group.version",
+        oldest: 0,
+        level: 1,
+    },
     // There is no metadata log, but tools tell a broker's release by this. It is Kafka 4.4's.
-    Feature { name: "metadata.version", oldest: 7, level: 33 },
-    Feature { name: "transaction.version", oldest: 0, level: 2 },
+    Feature {
+        name: "metadata.version",
+        oldest: 7,
+        level: 33,
+    },
+    Feature {
+        name: "transaction.version",
+        oldest: 0,
+        level: 2,
+    },
 ];

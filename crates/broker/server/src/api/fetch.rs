@@ -35,7 +35,10 @@ pub(super) const ROUTE: ApiRoute = ApiRoute::custom::<FetchRequest>(
                 Tagged { tag: 1, size: 8 },
             ]),
         ]),
-        Since(7, &Structs(&[Until(12, &Text), Since(13, &Fixed(16)), Int32s])),
+        Since(
+            7,
+            &Structs(&[Until(12, &Text), Since(13, &Fixed(16)), Int32s]),
+        ),
         Since(11, &Text),
     ],
     serve,
@@ -58,16 +61,25 @@ fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
         None
     };
     let mut reader = FetchReader::new(&request, context.broker);
-    let mut response = StreamedFetchResponse::new(context.correlation_id, context.version, error, request.topics.len());
+    let mut response = StreamedFetchResponse::new(
+        context.correlation_id,
+        context.version,
+        error,
+        request.topics.len(),
+    );
     for topic in &request.topics {
-        let partitions = topic.partitions.iter().map(|wanted| (wanted.partition, reader.read(topic, wanted)));
+        let partitions = topic
+            .partitions
+            .iter()
+            .map(|wanted| (wanted.partition, reader.read(topic, wanted)));
         response.put_topic(topic, partitions);
     }
     Ok(Reply::Fetched(response))
 }
 
 fn wait(request: &FetchRequest, broker: &BrokerState) {
-    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
+    let deadline =
+        Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
     let mut watcher = None;
     while !is_ready(request, broker) && Instant::now() < deadline && !broker.is_stopping() {
         match watcher {
@@ -79,13 +91,24 @@ fn wait(request: &FetchRequest, broker: &BrokerState) {
 }
 
 fn wanted(request: &FetchRequest) -> impl Iterator<Item = (&FetchTopic, &FetchPartition)> {
-    request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |wanted| (topic, wanted)))
+    request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(move |wanted| (topic, wanted)))
 }
 
-/// From version 13 a topic goes by its id, so a consumer never reads on into another of the same name.
-fn find(broker: &BrokerState, topic: &FetchTopic, wanted: &FetchPartition) -> Result<Arc<HostedPartition>, ErrorCode> {
-    let found =
-        if topic.topic.is_empty() { broker.topics.get_by_id(topic.topic_id) } else { broker.topics.get(&topic.topic) };
+/// From version 13 a topic goes by its id, so a consumer never reads on into another of the same
+/// name.
+fn find(
+    broker: &BrokerState,
+    topic: &FetchTopic,
+    wanted: &FetchPartition,
+) -> Result<Arc<HostedPartition>, ErrorCode> {
+    let found = if topic.topic.is_empty() {
+        broker.topics.get_by_id(topic.topic_id)
+    } else {
+        broker.topics.get(&topic.topic)
+    };
     found?.partition(wanted.partition).cloned()
 }
 
@@ -106,7 +129,9 @@ fn is_ready(request: &FetchRequest, broker: &BrokerState) -> bool {
         return true;
     }
     for (topic, wanted) in wanted(request) {
-        let Ok((_, slice)) = reader.locate(topic, wanted) else { return true };
+        let Ok((_, slice)) = reader.locate(topic, wanted) else {
+            return true;
+        };
         let Some(slice) = slice else { continue };
         missing = missing.saturating_sub(slice.size());
         if missing == 0 || slice.is_followed {
@@ -128,7 +153,12 @@ struct FetchReader<'a> {
 impl<'a> FetchReader<'a> {
     fn new(request: &FetchRequest, broker: &'a BrokerState) -> Self {
         let bytes_left = (request.max_bytes.max(1) as usize).min(broker.fetch_max_bytes);
-        Self { broker, isolation: isolation(request.isolation_level), bytes_left, is_empty: true }
+        Self {
+            broker,
+            isolation: isolation(request.isolation_level),
+            bytes_left,
+            is_empty: true,
+        }
     }
 
     fn locate(
@@ -146,11 +176,18 @@ impl<'a> FetchReader<'a> {
                 start_offset: log.start_offset(),
                 ..FetchedPartition::NOTHING
             };
-            Ok((fetched, slice.filter(|slice| self.is_empty || slice.size() <= limit)))
+            Ok((
+                fetched,
+                slice.filter(|slice| self.is_empty || slice.size() <= limit),
+            ))
         })
     }
 
-    fn read(&mut self, topic: &FetchTopic, wanted: &FetchPartition) -> Result<FetchedPartition, ApiError> {
+    fn read(
+        &mut self,
+        topic: &FetchTopic,
+        wanted: &FetchPartition,
+    ) -> Result<FetchedPartition, ApiError> {
         let (fetched, slice) = self.locate(topic, wanted)?;
         let Some(mut slice) = slice else {
             return Ok(fetched);
@@ -165,6 +202,10 @@ impl<'a> FetchReader<'a> {
         };
         self.bytes_left = self.bytes_left.saturating_sub(size);
         self.is_empty = false;
-        Ok(FetchedPartition { aborted, records, ..fetched })
+        Ok(FetchedPartition {
+            aborted,
+            records,
+            ..fetched
+        })
     }
 }

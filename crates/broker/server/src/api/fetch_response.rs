@@ -16,7 +16,10 @@ const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
 pub(super) enum FetchedRecords {
     Read(Vec<u8>),
-    Streamed { slice: LogSlice, partition: Arc<HostedPartition> },
+    Streamed {
+        slice: LogSlice,
+        partition: Arc<HostedPartition>,
+    },
 }
 
 /// One partition's part.
@@ -53,8 +56,17 @@ struct StreamedSlice {
 }
 
 impl StreamedFetchResponse {
-    pub(super) fn new(correlation_id: i32, version: i16, error: Option<ErrorCode>, topic_count: usize) -> Self {
-        let mut response = Self { version, bytes: vec![0; 4], streamed: Vec::new() };
+    pub(super) fn new(
+        correlation_id: i32,
+        version: i16,
+        error: Option<ErrorCode>,
+        topic_count: usize,
+    ) -> Self {
+        let mut response = Self {
+            version,
+            bytes: vec![0; 4],
+            streamed: Vec::new(),
+        };
         response.bytes.put_i32(correlation_id);
         response.end_structure();
         let throttle_ms = 0;
@@ -111,7 +123,11 @@ impl StreamedFetchResponse {
             }
             FetchedRecords::Streamed { slice, partition } => {
                 self.put_length(slice.size(), 4);
-                self.streamed.push(StreamedSlice { position: self.bytes.len(), slice, partition });
+                self.streamed.push(StreamedSlice {
+                    position: self.bytes.len(),
+                    slice,
+                    partition,
+                });
             }
         }
         self.end_structure();
@@ -134,16 +150,28 @@ impl StreamedFetchResponse {
 
     pub fn send(mut self, out: ResponseStream) -> Result<(), ServeError> {
         self.end_structure();
-        set_size(&mut self.bytes, self.streamed.iter().map(|streamed| streamed.slice.size()).sum())?;
+        set_size(
+            &mut self.bytes,
+            self.streamed
+                .iter()
+                .map(|streamed| streamed.slice.size())
+                .sum(),
+        )?;
         let mut sent = 0;
-        for StreamedSlice { position, mut slice, partition } in self.streamed {
+        for StreamedSlice {
+            position,
+            mut slice,
+            partition,
+        } in self.streamed
+        {
             out.send(&self.bytes[sent..position])?;
             sent = position;
             while slice.size() > 0 {
                 match slice.next_run() {
                     Ok(run) => out.send(run)?,
                     Err(error) => {
-                        // It is too late for an error code. The client asks again, and then gets one.
+                        // It is too late for an error code. The client asks again, and then gets
+                        // one.
                         partition.mark_read_failed();
                         return Err(error.into());
                     }

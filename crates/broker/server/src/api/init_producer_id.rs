@@ -20,16 +20,31 @@ impl RequestHandler for InitProducerIdRequest {
     }
 }
 
-fn initialise(request: &InitProducerIdRequest, broker: &BrokerState) -> Result<ProducerIdAndEpoch, ErrorCode> {
+fn initialise(
+    request: &InitProducerIdRequest,
+    broker: &BrokerState,
+) -> Result<ProducerIdAndEpoch, ErrorCode> {
     let Some(id) = &request.transactional_id else {
-        return broker.coordinator.run(|state| Ok(ProducerIdAndEpoch { id: state.new_producer_id()?, epoch: 0 }));
+        return broker.coordinator.run(|state| {
+            Ok(ProducerIdAndEpoch {
+                id: state.new_producer_id()?,
+                epoch: 0,
+            })
+        });
     };
     if id.is_empty() {
         return Err(ErrorCode::InvalidRequest);
     }
-    let caller = Some(ProducerIdAndEpoch { id: *request.producer_id, epoch: request.producer_epoch })
-        .filter(|caller| caller.id >= 0);
-    let attempt = || broker.coordinator.run(|state| state.initialise(id, caller, request.transaction_timeout_ms));
+    let caller = Some(ProducerIdAndEpoch {
+        id: *request.producer_id,
+        epoch: request.producer_epoch,
+    })
+    .filter(|caller| caller.id >= 0);
+    let attempt = || {
+        broker
+            .coordinator
+            .run(|state| state.initialise(id, caller, request.transaction_timeout_ms))
+    };
     if let Some(producer) = attempt()? {
         return Ok(producer);
     }

@@ -8,7 +8,8 @@ use super::groups;
 use super::prelude::*;
 use crate::broker::NODE_ID;
 
-pub(super) const ROUTE: ApiRoute = ApiRoute::new::<ListConfigResourcesRequest>(0..=1, &[Since(1, &List(&Fixed(1)))]);
+pub(super) const ROUTE: ApiRoute =
+    ApiRoute::new::<ListConfigResourcesRequest>(0..=1, &[Since(1, &List(&Fixed(1)))]);
 
 const BROKER_LOGGER: i8 = 8;
 const CLIENT_METRICS: i8 = 16;
@@ -23,7 +24,13 @@ impl RequestHandler for ListConfigResourcesRequest {
         let mut resources = Vec::new();
         for resource_type in distinct(wanted, |resource_type| *resource_type) {
             let names = match resource_type {
-                TOPIC => context.broker.topics.all().iter().map(|topic| topic.name.clone()).collect(),
+                TOPIC => context
+                    .broker
+                    .topics
+                    .all()
+                    .iter()
+                    .map(|topic| topic.name.clone())
+                    .collect(),
                 BROKER => vec![NODE_ID.to_string()],
                 GROUP => groups::settings::configured(context.broker),
                 BROKER_LOGGER | CLIENT_METRICS => Vec::new(),
@@ -33,7 +40,11 @@ impl RequestHandler for ListConfigResourcesRequest {
                 }
             };
             let resource = ConfigResource::default().with_resource_type(resource_type);
-            resources.extend(names.into_iter().map(|name| resource.clone().with_resource_name(name.into())));
+            resources.extend(
+                names
+                    .into_iter()
+                    .map(|name| resource.clone().with_resource_name(name.into())),
+            );
         }
         ListConfigResourcesResponse::default().with_config_resources(resources)
     }

@@ -1,7 +1,7 @@
 //! The requests, a file each.
 //!
-//! `dispatch` finds a request's `route` in the table in `routes`. To serve another API, add its file
-//! and one row there.
+//! `dispatch` finds a request's `route` in the table in `routes`. To serve another API, add its
+//! file and one row there.
 
 mod absent;
 mod add_offsets_to_txn;

@@ -22,13 +22,15 @@ pub(crate) enum Reply {
 
 /// A request that is answered before the next is read from its connection.
 ///
-/// Its lengths have been checked against its route's layout, and nothing else has. A handler reports
-/// every problem by the response's error codes, and returns only once what it promises is durable.
+/// Its lengths have been checked against its route's layout, and nothing else has. A handler
+/// reports every problem by the response's error codes, and returns only once what it promises is
+/// durable.
 pub(super) trait RequestHandler: Request {
     fn handle(self, context: &RequestContext) -> Self::Response;
 }
 
-/// One API: the versions that are served, the layout of its requests, and the code that serves them.
+/// One API: the versions that are served, the layout of its requests, and the code that serves
+/// them.
 pub(super) struct ApiRoute {
     pub key: i16,
     pub versions: RangeInclusive<i16>,
@@ -40,9 +42,15 @@ pub(super) struct ApiRoute {
 }
 
 impl ApiRoute {
-    /// A version that is newer than the library's must match its newest, but for [`WireField::Extracted`].
-    pub const fn new<R: RequestHandler>(versions: RangeInclusive<i16>, layout: &'static [WireField]) -> Self {
-        Self::custom::<R>(versions, layout, |body, context| answer::<R>(body, context).map(Reply::Now))
+    /// A version that is newer than the library's must match its newest, but for
+    /// [`WireField::Extracted`].
+    pub const fn new<R: RequestHandler>(
+        versions: RangeInclusive<i16>,
+        layout: &'static [WireField],
+    ) -> Self {
+        Self::custom::<R>(versions, layout, |body, context| {
+            answer::<R>(body, context).map(Reply::Now)
+        })
     }
 
     pub const fn custom<R: Request>(
@@ -51,7 +59,14 @@ impl ApiRoute {
         serve: fn(Bytes, &RequestContext) -> Result<Reply, ServeError>,
     ) -> Self {
         let decodes = |body, version| decode::<R>(body, library_version::<R>(version)).is_ok();
-        Self { key: R::KEY, versions, layout, header_version: R::header_version, decodes, serve }
+        Self {
+            key: R::KEY,
+            versions,
+            layout,
+            header_version: R::header_version,
+            decodes,
+            serve,
+        }
     }
 }
 
@@ -59,9 +74,16 @@ fn library_version<R: Request>(version: i16) -> i16 {
     version.min(R::VERSIONS.max)
 }
 
-pub(super) fn answer<R: RequestHandler>(body: Bytes, context: &RequestContext) -> Result<Vec<u8>, ServeError> {
+pub(super) fn answer<R: RequestHandler>(
+    body: Bytes,
+    context: &RequestContext,
+) -> Result<Vec<u8>, ServeError> {
     let version = library_version::<R>(context.version);
-    encode(context.correlation_id, version, &decode::<R>(body, version)?.handle(context))
+    encode(
+        context.correlation_id,
+        version,
+        &decode::<R>(body, version)?.handle(context),
+    )
 }
 
 pub(super) fn decode<R: Decodable>(mut body: Bytes, version: i16) -> Result<R, ServeError> {

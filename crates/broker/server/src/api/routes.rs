@@ -2,11 +2,12 @@
 
 use super::route::ApiRoute;
 use super::{
-    absent, add_offsets_to_txn, add_partitions_to_txn, alter_configs, create_partitions, create_topics, delete_records,
-    delete_topics, describe_cluster, describe_configs, describe_log_dirs, describe_producers,
-    describe_topic_partitions, describe_transactions, end_txn, fetch, find_coordinator, groups,
-    incremental_alter_configs, init_producer_id, list_config_resources, list_offsets, list_transactions, metadata,
-    offset_for_leader_epoch, produce, update_features, write_txn_markers,
+    absent, add_offsets_to_txn, add_partitions_to_txn, alter_configs, create_partitions,
+    create_topics, delete_records, delete_topics, describe_cluster, describe_configs,
+    describe_log_dirs, describe_producers, describe_topic_partitions, describe_transactions,
+    end_txn, fetch, find_coordinator, groups, incremental_alter_configs, init_producer_id,
+    list_config_resources, list_offsets, list_transactions, metadata, offset_for_leader_epoch,
+    produce, update_features, write_txn_markers,
 };
 
 const ROUTES: &[ApiRoute] = &[

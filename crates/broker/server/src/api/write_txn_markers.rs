@@ -16,7 +16,12 @@ use crate::partition::SyncPoint;
 
 pub(super) const ROUTE: ApiRoute = ApiRoute::new::<WriteTxnMarkersRequest>(
     1..=2,
-    &[Structs(&[Fixed(11), Structs(&[Text, Int32s]), Fixed(4), Since(2, &Extracted(&Fixed(1)))])],
+    &[Structs(&[
+        Fixed(11),
+        Structs(&[Text, Int32s]),
+        Fixed(4),
+        Since(2, &Extracted(&Fixed(1))),
+    ])],
 );
 
 impl RequestHandler for WriteTxnMarkersRequest {
@@ -25,7 +30,12 @@ impl RequestHandler for WriteTxnMarkersRequest {
             let mut aborted = None;
             let topics = marker.topics.iter().map(|topic| {
                 let partitions = topic.partition_indexes.iter().map(|index| {
-                    let result = mark(context.broker, marker, (topic.name.to_string(), *index), &mut aborted);
+                    let result = mark(
+                        context.broker,
+                        marker,
+                        (topic.name.to_string(), *index),
+                        &mut aborted,
+                    );
                     WritableTxnMarkerPartitionResult::default()
                         .with_partition_index(*index)
                         .with_error_code(result.error_code())
@@ -34,7 +44,9 @@ impl RequestHandler for WriteTxnMarkersRequest {
                     .with_name(topic.name.clone())
                     .with_partitions(partitions.collect())
             });
-            WritableTxnMarkerResult::default().with_producer_id(marker.producer_id).with_topics(topics.collect())
+            WritableTxnMarkerResult::default()
+                .with_producer_id(marker.producer_id)
+                .with_topics(topics.collect())
         });
         WriteTxnMarkersResponse::default().with_markers(markers.collect())
     }
@@ -53,7 +65,10 @@ fn mark(
     target: (String, i32),
     aborted: &mut Option<String>,
 ) -> Result<(), ApiError> {
-    let producer = ProducerIdAndEpoch { id: *marker.producer_id, epoch: marker.producer_epoch };
+    let producer = ProducerIdAndEpoch {
+        id: *marker.producer_id,
+        epoch: marker.producer_epoch,
+    };
     let topic = broker.topics.get(&target.0)?;
     topic.check_writable()?;
     let partition = topic.partition(target.1)?;
@@ -65,7 +80,10 @@ fn mark(
         if aborted.is_some() && known.is_none_or(|known| known.open_since_offset.is_none()) {
             return Ok(MarkerStatus::Written(SyncPoint::of(log)));
         }
-        if let Some(id) = broker.coordinator.run_unsynced(|state| Ok(state.owing_marker(producer.id, &target)))? {
+        if let Some(id) = broker
+            .coordinator
+            .run_unsynced(|state| Ok(state.owing_marker(producer.id, &target)))?
+        {
             return Ok(MarkerStatus::RunningBroker(id));
         }
         if known.is_some_and(|known| producer.epoch < known.epoch) {
@@ -77,9 +95,13 @@ fn mark(
     match status {
         MarkerStatus::Written(sync_point) => partition.wait_durable(sync_point),
         // Only its producer knows whether it is complete.
-        MarkerStatus::RunningBroker(_) if marker.transaction_result => Err(ErrorCode::InvalidTxnState.into()),
+        MarkerStatus::RunningBroker(_) if marker.transaction_result => {
+            Err(ErrorCode::InvalidTxnState.into())
+        }
         MarkerStatus::RunningBroker(id) => {
-            broker.coordinator.run(|state| state.interrupt(&id, producer))?;
+            broker
+                .coordinator
+                .run(|state| state.interrupt(&id, producer))?;
             tracing::info!("aborting the transaction of {id:?} on request");
             Ok(broker.finish_transaction(aborted.insert(id))?)
         }

@@ -1,4 +1,5 @@
-//! The coordinator's state as its journal describes it. A start and a live write both change it by `apply`.
+//! The coordinator's state as its journal describes it. A start and a live write both change it by
+//! `apply`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -27,7 +28,9 @@ pub(super) struct DurableState {
 impl DurableState {
     pub(super) fn apply(&mut self, change: JournalRecord, now_ms: i64) {
         match change {
-            (JournalKey::ProducerIds, Some(JournalValue::ProducerIds(end))) => self.producer_ids = end..end,
+            (JournalKey::ProducerIds, Some(JournalValue::ProducerIds(end))) => {
+                self.producer_ids = end..end
+            }
             (JournalKey::ProducerIds, _) => {}
             (JournalKey::ClassicGroup(id), Some(JournalValue::ClassicGroup(saved))) => {
                 self.groups.insert(id, ClassicGroup::restore(saved, now_ms));
@@ -36,7 +39,10 @@ impl DurableState {
                 self.groups.remove(&id);
             }
             (JournalKey::ConsumerGroup(id, part), Some(JournalValue::ConsumerGroup(saved))) => {
-                self.consumer_groups.entry(id).or_default().restore(part, Some(saved), now_ms);
+                self.consumer_groups
+                    .entry(id)
+                    .or_default()
+                    .restore(part, Some(saved), now_ms);
             }
             (JournalKey::ConsumerGroup(id, GroupRecordKey::GroupMetadata), _) => {
                 self.consumer_groups.remove(&id);
@@ -53,10 +59,15 @@ impl DurableState {
                 self.group_settings.remove(&id);
             }
             (JournalKey::Offset(group, partition), Some(JournalValue::Offset(committed))) => {
-                self.offsets.entry(group).or_default().insert(partition, committed);
+                self.offsets
+                    .entry(group)
+                    .or_default()
+                    .insert(partition, committed);
             }
             (JournalKey::Offset(group, partition), _) => {
-                let Some(offsets) = self.offsets.get_mut(&group) else { return };
+                let Some(offsets) = self.offsets.get_mut(&group) else {
+                    return;
+                };
                 offsets.remove(&partition);
                 if offsets.is_empty() {
                     self.offsets.remove(&group);
@@ -78,6 +89,8 @@ impl DurableState {
     }
 
     pub(super) fn unfinished(&self) -> impl Iterator<Item = (&String, &Transaction)> {
-        self.unfinished.iter().filter_map(|id| self.transactions.get_key_value(id))
+        self.unfinished
+            .iter()
+            .filter_map(|id| self.transactions.get_key_value(id))
     }
 }

@@ -33,7 +33,8 @@ const ASSIGNMENT_INTERVAL: GroupSetting = GroupSetting {
     min: "group.consumer.min.assignment.interval.ms",
     max: "group.consumer.max.assignment.interval.ms",
 };
-pub(crate) const GROUP_SETTINGS: [GroupSetting; 3] = [ASSIGNMENT_INTERVAL, HEARTBEAT_INTERVAL, SESSION_TIMEOUT];
+pub(crate) const GROUP_SETTINGS: [GroupSetting; 3] =
+    [ASSIGNMENT_INTERVAL, HEARTBEAT_INTERVAL, SESSION_TIMEOUT];
 
 impl GroupSetting {
     pub fn own_value(&self, own: &Overrides) -> Option<i32> {
@@ -43,7 +44,11 @@ impl GroupSetting {
 
 /// The default one first.
 pub(crate) fn offered_assignors(settings: &BrokerSettings) -> Vec<Assignor> {
-    settings.get::<String>("group.consumer.assignors").split(',').filter_map(Assignor::named).collect()
+    settings
+        .get::<String>("group.consumer.assignors")
+        .split(',')
+        .filter_map(Assignor::named)
+        .collect()
 }
 
 pub(super) fn broker_config(settings: &BrokerSettings) -> ConsumerGroupConfig {
@@ -52,8 +57,13 @@ pub(super) fn broker_config(settings: &BrokerSettings) -> ConsumerGroupConfig {
         heartbeat_interval_ms: settings.get(HEARTBEAT_INTERVAL.default),
         assignment_interval_ms: settings.get(ASSIGNMENT_INTERVAL.default),
         max_size: settings.get("group.consumer.max.size"),
-        default_assignor: offered_assignors(settings).first().copied().unwrap_or(Assignor::Uniform),
-        migration: MigrationPolicy::named(&settings.get::<String>("group.consumer.migration.policy")),
+        default_assignor: offered_assignors(settings)
+            .first()
+            .copied()
+            .unwrap_or(Assignor::Uniform),
+        migration: MigrationPolicy::named(
+            &settings.get::<String>("group.consumer.migration.policy"),
+        ),
     }
 }
 
@@ -64,16 +74,26 @@ impl CoordinatorState {
             return defaults;
         };
         ConsumerGroupConfig {
-            session_timeout_ms: SESSION_TIMEOUT.own_value(own).unwrap_or(defaults.session_timeout_ms),
-            heartbeat_interval_ms: HEARTBEAT_INTERVAL.own_value(own).unwrap_or(defaults.heartbeat_interval_ms),
-            assignment_interval_ms: ASSIGNMENT_INTERVAL.own_value(own).unwrap_or(defaults.assignment_interval_ms),
+            session_timeout_ms: SESSION_TIMEOUT
+                .own_value(own)
+                .unwrap_or(defaults.session_timeout_ms),
+            heartbeat_interval_ms: HEARTBEAT_INTERVAL
+                .own_value(own)
+                .unwrap_or(defaults.heartbeat_interval_ms),
+            assignment_interval_ms: ASSIGNMENT_INTERVAL
+                .own_value(own)
+                .unwrap_or(defaults.assignment_interval_ms),
             ..defaults
         }
     }
 
     /// As in Kafka, a group's settings may come before the group, and outlast it.
     pub fn group_settings(&self, id: &str) -> Overrides {
-        self.durable.group_settings.get(id).cloned().unwrap_or_default()
+        self.durable
+            .group_settings
+            .get(id)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn set_group_settings(&mut self, id: &str, own: Overrides) -> Result<(), ErrorCode> {

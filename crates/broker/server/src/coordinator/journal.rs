@@ -61,15 +61,23 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn open(storage: Arc<Storage>, dir: &Path, apply: impl FnMut(JournalRecord)) -> Result<Self, Error> {
+    pub fn open(
+        storage: Arc<Storage>,
+        dir: &Path,
+        apply: impl FnMut(JournalRecord),
+    ) -> Result<Self, Error> {
         let mut log = Log::open(storage, dir, JOURNAL_CONFIG)?;
         let sync_point = replay(&mut log, apply)?;
-        Ok(Self { partition: HostedPartition::new(log), sync_point })
+        Ok(Self {
+            partition: HostedPartition::new(log),
+            sync_point,
+        })
     }
 
     /// Whether a failed sync has discarded changes that were already applied in memory.
     pub fn is_stale(&self) -> Result<bool, ApiError> {
-        self.partition.with(|log| Ok(log.rollbacks() != self.sync_point.rollbacks))
+        self.partition
+            .with(|log| Ok(log.rollbacks() != self.sync_point.rollbacks))
     }
 
     pub fn replay(&mut self, apply: impl FnMut(JournalRecord)) -> Result<(), ApiError> {
@@ -87,9 +95,9 @@ impl Journal {
         for (key, value) in changes {
             encoded.push((encode(key)?, value.as_ref().map(encode).transpose()?));
         }
-        let records = (0..)
-            .zip(&encoded)
-            .map(|(delta, (key, value))| BatchRecord::new(delta, now_ms, Some(key), value.as_deref()));
+        let records = (0..).zip(&encoded).map(|(delta, (key, value))| {
+            BatchRecord::new(delta, now_ms, Some(key), value.as_deref())
+        });
         let bytes = batch::build(BatchHeader::PLAIN, records)?;
         let checked = ValidatedBatch::new(&bytes, &LogConfig::UNLIMITED, now_ms)?;
         self.sync_point = self.partition.with(|log| {
@@ -113,7 +121,10 @@ fn replay(log: &mut Log, mut apply: impl FnMut(JournalRecord)) -> Result<SyncPoi
             let batch = RecordBatch::take(&mut rest)?;
             for record in batch.records()?.iter() {
                 let record = record?;
-                let value = record.value.map(|value| decode(value, log.dir())).transpose()?;
+                let value = record
+                    .value
+                    .map(|value| decode(value, log.dir()))
+                    .transpose()?;
                 apply((decode(record.key.unwrap_or_default(), log.dir())?, value));
             }
             offset = batch.header.end_offset();
@@ -131,9 +142,11 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], dir: &Path) -> Result<T, Error> {
         [FORMAT_VERSION, body @ ..] => {
             postcard::from_bytes(body).map_err(|error| Error::damaged(dir, error.to_string()))
         }
-        [found, ..] => {
-            Err(Error::Version { path: dir.to_owned(), found: (*found).into(), supported: FORMAT_VERSION.into() })
-        }
+        [found, ..] => Err(Error::Version {
+            path: dir.to_owned(),
+            found: (*found).into(),
+            supported: FORMAT_VERSION.into(),
+        }),
         [] => Err(Error::damaged(dir, "a record in it is empty")),
     }
 }
@@ -142,7 +155,8 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], dir: &Path) -> Result<T, Error> {
 mod tests {
     use super::*;
 
-    /// Records as they were first stored, each with what it means. Their bytes must never be changed.
+    /// Records as they were first stored, each with what it means. Their bytes must never be
+    /// changed.
     const FROZEN: &[(&[u8], &[u8], &str)] = &[
         (
             b"\x01\x04\x01g\x00",
@@ -165,8 +179,10 @@ mod tests {
     #[test]
     fn the_records_of_consumer_groups_keep_their_meaning() {
         for (key, value, meaning) in FROZEN {
-            let (key, value): (JournalKey, JournalValue) =
-                (decode(key, Path::new("")).unwrap(), decode(value, Path::new("")).unwrap());
+            let (key, value): (JournalKey, JournalValue) = (
+                decode(key, Path::new("")).unwrap(),
+                decode(value, Path::new("")).unwrap(),
+            );
             assert_eq!(format!("{key:?} {value:?}"), *meaning);
         }
     }

@@ -45,7 +45,11 @@ pub(crate) struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn open(storage: Arc<Storage>, settings: &BrokerSettings, dir: &Path) -> offtake_log::Result<Self> {
+    pub fn open(
+        storage: Arc<Storage>,
+        settings: &BrokerSettings,
+        dir: &Path,
+    ) -> offtake_log::Result<Self> {
         let now_ms = storage.now_ms();
         let mut durable = DurableState::default();
         let journal = Journal::open(storage.clone(), dir, |change| durable.apply(change, now_ms))?;
@@ -69,7 +73,11 @@ impl Coordinator {
             max_transaction_ms: settings.get("transaction.max.timeout.ms"),
             transactional_id_idle_ms: settings.get("transactional.id.expiration.ms"),
         };
-        Ok(Self { storage, partition, state: Mutex::new(state) })
+        Ok(Self {
+            storage,
+            partition,
+            state: Mutex::new(state),
+        })
     }
 
     pub fn partition(&self) -> &Arc<HostedPartition> {
@@ -77,9 +85,15 @@ impl Coordinator {
     }
 
     /// Runs `action`, and returns once all that it wrote or could have seen is durable.
-    pub fn run<T>(&self, action: impl FnOnce(&mut CoordinatorState) -> Result<T, ErrorCode>) -> Result<T, ErrorCode> {
-        let (result, sync_point) = self.run_unsynced(|state| Ok((action(state), state.journal.sync_point)))?;
-        self.partition.wait_durable(sync_point).map_err(|_| UNAVAILABLE)?;
+    pub fn run<T>(
+        &self,
+        action: impl FnOnce(&mut CoordinatorState) -> Result<T, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
+        let (result, sync_point) =
+            self.run_unsynced(|state| Ok((action(state), state.journal.sync_point)))?;
+        self.partition
+            .wait_durable(sync_point)
+            .map_err(|_| UNAVAILABLE)?;
         result
     }
 
@@ -92,7 +106,10 @@ impl Coordinator {
         state.now_ms = self.storage.now_ms();
         if state.journal.is_stale().map_err(|_| UNAVAILABLE)? {
             let mut durable = DurableState::default();
-            state.journal.replay(|change| durable.apply(change, state.now_ms)).map_err(|_| UNAVAILABLE)?;
+            state
+                .journal
+                .replay(|change| durable.apply(change, state.now_ms))
+                .map_err(|_| UNAVAILABLE)?;
             state.durable = durable;
             state.backlog.clear();
         }

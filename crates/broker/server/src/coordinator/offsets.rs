@@ -16,7 +16,9 @@ use crate::topics::{HostedTopic, Topics};
 
 impl OffsetAndMetadata {
     fn is_live(&self, (topic, _): &TopicPartition, topics: &Topics) -> bool {
-        topics.get(topic).is_ok_and(|topic| topic.id.as_u128() == self.topic_id)
+        topics
+            .get(topic)
+            .is_ok_and(|topic| topic.id.as_u128() == self.topic_id)
     }
 }
 
@@ -46,8 +48,20 @@ pub(crate) struct OffsetCommit<'a> {
 }
 
 impl<'a> OffsetCommit<'a> {
-    pub fn new(topic: TopicRef<'a>, partition: i32, offset: i64, leader_epoch: i32, metadata: Option<&'a str>) -> Self {
-        Self { topic, partition, offset, leader_epoch, metadata: metadata.unwrap_or_default() }
+    pub fn new(
+        topic: TopicRef<'a>,
+        partition: i32,
+        offset: i64,
+        leader_epoch: i32,
+        metadata: Option<&'a str>,
+    ) -> Self {
+        Self {
+            topic,
+            partition,
+            offset,
+            leader_epoch,
+            metadata: metadata.unwrap_or_default(),
+        }
     }
 }
 
@@ -84,7 +98,10 @@ impl CoordinatorState {
             }
         }
         let stored = self.store(group, by, accepted);
-        results.into_iter().map(|result| result.and(stored)).collect()
+        results
+            .into_iter()
+            .map(|result| result.and(stored))
+            .collect()
     }
 
     fn store(
@@ -96,20 +113,31 @@ impl CoordinatorState {
         if let Some((id, caller)) = by.within {
             self.transaction(id)?.check_writer(caller)?;
         }
-        let partitions = offsets.iter().map(|((_, index), committed)| (committed.topic_id, *index));
-        self.check_committer(group, by, partitions).map_err(|code| match code {
-            ErrorCode::GroupIdNotFound | ErrorCode::StaleMemberEpoch if !by.knows_member_epochs => {
-                ErrorCode::IllegalGeneration
-            }
-            code => code,
-        })?;
+        let partitions = offsets
+            .iter()
+            .map(|((_, index), committed)| (committed.topic_id, *index));
+        self.check_committer(group, by, partitions)
+            .map_err(|code| match code {
+                ErrorCode::GroupIdNotFound | ErrorCode::StaleMemberEpoch
+                    if !by.knows_member_epochs =>
+                {
+                    ErrorCode::IllegalGeneration
+                }
+                code => code,
+            })?;
         if let Some((id, _)) = by.within {
             let mut next = self.transaction(id)?.clone();
-            next.offsets.get_mut(group).ok_or(ErrorCode::InvalidTxnState)?.extend(offsets);
+            next.offsets
+                .get_mut(group)
+                .ok_or(ErrorCode::InvalidTxnState)?
+                .extend(offsets);
             return self.save_transaction(id, next);
         }
         let change = |(partition, committed)| {
-            (JournalKey::Offset(group.to_owned(), partition), Some(JournalValue::Offset(committed)))
+            (
+                JournalKey::Offset(group.to_owned(), partition),
+                Some(JournalValue::Offset(committed)),
+            )
         };
         self.write(offsets.into_iter().map(change).collect())
     }
@@ -122,8 +150,10 @@ impl CoordinatorState {
     ) -> Result<(), ErrorCode> {
         let is_transactional = by.within.is_some();
         if let Some(group) = self.consumer_group(id) {
-            let has_member_epoch =
-                group.members().get(by.identity.member_id).is_some_and(|member| !member.is_classic());
+            let has_member_epoch = group
+                .members()
+                .get(by.identity.member_id)
+                .is_some_and(|member| !member.is_classic());
             if has_member_epoch && !by.knows_member_epochs && !is_transactional {
                 return Err(ErrorCode::UnsupportedVersion);
             }
@@ -166,12 +196,21 @@ impl CoordinatorState {
         require_stable: bool,
         topics: &Topics,
     ) -> Result<Option<OffsetAndMetadata>, ErrorCode> {
-        let mut pending = self.durable.unfinished().filter_map(|(_, open)| open.offsets.get(group));
+        let mut pending = self
+            .durable
+            .unfinished()
+            .filter_map(|(_, open)| open.offsets.get(group));
         if require_stable && pending.any(|offsets| offsets.contains_key(partition)) {
             return Err(ErrorCode::UnstableOffsetCommit);
         }
-        let committed = self.durable.offsets.get(group).and_then(|offsets| offsets.get(partition));
-        Ok(committed.filter(|committed| committed.is_live(partition, topics)).cloned())
+        let committed = self
+            .durable
+            .offsets
+            .get(group)
+            .and_then(|offsets| offsets.get(partition));
+        Ok(committed
+            .filter(|committed| committed.is_live(partition, topics))
+            .cloned())
     }
 
     /// In order.
@@ -189,7 +228,9 @@ impl CoordinatorState {
     ) -> Result<PartitionResults, ErrorCode> {
         self.count_members(group)?;
         let subscribed = match self.durable.groups.get(group) {
-            Some(classic) => classic.subscribed_topics().ok_or(ErrorCode::NonEmptyGroup)?,
+            Some(classic) => classic
+                .subscribed_topics()
+                .ok_or(ErrorCode::NonEmptyGroup)?,
             None => self.read_by_consumers(group, topics).unwrap_or_default(),
         };
         let mut to_delete = BTreeSet::new();
@@ -212,14 +253,38 @@ impl CoordinatorState {
         group: &str,
         is_deleted: impl Fn(&TopicPartition) -> bool,
     ) -> Vec<JournalRecord> {
-        let committed = self.durable.offsets.get(group).into_iter().flatten().map(|(partition, _)| partition);
-        let deletion = |partition: &TopicPartition| (JournalKey::Offset(group.to_owned(), partition.clone()), None);
-        let mut changes: Vec<_> = committed.filter(|partition| is_deleted(partition)).map(deletion).collect();
+        let committed = self
+            .durable
+            .offsets
+            .get(group)
+            .into_iter()
+            .flatten()
+            .map(|(partition, _)| partition);
+        let deletion = |partition: &TopicPartition| {
+            (
+                JournalKey::Offset(group.to_owned(), partition.clone()),
+                None,
+            )
+        };
+        let mut changes: Vec<_> = committed
+            .filter(|partition| is_deleted(partition))
+            .map(deletion)
+            .collect();
         for (id, open) in self.durable.unfinished() {
-            if open.offsets.get(group).is_some_and(|pending| pending.keys().any(&is_deleted)) {
+            if open
+                .offsets
+                .get(group)
+                .is_some_and(|pending| pending.keys().any(&is_deleted))
+            {
                 let mut next = open.clone();
-                next.offsets.entry(group.to_owned()).or_default().retain(|partition, _| !is_deleted(partition));
-                changes.push((JournalKey::Transaction(id.clone()), Some(JournalValue::Transaction(next))));
+                next.offsets
+                    .entry(group.to_owned())
+                    .or_default()
+                    .retain(|partition, _| !is_deleted(partition));
+                changes.push((
+                    JournalKey::Transaction(id.clone()),
+                    Some(JournalValue::Transaction(next)),
+                ));
             }
         }
         changes
@@ -227,8 +292,13 @@ impl CoordinatorState {
 
     /// The groups for which an open transaction holds offsets.
     pub(super) fn awaiting_offsets(&self) -> impl Iterator<Item = &String> {
-        let pending = self.durable.unfinished().flat_map(|(_, open)| &open.offsets);
-        pending.filter(|(_, offsets)| !offsets.is_empty()).map(|(group, _)| group)
+        let pending = self
+            .durable
+            .unfinished()
+            .flat_map(|(_, open)| &open.offsets);
+        pending
+            .filter(|(_, offsets)| !offsets.is_empty())
+            .map(|(group, _)| group)
     }
 
     /// An offset is kept while its group has members, and for the retention time after that.
@@ -240,8 +310,13 @@ impl CoordinatorState {
             let is_abandoned = self.is_empty_since(&id, cutoff_ms);
             let read = self.read_by_consumers(&id, topics);
             for (partition, committed) in self.durable.offsets.get(&id).into_iter().flatten() {
-                let is_unused = is_abandoned || read.as_ref().is_some_and(|read| !read.contains(&partition.0));
-                if (is_unused && committed.committed_ms <= cutoff_ms) || !committed.is_live(partition, topics) {
+                let is_unused = is_abandoned
+                    || read
+                        .as_ref()
+                        .is_some_and(|read| !read.contains(&partition.0));
+                if (is_unused && committed.committed_ms <= cutoff_ms)
+                    || !committed.is_live(partition, topics)
+                {
                     changes.push((JournalKey::Offset(id.clone(), partition.clone()), None));
                 }
             }

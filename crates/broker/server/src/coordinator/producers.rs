@@ -49,10 +49,16 @@ impl CoordinatorState {
     pub fn new_producer_id(&mut self) -> Result<i64, ErrorCode> {
         if self.durable.producer_ids.is_empty() {
             let first = self.durable.producer_ids.end;
-            self.write(vec![(JournalKey::ProducerIds, Some(JournalValue::ProducerIds(first + ID_BLOCK)))])?;
+            self.write(vec![(
+                JournalKey::ProducerIds,
+                Some(JournalValue::ProducerIds(first + ID_BLOCK)),
+            )])?;
             self.durable.producer_ids.start = first;
         }
-        self.durable.producer_ids.next().ok_or(ErrorCode::UnknownServerError)
+        self.durable
+            .producer_ids
+            .next()
+            .ok_or(ErrorCode::UnknownServerError)
     }
 
     /// `None` while the id's last transaction is still ending.
@@ -67,9 +73,14 @@ impl CoordinatorState {
         }
         let now_ms = self.now_ms;
         let next = match self.durable.transactions.get(id).cloned() {
-            Some(known) => known.initialise(caller, timeout_ms, now_ms, || self.new_producer_id())?,
+            Some(known) => {
+                known.initialise(caller, timeout_ms, now_ms, || self.new_producer_id())?
+            }
             None => Transaction::new(
-                ProducerIdAndEpoch { id: self.new_producer_id()?, epoch: 0 },
+                ProducerIdAndEpoch {
+                    id: self.new_producer_id()?,
+                    epoch: 0,
+                },
                 caller,
                 timeout_ms,
                 now_ms,
@@ -91,7 +102,12 @@ impl CoordinatorState {
         self.save_transaction(id, next)
     }
 
-    pub fn add_group(&mut self, id: &str, caller: ProducerIdAndEpoch, group: &str) -> Result<(), ErrorCode> {
+    pub fn add_group(
+        &mut self,
+        id: &str,
+        caller: ProducerIdAndEpoch,
+        group: &str,
+    ) -> Result<(), ErrorCode> {
         let mut next = self.transaction(id)?.opened(caller, self.now_ms)?;
         next.offsets.entry(group.to_owned()).or_default();
         self.save_transaction(id, next)
@@ -106,10 +122,19 @@ impl CoordinatorState {
     ) -> Result<(), ErrorCode> {
         let transaction = self.transaction(id)?;
         transaction.check_writer(caller)?;
-        if transaction.partitions.contains(partition) { Ok(()) } else { Err(ErrorCode::InvalidTxnState) }
+        if transaction.partitions.contains(partition) {
+            Ok(())
+        } else {
+            Err(ErrorCode::InvalidTxnState)
+        }
     }
 
-    pub fn decide(&mut self, id: &str, caller: ProducerIdAndEpoch, commit: bool) -> Result<(), ErrorCode> {
+    pub fn decide(
+        &mut self,
+        id: &str,
+        caller: ProducerIdAndEpoch,
+        commit: bool,
+    ) -> Result<(), ErrorCode> {
         let next = self.transaction(id)?.decided(caller, commit, self.now_ms)?;
         self.save_transaction(id, next)
     }
@@ -120,13 +145,22 @@ impl CoordinatorState {
         caller: ProducerIdAndEpoch,
         commit: bool,
     ) -> Result<(), ErrorCode> {
-        let next = self.transaction(id)?.decided_with_new_epoch(caller, commit, self.now_ms)?;
+        let next = self
+            .transaction(id)?
+            .decided_with_new_epoch(caller, commit, self.now_ms)?;
         self.save_transaction(id, next)
     }
 
     /// What `caller` is to call itself in its next transaction.
-    pub fn successor(&mut self, id: &str, caller: ProducerIdAndEpoch) -> Result<ProducerIdAndEpoch, ErrorCode> {
-        let next = self.transaction(id)?.clone().continued(caller, || self.new_producer_id())?;
+    pub fn successor(
+        &mut self,
+        id: &str,
+        caller: ProducerIdAndEpoch,
+    ) -> Result<ProducerIdAndEpoch, ErrorCode> {
+        let next = self
+            .transaction(id)?
+            .clone()
+            .continued(caller, || self.new_producer_id())?;
         let producer = next.producer;
         self.save_transaction(id, next)?;
         Ok(producer)
@@ -135,7 +169,8 @@ impl CoordinatorState {
     /// The id of the transaction that still owes `partition` a marker for this producer id.
     pub fn owing_marker(&self, producer_id: i64, partition: &TopicPartition) -> Option<String> {
         let mut unfinished = self.durable.unfinished();
-        let found = unfinished.find(|(_, t)| t.producer.id == producer_id && t.partitions.contains(partition));
+        let found = unfinished
+            .find(|(_, t)| t.producer.id == producer_id && t.partitions.contains(partition));
         found.map(|(id, _)| id.clone())
     }
 
@@ -150,7 +185,10 @@ impl CoordinatorState {
     }
 
     pub fn transaction_summary(&self, id: &str) -> Option<TransactionSummary> {
-        self.durable.transactions.get(id).map(TransactionSummary::of)
+        self.durable
+            .transactions
+            .get(id)
+            .map(TransactionSummary::of)
     }
 
     pub fn transaction_summaries(&self) -> Vec<(String, TransactionSummary)> {
@@ -163,29 +201,54 @@ impl CoordinatorState {
 
     /// Aborts the transactions that are late, and lists all that await markers.
     pub(super) fn due_transactions(&mut self) -> Result<Vec<String>, ErrorCode> {
-        let late = self.durable.unfinished().filter_map(|(id, open)| Some((id.clone(), open.timed_out(self.now_ms)?)));
+        let late = self
+            .durable
+            .unfinished()
+            .filter_map(|(id, open)| Some((id.clone(), open.timed_out(self.now_ms)?)));
         for (id, aborting) in late.collect::<Vec<_>>() {
             self.save_transaction(&id, aborting)?;
-            tracing::info!("aborting the transaction of {id:?}, which outlived its transaction.timeout.ms");
+            tracing::info!(
+                "aborting the transaction of {id:?}, which outlived its transaction.timeout.ms"
+            );
         }
-        let ending = self.durable.unfinished().filter(|(_, t)| matches!(t.phase, TransactionPhase::Ending { .. }));
+        let ending = self
+            .durable
+            .unfinished()
+            .filter(|(_, t)| matches!(t.phase, TransactionPhase::Ending { .. }));
         Ok(ending.map(|(id, _)| id.clone()).collect())
     }
 
     pub(super) fn expire_transactional_ids(&mut self) -> Result<(), ErrorCode> {
         let cutoff_ms = self.now_ms - self.transactional_id_idle_ms;
-        let idle = self.durable.transactions.iter().filter(|(_, t)| !t.is_unfinished() && t.updated_ms < cutoff_ms);
-        self.write(idle.map(|(id, _)| (JournalKey::Transaction(id.clone()), None)).collect())
+        let idle = self
+            .durable
+            .transactions
+            .iter()
+            .filter(|(_, t)| !t.is_unfinished() && t.updated_ms < cutoff_ms);
+        self.write(
+            idle.map(|(id, _)| (JournalKey::Transaction(id.clone()), None))
+                .collect(),
+        )
     }
 
     pub(super) fn transaction(&self, id: &str) -> Result<&Transaction, ErrorCode> {
-        self.durable.transactions.get(id).ok_or(ErrorCode::InvalidProducerIdMapping)
+        self.durable
+            .transactions
+            .get(id)
+            .ok_or(ErrorCode::InvalidProducerIdMapping)
     }
 
-    pub(super) fn save_transaction(&mut self, id: &str, next: Transaction) -> Result<(), ErrorCode> {
+    pub(super) fn save_transaction(
+        &mut self,
+        id: &str,
+        next: Transaction,
+    ) -> Result<(), ErrorCode> {
         if self.durable.transactions.get(id) == Some(&next) {
             return Ok(());
         }
-        self.write(vec![(JournalKey::Transaction(id.to_owned()), Some(JournalValue::Transaction(next)))])
+        self.write(vec![(
+            JournalKey::Transaction(id.to_owned()),
+            Some(JournalValue::Transaction(next)),
+        )])
     }
 }

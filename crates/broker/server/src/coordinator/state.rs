@@ -48,8 +48,9 @@ impl CoordinatorState {
         Ok(())
     }
 
-    /// Journals changes that a group has already made. Consumers must be able to form a group on a full
-    /// disk, so a refused write waits for the next. A restart before that only makes them join again.
+    /// Journals changes that a group has already made. Consumers must be able to form a group on a
+    /// full disk, so a refused write waits for the next. A restart before that only makes them
+    /// join again.
     pub(super) fn write_best_effort(&mut self, changes: impl IntoIterator<Item = JournalRecord>) {
         self.backlog.extend(changes);
         self.flush_backlog();

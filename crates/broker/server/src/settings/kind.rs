@@ -24,23 +24,34 @@ const MAX_VALUE_BYTES: usize = 255;
 const MAX_REPLICAS_BYTES: usize = i16::MAX as usize;
 
 pub(crate) fn list_items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+    list.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }
 
 impl ValueKind {
     pub fn accepts(self, value: &str) -> bool {
-        let max_bytes = if self == Self::Replicas { MAX_REPLICAS_BYTES } else { MAX_VALUE_BYTES };
+        let max_bytes = if self == Self::Replicas {
+            MAX_REPLICAS_BYTES
+        } else {
+            MAX_VALUE_BYTES
+        };
         if value.len() > max_bytes {
             return false;
         }
         let value = value.trim();
         let is_pair = |item: &str| {
-            item.split_once(':').is_some_and(|(a, b)| a.parse::<u32>().is_ok() && b.parse::<u32>().is_ok())
+            item.split_once(':')
+                .is_some_and(|(a, b)| a.parse::<u32>().is_ok() && b.parse::<u32>().is_ok())
         };
         match self {
             Self::Number(min, max) => value.parse().is_ok_and(|n| (min..=max).contains(&n)),
-            Self::Ratio => value.parse().is_ok_and(|ratio| (0.0..=1.0).contains(&ratio)),
-            Self::Flag => ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value)),
+            Self::Ratio => value
+                .parse()
+                .is_ok_and(|ratio| (0.0..=1.0).contains(&ratio)),
+            Self::Flag => ["true", "false"]
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case(value)),
             Self::Choice(choices) => choices.contains(&value),
             Self::Policy => list_items(value).all(|item| ["delete", "compact"].contains(&item)),
             Self::Replicas => value == "*" || list_items(value).all(is_pair),
@@ -56,10 +67,12 @@ impl ValueKind {
     /// An accepted value, as Kafka shows it.
     pub fn canonical(self, value: &str) -> String {
         match self {
-            Self::Number(..) | Self::GzipLevel => {
-                value.parse().map_or_else(|_| value.to_owned(), |n: i64| n.to_string())
-            }
-            Self::Ratio => value.parse().map_or_else(|_| value.to_owned(), |ratio: f64| format!("{ratio:?}")),
+            Self::Number(..) | Self::GzipLevel => value
+                .parse()
+                .map_or_else(|_| value.to_owned(), |n: i64| n.to_string()),
+            Self::Ratio => value
+                .parse()
+                .map_or_else(|_| value.to_owned(), |ratio: f64| format!("{ratio:?}")),
             Self::Flag | Self::Off(_) => value.to_lowercase(),
             Self::Choice(_) => value.to_owned(),
             Self::Policy | Self::Replicas => list_items(value).collect::<Vec<_>>().join(","),

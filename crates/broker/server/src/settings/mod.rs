@@ -3,16 +3,17 @@
 mod kind;
 mod table;
 
-use offtake_core::InvalidSetting;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
+pub(crate) use kind::{ValueKind, list_items};
+use offtake_core::InvalidSetting;
 use offtake_log::LogConfig;
 use offtake_wire::batch::{Codec, CompressionLevels};
-
-pub(crate) use kind::{ValueKind, list_items};
-pub(crate) use table::{INTERNAL_SEGMENT_BYTES, MAX_PARTITIONS_PER_TOPIC, SETTINGS, SettingDefinition};
+pub(crate) use table::{
+    INTERNAL_SEGMENT_BYTES, MAX_PARTITIONS_PER_TOPIC, SETTINGS, SettingDefinition,
+};
 
 /// Values by name, as they were given.
 pub(crate) type Overrides = BTreeMap<String, String>;
@@ -20,23 +21,43 @@ pub(crate) type Overrides = BTreeMap<String, String>;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{}", InvalidSetting::from(self))]
 pub enum SettingError {
-    Unknown { scope: &'static str, name: String, nearest: Option<&'static str> },
-    Invalid { name: String, value: String, expected: String },
+    Unknown {
+        scope: &'static str,
+        name: String,
+        nearest: Option<&'static str>,
+    },
+    Invalid {
+        name: String,
+        value: String,
+        expected: String,
+    },
 }
 
 impl From<&SettingError> for InvalidSetting {
     fn from(error: &SettingError) -> Self {
         match error {
-            SettingError::Unknown { scope, name, nearest } => {
+            SettingError::Unknown {
+                scope,
+                name,
+                nearest,
+            } => {
                 let remedy = match nearest {
                     Some(nearest) => format!("did you mean `{nearest}`?"),
                     None => "docs/broker.md lists those it has".to_owned(),
                 };
-                Self::new(format!("the built-in broker has no {scope} setting `{name}`"), remedy)
+                Self::new(
+                    format!("the built-in broker has no {scope} setting `{name}`"),
+                    remedy,
+                )
             }
-            SettingError::Invalid { name, value, expected } => {
-                Self::new(format!("`{name}` cannot be `{value}`"), format!("it must be {expected}"))
-            }
+            SettingError::Invalid {
+                name,
+                value,
+                expected,
+            } => Self::new(
+                format!("`{name}` cannot be `{value}`"),
+                format!("it must be {expected}"),
+            ),
         }
     }
 }
@@ -44,8 +65,13 @@ impl From<&SettingError> for InvalidSetting {
 /// Checks one broker setting, such as `log.retention.hours`.
 pub fn check_setting(name: &str, value: &str) -> Result<(), SettingError> {
     let setting = broker_setting(name).ok_or_else(|| {
-        let same = topic_setting(name).ok().and_then(SettingDefinition::broker_name);
-        let all = SETTINGS.iter().flat_map(|setting| setting.broker_names).map(|(name, _)| *name);
+        let same = topic_setting(name)
+            .ok()
+            .and_then(SettingDefinition::broker_name);
+        let all = SETTINGS
+            .iter()
+            .flat_map(|setting| setting.broker_names)
+            .map(|(name, _)| *name);
         unknown("broker", name, same.or_else(|| nearest(name, all)))
     })?;
     setting.check(name, value)
@@ -57,19 +83,28 @@ pub fn check_topic_setting(name: &str, value: &str) -> Result<(), SettingError> 
 }
 
 pub(crate) fn broker_setting(name: &str) -> Option<&'static SettingDefinition> {
-    SETTINGS.iter().find(|setting| setting.broker_names.iter().any(|(known, _)| *known == name))
+    SETTINGS
+        .iter()
+        .find(|setting| setting.broker_names.iter().any(|(known, _)| *known == name))
 }
 
 pub(crate) fn topic_setting(name: &str) -> Result<&'static SettingDefinition, SettingError> {
-    SETTINGS.iter().find(|setting| setting.topic_name == Some(name)).ok_or_else(|| {
-        let same = broker_setting(name).and_then(|setting| setting.topic_name);
-        let all = SETTINGS.iter().filter_map(|setting| setting.topic_name);
-        unknown("topic", name, same.or_else(|| nearest(name, all)))
-    })
+    SETTINGS
+        .iter()
+        .find(|setting| setting.topic_name == Some(name))
+        .ok_or_else(|| {
+            let same = broker_setting(name).and_then(|setting| setting.topic_name);
+            let all = SETTINGS.iter().filter_map(|setting| setting.topic_name);
+            unknown("topic", name, same.or_else(|| nearest(name, all)))
+        })
 }
 
 fn unknown(scope: &'static str, name: &str, nearest: Option<&'static str>) -> SettingError {
-    SettingError::Unknown { scope, name: name.to_owned(), nearest }
+    SettingError::Unknown {
+        scope,
+        name: name.to_owned(),
+        nearest,
+    }
 }
 
 fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> Option<&'static str> {
@@ -86,7 +121,11 @@ impl SettingDefinition {
         if self.kind.accepts(value) {
             return Ok(());
         }
-        Err(SettingError::Invalid { name: name.to_owned(), value: value.to_owned(), expected: self.kind.to_string() })
+        Err(SettingError::Invalid {
+            name: name.to_owned(),
+            value: value.to_owned(),
+            expected: self.kind.to_string(),
+        })
     }
 }
 
@@ -139,26 +178,51 @@ impl BrokerSettings {
         topic: &'a Overrides,
     ) -> impl Iterator<Item = SettingLayer<'a>> {
         let layer = |values: &'a Overrides, name, unit, source| {
-            Some(SettingLayer { name, value: values.get(name)?.trim(), source, unit })
+            Some(SettingLayer {
+                name,
+                value: values.get(name)?.trim(),
+                source,
+                unit,
+            })
         };
-        let own = setting.topic_name.and_then(|name| layer(topic, name, 1, ConfigSource::Topic));
+        let own = setting
+            .topic_name
+            .and_then(|name| layer(topic, name, 1, ConfigSource::Topic));
         let inherited = setting
             .broker_names
             .iter()
             .filter_map(move |(name, unit)| layer(&self.0, name, *unit, ConfigSource::Broker));
-        let fixed = |value, source| Some(SettingLayer { name: setting.broker_name()?, value, source, unit: 1 });
-        let is_given = setting.broker_names.iter().any(|(name, _)| self.0.contains_key(*name));
+        let fixed = |value, source| {
+            Some(SettingLayer {
+                name: setting.broker_name()?,
+                value,
+                source,
+                unit: 1,
+            })
+        };
+        let is_given = setting
+            .broker_names
+            .iter()
+            .any(|(name, _)| self.0.contains_key(*name));
         let ours = if setting.default != setting.kafka_default && !is_given {
             fixed(setting.default, ConfigSource::Broker)
         } else {
             None
         };
-        let kafkas = if setting.lists_default { fixed(setting.kafka_default, ConfigSource::Default) } else { None };
+        let kafkas = if setting.lists_default {
+            fixed(setting.kafka_default, ConfigSource::Default)
+        } else {
+            None
+        };
         own.into_iter().chain(inherited).chain(ours).chain(kafkas)
     }
 
     /// The value in force, in the topic setting's unit.
-    pub fn resolve(&self, setting: &'static SettingDefinition, topic: &Overrides) -> (String, ConfigSource) {
+    pub fn resolve(
+        &self,
+        setting: &'static SettingDefinition,
+        topic: &Overrides,
+    ) -> (String, ConfigSource) {
         let Some(layer) = self.layers(setting, topic).next() else {
             return (setting.default.to_owned(), ConfigSource::Default);
         };
@@ -169,7 +233,11 @@ impl BrokerSettings {
         (value, layer.source)
     }
 
-    fn value<T: FromStr>(&self, setting: Option<&'static SettingDefinition>, topic: &Overrides) -> T {
+    fn value<T: FromStr>(
+        &self,
+        setting: Option<&'static SettingDefinition>,
+        topic: &Overrides,
+    ) -> T {
         let value = setting.and_then(|setting| self.resolve(setting, topic).0.parse().ok());
         value.expect("the code names only settings in the table, whose values have been checked")
     }
@@ -191,8 +259,11 @@ impl BrokerSettings {
         let number = |name| self.value::<i64>(topic_setting(name).ok(), topic);
         let text = |name| self.value::<String>(topic_setting(name).ok(), topic);
         let has_policy = |policy| list_items(&text("cleanup.policy")).any(|item| item == policy);
-        let segment_bytes =
-            if topic.contains_key(INTERNAL_SEGMENT_BYTES) { INTERNAL_SEGMENT_BYTES } else { "segment.bytes" };
+        let segment_bytes = if topic.contains_key(INTERNAL_SEGMENT_BYTES) {
+            INTERNAL_SEGMENT_BYTES
+        } else {
+            "segment.bytes"
+        };
         let config = LogConfig {
             segment_bytes: number(segment_bytes) as u64,
             segment_ms: number("segment.ms"),
@@ -204,7 +275,8 @@ impl BrokerSettings {
             delete_retention_ms: number("delete.retention.ms"),
             min_compaction_lag_ms: number("min.compaction.lag.ms"),
             max_compaction_lag_ms: number("max.compaction.lag.ms"),
-            min_cleanable_dirty_ratio: self.value(topic_setting("min.cleanable.dirty.ratio").ok(), topic),
+            min_cleanable_dirty_ratio: self
+                .value(topic_setting("min.cleanable.dirty.ratio").ok(), topic),
             max_message_bytes: number("max.message.bytes") as u64,
             max_decompressed_message_bytes: number("max.decompressed.message.bytes") as usize,
             codec: match text("compression.type").as_str() {
@@ -227,7 +299,10 @@ impl BrokerSettings {
             return Err(SettingError::Invalid {
                 name: "min.compaction.lag.ms".to_owned(),
                 value: config.min_compaction_lag_ms.to_string(),
-                expected: format!("at most max.compaction.lag.ms, {}", config.max_compaction_lag_ms),
+                expected: format!(
+                    "at most max.compaction.lag.ms, {}",
+                    config.max_compaction_lag_ms
+                ),
             });
         }
         Ok(config)

@@ -12,7 +12,8 @@ const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 3_600_000;
 
 pub(crate) const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
-/// Kafka's own setting for tests. Where it is set it takes the place of `segment.bytes`, and only there is it listed.
+/// Kafka's own setting for tests. Where it is set it takes the place of `segment.bytes`, and only
+/// there is it listed.
 pub(crate) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
 pub(crate) struct SettingDefinition {
@@ -30,11 +31,17 @@ pub(crate) struct SettingDefinition {
 
 impl SettingDefinition {
     const fn in_kafka(self, kafka_default: &'static str) -> Self {
-        Self { kafka_default, ..self }
+        Self {
+            kafka_default,
+            ..self
+        }
     }
 
     const fn unlisted(self) -> Self {
-        Self { lists_default: false, ..self }
+        Self {
+            lists_default: false,
+            ..self
+        }
     }
 }
 
@@ -44,7 +51,10 @@ const fn topic(
     kind: ValueKind,
     default: &'static str,
 ) -> SettingDefinition {
-    SettingDefinition { topic_name: Some(name), ..broker(broker_names, kind, default) }
+    SettingDefinition {
+        topic_name: Some(name),
+        ..broker(broker_names, kind, default)
+    }
 }
 
 const fn broker(

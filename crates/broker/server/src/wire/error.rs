@@ -10,8 +10,8 @@ pub(crate) enum ServeError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(
-        "it announced a request of {size} bytes and socket.request.max.bytes is {limit}; \
-         check that the client speaks Kafka's protocol without TLS"
+        "it announced a request of {size} bytes and socket.request.max.bytes is {limit}; check \
+         that the client speaks Kafka's protocol without TLS"
     )]
     Size { size: i32, limit: usize },
     #[error("large requests already hold queued.max.request.bytes; raise it or send smaller ones")]

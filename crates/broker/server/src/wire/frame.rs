@@ -42,13 +42,20 @@ pub(crate) struct FrameReader<'a> {
 }
 
 pub(super) fn is_retryable(error: &std::io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
+    matches!(
+        error.kind(),
+        ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted
+    )
 }
 
 impl<'a> FrameReader<'a> {
     pub fn new(stream: &'a TcpStream, limits: &'a FrameLimits) -> Result<Self, ServeError> {
         stream.set_read_timeout(Some(limits.timeout.min(limits.idle)))?;
-        Ok(Self { stream: BufReader::new(stream), limits, charged: 0 })
+        Ok(Self {
+            stream: BufReader::new(stream),
+            limits,
+            charged: 0,
+        })
     }
 
     /// The next request. `None` if the client has left or has been idle too long.
@@ -69,14 +76,20 @@ impl<'a> FrameReader<'a> {
         self.fill(&mut prefix, started)?;
         let size = i32::from_be_bytes(prefix);
         let limit = self.limits.max_bytes;
-        let size = usize::try_from(size).ok().filter(|size| *size <= limit).ok_or(ServeError::Size { size, limit })?;
+        let size = usize::try_from(size)
+            .ok()
+            .filter(|size| *size <= limit)
+            .ok_or(ServeError::Size { size, limit })?;
         let mut frame = vec![0; size.min(STEP_BYTES)];
         self.fill(&mut frame, started)?;
         while frame.len() < size {
             let filled = frame.len();
             let step = (size - frame.len()).min(STEP_BYTES);
             let take = |left: usize| left.checked_sub(step);
-            let charge = self.limits.budget_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
+            let charge =
+                self.limits
+                    .budget_left
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
             charge.map_err(|_| ServeError::OverBudget)?;
             self.charged += step;
             frame.resize(filled + step, 0);
@@ -101,7 +114,9 @@ impl<'a> FrameReader<'a> {
     }
 
     fn refund(&mut self) {
-        self.limits.budget_left.fetch_add(std::mem::take(&mut self.charged), Ordering::Relaxed);
+        self.limits
+            .budget_left
+            .fetch_add(std::mem::take(&mut self.charged), Ordering::Relaxed);
     }
 }
 

@@ -20,7 +20,10 @@ pub(crate) struct ResponseStream<'a> {
 impl<'a> ResponseStream<'a> {
     pub fn new(stream: &'a TcpStream, limits: &FrameLimits) -> io::Result<Self> {
         stream.set_write_timeout(Some(SOCKET_TIMEOUT.min(limits.timeout)))?;
-        Ok(Self { stream, max_stall: limits.timeout })
+        Ok(Self {
+            stream,
+            max_stall: limits.timeout,
+        })
     }
 
     pub fn send(mut self, mut bytes: &[u8]) -> Result<(), ServeError> {
@@ -32,7 +35,9 @@ impl<'a> ResponseStream<'a> {
                     moved = Instant::now();
                 }
                 Err(error) if !is_retryable(&error) => return Err(error.into()),
-                Err(_) if moved.elapsed() >= self.max_stall => return Err(ServeError::ResponseTimeout),
+                Err(_) if moved.elapsed() >= self.max_stall => {
+                    return Err(ServeError::ResponseTimeout);
+                }
                 Err(_) => {}
             }
         }
@@ -42,7 +47,8 @@ impl<'a> ResponseStream<'a> {
 
 /// Corrects the size that a response starts with, given how many more bytes will be sent within it.
 pub(crate) fn set_size(frame: &mut [u8], more_bytes: usize) -> Result<(), ServeError> {
-    let size = i32::try_from(frame.len() - 4 + more_bytes).map_err(|error| ServeError::Encoding(error.to_string()))?;
+    let size = i32::try_from(frame.len() - 4 + more_bytes)
+        .map_err(|error| ServeError::Encoding(error.to_string()))?;
     frame[..4].copy_from_slice(&size.to_be_bytes());
     Ok(())
 }

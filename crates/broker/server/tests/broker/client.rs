@@ -35,11 +35,18 @@ pub fn checked(code: i16) -> Result<(), Code> {
 }
 
 pub fn frame<R: Request>(version: i16, request: &R) -> Vec<u8> {
-    let header =
-        msg!(RequestHeader { request_api_key: R::KEY, request_api_version: version, client_id: Some(text("test")) });
+    let header = msg!(RequestHeader {
+        request_api_key: R::KEY,
+        request_api_version: version,
+        client_id: Some(text("test"))
+    });
     let mut bytes = Vec::new();
-    header.encode(&mut bytes, R::header_version(version)).unwrap();
-    request.encode(&mut bytes, version).unwrap_or_else(|error| panic!("API {} v{version}: {error}", R::KEY));
+    header
+        .encode(&mut bytes, R::header_version(version))
+        .unwrap();
+    request
+        .encode(&mut bytes, version)
+        .unwrap_or_else(|error| panic!("API {} v{version}: {error}", R::KEY));
     [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat()
 }
 
@@ -54,7 +61,12 @@ pub struct Producer {
 
 impl Producer {
     pub fn plain() -> Self {
-        Self { transactional_id: None, id: ProducerId(-1), epoch: -1, sequences: [-1; 2] }
+        Self {
+            transactional_id: None,
+            id: ProducerId(-1),
+            epoch: -1,
+            sequences: [-1; 2],
+        }
     }
 
     pub fn request(&self, partition: i32, value: &str) -> ProduceRequest {
@@ -74,11 +86,24 @@ impl Producer {
             headers: Default::default(),
         };
         let mut records = Vec::new();
-        let options = RecordEncodeOptions { version: 2, compression: Compression::None };
+        let options = RecordEncodeOptions {
+            version: 2,
+            compression: Compression::None,
+        };
         RecordBatchEncoder::encode(&mut records, [&record], &options).unwrap();
-        let data = msg!(produce_request::PartitionProduceData { index: partition, records: Some(records.into()) });
-        let topic = msg!(produce_request::TopicProduceData { name: text(TOPIC), partition_data: vec![data] });
-        msg!(ProduceRequest { transactional_id: self.transactional_id.clone(), acks: -1, topic_data: vec![topic] })
+        let data = msg!(produce_request::PartitionProduceData {
+            index: partition,
+            records: Some(records.into())
+        });
+        let topic = msg!(produce_request::TopicProduceData {
+            name: text(TOPIC),
+            partition_data: vec![data]
+        });
+        msg!(ProduceRequest {
+            transactional_id: self.transactional_id.clone(),
+            acks: -1,
+            topic_data: vec![topic]
+        })
     }
 
     fn name(&self) -> TransactionalId {
@@ -92,8 +117,14 @@ pub fn fetch_request(partition: i32, offset: i64) -> FetchRequest {
         fetch_offset: offset,
         partition_max_bytes: 1 << 20
     });
-    let topic = msg!(fetch_request::FetchTopic { topic: text(TOPIC), partitions: vec![wanted] });
-    msg!(FetchRequest { isolation_level: 1, topics: vec![topic] })
+    let topic = msg!(fetch_request::FetchTopic {
+        topic: text(TOPIC),
+        partitions: vec![wanted]
+    });
+    msg!(FetchRequest {
+        isolation_level: 1,
+        topics: vec![topic]
+    })
 }
 
 pub struct Client(pub TcpStream);
@@ -102,7 +133,9 @@ impl Client {
     pub fn connect(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(30)))
+            .unwrap();
         Self(stream)
     }
 
@@ -146,7 +179,12 @@ impl Client {
         checked(partition.error_code).map(|()| partition.base_offset)
     }
 
-    pub fn produce(&mut self, producer: &mut Producer, partition: i32, value: &str) -> Result<i64, Code> {
+    pub fn produce(
+        &mut self,
+        producer: &mut Producer,
+        partition: i32,
+        value: &str,
+    ) -> Result<i64, Code> {
         self.produce_in(11, producer, partition, value)
     }
 
@@ -159,7 +197,8 @@ impl Client {
         value: &str,
     ) -> Result<i64, Code> {
         self.send(version, &producer.request(partition, value));
-        self.produced().inspect(|_| producer.sequences[partition as usize % 2] += i32::from(*producer.id >= 0))
+        self.produced()
+            .inspect(|_| producer.sequences[partition as usize % 2] += i32::from(*producer.id >= 0))
     }
 
     pub fn put(&mut self, partition: i32, value: &str) -> Result<i64, Code> {
@@ -167,7 +206,11 @@ impl Client {
     }
 
     pub fn fetch(&mut self, request: &FetchRequest) -> fetch_response::PartitionData {
-        self.call(12, request).responses.remove(0).partitions.remove(0)
+        self.call(12, request)
+            .responses
+            .remove(0)
+            .partitions
+            .remove(0)
     }
 
     /// The committed values of a partition, with their offsets.
@@ -184,11 +227,18 @@ impl Client {
             let mut aborting = HashSet::new();
             let batches = RecordBatchDecoder::decode_all(&mut data.records.unwrap()).unwrap();
             for record in batches.into_iter().flat_map(|batch| batch.records) {
-                aborting.extend(listed.extract_if(.., |a| a.first_offset <= record.offset).map(|a| *a.producer_id));
+                aborting.extend(
+                    listed
+                        .extract_if(.., |a| a.first_offset <= record.offset)
+                        .map(|a| *a.producer_id),
+                );
                 if record.control {
                     aborting.remove(&record.producer_id);
                 } else if !aborting.contains(&record.producer_id) {
-                    seen.push((record.offset, String::from_utf8(record.value.unwrap().to_vec()).unwrap()));
+                    seen.push((
+                        record.offset,
+                        String::from_utf8(record.value.unwrap().to_vec()).unwrap(),
+                    ));
                 }
                 offset = record.offset + 1;
             }
@@ -196,23 +246,46 @@ impl Client {
     }
 
     pub fn values(&mut self, partition: i32) -> Vec<String> {
-        self.read(partition).into_iter().map(|(_, value)| value).collect()
+        self.read(partition)
+            .into_iter()
+            .map(|(_, value)| value)
+            .collect()
     }
 
     pub fn offset_at(&mut self, partition: i32, timestamp: i64) -> i64 {
-        let wanted =
-            msg!(list_offsets_request::ListOffsetsPartition { partition_index: partition, timestamp: timestamp });
-        let topic = msg!(list_offsets_request::ListOffsetsTopic { name: text(TOPIC), partitions: vec![wanted] });
-        self.call(7, &msg!(ListOffsetsRequest { topics: vec![topic] })).topics[0].partitions[0].offset
+        let wanted = msg!(list_offsets_request::ListOffsetsPartition {
+            partition_index: partition,
+            timestamp: timestamp
+        });
+        let topic = msg!(list_offsets_request::ListOffsetsTopic {
+            name: text(TOPIC),
+            partitions: vec![wanted]
+        });
+        self.call(
+            7,
+            &msg!(ListOffsetsRequest {
+                topics: vec![topic]
+            }),
+        )
+        .topics[0]
+            .partitions[0]
+            .offset
     }
 
     pub fn init(&mut self, transactional_id: Option<&str>) -> Result<Producer, Code> {
         let transactional_id = transactional_id.map(text);
-        let request =
-            msg!(InitProducerIdRequest { transactional_id: transactional_id.clone(), transaction_timeout_ms: 60_000 });
+        let request = msg!(InitProducerIdRequest {
+            transactional_id: transactional_id.clone(),
+            transaction_timeout_ms: 60_000
+        });
         let response = self.call(4, &request);
         checked(response.error_code)?;
-        Ok(Producer { transactional_id, id: response.producer_id, epoch: response.producer_epoch, sequences: [0; 2] })
+        Ok(Producer {
+            transactional_id,
+            id: response.producer_id,
+            epoch: response.producer_epoch,
+            sequences: [0; 2],
+        })
     }
 
     pub fn add_partitions(&mut self, producer: &Producer, partitions: &[i32]) -> Result<(), Code> {
@@ -226,14 +299,33 @@ impl Client {
             v3_and_below_producer_epoch: producer.epoch,
             v3_and_below_topics: vec![topic],
         });
-        checked(self.call(3, &request).results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code)
+        checked(
+            self.call(3, &request).results_by_topic_v3_and_below[0].results_by_partition[0]
+                .partition_error_code,
+        )
     }
 
     /// Adds an offset for partition 0 to the producer's transaction.
-    pub fn commit_within(&mut self, producer: &Producer, group: &str, offset: i64) -> Result<(), Code> {
-        let add = AddOffsetsToTxnRequest::default().with_transactional_id(producer.name()).with_group_id(text(group));
-        checked(self.call(3, &add.with_producer_id(producer.id).with_producer_epoch(producer.epoch)).error_code)?;
-        let partition = msg!(txn_offset_commit_request::TxnOffsetCommitRequestPartition { committed_offset: offset });
+    pub fn commit_within(
+        &mut self,
+        producer: &Producer,
+        group: &str,
+        offset: i64,
+    ) -> Result<(), Code> {
+        let add = AddOffsetsToTxnRequest::default()
+            .with_transactional_id(producer.name())
+            .with_group_id(text(group));
+        checked(
+            self.call(
+                3,
+                &add.with_producer_id(producer.id)
+                    .with_producer_epoch(producer.epoch),
+            )
+            .error_code,
+        )?;
+        let partition = msg!(txn_offset_commit_request::TxnOffsetCommitRequestPartition {
+            committed_offset: offset
+        });
         let topic = msg!(txn_offset_commit_request::TxnOffsetCommitRequestTopic {
             name: text(TOPIC),
             partitions: vec![partition]
@@ -249,25 +341,52 @@ impl Client {
     }
 
     pub fn end(&mut self, producer: &Producer, commit: bool) -> Result<(), Code> {
-        let request = EndTxnRequest::default().with_transactional_id(producer.name()).with_committed(commit);
-        checked(self.call(3, &request.with_producer_id(producer.id).with_producer_epoch(producer.epoch)).error_code)
+        let request = EndTxnRequest::default()
+            .with_transactional_id(producer.name())
+            .with_committed(commit);
+        checked(
+            self.call(
+                3,
+                &request
+                    .with_producer_id(producer.id)
+                    .with_producer_epoch(producer.epoch),
+            )
+            .error_code,
+        )
     }
 
     /// Ends the transaction as version 2 of the protocol does, and takes on the new epoch.
     pub fn end_and_renew(&mut self, producer: &mut Producer, commit: bool) -> Result<(), Code> {
-        let request = EndTxnRequest::default().with_transactional_id(producer.name()).with_committed(commit);
-        let response = self.call(5, &request.with_producer_id(producer.id).with_producer_epoch(producer.epoch));
+        let request = EndTxnRequest::default()
+            .with_transactional_id(producer.name())
+            .with_committed(commit);
+        let response = self.call(
+            5,
+            &request
+                .with_producer_id(producer.id)
+                .with_producer_epoch(producer.epoch),
+        );
         checked(response.error_code)?;
-        (producer.id, producer.epoch, producer.sequences) = (response.producer_id, response.producer_epoch, [0; 2]);
+        (producer.id, producer.epoch, producer.sequences) =
+            (response.producer_id, response.producer_epoch, [0; 2]);
         Ok(())
     }
 
     /// Commits an offset for partition 0, as `member` with its id and generation, or as no member.
-    pub fn commit(&mut self, group: &str, member: Option<(&str, i32)>, offset: i64) -> Result<(), Code> {
+    pub fn commit(
+        &mut self,
+        group: &str,
+        member: Option<(&str, i32)>,
+        offset: i64,
+    ) -> Result<(), Code> {
         let (member_id, generation) = member.unwrap_or(("", -1));
-        let partition = msg!(offset_commit_request::OffsetCommitRequestPartition { committed_offset: offset });
-        let topic =
-            msg!(offset_commit_request::OffsetCommitRequestTopic { name: text(TOPIC), partitions: vec![partition] });
+        let partition = msg!(offset_commit_request::OffsetCommitRequestPartition {
+            committed_offset: offset
+        });
+        let topic = msg!(offset_commit_request::OffsetCommitRequestTopic {
+            name: text(TOPIC),
+            partitions: vec![partition]
+        });
         let request = msg!(OffsetCommitRequest {
             group_id: text(group),
             member_id: text(member_id),
@@ -278,16 +397,30 @@ impl Client {
     }
 
     pub fn committed(&mut self, group: &str) -> Result<i64, Code> {
-        let topic =
-            msg!(offset_fetch_request::OffsetFetchRequestTopic { name: text(TOPIC), partition_indexes: vec![0] });
-        let request =
-            msg!(OffsetFetchRequest { group_id: text(group), topics: Some(vec![topic]), require_stable: true });
+        let topic = msg!(offset_fetch_request::OffsetFetchRequestTopic {
+            name: text(TOPIC),
+            partition_indexes: vec![0]
+        });
+        let request = msg!(OffsetFetchRequest {
+            group_id: text(group),
+            topics: Some(vec![topic]),
+            require_stable: true
+        });
         let partition = self.call(7, &request).topics.remove(0).partitions.remove(0);
         checked(partition.error_code).map(|()| partition.committed_offset)
     }
 
     pub fn delete_topic(&mut self, name: &str) -> Result<(), Code> {
-        checked(self.call(5, &msg!(DeleteTopicsRequest { topic_names: vec![text(name)] })).responses[0].error_code)
+        checked(
+            self.call(
+                5,
+                &msg!(DeleteTopicsRequest {
+                    topic_names: vec![text(name)]
+                }),
+            )
+            .responses[0]
+                .error_code,
+        )
     }
 
     pub fn create_topic(&mut self, name: &str, partitions: i32) -> Result<(), Code> {
@@ -296,6 +429,15 @@ impl Client {
             num_partitions: partitions,
             replication_factor: -1
         });
-        checked(self.call(7, &msg!(CreateTopicsRequest { topics: vec![topic] })).topics[0].error_code)
+        checked(
+            self.call(
+                7,
+                &msg!(CreateTopicsRequest {
+                    topics: vec![topic]
+                }),
+            )
+            .topics[0]
+                .error_code,
+        )
     }
 }

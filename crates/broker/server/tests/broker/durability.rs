@@ -18,7 +18,11 @@ struct History {
 
 const STEPS: usize = 40;
 
-fn write_plainly(mut client: Client, written: &mut Vec<(i64, String)>, round: u64) -> Result<(), Code> {
+fn write_plainly(
+    mut client: Client,
+    written: &mut Vec<(i64, String)>,
+    round: u64,
+) -> Result<(), Code> {
     for step in 0..STEPS {
         let value = format!("plain {round} {step}");
         written.push((client.put(0, &value)?, value));
@@ -26,7 +30,11 @@ fn write_plainly(mut client: Client, written: &mut Vec<(i64, String)>, round: u6
     Ok(())
 }
 
-fn transact(mut client: Client, transactions: &mut Vec<(i64, Option<bool>)>, rng: &mut Rng) -> Result<(), Code> {
+fn transact(
+    mut client: Client,
+    transactions: &mut Vec<(i64, Option<bool>)>,
+    rng: &mut Rng,
+) -> Result<(), Code> {
     let mut producer = client.init(Some("id"))?;
     let has_own_epoch = rng.bool();
     for _ in 0..STEPS {
@@ -38,11 +46,20 @@ fn transact(mut client: Client, transactions: &mut Vec<(i64, Option<bool>)>, rng
             client.add_partitions(&producer, &[0, 1])?;
         }
         for partition in [0, 1] {
-            client.produce_in(if has_own_epoch { 12 } else { 11 }, &mut producer, partition, &number.to_string())?;
+            client.produce_in(
+                if has_own_epoch { 12 } else { 11 },
+                &mut producer,
+                partition,
+                &number.to_string(),
+            )?;
         }
         client.commit_within(&producer, "group", number)?;
         transactions[at].1 = (!commit).then_some(false);
-        if has_own_epoch { client.end_and_renew(&mut producer, commit) } else { client.end(&producer, commit) }?;
+        if has_own_epoch {
+            client.end_and_renew(&mut producer, commit)
+        } else {
+            client.end(&producer, commit)
+        }?;
         transactions[at].1 = Some(commit);
     }
     Ok(())
@@ -52,15 +69,35 @@ fn check(rig: &Rig, history: &mut History, seed: u64) {
     let mut client = rig.client();
     eventually(|| client.init(Some("id")).is_ok());
     let records = client.read(0);
-    assert!(history.written.iter().all(|record| records.contains(record)), "seed {seed}: a record was lost or moved");
-    let numbers = |values: Vec<String>| values.iter().filter_map(|value| value.parse().ok()).collect::<Vec<i64>>();
+    assert!(
+        history
+            .written
+            .iter()
+            .all(|record| records.contains(record)),
+        "seed {seed}: a record was lost or moved"
+    );
+    let numbers = |values: Vec<String>| {
+        values
+            .iter()
+            .filter_map(|value| value.parse().ok())
+            .collect::<Vec<i64>>()
+    };
     let seen = numbers(client.values(0));
-    assert_eq!(seen, numbers(client.values(1)), "seed {seed}: a transaction was torn");
+    assert_eq!(
+        seen,
+        numbers(client.values(1)),
+        "seed {seed}: a transaction was torn"
+    );
     let decided = history.transactions.iter_mut();
-    let expected: Vec<i64> =
-        decided.filter_map(|(n, outcome)| outcome.get_or_insert(seen.contains(n)).then_some(*n)).collect();
+    let expected: Vec<i64> = decided
+        .filter_map(|(n, outcome)| outcome.get_or_insert(seen.contains(n)).then_some(*n))
+        .collect();
     assert_eq!(seen, expected, "seed {seed}");
-    assert_eq!(client.committed("group"), Ok(seen.last().copied().unwrap_or(-1)), "seed {seed}");
+    assert_eq!(
+        client.committed("group"),
+        Ok(seen.last().copied().unwrap_or(-1)),
+        "seed {seed}"
+    );
 }
 
 #[test]
@@ -87,7 +124,11 @@ fn nothing_acknowledged_is_lost_and_no_transaction_is_torn() {
             }
             check(&rig, &mut history, seed);
         }
-        committed += history.transactions.iter().filter(|(_, outcome)| *outcome == Some(true)).count();
+        committed += history
+            .transactions
+            .iter()
+            .filter(|(_, outcome)| *outcome == Some(true))
+            .count();
     }
     assert!(committed > 100);
 }
@@ -98,10 +139,16 @@ fn a_topic_is_whole_or_absent_after_a_power_cut_at_any_step() {
         let rig = Rig::new();
         let mut client = rig.client();
         client.put(1, "old").unwrap();
-        rig.disk.set_faults(DiskFaults { changes_until_power_cut: Some(changes), ..DiskFaults::default() });
+        rig.disk.set_faults(DiskFaults {
+            changes_until_power_cut: Some(changes),
+            ..DiskFaults::default()
+        });
         let deleted = client.delete_topic("events").is_ok();
         let created = client.create_topic("events", 2).is_ok();
-        assert!(created || changes < 79, "the last round should need no more steps");
+        assert!(
+            created || changes < 79,
+            "the last round should need no more steps"
+        );
         let rig = rig.after_power_cut(changes);
         let mut client = rig.client();
         let existed = client.create_topic("events", 2) == Err(Code::TopicAlreadyExists);
@@ -114,7 +161,10 @@ fn a_topic_is_whole_or_absent_after_a_power_cut_at_any_step() {
 fn full() -> Rig {
     let rig = Rig::with(&[("log.retention.check.interval.ms", "10")]);
     rig.client().put(0, &"v".repeat(50_000)).unwrap();
-    rig.disk.set_faults(DiskFaults { capacity_bytes: Some(rig.disk.used_bytes()), ..DiskFaults::default() });
+    rig.disk.set_faults(DiskFaults {
+        capacity_bytes: Some(rig.disk.used_bytes()),
+        ..DiskFaults::default()
+    });
     rig
 }
 
@@ -122,11 +172,23 @@ fn full() -> Rig {
 fn a_full_disk_refuses_writes_serves_reads_even_after_a_restart_and_recovers() {
     let rig = full().restarted();
     let mut client = rig.client();
-    assert_eq!(client.put(0, &"v".repeat(1000)), Err(Code::KafkaStorageError));
-    assert_eq!(client.commit(&"g".repeat(1000), None, 1), Err(Code::CoordinatorNotAvailable));
-    assert_eq!((client.values(0).len(), client.committed("group")), (1, Ok(-1)));
+    assert_eq!(
+        client.put(0, &"v".repeat(1000)),
+        Err(Code::KafkaStorageError)
+    );
+    assert_eq!(
+        client.commit(&"g".repeat(1000), None, 1),
+        Err(Code::CoordinatorNotAvailable)
+    );
+    assert_eq!(
+        (client.values(0).len(), client.committed("group")),
+        (1, Ok(-1))
+    );
     rig.disk.set_faults(DiskFaults::default());
-    assert_eq!((client.put(0, "after"), client.commit("group", None, 1)), (Ok(1), Ok(())));
+    assert_eq!(
+        (client.put(0, "after"), client.commit("group", None, 1)),
+        (Ok(1), Ok(()))
+    );
     assert_eq!(rig.after_power_cut(0).client().values(0)[1..], ["after"]);
 }
 

@@ -23,18 +23,28 @@ struct Member {
 
 impl Member {
     fn new(rig: &Rig, instance_id: Option<&'static str>) -> Self {
-        let mut member = Self { client: rig.client(), instance_id, id: String::new(), generation: -1 };
+        let mut member = Self {
+            client: rig.client(),
+            instance_id,
+            id: String::new(),
+            generation: -1,
+        };
         if instance_id.is_none() {
             member.ask_to_join();
-            assert_eq!(checked(member.joined().error_code), Err(Code::MemberIdRequired));
+            assert_eq!(
+                checked(member.joined().error_code),
+                Err(Code::MemberIdRequired)
+            );
         }
         member
     }
 
     fn ask_to_join(&mut self) {
         let subscription = Bytes::from_static(b"\0\0\0\0\0\x01\0\x06events\xff\xff\xff\xff");
-        let protocol =
-            msg!(join_group_request::JoinGroupRequestProtocol { name: text("range"), metadata: subscription });
+        let protocol = msg!(join_group_request::JoinGroupRequestProtocol {
+            name: text("range"),
+            metadata: subscription
+        });
         let request = msg!(JoinGroupRequest {
             group_id: text(GROUP),
             session_timeout_ms: SESSION_MS as i32,
@@ -57,7 +67,10 @@ impl Member {
     /// Syncs, giving each of `members` its own id as its assignment.
     fn sync(&mut self, members: &[String]) -> Bytes {
         let assign = |id: &String| {
-            msg!(sync_group_request::SyncGroupRequestAssignment { member_id: text(id), assignment: id.clone().into() })
+            msg!(sync_group_request::SyncGroupRequestAssignment {
+                member_id: text(id),
+                assignment: id.clone().into()
+            })
         };
         let request = msg!(SyncGroupRequest {
             group_id: text(GROUP),
@@ -66,7 +79,9 @@ impl Member {
             assignments: members.iter().map(assign).collect(),
         });
         let response = self.client.call(5, &request);
-        checked(response.error_code).map(|()| response.assignment).unwrap()
+        checked(response.error_code)
+            .map(|()| response.assignment)
+            .unwrap()
     }
 
     fn heartbeat(&mut self) -> Result<(), Code> {
@@ -80,11 +95,15 @@ impl Member {
     }
 
     fn commit(&mut self, offset: i64) -> Result<(), Code> {
-        self.client.commit(GROUP, Some((&self.id, self.generation)), offset)
+        self.client
+            .commit(GROUP, Some((&self.id, self.generation)), offset)
     }
 
     fn leave(&mut self) {
-        let request = msg!(LeaveGroupRequest { group_id: text(GROUP), member_id: text(&self.id) });
+        let request = msg!(LeaveGroupRequest {
+            group_id: text(GROUP),
+            member_id: text(&self.id)
+        });
         checked(self.client.call(2, &request).error_code).unwrap();
     }
 }
@@ -103,9 +122,19 @@ fn pair(rig: &Rig, instance_ids: [Option<&'static str>; 2]) -> (Member, Member) 
     let mut follower = Member::new(rig, instance_ids[1]);
     follower.ask_to_join();
     eventually(|| leader.heartbeat() == Err(Code::RebalanceInProgress));
-    assert_eq!(leader.commit(1), Ok(()), "a member commits as it gives up its partitions");
+    assert_eq!(
+        leader.commit(1),
+        Ok(()),
+        "a member commits as it gives up its partitions"
+    );
     leader.ask_to_join();
-    assert_eq!((leader.joined().members.len(), follower.joined().members.len()), (2, 0));
+    assert_eq!(
+        (
+            leader.joined().members.len(),
+            follower.joined().members.len()
+        ),
+        (2, 0)
+    );
     assert_eq!(leader.commit(2), Err(Code::RebalanceInProgress));
     leader.sync(&[leader.id.clone(), follower.id.clone()]);
     assert_eq!(follower.sync(&[]), follower.id);
@@ -116,7 +145,10 @@ fn pair(rig: &Rig, instance_ids: [Option<&'static str>; 2]) -> (Member, Member) 
 fn only_a_member_of_the_current_generation_may_commit() {
     let rig = Rig::new();
     let (mut leader, _follower) = pair(&rig, [None, None]);
-    assert_eq!(leader.client.commit(GROUP, None, 3), Err(Code::UnknownMemberId));
+    assert_eq!(
+        leader.client.commit(GROUP, None, 3),
+        Err(Code::UnknownMemberId)
+    );
     leader.generation -= 1;
     assert_eq!(leader.commit(3), Err(Code::IllegalGeneration));
     assert_eq!(leader.client.committed(GROUP), Ok(1));
@@ -155,9 +187,15 @@ fn a_static_member_restarts_without_a_rebalance_and_fences_its_old_self() {
     let mut new = Member::new(&rig, Some("a"));
     new.ask_to_join();
     let joined = new.joined();
-    assert_eq!((joined.generation_id, joined.skip_assignment), (old.generation, true));
+    assert_eq!(
+        (joined.generation_id, joined.skip_assignment),
+        (old.generation, true)
+    );
     assert_eq!(new.sync(&[]), old.id);
-    assert_eq!((old.heartbeat(), follower.heartbeat()), (Err(Code::FencedInstanceId), Ok(())));
+    assert_eq!(
+        (old.heartbeat(), follower.heartbeat()),
+        (Err(Code::FencedInstanceId), Ok(()))
+    );
 }
 
 #[test]
@@ -166,7 +204,10 @@ fn a_stable_group_and_its_offsets_survive_a_power_cut() {
     let (_leader, mut follower) = pair(&rig, [None, None]);
     let rig = rig.after_power_cut(0);
     follower.client = rig.client();
-    assert_eq!((follower.heartbeat(), follower.client.committed(GROUP)), (Ok(()), Ok(1)));
+    assert_eq!(
+        (follower.heartbeat(), follower.client.committed(GROUP)),
+        (Ok(()), Ok(1))
+    );
     assert_eq!(follower.sync(&[]), follower.id);
 }
 
@@ -176,13 +217,21 @@ fn a_group_and_its_offsets_can_be_deleted_only_once_it_is_empty() {
     let mut member = alone(&rig, None);
     member.commit(5).unwrap();
     let mut admin = rig.client();
-    let delete_group = msg!(DeleteGroupsRequest { groups_names: vec![text(GROUP)] });
+    let delete_group = msg!(DeleteGroupsRequest {
+        groups_names: vec![text(GROUP)]
+    });
     let topic = msg!(offset_delete_request::OffsetDeleteRequestTopic {
         name: text(TOPIC),
         partitions: vec![Default::default()]
     });
-    let delete_offset = msg!(OffsetDeleteRequest { group_id: text(GROUP), topics: vec![topic] });
-    assert_eq!(checked(admin.call(2, &delete_group).results[0].error_code), Err(Code::NonEmptyGroup));
+    let delete_offset = msg!(OffsetDeleteRequest {
+        group_id: text(GROUP),
+        topics: vec![topic]
+    });
+    assert_eq!(
+        checked(admin.call(2, &delete_group).results[0].error_code),
+        Err(Code::NonEmptyGroup)
+    );
     assert_eq!(
         checked(admin.call(0, &delete_offset).topics[0].partitions[0].error_code),
         Err(Code::GroupSubscribedToTopic)
@@ -190,9 +239,20 @@ fn a_group_and_its_offsets_can_be_deleted_only_once_it_is_empty() {
     member.leave();
     admin.call(0, &delete_offset);
     assert_eq!(admin.committed(GROUP), Ok(-1));
-    assert_eq!(admin.call(5, &ListGroupsRequest::default()).groups[0].group_state.as_str(), "Empty");
+    assert_eq!(
+        admin.call(5, &ListGroupsRequest::default()).groups[0]
+            .group_state
+            .as_str(),
+        "Empty"
+    );
     admin.call(2, &delete_group);
-    assert_eq!(rig.after_power_cut(0).client().call(5, &ListGroupsRequest::default()).groups, []);
+    assert_eq!(
+        rig.after_power_cut(0)
+            .client()
+            .call(5, &ListGroupsRequest::default())
+            .groups,
+        []
+    );
 }
 
 #[test]
@@ -218,7 +278,12 @@ fn stopping_does_not_wait_for_a_rebalance_or_a_fetch() {
     let (mut leader, mut follower) = pair(&rig, [None, None]);
     leader.ask_to_join();
     eventually(|| follower.heartbeat().is_err());
-    follower.client.send(12, &crate::client::fetch_request(0, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX));
+    follower.client.send(
+        12,
+        &crate::client::fetch_request(0, 0)
+            .with_min_bytes(1)
+            .with_max_wait_ms(i32::MAX),
+    );
     rig.broker.stop().unwrap();
     for mut member in [leader, follower] {
         assert!(member.client.0.read_to_end(&mut Vec::new()).is_ok() || member.client.is_closed());

@@ -9,12 +9,15 @@ use crate::client::{Client, frame, msg, text};
 use crate::rig::TOPIC;
 use crate::samples::{Sample, of, two, two_if};
 
-/// For a version that the library lacks: the one before, with the id of no topic in the place of our topic's name.
-/// The suite has Kafka's own decoders read these responses.
+/// For a version that the library lacks: the one before, with the id of no topic in the place of
+/// our topic's name. The suite has Kafka's own decoders read these responses.
 fn newest<R: Request>(version: i16, request: R) -> Sample {
     let mut frame = frame(version - 1, &request);
     frame[6..8].copy_from_slice(&version.to_be_bytes());
-    if let Some(place) = frame.windows(TOPIC.len()).position(|bytes| bytes == TOPIC.as_bytes()) {
+    if let Some(place) = frame
+        .windows(TOPIC.len())
+        .position(|bytes| bytes == TOPIC.as_bytes())
+    {
         frame.splice(place - 1..place + TOPIC.len(), [9; 16]);
     }
     let size = frame.len() as u32 - 4;
@@ -22,13 +25,24 @@ fn newest<R: Request>(version: i16, request: R) -> Sample {
     let receive = |client: &mut Client, _| {
         let mut size = [0; 4];
         client.0.read_exact(&mut size).unwrap();
-        client.0.read_exact(&mut vec![0; u32::from_be_bytes(size) as usize]).unwrap();
+        client
+            .0
+            .read_exact(&mut vec![0; u32::from_be_bytes(size) as usize])
+            .unwrap();
     };
-    Sample { frame, version, receive }
+    Sample {
+        frame,
+        version,
+        receive,
+    }
 }
 
 fn any<R: Request>(version: i16, request: R) -> Sample {
-    if version > R::VERSIONS.max { newest(version, request) } else { of(version, request) }
+    if version > R::VERSIONS.max {
+        newest(version, request)
+    } else {
+        of(version, request)
+    }
 }
 
 #[rustfmt::skip]

@@ -19,7 +19,11 @@ fn sent(rig: &Rig, bytes: &[u8]) -> Client {
 }
 
 fn is_served(client: &mut Client) -> bool {
-    client.0.write_all(&frame(0, &ApiVersionsRequest::default())).is_ok() && !client.is_closed()
+    client
+        .0
+        .write_all(&frame(0, &ApiVersionsRequest::default()))
+        .is_ok()
+        && !client.is_closed()
 }
 
 #[test]
@@ -37,17 +41,38 @@ fn every_advertised_version_is_answered() {
 #[test]
 fn a_client_that_is_too_new_is_told_which_versions_to_use() {
     let rig = Rig::new();
-    let response: ApiVersionsResponse = sent(&rig, &[0, 0, 0, 8, 0, 18, 0, 99, 0, 0, 0, 0]).receive(0);
-    assert_eq!((checked(response.error_code), response.api_keys[0].max_version), (Err(Code::UnsupportedVersion), 5));
+    let response: ApiVersionsResponse =
+        sent(&rig, &[0, 0, 0, 8, 0, 18, 0, 99, 0, 0, 0, 0]).receive(0);
+    assert_eq!(
+        (
+            checked(response.error_code),
+            response.api_keys[0].max_version
+        ),
+        (Err(Code::UnsupportedVersion), 5)
+    );
 }
 
 #[test]
 fn what_is_not_a_request_closes_the_connection() {
     let rig = Rig::new();
-    let absurd_array = [0, 0, 0, 14, 0, 3, 0, 1, 0, 0, 0, 0, 255, 255, 127, 255, 255, 255];
+    let absurd_array = [
+        0, 0, 0, 14, 0, 3, 0, 1, 0, 0, 0, 0, 255, 255, 127, 255, 255, 255,
+    ];
     let unknown_api = [0, 0, 0, 10, 3, 3, 0, 0, 0, 0, 0, 0, 255, 255];
-    let too_many_items = frame(0, &msg!(DescribeGroupsRequest { groups: vec![GroupId::default(); 100_001] }));
-    for bytes in [&absurd_array[..], &unknown_api, &too_many_items, b"GET / HTTP/1.1\r\n", &[255; 4], &[0; 4]] {
+    let too_many_items = frame(
+        0,
+        &msg!(DescribeGroupsRequest {
+            groups: vec![GroupId::default(); 100_001]
+        }),
+    );
+    for bytes in [
+        &absurd_array[..],
+        &unknown_api,
+        &too_many_items,
+        b"GET / HTTP/1.1\r\n",
+        &[255; 4],
+        &[0; 4],
+    ] {
         assert!(sent(&rig, bytes).is_closed(), "{:?}", &bytes[..4]);
     }
     assert_eq!(rig.client().put(0, "value"), Ok(0));
@@ -65,7 +90,11 @@ fn a_stalled_request_and_an_idle_connection_time_out() {
 
 #[test]
 fn a_reader_is_dropped_when_it_stalls_and_not_for_being_slow() {
-    let rig = Rig::with(&[("request.timeout.ms", "1000"), ("max.connections", "1"), ("fetch.max.bytes", "99000000")]);
+    let rig = Rig::with(&[
+        ("request.timeout.ms", "1000"),
+        ("max.connections", "1"),
+        ("fetch.max.bytes", "99000000"),
+    ]);
     let mut reader = rig.client();
     let mut request = fetch_request(0, 0);
     request.topics[0].partitions[0].partition_max_bytes = i32::MAX;
@@ -90,10 +119,22 @@ fn a_reader_is_dropped_when_it_stalls_and_not_for_being_slow() {
 
 #[test]
 fn large_requests_share_a_budget_that_is_given_back() {
-    let rig = Rig::with(&[("queued.max.request.bytes", "2000000"), ("message.max.bytes", "9000000")]);
-    assert!(sent(&rig, &frame(11, &Producer::plain().request(0, &"v".repeat(5_000_000)))).is_closed());
+    let rig = Rig::with(&[
+        ("queued.max.request.bytes", "2000000"),
+        ("message.max.bytes", "9000000"),
+    ]);
+    assert!(
+        sent(
+            &rig,
+            &frame(11, &Producer::plain().request(0, &"v".repeat(5_000_000)))
+        )
+        .is_closed()
+    );
     let mut client = rig.client();
-    assert_eq!([(); 3].map(|()| client.put(0, &"v".repeat(4_000_000))), [Ok(0), Ok(1), Ok(2)]);
+    assert_eq!(
+        [(); 3].map(|()| client.put(0, &"v".repeat(4_000_000))),
+        [Ok(0), Ok(1), Ok(2)]
+    );
 }
 
 #[test]
@@ -111,7 +152,9 @@ fn mangled_requests_neither_abort_nor_panic() {
     static PANICS: AtomicUsize = AtomicUsize::new(0);
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        let is_brokers = std::thread::current().name().is_some_and(|name| name.starts_with("broker-"));
+        let is_brokers = std::thread::current()
+            .name()
+            .is_some_and(|name| name.starts_with("broker-"));
         PANICS.fetch_add(is_brokers.into(), Ordering::SeqCst);
         report(panic);
     }));
@@ -124,7 +167,12 @@ fn mangled_requests_neither_abort_nor_panic() {
         }
         let mut client = sent(&rig, &frame);
         client.0.shutdown(Shutdown::Write).ok();
-        answered += usize::from(client.0.read_to_end(&mut Vec::new()).is_ok_and(|count| count > 0));
+        answered += usize::from(
+            client
+                .0
+                .read_to_end(&mut Vec::new())
+                .is_ok_and(|count| count > 0),
+        );
     };
     let huge = [0x7f, 0xff, 0xff, 0xff];
     let huge_varint = [0xff, 0xff, 0xff, 0xff, 0x07];
@@ -139,9 +187,20 @@ fn mangled_requests_neither_abort_nor_panic() {
     for seed in 0..rounds(5000) {
         let mut rng = Rng::with_seed(seed);
         let frame = &samples[rng.usize(..samples.len())].frame;
-        let first = if frame[5] == ApiKey::Fetch as u8 { 31 } else { 12 };
-        let patch = [[0, 0x80, 0xff, rng.u8(..)][rng.usize(..4)], [0, 0xff, rng.u8(..)][rng.usize(..3)]];
-        try_with(frame.clone(), rng.usize(first..frame.len()), &patch[..rng.usize(1..=2)]);
+        let first = if frame[5] == ApiKey::Fetch as u8 {
+            31
+        } else {
+            12
+        };
+        let patch = [
+            [0, 0x80, 0xff, rng.u8(..)][rng.usize(..4)],
+            [0, 0xff, rng.u8(..)][rng.usize(..3)],
+        ];
+        try_with(
+            frame.clone(),
+            rng.usize(first..frame.len()),
+            &patch[..rng.usize(1..=2)],
+        );
     }
     assert!(answered > 2000, "only {answered} reached a handler");
     assert_eq!(PANICS.load(Ordering::SeqCst), 0);

@@ -29,16 +29,32 @@ impl Rig {
     pub fn with(settings: &[(&str, &str)]) -> Self {
         let config = Config {
             listen: "127.0.0.1:0".to_owned(),
-            settings: settings.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
-            topics: vec![TopicSpec { name: TOPIC.to_owned(), partitions: Some(2), ..TopicSpec::default() }],
+            settings: settings
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect(),
+            topics: vec![TopicSpec {
+                name: TOPIC.to_owned(),
+                partitions: Some(2),
+                ..TopicSpec::default()
+            }],
             ..Config::new("/data")
         };
         Self::start(config, SimulatedDisk::default(), ManualClock::at(START_MS))
     }
 
     fn start(config: Config, disk: SimulatedDisk, clock: Arc<ManualClock>) -> Self {
-        let broker = start_on(config.clone(), Storage::new(Arc::new(disk.clone()), clock.clone())).unwrap();
-        Self { disk, clock, config, broker }
+        let broker = start_on(
+            config.clone(),
+            Storage::new(Arc::new(disk.clone()), clock.clone()),
+        )
+        .unwrap();
+        Self {
+            disk,
+            clock,
+            config,
+            broker,
+        }
     }
 
     pub fn client(&self) -> Client {
@@ -53,7 +69,14 @@ impl Rig {
     pub fn after_power_cut(self, seed: u64) -> Self {
         let disk = self.disk.cut_power(&mut Rng::with_seed(seed));
         drop(self.broker);
-        Self::start(Config { topics: Vec::new(), ..self.config }, disk, self.clock)
+        Self::start(
+            Config {
+                topics: Vec::new(),
+                ..self.config
+            },
+            disk,
+            self.clock,
+        )
     }
 }
 
@@ -62,7 +85,10 @@ impl Rig {
 pub fn eventually(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(30), "the condition never held");
+        assert!(
+            started.elapsed() < Duration::from_secs(30),
+            "the condition never held"
+        );
         std::thread::sleep(Duration::from_millis(5));
     }
 }

@@ -38,7 +38,11 @@ fn next_version(mut sample: Sample, from_end: usize, fields: &[u8]) -> Sample {
     let size = sample.frame.len() as u32 - 4;
     sample.frame[..4].copy_from_slice(&size.to_be_bytes());
     sample.frame[7] += 1;
-    Sample { version: sample.version + 1, receive: |client, _| drop(client.receive_bytes()), ..sample }
+    Sample {
+        version: sample.version + 1,
+        receive: |client, _| drop(client.receive_bytes()),
+        ..sample
+    }
 }
 
 #[rustfmt::skip]
@@ -129,12 +133,17 @@ pub fn sample(key: ApiKey, v: i16) -> Sample {
     }
 }
 
-/// One for each version that the broker advertises, bar the Produce versions that Kafka dropped too.
+/// One for each version that the broker advertises, bar the Produce versions that Kafka dropped
+/// too.
 pub fn advertised(client: &mut Client) -> Vec<Sample> {
     let mut samples = Vec::new();
     for api in client.call(4, &ApiVersionsRequest::default()).api_keys {
         let key = ApiKey::try_from(api.api_key).unwrap();
-        let oldest = if key == ApiKey::Produce { 3 } else { api.min_version };
+        let oldest = if key == ApiKey::Produce {
+            3
+        } else {
+            api.min_version
+        };
         samples.extend((oldest..=api.max_version).map(|version| sample(key, version)));
     }
     samples

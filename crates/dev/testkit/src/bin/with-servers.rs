@@ -12,12 +12,16 @@ fn main() -> ExitCode {
         eprintln!("usage: with-servers COMMAND [ARGUMENT...]");
         return ExitCode::from(2);
     };
-    let postgres =
-        Postgres::start("shared_buffers = 1GB\nmax_wal_size = 8GB\ncheckpoint_timeout = 1h\ntimezone = 'UTC'");
+    let postgres = Postgres::start(
+        "shared_buffers = 1GB\nmax_wal_size = 8GB\ncheckpoint_timeout = 1h\ntimezone = 'UTC'",
+    );
     let kafka = Kafka::start("auto.create.topics.enable=true", &["-Xmx1g"]);
     let status = Command::new(program)
         .args(arguments)
-        .envs([("KAFKA_BROKERS", kafka.brokers.as_str()), ("KAFKA_CLASS_PATH", &Kafka::class_path())])
+        .envs([
+            ("KAFKA_BROKERS", kafka.brokers.as_str()),
+            ("KAFKA_CLASS_PATH", &Kafka::class_path()),
+        ])
         .envs([
             ("PGHOST", "127.0.0.1"),
             ("PGPORT", &postgres.port.to_string()),
@@ -27,5 +31,9 @@ fn main() -> ExitCode {
         .env("KAFKA_DATA", kafka.data())
         .status()
         .expect("the command can be run");
-    if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if status.success() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

@@ -20,7 +20,11 @@ impl Admin {
         let (client, stop) = (&self.0.client, &self.0.stop);
         let on_topic = |name: &str| -> Result<AuthorizedOperations, Error> {
             let mut described = client.describe_topics(&[name.to_owned()], true, TIMEOUT, stop)?;
-            described.remove(name).map_or(Ok(AuthorizedOperations::default()), |description| Ok(description?.allowed))
+            described
+                .remove(name)
+                .map_or(Ok(AuthorizedOperations::default()), |description| {
+                    Ok(description?.allowed)
+                })
         };
         let (operation, kind, name, allowed) = match *need {
             RequiredAcl::ReadTopic(name) => (Operation::Read, "topic", name, on_topic(name)),
@@ -41,7 +45,8 @@ impl Admin {
             Err(error) => match error.code {
                 Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED
                 | Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => Err(denied()),
-                Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART | Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Ok(()),
+                Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART
+                | Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Ok(()),
                 _ => Err(self.failure(error)),
             },
         }

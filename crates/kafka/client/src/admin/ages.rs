@@ -13,39 +13,69 @@ const PRECISION: f64 = 0.0005;
 const MAX_ROUNDS: usize = 24;
 
 impl Admin {
-    /// For each partition that has one, the offset and time of the first record at or after the time given.
+    /// For each partition that has one, the offset and time of the first record at or after the
+    /// time given.
     pub(super) fn firsts_since(
         &self,
         times: impl Iterator<Item = (Partition, i64)>,
     ) -> Result<BTreeMap<Partition, (i64, i64)>, FatalError> {
-        let asked: Vec<_> = times.map(|(partition, millis)| PartitionEntry::at(&partition, millis.max(0))).collect();
-        let ask = || self.0.client.list_offsets_with_timestamps(&asked, false, TIMEOUT, &self.0.stop);
-        let listed =
-            self.0.retry_transient(ask, |listed| listed.iter().find_map(|(each, _)| Error::check(each.error).err()));
+        let asked: Vec<_> = times
+            .map(|(partition, millis)| PartitionEntry::at(&partition, millis.max(0)))
+            .collect();
+        let ask = || {
+            self.0
+                .client
+                .list_offsets_with_timestamps(&asked, false, TIMEOUT, &self.0.stop)
+        };
+        let listed = self.0.retry_transient(ask, |listed| {
+            listed
+                .iter()
+                .find_map(|(each, _)| Error::check(each.error).err())
+        });
         let listed = listed.map_err(|error| self.failure(error))?;
-        listed.iter().try_for_each(|(each, _)| Error::check(each.error)).map_err(|error| self.failure(error))?;
+        listed
+            .iter()
+            .try_for_each(|(each, _)| Error::check(each.error))
+            .map_err(|error| self.failure(error))?;
         let found = listed.into_iter().filter(|(each, _)| each.offset >= 0);
-        Ok(found.map(|(each, millis)| (each.partition, (each.offset, millis))).collect())
+        Ok(found
+            .map(|(each, millis)| (each.partition, (each.offset, millis)))
+            .collect())
     }
 
-    /// The latest time among the records up to and including each position, which is what retention goes by. It errs
-    /// towards older. A position before the log's start, or among records without times, has none.
-    pub fn times_at(&self, positions: &BTreeMap<Partition, i64>) -> Result<BTreeMap<Partition, i64>, FatalError> {
+    /// The latest time among the records up to and including each position, which is what retention
+    /// goes by. It errs towards older. A position before the log's start, or among records
+    /// without times, has none.
+    pub fn times_at(
+        &self,
+        positions: &BTreeMap<Partition, i64>,
+    ) -> Result<BTreeMap<Partition, i64>, FatalError> {
         let now = now_ms();
         // The time lies from the first to the second.
         let mut bounds = BTreeMap::new();
-        for (partition, (offset, oldest)) in self.firsts_since(positions.keys().map(|each| (each.clone(), 0)))? {
-            let Some(&position) = positions.get(&partition) else { continue };
-            bounds.insert(partition, (oldest, if offset >= position { oldest } else { now }));
+        for (partition, (offset, oldest)) in
+            self.firsts_since(positions.keys().map(|each| (each.clone(), 0)))?
+        {
+            let Some(&position) = positions.get(&partition) else {
+                continue;
+            };
+            bounds.insert(
+                partition,
+                (oldest, if offset >= position { oldest } else { now }),
+            );
         }
         let age = |millis: i64| now.saturating_sub(millis).max(1) as f64;
         for _ in 0..MAX_ROUNDS {
-            let open =
-                bounds.iter().filter(|&(_, &(low, high))| age(low) - age(high) > (age(low) * PRECISION).max(1000.0));
+            let open = bounds.iter().filter(|&(_, &(low, high))| {
+                age(low) - age(high) > (age(low) * PRECISION).max(1000.0)
+            });
             // Halves the ratio of the ages, since an error matters in proportion to the age.
             let probes: BTreeMap<_, _> = open
                 .map(|(partition, &(low, high))| {
-                    (partition.clone(), now - (age(low) * age(high).max(500.0)).sqrt() as i64)
+                    (
+                        partition.clone(),
+                        now - (age(low) * age(high).max(500.0)).sqrt() as i64,
+                    )
                 })
                 .collect();
             if probes.is_empty() {
@@ -53,7 +83,9 @@ impl Admin {
             }
             let found = self.firsts_since(probes.clone().into_iter())?;
             for (partition, probe) in probes {
-                let Some((low, high)) = bounds.get_mut(&partition) else { continue };
+                let Some((low, high)) = bounds.get_mut(&partition) else {
+                    continue;
+                };
                 match found.get(&partition) {
                     Some(&(offset, time)) if offset == positions[&partition] => {
                         *low = time;
@@ -64,6 +96,9 @@ impl Admin {
                 }
             }
         }
-        Ok(bounds.into_iter().map(|(partition, (low, _))| (partition, low)).collect())
+        Ok(bounds
+            .into_iter()
+            .map(|(partition, (low, _))| (partition, low))
+            .collect())
     }
 }

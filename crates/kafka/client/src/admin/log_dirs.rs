@@ -1,6 +1,7 @@
 //! DescribeLogDirs, which librdkafka lacks, over a connection of our own.
 //!
-//! The response is read here and not by `kafka-protocol`, which allocates whatever an array's length claims.
+//! The response is read here and not by `kafka-protocol`, which allocates whatever an array's
+//! length claims.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -13,7 +14,8 @@ use serde::Serialize;
 use crate::cluster::TIMEOUT;
 
 const API_KEY: i16 = 35;
-/// The newest has the disks' sizes, and came with Kafka 3.3. A broker hangs up on a version that it lacks.
+/// The newest has the disks' sizes, and came with Kafka 3.3. A broker hangs up on a version that it
+/// lacks.
 const VERSIONS: [i16; 2] = [4, 2];
 const MAX_RESPONSE_BYTES: u32 = 64 << 20;
 const MAX_TOPIC_NAME_BYTES: usize = 249;
@@ -31,13 +33,18 @@ pub struct LogDirs {
     pub disks: Vec<Disk>,
 }
 
-/// Reads a response of version 2 to 4, without its leading size. `None` if it is malformed or reports an error.
+/// Reads a response of version 2 to 4, without its leading size. `None` if it is malformed or
+/// reports an error.
 pub fn parse_log_dirs(response: &[u8], version: i16) -> Option<LogDirs> {
     let mut reader = WireReader::new(response);
     let _correlation_id = reader.int32().ok()?;
     reader.skip_tagged_fields().ok()?;
     let _throttle_ms = reader.int32().ok()?;
-    let error_code = if version >= 3 { reader.int16().ok()? } else { 0 };
+    let error_code = if version >= 3 {
+        reader.int16().ok()?
+    } else {
+        0
+    };
     let dir_count = reader.compact_length().ok()?;
     // Older brokers have no error code, and refuse by listing no folder.
     if error_code != 0 || dir_count == 0 {
@@ -64,16 +71,22 @@ impl LogDirs {
             let total_bytes = read_size(reader)?;
             let free_bytes = read_size(reader)?;
             if let (Some(total_bytes), Some(free_bytes)) = (total_bytes, free_bytes) {
-                self.disks.push(Disk { total_bytes, free_bytes });
+                self.disks.push(Disk {
+                    total_bytes,
+                    free_bytes,
+                });
             }
         }
         reader.skip_tagged_fields()
     }
 
     fn read_topic(&mut self, reader: &mut WireReader) -> Result<(), DecodeError> {
-        let topic = str::from_utf8(reader.compact_bytes()?).map_err(|_| DecodeError::InvalidUtf8)?;
+        let topic =
+            str::from_utf8(reader.compact_bytes()?).map_err(|_| DecodeError::InvalidUtf8)?;
         if topic.len() > MAX_TOPIC_NAME_BYTES {
-            return Err(DecodeError::StringTooLong { limit: MAX_TOPIC_NAME_BYTES });
+            return Err(DecodeError::StringTooLong {
+                limit: MAX_TOPIC_NAME_BYTES,
+            });
         }
         for _ in 0..reader.compact_length()? {
             let index = reader.int32()?;
@@ -99,22 +112,35 @@ fn read_size(reader: &mut WireReader) -> Result<Option<u64>, DecodeError> {
 
 fn exchange(host: &str, port: u16, version: i16) -> io::Result<Vec<u8>> {
     let connect = |address| TcpStream::connect_timeout(&address, TIMEOUT).ok();
-    let mut stream = (host, port).to_socket_addrs()?.find_map(connect).ok_or(io::ErrorKind::NotConnected)?;
+    let mut stream = (host, port)
+        .to_socket_addrs()?
+        .find_map(connect)
+        .ok_or(io::ErrorKind::NotConnected)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     // After the client's id: no tags, all topics, no tags.
-    let request =
-        [&API_KEY.to_be_bytes()[..], &version.to_be_bytes(), b"\0\0\0\0", b"\0\x07offtake", b"\0\0\0"].concat();
+    let request = [
+        &API_KEY.to_be_bytes()[..],
+        &version.to_be_bytes(),
+        b"\0\0\0\0",
+        b"\0\x07offtake",
+        b"\0\0\0",
+    ]
+    .concat();
     stream.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat())?;
     let mut size = [0; 4];
     stream.read_exact(&mut size)?;
     let mut response = Vec::new();
-    stream.take(u32::from_be_bytes(size).min(MAX_RESPONSE_BYTES).into()).read_to_end(&mut response)?;
+    stream
+        .take(u32::from_be_bytes(size).min(MAX_RESPONSE_BYTES).into())
+        .read_to_end(&mut response)?;
     Ok(response)
 }
 
 /// Asks a listener that has no TLS and no login.
 pub(super) fn ask(host: &str, port: u16) -> Option<LogDirs> {
-    VERSIONS.into_iter().find_map(|version| parse_log_dirs(&exchange(host, port, version).ok()?, version))
+    VERSIONS
+        .into_iter()
+        .find_map(|version| parse_log_dirs(&exchange(host, port, version).ok()?, version))
 }
 
 #[cfg(test)]
@@ -125,10 +151,21 @@ mod tests {
     fn an_answer_is_read_and_no_damaged_one_panics() {
         let partition = [&3_i32.to_be_bytes()[..], &700_i64.to_be_bytes(), &[0; 10]].concat();
         let disk = [9000_i64.to_be_bytes(), 800_i64.to_be_bytes()].concat();
-        let answer = [&[0; 11][..], b"\x02\0\0\x02/\x02\x02t\x02", &partition, b"\0", &disk, b"\0\0"].concat();
+        let answer = [
+            &[0; 11][..],
+            b"\x02\0\0\x02/\x02\x02t\x02",
+            &partition,
+            b"\0",
+            &disk,
+            b"\0\0",
+        ]
+        .concat();
         let expected = LogDirs {
             sizes: [(Partition::new("t", 3), 700)].into(),
-            disks: vec![Disk { total_bytes: 9000, free_bytes: 800 }],
+            disks: vec![Disk {
+                total_bytes: 9000,
+                free_bytes: 800,
+            }],
         };
         assert_eq!(parse_log_dirs(&answer, 4), Some(expected));
         assert!((0..answer.len() - 1).all(|length| parse_log_dirs(&answer[..length], 4).is_none()));
@@ -136,7 +173,9 @@ mod tests {
         for _ in 0..20_000 {
             let mut damaged = answer.clone();
             (0..3).for_each(|_| damaged[random.usize(..answer.len())] = random.u8(..));
-            assert!(parse_log_dirs(&damaged, random.i16(2..5)).is_none_or(|dirs| dirs.sizes.len() <= 2));
+            assert!(
+                parse_log_dirs(&damaged, random.i16(2..5)).is_none_or(|dirs| dirs.sizes.len() <= 2)
+            );
         }
     }
 }

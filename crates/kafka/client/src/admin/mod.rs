@@ -1,4 +1,5 @@
-//! Looking after a cluster: its topics, their sizes and rates, its groups, and what this user may do.
+//! Looking after a cluster: its topics, their sizes and rates, its groups, and what this user may
+//! do.
 
 mod access;
 mod ages;
@@ -40,9 +41,17 @@ impl Admin {
         let mut config = for_cluster(settings);
         config.set("group.id", "offtake");
         if !settings.properties.contains_key("socket.timeout.ms") {
-            config.set("socket.timeout.ms", (2 * CHANGE_TIMEOUT).as_millis().to_string());
+            config.set(
+                "socket.timeout.ms",
+                (2 * CHANGE_TIMEOUT).as_millis().to_string(),
+            );
         }
-        Ok(Self(Arc::new(Cluster::of(&config, &settings.brokers, Default::default(), &Stop::default())?)))
+        Ok(Self(Arc::new(Cluster::of(
+            &config,
+            &settings.brokers,
+            Default::default(),
+            &Stop::default(),
+        )?)))
     }
 
     fn failure(&self, error: Error) -> FatalError {
@@ -58,7 +67,10 @@ impl Admin {
                 FatalError::failed(missing_acl(operation, "topic", &topic))
             }
             Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
-                let metadata = ClusterMetadata { missing: vec![Missing::Topic(topic)], ..Default::default() };
+                let metadata = ClusterMetadata {
+                    missing: vec![Missing::Topic(topic)],
+                    ..Default::default()
+                };
                 FatalError::failed(
                     self.0.describe_missing(&metadata).unwrap_or_default()
                         + ". `offtake topic list` shows those that it has",
@@ -78,7 +90,11 @@ impl Admin {
 
     /// Finds out quickly whether the cluster answers, and says why not.
     pub fn greet(&self) -> Result<(), FatalError> {
-        self.0.client.brokers(TIMEOUT, &self.0.stop).map(drop).map_err(|error| self.failure(error))
+        self.0
+            .client
+            .brokers(TIMEOUT, &self.0.stop)
+            .map(drop)
+            .map_err(|error| self.failure(error))
     }
 
     /// Sorted, with Kafka's own.
@@ -98,7 +114,11 @@ impl Admin {
     ) -> Result<bool, FatalError> {
         self.greet()?;
         let counts = (partitions.unwrap_or(-1), replicas.unwrap_or(-1));
-        match self.0.client.create_topic(topic, counts, settings, CHANGE_TIMEOUT, &self.0.stop) {
+        match self
+            .0
+            .client
+            .create_topic(topic, counts, settings, CHANGE_TIMEOUT, &self.0.stop)
+        {
             Ok(()) => Ok(true),
             Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS => Ok(false),
             Err(error) => Err(self.refused(topic, "create", "Create", error)),
@@ -106,27 +126,48 @@ impl Admin {
     }
 
     /// `None` gives a setting back to the broker's value.
-    pub fn change_settings(&self, topic: &str, changes: &[(&str, Option<&str>)]) -> Result<(), FatalError> {
-        let change = || self.0.client.change_settings(topic, changes, CHANGE_TIMEOUT, &self.0.stop);
+    pub fn change_settings(
+        &self,
+        topic: &str,
+        changes: &[(&str, Option<&str>)],
+    ) -> Result<(), FatalError> {
+        let change = || {
+            self.0
+                .client
+                .change_settings(topic, changes, CHANGE_TIMEOUT, &self.0.stop)
+        };
         let changed = self.0.retry_transient(change, |()| None);
         changed.map_err(|error| self.refused(topic, "change", "AlterConfigs", error))
     }
 
     pub fn grow(&self, topic: &str, partitions: usize) -> Result<(), FatalError> {
-        let grown = self.0.client.grow_topic(topic, partitions, CHANGE_TIMEOUT, &self.0.stop);
+        let grown = self
+            .0
+            .client
+            .grow_topic(topic, partitions, CHANGE_TIMEOUT, &self.0.stop);
         grown.map_err(|error| self.refused(topic, "grow", "Alter", error))
     }
 
     pub fn delete(&self, topic: &str) -> Result<(), FatalError> {
-        let deleted = self.0.client.delete_topic(topic, CHANGE_TIMEOUT, &self.0.stop);
+        let deleted = self
+            .0
+            .client
+            .delete_topic(topic, CHANGE_TIMEOUT, &self.0.stop);
         deleted.map_err(|error| self.refused(topic, "delete", "Delete", error))
     }
 
     /// The settings of each topic, or why they cannot be had.
-    pub fn settings(&self, topics: &[String]) -> Result<BTreeMap<String, Result<Settings, FatalError>>, FatalError> {
-        let found = self.0.settings(topics).map_err(|error| self.failure(error))?;
+    pub fn settings(
+        &self,
+        topics: &[String],
+    ) -> Result<BTreeMap<String, Result<Settings, FatalError>>, FatalError> {
+        let found = self
+            .0
+            .settings(topics)
+            .map_err(|error| self.failure(error))?;
         let explain = |(topic, settings): (String, Result<Settings, Error>)| {
-            let settings = settings.map_err(|error| self.refused(&topic, "describe", "DescribeConfigs", error));
+            let settings = settings
+                .map_err(|error| self.refused(&topic, "describe", "DescribeConfigs", error));
             (topic, settings)
         };
         Ok(found.into_iter().map(explain).collect())
@@ -136,31 +177,57 @@ impl Admin {
     pub fn retention_check_ms(&self) -> Option<u64> {
         let Cluster { client, stop, .. } = &*self.0;
         let broker = client.brokers(TIMEOUT, stop).ok()?.first()?.id;
-        client.broker_settings(broker, TIMEOUT, stop).ok()?.get("log.retention.check.interval.ms")?.value.parse().ok()
+        client
+            .broker_settings(broker, TIMEOUT, stop)
+            .ok()?
+            .get("log.retention.check.interval.ms")?
+            .value
+            .parse()
+            .ok()
     }
 
     /// The last stable offsets.
-    pub fn ends(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, i64>, ConnectorError> {
+    pub fn ends(
+        &self,
+        partitions: &[Partition],
+    ) -> Result<BTreeMap<Partition, i64>, ConnectorError> {
         self.0.offsets(partitions, OffsetQuery::LastStable)
     }
 
     pub fn group_names(&self) -> Result<Vec<String>, FatalError> {
-        self.0.client.group_names(TIMEOUT, &self.0.stop).map_err(|error| self.failure(error))
+        self.0
+            .client
+            .group_names(TIMEOUT, &self.0.stop)
+            .map_err(|error| self.failure(error))
     }
 
     /// A clause about a member of the group that may be reading any of these partitions.
-    pub fn reader_in_group(&self, group: &str, partitions: &[Partition]) -> Result<Option<String>, FatalError> {
+    pub fn reader_in_group(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+    ) -> Result<Option<String>, FatalError> {
         let members = members(&self.0, group)?;
         // During a rebalance a member has no topics.
         let reader = members.iter().find(|member| {
-            member.topics.is_empty() || partitions.iter().any(|partition| member.topics.contains(&partition.topic))
+            member.topics.is_empty()
+                || partitions
+                    .iter()
+                    .any(|partition| member.topics.contains(&partition.topic))
         });
         Ok(reader.map(|member| describe_member(group, member)))
     }
 
     pub fn offsets_of_group(&self, group: &str) -> Result<BTreeMap<Partition, i64>, FatalError> {
-        let listed = self.0.retry_transient(|| self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop), |_| None);
+        let listed = self.0.retry_transient(
+            || self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop),
+            |_| None,
+        );
         let listed = listed.map_err(|error| self.failure(error))?;
-        Ok(listed.into_iter().filter(|each| each.offset >= 0).map(|each| (each.partition, each.offset)).collect())
+        Ok(listed
+            .into_iter()
+            .filter(|each| each.offset >= 0)
+            .map(|each| (each.partition, each.offset))
+            .collect())
     }
 }

@@ -30,7 +30,9 @@ impl Admin {
         survey.disks = disks;
         for topic in &mut survey.topics {
             for partition in &mut topic.partitions {
-                partition.bytes = sizes.get(&Partition::new(&topic.name, partition.number)).copied();
+                partition.bytes = sizes
+                    .get(&Partition::new(&topic.name, partition.number))
+                    .copied();
             }
         }
     }
@@ -63,19 +65,33 @@ impl Admin {
         }
     }
 
-    /// Batches travel as they are stored, so the newest records' size on the wire is their size on disk.
+    /// Batches travel as they are stored, so the newest records' size on the wire is their size on
+    /// disk.
     fn bytes_per_offset(&self, topic: &TopicSurvey) -> Option<f64> {
-        let mut fullest: Vec<_> = topic.partitions.iter().filter(|partition| partition.offsets() > 0).collect();
+        let mut fullest: Vec<_> = topic
+            .partitions
+            .iter()
+            .filter(|partition| partition.offsets() > 0)
+            .collect();
         fullest.sort_by_key(|partition| std::cmp::Reverse(partition.offsets()));
         let range = |each: &&super::PartitionSurvey| {
             let start = Position::at(each.first.max(each.end - SAMPLED_OFFSETS));
             (Partition::new(&topic.name, each.number), (start, each.end))
         };
         let ranges: BTreeMap<_, _> = fullest.iter().take(SAMPLED_PARTITIONS).map(range).collect();
-        let mut reader = PartitionReader::new(ranges.iter().map(|(partition, (start, end))| (partition, start, *end)));
-        reader.connect(&crate::properties::for_reading_once(self.0.config.clone())).ok()?;
+        let mut reader = PartitionReader::new(
+            ranges
+                .iter()
+                .map(|(partition, (start, end))| (partition, start, *end)),
+        );
+        reader
+            .connect(&crate::properties::for_reading_once(self.0.config.clone()))
+            .ok()?;
         let (began, watchdog) = (Instant::now(), Watchdog::default());
-        while !reader.is_finished() && began.elapsed() < SAMPLE_TIME && reader.totals().wire_bytes < SAMPLE_BYTES {
+        while !reader.is_finished()
+            && began.elapsed() < SAMPLE_TIME
+            && reader.totals().wire_bytes < SAMPLE_BYTES
+        {
             let polled = reader.poll(&watchdog)?;
             if polled.status != Ok(PollStatus::Flowing) {
                 return None;
@@ -83,7 +99,10 @@ impl Admin {
             reader = polled.reader;
         }
         let offsets = if reader.is_finished() {
-            ranges.values().map(|(start, end)| end.abs_diff(start.offset)).sum()
+            ranges
+                .values()
+                .map(|(start, end)| end.abs_diff(start.offset))
+                .sum()
         } else {
             reader.fetched_records()
         };

@@ -48,19 +48,28 @@ pub struct AuthorizedOperations(Option<Vec<u32>>);
 impl AuthorizedOperations {
     /// # Safety
     /// `operations` is null, or points to `count` of them.
-    pub(super) unsafe fn read(operations: *const sys::rd_kafka_AclOperation_t, count: usize) -> Self {
+    pub(super) unsafe fn read(
+        operations: *const sys::rd_kafka_AclOperation_t,
+        count: usize,
+    ) -> Self {
         Self(unsafe { slice(operations.cast::<u32>(), count) }.map(<[u32]>::to_vec))
     }
 
     pub fn rules_out(&self, operation: Operation) -> bool {
-        self.0.as_ref().is_some_and(|allowed| !allowed.contains(&(operation as u32)))
+        self.0
+            .as_ref()
+            .is_some_and(|allowed| !allowed.contains(&(operation as u32)))
     }
 }
 
 /// # Safety
 /// `error` is null or live.
 pub(super) unsafe fn check_borrowed(error: *const sys::rd_kafka_error_t) -> Result<(), Error> {
-    if error.is_null() { Ok(()) } else { Error::check(unsafe { sys::rd_kafka_error_code(error) }) }
+    if error.is_null() {
+        Ok(())
+    } else {
+        Error::check(unsafe { sys::rd_kafka_error_code(error) })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -84,9 +93,10 @@ impl Client {
         self.request(timeout, stop, |queue| {
             // SAFETY: the request copies the options before they are destroyed.
             unsafe {
-                let Some(options) =
-                    Owned::new(sys::rd_kafka_AdminOptions_new(self.get(), api), sys::rd_kafka_AdminOptions_destroy)
-                else {
+                let Some(options) = Owned::new(
+                    sys::rd_kafka_AdminOptions_new(self.get(), api),
+                    sys::rd_kafka_AdminOptions_destroy,
+                ) else {
                     return Code::RD_KAFKA_RESP_ERR__INVALID_ARG;
                 };
                 let mut why = [0; 256];
@@ -114,7 +124,10 @@ impl Client {
             partitions: description.placement.len() as i32,
         };
         let descriptions = self.describe_topics(names, false, timeout, stop)?;
-        Ok(descriptions.into_iter().map(|(name, description)| (name, description.map(metadata))).collect())
+        Ok(descriptions
+            .into_iter()
+            .map(|(name, description)| (name, description.map(metadata)))
+            .collect())
     }
 
     pub fn describe_topics(
@@ -124,9 +137,13 @@ impl Client {
         timeout: Duration,
         stop: &Stop,
     ) -> Result<BTreeMap<String, Result<TopicDescription, Error>>, Error> {
-        let names: Vec<_> = names.iter().filter_map(|name| CString::new(name.as_str()).ok()).collect();
+        let names: Vec<_> = names
+            .iter()
+            .filter_map(|name| CString::new(name.as_str()).ok())
+            .collect();
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-        // SAFETY: the collection copies the names, and the request the collection. All that is read belongs to `answer`.
+        // SAFETY: the collection copies the names, and the request the collection. All that is read
+        // belongs to `answer`.
         unsafe {
             let answer = self.admin_request(
                 sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
@@ -137,7 +154,10 @@ impl Client {
                         options,
                         include_authorized_operations.into(),
                     );
-                    let topics = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+                    let topics = sys::rd_kafka_TopicCollection_of_topic_names(
+                        pointers.as_mut_ptr(),
+                        pointers.len(),
+                    );
                     sys::rd_kafka_DescribeTopics(self.get(), topics, options, queue);
                     sys::rd_kafka_TopicCollection_destroy(topics);
                 },
@@ -150,28 +170,56 @@ impl Client {
             let place = |&partition: &*const sys::rd_kafka_TopicPartitionInfo_t| {
                 let (leader, mut count) = (sys::rd_kafka_TopicPartitionInfo_leader(partition), 0);
                 let replicas = sys::rd_kafka_TopicPartitionInfo_replicas(partition, &mut count);
-                let replicas =
-                    slice(replicas, count).unwrap_or_default().iter().map(|&node| sys::rd_kafka_Node_id(node));
-                let leader = (!leader.is_null()).then(|| sys::rd_kafka_Node_id(leader)).filter(|&id| id >= 0);
-                (sys::rd_kafka_TopicPartitionInfo_partition(partition), (leader, replicas.collect()))
+                let replicas = slice(replicas, count)
+                    .unwrap_or_default()
+                    .iter()
+                    .map(|&node| sys::rd_kafka_Node_id(node));
+                let leader = (!leader.is_null())
+                    .then(|| sys::rd_kafka_Node_id(leader))
+                    .filter(|&id| id >= 0);
+                (
+                    sys::rd_kafka_TopicPartitionInfo_partition(partition),
+                    (leader, replicas.collect()),
+                )
             };
             let read = |&topic: &*const sys::rd_kafka_TopicDescription_t| {
-                let description = check_borrowed(sys::rd_kafka_TopicDescription_error(topic)).map(|()| {
-                    let mut count = 0;
-                    let partitions = sys::rd_kafka_TopicDescription_partitions(topic, &mut count);
-                    let id = string(sys::rd_kafka_Uuid_base64str(sys::rd_kafka_TopicDescription_topic_id(topic)));
-                    TopicDescription {
-                        id: if id == ZERO_ID { String::new() } else { id.replace('+', "-").replace('/', "_") },
-                        placement: slice(partitions, count).unwrap_or_default().iter().map(place).collect(),
-                        allowed: AuthorizedOperations::read(
-                            sys::rd_kafka_TopicDescription_authorized_operations(topic, &mut count),
-                            count,
-                        ),
-                    }
-                });
-                (string(sys::rd_kafka_TopicDescription_name(topic)), description)
+                let description =
+                    check_borrowed(sys::rd_kafka_TopicDescription_error(topic)).map(|()| {
+                        let mut count = 0;
+                        let partitions =
+                            sys::rd_kafka_TopicDescription_partitions(topic, &mut count);
+                        let id = string(sys::rd_kafka_Uuid_base64str(
+                            sys::rd_kafka_TopicDescription_topic_id(topic),
+                        ));
+                        TopicDescription {
+                            id: if id == ZERO_ID {
+                                String::new()
+                            } else {
+                                id.replace('+', "-").replace('/', "_")
+                            },
+                            placement: slice(partitions, count)
+                                .unwrap_or_default()
+                                .iter()
+                                .map(place)
+                                .collect(),
+                            allowed: AuthorizedOperations::read(
+                                sys::rd_kafka_TopicDescription_authorized_operations(
+                                    topic, &mut count,
+                                ),
+                                count,
+                            ),
+                        }
+                    });
+                (
+                    string(sys::rd_kafka_TopicDescription_name(topic)),
+                    description,
+                )
             };
-            Ok(slice(topics, count).unwrap_or_default().iter().map(read).collect())
+            Ok(slice(topics, count)
+                .unwrap_or_default()
+                .iter()
+                .map(read)
+                .collect())
         }
     }
 
@@ -187,9 +235,16 @@ impl Client {
             OffsetQuery::LastStable | OffsetQuery::HighWatermark => -1,
             OffsetQuery::Time(millis) => millis.max(0),
         };
-        let asked: Vec<_> = partitions.iter().map(|partition| PartitionEntry::at(partition, spec)).collect();
-        let listed =
-            self.list_offsets_with_timestamps(&asked, !matches!(query, OffsetQuery::HighWatermark), timeout, stop)?;
+        let asked: Vec<_> = partitions
+            .iter()
+            .map(|partition| PartitionEntry::at(partition, spec))
+            .collect();
+        let listed = self.list_offsets_with_timestamps(
+            &asked,
+            !matches!(query, OffsetQuery::HighWatermark),
+            timeout,
+            stop,
+        )?;
         Ok(listed.into_iter().map(|(listed, _)| listed).collect())
     }
 
@@ -228,10 +283,16 @@ impl Client {
                 &mut count,
             );
             let read = |&info| {
-                let listed = PartitionEntry::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info));
+                let listed = PartitionEntry::read(
+                    &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info),
+                );
                 (listed, sys::rd_kafka_ListOffsetsResultInfo_timestamp(info))
             };
-            Ok(slice(infos, count).unwrap_or_default().iter().map(read).collect())
+            Ok(slice(infos, count)
+                .unwrap_or_default()
+                .iter()
+                .map(read)
+                .collect())
         }
     }
 
@@ -249,7 +310,11 @@ impl Client {
                 host: string(sys::rd_kafka_Node_host(node)),
                 port: sys::rd_kafka_Node_port(node),
             };
-            Ok(slice(nodes, count).unwrap_or_default().iter().map(read).collect())
+            Ok(slice(nodes, count)
+                .unwrap_or_default()
+                .iter()
+                .map(read)
+                .collect())
         }
     }
 
@@ -257,8 +322,15 @@ impl Client {
         let mut metadata = std::ptr::null();
         // SAFETY: the metadata is read before it is destroyed.
         unsafe {
-            Error::check(sys::rd_kafka_metadata(self.get(), 1, std::ptr::null_mut(), &mut metadata, millis(timeout)))?;
-            let topics = slice((*metadata).topics, (*metadata).topic_cnt as usize).unwrap_or_default();
+            Error::check(sys::rd_kafka_metadata(
+                self.get(),
+                1,
+                std::ptr::null_mut(),
+                &mut metadata,
+                millis(timeout),
+            ))?;
+            let topics =
+                slice((*metadata).topics, (*metadata).topic_cnt as usize).unwrap_or_default();
             let names = topics.iter().map(|topic| string(topic.topic)).collect();
             sys::rd_kafka_metadata_destroy(metadata);
             Ok(names)

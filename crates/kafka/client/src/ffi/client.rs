@@ -51,17 +51,26 @@ impl Client {
     }
 
     fn of_type(config: &ClientConfig, kind: RDKafkaType) -> Result<Self, FatalError> {
-        // Before librdkafka does it, which would have OpenSSL free its state at exit. Clients are destroyed on threads
-        // that nobody waits for, and those may still use it then.
+        // Before librdkafka does it, which would have OpenSSL free its state at exit. Clients are
+        // destroyed on threads that nobody waits for, and those may still use it then.
         openssl::init();
         let refused = |error: rdkafka::error::KafkaError| {
             let why = match error {
-                rdkafka::error::KafkaError::ClientConfig(_, _, name, _) => format!("`{name}` is not valid"),
+                rdkafka::error::KafkaError::ClientConfig(_, _, name, _) => {
+                    format!("`{name}` is not valid")
+                }
                 other => other.to_string(),
             };
-            FatalError::usage(format!("librdkafka refuses the `properties`: {}", printable(&why)))
+            FatalError::usage(format!(
+                "librdkafka refuses the `properties`: {}",
+                printable(&why)
+            ))
         };
-        let Secured { config, tokens, trusted } = secure(config)?;
+        let Secured {
+            config,
+            tokens,
+            trusted,
+        } = secure(config)?;
         let (config, has_tokens) = (&config, tokens.is_some());
         let native_config = config.create_native_config().map_err(refused)?;
         let stats = Arc::<ConnectionStats>::default();
@@ -83,23 +92,42 @@ impl Client {
                 Arc::as_ptr(&stats).cast_mut().cast(),
             );
         }
-        let inner = rdkafka::client::Client::new(config, native_config, kind, OauthContext(tokens)).map_err(refused)?;
+        let inner = rdkafka::client::Client::new(config, native_config, kind, OauthContext(tokens))
+            .map_err(refused)?;
         if has_tokens {
             // SAFETY: the handle is live, and destroying a null error is allowed.
-            unsafe { sys::rd_kafka_error_destroy(sys::rd_kafka_sasl_background_callbacks_enable(inner.native_ptr())) }
+            unsafe {
+                sys::rd_kafka_error_destroy(sys::rd_kafka_sasl_background_callbacks_enable(
+                    inner.native_ptr(),
+                ))
+            }
         }
         // SAFETY: each call hands out a reference of our own to the queue.
         let queues = unsafe {
-            let main = || Owned::new(sys::rd_kafka_queue_get_main(inner.native_ptr()), sys::rd_kafka_queue_destroy);
+            let main = || {
+                Owned::new(
+                    sys::rd_kafka_queue_get_main(inner.native_ptr()),
+                    sys::rd_kafka_queue_destroy,
+                )
+            };
             // A producer has only the one.
             main().zip(
-                Owned::new(sys::rd_kafka_queue_get_consumer(inner.native_ptr()), sys::rd_kafka_queue_destroy)
-                    .or_else(main),
+                Owned::new(
+                    sys::rd_kafka_queue_get_consumer(inner.native_ptr()),
+                    sys::rd_kafka_queue_destroy,
+                )
+                .or_else(main),
             )
         };
-        let (main_queue, consumer_queue) = queues.ok_or_else(|| FatalError::failed("librdkafka gives no queue"))?;
+        let (main_queue, consumer_queue) =
+            queues.ok_or_else(|| FatalError::failed("librdkafka gives no queue"))?;
         Ok(Self {
-            handle: ManuallyDrop::new(ClientHandle { main_queue, consumer_queue, inner, stats }),
+            handle: ManuallyDrop::new(ClientHandle {
+                main_queue,
+                consumer_queue,
+                inner,
+                stats,
+            }),
             last_connection_error: Mutex::default(),
             delivery_error: Mutex::default(),
             shows_log: config.get("debug").is_some(),
@@ -132,8 +160,15 @@ impl Client {
                 (sys::RD_KAFKA_EVENT_DR, reported) => {
                     let mut delivery_error = self.delivery_error.lock();
                     // Records are purged because of another's error, which says more.
-                    let purges = [Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE, Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT];
-                    if reported.is_err() && delivery_error.as_ref().is_none_or(|first| purges.contains(&first.code)) {
+                    let purges = [
+                        Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE,
+                        Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT,
+                    ];
+                    if reported.is_err()
+                        && delivery_error
+                            .as_ref()
+                            .is_none_or(|first| purges.contains(&first.code))
+                    {
                         *delivery_error = reported.err();
                     }
                 }
@@ -142,7 +177,9 @@ impl Client {
                     let mut last_connection_error = self.last_connection_error.lock();
                     // The disconnect that follows a failed handshake says less.
                     if error.is_handshake_failure()
-                        || !last_connection_error.as_ref().is_some_and(Error::is_handshake_failure)
+                        || !last_connection_error
+                            .as_ref()
+                            .is_some_and(Error::is_handshake_failure)
                     {
                         *last_connection_error = Some(error);
                     }
@@ -157,9 +194,17 @@ impl Client {
         // SAFETY: the event is a live log event, and its texts are copied.
         let line = unsafe {
             sys::rd_kafka_event_log(event.get(), &mut facility, &mut line, &mut level);
-            printable(&format!("librdkafka {}: {}", string(facility), string(line)))
+            printable(&format!(
+                "librdkafka {}: {}",
+                string(facility),
+                string(line)
+            ))
         };
-        if self.shows_log { tracing::info!("{line}") } else { tracing::debug!("{line}") }
+        if self.shows_log {
+            tracing::info!("{line}")
+        } else {
+            tracing::debug!("{line}")
+        }
     }
 
     pub fn delivery_failure(&self) -> Option<Error> {
@@ -187,7 +232,11 @@ impl Client {
     /// The advertised addresses that were tried, and never with success.
     pub fn unreached_brokers(&self) -> Vec<String> {
         let reached = self.stats().reached.lock();
-        reached.iter().filter(|(_, is_reached)| !**is_reached).map(|(address, _)| printable(address)).collect()
+        reached
+            .iter()
+            .filter(|(_, is_reached)| !**is_reached)
+            .map(|(address, _)| printable(address))
+            .collect()
     }
 
     /// Has `send` make a request that answers on the given queue, and waits for the answer.
@@ -198,7 +247,12 @@ impl Client {
         send: impl FnOnce(*mut sys::rd_kafka_queue_t) -> Code,
     ) -> Result<KafkaEvent, Error> {
         // SAFETY: the handle is live, and the queue is ours to destroy.
-        let queue = unsafe { Owned::new(sys::rd_kafka_queue_new(self.get()), sys::rd_kafka_queue_destroy) };
+        let queue = unsafe {
+            Owned::new(
+                sys::rd_kafka_queue_new(self.get()),
+                sys::rd_kafka_queue_destroy,
+            )
+        };
         let queue = queue.ok_or_else(|| Error::of(Code::RD_KAFKA_RESP_ERR__FAIL))?;
         Error::check(send(queue.get()))?;
         let (deadline, mut refresh_at) = (Instant::now() + timeout, Instant::now() + REFRESH_AFTER);
@@ -209,7 +263,10 @@ impl Client {
                 *self.last_connection_error.lock() = None;
                 return Ok(answer);
             }
-            if let Some(error) = self.last_connection_error().filter(Error::is_handshake_failure) {
+            if let Some(error) = self
+                .last_connection_error()
+                .filter(Error::is_handshake_failure)
+            {
                 self.serve_events();
                 *self.last_connection_error.lock() = None;
                 return Err(error);
@@ -225,14 +282,19 @@ impl Client {
         }
     }
 
-    /// librdkafka sends a request to the controller or leader that it last heard of, and if that is dead, asks
-    /// nobody else for minutes. This has it find out who has those roles now.
+    /// librdkafka sends a request to the controller or leader that it last heard of, and if that is
+    /// dead, asks nobody else for minutes. This has it find out who has those roles now.
     pub fn refresh_brokers(&self) {
         let mut metadata = std::ptr::null();
         // SAFETY: the handle is live, and the answer is ours to destroy.
         unsafe {
-            let asked =
-                sys::rd_kafka_metadata(self.get(), 0, std::ptr::null_mut(), &mut metadata, millis(REFRESH_AFTER));
+            let asked = sys::rd_kafka_metadata(
+                self.get(),
+                0,
+                std::ptr::null_mut(),
+                &mut metadata,
+                millis(REFRESH_AFTER),
+            );
             if Error::check(asked).is_ok() {
                 sys::rd_kafka_metadata_destroy(metadata);
             }

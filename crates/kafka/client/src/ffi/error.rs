@@ -20,11 +20,18 @@ pub struct Error {
 impl Error {
     pub fn of(code: Code) -> Self {
         // SAFETY: returns a static or thread-local C string.
-        Self { code, text: unsafe { string(sys::rd_kafka_err2str(code)) } }
+        Self {
+            code,
+            text: unsafe { string(sys::rd_kafka_err2str(code)) },
+        }
     }
 
     pub fn check(code: Code) -> Result<(), Self> {
-        if code == Code::RD_KAFKA_RESP_ERR_NO_ERROR { Ok(()) } else { Err(Self::of(code)) }
+        if code == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+            Ok(())
+        } else {
+            Err(Self::of(code))
+        }
     }
 
     /// For TLS, librdkafka passes on OpenSSL's text and no code that tells these apart.
@@ -32,10 +39,19 @@ impl Error {
         let says = |words: &[&str]| words.iter().any(|word| self.text.contains(word));
         if self.code == Code::RD_KAFKA_RESP_ERR__AUTHENTICATION {
             // A token endpoint that is down is an outage like any other.
-            if says(&[NO_ANSWER]) { None } else { Some(HandshakeFailure::Authentication) }
+            if says(&[NO_ANSWER]) {
+                None
+            } else {
+                Some(HandshakeFailure::Authentication)
+            }
         } else if says(&["certificate verify failed"]) {
             Some(HandshakeFailure::BrokerCertificate)
-        } else if says(&["certificate required", "bad certificate", "certificate unknown", "unknown ca"]) {
+        } else if says(&[
+            "certificate required",
+            "bad certificate",
+            "certificate unknown",
+            "unknown ca",
+        ]) {
             Some(HandshakeFailure::ClientCertificate)
         } else {
             None

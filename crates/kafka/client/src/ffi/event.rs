@@ -1,4 +1,5 @@
-//! librdkafka's queues and their events. Responses, rebalances and delivery reports arrive this way.
+//! librdkafka's queues and their events. Responses, rebalances and delivery reports arrive this
+//! way.
 
 use std::ffi::c_int;
 use std::time::Duration;
@@ -13,8 +14,13 @@ pub(super) struct KafkaEvent(Owned<sys::rd_kafka_event_t>);
 impl KafkaEvent {
     pub fn next(queue: &Queue, wait: Duration) -> Option<Self> {
         // SAFETY: the queue is live, and the event is ours to destroy.
-        unsafe { Owned::new(sys::rd_kafka_queue_poll(queue.get(), millis(wait)), sys::rd_kafka_event_destroy) }
-            .map(Self)
+        unsafe {
+            Owned::new(
+                sys::rd_kafka_queue_poll(queue.get(), millis(wait)),
+                sys::rd_kafka_event_destroy,
+            )
+        }
+        .map(Self)
     }
 
     pub fn get(&self) -> *mut sys::rd_kafka_event_t {

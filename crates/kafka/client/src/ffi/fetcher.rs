@@ -1,4 +1,5 @@
-//! Fetches one fixed assignment. It never seeks, pauses or rebalances, so no stale record can reach its queue.
+//! Fetches one fixed assignment. It never seeks, pauses or rebalances, so no stale record can reach
+//! its queue.
 
 use std::ffi::{CStr, CString};
 use std::sync::atomic::Ordering;
@@ -56,23 +57,31 @@ impl Fetcher {
         let client = Client::new(config)?;
         // SAFETY: the handle and the list are live.
         Error::check(unsafe { sys::rd_kafka_assign(client.get(), new_list(starts).get()) })
-            .map_err(|error| FatalError::failed(format!("cannot start fetching: {}", error.text)))?;
+            .map_err(|error| {
+                FatalError::failed(format!("cannot start fetching: {}", error.text))
+            })?;
         let partitions = starts.iter().map(|start| start.partition.clone()).collect();
         Ok(Self {
             held: Vec::with_capacity(MESSAGES_PER_CALL),
             next: 0,
             partitions,
-            last: CachedSlot { topic: std::ptr::null_mut(), partition: -1, slot: None },
+            last: CachedSlot {
+                topic: std::ptr::null_mut(),
+                partition: -1,
+                slot: None,
+            },
             client,
         })
     }
 
-    /// Takes messages off the queue if none are held, waiting for the first. Returns whether any are held.
+    /// Takes messages off the queue if none are held, waiting for the first. Returns whether any
+    /// are held.
     pub fn refill(&mut self, wait: Duration) -> bool {
         if self.next == self.held.len() {
             self.held.clear();
             self.next = 0;
-            // The call waits until it has all that was asked for, so it is asked for one when it may wait.
+            // The call waits until it has all that was asked for, so it is asked for one when it
+            // may wait.
             self.take(MESSAGES_PER_CALL, Duration::ZERO);
             if self.held.is_empty() && !wait.is_zero() {
                 self.take(1, wait);
@@ -99,17 +108,25 @@ impl Fetcher {
     pub fn with_next<T>(&mut self, take: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
         let pointer = *self.held.get(self.next)?;
         self.next += 1;
-        // SAFETY: the message is live until it is destroyed below, and `take` cannot keep a reference to it.
+        // SAFETY: the message is live until it is destroyed below, and `take` cannot keep a
+        // reference to it.
         unsafe {
             let raw = &*pointer;
             let taken = take(match (raw.err, self.slot_of(raw)) {
-                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, Some(slot)) => Fetched::Record(FetchedRecord { slot, raw }),
-                (Code::RD_KAFKA_RESP_ERR__PARTITION_EOF, Some(slot)) => Fetched::End { slot, offset: raw.offset },
+                (Code::RD_KAFKA_RESP_ERR_NO_ERROR, Some(slot)) => {
+                    Fetched::Record(FetchedRecord { slot, raw })
+                }
+                (Code::RD_KAFKA_RESP_ERR__PARTITION_EOF, Some(slot)) => Fetched::End {
+                    slot,
+                    offset: raw.offset,
+                },
                 (code, slot) => Fetched::Error {
                     slot,
                     error: Error {
                         code,
-                        text: offtake_core::text::printable(&string(sys::rd_kafka_message_errstr(raw))),
+                        text: offtake_core::text::printable(&string(sys::rd_kafka_message_errstr(
+                            raw,
+                        ))),
                     },
                 },
             });
@@ -122,8 +139,8 @@ impl Fetcher {
     fn slot_of(&mut self, message: &sys::rd_kafka_message_t) -> Option<u32> {
         if (message.rkt, message.partition) != (self.last.topic, self.last.partition) {
             // SAFETY: a live message keeps its topic alive.
-            let topic =
-                (!message.rkt.is_null()).then(|| unsafe { CStr::from_ptr(sys::rd_kafka_topic_name(message.rkt)) })?;
+            let topic = (!message.rkt.is_null())
+                .then(|| unsafe { CStr::from_ptr(sys::rd_kafka_topic_name(message.rkt)) })?;
             let slot = self.partitions.binary_search_by(|known| {
                 (known.topic.as_bytes(), known.number).cmp(&(topic.to_bytes(), message.partition))
             });
@@ -136,7 +153,8 @@ impl Fetcher {
         self.last.slot
     }
 
-    /// A leader epoch whose log reached `offset`. librdkafka hides transaction markers, but its position passes them.
+    /// A leader epoch whose log reached `offset`. librdkafka hides transaction markers, but its
+    /// position passes them.
     pub fn epoch_reaching(&self, slot: u32, offset: i64) -> i32 {
         let list = new_list(&[PartitionEntry::at(&self.partitions[slot as usize], -1)]);
         // SAFETY: the handle and the list are live.
@@ -144,16 +162,23 @@ impl Fetcher {
             sys::rd_kafka_position(self.client.get(), list.get());
             read_list(list.get())
         };
-        positions.first().filter(|at| at.offset >= offset).map_or(NO_EPOCH, |at| at.leader_epoch)
+        positions
+            .first()
+            .filter(|at| at.offset >= offset)
+            .map_or(NO_EPOCH, |at| at.leader_epoch)
     }
 
     pub fn serve_events(&self) {
         self.client.serve_events();
     }
 
-    /// How many metadata responses have arrived. Only after one can a topic's name come to mean another topic.
+    /// How many metadata responses have arrived. Only after one can a topic's name come to mean
+    /// another topic.
     pub fn metadata_responses(&self) -> u64 {
-        self.client.stats().metadata_responses.load(Ordering::SeqCst)
+        self.client
+            .stats()
+            .metadata_responses
+            .load(Ordering::SeqCst)
     }
 
     /// The bytes of all fetch responses, as they were on the wire.
@@ -213,8 +238,16 @@ impl FetchedRecord<'_> {
                 offset: message.offset,
                 timestamp_ms: sys::rd_kafka_message_timestamp(message, std::ptr::null_mut()),
             };
-            batch.push(meta, slice(message.key.cast(), message.key_len), slice(message.payload.cast(), message.len));
-            for index in 0..if headers.is_null() { 0 } else { sys::rd_kafka_header_cnt(headers) } {
+            batch.push(
+                meta,
+                slice(message.key.cast(), message.key_len),
+                slice(message.payload.cast(), message.len),
+            );
+            for index in 0..if headers.is_null() {
+                0
+            } else {
+                sys::rd_kafka_header_cnt(headers)
+            } {
                 let (mut name, mut value, mut size) = (std::ptr::null(), std::ptr::null(), 0);
                 if sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut size)
                     == Code::RD_KAFKA_RESP_ERR_NO_ERROR

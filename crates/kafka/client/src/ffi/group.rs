@@ -28,7 +28,10 @@ impl Client {
 
     pub fn subscribe(&self, topics: &[String]) -> Result<(), Error> {
         let list = new_list(
-            &topics.iter().map(|topic| PartitionEntry::at(&Partition::new(topic, -1), -1)).collect::<Vec<_>>(),
+            &topics
+                .iter()
+                .map(|topic| PartitionEntry::at(&Partition::new(topic, -1), -1))
+                .collect::<Vec<_>>(),
         );
         // SAFETY: the handle and the list are live.
         Error::check(unsafe {
@@ -56,11 +59,13 @@ impl Client {
             )
         };
         let partitions = listed.into_iter().map(|listed| listed.partition).collect();
-        Some(if error.code == Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            GroupEvent::Assigned(partitions)
-        } else {
-            GroupEvent::Revoked { partitions, lost }
-        })
+        Some(
+            if error.code == Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+                GroupEvent::Assigned(partitions)
+            } else {
+                GroupEvent::Revoked { partitions, lost }
+            },
+        )
     }
 
     /// Whether a rebalance changes only the partitions that it names.
@@ -78,11 +83,24 @@ impl Client {
         self.inner().fatal_error().map(|(_, why)| why)
     }
 
-    pub fn committed(&self, partitions: &[Partition], timeout: Duration) -> Result<Vec<PartitionEntry>, Error> {
-        let list = new_list(&partitions.iter().map(|partition| PartitionEntry::at(partition, -1)).collect::<Vec<_>>());
+    pub fn committed(
+        &self,
+        partitions: &[Partition],
+        timeout: Duration,
+    ) -> Result<Vec<PartitionEntry>, Error> {
+        let list = new_list(
+            &partitions
+                .iter()
+                .map(|partition| PartitionEntry::at(partition, -1))
+                .collect::<Vec<_>>(),
+        );
         // SAFETY: the handle and the list are live.
         unsafe {
-            Error::check(sys::rd_kafka_committed(self.get(), list.get(), millis(timeout)))?;
+            Error::check(sys::rd_kafka_committed(
+                self.get(),
+                list.get(),
+                millis(timeout),
+            ))?;
             Ok(read_list(list.get()))
         }
     }
@@ -93,7 +111,13 @@ impl Client {
         unsafe {
             // A stop does not cut this short, since the last commit of a clean exit comes after it.
             let answer = self.request(timeout, &Stop::default(), |queue| {
-                sys::rd_kafka_commit_queue(self.get(), list.get(), queue, None, std::ptr::null_mut())
+                sys::rd_kafka_commit_queue(
+                    self.get(),
+                    list.get(),
+                    queue,
+                    None,
+                    std::ptr::null_mut(),
+                )
             })?;
             read_list(sys::rd_kafka_event_topic_partition_list(answer.get()))
                 .iter()

@@ -32,48 +32,106 @@ impl Client {
     pub fn group_names(&self, timeout: Duration, stop: &Stop) -> Result<Vec<String>, Error> {
         // SAFETY: all that is read belongs to `answer`.
         unsafe {
-            let answer =
-                self.admin_request(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, stop, |options, queue| {
-                    sys::rd_kafka_ListConsumerGroups(self.get(), options, queue)
-                })?;
-            let (result, mut count) = (sys::rd_kafka_event_ListConsumerGroups_result(answer.get()), 0);
+            let answer = self.admin_request(
+                RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS,
+                timeout,
+                stop,
+                |options, queue| sys::rd_kafka_ListConsumerGroups(self.get(), options, queue),
+            )?;
+            let (result, mut count) = (
+                sys::rd_kafka_event_ListConsumerGroups_result(answer.get()),
+                0,
+            );
             let groups = sys::rd_kafka_ListConsumerGroups_result_valid(result, &mut count);
             let name = |&group| string(sys::rd_kafka_ConsumerGroupListing_group_id(group));
-            Ok(slice(groups, count).unwrap_or_default().iter().map(name).collect())
+            Ok(slice(groups, count)
+                .unwrap_or_default()
+                .iter()
+                .map(name)
+                .collect())
         }
     }
 
-    pub fn offsets_of_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<Vec<PartitionEntry>, Error> {
-        // SAFETY: the query copies the name, and the request the query. All that is read belongs to `answer`.
+    pub fn offsets_of_group(
+        &self,
+        group: &str,
+        timeout: Duration,
+        stop: &Stop,
+    ) -> Result<Vec<PartitionEntry>, Error> {
+        // SAFETY: the query copies the name, and the request the query. All that is read belongs to
+        // `answer`.
         unsafe {
-            let query = sys::rd_kafka_ListConsumerGroupOffsets_new(c_name(group)?.as_ptr(), std::ptr::null());
-            let Some(query) = Owned::new(query, sys::rd_kafka_ListConsumerGroupOffsets_destroy) else {
+            let query = sys::rd_kafka_ListConsumerGroupOffsets_new(
+                c_name(group)?.as_ptr(),
+                std::ptr::null(),
+            );
+            let Some(query) = Owned::new(query, sys::rd_kafka_ListConsumerGroupOffsets_destroy)
+            else {
                 return Ok(Vec::new());
             };
-            let answer =
-                self.admin_request(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, timeout, stop, |options, queue| {
-                    sys::rd_kafka_ListConsumerGroupOffsets(self.get(), &mut query.get(), 1, options, queue)
-                })?;
-            let (result, mut count) = (sys::rd_kafka_event_ListConsumerGroupOffsets_result(answer.get()), 0);
+            let answer = self.admin_request(
+                RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS,
+                timeout,
+                stop,
+                |options, queue| {
+                    sys::rd_kafka_ListConsumerGroupOffsets(
+                        self.get(),
+                        &mut query.get(),
+                        1,
+                        options,
+                        queue,
+                    )
+                },
+            )?;
+            let (result, mut count) = (
+                sys::rd_kafka_event_ListConsumerGroupOffsets_result(answer.get()),
+                0,
+            );
             let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
-            let Some(&found) = slice(groups, count).unwrap_or_default().first() else { return Ok(Vec::new()) };
+            let Some(&found) = slice(groups, count).unwrap_or_default().first() else {
+                return Ok(Vec::new());
+            };
             check_borrowed(sys::rd_kafka_group_result_error(found))?;
             Ok(read_list(sys::rd_kafka_group_result_partitions(found)))
         }
     }
 
-    pub fn describe_group(&self, group: &str, timeout: Duration, stop: &Stop) -> Result<GroupDescription, Error> {
+    pub fn describe_group(
+        &self,
+        group: &str,
+        timeout: Duration,
+        stop: &Stop,
+    ) -> Result<GroupDescription, Error> {
         let name = c_name(group)?;
         // SAFETY: the request copies the name. All that is read belongs to `answer`.
         unsafe {
-            let answer =
-                self.admin_request(RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, timeout, stop, |options, queue| {
-                    // librdkafka aborts if it finds the coordinator just after its own timeout, so ours comes first.
-                    sys::rd_kafka_AdminOptions_set_request_timeout(options, 60_000, [0; 64].as_mut_ptr(), 64);
+            let answer = self.admin_request(
+                RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS,
+                timeout,
+                stop,
+                |options, queue| {
+                    // librdkafka aborts if it finds the coordinator just after its own timeout, so
+                    // ours comes first.
+                    sys::rd_kafka_AdminOptions_set_request_timeout(
+                        options,
+                        60_000,
+                        [0; 64].as_mut_ptr(),
+                        64,
+                    );
                     sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
-                    sys::rd_kafka_DescribeConsumerGroups(self.get(), &mut name.as_ptr(), 1, options, queue)
-                })?;
-            let (result, mut count) = (sys::rd_kafka_event_DescribeConsumerGroups_result(answer.get()), 0);
+                    sys::rd_kafka_DescribeConsumerGroups(
+                        self.get(),
+                        &mut name.as_ptr(),
+                        1,
+                        options,
+                        queue,
+                    )
+                },
+            )?;
+            let (result, mut count) = (
+                sys::rd_kafka_event_DescribeConsumerGroups_result(answer.get()),
+                0,
+            );
             let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
             let Some(&found) = slice(groups, count).unwrap_or_default().first() else {
                 return Ok(GroupDescription::default());
@@ -81,16 +139,22 @@ impl Client {
             check_borrowed(sys::rd_kafka_ConsumerGroupDescription_error(found))?;
             let member = |index| {
                 let member = sys::rd_kafka_ConsumerGroupDescription_member(found, index);
-                let assigned =
-                    sys::rd_kafka_MemberAssignment_partitions(sys::rd_kafka_MemberDescription_assignment(member));
+                let assigned = sys::rd_kafka_MemberAssignment_partitions(
+                    sys::rd_kafka_MemberDescription_assignment(member),
+                );
                 MemberDescription {
                     client_id: string(sys::rd_kafka_MemberDescription_client_id(member)),
                     host: string(sys::rd_kafka_MemberDescription_host(member)),
-                    topics: read_list(assigned).into_iter().map(|listed| listed.partition.topic).collect(),
+                    topics: read_list(assigned)
+                        .into_iter()
+                        .map(|listed| listed.partition.topic)
+                        .collect(),
                 }
             };
             Ok(GroupDescription {
-                members: (0..sys::rd_kafka_ConsumerGroupDescription_member_count(found)).map(member).collect(),
+                members: (0..sys::rd_kafka_ConsumerGroupDescription_member_count(found))
+                    .map(member)
+                    .collect(),
                 allowed: AuthorizedOperations::read(
                     sys::rd_kafka_ConsumerGroupDescription_authorized_operations(found, &mut count),
                     count,

@@ -1,4 +1,5 @@
-//! Watches a client's connections and responses from inside librdkafka, which has no call that reports them.
+//! Watches a client's connections and responses from inside librdkafka, which has no call that
+//! reports them.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
@@ -15,7 +16,8 @@ const METADATA_API: i16 = 3;
 pub(super) struct ConnectionStats {
     pub fetched_bytes: AtomicU64,
     pub metadata_responses: AtomicU64,
-    /// The addresses that the cluster has named, each with whether a connection to it was ever made.
+    /// The addresses that the cluster has named, each with whether a connection to it was ever
+    /// made.
     pub reached: Mutex<BTreeMap<String, bool>>,
 }
 
@@ -29,8 +31,18 @@ pub(super) unsafe extern "C" fn on_new(
     _: usize,
 ) -> Code {
     unsafe {
-        sys::rd_kafka_interceptor_add_on_broker_state_change(client, c"offtake".as_ptr(), Some(on_state), stats);
-        sys::rd_kafka_interceptor_add_on_response_received(client, c"offtake".as_ptr(), Some(on_response), stats)
+        sys::rd_kafka_interceptor_add_on_broker_state_change(
+            client,
+            c"offtake".as_ptr(),
+            Some(on_state),
+            stats,
+        );
+        sys::rd_kafka_interceptor_add_on_response_received(
+            client,
+            c"offtake".as_ptr(),
+            Some(on_response),
+            stats,
+        )
     }
 }
 
@@ -44,7 +56,13 @@ unsafe extern "C" fn on_state(
     stats: *mut c_void,
 ) -> Code {
     // SAFETY: promised to `on_new`. The texts are C strings.
-    let (stats, host, state) = unsafe { (&*stats.cast::<ConnectionStats>(), string(host), string(state)) };
+    let (stats, host, state) = unsafe {
+        (
+            &*stats.cast::<ConnectionStats>(),
+            string(host),
+            string(state),
+        )
+    };
     // Only a broker that the cluster has named has an id.
     if broker_id >= 0 && !["INIT", "DOWN"].contains(&state.as_str()) {
         let mut reached = stats.reached.lock();
@@ -69,7 +87,9 @@ unsafe extern "C" fn on_response(
     // SAFETY: promised to `on_new`.
     let stats = unsafe { &*stats.cast::<ConnectionStats>() };
     match api {
-        FETCH_API => stats.fetched_bytes.fetch_add(size as u64, Ordering::Relaxed),
+        FETCH_API => stats
+            .fetched_bytes
+            .fetch_add(size as u64, Ordering::Relaxed),
         METADATA_API => stats.metadata_responses.fetch_add(1, Ordering::SeqCst),
         _ => 0,
     };

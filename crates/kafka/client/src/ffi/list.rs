@@ -35,7 +35,9 @@ impl PartitionEntry {
                 partition: Partition::new(string(element.topic), element.partition),
                 offset: element.offset,
                 leader_epoch: sys::rd_kafka_topic_partition_get_leader_epoch(element),
-                metadata: slice(element.metadata.cast::<u8>(), element.metadata_size).unwrap_or_default().to_vec(),
+                metadata: slice(element.metadata.cast::<u8>(), element.metadata_size)
+                    .unwrap_or_default()
+                    .to_vec(),
                 error: element.err,
             }
         }
@@ -48,12 +50,17 @@ pub(super) fn new_list(entries: &[PartitionEntry]) -> Owned<sys::rd_kafka_topic_
         let list = sys::rd_kafka_topic_partition_list_new(entries.len() as i32);
         for entry in entries {
             let topic = CString::new(entry.partition.topic.as_str()).unwrap_or_default();
-            let element = sys::rd_kafka_topic_partition_list_add(list, topic.as_ptr(), entry.partition.number);
+            let element = sys::rd_kafka_topic_partition_list_add(
+                list,
+                topic.as_ptr(),
+                entry.partition.number,
+            );
             (*element).offset = entry.offset;
             sys::rd_kafka_topic_partition_set_leader_epoch(element, entry.leader_epoch);
             if !entry.metadata.is_empty() {
                 let copy = sys::rd_kafka_mem_malloc(std::ptr::null_mut(), entry.metadata.len());
-                copy.cast::<u8>().copy_from_nonoverlapping(entry.metadata.as_ptr(), entry.metadata.len());
+                copy.cast::<u8>()
+                    .copy_from_nonoverlapping(entry.metadata.as_ptr(), entry.metadata.len());
                 (*element).metadata = copy;
                 (*element).metadata_size = entry.metadata.len();
             }
@@ -65,9 +72,17 @@ pub(super) fn new_list(entries: &[PartitionEntry]) -> Owned<sys::rd_kafka_topic_
 
 /// # Safety
 /// `list` is null or live.
-pub(super) unsafe fn read_list(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<PartitionEntry> {
+pub(super) unsafe fn read_list(
+    list: *const sys::rd_kafka_topic_partition_list_t,
+) -> Vec<PartitionEntry> {
     unsafe {
-        let elements = list.as_ref().and_then(|list| slice(list.elems, list.cnt as usize));
-        elements.unwrap_or_default().iter().map(|element| PartitionEntry::read(element)).collect()
+        let elements = list
+            .as_ref()
+            .and_then(|list| slice(list.elems, list.cnt as usize));
+        elements
+            .unwrap_or_default()
+            .iter()
+            .map(|element| PartitionEntry::read(element))
+            .collect()
     }
 }

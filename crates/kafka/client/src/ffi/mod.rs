@@ -65,7 +65,13 @@ unsafe impl Sync for Owned<sys::rd_kafka_consumer_group_metadata_t> {}
 /// # Safety
 /// `pointer` is null or a C string.
 unsafe fn string(pointer: *const c_char) -> String {
-    if pointer.is_null() { String::new() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned() }
+    if pointer.is_null() {
+        String::new()
+    } else {
+        unsafe { CStr::from_ptr(pointer) }
+            .to_string_lossy()
+            .into_owned()
+    }
 }
 
 /// # Safety
@@ -75,7 +81,11 @@ unsafe fn slice<'a, T>(pointer: *const T, length: usize) -> Option<&'a [T]> {
 }
 
 fn millis(duration: std::time::Duration) -> i32 {
-    duration.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)
+    duration
+        .as_micros()
+        .div_ceil(1000)
+        .try_into()
+        .unwrap_or(i32::MAX)
 }
 
 /// The names of librdkafka's global properties, for "did you mean".
@@ -91,12 +101,19 @@ pub fn property_names() -> Vec<String> {
         "group.id",
         "group.instance.id",
     ];
-    let Ok(config) = rdkafka::ClientConfig::new().create_native_config() else { return Vec::new() };
+    let Ok(config) = rdkafka::ClientConfig::new().create_native_config() else {
+        return Vec::new();
+    };
     let mut count = 0;
-    // SAFETY: the dump holds `count` C strings, names and values by turns, and is read before it is freed.
+    // SAFETY: the dump holds `count` C strings, names and values by turns, and is read before it is
+    // freed.
     unsafe {
         let dump = sys::rd_kafka_conf_dump(config.ptr(), &mut count);
-        let names = slice(dump, count).unwrap_or_default().iter().step_by(2).map(|&name| string(name));
+        let names = slice(dump, count)
+            .unwrap_or_default()
+            .iter()
+            .step_by(2)
+            .map(|&name| string(name));
         let names = names.chain(UNSET.map(str::to_owned)).collect();
         sys::rd_kafka_conf_dump_free(dump, count);
         names

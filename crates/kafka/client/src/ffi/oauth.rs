@@ -25,11 +25,20 @@ fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "")).unwrap_or_default()
 }
 
-unsafe extern "C" fn on_refresh(client: *mut sys::rd_kafka_t, _: *const c_char, context: *mut c_void) {
+unsafe extern "C" fn on_refresh(
+    client: *mut sys::rd_kafka_t,
+    _: *const c_char,
+    context: *mut c_void,
+) {
     // SAFETY: rdkafka keeps the context until the handle and its threads are gone.
     unsafe {
-        let OauthContext(Some(source)) = &*context.cast::<OauthContext>() else { return };
-        if let Err(why) = source.token().and_then(|token| set_token(client, &token, &source.extensions)) {
+        let OauthContext(Some(source)) = &*context.cast::<OauthContext>() else {
+            return;
+        };
+        if let Err(why) = source
+            .token()
+            .and_then(|token| set_token(client, &token, &source.extensions))
+        {
             sys::rd_kafka_oauthbearer_set_token_failure(client, c_text(&why).as_ptr());
         }
     }
@@ -42,7 +51,10 @@ unsafe fn set_token(
     token: &AccessToken,
     extensions: &[(String, String)],
 ) -> Result<(), String> {
-    let extensions: Vec<_> = extensions.iter().flat_map(|(name, value)| [c_text(name), c_text(value)]).collect();
+    let extensions: Vec<_> = extensions
+        .iter()
+        .flat_map(|(name, value)| [c_text(name), c_text(value)])
+        .collect();
     let mut pointers: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
     let mut why = [0; 256];
     unsafe {

@@ -35,11 +35,15 @@ pub struct TransactionError {
 /// `error` is null, or is the caller's to destroy.
 unsafe fn check(error: *mut sys::rd_kafka_error_t) -> Result<(), TransactionError> {
     unsafe {
-        let Some(error) = Owned::new(error, sys::rd_kafka_error_destroy) else { return Ok(()) };
+        let Some(error) = Owned::new(error, sys::rd_kafka_error_destroy) else {
+            return Ok(());
+        };
         Err(TransactionError {
             error: Error {
                 code: sys::rd_kafka_error_code(error.get()),
-                text: offtake_core::text::printable(&string(sys::rd_kafka_error_string(error.get()))),
+                text: offtake_core::text::printable(&string(sys::rd_kafka_error_string(
+                    error.get(),
+                ))),
             },
             is_retriable: sys::rd_kafka_error_is_retriable(error.get()) != 0,
             needs_abort: sys::rd_kafka_error_txn_requires_abort(error.get()) != 0,
@@ -56,7 +60,14 @@ pub fn hash_partition(partitioner: Partitioner, key: &[u8], count: i32) -> i32 {
     };
     // SAFETY: these three read only the key.
     unsafe {
-        hash(std::ptr::null(), key.as_ptr().cast(), key.len(), count.max(1), std::ptr::null_mut(), std::ptr::null_mut())
+        hash(
+            std::ptr::null(),
+            key.as_ptr().cast(),
+            key.len(),
+            count.max(1),
+            std::ptr::null_mut(),
+            std::ptr::null_mut(),
+        )
     }
 }
 
@@ -68,18 +79,25 @@ impl Client {
     ) -> Result<(), Error> {
         use sys::rd_kafka_vtype_t::*;
         use sys::rd_kafka_vu_s__bindgen_ty_1 as Argument;
-        let pointer = |bytes: Option<&[u8]>| bytes.map_or(std::ptr::null(), <[u8]>::as_ptr).cast::<c_void>();
+        let pointer = |bytes: Option<&[u8]>| {
+            bytes
+                .map_or(std::ptr::null(), <[u8]>::as_ptr)
+                .cast::<c_void>()
+        };
         let memory = |bytes: Option<&[u8]>| Argument {
             mem: sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
                 ptr: pointer(bytes).cast_mut(),
                 size: bytes.map_or(0, <[u8]>::len),
             },
         };
-        // SAFETY: all bytes are copied during the call. It takes the headers over only if it succeeds.
+        // SAFETY: all bytes are copied during the call. It takes the headers over only if it
+        // succeeds.
         unsafe {
             let mut headers = None;
             for (name, value) in record.headers {
-                headers = headers.or_else(|| Owned::new(sys::rd_kafka_headers_new(4), sys::rd_kafka_headers_destroy));
+                headers = headers.or_else(|| {
+                    Owned::new(sys::rd_kafka_headers_new(4), sys::rd_kafka_headers_destroy)
+                });
                 if let Some(headers) = &headers {
                     sys::rd_kafka_header_add(
                         headers.get(),
@@ -92,15 +110,32 @@ impl Client {
             }
             let tagged = |vtype, u| sys::rd_kafka_vu_t { vtype, u };
             let arguments = [
-                tagged(RD_KAFKA_VTYPE_TOPIC, Argument { cstr: record.topic.as_ptr() }),
-                tagged(RD_KAFKA_VTYPE_PARTITION, Argument { i32_: record.partition }),
+                tagged(
+                    RD_KAFKA_VTYPE_TOPIC,
+                    Argument {
+                        cstr: record.topic.as_ptr(),
+                    },
+                ),
+                tagged(
+                    RD_KAFKA_VTYPE_PARTITION,
+                    Argument {
+                        i32_: record.partition,
+                    },
+                ),
                 tagged(RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: COPY_PAYLOAD }),
                 tagged(RD_KAFKA_VTYPE_KEY, memory(record.key)),
                 tagged(RD_KAFKA_VTYPE_VALUE, memory(record.value)),
-                tagged(RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: record.timestamp_ms.max(0) }),
+                tagged(
+                    RD_KAFKA_VTYPE_TIMESTAMP,
+                    Argument {
+                        i64_: record.timestamp_ms.max(0),
+                    },
+                ),
                 tagged(
                     RD_KAFKA_VTYPE_HEADERS,
-                    Argument { headers: headers.as_ref().map_or(std::ptr::null_mut(), Owned::get) },
+                    Argument {
+                        headers: headers.as_ref().map_or(std::ptr::null_mut(), Owned::get),
+                    },
                 ),
             ];
             check(sys::rd_kafka_produceva(
@@ -117,7 +152,8 @@ impl Client {
     /// Returns whether every queued record has been acknowledged or has failed.
     pub fn flush(&self, wait: Duration) -> bool {
         // SAFETY: the handle is live.
-        let is_done = unsafe { sys::rd_kafka_flush(self.get(), millis(wait)) } == Code::RD_KAFKA_RESP_ERR_NO_ERROR;
+        let is_done = unsafe { sys::rd_kafka_flush(self.get(), millis(wait)) }
+            == Code::RD_KAFKA_RESP_ERR_NO_ERROR;
         self.serve_events();
         is_done
     }
@@ -126,7 +162,10 @@ impl Client {
     pub fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {
         // SAFETY: the handle is live, and the metadata is ours to destroy.
         unsafe {
-            Owned::new(sys::rd_kafka_consumer_group_metadata(self.get()), sys::rd_kafka_consumer_group_metadata_destroy)
+            Owned::new(
+                sys::rd_kafka_consumer_group_metadata(self.get()),
+                sys::rd_kafka_consumer_group_metadata_destroy,
+            )
         }
         .map(ConsumerGroupMetadata)
     }
@@ -157,7 +196,12 @@ impl Client {
     }
 
     pub fn commit_transaction(&self, timeout: Duration) -> Result<(), TransactionError> {
-        unsafe { check(sys::rd_kafka_commit_transaction(self.get(), millis(timeout))) }
+        unsafe {
+            check(sys::rd_kafka_commit_transaction(
+                self.get(),
+                millis(timeout),
+            ))
+        }
     }
 
     pub fn abort_transaction(&self, timeout: Duration) -> Result<(), TransactionError> {

@@ -1,4 +1,5 @@
-//! A member's side of a rebalance. It takes the bare handle, since a client that is being dropped needs it too.
+//! A member's side of a rebalance. It takes the bare handle, since a client that is being dropped
+//! needs it too.
 
 use std::time::Duration;
 
@@ -25,9 +26,9 @@ pub(super) fn acknowledge(client: *mut sys::rd_kafka_t, rebalance: Rebalance) {
             (true, Rebalance::Assign) => {
                 sys::rd_kafka_error_destroy(sys::rd_kafka_incremental_assign(client, nothing.get()))
             }
-            (true, Rebalance::Revoke) => {
-                sys::rd_kafka_error_destroy(sys::rd_kafka_incremental_unassign(client, nothing.get()))
-            }
+            (true, Rebalance::Revoke) => sys::rd_kafka_error_destroy(
+                sys::rd_kafka_incremental_unassign(client, nothing.get()),
+            ),
             (false, Rebalance::Assign) => drop(sys::rd_kafka_assign(client, nothing.get())),
             (false, Rebalance::Revoke) => drop(sys::rd_kafka_assign(client, std::ptr::null())),
         }
@@ -43,9 +44,17 @@ pub(super) fn leave(client: *mut sys::rd_kafka_t, queue: &Queue) {
             if let Some(event) = KafkaEvent::next(queue, Duration::from_millis(10))
                 .filter(|event| event.kind() == sys::RD_KAFKA_EVENT_REBALANCE)
             {
-                let is_assign =
-                    event.error().is_err_and(|error| error.code == Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS);
-                acknowledge(client, if is_assign { Rebalance::Assign } else { Rebalance::Revoke });
+                let is_assign = event
+                    .error()
+                    .is_err_and(|error| error.code == Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS);
+                acknowledge(
+                    client,
+                    if is_assign {
+                        Rebalance::Assign
+                    } else {
+                        Rebalance::Revoke
+                    },
+                );
             }
         }
         sys::rd_kafka_error_destroy(error);

@@ -1,4 +1,5 @@
-//! Completes a client's configuration with what librdkafka cannot find by itself: OAuth tokens and trusted authorities.
+//! Completes a client's configuration with what librdkafka cannot find by itself: OAuth tokens and
+//! trusted authorities.
 
 use std::path::PathBuf;
 
@@ -17,9 +18,15 @@ pub(crate) struct Secured {
 
 /// The OpenSSL that is built in would look for them where no system keeps them.
 fn system_authorities() -> Option<PathBuf> {
-    let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .map(PathBuf::from);
     let probed = openssl_probe::probe();
-    named.chain(probed.cert_file).chain(probed.cert_dir).find(|path| path.exists())
+    named
+        .chain(probed.cert_file)
+        .chain(probed.cert_dir)
+        .find(|path| path.exists())
 }
 
 pub(crate) fn secure(config: &ClientConfig) -> Result<Secured, FatalError> {
@@ -29,16 +36,27 @@ pub(crate) fn secure(config: &ClientConfig) -> Result<Secured, FatalError> {
         _ if !protocol(&config).ends_with("ssl") => None,
         (Some(path), _) if path != "probe" => Some(path.to_owned()),
         (_, Some(_)) => Some("`ssl.ca.pem` or the trust store".to_owned()),
-        _ => Some(match system_authorities().map(|path| path.display().to_string()) {
-            Some(path) => {
-                config.set("ssl.ca.location", &path);
-                format!("the system's store, {path}")
-            }
-            None => {
-                let tried: Vec<_> = openssl_probe::candidate_cert_dirs().map(|path| path.to_string_lossy()).collect();
-                format!("no store, since none is at SSL_CERT_FILE, SSL_CERT_DIR or in [{}]", tried.join(", "))
-            }
-        }),
+        _ => Some(
+            match system_authorities().map(|path| path.display().to_string()) {
+                Some(path) => {
+                    config.set("ssl.ca.location", &path);
+                    format!("the system's store, {path}")
+                }
+                None => {
+                    let tried: Vec<_> = openssl_probe::candidate_cert_dirs()
+                        .map(|path| path.to_string_lossy())
+                        .collect();
+                    format!(
+                        "no store, since none is at SSL_CERT_FILE, SSL_CERT_DIR or in [{}]",
+                        tried.join(", ")
+                    )
+                }
+            },
+        ),
     };
-    Ok(Secured { config, tokens, trusted })
+    Ok(Secured {
+        config,
+        tokens,
+        trusted,
+    })
 }

@@ -29,32 +29,53 @@ type Properties = BTreeMap<String, String>;
 pub fn read_client_properties(text: &str) -> Result<Properties, String> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let lines = || (1..).zip(text.split(['\n', '\r']).map(str::trim_start));
-    let is_java = lines().any(|(_, line)| JAVA_PREFIXES.iter().any(|prefix| line.starts_with(prefix)));
+    let is_java =
+        lines().any(|(_, line)| JAVA_PREFIXES.iter().any(|prefix| line.starts_with(prefix)));
     let mut lines = lines();
     let mut properties = Properties::new();
-    while let Some((number, line)) = lines.find(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!'])) {
+    while let Some((number, line)) =
+        lines.find(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!']))
+    {
         let mut line = line.to_owned();
         while is_java && line.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
             line.pop();
             line += lines.next().map_or("", |(_, next)| next);
         }
         let (name, value) = split(&line).ok_or_else(|| format!("line {number} is no KEY=VALUE"))?;
-        let value = if is_java { unescape(value) } else { Some(value.to_owned()) };
-        properties.insert(name.to_owned(), value.ok_or_else(|| format!("line {number} has a faulty `\\u` escape"))?);
+        let value = if is_java {
+            unescape(value)
+        } else {
+            Some(value.to_owned())
+        };
+        properties.insert(
+            name.to_owned(),
+            value.ok_or_else(|| format!("line {number} has a faulty `\\u` escape"))?,
+        );
     }
-    if properties.get("ssl.endpoint.identification.algorithm").is_some_and(String::is_empty) {
-        properties.insert("ssl.endpoint.identification.algorithm".into(), "none".into());
+    if properties
+        .get("ssl.endpoint.identification.algorithm")
+        .is_some_and(String::is_empty)
+    {
+        properties.insert(
+            "ssl.endpoint.identification.algorithm".into(),
+            "none".into(),
+        );
     }
     if is_java {
         translate(&mut properties)?;
     }
     let is_of_no_use = |name: &str, value: &str| {
-        is_fixed(name) || FOREIGN.iter().any(|prefix| name.starts_with(prefix)) || (is_java && is_unknown(name, value))
+        is_fixed(name)
+            || FOREIGN.iter().any(|prefix| name.starts_with(prefix))
+            || (is_java && is_unknown(name, value))
     };
     let unused = properties.extract_if(.., |name, value| is_of_no_use(name, value));
     let unused: Vec<_> = unused.map(|(name, _)| excerpt(name.as_bytes())).collect();
     if !unused.is_empty() {
-        tracing::info!("passing over properties that do not apply: {}", unused.join(", "));
+        tracing::info!(
+            "passing over properties that do not apply: {}",
+            unused.join(", ")
+        );
     }
     Ok(properties)
 }
@@ -77,9 +98,14 @@ fn is_fixed(name: &str) -> bool {
 
 /// At `=`, `:` or a space, as Java does.
 fn split(line: &str) -> Option<(&str, &str)> {
-    let (name, rest) = line.split_at(line.find(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c))?);
-    let value = rest.trim_start().strip_prefix(['=', ':']).or_else(|| rest.strip_prefix([' ', '\t']))?;
-    name.starts_with(|c: char| c.is_ascii_lowercase()).then_some((name, value.trim()))
+    let (name, rest) =
+        line.split_at(line.find(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c))?);
+    let value = rest
+        .trim_start()
+        .strip_prefix(['=', ':'])
+        .or_else(|| rest.strip_prefix([' ', '\t']))?;
+    name.starts_with(|c: char| c.is_ascii_lowercase())
+        .then_some((name, value.trim()))
 }
 
 fn unescape(value: &str) -> Option<String> {
@@ -112,14 +138,22 @@ fn translate(properties: &mut Properties) -> Result<(), String> {
     }
     let handler = properties.remove("sasl.login.callback.handler.class");
     if handler.is_some_and(|class| !class.starts_with("org.apache.kafka.")) {
-        return Err("`sasl.login.callback.handler.class` names Java code, which Offtake cannot run".into());
+        return Err(
+            "`sasl.login.callback.handler.class` names Java code, which Offtake cannot run".into(),
+        );
     }
-    let password = properties.remove("ssl.truststore.password").unwrap_or_default();
+    let password = properties
+        .remove("ssl.truststore.password")
+        .unwrap_or_default();
     if let Some(path) = properties.remove("ssl.truststore.location") {
         properties.insert("ssl.ca.pem".into(), stores::trusted(&path, &password)?);
     }
     if let Some(path) = properties.remove("ssl.keystore.location") {
-        properties.extend(stores::key_store_properties(&path)?.iter().map(|name| ((*name).to_owned(), path.clone())));
+        properties.extend(
+            stores::key_store_properties(&path)?
+                .iter()
+                .map(|name| ((*name).to_owned(), path.clone())),
+        );
     }
     let inline = [
         ("ssl.truststore.certificates", "ssl.ca.pem"),
@@ -141,7 +175,11 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Vec<String> {
-        read_client_properties(text).unwrap().iter().map(|(name, value)| format!("{name}={value}")).collect()
+        read_client_properties(text)
+            .unwrap()
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect()
     }
 
     #[test]
@@ -150,9 +188,10 @@ mod tests {
             read("\u{feff}# kcat\r\n sasl.password = a\\b=c\\\r\nauto.offset.reset=end"),
             ["sasl.password=a\\b=c\\"]
         );
-        let java = "security.protocol : SASL_SSL\nmax.block.ms 5\nssl.endpoint.identification.algorithm=\n\
-                    sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\n\
-                    \x20   username='\\u00e9' \\\n  password = \"a\\\\\"; b\";";
+        let java = "security.protocol : SASL_SSL\nmax.block.ms \
+                    5\nssl.endpoint.identification.algorithm=\nsasl.jaas.config=org.apache.kafka.\
+                    common.security.scram.ScramLoginModule required \\\n\x20   username='\\u00e9' \
+                    \\\n  password = \"a\\\\\"; b\";";
         let expected = [
             "sasl.password=a\"; b",
             "sasl.username=é",
@@ -164,7 +203,10 @@ mod tests {
 
     #[test]
     fn a_faulty_protocol_is_kept_to_be_refused() {
-        assert_eq!(read("key.serializer=x\nsecurity.protocol=TLS"), ["security.protocol=TLS"]);
+        assert_eq!(
+            read("key.serializer=x\nsecurity.protocol=TLS"),
+            ["security.protocol=TLS"]
+        );
     }
 
     #[test]
@@ -191,8 +233,13 @@ mod tests {
         ];
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..3000 {
-            let text: String = (0..random.usize(..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            assert!(!read_client_properties(&text).is_err_and(|why| why.contains("hunter2")), "{text}");
+            let text: String = (0..random.usize(..12))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
+            assert!(
+                !read_client_properties(&text).is_err_and(|why| why.contains("hunter2")),
+                "{text}"
+            );
         }
     }
 }

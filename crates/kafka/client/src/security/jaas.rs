@@ -1,6 +1,7 @@
 //! Java's `sasl.jaas.config`, as librdkafka's properties.
 
-const MALFORMED: &str = "`sasl.jaas.config` cannot be read. Write it like `...PlainLoginModule required username=\"...\" password=\"...\";`";
+const MALFORMED: &str = "`sasl.jaas.config` cannot be read. Write it like `...PlainLoginModule \
+                         required username=\"...\" password=\"...\";`";
 
 /// Words, quoted texts and `=`, up to the first `;`.
 fn tokens(text: &str) -> Option<Vec<String>> {
@@ -18,7 +19,9 @@ fn tokens(text: &str) -> Option<Vec<String>> {
                 tokens.push(quoted);
             }
             _ => {
-                let more = std::iter::from_fn(|| rest.next_if(|&c| !c.is_whitespace() && !"=;".contains(c)));
+                let more = std::iter::from_fn(|| {
+                    rest.next_if(|&c| !c.is_whitespace() && !"=;".contains(c))
+                });
                 tokens.push(std::iter::once(first).chain(more).collect());
             }
         }
@@ -29,13 +32,28 @@ fn tokens(text: &str) -> Option<Vec<String>> {
 /// No error repeats a value.
 pub fn read_jaas(text: &str) -> Result<Vec<(String, String)>, String> {
     let tokens = tokens(text).ok_or(MALFORMED)?;
-    let [module, _flag, options @ ..] = tokens.as_slice() else { return Err(MALFORMED.into()) };
-    if !["PlainLoginModule", "ScramLoginModule", "OAuthBearerLoginModule"].iter().any(|known| module.ends_with(known)) {
-        return Err("`sasl.jaas.config` names a login that Offtake lacks. It has PLAIN, SCRAM and OAUTHBEARER".into());
+    let [module, _flag, options @ ..] = tokens.as_slice() else {
+        return Err(MALFORMED.into());
+    };
+    if ![
+        "PlainLoginModule",
+        "ScramLoginModule",
+        "OAuthBearerLoginModule",
+    ]
+    .iter()
+    .any(|known| module.ends_with(known))
+    {
+        return Err(
+            "`sasl.jaas.config` names a login that Offtake lacks. It has PLAIN, SCRAM and \
+             OAUTHBEARER"
+                .into(),
+        );
     }
     let (mut properties, mut extensions) = (Vec::new(), Vec::new());
     for option in options.chunks(3) {
-        let [name, equals, value] = option else { return Err(MALFORMED.into()) };
+        let [name, equals, value] = option else {
+            return Err(MALFORMED.into());
+        };
         let property = match name.as_str() {
             _ if equals != "=" => return Err(MALFORMED.into()),
             "username" => "sasl.username",
@@ -43,7 +61,9 @@ pub fn read_jaas(text: &str) -> Result<Vec<(String, String)>, String> {
             "clientId" => "sasl.oauthbearer.client.id",
             "clientSecret" => "sasl.oauthbearer.client.secret",
             "scope" => "sasl.oauthbearer.scope",
-            "tokenauth" if value == "true" => return Err("Offtake cannot log in with a delegation token".into()),
+            "tokenauth" if value == "true" => {
+                return Err("Offtake cannot log in with a delegation token".into());
+            }
             other => {
                 if let Some(name) = other.strip_prefix("extension_") {
                     extensions.push(format!("{name}={value}"));

@@ -1,4 +1,5 @@
-//! OAuth's client-credentials grant, under the properties that librdkafka has for it when it is built with curl.
+//! OAuth's client-credentials grant, under the properties that librdkafka has for it when it is
+//! built with curl.
 
 use std::time::Duration;
 
@@ -13,14 +14,29 @@ use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider};
 
 const URL: &str = "sasl.oauthbearer.token.endpoint.url";
-const CLIENT_ID: [&str; 2] = ["sasl.oauthbearer.client.id", "sasl.oauthbearer.client.credentials.client.id"];
-const SECRET: [&str; 2] = ["sasl.oauthbearer.client.secret", "sasl.oauthbearer.client.credentials.client.secret"];
+const CLIENT_ID: [&str; 2] = [
+    "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.credentials.client.id",
+];
+const SECRET: [&str; 2] = [
+    "sasl.oauthbearer.client.secret",
+    "sasl.oauthbearer.client.credentials.client.secret",
+];
 const METHOD: &str = "sasl.oauthbearer.method";
 const SCOPE: &str = "sasl.oauthbearer.scope";
 const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const AUTHORITIES: &str = "https.ca.location";
-const PROPERTIES: [&str; 9] =
-    [URL, CLIENT_ID[0], CLIENT_ID[1], SECRET[0], SECRET[1], METHOD, SCOPE, EXTENSIONS, AUTHORITIES];
+const PROPERTIES: [&str; 9] = [
+    URL,
+    CLIENT_ID[0],
+    CLIENT_ID[1],
+    SECRET[0],
+    SECRET[1],
+    METHOD,
+    SCOPE,
+    EXTENSIONS,
+    AUTHORITIES,
+];
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
@@ -54,16 +70,26 @@ pub(crate) fn is_oauth_property(name: &str) -> bool {
 /// `None` if the value is valid.
 pub(crate) fn remedy_for_oauth_property(name: &str, value: &str) -> Option<&'static str> {
     match name {
-        URL if !value.starts_with("https://") && !value.starts_with("http://") => Some("start it with `https://`"),
-        METHOD if !["oidc", "default"].contains(&value.to_lowercase().as_str()) => Some("write `oidc`"),
+        URL if !value.starts_with("https://") && !value.starts_with("http://") => {
+            Some("start it with `https://`")
+        }
+        METHOD if !["oidc", "default"].contains(&value.to_lowercase().as_str()) => {
+            Some("write `oidc`")
+        }
         EXTENSIONS if extensions(value).is_none() => Some("write it like `name=value,other=value`"),
         _ => None,
     }
 }
 
 fn extensions(list: &str) -> Option<Vec<(String, String)>> {
-    let pair = |pair: &str| pair.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
-    list.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect()
+    let pair = |pair: &str| {
+        pair.split_once('=')
+            .map(|(name, value)| (name.trim().into(), value.trim().into()))
+    };
+    list.split(',')
+        .filter(|pair| !pair.trim().is_empty())
+        .map(pair)
+        .collect()
 }
 
 impl TokenSource {
@@ -73,15 +99,23 @@ impl TokenSource {
         for name in PROPERTIES {
             config.remove(name);
         }
-        let get = |names: &[&str]| names.iter().find_map(|name| given.get(name)).map(str::to_owned);
-        let is_oauth =
-            get(&["sasl.mechanisms", "sasl.mechanism"]).is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER"));
-        let makes_its_own = get(&["enable.sasl.oauthbearer.unsecure.jwt"]).is_some_and(|flag| flag == "true");
+        let get = |names: &[&str]| {
+            names
+                .iter()
+                .find_map(|name| given.get(name))
+                .map(str::to_owned)
+        };
+        let is_oauth = get(&["sasl.mechanisms", "sasl.mechanism"])
+            .is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER"));
+        let makes_its_own =
+            get(&["enable.sasl.oauthbearer.unsecure.jwt"]).is_some_and(|flag| flag == "true");
         if !is_oauth || makes_its_own || !super::protocol(&given).starts_with("sasl") {
             return Ok(None);
         }
         let require = |names: &[&str]| {
-            get(names).ok_or_else(|| format!("OAUTHBEARER needs `{}`. Add it to the properties", names[0]))
+            get(names).ok_or_else(|| {
+                format!("OAUTHBEARER needs `{}`. Add it to the properties", names[0])
+            })
         };
         Ok(Some(Self {
             url: require(&[URL])?,
@@ -89,7 +123,9 @@ impl TokenSource {
             secret: Secret(require(&SECRET)?),
             scope: get(&[SCOPE]),
             authorities: get(&[AUTHORITIES]).filter(|path| path != "probe"),
-            extensions: get(&[EXTENSIONS]).and_then(|list| extensions(&list)).unwrap_or_default(),
+            extensions: get(&[EXTENSIONS])
+                .and_then(|list| extensions(&list))
+                .unwrap_or_default(),
         }))
     }
 
@@ -104,7 +140,10 @@ impl TokenSource {
         let token = self.fetch().map_err(|why| {
             // Credentials may sit before the host, and after the path.
             let place = self.url.split(['?', '#']).next().unwrap_or_default();
-            printable(&format!("the token endpoint {} {why}", place.rsplit('@').next().unwrap_or_default()))
+            printable(&format!(
+                "the token endpoint {} {why}",
+                place.rsplit('@').next().unwrap_or_default()
+            ))
         })?;
         fresh().push((self.clone(), token.clone()));
         Ok(token)
@@ -114,14 +153,34 @@ impl TokenSource {
         let roots = match &self.authorities {
             None => RootCerts::PlatformVerifier,
             Some(path) => {
-                let pem = super::stores::read(path).map_err(|why| format!("cannot be checked: {why}"))?;
-                let certificate = |item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None };
-                RootCerts::new_with_certs(&ureq::tls::parse_pem(&pem).filter_map(certificate).collect::<Vec<_>>())
+                let pem =
+                    super::stores::read(path).map_err(|why| format!("cannot be checked: {why}"))?;
+                let certificate = |item| {
+                    if let Ok(PemItem::Certificate(found)) = item {
+                        Some(found)
+                    } else {
+                        None
+                    }
+                };
+                RootCerts::new_with_certs(
+                    &ureq::tls::parse_pem(&pem)
+                        .filter_map(certificate)
+                        .collect::<Vec<_>>(),
+                )
             }
         };
-        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build();
-        let config = Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT));
-        Ok(config.http_status_as_error(false).max_redirects(0).build().into())
+        let tls = TlsConfig::builder()
+            .provider(TlsProvider::NativeTls)
+            .root_certs(roots)
+            .build();
+        let config = Agent::config_builder()
+            .tls_config(tls)
+            .timeout_global(Some(TIMEOUT));
+        Ok(config
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .build()
+            .into())
     }
 
     fn fetch(&self) -> Result<AccessToken, String> {
@@ -131,22 +190,43 @@ impl TokenSource {
             why if why.contains("certificate") => {
                 format!("is not trusted ({why}). Name its authority as `{AUTHORITIES}`")
             }
-            _ if matches!(error, ureq::Error::BadUri(_) | ureq::Error::Http(_)) => "is no URL".to_owned(),
+            _ if matches!(error, ureq::Error::BadUri(_) | ureq::Error::Http(_)) => {
+                "is no URL".to_owned()
+            }
             why => format!("{NO_ANSWER} ({why})"),
         };
-        let request = self.agent()?.post(&self.url).header("Authorization", format!("Basic {login}"));
+        let request = self
+            .agent()?
+            .post(&self.url)
+            .header("Authorization", format!("Basic {login}"));
         let request = request.header("Accept", "application/json");
-        let mut response =
-            request.send_form([("grant_type", "client_credentials")].into_iter().chain(scope)).map_err(unreachable)?;
-        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec().map_err(unreachable)?;
+        let mut response = request
+            .send_form(
+                [("grant_type", "client_credentials")]
+                    .into_iter()
+                    .chain(scope),
+            )
+            .map_err(unreachable)?;
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(MAX_ANSWER_BYTES)
+            .read_to_vec()
+            .map_err(unreachable)?;
         let answer = serde_json::from_slice(&body).unwrap_or(Json::Null);
         match response.status().as_u16() {
-            200 => read_token(&answer, now_ms()).ok_or_else(|| format!("gives no `access_token`. Check `{URL}`")),
+            200 => read_token(&answer, now_ms())
+                .ok_or_else(|| format!("gives no `access_token`. Check `{URL}`")),
             status @ (429 | 500..) => Err(format!("{NO_ANSWER} (HTTP {status})")),
             // Only the error's code, since its description may quote the request.
             status => Err(format!(
                 "refuses the client (HTTP {status} {}). Check `{}`, `{}` and `{SCOPE}`",
-                excerpt(answer["error"].as_str().unwrap_or("without a reason").as_bytes()),
+                excerpt(
+                    answer["error"]
+                        .as_str()
+                        .unwrap_or("without a reason")
+                        .as_bytes()
+                ),
                 CLIENT_ID[0],
                 SECRET[0]
             )),
@@ -157,16 +237,28 @@ impl TokenSource {
 fn read_token(answer: &Json, now_ms: i64) -> Option<AccessToken> {
     let value = answer["access_token"].as_str()?;
     let millis = |seconds: &Json| {
-        seconds.as_f64().or_else(|| seconds.as_str()?.parse().ok()).map(|seconds| (seconds * 1000.0) as i64)
+        seconds
+            .as_f64()
+            .or_else(|| seconds.as_str()?.parse().ok())
+            .map(|seconds| (seconds * 1000.0) as i64)
     };
     let claimed = || {
-        let claims = BASE64_URL_SAFE_NO_PAD.decode(value.split('.').nth(1)?.trim_end_matches('=')).ok()?;
-        millis(&serde_json::from_slice::<Json>(&claims).ok()?["exp"]).map(|end| end.saturating_sub(now_ms))
+        let claims = BASE64_URL_SAFE_NO_PAD
+            .decode(value.split('.').nth(1)?.trim_end_matches('='))
+            .ok()?;
+        millis(&serde_json::from_slice::<Json>(&claims).ok()?["exp"])
+            .map(|end| end.saturating_sub(now_ms))
     };
     // The stated life comes first, since it does not depend on two clocks agreeing.
-    let life_ms = millis(&answer["expires_in"]).or_else(claimed).unwrap_or(ASSUMED_LIFE_MS);
+    let life_ms = millis(&answer["expires_in"])
+        .or_else(claimed)
+        .unwrap_or(ASSUMED_LIFE_MS);
     let expires_ms = now_ms + life_ms.clamp(1000, 365 * 86_400_000);
-    Some(AccessToken { value: Secret(value.to_owned()), fetched_ms: now_ms, expires_ms })
+    Some(AccessToken {
+        value: Secret(value.to_owned()),
+        fetched_ms: now_ms,
+        expires_ms,
+    })
 }
 
 #[cfg(test)]
@@ -177,12 +269,22 @@ mod tests {
 
     #[test]
     fn a_token_lasts_as_its_answer_or_its_claims_say() {
-        let life = |answer: Json| read_token(&answer, 1_000_000).map(|token| token.expires_ms - 1_000_000);
+        let life =
+            |answer: Json| read_token(&answer, 1_000_000).map(|token| token.expires_ms - 1_000_000);
         let jwt = format!("e30.{}.", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp": 1060}"#));
         assert_eq!(life(json!({"access_token": jwt})), Some(60_000));
-        assert_eq!(life(json!({"access_token": jwt, "expires_in": "30"})), Some(30_000));
-        assert_eq!(life(json!({"access_token": "opaque"})), Some(ASSUMED_LIFE_MS));
-        assert_eq!(life(json!({"access_token": "opaque", "expires_in": -1e300})), Some(1000));
+        assert_eq!(
+            life(json!({"access_token": jwt, "expires_in": "30"})),
+            Some(30_000)
+        );
+        assert_eq!(
+            life(json!({"access_token": "opaque"})),
+            Some(ASSUMED_LIFE_MS)
+        );
+        assert_eq!(
+            life(json!({"access_token": "opaque", "expires_in": -1e300})),
+            Some(1000)
+        );
         assert_eq!(life(json!({"token": "opaque"})), None);
     }
 }

@@ -10,7 +10,9 @@ use super::error::BatchError;
 /// The most that one batch may decompress to.
 pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
 
-const TOO_LARGE: BatchError = BatchError::DecompressedTooLarge { limit: MAX_DECOMPRESSED_BYTES };
+const TOO_LARGE: BatchError = BatchError::DecompressedTooLarge {
+    limit: MAX_DECOMPRESSED_BYTES,
+};
 const UNDECODABLE: BatchError = BatchError::Invalid("its records cannot be decompressed");
 /// Java frames snappy blocks behind this and two version numbers; other clients send a bare block.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -33,7 +35,10 @@ pub struct CompressionLevels {
 }
 
 impl CompressionLevels {
-    pub const DEFAULT: Self = Self { gzip: -1, zstd: zstd::DEFAULT_COMPRESSION_LEVEL };
+    pub const DEFAULT: Self = Self {
+        gzip: -1,
+        zstd: zstd::DEFAULT_COMPRESSION_LEVEL,
+    };
 }
 
 impl Codec {
@@ -49,15 +54,21 @@ impl Codec {
         }))
     }
 
-    pub fn compress(self, plain: Vec<u8>, levels: CompressionLevels) -> Result<Vec<u8>, BatchError> {
-        self.try_compress(plain, levels).map_err(|_| BatchError::Invalid("its records cannot be compressed"))
+    pub fn compress(
+        self,
+        plain: Vec<u8>,
+        levels: CompressionLevels,
+    ) -> Result<Vec<u8>, BatchError> {
+        self.try_compress(plain, levels)
+            .map_err(|_| BatchError::Invalid("its records cannot be compressed"))
     }
 
     fn try_compress(self, plain: Vec<u8>, levels: CompressionLevels) -> io::Result<Vec<u8>> {
         match self {
             Self::None => Ok(plain),
             Self::Gzip => {
-                let level = u32::try_from(levels.gzip).map_or_else(|_| Default::default(), flate2::Compression::new);
+                let level = u32::try_from(levels.gzip)
+                    .map_or_else(|_| Default::default(), flate2::Compression::new);
                 let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level);
                 encoder.write_all(&plain)?;
                 encoder.finish()
@@ -78,7 +89,11 @@ fn read_bounded(decoder: impl Read) -> Result<Vec<u8>, BatchError> {
     let mut plain = Vec::new();
     let mut bounded = decoder.take(MAX_DECOMPRESSED_BYTES as u64 + 1);
     bounded.read_to_end(&mut plain).map_err(|_| UNDECODABLE)?;
-    if plain.len() > MAX_DECOMPRESSED_BYTES { Err(TOO_LARGE) } else { Ok(plain) }
+    if plain.len() > MAX_DECOMPRESSED_BYTES {
+        Err(TOO_LARGE)
+    } else {
+        Ok(plain)
+    }
 }
 
 fn decompress_snappy(body: &[u8]) -> Result<Vec<u8>, BatchError> {
@@ -90,7 +105,9 @@ fn decompress_snappy(body: &[u8]) -> Result<Vec<u8>, BatchError> {
     let mut blocks = framed.get(8..).ok_or(UNDECODABLE)?;
     while !blocks.is_empty() {
         let (length, mut rest) = blocks.split_first_chunk().ok_or(UNDECODABLE)?;
-        let block = rest.split_off(..u32::from_be_bytes(*length) as usize).ok_or(UNDECODABLE)?;
+        let block = rest
+            .split_off(..u32::from_be_bytes(*length) as usize)
+            .ok_or(UNDECODABLE)?;
         decompress_snappy_block(block, &mut plain)?;
         blocks = rest;
     }
@@ -108,6 +125,8 @@ fn decompress_snappy_block(block: &[u8], plain: &mut Vec<u8>) -> Result<(), Batc
         return Err(UNDECODABLE);
     }
     plain.resize(start + declared, 0);
-    snap::raw::Decoder::new().decompress(block, &mut plain[start..]).map_err(|_| UNDECODABLE)?;
+    snap::raw::Decoder::new()
+        .decompress(block, &mut plain[start..])
+        .map_err(|_| UNDECODABLE)?;
     Ok(())
 }

@@ -40,7 +40,8 @@ fn field<const N: usize>(header: &[u8; HEADER_BYTES], at: usize) -> [u8; N] {
 }
 
 impl BatchHeader {
-    /// The header of a batch that no idempotent producer wrote, to be completed by [`super::build`].
+    /// The header of a batch that no idempotent producer wrote, to be completed by
+    /// [`super::build`].
     pub const PLAIN: Self = Self {
         base_offset: 0,
         size: HEADER_BYTES,
@@ -58,9 +59,13 @@ impl BatchHeader {
 
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
         if bytes.get(16).is_some_and(|magic| *magic != MAGIC) {
-            return Err(BatchError::Invalid("it is not in record format 2, of Kafka 0.11 and later"));
+            return Err(BatchError::Invalid(
+                "it is not in record format 2, of Kafka 0.11 and later",
+            ));
         }
-        let raw = bytes.first_chunk().ok_or(BatchError::Corrupt("its header is cut short"))?;
+        let raw = bytes
+            .first_chunk()
+            .ok_or(BatchError::Corrupt("its header is cut short"))?;
         let length = usize::try_from(i32::from_be_bytes(field(raw, 8))).unwrap_or(0);
         let header = Self {
             base_offset: i64::from_be_bytes(field(raw, 0)),
@@ -147,7 +152,9 @@ impl BatchHeader {
 
     pub fn codec(&self) -> Result<Codec, BatchError> {
         let codec = Codec::ALL.get((self.attributes & CODEC_BITS) as usize);
-        codec.copied().ok_or(BatchError::Invalid("its compression codec is unknown"))
+        codec
+            .copied()
+            .ok_or(BatchError::Invalid("its compression codec is unknown"))
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -164,6 +171,7 @@ impl BatchHeader {
 
     /// The offset that follows this batch.
     pub fn end_offset(&self) -> i64 {
-        self.base_offset.saturating_add(i64::from(self.last_offset_delta) + 1)
+        self.base_offset
+            .saturating_add(i64::from(self.last_offset_delta) + 1)
     }
 }

@@ -24,11 +24,16 @@ impl<'a> RecordBatch<'a> {
     /// Takes the first batch off `bytes`.
     pub fn take(bytes: &mut &'a [u8]) -> Result<Self, BatchError> {
         let header = BatchHeader::parse(bytes)?;
-        let whole = bytes.split_off(..header.size).ok_or(BatchError::Corrupt("it is cut short"))?;
+        let whole = bytes
+            .split_off(..header.size)
+            .ok_or(BatchError::Corrupt("it is cut short"))?;
         if !header.has_checksum_of(whole) {
             return Err(BatchError::Corrupt("its checksum does not match"));
         }
-        Ok(Self { header, body: &whole[HEADER_BYTES..] })
+        Ok(Self {
+            header,
+            body: &whole[HEADER_BYTES..],
+        })
     }
 
     pub fn records(&self) -> Result<BatchRecords<'a>, BatchError> {
@@ -71,7 +76,9 @@ pub fn build<'a>(
     if plain.is_empty() {
         header = header.with_codec(Codec::None);
     }
-    let body = header.codec()?.compress(plain, CompressionLevels::DEFAULT)?;
+    let body = header
+        .codec()?
+        .compress(plain, CompressionLevels::DEFAULT)?;
     header.seal(&body);
     Ok([header.encode(), body].concat())
 }
@@ -82,10 +89,23 @@ fn marker_key(commit: bool) -> [u8; 4] {
 }
 
 /// The control batch that ends a transaction.
-pub fn marker(producer_id: i64, producer_epoch: i16, commit: bool, now_ms: i64) -> Result<Vec<u8>, BatchError> {
+pub fn marker(
+    producer_id: i64,
+    producer_epoch: i16,
+    commit: bool,
+    now_ms: i64,
+) -> Result<Vec<u8>, BatchError> {
     let mut header = BatchHeader::PLAIN.in_transaction().with_control_flag();
     header.producer_id = producer_id;
     header.producer_epoch = producer_epoch;
     // The value is a version and the coordinator's epoch, both 0.
-    build(header, [BatchRecord::new(0, now_ms, Some(&marker_key(commit)), Some(&[0; 6]))])
+    build(
+        header,
+        [BatchRecord::new(
+            0,
+            now_ms,
+            Some(&marker_key(commit)),
+            Some(&[0; 6]),
+        )],
+    )
 }

@@ -26,8 +26,19 @@ pub struct BatchRecord<'a> {
 }
 
 impl<'a> BatchRecord<'a> {
-    pub fn new(offset_delta: i32, timestamp: i64, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
-        Self { offset_delta, timestamp, key, value, headers: &[0] }
+    pub fn new(
+        offset_delta: i32,
+        timestamp: i64,
+        key: Option<&'a [u8]>,
+        value: Option<&'a [u8]>,
+    ) -> Self {
+        Self {
+            offset_delta,
+            timestamp,
+            key,
+            value,
+            headers: &[0],
+        }
     }
 
     #[inline]
@@ -36,8 +47,14 @@ impl<'a> BatchRecord<'a> {
         let _attributes = rest.split_off_first().ok_or(MalformedRecord)?;
         let created = batch.base_timestamp.wrapping_add(take_varint(&mut rest)?);
         let record = Self {
-            timestamp: if batch.has_log_append_time() { batch.max_timestamp } else { created },
-            offset_delta: take_varint(&mut rest)?.try_into().map_err(|_| MalformedRecord)?,
+            timestamp: if batch.has_log_append_time() {
+                batch.max_timestamp
+            } else {
+                created
+            },
+            offset_delta: take_varint(&mut rest)?
+                .try_into()
+                .map_err(|_| MalformedRecord)?,
             key: take_nullable_bytes(&mut rest)?,
             value: take_nullable_bytes(&mut rest)?,
             headers: rest,
@@ -47,7 +64,11 @@ impl<'a> BatchRecord<'a> {
             let _name = take_bytes(&mut rest)?;
             let _value = take_nullable_bytes(&mut rest)?;
         }
-        if rest.is_empty() { Ok(record) } else { Err(MalformedRecord) }
+        if rest.is_empty() {
+            Ok(record)
+        } else {
+            Err(MalformedRecord)
+        }
     }
 
     pub(super) fn encode(&self, base_timestamp: i64, out: &mut Vec<u8>) {

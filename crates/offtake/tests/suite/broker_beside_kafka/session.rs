@@ -17,7 +17,12 @@ const UNCOMPARED: [&str; 8] = [
     "ThrottleTimeMs",
 ];
 /// These differ too, but whether they are set is compared.
-const SIGN_ONLY: [&str; 4] = ["ProducerId", "LastTimestamp", "TransactionStartTimeMs", "LogAppendTimeMs"];
+const SIGN_ONLY: [&str; 4] = [
+    "ProducerId",
+    "LastTimestamp",
+    "TransactionStartTimeMs",
+    "LogAppendTimeMs",
+];
 
 pub fn built_in(settings: &str) -> Kafka {
     Kafka::built_in(env!("CARGO_BIN_EXE_offtake"), settings)
@@ -25,17 +30,31 @@ pub fn built_in(settings: &str) -> Kafka {
 
 /// Returns the built-in broker's answers, once they have been found to be Kafka's.
 pub fn on_both(script: impl Fn(&mut Session)) -> Vec<Value> {
-    let (name, built_in) = (unique("beside"), built_in("auto.create.topics.enable=false"));
+    let (name, built_in) = (
+        unique("beside"),
+        built_in("auto.create.topics.enable=false"),
+    );
     let [ours, kafkas] = [&built_in, Kafka::shared()].map(|broker| {
-        let mut session = Session { broker, name: name.clone(), notes: Vec::new() };
+        let mut session = Session {
+            broker,
+            name: name.clone(),
+            notes: Vec::new(),
+        };
         script(&mut session);
         session.notes
     });
     // The requests differ, since they hold the ids that each broker has drawn.
-    let differences: Vec<_> = (ours.iter().zip(&kafkas).filter(|((_, ours), (_, kafkas))| ours != kafkas))
-        .map(|((asked, ours), (_, kafkas))| format!("{asked}\n  ours:  {ours}\n  Kafka: {kafkas}"))
-        .collect();
-    assert!(differences.is_empty() && ours.len() == kafkas.len(), "{}", differences.join("\n"));
+    let differences: Vec<_> = (ours
+        .iter()
+        .zip(&kafkas)
+        .filter(|((_, ours), (_, kafkas))| ours != kafkas))
+    .map(|((asked, ours), (_, kafkas))| format!("{asked}\n  ours:  {ours}\n  Kafka: {kafkas}"))
+    .collect();
+    assert!(
+        differences.is_empty() && ours.len() == kafkas.len(),
+        "{}",
+        differences.join("\n")
+    );
     ours.into_iter().map(|(_, answer)| answer).collect()
 }
 
@@ -43,9 +62,13 @@ fn comparable(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(comparable).collect(),
         Value::Object(fields) => {
-            let kept = fields.iter().filter(|(name, _)| !UNCOMPARED.contains(&name.as_str()));
+            let kept = fields
+                .iter()
+                .filter(|(name, _)| !UNCOMPARED.contains(&name.as_str()));
             let compared = kept.map(|(name, value)| match value.as_i64() {
-                Some(number) if SIGN_ONLY.contains(&name.as_str()) => (name.as_str(), json!(number >= 0)),
+                Some(number) if SIGN_ONLY.contains(&name.as_str()) => {
+                    (name.as_str(), json!(number >= 0))
+                }
                 _ => (name.as_str(), comparable(value)),
             });
             compared.collect()
@@ -64,21 +87,32 @@ pub struct Session<'a> {
 impl Session<'_> {
     /// Adds something to what is compared.
     pub fn note(&mut self, about: &str, value: &Value) {
-        self.notes.push((format!("{}: {about}", self.notes.len()), comparable(value)));
+        self.notes
+            .push((format!("{}: {about}", self.notes.len()), comparable(value)));
     }
 
     /// The answer is compared.
     pub fn ask(&mut self, api: &str, version: i64, request: Value) -> Value {
         let answer = call(self.broker, api, version, &request);
-        self.note(&format!("{api} v{version} {:.300}", request.to_string()), &answer);
+        self.note(
+            &format!("{api} v{version} {:.300}", request.to_string()),
+            &answer,
+        );
         answer
     }
 
     pub fn topic_id(&self, topic: &str) -> Value {
-        call(self.broker, "Metadata", 13, &json!({"Topics": [{"Name": topic}]}))["Topics"][0]["TopicId"].clone()
+        call(
+            self.broker,
+            "Metadata",
+            13,
+            &json!({"Topics": [{"Name": topic}]}),
+        )["Topics"][0]["TopicId"]
+            .clone()
     }
 
-    /// The partition's answer is compared, but for the log's start, which Kafka gives with some errors only.
+    /// The partition's answer is compared, but for the log's start, which Kafka gives with some
+    /// errors only.
     pub fn produce(&mut self, version: i64, topic: &str, partition: i32, batch: &Batch) -> Value {
         let topic = json!({
             "Name": topic,
@@ -86,11 +120,17 @@ impl Session<'_> {
             "PartitionData": [{"Index": partition, "Records": batch.encode()}],
         });
         let id = batch.producer.map(|_| self.name.as_str());
-        let request = json!({"TransactionalId": id, "Acks": -1, "TimeoutMs": 30_000, "TopicData": [topic]});
+        let request =
+            json!({"TransactionalId": id, "Acks": -1, "TimeoutMs": 30_000, "TopicData": [topic]});
         let mut answer =
-            call(self.broker, "Produce", version, &request)["Responses"][0]["PartitionResponses"][0].take();
+            call(self.broker, "Produce", version, &request)["Responses"][0]["PartitionResponses"]
+                [0]
+            .take();
         answer["LogStartOffset"].take();
-        self.note(&format!("Produce v{version} to partition {partition}"), &answer);
+        self.note(
+            &format!("Produce v{version} to partition {partition}"),
+            &answer,
+        );
         answer
     }
 
@@ -112,7 +152,11 @@ pub struct Record {
     pub ahead_ms: i64,
 }
 
-pub const RECORD: Record = Record { has_key: true, value_bytes: 10, ahead_ms: 0 };
+pub const RECORD: Record = Record {
+    has_key: true,
+    value_bytes: 10,
+    ahead_ms: 0,
+};
 
 #[derive(Default)]
 pub struct Batch {
@@ -128,7 +172,10 @@ fn put_signed(number: i64, bytes: &mut Vec<u8>) {
 
 impl Batch {
     pub fn of(records: &[Record]) -> Self {
-        Self { records: records.to_vec(), ..Self::default() }
+        Self {
+            records: records.to_vec(),
+            ..Self::default()
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -137,7 +184,11 @@ impl Batch {
             let mut fields = vec![0];
             put_signed(record.ahead_ms, &mut fields);
             put_signed(delta, &mut fields);
-            fields.extend(if record.has_key { &b"\x02k"[..] } else { b"\x01" });
+            fields.extend(if record.has_key {
+                &b"\x02k"[..]
+            } else {
+                b"\x01"
+            });
             put_signed(record.value_bytes as i64, &mut fields);
             fields.extend(vec![b'v'; record.value_bytes]);
             fields.push(0);
@@ -150,12 +201,38 @@ impl Batch {
             body = encoder.finish().unwrap();
         }
         let (id, epoch, sequence) = self.producer.unwrap_or((-1, -1, -1));
-        let (count, now) = (self.records.len() as i32, jiff::Timestamp::now().as_millisecond().to_be_bytes());
-        let attributes = [0, u8::from(self.producer.is_some()) << 4 | u8::from(self.is_gzipped)];
-        let identity = [&id.to_be_bytes()[..], &epoch.to_be_bytes(), &sequence.to_be_bytes()].concat();
-        let summed =
-            [&attributes[..], &(count - 1).to_be_bytes(), &now, &now, &identity, &count.to_be_bytes(), &body].concat();
+        let (count, now) = (
+            self.records.len() as i32,
+            jiff::Timestamp::now().as_millisecond().to_be_bytes(),
+        );
+        let attributes = [
+            0,
+            u8::from(self.producer.is_some()) << 4 | u8::from(self.is_gzipped),
+        ];
+        let identity = [
+            &id.to_be_bytes()[..],
+            &epoch.to_be_bytes(),
+            &sequence.to_be_bytes(),
+        ]
+        .concat();
+        let summed = [
+            &attributes[..],
+            &(count - 1).to_be_bytes(),
+            &now,
+            &now,
+            &identity,
+            &count.to_be_bytes(),
+            &body,
+        ]
+        .concat();
         let (length, checksum) = (summed.len() as u32 + 9, crc32c::crc32c(&summed));
-        [&[0; 8][..], &length.to_be_bytes(), &[255, 255, 255, 255, 2], &checksum.to_be_bytes(), &summed].concat()
+        [
+            &[0; 8][..],
+            &length.to_be_bytes(),
+            &[255, 255, 255, 255, 2],
+            &checksum.to_be_bytes(),
+            &summed,
+        ]
+        .concat()
     }
 }

@@ -1,4 +1,5 @@
-//! One transactional id's life under version 2 of the protocol, and what an administrator sees of it.
+//! One transactional id's life under version 2 of the protocol, and what an administrator sees of
+//! it.
 
 use offtake_testkit::wait_until;
 use serde_json::{Value, json};
@@ -11,7 +12,12 @@ fn initialise(session: &mut Session) -> i64 {
     let request = json!({"TransactionalId": session.name, "TransactionTimeoutMs": 600_000});
     let mut answer = Value::Null;
     wait_until("the producer has an id", || {
-        call(session.broker, "FindCoordinator", 6, &json!({"KeyType": 1, "CoordinatorKeys": [session.name]}));
+        call(
+            session.broker,
+            "FindCoordinator",
+            6,
+            &json!({"KeyType": 1, "CoordinatorKeys": [session.name]}),
+        );
         answer = call(session.broker, "InitProducerId", 5, &request);
         answer["ErrorCode"] == 0
     });
@@ -20,8 +26,7 @@ fn initialise(session: &mut Session) -> i64 {
 }
 
 fn end(session: &mut Session, id: i64, epoch: i16, commit: bool) {
-    let request =
-        json!({"TransactionalId": session.name, "ProducerId": id, "ProducerEpoch": epoch, "Committed": commit});
+    let request = json!({"TransactionalId": session.name, "ProducerId": id, "ProducerEpoch": epoch, "Committed": commit});
     session.ask("EndTxn", 5, request);
     session.describe_transaction();
 }
@@ -32,7 +37,10 @@ fn each_transaction_has_its_own_epoch_and_is_described_as_by_kafka() {
         let name = session.name.clone();
         session.broker.create_topic(&name, 2, &[]);
         let id = initialise(session);
-        let batch = |epoch, sequence| Batch { producer: Some((id, epoch, sequence)), ..Batch::of(&[RECORD]) };
+        let batch = |epoch, sequence| Batch {
+            producer: Some((id, epoch, sequence)),
+            ..Batch::of(&[RECORD])
+        };
         let producers = json!({"Topics": [{"Name": name, "PartitionIndexes": [0, 1, 5]}]});
         session.describe_transaction();
 
@@ -65,7 +73,14 @@ fn each_transaction_has_its_own_epoch_and_is_described_as_by_kafka() {
             session.ask("ListTransactions", 2, filter);
         }
 
-        for (epoch, commit) in [(0, false), (1, true), (1, true), (1, false), (2, true), (9, false)] {
+        for (epoch, commit) in [
+            (0, false),
+            (1, true),
+            (1, true),
+            (1, false),
+            (2, true),
+            (9, false),
+        ] {
             end(session, id, epoch, commit);
         }
         session.ask("DescribeProducers", 0, producers);
@@ -75,8 +90,15 @@ fn each_transaction_has_its_own_epoch_and_is_described_as_by_kafka() {
         initialise(session);
         session.describe_transaction();
         end(session, id, 2, true);
-        session.ask("DescribeTransactions", 0, json!({"TransactionalIds": ["no such id", ""]}));
-        session.note("committed", &json!([0, 1].map(|partition| session.broker.offsets_held(&name, partition))));
+        session.ask(
+            "DescribeTransactions",
+            0,
+            json!({"TransactionalIds": ["no such id", ""]}),
+        );
+        session.note(
+            "committed",
+            &json!([0, 1].map(|partition| session.broker.offsets_held(&name, partition))),
+        );
     });
     assert_eq!(answers.last(), Some(&json!([[0], []])));
 }

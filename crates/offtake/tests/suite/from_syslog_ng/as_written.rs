@@ -33,7 +33,10 @@ fn written(templates: &[&str]) -> String {
     let file = |(index, template): (usize, &&str)| {
         to_file(
             &format!("t{index}"),
-            &format!("template(\"{}\\n\")", template.replace('\\', r"\\").replace('"', "\\\"")),
+            &format!(
+                "template(\"{}\\n\")",
+                template.replace('\\', r"\\").replace('"', "\\\"")
+            ),
         )
     };
     templates.iter().enumerate().map(file).collect()
@@ -45,14 +48,32 @@ fn a_semicolon_may_be_left_out_or_doubled_where_syslog_ng_allows_it() {
     for (is_valid, text) in [
         (true, "filter f { level(err) };"),
         (true, "filter f { level(err);; };;"),
-        (true, "log { source(s);; filter { level(err) }; if (level(err);) { destination(d); };; };"),
-        (true, "log { source(s); rewrite { set(\"a\" condition(level(err);)); }; };"),
+        (
+            true,
+            "log { source(s);; filter { level(err) }; if (level(err);) { destination(d); };; };",
+        ),
+        (
+            true,
+            "log { source(s); rewrite { set(\"a\" condition(level(err);)); }; };",
+        ),
         (true, "block filter b() { level(err) }; filter f { b() };"),
         (true, "block root b() { filter f { level(err); }; }; b()"),
-        (true, "log { source(s); \\\n destination(d); }; log { }; options { };"),
-        (true, "options { keep-hostname(2); owner(); perm(); sync-freq(0); suppress(0); check-hostname(yes); };"),
-        (true, "log { source(s); destination { file(\"g\" time-reopen(5) flags(ignore-errors)); }; };"),
-        (true, "@define allow-config-dups 1\nfilter f { level(err) }; filter f { level(info) };"),
+        (
+            true,
+            "log { source(s); \\\n destination(d); }; log { }; options { };",
+        ),
+        (
+            true,
+            "options { keep-hostname(2); owner(); perm(); sync-freq(0); suppress(0); check-hostname(yes); };",
+        ),
+        (
+            true,
+            "log { source(s); destination { file(\"g\" time-reopen(5) flags(ignore-errors)); }; };",
+        ),
+        (
+            true,
+            "@define allow-config-dups 1\nfilter f { level(err) }; filter f { level(info) };",
+        ),
         (false, "filter f { level(err) }; filter f { level(info) };"),
         (false, "log { source(s); destination(d) };"),
         (false, "destination e { file(\"g\") };"),
@@ -66,10 +87,20 @@ fn a_semicolon_may_be_left_out_or_doubled_where_syslog_ng_allows_it() {
         };
         fs::write(scene.path("theirs.conf"), whole("stdin()")).unwrap();
         let judge = "PATH=$PATH:/usr/sbin; syslog-ng --syntax-only --no-caps -f theirs.conf";
-        let theirs = Process::start(Command::new("sh").args(["-c", judge]).current_dir(scene.path(""))).wait();
+        let theirs = Process::start(
+            Command::new("sh")
+                .args(["-c", judge])
+                .current_dir(scene.path("")),
+        )
+        .wait();
         scene.file(&whole("kafka(bootstrap-servers(k) topic(t => 0))"));
         let ours = scene.run("check");
-        assert_eq!([theirs.code == Some(0), ours.code == Some(0)], [is_valid; 2], "{text}\n{}", ours.stderr);
+        assert_eq!(
+            [theirs.code == Some(0), ours.code == Some(0)],
+            [is_valid; 2],
+            "{text}\n{}",
+            ours.stderr
+        );
     }
 }
 
@@ -104,7 +135,9 @@ fn comparisons_agree_with_syslog_ng_with_and_without_types() {
     ];
     // Debian's `===` tells two kinds of integer apart, which 4.11 does not.
     let operators = "eq ne lt le gt ge == != < <= > >=".split(' ');
-    let filters: Vec<_> = operators.flat_map(|operator| sides.map(|sides| sides.replace("OP", operator))).collect();
+    let filters: Vec<_> = operators
+        .flat_map(|operator| sides.map(|sides| sides.replace("OP", operator)))
+        .collect();
     let paths = filtered(&filters.iter().map(String::as_str).collect::<Vec<_>>());
     for version in ["3.7", "3.38", "4.0"] {
         assert!(judged_as(version, LINES, "", &paths) > filters.len() / 2);
@@ -142,22 +175,47 @@ fn a_name_that_is_not_set_is_null_in_json_only_from_version_4_on() {
         "$(format-json --cast p=$PID)$(format-json --omit-empty-values p=$PID h=$HOST)",
     ];
     for version in ["3.38", "4.0"] {
-        assert_eq!(judged_as(version, LINES, "", &format!("log {{ source(s); {} }};", written(&templates))), 3);
+        assert_eq!(
+            judged_as(
+                version,
+                LINES,
+                "",
+                &format!("log {{ source(s); {} }};", written(&templates))
+            ),
+            3
+        );
     }
 }
 
 #[test]
 fn this_machines_name_agrees_with_syslog_ng() {
-    let path = format!("log {{ source(s); {} }};", written(&["$HOST|$FULLHOST|$HOST_FROM|$LOGHOST"]));
-    for options in ["", "custom-domain(\"Example.COM\");", "custom-domain(\"Example.COM\"); normalize-hostnames(yes);"]
-    {
-        assert_eq!(judged("", &format!("options {{ use-fqdn(yes); {options} }};\n{path}")), 1);
+    let path = format!(
+        "log {{ source(s); {} }};",
+        written(&["$HOST|$FULLHOST|$HOST_FROM|$LOGHOST"])
+    );
+    for options in [
+        "",
+        "custom-domain(\"Example.COM\");",
+        "custom-domain(\"Example.COM\"); normalize-hostnames(yes);",
+    ] {
+        assert_eq!(
+            judged(
+                "",
+                &format!("options {{ use-fqdn(yes); {options} }};\n{path}")
+            ),
+            1
+        );
     }
 }
 
 #[test]
 fn rewrite_rules_agree_with_syslog_ng_and_stay_on_their_path() {
-    let shown = |name: &str| to_file(name, "template(\"$HOST|$MSGHDR|$MSG|${note}|$1|${word}\\n\")");
+    let shown = |name: &str| {
+        to_file(
+            name,
+            "template(\"$HOST|$MSGHDR|$MSG|${note}|$1|${word}\\n\")",
+        )
+    };
     let rest = format!(
         r#"rewrite r_all {{
              set("$PROGRAM@$HOST" value("HOST"));
@@ -187,7 +245,12 @@ fn rewrite_rules_agree_with_syslog_ng_and_stay_on_their_path() {
 
 #[test]
 fn parsers_agree_with_syslog_ng() {
-    let json = |name: &str, key: &str| to_file(name, &format!("template('$MSGHDR$MSG $(format-json --key {key})\n')"));
+    let json = |name: &str, key: &str| {
+        to_file(
+            name,
+            &format!("template('$MSGHDR$MSG $(format-json --key {key})\n')"),
+        )
+    };
     let rest = format!(
         r#"parser p_json {{ json-parser(prefix(".j.")); }};
            log {{ source(s); parser(p_json); {} filter {{ "${{.j.user.id}}" > 9 }}; {} }};
@@ -228,8 +291,7 @@ fn junctions_and_channels_agree_with_syslog_ng() {
 
 #[test]
 fn a_channel_in_a_source_comes_before_each_path() {
-    let source =
-        r#"channel { source { DRIVER; }; filter { level(notice..emerg) }; rewrite { set("$PID!" value("note")); }; };"#;
+    let source = r#"channel { source { DRIVER; }; filter { level(notice..emerg) }; rewrite { set("$PID!" value("note")); }; };"#;
     let shown = |name: &str| to_file(name, "template(\"$SOURCE ${note} $MSG\\n\")");
     let rest = format!(
         "log {{ source(s); filter {{ level(crit) }}; {} flags(final); }};
@@ -237,17 +299,25 @@ fn a_channel_in_a_source_comes_before_each_path() {
         shown("first"),
         shown("others"),
     );
-    assert_eq!(judged_from(source, "3.38", LINES, "log-fetch-limit(1k)", &rest), 2);
+    assert_eq!(
+        judged_from(source, "3.38", LINES, "log-fetch-limit(1k)", &rest),
+        2
+    );
 }
 
 #[test]
 fn on_error_decides_for_each_destination_what_becomes_of_a_bad_cast() {
-    // The judge writes a stray comma when it leaves out the first member, so that one has a good cast.
-    let template = "template('$(format-json a=$PRI b.pid=int($MSGID) z=int($PRI) c=boolean($PROGRAM))\n')";
+    // The judge writes a stray comma when it leaves out the first member, so that one has a good
+    // cast.
+    let template =
+        "template('$(format-json a=$PRI b.pid=int($MSGID) z=int($PRI) c=boolean($PROGRAM))\n')";
     let rest = format!(
         "options {{ on-error(\"fallback-to-string\"); }}; log {{ source(s); {} {} }};",
         to_file("text", template),
-        to_file("omitted", &format!("{template} on-error(\"silently-drop-property\")")),
+        to_file(
+            "omitted",
+            &format!("{template} on-error(\"silently-drop-property\")")
+        ),
     );
     assert_eq!(judged("", &rest), 2);
 }
@@ -255,16 +325,32 @@ fn on_error_decides_for_each_destination_what_becomes_of_a_bad_cast() {
 #[test]
 fn debians_own_file_runs_and_leaves_the_terminals_to_syslog_ng() {
     let stock = fs::read_to_string("/etc/syslog-ng/syslog-ng.conf").unwrap();
-    let stock = stock.replace("\"/var/log/", "\"`out`/").replace("@include \"/etc/syslog-ng/", "@include \"");
-    assert!(stock.contains("usertty(") && stock.contains("pipe(\"/dev/") && stock.contains("system();"));
+    let stock = stock
+        .replace("\"/var/log/", "\"`out`/")
+        .replace("@include \"/etc/syslog-ng/", "@include \"");
+    assert!(
+        stock.contains("usertty(") && stock.contains("pipe(\"/dev/") && stock.contains("system();")
+    );
 
     let scene = Scene::new(1);
     scene.send(LINES.lines());
     let source = "kafka(bootstrap-servers('$BROKERS') topic($TOPIC => 0)); system();";
-    scene.file(&stock.replace("`out`", "logs").replace("system();", source).replace("\"/dev/", "\"dev/"));
-    let exit = scene.load().says("`usertty(root)` is left to syslog-ng").says("`pipe(dev/xconsole)` is left to");
+    scene.file(
+        &stock
+            .replace("`out`", "logs")
+            .replace("system();", source)
+            .replace("\"/dev/", "\"dev/"),
+    );
+    let exit = scene
+        .load()
+        .says("`usertty(root)` is left to syslog-ng")
+        .says("`pipe(dev/xconsole)` is left to");
     exit.says("`system()` of source `s_src` are left");
-    assert!(scene.read("logs/auth.log").ends_with("su: 'su root' failed for lonvick on /dev/pts/8\n"));
+    assert!(
+        scene
+            .read("logs/auth.log")
+            .ends_with("su: 'su root' failed for lonvick on /dev/pts/8\n")
+    );
 
     // The judge gets the filters and the files, without what would touch this machine.
     let is_harmless = |line: &&str| {
@@ -275,7 +361,11 @@ fn debians_own_file_runs_and_leaves_the_terminals_to_syslog_ng() {
             || line.starts_with("local6"))
             || (line.starts_with("destination") && line.contains("`out`"))
     };
-    let kept: Vec<_> = stock.lines().filter(is_harmless).filter(|line| !line.contains("d_console")).collect();
+    let kept: Vec<_> = stock
+        .lines()
+        .filter(is_harmless)
+        .filter(|line| !line.contains("d_console"))
+        .collect();
     assert!(judged("", &kept.join("\n").replace("s_src", "s")) >= 8);
 }
 
@@ -284,10 +374,21 @@ fn a_pipe_for_data_is_never_left_out_and_a_console_alone_is_written() {
     let scene = Scene::new(1);
     let check = |destinations: &str| {
         let source = "source { kafka(bootstrap-servers('$BROKERS') topic($TOPIC => 0)); };";
-        scene.file(&format!("@version: 4.11\nlog {{ {source} destination {{ {destinations} }}; }};"));
+        scene.file(&format!(
+            "@version: 4.11\nlog {{ {source} destination {{ {destinations} }}; }};"
+        ));
         scene.run("check")
     };
-    check("file('all.log'); pipe('alerts.fifo');").expect(2).says("named pipe");
-    check("usertty(root);").expect(2).says("no other destination");
-    assert!(check("file('/dev/tty12');").expect(0).stdout.contains("/dev/tty12"));
+    check("file('all.log'); pipe('alerts.fifo');")
+        .expect(2)
+        .says("named pipe");
+    check("usertty(root);")
+        .expect(2)
+        .says("no other destination");
+    assert!(
+        check("file('/dev/tty12');")
+            .expect(0)
+            .stdout
+            .contains("/dev/tty12")
+    );
 }

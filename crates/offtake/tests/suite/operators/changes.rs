@@ -43,7 +43,10 @@ pub struct Round {
 
 impl Round {
     pub fn change_something(&mut self, world: &mut World) {
-        let possible: Vec<_> = CHANGES.into_iter().filter(|&change| self.allows(change, world)).collect();
+        let possible: Vec<_> = CHANGES
+            .into_iter()
+            .filter(|&change| self.allows(change, world))
+            .collect();
         let change = world.random.choice(possible).unwrap();
         world.tell(&format!("{change:?}"));
         make(change, world);
@@ -57,12 +60,17 @@ impl Round {
             running.has_ended() || running.log().contains(": reading ")
         });
         std::thread::sleep(Duration::from_millis(world.random.u64(..300)));
-        world.tell(&format!("run and kill: {}", running.log().lines().last().unwrap_or_default()));
+        world.tell(&format!(
+            "run and kill: {}",
+            running.log().lines().last().unwrap_or_default()
+        ));
         self.has_run = true;
     }
 
     fn allows(&self, change: Change, world: &World) -> bool {
-        let (is_settled, has) = (self.made.is_empty() && !self.has_run, |change| self.made.contains(&change));
+        let (is_settled, has) = (self.made.is_empty() && !self.has_run, |change| {
+            self.made.contains(&change)
+        });
         match change {
             BackUp => is_settled,
             Restore => world.backup.is_some(),
@@ -86,9 +94,15 @@ fn make(change: Change, world: &mut World) {
         Restore => scene.db().restore(world.backup.as_ref().unwrap()),
         Reorder => world.listed.rotate_left(1),
         AddSink => add_sink(world),
-        RemoveSink => drop(world.listed.remove(world.random.usize(..world.listed.len()))),
+        RemoveSink => drop(
+            world
+                .listed
+                .remove(world.random.usize(..world.listed.len())),
+        ),
         Rename => rename(world),
-        DeleteCheckpoint => drop(fs::remove_file(scene.path(&format!("out/.offtake-{}~checkpoint.json", world.name)))),
+        DeleteCheckpoint => drop(fs::remove_file(
+            scene.path(&format!("out/.offtake-{}~checkpoint.json", world.name)),
+        )),
         DeleteDataDir => drop(fs::remove_dir_all(scene.path("offtake-data"))),
         ExpireGroup => scene.kafka.expire_group(&group),
         ReCreateTopic => {
@@ -98,7 +112,11 @@ fn make(change: Change, world: &mut World) {
         OtherLoader => {
             let before = world.sent;
             world.feed();
-            let records = world.scene.kafka.loader(&group, &group).take((world.sent - before) * PARTITIONS);
+            let records = world
+                .scene
+                .kafka
+                .loader(&group, &group)
+                .take((world.sent - before) * PARTITIONS);
             if world.listed.contains(&Sink::Table) {
                 world.scene.insert(&records);
             }
@@ -111,13 +129,20 @@ fn make(change: Change, world: &mut World) {
 
 /// One that comes back is owed what it has missed.
 fn add_sink(world: &mut World) {
-    let unlisted: Vec<_> = SINKS.into_iter().filter(|sink| !world.listed.contains(sink)).collect();
+    let unlisted: Vec<_> = SINKS
+        .into_iter()
+        .filter(|sink| !world.listed.contains(sink))
+        .collect();
     let sink = world.random.choice(unlisted).unwrap();
-    world.listed.insert(world.random.usize(..=world.listed.len()), sink);
+    world
+        .listed
+        .insert(world.random.usize(..=world.listed.len()), sink);
     if !world.owed_from.contains_key(&sink) {
         world.owed_from.insert(sink, world.sent);
         // An older backup would make it a new sink once more.
-        world.backup.take_if(|_| matches!(sink, Sink::Table | Sink::SecondTable));
+        world
+            .backup
+            .take_if(|_| matches!(sink, Sink::Table | Sink::SecondTable));
     }
 }
 

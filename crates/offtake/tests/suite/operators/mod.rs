@@ -1,7 +1,8 @@
-//! What operators do, in random order and with kills between. Each run ends with every record once, or stops with exit
-//! code 3 and names a command that then gets there.
+//! What operators do, in random order and with kills between. Each run ends with every record once,
+//! or stops with exit code 3 and names a command that then gets there.
 //!
-//! `OFFTAKE_SEEDS=FIRST..END` chooses other seeds. The model leaves out what `docs/positions.md` lists as leaving no evidence.
+//! `OFFTAKE_SEEDS=FIRST..END` chooses other seeds. The model leaves out what `docs/positions.md`
+//! lists as leaving no evidence.
 
 mod changes;
 mod world;
@@ -23,10 +24,21 @@ fn whatever_operators_do_each_record_lands_once_or_the_run_names_the_way_out() {
     let seeds: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).collect();
     let mut failed = Vec::new();
     for some in seeds.chunks(3) {
-        let start =
-            |&seed| (seed, std::thread::Builder::new().name(format!("seed {seed}")).spawn(move || play(seed)).unwrap());
+        let start = |&seed| {
+            (
+                seed,
+                std::thread::Builder::new()
+                    .name(format!("seed {seed}"))
+                    .spawn(move || play(seed))
+                    .unwrap(),
+            )
+        };
         let playing: Vec<_> = some.iter().map(start).collect();
-        failed.extend(playing.into_iter().filter_map(|(seed, thread)| thread.join().is_err().then_some(seed)));
+        failed.extend(
+            playing
+                .into_iter()
+                .filter_map(|(seed, thread)| thread.join().is_err().then_some(seed)),
+        );
     }
     assert_eq!(failed, [0; 0], "these seeds fail");
 }
@@ -63,13 +75,27 @@ fn settle(world: &mut World) {
 
 /// The operator knows what each output holds, and takes from the message a command that fits it.
 fn obey(world: &World, message: &str) {
-    let offered = message.split('`').filter_map(|quoted| quoted.strip_prefix("offtake offsets "));
-    let offered: Vec<_> = offered.map(|command| command.replace(" FILE", "")).collect();
-    let mut chosen: Vec<_> = offered.iter().filter(|command| command.starts_with("rename")).cloned().collect();
+    let offered = message
+        .split('`')
+        .filter_map(|quoted| quoted.strip_prefix("offtake offsets "));
+    let offered: Vec<_> = offered
+        .map(|command| command.replace(" FILE", ""))
+        .collect();
+    let mut chosen: Vec<_> = offered
+        .iter()
+        .filter(|command| command.starts_with("rename"))
+        .cloned()
+        .collect();
     if chosen.is_empty() {
-        let is_named = |sink: &Sink| message.contains(&format!("reset FILE --sink {} ", world.label(*sink)));
-        let concerned = world.listed.iter().filter(|sink| is_named(sink) || !message.contains("reset FILE --sink"));
-        chosen = concerned.map(|&sink| fitting(world, sink, &offered)).collect();
+        let is_named =
+            |sink: &Sink| message.contains(&format!("reset FILE --sink {} ", world.label(*sink)));
+        let concerned = world
+            .listed
+            .iter()
+            .filter(|sink| is_named(sink) || !message.contains("reset FILE --sink"));
+        chosen = concerned
+            .map(|&sink| fitting(world, sink, &offered))
+            .collect();
     }
     if message.contains("and then the second") {
         chosen.retain(|command| command.contains("--to group"));
@@ -87,10 +113,19 @@ fn obey(world: &World, message: &str) {
 fn fitting(world: &World, sink: Sink, offered: &[String]) -> String {
     let (label, right) = (world.label(sink), world.right_offsets(sink));
     let line = |partition: usize| json!({"topic": world.scene.topic, "partition": partition, "position": right[partition].start()});
-    let report = json!({"pipelines": [{"partitions": (0..PARTITIONS).map(line).collect::<Vec<_>>()}]});
-    fs::write(world.scene.path(&format!("{sink:?}.json")), report.to_string()).unwrap();
+    let report =
+        json!({"pipelines": [{"partitions": (0..PARTITIONS).map(line).collect::<Vec<_>>()}]});
+    fs::write(
+        world.scene.path(&format!("{sink:?}.json")),
+        report.to_string(),
+    )
+    .unwrap();
     let narrow = |command: &String| {
-        let command = command.split(" --sink").next().filter(|_| command.starts_with("import")).unwrap_or(command);
+        let command = command
+            .split(" --sink")
+            .next()
+            .filter(|_| command.starts_with("import"))
+            .unwrap_or(command);
         let flag = if command.contains("--sink") || world.listed.len() == 1 {
             String::new()
         } else {
@@ -100,13 +135,23 @@ fn fitting(world: &World, sink: Sink, offered: &[String]) -> String {
     };
     let fits = |command: &String| {
         let tried = offsets(world, &format!("{command} --dry-run --json"));
-        let lines =
-            crate::scene::json(&tried.stdout)["pipelines"].get(0).cloned().unwrap_or_default()["partitions"].take();
-        (0..PARTITIONS).all(|each| lines[each]["to"].as_u64().is_some_and(|to| right[each].contains(&(to as usize))))
+        let lines = crate::scene::json(&tried.stdout)["pipelines"]
+            .get(0)
+            .cloned()
+            .unwrap_or_default()["partitions"]
+            .take();
+        (0..PARTITIONS).all(|each| {
+            lines[each]["to"]
+                .as_u64()
+                .is_some_and(|to| right[each].contains(&(to as usize)))
+        })
     };
     let mut commands: Vec<_> = offered.iter().map(narrow).collect();
     commands.sort_by_key(|command| command.starts_with("import"));
-    commands.into_iter().find(fits).unwrap_or_else(|| panic!("no command takes {sink:?} to {right:?}"))
+    commands
+        .into_iter()
+        .find(fits)
+        .unwrap_or_else(|| panic!("no command takes {sink:?} to {right:?}"))
 }
 
 /// Tries again while a killed instance still has its membership or its transaction.
@@ -115,7 +160,12 @@ fn offsets(world: &World, words: &str) -> Exit {
     let mut exit = None;
     wait_until("nothing is left of a killed instance", || {
         let mut command = world.scene.command(&format!("offsets {verb}"));
-        let tried = Process::start(command.args(rest.split(' ')).current_dir(world.scene.path(""))).wait();
+        let tried = Process::start(
+            command
+                .args(rest.split(' '))
+                .current_dir(world.scene.path("")),
+        )
+        .wait();
         !exit.insert(tried).stderr.contains("that was killed")
     });
     exit.unwrap()

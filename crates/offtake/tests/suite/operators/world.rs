@@ -20,7 +20,13 @@ pub enum Sink {
     Topic,
 }
 
-pub const SINKS: [Sink; 5] = [Sink::Table, Sink::SecondTable, Sink::Sqlite, Sink::Folder, Sink::Topic];
+pub const SINKS: [Sink; 5] = [
+    Sink::Table,
+    Sink::SecondTable,
+    Sink::Sqlite,
+    Sink::Folder,
+    Sink::Topic,
+];
 
 pub struct World {
     pub scene: Scene<'static>,
@@ -28,9 +34,11 @@ pub struct World {
     pub name: String,
     pub has_group: bool,
     pub listed: Vec<Sink>,
-    /// The number of the first record that a sink must have, in each partition. It may have earlier ones, once.
+    /// The number of the first record that a sink must have, in each partition. It may have
+    /// earlier ones, once.
     pub owed_from: BTreeMap<Sink, usize>,
-    /// How many records each partition has been sent, and how many of them went with an earlier topic.
+    /// How many records each partition has been sent, and how many of them went with an earlier
+    /// topic.
     pub sent: usize,
     pub gone: usize,
     /// A dump of the database.
@@ -40,10 +48,15 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> Self {
-        let (scene, mut random) = (Scene::new(PARTITIONS as i32), fastrand::Rng::with_seed(seed));
+        let (scene, mut random) = (
+            Scene::new(PARTITIONS as i32),
+            fastrand::Rng::with_seed(seed),
+        );
         scene.sql("CREATE TABLE t (p int, n int); CREATE TABLE u (p int, n int)");
         scene.sqlite("CREATE TABLE s (p int, n int)");
-        scene.kafka.create_topic(&format!("{}-out", scene.topic), 1, &[]);
+        scene
+            .kafka
+            .create_topic(&format!("{}-out", scene.topic), 1, &[]);
         let mut listed = SINKS.to_vec();
         random.shuffle(&mut listed);
         listed.truncate(random.usize(1..=4));
@@ -88,14 +101,24 @@ impl World {
         };
         let sinks = match &self.listed[..] {
             [only] => format!("sink: {}", settings(only)),
-            several => format!("sinks: [{}]", several.iter().map(settings).collect::<Vec<_>>().join(", ")),
+            several => format!(
+                "sinks: [{}]",
+                several.iter().map(settings).collect::<Vec<_>>().join(", ")
+            ),
         };
-        let group = if self.has_group { ", group: $TOPIC, properties: {session.timeout.ms: 6000}" } else { "" };
+        let group = if self.has_group {
+            ", group: $TOPIC, properties: {session.timeout.ms: 6000}"
+        } else {
+            ""
+        };
         self.scene.file(&format!(
             "name: {}\nsource: {{kind: kafka, brokers: ['$BROKERS'], topics: [$TOPIC]{group}}}\nbatch: {{records: 20}}\n{sinks}",
             self.name
         ));
-        self.tell(&format!("file: {} {:?}, with a group: {}", self.name, self.listed, self.has_group));
+        self.tell(&format!(
+            "file: {} {:?}, with a group: {}",
+            self.name, self.listed, self.has_group
+        ));
     }
 
     pub fn feed(&mut self) {
@@ -106,7 +129,8 @@ impl World {
 
     /// The numbers that a sink has of each partition, once it is known that none is there twice.
     fn landed(&self, sink: Sink) -> Vec<BTreeSet<usize>> {
-        let as_record = |table: &str| format!("SELECT '{{\"p\":' || p || ',\"n\":' || n || '}}' FROM {table}");
+        let as_record =
+            |table: &str| format!("SELECT '{{\"p\":' || p || ',\"n\":' || n || '}}' FROM {table}");
         let records = match sink {
             Sink::Table | Sink::SecondTable => self.scene.sql(&as_record(&self.label(sink))),
             Sink::Sqlite => self.scene.sqlite(&as_record("s")),
@@ -115,8 +139,12 @@ impl World {
         };
         let mut landed = vec![BTreeSet::new(); PARTITIONS];
         for record in records.iter().map(|record| json(record)) {
-            let [partition, number] = ["p", "n"].map(|field| record[field].as_u64().unwrap() as usize);
-            assert!(landed[partition].insert(number), "{sink:?} has {record} twice");
+            let [partition, number] =
+                ["p", "n"].map(|field| record[field].as_u64().unwrap() as usize);
+            assert!(
+                landed[partition].insert(number),
+                "{sink:?} has {record} twice"
+            );
         }
         landed
     }
@@ -124,15 +152,27 @@ impl World {
     /// In each partition, the offsets from which a sink would get each record once.
     pub fn right_offsets(&self, sink: Sink) -> Vec<RangeInclusive<usize>> {
         let owed_from = self.owed_from[&sink].saturating_sub(self.gone);
-        let next = |numbers: &BTreeSet<usize>| numbers.last().map_or(0, |last| (last + 1).saturating_sub(self.gone));
-        self.landed(sink).iter().map(|numbers| next(numbers)..=next(numbers).max(owed_from)).collect()
+        let next = |numbers: &BTreeSet<usize>| {
+            numbers
+                .last()
+                .map_or(0, |last| (last + 1).saturating_sub(self.gone))
+        };
+        self.landed(sink)
+            .iter()
+            .map(|numbers| next(numbers)..=next(numbers).max(owed_from))
+            .collect()
     }
 
     pub fn judge(&self) {
         for &sink in &self.listed {
             for (partition, numbers) in self.landed(sink).iter().enumerate() {
-                let lost = (self.owed_from[&sink].max(self.gone)..self.sent).filter(|number| !numbers.contains(number));
-                assert_eq!(lost.count(), 0, "{sink:?} lacks records of partition {partition}");
+                let lost = (self.owed_from[&sink].max(self.gone)..self.sent)
+                    .filter(|number| !numbers.contains(number));
+                assert_eq!(
+                    lost.count(),
+                    0,
+                    "{sink:?} lacks records of partition {partition}"
+                );
             }
         }
         self.tell("each record is there once");
@@ -142,7 +182,11 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() || std::env::var_os("OFFTAKE_SEEDS").is_some() {
-            eprintln!("--- {} ---\n{}", std::thread::current().name().unwrap(), self.story.borrow().join("\n"));
+            eprintln!(
+                "--- {} ---\n{}",
+                std::thread::current().name().unwrap(),
+                self.story.borrow().join("\n")
+            );
         }
     }
 }

@@ -11,11 +11,20 @@ use crate::scene::{Scene, lines, offtake};
 fn each_fixture(file: &str) -> Vec<Scene<'static>> {
     let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/stored")).unwrap();
     let mut scenes = Vec::new();
-    for fixture in folder.map(|entry| entry.unwrap().path()).filter(|path| path.extension().unwrap() == "gz") {
+    for fixture in folder
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().unwrap() == "gz")
+    {
         let scene = Scene::new(1);
-        Process::start(Command::new("tar").arg("-xzf").arg(fixture).arg("--no-same-owner").current_dir(scene.path("")))
-            .wait()
-            .expect(0);
+        Process::start(
+            Command::new("tar")
+                .arg("-xzf")
+                .arg(fixture)
+                .arg("--no-same-owner")
+                .current_dir(scene.path("")),
+        )
+        .wait()
+        .expect(0);
         if scene.path(file).exists() {
             scene.sql(&scene.read("postgres.sql"));
             scenes.push(scene);
@@ -26,16 +35,27 @@ fn each_fixture(file: &str) -> Vec<Scene<'static>> {
 }
 
 fn start(scene: &Scene<'_>, words: &str) -> Process {
-    Process::start(offtake().args(words.split(' ')).current_dir(scene.path("")).env("URL", scene.db().url()))
+    Process::start(
+        offtake()
+            .args(words.split(' '))
+            .current_dir(scene.path(""))
+            .env("URL", scene.db().url()),
+    )
 }
 
 /// Runs a command against the fixture's broker, and returns what it prints.
 fn with_broker(scene: &Scene<'_>, words: &str) -> Vec<String> {
     let address = format!("127.0.0.1:{}", free_port());
     let settings = "--set log.retention.ms=-1 --set offsets.retention.minutes=100000000";
-    let broker = start(scene, &format!("broker --data offtake-data/@broker --listen {address} {settings}"));
+    let broker = start(
+        scene,
+        &format!("broker --data offtake-data/@broker --listen {address} {settings}"),
+    );
     broker.await_log("listening");
-    let printed = start(scene, &format!("{words} --brokers {address}")).wait().expect(0).stdout;
+    let printed = start(scene, &format!("{words} --brokers {address}"))
+        .wait()
+        .expect(0)
+        .stdout;
     broker.terminate();
     lines(&printed)
 }
@@ -55,7 +75,10 @@ fn every_fixture_goes_on_from_where_it_stopped() {
         for (query, expected) in [
             ("SELECT n FROM t ORDER BY n", &["1", "2", "3", "4"][..]),
             ("SELECT \"offset\" FROM offtake_dead_letters", &["3"]),
-            ("SELECT count(*) FROM offtake_dead_letters WHERE cause IS NULL AND summary IS NULL", &["1"]),
+            (
+                "SELECT count(*) FROM offtake_dead_letters WHERE cause IS NULL AND summary IS NULL",
+                &["1"],
+            ),
             ("SELECT sum(records) FROM offtake_history", &["5"]),
         ] {
             assert_eq!(scene.sql(query), expected, "{query}");
@@ -75,7 +98,11 @@ fn lists_go_on_in_another_order_and_a_kafka_sink_without_its_group() {
         let all: Vec<_> = (1..=4).map(|n| format!("{{\"n\": {n}}}")).collect();
         // The new group has no offsets, like one whose offsets have expired.
         for (record, group) in [(&all[2], "group: grouped"), (&all[3], "group: expired")] {
-            fs::write(scene.path("lists.yaml"), reordered.join("\n").replace("group: grouped", group)).unwrap();
+            fs::write(
+                scene.path("lists.yaml"),
+                reordered.join("\n").replace("group: grouped", group),
+            )
+            .unwrap();
             fs::write(scene.path("next.jsonl"), record).unwrap();
             with_broker(&scene, "produce list-in next.jsonl");
             start(&scene, "run lists.yaml --until-end").wait().expect(0);
@@ -83,14 +110,21 @@ fn lists_go_on_in_another_order_and_a_kafka_sink_without_its_group() {
         fs::rename(scene.path("list.db"), scene.path("out.db")).unwrap();
         for name in ["a", "b"] {
             let query = format!("SELECT n FROM {name} ORDER BY n");
-            assert_eq!([scene.sql(&query), scene.sqlite(&query)], [["1", "2", "3", "4"]; 2]);
+            assert_eq!(
+                [scene.sql(&query), scene.sqlite(&query)],
+                [["1", "2", "3", "4"]; 2]
+            );
             assert_eq!(lines(&scene.read(&format!("list-{name}.txt"))), all);
         }
         for folder in ["list/list-in", "list/0"] {
             assert_eq!(scene.published_lines(folder), all, "{folder}");
         }
         for topic in ["grouped-out", "list-a", "list-b"] {
-            assert_eq!(with_broker(&scene, &format!("consume {topic} --until-end")), all, "{topic}");
+            assert_eq!(
+                with_broker(&scene, &format!("consume {topic} --until-end")),
+                all,
+                "{topic}"
+            );
         }
     }
 }

@@ -28,7 +28,11 @@ pub struct Definition {
 
 impl Definition {
     pub fn named(name: &'static str) -> Self {
-        Self { name, stops_after: Some(100), ..Self::default() }
+        Self {
+            name,
+            stops_after: Some(100),
+            ..Self::default()
+        }
     }
 
     pub fn may_continue(&self, other: &Self) -> bool {
@@ -79,11 +83,16 @@ impl SimulatedRun {
     }
 
     fn own_end(&self) -> Option<u64> {
-        self.definition.ends_after.map(|after| self.started_at + after)
+        self.definition
+            .ends_after
+            .map(|after| self.started_at + after)
     }
 
     fn end(&self) -> Option<u64> {
-        let stopped = self.stop_requested_at().zip(self.definition.stops_after).map(|(at, after)| at + after);
+        let stopped = self
+            .stop_requested_at()
+            .zip(self.definition.stops_after)
+            .map(|(at, after)| at + after);
         [self.own_end(), stopped].into_iter().flatten().min()
     }
 }
@@ -116,7 +125,11 @@ impl Supervised for SimulatedPipeline {
     }
 
     fn complete_commands(&self, error: FatalError) -> FatalError {
-        if self.file_has_several { error.with_flag("--pipeline", self.name()) } else { error }
+        if self.file_has_several {
+            error.with_flag("--pipeline", self.name())
+        } else {
+            error
+        }
     }
 }
 
@@ -134,15 +147,22 @@ impl RunHandle for SimulatedRun {
     fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
         // One record a millisecond.
-        snapshot.counters.records = self.end().unwrap_or(u64::MAX).min(self.now()) - self.started_at;
+        snapshot.counters.records =
+            self.end().unwrap_or(u64::MAX).min(self.now()) - self.started_at;
         snapshot.reached_end = self.is_finished() && self.end() == self.own_end();
         snapshot
     }
 
     fn into_result(self) -> Result<(), FatalError> {
-        assert!(self.is_finished(), "joining {} would block", self.definition.name);
+        assert!(
+            self.is_finished(),
+            "joining {} would block",
+            self.definition.name
+        );
         match self.definition.fails_with {
-            Some(kind) => Err(FatalError::with_commands(kind, |commands| commands.reset_to("earliest"))),
+            Some(kind) => Err(FatalError::with_commands(kind, |commands| {
+                commands.reset_to("earliest")
+            })),
             None => Ok(()),
         }
     }
@@ -172,7 +192,11 @@ fn pipelines(file: &[Definition], world: &Rc<World>) -> Vec<SimulatedPipeline> {
 impl Simulation {
     pub fn new(file: &[Definition], options: SupervisorOptions) -> Self {
         let world = Rc::default();
-        Self { machine: Machine::new(&pipelines(file, &world), options), world, epoch: Instant::now() }
+        Self {
+            machine: Machine::new(&pipelines(file, &world), options),
+            world,
+            epoch: Instant::now(),
+        }
     }
 
     pub fn now(&self) -> u64 {
@@ -194,11 +218,12 @@ impl Simulation {
     pub fn poll_after(&mut self, millis: u64) -> Vec<Observed> {
         self.world.now.set(self.now() + millis);
         let mut observed = Vec::new();
-        self.machine.poll(self.instant(), &mut |transition| match transition {
-            Transition::Starting(_) => {}
-            Transition::Started(_, run) => observed.push(Observed::Started(run.clone())),
-            Transition::Finished(report) => observed.push(Observed::Finished(report.clone())),
-        });
+        self.machine
+            .poll(self.instant(), &mut |transition| match transition {
+                Transition::Starting(_) => {}
+                Transition::Started(_, run) => observed.push(Observed::Started(run.clone())),
+                Transition::Finished(report) => observed.push(Observed::Finished(report.clone())),
+            });
         observed
     }
 

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use offtake_core::text::{file_name, name_of_file, printable};
 use offtake_core::{
-    HistoryEntry, OffsetRange, Partition, PositionSet, Positions, Target, set_key, set_number, split_set_key,
+    HistoryEntry, OffsetRange, Partition, PositionSet, Positions, Target, set_key, set_number,
+    split_set_key,
 };
 use offtake_engine::{Catalog, OtherName, OtherTarget, Outcome, PositionStore, Saved, Trace};
 use offtake_local::disk;
@@ -18,7 +19,15 @@ use crate::writer::Writer;
 fn published_as(name: &str) -> Option<(&str, u64)> {
     let (stem, _extension) = name.rsplit_once('.')?;
     let (key, number) = stem.rsplit_once('-')?;
-    Some((key, number.split('_').next().filter(|digits| digits.len() == 12)?.parse().ok()?))
+    Some((
+        key,
+        number
+            .split('_')
+            .next()
+            .filter(|digits| digits.len() == 12)?
+            .parse()
+            .ok()?,
+    ))
 }
 
 /// Calls `visit` with the path, key and number of each published file down to `depth` folders.
@@ -43,17 +52,29 @@ impl Rolled {
             let (key, suffix) = name.strip_prefix(OWN_PREFIX)?.split_once('~')?;
             Some((name_of_file(key), suffix.to_owned()))
         };
-        fs::read_dir(&self.root).into_iter().flatten().flatten().filter_map(parse).collect()
+        fs::read_dir(&self.root)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(parse)
+            .collect()
     }
 
     fn checkpoint_keys(&self) -> impl Iterator<Item = String> {
-        self.hidden_files().into_iter().filter(|(_, suffix)| suffix == CHECKPOINT).map(|(key, _)| key)
+        self.hidden_files()
+            .into_iter()
+            .filter(|(_, suffix)| suffix == CHECKPOINT)
+            .map(|(key, _)| key)
     }
 
     /// The numbers of this set's unfinished files.
     fn unfinished_numbers(&self) -> Vec<u64> {
-        let own = self.hidden_files().into_iter().filter(|(key, _)| *key == self.key);
-        own.filter_map(|(_, suffix)| suffix.strip_suffix(".part")?.parse().ok()).collect()
+        let own = self
+            .hidden_files()
+            .into_iter()
+            .filter(|(key, _)| *key == self.key);
+        own.filter_map(|(_, suffix)| suffix.strip_suffix(".part")?.parse().ok())
+            .collect()
     }
 
     /// The last file that this set has written, going by the files alone.
@@ -70,20 +91,27 @@ impl Rolled {
     }
 
     fn other_name(&self, known: &[Partition]) -> Option<OtherName> {
-        self.checkpoint_keys().filter(|key| set_number(&self.pipeline, key).is_none()).find_map(|key| {
-            let checkpoint = self.under_key(&key).load().ok()?.checkpoint;
-            let is_alike = self.target.matches(&Target::parse(checkpoint.target()));
-            OtherName::if_it_has_read(split_set_key(&key).0, checkpoint.positions, known).filter(|_| is_alike)
-        })
+        self.checkpoint_keys()
+            .filter(|key| set_number(&self.pipeline, key).is_none())
+            .find_map(|key| {
+                let checkpoint = self.under_key(&key).load().ok()?.checkpoint;
+                let is_alike = self.target.matches(&Target::parse(checkpoint.target()));
+                OtherName::if_it_has_read(split_set_key(&key).0, checkpoint.positions, known)
+                    .filter(|_| is_alike)
+            })
     }
 
     fn other_target(&self, state: &FolderState) -> Option<OtherTarget> {
         let saved = Target::parse(state.checkpoint.target());
         let is_other = !state.checkpoint.positions.is_empty() && !self.target.matches(&saved);
-        is_other.then(|| OtherTarget { saved: saved.to_string(), configured: self.target.to_string() })
+        is_other.then(|| OtherTarget {
+            saved: saved.to_string(),
+            configured: self.target.to_string(),
+        })
     }
 
-    /// Numbers go on after those of the files that a lost checkpoint has left, so that none is overwritten.
+    /// Numbers go on after those of the files that a lost checkpoint has left, so that none is
+    /// overwritten.
     fn state_for_reset(&mut self) -> Outcome<FolderState> {
         self.lock()?;
         if self.own_file(CHECKPOINT).exists() {
@@ -91,12 +119,20 @@ impl Rolled {
         }
         for number in self.unfinished_numbers() {
             tracing::warn!(
-                "{} was never published, and only the lost checkpoint could tell how much of it was committed. It stays \
-                 as it is",
-                printable(&self.own_file(&format!("{number}.part")).display().to_string())
+                "{} was never published, and only the lost checkpoint could tell how much of it \
+                 was committed. It stays as it is",
+                printable(
+                    &self
+                        .own_file(&format!("{number}.part"))
+                        .display()
+                        .to_string()
+                )
             );
         }
-        Ok(FolderState { last_number: self.last_file().map_or(0, |(number, _)| number), ..FolderState::default() })
+        Ok(FolderState {
+            last_number: self.last_file().map_or(0, |(number, _)| number),
+            ..FolderState::default()
+        })
     }
 }
 
@@ -104,17 +140,29 @@ impl PositionStore for Rolled {
     fn catalog(&mut self, _known: &[Partition]) -> Outcome<Option<Catalog>> {
         let mut sets = BTreeMap::new();
         for key in self.checkpoint_keys() {
-            let Some(number) = set_number(&self.pipeline, &key) else { continue };
+            let Some(number) = set_number(&self.pipeline, &key) else {
+                continue;
+            };
             let checkpoint = self.under_key(&key).load()?.checkpoint;
             if !checkpoint.positions.is_empty() {
                 sets.insert(
                     number,
-                    PositionSet { target: Target::parse(checkpoint.target()), positions: checkpoint.positions },
+                    PositionSet {
+                        target: Target::parse(checkpoint.target()),
+                        positions: checkpoint.positions,
+                    },
                 );
             }
         }
-        let root = self.root.canonicalize().unwrap_or_else(|_| self.root.clone());
-        Ok(Some(Catalog { store: format!("folder {}", root.display()), target: self.target.clone(), sets }))
+        let root = self
+            .root
+            .canonicalize()
+            .unwrap_or_else(|_| self.root.clone());
+        Ok(Some(Catalog {
+            store: format!("folder {}", root.display()),
+            target: self.target.clone(),
+            sets,
+        }))
     }
 
     fn select(&mut self, number: u32) {
@@ -123,10 +171,18 @@ impl PositionStore for Rolled {
 
     fn read(&mut self, known: &[Partition]) -> Outcome<Saved> {
         let state = self.load()?;
-        let mut saved = Saved { other_target: self.other_target(&state), ..state.checkpoint.saved() };
+        let mut saved = Saved {
+            other_target: self.other_target(&state),
+            ..state.checkpoint.saved()
+        };
         if saved.positions.is_empty() {
-            let shown_by = self.last_file().map(|(_, path)| format!("it has written {path}"));
-            saved.trace = shown_by.map(|shown_by| Trace { shown_by, positions: Positions::new() });
+            let shown_by = self
+                .last_file()
+                .map(|(_, path)| format!("it has written {path}"));
+            saved.trace = shown_by.map(|shown_by| Trace {
+                shown_by,
+                positions: Positions::new(),
+            });
         }
         if saved.is_unmoved() {
             saved.other_name = self.other_name(known);
@@ -139,7 +195,9 @@ impl PositionStore for Rolled {
         if let Some(other) = self.other_target(&state) {
             return Err(other.failure(&self.pipeline).into());
         }
-        let claimed = state.checkpoint.claim(&self.target.to_string(), seeds, mine);
+        let claimed = state
+            .checkpoint
+            .claim(&self.target.to_string(), seeds, mine);
         self.save_checkpoint(state).map(|()| claimed)
     }
 
@@ -155,7 +213,8 @@ impl PositionStore for Rolled {
         self.save_checkpoint(state)
     }
 
-    /// Saving the new checkpoint is the one step that counts. Until the old one is gone, this can be done again.
+    /// Saving the new checkpoint is the one step that counts. Until the old one is gone, this can
+    /// be done again.
     fn adopt(&mut self, former: &str, number: u32, _known: &[Partition]) -> Outcome {
         let mut old = self.under_key(&set_key(former, number));
         old.lock()?;
@@ -164,9 +223,13 @@ impl PositionStore for Rolled {
         if let Some((from, to)) = old.columns_file().zip(self.columns_file()) {
             disk::copy_if_missing(&from, &to)?;
         }
-        state.checkpoint.adopt(&old_state.checkpoint, &self.target.to_string());
+        state
+            .checkpoint
+            .adopt(&old_state.checkpoint, &self.target.to_string());
         state.last_number = state.last_number.max(old_state.last_number);
-        state.former_keys.extend(old_state.former_keys.into_iter().chain([old.key.clone()]));
+        state
+            .former_keys
+            .extend(old_state.former_keys.into_iter().chain([old.key.clone()]));
         self.save_checkpoint(state)?;
         disk::remove(&old.own_file(CHECKPOINT))
     }

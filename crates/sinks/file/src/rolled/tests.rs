@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::{
-    Decoding, OffsetRange, OnTombstone, OnUnknownField, Partition, Position, RangeKind, RowSettings, Template,
+    Decoding, OffsetRange, OnTombstone, OnUnknownField, Partition, Position, RangeKind,
+    RowSettings, Template,
 };
 use offtake_engine::SimulatedClock;
 
@@ -19,7 +20,10 @@ use crate::writer::Writer;
 const ROLL_MS: u64 = 60_000;
 
 fn open(root: &Path, clock: &Arc<SimulatedClock>) -> Rolled {
-    let roll = Roll { bytes: 1 << 20, every: Duration::from_millis(ROLL_MS) };
+    let roll = Roll {
+        bytes: 1 << 20,
+        every: Duration::from_millis(ROLL_MS),
+    };
     let rows = RowSettings {
         format: None,
         decoding: Decoding::default(),
@@ -32,7 +36,11 @@ fn open(root: &Path, clock: &Arc<SimulatedClock>) -> Rolled {
         below_root: Template(Vec::new()),
         roll: Some(roll),
         permissions: None,
-        text: TextSettings { encoding: Encoding::Lines, escape_formulas: false, rows },
+        text: TextSettings {
+            encoding: Encoding::Lines,
+            escape_formulas: false,
+            rows,
+        },
     };
     let mut writer = Rolled::new(&settings, roll, "p", None).with_clock(clock.clone());
     writer.open().unwrap();
@@ -42,9 +50,20 @@ fn open(root: &Path, clock: &Arc<SimulatedClock>) -> Rolled {
 /// Commits a record whose line is its offset.
 fn commit(writer: &mut Rolled, offset: i64) {
     let data = format!("{offset}\n").into_bytes();
-    let lines = Lines { ends: vec![data.len()], data, ..Lines::default() };
-    let ranges = [OffsetRange::jump(Partition::new("t", 0), offset, Position::at(offset + 1), RangeKind::Batch)];
-    writer.write(&BTreeMap::from([("", vec![&lines])]), &ranges).unwrap();
+    let lines = Lines {
+        ends: vec![data.len()],
+        data,
+        ..Lines::default()
+    };
+    let ranges = [OffsetRange::jump(
+        Partition::new("t", 0),
+        offset,
+        Position::at(offset + 1),
+        RangeKind::Batch,
+    )];
+    writer
+        .write(&BTreeMap::from([("", vec![&lines])]), &ranges)
+        .unwrap();
     writer.commit(&ranges).unwrap();
 }
 
@@ -52,10 +71,16 @@ fn commit(writer: &mut Rolled, offset: i64) {
 fn published_after(millis: u64, clock: &SimulatedClock, writer: &mut Rolled) -> Vec<String> {
     clock.advance(Duration::from_millis(millis));
     writer.tick().unwrap();
-    let mut paths: Vec<_> = fs::read_dir(&writer.root).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = fs::read_dir(&writer.root)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "txt"));
     paths.sort();
-    paths.iter().map(|path| fs::read_to_string(path).unwrap()).collect()
+    paths
+        .iter()
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
 }
 
 #[test]

@@ -120,7 +120,12 @@ impl Rolled {
 
     /// The folder as of its latest checkpoint.
     pub fn readback(&self) -> Outcome<Readback> {
-        let FolderState { checkpoint, last_number, files, former_keys } = self.load()?;
+        let FolderState {
+            checkpoint,
+            last_number,
+            files,
+            former_keys,
+        } = self.load()?;
         let unfinished = files
             .iter()
             .map(|file| {
@@ -136,16 +141,25 @@ impl Rolled {
             .collect();
         let manifest = Manifest {
             positions: checkpoint.positions,
-            prefixes: former_keys.iter().chain([&self.key]).map(|key| file_name(key) + "-").collect(),
+            prefixes: former_keys
+                .iter()
+                .chain([&self.key])
+                .map(|key| file_name(key) + "-")
+                .collect(),
             last_number,
             unfinished,
         };
-        Ok(Readback { root: self.root.clone(), columns_file: self.columns_file(), rolled: Some(manifest) })
+        Ok(Readback {
+            root: self.root.clone(),
+            columns_file: self.columns_file(),
+            rolled: Some(manifest),
+        })
     }
 
     /// `~` cannot come out of `file_name`, so one pipeline's files never look like another's.
     pub(super) fn own_file(&self, suffix: &str) -> PathBuf {
-        self.root.join(format!("{OWN_PREFIX}{}~{suffix}", file_name(&self.key)))
+        self.root
+            .join(format!("{OWN_PREFIX}{}~{suffix}", file_name(&self.key)))
     }
 
     fn hidden_path(&self, file: &HiddenFile) -> PathBuf {
@@ -157,7 +171,9 @@ impl Rolled {
         match disk::load(&path)? {
             None if self.has_saved => {
                 let why = format!(
-                    "{} was deleted under the running pipeline, and with it the positions. Restore it, or choose where to go on with `offtake offsets reset` or `offtake offsets import`",
+                    "{} was deleted under the running pipeline, and with it the positions. \
+                     Restore it, or choose where to go on with `offtake offsets reset` or \
+                     `offtake offsets import`",
                     path.display()
                 );
                 Err(FatalError::data_missing(printable(&why)).into())
@@ -168,7 +184,10 @@ impl Rolled {
 
     pub(super) fn lock(&mut self) -> Outcome {
         if self.lock.is_none() {
-            self.lock = Some(disk::lock_or_refuse(&self.own_file("lock"), &self.pipeline)?);
+            self.lock = Some(disk::lock_or_refuse(
+                &self.own_file("lock"),
+                &self.pipeline,
+            )?);
         }
         Ok(())
     }
@@ -184,15 +203,22 @@ impl Rolled {
         disk::sync_folder(&self.root).map_err(disk::error_at(&self.root))?;
         for file in &state.files {
             let path = self.hidden_path(file);
-            match File::options().write(true).open(&path).and_then(|open| Ok((open.metadata()?.len(), open))) {
+            match File::options()
+                .write(true)
+                .open(&path)
+                .and_then(|open| Ok((open.metadata()?.len(), open)))
+            {
                 Ok((length, open)) if length >= file.length => {
                     open.set_len(file.length).map_err(disk::error_at(&path))?
                 }
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(disk::error_at(&path)(error)),
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(disk::error_at(&path)(error));
+                }
                 Err(_) if file.sealed => {}
                 _ => {
                     return Err(FatalError::data_missing(printable(&format!(
-                        "{} held {} bytes of committed records, and is gone or shorter. Restore it, or delete {} and choose where to go on with `offtake offsets reset`",
+                        "{} held {} bytes of committed records, and is gone or shorter. Restore \
+                         it, or delete {} and choose where to go on with `offtake offsets reset`",
                         path.display(),
                         file.length,
                         self.own_file(CHECKPOINT).display()
@@ -224,11 +250,19 @@ impl Rolled {
                     None if file.length == 0 => File::create(self.hidden_path(file))?,
                     None => File::options().append(true).open(self.hidden_path(file))?,
                 };
-                let header = if file.length == 0 { &lines.header[..] } else { &[] };
-                let free_bytes = self.roll.bytes.saturating_sub(file.length + header.len() as u64);
+                let header = if file.length == 0 {
+                    &lines.header[..]
+                } else {
+                    &[]
+                };
+                let free_bytes = self
+                    .roll
+                    .bytes
+                    .saturating_sub(file.length + header.len() as u64);
                 // A file holds at least one record, however large.
-                let count =
-                    ends.partition_point(|end| (end - start) as u64 <= free_bytes).max(usize::from(file.length == 0));
+                let count = ends
+                    .partition_point(|end| (end - start) as u64 <= free_bytes)
+                    .max(usize::from(file.length == 0));
                 let end = count.checked_sub(1).map_or(start, |last| ends[last]);
                 out.write_all(header)?;
                 out.write_all(&lines.data[start..end])?;
@@ -236,7 +270,11 @@ impl Rolled {
                 start = end;
                 ends = &ends[count..];
                 file.sealed = !ends.is_empty() || file.length >= self.roll.bytes;
-                if file.sealed { out.sync_data()? } else { open = Some(out) }
+                if file.sealed {
+                    out.sync_data()?
+                } else {
+                    open = Some(out)
+                }
             }
         }
         open.map_or(Ok(()), |out| out.sync_data())
@@ -244,15 +282,26 @@ impl Rolled {
 
     /// The index of the file that takes a folder's next lines, which may be a new one.
     fn current_file(&self, state: &mut FolderState, folder: &str, header: &str) -> usize {
-        match state.files.iter().position(|file| !file.sealed && file.folder == folder) {
-            Some(index) if state.files[index].header == header && state.files[index].extension == self.extension => {
+        match state
+            .files
+            .iter()
+            .position(|file| !file.sealed && file.folder == folder)
+        {
+            Some(index)
+                if state.files[index].header == header
+                    && state.files[index].extension == self.extension =>
+            {
                 return index;
             }
             Some(index) => state.files[index].sealed = true,
             None => {}
         }
         state.last_number += 1;
-        let (folder, extension, header) = (folder.to_owned(), self.extension.to_owned(), header.to_owned());
+        let (folder, extension, header) = (
+            folder.to_owned(),
+            self.extension.to_owned(),
+            header.to_owned(),
+        );
         state.files.push(HiddenFile {
             number: state.last_number,
             folder,
@@ -284,10 +333,22 @@ impl Rolled {
     /// A name is taken only if the checkpoint was deleted and the numbers began again.
     fn published_path(&self, folder: &Path, file: &HiddenFile) -> PathBuf {
         let path = |attempt| {
-            let suffix = if attempt == 0 { String::new() } else { format!("_{attempt}") };
-            folder.join(format!("{}-{:012}{suffix}.{}", file_name(&self.key), file.number, file.extension))
+            let suffix = if attempt == 0 {
+                String::new()
+            } else {
+                format!("_{attempt}")
+            };
+            folder.join(format!(
+                "{}-{:012}{suffix}.{}",
+                file_name(&self.key),
+                file.number,
+                file.extension
+            ))
         };
-        (0_u32..).map(path).find(|path| !path.exists()).unwrap_or_default()
+        (0_u32..)
+            .map(path)
+            .find(|path| !path.exists())
+            .unwrap_or_default()
     }
 
     fn publish(&mut self) -> Outcome {
@@ -328,7 +389,8 @@ impl Writer for Rolled {
         if !state.checkpoint.has_made(ranges) {
             let last_number = state.last_number;
             for (folder, lines) in lines {
-                self.append(&mut state, folder, lines).map_err(disk::error_at(&self.root))?;
+                self.append(&mut state, folder, lines)
+                    .map_err(disk::error_at(&self.root))?;
             }
             if state.last_number > last_number {
                 disk::sync_folder(&self.root).map_err(disk::error_at(&self.root))?;
@@ -338,11 +400,13 @@ impl Writer for Rolled {
         Ok(())
     }
 
-    /// What this seals is published by the next tick, whose failure then cannot be taken for the commit's.
+    /// What this seals is published by the next tick, whose failure then cannot be taken for the
+    /// commit's.
     fn commit(&mut self, ranges: &[OffsetRange]) -> Outcome {
         let written = self.uncommitted.take();
-        let mut state =
-            written.ok_or_else(|| FatalError::failed("a commit came without a write, which is a fault in Offtake"))?;
+        let mut state = written.ok_or_else(|| {
+            FatalError::failed("a commit came without a write, which is a fault in Offtake")
+        })?;
         if !state.checkpoint.has_made(ranges) {
             state.checkpoint.apply(ranges);
         }
@@ -359,7 +423,12 @@ impl Writer for Rolled {
     }
 
     fn tick(&mut self) -> Outcome {
-        if self.state.as_ref().is_none_or(|state| state.files.iter().any(|file| !file.sealed && self.is_due(file))) {
+        if self.state.as_ref().is_none_or(|state| {
+            state
+                .files
+                .iter()
+                .any(|file| !file.sealed && self.is_due(file))
+        }) {
             let state = self.take_state()?;
             self.save_checkpoint(state)?;
         }

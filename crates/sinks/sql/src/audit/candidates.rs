@@ -1,5 +1,5 @@
-//! `pick_by` chooses within a batch, and nothing says where the run's batches ended. So a key with several records is
-//! right if some way of batching them leaves its row as it is.
+//! `pick_by` chooses within a batch, and nothing says where the run's batches ended. So a key with
+//! several records is right if some way of batching them leaves its row as it is.
 
 use offtake_core::Findings;
 use offtake_engine::Outcome;
@@ -39,13 +39,18 @@ impl PickCandidates {
     ) -> Outcome<Self> {
         let placement = database.ddl().placement("", "");
         database.run(&format!(
-            "CREATE TEMP TABLE {table} ({columns}, {BATCH} bigint, {PLACE} bigint, {DELETES} boolean) {placement}"
+            "CREATE TEMP TABLE {table} ({columns}, {BATCH} bigint, {PLACE} bigint, {DELETES} \
+             boolean) {placement}"
         ))?;
         Ok(Self {
             table,
             key,
             ranking: format!("{}, {BATCH} DESC, {PLACE} DESC", slots.ranking()),
-            updated: slots.columns().filter(|slot| slot.is_updated).map(|slot| slot.name.clone()).collect(),
+            updated: slots
+                .columns()
+                .filter(|slot| slot.is_updated)
+                .map(|slot| slot.name.clone())
+                .collect(),
             has_condition: slots.changes.update_when.is_some() || slots.changes.version.is_some(),
             batches: 0,
         })
@@ -58,10 +63,16 @@ impl PickCandidates {
         rows: &[RowRef<'_>],
     ) -> Result<(), WriteError> {
         self.batches += 1;
-        staging.list_candidates(database, rows, (&self.table, &format!("{BATCH}, {PLACE}, {DELETES}")), self.batches)
+        staging.list_candidates(
+            database,
+            rows,
+            (&self.table, &format!("{BATCH}, {PLACE}, {DELETES}")),
+            self.batches,
+        )
     }
 
-    /// Returns a temporary table with the `id` of each key that is right in `columns`, whatever `expected_table` has for it.
+    /// Returns a temporary table with the `id` of each key that is right in `columns`, whatever
+    /// `expected_table` has for it.
     pub fn excuse<D: Database>(
         &self,
         database: &mut D,
@@ -72,18 +83,25 @@ impl PickCandidates {
         let (key, id) = (self.key.join(", "), (D::DIALECT.row_as_text)(&self.key));
         let [updated, inserted] = [true, false].map(|is_updated| {
             let names = columns.iter().map(|&index| &target.columns[index].name);
-            let names = names.filter(|name| self.updated.contains(name) == is_updated).map(|name| quoted(name));
+            let names = names
+                .filter(|name| self.updated.contains(name) == is_updated)
+                .map(|name| quoted(name));
             (D::DIALECT.row_digest)(&self.key.iter().cloned().chain(names).collect::<Vec<_>>())
         });
         let digests = format!("{id} AS id, {updated} AS updated, {inserted} AS inserted");
-        // A row can have won the first batch if it beats all before it, and the last if it beats all after it.
+        // A row can have won the first batch if it beats all before it, and the last if it beats
+        // all after it.
         let candidates = format!(
             "SELECT id, updated, inserted, deletes,
-                    has_deletes OR standing = min(standing) OVER (PARTITION BY id ORDER BY step, place) AS may_be_first,
-                    {} OR standing = min(standing) OVER (PARTITION BY id ORDER BY step DESC, place DESC) AS may_be_last
-             FROM (SELECT {digests}, {BATCH} AS step, {PLACE} AS place, {DELETES} IS NOT NULL AS deletes,
+                    has_deletes OR standing = min(standing) OVER (PARTITION BY id ORDER BY step, \
+             place) AS may_be_first,
+                    {} OR standing = min(standing) OVER (PARTITION BY id ORDER BY step DESC, place \
+             DESC) AS may_be_last
+             FROM (SELECT {digests}, {BATCH} AS step, {PLACE} AS place, {DELETES} IS NOT NULL AS \
+             deletes,
                           row_number() OVER (PARTITION BY {key} ORDER BY {}) AS standing,
-                          count({DELETES}) OVER (PARTITION BY {key}) > 0 AS has_deletes FROM {}) AS ranked",
+                          count({DELETES}) OVER (PARTITION BY {key}) > 0 AS has_deletes FROM {}) \
+             AS ranked",
             self.has_condition, self.ranking, self.table
         );
         let stored = format!(
@@ -94,7 +112,8 @@ impl PickCandidates {
         let any = |condition: &str| format!("max(CASE WHEN {condition} THEN 1 ELSE 0 END) = 1");
         let query = format!(
             "SELECT rival.id, coalesce(max(copies), 0) AS copies
-             FROM ({candidates}) AS rival LEFT JOIN ({stored}) AS kept ON kept.id = rival.id GROUP BY rival.id
+             FROM ({candidates}) AS rival LEFT JOIN ({stored}) AS kept ON kept.id = rival.id GROUP \
+             BY rival.id
              HAVING count(*) > 1 AND ({} OR {} AND {})",
             any("copies IS NULL AND deletes AND may_be_last"),
             any("copies = 1 AND NOT deletes AND may_be_last AND rival.updated = kept.updated"),
@@ -103,7 +122,8 @@ impl PickCandidates {
         let excused = format!("{}_excused", self.table);
         database.run(&database.ddl().temporary_copy(&excused, &query))?;
         let counts = database.run(&format!(
-            "SELECT sum(copies) FROM {excused}; SELECT count(*) FROM (SELECT {id} AS id FROM {expected_table}) AS side JOIN {excused} USING (id)"
+            "SELECT sum(copies) FROM {excused}; SELECT count(*) FROM (SELECT {id} AS id FROM \
+             {expected_table}) AS side JOIN {excused} USING (id)"
         ))?;
         let count = |row: usize| counts[row][0].parse().unwrap_or(0_u64);
         findings.expected = findings.expected + count(0) - count(1);

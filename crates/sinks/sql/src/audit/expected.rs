@@ -52,19 +52,28 @@ pub struct ExpectedTable {
 
 /// The target's settings, made to fill the columns of [`PLACE`] too.
 fn with_place(settings: &TargetSettings, target: &Table, key: Vec<String>) -> TargetSettings {
-    let mut settings = TargetSettings { max_columns: None, ..settings.clone() };
+    let mut settings = TargetSettings {
+        max_columns: None,
+        ..settings.clone()
+    };
     let TargetSettings { rows, changes, .. } = &mut settings;
     changes.key = key;
     if rows.on_unknown_field == OnUnknownField::Warn {
         rows.on_unknown_field = OnUnknownField::Ignore;
     }
-    if let (Fill::Inputs, [column], [(input, _)], []) =
-        (changes.fill, &target.columns[..], &changes.inputs[..], &changes.computed[..])
-    {
+    if let (Fill::Inputs, [column], [(input, _)], []) = (
+        changes.fill,
+        &target.columns[..],
+        &changes.inputs[..],
+        &changes.computed[..],
+    ) {
         changes.computed.push((column.name.clone(), quoted(input)));
     }
     for (name, declared, variable) in PLACE {
-        rows.columns.push(ColumnRule { source: ColumnSource::Variable(variable), ..ColumnRule::by_name(name) });
+        rows.columns.push(ColumnRule {
+            source: ColumnSource::Variable(variable),
+            ..ColumnRule::by_name(name)
+        });
         if let Some(columns) = &mut changes.update_columns {
             columns.push(name.into());
         }
@@ -86,17 +95,36 @@ impl ExpectedTable {
     ) -> Outcome<(Self, BoundTable)> {
         let (details, changes) = (database.details(&target)?, &settings.changes);
         let find = |name: &String| {
-            find_column(target.columns.iter().map(|column| column.name.as_str()), name, D::DIALECT.naming)
+            find_column(
+                target.columns.iter().map(|column| column.name.as_str()),
+                name,
+                D::DIALECT.naming,
+            )
         };
-        let key: Vec<_> =
-            if changes.key.is_empty() { &details.primary_key } else { &changes.key }.iter().filter_map(find).collect();
+        let key: Vec<_> = if changes.key.is_empty() {
+            &details.primary_key
+        } else {
+            &changes.key
+        }
+        .iter()
+        .filter_map(find)
+        .collect();
         let (mut definitions, mut nullable, mut generated) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, (column, (declared, default))) in target.columns.iter().zip(&details.columns).enumerate() {
+        for (index, (column, (declared, default))) in
+            target.columns.iter().zip(&details.columns).enumerate()
+        {
             let is_constant = |default: &&String| !default.contains('(') && !is_volatile(default);
             let mut definition = format!("{} {declared}", quoted(&column.name));
-            definition.extend(default.as_ref().filter(is_constant).map(|default| format!(" DEFAULT {default}")));
+            definition.extend(
+                default
+                    .as_ref()
+                    .filter(is_constant)
+                    .map(|default| format!(" DEFAULT {default}")),
+            );
             nullable.push(definition.clone());
-            let is_generated = default.as_ref().is_some_and(|default| !is_constant(&default));
+            let is_generated = default
+                .as_ref()
+                .is_some_and(|default| !is_constant(&default));
             if is_generated {
                 generated.push(index);
             } else if column.is_required {
@@ -107,11 +135,18 @@ impl ExpectedTable {
         let place = PLACE.map(|(name, declared, _)| format!("{} {declared}", quoted(name)));
         definitions.extend(place.clone());
         nullable.extend(place);
-        let temporary =
-            |role| Name { schema: Some(D::DIALECT.temporary_schema.into()), table: format!("offtake_{role}_{number}") };
+        let temporary = |role| Name {
+            schema: Some(D::DIALECT.temporary_schema.into()),
+            table: format!("offtake_{role}_{number}"),
+        };
         let (name, is_keyed) = (temporary("shadow"), changes.mode != Mode::Insert);
-        let key_names: Vec<_> =
-            if is_keyed { key.iter().map(|&index| target.columns[index].name.clone()).collect() } else { Vec::new() };
+        let key_names: Vec<_> = if is_keyed {
+            key.iter()
+                .map(|&index| target.columns[index].name.clone())
+                .collect()
+        } else {
+            Vec::new()
+        };
         let quoted_key: Vec<_> = key_names.iter().map(|name| quoted(name)).collect();
         let key_list = quoted_key.join(", ");
         if is_keyed {
@@ -119,17 +154,31 @@ impl ExpectedTable {
         }
         let ddl = database.ddl();
         let placement = ddl.placement("", &key_list);
-        database.run(&format!("CREATE TEMP TABLE {} ({}) {placement}", name.sql(), definitions.join(", ")))?;
+        database.run(&format!(
+            "CREATE TEMP TABLE {} ({}) {placement}",
+            name.sql(),
+            definitions.join(", ")
+        ))?;
         let deleted = is_keyed.then(|| temporary("deleted").sql());
         if let Some(deleted) = &deleted {
-            database.run(&ddl.temporary_copy(deleted, &format!("SELECT {key_list} FROM {}", name.sql())))?;
+            database.run(
+                &ddl.temporary_copy(deleted, &format!("SELECT {key_list} FROM {}", name.sql())),
+            )?;
         }
         let signature = database.signature(&name)?;
         let table = database.table(&name, signature)?;
         // The SQL is the judge of the rows that a shortcut has written.
         let is_staged = !changes.is_plain_insert();
-        let bound = BoundTable::new(database, table, &with_place(settings, &target, key_names), is_staged)?;
-        let picking = bound.staging.as_ref().filter(|_| !changes.pick_by.is_empty());
+        let bound = BoundTable::new(
+            database,
+            table,
+            &with_place(settings, &target, key_names),
+            is_staged,
+        )?;
+        let picking = bound
+            .staging
+            .as_ref()
+            .filter(|_| !changes.pick_by.is_empty());
         let candidates = picking
             .map(|staging| {
                 PickCandidates::new(
@@ -156,10 +205,27 @@ impl ExpectedTable {
         } else {
             key
         };
-        let volatile =
-            changes.computed.iter().filter(|(_, sql)| is_volatile(sql)).filter_map(|(name, _)| find(name)).collect();
+        let volatile = changes
+            .computed
+            .iter()
+            .filter(|(_, sql)| is_volatile(sql))
+            .filter_map(|(name, _)| find(name))
+            .collect();
         let is_filtered = !is_keyed && changes.filter.is_some();
-        Ok((Self { target, name, deleted, candidates, identity, generated, volatile, is_filtered, rows: 0 }, bound))
+        Ok((
+            Self {
+                target,
+                name,
+                deleted,
+                candidates,
+                identity,
+                generated,
+                volatile,
+                is_filtered,
+                rows: 0,
+            },
+            bound,
+        ))
     }
 
     pub fn write(
@@ -177,23 +243,45 @@ impl ExpectedTable {
 
     /// After each write, while its rows are still staged.
     fn note_deletes(&self, database: &mut impl Database, bound: &BoundTable) -> Outcome {
-        let (Some(deleted), Some(staging)) = (&self.deleted, &bound.staging) else { return Ok(()) };
-        let key =
-            self.identity.iter().map(|&index| quoted(&self.target.columns[index].name)).collect::<Vec<_>>().join(", ");
-        database.run(&format!("INSERT INTO {deleted} SELECT {key} FROM {}", staging.deletes())).map(drop)
+        let (Some(deleted), Some(staging)) = (&self.deleted, &bound.staging) else {
+            return Ok(());
+        };
+        let key = self
+            .identity
+            .iter()
+            .map(|&index| quoted(&self.target.columns[index].name))
+            .collect::<Vec<_>>()
+            .join(", ");
+        database
+            .run(&format!(
+                "INSERT INTO {deleted} SELECT {key} FROM {}",
+                staging.deletes()
+            ))
+            .map(drop)
     }
 
     fn names(&self, columns: &[usize]) -> Vec<String> {
-        columns.iter().map(|&index| quoted(&self.target.columns[index].name)).collect()
+        columns
+            .iter()
+            .map(|&index| quoted(&self.target.columns[index].name))
+            .collect()
     }
 
     /// The columns whose values the records alone decide.
-    fn comparable(&self, database: &mut impl Database, findings: &mut Findings) -> Outcome<Vec<usize>> {
+    fn comparable(
+        &self,
+        database: &mut impl Database,
+        findings: &mut Findings,
+    ) -> Outcome<Vec<usize>> {
         let (mut columns, mut left_out) = (Vec::new(), Vec::new());
         for (index, column) in self.target.columns.iter().enumerate() {
             let mut has = |test| {
                 database
-                    .run(&format!("SELECT 1 FROM {} WHERE {} {test} LIMIT 1", self.name.sql(), quoted(&column.name)))
+                    .run(&format!(
+                        "SELECT 1 FROM {} WHERE {} {test} LIMIT 1",
+                        self.name.sql(),
+                        quoted(&column.name)
+                    ))
                     .map(|rows| !rows.is_empty())
             };
             if self.volatile.contains(&index)
@@ -221,25 +309,32 @@ impl ExpectedTable {
         let (expected_table, target) = (self.name.sql(), self.target.name.sql());
         let checksum = database.checksum(&self.target, &columns);
         let sum = checksum.as_deref().unwrap_or("0");
-        let totals = database
-            .run(&format!("SELECT count(*), {sum} FROM {expected_table}; SELECT count(*), {sum} FROM {target}"))?;
+        let totals = database.run(&format!(
+            "SELECT count(*), {sum} FROM {expected_table}; SELECT count(*), {sum} FROM {target}"
+        ))?;
         let count = |side: usize| totals[side][0].parse().unwrap_or(0_u64);
         findings.expected += count(0);
         findings.found += count(1);
         if checksum.is_none() || totals[0] != totals[1] {
-            let is_exact = !self.identity.is_empty() && self.identity.iter().all(|column| columns.contains(column));
-            let identity =
-                if is_exact || self.deleted.is_some() { &self.identity[..] } else { &columns[..columns.len().min(1)] };
-            let (id, content) =
-                ((D::DIALECT.row_as_text)(&self.names(identity)), (D::DIALECT.row_digest)(&self.names(&columns)));
-            let place = PLACE.map(|(name, ..)| quoted(name)).join(" || ' ' || ");
-            let mut expected =
-                format!("SELECT {id} AS id, {content} AS content, {place} AS place, 1 AS copies FROM {expected_table}");
-            expected.extend(
-                self.deleted
-                    .iter()
-                    .map(|deleted| format!(" UNION ALL SELECT {id}, '', {id} || ' -1 -1', 0 FROM {deleted}")),
+            let is_exact = !self.identity.is_empty()
+                && self.identity.iter().all(|column| columns.contains(column));
+            let identity = if is_exact || self.deleted.is_some() {
+                &self.identity[..]
+            } else {
+                &columns[..columns.len().min(1)]
+            };
+            let (id, content) = (
+                (D::DIALECT.row_as_text)(&self.names(identity)),
+                (D::DIALECT.row_digest)(&self.names(&columns)),
             );
+            let place = PLACE.map(|(name, ..)| quoted(name)).join(" || ' ' || ");
+            let mut expected = format!(
+                "SELECT {id} AS id, {content} AS content, {place} AS place, 1 AS copies FROM \
+                 {expected_table}"
+            );
+            expected.extend(self.deleted.iter().map(|deleted| {
+                format!(" UNION ALL SELECT {id}, '', {id} || ' -1 -1', 0 FROM {deleted}")
+            }));
             let surplus = if self.deleted.is_some() {
                 Some(DiscrepancyKind::Changed)
             } else {
@@ -247,36 +342,87 @@ impl ExpectedTable {
             };
             let mut found = format!("SELECT {id} AS id, {content} AS content FROM {target}");
             if let Some(candidates) = &self.candidates {
-                let excused = candidates.excuse(database, (&self.target, &expected_table), &columns, findings)?;
+                let excused = candidates.excuse(
+                    database,
+                    (&self.target, &expected_table),
+                    &columns,
+                    findings,
+                )?;
                 [expected, found] = [expected, found].map(|side| {
-                    format!("SELECT side.* FROM ({side}) AS side LEFT JOIN {excused} AS excused ON excused.id = side.id WHERE excused.id IS NULL")
+                    format!(
+                        "SELECT side.* FROM ({side}) AS side LEFT JOIN {excused} AS excused ON \
+                         excused.id = side.id WHERE excused.id IS NULL"
+                    )
                 });
             }
-            difference::compare(database, &Sides { expected, found, surplus }, findings)?;
+            difference::compare(
+                database,
+                &Sides {
+                    expected,
+                    found,
+                    surplus,
+                },
+                findings,
+            )?;
         }
-        tracing::debug!("table {} should have {}", self.target.name, counted(count(0), "row"));
-        Ok(if self.is_filtered { self.rows.saturating_sub(count(0)) } else { 0 })
+        tracing::debug!(
+            "table {} should have {}",
+            self.target.name,
+            counted(count(0), "row")
+        );
+        Ok(if self.is_filtered {
+            self.rows.saturating_sub(count(0))
+        } else {
+            0
+        })
     }
 }
 
 fn is_volatile(sql: &str) -> bool {
     let sql = sql.to_lowercase();
-    let mut words =
-        sql.split('\'').step_by(2).flat_map(|code| code.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_'));
+    let mut words = sql
+        .split('\'')
+        .step_by(2)
+        .flat_map(|code| code.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_'));
     let is_call = |word: &str| {
         let bare = word.trim_end_matches(|c: char| !c.is_alphanumeric());
         word.ends_with('(')
-            || ["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"].contains(&bare)
+            || [
+                "current_date",
+                "current_time",
+                "current_timestamp",
+                "localtime",
+                "localtimestamp",
+            ]
+            .contains(&bare)
     };
-    sql.contains("'now'") || words.any(|word| is_call(word) && VOLATILE.iter().any(|start| word.starts_with(start)))
+    sql.contains("'now'")
+        || words.any(|word| is_call(word) && VOLATILE.iter().any(|start| word.starts_with(start)))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn only_calls_are_volatile_and_not_the_names_of_fields() {
-        let volatile = ["NOW()", "1 + random()", "CURRENT_TIMESTAMP", "datetime('now')", "nextval('s')"];
-        let steady = ["j->>'current_balance'", "current_price * 2", "to_timestamp(random_seed)", "'now()'"];
-        assert_eq!((volatile.map(super::is_volatile), steady.map(super::is_volatile)), ([true; 5], [false; 4]));
+        let volatile = [
+            "NOW()",
+            "1 + random()",
+            "CURRENT_TIMESTAMP",
+            "datetime('now')",
+            "nextval('s')",
+        ];
+        let steady = [
+            "j->>'current_balance'",
+            "current_price * 2",
+            "to_timestamp(random_seed)",
+            "'now()'",
+        ];
+        assert_eq!(
+            (
+                volatile.map(super::is_volatile),
+                steady.map(super::is_volatile)
+            ),
+            ([true; 5], [false; 4])
+        );
     }
 }

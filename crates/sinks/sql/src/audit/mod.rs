@@ -1,6 +1,7 @@
 //! Loads the records again into temporary tables, and compares those with the real ones.
 //!
-//! All happens in one snapshot, which is rolled back, so the positions and the rows agree beside a running pipeline.
+//! All happens in one snapshot, which is rolled back, so the positions and the rows agree beside a
+//! running pipeline.
 
 mod candidates;
 mod difference;
@@ -37,7 +38,12 @@ impl<D: Database> TableAudit<D> {
             database.begin_snapshot()?;
             position_table.positions_now(database)
         })?;
-        Ok(Self { sink, positions, plan: None, expected_tables: Vec::new() })
+        Ok(Self {
+            sink,
+            positions,
+            plan: None,
+            expected_tables: Vec::new(),
+        })
     }
 }
 
@@ -48,22 +54,31 @@ impl<D: Database> Verifier for TableAudit<D> {
 
     /// As of the snapshot, if they are in this database.
     fn dead_letters(&mut self) -> Outcome<Option<Vec<StoredDeadLetter>>> {
-        let Some(name) = self.sink.dead_letters.clone() else { return Ok(None) };
+        let Some(name) = self.sink.dead_letters.clone() else {
+            return Ok(None);
+        };
         let mut letters = self.sink.with_positions(|position_table, database| {
             dead_letters::list(database, &name, position_table.pipeline())
         })?;
         if self.sink.settings.rejects_lines {
-            // Without a code nothing tells whether some of a record's lines have landed, so the audit reads it again.
+            // Without a code nothing tells whether some of a record's lines have landed, so the
+            // audit reads it again.
             for letter in &mut letters {
-                letter.code.get_or_insert_with(|| offtake_core::CauseCode::BadLines.as_str().to_owned());
+                letter
+                    .code
+                    .get_or_insert_with(|| offtake_core::CauseCode::BadLines.as_str().to_owned());
             }
         }
         Ok(Some(letters))
     }
 
     fn compare(&mut self, _partitions: &[Partition], findings: &mut Findings) -> Outcome<u64> {
-        let routes =
-            self.plan.iter().flat_map(|plan| plan.routes.routes.iter().map(|route| (route, plan.settings(route))));
+        let routes = self.plan.iter().flat_map(|plan| {
+            plan.routes
+                .routes
+                .iter()
+                .map(|route| (route, plan.settings(route)))
+        });
         for (route, _) in routes.filter(|(_, settings)| settings.changes.mode == Mode::Update) {
             findings.unchecked.push(format!(
                 "table {}: under `mode: update`, the records do not say which rows it should have",
@@ -85,7 +100,12 @@ impl<D: Database> Verifier for TableAudit<D> {
         if let Some(plan) = &self.plan {
             return Ok(Box::new(TableEncoder(plan.clone())));
         }
-        let TableSink { database, settings, topics, .. } = &mut self.sink;
+        let TableSink {
+            database,
+            settings,
+            topics,
+            ..
+        } = &mut self.sink;
         let mut routes = routing::find(database, &settings.targets, topics, positions, false)?;
         for (number, route) in routes.routes.iter_mut().enumerate() {
             let settings = &settings.targets[route.target];
@@ -103,28 +123,41 @@ impl<D: Database> Verifier for TableAudit<D> {
         if plan.bad_lines == BadLines::SetAside {
             plan.bad_lines = BadLines::PassOver;
         }
-        Ok(Box::new(TableEncoder(self.plan.insert(Arc::new(plan)).clone())))
+        Ok(Box::new(TableEncoder(
+            self.plan.insert(Arc::new(plan)).clone(),
+        )))
     }
 
     fn expect(&mut self, request: &WriteRequest<'_>) -> Outcome {
         let commit = &request.downcast::<TableRows>()?;
-        let (plan, database) = (self.plan.as_ref().ok_or(ConnectorError::SchemaChanged)?, &mut self.sink.database);
+        let (plan, database) = (
+            self.plan.as_ref().ok_or(ConnectorError::SchemaChanged)?,
+            &mut self.sink.database,
+        );
         let by_route = writing::rows_by_route(commit);
         database.run("SAVEPOINT batch")?;
         for (&route, rows) in &by_route {
-            let (Some(bound), Some(expected_table)) =
-                (&plan.routes.routes[route].bound, &mut self.expected_tables[route])
-            else {
+            let (Some(bound), Some(expected_table)) = (
+                &plan.routes.routes[route].bound,
+                &mut self.expected_tables[route],
+            ) else {
                 continue;
             };
             let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
-                database.in_savepoint(&bound.table, |database| expected_table.write(database, bound, rows))
+                database.in_savepoint(&bound.table, |database| {
+                    expected_table.write(database, bound, rows)
+                })
             };
             let suspects = bad_rows::search(rows, SearchOrder::Kept, attempt)?;
             if !suspects.is_empty() {
                 database.run("ROLLBACK TO batch; RELEASE batch")?;
                 let describe = |suspect| bad_rows::describe(plan, bound, &commit.parts, suspect);
-                return Err(ConnectorError::BadRecords(suspects.into_iter().map(describe).collect::<Vec<BadRecord>>()));
+                return Err(ConnectorError::BadRecords(
+                    suspects
+                        .into_iter()
+                        .map(describe)
+                        .collect::<Vec<BadRecord>>(),
+                ));
             }
         }
         for (&route, rows) in &by_route {

@@ -1,4 +1,5 @@
-//! Plans the statements that take staged rows to their table. It needs no connection, so each database can build on it.
+//! Plans the statements that take staged rows to their table. It needs no connection, so each
+//! database can build on it.
 
 pub mod own_columns;
 mod presence;

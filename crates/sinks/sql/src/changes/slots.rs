@@ -43,23 +43,31 @@ pub struct Slots {
     pub has_arbiter: bool,
     /// Whether COPY does just what an INSERT would.
     pub takes_copy: bool,
-    /// The quoted name and the type of each column that can be written, also of those that nothing fills.
+    /// The quoted name and the type of each column that can be written, also of those that nothing
+    /// fills.
     pub stored: Vec<(String, String)>,
 }
 
 /// An exact match wins, and then one that ignores case.
-pub fn find_column<'n>(names: impl Iterator<Item = &'n str> + Clone, name: &str, naming: Naming) -> Option<usize> {
+pub fn find_column<'n>(
+    names: impl Iterator<Item = &'n str> + Clone,
+    name: &str,
+    naming: Naming,
+) -> Option<usize> {
     let name = naming.column_for(name);
-    names
-        .clone()
-        .position(|known| known == name)
-        .or_else(|| names.clone().position(|known| known.eq_ignore_ascii_case(name)))
+    names.clone().position(|known| known == name).or_else(|| {
+        names
+            .clone()
+            .position(|known| known.eq_ignore_ascii_case(name))
+    })
 }
 
 /// Leaves the columns without an expression to the database.
 fn drop_unfilled(columns: &mut Vec<Slot>, table: &Table) -> Result<(), FatalError> {
     let is_needed = |slot: &Slot| slot.is_key || slot.is_version || slot.pick_rank.is_some();
-    let unfilled = columns.iter().find(|slot| slot.expression.is_none() && is_needed(slot));
+    let unfilled = columns
+        .iter()
+        .find(|slot| slot.expression.is_none() && is_needed(slot));
     let unfilled = unfilled.map(|slot| format!("column `{}`", printable(&slot.name)));
     columns.retain(|slot| slot.expression.is_some());
     match unfilled.or(columns.is_empty().then(|| "any column".into())) {
@@ -72,38 +80,68 @@ fn drop_unfilled(columns: &mut Vec<Slot>, table: &Table) -> Result<(), FatalErro
 }
 
 impl Slots {
-    pub fn new(table: &Table, details: Details, changes: &Changes, naming: Naming) -> Result<Self, FatalError> {
+    pub fn new(
+        table: &Table,
+        details: Details,
+        changes: &Changes,
+        naming: Naming,
+    ) -> Result<Self, FatalError> {
         let names = table.columns.iter().map(|column| column.name.as_str());
         let find = |setting: &str, name: &str| {
             find_column(names.clone(), name, naming).ok_or_else(|| {
                 FatalError::usage(format!(
-                    "{setting} names `{}`, but table {} has no such column that can be written. It has: {}",
+                    "{setting} names `{}`, but table {} has no such column that can be written. \
+                     It has: {}",
                     excerpt(name.as_bytes()),
                     table.name,
                     printable(&names.clone().collect::<Vec<_>>().join(", "))
                 ))
             })
         };
-        let named = |name: &str| Slot { name: name.to_owned(), sql: quoted(name), ..Slot::default() };
+        let named = |name: &str| Slot {
+            name: name.to_owned(),
+            sql: quoted(name),
+            ..Slot::default()
+        };
         let column = |(index, (name, (declared, default))): (usize, (&str, _))| Slot {
-            is_placing: details.placing_columns.iter().any(|placing| placing == name),
+            is_placing: details
+                .placing_columns
+                .iter()
+                .any(|placing| placing == name),
             declared,
             default,
             column: Some(index),
             is_updated: changes.update_columns.is_none(),
             ..named(name)
         };
-        let mut all: Vec<_> = names.clone().zip(details.columns).enumerate().map(column).collect();
-        let stored = all.iter().map(|slot| (slot.sql.clone(), slot.declared.clone())).collect();
+        let mut all: Vec<_> = names
+            .clone()
+            .zip(details.columns)
+            .enumerate()
+            .map(column)
+            .collect();
+        let stored = all
+            .iter()
+            .map(|slot| (slot.sql.clone(), slot.declared.clone()))
+            .collect();
         for (name, expression) in &changes.computed {
             all[find("`columns`", name)?].expression = Some(expression.clone());
         }
-        for (name, declared) in changes.inputs.iter().filter(|_| changes.fill == Fill::Inputs) {
+        for (name, declared) in changes
+            .inputs
+            .iter()
+            .filter(|_| changes.fill == Fill::Inputs)
+        {
             let is_only_choice = all.len() == 1 && changes.inputs.len() == 1;
-            if let Some(index) = find_column(names.clone(), name, naming).or(is_only_choice.then_some(0)) {
+            if let Some(index) =
+                find_column(names.clone(), name, naming).or(is_only_choice.then_some(0))
+            {
                 let (column, mut input) = (&mut all[index], quoted(naming.column_for(name)));
                 if details.needs_json_casts
-                    && matches!((&*declared.to_lowercase(), &*column.declared), ("json", "jsonb") | ("jsonb", "json"))
+                    && matches!(
+                        (&*declared.to_lowercase(), &*column.declared),
+                        ("json", "jsonb") | ("jsonb", "json")
+                    )
                 {
                     input = format!("{input}::{}", column.declared);
                 }
@@ -138,8 +176,9 @@ impl Slots {
             slot.is_updated = false;
         }
         let is_primary = |slot: &Slot| slot.is_key == details.primary_key.contains(&slot.name);
-        let mut has_arbiter =
-            details.has_arbiter && key.len() == details.primary_key.len() && all.iter().all(is_primary);
+        let mut has_arbiter = details.has_arbiter
+            && key.len() == details.primary_key.len()
+            && all.iter().all(is_primary);
         if changes.fill != Fill::Fields {
             drop_unfilled(&mut all, table)?;
             // ON CONFLICT checks the row that it proposes, which now lacks columns.
@@ -148,19 +187,32 @@ impl Slots {
 
         for (name, declared) in &changes.inputs {
             if changes.fill == Fill::Fields
-                && find_column(names.clone(), name, naming).is_some_and(|index| all[index].expression.is_none())
+                && find_column(names.clone(), name, naming)
+                    .is_some_and(|index| all[index].expression.is_none())
             {
                 return Err(FatalError::usage(format!(
-                    "`inputs` declares `{}`, which is a column of table {} and so can be used as it is. Remove the input",
+                    "`inputs` declares `{}`, which is a column of table {} and so can be used as \
+                     it is. Remove the input",
                     excerpt(name.as_bytes()),
                     table.name
                 )));
             }
-            all.push(Slot { declared: declared.clone(), ..named(naming.column_for(name)) });
+            all.push(Slot {
+                declared: declared.clone(),
+                ..named(naming.column_for(name))
+            });
         }
         let fields = all.iter_mut().filter(|slot| slot.expression.is_none());
-        fields.enumerate().for_each(|(index, slot)| slot.field = Some(index));
-        Ok(Self { all, changes: changes.clone(), has_arbiter, takes_copy: details.takes_copy, stored })
+        fields
+            .enumerate()
+            .for_each(|(index, slot)| slot.field = Some(index));
+        Ok(Self {
+            all,
+            changes: changes.clone(),
+            has_arbiter,
+            takes_copy: details.takes_copy,
+            stored,
+        })
     }
 
     /// Those that a record fills.
@@ -182,8 +234,13 @@ impl Slots {
 
     /// Those that an evaluated row has. A computed column hides the input of its name.
     pub fn carried(&self) -> impl Iterator<Item = &Slot> {
-        let is_hidden = |input: &Slot| self.columns().any(|column| column.name.eq_ignore_ascii_case(&input.name));
-        self.all.iter().filter(move |slot| slot.column.is_some() || !is_hidden(slot))
+        let is_hidden = |input: &Slot| {
+            self.columns()
+                .any(|column| column.name.eq_ignore_ascii_case(&input.name))
+        };
+        self.all
+            .iter()
+            .filter(move |slot| slot.column.is_some() || !is_hidden(slot))
     }
 
     pub fn key(&self) -> impl Iterator<Item = &Slot> {
@@ -192,9 +249,16 @@ impl Slots {
 
     /// The ORDER BY of `pick_by`, which is empty without that.
     pub fn ranking(&self) -> String {
-        let mut ranked: Vec<_> = self.columns().filter(|slot| slot.pick_rank.is_some()).collect();
+        let mut ranked: Vec<_> = self
+            .columns()
+            .filter(|slot| slot.pick_rank.is_some())
+            .collect();
         ranked.sort_by_key(|slot| slot.pick_rank);
-        ranked.iter().map(|slot| format!("{} DESC NULLS LAST", slot.sql)).collect::<Vec<_>>().join(", ")
+        ranked
+            .iter()
+            .map(|slot| format!("{} DESC NULLS LAST", slot.sql))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub fn version(&self) -> Option<&Slot> {
@@ -209,17 +273,29 @@ impl Slots {
                     .split(|c: char| !c.is_alphanumeric() && c != '_')
                     .any(|word| word.eq_ignore_ascii_case(&field.name))
         };
-        field.is_key || self.key().filter_map(|slot| slot.expression.as_ref()).any(is_named_in)
+        field.is_key
+            || self
+                .key()
+                .filter_map(|slot| slot.expression.as_ref())
+                .any(is_named_in)
     }
 
     /// Constraints that make a bad record of an evaluated row without its key or version.
     pub fn checks(&self) -> String {
-        let key: Vec<_> = self.key().map(|slot| format!("{} IS NOT NULL", slot.sql)).collect();
-        let key =
-            (!key.is_empty()).then(|| format!(", CONSTRAINT \"a row needs its key\" CHECK ({})", key.join(" AND ")));
+        let key: Vec<_> = self
+            .key()
+            .map(|slot| format!("{} IS NOT NULL", slot.sql))
+            .collect();
+        let key = (!key.is_empty()).then(|| {
+            format!(
+                ", CONSTRAINT \"a row needs its key\" CHECK ({})",
+                key.join(" AND ")
+            )
+        });
         let version = self.version().map(|slot| {
             format!(
-                ", CONSTRAINT \"a row needs its version\" CHECK ({DELETED} IS NOT NULL OR {} IS NOT NULL)",
+                ", CONSTRAINT \"a row needs its version\" CHECK ({DELETED} IS NOT NULL OR {} IS \
+                 NOT NULL)",
                 slot.sql
             )
         });

@@ -17,7 +17,8 @@ pub struct Dialect {
     pub emptied_on_commit: &'static str,
     /// A value of any type as text, for people.
     pub as_text: fn(&str) -> String,
-    /// The values of these columns as one text, and as a text that may be shorter and is as distinct.
+    /// The values of these columns as one text, and as a text that may be shorter and is as
+    /// distinct.
     pub row_as_text: fn(&[String]) -> String,
     pub row_digest: fn(&[String]) -> String,
     /// Bytes as `x` and their hexadecimal digits.

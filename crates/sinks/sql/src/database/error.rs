@@ -49,7 +49,10 @@ pub enum Attribution {
 }
 
 pub fn user_sql_error(what: &str, why: &str) -> ConnectorError {
-    offtake_core::FatalError::usage(format!("the database refuses {what}: {why}. Correct the pipeline file")).into()
+    offtake_core::FatalError::usage(format!(
+        "the database refuses {what}: {why}. Correct the pipeline file"
+    ))
+    .into()
 }
 
 /// Why rows that were given as values were not taken.

@@ -1,4 +1,5 @@
-//! What the table sink asks of a database: transactions, and four operations whose SQL each database owns.
+//! What the table sink asks of a database: transactions, and four operations whose SQL each
+//! database owns.
 
 mod dialect;
 mod error;
@@ -9,15 +10,20 @@ use offtake_engine::{ConnectorError, Outcome};
 
 pub use self::dialect::{Dialect, SingleNodeDdl, TableDdl};
 pub use self::error::{AppendError, Attribution, DataError, WriteError, user_sql_error};
-pub use self::operations::{ApplyChanges, BulkLoad, Describe, Durability, LockPositions, SqlFunction};
-pub use self::position_sql::{Epochs, POSITION_KEY, PositionRow, PositionRows, PositionSql, Upsert, number};
+pub use self::operations::{
+    ApplyChanges, BulkLoad, Describe, Durability, LockPositions, SqlFunction,
+};
+pub use self::position_sql::{
+    Epochs, POSITION_KEY, PositionRow, PositionRows, PositionSql, Upsert, number,
+};
 use crate::name::Name;
 use crate::table::{Answer, Table};
 
 /// One connection, made on first use, with at most one transaction.
 ///
 /// A method that returns a [`ConnectorError`] from the database has ended the transaction. After a
-/// [`WriteError::Data`] it can go on from a savepoint. Nothing may rely on state that outlives a transaction.
+/// [`WriteError::Data`] it can go on from a savepoint. Nothing may rely on state that outlives a
+/// transaction.
 pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
     const DIALECT: Dialect;
 
@@ -29,7 +35,8 @@ pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
     /// Begins a transaction, and runs `sql` in it.
     fn begin(&mut self, sql: &str) -> Outcome<Answer>;
 
-    /// Begins a transaction that sees the database as it is now, for any time, and writes only temporary tables.
+    /// Begins a transaction that sees the database as it is now, for any time, and writes only
+    /// temporary tables.
     fn begin_snapshot(&mut self) -> Outcome;
 
     /// An aggregate that is equal for equal rows in these columns, if there is a quick one.
@@ -43,7 +50,8 @@ pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
     /// As [`Self::run`], for statements that rows may be at fault for.
     fn execute(&mut self, sql: &str) -> Result<Answer, WriteError>;
 
-    /// Runs statements with text from the pipeline file, which `what` names. Errors that waiting cannot mend are fatal.
+    /// Runs statements with text from the pipeline file, which `what` names. Errors that waiting
+    /// cannot mend are fatal.
     fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome;
 
     /// Runs the user's SQL last in a batch's transaction.
@@ -51,12 +59,14 @@ pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
         run_guarded(self, what, sql)
     }
 
-    /// Runs statements that write to a table which pipelines share. The transaction may not see their effect.
+    /// Runs statements that write to a table which pipelines share. The transaction may not see
+    /// their effect.
     fn change_shared(&mut self, sql: &str) -> Outcome {
         self.run(sql).map(drop)
     }
 
-    /// Statements that wait for the transactions that have run them for the same `subject`. They may give an empty row.
+    /// Statements that wait for the transactions that have run them for the same `subject`. They
+    /// may give an empty row.
     fn turn(&self, _subject: &str) -> String {
         String::new()
     }
@@ -66,22 +76,27 @@ pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
         &SingleNodeDdl
     }
 
-    /// An error other than [`ConnectorError::OutcomeUnknown`] or a fatal one means that nothing was committed.
+    /// An error other than [`ConnectorError::OutcomeUnknown`] or a fatal one means that nothing was
+    /// committed.
     fn commit(&mut self) -> Result<(), WriteError>;
 
     fn rollback(&mut self);
 
-    /// Adds to a reason for waiting what is in the way, and clears it away if it is a frozen instance of this pipeline.
+    /// Adds to a reason for waiting what is in the way, and clears it away if it is a frozen
+    /// instance of this pipeline.
     fn explain(&mut self, why: String, _tables: &[Name]) -> String {
         why
     }
 
-    /// Equal for two connections to one database, however they were made. It may change when the server restarts.
+    /// Equal for two connections to one database, however they were made. It may change when the
+    /// server restarts.
     fn instance_name(&mut self) -> Outcome<String>;
 
     /// False also if this user cannot see all of its rows.
     fn is_known_to_be_empty(&mut self, name: &Name) -> Outcome<bool> {
-        Ok(self.run(&format!("SELECT 1 FROM {} LIMIT 1", name.sql()))?.is_empty())
+        Ok(self
+            .run(&format!("SELECT 1 FROM {} LIMIT 1", name.sql()))?
+            .is_empty())
     }
 
     /// For one of Offtake's own tables. It does nothing unless that needs it, and this user may.
@@ -89,7 +104,8 @@ pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
         Ok(())
     }
 
-    /// Drops the temporary tables of runs that were killed, where the database keeps those and this user may.
+    /// Drops the temporary tables of runs that were killed, where the database keeps those and this
+    /// user may.
     fn drop_leftovers(&mut self) {}
 
     fn holds_all_of_unicode(&self) -> bool {
@@ -114,8 +130,8 @@ pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
         self.run(&self.signature_query(name))
     }
 
-    /// Runs `definition` in a transaction of its own, unless the table exists, which takes no privilege to find out.
-    /// Returns whether the table was missing.
+    /// Runs `definition` in a transaction of its own, unless the table exists, which takes no
+    /// privilege to find out. Returns whether the table was missing.
     fn create(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
         self.transact(|database| create_if_missing(database, name, definition))
     }
@@ -140,13 +156,20 @@ pub(crate) fn create_if_missing<D: Database + ?Sized>(
 }
 
 /// The savepoint fails SQL that has ended the transaction.
-pub(crate) fn run_guarded<D: Database + ?Sized>(database: &mut D, what: &str, sql: &str) -> Outcome {
+pub(crate) fn run_guarded<D: Database + ?Sized>(
+    database: &mut D,
+    what: &str,
+    sql: &str,
+) -> Outcome {
     database.run_users_sql(what, &format!("SAVEPOINT hook; {sql}"))?;
-    // By itself: after a ROLLBACK in the same query, PostgreSQL 9.5 drops the connection instead of refusing.
+    // By itself: after a ROLLBACK in the same query, PostgreSQL 9.5 drops the connection instead of
+    // refusing.
     database.run_users_sql(what, "RELEASE hook")
 }
 
 /// Within the caller's transaction.
 pub(crate) fn run_hook(database: &mut impl Database, hook: &str, statements: &[String]) -> Outcome {
-    statements.iter().try_for_each(|sql| run_guarded(database, &format!("`sink.{hook}`"), sql))
+    statements
+        .iter()
+        .try_for_each(|sql| run_guarded(database, &format!("`sink.{hook}`"), sql))
 }

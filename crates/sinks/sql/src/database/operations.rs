@@ -1,4 +1,5 @@
-//! The seam between the table sink and a database. Each operation says what must hold, and not by which statements.
+//! The seam between the table sink and a database. Each operation says what must hold, and not by
+//! which statements.
 //!
 //! All but [`LockPositions::begin_at_positions`] work within the caller's transaction.
 
@@ -28,9 +29,14 @@ pub struct SqlFunction {
 /// Reads the catalog. It changes no table.
 pub trait Describe {
     /// The schema for Offtake's own tables.
-    fn own_schema(&mut self, pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>>;
+    fn own_schema(
+        &mut self,
+        pipeline: &str,
+        target_schema: Option<&str>,
+    ) -> Outcome<Option<String>>;
 
-    /// A query for a table's signature. Its answer changes with the table's columns, and is empty if there is no such table.
+    /// A query for a table's signature. Its answer changes with the table's columns, and is empty
+    /// if there is no such table.
     fn signature_query(&self, name: &Name) -> String;
 
     /// The table whose [`Self::signature_query`] gave `signature`.
@@ -44,7 +50,8 @@ pub trait Describe {
         Ok(Vec::new())
     }
 
-    /// The tables, in any schema, in which Greenplum Streaming Server may have kept a job's offsets.
+    /// The tables, in any schema, in which Greenplum Streaming Server may have kept a job's
+    /// offsets.
     fn gpss_history_tables(&mut self) -> Outcome<Vec<Name>> {
         Ok(Vec::new())
     }
@@ -67,18 +74,25 @@ pub trait Describe {
     }
 }
 
-/// Keeps positions from changing between a transaction's reading them and its end. Exactly-once delivery rests on it.
+/// Keeps positions from changing between a transaction's reading them and its end. Exactly-once
+/// delivery rests on it.
 ///
-/// A database may lock the rows, or check at COMMIT that their offsets and fencing epochs are as they were read, and
-/// fail with `Fenced` if not. Either way, of two transactions that start from the same position at most one commits.
-/// Locks are taken in the order of partitions, so that writers cannot deadlock. A transaction may not see its own changes.
+/// A database may lock the rows, or check at COMMIT that their offsets and fencing epochs are as
+/// they were read, and fail with `Fenced` if not. Either way, of two transactions that start from
+/// the same position at most one commits. Locks are taken in the order of partitions, so that
+/// writers cannot deadlock. A transaction may not see its own changes.
 pub trait LockPositions {
-    /// Begins a transaction, and reads the rows that `condition` chooses. [`Self::advance_positions`] must follow
-    /// before a commit that relies on them.
-    fn begin_at_positions(&mut self, sql: &PositionSql<'_>, condition: &str) -> Outcome<PositionRows>;
+    /// Begins a transaction, and reads the rows that `condition` chooses.
+    /// [`Self::advance_positions`] must follow before a commit that relies on them.
+    fn begin_at_positions(
+        &mut self,
+        sql: &PositionSql<'_>,
+        condition: &str,
+    ) -> Outcome<PositionRows>;
 
-    /// Moves positions that [`Self::begin_at_positions`] has found at the starts of `ranges` and in `epochs`, and adds
-    /// them to the history. Returns what `queries` give, in the same round trip. Each of those ends in a semicolon.
+    /// Moves positions that [`Self::begin_at_positions`] has found at the starts of `ranges` and in
+    /// `epochs`, and adds them to the history. Returns what `queries` give, in the same round
+    /// trip. Each of those ends in a semicolon.
     fn advance_positions(
         &mut self,
         sql: &PositionSql<'_>,
@@ -87,14 +101,16 @@ pub trait LockPositions {
         queries: &str,
     ) -> Outcome<Answer>;
 
-    /// Reads the rows that `condition` chooses. The transaction commits only if they have stayed the same.
+    /// Reads the rows that `condition` chooses. The transaction commits only if they have stayed
+    /// the same.
     fn lock_positions(&mut self, sql: &PositionSql<'_>, condition: &str) -> Outcome<PositionRows>;
 
-    /// Saves those of `seeds` that have no position yet, also if another instance does so at the same time.
+    /// Saves those of `seeds` that have no position yet, also if another instance does so at the
+    /// same time.
     fn seed_positions(&mut self, sql: &PositionSql<'_>, seeds: &Positions) -> Outcome;
 
-    /// After [`Self::lock_positions`] of the whole set: moves positions wherever they are, raises every fencing epoch
-    /// of the set, and accepts the target as it is now.
+    /// After [`Self::lock_positions`] of the whole set: moves positions wherever they are, raises
+    /// every fencing epoch of the set, and accepts the target as it is now.
     fn overwrite_positions(&mut self, sql: &PositionSql<'_>, ranges: &[OffsetRange]) -> Outcome;
 }
 
@@ -103,8 +119,9 @@ pub trait BulkLoad {
     /// After an error some rows may be in, until the caller rolls back.
     fn bulk_load(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), WriteError>;
 
-    /// Adds `count` rows to a table that pipelines share, without holding the others up. `value` gives a row's value
-    /// for a column, or `None` for its default. The rows may be written, and rejected, as late as the COMMIT.
+    /// Adds `count` rows to a table that pipelines share, without holding the others up. `value`
+    /// gives a row's value for a column, or `None` for its default. The rows may be written,
+    /// and rejected, as late as the COMMIT.
     fn append_shared<'v>(
         &mut self,
         table: &Table,
@@ -112,14 +129,23 @@ pub trait BulkLoad {
         value: impl Fn(usize, usize) -> Option<Value<'v>>,
     ) -> Result<(), AppendError>;
 
-    /// Deletes `rows`, which are a FROM and a WHERE, from a table that pipelines share, and returns their `column`. Of
-    /// two transactions that each get the `expected` number of rows, at most one commits.
-    fn delete_shared(&mut self, table: &Name, rows: &str, column: &str, expected: usize) -> Outcome<Answer>;
+    /// Deletes `rows`, which are a FROM and a WHERE, from a table that pipelines share, and returns
+    /// their `column`. Of two transactions that each get the `expected` number of rows, at most
+    /// one commits.
+    fn delete_shared(
+        &mut self,
+        table: &Name,
+        rows: &str,
+        column: &str,
+        expected: usize,
+    ) -> Outcome<Answer>;
 
-    /// Readies this transaction for [`Self::in_savepoint`]. Unless rows are staged, it fails if the table refuses even no rows.
+    /// Readies this transaction for [`Self::in_savepoint`]. Unless rows are staged, it fails if the
+    /// table refuses even no rows.
     fn prepare_savepoints(&mut self, table: &Table, is_staged: bool) -> Outcome;
 
-    /// Writes to `table` with deferred constraints checked too. Work that is refused leaves no trace.
+    /// Writes to `table` with deferred constraints checked too. Work that is refused leaves no
+    /// trace.
     fn in_savepoint(
         &mut self,
         table: &Table,

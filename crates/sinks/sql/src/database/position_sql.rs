@@ -1,4 +1,5 @@
-//! The SQL on `offtake_positions` that is the same in every database. Each builds its locking out of it.
+//! The SQL on `offtake_positions` that is the same in every database. Each builds its locking out
+//! of it.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,8 @@ pub const POSITION_KEY: &str = "pipeline, topic, \"partition\"";
 
 pub struct PositionRow {
     pub position: Position,
-    /// The column `owner`. Each claim and each reset raises it, which fences whoever knows a lower one.
+    /// The column `owner`. Each claim and each reset raises it, which fences whoever knows a lower
+    /// one.
     pub fencing_epoch: i64,
     /// Empty once the lease has run out.
     pub holder: String,
@@ -52,16 +54,29 @@ pub struct Upsert {
 
 impl Upsert {
     pub fn on_conflict(&self) -> String {
-        let Self { table, columns, values, assignments } = self;
-        let action = if assignments.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {assignments}") };
-        format!("INSERT INTO {table} ({columns}) VALUES {values} ON CONFLICT ({POSITION_KEY}) DO {action}")
+        let Self {
+            table,
+            columns,
+            values,
+            assignments,
+        } = self;
+        let action = if assignments.is_empty() {
+            "NOTHING".to_owned()
+        } else {
+            format!("UPDATE SET {assignments}")
+        };
+        format!(
+            "INSERT INTO {table} ({columns}) VALUES {values} ON CONFLICT ({POSITION_KEY}) DO \
+             {action}"
+        )
     }
 }
 
 pub fn number<T: std::str::FromStr>(text: &str) -> Result<T, FatalError> {
     text.parse().map_err(|_| {
         FatalError::failed(format!(
-            "Offtake's own tables hold `{}` where a number belongs. Restore them, or reset the positions",
+            "Offtake's own tables hold `{}` where a number belongs. Restore them, or reset the \
+             positions",
             printable(text)
         ))
     })
@@ -75,27 +90,44 @@ impl PositionSql<'_> {
 
     /// The same for those of `partitions`, of which there must be some.
     pub fn rows_of<'p>(&self, partitions: impl Iterator<Item = &'p Partition>) -> String {
-        let pair =
-            |partition: &Partition| format!("({}, {})", (self.dialect.literal)(&partition.topic), partition.number);
+        let pair = |partition: &Partition| {
+            format!(
+                "({}, {})",
+                (self.dialect.literal)(&partition.topic),
+                partition.number
+            )
+        };
         let pairs = partitions.map(pair).collect::<Vec<_>>().join(", ");
-        format!("{} AND (topic, \"partition\") IN (VALUES {pairs})", self.all_rows())
+        format!(
+            "{} AND (topic, \"partition\") IN (VALUES {pairs})",
+            self.all_rows()
+        )
     }
 
     /// Sorted, so that a `suffix` that locks does so in the same order for every writer.
     pub fn select(&self, condition: &str, suffix: &str) -> String {
         format!(
-            "SELECT format_version, topic, \"partition\", next_offset, leader_epoch, cluster_id, topic_id,
-                    CASE WHEN delivered THEN 1 ELSE 0 END, owner, CASE WHEN lease_until > {} THEN holder END, target, {}
+            "SELECT format_version, topic, \"partition\", next_offset, leader_epoch, cluster_id, \
+             topic_id,
+                    CASE WHEN delivered THEN 1 ELSE 0 END, owner, CASE WHEN lease_until > {} THEN \
+             holder END, target, {}
              FROM {} WHERE {condition} ORDER BY topic, \"partition\" {suffix}",
             self.dialect.now,
-            if self.counts_bad_records { "coalesce(bad_in_a_row, 0)" } else { "0" },
+            if self.counts_bad_records {
+                "coalesce(bad_in_a_row, 0)"
+            } else {
+                "0"
+            },
             self.table.sql()
         )
     }
 
     /// Reads the answer to [`Self::select`].
     pub fn parse(&self, answer: Answer) -> Outcome<PositionRows> {
-        Ok(answer.into_iter().map(|row| self.parse_row(row)).collect::<Result<_, _>>()?)
+        Ok(answer
+            .into_iter()
+            .map(|row| self.parse_row(row))
+            .collect::<Result<_, _>>()?)
     }
 
     fn parse_row(&self, row: Vec<String>) -> Result<(Partition, PositionRow), FatalError> {
@@ -112,11 +144,18 @@ impl PositionSql<'_> {
             holder,
             target,
             bad_in_a_row,
-        ] = row
-            .try_into()
-            .map_err(|_| FatalError::failed(format!("table {} gave an answer of the wrong width", self.table)))?;
+        ] = row.try_into().map_err(|_| {
+            FatalError::failed(format!(
+                "table {} gave an answer of the wrong width",
+                self.table
+            ))
+        })?;
         if number::<i64>(&version)? > FORMAT_VERSION {
-            return Err(FatalError::newer_format(&format!("table {}", self.table), number(&version)?, FORMAT_VERSION));
+            return Err(FatalError::newer_format(
+                &format!("table {}", self.table),
+                number(&version)?,
+                FORMAT_VERSION,
+            ));
         }
         let position = Position {
             offset: number(&offset)?,
@@ -128,7 +167,12 @@ impl PositionSql<'_> {
         };
         Ok((
             Partition::new(topic, number(&partition)?),
-            PositionRow { position, fencing_epoch: number(&owner)?, holder, target: Target::parse(&target) },
+            PositionRow {
+                position,
+                fencing_epoch: number(&owner)?,
+                holder,
+                target: Target::parse(&target),
+            },
         ))
     }
 
@@ -137,22 +181,36 @@ impl PositionSql<'_> {
         self.upsert(seeds.iter(), &[])
     }
 
-    /// The statements that move locked positions, and add them to the history. `render` is the database's upsert.
+    /// The statements that move locked positions, and add them to the history. `render` is the
+    /// database's upsert.
     pub fn advance(&self, ranges: &[OffsetRange], render: fn(&Upsert) -> String) -> String {
         if ranges.is_empty() {
             return String::new();
         }
-        let mut changed = vec!["next_offset", "leader_epoch", "cluster_id", "topic_id", "delivered", "updated_at"];
+        let mut changed = vec![
+            "next_offset",
+            "leader_epoch",
+            "cluster_id",
+            "topic_id",
+            "delivered",
+            "updated_at",
+        ];
         if self.counts_bad_records {
             changed.push("bad_in_a_row");
         }
-        let upsert = self.upsert(ranges.iter().map(|range| (&range.partition, &range.to)), &changed);
+        let upsert = self.upsert(
+            ranges.iter().map(|range| (&range.partition, &range.to)),
+            &changed,
+        );
         format!("{}; {}", render(&upsert), self.history_insert(ranges))
     }
 
     /// As [`Self::advance`]. They also raise the set's fencing epochs, and save the target.
     pub fn overwrite(&self, ranges: &[OffsetRange], render: fn(&Upsert) -> String) -> String {
-        let (advance, target) = (self.advance(ranges, render), (self.dialect.literal)(&self.target.to_string()));
+        let (advance, target) = (
+            self.advance(ranges, render),
+            (self.dialect.literal)(&self.target.to_string()),
+        );
         format!(
             "{advance} UPDATE {} SET owner = owner + 1, target = {target} WHERE {}",
             self.table.sql(),
@@ -160,21 +218,42 @@ impl PositionSql<'_> {
         )
     }
 
-    fn upsert<'p>(&self, positions: impl Iterator<Item = (&'p Partition, &'p Position)>, changed: &[&str]) -> Upsert {
+    fn upsert<'p>(
+        &self,
+        positions: impl Iterator<Item = (&'p Partition, &'p Position)>,
+        changed: &[&str],
+    ) -> Upsert {
         let literal = self.dialect.literal;
-        let (pipeline, target, now) = (literal(self.key), literal(&self.target.to_string()), self.dialect.now);
+        let (pipeline, target, now) = (
+            literal(self.key),
+            literal(&self.target.to_string()),
+            self.dialect.now,
+        );
         let row = |(partition, at): (&Partition, &Position)| {
-            let (topic, cluster_id, topic_id) =
-                (literal(&partition.topic), literal(&at.cluster_id), literal(&at.topic_id));
-            let count = if self.counts_bad_records { format!(", {}", at.bad_in_a_row) } else { String::new() };
+            let (topic, cluster_id, topic_id) = (
+                literal(&partition.topic),
+                literal(&at.cluster_id),
+                literal(&at.topic_id),
+            );
+            let count = if self.counts_bad_records {
+                format!(", {}", at.bad_in_a_row)
+            } else {
+                String::new()
+            };
             format!(
-                "({pipeline}, {topic}, {}, {}, {}, {cluster_id}, {topic_id}, {}, {target}, {now}, {FORMAT_VERSION}{count})",
+                "({pipeline}, {topic}, {}, {}, {}, {cluster_id}, {topic_id}, {}, {target}, {now}, \
+                 {FORMAT_VERSION}{count})",
                 partition.number, at.offset, at.leader_epoch, at.delivered
             )
         };
         let columns = format!(
-            "{POSITION_KEY}, next_offset, leader_epoch, cluster_id, topic_id, delivered, target, updated_at, format_version{}",
-            if self.counts_bad_records { ", bad_in_a_row" } else { "" }
+            "{POSITION_KEY}, next_offset, leader_epoch, cluster_id, topic_id, delivered, target, \
+             updated_at, format_version{}",
+            if self.counts_bad_records {
+                ", bad_in_a_row"
+            } else {
+                ""
+            }
         );
         Upsert {
             table: self.table.sql(),
@@ -204,12 +283,17 @@ impl PositionSql<'_> {
                 range.bad_records
             )
         };
-        let lines: Vec<_> = ranges.iter().filter(|range| range.is_for_history()).map(line).collect();
+        let lines: Vec<_> = ranges
+            .iter()
+            .filter(|range| range.is_for_history())
+            .map(line)
+            .collect();
         if lines.is_empty() {
             return String::new();
         }
         format!(
-            "INSERT INTO {} (pipeline, at, kind, topic, \"partition\", from_offset, to_offset, records, bad_records) VALUES {};",
+            "INSERT INTO {} (pipeline, at, kind, topic, \"partition\", from_offset, to_offset, \
+             records, bad_records) VALUES {};",
             self.history.sql(),
             lines.join(", ")
         )

@@ -1,7 +1,8 @@
 //! Cells in the binary format of COPY.
 
-use crate::column::{Column, TypeVariant};
 use offtake_formats::{Cell, Decimal, Kind, TakeCell, ValueError};
+
+use crate::column::{Column, TypeVariant};
 
 pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: &[u8] = b"\xff\xff";
@@ -28,10 +29,17 @@ impl TakeCell for Field<'_> {
         match (cell, column.kind) {
             (Cell::Null, _) => out.extend_from_slice(&[0xff; 4]),
             (Cell::Bool(truth), _) => field(out, &[u8::from(*truth)]),
-            (Cell::Integer(number), Kind::Integer(2)) => field(out, &(*number as i16).to_be_bytes()),
-            (Cell::Integer(number), Kind::Integer(4)) => field(out, &(*number as i32).to_be_bytes()),
+            (Cell::Integer(number), Kind::Integer(2)) => {
+                field(out, &(*number as i16).to_be_bytes())
+            }
+            (Cell::Integer(number), Kind::Integer(4)) => {
+                field(out, &(*number as i32).to_be_bytes())
+            }
             (Cell::Integer(number), Kind::Integer(_)) => field(out, &number.to_be_bytes()),
-            (Cell::Integer(number), _) => numeric(out, &Decimal::parse(&number.to_string()).ok_or("it is no number")?)?,
+            (Cell::Integer(number), _) => numeric(
+                out,
+                &Decimal::parse(&number.to_string()).ok_or("it is no number")?,
+            )?,
             (Cell::Float(number), Kind::Float32) => field(out, &(*number as f32).to_be_bytes()),
             (Cell::Float(number), Kind::Float64) => field(out, &number.to_be_bytes()),
             (Cell::Float(special), _) => field(
@@ -73,7 +81,10 @@ impl TakeCell for Field<'_> {
 
 #[inline]
 pub fn check_text(text: &str) -> Result<&str, &'static str> {
-    if text.bytes().fold(true, |is_clean, byte| is_clean & (byte != 0)) {
+    if text
+        .bytes()
+        .fold(true, |is_clean, byte| is_clean & (byte != 0))
+    {
         Ok(text)
     } else {
         Err("PostgreSQL's text cannot hold a NUL character")
@@ -81,7 +92,15 @@ pub fn check_text(text: &str) -> Result<&str, &'static str> {
 }
 
 pub fn check_jsonb(json: &str) -> Result<&str, &'static str> {
-    let is_escape = |at: usize| json.as_bytes()[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0;
+    let is_escape = |at: usize| {
+        json.as_bytes()[..at]
+            .iter()
+            .rev()
+            .take_while(|&&byte| byte == b'\\')
+            .count()
+            % 2
+            == 0
+    };
     if json.contains('\\') && json.match_indices("\\u0000").any(|(at, _)| is_escape(at)) {
         Err("jsonb cannot hold a NUL character")
     } else {
@@ -93,7 +112,9 @@ pub fn check_jsonb(json: &str) -> Result<&str, &'static str> {
 fn numeric(out: &mut Vec<u8>, number: &Decimal<'_>) -> Result<(), &'static str> {
     let (magnitude, scale) = (number.magnitude(), (-number.exponent).max(0));
     if magnitude > MAX_WHOLE_DIGITS || scale > MAX_DECIMALS {
-        return Err("PostgreSQL's numeric holds 131,072 digits before the point and 16,383 after it");
+        return Err(
+            "PostgreSQL's numeric holds 131,072 digits before the point and 16,383 after it",
+        );
     }
     let start = out.len();
     out.extend_from_slice(&[0; 12]);

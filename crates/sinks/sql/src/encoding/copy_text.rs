@@ -12,14 +12,28 @@ use crate::column::{Column, TypeVariant};
 const MAX_DIMENSIONS: usize = 6;
 
 /// Writes the value and a tab.
-pub fn write(out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Reading) -> Result<(), ValueError> {
+pub fn write(
+    out: &mut Vec<u8>,
+    column: &Column,
+    value: Value<'_>,
+    reading: &Reading,
+) -> Result<(), ValueError> {
     let text = match (column.variant, value) {
         (TypeVariant::Array(delimiter), Value::Json(json)) if json.starts_with('[') => {
             let mut literal = String::new();
-            array(&mut literal, column.kind, delimiter.into(), json, reading, 1)?;
+            array(
+                &mut literal,
+                column.kind,
+                delimiter.into(),
+                json,
+                reading,
+                1,
+            )?;
             Some(literal.into())
         }
-        (TypeVariant::Array(_), Value::Text(literal)) if literal.trim_start().starts_with(['{', '[']) => {
+        (TypeVariant::Array(_), Value::Text(literal))
+            if literal.trim_start().starts_with(['{', '[']) =>
+        {
             Some(check_text(literal)?.into())
         }
         (TypeVariant::Array(_), Value::Null) => None,
@@ -29,8 +43,16 @@ pub fn write(out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Rea
     match &text {
         None => out.extend_from_slice(b"\\N"),
         Some(text) => {
-            let mut rest = if column.variant == TypeVariant::Jsonb { check_jsonb(text)? } else { text }.as_bytes();
-            while let Some(at) = rest.iter().position(|byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r')) {
+            let mut rest = if column.variant == TypeVariant::Jsonb {
+                check_jsonb(text)?
+            } else {
+                text
+            }
+            .as_bytes();
+            while let Some(at) = rest
+                .iter()
+                .position(|byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r'))
+            {
                 let letter = match rest[at] {
                     b'\t' => b't',
                     b'\n' => b'n',
@@ -50,13 +72,16 @@ pub fn write(out: &mut Vec<u8>, column: &Column, value: Value<'_>, reading: &Rea
 
 /// As the type's input function reads it. `None` is NULL.
 fn render(cell: Cell<'_>) -> Result<Option<Cow<'_, str>>, &'static str> {
-    // Greenplum 6 rounds twice as it reads a float, so the shortest form can come out as its neighbour.
+    // Greenplum 6 rounds twice as it reads a float, so the shortest form can come out as its
+    // neighbour.
     if let Cell::Float(number) = cell
         && number.is_finite()
     {
         return Ok(Some(format!("{number:.17e}").into()));
     }
-    cell.into_text().map(|text| check_text(&text).map(drop).map(|()| text)).transpose()
+    cell.into_text()
+        .map(|text| check_text(&text).map(drop).map(|()| text))
+        .transpose()
 }
 
 fn array(
@@ -68,7 +93,9 @@ fn array(
     dimension: usize,
 ) -> Result<(), ValueError> {
     if dimension > MAX_DIMENSIONS {
-        return Err(ValueError::TooManyDimensions { max: MAX_DIMENSIONS });
+        return Err(ValueError::TooManyDimensions {
+            max: MAX_DIMENSIONS,
+        });
     }
     out.push('{');
     let start = out.len();
@@ -82,10 +109,15 @@ fn array(
             }
             _ => {
                 match render(kind.convert(element, reading).map_err(|reason| {
-                    ValueError::Element(Box::new(ElementError { excerpt: element.shown(), reason }))
+                    ValueError::Element(Box::new(ElementError {
+                        excerpt: element.shown(),
+                        reason,
+                    }))
                 })?)? {
                     None => out.push_str("NULL"),
-                    Some(text) => out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]),
+                    Some(text) => {
+                        out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""])
+                    }
                 }
             }
         }

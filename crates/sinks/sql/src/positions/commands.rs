@@ -13,17 +13,26 @@ impl PositionTable {
         self.create(database)?;
         database.transact(|database| {
             let now = self.lock_all(database, &self.key)?;
-            let from_now = |range: &OffsetRange| match now.get(&range.partition).map(|row| &row.position) {
-                Some(at) if range.kind == RangeKind::Keep && at.offset != range.from => {
-                    OffsetRange { from: at.offset, to: at.clone(), ..range.clone() }
-                }
-                at => OffsetRange { from: at.map_or(range.from, |at| at.offset), ..range.clone() },
-            };
+            let from_now =
+                |range: &OffsetRange| match now.get(&range.partition).map(|row| &row.position) {
+                    Some(at) if range.kind == RangeKind::Keep && at.offset != range.from => {
+                        OffsetRange {
+                            from: at.offset,
+                            to: at.clone(),
+                            ..range.clone()
+                        }
+                    }
+                    at => OffsetRange {
+                        from: at.map_or(range.from, |at| at.offset),
+                        ..range.clone()
+                    },
+                };
             self.overwrite(database, &ranges.iter().map(from_now).collect::<Vec<_>>())
         })
     }
 
-    /// Takes over the positions and the history under `former_key`. `also` runs in the same transaction.
+    /// Takes over the positions and the history under `former_key`. `also` runs in the same
+    /// transaction.
     pub fn adopt<D: Database>(
         &mut self,
         database: &mut D,
@@ -35,10 +44,15 @@ impl PositionTable {
         database.transact(|database| {
             // First, as in a commit.
             also(database)?;
-            let (own, old) = ((D::DIALECT.literal)(&self.key), self.sql_under::<D>(former_key).all_rows());
+            let (own, old) = (
+                (D::DIALECT.literal)(&self.key),
+                self.sql_under::<D>(former_key).all_rows(),
+            );
             let former = self.lock_all(database, former_key)?;
             // Under its old name it would find no positions, and might start afresh.
-            if let Some(row) = former.values().find(|row| !row.holder.is_empty() && row.holder != self.claimant.holder)
+            if let Some(row) = former
+                .values()
+                .find(|row| !row.holder.is_empty() && row.holder != self.claimant.holder)
             {
                 return Err(ConnectorError::Standby(printable(&format!(
                     "pipeline `{former_key}` is still running: {} holds its lease. Stop it first",
@@ -46,7 +60,10 @@ impl PositionTable {
                 ))));
             }
             self.lock_all(database, &self.key)?;
-            let former = former.into_iter().map(|(partition, row)| (partition, row.position)).collect();
+            let former = former
+                .into_iter()
+                .map(|(partition, row)| (partition, row.position))
+                .collect();
             let ranges = self.read(database, &[])?.ranges_to_adopt(&former);
             database.change_shared(&format!(
                 "DELETE FROM {} WHERE {old}; UPDATE {} SET pipeline = {own} WHERE {old}",
@@ -62,7 +79,8 @@ impl PositionTable {
         database.lock_positions(&sql, &sql.all_rows())
     }
 
-    /// Raises the fencing epochs, which fences a running pipeline, and accepts the target as it is now.
+    /// Raises the fencing epochs, which fences a running pipeline, and accepts the target as it is
+    /// now.
     fn overwrite<D: Database>(&mut self, database: &mut D, ranges: &[OffsetRange]) -> Outcome {
         self.has_grown |= !ranges.is_empty();
         database.overwrite_positions(&self.sql::<D>(), ranges)

@@ -15,27 +15,43 @@ impl PositionTable {
         self.pruned_at = self.clock.now();
         if self.has_grown {
             self.has_grown = false;
-            let (history, rows, kind) = (self.history.sql(), self.sql::<D>().all_rows(), RangeKind::Batch.word());
-            let oldest_kept =
-                format!("SELECT at FROM {history} WHERE {rows} ORDER BY at DESC LIMIT 1 OFFSET {HISTORY_KEPT}");
+            let (history, rows, kind) = (
+                self.history.sql(),
+                self.sql::<D>().all_rows(),
+                RangeKind::Batch.word(),
+            );
+            let oldest_kept = format!(
+                "SELECT at FROM {history} WHERE {rows} ORDER BY at DESC LIMIT 1 OFFSET \
+                 {HISTORY_KEPT}"
+            );
             let _ = database.transact(|database| {
                 database.change_shared(&format!(
-                    "DELETE FROM {history} WHERE {rows} AND kind = '{kind}' AND at <= ({oldest_kept})"
+                    "DELETE FROM {history} WHERE {rows} AND kind = '{kind}' AND at <= \
+                     ({oldest_kept})"
                 ))
             });
         }
     }
 
     /// Within the caller's transaction.
-    pub fn history<D: Database>(&self, database: &mut D, limit: usize) -> Outcome<Vec<HistoryEntry>> {
+    pub fn history<D: Database>(
+        &self,
+        database: &mut D,
+        limit: usize,
+    ) -> Outcome<Vec<HistoryEntry>> {
         let query = format!(
-            "SELECT {}, kind, topic, \"partition\", from_offset, to_offset, records, bad_records FROM {} WHERE {}
+            "SELECT {}, kind, topic, \"partition\", from_offset, to_offset, records, bad_records \
+             FROM {} WHERE {}
              ORDER BY at DESC, topic, \"partition\", to_offset DESC LIMIT {limit}",
             D::DIALECT.time_as_text,
             self.history.sql(),
             self.sql::<D>().all_rows()
         );
-        let answer = if database.signature(&self.history)?.is_empty() { Vec::new() } else { database.run(&query)? };
+        let answer = if database.signature(&self.history)?.is_empty() {
+            Vec::new()
+        } else {
+            database.run(&query)?
+        };
         let parse = |row: &Vec<String>| {
             let partition = Partition::new(&row[2], number(&row[3])?);
             Ok(HistoryEntry {

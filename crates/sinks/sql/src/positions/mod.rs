@@ -29,7 +29,8 @@ pub struct Claimant {
     pub sink_id: Option<String>,
     /// The same for an instance and its restart, and otherwise unique.
     pub holder: String,
-    /// Whether another holder's lease makes this one a standby. In a group, the group decides instead.
+    /// Whether another holder's lease makes this one a standby. In a group, the group decides
+    /// instead.
     pub respects_leases: bool,
 }
 
@@ -65,8 +66,14 @@ impl PositionTable {
             key: claimant.pipeline.clone(),
             claimant,
             target,
-            positions: Name { schema: schema.clone(), table: "offtake_positions".into() },
-            history: Name { schema, table: "offtake_history".into() },
+            positions: Name {
+                schema: schema.clone(),
+                table: "offtake_positions".into(),
+            },
+            history: Name {
+                schema,
+                table: "offtake_history".into(),
+            },
             epochs: Epochs::new(),
             renewed_at: clock.now(),
             pruned_at: clock.now(),
@@ -112,18 +119,28 @@ impl PositionTable {
     }
 
     fn rows_if_any(&self, database: &mut impl Database, key: &str) -> Outcome<PositionRows> {
-        if database.signature(&self.positions)?.is_empty() { Ok(PositionRows::new()) } else { self.rows(database, key) }
+        if database.signature(&self.positions)?.is_empty() {
+            Ok(PositionRows::new())
+        } else {
+            self.rows(database, key)
+        }
     }
 
     fn check_claim(&self, saved: &PositionRows, mine: &[Partition]) -> Outcome {
         if let Some(other) = self.other_target(saved) {
             return Err(other.failure(&self.claimant.pipeline).into());
         }
-        let mut holders = mine.iter().filter_map(|partition| saved.get(partition)).map(|saved| &saved.holder);
-        match holders
-            .find(|holder| self.claimant.respects_leases && !holder.is_empty() && **holder != self.claimant.holder)
-        {
-            Some(holder) => Err(ConnectorError::Standby(format!("{} holds the lease", printable(holder)))),
+        let mut holders = mine
+            .iter()
+            .filter_map(|partition| saved.get(partition))
+            .map(|saved| &saved.holder);
+        match holders.find(|holder| {
+            self.claimant.respects_leases && !holder.is_empty() && **holder != self.claimant.holder
+        }) {
+            Some(holder) => Err(ConnectorError::Standby(format!(
+                "{} holds the lease",
+                printable(holder)
+            ))),
             None => Ok(()),
         }
     }
@@ -144,10 +161,15 @@ impl PositionTable {
             self.check_claim(&saved, mine)?;
             if saved.values().any(|row| row.target != self.target) {
                 // Locked in the usual order, which the UPDATE would not keep.
-                let (target, rows) = ((D::DIALECT.literal)(&self.target.to_string()), sql.all_rows());
+                let (target, rows) = (
+                    (D::DIALECT.literal)(&self.target.to_string()),
+                    sql.all_rows(),
+                );
                 database.lock_positions(&sql, &rows)?;
-                database
-                    .change_shared(&format!("UPDATE {} SET target = {target} WHERE {rows}", self.positions.sql()))?;
+                database.change_shared(&format!(
+                    "UPDATE {} SET target = {target} WHERE {rows}",
+                    self.positions.sql()
+                ))?;
             }
             if seeds.is_empty() {
                 return Ok(());
@@ -163,32 +185,56 @@ impl PositionTable {
             if locked.len() < mine.len() {
                 return Err(ConnectorError::Fenced);
             }
-            let (table, holder, rows) =
-                (self.positions.sql(), (D::DIALECT.literal)(&self.claimant.holder), sql.rows_of(mine.iter()));
+            let (table, holder, rows) = (
+                self.positions.sql(),
+                (D::DIALECT.literal)(&self.claimant.holder),
+                sql.rows_of(mine.iter()),
+            );
             database.change_shared(&format!(
-                "UPDATE {table} SET owner = owner + 1, holder = {holder}, lease_until = {} WHERE {rows}",
+                "UPDATE {table} SET owner = owner + 1, holder = {holder}, lease_until = {} WHERE \
+                 {rows}",
                 D::DIALECT.end_of_lease
             ))?;
             Ok(locked)
         })?;
         self.renewed_at = self.clock.now();
-        self.epochs = claimed.iter().map(|(partition, saved)| (partition.clone(), saved.fencing_epoch + 1)).collect();
-        Ok(claimed.into_iter().map(|(partition, saved)| (partition, saved.position)).collect())
+        self.epochs = claimed
+            .iter()
+            .map(|(partition, saved)| (partition.clone(), saved.fencing_epoch + 1))
+            .collect();
+        Ok(claimed
+            .into_iter()
+            .map(|(partition, saved)| (partition, saved.position))
+            .collect())
     }
 
-    /// Begins a transaction that is to commit `ranges`. Being fenced is an error, and not a state that it returns.
-    pub fn begin<D: Database>(&self, database: &mut D, ranges: &[OffsetRange]) -> Outcome<CommitState> {
+    /// Begins a transaction that is to commit `ranges`. Being fenced is an error, and not a state
+    /// that it returns.
+    pub fn begin<D: Database>(
+        &self,
+        database: &mut D,
+        ranges: &[OffsetRange],
+    ) -> Outcome<CommitState> {
         if ranges.is_empty() {
             database.begin("")?;
             return Ok(CommitState::Pending);
         }
         let sql = self.sql::<D>();
-        let saved = database.begin_at_positions(&sql, &sql.rows_of(ranges.iter().map(|range| &range.partition)))?;
+        let saved = database.begin_at_positions(
+            &sql,
+            &sql.rows_of(ranges.iter().map(|range| &range.partition)),
+        )?;
         self.commit_state(&saved, ranges)
     }
 
-    /// Moves the positions of [`Self::begin`], and returns what `queries` give in the same round trip.
-    pub fn advance<D: Database>(&mut self, database: &mut D, ranges: &[OffsetRange], queries: &str) -> Outcome<Answer> {
+    /// Moves the positions of [`Self::begin`], and returns what `queries` give in the same round
+    /// trip.
+    pub fn advance<D: Database>(
+        &mut self,
+        database: &mut D,
+        ranges: &[OffsetRange],
+        queries: &str,
+    ) -> Outcome<Answer> {
         self.has_grown |= !ranges.is_empty();
         database.advance_positions(&self.sql::<D>(), ranges, &self.epochs, queries)
     }
@@ -200,7 +246,8 @@ impl PositionTable {
     fn commit_state(&self, locked: &PositionRows, ranges: &[OffsetRange]) -> Outcome<CommitState> {
         let still_claimed = |partition: &Partition| {
             let saved = locked.get(partition)?;
-            self.is_claimed(partition, saved).then_some(saved.position.offset)
+            self.is_claimed(partition, saved)
+                .then_some(saved.position.offset)
         };
         // `scripts/campaign --sabotage` breaks these arms one at a time.
         match CommitState::of(ranges, still_claimed) {
@@ -229,7 +276,11 @@ impl PositionTable {
             }
             Ok(kept.len())
         })?;
-        if kept == self.epochs.len() { Ok(()) } else { Err(ConnectorError::Fenced) }
+        if kept == self.epochs.len() {
+            Ok(())
+        } else {
+            Err(ConnectorError::Fenced)
+        }
     }
 
     pub fn renew<D: Database>(&mut self, database: &mut D) -> Outcome {

@@ -1,11 +1,14 @@
-//! Leases and fencing, under seeded schedules of instances that share one SQLite database in memory.
+//! Leases and fencing, under seeded schedules of instances that share one SQLite database in
+//! memory.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_core::*;
-use offtake_engine::{ConnectorError, EncodeStats, Outcome, PositionStore, SimulatedClock, Sink, WriteRequest};
+use offtake_engine::{
+    ConnectorError, EncodeStats, Outcome, PositionStore, SimulatedClock, Sink, WriteRequest,
+};
 
 use super::{Claimant, RENEW_EVERY};
 use crate::database::Database;
@@ -25,7 +28,10 @@ fn partition() -> Partition {
 
 fn settings() -> TableSettings {
     let target = TargetSettings {
-        name: TableName { schema: None, table: Template::parse("landed").unwrap() },
+        name: TableName {
+            schema: None,
+            table: Template::parse("landed").unwrap(),
+        },
         rows: RowSettings {
             format: Some(Format::Json),
             decoding: Decoding::default(),
@@ -60,28 +66,58 @@ impl World {
         let path = PathBuf::from(format!("file:lease-{name}?mode=memory&cache=shared"));
         let mut observer = Sqlite::new(&path);
         observer.run("CREATE TABLE landed (n integer)").unwrap();
-        let world = Self { path, observer, clock: Arc::default(), corrected_at: Instant::now() };
-        world.start("seeder").claim(&Positions::from([(partition(), Position::at(0))]), &[]).unwrap();
+        let world = Self {
+            path,
+            observer,
+            clock: Arc::default(),
+            corrected_at: Instant::now(),
+        };
+        world
+            .start("seeder")
+            .claim(&Positions::from([(partition(), Position::at(0))]), &[])
+            .unwrap();
         world
     }
 
     fn start(&self, holder: &str) -> TableSink<Sqlite> {
-        let claimant = Claimant { pipeline: "p".into(), sink_id: None, holder: holder.into(), respects_leases: true };
-        TableSink::new(Sqlite::new(&self.path), &settings(), &TopicSelection(Vec::new()), claimant, None)
-            .with_clock(self.clock.clone())
+        let claimant = Claimant {
+            pipeline: "p".into(),
+            sink_id: None,
+            holder: holder.into(),
+            respects_leases: true,
+        };
+        TableSink::new(
+            Sqlite::new(&self.path),
+            &settings(),
+            &TopicSelection(Vec::new()),
+            claimant,
+            None,
+        )
+        .with_clock(self.clock.clone())
     }
 
-    /// SQLite goes by the real time, so the leases move back by `duration`, and forward by what has really passed.
+    /// SQLite goes by the real time, so the leases move back by `duration`, and forward by what has
+    /// really passed.
     fn pass(&mut self, duration: Duration) {
         self.clock.advance(duration);
         let shift = self.corrected_at.elapsed().as_secs_f64() - duration.as_secs_f64();
         self.corrected_at = Instant::now();
         let shifted = format!("strftime('%Y-%m-%dT%H:%M:%fZ', lease_until, '{shift:+.3} seconds')");
-        self.observer.run(&format!("UPDATE offtake_positions SET lease_until = {shifted}")).unwrap();
+        self.observer
+            .run(&format!(
+                "UPDATE offtake_positions SET lease_until = {shifted}"
+            ))
+            .unwrap();
     }
 
     fn numbers(&mut self, query: &str) -> Vec<i64> {
-        self.observer.run(query).unwrap().concat().iter().map(|number| number.parse().unwrap()).collect()
+        self.observer
+            .run(query)
+            .unwrap()
+            .concat()
+            .iter()
+            .map(|number| number.parse().unwrap())
+            .collect()
     }
 }
 
@@ -97,11 +133,24 @@ fn write(
 ) -> Outcome {
     let encoder = sink.open(&Positions::from([(partition(), Position::at(offset))]))?;
     let mut batch = Batch::default();
-    let meta = RecordMetadata { slot: 0, leader_epoch: 0, offset, timestamp_ms: 0 };
+    let meta = RecordMetadata {
+        slot: 0,
+        leader_epoch: 0,
+        offset,
+        timestamp_ms: 0,
+    };
     batch.push(meta, None, Some(format!(r#"{{"n":{offset}}}"#).as_bytes()));
     let output = encoder.encode(&batch, &mut EncodeStats::default());
-    let ranges = [OffsetRange::jump(partition(), offset, Position::at(offset + 1), RangeKind::Batch)];
-    let request = WriteRequest { ranges: &ranges, ..WriteRequest::of(&batch, &*output) };
+    let ranges = [OffsetRange::jump(
+        partition(),
+        offset,
+        Position::at(offset + 1),
+        RangeKind::Batch,
+    )];
+    let request = WriteRequest {
+        ranges: &ranges,
+        ..WriteRequest::of(&batch, &*output)
+    };
     sink.write(&request)?;
     finish(sink, &request)
 }
@@ -115,7 +164,11 @@ struct Instance {
 
 impl Instance {
     fn start(world: &World, index: usize) -> Self {
-        Self { sink: world.start(HOLDERS[index]), offset: None, renewed_at: Duration::ZERO }
+        Self {
+            sink: world.start(HOLDERS[index]),
+            offset: None,
+            renewed_at: Duration::ZERO,
+        }
     }
 }
 
@@ -140,9 +193,18 @@ struct Schedule {
 impl Schedule {
     fn run(seed: u64) -> Vec<&'static str> {
         let world = World::new(&seed.to_string());
-        let instances = (0..HOLDERS.len()).map(|index| Instance::start(&world, index)).collect();
-        let mut schedule =
-            Self { world, instances, lease: None, owner: None, offset: 0, landed: Vec::new(), log: Vec::new() };
+        let instances = (0..HOLDERS.len())
+            .map(|index| Instance::start(&world, index))
+            .collect();
+        let mut schedule = Self {
+            world,
+            instances,
+            lease: None,
+            owner: None,
+            offset: 0,
+            landed: Vec::new(),
+            log: Vec::new(),
+        };
         let mut random = fastrand::Rng::with_seed(seed);
         for _ in 0..60 {
             let index = random.usize(..HOLDERS.len());
@@ -156,16 +218,33 @@ impl Schedule {
                 14 => schedule.reset(),
                 _ => schedule.world.pass(TICK),
             }
-            let Self { world, offset, landed, log, .. } = &mut schedule;
-            assert_eq!(world.numbers("SELECT n FROM landed ORDER BY rowid"), *landed, "seed {seed}: {log:?}");
-            assert_eq!(world.numbers("SELECT next_offset FROM offtake_positions"), [*offset], "seed {seed}: {log:?}");
+            let Self {
+                world,
+                offset,
+                landed,
+                log,
+                ..
+            } = &mut schedule;
+            assert_eq!(
+                world.numbers("SELECT n FROM landed ORDER BY rowid"),
+                *landed,
+                "seed {seed}: {log:?}"
+            );
+            assert_eq!(
+                world.numbers("SELECT next_offset FROM offtake_positions"),
+                [*offset],
+                "seed {seed}: {log:?}"
+            );
         }
         schedule.log
     }
 
     fn grant_lease(&mut self, index: usize) {
         let now = self.world.clock.elapsed();
-        self.lease = Some(Lease { holder: HOLDERS[index], until: now + LEASE });
+        self.lease = Some(Lease {
+            holder: HOLDERS[index],
+            until: now + LEASE,
+        });
         self.instances[index].renewed_at = now;
     }
 
@@ -190,7 +269,14 @@ impl Schedule {
     }
 
     fn commit(&mut self, index: usize) {
-        let Instance { sink, offset: Some(offset), .. } = &mut self.instances[index] else { return };
+        let Instance {
+            sink,
+            offset: Some(offset),
+            ..
+        } = &mut self.instances[index]
+        else {
+            return;
+        };
         let committed = write(sink, *offset, Sink::commit);
         if self.owner != Some(index) {
             assert_eq!(committed, Err(ConnectorError::Fenced), "{:?}", self.log);
@@ -209,7 +295,9 @@ impl Schedule {
     fn renew(&mut self, index: usize) {
         let instance = &mut self.instances[index];
         let renewed = instance.sink.renew();
-        if instance.offset.is_none() || self.world.clock.elapsed() - instance.renewed_at < RENEW_EVERY {
+        if instance.offset.is_none()
+            || self.world.clock.elapsed() - instance.renewed_at < RENEW_EVERY
+        {
             assert_eq!(renewed, Ok(()), "{:?}", self.log);
         } else if self.owner == Some(index) {
             assert_eq!(renewed, Ok(()), "{:?}", self.log);
@@ -233,7 +321,12 @@ impl Schedule {
 
     fn die(&mut self, index: usize) {
         if self.owner == Some(index) {
-            assert_eq!(write(&mut self.instances[index].sink, self.offset, |_, _| Ok(())), Ok(()), "{:?}", self.log);
+            assert_eq!(
+                write(&mut self.instances[index].sink, self.offset, |_, _| Ok(())),
+                Ok(()),
+                "{:?}",
+                self.log
+            );
             self.log.push("dies in a transaction");
         }
         self.restart(index);
@@ -248,7 +341,12 @@ impl Schedule {
 
     /// To where the position is already, so that only the fencing epoch can stop a commit.
     fn reset(&mut self) {
-        let range = OffsetRange::jump(partition(), self.offset, Position::at(self.offset), RangeKind::Reset);
+        let range = OffsetRange::jump(
+            partition(),
+            self.offset,
+            Position::at(self.offset),
+            RangeKind::Reset,
+        );
         self.world.start("operator").reset(&[range]).unwrap();
         self.log.push("is reset");
         self.owner = None;
@@ -266,7 +364,10 @@ fn a_lease_is_renewed_when_the_clock_says_so_and_not_before() {
     let mut world = World::new("renewal");
     let mut sink = world.start("a");
     claim(&mut sink).unwrap();
-    world.observer.run("UPDATE offtake_positions SET lease_until = NULL").unwrap();
+    world
+        .observer
+        .run("UPDATE offtake_positions SET lease_until = NULL")
+        .unwrap();
     let leases = "SELECT count(lease_until) FROM offtake_positions";
 
     world.clock.advance(RENEW_EVERY - Duration::from_millis(1));

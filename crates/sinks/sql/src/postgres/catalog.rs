@@ -15,11 +15,21 @@ use crate::table::{Answer, RowEncoding, Table};
 
 /// A default stands as a digest, since its text depends on settings such as the time zone.
 pub fn signature_query(name: &Name, version: u32) -> String {
-    let identity = if version >= 1000 { "a.attidentity" } else { "''" };
-    let generated = if version >= 1200 { "a.attgenerated" } else { "''" };
+    let identity = if version >= 1000 {
+        "a.attidentity"
+    } else {
+        "''"
+    };
+    let generated = if version >= 1200 {
+        "a.attgenerated"
+    } else {
+        "''"
+    };
     format!(
-        "SELECT c.relkind, a.attname, a.atttypid, a.atttypmod, format_type(a.atttypid, a.atttypmod),
-                a.attnotnull AND c.relkind = 'r' AND NOT EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),
+        "SELECT c.relkind, a.attname, a.atttypid, a.atttypmod, format_type(a.atttypid, \
+         a.atttypmod),
+                a.attnotnull AND c.relkind = 'r' AND NOT EXISTS (SELECT 1 FROM pg_trigger WHERE \
+         tgrelid = c.oid AND NOT tgisinternal),
                 md5(CAST(d.adbin AS text)), {identity}, {generated}
          FROM pg_class c
          LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
@@ -57,15 +67,20 @@ fn built_in(oid: &str, modifier: i32) -> Option<Resolved> {
         1114 | 1184 => Kind::Timestamp,
         1083 | 1186 | 1266 => Kind::Span,
         // The precision is in the high half, and the scale is a signed number of 11 bits.
-        1700 => {
-            Kind::Decimal(declared.map(|declared| i64::from((declared >> 16) - (((declared & 0x7ff) ^ 1024) - 1024))))
-        }
+        1700 => Kind::Decimal(
+            declared
+                .map(|declared| i64::from((declared >> 16) - (((declared & 0x7ff) ^ 1024) - 1024))),
+        ),
         2950 => Kind::Uuid,
         _ => return None,
     };
     Some(Resolved {
         kind,
-        variant: if oid == "3802" { TypeVariant::Jsonb } else { TypeVariant::None },
+        variant: if oid == "3802" {
+            TypeVariant::Jsonb
+        } else {
+            TypeVariant::None
+        },
         has_binary_form: kind != Kind::Span && oid != "18",
         has_default: false,
     })
@@ -80,7 +95,9 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
          FROM pg_type t LEFT JOIN pg_type e ON e.typarray = t.oid WHERE t.oid = {}",
         literal(oid)
     ))?;
-    let Some([class, base, base_modifier, has_default, element, delimiter]) = answer.first().map(Vec::as_slice) else {
+    let Some([class, base, base_modifier, has_default, element, delimiter]) =
+        answer.first().map(Vec::as_slice)
+    else {
         return Err(ConnectorError::SchemaChanged);
     };
     let as_text = Resolved {
@@ -90,11 +107,18 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
         has_default: has_default == "t",
     };
     Ok(if class == "d" {
-        Resolved { has_default: as_text.has_default, ..resolve(database, base, base_modifier.parse().unwrap_or(-1))? }
+        Resolved {
+            has_default: as_text.has_default,
+            ..resolve(database, base, base_modifier.parse().unwrap_or(-1))?
+        }
     } else if let Some(delimiter) = delimiter.bytes().next() {
         let element = resolve(database, element, modifier)?;
         Resolved {
-            kind: if let TypeVariant::Array(_) = element.variant { as_text.kind } else { element.kind },
+            kind: if let TypeVariant::Array(_) = element.variant {
+                as_text.kind
+            } else {
+                element.kind
+            },
             variant: TypeVariant::Array(delimiter),
             ..as_text
         }
@@ -104,22 +128,34 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
 }
 
 pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome<Table> {
-    let (mut columns, mut defaults, mut encoding) = (Vec::new(), Vec::new(), RowEncoding::BinaryCopy);
+    let (mut columns, mut defaults, mut encoding) =
+        (Vec::new(), Vec::new(), RowEncoding::BinaryCopy);
     greenplum::check_writable(database, name)?;
     let expressions = database.run(&format!(
-        "SELECT md5(CAST(adbin AS text)), pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = (SELECT to_regclass({}))",
+        "SELECT md5(CAST(adbin AS text)), pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE \
+         adrelid = (SELECT to_regclass({}))",
         literal(&name.sql())
     ))?;
     for row in &signature {
-        let [relation_kind, column, oid, modifier, type_name, is_required, default, identity, generated] =
-            row.as_slice()
+        let [
+            relation_kind,
+            column,
+            oid,
+            modifier,
+            type_name,
+            is_required,
+            default,
+            identity,
+            generated,
+        ] = row.as_slice()
         else {
             continue;
         };
         if !["r", "p", "f", "v"].contains(&relation_kind.as_str()) {
-            return Err(
-                FatalError::usage(format!("{name} is no table, so it cannot take rows. Correct `sink.table`")).into()
-            );
+            return Err(FatalError::usage(format!(
+                "{name} is no table, so it cannot take rows. Correct `sink.table`"
+            ))
+            .into());
         }
         if column.is_empty() || identity == "a" || !generated.is_empty() {
             continue;
@@ -128,7 +164,12 @@ pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome
         if !resolved.has_binary_form {
             encoding = RowEncoding::TextCopy;
         }
-        defaults.push(expressions.iter().find(|row| row[0] == *default).and_then(|row| constant(&row[1], type_name)));
+        defaults.push(
+            expressions
+                .iter()
+                .find(|row| row[0] == *default)
+                .and_then(|row| constant(&row[1], type_name)),
+        );
         columns.push(Column {
             name: column.clone(),
             described: printable(&format!("{column} ({type_name})")),
@@ -151,49 +192,83 @@ pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome
             (.., Some(text)) => Value::Text(text),
         };
         let mut encoded = Vec::new();
-        if encoding.write(&mut encoded, column, value, &Reading::Plain).is_ok() {
+        if encoding
+            .write(&mut encoded, column, value, &Reading::Plain)
+            .is_ok()
+        {
             column.absent = Absent::Constant(encoded);
         }
     }
     Ok(Table {
         name: name.clone(),
-        names: signature.iter().filter_map(|row| row.get(1).cloned()).collect(),
+        names: signature
+            .iter()
+            .filter_map(|row| row.get(1).cloned())
+            .collect(),
         columns,
         encoding,
         signature,
     })
 }
 
-/// The text of a default that is a plain constant of the column's own type, such as `5`, `true` or `'new'::text`.
+/// The text of a default that is a plain constant of the column's own type, such as `5`, `true` or
+/// `'new'::text`.
 fn constant(default: &str, type_name: &str) -> Option<String> {
     let base_type = type_name.split('(').next().unwrap_or_default();
-    let is_number = ["smallint", "integer", "bigint", "numeric", "double precision"].contains(&base_type);
+    let is_number = [
+        "smallint",
+        "integer",
+        "bigint",
+        "numeric",
+        "double precision",
+    ]
+    .contains(&base_type);
     if (is_number && offtake_formats::Decimal::parse(default).is_some())
         || (base_type == "boolean" && ["true", "false"].contains(&default))
     {
         return Some(default.to_owned());
     }
-    let quoted = default.strip_prefix('\'')?.strip_suffix(base_type)?.strip_suffix("'::")?;
+    let quoted = default
+        .strip_prefix('\'')?
+        .strip_suffix(base_type)?
+        .strip_suffix("'::")?;
     (!quoted.replace("''", "").contains(['\'', '\\'])).then(|| quoted.replace("''", "'"))
 }
 
-/// Wherever this pipeline has positions already. Else the first of the search path and the target's schema that has
-/// Offtake's tables, or failing that allows creating them.
-pub fn own_schema(database: &mut Postgres, pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>> {
+/// Wherever this pipeline has positions already. Else the first of the search path and the target's
+/// schema that has Offtake's tables, or failing that allows creating them.
+pub fn own_schema(
+    database: &mut Postgres,
+    pipeline: &str,
+    target_schema: Option<&str>,
+) -> Outcome<Option<String>> {
     let candidates = database.run(&format!(
-        "SELECT n.nspname, has_table_privilege(c.oid, 'SELECT'), has_schema_privilege(n.oid, 'CREATE')
-         FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = 'offtake_positions'
-         WHERE (n.nspname = ANY (current_schemas(false)) OR n.nspname = {}) AND has_schema_privilege(n.oid, 'USAGE')
+        "SELECT n.nspname, has_table_privilege(c.oid, 'SELECT'), has_schema_privilege(n.oid, \
+         'CREATE')
+         FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = \
+         'offtake_positions'
+         WHERE (n.nspname = ANY (current_schemas(false)) OR n.nspname = {}) AND \
+         has_schema_privilege(n.oid, 'USAGE')
          ORDER BY (SELECT min(place) FROM generate_subscripts(current_schemas(false), 1) place
                    WHERE (current_schemas(false))[place] = n.nspname) NULLS LAST",
         literal(target_schema.unwrap_or_default())
     ))?;
-    let with_tables: Vec<_> = candidates.iter().filter(|candidate| !candidate[1].is_empty()).collect();
-    for candidate in with_tables.iter().filter(|candidate| with_tables.len() > 1 && candidate[1] == "t") {
-        let positions = Name { schema: Some(candidate[0].clone()), table: "offtake_positions".into() };
+    let with_tables: Vec<_> = candidates
+        .iter()
+        .filter(|candidate| !candidate[1].is_empty())
+        .collect();
+    for candidate in with_tables
+        .iter()
+        .filter(|candidate| with_tables.len() > 1 && candidate[1] == "t")
+    {
+        let positions = Name {
+            schema: Some(candidate[0].clone()),
+            table: "offtake_positions".into(),
+        };
         if !database
             .run(&format!(
-                "SELECT 1 FROM {} WHERE {} IN (pipeline, regexp_replace(pipeline, '#[0-9]+$', '')) LIMIT 1",
+                "SELECT 1 FROM {} WHERE {} IN (pipeline, regexp_replace(pipeline, '#[0-9]+$', \
+                 '')) LIMIT 1",
                 positions.sql(),
                 literal(pipeline)
             ))?
@@ -202,12 +277,17 @@ pub fn own_schema(database: &mut Postgres, pipeline: &str, target_schema: Option
             return Ok(positions.schema);
         }
     }
-    // Tables that cannot be read may hold this pipeline's positions, so they are waited for and never passed over.
-    let chosen = with_tables.first().copied().or_else(|| candidates.iter().find(|candidate| candidate[2] == "t"));
+    // Tables that cannot be read may hold this pipeline's positions, so they are waited for and
+    // never passed over.
+    let chosen = with_tables
+        .first()
+        .copied()
+        .or_else(|| candidates.iter().find(|candidate| candidate[2] == "t"));
     match (chosen, candidates.first()) {
         (Some(candidate), _) => Ok(Some(candidate[0].clone())),
         (None, first) => Err(ConnectorError::Retry(format!(
-            "permission denied to create Offtake's own tables. Run `GRANT CREATE ON SCHEMA {} TO ...` for this user",
+            "permission denied to create Offtake's own tables. Run `GRANT CREATE ON SCHEMA {} TO \
+             ...` for this user",
             printable(first.map_or("public", |candidate| &candidate[0]))
         ))),
     }

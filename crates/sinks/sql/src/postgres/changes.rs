@@ -9,7 +9,8 @@ use crate::settings::Mode;
 /// From here on, PostgreSQL's guess at the size of a temporary table is near enough.
 const MANY_ROWS: usize = 1000;
 
-/// What tells a stored row from every other while its table is locked, each with its column in the table of moved rows.
+/// What tells a stored row from every other while its table is locked, each with its column in the
+/// table of moved rows.
 const ADDRESS: [(&str, &str, &str); 3] = [
     ("gp_segment_id", "\"offtake segment\"", "integer"),
     ("tableoid", "\"offtake table\"", "oid"),
@@ -18,21 +19,41 @@ const ADDRESS: [(&str, &str, &str); 3] = [
 
 impl ApplyChanges for Postgres {
     fn change_sql(&self) -> &'static dyn ChangeSql {
-        if self.is_greenplum() { &Flavor::Greenplum } else { &Flavor::Postgres }
+        if self.is_greenplum() {
+            &Flavor::Greenplum
+        } else {
+            &Flavor::Postgres
+        }
     }
 
     fn apply_changes(&mut self, statements: &Statements<'_>) -> Result<(), WriteError> {
         // A row that is to move must not change between being copied and being deleted.
         let relocates = statements.sql.must_relocate(statements).is_some();
-        let lock = relocates.then(|| format!("LOCK TABLE {} IN EXCLUSIVE MODE", statements.relations.target));
+        let lock = relocates.then(|| {
+            format!(
+                "LOCK TABLE {} IN EXCLUSIVE MODE",
+                statements.relations.target
+            )
+        });
         statements.apply(lock, |sql| self.execute(sql))
     }
 
     fn staging_settings(&self) -> String {
         // A batch is sorted in memory, and is too small to repay compiling its statements.
-        let memory = if self.is_greenplum() { "" } else { "SET LOCAL work_mem = '64MB';" };
-        let compiling = if self.version() >= 1100 && !self.is_greenplum() { "SET LOCAL jit = off;" } else { "" };
-        format!("SET LOCAL timezone = 'UTC'; SET LOCAL client_min_messages = warning; {memory}{compiling}")
+        let memory = if self.is_greenplum() {
+            ""
+        } else {
+            "SET LOCAL work_mem = '64MB';"
+        };
+        let compiling = if self.version() >= 1100 && !self.is_greenplum() {
+            "SET LOCAL jit = off;"
+        } else {
+            ""
+        };
+        format!(
+            "SET LOCAL timezone = 'UTC'; SET LOCAL client_min_messages = warning; \
+             {memory}{compiling}"
+        )
     }
 
     fn evaluates_on_segments(&self) -> bool {
@@ -55,24 +76,33 @@ impl ChangeSql for Flavor {
         "OFFSET 0"
     }
 
-    /// PostgreSQL takes a temporary table of a few rows to hold a thousand, and would scan the target instead of looking
-    /// keys up. The limit cuts nothing off: only the user's SQL can make more rows than there are raw ones.
+    /// PostgreSQL takes a temporary table of a few rows to hold a thousand, and would scan the
+    /// target instead of looking keys up. The limit cuts nothing off: only the user's SQL can
+    /// make more rows than there are raw ones.
     fn with_size_hint(&self, statements: &Statements<'_>, rows: &str) -> String {
-        if *self == Self::Postgres && statements.raw_rows < MANY_ROWS && !statements.slots.has_expressions() {
-            format!("(SELECT * FROM {rows} AS new LIMIT {})", statements.raw_rows)
+        if *self == Self::Postgres
+            && statements.raw_rows < MANY_ROWS
+            && !statements.slots.has_expressions()
+        {
+            format!(
+                "(SELECT * FROM {rows} AS new LIMIT {})",
+                statements.raw_rows
+            )
         } else {
             rows.to_owned()
         }
     }
 
     fn upsert(&self, statements: &Statements<'_>, puts: &str) -> Option<String> {
-        (*self == Self::Postgres && may_use_on_conflict(statements)).then(|| insert_on_conflict(statements, puts))
+        (*self == Self::Postgres && may_use_on_conflict(statements))
+            .then(|| insert_on_conflict(statements, puts))
     }
 
     fn keep_last(&self, statements: &Statements<'_>, puts: &str, net: &str) -> Option<String> {
         let (key, columns) = (statements.key(), names(statements.written()));
         Some(format!(
-            "INSERT INTO {net} ({columns}, {ORDER}) SELECT DISTINCT ON ({key}) {columns}, {ORDER} FROM {puts} AS new ORDER BY {key}, {ORDER} DESC"
+            "INSERT INTO {net} ({columns}, {ORDER}) SELECT DISTINCT ON ({key}) {columns}, {ORDER} \
+             FROM {puts} AS new ORDER BY {key}, {ORDER} DESC"
         ))
     }
 
@@ -83,46 +113,70 @@ impl ChangeSql for Flavor {
             let new = statements.value(slot, &old);
             format!("{old} IS DISTINCT FROM {new} OR CAST({old} AS text) <> CAST({new} AS text)")
         };
-        let tests: Vec<_> =
-            statements.written().filter(|slot| slot.is_updated && slot.is_placing).map(differs).collect();
+        let tests: Vec<_> = statements
+            .written()
+            .filter(|slot| slot.is_updated && slot.is_placing)
+            .map(differs)
+            .collect();
         (!tests.is_empty()).then(|| format!("coalesce({}, false)", tests.join(" OR ")))
     }
 
     fn relocate(&self, statements: &Statements<'_>, net: &str, round: usize) -> Vec<String> {
-        let (Some(moved), Some(is_moving)) = (&statements.relations.moved, self.must_relocate(statements)) else {
+        let (Some(moved), Some(is_moving)) =
+            (&statements.relations.moved, self.must_relocate(statements))
+        else {
             return Vec::new();
         };
         let target = &statements.relations.target;
-        let names: Vec<_> = statements.slots.stored.iter().map(|(name, _)| name.as_str()).collect();
+        let names: Vec<_> = statements
+            .slots
+            .stored
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .collect();
         let value = |name: &&str| {
             let old = format!("old.{name}");
-            let updated = statements.written().find(|slot| slot.is_updated && slot.sql == *name);
+            let updated = statements
+                .written()
+                .find(|slot| slot.is_updated && slot.sql == *name);
             updated.map_or(old.clone(), |slot| statements.value(slot, &old))
         };
-        let (values, names) = (names.iter().map(value).collect::<Vec<_>>().join(", "), names.join(", "));
+        let (values, names) = (
+            names.iter().map(value).collect::<Vec<_>>().join(", "),
+            names.join(", "),
+        );
         let address = ADDRESS.map(|(own, ..)| format!("old.{own}")).join(", ");
-        let is_same_row = ADDRESS.map(|(own, kept, _)| format!("old.{own} = new.{kept}")).join(" AND ");
+        let is_same_row = ADDRESS
+            .map(|(own, kept, _)| format!("old.{own} = new.{kept}"))
+            .join(" AND ");
         let mut all = Vec::new();
         if round > 1 {
             all.push(format!("DELETE FROM {moved}"));
         }
         all.extend([
             format!(
-                "INSERT INTO {moved} SELECT {values}, {address} FROM {target} AS old, {net} AS new WHERE {} AND {is_moving}",
+                "INSERT INTO {moved} SELECT {values}, {address} FROM {target} AS old, {net} AS \
+                 new WHERE {} AND {is_moving}",
                 statements.is_updated()
             ),
-            format!("DELETE FROM {target} AS old USING {moved} AS new WHERE {} AND {is_same_row}", statements.same_key()),
+            format!(
+                "DELETE FROM {target} AS old USING {moved} AS new WHERE {} AND {is_same_row}",
+                statements.same_key()
+            ),
             format!("INSERT INTO {target} ({names}) SELECT {names} FROM {moved}"),
         ]);
         all
     }
 
     fn row_address(&self) -> Vec<String> {
-        ADDRESS.map(|(_, name, declared)| format!("{name} {declared}")).into()
+        ADDRESS
+            .map(|(_, name, declared)| format!("{name} {declared}"))
+            .into()
     }
 }
 
-/// ON CONFLICT looks each key up once instead of twice. It checks the row that it proposes, so that must be whole.
+/// ON CONFLICT looks each key up once instead of twice. It checks the row that it proposes, so that
+/// must be whole.
 fn may_use_on_conflict(statements: &Statements<'_>) -> bool {
     statements.slots.has_arbiter
         && statements.slots.changes.mode == Mode::Upsert
@@ -133,13 +187,20 @@ fn may_use_on_conflict(statements: &Statements<'_>) -> bool {
 
 fn insert_on_conflict(statements: &Statements<'_>, puts: &str) -> String {
     let (key, columns) = (statements.key(), names(statements.written()));
-    let assignments =
-        list(statements.written().filter(|slot| slot.is_updated), |slot| format!("{0} = excluded.{0}", slot.sql));
-    let action = if assignments.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {assignments}") };
+    let assignments = list(
+        statements.written().filter(|slot| slot.is_updated),
+        |slot| format!("{0} = excluded.{0}", slot.sql),
+    );
+    let action = if assignments.is_empty() {
+        "NOTHING".to_owned()
+    } else {
+        format!("UPDATE SET {assignments}")
+    };
     format!(
-            "INSERT INTO {} ({columns}) SELECT DISTINCT ON ({key}) {columns} FROM {puts} AS new ORDER BY {key}, {ORDER} DESC
+        "INSERT INTO {} ({columns}) SELECT DISTINCT ON ({key}) {columns} FROM {puts} AS new ORDER \
+         BY {key}, {ORDER} DESC
              ON CONFLICT ({}) DO {action}",
-            statements.relations.target,
-            names(statements.slots.key())
-        )
+        statements.relations.target,
+        names(statements.slots.key())
+    )
 }

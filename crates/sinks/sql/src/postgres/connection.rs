@@ -1,4 +1,5 @@
-//! The connection and its transaction: made on first use, and dropped after any error that is not about rows.
+//! The connection and its transaction: made on first use, and dropped after any error that is not
+//! about rows.
 
 use offtake_core::FatalError;
 use offtake_engine::{ConnectorError, Outcome};
@@ -25,10 +26,12 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Connects on first use. What `url` leaves out comes from the `PG*` variables and the password file.
+    /// Connects on first use. What `url` leaves out comes from the `PG*` variables and the password
+    /// file.
     pub fn new(url: &str, pipeline: &str) -> Result<Self, FatalError> {
-        let info = ConnectionInfo::new(url, &|name| std::env::var(name).ok())
-            .map_err(|why| FatalError::usage(format!("`sink.url`, with the PG* variables, {why}")))?;
+        let info = ConnectionInfo::new(url, &|name| std::env::var(name).ok()).map_err(|why| {
+            FatalError::usage(format!("`sink.url`, with the PG* variables, {why}"))
+        })?;
         let application = format!("offtake {}", offtake_core::text::file_name(pipeline));
         Ok(Self {
             info,
@@ -44,15 +47,24 @@ impl Postgres {
 
     /// `None` asks the server.
     pub fn speaking_greenplum(self, forces_greenplum: Option<bool>) -> Self {
-        Self { forces_greenplum, ..self }
+        Self {
+            forces_greenplum,
+            ..self
+        }
     }
 
     pub(super) fn is_greenplum(&self) -> bool {
-        self.forces_greenplum.unwrap_or_else(|| self.session.as_ref().is_some_and(|session| session.is_greenplum))
+        self.forces_greenplum.unwrap_or_else(|| {
+            self.session
+                .as_ref()
+                .is_some_and(|session| session.is_greenplum)
+        })
     }
 
     pub(super) fn is_distributed(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| session.is_distributed)
+        self.session
+            .as_ref()
+            .is_some_and(|session| session.is_distributed)
     }
 
     pub fn database_name(&self) -> &str {
@@ -81,10 +93,13 @@ impl Postgres {
     }
 
     pub(super) fn query(&mut self, sql: &str) -> Outcome<Answer> {
-        self.session()?.query(sql).map_err(|error| self.connector_error(&error, ConnectorError::Retry))
+        self.session()?
+            .query(sql)
+            .map_err(|error| self.connector_error(&error, ConnectorError::Retry))
     }
 
-    /// Runs `opening`, which gives no rows, and then `sql`. It notes on the way which backend has the transaction.
+    /// Runs `opening`, which gives no rows, and then `sql`. It notes on the way which backend has
+    /// the transaction.
     pub(super) fn open_transaction(&mut self, opening: &str, sql: &str) -> Outcome<Answer> {
         self.in_transaction = true;
         self.deferred.clear();
@@ -98,7 +113,11 @@ impl Postgres {
     fn give_up(&mut self, failed: &Failed) -> String {
         // Greenplum keeps the temporary schema of a session that ends inside a transaction.
         let has_answered = matches!(failed, Failed::Error(error) if error.as_db_error().is_some());
-        if let Some(session) = self.session.as_ref().filter(|session| session.is_distributed && has_answered) {
+        if let Some(session) = self
+            .session
+            .as_ref()
+            .filter(|session| session.is_distributed && has_answered)
+        {
             let _ = session.query("ROLLBACK");
         }
         self.session = None;
@@ -108,7 +127,9 @@ impl Postgres {
                 self.was_blocked |= errors::is_lock_timeout(error);
                 errors::describe(error)
             }
-            Failed::Silent => "the connection does not answer, though a new one does; it is replaced".to_owned(),
+            Failed::Silent => {
+                "the connection does not answer, though a new one does; it is replaced".to_owned()
+            }
         };
         format!("PostgreSQL at {}: {why}", self.info)
     }
@@ -124,14 +145,18 @@ impl Postgres {
             return otherwise(why);
         }
         FatalError::usage(format!(
-            "{why}. The server lacks this feature, so waiting would not help. Change the SQL or the table that needs it, \
-             or a `dialect` that does not suit the server"
+            "{why}. The server lacks this feature, so waiting would not help. Change the SQL or \
+             the table that needs it, or a `dialect` that does not suit the server"
         ))
         .into()
     }
 
     /// For a statement that writes rows.
-    pub(super) fn write_error(&mut self, failed: &Failed, otherwise: fn(String) -> ConnectorError) -> WriteError {
+    pub(super) fn write_error(
+        &mut self,
+        failed: &Failed,
+        otherwise: fn(String) -> ConnectorError,
+    ) -> WriteError {
         if let Failed::Error(error) = failed
             && let Some(refused) = errors::as_data_error(error)
         {
@@ -139,7 +164,11 @@ impl Postgres {
         }
         self.connector_error(
             failed,
-            if failed.class() == ErrorClass::TimedOut { ConnectorError::TimedOut } else { otherwise },
+            if failed.class() == ErrorClass::TimedOut {
+                ConnectorError::TimedOut
+            } else {
+                otherwise
+            },
         )
         .into()
     }
@@ -148,9 +177,10 @@ impl Postgres {
         self.session()?.query(sql).map_err(|failed| {
             let why = self.give_up(&failed);
             match (failed.class(), &failed) {
-                (ErrorClass::WrongStatement | ErrorClass::Lacking | ErrorClass::BadRecord, Failed::Error(error)) => {
-                    user_sql_error(what, &errors::describe(error))
-                }
+                (
+                    ErrorClass::WrongStatement | ErrorClass::Lacking | ErrorClass::BadRecord,
+                    Failed::Error(error),
+                ) => user_sql_error(what, &errors::describe(error)),
                 (ErrorClass::TimedOut, _) => ConnectorError::TimedOut(why),
                 _ => ConnectorError::Retry(why),
             }

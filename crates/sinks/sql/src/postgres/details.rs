@@ -10,19 +10,33 @@ use crate::table::{Details, Table};
 
 pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
     let relation = literal(&table.name.sql());
-    let identity = if database.version() >= 1000 { "a.attidentity <> ''" } else { "false" };
-    let has_policies = if database.version() >= 905 { "c.relrowsecurity" } else { "false" };
+    let identity = if database.version() >= 1000 {
+        "a.attidentity <> ''"
+    } else {
+        "false"
+    };
+    let has_policies = if database.version() >= 905 {
+        "c.relrowsecurity"
+    } else {
+        "false"
+    };
     let is_external = greenplum::is_external(database);
     let answer = database.run(&format!(
         "SELECT a.attname, a.atttypid, format_type(a.atttypid, a.atttypmod), t.typtype = 'd',
-                (SELECT ' COLLATE ' || quote_ident(n.nspname) || '.' || quote_ident(l.collname) FROM pg_collation l
-                 JOIN pg_namespace n ON n.oid = l.collnamespace WHERE l.oid = a.attcollation AND l.collname <> 'default'),
-                CASE WHEN {identity} THEN 'nextval(' || quote_literal(pg_get_serial_sequence({relation}, a.attname)) || ')'
-                     ELSE coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, 0)) END,
+                (SELECT ' COLLATE ' || quote_ident(n.nspname) || '.' || quote_ident(l.collname) \
+         FROM pg_collation l
+                 JOIN pg_namespace n ON n.oid = l.collnamespace WHERE l.oid = a.attcollation AND \
+         l.collname <> 'default'),
+                CASE WHEN {identity} THEN 'nextval(' || \
+         quote_literal(pg_get_serial_sequence({relation}, a.attname)) || ')'
+                     ELSE coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, \
+         0)) END,
                 a.attnum = ANY (k.conkey),
-                NOT k.condeferrable AND c.relkind = 'r' AND NOT c.relhasrules AND NOT c.relhassubclass,
+                NOT k.condeferrable AND c.relkind = 'r' AND NOT c.relhasrules AND NOT \
+         c.relhassubclass,
                 c.relkind IN ('r', 'p') AND NOT (c.relhasrules OR {has_policies} OR {is_external})
-         FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+         FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT \
+         a.attisdropped
          JOIN pg_type t ON t.oid = a.atttypid
          LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
          LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
@@ -34,7 +48,17 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
         ..Details::default()
     };
     for row in &answer {
-        let [name, oid, declared, is_domain, collation, default, is_in_key, has_arbiter, takes_copy] = row.as_slice()
+        let [
+            name,
+            oid,
+            declared,
+            is_domain,
+            collation,
+            default,
+            is_in_key,
+            has_arbiter,
+            takes_copy,
+        ] = row.as_slice()
         else {
             continue;
         };
@@ -43,14 +67,26 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
         if is_in_key == "t" {
             details.primary_key.push(name.clone());
             // A key column counts as required only in a table without triggers.
-            details.has_arbiter = has_arbiter == "t" && column.is_some_and(|column| column.is_required);
+            details.has_arbiter =
+                has_arbiter == "t" && column.is_some_and(|column| column.is_required);
         }
         if column.is_some() {
-            let declared = if is_domain == "t" { base_type(database, oid)? } else { declared.clone() };
-            details.columns.push((declared + collation, Some(default.clone()).filter(|default| !default.is_empty())));
+            let declared = if is_domain == "t" {
+                base_type(database, oid)?
+            } else {
+                declared.clone()
+            };
+            details.columns.push((
+                declared + collation,
+                Some(default.clone()).filter(|default| !default.is_empty()),
+            ));
         }
     }
-    if details.columns.len() == table.columns.len() { Ok(details) } else { Err(ConnectorError::SchemaChanged) }
+    if details.columns.len() == table.columns.len() {
+        Ok(details)
+    } else {
+        Err(ConnectorError::SchemaChanged)
+    }
 }
 
 pub fn functions(database: &mut Postgres, names: &[String]) -> Outcome<Vec<SqlFunction>> {
@@ -58,17 +94,26 @@ pub fn functions(database: &mut Postgres, names: &[String]) -> Outcome<Vec<SqlFu
         return Ok(Vec::new());
     }
     let answer = database.run(&format!(
-        "SELECT DISTINCT proretset, nspname = 'pg_catalog' FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+        "SELECT DISTINCT proretset, nspname = 'pg_catalog' FROM pg_proc JOIN pg_namespace n ON \
+         n.oid = pronamespace
          WHERE proname IN ({})",
-        names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(", ")
+        names
+            .iter()
+            .map(|name| literal(name))
+            .collect::<Vec<_>>()
+            .join(", ")
     ))?;
-    let function = |row: &Vec<String>| SqlFunction { returns_set: row[0] == "t", is_built_in: row[1] == "t" };
+    let function = |row: &Vec<String>| SqlFunction {
+        returns_set: row[0] == "t",
+        is_built_in: row[1] == "t",
+    };
     Ok(answer.iter().map(function).collect())
 }
 
 fn base_type(database: &mut Postgres, domain: &str) -> Outcome<String> {
     let answer = database.run(&format!(
-        "SELECT b.oid, format_type(b.oid, d.typtypmod), b.typtype FROM pg_type d JOIN pg_type b ON b.oid = d.typbasetype WHERE d.oid = {}",
+        "SELECT b.oid, format_type(b.oid, d.typtypmod), b.typtype FROM pg_type d JOIN pg_type b \
+         ON b.oid = d.typbasetype WHERE d.oid = {}",
         literal(domain)
     ))?;
     match answer.first().map(Vec::as_slice) {

@@ -17,8 +17,8 @@ pub enum ErrorClass {
     Wait,
     /// Like `Wait`, and a smaller batch may pass.
     TimedOut,
-    /// The statement is wrong in itself. That stops the run if it is from the pipeline file. In a trigger or a view it
-    /// can be mended under the running pipeline, and is waited for.
+    /// The statement is wrong in itself. That stops the run if it is from the pipeline file. In a
+    /// trigger or a view it can be mended under the running pipeline, and is waited for.
     WrongStatement,
     /// The server cannot do this at all, so waiting would never end.
     Lacking,
@@ -63,21 +63,29 @@ fn classify(code: &str, origin: Origin<'_>) -> Option<ErrorClass> {
         // A plan that a function has kept, and that a change to a table has outdated.
         ("0A", _) if origin.routine == "RevalidateCachedQuery" => Wait,
         ("0A", _) if origin.routine == "exec_stmt_raise" => WrongStatement,
-        // 42M00 is Greenplum's own. Syntax that is refused outside any function is that of a later version.
+        // 42M00 is Greenplum's own. Syntax that is refused outside any function is that of a later
+        // version.
         ("0A", _) | (_, "42M00") => Lacking,
         (_, "42601") if !origin.is_nested => Lacking,
         (_, "54000") if ROW_LIMITS.contains(&origin.routine) => BadRecord,
-        (_, "54000") if ["GetNewTransactionId", "GetNewMultiXactId"].contains(&origin.routine) => Wait,
+        (_, "54000") if ["GetNewTransactionId", "GetNewMultiXactId"].contains(&origin.routine) => {
+            Wait
+        }
         (_, "57014" | "25P04") => TimedOut,
         // A deferred constraint; an extension's error without a code of its own.
         (_, "40002" | "XX000") => Doubtful,
-        // XML queries, several rows for one, values, constraints, a view's check option, and PL/pgSQL's RAISE.
+        // XML queries, several rows for one, values, constraints, a view's check option, and
+        // PL/pgSQL's RAISE.
         ("10" | "21" | "22" | "23" | "44" | "P0", _) => BadRecord,
         // What functions and triggers raise, and limits.
         ("00" | "01" | "02" | "09" | "20" | "27" | "2F" | "38" | "39" | "54", _) => Doubtful,
         ("25" | "3B" | "3F" | "42", _) => WrongStatement,
         // Connections, sessions and privileges.
-        ("03" | "08" | "0B" | "0F" | "0L" | "0P" | "0Z" | "24" | "26" | "28" | "2B" | "2D" | "34" | "3D", _) => Wait,
+        (
+            "03" | "08" | "0B" | "0F" | "0L" | "0P" | "0Z" | "24" | "26" | "28" | "2B" | "2D"
+            | "34" | "3D",
+            _,
+        ) => Wait,
         // Conflicts, resources, locks, operators, the system, foreign servers and damage.
         ("40" | "53" | "55" | "57" | "58" | "72" | "F0" | "HV" | "XX", _) => Wait,
         _ => return None,
@@ -86,14 +94,18 @@ fn classify(code: &str, origin: Origin<'_>) -> Option<ErrorClass> {
 
 /// An error that is not the server's is one of the connection.
 pub fn class_of(error: &Error) -> ErrorClass {
-    let Some(error) = error.as_db_error() else { return ErrorClass::Wait };
+    let Some(error) = error.as_db_error() else {
+        return ErrorClass::Wait;
+    };
     let origin = Origin {
         routine: error.routine().unwrap_or_default(),
         is_reading_value: column_being_read(error).is_some(),
         is_nested: error.where_().is_some(),
     };
     // Greenplum reports some of its limits without a code.
-    let is_limit = ["not supported", "could not devise a"].iter().any(|words| error.message().contains(words));
+    let is_limit = ["not supported", "could not devise a"]
+        .iter()
+        .any(|words| error.message().contains(words));
     if error.code() == &SqlState::INTERNAL_ERROR && is_limit && !origin.is_nested {
         return ErrorClass::Lacking;
     }
@@ -108,10 +120,21 @@ fn clipped(text: &str) -> String {
 pub fn describe(error: &Error) -> String {
     if let Some(error) = error.as_db_error() {
         return clipped(error.message())
-            + &error.detail().map(|detail| format!(" ({})", clipped(detail))).unwrap_or_default();
+            + &error
+                .detail()
+                .map(|detail| format!(" ({})", clipped(detail)))
+                .unwrap_or_default();
     }
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    clipped(&causes.take(2).map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
+        error.source()
+    });
+    clipped(
+        &causes
+            .take(2)
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(": "),
+    )
 }
 
 pub fn is_lock_timeout(error: &Error) -> bool {
@@ -120,7 +143,10 @@ pub fn is_lock_timeout(error: &Error) -> bool {
 
 /// The column whose value COPY was reading.
 fn column_being_read(error: &DbError) -> Option<&str> {
-    let context = error.where_()?.lines().find(|line| line.starts_with("COPY "))?;
+    let context = error
+        .where_()?
+        .lines()
+        .find(|line| line.starts_with("COPY "))?;
     let (_, column) = context.split_once(", column ")?;
     Some(column.split_once(": \"").map_or(column, |(name, _)| name))
 }
@@ -136,7 +162,13 @@ pub fn as_data_error(whole: &Error) -> Option<DataError> {
         }
         (ErrorClass::BadRecord, _) => Attribution::Row,
         (ErrorClass::Doubtful, _) => Attribution::RowIfOthersPass,
-        (ErrorClass::Wait | ErrorClass::TimedOut | ErrorClass::WrongStatement | ErrorClass::Lacking, _) => return None,
+        (
+            ErrorClass::Wait
+            | ErrorClass::TimedOut
+            | ErrorClass::WrongStatement
+            | ErrorClass::Lacking,
+            _,
+        ) => return None,
     };
     Some(DataError {
         message: describe(whole),
@@ -153,12 +185,18 @@ mod tests {
     #[test]
     fn every_sqlstate_that_postgresql_lists_has_a_class() {
         let list = offtake_testkit::Postgres::shared_file("errcodes.txt");
-        let lines = list.lines().filter(|line| !line.starts_with('#') && !line.starts_with("Section:"));
-        let codes: Vec<_> = lines.filter_map(|line| line.split_whitespace().next()).collect();
+        let lines = list
+            .lines()
+            .filter(|line| !line.starts_with('#') && !line.starts_with("Section:"));
+        let codes: Vec<_> = lines
+            .filter_map(|line| line.split_whitespace().next())
+            .collect();
         assert!(codes.len() > 200);
         for code in codes {
-            let class = classify(code, Origin::default()).unwrap_or_else(|| panic!("{code} has no class"));
-            let is_about_values = ["10", "21", "22", "23", "44", "P0"].contains(&&code[..2]) && code != "2200H";
+            let class =
+                classify(code, Origin::default()).unwrap_or_else(|| panic!("{code} has no class"));
+            let is_about_values =
+                ["10", "21", "22", "23", "44", "P0"].contains(&&code[..2]) && code != "2200H";
             assert_eq!(class == ErrorClass::BadRecord, is_about_values, "{code}");
         }
         assert_eq!(classify("U0001", Origin::default()), None);
@@ -166,10 +204,30 @@ mod tests {
 
     #[test]
     fn a_limit_is_the_rows_fault_only_where_the_row_is_too_large() {
-        let of = |routine| classify("54000", Origin { routine, ..Origin::default() }).unwrap();
+        let of = |routine| {
+            classify(
+                "54000",
+                Origin {
+                    routine,
+                    ..Origin::default()
+                },
+            )
+            .unwrap()
+        };
         assert_eq!(
-            ["_bt_check_third_page", "GetNewMultiXactId", "GetNewTransactionId", "mdextend"].map(of),
-            [ErrorClass::BadRecord, ErrorClass::Wait, ErrorClass::Wait, ErrorClass::Doubtful]
+            [
+                "_bt_check_third_page",
+                "GetNewMultiXactId",
+                "GetNewTransactionId",
+                "mdextend"
+            ]
+            .map(of),
+            [
+                ErrorClass::BadRecord,
+                ErrorClass::Wait,
+                ErrorClass::Wait,
+                ErrorClass::Doubtful
+            ]
         );
     }
 }

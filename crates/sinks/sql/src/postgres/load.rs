@@ -1,4 +1,5 @@
-//! Rows go in by COPY. On Greenplum, those for a shared table go as literals, since COPY cannot wait for the commit.
+//! Rows go in by COPY. On Greenplum, those for a shared table go as literals, since COPY cannot
+//! wait for the commit.
 
 use offtake_core::Reading;
 use offtake_engine::{ConnectorError, Outcome};
@@ -18,7 +19,9 @@ impl BulkLoad for Postgres {
             // For the times that PostgreSQL reads itself, as in a range.
             self.run("SET LOCAL timezone = 'UTC'")?;
         }
-        self.session()?.copy(table, rows).map_err(|error| self.write_error(&error, ConnectorError::Retry))
+        self.session()?
+            .copy(table, rows)
+            .map_err(|error| self.write_error(&error, ConnectorError::Retry))
     }
 
     fn append_shared<'v>(
@@ -29,16 +32,30 @@ impl BulkLoad for Postgres {
     ) -> Result<(), AppendError> {
         if !self.is_greenplum() {
             let rows = Rows::encode(table, count, value).map_err(AppendError::Cell)?;
-            return self.bulk_load(table, &rows.refs(0).collect::<Vec<_>>()).map_err(AppendError::Write);
+            return self
+                .bulk_load(table, &rows.refs(0).collect::<Vec<_>>())
+                .map_err(AppendError::Write);
         }
         let rows = (0..count).map(|row| as_literals(table, |column| value(row, column)));
-        let rows = rows.collect::<Result<Vec<_>, _>>().map_err(AppendError::Cell)?.join(", ");
+        let rows = rows
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(AppendError::Cell)?
+            .join(", ");
         let columns = table.column_list(&[]).join(", ");
-        self.change_shared(&format!("INSERT INTO {} ({columns}) VALUES {rows}", table.name.sql()))
-            .map_err(|error| AppendError::Write(error.into()))
+        self.change_shared(&format!(
+            "INSERT INTO {} ({columns}) VALUES {rows}",
+            table.name.sql()
+        ))
+        .map_err(|error| AppendError::Write(error.into()))
     }
 
-    fn delete_shared(&mut self, table: &Name, rows: &str, column: &str, expected: usize) -> Outcome<Answer> {
+    fn delete_shared(
+        &mut self,
+        table: &Name,
+        rows: &str,
+        column: &str,
+        expected: usize,
+    ) -> Outcome<Answer> {
         if !self.is_greenplum() {
             return self.run(&format!("DELETE {rows} RETURNING {column}"));
         }
@@ -53,7 +70,9 @@ impl BulkLoad for Postgres {
         if is_staged {
             return Ok(());
         }
-        self.session()?.copy_nothing(table).map_err(|error| self.connector_error(&error, ConnectorError::Retry))
+        self.session()?
+            .copy_nothing(table)
+            .map_err(|error| self.connector_error(&error, ConnectorError::Retry))
     }
 
     fn in_savepoint(
@@ -73,11 +92,33 @@ impl BulkLoad for Postgres {
 }
 
 /// A row of VALUES.
-fn as_literals<'v>(table: &Table, value: impl Fn(usize) -> Option<Value<'v>>) -> Result<String, CellError> {
+fn as_literals<'v>(
+    table: &Table,
+    value: impl Fn(usize) -> Option<Value<'v>>,
+) -> Result<String, CellError> {
     let cell = |(index, column): (usize, &Column)| {
-        let Some(value) = value(index) else { return Ok("DEFAULT".to_owned()) };
-        let cell = column.kind.convert(value, &Reading::Plain).map_err(|reason| CellError { column: index, reason })?;
-        Ok(cell.into_text().map_or("NULL".to_owned(), |text| literal(&text)))
+        let Some(value) = value(index) else {
+            return Ok("DEFAULT".to_owned());
+        };
+        let cell = column
+            .kind
+            .convert(value, &Reading::Plain)
+            .map_err(|reason| CellError {
+                column: index,
+                reason,
+            })?;
+        Ok(cell
+            .into_text()
+            .map_or("NULL".to_owned(), |text| literal(&text)))
     };
-    Ok(format!("({})", table.columns.iter().enumerate().map(cell).collect::<Result<Vec<_>, _>>()?.join(", ")))
+    Ok(format!(
+        "({})",
+        table
+            .columns
+            .iter()
+            .enumerate()
+            .map(cell)
+            .collect::<Result<Vec<_>, _>>()?
+            .join(", ")
+    ))
 }

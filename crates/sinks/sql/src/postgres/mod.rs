@@ -1,4 +1,5 @@
-//! PostgreSQL. Nothing outlives its transaction, not even a setting or a statement, so PgBouncer can sit in between.
+//! PostgreSQL. Nothing outlives its transaction, not even a setting or a statement, so PgBouncer
+//! can sit in between.
 
 mod blockers;
 mod catalog;
@@ -28,8 +29,8 @@ use self::deferred::CREATION_LOCK;
 use self::session::Failed;
 use self::sql::{awaiting, literal};
 use crate::database::{
-    ApplyChanges, Database, Describe, Dialect, Durability, SingleNodeDdl, SqlFunction, TableDdl, WriteError,
-    create_if_missing, creating, run_guarded,
+    ApplyChanges, Database, Describe, Dialect, Durability, SingleNodeDdl, SqlFunction, TableDdl,
+    WriteError, create_if_missing, creating, run_guarded,
 };
 use crate::name::{Name, quoted};
 use crate::table::{Answer, Details, RowEncoding, Table};
@@ -38,7 +39,12 @@ impl Postgres {
     fn create_in_steps(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
         self.run(&awaiting(&CREATION_LOCK.to_string()))?;
         if let Some(schema) = &name.schema
-            && self.run(&format!("SELECT 1 FROM pg_namespace WHERE nspname = {}", literal(schema)))?.is_empty()
+            && self
+                .run(&format!(
+                    "SELECT 1 FROM pg_namespace WHERE nspname = {}",
+                    literal(schema)
+                ))?
+                .is_empty()
         {
             self.run(&format!("CREATE SCHEMA {}", quoted(schema)))?;
         }
@@ -48,7 +54,10 @@ impl Postgres {
 
 impl Database for Postgres {
     const DIALECT: Dialect = Dialect {
-        naming: Naming { longest: 63, ignores_case: false },
+        naming: Naming {
+            longest: 63,
+            ignores_case: false,
+        },
         time_type: "timestamptz",
         now: "statement_timestamp()",
         end_of_lease: "statement_timestamp() + interval '15 seconds'",
@@ -74,17 +83,33 @@ impl Database for Postgres {
     };
 
     fn begin(&mut self, sql: &str) -> Outcome<Answer> {
-        let idle_limit =
-            if self.session()?.version >= 906 { "SET LOCAL idle_in_transaction_session_timeout = '15s';" } else { "" };
+        let idle_limit = if self.session()?.version >= 906 {
+            "SET LOCAL idle_in_transaction_session_timeout = '15s';"
+        } else {
+            ""
+        };
         let application = literal(&self.application);
-        self.open_transaction(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'; SET LOCAL application_name = {application}; {idle_limit}"), sql)
+        self.open_transaction(
+            &format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'; SET LOCAL \
+                 application_name = {application}; {idle_limit}"
+            ),
+            sql,
+        )
     }
 
     fn begin_snapshot(&mut self) -> Outcome {
-        let no_limit =
-            if self.session()?.version >= 906 { "SET LOCAL idle_in_transaction_session_timeout = 0;" } else { "" };
+        let no_limit = if self.session()?.version >= 906 {
+            "SET LOCAL idle_in_transaction_session_timeout = 0;"
+        } else {
+            ""
+        };
         let settings = self.staging_settings();
-        self.open_transaction(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {no_limit} {settings}"), "").map(drop)
+        self.open_transaction(
+            &format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {no_limit} {settings}"),
+            "",
+        )
+        .map(drop)
     }
 
     fn checksum(&self, table: &Table, columns: &[usize]) -> Option<String> {
@@ -107,7 +132,9 @@ impl Database for Postgres {
     }
 
     fn execute(&mut self, sql: &str) -> Result<Answer, WriteError> {
-        self.session()?.query(sql).map_err(|error| self.write_error(&error, ConnectorError::Retry))
+        self.session()?
+            .query(sql)
+            .map_err(|error| self.write_error(&error, ConnectorError::Retry))
     }
 
     fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome {
@@ -131,18 +158,31 @@ impl Database for Postgres {
     }
 
     fn turn(&self, subject: &str) -> String {
-        awaiting(&format!("{}, {}", CREATION_LOCK as i32, crc32c::crc32c(subject.as_bytes()) >> 1))
+        awaiting(&format!(
+            "{}, {}",
+            CREATION_LOCK as i32,
+            crc32c::crc32c(subject.as_bytes()) >> 1
+        ))
     }
 
     fn ddl(&self) -> &'static dyn TableDdl {
-        if self.is_distributed() { &greenplum::DistributedDdl } else { &SingleNodeDdl }
+        if self.is_distributed() {
+            &greenplum::DistributedDdl
+        } else {
+            &SingleNodeDdl
+        }
     }
 
     fn commit(&mut self) -> Result<(), WriteError> {
         let mut statements = std::mem::take(&mut self.deferred);
         if !statements.is_empty() {
-            // Deferred triggers run before any lock is taken. ORCA would take longer to plan these than they take to run.
-            let planner = if self.is_distributed() { "SET LOCAL optimizer = off;" } else { "" };
+            // Deferred triggers run before any lock is taken. ORCA would take longer to plan these
+            // than they take to run.
+            let planner = if self.is_distributed() {
+                "SET LOCAL optimizer = off;"
+            } else {
+                ""
+            };
             statements.insert_str(0, &format!("SET CONSTRAINTS ALL IMMEDIATE; {planner}"));
         }
         let Err(failed) = self.session()?.query(&(statements + "COMMIT")) else {
@@ -150,10 +190,16 @@ impl Database for Postgres {
             return Ok(());
         };
         let error = match &failed {
-            Failed::Error(error) if error.code().is_some_and(|code| code.code() == deferred::UNEXPECTED) => {
+            Failed::Error(error)
+                if error
+                    .code()
+                    .is_some_and(|code| code.code() == deferred::UNEXPECTED) =>
+            {
                 ConnectorError::Fenced.into()
             }
-            Failed::Error(error) if errors::is_lock_timeout(error) => self.write_error(&failed, ConnectorError::Retry),
+            Failed::Error(error) if errors::is_lock_timeout(error) => {
+                self.write_error(&failed, ConnectorError::Retry)
+            }
             _ => self.write_error(&failed, ConnectorError::OutcomeUnknown),
         };
         self.rollback();
@@ -224,7 +270,11 @@ impl Describe for Postgres {
         details::read(self, table)
     }
 
-    fn own_schema(&mut self, pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>> {
+    fn own_schema(
+        &mut self,
+        pipeline: &str,
+        target_schema: Option<&str>,
+    ) -> Outcome<Option<String>> {
         catalog::own_schema(self, pipeline, target_schema)
     }
 
@@ -245,17 +295,28 @@ impl Describe for Postgres {
             "SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
              WHERE relname ~ '^gpkafka_' AND relkind IN ('r', 'p') ORDER BY 1, 2",
         )?;
-        Ok(answer.iter().map(|row| Name { schema: Some(row[0].clone()), table: row[1].clone() }).collect())
+        Ok(answer
+            .iter()
+            .map(|row| Name {
+                schema: Some(row[0].clone()),
+                table: row[1].clone(),
+            })
+            .collect())
     }
 
     fn may_insert(&mut self, name: &Name) -> Outcome<bool> {
-        Ok(self.run(&format!("SELECT has_any_column_privilege({}, 'INSERT')", literal(&name.sql())))? == [["t"]])
+        Ok(self.run(&format!(
+            "SELECT has_any_column_privilege({}, 'INSERT')",
+            literal(&name.sql())
+        ))? == [["t"]])
     }
 
     fn may_create(&mut self, name: &Name) -> Outcome<bool> {
         let schema = literal(name.schema.as_deref().unwrap_or("public"));
-        let denied =
-            format!("SELECT 1 FROM pg_namespace WHERE nspname = {schema} AND NOT has_schema_privilege(oid, 'CREATE')");
+        let denied = format!(
+            "SELECT 1 FROM pg_namespace WHERE nspname = {schema} AND NOT \
+             has_schema_privilege(oid, 'CREATE')"
+        );
         Ok(self.run(&denied)?.is_empty())
     }
 

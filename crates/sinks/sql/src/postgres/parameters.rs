@@ -1,4 +1,5 @@
-//! libpq's connection parameters. Each is honoured or refused by name, so that none which tightens security is ignored.
+//! libpq's connection parameters. Each is honoured or refused by name, so that none which tightens
+//! security is ignored.
 
 use std::collections::BTreeMap;
 
@@ -37,8 +38,9 @@ const HONOURED: [(&str, &str); 27] = [
     ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
 ];
 
-/// Those that may only say what Offtake does anyway: each with its variable, and the values that do. A variable is named
-/// only where it can tighten security, since the others are often set for the sake of psql.
+/// Those that may only say what Offtake does anyway: each with its variable, and the values that
+/// do. A variable is named only where it can tighten security, since the others are often set for
+/// the sake of psql.
 const FIXED: [(&str, &str, &[&str]); 12] = [
     ("gssencmode", "PGGSSENCMODE", &["disable", "prefer"]),
     ("require_auth", "PGREQUIREAUTH", &[]),
@@ -60,7 +62,10 @@ const WITHOUT_EFFECT: [&str; 3] = ["fallback_application_name", "krbsrvname", "g
 /// The error names an unknown parameter only if `may_show`.
 pub fn check_name(name: &str, may_show: bool) -> Result<(), String> {
     let honoured = HONOURED.map(|(known, _)| known);
-    if honoured.contains(&name) || FIXED.iter().any(|(known, ..)| *known == name) || WITHOUT_EFFECT.contains(&name) {
+    if honoured.contains(&name)
+        || FIXED.iter().any(|(known, ..)| *known == name)
+        || WITHOUT_EFFECT.contains(&name)
+    {
         return Ok(());
     }
     let named = if may_show {
@@ -72,18 +77,27 @@ pub fn check_name(name: &str, may_show: bool) -> Result<(), String> {
 }
 
 /// Fills in from the variables what the URL leaves out, and refuses what cannot be honoured.
-pub fn complete(settings: &mut Settings, variable: &dyn Fn(&str) -> Option<String>) -> Result<(), String> {
+pub fn complete(
+    settings: &mut Settings,
+    variable: &dyn Fn(&str) -> Option<String>,
+) -> Result<(), String> {
     settings.retain(|_, value| !value.is_empty());
-    let stand_in =
-        |name: &str| Some(name).filter(|name| !name.is_empty()).and_then(variable).filter(|value| !value.is_empty());
+    let stand_in = |name: &str| {
+        Some(name)
+            .filter(|name| !name.is_empty())
+            .and_then(variable)
+            .filter(|value| !value.is_empty())
+    };
     for (name, variable) in HONOURED {
         if let Some(value) = stand_in(variable) {
             settings.entry(name.to_owned()).or_insert(value);
         }
     }
-    if let Some((name, _)) =
-        HONOURED.iter().find(|(name, _)| settings.get(*name).is_some_and(|value| value.contains('\0')))
-    {
+    if let Some((name, _)) = HONOURED.iter().find(|(name, _)| {
+        settings
+            .get(*name)
+            .is_some_and(|value| value.contains('\0'))
+    }) {
         return Err(format!("has a NUL character in `{name}`"));
     }
     for (name, variable, allowed) in FIXED {
@@ -92,9 +106,14 @@ pub fn complete(settings: &mut Settings, variable: &dyn Fn(&str) -> Option<Strin
             None => (variable, stand_in(variable)),
         };
         if value.is_some_and(|value| !allowed.contains(&value.to_lowercase().as_str())) {
-            let unless =
-                if allowed.is_empty() { String::new() } else { format!(" unless it is {}", allowed.join(" or ")) };
-            return Err(format!("sets `{shown}`, which Offtake cannot honour{unless}"));
+            let unless = if allowed.is_empty() {
+                String::new()
+            } else {
+                format!(" unless it is {}", allowed.join(" or "))
+            };
+            return Err(format!(
+                "sets `{shown}`, which Offtake cannot honour{unless}"
+            ));
         }
     }
     Ok(())

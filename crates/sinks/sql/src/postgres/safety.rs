@@ -14,12 +14,19 @@ pub fn durability(database: &mut Postgres, name: &Name) -> Outcome<Durability> {
     let mut durability = Durability::Logged;
     // One generation at a time, since Greenplum restricts recursive queries.
     let mut generation = format!("oid = (SELECT to_regclass({}))", literal(&name.sql()));
-    let kind = format!("CASE WHEN {} THEN 'f' ELSE relkind END", greenplum::is_external(database));
+    let kind = format!(
+        "CASE WHEN {} THEN 'f' ELSE relkind END",
+        greenplum::is_external(database)
+    );
     loop {
-        let (mut parents, query) =
-            (Vec::new(), format!("SELECT oid, {kind}, relpersistence FROM pg_class WHERE {generation}"));
+        let (mut parents, query) = (
+            Vec::new(),
+            format!("SELECT oid, {kind}, relpersistence FROM pg_class WHERE {generation}"),
+        );
         for row in database.run(&query)? {
-            let [oid, kind, persistence] = row.as_slice() else { continue };
+            let [oid, kind, persistence] = row.as_slice() else {
+                continue;
+            };
             match (kind.as_str(), persistence.as_str()) {
                 ("r", "u") => return Ok(Durability::Unlogged),
                 ("f", _) => durability = Durability::Foreign,
@@ -29,43 +36,56 @@ pub fn durability(database: &mut Postgres, name: &Name) -> Outcome<Durability> {
         if parents.is_empty() {
             return Ok(durability);
         }
-        generation = format!("oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent IN ({}))", parents.join(", "));
+        generation = format!(
+            "oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent IN ({}))",
+            parents.join(", ")
+        );
     }
 }
 
-/// Fails if an integer column is filled from a sequence that has outgrown it. Asking uses up a number.
+/// Fails if an integer column is filled from a sequence that has outgrown it. Asking uses up a
+/// number.
 pub fn check_sequences(database: &mut Postgres, name: &Name) -> Outcome {
     let columns = database.run(&format!(
-        "SELECT a.attname, CAST(CAST(s.oid AS regclass) AS text), CASE a.attlen WHEN 2 THEN 32767 ELSE 2147483647 END
+        "SELECT a.attname, CAST(CAST(s.oid AS regclass) AS text), CASE a.attlen WHEN 2 THEN 32767 \
+         ELSE 2147483647 END
          FROM pg_attribute a JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
-         JOIN pg_depend p ON p.classid = CAST('pg_attrdef' AS regclass) AND p.objid = d.oid AND p.refclassid = CAST('pg_class' AS regclass)
+         JOIN pg_depend p ON p.classid = CAST('pg_attrdef' AS regclass) AND p.objid = d.oid AND \
+         p.refclassid = CAST('pg_class' AS regclass)
          JOIN pg_class s ON s.oid = p.refobjid AND s.relkind = 'S'
          WHERE a.attrelid = (SELECT to_regclass({})) AND a.attlen IN (2, 4)",
         literal(&name.sql())
     ))?;
     for row in &columns {
-        let [column, sequence, largest] = row.as_slice() else { continue };
+        let [column, sequence, largest] = row.as_slice() else {
+            continue;
+        };
         let outgrown = format!(
-            "SELECT CASE WHEN has_sequence_privilege({0}, 'USAGE, UPDATE') THEN abs(nextval({0})) > {largest} END",
+            "SELECT CASE WHEN has_sequence_privilege({0}, 'USAGE, UPDATE') THEN abs(nextval({0})) \
+             > {largest} END",
             literal(sequence)
         );
         if database.run(&outgrown)? == [["t"]] {
             return Err(ConnectorError::Retry(printable(&format!(
-                "sequence {sequence} has outgrown column {column} of table {name}. Change the column's type to bigint"
+                "sequence {sequence} has outgrown column {column} of table {name}. Change the \
+                 column's type to bigint"
             ))));
         }
     }
     Ok(())
 }
 
-/// A publication refuses UPDATE and DELETE on a table that has neither a key nor a replica identity.
+/// A publication refuses UPDATE and DELETE on a table that has neither a key nor a replica
+/// identity.
 pub fn allow_deletes_when_published(database: &mut Postgres, name: &Name) -> Outcome {
     if database.version() < 1000 {
         return Ok(());
     }
     let lacking = database.run(&format!(
-        "SELECT 1 FROM pg_class c WHERE c.oid = (SELECT to_regclass({})) AND c.relkind = 'r' AND c.relreplident = 'd'
-           AND pg_has_role(c.relowner, 'USAGE') AND NOT EXISTS (SELECT 1 FROM pg_index WHERE indrelid = c.oid AND indisprimary)",
+        "SELECT 1 FROM pg_class c WHERE c.oid = (SELECT to_regclass({})) AND c.relkind = 'r' AND \
+         c.relreplident = 'd'
+           AND pg_has_role(c.relowner, 'USAGE') AND NOT EXISTS (SELECT 1 FROM pg_index WHERE \
+         indrelid = c.oid AND indisprimary)",
         literal(&name.sql())
     ))?;
     if !lacking.is_empty() {
@@ -76,9 +96,17 @@ pub fn allow_deletes_when_published(database: &mut Postgres, name: &Name) -> Out
 
 pub fn is_known_to_be_empty(database: &mut Postgres, name: &Name) -> Outcome<bool> {
     let relation = literal(&name.sql());
-    let hides_rows = if database.version() >= 905 { "relrowsecurity" } else { "false" };
+    let hides_rows = if database.version() >= 905 {
+        "relrowsecurity"
+    } else {
+        "false"
+    };
     let sees_all = database.run(&format!(
-        "SELECT has_any_column_privilege(oid, 'SELECT') AND NOT {hides_rows} FROM pg_class WHERE oid = (SELECT to_regclass({relation}))"
+        "SELECT has_any_column_privilege(oid, 'SELECT') AND NOT {hides_rows} FROM pg_class WHERE \
+         oid = (SELECT to_regclass({relation}))"
     ))?;
-    Ok(sees_all == [["t"]] && database.run(&format!("SELECT 1 FROM {} LIMIT 1", name.sql()))?.is_empty())
+    Ok(sees_all == [["t"]]
+        && database
+            .run(&format!("SELECT 1 FROM {} LIMIT 1", name.sql()))?
+            .is_empty())
 }

@@ -56,7 +56,10 @@ impl ConnectError {
             Some("28000" | "28P01") => Some(LOGIN_REMEDY),
             Some("3D000") => Some("Create it, or correct `sink.url`"),
             None if why.contains("password missing") => Some(LOGIN_REMEDY),
-            None if ["certificate", "does not support TLS", "protocol version"].iter().any(|it| why.contains(it)) => {
+            None if ["certificate", "does not support TLS", "protocol version"]
+                .iter()
+                .any(|it| why.contains(it)) =>
+            {
                 Some(TLS_REMEDY)
             }
             _ => None,
@@ -65,7 +68,11 @@ impl ConnectError {
     }
 
     /// What has worked before is waited for, whatever is wrong with it now.
-    pub fn into_connector_error(self, info: &ConnectionInfo, has_connected: bool) -> ConnectorError {
+    pub fn into_connector_error(
+        self,
+        info: &ConnectionInfo,
+        has_connected: bool,
+    ) -> ConnectorError {
         let why = format!("cannot connect to PostgreSQL at {info}: {}", self.why);
         match self.remedy {
             Some(remedy) if !has_connected => FatalError::failed(format!("{why}. {remedy}")).into(),
@@ -74,7 +81,8 @@ impl ConnectError {
     }
 }
 
-const LOGIN_REMEDY: &str = "Check the user and the password, which come from `sink.url`, PGUSER and PGPASSWORD, or ~/.pgpass, and the server's pg_hba.conf";
+const LOGIN_REMEDY: &str = "Check the user and the password, which come from `sink.url`, PGUSER \
+                            and PGPASSWORD, or ~/.pgpass, and the server's pg_hba.conf";
 const TLS_REMEDY: &str = "Check `sslmode`, `sslrootcert` and the host's name";
 
 impl Session {
@@ -105,22 +113,35 @@ impl Session {
                 }
             }
             // One host that may come back is reason enough to wait.
-            failure = failure.filter(|earlier| earlier.remedy.is_none()).or(telling);
+            failure = failure
+                .filter(|earlier| earlier.remedy.is_none())
+                .or(telling);
         }
-        Err(failure.unwrap_or(ConnectError { why: "no host is named".into(), remedy: Some("Name one in `sink.url`") }))
+        Err(failure.unwrap_or(ConnectError {
+            why: "no host is named".into(),
+            remedy: Some("Name one in `sink.url`"),
+        }))
     }
 
     fn connect_once(info: &ConnectionInfo, config: &Config) -> Result<Self, ConnectError> {
         let passing = |why: String| ConnectError { why, remedy: None };
-        let tls = tls::connector(info).map_err(|why| ConnectError { why, remedy: Some(TLS_REMEDY) })?;
+        let tls = tls::connector(info).map_err(|why| ConnectError {
+            why,
+            remedy: Some(TLS_REMEDY),
+        })?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .map_err(|error| passing(error.to_string()))?;
-        let timeout = config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
-        let connected = runtime.block_on(async { tokio::time::timeout(timeout, config.connect(tls.clone())).await });
-        let (client, connection) =
-            connected.map_err(|_| passing("it does not answer".into()))?.map_err(|error| ConnectError::of(&error))?;
+        let timeout = config
+            .get_connect_timeout()
+            .copied()
+            .unwrap_or(Duration::MAX);
+        let connected = runtime
+            .block_on(async { tokio::time::timeout(timeout, config.connect(tls.clone())).await });
+        let (client, connection) = connected
+            .map_err(|_| passing("it does not answer".into()))?
+            .map_err(|error| ConnectError::of(&error))?;
 
         let mut numbers = connection
             .parameter("server_version")
@@ -130,12 +151,25 @@ impl Session {
         let version = numbers.next().unwrap_or(0) * 100 + numbers.next().unwrap_or(0);
         let is_utf8 = connection.parameter("server_encoding") == Some("UTF8");
         runtime.spawn(connection);
-        let watchdog =
-            Watchdog { config: config.clone(), tls, address: info.to_string(), backend: 0.into(), sent: 0.into() };
-        let mut session =
-            Self { client, runtime, watchdog, version, is_utf8, is_greenplum: false, is_distributed: false };
+        let watchdog = Watchdog {
+            config: config.clone(),
+            tls,
+            address: info.to_string(),
+            backend: 0.into(),
+            sent: 0.into(),
+        };
+        let mut session = Self {
+            client,
+            runtime,
+            watchdog,
+            version,
+            is_utf8,
+            is_greenplum: false,
+            is_distributed: false,
+        };
         let query = "SELECT pg_backend_pid(), version(),
-                       EXISTS (SELECT 1 FROM pg_class WHERE relname = 'gp_distribution_policy' AND relnamespace = 11)";
+                       EXISTS (SELECT 1 FROM pg_class WHERE relname = 'gp_distribution_policy' AND \
+                     relnamespace = 11)";
         let facts = session.query(query).map_err(|failed| match failed {
             Failed::Error(error) => ConnectError::of(&error),
             Failed::Silent => passing("it does not answer".into()),
@@ -144,7 +178,9 @@ impl Session {
             session.note_backend(backend);
             session.is_distributed = has_policies == "t";
             session.is_greenplum = session.is_distributed
-                || ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"].iter().any(|name| banner.contains(name));
+                || ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"]
+                    .iter()
+                    .any(|name| banner.contains(name));
         }
         Ok(session)
     }
@@ -154,7 +190,10 @@ impl Session {
     }
 
     /// Waits for as long as the server works on the statement.
-    fn await_answer<T>(&self, statement: impl Future<Output = Result<T, Error>>) -> Result<T, Failed> {
+    fn await_answer<T>(
+        &self,
+        statement: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Failed> {
         self.runtime.block_on(async {
             tokio::select! {
                 biased;
@@ -167,12 +206,18 @@ impl Session {
     pub fn query(&self, sql: &str) -> Result<Answer, Failed> {
         let messages = self.await_answer(self.client.simple_query(sql))?;
         let row = |message| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|index| Ok(row.try_get(index)?.unwrap_or_default().to_owned())).collect())
-            }
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len())
+                    .map(|index| Ok(row.try_get(index)?.unwrap_or_default().to_owned()))
+                    .collect(),
+            ),
             _ => None,
         };
-        messages.into_iter().filter_map(row).collect::<Result<_, _>>().map_err(Failed::Error)
+        messages
+            .into_iter()
+            .filter_map(row)
+            .collect::<Result<_, _>>()
+            .map_err(Failed::Error)
     }
 
     pub fn copy(&self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Failed> {

@@ -1,4 +1,5 @@
-//! Tells a connection that has gone silent from a statement that is only slow, by asking on a new connection.
+//! Tells a connection that has gone silent from a statement that is only slow, by asking on a new
+//! connection.
 //!
 //! TCP's keepalives are not enough: a proxy or a frozen backend answers them.
 
@@ -8,7 +9,8 @@ use std::time::Duration;
 use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::{Config, SimpleQueryMessage};
 
-/// Two looks in a row must find nothing going on, so a connection is given up after twice this long.
+/// Two looks in a row must find nothing going on, so a connection is given up after twice this
+/// long.
 const LOOK_EVERY: Duration = Duration::from_secs(8);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -43,12 +45,22 @@ impl Watchdog {
                 idle_looks = 0;
                 continue;
             }
-            let backend =
-                tokio::time::timeout(LOOK_TIMEOUT, self.look()).await.ok().flatten().unwrap_or(Backend::Unknown);
-            idle_looks = if backend == Backend::Idle { idle_looks + 1 } else { 0 };
+            let backend = tokio::time::timeout(LOOK_TIMEOUT, self.look())
+                .await
+                .ok()
+                .flatten()
+                .unwrap_or(Backend::Unknown);
+            idle_looks = if backend == Backend::Idle {
+                idle_looks + 1
+            } else {
+                0
+            };
             if backend == Backend::Unknown && !has_warned {
                 has_warned = true;
-                tracing::warn!("waiting: PostgreSQL at {} does not answer, nor on a new connection", self.address);
+                tracing::warn!(
+                    "waiting: PostgreSQL at {} does not answer, nor on a new connection",
+                    self.address
+                );
             }
         }
     }
@@ -57,13 +69,22 @@ impl Watchdog {
         let (client, connection) = self.config.connect(self.tls.clone()).await.ok()?;
         tokio::spawn(connection);
         // All columns, since old servers have no `wait_event`.
-        let query = format!("SELECT * FROM pg_stat_activity WHERE pid = {}", self.backend.get());
+        let query = format!(
+            "SELECT * FROM pg_stat_activity WHERE pid = {}",
+            self.backend.get()
+        );
         let is_working = |message: &SimpleQueryMessage| {
-            let SimpleQueryMessage::Row(row) = message else { return false };
+            let SimpleQueryMessage::Row(row) = message else {
+                return false;
+            };
             let column = |name: &str| row.try_get(name).ok().flatten().unwrap_or_default();
             !column("state").starts_with("idle") && column("wait_event") != "ClientRead"
         };
         let messages = client.simple_query(&query).await.ok()?;
-        Some(if messages.iter().any(is_working) { Backend::Working } else { Backend::Idle })
+        Some(if messages.iter().any(is_working) {
+            Backend::Working
+        } else {
+            Backend::Idle
+        })
     }
 }

@@ -1,8 +1,11 @@
-//! `sslmode`, with libpq's meanings. OpenSSL accepts the certificates that libpq does, self-signed ones included.
+//! `sslmode`, with libpq's meanings. OpenSSL accepts the certificates that libpq does, self-signed
+//! ones included.
 
 use openssl::error::ErrorStack;
 use openssl::nid::Nid;
-use openssl::ssl::{SslConnector, SslConnectorBuilder, SslFiletype, SslMethod, SslVerifyMode, SslVersion};
+use openssl::ssl::{
+    SslConnector, SslConnectorBuilder, SslFiletype, SslMethod, SslVerifyMode, SslVersion,
+};
 use openssl::x509::X509StoreContextRef;
 use openssl::x509::store::{X509Lookup, X509StoreBuilder};
 use openssl::x509::verify::X509VerifyFlags;
@@ -19,14 +22,23 @@ const TLS_VERSIONS: [(&str, SslVersion); 4] = [
 
 pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
     let unusable = |what: &str, path: &str, error: ErrorStack| {
-        let why = std::fs::File::open(path).err().map(|error| error.to_string());
+        let why = std::fs::File::open(path)
+            .err()
+            .map(|error| error.to_string());
         format!(
             "cannot use {path} as `{what}`: {}",
-            why.as_deref().or(error.errors().first().and_then(|error| error.reason())).unwrap_or("it is no PEM file")
+            why.as_deref()
+                .or(error.errors().first().and_then(|error| error.reason()))
+                .unwrap_or("it is no PEM file")
         )
     };
-    let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(|error| error.to_string())?;
-    builder.set_cert_store(X509StoreBuilder::new().map_err(|error| error.to_string())?.build());
+    let mut builder =
+        SslConnector::builder(SslMethod::tls_client()).map_err(|error| error.to_string())?;
+    builder.set_cert_store(
+        X509StoreBuilder::new()
+            .map_err(|error| error.to_string())?
+            .build(),
+    );
     let roots = info.file("sslrootcert", "root.crt");
     let verifies = matches!(info.tls_mode, TlsMode::VerifyCa | TlsMode::VerifyFull);
     match roots.as_deref() {
@@ -34,7 +46,8 @@ pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
         // Any public authority would vouch for an impostor whose name is not checked.
         None if info.tls_mode == TlsMode::VerifyCa => {
             return Err(
-                "`sslmode=verify-ca` needs the authority's certificate, in `sslrootcert` or ~/.postgresql/root.crt"
+                "`sslmode=verify-ca` needs the authority's certificate, in `sslrootcert` or \
+                 ~/.postgresql/root.crt"
                     .into(),
             );
         }
@@ -43,29 +56,42 @@ pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
             let path = openssl_probe::probe()
                 .cert_file
                 .ok_or("the system has no store of certificates; name one with `sslrootcert`")?;
-            builder.set_ca_file(&path).map_err(|error| unusable("sslrootcert", &path.display().to_string(), error))?;
+            builder
+                .set_ca_file(&path)
+                .map_err(|error| unusable("sslrootcert", &path.display().to_string(), error))?;
         }
-        Some(path) => builder.set_ca_file(path).map_err(|error| unusable("sslrootcert", path, error))?,
+        Some(path) => builder
+            .set_ca_file(path)
+            .map_err(|error| unusable("sslrootcert", path, error))?,
     }
-    check_revocations(info, &mut builder).map_err(|(what, path, error)| unusable(what, &path, error))?;
+    check_revocations(info, &mut builder)
+        .map_err(|(what, path, error)| unusable(what, &path, error))?;
     let version = |name: &str| {
         let word = info.setting(name)?;
-        let known = TLS_VERSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word));
-        Some(
-            known
-                .map(|(_, version)| *version)
-                .ok_or(format!("`{name}` is none of TLSv1, TLSv1.1, TLSv1.2 and TLSv1.3")),
-        )
+        let known = TLS_VERSIONS
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(word));
+        Some(known.map(|(_, version)| *version).ok_or(format!(
+            "`{name}` is none of TLSv1, TLSv1.1, TLSv1.2 and TLSv1.3"
+        )))
     };
     let oldest = version("ssl_min_protocol_version").transpose()?;
     let newest = version("ssl_max_protocol_version").transpose()?;
     if oldest.is_some() {
-        builder.set_min_proto_version(oldest).map_err(|error| error.to_string())?;
+        builder
+            .set_min_proto_version(oldest)
+            .map_err(|error| error.to_string())?;
     }
-    builder.set_max_proto_version(newest).map_err(|error| error.to_string())?;
+    builder
+        .set_max_proto_version(newest)
+        .map_err(|error| error.to_string())?;
     if let Some(certificate) = info.file("sslcert", "postgresql.crt") {
-        let key = info.file("sslkey", "postgresql.key").unwrap_or_else(|| certificate.clone());
-        builder.set_certificate_chain_file(&certificate).map_err(|error| unusable("sslcert", &certificate, error))?;
+        let key = info
+            .file("sslkey", "postgresql.key")
+            .unwrap_or_else(|| certificate.clone());
+        builder
+            .set_certificate_chain_file(&certificate)
+            .map_err(|error| unusable("sslcert", &certificate, error))?;
         match info.setting("sslpassword") {
             None => builder.set_private_key_file(&key, SslFiletype::PEM),
             Some(password) => openssl::pkey::PKey::private_key_from_pem_passphrase(
@@ -91,7 +117,8 @@ pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
     Ok(connector)
 }
 
-/// Where a list is given, every certificate of the chain is checked against it. The error names the setting and its path.
+/// Where a list is given, every certificate of the chain is checked against it. The error names the
+/// setting and its path.
 fn check_revocations(
     info: &ConnectionInfo,
     builder: &mut SslConnectorBuilder,
@@ -101,12 +128,17 @@ fn check_revocations(
     if let Some(path) = info.file("sslcrl", "root.crl")
         && info.tls_mode != TlsMode::Disable
     {
-        let loaded =
-            store.add_lookup(X509Lookup::file()).and_then(|lookup| lookup.load_crl_file(&path, SslFiletype::PEM));
-        loaded.and_then(|_| store.set_flags(every_certificate)).map_err(|error| ("sslcrl", path, error))?;
+        let loaded = store
+            .add_lookup(X509Lookup::file())
+            .and_then(|lookup| lookup.load_crl_file(&path, SslFiletype::PEM));
+        loaded
+            .and_then(|_| store.set_flags(every_certificate))
+            .map_err(|error| ("sslcrl", path, error))?;
     }
     if let Some(path) = info.setting("sslcrldir") {
-        let added = store.add_lookup(X509Lookup::hash_dir()).and_then(|lookup| lookup.add_dir(path, SslFiletype::PEM));
+        let added = store
+            .add_lookup(X509Lookup::hash_dir())
+            .and_then(|lookup| lookup.add_dir(path, SslFiletype::PEM));
         added
             .and_then(|()| store.set_flags(every_certificate))
             .map_err(|error| ("sslcrldir", path.to_owned(), error))?;
@@ -114,13 +146,21 @@ fn check_revocations(
     Ok(())
 }
 
-/// Whether the fault is only that the host is named in the subject. libpq looks there if there are no alternative names.
+/// Whether the fault is only that the host is named in the subject. libpq looks there if there are
+/// no alternative names.
 fn has_common_name(check: &X509StoreContextRef, host: &str) -> bool {
     const HOSTNAME_MISMATCH: i32 = 62;
     const IP_ADDRESS_MISMATCH: i32 = 64;
-    let is_about_the_name = [HOSTNAME_MISMATCH, IP_ADDRESS_MISMATCH].contains(&check.error().as_raw());
-    let certificate =
-        check.current_cert().filter(|certificate| is_about_the_name && certificate.subject_alt_names().is_none());
-    let name = certificate.and_then(|certificate| certificate.subject_name().entries_by_nid(Nid::COMMONNAME).next());
+    let is_about_the_name =
+        [HOSTNAME_MISMATCH, IP_ADDRESS_MISMATCH].contains(&check.error().as_raw());
+    let certificate = check
+        .current_cert()
+        .filter(|certificate| is_about_the_name && certificate.subject_alt_names().is_none());
+    let name = certificate.and_then(|certificate| {
+        certificate
+            .subject_name()
+            .entries_by_nid(Nid::COMMONNAME)
+            .next()
+    });
     name.is_some_and(|name| name.data().as_slice().eq_ignore_ascii_case(host.as_bytes()))
 }

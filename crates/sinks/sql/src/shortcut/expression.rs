@@ -1,4 +1,5 @@
-//! Recognises the SQL that only picks a field and casts it. Whatever else it is given, it leaves to the database.
+//! Recognises the SQL that only picks a field and casts it. Whatever else it is given, it leaves to
+//! the database.
 
 use offtake_core::Step;
 
@@ -72,9 +73,18 @@ const TYPES: [(&str, Base); 28] = [
     ("jsonb", Base::Jsonb),
     ("dec", Base::Numeric),
 ];
-/// Without quotes these are values, even beside an input of the same name. So is all that starts with `current_`.
-const KEYWORDS: [&str; 8] =
-    ["null", "true", "false", "user", "session_user", "system_user", "localtime", "localtimestamp"];
+/// Without quotes these are values, even beside an input of the same name. So is all that starts
+/// with `current_`.
+const KEYWORDS: [&str; 8] = [
+    "null",
+    "true",
+    "false",
+    "user",
+    "session_user",
+    "system_user",
+    "localtime",
+    "localtimestamp",
+];
 const MAX_DEPTH: usize = 32;
 
 /// What is left to read.
@@ -84,7 +94,9 @@ impl Type {
     /// Passes over a collation, which changes no value.
     pub fn parse(declared: &str) -> Option<Self> {
         let mut parser = Parser(declared);
-        parser.type_name().filter(|_| parser.is_at_end() || parser.word("collate"))
+        parser
+            .type_name()
+            .filter(|_| parser.is_at_end() || parser.word("collate"))
     }
 }
 
@@ -95,7 +107,11 @@ impl Pick {
     }
 
     fn cast_to(mut self, wanted: Type) -> Option<Self> {
-        let place = if self.steps.is_empty() { &mut self.input_cast } else { &mut self.cast };
+        let place = if self.steps.is_empty() {
+            &mut self.input_cast
+        } else {
+            &mut self.cast
+        };
         place.replace(wanted).is_none().then_some(self)
     }
 
@@ -110,10 +126,13 @@ impl Pick {
     }
 }
 
-/// An element of a path. One that may be a number is left alone, since that is an index or a name as the value has it.
+/// An element of a path. One that may be a number is left alone, since that is an index or a name
+/// as the value has it.
 fn path_step(name: &str) -> Option<Step> {
     let is_plain = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-".contains(c))
         && !name.eq_ignore_ascii_case("null");
     is_plain.then(|| Step::Field(name.to_owned()))
 }
@@ -128,7 +147,10 @@ impl<'a> Parser<'a> {
     }
 
     fn sign(&mut self, wanted: &str) -> bool {
-        self.rest().strip_prefix(wanted).map(|after| self.0 = after).is_some()
+        self.rest()
+            .strip_prefix(wanted)
+            .map(|after| self.0 = after)
+            .is_some()
     }
 
     fn expect(&mut self, sign: &str) -> Option<()> {
@@ -138,12 +160,17 @@ impl<'a> Parser<'a> {
     /// The next word or number, and what follows it.
     fn next_word(&self) -> (&'a str, &'a str) {
         let rest = self.rest();
-        rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()))
+        rest.split_at(
+            rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .unwrap_or(rest.len()),
+        )
     }
 
     fn word(&mut self, wanted: &str) -> bool {
         let (word, after) = self.next_word();
-        word.eq_ignore_ascii_case(wanted).then(|| self.0 = after).is_some()
+        word.eq_ignore_ascii_case(wanted)
+            .then(|| self.0 = after)
+            .is_some()
     }
 
     fn number(&mut self) -> Option<usize> {
@@ -198,10 +225,15 @@ impl<'a> Parser<'a> {
         while self.sign("::") {
             pick = pick.cast_to(self.type_name()?)?;
         }
-        while let Some(operator) = ["->>", "->", "#>>", "#>"].into_iter().find(|operator| self.sign(operator)) {
+        while let Some(operator) = ["->>", "->", "#>>", "#>"]
+            .into_iter()
+            .find(|operator| self.sign(operator))
+        {
             let steps = if operator.starts_with('#') {
                 let path = self.quoted('\'')?.strip_prefix('{')?.strip_suffix('}')?;
-                path.split(',').map(|name| path_step(name.trim_matches(' '))).collect::<Option<_>>()?
+                path.split(',')
+                    .map(|name| path_step(name.trim_matches(' ')))
+                    .collect::<Option<_>>()?
             } else if let Some(index) = self.number() {
                 vec![Step::Index(index)]
             } else {
@@ -214,23 +246,35 @@ impl<'a> Parser<'a> {
 
     fn operand(&mut self, depth: usize) -> Option<Pick> {
         let depth = Some(depth + 1).filter(|&depth| depth <= MAX_DEPTH)?;
-        let functions =
-            ["json_extract_path_text", "jsonb_extract_path_text", "json_extract_path", "jsonb_extract_path"];
+        let functions = [
+            "json_extract_path_text",
+            "jsonb_extract_path_text",
+            "json_extract_path",
+            "jsonb_extract_path",
+        ];
         let pick = if self.sign("(") {
             self.expression(depth)?
         } else if self.word("cast") {
             self.expect("(")?;
             let pick = self.expression(depth)?;
-            self.word("as").then(|| self.type_name())?.and_then(|wanted| pick.cast_to(wanted))?
+            self.word("as")
+                .then(|| self.type_name())?
+                .and_then(|wanted| pick.cast_to(wanted))?
         } else if let Some(function) = functions.into_iter().find(|name| self.word(name)) {
             self.expect("(")?;
             let (pick, mut steps) = (self.expression(depth)?, Vec::new());
             while self.sign(",") {
                 steps.push(path_step(self.quoted('\'')?)?);
             }
-            pick.step(Some(steps).filter(|steps| !steps.is_empty())?, function.ends_with("text"))?
+            pick.step(
+                Some(steps).filter(|steps| !steps.is_empty())?,
+                function.ends_with("text"),
+            )?
         } else {
-            return Some(Pick { input: self.name()?, ..Pick::default() });
+            return Some(Pick {
+                input: self.name()?,
+                ..Pick::default()
+            });
         };
         self.expect(")").map(|()| pick)
     }
@@ -255,12 +299,24 @@ mod tests {
     fn spellings_of_one_pick_are_one() {
         let pick = Pick::parse("(j->'a'->>'b')::int").unwrap();
         assert_eq!(pick.steps, ["a", "b"].map(|name| Step::Field(name.into())));
-        for same in ["CAST(J -> 'a' ->> 'b' AS INTEGER)", " (((\"j\")->'a')->>'b') :: int4\n"] {
+        for same in [
+            "CAST(J -> 'a' ->> 'b' AS INTEGER)",
+            " (((\"j\")->'a')->>'b') :: int4\n",
+        ] {
             assert_eq!(Pick::parse(same).as_ref(), Some(&pick), "{same}");
         }
-        assert_eq!(Pick::parse("j#>>'{a, b}'"), Pick::parse("json_extract_path_text(j, 'a', 'b')"));
-        assert_eq!(Type::parse("timestamp(3) with time zone"), Type::parse("timestamptz(3)"));
-        assert_eq!(Type::parse("character varying(5) COLLATE pg_catalog.\"C\""), Type::parse("varchar(5)"));
+        assert_eq!(
+            Pick::parse("j#>>'{a, b}'"),
+            Pick::parse("json_extract_path_text(j, 'a', 'b')")
+        );
+        assert_eq!(
+            Type::parse("timestamp(3) with time zone"),
+            Type::parse("timestamptz(3)")
+        );
+        assert_eq!(
+            Type::parse("character varying(5) COLLATE pg_catalog.\"C\""),
+            Type::parse("varchar(5)")
+        );
     }
 
     #[test]
@@ -292,7 +348,12 @@ mod tests {
             &deep,
         ];
         for other in others {
-            assert_eq!(Pick::parse(other), None, "{}", &other[..other.len().min(30)]);
+            assert_eq!(
+                Pick::parse(other),
+                None,
+                "{}",
+                &other[..other.len().min(30)]
+            );
         }
     }
 }

@@ -1,7 +1,9 @@
-//! Inserts whose `sql` columns only pick fields and cast them are worked out here, and copied straight into the table.
+//! Inserts whose `sql` columns only pick fields and cast them are worked out here, and copied
+//! straight into the table.
 //!
-//! The SQL stays the definition. Every row is encoded for staging too, and if one value of a chunk is in doubt, the
-//! whole chunk is staged, so the rows keep their order and the database has the last word.
+//! The SQL stays the definition. Every row is encoded for staging too, and if one value of a chunk
+//! is in doubt, the whole chunk is staged, so the rows keep their order and the database has the
+//! last word.
 
 mod certainty;
 mod expression;
@@ -53,7 +55,8 @@ struct Field {
     is_absence_certain: bool,
 }
 
-/// Whether a value that `from` takes is the same in a column of `to` as if it had been read for that.
+/// Whether a value that `from` takes is the same in a column of `to` as if it had been read for
+/// that.
 fn carries_over(from: &Type, to: &Type) -> bool {
     use Base::*;
     match (from.base, to.base) {
@@ -67,7 +70,13 @@ fn carries_over(from: &Type, to: &Type) -> bool {
 }
 
 /// `paths` are those that are picked from the input so far.
-fn feed(pick: Pick, input: usize, declared: &Type, column: &Type, paths: &mut Vec<Vec<Step>>) -> Option<Feed> {
+fn feed(
+    pick: Pick,
+    input: usize,
+    declared: &Type,
+    column: &Type,
+    paths: &mut Vec<Vec<Step>>,
+) -> Option<Feed> {
     let is_fit = |cast: &Type| match cast.base {
         Base::Bytes | Base::Json | Base::Jsonb => false,
         Base::Integer(_) if column.base == Base::Numeric => true,
@@ -77,9 +86,13 @@ fn feed(pick: Pick, input: usize, declared: &Type, column: &Type, paths: &mut Ve
     if pick.steps.is_empty() {
         return match input_cast {
             None => carries_over(declared, column).then_some(Feed::Input(input)),
-            Some(cast) if declared.base == Base::Text => is_fit(&cast).then_some(Feed::Text(input, cast)),
-            Some(cast) => (cast == *column && cast.modifiers.is_empty() && carries_over(declared, &cast))
-                .then_some(Feed::Input(input)),
+            Some(cast) if declared.base == Base::Text => {
+                is_fit(&cast).then_some(Feed::Text(input, cast))
+            }
+            Some(cast) => {
+                (cast == *column && cast.modifiers.is_empty() && carries_over(declared, &cast))
+                    .then_some(Feed::Input(input))
+            }
         };
     }
     if input_cast.is_some() {
@@ -92,49 +105,93 @@ fn feed(pick: Pick, input: usize, declared: &Type, column: &Type, paths: &mut Ve
         Base::Jsonb => !pick.steps.iter().any(|step| matches!(step, Step::Index(_))),
         _ => return None,
     };
-    let field = Field { input, path: paths.len(), is_absence_certain };
+    let field = Field {
+        input,
+        path: paths.len(),
+        is_absence_certain,
+    };
     paths.push(pick.steps);
     if pick.gives_text {
-        let cast = pick.cast.unwrap_or(Type { base: Base::Text, modifiers: Vec::new() });
+        let cast = pick.cast.unwrap_or(Type {
+            base: Base::Text,
+            modifiers: Vec::new(),
+        });
         return is_fit(&cast).then_some(Feed::FieldAsText(field, cast));
     }
-    let is_same = pick.cast.is_none_or(|cast| cast == *declared || cast == *column);
+    let is_same = pick
+        .cast
+        .is_none_or(|cast| cast == *declared || cast == *column);
     (is_same && carries_over(declared, column)).then_some(Feed::Field(field, column.base))
 }
 
 impl Shortcut {
     /// `None` unless the settings are that simple. `sources` fills the inputs.
     pub fn new(target: &Table, slots: &Slots, sources: &Mapping) -> Option<Self> {
-        let Changes { mode: Mode::Insert, fill: Fill::Inputs | Fill::Defaults, filter: None, .. } = slots.changes
+        let Changes {
+            mode: Mode::Insert,
+            fill: Fill::Inputs | Fill::Defaults,
+            filter: None,
+            ..
+        } = slots.changes
         else {
             return None;
         };
-        let declared: Vec<_> = slots.fields().map(|input| Type::parse(&input.declared)).collect::<Option<_>>()?;
+        let declared: Vec<_> = slots
+            .fields()
+            .map(|input| Type::parse(&input.declared))
+            .collect::<Option<_>>()?;
         let mut paths = vec![Vec::new(); declared.len()];
         let (mut columns, mut feeds, mut encoding) = (Vec::new(), Vec::new(), target.encoding);
         for slot in slots.columns() {
             let pick = Pick::parse(slot.expression.as_ref()?)?;
             let input = slots.fields().position(|input| input.name == pick.input)?;
-            let feed = feed(pick, input, &declared[input], &Type::parse(&slot.declared)?, &mut paths[input])?;
-            let mut column = Column { absent: Absent::Null, ..target.columns[slot.column?].clone() };
-            // Servers differ in the last bit of a float that they read from text, so each reads its own.
-            if matches!(column.kind, Kind::Float32 | Kind::Float64) && !matches!(feed, Feed::Input(_)) {
+            let feed = feed(
+                pick,
+                input,
+                &declared[input],
+                &Type::parse(&slot.declared)?,
+                &mut paths[input],
+            )?;
+            let mut column = Column {
+                absent: Absent::Null,
+                ..target.columns[slot.column?].clone()
+            };
+            // Servers differ in the last bit of a float that they read from text, so each reads its
+            // own.
+            if matches!(column.kind, Kind::Float32 | Kind::Float64)
+                && !matches!(feed, Feed::Input(_))
+            {
                 (column.kind, encoding) = (Kind::Text(None), RowEncoding::TextCopy);
             }
             feeds.push(feed);
             columns.push(column);
         }
         for (index, input) in declared.iter().enumerate() {
-            // Only the database's rounding shows whether a number fits its precision, so some column has to try.
-            let is_tried = feeds.iter().any(|feed| matches!(feed, Feed::Input(fed) if *fed == index));
-            let is_untried = input.base == Base::Numeric && !input.modifiers.is_empty() && !is_tried;
+            // Only the database's rounding shows whether a number fits its precision, so some
+            // column has to try.
+            let is_tried = feeds
+                .iter()
+                .any(|feed| matches!(feed, Feed::Input(fed) if *fed == index));
+            let is_untried =
+                input.base == Base::Numeric && !input.modifiers.is_empty() && !is_tried;
             if is_untried || *sources.reading(index) != Reading::Plain {
                 return None;
             }
         }
-        let input = |(declared, paths): (Type, Vec<_>)| Input { declared, paths: Paths::new(&paths) };
+        let input = |(declared, paths): (Type, Vec<_>)| Input {
+            declared,
+            paths: Paths::new(&paths),
+        };
         let inputs = declared.into_iter().zip(paths).map(input).collect();
-        Some(Self { table: Table { columns, encoding, ..target.clone() }, feeds, inputs })
+        Some(Self {
+            table: Table {
+                columns,
+                encoding,
+                ..target.clone()
+            },
+            feeds,
+            inputs,
+        })
     }
 }
 
@@ -162,8 +219,16 @@ fn document(value: Value<'_>) -> Option<&str> {
 
 impl<'s> ShortcutWriter<'s> {
     pub fn new(shortcut: &'s Shortcut, buffer: RowBuffer) -> Self {
-        let pickers = shortcut.inputs.iter().map(|input| Picker::new(&input.paths)).collect();
-        Self { reader: Reader { shortcut, pickers }, buffer, is_certain: true }
+        let pickers = shortcut
+            .inputs
+            .iter()
+            .map(|input| Picker::new(&input.paths))
+            .collect();
+        Self {
+            reader: Reader { shortcut, pickers },
+            buffer,
+            is_certain: true,
+        }
     }
 
     /// Adds a row that staging has accepted.
@@ -182,7 +247,10 @@ impl<'s> ShortcutWriter<'s> {
             is_doubtful.update(|was| was || value.is_none());
             Some((value?, &Reading::Plain))
         };
-        self.buffer.push(table, record, |_| None, value).ok().filter(|()| !is_doubtful.get())
+        self.buffer
+            .push(table, record, |_| None, value)
+            .ok()
+            .filter(|()| !is_doubtful.get())
     }
 
     /// `None` if the chunk has to be staged.
@@ -194,15 +262,23 @@ impl<'s> ShortcutWriter<'s> {
 /// Here `None` is doubt.
 impl Reader<'_> {
     fn read_inputs(&mut self, row: &Row<'_>) -> Option<()> {
-        for (index, (input, picker)) in self.shortcut.inputs.iter().zip(&mut self.pickers).enumerate() {
+        for (index, (input, picker)) in self
+            .shortcut
+            .inputs
+            .iter()
+            .zip(&mut self.pickers)
+            .enumerate()
+        {
             match (input.declared.base, row.get(index).unwrap_or(Value::Null)) {
                 (_, Value::Null) => picker.clear(),
                 (base @ (Base::Json | Base::Jsonb), value) => {
-                    let json =
-                        document(value).filter(|json| certainty::is_plain_document(json, base == Base::Jsonb))?;
+                    let json = document(value)
+                        .filter(|json| certainty::is_plain_document(json, base == Base::Jsonb))?;
                     picker.read(json).ok()?;
                 }
-                (Base::Numeric, value) => certainty::is_plain_number(&value.to_text()?).then_some(())?,
+                (Base::Numeric, value) => {
+                    certainty::is_plain_number(&value.to_text()?).then_some(())?
+                }
                 _ => {}
             }
         }
@@ -239,12 +315,18 @@ fn as_text<'a>(field: Value<'a>, is_jsonb: bool, cast: &Type) -> Option<Value<'a
         Value::Bool(true) => "true",
         Value::Bool(false) => "false",
         Value::Text(text) => text,
-        Value::Number(digits) if !is_jsonb || is_float || certainty::is_plain_number(digits) => digits,
+        Value::Number(digits) if !is_jsonb || is_float || certainty::is_plain_number(digits) => {
+            digits
+        }
         Value::Json(json) if !is_jsonb => json,
         _ => return None,
     };
     let text = certainty::cast(text, cast)?;
-    Some(if matches!(cast.base, Base::Integer(_) | Base::Numeric) { Value::Number(text) } else { Value::Text(text) })
+    Some(if matches!(cast.base, Base::Integer(_) | Base::Numeric) {
+        Value::Number(text)
+    } else {
+        Value::Text(text)
+    })
 }
 
 /// A field of `document` under `->`.

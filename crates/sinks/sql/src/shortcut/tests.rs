@@ -52,14 +52,29 @@ const DOCUMENTS: [&str; 17] = [
     r#"{"id":#,"a":1,"schema":{},"payload":{"a":2}}"#,
 ];
 
-fn encoder(database: &mut Postgres, table: &str, settings: &TargetSettings, is_staged: bool) -> TableEncoder {
-    let name = Name { schema: None, table: table.into() };
+fn encoder(
+    database: &mut Postgres,
+    table: &str,
+    settings: &TargetSettings,
+    is_staged: bool,
+) -> TableEncoder {
+    let name = Name {
+        schema: None,
+        table: table.into(),
+    };
     let signature = database.signature(&name).unwrap();
     let table = database.table(&name, signature).unwrap();
     let bound = BoundTable::new(database, table, settings, is_staged).unwrap();
     TableEncoder(Arc::new(TablePlan {
         partitions: vec![Partition::new("topic", 0)],
-        routes: Routes { routes: vec![Route { name, target: 0, bound: Some(bound) }], by_slot: vec![vec![0]] },
+        routes: Routes {
+            routes: vec![Route {
+                name,
+                target: 0,
+                bound: Some(bound),
+            }],
+            by_slot: vec![vec![0]],
+        },
         targets: vec![settings.clone()],
         naming: Postgres::DIALECT.naming,
         needs_versions: false,
@@ -69,13 +84,26 @@ fn encoder(database: &mut Postgres, table: &str, settings: &TargetSettings, is_s
 
 /// The input `j` has this type and this source, and column `v` gets `expression`.
 fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettings {
-    let path = ColumnSource::Path(path.iter().map(|name| Step::Field((*name).into())).collect());
+    let path = ColumnSource::Path(
+        path.iter()
+            .map(|name| Step::Field((*name).into()))
+            .collect(),
+    );
     TargetSettings {
-        name: TableName { schema: None, table: Template(Vec::new()) },
+        name: TableName {
+            schema: None,
+            table: Template(Vec::new()),
+        },
         rows: RowSettings {
             format: Some(Format::Json),
             decoding: Decoding::default(),
-            columns: vec![ColumnRule { source: path, ..ColumnRule::by_name("j") }, ColumnRule::by_name("id")],
+            columns: vec![
+                ColumnRule {
+                    source: path,
+                    ..ColumnRule::by_name("j")
+                },
+                ColumnRule::by_name("id"),
+            ],
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
         },
@@ -89,20 +117,41 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
     }
 }
 
-/// Writes each record that the shortcut is certain of both ways, expects the same, and returns how many landed.
-fn compare(database: &mut Postgres, input: (&str, &[&str]), expression: &str, column: &str) -> usize {
-    let documents = VALUES.split_whitespace().map(|value| format!(r#"{{"id":#,"a":{value}}}"#));
+/// Writes each record that the shortcut is certain of both ways, expects the same, and returns how
+/// many landed.
+fn compare(
+    database: &mut Postgres,
+    input: (&str, &[&str]),
+    expression: &str,
+    column: &str,
+) -> usize {
+    let documents = VALUES
+        .split_whitespace()
+        .map(|value| format!(r#"{{"id":#,"a":{value}}}"#));
     let documents: Vec<_> = documents.chain(DOCUMENTS.map(String::from)).collect();
     let batch = |(id, document): (usize, &String)| {
-        let (mut batch, meta) =
-            (Batch::default(), RecordMetadata { slot: 0, leader_epoch: 0, offset: 0, timestamp_ms: 0 });
-        batch.push(meta, None, Some(document.replace('#', &id.to_string()).as_bytes()));
+        let (mut batch, meta) = (
+            Batch::default(),
+            RecordMetadata {
+                slot: 0,
+                leader_epoch: 0,
+                offset: 0,
+                timestamp_ms: 0,
+            },
+        );
+        batch.push(
+            meta,
+            None,
+            Some(document.replace('#', &id.to_string()).as_bytes()),
+        );
         batch
     };
     let mut batches: Vec<_> = documents.iter().enumerate().map(batch).collect();
     database.begin("").unwrap();
     let [quick, slow] = [("quick", false), ("slow", true)].map(|(table, is_staged)| {
-        database.run(&format!("CREATE TABLE {table} (id int, v {column})")).unwrap();
+        database
+            .run(&format!("CREATE TABLE {table} (id int, v {column})"))
+            .unwrap();
         let encoder = encoder(database, table, &settings(input, expression), is_staged);
         let encode = |batch: &Batch| {
             encoder
@@ -115,19 +164,45 @@ fn compare(database: &mut Postgres, input: (&str, &[&str]), expression: &str, co
         };
         batches.retain(|batch| is_staged || encode(batch).refs(0).any(|row| row.is_by_shortcut()));
         let encoded: Vec<_> = batches.iter().map(encode).collect();
-        let rows: Vec<_> = encoded.iter().enumerate().flat_map(|(part, rows)| rows.refs(part)).collect();
+        let rows: Vec<_> = encoded
+            .iter()
+            .enumerate()
+            .flat_map(|(part, rows)| rows.refs(part))
+            .collect();
         let bound = encoder.0.routes.routes[0].bound.as_ref().unwrap();
-        let write =
-            |rows: &[RowRef<'_>]| database.in_savepoint(&bound.table, |database| bound.write(database, rows, true));
+        let write = |rows: &[RowRef<'_>]| {
+            database.in_savepoint(&bound.table, |database| bound.write(database, rows, true))
+        };
         bad_rows::search(&rows, SearchOrder::Kept, write).unwrap();
-        let query = format!("SET LOCAL extra_float_digits = 3; SELECT id, v IS NULL, v FROM {table} ORDER BY 1");
-        let row = |row: &Vec<String>| format!("{} => {:?}", documents[row[0].parse::<usize>().unwrap()], &row[1..]);
-        database.run(&query).unwrap().iter().map(row).collect::<Vec<_>>()
+        let query = format!(
+            "SET LOCAL extra_float_digits = 3; SELECT id, v IS NULL, v FROM {table} ORDER BY 1"
+        );
+        let row = |row: &Vec<String>| {
+            format!(
+                "{} => {:?}",
+                documents[row[0].parse::<usize>().unwrap()],
+                &row[1..]
+            )
+        };
+        database
+            .run(&query)
+            .unwrap()
+            .iter()
+            .map(row)
+            .collect::<Vec<_>>()
     });
     database.rollback();
-    let only_in = |one: &[String], other: &[String]| one.iter().filter(|row| !other.contains(row)).cloned().collect();
+    let only_in = |one: &[String], other: &[String]| {
+        one.iter()
+            .filter(|row| !other.contains(row))
+            .cloned()
+            .collect()
+    };
     let differences: [Vec<String>; 2] = [only_in(&quick, &slow), only_in(&slow, &quick)];
-    assert_eq!(differences, [[""; 0]; 2], "{expression} of {input:?} into {column}");
+    assert_eq!(
+        differences, [[""; 0]; 2],
+        "{expression} of {input:?} into {column}"
+    );
     quick.iter().filter(|row| row.contains("=> [\"f\"")).count()
 }
 
@@ -135,9 +210,26 @@ fn compare(database: &mut Postgres, input: (&str, &[&str]), expression: &str, co
 fn the_shortcut_gives_what_the_sql_gives() {
     let server = offtake_testkit::Postgres::shared().new_database("");
     let mut database = Postgres::new(&server.url(), "test").unwrap();
-    let same =
-        ["smallint", "int", "bigint", "numeric", "numeric(5,2)", "real", "float8", "boolean", "text", "varchar(4)"];
-    let same = same.into_iter().chain(["char(4)", "uuid", "date", "timestamp", "timestamptz", "timestamptz(3)"]);
+    let same = [
+        "smallint",
+        "int",
+        "bigint",
+        "numeric",
+        "numeric(5,2)",
+        "real",
+        "float8",
+        "boolean",
+        "text",
+        "varchar(4)",
+    ];
+    let same = same.into_iter().chain([
+        "char(4)",
+        "uuid",
+        "date",
+        "timestamp",
+        "timestamptz",
+        "timestamptz(3)",
+    ]);
     let others = [
         ("bigint", "smallint"),
         ("smallint", "bigint"),
@@ -150,21 +242,34 @@ fn the_shortcut_gives_what_the_sql_gives() {
     ];
     let mut cases = Vec::new();
     for (cast, column) in same.map(|name| (name, name)).chain(others) {
-        cases.extend(["json", "jsonb"].map(|json| ((json, &[][..]), format!("(j->>'a')::{cast}"), column)));
+        cases.extend(
+            ["json", "jsonb"].map(|json| ((json, &[][..]), format!("(j->>'a')::{cast}"), column)),
+        );
         cases.push((("text", &["a"]), format!("CAST(j AS {cast})"), column));
         cases.push(((cast, &["a"]), "j".into(), column));
     }
     for json in ["json", "jsonb"] {
-        let texts = ["j->'a'->>'b'", "j#>>'{a,b}'", "j->'a'->>0", &format!("{json}_extract_path_text(j, 'a', 'b')")];
+        let texts = [
+            "j->'a'->>'b'",
+            "j#>>'{a,b}'",
+            "j->'a'->>0",
+            &format!("{json}_extract_path_text(j, 'a', 'b')"),
+        ];
         cases.extend(texts.map(|expression| ((json, &[][..]), expression.to_owned(), "text")));
-        cases.extend(["j", "j->'a'", "j#>'{a,b}'"].map(|expression| ((json, &[][..]), expression.to_owned(), json)));
+        cases.extend(
+            ["j", "j->'a'", "j#>'{a,b}'"]
+                .map(|expression| ((json, &[][..]), expression.to_owned(), json)),
+        );
     }
     cases.push((("json", &[]), "(j->'a')::jsonb".into(), "jsonb"));
     cases.push((("json", &[]), "(j->>'a')::int".into(), "numeric(6,2)"));
     cases.push((("json", &[]), "j::jsonb".into(), "jsonb"));
     for (input, expression, column) in cases {
         let values = compare(&mut database, input, &expression, column);
-        assert!(values >= 2, "the shortcut took {values} values for {expression} of {input:?} into {column}");
+        assert!(
+            values >= 2,
+            "the shortcut took {values} values for {expression} of {input:?} into {column}"
+        );
     }
 }
 
@@ -174,9 +279,19 @@ fn there_is_no_shortcut_where_copy_or_the_cast_would_differ() {
     let mut database = Postgres::new(&server.url(), "test").unwrap();
     let mut has_shortcut = |definition: &str, expression: &str| {
         database.begin(definition).unwrap();
-        let encoder = encoder(&mut database, "t", &settings(("json", &[]), expression), false);
+        let encoder = encoder(
+            &mut database,
+            "t",
+            &settings(("json", &[]), expression),
+            false,
+        );
         database.rollback();
-        encoder.0.routes.routes[0].bound.as_ref().unwrap().shortcut.is_some()
+        encoder.0.routes.routes[0]
+            .bound
+            .as_ref()
+            .unwrap()
+            .shortcut
+            .is_some()
     };
     let table = "CREATE TABLE t (id int, v numeric)";
     assert!(has_shortcut(table, "(j->>'a')::numeric"));
@@ -186,5 +301,8 @@ fn there_is_no_shortcut_where_copy_or_the_cast_would_differ() {
         &format!("{table}; CREATE RULE r AS ON INSERT TO t DO INSTEAD NOTHING"),
         "(j->>'a')::numeric"
     ));
-    assert!(!has_shortcut("CREATE TABLE u (id int, v numeric); CREATE VIEW t AS TABLE u", "(j->>'a')::numeric"));
+    assert!(!has_shortcut(
+        "CREATE TABLE u (id int, v numeric); CREATE VIEW t AS TABLE u",
+        "(j->>'a')::numeric"
+    ));
 }

@@ -14,27 +14,41 @@ pub fn signature_query(name: &Name) -> String {
     let table = literal(&name.table);
     format!(
         "SELECT name, type, dflt_value IS NOT NULL, hidden,
-                \"notnull\" AND NOT pk AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE)
+                \"notnull\" AND NOT pk AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = \
+         'trigger' AND tbl_name = {table} COLLATE NOCASE)
          FROM pragma_table_xinfo({table}) ORDER BY cid"
     )
 }
 
 pub fn table(name: &Name, signature: Answer) -> Table {
     let column = |row: &Vec<String>| {
-        let [name, declared, has_default, hidden, is_required] = row.as_slice() else { return None };
+        let [name, declared, has_default, hidden, is_required] = row.as_slice() else {
+            return None;
+        };
         let (kind, variant) = interpret(&declared.to_ascii_lowercase());
         (hidden == "0").then(|| Column {
             name: name.clone(),
-            described: printable(&if declared.is_empty() { name.clone() } else { format!("{name} ({declared})") }),
+            described: printable(&if declared.is_empty() {
+                name.clone()
+            } else {
+                format!("{name} ({declared})")
+            }),
             kind,
             variant,
-            absent: if has_default == "1" { Absent::Omit } else { Absent::Null },
+            absent: if has_default == "1" {
+                Absent::Omit
+            } else {
+                Absent::Null
+            },
             is_required: is_required == "1",
         })
     };
     Table {
         name: name.clone(),
-        names: signature.iter().filter_map(|row| row.first().cloned()).collect(),
+        names: signature
+            .iter()
+            .filter_map(|row| row.first().cloned())
+            .collect(),
         columns: signature.iter().filter_map(column).collect(),
         encoding: RowEncoding::Sqlite,
         signature,
@@ -46,12 +60,23 @@ pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
     // Only an index tells of a column's collation.
     let answer = database.run(&format!(
         "SELECT c.name, c.type, c.dflt_value, c.pk, c.hidden,
-                (SELECT x.coll FROM pragma_index_list({name}) i, pragma_index_xinfo(i.name) x WHERE x.cid = c.cid AND x.key AND i.origin <> 'c')
+                (SELECT x.coll FROM pragma_index_list({name}) i, pragma_index_xinfo(i.name) x \
+         WHERE x.cid = c.cid AND x.key AND i.origin <> 'c')
          FROM pragma_table_xinfo({name}) c ORDER BY c.cid"
     ))?;
     let mut details = Details::default();
     for row in answer {
-        let Ok([column, mut declared, default, place_in_key, hidden, collation]) = <[String; 6]>::try_from(row) else {
+        let Ok(
+            [
+                column,
+                mut declared,
+                default,
+                place_in_key,
+                hidden,
+                collation,
+            ],
+        ) = <[String; 6]>::try_from(row)
+        else {
             continue;
         };
         if place_in_key != "0" {
@@ -61,16 +86,24 @@ pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
             declared += &format!(" COLLATE {}", quoted(&collation));
         }
         if hidden == "0" {
-            details.columns.push((declared, Some(default).filter(|default| !default.is_empty())));
+            details.columns.push((
+                declared,
+                Some(default).filter(|default| !default.is_empty()),
+            ));
         }
     }
-    if details.columns.len() == table.columns.len() { Ok(details) } else { Err(ConnectorError::SchemaChanged) }
+    if details.columns.len() == table.columns.len() {
+        Ok(details)
+    } else {
+        Err(ConnectorError::SchemaChanged)
+    }
 }
 
 fn interpret(declared: &str) -> (Kind, TypeVariant) {
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
     // SQLite's own rule, by which even `point` and `interval` are integers.
-    let keeps_text = !has(&["int"]) && (declared.is_empty() || has(&["char", "clob", "text", "blob"]));
+    let keeps_text =
+        !has(&["int"]) && (declared.is_empty() || has(&["char", "clob", "text", "blob"]));
     let kind = match declared {
         _ if has(&["json"]) => Kind::Json,
         _ if has(&["bool"]) => Kind::Bool,
@@ -84,5 +117,12 @@ fn interpret(declared: &str) -> (Kind, TypeVariant) {
         "uuid" => Kind::Uuid,
         _ => Kind::Any,
     };
-    (kind, if keeps_text { TypeVariant::None } else { TypeVariant::NumericAffinity })
+    (
+        kind,
+        if keeps_text {
+            TypeVariant::None
+        } else {
+            TypeVariant::NumericAffinity
+        },
+    )
 }

@@ -20,9 +20,11 @@ pub struct Sqlite {
     pub(super) connection: Option<Connection>,
     /// The device and inode of the file, once it has been opened.
     pub(super) opened: Option<(u64, u64)>,
-    /// Whether the last COMMIT failed on a deferred foreign key, which only a scan of the table can pin down.
+    /// Whether the last COMMIT failed on a deferred foreign key, which only a scan of the table
+    /// can pin down.
     pub(super) has_deferred_fault: bool,
-    /// Whether the last insert met ON CONFLICT ROLLBACK, which a write in a savepoint has to override.
+    /// Whether the last insert met ON CONFLICT ROLLBACK, which a write in a savepoint has to
+    /// override.
     pub(super) rolls_back: bool,
     pub(super) is_in_savepoint: bool,
     /// The table's broken references before the search for bad rows.
@@ -62,7 +64,9 @@ impl Sqlite {
 
     /// Rolls back, if there is a transaction.
     pub(super) fn end_transaction(&mut self) {
-        let Some(connection) = &self.connection else { return };
+        let Some(connection) = &self.connection else {
+            return;
+        };
         if connection.is_autocommit() {
             return;
         }
@@ -73,7 +77,10 @@ impl Sqlite {
     }
 
     fn file_id(&self) -> Option<(u64, u64)> {
-        self.path.metadata().ok().map(|file| (file.dev(), file.ino()))
+        self.path
+            .metadata()
+            .ok()
+            .map(|file| (file.dev(), file.ino()))
     }
 
     /// SQLite goes on writing to a file that no longer has a name.
@@ -84,14 +91,16 @@ impl Sqlite {
             return Ok(());
         }
         let path = printable(&self.path.display().to_string());
-        Err(FatalError::with_commands(offtake_core::ErrorKind::DataMissing, move |commands| {
-            format!(
-                "{path} was removed or replaced under the running pipeline, and its rows and positions with it. Put it \
-                 back, or load it anew after {}",
-                commands.reset_to("earliest")
-            )
-        })
-        .into())
+        Err(
+            FatalError::with_commands(offtake_core::ErrorKind::DataMissing, move |commands| {
+                format!(
+                    "{path} was removed or replaced under the running pipeline, and its rows and \
+                     positions with it. Put it back, or load it anew after {}",
+                    commands.reset_to("earliest")
+                )
+            })
+            .into(),
+        )
     }
 
     pub(super) fn connector_error(&mut self, error: &rusqlite::Error) -> ConnectorError {
@@ -104,9 +113,10 @@ impl Sqlite {
             _ if errors::class_of(error) == ErrorClass::Stop => {
                 FatalError::failed(format!("{why}. Check `sink.path`, or restore the file")).into()
             }
-            Some(ErrorCode::CannotOpen) if self.opened.is_none() => {
-                FatalError::failed(format!("{why}. Check `sink.path` and the folder's permissions")).into()
-            }
+            Some(ErrorCode::CannotOpen) if self.opened.is_none() => FatalError::failed(format!(
+                "{why}. Check `sink.path` and the folder's permissions"
+            ))
+            .into(),
             code => {
                 // A file that was read-only stays so for as long as it is open.
                 if code == Some(ErrorCode::ReadOnly) {
@@ -120,17 +130,25 @@ impl Sqlite {
     pub(super) fn write_error(&mut self, error: &rusqlite::Error) -> WriteError {
         let message = printable(&error.to_string());
         let attribution = match errors::class_of(error) {
-            ErrorClass::BadRecord if message.starts_with("FOREIGN KEY") => Attribution::RowUnlessEarly,
+            ErrorClass::BadRecord if message.starts_with("FOREIGN KEY") => {
+                Attribution::RowUnlessEarly
+            }
             ErrorClass::BadRecord => Attribution::Row,
             ErrorClass::Doubtful => Attribution::RowIfOthersPass,
             ErrorClass::Wait | ErrorClass::Stop => return self.connector_error(error).into(),
         };
-        let column =
-            message.strip_prefix("UNIQUE constraint failed: ").or(message.strip_prefix("NOT NULL constraint failed: "));
+        let column = message
+            .strip_prefix("UNIQUE constraint failed: ")
+            .or(message.strip_prefix("NOT NULL constraint failed: "));
         let column = column
             .filter(|columns| !columns.contains(", "))
             .and_then(|column| Some(column.rsplit_once('.')?.1.to_owned()));
-        WriteError::Data(DataError { attribution, summary: DataError::summarize(&message), message, column })
+        WriteError::Data(DataError {
+            attribution,
+            summary: DataError::summarize(&message),
+            message,
+            column,
+        })
     }
 }
 
@@ -140,12 +158,14 @@ fn open(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(2))?;
     connection.set_prepared_statement_cache_capacity(64);
-    // In a database of our own making, readers need not wait for the writer. Another's keeps its journal.
+    // In a database of our own making, readers need not wait for the writer. Another's keeps its
+    // journal.
     if connection.query_row("PRAGMA page_count", [], |row| row.get::<_, i64>(0))? == 0 {
         connection.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")?;
     }
     connection.execute_batch(
-        "PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY",
+        "PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON; PRAGMA cache_size = -16384; PRAGMA \
+         temp_store = MEMORY",
     )?;
     Ok(connection)
 }
@@ -161,7 +181,9 @@ pub fn query(connection: &Connection, sql: &str) -> rusqlite::Result<Answer> {
                 ValueRef::Null => Ok(String::new()),
                 ValueRef::Integer(number) => Ok(number.to_string()),
                 ValueRef::Real(number) => Ok(number.to_string()),
-                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Ok(String::from_utf8_lossy(bytes).into_owned()),
+                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+                    Ok(String::from_utf8_lossy(bytes).into_owned())
+                }
             };
             answer.push((0..width).map(text).collect::<rusqlite::Result<_>>()?);
         }

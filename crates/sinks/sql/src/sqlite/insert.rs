@@ -9,12 +9,23 @@ use crate::table::{RowRef, Table};
 const VALUES_AT_ONCE: usize = 500;
 
 /// The outer error is the statement's, and the inner one is that of running it on these rows.
-pub fn rows(connection: &Connection, verb: &str, table: &Table, rows: &[RowRef<'_>]) -> Result<Result<()>> {
+pub fn rows(
+    connection: &Connection,
+    verb: &str,
+    table: &Table,
+    rows: &[RowRef<'_>],
+) -> Result<Result<()>> {
     for (omitted, run) in Table::runs(rows) {
         let columns = table.column_list(omitted);
-        let many = VALUES_AT_ONCE.checked_div(columns.len()).unwrap_or(1).max(1);
+        let many = VALUES_AT_ONCE
+            .checked_div(columns.len())
+            .unwrap_or(1)
+            .max(1);
         let (in_groups, singly) = run.split_at(run.len() - run.len() % many);
-        for (rows, at_once) in [(in_groups, many), (singly, 1)].into_iter().filter(|(rows, _)| !rows.is_empty()) {
+        for (rows, at_once) in [(in_groups, many), (singly, 1)]
+            .into_iter()
+            .filter(|(rows, _)| !rows.is_empty())
+        {
             let values = match columns.len() {
                 0 => "DEFAULT VALUES".to_owned(),
                 width => format!(

@@ -10,18 +10,23 @@ use crate::name::Name;
 use crate::table::{Answer, RowRef, Rows, Table};
 
 impl Sqlite {
-    /// SQLite ends a transaction by itself after an I/O error. A savepoint would then begin another, and commit rows
-    /// without their positions.
+    /// SQLite ends a transaction by itself after an I/O error. A savepoint would then begin
+    /// another, and commit rows without their positions.
     fn set_savepoint(&mut self) -> Outcome {
         if self.connection()?.is_autocommit() {
-            return Err(ConnectorError::Retry("SQLite has rolled the transaction back".into()));
+            return Err(ConnectorError::Retry(
+                "SQLite has rolled the transaction back".into(),
+            ));
         }
         self.run("SAVEPOINT trial").map(drop)
     }
 
     fn count_broken_references(&mut self, table: &Table) -> Outcome<Answer> {
         if self.has_deferred_fault {
-            self.run(&format!("SELECT count(*) FROM pragma_foreign_key_check({})", literal(&table.name.table)))
+            self.run(&format!(
+                "SELECT count(*) FROM pragma_foreign_key_check({})",
+                literal(&table.name.table)
+            ))
         } else {
             Ok(Vec::new())
         }
@@ -30,12 +35,18 @@ impl Sqlite {
 
 impl BulkLoad for Sqlite {
     fn bulk_load(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), WriteError> {
-        let verb = if self.is_in_savepoint && self.rolls_back { "INSERT OR ABORT" } else { "INSERT" };
+        let verb = if self.is_in_savepoint && self.rolls_back {
+            "INSERT OR ABORT"
+        } else {
+            "INSERT"
+        };
         let inserted = insert::rows(self.connection()?, verb, table, rows);
         if !self.is_in_savepoint {
             self.rolls_back = self.connection()?.is_autocommit();
         }
-        inserted.map_err(|error| self.connector_error(&error))?.map_err(|error| self.write_error(&error))
+        inserted
+            .map_err(|error| self.connector_error(&error))?
+            .map_err(|error| self.write_error(&error))
     }
 
     fn append_shared<'v>(
@@ -45,10 +56,17 @@ impl BulkLoad for Sqlite {
         value: impl Fn(usize, usize) -> Option<Value<'v>>,
     ) -> Result<(), AppendError> {
         let rows = Rows::encode(table, count, value).map_err(AppendError::Cell)?;
-        self.bulk_load(table, &rows.refs(0).collect::<Vec<_>>()).map_err(AppendError::Write)
+        self.bulk_load(table, &rows.refs(0).collect::<Vec<_>>())
+            .map_err(AppendError::Write)
     }
 
-    fn delete_shared(&mut self, _table: &Name, rows: &str, column: &str, _expected: usize) -> Outcome<Answer> {
+    fn delete_shared(
+        &mut self,
+        _table: &Name,
+        rows: &str,
+        column: &str,
+        _expected: usize,
+    ) -> Outcome<Answer> {
         self.run(&format!("DELETE {rows} RETURNING {column}"))
     }
 
@@ -96,9 +114,13 @@ mod tests {
     #[test]
     fn an_error_that_ends_the_transaction_ends_the_try() {
         let mut database = Sqlite::new(Path::new(":memory:"));
-        database.run("CREATE TABLE t (n); PRAGMA max_page_count = 3; BEGIN").unwrap();
+        database
+            .run("CREATE TABLE t (n); PRAGMA max_page_count = 3; BEGIN")
+            .unwrap();
         database.set_savepoint().unwrap();
-        let full = database.run("INSERT INTO t VALUES (zeroblob(100000))").unwrap_err();
+        let full = database
+            .run("INSERT INTO t VALUES (zeroblob(100000))")
+            .unwrap_err();
         assert!(database.connection().unwrap().is_autocommit());
         assert!(
             matches!(data_error_of(Err(WriteError::Other(full))), Err(ConnectorError::Retry(why)) if why.contains("full"))

@@ -21,12 +21,21 @@ use crate::name::Name;
 use crate::table::{Answer, Details, Table};
 
 fn row_as_text(columns: &[String]) -> String {
-    format!("concat_ws(','{}, NULL)", columns.iter().map(|column| format!(", quote({column})")).collect::<String>())
+    format!(
+        "concat_ws(','{}, NULL)",
+        columns
+            .iter()
+            .map(|column| format!(", quote({column})"))
+            .collect::<String>()
+    )
 }
 
 impl Database for Sqlite {
     const DIALECT: Dialect = Dialect {
-        naming: Naming { longest: usize::MAX, ignores_case: true },
+        naming: Naming {
+            longest: usize::MAX,
+            ignores_case: true,
+        },
         time_type: "timestamp",
         now: "strftime('%Y-%m-%dT%H:%M:%fZ', 'now')",
         end_of_lease: "strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '+15 seconds')",
@@ -45,7 +54,12 @@ impl Database for Sqlite {
         },
         temporary_schema: "temp",
         emptied_on_commit: "",
-        as_text: |value| format!("CASE typeof({value}) WHEN 'blob' THEN '\\x' || lower(hex({value})) ELSE {value} END"),
+        as_text: |value| {
+            format!(
+                "CASE typeof({value}) WHEN 'blob' THEN '\\x' || lower(hex({value})) ELSE {value} \
+                 END"
+            )
+        },
         row_as_text,
         row_digest: row_as_text,
         as_hex: |bytes| format!("CASE WHEN {bytes} IS NOT NULL THEN 'x' || hex({bytes}) END"),
@@ -57,7 +71,12 @@ impl Database for Sqlite {
     }
 
     fn instance_name(&mut self) -> Outcome<String> {
-        Ok(self.path.canonicalize().unwrap_or_else(|_| self.path.clone()).display().to_string())
+        Ok(self
+            .path
+            .canonicalize()
+            .unwrap_or_else(|_| self.path.clone())
+            .display()
+            .to_string())
     }
 
     fn begin(&mut self, sql: &str) -> Outcome<Answer> {
@@ -66,7 +85,8 @@ impl Database for Sqlite {
     }
 
     fn begin_snapshot(&mut self) -> Outcome {
-        self.run("PRAGMA temp_store = FILE; BEGIN; SELECT count(*) FROM sqlite_schema").map(drop)
+        self.run("PRAGMA temp_store = FILE; BEGIN; SELECT count(*) FROM sqlite_schema")
+            .map(drop)
     }
 
     fn run(&mut self, sql: &str) -> Outcome<Answer> {
@@ -83,10 +103,17 @@ impl Database for Sqlite {
             let failed = self.connector_error(&error);
             match (&error, error.sqlite_error_code()) {
                 // Its own text would quote all of the statement.
-                (rusqlite::Error::SqlInputError { msg, .. }, _) => user_sql_error(what, &printable(msg)),
-                (_, Some(ErrorCode::Unknown | ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch)) => {
-                    user_sql_error(what, &printable(&error.to_string()))
+                (rusqlite::Error::SqlInputError { msg, .. }, _) => {
+                    user_sql_error(what, &printable(msg))
                 }
+                (
+                    _,
+                    Some(
+                        ErrorCode::Unknown
+                        | ErrorCode::ConstraintViolation
+                        | ErrorCode::TypeMismatch,
+                    ),
+                ) => user_sql_error(what, &printable(&error.to_string())),
                 _ => failed,
             }
         })
@@ -94,8 +121,9 @@ impl Database for Sqlite {
 
     fn commit(&mut self) -> Result<(), WriteError> {
         let committed = self.connection()?.execute_batch("COMMIT");
-        self.has_deferred_fault =
-            committed.as_ref().is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation));
+        self.has_deferred_fault = committed
+            .as_ref()
+            .is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation));
         committed.map_err(|error| match self.write_error(&error) {
             WriteError::Other(ConnectorError::Retry(why))
                 if error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure) =>
@@ -117,13 +145,17 @@ impl Describe for Sqlite {
         catalog::details(self, table)
     }
 
-    fn own_schema(&mut self, _pipeline: &str, target_schema: Option<&str>) -> Outcome<Option<String>> {
+    fn own_schema(
+        &mut self,
+        _pipeline: &str,
+        target_schema: Option<&str>,
+    ) -> Outcome<Option<String>> {
         match target_schema {
             None | Some("main") => Ok(None),
-            Some(_) => {
-                Err(FatalError::usage("SQLite has no schemas. Put a `sink.table` that holds a dot in double quotes")
-                    .into())
-            }
+            Some(_) => Err(FatalError::usage(
+                "SQLite has no schemas. Put a `sink.table` that holds a dot in double quotes",
+            )
+            .into()),
         }
     }
 

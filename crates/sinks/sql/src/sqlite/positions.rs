@@ -1,4 +1,5 @@
-//! Positions need no lock of their own here: BEGIN IMMEDIATE keeps every other writer out of the file.
+//! Positions need no lock of their own here: BEGIN IMMEDIATE keeps every other writer out of the
+//! file.
 
 use offtake_core::{OffsetRange, Positions};
 use offtake_engine::Outcome;
@@ -8,7 +9,11 @@ use crate::database::{Database, Epochs, LockPositions, PositionRows, PositionSql
 use crate::table::Answer;
 
 impl LockPositions for Sqlite {
-    fn begin_at_positions(&mut self, sql: &PositionSql<'_>, condition: &str) -> Outcome<PositionRows> {
+    fn begin_at_positions(
+        &mut self,
+        sql: &PositionSql<'_>,
+        condition: &str,
+    ) -> Outcome<PositionRows> {
         sql.parse(self.begin(&sql.select(condition, ""))?)
     }
 
@@ -19,7 +24,10 @@ impl LockPositions for Sqlite {
         _epochs: &Epochs,
         queries: &str,
     ) -> Outcome<Answer> {
-        self.run(&format!("{queries}{}", sql.advance(ranges, Upsert::on_conflict)))
+        self.run(&format!(
+            "{queries}{}",
+            sql.advance(ranges, Upsert::on_conflict)
+        ))
     }
 
     fn lock_positions(&mut self, sql: &PositionSql<'_>, condition: &str) -> Outcome<PositionRows> {

@@ -1,6 +1,8 @@
-//! Rows that reach their table by way of temporary ones: upserts, deletes, and whatever has SQL of the user's.
+//! Rows that reach their table by way of temporary ones: upserts, deletes, and whatever has SQL of
+//! the user's.
 //!
-//! The temporary tables are made if missing in each transaction and are empty after it, so no session has to last.
+//! The temporary tables are made if missing in each transaction and are empty after it, so no
+//! session has to last.
 
 mod probe;
 
@@ -50,22 +52,38 @@ fn functions_in(database: &mut impl Database, expression: &str) -> Outcome<Vec<S
         let before = before.trim_end();
         match before.strip_suffix('"') {
             Some(quoted) => quoted.rsplit('"').next().map(str::to_owned),
-            None => {
-                before.rsplit(|c: char| !c.is_alphanumeric() && !"_$".contains(c)).next().map(str::to_ascii_lowercase)
-            }
+            None => before
+                .rsplit(|c: char| !c.is_alphanumeric() && !"_$".contains(c))
+                .next()
+                .map(str::to_ascii_lowercase),
         }
     };
     let befores = expression.rsplit('(').skip(1);
-    database.functions(&befores.filter_map(name).filter(|name| !name.is_empty()).collect::<Vec<_>>())
+    database.functions(
+        &befores
+            .filter_map(name)
+            .filter(|name| !name.is_empty())
+            .collect::<Vec<_>>(),
+    )
 }
 
 impl Staging {
     /// Within the caller's transaction. Fails if the database cannot make sense of the user's SQL.
-    pub fn new<D: Database>(database: &mut D, table: &Table, settings: &TargetSettings) -> Outcome<Self> {
-        let mut slots = Slots::new(table, database.details(table)?, &settings.changes, D::DIALECT.naming)?;
+    pub fn new<D: Database>(
+        database: &mut D,
+        table: &Table,
+        settings: &TargetSettings,
+    ) -> Outcome<Self> {
+        let mut slots = Slots::new(
+            table,
+            database.details(table)?,
+            &settings.changes,
+            D::DIALECT.naming,
+        )?;
         if settings.changes.mode != Mode::Insert {
             for slot in &mut slots.all {
-                let functions = functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
+                let functions =
+                    functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
                 slot.expands = functions.iter().any(|function| function.returns_set);
             }
         }
@@ -79,14 +97,25 @@ impl Staging {
                 table: format!("offtake_{role}_{:016x}", hasher.finish()),
             };
             let ending = ddl.placement(D::DIALECT.emptied_on_commit, key);
-            definitions += &format!("CREATE TEMP TABLE IF NOT EXISTS {} ({columns}) {ending};", name.sql());
+            definitions += &format!(
+                "CREATE TEMP TABLE IF NOT EXISTS {} ({columns}) {ending};",
+                name.sql()
+            );
             temporaries.push(name.sql());
             name
         };
-        let own =
-            format!("{DELETED} boolean, {ORDER} {}, {FILLED} text", if slots.expands() { "bigint" } else { "integer" });
-        let fields: String = slots.fields().map(|field| format!("{} {}, ", field.sql, field.declared)).collect();
-        let columns: String = slots.carried().map(|slot| format!("{} {}, ", slot.sql, slot.declared)).collect();
+        let own = format!(
+            "{DELETED} boolean, {ORDER} {}, {FILLED} text",
+            if slots.expands() { "bigint" } else { "integer" }
+        );
+        let fields: String = slots
+            .fields()
+            .map(|field| format!("{} {}, ", field.sql, field.declared))
+            .collect();
+        let columns: String = slots
+            .carried()
+            .map(|slot| format!("{} {}, ", slot.sql, slot.declared))
+            .collect();
         let changes = &settings.changes;
         let raw = define("raw", fields + &own, "");
         let is_evaluated = slots.has_expressions()
@@ -94,19 +123,40 @@ impl Staging {
             || changes.delete_when.is_some()
             || !changes.pick_by.is_empty();
         let may_need_rounds = changes.update_when.is_some() || changes.version.is_some();
-        let may_move = changes.mode != Mode::Insert && slots.columns().any(|slot| slot.is_updated && slot.is_placing);
+        let may_move = changes.mode != Mode::Insert
+            && slots
+                .columns()
+                .any(|slot| slot.is_updated && slot.is_placing);
         let relations = Relations {
             target: table.name.sql(),
             raw: raw.sql(),
-            evaluated: is_evaluated.then(|| define("evaluated", format!("{columns}{own}{}", slots.checks()), "").sql()),
-            rounds: may_need_rounds.then(|| {
-                define("rounds", format!("{columns}{own}, {ROUND} integer, PRIMARY KEY ({ROUND}, {ORDER})"), ORDER)
-                    .sql()
+            evaluated: is_evaluated.then(|| {
+                define("evaluated", format!("{columns}{own}{}", slots.checks()), "").sql()
             }),
-            net: (changes.mode != Mode::Insert).then(|| define("net", format!("{columns}{own}"), "").sql()),
+            rounds: may_need_rounds.then(|| {
+                define(
+                    "rounds",
+                    format!("{columns}{own}, {ROUND} integer, PRIMARY KEY ({ROUND}, {ORDER})"),
+                    ORDER,
+                )
+                .sql()
+            }),
+            net: (changes.mode != Mode::Insert)
+                .then(|| define("net", format!("{columns}{own}"), "").sql()),
             moved: may_move.then(|| {
-                let stored = slots.stored.iter().map(|(name, declared)| format!("{name} {declared}"));
-                define("moved", stored.chain(sql.row_address()).collect::<Vec<_>>().join(", "), "").sql()
+                let stored = slots
+                    .stored
+                    .iter()
+                    .map(|(name, declared)| format!("{name} {declared}"));
+                define(
+                    "moved",
+                    stored
+                        .chain(sql.row_address())
+                        .collect::<Vec<_>>()
+                        .join(", "),
+                    "",
+                )
+                .sql()
             }),
         };
         database.run_users_sql(&format!("`inputs` of table {}", table.name), &definitions)?;
@@ -121,7 +171,12 @@ impl Staging {
             relations,
             definitions,
             temporaries,
-            debezium: settings.rows.decoding.debezium.as_ref().map(|cdc| (cdc.clone(), Placeholders::new(cdc))),
+            debezium: settings
+                .rows
+                .decoding
+                .debezium
+                .as_ref()
+                .map(|cdc| (cdc.clone(), Placeholders::new(cdc))),
         };
         staging.assign_roles(table, settings);
         staging.explain_all(database, table)?;
@@ -139,15 +194,22 @@ impl Staging {
         for (field, column) in self.slots.fields().zip(&mut self.fields.columns) {
             let is_in_key = self.slots.feeds_key(field);
             let is_variable = settings.rows.columns.iter().any(|rule| {
-                rule.column.eq_ignore_ascii_case(&field.name) && !matches!(rule.source, ColumnSource::Path(_))
+                rule.column.eq_ignore_ascii_case(&field.name)
+                    && !matches!(rule.source, ColumnSource::Path(_))
             });
             let needed_as = if field.is_key && changes.filter.is_none() {
                 Some("it is in the key, which a record's value or its key must give")
             } else {
                 (field.is_version && is_written).then_some("it is the `version`")
             };
-            column.is_required = is_written && field.column.is_some_and(|index| table.columns[index].is_required);
-            let modifier = field.declared.split_once('(').and_then(|(_, rest)| rest.split_once(')'));
+            column.is_required = is_written
+                && field
+                    .column
+                    .is_some_and(|index| table.columns[index].is_required);
+            let modifier = field
+                .declared
+                .split_once('(')
+                .and_then(|(_, rest)| rest.split_once(')'));
             let is_decimal = matches!(column.kind, offtake_formats::Kind::Decimal(_));
             let digits = modifier.and_then(|(digits, _)| match digits.split_once(',') {
                 Some((_, scale)) => scale.trim().parse().ok(),
@@ -174,18 +236,27 @@ impl Staging {
             .chain(statements.direct_insert())
             .chain(statements.rounding())
             .chain(statements.round(1));
-        let explained: String = all.map(|statement| format!("EXPLAIN {statement};")).collect();
+        let explained: String = all
+            .map(|statement| format!("EXPLAIN {statement};"))
+            .collect();
         database.run_users_sql(&format!("the SQL for table {}", table.name), &explained)
     }
 
     /// The fields that a record is read for, each with whether the record's key may fill it.
     pub fn mapped(&self) -> impl Iterator<Item = (&Column, bool)> {
-        self.fields.columns.iter().zip(self.roles.iter().map(|role| role.is_in_key))
+        self.fields
+            .columns
+            .iter()
+            .zip(self.roles.iter().map(|role| role.is_in_key))
     }
 
     /// Whether a delete from a record's key alone could remove a row that is newer.
     pub fn deletes_blindly(&self) -> bool {
-        !self.slots.fields().zip(&self.roles).any(|(field, role)| field.is_version && role.is_in_delete)
+        !self
+            .slots
+            .fields()
+            .zip(&self.roles)
+            .any(|(field, role)| field.is_version && role.is_in_delete)
     }
 
     /// The error is the field that is at fault, and why.
@@ -196,7 +267,10 @@ impl Staging {
         record: usize,
         row: &Row<'_>,
     ) -> Result<(), (usize, ValueError)> {
-        let given = |field: usize| row.get(field).filter(|_| !row.is_delete || self.roles[field].is_in_delete);
+        let given = |field: usize| {
+            row.get(field)
+                .filter(|_| !row.is_delete || self.roles[field].is_in_delete)
+        };
         for (field, role) in self.roles.iter().enumerate() {
             if let Some(why) = role.needed_as
                 && (role.is_in_key || !row.is_delete)
@@ -208,27 +282,39 @@ impl Staging {
         let mut restated = Vec::new();
         if let Some((settings, placeholders)) = &self.debezium {
             for (field, (role, column)) in self.roles.iter().zip(&self.fields.columns).enumerate() {
-                let Some(value) = given(field).filter(|_| matches!(mapping.source(field), ColumnSource::Path(_)))
+                let Some(value) =
+                    given(field).filter(|_| matches!(mapping.source(field), ColumnSource::Path(_)))
                 else {
                     continue;
                 };
                 if placeholders.include(value) && row.is_new {
-                    let why = "the row has a new key, and its event leaves this value out. Set REPLICA IDENTITY FULL on the source table";
+                    let why = "the row has a new key, and its event leaves this value out. Set \
+                               REPLICA IDENTITY FULL on the source table";
                     return Err((field, ValueError::Missing(why)));
                 } else if placeholders.include(value) {
                     restated.push((field, None));
-                } else if *mapping.reading(field) == Reading::Plain && !matches!(column.variant, TypeVariant::Array(_))
+                } else if *mapping.reading(field) == Reading::Plain
+                    && !matches!(column.variant, TypeVariant::Array(_))
                 {
-                    let text = plain_text(value, column.kind, role.digits, settings).map_err(|why| (field, why))?;
+                    let text = plain_text(value, column.kind, role.digits, settings)
+                        .map_err(|why| (field, why))?;
                     restated.extend(text.map(|text| (field, Some(text))));
                 }
             }
         }
         let is_as_given = !row.is_delete && restated.is_empty();
-        let plain = |field| if is_as_given && field < self.roles.len() { row.plain_field(field) } else { None };
+        let plain = |field| {
+            if is_as_given && field < self.roles.len() {
+                row.plain_field(field)
+            } else {
+                None
+            }
+        };
         buffer.push(&self.fields, record, plain, |field| {
             if field == self.roles.len() {
-                return row.is_delete.then_some((Value::Bool(true), &Reading::Plain));
+                return row
+                    .is_delete
+                    .then_some((Value::Bool(true), &Reading::Plain));
             }
             let value = match restated.iter().find(|(known, _)| *known == field) {
                 Some((_, text)) => Value::Text(text.as_ref()?),
@@ -244,7 +330,13 @@ impl Staging {
         presences: &'a Presences,
         raw_rows: usize,
     ) -> Statements<'a> {
-        Statements { slots: &self.slots, relations: &self.relations, presences, sql: database.change_sql(), raw_rows }
+        Statements {
+            slots: &self.slots,
+            relations: &self.relations,
+            presences,
+            sql: database.change_sql(),
+            raw_rows,
+        }
     }
 
     /// Fills the raw table. `is_trial` says that this transaction may have filled it before.
@@ -255,8 +347,13 @@ impl Staging {
         is_in_savepoint: bool,
     ) -> Result<Presences, WriteError> {
         let sql = database.change_sql();
-        let clear =
-            |table: &String| if is_in_savepoint { sql.truncate(table) } else { format!("DELETE FROM {table};") };
+        let clear = |table: &String| {
+            if is_in_savepoint {
+                sql.truncate(table)
+            } else {
+                format!("DELETE FROM {table};")
+            }
+        };
         let clearing: String = self.temporaries.iter().map(clear).collect();
         database.run(&format!("{}{clearing}", self.definitions))?;
         let (presences, marks) = Presences::of(&self.slots, rows);
@@ -266,7 +363,10 @@ impl Staging {
             numbered.push_widened(
                 &self.raw,
                 row,
-                &[Value::Integer(order as i64), Value::Text(presences.filled(pattern))],
+                &[
+                    Value::Integer(order as i64),
+                    Value::Text(presences.filled(pattern)),
+                ],
             );
         }
         database.bulk_load(&self.raw, &numbered.finish().refs(0).collect::<Vec<_>>())?;
@@ -287,11 +387,18 @@ impl Staging {
 
     /// A FROM clause for the deletes among the rows that were applied last.
     pub fn deletes(&self) -> String {
-        format!("{} WHERE {DELETED}", self.relations.evaluated.as_ref().unwrap_or(&self.relations.raw))
+        format!(
+            "{} WHERE {DELETED}",
+            self.relations
+                .evaluated
+                .as_ref()
+                .unwrap_or(&self.relations.raw)
+        )
     }
 
-    /// Adds all that `pick_by` would choose among to `table`, and leaves the target alone. After the columns, `table`
-    /// gets `batch_number`, each row's place in `rows`, and whether it deletes, under the names `own`.
+    /// Adds all that `pick_by` would choose among to `table`, and leaves the target alone. After
+    /// the columns, `table` gets `batch_number`, each row's place in `rows`, and whether it
+    /// deletes, under the names `own`.
     pub fn list_candidates(
         &self,
         database: &mut impl Database,
@@ -301,18 +408,29 @@ impl Staging {
     ) -> Result<(), WriteError> {
         let presences = self.stage(database, rows, true)?;
         let statements = self.statements(database, &presences, rows.len());
-        let columns = self.slots.columns().map(|slot| slot.sql.as_str()).collect::<Vec<_>>().join(", ");
+        let columns = self
+            .slots
+            .columns()
+            .map(|slot| slot.sql.as_str())
+            .collect::<Vec<_>>()
+            .join(", ");
         let mut all = statements.evaluation();
         all.push(format!(
-            "INSERT INTO {table} ({columns}, {own}) SELECT {columns}, {batch_number}, {ORDER}, {DELETED} FROM {}",
+            "INSERT INTO {table} ({columns}, {own}) SELECT {columns}, {batch_number}, {ORDER}, \
+             {DELETED} FROM {}",
             statements.evaluated()
         ));
         database.execute(&all.join(";")).map(drop)
     }
 
-    /// The rows as they would be written, and leaves the table alone. Each starts with its index and whether it
-    /// deletes. Then comes each column: empty if the row leaves it out, `null`, or `=` and its text.
-    pub fn show<D: Database>(&self, database: &mut D, rows: &[RowRef<'_>]) -> Result<Answer, WriteError> {
+    /// The rows as they would be written, and leaves the table alone. Each starts with its index
+    /// and whether it deletes. Then comes each column: empty if the row leaves it out, `null`,
+    /// or `=` and its text.
+    pub fn show<D: Database>(
+        &self,
+        database: &mut D,
+        rows: &[RowRef<'_>],
+    ) -> Result<Answer, WriteError> {
         let presences = self.stage(database, rows, true)?;
         let statements = self.statements(database, &presences, rows.len());
         let mut all = statements.evaluation();

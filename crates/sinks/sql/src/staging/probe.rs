@@ -1,4 +1,5 @@
-//! Finds out whether Greenplum's segments can run the user's functions, which no plan shows. It takes a row to call them.
+//! Finds out whether Greenplum's segments can run the user's functions, which no plan shows. It
+//! takes a row to call them.
 
 use offtake_core::Reading;
 use offtake_engine::Outcome;
@@ -11,7 +12,8 @@ use crate::column::TypeVariant;
 use crate::database::Database;
 use crate::table::RowBuffer;
 
-/// An object with a field for each text in quotes in `expression`, since those may be the names that it picks.
+/// An object with a field for each text in quotes in `expression`, since those may be the names
+/// that it picks.
 fn document_for(expression: &str) -> String {
     let mut document = String::from("{");
     for name in expression.split('\'').skip(1).step_by(2) {
@@ -22,8 +24,9 @@ fn document_for(expression: &str) -> String {
 }
 
 impl Staging {
-    /// Evaluates each expression that calls a function of the user's for a made-up row, and undoes what that does.
-    /// Only a feature that the server lacks makes it fail. Within the caller's transaction.
+    /// Evaluates each expression that calls a function of the user's for a made-up row, and undoes
+    /// what that does. Only a feature that the server lacks makes it fail. Within the caller's
+    /// transaction.
     pub fn probe(&self, database: &mut impl Database) -> Outcome {
         if !database.evaluates_on_segments() {
             return Ok(());
@@ -31,14 +34,21 @@ impl Staging {
         let changes = &self.slots.changes;
         let computed = changes.computed.iter().map(|(_, expression)| expression);
         for expression in computed.chain(&changes.filter).chain(&changes.delete_when) {
-            if super::functions_in(database, expression)?.iter().all(|function| function.is_built_in) {
+            if super::functions_in(database, expression)?
+                .iter()
+                .all(|function| function.is_built_in)
+            {
                 continue;
             }
             let document = document_for(expression);
             let made_up = |field: usize| {
                 let column = &self.fields.columns[field];
                 let value = match column.kind {
-                    _ if field == self.roles.len() || matches!(column.variant, TypeVariant::Array(_)) => return None,
+                    _ if field == self.roles.len()
+                        || matches!(column.variant, TypeVariant::Array(_)) =>
+                    {
+                        return None;
+                    }
                     Kind::Json => Value::Json(&document),
                     Kind::Date | Kind::Timestamp => Value::Instant(0),
                     Kind::Uuid => Value::Bytes(&[1; 16]),
@@ -50,10 +60,22 @@ impl Staging {
             // NULLs as well, for a type that refuses what was made up.
             for is_null in [false, true] {
                 let mut row = RowBuffer::default();
-                if row.push(&self.fields, 0, |_| None, |field| made_up(field).filter(|_| !is_null)).is_err() {
+                if row
+                    .push(
+                        &self.fields,
+                        0,
+                        |_| None,
+                        |field| made_up(field).filter(|_| !is_null),
+                    )
+                    .is_err()
+                {
                     continue;
                 }
-                let query = format!("SELECT {} FROM {} AS new", enclosed(expression), self.relations.raw);
+                let query = format!(
+                    "SELECT {} FROM {} AS new",
+                    enclosed(expression),
+                    self.relations.raw
+                );
                 database.run("SAVEPOINT probe")?;
                 let staged = self.stage(database, &row.finish().refs(0).collect::<Vec<_>>(), true);
                 data_error_of(staged.and_then(|_| database.execute(&query)).map(drop))?;

@@ -3,8 +3,8 @@
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_response::DeleteAclsFilterResult;
 use kafka_protocol::messages::{
-    CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse, DescribeAclsRequest,
-    DescribeAclsResponse,
+    CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse,
+    DescribeAclsRequest, DescribeAclsResponse,
 };
 use offtake_wire::WireField;
 
@@ -20,21 +20,26 @@ const MESSAGE: &str = "the built-in broker has no authorizer, and allows everyth
 
 impl RequestHandler for DescribeAclsRequest {
     fn handle(self, _: &RequestContext) -> DescribeAclsResponse {
-        DescribeAclsResponse::default().with_error_code(CODE.code()).with_error_message(Some(MESSAGE.into()))
+        DescribeAclsResponse::default()
+            .with_error_code(CODE.code())
+            .with_error_message(Some(MESSAGE.into()))
     }
 }
 
 impl RequestHandler for CreateAclsRequest {
     fn handle(self, _: &RequestContext) -> CreateAclsResponse {
-        let result = AclCreationResult::default().with_error_code(CODE.code()).with_error_message(Some(MESSAGE.into()));
+        let result = AclCreationResult::default()
+            .with_error_code(CODE.code())
+            .with_error_message(Some(MESSAGE.into()));
         CreateAclsResponse::default().with_results(vec![result; self.creations.len()])
     }
 }
 
 impl RequestHandler for DeleteAclsRequest {
     fn handle(self, _: &RequestContext) -> DeleteAclsResponse {
-        let result =
-            DeleteAclsFilterResult::default().with_error_code(CODE.code()).with_error_message(Some(MESSAGE.into()));
+        let result = DeleteAclsFilterResult::default()
+            .with_error_code(CODE.code())
+            .with_error_message(Some(MESSAGE.into()));
         DeleteAclsResponse::default().with_filter_results(vec![result; self.filters.len()])
     }
 }

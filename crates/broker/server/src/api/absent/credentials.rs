@@ -7,19 +7,30 @@ use kafka_protocol::messages::*;
 use crate::api::prelude::*;
 
 pub(super) const SASL_HANDSHAKE: ApiRoute = ApiRoute::new::<SaslHandshakeRequest>(0..=1, &[Text]);
-pub(super) const SASL_AUTHENTICATE: ApiRoute = ApiRoute::new::<SaslAuthenticateRequest>(0..=2, &[Blob]);
+pub(super) const SASL_AUTHENTICATE: ApiRoute =
+    ApiRoute::new::<SaslAuthenticateRequest>(0..=2, &[Blob]);
 pub(super) const DESCRIBE_SCRAM: ApiRoute =
     ApiRoute::new::<DescribeUserScramCredentialsRequest>(0..=0, &[Structs(&[Text])]);
 pub(super) const ALTER_SCRAM: ApiRoute = ApiRoute::new::<AlterUserScramCredentialsRequest>(
     0..=0,
-    &[Structs(&[Text, Fixed(1)]), Structs(&[Text, Fixed(5), Blob, Blob])],
+    &[
+        Structs(&[Text, Fixed(1)]),
+        Structs(&[Text, Fixed(5), Blob, Blob]),
+    ],
 );
 pub(super) const CREATE_TOKEN: ApiRoute = ApiRoute::new::<CreateDelegationTokenRequest>(
     1..=3,
-    &[Since(3, &Text), Since(3, &Text), Structs(&[Text, Text]), Fixed(8)],
+    &[
+        Since(3, &Text),
+        Since(3, &Text),
+        Structs(&[Text, Text]),
+        Fixed(8),
+    ],
 );
-pub(super) const RENEW_TOKEN: ApiRoute = ApiRoute::new::<RenewDelegationTokenRequest>(1..=2, &[Blob, Fixed(8)]);
-pub(super) const EXPIRE_TOKEN: ApiRoute = ApiRoute::new::<ExpireDelegationTokenRequest>(1..=2, &[Blob, Fixed(8)]);
+pub(super) const RENEW_TOKEN: ApiRoute =
+    ApiRoute::new::<RenewDelegationTokenRequest>(1..=2, &[Blob, Fixed(8)]);
+pub(super) const EXPIRE_TOKEN: ApiRoute =
+    ApiRoute::new::<ExpireDelegationTokenRequest>(1..=2, &[Blob, Fixed(8)]);
 pub(super) const DESCRIBE_TOKENS: ApiRoute =
     ApiRoute::new::<DescribeDelegationTokenRequest>(1..=3, &[Structs(&[Text, Text])]);
 
@@ -57,9 +68,18 @@ impl RequestHandler for DescribeUserScramCredentialsRequest {
 
 impl RequestHandler for AlterUserScramCredentialsRequest {
     fn handle(self, _: &RequestContext) -> AlterUserScramCredentialsResponse {
-        let deletions = self.deletions.into_iter().map(|user| (user.name, ErrorCode::ResourceNotFound));
-        let upsertions = self.upsertions.into_iter().map(|user| (user.name, ErrorCode::UnsupportedSaslMechanism));
-        let results = distinct(upsertions.chain(deletions).collect(), |(name, _)| name.clone()).map(|(name, code)| {
+        let deletions = self
+            .deletions
+            .into_iter()
+            .map(|user| (user.name, ErrorCode::ResourceNotFound));
+        let upsertions = self
+            .upsertions
+            .into_iter()
+            .map(|user| (user.name, ErrorCode::UnsupportedSaslMechanism));
+        let results = distinct(upsertions.chain(deletions).collect(), |(name, _)| {
+            name.clone()
+        })
+        .map(|(name, code)| {
             AlterUserScramCredentialsResult::default()
                 .with_user(name)
                 .with_error_code(code.code())
@@ -77,13 +97,17 @@ impl RequestHandler for CreateDelegationTokenRequest {
 
 impl RequestHandler for RenewDelegationTokenRequest {
     fn handle(self, _: &RequestContext) -> RenewDelegationTokenResponse {
-        RenewDelegationTokenResponse::default().with_error_code(NO_TOKENS.code()).with_expiry_timestamp_ms(-1)
+        RenewDelegationTokenResponse::default()
+            .with_error_code(NO_TOKENS.code())
+            .with_expiry_timestamp_ms(-1)
     }
 }
 
 impl RequestHandler for ExpireDelegationTokenRequest {
     fn handle(self, _: &RequestContext) -> ExpireDelegationTokenResponse {
-        ExpireDelegationTokenResponse::default().with_error_code(NO_TOKENS.code()).with_expiry_timestamp_ms(-1)
+        ExpireDelegationTokenResponse::default()
+            .with_error_code(NO_TOKENS.code())
+            .with_expiry_timestamp_ms(-1)
     }
 }
 

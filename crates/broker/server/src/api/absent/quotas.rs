@@ -2,16 +2,22 @@
 
 use kafka_protocol::messages::alter_client_quotas_response::{EntityData, EntryData};
 use kafka_protocol::messages::{
-    AlterClientQuotasRequest, AlterClientQuotasResponse, DescribeClientQuotasRequest, DescribeClientQuotasResponse,
+    AlterClientQuotasRequest, AlterClientQuotasResponse, DescribeClientQuotasRequest,
+    DescribeClientQuotasResponse,
 };
 
 use crate::api::prelude::*;
 
-pub(super) const DESCRIBE: ApiRoute =
-    ApiRoute::new::<DescribeClientQuotasRequest>(0..=1, &[Structs(&[Text, Fixed(1), Text]), Fixed(1)]);
+pub(super) const DESCRIBE: ApiRoute = ApiRoute::new::<DescribeClientQuotasRequest>(
+    0..=1,
+    &[Structs(&[Text, Fixed(1), Text]), Fixed(1)],
+);
 pub(super) const ALTER: ApiRoute = ApiRoute::new::<AlterClientQuotasRequest>(
     0..=1,
-    &[Structs(&[Structs(&[Text, Text]), Structs(&[Text, Fixed(9)])]), Fixed(1)],
+    &[
+        Structs(&[Structs(&[Text, Text]), Structs(&[Text, Fixed(9)])]),
+        Fixed(1),
+    ],
 );
 
 impl RequestHandler for DescribeClientQuotasRequest {
@@ -26,10 +32,15 @@ impl RequestHandler for AlterClientQuotasRequest {
             let result = if entry.ops.iter().all(|operation| operation.remove) {
                 Ok(())
             } else {
-                Err(ApiError::new(ErrorCode::InvalidRequest, "the built-in broker cannot enforce a quota"))
+                Err(ApiError::new(
+                    ErrorCode::InvalidRequest,
+                    "the built-in broker cannot enforce a quota",
+                ))
             };
             let entity = entry.entity.into_iter().map(|part| {
-                EntityData::default().with_entity_type(part.entity_type).with_entity_name(part.entity_name)
+                EntityData::default()
+                    .with_entity_type(part.entity_type)
+                    .with_entity_name(part.entity_name)
             });
             EntryData::default()
                 .with_entity(entity.collect())

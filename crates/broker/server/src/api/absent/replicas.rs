@@ -14,34 +14,56 @@ use crate::api::create_topics::check_replicas;
 use crate::api::prelude::*;
 use crate::broker::BrokerState;
 
-pub(super) const ELECT_LEADERS: ApiRoute =
-    ApiRoute::new::<ElectLeadersRequest>(0..=2, &[Since(1, &Fixed(1)), Structs(&[Text, Int32s]), Fixed(4)]);
+pub(super) const ELECT_LEADERS: ApiRoute = ApiRoute::new::<ElectLeadersRequest>(
+    0..=2,
+    &[Since(1, &Fixed(1)), Structs(&[Text, Int32s]), Fixed(4)],
+);
 pub(super) const ALTER_REASSIGNMENTS: ApiRoute = ApiRoute::new::<AlterPartitionReassignmentsRequest>(
     0..=1,
-    &[Fixed(4), Since(1, &Fixed(1)), Structs(&[Text, Structs(&[Fixed(4), Int32s])])],
+    &[
+        Fixed(4),
+        Since(1, &Fixed(1)),
+        Structs(&[Text, Structs(&[Fixed(4), Int32s])]),
+    ],
 );
-pub(super) const LIST_REASSIGNMENTS: ApiRoute =
-    ApiRoute::new::<ListPartitionReassignmentsRequest>(0..=0, &[Fixed(4), Structs(&[Text, Int32s])]);
-pub(super) const ALTER_LOG_DIRS: ApiRoute =
-    ApiRoute::new::<AlterReplicaLogDirsRequest>(1..=2, &[Structs(&[Text, Structs(&[Text, Int32s])])]);
+pub(super) const LIST_REASSIGNMENTS: ApiRoute = ApiRoute::new::<ListPartitionReassignmentsRequest>(
+    0..=0,
+    &[Fixed(4), Structs(&[Text, Int32s])],
+);
+pub(super) const ALTER_LOG_DIRS: ApiRoute = ApiRoute::new::<AlterReplicaLogDirsRequest>(
+    1..=2,
+    &[Structs(&[Text, Structs(&[Text, Int32s])])],
+);
 
 impl RequestHandler for ElectLeadersRequest {
     fn handle(self, context: &RequestContext) -> ElectLeadersResponse {
         let topics = &context.broker.topics;
         // Asked about every partition, Kafka leaves out those that need no election.
         let wanted: Vec<(TopicName, Vec<i32>)> = match self.topic_partitions {
-            Some(wanted) => wanted.into_iter().map(|topic| (topic.topic, topic.partitions)).collect(),
-            None => topics.all().iter().map(|topic| (text(&topic.name), Vec::new())).collect(),
+            Some(wanted) => wanted
+                .into_iter()
+                .map(|topic| (topic.topic, topic.partitions))
+                .collect(),
+            None => topics
+                .all()
+                .iter()
+                .map(|topic| (text(&topic.name), Vec::new()))
+                .collect(),
         };
         let results = wanted.into_iter().map(|(name, indexes)| {
             let partitions = indexes.into_iter().map(|index| {
-                let code = topics.partition(&name, index).err().unwrap_or(ErrorCode::ElectionNotNeeded);
+                let code = topics
+                    .partition(&name, index)
+                    .err()
+                    .unwrap_or(ErrorCode::ElectionNotNeeded);
                 PartitionResult::default()
                     .with_partition_id(index)
                     .with_error_code(code.code())
                     .with_error_message(None)
             });
-            ReplicaElectionResult::default().with_partition_result(partitions.collect()).with_topic(name)
+            ReplicaElectionResult::default()
+                .with_partition_result(partitions.collect())
+                .with_topic(name)
         });
         ElectLeadersResponse::default().with_replica_election_results(results.collect())
     }
@@ -57,7 +79,9 @@ impl RequestHandler for AlterPartitionReassignmentsRequest {
                     .with_error_code(result.error_code())
                     .with_error_message(result.error_message())
             });
-            ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+            ReassignableTopicResponse::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
         });
         AlterPartitionReassignmentsResponse::default()
             .with_allow_replication_factor_change(self.allow_replication_factor_change)
@@ -66,10 +90,19 @@ impl RequestHandler for AlterPartitionReassignmentsRequest {
     }
 }
 
-fn reassign(broker: &BrokerState, topic: &str, wanted: &ReassignablePartition) -> Result<(), ApiError> {
+fn reassign(
+    broker: &BrokerState,
+    topic: &str,
+    wanted: &ReassignablePartition,
+) -> Result<(), ApiError> {
     broker.topics.partition(topic, wanted.partition_index)?;
     // No replicas means "cancel".
-    check_replicas(wanted.replicas.as_ref().ok_or(ErrorCode::NoReassignmentInProgress)?)
+    check_replicas(
+        wanted
+            .replicas
+            .as_ref()
+            .ok_or(ErrorCode::NoReassignmentInProgress)?,
+    )
 }
 
 impl RequestHandler for ListPartitionReassignmentsRequest {

@@ -15,7 +15,8 @@ use crate::api::request::RawRequest;
 use crate::api_error::ErrorCode;
 use crate::wire::{ServeError, set_size};
 
-const MESSAGE: &str = "the built-in broker has no share groups, streams groups, telemetry or controller quorum";
+const MESSAGE: &str =
+    "the built-in broker has no share groups, streams groups, telemetry or controller quorum";
 
 /// One field of a response. All of these APIs use the flexible encoding.
 enum ResponseField {
@@ -72,9 +73,14 @@ const RESPONSES: &[(i16, RangeInclusive<i16>, &[ResponseField])] = &[
 pub(in crate::api) fn refuse(request: &RawRequest) -> Result<Vec<u8>, ServeError> {
     let key = request.key;
     let version = request.version;
-    let known = RESPONSES.iter().find(|(known, versions, _)| *known == key && versions.contains(&version));
+    let known = RESPONSES
+        .iter()
+        .find(|(known, versions, _)| *known == key && versions.contains(&version));
     let (_, _, fields) = known.ok_or(ServeError::Unsupported { key, version })?;
-    let mut writer = UnsupportedResponse { request, frame: vec![0; 4] };
+    let mut writer = UnsupportedResponse {
+        request,
+        frame: vec![0; 4],
+    };
     writer.frame.put_i32(request.correlation_id);
     writer.structure(&[], &[])?;
     writer.structure(fields, &[])?;
@@ -109,7 +115,9 @@ impl UnsupportedResponse<'_> {
             Empty => put_compact_length(0, &mut self.frame),
             NoStruct => self.frame.put_i8(-1),
             Since(version, field) if request.version >= *version => self.field(field, group_id)?,
-            ResponseField::Until(version, field) if request.version <= *version => self.field(field, group_id)?,
+            ResponseField::Until(version, field) if request.version <= *version => {
+                self.field(field, group_id)?
+            }
             Since(..) | ResponseField::Until(..) => {}
             ForEachGroup(layout, fields) => {
                 let ids = walk_request(&request.frame, request.version, true, layout)?;

@@ -24,8 +24,13 @@ fn read(body: Bytes, version: i16) -> Result<DeleteGroupsRequest, ServeError> {
 
 fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
     let results = distinct(read(body, context.version)?.groups_names, Clone::clone).map(|id| {
-        let result = context.broker.coordinator.run(|state| state.delete_group(&id));
-        DeletableGroupResult::default().with_group_id(id).with_error_code(result.error_code())
+        let result = context
+            .broker
+            .coordinator
+            .run(|state| state.delete_group(&id));
+        DeletableGroupResult::default()
+            .with_group_id(id)
+            .with_error_code(result.error_code())
     });
     let response = DeleteGroupsResponse::default().with_results(results.collect());
     if context.version < WITH_MESSAGES {

@@ -8,7 +8,8 @@ use crate::api::operations::{ON_GROUP, if_asked};
 use crate::api::prelude::*;
 use crate::coordinator::classic_group::{GroupMembership, GroupPhase};
 
-pub(super) const ROUTE: ApiRoute = ApiRoute::new::<DescribeGroupsRequest>(0..=6, &[Texts, Since(3, &Fixed(1))]);
+pub(super) const ROUTE: ApiRoute =
+    ApiRoute::new::<DescribeGroupsRequest>(0..=6, &[Texts, Since(3, &Fixed(1))]);
 
 /// Earlier versions show a missing group by its state alone.
 const WITH_NOT_FOUND: i16 = 6;
@@ -16,10 +17,12 @@ const WITH_NOT_FOUND: i16 = 6;
 impl RequestHandler for DescribeGroupsRequest {
     fn handle(self, context: &RequestContext) -> DescribeGroupsResponse {
         let groups = distinct(self.groups, Clone::clone).map(|id| {
-            let result = context
-                .broker
-                .coordinator
-                .run(|state| Ok(state.membership(&id).map(describe).ok_or_else(|| state.not_found(&id))));
+            let result = context.broker.coordinator.run(|state| {
+                Ok(state
+                    .membership(&id)
+                    .map(describe)
+                    .ok_or_else(|| state.not_found(&id)))
+            });
             let result = match result {
                 Ok(Err(_)) if context.version < WITH_NOT_FOUND => Ok(dead()),
                 Ok(found) => found,
@@ -29,7 +32,10 @@ impl RequestHandler for DescribeGroupsRequest {
             let error_message = result.error_message();
             let operations = if_asked(self.include_authorized_operations, ON_GROUP);
             result
-                .map_or_else(|_| dead(), |group| group.with_authorized_operations(operations))
+                .map_or_else(
+                    |_| dead(),
+                    |group| group.with_authorized_operations(operations),
+                )
                 .with_group_id(id)
                 .with_error_code(error_code)
                 .with_error_message(error_message)
@@ -44,14 +50,22 @@ fn dead() -> DescribedGroup {
 
 fn describe(group: &GroupMembership) -> DescribedGroup {
     let is_stable = group.phase == GroupPhase::Stable;
-    let settled = |bytes: &[u8]| if is_stable { Bytes::copy_from_slice(bytes) } else { Bytes::new() };
+    let settled = |bytes: &[u8]| {
+        if is_stable {
+            Bytes::copy_from_slice(bytes)
+        } else {
+            Bytes::new()
+        }
+    };
     let members = group.members.iter().map(|(id, member)| {
         DescribedGroupMember::default()
             .with_member_id(text(id))
             .with_group_instance_id(member.instance_id.as_deref().map(text))
             .with_client_id(text(&member.client_id))
             .with_client_host(text(&member.client_host))
-            .with_member_metadata(settled(member.metadata(&group.protocol).unwrap_or_default()))
+            .with_member_metadata(settled(
+                member.metadata(&group.protocol).unwrap_or_default(),
+            ))
             .with_member_assignment(settled(&member.assignment))
     });
     DescribedGroup::default()

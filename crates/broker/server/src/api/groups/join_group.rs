@@ -9,15 +9,31 @@ use crate::coordinator::classic_group::{ClassicMember, Join, Joined};
 
 pub(super) const ROUTE: ApiRoute = ApiRoute::new::<JoinGroupRequest>(
     0..=9,
-    &[Text, Fixed(4), Since(1, &Fixed(4)), Text, Since(5, &Text), Text, Structs(&[Text, Blob]), Since(8, &Text)],
+    &[
+        Text,
+        Fixed(4),
+        Since(1, &Fixed(4)),
+        Text,
+        Since(5, &Text),
+        Text,
+        Structs(&[Text, Blob]),
+        Since(8, &Text),
+    ],
 );
 
 impl RequestHandler for JoinGroupRequest {
     fn handle(self, context: &RequestContext) -> JoinGroupResponse {
-        let name = self.group_instance_id.as_deref().unwrap_or(context.client_id);
+        let name = self
+            .group_instance_id
+            .as_deref()
+            .unwrap_or(context.client_id);
         let join = Join {
             member_id: self.member_id.to_string(),
-            fresh_id: format!("{}-{}", &name[..name.floor_char_boundary(255)], Uuid::new_v4()),
+            fresh_id: format!(
+                "{}-{}",
+                &name[..name.floor_char_boundary(255)],
+                Uuid::new_v4()
+            ),
             protocol_type: self.protocol_type.to_string(),
             supports_member_id_required: context.version >= 4,
             can_skip_assignment: context.version >= 9,
@@ -31,12 +47,18 @@ impl RequestHandler for JoinGroupRequest {
                 } else {
                     self.rebalance_timeout_ms
                 },
-                protocols: self.protocols.iter().map(|p| (p.name.to_string(), p.metadata.to_vec())).collect(),
+                protocols: self
+                    .protocols
+                    .iter()
+                    .map(|p| (p.name.to_string(), p.metadata.to_vec()))
+                    .collect(),
                 ..ClassicMember::default()
             },
         };
-        let answer =
-            context.broker.coordinator.run_unsynced(|state| state.join(&self.group_id, join, &context.broker.topics));
+        let answer = context
+            .broker
+            .coordinator
+            .run_unsynced(|state| state.join(&self.group_id, join, &context.broker.topics));
         let error_response = |code: ErrorCode, member_id| {
             JoinGroupResponse::default()
                 .with_error_code(code.code())

@@ -1,6 +1,7 @@
 //! Reading and writing the newest versions, which the protocol library lacks.
 //!
-//! All of them are flexible versions. The structures that they share with the version before are left to the library.
+//! All of them are flexible versions. The structures that they share with the version before are
+//! left to the library.
 
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
@@ -37,7 +38,9 @@ impl BodyReader {
         };
         let from_text = self.0.clone();
         self.read(|reader| reader.skip(length))?;
-        StrBytes::from_utf8(from_text.slice(..length)).map(Some).map_err(undecodable)
+        StrBytes::from_utf8(from_text.slice(..length))
+            .map(Some)
+            .map_err(undecodable)
     }
 
     pub fn text(&mut self) -> Result<StrBytes, ServeError> {
@@ -49,11 +52,17 @@ impl BodyReader {
         item: impl Fn(&mut Self) -> Result<T, ServeError>,
     ) -> Result<Option<Vec<T>>, ServeError> {
         let length = self.read(|reader| reader.nullable_compact_length())?;
-        length.map(|length| (0..length).map(|_| item(self)).collect()).transpose()
+        length
+            .map(|length| (0..length).map(|_| item(self)).collect())
+            .transpose()
     }
 
-    pub fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, ServeError>) -> Result<Vec<T>, ServeError> {
-        self.nullable_list(item)?.ok_or(DecodeError::NullList.into())
+    pub fn list<T>(
+        &mut self,
+        item: impl Fn(&mut Self) -> Result<T, ServeError>,
+    ) -> Result<Vec<T>, ServeError> {
+        self.nullable_list(item)?
+            .ok_or(DecodeError::NullList.into())
     }
 
     pub fn structure<T: Decodable>(&mut self, version: i16) -> Result<T, ServeError> {
@@ -67,7 +76,10 @@ impl BodyReader {
     }
 
     /// The body stays a `Bytes`, since strings and the library's structures share it.
-    fn read<T>(&mut self, read: impl FnOnce(&mut WireReader) -> Result<T, DecodeError>) -> Result<T, ServeError> {
+    fn read<T>(
+        &mut self,
+        read: impl FnOnce(&mut WireReader) -> Result<T, DecodeError>,
+    ) -> Result<T, ServeError> {
         let mut reader = WireReader::new(&self.0);
         let value = read(&mut reader)?;
         self.0.advance(reader.position());
@@ -122,10 +134,17 @@ impl BodyWriter {
     }
 
     /// A topic by its id, with its partitions as `version` has them.
-    pub fn topic(&mut self, id: Uuid, partitions: &[impl Encodable], version: i16) -> Result<(), ServeError> {
+    pub fn topic(
+        &mut self,
+        id: Uuid,
+        partitions: &[impl Encodable],
+        version: i16,
+    ) -> Result<(), ServeError> {
         self.0.put_slice(id.as_bytes());
         self.list(partitions, |writer, partition| {
-            partition.encode(&mut writer.0, version).map_err(|error| ServeError::Encoding(error.to_string()))
+            partition
+                .encode(&mut writer.0, version)
+                .map_err(|error| ServeError::Encoding(error.to_string()))
         })?;
         self.end();
         Ok(())

@@ -1,8 +1,12 @@
 //! OffsetCommit: answered once the offsets are durable.
 
 use bytes::Bytes;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
-use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::newest_versions::{self, BodyReader};
@@ -24,7 +28,11 @@ pub(super) const ROUTE: ApiRoute = ApiRoute {
             Text,
             Since(7, &Text),
             Until(4, &Fixed(8)),
-            Structs(&[Until(9, &Text), Since(10, &Fixed(16)), Structs(&[Fixed(12), Since(6, &Fixed(4)), Text])]),
+            Structs(&[
+                Until(9, &Text),
+                Since(10, &Fixed(16)),
+                Structs(&[Fixed(12), Since(6, &Fixed(4)), Text]),
+            ]),
         ],
         serve,
     )
@@ -81,12 +89,20 @@ fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
     if is_by_id {
         return reply_by_topic_id(context, &topics);
     }
-    encode(context.correlation_id, context.version, &OffsetCommitResponse::default().with_topics(topics))
-        .map(Reply::Now)
+    encode(
+        context.correlation_id,
+        context.version,
+        &OffsetCommitResponse::default().with_topics(topics),
+    )
+    .map(Reply::Now)
 }
 
 pub(super) fn identity(request: &OffsetCommitRequest) -> MemberIdentity<'_> {
-    MemberIdentity::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id_or_member_epoch)
+    MemberIdentity::new(
+        &request.member_id,
+        request.group_instance_id.as_deref(),
+        request.generation_id_or_member_epoch,
+    )
 }
 
 /// Hands the request's offsets to `store`, and answers for each partition.
@@ -98,13 +114,28 @@ pub(super) fn commit(
 ) -> Vec<OffsetCommitResponseTopic> {
     let mut commits = Vec::new();
     for topic in &request.topics {
-        let named = if is_by_id { TopicRef::Id(topic.topic_id) } else { TopicRef::Name(&topic.name) };
+        let named = if is_by_id {
+            TopicRef::Id(topic.topic_id)
+        } else {
+            TopicRef::Name(&topic.name)
+        };
         commits.extend(topic.partitions.iter().map(|p| {
             let metadata = p.committed_metadata.as_deref();
-            OffsetCommit::new(named, p.partition_index, p.committed_offset, p.committed_leader_epoch, metadata)
+            OffsetCommit::new(
+                named,
+                p.partition_index,
+                p.committed_offset,
+                p.committed_leader_epoch,
+                metadata,
+            )
         }));
     }
-    let mut next_code = error_codes(context.broker.coordinator.run(|state| store(state, &commits)));
+    let mut next_code = error_codes(
+        context
+            .broker
+            .coordinator
+            .run(|state| store(state, &commits)),
+    );
     let mut answer = |partition: &OffsetCommitRequestPartition| {
         OffsetCommitResponsePartition::default()
             .with_partition_index(partition.partition_index)

@@ -1,6 +1,8 @@
 //! OffsetDelete: forgets offsets for topics that the group does not subscribe to.
 
-use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::offset_commit::error_codes;
@@ -12,10 +14,14 @@ pub(super) const ROUTE: ApiRoute =
 impl RequestHandler for OffsetDeleteRequest {
     fn handle(self, context: &RequestContext) -> OffsetDeleteResponse {
         if self.group_id.is_empty() {
-            return OffsetDeleteResponse::default().with_error_code(ErrorCode::InvalidGroupId.code());
+            return OffsetDeleteResponse::default()
+                .with_error_code(ErrorCode::InvalidGroupId.code());
         }
         let wanted = self.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|partition| (topic.name.as_str(), partition.partition_index))
+            topic
+                .partitions
+                .iter()
+                .map(|partition| (topic.name.as_str(), partition.partition_index))
         });
         let results = context
             .broker
@@ -31,7 +37,9 @@ impl RequestHandler for OffsetDeleteRequest {
                     .with_partition_index(partition.partition_index)
                     .with_error_code(next_code())
             });
-            OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+            OffsetDeleteResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
         });
         OffsetDeleteResponse::default().with_topics(topics.collect())
     }

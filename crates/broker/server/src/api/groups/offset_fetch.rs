@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
 use kafka_protocol::messages::offset_fetch_response::{
-    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
-    OffsetFetchResponseTopics,
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
@@ -59,7 +61,9 @@ fn read(body: Bytes, version: i16) -> Result<OffsetFetchRequest, ServeError> {
             });
             topics.collect()
         });
-        let group = OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics);
+        let group = OffsetFetchRequestGroup::default()
+            .with_group_id(request.group_id.clone())
+            .with_topics(topics);
         request.groups.push(group);
     }
     Ok(request)
@@ -80,14 +84,18 @@ fn read_by_topic_id(reader: &mut BodyReader) -> Result<OffsetFetchRequest, Serve
             .with_topics(reader.nullable_list(topic)?);
         reader.end(group)
     })?;
-    let request = OffsetFetchRequest::default().with_groups(groups).with_require_stable(reader.fixed()? != [0]);
+    let request = OffsetFetchRequest::default()
+        .with_groups(groups)
+        .with_require_stable(reader.fixed()? != [0]);
     reader.end(request)
 }
 
 fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
     let request = read(body, context.version)?;
     let groups = distinct(request.groups, |group| group.group_id.clone());
-    let mut groups: Vec<_> = groups.map(|group| answer(context, &group, request.require_stable)).collect();
+    let mut groups: Vec<_> = groups
+        .map(|group| answer(context, &group, request.require_stable))
+        .collect();
     if context.version >= BY_TOPIC_ID {
         return newest_versions::reply(context, &groups, |writer, group| {
             writer.text(&group.group_id);
@@ -107,15 +115,24 @@ fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
     encode(context.correlation_id, context.version, &response).map(Reply::Now)
 }
 
-fn answer(context: &RequestContext, group: &OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
-    let result = context.broker.coordinator.run(|state| fetch(context, state, group, require_stable));
-    let response =
-        OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone()).with_error_code(result.error_code());
+fn answer(
+    context: &RequestContext,
+    group: &OffsetFetchRequestGroup,
+    require_stable: bool,
+) -> OffsetFetchResponseGroup {
+    let result = context
+        .broker
+        .coordinator
+        .run(|state| fetch(context, state, group, require_stable));
+    let response = OffsetFetchResponseGroup::default()
+        .with_group_id(group.group_id.clone())
+        .with_error_code(result.error_code());
     response.with_topics(match result {
         Ok(topics) => topics,
-        Err(code) if context.version < WITH_GROUP_ERROR => {
-            asked(context, group).into_iter().map(|(topic, indexes)| listed(topic, indexes, |_| Err(code))).collect()
-        }
+        Err(code) if context.version < WITH_GROUP_ERROR => asked(context, group)
+            .into_iter()
+            .map(|(topic, indexes)| listed(topic, indexes, |_| Err(code)))
+            .collect(),
         Err(_) => Vec::new(),
     })
 }
@@ -132,34 +149,58 @@ fn fetch(
     if let Some(consumers) = state.consumer_group(id)
         && is_from_member
     {
-        consumers.check_epoch(group.member_id.as_deref().unwrap_or_default(), group.member_epoch)?;
+        consumers.check_epoch(
+            group.member_id.as_deref().unwrap_or_default(),
+            group.member_epoch,
+        )?;
     }
     let mut wanted = asked(context, group);
     // No list of topics asks for every partition that the group has an offset for.
-    let all = if group.topics.is_none() { state.committed_partitions(id, topics) } else { Vec::new() };
+    let all = if group.topics.is_none() {
+        state.committed_partitions(id, topics)
+    } else {
+        Vec::new()
+    };
     for (name, index) in &all {
-        let Ok(topic) = topics.get(name) else { continue };
-        wanted.entry(topic_ref(context, name, topic.id)).or_default().insert(*index);
+        let Ok(topic) = topics.get(name) else {
+            continue;
+        };
+        wanted
+            .entry(topic_ref(context, name, topic.id))
+            .or_default()
+            .insert(*index);
     }
     let found = wanted.into_iter().map(|(topic, indexes)| {
         let name = match topic {
             TopicRef::Name(name) => Ok(name.to_owned()),
             TopicRef::Id(_) => topic.find(topics).map(|topic| topic.name.clone()),
         };
-        listed(topic, indexes, |index| state.committed(id, &(name.clone()?, index), require_stable, topics))
+        listed(topic, indexes, |index| {
+            state.committed(id, &(name.clone()?, index), require_stable, topics)
+        })
     });
     Ok(found.collect())
 }
 
 fn topic_ref<'a>(context: &RequestContext, name: &'a str, id: uuid::Uuid) -> TopicRef<'a> {
-    if context.version >= BY_TOPIC_ID { TopicRef::Id(id) } else { TopicRef::Name(name) }
+    if context.version >= BY_TOPIC_ID {
+        TopicRef::Id(id)
+    } else {
+        TopicRef::Name(name)
+    }
 }
 
 /// Without repeats.
-fn asked<'a>(context: &RequestContext, group: &'a OffsetFetchRequestGroup) -> BTreeMap<TopicRef<'a>, BTreeSet<i32>> {
+fn asked<'a>(
+    context: &RequestContext,
+    group: &'a OffsetFetchRequestGroup,
+) -> BTreeMap<TopicRef<'a>, BTreeSet<i32>> {
     let mut wanted = BTreeMap::<_, BTreeSet<i32>>::new();
     for topic in group.topics.iter().flatten() {
-        wanted.entry(topic_ref(context, &topic.name, topic.topic_id)).or_default().extend(&topic.partition_indexes);
+        wanted
+            .entry(topic_ref(context, &topic.name, topic.topic_id))
+            .or_default()
+            .extend(&topic.partition_indexes);
     }
     wanted
 }
@@ -171,8 +212,9 @@ fn listed(
 ) -> OffsetFetchResponseTopics {
     let partitions = indexes.into_iter().map(|index| {
         let result = look_up(index);
-        let partition =
-            OffsetFetchResponsePartitions::default().with_partition_index(index).with_error_code(result.error_code());
+        let partition = OffsetFetchResponsePartitions::default()
+            .with_partition_index(index)
+            .with_error_code(result.error_code());
         match result {
             Ok(Some(committed)) => partition
                 .with_committed_offset(committed.offset)
@@ -198,7 +240,11 @@ fn in_old_form(group: OffsetFetchResponseGroup) -> OffsetFetchResponse {
                 .with_metadata(partition.metadata)
                 .with_error_code(partition.error_code)
         });
-        OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+        OffsetFetchResponseTopic::default()
+            .with_name(topic.name)
+            .with_partitions(partitions.collect())
     });
-    OffsetFetchResponse::default().with_error_code(group.error_code).with_topics(topics.collect())
+    OffsetFetchResponse::default()
+        .with_error_code(group.error_code)
+        .with_topics(topics.collect())
 }

@@ -1,13 +1,17 @@
 //! TxnOffsetCommit: offsets that take effect if the transaction commits.
 
 use bytes::Bytes;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::offset_commit_response::OffsetCommitResponseTopic;
 use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
-use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use kafka_protocol::messages::{
+    OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+};
 
 use super::newest_versions::BodyReader;
 use super::offset_commit::{commit, identity, read_by_topic_id, reply_by_topic_id};
@@ -29,7 +33,11 @@ pub(super) const ROUTE: ApiRoute = ApiRoute {
             Since(3, &Fixed(4)),
             Since(3, &Text),
             Since(3, &Text),
-            Structs(&[Until(5, &Text), Since(6, &Fixed(16)), Structs(&[Fixed(12), Since(2, &Fixed(4)), Text])]),
+            Structs(&[
+                Until(5, &Text),
+                Since(6, &Fixed(16)),
+                Structs(&[Fixed(12), Since(2, &Fixed(4)), Text]),
+            ]),
         ],
         serve,
     )
@@ -53,15 +61,24 @@ fn read(body: Bytes, version: i16) -> Result<TxnCommitRequest, ServeError> {
         let mut reader = BodyReader(body);
         let transactional_id = reader.text()?;
         let group_id = reader.text()?;
-        let producer =
-            ProducerIdAndEpoch { id: i64::from_be_bytes(reader.fixed()?), epoch: i16::from_be_bytes(reader.fixed()?) };
+        let producer = ProducerIdAndEpoch {
+            id: i64::from_be_bytes(reader.fixed()?),
+            epoch: i16::from_be_bytes(reader.fixed()?),
+        };
         let plain = read_by_topic_id(&mut reader)?.with_group_id(group_id.into());
-        return Ok(TxnCommitRequest { transactional_id, producer, plain });
+        return Ok(TxnCommitRequest {
+            transactional_id,
+            producer,
+            plain,
+        });
     }
     let request: TxnOffsetCommitRequest = decode(body, version)?;
     Ok(TxnCommitRequest {
         transactional_id: request.transactional_id.0,
-        producer: ProducerIdAndEpoch { id: *request.producer_id, epoch: request.producer_epoch },
+        producer: ProducerIdAndEpoch {
+            id: *request.producer_id,
+            epoch: request.producer_epoch,
+        },
         plain: OffsetCommitRequest::default()
             .with_group_id(request.group_id)
             .with_generation_id_or_member_epoch(request.generation_id)
@@ -72,13 +89,23 @@ fn read(body: Bytes, version: i16) -> Result<TxnCommitRequest, ServeError> {
 }
 
 fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
-    let TxnCommitRequest { transactional_id, producer, plain } = read(body, context.version)?;
+    let TxnCommitRequest {
+        transactional_id,
+        producer,
+        plain,
+    } = read(body, context.version)?;
     let is_by_id = context.version >= BY_TOPIC_ID;
     let within = Some((transactional_id.as_str(), producer));
-    let by = OffsetCommitter { identity: identity(&plain), within, knows_member_epochs: is_by_id };
+    let by = OffsetCommitter {
+        identity: identity(&plain),
+        within,
+        knows_member_epochs: is_by_id,
+    };
     let known_code = |code| match code {
         ErrorCode::ProducerFenced => ErrorCode::InvalidProducerEpoch,
-        ErrorCode::InvalidTxnState if context.version >= WITH_ABORTABLE => ErrorCode::TransactionAbortable,
+        ErrorCode::InvalidTxnState if context.version >= WITH_ABORTABLE => {
+            ErrorCode::TransactionAbortable
+        }
         code => code,
     };
     let topics = commit(context, &plain, is_by_id, |state, commits| {
@@ -86,15 +113,21 @@ fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
             return Err(ErrorCode::InvalidGroupId);
         }
         if context.version >= ADDS_ITS_GROUP {
-            state.add_group(&transactional_id, producer, &plain.group_id).map_err(known_code)?;
+            state
+                .add_group(&transactional_id, producer, &plain.group_id)
+                .map_err(known_code)?;
         }
         let results = state.commit_offsets(&plain.group_id, &by, commits, &context.broker.topics);
-        Ok(results.into_iter().map(|result| result.map_err(known_code)).collect())
+        Ok(results
+            .into_iter()
+            .map(|result| result.map_err(known_code))
+            .collect())
     });
     if is_by_id {
         return reply_by_topic_id(context, &topics);
     }
-    let response = TxnOffsetCommitResponse::default().with_topics(topics.into_iter().map(from_plain).collect());
+    let response = TxnOffsetCommitResponse::default()
+        .with_topics(topics.into_iter().map(from_plain).collect());
     encode(context.correlation_id, context.version, &response).map(Reply::Now)
 }
 
@@ -106,7 +139,9 @@ fn as_plain(topic: TxnOffsetCommitRequestTopic) -> OffsetCommitRequestTopic {
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_committed_metadata(partition.committed_metadata)
     });
-    OffsetCommitRequestTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+    OffsetCommitRequestTopic::default()
+        .with_name(topic.name)
+        .with_partitions(partitions.collect())
 }
 
 fn from_plain(topic: OffsetCommitResponseTopic) -> TxnOffsetCommitResponseTopic {
@@ -115,5 +150,7 @@ fn from_plain(topic: OffsetCommitResponseTopic) -> TxnOffsetCommitResponseTopic 
             .with_partition_index(partition.partition_index)
             .with_error_code(partition.error_code)
     });
-    TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+    TxnOffsetCommitResponseTopic::default()
+        .with_partitions(partitions.collect())
+        .with_name(topic.name)
 }

@@ -44,7 +44,10 @@ pub(crate) struct ClassicMember {
 
 impl ClassicMember {
     pub fn metadata(&self, protocol: &str) -> Option<&[u8]> {
-        self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| &metadata[..])
+        self.protocols
+            .iter()
+            .find(|(name, _)| name == protocol)
+            .map(|(_, metadata)| &metadata[..])
     }
 }
 
@@ -73,7 +76,9 @@ impl GroupMembership {
 
     pub(super) fn holder_of(&self, instance_id: &str) -> Option<&str> {
         let mut members = self.members.iter();
-        members.find(|(_, member)| member.instance_id.as_deref() == Some(instance_id)).map(|(id, _)| &**id)
+        members
+            .find(|(_, member)| member.instance_id.as_deref() == Some(instance_id))
+            .map(|(id, _)| &**id)
     }
 
     pub(super) fn identify(
@@ -82,12 +87,16 @@ impl GroupMembership {
         instance_id: Option<&str>,
     ) -> Result<&mut ClassicMember, ErrorCode> {
         if let Some(instance_id) = instance_id {
-            let holder = self.holder_of(instance_id).ok_or(ErrorCode::UnknownMemberId)?;
+            let holder = self
+                .holder_of(instance_id)
+                .ok_or(ErrorCode::UnknownMemberId)?;
             if holder != member_id {
                 return Err(ErrorCode::FencedInstanceId);
             }
         }
-        self.members.get_mut(member_id).ok_or(ErrorCode::UnknownMemberId)
+        self.members
+            .get_mut(member_id)
+            .ok_or(ErrorCode::UnknownMemberId)
     }
 
     /// Each member votes for the first of its protocols that all support.
@@ -105,7 +114,11 @@ impl GroupMembership {
                 *votes.entry(name).or_default() += 1;
             }
         }
-        votes.into_iter().max_by_key(|(_, count)| *count).map(|(name, _)| name.to_owned()).unwrap_or_default()
+        votes
+            .into_iter()
+            .max_by_key(|(_, count)| *count)
+            .map(|(name, _)| name.to_owned())
+            .unwrap_or_default()
     }
 
     pub(super) fn subscribed_topics(&self) -> Option<HashSet<String>> {
@@ -118,7 +131,8 @@ impl GroupMembership {
             let mut rest = metadata.get(2..)?;
             for _ in 0..rest.try_get_i32().ok()? {
                 let length = rest.try_get_u16().ok()?;
-                topics.insert(String::from_utf8_lossy(rest.split_off(..length.into())?).into_owned());
+                topics
+                    .insert(String::from_utf8_lossy(rest.split_off(..length.into())?).into_owned());
             }
         }
         Some(topics)

@@ -53,7 +53,11 @@ pub(crate) struct MemberIdentity<'a> {
 
 impl<'a> MemberIdentity<'a> {
     pub fn new(member_id: &'a str, instance_id: Option<&'a str>, generation: i32) -> Self {
-        Self { member_id, instance_id, generation }
+        Self {
+            member_id,
+            instance_id,
+            generation,
+        }
     }
 
     pub fn is_anonymous(&self) -> bool {
@@ -61,7 +65,8 @@ impl<'a> MemberIdentity<'a> {
     }
 }
 
-/// The protocol that a syncing member believes was chosen. Older versions of the request do not say.
+/// The protocol that a syncing member believes was chosen. Older versions of the request do not
+/// say.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct ExpectedProtocol<'a> {
     pub protocol_type: Option<&'a str>,
@@ -70,9 +75,15 @@ pub(crate) struct ExpectedProtocol<'a> {
 
 impl ExpectedProtocol<'_> {
     pub fn check(&self, protocol_type: &str, name: &str) -> Result<(), ErrorCode> {
-        let is_consistent = self.protocol_type.is_none_or(|expected| expected == protocol_type)
+        let is_consistent = self
+            .protocol_type
+            .is_none_or(|expected| expected == protocol_type)
             && self.name.is_none_or(|expected| expected == name);
-        if is_consistent { Ok(()) } else { Err(ErrorCode::InconsistentGroupProtocol) }
+        if is_consistent {
+            Ok(())
+        } else {
+            Err(ErrorCode::InconsistentGroupProtocol)
+        }
     }
 }
 

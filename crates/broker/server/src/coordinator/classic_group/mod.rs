@@ -14,7 +14,8 @@ use std::ops::RangeInclusive;
 
 pub(crate) use self::membership::{ClassicMember, GroupMembership, GroupPhase};
 pub(crate) use self::messages::{
-    ExpectedProtocol, Join, Joined, MAX_PROTOCOLS, MemberIdentity, PendingResponse, Synced, answered,
+    ExpectedProtocol, Join, Joined, MAX_PROTOCOLS, MemberIdentity, PendingResponse, Synced,
+    answered,
 };
 use self::messages::{Waiter, answer};
 use crate::api_error::ErrorCode;
@@ -49,7 +50,10 @@ impl ClassicGroup {
         for member in saved.members.values_mut() {
             member.last_heartbeat_ms = now_ms;
         }
-        let mut group = Self { membership: saved, ..Self::default() };
+        let mut group = Self {
+            membership: saved,
+            ..Self::default()
+        };
         group.restart_deadline(now_ms);
         group
     }
@@ -85,7 +89,11 @@ impl ClassicGroup {
 
     pub fn heartbeat(&mut self, identity: &MemberIdentity, now_ms: i64) -> Result<(), ErrorCode> {
         self.record_heartbeat(identity, now_ms)?;
-        if self.membership.phase == GroupPhase::Joining { Err(ErrorCode::RebalanceInProgress) } else { Ok(()) }
+        if self.membership.phase == GroupPhase::Joining {
+            Err(ErrorCode::RebalanceInProgress)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn sync<'a>(
@@ -99,8 +107,13 @@ impl ClassicGroup {
         protocol.check(&self.membership.protocol_type, &self.membership.protocol)?;
         self.unsynced.remove(identity.member_id);
         let (waiter, synced) = crossbeam_channel::bounded(1);
-        answer(self.syncing.insert(identity.member_id.to_owned(), waiter), Err(ErrorCode::RebalanceInProgress));
-        if self.membership.phase == GroupPhase::Syncing && identity.member_id == self.membership.leader {
+        answer(
+            self.syncing.insert(identity.member_id.to_owned(), waiter),
+            Err(ErrorCode::RebalanceInProgress),
+        );
+        if self.membership.phase == GroupPhase::Syncing
+            && identity.member_id == self.membership.leader
+        {
             for (member_id, assignment) in assignments {
                 if let Some(member) = self.membership.members.get_mut(member_id) {
                     member.assignment = assignment.to_vec();
@@ -126,13 +139,19 @@ impl ClassicGroup {
     }
 
     /// An operator may name a static member by its instance id alone.
-    pub fn leave(&mut self, member_id: &str, instance_id: Option<&str>, now_ms: i64) -> Result<(), ErrorCode> {
+    pub fn leave(
+        &mut self,
+        member_id: &str,
+        instance_id: Option<&str>,
+        now_ms: i64,
+    ) -> Result<(), ErrorCode> {
         let was_pending = self.pending_members.remove(member_id).is_some();
         if !was_pending {
             let member_id = match instance_id {
-                Some(instance_id) if member_id.is_empty() => {
-                    self.membership.holder_of(instance_id).ok_or(ErrorCode::UnknownMemberId)?
-                }
+                Some(instance_id) if member_id.is_empty() => self
+                    .membership
+                    .holder_of(instance_id)
+                    .ok_or(ErrorCode::UnknownMemberId)?,
                 _ => member_id,
             };
             let member_id = member_id.to_owned();
@@ -163,9 +182,15 @@ impl ClassicGroup {
         }
     }
 
-    fn record_heartbeat(&mut self, identity: &MemberIdentity, now_ms: i64) -> Result<(), ErrorCode> {
+    fn record_heartbeat(
+        &mut self,
+        identity: &MemberIdentity,
+        now_ms: i64,
+    ) -> Result<(), ErrorCode> {
         let generation = self.membership.generation;
-        let member = self.membership.identify(identity.member_id, identity.instance_id)?;
+        let member = self
+            .membership
+            .identify(identity.member_id, identity.instance_id)?;
         if identity.generation != generation {
             return Err(ErrorCode::IllegalGeneration);
         }

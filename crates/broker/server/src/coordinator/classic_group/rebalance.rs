@@ -8,7 +8,8 @@ use crate::api_error::ErrorCode;
 impl ClassicGroup {
     /// Removes the members that have fallen silent or kept a rebalance waiting.
     pub fn tick(&mut self, now_ms: i64) {
-        self.pending_members.retain(|_, expires_ms| *expires_ms > now_ms);
+        self.pending_members
+            .retain(|_, expires_ms| *expires_ms > now_ms);
         let is_overdue = now_ms >= self.deadline_ms;
         let removed = self.evict(|group, id, member| {
             let is_waiting = group.joining.contains_key(id) || group.syncing.contains_key(id);
@@ -40,11 +41,15 @@ impl ClassicGroup {
         let have_all_joined = self.joining.len() == self.membership.members.len()
             && self.pending_members.is_empty()
             && now_ms >= self.initial_delay_end_ms;
-        if self.membership.phase != GroupPhase::Joining || (!have_all_joined && now_ms < self.deadline_ms) {
+        if self.membership.phase != GroupPhase::Joining
+            || (!have_all_joined && now_ms < self.deadline_ms)
+        {
             return;
         }
         // A static member keeps its place until its session ends.
-        self.evict(|group, id, member| !group.joining.contains_key(id) && member.instance_id.is_none());
+        self.evict(|group, id, member| {
+            !group.joining.contains_key(id) && member.instance_id.is_none()
+        });
         self.restart_deadline(now_ms);
         if self.membership.members.is_empty() {
             self.membership.protocol.clear();
@@ -78,12 +83,21 @@ impl ClassicGroup {
     }
 
     pub(super) fn restart_deadline(&mut self, now_ms: i64) {
-        let longest_ms = self.membership.members.values().map(|member| member.rebalance_timeout_ms).max();
+        let longest_ms = self
+            .membership
+            .members
+            .values()
+            .map(|member| member.rebalance_timeout_ms)
+            .max();
         self.deadline_ms = now_ms + i64::from(longest_ms.unwrap_or(0));
     }
 
     fn evict(&mut self, is_late: impl Fn(&Self, &str, &ClassicMember) -> bool) -> usize {
-        let late = self.membership.members.iter().filter(|(id, member)| is_late(self, id, member));
+        let late = self
+            .membership
+            .members
+            .iter()
+            .filter(|(id, member)| is_late(self, id, member));
         let late: Vec<String> = late.map(|(id, _)| id.clone()).collect();
         for member_id in &late {
             tracing::info!("removed {member_id:?} from its group: it did not answer in time");

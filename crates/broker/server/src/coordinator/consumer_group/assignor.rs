@@ -10,8 +10,13 @@ use super::member::ConsumerMember;
 type TopicsById = BTreeMap<TopicId, TopicMetadata>;
 
 impl Assignor {
-    /// A target for each member, in their order. Every partition with a subscriber is in exactly one.
-    pub(super) fn assign(self, members: &[&ConsumerMember], topics: &TopicsById) -> Vec<Partitions> {
+    /// A target for each member, in their order. Every partition with a subscriber is in exactly
+    /// one.
+    pub(super) fn assign(
+        self,
+        members: &[&ConsumerMember],
+        topics: &TopicsById,
+    ) -> Vec<Partitions> {
         match self {
             Self::Uniform => {
                 let mut targets = still_valid(members, topics);
@@ -31,7 +36,9 @@ impl Assignor {
 
 /// Their places in `members`.
 fn subscribers(members: &[&ConsumerMember], topic: &TopicId) -> Vec<usize> {
-    (0..members.len()).filter(|place| members[*place].topics.contains(topic)).collect()
+    (0..members.len())
+        .filter(|place| members[*place].topics.contains(topic))
+        .collect()
 }
 
 fn ranges(members: &[&ConsumerMember], topics: &TopicsById) -> Vec<Partitions> {
@@ -53,10 +60,16 @@ fn ranges(members: &[&ConsumerMember], topics: &TopicsById) -> Vec<Partitions> {
 }
 
 fn still_valid(members: &[&ConsumerMember], topics: &TopicsById) -> Vec<Partitions> {
-    let exists = |(topic, index): &PartitionId| topics.get(topic).is_some_and(|s| (0..s.partitions).contains(index));
+    let exists = |(topic, index): &PartitionId| {
+        topics
+            .get(topic)
+            .is_some_and(|s| (0..s.partitions).contains(index))
+    };
     let kept = |member: &&ConsumerMember| {
         let earlier = member.assignment.target.iter().copied();
-        earlier.filter(|partition| member.topics.contains(&partition.0) && exists(partition)).collect()
+        earlier
+            .filter(|partition| member.topics.contains(&partition.0) && exists(partition))
+            .collect()
     };
     members.iter().map(kept).collect()
 }
@@ -64,14 +77,21 @@ fn still_valid(members: &[&ConsumerMember], topics: &TopicsById) -> Vec<Partitio
 /// Gives each partition that has no member to the subscriber with the fewest.
 fn assign_unowned(targets: &mut [Partitions], members: &[&ConsumerMember], topics: &TopicsById) {
     let taken: HashSet<PartitionId> = targets.iter().flatten().copied().collect();
-    let mut topics: Vec<_> =
-        topics.iter().map(|(topic, topic_metadata)| (subscribers(members, topic), topic, topic_metadata)).collect();
+    let mut topics: Vec<_> = topics
+        .iter()
+        .map(|(topic, topic_metadata)| (subscribers(members, topic), topic, topic_metadata))
+        .collect();
     // The topics with more choice come later, and can make up for the others.
     topics.sort_by_key(|(subscribed, _, topic_metadata)| (subscribed.len(), &topic_metadata.name));
     for (subscribed, topic, topic_metadata) in topics {
-        let mut lightest: BinaryHeap<_> =
-            subscribed.iter().map(|place| Reverse((targets[*place].len(), *place))).collect();
-        for partition in (0..topic_metadata.partitions).map(|index| (*topic, index)).filter(|p| !taken.contains(p)) {
+        let mut lightest: BinaryHeap<_> = subscribed
+            .iter()
+            .map(|place| Reverse((targets[*place].len(), *place)))
+            .collect();
+        for partition in (0..topic_metadata.partitions)
+            .map(|index| (*topic, index))
+            .filter(|p| !taken.contains(p))
+        {
             if let Some(Reverse((load, place))) = lightest.pop() {
                 targets[place].insert(partition);
                 lightest.push(Reverse((load + 1, place)));
@@ -83,13 +103,22 @@ fn assign_unowned(targets: &mut [Partitions], members: &[&ConsumerMember], topic
 /// Moves partitions from the fullest members to ones with at least two fewer, and counts the moves.
 /// Each lowers the sum of the squared loads, so they come to an end.
 fn balance(targets: &mut [Partitions], members: &[&ConsumerMember]) -> usize {
-    let mut by_load: BTreeSet<(usize, usize)> = targets.iter().map(BTreeSet::len).zip(0..).collect();
+    let mut by_load: BTreeSet<(usize, usize)> =
+        targets.iter().map(BTreeSet::len).zip(0..).collect();
     let mut moves = 0;
     // A member that can give nothing drops out until the next call.
     while let Some((load, donor)) = by_load.pop_last() {
-        let mut lighter = by_load.iter().copied().take_while(|(less, _)| less + 1 < load);
-        let found =
-            lighter.find_map(|(less, receiver)| Some((less, receiver, last_for(&targets[donor], members[receiver])?)));
+        let mut lighter = by_load
+            .iter()
+            .copied()
+            .take_while(|(less, _)| less + 1 < load);
+        let found = lighter.find_map(|(less, receiver)| {
+            Some((
+                less,
+                receiver,
+                last_for(&targets[donor], members[receiver])?,
+            ))
+        });
         if let Some((less, receiver, partition)) = found {
             targets[donor].remove(&partition);
             targets[receiver].insert(partition);

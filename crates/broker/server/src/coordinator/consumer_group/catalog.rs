@@ -25,8 +25,15 @@ pub(crate) struct TopicCatalog {
 impl TopicCatalog {
     pub fn new(revision: u64, topics: impl IntoIterator<Item = (TopicId, TopicMetadata)>) -> Self {
         let topics_by_id: HashMap<_, _> = topics.into_iter().collect();
-        let ids = topics_by_id.iter().map(|(id, topic_metadata)| (topic_metadata.name.clone(), *id)).collect();
-        Self { revision, topics_by_id, ids }
+        let ids = topics_by_id
+            .iter()
+            .map(|(id, topic_metadata)| (topic_metadata.name.clone(), *id))
+            .collect();
+        Self {
+            revision,
+            topics_by_id,
+            ids,
+        }
     }
 
     pub(super) fn topic(&self, id: &TopicId) -> Option<&TopicMetadata> {
@@ -35,7 +42,9 @@ impl TopicCatalog {
 
     pub(super) fn partition(&self, topic: &str, index: i32) -> Option<PartitionId> {
         let id = self.ids.get(topic)?;
-        (0..self.topics_by_id.get(id)?.partitions).contains(&index).then_some((*id, index))
+        (0..self.topics_by_id.get(id)?.partitions)
+            .contains(&index)
+            .then_some((*id, index))
     }
 
     /// A regular expression was checked when its member sent it.
@@ -43,7 +52,11 @@ impl TopicCatalog {
         let Ok(regex) = crate::pattern::compile(pattern) else {
             return Vec::new();
         };
-        self.ids.iter().filter(|(name, _)| regex.is_match(name)).map(|(_, id)| *id).collect()
+        self.ids
+            .iter()
+            .filter(|(name, _)| regex.is_match(name))
+            .map(|(_, id)| *id)
+            .collect()
     }
 }
 
@@ -55,7 +68,10 @@ pub(super) struct SubscriptionResolver<'a> {
 
 impl<'a> SubscriptionResolver<'a> {
     pub fn new(catalog: &'a TopicCatalog) -> Self {
-        Self { catalog, matches: HashMap::from([(String::new(), Vec::new())]) }
+        Self {
+            catalog,
+            matches: HashMap::from([(String::new(), Vec::new())]),
+        }
     }
 
     pub fn topics(&mut self, names: &BTreeSet<String>, regex: &str) -> BTreeSet<TopicId> {

@@ -23,7 +23,9 @@ pub(crate) enum Assignor {
 
 impl Assignor {
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Uniform, Self::Range].into_iter().find(|assignor| assignor.name() == name)
+        [Self::Uniform, Self::Range]
+            .into_iter()
+            .find(|assignor| assignor.name() == name)
     }
 
     pub fn name(self) -> &'static str {

@@ -20,12 +20,26 @@ impl Subscription {
     pub fn read(mut bytes: &[u8], catalog: &TopicCatalog) -> Option<Self> {
         let rest = &mut bytes;
         let version = rest.try_get_i16().ok()?;
-        let topic_names = (0..rest.try_get_i32().ok()?).map(|_| text(rest)).collect::<Option<_>>()?;
+        let topic_names = (0..rest.try_get_i32().ok()?)
+            .map(|_| text(rest))
+            .collect::<Option<_>>()?;
         user_data(rest)?;
-        let owned = if version >= 1 { partitions(rest, catalog)? } else { Partitions::new() };
+        let owned = if version >= 1 {
+            partitions(rest, catalog)?
+        } else {
+            Partitions::new()
+        };
         // The generation comes between.
-        let rack_id = if version >= 3 { rest.get(4..).and_then(|mut rest| text(&mut rest)) } else { None };
-        Some(Self { topic_names, owned, rack_id: rack_id.filter(|rack_id| !rack_id.is_empty()) })
+        let rack_id = if version >= 3 {
+            rest.get(4..).and_then(|mut rest| text(&mut rest))
+        } else {
+            None
+        };
+        Some(Self {
+            topic_names,
+            owned,
+            rack_id: rack_id.filter(|rack_id| !rack_id.is_empty()),
+        })
     }
 }
 
@@ -42,16 +56,25 @@ impl Assignment {
             return Some(Self::default());
         }
         let rest = &mut bytes.get(2..)?;
-        Some(Self { partitions: partitions(rest, catalog)?, has_user_data: !user_data(rest)?.is_empty() })
+        Some(Self {
+            partitions: partitions(rest, catalog)?,
+            has_user_data: !user_data(rest)?.is_empty(),
+        })
     }
 }
 
 /// In version 0, which every client reads and no later one adds to.
-pub(super) fn write_assignment(partitions: &Partitions, topics: &BTreeMap<TopicId, TopicMetadata>) -> Vec<u8> {
+pub(super) fn write_assignment(
+    partitions: &Partitions,
+    topics: &BTreeMap<TopicId, TopicMetadata>,
+) -> Vec<u8> {
     let mut by_name = BTreeMap::<&str, Vec<i32>>::new();
     for (topic, index) in partitions {
         if let Some(topic_metadata) = topics.get(topic) {
-            by_name.entry(&topic_metadata.name).or_default().push(*index);
+            by_name
+                .entry(&topic_metadata.name)
+                .or_default()
+                .push(*index);
         }
     }
     let mut bytes = Vec::new();

@@ -43,7 +43,9 @@ impl Heartbeat {
             rack_id: self.rack_id.clone().or(known.rack_id),
             client_id: self.client_id.clone(),
             client_host: self.client_host.clone(),
-            rebalance_timeout_ms: self.rebalance_timeout_ms.unwrap_or(known.rebalance_timeout_ms),
+            rebalance_timeout_ms: self
+                .rebalance_timeout_ms
+                .unwrap_or(known.rebalance_timeout_ms),
             topic_names: self.topic_names.clone().unwrap_or(known.topic_names),
             topic_regex: self.topic_regex.clone().unwrap_or(known.topic_regex),
             assignor: self.assignor.or(known.assignor),
@@ -63,7 +65,11 @@ pub(crate) struct HeartbeatResult {
 
 impl ConsumerGroup {
     /// A heartbeat that is refused changes nothing.
-    pub fn heartbeat(&mut self, heartbeat: &Heartbeat, context: &GroupContext) -> Result<HeartbeatResult, ApiError> {
+    pub fn heartbeat(
+        &mut self,
+        heartbeat: &Heartbeat,
+        context: &GroupContext,
+    ) -> Result<HeartbeatResult, ApiError> {
         let member_id = heartbeat.member_id.as_str();
         let instance_id = heartbeat.instance_id.as_deref();
         let replaced_id = match heartbeat.epoch {
@@ -73,12 +79,19 @@ impl ConsumerGroup {
                 self.member_to_replace(member_id, instance_id, context)?
             }
             _ => {
-                check_epoch(&self.identify(member_id, instance_id)?.assignment, heartbeat)?;
+                check_epoch(
+                    &self.identify(member_id, instance_id)?.assignment,
+                    heartbeat,
+                )?;
                 member_id.to_owned()
             }
         };
         let known = self.members.get(&replaced_id);
-        let metadata = heartbeat.applied_to(known.map(|member| member.metadata.clone()).unwrap_or_default());
+        let metadata = heartbeat.applied_to(
+            known
+                .map(|member| member.metadata.clone())
+                .unwrap_or_default(),
+        );
         if known.is_none_or(|member| member.metadata != metadata) {
             self.check_subscription(&replaced_id, &metadata)?;
         }
@@ -89,11 +102,13 @@ impl ConsumerGroup {
         Ok(HeartbeatResult {
             epoch: self.epoch_of(member_id),
             heartbeat_interval_ms: context.config.heartbeat_interval_ms,
-            assigned: Some(self.assigned_to(member_id)).filter(|assigned| heartbeat.is_full() || *assigned != before),
+            assigned: Some(self.assigned_to(member_id))
+                .filter(|assigned| heartbeat.is_full() || *assigned != before),
         })
     }
 
-    /// The id whose place a joining member takes: that of its earlier run if it is static, and else its own.
+    /// The id whose place a joining member takes: that of its earlier run if it is static, and else
+    /// its own.
     pub(super) fn member_to_replace(
         &self,
         member_id: &str,
@@ -103,32 +118,50 @@ impl ConsumerGroup {
         let holder = instance_id.and_then(|instance_id| self.holder_of(instance_id));
         let replaced_id = holder.map_or(member_id, |(id, _)| id);
         if replaced_id != member_id && self.members.contains_key(member_id) {
-            let problem = format!("member {member_id} cannot take the instance id of member {replaced_id}");
+            let problem =
+                format!("member {member_id} cannot take the instance id of member {replaced_id}");
             return Err(ApiError::new(ErrorCode::UnreleasedInstanceId, problem));
         }
         let limit = context.config.max_size;
         if !self.members.contains_key(replaced_id) && self.members.len() >= limit {
-            let problem = format!("group.consumer.max.size is {limit}, and the group is full; raise it");
+            let problem =
+                format!("group.consumer.max.size is {limit}, and the group is full; raise it");
             return Err(ApiError::new(ErrorCode::GroupMaxSizeReached, problem));
         }
         Ok(replaced_id.to_owned())
     }
 
     pub(super) fn assigned_to(&self, member_id: &str) -> Partitions {
-        self.members.get(member_id).into_iter().flat_map(|member| member.assignment.assigned.keys()).copied().collect()
+        self.members
+            .get(member_id)
+            .into_iter()
+            .flat_map(|member| member.assignment.assigned.keys())
+            .copied()
+            .collect()
     }
 
     pub(super) fn epoch_of(&self, member_id: &str) -> i32 {
-        self.members.get(member_id).map_or(LEAVE_EPOCH, |member| member.assignment.epoch)
+        self.members
+            .get(member_id)
+            .map_or(LEAVE_EPOCH, |member| member.assignment.epoch)
     }
 
-    /// A classic member has no way to release its instance id. A member that missed the answer to its join repeats it.
-    fn check_instance_is_free(&self, member_id: &str, instance_id: Option<&str>) -> Result<(), ApiError> {
+    /// A classic member has no way to release its instance id. A member that missed the answer to
+    /// its join repeats it.
+    fn check_instance_is_free(
+        &self,
+        member_id: &str,
+        instance_id: Option<&str>,
+    ) -> Result<(), ApiError> {
         match instance_id.and_then(|instance_id| self.holder_of(instance_id)) {
             Some((id, holder))
-                if id != member_id && !holder.is_classic() && holder.assignment.epoch != STATIC_LEAVE_EPOCH =>
+                if id != member_id
+                    && !holder.is_classic()
+                    && holder.assignment.epoch != STATIC_LEAVE_EPOCH =>
             {
-                let problem = format!("member {id} has this instance id; it must leave first, or its session end");
+                let problem = format!(
+                    "member {id} has this instance id; it must leave first, or its session end"
+                );
                 Err(ApiError::new(ErrorCode::UnreleasedInstanceId, problem))
             }
             _ => Ok(()),
@@ -142,18 +175,27 @@ impl ConsumerGroup {
                 member.assignment.epoch = STATIC_LEAVE_EPOCH;
                 member.assignment.revoking.clear();
                 member.due_ms = None;
-                self.unsaved.insert(GroupRecordKey::MemberAssignment(heartbeat.member_id.clone()));
+                self.unsaved.insert(GroupRecordKey::MemberAssignment(
+                    heartbeat.member_id.clone(),
+                ));
             }
             _ => self.remove(&heartbeat.member_id, now_ms),
         }
-        Ok(HeartbeatResult { epoch: heartbeat.epoch, ..HeartbeatResult::default() })
+        Ok(HeartbeatResult {
+            epoch: heartbeat.epoch,
+            ..HeartbeatResult::default()
+        })
     }
 }
 
-/// A member that missed an answer says its previous epoch. That is safe if it has nothing but what it is assigned.
+/// A member that missed an answer says its previous epoch. That is safe if it has nothing but what
+/// it is assigned.
 fn check_epoch(assignment: &MemberAssignment, heartbeat: &Heartbeat) -> Result<(), ApiError> {
-    let has_only_assigned =
-        |owned: &Partitions| owned.iter().all(|partition| assignment.assigned.contains_key(partition));
+    let has_only_assigned = |owned: &Partitions| {
+        owned
+            .iter()
+            .all(|partition| assignment.assigned.contains_key(partition))
+    };
     let missed_an_answer = heartbeat.epoch < assignment.epoch
         && heartbeat.epoch == assignment.previous_epoch
         && heartbeat.owned.as_ref().is_some_and(has_only_assigned);

@@ -51,11 +51,16 @@ impl MemberAssignment {
     }
 
     pub(super) fn held_since(&self, partition: &PartitionId) -> Option<i32> {
-        self.assigned.get(partition).or(self.revoking.get(partition)).copied()
+        self.assigned
+            .get(partition)
+            .or(self.revoking.get(partition))
+            .copied()
     }
 
     pub(super) fn has_reached(&self, assignment_epoch: i32) -> bool {
-        self.epoch == assignment_epoch && self.revoking.is_empty() && self.assigned.keys().eq(&self.target)
+        self.epoch == assignment_epoch
+            && self.revoking.is_empty()
+            && self.assigned.keys().eq(&self.target)
     }
 }
 
@@ -80,9 +85,19 @@ impl ConsumerMember {
     }
 
     /// Why it is to be removed, if it is.
-    pub(super) fn expiry_reason(&self, config: &ConsumerGroupConfig, now_ms: i64) -> Option<&'static str> {
-        let own_timeout_ms = self.metadata.classic.as_ref().map(|classic| classic.session_timeout_ms);
-        if now_ms - self.last_heartbeat_ms > own_timeout_ms.unwrap_or(config.session_timeout_ms).into() {
+    pub(super) fn expiry_reason(
+        &self,
+        config: &ConsumerGroupConfig,
+        now_ms: i64,
+    ) -> Option<&'static str> {
+        let own_timeout_ms = self
+            .metadata
+            .classic
+            .as_ref()
+            .map(|classic| classic.session_timeout_ms);
+        if now_ms - self.last_heartbeat_ms
+            > own_timeout_ms.unwrap_or(config.session_timeout_ms).into()
+        {
             Some("its session timed out")
         } else if self.due_ms.is_some_and(|due_ms| now_ms > due_ms) {
             Some("it held up a rebalance for longer than its rebalance timeout")
@@ -93,6 +108,10 @@ impl ConsumerMember {
 
     /// The code that its protocol has for that.
     pub(super) fn wrong_epoch(&self) -> ErrorCode {
-        if self.is_classic() { ErrorCode::IllegalGeneration } else { ErrorCode::StaleMemberEpoch }
+        if self.is_classic() {
+            ErrorCode::IllegalGeneration
+        } else {
+            ErrorCode::StaleMemberEpoch
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! One group under Kafka's consumer protocol (KIP-848), in which the broker assigns.
 //!
-//! A change of members, subscriptions or topics raises the group epoch. The assignor then gives each
-//! member a target, and the assignment epoch catches up. Each member moves to its target by its own
-//! heartbeats: it first gives up what it is to lose, then takes the assignment epoch as its member
-//! epoch, and gains each new partition once no other member holds it.
+//! A change of members, subscriptions or topics raises the group epoch. The assignor then gives
+//! each member a target, and the assignment epoch catches up. Each member moves to its target by
+//! its own heartbeats: it first gives up what it is to lose, then takes the assignment epoch as its
+//! member epoch, and gains each new partition once no other member holds it.
 
 mod assignor;
 mod catalog;
@@ -54,7 +54,12 @@ pub(crate) struct GroupMetadata {
 impl Default for GroupMetadata {
     /// Epochs start at 1, since a member says 0 to join.
     fn default() -> Self {
-        Self { group_epoch: 1, assignment_epoch: 1, topics: BTreeMap::new(), emptied_ms: 0 }
+        Self {
+            group_epoch: 1,
+            assignment_epoch: 1,
+            topics: BTreeMap::new(),
+            emptied_ms: 0,
+        }
     }
 }
 
@@ -85,18 +90,27 @@ pub(crate) struct ConsumerGroup {
 
 impl ConsumerGroup {
     pub fn new() -> Self {
-        Self { unsaved: [GroupRecordKey::GroupMetadata].into(), ..Self::default() }
+        Self {
+            unsaved: [GroupRecordKey::GroupMetadata].into(),
+            ..Self::default()
+        }
     }
 
-    /// Takes in one record of the journal. Every member then has a whole session in which to be heard from.
+    /// Takes in one record of the journal. Every member then has a whole session in which to be
+    /// heard from.
     pub fn restore(&mut self, part: GroupRecordKey, saved: Option<GroupRecord>, now_ms: i64) {
         match (part, saved) {
-            (GroupRecordKey::GroupMetadata, Some(GroupRecord::GroupMetadata(metadata))) => self.metadata = metadata,
+            (GroupRecordKey::GroupMetadata, Some(GroupRecord::GroupMetadata(metadata))) => {
+                self.metadata = metadata
+            }
             (GroupRecordKey::GroupMetadata, _) => {}
             (GroupRecordKey::MemberMetadata(id) | GroupRecordKey::MemberAssignment(id), None) => {
                 self.members.remove(&id);
             }
-            (GroupRecordKey::MemberMetadata(id) | GroupRecordKey::MemberAssignment(id), Some(saved)) => {
+            (
+                GroupRecordKey::MemberMetadata(id) | GroupRecordKey::MemberAssignment(id),
+                Some(saved),
+            ) => {
                 let member = self.members.entry(id).or_default();
                 match saved {
                     GroupRecord::MemberMetadata(metadata) => member.metadata = metadata,
@@ -104,7 +118,8 @@ impl ConsumerGroup {
                     GroupRecord::GroupMetadata(_) => {}
                 }
                 member.last_heartbeat_ms = now_ms;
-                member.due_ms = (!member.assignment.revoking.is_empty()).then(|| member.rebalance_deadline(now_ms));
+                member.due_ms = (!member.assignment.revoking.is_empty())
+                    .then(|| member.rebalance_deadline(now_ms));
             }
         }
     }
@@ -112,15 +127,23 @@ impl ConsumerGroup {
     /// The parts that have changed since the last call; `None` for one that is gone.
     pub fn take_unsaved(&mut self) -> Vec<(GroupRecordKey, Option<GroupRecord>)> {
         let current = |part: &GroupRecordKey| match part {
-            GroupRecordKey::GroupMetadata => Some(GroupRecord::GroupMetadata(self.metadata.clone())),
-            GroupRecordKey::MemberMetadata(id) => {
-                self.members.get(id).map(|member| GroupRecord::MemberMetadata(member.metadata.clone()))
+            GroupRecordKey::GroupMetadata => {
+                Some(GroupRecord::GroupMetadata(self.metadata.clone()))
             }
-            GroupRecordKey::MemberAssignment(id) => {
-                self.members.get(id).map(|member| GroupRecord::MemberAssignment(member.assignment.clone()))
-            }
+            GroupRecordKey::MemberMetadata(id) => self
+                .members
+                .get(id)
+                .map(|member| GroupRecord::MemberMetadata(member.metadata.clone())),
+            GroupRecordKey::MemberAssignment(id) => self
+                .members
+                .get(id)
+                .map(|member| GroupRecord::MemberAssignment(member.assignment.clone())),
         };
-        let changes = self.unsaved.iter().map(|part| (part.clone(), current(part))).collect();
+        let changes = self
+            .unsaved
+            .iter()
+            .map(|part| (part.clone(), current(part)))
+            .collect();
         self.unsaved.clear();
         changes
     }
@@ -128,7 +151,10 @@ impl ConsumerGroup {
     /// Every part that the journal may have.
     pub fn parts(&self) -> BTreeSet<GroupRecordKey> {
         let present = self.members.keys().flat_map(|id| parts_of(id));
-        present.chain([GroupRecordKey::GroupMetadata]).chain(self.unsaved.iter().cloned()).collect()
+        present
+            .chain([GroupRecordKey::GroupMetadata])
+            .chain(self.unsaved.iter().cloned())
+            .collect()
     }
 
     pub fn metadata(&self) -> &GroupMetadata {
@@ -148,7 +174,11 @@ impl ConsumerGroup {
             "Empty"
         } else if self.needs_assigning() {
             "Assigning"
-        } else if self.members.values().all(|member| member.assignment.has_reached(self.metadata.assignment_epoch)) {
+        } else if self.members.values().all(|member| {
+            member
+                .assignment
+                .has_reached(self.metadata.assignment_epoch)
+        }) {
             "Stable"
         } else {
             "Reconciling"
@@ -157,8 +187,10 @@ impl ConsumerGroup {
 
     /// Removes the members that have fallen silent or kept a rebalance waiting.
     pub fn tick(&mut self, config: &ConsumerGroupConfig, now_ms: i64) {
-        let late =
-            self.members.iter().filter_map(|(id, member)| Some((id.clone(), member.expiry_reason(config, now_ms)?)));
+        let late = self
+            .members
+            .iter()
+            .filter_map(|(id, member)| Some((id.clone(), member.expiry_reason(config, now_ms)?)));
         for (member_id, reason) in late.collect::<Vec<_>>() {
             tracing::info!("removed {member_id:?} from its group: {reason}");
             self.remove(&member_id, now_ms);
@@ -173,14 +205,24 @@ impl ConsumerGroup {
         is_transactional: bool,
         mut partitions: impl Iterator<Item = PartitionId>,
     ) -> Result<(), ErrorCode> {
-        if (identity.generation < 0 && self.members.is_empty()) || (identity.is_anonymous() && is_transactional) {
+        if (identity.generation < 0 && self.members.is_empty())
+            || (identity.is_anonymous() && is_transactional)
+        {
             return Ok(());
         }
-        let member = self.members.get(identity.member_id).ok_or(ErrorCode::UnknownMemberId)?;
-        let has_held =
-            |partition| member.assignment.held_since(&partition).is_some_and(|since| since <= identity.generation);
+        let member = self
+            .members
+            .get(identity.member_id)
+            .ok_or(ErrorCode::UnknownMemberId)?;
+        let has_held = |partition| {
+            member
+                .assignment
+                .held_since(&partition)
+                .is_some_and(|since| since <= identity.generation)
+        };
         let epoch = member.assignment.epoch;
-        if identity.generation == epoch || (identity.generation < epoch && partitions.all(has_held)) {
+        if identity.generation == epoch || (identity.generation < epoch && partitions.all(has_held))
+        {
             return Ok(());
         }
         Err(member.wrong_epoch())
@@ -188,8 +230,15 @@ impl ConsumerGroup {
 
     /// For a member that reads its offsets.
     pub fn check_epoch(&self, member_id: &str, epoch: i32) -> Result<(), ErrorCode> {
-        let member = self.members.get(member_id).ok_or(ErrorCode::UnknownMemberId)?;
-        if epoch == member.assignment.epoch { Ok(()) } else { Err(member.wrong_epoch()) }
+        let member = self
+            .members
+            .get(member_id)
+            .ok_or(ErrorCode::UnknownMemberId)?;
+        if epoch == member.assignment.epoch {
+            Ok(())
+        } else {
+            Err(member.wrong_epoch())
+        }
     }
 
     fn needs_assigning(&self) -> bool {
@@ -202,16 +251,31 @@ impl ConsumerGroup {
     }
 
     fn holder_of(&self, instance_id: &str) -> Option<(&String, &ConsumerMember)> {
-        self.members.iter().find(|(_, member)| member.metadata.instance_id.as_deref() == Some(instance_id))
+        self.members
+            .iter()
+            .find(|(_, member)| member.metadata.instance_id.as_deref() == Some(instance_id))
     }
 
-    fn identify(&self, member_id: &str, instance_id: Option<&str>) -> Result<&ConsumerMember, ApiError> {
-        let unknown =
-            |who: &str| ApiError::new(ErrorCode::UnknownMemberId, format!("{who} is not in the group; join again"));
-        let Some(instance_id) = instance_id else {
-            return self.members.get(member_id).ok_or_else(|| unknown(member_id));
+    fn identify(
+        &self,
+        member_id: &str,
+        instance_id: Option<&str>,
+    ) -> Result<&ConsumerMember, ApiError> {
+        let unknown = |who: &str| {
+            ApiError::new(
+                ErrorCode::UnknownMemberId,
+                format!("{who} is not in the group; join again"),
+            )
         };
-        let (holder, member) = self.holder_of(instance_id).ok_or_else(|| unknown(instance_id))?;
+        let Some(instance_id) = instance_id else {
+            return self
+                .members
+                .get(member_id)
+                .ok_or_else(|| unknown(member_id));
+        };
+        let (holder, member) = self
+            .holder_of(instance_id)
+            .ok_or_else(|| unknown(instance_id))?;
         if holder != member_id {
             let problem = format!("member {holder} has taken over the instance id {instance_id}");
             return Err(ApiError::new(ErrorCode::FencedInstanceId, problem));
@@ -237,5 +301,8 @@ impl ConsumerGroup {
 }
 
 fn parts_of(member_id: &str) -> [GroupRecordKey; 2] {
-    [GroupRecordKey::MemberMetadata(member_id.to_owned()), GroupRecordKey::MemberAssignment(member_id.to_owned())]
+    [
+        GroupRecordKey::MemberMetadata(member_id.to_owned()),
+        GroupRecordKey::MemberAssignment(member_id.to_owned()),
+    ]
 }

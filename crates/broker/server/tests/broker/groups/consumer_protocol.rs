@@ -24,7 +24,10 @@ impl Consumer {
             rebalance_timeout_ms: REBALANCE_MS as i32,
             subscribed_topic_names: Some(vec![text(TOPIC)]),
         });
-        Self { request, assigned: Vec::new() }
+        Self {
+            request,
+            assigned: Vec::new(),
+        }
     }
 
     fn matching(id: &str, regex: &str) -> Self {
@@ -42,14 +45,22 @@ impl Consumer {
     /// Returns how many partitions it is assigned.
     fn beat(&mut self, rig: &Rig) -> Result<usize, Code> {
         let owned = self.assigned.iter().cloned().map(|(id, indexes)| {
-            msg!(consumer_group_heartbeat_request::TopicPartitions { topic_id: id, partitions: indexes })
+            msg!(consumer_group_heartbeat_request::TopicPartitions {
+                topic_id: id,
+                partitions: indexes
+            })
         });
         self.request.topic_partitions = Some(owned.collect());
         let response = rig.client().call(1, &self.request);
         checked(response.error_code)?;
         self.request.member_epoch = response.member_epoch;
-        let topics = response.assignment.into_iter().flat_map(|assignment| assignment.topic_partitions);
-        self.assigned = topics.map(|topic| (topic.topic_id, topic.partitions)).collect();
+        let topics = response
+            .assignment
+            .into_iter()
+            .flat_map(|assignment| assignment.topic_partitions);
+        self.assigned = topics
+            .map(|topic| (topic.topic_id, topic.partitions))
+            .collect();
         Ok(self.assigned.iter().map(|(_, indexes)| indexes.len()).sum())
     }
 
@@ -60,11 +71,24 @@ impl Consumer {
 }
 
 fn described(rig: &Rig) -> consumer_group_describe_response::DescribedGroup {
-    rig.client().call(1, &msg!(ConsumerGroupDescribeRequest { group_ids: vec![text(GROUP)] })).groups.remove(0)
+    rig.client()
+        .call(
+            1,
+            &msg!(ConsumerGroupDescribeRequest {
+                group_ids: vec![text(GROUP)]
+            }),
+        )
+        .groups
+        .remove(0)
 }
 
 fn group_types(rig: &Rig) -> Vec<String> {
-    rig.client().call(5, &ListGroupsRequest::default()).groups.iter().map(|it| it.group_type.to_string()).collect()
+    rig.client()
+        .call(5, &ListGroupsRequest::default())
+        .groups
+        .iter()
+        .map(|it| it.group_type.to_string())
+        .collect()
 }
 
 #[test]
@@ -80,7 +104,8 @@ fn a_silent_member_keeps_its_partitions_for_its_session_and_no_longer() {
 }
 
 #[test]
-fn a_member_that_keeps_a_revoked_partition_is_removed_at_its_rebalance_timeout_even_after_a_power_cut() {
+fn a_member_that_keeps_a_revoked_partition_is_removed_at_its_rebalance_timeout_even_after_a_power_cut()
+ {
     let rig = Rig::new();
     let mut slow = Consumer::new("slow").joined(&rig);
     let both = slow.assigned.clone();
@@ -111,7 +136,10 @@ fn a_static_members_partitions_wait_for_it_until_its_session_ends() {
     let rig = rig.after_power_cut(0);
     let epoch = described(&rig).group_epoch;
     let mut second = start("second");
-    assert_eq!((second.beat(&rig), described(&rig).group_epoch), (Ok(2), epoch));
+    assert_eq!(
+        (second.beat(&rig), described(&rig).group_epoch),
+        (Ok(2), epoch)
+    );
     second.leave(&rig, -2);
     let mut other = Consumer::new("other").joined(&rig);
     rig.clock.advance(SESSION_MS);
@@ -130,15 +158,28 @@ fn a_subscription_follows_topics_that_are_created_grown_deleted_and_created_agai
         assert_eq!(consumer.beat(&rig), Ok(0));
         admin.create_topic("new", 1).unwrap();
         assert_eq!(consumer.beat(&rig), Ok(1));
-        let more =
-            msg!(create_partitions_request::CreatePartitionsTopic { name: text("new"), count: 3, assignments: None });
-        checked(admin.call(3, &msg!(CreatePartitionsRequest { topics: vec![more] })).results[0].error_code).unwrap();
+        let more = msg!(create_partitions_request::CreatePartitionsTopic {
+            name: text("new"),
+            count: 3,
+            assignments: None
+        });
+        checked(
+            admin
+                .call(3, &msg!(CreatePartitionsRequest { topics: vec![more] }))
+                .results[0]
+                .error_code,
+        )
+        .unwrap();
         assert_eq!(consumer.beat(&rig), Ok(3));
         let old_id = consumer.assigned[0].0;
         admin.delete_topic("new").unwrap();
         admin.create_topic("new", 3).unwrap();
         let rig = rig.restarted();
-        assert_eq!([consumer.beat(&rig), consumer.beat(&rig)], [Ok(0), Ok(3)], "it gives the old ones up first");
+        assert_eq!(
+            [consumer.beat(&rig), consumer.beat(&rig)],
+            [Ok(0), Ok(3)],
+            "it gives the old ones up first"
+        );
         assert_ne!(consumer.assigned[0].0, old_id);
     }
 }
@@ -146,10 +187,16 @@ fn a_subscription_follows_topics_that_are_created_grown_deleted_and_created_agai
 #[test]
 fn a_group_forms_on_a_full_disk_and_is_journalled_once_there_is_room() {
     let rig = Rig::new();
-    rig.disk.set_faults(DiskFaults { capacity_bytes: Some(0), ..DiskFaults::default() });
+    rig.disk.set_faults(DiskFaults {
+        capacity_bytes: Some(0),
+        ..DiskFaults::default()
+    });
     let mut consumer = Consumer::new(&"long id ".repeat(1000));
     assert_eq!(consumer.beat(&rig), Ok(2));
-    assert_eq!(rig.client().commit("other", None, 1), Err(Code::CoordinatorNotAvailable));
+    assert_eq!(
+        rig.client().commit("other", None, 1),
+        Err(Code::CoordinatorNotAvailable)
+    );
     rig.disk.set_faults(DiskFaults::default());
     rig.client().commit("other", None, 1).unwrap();
     assert_eq!(consumer.beat(&rig.after_power_cut(0)), Ok(2));
@@ -170,18 +217,33 @@ fn each_change_of_protocol_and_a_deletion_outlast_a_power_cut() {
     classic.ask_to_join();
     checked(classic.joined().error_code).unwrap();
     let rig = rig.after_power_cut(0);
-    assert_eq!(described(&rig).members.iter().map(|member| member.member_type).collect::<Vec<_>>(), [1, 0]);
+    assert_eq!(
+        described(&rig)
+            .members
+            .iter()
+            .map(|member| member.member_type)
+            .collect::<Vec<_>>(),
+        [1, 0]
+    );
 
     consumer.leave(&rig, -1);
     let rig = rig.after_power_cut(0);
     classic.client = rig.client();
-    assert_eq!((group_types(&rig), classic.heartbeat()), (vec!["classic".to_owned()], Err(Code::RebalanceInProgress)));
+    assert_eq!(
+        (group_types(&rig), classic.heartbeat()),
+        (vec!["classic".to_owned()], Err(Code::RebalanceInProgress))
+    );
 
     Consumer::new("b").joined(&rig).leave(&rig, -1);
     classic.leave();
     Consumer::new("c").joined(&rig).leave(&rig, -1);
     assert_eq!(rig.client().committed(GROUP), Ok(5));
-    rig.client().call(2, &msg!(DeleteGroupsRequest { groups_names: vec![text(GROUP)] }));
+    rig.client().call(
+        2,
+        &msg!(DeleteGroupsRequest {
+            groups_names: vec![text(GROUP)]
+        }),
+    );
     assert_eq!(group_types(&rig.after_power_cut(0)), [""; 0]);
 }
 
@@ -191,7 +253,10 @@ fn a_live_group_keeps_its_protocol_if_the_policy_says_so_or_its_assignments_cann
     let mut consumer = Consumer::new("a").joined(&rig);
     let mut classic = super::Member::new(&rig, Some("static"));
     classic.ask_to_join();
-    assert_eq!(checked(classic.joined().error_code), Err(Code::InconsistentGroupProtocol));
+    assert_eq!(
+        checked(classic.joined().error_code),
+        Err(Code::InconsistentGroupProtocol)
+    );
     consumer.leave(&rig, -1);
     classic.ask_to_join();
     classic.joined();
@@ -199,12 +264,18 @@ fn a_live_group_keeps_its_protocol_if_the_policy_says_so_or_its_assignments_cann
 
     let rig = Rig::new();
     let mut classic = alone(&rig, None);
-    assert_eq!((Consumer::new("a").beat(&rig), classic.heartbeat()), (Err(Code::GroupIdNotFound), Ok(())));
+    assert_eq!(
+        (Consumer::new("a").beat(&rig), classic.heartbeat()),
+        (Err(Code::GroupIdNotFound), Ok(()))
+    );
 }
 
 #[test]
 fn members_keep_only_the_offsets_of_their_topics_from_expiring() {
-    let rig = Rig::with(&[("offsets.retention.minutes", "1"), ("group.consumer.session.timeout.ms", "600000")]);
+    let rig = Rig::with(&[
+        ("offsets.retention.minutes", "1"),
+        ("group.consumer.session.timeout.ms", "600000"),
+    ]);
     let mut admin = rig.client();
     admin.commit(GROUP, None, 5).unwrap();
     admin.commit("elsewhere", None, 6).unwrap();
@@ -222,20 +293,33 @@ fn members_keep_only_the_offsets_of_their_topics_from_expiring() {
 
 #[test]
 fn what_is_past_a_limit_is_refused_and_changes_nothing() {
-    let rig = Rig::with(&[("group.consumer.max.size", "65"), ("group.consumer.assignors", "range")]);
+    let rig = Rig::with(&[
+        ("group.consumer.max.size", "65"),
+        ("group.consumer.assignors", "range"),
+    ]);
     for n in 0..64 {
         drop(Consumer::matching(&format!("m{n}"), &format!("t{n}.*")).joined(&rig));
     }
     let before = described(&rig);
-    assert_eq!(Consumer::matching("a", "one more").beat(&rig), Err(Code::InvalidRegularExpression));
+    assert_eq!(
+        Consumer::matching("a", "one more").beat(&rig),
+        Err(Code::InvalidRegularExpression)
+    );
     let mut greedy = Consumer::new("a");
-    greedy.request.subscribed_topic_names = Some((0..5000).map(|n| text(&format!("{n:249}"))).collect());
+    greedy.request.subscribed_topic_names =
+        Some((0..5000).map(|n| text(&format!("{n:249}"))).collect());
     assert_eq!(greedy.beat(&rig), Err(Code::InvalidRequest));
     let mut picky = Consumer::new("a");
     picky.request.server_assignor = Some(text("uniform"));
     assert_eq!(picky.beat(&rig), Err(Code::UnsupportedAssignor));
-    assert_eq!((described(&rig), before.assignor_name.as_str()), (before.clone(), "range"));
-    assert_eq!(["a", "b"].map(|id| Consumer::new(id).beat(&rig)), [Ok(2), Err(Code::GroupMaxSizeReached)]);
+    assert_eq!(
+        (described(&rig), before.assignor_name.as_str()),
+        (before.clone(), "range")
+    );
+    assert_eq!(
+        ["a", "b"].map(|id| Consumer::new(id).beat(&rig)),
+        [Ok(2), Err(Code::GroupMaxSizeReached)]
+    );
 }
 
 #[test]
@@ -250,7 +334,12 @@ fn a_groups_own_session_timeout_outlasts_a_power_cut() {
         resource_name: text(GROUP),
         configs: vec![longer]
     });
-    let altered = rig.client().call(1, &msg!(IncrementalAlterConfigsRequest { resources: vec![group] }));
+    let altered = rig.client().call(
+        1,
+        &msg!(IncrementalAlterConfigsRequest {
+            resources: vec![group]
+        }),
+    );
     checked(altered.responses[0].error_code).unwrap();
     let rig = rig.after_power_cut(0);
     Consumer::new("a").joined(&rig);
@@ -258,8 +347,14 @@ fn a_groups_own_session_timeout_outlasts_a_power_cut() {
     usual.request.group_id = text("usual");
     let usual = usual.joined(&rig).request;
     rig.clock.advance(60_000);
-    let describe_usual = msg!(ConsumerGroupDescribeRequest { group_ids: vec![usual.group_id] });
-    eventually(|| rig.client().call(1, &describe_usual).groups[0].members.is_empty());
+    let describe_usual = msg!(ConsumerGroupDescribeRequest {
+        group_ids: vec![usual.group_id]
+    });
+    eventually(|| {
+        rig.client().call(1, &describe_usual).groups[0]
+            .members
+            .is_empty()
+    });
     assert_eq!(described(&rig).members.len(), 1);
     rig.clock.advance(1);
     eventually(|| described(&rig).members.is_empty());

@@ -1,4 +1,5 @@
-//! A group among consumers that are slow, miss answers and die, while topics change and the broker restarts.
+//! A group among consumers that are slow, miss answers and die, while topics change and the broker
+//! restarts.
 //!
 //! Each consumer keeps its own idea of what it reads, and the checks go by that.
 
@@ -104,19 +105,40 @@ impl World {
         for consumer in &self.consumers {
             let identity = MemberIdentity::new(&consumer.id, None, consumer.epoch);
             let is_member = self.group.members.contains_key(&consumer.id);
-            for partition in consumer.reading.iter().filter(|(topic, _)| self.topics.contains_key(topic)) {
-                let commit = self.group.check_commit(&identity, false, [*partition].into_iter());
-                assert_eq!(commit.is_ok(), is_member, "seed {}: {consumer:?} in {:#?}", self.seed, self.group);
+            for partition in consumer
+                .reading
+                .iter()
+                .filter(|(topic, _)| self.topics.contains_key(topic))
+            {
+                let commit = self
+                    .group
+                    .check_commit(&identity, false, [*partition].into_iter());
+                assert_eq!(
+                    commit.is_ok(),
+                    is_member,
+                    "seed {}: {consumer:?} in {:#?}",
+                    self.seed,
+                    self.group
+                );
                 if is_member {
-                    assert_eq!(readers.insert(*partition, &consumer.id), None, "seed {}", self.seed);
+                    assert_eq!(
+                        readers.insert(*partition, &consumer.id),
+                        None,
+                        "seed {}",
+                        self.seed
+                    );
                     let earlier = self.last_reader.insert(*partition, consumer.id.clone());
-                    self.handovers += usize::from(earlier.is_some_and(|earlier| earlier != consumer.id));
+                    self.handovers +=
+                        usize::from(earlier.is_some_and(|earlier| earlier != consumer.id));
                 }
             }
         }
         assert!(self.group.metadata.assignment_epoch <= self.group.metadata.group_epoch);
         assert!(
-            self.group.members.values().all(|member| member.assignment.epoch <= self.group.metadata.assignment_epoch)
+            self.group
+                .members
+                .values()
+                .all(|member| member.assignment.epoch <= self.group.metadata.assignment_epoch)
         );
     }
 
@@ -130,15 +152,38 @@ impl World {
             }
             self.pass(100);
         }
-        let expected_state = if self.consumers.is_empty() { "Empty" } else { "Stable" };
-        assert_eq!(self.group.kafka_state(), expected_state, "seed {}: {:#?}", self.seed, self.group);
+        let expected_state = if self.consumers.is_empty() {
+            "Empty"
+        } else {
+            "Stable"
+        };
+        assert_eq!(
+            self.group.kafka_state(),
+            expected_state,
+            "seed {}: {:#?}",
+            self.seed,
+            self.group
+        );
         for (id, topic) in &self.topics {
             let subscribers = self.consumers.iter().filter(|consumer| {
-                consumer.names.contains(&topic.name) || consumer.prefix.is_some_and(|it| topic.name.starts_with(it))
+                consumer.names.contains(&topic.name)
+                    || consumer.prefix.is_some_and(|it| topic.name.starts_with(it))
             });
-            let count = |consumer: &Consumer| consumer.reading.iter().filter(|(topic, _)| topic == id).count();
-            let expected = subscribers.clone().next().map_or(0, |_| topic.partitions as usize);
-            let read = [subscribers.map(count).sum(), self.consumers.iter().map(count).sum::<usize>()];
+            let count = |consumer: &Consumer| {
+                consumer
+                    .reading
+                    .iter()
+                    .filter(|(topic, _)| topic == id)
+                    .count()
+            };
+            let expected = subscribers
+                .clone()
+                .next()
+                .map_or(0, |_| topic.partitions as usize);
+            let read = [
+                subscribers.map(count).sum(),
+                self.consumers.iter().map(count).sum::<usize>(),
+            ];
             assert_eq!(read, [expected; 2], "seed {}", self.seed);
         }
     }
@@ -150,8 +195,14 @@ impl World {
 
     fn with_group<T>(&mut self, action: impl FnOnce(&mut ConsumerGroup, &GroupContext) -> T) -> T {
         let catalog = TopicCatalog::new(self.serial, self.topics.clone());
-        let result =
-            action(&mut self.group, &GroupContext { config: self.config, catalog: &catalog, now_ms: self.now_ms });
+        let result = action(
+            &mut self.group,
+            &GroupContext {
+                config: self.config,
+                catalog: &catalog,
+                now_ms: self.now_ms,
+            },
+        );
         for (part, saved) in self.group.take_unsaved() {
             match saved {
                 Some(saved) => self.journal.insert(part, saved),
@@ -170,10 +221,18 @@ impl World {
             restored.restore(part, Some(saved), self.now_ms);
         }
         let durable = |group: &ConsumerGroup| {
-            let members = group.members.iter().map(|(id, it)| (id.clone(), it.metadata.clone(), it.assignment.clone()));
+            let members = group
+                .members
+                .iter()
+                .map(|(id, it)| (id.clone(), it.metadata.clone(), it.assignment.clone()));
             (group.metadata.clone(), members.collect::<Vec<_>>())
         };
-        assert_eq!(durable(&restored), durable(&self.group), "seed {}", self.seed);
+        assert_eq!(
+            durable(&restored),
+            durable(&self.group),
+            "seed {}",
+            self.seed
+        );
         self.group = restored;
     }
 
@@ -183,17 +242,30 @@ impl World {
         match self.topics.iter_mut().find(|(_, topic)| topic.name == name) {
             Some((_, topic)) if self.rng.bool() => topic.partitions += 1,
             Some(_) => self.topics.retain(|_, topic| topic.name != name),
-            None => {
-                drop(self.topics.insert(self.serial.into(), TopicMetadata { name, partitions: self.rng.i32(1..6) }))
-            }
+            None => drop(self.topics.insert(
+                self.serial.into(),
+                TopicMetadata {
+                    name,
+                    partitions: self.rng.i32(1..6),
+                },
+            )),
         }
     }
 
     fn start_consumer(&mut self) {
         self.serial += 1;
-        let protocol = [Protocol::Eager, Protocol::Cooperative].get(self.rng.usize(..6)).copied();
-        let is_free = |id: &String| self.consumers.iter().all(|other| other.instance_id.as_ref() != Some(id));
-        let instance_id = ["x", "y"].get(self.rng.usize(..4)).map(|id| id.to_string()).filter(is_free);
+        let protocol = [Protocol::Eager, Protocol::Cooperative]
+            .get(self.rng.usize(..6))
+            .copied();
+        let is_free = |id: &String| {
+            self.consumers
+                .iter()
+                .all(|other| other.instance_id.as_ref() != Some(id))
+        };
+        let instance_id = ["x", "y"]
+            .get(self.rng.usize(..4))
+            .map(|id| id.to_string())
+            .filter(is_free);
         self.consumers.push(Consumer {
             protocol: protocol.unwrap_or(Protocol::Consumer),
             id: format!("{}-{}", self.rng.alphabetic(), self.serial),
@@ -210,16 +282,38 @@ impl World {
 
     fn resubscribe(&mut self, who: usize) {
         let consumer = &mut self.consumers[who];
-        consumer.names = NAMES.iter().filter(|_| self.rng.bool()).map(|name| name.to_string()).collect();
+        consumer.names = NAMES
+            .iter()
+            .filter(|_| self.rng.bool())
+            .map(|name| name.to_string())
+            .collect();
         let prefix = ['a', 'b'].get(self.rng.usize(..4)).copied();
-        consumer.prefix = if consumer.protocol == Protocol::Consumer { prefix } else { None };
+        consumer.prefix = if consumer.protocol == Protocol::Consumer {
+            prefix
+        } else {
+            None
+        };
         consumer.has_news = true;
     }
 
     fn stop_consumer(&mut self, who: usize) {
-        let Consumer { id, instance_id, protocol, .. } = self.consumers.remove(who);
-        let epoch = if instance_id.is_some() { STATIC_LEAVE_EPOCH } else { heartbeat::LEAVE_EPOCH };
-        let heartbeat = Heartbeat { member_id: id.clone(), epoch, instance_id, ..Heartbeat::default() };
+        let Consumer {
+            id,
+            instance_id,
+            protocol,
+            ..
+        } = self.consumers.remove(who);
+        let epoch = if instance_id.is_some() {
+            STATIC_LEAVE_EPOCH
+        } else {
+            heartbeat::LEAVE_EPOCH
+        };
+        let heartbeat = Heartbeat {
+            member_id: id.clone(),
+            epoch,
+            instance_id,
+            ..Heartbeat::default()
+        };
         self.with_group(|group, context| match protocol {
             Protocol::Consumer => drop(group.heartbeat(&heartbeat, context)),
             _ => drop(group.classic_leave(&id, None, context.now_ms)),
@@ -233,14 +327,20 @@ impl World {
         };
         let consumer = &mut self.consumers[who];
         match result {
-            _ if !hears_answer && consumer.protocol == Protocol::Consumer => consumer.has_news = true,
+            _ if !hears_answer && consumer.protocol == Protocol::Consumer => {
+                consumer.has_news = true
+            }
             Ok(reply) => {
                 consumer.epoch = reply.epoch;
                 consumer.assigned = reply.assigned.unwrap_or(consumer.assigned.clone());
                 consumer.reading.extend(&consumer.assigned);
                 consumer.has_news = false;
             }
-            Err(ErrorCode::FencedMemberEpoch | ErrorCode::UnknownMemberId | ErrorCode::UnreleasedInstanceId) => {
+            Err(
+                ErrorCode::FencedMemberEpoch
+                | ErrorCode::UnknownMemberId
+                | ErrorCode::UnreleasedInstanceId,
+            ) => {
                 consumer.epoch = JOIN_EPOCH;
                 consumer.has_news = true;
                 consumer.reading.clear();
@@ -259,24 +359,40 @@ impl World {
             instance_id: consumer.instance_id.clone(),
             rebalance_timeout_ms: is_full.then_some(SESSION_MS / 2),
             topic_names: is_full.then(|| consumer.names.clone()),
-            topic_regex: is_full.then(|| consumer.prefix.map(|prefix| format!("{prefix}.*")).unwrap_or_default()),
+            topic_regex: is_full.then(|| {
+                consumer
+                    .prefix
+                    .map(|prefix| format!("{prefix}.*"))
+                    .unwrap_or_default()
+            }),
             owned: (is_full || self.rng.u8(..8) > 0).then(|| consumer.reading.clone()),
             ..Heartbeat::default()
         };
-        self.with_group(|group, context| group.heartbeat(&heartbeat, context)).map_err(|error| error.code)
+        self.with_group(|group, context| group.heartbeat(&heartbeat, context))
+            .map_err(|error| error.code)
     }
 
     /// A heartbeat, and if that calls for it a join and a sync.
     fn talk_classic(&mut self, who: usize) -> Result<HeartbeatResult, ErrorCode> {
-        let Consumer { id, epoch, has_news, .. } = &self.consumers[who];
+        let Consumer {
+            id,
+            epoch,
+            has_news,
+            ..
+        } = &self.consumers[who];
         let id = id.clone();
         let epoch = *epoch;
         if !has_news {
-            match self
-                .with_group(|group, context| group.classic_heartbeat(&MemberIdentity::new(&id, None, epoch), context))
-            {
+            match self.with_group(|group, context| {
+                group.classic_heartbeat(&MemberIdentity::new(&id, None, epoch), context)
+            }) {
                 Err(ErrorCode::RebalanceInProgress) => {}
-                result => return result.map(|()| HeartbeatResult { epoch, ..HeartbeatResult::default() }),
+                result => {
+                    return result.map(|()| HeartbeatResult {
+                        epoch,
+                        ..HeartbeatResult::default()
+                    });
+                }
             }
         } else if epoch != JOIN_EPOCH && !self.group.members.contains_key(&id) {
             return Err(ErrorCode::UnknownMemberId);
@@ -289,11 +405,18 @@ impl World {
             instance_id: consumer.instance_id.clone(),
             session_timeout_ms: SESSION_MS,
             rebalance_timeout_ms: SESSION_MS / 2,
-            protocols: vec![("p".to_owned(), subscription_bytes(&consumer.names, &consumer.reading, &self.topics))],
+            protocols: vec![(
+                "p".to_owned(),
+                subscription_bytes(&consumer.names, &consumer.reading, &self.topics),
+            )],
             ..classic_group::ClassicMember::default()
         };
         let join = Join {
-            member_id: if epoch == JOIN_EPOCH { String::new() } else { id.clone() },
+            member_id: if epoch == JOIN_EPOCH {
+                String::new()
+            } else {
+                id.clone()
+            },
             fresh_id: id.clone(),
             member,
             protocol_type: PROTOCOL_TYPE.to_owned(),
@@ -302,10 +425,19 @@ impl World {
         };
         self.with_group(|group, context| {
             let epoch = group.classic_join(join, context)?.generation;
-            let synced =
-                group.classic_sync(&MemberIdentity::new(&id, None, epoch), ExpectedProtocol::default(), context)?;
-            let assigned = Assignment::read(&synced.assignment, context.catalog).unwrap().partitions;
-            Ok(HeartbeatResult { epoch, assigned: Some(assigned), ..HeartbeatResult::default() })
+            let synced = group.classic_sync(
+                &MemberIdentity::new(&id, None, epoch),
+                ExpectedProtocol::default(),
+                context,
+            )?;
+            let assigned = Assignment::read(&synced.assignment, context.catalog)
+                .unwrap()
+                .partitions;
+            Ok(HeartbeatResult {
+                epoch,
+                assigned: Some(assigned),
+                ..HeartbeatResult::default()
+            })
         })
     }
 }
