@@ -66,6 +66,12 @@ fn pipeline_file(arguments: &Arguments, json: bool) -> Result<PipelineFile, Fata
         group,
         ..
     } = arguments;
+    if offtake_config::parse_start(from.trim()).is_none() {
+        return Err(FatalError::usage(format!(
+            "`--from` needs `earliest`, `latest`, an RFC 3339 time, an offset or `last N`, but has \
+             `{from}`; write it like `2026-01-31T12:00:00Z`"
+        )));
+    }
     let settings = connection.options().settings()?;
     let has_group = group.is_some() || settings.properties.contains_key("group.id");
     let partitions = if partition.is_empty() {
@@ -103,6 +109,6 @@ fn pipeline_file(arguments: &Arguments, json: bool) -> Result<PipelineFile, Fata
             .iter()
             .map(|fault| format!("{}; {}", fault.message, fault.remedy))
             .collect();
-        FatalError::usage(faults.join(". ").replace("`source.start`", "`--from`"))
+        FatalError::usage(faults.join(". "))
     })
 }

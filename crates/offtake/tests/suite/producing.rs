@@ -434,6 +434,9 @@ fn produce_takes_keys_and_headers_and_consume_starts_where_it_is_told() {
         starts.map(consume),
         ["123", "3", "0123", "", "0123", "0123", ""]
     );
+    tool(&scene, "consume $TOPIC --from yesterday", "")
+        .expect(2)
+        .says("`--from` needs `earliest`");
     assert!(!scene.path("offtake-data").exists());
 }
 
