@@ -9,7 +9,7 @@ use super::pipeline_file::PipelineSelection;
 use crate::output;
 
 #[derive(Args)]
-#[command(mut_arg("tool", |tool| tool.long("from-tool")))]
+#[command(mut_arg("format", |format| format.long("from-tool")))]
 pub struct Arguments {
     #[command(flatten)]
     selection: PipelineSelection,
