@@ -60,8 +60,8 @@ impl<'a> RequestedDelivery<'a> {
         let delivery = match self.delivery {
             Some((Delivery::ExactlyOnce, item)) if !keeps_positions => {
                 item.error(
-                    "stdout and appended files cannot deliver exactly once, since what they were \
-                     given cannot be taken back",
+                    "a sink that keeps no positions, such as stdout or an appended file, cannot \
+                     deliver exactly once, since what it was given cannot be taken back",
                     "use `at-least-once`, or a file sink with `roll`",
                 );
                 Delivery::AtLeastOnce

@@ -232,6 +232,11 @@ impl EncodedChunk {
         self.records.raw.len()
     }
 
+    /// Whether the sink or its encoder has rejected a record.
+    pub fn has_rejections(&self) -> bool {
+        self.records.written().bad_records().next().is_some()
+    }
+
     pub fn as_part(&self) -> Part<'_> {
         Part {
             batch: self.records.written(),

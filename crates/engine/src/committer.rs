@@ -1,9 +1,17 @@
 //! Sees each batch through the sink. This is the one place that decides what each outcome of a
 //! write or a commit means.
 //!
-//! While the engine still holds all records of a transaction, it mends and retries in place: it
-//! sets bad records aside, encodes again, or tries fewer. Once it has released some, the only
-//! recovery is a new session, which reads them again.
+//! What follows an error depends on whether the engine still holds all records of the transaction,
+//! and on whether `on_error` or `error_limit` has cut the batch short, which ends the session.
+//!
+//! | Error | All held | Held, and cut | Some released |
+//! |---|---|---|---|
+//! | `BadRecords` | Set them aside | The same | New session |
+//! | `SchemaChanged` | Encode again | The same | New session |
+//! | `TimedOut` | Try fewer | New session | New session |
+//! | `Refused` | Try half | The same | New session |
+//! | `Undecided` | Try more | Wait | New session |
+//! | `Retry`, `OutcomeUnknown` | Wait | Wait | Wait, then new session |
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,8 +72,8 @@ enum Attempt {
     NeedsMore,
 }
 
-/// Gives what has been read since, or `None` if the next records are another session's.
-pub(crate) type ReadSince<'a> = &'a mut dyn FnMut() -> Option<Vec<EncodedChunk>>;
+/// Gives what has been read since, or why this session will get no more.
+pub(crate) type ReadSince<'a> = &'a mut dyn FnMut() -> Result<Vec<EncodedChunk>, SessionEnd>;
 
 impl Committer<'_> {
     /// Delivers a batch, in one piece if the sink takes it.
@@ -100,7 +108,7 @@ impl Committer<'_> {
                 }
                 Attempt::NeedsFewer(records) => limit = records,
                 Attempt::NeedsMore => {
-                    waiting.extend(read_since().ok_or(SessionEnd::Restart)?);
+                    waiting.extend(read_since()?);
                     limit = limit.saturating_mul(2);
                 }
             }
@@ -151,8 +159,10 @@ impl Committer<'_> {
         // Set once records are cut off the end, after which the session cannot go on.
         let mut end: Option<SessionEnd> = None;
         let mut schema_changes = 0;
+        let mut is_in_doubt = false;
         loop {
             self.use_current_encoder(chunks);
+            let has_rejections = chunks.iter().any(EncodedChunk::has_rejections);
             let (streak, failure) = self.cut_at_error_limit(chunks);
             if let Some(failure) = failure {
                 end = Some(SessionEnd::Fail(failure));
@@ -162,13 +172,13 @@ impl Committer<'_> {
                 .as_ref()
                 .map_or(&[][..], |transaction| &transaction.ranges);
             let ranges = ranges_after(&self.positions, earlier, chunks, streak.in_a_row);
-            let when = if end.is_some() || self.must_hold_records() {
+            let when = if end.is_some() || is_in_doubt || self.must_hold_records() {
                 CommitWhen::Now
             } else {
                 CommitWhen::Due
             };
 
-            let (delivered, taken) = self.write(chunks, &ranges, when, done);
+            let (delivered, taken) = self.write(chunks, &ranges, when, has_rejections, done);
             let error = match delivered {
                 Ok(delivered) => {
                     self.note_written(chunks, ranges, streak, delivered, taken);
@@ -212,7 +222,8 @@ impl Committer<'_> {
                 // first.
                 ConnectorError::Refused(_) if records > 1 && end.is_some() => {
                     self.reopen()?;
-                    self.deliver_in_pieces(std::mem::take(chunks), records / 2, &mut || None)?;
+                    let mut no_more = || Err(SessionEnd::Restart);
+                    self.deliver_in_pieces(std::mem::take(chunks), records / 2, &mut no_more)?;
                     self.commit_open()?;
                     return Err(SessionEnd::Restart);
                 }
@@ -221,9 +232,17 @@ impl Committer<'_> {
                     refuse_only_record(chunks, why)?;
                     continue;
                 }
-                ConnectorError::Undecided(_) => {
+                // No record behind a cut may be tried, and a new session would cut in the same
+                // place. So a cut batch waits, as after any other error.
+                ConnectorError::Undecided(_) if end.is_none() => {
                     self.pause_after(error)?;
                     Attempt::NeedsMore
+                }
+                // The sink knows the repeat by its ranges, so no later record may join it.
+                ConnectorError::OutcomeUnknown(_) => {
+                    is_in_doubt = true;
+                    self.pause_after(error)?;
+                    continue;
                 }
                 _ => {
                     self.pause_after(error)?;
@@ -286,6 +305,7 @@ impl Committer<'_> {
         chunks: &[EncodedChunk],
         ranges: &[OffsetRange],
         when: CommitWhen,
+        has_rejections: bool,
         done: &mut StepsDone,
     ) -> (Outcome<Delivered>, Duration) {
         let mut dead_letters = Vec::new();
@@ -299,6 +319,10 @@ impl Committer<'_> {
         }
         let parts = chunks.iter().map(EncodedChunk::as_part).collect();
         self.timed(|coordinator| {
+            // A rejected record leaves no row by which the sink would notice a changed target.
+            if has_rejections && !done.has_output {
+                coordinator.sink.check_schema()?;
+            }
             coordinator.deliver(
                 WriteRequest {
                     parts,
@@ -401,6 +425,8 @@ impl Committer<'_> {
         Ok(())
     }
 
+    /// Gets a new encoder. Each chunk is then encoded again, which takes back the sink's
+    /// rejections.
     fn reopen(&mut self) -> Result<(), SessionEnd> {
         loop {
             match self.coordinator.sink.open(&self.positions) {

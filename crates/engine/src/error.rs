@@ -28,7 +28,7 @@ pub enum ConnectorError {
     Fenced,
     /// Another instance, which the text names, holds the partitions.
     Standby(String),
-    /// The target refuses these records. Nothing was committed.
+    /// The target refuses these records, of which there is at least one. Nothing was committed.
     BadRecords(Vec<BadRecord>),
     /// The target has changed, so the records must be encoded again. Nothing was committed.
     SchemaChanged,

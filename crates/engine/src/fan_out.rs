@@ -176,6 +176,12 @@ impl Sink for FanOut {
         self.branches.iter_mut().map(|branch| branch as _).collect()
     }
 
+    fn check_schema(&mut self) -> Outcome {
+        self.branches
+            .iter_mut()
+            .try_for_each(|branch| branch.sink.check_schema())
+    }
+
     fn tick(&mut self) -> Outcome {
         self.branches
             .iter_mut()

@@ -4,6 +4,7 @@
 //! Workers finish chunks in any order. So for each chunk, the reader also sends the committer a
 //! ticket, and the committer redeems the tickets in reading order.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -170,14 +171,16 @@ fn work(
             let _ = result.send(Err(SessionEnd::Abandon));
             continue;
         }
-        let encoded = match chain.run(number, &batch) {
-            Ok(processed) => Ok(EncodedChunk::new(
-                Records::new(batch, processed),
-                encoder.get(),
-            )),
-            Err(error) => Err(SessionEnd::Fail(error)),
+        let encode = || {
+            let processed = chain.run(number, &batch)?;
+            let records = Records::new(batch, processed);
+            Ok(EncodedChunk::new(records, encoder.get()))
         };
-        let _ = result.send(encoded);
+        // The worker has to live on, since the steps wait for each chunk in its queue. The
+        // committer learns of a panic when `result` is dropped.
+        if let Ok(encoded) = catch_unwind(AssertUnwindSafe(encode)) {
+            let _ = result.send(encoded);
+        }
     }
 }
 
@@ -191,10 +194,13 @@ fn commit_in_order(
     while let Some(chunks) = collector.next_batch(committer)? {
         let mut read_since = || {
             let ready = collector.ready_chunks();
-            if ready.is_empty() && is_interrupted.load(Ordering::Acquire) {
-                None
-            } else {
-                Some(ready)
+            if !ready.is_empty() {
+                return Ok(ready);
+            }
+            match collector.end.take() {
+                Some(end) => Err(end),
+                None if is_interrupted.load(Ordering::Acquire) => Err(SessionEnd::Restart),
+                None => Ok(Vec::new()),
             }
         };
         if !chunks.is_empty() {

@@ -21,7 +21,8 @@ use crate::{Outcome, PositionStore};
 ///   fight with the newer instance.
 /// - **Repeats.** After `OutcomeUnknown`, the same write and commit come to the same sink again. If
 ///   the first try has taken effect, they succeed without writing. [`crate::CommitState`] tells
-///   these cases apart.
+///   these cases apart. If the engine has released the records, a new session begins instead, so
+///   [`PositionStore::claim`] must wait out or rule out a commit that is still under way.
 /// - **Errors.** After any error the engine calls `abort`, so the whole transaction is gone. It
 ///   then writes the records again, or reads them again if it has released them.
 ///
@@ -43,6 +44,9 @@ pub trait Sink: Send {
     /// larger than memory. The engine may commit earlier all the same, as at the end of a
     /// session. If it always says yes, each write is followed directly by its commit or by an
     /// abort.
+    ///
+    /// Within an open transaction the engine also calls `write`, `check_schema`, `tick` and the
+    /// stores' [`PositionStore::renew`]. None of them may commit or drop it.
     fn is_commit_due(&self) -> bool {
         true
     }
@@ -61,6 +65,12 @@ pub trait Sink: Send {
     /// sinks.
     fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
         Vec::new()
+    }
+
+    /// Answers `SchemaChanged` if the target has changed since [`Self::open`]. Asked before the
+    /// engine gives up on a record that was rejected, since it may fit now.
+    fn check_schema(&mut self) -> Outcome {
+        Ok(())
     }
 
     /// Does periodic work. Called several times a second.
@@ -156,7 +166,7 @@ impl<'a> WriteRequest<'a> {
 
 /// Keeps dead letters outside the sink's transaction, as in a file or a topic.
 pub trait DeadLetterQueue: Send {
-    /// The letters are durable when this returns. It comes before the commit, so after a crash they
-    /// may come again.
+    /// The letters are durable when this returns. It comes before the commit, so they may come
+    /// again in a later session.
     fn keep(&mut self, letters: &[DeadLetter<'_>]) -> Outcome;
 }

@@ -14,6 +14,8 @@ pub enum Fault {
     Outage,
     TimeOut,
     SchemaChange,
+    /// Every record fails, with an error that may be the target's own.
+    Undecided,
     /// Another instance claims the partitions, and loads a record.
     Rival,
     CutBeforeCommit,
@@ -22,6 +24,7 @@ pub enum Fault {
     CrashAfterCommit,
 }
 
+/// But for `Undecided`, after which a batch may outgrow its limit.
 pub const ALL_FAULTS: [Fault; 8] = [
     Fault::Outage,
     Fault::TimeOut,
@@ -45,7 +48,9 @@ pub struct Database {
     pub lease: Option<(&'static str, Instant)>,
     /// One entry for each write or commit to come, the next one last.
     pub schedule: Vec<Option<Fault>>,
-    /// How often it was renewed only after it had run out.
+    /// Strikes every write once the schedule has run out.
+    pub lasting_fault: Option<Fault>,
+    /// How often the lease was renewed only after it had run out.
     pub lapsed_leases: u64,
     pub commits: u64,
     pub max_write_records: usize,
@@ -68,7 +73,7 @@ impl Database {
     }
 
     pub fn next_fault(&mut self) -> Option<Fault> {
-        self.schedule.pop().flatten()
+        self.schedule.pop().unwrap_or(self.lasting_fault)
     }
 
     pub fn let_rival_load_a_record(&mut self) {

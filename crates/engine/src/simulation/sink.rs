@@ -69,6 +69,8 @@ pub struct SimulatedSink {
     partitions: Vec<Partition>,
     transaction: Option<Transaction>,
     needs_abort: bool,
+    /// Whether the outcome of the last commit is unknown.
+    is_in_doubt: bool,
 }
 
 impl SimulatedSink {
@@ -87,6 +89,7 @@ impl SimulatedSink {
             partitions: Vec::new(),
             transaction: None,
             needs_abort: false,
+            is_in_doubt: false,
         }
     }
 
@@ -185,6 +188,7 @@ fn suffer(fault: Option<Fault>, database: &mut Database, clock: &SimulatedClock)
             Err(ConnectorError::TimedOut("slow".into()))
         }
         Some(Fault::SchemaChange) => Err(ConnectorError::SchemaChanged),
+        Some(Fault::Undecided) => Err(ConnectorError::Undecided("in doubt".into())),
         Some(Fault::CutBeforeCommit) => Err(ConnectorError::OutcomeUnknown("cut before".into())),
         Some(Fault::CrashBeforeCommit) => Err(FatalError::failed(CRASH).into()),
         Some(Fault::Rival) => {
@@ -201,6 +205,7 @@ impl Sink for SimulatedSink {
             self.transaction.is_none() && !self.needs_abort,
             "a sink is not opened within a transaction"
         );
+        self.is_in_doubt = false;
         self.partitions = positions.keys().cloned().collect();
         Ok(Box::new(RowEncoder))
     }
@@ -211,6 +216,7 @@ impl Sink for SimulatedSink {
     }
 
     fn is_commit_due(&self) -> bool {
+        assert!(!self.is_in_doubt, "a commit in doubt is repeated at once");
         let transaction = self
             .transaction
             .as_ref()
@@ -224,6 +230,7 @@ impl Sink for SimulatedSink {
 
     fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome {
         let committed = self.try_commit(request.ranges);
+        self.is_in_doubt = matches!(committed, Err(ConnectorError::OutcomeUnknown(_)));
         self.ended(committed)
     }
 

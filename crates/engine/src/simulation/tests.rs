@@ -1,11 +1,12 @@
 //! The engine's promises, each under many schedules of faults.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use offtake_core::{
-    Delivery, ErrorPolicy, FatalError, Limits, OnError, OnGap, Partition, Processed, Record, Start,
-    Transform, WorkerQueues,
+    Batch, Delivery, ErrorPolicy, FatalError, Limits, OnError, OnGap, Partition, Processed, Record,
+    Start, Transform, WorkerQueues,
 };
 use parking_lot::Mutex;
 
@@ -14,8 +15,8 @@ use super::sink::{CRASH, CommitPolicy, SimulatedSink};
 use super::source::{Content, END, PARTITIONS, SimulatedSource, content};
 use crate::start::Surveyor;
 use crate::{
-    Branch, Clock, DeliveryCoordinator, DeliveryMode, Engine, FanOut, SimulatedClock, Sink, Status,
-    Stop,
+    Branch, Clock, DeliveryCoordinator, DeliveryMode, Engine, FanOut, Pending, Processor,
+    SimulatedClock, Sink, Status, Stop,
 };
 
 const SEEDS: u64 = 60;
@@ -31,6 +32,31 @@ impl Transform for PassAll {
         let mut passed = Processed::default();
         records.for_each(|record| passed.push(&record, record.value));
         passed
+    }
+}
+
+/// A step that passes every record, but for what `fail` does to its second chunk.
+struct FailsOnce {
+    chunks: AtomicU32,
+    fail: fn() -> FatalError,
+}
+
+impl FailsOnce {
+    fn step(fail: fn() -> FatalError) -> Box<dyn Processor> {
+        let chunks = AtomicU32::new(0);
+        Box::new(Self { chunks, fail })
+    }
+}
+
+impl Processor for FailsOnce {
+    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
+        let is_second = self.chunks.fetch_add(1, Ordering::Relaxed) == 1;
+        Box::new(move || {
+            if is_second {
+                return Err((self.fail)());
+            }
+            Ok(PassAll.apply(&mut batch.good_records(), partitions))
+        })
     }
 }
 
@@ -362,4 +388,74 @@ fn the_lease_is_kept_through_an_outage_of_an_hour() {
     simulation.assert_each_row_once();
     assert!(simulation.clock.elapsed() > Duration::from_secs(3600));
     assert_eq!(simulation.databases[0].lock().lapsed_leases, 0);
+}
+
+#[test]
+fn a_batch_that_grows_in_search_of_a_record_that_passes_lands_once() {
+    let faults = [&ALL_FAULTS[..], &[Fault::Undecided; 4]].concat();
+    for seed in 0..SEEDS {
+        let mut simulation = Simulation::new(seed, 1, &faults);
+        assert_eq!(simulation.run(), Ok(()), "seed {seed}");
+        assert_eq!(
+            simulation.databases[0].lock().rows,
+            [(); PARTITIONS].map(|()| offsets(&[Content::Good])),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn doubt_about_the_records_before_a_stop_is_waited_out_in_one_session() {
+    for seed in 0..SEEDS {
+        let mut simulation = Simulation::new(seed, 1, &[]);
+        simulation.errors.on_error = OnError::Stop;
+        simulation.policy = CommitPolicy::EachWrite;
+        simulation.rebalances = 0;
+        simulation.databases[0].lock().schedule = vec![Some(Fault::Undecided); 50];
+        let error = simulation.run().unwrap_err();
+        assert!(error.message().contains("unreadable"), "seed {seed}");
+        assert_eq!(simulation.databases[0].lock().epoch, 1, "seed {seed}");
+    }
+}
+
+/// Has room for many chunks at once, over three workers with a queue each.
+fn with_many_chunks(seed: u64) -> Simulation {
+    let mut simulation = Simulation::new(seed, 1, &[]);
+    simulation.rebalances = 0;
+    simulation.policy = CommitPolicy::EachWrite;
+    simulation.limits = Limits {
+        worker_queues: WorkerQueues::Separate,
+        batch_records: 2,
+        memory_bytes: 1 << 20,
+        buffer_records: Some(100),
+        workers: 3,
+        ..simulation.limits
+    };
+    simulation
+}
+
+#[test]
+fn a_step_that_fails_ends_the_wait_for_a_record_that_passes() {
+    for seed in 0..SEEDS {
+        let mut simulation = with_many_chunks(seed);
+        simulation.databases[0].lock().schedule.clear();
+        simulation.databases[0].lock().lasting_fault = Some(Fault::Undecided);
+        let mut engine = simulation.engine();
+        engine.processors = vec![FailsOnce::step(|| FatalError::failed("broken"))];
+        assert_eq!(
+            engine.run(),
+            Err(FatalError::failed("broken")),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn a_panic_in_a_worker_ends_the_run_and_holds_up_no_other() {
+    for seed in 0..SEEDS {
+        let mut engine = with_many_chunks(seed).engine();
+        engine.processors = vec![FailsOnce::step(|| panic!("on purpose"))];
+        let error = engine.run().unwrap_err();
+        assert!(error.message().contains("a worker died"), "seed {seed}");
+    }
 }

@@ -2,7 +2,8 @@
 
 use offtake_testkit::{Kafka, Process};
 
-use crate::scene::{NUMBERED, POSTGRES, Scene};
+use crate::scene::{NUMBERED, POSTGRES, Scene, json, lines};
+use crate::several_sinks::configure;
 
 #[test]
 fn an_absent_field_takes_the_default_and_null_is_null() {
@@ -230,6 +231,45 @@ fn a_change_of_columns_is_picked_up_while_running() {
             "6|7|NULL"
         ]
     );
+}
+
+#[test]
+fn a_record_that_fits_a_changed_column_makes_no_dead_letter_in_a_file() {
+    for sinks in [&[POSTGRES][..], &["kind: stdout", POSTGRES]] {
+        let scene = Scene::with_table(1, "CREATE TABLE t (a int)");
+        configure(&scene, sinks);
+        scene.edit("sinks:", "dead_letters: {path: dead.jsonl}\nsinks:");
+        let running = scene.start();
+        scene.send([r#"{"a": "early"}"#, r#"{"a": 1}"#]);
+        scene.await_rows("t", 1);
+        scene.sql("ALTER TABLE t ALTER a TYPE text");
+        scene.send([r#"{"a": "late"}"#]);
+        scene.await_rows("t", 2);
+        running.terminate();
+        let letters = lines(&scene.read("dead.jsonl"));
+        let offsets: Vec<_> = letters
+            .iter()
+            .map(|letter| json(letter)["offset"].clone())
+            .collect();
+        assert_eq!(offsets, [0], "{sinks:?}");
+    }
+}
+
+#[test]
+fn a_record_that_fits_a_changed_column_is_neither_skipped_nor_stopped_at() {
+    for on_error in ["skip", "stop"] {
+        let scene = Scene::with_table(1, "CREATE TABLE t (a int)");
+        // One output that does not fit takes the other with it, so the batch has no rows.
+        let rest = format!("on_error: {on_error}\nprocess: [jq: '., .']");
+        scene.pipeline("", POSTGRES, &rest);
+        let running = scene.start();
+        scene.send([r#"{"a": 1}"#]);
+        scene.await_rows("t", 2);
+        scene.sql("ALTER TABLE t ALTER a TYPE text");
+        scene.send([r#"{"a": "late"}"#]);
+        scene.await_rows("t", 4);
+        running.terminate();
+    }
 }
 
 #[test]

@@ -370,6 +370,18 @@ impl<D: Database> Sink for TableSink<D> {
         self.database.rollback();
     }
 
+    fn check_schema(&mut self) -> Outcome {
+        let plan = self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
+        let routes = plan.routes.routes.iter();
+        let routes: Vec<_> = routes.filter(|route| route.bound.is_some()).collect();
+        if routes.is_empty() {
+            return Ok(());
+        }
+        self.with_positions(|position_table, database| {
+            writing::check_schema(database, position_table, &routes)
+        })
+    }
+
     fn tick(&mut self) -> Outcome {
         self.check_crash_marker(CHECK_MARKER_EVERY)
     }

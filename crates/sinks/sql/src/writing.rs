@@ -15,7 +15,7 @@ use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{TablePlan, TableRows};
 use crate::name::Name;
 use crate::positions::PositionTable;
-use crate::routing::BoundTable;
+use crate::routing::{BoundTable, Route};
 use crate::stale_letters::StaleLetters;
 use crate::table::RowRef;
 
@@ -51,6 +51,40 @@ pub fn has_rows(request: &WriteRequest<'_, TableRows>) -> bool {
         .iter()
         .flat_map(|part| &part.output.by_route)
         .any(|routed| routed.rows.refs(0).next().is_some())
+}
+
+/// Moves the positions by `ranges`, and compares the tables' signatures in the same round trip.
+fn advance_and_check_schema<D: Database>(
+    database: &mut D,
+    position_table: &mut PositionTable,
+    routes: &[&Route],
+    ranges: &[OffsetRange],
+) -> Outcome {
+    let queries: String = routes
+        .iter()
+        .map(|route| database.signature_query(&route.name) + ";")
+        .collect();
+    let bound = routes.iter().flat_map(|route| &route.bound);
+    let expected = bound.flat_map(|bound| &bound.table.signature);
+    let found = position_table.advance(database, ranges, &queries)?;
+    if found.iter().eq(expected) {
+        Ok(())
+    } else {
+        Err(ConnectorError::SchemaChanged)
+    }
+}
+
+/// Compares the tables' signatures, in a transaction of its own.
+pub fn check_schema<D: Database>(
+    database: &mut D,
+    position_table: &mut PositionTable,
+    routes: &[&Route],
+) -> Outcome {
+    let checked = database
+        .begin("")
+        .and_then(|_| advance_and_check_schema(database, position_table, routes, &[]));
+    database.rollback();
+    checked
 }
 
 /// Where a write has left the transaction.
@@ -207,7 +241,7 @@ impl<'a, D: Database> Writing<'a, D> {
         }
         // The writes have locked the tables, so the signature found now is the one that took the
         // rows.
-        self.check_signatures(self.request.ranges)?;
+        self.advance_and_check_schema(self.request.ranges)?;
         // Last, so that not even a hook that commits can part the rows from their positions.
         if has_rows(self.request) {
             self.after_batch
@@ -243,36 +277,22 @@ impl<'a, D: Database> Writing<'a, D> {
         self.request.dead_letters.iter().map(narrow).collect()
     }
 
-    /// Moves the positions by `ranges` in the same round trip.
-    fn check_signatures(&mut self, ranges: &[OffsetRange]) -> Outcome {
-        let routes = routes(self.request);
-        let routes = routes.iter().map(|route| &self.plan.routes.routes[*route]);
-        let queries: String = routes
-            .clone()
-            .map(|route| self.database.signature_query(&route.name) + ";")
-            .collect();
-        let expected =
-            routes.flat_map(|route| route.bound.iter().flat_map(|bound| &bound.table.signature));
-        if self
-            .position_table
-            .advance(self.database, ranges, &queries)?
-            .iter()
-            .eq(expected)
-        {
-            Ok(())
-        } else {
-            Err(ConnectorError::SchemaChanged)
-        }
+    fn written_routes(&self) -> Vec<&'a Route> {
+        let all = &self.plan.routes.routes;
+        let indexes = routes(self.request).into_iter();
+        indexes.map(|index| &all[index]).collect()
+    }
+
+    fn advance_and_check_schema(&mut self, ranges: &[OffsetRange]) -> Outcome {
+        let routes = self.written_routes();
+        advance_and_check_schema(self.database, self.position_table, &routes, ranges)
     }
 
     fn has_schema_changed(&mut self) -> bool {
         self.database.rollback();
-        let checked = self
-            .database
-            .begin("")
-            .and_then(|_| self.check_signatures(&[]));
-        self.database.rollback();
-        checked == Err(ConnectorError::SchemaChanged)
+        let routes = self.written_routes();
+        check_schema(self.database, self.position_table, &routes)
+            == Err(ConnectorError::SchemaChanged)
     }
 
     /// Finds the records that the database refused the batch for.
@@ -308,7 +328,7 @@ impl<'a, D: Database> Writing<'a, D> {
 
     fn search(&mut self, order: SearchOrder) -> Outcome<Vec<BadRecord>> {
         for (bound, rows) in self.tables() {
-            self.check_signatures(&[])?;
+            self.advance_and_check_schema(&[])?;
             self.database
                 .prepare_savepoints(&bound.table, bound.staging.is_some())?;
             let mut attempt = |rows: &[RowRef<'_>]| {
