@@ -104,19 +104,22 @@ impl Encoder for TextEncoder {
         let mut last = None;
         for record in batch.good_records() {
             let partition = &layout.partitions[record.meta.slot as usize];
+            let day = if is_dated {
+                (record.meta.timestamp_ms / MILLIS_PER_DAY).clamp(0, LAST_DAY)
+            } else {
+                0
+            };
+            let rendered = batch.path(record.index);
+            // Comparing two empty strings is slow in glibc, which reads at their dangling address.
             let place = (
                 record.meta.slot,
-                if is_dated {
-                    (record.meta.timestamp_ms / MILLIS_PER_DAY).clamp(0, LAST_DAY)
-                } else {
-                    0
-                },
-                batch.path(record.index),
+                day,
+                (!rendered.is_empty()).then_some(rendered),
             );
             let index = match last {
                 Some((last_place, index)) if last_place == place => index,
                 _ => *indexes
-                    .entry(layout.destination(partition, place.1, place.2))
+                    .entry(layout.destination(partition, day, rendered))
                     .or_insert_with_key(|destination| {
                         outputs.push(self.open(
                             partition,
