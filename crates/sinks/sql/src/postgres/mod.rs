@@ -19,6 +19,7 @@ mod session;
 mod silence;
 mod sql;
 mod tls;
+mod tls_on_demand;
 
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::{InferredType, Kind, Naming};

@@ -11,7 +11,8 @@ use tokio_postgres::{Client, Config, Error, SimpleQueryMessage};
 use super::conninfo::{ConnectionInfo, TlsMode};
 use super::errors::ErrorClass;
 use super::silence::Watchdog;
-use super::{copy, errors, tls};
+use super::tls_on_demand::Tls;
+use super::{copy, errors};
 use crate::table::{Answer, RowRef, Table};
 
 pub struct Session {
@@ -125,7 +126,7 @@ impl Session {
 
     fn connect_once(info: &ConnectionInfo, config: &Config) -> Result<Self, ConnectError> {
         let passing = |why: String| ConnectError { why, remedy: None };
-        let tls = tls::connector(info).map_err(|why| ConnectError {
+        let tls = Tls::of(info).map_err(|why| ConnectError {
             why,
             remedy: Some(TLS_REMEDY),
         })?;

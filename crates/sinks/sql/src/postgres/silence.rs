@@ -6,8 +6,9 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::{Config, SimpleQueryMessage};
+
+use super::tls_on_demand::Tls;
 
 /// Two looks in a row must find nothing going on, so a connection is given up after twice this
 /// long.
@@ -17,7 +18,7 @@ const LOOK_TIMEOUT: Duration = Duration::from_secs(4);
 /// Watches one connection.
 pub struct Watchdog {
     pub config: Config,
-    pub tls: MakeTlsConnector,
+    pub tls: Tls,
     /// The server and database, for the log.
     pub address: String,
     /// That of the latest transaction, since a pooler may change it.

@@ -20,6 +20,38 @@ const TLS_VERSIONS: [(&str, SslVersion); 4] = [
     ("TLSv1.3", SslVersion::TLS1_3),
 ];
 
+/// Whether the server is to be verified, or any file or setting bears on TLS.
+pub fn is_configured(info: &ConnectionInfo) -> bool {
+    let files = [
+        ("sslrootcert", "root.crt"),
+        ("sslcrl", "root.crl"),
+        ("sslcert", "postgresql.crt"),
+    ];
+    let settings = [
+        "sslcrldir",
+        "ssl_min_protocol_version",
+        "ssl_max_protocol_version",
+    ];
+    matches!(info.tls_mode, TlsMode::VerifyCa | TlsMode::VerifyFull)
+        || files
+            .iter()
+            .any(|(name, default)| info.file(name, default).is_some())
+        || settings.iter().any(|name| info.setting(name).is_some())
+}
+
+/// For when nothing [is configured](is_configured).
+pub fn unverified_connector() -> Result<MakeTlsConnector, ErrorStack> {
+    let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+    builder.set_cert_store(X509StoreBuilder::new()?.build());
+    builder.set_verify(SslVerifyMode::NONE);
+    let mut connector = MakeTlsConnector::new(builder.build());
+    connector.set_callback(|connection, _host| {
+        connection.set_verify_hostname(false);
+        Ok(())
+    });
+    Ok(connector)
+}
+
 pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
     let unusable = |what: &str, path: &str, error: ErrorStack| {
         let why = std::fs::File::open(path)
