@@ -1,5 +1,6 @@
 //! Small blocks come from mimalloc, since jq makes dozens for each record. Large ones stay with the
-//! system's allocator, which holds fewer of them back once they are freed.
+//! system's allocator, which holds fewer of them back once they are freed. `docs/benchmarks.md` has
+//! the figures for either alone.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
