@@ -20,6 +20,9 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 Fields = dict[str, Any]
 Serializer = Callable[[Fields, SerializationContext], bytes | None]
 
+# By default they first ask for the topic's associations. Apicurio has none, and may never answer the request after that.
+BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
+
 ADDRESS_PROTO = 'syntax = "proto3"; package shop; message Address { string city = 1; }'
 ORDER_PROTO = """syntax = "proto3"; package shop; import "address.proto"; import "google/protobuf/timestamp.proto";
 message Key { int64 id = 1; }
@@ -44,7 +47,8 @@ def avro(registry: SchemaRegistryClient) -> tuple[Serializer, Serializer]:
         address="shop.Address",
     )
     schema = Schema(order, "AVRO", [SchemaReference("shop.Address", "address", 1)])
-    return AvroSerializer(registry, record("Key", id="long")), AvroSerializer(registry, schema)
+    key = record("Key", id="long")
+    return AvroSerializer(registry, key, conf=BY_TOPIC), AvroSerializer(registry, schema, conf=BY_TOPIC)
 
 
 def protobuf(registry: SchemaRegistryClient) -> tuple[Serializer, Serializer]:
@@ -54,7 +58,7 @@ def protobuf(registry: SchemaRegistryClient) -> tuple[Serializer, Serializer]:
     subprocess.run([*compiler, "address.proto", "order.proto"], check=True)
     sys.path.append(".")
     messages = importlib.import_module("order_pb2")
-    keys, orders = (ProtobufSerializer(kind, registry) for kind in (messages.Key, messages.Order))
+    keys, orders = (ProtobufSerializer(kind, registry, conf=BY_TOPIC) for kind in (messages.Key, messages.Order))
     return (
         lambda key, context: keys(messages.Key(**key), context),
         lambda order, context: orders(messages.Order(**order | {"price": str(order["price"])}), context),
@@ -64,7 +68,7 @@ def protobuf(registry: SchemaRegistryClient) -> tuple[Serializer, Serializer]:
 def json_schema(registry: SchemaRegistryClient) -> tuple[Serializer, Serializer]:
     # Apicurio tells the kind of a schema from its text, and refuses this one without `$schema`.
     schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Anything", "type": "object"}
-    serializer = JSONSerializer(json.dumps(schema), registry)
+    serializer = JSONSerializer(json.dumps(schema), registry, conf=BY_TOPIC)
 
     def as_text(order: Fields) -> Fields:
         return order | {"price": str(order["price"]), "at": order["at"].isoformat(), "blob": "\\x00ff"}
