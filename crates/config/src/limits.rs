@@ -16,7 +16,8 @@ pub(crate) const BATCH: Key = Key::optional(
     "batch",
     &Keys(&BATCH_KEYS),
     "the default of each key",
-    "What closes a batch: whichever of its limits comes first.",
+    "What closes a batch: whichever of its limits comes first. With `records` or `bytes`, each \
+     batch is a transaction even in a [backlog](tables.md#a-backlog).",
 );
 pub(crate) const MEMORY: Defaulted<usize> = Key::defaulted(
     "memory",
@@ -25,14 +26,23 @@ pub(crate) const MEMORY: Defaulted<usize> = Key::defaulted(
         max: "64GiB",
     },
     "64MiB",
-    "The budget for records in flight, librdkafka's queue included. One unpacked fetch per broker \
-     comes on top, and one oversized record is always let through.",
+    "[Bounds](delivery.md#memory) the records in flight: as fetched, as steps leave them, and \
+     encoded. One oversized record is always let through.",
+);
+pub(crate) const PROCESS_MEMORY: Key<usize> = Key::optional(
+    "memory",
+    &ByteSize {
+        min: "1MB",
+        max: "64GiB",
+    },
+    "each pipeline has its own",
+    "[Bounds](delivery.md#memory) the records in flight of all these pipelines together.",
 );
 pub(crate) const WORKERS: Key<usize> = Key::optional(
     "workers",
     &Count { min: 1, max: 1024 },
     "one less than the cores; with `process`, all of them",
-    "Threads that process and encode. Output is always in offset order.",
+    "How many threads may process and encode for it at once. Output is always in offset order.",
 );
 pub(crate) const WORKER_QUEUES: Defaulted<WorkerQueues> = Key::defaulted(
     "worker_queues",
@@ -62,7 +72,7 @@ const BYTES: Defaulted<usize> = Key::defaulted(
         max: "1GiB",
     },
     "16MiB",
-    "A batch closes at this size, which is capped at 3/16 of `memory`.",
+    "A batch closes at this size, or when it takes a quarter of `memory` in all its forms.",
 );
 const WAIT: Defaulted<Duration> = Key::defaulted(
     "wait",
@@ -85,7 +95,9 @@ pub(crate) fn read(
         batch_records: batch.value(&RECORDS),
         batch_bytes: batch.value(&BYTES),
         batch_wait,
+        batches_may_join: !batch.has(&RECORDS) && !batch.has(&BYTES),
         memory_bytes: pipeline.value(&MEMORY),
+        process_memory_bytes: None,
         buffer_records,
         worker_queues: pipeline.value(&WORKER_QUEUES),
         workers: pipeline

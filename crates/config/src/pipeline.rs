@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use offtake_core::{ImportOrigin, SourceSettings, Store, TopicEntry};
 
+use crate::connections::Connections;
 use crate::definition::Syntax::{Either, Flag, Keys, List};
 use crate::definition::{KeyGroup, KeySet};
 use crate::delivery::RequestedDelivery;
@@ -81,7 +82,12 @@ pub(crate) const ONE_PIPELINE: KeySet = KeySet {
 pub(crate) const SEVERAL_PIPELINES: KeySet = KeySet {
     id: "pipelines",
     title: "Several pipelines",
-    keys: &[&[&PIPELINES, &DATA_DIR, &broker::BROKER]],
+    keys: &[&[
+        &PIPELINES,
+        &DATA_DIR,
+        &limits::PROCESS_MEMORY,
+        &broker::BROKER,
+    ]],
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -147,6 +153,10 @@ pub(crate) fn read_file(
         }
     }
     broker::share(&section, data_dir, &mut plans);
+    let memory = section.read(&limits::PROCESS_MEMORY);
+    for plan in &mut plans {
+        plan.limits.process_memory_bytes = memory;
+    }
     if list.list().is_empty() {
         list.fail("`pipelines` is empty", "list at least one")
     } else {
@@ -223,8 +233,12 @@ fn read(section: &Section<'_>, kinds: &[SinkKind], data_dir: &Path) -> Option<Pl
         broker: None,
         broker_address: None,
         origin: ImportOrigin::default(),
+        adds_connections: false,
     };
-    plan.source.shard.count = connections::read(section, &plan);
+    match connections::read(section, &plan) {
+        Connections::Auto => plan.adds_connections = true,
+        Connections::Fixed(count) => plan.source.shard.count = count,
+    }
     Some(plan)
 }
 

@@ -25,6 +25,8 @@ pub struct Plan {
     /// Under `positions: none`, whether to start from what an earlier run saved in `data_dir`.
     pub resumes_locally: bool,
     pub limits: Limits,
+    /// `connections: auto`. A number of them is the source's number of shards.
+    pub adds_connections: bool,
     pub errors: ErrorPolicy,
     pub dead_letters: Option<DeadLetters>,
     pub data_dir: PathBuf,

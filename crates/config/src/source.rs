@@ -46,6 +46,7 @@ const KAFKA_KEYS: KeySet = KeySet {
         &ON_GAP,
         &ISOLATION,
         &TAKE_OVER,
+        &CLIENT,
         &PROPERTIES,
     ]],
 };
@@ -94,7 +95,7 @@ const FETCH_BYTES: Key<usize> = Key::optional(
         min: "1",
         max: "512MiB",
     },
-    "by the compression seen",
+    "by `memory`",
     "The size of a fetch. Kafka always sends at least one whole record batch.",
 );
 const BUFFER_RECORDS: Key<usize> = Key::optional(
@@ -136,6 +137,13 @@ const TAKE_OVER: Key<TakeOver> = Key::optional(
     },
     "none",
     "Where [syslog-ng](from-syslog-ng.md) has left its offsets.",
+);
+const CLIENT: Defaulted<KafkaClient> = Key::defaulted(
+    "client",
+    &Words(KafkaClient::KEYWORDS),
+    "auto",
+    "[Who fetches](kafka.md#who-fetches). `auto` is Offtake's own client, unless a property or the \
+     age of the cluster needs librdkafka.",
 );
 const PROPERTIES: Key = Key::optional(
     "properties",
@@ -234,11 +242,13 @@ fn kafka<'a>(item: &Item<'a>) -> Option<SourceSection<'a>> {
         .require(&topics::TOPICS)
         .and_then(|topics| topics::read(topics, hint));
     let balance = section.value(&BALANCE);
-    let (properties, group_item) = properties(&section, balance);
+    let client = section.value(&CLIENT);
+    let (properties, group_item) = properties(&section, balance, client);
     let (topics, strategy) = topics.unwrap_or((Default::default(), hint));
     let settings = SourceSettings {
         files: None,
         brokers: brokers.unwrap_or_default(),
+        client,
         topics,
         strategy,
         group: group_item.as_ref().and_then(|item| GROUP.read(item)),
@@ -287,6 +297,7 @@ fn files<'a>(item: &Item<'a>, pipeline_name: &str) -> Option<SourceSection<'a>> 
     let settings = SourceSettings {
         files: Some(section.read_required(&FILE_PATTERN).unwrap_or_default()),
         brokers: Vec::new(),
+        client: KafkaClient::Auto,
         topics: TopicSelection(vec![topic]),
         strategy: Strategy::Assign,
         group: None,
@@ -383,6 +394,7 @@ fn brokers(item: &Item<'_>) -> Option<Vec<String>> {
 fn properties<'a>(
     section: &Section<'a>,
     balance: Balance,
+    client: KafkaClient,
 ) -> (BTreeMap<String, Secret>, Option<Item<'a>>) {
     let mut group = section.get(&GROUP).cloned();
     let mut properties = BTreeMap::new();
@@ -403,6 +415,12 @@ fn properties<'a>(
             }
         } else if let Err(why) = offtake_kafka::check_source_property(name, &value) {
             reject_property(&item, &why);
+        } else if client == KafkaClient::Native && !offtake_kafka::is_served_natively(name, &value)
+        {
+            item.error(
+                format!("Offtake's own client does not serve `{name}` as it is set here"),
+                "remove it, or remove `client: native`",
+            );
         } else if name == "group.protocol"
             && value.eq_ignore_ascii_case("consumer")
             && balance == Balance::RoundRobin

@@ -61,6 +61,13 @@ fn take<'a>(bytes: &mut &'a [u8], length: u32) -> Option<&'a [u8]> {
     }
 }
 
+/// Gives back a buffer's unused room, if that is worth a call to the allocator.
+pub fn trim<T>(buffer: &mut Vec<T>) {
+    if buffer.capacity() - buffer.len() > buffer.len() / 4 {
+        buffer.shrink_to_fit();
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Entry {
     meta: RecordMetadata,
@@ -128,9 +135,21 @@ impl Batch {
         self.entries.is_empty() && self.marks.is_empty()
     }
 
-    /// The memory that the records take.
+    /// The size of the records.
     pub fn bytes(&self) -> usize {
         self.data.len() + self.entries.len() * size_of::<Entry>()
+    }
+
+    /// All that it holds, with unused room and the errors of its bad records.
+    pub fn memory(&self) -> usize {
+        let errors = self.rejects.values().map(RecordError::memory);
+        let paths = self
+            .paths
+            .iter()
+            .map(|path| 2 * size_of::<String>() + path.len());
+        self.data.capacity()
+            + self.entries.capacity() * size_of::<Entry>()
+            + errors.chain(paths).sum::<usize>()
     }
 
     /// An empty batch with room for as much as this one holds.
@@ -143,10 +162,10 @@ impl Batch {
         }
     }
 
-    /// Gives back room that is mostly unused, so that [`Self::bytes`] stays a fair measure.
+    /// Gives back unused room, so that more records fit into `memory`.
     pub fn trim(&mut self) {
-        self.data.shrink_to(self.data.len() * 2);
-        self.entries.shrink_to(self.entries.len() * 2);
+        trim(&mut self.data);
+        trim(&mut self.entries);
     }
 
     pub fn record(&self, index: usize) -> Record<'_> {
@@ -165,6 +184,10 @@ impl Batch {
             value,
             headers: Headers(bytes),
         }
+    }
+
+    pub fn slot(&self, index: usize) -> u32 {
+        self.entries[index].meta.slot
     }
 
     pub fn metadata(&self) -> impl Iterator<Item = RecordMetadata> {

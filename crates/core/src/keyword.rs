@@ -43,6 +43,8 @@ words! {
     Balance { Range = "range", RoundRobin = "roundrobin", Sticky = "sticky" }
     OnGap { Stop = "stop", Skip = "skip", Latest = "latest" }
     Isolation { ReadCommitted = "read_committed", ReadUncommitted = "read_uncommitted" }
+    /// Who fetches.
+    KafkaClient { Auto = "auto", Native = "native", Librdkafka = "librdkafka" }
     /// Whether workers take chunks from one queue, or are dealt them in turn.
     WorkerQueues { Shared = "shared", Separate = "separate" }
     OnError { DeadLetter = "dead-letter", Stop = "stop", Skip = "skip" }

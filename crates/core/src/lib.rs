@@ -30,7 +30,7 @@ pub mod text;
 mod topics;
 mod transform;
 
-pub use batch::{Batch, Headers, Record, RecordMetadata};
+pub use batch::{Batch, Headers, Record, RecordMetadata, trim};
 pub use clock::now_ms;
 pub use commands::{Commands, OffsetsCommand};
 pub use decoding::*;

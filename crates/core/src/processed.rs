@@ -22,6 +22,24 @@ impl Processed {
             .headers
             .for_each(|(name, value)| self.batch.push_header(name, value));
     }
+
+    /// For what was made of the outputs of an `earlier` step. It then leads back to that step's
+    /// records.
+    pub fn after(mut self, earlier: Option<Self>) -> Self {
+        if let Some(earlier) = earlier {
+            let rejected = self.rejects.iter_mut().map(|(index, _)| index);
+            for index in self.origins.iter_mut().chain(rejected) {
+                *index = earlier.origins[*index];
+            }
+            self.rejects.extend(earlier.rejects);
+        }
+        self
+    }
+
+    pub fn memory(&self) -> usize {
+        let rejects = self.rejects.iter().map(|(_, error)| error.memory());
+        self.batch.memory() + self.origins.capacity() * size_of::<usize>() + rejects.sum::<usize>()
+    }
 }
 
 /// Chooses and rewrites the records of one sink.

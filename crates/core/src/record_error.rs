@@ -66,6 +66,10 @@ pub struct RecordError {
 }
 
 impl RecordError {
+    pub fn memory(&self) -> usize {
+        2 * size_of::<Self>() + self.message.capacity() + self.summary.capacity()
+    }
+
     /// Its summary says no more than its code.
     pub fn new(code: CauseCode, message: impl Into<String>) -> Self {
         Self::with_summary(code, message, code.summary())

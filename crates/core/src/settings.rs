@@ -31,6 +31,7 @@ pub struct SourceSettings {
     /// The glob of a file source, which has no brokers and one topic, named like the pipeline.
     pub files: Option<String>,
     pub brokers: Vec<String>,
+    pub client: crate::KafkaClient,
     pub topics: TopicSelection,
     pub strategy: Strategy,
     /// The group whose offsets are read and written, if any.
@@ -72,7 +73,11 @@ pub struct Limits {
     pub batch_records: usize,
     pub batch_bytes: usize,
     pub batch_wait: Duration,
+    /// Whether one transaction may take several batches of a backlog.
+    pub batches_may_join: bool,
     pub memory_bytes: usize,
+    /// The `memory` that the pipelines of a file share.
+    pub process_memory_bytes: Option<usize>,
     /// How many records may be read ahead of the batch that is being committed.
     pub buffer_records: Option<usize>,
     pub workers: usize,
@@ -83,11 +88,6 @@ impl Limits {
     /// The share of the memory budget for what the source has fetched and not yet handed over.
     pub fn source_bytes(&self) -> usize {
         self.memory_bytes / 4
-    }
-
-    /// The share for batches, raw and encoded.
-    pub fn engine_bytes(&self) -> usize {
-        self.memory_bytes - self.source_bytes()
     }
 }
 

@@ -18,7 +18,10 @@ pub(crate) struct Records {
 }
 
 impl Records {
-    pub fn new(raw: Batch, processed: Option<Processed>) -> Self {
+    pub fn new(raw: Batch, mut processed: Option<Processed>) -> Self {
+        if let Some(processed) = &mut processed {
+            processed.batch.trim();
+        }
         let mut records = Self { raw, processed };
         records.clear_rejections();
         records
@@ -230,6 +233,12 @@ impl EncodedChunk {
     /// How many records were read.
     pub fn len(&self) -> usize {
         self.records.raw.len()
+    }
+
+    /// What its records take, in all their forms.
+    pub fn memory(&self) -> usize {
+        let Records { raw, processed } = &self.records;
+        raw.memory() + processed.as_ref().map_or(0, Processed::memory) + self.stats.memory
     }
 
     /// Whether the sink or its encoder has rejected a record.

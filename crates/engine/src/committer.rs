@@ -19,12 +19,13 @@ use std::time::Duration;
 
 use offtake_core::text::counted;
 use offtake_core::{
-    CauseCode, ErrorPolicy, FatalError, OffsetRange, Partition, Positions, RecordError,
+    CauseCode, ErrorPolicy, FatalError, Limits, OffsetRange, Partition, Positions, RecordError,
 };
 
 use crate::backoff::{Backoff, SessionEnd};
 use crate::bad_records::{Streak, apply_error_policy};
 use crate::batch_limit::BatchLimit;
+use crate::budget::Budget;
 use crate::chunk::{CurrentEncoder, EncodedChunk, bad_records};
 use crate::delivery::{CommitWhen, Delivered, StepsDone};
 use crate::transaction::{OpenTransaction, ranges_after};
@@ -35,6 +36,9 @@ use crate::{
 
 /// How often one batch is encoded again without a pause.
 const QUICK_SCHEMA_CHANGES: u32 = 3;
+const MIN_GROWTH_TO_RESTART: usize = 4 << 20;
+/// This many records that wait are a backlog.
+const BACKLOG: u64 = 10_000;
 
 /// What the committer has learnt that outlasts a session.
 pub(crate) struct CommitHistory {
@@ -49,7 +53,8 @@ pub(crate) struct CommitHistory {
 
 pub(crate) struct Committer<'a> {
     pub coordinator: &'a mut DeliveryCoordinator,
-    pub encoder: &'a CurrentEncoder,
+    pub encoder: &'a Arc<CurrentEncoder>,
+    pub budget: &'a Arc<Budget>,
     /// The keys of `positions`, by slot.
     pub partitions: &'a [Partition],
     /// As committed.
@@ -57,7 +62,7 @@ pub(crate) struct Committer<'a> {
     pub transaction: Option<OpenTransaction>,
     pub history: &'a mut CommitHistory,
     pub policy: ErrorPolicy,
-    pub batch_records: usize,
+    pub limits: &'a Limits,
     pub status: &'a Status,
     pub stop: &'a Stop,
     pub clock: &'a dyn Clock,
@@ -161,11 +166,18 @@ impl Committer<'_> {
         let mut schema_changes = 0;
         let mut is_in_doubt = false;
         loop {
-            self.use_current_encoder(chunks);
+            self.use_current_encoder(chunks)?;
             let has_rejections = chunks.iter().any(EncodedChunk::has_rejections);
             let (streak, failure) = self.cut_at_error_limit(chunks);
             if let Some(failure) = failure {
                 end = Some(SessionEnd::Fail(failure));
+            }
+            let has_bad_records = bad_records(chunks, self.policy).next().is_some();
+            if self.transaction.is_some() {
+                let parts: Vec<_> = chunks.iter().map(EncodedChunk::as_part).collect();
+                if !self.coordinator.sink.can_join(&parts, has_bad_records) {
+                    self.commit_open()?;
+                }
             }
             let earlier = self
                 .transaction
@@ -257,16 +269,38 @@ impl Committer<'_> {
         }
     }
 
-    fn use_current_encoder(&self, chunks: &mut [EncodedChunk]) {
-        let encoder = self.encoder.get();
-        for chunk in chunks
-            .iter_mut()
-            .filter(|chunk| !Arc::ptr_eq(&chunk.encoder, &encoder))
-        {
+    /// Ends the session if the new encoder makes much more of the records, as it does once their
+    /// table has been created. A new one reads fewer at a time.
+    fn use_current_encoder(&mut self, chunks: &mut [EncodedChunk]) -> Result<(), SessionEnd> {
+        let (encoder, mut growth) = (self.encoder.get(), 0);
+        for (index, chunk) in chunks.iter_mut().enumerate() {
+            if Arc::ptr_eq(&chunk.encoder, &encoder) {
+                continue;
+            }
+            if index > 0 && growth > self.budget.max_batch().memory.max(MIN_GROWTH_TO_RESTART) {
+                self.commit_open()?;
+                return Err(SessionEnd::Restart);
+            }
+            let before = chunk.memory();
             chunk.records.clear_rejections();
             chunk.encoder = encoder.clone();
             chunk.encode_again();
+            growth += chunk.memory().saturating_sub(before);
         }
+        Ok(())
+    }
+
+    /// Whether the records that wait behind `chunks`, here or at the source, are a backlog.
+    fn has_backlog_behind(&self, chunks: &[EncodedChunk]) -> bool {
+        let read = self
+            .budget
+            .held()
+            .records
+            .saturating_sub(record_count(chunks));
+        let mut unread = 0;
+        self.status
+            .update(|snapshot| unread = snapshot.unread.unwrap_or(0));
+        read as u64 + unread >= BACKLOG
     }
 
     /// Cuts off the records after which `on_error` or `error_limit` ends the run. Returns the
@@ -317,6 +351,10 @@ impl Committer<'_> {
                 error: bad.error,
             });
         }
+        let more_follows = when == CommitWhen::Due
+            && self.limits.batches_may_join
+            && bad_records(chunks, self.policy).next().is_none()
+            && self.has_backlog_behind(chunks);
         let parts = chunks.iter().map(EncodedChunk::as_part).collect();
         self.timed(|coordinator| {
             // A rejected record leaves no row by which the sink would notice a changed target.
@@ -328,6 +366,7 @@ impl Committer<'_> {
                     parts,
                     dead_letters: &dead_letters,
                     ranges,
+                    more_follows,
                 },
                 when,
                 done,
@@ -356,7 +395,7 @@ impl Committer<'_> {
     ) {
         self.history
             .batch_limit
-            .grow(record_count(chunks), taken, self.batch_records);
+            .grow(record_count(chunks), taken, self.limits.batch_records);
         let seen = self.streak().seen;
         let mut metrics = self
             .transaction

@@ -141,6 +141,7 @@ impl DeliveryCoordinator {
             parts: Vec::new(),
             dead_letters: &[],
             ranges: in_sink,
+            more_follows: false,
         })?;
         self.after_output(ranges)
     }

@@ -1,9 +1,8 @@
 //! A batch's way to the sink outside a run, for commands that preview, replay or audit.
 
-use offtake_core::{Batch, FatalError, Partition};
+use offtake_core::{Batch, FatalError, Partition, Processed};
 
 use crate::chunk::Records;
-use crate::processing::Chain;
 use crate::{BadRecord, Encoder, Output, Processor};
 
 pub struct DryRun(Records);
@@ -15,7 +14,12 @@ impl DryRun {
         steps: &[Box<dyn Processor>],
         partitions: &[Partition],
     ) -> Result<Self, FatalError> {
-        let processed = Chain::new(steps, partitions).run(0, &batch)?;
+        let mut processed: Option<Processed> = None;
+        for step in steps {
+            let input = processed.as_ref().map_or(&batch, |done| &done.batch);
+            let next = step.begin(input, partitions)()?;
+            processed = Some(next.after(processed));
+        }
         Ok(Self(Records::new(batch, processed)))
     }
 

@@ -31,3 +31,9 @@ pub fn reach(step: &str) {
         signal_hook::low_level::raise(signal).expect("a process may signal itself");
     }
 }
+
+/// Whether `OFFTAKE_TEST_CLIENT=librdkafka` puts a test build's other client to the tests.
+pub fn prefers_librdkafka() -> bool {
+    cfg!(feature = "fail-points")
+        && std::env::var("OFFTAKE_TEST_CLIENT").is_ok_and(|name| name == "librdkafka")
+}

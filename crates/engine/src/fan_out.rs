@@ -51,8 +51,10 @@ impl BranchEncoder {
         stats: &mut EncodeStats,
     ) -> BranchOutput {
         let mut records = self.transform.apply(&mut records, partitions);
+        records.batch.trim();
         let mut own = EncodeStats::default();
         let output = self.encoder.encode(&records.batch, &mut own);
+        stats.memory += records.memory() + own.memory;
         stats.rows += own.rows;
         stats.unknown_fields += own.unknown_fields;
         stats.rejects.append(&mut records.rejects);
@@ -90,6 +92,7 @@ impl Encoder for FanOutEncoder {
                 .iter()
                 .for_each(|(index, _)| is_bad[*index] = true);
             let known_rejects = stats.rejects.len();
+            stats.memory = 0;
             stats.rows = 0;
             stats.unknown_fields = 0;
             let mut outputs: Vec<BranchOutput> = Vec::new();
@@ -243,6 +246,7 @@ fn commit_branch(
             parts: parts.collect(),
             dead_letters: &[],
             ranges,
+            more_follows: false,
         };
         match branch
             .sink

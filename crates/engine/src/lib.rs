@@ -9,8 +9,8 @@
 //!
 //! 1. `run` begins a session: [`start`] decides where to read, and `claim` takes the partitions.
 //! 2. `reader` has the [`Source`] fill chunks, as far as the `budget` allows.
-//! 3. `session` gives each chunk to a worker, which runs the steps (`processing`) and the sink's
-//!    [`Encoder`] (`chunk`). It then puts the chunks back in order, and together into a batch.
+//! 3. `workers` run each chunk through the steps (`processing`) and the sink's [`Encoder`]
+//!    (`chunk`). `session` puts the chunks back in order, and together into a batch.
 //! 4. `committer` works out the new positions (`transaction`), and retries until the batch is
 //!    delivered.
 //! 5. `delivery` has the [`Sink`] write and commit, and saves the positions in the order of the
@@ -41,6 +41,7 @@ mod reader;
 mod reminder;
 mod run;
 mod session;
+mod shared_memory;
 #[cfg(test)]
 mod simulation;
 mod sink;
@@ -49,7 +50,9 @@ pub mod start;
 mod status;
 mod stop;
 mod store;
+mod thread_pool;
 mod transaction;
+mod workers;
 
 pub use activity::{Activity, CommitTimes, CommittedOffset, RecentBadRecord};
 pub use branch::Branch;
@@ -63,6 +66,7 @@ pub use memory_store::MemoryStore;
 pub use processing::{Pending, Processor};
 pub use reminder::Reminder;
 pub use run::Engine;
+pub use shared_memory::{MemoryShare, SharedMemory};
 pub use sink::{
     DeadLetter, DeadLetterQueue, EncodeStats, Encoder, Output, Part, Sink, WriteRequest,
 };
@@ -70,3 +74,4 @@ pub use source::{PollLimit, PollStatus, Source};
 pub use status::{Counters, Snapshot, State, Status};
 pub use stop::Stop;
 pub use store::*;
+pub use thread_pool::{ThreadPool, Turn, WorkerPools};

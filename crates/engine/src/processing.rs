@@ -1,5 +1,7 @@
 //! Runs a chunk through the `process` steps, and keeps track of which record each output came from.
 
+use std::sync::Arc;
+
 use offtake_core::{Batch, FatalError, Partition, Processed};
 use parking_lot::{Condvar, Mutex};
 
@@ -36,33 +38,33 @@ impl OrderGate {
 }
 
 /// One session's steps.
-pub(crate) struct Chain<'a> {
-    steps: Vec<(&'a dyn Processor, OrderGate)>,
-    partitions: &'a [Partition],
+pub(crate) struct Chain {
+    steps: Arc<[Box<dyn Processor>]>,
+    /// One for each step.
+    gates: Vec<OrderGate>,
+    partitions: Vec<Partition>,
 }
 
-/// The steps that a chunk has yet to pass. However it ends, it must not hold up those behind it.
+/// The gates that a chunk has yet to pass. However it ends, it must not hold up those behind it.
 struct Remaining<'a> {
-    steps: std::slice::Iter<'a, (&'a dyn Processor, OrderGate)>,
+    gates: std::slice::Iter<'a, OrderGate>,
     number: u64,
 }
 
 impl Drop for Remaining<'_> {
     fn drop(&mut self) {
-        self.steps
-            .by_ref()
-            .for_each(|(_, gate)| gate.pass(self.number, || ()));
+        for gate in &mut self.gates {
+            gate.pass(self.number, || ());
+        }
     }
 }
 
-impl<'a> Chain<'a> {
-    pub fn new(steps: &'a [Box<dyn Processor>], partitions: &'a [Partition]) -> Self {
+impl Chain {
+    pub fn new(steps: &Arc<[Box<dyn Processor>]>, partitions: &[Partition]) -> Self {
         Self {
-            steps: steps
-                .iter()
-                .map(|step| (step.as_ref(), OrderGate::default()))
-                .collect(),
-            partitions,
+            steps: steps.clone(),
+            gates: steps.iter().map(|_| OrderGate::default()).collect(),
+            partitions: partitions.to_vec(),
         }
     }
 
@@ -71,32 +73,19 @@ impl<'a> Chain<'a> {
     }
 
     pub fn skip(&self, number: u64) {
-        drop(Remaining {
-            steps: self.steps.iter(),
-            number,
-        });
+        let gates = self.gates.iter();
+        drop(Remaining { gates, number });
     }
 
     /// `None` if there are no steps. Each number from 0 on must be run or skipped.
     pub fn run(&self, number: u64, raw: &Batch) -> Result<Option<Processed>, FatalError> {
-        let mut remaining = Remaining {
-            steps: self.steps.iter(),
-            number,
-        };
+        let gates = self.gates.iter();
+        let mut remaining = Remaining { gates, number };
         let mut done: Option<Processed> = None;
-        for (step, gate) in remaining.steps.by_ref() {
+        for (step, gate) in self.steps.iter().zip(&mut remaining.gates) {
             let input = done.as_ref().map_or(raw, |done| &done.batch);
-            let pending = gate.pass(number, || step.begin(input, self.partitions));
-            let mut next = pending()?;
-            if let Some(earlier) = done {
-                let indexes = next
-                    .origins
-                    .iter_mut()
-                    .chain(next.rejects.iter_mut().map(|(index, _)| index));
-                indexes.for_each(|index| *index = earlier.origins[*index]);
-                next.rejects.extend(earlier.rejects);
-            }
-            done = Some(next);
+            let next = gate.pass(number, || step.begin(input, &self.partitions))()?;
+            done = Some(next.after(done));
         }
         Ok(done)
     }

@@ -10,6 +10,7 @@ use offtake_core::{
 };
 
 use crate::backoff::{Backoff, SessionEnd};
+use crate::budget::Budget;
 use crate::chunk::CurrentEncoder;
 use crate::claim::claim;
 use crate::committer::{CommitHistory, Committer};
@@ -17,8 +18,8 @@ use crate::processing::Chain;
 use crate::session::move_records;
 use crate::start::{Survey, Surveyor};
 use crate::{
-    Clock, CommittedOffset, ConnectorError, DeliveryCoordinator, Encoder, Outcome, PollStatus,
-    Processor, Source, State, Status, Stop,
+    Clock, CommittedOffset, ConnectorError, DeliveryCoordinator, Encoder, MemoryShare, Outcome,
+    PollStatus, Processor, Source, State, Status, Stop, WorkerPools,
 };
 
 /// How often an instance that has finished its own partitions looks at those of the others.
@@ -29,8 +30,11 @@ pub struct Engine {
     pub source: Box<dyn Source>,
     pub coordinator: DeliveryCoordinator,
     pub surveyor: Surveyor,
-    pub processors: Vec<Box<dyn Processor>>,
+    pub processors: Arc<[Box<dyn Processor>]>,
     pub limits: Limits,
+    /// Takes the place of `limits.memory_bytes`.
+    pub memory: Arc<MemoryShare>,
+    pub pools: WorkerPools,
     pub errors: ErrorPolicy,
     /// False passes over the saved positions, once.
     pub resume: bool,
@@ -123,19 +127,20 @@ impl Engine {
 
         let mut committer = Committer {
             coordinator: &mut self.coordinator,
-            encoder: &CurrentEncoder::new(encoder),
+            encoder: &Arc::new(CurrentEncoder::new(encoder)),
+            budget: &Arc::new(Budget::new(&self.limits, &self.memory)),
             partitions: &partitions,
             positions,
             transaction: None,
             history: &mut state.commits,
             policy: self.errors,
-            batch_records: self.limits.batch_records,
+            limits: &self.limits,
             status: &self.status,
             stop: &self.stop,
             clock: self.clock.as_ref(),
         };
         let chain = Chain::new(&self.processors, &partitions);
-        let polled = move_records(self.source.as_mut(), &mut committer, &chain, &self.limits);
+        let polled = move_records(self.source.as_mut(), &mut committer, chain, &self.pools);
         self.surveyor.remember(&committer.positions, &state.group);
         self.coordinator.end_session();
         self.source.stop();

@@ -1,40 +1,29 @@
-//! The threads of one session: a reader, workers that run the steps and encode, and the caller, who
-//! commits.
+//! The threads of one session: a reader, and the caller, who commits. Between them, workers run the
+//! steps and encode.
 //!
 //! Workers finish chunks in any order. So for each chunk, the reader also sends the committer a
 //! ticket, and the committer redeems the tickets in reading order.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
-use offtake_core::{Batch, FatalError, Limits, WorkerQueues};
+use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
+use offtake_core::FatalError;
 
 use crate::backoff::SessionEnd;
 use crate::budget::{Budget, Size};
-use crate::chunk::{CurrentEncoder, EncodedChunk, Records};
+use crate::chunk::EncodedChunk;
 use crate::committer::Committer;
 use crate::processing::Chain;
-use crate::reader::{self, Chunk, max_batch, max_in_flight};
-use crate::{PollStatus, Source, Stop};
+use crate::reader::{self, Chunk};
+use crate::workers::{Work, WorkerResult, Workers};
+use crate::{PollStatus, Source, WorkerPools};
 
 const TICK: Duration = Duration::from_millis(100);
+const TICK_WHILE_IDLE: Duration = Duration::from_secs(1);
+const EMPTY_TICKS_UNTIL_IDLE: u32 = 20;
 /// Behind a slow step, what is ready is committed after this long, though its batch is not whole.
 const MAX_WAIT_FOR_STEPS: Duration = Duration::from_millis(500);
-const WORKER_STACK_BYTES: usize = 2 << 20;
-/// For a jq filter that recurses. Only what is used of it takes memory.
-const WORKER_STACK_BYTES_WITH_STEPS: usize = 256 << 20;
-
-type WorkerResult = Result<EncodedChunk, SessionEnd>;
-
-/// A chunk for a worker.
-struct Job {
-    /// Its place in the reading order.
-    number: u64,
-    batch: Batch,
-    result: Sender<WorkerResult>,
-}
 
 /// A chunk for the committer, which gets its encoding here once a worker is done.
 struct Ticket {
@@ -57,87 +46,57 @@ impl Drop for CloseOnDrop<'_> {
 pub(crate) fn move_records(
     source: &mut dyn Source,
     committer: &mut Committer<'_>,
-    chain: &Chain<'_>,
-    limits: &Limits,
+    chain: Chain,
+    pools: &WorkerPools,
 ) -> Result<PollStatus, SessionEnd> {
     let Committer {
         encoder,
+        budget,
+        limits,
         status,
         stop,
         clock,
         ..
     } = *committer;
-    let budget = &Budget::new(max_in_flight(limits));
-    let span = &tracing::Span::current();
-    let queue_count = if limits.worker_queues == WorkerQueues::Separate {
-        limits.workers
-    } else {
-        1
+    let has_steps = !chain.is_empty();
+    let work = Work {
+        chain,
+        encoder: encoder.clone(),
+        budget: budget.clone(),
+        stop: stop.clone(),
     };
-    let (job_senders, job_queues): (Vec<_>, Vec<_>) = (0..queue_count).map(|_| unbounded()).unzip();
+    let mut workers = Workers::new(work, limits, pools);
     let (ticket_sender, tickets) = unbounded();
-    let is_interrupted = &AtomicBool::new(false);
+    let (span, is_interrupted) = (&tracing::Span::current(), &AtomicBool::new(false));
 
     let ended = std::thread::scope(|scope| {
-        let stack_bytes = if chain.is_empty() {
-            WORKER_STACK_BYTES
-        } else {
-            WORKER_STACK_BYTES_WITH_STEPS
+        let workers = &mut workers;
+        let mut hand_on = move |chunk: Chunk| {
+            status.update(|snapshot| snapshot.in_flight += chunk.size.records as u64);
+            let _ = ticket_sender.send(Ticket {
+                size: chunk.size,
+                closes_batch: chunk.closes_batch,
+                result: workers.encode(chunk.batch, chunk.size)?,
+            });
+            Ok(())
         };
-        for jobs in job_queues.iter().cycle().take(limits.workers) {
-            let worker = move || span.in_scope(|| work(jobs, chain, encoder, budget, stop));
-            if let Err(error) = std::thread::Builder::new()
-                .stack_size(stack_bytes)
-                .spawn_scoped(scope, worker)
-            {
-                drop(job_senders);
-                return Err(FatalError::failed(format!(
-                    "cannot start a thread: {error}. Lower `workers`"
-                ))
-                .into());
-            }
-        }
-        let reader = scope.spawn(move || {
+        let read = move || {
             let _entered = span.enter();
-            let mut number = 0;
-            let polled = reader::read(
-                source,
-                limits,
-                budget,
-                stop,
-                clock,
-                |Chunk {
-                     batch,
-                     size,
-                     closes_batch,
-                 }| {
-                    let (sender, receiver) = bounded(1);
-                    status.update(|snapshot| snapshot.in_flight += size.records as u64);
-                    let _ = job_senders[number as usize % queue_count].send(Job {
-                        number,
-                        batch,
-                        result: sender,
-                    });
-                    let _ = ticket_sender.send(Ticket {
-                        size,
-                        closes_batch,
-                        result: receiver,
-                    });
-                    number += 1;
-                },
-            );
+            let polled = reader::read(source, limits, budget, stop, clock, &mut hand_on);
             is_interrupted.store(polled != Ok(PollStatus::Finished), Ordering::Release);
             polled
-        });
+        };
+        let reader = std::thread::Builder::new().name("read".into());
+        let reader = reader
+            .spawn_scoped(scope, read)
+            .map_err(|error| FatalError::failed(format!("cannot start a thread: {error}")))?;
         let committed = {
             let _closer = CloseOnDrop(budget);
-            let (max, has_steps) = (max_batch(limits), !chain.is_empty());
             let mut collector = Collector {
                 tickets,
                 put_back: None,
                 size: Size::default(),
                 end: None,
-                max,
                 has_steps,
             };
             commit_in_order(committer, &mut collector, budget, is_interrupted)
@@ -150,38 +109,6 @@ pub(crate) fn move_records(
     });
     status.update(|snapshot| snapshot.in_flight = 0);
     ended
-}
-
-fn work(
-    jobs: &Receiver<Job>,
-    chain: &Chain<'_>,
-    encoder: &CurrentEncoder,
-    budget: &Budget,
-    stop: &Stop,
-) {
-    for Job {
-        number,
-        batch,
-        result,
-    } in jobs
-    {
-        // Steps may be slow, so on a stop what they have not begun is left to the next run.
-        if budget.is_closed() || (!chain.is_empty() && stop.is_requested()) {
-            chain.skip(number);
-            let _ = result.send(Err(SessionEnd::Abandon));
-            continue;
-        }
-        let encode = || {
-            let processed = chain.run(number, &batch)?;
-            let records = Records::new(batch, processed);
-            Ok(EncodedChunk::new(records, encoder.get()))
-        };
-        // The worker has to live on, since the steps wait for each chunk in its queue. The
-        // committer learns of a panic when `result` is dropped.
-        if let Ok(encoded) = catch_unwind(AssertUnwindSafe(encode)) {
-            let _ = result.send(encoded);
-        }
-    }
 }
 
 /// `is_interrupted` is set once the reader has ended before the source was finished.
@@ -226,7 +153,6 @@ struct Collector {
     size: Size,
     /// Set when a worker has failed. No later chunk is handed out.
     end: Option<SessionEnd>,
-    max: Size,
     has_steps: bool,
 }
 
@@ -240,18 +166,28 @@ impl Collector {
         let mut chunks = Vec::new();
         let mut is_closed = false;
         let mut waited_for_workers = Duration::ZERO;
+        let mut empty_ticks: u32 = 0;
         while self.end.is_none() {
-            let ticket = match self.next_ticket(if is_closed { Duration::ZERO } else { TICK }) {
+            let wait = if is_closed {
+                Duration::ZERO
+            } else if empty_ticks < EMPTY_TICKS_UNTIL_IDLE || committer.transaction.is_some() {
+                TICK
+            } else {
+                TICK_WHILE_IDLE
+            };
+            let ticket = match self.next_ticket(wait) {
                 Ok(ticket) => ticket,
                 Err(RecvTimeoutError::Disconnected) if chunks.is_empty() => return Ok(None),
                 Err(RecvTimeoutError::Timeout) if !is_closed => {
+                    empty_ticks = empty_ticks.saturating_add(1);
                     committer.tick()?;
                     continue;
                 }
                 Err(_) => break,
             };
             // Batches that wait behind a closed one are merged into it, as far as they fit.
-            let is_full = is_closed && !(self.size + ticket.size).fits_into(self.max);
+            let max = committer.budget.max_batch();
+            let is_full = is_closed && !(self.size + ticket.size).fits_into(max);
             let is_late =
                 self.has_steps && !chunks.is_empty() && waited_for_workers >= MAX_WAIT_FOR_STEPS;
             if is_full || is_late {
@@ -297,7 +233,12 @@ impl Collector {
     fn redeem(&mut self, ticket: Ticket, wait: Duration) -> Option<EncodedChunk> {
         match ticket.result.recv_timeout(wait) {
             Ok(Ok(chunk)) => {
-                self.size = self.size + ticket.size;
+                let memory = chunk.memory();
+                self.size = self.size
+                    + Size {
+                        memory,
+                        ..ticket.size
+                    };
                 return Some(chunk);
             }
             Ok(Err(end)) => self.end = Some(end),

@@ -38,6 +38,11 @@ pub trait Sink: Send {
     /// Adds records and dead letters to the transaction, which it begins if there is none.
     fn write(&mut self, request: &WriteRequest<'_>) -> Outcome;
 
+    /// Asked before a write within an open transaction. If it says no, that is committed first.
+    fn can_join(&self, _parts: &[Part<'_>], _has_bad_records: bool) -> bool {
+        true
+    }
+
     /// Asked after each write, and several times a second while a transaction is open.
     ///
     /// While it says no, the engine releases what was written and goes on, so a transaction can be
@@ -73,7 +78,7 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// Does periodic work. Called several times a second.
+    /// Does periodic work. Called several times a second, and once a second while idle.
     fn tick(&mut self) -> Outcome {
         Ok(())
     }
@@ -103,6 +108,8 @@ pub struct EncodeStats {
     pub rows: u64,
     pub tombstones: u64,
     pub unknown_fields: u64,
+    /// What the output takes, with what the sink will need to write it. It counts against `memory`.
+    pub memory: usize,
     /// Records that cannot be encoded, by index.
     pub rejects: Vec<(usize, RecordError)>,
 }
@@ -130,6 +137,9 @@ pub struct WriteRequest<'a, O: ?Sized = Output> {
     /// How far the transaction reaches with this write, sorted by partition. Empty unless the sink
     /// keeps the positions.
     pub ranges: &'a [OffsetRange],
+    /// Whether a backlog waits behind these records, none of which is bad, and one transaction may
+    /// take several batches of it.
+    pub more_follows: bool,
 }
 
 impl<'a> WriteRequest<'a> {
@@ -139,6 +149,7 @@ impl<'a> WriteRequest<'a> {
             parts: vec![Part { batch, output }],
             dead_letters: &[],
             ranges: &[],
+            more_follows: false,
         }
     }
 
@@ -160,6 +171,7 @@ impl<'a> WriteRequest<'a> {
             parts,
             dead_letters: self.dead_letters,
             ranges: self.ranges,
+            more_follows: self.more_follows,
         })
     }
 }

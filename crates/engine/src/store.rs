@@ -176,7 +176,7 @@ pub trait PositionStore: Send {
         Ok(None)
     }
 
-    /// Keeps the claim alive, and notices if it is lost. Called several times a second, even while
+    /// Keeps the claim alive, and notices if it is lost. Called at least once a second, even while
     /// the sink has a transaction open.
     fn renew(&mut self) -> Outcome {
         Ok(())

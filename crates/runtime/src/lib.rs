@@ -26,6 +26,7 @@ mod file;
 mod file_tests;
 mod init;
 mod input;
+mod lag_sampling;
 mod letters;
 mod offsets;
 mod own_step;

@@ -1,11 +1,14 @@
 //! A pipeline at work: one engine for each shard, on threads of its own.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 
 use offtake_config::Plan;
 use offtake_core::{FatalError, Store};
-use offtake_engine::{Counters, Engine, Snapshot, Status, Stop, SystemClock};
+use offtake_engine::{
+    Counters, Engine, MemoryShare, SharedMemory, Snapshot, Status, Stop, SystemClock, WorkerPools,
+};
 use offtake_local::Instance;
 
 use crate::embedded::{self, Role};
@@ -13,6 +16,8 @@ use crate::input::Input;
 use crate::own_step::{OwnStep, Record};
 use crate::schemas::WithSchemas;
 use crate::{Failure, Pipeline, ResetTarget, Watch, wiring};
+
+static PROCESS_MEMORY: LazyLock<SharedMemory> = LazyLock::new(SharedMemory::default);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunOptions {
@@ -50,6 +55,7 @@ pub struct Running {
 /// One shard's share of a run.
 struct Run<'a> {
     plan: Plan,
+    memory: Arc<MemoryShare>,
     options: RunOptions,
     own_step: Option<&'a OwnStep>,
     status: &'a Status,
@@ -74,7 +80,7 @@ impl Pipeline {
         options: RunOptions,
         step: impl Fn(Record<'_>) -> Result<Vec<Vec<u8>>, String> + Send + Sync + 'static,
     ) -> Running {
-        self.spawn(options, Some(OwnStep(std::sync::Arc::new(step))))
+        self.spawn(options, Some(OwnStep(Arc::new(step))))
     }
 
     fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
@@ -84,20 +90,36 @@ impl Pipeline {
             plan.limits.batch_wait,
             SystemClock::shared(),
         );
+        // Before any thread runs, so that pipelines which start together know of each other.
+        let memory = memory_shares(&plan);
         let span = tracing::error_span!("pipeline", pipeline = self.name());
         Running {
             pipeline: self.clone(),
             watch: watch.clone(),
             stop: stop.clone(),
             thread: std::thread::spawn(move || {
-                span.in_scope(|| run_shards(plan, options, own_step.as_ref(), &watch, &stop))
+                span.in_scope(|| {
+                    run_shards(plan, memory, options, own_step.as_ref(), &watch, &stop)
+                })
             }),
         }
     }
 }
 
+/// One for each shard.
+fn memory_shares(plan: &Plan) -> Vec<Arc<MemoryShare>> {
+    let shards = plan.source.shard.count;
+    let cap = plan.limits.memory_bytes / shards;
+    let share = || match plan.limits.process_memory_bytes {
+        Some(limit) => PROCESS_MEMORY.share(limit, cap),
+        None => MemoryShare::alone(cap),
+    };
+    (0..shards).map(|_| Arc::new(share())).collect()
+}
+
 fn run_shards(
     mut plan: Plan,
+    memory: Vec<Arc<MemoryShare>>,
     options: RunOptions,
     own_step: Option<&OwnStep>,
     watch: &Watch,
@@ -122,24 +144,25 @@ fn run_shards(
         instance.holder()
     };
     let (instance, span) = (&instance, &tracing::Span::current());
+    let shards = plan.shards().into_iter().zip(memory).zip(&watch.shards);
+    let mut runs = shards.map(|((mut plan, memory), status)| {
+        plan.limits.memory_bytes = memory.equal_part();
+        Run {
+            plan,
+            memory,
+            options,
+            own_step,
+            status,
+            stop,
+        }
+    });
     let ended = std::thread::scope(|scope| {
-        let start = |(plan, status)| {
-            let run = Run {
-                plan,
-                options,
-                own_step,
-                status,
-                stop,
-            };
-            scope.spawn(move || span.in_scope(|| run.run(instance, holder)))
-        };
-        let shards: Vec<_> = plan
-            .shards()
-            .into_iter()
-            .zip(&watch.shards)
-            .map(start)
+        let first = runs.next();
+        let others: Vec<_> = runs
+            .map(|run| scope.spawn(move || span.in_scope(|| run.run(instance, holder))))
             .collect();
-        shards
+        first.map_or(Ok(()), |run| run.run(instance, holder))?;
+        others
             .into_iter()
             .try_for_each(|shard| shard.join().unwrap_or_else(|_| Err(crashed())))
     });
@@ -169,6 +192,7 @@ impl Run<'_> {
     fn engine(&self, instance: &Instance, holder: &str) -> Result<Engine, FatalError> {
         let Self {
             plan,
+            memory,
             options,
             own_step,
             status,
@@ -184,7 +208,9 @@ impl Run<'_> {
         }
         Ok(Engine {
             source: Box::new(WithSchemas::new(source.into_source(), &plan.decoding)),
-            processors,
+            processors: processors.into(),
+            memory: memory.clone(),
+            pools: WorkerPools::shared(),
             coordinator,
             surveyor,
             limits: plan.limits,

@@ -22,6 +22,7 @@ pub(crate) fn context(plan: &Plan, index: usize) -> SinkContext {
         holder: String::new(),
         group: None,
         broker_address: plan.broker_address.clone(),
+        adds_connections: plan.adds_connections,
         stop: Stop::default(),
         clock: SystemClock::shared(),
     };

@@ -18,6 +18,10 @@ pub struct PlanSummary {
     /// Whether instances with that group share the partitions.
     pub joins_group: bool,
     pub source: String,
+    /// Who fetches: `native` or `librdkafka`. `None` for a file source.
+    pub client: Option<&'static str>,
+    /// Why that is librdkafka.
+    pub client_reason: Option<String>,
     pub sink: String,
     pub on_error: &'static str,
     pub dead_letters: Option<String>,
@@ -50,7 +54,15 @@ impl Pipeline {
             .iter()
             .map(|sink| sink.factory.describe(&plan.name))
             .collect();
+        let client_reason =
+            offtake_kafka::reason_for_librdkafka(&plan.source).filter(|_| plan.source.is_kafka());
+        let client = match client_reason {
+            Some(_) => KafkaClient::Librdkafka,
+            None => KafkaClient::Native,
+        };
         PlanSummary {
+            client: plan.source.is_kafka().then_some(client.word()),
+            client_reason,
             name: plan.name.clone(),
             strategy: plan.source.strategy.word(),
             delivery: plan.delivery.word(),
@@ -108,8 +120,10 @@ impl PlanSummary {
             ),
             ("bad records", bad_records),
         ];
+        let client = self.client_reason.as_ref();
         lines
             .into_iter()
+            .chain(client.map(|why| ("client", format!("librdkafka, since {why}"))))
             .map(|(label, line)| (label, printable(&line)))
             .collect()
     }

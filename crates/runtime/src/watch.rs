@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use offtake_config::Plan;
 use offtake_core::text::span_text;
-use offtake_core::{FatalError, Partition, Store};
+use offtake_core::{FatalError, Partition, SourcePlan, Store};
 use offtake_engine::{
     Activity, Clock, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, State, Status, Stop,
 };
@@ -15,8 +15,8 @@ use offtake_kafka::{LagMonitor, LagSample};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-/// How often the lag monitor wakes to see whether a sample is due.
-const MONITOR_TICK: Duration = Duration::from_secs(1);
+use crate::lag_sampling::{self, Sampler};
+
 const SAMPLE_EVERY_WHILE_OBSERVED: Duration = Duration::from_secs(2);
 const SAMPLE_EVERY: Duration = Duration::from_secs(15);
 
@@ -126,38 +126,51 @@ fn activity(shards: &[Status]) -> Activity {
     shards.reduce(Activity::merged).unwrap_or_default()
 }
 
-/// Runs until `stop`, or until the watch is gone.
-fn monitor_lag(plan: &Plan, shards: &[Status], state: &Weak<Mutex<WatchState>>, stop: &Stop) {
-    let mut monitor = None;
-    let mut sampled_at: Option<Instant> = None;
-    loop {
-        stop.wait(MONITOR_TICK);
-        let Some(state) = state.upgrade() else { return };
-        if stop.is_requested() {
-            return;
-        }
-        let is_observed = state.lock().is_observed;
-        let interval = if is_observed {
+/// Samples until `stop`, or until the watch is gone.
+struct LagSampler {
+    source: SourcePlan,
+    shards: Vec<Status>,
+    state: Weak<Mutex<WatchState>>,
+    stop: Stop,
+    span: tracing::Span,
+    monitor: Option<LagMonitor>,
+    sampled_at: Option<Instant>,
+}
+
+impl Sampler for LagSampler {
+    fn has_ended(&self) -> bool {
+        self.stop.is_requested() || self.state.strong_count() == 0
+    }
+
+    fn is_due(&mut self) -> bool {
+        let state = self.state.upgrade();
+        let interval = if state.is_some_and(|state| state.lock().is_observed) {
             SAMPLE_EVERY_WHILE_OBSERVED
+        } else if self.source.store == Store::None {
+            // Without saved positions, nothing is lost that was promised.
+            return false;
         } else {
             SAMPLE_EVERY
         };
-        let is_due = sampled_at.is_none_or(|at| at.elapsed() >= interval);
-        // Without saved positions, nothing is lost that was promised.
-        if !is_due || (!is_observed && plan.store == Store::None) {
-            continue;
-        }
-        let committed = activity(shards).committed;
+        self.sampled_at.is_none_or(|at| at.elapsed() >= interval)
+    }
+
+    fn sample(&mut self) {
+        let _entered = self.span.enter();
+        let Some(state) = self.state.upgrade() else {
+            return;
+        };
+        let committed = activity(&self.shards).committed;
         if committed.is_empty() {
             state.lock().outage = None;
-            continue;
+            return;
         }
-        sampled_at = Some(Instant::now());
-        if monitor.is_none() {
-            monitor = LagMonitor::new(&plan.source_plan(), stop).ok();
+        self.sampled_at = Some(Instant::now());
+        if self.monitor.is_none() {
+            self.monitor = LagMonitor::new(&self.source, &self.stop).ok();
         }
-        let Some(monitor) = &mut monitor else {
-            continue;
+        let Some(monitor) = &mut self.monitor else {
+            return;
         };
         let sampled = monitor
             .sample(&committed)
@@ -217,21 +230,21 @@ impl Watch {
             .unwrap_or_default()
     }
 
-    /// Samples the ends of the partitions on a thread of its own, which nobody waits for.
+    /// Has the ends of the partitions sampled on a thread that nobody waits for.
     pub(crate) fn start_lag_monitor(&self, plan: &Plan) -> MonitorGuard {
-        let (plan, shards, state) = (
-            plan.clone(),
-            self.shards.clone(),
-            Arc::downgrade(&self.state),
-        );
-        let (stop, span) = (Stop::default(), tracing::Span::current());
-        let guard = MonitorGuard(Some(stop.clone()));
+        let stop = Stop::default();
         if plan.source.is_kafka() {
-            std::thread::spawn(move || {
-                span.in_scope(|| monitor_lag(&plan, &shards, &state, &stop))
+            lag_sampling::add(LagSampler {
+                source: plan.source_plan(),
+                shards: self.shards.clone(),
+                state: Arc::downgrade(&self.state),
+                stop: stop.clone(),
+                span: tracing::Span::current(),
+                monitor: None,
+                sampled_at: None,
             });
         }
-        guard
+        MonitorGuard(Some(stop))
     }
 
     /// Cheap enough for several calls a second. `stalled_seconds` is as fine as the calls are

@@ -88,7 +88,9 @@ impl Simulation {
             batch_records: random.usize(1..40),
             batch_bytes: random.usize(1..2000),
             batch_wait: Duration::from_millis([0, 5, 3_600_000][random.usize(..3)]),
+            batches_may_join: true,
             memory_bytes: random.usize(1..8000),
+            process_memory_bytes: None,
             buffer_records: random.bool().then(|| random.usize(..10)),
             workers: random.usize(1..4),
         };
@@ -164,7 +166,9 @@ impl Simulation {
             }),
             coordinator: DeliveryCoordinator::new(sink, mode, None, self.clock.clone()),
             surveyor: Surveyor::without_traces(Start::Earliest, OnGap::Stop),
-            processors: Vec::new(),
+            processors: Arc::new([]),
+            memory: Arc::new(crate::MemoryShare::alone(self.limits.memory_bytes)),
+            pools: crate::WorkerPools::shared(),
             limits: self.limits,
             errors: self.errors,
             resume: true,
@@ -441,7 +445,7 @@ fn a_step_that_fails_ends_the_wait_for_a_record_that_passes() {
         simulation.databases[0].lock().schedule.clear();
         simulation.databases[0].lock().lasting_fault = Some(Fault::Undecided);
         let mut engine = simulation.engine();
-        engine.processors = vec![FailsOnce::step(|| FatalError::failed("broken"))];
+        engine.processors = Arc::new([FailsOnce::step(|| FatalError::failed("broken"))]);
         assert_eq!(
             engine.run(),
             Err(FatalError::failed("broken")),
@@ -454,7 +458,7 @@ fn a_step_that_fails_ends_the_wait_for_a_record_that_passes() {
 fn a_panic_in_a_worker_ends_the_run_and_holds_up_no_other() {
     for seed in 0..SEEDS {
         let mut engine = with_many_chunks(seed).engine();
-        engine.processors = vec![FailsOnce::step(|| panic!("on purpose"))];
+        engine.processors = Arc::new([FailsOnce::step(|| panic!("on purpose"))]);
         let error = engine.run().unwrap_err();
         assert!(error.message().contains("a worker died"), "seed {seed}");
     }

@@ -2,21 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use offtake_core::spelling::closest;
 use offtake_core::{
-    FatalError, Partition, Position, Positions, SourceSettings, Start, TopicSelection,
+    FatalError, KafkaClient, Partition, Position, Positions, SourceSettings, Start, TopicSelection,
 };
 use offtake_engine::{ConnectorError, Outcome, Stop};
 
 use crate::acl::missing_acl;
 use crate::error_class::is_transient;
-use crate::ffi::{Client, Code, Error, OffsetQuery, Settings, TopicMetadata};
+use crate::ffi::{Client, Code, Error, OffsetQuery, PartitionEntry, Settings, TopicMetadata};
+use crate::lookup::Lookup;
+use crate::native::{NativeClient, reason_for_librdkafka};
 use crate::properties;
 
-pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
 /// How long brokers may take to learn of a new topic or leader.
 const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
@@ -74,7 +76,7 @@ pub(crate) fn describe_error(topic: &str, operation: &str, error: &Error) -> Con
 
 /// A client that only asks for metadata and offsets.
 pub struct Cluster {
-    pub(crate) client: Client,
+    pub(crate) lookup: Lookup,
     pub(crate) config: rdkafka::ClientConfig,
     brokers: String,
     selection: TopicSelection,
@@ -84,28 +86,49 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(settings: &SourceSettings, pipeline: &str, stop: &Stop) -> Result<Self, FatalError> {
-        Self::of(
-            &properties::for_admin(settings, pipeline),
-            &settings.brokers,
-            settings.topics.clone(),
-            stop,
-        )
+        let config = &properties::for_admin(settings, pipeline);
+        let lookup = if reason_for_librdkafka(settings).is_some() {
+            Lookup::with_librdkafka(config, stop)?
+        } else {
+            let may_fall_back = settings.client == KafkaClient::Auto;
+            let native = NativeClient::new(settings, pipeline)?;
+            Lookup::with_native(native, may_fall_back, config, stop)
+        };
+        Ok(Self {
+            selection: settings.topics.clone(),
+            ..Self::asking(lookup, config, &settings.brokers, stop)
+        })
     }
 
+    /// For a cluster that is written to or looked after. It selects no topics.
     pub(crate) fn of(
         config: &rdkafka::ClientConfig,
         brokers: &[String],
-        selection: TopicSelection,
         stop: &Stop,
     ) -> Result<Self, FatalError> {
-        Ok(Self {
-            client: Client::new(config)?,
+        let lookup = Lookup::with_librdkafka(config, stop)?;
+        Ok(Self::asking(lookup, config, brokers, stop))
+    }
+
+    fn asking(
+        lookup: Lookup,
+        config: &rdkafka::ClientConfig,
+        brokers: &[String],
+        stop: &Stop,
+    ) -> Self {
+        Self {
+            lookup,
             config: config.clone(),
             brokers: brokers.join(","),
-            selection,
+            selection: TopicSelection::default(),
             has_answered: AtomicBool::new(false),
             stop: stop.clone(),
-        })
+        }
+    }
+
+    /// For what only librdkafka can do.
+    pub(crate) fn client(&self) -> Result<Arc<Client>, Error> {
+        self.lookup.librdkafka()
     }
 
     /// Where reading ends for now, which is before any open transaction unless those are read too.
@@ -117,12 +140,8 @@ impl Cluster {
     }
 
     pub(crate) fn connector_error(&self, error: Error) -> ConnectorError {
-        crate::connection_error::explain(
-            &self.client,
-            &self.brokers,
-            self.has_answered.load(Ordering::Relaxed),
-            error,
-        )
+        let has_answered = self.has_answered.load(Ordering::Relaxed);
+        self.lookup.explain(&self.brokers, has_answered, error)
     }
 
     /// Retries for a few seconds while the error is transient. `error_in` finds one inside a
@@ -146,7 +165,7 @@ impl Cluster {
                 return answer;
             }
             self.stop.sleep(RETRY_BACKOFF);
-            self.client.refresh_brokers();
+            self.lookup.refresh_brokers();
         }
     }
 
@@ -154,7 +173,7 @@ impl Cluster {
         &self,
         topics: &[String],
     ) -> Result<BTreeMap<String, Result<Settings, Error>>, Error> {
-        let ask = || self.client.topic_settings(topics, TIMEOUT, &self.stop);
+        let ask = || self.lookup.settings(topics);
         self.retry_transient(ask, |found| {
             found
                 .values()
@@ -176,36 +195,34 @@ impl Cluster {
         }
     }
 
-    pub fn topic_names(&self) -> Outcome<Vec<String>> {
-        if !self.has_answered.load(Ordering::Relaxed) {
-            // Unlike the listing, this ends as soon as the login is refused.
-            self.client
-                .brokers(TIMEOUT, &self.stop)
-                .map_err(|error| self.connector_error(error))?;
-        }
-        self.client
-            .topic_names(TIMEOUT)
+    /// As they were at most `max_age` ago.
+    pub fn topic_names(&self, max_age: Duration) -> Outcome<Vec<String>> {
+        self.lookup
+            .topic_names(max_age, self.has_answered.load(Ordering::Relaxed))
             .map_err(|error| self.connector_error(error))
     }
 
     pub fn metadata(&self) -> Outcome<ClusterMetadata> {
+        self.recent_metadata(Duration::ZERO)
+    }
+
+    /// A pattern may miss a topic that is younger than `max_age`.
+    pub(crate) fn recent_metadata(&self, max_age: Duration) -> Outcome<ClusterMetadata> {
         let mut names: Vec<_> = self.selection.exact_names().map(str::to_owned).collect();
         if self.selection.has_pattern() {
             names.extend(
-                self.topic_names()?
+                self.topic_names(max_age)?
                     .into_iter()
                     .filter(|name| self.selection.has_topic(name)),
             );
         }
         names.sort();
         names.dedup();
-        let mut metadata = ClusterMetadata::default();
-        let described = if names.is_empty() {
-            BTreeMap::new()
-        } else {
-            self.client
-                .topic_metadata(&names, TIMEOUT, &self.stop)
-                .map_err(|error| self.connector_error(error))?
+        let described = self.lookup.describe(&names);
+        let (cluster_id, described) = described.map_err(|error| self.connector_error(error))?;
+        let mut metadata = ClusterMetadata {
+            cluster_id,
+            ..ClusterMetadata::default()
         };
         for (name, details) in described {
             match details {
@@ -217,7 +234,6 @@ impl Cluster {
             }
         }
         self.has_answered.store(true, Ordering::Relaxed);
-        metadata.cluster_id = self.client.cluster_id(TIMEOUT);
         for (topic, details) in &metadata.topics {
             let numbers = (0..details.partitions)
                 .filter(|&number| self.selection.has_partition(topic, number));
@@ -271,7 +287,7 @@ impl Cluster {
     }
 
     fn closest_topic(&self, wanted: &str) -> Option<String> {
-        let mut names = self.client.topic_names(TIMEOUT).ok()?;
+        let mut names = self.topic_names(Duration::ZERO).ok()?;
         names.retain(|name| name != wanted);
         // `closest` takes the known words in lower case, and a topic's name need not be.
         let lower_case: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
@@ -280,6 +296,23 @@ impl Cluster {
             &lower_case.iter().map(String::as_str).collect::<Vec<_>>(),
         )?;
         names.into_iter().find(|name| name.to_lowercase() == meant)
+    }
+
+    /// As [`Lookup::list_offsets`], past transient errors.
+    pub(crate) fn list_offsets(
+        &self,
+        asked: &[(Partition, i64)],
+        committed_only: bool,
+    ) -> Result<Vec<(PartitionEntry, i64)>, Error> {
+        if asked.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ask = || self.lookup.list_offsets(asked, committed_only);
+        self.retry_transient(ask, |listed| {
+            listed
+                .iter()
+                .find_map(|(each, _)| Error::check(each.error).err())
+        })
     }
 
     pub fn offsets(
@@ -291,16 +324,14 @@ impl Cluster {
             return Ok(BTreeMap::new());
         }
         let mut offsets = BTreeMap::new();
-        let ask = || {
-            self.client
-                .list_offsets(partitions, query, TIMEOUT, &self.stop)
+        let time = match query {
+            OffsetQuery::Earliest => -2,
+            OffsetQuery::LastStable | OffsetQuery::HighWatermark => -1,
+            OffsetQuery::Time(millis) => millis.max(0),
         };
-        let answer = self.retry_transient(ask, |listed| {
-            listed
-                .iter()
-                .find_map(|each| Error::check(each.error).err())
-        });
-        for listed in answer.map_err(|error| self.connector_error(error))? {
+        let asked: Vec<_> = partitions.iter().map(|it| (it.clone(), time)).collect();
+        let answer = self.list_offsets(&asked, !matches!(query, OffsetQuery::HighWatermark));
+        for (listed, _) in answer.map_err(|error| self.connector_error(error))? {
             Error::check(listed.error).map_err(|error| {
                 ConnectorError::Retry(format!(
                     "Kafka gives no offsets for {}: {}",

@@ -1,12 +1,24 @@
-//! Puts librdkafka's connection errors into words that say what to change.
+//! Puts connection errors into words that say what to change.
 
 use offtake_core::FatalError;
 use offtake_engine::ConnectorError;
 
-use crate::ffi::{Client, Code, Error, HandshakeFailure};
+use crate::ffi::{Code, Error, HandshakeFailure};
+use crate::native::HANGS_UP;
+
+/// What the clients of a cluster have met with.
+#[derive(Default)]
+pub(crate) struct Connections {
+    /// Since the last request that worked.
+    pub last_error: Option<Error>,
+    /// The advertised addresses that were tried, and never with success.
+    pub unreached: Vec<String>,
+    /// Under TLS, where the trusted authorities came from.
+    pub trusted: Option<String>,
+}
 
 fn handshake_message(
-    client: &Client,
+    trusted: Option<&str>,
     brokers: &str,
     failure: HandshakeFailure,
     why: &str,
@@ -22,7 +34,7 @@ fn handshake_message(
             "Check `ssl.certificate.location` and `ssl.key.location`",
         ),
     };
-    match &client.trusted {
+    match trusted {
         Some(trusted) if why.contains("verify failed") => {
             // librdkafka's own advice follows, and is about other builds.
             let why = why.split(": broker certificate").next().unwrap_or(why);
@@ -35,7 +47,7 @@ fn handshake_message(
 /// A failed handshake is fatal if Kafka has never answered. Later on it is waited out like any
 /// outage.
 pub(crate) fn explain(
-    client: &Client,
+    connections: Connections,
     brokers: &str,
     has_answered: bool,
     error: Error,
@@ -44,14 +56,14 @@ pub(crate) fn explain(
         error.code,
         Code::RD_KAFKA_RESP_ERR__TIMED_OUT | Code::RD_KAFKA_RESP_ERR__TRANSPORT
     );
-    let error = match client.last_connection_error() {
+    let error = match connections.last_error {
         Some(cause) if is_silence => cause,
         _ => error,
     };
     // What follows is a timing, which would make each try's reason look new.
     let why = error.text.split(" (after ").next().unwrap_or_default();
     if let Some(failure) = error.handshake_failure() {
-        let message = handshake_message(client, brokers, failure, why);
+        let message = handshake_message(connections.trusted.as_deref(), brokers, failure, why);
         return if has_answered {
             ConnectorError::Retry(message)
         } else {
@@ -64,8 +76,8 @@ pub(crate) fn explain(
             .any(|given| given.ends_with(address.as_str()))
     };
     ConnectorError::Retry(
-        match client
-            .unreached_brokers()
+        match connections
+            .unreached
             .into_iter()
             .find(|address| !is_given(address))
         {
@@ -77,9 +89,14 @@ pub(crate) fn explain(
             ),
             _ if is_silence => {
                 let hangs_up = !has_answered
-                    && ["Disconnected", "SSL handshake", "Invalid response size"]
-                        .iter()
-                        .any(|word| why.contains(word));
+                    && [
+                        "Disconnected",
+                        "SSL handshake",
+                        "Invalid response size",
+                        HANGS_UP,
+                    ]
+                    .iter()
+                    .any(|word| why.contains(word));
                 let hint = if hangs_up {
                     ". If it is up, check that `security.protocol` is its listener's"
                 } else {

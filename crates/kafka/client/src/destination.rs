@@ -8,9 +8,10 @@ use offtake_engine::{ConnectorError, Outcome, Stop};
 
 use crate::acl::missing_acl;
 use crate::admission::AdmissionError;
-use crate::cluster::{TIMEOUT, describe_error};
+use crate::cluster::describe_error;
 use crate::error_class::is_transient;
 use crate::ffi::{Code, Settings, hash_partition};
+use crate::lookup::TIMEOUT;
 use crate::producer_properties::{SizeLimits, for_cluster};
 use crate::{Cluster, Retention};
 
@@ -172,7 +173,6 @@ impl TargetCluster {
         let cluster = Cluster::of(
             for_cluster(settings).set("group.id", "offtake"),
             &settings.brokers,
-            Default::default(),
             stop,
         )?;
         Ok(Self {
@@ -192,11 +192,8 @@ impl TargetCluster {
             ))
             .into());
         };
-        let mut described = self
-            .cluster
-            .client
-            .topic_metadata(&[name.to_owned()], TIMEOUT, &self.stop)
-            .map_err(|error| self.cluster.connector_error(error))?;
+        let described = self.cluster.lookup.describe(&[name.to_owned()]);
+        let (_, mut described) = described.map_err(|error| self.cluster.connector_error(error))?;
         let partitions = match described.remove(name) {
             Some(Ok(topic)) if topic.partitions > 0 => topic.partitions,
             Some(Err(error)) if error.code != Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
@@ -242,9 +239,13 @@ impl TargetCluster {
             return Ok(topic);
         }
         let create = |settings: &[_]| {
-            self.cluster
-                .client
-                .create_topic(name, (partitions, -1), settings, TIMEOUT, &self.stop)
+            self.cluster.client()?.create_topic(
+                name,
+                (partitions, -1),
+                settings,
+                TIMEOUT,
+                &self.stop,
+            )
         };
         let policy_errors = [
             Code::RD_KAFKA_RESP_ERR_POLICY_VIOLATION,

@@ -7,8 +7,9 @@ use offtake_engine::start::GroupMember;
 use offtake_engine::{ConnectorError, Outcome};
 
 use crate::acl::missing_acl;
-use crate::cluster::{Cluster, TIMEOUT};
+use crate::cluster::Cluster;
 use crate::ffi::{Client, Code, MemberDescription};
+use crate::lookup::TIMEOUT;
 use crate::properties::own_name;
 
 pub(crate) fn members(cluster: &Cluster, group: &str) -> Outcome<Vec<MemberDescription>> {

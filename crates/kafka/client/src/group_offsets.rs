@@ -12,8 +12,9 @@ use offtake_engine::{ConnectorError, OtherTarget, Outcome, PositionStore, Saved}
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Cluster, TIMEOUT};
-use crate::ffi::{Code, ConsumerGroupMetadata, Error, OffsetQuery, PartitionEntry};
+use crate::cluster::Cluster;
+use crate::ffi::{Client, Code, ConsumerGroupMetadata, Error, OffsetQuery, PartitionEntry};
+use crate::lookup::TIMEOUT;
 use crate::member::ConsumerMembership;
 use crate::properties::own_name;
 
@@ -213,16 +214,20 @@ impl GroupOffsets {
         }
     }
 
+    /// A member has a client already.
+    fn with_client<T>(&self, ask: impl FnOnce(&Client) -> Result<T, Error>) -> Result<T, Error> {
+        match &self.membership {
+            Some(membership) => ask(&membership.client),
+            None => ask(&*self.cluster.client()?),
+        }
+    }
+
     fn fetch(&self, partitions: &[Partition]) -> Outcome<StoredOffsets> {
         if partitions.is_empty() {
             return Ok(StoredOffsets::new());
         }
-        self.parse(
-            self.cluster
-                .client
-                .committed(partitions, TIMEOUT)
-                .map_err(|error| self.connector_error(error))?,
-        )
+        let committed = self.with_client(|client| client.committed(partitions, TIMEOUT));
+        self.parse(committed.map_err(|error| self.connector_error(error))?)
     }
 
     fn parse(&self, answer: Vec<PartitionEntry>) -> Outcome<StoredOffsets> {
@@ -346,14 +351,10 @@ impl GroupOffsets {
         timeout: Duration,
     ) -> Result<(), Error> {
         let offsets = self.to_commit(positions);
-        let client = self
-            .membership
-            .as_ref()
-            .map_or(&self.cluster.client, |membership| &membership.client);
         if offsets.is_empty() {
             Ok(())
         } else {
-            client.commit(&offsets, timeout)
+            self.with_client(|client| client.commit(&offsets, timeout))
         }
     }
 
@@ -474,10 +475,8 @@ impl PositionStore for GroupOffsets {
         } else {
             self.group.clone()
         };
-        let listed = self
-            .cluster
-            .client
-            .offsets_of_group(&group, TIMEOUT, &self.cluster.stop);
+        let listed =
+            self.with_client(|client| client.offsets_of_group(&group, TIMEOUT, &self.cluster.stop));
         let old = self.parse(listed.map_err(|error| self.connector_error(error))?)?;
         let old: Positions = old
             .into_iter()

@@ -127,6 +127,7 @@ impl LagMonitor {
         if let Err(failure) = self.refresh_retention(&ends) {
             tracing::debug!("cannot look at retention: {failure}");
         }
+        self.admin.0.lookup.release_librdkafka();
         let (mut samples, mut unknown) = (BTreeMap::new(), BTreeMap::new());
         for (partition, end) in ends {
             let Some(&CommittedOffset {

@@ -1,8 +1,8 @@
-//! librdkafka behind a safe API. Only `ffi` holds `unsafe` code.
+//! Kafka as a source and as a destination. Only `ffi`, which wraps librdkafka, holds `unsafe` code.
 //!
-//! A source is up to three clients. One asks about the cluster, one fetches, and one is the group's
-//! member and fetches nothing. So a slow sink never costs the membership, and fetching can use
-//! librdkafka's batch call, which is unsound together with rebalancing.
+//! A source asks about the cluster and fetches with Offtake's own client, or else with a librdkafka
+//! client for each of the two. The group's member is always a client of its own, and fetches
+//! nothing. So a slow sink never costs the membership.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
@@ -20,10 +20,13 @@ mod group_members;
 mod group_mirror;
 mod group_offsets;
 mod lag_monitor;
+mod lookup;
 mod member;
+mod native;
 mod producer;
 mod producer_properties;
 mod properties;
+mod read_error;
 mod read_range;
 mod reader;
 mod retention;
@@ -42,6 +45,7 @@ pub use destination::{TargetCluster, Topic, record_bytes, sizes};
 pub use ffi::{OffsetQuery, Setting, SettingOrigin, Settings};
 pub use group_offsets::{GroupOffsets, TransactionOffsets};
 pub use lag_monitor::{LagMonitor, LagSample};
+pub use native::{is_served_natively, reason_for_librdkafka};
 pub use producer::{Message, Producer};
 pub use producer_properties::check_producer_property;
 pub use properties::check_source_property;

@@ -101,6 +101,11 @@ pub(crate) fn is_fixed(name: &str) -> bool {
     FIXED.iter().any(|(fixed, ..)| *fixed == name)
 }
 
+/// Whether a property bears only on a group, which is always librdkafka's to join.
+pub(crate) fn is_for_group(name: &str) -> bool {
+    MEMBERSHIP.contains(&name) || name == "coordinator.query.interval.ms"
+}
+
 /// librdkafka tells an unknown name from a bad value only in its text.
 fn says_unknown(why: &str) -> bool {
     why.starts_with("No such")

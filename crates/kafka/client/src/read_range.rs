@@ -8,7 +8,7 @@ use offtake_core::{Partition, Position, Record};
 use offtake_engine::Outcome;
 
 use crate::TargetCluster;
-use crate::cluster::TIMEOUT;
+use crate::lookup::TIMEOUT;
 use crate::producer_properties::for_cluster;
 use crate::properties::for_reading_once;
 use crate::reader::{PartitionReader, Polled};
@@ -16,7 +16,8 @@ use crate::watchdog::Watchdog;
 
 impl TargetCluster {
     pub fn cluster_id(&self) -> String {
-        self.cluster.client.cluster_id(TIMEOUT)
+        let client = self.cluster.client();
+        client.map_or(String::new(), |client| client.cluster_id(TIMEOUT))
     }
 
     /// Calls `each` with the committed records. Returns false if Kafka goes silent before the end,

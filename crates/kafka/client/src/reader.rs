@@ -1,4 +1,4 @@
-//! Turns fetched messages into batches, and keeps each partition's position so that a new fetcher
+//! Turns librdkafka's messages into batches, and keeps each partition's position so that a new fetcher
 //! can go on from there.
 
 use std::time::Duration;
@@ -10,6 +10,7 @@ use rdkafka::ClientConfig;
 use crate::acl::missing_acl;
 use crate::fetch_size::{FetchTotals, MESSAGE_OVERHEAD};
 use crate::ffi::{Code, Error, Fetched, Fetcher, PartitionEntry};
+use crate::read_error;
 use crate::watchdog::Watchdog;
 
 /// After how many calls of [`PartitionReader::check_for_stall`] a fetcher that receives nothing is
@@ -365,19 +366,11 @@ fn on_fetch_error(cursor: Option<&Cursor>, error: &Error) -> Result<PollStatus, 
         error.code
     };
     match code {
-        Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION => Err(FatalError::data_missing(format!(
-            "the log of {place} was truncated, as an unclean leader election does, so records \
-             that were read are gone: {}. Choose where to go on with `offtake offsets reset`",
-            error.text
-        ))),
+        Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION => Err(read_error::truncated(&place, &error.text)),
         Code::RD_KAFKA_RESP_ERR__BAD_MSG
         | Code::RD_KAFKA_RESP_ERR__BAD_COMPRESSION
         | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED
-        | Code::RD_KAFKA_RESP_ERR__UNDERFLOW => Err(FatalError::failed(format!(
-            "the records of {place} are damaged: {}. Run again; if they still are, pass over them \
-             with `offtake offsets reset`",
-            error.text
-        ))),
+        | Code::RD_KAFKA_RESP_ERR__UNDERFLOW => Err(read_error::damaged(&place, &error.text)),
         // librdkafka looks for its group's coordinator even in a client that only fetches.
         Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => Ok(PollStatus::Flowing),
         Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED => {

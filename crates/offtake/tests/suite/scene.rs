@@ -14,6 +14,9 @@ pub const NUMBERED: &str = "CREATE TABLE t (arrival bigserial, p int, n int)";
 pub const POSTGRES: &str = "kind: postgres, url: '$URL', table: t";
 pub const SQLITE: &str = "kind: sqlite, path: out.db, table: t";
 
+/// As `librdkafka`, it has that client fetch wherever a test leaves the choice to Offtake.
+const CLIENT: &str = "OFFTAKE_TEST_CLIENT";
+
 pub struct Scene<'a> {
     pub kafka: &'a Kafka,
     pub topic: String,
@@ -35,7 +38,8 @@ pub fn offtake() -> Command {
     command
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap())
-        .env("TZ", "America/St_Johns");
+        .env("TZ", "America/St_Johns")
+        .env(CLIENT, std::env::var_os(CLIENT).unwrap_or_default());
     command
 }
 

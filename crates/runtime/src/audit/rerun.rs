@@ -195,7 +195,9 @@ pub(super) fn rerun(
         ),
         clock: SystemClock::shared(),
         surveyor: start::Surveyor::without_traces(Start::Earliest, OnGap::Skip),
-        processors: steps,
+        processors: steps.into(),
+        memory: Arc::new(MemoryShare::alone(plan.limits.memory_bytes)),
+        pools: WorkerPools::shared(),
         limits: plan.limits,
         errors: ErrorPolicy {
             on_error: OnError::Skip,

@@ -26,6 +26,8 @@ pub struct SinkContext {
     pub group: Option<GroupOffsets>,
     /// That of the built-in broker, if it runs.
     pub broker_address: Option<String>,
+    /// `connections: auto`.
+    pub adds_connections: bool,
     pub stop: Stop,
     pub clock: Arc<dyn Clock>,
 }

@@ -169,11 +169,17 @@ impl Encoder for TextEncoder {
                 }
             })
             .sum::<u64>();
-        let lines: Vec<Lines> = outputs
+        let mut lines: Vec<Lines> = outputs
             .into_iter()
             .map(|(lines, _)| lines)
             .filter(|lines| !lines.ends.is_empty())
             .collect();
+        for each in &mut lines {
+            offtake_core::trim(&mut each.data);
+            let texts = each.destination.len() + each.header.len() + each.data.capacity();
+            let indexes = size_of_val(&each.ends[..]) + size_of_val(&each.records[..]);
+            stats.memory += size_of::<Lines>() + texts + 2 * indexes;
+        }
         Box::new(lines)
     }
 }

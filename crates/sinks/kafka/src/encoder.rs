@@ -11,6 +11,8 @@ use offtake_kafka::{Topic, record_bytes};
 use crate::routing::TopicRoutes;
 use crate::settings::{Kept, TopicSettings};
 
+const MESSAGE_OVERHEAD: usize = 200;
+
 /// Where one record goes. The encoder's output is a `Vec` of these.
 pub(crate) struct Placement {
     /// The record's, in its batch.
@@ -102,6 +104,8 @@ impl Encoder for TopicEncoder {
             }
         }
         stats.rows += placements.len() as u64;
+        // The producer copies each record into a message of its own.
+        stats.memory += batch.bytes() + placements.len() * MESSAGE_OVERHEAD;
         Box::new(placements)
     }
 }

@@ -117,7 +117,7 @@ impl PositionTopic {
         let key = |name: &String| Some(name_of_file(&name.strip_prefix(PREFIX)?.replace('.', "%")));
         Ok(destination
             .cluster
-            .topic_names()?
+            .topic_names(std::time::Duration::ZERO)?
             .iter()
             .filter_map(key)
             .collect())

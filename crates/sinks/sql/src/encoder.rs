@@ -106,7 +106,7 @@ enum Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn new(plan: &'a TablePlan, route: &'a Route, batch: &Batch) -> Self {
-        let Some(bound) = &route.bound else {
+        let Some(bound) = route.bound.as_deref() else {
             return Self::Missing(Box::new(Sample::new(
                 &plan.settings(route).rows,
                 plan.naming,
@@ -314,6 +314,7 @@ impl Encoder for TableEncoder {
                 let rows = shortcut
                     .and_then(|shortcut| shortcut.finish())
                     .unwrap_or_else(|| buffer.finish());
+                stats.memory += rows.memory();
                 Some(RouteRows {
                     route,
                     rows,

@@ -22,7 +22,7 @@ use crate::database::Database;
 use crate::positions::Claimant;
 use crate::postgres::{Postgres, check_postgres_url};
 use crate::replay::Replay;
-use crate::settings::TableSettings;
+use crate::settings::{Hooks, TableSettings};
 use crate::sink::TableSink;
 use crate::sqlite::Sqlite;
 
@@ -114,6 +114,11 @@ trait Address: Clone + Debug + PartialEq + Send + Sync + 'static {
         settings: &TableSettings,
     ) -> Result<Self::Database, FatalError>;
 
+    /// Lets `database` share its connections with other pipelines.
+    fn pooled(&self, database: Self::Database) -> Self::Database {
+        database
+    }
+
     /// Follows `table NAME` in the plan.
     fn describe(&self, pipeline: &str) -> String;
 
@@ -142,6 +147,10 @@ impl Address for PostgresUrl {
 
     fn database(&self, pipeline: &str, settings: &TableSettings) -> Result<Postgres, FatalError> {
         Ok(Postgres::new(&self.0.0, pipeline)?.speaking_greenplum(settings.is_greenplum))
+    }
+
+    fn pooled(&self, database: Postgres) -> Postgres {
+        database.pooled(&self.0.0)
     }
 
     fn describe(&self, pipeline: &str) -> String {
@@ -215,6 +224,7 @@ impl<A: Address> TableFactory<A> {
             sink_id: context.id.clone(),
             holder: context.holder.clone(),
             respects_leases: !context.source.settings.joins_group,
+            shard: context.source.settings.shard,
         };
         let dead_letters = match &context.dead_letters {
             Some(DeadLetters::Table(name)) => Some(name),
@@ -269,7 +279,22 @@ impl<A: Address> SinkFactory for TableFactory<A> {
     }
 
     fn create(&self, context: SinkContext) -> Result<Box<dyn Sink>, FatalError> {
-        Ok(Box::new(self.sink(&context)?))
+        let mut sink = self.sink(&context)?;
+        let Hooks {
+            before,
+            after_batch,
+            after,
+            ..
+        } = &self.settings.hooks;
+        // A hook may leave settings or temporary tables in its connection.
+        let has_hooks = [before, after_batch, after]
+            .iter()
+            .any(|sql| !sql.is_empty());
+        if !has_hooks && context.source.settings.shard.count == 1 {
+            sink.database = self.address.pooled(sink.database);
+            sink.adds_connections = context.adds_connections;
+        }
+        Ok(Box::new(sink))
     }
 
     fn describe(&self, pipeline: &str) -> String {

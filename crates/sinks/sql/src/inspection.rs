@@ -76,6 +76,7 @@ impl<D: Database> TableSink<D> {
                             name,
                             bound,
                             target,
+                            ..
                         }| match bound {
                 None => Ok(format!(
                     "table {name} does not exist yet, and will be created from the first records"

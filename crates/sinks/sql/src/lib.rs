@@ -29,6 +29,7 @@ mod sqlite;
 mod staging;
 mod stale_letters;
 mod store;
+mod stream;
 mod table;
 mod unlogged;
 mod writing;

@@ -86,7 +86,7 @@ impl<D: Database> TableSink<D> {
             let signature = self.database.signature(&name)?;
             let table = self.database.table(&name, signature)?;
             plan.routes.routes[index].bound =
-                Some(BoundTable::new(&mut self.database, table, settings, true)?);
+                Some(BoundTable::new(&mut self.database, table, settings, true)?.into());
         }
         Ok(TableEncoder(self.plan.insert(Arc::new(plan)).clone()))
     }

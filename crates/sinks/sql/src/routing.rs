@@ -1,6 +1,7 @@
 //! Which table each topic goes to, and whether that table is there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use offtake_core::{FatalError, Partition, Positions, TableName, Template, TopicSelection};
 use offtake_engine::Outcome;
@@ -20,7 +21,9 @@ pub struct Route {
     /// Its index among the sink's targets.
     pub target: usize,
     /// `None` until the first records show what to create.
-    pub bound: Option<BoundTable>,
+    pub bound: Option<Arc<BoundTable>>,
+    /// Whether `bound` is taken over from an earlier session.
+    pub was_known: bool,
 }
 
 /// A table that is there, and how records reach it.
@@ -196,6 +199,23 @@ pub fn find<D: Database>(
     positions: &Positions,
     is_staged: bool,
 ) -> Outcome<Routes> {
+    find_beside(&[], database, targets, topics, positions, is_staged)
+}
+
+/// As [`find`], without looking up again the tables that are `known`. A commit notices if one of
+/// them has changed.
+pub fn find_beside<D: Database>(
+    known: &[Route],
+    database: &mut D,
+    targets: &[TargetSettings],
+    topics: &TopicSelection,
+    positions: &Positions,
+    is_staged: bool,
+) -> Outcome<Routes> {
+    let known: BTreeMap<_, _> = known
+        .iter()
+        .filter_map(|route| Some(((route.target, &route.name), route.bound.as_ref()?)))
+        .collect();
     let mut indexes = BTreeMap::new();
     let mut routes = Routes {
         routes: Vec::new(),
@@ -209,15 +229,20 @@ pub fn find<D: Database>(
                 .entry((target, name.clone()))
                 .or_insert(routes.routes.len());
             if index == routes.routes.len() {
-                let (name, table) = look_up(database, settings, name)?;
-                let bound = table
-                    .map(|table| BoundTable::new(database, table, settings, is_staged))
-                    .transpose()?;
-                routes.routes.push(Route {
+                let mut route = Route {
+                    bound: known.get(&(target, &name)).copied().cloned(),
+                    was_known: known.contains_key(&(target, &name)),
                     name,
                     target,
-                    bound,
-                });
+                };
+                if !route.was_known
+                    && let (name, Some(table)) = look_up(database, settings, route.name.clone())?
+                {
+                    route.name = name;
+                    route.bound =
+                        Some(BoundTable::new(database, table, settings, is_staged)?.into());
+                }
+                routes.routes.push(route);
             }
             if let Route {
                 name, bound: None, ..

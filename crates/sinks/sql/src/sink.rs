@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use offtake_core::{FatalError, Positions, TableName, Target, Template, TopicSelection};
 use offtake_engine::{
-    Clock, ConnectorError, Encoder, Outcome, PositionStore, Sink, SystemClock, WriteRequest,
+    Clock, ConnectorError, Encoder, Outcome, Part, PositionStore, Sink, SystemClock, WriteRequest,
 };
 
-use crate::database::{Database, run_hook};
+use crate::database::{Database, WriteError, run_hook};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
 use crate::name::Name;
@@ -16,6 +16,7 @@ use crate::positions::{Claimant, PositionTable};
 use crate::routing::{self, Routes, fixed_name};
 use crate::settings::TableSettings;
 use crate::stale_letters::StaleLetters;
+use crate::stream::{Stream, StreamPolicy, is_plain};
 use crate::unlogged::CrashMarker;
 use crate::writing::{self, Writing, Written};
 
@@ -45,6 +46,12 @@ pub struct TableSink<D> {
     unhooked_batches: usize,
     /// Set between a write and its commit.
     written: Option<Written>,
+    /// Takes the place of `written` in a backlog.
+    pub(crate) stream: Option<Stream<D>>,
+    stream_policy: StreamPolicy,
+    pub(crate) adds_connections: bool,
+    /// False once anything has gone wrong since the plan's tables were looked up.
+    trusts_plan: bool,
 }
 
 impl<D: Database> TableSink<D> {
@@ -71,6 +78,10 @@ impl<D: Database> TableSink<D> {
             has_begun: false,
             unhooked_batches: 0,
             written: None,
+            stream: None,
+            stream_policy: StreamPolicy::default(),
+            adds_connections: false,
+            trusts_plan: false,
         }
     }
 
@@ -117,9 +128,11 @@ impl<D: Database> TableSink<D> {
             self.dead_letters.clone(),
         );
         let needs_upgrade = !self.has_tried_letter_upgrade;
+        let earlier = self.plan.clone().filter(|_| self.trusts_plan);
+        let known = earlier.as_ref().map_or(&[][..], |plan| &plan.routes.routes);
         let routes = self.with_positions(|_, database| {
             let routes = database.transact(|database| {
-                routing::find(database, &targets, &topics, positions, false)
+                routing::find_beside(known, database, &targets, &topics, positions, false)
             })?;
             if let Some(name) = &letters {
                 dead_letters::create(database, name)?;
@@ -130,6 +143,7 @@ impl<D: Database> TableSink<D> {
             Ok(routes)
         })?;
         self.has_tried_letter_upgrade = true;
+        self.trusts_plan = true;
         let plan = Arc::new(self.plan_for(positions, routes, needs_versions));
         Ok(TableEncoder(self.plan.insert(plan).clone()))
     }
@@ -140,6 +154,11 @@ impl<D: Database> TableSink<D> {
         request: &WriteRequest<'_, TableRows>,
         replayed: Option<&LetterRange>,
     ) -> Outcome {
+        let evolved = self.with_writing(request, replayed, |writing| writing.evolve_schema())?;
+        if evolved.has_new_tables || evolved.has_new_columns {
+            self.trusts_plan &= !evolved.has_new_columns;
+            return Err(ConnectorError::SchemaChanged);
+        }
         self.written = Some(self.with_writing(request, replayed, |writing| writing.write())?);
         Ok(())
     }
@@ -161,6 +180,47 @@ impl<D: Database> TableSink<D> {
                 self.unhooked_batches + 1
             };
         }
+        Ok(())
+    }
+
+    fn may_stream(&self, plan: &TablePlan, request: &WriteRequest<'_, TableRows>) -> bool {
+        request.more_follows
+            && !request.ranges.is_empty()
+            && self.stream_policy.allows_stream()
+            && self.database.takes_streams()
+            && self.settings.hooks.after_batch.is_empty()
+            && self.stale_letters.is_empty()
+            && request.parts.iter().all(|part| is_plain(plan, part.output))
+    }
+
+    fn begin_stream(&mut self, plan: &TablePlan, request: &WriteRequest<'_, TableRows>) -> Outcome {
+        let (policy, now) = (&self.stream_policy, self.clock.now());
+        let begun = Stream::begin(&mut self.database, plan, self.adds_connections, policy, now);
+        self.stream = Some(self.with_positions(|_, _| begun)?);
+        match self.with_stream(|stream, _, database| stream.write(database, plan, request)) {
+            // The engine still holds these records, so the bad ones can be found at once.
+            Err(ConnectorError::Refused(_)) => self.write_rows(request, None),
+            written => written,
+        }
+    }
+
+    /// The stream is gone after an error. Which record was refused is not known.
+    fn with_stream(
+        &mut self,
+        work: impl FnOnce(&mut Stream<D>, &PositionTable, &mut D) -> Result<(), WriteError>,
+    ) -> Outcome {
+        let Some(mut stream) = self.stream.take() else {
+            return Ok(());
+        };
+        let worked = self.with_positions(|position_table, database| {
+            match work(&mut stream, position_table, database) {
+                Ok(()) => Ok(stream),
+                Err(WriteError::Data(error)) => Err(ConnectorError::Refused(error.message)),
+                Err(WriteError::Other(error)) => Err(error),
+            }
+        });
+        let stream = worked.inspect_err(|_| self.stream_policy.note_failure())?;
+        self.stream.insert(stream).note_write(self.clock.now());
         Ok(())
     }
 
@@ -265,6 +325,7 @@ impl<D: Database> TableSink<D> {
     }
 
     fn set_crash_marker(&mut self, plan: &TablePlan, positions: &Positions) -> Outcome {
+        let knows_all_are_logged = self.crash_marker.is_none();
         let marker = self.with_positions(|position_table, database| {
             let marker = database.transact(|database| {
                 let tables = plan
@@ -272,6 +333,7 @@ impl<D: Database> TableSink<D> {
                     .routes
                     .iter()
                     .filter(|route| route.bound.is_some())
+                    .filter(|route| !(route.was_known && knows_all_are_logged))
                     .map(|route| &route.name);
                 let Some(marker) = CrashMarker::of(database, position_table, tables)? else {
                     return Ok(None);
@@ -310,6 +372,7 @@ impl<D: Database> TableSink<D> {
             .expect("it has just been opened");
         work(position_table, &mut self.database).map_err(|error| {
             self.database.rollback();
+            self.trusts_plan = false;
             let ConnectorError::Retry(why) = error else {
                 return error;
             };
@@ -357,16 +420,50 @@ impl<D: Database> Sink for TableSink<D> {
     }
 
     fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        let request = &request.downcast()?;
+        let plan = &*self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
+        if let Some(stream) = &mut self.stream {
+            stream.is_due |= !request.more_follows || !self.database.takes_streams();
+            return self.with_stream(|stream, _, database| stream.write(database, plan, request));
+        }
         self.check_crash_marker(Duration::ZERO)?;
-        self.write_rows(&request.downcast()?, None)
+        if self.may_stream(plan, request) {
+            self.begin_stream(plan, request)
+        } else {
+            self.write_rows(request, None)
+        }
+    }
+
+    fn can_join(&self, parts: &[Part<'_>], has_bad_records: bool) -> bool {
+        let is_plain = |part: &Part<'_>| {
+            let both = self.plan.as_ref().zip(part.output.downcast_ref());
+            both.is_some_and(|(plan, output)| is_plain(plan, output))
+        };
+        !has_bad_records && parts.iter().all(is_plain)
+    }
+
+    fn is_commit_due(&self) -> bool {
+        self.stream.as_ref().is_none_or(|stream| stream.is_due)
     }
 
     fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome {
-        self.commit_rows(&request.downcast()?, None)
+        let Some(plan) = self.plan.clone().filter(|_| self.stream.is_some()) else {
+            self.commit_rows(&request.downcast()?, None)?;
+            self.stream_policy.note_batch();
+            return Ok(());
+        };
+        let began = self.clock.now();
+        self.with_stream(|stream, position_table, database| {
+            stream.commit(database, position_table, &plan, request.ranges)
+        })?;
+        self.stream = None;
+        self.stream_policy.note_stream(self.clock.since(began));
+        Ok(())
     }
 
     fn abort(&mut self) {
         self.written = None;
+        self.stream = None;
         self.database.rollback();
     }
 
@@ -383,7 +480,11 @@ impl<D: Database> Sink for TableSink<D> {
     }
 
     fn tick(&mut self) -> Outcome {
-        self.check_crash_marker(CHECK_MARKER_EVERY)
+        let Some(stream) = &mut self.stream else {
+            return self.check_crash_marker(CHECK_MARKER_EVERY);
+        };
+        stream.note_time(self.clock.now());
+        Ok(())
     }
 
     fn stores(&mut self) -> Vec<&mut dyn PositionStore> {

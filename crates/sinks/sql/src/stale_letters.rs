@@ -48,6 +48,10 @@ impl StaleLetters {
         Ok(Self(ahead.collect()))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Removes the letters of the commit's records, within its transaction.
     pub fn remove<D: Database>(
         &self,
@@ -56,7 +60,7 @@ impl StaleLetters {
         pipeline: &str,
         commit: &WriteRequest<'_, TableRows>,
     ) -> Outcome {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return Ok(());
         }
         // The time tells a record from one that had its offset before the topic was made anew.

@@ -120,6 +120,10 @@ impl<D: Database> PositionStore for TableSink<D> {
     }
 
     fn renew(&mut self) -> Outcome {
+        // A stream is much shorter than a lease.
+        if self.stream.is_some() {
+            return Ok(());
+        }
         self.with_positions(PositionTable::renew)
     }
 

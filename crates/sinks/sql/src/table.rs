@@ -250,7 +250,8 @@ impl RowBuffer {
             .truncate(self.ends.last().map_or(0, |row| row.end));
     }
 
-    pub fn finish(self) -> Rows {
+    pub fn finish(mut self) -> Rows {
+        offtake_core::trim(&mut self.data);
         Rows {
             data: self.data.into(),
             ends: self.ends,
@@ -287,6 +288,18 @@ impl Rows {
             is_by_shortcut: true,
             ..self
         }
+    }
+
+    /// With the references by which they are written.
+    pub fn memory(&self) -> usize {
+        let omitted = self
+            .omissions
+            .iter()
+            .map(|list| size_of_val(list) + size_of_val(&list[..]));
+        self.data.len()
+            + self.ends.capacity() * size_of::<RowEnd>()
+            + self.ends.len() * size_of::<RowRef<'_>>()
+            + omitted.sum::<usize>()
     }
 
     pub fn refs(&self, part: usize) -> impl Iterator<Item = RowRef<'_>> {

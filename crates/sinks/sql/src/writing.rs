@@ -35,6 +35,22 @@ pub fn rows_by_route<'a>(commit: &WriteRequest<'a, TableRows>) -> RowsByRoute<'a
     by_route
 }
 
+/// In the order of the sink's targets, so that a table can refer to one before it.
+pub fn in_target_order<'a>(
+    plan: &'a TablePlan,
+    rows: RowsByRoute<'a>,
+) -> Vec<(&'a BoundTable, Vec<RowRef<'a>>)> {
+    let mut by_route: Vec<_> = rows
+        .into_iter()
+        .map(|(route, rows)| (&plan.routes.routes[route], rows))
+        .collect();
+    by_route.sort_by_key(|(route, _)| route.target);
+    by_route
+        .into_iter()
+        .filter_map(|(route, rows)| Some((route.bound.as_deref()?, rows)))
+        .collect()
+}
+
 /// The routes that a write goes to, in order.
 fn routes(request: &WriteRequest<'_, TableRows>) -> BTreeSet<usize> {
     request
@@ -54,9 +70,9 @@ pub fn has_rows(request: &WriteRequest<'_, TableRows>) -> bool {
 }
 
 /// Moves the positions by `ranges`, and compares the tables' signatures in the same round trip.
-fn advance_and_check_schema<D: Database>(
+pub fn advance_and_check_schema<D: Database>(
     database: &mut D,
-    position_table: &mut PositionTable,
+    position_table: &PositionTable,
     routes: &[&Route],
     ranges: &[OffsetRange],
 ) -> Outcome {
@@ -77,7 +93,7 @@ fn advance_and_check_schema<D: Database>(
 /// Compares the tables' signatures, in a transaction of its own.
 pub fn check_schema<D: Database>(
     database: &mut D,
-    position_table: &mut PositionTable,
+    position_table: &PositionTable,
     routes: &[&Route],
 ) -> Outcome {
     let checked = database
@@ -97,9 +113,15 @@ pub enum Written {
     InPieces,
 }
 
+#[derive(Default)]
+pub struct Evolved {
+    pub has_new_tables: bool,
+    pub has_new_columns: bool,
+}
+
 pub struct Writing<'a, D> {
     pub database: &'a mut D,
-    pub position_table: &'a mut PositionTable,
+    pub position_table: &'a PositionTable,
     pub plan: &'a TablePlan,
     pub request: &'a WriteRequest<'a, TableRows>,
     pub letters: Option<&'a Name>,
@@ -112,7 +134,6 @@ pub struct Writing<'a, D> {
 impl<'a, D: Database> Writing<'a, D> {
     /// Begins the transaction, and writes the rows.
     pub fn write(&mut self) -> Outcome<Written> {
-        self.evolve_schema()?;
         self.write_whole().or_else(|error| self.recover(error))
     }
 
@@ -146,23 +167,13 @@ impl<'a, D: Database> Writing<'a, D> {
         }
     }
 
-    /// In the order of the sink's targets, so that a table can refer to one before it.
     fn tables(&self) -> Vec<(&'a BoundTable, Vec<RowRef<'a>>)> {
-        let routes = &self.plan.routes.routes;
-        let mut by_route: Vec<_> = rows_by_route(self.request)
-            .into_iter()
-            .map(|(route, rows)| (&routes[route], rows))
-            .collect();
-        by_route.sort_by_key(|(route, _)| route.target);
-        by_route
-            .into_iter()
-            .filter_map(|(route, rows)| Some((route.bound.as_ref()?, rows)))
-            .collect()
+        in_target_order(self.plan, rows_by_route(self.request))
     }
 
     /// Creates tables and adds columns, after which the records have to be encoded again.
-    fn evolve_schema(&mut self) -> Outcome {
-        let (parts, mut has_schema_changed) = (&self.request.parts, false);
+    pub fn evolve_schema(&mut self) -> Outcome<Evolved> {
+        let (parts, mut evolved) = (&self.request.parts, Evolved::default());
         for index in routes(self.request) {
             let route = &self.plan.routes.routes[index];
             let settings = self.plan.settings(route);
@@ -173,7 +184,7 @@ impl<'a, D: Database> Writing<'a, D> {
                         continue;
                     };
                     creation::create(self.database, &route.name, &sample, settings)?;
-                    has_schema_changed = true;
+                    evolved.has_new_tables = true;
                 }
                 (Some(bound), Some(max_columns)) => {
                     let mut fields = Fields::default();
@@ -186,17 +197,13 @@ impl<'a, D: Database> Writing<'a, D> {
                     }
                     if fields.iter().next().is_some() {
                         creation::evolve(self.database, &bound.table, &fields, max_columns)?;
-                        has_schema_changed = true;
+                        evolved.has_new_columns = true;
                     }
                 }
                 (Some(_), None) => {}
             }
         }
-        if has_schema_changed {
-            Err(ConnectorError::SchemaChanged)
-        } else {
-            Ok(())
-        }
+        Ok(evolved)
     }
 
     /// Leaves no transaction if an earlier try has taken effect.

@@ -4,8 +4,8 @@ use offtake_core::FatalError;
 
 use super::Admin;
 use crate::acl::missing_acl;
-use crate::cluster::TIMEOUT;
 use crate::ffi::{AuthorizedOperations, Code, Error, Operation};
+use crate::lookup::TIMEOUT;
 
 /// An ACL that a pipeline needs.
 pub enum RequiredAcl<'a> {
@@ -17,7 +17,7 @@ pub enum RequiredAcl<'a> {
 impl Admin {
     /// A broker that does not say what is allowed is given the benefit of the doubt.
     pub fn check_access(&self, need: &RequiredAcl<'_>) -> Result<(), FatalError> {
-        let (client, stop) = (&self.0.client, &self.0.stop);
+        let (client, stop) = (self.client()?, &self.0.stop);
         let on_topic = |name: &str| -> Result<AuthorizedOperations, Error> {
             let mut described = client.describe_topics(&[name.to_owned()], true, TIMEOUT, stop)?;
             described

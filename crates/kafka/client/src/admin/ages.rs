@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use offtake_core::{FatalError, Partition, now_ms};
 
 use super::Admin;
-use crate::cluster::TIMEOUT;
-use crate::ffi::{Error, PartitionEntry};
+use crate::ffi::Error;
 
 /// The search ends once an age is known to a second, or to this share of itself.
 const PRECISION: f64 = 0.0005;
@@ -20,18 +19,9 @@ impl Admin {
         times: impl Iterator<Item = (Partition, i64)>,
     ) -> Result<BTreeMap<Partition, (i64, i64)>, FatalError> {
         let asked: Vec<_> = times
-            .map(|(partition, millis)| PartitionEntry::at(&partition, millis.max(0)))
+            .map(|(partition, millis)| (partition, millis.max(0)))
             .collect();
-        let ask = || {
-            self.0
-                .client
-                .list_offsets_with_timestamps(&asked, false, TIMEOUT, &self.0.stop)
-        };
-        let listed = self.0.retry_transient(ask, |listed| {
-            listed
-                .iter()
-                .find_map(|(each, _)| Error::check(each.error).err())
-        });
+        let listed = self.0.list_offsets(&asked, false);
         let listed = listed.map_err(|error| self.failure(error))?;
         listed
             .iter()

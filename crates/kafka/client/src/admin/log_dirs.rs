@@ -11,7 +11,7 @@ use offtake_core::Partition;
 use offtake_wire::{DecodeError, WireReader};
 use serde::Serialize;
 
-use crate::cluster::TIMEOUT;
+use crate::lookup::TIMEOUT;
 
 const API_KEY: i16 = 35;
 /// The newest has the disks' sizes, and came with Kafka 3.3. A broker hangs up on a version that it

@@ -21,9 +21,10 @@ pub use survey::{ClusterReport, PartitionSurvey, TopicSurvey};
 pub use tombstones::TombstoneRisk;
 
 use crate::acl::missing_acl;
-use crate::cluster::{Cluster, ClusterMetadata, Missing, TIMEOUT};
-use crate::ffi::{Code, Error, OffsetQuery, Settings};
+use crate::cluster::{Cluster, ClusterMetadata, Missing};
+use crate::ffi::{Client, Code, Error, OffsetQuery, Settings};
 use crate::group_members::{describe_member, members};
+use crate::lookup::TIMEOUT;
 use crate::producer_properties::for_cluster;
 use crate::properties::check_known;
 
@@ -49,13 +50,16 @@ impl Admin {
         Ok(Self(Arc::new(Cluster::of(
             &config,
             &settings.brokers,
-            Default::default(),
             &Stop::default(),
         )?)))
     }
 
     fn failure(&self, error: Error) -> FatalError {
         self.0.connector_error(error).into()
+    }
+
+    fn client(&self) -> Result<Arc<Client>, FatalError> {
+        self.0.client().map_err(|error| self.failure(error))
     }
 
     /// `operation` is the ACL's, for when that is what is missing.
@@ -90,8 +94,7 @@ impl Admin {
 
     /// Finds out quickly whether the cluster answers, and says why not.
     pub fn greet(&self) -> Result<(), FatalError> {
-        self.0
-            .client
+        self.client()?
             .brokers(TIMEOUT, &self.0.stop)
             .map(drop)
             .map_err(|error| self.failure(error))
@@ -99,7 +102,7 @@ impl Admin {
 
     /// Sorted, with Kafka's own.
     pub fn topic_names(&self) -> Result<Vec<String>, FatalError> {
-        let mut names = self.0.topic_names()?;
+        let mut names = self.0.topic_names(Duration::ZERO)?;
         names.sort();
         Ok(names)
     }
@@ -115,8 +118,7 @@ impl Admin {
         self.greet()?;
         let counts = (partitions.unwrap_or(-1), replicas.unwrap_or(-1));
         match self
-            .0
-            .client
+            .client()?
             .create_topic(topic, counts, settings, CHANGE_TIMEOUT, &self.0.stop)
         {
             Ok(()) => Ok(true),
@@ -133,7 +135,7 @@ impl Admin {
     ) -> Result<(), FatalError> {
         let change = || {
             self.0
-                .client
+                .client()?
                 .change_settings(topic, changes, CHANGE_TIMEOUT, &self.0.stop)
         };
         let changed = self.0.retry_transient(change, |()| None);
@@ -142,16 +144,14 @@ impl Admin {
 
     pub fn grow(&self, topic: &str, partitions: usize) -> Result<(), FatalError> {
         let grown = self
-            .0
-            .client
+            .client()?
             .grow_topic(topic, partitions, CHANGE_TIMEOUT, &self.0.stop);
         grown.map_err(|error| self.refused(topic, "grow", "Alter", error))
     }
 
     pub fn delete(&self, topic: &str) -> Result<(), FatalError> {
         let deleted = self
-            .0
-            .client
+            .client()?
             .delete_topic(topic, CHANGE_TIMEOUT, &self.0.stop);
         deleted.map_err(|error| self.refused(topic, "delete", "Delete", error))
     }
@@ -175,7 +175,7 @@ impl Admin {
 
     /// How often a broker applies retention, if it says.
     pub fn retention_check_ms(&self) -> Option<u64> {
-        let Cluster { client, stop, .. } = &*self.0;
+        let (client, stop) = (self.client().ok()?, &self.0.stop);
         let broker = client.brokers(TIMEOUT, stop).ok()?.first()?.id;
         client
             .broker_settings(broker, TIMEOUT, stop)
@@ -195,8 +195,7 @@ impl Admin {
     }
 
     pub fn group_names(&self) -> Result<Vec<String>, FatalError> {
-        self.0
-            .client
+        self.client()?
             .group_names(TIMEOUT, &self.0.stop)
             .map_err(|error| self.failure(error))
     }
@@ -220,7 +219,11 @@ impl Admin {
 
     pub fn offsets_of_group(&self, group: &str) -> Result<BTreeMap<Partition, i64>, FatalError> {
         let listed = self.0.retry_transient(
-            || self.0.client.offsets_of_group(group, TIMEOUT, &self.0.stop),
+            || {
+                self.0
+                    .client()?
+                    .offsets_of_group(group, TIMEOUT, &self.0.stop)
+            },
             |_| None,
         );
         let listed = listed.map_err(|error| self.failure(error))?;

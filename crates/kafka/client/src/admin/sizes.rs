@@ -8,7 +8,7 @@ use offtake_engine::PollStatus;
 
 use super::log_dirs::{self, Disk};
 use super::{Admin, ClusterReport, TopicSurvey};
-use crate::cluster::TIMEOUT;
+use crate::lookup::TIMEOUT;
 use crate::reader::PartitionReader;
 use crate::watchdog::Watchdog;
 
@@ -43,7 +43,7 @@ impl Admin {
             return None;
         }
         let (mut sizes, mut disks) = (BTreeMap::new(), Vec::new());
-        for broker in self.0.client.brokers(TIMEOUT, &self.0.stop).ok()? {
+        for broker in self.client().ok()?.brokers(TIMEOUT, &self.0.stop).ok()? {
             let dirs = log_dirs::ask(&broker.host, broker.port)?;
             for (partition, bytes) in dirs.sizes {
                 let largest = sizes.entry(partition).or_default();

@@ -6,8 +6,8 @@ use offtake_core::{FatalError, Partition, now_ms};
 
 use super::{Admin, Disk};
 use crate::Retention;
-use crate::cluster::TIMEOUT;
 use crate::ffi::{Code, OffsetQuery, Settings};
+use crate::lookup::TIMEOUT;
 
 /// A rate is the higher of the means over these, so that neither a nightly load nor a fresh surge
 /// is missed.
@@ -154,7 +154,7 @@ impl Admin {
         }
         let ask = || {
             self.0
-                .client
+                .client()?
                 .describe_topics(topics, false, TIMEOUT, &self.0.stop)
         };
         let descriptions = self.0.retry_transient(ask, |descriptions| {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::time::Duration;
 
-use offtake_core::Partition;
 use offtake_engine::Stop;
 
 use super::event::KafkaEvent;
@@ -223,33 +222,8 @@ impl Client {
         }
     }
 
-    pub fn list_offsets(
-        &self,
-        partitions: &[Partition],
-        query: OffsetQuery,
-        timeout: Duration,
-        stop: &Stop,
-    ) -> Result<Vec<PartitionEntry>, Error> {
-        let spec = match query {
-            OffsetQuery::Earliest => -2,
-            OffsetQuery::LastStable | OffsetQuery::HighWatermark => -1,
-            OffsetQuery::Time(millis) => millis.max(0),
-        };
-        let asked: Vec<_> = partitions
-            .iter()
-            .map(|partition| PartitionEntry::at(partition, spec))
-            .collect();
-        let listed = self.list_offsets_with_timestamps(
-            &asked,
-            !matches!(query, OffsetQuery::HighWatermark),
-            timeout,
-            stop,
-        )?;
-        Ok(listed.into_iter().map(|(listed, _)| listed).collect())
-    }
-
     /// Takes a time in place of each offset, and gives each offset with its record's time.
-    pub fn list_offsets_with_timestamps(
+    pub fn list_offsets(
         &self,
         asked: &[PartitionEntry],
         committed_only: bool,

@@ -1,7 +1,7 @@
 //! Compressing a batch's records, and decompressing them within a fixed limit.
 
 use std::borrow::Cow;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Cursor, Read, Write};
 
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
@@ -13,7 +13,8 @@ pub const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
 const TOO_LARGE: BatchError = BatchError::DecompressedTooLarge {
     limit: MAX_DECOMPRESSED_BYTES,
 };
-const UNDECODABLE: BatchError = BatchError::Invalid("its records cannot be decompressed");
+pub(super) const UNDECODABLE: BatchError =
+    BatchError::Invalid("its records cannot be decompressed");
 /// Java frames snappy blocks behind this and two version numbers; other clients send a bare block.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 
@@ -47,11 +48,27 @@ impl Codec {
     pub(super) fn decompress(self, body: &[u8]) -> Result<Cow<'_, [u8]>, BatchError> {
         Ok(Cow::Owned(match self {
             Self::None => return Ok(Cow::Borrowed(body)),
-            Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(body))?,
             Self::Snappy => decompress_snappy(body)?,
-            Self::Lz4 => read_bounded(FrameDecoder::new(body))?,
-            Self::Zstd => read_bounded(zstd::Decoder::with_buffer(body).map_err(|_| UNDECODABLE)?)?,
+            _ => read_bounded(self.decoder(body)?)?,
         }))
+    }
+
+    /// Decompresses as it is read. Snappy has no such form, and is decompressed at once. `body` is
+    /// all in memory.
+    pub(super) fn decoder<'a>(
+        self,
+        mut body: impl BufRead + Send + 'a,
+    ) -> Result<Box<dyn Read + Send + 'a>, BatchError> {
+        Ok(match self {
+            Self::None => Box::new(body),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
+            Self::Snappy => {
+                let whole = body.fill_buf().map_err(|_| UNDECODABLE)?;
+                Box::new(Cursor::new(decompress_snappy(whole)?))
+            }
+            Self::Lz4 => Box::new(FrameDecoder::new(body)),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(body).map_err(|_| UNDECODABLE)?),
+        })
     }
 
     pub fn compress(

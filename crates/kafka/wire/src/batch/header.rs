@@ -8,6 +8,7 @@ pub const HEADER_BYTES: usize = 61;
 const PREFIX_BYTES: usize = 12;
 const CRC_START: usize = 17;
 const CRC_END: usize = 21;
+const MAGIC_AT: usize = 16;
 const MAGIC: u8 = 2;
 
 const CODEC_BITS: i16 = 0b111;
@@ -35,6 +36,11 @@ pub struct BatchHeader {
     pub record_count: i32,
 }
 
+/// Whether `bytes` start with a message set of Kafka 0.10 or older, and not with a batch.
+pub fn is_old_format(bytes: &[u8]) -> bool {
+    bytes.get(MAGIC_AT).is_some_and(|magic| *magic < MAGIC)
+}
+
 fn field<const N: usize>(header: &[u8; HEADER_BYTES], at: usize) -> [u8; N] {
     std::array::from_fn(|i| header[at + i])
 }
@@ -58,7 +64,7 @@ impl BatchHeader {
     };
 
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
-        if bytes.get(16).is_some_and(|magic| *magic != MAGIC) {
+        if bytes.get(MAGIC_AT).is_some_and(|magic| *magic != MAGIC) {
             return Err(BatchError::Invalid(
                 "it is not in record format 2, of Kafka 0.11 and later",
             ));

@@ -4,13 +4,15 @@ mod codec;
 mod error;
 mod header;
 mod record;
+mod stream;
 
 use std::borrow::Cow;
 
 pub use codec::{Codec, CompressionLevels, MAX_DECOMPRESSED_BYTES};
 pub use error::BatchError;
-pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
+pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP, is_old_format};
 pub use record::{BatchRecord, BatchRecords};
+pub use stream::{MAX_RECORD_BYTES, RecordStream};
 
 /// A whole batch whose checksum matches.
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +53,8 @@ impl<'a> RecordBatch<'a> {
         }
         let records = self.records()?;
         let first = records.iter().next().transpose()?;
-        Ok(first.is_some_and(|record| record.key == Some(&marker_key(false))))
+        let kind = first.and_then(|record| record.key?.get(2..4));
+        Ok(kind == Some(&marker_key(false)[2..]))
     }
 }
 

@@ -6,7 +6,7 @@ use super::error::BatchError;
 use super::header::BatchHeader;
 
 /// It has no size, so that decoding a record passes no error value about.
-struct MalformedRecord;
+pub(super) struct MalformedRecord;
 
 impl From<MalformedRecord> for BatchError {
     fn from(_: MalformedRecord) -> Self {
@@ -41,8 +41,20 @@ impl<'a> BatchRecord<'a> {
         }
     }
 
+    /// Names and values, in order.
     #[inline]
-    fn take(bytes: &mut &'a [u8], batch: &BatchHeader) -> Result<Self, MalformedRecord> {
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        // They were checked when the record was read.
+        let mut rest = self.headers;
+        let count = take_varint(&mut rest).unwrap_or(0);
+        (0..count).map_while(move |_| {
+            let name = take_bytes(&mut rest).ok()?;
+            Some((name, take_nullable_bytes(&mut rest).ok()?))
+        })
+    }
+
+    #[inline]
+    pub(super) fn take(bytes: &mut &'a [u8], batch: &BatchHeader) -> Result<Self, MalformedRecord> {
         let mut rest = take_bytes(bytes)?;
         let _attributes = rest.split_off_first().ok_or(MalformedRecord)?;
         let created = batch.base_timestamp.wrapping_add(take_varint(&mut rest)?);
@@ -124,6 +136,14 @@ impl<'a> BatchRecords<'a> {
             Some(record.map_err(BatchError::from))
         })
     }
+}
+
+/// The size of the record that `bytes` start with, its length included. The rest may be missing.
+#[inline]
+pub(super) fn framed_size(bytes: &[u8]) -> Result<usize, MalformedRecord> {
+    let mut rest = bytes;
+    let length = u32::try_from(take_varint(&mut rest)?).map_err(|_| MalformedRecord)?;
+    Ok(bytes.len() - rest.len() + length as usize)
 }
 
 #[inline]

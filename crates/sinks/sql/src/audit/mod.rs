@@ -113,9 +113,10 @@ impl<D: Database> Verifier for TableAudit<D> {
             if let Some(target) = route.bound.take()
                 && settings.changes.mode != Mode::Update
             {
-                let (table, bound) = ExpectedTable::new(database, target.table, settings, number)?;
+                let (table, bound) =
+                    ExpectedTable::new(database, target.table.clone(), settings, number)?;
                 expected_table = Some(table);
-                route.bound = Some(bound);
+                route.bound = Some(bound.into());
             }
             self.expected_tables.push(expected_table);
         }

@@ -1,4 +1,4 @@
-//! What the table sink asks of a database: transactions, and four operations whose SQL each
+//! What the table sink asks of a database: transactions, and five operations whose SQL each
 //! database owns.
 
 mod dialect;
@@ -11,7 +11,7 @@ use offtake_engine::{ConnectorError, Outcome};
 pub use self::dialect::{Dialect, SingleNodeDdl, TableDdl};
 pub use self::error::{AppendError, Attribution, DataError, WriteError, user_sql_error};
 pub use self::operations::{
-    ApplyChanges, BulkLoad, Describe, Durability, LockPositions, SqlFunction,
+    ApplyChanges, BulkLoad, Describe, Durability, LockPositions, SqlFunction, StreamRows,
 };
 pub use self::position_sql::{
     Epochs, POSITION_KEY, PositionRow, PositionRows, PositionSql, Upsert, number,
@@ -24,7 +24,7 @@ use crate::table::{Answer, Table};
 /// A method that returns a [`ConnectorError`] from the database has ended the transaction. After a
 /// [`WriteError::Data`] it can go on from a savepoint. Nothing may rely on state that outlives a
 /// transaction.
-pub trait Database: Describe + LockPositions + BulkLoad + ApplyChanges + Send {
+pub trait Database: Describe + LockPositions + BulkLoad + StreamRows + ApplyChanges + Send {
     const DIALECT: Dialect;
 
     /// False if there is no database yet, and looking would create one.

@@ -3,7 +3,7 @@
 //!
 //! All but [`LockPositions::begin_at_positions`] work within the caller's transaction.
 
-use offtake_core::{OffsetRange, Positions};
+use offtake_core::{FatalError, OffsetRange, Positions};
 use offtake_engine::Outcome;
 use offtake_formats::Value;
 
@@ -169,5 +169,39 @@ pub trait ApplyChanges {
     /// Whether the user's SQL runs on segments, which lack features that no plan shows the need of.
     fn evaluates_on_segments(&self) -> bool {
         false
+    }
+}
+
+/// Takes a backlog's rows without waiting for an answer to each batch. A database that cannot
+/// leaves all as it is.
+pub trait StreamRows {
+    /// Whether a long transaction is welcome just now.
+    fn takes_streams(&self) -> bool {
+        false
+    }
+
+    /// As [`BulkLoad::bulk_load`], but rows may be refused as late as [`Self::finish_rows`].
+    fn stream_rows(&mut self, _table: &Table, _rows: &[RowRef<'_>]) -> Result<(), WriteError> {
+        Err(WriteError::Other(
+            FatalError::failed("this database takes no streams").into(),
+        ))
+    }
+
+    fn finish_rows(&mut self) -> Result<(), WriteError> {
+        Ok(())
+    }
+
+    /// Whether nothing in these tables would tell in which order the rows of different partitions
+    /// came, or make two transactions wait for each other.
+    fn hides_order(&mut self, _tables: &[&Table]) -> Outcome<bool> {
+        Ok(false)
+    }
+
+    /// Another connection to the same database, in a transaction, if one can be spared.
+    fn further_connection(&self) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
     }
 }

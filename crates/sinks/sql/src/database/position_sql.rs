@@ -1,7 +1,7 @@
 //! The SQL on `offtake_positions` that is the same in every database. Each builds its locking out
 //! of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use offtake_core::text::printable;
 use offtake_core::{FatalError, OffsetRange, Partition, Position, Positions, Target};
@@ -23,6 +23,8 @@ pub struct PositionRow {
     pub fencing_epoch: i64,
     /// Empty once the lease has run out.
     pub holder: String,
+    /// Who has claimed it and not given it up, however long ago.
+    pub claimed_by: String,
     pub target: Target,
 }
 
@@ -110,7 +112,7 @@ impl PositionSql<'_> {
             "SELECT format_version, topic, \"partition\", next_offset, leader_epoch, cluster_id, \
              topic_id,
                     CASE WHEN delivered THEN 1 ELSE 0 END, owner, CASE WHEN lease_until > {} THEN \
-             holder END, target, {}
+             holder END, CASE WHEN lease_until IS NOT NULL THEN holder END, target, {}
              FROM {} WHERE {condition} ORDER BY topic, \"partition\" {suffix}",
             self.dialect.now,
             if self.counts_bad_records {
@@ -122,12 +124,18 @@ impl PositionSql<'_> {
         )
     }
 
-    /// Reads the answer to [`Self::select`].
+    /// Reads the answer to [`Self::select`]. A holder renews the lease in only one of its rows, and
+    /// that counts for all of them.
     pub fn parse(&self, answer: Answer) -> Outcome<PositionRows> {
-        Ok(answer
-            .into_iter()
-            .map(|row| self.parse_row(row))
-            .collect::<Result<_, _>>()?)
+        let rows = answer.into_iter().map(|row| self.parse_row(row));
+        let mut rows: PositionRows = rows.collect::<Result<_, _>>()?;
+        let holders: BTreeSet<_> = rows.values().map(|row| row.holder.clone()).collect();
+        for row in rows.values_mut() {
+            if holders.contains(&row.claimed_by) {
+                row.holder.clone_from(&row.claimed_by);
+            }
+        }
+        Ok(rows)
     }
 
     fn parse_row(&self, row: Vec<String>) -> Result<(Partition, PositionRow), FatalError> {
@@ -142,6 +150,7 @@ impl PositionSql<'_> {
             delivered,
             owner,
             holder,
+            claimed_by,
             target,
             bad_in_a_row,
         ] = row.try_into().map_err(|_| {
@@ -171,6 +180,7 @@ impl PositionSql<'_> {
                 position,
                 fencing_epoch: number(&owner)?,
                 holder,
+                claimed_by,
                 target: Target::parse(&target),
             },
         ))

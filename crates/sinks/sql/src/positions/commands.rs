@@ -82,7 +82,7 @@ impl PositionTable {
     /// Raises the fencing epochs, which fences a running pipeline, and accepts the target as it is
     /// now.
     fn overwrite<D: Database>(&mut self, database: &mut D, ranges: &[OffsetRange]) -> Outcome {
-        self.has_grown |= !ranges.is_empty();
+        *self.has_grown.get_mut() |= !ranges.is_empty();
         database.overwrite_positions(&self.sql::<D>(), ranges)
     }
 }

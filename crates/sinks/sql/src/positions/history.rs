@@ -13,8 +13,7 @@ impl PositionTable {
     /// What fails here is done the next time.
     pub(super) fn prune<D: Database>(&mut self, database: &mut D) {
         self.pruned_at = self.clock.now();
-        if self.has_grown {
-            self.has_grown = false;
+        if std::mem::take(self.has_grown.get_mut()) {
             let (history, rows, kind) = (
                 self.history.sql(),
                 self.sql::<D>().all_rows(),

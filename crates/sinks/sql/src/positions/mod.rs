@@ -7,11 +7,13 @@ mod history;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use offtake_core::text::printable;
-use offtake_core::{OffsetRange, Partition, Positions, Target, set_key};
+use offtake_core::{OffsetRange, Partition, Positions, Shard, Target, set_key};
 use offtake_engine::{Clock, CommitState, ConnectorError, Outcome};
 
 use crate::database::{Database, Epochs, PositionRow, PositionRows, PositionSql, TableDdl};
@@ -32,6 +34,8 @@ pub struct Claimant {
     /// Whether another holder's lease makes this one a standby. In a group, the group decides
     /// instead.
     pub respects_leases: bool,
+    /// The shards of an instance have one `holder`.
+    pub shard: Shard,
 }
 
 pub struct PositionTable {
@@ -47,7 +51,7 @@ pub struct PositionTable {
     renewed_at: Instant,
     pruned_at: Instant,
     /// Whether the history has got lines since it was last pruned.
-    has_grown: bool,
+    has_grown: AtomicBool,
     has_tried_upgrade: bool,
     /// Whether the table is known to have the column `bad_in_a_row`.
     counts_bad_records: bool,
@@ -78,7 +82,7 @@ impl PositionTable {
             renewed_at: clock.now(),
             pruned_at: clock.now(),
             clock,
-            has_grown: false,
+            has_grown: AtomicBool::new(false),
             has_tried_upgrade: false,
             counts_bad_records: false,
         }
@@ -145,6 +149,36 @@ impl PositionTable {
         }
     }
 
+    /// Ends the lease of what this holder has read before and reads no longer, which its new lease
+    /// would otherwise keep from others.
+    fn give_up_former<D: Database>(
+        &self,
+        database: &mut D,
+        saved: &PositionRows,
+        mine: &[Partition],
+    ) -> Outcome {
+        let Claimant {
+            holder,
+            shard,
+            respects_leases,
+            ..
+        } = &self.claimant;
+        let mine: BTreeSet<_> = mine.iter().collect();
+        let claimed = saved.iter().filter(|(_, row)| row.claimed_by == *holder);
+        let former: Vec<_> = claimed
+            .map(|(partition, _)| partition)
+            .filter(|partition| shard.has(partition) && !mine.contains(partition))
+            .collect();
+        if former.is_empty() || holder.is_empty() || !respects_leases {
+            return Ok(());
+        }
+        let sql = self.sql::<D>();
+        let holder = (D::DIALECT.literal)(holder);
+        let rows = format!("{} AND holder = {holder}", sql.rows_of(former.into_iter()));
+        database.lock_positions(&sql, &rows)?;
+        self.set_lease(database, &rows, "NULL")
+    }
+
     pub fn claim<D: Database>(
         &mut self,
         database: &mut D,
@@ -171,6 +205,7 @@ impl PositionTable {
                     self.positions.sql()
                 ))?;
             }
+            self.give_up_former(database, &saved, mine)?;
             if seeds.is_empty() {
                 return Ok(());
             }
@@ -227,15 +262,29 @@ impl PositionTable {
         self.commit_state(&saved, ranges)
     }
 
+    /// As [`Self::begin`], at the end of a transaction whose rows cannot be passed over any more.
+    pub fn lock<D: Database>(&self, database: &mut D, ranges: &[OffsetRange]) -> Outcome {
+        if ranges.is_empty() {
+            return Ok(());
+        }
+        let sql = self.sql::<D>();
+        let rows = sql.rows_of(ranges.iter().map(|range| &range.partition));
+        match self.commit_state(&database.lock_positions(&sql, &rows)?, ranges)? {
+            CommitState::Pending => Ok(()),
+            _ => Err(ConnectorError::Fenced),
+        }
+    }
+
     /// Moves the positions of [`Self::begin`], and returns what `queries` give in the same round
     /// trip.
     pub fn advance<D: Database>(
-        &mut self,
+        &self,
         database: &mut D,
         ranges: &[OffsetRange],
         queries: &str,
     ) -> Outcome<Answer> {
-        self.has_grown |= !ranges.is_empty();
+        self.has_grown
+            .fetch_or(!ranges.is_empty(), Ordering::Relaxed);
         database.advance_positions(&self.sql::<D>(), ranges, &self.epochs, queries)
     }
 
@@ -257,35 +306,37 @@ impl PositionTable {
         }
     }
 
-    /// Sets the lease of the partitions that are still this instance's, and fails if any is not.
-    fn set_lease<D: Database>(&self, database: &mut D, until: &str) -> Outcome {
-        let sql = self.sql::<D>();
-        let kept = database.transact(|database| {
-            let locked = database.lock_positions(&sql, &sql.rows_of(self.epochs.keys()))?;
-            let kept: Vec<_> = locked
-                .iter()
-                .filter(|(partition, saved)| self.is_claimed(partition, saved))
-                .map(|(partition, _)| partition)
-                .collect();
-            if !kept.is_empty() {
-                database.change_shared(&format!(
-                    "UPDATE {} SET lease_until = {until} WHERE {}",
-                    self.positions.sql(),
-                    sql.rows_of(kept.iter().copied())
-                ))?;
+    fn set_lease<D: Database>(&self, database: &mut D, rows: &str, until: &str) -> Outcome {
+        let table = self.positions.sql();
+        database.change_shared(&format!(
+            "UPDATE {table} SET lease_until = {until} WHERE {rows}"
+        ))
+    }
+
+    /// Writes one row, however many partitions there are. Fails if any is no longer this
+    /// instance's.
+    fn extend_lease<D: Database>(&self, database: &mut D) -> Outcome {
+        let Some((first, epoch)) = self.epochs.first_key_value() else {
+            return Ok(());
+        };
+        database.transact(|database| {
+            let saved = self.rows(database, &self.key)?;
+            let is_kept = |partition| {
+                let row = saved.get(partition);
+                row.is_some_and(|row| self.is_claimed(partition, row))
+            };
+            if !self.epochs.keys().all(is_kept) {
+                return Err(ConnectorError::Fenced);
             }
-            Ok(kept.len())
-        })?;
-        if kept == self.epochs.len() {
-            Ok(())
-        } else {
-            Err(ConnectorError::Fenced)
-        }
+            let row = self.sql::<D>().rows_of([first].into_iter());
+            let row = format!("{row} AND owner = {epoch}");
+            self.set_lease(database, &row, D::DIALECT.end_of_lease)
+        })
     }
 
     pub fn renew<D: Database>(&mut self, database: &mut D) -> Outcome {
-        if self.clock.since(self.renewed_at) >= RENEW_EVERY && !self.epochs.is_empty() {
-            self.set_lease(database, D::DIALECT.end_of_lease)?;
+        if self.clock.since(self.renewed_at) >= RENEW_EVERY {
+            self.extend_lease(database)?;
             self.renewed_at = self.clock.now();
         }
         if self.clock.since(self.pruned_at) >= PRUNE_EVERY {
@@ -294,13 +345,22 @@ impl PositionTable {
         Ok(())
     }
 
-    /// A lease that cannot be given up runs out by itself.
-    pub fn release(&mut self, database: &mut impl Database) {
+    /// Ends the lease of the partitions that are still this instance's. One that cannot be given up
+    /// runs out by itself.
+    pub fn release<D: Database>(&mut self, database: &mut D) {
         if self.epochs.is_empty() {
             return;
         }
-        let released = self.set_lease(database, "NULL");
-        if released.is_ok() {
+        let sql = self.sql::<D>();
+        let released = database.transact(|database| {
+            let mut kept = database.lock_positions(&sql, &sql.rows_of(self.epochs.keys()))?;
+            kept.retain(|partition, saved| self.is_claimed(partition, saved));
+            if !kept.is_empty() {
+                self.set_lease(database, &sql.rows_of(kept.keys()), "NULL")?;
+            }
+            Ok(kept.len())
+        });
+        if released == Ok(self.epochs.len()) {
             self.prune(database);
         }
     }

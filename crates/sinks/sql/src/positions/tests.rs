@@ -85,6 +85,7 @@ impl World {
             sink_id: None,
             holder: holder.into(),
             respects_leases: true,
+            shard: offtake_core::Shard::ONLY,
         };
         TableSink::new(
             Sqlite::new(&self.path),

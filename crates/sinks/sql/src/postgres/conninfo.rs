@@ -34,6 +34,7 @@ pub enum TlsMode {
     VerifyFull,
 }
 
+#[derive(Clone)]
 pub struct ConnectionInfo {
     pub hosts: Vec<(String, u16)>,
     /// For each host, or empty.

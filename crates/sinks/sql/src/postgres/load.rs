@@ -9,19 +9,14 @@ use super::connection::Postgres;
 use super::deferred;
 use super::sql::literal;
 use crate::column::Column;
-use crate::database::{AppendError, BulkLoad, Database, WriteError};
+use crate::database::{AppendError, BulkLoad, Database, StreamRows, WriteError};
 use crate::name::Name;
-use crate::table::{Answer, CellError, RowEncoding, RowRef, Rows, Table};
+use crate::table::{Answer, CellError, RowRef, Rows, Table};
 
 impl BulkLoad for Postgres {
     fn bulk_load(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), WriteError> {
-        if table.encoding == RowEncoding::TextCopy && !rows.is_empty() {
-            // For the times that PostgreSQL reads itself, as in a range.
-            self.run("SET LOCAL timezone = 'UTC'")?;
-        }
-        self.session()?
-            .copy(table, rows)
-            .map_err(|error| self.write_error(&error, ConnectorError::Retry))
+        self.stream_rows(table, rows)?;
+        self.finish_rows()
     }
 
     fn append_shared<'v>(

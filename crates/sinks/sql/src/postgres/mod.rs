@@ -13,11 +13,13 @@ mod errors;
 mod greenplum;
 mod load;
 mod parameters;
+mod pool;
 mod positions;
 mod safety;
 mod session;
 mod silence;
 mod sql;
+mod streaming;
 mod tls;
 mod tls_on_demand;
 
@@ -27,7 +29,7 @@ use offtake_formats::{InferredType, Kind, Naming};
 pub use self::connection::Postgres;
 pub use self::conninfo::check_postgres_url;
 use self::deferred::CREATION_LOCK;
-use self::session::Failed;
+use self::session::{Failed, Session};
 use self::sql::{awaiting, literal};
 use crate::database::{
     ApplyChanges, Database, Describe, Dialect, Durability, SingleNodeDdl, SqlFunction, TableDdl,
@@ -84,7 +86,7 @@ impl Database for Postgres {
     };
 
     fn begin(&mut self, sql: &str) -> Outcome<Answer> {
-        let idle_limit = if self.session()?.version >= 906 {
+        let idle_limit = if self.session()?.server.version >= 906 {
             "SET LOCAL idle_in_transaction_session_timeout = '15s';"
         } else {
             ""
@@ -100,7 +102,7 @@ impl Database for Postgres {
     }
 
     fn begin_snapshot(&mut self) -> Outcome {
-        let no_limit = if self.session()?.version >= 906 {
+        let no_limit = if self.session()?.server.version >= 906 {
             "SET LOCAL idle_in_transaction_session_timeout = 0;"
         } else {
             ""
@@ -109,8 +111,8 @@ impl Database for Postgres {
         self.open_transaction(
             &format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {no_limit} {settings}"),
             "",
-        )
-        .map(drop)
+        )?;
+        self.begun_session().map(drop)
     }
 
     fn checksum(&self, table: &Table, columns: &[usize]) -> Option<String> {
@@ -133,7 +135,7 @@ impl Database for Postgres {
     }
 
     fn execute(&mut self, sql: &str) -> Result<Answer, WriteError> {
-        self.session()?
+        self.begun_session()?
             .query(sql)
             .map_err(|error| self.write_error(&error, ConnectorError::Retry))
     }
@@ -186,8 +188,12 @@ impl Database for Postgres {
             };
             statements.insert_str(0, &format!("SET CONSTRAINTS ALL IMMEDIATE; {planner}"));
         }
-        let Err(failed) = self.session()?.query(&(statements + "COMMIT")) else {
-            self.in_transaction = false;
+        if statements.is_empty() && self.opening.is_some() {
+            self.note_transaction_ended();
+            return Ok(());
+        }
+        let Err(failed) = self.begun_session()?.query(&(statements + "COMMIT")) else {
+            self.note_transaction_ended();
             return Ok(());
         };
         let error = match &failed {
@@ -208,10 +214,11 @@ impl Database for Postgres {
     }
 
     fn rollback(&mut self) {
-        if self.in_transaction {
-            self.in_transaction = false;
+        if self.in_transaction && self.opening.is_none() {
+            self.session.iter_mut().for_each(Session::abandon_copy);
             let _ = self.run("ROLLBACK");
         }
+        self.note_transaction_ended();
     }
 
     fn create(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
@@ -258,7 +265,7 @@ impl Database for Postgres {
     }
 
     fn holds_all_of_unicode(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| session.is_utf8)
+        self.server.is_utf8
     }
 }
 

@@ -6,19 +6,28 @@ use offtake_core::FatalError;
 use offtake_engine::ConnectorError;
 use tokio::runtime::Runtime;
 use tokio_postgres::config::SslMode;
+use tokio_postgres::error::{DbError, Severity};
 use tokio_postgres::{Client, Config, Error, SimpleQueryMessage};
 
 use super::conninfo::{ConnectionInfo, TlsMode};
+use super::copy::Copier;
+use super::errors;
 use super::errors::ErrorClass;
 use super::silence::Watchdog;
 use super::tls_on_demand::Tls;
-use super::{copy, errors};
 use crate::table::{Answer, RowRef, Table};
 
 pub struct Session {
+    copier: Copier,
     client: Client,
     runtime: Runtime,
     watchdog: Watchdog,
+    pub server: Server,
+}
+
+/// What a server says of itself.
+#[derive(Clone, Copy, Default)]
+pub struct Server {
     /// 1500 for 15, and 906 for 9.6.
     pub version: u32,
     pub is_utf8: bool,
@@ -36,6 +45,15 @@ pub enum Failed {
 }
 
 impl Failed {
+    /// Or else only the statement has failed.
+    pub fn has_broken_connection(&self) -> bool {
+        let Self::Error(error) = self else {
+            return true;
+        };
+        let severity = error.as_db_error().and_then(DbError::parsed_severity);
+        severity != Some(Severity::Error)
+    }
+
     pub fn class(&self) -> ErrorClass {
         match self {
             Self::Error(error) => errors::class_of(error),
@@ -163,10 +181,12 @@ impl Session {
             client,
             runtime,
             watchdog,
-            version,
-            is_utf8,
-            is_greenplum: false,
-            is_distributed: false,
+            copier: Copier::default(),
+            server: Server {
+                version,
+                is_utf8,
+                ..Server::default()
+            },
         };
         let query = "SELECT pg_backend_pid(), version(),
                        EXISTS (SELECT 1 FROM pg_class WHERE relname = 'gp_distribution_policy' AND \
@@ -177,8 +197,8 @@ impl Session {
         })?;
         if let [backend, banner, has_policies] = facts.concat().as_slice() {
             session.note_backend(backend);
-            session.is_distributed = has_policies == "t";
-            session.is_greenplum = session.is_distributed
+            session.server.is_distributed = has_policies == "t";
+            session.server.is_greenplum = session.server.is_distributed
                 || ["Greenplum", "Cloudberry", "Greengage", "WarehousePG"]
                     .iter()
                     .any(|name| banner.contains(name));
@@ -204,7 +224,8 @@ impl Session {
         })
     }
 
-    pub fn query(&self, sql: &str) -> Result<Answer, Failed> {
+    pub fn query(&mut self, sql: &str) -> Result<Answer, Failed> {
+        self.finish_copy()?;
         let messages = self.await_answer(self.client.simple_query(sql))?;
         let row = |message| match message {
             SimpleQueryMessage::Row(row) => Some(
@@ -221,11 +242,30 @@ impl Session {
             .map_err(Failed::Error)
     }
 
-    pub fn copy(&self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Failed> {
-        self.await_answer(copy::rows(&self.client, table, rows, &self.watchdog.sent))
+    /// The COPY stays open for further rows.
+    pub fn copy(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Failed> {
+        let mut copier = std::mem::take(&mut self.copier);
+        self.await_answer(copier.add(&self.client, table, rows, &self.watchdog.sent))?;
+        self.copier = copier;
+        Ok(())
     }
 
-    pub fn copy_nothing(&self, table: &Table) -> Result<(), Failed> {
-        self.await_answer(copy::nothing(&self.client, table))
+    pub fn finish_copy(&mut self) -> Result<(), Failed> {
+        let copier = std::mem::take(&mut self.copier);
+        if copier.is_idle() {
+            return Ok(());
+        }
+        self.await_answer(copier.finish())
+    }
+
+    /// Fails the COPY that is open, and with it the transaction.
+    pub fn abandon_copy(&mut self) {
+        self.copier = Copier::default();
+    }
+
+    pub fn copy_nothing(&mut self, table: &Table) -> Result<(), Failed> {
+        let mut copier = std::mem::take(&mut self.copier);
+        self.await_answer(copier.add_nothing(&self.client, table))?;
+        self.await_answer(copier.finish())
     }
 }

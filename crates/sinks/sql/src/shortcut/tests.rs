@@ -71,7 +71,8 @@ fn encoder(
             routes: vec![Route {
                 name,
                 target: 0,
-                bound: Some(bound),
+                bound: Some(bound.into()),
+                was_known: false,
             }],
             by_slot: vec![vec![0]],
         },

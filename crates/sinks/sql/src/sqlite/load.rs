@@ -5,7 +5,9 @@ use offtake_formats::Value;
 
 use super::connection::{Sqlite, literal};
 use super::insert;
-use crate::database::{AppendError, Attribution, BulkLoad, DataError, Database, WriteError};
+use crate::database::{
+    AppendError, Attribution, BulkLoad, DataError, Database, StreamRows, WriteError,
+};
 use crate::name::Name;
 use crate::table::{Answer, RowRef, Rows, Table};
 
@@ -32,6 +34,8 @@ impl Sqlite {
         }
     }
 }
+
+impl StreamRows for Sqlite {}
 
 impl BulkLoad for Sqlite {
     fn bulk_load(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), WriteError> {

@@ -1,29 +1,31 @@
-//! Kafka as the engine's [`Source`]. It ends the session when the assignment or the topics change,
-//! and replaces a fetcher that has stalled.
+//! Kafka as the engine's [`Source`]. It ends the session when the assignment or the topics change.
+
+mod librdkafka;
+mod native;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use offtake_core::text::counted;
 use offtake_core::{
     Batch, FatalError, Limits, Partition, Positions, SourcePlan, SourceSettings, Start, Store,
 };
 use offtake_engine::start::{CommittedBy, Group, PartitionLog};
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source, Status, Stop};
 
-use crate::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
+use crate::fetch_size::FetchSize;
 use crate::ffi::OffsetQuery;
 use crate::group_members::other_members;
 use crate::member::MemberThread;
-use crate::properties::{self, FetchLimits};
-use crate::reader::{FillResult, PartitionReader};
+use crate::reader::PartitionReader;
 use crate::watchdog::Watchdog;
 use crate::{Cluster, ClusterMetadata, GroupOffsets};
 
 /// How often new topics and partitions are looked for.
 const REFRESH_EVERY: Duration = Duration::from_secs(3);
-const REPORT_EVERY: Duration = Duration::from_millis(250);
+/// For this long, pipelines with patterns share one list of the cluster's topics.
+const SHARE_TOPIC_NAMES: Duration = Duration::from_secs(1);
+const REPORT_EVERY: Duration = Duration::from_millis(20);
 /// Keeps a fetch error that comes straight back from spinning.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 
@@ -50,6 +52,10 @@ pub struct KafkaSource {
     metadata: ClusterMetadata,
     /// Says which named topics and partitions are not in `metadata`.
     missing: Option<String>,
+    /// In a session there is either this, or librdkafka's `reader`.
+    fetcher: Option<offtake_fetch::Fetcher>,
+    /// Says why `fetcher` gets nowhere with some partition.
+    fetch_error: Option<String>,
     reader: Option<PartitionReader>,
     watchdog: Watchdog,
     fetch_size: FetchSize,
@@ -57,7 +63,7 @@ pub struct KafkaSource {
     reported_at: Instant,
     outage: Option<String>,
     had_fetch_error: bool,
-    /// Whether an outage has ended, which the fetcher's connections may not have survived.
+    /// Whether an outage has ended, which librdkafka's connections may not have survived.
     needs_new_fetcher: bool,
     status: Status,
     stop: Stop,
@@ -95,6 +101,8 @@ impl KafkaSource {
             ends: None,
             metadata: ClusterMetadata::default(),
             missing: None,
+            fetcher: None,
+            fetch_error: None,
             reader: None,
             watchdog: Watchdog::default(),
             fetch_size: FetchSize::new(plan.limits.source_bytes() / 2),
@@ -132,82 +140,9 @@ impl KafkaSource {
         self.member.is_some() || self.settings.shard.has(partition)
     }
 
-    fn connect(&mut self) -> Result<(), FatalError> {
-        let queue_bytes = self.limits.source_bytes() / 2;
-        let limits = FetchLimits {
-            queue_bytes,
-            queue_records: (queue_bytes / MESSAGE_OVERHEAD)
-                .min(self.limits.buffer_records.unwrap_or(usize::MAX)),
-            fetch_bytes: self.settings.fetch_bytes.unwrap_or(self.fetch_size.bytes),
-        };
-        tracing::debug!(
-            "fetching up to {} at a time",
-            counted(limits.fetch_bytes as u64, "byte")
-        );
-        self.fetch_size.restart();
-        let config = properties::for_fetching(&self.settings, &self.pipeline, &limits);
-        match &mut self.reader {
-            Some(reader) => reader.connect(&config),
-            None => Ok(()),
-        }
-    }
-
-    /// A broker that goes away while librdkafka checks a log for truncation can deadlock it. The
-    /// reader is then lost with all that `work` holds, and the next session reads that again.
-    fn with_reader<T: Send + 'static>(
-        &mut self,
-        work: impl FnOnce(&mut PartitionReader) -> T + Send + 'static,
-    ) -> Option<T> {
-        let mut reader = self.reader.take()?;
-        let done = self.watchdog.run(move || (work(&mut reader), reader));
-        if done.is_none() {
-            tracing::warn!("the Kafka client hangs; going on with a new one");
-        }
-        let (result, reader) = done?;
-        self.reader = Some(reader);
-        Some(result)
-    }
-
-    fn fill(
-        &mut self,
-        batch: &mut Batch,
-        limit: PollLimit,
-        mut wait: Duration,
-    ) -> Result<PollStatus, FatalError> {
-        loop {
-            let mut lent = std::mem::take(batch);
-            let until_end = self.until_end;
-            let filled = self
-                .with_reader(move |reader| (reader.fill(&mut lent, limit, wait, until_end), lent));
-            let Some((progress, lent)) = filled else {
-                return Ok(PollStatus::Changed);
-            };
-            *batch = lent;
-            wait = Duration::ZERO;
-            match progress? {
-                FillResult::Read(poll_status) => {
-                    self.had_fetch_error = poll_status == PollStatus::Changed;
-                    return Ok(poll_status);
-                }
-                FillResult::MetadataRefreshed { responses } => match self.refresh_metadata()? {
-                    MetadataCheck::Unchanged => {
-                        if let Some(reader) = &mut self.reader {
-                            reader.confirm_metadata(responses);
-                        }
-                    }
-                    MetadataCheck::Changed => return Ok(PollStatus::Changed),
-                    MetadataCheck::Unavailable => {
-                        self.stop.sleep(REPORT_EVERY);
-                        return Ok(PollStatus::Flowing);
-                    }
-                },
-            }
-        }
-    }
-
     /// Also notes when an outage begins and ends.
     fn refresh_metadata(&mut self) -> Result<MetadataCheck, FatalError> {
-        let metadata = self.cluster.metadata();
+        let metadata = self.cluster.recent_metadata(SHARE_TOPIC_NAMES);
         self.refreshed_at = Instant::now();
         match metadata {
             Ok(metadata) => {
@@ -236,21 +171,27 @@ impl KafkaSource {
         }
     }
 
-    fn replace_stalled_fetcher(&mut self) -> Result<(), FatalError> {
-        let Some(reader) = &mut self.reader else {
-            return Ok(());
-        };
-        let is_stalled = reader.check_for_stall();
-        if is_stalled {
-            tracing::warn!("Kafka answers, but not this client's fetches; going on with a new one");
-            self.connect()?;
-        }
-        Ok(())
+    /// Where reading stops.
+    fn end_of(&self, partition: &Partition) -> i64 {
+        let ends = self.ends.as_ref();
+        ends.map_or(i64::MAX, |ends| ends.get(partition).copied().unwrap_or(0))
     }
 
     fn report_error(&self) {
+        let errors = [&self.outage, &self.fetch_error, &self.missing];
         self.status
-            .set_source_error(self.outage.clone().or(self.missing.clone()));
+            .set_source_error(errors.into_iter().flatten().next().cloned());
+    }
+
+    fn is_report_due(&self, poll_status: PollStatus) -> bool {
+        poll_status != PollStatus::Flowing || self.reported_at.elapsed() >= REPORT_EVERY
+    }
+
+    fn report_unread(&mut self, unread: u64) {
+        self.reported_at = Instant::now();
+        let is_known = self.outage.is_none() && self.fetch_error.is_none();
+        self.status
+            .update(|snapshot| snapshot.unread = is_known.then_some(unread));
     }
 
     fn warn_of_tombstones(&self, positions: &Positions) {
@@ -395,20 +336,19 @@ impl Source for KafkaSource {
             self.checks_tombstones = false;
             self.warn_of_tombstones(positions);
         }
-        let end = |partition| {
-            self.ends
-                .as_ref()
-                .map_or(i64::MAX, |ends| ends.get(partition).copied().unwrap_or(0))
-        };
-        self.reader =
-            Some(PartitionReader::new(positions.iter().map(
-                |(partition, position)| (partition, position, end(partition)),
-            )));
         self.refreshed_at = Instant::now();
         self.outage = None;
-        self.needs_new_fetcher = false;
+        self.fetch_error = None;
         self.report_error();
-        Ok(self.connect()?)
+        // Outside a group, only a group's offsets need librdkafka from here on.
+        if self.member.is_some() || self.group_offsets.is_none() {
+            self.cluster.lookup.release_librdkafka();
+        }
+        match self.cluster.lookup.native() {
+            Some(client) => self.fetcher = Some(self.native_fetcher(client, positions)),
+            None => self.start_librdkafka(positions)?,
+        }
+        Ok(())
     }
 
     fn read(
@@ -434,31 +374,14 @@ impl Source for KafkaSource {
                 MetadataCheck::Unavailable => {}
             }
         }
-        if self.needs_new_fetcher {
-            self.needs_new_fetcher = false;
-            self.connect()?;
+        match self.fetcher {
+            Some(_) => self.read_natively(batch, limit, wait),
+            None => self.read_with_librdkafka(batch, limit, wait),
         }
-        let poll_status = self.fill(batch, limit, wait)?;
-        if poll_status != PollStatus::Flowing || self.reported_at.elapsed() >= REPORT_EVERY {
-            self.reported_at = Instant::now();
-            if let Some(unread) = self.with_reader(|reader| reader.unread()) {
-                self.status
-                    .update(|snapshot| snapshot.unread = self.outage.is_none().then_some(unread));
-            }
-        }
-        let Some(reader) = &self.reader else {
-            return Ok(PollStatus::Changed);
-        };
-        if poll_status == PollStatus::Flowing && self.settings.fetch_bytes.is_none() {
-            let has_new_size = self.fetch_size.adapt(reader.totals());
-            if has_new_size {
-                self.connect()?;
-            }
-        }
-        Ok(poll_status)
     }
 
     fn stop(&mut self) {
+        self.fetcher = None;
         self.reader = None;
         if let Some(member) = &self.member {
             member.membership.release_assignment();

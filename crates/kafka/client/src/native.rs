@@ -1,0 +1,103 @@
+//! Whether Offtake's own client reads for a pipeline, and how that client is set up. Everywhere
+//! else, it and librdkafka differ only in where their answers come from.
+
+use std::sync::Arc;
+
+use offtake_core::{FatalError, KafkaClient, Secret, SourceSettings};
+use offtake_fetch::{ErrorKind, Token, Tokens};
+
+use crate::ffi::{Code, Error};
+use crate::properties;
+use crate::security::{Secured, TokenSource, is_oauth_property, secure};
+
+/// Marks the errors of a peer that may expect another `security.protocol`.
+pub(crate) const HANGS_UP: &str = "the connection ends";
+
+/// Whether Offtake's own client does what a property asks for, or has no part in it.
+pub fn is_served_natively(name: &str, value: &str) -> bool {
+    offtake_fetch::is_served(name, value)
+        || is_oauth_property(name)
+        || properties::is_fixed(name)
+        || properties::is_for_group(name)
+}
+
+/// Why librdkafka fetches for these settings. `None` if Offtake's own client does.
+pub fn reason_for_librdkafka(settings: &SourceSettings) -> Option<String> {
+    match settings.client {
+        KafkaClient::Native => None,
+        KafkaClient::Librdkafka => Some("`source.client` says so".to_owned()),
+        KafkaClient::Auto if offtake_engine::fail_point::prefers_librdkafka() => {
+            Some("a test says so".to_owned())
+        }
+        KafkaClient::Auto => {
+            let mut properties = settings.properties.iter();
+            let (name, _) = properties.find(|(name, value)| !is_served_natively(name, &value.0))?;
+            Some(format!("Offtake's own client does not serve `{name}`"))
+        }
+    }
+}
+
+/// Offtake's own client, for one pipeline.
+pub(crate) struct NativeClient {
+    pub client: offtake_fetch::Client,
+    /// Under TLS, where the trusted authorities came from.
+    pub trusted: Option<String>,
+}
+
+impl NativeClient {
+    pub fn new(settings: &SourceSettings, pipeline: &str) -> Result<Self, FatalError> {
+        let Secured {
+            config,
+            tokens,
+            trusted,
+        } = secure(&properties::for_admin(settings, pipeline))?;
+        let mut properties = settings.properties.clone();
+        // They differ between pipelines that could share their connections.
+        properties.retain(|name, _| !properties::is_for_group(name));
+        const AUTHORITIES: &str = "ssl.ca.location";
+        properties.remove(AUTHORITIES);
+        if let Some(path) = config.get(AUTHORITIES).filter(|path| *path != "probe") {
+            properties.insert(AUTHORITIES.to_owned(), Secret(path.to_owned()));
+        }
+        let settings = offtake_fetch::Settings {
+            brokers: settings.brokers.clone(),
+            properties,
+        };
+        let own_name = properties::own_name(pipeline);
+        let client = offtake_fetch::Client::new(settings, tokens.map(tokens_from), &own_name)?;
+        Ok(Self { client, trusted })
+    }
+}
+
+fn tokens_from(source: TokenSource) -> Tokens {
+    Arc::new(move || {
+        Ok(Token {
+            value: source.token()?.value,
+            extensions: source.extensions.clone(),
+        })
+    })
+}
+
+/// librdkafka has Kafka's error codes under their own numbers.
+pub(crate) fn code_of(kafka_code: i16) -> Code {
+    Code::try_from(i32::from(kafka_code)).unwrap_or(Code::RD_KAFKA_RESP_ERR_UNKNOWN)
+}
+
+/// As librdkafka would report it, so that one place puts errors into words.
+impl From<offtake_fetch::Error> for Error {
+    fn from(offtake_fetch::Error { kind, mut text }: offtake_fetch::Error) -> Self {
+        let code = match kind {
+            ErrorKind::Kafka(code) => return Self::of(code_of(code)),
+            ErrorKind::Unreachable => Code::RD_KAFKA_RESP_ERR__TRANSPORT,
+            ErrorKind::HangUp => {
+                text = format!("{HANGS_UP} at {text}");
+                Code::RD_KAFKA_RESP_ERR__TRANSPORT
+            }
+            ErrorKind::TimedOut => Code::RD_KAFKA_RESP_ERR__TIMED_OUT,
+            ErrorKind::Certificate => Code::RD_KAFKA_RESP_ERR__SSL,
+            ErrorKind::Authentication => Code::RD_KAFKA_RESP_ERR__AUTHENTICATION,
+            ErrorKind::Unsupported => Code::RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE,
+        };
+        Self { code, text }
+    }
+}

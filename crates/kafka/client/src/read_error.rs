@@ -1,0 +1,17 @@
+//! The errors that end a run whichever client fetches. `place` is a partition and an offset.
+
+use offtake_core::FatalError;
+
+pub(crate) fn truncated(place: &str, why: &str) -> FatalError {
+    FatalError::data_missing(format!(
+        "the log of {place} was truncated, as an unclean leader election does, so records that \
+         were read are gone: {why}. Choose where to go on with `offtake offsets reset`"
+    ))
+}
+
+pub(crate) fn damaged(place: &str, why: &str) -> FatalError {
+    FatalError::failed(format!(
+        "the records of {place} are damaged: {why}. Run again; if they still are, pass over them \
+         with `offtake offsets reset`"
+    ))
+}
