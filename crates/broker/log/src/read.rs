@@ -39,6 +39,12 @@ impl LogSlice {
         self.scanner.next_run()
     }
 
+    /// Fills `buffer` from the latest run, starting `back` bytes before its end. The run itself
+    /// takes no memory after this.
+    pub fn read_again(&mut self, back: usize, buffer: &mut [u8]) -> Result<()> {
+        self.scanner.read_behind(back, buffer)
+    }
+
     /// All of it, or the intact batches ahead of any damage. A read that starts at the damage
     /// fails.
     pub fn read(mut self) -> Result<Vec<u8>> {

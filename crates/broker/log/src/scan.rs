@@ -101,6 +101,12 @@ impl SegmentScanner {
         Ok(&self.window[start..end])
     }
 
+    /// Reads from `back` bytes before the position, and frees the window.
+    pub fn read_behind(&mut self, back: usize, buffer: &mut [u8]) -> Result<()> {
+        (self.window, self.window_start) = (Vec::new(), self.position);
+        self.file.read_at(buffer, self.position - back as u64)
+    }
+
     /// Checks the fields that the checksum does not cover.
     fn check_header(&self, bytes: &[u8]) -> Result<BatchHeader> {
         let header = BatchHeader::parse(bytes).map_err(|cause| self.damaged(&cause))?;

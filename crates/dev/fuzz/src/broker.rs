@@ -57,7 +57,7 @@ fn shortest_request(key: u8, version: u8, fill: u8) -> Option<Vec<u8>> {
 }
 
 /// So that damage gets past the length and the checksum.
-fn sealed(bytes: &[u8]) -> Vec<u8> {
+pub fn sealed(bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     let length = bytes.len() as u32 - 12;
     let checksum = crc32c::crc32c(&bytes[21..]);
@@ -118,7 +118,7 @@ fn recover_and_append(input: &[u8]) -> bool {
     is_taken
 }
 
-fn batch_seeds() -> Vec<Vec<u8>> {
+pub fn batch_seeds() -> Vec<Vec<u8>> {
     let records = [
         BatchRecord::new(0, 1, Some(b"key"), Some(b"value value value")),
         BatchRecord::new(1, 2, Some(b"k"), None),

@@ -4,6 +4,7 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod broker;
+mod fetching;
 mod other_tools;
 mod records;
 mod settings;
@@ -29,6 +30,8 @@ pub const TARGETS: &[Target] = &[
     records::AVRO_AND_PROTOBUF,
     broker::REQUEST,
     broker::SEGMENT,
+    fetching::RESPONSE,
+    fetching::FETCHED_BATCH,
 ];
 
 fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {

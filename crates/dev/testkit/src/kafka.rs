@@ -19,6 +19,7 @@ use crate::{PATIENCE, Server, free_port, tool, unique, wait_until};
 pub struct Kafka {
     pub brokers: String,
     server: Mutex<Option<Server>>,
+    zookeeper: Option<Server>,
     command: Command,
     folder: Scratch,
 }
@@ -67,6 +68,9 @@ impl Kafka {
                 &offtake,
                 &format!("{settings}\nauto.create.topics.enable=false"),
             );
+        }
+        if let Ok(jars) = std::env::var("OFFTAKE_TEST_OLD_KAFKA") {
+            return Self::with_zookeeper(&jars);
         }
         Self::start(
             settings,
@@ -146,6 +150,44 @@ impl Kafka {
         Self::launch(brokers, command, folder)
     }
 
+    /// A version before 4.0, from the folder `jars`.
+    fn with_zookeeper(jars: &str) -> Self {
+        let (folder, port, keeper) = (Scratch::new("offtake-kafka-"), free_port(), free_port());
+        let home = folder.path.display();
+        let zookeeper = format!(
+            "dataDir={home}/zookeeper\nclientPortAddress=127.0.0.1\nclientPort={keeper}\nadmin.enableServer=false"
+        );
+        let broker = format!(
+            "zookeeper.connect=127.0.0.1:{keeper}\nzookeeper.connection.timeout.ms=60000\nlisteners=PLAINTEXT://127.0.0.1:{port}\n\
+             log.dirs={home}/data\nauto.create.topics.enable=false\nlog.cleaner.backoff.ms=200\noffsets.topic.replication.factor=1\n\
+             transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\ntransaction.state.log.num.partitions=2"
+        );
+        std::fs::write(folder.path.join("zookeeper.properties"), zookeeper).unwrap();
+        std::fs::write(folder.path.join("server.properties"), broker).unwrap();
+        let java = |class: &str, file: &str| {
+            let mut command = Command::new("java");
+            command.args([
+                "-Xmx512m",
+                "--add-opens=java.base/java.nio=ALL-UNNAMED",
+                "-cp",
+                &format!("{jars}/*"),
+                class,
+            ]);
+            command.arg(folder.path.join(file));
+            command
+        };
+        let zookeeper = java(
+            "org.apache.zookeeper.server.ZooKeeperServerMain",
+            "zookeeper.properties",
+        );
+        let zookeeper = Server::start(&zookeeper, "KILL", &folder.path.join("zookeeper.log"));
+        let broker = java("kafka.Kafka", "server.properties");
+        Self {
+            zookeeper: Some(zookeeper),
+            ..Self::launch(format!("127.0.0.1:{port}"), broker, folder)
+        }
+    }
+
     /// The built-in broker of the binary `offtake`, with `settings` on a line each.
     pub fn built_in(offtake: &str, settings: &str) -> Self {
         let (folder, brokers) = (
@@ -164,6 +206,7 @@ impl Kafka {
         let kafka = Self {
             brokers,
             server: Mutex::default(),
+            zookeeper: None,
             command,
             folder,
         };
@@ -267,8 +310,10 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        // An old broker takes no -1 for its default.
+        let replicas = if self.zookeeper.is_some() { 1 } else { -1 };
         let new = settings.iter().fold(
-            NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)),
+            NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas)),
             |new, (name, value)| new.set(name, value),
         );
         block_on(self.admin().create_topics([&new], &AdminOptions::new()))

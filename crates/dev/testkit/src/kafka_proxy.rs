@@ -19,6 +19,8 @@ pub enum Loss {
 
 pub struct KafkaProxy {
     pub address: String,
+    /// The broker's own end of the way through the proxy.
+    pub behind: String,
     /// Lines for `server.properties`, with which the broker advertises the proxy to those who come
     /// through it.
     pub settings: String,
@@ -41,6 +43,7 @@ impl KafkaProxy {
         let (judge, firewall) = (Arc::new(judge), Firewall::default());
         let proxy = Self {
             address,
+            behind: behind.clone(),
             settings,
             firewall: firewall.clone(),
         };

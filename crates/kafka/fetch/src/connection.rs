@@ -115,10 +115,14 @@ impl Connector {
 
     /// A broker closes the connection at any other request once the login has run out.
     pub async fn renew_login(&self, connection: &mut Connection) -> Result<(), Error> {
-        match connection.log_in_again_at {
-            Some(due) if Instant::now() >= due => self.log_in(connection).await,
-            _ => Ok(()),
+        if connection
+            .log_in_again_at
+            .is_some_and(|due| Instant::now() >= due)
+        {
+            self.log_in(connection).await?;
+            tracing::debug!("logged in again, as the broker asks");
         }
+        Ok(())
     }
 }
 

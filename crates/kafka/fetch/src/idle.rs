@@ -8,10 +8,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::ErrorKind;
 use crate::broker::Broker;
 use crate::error::code;
 use crate::protocol::{FetchOptions, PartitionKey, Wanted};
-use crate::session::FetchSession;
+use crate::session::{FetchSession, warn_of_silence};
 
 /// Also the longest that a newcomer goes unwatched.
 const MAX_WAIT: Duration = Duration::from_millis(250);
@@ -68,9 +69,15 @@ async fn watch(broker: Arc<Broker>, committed_only: bool) {
         }
         let (wanted, client_id) = (lowest(&sleepers), broker.connector.client_id());
         let fetched = session.fetch(&broker, client_id, &options, &wanted, Duration::ZERO);
-        let Ok(fetched) = fetched.await else {
-            sleepers.clear();
-            continue;
+        let fetched = match fetched.await {
+            Ok(fetched) => fetched,
+            Err(error) => {
+                if error.kind == ErrorKind::TimedOut {
+                    warn_of_silence(&error);
+                }
+                sleepers.clear();
+                continue;
+            }
         };
         let ends: BTreeMap<&PartitionKey, i64> = fetched
             .partitions

@@ -135,6 +135,10 @@ fn match_up(
     matched
 }
 
+pub(crate) fn warn_of_silence(error: &Error) {
+    tracing::warn!("Kafka does not answer a fetch; going on with a new connection: {error}");
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;

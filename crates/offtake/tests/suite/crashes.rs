@@ -75,8 +75,9 @@ fn a_writer_that_froze_in_the_middle_of_copy_holds_its_successor_up_for_a_bounde
     let proxy = through_proxy(&scene);
     proxy.arm(Cut::StallInCopy);
     scene.feed(100);
-    let _stalled = scene.start();
+    let stalled = scene.start();
     wait_until("the first writer stalls", || proxy.has_fired());
+    stalled.signal("STOP");
     let successor = scene.start();
     scene.expect_exactly_once();
     successor.terminate().says("froze inside a transaction");

@@ -2,6 +2,7 @@
 //! that they share servers.
 
 mod audit;
+mod backlog;
 mod bad_records;
 mod broker;
 mod broker_beside_kafka;
@@ -14,6 +15,7 @@ mod debezium;
 mod delivery;
 mod error_classes;
 mod expressions;
+mod fetching;
 mod file_source;
 mod files;
 mod first_steps;
@@ -42,6 +44,7 @@ mod scene;
 mod secured;
 mod several_sinks;
 mod shards;
+mod sharing;
 mod sqlite;
 mod status;
 mod steps;

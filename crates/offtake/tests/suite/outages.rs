@@ -159,7 +159,7 @@ fn a_database_that_hangs_does_not_hold_up_a_stop() {
 fn a_kafka_client_that_deadlocks_is_replaced_and_what_it_held_is_read_again() {
     let scene = Scene::new(3);
     scene.sql(NUMBERED);
-    scene.pipeline("", POSTGRES, "batch: {records: 100}");
+    scene.pipeline("client: librdkafka", POSTGRES, "batch: {records: 100}");
     scene.feed(2000);
     let exit = Process::start(
         scene
@@ -184,16 +184,17 @@ fn a_kafka_client_whose_fetches_get_no_answer_is_replaced() {
         None
     });
     let kafka = Kafka::start(&proxy.settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1"]);
-    let scene = Scene::on(&kafka, 2, &[]);
-    scene.sql(NUMBERED);
-    let source = format!(
-        "{{kind: kafka, brokers: '{}', topics: [$TOPIC]}}",
-        proxy.address
-    );
-    scene.file(&format!(
-        "name: $TOPIC\nsource: {source}\nsink: {{{POSTGRES}}}"
-    ));
-    scene.feed(50);
-    scene.load().says("not this client's fetches");
-    scene.expect_exactly_once();
+    for (client, remark) in [
+        ("native", "does not answer a fetch"),
+        ("librdkafka", "not this client's fetches"),
+    ] {
+        FETCHES.store(0, Ordering::Relaxed);
+        let scene = Scene::on(&kafka, 2, &[]);
+        scene.sql(NUMBERED);
+        scene.pipeline(&format!("client: {client}"), POSTGRES, "");
+        scene.edit(&kafka.brokers, &proxy.address);
+        scene.feed(50);
+        scene.load().says(remark);
+        scene.expect_exactly_once();
+    }
 }

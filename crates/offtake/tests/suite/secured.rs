@@ -8,10 +8,11 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
-use offtake_testkit::{Exit, Kafka, Process, free_port};
+use offtake_testkit::checker::EXACTLY_ONCE;
+use offtake_testkit::{Exit, Kafka, Process, free_port, wait_until};
 use tempfile::TempDir;
 
-use crate::scene::{Scene, json, offtake};
+use crate::scene::{Scene, json, lines, offtake};
 
 const CERTIFICATES: &str = r#"set -e
 key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
@@ -47,6 +48,7 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
         "listeners={listeners},ASTRAY://{astray},CONTROLLER://$CONTROLLER\nadvertised.listeners={listeners},ASTRAY://{advertised}
          listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,ASTRAY:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
          ssl.keystore.type=PEM\nssl.keystore.location={home}/broker.pem\nssl.truststore.type=PEM\nssl.truststore.location={home}/ca.crt
+         listener.name.sasl_ssl.scram-sha-512.connections.max.reauth.ms=2000
          ssl.client.auth=required\nsasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
          listener.name.sasl_ssl.plain.sasl.jaas.config={module}.plain.PlainLoginModule required user_ada=\"s3cret\" user_guest=\"s3cret\";
          listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={module}.scram.ScramLoginModule required;
@@ -209,6 +211,30 @@ fn each_way_to_log_in_copies_a_topic_and_a_wrong_secret_fails_at_once() {
             .len(),
         cases.len()
     );
+}
+
+#[test]
+fn a_login_that_runs_out_is_renewed_on_the_same_connection() {
+    let scene = scene();
+    configure(
+        &scene,
+        1,
+        &login("SCRAM-SHA-512", "ada", "s3cret"),
+        "sink: {kind: stdout}",
+    );
+    scene.edit("group: ", "client: native, group: ");
+    let running = Process::start(&mut scene.command("run --verbose"));
+    scene.under_load(|| {
+        wait_until("it has logged in three more times", || {
+            running.log().matches("logged in again").count() >= 3
+        })
+    });
+    wait_until("all is read", || {
+        running.output().lines().count() >= scene.total_sent()
+    });
+    let exit = discreet(running.terminate()).expect(0);
+    assert_eq!(scene.judge(&lines(&exit.stdout)), EXACTLY_ONCE);
+    assert!(!exit.stderr.contains("waiting"), "{}", exit.stderr);
 }
 
 #[test]

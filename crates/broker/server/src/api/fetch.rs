@@ -10,7 +10,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use offtake_log::{Isolation, LogSlice};
 
 use super::context::{check_leader_epoch, isolation};
-use super::fetch_response::{FetchedPartition, FetchedRecords, StreamedFetchResponse};
+use super::fetch_response::{FetchedPartition, FetchedRecords, Reservation, StreamedFetchResponse};
 use super::prelude::*;
 use super::route::{Reply, decode};
 use crate::broker::BrokerState;
@@ -47,8 +47,8 @@ pub(super) const ROUTE: ApiRoute = ApiRoute::custom::<FetchRequest>(
 /// A client that has gone is noticed only when its answer is written.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
-/// A larger slice is read as it is sent. A smaller one is read at once, so that a fetch of many
-/// partitions does not hold a file open for each.
+/// A larger slice is read as it is sent. A smaller one is read at once while there is room, so that
+/// a fetch of many partitions does not hold a file open for each.
 const STREAM_ABOVE_BYTES: usize = 256 << 10;
 
 fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
@@ -74,6 +74,7 @@ fn serve(body: Bytes, context: &RequestContext) -> Result<Reply, ServeError> {
             .map(|wanted| (wanted.partition, reader.read(topic, wanted)));
         response.put_topic(topic, partitions);
     }
+    response.reservation = reader.reservation;
     Ok(Reply::Fetched(response))
 }
 
@@ -148,6 +149,7 @@ struct FetchReader<'a> {
     bytes_left: usize,
     /// A response's first batch is sent whatever its size, so that no consumer gets stuck.
     is_empty: bool,
+    reservation: Reservation,
 }
 
 impl<'a> FetchReader<'a> {
@@ -158,6 +160,7 @@ impl<'a> FetchReader<'a> {
             isolation: isolation(request.isolation_level),
             bytes_left,
             is_empty: true,
+            reservation: Reservation::default(),
         }
     }
 
@@ -195,7 +198,8 @@ impl<'a> FetchReader<'a> {
         let size = slice.size();
         let aborted = std::mem::take(&mut slice.aborted);
         let partition = find(self.broker, topic, wanted)?;
-        let records = if size > STREAM_ABOVE_BYTES && !partition.has_failed_read() {
+        let is_read_at_once = size <= STREAM_ABOVE_BYTES && self.reservation.try_add(size);
+        let records = if !is_read_at_once && !partition.has_failed_read() {
             FetchedRecords::Streamed { slice, partition }
         } else {
             FetchedRecords::Read(slice.read()?)

@@ -2,6 +2,8 @@
 //! from the file to the socket a little at a time.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::BufMut;
 use kafka_protocol::messages::fetch_request::FetchTopic;
@@ -13,6 +15,33 @@ use crate::partition::HostedPartition;
 use crate::wire::{ResponseStream, ServeError, set_size};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
+/// Of the records that are read at once, in all responses that are not yet sent.
+const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
+/// All that a reader which has stalled holds of a streamed slice.
+const PIECE_BYTES: usize = 32 << 10;
+
+static BYTES_IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts against [`MAX_BYTES_IN_MEMORY`] until it is dropped.
+#[derive(Default)]
+pub(super) struct Reservation(usize);
+
+impl Reservation {
+    pub fn try_add(&mut self, bytes: usize) -> bool {
+        let add = |held: usize| Some(held + bytes).filter(|&sum| sum <= MAX_BYTES_IN_MEMORY);
+        let has_room = BYTES_IN_MEMORY.fetch_update(Relaxed, Relaxed, add).is_ok();
+        if has_room {
+            self.0 += bytes;
+        }
+        has_room
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        BYTES_IN_MEMORY.fetch_sub(self.0, Relaxed);
+    }
+}
 
 pub(super) enum FetchedRecords {
     Read(Vec<u8>),
@@ -46,6 +75,7 @@ pub(crate) struct StreamedFetchResponse {
     /// All but the streamed records.
     bytes: Vec<u8>,
     streamed: Vec<StreamedSlice>,
+    pub(super) reservation: Reservation,
 }
 
 struct StreamedSlice {
@@ -66,6 +96,7 @@ impl StreamedFetchResponse {
             version,
             bytes: vec![0; 4],
             streamed: Vec::new(),
+            reservation: Reservation::default(),
         };
         response.bytes.put_i32(correlation_id);
         response.end_structure();
@@ -167,17 +198,30 @@ impl StreamedFetchResponse {
             out.send(&self.bytes[sent..position])?;
             sent = position;
             while slice.size() > 0 {
-                match slice.next_run() {
-                    Ok(run) => out.send(run)?,
-                    Err(error) => {
-                        // It is too late for an error code. The client asks again, and then gets
-                        // one.
-                        partition.mark_read_failed();
-                        return Err(error.into());
-                    }
-                }
+                // It is too late for an error code. The client asks again, and then gets one.
+                let run = slice
+                    .next_run()
+                    .inspect_err(|_| partition.mark_read_failed())?;
+                let unsent = run.len() - out.send_what_fits(run)?;
+                send_in_pieces(&mut slice, unsent, out)?;
             }
         }
         out.send(&self.bytes[sent..])
     }
+}
+
+/// Sends the last `unsent` bytes of the latest run, to a reader that may take any time.
+fn send_in_pieces(
+    slice: &mut LogSlice,
+    mut unsent: usize,
+    out: ResponseStream,
+) -> Result<(), ServeError> {
+    let mut buffer = vec![0; unsent.min(PIECE_BYTES)];
+    while unsent > 0 {
+        let piece = &mut buffer[..unsent.min(PIECE_BYTES)];
+        slice.read_again(unsent, piece)?;
+        out.send(piece)?;
+        unsent -= piece.len();
+    }
+    Ok(())
 }

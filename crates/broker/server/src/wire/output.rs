@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
+use rustix::net::{SendFlags, send};
+
 use super::frame::is_retryable;
 use super::{FrameLimits, ServeError};
 
@@ -24,6 +26,14 @@ impl<'a> ResponseStream<'a> {
             stream,
             max_stall: limits.timeout,
         })
+    }
+
+    /// Never waits. Returns how many bytes the socket has taken.
+    pub fn send_what_fits(self, bytes: &[u8]) -> Result<usize, ServeError> {
+        match send(self.stream, bytes, SendFlags::DONTWAIT).map_err(io::Error::from) {
+            Err(error) if is_retryable(&error) => Ok(0),
+            sent => Ok(sent?),
+        }
     }
 
     pub fn send(mut self, mut bytes: &[u8]) -> Result<(), ServeError> {

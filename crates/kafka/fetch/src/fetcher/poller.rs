@@ -11,7 +11,7 @@ use super::Shared;
 use super::cursors::Applied;
 use crate::broker::Broker;
 use crate::protocol::{FetchOptions, OffsetForLeaderEpoch, Wanted};
-use crate::session::{FetchSession, Fetched};
+use crate::session::{FetchSession, Fetched, warn_of_silence};
 use crate::{Error, ErrorKind, idle};
 
 /// One response is being read, one waits and one is under way.
@@ -34,6 +34,7 @@ pub(super) struct Poller {
     had_records_at: Instant,
     /// It grows while fetches time out, in case they are only slow.
     extra_wait: Duration,
+    was_throttled: bool,
 }
 
 impl Poller {
@@ -45,6 +46,7 @@ impl Poller {
             session: FetchSession::default(),
             had_records_at: Instant::now(),
             extra_wait: Duration::ZERO,
+            was_throttled: false,
         }
     }
 
@@ -91,6 +93,12 @@ impl Poller {
             self.hand_over(applied, bytes);
         }
         if !fetched.throttle.is_zero() {
+            if !std::mem::replace(&mut self.was_throttled, true) {
+                tracing::info!(
+                    "the broker at {} throttles the fetches, by a quota",
+                    broker.address
+                );
+            }
             sleep(fetched.throttle).await;
         } else if bytes > 0 {
             self.had_records_at = Instant::now();
@@ -146,7 +154,7 @@ impl Poller {
         match &fetched {
             Ok(_) => self.extra_wait = Duration::ZERO,
             Err(error) if error.kind == ErrorKind::TimedOut => {
-                tracing::warn!("a fetch has timed out; going on with a new connection: {error}");
+                warn_of_silence(error);
                 self.extra_wait =
                     (self.extra_wait * 2 + settings.socket_timeout()).min(MAX_EXTRA_WAIT);
             }
