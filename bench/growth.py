@@ -7,7 +7,7 @@ from collections.abc import Callable
 import postgres
 import workload
 from distance import HOST, far_port
-from measure import Cost, Scale, brokers, pipeline, race, sql, timed, topic_of, verify
+from measure import Cost, Scale, brokers, pipeline, race, sql, target, timed, topic_of, verify, with_release
 
 COPIES = range(1, 10)
 WIDE_TABLE = workload.TABLE.removesuffix(")") + (
@@ -54,19 +54,20 @@ def growth(scale: Scale) -> None:
 
 
 def distance(scale: Scale) -> None:
-    """The backlog through a proxy that adds a round trip of 20 ms to each server, over one connection and four"""
+    """The backlog through a proxy that adds a round trip of 20 ms to each server"""
     topic = topic_of(workload.json_lines(scale.events))
 
-    def mover(round_trip: float, connections: int, **rest: object) -> Callable[[], Cost]:
+    def through_proxy(round_trip: float) -> Callable[[], Cost]:
         kafka, database = (far_port(int(port), round_trip) for port in (brokers().split(":")[1], os.environ["PGPORT"]))
         source = {"kind": "kafka", "brokers": f"{HOST}:{kafka}", "topics": [topic]}
-        sink = postgres.SINK | {"url": f"host={HOST} port={database}", "connections": connections}
-        return lambda: load(pipeline(topic, sink, source=source, **rest), scale.events)
+        sink = postgres.SINK | {"url": f"host={HOST} port={database}"}
+        return lambda: load(pipeline(topic, sink, source=source), scale.events)
 
     movers = {
-        "No delay": mover(0, 1),
-        "20 ms": mover(0.02, 1),
-        "20 ms, 4 connections": mover(0.02, 4),
-        "20 ms, 4 connections, 256 MiB": mover(0.02, 4, memory="256MiB"),
+        "No proxy": lambda: load(pipeline(topic, postgres.SINK), scale.events),
+        "The proxy without a delay": through_proxy(0),
+        "20 ms": through_proxy(0.02),
     }
-    race(movers, scale.rounds)
+    direct, near, far, *_ = race(with_release(movers, "20 ms"), scale.rounds).values()
+    target("rate against the proxy without a delay", far.rate / near.rate, at_least=0.8)
+    target("rate against no proxy", far.rate / direct.rate, at_least=0.8)

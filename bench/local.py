@@ -24,6 +24,7 @@ from measure import (
     timed,
     topic_of,
     verify,
+    with_release,
 )
 
 
@@ -62,13 +63,13 @@ def files_movers(scale: Scale) -> Movers:
 
 def files(scale: Scale) -> None:
     """A backlog into rolled files, beside kcat redirected to a file"""
-    rival, ours, quarter = race(files_movers(scale), scale.rounds).values()
-    target("rate against kcat", ours.rate / rival.rate, at_least=0.7)
+    rival, ours, quarter, *_ = race(with_release(files_movers(scale), "Offtake"), scale.rounds).values()
+    target("rate against kcat", ours.rate / rival.rate, at_least=2)
     memory_targets(ours, quarter)
 
 
 def memory_targets(full: Cost, quarter: Cost) -> None:
-    target("peak MiB", full.peak_mib, at_most=192)
+    target("peak MiB", full.peak_mib, at_most=128)
     target("peak against a quarter of the backlog", full.peak_mib / quarter.peak_mib, at_most=1.25)
 
 

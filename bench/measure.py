@@ -10,9 +10,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import psycopg
@@ -22,6 +22,8 @@ from confluent_kafka.cimpl import NewTopic
 OFFTAKE = str(Path("target/release/offtake").resolve())
 # On the project's own disk, since the system's temporary folder may be memory.
 WORK = Path("target/bench/work").resolve()
+
+RELEASE = "The earlier build"
 
 Command = Sequence[str | Path]
 
@@ -89,7 +91,7 @@ def fresh_folder() -> None:
     WORK.mkdir(parents=True)
 
 
-def pipeline(topic: str, sink: Mapping[str, object], **rest: object) -> list[str]:
+def pipeline(topic: str, sink: object, **rest: object) -> list[str]:
     """The command that runs a pipeline from an empty folder, with defaults for all that is not given."""
     fresh_folder()
     source = {"kind": "kafka", "brokers": brokers(), "topics": [topic]}
@@ -143,6 +145,27 @@ def running(command: Command) -> Iterator[int]:
             yield process.pid
         finally:
             process.terminate()
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def with_build(path: str, mover: Callable[[], Cost]) -> Cost:
+    context = copy_context()
+    context.run(BUILD.set, path)
+    return context.run(mover)
+
+
+def with_release(movers: Movers, name: str) -> Movers:
+    """Adds the mover `name` once more, with the earlier build, if OFFTAKE_BASELINE names one."""
+    baseline = os.environ.get("OFFTAKE_BASELINE")
+    return {**movers, RELEASE: partial(with_build, baseline, movers[name])} if baseline else movers
 
 
 def verify(what: str, found: object, expected: object) -> None:

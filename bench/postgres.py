@@ -15,11 +15,13 @@ import psycopg
 import workload
 from confluent_kafka import Message, Producer
 from measure import (
+    RELEASE,
     Command,
     Cost,
     Movers,
     Scale,
     brokers,
+    cpu_seconds,
     create_topic,
     pipeline,
     race,
@@ -30,6 +32,7 @@ from measure import (
     timed,
     topic_of,
     verify,
+    with_release,
 )
 
 SINK = {"kind": "postgres", "table": "events"}
@@ -82,8 +85,14 @@ def load(command: Command, lines: Path, count: int, warm: Path | None = None) ->
     return cost
 
 
-def offtake(lines: Path, count: int, sink: Mapping[str, object] = SINK) -> Cost:
-    return load([*pipeline(topic_of(lines), sink), "--until-end"], lines, count)
+def offtake(lines: Path, count: int, sink: Mapping[str, object] = SINK, **rest: object) -> Cost:
+    return load([*pipeline(topic_of(lines), sink, **rest), "--until-end"], lines, count)
+
+
+def secured_source(topic: str) -> object:
+    login = {"sasl.mechanism": "SCRAM-SHA-512", "sasl.username": "bench", "sasl.password": "bench"}
+    properties = {"security.protocol": "SASL_SSL", "ssl.ca.location": os.environ["KAFKA_CERTIFICATE"], **login}
+    return {"kind": "kafka", "brokers": os.environ["KAFKA_SECURED"], "topics": [topic], "properties": properties}
 
 
 def backlog(scale: Scale) -> None:
@@ -97,15 +106,19 @@ def backlog(scale: Scale) -> None:
         "Offtake": lambda: offtake(lines, count),
         "Python loader": lambda: load([*python, topic_of(lines), str(count)], lines, count),
         "Offtake, a quarter of the backlog": lambda: offtake(workload.json_lines(count // 4), count // 4),
-        "Offtake, 2 connections": lambda: offtake(lines, count, SINK | {"connections": 2}),
+        "Offtake, TLS and SCRAM to Kafka": lambda: offtake(lines, count, source=secured_source(topic_of(lines))),
+        "Offtake, 1 connection": lambda: offtake(lines, count, SINK | {"connections": 1}),
     }
-    costs = race(movers, scale.rounds)
-    yardstick, ours, rival, quarter, _ = costs.values()
+    costs = race(with_release(movers, "Offtake"), scale.rounds)
+    yardstick, ours, rival, quarter, secured, *_ = costs.values()
     chart.draw(dict(list(costs.items())[:3]), workload.CACHE / "backlog.svg")
-    target("rate against COPY", ours.rate / yardstick.rate, at_least=0.85)
+    target("rate against COPY", ours.rate / yardstick.rate, at_least=1.05)
+    target("rate with TLS and SCRAM", secured.rate / ours.rate, at_least=0.85)
+    if RELEASE in costs:
+        target("CPU against the earlier build", ours.cpu_seconds / costs[RELEASE].cpu_seconds, at_most=0.6)
     target("rate against Python", ours.rate / rival.rate, at_least=3.3)
     target("CPU against Python", ours.cpu_seconds / rival.cpu_seconds, at_most=1 / 3)
-    target("peak MiB", ours.peak_mib, at_most=128)
+    target("peak MiB", ours.peak_mib, at_most=64)
     target("peak against a quarter of the backlog", ours.peak_mib / quarter.peak_mib, at_most=1.25)
 
 
@@ -125,16 +138,16 @@ def untidy(scale: Scale) -> None:
     target("rate with shuffled fields", shuffled.rate / clean.rate, at_least=0.8)
 
 
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def trickle(_: Scale) -> None:
-    """The delay from produce to visible row at 1,000 records/s, and the CPU when idle"""
+    """The delay from produce to visible row at 1,000 records/s in five runs, and the CPU when idle"""
+    print()
     # Until its JVM has compiled this path, Kafka itself takes seconds to acknowledge.
-    count, warm_up, idle_seconds = 60_000, 40_000, 20
-    topic = create_topic("trickle")
+    for run, warm_up in enumerate([40_000, 2000, 2000, 2000, 2000]):
+        trickle_once(create_topic(f"trickle-{run}"), warm_up, idle_seconds=20 if run == 0 else 0)
+
+
+def trickle_once(topic: str, warm_up: int, idle_seconds: int) -> None:
+    count = warm_up + 20_000
     fresh_tables(workload.TABLE.replace("(id", "(arrival bigserial PRIMARY KEY, id"))
     lines = workload.json_lines(count).read_bytes().splitlines()
     sent, seen, stored = [0.0] * count, [0.0] * count, [0.0] * count
@@ -162,33 +175,16 @@ def trickle(_: Scale) -> None:
             time.sleep(0.002)
         before = cpu_seconds(pid)
         time.sleep(idle_seconds)
-        idle_percent = (cpu_seconds(pid) - before) / idle_seconds * 100
+        idle_cpu = cpu_seconds(pid) - before
     verify("the count of unseen rows", seen.count(0.0), 0)
     delays = statistics.quantiles(
         [(end - start) * 1000 for start, end in zip(sent, seen, strict=True)][warm_up:], n=100
     )
-    print(f"\n- median delay, ms: {delays[49]:.2f}")
-    print(f"- p99 of Kafka's own acknowledgement, ms: {statistics.quantiles(stored[warm_up:], n=100)[98] * 1000:.2f}")
-    target("p99 delay, ms", delays[98], at_most=100)
-    target("idle, % of a core", idle_percent, at_most=1)
-
-
-def stall(_: Scale) -> None:
-    """Memory with a locked table and a backlog that compresses more than 100 to 1"""
-    count = 500_000
-
-    def make(path: Path) -> None:
-        with path.open("w") as out:
-            out.writelines(f'{{"id":{number},"note":"{"x" * 2000}"}}\n' for number in range(count))
-
-    lines = workload.cached("compressible.jsonl", make)
-    print()
-    for partitions in (1, 500):
-        command = pipeline(topic_of(lines, partitions, "zstd"), SINK)
-        fresh_tables()
-        with psycopg.connect() as locker:
-            locker.execute("LOCK TABLE events IN SHARE MODE")
-            threading.Timer(10, locker.commit).start()
-            cost = timed([*command, "--until-end"], count)
-        verify("the count of rows", sql("SELECT count(*) FROM events"), [(count,)])
-        target(f"peak MiB on {partitions} partitions", cost.peak_mib, at_most=192)
+    kafkas = statistics.quantiles(stored[warm_up:], n=100)[98] * 1000
+    target(
+        f"p99 delay in ms (median {delays[49]:.0f}, p99 of Kafka's acknowledgement {kafkas:.0f})",
+        delays[98],
+        at_most=100,
+    )
+    if idle_seconds:
+        target("idle, % of a core", idle_cpu / idle_seconds * 100, at_most=1)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextvars import copy_context
 from functools import partial
 
 import formats
@@ -14,7 +13,7 @@ import local
 import postgres
 import topics
 import upserts
-from measure import BUILD, Cost, Movers, Scale, race, target, timed
+from measure import Cost, Movers, Scale, race, target, timed, with_build
 
 FIRST_RELEASE = "10d689d"
 # Each is one of another benchmark's movers.
@@ -28,16 +27,10 @@ JOBS: dict[str, tuple[Callable[[Scale], Movers], str]] = {
     "files": (local.files_movers, "Offtake"),
     "SQLite": (local.sqlite_movers, "Offtake"),
     "topic": (topics.copy_movers, "Offtake"),
-    "produce": (topics.copy_movers, "offtake produce"),
+    "produce": (topics.produce_movers, "offtake produce"),
     "jq": (topics.jq_movers, "Offtake"),
     "Python": (topics.python_movers, "Offtake, trivial handler"),
 }
-
-
-def with_build(path: str, mover: Callable[[], Cost]) -> Cost:
-    context = copy_context()
-    context.run(BUILD.set, path)
-    return context.run(mover)
 
 
 def release(scale: Scale) -> None:

@@ -9,9 +9,11 @@ import gpss
 import greenplum
 import growth
 import local
+import memory
 import operating
 import postgres
 import release
+import sharing
 import topics
 import upserts
 from measure import WORK, Scale
@@ -24,7 +26,9 @@ BENCHMARKS = {
         release.first_build,
         postgres.untidy,
         postgres.trickle,
-        postgres.stall,
+        memory.memory,
+        sharing.pipelines,
+        sharing.joining,
         growth.growth,
         growth.distance,
         operating.listen,
@@ -36,6 +40,7 @@ BENCHMARKS = {
         local.files,
         local.sqlite,
         topics.copy,
+        topics.produce,
         topics.python,
         topics.jq,
     ]

@@ -25,6 +25,7 @@ from measure import (
     timed,
     topic_of,
     verify,
+    with_release,
 )
 
 NUMBERS = itertools.count()
@@ -44,14 +45,17 @@ def copier(source: str, **rest: object) -> Callable[[str], Command]:
     return lambda topic: [*pipeline(source, {"kind": "kafka", "topic": topic}, name=topic, **rest), "--until-end"]
 
 
+def kcat_to(topic: str) -> str:
+    return f"kcat -P -b {brokers()} -z lz4 -X enable.idempotence=true -t {topic}"
+
+
 def copy_movers(scale: Scale) -> Movers:
     count, lines = scale.events, workload.json_lines(scale.events)
     fresh_folder()
-    kcat = f"kcat -P -b {brokers()} -z lz4 -X enable.idempotence=true -t"
 
     def pipe(topic: str) -> Command:
         read = f"kcat -Ceq -b {brokers()} -t {topic_of(lines)} {kcat_tuning()}"
-        return ["sh", "-c", f"{read} | {kcat} {topic}"]
+        return ["sh", "-c", f"{read} | {kcat_to(topic)}"]
 
     def java(topic: str) -> Command:
         options = (
@@ -61,25 +65,38 @@ def copy_movers(scale: Scale) -> Movers:
         tool = "org.apache.kafka.tools.TransactionalMessageCopier"
         return ["java", "-cp", os.environ["KAFKA_CLASS_PATH"], tool, *options.split()]
 
-    def from_file(command: str) -> Cost:
-        read_into_cache(lines)
-        return into_topic(lambda topic: command.format(topic=topic).split(), count)
-
     return {
         "Offtake": lambda: into_topic(copier(topic_of(lines)), count),
         "kcat -C into kcat -P": lambda: into_topic(pipe, count),
         "TransactionalMessageCopier": lambda: into_topic(java, count),
-        "offtake produce": lambda: from_file(f"{OFFTAKE} produce {{topic}} {lines} -b {brokers()}"),
-        "kcat -P": lambda: from_file(f"{kcat} {{topic}} -l {lines}"),
     }
 
 
 def copy(scale: Scale) -> None:
-    """Topic to topic, exactly once, beside a kcat pipe and Kafka's transactional copier; and produce beside kcat"""
-    ours, piped, kafkas, produce, kcats = race(copy_movers(scale), scale.rounds).values()
+    """Topic to topic, exactly once, beside a kcat pipe and Kafka's transactional copier"""
+    ours, piped, kafkas = race(copy_movers(scale), scale.rounds).values()
     target("rate against the kcat pipe", ours.rate / piped.rate, at_least=1)
     target("rate against Kafka's copier", ours.rate / kafkas.rate, at_least=3)
-    target("produce against kcat -P", produce.rate / kcats.rate, at_least=0.9)
+
+
+def produce_movers(scale: Scale) -> Movers:
+    lines = workload.json_lines(scale.events)
+    fresh_folder()
+
+    def from_file(command: Callable[[str], str]) -> Cost:
+        read_into_cache(lines)
+        return into_topic(lambda topic: command(topic).split(), scale.events)
+
+    return {
+        "offtake produce": lambda: from_file(lambda topic: f"{OFFTAKE} produce {topic} {lines} -b {brokers()}"),
+        "kcat -P": lambda: from_file(lambda topic: f"{kcat_to(topic)} -l {lines}"),
+    }
+
+
+def produce(scale: Scale) -> None:
+    """Lines into a topic, beside kcat"""
+    ours, kcat, *_ = race(with_release(produce_movers(scale), "offtake produce"), scale.rounds).values()
+    target("rate against kcat -P", ours.rate / kcat.rate, at_least=0.9)
 
 
 def handler(name: str, body: str) -> list[object]:

@@ -184,7 +184,11 @@ fn an_old_message_format_is_left_to_librdkafka() {
     producer.flush();
     scene.pipeline("", "kind: stdout", "positions: none\ndelivery: none");
     assert_eq!(scene.load().says("librdkafka").stdout, "a\nb\n");
-    scene.pipeline("client: native", "kind: stdout", "positions: none\ndelivery: none");
+    scene.pipeline(
+        "client: native",
+        "kind: stdout",
+        "positions: none\ndelivery: none",
+    );
     assert_eq!(
         scene.run("run --until-end").expect(1).says("format").stdout,
         ""

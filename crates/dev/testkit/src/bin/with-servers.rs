@@ -1,10 +1,43 @@
 //! Runs a command beside a fresh Apache Kafka and PostgreSQL, which end with it.
 //!
 //! The command gets `KAFKA_BROKERS`, `KAFKA_CLASS_PATH`, `KAFKA_DATA` and the `PG*` variables.
+//! `KAFKA_SECURED` is a listener with TLS, under `KAFKA_CERTIFICATE`, and with SCRAM-SHA-512 for the
+//! user and password `bench`.
 
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use offtake_testkit::{Kafka, Postgres};
+use offtake_testkit::{Kafka, Postgres, Process, free_port};
+
+const CERTIFICATE: &str = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=broker \
+                           -addext subjectAltName=IP:127.0.0.1 -keyout key -out certificate && cat key certificate > both";
+
+fn start_kafka(secured: &str, folder: &Path) -> Kafka {
+    Process::start(
+        Command::new("sh")
+            .args(["-c", CERTIFICATE])
+            .current_dir(folder),
+    )
+    .wait()
+    .expect(0);
+    let settings = format!(
+        "auto.create.topics.enable=true\nlisteners=PLAINTEXT://$BROKERS,CONTROLLER://$CONTROLLER,SASL_SSL://{secured}
+         listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+         ssl.keystore.type=PEM\nssl.keystore.location={}/both\nsasl.enabled.mechanisms=SCRAM-SHA-512
+         listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;",
+        folder.display()
+    );
+    let kafka = Kafka::start(&settings, &["-Xmx1g"]);
+    let user = "--alter --entity-type users --entity-name bench --add-config SCRAM-SHA-512=[password=bench]";
+    let mut tool = Kafka::tool("org.apache.kafka.tools.ConfigCommand");
+    Process::start(
+        tool.args(["--bootstrap-server", &kafka.brokers])
+            .args(user.split(' ')),
+    )
+    .wait()
+    .expect(0);
+    kafka
+}
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
@@ -15,7 +48,9 @@ fn main() -> ExitCode {
     let postgres = Postgres::start(
         "shared_buffers = 1GB\nmax_wal_size = 8GB\ncheckpoint_timeout = 1h\ntimezone = 'UTC'",
     );
-    let kafka = Kafka::start("auto.create.topics.enable=true", &["-Xmx1g"]);
+    let folder = tempfile::tempdir().expect("there is room for a certificate");
+    let secured = format!("127.0.0.1:{}", free_port());
+    let kafka = start_kafka(&secured, folder.path());
     let status = Command::new(program)
         .args(arguments)
         .envs([
@@ -29,6 +64,8 @@ fn main() -> ExitCode {
             ("PGDATABASE", "postgres"),
         ])
         .env("KAFKA_DATA", kafka.data())
+        .env("KAFKA_SECURED", secured)
+        .env("KAFKA_CERTIFICATE", folder.path().join("certificate"))
         .status()
         .expect("the command can be run");
     if status.success() {
