@@ -95,7 +95,8 @@ def pipeline(topic: str, sink: object, **rest: object) -> list[str]:
     """The command that runs a pipeline from an empty folder, with defaults for all that is not given."""
     fresh_folder()
     source = {"kind": "kafka", "brokers": brokers(), "topics": [topic]}
-    (WORK / "pipeline.yaml").write_text(json.dumps({"name": "bench", "source": source, "sink": sink, **rest}))
+    sinks = {"sinks" if isinstance(sink, list) else "sink": sink}
+    (WORK / "pipeline.yaml").write_text(json.dumps({"name": "bench", "source": source, **sinks, **rest}))
     return [OFFTAKE, "run", str(WORK / "pipeline.yaml")]
 
 

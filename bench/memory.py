@@ -95,7 +95,7 @@ def many_columns() -> float:
 
 
 def stalled_readers() -> float:
-    """Each asks the built-in broker for 50 MB in batches of 1 MB, and reads nothing."""
+    """Each asks the built-in broker for all that it will send, in batches of 1 MB, and reads nothing."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = spare.getsockname()
     fresh_folder()
@@ -110,7 +110,7 @@ def stalled_readers() -> float:
         for reader in sockets:
             reader.sendall(len(fetch).to_bytes(4) + fetch)
         time.sleep(5)
-        verify("whether each gets 25 MB", all(int.from_bytes(each.recv(4)) > 25e6 for each in sockets), True)
+        verify("whether each gets 7 MB", all(int.from_bytes(each.recv(4)) > 7e6 for each in sockets), True)
         return peak_mib(pid)
 
 

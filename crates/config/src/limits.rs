@@ -72,7 +72,7 @@ const BYTES: Defaulted<usize> = Key::defaulted(
         max: "1GiB",
     },
     "16MiB",
-    "A batch closes at this size, or when it takes a quarter of `memory` in all its forms.",
+    "A batch closes at this size, or when it takes a fifth of `memory` in all its forms.",
 );
 const WAIT: Defaulted<Duration> = Key::defaulted(
     "wait",

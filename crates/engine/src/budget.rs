@@ -78,9 +78,10 @@ impl Budget {
         }
     }
 
-    /// The other half of `memory` is for the source, and for what a sink needs while it writes.
+    /// The rest of `memory` is for the source, for what a sink needs while it writes, and for what
+    /// the allocator holds back.
     fn max_memory(&self) -> usize {
-        (self.share.allowance() / 2).max(1)
+        (self.share.allowance() * 2 / 5).max(1)
     }
 
     /// A batch takes at most half of the budget, so that the next can fill while it is written.
@@ -120,7 +121,7 @@ impl Budget {
     fn update(&self, change: impl FnOnce(&mut BudgetState)) {
         let mut state = self.state.lock();
         change(&mut state);
-        self.share.note_held(state.held.memory * 2);
+        self.share.note_held(state.held.memory * 5 / 2);
         self.changed.notify_all();
     }
 

@@ -9,7 +9,7 @@ use crate::{Clock, PollLimit, PollStatus, Source, Stop};
 
 const WAIT: Duration = Duration::from_millis(200);
 /// Hundreds of pipelines may be idle, and each time that one wakes up costs something.
-const WAIT_WHILE_IDLE: Duration = Duration::from_millis(500);
+const WAIT_WHILE_IDLE: Duration = Duration::from_millis(750);
 const EMPTY_READS_UNTIL_IDLE: u32 = 10;
 
 pub(crate) struct Chunk {

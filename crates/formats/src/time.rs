@@ -1,6 +1,6 @@
 //! Reads times as microseconds since 1970 in UTC. Nothing here looks at the host's zone.
 
-use jiff::civil::{Date, DateTime, Time};
+use jiff::civil::{DateTime, Time};
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
@@ -93,15 +93,22 @@ pub(crate) fn common_form(text: &[u8]) -> Option<i64> {
         return None;
     }
     let pair = |at: usize| number(&head[at..at + 2]);
-    let date = Date::new(
-        number(&head[..4]).filter(|&year| year > 0)? as i16,
-        pair(5)? as i8,
-        pair(8)? as i8,
-    )
-    .ok()?;
+    let days = days_since_1970(number(&head[..4])?, pair(5)?, pair(8)?)?;
     let (hour, minute, second) = (pair(11)?, pair(14)?, pair(17)?);
-    let seconds = date.duration_since(EPOCH.date()).as_secs() + hour * 3600 + minute * 60 + second;
+    let seconds = days * 86_400 + hour * 3600 + minute * 60 + second;
     (hour < 24 && minute < 60 && second < 60).then_some(seconds * 1_000_000 + fraction)
+}
+
+fn days_since_1970(year: i64, month: i64, day: i64) -> Option<i64> {
+    const DAYS_BEFORE: [i64; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    let index = usize::try_from(month - 1).ok()?;
+    let (before, after) = (DAYS_BEFORE.get(index)?, DAYS_BEFORE.get(index + 1)?);
+    let past_februaries = year - i64::from(month <= 2);
+    let leap_days = past_februaries / 4 - past_februaries / 100 + past_februaries / 400;
+    let since_year_1 = (year - 1) * 365 + leap_days + before + day - 1;
+    let has_leap_day = month == 2 && year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    let length = after - before + i64::from(has_leap_day);
+    (year > 0 && (1..=length).contains(&day)).then_some(since_year_1 - 719_162)
 }
 
 fn iso_8601(text: &str) -> Result<i64, ValueError> {

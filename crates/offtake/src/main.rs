@@ -9,7 +9,7 @@ mod progress;
 mod signals;
 mod status;
 
-use std::process::ExitCode;
+use std::io::Write;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -71,7 +71,7 @@ enum Command {
     Man { folder: std::path::PathBuf },
 }
 
-fn main() -> ExitCode {
+fn main() {
     let Arguments { command, json, log } = Arguments::parse();
     let progress_bars = logging::start(&log, json);
     let result = match command {
@@ -94,5 +94,9 @@ fn main() -> ExitCode {
         Command::Man { folder } => commands::manual::man_pages(&folder, Arguments::command()),
         Command::Broker(arguments) => commands::broker::run(arguments, json),
     };
-    ExitCode::from(result.map_or_else(commands::CommandError::report, |()| 0))
+    let code = result.map_or_else(commands::CommandError::report, |()| 0);
+    let _ = std::io::stdout().flush();
+    // Without exit handlers: those of C libraries free what Kafka clients may still be using, on
+    // the threads that close them.
+    signal_hook::low_level::exit(code.into())
 }

@@ -206,7 +206,7 @@ impl Cluster {
         self.recent_metadata(Duration::ZERO)
     }
 
-    /// A pattern may miss a topic that is younger than `max_age`.
+    /// As it was at most `max_age` ago.
     pub(crate) fn recent_metadata(&self, max_age: Duration) -> Outcome<ClusterMetadata> {
         let mut names: Vec<_> = self.selection.exact_names().map(str::to_owned).collect();
         if self.selection.has_pattern() {
@@ -218,7 +218,7 @@ impl Cluster {
         }
         names.sort();
         names.dedup();
-        let described = self.lookup.describe(&names);
+        let described = self.lookup.describe(&names, max_age);
         let (cluster_id, described) = described.map_err(|error| self.connector_error(error))?;
         let mut metadata = ClusterMetadata {
             cluster_id,

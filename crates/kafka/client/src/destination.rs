@@ -192,7 +192,10 @@ impl TargetCluster {
             ))
             .into());
         };
-        let described = self.cluster.lookup.describe(&[name.to_owned()]);
+        let described = self
+            .cluster
+            .lookup
+            .describe(&[name.to_owned()], Duration::ZERO);
         let (_, mut described) = described.map_err(|error| self.cluster.connector_error(error))?;
         let partitions = match described.remove(name) {
             Some(Ok(topic)) if topic.partitions > 0 => topic.partitions,

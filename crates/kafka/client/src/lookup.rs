@@ -165,7 +165,11 @@ impl Lookup {
     }
 
     /// With the cluster's id, which is empty if it has none. It never creates a topic.
-    pub fn describe(&self, names: &[String]) -> Result<(String, Described), Error> {
+    pub fn describe(
+        &self,
+        names: &[String],
+        max_age: Duration,
+    ) -> Result<(String, Described), Error> {
         let described = |(name, topic): (String, offtake_fetch::TopicMetadata)| {
             let details = Error::check(code_of(topic.error_code)).map(|()| TopicMetadata {
                 id: topic.id(),
@@ -175,7 +179,7 @@ impl Lookup {
         };
         self.ask(
             |native, wait| {
-                let metadata = native.metadata(names, wait)?;
+                let metadata = native.metadata(names, max_age, wait)?;
                 let topics = metadata.topics.into_iter().map(described).collect();
                 Ok((metadata.cluster_id, topics))
             },

@@ -58,6 +58,11 @@ impl Producer {
             let initialised =
                 producer.call_with_retries(|client| client.init_transactions(CALL_TIMEOUT))?;
             initialised.map_err(|failed| producer.init_error(&failed.error, id))?;
+        } else {
+            // librdkafka asks for a producer id when metadata comes, or else after half a second.
+            // The first answer is of no use, since it drops the bootstrap connection with it.
+            producer.client.refresh_brokers();
+            producer.client.refresh_brokers();
         }
         Ok(producer)
     }

@@ -52,12 +52,31 @@ impl Client {
         self.cluster.unreached_brokers()
     }
 
-    /// As the cluster has it now. It never creates a topic.
-    pub fn metadata(&self, topics: &[String], wait: Wait<'_>) -> Result<Metadata, Error> {
-        self.block_on(wait, |client| {
-            let topics = topics.to_vec();
-            async move { client.cluster.metadata(&topics, &client.client_id).await }
-        })
+    /// As it was at most `max_age` ago. It never creates a topic.
+    pub fn metadata(
+        &self,
+        topics: &[String],
+        max_age: Duration,
+        wait: Wait<'_>,
+    ) -> Result<Metadata, Error> {
+        if let Some(recent) = self.cluster.recent_metadata(topics, max_age) {
+            return Ok(recent);
+        }
+        self.block_on(
+            wait,
+            |Self {
+                 cluster, client_id, ..
+             }| {
+                let topics = topics.to_vec();
+                async move {
+                    if max_age.is_zero() {
+                        cluster.metadata(&topics, &client_id).await
+                    } else {
+                        cluster.metadata_to_share(&topics, &client_id).await
+                    }
+                }
+            },
+        )
     }
 
     /// As they were at most `max_age` ago.

@@ -1,6 +1,6 @@
 //! What the clients of one cluster share: its brokers, and what was last heard of its topics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -41,6 +41,8 @@ struct Known {
     first_choice: Option<(Address, Instant)>,
     /// Those that were asked for by name.
     topics: BTreeMap<String, Arc<TopicMetadata>>,
+    /// The latest answer about all of those, and when it was asked for.
+    shared: Option<(Metadata, Instant)>,
     /// Of all topics, and when they were asked for.
     names: Option<(Vec<String>, Instant)>,
 }
@@ -174,6 +176,29 @@ impl Cluster {
             }
         }
         Ok(metadata)
+    }
+
+    /// `None` unless all of `names` are in a shared answer that is younger than `max_age`.
+    pub fn recent_metadata(&self, names: &[String], max_age: Duration) -> Option<Metadata> {
+        let known = self.known.lock();
+        let (metadata, asked_at) = known.shared.as_ref()?;
+        let has_all = names.iter().all(|name| metadata.topics.contains_key(name));
+        (has_all && asked_at.elapsed() < max_age).then(|| metadata.narrowed_to(names))
+    }
+
+    /// Asks about the topics of all other clients too, who then need not.
+    pub async fn metadata_to_share(
+        &self,
+        names: &[String],
+        client_id: &Arc<str>,
+    ) -> Result<Metadata, Error> {
+        let mut all: BTreeSet<_> = self.known.lock().topics.keys().cloned().collect();
+        all.extend(names.iter().cloned());
+        let asked_at = Instant::now();
+        let metadata = self.metadata(&Vec::from_iter(all), client_id).await?;
+        let own = metadata.narrowed_to(names);
+        self.known.lock().shared = Some((metadata, asked_at));
+        Ok(own)
     }
 
     /// As last heard of, or else as they are now. A topic's error is its code.

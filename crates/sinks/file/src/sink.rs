@@ -189,7 +189,12 @@ impl<W: Writer> Sink for TextSink<W> {
                 .or_default()
                 .push(lines);
         }
+        self.writer.expect_more(request.more_follows);
         self.writer.write(&by_destination, request.ranges)
+    }
+
+    fn is_commit_due(&self) -> bool {
+        self.writer.is_commit_due()
     }
 
     fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome {

@@ -25,6 +25,13 @@ pub trait Writer: Send {
         Ok(())
     }
 
+    /// Says whether the next write is one of a backlog's, so that its commit may wait.
+    fn expect_more(&mut self, _more_follows: bool) {}
+
+    fn is_commit_due(&self) -> bool {
+        true
+    }
+
     /// Takes the lines of each destination in order.
     fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, ranges: &[OffsetRange]) -> Outcome;
 

@@ -297,7 +297,7 @@ impl<D: Database> TableSink<D> {
         // In a transaction either way, since that is how the server's features become known.
         let schema = self
             .database
-            .transact(|database| match &self.settings.work_schema {
+            .read(|database| match &self.settings.work_schema {
                 Some(schema) => Ok(Some(schema.clone())),
                 None => database.own_schema(&self.claimant.pipeline, target_schema.as_deref()),
             })?;
@@ -327,7 +327,7 @@ impl<D: Database> TableSink<D> {
     fn set_crash_marker(&mut self, plan: &TablePlan, positions: &Positions) -> Outcome {
         let knows_all_are_logged = self.crash_marker.is_none();
         let marker = self.with_positions(|position_table, database| {
-            let marker = database.transact(|database| {
+            let marker = database.read(|database| {
                 let tables = plan
                     .routes
                     .routes

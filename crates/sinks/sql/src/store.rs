@@ -9,7 +9,7 @@ use crate::sink::TableSink;
 use crate::{dead_letters, routing};
 
 impl<D: Database> TableSink<D> {
-    /// Runs `look` in a transaction, unless that would create the database.
+    /// Runs `look`, which only reads, unless that would create the database.
     pub(crate) fn look<T: Default>(
         &mut self,
         look: impl FnOnce(&PositionTable, &mut D) -> Outcome<T>,
@@ -18,7 +18,7 @@ impl<D: Database> TableSink<D> {
             return Ok(T::default());
         }
         self.with_positions(|position_table, database| {
-            database.transact(|database| look(position_table, database))
+            database.read(|database| look(position_table, database))
         })
     }
 

@@ -23,8 +23,8 @@ use crate::{Cluster, ClusterMetadata, GroupOffsets};
 
 /// How often new topics and partitions are looked for.
 const REFRESH_EVERY: Duration = Duration::from_secs(3);
-/// For this long, pipelines with patterns share one list of the cluster's topics.
-const SHARE_TOPIC_NAMES: Duration = Duration::from_secs(1);
+/// For this long, pipelines share what one of them has heard of the topics.
+const SHARE_METADATA: Duration = Duration::from_secs(1);
 const REPORT_EVERY: Duration = Duration::from_millis(20);
 /// Keeps a fetch error that comes straight back from spinning.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
@@ -142,7 +142,7 @@ impl KafkaSource {
 
     /// Also notes when an outage begins and ends.
     fn refresh_metadata(&mut self) -> Result<MetadataCheck, FatalError> {
-        let metadata = self.cluster.recent_metadata(SHARE_TOPIC_NAMES);
+        let metadata = self.cluster.recent_metadata(SHARE_METADATA);
         self.refreshed_at = Instant::now();
         match metadata {
             Ok(metadata) => {

@@ -42,6 +42,17 @@ pub(crate) struct Leader {
     pub epoch: i32,
 }
 
+impl Metadata {
+    pub(crate) fn narrowed_to(&self, names: &[String]) -> Self {
+        let topic = |name: &String| Some((name.clone(), self.topics.get(name)?.clone()));
+        Self {
+            cluster_id: self.cluster_id.clone(),
+            brokers: self.brokers.clone(),
+            topics: names.iter().filter_map(topic).collect(),
+        }
+    }
+}
+
 impl TopicMetadata {
     /// As Kafka's tools print it. Empty if the broker has none.
     pub fn id(&self) -> String {

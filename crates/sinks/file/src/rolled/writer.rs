@@ -5,11 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use offtake_core::text::{file_name, printable};
 use offtake_core::{FatalError, OffsetRange, Piece, Target};
 use offtake_engine::{Clock, Outcome, PositionStore, SystemClock, fail_point};
 use offtake_local::{Checkpoint, disk};
+use rustix::fs::{Advice, fadvise};
 use serde::{Deserialize, Serialize};
 
 use crate::encoder::Lines;
@@ -19,6 +21,10 @@ use crate::writer::Writer;
 
 /// Past this many unfinished files, as in a backlog under `{date}`, the oldest is rolled early.
 const MAX_OPEN_FILES: usize = 1024;
+/// In a backlog, commits are this far apart.
+const COMMIT_EVERY: Duration = Duration::from_secs(1);
+/// How many files may stay open until their commit syncs them.
+const MAX_UNSYNCED: usize = 16;
 pub(super) const OWN_PREFIX: &str = ".offtake-";
 pub(super) const CHECKPOINT: &str = "checkpoint.json";
 /// How far below the root the files of a `path_template` are looked for.
@@ -64,7 +70,15 @@ pub struct Rolled {
     /// `None` until the folder has been recovered, and again after any call that failed.
     state: Option<FolderState>,
     /// Takes the place of `state` between a write and its commit.
-    uncommitted: Option<FolderState>,
+    uncommitted: Option<Uncommitted>,
+    more_follows: bool,
+}
+
+struct Uncommitted {
+    state: FolderState,
+    began: Instant,
+    /// By number.
+    unsynced: BTreeMap<u64, File>,
 }
 
 impl Rolled {
@@ -94,6 +108,7 @@ impl Rolled {
             has_saved: false,
             state: None,
             uncommitted: None,
+            more_follows: false,
         }
     }
 
@@ -237,16 +252,16 @@ impl Rolled {
         Ok(state)
     }
 
-    fn append(&self, state: &mut FolderState, folder: &str, lines: &[&Lines]) -> io::Result<()> {
-        let mut open: Option<File> = None;
+    fn append(&self, written: &mut Uncommitted, folder: &str, lines: &[&Lines]) -> io::Result<()> {
+        let mut open: Option<(u64, File)> = None;
         for lines in lines {
             let header = String::from_utf8_lossy(&lines.header);
             let (mut start, mut ends) = (0, &lines.ends[..]);
             while !ends.is_empty() {
-                let index = self.current_file(state, folder, &header);
-                let file = &mut state.files[index];
+                let index = self.current_file(&mut written.state, folder, &header);
+                let file = &mut written.state.files[index];
                 let mut out = match open.take() {
-                    Some(out) => out,
+                    Some((_, out)) => out,
                     None if file.length == 0 => File::create(self.hidden_path(file))?,
                     None => File::options().append(true).open(self.hidden_path(file))?,
                 };
@@ -270,14 +285,26 @@ impl Rolled {
                 start = end;
                 ends = &ends[count..];
                 file.sealed = !ends.is_empty() || file.length >= self.roll.bytes;
+                let number = file.number;
                 if file.sealed {
-                    out.sync_data()?
+                    self.set_aside(written, number, out)?;
                 } else {
-                    open = Some(out)
+                    open = Some((number, out));
                 }
             }
         }
-        open.map_or(Ok(()), |out| out.sync_data())
+        open.map_or(Ok(()), |(number, out)| self.set_aside(written, number, out))
+    }
+
+    /// For a file that this write is done with.
+    fn set_aside(&self, written: &mut Uncommitted, number: u64, file: File) -> io::Result<()> {
+        if !self.more_follows || written.unsynced.len() >= MAX_UNSYNCED {
+            return file.sync_data();
+        }
+        // The disk then works while the next batch is written. It is only advice.
+        let _ = fadvise(&file, 0, None, Advice::DontNeed);
+        written.unsynced.insert(number, file);
+        Ok(())
     }
 
     /// The index of the file that takes a folder's next lines, which may be a new one.
@@ -380,23 +407,42 @@ impl Writer for Rolled {
         self.publish()
     }
 
+    fn expect_more(&mut self, more_follows: bool) {
+        self.more_follows = more_follows;
+    }
+
+    fn is_commit_due(&self) -> bool {
+        let is_young =
+            |it: &Uncommitted| self.clock.since(it.began) < COMMIT_EVERY.min(self.roll.every);
+        !(self.more_follows && self.uncommitted.as_ref().is_some_and(is_young))
+    }
+
     /// Appends to the hidden files, past the lengths that the checkpoint records.
     fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, ranges: &[OffsetRange]) -> Outcome {
-        let mut state = self.take_state()?;
+        let mut written = match self.uncommitted.take() {
+            Some(earlier) => earlier,
+            None => Uncommitted {
+                state: self.take_state()?,
+                began: self.clock.now(),
+                unsynced: BTreeMap::new(),
+            },
+        };
         if !self.own_file(CHECKPOINT).exists() {
             self.load()?;
         }
-        if !state.checkpoint.has_made(ranges) {
-            let last_number = state.last_number;
+        if written.state.checkpoint.has_made(ranges) {
+            self.more_follows = false;
+        } else {
+            let last_number = written.state.last_number;
             for (folder, lines) in lines {
-                self.append(&mut state, folder, lines)
+                self.append(&mut written, folder, lines)
                     .map_err(disk::error_at(&self.root))?;
             }
-            if state.last_number > last_number {
+            if written.state.last_number > last_number {
                 disk::sync_folder(&self.root).map_err(disk::error_at(&self.root))?;
             }
         }
-        self.uncommitted = Some(state);
+        self.uncommitted = Some(written);
         Ok(())
     }
 
@@ -404,9 +450,15 @@ impl Writer for Rolled {
     /// commit's.
     fn commit(&mut self, ranges: &[OffsetRange]) -> Outcome {
         let written = self.uncommitted.take();
-        let mut state = written.ok_or_else(|| {
+        let Uncommitted {
+            mut state,
+            unsynced,
+            ..
+        } = written.ok_or_else(|| {
             FatalError::failed("a commit came without a write, which is a fault in Offtake")
         })?;
+        let synced = unsynced.values().try_for_each(File::sync_data);
+        synced.map_err(disk::error_at(&self.root))?;
         if !state.checkpoint.has_made(ranges) {
             state.checkpoint.apply(ranges);
         }
@@ -423,6 +475,9 @@ impl Writer for Rolled {
     }
 
     fn tick(&mut self) -> Outcome {
+        if self.uncommitted.is_some() {
+            return Ok(());
+        }
         if self.state.as_ref().is_none_or(|state| {
             state
                 .files
@@ -439,6 +494,7 @@ impl Writer for Rolled {
         if self.lock.is_none() {
             return Ok(());
         }
+        self.abort();
         let mut state = self.take_state()?;
         for file in &mut state.files {
             file.sealed = true;

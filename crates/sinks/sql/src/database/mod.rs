@@ -126,6 +126,12 @@ pub trait Database: Describe + LockPositions + BulkLoad + StreamRows + ApplyChan
         }
     }
 
+    /// As [`Self::transact`], for `work` that only reads. Each of its queries may be a transaction of
+    /// its own, which saves the round trip of the commit.
+    fn read<T>(&mut self, work: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        self.transact(work)
+    }
+
     fn signature(&mut self, name: &Name) -> Outcome<Answer> {
         self.run(&self.signature_query(name))
     }

@@ -31,6 +31,8 @@ pub struct Postgres {
     pub(super) in_transaction: bool,
     /// The statements that begin the transaction, until they are sent with its first query.
     pub(super) opening: Option<String>,
+    /// Whether `opening` goes with each query, and a COMMIT too.
+    pub(super) commits_each_query: bool,
     /// Whether a lock has timed out since a wait was last explained.
     pub(super) was_blocked: bool,
     /// The statements that go with the COMMIT.
@@ -60,6 +62,7 @@ impl Postgres {
             has_connected: false,
             in_transaction: false,
             opening: None,
+            commits_each_query: false,
             was_blocked: false,
             deferred: String::new(),
         }
@@ -159,12 +162,18 @@ impl Postgres {
     }
 
     pub(super) fn query(&mut self, sql: &str) -> Outcome<Answer> {
-        let opening = self.opening.take();
+        let (opening, closing) = if self.commits_each_query {
+            (self.opening.clone(), "; COMMIT")
+        } else {
+            (self.opening.take(), "")
+        };
         let session = self.session()?;
         let answer = match opening {
             None => session.query(sql),
             Some(opening) => {
-                let answer = session.query(&format!("{opening} SELECT pg_backend_pid(); {sql}"));
+                let answer = session.query(&format!(
+                    "{opening} SELECT pg_backend_pid(); {sql}{closing}"
+                ));
                 answer.map(|mut backend| {
                     let rest = backend.split_off(backend.len().min(1));
                     session.note_backend(&backend.concat().concat());
@@ -196,6 +205,7 @@ impl Postgres {
     pub(super) fn note_transaction_ended(&mut self) {
         self.in_transaction = false;
         self.opening = None;
+        self.commits_each_query = false;
         if let Some(loan) = self.loan.take()
             && let Some(session) = self.session.take()
         {

@@ -40,14 +40,13 @@ use crate::table::{Answer, Details, RowEncoding, Table};
 
 impl Postgres {
     fn create_in_steps(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
-        self.run(&awaiting(&CREATION_LOCK.to_string()))?;
+        let lock = awaiting(&CREATION_LOCK.to_string());
+        let schema = literal(name.schema.as_deref().unwrap_or_default());
+        let found = self.run(&format!(
+            "{lock}; SELECT 'found' FROM pg_namespace WHERE nspname = {schema}"
+        ))?;
         if let Some(schema) = &name.schema
-            && self
-                .run(&format!(
-                    "SELECT 1 FROM pg_namespace WHERE nspname = {}",
-                    literal(schema)
-                ))?
-                .is_empty()
+            && found.last().is_none_or(|row| row != &["found"])
         {
             self.run(&format!("CREATE SCHEMA {}", quoted(schema)))?;
         }
@@ -221,11 +220,20 @@ impl Database for Postgres {
         self.note_transaction_ended();
     }
 
+    fn read<T>(&mut self, work: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        self.begin("")?;
+        self.commits_each_query = true;
+        let result = work(self);
+        self.rollback();
+        result
+    }
+
     fn create(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
+        if !self.read(|database| database.signature(name))?.is_empty() {
+            return Ok(false);
+        }
         self.transact(|database| {
-            if !database.signature(name)?.is_empty() {
-                Ok(false)
-            } else if database.is_greenplum() {
+            if database.is_greenplum() {
                 let statements = deferred::creation(name, definition) + "COMMIT; BEGIN";
                 let answer = database.query_users_sql(&creating(name), &statements)?;
                 Ok(answer.last().is_some_and(|row| row == &["t"]))
@@ -248,7 +256,7 @@ impl Database for Postgres {
 
     fn instance_name(&mut self) -> Outcome<String> {
         let query = "SELECT extract(epoch FROM pg_postmaster_start_time()), current_database()";
-        self.transact(|database| Ok(database.run(query)?.concat().join(" ")))
+        self.read(|database| Ok(database.run(query)?.concat().join(" ")))
     }
 
     fn is_known_to_be_empty(&mut self, name: &Name) -> Outcome<bool> {
