@@ -58,7 +58,17 @@ def files_movers(scale: Scale) -> Movers:
         verify("the files", digest((WORK / "out").glob("*.txt")), expected_digest(lines))
         return cost
 
-    return {"kcat -C": kcat, "Offtake": lambda: offtake(count), "Offtake, a quarter": lambda: offtake(count // 4)}
+    def disk() -> Cost:
+        fresh_folder()
+        read_into_cache(lines)
+        return timed(["dd", f"if={lines}", f"of={WORK}/out", "bs=1M", "conv=fdatasync"], count)
+
+    return {
+        "kcat -C": kcat,
+        "Offtake": lambda: offtake(count),
+        "Offtake, a quarter": lambda: offtake(count // 4),
+        "dd of the same bytes, synced": disk,
+    }
 
 
 def files(scale: Scale) -> None:

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use offtake_core::text::counted;
-use offtake_core::{FatalError, Partitioner, ProducerSettings, Secret, Step};
+use offtake_core::{FatalError, Partitioner, ProducerSettings, Step};
 use offtake_formats::ProduceRecord;
 use offtake_kafka::{
     Message, Producer, TargetCluster, Topic, check_producer_property, record_bytes,
@@ -99,14 +99,7 @@ pub fn produce(cluster: &ProducerSettings, options: &ProduceOptions<'_>) -> Resu
             .collect::<Result<_, _>>()?,
     };
 
-    // The default suits a pipeline's `memory`. Of small records it is only a few batches, so
-    // reading would wait for each acknowledgement.
-    let mut cluster = cluster.clone();
-    let queue = cluster
-        .properties
-        .entry("queue.buffering.max.messages".into());
-    queue.or_insert(Secret("100000".into()));
-    let destination = TargetCluster::new(&cluster, &Default::default())?;
+    let destination = TargetCluster::new(cluster, &Default::default())?;
     let topic = destination.find_or_create(options.topic, -1, &[], &[])?;
     if let Some(partitioner) = options.partitioner {
         topic.check(partitioner)?;

@@ -47,7 +47,8 @@ pub(crate) struct CommitHistory {
     pub streak: Streak,
     pub batch_limit: BatchLimit,
     /// Up to these offsets, each write is committed at once. A transaction that reached so far has
-    /// failed because of its records, and finding the bad ones needs all of them at hand.
+    /// failed. Finding its bad records needs them all at hand, and on a disk that is nearly full
+    /// only a smaller one gets anywhere.
     pub hold_records_until: BTreeMap<Partition, i64>,
 }
 
@@ -172,7 +173,9 @@ impl Committer<'_> {
             if let Some(failure) = failure {
                 end = Some(SessionEnd::Fail(failure));
             }
-            let has_bad_records = bad_records(chunks, self.policy).next().is_some();
+            // One that has been cut off counts too, since the sink will be asked for its schema.
+            let has_bad_records =
+                has_rejections || bad_records(chunks, self.policy).next().is_some();
             if self.transaction.is_some() {
                 let parts: Vec<_> = chunks.iter().map(EncodedChunk::as_part).collect();
                 if !self.coordinator.sink.can_join(&parts, has_bad_records) {
@@ -434,18 +437,16 @@ impl Committer<'_> {
     fn read_again(&mut self, error: ConnectorError, ranges: &[OffsetRange]) -> SessionEnd {
         self.transaction = None;
         self.coordinator.sink.abort();
+        let ends = ranges
+            .iter()
+            .map(|range| (range.partition.clone(), range.to.offset));
+        self.history.hold_records_until = ends.collect();
         match error {
             ConnectorError::BadRecords(_)
             | ConnectorError::Refused(_)
             | ConnectorError::Undecided(_)
             | ConnectorError::TimedOut(_)
-            | ConnectorError::SchemaChanged => {
-                let ends = ranges
-                    .iter()
-                    .map(|range| (range.partition.clone(), range.to.offset));
-                self.history.hold_records_until = ends.collect();
-                SessionEnd::Restart
-            }
+            | ConnectorError::SchemaChanged => SessionEnd::Restart,
             _ => self
                 .history
                 .backoff

@@ -16,6 +16,8 @@ use crate::watchdog::Watchdog;
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const PAUSE_WHILE_FULL: Duration = Duration::from_millis(2);
+const WAIT_FOR_FULL_BATCHES: Duration = Duration::from_millis(6);
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 
 /// A record for [`Producer::send`].
@@ -162,9 +164,16 @@ impl Producer {
         };
         let mut result = produce();
         if is_full(&result) {
+            let flush_from = Instant::now() + WAIT_FOR_FULL_BATCHES;
             self.wait_until(|| {
-                // Over many partitions no batch may be full, and each would otherwise linger.
-                self.client.flush(Duration::from_millis(2));
+                // Over many partitions no batch may be full, and each would otherwise linger. But
+                // flushing at once would make every batch small.
+                if Instant::now() < flush_from {
+                    std::thread::sleep(PAUSE_WHILE_FULL);
+                    self.client.serve_events();
+                } else {
+                    self.client.flush(PAUSE_WHILE_FULL);
+                }
                 result = self.client.delivery_failure().map_or_else(produce, Err);
                 !is_full(&result)
             })?;

@@ -1,5 +1,7 @@
-//! A backlog is streamed into PostgreSQL, over several connections where no reader could tell.
+//! A backlog is streamed into PostgreSQL, over several connections where no reader could tell. In
+//! rolled files, its batches share their commits.
 
+use offtake_testkit::checker::EXACTLY_ONCE;
 use offtake_testkit::{Process, wait_until};
 
 use crate::scene::{NUMBERED, POSTGRES, Scene};
@@ -19,7 +21,7 @@ fn with_backlog(table: &str) -> Scene<'static> {
 #[track_caller]
 fn expect_each_once(scene: &Scene<'_>) {
     let landed = scene.sql("SELECT p, n FROM t ORDER BY n");
-    assert_eq!(scene.judge(&landed), offtake_testkit::checker::EXACTLY_ONCE);
+    assert_eq!(scene.judge(&landed), EXACTLY_ONCE);
 }
 
 fn largest_transaction(scene: &Scene<'_>) -> usize {
@@ -105,4 +107,56 @@ fn a_batch_size_that_the_user_has_set_bounds_each_transaction() {
     scene.load();
     expect_each_once(&scene);
     assert!(largest_transaction(&scene) <= 2000);
+}
+
+#[test]
+fn a_bad_record_that_ends_the_run_within_a_stream_leaves_no_position_past_a_missing_row() {
+    for rest in ["on_error: stop", "on_error: skip\nerror_limit: {total: 1}"] {
+        let scene = with_backlog(PLAIN);
+        scene.send([r#"{"p":0,"n":"many"}"#]);
+        scene.feed(6000);
+        scene.pipeline("", POSTGRES, &format!("{LITTLE_MEMORY}\n{rest}"));
+        scene.run("run --until-end").expect(1);
+        let passed =
+            scene.sql("SELECT sum(next_offset) FROM offtake_positions")[0].parse::<usize>();
+        let skipped = usize::from(rest.contains("skip"));
+        assert_eq!(passed, Ok(scene.db().count("t") + skipped), "{rest}");
+        assert!(largest_transaction(&scene) > BATCH);
+    }
+}
+
+#[test]
+fn the_lease_is_renewed_between_one_stream_and_the_next() {
+    let scene = with_backlog(PLAIN);
+    let mut command = scene.command("run --until-end");
+    let running = Process::start(command.env("OFFTAKE_FAIL_POINT", "before-commit:4:freeze"));
+    wait_until("it is within a stream", || running.is_frozen());
+    scene.sql(
+        "CREATE TABLE renewals (landed bigint);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+           'BEGIN INSERT INTO renewals SELECT count(*) FROM t; RETURN NULL; END';
+         CREATE TRIGGER note AFTER UPDATE OF lease_until ON offtake_positions EXECUTE PROCEDURE note()",
+    );
+    scene.await_rows(
+        "offtake_positions WHERE lease_until < now() + interval '9 seconds'",
+        1,
+    );
+    running.signal("CONT");
+    running.wait().expect(0);
+    assert!(scene.db().count("renewals WHERE landed < 30000") > 0);
+}
+
+#[test]
+fn a_crash_while_batches_join_in_rolled_files_loses_and_doubles_nothing() {
+    let scene = with_backlog(PLAIN);
+    scene.pipeline(
+        "",
+        "kind: file, path: out, roll: {bytes: 100kB}",
+        LITTLE_MEMORY,
+    );
+    for point in ["before-commit:9", "before-checkpoint:2"] {
+        scene.crash_at(point);
+    }
+    scene.load();
+    assert_eq!(scene.judge(&scene.published_lines("out")), EXACTLY_ONCE);
 }

@@ -194,6 +194,8 @@ impl<D: Database> TableSink<D> {
     }
 
     fn begin_stream(&mut self, plan: &TablePlan, request: &WriteRequest<'_, TableRows>) -> Outcome {
+        // One stream may follow another for hours.
+        self.with_positions(PositionTable::renew)?;
         let (policy, now) = (&self.stream_policy, self.clock.now());
         let begun = Stream::begin(&mut self.database, plan, self.adds_connections, policy, now);
         self.stream = Some(self.with_positions(|_, _| begun)?);
@@ -468,6 +470,10 @@ impl<D: Database> Sink for TableSink<D> {
     }
 
     fn check_schema(&mut self) -> Outcome {
+        // Asking would end its transaction. This way its records are read again.
+        if self.stream.is_some() {
+            return Err(ConnectorError::SchemaChanged);
+        }
         let plan = self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
         let routes = plan.routes.routes.iter();
         let routes: Vec<_> = routes.filter(|route| route.bound.is_some()).collect();

@@ -81,7 +81,7 @@ pub fn is_plain(plan: &TablePlan, output: &TableRows) -> bool {
 /// What one connection has been given.
 #[derive(Default)]
 struct Load {
-    rows: usize,
+    partitions: usize,
     routes: BTreeSet<usize>,
 }
 
@@ -128,12 +128,12 @@ impl<D: Database> Stream<D> {
         })
     }
 
-    /// A partition stays with the connection that has had the fewest rows when its first one comes.
+    /// A partition stays with the connection that has the fewest when its first row comes.
     fn connection_for(&mut self, slot: u32, database: &D) -> usize {
         if let Some(&known) = self.connection_by_slot.get(&slot) {
             return known;
         }
-        if self.loads[0].rows > 0 && self.loads.len() < self.max_connections {
+        if self.loads[0].partitions > 0 && self.loads.len() < self.max_connections {
             match database.further_connection() {
                 Some(further) => {
                     self.further.push(further);
@@ -142,11 +142,11 @@ impl<D: Database> Stream<D> {
                 None => self.max_connections = self.loads.len(),
             }
         }
-        let least = (0..self.loads.len()).min_by_key(|&index| self.loads[index].rows);
-        *self
-            .connection_by_slot
-            .entry(slot)
-            .or_insert(least.unwrap_or(0))
+        let least = (0..self.loads.len()).min_by_key(|&index| self.loads[index].partitions);
+        let least = least.unwrap_or(0);
+        self.loads[least].partitions += 1;
+        self.connection_by_slot.insert(slot, least);
+        least
     }
 
     /// By connection.
@@ -162,7 +162,6 @@ impl<D: Database> Stream<D> {
                 let rows: Vec<_> = routed.rows.refs(index).collect();
                 for run in rows.chunk_by(|one, next| slot(one) == slot(next)) {
                     let connection = self.connection_for(slot(&run[0]), database);
-                    self.loads[connection].rows += run.len();
                     self.loads[connection].routes.insert(routed.route);
                     let of_route = dealt[connection].entry(routed.route).or_default();
                     of_route.extend_from_slice(run);

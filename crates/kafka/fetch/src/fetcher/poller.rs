@@ -204,6 +204,7 @@ impl Poller {
             self.shared.inbox.put(Err(error), 0);
         }
         if applied.needs_routing {
+            self.shared.routes.send_replace(());
             self.shared.reroute.notify_one();
         }
     }

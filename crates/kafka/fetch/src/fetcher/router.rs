@@ -36,6 +36,8 @@ pub(super) async fn route(shared: Arc<Shared>) {
                 () = sleep(LOOK_EVERY) => pause = FIRST_PAUSE,
                 Some(_) = pollers.join_next() => return,
             }
+        } else if pollers.try_join_next().is_some() {
+            return;
         }
         if has_failed() {
             sleep(fixed_pause.unwrap_or(pause)).await;

@@ -25,6 +25,11 @@ impl StreamRows for Postgres {
     }
 
     fn finish_rows(&mut self) -> Result<(), WriteError> {
+        // Positions must never move past rows that have gone with their transaction.
+        if !self.in_transaction {
+            self.session = None;
+            return Err(ConnectorError::Retry("a transaction has ended early".into()).into());
+        }
         self.session()?
             .finish_copy()
             .map_err(|error| self.write_error(&error, ConnectorError::Retry))
