@@ -11,5 +11,11 @@
       <artifactId>kafka_${scala.version}</artifactId>
       <version>${kafka.version}</version>
     </dependency>
+    <!-- Java has lacked it since version 11. -->
+    <dependency>
+      <groupId>javax.xml.bind</groupId>
+      <artifactId>jaxb-api</artifactId>
+      <version>2.3.1</version>
+    </dependency>
   </dependencies>
 </project>

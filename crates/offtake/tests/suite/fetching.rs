@@ -174,7 +174,7 @@ fn a_property_that_only_librdkafka_serves_is_never_ignored() {
 }
 
 #[test]
-#[ignore = "needs a Kafka before 4.0: scripts/test-old-kafka"]
+#[ignore = "needs a Kafka before 3.0: scripts/test-old-kafka"]
 fn an_old_message_format_is_left_to_librdkafka() {
     let scene = Scene::on(Kafka::shared(), 1, &[("message.format.version", "0.10.2")]);
     let producer = scene.kafka.producer(&[("enable.idempotence", "false")]);
