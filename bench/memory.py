@@ -104,7 +104,16 @@ def stalled_readers() -> float:
     fetch = header + struct.pack(">iiiibih1siiqi", -1, 0, 1, 50 << 20, 0, 1, 1, b"t", 1, 0, 0, 50 << 20)
     with running([OFFTAKE, "broker", "--listen", listen, "--data", WORK / "data"]) as pid, ExitStack() as readers:
         time.sleep(1)
-        producing = [OFFTAKE, "produce", "t", str(workload.json_lines(140_000)), "-b", listen, "-X", "compression.type=none"]
+        producing = [
+            OFFTAKE,
+            "produce",
+            "t",
+            str(workload.json_lines(140_000)),
+            "-b",
+            listen,
+            "-X",
+            "compression.type=none",
+        ]
         subprocess.run(producing, check=True, capture_output=True)
         sockets = [readers.enter_context(socket.create_connection(address)) for _ in range(500)]
         for reader in sockets:

@@ -1,5 +1,7 @@
 //! The table sink, as the engine sees it.
 
+mod streaming;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +10,7 @@ use offtake_engine::{
     Clock, ConnectorError, Encoder, Outcome, Part, PositionStore, Sink, SystemClock, WriteRequest,
 };
 
-use crate::database::{Database, WriteError, run_hook};
+use crate::database::{Database, run_hook};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
 use crate::name::Name;
@@ -180,49 +182,6 @@ impl<D: Database> TableSink<D> {
                 self.unhooked_batches + 1
             };
         }
-        Ok(())
-    }
-
-    fn may_stream(&self, plan: &TablePlan, request: &WriteRequest<'_, TableRows>) -> bool {
-        request.more_follows
-            && !request.ranges.is_empty()
-            && self.stream_policy.allows_stream()
-            && self.database.takes_streams()
-            && self.settings.hooks.after_batch.is_empty()
-            && self.stale_letters.is_empty()
-            && request.parts.iter().all(|part| is_plain(plan, part.output))
-    }
-
-    fn begin_stream(&mut self, plan: &TablePlan, request: &WriteRequest<'_, TableRows>) -> Outcome {
-        // One stream may follow another for hours.
-        self.with_positions(PositionTable::renew)?;
-        let (policy, now) = (&self.stream_policy, self.clock.now());
-        let begun = Stream::begin(&mut self.database, plan, self.adds_connections, policy, now);
-        self.stream = Some(self.with_positions(|_, _| begun)?);
-        match self.with_stream(|stream, _, database| stream.write(database, plan, request)) {
-            // The engine still holds these records, so the bad ones can be found at once.
-            Err(ConnectorError::Refused(_)) => self.write_rows(request, None),
-            written => written,
-        }
-    }
-
-    /// The stream is gone after an error. Which record was refused is not known.
-    fn with_stream(
-        &mut self,
-        work: impl FnOnce(&mut Stream<D>, &PositionTable, &mut D) -> Result<(), WriteError>,
-    ) -> Outcome {
-        let Some(mut stream) = self.stream.take() else {
-            return Ok(());
-        };
-        let worked = self.with_positions(|position_table, database| {
-            match work(&mut stream, position_table, database) {
-                Ok(()) => Ok(stream),
-                Err(WriteError::Data(error)) => Err(ConnectorError::Refused(error.message)),
-                Err(WriteError::Other(error)) => Err(error),
-            }
-        });
-        let stream = worked.inspect_err(|_| self.stream_policy.note_failure())?;
-        self.stream.insert(stream).note_write(self.clock.now());
         Ok(())
     }
 
