@@ -152,9 +152,11 @@ fn copy_through_kills_and_a_frozen_twin(source: &str) -> Process {
         "--from-beginning",
         "--isolation-level",
         "read_committed",
-        "--timeout-ms",
-        "8000",
+        "--max-messages",
+        &scene.total_sent().to_string(),
     ]);
+    // Java's consumer cannot stop at the end, and so would miss a repeat there.
+    assert_eq!(scene.judge(&output(&scene, "%s")), EXACTLY_ONCE);
     assert_eq!(
         scene.judge(&lines(&Process::start(&mut java).wait().stdout)),
         EXACTLY_ONCE
