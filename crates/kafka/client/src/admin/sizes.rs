@@ -16,6 +16,8 @@ const SAMPLED_PARTITIONS: usize = 3;
 /// Several of the largest batches that producers make, since a fetch starts at a batch's beginning.
 const SAMPLED_OFFSETS: i64 = 50_000;
 const SAMPLE_TIME: Duration = Duration::from_secs(2);
+/// For the login and the first fetch.
+const MAX_WAIT_FOR_SAMPLE: Duration = Duration::from_secs(15);
 const SAMPLE_BYTES: u64 = 32 << 20;
 
 impl Admin {
@@ -89,7 +91,8 @@ impl Admin {
             .ok()?;
         let (began, watchdog) = (Instant::now(), Watchdog::default());
         while !reader.is_finished()
-            && began.elapsed() < SAMPLE_TIME
+            && began.elapsed() < MAX_WAIT_FOR_SAMPLE
+            && (began.elapsed() < SAMPLE_TIME || reader.fetched_records() == 0)
             && reader.totals().wire_bytes < SAMPLE_BYTES
         {
             let polled = reader.poll(&watchdog)?;
