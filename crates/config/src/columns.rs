@@ -1,7 +1,9 @@
 //! `sink.columns`: paths, variables and declared readings.
 
 use offtake_core::spelling::closest;
-use offtake_core::{ColumnRule, ColumnSource, EpochUnit, Format, Reading, Step, Variable};
+use offtake_core::{
+    ColumnRule, ColumnSource, Day, EpochUnit, Format, Keyword, Reading, Step, Variable,
+};
 
 use crate::definition::{AnyKey, KeyGroup, KeySet};
 use crate::item::Item;
@@ -28,7 +30,7 @@ pub const COLUMN_KEYS: KeySet = KeySet {
     keys: &[COLUMN_OPTIONS],
 };
 /// [`column_rule`] reads them.
-pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &EPOCH, &FORMAT, &DECODE];
+pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &EPOCH, &FORMAT, &DECODE, &DAY];
 const FROM: Key<ColumnSource> = Key::optional(
     "from",
     &COLUMN_SOURCE,
@@ -55,12 +57,20 @@ const DECODE: Key<()> = Key::optional(
     "Reads text as the bytes that it encodes. A column has at most one of `epoch`, `format` and \
      `decode`.",
 );
+const DAY: Key<Day> = Key::optional(
+    "day",
+    &Words(Day::KEYWORDS),
+    "`utc`, with a warning when the two differ",
+    "Which day a time with an offset gives a `date` column: its day in UTC, or the one that is \
+     written.",
+);
 
-/// Columns that have the key `computed_by` are left to the caller.
+/// Columns that have the key `computed_by` are left to the caller. `has_events` allows `$event`.
 pub fn read_columns(
     columns: &Item<'_>,
     format: Option<Format>,
     computed_by: Option<&dyn AnyKey>,
+    has_events: bool,
 ) -> Option<Vec<ColumnRule>> {
     let rules: Vec<_> = if columns.is_map() {
         let is_computed = |item: &Item<'_>| computed_by.and_then(|key| item.peek(key)).is_some();
@@ -80,6 +90,7 @@ pub fn read_columns(
             .collect()
     };
     for (rule, item) in rules.iter().flatten() {
+        check_event(rule, item, has_events);
         if let (ColumnSource::Path(steps), Some(format @ (Format::Raw | Format::Text))) =
             (&rule.source, format)
             && !steps.is_empty()
@@ -94,6 +105,19 @@ pub fn read_columns(
         }
     }
     rules.into_iter().map(|rule| Some(rule?.0)).collect()
+}
+
+/// Reports a `rule` that reads `$event`, unless the sink `has_events`.
+pub fn check_event(rule: &ColumnRule, item: &Item<'_>, has_events: bool) {
+    if matches!(rule.source, ColumnSource::Event(_)) && !has_events {
+        item.error(
+            format!(
+                "`{}` reads `$event`, which only a table under `cdc` has",
+                item.name
+            ),
+            "add `cdc: debezium`, or use a path such as `.op`",
+        );
+    }
 }
 
 /// `set` holds [`COLUMN_OPTIONS`]. Its other keys are the caller's to read.
@@ -121,6 +145,18 @@ pub fn column_rule(column: &str, item: &Item<'_>, set: &KeySet) -> Option<Column
             "keep one",
         );
     }
+    let reading = match (section.read(&DAY), reading) {
+        (None, reading) | (Some(Day::Utc), reading @ Reading::Epoch(_)) => reading,
+        (Some(day), Reading::Plain) => Reading::Day(day, None),
+        (Some(day), Reading::TimeFormat(format)) => Reading::Day(day, Some(format)),
+        (Some(_), _) => item.fail(
+            format!(
+                "`{}` has `day`, but its value has no offset to go by",
+                item.name
+            ),
+            "remove `day`",
+        )?,
+    };
     let source = if section.has(&FROM) {
         section.read(&FROM)?
     } else {
@@ -162,11 +198,16 @@ fn source(item: &Item<'_>) -> Option<ColumnSource> {
     if let Some(name) = text.strip_prefix("$key.") {
         return Some(ColumnSource::KeyField(name.to_owned()));
     }
+    match text.strip_prefix("$event") {
+        Some("") => return Some(ColumnSource::Event(Vec::new())),
+        Some(rest) if rest.starts_with('.') => return steps(item, rest).map(ColumnSource::Event),
+        _ => {}
+    }
     if let Some(name) = text.strip_prefix('$') {
         return Variable::named(&name.to_lowercase())
             .map(ColumnSource::Variable)
             .or_else(|| {
-                let names = Variable::NAMED.map(|(name, _)| name);
+                let names = [&Variable::NAMED.map(|(name, _)| name)[..], &["event"]].concat();
                 let remedy = closest(name, &names).map_or_else(
                     || {
                         format!(
@@ -179,12 +220,16 @@ fn source(item: &Item<'_>) -> Option<ColumnSource> {
                 item.fail(format!("{} is no variable", item.written()), remedy)
             });
     }
+    steps(item, text).map(ColumnSource::Path)
+}
+
+fn steps(item: &Item<'_>, text: &str) -> Option<Vec<Step>> {
     match path(text) {
         Some(steps) if steps.len() > MAX_PATH_DEPTH => item.fail(
             format!("the path is longer than the limit of {MAX_PATH_DEPTH} steps"),
             "load the value into a JSON column",
         ),
-        Some(steps) => Some(ColumnSource::Path(steps)),
+        Some(steps) => Some(steps),
         None => item.invalid(
             "a path or a variable",
             "write it like `.user.id`, `.items[0]`, `.\"odd name\"` or `$offset`",

@@ -49,12 +49,12 @@ impl DiagnosticList {
 
     pub fn note(&self, severity: Severity, span: Range<usize>, message: String, remedy: String) {
         let mut faults = self.0.borrow_mut();
-        if faults
+        // A value is read again for each of `overrides` that it stands in.
+        let is_known = faults
             .iter()
-            .filter(|fault| fault.severity == severity)
-            .count()
-            < MAX_DIAGNOSTICS
-        {
+            .any(|fault| fault.span == span && fault.message == message);
+        let alike = faults.iter().filter(|fault| fault.severity == severity);
+        if !is_known && alike.count() < MAX_DIAGNOSTICS {
             faults.push(UnplacedDiagnostic {
                 severity,
                 span,

@@ -24,7 +24,7 @@ pub(crate) const FORMAT: Key<(Format, FormatOptions)> = Key::optional(
 pub(crate) const KEY_FORMAT: Key<(Format, FormatOptions)> = Key::optional(
     "key_format",
     &FORMAT_TYPE,
-    "a JSON object, or else text",
+    "a JSON object, what the registry of `format` has a schema for, or else text",
     "How [records' keys](formats.md#keys) are read.",
 );
 
@@ -274,10 +274,12 @@ pub(crate) fn read(pipeline: &Section<'_>) -> Formats {
         ),
         key => Some(key),
     });
+    let registered = options.clone().filter(|options| options.registry.is_some());
     Formats {
         value,
         decoding: Decoding {
             value: options.unwrap_or_default(),
+            framed_key: value.zip(registered).filter(|_| key.is_none()),
             key,
             debezium: None,
         },

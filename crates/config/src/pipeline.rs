@@ -167,7 +167,7 @@ pub(crate) fn read_file(
 fn share_offsets(one: &SourceSettings, other: &SourceSettings) -> bool {
     let reaches_into = |one: &SourceSettings, other: &SourceSettings| {
         one.topics
-            .0
+            .entries
             .iter()
             .any(|TopicEntry { name, partitions }| match partitions {
                 Some(listed) => listed
@@ -175,7 +175,7 @@ fn share_offsets(one: &SourceSettings, other: &SourceSettings) -> bool {
                     .any(|&number| other.topics.has_partition(name.written(), number)),
                 None => {
                     other.topics.has_topic(name.written())
-                        || other.topics.0.iter().any(|entry| entry.name == *name)
+                        || other.topics.entries.iter().any(|entry| entry.name == *name)
                 }
             })
     };
@@ -187,7 +187,7 @@ fn share_offsets(one: &SourceSettings, other: &SourceSettings) -> bool {
 
 fn read(section: &Section<'_>, kinds: &[SinkKind], data_dir: &Path) -> Option<Plan> {
     let name = section.read_required(&NAME);
-    let formats = format::read(section);
+    let mut formats = format::read(section);
     let source = source::read(section, name.as_deref().unwrap_or_default());
     let settings = source.as_ref().map(|source| &source.settings);
     let steps = process::steps(section);
@@ -214,6 +214,10 @@ fn read(section: &Section<'_>, kinds: &[SinkKind], data_dir: &Path) -> Option<Pl
     sinks::check_ids(section, &sinks, delivery);
     if let Some(item) = section.get(&RESUME) {
         check_resume(item, resume, store, &source.settings);
+    }
+    // Keys that nothing reads may look framed by chance, and would each be asked about.
+    if !sinks.capabilities().reads_keys {
+        formats.decoding.framed_key = None;
     }
     let mut plan = Plan {
         name: name?,

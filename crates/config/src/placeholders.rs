@@ -38,7 +38,7 @@ pub fn template(
             }
             Piece::Capture(group)
                 if topics
-                    .0
+                    .entries
                     .iter()
                     .any(|entry| entry.name.capture_count() < *group) =>
             {

@@ -116,6 +116,7 @@ pub(crate) fn read(
         options,
         steps,
         order,
+        has_change_events: sinks.is_some_and(|sinks| sinks.capabilities().reads_change_events),
     })
 }
 
@@ -138,7 +139,7 @@ fn jq(item: &Item<'_>) -> Option<String> {
         Err(why) => item.fail(
             why,
             "the filter is jq, as jaq has it; its variables are $topic, $partition, $offset, \
-             $timestamp, $key, $headers and $value",
+             $timestamp, $key, $headers, $value and $event",
         ),
     }
 }

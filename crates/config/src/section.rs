@@ -99,6 +99,12 @@ impl<'a> Item<'a> {
 }
 
 impl<'a> Section<'a> {
+    /// This section, with the keys of `base` that it does not name itself.
+    pub fn over(mut self, base: &Self) -> Self {
+        self.entries.extend(base.entries.iter().cloned());
+        self
+    }
+
     /// A key that is left empty counts as absent.
     pub fn get(&self, key: &dyn AnyKey) -> Option<&Item<'a>> {
         self.find(key.definition().name)

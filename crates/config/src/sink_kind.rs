@@ -80,8 +80,11 @@ impl SinkSection<'_> {
             format: formats.value,
             decoding: formats.decoding.clone(),
             columns: keys
-                .read_with(&COLUMNS, |item| read_columns(item, formats.value, None))
+                .read_with(&COLUMNS, |item| {
+                    read_columns(item, formats.value, None, false)
+                })
                 .unwrap_or_default(),
+            excluded: Vec::new(),
             on_unknown_field: keys.value(&ON_UNKNOWN_FIELD),
             on_tombstone: keys.value_with(&ON_TOMBSTONE, on_tombstone_without_deletes),
         }

@@ -36,6 +36,7 @@ const KAFKA_KEYS: KeySet = KeySet {
         &SOURCE_KIND,
         &BROKERS,
         &topics::TOPICS,
+        &topics::EXCLUDE,
         &STRATEGY,
         &GROUP,
         &BALANCE,
@@ -244,7 +245,10 @@ fn kafka<'a>(item: &Item<'a>) -> Option<SourceSection<'a>> {
     let balance = section.value(&BALANCE);
     let client = section.value(&CLIENT);
     let (properties, group_item) = properties(&section, balance, client);
-    let (topics, strategy) = topics.unwrap_or((Default::default(), hint));
+    let (mut topics, strategy) = topics.unwrap_or((Default::default(), hint));
+    if let Some(list) = section.get(&topics::EXCLUDE) {
+        topics::exclude(list, &mut topics);
+    }
     let settings = SourceSettings {
         files: None,
         brokers: brokers.unwrap_or_default(),
@@ -298,7 +302,7 @@ fn files<'a>(item: &Item<'a>, pipeline_name: &str) -> Option<SourceSection<'a>> 
         files: Some(section.read_required(&FILE_PATTERN).unwrap_or_default()),
         brokers: Vec::new(),
         client: KafkaClient::Auto,
-        topics: TopicSelection(vec![topic]),
+        topics: TopicSelection::new(vec![topic]),
         strategy: Strategy::Assign,
         group: None,
         joins_group: false,

@@ -6,13 +6,20 @@ use crate::definition::KeySet;
 use crate::definition::Syntax::{Either, Keys, List, Text};
 use crate::item::Item;
 use crate::key::{Defaulted, Key, Required};
-use crate::value_type::Custom;
+use crate::value_type::{Custom, ListOf};
 
 pub(crate) const TOPICS: Required = Key::required(
     "topics",
     &List(&Either(&[&TOPIC_NAME, &Keys(&TOPIC_KEYS)])),
     "[orders]",
     "The topics to read. See [Reading from Kafka](kafka.md).",
+);
+
+pub(crate) const EXCLUDE: Key<Vec<TopicName>> = Key::optional(
+    "exclude",
+    &ListOf(&TOPIC_NAME),
+    "none",
+    "Topics that the patterns in `topics` leave out.",
 );
 
 const TOPIC_NAME: Custom<TopicName> = Custom::text("name or pattern", name);
@@ -102,7 +109,7 @@ pub(crate) fn read(topics: &Item<'_>, hint: Strategy) -> Option<(TopicSelection,
             entry.partitions = None;
         }
     }
-    let selection = TopicSelection(entries.into_iter().map(|(entry, _)| entry).collect());
+    let selection = TopicSelection::new(entries.into_iter().map(|(entry, _)| entry).collect());
     Some((
         selection,
         if takes_all { Strategy::Subscribe } else { hint },
@@ -207,4 +214,17 @@ fn partitions(item: &Item<'_>) -> Option<PartitionChoice> {
             "keep `all`, or the numbers",
         ),
     }
+}
+
+/// Has `selection` leave out the topics that `list` names.
+pub(crate) fn exclude(list: &Item<'_>, selection: &mut TopicSelection) {
+    let excluded = EXCLUDE.read(list).unwrap_or_default();
+    let is_excluded = |topic: &&str| excluded.iter().any(|name| name.matches(topic));
+    if let Some(topic) = selection.exact_names().find(is_excluded) {
+        list.error(
+            format!("topic `{topic}` is both listed and excluded"),
+            "remove it from one of the two",
+        );
+    }
+    selection.excluded = excluded;
 }

@@ -1,6 +1,9 @@
 //! The batch: many records in one buffer, so that reading one allocates nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use offtake_schema::Type;
 
 use crate::RecordError;
 
@@ -23,6 +26,9 @@ pub struct Record<'a> {
     /// `None` is a tombstone.
     pub value: Option<&'a [u8]>,
     pub headers: Headers<'a>,
+    /// For JSON that a step has made of a value with a schema, the types of the fields that it has
+    /// left alone.
+    pub types: Option<&'a Arc<Type>>,
 }
 
 /// A record's headers in order, as names and values.
@@ -88,6 +94,8 @@ pub struct Batch {
     refusals: BTreeSet<usize>,
     /// For each record, the file that a template has chosen. Empty without such a template.
     paths: Vec<String>,
+    /// By record, as far as the last one that has any.
+    types: Vec<Option<Arc<Type>>>,
 }
 
 impl Batch {
@@ -114,6 +122,14 @@ impl Batch {
     /// does.
     pub fn push_path(&mut self, path: &str) {
         self.paths.push(path.to_owned());
+    }
+
+    /// Sets [`Record::types`] of the record pushed last.
+    pub fn push_types(&mut self, types: Option<Arc<Type>>) {
+        if types.is_some() {
+            self.types.resize(self.entries.len() - 1, None);
+            self.types.push(types);
+        }
     }
 
     /// Empty unless [`Self::push_path`] has given one.
@@ -149,6 +165,7 @@ impl Batch {
             .map(|path| 2 * size_of::<String>() + path.len());
         self.data.capacity()
             + self.entries.capacity() * size_of::<Entry>()
+            + size_of_val(&self.types[..])
             + errors.chain(paths).sum::<usize>()
     }
 
@@ -183,6 +200,7 @@ impl Batch {
             key,
             value,
             headers: Headers(bytes),
+            types: self.types.get(index).and_then(Option::as_ref),
         }
     }
 
@@ -252,6 +270,7 @@ impl Batch {
         }
         self.entries.truncate(length);
         self.rejects.split_off(&length);
+        self.types.truncate(length);
         self.marks.clear();
     }
 
@@ -279,6 +298,7 @@ impl Batch {
                 .map(|index| index - length)
                 .collect(),
             paths: self.paths.split_off(length.min(self.paths.len())),
+            types: self.types.split_off(length.min(self.types.len())),
         }
     }
 

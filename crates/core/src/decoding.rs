@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Format, Secret};
+use crate::{BinaryMode, Format, Secret, TimeMode};
 
 /// How a record's value and key are read, beyond the value's [`Format`].
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,6 +10,8 @@ pub struct Decoding {
     pub value: FormatOptions,
     /// `None` takes a JSON object by its fields, and anything else as text.
     pub key: Option<(Format, FormatOptions)>,
+    /// Without `key`, the value's format and registry, for the keys that name a schema there.
+    pub framed_key: Option<(Format, FormatOptions)>,
     pub debezium: Option<Debezium>,
 }
 
@@ -95,6 +97,15 @@ pub struct Debezium {
     /// Whether decimals without a schema are base64 or digits. `None` refuses a value that could
     /// be either.
     pub has_base64_decimals: Option<bool>,
+    /// `None` is base64 without a schema. With one, it refuses text that could be either.
+    pub binary: Option<BinaryMode>,
+    /// `None` is the connector's default, and refuses a count that looks like another unit's.
+    pub times: Option<TimeMode>,
+    /// Whether events have been through Debezium's unwrap transform.
+    pub is_flattened: bool,
+    pub applies_truncates: bool,
+    /// Whether each event is a row of its own.
+    pub keeps_history: bool,
 }
 
 impl Default for Debezium {
@@ -102,6 +113,11 @@ impl Default for Debezium {
         Self {
             placeholder: "__debezium_unavailable_value".into(),
             has_base64_decimals: None,
+            binary: None,
+            times: None,
+            is_flattened: false,
+            applies_truncates: false,
+            keeps_history: false,
         }
     }
 }
@@ -111,7 +127,7 @@ impl Format {
         !matches!(self, Self::Raw | Self::Text)
     }
 
-    /// Whether values are turned into JSON before their fields are read.
+    /// Whether values have fields, and are not plain JSON.
     pub fn is_decoded(self) -> bool {
         self.has_fields() && !matches!(self, Self::Json | Self::JsonLines)
     }

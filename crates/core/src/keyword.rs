@@ -51,6 +51,16 @@ words! {
     /// For a value in `$(format-json)` that is not of the type it is cast to.
     OnBadCast { Reject = "reject", Text = "text", Omit = "omit" }
     OnUnknownField { Warn = "warn", Ignore = "ignore", Reject = "reject" }
+    OnRounding { Warn = "warn", Reject = "reject", Ignore = "ignore" }
+    /// Which day a time with an offset is on.
+    Day { Utc = "utc", Written = "written" }
+    /// Debezium's `binary.handling.mode`.
+    BinaryMode { Bytes = "bytes", Base64 = "base64", Base64UrlSafe = "base64-url-safe", Hex = "hex" }
+    /// Debezium's `time.precision.mode`.
+    TimeMode {
+        Adaptive = "adaptive", AdaptiveTimeMicroseconds = "adaptive_time_microseconds", Connect = "connect",
+        Microseconds = "microseconds", Nanoseconds = "nanoseconds", IsoString = "isostring", Structured = "structured"
+    }
     OnTombstone { Skip = "skip", Reject = "reject", Delete = "delete" }
     Format {
         Json = "json", JsonLines = "jsonl", Raw = "raw", Text = "text", Csv = "csv", Avro = "avro",

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Day;
+
 /// How one column is filled: an entry of `columns`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ColumnRule {
@@ -31,6 +33,10 @@ pub enum ColumnSource {
     Header(String),
     /// A field of the record's key.
     KeyField(String),
+    /// A path into the whole change event.
+    Event(Vec<Step>),
+    /// When the source deleted the row. It is null for any other change.
+    DeletionTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +87,8 @@ pub enum Reading {
     /// A `strptime` pattern.
     TimeFormat(String),
     Base64,
+    /// A date, of a time that this pattern reads, or else ISO 8601.
+    Day(Day, Option<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,16 +104,22 @@ impl fmt::Display for ColumnSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Path(steps) if steps.is_empty() => f.write_str("."),
-            Self::Path(steps) => steps.iter().try_for_each(|step| match step {
-                Step::Field(name) if name.chars().all(|c| c.is_alphanumeric() || c == '_') => {
-                    write!(f, ".{name}")
-                }
-                Step::Field(name) => write!(f, ".{name:?}"),
-                Step::Index(index) => write!(f, "[{index}]"),
-            }),
+            Self::Path(steps) => write_path(f, steps),
+            Self::Event(steps) => f.write_str("$event").and_then(|()| write_path(f, steps)),
+            Self::DeletionTime => f.write_str("the time of a delete"),
             Self::Variable(variable) => write!(f, "${}", format!("{variable:?}").to_lowercase()),
             Self::Header(name) => write!(f, "$headers.{name}"),
             Self::KeyField(name) => write!(f, "$key.{name}"),
         }
     }
+}
+
+fn write_path(f: &mut fmt::Formatter<'_>, steps: &[Step]) -> fmt::Result {
+    steps.iter().try_for_each(|step| match step {
+        Step::Field(name) if name.chars().all(|c| c.is_alphanumeric() || c == '_') => {
+            write!(f, ".{name}")
+        }
+        Step::Field(name) => write!(f, ".{name:?}"),
+        Step::Index(index) => write!(f, "[{index}]"),
+    })
 }

@@ -1,5 +1,9 @@
 //! What a step or a transform makes of a batch, with the way back from each output to its record.
 
+use std::sync::Arc;
+
+use offtake_schema::Type;
+
 use crate::{Batch, Partition, Record, RecordError};
 
 /// What a step made of a batch.
@@ -14,10 +18,22 @@ pub struct Processed {
 }
 
 impl Processed {
-    /// Adds an output that is `record` with another value.
+    /// Adds an output that is `record` with another value. It keeps its types only with its own.
     pub fn push(&mut self, record: &Record<'_>, value: Option<&[u8]>) {
+        let types = record.types.filter(|_| value == record.value);
+        self.push_typed(record, value, types.cloned());
+    }
+
+    /// As [`Self::push`], with the output's [`Record::types`].
+    pub fn push_typed(
+        &mut self,
+        record: &Record<'_>,
+        value: Option<&[u8]>,
+        types: Option<Arc<Type>>,
+    ) {
         self.origins.push(record.index);
         self.batch.push(record.meta, record.key, value);
+        self.batch.push_types(types);
         record
             .headers
             .for_each(|(name, value)| self.batch.push_header(name, value));

@@ -135,8 +135,24 @@ pub struct RowSettings {
     pub format: Option<Format>,
     pub decoding: Decoding,
     pub columns: Vec<ColumnRule>,
+    /// Fields that are never stored.
+    pub excluded: Vec<String>,
     pub on_unknown_field: OnUnknownField,
     pub on_tombstone: OnTombstone,
+}
+
+impl RowSettings {
+    /// With no rules, and passing over whatever has no column.
+    pub fn lenient(format: Option<Format>, decoding: Decoding) -> Self {
+        Self {
+            format,
+            decoding,
+            columns: Vec::new(),
+            excluded: Vec::new(),
+            on_unknown_field: OnUnknownField::Ignore,
+            on_tombstone: OnTombstone::Skip,
+        }
+    }
 }
 
 /// Split at its dot before placeholders are filled, so that a topic's dots never choose a schema.

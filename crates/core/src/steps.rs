@@ -13,6 +13,8 @@ pub struct Process {
     pub options: FormatOptions,
     pub steps: Vec<ProcessStep>,
     pub order: Order,
+    /// Whether the sink reads the outputs as whole change events.
+    pub has_change_events: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -77,33 +77,56 @@ pub struct TopicEntry {
 
 /// The topics and partitions that a pipeline reads.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct TopicSelection(pub Vec<TopicEntry>);
+pub struct TopicSelection {
+    pub entries: Vec<TopicEntry>,
+    /// Those that a pattern leaves out.
+    pub excluded: Vec<TopicName>,
+}
 
 impl TopicSelection {
+    pub fn new(entries: Vec<TopicEntry>) -> Self {
+        Self {
+            entries,
+            excluded: Vec::new(),
+        }
+    }
+
+    fn entries_for(&self, topic: &str) -> impl Iterator<Item = &TopicEntry> {
+        let is_excluded = self.excluded.iter().any(|name| name.matches(topic));
+        self.entries
+            .iter()
+            .filter(move |entry| !is_excluded && entry.name.matches(topic))
+    }
+
+    /// Whether no partition of `topic` can be left out.
+    pub fn has_whole_topic(&self, topic: &str) -> bool {
+        self.entries_for(topic)
+            .any(|entry| entry.partitions.is_none())
+    }
+
     pub fn has_pattern(&self) -> bool {
-        self.0
+        self.entries
             .iter()
             .any(|entry| matches!(entry.name, TopicName::Pattern { .. }))
     }
 
     pub fn exact_names(&self) -> impl Iterator<Item = &str> {
-        self.0
+        self.entries
             .iter()
             .filter(|entry| matches!(entry.name, TopicName::Exact(_)))
             .map(|entry| entry.name.written())
     }
 
     pub fn has_topic(&self, topic: &str) -> bool {
-        self.0.iter().any(|entry| entry.name.matches(topic))
+        self.entries_for(topic).next().is_some()
     }
 
     pub fn has_partition(&self, topic: &str, number: i32) -> bool {
-        self.0.iter().any(|entry| {
-            entry.name.matches(topic)
-                && entry
-                    .partitions
-                    .as_ref()
-                    .is_none_or(|listed| listed.contains(&number))
+        self.entries_for(topic).any(|entry| {
+            entry
+                .partitions
+                .as_ref()
+                .is_none_or(|listed| listed.contains(&number))
         })
     }
 
@@ -112,7 +135,7 @@ impl TopicSelection {
         let Piece::Capture(group) = piece else {
             return topic.to_owned();
         };
-        let captures = self.0.iter().find_map(|entry| match &entry.name {
+        let captures = self.entries.iter().find_map(|entry| match &entry.name {
             TopicName::Pattern { regex, .. } => regex.captures(topic),
             TopicName::Exact(_) => None,
         });

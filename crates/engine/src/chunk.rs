@@ -164,7 +164,7 @@ pub(crate) struct ChunkProgress {
 impl Records {
     /// Sorted by slot. The workers find these, since the database stands idle while the committer
     /// does anything.
-    fn progress(&self) -> Vec<ChunkProgress> {
+    fn progress(&self, stats: &EncodeStats) -> Vec<ChunkProgress> {
         fn of(progress: &mut Vec<ChunkProgress>, slot: u32) -> &mut ChunkProgress {
             let slot = slot as usize;
             let index = progress
@@ -204,6 +204,10 @@ impl Records {
         {
             of(&mut progress, record.meta.slot).delivers = true;
         }
+        for entry in &mut progress {
+            let slot = entry.slot as u32;
+            entry.delivers &= stats.slots_without_output.binary_search(&slot).is_err();
+        }
         progress
     }
 }
@@ -222,7 +226,7 @@ impl EncodedChunk {
     pub fn new(mut records: Records, encoder: Arc<dyn Encoder>) -> Self {
         let (output, stats) = records.encode(encoder.as_ref());
         Self {
-            progress: records.progress(),
+            progress: records.progress(&stats),
             records,
             output,
             stats,

@@ -39,6 +39,7 @@ impl CommitMetrics {
             self.counters.rows += chunk.stats.rows;
             self.counters.tombstones += chunk.stats.tombstones;
             self.counters.unknown_fields += chunk.stats.unknown_fields;
+            self.counters.rounded_values += chunk.stats.rounded_values;
             for progress in chunk
                 .progress
                 .iter()

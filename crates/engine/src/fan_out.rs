@@ -36,6 +36,7 @@ struct BranchEncoder {
 struct BranchOutput {
     records: Processed,
     output: Box<Output>,
+    slots_without_output: Vec<u32>,
 }
 
 impl BranchEncoder {
@@ -57,13 +58,18 @@ impl BranchEncoder {
         stats.memory += records.memory() + own.memory;
         stats.rows += own.rows;
         stats.unknown_fields += own.unknown_fields;
+        stats.rounded_values += own.rounded_values;
         stats.rejects.append(&mut records.rejects);
         stats.rejects.extend(
             own.rejects
                 .into_iter()
                 .map(|(index, error)| (records.origins[index], error)),
         );
-        BranchOutput { records, output }
+        BranchOutput {
+            records,
+            output,
+            slots_without_output: own.slots_without_output,
+        }
     }
 }
 
@@ -95,6 +101,7 @@ impl Encoder for FanOutEncoder {
             stats.memory = 0;
             stats.rows = 0;
             stats.unknown_fields = 0;
+            stats.rounded_values = 0;
             let mut outputs: Vec<BranchOutput> = Vec::new();
             for branch in &self.branches {
                 let wanted = batch
@@ -130,6 +137,12 @@ impl Sink for FanOut {
             branches,
             partitions: self.partitions.clone(),
         }))
+    }
+
+    fn note_partitions(&mut self, all: &[Partition]) {
+        self.branches
+            .iter_mut()
+            .for_each(|branch| branch.sink.note_partitions(all));
     }
 
     /// Leaves all to the commit, which is always due. Two sinks in one database would lock each
@@ -236,7 +249,15 @@ fn commit_branch(
         outputs.iter().map(|output| &output.records.batch),
         partitions,
     );
-    let ranges = &remaining(ranges, &branch.positions, &ends);
+    let mut with_output = ends.clone();
+    for &slot in outputs
+        .iter()
+        .take(1)
+        .flat_map(|output| &output.slots_without_output)
+    {
+        with_output.remove(&partitions[slot as usize]);
+    }
+    let ranges = &remaining(ranges, &branch.positions, &with_output);
     if !ends.is_empty() || !ranges.is_empty() {
         let parts = outputs.iter().map(|each| Part {
             batch: &each.records.batch,

@@ -230,6 +230,7 @@ impl Engine {
             .partitions()
             .map_err(ConnectorError::at_source)?;
         state.all_partitions.clone_from(&all);
+        self.coordinator.sink.note_partitions(&all);
         self.status.activity(|activity| {
             activity
                 .committed

@@ -35,6 +35,10 @@ pub trait Sink: Send {
     /// transaction.
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>>;
 
+    /// Comes before [`Self::open`] in a run, with all the partitions that the pipeline reads, also
+    /// those of other instances.
+    fn note_partitions(&mut self, _all: &[Partition]) {}
+
     /// Adds records and dead letters to the transaction, which it begins if there is none.
     fn write(&mut self, request: &WriteRequest<'_>) -> Outcome;
 
@@ -108,6 +112,10 @@ pub struct EncodeStats {
     pub rows: u64,
     pub tombstones: u64,
     pub unknown_fields: u64,
+    pub rounded_values: u64,
+    /// Sorted slots whose records reach nothing that could later be missed, as when they have had
+    /// no row that would create their table.
+    pub slots_without_output: Vec<u32>,
     /// What the output takes, with what the sink will need to write it. It counts against `memory`.
     pub memory: usize,
     /// Records that cannot be encoded, by index.

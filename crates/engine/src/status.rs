@@ -50,6 +50,8 @@ pub struct Counters {
     pub skipped: u64,
     pub tombstones: u64,
     pub unknown_fields: u64,
+    /// Values that their columns have rounded, under `on_rounding: warn`.
+    pub rounded_values: u64,
     /// Offsets passed over under `on_gap: skip`.
     pub gap_offsets: u64,
     pub commits: u64,
@@ -67,6 +69,7 @@ impl std::ops::Add for Counters {
             skipped: self.skipped + other.skipped,
             tombstones: self.tombstones + other.tombstones,
             unknown_fields: self.unknown_fields + other.unknown_fields,
+            rounded_values: self.rounded_values + other.rounded_values,
             gap_offsets: self.gap_offsets + other.gap_offsets,
             commits: self.commits + other.commits,
             retries: self.retries + other.retries,

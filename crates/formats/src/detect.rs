@@ -1,18 +1,21 @@
 //! Guesses, from a topic's first records, its format and the table that would suit it.
 
 use offtake_core::*;
-use offtake_schema::{Decimal, InferredType};
+use offtake_schema::{Decimal, Type};
 
-use crate::debezium::ChangeEvent;
-use crate::framing::framed_format;
-use crate::{Decoder, Kind, Mapping, Naming, Row, RowReader, Sample, Value, check_json};
+use crate::debezium::{FLATTENED_MARKS, Message, Notice};
+use crate::framing::{Encoded, framed_format};
+use crate::{Decoder, Kind, Mapping, Naming, NewColumn, Row, RowReader, Sample, Value, check_json};
 
 /// The years 2001 to 2096, in seconds.
 const LIKELY_TIMES: std::ops::Range<i128> = 1_000_000_000..4_000_000_000;
 
 pub struct Detected {
     pub settings: RowSettings,
-    pub columns: Vec<(String, InferredType)>,
+    /// None if the records are only Debezium's notices, or only deletes.
+    pub columns: Vec<NewColumn>,
+    /// Whether a schema says what the columns are.
+    pub has_schema: bool,
     /// The fields of the records' keys, under Debezium.
     pub key: Vec<String>,
 }
@@ -42,7 +45,9 @@ pub fn format(values: &[&[u8]]) -> (Format, FormatOptions) {
     }) {
         Format::JsonLines
     } else if mostly(values, |value| {
-        syslog.to_json(value, 0, &mut String::new()).is_ok()
+        syslog
+            .to_json(Encoded::bare(value), &mut String::new())
+            .is_ok()
     }) {
         Format::Syslog
     } else if let Some(options) = [",", "\t", ";", "|"]
@@ -106,100 +111,103 @@ fn csv(values: &[&[u8]], delimiter: &str) -> Option<FormatOptions> {
     let decoder = Decoder::new(Format::Csv, &options);
     (first.len() > 1
         && mostly(values, |value| {
-            decoder.to_json(value, 0, &mut String::new()).is_ok()
+            decoder
+                .to_json(Encoded::bare(value), &mut String::new())
+                .is_ok()
         }))
     .then_some(options)
 }
 
-fn each_row(mapping: &Mapping, batch: &Batch, mut each: impl FnMut(&Row<'_>)) {
-    let mut reader = RowReader::new(mapping);
+fn each_row(
+    settings: &RowSettings,
+    (partition, batch): (&Partition, &Batch),
+    mut each: impl FnMut(&Row<'_>),
+) {
+    let mapping = Mapping::of_rules(settings, "");
+    let mut reader = RowReader::new(&mapping);
     for record in batch.good_records() {
         // A bad record says nothing of the table.
-        let _ = reader.read(&Partition::new("", 0), &record, |row| {
+        let _ = reader.read(partition, &record, |row| {
             each(row);
             Ok(())
         });
     }
 }
 
-fn columns(
-    settings: &RowSettings,
-    batch: &Batch,
-    naming: Naming,
-) -> Result<Vec<(String, InferredType)>, String> {
-    let mut sample = Sample::new(settings, naming);
-    for record in batch.good_records() {
-        // A bad record says nothing of the table.
-        let _ = sample.add(&Partition::new("", 0), &record);
-    }
-    sample.columns()
+/// How the records are to be read as change events, if most of them are Debezium's. Also returns
+/// whether any has a schema.
+fn debezium(settings: &RowSettings, records: (&Partition, &Batch)) -> (Option<Debezium>, bool) {
+    let (mut rows, mut events, mut flattened, mut has_schema) = (0, 0, 0, false);
+    let whole_events = Debezium::default();
+    each_row(settings, records, |row| {
+        let whole = row.whole();
+        rows += 1;
+        has_schema |= row.schema().is_some();
+        events += match Message::read(whole, &whole_events, "") {
+            Ok(Message::Notice(Notice::Heartbeat)) => {
+                usize::from(records.0.topic.contains("heartbeat"))
+            }
+            Ok(Message::Notice(_)) => 1,
+            Ok(_) => usize::from(whole.field("source").is_some()),
+            Err(_) => 0,
+        };
+        flattened += usize::from(
+            FLATTENED_MARKS
+                .iter()
+                .any(|mark| whole.field_text(mark).is_some()),
+        );
+    });
+    let settings = Debezium {
+        is_flattened: events * 2 <= rows,
+        ..whole_events
+    };
+    (
+        (events.max(flattened) * 2 > rows).then_some(settings),
+        has_schema,
+    )
 }
 
-/// The error says why the fields cannot all be columns.
+/// For records of one topic. The error says why the fields cannot all be columns.
 pub fn table(
     format: Format,
     options: FormatOptions,
-    batch: &Batch,
+    records @ (partition, batch): (&Partition, &Batch),
     naming: Naming,
 ) -> Result<Detected, String> {
-    let mut settings = RowSettings {
-        format: Some(format),
-        decoding: Decoding {
-            value: options,
-            ..Decoding::default()
-        },
-        columns: Vec::new(),
-        on_unknown_field: OnUnknownField::Ignore,
-        on_tombstone: OnTombstone::Skip,
+    let decoding = Decoding {
+        framed_key: options
+            .registry
+            .is_some()
+            .then(|| (format, options.clone())),
+        value: options,
+        ..Decoding::default()
     };
-    let (mut rows, mut events) = (0, 0);
-    let fields = RowSettings {
-        columns: vec![ColumnRule::by_name("op")],
-        ..settings.clone()
-    };
-    each_row(&Mapping::of_rules(&fields, ""), batch, |row| {
-        rows += 1;
-        events +=
-            usize::from(row.json.contains("\"source\"") && ChangeEvent::read(row.json).is_ok());
-    });
-    let mut key = Vec::new();
-    if events * 2 > rows {
-        let mut keys = Batch::default();
-        for record in batch.good_records() {
-            keys.push(record.meta, None, record.key);
-        }
-        key = columns(&settings, &keys, naming)?
-            .into_iter()
-            .map(|(name, _)| name)
-            .collect();
-        settings.decoding.debezium = Some(Debezium::default());
+    let mut settings = RowSettings::lenient(Some(format), decoding);
+    let (debezium, has_schema) = debezium(&settings, records);
+    let is_debezium = debezium.is_some();
+    settings.decoding.debezium = debezium;
+    let mut sample = Sample::new(&settings, naming).keyed(is_debezium);
+    for record in batch.good_records() {
+        // A bad record says nothing of the table.
+        let _ = sample.add(partition, &record);
     }
-    let mut columns = columns(&settings, batch, naming)?;
+    let mut columns = sample.columns()?;
+    // Those of CSV and syslog say no more than that each field is text.
+    let has_schema = has_schema && !matches!(format, Format::Csv | Format::Syslog);
     if format.has_fields() {
-        let rules = columns
-            .iter()
-            .map(|(name, _)| ColumnRule::by_name(name))
-            .collect();
+        let rule = |column: &NewColumn| ColumnRule::by_name(&column.name);
+        let all_fields = RowSettings {
+            columns: columns.iter().map(rule).collect(),
+            ..settings.clone()
+        };
         let mut stats = vec![FieldStats::default(); columns.len()];
-        each_row(
-            &Mapping::of_rules(
-                &RowSettings {
-                    columns: rules,
-                    ..settings.clone()
-                },
-                "",
-            ),
-            batch,
-            |row| {
-                for (column, stats) in stats.iter_mut().enumerate() {
-                    if let Some(value) = row.get(column) {
-                        stats.add(value);
-                    }
-                }
-            },
-        );
-        for ((name, inferred), stats) in columns.iter_mut().zip(stats) {
-            if let Some(rule) = stats.refine(name, inferred, format) {
+        each_row(&all_fields, records, |row| {
+            for (column, stats) in stats.iter_mut().enumerate() {
+                stats.add(row.get(column).unwrap_or(Value::Null));
+            }
+        });
+        for (column, stats) in columns.iter_mut().zip(stats) {
+            if let Some(rule) = stats.refine(&column.name, &mut column.kind, format) {
                 settings.columns.push(rule);
             }
         }
@@ -207,7 +215,8 @@ pub fn table(
     Ok(Detected {
         settings,
         columns,
-        key,
+        has_schema,
+        key: sample.key(),
     })
 }
 
@@ -225,17 +234,23 @@ struct FieldStats {
 impl FieldStats {
     fn add(&mut self, value: Value<'_>) {
         self.values += usize::from(value != Value::Null);
-        let (Value::Text(text) | Value::Number(text)) = value else {
+        let (Value::Text(_) | Value::Number(_) | Value::Integer(_), Some(text)) =
+            (value, value.to_text())
+        else {
             return;
         };
-        if Kind::Timestamp.convert(value, &Reading::Plain).is_ok() {
+        if Kind::Timestamp(6)
+            .convert(value, &Reading::Plain, &mut String::new())
+            .is_ok()
+            && text.starts_with(|c: char| c.is_ascii_digit())
+        {
             self.times += 1;
             self.dates += usize::from(text.len() == 10);
         }
         // A code such as 007 would lose its zeros.
         let is_code = text.starts_with('+')
             || (text.len() > 1 && text.starts_with('0') && !text.starts_with("0."));
-        if !is_code && let Some(number) = Decimal::parse(text) {
+        if !is_code && let Some(number) = Decimal::parse(&text) {
             self.numbers += 1;
             for (count, shift) in self.epochs.iter_mut().zip([0, -3, -6, -9]) {
                 *count += usize::from(
@@ -248,12 +263,7 @@ impl FieldStats {
     }
 
     /// Narrows `inferred`, and returns the rule that this takes, if any.
-    fn refine(
-        &self,
-        name: &str,
-        inferred: &mut InferredType,
-        format: Format,
-    ) -> Option<ColumnRule> {
+    fn refine(&self, name: &str, inferred: &mut Type, format: Format) -> Option<ColumnRule> {
         let is_all = |count: usize| count == self.values && count > 0;
         let lower = name.to_lowercase();
         let is_named_like_time = name.ends_with("At")
@@ -272,20 +282,18 @@ impl FieldStats {
             .zip(self.epochs)
             .find(|(_, count)| is_named_like_time && is_all(*count))
         {
-            *inferred = InferredType::Timestamp;
+            *inferred = Type::INSTANT;
             return Some(ColumnRule {
                 reading: Reading::Epoch(unit),
                 ..ColumnRule::by_name(name)
             });
         }
-        *inferred = match *inferred {
-            InferredType::Text if is_all(self.dates) => InferredType::Date,
-            InferredType::Text if is_all(self.times) => InferredType::Timestamp,
-            InferredType::Text if is_all(self.numbers) && format == Format::Csv => {
-                InferredType::Number
-            }
-            other => other,
-        };
+        match *inferred {
+            Type::TEXT if is_all(self.dates) => *inferred = Type::Date,
+            Type::TEXT if is_all(self.times) => *inferred = Type::INSTANT,
+            Type::TEXT if is_all(self.numbers) && format == Format::Csv => *inferred = Type::NUMBER,
+            _ => {}
+        }
         None
     }
 }

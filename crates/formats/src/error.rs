@@ -6,6 +6,8 @@
 use offtake_core::{CauseCode, Format, RecordError};
 use thiserror::Error;
 
+use crate::framing::SchemaId;
+
 const NOT_JSON: &str = "the value is not valid JSON";
 const NOT_UTF8: &str = "the value is not UTF-8 text";
 const NOT_CSV: &str = "the value is not valid CSV";
@@ -14,7 +16,9 @@ const NOT_AVRO: &str = "the value is not Avro of its schema";
 const NOT_CONNECT: &str = "the payload does not fit its Kafka Connect schema";
 const NOT_OBJECT: &str = "the value is no JSON object, so it has no fields";
 const NOT_EVENT: &str = "the value is no Debezium event, with `op` and `after`. Flattened events \
-                         need `mode: upsert` without `cdc`";
+                         need `cdc: {kind: debezium, flattened: true}`";
+const NOT_FLATTENED: &str = "the value is a whole Debezium event, and not a flattened one. Remove \
+                             `flattened`";
 const NOT_FRAMED: &str = "the value lacks a schema registry's framing, a zero byte and an id. \
                           Without one, `format` needs a `schema` file";
 const EMPTY_KEY: &str = "the record's key holds nothing";
@@ -22,10 +26,10 @@ const EMPTY_KEY: &str = "the record's key holds nothing";
 /// Why a record makes no rows. Functions return it boxed, which keeps their results small.
 #[derive(Clone, Debug, Error, PartialEq)]
 pub enum FormatError {
-    #[error("{NOT_JSON} ({problem}){}: {excerpt}", framing_hint(*.framed_as))]
+    #[error("{NOT_JSON} ({problem}){}: {excerpt}", reading_hint(*.looks_like))]
     NotJson {
         problem: JsonProblem,
-        framed_as: Option<Format>,
+        looks_like: Option<Likeness>,
         excerpt: String,
     },
     #[error("{NOT_UTF8} (at byte {at}); `format: raw` takes any bytes: {excerpt}")]
@@ -59,10 +63,10 @@ pub enum FormatError {
     #[error("the value's framing names a message that its schema lacks")]
     UnknownMessageIndex,
     #[error("the schema registry at {registry} knows no schema {id}")]
-    UnknownSchema { registry: String, id: u32 },
+    UnknownSchema { registry: String, id: SchemaId },
     #[error("schema {id} is for `format: {actual}`, not `{expected}`")]
     WrongSchemaFormat {
-        id: u32,
+        id: SchemaId,
         actual: Format,
         expected: Format,
     },
@@ -71,9 +75,31 @@ pub enum FormatError {
     InvalidOptions { reason: String },
     #[error("{NOT_EVENT}: {excerpt}")]
     NotChangeEvent { excerpt: String },
-    #[error("the source table was truncated, which is never done to the target for you")]
+    #[error("{NOT_FLATTENED}")]
+    NotFlattened,
+    #[error(
+        "the update of a MongoDB document has no `after`. Set the connector's `capture.mode` to \
+         `change_streams_update_full`"
+    )]
+    PartialDocument,
+    #[error("a MongoDB document cannot be read: {0}")]
+    NotDocument(&'static str),
+    #[error(
+        "the source table was truncated, which is done to the target only under `cdc: {{kind: \
+         debezium, truncate: apply}}`"
+    )]
     Truncation,
-    #[error("{NOT_OBJECT}: {excerpt}")]
+    #[error(
+        "the source table was truncated, but {0}, so nothing says which rows came before that. \
+         Empty the table and load it anew, or delete those rows yourself"
+    )]
+    UnorderedTruncation(&'static str),
+    #[error(
+        "table {0} has no primary key, so it takes only inserts without a key. Give the source table \
+         a key, or name the columns as `key`"
+    )]
+    NeedsKey(String),
+    #[error("{NOT_OBJECT}{}: {excerpt}", object_hint(.excerpt))]
     NotObject { excerpt: String },
     #[error("the value has no fields to make columns from")]
     NoFields,
@@ -122,13 +148,35 @@ pub enum FormatError {
     },
 }
 
-fn framing_hint(framed_as: Option<Format>) -> String {
-    framed_as.map_or_else(String::new, |format| {
-        format!(
+/// What bytes that are no JSON may be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Likeness {
+    Framed(Format),
+    /// With the codec's name.
+    Packed(&'static str),
+}
+
+fn reading_hint(looks_like: Option<Likeness>) -> String {
+    match looks_like {
+        Some(Likeness::Framed(format)) => format!(
             "; it starts like a schema registry's framing, so try `format: {{kind: {format}, \
              registry: URL}}`"
-        )
-    })
+        ),
+        Some(Likeness::Packed(codec)) => format!(
+            "; it starts like {codec}, which a `python` step under `process` can decompress, with \
+             `format: raw`"
+        ),
+        None => String::new(),
+    }
+}
+
+/// `excerpt` is of JSON that is no object.
+fn object_hint(excerpt: &str) -> &'static str {
+    match excerpt.trim_start().as_bytes() {
+        [b'[', ..] => "; `process: [{jq: '.[]'}]` makes a row of each element",
+        [b'"', b'{' | b'[', ..] => "; `process: [{jq: fromjson}]` reads the JSON inside a string",
+        _ => "; `columns: {NAME: .}` stores it whole",
+    }
 }
 
 fn wrong_encoding(encoding: &str) -> String {
@@ -153,11 +201,16 @@ impl FormatError {
             | Self::WrongSchemaFormat { .. }
             | Self::InvalidOptions { .. }
             | Self::NotChangeEvent { .. }
+            | Self::NotFlattened
+            | Self::NotDocument(_)
             | Self::NotObject { .. }
             | Self::EmptyKey { .. } => CauseCode::Malformed,
             Self::InKey(error) => error.code(),
-            Self::NoFields => CauseCode::MissingValue,
-            Self::Tombstone | Self::UnversionedDelete | Self::Truncation => CauseCode::Tombstone,
+            Self::NoFields | Self::PartialDocument | Self::NeedsKey(_) => CauseCode::MissingValue,
+            Self::Tombstone
+            | Self::UnversionedDelete
+            | Self::Truncation
+            | Self::UnorderedTruncation(_) => CauseCode::Tombstone,
             Self::UnknownField { .. }
             | Self::AmbiguousField { .. }
             | Self::CollidingFields { .. } => CauseCode::UnknownField,
@@ -204,7 +257,12 @@ impl FormatError {
             | Self::UnknownSchema { .. }
             | Self::WrongSchemaFormat { .. }
             | Self::InvalidOptions { .. }
+            | Self::NotFlattened
+            | Self::PartialDocument
+            | Self::NotDocument(_)
             | Self::Truncation
+            | Self::UnorderedTruncation(_)
+            | Self::NeedsKey(_)
             | Self::NoFields
             | Self::Tombstone
             | Self::UnversionedDelete
@@ -250,9 +308,6 @@ pub enum ValueError {
     NotJson(#[from] Box<FormatError>),
     #[error(transparent)]
     Time(Box<TimeError>),
-    /// It is not what Debezium writes for a column of this type.
-    #[error("{reason}")]
-    Undecodable { reason: Box<str> },
     #[error("of its element {}, {}", .0.excerpt, .0.reason)]
     Element(Box<ElementError>),
     #[error("{}", .0.message)]

@@ -1,10 +1,12 @@
 //! What this crate asks of a schema registry, so that it needs no network I/O of its own.
 
-use offtake_core::RegistrySettings;
+use offtake_core::{Format, RegistrySettings};
+
+use crate::SchemaName;
 
 /// Gets schemas from one registry.
 ///
-/// - An id always names the same schema, so a schema is cached and never fetched again.
+/// - A name always stands for the same schema, so a schema is cached and never fetched again.
 /// - `Ok(None)` means that the registry itself says that it has no such id. That makes a bad
 ///   record, so every doubt must be an error, which is retried and blames no record.
 /// - A call may block, for a bounded time. Decoding never makes one.
@@ -12,22 +14,15 @@ use offtake_core::RegistrySettings;
 pub trait SchemaFetcher {
     type Error: std::error::Error;
 
-    fn fetch(&self, id: u32) -> Result<Option<RegisteredSchema>, Self::Error>;
+    fn fetch(&self, name: &SchemaName) -> Result<Option<RegisteredSchema>, Self::Error>;
 }
 
 /// A schema as a registry holds it. `references` has all that it needs, each after those that it
 /// refers to in turn.
-pub enum RegisteredSchema {
-    Avro {
-        text: String,
-        references: Vec<SchemaReference>,
-    },
-    Protobuf {
-        text: String,
-        references: Vec<SchemaReference>,
-    },
-    /// JSON is read without its schema.
-    Json,
+pub struct RegisteredSchema {
+    pub format: Format,
+    pub text: String,
+    pub references: Vec<SchemaReference>,
 }
 
 pub struct SchemaReference {

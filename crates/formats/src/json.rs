@@ -6,7 +6,7 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use offtake_core::text::excerpt;
 
 use crate::Value;
-use crate::error::{FormatError, JsonProblem, ValueError};
+use crate::error::{FormatError, JsonProblem, Likeness, ValueError};
 use crate::framing::framed_format;
 
 /// `bytes` as text, without the byte order mark that some producers add.
@@ -41,7 +41,11 @@ pub(crate) fn syntax_error(text: &str, error: &JiterError) -> Box<FormatError> {
 fn not_json(bytes: &[u8], problem: JsonProblem) -> Box<FormatError> {
     Box::new(FormatError::NotJson {
         problem,
-        framed_as: framed_format(bytes),
+        looks_like: match bytes {
+            [0x1f, 0x8b, ..] => Some(Likeness::Packed("gzip")),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Likeness::Packed("zstd")),
+            _ => framed_format(bytes).map(Likeness::Framed),
+        },
         excerpt: excerpt(bytes),
     })
 }
@@ -98,6 +102,22 @@ fn push_escaped(out: &mut String, text: &str) {
     }
 }
 
+/// `"name":`, ready to be copied.
+pub(crate) fn json_label(name: &str) -> String {
+    let mut label = String::new();
+    push_json_string(&mut label, name);
+    label + ":"
+}
+
+/// Ends a list whose items were each written with a comma after them.
+#[inline]
+pub(crate) fn close(out: &mut String, bracket: char) {
+    if out.ends_with(',') {
+        out.pop();
+    }
+    out.push(bracket);
+}
+
 /// Calls `each` with the value at the parser's place.
 pub(crate) fn with_value<T>(
     parser: &mut Jiter<'_>,
@@ -126,7 +146,7 @@ pub(crate) fn written_value(written: &str) -> Value<'_> {
 }
 
 /// Calls `each` with every element of a JSON array.
-pub fn json_elements(
+pub(crate) fn json_elements(
     array: &str,
     mut each: impl FnMut(Value<'_>) -> Result<(), ValueError>,
 ) -> Result<(), ValueError> {
@@ -153,4 +173,32 @@ pub(crate) fn json_fields(
         next = parser.next_key()?.map(str::to_owned);
     }
     Ok(())
+}
+
+/// The fields of these names in a JSON object, as written.
+pub(crate) fn written_fields<'a, const N: usize>(
+    object: &'a str,
+    names: [&str; N],
+) -> Result<[Option<&'a str>; N], JiterError> {
+    let (mut parser, mut fields) = (Jiter::new(object.as_bytes()), [None; N]);
+    let mut next = parser.next_object()?;
+    while let Some(name) = next {
+        let wanted = names.iter().position(|wanted| *wanted == name);
+        let peek = parser.peek()?;
+        let start = parser.current_index();
+        parser.known_skip(peek)?;
+        if let Some(index) = wanted {
+            fields[index] = object.get(start..parser.current_index());
+        }
+        next = parser.next_key()?;
+    }
+    parser.finish().map(|()| fields)
+}
+
+/// A field of a JSON object, unless it is a string.
+pub(crate) fn written_field<'a>(object: &'a str, name: &str) -> Option<Value<'a>> {
+    let [field] = written_fields(object, [name]).ok()?;
+    field
+        .filter(|json| !json.starts_with('"'))
+        .map(written_value)
 }

@@ -6,6 +6,7 @@ mod cell;
 pub mod debezium;
 mod decode;
 pub mod detect;
+mod document;
 pub mod envelope;
 mod error;
 mod extract;
@@ -24,23 +25,28 @@ mod sample;
 mod scan;
 mod time;
 mod time_text;
+mod typed;
 mod value;
 
-pub use cell::{Cell, Kind, TakeCell};
+pub use cell::{Cell, Kind, Loss, Precision, Shape, TakeCell};
 pub use decode::{
-    AvroSchemaError, Decoder, FetchError, MAX_SCHEMA_BYTES, SchemaCache, SchemaError, load_schema,
+    AvroSchemaError, Content, DecodeBuffers, Decoded, Decoder, FetchError, MAX_SCHEMA_BYTES,
+    SchemaCache, SchemaError, SchemaName, load_schema,
 };
+pub use document::Document;
 pub use error::{DatabaseMessage, ElementError, FormatError, JsonProblem, TimeError, ValueError};
 pub use fetcher::{RegisteredSchema, RegistryUrl, SchemaFetcher, SchemaReference};
-pub use fields::Fields;
-pub use json::{check_json, compact_json, json_elements, push_json_string};
+pub use fields::{Fields, NewColumn};
+pub use framing::{Encoded, SchemaId};
+pub use json::{check_json, compact_json, push_json_string};
 pub use lines::lines;
 pub use mapping::{ColumnSet, Mapping};
 pub use names::Naming;
-pub use offtake_schema::{Decimal, InferredType};
+pub use offtake_schema::{Decimal, Digits, Type};
 pub use paths::{Paths, Picker};
 pub use produce_input::{ProduceRecord, text_at_path};
-pub use rows::{Documents, Row, RowReader, Seen};
+pub use rows::{Advice, Change, Documents, Row, RowReader, Seen};
 pub use sample::Sample;
 pub use time_text::date_text;
+pub use typed::{JsonSchemas, TypeCarrier};
 pub use value::Value;

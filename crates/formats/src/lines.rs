@@ -68,10 +68,10 @@ fn csv_line_end(text: &[u8], options: &CsvOptions) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use offtake_core::{Decoding, OnTombstone, OnUnknownField};
+    use offtake_core::Decoding;
 
     use super::*;
-    use crate::Decoder;
+    use crate::{Decoder, Encoded};
 
     #[test]
     fn valid_csv_gives_the_same_rows_line_by_line() {
@@ -83,21 +83,15 @@ mod tests {
             csv.escape = (round % 2 == 0).then_some(b'\\');
             csv.delimiter = if round % 3 == 0 { ",," } else { "," }.into();
             let decoder = Decoder::new(Format::Csv, &decoding.value);
-            let settings = RowSettings {
-                format: Some(Format::Csv),
-                decoding,
-                columns: Vec::new(),
-                on_unknown_field: OnUnknownField::Ignore,
-                on_tombstone: OnTombstone::Skip,
-            };
+            let settings = RowSettings::lenient(Some(Format::Csv), decoding);
             let rest = (0..random.usize(..12)).map(|_| random.choice(*b"x,\"\"\\\n\n").unwrap());
             let value: Vec<u8> = b"x\n".iter().copied().chain(rest).collect();
             let (mut whole, mut by_line) = (String::new(), String::new());
-            if decoder.to_json(&value, 0, &mut whole).is_ok() {
+            if decoder.to_json(Encoded::bare(&value), &mut whole).is_ok() {
                 let lines = lines(&value, &settings);
                 lines
                     .iter()
-                    .for_each(|line| decoder.to_json(line, 0, &mut by_line).unwrap());
+                    .for_each(|line| decoder.to_json(Encoded::bare(line), &mut by_line).unwrap());
                 assert_eq!(
                     (&by_line, lines.len()),
                     (&whole, whole.lines().count()),

@@ -5,10 +5,12 @@ use std::collections::HashSet;
 use foldhash::HashMap;
 use offtake_core::text::excerpt;
 use offtake_core::{
-    ColumnRule, ColumnSource, Format, OnUnknownField, Reading, RowSettings, Step, Variable,
+    ColumnRule, ColumnSource, Decoding, Format, OnUnknownField, Reading, RowSettings, Step,
+    Variable,
 };
 use parking_lot::Mutex;
 
+use crate::debezium::{FLATTENED_MARKS, flattened_path};
 use crate::names::Rank;
 use crate::scan::Label;
 use crate::{Decoder, Naming};
@@ -34,6 +36,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    #[inline]
+    pub fn has_children(&self) -> bool {
+        !self.fields.is_empty() || !self.elements.is_empty()
+    }
+
     pub fn children(&self) -> impl Iterator<Item = usize> {
         self.fields
             .values()
@@ -46,6 +53,9 @@ pub(crate) enum ColumnInput {
     Node(usize),
     /// A node whose text is itself JSON.
     Embedded(usize),
+    /// A node of the paths into the change event.
+    Event(usize),
+    DeletionTime,
     Variable(Variable),
     Header(String),
     KeyField,
@@ -66,6 +76,8 @@ pub(crate) enum Alias {
     Ambiguous(usize, usize),
     /// A column that `evolve` will add.
     New,
+    /// It is never stored, and nothing is said of it.
+    Excluded,
     Unknown,
 }
 
@@ -79,11 +91,18 @@ pub struct Mapping {
     pub(crate) named: Vec<usize>,
     /// Whether a field without a column is lost. It is not if a column takes the whole value.
     pub(crate) drops_fields: bool,
+    /// Whether a column takes all the fields, as JSON.
+    pub(crate) takes_whole: bool,
+    /// The places that are wanted in the whole change event.
+    pub(crate) event_paths: Option<Box<Mapping>>,
+    pub(crate) gives_advice: bool,
     pub(crate) description: String,
     pub(crate) naming: Naming,
     /// For a format that is not JSON already.
     pub(crate) decoder: Option<Decoder>,
     pub(crate) key_decoder: Option<(Format, Decoder)>,
+    /// Without that, for the keys that name a schema of the value's registry.
+    pub(crate) framed_key_decoder: Option<Decoder>,
     /// The columns, with their names, that the record's key fills where its value does not.
     pub(crate) key_columns: Vec<(usize, String)>,
     /// False where the columns ask for Kafka Connect's envelope itself.
@@ -162,6 +181,9 @@ impl Mapping {
             columns: Vec::new(),
             named: Vec::new(),
             drops_fields: true,
+            takes_whole: false,
+            event_paths: None,
+            gives_advice: false,
             description: target.description,
             naming: target.naming,
             decoder: None,
@@ -170,6 +192,11 @@ impl Mapping {
                 .key
                 .as_ref()
                 .map(|(format, options)| (*format, Decoder::new(*format, options))),
+            framed_key_decoder: settings
+                .decoding
+                .framed_key
+                .as_ref()
+                .map(|(format, options)| Decoder::new(*format, options)),
             key_columns: Vec::new(),
             opens_envelopes: true,
             taken_names: None,
@@ -198,6 +225,59 @@ impl Mapping {
         mapping
     }
 
+    /// For finding places by their exact names, in a value that may hold anything else.
+    pub(crate) fn of_paths() -> Self {
+        let settings = RowSettings::lenient(Some(Format::Json), Decoding::default());
+        Self {
+            drops_fields: false,
+            ..Self::of_rules(&settings, "")
+        }
+    }
+
+    /// Returns the node at the end of `steps`.
+    pub(crate) fn add_path(&mut self, steps: &[Step]) -> usize {
+        steps
+            .iter()
+            .fold(0, |parent, step| self.child(parent, step))
+    }
+
+    /// Has readers look for records that are most likely read wrongly.
+    pub fn give_advice(&mut self) {
+        self.gives_advice = true;
+    }
+
+    #[inline]
+    pub(crate) fn has_exclusions(&self) -> bool {
+        !self.settings.excluded.is_empty()
+    }
+
+    /// Whether `exclude` names the field.
+    pub(crate) fn excludes(&self, field: &str) -> bool {
+        let mut excluded = self.settings.excluded.iter();
+        excluded.any(|name| {
+            name == field
+                || self
+                    .naming
+                    .rank(name, self.naming.column_for(field))
+                    .is_some()
+        })
+    }
+
+    /// Whether the field gets no column unless it has one: it is excluded, or only marks a change.
+    pub(crate) fn passes_over(&self, field: &str) -> bool {
+        self.excludes(field) || (self.is_flattened() && FLATTENED_MARKS.contains(&field))
+    }
+
+    fn is_flattened(&self) -> bool {
+        let debezium = self.settings.decoding.debezium.as_ref();
+        debezium.is_some_and(|settings| settings.is_flattened)
+    }
+
+    /// Whether a value that has no fields would reach no column.
+    pub(crate) fn needs_object(&self) -> bool {
+        self.drops_fields && self.nodes[0].elements.is_empty()
+    }
+
     /// Lets the record's key fill `column`.
     pub fn key_by(&mut self, column: usize, name: &str) {
         if !matches!(self.columns[column].input, ColumnInput::KeyField) {
@@ -208,7 +288,10 @@ impl Mapping {
     /// Says that `column` holds JSON, which CSV and Debezium carry as text.
     pub fn expect_json(&mut self, column: usize) {
         let carries_text = self.format == Format::Csv || self.settings.decoding.debezium.is_some();
-        if carries_text && let ColumnInput::Node(node) = &self.columns[column].input {
+        if carries_text
+            && let ColumnSource::Path(_) = self.columns[column].source
+            && let ColumnInput::Node(node) = &self.columns[column].input
+        {
             self.columns[column].input = ColumnInput::Embedded(*node);
         }
     }
@@ -239,11 +322,20 @@ impl Mapping {
             source = ColumnSource::Variable(variable);
         }
         let input = match &source {
-            ColumnSource::Path(steps) if has_fields => ColumnInput::Node(
-                steps
-                    .iter()
-                    .fold(0, |parent, step| self.child(parent, step)),
-            ),
+            ColumnSource::Path(_) if reading.is_none() && self.excludes(name) => {
+                ColumnInput::Nothing
+            }
+            ColumnSource::Path(steps) if has_fields => ColumnInput::Node(self.add_path(steps)),
+            ColumnSource::Event(steps) if self.is_flattened() => {
+                ColumnInput::Node(self.add_path(&flattened_path(steps)))
+            }
+            ColumnSource::Event(steps) => {
+                let paths = self
+                    .event_paths
+                    .get_or_insert_with(|| Self::of_paths().into());
+                ColumnInput::Event(paths.add_path(steps))
+            }
+            ColumnSource::DeletionTime => ColumnInput::DeletionTime,
             ColumnSource::Path(steps) if steps.is_empty() => ColumnInput::Variable(Variable::Value),
             ColumnSource::Path(_) => ColumnInput::Nothing,
             ColumnSource::Variable(variable) => ColumnInput::Variable(*variable),
@@ -253,7 +345,9 @@ impl Mapping {
                 ColumnInput::KeyField
             }
         };
+        self.takes_whole |= matches!(input, ColumnInput::Node(0));
         match input {
+            ColumnInput::Node(0) if matches!(source, ColumnSource::Event(_)) => {}
             ColumnInput::Node(0) | ColumnInput::Variable(Variable::Value) => {
                 self.drops_fields = false
             }
@@ -323,6 +417,8 @@ impl Mapping {
             .collect();
         ranked.sort_unstable();
         match ranked[..] {
+            _ if self.excludes(field) => Alias::Excluded,
+            [] if self.passes_over(field) => Alias::Excluded,
             [] if self.may_add(field) => Alias::New,
             [] => Alias::Unknown,
             [.., (second, other), (best, node)] if second == best => Alias::Ambiguous(other, node),

@@ -7,17 +7,23 @@ pub struct Naming {
     pub longest: usize,
     /// Whether names that differ only in case are one name.
     pub ignores_case: bool,
+    /// The names that no column can have, each with the one that stands in for it.
+    pub reserved: &'static [(&'static str, &'static str)],
 }
 
 impl Naming {
     pub const EXACT: Self = Self {
         longest: usize::MAX,
         ignores_case: false,
+        reserved: &[],
     };
 
     /// The column that a field of this name creates.
     pub fn column_for(self, field: &str) -> &str {
-        &field[..field.floor_char_boundary(self.longest)]
+        match self.reserved.iter().find(|(name, _)| *name == field) {
+            Some((_, stand_in)) => stand_in,
+            None => &field[..field.floor_char_boundary(self.longest)],
+        }
     }
 
     /// What two names share if the target cannot tell them apart.

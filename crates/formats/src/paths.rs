@@ -1,33 +1,23 @@
 //! Finds fixed places in JSON that is already in memory, in one pass and by their exact names.
 
-use offtake_core::{
-    ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step,
-};
+use offtake_core::Step;
 
 use crate::error::FormatError;
-use crate::extract::Extractor;
-use crate::mapping::ColumnInput;
+use crate::extract::{Extractor, Place};
 use crate::{Mapping, Value};
 
 /// The paths that are wanted, compiled once for all workers.
-pub struct Paths(Mapping);
+pub struct Paths {
+    mapping: Mapping,
+    /// By path.
+    nodes: Vec<usize>,
+}
 
 impl Paths {
     pub fn new(paths: &[Vec<Step>]) -> Self {
-        let rule = |steps: &Vec<Step>| ColumnRule {
-            source: ColumnSource::Path(steps.clone()),
-            ..ColumnRule::by_name("")
-        };
-        let settings = RowSettings {
-            format: Some(Format::Json),
-            decoding: Decoding::default(),
-            columns: paths.iter().map(rule).collect(),
-            on_unknown_field: OnUnknownField::Ignore,
-            on_tombstone: OnTombstone::Skip,
-        };
-        let mut mapping = Mapping::of_rules(&settings, "");
-        mapping.drops_fields = false;
-        Self(mapping)
+        let mut mapping = Mapping::of_paths();
+        let nodes = paths.iter().map(|steps| mapping.add_path(steps)).collect();
+        Self { mapping, nodes }
     }
 }
 
@@ -41,12 +31,12 @@ impl<'p> Picker<'p> {
     pub fn new(paths: &'p Paths) -> Self {
         Self {
             paths,
-            extractor: Extractor::new(&paths.0),
+            extractor: Extractor::new(&paths.mapping),
         }
     }
 
     pub fn read(&mut self, json: &str) -> Result<(), Box<FormatError>> {
-        if self.paths.0.columns.is_empty() {
+        if self.paths.nodes.is_empty() {
             Ok(())
         } else {
             self.extractor.extract(json)
@@ -61,9 +51,7 @@ impl<'p> Picker<'p> {
     /// The value at the path of this index, in the `json` that was read last.
     #[inline(always)]
     pub fn get<'a>(&'a self, json: &'a str, path: usize) -> Option<Value<'a>> {
-        let ColumnInput::Node(node) = self.paths.0.columns[path].input else {
-            return None;
-        };
-        self.extractor.value(json, node)
+        self.extractor
+            .value(&Place::of(Value::Json(json)), self.paths.nodes[path])
     }
 }

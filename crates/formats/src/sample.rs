@@ -3,21 +3,37 @@
 use std::collections::HashMap;
 
 use offtake_core::text::excerpt;
-use offtake_core::{ColumnSource, Format, Partition, Reading, Record, RowSettings, Step, Variable};
-use offtake_schema::InferredType;
+use offtake_core::{
+    ColumnRule, ColumnSource, Format, OnUnknownField, Partition, Reading, Record, RowSettings,
+    Step, Variable,
+};
+use offtake_schema::Type;
 
+use crate::debezium::{MONGODB_KEY, flattened_path};
 use crate::error::FormatError;
-use crate::fields::{Fields, MAX_COLUMNS};
-use crate::json::json_fields;
-use crate::{Mapping, Naming, RowReader, Seen, Value};
+use crate::fields::{Fields, MAX_COLUMNS, NewColumn};
+use crate::key::RecordKey;
+use crate::rows::ReadBuffers;
+use crate::{Advice, Mapping, Naming, Row, RowReader, Seen, Value};
 
 /// The columns of the `columns` rules, and one for each field that no rule reads.
 pub struct Sample {
     rules: Mapping,
-    naming: Naming,
+    buffers: Option<Box<ReadBuffers>>,
+    seen: SeenRows,
+    advice: Vec<Advice>,
+}
+
+struct SeenRows {
     has_fields: bool,
-    ruled: Vec<(String, InferredType)>,
+    has_rows: bool,
+    ruled: Vec<NewColumn>,
     fields: Fields,
+    /// Whether the records' keys are to give the primary key.
+    is_keyed: bool,
+    /// The fields of the first record's key.
+    key: Vec<NewColumn>,
+    has_key: bool,
 }
 
 impl Sample {
@@ -29,41 +45,43 @@ impl Sample {
         let has_fields = !takes_whole && settings.format.is_none_or(Format::has_fields);
         let quiet = RowSettings {
             format: settings.format.or(has_fields.then_some(Format::Json)),
-            on_unknown_field: offtake_core::OnUnknownField::Ignore,
+            on_unknown_field: OnUnknownField::Ignore,
             ..settings.clone()
         };
-        let rules = Mapping::of_rules(&quiet, "the new target");
-        let type_of_rule = |source: &ColumnSource, reading: &Reading| match (source, reading) {
-            (_, Reading::Epoch(_) | Reading::TimeFormat(_)) => InferredType::Timestamp,
-            (_, Reading::Base64) | (ColumnSource::Header(_), _) => InferredType::Bytes,
-            (ColumnSource::KeyField(_), _) => InferredType::Text,
-            (ColumnSource::Variable(variable), _) => type_of_variable(*variable, settings.format),
-            (ColumnSource::Path(_), _) => InferredType::Unknown,
-        };
-        let ruled = settings
-            .columns
-            .iter()
-            .map(|rule| {
-                (
-                    rule.column.clone(),
-                    type_of_rule(&rule.source, &rule.reading),
-                )
-            })
-            .collect();
+        let mut rules = Mapping::of_rules(&quiet, "the new target");
+        rules.naming = naming;
+        let ruled =
+            |rule: &ColumnRule| NewColumn::new(&rule.column, type_of_rule(rule, settings.format));
         let variables = Variable::NAMED
             .iter()
             .filter(|(_, variable)| !has_fields && !takes_whole && *variable != Variable::Meta);
         let mut fields = Fields::default();
         for &(name, variable) in variables {
-            fields.add(name, type_of_variable(variable, settings.format));
+            fields.add(NewColumn::new(
+                name,
+                type_of_variable(variable, settings.format),
+            ));
         }
         Self {
             rules,
-            naming,
-            has_fields,
-            ruled,
-            fields,
+            buffers: None,
+            seen: SeenRows {
+                has_fields,
+                has_rows: false,
+                ruled: settings.columns.iter().map(ruled).collect(),
+                fields,
+                is_keyed: false,
+                key: Vec::new(),
+                has_key: false,
+            },
+            advice: Vec::new(),
         }
+    }
+
+    /// Says whether the records' keys are to give the primary key.
+    pub fn keyed(mut self, is_keyed: bool) -> Self {
+        self.seen.is_keyed = is_keyed;
+        self
     }
 
     /// The error is that of a record that no target could take.
@@ -72,80 +90,93 @@ impl Sample {
         partition: &Partition,
         record: &Record<'_>,
     ) -> Result<Seen, Box<FormatError>> {
-        let Self {
-            rules,
-            ruled,
-            fields,
-            has_fields,
-            ..
-        } = self;
-        let (mut reader, known) = (RowReader::new(rules), fields.len());
-        let seen = reader.read(partition, record, |row| {
-            if row.is_delete {
-                return Ok(());
+        let mut reader =
+            RowReader::with_buffers(&self.rules, self.buffers.take().unwrap_or_default());
+        let seen = reader.read(partition, record, |row| self.seen.add(&self.rules, row));
+        for advice in reader.take_advice() {
+            if !self.advice.contains(&advice) {
+                self.advice.push(advice);
             }
-            for (column, (_, inferred)) in ruled.iter_mut().enumerate() {
-                if let (ColumnSource::Path(_), Reading::Plain, Some(value)) =
-                    (rules.source(column), rules.reading(column), row.get(column))
-                {
-                    inferred.widen(value.inferred_type());
-                }
-            }
-            let mut field_count = 0;
-            let mut add_field = |name: &str, value: Value<'_>| {
-                field_count += 1;
-                fields.add(name, value.inferred_type());
-            };
-            if *has_fields {
-                // An array that rules pick from has no fields.
-                let _ = json_fields(row.json, &mut add_field);
-            }
-            if *has_fields && field_count == 0 && ruled.is_empty() {
-                return Err(FormatError::NoFields.into());
-            }
-            Ok(())
-        });
-        if fields.len() > known {
-            fields.declare(reader.declared_types(record));
         }
+        self.buffers = Some(reader.into_buffers());
         seen
     }
 
-    /// Each column's name and type. The error says why the fields cannot all be columns.
-    pub fn columns(&self) -> Result<Vec<(String, InferredType)>, String> {
-        // A field that a rule takes whole has its column already.
-        let is_ruled = |field: &str| {
-            let whole = ColumnSource::Path(vec![Step::Field(field.to_owned())]);
-            self.rules.settings.columns.iter().any(|rule| {
-                rule.source == whole
-                    || self.naming.identity(&rule.column) == self.naming.identity(field)
+    /// Whether any record has had a row to put.
+    pub fn has_rows(&self) -> bool {
+        self.seen.has_rows
+    }
+
+    /// Whether the first of those has a key, with fields or without.
+    pub fn has_key(&self) -> bool {
+        self.seen.has_key
+    }
+
+    pub fn take_advice(&mut self) -> Vec<Advice> {
+        std::mem::take(&mut self.advice)
+    }
+
+    /// The rule that takes the field whole, or has its name. It has a column already then.
+    fn rule_for(&self, field: &str) -> Option<&ColumnRule> {
+        let (whole, naming) = ([Step::Field(field.to_owned())], self.rules.naming);
+        self.rules
+            .settings
+            .columns
+            .iter()
+            .find(|rule| match &rule.source {
+                ColumnSource::Path(steps) if *steps == whole => true,
+                ColumnSource::Event(steps) if flattened_path(steps) == whole => true,
+                _ => naming.identity(&rule.column) == naming.identity(field),
             })
+    }
+
+    /// The columns that the records' keys name. Empty unless those have fields.
+    pub fn key(&self) -> Vec<String> {
+        let column = |field: &NewColumn| {
+            let name = self
+                .rule_for(&field.name)
+                .map_or(&field.name, |rule| &rule.column);
+            self.rules.naming.column_for(name).to_owned()
         };
+        self.seen.key.iter().map(column).collect()
+    }
+
+    /// The error says why the fields cannot all be columns.
+    pub fn columns(&self) -> Result<Vec<NewColumn>, String> {
+        let (
+            SeenRows {
+                fields, ruled, key, ..
+            },
+            naming,
+        ) = (&self.seen, self.rules.naming);
+        let is_in_value = |name: &str| {
+            fields
+                .iter()
+                .any(|field| naming.rank(name, &field.name).is_some())
+        };
+        let only_in_key = key.iter().filter(|field| !is_in_value(&field.name));
+        let unruled = only_in_key.chain(fields.iter()).filter(|field| {
+            self.rule_for(&field.name).is_none() && !self.rules.passes_over(&field.name)
+        });
         let mut taken = HashMap::new();
         let mut columns = Vec::new();
-        let ruled = self
-            .ruled
-            .iter()
-            .map(|(name, inferred)| (name.as_str(), *inferred));
-        for (name, inferred) in self
-            .fields
-            .iter()
-            .filter(|(name, _)| !is_ruled(name))
-            .chain(ruled)
-        {
+        for column in unruled.chain(ruled) {
+            let name = &column.name;
             let shown = excerpt(name.as_bytes());
             if name.is_empty() || name.contains('\0') {
                 return Err(format!(
                     "field `{shown}` cannot be a column's name. Give it one under `columns`"
                 ));
             }
-            if let Some(other) = taken.insert(self.naming.identity(name), shown.clone()) {
+            if let Some(other) = taken.insert(naming.identity(name), shown.clone()) {
                 return Err(format!(
                     "fields `{other}` and `{shown}` collide in one column. Give one of them \
                      another name under `columns`"
                 ));
             }
-            columns.push((self.naming.column_for(name).to_owned(), inferred));
+            let mut column = column.clone();
+            column.name = naming.column_for(name).to_owned();
+            columns.push(column);
         }
         if columns.len() > MAX_COLUMNS {
             return Err(format!(
@@ -157,13 +188,89 @@ impl Sample {
     }
 }
 
-fn type_of_variable(variable: Variable, format: Option<Format>) -> InferredType {
+impl SeenRows {
+    fn add(&mut self, rules: &Mapping, row: &Row<'_>) -> Result<(), Box<FormatError>> {
+        if row.is_delete() {
+            return Ok(());
+        }
+        let (types, is_bare) = (row.origin.row_types(), row.origin.is_bare_event());
+        let mut field_count = 0;
+        if self.has_fields {
+            // A schema's fields come in its order, and though this record may lack some.
+            for field in types.iter().flat_map(|types| types.fields()) {
+                self.fields
+                    .add_value(&field.name, Value::Null, Some(field), false);
+            }
+            let mut index = 0;
+            row.whole().each_field(|name, value| {
+                let in_place = types.and_then(|types| types.fields().get(index));
+                let declared = in_place.filter(|field| field.name == name);
+                let declared = declared.or_else(|| types?.field(name));
+                self.fields.add_value(name, value, declared, is_bare);
+                index += 1;
+            });
+            field_count = index;
+        }
+        if self.has_fields && field_count == 0 && self.ruled.is_empty() {
+            return Err(FormatError::NoFields.into());
+        }
+        for (index, column) in self.ruled.iter_mut().enumerate() {
+            let source = rules.source(index);
+            if let (ColumnSource::Path(_) | ColumnSource::Event(_), Reading::Plain, Some(value)) =
+                (source, rules.reading(index), row.get(index))
+            {
+                let is_bare = is_bare && matches!(source, ColumnSource::Path(_));
+                column.widen(NewColumn::of("", value, row.declared(index), is_bare));
+            }
+        }
+        if self.is_keyed && !self.has_rows {
+            self.key = key_fields(rules, row)?;
+            self.has_key = row.has_key();
+        }
+        self.has_rows = true;
+        Ok(())
+    }
+}
+
+fn key_fields(rules: &Mapping, row: &Row<'_>) -> Result<Vec<NewColumn>, Box<FormatError>> {
+    if row.origin.is_of_mongodb() {
+        return Ok(vec![NewColumn::new(MONGODB_KEY, Type::TEXT)]);
+    }
+    let mut key = RecordKey::default();
+    key.read(rules, row.origin.partition, row.origin.record)?;
+    let column = |(name, value): &(String, crate::key::OwnedValue)| {
+        let declared = key.types.as_ref().and_then(|types| types.field(name));
+        NewColumn::of(
+            name,
+            value.value(),
+            declared.map(|field| &field.kind),
+            false,
+        )
+    };
+    Ok(key.fields.iter().map(column).collect())
+}
+
+/// Unknown where only the values can tell.
+fn type_of_rule(rule: &ColumnRule, format: Option<Format>) -> Type {
+    match (&rule.source, &rule.reading) {
+        (_, Reading::Day(..)) => Type::Date,
+        (_, Reading::Epoch(_) | Reading::TimeFormat(_)) | (ColumnSource::DeletionTime, _) => {
+            Type::INSTANT
+        }
+        (_, Reading::Base64) | (ColumnSource::Header(_), _) => Type::Bytes,
+        (ColumnSource::KeyField(_), _) => Type::TEXT,
+        (ColumnSource::Variable(variable), _) => type_of_variable(*variable, format),
+        (ColumnSource::Path(_) | ColumnSource::Event(_), _) => Type::Unknown,
+    }
+}
+
+fn type_of_variable(variable: Variable, format: Option<Format>) -> Type {
     match (variable, format) {
-        (Variable::Topic, _) | (Variable::Value, Some(Format::Text)) => InferredType::Text,
-        (Variable::Partition | Variable::Offset, _) => InferredType::Integer,
-        (Variable::Timestamp, _) => InferredType::Timestamp,
+        (Variable::Topic, _) | (Variable::Value, Some(Format::Text)) => Type::TEXT,
+        (Variable::Partition | Variable::Offset, _) => Type::Integer(8),
+        (Variable::Timestamp, _) => Type::INSTANT,
         (Variable::Headers | Variable::Meta, _)
-        | (Variable::Value, Some(Format::Json | Format::JsonLines)) => InferredType::Json,
-        (Variable::Key | Variable::Value, _) => InferredType::Bytes,
+        | (Variable::Value, Some(Format::Json | Format::JsonLines)) => Type::Any,
+        (Variable::Key | Variable::Value, _) => Type::Bytes,
     }
 }

@@ -1,16 +1,20 @@
 //! Reads times as microseconds since 1970 in UTC. Nothing here looks at the host's zone.
+//!
+//! The limits of an `i64` stand for `infinity` and `-infinity`.
+
+use std::borrow::Cow;
 
 use jiff::civil::{DateTime, Time};
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
-use offtake_core::{EpochUnit, Reading};
+use offtake_core::{Day, EpochUnit, Reading};
 use offtake_schema::Decimal;
 
 use crate::Value;
 use crate::error::{TimeError, ValueError};
-use crate::time_text::{EPOCH, MICROS_PER_DAY};
+use crate::time_text::{DAYS_PER_CYCLE, EPOCH, MICROS_PER_DAY, day_of};
 
 /// The years 1 to 9999, which RFC 3339 can write.
 const RANGE: std::ops::Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
@@ -22,19 +26,101 @@ const NEEDS_UNIT: &str = "a bare number is a time only once its unit is declared
 const NEEDS_FORMAT: &str = "it is no ISO 8601 time; declare its layout under `columns`, as in \
                             `{from: .field, format: \"%d/%m/%Y\"}`";
 
+/// A time, and the offset that it was written with.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Written {
+    micros: i64,
+    offset_seconds: i32,
+}
+
+impl Written {
+    fn in_utc(micros: i64) -> Self {
+        Self {
+            micros,
+            offset_seconds: 0,
+        }
+    }
+
+    fn day(self, day: Day) -> i32 {
+        match day {
+            Day::Utc => day_of(self.micros),
+            Day::Written => day_of(self.micros + i64::from(self.offset_seconds) * 1_000_000),
+        }
+    }
+}
+
 pub(crate) fn read(value: Value<'_>, reading: &Reading) -> Result<i64, ValueError> {
+    read_written(value, reading).map(|time| time.micros)
+}
+
+/// In days since 1970.
+pub(crate) fn read_day(value: Value<'_>, reading: &Reading) -> Result<i32, ValueError> {
+    let time = read_written(value, reading)?;
+    Ok(match reading {
+        Reading::Day(day, _) => time.day(*day),
+        _ => time.day(Day::Utc),
+    })
+}
+
+/// Whether the day that is written and the day in UTC differ, and nothing says which is meant.
+pub(crate) fn is_on_other_day(value: Value<'_>, reading: &Reading) -> bool {
+    let may_have_offset =
+        matches!(value, Value::Text(text) if text.len() > 10 && !text.ends_with('Z'));
+    may_have_offset
+        && !matches!(reading, Reading::Day(..))
+        && read_written(value, reading)
+            .is_ok_and(|time| time.day(Day::Utc) != time.day(Day::Written))
+}
+
+fn read_written(value: Value<'_>, reading: &Reading) -> Result<Written, ValueError> {
     if let Value::Instant(micros) = value {
-        return in_range(micros.into());
+        return in_range(micros.into()).map(Written::in_utc);
     }
     let text = value.to_text().ok_or(NEEDS_FORMAT)?;
+    if let Some(micros) = infinity(&text) {
+        return Ok(Written::in_utc(micros));
+    }
     match reading {
-        Reading::Epoch(unit) => in_range(span_micros(&text, *unit)?.into()),
-        Reading::TimeFormat(format) => by_format(&text, format),
+        Reading::Epoch(unit) => in_range(span_micros(&text, *unit)?.into()).map(Written::in_utc),
+        Reading::TimeFormat(format) | Reading::Day(_, Some(format)) => by_format(&text, format),
         _ => match common_form(text.as_bytes()) {
-            Some(micros) => Ok(micros),
+            Some(micros) => Ok(Written::in_utc(micros)),
             None if Decimal::parse(&text).is_some() => Err(NEEDS_UNIT.into()),
-            None => iso_8601(&text),
+            None => in_any_year(&text),
         },
+    }
+}
+
+fn infinity(text: &str) -> Option<i64> {
+    let word = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let limit = if text.starts_with('-') {
+        i64::MIN
+    } else {
+        i64::MAX
+    };
+    word.eq_ignore_ascii_case("infinity").then_some(limit)
+}
+
+/// Leaves room to count from another epoch, and stays clear of the infinities.
+#[inline]
+pub(crate) fn finite(micros: i128) -> Option<i64> {
+    (micros.unsigned_abs() < 9_222_000_000_000_000_000).then_some(micros as i64)
+}
+
+/// Ties go to the even microsecond, as in PostgreSQL. The year 9999 is never rounded past its end.
+pub(crate) fn rounded(micros: i64, nanos: u16) -> i64 {
+    let rounds_up = nanos > 500 || (nanos == 500 && micros % 2 != 0);
+    micros + i64::from(rounds_up && micros != RANGE.end - 1)
+}
+
+/// Many languages and databases end with the year 9999, and their greatest time is in its last
+/// second. A column of these `digits` would round that into a year that they cannot read.
+pub(crate) fn within_9999(micros: i64, digits: u8) -> i64 {
+    let last = RANGE.end - 10_i64.pow(6_u32.saturating_sub(digits.into()));
+    if (last..RANGE.end).contains(&micros) {
+        last
+    } else {
+        micros
     }
 }
 
@@ -64,11 +150,13 @@ pub(crate) fn in_range(micros: i128) -> Result<i64, ValueError> {
         .ok_or_else(|| OUT_OF_RANGE.into())
 }
 
-fn from_civil(time: DateTime, offset: Offset) -> Result<i64, ValueError> {
+fn from_civil(time: DateTime, offset: Offset) -> Result<Written, ValueError> {
     let nanos = (time.duration_since(EPOCH) - offset.duration_since(Offset::UTC)).as_nanos();
-    // Ties go to the even microsecond, as in PostgreSQL.
-    let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
-    in_range(micros + i128::from(rest > 500 || (rest == 500 && micros % 2 != 0)))
+    let micros = in_range(nanos.div_euclid(1000))?;
+    Ok(Written {
+        micros: rounded(micros, nanos.rem_euclid(1000) as u16),
+        offset_seconds: offset.seconds(),
+    })
 }
 
 /// `YYYY-MM-DDThh:mm:ss[.ffffff]Z`, which most records hold, read without the general parser's
@@ -111,9 +199,49 @@ fn days_since_1970(year: i64, month: i64, day: i64) -> Option<i64> {
     (year > 0 && (1..=length).contains(&day)).then_some(since_year_1 - 719_162)
 }
 
-fn iso_8601(text: &str) -> Result<i64, ValueError> {
-    let bare = text.strip_suffix(" UTC").unwrap_or(text);
-    let pieces = Pieces::parse(bare).map_err(|error| {
+/// A year with a sign may lie outside 1 to 9999.
+fn in_any_year(text: &str) -> Result<Written, ValueError> {
+    let signed = text
+        .strip_prefix(['+', '-'])
+        .and_then(|rest| rest.find('-'));
+    let year = signed
+        .filter(|length| (4..=6).contains(length))
+        .and_then(|length| {
+            let (year, rest) = text.split_at(length + 1);
+            Some((year.parse::<i64>().ok()?, rest))
+        });
+    let Some((year, rest)) = year else {
+        return iso_8601(text);
+    };
+    let like = iso_8601(&format!("{}{rest}", 2000 + year.rem_euclid(400)))?;
+    let cycles = i128::from(year.div_euclid(400) - 5);
+    let micros = i128::from(like.micros) + cycles * i128::from(DAYS_PER_CYCLE * MICROS_PER_DAY);
+    Ok(Written {
+        micros: finite(micros).ok_or("it is out of range")?,
+        ..like
+    })
+}
+
+/// Without the space that many put before an offset. Go adds the zone's name and a reading of its
+/// own clock, as in `03:04:05 +0100 CET m=+0.5`, neither of which says more.
+fn with_joined_offset(text: &str) -> Cow<'_, str> {
+    let Some(space) = text.find(" +").or_else(|| text.find(" -")) else {
+        return text.strip_suffix(" UTC").unwrap_or(text).into();
+    };
+    let mut words = text[space + 1..].split(' ');
+    let offset = words.next().unwrap_or_default();
+    let is_name =
+        |word: &str| word.len() <= 6 && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    if words.all(|word| is_name(word) || offset.starts_with(word) || word.starts_with("m=")) {
+        format!("{}{offset}", &text[..space]).into()
+    } else {
+        text.into()
+    }
+}
+
+fn iso_8601(text: &str) -> Result<Written, ValueError> {
+    let bare = with_joined_offset(text);
+    let pieces = Pieces::parse(bare.as_ref()).map_err(|error| {
         let looks_right = text.len() >= 10
             && text.bytes().take(10).enumerate().all(|(at, byte)| {
                 if at == 4 || at == 7 {
@@ -150,14 +278,15 @@ fn iso_8601(text: &str) -> Result<i64, ValueError> {
     }
 }
 
-fn by_format(text: &str, format: &str) -> Result<i64, ValueError> {
+fn by_format(text: &str, format: &str) -> Result<Written, ValueError> {
     let mismatch = |error: jiff::Error| TimeError::NotInFormat {
         format: format.to_owned(),
         reason: first_clause(&error),
     };
     let parts = strtime::parse(format, text).map_err(mismatch)?;
     if let Ok(instant) = parts.to_timestamp() {
-        return from_civil(Offset::UTC.to_datetime(instant), Offset::UTC);
+        let offset = parts.offset().unwrap_or(Offset::UTC);
+        return from_civil(offset.to_datetime(instant), offset);
     }
     let time = parts.to_datetime().map_err(mismatch)?;
     match parts.iana_time_zone() {
@@ -166,14 +295,14 @@ fn by_format(text: &str, format: &str) -> Result<i64, ValueError> {
     }
 }
 
-fn in_zone(time: DateTime, zone: &TimeZone) -> Result<i64, ValueError> {
+fn in_zone(time: DateTime, zone: &TimeZone) -> Result<Written, ValueError> {
     let instant: Timestamp = zone
         .to_ambiguous_timestamp(time)
         .unambiguous()
         .map_err(|error| TimeError::Zone {
             reason: first_clause(&error),
         })?;
-    from_civil(Offset::UTC.to_datetime(instant), Offset::UTC)
+    from_civil(time, zone.to_offset(instant))
 }
 
 /// The root of a jiff error. Its outer layers repeat the input, which may be of any length.
@@ -203,8 +332,25 @@ mod tests {
             let at = random.usize(..text.len());
             text[at] = random.choice(*b"0123456789-:TZ. ").unwrap();
             if let Some(quick) = common_form(&text) {
-                assert_eq!(iso_8601(str::from_utf8(&text).unwrap()), Ok(quick));
+                assert_eq!(
+                    iso_8601(str::from_utf8(&text).unwrap()),
+                    Ok(Written::in_utc(quick))
+                );
             }
+        }
+    }
+
+    #[test]
+    fn any_year_reads_back_as_it_is_written() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let any = std::iter::repeat_with(|| random.i64(..) >> random.u32(1..8)).take(20_000);
+        for micros in any.chain([i64::MIN, i64::MAX, RANGE.start - 1, RANGE.end]) {
+            let text = timestamp_text(micros);
+            assert_eq!(
+                read(Value::Text(&text), &Reading::Plain),
+                Ok(micros),
+                "{text}"
+            );
         }
     }
 
@@ -235,7 +381,7 @@ mod tests {
         );
         assert_eq!(
             iso_8601("2016-12-31T23:59:60Z")
-                .map(timestamp_text)
+                .map(|time| timestamp_text(time.micros))
                 .unwrap(),
             "2017-01-01T00:00:00.000000Z"
         );

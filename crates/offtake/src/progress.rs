@@ -124,6 +124,7 @@ pub fn nonzero_counts(counters: &Counters) -> String {
         (counters.skipped, "bad record", " skipped"),
         (counters.tombstones, "tombstone", " passed over"),
         (counters.unknown_fields, "field", " without a column"),
+        (counters.rounded_values, "value", " rounded"),
         (counters.gap_offsets, "offset", " lost to gaps"),
     ];
     counts

@@ -4,15 +4,6 @@ use offtake_core::{Processed, Record};
 
 use crate::error::StepError;
 
-/// Adds an output that has the key and headers of `record`.
-pub fn emit(out: &mut Processed, record: &Record<'_>, value: Option<&[u8]>) {
-    out.origins.push(record.index);
-    out.batch.push(record.meta, record.key, value);
-    record
-        .headers
-        .for_each(|(name, value)| out.batch.push_header(name, value));
-}
-
 /// Takes back the outputs of `record`, and makes it a bad record.
 pub fn reject(out: &mut Processed, record: &Record<'_>, error: StepError) {
     while out.origins.last() == Some(&record.index) {

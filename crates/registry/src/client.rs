@@ -5,12 +5,13 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offtake_core::text::{excerpt, printable};
-use offtake_core::{RegistryLogin, RegistrySettings};
+use offtake_core::{Format, RegistryLogin, RegistrySettings};
 use offtake_formats::{
-    MAX_SCHEMA_BYTES, RegisteredSchema, RegistryUrl, SchemaFetcher, SchemaReference,
+    MAX_SCHEMA_BYTES, RegisteredSchema, RegistryUrl, SchemaFetcher, SchemaId, SchemaName,
+    SchemaReference,
 };
 use parking_lot::Mutex;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value as Json;
 use ureq::Agent;
 
@@ -85,10 +86,10 @@ impl RegistryClient {
             }
             visited.push(name.to_owned());
             let version = reference["version"].as_i64().unwrap_or(-1);
-            let path = format!(
-                "/subjects/{}/versions/{version}",
-                utf8_percent_encode(subject, NON_ALPHANUMERIC)
-            );
+            // A subject that names no context is in that of the schema which refers to it.
+            let context = context_of(response).filter(|_| !subject.starts_with(":."));
+            let qualified = format!("{}{subject}", context.unwrap_or_default());
+            let path = format!("/subjects/{}/versions/{version}", encoded(&qualified));
             // Old records may need a version that has been deleted since.
             let Some(referred) = self.get(&format!("{path}?deleted=true"))? else {
                 return Err(RegistryError::MissingReference {
@@ -149,22 +150,52 @@ impl RegistryClient {
 impl SchemaFetcher for RegistryClient {
     type Error = RegistryError;
 
-    fn fetch(&self, id: u32) -> Result<Option<RegisteredSchema>, RegistryError> {
-        let Some(response) = self.get(&format!("/schemas/ids/{id}"))? else {
+    fn fetch(&self, name: &SchemaName) -> Result<Option<RegisteredSchema>, RegistryError> {
+        let response = match name.id {
+            SchemaId::Guid(_) => self.get(&format!("/schemas/guids/{}", name.id))?,
+            SchemaId::Number(id) => {
+                let path = format!("/schemas/ids/{id}");
+                // Producers may name their subjects in another way than by the topic.
+                match self.get(&format!("{path}?subject={}", encoded(&name.subject)))? {
+                    None => self.get(&path)?,
+                    found => found,
+                }
+            }
+        };
+        let Some(response) = response else {
             return Ok(None);
         };
-        let schema_type = response["schemaType"].as_str().unwrap_or("AVRO");
-        if schema_type == "JSON" {
-            return Ok(Some(RegisteredSchema::Json));
-        }
+        let format = match response["schemaType"].as_str() {
+            Some("JSON") => Format::FramedJson,
+            Some("PROTOBUF") => Format::Protobuf,
+            _ => Format::Avro,
+        };
         let mut references = Vec::new();
-        self.fetch_references(&response, &mut Vec::new(), &mut references)?;
-        let text = schema_text(&response)?;
-        Ok(Some(match schema_type {
-            "PROTOBUF" => RegisteredSchema::Protobuf { text, references },
-            _ => RegisteredSchema::Avro { text, references },
+        match self.fetch_references(&response, &mut Vec::new(), &mut references) {
+            // JSON can be read without them.
+            Err(
+                RegistryError::MissingReference { .. } | RegistryError::TooManyReferences { .. },
+            ) if format == Format::FramedJson => {}
+            fetched => fetched?,
+        }
+        Ok(Some(RegisteredSchema {
+            format,
+            text: schema_text(&response)?,
+            references,
         }))
     }
+}
+
+fn encoded(subject: &str) -> impl std::fmt::Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+    utf8_percent_encode(subject, ESCAPED)
+}
+
+/// Such as `:.staging:`.
+fn context_of(response: &Json) -> Option<&str> {
+    let subject = response["subject"].as_str()?;
+    let length = subject.strip_prefix(":.")?.find(':')?;
+    subject.get(..length + 3)
 }
 
 fn schema_text(response: &Json) -> Result<String, RegistryError> {

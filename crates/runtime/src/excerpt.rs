@@ -11,6 +11,12 @@ use crate::input::Input;
 const MAX_WAIT: Duration = Duration::from_secs(20);
 const MAX_BYTES: usize = 64 << 20;
 
+pub(crate) fn partitions(plan: &Plan) -> Result<Vec<Partition>, FatalError> {
+    let (_broker, plan) = crate::wiring::read_only_plan(plan)?;
+    let input = Input::new(&plan, true, &Default::default(), &Default::default())?;
+    Ok(input.into_source().partitions()?)
+}
+
 /// Up to `records` records from `start` on, and the partitions by slot.
 pub(crate) fn read(
     plan: &Plan,

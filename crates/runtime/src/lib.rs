@@ -49,7 +49,7 @@ pub use audit::Audit;
 pub use check::Inspection;
 pub use file::{Faults, LoadOptions, Pipeline, PipelineFile};
 pub use init::Init;
-pub use letters::{Cause, Replayed};
+pub use letters::{Cause, ChangedRow, ReplayPreview, Replayed};
 pub use offsets::{HistoryLine, PartitionOffsets, Reset, ResetLine, ResetTarget};
 pub use offtake_config::{Diagnostic, Severity};
 pub use offtake_core::{Discrepancy, DiscrepancyKind, ErrorKind, FatalError, Findings};

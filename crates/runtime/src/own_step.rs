@@ -6,6 +6,7 @@ use std::sync::Arc;
 use offtake_core::text::printable;
 use offtake_core::{Batch, CauseCode, FatalError, Headers, Partition, Processed, RecordError};
 use offtake_engine::{Pending, Processor};
+use offtake_formats::TypeCarrier;
 
 /// A record, as a step of the program's own sees it.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +44,7 @@ fn step_error(message: &str) -> RecordError {
 impl Processor for OwnStep {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
         let run = move || {
-            let mut done = Processed::default();
+            let (mut done, mut carrier) = (Processed::default(), TypeCarrier::default());
             for record in batch.good_records() {
                 let Some(value) = record.value else {
                     done.push(&record, None);
@@ -60,9 +61,9 @@ impl Processor for OwnStep {
                     headers: record.headers,
                 };
                 match (self.0)(seen) {
-                    Ok(values) => values
-                        .iter()
-                        .for_each(|value| done.push(&record, Some(value))),
+                    Ok(values) => values.iter().for_each(|value| {
+                        done.push_typed(&record, Some(value), carrier.of_output(&record, value))
+                    }),
                     Err(message) => done.rejects.push((record.index, step_error(&message))),
                 }
             }

@@ -87,7 +87,7 @@ impl Pipeline {
         })?;
         let (partitions, batch) = excerpt::read(plan, start, records)?;
         let schemas = Schemas::of(&plan.decoding);
-        schemas.fetch_or_fail(&batch)?;
+        schemas.fetch_or_fail(&batch, &partitions)?;
         let mut dry_run = DryRun::new(batch, &processors(plan, 1)?, &partitions)?;
         let tables = match plan.sinks.single() {
             Some(sink) => {

@@ -10,11 +10,8 @@ use offtake_core::{
 };
 use offtake_engine::start::{Group, PartitionLog};
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source};
-use offtake_formats::{FetchError, SchemaCache};
+use offtake_formats::{Encoded, FetchError, SchemaCache, SchemaName};
 use offtake_registry::{RegistryClient, RegistryError};
-
-/// A registry's framing: a zero byte and an id.
-type Framing = [u8; 5];
 
 /// A registry's client, and the cache that it fills for the decoders.
 struct Registry {
@@ -30,8 +27,8 @@ impl Registry {
         })
     }
 
-    fn fetch_for(&self, bytes: &[u8]) -> Result<Option<Format>, FetchError<RegistryError>> {
-        self.cache.fetch_for(bytes, &self.client)
+    fn fetch(&self, name: &SchemaName) -> Result<Option<Format>, FetchError<RegistryError>> {
+        self.cache.fetch(name, &self.client)
     }
 
     fn check(&self) -> Result<String, FatalError> {
@@ -55,7 +52,7 @@ struct Outage {
     /// The first record that cannot be decoded yet.
     record: usize,
     registry: Arc<Registry>,
-    framing: Framing,
+    schema: SchemaName,
     error: Box<FetchError<RegistryError>>,
 }
 
@@ -64,6 +61,7 @@ impl Schemas {
         let key_settings = decoding
             .key
             .as_ref()
+            .or(decoding.framed_key.as_ref())
             .and_then(|(_, options)| options.registry.as_ref());
         let value_settings = decoding.value.registry.as_ref();
         let value = value_settings.map(Registry::new);
@@ -76,12 +74,12 @@ impl Schemas {
     }
 
     /// The format of the schema that a value names, if its registry has one.
-    pub fn format_of_value(&self, value: &[u8]) -> Option<Format> {
-        self.value.as_ref()?.fetch_for(value).ok()?
+    pub fn format_of_value(&self, value: Encoded<'_>) -> Option<Format> {
+        self.value.as_ref()?.fetch(&SchemaName::of(&value)?).ok()?
     }
 
-    /// For the records of `batch` from index `first` on.
-    fn fetch(&self, batch: &Batch, first: usize) -> Result<(), Outage> {
+    /// For the records of `batch` from index `first` on. `partitions` are by slot.
+    fn fetch(&self, batch: &Batch, first: usize, partitions: &[Partition]) -> Result<(), Outage> {
         if self.key.is_none() && self.value.is_none() {
             return Ok(());
         }
@@ -89,25 +87,26 @@ impl Schemas {
         // Spares the hashing for a record that has the schema of the one before it.
         let mut latest = [None; 2];
         for record in (first..batch.len()).map(|index| batch.record(index)) {
-            let sides = [(&self.key, record.key), (&self.value, record.value)];
-            for (side, (registry, bytes)) in sides.into_iter().enumerate() {
-                let (Some(registry), Some(&framing)) =
-                    (registry, bytes.and_then(<[u8]>::first_chunk))
-                else {
+            let partition = &partitions[record.meta.slot as usize];
+            let sides = [
+                (&self.key, Encoded::key(partition, &record)),
+                (&self.value, Encoded::value(partition, &record)),
+            ];
+            for (latest, side) in latest.iter_mut().zip(sides) {
+                let (Some(registry), Some(encoded)) = side else {
                     continue;
                 };
-                if latest[side] == Some(framing) {
-                    continue;
-                }
-                latest[side] = Some(framing);
-                if requested.insert((side, framing)) {
-                    let outage = |error| Outage {
+                let named = Some((record.meta.slot, encoded.schema_id()));
+                if std::mem::replace(latest, named) != named
+                    && let Some(schema) = SchemaName::of(&encoded)
+                    && requested.insert(schema.clone())
+                {
+                    registry.fetch(&schema).map_err(|error| Outage {
                         record: record.index,
                         registry: registry.clone(),
-                        framing,
+                        schema,
                         error: Box::new(error),
-                    };
-                    registry.fetch_for(&framing).map_err(outage)?;
+                    })?;
                 }
             }
         }
@@ -115,14 +114,16 @@ impl Schemas {
     }
 
     /// For commands that try once.
-    pub fn fetch_or_fail(&self, batch: &Batch) -> Result<(), FatalError> {
-        self.fetch(batch, 0)
+    pub fn fetch_or_fail(&self, batch: &Batch, partitions: &[Partition]) -> Result<(), FatalError> {
+        self.fetch(batch, 0, partitions)
             .map_err(|outage| FatalError::failed(outage.error.to_string()))
     }
 
     pub fn check(&self) -> impl Iterator<Item = Result<String, FatalError>> {
-        self.key
-            .iter()
+        let is_shared =
+            |key: &&Arc<Registry>| self.value.iter().any(|value| Arc::ptr_eq(key, value));
+        let own_of_keys = self.key.iter().filter(move |key| !is_shared(key));
+        own_of_keys
             .chain(&self.value)
             .map(|registry| registry.check())
     }
@@ -134,6 +135,8 @@ pub(crate) struct WithSchemas {
     source: Box<dyn Source>,
     schemas: Schemas,
     outage: Option<Outage>,
+    /// Those that are being read, by slot.
+    partitions: Vec<Partition>,
 }
 
 impl WithSchemas {
@@ -142,6 +145,7 @@ impl WithSchemas {
             source,
             schemas: Schemas::of(decoding),
             outage: None,
+            partitions: Vec::new(),
         }
     }
 }
@@ -160,9 +164,9 @@ impl Source for WithSchemas {
     fn share(&mut self, all: &[Partition]) -> Outcome<Vec<Partition>> {
         let mine = self.source.share(all)?;
         if let Some(Outage {
-            registry, framing, ..
+            registry, schema, ..
         }) = &self.outage
-            && let Err(error) = registry.fetch_for(framing)
+            && let Err(error) = registry.fetch(schema)
         {
             // So that the group need not wait for this member.
             self.source.stop();
@@ -201,6 +205,7 @@ impl Source for WithSchemas {
     }
 
     fn start(&mut self, positions: &Positions) -> Outcome {
+        self.partitions = positions.keys().cloned().collect();
         self.source.start(positions)
     }
 
@@ -212,7 +217,7 @@ impl Source for WithSchemas {
     ) -> Result<PollStatus, FatalError> {
         let first = batch.len();
         let poll_status = self.source.read(batch, room, wait);
-        let Err(outage) = self.schemas.fetch(batch, first) else {
+        let Err(outage) = self.schemas.fetch(batch, first, &self.partitions) else {
             return poll_status;
         };
         batch.truncate(outage.record);

@@ -38,7 +38,7 @@ impl Pipeline {
                     .map(|listed| format!("{listed:?}"))
                     .unwrap_or_default()
         };
-        let topics: Vec<_> = plan.source.topics.0.iter().map(entry).collect();
+        let topics: Vec<_> = plan.source.topics.entries.iter().map(entry).collect();
         let dead_letters = plan
             .dead_letters
             .as_ref()

@@ -80,6 +80,17 @@ impl<'a> Decimal<'a> {
         }
     }
 
+    /// How many digits it has from its first to its last one that is not zero.
+    pub fn significant_digits(&self) -> i64 {
+        let all = self.digits[0].iter().chain(self.digits[1]);
+        all.rev().skip_while(|&&digit| digit == b'0').count() as i64
+    }
+
+    /// The least scale that holds it: 1 for 12.50, and -2 for 300.
+    pub fn least_scale(&self) -> i64 {
+        self.significant_digits() - self.magnitude()
+    }
+
     /// The whole part of `self * 10^shift` without its sign, and the digits that follow it.
     #[inline]
     fn split(&self, shift: i64) -> Option<(i128, impl Iterator<Item = u8> + use<'a>)> {
@@ -126,11 +137,12 @@ impl<'a> Decimal<'a> {
         let is_short =
             self.digits[0].len() + self.digits[1].len() <= 15 && self.magnitude().abs() < 300;
         (is_short
-            || Decimal::parse(&format!("{float:e}")).is_some_and(|back| back.is_same_number(self)))
+            || Decimal::parse(&format!("{float:e}")).is_some_and(|back| back.has_digits_of(self)))
         .then_some(float)
     }
 
-    fn is_same_number(&self, other: &Decimal<'_>) -> bool {
+    /// Whatever their signs, and however they are written.
+    pub fn has_digits_of(&self, other: &Decimal<'_>) -> bool {
         let mut others = other.digits();
         self.magnitude() == other.magnitude()
             && self

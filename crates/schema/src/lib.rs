@@ -3,7 +3,8 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod decimal;
-mod inferred;
+mod evolution;
+mod types;
 
 pub use decimal::Decimal;
-pub use inferred::{DeclaredTypes, InferredType};
+pub use types::{Digits, Field, Type};

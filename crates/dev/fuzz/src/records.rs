@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use offtake_core::*;
 use offtake_formats::{
-    Cell, Decoder, FormatError, JsonProblem, Kind, Mapping, Naming, ProduceRecord, RowReader,
-    check_json, detect,
+    Cell, Decoder, Encoded, FormatError, JsonProblem, Kind, Mapping, Naming, Precision,
+    ProduceRecord, RowReader, Shape, check_json, detect,
 };
 
 use crate::{Target, texts};
@@ -13,22 +13,29 @@ use crate::{Target, texts};
 const NAMING: Naming = Naming {
     longest: 8,
     ignores_case: true,
+    reserved: &[],
 };
 const COLUMNS: [&str; 4] = ["a", "b", "id", "deep"];
-const KINDS: [Kind; 12] = {
+const KINDS: [Kind; 18] = {
     use Kind::*;
     [
         Bool,
         Integer(4),
         Float32,
-        Decimal(Some(8)),
+        Decimal(Some(Precision { whole: 8, scale: 2 })),
         Text(Some(9)),
         Json,
         Bytes,
         Uuid,
         Date,
-        Timestamp,
-        Span,
+        Timestamp(3),
+        Time(0),
+        Interval(6),
+        Money,
+        Bits(Some(9)),
+        Hstore,
+        Geometric(Shape::Point),
+        Geometric(Shape::Polygon),
         Any,
     ]
 };
@@ -54,6 +61,7 @@ static MAPPINGS: LazyLock<[Mapping; 2]> = LazyLock::new(|| {
             }],
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
+            excluded: Vec::new(),
         };
         let target = offtake_formats::ColumnSet {
             description: "t".into(),
@@ -93,7 +101,10 @@ fn makes_rows(mapping: &Mapping, batch: &Batch) -> bool {
                 .iter()
                 .flat_map(|kind| readings.iter().map(move |reading| (kind, reading)))
             {
-                drop(kind.convert(value, reading).map(Cell::into_text));
+                drop(
+                    kind.convert(value, reading, &mut String::new())
+                        .map(Cell::into_text),
+                );
             }
         }
         Ok(())
@@ -109,7 +120,7 @@ pub const JSON: Target = Target {
         let batch = batch_of(input);
         let (format, options) = detect::format(&[input]);
         drop((
-            detect::table(format, options, &batch, NAMING),
+            detect::table(format, options, (&Partition::new("t", 0), &batch), NAMING),
             ProduceRecord::parse(input),
         ));
         let [is_plain, is_change] = MAPPINGS
@@ -129,6 +140,12 @@ pub const JSON: Target = Target {
                 "parameters": {"scale": "2"}}, {"field": "b", "type": "int64", "name": "io.debezium.time.MicroTimestamp"}]},
                 "payload": {"a": "BNI=", "b": 5}}"#,
             r#"{"op": "u", "before": {"id": 1}, "after": {"id": 2, "a": {"scale": 1, "value": "AQ=="}, "b": "__debezium_unavailable_value"}, "source": {}}"#,
+            r#"{"schema": {"type": "struct", "fields": [{"field": "a", "type": "bytes", "name": "io.debezium.data.Bits", "parameters": {"length": "9"}},
+                {"field": "b", "type": "array", "items": {"type": "string", "name": "io.debezium.time.Interval"}},
+                {"field": "id", "type": "map", "keys": {"type": "int32"}, "values": {"type": "string", "name": "io.debezium.data.Json"}}]},
+                "payload": {"a": "AQE=", "b": ["P1Y2M3DT4H5M6.7S"], "id": [[1, "{}"]]}}"#,
+            r#"{"op": "c", "after": "{\"_id\": {\"$oid\": \"0a\"}, \"a\": {\"$date\": 5}}", "source": {"connector": "mongodb"}}"#,
+            r#"{"op": "c", "after": {"a": {"wkb": "AQEAAAAAAAAAAADwPwAAAAAAAABA", "srid": 4326}, "b": 90000000}, "source": {"connector": "mysql"}}"#,
             r#"{"partition": 1, "timestamp": 5, "key_base64": "AA==", "value": "v", "headers": [{"name": "n", "value": null}]}"#,
         ])
     },
@@ -137,7 +154,11 @@ pub const JSON: Target = Target {
 /// Whatever a decoder takes must come out as valid JSON.
 fn decodes(format: Format, options: &FormatOptions, value: &[u8]) -> bool {
     let mut json = String::new();
-    let decoded = Decoder::new(format, options).to_json(value, 1_767_225_600_000, &mut json);
+    let encoded = Encoded {
+        timestamp_ms: 1_767_225_600_000,
+        ..Encoded::bare(value)
+    };
+    let decoded = Decoder::new(format, options).to_json(encoded, &mut json);
     if decoded.is_err() {
         return false;
     }

@@ -542,6 +542,17 @@ impl Producer {
             .unwrap();
     }
 
+    /// To partition 0.
+    pub fn send_with_header(&self, topic: &str, (key, value): (&str, &[u8]), payload: &[u8]) {
+        let header = rdkafka::message::Header {
+            key,
+            value: Some(value),
+        };
+        let record = BaseRecord::<(), _>::to(topic).partition(0).payload(payload);
+        let record = record.headers(rdkafka::message::OwnedHeaders::new().insert(header));
+        self.0.send(record).map_err(|(error, _)| error).unwrap();
+    }
+
     /// Quicker than rdkafka's `flush`, which polls in steps of 100 ms.
     pub fn flush(&self) {
         let deadline = std::time::Instant::now() + PATIENCE;

@@ -1,50 +1,65 @@
-//! Avro's binary encoding, written straight out as JSON. No tree is built, and no length is
-//! trusted.
-
-use std::fmt::Write;
+//! Avro's binary encoding. No length is trusted.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offtake_core::text::excerpt;
 
-use super::avro_schema::{AvroSchema, AvroType};
-use super::limits::{MAX_DEPTH, MAX_JSON_BYTES};
-use super::logical::{LogicalType, push_bytes, push_decimal, push_float, push_integer, push_uuid};
-use super::output::close;
+use super::avro_schema::{AvroField, AvroSchema, AvroType};
+use super::limits::{MAX_DECODED_BYTES, MAX_DEPTH};
+use super::logical::Logical;
+use crate::document::{Document, Item};
 use crate::error::FormatError;
-use crate::push_json_string;
 
 const CUT_SHORT: &str = "it ends too soon";
 /// A null takes no bytes, so the input's length alone does not bound how much it can become.
 const MAX_GROWTH: usize = 1000;
 
-pub fn to_json(
+#[derive(Clone, Copy)]
+pub struct AvroOptions {
+    pub has_base64_bytes: bool,
+    /// A registry's serializers write a value that is only bytes without its length.
+    pub is_from_registry: bool,
+}
+
+#[inline]
+pub fn read(
     schema: &AvroSchema,
     bytes: &[u8],
-    has_base64_bytes: bool,
-    out: &mut String,
+    options: AvroOptions,
+    out: &mut Document,
 ) -> Result<(), Box<FormatError>> {
-    let limit = out.len() + (bytes.len() * MAX_GROWTH).clamp(1 << 20, MAX_JSON_BYTES);
+    out.begin(if options.has_base64_bytes {
+        &schema.shape_with_base64
+    } else {
+        &schema.shape
+    });
     let mut reader = DatumReader {
-        schema,
+        nodes: &schema.nodes,
         rest: bytes,
         out,
-        limit,
-        has_base64_bytes,
+        room: (bytes.len() * MAX_GROWTH).clamp(1 << 20, MAX_DECODED_BYTES),
+        has_base64_bytes: options.has_base64_bytes,
+        field: None,
     };
-    let read = reader
-        .value(schema.root, 0)
-        .and_then(|()| match reader.rest.len() {
-            0 => Ok(()),
-            left => Err(format!("{left} bytes are left over")),
-        });
-    read.map_err(|reason| {
-        FormatError::NotAvro {
-            reason,
-            excerpt: excerpt(bytes),
+    let read = match &schema.nodes[schema.root] {
+        AvroType::Bytes(None, logical) if options.is_from_registry => {
+            reader.binary(Some(bytes.len()), *logical)
         }
-        .into()
-    })
+        _ => reader.value(schema.root, 0),
+    };
+    let reason = match (read, reader.field.and_then(|field| field.name.in_shape())) {
+        (Ok(()), _) if reader.rest.is_empty() => return Ok(()),
+        (Ok(()), _) => format!("{} bytes are left over", reader.rest.len()),
+        (Err(why), Some(name)) => {
+            let name = excerpt(schema.shape.names[name].as_bytes());
+            format!("in field `{name}`, {why}")
+        }
+        (Err(why), None) => why.to_owned(),
+    };
+    Err(Box::new(FormatError::NotAvro {
+        reason,
+        excerpt: excerpt(bytes),
+    }))
 }
 
 /// Takes a zigzag varint off the front.
@@ -61,142 +76,161 @@ pub fn long(rest: &mut &[u8]) -> Result<i64, &'static str> {
     Err("a number has more than 64 bits")
 }
 
+type Read<T = ()> = Result<T, &'static str>;
+
 struct DatumReader<'a> {
-    schema: &'a AvroSchema,
+    nodes: &'a [AvroType],
     rest: &'a [u8],
-    out: &'a mut String,
-    /// The length that `out` may reach.
-    limit: usize,
+    out: &'a mut Document,
+    /// The size that `out` may reach, less the names of its fields, which its JSON would have too.
+    room: usize,
     has_base64_bytes: bool,
+    /// The outermost field in which reading has failed.
+    field: Option<&'a AvroField>,
 }
 
 impl<'a> DatumReader<'a> {
     #[inline]
-    fn length(&mut self) -> Result<usize, &'static str> {
+    fn length(&mut self) -> Read<usize> {
         usize::try_from(long(&mut self.rest)?).map_err(|_| "a length or an index is negative")
     }
 
     #[inline]
-    fn bytes(&mut self, size: Option<usize>) -> Result<&'a [u8], &'static str> {
+    fn bytes(&mut self, size: Option<usize>) -> Read<&'a [u8]> {
         let length = size.map_or_else(|| self.length(), Ok)?;
         self.rest.split_off(..length).ok_or(CUT_SHORT)
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], &'static str> {
+    fn array<const N: usize>(&mut self) -> Read<[u8; N]> {
         self.bytes(Some(N))?.try_into().map_err(|_| CUT_SHORT)
     }
 
     #[inline]
-    fn string(&mut self) -> Result<(), &'static str> {
-        let text = str::from_utf8(self.bytes(None)?).map_err(|_| "a string is not UTF-8")?;
-        push_json_string(self.out, text);
+    fn string(&mut self) -> Read<&'a str> {
+        simdutf8::basic::from_utf8(self.bytes(None)?).map_err(|_| "a string is not UTF-8")
+    }
+
+    #[inline]
+    fn binary(&mut self, size: Option<usize>, logical: Option<Logical>) -> Read {
+        match (self.bytes(size)?, logical) {
+            (bytes, Some(logical)) => logical.push_bytes(self.out, bytes)?,
+            (bytes, None) if self.has_base64_bytes => {
+                self.out.push_text(&BASE64_STANDARD.encode(bytes))
+            }
+            (bytes, None) => self.out.push_binary(bytes),
+        }
         Ok(())
     }
 
-    fn value(&mut self, node: usize, depth: usize) -> Result<(), String> {
-        if depth > MAX_DEPTH {
-            return Err(format!("it nests deeper than the limit of {MAX_DEPTH}"));
+    /// Inlined into the loops over fields and elements, which then call out only for what nests.
+    #[inline(always)]
+    fn value(&mut self, node: usize, depth: usize) -> Read {
+        let mut node = &self.nodes[node];
+        if let AvroType::Union(branches) = node {
+            node = self.branch(branches)?;
         }
-        if self.out.len() > self.limit {
-            return Err(format!(
-                "it grows past the limit of {MAX_GROWTH} times its size, or 256 MiB"
-            ));
-        }
-        match &self.schema.nodes[node] {
-            AvroType::Null => self.out.push_str("null"),
+        let item = match node {
+            AvroType::Null => Item::Null,
             AvroType::Boolean => match self.array()? {
-                [0] => self.out.push_str("false"),
-                [1] => self.out.push_str("true"),
-                _ => return Err("a boolean is neither 0 nor 1".into()),
+                [byte @ (0 | 1)] => Item::Bool(byte == 1),
+                _ => return Err("a boolean is neither 0 nor 1"),
             },
-            AvroType::Long(None) => push_integer(self.out, long(&mut self.rest)?),
+            AvroType::Long(None) => Item::Integer(long(&mut self.rest)?),
             AvroType::Long(Some(logical)) => {
-                logical.push_number(self.out, long(&mut self.rest)?)?
+                return logical.push_number(self.out, long(&mut self.rest)?);
             }
-            AvroType::Float => self
-                .array()
-                .map(|bits| push_float(self.out, f32::from_le_bytes(bits)))?,
-            AvroType::Double => self
-                .array()
-                .map(|bits| push_float(self.out, f64::from_le_bytes(bits)))?,
-            AvroType::Bytes(Some(16), Some(LogicalType::Uuid)) => {
-                self.array().map(|id| push_uuid(self.out, id))?
+            AvroType::Float => Item::Float32(f32::from_le_bytes(self.array()?)),
+            AvroType::Double => Item::Float64(f64::from_le_bytes(self.array()?)),
+            AvroType::Bytes(size, logical) => return self.binary(*size, *logical),
+            AvroType::String(logical) => {
+                return self.string().map(|text| match logical {
+                    Some(logical) => logical.push_text(self.out, text),
+                    None => self.out.push_text(text),
+                });
             }
-            AvroType::Bytes(size, logical) => match (self.bytes(*size)?, logical) {
-                (unscaled, Some(LogicalType::Decimal(scale))) => {
-                    push_decimal(self.out, unscaled, *scale)?
-                }
-                (bytes, _) if self.has_base64_bytes => {
-                    push_json_string(self.out, &BASE64_STANDARD.encode(bytes))
-                }
-                (bytes, _) => push_bytes(self.out, bytes),
-            },
-            AvroType::String(_) => self.string()?,
+            _ => return self.composite(node, depth),
+        };
+        self.out.push(item);
+        Ok(())
+    }
+
+    #[inline]
+    fn branch(&mut self, branches: &[usize]) -> Read<&'a AvroType> {
+        let branch = branches.get(self.length()?);
+        Ok(&self.nodes[*branch.ok_or("a union has no such branch")?])
+    }
+
+    fn check_size(&self) -> Read {
+        if self.out.size() > self.room {
+            return Err("it grows past the limit of 1000 times its size, or 256 MiB");
+        }
+        Ok(())
+    }
+
+    fn composite(&mut self, node: &'a AvroType, depth: usize) -> Read {
+        if depth > MAX_DEPTH {
+            return Err("it nests deeper than the limit of 100");
+        }
+        self.check_size()?;
+        match node {
             AvroType::Duration => {
                 let [months, days, millis] =
                     [self.array()?, self.array()?, self.array()?].map(u32::from_le_bytes);
-                let _ = write!(
-                    self.out,
-                    "\"P{months}M{days}DT{}.{:03}S\"",
-                    millis / 1000,
-                    millis % 1000
-                );
+                let (seconds, millis) = (millis / 1000, millis % 1000);
+                self.out
+                    .push_text(&format!("P{months}M{days}DT{seconds}.{millis:03}S"));
             }
             AvroType::Enum(symbols) => {
-                let symbol = symbols
-                    .get(self.length()?)
-                    .ok_or("an enum has no such symbol")?;
-                self.out.push_str(symbol);
+                let symbol = symbols.get(self.length()?);
+                self.out
+                    .push_text(symbol.ok_or("an enum has no such symbol")?);
             }
             AvroType::Array(items) => self.blocks(*items, false, depth)?,
             AvroType::Map(values) => self.blocks(*values, true, depth)?,
-            AvroType::Union(branches) => {
-                let branch = branches
-                    .get(self.length()?)
-                    .ok_or("a union has no such branch")?;
-                self.value(*branch, depth + 1)?;
-            }
-            AvroType::Record(fields) => {
-                self.out.push('{');
+            AvroType::Record(fields, logical) => {
+                let start = self.out.open();
                 for field in fields {
-                    self.out.push_str(&field.label);
-                    self.value(field.node, depth + 1)
-                        .map_err(|why| match depth {
-                            0 => format!("in field `{}`, {why}", excerpt(field.name.as_bytes())),
-                            _ => why,
-                        })?;
-                    self.out.push(',');
+                    self.out.name(field.name);
+                    self.room = self.room.saturating_sub(field.length);
+                    if let Err(why) = self.value(field.node, depth + 1) {
+                        self.field = Some(field);
+                        return Err(why);
+                    }
                 }
-                close(self.out, '}');
+                self.out.close_object(start);
+                if let Some(logical) = logical {
+                    logical.replace_struct(self.out, start)?;
+                }
             }
-            AvroType::VariableDecimal => {
-                let (scale, unscaled) = (long(&mut self.rest)?, self.bytes(None)?);
-                push_decimal(self.out, unscaled, scale)?;
-            }
+            _ => return Err("a union holds a union, which Avro does not allow"),
         }
         Ok(())
     }
 
-    fn blocks(&mut self, node: usize, is_map: bool, depth: usize) -> Result<(), String> {
-        self.out.push(if is_map { '{' } else { '[' });
+    fn blocks(&mut self, node: usize, is_map: bool, depth: usize) -> Read {
+        let start = self.out.open();
         loop {
             let count = long(&mut self.rest)?;
-            if count == 0 {
-                close(self.out, if is_map { '}' } else { ']' });
-                return Ok(());
-            }
-            if count < 0 {
+            match count {
+                0 => break,
                 // The block's size, which only helps those who skip it.
-                self.length()?;
+                ..0 => drop(self.length()?),
+                _ => {}
             }
             for _ in 0..count.unsigned_abs() {
+                self.check_size()?;
                 if is_map {
-                    self.string()?;
-                    self.out.push(':');
+                    let key = self.string()?;
+                    self.out.own_name(key);
                 }
                 self.value(node, depth + 1)?;
-                self.out.push(',');
             }
         }
+        if is_map {
+            self.out.close_object(start);
+        } else {
+            self.out.close_list(start);
+        }
+        Ok(())
     }
 }

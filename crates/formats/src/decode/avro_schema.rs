@@ -1,64 +1,104 @@
-//! An Avro schema, compiled to what reading needs.
+//! An Avro schema, compiled to what reading needs, and to its types.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use offtake_core::EpochUnit::{Micros, Millis, Nanos};
 use offtake_core::text::excerpt;
-use offtake_schema::{DeclaredTypes, InferredType};
+use offtake_schema::{Field, Type};
 use serde_json::{Map, Value as Json};
 
-use super::logical::LogicalType;
-use super::output::json_label;
+use super::annotation::{Annotation, Meaning, decimal, number, time, timestamp};
+use super::connect::primitive;
+use super::limits::MAX_DEPTH;
+use super::logical::Logical;
 use super::schema_error::{AvroSchemaError, SchemaError};
-use crate::push_json_string;
+use crate::document::{Name, Shape};
+
+/// Named types can make a small schema stand for a huge tree. Past this, the rest is left open.
+const MAX_TYPES: usize = 100_000;
 
 pub struct AvroField {
-    pub name: String,
-    pub label: String,
+    pub name: Name,
+    /// That of its name.
+    pub length: usize,
     pub node: usize,
+    has_default: bool,
 }
 
 pub enum AvroType {
     Null,
     Boolean,
     /// An int or a long, which are written alike.
-    Long(Option<LogicalType>),
+    Long(Option<Logical>),
     Float,
     Double,
     /// With its size, if that is fixed.
-    Bytes(Option<usize>, Option<LogicalType>),
-    String(Option<LogicalType>),
+    Bytes(Option<usize>, Option<Logical>),
+    String(Option<Logical>),
     /// Months, days and milliseconds.
     Duration,
-    /// The symbols, as JSON.
     Enum(Vec<String>),
     Array(usize),
     Map(usize),
     Union(Vec<usize>),
-    Record(Vec<AvroField>),
-    VariableDecimal,
+    Record(Vec<AvroField>, Option<Logical>),
 }
 
-#[derive(Default)]
 pub struct AvroSchema {
     pub nodes: Vec<AvroType>,
     pub root: usize,
-    names: HashMap<String, usize>,
+    pub shape: Arc<Shape>,
+    /// For `bytes: base64`, under which bytes are text.
+    pub shape_with_base64: Arc<Shape>,
+}
+
+#[derive(Default)]
+struct Compiler {
+    nodes: Vec<AvroType>,
+    /// By node, the name and the parameters that Kafka Connect gives it.
+    annotations: Vec<(Option<String>, Json)>,
+    /// By node, the type of a value that holds no others, before its annotation.
+    scalars: Vec<Type>,
+    named: HashMap<String, usize>,
+    shape: Shape,
 }
 
 impl AvroSchema {
     /// The last text is the schema, and those before it define the names that it refers to.
     pub fn compile(texts: &[&str]) -> Result<Self, SchemaError> {
-        let mut schema = Self::default();
+        let (mut compiler, mut root) = (Compiler::default(), 0);
         for text in texts {
             // serde_json's limit of 128 levels bounds the recursion below.
             let json = serde_json::from_str(text).map_err(SchemaError::AvroNotJson)?;
-            schema.root = schema.add(&json, "").map_err(SchemaError::Avro)?;
+            root = compiler.add(&json, "").map_err(SchemaError::Avro)?;
         }
-        Ok(schema)
+        let shape = |bytes: Type| {
+            let mut walk = TypeWalk {
+                compiler: &compiler,
+                bytes,
+                within: Vec::new(),
+                visited: 0,
+            };
+            Arc::new(Shape {
+                types: walk.type_of(root).into(),
+                names: compiler.shape.names.clone(),
+            })
+        };
+        Ok(Self {
+            shape: shape(Type::Bytes),
+            shape_with_base64: shape(Type::TEXT),
+            nodes: compiler.nodes,
+            root,
+        })
     }
+}
 
+impl Compiler {
     fn push(&mut self, node: AvroType) -> usize {
         self.nodes.push(node);
+        self.annotations.push((None, Json::Null));
+        self.scalars.push(Type::Unknown);
         self.nodes.len() - 1
     }
 
@@ -82,30 +122,54 @@ impl AvroSchema {
         }
     }
 
+    /// Notes what `object` says of the node at `index`, and returns how its values are read.
+    fn describe(
+        &mut self,
+        index: usize,
+        object: &Map<String, Json>,
+        plain: Type,
+    ) -> Option<Logical> {
+        let text = |key| object.get(key).and_then(Json::as_str);
+        let plain = text("connect.type").and_then(primitive).unwrap_or(plain);
+        let meaning = logical_type(object, &plain).unwrap_or((plain, None));
+        let parameters = object.get("connect.parameters").unwrap_or(&Json::Null);
+        let name = text("connect.name");
+        self.scalars[index] = meaning.0.clone();
+        self.annotations[index] = (name.map(str::to_owned), parameters.clone());
+        Annotation { name, parameters }.apply(meaning).1
+    }
+
     fn add_type(
         &mut self,
         name: &str,
         object: &Map<String, Json>,
         namespace: &str,
     ) -> Result<usize, AvroSchemaError> {
-        let node = match name {
-            "null" => AvroType::Null,
-            "boolean" => AvroType::Boolean,
-            "int" | "long" => AvroType::Long(logical(object)),
-            "float" => AvroType::Float,
-            "double" => AvroType::Double,
-            "bytes" => AvroType::Bytes(None, logical(object)),
-            "string" => AvroType::String(logical(object)),
-            "array" => AvroType::Array(self.add(part(object, "items")?, namespace)?),
-            "map" => AvroType::Map(self.add(part(object, "values")?, namespace)?),
+        let (plain, node) = match name {
+            "null" => (Type::Unknown, AvroType::Null),
+            "boolean" => (Type::Bool, AvroType::Boolean),
+            "int" => (Type::Integer(4), AvroType::Long(None)),
+            "long" => (Type::Integer(8), AvroType::Long(None)),
+            "float" => (Type::Float32, AvroType::Float),
+            "double" => (Type::Float64, AvroType::Double),
+            "bytes" => (Type::Bytes, AvroType::Bytes(None, None)),
+            "string" => (Type::TEXT, AvroType::String(None)),
+            "array" => {
+                let items = self.add(part(object, "items")?, namespace)?;
+                (Type::Any, AvroType::Array(items))
+            }
+            "map" => {
+                let values = self.add(part(object, "values")?, namespace)?;
+                (Type::Any, AvroType::Map(values))
+            }
             "record" | "error" | "enum" | "fixed" => {
                 return self.add_named(name, object, namespace);
             }
             _ => {
                 let known = self
-                    .names
+                    .named
                     .get(&format!("{namespace}.{name}"))
-                    .or_else(|| self.names.get(name));
+                    .or_else(|| self.named.get(name));
                 return known
                     .copied()
                     .ok_or_else(|| AvroSchemaError::UndefinedType {
@@ -113,7 +177,14 @@ impl AvroSchema {
                     });
             }
         };
-        Ok(self.push(node))
+        let index = self.push(node);
+        let described = self.describe(index, object, plain);
+        if let AvroType::Long(logical) | AvroType::Bytes(_, logical) | AvroType::String(logical) =
+            &mut self.nodes[index]
+        {
+            *logical = described;
+        }
+        Ok(index)
     }
 
     fn add_named(
@@ -135,7 +206,7 @@ impl AvroSchema {
         };
         // Named first, since a record may hold itself.
         let index = self.push(AvroType::Null);
-        self.names.insert(full_name.clone(), index);
+        self.named.insert(full_name.clone(), index);
         let list = |key| {
             part(object, key)?
                 .as_array()
@@ -150,100 +221,95 @@ impl AvroSchema {
                     .get("logicalType")
                     .is_some_and(|name| name == "duration") =>
                 {
+                    self.scalars[index] = Type::Interval;
                     AvroType::Duration
                 }
-                size => AvroType::Bytes(Some(size), logical(object)),
+                size => AvroType::Bytes(Some(size), self.describe(index, object, Type::Bytes)),
             },
             "enum" => {
-                let quoted = |symbol| {
-                    let mut json = String::new();
-                    text(symbol)
-                        .map(|symbol| push_json_string(&mut json, symbol))
-                        .map(|()| json)
-                };
-                AvroType::Enum(
-                    list("symbols")?
-                        .iter()
-                        .map(quoted)
-                        .collect::<Result<_, _>>()?,
-                )
-            }
-            _ if LogicalType::named(&full_name, 0) == Some(LogicalType::VariableDecimal) => {
-                AvroType::VariableDecimal
+                let symbols = list("symbols")?.iter();
+                let symbols = symbols.map(|symbol| text(symbol).map(str::to_owned));
+                let symbols: Vec<_> = symbols.collect::<Result<_, _>>()?;
+                self.scalars[index] = Type::Enum(symbols.clone());
+                AvroType::Enum(symbols)
             }
             _ => {
                 let mut fields = Vec::new();
                 for field in list("fields")? {
                     let field = field.as_object().ok_or(AvroSchemaError::FieldNotObject)?;
-                    let name = text(part(field, "name")?)?.to_owned();
-                    let node = self.add(part(field, "type")?, namespace)?;
+                    let name = text(part(field, "name")?)?;
                     fields.push(AvroField {
-                        label: json_label(&name),
-                        name,
-                        node,
+                        node: self.add(part(field, "type")?, namespace)?,
+                        name: self.shape.add_name(name),
+                        length: name.len(),
+                        has_default: field.get("default").is_some_and(|json| !json.is_null()),
                     });
                 }
-                AvroType::Record(fields)
+                // Its parameters are those of the first field that has this type, so they say
+                // nothing of the others.
+                let annotation = Annotation {
+                    name: Some(&full_name),
+                    parameters: &Json::Null,
+                };
+                let logical = annotation.apply((Type::Any, None)).1;
+                self.annotations[index].0 = Some(full_name);
+                AvroType::Record(fields, logical.filter(|logical| logical.is_of_struct()))
             }
         };
         Ok(index)
     }
+}
 
-    /// The one type, besides null, that a node allows.
-    fn non_null_type(&self, node: usize) -> Option<&AvroType> {
-        let AvroType::Union(branches) = &self.nodes[node] else {
-            return Some(&self.nodes[node]);
-        };
-        let mut others = branches
-            .iter()
-            .map(|&branch| &self.nodes[branch])
-            .filter(|node| !matches!(node, AvroType::Null));
-        match (others.next(), others.next()) {
-            (only, None) => only,
-            _ => None,
+/// Works out the tree of types, in which a record that holds itself is left open.
+struct TypeWalk<'a> {
+    compiler: &'a Compiler,
+    /// What bytes are.
+    bytes: Type,
+    within: Vec<usize>,
+    visited: usize,
+}
+
+impl TypeWalk<'_> {
+    fn type_of(&mut self, node: usize) -> Type {
+        self.visited += 1;
+        if self.within.contains(&node) || self.within.len() > MAX_DEPTH || self.visited > MAX_TYPES
+        {
+            return Type::Any;
         }
-    }
-
-    pub fn declared_types(&self, within: Option<&str>) -> Option<DeclaredTypes> {
-        let fields = |node| {
-            if let AvroType::Record(fields) = self.non_null_type(node)? {
-                Some(fields)
-            } else {
-                None
+        self.within.push(node);
+        let compiler = self.compiler;
+        let plain = match &compiler.nodes[node] {
+            AvroType::Array(items) => Type::Array(self.type_of(*items).into()),
+            AvroType::Map(values) => Type::Map(self.type_of(*values).into()),
+            AvroType::Union(branches) => branches.iter().fold(Type::Unknown, |mut all, &branch| {
+                all.widen(&self.type_of(branch));
+                all
+            }),
+            AvroType::Record(fields, _) => {
+                let field = |field: &AvroField| Field {
+                    name: field
+                        .name
+                        .in_shape()
+                        .map_or_else(String::new, |name| compiler.shape.names[name].to_string()),
+                    kind: self.type_of(field.node),
+                    has_default: field.has_default,
+                };
+                Type::Struct(fields.iter().map(field).collect())
             }
+            _ => compiler.scalars[node].clone(),
         };
-        let node = match within {
-            Some(name) => {
-                fields(self.root)?
-                    .iter()
-                    .find(|field| field.name == name)?
-                    .node
+        self.within.pop();
+        let (name, parameters) = &compiler.annotations[node];
+        let name = name.as_deref();
+        match (
+            Annotation { name, parameters }.apply((plain, None)).0,
+            &compiler.nodes[node],
+        ) {
+            (Type::Bytes | Type::Bits(_), AvroType::Bytes(..)) if self.bytes != Type::Bytes => {
+                self.bytes.clone()
             }
-            None => self.root,
-        };
-        let column_type = |field: &AvroField| match self.non_null_type(field.node) {
-            Some(
-                AvroType::Long(Some(logical))
-                | AvroType::Bytes(_, Some(logical))
-                | AvroType::String(Some(logical)),
-            ) => logical.column_type(),
-            Some(AvroType::Boolean) => InferredType::Bool,
-            Some(AvroType::Long(_)) => InferredType::Integer,
-            Some(AvroType::Float | AvroType::Double | AvroType::VariableDecimal) => {
-                InferredType::Number
-            }
-            Some(AvroType::Bytes(..)) => InferredType::Bytes,
-            Some(AvroType::String(_) | AvroType::Enum(_) | AvroType::Duration | AvroType::Null) => {
-                InferredType::Text
-            }
-            _ => InferredType::Json,
-        };
-        Some(
-            fields(node)?
-                .iter()
-                .map(|field| (field.name.clone(), column_type(field)))
-                .collect(),
-        )
+            (kind, _) => kind,
+        }
     }
 }
 
@@ -255,17 +321,34 @@ fn text(json: &Json) -> Result<&str, AvroSchemaError> {
     json.as_str().ok_or(AvroSchemaError::NameNotText)
 }
 
-fn logical(object: &Map<String, Json>) -> Option<LogicalType> {
-    let scale = object.get("scale").and_then(Json::as_i64);
-    let scale = scale
-        .or_else(|| {
-            object.get("connect.parameters")?["scale"]
-                .as_str()?
-                .parse()
-                .ok()
-        })
-        .unwrap_or(0);
-    ["logicalType", "connect.name"]
-        .iter()
-        .find_map(|key| LogicalType::named(object.get(*key)?.as_str()?, scale))
+/// As the specification asks, one that is unknown or invalid leaves the `plain` type as it is.
+fn logical_type(object: &Map<String, Json>, plain: &Type) -> Option<Meaning> {
+    let name = object.get("logicalType")?.as_str()?;
+    let zoned = name.strip_prefix("local-");
+    let has_zone = zoned.is_none();
+    let (kind, logical) = match (plain, zoned.unwrap_or(name)) {
+        (Type::Integer(_), "date") => (Type::Date, Logical::Date),
+        (Type::Integer(_), "time-millis") => (time(3, false), Logical::Clock(Millis)),
+        (Type::Integer(_), "time-micros") => (time(6, false), Logical::Clock(Micros)),
+        (Type::Integer(_), "timestamp-millis") => {
+            (timestamp(3, has_zone), Logical::Timestamp(Millis))
+        }
+        (Type::Integer(_), "timestamp-micros") => {
+            (timestamp(6, has_zone), Logical::Timestamp(Micros))
+        }
+        (Type::Integer(_), "timestamp-nanos") => {
+            (timestamp(9, has_zone), Logical::Timestamp(Nanos))
+        }
+        (Type::Bytes, "decimal") => {
+            let scale = object.get("scale").map_or(Some(0), number)?;
+            return Some(decimal(object.get("precision").and_then(number), scale));
+        }
+        (Type::Bytes, "big-decimal") => (Type::NUMBER, Logical::BigDecimal),
+        (Type::Text(_), "uuid") => (Type::Uuid, Logical::Uuid),
+        (Type::Bytes, "uuid") if object.get("size").is_some_and(|size| size == 16) => {
+            (Type::Uuid, Logical::Uuid)
+        }
+        _ => return None,
+    };
+    Some((kind, Some(logical)))
 }

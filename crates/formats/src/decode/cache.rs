@@ -5,47 +5,66 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use offtake_core::{Format, RegistrySettings};
 use parking_lot::{Mutex, RwLock};
+use prost_reflect::FileDescriptor;
 use thiserror::Error;
 
+use super::avro_schema::AvroSchema;
+use super::protobuf::{ProtobufMessage, message_at};
 use super::schema_error::SchemaError;
-use super::{avro_schema, protobuf_schema};
+use super::typed_json::TypedJson;
+use super::{json_schema, protobuf_schema};
 use crate::error::FormatError;
 use crate::fetcher::{RegisteredSchema, RegistryUrl, SchemaFetcher};
-use crate::framing::unframe;
+use crate::framing::{Encoded, SchemaId};
 
 pub(super) enum CompiledSchema {
-    Avro(avro_schema::AvroSchema),
-    Protobuf(prost_reflect::FileDescriptor),
-    Json,
+    Avro(AvroSchema),
+    Protobuf(ProtobufFile),
+    Json(TypedJson),
+}
+
+pub(super) struct ProtobufFile {
+    file: FileDescriptor,
+    /// Those that have been read, by their indexes.
+    messages: RwLock<HashMap<Vec<usize>, Arc<ProtobufMessage>>>,
+}
+
+impl ProtobufFile {
+    pub fn message(&self, path: Vec<usize>) -> Result<Arc<ProtobufMessage>, Box<FormatError>> {
+        if let Some(known) = self.messages.read().get(&path) {
+            return Ok(known.clone());
+        }
+        let descriptor = message_at(&self.file, &path).ok_or(FormatError::UnknownMessageIndex)?;
+        let message = Arc::new(ProtobufMessage::new(descriptor));
+        Ok(self.messages.write().entry(path).or_insert(message).clone())
+    }
 }
 
 impl CompiledSchema {
-    fn compile(registered: RegisteredSchema) -> Result<Self, SchemaError> {
-        match registered {
-            RegisteredSchema::Avro { text, references } => {
-                let texts: Vec<_> = references
-                    .iter()
-                    .map(|each| each.text.as_str())
-                    .chain([text.as_str()])
-                    .collect();
-                avro_schema::AvroSchema::compile(&texts).map(Self::Avro)
+    fn compile(schema: &RegisteredSchema) -> Result<Self, SchemaError> {
+        let references = schema.references.iter();
+        let references: Vec<_> = references
+            .map(|each| (each.name.as_str(), each.text.as_str()))
+            .collect();
+        Ok(match schema.format {
+            Format::Protobuf => Self::Protobuf(ProtobufFile {
+                file: protobuf_schema::compile_registered(&schema.text, &references)?,
+                messages: RwLock::default(),
+            }),
+            Format::FramedJson => Self::Json(json_schema::compile(&schema.text, &references)),
+            _ => {
+                let texts = references.iter().map(|(_, text)| *text);
+                let texts: Vec<_> = texts.chain([schema.text.as_str()]).collect();
+                Self::Avro(AvroSchema::compile(&texts)?)
             }
-            RegisteredSchema::Protobuf { text, references } => {
-                let imports = references
-                    .into_iter()
-                    .map(|each| (each.name, each.text))
-                    .collect();
-                protobuf_schema::compile_registered(text, imports).map(Self::Protobuf)
-            }
-            RegisteredSchema::Json => Ok(Self::Json),
-        }
+        })
     }
 
     pub fn format(&self) -> Format {
         match self {
             Self::Avro(_) => Format::Avro,
             Self::Protobuf(_) => Format::Protobuf,
-            Self::Json => Format::FramedJson,
+            Self::Json(_) => Format::FramedJson,
         }
     }
 }
@@ -55,23 +74,40 @@ impl CompiledSchema {
 pub enum FetchError<E> {
     #[error("schema {id} of the registry at {registry}: {reason}")]
     Unavailable {
-        id: u32,
+        id: SchemaId,
         registry: String,
         reason: E,
     },
     #[error("schema {id} of the registry at {registry}: {reason}")]
     Invalid {
-        id: u32,
+        id: SchemaId,
         registry: String,
-        reason: SchemaError,
+        reason: Box<SchemaError>,
     },
+}
+
+/// A schema as a record names it. The subject tells apart a registry's contexts, in which one
+/// number can mean different schemas.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct SchemaName {
+    pub id: SchemaId,
+    pub subject: String,
+}
+
+impl SchemaName {
+    pub fn of(encoded: &Encoded<'_>) -> Option<Self> {
+        Some(Self {
+            id: encoded.schema_id()?,
+            subject: encoded.subject(),
+        })
+    }
 }
 
 pub struct SchemaCache {
     settings: RegistrySettings,
     /// Without the user and the password.
     address: String,
-    schemas: RwLock<HashMap<u32, Arc<CompiledSchema>>>,
+    schemas: RwLock<HashMap<SchemaName, Arc<CompiledSchema>>>,
 }
 
 impl SchemaCache {
@@ -98,50 +134,50 @@ impl SchemaCache {
         cache
     }
 
-    pub(super) fn schema(&self, id: u32) -> Result<Arc<CompiledSchema>, Box<FormatError>> {
-        let known = self.schemas.read().get(&id).cloned();
+    pub(super) fn schema(
+        &self,
+        name: &SchemaName,
+    ) -> Result<Arc<CompiledSchema>, Box<FormatError>> {
+        let known = self.schemas.read().get(name).cloned();
         known.ok_or_else(|| {
-            FormatError::UnknownSchema {
+            Box::new(FormatError::UnknownSchema {
                 registry: self.address.clone(),
-                id,
-            }
-            .into()
+                id: name.id,
+            })
         })
     }
 
-    /// Caches the schema that `bytes` name, and returns its format. `None` means that they name
-    /// none that exists.
-    pub fn fetch_for<F: SchemaFetcher>(
+    /// Caches the schema, and returns its format. `None` means that there is no such schema.
+    pub fn fetch<F: SchemaFetcher>(
         &self,
-        bytes: &[u8],
+        name: &SchemaName,
         fetcher: &F,
     ) -> Result<Option<Format>, FetchError<F::Error>> {
-        let Some((id, _)) = unframe(bytes)
-            .ok()
-            .filter(|(id, _)| i32::try_from(*id).is_ok())
-        else {
+        let (id, registry) = (name.id, self.address.clone());
+        if matches!(id, SchemaId::Number(number) if i32::try_from(number).is_err()) {
             return Ok(None);
-        };
-        if let Ok(known) = self.schema(id) {
+        }
+        if let Ok(known) = self.schema(name) {
             return Ok(Some(known.format()));
         }
-        let fetched = fetcher
-            .fetch(id)
-            .map_err(|reason| FetchError::Unavailable {
-                id,
-                registry: self.address.clone(),
-                reason,
-            })?;
-        let Some(registered) = fetched else {
-            return Ok(None);
+        let registered = match fetcher.fetch(name) {
+            Ok(Some(registered)) => registered,
+            Ok(None) => return Ok(None),
+            Err(reason) => {
+                return Err(FetchError::Unavailable {
+                    id,
+                    registry,
+                    reason,
+                });
+            }
         };
-        let schema = CompiledSchema::compile(registered).map_err(|reason| FetchError::Invalid {
-            id,
-            registry: self.address.clone(),
-            reason,
-        })?;
-        let format = schema.format();
-        self.schemas.write().insert(id, Arc::new(schema));
-        Ok(Some(format))
+        let schema =
+            CompiledSchema::compile(&registered).map_err(|reason| FetchError::Invalid {
+                id,
+                registry,
+                reason: Box::new(reason),
+            })?;
+        self.schemas.write().insert(name.clone(), Arc::new(schema));
+        Ok(Some(registered.format))
     }
 }

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use offtake_core::CsvOptions;
 use offtake_core::text::{counted, excerpt};
+use offtake_schema::{Field, Type};
 
-use super::limits::MAX_JSON_BYTES;
-use super::output::{close, json_label};
+use super::limits::MAX_DECODED_BYTES;
 use crate::error::FormatError;
+use crate::json::{close, json_label};
 use crate::push_json_string;
 
 const MAX_FIELDS: usize = 10_000;
@@ -28,8 +29,9 @@ impl Csv {
         }
     }
 
-    pub fn names(&self) -> &[String] {
-        &self.options.fields
+    pub fn types(&self) -> Type {
+        let names = self.options.fields.iter();
+        Type::Struct(names.map(|name| Field::new(name, Type::TEXT)).collect())
     }
 
     pub fn to_json(&self, text: &str, out: &mut String) -> Result<(), Box<FormatError>> {
@@ -94,7 +96,7 @@ impl Csv {
             }
             close(out, '}');
             out.push('\n');
-            if out.len() > MAX_JSON_BYTES {
+            if out.len() > MAX_DECODED_BYTES {
                 return Err("it grows past the limit of 256 MiB".into());
             }
             // With one field, an empty line is a row.
@@ -111,7 +113,8 @@ impl Csv {
     /// without one.
     fn is_header(&self, cells: &[Cow<'_, str>]) -> Result<bool, String> {
         let is_name = |cell: &Cow<'_, str>| {
-            self.names()
+            self.options
+                .fields
                 .iter()
                 .any(|name| name.eq_ignore_ascii_case(cell))
         };
@@ -120,7 +123,7 @@ impl Csv {
         }
         if cells
             .iter()
-            .zip(self.names())
+            .zip(&self.options.fields)
             .all(|(cell, name)| name.eq_ignore_ascii_case(cell))
         {
             Ok(true)

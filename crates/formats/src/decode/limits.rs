@@ -7,8 +7,8 @@ use super::schema_error::SchemaError;
 
 /// How deep a schema or a value may nest.
 pub const MAX_DEPTH: usize = 100;
-/// How much JSON one record may become.
-pub const MAX_JSON_BYTES: usize = 256 << 20;
+/// How much one record may become.
+pub const MAX_DECODED_BYTES: usize = 256 << 20;
 /// The most that a schema's file, or a registry's answer, may hold.
 pub const MAX_SCHEMA_BYTES: u64 = 8 << 20;
 

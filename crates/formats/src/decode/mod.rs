@@ -1,21 +1,24 @@
-//! Turns a value of any format into JSON text whose numbers are exact.
-//!
-//! Times become RFC 3339 text, decimals become numbers, and bytes become text of the form `\x00ff`.
+//! Decodes a value of any format: those with a schema to typed values, and the others to JSON.
 
+mod annotation;
 mod avro;
 mod avro_schema;
 mod cache;
 pub(crate) mod connect;
 mod csv;
+pub(crate) mod decimal;
+mod json_schema;
 mod limits;
 pub(crate) mod logical;
-mod output;
 mod protobuf;
+mod protobuf_imports;
 mod protobuf_schema;
+mod protobuf_types;
 mod schema_error;
 mod syslog;
 #[cfg(test)]
 mod tests;
+pub(crate) mod typed_json;
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -24,31 +27,35 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use offtake_core::text::excerpt;
 use offtake_core::{Format, FormatOptions, SchemaFile};
-use offtake_schema::{DeclaredTypes, InferredType};
-use prost_reflect::MessageDescriptor;
+use offtake_schema::Type;
 
+use self::avro::AvroOptions;
+use self::avro_schema::AvroSchema;
 use self::cache::CompiledSchema;
-pub use self::cache::{FetchError, SchemaCache};
+pub use self::cache::{FetchError, SchemaCache, SchemaName};
 pub use self::limits::MAX_SCHEMA_BYTES;
 use self::limits::read_limited;
+use self::protobuf::{ProtobufMessage, take_message_path};
 pub use self::schema_error::{AvroSchemaError, SchemaError};
+use crate::document::{Document, Embedding, push_json};
 use crate::error::FormatError;
-use crate::framing::unframe;
-use crate::{check_json, compact_json, push_json_string};
+use crate::framing::{Encoded, Framed, SchemaId};
+use crate::json::json_text;
+use crate::{Value, check_json, compact_json, push_json_string};
 
 enum Codec {
     Text,
     Json {
         by_line: bool,
     },
-    Csv(csv::Csv),
-    Syslog(jiff::tz::TimeZone),
+    Csv(csv::Csv, Arc<Type>),
+    Syslog(jiff::tz::TimeZone, Arc<Type>),
     Avro {
-        schema: avro_schema::AvroSchema,
+        schema: AvroSchema,
         is_framed: bool,
     },
     Protobuf {
-        message: MessageDescriptor,
+        message: ProtobufMessage,
         is_framed: bool,
     },
     /// Each value names its schema. JSON needs no registry for that.
@@ -60,6 +67,58 @@ pub struct Decoder {
     codec: Result<Codec, Box<FormatError>>,
     encoding: Option<&'static Encoding>,
     has_base64_bytes: bool,
+}
+
+/// What one worker keeps between values, all of which are keys or none.
+#[derive(Default)]
+pub struct DecodeBuffers {
+    document: Document,
+    lines: String,
+    /// With the topic and the id that named it. It spares a look into the shared cache.
+    latest_schema: Option<(String, SchemaId, Arc<CompiledSchema>)>,
+}
+
+pub struct Decoded<'a> {
+    pub content: Content<'a>,
+    /// What the schema says, if there is one.
+    pub types: Option<&'a Arc<Type>>,
+}
+
+pub enum Content<'a> {
+    /// JSON, with a line for each document.
+    Lines(&'a str),
+    /// JSON as the record has it, which nothing has checked yet.
+    Json(&'a str),
+    Typed(Value<'a>),
+}
+
+impl<'a> Decoded<'a> {
+    #[inline]
+    fn typed(document: &'a Document) -> Self {
+        Self {
+            content: Content::Typed(document.value(0)),
+            types: document.shape().map(|shape| &shape.types),
+        }
+    }
+
+    /// Appends a line of JSON for each document.
+    pub fn push_json(&self, out: &mut String) -> Result<(), Box<FormatError>> {
+        match self.content {
+            Content::Lines(lines) => out.push_str(lines),
+            Content::Json(json) => push_json_line(json.as_bytes(), out)?,
+            Content::Typed(value) => {
+                let start = out.len();
+                push_json(out, value, Embedding::AsText);
+                // A part that was left as written may have line breaks.
+                if out[start..].contains('\n') {
+                    let json = out.split_off(start);
+                    return push_json_line(json.as_bytes(), out);
+                }
+                out.push('\n');
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Decoder {
@@ -75,12 +134,16 @@ impl Decoder {
             (Format::Json | Format::JsonLines, _) => Ok(Codec::Json {
                 by_line: format == Format::JsonLines,
             }),
-            (Format::Csv, _) => Ok(Codec::Csv(csv::Csv::new(&options.csv))),
+            (Format::Csv, _) => {
+                let csv = csv::Csv::new(&options.csv);
+                let types = csv.types().into();
+                Ok(Codec::Csv(csv, types))
+            }
             (Format::Syslog, _) => syslog::zone(options.timezone.as_deref())
-                .map(Codec::Syslog)
+                .map(|zone| Codec::Syslog(zone, syslog::types().into()))
                 .ok_or_else(|| invalid("the `timezone` is unknown".into())),
             (Format::Avro, Some(file)) => {
-                avro_schema::AvroSchema::compile(&[&String::from_utf8_lossy(&file.content)])
+                AvroSchema::compile(&[&String::from_utf8_lossy(&file.content)])
                     .map(|schema| Codec::Avro {
                         schema,
                         is_framed: file.is_framed,
@@ -89,7 +152,7 @@ impl Decoder {
             }
             (Format::Protobuf, Some(file)) => protobuf_schema::message_of(file)
                 .map(|message| Codec::Protobuf {
-                    message,
+                    message: ProtobufMessage::new(message),
                     is_framed: file.is_framed,
                 })
                 .map_err(invalid_schema),
@@ -105,101 +168,117 @@ impl Decoder {
         }
     }
 
-    /// Appends a line of JSON for each document in `bytes`. After an error, `out` may hold a part
-    /// of one.
-    ///
-    /// `timestamp_ms` is the record's, which gives a syslog time its year. This never waits: a
-    /// schema must have come through [`SchemaCache::fetch_for`], or it counts as unknown.
-    pub fn to_json(
-        &self,
-        bytes: &[u8],
-        timestamp_ms: i64,
-        out: &mut String,
-    ) -> Result<(), Box<FormatError>> {
+    /// This never waits: a schema must have come through [`SchemaCache::fetch`], or it counts as
+    /// unknown.
+    #[inline]
+    pub fn decode<'a>(
+        &'a self,
+        input: Encoded<'a>,
+        buffers: &'a mut DecodeBuffers,
+    ) -> Result<Decoded<'a>, Box<FormatError>> {
+        let (bytes, lines) = (input.bytes, &mut buffers.lines);
+        lines.clear();
+        let mut types = None;
         match self.codec.as_ref().map_err(Box::clone)? {
-            Codec::Text => push_json_string(out, &self.text(bytes)?),
-            Codec::Json { by_line: true } if !bytes.trim_ascii().is_empty() => {
-                let lines = bytes
-                    .split(|&byte| byte == b'\n')
-                    .filter(|line| !line.trim_ascii().is_empty());
-                for line in lines {
-                    push_json_line(line, out)?;
-                    out.push('\n');
-                }
-                return Ok(());
+            Codec::Text => {
+                push_json_string(lines, &self.text(bytes)?);
+                lines.push('\n');
             }
-            Codec::Json { .. } => push_json_line(bytes, out)?,
-            Codec::Csv(csv) => return csv.to_json(&self.text(bytes)?, out),
-            Codec::Syslog(zone) => syslog::to_json(&self.text(bytes)?, timestamp_ms, zone, out)?,
-            Codec::Avro { schema, is_framed } => avro::to_json(
-                schema,
-                if *is_framed { unframe(bytes)?.1 } else { bytes },
-                self.has_base64_bytes,
-                out,
-            )?,
-            Codec::Protobuf { message, is_framed } => {
+            Codec::Json { by_line: true } if !bytes.trim_ascii().is_empty() => bytes
+                .split(|&byte| byte == b'\n')
+                .filter(|line| !line.trim_ascii().is_empty())
+                .try_for_each(|line| push_json_line(line, lines))?,
+            Codec::Json { .. } => push_json_line(bytes, lines)?,
+            Codec::Csv(csv, declared) => {
+                csv.to_json(&self.text(bytes)?, lines)?;
+                types = Some(declared);
+            }
+            Codec::Syslog(zone, declared) => {
+                syslog::to_json(&self.text(bytes)?, input.timestamp_ms, zone, lines)?;
+                lines.push('\n');
+                types = Some(declared);
+            }
+            Codec::Avro { schema, is_framed } => {
                 let body = if *is_framed {
-                    protobuf::message_path(unframe(bytes)?.1)?.1
+                    input.unframe()?.body
                 } else {
                     bytes
                 };
-                protobuf::to_json(message, body, out)?
+                avro::read(schema, body, self.avro(*is_framed), &mut buffers.document)?;
+                return Ok(Decoded::typed(&buffers.document));
             }
-            Codec::Framed(_, None) => push_json_line(unframe(bytes)?.1, out)?,
+            Codec::Protobuf { message, is_framed } => {
+                let body = if *is_framed {
+                    split_message_path(input.unframe()?)?.1
+                } else {
+                    bytes
+                };
+                message.read(body, &mut buffers.document)?;
+                return Ok(Decoded::typed(&buffers.document));
+            }
+            Codec::Framed(_, None) => push_json_line(input.unframe()?.body, lines)?,
             Codec::Framed(format, Some(cache)) => {
-                let (id, body) = unframe(bytes)?;
-                match (&*cache.schema(id)?, format) {
-                    (CompiledSchema::Avro(schema), Format::Avro) => {
-                        avro::to_json(schema, body, self.has_base64_bytes, out)?
-                    }
-                    (CompiledSchema::Protobuf(file), Format::Protobuf) => {
-                        let (message, body) = protobuf::framed_message(file, body)?;
-                        protobuf::to_json(&message, body, out)?
-                    }
-                    (CompiledSchema::Json, Format::FramedJson) => push_json_line(body, out)?,
-                    (other, _) => {
-                        return Err(FormatError::WrongSchemaFormat {
-                            id,
-                            actual: other.format(),
-                            expected: *format,
-                        }
-                        .into());
-                    }
-                }
+                return self.decode_registered(*format, cache, input, buffers);
             }
         }
-        out.push('\n');
-        Ok(())
+        Ok(Decoded {
+            content: Content::Lines(&buffers.lines),
+            types,
+        })
     }
 
-    /// The types of the value's fields, or of those of its field `within`.
-    pub(crate) fn declared_types(
+    fn decode_registered<'a>(
         &self,
-        bytes: &[u8],
-        within: Option<&str>,
-    ) -> Option<DeclaredTypes> {
-        match self.codec.as_ref().ok()? {
-            Codec::Csv(csv) => Some(
-                csv.names()
-                    .iter()
-                    .map(|name| (name.clone(), InferredType::Text))
-                    .collect(),
-            ),
-            Codec::Syslog(_) => Some(syslog::declared_types()),
-            Codec::Avro { schema, .. } => schema.declared_types(within),
-            Codec::Protobuf { message, .. } => protobuf::declared_types(message, within),
-            Codec::Framed(_, Some(cache)) => {
-                let (id, body) = unframe(bytes).ok()?;
-                match &*cache.schema(id).ok()? {
-                    CompiledSchema::Avro(schema) => schema.declared_types(within),
-                    CompiledSchema::Protobuf(file) => protobuf::declared_types(
-                        &protobuf::framed_message(file, body).ok()?.0,
-                        within,
-                    ),
-                    CompiledSchema::Json => None,
-                }
+        format: Format,
+        cache: &SchemaCache,
+        input: Encoded<'a>,
+        buffers: &'a mut DecodeBuffers,
+    ) -> Result<Decoded<'a>, Box<FormatError>> {
+        let framed = input.unframe()?;
+        let (id, document) = (framed.id, &mut buffers.document);
+        let schema = match &mut buffers.latest_schema {
+            Some((topic, known, _)) if *known == id && topic == input.topic => {
+                &mut buffers.latest_schema
             }
-            _ => None,
+            latest => {
+                let subject = input.subject();
+                let schema = cache.schema(&SchemaName { id, subject })?;
+                *latest = Some((input.topic.to_owned(), id, schema));
+                &mut buffers.latest_schema
+            }
+        };
+        match (schema.as_ref().map(|(.., schema)| &**schema), format) {
+            (Some(CompiledSchema::Avro(schema)), Format::Avro) => {
+                avro::read(schema, framed.body, self.avro(true), document)?
+            }
+            (Some(CompiledSchema::Protobuf(file)), Format::Protobuf) => {
+                let (path, body) = split_message_path(framed)?;
+                file.message(path)?.read(body, document)?
+            }
+            (Some(CompiledSchema::Json(schema)), Format::FramedJson) => {
+                return read_json(schema, json_text(framed.body)?, document);
+            }
+            (other, _) => {
+                return Err(Box::new(FormatError::WrongSchemaFormat {
+                    id,
+                    actual: other.map_or(format, CompiledSchema::format),
+                    expected: format,
+                }));
+            }
+        }
+        Ok(Decoded::typed(document))
+    }
+
+    /// Appends a line of JSON for each document in `input`.
+    pub fn to_json(&self, input: Encoded<'_>, out: &mut String) -> Result<(), Box<FormatError>> {
+        self.decode(input, &mut DecodeBuffers::default())?
+            .push_json(out)
+    }
+
+    fn avro(&self, is_from_registry: bool) -> AvroOptions {
+        AvroOptions {
+            has_base64_bytes: self.has_base64_bytes,
+            is_from_registry,
         }
     }
 
@@ -219,6 +298,33 @@ impl Decoder {
     }
 }
 
+/// Obeys the `schema` of some JSON.
+pub(crate) fn read_json<'a>(
+    schema: &'a typed_json::TypedJson,
+    json: &'a str,
+    document: &'a mut Document,
+) -> Result<Decoded<'a>, Box<FormatError>> {
+    if schema.is_plain() {
+        return Ok(Decoded {
+            content: Content::Json(json),
+            types: Some(schema.types()),
+        });
+    }
+    schema.read(json, document)?;
+    Ok(Decoded::typed(document))
+}
+
+/// The indexes that lead to a Protobuf message within its file, and the message's bytes.
+fn split_message_path(framed: Framed<'_>) -> Result<(Vec<usize>, &[u8]), Box<FormatError>> {
+    let mut body = framed.body;
+    let path = match framed.rest_of_header {
+        Some([]) => Vec::new(),
+        Some(mut indexes) => take_message_path(&mut indexes)?,
+        None => take_message_path(&mut body)?,
+    };
+    Ok((path, body))
+}
+
 fn push_json_line(bytes: &[u8], out: &mut String) -> Result<(), Box<FormatError>> {
     let json = check_json(bytes)?.trim();
     if json.contains('\n') {
@@ -228,6 +334,7 @@ fn push_json_line(bytes: &[u8], out: &mut String) -> Result<(), Box<FormatError>
     } else {
         out.push_str(json);
     }
+    out.push('\n');
     Ok(())
 }
 
@@ -246,9 +353,7 @@ pub fn load_schema(
 
 fn load_avro_schema(path: &Path) -> Result<SchemaFile, SchemaError> {
     let content = read_limited(path)?;
-    avro_schema::AvroSchema::compile(&[
-        str::from_utf8(&content).map_err(|_| SchemaError::NotUtf8)?
-    ])?;
+    AvroSchema::compile(&[str::from_utf8(&content).map_err(|_| SchemaError::NotUtf8)?])?;
     Ok(SchemaFile {
         content,
         message: String::new(),

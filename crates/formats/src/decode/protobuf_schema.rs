@@ -14,41 +14,8 @@ use protox::file::{File, FileResolver, GoogleFileResolver};
 use protox::{Compiler, Error};
 
 use super::limits::{MAX_DEPTH, read_limited};
+use super::protobuf_imports::built_in;
 use super::schema_error::SchemaError;
-
-/// What a registry takes for granted, and so lists among no schema's references.
-const BUILT_IN: [(&str, &str); 5] = [
-    (
-        "confluent/type/decimal.proto",
-        "syntax = 'proto3'; package confluent.type; message Decimal { bytes value = 1; uint32 \
-         precision = 2; int32 scale = 3; }",
-    ),
-    (
-        "confluent/types/decimal.proto",
-        "syntax = 'proto3'; import public 'confluent/type/decimal.proto';",
-    ),
-    (
-        "confluent/meta.proto",
-        "syntax = 'proto3'; package confluent; import 'google/protobuf/descriptor.proto';
-         message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
-         extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-         extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-         extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-         extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-         extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }",
-    ),
-    (
-        "google/type/date.proto",
-        "syntax = 'proto3'; package google.type; message Date { int32 year = 1; int32 month = 2; \
-         int32 day = 3; }",
-    ),
-    (
-        "google/type/timeofday.proto",
-        "syntax = 'proto3'; package google.type;
-         message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = \
-         4; }",
-    ),
-];
 
 enum ProtoFiles {
     Folder(PathBuf),
@@ -69,14 +36,8 @@ impl FileResolver for ProtoFiles {
             Self::Folder(_) => None,
             Self::Texts(texts) => texts.get(name).cloned(),
         };
-        let built_in = || {
-            BUILT_IN
-                .iter()
-                .find(|(known, _)| *known == name)
-                .map(|(_, text)| (*text).to_owned())
-        };
         let text = own
-            .or_else(built_in)
+            .or_else(|| built_in(name))
             .ok_or_else(|| Error::file_not_found(name))?;
         if let Some(descriptor) = BASE64_STANDARD
             .decode(&text)
@@ -120,19 +81,13 @@ fn compile(sources: ProtoFiles, root: &str) -> Result<FileDescriptor, SchemaErro
 
 /// `references` are the files that `text` imports, by name.
 pub fn compile_registered(
-    text: String,
-    references: Vec<(String, String)>,
+    text: &str,
+    references: &[(&str, &str)],
 ) -> Result<FileDescriptor, SchemaError> {
     const ROOT: &str = "registered schema.proto";
-    compile(
-        ProtoFiles::Texts(
-            references
-                .into_iter()
-                .chain([(ROOT.to_owned(), text)])
-                .collect(),
-        ),
-        ROOT,
-    )
+    let files = references.iter().copied().chain([(ROOT, text)]);
+    let files = files.map(|(name, text)| (name.to_owned(), text.to_owned()));
+    compile(ProtoFiles::Texts(files.collect()), ROOT)
 }
 
 /// `message` may be left out if the file has just one.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use offtake_core::text::excerpt;
-use offtake_schema::{DeclaredTypes, InferredType};
+use offtake_schema::{Field, Type};
 use offtake_syslog::{
     Dialect, FACILITIES, MONTHS, Priority, SdParameter, SyslogFields, rfc3164, rfc5424,
 };
@@ -18,23 +18,20 @@ use crate::envelope::insert_or_list;
 use crate::error::FormatError;
 use crate::time_text::timestamp_text;
 
-const FIELDS: [(&str, InferredType); 9] = [
-    ("facility", InferredType::Text),
-    ("severity", InferredType::Text),
-    ("timestamp", InferredType::Timestamp),
-    ("hostname", InferredType::Text),
-    ("appname", InferredType::Text),
-    ("procid", InferredType::Text),
-    ("msgid", InferredType::Text),
-    ("structured_data", InferredType::Json),
-    ("message", InferredType::Text),
+const FIELDS: [(&str, Type); 9] = [
+    ("facility", Type::TEXT),
+    ("severity", Type::TEXT),
+    ("timestamp", Type::INSTANT),
+    ("hostname", Type::TEXT),
+    ("appname", Type::TEXT),
+    ("procid", Type::TEXT),
+    ("msgid", Type::TEXT),
+    ("structured_data", Type::Any),
+    ("message", Type::TEXT),
 ];
 
-pub fn declared_types() -> DeclaredTypes {
-    FIELDS
-        .iter()
-        .map(|&(name, kind)| (name.to_owned(), kind))
-        .collect()
+pub fn types() -> Type {
+    Type::Struct(FIELDS.map(|(name, kind)| Field::new(name, kind)).into())
 }
 
 /// `None` if there is no zone of that name.
@@ -75,14 +72,14 @@ pub fn to_json(
 
 fn object(priority: Option<Priority>, fields: SyslogFields<'_, String>) -> Json {
     let text = |field: Option<&[u8]>| Json::from(field.map(String::from_utf8_lossy));
-    let values: [Json; FIELDS.len()] = [
+    let values: [Json; 9] = [
         priority
             .and_then(|priority| FACILITIES.get(usize::from(priority.facility())).copied())
             .into(),
         priority.map(Priority::level_name).into(),
         fields.time.into(),
         text(fields.host),
-        text(fields.program),
+        text(fields.program.filter(|name| !name.is_empty())),
         text(fields.pid),
         text(fields.message_id),
         structured_data(&fields.data),
@@ -139,28 +136,37 @@ fn take_rfc3164_time(rest: &mut &[u8], timestamp_ms: i64, zone: &TimeZone) -> Op
         rest.split_off_first();
         return Some(time);
     }
-    let (time, after) = yearless_time(str::from_utf8(rest).ok()?, timestamp_ms, zone)?;
+    let (time, after) = bsd_time(str::from_utf8(rest).ok()?, timestamp_ms, zone)?;
     *rest = after.as_bytes();
     Some(time)
 }
 
-/// `Oct  1 22:14:15`, in the year that puts it nearest to the record's own time.
-fn yearless_time<'a>(
-    text: &'a str,
-    timestamp_ms: i64,
-    zone: &TimeZone,
-) -> Option<(String, &'a str)> {
+/// Takes a word that is a year, which some devices put before the clock or after it.
+fn take_year(rest: &mut &str) -> Option<i16> {
+    let (word, after) = rest.split_once(' ')?;
+    let year = word.strip_suffix(':').unwrap_or(word).parse().ok();
+    year.filter(|year| (1970..2200).contains(year))
+        .inspect(|_| *rest = after)
+}
+
+/// `Oct  1 22:14:15`. Without a year, it is in the one that puts it nearest to the record's own time.
+fn bsd_time<'a>(text: &'a str, timestamp_ms: i64, zone: &TimeZone) -> Option<(String, &'a str)> {
     let (month, rest) = text.split_once(' ')?;
     let month = MONTHS.iter().position(|name| *name == month)? as i8 + 1;
-    let (day, rest) = rest.trim_start().split_once(' ')?;
-    let (clock, rest) = rest.split_once(' ').unwrap_or((rest, ""));
+    let (day, mut rest) = rest.trim_start().split_once(' ')?;
+    let year = take_year(&mut rest);
+    let (clock, mut rest) = rest.split_once(' ').unwrap_or((rest, ""));
+    let year = year.or_else(|| take_year(&mut rest));
+    let clock =
+        Some(clock.strip_suffix(':').unwrap_or(clock)).filter(|clock| clock.contains(':'))?;
     let (day, clock) = (day.parse().ok()?, clock.parse::<Time>().ok()?);
     let near = match Timestamp::from_millisecond(timestamp_ms) {
         Ok(time) if timestamp_ms >= 0 => time,
         _ => Timestamp::now(),
     };
-    let year = zone.to_datetime(near).year();
-    let candidates = (year - 1..=year + 1).filter_map(|year| {
+    let near_year = zone.to_datetime(near).year();
+    let years = year.map_or(near_year - 1..=near_year + 1, |year| year..=year);
+    let candidates = years.filter_map(|year| {
         zone.to_timestamp(Date::new(year, month, day).ok()?.to_datetime(clock))
             .ok()
     });

@@ -3,17 +3,21 @@
 use offtake_core::{CsvOptions, Format, FormatOptions, RegistrySettings, SchemaFile, Secret};
 use serde_json::{Value as Json, json};
 
-use super::logical::push_decimal;
+use super::decimal::push_decimal;
 use super::*;
-use crate::{RegisteredSchema, SchemaFetcher};
+use crate::{RegisteredSchema, SchemaFetcher, SchemaId};
 
 /// 2026-01-01.
 const NOW_MS: i64 = 1_767_225_600_000;
 
 fn decode(decoder: &Decoder, bytes: impl AsRef<[u8]>) -> Result<String, String> {
     let mut json = String::new();
+    let encoded = Encoded {
+        timestamp_ms: NOW_MS,
+        ..Encoded::bare(bytes.as_ref())
+    };
     decoder
-        .to_json(bytes.as_ref(), NOW_MS, &mut json)
+        .to_json(encoded, &mut json)
         .map(|()| json.trim_end().to_owned())
         .map_err(|error| error.to_string())
 }
@@ -34,8 +38,8 @@ fn avro(schema: Json) -> Decoder {
 }
 
 fn protobuf(source: &str) -> Result<Decoder, String> {
-    let file = protobuf_schema::compile_registered(source.to_owned(), Vec::new())
-        .map_err(|error| error.to_string())?;
+    let file =
+        protobuf_schema::compile_registered(source, &[]).map_err(|error| error.to_string())?;
     let file = SchemaFile {
         content: file.parent_pool().encode_to_vec(),
         message: "M".into(),
@@ -121,7 +125,7 @@ fn what_is_too_large_or_too_deep_is_refused() {
     assert!(
         protobuf(&"message M {".repeat(100_000)).is_err_and(|why| why.contains("nests deeper"))
     );
-    assert!(push_decimal(&mut String::new(), &[1], 1 << 40).is_err());
+    assert!(push_decimal(&mut Document::default(), &[1], 1 << 40).is_err());
 }
 
 #[test]
@@ -132,16 +136,19 @@ fn decimals_keep_sign_and_scale_at_any_width() {
         let digits = format!("{:0width$}", number.unsigned_abs(), width = scale + 1);
         let (whole, fraction) = digits.split_at(digits.len() - scale);
         let padding = vec![if number < 0 { 0xff } else { 0 }; random.usize(..3)];
-        let mut text = String::new();
+        let mut document = Document::default();
         push_decimal(
-            &mut text,
+            &mut document,
             &[&padding[..], &number.to_be_bytes()].concat(),
             scale as i64,
         )
         .unwrap();
         assert_eq!(
-            text,
-            format!("{}{whole}.{fraction}", if number < 0 { "-" } else { "" })
+            document.value(0),
+            crate::Value::Number(&format!(
+                "{}{whole}.{fraction}",
+                if number < 0 { "-" } else { "" }
+            ))
         );
     }
 }
@@ -338,14 +345,15 @@ struct OneSchema {
 impl SchemaFetcher for OneSchema {
     type Error = std::io::Error;
 
-    fn fetch(&self, id: u32) -> Result<Option<RegisteredSchema>, Self::Error> {
+    fn fetch(&self, name: &SchemaName) -> Result<Option<RegisteredSchema>, Self::Error> {
         self.calls.set(self.calls.get() + 1);
-        match id {
-            1 => Ok(Some(RegisteredSchema::Avro {
+        match name.id {
+            SchemaId::Number(1) => Ok(Some(RegisteredSchema {
+                format: Format::Avro,
                 text: r#""long""#.into(),
                 references: Vec::new(),
             })),
-            2 => Err(std::io::Error::other("it is down")),
+            SchemaId::Number(2) => Err(std::io::Error::other("it is down")),
             _ => Ok(None),
         }
     }
@@ -369,23 +377,21 @@ fn a_decoder_finds_what_was_fetched_and_no_error_shows_the_password() {
         },
     );
     let framed = |id| [0, 0, 0, 0, id, 14];
+    let name = |id| SchemaName::of(&Encoded::bare(&framed(id))).unwrap();
 
     assert_eq!(
         decode(&decoder, framed(1)).unwrap_err(),
         "the schema registry at http://registry knows no schema 1"
     );
     for _ in 0..2 {
-        assert_eq!(
-            cache.fetch_for(&framed(1), &fetcher).unwrap(),
-            Some(Format::Avro)
-        );
+        assert_eq!(cache.fetch(&name(1), &fetcher).unwrap(), Some(Format::Avro));
     }
     assert_eq!(decode(&decoder, framed(1)).unwrap(), "7");
     assert_eq!(fetcher.calls.get(), 1);
-    let outage = cache.fetch_for(&framed(2), &fetcher).unwrap_err();
+    let outage = cache.fetch(&name(2), &fetcher).unwrap_err();
     assert_eq!(
         outage.to_string(),
         "schema 2 of the registry at http://registry: it is down"
     );
-    assert_eq!(cache.fetch_for(&framed(3), &fetcher).unwrap(), None);
+    assert_eq!(cache.fetch(&name(3), &fetcher).unwrap(), None);
 }

@@ -17,10 +17,12 @@ fn mapping(columns: &[&str], rules: &[(&str, Vec<Step>)]) -> Mapping {
         columns: rules.iter().map(rule).collect(),
         on_unknown_field: OnUnknownField::Warn,
         on_tombstone: OnTombstone::Skip,
+        excluded: Vec::new(),
     };
     let naming = Naming {
         longest: 8,
         ignores_case: false,
+        reserved: &[],
     };
     Mapping::new(
         &settings,
@@ -53,10 +55,11 @@ fn read(
     let mut values = Vec::new();
     reader
         .read(&Partition::new("t", 0), &batch.record(0), |row| {
-            let as_json = |value| match Kind::Json.convert(value, &Reading::Plain) {
-                Ok(Cell::Json(text)) => serde_json::from_str(&text).unwrap_or_default(),
-                _ => Json::Null,
-            };
+            let as_json =
+                |value| match Kind::Json.convert(value, &Reading::Plain, &mut String::new()) {
+                    Ok(Cell::Json(text)) => serde_json::from_str(&text).unwrap_or_default(),
+                    _ => Json::Null,
+                };
             values.extend((0..columns).map(|column| row.get(column).map(as_json)));
             Ok(())
         })

@@ -247,7 +247,7 @@ impl Cluster {
 
     fn find_missing(&self, topics: &BTreeMap<String, TopicMetadata>) -> Vec<Missing> {
         let mut missing = Vec::new();
-        for entry in &self.selection.0 {
+        for entry in &self.selection.entries {
             let name = entry.name.written();
             if !self.selection.exact_names().any(|exact| exact == name) {
                 continue;

@@ -24,7 +24,7 @@ pub fn scan_topic(
     source.brokers = cluster.brokers.clone();
     source.properties = cluster.properties.clone();
     source.properties = ProducerSettings::beside(source).properties;
-    source.topics = TopicSelection(vec![TopicEntry {
+    source.topics = TopicSelection::new(vec![TopicEntry {
         name: TopicName::Exact(topic.to_owned()),
         partitions: None,
     }]);

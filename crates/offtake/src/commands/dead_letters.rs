@@ -2,8 +2,9 @@
 //! again.
 
 use clap::Subcommand;
-use offtake_core::text::{counted, grouped};
-use offtake_runtime::{Cause, Pipeline};
+use offtake_core::text::{counted, excerpt, grouped, printable};
+use offtake_runtime::{Cause, ChangedRow, Pipeline, ReplayPreview};
+use serde_json::{Map, Value};
 
 use super::CommandError;
 use super::listing::Listing;
@@ -22,6 +23,9 @@ pub enum Command {
         /// since
         #[arg(long)]
         overwrite: bool,
+        /// Show the rows that would change, and change none
+        #[arg(long)]
+        dry_run: bool,
     },
 }
 
@@ -31,6 +35,15 @@ pub fn run(command: &Command, json: bool) -> Result<(), CommandError> {
         Command::Replay {
             selection,
             overwrite,
+            dry_run: true,
+        } => {
+            show(&selection.load_one(json)?.preview_replay(*overwrite)?, json);
+            Ok(())
+        }
+        Command::Replay {
+            selection,
+            overwrite,
+            dry_run: false,
         } => {
             let replayed = selection.load_one(json)?.replay(*overwrite)?;
             if json {
@@ -61,4 +74,68 @@ fn list(pipelines: &[Pipeline], json: bool) -> Result<(), CommandError> {
         listing.print_table(&[">LETTERS", "FIRST", "CAUSE"], cells);
     }
     listing.into_result()
+}
+
+fn show(preview: &ReplayPreview, json: bool) {
+    if json {
+        output::json(&serde_json::json!(preview));
+    } else {
+        if !preview.changes.is_empty() {
+            let headings = ["TABLE", "CHANGE", "KEY", "VALUES"];
+            output::table(&headings, preview.changes.iter().map(describe));
+        }
+        for reject in &preview.rejects {
+            output::line(&printable(&format!(
+                "stays {}: {}",
+                reject.place, reject.error
+            )));
+        }
+    }
+    tracing::info!(
+        "{} would land and change {}, and {} would remain. Nothing has changed{}",
+        counted(preview.landed, "letter"),
+        counted(preview.changes.len() as u64, "row"),
+        grouped(preview.rejects.len() as u64),
+        if preview.needs_overwrite {
+            "; the replay needs `--overwrite`"
+        } else {
+            ""
+        }
+    );
+}
+
+/// Of an update, only the columns that differ.
+fn describe(change: &ChangedRow) -> Vec<String> {
+    let shown = |value: &Value| {
+        value
+            .as_str()
+            .map_or("NULL".into(), |text| excerpt(text.as_bytes()))
+    };
+    let cells = |row: &Map<String, Value>, is_key: bool| -> Vec<String> {
+        let wanted = row
+            .iter()
+            .filter(|(name, _)| change.key.contains(name) == is_key);
+        wanted
+            .map(|(name, value)| format!("{name}={}", shown(value)))
+            .collect()
+    };
+    let (verb, key, values) = match (&change.before, &change.after) {
+        (Some(before), Some(after)) => {
+            let differing = before
+                .iter()
+                .zip(after.values())
+                .filter(|((_, old), new)| old != new);
+            let step = |((name, old), new)| format!("{name}: {} -> {}", shown(old), shown(new));
+            ("update", cells(before, true), differing.map(step).collect())
+        }
+        (None, Some(row)) => ("insert", cells(row, true), cells(row, false)),
+        (Some(row), None) => ("delete", cells(row, true), cells(row, false)),
+        (None, None) => ("", Vec::new(), Vec::new()),
+    };
+    vec![
+        change.table.clone(),
+        verb.into(),
+        key.join(", "),
+        values.join(", "),
+    ]
 }

@@ -11,7 +11,7 @@ use crate::output;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The topic to sample
+    /// The topic to sample, or a pattern for several
     topic: String,
     /// Kafka's addresses, with commas between them
     #[arg(long, short, default_value = "localhost:9092")]
@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Write to this SQLite file instead
     #[arg(long, value_name = "PATH", conflicts_with = "url")]
     sqlite: Option<String>,
-    /// The table [default: named after the topic]
+    /// The table, which may hold {topic} and captures such as {1} [default: named after the topic]
     #[arg(long)]
     table: Option<String>,
     /// How many records to sample

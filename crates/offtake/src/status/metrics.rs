@@ -9,7 +9,7 @@ use super::board::PipelineStatus;
 /// A name after `offtake_`, its help, and how to read it off a `T`.
 type Metric<T, V> = (&'static str, &'static str, fn(&T) -> V);
 
-const COUNTERS: [Metric<Counters, u64>; 8] = [
+const COUNTERS: [Metric<Counters, u64>; 9] = [
     ("records_total", "Records committed.", |counters| {
         counters.records
     }),
@@ -35,6 +35,11 @@ const COUNTERS: [Metric<Counters, u64>; 8] = [
         "unknown_fields_total",
         "Fields that had no column.",
         |counters| counters.unknown_fields,
+    ),
+    (
+        "rounded_values_total",
+        "Values that their columns rounded.",
+        |counters| counters.rounded_values,
     ),
     (
         "gap_offsets_total",

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use crate::mirror::{DIALECTS, Dialect, Mirror};
 
-const UNCHANGED: &str = "__debezium_unavailable_value";
+pub const UNCHANGED: &str = "__debezium_unavailable_value";
 
-fn event(op: &str, before: Value, after: Value) -> Value {
+pub fn event(op: &str, before: Value, after: Value) -> Value {
     json!({"before": before, "after": after, "source": {"lsn": 1}, "op": op})
 }
 

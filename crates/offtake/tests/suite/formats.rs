@@ -14,18 +14,19 @@ use crate::scene::{POSTGRES, Scene};
 
 const LETTERS: &str = "SELECT error FROM offtake_dead_letters ORDER BY \"offset\"";
 
-fn scene(definition: &str, format: &str) -> Scene<'static> {
+pub fn scene(definition: &str, format: &str) -> Scene<'static> {
     let scene = Scene::with_table(1, definition);
     scene.pipeline("", POSTGRES, &format!("format: {format}"));
     scene
 }
 
-fn framed(id: u8, body: &[u8]) -> Vec<u8> {
+pub fn framed(id: u8, body: &[u8]) -> Vec<u8> {
     [&[0, 0, 0, 0, id], body].concat()
 }
 
-/// A stand-in for a registry, for `ada:s3cret`. It answers 503 while the flag is off.
-fn registry(answers: Value) -> (String, Arc<AtomicBool>) {
+/// A stand-in for a registry, for `ada:s3cret`. It answers 503 while the flag is off. An answer for
+/// a path with its query comes before one for the path alone.
+pub fn registry(answers: Value) -> (String, Arc<AtomicBool>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, is_up) = (
         listener.local_addr().unwrap().to_string(),
@@ -41,8 +42,12 @@ fn registry(answers: Value) -> (String, Arc<AtomicBool>) {
                 .collect();
             let (status, body) = match head
                 .first()
-                .and_then(|line| answers.get(line.split([' ', '?']).nth(1)?))
-            {
+                .and_then(|line| line.split(' ').nth(1))
+                .and_then(|target| {
+                    answers
+                        .get(target)
+                        .or(answers.get(target.split('?').next()?))
+                }) {
                 _ if !flag.load(Ordering::Relaxed) => (503, json!({})),
                 _ if !head
                     .iter()
@@ -232,7 +237,7 @@ fn protobuf_comes_from_a_file_or_a_registry_with_its_imports() {
         scene.load();
         assert_eq!(
             scene.sql("SELECT id, pg_typeof(id), part->>'name' FROM t"),
-            ["-1|bigint|x"]
+            ["-1|integer|x"]
         );
     }
 }

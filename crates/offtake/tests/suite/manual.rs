@@ -174,6 +174,10 @@ fn every_key_is_in_the_manual_and_in_the_schema() {
         ),
         ("input", "sink: {kind: sqlite, inputs: {a: {?}}}"),
         ("evolve", "sink: {kind: sqlite, evolve: {?}}"),
+        (
+            "override",
+            "sink: {kind: sqlite, table: t, overrides: {a: {?}}}",
+        ),
         ("match", "sink: {kind: stdout, filter: {match: {?}}}"),
         ("in_list", "sink: {kind: stdout, filter: {in_list: {?}}}"),
         ("compare", "sink: {kind: stdout, filter: {compare: {?}}}"),
@@ -357,7 +361,7 @@ fn completed(example: &str) -> String {
         "topics" => {
             format!("source:\n  kind: kafka\n  brokers: [localhost:9092]\n{indented}{SINK}")
         }
-        "columns" | "  columns" => format!(
+        "columns" | "  columns" | "  cdc" => format!(
             "{SOURCE}{SINK}{}",
             if has("columns") { &indented } else { example }
         ),

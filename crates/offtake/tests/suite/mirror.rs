@@ -83,6 +83,15 @@ impl Mirror {
         assert_eq!(self.sql(query), rows, "{:?}: {query}", self.dialect);
     }
 
+    /// Each column of PostgreSQL's table `t` with its type, and then its primary key.
+    pub fn definition(&self) -> String {
+        let columns = "SELECT attname || ' ' || format_type(atttypid, atttypmod) FROM pg_attribute
+                       WHERE attrelid = 't'::regclass AND attnum > 0 ORDER BY attnum";
+        let key =
+            "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 't'::regclass";
+        self.sql(&format!("{columns}; {key}")).join(", ")
+    }
+
     /// Each letter's offset, with some of its error.
     #[track_caller]
     pub fn expect_letters(&self, expected: &[(u32, &str)]) {

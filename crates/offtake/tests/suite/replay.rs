@@ -347,3 +347,70 @@ fn a_users_own_table_of_dead_letters_keeps_its_columns() {
         assert!(matches!(&listed(&mirror)[..], [line] if line.starts_with("2 -: ")));
     }
 }
+
+#[test]
+fn a_dry_run_shows_the_rows_that_would_change_and_changes_none() {
+    for dialect in DIALECTS {
+        let definition = "CREATE TABLE t (id int PRIMARY KEY, v text, n int CHECK (n < 9))";
+        let mirror = Mirror::new(
+            dialect,
+            definition,
+            "mode: upsert, on_unknown_field: reject, on_tombstone: reject",
+        );
+        mirror.load([
+            r#"{"id":1,"v":"older","n":1,"x":0}"#,
+            r#"{"id":1,"v":"newer","n":1}"#,
+            r#"{"id":2,"v":"missing","x":0}"#,
+            r#"{"id":3,"v":"same"}"#,
+            r#"{"id":3,"v":"same","x":0}"#,
+            r#"{"id":4,"n":10}"#,
+            r#"{"id":5,"v":"doomed"}"#,
+            "5 =>",
+        ]);
+        let state = || {
+            mirror.sql("SELECT * FROM t ORDER BY 1; SELECT \"offset\", error FROM offtake_dead_letters ORDER BY 1")
+        };
+        let before = state();
+        mirror.pipeline("mode: upsert, on_unknown_field: ignore", "");
+        let exit = mirror.scene.run("dead-letters replay --dry-run").expect(0);
+        let exit = exit
+            .says("4 letters would land and change 3 rows, and 1 would remain")
+            .says("needs `--overwrite`");
+        assert!(
+            exit.stdout.contains("v: newer -> older") && exit.stdout.contains("offset 5"),
+            "{}",
+            exit.stdout
+        );
+        let report = json(
+            &mirror
+                .scene
+                .run("dead-letters replay --dry-run --overwrite --json")
+                .expect(0)
+                .stdout,
+        );
+        let step = |change: &serde_json::Value| {
+            format!("{} {}", change["before"]["v"], change["after"]["v"])
+        };
+        let steps: Vec<_> = report["changes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(step)
+            .collect();
+        assert_eq!(
+            steps,
+            [
+                r#""newer" "older""#,
+                r#"null "missing""#,
+                r#""doomed" null"#
+            ]
+        );
+        assert_eq!(state(), before);
+        mirror
+            .scene
+            .run("dead-letters replay --overwrite")
+            .expect(0)
+            .says("4 letters landed");
+        mirror.expect("SELECT v FROM t ORDER BY id", &["older", "missing", "same"]);
+    }
+}

@@ -338,18 +338,12 @@ fn a_default_whose_text_depends_on_the_time_zone_is_no_change_of_shape() {
 }
 
 #[test]
-fn a_field_named_as_a_system_column_stops_creation_with_the_remedy() {
+fn a_field_named_as_a_system_column_gets_another_name() {
     let scene = Scene::new(1);
     scene.send([r#"{"xmin": 1}"#]);
     scene.pipeline("", POSTGRES, "");
-    scene
-        .run("run --until-end")
-        .expect(2)
-        .says("xmin")
-        .says("`columns`");
-    scene.pipeline("", &format!("{POSTGRES}, columns: {{least_x: .xmin}}"), "");
     scene.load();
-    assert_eq!(scene.sql("SELECT least_x FROM t"), ["1"]);
+    assert_eq!(scene.sql("SELECT xmin_ FROM t"), ["1"]);
     scene.pipeline("", &POSTGRES.replace("table: t", "table: other"), "");
     assert_ne!(
         scene.run("check --connect").says("table other").code,

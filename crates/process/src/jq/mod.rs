@@ -1,5 +1,6 @@
 //! jq filters, on jaq. Numbers that a filter does not compute with keep their digits.
 
+mod scope;
 mod values;
 
 use jaq_core::data::JustLut;
@@ -10,10 +11,12 @@ use offtake_core::text::excerpt;
 use offtake_core::{Batch, Partition, Processed, Record, Variable};
 use offtake_engine::{Pending, Processor};
 use offtake_formats::envelope::{header_object, meta_object};
+use offtake_formats::{JsonSchemas, TypeCarrier};
 
+use self::scope::Scope;
 use self::values::{read_json, text_or_bytes, write_json};
 use crate::error::{JqError, StepError};
-use crate::output::{emit, reject};
+use crate::output::reject;
 
 /// For one record.
 const MAX_OUTPUTS: usize = 100_000;
@@ -24,29 +27,41 @@ const FILTER_STACK: usize = 512 << 20;
 
 pub struct Jq {
     filter: Filter<JustLut<Val>>,
-    /// Those that the filter mentions, in the order in which they were declared to it.
+    /// Those that the filter mentions, in the order in which they were declared to it. `$event`
+    /// follows them.
     variables: Vec<Variable>,
     /// Whether the value is a string to the filter, and not JSON.
     reads_text: bool,
+    scope: Scope,
+}
+
+/// What one worker keeps between records.
+#[derive(Default)]
+struct Buffers {
+    envelopes: JsonSchemas,
+    payload: String,
+    output: String,
+    carrier: TypeCarrier,
 }
 
 /// The error says what is wrong with the filter, and where.
 pub fn check_jq(filter: &str) -> Result<(), String> {
-    Jq::new(filter, false)
+    Jq::new(filter, false, false)
         .map(drop)
         .map_err(|error| error.to_string())
 }
 
 impl Jq {
-    pub fn new(code: &str, reads_text: bool) -> Result<Self, JqError> {
+    pub fn new(code: &str, reads_text: bool, has_change_events: bool) -> Result<Self, JqError> {
         if code.len() > MAX_FILTER_BYTES {
             return Err(JqError::TooLong);
         }
         let named = Variable::NAMED
             .iter()
             .map(|&(name, variable)| (format!("${name}"), variable));
-        let (names, variables): (Vec<_>, Vec<_>) =
+        let (mut names, variables): (Vec<_>, Vec<_>) =
             named.filter(|(name, _)| code.contains(name)).unzip();
+        names.push("$event".into());
         let compiled = std::thread::scope(|scope| {
             std::thread::Builder::new()
                 .stack_size(FILTER_STACK)
@@ -59,6 +74,7 @@ impl Jq {
             filter: compiled.ok_or(JqError::CompilerFailed)??,
             variables,
             reads_text,
+            scope: Scope::of(code, has_change_events),
         })
     }
 
@@ -73,12 +89,63 @@ impl Jq {
     fn apply(
         &self,
         out: &mut Processed,
-        json: &mut String,
-        partition: &Partition,
-        record: &Record<'_>,
+        buffers: &mut Buffers,
+        (partition, record): (&Partition, &Record<'_>),
         value: &[u8],
     ) -> Result<(), StepError> {
-        let input = self.input(value)?;
+        let (mut json, mut types, mut envelope) = (value, record.types, None);
+        if self.scope.opens_envelopes
+            && !self.reads_text
+            && let Some(payload) = buffers.envelopes.open_bytes(value)?
+        {
+            buffers.payload.clear();
+            payload.push_json(&mut buffers.payload)?;
+            (json, types) = (buffers.payload.trim_end().as_bytes(), payload.types);
+            // It is a tombstone.
+            if json == b"null" {
+                out.push(record, Some(value));
+                return Ok(());
+            }
+            envelope = Some(value);
+        }
+        let whole = self.input(json)?;
+        let (mut count, mut bytes) = (0, 0);
+        let mut emit = |output: Val| {
+            buffers.output.clear();
+            write_json(&mut buffers.output, &output, 0)
+                .map_err(|reason| StepError::JqOutput { reason })?;
+            let written = buffers.output.as_bytes();
+            (count, bytes) = (count + 1, bytes + written.len());
+            if count > MAX_OUTPUTS || bytes > MAX_OUTPUT_BYTES {
+                return Err(StepError::JqOutputTooLarge);
+            }
+            // What a filter only selects stays in its envelope, for the sinks that keep values whole.
+            if envelope.is_some() && written == json {
+                out.push(record, envelope);
+            } else {
+                let types = types.and_then(|types| buffers.carrier.carry(types, json, written));
+                out.push_typed(record, Some(written), types);
+            }
+            Ok(())
+        };
+        let run = |input: Val, each: &mut dyn FnMut(Val) -> Result<(), StepError>| {
+            self.run((partition, record), &whole, input, each)
+        };
+        if self.scope.takes_rows {
+            self.scope.apply_to_rows(&whole, run, &mut emit)
+        } else {
+            run(whole.clone(), &mut emit)
+        }
+    }
+
+    /// Calls `each` with what the filter makes of `input`, which is the `whole` value or a row in it.
+    fn run(
+        &self,
+        (partition, record): (&Partition, &Record<'_>),
+        whole: &Val,
+        input: Val,
+        each: &mut dyn FnMut(Val) -> Result<(), StepError>,
+    ) -> Result<(), StepError> {
         let number = |number: i64| Val::Num(Num::from_integral(number));
         let variable = |variable: &Variable| match variable {
             Variable::Topic => Val::from(partition.topic.clone()),
@@ -87,7 +154,7 @@ impl Jq {
             Variable::Timestamp if record.meta.timestamp_ms < 0 => Val::Null,
             Variable::Timestamp => number(record.meta.timestamp_ms),
             Variable::Key => record.key.map_or(Val::Null, text_or_bytes),
-            Variable::Value => input.clone(),
+            Variable::Value => whole.clone(),
             Variable::Meta => {
                 jaq_json::read::parse_single(meta_object(partition, record).as_bytes())
                     .unwrap_or_default()
@@ -97,53 +164,35 @@ impl Jq {
                     .unwrap_or_default()
             }
         };
-        let context = Ctx::<JustLut<Val>>::new(
-            &self.filter.lut,
-            Vars::new(self.variables.iter().map(variable)),
-        );
-        let mut bytes = 0;
-        for (count, output) in self.filter.id.run((context, input)).enumerate() {
-            let output = output.map_err(|ended| {
+        let variables = self.variables.iter().map(variable).chain([whole.clone()]);
+        let context = Ctx::<JustLut<Val>>::new(&self.filter.lut, Vars::new(variables));
+        self.filter.id.run((context, input)).try_for_each(|output| {
+            each(output.map_err(|ended| {
                 ended
                     .get_err()
                     .map_or(StepError::JqHalted, |error| StepError::JqFailed {
                         excerpt: excerpt(error.to_string().as_bytes()).into(),
                     })
-            })?;
-            json.clear();
-            write_json(json, &output, 0).map_err(|reason| StepError::JqOutput { reason })?;
-            bytes += json.len();
-            if count == MAX_OUTPUTS || bytes > MAX_OUTPUT_BYTES {
-                return Err(StepError::JqOutputTooLarge);
-            }
-            emit(out, record, Some(json.as_bytes()));
-        }
-        Ok(())
+            })?)
+        })
     }
 }
 
 impl Processor for Jq {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
         Box::new(move || {
-            let (mut out, mut json) = (
-                Processed {
-                    batch: batch.sized_alike(),
-                    ..Processed::default()
-                },
-                String::new(),
-            );
+            let mut out = Processed {
+                batch: batch.sized_alike(),
+                ..Processed::default()
+            };
+            let mut buffers = Buffers::default();
             for record in batch.good_records() {
                 let Some(value) = record.value else {
-                    emit(&mut out, &record, None);
+                    out.push(&record, None);
                     continue;
                 };
-                let applied = self.apply(
-                    &mut out,
-                    &mut json,
-                    &partitions[record.meta.slot as usize],
-                    &record,
-                    value,
-                );
+                let partition = &partitions[record.meta.slot as usize];
+                let applied = self.apply(&mut out, &mut buffers, (partition, &record), value);
                 if let Err(error) = applied {
                     reject(&mut out, &record, error);
                 }

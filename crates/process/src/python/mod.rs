@@ -9,11 +9,12 @@ use std::sync::mpsc;
 
 use offtake_core::{Batch, FatalError, Order, Partition, Processed, PythonSettings, Record};
 use offtake_engine::{Pending, Processor};
+use offtake_formats::TypeCarrier;
 use parking_lot::Mutex;
 
 use self::worker::{Answer, Calls, PythonWorker};
 use crate::error::StepError;
-use crate::output::{emit, reject};
+use crate::output::reject;
 
 type Job = (Calls, mpsc::Sender<Result<Vec<Answer>, FatalError>>);
 
@@ -170,6 +171,7 @@ impl Processor for PythonPool {
             drop(balancer);
 
             let (mut answers, mut places) = (answers?, places.iter());
+            let mut carrier = TypeCarrier::default();
             let mut out = Processed {
                 batch: batch.sized_alike(),
                 ..Processed::default()
@@ -180,11 +182,11 @@ impl Processor for PythonPool {
                         .next()
                         .and_then(|&(_, shard)| answers[shard].next())
                         .ok_or_else(lost)?;
-                    answer.apply(&mut out, &record);
+                    answer.apply(&mut out, &record, &mut carrier);
                 } else if self.follows_bruco {
                     reject(&mut out, &record, StepError::EmptyValue);
                 } else {
-                    emit(&mut out, &record, None);
+                    out.push(&record, None);
                 }
             }
             Ok(out)

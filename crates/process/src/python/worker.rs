@@ -9,9 +9,10 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use offtake_core::{FatalError, Partition, Processed, PythonSettings, Record};
+use offtake_formats::TypeCarrier;
 
 use crate::error::{Exception, StepError, WorkerExit};
-use crate::output::{emit, reject};
+use crate::output::reject;
 
 const SCRIPT: &str = include_str!("worker.py");
 const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -82,9 +83,9 @@ pub enum Answer {
 }
 
 impl Answer {
-    pub fn apply(self, out: &mut Processed, record: &Record<'_>) {
+    pub fn apply(self, out: &mut Processed, record: &Record<'_>, carrier: &mut TypeCarrier) {
         match self {
-            Self::Reply(reply) => reply.apply(out, record),
+            Self::Reply(reply) => reply.apply(out, record, carrier),
             Self::Lost(exit) => reject(out, record, StepError::WorkerLost(exit)),
         }
     }
@@ -101,7 +102,7 @@ impl Reply {
         }
     }
 
-    fn apply(self, out: &mut Processed, record: &Record<'_>) {
+    fn apply(self, out: &mut Processed, record: &Record<'_>, carrier: &mut TypeCarrier) {
         let mut rest = &self.bytes[..];
         let mut field = || {
             let length = i32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
@@ -113,11 +114,16 @@ impl Reply {
         };
         match self.kind {
             DROPPED => {}
-            VALUE => emit(out, record, Some(&self.bytes)),
+            VALUE => {
+                let types = carrier.of_output(record, &self.bytes);
+                out.push_typed(record, Some(&self.bytes), types)
+            }
             REWRITTEN => {
                 let (value, key) = (field().flatten(), field().flatten());
                 out.origins.push(record.index);
                 out.batch.push(record.meta, key, value);
+                out.batch
+                    .push_types(value.and_then(|value| carrier.of_output(record, value)));
                 while let Some((name, value)) = field().zip(field()) {
                     out.batch.push_header(name.unwrap_or_default(), value);
                 }

@@ -166,7 +166,7 @@ pub(super) fn rerun(
         name: TopicName::Exact(partition.topic.clone()),
         partitions: Some(vec![partition.number]),
     };
-    plan.source.topics = TopicSelection(scope.begins.keys().map(entry).collect());
+    plan.source.topics = TopicSelection::new(scope.begins.keys().map(entry).collect());
     plan.source.shard = Shard::ONLY;
     plan.source.group = None;
     let (status, stop, reached) = (

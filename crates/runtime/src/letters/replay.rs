@@ -1,5 +1,7 @@
 //! Sends dead letters through the pipeline again, a page to a transaction.
 
+use std::ops::RangeInclusive;
+
 use offtake_config::Plan;
 use offtake_core::{FatalError, Partition};
 use offtake_engine::{
@@ -28,28 +30,11 @@ pub(super) fn replay(
     if !overwrite {
         table.check_replay_is_safe()?;
     }
-    let mut replay = Replay {
-        table,
-        schemas: Schemas::of(&plan.decoding),
-        steps: processors(plan, plan.limits.workers)?,
-        overwrite,
-    };
+    let mut replay = Replay::new(plan, table, overwrite)?;
     let mut total = Replayed::default();
-    let letters = retry_briefly(|| replay.table.list())?;
-    let (mut records, mut bytes) = (1, 0);
-    let is_same_page = |one: &StoredDeadLetter, next: &StoredDeadLetter| {
-        (records, bytes) = (records + 1, bytes + one.bytes);
-        let has_room = records <= plan.limits.batch_records && bytes < plan.limits.batch_bytes;
-        let is_same = one.partition == next.partition && (has_room || one.offset == next.offset);
-        if !is_same {
-            (records, bytes) = (1, 0);
-        }
-        is_same
-    };
-    for page in letters.chunk_by(is_same_page) {
-        let offsets = page[0].offset..=page[page.len() - 1].offset;
+    for (partition, offsets) in replay.pages(plan)? {
         let replayed = loop {
-            match replay.page(&page[0].partition, offsets.clone()) {
+            match replay.page(&partition, offsets.clone()) {
                 // The table has changed, or another replay has been at these letters.
                 Err(ConnectorError::SchemaChanged | ConnectorError::Fenced) => {}
                 replayed => break replayed?,
@@ -62,22 +47,63 @@ pub(super) fn replay(
     Ok(total)
 }
 
-struct Replay {
-    table: Box<dyn DeadLetterTable>,
+pub(super) struct Replay {
+    pub table: Box<dyn DeadLetterTable>,
     schemas: Schemas,
     steps: Vec<Box<dyn Processor>>,
     overwrite: bool,
 }
 
 impl Replay {
-    fn page(
+    pub fn new(
+        plan: &Plan,
+        table: Box<dyn DeadLetterTable>,
+        overwrite: bool,
+    ) -> Result<Self, FatalError> {
+        Ok(Self {
+            table,
+            schemas: Schemas::of(&plan.decoding),
+            steps: processors(plan, plan.limits.workers)?,
+            overwrite,
+        })
+    }
+
+    pub fn pages(
         &mut self,
-        partition: &Partition,
-        offsets: std::ops::RangeInclusive<i64>,
-    ) -> Outcome<Replayed> {
-        let (encoder, batch) = self.table.read_page(partition, offsets, !self.overwrite)?;
-        self.schemas.fetch_or_fail(&batch)?;
-        let mut dry_run = DryRun::new(batch, &self.steps, std::slice::from_ref(partition))?;
+        plan: &Plan,
+    ) -> Result<Vec<(Partition, RangeInclusive<i64>)>, FatalError> {
+        let letters = retry_briefly(|| self.table.list())?;
+        let (mut records, mut bytes) = (1, 0);
+        let is_same_page = |one: &StoredDeadLetter, next: &StoredDeadLetter| {
+            (records, bytes) = (records + 1, bytes + one.bytes);
+            let has_room = records <= plan.limits.batch_records && bytes < plan.limits.batch_bytes;
+            let is_same =
+                one.partition == next.partition && (has_room || one.offset == next.offset);
+            if !is_same {
+                (records, bytes) = (1, 0);
+            }
+            is_same
+        };
+        let place = |page: &[StoredDeadLetter]| {
+            (
+                page[0].partition.clone(),
+                page[0].offset..=page[page.len() - 1].offset,
+            )
+        };
+        Ok(letters.chunk_by(is_same_page).map(place).collect())
+    }
+
+    /// A page's records, after the steps.
+    pub fn read(&mut self, partition: &Partition, offsets: RangeInclusive<i64>) -> Outcome<DryRun> {
+        let batch = self.table.read_page(partition, offsets)?;
+        let partitions = std::slice::from_ref(partition);
+        self.schemas.fetch_or_fail(&batch, partitions)?;
+        Ok(DryRun::new(batch, &self.steps, partitions)?)
+    }
+
+    fn page(&mut self, partition: &Partition, offsets: RangeInclusive<i64>) -> Outcome<Replayed> {
+        let encoder = self.table.encoder(partition, !self.overwrite)?;
+        let mut dry_run = self.read(partition, offsets)?;
         loop {
             let output = dry_run.encode(encoder.as_ref());
             let batch = dry_run.read();

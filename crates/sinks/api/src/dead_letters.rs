@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use offtake_core::{Batch, CauseCode, FatalError, Partition};
-use offtake_engine::{Encoder, Outcome, WriteRequest};
+use offtake_engine::{DryRun, Encoder, Outcome, WriteRequest};
 
 /// A dead letter without its record.
 pub struct StoredDeadLetter {
@@ -27,6 +27,17 @@ impl StoredDeadLetter {
     }
 }
 
+/// A row before and after. Each value is its text, or `None` for NULL.
+pub struct RowChange {
+    pub table: String,
+    /// The names of the columns that identify it, if any do.
+    pub key: Vec<String>,
+    /// `None` for a row that is inserted.
+    pub before: Option<Vec<(String, Option<String>)>>,
+    /// `None` for a row that is deleted.
+    pub after: Option<Vec<(String, Option<String>)>>,
+}
+
 /// One pipeline's dead letters in the sink's database.
 ///
 /// They are replayed a page at a time. A page's letters are removed in the transaction that lands
@@ -41,14 +52,22 @@ pub trait DeadLetterTable {
     /// Fails if a replay could put an old record over a newer row.
     fn check_replay_is_safe(&self) -> Result<(), FatalError>;
 
-    /// The encoder and the records, in slot 0, of the letters at these offsets. With
-    /// `needs_versions`, a delete without a version stays a letter.
-    fn read_page(
+    /// The encoder for a partition's letters. With `needs_versions`, a delete without a version
+    /// stays a letter.
+    fn encoder(&mut self, partition: &Partition, needs_versions: bool)
+    -> Outcome<Box<dyn Encoder>>;
+
+    /// The records, in slot 0, of the letters at `offsets`.
+    fn read_page(&mut self, partition: &Partition, offsets: RangeInclusive<i64>) -> Outcome<Batch>;
+
+    /// What landing a page's `records` would change. It changes nothing, and rejects those that
+    /// would stay letters.
+    fn try_page(
         &mut self,
         partition: &Partition,
-        offsets: RangeInclusive<i64>,
+        records: &mut DryRun,
         needs_versions: bool,
-    ) -> Outcome<(Box<dyn Encoder>, Batch)>;
+    ) -> Outcome<Vec<RowChange>>;
 
     /// Lands the rows, and replaces the letters of the page that was read last by those of
     /// `request`. It answers `Fenced` if they have changed since.

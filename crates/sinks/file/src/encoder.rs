@@ -288,11 +288,11 @@ impl TextEncoder {
         if !is_csv {
             out.push(b'{');
         }
-        let start = out.len();
+        let (start, mut scratch) = (out.len(), String::new());
         for (index, name) in columns.names.iter().enumerate() {
-            let cell = row
-                .get(index)
-                .map(|value| Kind::Any.convert(value, columns.mapping.reading(index)));
+            let cell = row.get(index).map(|value| {
+                Kind::Any.convert(value, columns.mapping.reading(index), &mut scratch)
+            });
             let cell = cell
                 .transpose()
                 .map_err(|why| row.does_not_fit(index, name, &excerpt(name.as_bytes()), why))?;

@@ -119,7 +119,7 @@ impl<W: Writer> TextSink<W> {
             let columns = sample.columns().map_err(|why| {
                 FatalError::usage(format!("cannot choose the CSV's columns: {why}"))
             })?;
-            let names: Vec<_> = columns.into_iter().map(|(name, _)| name).collect();
+            let names: Vec<_> = columns.into_iter().map(|column| column.name).collect();
             if let Some(name) = names
                 .iter()
                 .find(|name| !self.settings.escape_formulas && csv::is_formula(name))

@@ -77,6 +77,7 @@ impl Encoder for TopicEncoder {
                 key,
                 value,
                 headers,
+                ..
             } = stripped(record, settings.kept, now);
             let partitioner = if key.is_none() && settings.scatters_keyless {
                 Partitioner::Random

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Reading, RecordMetadata};
 use offtake_engine::{ConnectorError, DeadLetter, Outcome};
 use offtake_formats::envelope::header_list;
-use offtake_formats::{Cell, InferredType, Kind, Value};
+use offtake_formats::{Cell, Kind, Type, Value};
 use offtake_sink::StoredDeadLetter;
 
 use crate::database::{AppendError, Database, WriteError};
@@ -31,7 +31,7 @@ const FIRST_COLUMNS: [&str; 10] = [
 
 pub fn create<D: Database>(database: &mut D, name: &Name) -> Outcome {
     let (time, now) = (D::DIALECT.time_type, D::DIALECT.now);
-    let [bytes, json] = [InferredType::Bytes, InferredType::Json].map(D::DIALECT.column_type);
+    let [bytes, json] = [&Type::Bytes, &Type::Json].map(D::DIALECT.column_type);
     let definition = format!(
         "CREATE TABLE {} (
            pipeline text NOT NULL, topic text NOT NULL, \"partition\" integer NOT NULL, \"offset\" \
@@ -326,11 +326,14 @@ fn push_record(batch: &mut Batch, row: &[String]) -> Option<i64> {
     let [offset, millis, key, value, headers] = row else {
         return None;
     };
-    let bytes =
-        |hex: &str| match Kind::Bytes.convert(Value::Text(&format!("\\{hex}")), &Reading::Plain) {
-            Ok(Cell::Bytes(bytes)) if !hex.is_empty() => Some(bytes.into_owned()),
-            _ => None,
-        };
+    let bytes = |hex: &str| match Kind::Bytes.convert(
+        Value::Text(&format!("\\{hex}")),
+        &Reading::Plain,
+        &mut String::new(),
+    ) {
+        Ok(Cell::Bytes(bytes)) if !hex.is_empty() => Some(bytes.into_owned()),
+        _ => None,
+    };
     let meta = RecordMetadata {
         slot: 0,
         leader_epoch: NO_EPOCH,

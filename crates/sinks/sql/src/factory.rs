@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use offtake_config::sink_keys::{CONNECTIONS, Custom, Item, Key, LIST_KEYS, PATH, Required};
 use offtake_config::{SinkKind, SinkSection};
-use offtake_core::{DeadLetters, FatalError, OnTombstone, Partition, Positions, Secret};
+use offtake_core::{
+    ColumnSource, DeadLetters, FatalError, OnTombstone, Partition, Positions, Secret,
+};
 use offtake_engine::{DryRun, Outcome, PositionStore, Sink};
 use offtake_sink::{
     AuditSupport, Capabilities, CheckReport, DeadLetterPlace, DeadLetterTable, NewDigestStore,
@@ -22,7 +24,7 @@ use crate::database::Database;
 use crate::positions::Claimant;
 use crate::postgres::{Postgres, check_postgres_url};
 use crate::replay::Replay;
-use crate::settings::{Hooks, TableSettings};
+use crate::settings::{Hooks, Mode, TableSettings};
 use crate::sink::TableSink;
 use crate::sqlite::Sqlite;
 
@@ -146,7 +148,9 @@ impl Address for PostgresUrl {
     const IS_SERVER: bool = true;
 
     fn database(&self, pipeline: &str, settings: &TableSettings) -> Result<Postgres, FatalError> {
-        Ok(Postgres::new(&self.0.0, pipeline)?.speaking_greenplum(settings.is_greenplum))
+        Ok(Postgres::new(&self.0.0, pipeline)?
+            .speaking_greenplum(settings.is_greenplum)
+            .with_replica_role(settings.has_replica_role))
     }
 
     fn pooled(&self, database: Postgres) -> Postgres {
@@ -176,8 +180,8 @@ impl Address for SqlitePath {
 
     const IS_SERVER: bool = false;
 
-    fn database(&self, _pipeline: &str, _settings: &TableSettings) -> Result<Sqlite, FatalError> {
-        Ok(Sqlite::new(&self.0))
+    fn database(&self, _pipeline: &str, settings: &TableSettings) -> Result<Sqlite, FatalError> {
+        Ok(Sqlite::new(&self.0).with_replica_role(settings.has_replica_role))
     }
 
     fn describe(&self, _pipeline: &str) -> String {
@@ -269,6 +273,15 @@ impl<A: Address> SinkFactory for TableFactory<A> {
             applies_tombstones: targets
                 .iter()
                 .any(|target| target.rows.on_tombstone == OnTombstone::Delete),
+            reads_change_events: targets.iter().all(|target| {
+                let debezium = target.rows.decoding.debezium.as_ref();
+                debezium.is_some_and(|settings| !settings.is_flattened)
+            }),
+            reads_keys: targets.iter().any(|target| {
+                let mut sources = target.rows.columns.iter().map(|rule| &rule.source);
+                target.changes.mode != Mode::Insert
+                    || sources.any(|source| matches!(source, ColumnSource::KeyField(_)))
+            }),
             several_connections,
             ..Capabilities::default()
         }

@@ -8,7 +8,7 @@ use offtake_sink::{PreviewRow, PreviewTable};
 
 use crate::bad_rows::{self, SearchOrder};
 use crate::column::Absent;
-use crate::creation;
+use crate::creation::NewTable;
 use crate::database::{Database, WriteError, run_hook};
 use crate::encoder::{TableEncoder, TablePlan, TableRows};
 use crate::name::Name;
@@ -25,25 +25,51 @@ impl<D: Database> TableSink<D> {
         partitions: &[Partition],
         records: &mut DryRun,
     ) -> Outcome<Vec<PreviewTable>> {
-        let shown = self.rows_in_transaction(partitions, records);
+        self.in_preview(partitions, records, false, tables)
+    }
+
+    /// Runs `work` in a transaction that is rolled back, and again without the records that it finds
+    /// bad.
+    pub(crate) fn in_preview<T>(
+        &mut self,
+        partitions: &[Partition],
+        records: &mut DryRun,
+        needs_versions: bool,
+        work: impl Fn(&mut D, &TablePlan, &WriteRequest<'_, TableRows>) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let begun = self.begin_preview(partitions, records.written(), needs_versions);
+        let done = begun.and_then(|encoder| {
+            loop {
+                let output = records.encode(&encoder);
+                let request = WriteRequest::of(records.written(), output.as_ref()).downcast()?;
+                match work(&mut self.database, &encoder.0, &request) {
+                    Err(ConnectorError::BadRecords(bad_records)) => records.reject(bad_records),
+                    done => return done,
+                }
+            }
+        });
         self.database.rollback();
-        shown
+        done
     }
 
     /// Begins the transaction. A missing table is stood in for by a temporary one, with the columns
     /// that `batch` suggests.
-    fn begin_preview(&mut self, partitions: &[Partition], batch: &Batch) -> Outcome<TableEncoder> {
+    fn begin_preview(
+        &mut self,
+        partitions: &[Partition],
+        batch: &Batch,
+        needs_versions: bool,
+    ) -> Outcome<TableEncoder> {
         let positions = partitions
             .iter()
             .map(|partition| (partition.clone(), Position::at(0)))
             .collect();
         self.database.begin("")?;
-        // The one kind of hook that is safe to try, and that `init` writes.
+        // The only hooks that are safe to try, which are those that `init` writes.
         let creates_table = |sql: &&String| {
-            sql.trim_start()
-                .to_uppercase()
-                .starts_with("CREATE TABLE IF NOT EXISTS")
-                && !sql.contains(';')
+            let upper = sql.trim_start().to_uppercase();
+            let starts = ["CREATE TABLE IF NOT EXISTS", "CREATE SCHEMA IF NOT EXISTS"];
+            starts.iter().any(|start| upper.starts_with(start)) && !sql.contains(';')
         };
         let creating: Vec<_> = self
             .settings
@@ -61,7 +87,7 @@ impl<D: Database> TableSink<D> {
             &positions,
             true,
         )?;
-        let mut plan = self.plan_for(&positions, routes, false);
+        let mut plan = self.plan_for(&positions, routes, needs_versions);
         for index in 0..plan.routes.routes.len() {
             let route = &plan.routes.routes[index];
             if route.bound.is_some() {
@@ -76,13 +102,9 @@ impl<D: Database> TableSink<D> {
             };
             let settings = plan.settings(route);
             let ddl = self.database.ddl();
-            self.database.run(&creation::statement::<D>(
-                ddl,
-                "CREATE TEMP TABLE",
-                &name,
-                &sample,
-                settings,
-            )?)?;
+            let table = NewTable::new(&route.name, &sample, settings)?;
+            self.database
+                .run(&table.statement::<D>(ddl, "CREATE TEMP TABLE", &name)?)?;
             let signature = self.database.signature(&name)?;
             let table = self.database.table(&name, signature)?;
             plan.routes.routes[index].bound =
@@ -90,26 +112,10 @@ impl<D: Database> TableSink<D> {
         }
         Ok(TableEncoder(self.plan.insert(Arc::new(plan)).clone()))
     }
-
-    fn rows_in_transaction(
-        &mut self,
-        partitions: &[Partition],
-        records: &mut DryRun,
-    ) -> Outcome<Vec<PreviewTable>> {
-        let encoder = self.begin_preview(partitions, records.written())?;
-        loop {
-            let output = records.encode(&encoder);
-            let request = WriteRequest::of(records.written(), output.as_ref()).downcast()?;
-            match tables(&mut self.database, &encoder.0, &request) {
-                Err(ConnectorError::BadRecords(bad_records)) => records.reject(bad_records),
-                shown => return shown,
-            }
-        }
-    }
 }
 
 /// Within the caller's transaction. Every route of `plan` has been staged.
-fn tables<D: Database>(
+pub fn tables<D: Database>(
     database: &mut D,
     plan: &TablePlan,
     commit: &WriteRequest<'_, TableRows>,
@@ -154,7 +160,17 @@ fn tables<D: Database>(
                 cells: cells.iter().map(cell).collect(),
             })
         };
-        let rows: Vec<_> = shown.iter().filter_map(row).collect();
+        // A truncate shows as a delete without a key.
+        let truncates = rows
+            .iter()
+            .filter(|row| row.is_truncate())
+            .map(|row| PreviewRow {
+                record: row.record(),
+                is_delete: true,
+                cells: Vec::new(),
+            });
+        let mut rows: Vec<_> = shown.iter().filter_map(row).chain(truncates).collect();
+        rows.sort_by_key(|row| row.record);
         // Staging takes a row without a required value, since under `upsert` the stored row may
         // have it.
         let lacking: Vec<_> = rows
@@ -178,8 +194,8 @@ fn tables<D: Database>(
                 .map(|column| column.name.clone())
                 .collect(),
             new_columns: by_route
-                .flat_map(|routed| routed.new_fields.iter())
-                .map(|(name, _)| name.to_owned())
+                .flat_map(|routed| routed.growth.new_fields.iter())
+                .map(|field| field.name.clone())
                 .collect(),
             rows,
         });

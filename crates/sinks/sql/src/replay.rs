@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use offtake_core::{Batch, FatalError, Partition, Position, Positions};
-use offtake_engine::{ConnectorError, Encoder, Outcome, WriteRequest};
-use offtake_sink::{DeadLetterTable, StoredDeadLetter};
+use offtake_engine::{ConnectorError, DryRun, Encoder, Outcome, WriteRequest};
+use offtake_sink::{DeadLetterTable, RowChange, StoredDeadLetter};
 
 use crate::database::Database;
 use crate::dead_letters::{self, LetterRange};
@@ -18,7 +18,8 @@ pub struct Replay<D> {
 }
 
 impl<D> Replay<D> {
-    pub fn new(sink: TableSink<D>) -> Self {
+    pub fn new(mut sink: TableSink<D>) -> Self {
+        sink.is_replaying = true;
         Self { sink, page: None }
     }
 }
@@ -43,29 +44,41 @@ impl<D: Database> DeadLetterTable for Replay<D> {
         {
             Some(target) => Err(FatalError::usage(format!(
                 "a letter may be older than its row in table {}, and without `version` nothing \
-                 tells. Set `version`, or pass `--overwrite`",
+                 tells. Set `version`, or pass `--overwrite`, after `--dry-run` has shown what that \
+                 would change",
                 target.name
             ))),
             None => Ok(()),
         }
     }
 
-    fn read_page(
+    fn encoder(
         &mut self,
         partition: &Partition,
-        offsets: RangeInclusive<i64>,
         needs_versions: bool,
-    ) -> Outcome<(Box<dyn Encoder>, Batch)> {
-        let encoder = self.sink.make_encoder(
-            &Positions::from([(partition.clone(), Position::at(0))]),
-            needs_versions,
-        )?;
+    ) -> Outcome<Box<dyn Encoder>> {
+        let positions = Positions::from([(partition.clone(), Position::at(0))]);
+        Ok(Box::new(
+            self.sink.make_encoder(&positions, needs_versions)?,
+        ))
+    }
+
+    fn read_page(&mut self, partition: &Partition, offsets: RangeInclusive<i64>) -> Outcome<Batch> {
         let range = offsets.into_inner();
         let (page, batch) = self.sink.with_letters(|database, name, pipeline| {
             LetterRange::read(database, name, pipeline, partition, range)
         })?;
         self.page = Some(page);
-        Ok((Box::new(encoder), batch))
+        Ok(batch)
+    }
+
+    fn try_page(
+        &mut self,
+        partition: &Partition,
+        records: &mut DryRun,
+        needs_versions: bool,
+    ) -> Outcome<Vec<RowChange>> {
+        self.sink.try_records(partition, records, needs_versions)
     }
 
     fn commit_page(&mut self, request: &WriteRequest<'_>) -> Outcome {

@@ -3,18 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use offtake_core::{FatalError, Partition, Positions, TableName, Template, TopicSelection};
+use offtake_core::{
+    FatalError, OnRounding, Partition, Positions, TableName, Template, TopicSelection,
+};
 use offtake_engine::Outcome;
 use offtake_formats::{ColumnSet, Kind, Mapping, Naming};
 
-use crate::column::{Column, TypeVariant};
+use crate::column::{Column, Policy};
 use crate::creation;
 use crate::database::{Database, WriteError};
 use crate::name::Name;
-use crate::settings::TargetSettings;
+use crate::settings::{TargetSettings, targets_of};
 use crate::shortcut::Shortcut;
 use crate::staging::Staging;
-use crate::table::{RowRef, Table};
+use crate::table::{Mark, RowRef, Table};
 
 pub struct Route {
     pub name: Name,
@@ -24,6 +26,9 @@ pub struct Route {
     pub bound: Option<Arc<BoundTable>>,
     /// Whether `bound` is taken over from an earlier session.
     pub was_known: bool,
+    /// Why no table can have this name. It counts only once a record has a row, since Debezium's
+    /// own topics have none.
+    pub bad_name: Option<FatalError>,
 }
 
 /// A table that is there, and how records reach it.
@@ -47,12 +52,14 @@ impl BoundTable {
     /// Within the caller's transaction. `is_staged` stages even the inserts that need no SQL.
     pub fn new<D: Database>(
         database: &mut D,
-        table: Table,
+        mut table: Table,
         settings: &TargetSettings,
         is_staged: bool,
     ) -> Outcome<Self> {
-        let needs_staging = is_staged || !settings.changes.is_plain_insert();
-        let staging = needs_staging
+        let needs_staging = is_staged
+            || !settings.changes.is_plain_insert()
+            || settings.rows.decoding.debezium.is_some();
+        let mut staging = needs_staging
             .then(|| Staging::new(database, &table, settings))
             .transpose()?;
         let fields: Vec<_> = match &staging {
@@ -68,6 +75,7 @@ impl BoundTable {
             naming: D::DIALECT.naming,
         };
         let mut mapping = Mapping::new(&settings.rows, target).map_err(FatalError::usage)?;
+        mapping.give_advice();
         if !mapping.feeds_any_column() && settings.max_columns.is_none() {
             return Err(FatalError::usage(format!(
                 "nothing of a record would reach table {}. Map a column, as in `columns: \
@@ -77,7 +85,7 @@ impl BoundTable {
             .into());
         }
         for (index, (column, is_in_key)) in fields.into_iter().enumerate() {
-            if column.kind == Kind::Json && !matches!(column.variant, TypeVariant::Array(_)) {
+            if column.kind == Kind::Json && !column.is_array() {
                 mapping.expect_json(index);
             }
             if is_in_key {
@@ -98,6 +106,16 @@ impl BoundTable {
             .as_ref()
             .filter(may_copy)
             .and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
+        let filled = staging
+            .as_mut()
+            .map_or(&mut table.columns[..], Staging::columns_mut);
+        for column in filled {
+            column.policy = Policy {
+                // Those that stage all only look, and change no table.
+                widens: settings.widens && !is_staged,
+                rejects_rounding: settings.on_rounding == OnRounding::Reject,
+            };
+        }
         Ok(Self {
             table,
             mapping,
@@ -131,8 +149,16 @@ impl BoundTable {
         if rows.is_empty() && is_in_savepoint {
             return staging.apply(database, rows, is_in_savepoint);
         }
-        for run in rows.chunk_by(|one, next| one.is_by_shortcut() == next.is_by_shortcut()) {
+        let is_same_way = |one: &RowRef<'_>, next: &RowRef<'_>| {
+            one.is_by_shortcut() == next.is_by_shortcut()
+                && !one.is_truncate()
+                && !next.is_truncate()
+        };
+        for run in rows.chunk_by(is_same_way) {
             match &self.shortcut {
+                _ if let Some(Mark::Truncate(time)) = run[0].mark() => {
+                    staging.truncate(database, time.as_deref())?
+                }
                 Some(shortcut) if run[0].is_by_shortcut() => {
                     // Defaults and triggers see the same time zone either way.
                     database.run(&database.staging_settings())?;
@@ -152,17 +178,21 @@ pub fn fixed_name(name: &TableName) -> Name {
     }
 }
 
-fn name_for(
-    settings: &TargetSettings,
-    topics: &TopicSelection,
-    topic: &str,
-    naming: Naming,
-) -> Result<Name, FatalError> {
+pub fn name_for(settings: &TargetSettings, topics: &TopicSelection, topic: &str) -> Name {
     let render = |template: &Template| template.render(|piece| topics.fill(piece, topic));
-    let name = Name {
+    Name {
         schema: settings.name.schema.as_ref().map(render),
         table: render(&settings.name.table),
-    };
+    }
+}
+
+/// Why `topic` cannot go to a table of this name. That is fatal at once unless it has change events.
+fn bad_name(
+    settings: &TargetSettings,
+    name: &Name,
+    topic: &str,
+    naming: Naming,
+) -> Result<Option<FatalError>, FatalError> {
     let is_own = [
         "offtake_positions",
         "offtake_history",
@@ -183,12 +213,16 @@ fn name_for(
             naming.longest
         )
     } else {
-        return Ok(name);
+        return Ok(None);
     };
-    Err(FatalError::usage(format!(
+    let error = FatalError::usage(format!(
         "topic {topic} would go to table {name}, which {why}. Change `sink.table`, or leave the \
          topic out of `source.topics`"
-    )))
+    ));
+    match settings.rows.decoding.debezium {
+        Some(_) if name.table.is_empty() || name.schema.as_deref() == Some("") => Ok(Some(error)),
+        _ => Err(error),
+    }
 }
 
 /// Looks the tables up within the caller's transaction. `is_staged` stages even plain inserts.
@@ -223,8 +257,9 @@ pub fn find_beside<D: Database>(
     };
     for (partition, position) in positions {
         let mut of_slot = Vec::new();
-        for (target, settings) in targets.iter().enumerate() {
-            let name = name_for(settings, topics, &partition.topic, D::DIALECT.naming)?;
+        for (target, settings) in targets_of(targets, &partition.topic) {
+            let name = name_for(settings, topics, &partition.topic);
+            let bad_name = bad_name(settings, &name, &partition.topic, D::DIALECT.naming)?;
             let index = *indexes
                 .entry((target, name.clone()))
                 .or_insert(routes.routes.len());
@@ -234,8 +269,10 @@ pub fn find_beside<D: Database>(
                     was_known: known.contains_key(&(target, &name)),
                     name,
                     target,
+                    bad_name,
                 };
                 if !route.was_known
+                    && route.bad_name.is_none()
                     && let (name, Some(table)) = look_up(database, settings, route.name.clone())?
                 {
                     route.name = name;
@@ -249,7 +286,7 @@ pub fn find_beside<D: Database>(
             } = &routes.routes[index]
             {
                 if position.delivered {
-                    return Err(lost::<D>(name, targets, topics, positions).into());
+                    return Err(lost(name, targets, topics, positions).into());
                 }
                 creation::check_creatable(name, settings)?;
             }
@@ -260,19 +297,23 @@ pub fn find_beside<D: Database>(
     Ok(routes)
 }
 
-fn lost<D: Database>(
+fn lost(
     name: &Name,
     targets: &[TargetSettings],
     topics: &TopicSelection,
     positions: &Positions,
 ) -> FatalError {
     let goes_there = |topic: &&str| {
-        let mut names = targets
-            .iter()
-            .filter_map(|target| name_for(target, topics, topic, D::DIALECT.naming).ok());
+        let mut names =
+            targets_of(targets, topic).map(|(_, target)| name_for(target, topics, topic));
         names.any(|each| each.table.eq_ignore_ascii_case(&name.table))
     };
-    let others = if targets.len() > 1 {
+    let others = if targets
+        .iter()
+        .filter(|target| target.only_for.is_none())
+        .count()
+        > 1
+    {
         ". That fills the other `tables` again too, so empty them first"
     } else {
         ""
@@ -307,7 +348,7 @@ pub fn check_not_lost<D: Database>(
         .filter(|(_, at)| at.delivered)
         .map(|(partition, _)| partition);
     first_missing(database, targets, topics, delivered)?.map_or(Ok(()), |name| {
-        Err(lost::<D>(&name, targets, topics, positions).into())
+        Err(lost(&name, targets, topics, positions).into())
     })
 }
 
@@ -346,16 +387,14 @@ fn look_up_all<'p, D: Database>(
 ) -> Outcome<BTreeMap<Name, bool>> {
     let sources: BTreeSet<_> = partitions.map(|partition| &partition.topic).collect();
     let mut found = BTreeMap::new();
-    for (topic, settings) in sources
-        .iter()
-        .flat_map(|topic| targets.iter().map(move |settings| (topic, settings)))
-    {
-        let (name, table) = look_up(
-            database,
-            settings,
-            name_for(settings, topics, topic, D::DIALECT.naming)?,
-        )?;
-        found.insert(name, table.is_some());
+    for topic in sources {
+        for (_, settings) in targets_of(targets, topic) {
+            let name = name_for(settings, topics, topic);
+            if bad_name(settings, &name, topic, D::DIALECT.naming)?.is_none() {
+                let (name, table) = look_up(database, settings, name)?;
+                found.insert(name, table.is_some());
+            }
+        }
     }
     Ok(found)
 }

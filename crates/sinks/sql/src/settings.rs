@@ -1,10 +1,17 @@
 //! What a table sink does with its rows.
 
-use offtake_core::{Keyword, RowSettings, TableName};
+use std::borrow::Cow;
+
+use offtake_core::{Keyword, OnRounding, OnTombstone, RowSettings, TableName, TopicName};
+
+use crate::table::Details;
+
+/// The column that `deletes: soft` sets.
+pub const DELETED_AT: &str = "_deleted_at";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableSettings {
-    /// Each gets every record. There is at least one.
+    /// There is at least one. Those of `overrides` come last.
     pub targets: Vec<TargetSettings>,
     pub hooks: Hooks,
     /// Whether to speak Greenplum's dialect. `None` asks the server.
@@ -13,6 +20,21 @@ pub struct TableSettings {
     pub work_schema: Option<String>,
     /// Whether the good lines of a record land though it has bad ones.
     pub rejects_lines: bool,
+    pub has_replica_role: bool,
+}
+
+/// Those of `targets` that get the records of `topic`, each with its index: the one of `overrides`
+/// that names it or else the first whose pattern does, and otherwise all the others.
+pub fn targets_of<'a>(
+    targets: &'a [TargetSettings],
+    topic: &str,
+) -> impl Iterator<Item = (usize, &'a TargetSettings)> + use<'a> {
+    let chosen = targets.iter().filter_map(|target| target.only_for.as_ref());
+    let chosen = chosen
+        .filter(|name| name.matches(topic))
+        .min_by_key(|name| matches!(name, TopicName::Pattern { .. }));
+    let all = targets.iter().enumerate();
+    all.filter(move |(_, target)| target.only_for.as_ref() == chosen)
 }
 
 impl TableSettings {
@@ -20,6 +42,7 @@ impl TableSettings {
     pub fn names(&self) -> String {
         self.targets
             .iter()
+            .filter(|target| target.only_for.is_none())
             .map(|target| target.name.to_string())
             .collect::<Vec<_>>()
             .join(", ")
@@ -33,6 +56,44 @@ pub struct TargetSettings {
     pub changes: Changes,
     /// Under `evolve`, how many columns the table may come to have.
     pub max_columns: Option<usize>,
+    /// Whether `evolve` widens columns too.
+    pub widens: bool,
+    pub on_rounding: OnRounding,
+    /// For one of `overrides`, the topics that it is for.
+    pub only_for: Option<TopicName>,
+}
+
+impl TargetSettings {
+    /// Whether a new table's primary key comes from the records' keys.
+    pub fn takes_key_from_records(&self) -> bool {
+        self.changes.mode == Mode::Upsert && self.changes.key.is_empty()
+    }
+
+    /// A database that is mirrored may have tables without a key, which should not stop the others.
+    pub fn may_be_keyless(&self) -> bool {
+        self.takes_key_from_records()
+            && self.rows.decoding.debezium.is_some()
+            && !self.name.table.is_fixed()
+    }
+
+    /// These settings as they apply to one table. One without a key only ever gets rows added.
+    pub fn for_table(&self, details: &Details) -> Cow<'_, Self> {
+        if !self.may_be_keyless() || !details.primary_key.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let mut settings = self.clone();
+        settings.rows.on_tombstone = OnTombstone::Skip;
+        settings.changes = Changes {
+            mode: Mode::Insert,
+            is_keyless: true,
+            version: None,
+            pick_by: Vec::new(),
+            update_when: None,
+            delete_when: None,
+            ..settings.changes
+        };
+        Cow::Owned(settings)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,6 +149,10 @@ pub struct Changes {
     pub computed: Vec<(String, String)>,
     /// Names for expressions to use, each with its SQL type.
     pub inputs: Vec<(String, String)>,
+    /// Whether a delete keeps its row, and sets its [`DELETED_AT`].
+    pub has_soft_deletes: bool,
+    /// Whether the mode is `insert` only because the table has no key.
+    pub is_keyless: bool,
 }
 
 impl Changes {

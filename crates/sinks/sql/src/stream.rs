@@ -73,8 +73,7 @@ impl StreamPolicy {
 pub fn is_plain(plan: &TablePlan, output: &TableRows) -> bool {
     output.by_route.iter().all(|routed| {
         let bound = plan.routes.routes[routed.route].bound.as_ref();
-        bound.is_some_and(|bound| bound.staging.is_none())
-            && routed.new_fields.iter().next().is_none()
+        bound.is_some_and(|bound| bound.staging.is_none()) && routed.growth.is_empty()
     })
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use offtake_core::Reading;
-use offtake_formats::{Value, ValueError};
+use offtake_formats::{Loss, Type, Value, ValueError};
 
 use crate::column::{Absent, Column};
 use crate::encoding::{copy_binary, copy_text, sqlite_cells};
@@ -63,6 +63,22 @@ struct RowEnd {
     omission: u32,
 }
 
+/// What a few rows have to say besides their values.
+#[derive(Clone, PartialEq)]
+pub enum Mark {
+    /// It leaves out a value that has not changed, so it cannot be a new row.
+    NeedsStoredRow,
+    /// It stands for the end of all rows. Under soft deletes, this is their time.
+    Truncate(Option<String>),
+}
+
+/// What a column makes of a value that it cannot hold as it is.
+pub enum Misfit {
+    Loss(Loss),
+    /// The row has NULL in its place, and is not to be written before the column has this type.
+    Needs(Type),
+}
+
 #[derive(Default)]
 pub struct RowBuffer {
     data: Vec<u8>,
@@ -70,12 +86,17 @@ pub struct RowBuffer {
     /// Each list of omitted columns, once for each run of rows that has it.
     omissions: Vec<Vec<usize>>,
     omitted: Vec<usize>,
+    /// By row.
+    marks: Vec<(usize, Mark)>,
+    /// Each with its row and its column.
+    pub misfits: Vec<(usize, usize, Misfit)>,
 }
 
 pub struct Rows {
     data: Bytes,
     ends: Vec<RowEnd>,
     omissions: Vec<Vec<usize>>,
+    marks: Vec<(usize, Mark)>,
     is_by_shortcut: bool,
 }
 
@@ -186,13 +207,50 @@ impl RowBuffer {
             if column.is_required && value == Value::Null {
                 return Err((index, ValueError::Missing("the column is NOT NULL")));
             }
-            table
-                .encoding
-                .write(&mut self.data, column, value, reading)
+            self.push_cell(table, index, value, reading)
                 .map_err(|why| (index, why))?;
         }
         self.end_row(table, start, record);
         Ok(())
+    }
+
+    fn push_cell(
+        &mut self,
+        table: &Table,
+        index: usize,
+        value: Value<'_>,
+        reading: &Reading,
+    ) -> Result<(), ValueError> {
+        let (column, start) = (&table.columns[index], self.data.len());
+        let written = table.encoding.write(&mut self.data, column, value, reading);
+        let loss = match written {
+            Ok(()) if value == Value::Null => return Ok(()),
+            Ok(()) => column.loss(value, reading),
+            Err(_) => None,
+        };
+        let is_rounded = loss == Some(Loss::Rounded);
+        if (is_rounded || written.is_err())
+            && let Some(wider) = column.wider_for_value(value, reading, written.as_ref().err())
+        {
+            self.misfits
+                .push((self.ends.len(), index, Misfit::Needs(wider)));
+            self.data.truncate(start);
+            return table
+                .encoding
+                .write(&mut self.data, column, Value::Null, reading);
+        }
+        if is_rounded && column.policy.rejects_rounding {
+            return Err("the column would round it, which `on_rounding` rejects".into());
+        }
+        let row = self.ends.len();
+        self.misfits
+            .extend(loss.map(|loss| (row, index, Misfit::Loss(loss))));
+        written
+    }
+
+    /// For the row that was pushed last.
+    pub fn mark(&mut self, mark: Mark) {
+        self.marks.push((self.ends.len() - 1, mark));
     }
 
     /// Adds `row`, which has every column of `table` but the last ones, with `values` for those.
@@ -246,6 +304,11 @@ impl RowBuffer {
             .ends
             .partition_point(|row| (row.record as usize) < record);
         self.ends.truncate(first + kept);
+        let rows = self.ends.len();
+        self.marks
+            .truncate(self.marks.partition_point(|(row, _)| *row < rows));
+        self.misfits
+            .truncate(self.misfits.partition_point(|(row, ..)| *row < rows));
         self.data
             .truncate(self.ends.last().map_or(0, |row| row.end));
     }
@@ -256,6 +319,7 @@ impl RowBuffer {
             data: self.data.into(),
             ends: self.ends,
             omissions: self.omissions,
+            marks: self.marks,
             is_by_shortcut: false,
         }
     }
@@ -299,6 +363,7 @@ impl Rows {
         self.data.len()
             + self.ends.capacity() * size_of::<RowEnd>()
             + self.ends.len() * size_of::<RowRef<'_>>()
+            + size_of_val(&self.marks[..])
             + omitted.sum::<usize>()
     }
 
@@ -318,6 +383,17 @@ impl<'a> RowRef<'a> {
 
     pub fn is_by_shortcut(&self) -> bool {
         self.rows.is_by_shortcut
+    }
+
+    #[inline]
+    pub fn mark(&self) -> Option<&'a Mark> {
+        let marks = &self.rows.marks;
+        let found = marks.binary_search_by_key(&self.index, |(row, _)| *row);
+        found.ok().map(|index| &marks[index].1)
+    }
+
+    pub fn is_truncate(&self) -> bool {
+        matches!(self.mark(), Some(Mark::Truncate(_)))
     }
 
     fn span(&self) -> Range<usize> {

@@ -6,10 +6,9 @@ use offtake_core::{OffsetRange, Record};
 use offtake_engine::{
     BadRecord, CommitState, ConnectorError, DeadLetter, Outcome, WriteRequest, fail_point,
 };
-use offtake_formats::Fields;
 
 use crate::bad_rows::{self, SearchOrder};
-use crate::creation;
+use crate::creation::{self, Growth};
 use crate::database::{Attribution, DataError, Database, WriteError};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{TablePlan, TableRows};
@@ -78,6 +77,7 @@ pub fn advance_and_check_schema<D: Database>(
 ) -> Outcome {
     let queries: String = routes
         .iter()
+        .filter(|route| route.bad_name.is_none())
         .map(|route| database.signature_query(&route.name) + ";")
         .collect();
     let bound = routes.iter().flat_map(|route| &route.bound);
@@ -171,7 +171,7 @@ impl<'a, D: Database> Writing<'a, D> {
         in_target_order(self.plan, rows_by_route(self.request))
     }
 
-    /// Creates tables and adds columns, after which the records have to be encoded again.
+    /// Creates and evolves tables, after which the records have to be encoded again.
     pub fn evolve_schema(&mut self) -> Outcome<Evolved> {
         let (parts, mut evolved) = (&self.request.parts, Evolved::default());
         for index in routes(self.request) {
@@ -183,20 +183,21 @@ impl<'a, D: Database> Writing<'a, D> {
                     else {
                         continue;
                     };
+                    route.bad_name.clone().map_or(Ok(()), Err)?;
                     creation::create(self.database, &route.name, &sample, settings)?;
                     evolved.has_new_tables = true;
                 }
                 (Some(bound), Some(max_columns)) => {
-                    let mut fields = Fields::default();
+                    let mut growth = Growth::default();
                     let by_route = parts
                         .iter()
                         .flat_map(|part| &part.output.by_route)
                         .filter(|routed| routed.route == index);
                     for routed in by_route {
-                        fields.merge(&routed.new_fields);
+                        growth.merge(&routed.growth);
                     }
-                    if fields.iter().next().is_some() {
-                        creation::evolve(self.database, &bound.table, &fields, max_columns)?;
+                    if !growth.is_empty() {
+                        creation::evolve(self.database, &bound.table, &growth, max_columns)?;
                         evolved.has_new_columns = true;
                     }
                 }

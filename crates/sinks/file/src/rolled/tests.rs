@@ -30,6 +30,7 @@ fn open(root: &Path, clock: &Arc<SimulatedClock>) -> Rolled {
         columns: Vec::new(),
         on_unknown_field: OnUnknownField::Ignore,
         on_tombstone: OnTombstone::Skip,
+        excluded: Vec::new(),
     };
     let settings = FileSettings {
         root: root.to_owned(),

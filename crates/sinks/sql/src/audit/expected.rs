@@ -54,6 +54,11 @@ pub struct ExpectedTable {
 fn with_place(settings: &TargetSettings, target: &Table, key: Vec<String>) -> TargetSettings {
     let mut settings = TargetSettings {
         max_columns: None,
+        widens: false,
+        on_rounding: match settings.on_rounding {
+            OnRounding::Warn => OnRounding::Ignore,
+            other => other,
+        },
         ..settings.clone()
     };
     let TargetSettings { rows, changes, .. } = &mut settings;
@@ -93,7 +98,9 @@ impl ExpectedTable {
         settings: &TargetSettings,
         number: usize,
     ) -> Outcome<(Self, BoundTable)> {
-        let (details, changes) = (database.details(&target)?, &settings.changes);
+        let details = database.details(&target)?;
+        let settings = &*settings.for_table(&details);
+        let changes = &settings.changes;
         let find = |name: &String| {
             find_column(
                 target.columns.iter().map(|column| column.name.as_str()),

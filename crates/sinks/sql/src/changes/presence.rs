@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::slots::{Slot, Slots};
-use crate::table::RowRef;
+use crate::table::{Mark, RowRef};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
@@ -20,6 +20,8 @@ pub struct Presences {
     /// The `FILLED` of each pattern of filled columns.
     filled: Vec<String>,
     pub has_deletes: bool,
+    /// Whether any row cannot be a new one.
+    pub needs_stored_rows: bool,
 }
 
 impl Presences {
@@ -74,6 +76,9 @@ impl Presences {
             filled: (0..patterns.len()).map(digits).collect(),
             classes: classes.iter().map(|(is_updated, _)| *is_updated).collect(),
             has_deletes: by_row.contains(&None),
+            needs_stored_rows: rows
+                .iter()
+                .any(|row| row.mark() == Some(&Mark::NeedsStoredRow)),
         };
         (presences, by_row)
     }

@@ -6,7 +6,7 @@ use offtake_formats::Naming;
 
 use super::own_columns::DELETED;
 use crate::name::quoted;
-use crate::settings::{Changes, Fill, Mode};
+use crate::settings::{Changes, DELETED_AT, Fill, Mode};
 use crate::table::{Details, Table};
 
 /// A column of the table, or an input.
@@ -25,6 +25,8 @@ pub struct Slot {
     pub expression: Option<String>,
     pub is_key: bool,
     pub is_version: bool,
+    /// Whether a soft delete sets it.
+    pub is_deletion_time: bool,
     /// Its place in `pick_by`.
     pub pick_rank: Option<usize>,
     /// Whether an update may set it.
@@ -159,6 +161,16 @@ impl Slots {
             slot.is_version = true;
             slot.is_updated = true;
         }
+        if changes.has_soft_deletes {
+            let index = find_column(names.clone(), DELETED_AT, naming).ok_or_else(|| {
+                FatalError::usage(format!(
+                    "`deletes: soft` needs a column for the time. Run `ALTER TABLE {} ADD {DELETED_AT} \
+                     timestamptz`",
+                    table.name.sql()
+                ))
+            })?;
+            (all[index].is_deletion_time, all[index].is_updated) = (true, true);
+        }
         let (setting, key) = match (changes.mode, &changes.key[..]) {
             (Mode::Insert, _) => ("", &[][..]),
             (_, []) if details.primary_key.is_empty() => {
@@ -263,6 +275,10 @@ impl Slots {
 
     pub fn version(&self) -> Option<&Slot> {
         self.all.iter().find(|slot| slot.is_version)
+    }
+
+    pub fn deletion_time(&self) -> Option<&Slot> {
+        self.all.iter().find(|slot| slot.is_deletion_time)
     }
 
     /// Whether `field` is in the key, or named by the expression of a column that is.

@@ -5,9 +5,10 @@
 //! effect depends on the row that the one before it left, they are first dealt into rounds, which
 //! are applied one after another.
 
-use super::own_columns::{DELETED, FILLED, ORDER, ROUND};
+use super::own_columns::{DELETED, FILLED, NEEDS_STORED_ROW, ORDER, ROUND};
 use super::presence::{Presence, Presences};
 use super::slots::{Slot, Slots};
+use crate::database::{Attribution, DataError, WriteError};
 use crate::settings::Mode;
 use crate::table::Answer;
 
@@ -27,6 +28,8 @@ pub struct Statements<'a> {
     pub presences: &'a Presences,
     pub sql: &'static dyn ChangeSql,
     pub raw_rows: usize,
+    /// The present time, as SQL.
+    pub now: &'static str,
 }
 
 /// The statements that a database has its own form of. Each default is what all of them take.
@@ -101,16 +104,30 @@ fn digit(class: usize) -> String {
 impl Statements<'_> {
     /// Has `execute` run them all, in as few round trips as can be. `lock` comes before the
     /// statements that change the target.
-    pub fn apply<E>(
+    pub fn apply(
         &self,
         lock: Option<String>,
-        mut execute: impl FnMut(&str) -> Result<Answer, E>,
-    ) -> Result<(), E> {
+        mut execute: impl FnMut(&str) -> Result<Answer, WriteError>,
+    ) -> Result<(), WriteError> {
         if let Some(insert) = self.direct_insert() {
             return execute(&insert).map(drop);
         }
         let mut first = self.evaluation();
         first.extend(self.picking());
+        if self.presences.needs_stored_rows {
+            first.push(self.without_stored_row());
+            if !execute(&std::mem::take(&mut first).join(";"))?.is_empty() {
+                let why = "the event leaves out a large value that has not changed, and the table has no \
+                           row to keep it from. Take a snapshot of the row, or set REPLICA IDENTITY FULL \
+                           on the source table";
+                return Err(WriteError::Data(DataError {
+                    message: why.into(),
+                    summary: why.into(),
+                    column: None,
+                    attribution: Attribution::Row,
+                }));
+            }
+        }
         first.extend(lock);
         let Some(rounding) = self.rounding() else {
             first.extend(self.round(1));
@@ -123,6 +140,22 @@ impl Statements<'_> {
             .parse()
             .unwrap_or(0);
         (1..=last).try_for_each(|round| execute(&self.round(round).join(";")).map(drop))
+    }
+
+    /// Finds a row that cannot be a new one, though it would be.
+    fn without_stored_row(&self) -> String {
+        format!(
+            "SELECT 1 FROM (SELECT new.*, lag(CASE WHEN {DELETED} THEN 'delete' ELSE 'put' END)
+               OVER (PARTITION BY {} ORDER BY {ORDER}) AS \"offtake last\" FROM {} AS new) AS new
+             LEFT JOIN {} AS old ON {}
+             WHERE {FILLED} LIKE '%{NEEDS_STORED_ROW}' AND {DELETED} IS NULL
+               AND (\"offtake last\" = 'delete' OR (\"offtake last\" IS NULL AND old.{} IS NULL)) LIMIT 1",
+            self.key(),
+            self.evaluated(),
+            self.relations.target,
+            self.same_key(),
+            names(self.slots.key().take(1))
+        )
     }
 
     pub fn key(&self) -> String {
@@ -217,7 +250,9 @@ impl Statements<'_> {
         }
         if self.presences.has_deletes {
             statements.push(copy("tombstone", |slot| {
-                slot.is_key || (slot.is_version && slot.expression.is_none())
+                slot.is_key
+                    || slot.is_deletion_time
+                    || (slot.is_version && slot.expression.is_none())
             }));
         }
         statements
@@ -249,8 +284,8 @@ impl Statements<'_> {
         }))
     }
 
-    /// Under `update_when` each row of a key has a round of its own. Under `version`, each delete
-    /// begins one.
+    /// Under `update_when` each row of a key has a round of its own. Under `version` and
+    /// soft deletes, each delete begins one.
     pub fn rounding(&self) -> Option<String> {
         let number = if self.slots.changes.update_when.is_some() {
             "row_number()".into()
@@ -318,6 +353,22 @@ impl Statements<'_> {
 
     fn delete(&self, rows: &str) -> String {
         let target = &self.relations.target;
+        if let Some(Slot { sql: time, .. }) = self.slots.deletion_time() {
+            let version = self.slots.version();
+            let version =
+                version.map(|slot| format!(", {0} = coalesce(new.{0}, old.{0})", slot.sql));
+            let is_current = self
+                .is_current()
+                .map(|is_current| format!("AND {is_current}"));
+            return format!(
+                "UPDATE {target} AS old SET {time} = coalesce(new.{time}, {}){} FROM {rows} AS new
+                 WHERE {} AND new.{DELETED} AND old.{time} IS NULL {}",
+                self.now,
+                version.unwrap_or_default(),
+                self.same_key(),
+                is_current.unwrap_or_default()
+            );
+        }
         let of_current = self.is_current().map(|is_current| {
             format!(
                 "JOIN {target} AS old ON {} AND {is_current}",
@@ -513,6 +564,21 @@ impl Statements<'_> {
                     slot,
                     &enclosed(slot.default.as_deref().unwrap_or("NULL"))
                 )))
+        )
+    }
+
+    /// The stored rows that have the keys of the evaluated ones. A cell is empty, or `=` and its text.
+    pub fn stored(&self, as_text: fn(&str) -> String) -> String {
+        format!(
+            "SELECT {} FROM {} WHERE ({}) IN (SELECT {} FROM {} AS new)",
+            list(self.slots.columns(), |slot| format!(
+                "'=' || {}",
+                as_text(&slot.sql)
+            )),
+            self.relations.target,
+            names(self.slots.key()),
+            self.key(),
+            self.evaluated()
         )
     }
 

@@ -1,6 +1,6 @@
 //! The spellings that let one statement serve every database.
 
-use offtake_formats::{InferredType, Naming};
+use offtake_formats::{Naming, Type};
 
 /// How a database spells types, literals and times. Nothing here decides which statements are sent.
 pub struct Dialect {
@@ -11,7 +11,7 @@ pub struct Dialect {
     /// The history's `at`, as RFC 3339 text.
     pub time_as_text: &'static str,
     pub literal: fn(&str) -> String,
-    pub column_type: fn(InferredType) -> &'static str,
+    pub column_type: fn(&Type) -> String,
     pub temporary_schema: &'static str,
     /// Ends the definition of a temporary table.
     pub emptied_on_commit: &'static str,

@@ -72,6 +72,12 @@ impl TakeCell for Field<'_> {
             (Cell::Json(json), _) => field(out, json.as_bytes()),
             (Cell::Bytes(bytes), _) => field(out, bytes),
             (Cell::Uuid(id), _) => field(out, id),
+            (Cell::Date(infinity @ (i32::MIN | i32::MAX)), _) => {
+                field(out, &infinity.to_be_bytes())
+            }
+            (Cell::Timestamp(infinity @ (i64::MIN | i64::MAX)), _) => {
+                field(out, &infinity.to_be_bytes())
+            }
             (Cell::Date(days), _) => field(out, &(days - EPOCH_DAYS).to_be_bytes()),
             (Cell::Timestamp(micros), _) => field(out, &(micros - EPOCH_MICROS).to_be_bytes()),
         }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use offtake_core::Reading;
-use offtake_formats::{Cell, ElementError, Kind, Value, ValueError, json_elements};
+use offtake_formats::{Cell, ElementError, Kind, Value, ValueError};
 
 use super::copy_binary::{check_jsonb, check_text};
 use crate::column::{Column, TypeVariant};
@@ -18,14 +18,15 @@ pub fn write(
     value: Value<'_>,
     reading: &Reading,
 ) -> Result<(), ValueError> {
+    let mut scratch = String::new();
     let text = match (column.variant, value) {
-        (TypeVariant::Array(delimiter), Value::Json(json)) if json.starts_with('[') => {
+        (TypeVariant::Array(delimiter), _) if value.is_list() => {
             let mut literal = String::new();
             array(
                 &mut literal,
                 column.kind,
                 delimiter.into(),
-                json,
+                value,
                 reading,
                 1,
             )?;
@@ -38,7 +39,7 @@ pub fn write(
         }
         (TypeVariant::Array(_), Value::Null) => None,
         (TypeVariant::Array(_), _) => return Err("it is no array".into()),
-        _ => render(column.kind.convert(value, reading)?)?,
+        _ => render(column.kind.convert(value, reading, &mut scratch)?)?,
     };
     match &text {
         None => out.extend_from_slice(b"\\N"),
@@ -79,16 +80,32 @@ fn render(cell: Cell<'_>) -> Result<Option<Cow<'_, str>>, &'static str> {
     {
         return Ok(Some(format!("{number:.17e}").into()));
     }
+    if let Cell::Date(_) | Cell::Timestamp(_) = cell {
+        return Ok(cell.into_text().map(with_era));
+    }
     cell.into_text()
         .map(|text| check_text(&text).map(drop).map(|()| text))
         .transpose()
+}
+
+/// PostgreSQL has no sign before a year. It counts those before the year 1 from 1 BC.
+fn with_era(time: Cow<'_, str>) -> Cow<'_, str> {
+    let end = time
+        .strip_prefix(['+', '-'])
+        .and_then(|rest| rest.find('-'));
+    let parts = end.map(|end| time.split_at(end + 1));
+    match parts.map(|(year, rest)| (year.parse::<i64>(), rest)) {
+        Some((Ok(year @ 1..), rest)) => format!("{year}{rest}").into(),
+        Some((Ok(year), rest)) => format!("{:04}{rest} BC", 1 - year).into(),
+        _ => time,
+    }
 }
 
 fn array(
     out: &mut String,
     kind: Kind,
     delimiter: char,
-    json: &str,
+    list: Value<'_>,
     reading: &Reading,
     dimension: usize,
 ) -> Result<(), ValueError> {
@@ -99,21 +116,23 @@ fn array(
     }
     out.push('{');
     let start = out.len();
-    json_elements(json, |element| {
+    list.each_element(|element| {
         if out.len() > start {
             out.push(delimiter);
         }
         match element {
-            Value::Json(inner) if inner.starts_with('[') && kind != Kind::Json => {
-                array(out, kind, delimiter, inner, reading, dimension + 1)?
+            _ if element.is_list() && kind != Kind::Json => {
+                array(out, kind, delimiter, element, reading, dimension + 1)?
             }
             _ => {
-                match render(kind.convert(element, reading).map_err(|reason| {
-                    ValueError::Element(Box::new(ElementError {
-                        excerpt: element.shown(),
-                        reason,
-                    }))
-                })?)? {
+                match render(kind.convert(element, reading, &mut String::new()).map_err(
+                    |reason| {
+                        ValueError::Element(Box::new(ElementError {
+                            excerpt: element.shown(),
+                            reason,
+                        }))
+                    },
+                )?)? {
                     None => out.push_str("NULL"),
                     Some(text) => {
                         out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""])

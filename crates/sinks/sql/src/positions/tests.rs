@@ -38,9 +38,13 @@ fn settings() -> TableSettings {
             columns: Vec::new(),
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
+            excluded: Vec::new(),
         },
         changes: Changes::default(),
         max_columns: None,
+        widens: false,
+        on_rounding: offtake_core::OnRounding::Warn,
+        only_for: None,
     };
     TableSettings {
         targets: vec![target],
@@ -48,6 +52,7 @@ fn settings() -> TableSettings {
         is_greenplum: None,
         work_schema: None,
         rejects_lines: false,
+        has_replica_role: false,
     }
 }
 
@@ -90,7 +95,7 @@ impl World {
         TableSink::new(
             Sqlite::new(&self.path),
             &settings(),
-            &TopicSelection(Vec::new()),
+            &TopicSelection::new(Vec::new()),
             claimant,
             None,
         )

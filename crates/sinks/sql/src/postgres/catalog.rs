@@ -3,12 +3,13 @@
 use offtake_core::text::printable;
 use offtake_core::{FatalError, Reading};
 use offtake_engine::{ConnectorError, Outcome};
-use offtake_formats::{Kind, Value};
+use offtake_formats::debezium::is_unknown_type;
+use offtake_formats::{Kind, Precision, Shape, Type, Value};
 
 use super::connection::Postgres;
 use super::greenplum;
 use super::sql::literal;
-use crate::column::{Absent, Column, TypeVariant};
+use crate::column::{Absent, Column, Policy, TypeVariant};
 use crate::database::Database;
 use crate::name::Name;
 use crate::table::{Answer, RowEncoding, Table};
@@ -40,9 +41,9 @@ pub fn signature_query(name: &Name, version: u32) -> String {
 }
 
 /// A column's type, with domains and arrays seen through.
-#[derive(Clone, Copy)]
 struct Resolved {
     kind: Kind,
+    narrow_type: Option<Type>,
     variant: TypeVariant,
     has_binary_form: bool,
     has_default: bool,
@@ -50,7 +51,11 @@ struct Resolved {
 
 fn built_in(oid: &str, modifier: i32) -> Option<Resolved> {
     let declared = modifier.checked_sub(4).filter(|&declared| declared >= 0);
-    let kind = match oid.parse::<u32>().ok()? {
+    let length = u32::try_from(modifier).ok();
+    // An interval has its fields in the high half, and all ones for no precision.
+    let digits = u8::try_from(modifier & 0xffff).unwrap_or(6);
+    let oid = oid.parse::<u32>().ok()?;
+    let kind = match oid {
         16 => Kind::Bool,
         17 => Kind::Bytes,
         20 => Kind::Integer(8),
@@ -64,24 +69,47 @@ fn built_in(oid: &str, modifier: i32) -> Option<Resolved> {
         700 => Kind::Float32,
         701 => Kind::Float64,
         1082 => Kind::Date,
-        1114 | 1184 => Kind::Timestamp,
-        1083 | 1186 | 1266 => Kind::Span,
+        1114 | 1184 => Kind::Timestamp(digits),
+        1083 | 1266 => Kind::Time(digits),
+        1186 => Kind::Interval(digits),
         // The precision is in the high half, and the scale is a signed number of 11 bits.
-        1700 => Kind::Decimal(
-            declared
-                .map(|declared| i64::from((declared >> 16) - (((declared & 0x7ff) ^ 1024) - 1024))),
-        ),
+        1700 => Kind::Decimal(declared.map(|declared| {
+            let scale = ((declared & 0x7ff) ^ 1024) - 1024;
+            let whole = (declared >> 16) - scale;
+            Precision { whole, scale }
+        })),
         2950 => Kind::Uuid,
+        790 => Kind::Money,
+        1560 => Kind::Bits(length.or(Some(1))),
+        1562 => Kind::Bits(None),
         _ => return None,
     };
+    let has_zone = matches!(oid, 1184 | 1266);
+    let narrow_type = match kind {
+        Kind::Integer(bytes) => Some(Type::Integer(bytes)),
+        Kind::Float32 => Some(Type::Float32),
+        Kind::Decimal(Some(Precision { whole, scale })) => {
+            Some(Type::decimal((whole + scale) as u32, scale))
+        }
+        // A wider `char` would pad its values.
+        Kind::Text(Some(length)) if oid == 1043 => Some(Type::Text(Some(length as u32))),
+        Kind::Time(digits) => Some(Type::Time { digits, has_zone }),
+        Kind::Timestamp(digits) => Some(Type::Timestamp { digits, has_zone }),
+        _ => None,
+    };
+    let is_only_text = matches!(
+        kind,
+        Kind::Time(_) | Kind::Interval(_) | Kind::Money | Kind::Bits(_)
+    );
     Some(Resolved {
         kind,
-        variant: if oid == "3802" {
+        narrow_type,
+        variant: if oid == 3802 {
             TypeVariant::Jsonb
         } else {
             TypeVariant::None
         },
-        has_binary_form: kind != Kind::Span && oid != "18",
+        has_binary_form: !is_only_text && oid != 18,
         has_default: false,
     })
 }
@@ -91,24 +119,43 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
         return Ok(resolved);
     }
     let answer = database.run(&format!(
-        "SELECT t.typtype, t.typbasetype, t.typtypmod, t.typdefault IS NOT NULL, e.oid, e.typdelim
+        "SELECT t.typtype, t.typbasetype, t.typtypmod, t.typdefault IS NOT NULL, e.oid, e.typdelim, t.typname
          FROM pg_type t LEFT JOIN pg_type e ON e.typarray = t.oid WHERE t.oid = {}",
         literal(oid)
     ))?;
-    let Some([class, base, base_modifier, has_default, element, delimiter]) =
-        answer.first().map(Vec::as_slice)
+    let Some(
+        [
+            class,
+            base,
+            base_modifier,
+            has_default,
+            element,
+            delimiter,
+            name,
+        ],
+    ) = answer.first().map(Vec::as_slice)
     else {
         return Err(ConnectorError::SchemaChanged);
     };
     let as_text = Resolved {
-        kind: Kind::Text(None),
-        variant: TypeVariant::None,
+        kind: match Shape::named(name) {
+            Some(shape) if class == "b" => Kind::Geometric(shape),
+            _ if class == "b" && name == "hstore" => Kind::Hstore,
+            _ => Kind::Text(None),
+        },
+        narrow_type: None,
+        variant: if is_unknown_type(name) {
+            TypeVariant::UnknownToDebezium
+        } else {
+            TypeVariant::None
+        },
         has_binary_form: class == "e",
         has_default: has_default == "t",
     };
     Ok(if class == "d" {
         Resolved {
             has_default: as_text.has_default,
+            narrow_type: None,
             ..resolve(database, base, base_modifier.parse().unwrap_or(-1))?
         }
     } else if let Some(delimiter) = delimiter.bytes().next() {
@@ -119,6 +166,9 @@ fn resolve(database: &mut Postgres, oid: &str, modifier: i32) -> Outcome<Resolve
             } else {
                 element.kind
             },
+            narrow_type: element
+                .narrow_type
+                .map(|element| Type::Array(element.into())),
             variant: TypeVariant::Array(delimiter),
             ..as_text
         }
@@ -181,13 +231,21 @@ pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome
                 Absent::Null
             },
             is_required: is_required == "t",
+            narrow_type: resolved
+                .narrow_type
+                .filter(|_| ["r", "p"].contains(&relation_kind.as_str())),
+            policy: Policy::default(),
         });
     }
     for (column, default) in columns.iter_mut().zip(defaults) {
         let value = match (column.kind, column.variant, &default) {
             (_, TypeVariant::Array(_), Some(text)) => Value::Text(text),
             // These read their text differently from how a record's value is read.
-            (Kind::Bytes | Kind::Date | Kind::Timestamp | Kind::Span, ..) | (.., None) => continue,
+            (
+                Kind::Bytes | Kind::Date | Kind::Timestamp(_) | Kind::Time(_) | Kind::Interval(_),
+                ..,
+            )
+            | (.., None) => continue,
             (Kind::Json, _, Some(text)) => Value::Json(text),
             (.., Some(text)) => Value::Text(text),
         };

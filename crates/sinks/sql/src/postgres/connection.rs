@@ -27,6 +27,7 @@ pub struct Postgres {
     pub(super) server: Server,
     /// What `dialect` says. `None` leaves it to the server.
     forces_greenplum: Option<bool>,
+    pub(super) has_replica_role: bool,
     has_connected: bool,
     pub(super) in_transaction: bool,
     /// The statements that begin the transaction, until they are sent with its first query.
@@ -59,6 +60,7 @@ impl Postgres {
             loan: None,
             server: Server::default(),
             forces_greenplum: None,
+            has_replica_role: false,
             has_connected: false,
             in_transaction: false,
             opening: None,
@@ -84,6 +86,7 @@ impl Postgres {
             pool: self.pool.clone(),
             loan: Some(loan),
             forces_greenplum: self.forces_greenplum,
+            has_replica_role: self.has_replica_role,
             has_connected: true,
             ..Self::unconnected(self.info.clone(), self.application.clone())
         })
@@ -97,6 +100,13 @@ impl Postgres {
     pub fn speaking_greenplum(self, forces_greenplum: Option<bool>) -> Self {
         Self {
             forces_greenplum,
+            ..self
+        }
+    }
+
+    pub fn with_replica_role(self, has_replica_role: bool) -> Self {
+        Self {
+            has_replica_role,
             ..self
         }
     }
@@ -242,7 +252,13 @@ impl Postgres {
                 "the connection does not answer, though a new one does; it is replaced".to_owned()
             }
         };
-        format!("PostgreSQL at {}: {why}", self.info)
+        let remedy = if why.contains("\"session_replication_role\"") {
+            ". `replica_role` takes a superuser, or from PostgreSQL 15 on `GRANT SET ON PARAMETER \
+             session_replication_role TO ...`"
+        } else {
+            ""
+        };
+        format!("PostgreSQL at {}: {why}{remedy}", self.info)
     }
 
     /// Gives up, with `otherwise` for an error that may pass.

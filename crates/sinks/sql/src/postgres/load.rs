@@ -95,9 +95,10 @@ fn as_literals<'v>(
         let Some(value) = value(index) else {
             return Ok("DEFAULT".to_owned());
         };
+        let mut scratch = String::new();
         let cell = column
             .kind
-            .convert(value, &Reading::Plain)
+            .convert(value, &Reading::Plain, &mut scratch)
             .map_err(|reason| CellError {
                 column: index,
                 reason,

@@ -22,9 +22,10 @@ mod sql;
 mod streaming;
 mod tls;
 mod tls_on_demand;
+mod types;
 
 use offtake_engine::{ConnectorError, Outcome};
-use offtake_formats::{InferredType, Kind, Naming};
+use offtake_formats::{Kind, Naming};
 
 pub use self::connection::Postgres;
 pub use self::conninfo::check_postgres_url;
@@ -59,22 +60,22 @@ impl Database for Postgres {
         naming: Naming {
             longest: 63,
             ignores_case: false,
+            reserved: &[
+                ("tableoid", "tableoid_"),
+                ("xmin", "xmin_"),
+                ("cmin", "cmin_"),
+                ("xmax", "xmax_"),
+                ("cmax", "cmax_"),
+                ("ctid", "ctid_"),
+                ("gp_segment_id", "gp_segment_id_"),
+            ],
         },
         time_type: "timestamptz",
         now: "statement_timestamp()",
         end_of_lease: "statement_timestamp() + interval '15 seconds'",
         time_as_text: "to_char(at AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS.MS\"Z\"')",
         literal,
-        column_type: |guess| match guess {
-            InferredType::Unknown | InferredType::Text => "text",
-            InferredType::Bool => "boolean",
-            InferredType::Integer => "bigint",
-            InferredType::Number => "numeric",
-            InferredType::Date => "date",
-            InferredType::Timestamp => "timestamptz",
-            InferredType::Json => "jsonb",
-            InferredType::Bytes => "bytea",
-        },
+        column_type: types::column_type,
         temporary_schema: "pg_temp",
         emptied_on_commit: "ON COMMIT DELETE ROWS",
         as_text: |value| format!("CAST({value} AS text)"),
@@ -90,11 +91,16 @@ impl Database for Postgres {
         } else {
             ""
         };
+        let role = if self.has_replica_role {
+            "SET LOCAL session_replication_role = replica;"
+        } else {
+            ""
+        };
         let application = literal(&self.application);
         self.open_transaction(
             &format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'; SET LOCAL \
-                 application_name = {application}; {idle_limit}"
+                 application_name = {application}; {idle_limit}{role}"
             ),
             sql,
         )

@@ -73,6 +73,7 @@ fn encoder(
                 target: 0,
                 bound: Some(bound.into()),
                 was_known: false,
+                bad_name: None,
             }],
             by_slot: vec![vec![0]],
         },
@@ -80,6 +81,8 @@ fn encoder(
         naming: Postgres::DIALECT.naming,
         needs_versions: false,
         bad_lines: BadLines::SpoilRecord,
+        disorders: vec![None],
+        notices: Arc::default(),
     }))
 }
 
@@ -107,6 +110,7 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
             ],
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
+            excluded: Vec::new(),
         },
         changes: Changes {
             fill: Fill::Inputs,
@@ -115,6 +119,9 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
             ..Changes::default()
         },
         max_columns: None,
+        widens: false,
+        on_rounding: offtake_core::OnRounding::Warn,
+        only_for: None,
     }
 }
 

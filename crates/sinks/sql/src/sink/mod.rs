@@ -2,10 +2,11 @@
 
 mod streaming;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use offtake_core::{FatalError, Positions, TableName, Target, Template, TopicSelection};
+use offtake_core::{FatalError, Partition, Positions, TableName, Target, Template, TopicSelection};
 use offtake_engine::{
     Clock, ConnectorError, Encoder, Outcome, Part, PositionStore, Sink, SystemClock, WriteRequest,
 };
@@ -14,9 +15,10 @@ use crate::database::{Database, run_hook};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
 use crate::name::Name;
+use crate::notices::Notices;
 use crate::positions::{Claimant, PositionTable};
 use crate::routing::{self, Routes, fixed_name};
-use crate::settings::TableSettings;
+use crate::settings::{TableSettings, targets_of};
 use crate::stale_letters::StaleLetters;
 use crate::stream::{Stream, StreamPolicy, is_plain};
 use crate::unlogged::CrashMarker;
@@ -54,6 +56,11 @@ pub struct TableSink<D> {
     pub(crate) adds_connections: bool,
     /// False once anything has gone wrong since the plan's tables were looked up.
     trusts_plan: bool,
+    /// All that the pipeline reads, also in other instances. Only a run knows them.
+    all_partitions: Vec<Partition>,
+    /// Whether its records are dead letters, which come after later ones.
+    pub(crate) is_replaying: bool,
+    notices: Arc<Notices>,
 }
 
 impl<D: Database> TableSink<D> {
@@ -84,6 +91,9 @@ impl<D: Database> TableSink<D> {
             stream_policy: StreamPolicy::default(),
             adds_connections: false,
             trusts_plan: false,
+            all_partitions: Vec::new(),
+            is_replaying: false,
+            notices: Arc::default(),
         }
     }
 
@@ -109,6 +119,8 @@ impl<D: Database> TableSink<D> {
             BadLines::SpoilRecord
         };
         TablePlan {
+            disorders: self.disorders(positions, &routes),
+            notices: self.notices.clone(),
             partitions,
             routes,
             targets,
@@ -116,6 +128,37 @@ impl<D: Database> TableSink<D> {
             needs_versions,
             bad_lines,
         }
+    }
+
+    /// By route, why a truncate would have no place in the order of the table's changes.
+    fn disorders(&self, positions: &Positions, routes: &Routes) -> Vec<Option<&'static str>> {
+        let others = self
+            .all_partitions
+            .iter()
+            .filter(|partition| !positions.contains_key(partition));
+        // SQL may fold a name's case.
+        let folded = |name: &Name| name.to_string().to_lowercase();
+        let mut feeds = HashMap::new();
+        for Partition { topic, .. } in positions.keys().chain(others) {
+            for (_, settings) in targets_of(&self.settings.targets, topic) {
+                let name = folded(&routing::name_for(settings, &self.topics, topic));
+                let is_alone = self.topics.has_whole_topic(topic);
+                feeds
+                    .entry(name)
+                    .and_modify(|is_alone| *is_alone = false)
+                    .or_insert(is_alone);
+            }
+        }
+        let disorder = |name: &Name| match feeds.get(&folded(name)) {
+            _ if self.is_replaying => Some("later changes have landed since"),
+            Some(true) => None,
+            _ => Some("its table's changes may come from several partitions"),
+        };
+        routes
+            .routes
+            .iter()
+            .map(|route| disorder(&route.name))
+            .collect()
     }
 
     pub(crate) fn make_encoder(
@@ -378,6 +421,10 @@ impl<D: Database> Sink for TableSink<D> {
             })?;
         }
         Ok(Box::new(encoder))
+    }
+
+    fn note_partitions(&mut self, all: &[Partition]) {
+        self.all_partitions = all.to_vec();
     }
 
     fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {

@@ -5,7 +5,7 @@ use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::Kind;
 
 use super::connection::{Sqlite, literal};
-use crate::column::{Absent, Column, TypeVariant};
+use crate::column::{Absent, Column, Policy, TypeVariant};
 use crate::database::Database;
 use crate::name::{Name, quoted};
 use crate::table::{Answer, Details, RowEncoding, Table};
@@ -15,17 +15,36 @@ pub fn signature_query(name: &Name) -> String {
     format!(
         "SELECT name, type, dflt_value IS NOT NULL, hidden,
                 \"notnull\" AND NOT pk AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = \
-         'trigger' AND tbl_name = {table} COLLATE NOCASE)
-         FROM pragma_table_xinfo({table}) ORDER BY cid"
+         'trigger' AND tbl_name = {table} COLLATE NOCASE), {}
+         FROM pragma_table_xinfo({table}) c ORDER BY cid",
+        keeps_values("c.type", &table)
+    )
+}
+
+/// Holds for the `ANY` of a STRICT table. In other tables, that type turns text into numbers.
+fn keeps_values(declared: &str, table: &str) -> String {
+    format!(
+        "upper({declared}) = 'ANY' AND EXISTS (SELECT 1 FROM pragma_table_list({table}) WHERE strict)"
     )
 }
 
 pub fn table(name: &Name, signature: Answer) -> Table {
     let column = |row: &Vec<String>| {
-        let [name, declared, has_default, hidden, is_required] = row.as_slice() else {
+        let [
+            name,
+            declared,
+            has_default,
+            hidden,
+            is_required,
+            keeps_values,
+        ] = row.as_slice()
+        else {
             return None;
         };
-        let (kind, variant) = interpret(&declared.to_ascii_lowercase());
+        let (kind, variant) = match keeps_values.as_str() {
+            "1" => interpret(""),
+            _ => interpret(&declared.to_ascii_lowercase()),
+        };
         (hidden == "0").then(|| Column {
             name: name.clone(),
             described: printable(&if declared.is_empty() {
@@ -41,6 +60,8 @@ pub fn table(name: &Name, signature: Answer) -> Table {
                 Absent::Null
             },
             is_required: is_required == "1",
+            narrow_type: None,
+            policy: Policy::default(),
         })
     };
     Table {
@@ -59,10 +80,11 @@ pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
     let name = literal(&table.name.table);
     // Only an index tells of a column's collation.
     let answer = database.run(&format!(
-        "SELECT c.name, c.type, c.dflt_value, c.pk, c.hidden,
+        "SELECT c.name, CASE WHEN {} THEN '' ELSE c.type END, c.dflt_value, c.pk, c.hidden,
                 (SELECT x.coll FROM pragma_index_list({name}) i, pragma_index_xinfo(i.name) x \
          WHERE x.cid = c.cid AND x.key AND i.origin <> 'c')
-         FROM pragma_table_xinfo({name}) c ORDER BY c.cid"
+         FROM pragma_table_xinfo({name}) c ORDER BY c.cid",
+        keeps_values("c.type", &name)
     ))?;
     let mut details = Details::default();
     for row in answer {
@@ -111,7 +133,7 @@ fn interpret(declared: &str) -> (Kind, TypeVariant) {
         _ if has(&["char", "clob", "text"]) => Kind::Text(None),
         _ if has(&["blob", "bytea"]) => Kind::Bytes,
         _ if has(&["real", "floa", "doub"]) => Kind::Float64,
-        _ if has(&["timestamp", "datetime"]) => Kind::Timestamp,
+        _ if has(&["timestamp", "datetime"]) => Kind::Timestamp(6),
         _ if has(&["numeric", "decimal"]) => Kind::Decimal(None),
         "date" => Kind::Date,
         "uuid" => Kind::Uuid,

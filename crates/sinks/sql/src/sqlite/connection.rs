@@ -18,6 +18,7 @@ use crate::table::Answer;
 pub struct Sqlite {
     pub(super) path: PathBuf,
     pub(super) connection: Option<Connection>,
+    checks_foreign_keys: bool,
     /// The device and inode of the file, once it has been opened.
     pub(super) opened: Option<(u64, u64)>,
     /// Whether the last COMMIT failed on a deferred foreign key, which only a scan of the table
@@ -41,6 +42,7 @@ impl Sqlite {
         Self {
             path: path.to_owned(),
             connection: None,
+            checks_foreign_keys: true,
             opened: None,
             has_deferred_fault: false,
             rolls_back: false,
@@ -49,12 +51,20 @@ impl Sqlite {
         }
     }
 
+    pub fn with_replica_role(self, has_replica_role: bool) -> Self {
+        Self {
+            checks_foreign_keys: !has_replica_role,
+            ..self
+        }
+    }
+
     pub(super) fn connection(&mut self) -> Outcome<&Connection> {
         let connection = match self.connection.take() {
             Some(connection) => connection,
             None => {
                 self.check_not_removed()?;
-                let connection = open(&self.path).map_err(|error| self.connector_error(&error))?;
+                let connection = open(&self.path, self.checks_foreign_keys)
+                    .map_err(|error| self.connector_error(&error))?;
                 self.opened = self.file_id();
                 connection
             }
@@ -152,7 +162,7 @@ impl Sqlite {
     }
 }
 
-fn open(path: &Path) -> rusqlite::Result<Connection> {
+fn open(path: &Path, checks_foreign_keys: bool) -> rusqlite::Result<Connection> {
     // If this fails, so does opening, with the better message.
     let _ = path.parent().map(std::fs::create_dir_all);
     let connection = Connection::open(path)?;
@@ -164,9 +174,9 @@ fn open(path: &Path) -> rusqlite::Result<Connection> {
         connection.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")?;
     }
     connection.execute_batch(
-        "PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON; PRAGMA cache_size = -16384; PRAGMA \
-         temp_store = MEMORY",
+        "PRAGMA synchronous = EXTRA; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY",
     )?;
+    connection.pragma_update(None, "foreign_keys", checks_foreign_keys)?;
     Ok(connection)
 }
 

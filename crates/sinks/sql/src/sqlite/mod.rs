@@ -10,7 +10,7 @@ mod positions;
 use offtake_core::FatalError;
 use offtake_core::text::printable;
 use offtake_engine::{ConnectorError, Outcome};
-use offtake_formats::{InferredType, Naming};
+use offtake_formats::{Naming, Type};
 use rusqlite::ErrorCode;
 
 pub use self::connection::Sqlite;
@@ -30,28 +30,35 @@ fn row_as_text(columns: &[String]) -> String {
     )
 }
 
+fn column_type(kind: &Type) -> &'static str {
+    match kind {
+        Type::Postgres { base, .. } => column_type(base),
+        // Any declared type that takes numbers would round the long ones.
+        Type::Unknown | Type::Decimal(_) => "",
+        Type::Text(_) | Type::Enum(_) | Type::Uuid | Type::Time { .. } | Type::Interval => "text",
+        Type::Bool => "boolean",
+        Type::Integer(_) => "integer",
+        Type::Float32 | Type::Float64 => "real",
+        Type::Date => "date",
+        Type::Timestamp { .. } => "timestamp",
+        Type::Bytes | Type::Bits(_) => "blob",
+        Type::Any | Type::Json | Type::Array(_) | Type::Map(_) | Type::Struct(_) => "json text",
+    }
+}
+
 impl Database for Sqlite {
     const DIALECT: Dialect = Dialect {
         naming: Naming {
             longest: usize::MAX,
             ignores_case: true,
+            reserved: &[],
         },
         time_type: "timestamp",
         now: "strftime('%Y-%m-%dT%H:%M:%fZ', 'now')",
         end_of_lease: "strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '+15 seconds')",
         time_as_text: "at",
         literal,
-        column_type: |guess| match guess {
-            // Any declared type that takes numbers would round the long ones.
-            InferredType::Unknown | InferredType::Number => "",
-            InferredType::Text => "text",
-            InferredType::Bool => "boolean",
-            InferredType::Integer => "integer",
-            InferredType::Date => "date",
-            InferredType::Timestamp => "timestamp",
-            InferredType::Json => "json text",
-            InferredType::Bytes => "blob",
-        },
+        column_type: |kind| column_type(kind).to_owned(),
         temporary_schema: "temp",
         emptied_on_commit: "",
         as_text: |value| {

@@ -4,22 +4,25 @@
 //! The temporary tables are made if missing in each transaction and are empty after it, so no
 //! session has to last.
 
+mod encode;
 mod probe;
 
+use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use offtake_core::{ColumnSource, Debezium, Reading};
+use offtake_core::ColumnSource;
 use offtake_engine::Outcome;
-use offtake_formats::debezium::{Placeholders, plain_text};
-use offtake_formats::{Mapping, Row, Value, ValueError};
+use offtake_formats::Value;
+use offtake_formats::debezium::Restater;
 
-use crate::changes::own_columns::{DELETED, FILLED, ORDER, ROUND};
+pub use self::encode::Restatements;
+use crate::changes::own_columns::{DELETED, FILLED, NEEDS_STORED_ROW, ORDER, ROUND};
 use crate::changes::{Presences, Relations, Slots, Statements};
-use crate::column::{Absent, Column, TypeVariant};
+use crate::column::{Absent, Column};
 use crate::database::{Database, SqlFunction, WriteError};
 use crate::name::Name;
 use crate::settings::{Mode, TargetSettings};
-use crate::table::{Answer, RowBuffer, RowRef, Table};
+use crate::table::{Answer, Mark, RowBuffer, RowRef, Table};
 
 /// What a field of the staged row is for.
 struct Role {
@@ -30,6 +33,9 @@ struct Role {
     needed_as: Option<&'static str>,
     /// The declared scale, or precision of seconds.
     digits: Option<i64>,
+    /// Whether a whole document that lacks it makes it NULL. A column with a default is the
+    /// target's own.
+    is_cleared: bool,
 }
 
 pub struct Staging {
@@ -43,7 +49,7 @@ pub struct Staging {
     /// Creates the temporary tables that are missing.
     definitions: String,
     temporaries: Vec<String>,
-    debezium: Option<(Debezium, Placeholders)>,
+    restater: Option<Restater>,
 }
 
 /// The functions that `expression` may call.
@@ -74,12 +80,9 @@ impl Staging {
         table: &Table,
         settings: &TargetSettings,
     ) -> Outcome<Self> {
-        let mut slots = Slots::new(
-            table,
-            database.details(table)?,
-            &settings.changes,
-            D::DIALECT.naming,
-        )?;
+        let details = database.details(table)?;
+        let settings = &*settings.for_table(&details);
+        let mut slots = Slots::new(table, details, &settings.changes, D::DIALECT.naming)?;
         if settings.changes.mode != Mode::Insert {
             for slot in &mut slots.all {
                 let functions =
@@ -122,7 +125,8 @@ impl Staging {
             || changes.filter.is_some()
             || changes.delete_when.is_some()
             || !changes.pick_by.is_empty();
-        let may_need_rounds = changes.update_when.is_some() || changes.version.is_some();
+        let may_need_rounds =
+            changes.update_when.is_some() || changes.version.is_some() || changes.has_soft_deletes;
         let may_move = changes.mode != Mode::Insert
             && slots
                 .columns()
@@ -171,12 +175,7 @@ impl Staging {
             relations,
             definitions,
             temporaries,
-            debezium: settings
-                .rows
-                .decoding
-                .debezium
-                .as_ref()
-                .map(|cdc| (cdc.clone(), Placeholders::new(cdc))),
+            restater: settings.rows.decoding.debezium.as_ref().map(Restater::new),
         };
         staging.assign_roles(table, settings);
         staging.explain_all(database, table)?;
@@ -206,6 +205,9 @@ impl Staging {
                 && field
                     .column
                     .is_some_and(|index| table.columns[index].is_required);
+            column.narrow_type = field
+                .column
+                .and_then(|index| table.columns[index].narrow_type.clone());
             let modifier = field
                 .declared
                 .split_once('(')
@@ -218,9 +220,12 @@ impl Staging {
             });
             self.roles.push(Role {
                 is_in_key,
-                is_in_delete: is_in_key || (field.is_version && is_variable),
+                is_in_delete: is_in_key
+                    || field.is_deletion_time
+                    || (field.is_version && is_variable),
                 needed_as,
                 digits,
+                is_cleared: field.default.is_none(),
             });
         }
     }
@@ -242,6 +247,11 @@ impl Staging {
         database.run_users_sql(&format!("the SQL for table {}", table.name), &explained)
     }
 
+    /// Those that a record fills.
+    pub fn columns_mut(&mut self) -> &mut [Column] {
+        &mut self.fields.columns[..self.roles.len()]
+    }
+
     /// The fields that a record is read for, each with whether the record's key may fill it.
     pub fn mapped(&self) -> impl Iterator<Item = (&Column, bool)> {
         self.fields
@@ -259,71 +269,6 @@ impl Staging {
             .any(|(field, role)| field.is_version && role.is_in_delete)
     }
 
-    /// The error is the field that is at fault, and why.
-    pub fn encode(
-        &self,
-        buffer: &mut RowBuffer,
-        mapping: &Mapping,
-        record: usize,
-        row: &Row<'_>,
-    ) -> Result<(), (usize, ValueError)> {
-        let given = |field: usize| {
-            row.get(field)
-                .filter(|_| !row.is_delete || self.roles[field].is_in_delete)
-        };
-        for (field, role) in self.roles.iter().enumerate() {
-            if let Some(why) = role.needed_as
-                && (role.is_in_key || !row.is_delete)
-                && matches!(given(field), None | Some(Value::Null))
-            {
-                return Err((field, ValueError::Missing(why)));
-            }
-        }
-        let mut restated = Vec::new();
-        if let Some((settings, placeholders)) = &self.debezium {
-            for (field, (role, column)) in self.roles.iter().zip(&self.fields.columns).enumerate() {
-                let Some(value) =
-                    given(field).filter(|_| matches!(mapping.source(field), ColumnSource::Path(_)))
-                else {
-                    continue;
-                };
-                if placeholders.include(value) && row.is_new {
-                    let why = "the row has a new key, and its event leaves this value out. Set \
-                               REPLICA IDENTITY FULL on the source table";
-                    return Err((field, ValueError::Missing(why)));
-                } else if placeholders.include(value) {
-                    restated.push((field, None));
-                } else if *mapping.reading(field) == Reading::Plain
-                    && !matches!(column.variant, TypeVariant::Array(_))
-                {
-                    let text = plain_text(value, column.kind, role.digits, settings)
-                        .map_err(|why| (field, why))?;
-                    restated.extend(text.map(|text| (field, Some(text))));
-                }
-            }
-        }
-        let is_as_given = !row.is_delete && restated.is_empty();
-        let plain = |field| {
-            if is_as_given && field < self.roles.len() {
-                row.plain_field(field)
-            } else {
-                None
-            }
-        };
-        buffer.push(&self.fields, record, plain, |field| {
-            if field == self.roles.len() {
-                return row
-                    .is_delete
-                    .then_some((Value::Bool(true), &Reading::Plain));
-            }
-            let value = match restated.iter().find(|(known, _)| *known == field) {
-                Some((_, text)) => Value::Text(text.as_ref()?),
-                None => given(field)?,
-            };
-            Some((value, mapping.reading(field)))
-        })
-    }
-
     fn statements<'a, D: Database>(
         &'a self,
         database: &D,
@@ -336,6 +281,7 @@ impl Staging {
             presences,
             sql: database.change_sql(),
             raw_rows,
+            now: D::DIALECT.now,
         }
     }
 
@@ -360,14 +306,14 @@ impl Staging {
         let bytes = rows.iter().map(|row| row.bytes().len() + 16).sum();
         let mut numbered = RowBuffer::with_capacity(bytes, rows.len());
         for (order, (row, pattern)) in rows.iter().zip(marks).enumerate() {
-            numbered.push_widened(
-                &self.raw,
-                row,
-                &[
-                    Value::Integer(order as i64),
-                    Value::Text(presences.filled(pattern)),
-                ],
-            );
+            let mut filled = Cow::Borrowed(presences.filled(pattern));
+            match row.mark() {
+                Some(Mark::Truncate(_)) => continue,
+                Some(Mark::NeedsStoredRow) => filled.to_mut().push(NEEDS_STORED_ROW),
+                None => {}
+            }
+            let own = [Value::Integer(order as i64), Value::Text(&filled)];
+            numbered.push_widened(&self.raw, row, &own);
         }
         database.bulk_load(&self.raw, &numbered.finish().refs(0).collect::<Vec<_>>())?;
         Ok(presences)
@@ -383,6 +329,40 @@ impl Staging {
         let presences = self.stage(database, rows, is_in_savepoint)?;
         let statements = self.statements(database, &presences, rows.len());
         database.apply_changes(&statements)
+    }
+
+    /// Ends all rows. With a `time` they are kept, as soft deletes of that time. TRUNCATE would show
+    /// readers an empty table before the commit, and refuse one that others refer to.
+    pub fn truncate<D: Database>(
+        &self,
+        database: &mut D,
+        time: Option<&str>,
+    ) -> Result<(), WriteError> {
+        let target = &self.relations.target;
+        let statement = match self.slots.deletion_time().zip(time) {
+            Some((slot, time)) => {
+                let time = (D::DIALECT.literal)(time);
+                format!(
+                    "UPDATE {target} SET {0} = {time} WHERE {0} IS NULL",
+                    slot.sql
+                )
+            }
+            None => format!("DELETE FROM {target}"),
+        };
+        database.execute(&statement).map(drop)
+    }
+
+    /// The stored rows that have the keys of `rows`. Each cell is empty, or `=` and its text.
+    pub fn show_stored<D: Database>(
+        &self,
+        database: &mut D,
+        rows: &[RowRef<'_>],
+    ) -> Result<Answer, WriteError> {
+        let presences = self.stage(database, rows, true)?;
+        let statements = self.statements(database, &presences, rows.len());
+        let mut all = statements.evaluation();
+        all.push(statements.stored(D::DIALECT.as_text));
+        database.execute(&all.join(";"))
     }
 
     /// A FROM clause for the deletes among the rows that were applied last.

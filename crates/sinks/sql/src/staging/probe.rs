@@ -50,9 +50,9 @@ impl Staging {
                         return None;
                     }
                     Kind::Json => Value::Json(&document),
-                    Kind::Date | Kind::Timestamp => Value::Instant(0),
+                    Kind::Date | Kind::Timestamp(_) => Value::Instant(0),
                     Kind::Uuid => Value::Bytes(&[1; 16]),
-                    Kind::Span => Value::Text("00:00:01"),
+                    Kind::Time(_) | Kind::Interval(_) => Value::Text("00:00:01"),
                     _ => Value::Text("1"),
                 };
                 Some((value, &Reading::Plain))

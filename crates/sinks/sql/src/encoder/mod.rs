@@ -1,15 +1,19 @@
 //! Records to rows, on the workers.
 
+mod writer;
+
 use std::sync::Arc;
 
 use offtake_core::{Batch, CauseCode, Partition, Record, RecordError, RecordMetadata};
 use offtake_engine::{EncodeStats, Encoder, Output};
-use offtake_formats::{Fields, FormatError, Naming, RowReader, Sample, Seen};
+use offtake_formats::{Naming, Sample, Seen};
 
-use crate::routing::{BoundTable, Route, Routes};
+use self::writer::Writer;
+use crate::creation::Growth;
+use crate::notices::Notices;
+use crate::routing::{Route, Routes};
 use crate::settings::TargetSettings;
-use crate::shortcut::ShortcutWriter;
-use crate::table::{RowBuffer, Rows};
+use crate::table::Rows;
 
 pub struct TablePlan {
     pub partitions: Vec<Partition>,
@@ -19,6 +23,9 @@ pub struct TablePlan {
     /// Whether records are late, so that a delete without a version might remove a newer row.
     pub needs_versions: bool,
     pub bad_lines: BadLines,
+    /// By route, why a truncate has no place in the order of its table's changes, if it has none.
+    pub disorders: Vec<Option<&'static str>>,
+    pub notices: Arc<Notices>,
 }
 
 /// What a bad line does to a record of several.
@@ -45,13 +52,18 @@ impl TablePlan {
         &self.targets[route.target]
     }
 
+    fn empty_sample(&self, route: &Route) -> Sample {
+        let settings = self.settings(route);
+        Sample::new(&settings.rows, self.naming).keyed(settings.takes_key_from_records())
+    }
+
     /// What the records for a missing table show of it, if any has a row.
     pub fn sample<'b>(
         &self,
         route: usize,
         batches: impl Iterator<Item = &'b Batch>,
     ) -> Option<Sample> {
-        let mut sample = Sample::new(&self.settings(&self.routes.routes[route]).rows, self.naming);
+        let mut sample = self.empty_sample(&self.routes.routes[route]);
         let records = batches
             .flat_map(Batch::landing_records)
             .filter(|record| self.routes_of(record).contains(&route));
@@ -67,13 +79,11 @@ impl TablePlan {
             }
             _ => vec![record],
         });
-        let with_rows = pieces.filter(|record| {
-            matches!(
-                sample.add(self.partition(record), record),
-                Ok(Seen::Rows(1..))
-            )
-        });
-        (with_rows.count() > 0 && sample.columns() != Ok(Vec::new())).then_some(sample)
+        for record in pieces {
+            // The encoder has rejected the records for which this fails.
+            let _ = sample.add(self.partition(&record), &record);
+        }
+        (sample.has_rows() && sample.columns() != Ok(Vec::new())).then_some(sample)
     }
 }
 
@@ -83,113 +93,14 @@ pub struct TableEncoder(pub(crate) Arc<TablePlan>);
 pub struct RouteRows {
     pub route: usize,
     pub rows: Rows,
-    /// The columns that `evolve` has to add first.
-    pub new_fields: Fields,
+    /// What `evolve` has to change first.
+    pub growth: Growth,
 }
 
 pub struct TableRows {
     pub(crate) by_route: Vec<RouteRows>,
     /// Of the records whose other lines are among the rows.
     pub(crate) bad_lines: Vec<(RecordMetadata, Vec<u8>)>,
-}
-
-enum Writer<'a> {
-    Rows(
-        &'a BoundTable,
-        Box<RowReader<'a>>,
-        RowBuffer,
-        Option<Box<ShortcutWriter<'a>>>,
-    ),
-    /// Only sorts out the records that no table could take.
-    Missing(Box<Sample>),
-}
-
-impl<'a> Writer<'a> {
-    fn new(plan: &'a TablePlan, route: &'a Route, batch: &Batch) -> Self {
-        let Some(bound) = route.bound.as_deref() else {
-            return Self::Missing(Box::new(Sample::new(
-                &plan.settings(route).rows,
-                plan.naming,
-            )));
-        };
-        let buffer = || match plan.routes.routes.len() {
-            1 => RowBuffer::with_capacity(batch.bytes(), batch.len()),
-            _ => RowBuffer::default(),
-        };
-        let shortcut = bound
-            .shortcut
-            .as_ref()
-            .map(|shortcut| Box::new(ShortcutWriter::new(shortcut, buffer())));
-        Self::Rows(
-            bound,
-            Box::new(RowReader::new(&bound.mapping)),
-            buffer(),
-            shortcut,
-        )
-    }
-
-    /// Takes back the rows of `record` but the first `kept`.
-    fn discard(&mut self, record: usize, kept: usize) {
-        if let Self::Rows(_, _, buffer, shortcut) = self {
-            buffer.discard(record, kept);
-            if let Some(shortcut) = shortcut {
-                shortcut.buffer.discard(record, kept);
-            }
-        }
-    }
-
-    #[inline]
-    fn write(&mut self, plan: &TablePlan, record: &Record<'_>) -> Result<Seen, Box<FormatError>> {
-        let partition = plan.partition(record);
-        match self {
-            Self::Rows(
-                BoundTable {
-                    table,
-                    mapping,
-                    staging: None,
-                    ..
-                },
-                reader,
-                buffer,
-                _,
-            ) => reader.read(partition, record, |row| {
-                let pushed = buffer.push(
-                    table,
-                    record.index,
-                    |column| row.plain_field(column),
-                    |column| Some((row.get(column)?, mapping.reading(column))),
-                );
-                pushed.map_err(|(index, reason)| {
-                    let column = &table.columns[index];
-                    row.does_not_fit(index, &column.name, &column.described, reason)
-                })
-            }),
-            Self::Rows(
-                BoundTable {
-                    mapping,
-                    staging: Some(staging),
-                    ..
-                },
-                reader,
-                buffer,
-                shortcut,
-            ) => reader.read(partition, record, |row| {
-                if row.is_delete && plan.needs_versions && staging.deletes_blindly() {
-                    return Err(FormatError::UnversionedDelete.into());
-                }
-                let pushed = staging.encode(buffer, mapping, record.index, row);
-                pushed.map_err(|(index, reason)| {
-                    let field = &staging.fields.columns[index];
-                    row.does_not_fit(index, &field.name, &field.described, reason)
-                })?;
-                if let Some(shortcut) = shortcut {
-                    shortcut.push(record.index, row);
-                }
-                Ok(())
-            }),
-            Self::Missing(sample) => sample.add(partition, record),
-        }
-    }
 }
 
 /// One batch's writers, by route.
@@ -219,12 +130,11 @@ impl Writers<'_> {
         let routes = &plan.routes.routes;
         let (mut rows, mut is_tombstone) = (0, false);
         let written = plan.routes_of(record).iter().try_for_each(|&route| {
-            let writer =
-                by_route[route].get_or_insert_with(|| Writer::new(plan, &routes[route], batch));
+            let writer = by_route[route].get_or_insert_with(|| Writer::new(plan, route, batch));
             match writer.write(plan, record) {
                 Ok(Seen::Rows(count)) => rows += count,
                 Ok(Seen::Tombstone) => is_tombstone = true,
-                Err(error) if plan.targets.len() > 1 => {
+                Err(error) if plan.routes_of(record).len() > 1 => {
                     let context = format!("for table {}", routes[route].name);
                     return Err(Box::new(RecordError::from(error).in_context(&context)));
                 }
@@ -308,25 +218,17 @@ impl Encoder for TableEncoder {
                 .rejects
                 .extend(error.map(|error| (record.index, error)));
         }
-        let finish = |(route, writer)| match writer? {
-            Writer::Rows(_, reader, buffer, shortcut) => {
-                stats.unknown_fields += reader.unknown_fields();
-                let rows = shortcut
-                    .and_then(|shortcut| shortcut.finish())
-                    .unwrap_or_else(|| buffer.finish());
-                stats.memory += rows.memory();
-                Some(RouteRows {
-                    route,
-                    rows,
-                    new_fields: reader.into_new_fields(),
-                })
-            }
-            Writer::Missing(_) => Some(RouteRows {
-                route,
-                rows: RowBuffer::default().finish(),
-                new_fields: Fields::default(),
-            }),
+        let has_no_table = |routes: &[usize]| {
+            routes
+                .iter()
+                .all(|&route| plan.routes.routes[route].bound.is_none())
         };
+        let slots = (0..).zip(&plan.routes.by_slot);
+        stats.slots_without_output = slots
+            .filter_map(|(slot, routes)| has_no_table(routes).then_some(slot))
+            .collect();
+        let finish =
+            |(route, writer): (usize, Option<Writer<'_>>)| Some(writer?.finish(plan, route, stats));
         let by_route = writers
             .by_route
             .into_iter()

@@ -1,6 +1,9 @@
 //! What a value becomes in a column of each kind. It arrives exact, rounded as the column is
 //! declared, or not at all.
 
+mod literals;
+mod loss;
+
 use std::borrow::Cow;
 
 use base64::Engine;
@@ -8,8 +11,11 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use offtake_core::Reading;
 use offtake_schema::Decimal;
 
+pub use self::literals::Shape;
+pub use self::loss::Loss;
+use crate::document::{Embedding, push_json};
 use crate::error::ValueError;
-use crate::time_text::{MICROS_PER_DAY, date_text, timestamp_text};
+use crate::time_text::{date_text, day_of, timestamp_text};
 use crate::{Value, check_json, push_json_string, time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,19 +25,33 @@ pub enum Kind {
     Integer(u8),
     Float32,
     Float64,
-    /// With the digits it allows before the point.
-    Decimal(Option<i64>),
+    Decimal(Option<Precision>),
     /// With the characters it allows.
     Text(Option<usize>),
     Json,
     Bytes,
     Uuid,
     Date,
-    Timestamp,
-    /// A length of time or a time of day, which the database reads from text.
-    Span,
+    /// This and the next two are with the digits that they keep after the second's point.
+    Timestamp(u8),
+    // The database reads the cells of the rest from text.
+    Time(u8),
+    Interval(u8),
+    Money,
+    /// With its length, if that is fixed.
+    Bits(Option<u32>),
+    Hstore,
+    Geometric(Shape),
     /// Takes each value as what it is.
     Any,
+}
+
+/// The digits that a decimal column has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Precision {
+    /// Before the point.
+    pub whole: i32,
+    pub scale: i32,
 }
 
 /// The tag is wide for the reason that [`Value`]'s is.
@@ -47,14 +67,15 @@ pub enum Cell<'a> {
     Json(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
     Uuid([u8; 16]),
-    /// Days since 1970.
+    /// Days since 1970. The type's limits stand for the infinities.
     Date(i32),
-    /// Microseconds since 1970, in UTC.
+    /// Microseconds since 1970, in UTC. The limits are the infinities.
     Timestamp(i64),
 }
 
 impl<'a> Cell<'a> {
-    /// The text that PostgreSQL reads as this cell, which suits files too. `None` is NULL.
+    /// The text that PostgreSQL reads as this cell, but for a year with a sign. It suits files
+    /// too. `None` is NULL.
     pub fn into_text(self) -> Option<Cow<'a, str>> {
         Some(match self {
             Self::Null => return None,
@@ -99,8 +120,8 @@ pub(crate) fn hex(bytes: &[u8]) -> impl Iterator<Item = char> {
 ///
 /// - A conversion calls [`Self::take`] at most once, and not at all for a value that does not fit.
 /// - The cell is of the [`Kind`] that was converted to, or [`Cell::Null`]. A decimal column may
-///   also get an integer or a float that is not finite, a span gets text, and [`Kind::Any`] may get
-///   any cell.
+///   also get an integer or a float that is not finite, a kind without a cell of its own gets text,
+///   and [`Kind::Any`] may get any cell.
 /// - An error says that the target cannot hold the cell. It is passed on unchanged, and the caller
 ///   drops the row.
 pub trait TakeCell {
@@ -111,7 +132,7 @@ const NOT_UTF8: &str = "it is not UTF-8; a column of bytes can hold it";
 
 impl Kind {
     /// Hands `take` what [`Self::convert`] gives under a plain reading, if that is one of the
-    /// commonest cells.
+    /// commonest cells and has no [`Loss`].
     ///
     /// The value goes to no function that is not inlined, so it stays in registers. Passing it or
     /// the cell through memory costs more than converting it.
@@ -123,19 +144,33 @@ impl Kind {
     ) -> Option<Result<(), ValueError>> {
         Some(match (self, value) {
             (_, Value::Null) => take.take(&Cell::Null),
-            (Self::Text(None), Value::Text(text)) => take.take(&Cell::Text(text.into())),
+            (Self::Text(max), Value::Text(text)) if max.is_none_or(|max| text.len() <= max) => {
+                take.take(&Cell::Text(text.into()))
+            }
             (Self::Bool, Value::Bool(truth)) => take.take(&Cell::Bool(truth)),
             (Self::Integer(bytes), Value::Number(digits)) => {
-                let fits = |number: &i64| matches!(number >> (bytes * 8 - 1), 0 | -1);
-                take.take(&Cell::Integer(digits.parse().ok().filter(fits)?))
+                let number = digits.parse().ok().filter(|&number| fits(number, bytes))?;
+                take.take(&Cell::Integer(number))
             }
-            (Self::Decimal(max), Value::Number(digits)) => {
-                let fits = |number: &Decimal<'_>| max.is_none_or(|max| number.magnitude() <= max);
+            (Self::Integer(bytes), Value::Integer(number)) if fits(number, bytes) => {
+                take.take(&Cell::Integer(number))
+            }
+            (Self::Decimal(precision), Value::Number(digits)) => {
+                let fits = |number: &Decimal<'_>| {
+                    precision.is_none_or(|Precision { whole, scale }| {
+                        number.magnitude() <= whole.into() && -number.exponent <= scale.into()
+                    })
+                };
                 take.take(&Cell::Decimal(Decimal::parse(digits).filter(fits)?))
             }
-            (Self::Timestamp, Value::Text(text)) => {
+            (Self::Float64, Value::Float64(number)) => take.take(&Cell::Float(number)),
+            (Self::Timestamp(6), Value::Text(text)) => {
                 take.take(&Cell::Timestamp(time::common_form(text.as_bytes())?))
             }
+            (Self::Timestamp(6), Value::Timestamp(micros, 0)) => {
+                take.take(&Cell::Timestamp(micros))
+            }
+            (Self::Date, Value::Date(days)) => take.take(&Cell::Date(days)),
             _ => return None,
         })
     }
@@ -153,22 +188,64 @@ impl Kind {
         {
             return taken;
         }
-        match self.convert(value, reading) {
+        match self.convert(value, reading, &mut String::new()) {
             Ok(ref cell) => take.take(cell),
             Err(why) => Err(why),
         }
     }
 
-    /// The error says why `value` does not fit.
-    pub fn convert<'a>(self, value: Value<'a>, reading: &Reading) -> Result<Cell<'a>, ValueError> {
-        match (self, value, reading) {
-            (_, Value::Null, _) => Ok(Cell::Null),
-            (_, _, Reading::Plain)
-            | (Self::Date | Self::Timestamp, _, Reading::Epoch(_) | Reading::TimeFormat(_)) => {
-                self.convert_plain(value, reading)
-            }
+    /// The error says why `value` does not fit. The cell may borrow text from `scratch`.
+    pub fn convert<'a>(
+        self,
+        value: Value<'a>,
+        reading: &Reading,
+        scratch: &'a mut String,
+    ) -> Result<Cell<'a>, ValueError> {
+        if let Some(cell) = self.convert_typed(value, reading)? {
+            return Ok(cell);
+        }
+        let value = value.as_written(scratch);
+        match (self, reading) {
+            (_, Reading::Plain | Reading::Day(_, None))
+            | (
+                Self::Date | Self::Timestamp(_),
+                Reading::Epoch(_) | Reading::TimeFormat(_) | Reading::Day(..),
+            ) => self.convert_plain(value, reading),
             _ => self.convert_declared(value, reading),
         }
+    }
+
+    /// `None` leaves the value to be read as JSON has it. What a schema says outranks `reading`.
+    fn convert_typed<'a>(
+        self,
+        value: Value<'a>,
+        reading: &Reading,
+    ) -> Result<Option<Cell<'a>>, ValueError> {
+        let is_plain = *reading == Reading::Plain;
+        Ok(Some(match (self, value) {
+            (_, Value::Null) => Cell::Null,
+            (Self::Bytes, Value::Binary(bytes)) => Cell::Bytes(bytes.into()),
+            (Self::Uuid, Value::Binary(bytes)) if let Ok(id) = bytes.try_into() => Cell::Uuid(id),
+            (Self::Date, Value::Date(days)) => Cell::Date(days),
+            (Self::Date, Value::Timestamp(micros, _)) => Cell::Date(day_of(micros)),
+            (Self::Timestamp(digits), Value::Timestamp(micros, nanos)) => {
+                Cell::Timestamp(time::within_9999(time::rounded(micros, nanos), digits))
+            }
+            (Self::Float32, Value::Float32(number)) => Cell::Float(number.into()),
+            (Self::Float64, Value::Float64(number)) => Cell::Float(number),
+            (Self::Json, Value::JsonText(text)) if is_plain => {
+                Cell::Json(check_json(text.as_bytes())?.into())
+            }
+            (Self::Json, Value::Nested(_)) if is_plain => {
+                let mut json = String::new();
+                push_json(&mut json, value, Embedding::AsJson);
+                Cell::Json(json.into())
+            }
+            (Self::Bits(length), _) => Cell::Text(literals::bits(value, length)?.into()),
+            (Self::Hstore, _) => Cell::Text(literals::hstore(value)?.into()),
+            (Self::Geometric(shape), _) => Cell::Text(shape.literal(value)?.into()),
+            _ => return Ok(None),
+        }))
     }
 
     fn convert_declared<'a>(
@@ -186,7 +263,7 @@ impl Kind {
                 Ok(Cell::Bytes(bytes.map_err(|_| "it is not base64")?.into()))
             }
             (_, Reading::Base64) => Err("`decode` needs a column of bytes".into()),
-            (Self::Span, Reading::Epoch(unit)) => {
+            (Self::Time(_) | Self::Interval(_), Reading::Epoch(unit)) => {
                 let micros = time::span_micros(&text, *unit)?;
                 let (sign, seconds) = (
                     if micros < 0 { "-" } else { "" },
@@ -219,6 +296,13 @@ impl Kind {
             (Self::Float32 | Self::Float64, _) => {
                 Cell::Float(float(&text(value)?, self == Self::Float32)?)
             }
+            (Self::Decimal(Some(precision)), Value::Integer(number)) => {
+                decimal(
+                    Value::Number(itoa::Buffer::new().format(number)),
+                    Some(precision),
+                )?;
+                Cell::Integer(number)
+            }
             (Self::Decimal(_) | Self::Any, Value::Integer(number)) => Cell::Integer(number),
             (Self::Decimal(_), Value::Instant(micros)) => Cell::Integer(micros.div_euclid(1000)),
             (Self::Decimal(max), _) => decimal(value, max)?,
@@ -235,11 +319,11 @@ impl Kind {
             (Self::Bytes, Value::Bytes(bytes)) => Cell::Bytes(bytes.into()),
             (Self::Bytes, _) => Cell::Bytes(bytes(text(value)?)),
             (Self::Uuid, _) => Cell::Uuid(uuid(value).ok_or("it is no UUID")?),
-            (Self::Timestamp, _) => Cell::Timestamp(time::read(value, reading)?),
-            (Self::Date, _) => {
-                Cell::Date(time::read(value, reading)?.div_euclid(MICROS_PER_DAY) as i32)
+            (Self::Timestamp(digits), _) => {
+                Cell::Timestamp(time::within_9999(time::read(value, reading)?, digits))
             }
-            (Self::Span, _) => match text(value)? {
+            (Self::Date, _) => Cell::Date(time::read_day(value, reading)?),
+            (Self::Time(_) | Self::Interval(_), _) => match text(value)? {
                 bare if Decimal::parse(&bare).is_some() => {
                     return Err(
                         "a bare number needs its unit, as in `{from: .field, epoch: ms}` under \
@@ -254,9 +338,16 @@ impl Kind {
             (Self::Any, Value::Instant(micros)) => Cell::Timestamp(micros),
             (Self::Any, Value::Bytes(bytes)) => str::from_utf8(bytes)
                 .map_or(Cell::Bytes(bytes.into()), |text| Cell::Text(text.into())),
-            (Self::Any, _) => Cell::Text(text(value)?),
+            (Self::Any | Self::Money | Self::Bits(_) | Self::Hstore | Self::Geometric(_), _) => {
+                Cell::Text(text(value)?)
+            }
         })
     }
+}
+
+#[inline(always)]
+fn fits(number: i64, bytes: u8) -> bool {
+    matches!(number >> (bytes * 8 - 1), 0 | -1)
 }
 
 #[inline]
@@ -315,13 +406,14 @@ fn float(text: &str, is_narrow: bool) -> Result<f64, &'static str> {
 }
 
 #[inline]
-fn decimal(value: Value<'_>, whole_digits: Option<i64>) -> Result<Cell<'_>, &'static str> {
+fn decimal(value: Value<'_>, precision: Option<Precision>) -> Result<Cell<'_>, &'static str> {
     let Cow::Borrowed(text) = text(value)? else {
         return Err("it is no number");
     };
     match Decimal::parse(text) {
         Some(number)
-            if !number.is_zero() && whole_digits.is_some_and(|max| number.magnitude() > max) =>
+            if !number.is_zero()
+                && precision.is_some_and(|max| number.magnitude() > max.whole.into()) =>
         {
             Err("it has too many digits before the point")
         }
@@ -362,7 +454,7 @@ fn nibble(digit: u8) -> Option<u8> {
     char::from(digit).to_digit(16).map(|nibble| nibble as u8)
 }
 
-fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
     digits
         .chunks(2)
         .map(|pair| Some(nibble(pair[0])? << 4 | nibble(*pair.get(1)?)?))

@@ -1,11 +1,14 @@
 //! Finds the wanted places in a JSON value in one pass, building no tree.
 
+mod typed;
+
 use foldhash::HashMap;
 use jiter::{Jiter, JiterError, Peek};
 use offtake_core::OnUnknownField;
 use offtake_core::text::excerpt;
-use offtake_schema::InferredType;
 
+use self::typed::KnownNames;
+use crate::document::Document;
 use crate::error::FormatError;
 use crate::json::{syntax_error, written_value};
 use crate::mapping::Alias;
@@ -26,11 +29,48 @@ enum Found {
     Plain(usize, usize),
     /// A span of `unescaped`.
     Unescaped(usize, usize),
+    /// A span of `unescaped` that is an object or an array.
+    Rewritten(usize, usize),
+    /// An index into the typed document.
+    Typed(usize),
+}
+
+/// What was extracted, and what the places in it refer to.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub whole: Value<'a>,
+    text: &'a str,
+    pub document: Option<&'a Document>,
+}
+
+impl<'a> Place<'a> {
+    #[inline(always)]
+    pub fn of(whole: Value<'a>) -> Self {
+        let (text, document) = match whole {
+            Value::Json(json) => (json, None),
+            Value::Nested(nested) => (nested.document.text(), Some(nested.document)),
+            _ => ("", None),
+        };
+        Self {
+            whole,
+            text,
+            document,
+        }
+    }
 }
 
 enum ExtractError {
     Syntax(JiterError),
     Fields(Box<FormatError>),
+}
+
+impl ExtractError {
+    fn into_format_error(self, text: &str) -> Box<FormatError> {
+        match self {
+            Self::Syntax(error) => syntax_error(text, &error),
+            Self::Fields(error) => error,
+        }
+    }
 }
 
 impl From<JiterError> for ExtractError {
@@ -58,8 +98,10 @@ pub(crate) struct Extractor<'m> {
     loose: Vec<(usize, Rank, usize, std::ops::Range<usize>)>,
     tape: Vec<u8>,
     pub unknown_fields: u64,
-    /// The fields of the current record that `evolve` would add.
-    pub new_fields: Vec<(String, InferredType)>,
+    /// The fields of the current record that `evolve` would add, each with whether it is known to be
+    /// null.
+    pub new_fields: Vec<(String, bool)>,
+    known_names: KnownNames,
 }
 
 impl<'m> Extractor<'m> {
@@ -75,17 +117,34 @@ impl<'m> Extractor<'m> {
             tape: Vec::new(),
             unknown_fields: 0,
             new_fields: Vec::new(),
+            known_names: KnownNames::default(),
         }
     }
 
-    /// The value at `node` in the `text` that was extracted last.
+    /// The value at `node` in what was extracted last.
     #[inline(always)]
-    pub fn value<'a>(&'a self, text: &'a str, node: usize) -> Option<Value<'a>> {
+    pub fn value<'a>(&'a self, place: &Place<'a>, node: usize) -> Option<Value<'a>> {
+        let text = place.text;
         match self.found[node] {
             Found::Absent => None,
             Found::Written(start, end) => Some(written_value(&text[start..end])),
             Found::Plain(start, end) => Some(Value::Text(&text[start..end])),
             Found::Unescaped(start, end) => Some(Value::Text(&self.unescaped[start..end])),
+            Found::Rewritten(start, end) => Some(Value::Json(&self.unescaped[start..end])),
+            Found::Typed(index) => Some(place.document?.value(index)),
+        }
+    }
+
+    /// Whatever is neither JSON nor nested has no places.
+    #[inline]
+    pub fn extract_value(&mut self, whole: Value<'_>) -> Result<(), Box<FormatError>> {
+        match whole {
+            Value::Json(json) => self.extract(json),
+            Value::Nested(nested) => self.extract_nested(nested),
+            _ => {
+                self.clear();
+                Ok(())
+            }
         }
     }
 
@@ -102,16 +161,11 @@ impl<'m> Extractor<'m> {
         );
         extracted
             .and_then(|()| {
-                if self.loose.is_empty() {
-                    Ok(())
-                } else {
-                    self.resolve_loose_matches(text)
-                }
+                self.resolve_loose_matches(|extractor, start, node| {
+                    extractor.visit_at(text, start, Some(node)).map(drop)
+                })
             })
-            .map_err(|error| match error {
-                ExtractError::Syntax(error) => syntax_error(text, &error),
-                ExtractError::Fields(error) => error,
-            })
+            .map_err(|error| error.into_format_error(text))
     }
 
     /// Makes every value absent.
@@ -161,7 +215,7 @@ impl<'m> Extractor<'m> {
             if node == 0 {
                 let known = self.new_fields.len();
                 let loose = self.unmatched_field(&text[name_start..name_end]).ok()?;
-                self.infer_new_field(known, Peek::new(first));
+                self.note_if_null(known, Peek::new(first));
                 self.loose
                     .extend(loose.map(|(node, rank, name)| (node, rank, start, name)));
             } else {
@@ -213,10 +267,7 @@ impl<'m> Extractor<'m> {
         let peek = parser.peek()?;
         self.visit(&mut parser, peek, 0, 0)?;
         parser.finish()?;
-        if peek != Peek::Object
-            && self.mapping.drops_fields
-            && self.mapping.nodes[0].elements.is_empty()
-        {
+        if peek != Peek::Object && self.mapping.needs_object() {
             return Err(ExtractError::from(FormatError::NotObject {
                 excerpt: excerpt(text.as_bytes()),
             }));
@@ -234,8 +285,7 @@ impl<'m> Extractor<'m> {
         base: usize,
     ) -> Result<(), ExtractError> {
         let start = parser.current_index();
-        let wanted = &self.mapping.nodes[node];
-        let has_children = !wanted.fields.is_empty() || !wanted.elements.is_empty();
+        let has_children = self.mapping.nodes[node].has_children();
         if has_children && !matches!(self.found[node], Found::Absent) {
             self.forget(node);
         }
@@ -291,7 +341,7 @@ impl<'m> Extractor<'m> {
                         None
                     };
                     let peek = parser.peek()?;
-                    self.infer_new_field(known, peek);
+                    self.note_if_null(known, peek);
                     self.loose.extend(
                         loose.map(|(node, rank, name)| (node, rank, parser.current_index(), name)),
                     );
@@ -346,9 +396,9 @@ impl<'m> Extractor<'m> {
         });
         match alias {
             Alias::Unknown => self.count_unknown(name).map(|()| None),
+            Alias::Excluded => Ok(None),
             Alias::New => {
-                self.new_fields
-                    .push((name.to_owned(), InferredType::Unknown));
+                self.new_fields.push((name.to_owned(), false));
                 Ok(None)
             }
             Alias::Of(node, rank) => {
@@ -368,9 +418,9 @@ impl<'m> Extractor<'m> {
     }
 
     /// A field's name is noted before its value is seen, as entry `index` if it is new.
-    fn infer_new_field(&mut self, index: usize, first: Peek) {
-        if let Some((_, inferred)) = self.new_fields.get_mut(index) {
-            *inferred = type_of_json(first);
+    fn note_if_null(&mut self, index: usize, first: Peek) {
+        if let Some((_, is_null)) = self.new_fields.get_mut(index) {
+            *is_null = first == Peek::Null;
         }
     }
 
@@ -387,8 +437,16 @@ impl<'m> Extractor<'m> {
         Ok(())
     }
 
-    /// Lets the best loose match fill each column that no exact one did.
-    fn resolve_loose_matches(&mut self, text: &str) -> Result<(), ExtractError> {
+    /// Lets the best loose match fill each column that no exact one did. `visit` reads the value at a
+    /// place for a node.
+    #[inline]
+    fn resolve_loose_matches(
+        &mut self,
+        mut visit: impl FnMut(&mut Self, usize, usize) -> Result<(), ExtractError>,
+    ) -> Result<(), ExtractError> {
+        if self.loose.is_empty() {
+            return Ok(());
+        }
         let mut loose = std::mem::take(&mut self.loose);
         loose.sort_unstable_by_key(|&(node, rank, start, _)| {
             (node, std::cmp::Reverse((rank, start)))
@@ -416,20 +474,10 @@ impl<'m> Extractor<'m> {
                 self.count_unknown(&name)?;
             }
             if is_open {
-                self.visit_at(text, start, Some(node))?;
+                visit(self, start, node)?;
             }
         }
         self.loose = loose;
         Ok(())
-    }
-}
-
-fn type_of_json(first: Peek) -> InferredType {
-    match first {
-        Peek::Null => InferredType::Unknown,
-        Peek::True | Peek::False => InferredType::Bool,
-        Peek::String => InferredType::Text,
-        Peek::Object | Peek::Array => InferredType::Json,
-        _ => InferredType::Number,
     }
 }

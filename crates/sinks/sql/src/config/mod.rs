@@ -1,19 +1,21 @@
 //! The keys of a table sink: its targets, how rows change them, and hooks.
 
+mod cdc;
+
 use offtake_config::sink_keys::Syntax::{Either, Flag, Keys, List, Map, Text};
 use offtake_config::sink_keys::{
     self, AnyKey, COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, Count, Custom, Defaulted, FILTER,
-    FLAG, Formats, Item, KIND, Key, KeyGroup, KeySet, NAMES, Required, Section, TEXT, TIME,
-    ValueType, Words, column_rule, on_tombstone_without_deletes, read_columns, table_name,
+    FLAG, Formats, Item, Key, KeyGroup, KeySet, NAMES, Required, Section, TEXT, TIME, ValueType,
+    Words, check_event, column_rule, on_tombstone_without_deletes, read_columns, table_name,
 };
 use offtake_core::{
-    ColumnRule, Debezium, Decoding, Format, Keyword, OnTombstone, OnUnknownField, RowSettings,
-    TopicSelection,
+    ColumnRule, ColumnSource, Decoding, Format, Keyword, OnRounding, OnTombstone, OnUnknownField,
+    RowSettings, Step, TopicName, TopicSelection, Variable,
 };
 
-use crate::settings::{Changes, Fill, Hooks, Mode, TableSettings, TargetSettings};
+use self::cdc::{CDC, Cdc};
+use crate::settings::{Changes, DELETED_AT, Fill, Hooks, Mode, TableSettings, TargetSettings};
 
-const DEFAULT_MAX_COLUMNS: usize = 500;
 const MAX_TARGETS: usize = 64;
 
 const SQL: Custom<String> = Custom::text("SQL", |item| item.text());
@@ -75,13 +77,27 @@ const AFTER: Key<Vec<String>> = Key::optional(
 );
 
 /// These stand only in the sink itself.
-pub(crate) const ALL_TARGETS_KEYS: KeyGroup = &[&TABLES, &ON_BAD_LINE];
+pub(crate) const ALL_TARGETS_KEYS: KeyGroup = &[&TABLES, &OVERRIDES, &ON_BAD_LINE, &REPLICA_ROLE];
 const TABLES: Key = Key::optional(
     "tables",
     &List(&Keys(&TABLE_ENTRY_KEYS)),
     "none",
     "In place of `table` and its keys: [several tables](upserts.md#several-tables), each of which \
      gets every record.",
+);
+const OVERRIDES: Key = Key::optional(
+    "overrides",
+    &Map(&Keys(&OVERRIDE_KEYS)),
+    "none",
+    "By a topic's name or a pattern, [keys that replace the sink's own](upserts.md#overrides) for \
+     those topics.",
+);
+const REPLICA_ROLE: Defaulted<bool> = Key::defaulted(
+    "replica_role",
+    &FLAG,
+    "false",
+    "Writes as logical replication does, so [foreign keys](debezium.md#foreign-keys) are not \
+     checked. PostgreSQL then fires no ordinary trigger either.",
 );
 const ON_BAD_LINE: Defaulted<bool> = Key::defaulted(
     "on_bad_line",
@@ -107,7 +123,9 @@ pub(crate) const TARGET_KEYS: KeyGroup = &[
     &DELETE_WHEN,
     &WHERE,
     &INPUTS,
+    &EXCLUDE,
     &EVOLVE,
+    &ON_ROUNDING,
     &CDC,
 ];
 /// Those of them that other sinks have too, though with other values and defaults. Messages list
@@ -128,6 +146,18 @@ const TABLE_ENTRY_KEYS: KeySet = KeySet {
     keys: &[TARGET_KEYS],
 };
 
+const OVERRIDE_KEYS: KeySet = KeySet {
+    id: "override",
+    title: "Entry of overrides",
+    keys: &[&[&OTHER_TABLE], TARGET_KEYS.split_at(1).1],
+};
+
+const OTHER_TABLE: Key = Key::optional(
+    "table",
+    &Text("`table` or `schema.table`"),
+    "the sink's",
+    "The table for these topics. Each of the other keys, too, defaults to the sink's.",
+);
 const TABLE: Required = Key::required(
     "table",
     &Text("`table` or `schema.table`"),
@@ -140,7 +170,7 @@ const MODE: Defaulted<Mode> = Key::defaulted(
     &Words(Mode::KEYWORDS),
     "insert",
     "`upsert` updates the row with the record's key, or inserts one. `update` never inserts. With \
-     `cdc` the default is `upsert`.",
+     `cdc` the default is `upsert`, and `insert` keeps a [history](debezium.md#a-history).",
 );
 const COLUMNS: Key = Key::optional(
     sink_keys::COLUMNS.name,
@@ -167,7 +197,7 @@ const ON_TOMBSTONE: Defaulted<OnTombstone> = sink_keys::ON_TOMBSTONE.described(
 const KEY: Key<Vec<String>> = Key::optional(
     "key",
     &NAMES,
-    "the primary key",
+    "the primary key, which a new table takes from the records' keys",
     "The columns that identify a row. They need no unique index, but without any index each batch \
      scans the table.",
 );
@@ -228,14 +258,20 @@ const EVOLVE: Key = Key::optional(
     "evolve",
     &Either(&[&Flag, &Keys(&EVOLVE_KEYS)]),
     "`false`",
-    "Whether a field that has no column [gets one](upserts.md#new-columns).",
+    "Whether a field that has no column [gets one](upserts.md#new-and-wider-columns).",
 );
-const CDC: Key = Key::optional(
-    "cdc",
-    &Either(&[&CDC_KINDS, &Keys(&CDC_KEYS)]),
+const EXCLUDE: Key<Vec<String>> = Key::optional(
+    "exclude",
+    &NAMES,
     "none",
-    "Reads records as [change events](upserts.md#debezium), and keeps the table in step with \
-     their source.",
+    "Fields that are [never stored](tables.md#columns), and never given a column.",
+);
+const ON_ROUNDING: Defaulted<OnRounding> = Key::defaulted(
+    "on_rounding",
+    &Words(OnRounding::KEYWORDS),
+    "warn",
+    "For a value that its column [would round](tables.md#rounding). `warn` counts it and warns once \
+     for each column, and `reject` makes the record a bad one.",
 );
 
 const COMPUTED_KEYS: KeySet = KeySet {
@@ -266,39 +302,19 @@ const INPUT_TYPE: Required<String> = Key::required(
 const EVOLVE_KEYS: KeySet = KeySet {
     id: "evolve",
     title: "Evolve",
-    keys: &[&[&MAX_COLUMNS]],
+    keys: &[&[&MAX_COLUMNS, &WIDEN]],
 };
-const MAX_COLUMNS: Required<usize> = Key::required(
+const MAX_COLUMNS: Defaulted<usize> = Key::defaulted(
     "max_columns",
     &Count { min: 1, max: 1500 },
     "500",
     "Once the table has this many columns, `on_unknown_field` covers further fields.",
 );
-
-const CDC_KINDS: Words<()> = Words(&[("debezium", ())]);
-const CDC_KEYS: KeySet = KeySet {
-    id: "cdc",
-    title: "Change events",
-    keys: &[&[&CDC_KIND, &PLACEHOLDER, &DECIMALS]],
-};
-const CDC_KIND: Required<()> = Key::required(
-    KIND,
-    &CDC_KINDS,
-    "debezium",
-    "The tool that wrote the events.",
-);
-const PLACEHOLDER: Key<String> = Key::optional(
-    "placeholder",
-    &TEXT,
-    "Debezium's own",
-    "The text that stands for a large value that has not changed.",
-);
-const DECIMALS: Key<bool> = Key::optional(
-    "decimals",
-    &Words(&[("precise", true), ("string", false), ("double", false)]),
-    "told from each value",
-    "The connector's `decimal.handling.mode`. It settles text such as `\"1234\"`, which is both \
-     digits and base64.",
+const WIDEN: Defaulted<bool> = Key::defaulted(
+    "widen",
+    &FLAG,
+    "false",
+    "Whether a column that is too narrow [gets a wider type](upserts.md#new-and-wider-columns).",
 );
 
 #[derive(Clone, Copy)]
@@ -324,7 +340,7 @@ pub(crate) fn read(
         DialectChoice::Postgres => Some(false),
         DialectChoice::Greenplum => Some(true),
     };
-    let targets = match sink.get(&TABLES) {
+    let mut targets = match sink.get(&TABLES) {
         None => vec![target(
             sink,
             formats,
@@ -333,6 +349,9 @@ pub(crate) fn read(
         )?],
         Some(list) => several(sink, list, formats, topics)?,
     };
+    if let Some(map) = sink.get(&OVERRIDES) {
+        targets.extend(overrides(sink, map, formats, topics)?);
+    }
     let rejects_lines = sink.value_with(&ON_BAD_LINE, |item| rejects_lines(item, sink, formats));
     Some(TableSettings {
         targets,
@@ -340,7 +359,52 @@ pub(crate) fn read(
         is_greenplum,
         work_schema: sink.read(&WORK_SCHEMA),
         rejects_lines,
+        has_replica_role: sink.value(&REPLICA_ROLE),
     })
+}
+
+fn overrides<'a>(
+    sink: &Section<'a>,
+    map: &Item<'a>,
+    formats: &Formats,
+    topics: &TopicSelection,
+) -> Option<Vec<TargetSettings>> {
+    if sink.has(&TABLES) {
+        return map.fail(
+            "`overrides` cannot stand beside `tables`",
+            "move the topics that differ to a pipeline of their own",
+        );
+    }
+    let entry = |(topic, item): (&str, Item<'a>)| {
+        let name = match TopicName::parse(topic) {
+            Ok(TopicName::Exact(_)) if !topics.has_topic(topic) && !topics.entries.is_empty() => {
+                item.fail(
+                    format!(
+                        "`{}` is for a topic that the pipeline does not read",
+                        item.name
+                    ),
+                    "write the topic's whole name, or a pattern",
+                )
+            }
+            Ok(name) => Some(name),
+            Err(_) => item.fail(
+                format!(
+                    "`{}` names neither a topic nor a valid regular expression",
+                    item.name
+                ),
+                "a pattern looks like `logs-.*`",
+            ),
+        };
+        let section = item.section(&OVERRIDE_KEYS)?.over(sink);
+        let settings = target(&section, formats, topics, section.value(&ON_UNKNOWN_FIELD))?;
+        Some(TargetSettings {
+            only_for: Some(name?),
+            ..settings
+        })
+    };
+    // All are read before any is missed, so that the errors of each are found.
+    let targets: Vec<_> = map.entries()?.into_iter().map(entry).collect();
+    targets.into_iter().collect()
 }
 
 fn rejects_lines(item: &Item<'_>, sink: &Section<'_>, formats: &Formats) -> Option<bool> {
@@ -403,59 +467,120 @@ fn target(
     topics: &TopicSelection,
     on_unknown_field: OnUnknownField,
 ) -> Option<TargetSettings> {
-    let debezium = section.read_with(&CDC, |item| debezium(item, formats.value));
-    let mode = mode(section, debezium.as_ref());
+    let mut cdc = section.read_with(&CDC, |item| {
+        needs_fields(item, formats.value);
+        cdc::read(item)
+    });
     let computed_by: &dyn AnyKey = &EXPRESSION;
     let mut rules = section
         .read_with(&COLUMNS, |item| {
-            read_columns(item, formats.value, Some(computed_by))
+            read_columns(item, formats.value, Some(computed_by), section.has(&CDC))
         })
         .unwrap_or_default();
-    let changes = changes(section, mode, &mut rules);
+    let mode = mode(section, cdc.as_mut(), &rules);
+    let has_soft_deletes = cdc.as_ref().is_some_and(|cdc| cdc.has_soft_deletes);
+    if has_soft_deletes {
+        rules.push(ColumnRule {
+            source: ColumnSource::DeletionTime,
+            ..ColumnRule::by_name(DELETED_AT)
+        });
+    }
+    let changes = Changes {
+        has_soft_deletes,
+        ..changes(section, mode, &mut rules)
+    };
     let on_tombstone = if mode == Mode::Insert {
         section.value_with(&ON_TOMBSTONE, on_tombstone_without_deletes)
     } else {
         section.read(&ON_TOMBSTONE).unwrap_or(OnTombstone::Delete)
     };
+    let debezium = cdc.map(|cdc| cdc.debezium);
     let rows = RowSettings {
         format: formats.value.or(debezium.as_ref().map(|_| Format::Json)),
         decoding: Decoding {
             debezium,
             ..formats.decoding.clone()
         },
+        excluded: section
+            .read_with(&EXCLUDE, |item| excluded(item, formats.value, &rules))
+            .unwrap_or_default(),
         columns: rules,
         on_unknown_field,
         on_tombstone,
     };
-    let max_columns = section.read_with(&EVOLVE, |item| evolve(item, formats.value));
+    let (max_columns, widens) = section
+        .read_with(&EVOLVE, |item| evolve(item, formats.value))
+        .unzip();
     Some(TargetSettings {
         name: table_name(section.require(&TABLE)?, topics)?,
         rows,
         changes,
         max_columns,
+        widens: widens.unwrap_or(false),
+        on_rounding: section.value(&ON_ROUNDING),
+        only_for: None,
     })
 }
 
-fn mode(section: &Section<'_>, debezium: Option<&Debezium>) -> Mode {
+/// Has `cdc` keep a history if the mode is `insert`.
+fn mode(section: &Section<'_>, cdc: Option<&mut Cdc>, rules: &[ColumnRule]) -> Mode {
     let Some(item) = section.get(&MODE) else {
-        return if debezium.is_some() {
+        return if cdc.is_some() {
             Mode::Upsert
         } else {
             section.value(&MODE)
         };
     };
-    match MODE.read(item) {
-        Some(Mode::Insert) if debezium.is_some() => {
-            item.error(
-                "`cdc` keeps a table in step, which `mode: insert` cannot",
-                "remove `mode`, or to keep each event remove `cdc`",
-            );
-            Mode::Upsert
-        }
-        Some(mode) => mode,
-        // After an error, this is the mode under which no other key is called wrong.
-        None => Mode::Upsert,
+    // After an error, `upsert` is the mode under which no other key is called wrong.
+    let mode = MODE.read(item).unwrap_or(Mode::Upsert);
+    let Some(cdc) = cdc.filter(|_| mode == Mode::Insert) else {
+        return mode;
+    };
+    if !rules
+        .iter()
+        .any(|rule| matches!(rule.source, ColumnSource::Event(_)))
+    {
+        item.error(
+            "`cdc` keeps a table in step, which `mode: insert` cannot",
+            "remove `mode`, or to keep a history say what each row is, as in `columns: {op: $event.op}`",
+        );
+        return Mode::Upsert;
     }
+    if cdc.has_soft_deletes || cdc.debezium.applies_truncates {
+        item.error(
+            "under `mode: insert`, a delete or a truncate is a row of the history",
+            "remove `deletes` and `truncate` from `cdc`",
+        );
+    }
+    cdc.debezium.keeps_history = true;
+    mode
+}
+
+fn excluded(list: &Item<'_>, format: Option<Format>, rules: &[ColumnRule]) -> Option<Vec<String>> {
+    needs_fields(list, format);
+    let has_whole_row = |rule: &&ColumnRule| match &rule.source {
+        ColumnSource::Variable(variable) => *variable == Variable::Value,
+        ColumnSource::Event(steps) => match &steps[..] {
+            [Step::Field(name)] => name == "before" || name == "after",
+            steps => steps.is_empty(),
+        },
+        _ => false,
+    };
+    if let Some(rule) = rules.iter().find(has_whole_row) {
+        return list.fail(
+            format!("`{}` would still store the excluded fields", rule.source),
+            "take the fields as `.`, which leaves them out, or remove them with a `jq` step",
+        );
+    }
+    let name = |name: String| match offtake_config::parse_path(&name).as_deref() {
+        None => Some(name),
+        Some([Step::Field(name)]) => Some(name.clone()),
+        Some(_) => list.fail(
+            format!("`{}` names only fields at the top of a record", list.name),
+            "remove one further down with a step, as in `jq: del(.user.ssn)`",
+        ),
+    };
+    EXCLUDE.read(list)?.into_iter().map(name).collect()
 }
 
 /// Adds the rules of `inputs` to `rules`.
@@ -486,7 +611,8 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
         .unwrap_or_default()
     {
         if item.is_map() {
-            rules.extend(column_rule(name, &item, &INPUT_KEYS));
+            let rule = column_rule(name, &item, &INPUT_KEYS);
+            rules.extend(rule.inspect(|rule| check_event(rule, &item, section.has(&CDC))));
         }
         if let Some(sql_type) = input_type(&item) {
             inputs.push((name.to_owned(), sql_type));
@@ -504,6 +630,7 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
         filter: section.read(&WHERE),
         computed,
         inputs,
+        ..Changes::default()
     }
 }
 
@@ -547,27 +674,13 @@ fn needs_fields(item: &Item<'_>, format: Option<Format>) {
     }
 }
 
-fn evolve(item: &Item<'_>, format: Option<Format>) -> Option<usize> {
-    let max_columns = if item.is_map() {
-        item.section(&EVOLVE_KEYS)?.read_required(&MAX_COLUMNS)?
+/// The most columns, and whether they are widened.
+fn evolve(item: &Item<'_>, format: Option<Format>) -> Option<(usize, bool)> {
+    let section = if item.is_map() {
+        item.section(&EVOLVE_KEYS)?
     } else {
-        FLAG.read(item)?.then_some(DEFAULT_MAX_COLUMNS)?
+        FLAG.read(item)?.then(|| item.empty_section())?
     };
     needs_fields(item, format);
-    Some(max_columns)
-}
-
-fn debezium(item: &Item<'_>, format: Option<Format>) -> Option<Debezium> {
-    needs_fields(item, format);
-    let default = Debezium::default();
-    if !item.is_map() {
-        CDC_KIND.read(item)?;
-        return Some(default);
-    }
-    let section = item.section(&CDC_KEYS)?;
-    section.read_required(&CDC_KIND)?;
-    Some(Debezium {
-        placeholder: section.read(&PLACEHOLDER).unwrap_or(default.placeholder),
-        has_base64_decimals: section.read(&DECIMALS),
-    })
+    Some((section.value(&MAX_COLUMNS), section.value(&WIDEN)))
 }

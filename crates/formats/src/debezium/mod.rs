@@ -1,0 +1,12 @@
+//! Debezium's change events: what each says, and what its values mean where no schema does.
+
+mod event;
+mod mongodb;
+mod placeholder;
+mod restate;
+
+pub use self::event::Notice;
+pub(crate) use self::event::{Event, FLATTENED_MARKS, Message, Operation, flattened_path};
+pub(crate) use self::mongodb::{MONGODB_KEY, read_document};
+pub(crate) use self::placeholder::PLACEHOLDER;
+pub use self::restate::{Restated, Restater, Target, is_unknown_type};

@@ -1,0 +1,241 @@
+//! One row of a record, as a sink's encoder sees it.
+
+use std::sync::Arc;
+
+use offtake_core::text::printable;
+use offtake_core::{ColumnSource, Partition, Reading, Record, Step, Variable};
+use offtake_schema::Type;
+
+use crate::debezium::Event;
+use crate::error::{FormatError, ValueError};
+use crate::extract::{Extractor, Place};
+use crate::key::RecordKey;
+use crate::mapping::{ColumnInput, MappedColumn};
+use crate::{Mapping, Value};
+
+/// What a row does to its table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Put,
+    /// A put, of which a change event says that its source had no such row before.
+    Create,
+    /// A put, of which a change event says that it changes a row.
+    Update,
+    /// The row with this one's key is to go.
+    Delete,
+    /// All rows are to go.
+    Truncate,
+}
+
+/// Where a row is from.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    pub partition: &'a Partition,
+    pub record: &'a Record<'a>,
+    pub headers: &'a str,
+    pub meta: &'a str,
+    /// `$value`.
+    pub document: &'a [u8],
+    /// What the schema says of the whole document, if it has one.
+    pub types: Option<&'a Arc<Type>>,
+    pub event: Option<&'a Event<'a>>,
+}
+
+pub struct Row<'a> {
+    pub(super) mapping: &'a Mapping,
+    pub(super) extractor: &'a Extractor<'a>,
+    pub(super) event_extractor: Option<&'a Extractor<'a>>,
+    pub(super) key: &'a RecordKey,
+    pub(crate) origin: Origin<'a>,
+    pub(super) place: Place<'a>,
+    pub change: Change,
+}
+
+impl<'a> Origin<'a> {
+    /// What the schema says of the row's fields.
+    pub fn row_types(&self) -> Option<&'a Type> {
+        let whole = &**self.types?;
+        match self.event.and_then(|event| event.row_field) {
+            Some(name) => Some(&whole.field(name)?.kind),
+            None => Some(whole),
+        }
+    }
+
+    pub fn is_of_mongodb(&self) -> bool {
+        self.event.is_some_and(|event| event.is_of_mongodb)
+    }
+
+    /// Whether it is a change event whose values nothing explains.
+    pub fn is_bare_event(&self) -> bool {
+        self.event.is_some() && self.row_types().is_none() && !self.is_of_mongodb()
+    }
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn is_delete(&self) -> bool {
+        matches!(self.change, Change::Delete | Change::Truncate)
+    }
+
+    /// All its fields. It is null under a format that has none.
+    pub(crate) fn whole(&self) -> Value<'a> {
+        self.place.whole
+    }
+
+    /// The value for a column, or `None` if the record has none.
+    #[inline(always)]
+    pub fn get(&self, column: usize) -> Option<Value<'a>> {
+        match &self.mapping.columns[column].input {
+            ColumnInput::Node(node) => self
+                .extractor
+                .value(&self.place, *node)
+                .or_else(|| self.in_key(column)),
+            input => self.other_input(column, input),
+        }
+    }
+
+    fn other_input(&self, column: usize, input: &ColumnInput) -> Option<Value<'a>> {
+        match input {
+            ColumnInput::Node(node) | ColumnInput::Embedded(node) => {
+                Some(match self.extractor.value(&self.place, *node)? {
+                    Value::Text(json) if !self.origin.is_of_mongodb() => Value::JsonText(json),
+                    other => other,
+                })
+            }
+            ColumnInput::Event(node) => {
+                let place = Place::of(self.origin.event?.whole);
+                self.event_extractor?.value(&place, *node)
+            }
+            ColumnInput::Variable(variable) => Some(self.variable(*variable)),
+            ColumnInput::Header(wanted) => {
+                let headers = self.origin.record.headers;
+                let (_, value) = headers
+                    .filter(|(name, _)| *name == wanted.as_bytes())
+                    .last()?;
+                Some(value.map_or(Value::Null, Value::Bytes))
+            }
+            ColumnInput::DeletionTime if !self.is_delete() => Some(Value::Null),
+            ColumnInput::DeletionTime => {
+                let in_source = self.origin.event.and_then(Event::time_ms);
+                let millis = in_source.unwrap_or(self.origin.record.meta.timestamp_ms.max(0));
+                Some(Value::Instant(millis.saturating_mul(1000)))
+            }
+            ColumnInput::Nothing | ColumnInput::KeyField => self.in_key(column),
+        }
+    }
+
+    /// As [`Self::get`], but only for a field of the value that is read plainly.
+    #[inline(always)]
+    pub fn plain_field(&self, column: usize) -> Option<Value<'a>> {
+        match &self.mapping.columns[column] {
+            MappedColumn {
+                input: ColumnInput::Node(node),
+                reading: Reading::Plain,
+                ..
+            } => self.extractor.value(&self.place, *node),
+            _ => None,
+        }
+    }
+
+    pub(super) fn in_key(&self, column: usize) -> Option<Value<'a>> {
+        self.key
+            .columns
+            .iter()
+            .find(|(known, _)| *known == column)
+            .map(|(_, owned)| owned.value())
+    }
+
+    /// Whether the column's value has had no schema to say what it means.
+    pub(crate) fn is_bare(&self, column: usize) -> bool {
+        match self.plain_field(column) {
+            None if self.in_key(column).is_some() => self.key.types.is_none(),
+            _ => self.origin.is_bare_event(),
+        }
+    }
+
+    /// Its schema, which is another one only if the types may differ.
+    pub fn schema(&self) -> Option<&'a Arc<Type>> {
+        self.origin.types
+    }
+
+    /// What the schema says of the value for a column.
+    pub fn declared(&self, column: usize) -> Option<&'a Type> {
+        let (whole, steps) = match self.mapping.source(column) {
+            ColumnSource::Path(steps) => (self.origin.row_types()?, steps),
+            ColumnSource::Event(steps) => (&**self.origin.types?, steps),
+            _ => return None,
+        };
+        let naming = self.mapping.naming;
+        steps
+            .iter()
+            .try_fold(whole, |outer, step| match (outer.base(), step) {
+                (Type::Struct(fields), Step::Field(name)) => {
+                    let ranked = fields
+                        .iter()
+                        .filter_map(|field| Some((naming.rank(&field.name, name)?, field)));
+                    ranked
+                        .max_by_key(|(rank, _)| *rank)
+                        .map(|(_, field)| &field.kind)
+                }
+                (Type::Map(inner), Step::Field(_)) | (Type::Array(inner), Step::Index(_)) => {
+                    Some(&**inner)
+                }
+                _ => None,
+            })
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.origin.record.key.is_some()
+    }
+
+    /// Whether a field that it lacks is null, and not unchanged.
+    pub fn is_whole(&self) -> bool {
+        self.origin.is_of_mongodb()
+    }
+
+    fn variable(&self, variable: Variable) -> Value<'a> {
+        let Origin {
+            partition, record, ..
+        } = self.origin;
+        let meta = record.meta;
+        match variable {
+            Variable::Topic => Value::Text(&partition.topic),
+            Variable::Partition => Value::Integer(partition.number.into()),
+            Variable::Offset => Value::Integer(meta.offset),
+            Variable::Timestamp if meta.timestamp_ms < 0 => Value::Null,
+            Variable::Timestamp => Value::Instant(meta.timestamp_ms.saturating_mul(1000)),
+            Variable::Key if let Some(decoded) = &self.key.whole => decoded.value(),
+            Variable::Key => record.key.map_or(Value::Null, Value::Bytes),
+            Variable::Value => Value::Bytes(self.origin.document),
+            Variable::Headers => Value::Json(self.origin.headers),
+            Variable::Meta => Value::Json(self.origin.meta),
+        }
+    }
+
+    /// The error for a value that does not fit the column `name`, which `described` names along
+    /// with its type.
+    #[cold]
+    pub fn does_not_fit(
+        &self,
+        column: usize,
+        name: &str,
+        described: &str,
+        reason: ValueError,
+    ) -> Box<FormatError> {
+        let field = self.mapping.source(column).to_string();
+        Box::new(match self.get(column) {
+            Some(value) => FormatError::DoesNotFit {
+                field,
+                excerpt: value.shown(),
+                column: described.to_owned(),
+                reason,
+            },
+            None => FormatError::AbsentField {
+                field,
+                column_name: printable(name),
+                column: described.to_owned(),
+                reason,
+            },
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! `cdc`: how change events are read, and what their deletes and truncates do.
+
+use offtake_config::sink_keys::Syntax::{Either, Keys};
+use offtake_config::sink_keys::{Defaulted, FLAG, Item, KIND, Key, KeySet, Required, TEXT, Words};
+use offtake_core::{BinaryMode, Debezium, Keyword, TimeMode};
+
+pub(super) const CDC: Key = Key::optional(
+    "cdc",
+    &Either(&[&KINDS, &Keys(&KEYS)]),
+    "none",
+    "Reads records as [change events](debezium.md), and keeps the table in step with their source.",
+);
+
+const KINDS: Words<()> = Words(&[("debezium", ())]);
+const KEYS: KeySet = KeySet {
+    id: "cdc",
+    title: "Change events",
+    keys: &[&[
+        &CDC_KIND,
+        &FLATTENED,
+        &DELETES,
+        &TRUNCATE,
+        &PLACEHOLDER,
+        &DECIMALS,
+        &BINARY,
+        &TIMES,
+    ]],
+};
+const CDC_KIND: Required<()> =
+    Key::required(KIND, &KINDS, "debezium", "The tool that wrote the events.");
+const FLATTENED: Defaulted<bool> = Key::defaulted(
+    "flattened",
+    &FLAG,
+    "false",
+    "Whether events have been through Debezium's [unwrap transform](debezium.md#flattened-events).",
+);
+const DELETES: Defaulted<bool> = Key::defaulted(
+    "deletes",
+    &Words(&[("delete", false), ("soft", true)]),
+    "delete",
+    "`soft` keeps the row and sets its `_deleted_at`. A later insert clears that.",
+);
+const TRUNCATE: Defaulted<bool> = Key::defaulted(
+    "truncate",
+    &Words(&[("dead-letter", false), ("apply", true)]),
+    "dead-letter",
+    "`apply` deletes every row when the source is [truncated](debezium.md#truncates), if one \
+     partition feeds the table.",
+);
+const PLACEHOLDER: Key<String> = Key::optional(
+    "placeholder",
+    &TEXT,
+    "Debezium's own",
+    "The text that stands for a large value that has not changed.",
+);
+const DECIMALS: Key<bool> = Key::optional(
+    "decimals",
+    &Words(&[("precise", true), ("string", false), ("double", false)]),
+    "told from each value",
+    "The connector's `decimal.handling.mode`. Without a schema, it settles text such as \
+     `\"1234\"`, which is both digits and base64.",
+);
+const BINARY: Key<BinaryMode> = Key::optional(
+    "binary",
+    &Words(BinaryMode::KEYWORDS),
+    "base64 without a schema, and else told from each value",
+    "The connector's `binary.handling.mode`, for bytes that come as text.",
+);
+const TIMES: Key<TimeMode> = Key::optional(
+    "times",
+    &Words(TimeMode::KEYWORDS),
+    "the connector's default",
+    "The connector's `time.precision.mode`. Events without a schema [need \
+     it](debezium.md#without-a-schema) if it is not the default.",
+);
+
+pub(super) struct Cdc {
+    pub debezium: Debezium,
+    pub has_soft_deletes: bool,
+}
+
+pub(super) fn read(item: &Item<'_>) -> Option<Cdc> {
+    let section = if item.is_map() {
+        let section = item.section(&KEYS)?;
+        section.read_required(&CDC_KIND)?;
+        section
+    } else {
+        CDC_KIND.read(item)?;
+        item.empty_section()
+    };
+    let default = Debezium::default();
+    Some(Cdc {
+        debezium: Debezium {
+            placeholder: section.read(&PLACEHOLDER).unwrap_or(default.placeholder),
+            has_base64_decimals: section.read(&DECIMALS),
+            binary: section.read(&BINARY),
+            times: section.read(&TIMES),
+            is_flattened: section.value(&FLATTENED),
+            applies_truncates: section.value(&TRUNCATE),
+            keeps_history: false,
+        },
+        has_soft_deletes: section.value(&DELETES),
+    })
+}

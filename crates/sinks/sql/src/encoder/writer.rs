@@ -1,0 +1,231 @@
+//! Encodes one batch's records for one table.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use offtake_core::{Batch, OnRounding, Record};
+use offtake_engine::EncodeStats;
+use offtake_formats::{Change, FormatError, Loss, Row, RowReader, Sample, Seen, Type};
+
+use super::{RouteRows, TablePlan};
+use crate::creation::Growth;
+use crate::routing::{BoundTable, Route};
+use crate::shortcut::ShortcutWriter;
+use crate::staging::{Restatements, Staging};
+use crate::table::{Misfit, RowBuffer, Rows};
+
+pub enum Writer<'a> {
+    Rows(Box<RowReader<'a>>, Box<RowWriter<'a>>),
+    /// Only sorts out the records that no table could take.
+    Missing(Box<Sample>),
+}
+
+/// Encodes one batch's rows for a table that is there.
+pub struct RowWriter<'a> {
+    bound: &'a BoundTable,
+    buffer: RowBuffer,
+    restatements: Restatements,
+    shortcut: Option<ShortcutWriter<'a>>,
+    needs_versions: bool,
+    disorder: Option<&'static str>,
+    widens: bool,
+    /// The latest that the columns have been compared with.
+    schema: Option<Arc<Type>>,
+    growth: Growth,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(plan: &'a TablePlan, index: usize, batch: &Batch) -> Self {
+        let route = &plan.routes.routes[index];
+        let Some(bound) = route.bound.as_deref() else {
+            return Self::Missing(Box::new(plan.empty_sample(route)));
+        };
+        let buffer = || match plan.routes.routes.len() {
+            1 => RowBuffer::with_capacity(batch.bytes(), batch.len()),
+            _ => RowBuffer::default(),
+        };
+        let shortcut = bound.shortcut.as_ref();
+        let writer = RowWriter {
+            bound,
+            buffer: buffer(),
+            restatements: Restatements::default(),
+            shortcut: shortcut.map(|shortcut| ShortcutWriter::new(shortcut, buffer())),
+            needs_versions: plan.needs_versions,
+            disorder: plan.disorders[index],
+            widens: plan.settings(route).widens,
+            schema: None,
+            growth: Growth::default(),
+        };
+        Self::Rows(Box::new(RowReader::new(&bound.mapping)), Box::new(writer))
+    }
+
+    /// Takes back the rows of `record` but the first `kept`.
+    pub fn discard(&mut self, record: usize, kept: usize) {
+        if let Self::Rows(_, writer) = self {
+            writer.buffer.discard(record, kept);
+            if let Some(shortcut) = &mut writer.shortcut {
+                shortcut.buffer.discard(record, kept);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn write(
+        &mut self,
+        plan: &TablePlan,
+        record: &Record<'_>,
+    ) -> Result<Seen, Box<FormatError>> {
+        let partition = plan.partition(record);
+        match self {
+            Self::Rows(reader, writer) => {
+                reader.read(partition, record, |row| writer.push(record.index, row))
+            }
+            Self::Missing(sample) => sample.add(partition, record),
+        }
+    }
+
+    pub fn finish(self, plan: &TablePlan, index: usize, stats: &mut EncodeStats) -> RouteRows {
+        let route = &plan.routes.routes[index];
+        let (advice, rows, growth) = match self {
+            Self::Rows(mut reader, writer) => {
+                stats.unknown_fields += reader.unknown_fields();
+                let advice = reader.take_advice();
+                let (rows, mut growth) = writer.finish(plan, route, stats);
+                growth.new_fields = reader.into_new_fields();
+                (advice, rows, growth)
+            }
+            Self::Missing(mut sample) => (
+                sample.take_advice(),
+                RowBuffer::default().finish(),
+                Growth::default(),
+            ),
+        };
+        for advice in &advice {
+            plan.notices.advise(&route.name, advice);
+        }
+        stats.memory += rows.memory();
+        RouteRows {
+            route: index,
+            rows,
+            growth,
+        }
+    }
+}
+
+impl RowWriter<'_> {
+    #[inline]
+    fn push(&mut self, record: usize, row: &Row<'_>) -> Result<(), Box<FormatError>> {
+        if self.widens {
+            self.compare_schema(row);
+        }
+        let BoundTable {
+            table,
+            mapping,
+            staging,
+            ..
+        } = self.bound;
+        let pushed = match staging {
+            None => self.buffer.push(
+                table,
+                record,
+                |column| row.plain_field(column),
+                |column| Some((row.get(column)?, mapping.reading(column))),
+            ),
+            Some(staging) => {
+                self.check_change(staging, row)?;
+                staging.encode(
+                    (&mut self.buffer, &mut self.restatements),
+                    mapping,
+                    record,
+                    row,
+                )
+            }
+        };
+        pushed.map_err(|(index, reason)| {
+            let column = &self.bound.fields()[index];
+            row.does_not_fit(index, &column.name, &column.described, reason)
+        })?;
+        if let Some(shortcut) = &mut self.shortcut {
+            shortcut.push(record, row);
+        }
+        Ok(())
+    }
+
+    /// Fails for a change that this table cannot be given.
+    fn check_change(&self, staging: &Staging, row: &Row<'_>) -> Result<(), Box<FormatError>> {
+        let is_insert = matches!(row.change, Change::Put | Change::Create) && !row.has_key();
+        Err(Box::new(match (row.change, self.disorder) {
+            (Change::Truncate, Some(why)) => FormatError::UnorderedTruncation(why),
+            (Change::Truncate, None) => return Ok(()),
+            _ if staging.slots.changes.is_keyless && !is_insert => {
+                FormatError::NeedsKey(self.bound.table.name.to_string())
+            }
+            (Change::Delete, _) if self.needs_versions && staging.deletes_blindly() => {
+                FormatError::UnversionedDelete
+            }
+            _ => return Ok(()),
+        }))
+    }
+
+    fn compare_schema(&mut self, row: &Row<'_>) {
+        let Some(schema) = row.schema() else { return };
+        if self
+            .schema
+            .as_ref()
+            .is_some_and(|known| Arc::ptr_eq(known, schema))
+        {
+            return;
+        }
+        self.schema = Some(schema.clone());
+        for (index, column) in self.bound.fields().iter().enumerate() {
+            if let Some(wider) = row
+                .declared(index)
+                .and_then(|kind| column.wider_for_type(kind))
+            {
+                self.growth.widen(&column.name, &wider);
+            }
+        }
+    }
+
+    fn finish(
+        mut self,
+        plan: &TablePlan,
+        route: &Route,
+        stats: &mut EncodeStats,
+    ) -> (Rows, Growth) {
+        let is_ignored = plan.settings(route).on_rounding == OnRounding::Ignore;
+        let mut losses = HashSet::new();
+        // A schema knows the size better than a value does. If it is wrong, the next try shows that.
+        let declared = self.growth.wider_types.clone();
+        for (_, column, misfit) in &self.buffer.misfits {
+            match misfit {
+                Misfit::Needs(_) if declared.contains_key(&self.bound.fields()[*column].name) => {}
+                Misfit::Needs(wider) => {
+                    self.growth.widen(&self.bound.fields()[*column].name, wider)
+                }
+                Misfit::Loss(Loss::Rounded) if is_ignored => {}
+                Misfit::Loss(loss) => {
+                    stats.rounded_values += u64::from(*loss == Loss::Rounded);
+                    losses.insert((*column, *loss));
+                }
+            }
+        }
+        for (column, loss) in losses {
+            plan.notices
+                .warn_of_loss(&route.name, &self.bound.fields()[column], loss);
+        }
+        if self
+            .bound
+            .staging
+            .as_ref()
+            .is_some_and(|staging| staging.slots.changes.is_keyless)
+        {
+            plan.notices.warn_of_no_key(&route.name);
+        }
+        let by_shortcut = self.shortcut.and_then(ShortcutWriter::finish);
+        (
+            by_shortcut.unwrap_or_else(|| self.buffer.finish()),
+            self.growth,
+        )
+    }
+}
