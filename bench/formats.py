@@ -96,4 +96,4 @@ def formats(scale: Scale) -> None:
     """Inserts from CSV and from Avro, beside those from JSON"""
     from_json, from_csv, from_avro = race(formats_movers(scale), scale.rounds).values()
     target("CSV against JSON", from_csv.rate / from_json.rate, at_least=0.8)
-    target("Avro against JSON", from_avro.rate / from_json.rate, at_least=0.8)
+    target("Avro against JSON", from_avro.rate / from_json.rate, at_least=1.1)

@@ -10,6 +10,7 @@ import greenplum
 import growth
 import local
 import memory
+import mirror
 import operating
 import postgres
 import release
@@ -36,6 +37,7 @@ BENCHMARKS = {
         gpss.gpss,
         greenplum.greenplum,
         upserts.upserts,
+        mirror.mirror,
         formats.formats,
         local.files,
         local.sqlite,

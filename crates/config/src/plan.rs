@@ -93,7 +93,8 @@ impl Sinks {
                 .all(|sink| sink.shares_positions && !sink.commits_group_offsets),
             fences_on_reset: each().all(|sink| sink.fences_on_reset),
             applies_tombstones: each().any(|sink| sink.applies_tombstones),
-            reads_change_events: each().all(|sink| sink.reads_change_events),
+            reads_change_events: each().any(|sink| sink.reads_change_events),
+            reads_flattened_events: each().any(|sink| sink.reads_flattened_events),
             reads_keys: each().any(|sink| sink.reads_keys),
             may_repeat: each().any(|sink| sink.may_repeat),
             ..Capabilities::default()

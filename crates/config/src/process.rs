@@ -116,7 +116,10 @@ pub(crate) fn read(
         options,
         steps,
         order,
-        has_change_events: sinks.is_some_and(|sinks| sinks.capabilities().reads_change_events),
+        events: offtake_core::ChangeEvents {
+            are_whole: sinks.is_some_and(|sinks| sinks.capabilities().reads_change_events),
+            are_flattened: sinks.is_some_and(|sinks| sinks.capabilities().reads_flattened_events),
+        },
     })
 }
 

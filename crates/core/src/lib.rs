@@ -51,7 +51,7 @@ pub use record_error::{CauseCode, RecordError};
 pub use secret::Secret;
 pub use settings::*;
 pub use shard::Shard;
-pub use steps::{Order, Process, ProcessStep, PythonSettings};
+pub use steps::{ChangeEvents, Order, Process, ProcessStep, PythonSettings};
 pub use take_over::{ImportOrigin, TakeOver};
 pub use target::{
     PositionSet, PositionSets, Target, Targets, match_sets, set_key, set_number, split_set_key,

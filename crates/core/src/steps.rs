@@ -13,8 +13,7 @@ pub struct Process {
     pub options: FormatOptions,
     pub steps: Vec<ProcessStep>,
     pub order: Order,
-    /// Whether the sink reads the outputs as whole change events.
-    pub has_change_events: bool,
+    pub events: ChangeEvents,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,4 +46,11 @@ impl Keyword for Order {
         ("key", Self::Key),
         ("none", Self::None),
     ];
+}
+
+/// What some records are to the sinks that follow the steps.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ChangeEvents {
+    pub are_whole: bool,
+    pub are_flattened: bool,
 }

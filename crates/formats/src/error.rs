@@ -96,7 +96,7 @@ pub enum FormatError {
     UnorderedTruncation(&'static str),
     #[error(
         "table {0} has no primary key, so it takes only inserts without a key. Give the source table \
-         a key, or name the columns as `key`"
+         a key, or name the columns as `key`. A flattened insert needs `add.fields=op`"
     )]
     NeedsKey(String),
     #[error("{NOT_OBJECT}{}: {excerpt}", object_hint(.excerpt))]

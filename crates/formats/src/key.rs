@@ -117,7 +117,7 @@ impl RecordKey {
             return Ok(as_bytes());
         };
         if let Content::Lines(json) | Content::Json(json) = decoded.content
-            && let Some(payload) = self.envelopes.open(json).map_err(in_key)?
+            && let Some(payload) = self.envelopes.open(json, false).map_err(in_key)?
         {
             decoded = payload;
         }

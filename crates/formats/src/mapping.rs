@@ -241,6 +241,12 @@ impl Mapping {
             .fold(0, |parent, step| self.child(parent, step))
     }
 
+    #[inline]
+    pub(crate) fn reads_whole_events(&self) -> bool {
+        let debezium = self.settings.decoding.debezium.as_ref();
+        debezium.is_some_and(|settings| !settings.is_flattened)
+    }
+
     /// Has readers look for records that are most likely read wrongly.
     pub fn give_advice(&mut self) {
         self.gives_advice = true;

@@ -23,13 +23,17 @@ pub struct JsonSchemas {
 }
 
 impl JsonSchemas {
-    /// The payload of `json`, if that is an envelope.
+    /// The payload of `json`, if that is an envelope. With `is_expected` it may be any text.
     #[inline]
-    pub fn open<'a>(&'a mut self, json: &'a str) -> Result<Option<Decoded<'a>>, Box<FormatError>> {
+    pub fn open<'a>(
+        &'a mut self,
+        json: &'a str,
+        is_expected: bool,
+    ) -> Result<Option<Decoded<'a>>, Box<FormatError>> {
         if !may_be_envelope(json) {
             return Ok(None);
         }
-        match self.envelopes.open(json) {
+        match self.envelopes.open(json, is_expected) {
             Some((payload, Some(schema))) => {
                 read_json(schema, payload, &mut self.document).map(Some)
             }
@@ -53,7 +57,7 @@ impl JsonSchemas {
             .unwrap_or_default();
         let may_be_one = matches!(start.trim_ascii_start(), [b'"', b's' | b'p', ..]);
         match may_be_one.then(|| simdutf8::basic::from_utf8(bytes)) {
-            Some(Ok(json)) => self.open(json),
+            Some(Ok(json)) => self.open(json, false),
             _ => Ok(None),
         }
     }

@@ -89,14 +89,18 @@ impl<'a> Value<'a> {
 
     pub fn is_list(self) -> bool {
         match self {
-            Self::Json(json) => json.starts_with('['),
+            Self::Json(json) => json.trim_start().starts_with('['),
             Self::Nested(nested) => nested.is_list(),
             _ => false,
         }
     }
 
     pub(crate) fn is_object(self) -> bool {
-        matches!(self, Self::Json(_) | Self::Nested(_)) && !self.is_list()
+        match self {
+            Self::Json(json) => json.trim_start().starts_with('{'),
+            Self::Nested(nested) => !nested.is_list(),
+            _ => false,
+        }
     }
 
     /// Calls `each` with every element, if it is a list.

@@ -28,7 +28,7 @@ pub fn start(process: &Process, workers: usize) -> Result<Vec<Box<dyn Processor>
     for (index, step) in process.steps.iter().enumerate() {
         steps.push(match step {
             ProcessStep::Jq(filter) => Box::new(
-                jq::Jq::new(filter, index == 0 && is_opaque, process.has_change_events)
+                jq::Jq::new(filter, index == 0 && is_opaque, process.events)
                     .map_err(|error| FatalError::usage(error.to_string()))?,
             ),
             ProcessStep::Python(settings) => {

@@ -44,6 +44,8 @@ impl Registry {
 
 /// The registries of a pipeline's keys and values. Their schemas are kept for as long as this is.
 pub(crate) struct Schemas {
+    /// Whether keys are looked up though no `key_format` asks for it. Few records need them then.
+    are_keys_optional: bool,
     key: Option<Arc<Registry>>,
     value: Option<Arc<Registry>>,
 }
@@ -70,7 +72,11 @@ impl Schemas {
         } else {
             key_settings.map(Registry::new)
         };
-        Self { key, value }
+        Self {
+            are_keys_optional: decoding.key.is_none(),
+            key,
+            value,
+        }
     }
 
     /// The format of the schema that a value names, if its registry has one.
@@ -101,12 +107,25 @@ impl Schemas {
                     && let Some(schema) = SchemaName::of(&encoded)
                     && requested.insert(schema.clone())
                 {
-                    registry.fetch(&schema).map_err(|error| Outage {
-                        record: record.index,
-                        registry: registry.clone(),
-                        schema,
-                        error: Box::new(error),
-                    })?;
+                    let is_optional = encoded.is_key && self.are_keys_optional;
+                    match registry.fetch(&schema) {
+                        Ok(_) => {}
+                        Err(
+                            FetchError::Invalid { .. }
+                            | FetchError::Unavailable {
+                                reason: RegistryError::Unauthorized { status: 403 },
+                                ..
+                            },
+                        ) if is_optional => {}
+                        Err(error) => {
+                            return Err(Outage {
+                                record: record.index,
+                                registry: registry.clone(),
+                                schema,
+                                error: Box::new(error),
+                            });
+                        }
+                    }
                 }
             }
         }

@@ -23,7 +23,8 @@ impl Type {
             | (Float32 | Float64, Integer(_) | Decimal(_)) => Self::NUMBER,
             (Text(Some(one)), Text(Some(other))) => Text(Some(*one.max(other))),
             (Enum(one), Enum(other)) => {
-                let added = other.iter().filter(|symbol| !one.contains(symbol));
+                let known: std::collections::HashSet<_> = one.iter().collect();
+                let added = other.iter().filter(|symbol| !known.contains(symbol));
                 Enum(one.iter().chain(added).cloned().collect())
             }
             (Text(_) | Enum(_), Text(_) | Enum(_)) => Self::TEXT,

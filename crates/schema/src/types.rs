@@ -109,6 +109,15 @@ impl Type {
         }
     }
 
+    /// Roughly how many types take as much memory as this one's own names and symbols.
+    pub fn weight_of_names(&self) -> usize {
+        let weight = |name: &String| name.len() / size_of::<Self>();
+        match self.base() {
+            Self::Enum(symbols) => symbols.len() + symbols.iter().map(weight).sum::<usize>(),
+            other => other.fields().iter().map(|field| weight(&field.name)).sum(),
+        }
+    }
+
     /// None unless it is a struct.
     pub fn fields(&self) -> &[Field] {
         match self.base() {

@@ -109,6 +109,11 @@ impl Value<'_> {
     /// The narrowest type like `column` that would take it as it is. `None` if nothing tells.
     pub fn type_like(self, column: &Type, reading: &Reading) -> Option<Type> {
         let text = self.to_text()?;
+        let digits = || match decimals_of_second(self, reading) {
+            0 => None,
+            1..=3 => Some(3),
+            _ => Some(6),
+        };
         Some(match column {
             Type::Integer(_) | Type::Decimal(_) => {
                 let number = Decimal::parse(&text)?;
@@ -128,16 +133,14 @@ impl Value<'_> {
                 }
             }
             Type::Text(_) => Type::TEXT,
-            &Type::Time { has_zone, .. } if decimals_of_second(self, reading) > 0 => Type::Time {
-                digits: 6,
+            &Type::Time { has_zone, .. } => Type::Time {
+                digits: digits()?,
                 has_zone,
             },
-            &Type::Timestamp { has_zone, .. } if decimals_of_second(self, reading) > 0 => {
-                Type::Timestamp {
-                    digits: 6,
-                    has_zone,
-                }
-            }
+            &Type::Timestamp { has_zone, .. } => Type::Timestamp {
+                digits: digits()?,
+                has_zone,
+            },
             _ => return None,
         })
     }

@@ -148,14 +148,14 @@ impl Kind {
                 take.take(&Cell::Text(text.into()))
             }
             (Self::Bool, Value::Bool(truth)) => take.take(&Cell::Bool(truth)),
-            (Self::Integer(bytes), Value::Number(digits)) => {
+            (Self::Integer(bytes), Value::Number(digits) | Value::Text(digits)) => {
                 let number = digits.parse().ok().filter(|&number| fits(number, bytes))?;
                 take.take(&Cell::Integer(number))
             }
             (Self::Integer(bytes), Value::Integer(number)) if fits(number, bytes) => {
                 take.take(&Cell::Integer(number))
             }
-            (Self::Decimal(precision), Value::Number(digits)) => {
+            (Self::Decimal(precision), Value::Number(digits) | Value::Text(digits)) => {
                 let fits = |number: &Decimal<'_>| {
                     precision.is_none_or(|Precision { whole, scale }| {
                         number.magnitude() <= whole.into() && -number.exponent <= scale.into()

@@ -230,10 +230,13 @@ fn notice(whole: Value<'_>) -> Result<Option<Notice>, Box<FormatError>> {
     };
     let is_of_transaction =
         |name: &str| ["status", "id", "event_count", "data_collections", "ts_ms"].contains(&name);
+    let has_count = || !has_fields(|name| name != "event_count");
     let has_source = source.is_some_and(Value::is_object);
     Ok(match status {
         Some(Value::Text("BEGIN" | "END"))
-            if matches!(id, Some(Value::Text(_))) && has_fields(is_of_transaction) =>
+            if matches!(id, Some(Value::Text(_)))
+                && has_count()
+                && has_fields(is_of_transaction) =>
         {
             Some(Notice::Transaction)
         }

@@ -251,6 +251,16 @@ impl Restating<'_> {
     }
 
     fn push_count(&self, out: &mut Document, count: i64) -> Result<(), ValueError> {
+        // Debezium has no say in the numbers of a MongoDB document, or in those that a step has made.
+        if !self.row.is_bare(self.column)
+            && self
+                .row
+                .declared(self.column)
+                .is_none_or(|kind| *kind == Type::Unknown)
+            && self.row.plain_field(self.column).is_some()
+        {
+            return Err("a number needs its unit as `epoch` under `columns`".into());
+        }
         let logical = match self.target.kind {
             Kind::Interval(_) => Logical::Clock(Micros),
             // Oracle's DATE has a time of day.

@@ -301,10 +301,9 @@ impl TypeWalk<'_> {
         self.within.pop();
         let (name, parameters) = &compiler.annotations[node];
         let name = name.as_deref();
-        match (
-            Annotation { name, parameters }.apply((plain, None)).0,
-            &compiler.nodes[node],
-        ) {
+        let (kind, _) = Annotation { name, parameters }.apply((plain, None));
+        self.visited += kind.weight_of_names();
+        match (kind, &compiler.nodes[node]) {
             (Type::Bytes | Type::Bits(_), AvroType::Bytes(..)) if self.bytes != Type::Bytes => {
                 self.bytes.clone()
             }

@@ -43,10 +43,25 @@ fn split_value(text: &str) -> Option<(&str, &str)> {
 }
 
 impl Envelopes {
-    /// The payload and its schema, if `json` is an envelope.
-    pub fn open<'a>(&mut self, json: &'a str) -> Option<(&'a str, Option<&TypedJson>)> {
+    /// The payload and its schema, if `json` is an envelope. With `is_expected`, all after `payload`
+    /// is taken for it unchecked, which saves a pass where other JSON would be refused anyway.
+    pub fn open<'a>(
+        &mut self,
+        json: &'a str,
+        is_expected: bool,
+    ) -> Option<(&'a str, Option<&TypedJson>)> {
         let (payload, rest) = match after(json, &["{", "\"schema\"", ":"]) {
-            Some(rest) => split_value(after(self.take_schema(rest)?, &[",", "\"payload\"", ":"])?)?,
+            Some(rest) => {
+                let rest = after(self.take_schema(rest)?, &[",", "\"payload\"", ":"])?;
+                if is_expected {
+                    (
+                        rest.trim_ascii_end().strip_suffix('}')?.trim_ascii_end(),
+                        "}",
+                    )
+                } else {
+                    split_value(rest)?
+                }
+            }
             None => {
                 let (payload, rest) = split_value(after(json, &["{", "\"payload\"", ":"])?)?;
                 let rest = after(rest, &[",", "\"schema\"", ":"])?;

@@ -154,16 +154,16 @@ impl Csv {
             {
                 Some(quote) => Some(self.quoted(rest, quote)?),
                 None => Some(self.bare(rest))
-                    .filter(|cell| *cell != self.options.null)
+                    .filter(|cell| !after(cell, &self.options.null).is_some_and(str::is_empty))
                     .map(Cow::Borrowed),
             };
             each(count, cell)?;
             count += 1;
-            if let Some(next) = rest.strip_prefix(delimiter) {
+            if let Some(next) = after(rest, delimiter) {
                 *rest = next;
                 continue;
             }
-            let end = rest.strip_prefix(&self.options.line_prefix).unwrap_or(rest);
+            let end = after(rest, &self.options.line_prefix).unwrap_or(rest);
             let end = end.strip_prefix('\r').unwrap_or(end);
             *rest = end
                 .strip_prefix('\n')
@@ -189,7 +189,11 @@ impl Csv {
             return cell;
         }
         let cell = cell.strip_suffix('\r').unwrap_or(cell);
-        cell.strip_suffix(prefix).unwrap_or(cell)
+        if prefix.is_empty() {
+            cell
+        } else {
+            cell.strip_suffix(prefix).unwrap_or(cell)
+        }
     }
 
     /// The quote and the escape are ASCII, so every cut is between characters.
@@ -220,4 +224,14 @@ impl Csv {
             }
         }
     }
+}
+
+/// As `strip_prefix`, whose call to `memcmp` costs more than comparing a byte or none.
+#[inline]
+fn after<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let rest = text.get(prefix.len()..)?;
+    text.bytes()
+        .zip(prefix.bytes())
+        .all(|(one, other)| one == other)
+        .then_some(rest)
 }

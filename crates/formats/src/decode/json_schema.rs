@@ -51,6 +51,7 @@ impl<'a> Compiler<'a> {
         self.within.push(schema);
         let part = self.new_part(schema, file);
         self.within.pop();
+        self.parts += part.as_ref().map_or(0, |(kind, _)| kind.weight_of_names());
         part.unwrap_or((Type::Any, Reading::AsWritten))
     }
 

@@ -89,6 +89,7 @@ impl TypeWalk {
             Kind::Uint64 | Kind::Fixed64 => Type::decimal(20, 0),
             Kind::String => Type::TEXT,
             Kind::Bytes => Type::Bytes,
+            Kind::Enum(_) if self.visited > MAX_TYPES => Type::TEXT,
             Kind::Enum(symbols) => Type::Enum(
                 symbols
                     .values()
@@ -96,6 +97,7 @@ impl TypeWalk {
                     .collect(),
             ),
         };
+        self.visited += kind.weight_of_names();
         if field.is_list() {
             Type::Array(kind.into())
         } else {

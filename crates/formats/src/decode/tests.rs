@@ -395,3 +395,22 @@ fn a_decoder_finds_what_was_fetched_and_no_error_shows_the_password() {
     );
     assert_eq!(cache.fetch(&name(3), &fetcher).unwrap(), None);
 }
+
+#[test]
+fn a_small_schema_cannot_stand_for_a_huge_tree_of_symbols() {
+    let symbols: Vec<_> = (0..10_000).map(|number| format!("s{number}")).collect();
+    let wide = |name: &str, first: Json, again: &str| {
+        let kinds = std::iter::once(first).chain(std::iter::repeat_n(json!(again), 299));
+        let fields = kinds
+            .enumerate()
+            .map(|(index, kind)| json!({"name": format!("f{index}"), "type": kind}));
+        json!({"type": "record", "name": name, "fields": fields.collect::<Json>()})
+    };
+    let inner = wide(
+        "Inner",
+        json!({"type": "enum", "name": "E", "symbols": symbols}),
+        "E",
+    );
+    let decoded = decode(&avro(wide("Outer", inner, "Inner")), [0; 300 * 300]).unwrap();
+    assert_eq!(decoded.matches("\"s0\"").count(), 300 * 300);
+}

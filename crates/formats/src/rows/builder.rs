@@ -45,7 +45,7 @@ impl<'m> RowBuilder<'m> {
     #[inline]
     pub fn emit(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         whole: Value<'_>,
         change: Change,
         mut each: impl FnMut(&Row<'_>) -> Result<(), Box<FormatError>>,
@@ -64,7 +64,7 @@ impl<'m> RowBuilder<'m> {
     #[inline]
     fn extract<'a>(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         whole: Value<'a>,
     ) -> Result<Place<'a>, Box<FormatError>> {
         self.extractor.new_fields.clear();
@@ -86,7 +86,7 @@ impl<'m> RowBuilder<'m> {
     }
 
     #[inline]
-    fn row<'a>(&'a self, origin: Origin<'a>, place: Place<'a>, change: Change) -> Row<'a> {
+    fn row<'a>(&'a self, origin: &'a Origin<'a>, place: Place<'a>, change: Change) -> Row<'a> {
         Row {
             mapping: self.mapping,
             extractor: &self.extractor,
@@ -99,7 +99,7 @@ impl<'m> RowBuilder<'m> {
     }
 
     #[cold]
-    fn advise(&mut self, origin: Origin<'_>, place: Place<'_>, change: Change) {
+    fn advise(&mut self, origin: &Origin<'_>, place: Place<'_>, change: Change) {
         if self.advisor.compares_keys(self.mapping) {
             // A key that cannot be read fails the tombstone that needs it.
             let _ = self.key.read(self.mapping, origin.partition, origin.record);
@@ -112,7 +112,7 @@ impl<'m> RowBuilder<'m> {
     /// Without a schema, a field that has only been null loses nothing by waiting for a value to
     /// show its type.
     #[cold]
-    fn keep_new_fields(&mut self, origin: Origin<'_>, whole: Value<'_>) {
+    fn keep_new_fields(&mut self, origin: &Origin<'_>, whole: Value<'_>) {
         let (new, types) = (&self.extractor.new_fields, origin.row_types());
         if types.is_none() && new.iter().all(|(_, is_null)| *is_null) {
             return;
@@ -130,7 +130,7 @@ impl<'m> RowBuilder<'m> {
 
     pub fn tombstone(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         each: Each<'_>,
     ) -> Result<(), Box<FormatError>> {
         if self.mapping.settings.on_tombstone != OnTombstone::Delete
@@ -154,7 +154,7 @@ impl<'m> RowBuilder<'m> {
     /// Returns how many rows the change event gave. `scratch` is for a MongoDB document.
     pub fn event(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         whole: Value<'_>,
         (settings, scratch): (&Debezium, &mut Document),
         each: Each<'_>,
@@ -170,9 +170,9 @@ impl<'m> RowBuilder<'m> {
         if let Some(extractor) = &mut self.event_extractor {
             extractor.extract_value(whole)?;
         }
-        let origin = Origin {
+        let origin = &Origin {
             event: Some(&event),
-            ..origin
+            ..*origin
         };
         let fields = match event.row_field.filter(|_| event.is_of_mongodb) {
             Some(name) if let Some(json) = whole.field_text(name) => read_document(&json, scratch)?,
@@ -206,7 +206,7 @@ impl<'m> RowBuilder<'m> {
     /// Whether the row has another key than it had `before`.
     fn has_moved(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         event: &Event<'_>,
         before: Value<'_>,
     ) -> Result<bool, Box<FormatError>> {
@@ -223,7 +223,7 @@ impl<'m> RowBuilder<'m> {
     /// `None` unless the row has all of its key.
     fn key_in(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         whole: Value<'_>,
     ) -> Result<Option<Vec<OwnedValue>>, Box<FormatError>> {
         let place = self.extract(origin, whole)?;

@@ -161,7 +161,7 @@ impl<'m> RowReader<'m> {
         };
         let on_tombstone = mapping.settings.on_tombstone;
         let Some(mut documents) = Documents::of(record, mapping.format, on_tombstone)? else {
-            let deleted = reader.builder.tombstone(origin, &mut each);
+            let deleted = reader.builder.tombstone(&origin, &mut each);
             return deleted.map(|()| Seen::Tombstone);
         };
         if let Some(decoder) = &mapping.decoder {
@@ -170,11 +170,11 @@ impl<'m> RowReader<'m> {
             origin.types = decoded.types;
             documents = match decoded.content {
                 Content::Typed(whole @ Value::Nested(_)) => {
-                    return reader.read(origin, whole, each).map(Seen::Rows);
+                    return reader.read(&origin, whole, each).map(Seen::Rows);
                 }
                 Content::Typed(_) | Content::Json(_) => {
                     return reader
-                        .read_decoded(origin, decoded, &mut each)
+                        .read_decoded(&origin, decoded, &mut each)
                         .map(Seen::Rows);
                 }
                 Content::Lines(lines) => Documents {
@@ -193,18 +193,19 @@ impl<'m> RowReader<'m> {
                 let json = json_text(document)?;
                 whole = Value::Json(json);
                 if mapping.opens_envelopes
-                    && let Some(payload) = buffers.envelopes.open(json)?
+                    && let Some(payload) =
+                        buffers.envelopes.open(json, mapping.reads_whole_events())?
                 {
-                    rows += reader.read_payload(origin, payload, &mut each)?;
+                    rows += reader.read_payload(&origin, payload, &mut each)?;
                     continue;
                 }
                 if let Some(types) = record.types {
                     let decoded = buffers.after_steps.read(json, types)?;
-                    rows += reader.read_decoded(origin, decoded, &mut each)?;
+                    rows += reader.read_decoded(&origin, decoded, &mut each)?;
                     continue;
                 }
             }
-            rows += reader.read(origin, whole, &mut each)?;
+            rows += reader.read(&origin, whole, &mut each)?;
         }
         Ok(Seen::Rows(rows))
     }
@@ -235,7 +236,7 @@ impl DocumentReader<'_> {
     #[inline]
     fn read(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         whole: Value<'_>,
         mut each: impl FnMut(&Row<'_>) -> Result<(), Box<FormatError>>,
     ) -> Result<u64, Box<FormatError>> {
@@ -248,7 +249,7 @@ impl DocumentReader<'_> {
 
     fn read_payload(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         payload: Decoded<'_>,
         each: builder::Each<'_>,
     ) -> Result<u64, Box<FormatError>> {
@@ -264,7 +265,7 @@ impl DocumentReader<'_> {
 
     fn read_decoded(
         &mut self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         Decoded { content, types }: Decoded<'_>,
         each: builder::Each<'_>,
     ) -> Result<u64, Box<FormatError>> {
@@ -277,6 +278,6 @@ impl DocumentReader<'_> {
                 Value::Json(&json)
             }
         };
-        self.read(Origin { types, ..origin }, whole, each)
+        self.read(&Origin { types, ..*origin }, whole, each)
     }
 }

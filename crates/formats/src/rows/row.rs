@@ -46,7 +46,7 @@ pub struct Row<'a> {
     pub(super) extractor: &'a Extractor<'a>,
     pub(super) event_extractor: Option<&'a Extractor<'a>>,
     pub(super) key: &'a RecordKey,
-    pub(crate) origin: Origin<'a>,
+    pub(crate) origin: &'a Origin<'a>,
     pub(super) place: Place<'a>,
     pub change: Change,
 }
@@ -75,6 +75,13 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn is_delete(&self) -> bool {
         matches!(self.change, Change::Delete | Change::Truncate)
+    }
+
+    /// False for a flattened event that could be an insert or an update.
+    pub fn says_its_operation(&self) -> bool {
+        self.origin
+            .event
+            .is_none_or(|event| event.operation != crate::debezium::Operation::Unknown)
     }
 
     /// All its fields. It is null under a format that has none.

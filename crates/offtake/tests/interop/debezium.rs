@@ -1,10 +1,10 @@
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use offtake_testkit::{Database, Kafka, Postgres, Process, Server, free_port, tool, wait_until};
+use offtake_testkit::{Database, Postgres, Process, Server, wait_until};
 
+use crate::connect::{as_json, of_postgres, start_connect};
 use crate::scene::Scene;
 
 const TABLES: [&str; 5] = [
@@ -41,40 +41,19 @@ fn pgbench(database: &Database, options: &str) -> Process {
 
 /// Two connectors: `plain` sends every table without schemas, and `enveloped` all but the largest
 /// with them.
-fn start_connect(scene: &Scene<'_>, source: &Database) -> Server {
-    let json = "org.apache.kafka.connect.json.JsonConverter";
-    let worker = format!(
-        "bootstrap.servers={}\nlisteners=http://127.0.0.1:{}\nplugin.path={}\nplugin.discovery=service_load\n\
-         offset.storage.file.filename={}\nkey.converter={json}\nvalue.converter={json}\n",
-        scene.kafka.brokers,
-        free_port(),
-        tool("debezium").display(),
-        scene.path("connect.offsets").display()
-    );
-    fs::write(scene.path("worker"), worker).unwrap();
-    for (name, has_schemas, tables) in [
+fn start_capture(scene: &Scene<'_>, source: &Database) -> Server {
+    let connectors = [
         ("plain", false, &TABLES[..]),
         ("enveloped", true, &TABLES[..4]),
-    ] {
-        let connector = format!(
-            "name={name}\nconnector.class=io.debezium.connector.postgresql.PostgresConnector\nplugin.name=pgoutput\n\
-             database.hostname=127.0.0.1\ndatabase.port={}\ndatabase.user=postgres\ndatabase.dbname={}\n\
-             topic.prefix={name}\nslot.name={name}\npublication.name={name}\ntable.include.list=public.{}\n\
-             topic.creation.default.partitions=2\ntopic.creation.default.replication.factor=1\n\
-             key.converter={json}\nvalue.converter={json}\n\
-             key.converter.schemas.enable={has_schemas}\nvalue.converter.schemas.enable={has_schemas}\n",
-            source.port,
-            source.name,
-            tables.join(",public.")
-        );
-        fs::write(scene.path(name), connector).unwrap();
-    }
-    let mut connect = Kafka::tool("org.apache.kafka.connect.cli.ConnectStandalone");
-    Server::start(
-        connect.args(["worker", "plain", "enveloped"].map(|file| scene.path(file))),
-        "KILL",
-        &scene.path("connect.log"),
-    )
+    ]
+    .map(|(name, has_schemas, tables)| {
+        let included = format!("table.include.list=public.{}\n", tables.join(",public."));
+        (
+            name,
+            of_postgres(name, source.port, &source.name) + &as_json(has_schemas) + &included,
+        )
+    });
+    start_connect(scene, &connectors)
 }
 
 #[test]
@@ -89,7 +68,7 @@ fn killed_again_and_again_offtake_rebuilds_what_debezium_captures_of_pgbench() {
     }
     source.run(&typed_rows(1));
     let scene = Scene::new(1);
-    let _connect = start_connect(&scene, &source);
+    let _connect = start_capture(&scene, &source);
     wait_until("both connectors stream", || {
         source.count("pg_replication_slots WHERE active") == 2
     });

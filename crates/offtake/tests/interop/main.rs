@@ -1,7 +1,10 @@
 //! Offtake behind real Debezium, real serializers and a real registry, and beside Sarama.
 //! `scripts/interop` runs these.
 
+mod connect;
 mod debezium;
+mod mariadb_mirror;
+mod postgres_mirror;
 mod registry;
 mod sarama;
 #[expect(dead_code, reason = "it serves the main suite")]

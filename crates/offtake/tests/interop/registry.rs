@@ -7,9 +7,7 @@ use crate::scene::{POSTGRES, Scene, offtake};
 
 const TABLE: &str = "CREATE TABLE t (id bigint PRIMARY KEY, price numeric, at timestamptz, note text, blob bytea, address jsonb)";
 
-#[test]
-fn what_confluents_serializers_write_through_apicurio_lands_exactly() {
-    let (home, port) = (Scene::new(1), free_port());
+pub fn start_registry(home: &Scene<'_>, port: u16) -> Server {
     let mut java = Command::new(std::env::var_os("JAVA_21").unwrap_or("java".into()));
     java.args([
         "-Xmx512m",
@@ -23,10 +21,17 @@ fn what_confluents_serializers_write_through_apicurio_lands_exactly() {
     ])
     .arg("-jar")
     .arg(tool("apicurio/quarkus-run.jar"));
-    let _registry = Server::start(&java, "KILL", &home.path("registry.log"));
+    let registry = Server::start(&java, "KILL", &home.path("registry.log"));
     wait_until("Apicurio listens, which takes Java 21 or later", || {
         TcpStream::connect(("127.0.0.1", port)).is_ok()
     });
+    registry
+}
+
+#[test]
+fn what_confluents_serializers_write_through_apicurio_lands_exactly() {
+    let (home, port) = (Scene::new(1), free_port());
+    let _registry = start_registry(&home, port);
     let url = format!("http://127.0.0.1:{port}/apis/ccompat/v7");
 
     for format in ["avro", "protobuf", "json-schema"] {

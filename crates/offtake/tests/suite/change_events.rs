@@ -324,3 +324,44 @@ fn init_on_a_pattern_samples_each_topic_and_its_file_runs() {
         "{file}"
     );
 }
+
+#[test]
+fn a_table_without_a_key_takes_only_what_is_known_to_be_an_insert() {
+    let scene = Scene::new(1);
+    scene.pipeline(
+        "",
+        "kind: postgres, url: '$URL', table: '{topic}', cdc: {kind: debezium, flattened: true}",
+        "",
+    );
+    scene.send([
+        r#"{"n":1,"__op":"c"}"#,
+        r#"{"n":2,"__op":"u"}"#,
+        r#"{"n":3}"#,
+    ]);
+    scene.load().says("has no primary key");
+    let rows = format!(
+        "SELECT n FROM {}; SELECT \"offset\" FROM offtake_dead_letters ORDER BY 1",
+        scene.topic
+    );
+    assert_eq!(scene.sql(&rows), ["1", "1", "2"]);
+}
+
+#[test]
+fn a_table_that_has_had_only_deletes_is_not_taken_for_lost() {
+    let tables = "tables: [{table: history, cdc: debezium, mode: insert, columns: {op: $event.op}}, {table: t, cdc: debezium}]";
+    let mirror = Mirror::new(Dialect::Postgres, "SELECT 1", tables);
+    mirror.load([json!({"op": "d", "before": {"id": 1}}).to_string()]);
+    mirror.load([change("c", 2, "two", 2)]);
+    mirror.expect("SELECT id FROM t; SELECT op FROM history", &["2", "d", "c"]);
+}
+
+#[test]
+fn exclude_leaves_a_value_without_fields_as_it_is() {
+    let mirror = Mirror::new(
+        Dialect::Postgres,
+        "CREATE TABLE t (doc jsonb)",
+        "exclude: [ssn], columns: {doc: .}",
+    );
+    mirror.load(["42", r#""x""#, " [1]", r#" {"a":1,"ssn":2}"#]);
+    mirror.expect("SELECT * FROM t", &["42", r#""x""#, "[1]", r#"{"a": 1}"#]);
+}

@@ -51,8 +51,8 @@ fn jq_sees_what_the_sink_would_and_fields_that_it_leaves_alone_keep_their_types(
         ),
         (
             "jq: 'select(.d > 12 and .paid) | {id: \"x\", d, at}'",
-            format!("id text, {typed}"),
-            "x|12.34|1970-01-01 00:00:00.000001",
+            format!("{typed}, id text"),
+            "12.34|1970-01-01 00:00:00.000001|x",
         ),
         (
             "jq: 'select(.payload.paid) | {kind: .schema.type}'",
@@ -206,4 +206,67 @@ fn a_year_in_a_syslog_time_is_a_year() {
         scene.sql("SELECT timestamp, hostname FROM t"),
         ["2026-12-24 22:14:15+00|fw1"]
     );
+}
+
+#[test]
+fn a_filter_neither_loses_a_delete_nor_lets_a_row_pass_unseen() {
+    let filter = "process: [jq: 'select(.paid) | {id, note}']";
+    let table = "CREATE TABLE t (id int PRIMARY KEY, note text)";
+    let flattened = Mirror::new(Dialect::Postgres, table, "");
+    flattened.pipeline("cdc: {kind: debezium, flattened: true}", filter);
+    let row = |id: u32, paid: bool, is_deleted: bool| {
+        format!(
+            "{id} => {}",
+            json!({"id": id, "paid": paid, "__deleted": is_deleted.to_string()})
+        )
+    };
+    flattened.load([
+        row(1, true, false),
+        row(2, true, false),
+        row(3, true, false),
+        row(1, true, true),
+        row(2, false, true),
+    ]);
+    flattened.expect("SELECT id FROM t", &["3"]);
+
+    let history = Mirror::new(Dialect::Postgres, "CREATE TABLE t (op text, ssn text)", "");
+    history.pipeline(
+        "cdc: debezium, mode: insert, columns: {op: $event.op}",
+        filter,
+    );
+    history.load([
+        json!({"op": "d", "before": {"id": 1, "paid": false, "ssn": "secret"}}).to_string(),
+    ]);
+    history.expect("SELECT * FROM t", &["d|NULL"]);
+
+    let mongodb = Mirror::new(Dialect::Postgres, "SELECT 1", "");
+    mongodb.pipeline("cdc: debezium", "process: [jq: 'del(.ssn)']");
+    let event = json!({"op": "c", "after": r#"{"_id": 1, "ssn": "secret"}"#, "source": {"connector": "mongodb"}});
+    mongodb.load([format!(r#"{{"id":"1"}} => {event}"#)]);
+    mongodb.expect("SELECT * FROM t", &["1"]);
+}
+
+#[test]
+fn a_key_schema_that_no_record_needs_does_not_hold_the_run_up() {
+    let scene = Scene::with_table(1, "CREATE TABLE t (a int PRIMARY KEY)");
+    let value = json!({"type": "record", "name": "R", "fields": [{"name": "a", "type": "int"}]});
+    let format = from_registry(
+        "avro",
+        json!({"/schemas/ids/1": {"schema": value.to_string()}, "/schemas/ids/2": {"schema": "\"Missing\""}}),
+    );
+    scene.pipeline(
+        "",
+        &format!("{POSTGRES}, mode: upsert"),
+        &format!("format: {format}"),
+    );
+    scene.producer.send_whole(
+        &scene.topic,
+        0,
+        Some(&framed(2, b"\x02")),
+        Some(&framed(1, b"\x02")),
+        None,
+    );
+    scene.producer.flush();
+    scene.load();
+    assert_eq!(scene.sql("SELECT * FROM t"), ["1"]);
 }

@@ -517,3 +517,26 @@ fn what_another_setting_would_read_names_that_setting() {
         .says("`cdc: debezium`");
     mirror.expect_letters(&[(0, "jq: '.[]'"), (1, "fromjson"), (2, "gzip")]);
 }
+
+#[test]
+fn widening_keeps_the_unit_of_bare_times_and_its_refusal_stops_nothing() {
+    let mirror = Mirror::new(
+        Dialect::Postgres,
+        "CREATE TABLE t (id int PRIMARY KEY, clock time(0))",
+        "cdc: debezium, evolve: {widen: true}",
+    );
+    mirror.load([event("c", Value::Null, json!({"id": 1, "clock": 36_000_500})).to_string()]);
+    mirror.expect("SELECT clock FROM t", &["10:00:00.5"]);
+
+    let viewed = Mirror::new(
+        Dialect::Postgres,
+        "CREATE TABLE t (code varchar(2)); CREATE VIEW v AS TABLE t",
+        "evolve: {widen: true}",
+    );
+    viewed
+        .load([r#"{"code":"abc"}"#, r#"{"code":"ab","more":1}"#])
+        .says("keeps its types")
+        .says("view");
+    viewed.expect("SELECT * FROM t", &["ab|1"]);
+    viewed.expect_letters(&[(0, "longer than 2")]);
+}

@@ -40,19 +40,24 @@ pub struct Jq {
 struct Buffers {
     envelopes: JsonSchemas,
     payload: String,
+    unchanged: String,
     output: String,
     carrier: TypeCarrier,
 }
 
 /// The error says what is wrong with the filter, and where.
 pub fn check_jq(filter: &str) -> Result<(), String> {
-    Jq::new(filter, false, false)
+    Jq::new(filter, false, Default::default())
         .map(drop)
         .map_err(|error| error.to_string())
 }
 
 impl Jq {
-    pub fn new(code: &str, reads_text: bool, has_change_events: bool) -> Result<Self, JqError> {
+    pub fn new(
+        code: &str,
+        reads_text: bool,
+        events: offtake_core::ChangeEvents,
+    ) -> Result<Self, JqError> {
         if code.len() > MAX_FILTER_BYTES {
             return Err(JqError::TooLong);
         }
@@ -74,7 +79,7 @@ impl Jq {
             filter: compiled.ok_or(JqError::CompilerFailed)??,
             variables,
             reads_text,
-            scope: Scope::of(code, has_change_events),
+            scope: Scope::of(code, events),
         })
     }
 
@@ -109,6 +114,12 @@ impl Jq {
             envelope = Some(value);
         }
         let whole = self.input(json)?;
+        // In jq's own spelling, for outputs to be compared with.
+        buffers.unchanged.clear();
+        if envelope.is_some() {
+            write_json(&mut buffers.unchanged, &whole, 0)
+                .map_err(|reason| StepError::JqOutput { reason })?;
+        }
         let (mut count, mut bytes) = (0, 0);
         let mut emit = |output: Val| {
             buffers.output.clear();
@@ -120,7 +131,7 @@ impl Jq {
                 return Err(StepError::JqOutputTooLarge);
             }
             // What a filter only selects stays in its envelope, for the sinks that keep values whole.
-            if envelope.is_some() && written == json {
+            if envelope.is_some() && buffers.output == buffers.unchanged {
                 out.push(record, envelope);
             } else {
                 let types = types.and_then(|types| buffers.carrier.carry(types, json, written));
@@ -131,11 +142,7 @@ impl Jq {
         let run = |input: Val, each: &mut dyn FnMut(Val) -> Result<(), StepError>| {
             self.run((partition, record), &whole, input, each)
         };
-        if self.scope.takes_rows {
-            self.scope.apply_to_rows(&whole, run, &mut emit)
-        } else {
-            run(whole.clone(), &mut emit)
-        }
+        self.scope.apply(&whole, run, &mut emit)
     }
 
     /// Calls `each` with what the filter makes of `input`, which is the `whole` value or a row in it.

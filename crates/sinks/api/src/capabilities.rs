@@ -20,8 +20,10 @@ pub struct Capabilities {
     pub dead_letters: Option<DeadLetterPlace>,
     /// A tombstone deletes something, so one that compaction removes unread is a loss.
     pub applies_tombstones: bool,
-    /// It takes records for Debezium's whole change events.
+    /// It takes some records for Debezium's whole change events.
     pub reads_change_events: bool,
+    /// The same, for flattened ones.
+    pub reads_flattened_events: bool,
     /// It may fill a table's key from the records' keys.
     pub reads_keys: bool,
     /// It writes values as they come, so a `format` has to be decoded before it.

@@ -88,7 +88,8 @@ impl Column {
             | (Type::Integer(_) | Type::Decimal(_), _)
             | (Type::Time { .. } | Type::Timestamp { .. }, None) => own
                 .common(&value.type_like(own, reading)?)
-                .filter(|wider| wider != own),
+                .filter(|wider| wider != own)
+                .map(keeping_milliseconds),
             _ => None,
         }
     }
@@ -104,6 +105,22 @@ impl Column {
         own.common(declared)
             .filter(|wider| is_sized && wider != own)
     }
+}
+
+/// A column's digits say which unit Debezium's bare numbers have, so it gets no more than it needs.
+fn keeping_milliseconds(kind: Type) -> Type {
+    let (name, has_zone) = match kind {
+        Type::Time {
+            digits: 3,
+            has_zone,
+        } => ("time", has_zone),
+        Type::Timestamp {
+            digits: 3,
+            has_zone,
+        } => ("timestamp", has_zone),
+        _ => return kind,
+    };
+    kind.in_postgres(format!("{name}{}(3)", if has_zone { "tz" } else { "" }))
 }
 
 /// PostgreSQL's own text of an array, which only the database reads.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use offtake_core::FatalError;
 use offtake_core::text::printable;
-use offtake_engine::Outcome;
+use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::{Fields, NewColumn, Sample, Type};
 
 use crate::changes::find_column;
@@ -214,6 +214,14 @@ pub fn create<D: Database>(
     Ok(())
 }
 
+#[derive(PartialEq)]
+pub enum Evolution {
+    /// By this instance or by another.
+    Changed,
+    /// As when a view uses the column. Nothing has changed.
+    WideningRefused,
+}
+
 /// Widens columns, and adds a nullable one for each field as far as `max_columns`. Does nothing if
 /// the table has changed meanwhile.
 pub fn evolve<D: Database>(
@@ -221,7 +229,7 @@ pub fn evolve<D: Database>(
     table: &Table,
     growth: &Growth,
     max_columns: usize,
-) -> Outcome {
+) -> Outcome<Evolution> {
     let naming = D::DIALECT.naming;
     let (mut names, mut added) = (table.names.clone(), Vec::new());
     for field in growth.new_fields.iter() {
@@ -234,25 +242,39 @@ pub fn evolve<D: Database>(
         }
     }
     let definition = |field: &&NewColumn| column::<D>(naming.column_for(&field.name), &field.kind);
-    let is_changed = database.transact(|database| {
+    let mut is_widening = false;
+    let changed = database.transact(|database| {
         database.run(&database.turn(&format!("evolve {}", table.name.table)))?;
         if database.signature(&table.name)? != table.signature {
             return Ok(false);
         }
-        let additions = added
-            .iter()
-            .map(|field| format!("ADD COLUMN {}", definition(field)));
-        for change in widening(database, table, growth)?
-            .into_iter()
-            .chain(additions)
-        {
+        let alter = |database: &mut D, change: &str| {
             let statement = format!("ALTER TABLE {} {change}", table.name.sql());
-            database.run_users_sql(&format!("`evolve` of table {}", table.name), &statement)?;
+            database.run_users_sql(&format!("`evolve` of table {}", table.name), &statement)
+        };
+        if let Some(change) = widening(database, table, growth)? {
+            is_widening = true;
+            alter(database, &change)?;
+            is_widening = false;
+        }
+        for field in &added {
+            alter(database, &format!("ADD COLUMN {}", definition(field)))?;
         }
         Ok(true)
-    })?;
-    if !is_changed {
-        return Ok(());
+    });
+    if let (Err(ConnectorError::Fatal(refusal)), true) = (&changed, is_widening) {
+        tracing::warn!(
+            "table {} keeps its types until the next start, so values that do not fit them are bad \
+             records or are rounded: {}",
+            table.name,
+            refusal
+                .message()
+                .trim_end_matches(". Correct the pipeline file")
+        );
+        return Ok(Evolution::WideningRefused);
+    }
+    if !changed? {
+        return Ok(Evolution::Changed);
     }
     for (name, kind) in &growth.wider_types {
         let widened = printable(&column::<D>(name, kind));
@@ -267,7 +289,7 @@ pub fn evolve<D: Database>(
         );
         warn_of_additions(table, &added, max_columns);
     }
-    Ok(())
+    Ok(Evolution::Changed)
 }
 
 /// One change for all columns, so that the table is written anew at most once.

@@ -265,6 +265,11 @@ impl<A: Address> SinkFactory for TableFactory<A> {
                 remedy: "run that SQL outside the pipeline",
             }
         };
+        let cdc = || {
+            targets
+                .iter()
+                .filter_map(|target| target.rows.decoding.debezium.as_ref())
+        };
         Capabilities {
             keeps_positions: true,
             shares_positions: A::IS_SERVER,
@@ -273,10 +278,8 @@ impl<A: Address> SinkFactory for TableFactory<A> {
             applies_tombstones: targets
                 .iter()
                 .any(|target| target.rows.on_tombstone == OnTombstone::Delete),
-            reads_change_events: targets.iter().all(|target| {
-                let debezium = target.rows.decoding.debezium.as_ref();
-                debezium.is_some_and(|settings| !settings.is_flattened)
-            }),
+            reads_change_events: cdc().any(|settings| !settings.is_flattened),
+            reads_flattened_events: cdc().any(|settings| settings.is_flattened),
             reads_keys: targets.iter().any(|target| {
                 let mut sources = target.rows.columns.iter().map(|rule| &rule.source);
                 target.changes.mode != Mode::Insert

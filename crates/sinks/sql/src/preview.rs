@@ -15,6 +15,7 @@ use crate::name::Name;
 use crate::routing::{self, BoundTable};
 use crate::settings::Mode;
 use crate::sink::TableSink;
+use crate::staging::Staging;
 use crate::table::{Answer, RowRef, Table};
 use crate::writing::rows_by_route;
 
@@ -175,7 +176,7 @@ pub fn tables<D: Database>(
         // have it.
         let lacking: Vec<_> = rows
             .iter()
-            .filter_map(|row| lacking_value(&bound.table, row))
+            .filter_map(|row| lacking_value(&bound.table, staging, row))
             .collect();
         if !lacking.is_empty() && plan.settings(route).changes.mode == Mode::Insert {
             return Err(ConnectorError::BadRecords(lacking));
@@ -187,11 +188,10 @@ pub fn tables<D: Database>(
             .filter(|routed| routed.route == index);
         tables.push(PreviewTable {
             name: route.name.to_string(),
-            columns: bound
-                .table
-                .columns
-                .iter()
-                .map(|column| column.name.clone())
+            columns: staging
+                .slots
+                .columns()
+                .map(|slot| slot.name.clone())
                 .collect(),
             new_columns: by_route
                 .flat_map(|routed| routed.growth.new_fields.iter())
@@ -203,12 +203,13 @@ pub fn tables<D: Database>(
     Ok(tables)
 }
 
-fn lacking_value(table: &Table, row: &PreviewRow) -> Option<BadRecord> {
-    let mut cells = table
-        .columns
-        .iter()
-        .zip(&row.cells)
-        .filter(|_| !row.is_delete);
+fn lacking_value(table: &Table, staging: &Staging, row: &PreviewRow) -> Option<BadRecord> {
+    let column = |name: &String| table.columns.iter().find(|column| column.name == *name);
+    let columns = staging
+        .slots
+        .columns()
+        .filter_map(|slot| column(&slot.name));
+    let mut cells = columns.zip(&row.cells).filter(|_| !row.is_delete);
     let (column, _) = cells.find(|(column, cell)| {
         cell.is_none() && column.is_required && matches!(column.absent, Absent::Null)
     })?;

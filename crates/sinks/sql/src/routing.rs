@@ -106,13 +106,14 @@ impl BoundTable {
             .as_ref()
             .filter(may_copy)
             .and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
+        // Those that stage all only look, and change no table.
+        let widens = settings.widens && !is_staged && !settings.unwidened.contains(&table.name);
         let filled = staging
             .as_mut()
             .map_or(&mut table.columns[..], Staging::columns_mut);
         for column in filled {
             column.policy = Policy {
-                // Those that stage all only look, and change no table.
-                widens: settings.widens && !is_staged,
+                widens,
                 rejects_rounding: settings.on_rounding == OnRounding::Reject,
             };
         }

@@ -58,6 +58,8 @@ pub struct TargetSettings {
     pub max_columns: Option<usize>,
     /// Whether `evolve` widens columns too.
     pub widens: bool,
+    /// The tables for which the database has refused that, in this run.
+    pub unwidened: Vec<crate::name::Name>,
     pub on_rounding: OnRounding,
     /// For one of `overrides`, the topics that it is for.
     pub only_for: Option<TopicName>,

@@ -8,7 +8,7 @@ use offtake_engine::{
 };
 
 use crate::bad_rows::{self, SearchOrder};
-use crate::creation::{self, Growth};
+use crate::creation::{self, Evolution, Growth};
 use crate::database::{Attribution, DataError, Database, WriteError};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{TablePlan, TableRows};
@@ -117,6 +117,8 @@ pub enum Written {
 pub struct Evolved {
     pub has_new_tables: bool,
     pub has_new_columns: bool,
+    /// The tables that the database does not let be widened, each with its target.
+    pub unwidened: Vec<(usize, crate::name::Name)>,
 }
 
 pub struct Writing<'a, D> {
@@ -197,7 +199,13 @@ impl<'a, D: Database> Writing<'a, D> {
                         growth.merge(&routed.growth);
                     }
                     if !growth.is_empty() {
-                        creation::evolve(self.database, &bound.table, &growth, max_columns)?;
+                        let evolution =
+                            creation::evolve(self.database, &bound.table, &growth, max_columns)?;
+                        if evolution == Evolution::WideningRefused {
+                            evolved
+                                .unwidened
+                                .push((route.target, bound.table.name.clone()));
+                        }
                         evolved.has_new_columns = true;
                     }
                 }

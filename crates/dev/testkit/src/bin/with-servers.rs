@@ -2,7 +2,7 @@
 //!
 //! The command gets `KAFKA_BROKERS`, `KAFKA_CLASS_PATH`, `KAFKA_DATA` and the `PG*` variables.
 //! `KAFKA_SECURED` is a listener with TLS, under `KAFKA_CERTIFICATE`, and with SCRAM-SHA-512 for the
-//! user and password `bench`.
+//! user and password `bench`. `SOURCE_PGPORT` is a second PostgreSQL, whose changes can be captured.
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -48,6 +48,7 @@ fn main() -> ExitCode {
     let postgres = Postgres::start(
         "shared_buffers = 1GB\nmax_wal_size = 8GB\ncheckpoint_timeout = 1h\ntimezone = 'UTC'",
     );
+    let source = Postgres::start("wal_level = logical\nsynchronous_commit = off");
     let folder = tempfile::tempdir().expect("there is room for a certificate");
     let secured = format!("127.0.0.1:{}", free_port());
     let kafka = start_kafka(&secured, folder.path());
@@ -63,6 +64,7 @@ fn main() -> ExitCode {
             ("PGUSER", "postgres"),
             ("PGDATABASE", "postgres"),
         ])
+        .env("SOURCE_PGPORT", source.port.to_string())
         .env("KAFKA_DATA", kafka.data())
         .env("KAFKA_SECURED", secured)
         .env("KAFKA_CERTIFICATE", folder.path().join("certificate"))

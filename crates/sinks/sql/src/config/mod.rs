@@ -517,6 +517,7 @@ fn target(
         changes,
         max_columns,
         widens: widens.unwrap_or(false),
+        unwidened: Vec::new(),
         on_rounding: section.value(&ON_ROUNDING),
         only_for: None,
     })

@@ -218,14 +218,14 @@ impl Encoder for TableEncoder {
                 .rejects
                 .extend(error.map(|error| (record.index, error)));
         }
-        let has_no_table = |routes: &[usize]| {
+        let lacks_table = |routes: &[usize]| {
             routes
                 .iter()
-                .all(|&route| plan.routes.routes[route].bound.is_none())
+                .any(|&route| plan.routes.routes[route].bound.is_none())
         };
         let slots = (0..).zip(&plan.routes.by_slot);
         stats.slots_without_output = slots
-            .filter_map(|(slot, routes)| has_no_table(routes).then_some(slot))
+            .filter_map(|(slot, routes)| lacks_table(routes).then_some(slot))
             .collect();
         let finish =
             |(route, writer): (usize, Option<Writer<'_>>)| Some(writer?.finish(plan, route, stats));

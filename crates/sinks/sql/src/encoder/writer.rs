@@ -153,7 +153,9 @@ impl RowWriter<'_> {
 
     /// Fails for a change that this table cannot be given.
     fn check_change(&self, staging: &Staging, row: &Row<'_>) -> Result<(), Box<FormatError>> {
-        let is_insert = matches!(row.change, Change::Put | Change::Create) && !row.has_key();
+        let is_insert = matches!(row.change, Change::Put | Change::Create)
+            && !row.has_key()
+            && row.says_its_operation();
         Err(Box::new(match (row.change, self.disorder) {
             (Change::Truncate, Some(why)) => FormatError::UnorderedTruncation(why),
             (Change::Truncate, None) => return Ok(()),

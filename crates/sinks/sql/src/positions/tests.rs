@@ -43,6 +43,7 @@ fn settings() -> TableSettings {
         changes: Changes::default(),
         max_columns: None,
         widens: false,
+        unwidened: Vec::new(),
         on_rounding: offtake_core::OnRounding::Warn,
         only_for: None,
     };

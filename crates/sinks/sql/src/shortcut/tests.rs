@@ -120,6 +120,7 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
         },
         max_columns: None,
         widens: false,
+        unwidened: Vec::new(),
         on_rounding: offtake_core::OnRounding::Warn,
         only_for: None,
     }

@@ -136,23 +136,32 @@ impl<D: Database> TableSink<D> {
             .all_partitions
             .iter()
             .filter(|partition| !positions.contains_key(partition));
-        // SQL may fold a name's case.
-        let folded = |name: &Name| name.to_string().to_lowercase();
-        let mut feeds = HashMap::new();
+        // By a table's name, in the case that SQL may fold it to: the schema of each partition that
+        // feeds it, and whether that partition's topic is read whole.
+        let mut feeds = HashMap::<_, Vec<_>>::new();
         for Partition { topic, .. } in positions.keys().chain(others) {
             for (_, settings) in targets_of(&self.settings.targets, topic) {
-                let name = folded(&routing::name_for(settings, &self.topics, topic));
-                let is_alone = self.topics.has_whole_topic(topic);
-                feeds
-                    .entry(name)
-                    .and_modify(|is_alone| *is_alone = false)
-                    .or_insert(is_alone);
+                let Name { schema, table } = routing::name_for(settings, &self.topics, topic);
+                let feed = (schema, self.topics.has_whole_topic(topic));
+                feeds.entry(table.to_lowercase()).or_default().push(feed);
             }
         }
-        let disorder = |name: &Name| match feeds.get(&folded(name)) {
-            _ if self.is_replaying => Some("later changes have landed since"),
-            Some(true) => None,
-            _ => Some("its table's changes may come from several partitions"),
+        let disorder = |name: &Name| {
+            // A name without a schema may mean any.
+            let may_be_same = |(schema, _): &&(Option<String>, bool)| {
+                let both = schema.as_ref().zip(name.schema.as_ref());
+                both.is_none_or(|(one, other)| one.to_lowercase() == other.to_lowercase())
+            };
+            let same = feeds
+                .get(&name.table.to_lowercase())
+                .into_iter()
+                .flatten()
+                .filter(may_be_same);
+            match same.collect::<Vec<_>>()[..] {
+                _ if self.is_replaying => Some("later changes have landed since"),
+                [(_, true)] => None,
+                _ => Some("its table's changes may come from several partitions"),
+            }
         };
         routes
             .routes
@@ -200,6 +209,9 @@ impl<D: Database> TableSink<D> {
         replayed: Option<&LetterRange>,
     ) -> Outcome {
         let evolved = self.with_writing(request, replayed, |writing| writing.evolve_schema())?;
+        for (target, table) in evolved.unwidened {
+            self.settings.targets[target].unwidened.push(table);
+        }
         if evolved.has_new_tables || evolved.has_new_columns {
             self.trusts_plan &= !evolved.has_new_columns;
             return Err(ConnectorError::SchemaChanged);
