@@ -43,7 +43,9 @@ impl NewColumn {
             kind => kind,
         };
         Self {
-            has_value: value != Value::Null,
+            // Kafka Connect writes these floats as text, which says nothing against numbers.
+            has_value: value != Value::Null
+                && !(is_bare && matches!(value, Value::Text("NaN" | "Infinity" | "-Infinity"))),
             is_in_doubt: is_bare && may_be_encoded(value),
             ..Self::new(name, kind)
         }

@@ -47,6 +47,7 @@ fn flattened_events_apply_under_their_setting_and_are_pointed_out_without_it() {
             .stderr;
         mirror.expect("SELECT * FROM t", &["1|kept"]);
         mirror.expect_letters(&[(6, "flattened")]);
+        mirror.scene.run("audit").expect(0);
         assert!(!log.contains("__deleted"), "{log}");
     }
     Mirror::new(Dialect::Postgres, TABLE, "mode: upsert")
@@ -103,6 +104,7 @@ fn a_soft_delete_keeps_the_row_until_an_insert_clears_its_mark() {
                 "1|one|t"
             }],
         );
+        mirror.scene.run("audit").expect(0);
         mirror.load([
             change("d", 2, "", 5),
             change("c", 2, "again", 6),
@@ -112,6 +114,7 @@ fn a_soft_delete_keeps_the_row_until_an_insert_clears_its_mark() {
             "SELECT * FROM t ORDER BY 1",
             &["1|back|NULL", "2|again|NULL"],
         );
+        mirror.scene.run("audit").expect(0);
     }
 }
 
@@ -129,6 +132,7 @@ fn a_truncate_is_applied_in_its_place_unless_other_partitions_leave_that_open() 
         ]);
         mirror.expect("SELECT * FROM t", &["2|after"]);
         mirror.expect_letters(&[]);
+        mirror.scene.run("audit").expect(0);
         mirror.scene.grow(2);
         mirror.load([truncate()]);
         mirror.expect("SELECT * FROM t", &["2|after"]);
@@ -153,6 +157,7 @@ fn the_sources_log_position_can_be_the_version_and_an_insert_only_table_is_a_his
         );
         mirror.load(&records);
         mirror.expect("SELECT * FROM t", &["1|newer|7"]);
+        mirror.scene.run("audit").expect(0);
 
         let history = Mirror::new(
             dialect,
@@ -175,6 +180,7 @@ fn the_sources_log_position_can_be_the_version_and_an_insert_only_table_is_a_his
                 "u|7|1|newer",
             ],
         );
+        history.scene.run("audit").expect(0);
     }
 }
 
@@ -293,6 +299,7 @@ fn a_pattern_passes_over_debeziums_own_topics_and_some_topics_can_differ() {
         ["1|12.34", "1|f", "2|t", "home"]
     );
     assert!(!scene.load().stderr.contains("passed over"));
+    scene.run("audit").expect(0);
 }
 
 #[test]

@@ -381,6 +381,15 @@ fn a_new_table_has_the_types_of_the_schema_and_the_key_of_the_records() {
     let row = json!({"id": 1, "tax": "BAg=", "note": "a few words", "paid": true});
     bare.load([format!(r#"{{"id":1}} => {}"#, event("c", Value::Null, row))])
         .says("the types of `tax` cannot be known");
+    let floats = Mirror::new(Dialect::Postgres, "SELECT 1", "cdc: debezium, key: id");
+    floats.load(
+        [
+            json!({"id": 1, "x": "Infinity"}),
+            json!({"id": 2, "x": 0.5}),
+        ]
+        .map(|row| event("c", Value::Null, row).to_string()),
+    );
+    floats.expect("SELECT x FROM t ORDER BY id", &["Infinity", "0.5"]);
     let init = [
         "init",
         &bare.scene.topic,

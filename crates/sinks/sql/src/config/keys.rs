@@ -1,0 +1,318 @@
+//! The keys of a table sink, as the reference and the JSON Schema describe them.
+
+use offtake_config::sink_keys::Syntax::{Either, Flag, Keys, List, Map, Text};
+use offtake_config::sink_keys::{
+    self, COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, Count, Custom, Defaulted, FLAG, Item, Key,
+    KeyGroup, KeySet, NAMES, Required, TEXT, Words,
+};
+use offtake_core::{Keyword, OnRounding, OnTombstone, OnUnknownField};
+
+use super::cdc::CDC;
+use crate::settings::{Fill, Mode};
+
+pub(super) const SQL: Custom<String> = Custom::text("SQL", |item| item.text());
+pub(super) const SQL_TYPE: Custom<String> = Custom::text("SQL type", |item| item.text());
+pub(super) const STATEMENTS: Custom<Vec<String>> = Custom {
+    syntax: List(&SQL),
+    read: |hook| hook.list().iter().map(Item::text).collect(),
+};
+
+/// Only PostgreSQL has these two.
+pub(crate) const DIALECT: Defaulted<DialectChoice> = Key::defaulted(
+    "dialect",
+    &Words(&[
+        ("auto", DialectChoice::Auto),
+        ("postgres", DialectChoice::Postgres),
+        ("greenplum", DialectChoice::Greenplum),
+        ("cloudberry", DialectChoice::Greenplum),
+    ]),
+    "auto",
+    "Whether to write as to [Greenplum](greenplum.md). `auto` goes by what the server is.",
+);
+pub(crate) const WORK_SCHEMA: Key<String> = Key::optional(
+    "work_schema",
+    &TEXT,
+    "the first of the search path and the table's schema that has them, or allows creating them",
+    "The schema of [Offtake's own tables](tables.md#offtakes-own-tables).",
+);
+
+pub(crate) const HOOK_KEYS: KeyGroup = &[&BEFORE, &AFTER_BATCH, &AFTER_BATCH_EVERY, &AFTER];
+pub(super) const BEFORE: Key<Vec<String>> = Key::optional(
+    "before",
+    &STATEMENTS,
+    "none",
+    "A [hook](upserts.md#hooks) that runs once in each process, when it first owns partitions and \
+     before it looks at the table.",
+);
+pub(super) const AFTER_BATCH: Key<Vec<String>> = Key::optional(
+    "after_batch",
+    &STATEMENTS,
+    "none",
+    "A hook that runs last in the transaction of each batch that has rows. It must not end that \
+     transaction.",
+);
+pub(super) const AFTER_BATCH_EVERY: Defaulted<usize> = Key::defaulted(
+    "after_batch_every",
+    &Count {
+        min: 1,
+        max: 1_000_000_000,
+    },
+    "1",
+    "With N, `after_batch` runs in each Nth batch.",
+);
+pub(super) const AFTER: Key<Vec<String>> = Key::optional(
+    "after",
+    &STATEMENTS,
+    "none",
+    "A hook that runs when a process that got as far as `before` ends, unless it is killed. It is \
+     tried once.",
+);
+
+/// These stand only in the sink itself.
+pub(crate) const ALL_TARGETS_KEYS: KeyGroup = &[&TABLES, &OVERRIDES, &ON_BAD_LINE, &REPLICA_ROLE];
+pub(super) const TABLES: Key = Key::optional(
+    "tables",
+    &List(&Keys(&TABLE_ENTRY_KEYS)),
+    "none",
+    "In place of `table` and its keys: [several tables](upserts.md#several-tables), each of which \
+     gets every record.",
+);
+pub(super) const OVERRIDES: Key = Key::optional(
+    "overrides",
+    &Map(&Keys(&OVERRIDE_KEYS)),
+    "none",
+    "By a topic's name or a pattern, [keys that replace the sink's own](upserts.md#overrides) for \
+     those topics.",
+);
+pub(super) const REPLICA_ROLE: Defaulted<bool> = Key::defaulted(
+    "replica_role",
+    &FLAG,
+    "false",
+    "Writes as logical replication does, so [foreign keys](debezium.md#foreign-keys) are not \
+     checked. PostgreSQL then fires no ordinary trigger either.",
+);
+pub(super) const ON_BAD_LINE: Defaulted<bool> = Key::defaulted(
+    "on_bad_line",
+    &Words(&[("reject-record", false), ("reject-line", true)]),
+    "reject-record",
+    "Whether a [bad line](tables.md#bad-lines) of a CSV or `jsonl` value rejects its whole \
+     record, or only itself.",
+);
+
+/// Those of one target, which stand in the sink itself or in each entry of `tables`.
+pub(crate) const TARGET_KEYS: KeyGroup = &[
+    &TABLE,
+    &MODE,
+    &COLUMNS,
+    &ON_UNKNOWN_FIELD,
+    &ON_TOMBSTONE,
+    &KEY,
+    &VERSION,
+    &PICK_BY,
+    &FILL,
+    &UPDATE_COLUMNS,
+    &UPDATE_WHEN,
+    &DELETE_WHEN,
+    &WHERE,
+    &INPUTS,
+    &EXCLUDE,
+    &EVOLVE,
+    &ON_ROUNDING,
+    &CDC,
+];
+/// Those of them that other sinks have too, though with other values and defaults. Messages list
+/// them first.
+pub(crate) const TABLE_ROW_KEYS: KeyGroup = &[&COLUMNS, &ON_UNKNOWN_FIELD, &ON_TOMBSTONE];
+/// Those of them that `mode: insert` has no use for.
+pub(super) const UPDATE_KEYS: KeyGroup = &[
+    &KEY,
+    &VERSION,
+    &PICK_BY,
+    &UPDATE_COLUMNS,
+    &UPDATE_WHEN,
+    &DELETE_WHEN,
+];
+pub(super) const TABLE_ENTRY_KEYS: KeySet = KeySet {
+    id: "target",
+    title: "Entry of tables",
+    keys: &[TARGET_KEYS],
+};
+
+pub(super) const OVERRIDE_KEYS: KeySet = KeySet {
+    id: "override",
+    title: "Entry of overrides",
+    keys: &[&[&OTHER_TABLE], TARGET_KEYS.split_at(1).1],
+};
+
+pub(super) const OTHER_TABLE: Key = Key::optional(
+    "table",
+    &Text("`table` or `schema.table`"),
+    "the sink's",
+    "The table for these topics. Each of the other keys, too, defaults to the sink's.",
+);
+pub(super) const TABLE: Required = Key::required(
+    "table",
+    &Text("`table` or `schema.table`"),
+    "orders",
+    "The [table](tables.md) to write to. It may hold `{topic}` and a pattern's captures, as `{1}`.",
+)
+.unless("the sink has `tables`");
+pub(super) const MODE: Defaulted<Mode> = Key::defaulted(
+    "mode",
+    &Words(Mode::KEYWORDS),
+    "insert",
+    "`upsert` updates the row with the record's key, or inserts one. `update` never inserts. With \
+     `cdc` the default is `upsert`, and `insert` keeps a [history](debezium.md#a-history).",
+);
+pub(super) const COLUMNS: Key = Key::optional(
+    sink_keys::COLUMNS.name,
+    &Either(&[
+        &List(&Text("name")),
+        &Map(&Either(&[
+            &COLUMN_SOURCE,
+            &Keys(&COLUMN_KEYS),
+            &Keys(&COMPUTED_KEYS),
+        ])),
+    ]),
+    "each from the field of its name",
+    "How the [columns](tables.md#columns) that it names are filled.",
+);
+pub(super) const ON_UNKNOWN_FIELD: Defaulted<OnUnknownField> = sink_keys::ON_UNKNOWN_FIELD
+    .described(
+        "For a field that has no column. `warn` counts it and warns once, and `reject` makes the \
+     record a bad one. In an entry of `tables` the default is `ignore`.",
+    );
+pub(super) const ON_TOMBSTONE: Defaulted<OnTombstone> = sink_keys::ON_TOMBSTONE.described(
+    "For a record without a value. `skip` counts it and passes over it, and `reject` makes it a \
+     bad record. `delete` deletes the row that its key names; it needs `upsert` or `update`, and \
+     is the default there.",
+);
+pub(super) const KEY: Key<Vec<String>> = Key::optional(
+    "key",
+    &NAMES,
+    "the primary key, which a new table takes from the records' keys",
+    "The columns that identify a row. They need no unique index, but without any index each batch \
+     scans the table.",
+);
+pub(super) const VERSION: Key<String> = Key::optional(
+    "version",
+    &TEXT,
+    "none",
+    "A column. A record whose version is below the stored one changes nothing. Equal versions \
+     apply in order.",
+);
+pub(super) const PICK_BY: Key<Vec<String>> = Key::optional(
+    "pick_by",
+    &NAMES,
+    "none",
+    "Columns. Of one batch's records for a key, only the greatest in these counts. Unlike \
+     `version`, it ignores the stored row.",
+);
+pub(super) const FILL: Defaulted<Fill> = Key::defaulted(
+    "fill",
+    &Words(Fill::KEYWORDS),
+    "fields",
+    "What the columns without `sql` get: the fields of their names, the inputs of their names, or \
+     their defaults.",
+);
+pub(super) const UPDATE_COLUMNS: Key<Vec<String>> = Key::optional(
+    "update_columns",
+    &NAMES,
+    "all",
+    "The columns that an update may set. An insert sets all, and `version` is always set.",
+);
+pub(super) const UPDATE_WHEN: Key<String> = Key::optional(
+    "update_when",
+    &SQL,
+    "always",
+    "A condition on the stored row `old` and the record `new`, such as `new.price < old.price`.",
+);
+pub(super) const DELETE_WHEN: Key<String> = Key::optional(
+    "delete_when",
+    &SQL,
+    "never",
+    "A condition on the record. If it is true, the record deletes its row.",
+);
+pub(super) const WHERE: Key<String> = Key::optional(
+    "where",
+    &SQL,
+    "every record passes",
+    "A [condition](upserts.md#sql-columns-and-filters) on the record. Those for which it is not \
+     true are dropped.",
+);
+pub(super) const INPUTS: Key = Key::optional(
+    "inputs",
+    &Map(&Either(&[&SQL_TYPE, &Keys(&INPUT_KEYS)])),
+    "none",
+    "Fields that [SQL can use](upserts.md#sql-columns-and-filters) though they have no column, \
+     each with its type.",
+);
+pub(super) const EVOLVE: Key = Key::optional(
+    "evolve",
+    &Either(&[&Flag, &Keys(&EVOLVE_KEYS)]),
+    "`false`",
+    "Whether a field that has no column [gets one](upserts.md#new-and-wider-columns).",
+);
+pub(super) const EXCLUDE: Key<Vec<String>> = Key::optional(
+    "exclude",
+    &NAMES,
+    "none",
+    "Fields that are [never stored](tables.md#columns), and never given a column.",
+);
+pub(super) const ON_ROUNDING: Defaulted<OnRounding> = Key::defaulted(
+    "on_rounding",
+    &Words(OnRounding::KEYWORDS),
+    "warn",
+    "For a value that its column [would round](tables.md#rounding). `warn` counts it and warns once \
+     for each column, and `reject` makes the record a bad one.",
+);
+
+pub(super) const COMPUTED_KEYS: KeySet = KeySet {
+    id: "computed_column",
+    title: "Computed column",
+    keys: &[&[&EXPRESSION]],
+};
+pub(super) const EXPRESSION: Required<String> = Key::required(
+    "sql",
+    &SQL,
+    "price * qty",
+    "An [expression](upserts.md#sql-columns-and-filters) on mapped columns and `inputs`, which \
+     the database evaluates.",
+);
+
+pub(super) const INPUT_KEYS: KeySet = KeySet {
+    id: "input",
+    title: "Input",
+    keys: &[COLUMN_OPTIONS, &[&INPUT_TYPE]],
+};
+pub(super) const INPUT_TYPE: Required<String> = Key::required(
+    "type",
+    &SQL_TYPE,
+    "numeric",
+    "The type that the value has in expressions.",
+);
+
+pub(super) const EVOLVE_KEYS: KeySet = KeySet {
+    id: "evolve",
+    title: "Evolve",
+    keys: &[&[&MAX_COLUMNS, &WIDEN]],
+};
+pub(super) const MAX_COLUMNS: Defaulted<usize> = Key::defaulted(
+    "max_columns",
+    &Count { min: 1, max: 1500 },
+    "500",
+    "Once the table has this many columns, `on_unknown_field` covers further fields.",
+);
+pub(super) const WIDEN: Defaulted<bool> = Key::defaulted(
+    "widen",
+    &FLAG,
+    "false",
+    "Whether a column that is too narrow [gets a wider type](upserts.md#new-and-wider-columns).",
+);
+
+#[derive(Clone, Copy)]
+pub(crate) enum DialectChoice {
+    Auto,
+    Postgres,
+    Greenplum,
+}
