@@ -21,6 +21,7 @@ use crate::ffi::{
 use crate::native::{NativeClient, code_of};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The topics that were asked for, or why not.
 pub(crate) type Described = BTreeMap<String, Result<TopicMetadata, Error>>;
@@ -111,6 +112,13 @@ impl Lookup {
         }
         let mut connections = Connections::default();
         if let Some(NativeClient { client, trusted }) = &self.native {
+            // librdkafka may go minutes without trying a broker that it cannot reach.
+            if error.code == Code::RD_KAFKA_RESP_ERR__TIMED_OUT {
+                client.probe_brokers(Wait {
+                    timeout: PROBE_TIMEOUT,
+                    is_cancelled: &|| self.stop.is_requested(),
+                });
+            }
             connections.unreached = client.unreached_brokers();
             connections.trusted.clone_from(trusted);
         }

@@ -88,12 +88,24 @@ impl Broker {
                 answer => return answer,
             }
         }
+        self.ask_on(self.connect().await?, request, client_id, allowance)
+            .await
+    }
+
+    async fn connect(&self) -> Result<Connection, Error> {
         self.was_tried.store(true, Ordering::Relaxed);
         let connected = self.connector.connect(&self.address).await;
         if !connected.as_ref().is_err_and(Error::is_outage) {
             self.was_reached.store(true, Ordering::Relaxed);
         }
-        self.ask_on(connected?, request, client_id, allowance).await
+        connected
+    }
+
+    /// Connects, if nothing has tried to yet.
+    pub async fn probe(self: Arc<Self>) {
+        if !self.was_tried.load(Ordering::Relaxed) {
+            let _ = self.connect().await;
+        }
     }
 
     async fn ask_on<R: Request>(

@@ -52,6 +52,15 @@ impl Client {
         self.cluster.unreached_brokers()
     }
 
+    /// Tries each advertised address that nothing has needed yet.
+    pub fn probe_brokers(&self, wait: Wait<'_>) {
+        let _ = self.block_on(wait, |client| async move {
+            let brokers = client.cluster.advertised_brokers().into_iter();
+            let probes: JoinSet<_> = brokers.map(|broker| broker.probe()).collect();
+            Ok(probes.join_all().await)
+        });
+    }
+
     /// As it was at most `max_age` ago. It never creates a topic.
     pub fn metadata(
         &self,

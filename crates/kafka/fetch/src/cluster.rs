@@ -82,6 +82,14 @@ impl Cluster {
         Ok(self.broker_at(&address))
     }
 
+    pub fn advertised_brokers(&self) -> Vec<Arc<Broker>> {
+        let addresses: Vec<_> = self.known.lock().addresses.values().cloned().collect();
+        addresses
+            .iter()
+            .map(|address| self.broker_at(address))
+            .collect()
+    }
+
     /// The advertised addresses that were tried, and never with success.
     pub fn unreached_brokers(&self) -> Vec<String> {
         let known = self.known.lock();

@@ -273,6 +273,11 @@ fn an_advertised_address_that_cannot_be_reached_is_named_beside_the_given_one() 
     ]
     .into_iter()
     .for_each(|text| running.await_log(text));
+    assert!(
+        !running.log().contains("does not answer"),
+        "{}",
+        running.log()
+    );
 }
 
 #[test]
