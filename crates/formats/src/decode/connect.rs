@@ -1,7 +1,11 @@
 //! Kafka Connect's `{"schema": ..., "payload": ...}`.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use jiter::Jiter;
 use offtake_schema::{Field, Type};
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use super::annotation::Annotation;
@@ -10,12 +14,53 @@ use crate::document::Shape;
 
 /// How many schemas are remembered, for records of several topics that come mixed.
 const MAX_REMEMBERED: usize = 8;
+/// Of the text of the schemas that the process keeps compiled. It is enough for a thousand tables.
+const MAX_SHARED_BYTES: usize = 4 << 20;
+
+/// A null schema says nothing.
+type Compiled = Option<Arc<TypedJson>>;
+
+/// A worker's chunk has few records, so it would spend much of its time compiling their schemas.
+static SHARED: Mutex<SharedSchemas> = Mutex::new(SharedSchemas {
+    by_text: BTreeMap::new(),
+    bytes: 0,
+});
+
+struct SharedSchemas {
+    by_text: BTreeMap<String, Compiled>,
+    bytes: usize,
+}
+
+/// `None` if the text is no schema.
+fn compiled(text: &str) -> Option<Compiled> {
+    if let Some(known) = SHARED.lock().by_text.get(text) {
+        return Some(known.clone());
+    }
+    // Its limit of 128 levels bounds the recursion of `compile`.
+    let compiled = match serde_json::from_str(text).ok()? {
+        Json::Null => None,
+        schema if schema["type"].is_string() => {
+            Some(Arc::new(TypedJson::new(|shape| compile(shape, &schema))))
+        }
+        _ => return None,
+    };
+    let shared = &mut *SHARED.lock();
+    // Even a short one takes some room.
+    shared.bytes += text.len().max(1024);
+    if shared.bytes > MAX_SHARED_BYTES {
+        shared.by_text.clear();
+        shared.bytes = 0;
+    } else {
+        shared.by_text.insert(text.to_owned(), compiled.clone());
+    }
+    Some(compiled)
+}
 
 /// Remembers the latest schemas, which the next records mostly repeat.
 #[derive(Default)]
 pub struct Envelopes {
-    /// Each with its text, the latest first. A null schema says nothing.
-    schemas: Vec<(String, Option<TypedJson>)>,
+    /// Each with its text, the latest first.
+    schemas: Vec<(String, Compiled)>,
 }
 
 /// A test that costs the plain path next to nothing.
@@ -69,7 +114,7 @@ impl Envelopes {
             }
         };
         let is_all = after(rest, &["}"])?.is_empty();
-        is_all.then(|| (payload, self.schemas[0].1.as_ref()))
+        is_all.then(|| (payload, self.schemas[0].1.as_deref()))
     }
 
     /// Makes the schema that `text` starts with the latest, and returns what follows it.
@@ -80,14 +125,7 @@ impl Envelopes {
             return Some(&text[self.schemas[0].0.len()..]);
         }
         let (written, rest) = split_value(text)?;
-        // Its limit of 128 levels bounds the recursion of `compile`.
-        let compiled = match serde_json::from_str(written).ok()? {
-            Json::Null => None,
-            schema if schema["type"].is_string() => {
-                Some(TypedJson::new(|shape| compile(shape, &schema)))
-            }
-            _ => return None,
-        };
+        let compiled = compiled(written)?;
         self.schemas.truncate(MAX_REMEMBERED - 1);
         self.schemas.insert(0, (written.to_owned(), compiled));
         Some(rest)
