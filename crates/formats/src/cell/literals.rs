@@ -171,3 +171,15 @@ fn points(mut wkb: &[u8]) -> Option<Vec<[f64; 2]>> {
         .map(|_| Some([take(8)?, take(8)?].map(f64::from_bits)))
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_geometry_keeps_its_bytes_and_its_srid() {
+        let point = Value::Json(r#"{"wkb": "AQEAAAAAAAAAAAD4PwAAAAAAAABA", "srid": 4326}"#);
+        let literal = "SRID=4326;0101000000000000000000f83f0000000000000040";
+        assert_eq!(Shape::Spatial.literal(point).as_deref(), Ok(literal));
+    }
+}

@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use crate::debezium::{UNCHANGED, event};
 use crate::mirror::{Dialect, Mirror};
 
+/// In well-known binary.
+const POLYGON: &str = "AQMAAAABAAAABAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAADwPwAAAAAAAABAAAAAAAAACEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
+
 /// A field of Kafka Connect's schema. A `name` is Debezium's, and may be empty.
 pub fn field(field: &str, kind: &str, name: &str) -> Value {
     let name = (!name.is_empty()).then(|| format!("io.debezium.{name}"));
@@ -130,6 +133,17 @@ fn bare_events_have_the_units_of_their_connector_and_mode() {
                 "(1.5,2)",
             ),
             ("money", json!("BNI="), "$12.34"),
+            (
+                "polygon",
+                json!({"wkb": POLYGON, "srid": null}),
+                "((0,0),(1,2),(3,0))",
+            ),
+            ("polygon", json!({"wkb": POLYGON, "srid": 4326}), "!SRID"),
+            (
+                "polygon",
+                json!({"wkb": &POLYGON[..40]}),
+                "!not what Debezium sends",
+            ),
             ("tsquery", json!("J2EnICYgJ2In"), "'a' & 'b'"),
             ("date", json!("2024-01-02Z"), "2024-01-02"),
             ("time", json!("01:02:03.000004Z"), "01:02:03.000004"),
