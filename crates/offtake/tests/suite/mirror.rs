@@ -87,8 +87,7 @@ impl Mirror {
     pub fn definition(&self) -> String {
         let columns = "SELECT attname || ' ' || format_type(atttypid, atttypmod) FROM pg_attribute
                        WHERE attrelid = 't'::regclass AND attnum > 0 ORDER BY attnum";
-        let key =
-            "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 't'::regclass";
+        let key = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 't'::regclass AND contype = 'p'";
         self.sql(&format!("{columns}; {key}")).join(", ")
     }
 
