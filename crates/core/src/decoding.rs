@@ -108,10 +108,15 @@ pub struct Debezium {
     pub keeps_history: bool,
 }
 
+impl Debezium {
+    /// Debezium's default.
+    pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
+}
+
 impl Default for Debezium {
     fn default() -> Self {
         Self {
-            placeholder: "__debezium_unavailable_value".into(),
+            placeholder: Self::PLACEHOLDER.into(),
             has_base64_decimals: None,
             binary: None,
             times: None,

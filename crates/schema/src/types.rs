@@ -101,6 +101,18 @@ impl Type {
         }
     }
 
+    /// A time or a timestamp under a name that declares its digits, such as `timetz(3)`. Any other
+    /// type stays as it is.
+    pub fn with_declared_digits(self) -> Self {
+        let (name, digits, has_zone) = match self {
+            Self::Time { digits, has_zone } => ("time", digits, has_zone),
+            Self::Timestamp { digits, has_zone } => ("timestamp", digits, has_zone),
+            _ => return self,
+        };
+        let zone = if has_zone { "tz" } else { "" };
+        self.in_postgres(format!("{name}{zone}({digits})"))
+    }
+
     /// The type without PostgreSQL's name for it.
     pub fn base(&self) -> &Self {
         match self {

@@ -118,9 +118,8 @@ impl Value<'_> {
             Type::Integer(_) | Type::Decimal(_) => {
                 let number = Decimal::parse(&text)?;
                 let fits = |whole: i128| {
-                    [4, 8]
-                        .into_iter()
-                        .find(|bytes| matches!(whole >> (bytes * 8 - 1), 0 | -1))
+                    let whole = whole.try_into().ok()?;
+                    [4, 8].into_iter().find(|&bytes| super::fits(whole, bytes))
                 };
                 match (column, number.to_integer().and_then(fits)) {
                     (Type::Integer(_), Some(bytes)) => Type::Integer(bytes),

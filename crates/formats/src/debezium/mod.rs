@@ -8,5 +8,4 @@ mod restate;
 pub(crate) use self::event::{Event, Message, Operation, flattened_path};
 pub use self::event::{FLATTENED_MARKS, Notice};
 pub(crate) use self::mongodb::{MONGODB_KEY, read_document};
-pub(crate) use self::placeholder::PLACEHOLDER;
 pub use self::restate::{Restated, Restater, Target, is_unknown_type};

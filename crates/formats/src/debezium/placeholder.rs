@@ -7,9 +7,6 @@ use md5::{Digest, Md5};
 use crate::time_text::date_text;
 use crate::{Cell, Value};
 
-/// Debezium's default.
-pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
-
 pub struct Placeholders {
     text: String,
     /// As text, as bytes in each encoding, and as the JSON of a map.

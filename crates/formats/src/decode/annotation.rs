@@ -161,16 +161,10 @@ impl Annotation<'_> {
             (Type::Struct(_), "box" | "lseg" | "path") => named(source.into()),
             (Type::Bits(Some(length)), "varbit") => named(format!("varbit({length})")),
             (Type::Time { has_zone, .. }, "time" | "timetz") => {
-                let name = if *has_zone { "timetz" } else { "time" };
-                time(precision()?, *has_zone).in_postgres(format!("{name}({})", precision()?))
+                time(precision()?, *has_zone).with_declared_digits()
             }
             (Type::Timestamp { has_zone, .. }, "timestamp" | "timestamptz") => {
-                let name = if *has_zone {
-                    "timestamptz"
-                } else {
-                    "timestamp"
-                };
-                timestamp(precision()?, *has_zone).in_postgres(format!("{name}({})", precision()?))
+                timestamp(precision()?, *has_zone).with_declared_digits()
             }
             (Type::Interval, "interval") => named(format!("interval({})", precision()?)),
             _ => return None,

@@ -10,13 +10,10 @@ use serde_json::{Map, Value as Json};
 
 use super::annotation::{Annotation, Meaning, decimal, number, time, timestamp};
 use super::connect::primitive;
-use super::limits::MAX_DEPTH;
+use super::limits::{MAX_DEPTH, MAX_TYPES};
 use super::logical::Logical;
 use super::schema_error::{AvroSchemaError, SchemaError};
 use crate::document::{Name, Shape};
-
-/// Named types can make a small schema stand for a huge tree. Past this, the rest is left open.
-const MAX_TYPES: usize = 100_000;
 
 pub struct AvroField {
     pub name: Name,

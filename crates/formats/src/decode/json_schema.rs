@@ -6,12 +6,9 @@ use serde_json::Value as Json;
 
 use super::annotation::{Annotation, time};
 use super::connect::{annotated, primitive};
-use super::limits::MAX_DEPTH;
+use super::limits::{MAX_DEPTH, MAX_TYPES};
 use super::typed_json::{Part, Reading, TypedJson};
 use crate::document::Shape;
-
-/// References can make a small schema stand for a huge one.
-const MAX_PARTS: usize = 100_000;
 
 /// `references` are the schemas that `text` may refer to, by name.
 pub fn compile(text: &str, references: &[(&str, &str)]) -> TypedJson {
@@ -45,7 +42,7 @@ impl<'a> Compiler<'a> {
     fn part(&mut self, schema: &'a Json, file: &'a Json) -> Part {
         self.parts += 1;
         let is_within = self.within.iter().any(|outer| std::ptr::eq(*outer, schema));
-        if is_within || self.within.len() > MAX_DEPTH || self.parts > MAX_PARTS {
+        if is_within || self.within.len() > MAX_DEPTH || self.parts > MAX_TYPES {
             return (Type::Any, Reading::AsWritten);
         }
         self.within.push(schema);

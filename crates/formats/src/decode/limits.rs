@@ -7,6 +7,8 @@ use super::schema_error::SchemaError;
 
 /// How deep a schema or a value may nest.
 pub const MAX_DEPTH: usize = 100;
+/// Named types can make a small schema stand for a huge tree. Past this many, the rest is left open.
+pub const MAX_TYPES: usize = 100_000;
 /// How much one record may become.
 pub const MAX_DECODED_BYTES: usize = 256 << 20;
 /// The most that a schema's file, or a registry's answer, may hold.

@@ -236,32 +236,32 @@ impl Decoder {
     ) -> Result<Decoded<'a>, Box<FormatError>> {
         let framed = input.unframe()?;
         let (id, document) = (framed.id, &mut buffers.document);
-        let schema = match &mut buffers.latest_schema {
-            Some((topic, known, _)) if *known == id && topic == input.topic => {
-                &mut buffers.latest_schema
-            }
-            latest => {
+        let latest = &mut buffers.latest_schema;
+        latest.take_if(|(topic, known, _)| *known != id || topic != input.topic);
+        let (.., schema) = match latest {
+            Some(known) => known,
+            None => {
                 let subject = input.subject();
                 let schema = cache.schema(&SchemaName { id, subject })?;
-                *latest = Some((input.topic.to_owned(), id, schema));
-                &mut buffers.latest_schema
+                latest.insert((input.topic.to_owned(), id, schema))
             }
         };
-        match (schema.as_ref().map(|(.., schema)| &**schema), format) {
-            (Some(CompiledSchema::Avro(schema)), Format::Avro) => {
+        let schema: &'a Arc<_> = schema;
+        match (&**schema, format) {
+            (CompiledSchema::Avro(schema), Format::Avro) => {
                 avro::read(schema, framed.body, self.avro(true), document)?
             }
-            (Some(CompiledSchema::Protobuf(file)), Format::Protobuf) => {
+            (CompiledSchema::Protobuf(file), Format::Protobuf) => {
                 let (path, body) = split_message_path(framed)?;
                 file.message(path)?.read(body, document)?
             }
-            (Some(CompiledSchema::Json(schema)), Format::FramedJson) => {
+            (CompiledSchema::Json(schema), Format::FramedJson) => {
                 return read_json(schema, json_text(framed.body)?, document);
             }
             (other, _) => {
                 return Err(Box::new(FormatError::WrongSchemaFormat {
                     id,
-                    actual: other.map_or(format, CompiledSchema::format),
+                    actual: other.format(),
                     expected: format,
                 }));
             }

@@ -6,10 +6,7 @@ use serde_json::Value as Json;
 
 use super::annotation::{decimal, number, time, timestamp};
 use super::connect::primitive;
-use super::limits::MAX_DEPTH;
-
-/// Messages can make a small schema stand for a huge tree. Past this, the rest is left open.
-const MAX_TYPES: usize = 100_000;
+use super::limits::{MAX_DEPTH, MAX_TYPES};
 
 pub fn message_type(message: &MessageDescriptor) -> Type {
     TypeWalk::default().message(message, &Json::Null)

@@ -7,7 +7,7 @@ use offtake_core::{ColumnSource, Debezium, OnTombstone, Record, Step};
 use offtake_schema::Decimal;
 
 use super::row::Row;
-use crate::debezium::{Message, Notice, PLACEHOLDER};
+use crate::debezium::{Message, Notice};
 use crate::{Mapping, Value};
 
 /// Each reader looks closely at this many rows, since a topic's records are mostly alike.
@@ -86,7 +86,7 @@ impl Advisor {
     #[inline]
     pub fn wants(&self, mapping: &Mapping, record: &Record<'_>) -> bool {
         static FINDER: std::sync::LazyLock<memchr::memmem::Finder<'_>> =
-            std::sync::LazyLock::new(|| memchr::memmem::Finder::new(PLACEHOLDER));
+            std::sync::LazyLock::new(|| memchr::memmem::Finder::new(Debezium::PLACEHOLDER));
         self.sampled < SAMPLED_ROWS
             || (!mapping.key_columns.is_empty()
                 && mapping.settings.decoding.debezium.is_none()
@@ -95,9 +95,7 @@ impl Advisor {
 
     /// Whole change events delete rows without a tombstone's help.
     pub fn compares_keys(&self, mapping: &Mapping) -> bool {
-        let debezium = mapping.settings.decoding.debezium.as_ref();
-        mapping.settings.on_tombstone == OnTombstone::Delete
-            && debezium.is_none_or(|settings| settings.is_flattened)
+        mapping.settings.on_tombstone == OnTombstone::Delete && !mapping.reads_whole_events()
     }
 
     pub fn pass_over(&mut self, topic: &str, notice: Notice) {
@@ -145,7 +143,7 @@ impl Advisor {
             is_flattened |= name == "__deleted"
                 || value
                     .to_text()
-                    .is_some_and(|text| text.contains(PLACEHOLDER));
+                    .is_some_and(|text| text.contains(Debezium::PLACEHOLDER));
         });
         let is_event = whole.field("source").is_some()
             && matches!(

@@ -35,10 +35,7 @@ pub fn read(
         .good_records()
         .filter_map(|record| Encoded::value(&partitions[record.meta.slot as usize], &record))
         .collect();
-    let values: Vec<_> = batch
-        .good_records()
-        .filter_map(|record| record.value)
-        .collect();
+    let values: Vec<_> = encoded.iter().map(|value| value.bytes).collect();
     if values.is_empty() {
         return Ok(None);
     }

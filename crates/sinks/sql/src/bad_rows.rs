@@ -117,8 +117,18 @@ fn halves<'r, 'a>(rows: &'r [RowRef<'a>]) -> Option<(&'r [RowRef<'a>], &'r [RowR
         .map(|at| rows.split_at(at))
 }
 
+pub fn bad_records(
+    plan: &TablePlan,
+    bound: &BoundTable,
+    parts: &[Part<'_, TableRows>],
+    suspects: Vec<Suspect<'_, '_>>,
+) -> Vec<BadRecord> {
+    let describe = |suspect| describe(plan, bound, parts, suspect);
+    suspects.into_iter().map(describe).collect()
+}
+
 /// Names the field and its value too, where the database names a column.
-pub fn describe(
+fn describe(
     plan: &TablePlan,
     bound @ BoundTable { table, mapping, .. }: &BoundTable,
     parts: &[Part<'_, TableRows>],

@@ -109,18 +109,12 @@ impl Column {
 
 /// A column's digits say which unit Debezium's bare numbers have, so it gets no more than it needs.
 fn keeping_milliseconds(kind: Type) -> Type {
-    let (name, has_zone) = match kind {
-        Type::Time {
-            digits: 3,
-            has_zone,
-        } => ("time", has_zone),
-        Type::Timestamp {
-            digits: 3,
-            has_zone,
-        } => ("timestamp", has_zone),
-        _ => return kind,
-    };
-    kind.in_postgres(format!("{name}{}(3)", if has_zone { "tz" } else { "" }))
+    match kind {
+        Type::Time { digits: 3, .. } | Type::Timestamp { digits: 3, .. } => {
+            kind.with_declared_digits()
+        }
+        _ => kind,
+    }
 }
 
 /// PostgreSQL's own text of an array, which only the database reads.

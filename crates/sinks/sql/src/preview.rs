@@ -139,13 +139,8 @@ pub fn tables<D: Database>(
         };
         let suspects = bad_rows::search(&rows, SearchOrder::Kept, attempt)?;
         if !suspects.is_empty() {
-            let describe = |suspect| bad_rows::describe(plan, bound, &commit.parts, suspect);
-            return Err(ConnectorError::BadRecords(
-                suspects
-                    .into_iter()
-                    .map(describe)
-                    .collect::<Vec<BadRecord>>(),
-            ));
+            let found = bad_rows::bad_records(plan, bound, &commit.parts, suspects);
+            return Err(ConnectorError::BadRecords(found));
         }
         let row = |line: &Vec<String>| {
             let [order, deleted, cells @ ..] = line.as_slice() else {
@@ -204,11 +199,10 @@ pub fn tables<D: Database>(
 }
 
 fn lacking_value(table: &Table, staging: &Staging, row: &PreviewRow) -> Option<BadRecord> {
-    let column = |name: &String| table.columns.iter().find(|column| column.name == *name);
     let columns = staging
         .slots
         .columns()
-        .filter_map(|slot| column(&slot.name));
+        .filter_map(|slot| table.columns.get(slot.column?));
     let mut cells = columns.zip(&row.cells).filter(|_| !row.is_delete);
     let (column, _) = cells.find(|(column, cell)| {
         cell.is_none() && column.is_required && matches!(column.absent, Absent::Null)

@@ -75,10 +75,8 @@ fn changes<D: Database>(
             database.in_savepoint(&bound.table, |database| bound.write(database, rows, true))
         })?;
         if !suspects.is_empty() {
-            let describe = |suspect| bad_rows::describe(plan, bound, &request.parts, suspect);
-            return Err(ConnectorError::BadRecords(
-                suspects.into_iter().map(describe).collect(),
-            ));
+            let found = bad_rows::bad_records(plan, bound, &request.parts, suspects);
+            return Err(ConnectorError::BadRecords(found));
         }
         for (id, after) in stored_rows(database, bound, &rows, &key)? {
             let before = before.remove(&id);

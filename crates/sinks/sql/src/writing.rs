@@ -366,12 +366,12 @@ impl<'a, D: Database> Writing<'a, D> {
             }
             // The tables that follow are tried once these records are gone.
             if !suspects.is_empty() {
-                return Ok(suspects
-                    .into_iter()
-                    .map(|suspect| {
-                        bad_rows::describe(self.plan, bound, &self.request.parts, suspect)
-                    })
-                    .collect());
+                return Ok(bad_rows::bad_records(
+                    self.plan,
+                    bound,
+                    &self.request.parts,
+                    suspects,
+                ));
             }
         }
         Ok(Vec::new())

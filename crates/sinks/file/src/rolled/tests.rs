@@ -6,10 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{
-    Decoding, OffsetRange, OnTombstone, OnUnknownField, Partition, Position, RangeKind,
-    RowSettings, Template,
-};
+use offtake_core::{Decoding, OffsetRange, Partition, Position, RangeKind, RowSettings, Template};
 use offtake_engine::SimulatedClock;
 
 use super::Rolled;
@@ -24,14 +21,7 @@ fn open(root: &Path, clock: &Arc<SimulatedClock>) -> Rolled {
         bytes: 1 << 20,
         every: Duration::from_millis(ROLL_MS),
     };
-    let rows = RowSettings {
-        format: None,
-        decoding: Decoding::default(),
-        columns: Vec::new(),
-        on_unknown_field: OnUnknownField::Ignore,
-        on_tombstone: OnTombstone::Skip,
-        excluded: Vec::new(),
-    };
+    let rows = RowSettings::lenient(None, Decoding::default());
     let settings = FileSettings {
         root: root.to_owned(),
         below_root: Template(Vec::new()),

@@ -10,7 +10,7 @@ mod expected;
 use std::sync::Arc;
 
 use offtake_core::{Findings, Partition, Positions};
-use offtake_engine::{BadRecord, ConnectorError, Encoder, Outcome, WriteRequest};
+use offtake_engine::{ConnectorError, Encoder, Outcome, WriteRequest};
 use offtake_sink::{StoredDeadLetter, Verifier};
 
 pub use self::difference::{Sides, compare};
@@ -152,13 +152,8 @@ impl<D: Database> Verifier for TableAudit<D> {
             let suspects = bad_rows::search(rows, SearchOrder::Kept, attempt)?;
             if !suspects.is_empty() {
                 database.run("ROLLBACK TO batch; RELEASE batch")?;
-                let describe = |suspect| bad_rows::describe(plan, bound, &commit.parts, suspect);
-                return Err(ConnectorError::BadRecords(
-                    suspects
-                        .into_iter()
-                        .map(describe)
-                        .collect::<Vec<BadRecord>>(),
-                ));
+                let found = bad_rows::bad_records(plan, bound, &commit.parts, suspects);
+                return Err(ConnectorError::BadRecords(found));
             }
         }
         for (&route, rows) in &by_route {

@@ -132,6 +132,11 @@ impl<D: Database> TableSink<D> {
 
     /// By route, why a truncate would have no place in the order of the table's changes.
     fn disorders(&self, positions: &Positions, routes: &Routes) -> Vec<Option<&'static str>> {
+        let targets = self.settings.targets.iter();
+        let mut cdc = targets.filter_map(|target| target.rows.decoding.debezium.as_ref());
+        if !cdc.any(|settings| settings.applies_truncates) {
+            return vec![None; routes.routes.len()];
+        }
         let others = self
             .all_partitions
             .iter()

@@ -358,10 +358,22 @@ impl Staging {
         database: &mut D,
         rows: &[RowRef<'_>],
     ) -> Result<Answer, WriteError> {
+        self.query(database, rows, |statements| {
+            vec![statements.stored(D::DIALECT.as_text)]
+        })
+    }
+
+    /// Stages and evaluates `rows`, and returns the answer to the statements that `last` gives.
+    fn query(
+        &self,
+        database: &mut impl Database,
+        rows: &[RowRef<'_>],
+        last: impl FnOnce(&Statements<'_>) -> Vec<String>,
+    ) -> Result<Answer, WriteError> {
         let presences = self.stage(database, rows, true)?;
         let statements = self.statements(database, &presences, rows.len());
         let mut all = statements.evaluation();
-        all.push(statements.stored(D::DIALECT.as_text));
+        all.extend(last(&statements));
         database.execute(&all.join(";"))
     }
 
@@ -411,11 +423,11 @@ impl Staging {
         database: &mut D,
         rows: &[RowRef<'_>],
     ) -> Result<Answer, WriteError> {
-        let presences = self.stage(database, rows, true)?;
-        let statements = self.statements(database, &presences, rows.len());
-        let mut all = statements.evaluation();
-        all.extend(statements.picking());
-        all.push(statements.listing(D::DIALECT.as_text));
-        database.execute(&all.join(";"))
+        self.query(database, rows, |statements| {
+            let picking = statements.picking().into_iter();
+            picking
+                .chain([statements.listing(D::DIALECT.as_text)])
+                .collect()
+        })
     }
 }
