@@ -2,13 +2,13 @@
 
 use offtake_core::spelling::closest;
 use offtake_core::{
-    ColumnRule, ColumnSource, Day, EpochUnit, Format, Keyword, Reading, Step, Variable,
+    ColumnRule, ColumnSource, Day, EpochUnit, Format, Keyword, Reading, Secret, Step, Variable,
 };
 
 use crate::definition::{AnyKey, KeyGroup, KeySet};
 use crate::item::Item;
 use crate::key::Key;
-use crate::value_type::{Custom, Words};
+use crate::value_type::{Custom, TEXT, Words};
 
 const MAX_PATH_DEPTH: usize = 32;
 const UNITS: &[(&str, EpochUnit)] = &[
@@ -24,13 +24,15 @@ const UNITS: &[(&str, EpochUnit)] = &[
 ];
 
 pub const COLUMN_SOURCE: Custom<ColumnSource> = Custom::text("field path or variable", source);
+pub const FIELD_PATH: Custom<Vec<Step>> =
+    Custom::text("field path", |item| steps(item, item.text()?.trim()));
 pub const COLUMN_KEYS: KeySet = KeySet {
     id: "column",
     title: "Column",
     keys: &[COLUMN_OPTIONS],
 };
 /// [`column_rule`] reads them.
-pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &EPOCH, &FORMAT, &DECODE, &DAY];
+pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &EPOCH, &FORMAT, &DECODE, &DAY, &HMAC];
 const FROM: Key<ColumnSource> = Key::optional(
     "from",
     &COLUMN_SOURCE,
@@ -54,8 +56,8 @@ const DECODE: Key<()> = Key::optional(
     "decode",
     &Words(&[("base64", ())]),
     "none",
-    "Reads text as the bytes that it encodes. A column has at most one of `epoch`, `format` and \
-     `decode`.",
+    "Reads text as the bytes that it encodes. A column has at most one of `epoch`, `format`, \
+     `decode` and `hmac`.",
 );
 const DAY: Key<Day> = Key::optional(
     "day",
@@ -64,13 +66,28 @@ const DAY: Key<Day> = Key::optional(
     "Which day a time with an offset gives a `date` column: its day in UTC, or the one that is \
      written.",
 );
+const HMAC: Key<String> = Key::optional(
+    "hmac",
+    &TEXT,
+    "none",
+    "A secret key. The column gets the value's [HMAC-SHA-256](tables.md#keeping-values-out) in hex.",
+);
 
-/// Columns that have the key `computed_by` are left to the caller. `has_events` allows `$event`.
+/// What a sink's rows have besides the fields of a record.
+#[derive(Clone, Copy, Default)]
+pub struct RowContext {
+    /// Allows `$event`.
+    pub has_events: bool,
+    /// Allows `$record` and `$index`.
+    pub has_elements: bool,
+}
+
+/// Columns that have the key `computed_by` are left to the caller.
 pub fn read_columns(
     columns: &Item<'_>,
     format: Option<Format>,
     computed_by: Option<&dyn AnyKey>,
-    has_events: bool,
+    context: RowContext,
 ) -> Option<Vec<ColumnRule>> {
     let rules: Vec<_> = if columns.is_map() {
         let is_computed = |item: &Item<'_>| computed_by.and_then(|key| item.peek(key)).is_some();
@@ -90,7 +107,7 @@ pub fn read_columns(
             .collect()
     };
     for (rule, item) in rules.iter().flatten() {
-        check_event(rule, item, has_events);
+        check_source(rule, item, context);
         if let (ColumnSource::Path(steps), Some(format @ (Format::Raw | Format::Text))) =
             (&rule.source, format)
             && !steps.is_empty()
@@ -107,17 +124,27 @@ pub fn read_columns(
     rules.into_iter().map(|rule| Some(rule?.0)).collect()
 }
 
-/// Reports a `rule` that reads `$event`, unless the sink `has_events`.
-pub fn check_event(rule: &ColumnRule, item: &Item<'_>, has_events: bool) {
-    if matches!(rule.source, ColumnSource::Event(_)) && !has_events {
-        item.error(
-            format!(
-                "`{}` reads `$event`, which only a table under `cdc` has",
-                item.name
-            ),
+/// Reports a `rule` that reads what the sink's rows do not have.
+pub fn check_source(rule: &ColumnRule, item: &Item<'_>, context: RowContext) {
+    let (variable, needed, remedy) = match rule.source {
+        ColumnSource::Event(_) if !context.has_events => (
+            "$event",
+            "cdc",
             "add `cdc: debezium`, or use a path such as `.op`",
-        );
-    }
+        ),
+        ColumnSource::Record(_) if !context.has_elements => {
+            ("$record", "explode", "use a path such as `.id`")
+        }
+        ColumnSource::Index if !context.has_elements => ("$index", "explode", "add `explode`"),
+        _ => return,
+    };
+    item.error(
+        format!(
+            "`{}` reads `{variable}`, which only a table under `{needed}` has",
+            item.name
+        ),
+        remedy,
+    );
 }
 
 /// `set` holds [`COLUMN_OPTIONS`]. Its other keys are the caller's to read.
@@ -133,13 +160,14 @@ pub fn column_rule(column: &str, item: &Item<'_>, set: &KeySet) -> Option<Column
         section.read(&EPOCH).map(Reading::Epoch),
         section.read(&FORMAT).map(Reading::TimeFormat),
         section.read(&DECODE).map(|()| Reading::Base64),
+        section.read(&HMAC).map(Secret).map(Reading::Hmac),
     ];
     let mut readings = readings.into_iter().flatten();
     let reading = readings.next().unwrap_or_default();
     if readings.next().is_some() {
         item.error(
             format!(
-                "`{}` has more than one of `epoch`, `format` and `decode`",
+                "`{}` has more than one of `epoch`, `format`, `decode` and `hmac`",
                 item.name
             ),
             "keep one",
@@ -203,11 +231,24 @@ fn source(item: &Item<'_>) -> Option<ColumnSource> {
         Some(rest) if rest.starts_with('.') => return steps(item, rest).map(ColumnSource::Event),
         _ => {}
     }
+    if let Some(rest) = text
+        .strip_prefix("$record")
+        .filter(|rest| rest.starts_with('.'))
+    {
+        return steps(item, rest).map(ColumnSource::Record);
+    }
+    if text == "$index" {
+        return Some(ColumnSource::Index);
+    }
     if let Some(name) = text.strip_prefix('$') {
         return Variable::named(&name.to_lowercase())
             .map(ColumnSource::Variable)
             .or_else(|| {
-                let names = [&Variable::NAMED.map(|(name, _)| name)[..], &["event"]].concat();
+                let names = [
+                    &Variable::NAMED.map(|(name, _)| name)[..],
+                    &["event", "index"],
+                ]
+                .concat();
                 let remedy = closest(name, &names).map_or_else(
                     || {
                         format!(

@@ -96,7 +96,8 @@ const HEADER: Defaulted<bool> = Key::defaulted(
     "header",
     &FLAG,
     "false",
-    "Whether the first line of a record of several lines [names its fields](formats.md#csv).",
+    "Whether the first line of a file, or of a record of several lines, [names its \
+     fields](formats.md#csv).",
 );
 const FIELDS: Key<Vec<String>> = Key::optional(
     "fields",
@@ -404,6 +405,7 @@ fn csv(section: &Section<'_>) -> CsvOptions {
         fill_missing: section.value(&FILL_MISSING),
         not_null: section.read(&NOT_NULL).unwrap_or_default(),
         line_prefix: section.value(&LINE_PREFIX),
+        is_from_file: false,
     }
 }
 

@@ -49,7 +49,8 @@ pub mod reading {
 /// What a kind of sink defines and reads its keys with.
 pub mod sink_keys {
     pub use crate::columns::{
-        COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, check_event, column_rule, read_columns,
+        COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, FIELD_PATH, RowContext, check_source,
+        column_rule, read_columns,
     };
     pub use crate::connections::CONNECTIONS;
     pub use crate::definition::{AnyKey, KeyGroup, KeySet, Syntax};

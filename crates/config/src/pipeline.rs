@@ -190,6 +190,7 @@ fn read(section: &Section<'_>, kinds: &[SinkKind], data_dir: &Path) -> Option<Pl
     let mut formats = format::read(section);
     let source = source::read(section, name.as_deref().unwrap_or_default());
     let settings = source.as_ref().map(|source| &source.settings);
+    formats.decoding.value.csv.is_from_file = settings.is_some_and(|source| !source.is_kafka());
     let steps = process::steps(section);
     let sink_formats = if steps.is_empty() {
         formats.clone()

@@ -2,13 +2,14 @@
 
 use offtake_core::{Piece, TableName, Template, TopicSelection};
 
+use crate::columns::path;
 use crate::item::Item;
 
 /// What a template names, which decides the placeholders that it may have.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TemplateUse {
-    /// A table or a topic.
-    Name,
+    Table,
+    Topic,
     Path,
 }
 
@@ -22,7 +23,10 @@ pub fn template(
         TemplateUse::Path => {
             "the placeholders are {topic}, {partition}, {date} and a pattern's captures, as {1}"
         }
-        TemplateUse::Name => "the placeholders are {topic} and a pattern's captures, as {1}",
+        TemplateUse::Topic => "the placeholders are {topic} and a pattern's captures, as {1}",
+        TemplateUse::Table => {
+            "the placeholders are {topic}, a pattern's captures, as {1}, and fields, as {.type}"
+        }
     };
     let template = match Template::parse(text) {
         Ok(template) => template,
@@ -35,6 +39,12 @@ pub fn template(
                     "only a path can depend on the partition or the date",
                     remedy,
                 );
+            }
+            Piece::Field(_) if usage != TemplateUse::Table => {
+                return item.fail("only a table's name can depend on a field", remedy);
+            }
+            Piece::Field(field) if path(field).is_none_or(|steps| steps.is_empty()) => {
+                return item.fail(format!("`{{{field}}}` is no path of a field"), remedy);
             }
             Piece::Capture(group)
                 if topics
@@ -64,6 +74,12 @@ pub fn table_name(item: &Item<'_>, topics: &TopicSelection) -> Option<TableName>
     while let Some(c) = chars.next() {
         let part = parts.last_mut()?;
         match c {
+            '{' if chars.next_if_eq(&'{').is_some() => part.push_str("{{"),
+            // A field's path has dots and quotes of its own.
+            '{' if chars.peek() == Some(&'.') => {
+                part.push(c);
+                part.extend(std::iter::from_fn(|| chars.next_if(|&next| next != '}')));
+            }
             // Within quotes, a doubled quote stands for one.
             '"' if is_quoted => match chars.next_if_eq(&'"') {
                 Some(quote) => part.push(quote),
@@ -83,7 +99,7 @@ pub fn table_name(item: &Item<'_>, topics: &TopicSelection) -> Option<TableName>
     let mut parts = parts
         .iter()
         .rev()
-        .map(|part| template(item, part, topics, TemplateUse::Name));
+        .map(|part| template(item, part, topics, TemplateUse::Table));
     let table = parts.next()??;
     let schema = match parts.next() {
         Some(schema) => Some(schema?),

@@ -7,7 +7,7 @@ use offtake_core::{
 };
 use offtake_sink::SinkFactory;
 
-use crate::columns::{COLUMN_KEYS, COLUMN_SOURCE, read_columns};
+use crate::columns::{COLUMN_KEYS, COLUMN_SOURCE, RowContext, read_columns};
 use crate::definition::KeyGroup;
 use crate::definition::Syntax::{Either, Keys, List, Map, Text};
 use crate::format::Formats;
@@ -81,10 +81,11 @@ impl SinkSection<'_> {
             decoding: formats.decoding.clone(),
             columns: keys
                 .read_with(&COLUMNS, |item| {
-                    read_columns(item, formats.value, None, false)
+                    read_columns(item, formats.value, None, RowContext::default())
                 })
                 .unwrap_or_default(),
             excluded: Vec::new(),
+            explode: None,
             on_unknown_field: keys.value(&ON_UNKNOWN_FIELD),
             on_tombstone: keys.value_with(&ON_TOMBSTONE, on_tombstone_without_deletes),
         }

@@ -176,6 +176,8 @@ const FILE_KEYS: KeySet = KeySet {
         &FILE_KIND,
         &FILE_PATTERN,
         &FILE_START,
+        &LAST_LINE,
+        &SKIP_LINES,
         &ON_GAP,
         &BUFFER_RECORDS,
     ]],
@@ -184,7 +186,7 @@ const FILE_KIND: Required<SourceKind> = Key::required(
     KIND,
     &KINDS,
     "file",
-    "Reads lines. See [Reading files](file-source.md).",
+    "Reads lines, or the rows of CSV. See [Reading files](file-source.md).",
 );
 const FILE_PATTERN: Required<String> = Key::required(
     "path",
@@ -197,6 +199,19 @@ const FILE_START: Defaulted<Start> = Key::defaulted(
     &Words(&[("earliest", Start::Earliest), ("latest", Start::Latest)]),
     "earliest",
     "Whether a first start reads the lines that are there already.",
+);
+const LAST_LINE: Defaulted<LastLine> = Key::defaulted(
+    "last_line",
+    &Words(LastLine::KEYWORDS),
+    "auto",
+    "Whether `--until-end` reads a [last line](file-source.md#the-last-line) that has no line \
+     break. `auto` reads CSV and whole JSON values.",
+);
+const SKIP_LINES: Defaulted<usize> = Key::defaulted(
+    "skip_lines",
+    &Count { min: 0, max: 1000 },
+    "0",
+    "How many lines at the start of each file are passed over, such as a title above the header.",
 );
 
 #[derive(Clone, Copy, PartialEq)]
@@ -299,7 +314,11 @@ fn files<'a>(item: &Item<'a>, pipeline_name: &str) -> Option<SourceSection<'a>> 
         partitions: None,
     };
     let settings = SourceSettings {
-        files: Some(section.read_required(&FILE_PATTERN).unwrap_or_default()),
+        files: Some(FileSourceSettings {
+            pattern: section.read_required(&FILE_PATTERN).unwrap_or_default(),
+            last_line: section.value(&LAST_LINE),
+            skip_lines: section.value(&SKIP_LINES),
+        }),
         brokers: Vec::new(),
         client: KafkaClient::Auto,
         topics: TopicSelection::new(vec![topic]),

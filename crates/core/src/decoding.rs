@@ -45,6 +45,8 @@ pub struct CsvOptions {
     pub not_null: Vec<String>,
     /// What must come before a line break for it to end a row.
     pub line_prefix: String,
+    /// Whether the rows are those of the file source, which people and spreadsheets write.
+    pub is_from_file: bool,
 }
 
 impl Default for CsvOptions {
@@ -59,6 +61,7 @@ impl Default for CsvOptions {
             fill_missing: false,
             not_null: Vec::new(),
             line_prefix: String::new(),
+            is_from_file: false,
         }
     }
 }

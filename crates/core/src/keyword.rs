@@ -52,6 +52,8 @@ words! {
     OnBadCast { Reject = "reject", Text = "text", Omit = "omit" }
     OnUnknownField { Warn = "warn", Ignore = "ignore", Reject = "reject" }
     OnRounding { Warn = "warn", Reject = "reject", Ignore = "ignore" }
+    /// For a file's last line without a line break.
+    LastLine { Auto = "auto", Read = "read", Wait = "wait" }
     /// Which day a time with an offset is on.
     Day { Utc = "utc", Written = "written" }
     /// Debezium's `binary.handling.mode`.

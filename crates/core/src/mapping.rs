@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Day;
+use crate::{Day, Secret};
 
 /// How one column is filled: an entry of `columns`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +37,10 @@ pub enum ColumnSource {
     Event(Vec<Step>),
     /// When the source deleted the row. It is null for any other change.
     DeletionTime,
+    /// Under `explode`, a path into the record itself, whose fields an element may hide.
+    Record(Vec<Step>),
+    /// Under `explode`, the element's place in its list, from 0.
+    Index,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +93,8 @@ pub enum Reading {
     Base64,
     /// A date, of a time that this pattern reads, or else ISO 8601.
     Day(Day, Option<String>),
+    /// The value is replaced by its HMAC-SHA-256 under this key, in hex.
+    Hmac(Secret),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +112,8 @@ impl fmt::Display for ColumnSource {
             Self::Path(steps) if steps.is_empty() => f.write_str("."),
             Self::Path(steps) => write_path(f, steps),
             Self::Event(steps) => f.write_str("$event").and_then(|()| write_path(f, steps)),
+            Self::Record(steps) => f.write_str("$record").and_then(|()| write_path(f, steps)),
+            Self::Index => f.write_str("$index"),
             Self::DeletionTime => f.write_str("the time of a delete"),
             Self::Variable(variable) => write!(f, "${}", format!("{variable:?}").to_lowercase()),
             Self::Header(name) => write!(f, "$headers.{name}"),

@@ -52,6 +52,12 @@ impl Processed {
         self
     }
 
+    /// How many of the `records` that it was made of have neither an output nor an error.
+    pub fn dropped(&self, records: usize) -> u64 {
+        let with_outputs = self.origins.chunk_by(|one, next| one == next).count();
+        records.saturating_sub(with_outputs + self.rejects.len()) as u64
+    }
+
     pub fn memory(&self) -> usize {
         let rejects = self.rejects.iter().map(|(_, error)| error.memory());
         self.batch.memory() + self.origins.capacity() * size_of::<usize>() + rejects.sum::<usize>()

@@ -28,8 +28,8 @@ pub struct SourcePlan {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourceSettings {
-    /// The glob of a file source, which has no brokers and one topic, named like the pipeline.
-    pub files: Option<String>,
+    /// Those of a file source, which has no brokers and one topic, named like the pipeline.
+    pub files: Option<FileSourceSettings>,
     pub brokers: Vec<String>,
     pub client: crate::KafkaClient,
     pub topics: TopicSelection,
@@ -55,6 +55,14 @@ impl SourceSettings {
     pub fn is_kafka(&self) -> bool {
         self.files.is_none()
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSourceSettings {
+    pub pattern: String,
+    pub last_line: crate::LastLine,
+    /// How many lines at the start of each file are no records.
+    pub skip_lines: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +145,8 @@ pub struct RowSettings {
     pub columns: Vec<ColumnRule>,
     /// Fields that are never stored.
     pub excluded: Vec<String>,
+    /// The path of a list that gives a row for each element.
+    pub explode: Option<Vec<crate::Step>>,
     pub on_unknown_field: OnUnknownField,
     pub on_tombstone: OnTombstone,
 }
@@ -149,6 +159,7 @@ impl RowSettings {
             decoding,
             columns: Vec::new(),
             excluded: Vec::new(),
+            explode: None,
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
         }
@@ -160,6 +171,23 @@ impl RowSettings {
 pub struct TableName {
     pub schema: Option<Template>,
     pub table: Template,
+}
+
+impl TableName {
+    /// The paths of the fields that it holds, as they are written.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        let parts = self.schema.iter().chain([&self.table]);
+        parts
+            .flat_map(|part| &part.0)
+            .filter_map(|piece| match piece {
+                crate::Piece::Field(path) => Some(path.as_str()),
+                _ => None,
+            })
+    }
+
+    pub fn has_fields(&self) -> bool {
+        self.fields().next().is_some()
+    }
 }
 
 impl fmt::Display for TableName {

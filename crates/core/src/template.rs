@@ -1,4 +1,4 @@
-//! Names and paths that depend on a record's topic, partition or date.
+//! Names and paths that depend on a record's topic, partition, date or fields.
 
 use std::fmt;
 
@@ -16,6 +16,8 @@ pub enum Piece {
     Date,
     /// The path that `path_template` gave.
     Rendered,
+    /// A field of the record, by its path as written.
+    Field(String),
 }
 
 impl Template {
@@ -37,6 +39,7 @@ impl Template {
                     ("partition", _) => Piece::Partition,
                     ("date", _) => Piece::Date,
                     (_, Ok(group @ 1..)) => Piece::Capture(group),
+                    _ if name.starts_with('.') => Piece::Field(name.to_owned()),
                     _ => return Err(format!("`{{{name}}}` is not a placeholder")),
                 });
                 text = rest;
@@ -72,6 +75,7 @@ impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.render(|piece| match piece {
             Piece::Capture(group) => format!("{{{group}}}"),
+            Piece::Field(path) => format!("{{{path}}}"),
             other => format!("{{{other:?}}}").to_lowercase(),
         }))
     }

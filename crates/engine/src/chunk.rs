@@ -94,6 +94,8 @@ impl Records {
                 self.reject(index, error);
             }
             if !takes_others {
+                let steps = self.processed.as_ref();
+                stats.dropped += steps.map_or(0, |steps| steps.dropped(self.raw.len()));
                 return (output, stats);
             }
         }

@@ -7,7 +7,7 @@ use offtake_core::{ErrorPolicy, OffsetRange, Partition};
 
 use crate::activity::RECENT_BAD_RECORDS;
 use crate::chunk::{EncodedChunk, bad_records};
-use crate::{Counters, RecentBadRecord, Status};
+use crate::{Counters, RecentBadRecord, RowCounts, Status};
 
 /// How many bad records a run logs one by one.
 const LOGGED_BAD_RECORDS: u64 = 10;
@@ -37,6 +37,9 @@ impl CommitMetrics {
         for chunk in chunks {
             self.counters.records += chunk.len() as u64;
             self.counters.rows += chunk.stats.rows;
+            self.counters.rows_inserted += chunk.stats.rows - chunk.stats.conditional_rows;
+            self.counters.rows_dropped += chunk.stats.dropped;
+            self.counters.applied_tombstones += chunk.stats.applied_tombstones;
             self.counters.tombstones += chunk.stats.tombstones;
             self.counters.unknown_fields += chunk.stats.unknown_fields;
             self.counters.rounded_values += chunk.stats.rounded_values;
@@ -90,6 +93,14 @@ impl CommitMetrics {
                 .len()
                 .saturating_sub(RECENT_BAD_RECORDS),
         );
+    }
+
+    pub fn add_rows(&mut self, rows: RowCounts) {
+        self.counters.rows_inserted += rows.inserted;
+        self.counters.rows_updated += rows.updated;
+        self.counters.rows_deleted += rows.deleted;
+        self.counters.rows_dropped += rows.dropped;
+        self.counters.rows_skipped += rows.skipped;
     }
 
     /// `taken` is how long the commit took.

@@ -423,7 +423,9 @@ impl Committer<'_> {
         }
     }
 
-    fn note_committed(&mut self, transaction: OpenTransaction, taken: Duration) {
+    fn note_committed(&mut self, mut transaction: OpenTransaction, taken: Duration) {
+        let rows = self.coordinator.sink.take_row_counts();
+        transaction.metrics.add_rows(rows);
         self.history.backoff.reset();
         self.history.streak = transaction.streak;
         transaction

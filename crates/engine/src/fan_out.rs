@@ -10,8 +10,8 @@ use std::sync::Arc;
 use offtake_core::{Batch, OffsetRange, Partition, Positions, Processed, Record, Transform};
 
 use crate::{
-    Branch, ConnectorError, EncodeStats, Encoder, Outcome, Output, Part, PositionStore, Sink,
-    WriteRequest, fail_point,
+    Branch, ConnectorError, EncodeStats, Encoder, Outcome, Output, Part, PositionStore, RowCounts,
+    Sink, WriteRequest, fail_point,
 };
 
 pub struct FanOut {
@@ -47,16 +47,22 @@ impl BranchEncoder {
 
     fn encode<'a>(
         &self,
-        mut records: impl Iterator<Item = Record<'a>>,
+        records: impl Iterator<Item = Record<'a>>,
         partitions: &[Partition],
         stats: &mut EncodeStats,
     ) -> BranchOutput {
-        let mut records = self.transform.apply(&mut records, partitions);
+        let mut given = 0;
+        let mut records = self
+            .transform
+            .apply(&mut records.inspect(|_| given += 1), partitions);
         records.batch.trim();
         let mut own = EncodeStats::default();
         let output = self.encoder.encode(&records.batch, &mut own);
         stats.memory += records.memory() + own.memory;
         stats.rows += own.rows;
+        stats.conditional_rows += own.conditional_rows;
+        stats.dropped += records.dropped(given) + own.dropped;
+        stats.applied_tombstones = stats.applied_tombstones.max(own.applied_tombstones);
         stats.unknown_fields += own.unknown_fields;
         stats.rounded_values += own.rounded_values;
         stats.rejects.append(&mut records.rejects);
@@ -98,10 +104,11 @@ impl Encoder for FanOutEncoder {
                 .iter()
                 .for_each(|(index, _)| is_bad[*index] = true);
             let known_rejects = stats.rejects.len();
-            stats.memory = 0;
-            stats.rows = 0;
-            stats.unknown_fields = 0;
-            stats.rounded_values = 0;
+            *stats = EncodeStats {
+                tombstones: stats.tombstones,
+                rejects: std::mem::take(&mut stats.rejects),
+                ..EncodeStats::default()
+            };
             let mut outputs: Vec<BranchOutput> = Vec::new();
             for branch in &self.branches {
                 let wanted = batch
@@ -180,6 +187,14 @@ impl Sink for FanOut {
                 .retain(|partition, end| committed.get(partition).is_none_or(|done| done < end));
         }
         Ok(())
+    }
+
+    fn take_row_counts(&mut self) -> RowCounts {
+        let mut counts = RowCounts::default();
+        for branch in &mut self.branches {
+            counts += branch.sink.take_row_counts();
+        }
+        counts
     }
 
     fn abort(&mut self) {

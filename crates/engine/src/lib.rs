@@ -39,6 +39,7 @@ mod memory_store;
 mod processing;
 mod reader;
 mod reminder;
+mod row_counts;
 mod run;
 mod session;
 mod shared_memory;
@@ -65,6 +66,7 @@ pub use fan_out::FanOut;
 pub use memory_store::MemoryStore;
 pub use processing::{Pending, Processor};
 pub use reminder::Reminder;
+pub use row_counts::RowCounts;
 pub use run::Engine;
 pub use shared_memory::{MemoryShare, SharedMemory};
 pub use sink::{

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use offtake_core::{Batch, FatalError, OffsetRange, Partition, Positions, Record, RecordError};
 
-use crate::{Outcome, PositionStore};
+use crate::{Outcome, PositionStore, RowCounts};
 
 /// Where records go.
 ///
@@ -66,6 +66,12 @@ pub trait Sink: Send {
     /// records. If the engine has released those, it has only the ranges.
     fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome;
 
+    /// What has become of the [`EncodeStats::conditional_rows`] that have been committed since the
+    /// last call.
+    fn take_row_counts(&mut self) -> RowCounts {
+        RowCounts::default()
+    }
+
     /// Drops the transaction, if there is one. It is also how a sink hears that its partitions may
     /// be gone.
     fn abort(&mut self);
@@ -110,7 +116,13 @@ pub type Output = dyn Any + Send;
 #[derive(Debug, Default)]
 pub struct EncodeStats {
     pub rows: u64,
+    /// Those of `rows` whose effect only the target can tell. The others count as inserted.
+    pub conditional_rows: u64,
+    /// Records that give no row.
+    pub dropped: u64,
     pub tombstones: u64,
+    /// Those of them that are written as deletes.
+    pub applied_tombstones: u64,
     pub unknown_fields: u64,
     pub rounded_values: u64,
     /// Sorted slots whose records reach nothing that could later be missed, as when they have had

@@ -44,11 +44,22 @@ impl State {
 #[non_exhaustive]
 pub struct Counters {
     pub records: u64,
+    /// Handed to the sink. The next five say what became of them, and of deletes.
     pub rows: u64,
+    /// With the lines and records of sinks that are no table.
+    pub rows_inserted: u64,
+    pub rows_updated: u64,
+    pub rows_deleted: u64,
+    /// Left out by a step, a filter or `where`, and records that have no row.
+    pub rows_dropped: u64,
+    /// Those that changed nothing, such as a duplicate or an old version.
+    pub rows_skipped: u64,
     pub dead_letters: u64,
     /// Bad records passed over under `on_error: skip`.
     pub skipped: u64,
     pub tombstones: u64,
+    /// Those of `tombstones` that were written as deletes.
+    pub applied_tombstones: u64,
     pub unknown_fields: u64,
     /// Values that their columns have rounded, under `on_rounding: warn`.
     pub rounded_values: u64,
@@ -65,9 +76,15 @@ impl std::ops::Add for Counters {
         Self {
             records: self.records + other.records,
             rows: self.rows + other.rows,
+            rows_inserted: self.rows_inserted + other.rows_inserted,
+            rows_updated: self.rows_updated + other.rows_updated,
+            rows_deleted: self.rows_deleted + other.rows_deleted,
+            rows_dropped: self.rows_dropped + other.rows_dropped,
+            rows_skipped: self.rows_skipped + other.rows_skipped,
             dead_letters: self.dead_letters + other.dead_letters,
             skipped: self.skipped + other.skipped,
             tombstones: self.tombstones + other.tombstones,
+            applied_tombstones: self.applied_tombstones + other.applied_tombstones,
             unknown_fields: self.unknown_fields + other.unknown_fields,
             rounded_values: self.rounded_values + other.rounded_values,
             gap_offsets: self.gap_offsets + other.gap_offsets,

@@ -21,6 +21,7 @@ const NOT_FLATTENED: &str = "the value is a whole Debezium event, and not a flat
                              `flattened`";
 const NOT_FRAMED: &str = "the value lacks a schema registry's framing, a zero byte and an id. \
                           Without one, `format` needs a `schema` file";
+const NO_HEADER_MATCH: &str = "none of the CSV header's names is a column of";
 const EMPTY_KEY: &str = "the record's key holds nothing";
 
 /// Why a record makes no rows. Functions return it boxed, which keeps their results small.
@@ -103,6 +104,25 @@ pub enum FormatError {
     NotObject { excerpt: String },
     #[error("the value has no fields to make columns from")]
     NoFields,
+    #[error("{}: {excerpt}", not_list(.path))]
+    NotList { path: String, excerpt: String },
+    #[error(
+        "the record's other fields, once for each element of its list, pass the limit of 256 MiB. \
+         Remove the large ones with a `jq` step"
+    )]
+    TooManyElements,
+    #[error(
+        "the record does not show which rows are its own, so its old ones cannot be deleted. It \
+         needs all key columns but the element's; `parent_key` names those"
+    )]
+    UnknownParent,
+    #[error("field {field}, which chooses the table, {why}")]
+    NoTableName { field: String, why: &'static str },
+    #[error(
+        "{NO_HEADER_MATCH} {target}. Check `header` and `delimiter`, pass over a title with \
+         `source.skip_lines`, or map them under `columns`: {excerpt}"
+    )]
+    UnknownHeader { target: String, excerpt: String },
     #[error("in the record's key, {0}")]
     InKey(Box<FormatError>),
     #[error("{EMPTY_KEY}: {excerpt}")]
@@ -173,10 +193,14 @@ fn reading_hint(looks_like: Option<Likeness>) -> String {
 /// `excerpt` is of JSON that is no object.
 fn object_hint(excerpt: &str) -> &'static str {
     match excerpt.trim_start().as_bytes() {
-        [b'[', ..] => "; `process: [{jq: '.[]'}]` makes a row of each element",
+        [b'[', ..] => "; `explode: .` or `process: [{jq: '.[]'}]` makes a row of each element",
         [b'"', b'{' | b'[', ..] => "; `process: [{jq: fromjson}]` reads the JSON inside a string",
         _ => "; `columns: {NAME: .}` stores it whole",
     }
+}
+
+fn not_list(path: &str) -> String {
+    format!("`explode` finds no list at {path}")
 }
 
 fn wrong_encoding(encoding: &str) -> String {
@@ -204,14 +228,20 @@ impl FormatError {
             | Self::NotFlattened
             | Self::NotDocument(_)
             | Self::NotObject { .. }
+            | Self::NotList { .. }
+            | Self::TooManyElements
             | Self::EmptyKey { .. } => CauseCode::Malformed,
+            Self::NoTableName { .. } => CauseCode::TemplateFailed,
             Self::InKey(error) => error.code(),
-            Self::NoFields | Self::PartialDocument | Self::NeedsKey(_) => CauseCode::MissingValue,
+            Self::NoFields | Self::PartialDocument | Self::NeedsKey(_) | Self::UnknownParent => {
+                CauseCode::MissingValue
+            }
             Self::Tombstone
             | Self::UnversionedDelete
             | Self::Truncation
             | Self::UnorderedTruncation(_) => CauseCode::Tombstone,
             Self::UnknownField { .. }
+            | Self::UnknownHeader { .. }
             | Self::AmbiguousField { .. }
             | Self::CollidingFields { .. } => CauseCode::UnknownField,
             Self::DoesNotFit { reason, .. } | Self::AbsentField { reason, .. } => reason.code(),
@@ -234,6 +264,8 @@ impl FormatError {
             Self::NotFramed { .. } => NOT_FRAMED.into(),
             Self::NotChangeEvent { .. } => NOT_EVENT.into(),
             Self::NotObject { .. } => NOT_OBJECT.into(),
+            Self::NotList { path, .. } => not_list(path),
+            Self::UnknownHeader { target, .. } => format!("{NO_HEADER_MATCH} {target}"),
             Self::InKey(error) => format!("in the record's key, {}", error.summary()),
             Self::EmptyKey { .. } => EMPTY_KEY.into(),
             Self::DoesNotFit {
@@ -264,6 +296,9 @@ impl FormatError {
             | Self::UnorderedTruncation(_)
             | Self::NeedsKey(_)
             | Self::NoFields
+            | Self::TooManyElements
+            | Self::UnknownParent
+            | Self::NoTableName { .. }
             | Self::Tombstone
             | Self::UnversionedDelete
             | Self::UnknownField { .. }

@@ -102,13 +102,6 @@ fn push_escaped(out: &mut String, text: &str) {
     }
 }
 
-/// `"name":`, ready to be copied.
-pub(crate) fn json_label(name: &str) -> String {
-    let mut label = String::new();
-    push_json_string(&mut label, name);
-    label + ":"
-}
-
 /// Ends a list whose items were each written with a comma after them.
 #[inline]
 pub(crate) fn close(out: &mut String, bracket: char) {

@@ -82,7 +82,11 @@ impl RecordKey {
         match &mapping.key_columns[..] {
             _ if whole.value().is_object() => self.fill_by_name(mapping)?,
             [(column, _)] => self.columns.push((*column, whole.clone())),
-            _ => {}
+            _ => {
+                let column = mapping.only_parent_column();
+                self.columns
+                    .extend(column.map(|column| (column, whole.clone())));
+            }
         }
         self.whole = mapping.key_decoder.as_ref().map(|_| whole);
         Ok(())
@@ -122,17 +126,19 @@ impl RecordKey {
             decoded = payload;
         }
         self.types = decoded.types.cloned();
+        let empty = || {
+            let excerpt = excerpt(encoded.bytes);
+            Box::new(FormatError::EmptyKey { excerpt })
+        };
         match decoded.content {
             Content::Typed(value) => Ok(OwnedValue::of(value)),
+            Content::Rows(rows) => rows.values().next().map(OwnedValue::of).ok_or_else(empty),
             Content::Lines(json) | Content::Json(json) => {
                 let mut parser = jiter::Jiter::new(json.as_bytes());
                 let whole = parser
                     .peek()
                     .and_then(|peek| with_value(&mut parser, json, peek, OwnedValue::of));
-                whole.map_err(|_| {
-                    let excerpt = excerpt(encoded.bytes);
-                    FormatError::EmptyKey { excerpt }.into()
-                })
+                whole.map_err(|_| empty())
             }
         }
     }
@@ -141,7 +147,11 @@ impl RecordKey {
     fn fill_by_name(&mut self, mapping: &Mapping) -> Result<(), Box<FormatError>> {
         for (column, name) in &mapping.key_columns {
             let in_value = match mapping.source(*column) {
-                ColumnSource::Path(steps) if let Some(Step::Field(last)) = steps.last() => last,
+                ColumnSource::Path(steps) | ColumnSource::Record(steps)
+                    if let Some(Step::Field(last)) = steps.last() =>
+                {
+                    last
+                }
                 _ => name,
             };
             let best = |name: &str| {

@@ -28,7 +28,8 @@ mod time_text;
 mod typed;
 mod value;
 
-pub use cell::{Cell, Kind, Loss, Precision, Shape, TakeCell};
+pub use cell::{Cell, Kind, Loss, Precision, Shape, TakeCell, unhex};
+pub use decode::csv::{FILE_HEADER, row_end as csv_row_end, take_names as take_csv_names};
 pub use decode::{
     AvroSchemaError, Content, DecodeBuffers, Decoded, Decoder, FetchError, MAX_SCHEMA_BYTES,
     SchemaCache, SchemaError, SchemaName, load_schema,
@@ -40,12 +41,12 @@ pub use fields::{Fields, NewColumn};
 pub use framing::{Encoded, SchemaId};
 pub use json::{check_json, compact_json, push_json_string};
 pub use lines::lines;
-pub use mapping::{ColumnSet, Mapping};
+pub use mapping::{ColumnSet, Mapping, ParentKey};
 pub use names::Naming;
 pub use offtake_schema::{Decimal, Digits, Type};
 pub use paths::{Paths, Picker};
 pub use produce_input::{ProduceRecord, text_at_path};
-pub use rows::{Advice, Change, Documents, Row, RowReader, Seen};
+pub use rows::{Advice, Change, Documents, NamingFields, Row, RowReader, Seen};
 pub use sample::Sample;
 pub use time_text::date_text;
 pub use typed::{JsonSchemas, TypeCarrier};

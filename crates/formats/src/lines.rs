@@ -1,6 +1,8 @@
 //! Splits a value into its rows without decoding it, so that a bad one can be rejected by itself.
 
-use offtake_core::{CsvOptions, Format, RowSettings};
+use offtake_core::{Format, RowSettings};
+
+use crate::decode::csv;
 
 /// The lines that are not blank, each with its end. A line break within a CSV field ends none.
 pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
@@ -15,7 +17,7 @@ pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
     let mut lines = Vec::new();
     while !value.is_empty() {
         let end = match settings.format {
-            Some(Format::Csv) => csv_line_end(value, &options.csv),
+            Some(Format::Csv) => csv::row_end(value, &options.csv, b'\n'),
             _ => memchr::memchr(b'\n', value),
         };
         let (line, rest) = value.split_at(end.map_or(value.len(), |end| end + 1));
@@ -34,38 +36,6 @@ pub fn lines<'v>(mut value: &'v [u8], settings: &RowSettings) -> Vec<&'v [u8]> {
     lines
 }
 
-/// A quote that is never closed takes all that follows.
-fn csv_line_end(text: &[u8], options: &CsvOptions) -> Option<usize> {
-    let (delimiter, escape) = (
-        options.delimiter.as_bytes(),
-        options.escape.or(options.quote),
-    );
-    let (mut at, mut field_start, mut is_quoted) = (0, 0, false);
-    loop {
-        let (byte, next) = (Some(*text.get(at)?), text.get(at + 1).copied());
-        if is_quoted && byte == escape && (next == options.quote || next == escape) {
-            at += 1;
-        } else if is_quoted {
-            is_quoted = byte != options.quote;
-        } else if at == field_start && byte == options.quote {
-            is_quoted = true;
-        } else if text[at..].starts_with(delimiter) {
-            field_start = at + delimiter.len();
-            at = field_start - 1;
-        } else if byte == Some(b'\n') {
-            let line = &text[..at];
-            if line
-                .strip_suffix(b"\r")
-                .unwrap_or(line)
-                .ends_with(options.line_prefix.as_bytes())
-            {
-                return Some(at);
-            }
-        }
-        at += 1;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use offtake_core::Decoding;
@@ -82,9 +52,10 @@ mod tests {
             (csv.fields, csv.fill_missing) = (vec!["a".into(), "b".into()], true);
             csv.escape = (round % 2 == 0).then_some(b'\\');
             csv.delimiter = if round % 3 == 0 { ",," } else { "," }.into();
+            csv.is_from_file = round % 5 == 0;
             let decoder = Decoder::new(Format::Csv, &decoding.value);
             let settings = RowSettings::lenient(Some(Format::Csv), decoding);
-            let rest = (0..random.usize(..12)).map(|_| random.choice(*b"x,\"\"\\\n\n").unwrap());
+            let rest = (0..random.usize(..12)).map(|_| random.choice(*b"x, \"\"\\\n\n").unwrap());
             let value: Vec<u8> = b"x\n".iter().copied().chain(rest).collect();
             let (mut whole, mut by_line) = (String::new(), String::new());
             if decoder.to_json(Encoded::bare(&value), &mut whole).is_ok() {
@@ -92,12 +63,9 @@ mod tests {
                 lines
                     .iter()
                     .for_each(|line| decoder.to_json(Encoded::bare(line), &mut by_line).unwrap());
-                assert_eq!(
-                    (&by_line, lines.len()),
-                    (&whole, whole.lines().count()),
-                    "{}",
-                    value.escape_ascii()
-                );
+                assert_eq!(by_line, whole, "{}", value.escape_ascii());
+                // In a file, a row of bare delimiters gives nothing.
+                assert!(lines.len() == whole.lines().count() || round % 5 == 0);
                 valid += 1;
             }
         }

@@ -36,6 +36,11 @@ impl Naming {
         }
     }
 
+    /// What two fields share if they would fill the same column.
+    pub(crate) fn folded(self, field: &str) -> String {
+        self.column_for(field).to_lowercase()
+    }
+
     /// How well `field` names `column`, if at all. The best match of a record fills the column.
     pub(crate) fn rank(self, field: &str, column: &str) -> Option<Rank> {
         let cut = self.column_for(field);

@@ -90,8 +90,19 @@ impl Sample {
         partition: &Partition,
         record: &Record<'_>,
     ) -> Result<Seen, Box<FormatError>> {
+        self.add_units(partition, record, &[])
+    }
+
+    /// With the `units` of [`RowReader::select`].
+    pub fn add_units(
+        &mut self,
+        partition: &Partition,
+        record: &Record<'_>,
+        units: &[u32],
+    ) -> Result<Seen, Box<FormatError>> {
         let mut reader =
             RowReader::with_buffers(&self.rules, self.buffers.take().unwrap_or_default());
+        reader.select(units);
         let seen = reader.read(partition, record, |row| self.seen.add(&self.rules, row));
         for advice in reader.take_advice() {
             if !self.advice.contains(&advice) {
@@ -216,8 +227,11 @@ impl SeenRows {
         }
         for (index, column) in self.ruled.iter_mut().enumerate() {
             let source = rules.source(index);
-            if let (ColumnSource::Path(_) | ColumnSource::Event(_), Reading::Plain, Some(value)) =
-                (source, rules.reading(index), row.get(index))
+            if let (
+                ColumnSource::Path(_) | ColumnSource::Event(_) | ColumnSource::Record(_),
+                Reading::Plain,
+                Some(value),
+            ) = (source, rules.reading(index), row.get(index))
             {
                 let is_bare = is_bare && matches!(source, ColumnSource::Path(_));
                 column.widen(NewColumn::of("", value, row.declared(index), is_bare));
@@ -254,13 +268,17 @@ fn key_fields(rules: &Mapping, row: &Row<'_>) -> Result<Vec<NewColumn>, Box<Form
 fn type_of_rule(rule: &ColumnRule, format: Option<Format>) -> Type {
     match (&rule.source, &rule.reading) {
         (_, Reading::Day(..)) => Type::Date,
+        (_, Reading::Hmac(_)) => Type::TEXT,
+        (ColumnSource::Index, _) => Type::Integer(8),
         (_, Reading::Epoch(_) | Reading::TimeFormat(_)) | (ColumnSource::DeletionTime, _) => {
             Type::INSTANT
         }
         (_, Reading::Base64) | (ColumnSource::Header(_), _) => Type::Bytes,
         (ColumnSource::KeyField(_), _) => Type::TEXT,
         (ColumnSource::Variable(variable), _) => type_of_variable(*variable, format),
-        (ColumnSource::Path(_) | ColumnSource::Event(_), _) => Type::Unknown,
+        (ColumnSource::Path(_) | ColumnSource::Event(_) | ColumnSource::Record(_), _) => {
+            Type::Unknown
+        }
     }
 }
 

@@ -119,17 +119,32 @@ fn progress_line(snapshot: &Snapshot, rate: f64) -> String {
 
 /// The counts that are worth a word only when they are not zero. Each has a comma before it.
 pub fn nonzero_counts(counters: &Counters) -> String {
+    let changes = [
+        (counters.rows_inserted, "inserted"),
+        (counters.rows_updated, "updated"),
+        (counters.rows_deleted, "deleted"),
+        (counters.rows_dropped, "dropped"),
+        (counters.rows_skipped, "skipped"),
+    ];
+    let has_only_inserts = changes[1..].iter().all(|(count, _)| *count == 0);
+    let changes = changes
+        .iter()
+        .filter(|(count, _)| *count > 0 && !has_only_inserts)
+        .map(|(count, what)| format!(", {} {what}", grouped(*count)));
+    let tombstones = counters
+        .tombstones
+        .saturating_sub(counters.applied_tombstones);
     let counts = [
         (counters.dead_letters, "dead letter", ""),
         (counters.skipped, "bad record", " skipped"),
-        (counters.tombstones, "tombstone", " passed over"),
+        (tombstones, "tombstone", " passed over"),
         (counters.unknown_fields, "field", " without a column"),
         (counters.rounded_values, "value", " rounded"),
         (counters.gap_offsets, "offset", " lost to gaps"),
     ];
-    counts
+    let counts = counts
         .iter()
         .filter(|(count, ..)| *count > 0)
-        .map(|(count, noun, rest)| format!(", {}{rest}", counted(*count, noun)))
-        .collect()
+        .map(|(count, noun, rest)| format!(", {}{rest}", counted(*count, noun)));
+    changes.chain(counts).collect()
 }

@@ -4,7 +4,7 @@ use offtake_config::Plan;
 use offtake_core::FatalError;
 use offtake_engine::{Source, Status, Stop};
 use offtake_kafka::{GroupOffsets, KafkaSource};
-use offtake_local::FileSource;
+use offtake_local::{FileSource, FileSourcePlan};
 
 /// A plan's source, before the engine takes it.
 pub(crate) enum Input {
@@ -20,12 +20,17 @@ impl Input {
         stop: &Stop,
     ) -> Result<Self, FatalError> {
         Ok(match &plan.source.files {
-            Some(pattern) => Self::Files(Box::new(FileSource::new(
-                &plan.source_plan(),
-                pattern,
-                until_end,
-                status,
-            ))),
+            Some(files) => {
+                let plan = FileSourcePlan {
+                    files,
+                    topic: plan.source.topics.exact_names().collect(),
+                    format: (plan.format, &plan.decoding.value),
+                    on_gap: plan.source.on_gap,
+                    until_end,
+                    continues_in_copies: plan.resume && !plan.source.is_read_only,
+                };
+                Self::Files(Box::new(FileSource::new(plan, status)))
+            }
             None => Self::Kafka(Box::new(KafkaSource::new(
                 &plan.source_plan(),
                 until_end,

@@ -75,7 +75,7 @@ impl Pipeline {
                     .as_ref()
                     .filter(|_| plan.source.brokers == [EMBEDDED]),
             ) {
-                (Some(pattern), _) => format!("lines of {pattern}"),
+                (Some(files), _) => format!("lines of {}", files.pattern),
                 (_, Some(broker)) => {
                     format!(
                         "{} from the built-in broker in {}",

@@ -62,6 +62,7 @@ static MAPPINGS: LazyLock<[Mapping; 2]> = LazyLock::new(|| {
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
             excluded: Vec::new(),
+            explode: None,
         };
         let target = offtake_formats::ColumnSet {
             description: "t".into(),

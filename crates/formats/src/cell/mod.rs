@@ -8,7 +8,8 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
-use offtake_core::Reading;
+use hmac::{Hmac, KeyInit, Mac};
+use offtake_core::{Reading, Secret};
 use offtake_schema::Decimal;
 
 pub use self::literals::Shape;
@@ -201,6 +202,17 @@ impl Kind {
         reading: &Reading,
         scratch: &'a mut String,
     ) -> Result<Cell<'a>, ValueError> {
+        if let Reading::Hmac(key) = reading
+            && value != Value::Null
+        {
+            *scratch = hmac(key, value)?;
+            return match self {
+                Self::Text(_) | Self::Json | Self::Any => {
+                    self.convert_plain(Value::Text(scratch), &Reading::Plain)
+                }
+                _ => Err("`hmac` needs a column of text".into()),
+            };
+        }
         if let Some(cell) = self.convert_typed(value, reading)? {
             return Ok(cell);
         }
@@ -345,6 +357,17 @@ impl Kind {
     }
 }
 
+/// Of the value's text, so that a key's bytes and the same text in a field agree.
+fn hmac(key: &Secret, value: Value<'_>) -> Result<String, &'static str> {
+    let mut mac = Hmac::<sha2::Sha256>::new_from_slice(key.0.as_bytes())
+        .map_err(|_| "the key of `hmac` is refused")?;
+    match value {
+        Value::Bytes(bytes) | Value::Binary(bytes) => mac.update(bytes),
+        _ => mac.update(text(value)?.as_bytes()),
+    }
+    Ok(hex(&mac.finalize().into_bytes()).collect())
+}
+
 #[inline(always)]
 fn fits(number: i64, bytes: u8) -> bool {
     matches!(number >> (bytes * 8 - 1), 0 | -1)
@@ -454,7 +477,7 @@ fn nibble(digit: u8) -> Option<u8> {
     char::from(digit).to_digit(16).map(|nibble| nibble as u8)
 }
 
-pub(crate) fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
+pub fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
     digits
         .chunks(2)
         .map(|pair| Some(nibble(pair[0])? << 4 | nibble(*pair.get(1)?)?))

@@ -5,7 +5,7 @@ mod avro;
 mod avro_schema;
 mod cache;
 pub(crate) mod connect;
-mod csv;
+pub(crate) mod csv;
 pub(crate) mod decimal;
 mod json_schema;
 mod limits;
@@ -37,7 +37,7 @@ pub use self::limits::MAX_SCHEMA_BYTES;
 use self::limits::read_limited;
 use self::protobuf::{ProtobufMessage, take_message_path};
 pub use self::schema_error::{AvroSchemaError, SchemaError};
-use crate::document::{Document, Embedding, push_json};
+use crate::document::{Document, Embedding, Nested, push_json};
 use crate::error::FormatError;
 use crate::framing::{Encoded, Framed, SchemaId};
 use crate::json::json_text;
@@ -48,7 +48,7 @@ enum Codec {
     Json {
         by_line: bool,
     },
-    Csv(csv::Csv, Arc<Type>),
+    Csv(csv::Csv),
     Syslog(jiff::tz::TimeZone, Arc<Type>),
     Avro {
         schema: AvroSchema,
@@ -74,6 +74,7 @@ pub struct Decoder {
 pub struct DecodeBuffers {
     document: Document,
     lines: String,
+    latest_header: csv::LatestHeader,
     /// With the topic and the id that named it. It spares a look into the shared cache.
     latest_schema: Option<(String, SchemaId, Arc<CompiledSchema>)>,
 }
@@ -90,6 +91,8 @@ pub enum Content<'a> {
     /// JSON as the record has it, which nothing has checked yet.
     Json(&'a str),
     Typed(Value<'a>),
+    /// A list of documents.
+    Rows(Nested<'a>),
 }
 
 impl<'a> Decoded<'a> {
@@ -116,6 +119,12 @@ impl<'a> Decoded<'a> {
                 }
                 out.push('\n');
             }
+            Content::Rows(rows) => {
+                for row in rows.values() {
+                    push_json(out, row, Embedding::AsText);
+                    out.push('\n');
+                }
+            }
         }
         Ok(())
     }
@@ -134,11 +143,7 @@ impl Decoder {
             (Format::Json | Format::JsonLines, _) => Ok(Codec::Json {
                 by_line: format == Format::JsonLines,
             }),
-            (Format::Csv, _) => {
-                let csv = csv::Csv::new(&options.csv);
-                let types = csv.types().into();
-                Ok(Codec::Csv(csv, types))
-            }
+            (Format::Csv, _) => Ok(Codec::Csv(csv::Csv::new(&options.csv))),
             (Format::Syslog, _) => syslog::zone(options.timezone.as_deref())
                 .map(|zone| Codec::Syslog(zone, syslog::types().into()))
                 .ok_or_else(|| invalid("the `timezone` is unknown".into())),
@@ -189,10 +194,7 @@ impl Decoder {
                 .filter(|line| !line.trim_ascii().is_empty())
                 .try_for_each(|line| push_json_line(line, lines))?,
             Codec::Json { .. } => push_json_line(bytes, lines)?,
-            Codec::Csv(csv, declared) => {
-                csv.to_json(&self.text(bytes)?, lines)?;
-                types = Some(declared);
-            }
+            Codec::Csv(csv) => return self.decode_csv(csv, input, buffers),
             Codec::Syslog(zone, declared) => {
                 syslog::to_json(&self.text(bytes)?, input.timestamp_ms, zone, lines)?;
                 lines.push('\n');
@@ -224,6 +226,35 @@ impl Decoder {
         Ok(Decoded {
             content: Content::Lines(&buffers.lines),
             types,
+        })
+    }
+
+    #[inline]
+    fn decode_csv<'a>(
+        &self,
+        csv: &csv::Csv,
+        mut input: Encoded<'a>,
+        buffers: &'a mut DecodeBuffers,
+    ) -> Result<Decoded<'a>, Box<FormatError>> {
+        let text = self.text(input.bytes)?;
+        let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+        let in_file = input.headers.find(|(name, _)| *name == csv::FILE_HEADER);
+        let line = in_file.and_then(|(_, line)| line).filter(|_| !input.is_key);
+        let header = line.map(|line| {
+            let text = || match self.text(line) {
+                Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+                Err(error) => Err(format!("in its header, {}", error.summary())),
+            };
+            (line, text)
+        });
+        let document = &mut buffers.document;
+        if let Err(reason) = csv.read(text, header, &mut buffers.latest_header, document) {
+            let excerpt = excerpt(text.as_bytes());
+            return Err(FormatError::NotCsv { reason, excerpt }.into());
+        }
+        Ok(Decoded {
+            content: Content::Rows(Nested { document, index: 0 }),
+            types: document.shape().map(|shape| &shape.types),
         })
     }
 
@@ -284,7 +315,11 @@ impl Decoder {
 
     fn text<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, str>, Box<FormatError>> {
         let decoded = match self.encoding {
-            Some(encoding) => encoding.decode_without_bom_handling_and_without_replacement(bytes),
+            // A byte order mark outranks the label.
+            Some(named) => {
+                let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((named, 0));
+                encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..])
+            }
             None => str::from_utf8(bytes).ok().map(Cow::Borrowed),
         };
         decoded.ok_or_else(|| {

@@ -122,6 +122,7 @@ impl Advisor {
         if self.compares_keys(mapping) {
             for &(column, _) in &mapping.key_columns {
                 if let (Some(key), Some(value)) = (row.in_key(column), row.plain_field(column))
+                    && !matches!(mapping.reading(column), offtake_core::Reading::Hmac(_))
                     && disagree(key, value)
                 {
                     let (key, value) = (key.shown(), value.shown());

@@ -13,6 +13,8 @@ use crate::{Fields, Mapping, Value};
 
 pub(super) type Each<'e> = &'e mut dyn FnMut(&Row<'_>) -> Result<(), Box<FormatError>>;
 
+type ColumnValues = Vec<(usize, OwnedValue)>;
+
 pub(super) struct RowBuilder<'m> {
     pub mapping: &'m Mapping,
     pub extractor: Extractor<'m>,
@@ -25,6 +27,10 @@ pub(super) struct RowBuilder<'m> {
     pub advisor: Advisor,
     /// The slot, the offset and the key of the latest event that deleted a row.
     latest_delete: Option<(u32, i64, Vec<u8>)>,
+    /// How many documents or elements of this record have begun.
+    pub unit: u32,
+    /// Those that are wanted, in order. Empty is all.
+    pub selected_units: Vec<u32>,
 }
 
 impl<'m> RowBuilder<'m> {
@@ -38,7 +44,16 @@ impl<'m> RowBuilder<'m> {
             new_fields: Fields::default(),
             advisor: Advisor::default(),
             latest_delete: None,
+            unit: 0,
+            selected_units: Vec::new(),
         }
+    }
+
+    /// Returns whether the next document or element is wanted.
+    #[inline]
+    pub fn begin_unit(&mut self) -> bool {
+        self.unit += 1;
+        self.selected_units.is_empty() || self.selected_units.binary_search(&self.unit).is_ok()
     }
 
     /// Calls `each` with the row of the fields in `whole`. Null has none.
@@ -51,11 +66,17 @@ impl<'m> RowBuilder<'m> {
         mut each: impl FnMut(&Row<'_>) -> Result<(), Box<FormatError>>,
     ) -> Result<(), Box<FormatError>> {
         let place = self.extract(origin, whole)?;
+        if self.mapping.reads_keys_of_deletes && change == Change::Delete {
+            self.key
+                .read(self.mapping, origin.partition, origin.record)?;
+        }
         if self.mapping.gives_advice && self.advisor.wants(self.mapping, origin.record) {
             self.advise(origin, place, change);
         }
         each(&self.row(origin, place, change))?;
-        if !self.extractor.new_fields.is_empty() && !matches!(change, Change::Delete) {
+        if !self.extractor.new_fields.is_empty()
+            && !matches!(change, Change::Delete | Change::Replace)
+        {
             self.keep_new_fields(origin, whole);
         }
         Ok(())
@@ -95,6 +116,7 @@ impl<'m> RowBuilder<'m> {
             origin,
             place,
             change,
+            unit: self.unit,
         }
     }
 
@@ -128,17 +150,8 @@ impl<'m> RowBuilder<'m> {
         });
     }
 
-    pub fn tombstone(
-        &mut self,
-        origin: &Origin<'_>,
-        each: Each<'_>,
-    ) -> Result<(), Box<FormatError>> {
-        if self.mapping.settings.on_tombstone != OnTombstone::Delete
-            || self.follows_delete(origin.record)
-        {
-            return Ok(());
-        }
-        self.emit(origin, Value::Null, Change::Delete, each)
+    pub fn is_deleted_by(&self, tombstone: &Record<'_>) -> bool {
+        self.mapping.settings.on_tombstone == OnTombstone::Delete && !self.follows_delete(tombstone)
     }
 
     /// Debezium follows each delete by a tombstone, which says nothing new and has no version.
@@ -213,11 +226,8 @@ impl<'m> RowBuilder<'m> {
         if self.mapping.key_columns.is_empty() {
             return Ok(false);
         }
-        let counted = self.extractor.unknown_fields;
         let old_key = self.key_in(origin, before)?;
-        let has_moved = old_key.is_some() && old_key != self.key_in(origin, event.row)?;
-        self.extractor.unknown_fields = counted;
-        Ok(has_moved)
+        Ok(old_key.is_some() && old_key != self.key_in(origin, event.row)?)
     }
 
     /// `None` unless the row has all of its key.
@@ -225,14 +235,39 @@ impl<'m> RowBuilder<'m> {
         &mut self,
         origin: &Origin<'_>,
         whole: Value<'_>,
-    ) -> Result<Option<Vec<OwnedValue>>, Box<FormatError>> {
+    ) -> Result<Option<ColumnValues>, Box<FormatError>> {
+        let key = &self.mapping.key_columns;
+        let given = self.values_in(origin, whole, key.iter().map(|(column, _)| *column))?;
+        Ok((given.len() == key.len()).then_some(given))
+    }
+
+    /// What `whole` has for the columns that may be in the parent key.
+    pub fn parent_key(
+        &mut self,
+        origin: &Origin<'_>,
+        whole: Value<'_>,
+    ) -> Result<ColumnValues, Box<FormatError>> {
+        match &self.mapping.parent_key {
+            Some(key) => self.values_in(origin, whole, key.columns.iter().copied()),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Those that are neither absent nor null. It counts no unknown fields.
+    fn values_in(
+        &mut self,
+        origin: &Origin<'_>,
+        whole: Value<'_>,
+        columns: impl Iterator<Item = usize>,
+    ) -> Result<ColumnValues, Box<FormatError>> {
+        let counted = self.extractor.unknown_fields;
         let place = self.extract(origin, whole)?;
+        self.extractor.unknown_fields = counted;
         let row = self.row(origin, place, Change::Put);
-        let part = |(column, _): &(usize, String)| {
-            row.get(*column)
-                .filter(|value| *value != Value::Null)
-                .map(OwnedValue::of)
+        let given = |column| {
+            let value = row.get(column).filter(|value| *value != Value::Null)?;
+            Some((column, OwnedValue::of(value)))
         };
-        Ok(row.mapping.key_columns.iter().map(part).collect())
+        Ok(columns.filter_map(given).collect())
     }
 }

@@ -2,15 +2,22 @@
 
 mod advice;
 mod builder;
+mod explode;
+mod naming_fields;
 mod row;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use offtake_core::text::excerpt;
 use offtake_core::{Format, OnTombstone, Partition, Record, Variable};
+use offtake_schema::Type;
 
 pub use self::advice::Advice;
 use self::builder::RowBuilder;
+use self::explode::Exploder;
+pub use self::naming_fields::NamingFields;
 use self::row::Origin;
 pub use self::row::{Change, Row};
 use crate::decode::{Content, DecodeBuffers, Decoded};
@@ -102,7 +109,10 @@ pub(crate) struct ReadBuffers {
 
 struct DocumentReader<'m> {
     builder: RowBuilder<'m>,
+    exploder: Option<Exploder<'m>>,
     mongodb: Document,
+    /// The latest CSV header that has been found to name a column.
+    usable_header: Option<Arc<Type>>,
 }
 
 impl<'m> RowReader<'m> {
@@ -118,15 +128,27 @@ impl<'m> RowReader<'m> {
                 .any(|column| matches!(column.input, ColumnInput::Variable(read) if read == wanted))
         };
         let wants_key = mapping.key_decoder.is_some() && wants(Variable::Key);
+        let explosion = mapping.explosion.as_deref();
         Self {
             documents: Box::new(DocumentReader {
                 builder: RowBuilder::new(mapping, wants_key),
+                exploder: explosion.map(|explosion| Exploder::new(mapping, explosion)),
                 mongodb: Document::default(),
+                usable_header: None,
             }),
             buffers,
             wants_headers: wants(Variable::Headers),
             wants_meta: wants(Variable::Meta),
         }
+    }
+
+    /// Has the next records give only the rows of these [units](Row::unit), which are in order. None
+    /// stands for all.
+    #[inline]
+    pub fn select(&mut self, units: &[u32]) {
+        let selected = &mut self.documents.builder.selected_units;
+        selected.clear();
+        selected.extend(units);
     }
 
     /// Calls `each` with the record's rows. After an error the caller drops those that it was
@@ -140,6 +162,7 @@ impl<'m> RowReader<'m> {
     ) -> Result<Seen, Box<FormatError>> {
         let (reader, buffers) = (&mut *self.documents, &mut *self.buffers);
         let mapping = reader.builder.mapping;
+        reader.builder.unit = 0;
         let headers = if self.wants_headers {
             header_object(record.headers).to_string()
         } else {
@@ -158,10 +181,11 @@ impl<'m> RowReader<'m> {
             document: record.value.unwrap_or_default(),
             types: None,
             event: None,
+            element: None,
         };
         let on_tombstone = mapping.settings.on_tombstone;
         let Some(mut documents) = Documents::of(record, mapping.format, on_tombstone)? else {
-            let deleted = reader.builder.tombstone(&origin, &mut each);
+            let deleted = reader.tombstone(&origin, &mut each);
             return deleted.map(|()| Seen::Tombstone);
         };
         if let Some(decoder) = &mapping.decoder {
@@ -171,6 +195,13 @@ impl<'m> RowReader<'m> {
             documents = match decoded.content {
                 Content::Typed(whole @ Value::Nested(_)) => {
                     return reader.read(&origin, whole, each).map(Seen::Rows);
+                }
+                Content::Rows(rows) => {
+                    reader.check_header(decoded.types)?;
+                    let read = rows
+                        .values()
+                        .map(|row| reader.read(&origin, row, &mut each));
+                    return read.sum::<Result<_, _>>().map(Seen::Rows);
                 }
                 Content::Typed(_) | Content::Json(_) => {
                     return reader
@@ -230,7 +261,7 @@ impl<'m> RowReader<'m> {
     }
 }
 
-/// Each method returns how many rows the document gave.
+/// The methods that read return how many rows the document gave.
 impl DocumentReader<'_> {
     /// `whole` may be JSON of any kind, which nothing has checked yet.
     #[inline]
@@ -240,11 +271,49 @@ impl DocumentReader<'_> {
         whole: Value<'_>,
         mut each: impl FnMut(&Row<'_>) -> Result<(), Box<FormatError>>,
     ) -> Result<u64, Box<FormatError>> {
-        let Self { builder, mongodb } = self;
+        let builder = &mut self.builder;
+        if let Some(exploder) = &mut self.exploder {
+            return exploder.read(builder, origin, whole, &mut each);
+        }
         match &builder.mapping.settings.decoding.debezium {
-            Some(settings) => builder.event(origin, whole, (settings, mongodb), &mut each),
+            _ if !builder.begin_unit() => Ok(0),
+            Some(settings) => {
+                builder.event(origin, whole, (settings, &mut self.mongodb), &mut each)
+            }
             None => builder.emit(origin, whole, Change::Put, each).map(|()| 1),
         }
+    }
+
+    fn tombstone(
+        &mut self,
+        origin: &Origin<'_>,
+        each: builder::Each<'_>,
+    ) -> Result<(), Box<FormatError>> {
+        match &mut self.exploder {
+            _ if !self.builder.is_deleted_by(origin.record) => Ok(()),
+            Some(exploder) => exploder.tombstone(&mut self.builder, origin, each),
+            None => self.builder.emit(origin, Value::Null, Change::Delete, each),
+        }
+    }
+
+    /// Fails for a CSV header that would leave every column empty, as a title or a row does.
+    #[inline]
+    fn check_header(&mut self, names: Option<&Arc<Type>>) -> Result<(), Box<FormatError>> {
+        let mapping = self.builder.mapping;
+        let is_known = self.usable_header.as_ref().map(Arc::as_ptr) == names.map(Arc::as_ptr);
+        if is_known || !mapping.gives_advice || !mapping.settings.decoding.value.csv.header {
+            return Ok(());
+        }
+        let fields = names.iter().flat_map(|names| names.fields());
+        let fields: Vec<_> = fields.map(|field| field.name.as_str()).collect();
+        if !fields.iter().any(|name| mapping.has_use_for(name)) {
+            return Err(Box::new(FormatError::UnknownHeader {
+                target: mapping.description.clone(),
+                excerpt: excerpt(fields.join(", ").as_bytes()),
+            }));
+        }
+        self.usable_header = names.cloned();
+        Ok(())
     }
 
     fn read_payload(
@@ -258,7 +327,7 @@ impl DocumentReader<'_> {
             Content::Json("null") | Content::Typed(Value::Null)
         );
         if is_null && self.builder.mapping.settings.on_tombstone != OnTombstone::Reject {
-            return self.builder.tombstone(origin, each).map(|()| 0);
+            return self.tombstone(origin, each).map(|()| 0);
         }
         self.read_decoded(origin, payload, each)
     }
@@ -273,6 +342,7 @@ impl DocumentReader<'_> {
         let whole = match content {
             Content::Lines(json) | Content::Json(json) => Value::Json(json),
             Content::Typed(whole @ (Value::Nested(_) | Value::Json(_))) => whole,
+            Content::Rows(rows) => Value::Nested(rows),
             Content::Typed(scalar) => {
                 push_json(&mut json, scalar, Embedding::AsText);
                 Value::Json(&json)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use offtake_core::text::printable;
-use offtake_core::{ColumnSource, Partition, Reading, Record, Step, Variable};
+use offtake_core::{ColumnSource, Partition, Reading, Record, Variable};
 use offtake_schema::Type;
 
 use crate::debezium::Event;
@@ -25,6 +25,32 @@ pub enum Change {
     Delete,
     /// All rows are to go.
     Truncate,
+    /// Follows the rows of an exploded record. Any other row with its parent key is to go.
+    Replace,
+}
+
+/// What a row of an exploded record has besides its fields.
+pub(crate) struct Element<'a> {
+    /// With what it has found in the record.
+    extractor: &'a Extractor<'a>,
+    place: Place<'a>,
+    /// What the schema says of the record.
+    types: Option<&'a Arc<Type>>,
+    pub index: Option<usize>,
+    /// The columns that a [`Change::Replace`] goes by.
+    pub parent_key: Vec<usize>,
+}
+
+impl<'a> Element<'a> {
+    pub fn of(extractor: &'a Extractor<'a>, place: Place<'a>, origin: &Origin<'a>) -> Self {
+        Self {
+            extractor,
+            place,
+            types: origin.types,
+            index: None,
+            parent_key: Vec::new(),
+        }
+    }
 }
 
 /// Where a row is from.
@@ -39,6 +65,7 @@ pub(crate) struct Origin<'a> {
     /// What the schema says of the whole document, if it has one.
     pub types: Option<&'a Arc<Type>>,
     pub event: Option<&'a Event<'a>>,
+    pub element: Option<&'a Element<'a>>,
 }
 
 pub struct Row<'a> {
@@ -49,9 +76,18 @@ pub struct Row<'a> {
     pub(crate) origin: &'a Origin<'a>,
     pub(super) place: Place<'a>,
     pub change: Change,
+    /// Which of its record's documents or elements it is of, from 1.
+    pub unit: u32,
 }
 
 impl<'a> Origin<'a> {
+    pub fn with(&self, element: &'a Element<'a>) -> Self {
+        Self {
+            element: Some(element),
+            ..*self
+        }
+    }
+
     /// What the schema says of the row's fields.
     pub fn row_types(&self) -> Option<&'a Type> {
         let whole = &**self.types?;
@@ -74,7 +110,16 @@ impl<'a> Origin<'a> {
 impl<'a> Row<'a> {
     #[inline]
     pub fn is_delete(&self) -> bool {
-        matches!(self.change, Change::Delete | Change::Truncate)
+        matches!(
+            self.change,
+            Change::Delete | Change::Truncate | Change::Replace
+        )
+    }
+
+    /// Whether a [`Change::Replace`] goes by this column.
+    pub fn is_in_parent_key(&self, column: usize) -> bool {
+        let element = self.origin.element;
+        element.is_some_and(|element| element.parent_key.contains(&column))
     }
 
     /// False for a flattened event that could be an insert or an update.
@@ -109,6 +154,19 @@ impl<'a> Row<'a> {
                     other => other,
                 })
             }
+            ColumnInput::Trimmed(node) => match self.extractor.value(&self.place, *node) {
+                Some(Value::Text(text)) => Some(self.trimmed(text)),
+                found => found.or_else(|| self.in_key(column)),
+            },
+            ColumnInput::Record(node) => {
+                let element = self.origin.element?;
+                let found = element.extractor.value(&element.place, *node);
+                found.or_else(|| self.in_key(column))
+            }
+            ColumnInput::Index => match self.origin.element?.index {
+                Some(index) => Some(Value::Integer(index as i64)),
+                None => self.in_key(column),
+            },
             ColumnInput::Event(node) => {
                 let place = Place::of(self.origin.event?.whole);
                 self.event_extractor?.value(&place, *node)
@@ -131,12 +189,22 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// As [`Self::get`], but only for a field of the value that is read plainly.
+    fn trimmed(&self, text: &'a str) -> Value<'a> {
+        let bare = text.trim_matches([' ', '\t']);
+        if bare.len() < text.len() && bare == self.mapping.settings.decoding.value.csv.null {
+            Value::Null
+        } else {
+            Value::Text(bare)
+        }
+    }
+
+    /// As [`Self::get`], but only for a field of the value that is read plainly, and with any spaces
+    /// around it.
     #[inline(always)]
     pub fn plain_field(&self, column: usize) -> Option<Value<'a>> {
         match &self.mapping.columns[column] {
             MappedColumn {
-                input: ColumnInput::Node(node),
+                input: ColumnInput::Node(node) | ColumnInput::Trimmed(node),
                 reading: Reading::Plain,
                 ..
             } => self.extractor.value(&self.place, *node),
@@ -150,6 +218,11 @@ impl<'a> Row<'a> {
             .iter()
             .find(|(known, _)| *known == column)
             .map(|(_, owned)| owned.value())
+    }
+
+    pub(super) fn key_field(&self, name: &str) -> Option<Value<'a>> {
+        let mut fields = self.key.fields.iter();
+        Some(fields.find(|(known, _)| known == name)?.1.value())
     }
 
     /// Whether the column's value has had no schema to say what it means.
@@ -170,25 +243,14 @@ impl<'a> Row<'a> {
         let (whole, steps) = match self.mapping.source(column) {
             ColumnSource::Path(steps) => (self.origin.row_types()?, steps),
             ColumnSource::Event(steps) => (&**self.origin.types?, steps),
+            ColumnSource::Record(steps) => (&**self.origin.element?.types?, steps),
             _ => return None,
         };
-        let naming = self.mapping.naming;
-        steps
-            .iter()
-            .try_fold(whole, |outer, step| match (outer.base(), step) {
-                (Type::Struct(fields), Step::Field(name)) => {
-                    let ranked = fields
-                        .iter()
-                        .filter_map(|field| Some((naming.rank(&field.name, name)?, field)));
-                    ranked
-                        .max_by_key(|(rank, _)| *rank)
-                        .map(|(_, field)| &field.kind)
-                }
-                (Type::Map(inner), Step::Field(_)) | (Type::Array(inner), Step::Index(_)) => {
-                    Some(&**inner)
-                }
-                _ => None,
-            })
+        self.mapping.type_at(whole, steps)
+    }
+
+    pub fn is_of_tombstone(&self) -> bool {
+        self.origin.record.value.is_none()
     }
 
     pub fn has_key(&self) -> bool {
@@ -233,7 +295,10 @@ impl<'a> Row<'a> {
         Box::new(match self.get(column) {
             Some(value) => FormatError::DoesNotFit {
                 field,
-                excerpt: value.shown(),
+                excerpt: match self.mapping.reading(column) {
+                    Reading::Hmac(_) => "a value that `hmac` hides".into(),
+                    _ => value.shown(),
+                },
                 column: described.to_owned(),
                 reason,
             },

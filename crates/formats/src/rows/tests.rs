@@ -18,6 +18,7 @@ fn mapping(columns: &[&str], rules: &[(&str, Vec<Step>)]) -> Mapping {
         on_unknown_field: OnUnknownField::Warn,
         on_tombstone: OnTombstone::Skip,
         excluded: Vec::new(),
+        explode: None,
     };
     let naming = Naming {
         longest: 8,

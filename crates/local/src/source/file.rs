@@ -1,156 +1,383 @@
-//! Reads whole lines from one open file, and notices when it is no longer what was read.
+//! Reads whole records from one open file, and notices when it is no longer what was read.
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use offtake_core::Batch;
+use offtake_core::text::printable;
+use offtake_core::{Batch, Format, LastLine};
 use offtake_engine::PollLimit;
 
-use super::position::{CHECKSUM_BYTES, Checksum, FilePosition, Inode, push_line};
+use super::content::{Block, Content, Packing};
+use super::layout::{Layout, Syntax, Text, is_whole_json};
+use super::position::{CHECKSUM_BYTES, Checksum, FilePosition, Inode, push_record};
 
-const MAX_LINE_BYTES: usize = 16 << 20;
-const BLOCK_BYTES: usize = 128 << 10;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+const MAX_RECORD_BYTES: usize = 16 << 20;
+/// How much is read at once: at first, and for what does not end within that.
+const BLOCK_SIZES: [usize; 3] = [128 << 10, 1 << 20, MAX_RECORD_BYTES + 2];
 
+#[derive(PartialEq)]
 pub(super) enum FileRead {
-    Lines,
-    /// There is no whole line yet.
+    Records,
+    /// There is no whole record yet.
     Nothing,
     /// The file was truncated or written anew.
     Rewritten,
+    /// A last line that was read without its line break has turned out to be longer.
+    LineGrew,
+}
+
+/// What a read goes by, besides the file.
+#[derive(Clone, Copy)]
+pub(super) struct Rules<'a> {
+    pub syntax: &'a Syntax,
+    /// What holds for this file now.
+    pub last_line: LastLine,
+    /// Whether the run ends with what is there.
+    pub until_end: bool,
+    /// Whether the rest of a line that has grown is passed over.
+    pub skips_growth: bool,
 }
 
 pub(super) struct TailedFile {
     /// Where it was last seen.
     pub path: PathBuf,
     pub inode: Inode,
-    /// Where `--until-end` stops.
-    pub end: u64,
+    /// Whether nothing more is to be written to it.
+    pub is_rotated: bool,
     /// The offset of the next byte to read.
     pub next: u64,
-    file: File,
+    pub content: Content,
     slot: u32,
     checksum: Option<Checksum>,
-    /// How long the file was when it last had no whole line to give.
-    eof_at: Option<u64>,
+    layout: Option<Layout>,
+    idle: Option<Idle>,
+}
+
+/// How things stood when the file last had no record to give.
+#[derive(Clone, Copy)]
+struct Idle {
+    length: u64,
+    last_line: LastLine,
+    /// Whether something is left that has no line break.
+    has_rest: bool,
+}
+
+fn too_long(offset: u64, syntax: &Syntax) -> io::Error {
+    let quote = syntax
+        .csv
+        .as_ref()
+        .map_or("", |_| ", and that each quote is closed");
+    io::Error::other(format!(
+        "the line at byte {offset} is longer than the limit of 16 MiB. Check that lines end in a \
+         line feed{quote}"
+    ))
 }
 
 impl TailedFile {
-    pub fn new(path: PathBuf, inode: Inode, file: File, end: u64) -> Self {
+    /// No more than `limit` of it is read.
+    pub fn new(path: PathBuf, inode: Inode, file: File, limit: u64) -> Self {
         Self {
+            content: Content::new(file, Packing::of(&path), limit),
             path,
             inode,
-            end,
+            is_rotated: false,
             next: 0,
-            file,
             slot: 0,
             checksum: None,
-            eof_at: None,
+            layout: None,
+            idle: None,
         }
+    }
+
+    pub fn shown(&self) -> String {
+        printable(&self.path.display().to_string())
     }
 
     pub fn start(&mut self, slot: u32, position: &FilePosition) {
         self.slot = slot;
-        self.next = position.offset;
-        self.checksum = position.checksum;
-        self.eof_at = None;
+        if !self.is_at(position) {
+            (self.next, self.checksum) = (position.offset, position.checksum);
+            (self.layout, self.idle) = (None, None);
+        }
     }
 
-    pub fn length(&self) -> io::Result<u64> {
-        Ok(self.file.metadata()?.len())
+    fn is_at(&self, position: &FilePosition) -> bool {
+        position.checksum.is_some()
+            && (position.offset, position.checksum) == (self.next, self.checksum)
     }
 
     pub fn modified(&self) -> io::Result<SystemTime> {
-        self.file.metadata()?.modified()
+        self.content.file.metadata()?.modified()
+    }
+
+    fn idle(&self) -> Option<Idle> {
+        self.idle
+            .filter(|idle| Some(idle.length) == self.content.length().ok())
     }
 
     pub fn is_read_to_end(&self) -> bool {
-        self.eof_at == self.length().ok()
+        self.idle().is_some_and(|idle| !idle.has_rest)
+    }
+
+    /// Whether all that is left of it lacks a line break.
+    pub fn awaits_line_break(&self) -> bool {
+        self.idle().is_some_and(|idle| idle.has_rest)
+    }
+
+    /// Whether a run that is to end has nothing to read past `offset`.
+    pub fn ends_at(&self, offset: u64) -> bool {
+        match self.content.packing {
+            Some(_) => self.is_read_to_end() && offset >= self.next,
+            None => self.content.length().is_ok_and(|length| offset >= length),
+        }
+    }
+
+    /// In bytes. All of a compressed file counts until it is read.
+    pub fn unread(&self) -> u64 {
+        let length = self
+            .content
+            .file
+            .metadata()
+            .map_or(0, |metadata| metadata.len());
+        match self.content.packing {
+            Some(_) if self.is_read_to_end() => 0,
+            Some(_) => length,
+            None => length.saturating_sub(self.next),
+        }
     }
 
     /// Whether the bytes before `position` are still those that were read.
     pub fn still_holds(&self, position: &FilePosition) -> bool {
-        let mut before = vec![0; CHECKSUM_BYTES.min(position.offset as usize)];
-        let start = position.offset - before.len() as u64;
-        let Ok(()) = self.file.read_exact_at(&mut before, start) else {
-            return false;
-        };
-        position
-            .checksum
-            .is_none_or(|expected| Checksum::of(&before) == expected)
+        // Looking would unpack all of it again.
+        let is_unchanged =
+            self.content.packing.is_some() && self.is_at(position) && self.idle().is_some();
+        is_unchanged
+            || self
+                .content
+                .another()
+                .is_ok_and(|mut content| position.is_held_by(&mut content))
     }
 
-    /// The offset after the last whole line.
-    pub fn last_line_end(&self) -> io::Result<u64> {
-        let length = self.length()?;
-        let mut tail = vec![0; MAX_LINE_BYTES.min(length as usize)];
-        let start = length - tail.len() as u64;
-        self.file.read_exact_at(&mut tail, start)?;
-        Ok(start + memchr::memrchr(b'\n', &tail).map_or(0, |at| at as u64 + 1))
-    }
-
-    pub fn read(&mut self, batch: &mut Batch, limit: PollLimit) -> io::Result<FileRead> {
-        let length = self.length()?.min(self.end);
-        if self.eof_at == Some(length) {
-            return Ok(FileRead::Nothing);
-        }
-        // The bytes that the checksum covers are read again, in the same call as the new ones.
-        let lead = CHECKSUM_BYTES.min(self.next as usize);
-        let start = self.next - lead as u64;
-        let bytes = match self.read_block(lead, length.saturating_sub(self.next) as usize) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                return Ok(FileRead::Rewritten);
-            }
-            result => result?,
+    /// Where its last whole record ends.
+    pub fn last_record_end(&mut self, syntax: &Syntax) -> io::Result<FilePosition> {
+        let rules = Rules {
+            syntax,
+            last_line: if self.content.packing.is_some() {
+                LastLine::Read
+            } else {
+                LastLine::Wait
+            },
+            until_end: false,
+            skips_growth: false,
         };
-        if self
-            .checksum
-            .is_some_and(|expected| Checksum::of(&bytes[..lead]) != expected)
-        {
-            return Ok(FileRead::Rewritten);
+        (self.next, self.checksum, self.idle) = (0, None, None);
+        // Only in CSV does a line break not show by itself that a record ends.
+        if syntax.csv.is_none() && self.content.packing.is_none() {
+            self.next = self
+                .content
+                .length()?
+                .saturating_sub(MAX_RECORD_BYTES as u64)
+                & !1;
         }
-        let mut from = lead;
-        for end in memchr::memchr_iter(b'\n', &bytes[lead..]).map(|at| lead + at + 1) {
-            let mut line = &bytes[from..end - 1];
-            line = line.strip_suffix(b"\r").unwrap_or(line);
-            if self.next == 0 {
-                line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
-            }
-            let checksum = Checksum::of(&bytes[end.saturating_sub(CHECKSUM_BYTES)..end]);
-            from = end;
-            self.next = start + end as u64;
-            self.checksum = Some(checksum);
-            push_line(batch, self.slot, line, self.next, checksum);
-            if limit.is_filled_by(batch) {
-                break;
-            }
-        }
-        self.eof_at = (from == lead).then_some(length);
-        Ok(if from == lead {
-            FileRead::Nothing
-        } else {
-            FileRead::Lines
+        let limit = PollLimit {
+            records: usize::MAX,
+            bytes: usize::MAX,
+        };
+        while self.read(&mut Batch::default(), limit, rules)? == FileRead::Records {}
+        self.idle = None;
+        Ok(FilePosition {
+            inode: self.inode.clone(),
+            offset: self.next,
+            checksum: self.checksum,
         })
     }
 
-    /// The `lead` bytes before `next`, and enough of the `available` ones after it to hold a whole
-    /// line if there is one.
-    fn read_block(&self, lead: usize, available: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        for size in [BLOCK_BYTES, MAX_LINE_BYTES + 1] {
-            bytes.resize(lead + available.min(size), 0);
-            self.file
-                .read_exact_at(&mut bytes, self.next - lead as u64)?;
-            if bytes[lead..].contains(&b'\n') || available <= size {
-                return Ok(bytes);
+    pub fn read(
+        &mut self,
+        batch: &mut Batch,
+        limit: PollLimit,
+        rules: Rules<'_>,
+    ) -> io::Result<FileRead> {
+        if self
+            .idle()
+            .is_some_and(|idle| !idle.has_rest || idle.last_line == rules.last_line)
+        {
+            return Ok(FileRead::Nothing);
+        }
+        let mut idle = Idle {
+            length: self.content.length()?,
+            last_line: rules.last_line,
+            has_rest: false,
+        };
+        let layout = match self.layout.take() {
+            Some(layout) => Some(layout),
+            None => self.read_layout(rules, &mut idle)?,
+        };
+        let read = match &layout {
+            Some(layout) => self.read_records(layout, (batch, limit), rules, &mut idle),
+            None if self.next > idle.length && self.content.packing.is_none() => {
+                Ok(FileRead::Rewritten)
+            }
+            None => Ok(FileRead::Nothing),
+        };
+        self.layout = layout;
+        self.idle = matches!(read, Ok(FileRead::Nothing)).then_some(idle);
+        if self.idle.is_some() {
+            self.content.rest();
+        }
+        read
+    }
+
+    fn block(&mut self, offset: u64, length: usize, rules: Rules<'_>) -> io::Result<Block> {
+        let block = self.content.read(offset, length)?;
+        let has_no_more = block.is_cut_short
+            && !block.bytes[block.bytes.len().min(CHECKSUM_BYTES)..].contains(&b'\n');
+        if has_no_more && rules.until_end {
+            return Err(io::Error::other(
+                "its compressed data ends early. Run again when it is complete, or replace it",
+            ));
+        }
+        Ok(block)
+    }
+
+    fn read_layout(&mut self, rules: Rules<'_>, idle: &mut Idle) -> io::Result<Option<Layout>> {
+        for size in BLOCK_SIZES {
+            let head = self.block(0, size, rules)?;
+            let is_whole = head.is_last && !head.is_cut_short && rules.last_line != LastLine::Wait;
+            let layout =
+                Layout::of(&head.bytes, is_whole, rules.syntax).map_err(io::Error::other)?;
+            if layout.is_some() || head.is_last {
+                idle.has_rest =
+                    layout.is_none() && !is_whole && !head.bytes.is_empty() && !head.is_cut_short;
+                return Ok(layout.filter(|_| !head.bytes.is_empty()));
             }
         }
-        Err(io::Error::other(format!(
-            "the line at byte {} is longer than the limit of 16 MiB",
-            self.next
-        )))
+        Err(too_long(0, rules.syntax))
+    }
+
+    fn read_records(
+        &mut self,
+        layout: &Layout,
+        (batch, limit): (&mut Batch, PollLimit),
+        rules: Rules<'_>,
+        idle: &mut Idle,
+    ) -> io::Result<FileRead> {
+        // Only a position from before UTF-16 was understood lies within a code unit.
+        let first = self
+            .next
+            .max(layout.body_start)
+            .next_multiple_of(layout.unit() as u64);
+        let (csv, was_at) = (rules.syntax.csv.as_ref(), self.next);
+        // The bytes that the checksum covers are read again, in the same call as the new ones.
+        let start = was_at.saturating_sub(CHECKSUM_BYTES as u64);
+        let lead = (first - start) as usize;
+        for size in BLOCK_SIZES {
+            let block = self.block(start, lead + size, rules)?;
+            let Some(before) = block.bytes.get(..(was_at - start) as usize) else {
+                return Ok(FileRead::Rewritten);
+            };
+            let is_open = self.checksum == Some(Checksum::of(before).of_open_line());
+            if !is_open
+                && self
+                    .checksum
+                    .is_some_and(|expected| expected != Checksum::of(before))
+            {
+                return Ok(FileRead::Rewritten);
+            }
+            let text = layout.text(block.bytes.get(lead..).unwrap_or_default());
+            let length = block.bytes.len().saturating_sub(lead);
+            if is_open && !rules.skips_growth && has_grown(&text, length, csv.is_some()) {
+                return Ok(FileRead::LineGrew);
+            }
+            let mut from = 0;
+            let mut push = |file: &mut Self, record: &[u8], end: usize, is_open: bool| {
+                let end = lead + end;
+                let checksum = Checksum::of(&block.bytes[end.saturating_sub(CHECKSUM_BYTES)..end]);
+                let checksum = if is_open {
+                    checksum.of_open_line()
+                } else {
+                    checksum
+                };
+                (file.next, file.checksum) = (start + end as u64, Some(checksum));
+                let record = if layout.is_header(record) {
+                    &[]
+                } else {
+                    record
+                };
+                push_record(
+                    batch,
+                    file.slot,
+                    (record, layout.header.as_deref()),
+                    file.next,
+                    checksum,
+                );
+                limit.is_filled_by(batch)
+            };
+            if is_open && let Some(end) = text.record_end(0, None) {
+                if has_grown(&text, length, csv.is_some()) {
+                    tracing::warn!(
+                        "passing over the rest of a line of {} that has grown since it was read",
+                        self.shown()
+                    );
+                }
+                push(self, &[], end, false);
+                from = end;
+            }
+            while let Some(end) = text.record_end(from, csv) {
+                let is_full = push(self, &text.record(from, end, csv.is_some()), end, false);
+                from = end;
+                if is_full {
+                    break;
+                }
+            }
+            if from > 0 {
+                return Ok(FileRead::Records);
+            } else if !block.is_last {
+                continue;
+            }
+            let rest = text.record(0, length, csv.is_some());
+            let has_rest = !rest.trim_ascii().is_empty() && !is_open && !block.is_cut_short;
+            if has_rest && reads_last_line(&text, &rest, rules, first == layout.body_start)? {
+                push(self, &rest, length, true);
+                return Ok(FileRead::Records);
+            }
+            idle.has_rest = has_rest;
+            return Ok(FileRead::Nothing);
+        }
+        Err(too_long(first, rules.syntax))
+    }
+}
+
+/// Whether more than a line break follows a line that was read without one.
+fn has_grown(text: &Text<'_>, length: usize, is_csv: bool) -> bool {
+    let end = text.record_end(0, None).unwrap_or(length);
+    !text.record(0, end, is_csv).is_empty()
+}
+
+/// `line` is all of `text`, and has no line break.
+fn reads_last_line(
+    text: &Text<'_>,
+    line: &[u8],
+    rules: Rules<'_>,
+    is_only_line: bool,
+) -> io::Result<bool> {
+    match rules.last_line {
+        LastLine::Read => Ok(true),
+        LastLine::Wait => Ok(false),
+        LastLine::Auto if rules.syntax.csv.is_some() => Ok(true),
+        LastLine::Auto
+            if rules.syntax.format.is_none_or(Format::has_fields) && is_whole_json(line) =>
+        {
+            Ok(true)
+        }
+        LastLine::Auto if is_only_line && text.has_inner_carriage_return() => {
+            Err(io::Error::other(
+                "its lines end in a carriage return (CR) alone. Save it with line feeds, or set \
+             `source.last_line: read` to take it as one line",
+            ))
+        }
+        LastLine::Auto => Ok(false),
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The stored form is released. `topic_id` holds the [`Inode`], `leader_epoch` holds the
 //! [`Checksum`], and the partition's number is a hash of the inode. A line's offset is that of its
-//! last byte.
+//! last byte. The checksum after a line that was read without its line break has its last bit
+//! turned.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -11,6 +12,9 @@ use std::time::UNIX_EPOCH;
 
 use offtake_core::{Batch, NO_EPOCH, Position, RecordMetadata};
 use offtake_engine::start::PartitionLog;
+use offtake_formats::FILE_HEADER;
+
+use super::content::Content;
 
 /// How many bytes before a position its checksum covers.
 pub(super) const CHECKSUM_BYTES: usize = 64;
@@ -59,6 +63,11 @@ impl Checksum {
     pub fn of(bytes: &[u8]) -> Self {
         Self(hash(bytes))
     }
+
+    /// For a line that has been read though it might go on.
+    pub fn of_open_line(self) -> Self {
+        Self(self.0 ^ 1)
+    }
 }
 
 pub(super) struct FilePosition {
@@ -67,6 +76,21 @@ pub(super) struct FilePosition {
     pub offset: u64,
     /// `None` where no record ends at `offset`, as at a start.
     pub checksum: Option<Checksum>,
+}
+
+impl FilePosition {
+    /// Whether `content` has the bytes that were read last.
+    pub fn is_held_by(&self, content: &mut Content) -> bool {
+        let length = CHECKSUM_BYTES.min(self.offset as usize);
+        let Ok(before) = content.read(self.offset - length as u64, length) else {
+            return false;
+        };
+        let found = Checksum::of(&before.bytes);
+        !before.is_last
+            && self
+                .checksum
+                .is_none_or(|saved| [found, found.of_open_line()].contains(&saved))
+    }
 }
 
 impl From<&Position> for FilePosition {
@@ -90,20 +114,28 @@ impl From<FilePosition> for Position {
     }
 }
 
-/// Adds a line that ends just before `end`, so that committing it saves that offset and `checksum`.
-/// An empty line is no record, and only moves the position.
+/// Adds a record that ends just before `end`, so that committing it saves that offset and
+/// `checksum`. An empty one only moves the position.
 #[inline]
-pub(super) fn push_line(batch: &mut Batch, slot: u32, line: &[u8], end: u64, checksum: Checksum) {
-    if line.is_empty() {
-        batch.mark(slot, end as i64, NO_EPOCH);
-    } else {
-        let meta = RecordMetadata {
-            slot,
-            leader_epoch: checksum.0,
-            offset: end as i64 - 1,
-            timestamp_ms: -1,
-        };
-        batch.push(meta, None, Some(line));
+pub(super) fn push_record(
+    batch: &mut Batch,
+    slot: u32,
+    (record, header): (&[u8], Option<&[u8]>),
+    end: u64,
+    checksum: Checksum,
+) {
+    if record.is_empty() {
+        return batch.mark(slot, end as i64, checksum.0);
+    }
+    let meta = RecordMetadata {
+        slot,
+        leader_epoch: checksum.0,
+        offset: end as i64 - 1,
+        timestamp_ms: -1,
+    };
+    batch.push(meta, None, Some(record));
+    if header.is_some() {
+        batch.push_header(FILE_HEADER, header);
     }
 }
 

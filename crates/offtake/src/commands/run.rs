@@ -236,7 +236,10 @@ impl<'a> RunView<'a> {
         tracing::info!(
             pipeline = name.as_str(),
             "{} from {} in {seconds:.1} s ({rate}/s){}{}",
-            counted(counters.rows, "row"),
+            counted(
+                counters.rows_inserted + counters.rows_updated + counters.rows_deleted,
+                "row"
+            ),
             counted(counters.records, "record"),
             nonzero_counts(counters),
             if is_incomplete {

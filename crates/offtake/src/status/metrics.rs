@@ -9,7 +9,7 @@ use super::board::PipelineStatus;
 /// A name after `offtake_`, its help, and how to read it off a `T`.
 type Metric<T, V> = (&'static str, &'static str, fn(&T) -> V);
 
-const COUNTERS: [Metric<Counters, u64>; 9] = [
+const COUNTERS: [Metric<Counters, u64>; 14] = [
     ("records_total", "Records committed.", |counters| {
         counters.records
     }),
@@ -17,6 +17,27 @@ const COUNTERS: [Metric<Counters, u64>; 9] = [
         "rows_total",
         "Rows, lines or records handed to the sink.",
         |counters| counters.rows,
+    ),
+    (
+        "rows_inserted_total",
+        "Rows, lines or records added.",
+        |counters| counters.rows_inserted,
+    ),
+    ("rows_updated_total", "Updates of rows.", |counters| {
+        counters.rows_updated
+    }),
+    ("rows_deleted_total", "Rows deleted.", |counters| {
+        counters.rows_deleted
+    }),
+    (
+        "rows_dropped_total",
+        "Records and rows left out by a step, a filter or where.",
+        |counters| counters.rows_dropped,
+    ),
+    (
+        "rows_skipped_total",
+        "Rows and deletes that changed nothing.",
+        |counters| counters.rows_skipped,
     ),
     (
         "dead_letters_total",
@@ -28,7 +49,7 @@ const COUNTERS: [Metric<Counters, u64>; 9] = [
         "Bad records passed over.",
         |counters| counters.skipped,
     ),
-    ("tombstones_total", "Tombstones passed over.", |counters| {
+    ("tombstones_total", "Tombstones read.", |counters| {
         counters.tombstones
     }),
     (

@@ -9,7 +9,7 @@ use offtake_testkit::wait_until;
 use crate::producing::{TOPIC, output};
 use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene};
 
-fn append(scene: &Scene<'_>, name: &str, text: &str) {
+pub fn append(scene: &Scene<'_>, name: &str, text: &str) {
     File::options()
         .append(true)
         .create(true)

@@ -224,6 +224,8 @@ type Fields = [Option<Option<u8>>; 4];
 #[derive(Clone, Copy, Debug)]
 struct Model {
     is_update: bool,
+    /// In place of all the rest but `skips_when_a_is_0`.
+    skips_duplicates: bool,
     has_version: bool,
     updates_only_a: bool,
     updates_when_b_grows: bool,
@@ -235,7 +237,8 @@ impl Model {
     fn keys(self) -> String {
         let chosen = [
             (self.is_update, "mode: update"),
-            (!self.is_update, "mode: upsert"),
+            (!self.is_update && !self.skips_duplicates, "mode: upsert"),
+            (self.skips_duplicates, "on_duplicate: skip"),
             (self.has_version, "version: v"),
             (self.updates_only_a, "update_columns: [a]"),
             (self.updates_when_b_grows, "update_when: new.b > old.b"),
@@ -252,7 +255,7 @@ impl Model {
 
     fn apply(self, table: &mut BTreeMap<u8, [Option<u8>; 4]>, id: u8, fields: Option<Fields>) {
         let Some(fields) = fields else {
-            return table.retain(|key, _| *key != id);
+            return table.retain(|key, _| *key != id || self.skips_duplicates);
         };
         let [a, b, c, v] = fields.map(Option::flatten);
         let stored = table.get(&id).copied();
@@ -264,6 +267,7 @@ impl Model {
         match stored {
             _ if self.deletes_when_c_is_0 && c == Some(0) => drop(table.remove(&id)),
             None if self.is_update => {}
+            Some(_) if self.skips_duplicates => {}
             None => drop(table.insert(id, [a, fields[1].unwrap_or(Some(7)), c, v])),
             Some(row)
                 if self.updates_when_b_grows
@@ -296,9 +300,10 @@ fn agrees_with_the_model(dialect: Dialect, seed: u64, batch_size: usize, count: 
             updates_when_b_grows: bit(3),
             deletes_when_c_is_0: bit(4),
             skips_when_a_is_0: bit(5),
+            skips_duplicates: bit(6),
         }
     };
-    let models: Vec<_> = [0, 2]
+    let models: Vec<_> = [0, 2, 64, 8, 96]
         .into_iter()
         .chain((0..10).map(|_| random.u8(..64)))
         .map(model)
@@ -314,7 +319,14 @@ fn agrees_with_the_model(dialect: Dialect, seed: u64, batch_size: usize, count: 
             "CREATE TABLE t{index} (id int {constraint}, a int, b int DEFAULT 7, c int, v int); INSERT INTO t{index} VALUES {};",
             stored.join(", ")
         );
-        entries.push(format!("{{table: t{index}, key: id, {}}}", model.keys()));
+        // Half of them are named by a field.
+        let name = if index % 2 == 0 { "t" } else { "{.prefix}" };
+        let key = if model.skips_duplicates && index % 3 != 2 {
+            ""
+        } else {
+            "key: id, "
+        };
+        entries.push(format!("{{table: '{name}{index}', {key}{}}}", model.keys()));
         tables.push(
             (0..IDS)
                 .step_by(2)
@@ -347,9 +359,15 @@ fn agrees_with_the_model(dialect: Dialect, seed: u64, batch_size: usize, count: 
                     .iter()
                     .zip(fields)
                     .filter_map(|(name, value)| Some((*name, json!(value?))));
-                json!(given.chain([("id", json!(id))]).collect::<BTreeMap<_, _>>()).to_string()
+                json!(
+                    given
+                        .chain([("id", json!(id)), ("prefix", json!("t"))])
+                        .collect::<BTreeMap<_, _>>()
+                )
+                .to_string()
             });
-            records.push(format!("{id} => {}", value.unwrap_or_default()));
+            let key = json!({"id": id, "prefix": "t"});
+            records.push(format!("{key} => {}", value.unwrap_or_default()));
         }
         mirror.load(&records);
         for (index, (model, table)) in models.iter().zip(&tables).enumerate() {

@@ -72,7 +72,7 @@ struct VerifyingSink {
 /// No error is waited out, since the verifier's snapshot would be gone.
 fn without_retries(error: ConnectorError) -> ConnectorError {
     match error {
-        ConnectorError::BadRecords(_) => error,
+        ConnectorError::BadRecords(_) | ConnectorError::SchemaChanged => error,
         _ => ConnectorError::Fatal(error.into()),
     }
 }

@@ -110,7 +110,7 @@ pub(crate) fn read(
     let partitioner = section.value(&PARTITIONER);
     let producer = producer(section, source);
     let item = section.require(&TOPIC)?;
-    let topic = template(item, &TOPIC.read(item)?, &topics, TemplateUse::Name)?;
+    let topic = template(item, &TOPIC.read(item)?, &topics, TemplateUse::Topic)?;
     if !is_legal_topic_name(&topic.render(|_| "t".into())) {
         return item.invalid("a topic's name", TOPIC_NAME_RULE);
     }

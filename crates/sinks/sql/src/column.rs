@@ -84,6 +84,7 @@ impl Column {
     ) -> Option<Type> {
         let own = self.narrow_type.as_ref().filter(|_| self.policy.widens)?;
         match (own, error) {
+            _ if matches!(reading, Reading::Hmac(_)) => None,
             (Type::Text(_), Some(ValueError::TooLong { .. }))
             | (Type::Integer(_) | Type::Decimal(_), _)
             | (Type::Time { .. } | Type::Timestamp { .. }, None) => own

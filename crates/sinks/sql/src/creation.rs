@@ -10,7 +10,7 @@ use offtake_formats::{Fields, NewColumn, Sample, Type};
 use crate::changes::find_column;
 use crate::database::{Database, TableDdl};
 use crate::name::{Name, quoted};
-use crate::settings::{Mode, TargetSettings};
+use crate::settings::{Mode, OnDuplicate, TargetSettings};
 use crate::table::Table;
 
 /// What a table lacks for some records.
@@ -119,9 +119,17 @@ fn cannot_create(name: &Name, why: &str) -> FatalError {
 
 /// Fails for settings that say too little of a table to create it.
 pub fn check_creatable(name: &Name, settings: &TargetSettings) -> Result<(), FatalError> {
+    why_not_creatable(settings).map_or(Ok(()), |why| Err(cannot_create(name, why)))
+}
+
+pub fn why_not_creatable(settings: &TargetSettings) -> Option<&'static str> {
     let (changes, csv) = (&settings.changes, &settings.rows.decoding.value.csv);
     let why = if changes.mode == Mode::Update {
         "`mode: update` would leave a new one empty"
+    } else if settings.partitions.is_some() {
+        "`create_partitions` does not say which column it is partitioned by"
+    } else if changes.on_duplicate == OnDuplicate::Skip && changes.key.is_empty() {
+        "without `sink.key` a new one would have no key for `on_duplicate`"
     } else if !changes.computed.is_empty() || !changes.inputs.is_empty() {
         "the records do not say which types its `sql` columns have"
     } else if settings.rows.format == Some(offtake_core::Format::Csv)
@@ -130,9 +138,9 @@ pub fn check_creatable(name: &Name, settings: &TargetSettings) -> Result<(), Fat
     {
         "CSV without `header` or `fields` does not name its columns"
     } else {
-        return Ok(());
+        return None;
     };
-    Err(cannot_create(name, why))
+    Some(why)
 }
 
 fn primary_key(

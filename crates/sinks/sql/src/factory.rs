@@ -97,6 +97,11 @@ fn postgres_url(item: &Item<'_>) -> Option<String> {
 fn read_sqlite(section: &SinkSection<'_>) -> Option<Arc<dyn SinkFactory>> {
     let path = section.keys.read_required(&DATABASE_FILE);
     let settings = config::read(&section.keys, section.formats, &section.topics);
+    let mut targets = settings.iter().flat_map(|settings| &settings.targets);
+    if targets.any(|target| target.partitions.is_some()) {
+        let sink = &section.keys.item;
+        return sink.fail("SQLite has no partitions", "remove `create_partitions`");
+    }
     Some(Arc::new(TableFactory {
         address: SqlitePath(path?),
         settings: settings?,

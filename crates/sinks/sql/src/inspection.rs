@@ -4,8 +4,10 @@ use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, Position, Positions};
 use offtake_engine::Outcome;
 
+use crate::bad_rows::data_error_of;
 use crate::database::{Database, Durability};
-use crate::routing::{self, Route};
+use crate::routing::{self, BoundTable};
+use crate::settings::{Mode, TargetSettings};
 use crate::sink::TableSink;
 use crate::unlogged::CrashMarker;
 
@@ -71,44 +73,90 @@ impl<D: Database> TableSink<D> {
                     )]);
                 }
             }
-            let routes = routing::find(database, targets, topics, &positions, false)?.routes;
-            let note = |Route {
-                            name,
-                            bound,
-                            target,
-                            ..
-                        }| match bound {
-                None => Ok(format!(
-                    "table {name} does not exist yet, and will be created from the first records"
-                )),
-                Some(_) if !database.may_insert(&name)? => Err(FatalError::failed(format!(
-                    "this user may not write to table {name}. Run `GRANT INSERT ON {} TO ...`",
-                    name.sql()
-                ))
-                .into()),
-                Some(bound) => {
-                    if let Some(staging) = &bound.staging {
-                        staging.probe(database)?;
+            let (mut targets, mut notes) = (targets.clone(), Vec::new());
+            for target in targets.iter_mut().filter(|target| target.name.has_fields()) {
+                target
+                    .chosen
+                    .extend(routing::existing_tables(database, target)?);
+                target.chosen.sort();
+                notes.push(format!(
+                    "records choose among the tables {}, of which there are {} so far",
+                    printable(&target.name.to_string()),
+                    target.chosen.len()
+                ));
+            }
+            for route in routing::find(database, &targets, topics, &positions, false)?.routes {
+                notes.push(match &route.bound {
+                    Some(bound) => {
+                        check_writable(database, bound)?;
+                        describe::<D>(bound, &targets[route.target])
                     }
-                    let how = if bound.shortcut.is_some() {
-                        "by picking and casting"
-                    } else {
-                        "from SQL"
-                    };
-                    let fields = bound.fields().iter().enumerate();
-                    let feeds = fields.map(|(index, column)| {
-                        format!("{} from {}", column.described, bound.mapping.source(index))
-                    });
-                    let computed = self.settings.targets[target].changes.computed.iter();
-                    let feeds = feeds
-                        .chain(computed.map(|(column, _)| format!("{} {how}", printable(column))));
-                    Ok(format!(
-                        "table {name}: {}",
-                        feeds.collect::<Vec<_>>().join(", ")
-                    ))
-                }
-            };
-            routes.into_iter().map(note).collect()
+                    None => format!(
+                        "table {} does not exist yet, and will be created from the first records",
+                        route.name
+                    ),
+                });
+            }
+            Ok(notes)
         })
     }
+}
+
+/// Within the caller's transaction, writes no rows in the way that a run would, and undoes what
+/// triggers make of that.
+fn check_writable(database: &mut impl Database, bound: &BoundTable) -> Outcome {
+    let name = &bound.table.name;
+    if let Some(remedy) = database.obstacle(name)? {
+        let why = format!(
+            "this user may not write to table {name}. {}",
+            printable(&remedy)
+        );
+        return Err(FatalError::failed(why).into());
+    }
+    if bound.partitioning.is_some() && !database.may_create_partitions(name)? {
+        return Err(FatalError::failed(format!(
+            "this user may not add partitions to table {name}. That takes its owner, and CREATE on \
+             its schema"
+        ))
+        .into());
+    }
+    database.run("SAVEPOINT inspection")?;
+    if let Some(staging) = &bound.staging {
+        staging.probe(database)?;
+    }
+    database.prepare_savepoints(&bound.table, bound.staging.is_some())?;
+    if let Some(error) = data_error_of(bound.write(database, &[], true).map(drop))? {
+        let why = format!("table {name} refuses even no rows: {}", error.message);
+        return Err(FatalError::failed(why).into());
+    }
+    database
+        .run("ROLLBACK TO inspection; RELEASE inspection")
+        .map(drop)
+}
+
+/// What fills each column, and by which statement.
+fn describe<D: Database>(bound: &BoundTable, settings: &TargetSettings) -> String {
+    let how = if bound.shortcut.is_some() {
+        "by picking and casting"
+    } else {
+        "from SQL"
+    };
+    let fields = bound.fields().iter().enumerate();
+    let feeds = fields.map(|(index, column)| {
+        format!("{} from {}", column.described, bound.mapping.source(index))
+    });
+    let computed = settings.changes.computed.iter();
+    let feeds = feeds.chain(computed.map(|(column, _)| format!("{} {how}", printable(column))));
+    let way = match (settings.changes.mode, &bound.table.needs_insert) {
+        (Mode::Insert, Some(why)) => format!("INSERT from a temporary table, since it {why}"),
+        _ if bound.staging.is_none() || bound.shortcut.is_some() => D::DIALECT.bulk_load.to_owned(),
+        (Mode::Insert, None) => "INSERT from a temporary table".to_owned(),
+        (Mode::Upsert, _) => "UPDATE and INSERT from a temporary table".to_owned(),
+        (Mode::Update, _) => "UPDATE from a temporary table".to_owned(),
+    };
+    format!(
+        "table {}: {}; written by {way}",
+        bound.table.name,
+        feeds.collect::<Vec<_>>().join(", ")
+    )
 }

@@ -18,6 +18,7 @@ mod gpss_history;
 mod inspection;
 mod name;
 mod notices;
+mod partitions;
 mod positions;
 mod postgres;
 mod preview;

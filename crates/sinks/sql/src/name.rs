@@ -4,7 +4,7 @@ use std::fmt;
 
 use offtake_core::text::printable;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
     pub schema: Option<String>,
     pub table: String,

@@ -46,6 +46,23 @@ impl Notices {
         tracing::warn!("column {} of table {table} {what}", column.described);
     }
 
+    /// `start` is that of the partition's range.
+    pub fn warn_of_blocked_partition(&self, table: &Name, start: i64, suffix: &str, why: &str) {
+        if self.is_first(table, format!("partition {start}")) {
+            tracing::warn!(
+                "table {table} gets no partition {suffix} until the next start: {why}. Move those rows \
+                 out of its default partition"
+            );
+        }
+    }
+
+    pub fn has_blocked_partition(&self, table: &Name, start: i64) -> bool {
+        let subject = (table.clone(), format!("partition {start}"));
+        self.given
+            .lock()
+            .is_ok_and(|given| given.contains(&subject))
+    }
+
     pub fn warn_of_no_key(&self, table: &Name) {
         if self.is_first(table, "no key".into()) {
             tracing::warn!(

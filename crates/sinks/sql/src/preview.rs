@@ -81,14 +81,18 @@ impl<D: Database> TableSink<D> {
             .cloned()
             .collect();
         run_hook(&mut self.database, "before", &creating)?;
-        let routes = routing::find(
-            &mut self.database,
-            &self.settings.targets,
-            &self.topics,
-            &positions,
-            true,
-        )?;
-        let mut plan = self.plan_for(&positions, routes, needs_versions);
+        let mut plan = loop {
+            let (targets, topics) = (&self.settings.targets, &self.topics);
+            let routes = routing::find(&mut self.database, targets, topics, &positions, true)?;
+            let plan = self.plan_for(&positions, routes, needs_versions);
+            let new = plan.new_tables(batch);
+            if self
+                .admit_tables(&plan, &new.iter().collect::<Vec<_>>())
+                .is_ok()
+            {
+                break plan;
+            }
+        };
         for index in 0..plan.routes.routes.len() {
             let route = &plan.routes.routes[index];
             if route.bound.is_some() {

@@ -61,8 +61,33 @@ pub struct TargetSettings {
     /// The tables for which the database has refused that, in this run.
     pub unwidened: Vec<crate::name::Name>,
     pub on_rounding: OnRounding,
+    pub partitions: Option<PartitionSettings>,
+    /// With a field in `name`, how many tables may come to have such a name.
+    pub max_tables: usize,
+    /// Those that records have named in this run.
+    pub chosen: Vec<crate::name::Name>,
     /// For one of `overrides`, the topics that it is for.
     pub only_for: Option<TopicName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PartitionSettings {
+    pub period: Period,
+    /// With this many, only those near the present are added.
+    pub max: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Period {
+    Day,
+    Month,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnDuplicate {
+    #[default]
+    Refuse,
+    Skip,
 }
 
 impl TargetSettings {
@@ -138,6 +163,11 @@ pub struct Changes {
     pub mode: Mode,
     /// Empty is the primary key.
     pub key: Vec<String>,
+    pub on_duplicate: OnDuplicate,
+    /// Whether the rows are elements, under a mode in which a record can replace its earlier ones.
+    pub explodes: bool,
+    /// The key columns that a record's rows share. `None` asks each record.
+    pub parent_key: Option<Vec<String>>,
     pub version: Option<String>,
     /// Of a batch's rows for one key, only the one that is greatest in these columns counts.
     pub pick_by: Vec<String>,

@@ -71,10 +71,13 @@ impl StreamPolicy {
 
 /// Whether the rows go straight into tables that are there as they need to be.
 pub fn is_plain(plan: &TablePlan, output: &TableRows) -> bool {
-    output.by_route.iter().all(|routed| {
-        let bound = plan.routes.routes[routed.route].bound.as_ref();
-        bound.is_some_and(|bound| bound.staging.is_none()) && routed.growth.is_empty()
-    })
+    output.new_tables.is_empty()
+        && output.by_route.iter().all(|routed| {
+            let bound = plan.routes.routes[routed.route].bound.as_ref();
+            bound.is_some_and(|bound| bound.staging.is_none())
+                && routed.growth.is_empty()
+                && routed.days.is_empty()
+        })
 }
 
 /// What one connection has been given.

@@ -1,6 +1,6 @@
 //! What some records would change in their tables, found in a transaction that is rolled back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use offtake_core::Partition;
 use offtake_engine::{ConnectorError, DryRun, Outcome, WriteRequest};
@@ -13,7 +13,7 @@ use crate::preview;
 use crate::routing::BoundTable;
 use crate::sink::TableSink;
 use crate::table::RowRef;
-use crate::writing::rows_by_route;
+use crate::writing::{partition_days, rows_by_route};
 
 /// Each column's name and text.
 type StoredRow = Vec<(String, Option<String>)>;
@@ -51,13 +51,18 @@ fn changes<D: Database>(
     shown: Vec<PreviewTable>,
 ) -> Outcome<Vec<RowChange>> {
     let mut changes = Vec::new();
-    let bound =
-        |(route, rows): (usize, _)| Some((plan.routes.routes[route].bound.as_deref()?, rows));
-    for ((bound, rows), shown) in rows_by_route(request)
+    let bound = |(route, rows): (usize, _)| {
+        Some((route, plan.routes.routes[route].bound.as_deref()?, rows))
+    };
+    for ((route, bound, rows), shown) in rows_by_route(request)
         .into_iter()
         .filter_map(bound)
         .zip(shown)
     {
+        if let Some(partitioning) = &bound.partitioning {
+            let days = partition_days(database, request, (route, bound))?;
+            while partitioning.add(database, &bound.table.name, &days, &plan.notices)? {}
+        }
         let staged = bound.staging.iter();
         let key: Vec<_> = staged
             .flat_map(|staging| staging.slots.key())
@@ -71,8 +76,11 @@ fn changes<D: Database>(
         };
         let mut before = stored_rows(database, bound, &rows, &key)?;
         database.prepare_savepoints(&bound.table, true)?;
+        let mut skipped = BTreeSet::new();
         let suspects = bad_rows::search(&rows, SearchOrder::Kept, |rows| {
-            database.in_savepoint(&bound.table, |database| bound.write(database, rows, true))
+            database.in_savepoint(&bound.table, |database| {
+                write(database, bound, rows, &mut skipped)
+            })
         })?;
         if !suspects.is_empty() {
             let found = bad_rows::bad_records(plan, bound, &request.parts, suspects);
@@ -85,13 +93,39 @@ fn changes<D: Database>(
             }
         }
         changes.extend(before.into_values().map(|row| change(Some(row), None)));
-        for row in shown.rows.iter().filter(|_| key.is_empty()) {
+        for row in shown
+            .rows
+            .iter()
+            .filter(|row| key.is_empty() && !skipped.contains(&row.record))
+        {
             let cells = shown.columns.iter().zip(&row.cells);
             let given = cells.filter_map(|(name, cell)| Some((name.clone(), cell.clone()?)));
             changes.push(change(None, Some(given.collect())));
         }
     }
     Ok(changes)
+}
+
+/// Adds to `skipped` the records that have only duplicates, which takes writing each by itself.
+fn write(
+    database: &mut impl Database,
+    bound: &BoundTable,
+    rows: &[RowRef<'_>],
+    skipped: &mut BTreeSet<usize>,
+) -> Result<(), WriteError> {
+    if bound
+        .staging
+        .as_ref()
+        .is_none_or(|staging| staging.slots.skipping.is_none())
+    {
+        return bound.write(database, rows, true).map(drop);
+    }
+    for record in rows.chunk_by(RowRef::is_of_same_record) {
+        if bound.write(database, record, true)?.inserted == 0 {
+            skipped.insert(record[0].record());
+        }
+    }
+    Ok(())
 }
 
 /// Those that have the keys of `rows`, by those keys.

@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use offtake_core::{OffsetRange, Record};
 use offtake_engine::{
-    BadRecord, CommitState, ConnectorError, DeadLetter, Outcome, WriteRequest, fail_point,
+    BadRecord, CommitState, ConnectorError, DeadLetter, Outcome, RowCounts, WriteRequest,
+    fail_point,
 };
 
-use crate::bad_rows::{self, SearchOrder};
+use crate::bad_rows::{self, SearchOrder, Suspect};
 use crate::creation::{self, Evolution, Growth};
 use crate::database::{Attribution, DataError, Database, WriteError};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{TablePlan, TableRows};
 use crate::name::Name;
+use crate::partitions::Days;
 use crate::positions::PositionTable;
 use crate::routing::{BoundTable, Route};
 use crate::stale_letters::StaleLetters;
@@ -48,6 +50,26 @@ pub fn in_target_order<'a>(
         .into_iter()
         .filter_map(|(route, rows)| Some((route.bound.as_deref()?, rows)))
         .collect()
+}
+
+/// Within the caller's transaction, the days that a route's rows need partitions for.
+pub fn partition_days(
+    database: &mut impl Database,
+    request: &WriteRequest<'_, TableRows>,
+    (route, bound): (usize, &BoundTable),
+) -> Outcome<Days> {
+    let Some(partitioning) = &bound.partitioning else {
+        return Ok(Days::new());
+    };
+    let rows = rows_by_route(request).remove(&route).unwrap_or_default();
+    let mut days = partitioning.days_of(database, bound, &rows)?;
+    let routed = request.parts.iter().flat_map(|part| &part.output.by_route);
+    days.extend(
+        routed
+            .filter(|routed| routed.route == route)
+            .flat_map(|routed| &routed.days),
+    );
+    Ok(days)
 }
 
 /// The routes that a write goes to, in order.
@@ -121,8 +143,20 @@ pub struct Evolved {
     pub unwidened: Vec<(usize, crate::name::Name)>,
 }
 
+/// What the tries at one commit have found.
+#[derive(Clone, Copy, Default)]
+pub struct Tries {
+    /// Of the latest that wrote all rows. A repeat of a commit that has taken effect leaves them.
+    pub counts: RowCounts,
+    /// The place, among the tables that are written, of the one that has refused its rows.
+    refusing_table: Option<usize>,
+    /// Whether a query for bad rows has failed, so that they are only to be tried.
+    has_screening_failed: bool,
+}
+
 pub struct Writing<'a, D> {
     pub database: &'a mut D,
+    pub tries: &'a mut Tries,
     pub position_table: &'a PositionTable,
     pub plan: &'a TablePlan,
     pub request: &'a WriteRequest<'a, TableRows>,
@@ -215,6 +249,26 @@ impl<'a, D: Database> Writing<'a, D> {
         Ok(evolved)
     }
 
+    /// In transactions of their own, since each locks the whole table.
+    pub fn add_partitions(&mut self) -> Outcome {
+        for index in routes(self.request) {
+            let Some(bound) = &self.plan.routes.routes[index].bound else {
+                continue;
+            };
+            let Some(partitioning) = &bound.partitioning else {
+                continue;
+            };
+            let (database, request) = (&mut *self.database, self.request);
+            let days =
+                database.transact(|database| partition_days(database, request, (index, bound)))?;
+            let add = |database: &mut D| {
+                partitioning.add(database, &bound.table.name, &days, &self.plan.notices)
+            };
+            while database.transact(add)? {}
+        }
+        Ok(())
+    }
+
     /// Leaves no transaction if an earlier try has taken effect.
     fn begin(&mut self) -> Outcome<CommitState> {
         let state = self
@@ -232,9 +286,12 @@ impl<'a, D: Database> Writing<'a, D> {
         if self.begin()? == CommitState::Applied {
             return Ok(Written::AlreadyCommitted);
         }
-        for (bound, rows) in self.tables() {
-            bound.write(self.database, &rows, false)?;
+        self.tries.counts = RowCounts::default();
+        for (place, (bound, rows)) in self.tables().into_iter().enumerate() {
+            self.tries.refusing_table = Some(place);
+            self.tries.counts += bound.write(self.database, &rows, false)?;
         }
+        self.tries.refusing_table = None;
         Ok(Written::Whole)
     }
 
@@ -343,21 +400,27 @@ impl<'a, D: Database> Writing<'a, D> {
     }
 
     fn search(&mut self, order: SearchOrder) -> Outcome<Vec<BadRecord>> {
-        for (bound, rows) in self.tables() {
+        self.tries.counts = RowCounts::default();
+        for (place, (bound, rows)) in self.tables().into_iter().enumerate() {
             self.advance_and_check_schema(&[])?;
             self.database
                 .prepare_savepoints(&bound.table, bound.staging.is_some())?;
-            let mut attempt = |rows: &[RowRef<'_>]| {
-                self.database
-                    .in_savepoint(&bound.table, |database| bound.write(database, rows, true))
-            };
-            if let Some(error) = bad_rows::data_error_of(attempt(&[]))? {
+            if let Some(error) = bad_rows::data_error_of(self.try_rows(bound, &[]))? {
                 return Err(ConnectorError::Retry(format!(
                     "table {} refuses even no rows: {}",
                     bound.table.name, error.message
                 )));
             }
-            let suspects = bad_rows::search(&rows, order, attempt)?;
+            let is_refused = self.tries.refusing_table == Some(place)
+                || bad_rows::data_error_of(self.try_rows(bound, &rows))?.is_some();
+            if !is_refused {
+                continue;
+            }
+            let mut suspects = self.screen(bound, &rows)?;
+            if suspects.is_empty() {
+                suspects =
+                    bad_rows::search_refused(&rows, order, |rows| self.try_rows(bound, rows))?;
+            }
             if suspects
                 .iter()
                 .any(|(_, error)| error.attribution == Attribution::RowUnlessSequence)
@@ -375,6 +438,42 @@ impl<'a, D: Database> Writing<'a, D> {
             }
         }
         Ok(Vec::new())
+    }
+
+    /// Leaves no trace if the rows are at fault.
+    fn try_rows(&mut self, bound: &BoundTable, rows: &[RowRef<'_>]) -> Result<(), WriteError> {
+        let mut counts = RowCounts::default();
+        self.database.in_savepoint(&bound.table, |database| {
+            bound
+                .write(database, rows, true)
+                .map(|written| counts = written)
+        })?;
+        self.tries.counts += counts;
+        Ok(())
+    }
+
+    fn screen<'r>(
+        &mut self,
+        bound: &BoundTable,
+        rows: &'r [RowRef<'a>],
+    ) -> Outcome<Vec<Suspect<'r, 'a>>> {
+        let mut routes = self.plan.routes.routes.iter();
+        let route = routes.find(|route| {
+            route
+                .bound
+                .as_deref()
+                .is_some_and(|own| std::ptr::eq(own, bound))
+        });
+        let Some(route) = route.filter(|_| !self.tries.has_screening_failed) else {
+            return Ok(Vec::new());
+        };
+        bad_rows::screen(self.database, (bound, self.plan.settings(route)), rows).map_err(|error| {
+            self.tries.has_screening_failed = true;
+            match error {
+                ConnectorError::Fatal(error) => ConnectorError::Retry(error.message().to_owned()),
+                error => error,
+            }
+        })
     }
 }
 

@@ -6,12 +6,13 @@ use offtake_engine::Outcome;
 
 use super::candidates::PickCandidates;
 use super::difference::{self, Sides};
+use super::duplicates;
 use crate::changes::find_column;
 use crate::database::{Database, WriteError};
 use crate::name::{Name, quoted};
 use crate::routing::BoundTable;
-use crate::settings::{Fill, Mode, TargetSettings};
-use crate::table::{RowRef, Table};
+use crate::settings::{Fill, Mode, OnDuplicate, TargetSettings};
+use crate::table::{RowRef, Table, UniqueKey};
 
 const PLACE: [(&str, &str, Variable); 3] = [
     ("offtake topic", "text", Variable::Topic),
@@ -47,6 +48,8 @@ pub struct ExpectedTable {
     generated: Vec<usize>,
     volatile: Vec<usize>,
     is_filtered: bool,
+    /// Those by which duplicates are skipped. `None` if they are not known.
+    skipping_keys: Option<Vec<UniqueKey>>,
     pub rows: u64,
 }
 
@@ -55,6 +58,7 @@ fn with_place(settings: &TargetSettings, target: &Table, key: Vec<String>) -> Ta
     let mut settings = TargetSettings {
         max_columns: None,
         widens: false,
+        partitions: None,
         on_rounding: match settings.on_rounding {
             OnRounding::Warn => OnRounding::Ignore,
             other => other,
@@ -62,7 +66,9 @@ fn with_place(settings: &TargetSettings, target: &Table, key: Vec<String>) -> Ta
         ..settings.clone()
     };
     let TargetSettings { rows, changes, .. } = &mut settings;
-    changes.key = key;
+    if changes.mode != Mode::Insert {
+        changes.key = key;
+    }
     if rows.on_unknown_field == OnUnknownField::Warn {
         rows.on_unknown_field = OnUnknownField::Ignore;
     }
@@ -172,16 +178,28 @@ impl ExpectedTable {
                 &ddl.temporary_copy(deleted, &format!("SELECT {key_list} FROM {}", name.sql())),
             )?;
         }
+        let mut own_settings = with_place(settings, &target, key_names);
+        let skipping_keys = match changes.on_duplicate {
+            OnDuplicate::Skip => duplicates::keys(database, &target, settings)?,
+            OnDuplicate::Refuse => Some(Vec::new()),
+        };
+        match skipping_keys.as_deref() {
+            None => own_settings.changes.on_duplicate = OnDuplicate::Refuse,
+            Some(
+                [
+                    UniqueKey {
+                        columns: Some(columns),
+                        ..
+                    },
+                ],
+            ) => own_settings.changes.key = columns.clone(),
+            Some(keys) => duplicates::add_indexes(database, &name, keys)?,
+        }
         let signature = database.signature(&name)?;
         let table = database.table(&name, signature)?;
         // The SQL is the judge of the rows that a shortcut has written.
         let is_staged = !changes.is_plain_insert();
-        let bound = BoundTable::new(
-            database,
-            table,
-            &with_place(settings, &target, key_names),
-            is_staged,
-        )?;
+        let bound = BoundTable::new(database, table, &own_settings, is_staged)?;
         let picking = bound
             .staging
             .as_ref()
@@ -207,7 +225,10 @@ impl ExpectedTable {
                 .and_then(|rule| find(&rule.column))
         };
         let place = [Variable::Topic, Variable::Partition, Variable::Offset].map(fed_by);
-        let identity = if !is_keyed && place[1].is_some() && place[2].is_some() {
+        // An exploded record has many rows in one place.
+        let has_own_place =
+            place[1].is_some() && place[2].is_some() && settings.rows.explode.is_none();
+        let identity = if !is_keyed && has_own_place {
             place.into_iter().flatten().collect()
         } else {
             key
@@ -218,7 +239,8 @@ impl ExpectedTable {
             .filter(|(_, sql)| is_volatile(sql))
             .filter_map(|(name, _)| find(name))
             .collect();
-        let is_filtered = !is_keyed && changes.filter.is_some();
+        let is_filtered =
+            !is_keyed && (changes.filter.is_some() || changes.on_duplicate == OnDuplicate::Skip);
         Ok((
             Self {
                 target,
@@ -229,6 +251,7 @@ impl ExpectedTable {
                 generated,
                 volatile,
                 is_filtered,
+                skipping_keys,
                 rows: 0,
             },
             bound,
@@ -310,9 +333,23 @@ impl ExpectedTable {
         Ok(columns)
     }
 
-    /// Returns how many rows `where` left out.
+    /// Returns how many rows `where` and `on_duplicate` left out.
     pub fn compare<D: Database>(&self, database: &mut D, findings: &mut Findings) -> Outcome<u64> {
+        let Some(skipping_keys) = &self.skipping_keys else {
+            findings.unchecked.push(format!(
+                "table {}, whose keys for `on_duplicate` are not known. `sink.key` can name them",
+                self.target.name
+            ));
+            return Ok(0);
+        };
         let columns = self.comparable(database, findings)?;
+        if !skipping_keys.is_empty() {
+            let (tables, content) = (
+                (&self.name, &self.target.name),
+                (D::DIALECT.row_digest)(&self.names(&columns)),
+            );
+            duplicates::excuse(database, tables, skipping_keys, &content, findings)?;
+        }
         let (expected_table, target) = (self.name.sql(), self.target.name.sql());
         let checksum = database.checksum(&self.target, &columns);
         let sum = checksum.as_deref().unwrap_or("0");

@@ -5,11 +5,14 @@
 
 mod candidates;
 mod difference;
+mod duplicates;
 mod expected;
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use offtake_core::{Findings, Partition, Positions};
+use offtake_core::{FatalError, Findings, Partition, Positions};
 use offtake_engine::{ConnectorError, Encoder, Outcome, WriteRequest};
 use offtake_sink::{StoredDeadLetter, Verifier};
 
@@ -18,8 +21,10 @@ use self::expected::ExpectedTable;
 use crate::bad_rows::{self, SearchOrder};
 use crate::database::{Database, WriteError};
 use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
+use crate::name::Name;
+use crate::routing::{BoundTable, Route};
 use crate::settings::Mode;
-use crate::sink::TableSink;
+use crate::sink::{TableSink, new_tables};
 use crate::table::RowRef;
 use crate::{dead_letters, routing, writing};
 
@@ -28,8 +33,12 @@ pub struct TableAudit<D> {
     /// As of the snapshot. Empty unless the sink keeps them.
     positions: Positions,
     plan: Option<Arc<TablePlan>>,
-    /// By route.
-    expected_tables: Vec<Option<ExpectedTable>>,
+    /// By target and name, each with the way to it.
+    expected_tables: BTreeMap<(usize, Name), (ExpectedTable, Arc<BoundTable>)>,
+}
+
+fn key_of(route: &Route) -> (usize, Name) {
+    (route.target, route.name.clone())
 }
 
 impl<D: Database> TableAudit<D> {
@@ -42,7 +51,7 @@ impl<D: Database> TableAudit<D> {
             sink,
             positions,
             plan: None,
-            expected_tables: Vec::new(),
+            expected_tables: BTreeMap::new(),
         })
     }
 }
@@ -88,18 +97,14 @@ impl<D: Database> Verifier for TableAudit<D> {
         let database = &mut self.sink.database;
         let filtered = self
             .expected_tables
-            .iter()
-            .flatten()
-            .map(|expected_table| expected_table.compare(database, findings))
+            .values()
+            .map(|(expected_table, _)| expected_table.compare(database, findings))
             .sum();
         database.rollback();
         filtered
     }
 
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
-        if let Some(plan) = &self.plan {
-            return Ok(Box::new(TableEncoder(plan.clone())));
-        }
         let TableSink {
             database,
             settings,
@@ -107,18 +112,24 @@ impl<D: Database> Verifier for TableAudit<D> {
             ..
         } = &mut self.sink;
         let mut routes = routing::find(database, &settings.targets, topics, positions, false)?;
-        for (number, route) in routes.routes.iter_mut().enumerate() {
-            let settings = &settings.targets[route.target];
-            let mut expected_table = None;
-            if let Some(target) = route.bound.take()
-                && settings.changes.mode != Mode::Update
-            {
-                let (table, bound) =
-                    ExpectedTable::new(database, target.table.clone(), settings, number)?;
-                expected_table = Some(table);
-                route.bound = Some(bound.into());
-            }
-            self.expected_tables.push(expected_table);
+        for route in &mut routes.routes {
+            let (settings, number) = (&settings.targets[route.target], self.expected_tables.len());
+            let Some(target) = route
+                .bound
+                .take()
+                .filter(|_| settings.changes.mode != Mode::Update)
+            else {
+                continue;
+            };
+            let (_, bound) = match self.expected_tables.entry(key_of(route)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => {
+                    let (table, bound) =
+                        ExpectedTable::new(database, target.table.clone(), settings, number)?;
+                    place.insert((table, bound.into()))
+                }
+            };
+            route.bound = Some(bound.clone());
         }
         let mut plan = self.sink.plan_for(positions, routes, false);
         if plan.bad_lines == BadLines::SetAside {
@@ -131,17 +142,14 @@ impl<D: Database> Verifier for TableAudit<D> {
 
     fn expect(&mut self, request: &WriteRequest<'_>) -> Outcome {
         let commit = &request.downcast::<TableRows>()?;
-        let (plan, database) = (
-            self.plan.as_ref().ok_or(ConnectorError::SchemaChanged)?,
-            &mut self.sink.database,
-        );
-        let by_route = writing::rows_by_route(commit);
+        let plan = &*self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
+        self.sink.admit_tables(plan, &new_tables(commit))?;
+        let (database, by_route) = (&mut self.sink.database, writing::rows_by_route(commit));
         database.run("SAVEPOINT batch")?;
-        for (&route, rows) in &by_route {
-            let (Some(bound), Some(expected_table)) = (
-                &plan.routes.routes[route].bound,
-                &mut self.expected_tables[route],
-            ) else {
+        for (&index, rows) in &by_route {
+            let route = &plan.routes.routes[index];
+            let Some((expected_table, bound)) = self.expected_tables.get_mut(&key_of(route)) else {
+                check_not_needed(plan, index, commit)?;
                 continue;
             };
             let attempt = |rows: &[RowRef<'_>]| -> Result<(), WriteError> {
@@ -157,10 +165,37 @@ impl<D: Database> Verifier for TableAudit<D> {
             }
         }
         for (&route, rows) in &by_route {
-            if let Some(expected_table) = &mut self.expected_tables[route] {
+            if let Some((expected_table, _)) = self
+                .expected_tables
+                .get_mut(&key_of(&plan.routes.routes[route]))
+            {
                 expected_table.rows += rows.len() as u64;
             }
         }
         database.run("RELEASE batch").map(drop)
     }
+}
+
+/// Fails if records have chosen a table that is not there.
+fn check_not_needed(
+    plan: &TablePlan,
+    index: usize,
+    request: &WriteRequest<'_, TableRows>,
+) -> Outcome {
+    let route = &plan.routes.routes[index];
+    let (settings, batches) = (
+        plan.settings(route),
+        request.parts.iter().map(|part| part.batch),
+    );
+    if !settings.name.has_fields()
+        || settings.changes.mode == Mode::Update
+        || plan.sample(index, batches).is_none()
+    {
+        return Ok(());
+    }
+    let why = format!(
+        "table {} is gone, though records were written to it. Restore it",
+        route.name
+    );
+    Err(FatalError::data_missing(why).into())
 }

@@ -2,13 +2,13 @@
 
 use offtake_config::sink_keys::Syntax::{Either, Flag, Keys, List, Map, Text};
 use offtake_config::sink_keys::{
-    self, COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, Count, Custom, Defaulted, FLAG, Item, Key,
-    KeyGroup, KeySet, NAMES, Required, TEXT, Words,
+    self, COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, Count, Custom, Defaulted, FIELD_PATH, FLAG,
+    Item, Key, KeyGroup, KeySet, NAMES, Required, TEXT, Words,
 };
-use offtake_core::{Keyword, OnRounding, OnTombstone, OnUnknownField};
+use offtake_core::{Keyword, OnRounding, OnTombstone, OnUnknownField, Step};
 
 use super::cdc::CDC;
-use crate::settings::{Fill, Mode};
+use crate::settings::{Fill, Mode, OnDuplicate, Period};
 
 pub(super) const SQL: Custom<String> = Custom::text("SQL", |item| item.text());
 pub(super) const SQL_TYPE: Custom<String> = Custom::text("SQL type", |item| item.text());
@@ -118,6 +118,12 @@ pub(crate) const TARGET_KEYS: KeyGroup = &[
     &EXCLUDE,
     &EVOLVE,
     &ON_ROUNDING,
+    &ON_DUPLICATE,
+    &EXPLODE,
+    &PARENT_KEY,
+    &MAX_TABLES,
+    &CREATE_PARTITIONS,
+    &MAX_PARTITIONS,
     &CDC,
 ];
 /// Those of them that other sinks have too, though with other values and defaults. Messages list
@@ -125,7 +131,7 @@ pub(crate) const TARGET_KEYS: KeyGroup = &[
 pub(crate) const TABLE_ROW_KEYS: KeyGroup = &[&COLUMNS, &ON_UNKNOWN_FIELD, &ON_TOMBSTONE];
 /// Those of them that `mode: insert` has no use for.
 pub(super) const UPDATE_KEYS: KeyGroup = &[
-    &KEY,
+    &PARENT_KEY,
     &VERSION,
     &PICK_BY,
     &UPDATE_COLUMNS,
@@ -154,7 +160,8 @@ pub(super) const TABLE: Required = Key::required(
     "table",
     &Text("`table` or `schema.table`"),
     "orders",
-    "The [table](tables.md) to write to. It may hold `{topic}` and a pattern's captures, as `{1}`.",
+    "The [table](tables.md) to write to. It may hold `{topic}`, a pattern's captures, as `{1}`, \
+     and [fields](tables.md#a-table-for-each-value), as `{.type}`.",
 )
 .unless("the sink has `tables`");
 pub(super) const MODE: Defaulted<Mode> = Key::defaulted(
@@ -192,7 +199,7 @@ pub(super) const KEY: Key<Vec<String>> = Key::optional(
     &NAMES,
     "the primary key, which a new table takes from the records' keys",
     "The columns that identify a row. They need no unique index, but without any index each batch \
-     scans the table.",
+     scans the table. Under `insert` it goes only with `on_duplicate: skip`.",
 );
 pub(super) const VERSION: Key<String> = Key::optional(
     "version",
@@ -265,6 +272,52 @@ pub(super) const ON_ROUNDING: Defaulted<OnRounding> = Key::defaulted(
     "warn",
     "For a value that its column [would round](tables.md#rounding). `warn` counts it and warns once \
      for each column, and `reject` makes the record a bad one.",
+);
+pub(super) const ON_DUPLICATE: Defaulted<OnDuplicate> = Key::defaulted(
+    "on_duplicate",
+    &Words(&[("refuse", OnDuplicate::Refuse), ("skip", OnDuplicate::Skip)]),
+    "refuse",
+    "Under `insert`, for a row [whose unique key exists](tables.md#duplicates). `refuse` makes the \
+     record a bad one. `skip` counts the row, and keeps the first.",
+);
+pub(super) const EXPLODE: Key<Vec<Step>> = Key::optional(
+    "explode",
+    &FIELD_PATH,
+    "none",
+    "A list that gives [a row for each element](upserts.md#a-row-for-each-element).",
+);
+pub(super) const PARENT_KEY: Key<Vec<String>> = Key::optional(
+    "parent_key",
+    &NAMES,
+    "the key columns that the record fills, and not its elements",
+    "Under `explode`, the key columns that a record's rows share. Its earlier rows are deleted by \
+     them, and `[]` keeps those.",
+);
+pub(super) const MAX_TABLES: Defaulted<usize> = Key::defaulted(
+    "max_tables",
+    &Count {
+        min: 1,
+        max: 10_000,
+    },
+    "100",
+    "With a field in `table`: once this many tables have such a name, a record that needs another \
+     is a bad one.",
+);
+pub(super) const CREATE_PARTITIONS: Key<Period> = Key::optional(
+    "create_partitions",
+    &Words(&[("day", Period::Day), ("month", Period::Month)]),
+    "none",
+    "For a PostgreSQL table that is partitioned by a range of time, the length of the \
+     [partitions that are added](tables.md#partitions) as rows need them.",
+);
+pub(super) const MAX_PARTITIONS: Defaulted<usize> = Key::defaulted(
+    "max_partitions",
+    &Count {
+        min: 1,
+        max: 100_000,
+    },
+    "1000",
+    "Once the table has this many, `create_partitions` adds only those near the present.",
 );
 
 pub(super) const COMPUTED_KEYS: KeySet = KeySet {

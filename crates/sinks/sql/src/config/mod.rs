@@ -4,17 +4,20 @@ mod cdc;
 mod keys;
 
 use offtake_config::sink_keys::{
-    self, AnyKey, FILTER, FLAG, Formats, Item, Section, TIME, ValueType, check_event, column_rule,
-    on_tombstone_without_deletes, read_columns, table_name,
+    self, AnyKey, FILTER, FLAG, Formats, Item, RowContext, Section, TIME, ValueType, check_source,
+    column_rule, on_tombstone_without_deletes, read_columns, table_name,
 };
 use offtake_core::{
     ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step,
-    TopicName, TopicSelection, Variable,
+    TableName, TopicName, TopicSelection, Variable,
 };
 
 use self::cdc::{CDC, Cdc};
 pub(crate) use self::keys::*;
-use crate::settings::{Changes, DELETED_AT, Fill, Hooks, Mode, TableSettings, TargetSettings};
+use crate::settings::{
+    Changes, DELETED_AT, Fill, Hooks, Mode, OnDuplicate, PartitionSettings, TableSettings,
+    TargetSettings,
+};
 
 const MAX_TARGETS: usize = 64;
 
@@ -168,7 +171,7 @@ fn target(
     let computed_by: &dyn AnyKey = &EXPRESSION;
     let mut rules = section
         .read_with(&COLUMNS, |item| {
-            read_columns(item, formats.value, Some(computed_by), section.has(&CDC))
+            read_columns(item, formats.value, Some(computed_by), context(section))
         })
         .unwrap_or_default();
     let mode = mode(section, cdc.as_mut(), &rules);
@@ -198,6 +201,7 @@ fn target(
         excluded: section
             .read_with(&EXCLUDE, |item| excluded(item, formats.value, &rules))
             .unwrap_or_default(),
+        explode: section.read_with(&EXPLODE, |item| explode(item, section, formats.value)),
         columns: rules,
         on_unknown_field,
         on_tombstone,
@@ -205,8 +209,28 @@ fn target(
     let (max_columns, widens) = section
         .read_with(&EVOLVE, |item| evolve(item, formats.value))
         .unzip();
+    let name = name(section, formats, topics)?;
+    only_with(
+        section,
+        &MAX_TABLES,
+        name.has_fields(),
+        "a field in `table`",
+    );
+    let period = section.read(&CREATE_PARTITIONS);
+    only_with(
+        section,
+        &MAX_PARTITIONS,
+        section.has(&CREATE_PARTITIONS),
+        "`create_partitions`",
+    );
     Some(TargetSettings {
-        name: table_name(section.require(&TABLE)?, topics)?,
+        name,
+        max_tables: section.value(&MAX_TABLES),
+        chosen: Vec::new(),
+        partitions: period.map(|period| PartitionSettings {
+            period,
+            max: section.value(&MAX_PARTITIONS),
+        }),
         rows,
         changes,
         max_columns,
@@ -215,6 +239,56 @@ fn target(
         on_rounding: section.value(&ON_ROUNDING),
         only_for: None,
     })
+}
+
+fn context(section: &Section<'_>) -> RowContext {
+    RowContext {
+        has_events: section.has(&CDC),
+        has_elements: section.has(&EXPLODE),
+    }
+}
+
+/// Reports `key` unless it `has_meaning`.
+fn only_with(section: &Section<'_>, key: &dyn AnyKey, has_meaning: bool, needed: &str) {
+    // An entry of `overrides` inherits keys that it may have no use for.
+    let own = section
+        .get(key)
+        .filter(|item| item.name.starts_with(&section.item.name));
+    if let Some(item) = own.filter(|_| !has_meaning) {
+        item.error(
+            format!("`{}` goes only with {needed}", item.name),
+            "remove it",
+        );
+    }
+}
+
+fn name(section: &Section<'_>, formats: &Formats, topics: &TopicSelection) -> Option<TableName> {
+    let item = section.require(&TABLE)?;
+    let (name, csv) = (table_name(item, topics)?, &formats.decoding.value.csv);
+    if name.has_fields() {
+        needs_fields(item, formats.value);
+        if formats.value == Some(Format::Csv) && !csv.header && csv.fields.is_empty() {
+            item.error(
+                format!(
+                    "`{}` has a field, but nothing names those of the CSV",
+                    item.name
+                ),
+                "set `header` or `fields` under `format`",
+            );
+        }
+    }
+    Some(name)
+}
+
+fn explode(item: &Item<'_>, section: &Section<'_>, format: Option<Format>) -> Option<Vec<Step>> {
+    needs_fields(item, format);
+    if section.has(&CDC) {
+        return item.fail(
+            "`explode` cannot go with `cdc`",
+            "mirror the table, and take its lists apart in a view",
+        );
+    }
+    EXPLODE.read(item)
 }
 
 /// Has `cdc` keep a history if the mode is `insert`.
@@ -255,6 +329,7 @@ fn excluded(list: &Item<'_>, format: Option<Format>, rules: &[ColumnRule]) -> Op
     needs_fields(list, format);
     let has_whole_row = |rule: &&ColumnRule| match &rule.source {
         ColumnSource::Variable(variable) => *variable == Variable::Value,
+        ColumnSource::Record(steps) => steps.is_empty(),
         ColumnSource::Event(steps) => match &steps[..] {
             [Step::Field(name)] => name == "before" || name == "after",
             steps => steps.is_empty(),
@@ -280,8 +355,25 @@ fn excluded(list: &Item<'_>, format: Option<Format>, rules: &[ColumnRule]) -> Op
 
 /// Adds the rules of `inputs` to `rules`.
 fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Changes {
+    let on_duplicate = match mode {
+        Mode::Insert => section.value(&ON_DUPLICATE),
+        _ => OnDuplicate::Refuse,
+    };
+    let is_skipping = section.read(&ON_DUPLICATE) == Some(OnDuplicate::Skip);
+    only_with(
+        section,
+        &ON_DUPLICATE,
+        mode == Mode::Insert || !is_skipping,
+        "`mode: insert`",
+    );
+    only_with(section, &PARENT_KEY, section.has(&EXPLODE), "`explode`");
     if mode == Mode::Insert {
-        for item in UPDATE_KEYS.iter().filter_map(|&key| section.get(key)) {
+        let key: &[&dyn AnyKey] = if is_skipping { &[] } else { &[&KEY] };
+        for item in key
+            .iter()
+            .chain(UPDATE_KEYS)
+            .filter_map(|&key| section.get(key))
+        {
             item.error(
                 format!("`{}` has no meaning under `mode: insert`", item.name),
                 "set `mode` to `upsert` or `update`",
@@ -307,7 +399,7 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
     {
         if item.is_map() {
             let rule = column_rule(name, &item, &INPUT_KEYS);
-            rules.extend(rule.inspect(|rule| check_event(rule, &item, section.has(&CDC))));
+            rules.extend(rule.inspect(|rule| check_source(rule, &item, context(section))));
         }
         if let Some(sql_type) = input_type(&item) {
             inputs.push((name.to_owned(), sql_type));
@@ -316,6 +408,9 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
     Changes {
         mode,
         key: section.read(&KEY).unwrap_or_default(),
+        on_duplicate,
+        explodes: mode != Mode::Insert && section.has(&EXPLODE),
+        parent_key: section.read(&PARENT_KEY).filter(|_| section.has(&EXPLODE)),
         version: section.read(&VERSION),
         pick_by: section.read(&PICK_BY).unwrap_or_default(),
         fill,

@@ -5,6 +5,8 @@ use offtake_formats::{Naming, Type};
 /// How a database spells types, literals and times. Nothing here decides which statements are sent.
 pub struct Dialect {
     pub naming: Naming,
+    /// The statement that takes plain rows, for people.
+    pub bulk_load: &'static str,
     pub time_type: &'static str,
     pub now: &'static str,
     pub end_of_lease: &'static str,

@@ -30,6 +30,16 @@ pub struct DataError {
 }
 
 impl DataError {
+    /// One that Offtake words itself.
+    pub fn of_row(message: impl Into<String>, summary: &str) -> Self {
+        Self {
+            message: message.into(),
+            summary: summary.to_owned(),
+            column: None,
+            attribution: Attribution::Row,
+        }
+    }
+
     /// Cuts the database's own `message` before the values that it quotes.
     pub fn summarize(message: &str) -> String {
         RecordError::summarize_foreign(&printable(message), &[" (", ": \""])

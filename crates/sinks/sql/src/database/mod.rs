@@ -1,4 +1,4 @@
-//! What the table sink asks of a database: transactions, and five operations whose SQL each
+//! What the table sink asks of a database: transactions, and the operations whose SQL each
 //! database owns.
 
 mod dialect;
@@ -11,7 +11,8 @@ use offtake_engine::{ConnectorError, Outcome};
 pub use self::dialect::{Dialect, SingleNodeDdl, TableDdl};
 pub use self::error::{AppendError, Attribution, DataError, WriteError, user_sql_error};
 pub use self::operations::{
-    ApplyChanges, BulkLoad, Describe, Durability, LockPositions, SqlFunction, StreamRows,
+    ApplyChanges, BulkLoad, Constraint, ConstraintRule, CreatePartitions, Describe, Durability,
+    LockPositions, SqlFunction, StreamRows,
 };
 pub use self::position_sql::{
     Epochs, POSITION_KEY, PositionRow, PositionRows, PositionSql, Upsert, number,
@@ -24,7 +25,9 @@ use crate::table::{Answer, Table};
 /// A method that returns a [`ConnectorError`] from the database has ended the transaction. After a
 /// [`WriteError::Data`] it can go on from a savepoint. Nothing may rely on state that outlives a
 /// transaction.
-pub trait Database: Describe + LockPositions + BulkLoad + StreamRows + ApplyChanges + Send {
+pub trait Database:
+    Describe + LockPositions + BulkLoad + StreamRows + ApplyChanges + CreatePartitions + Send
+{
     const DIALECT: Dialect;
 
     /// False if there is no database yet, and looking would create one.
@@ -49,6 +52,10 @@ pub trait Database: Describe + LockPositions + BulkLoad + StreamRows + ApplyChan
 
     /// As [`Self::run`], for statements that rows may be at fault for.
     fn execute(&mut self, sql: &str) -> Result<Answer, WriteError>;
+
+    /// As [`Self::execute`]. It gives a number for each statement: the rows that it has changed, or
+    /// the one value that it selects.
+    fn count(&mut self, statements: &[String]) -> Result<Vec<u64>, WriteError>;
 
     /// Runs statements with text from the pipeline file, which `what` names. Errors that waiting
     /// cannot mend are fatal.

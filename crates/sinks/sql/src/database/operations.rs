@@ -3,15 +3,17 @@
 //!
 //! All but [`LockPositions::begin_at_positions`] work within the caller's transaction.
 
+use std::ops::Range;
+
 use offtake_core::{FatalError, OffsetRange, Positions};
 use offtake_engine::Outcome;
 use offtake_formats::Value;
 
 use super::error::{AppendError, WriteError};
 use super::position_sql::{Epochs, PositionRows, PositionSql};
-use crate::changes::{ChangeSql, Statements};
+use crate::changes::ChangeSql;
 use crate::name::Name;
-use crate::table::{Answer, Details, RowRef, Table};
+use crate::table::{Answer, Details, RowRef, Table, UniqueKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -24,6 +26,24 @@ pub enum Durability {
 pub struct SqlFunction {
     pub returns_set: bool,
     pub is_built_in: bool,
+}
+
+/// Something that a table is certain to refuse a row for.
+pub struct Constraint {
+    /// What the database says then, without the row's values.
+    pub refusal: String,
+    /// All that it may read.
+    pub columns: Vec<String>,
+    pub rule: ConstraintRule,
+    /// Whether it is checked before the unique keys are.
+    pub precedes_keys: bool,
+}
+
+pub enum ConstraintRule {
+    /// Holds for a row `new` that breaks it.
+    Violation(String),
+    /// With what follows FROM for the rows that it covers.
+    Unique(UniqueKey, String),
 }
 
 /// Reads the catalog. It changes no table.
@@ -56,8 +76,24 @@ pub trait Describe {
         Ok(Vec::new())
     }
 
-    fn may_insert(&mut self, _name: &Name) -> Outcome<bool> {
-        Ok(true)
+    fn unique_keys(&mut self, name: &Name) -> Outcome<Vec<UniqueKey>>;
+
+    /// Those that a query can check for many rows at once, in the order in which the database does.
+    /// `updates` says that the rows may update stored ones.
+    fn constraints(&mut self, _table: &Table, _updates: bool) -> Outcome<Vec<Constraint>> {
+        Ok(Vec::new())
+    }
+
+    /// The tables and views whose names match these patterns of LIKE, in which a backslash escapes.
+    /// Without a schema, those that a bare name finds.
+    fn tables_like(&mut self, schema: Option<&str>, table: &str) -> Outcome<Vec<Name>>;
+
+    /// Whether something without columns has the name, so that no table can get it.
+    fn is_name_taken(&mut self, name: &Name) -> Outcome<bool>;
+
+    /// What would keep every row of this user's out, with its remedy.
+    fn obstacle(&mut self, _name: &Name) -> Outcome<Option<String>> {
+        Ok(None)
     }
 
     fn may_create(&mut self, _name: &Name) -> Outcome<bool> {
@@ -158,9 +194,6 @@ pub trait ApplyChanges {
     /// The statements that this server has its own form of. Known once a transaction has begun.
     fn change_sql(&self) -> &'static dyn ChangeSql;
 
-    /// Leaves the target as applying the staged rows one at a time would.
-    fn apply_changes(&mut self, statements: &Statements<'_>) -> Result<(), WriteError>;
-
     /// Statements that set a transaction up for staged rows.
     fn staging_settings(&self) -> String {
         String::new()
@@ -169,6 +202,35 @@ pub trait ApplyChanges {
     /// Whether the user's SQL runs on segments, which lack features that no plan shows the need of.
     fn evaluates_on_segments(&self) -> bool {
         false
+    }
+}
+
+/// For tables that are partitioned by ranges of time. Times are microseconds since 1970, in UTC.
+pub trait CreatePartitions {
+    /// `None` unless the table is partitioned by ranges of one column.
+    fn partition_column(&mut self, _name: &Name) -> Outcome<Option<String>> {
+        Ok(None)
+    }
+
+    fn partition_ranges(&mut self, _name: &Name) -> Outcome<Vec<Range<i64>>> {
+        Ok(Vec::new())
+    }
+
+    /// Returns the partition's name, which ends in `suffix` if it can. The rows of a default
+    /// partition may refuse it.
+    fn create_partition(
+        &mut self,
+        _name: &Name,
+        _suffix: &str,
+        _range: &Range<i64>,
+    ) -> Result<Name, WriteError> {
+        Err(WriteError::Other(
+            FatalError::usage("this database has no partitions").into(),
+        ))
+    }
+
+    fn may_create_partitions(&mut self, _name: &Name) -> Outcome<bool> {
+        Ok(false)
     }
 }
 

@@ -1,16 +1,22 @@
 //! Records to rows, on the workers.
 
+mod router;
 mod writer;
 
 use std::sync::Arc;
 
-use offtake_core::{Batch, CauseCode, Partition, Record, RecordError, RecordMetadata};
+use offtake_core::{
+    Batch, CauseCode, Partition, Record, RecordError, RecordMetadata, TopicSelection,
+};
 use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_formats::{Naming, Sample, Seen};
 
+use self::router::Router;
 use self::writer::Writer;
 use crate::creation::Growth;
+use crate::name::Name;
 use crate::notices::Notices;
+use crate::partitions::Days;
 use crate::routing::{Route, Routes};
 use crate::settings::TargetSettings;
 use crate::table::Rows;
@@ -19,6 +25,8 @@ pub struct TablePlan {
     pub partitions: Vec<Partition>,
     pub routes: Routes,
     pub targets: Vec<TargetSettings>,
+    pub topics: TopicSelection,
+    pub dead_letters: Option<Name>,
     pub naming: Naming,
     /// Whether records are late, so that a delete without a version might remove a newer row.
     pub needs_versions: bool,
@@ -43,7 +51,7 @@ impl TablePlan {
         &self.partitions[record.meta.slot as usize]
     }
 
-    /// One for each of the sink's targets.
+    /// One for each of the sink's targets that has no field in its name.
     pub fn routes_of(&self, record: &Record<'_>) -> &[usize] {
         &self.routes.by_slot[record.meta.slot as usize]
     }
@@ -57,6 +65,16 @@ impl TablePlan {
         Sample::new(&settings.rows, self.naming).keyed(settings.takes_key_from_records())
     }
 
+    /// As [`TableRows::new_tables`].
+    pub fn new_tables(&self, batch: &Batch) -> Vec<(usize, Name)> {
+        let mut router = Router::new(self);
+        for record in batch.landing_records() {
+            // The encoder rejects the records for which this fails.
+            let _ = router.choose(&record);
+        }
+        router.new_tables
+    }
+
     /// What the records for a missing table show of it, if any has a row.
     pub fn sample<'b>(
         &self,
@@ -64,9 +82,10 @@ impl TablePlan {
         batches: impl Iterator<Item = &'b Batch>,
     ) -> Option<Sample> {
         let mut sample = self.empty_sample(&self.routes.routes[route]);
+        let by_field = self.settings(&self.routes.routes[route]).name.has_fields();
         let records = batches
             .flat_map(Batch::landing_records)
-            .filter(|record| self.routes_of(record).contains(&route));
+            .filter(|record| by_field || self.routes_of(record).contains(&route));
         let pieces = records.flat_map(|record| match (self.bad_lines, record.value) {
             (BadLines::SetAside, Some(value)) => {
                 let lines = offtake_formats::lines(value, &self.targets[0].rows).into_iter();
@@ -79,9 +98,17 @@ impl TablePlan {
             }
             _ => vec![record],
         });
+        let mut router = Router::new(self);
         for record in pieces {
-            // The encoder has rejected the records for which this fails.
-            let _ = sample.add(self.partition(&record), &record);
+            let units = match by_field && router.choose(&record).is_ok() {
+                true => router.chosen.iter().find(|(chosen, _)| *chosen == route),
+                false => None,
+            };
+            if units.is_some() || !by_field {
+                let units = units.map_or(&[][..], |(_, units)| units);
+                // The encoder has rejected the records for which this fails.
+                let _ = sample.add_units(self.partition(&record), &record, units);
+            }
         }
         (sample.has_rows() && sample.columns() != Ok(Vec::new())).then_some(sample)
     }
@@ -95,64 +122,80 @@ pub struct RouteRows {
     pub rows: Rows,
     /// What `evolve` has to change first.
     pub growth: Growth,
+    /// Those that need a partition.
+    pub days: Days,
 }
 
 pub struct TableRows {
     pub(crate) by_route: Vec<RouteRows>,
     /// Of the records whose other lines are among the rows.
     pub(crate) bad_lines: Vec<(RecordMetadata, Vec<u8>)>,
+    /// The tables, each with its target, that need a route before the rows are whole.
+    pub(crate) new_tables: Vec<(usize, Name)>,
 }
 
 /// One batch's writers, by route.
 struct Writers<'a> {
     plan: &'a TablePlan,
     batch: &'a Batch,
+    router: Router<'a>,
     by_route: Vec<Option<Writer<'a>>>,
     bad_lines: Vec<(RecordMetadata, Vec<u8>)>,
 }
 
 impl Writers<'_> {
-    /// A record reaches all of its tables or none. Its first `kept` rows in each, from earlier
-    /// lines, stay either way.
+    /// A record reaches all of its tables or none.
     #[inline]
     fn write(
         &mut self,
         record: &Record<'_>,
-        kept: usize,
         stats: &mut EncodeStats,
     ) -> Result<(), Box<RecordError>> {
-        let Self {
-            plan,
-            batch,
-            by_route,
-            ..
-        } = self;
-        let routes = &plan.routes.routes;
-        let (mut rows, mut is_tombstone) = (0, false);
-        let written = plan.routes_of(record).iter().try_for_each(|&route| {
-            let writer = by_route[route].get_or_insert_with(|| Writer::new(plan, route, batch));
-            match writer.write(plan, record) {
-                Ok(Seen::Rows(count)) => rows += count,
-                Ok(Seen::Tombstone) => is_tombstone = true,
-                Err(error) if plan.routes_of(record).len() > 1 => {
-                    let context = format!("for table {}", routes[route].name);
-                    return Err(Box::new(RecordError::from(error).in_context(&context)));
+        self.router.choose(record)?;
+        let (plan, by_route) = (self.plan, &mut self.by_route);
+        let fixed = plan.routes_of(record).iter().map(|&route| (route, &[][..]));
+        let chosen = self
+            .router
+            .chosen
+            .iter()
+            .map(|(route, units)| (*route, &units[..]));
+        let destinations = fixed.chain(chosen);
+        let (mut rows, mut conditional_rows, mut has_rows) = (0, 0, false);
+        for (place, (route, units)) in destinations.clone().enumerate() {
+            let writer =
+                by_route[route].get_or_insert_with(|| Writer::new(plan, route, self.batch));
+            let error = match writer.write(plan, record, units) {
+                Ok(seen) => {
+                    let count = if let Seen::Rows(count) = seen {
+                        count
+                    } else {
+                        0
+                    };
+                    rows += count;
+                    conditional_rows += if writer.is_conditional() { count } else { 0 };
+                    has_rows |= writer.has_new_rows();
+                    continue;
                 }
-                Err(error) => return Err(Box::new(error.into())),
+                Err(error) => RecordError::from(error),
+            };
+            for (route, _) in destinations.clone().take(place + 1) {
+                by_route[route].iter_mut().for_each(Writer::take_back);
             }
-            Ok(())
-        });
-        if written.is_ok() {
-            stats.rows += rows;
-            stats.tombstones += u64::from(is_tombstone);
-        } else {
-            for &route in plan.routes_of(record) {
-                if let Some(writer) = &mut by_route[route] {
-                    writer.discard(record.index, kept);
-                }
-            }
+            let is_only_table = plan.routes_of(record).len() == 1 && self.router.chosen.is_empty();
+            return Err(Box::new(match is_only_table {
+                true => error,
+                false => error.in_context(&format!("for table {}", plan.routes.routes[route].name)),
+            }));
         }
-        written
+        stats.rows += rows;
+        stats.conditional_rows += conditional_rows;
+        if record.value.is_none() {
+            stats.tombstones += 1;
+            stats.applied_tombstones += u64::from(has_rows);
+        } else {
+            stats.dropped += u64::from(!has_rows);
+        }
+        Ok(())
     }
 
     /// Writes the good lines of a record that has failed as a whole with `error`. Returns why it is
@@ -167,14 +210,8 @@ impl Writers<'_> {
             offtake_formats::lines(record.value.unwrap_or_default(), &self.plan.targets[0].rows);
         let (mut good, mut bad, mut first_error) = (0, Vec::new(), None);
         for line in &lines {
-            match self.write(
-                &Record {
-                    value: Some(line),
-                    ..*record
-                },
-                good,
-                stats,
-            ) {
+            let value = Some(*line);
+            match self.write(&Record { value, ..*record }, stats) {
                 Ok(()) => good += 1,
                 Err(error) => {
                     bad.extend_from_slice(line);
@@ -201,11 +238,12 @@ impl Encoder for TableEncoder {
         let mut writers = Writers {
             plan,
             batch,
+            router: Router::new(plan),
             by_route,
             bad_lines: Vec::new(),
         };
         for record in batch.landing_records() {
-            let Err(error) = writers.write(&record, 0, stats) else {
+            let Err(error) = writers.write(&record, stats) else {
                 continue;
             };
             let error = match plan.bad_lines {
@@ -238,6 +276,7 @@ impl Encoder for TableEncoder {
         Box::new(TableRows {
             by_route,
             bad_lines: writers.bad_lines,
+            new_tables: writers.router.new_tables,
         })
     }
 }

@@ -9,6 +9,7 @@ use offtake_formats::{Change, FormatError, Loss, Row, RowReader, Sample, Seen, T
 
 use super::{RouteRows, TablePlan};
 use crate::creation::Growth;
+use crate::partitions::{self, Days};
 use crate::routing::{BoundTable, Route};
 use crate::shortcut::ShortcutWriter;
 use crate::staging::{Restatements, Staging};
@@ -32,6 +33,10 @@ pub struct RowWriter<'a> {
     /// The latest that the columns have been compared with.
     schema: Option<Arc<Type>>,
     growth: Growth,
+    /// Each with the first of a run of rows that has it.
+    days: Vec<(usize, i64)>,
+    /// How many rows there were before the latest record.
+    earlier_rows: usize,
 }
 
 impl<'a> Writer<'a> {
@@ -55,39 +60,63 @@ impl<'a> Writer<'a> {
             widens: plan.settings(route).widens,
             schema: None,
             growth: Growth::default(),
+            days: Vec::new(),
+            earlier_rows: 0,
         };
         Self::Rows(Box::new(RowReader::new(&bound.mapping)), Box::new(writer))
     }
 
-    /// Takes back the rows of `record` but the first `kept`.
-    pub fn discard(&mut self, record: usize, kept: usize) {
+    /// Takes back the rows of the latest record.
+    pub fn take_back(&mut self) {
         if let Self::Rows(_, writer) = self {
-            writer.buffer.discard(record, kept);
+            let kept = writer.earlier_rows;
+            writer.buffer.truncate(kept);
+            writer
+                .days
+                .truncate(writer.days.partition_point(|(row, _)| *row < kept));
             if let Some(shortcut) = &mut writer.shortcut {
-                shortcut.buffer.discard(record, kept);
+                shortcut.buffer.truncate(kept);
             }
         }
     }
 
+    /// Whether the latest record has given any.
+    #[inline]
+    pub fn has_new_rows(&self) -> bool {
+        matches!(self, Self::Rows(_, writer) if writer.buffer.len() > writer.earlier_rows)
+    }
+
+    /// Or else each row is an insert.
+    #[inline]
+    pub fn is_conditional(&self) -> bool {
+        !matches!(self, Self::Rows(_, writer) if writer.bound.staging.is_none())
+    }
+
+    /// With the `units` of [`RowReader::select`].
     #[inline]
     pub fn write(
         &mut self,
         plan: &TablePlan,
         record: &Record<'_>,
+        units: &[u32],
     ) -> Result<Seen, Box<FormatError>> {
         let partition = plan.partition(record);
         match self {
             Self::Rows(reader, writer) => {
+                writer.earlier_rows = writer.buffer.len();
+                reader.select(units);
                 reader.read(partition, record, |row| writer.push(record.index, row))
             }
-            Self::Missing(sample) => sample.add(partition, record),
+            Self::Missing(sample) => sample.add_units(partition, record, units),
         }
     }
 
     pub fn finish(self, plan: &TablePlan, index: usize, stats: &mut EncodeStats) -> RouteRows {
         let route = &plan.routes.routes[index];
+        let mut days = Days::new();
         let (advice, rows, growth) = match self {
             Self::Rows(mut reader, writer) => {
+                days.extend(writer.days.iter().map(|(_, day)| day));
                 stats.unknown_fields += reader.unknown_fields();
                 let advice = reader.take_advice();
                 let (rows, mut growth) = writer.finish(plan, route, stats);
@@ -108,6 +137,7 @@ impl<'a> Writer<'a> {
             route: index,
             rows,
             growth,
+            days,
         }
     }
 }
@@ -148,7 +178,23 @@ impl RowWriter<'_> {
         if let Some(shortcut) = &mut self.shortcut {
             shortcut.push(record, row);
         }
+        if let Some(field) = self.bound.partitioning.as_ref().and_then(|it| it.field) {
+            self.note_day(field, row);
+        }
         Ok(())
+    }
+
+    fn note_day(&mut self, field: usize, row: &Row<'_>) {
+        let (column, reading) = (
+            &self.bound.fields()[field],
+            self.bound.mapping.reading(field),
+        );
+        if let Some(day) = partitions::day_of(column, row.get(field), reading)
+            && !row.is_delete()
+            && self.days.last().is_none_or(|(_, last)| *last != day)
+        {
+            self.days.push((self.buffer.len() - 1, day));
+        }
     }
 
     /// Fails for a change that this table cannot be given.
@@ -162,7 +208,11 @@ impl RowWriter<'_> {
             _ if staging.slots.changes.is_keyless && !is_insert => {
                 FormatError::NeedsKey(self.bound.table.name.to_string())
             }
-            (Change::Delete, _) if self.needs_versions && staging.deletes_blindly() => {
+            (Change::Delete | Change::Replace, _)
+                if self.needs_versions
+                    && staging.deletes_blindly()
+                    && (row.change == Change::Delete || row.is_of_tombstone()) =>
+            {
                 FormatError::UnversionedDelete
             }
             _ => return Ok(()),

@@ -37,6 +37,9 @@ fn settings() -> TableSettings {
         max_columns: None,
         widens: false,
         unwidened: Vec::new(),
+        partitions: None,
+        max_tables: 1,
+        chosen: Vec::new(),
         on_rounding: offtake_core::OnRounding::Warn,
         only_for: None,
     };

@@ -7,8 +7,8 @@ use offtake_formats::debezium::is_unknown_type;
 use offtake_formats::{Kind, Precision, Shape, Type, Value};
 
 use super::connection::Postgres;
-use super::greenplum;
 use super::sql::literal;
+use super::{greenplum, views};
 use crate::column::{Absent, Column, Policy, TypeVariant};
 use crate::database::Database;
 use crate::name::Name;
@@ -26,12 +26,19 @@ pub fn signature_query(name: &Name, version: u32) -> String {
     } else {
         "''"
     };
+    let has_policies = if version >= 905 {
+        "c.relrowsecurity AND row_security_active(c.oid)"
+    } else {
+        "false"
+    };
     format!(
         "SELECT c.relkind, a.attname, a.atttypid, a.atttypmod, format_type(a.atttypid, \
          a.atttypmod),
                 a.attnotnull AND c.relkind = 'r' AND NOT EXISTS (SELECT 1 FROM pg_trigger WHERE \
          tgrelid = c.oid AND NOT tgisinternal),
-                md5(CAST(d.adbin AS text)), {identity}, {generated}
+                md5(CAST(d.adbin AS text)), {identity}, {generated},
+                CASE WHEN c.relhasrules AND EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3')
+                     THEN 'has a rule' WHEN {has_policies} THEN 'has row-level security' END
          FROM pg_class c
          LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
          LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
@@ -181,6 +188,7 @@ pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome
     let (mut columns, mut defaults, mut encoding) =
         (Vec::new(), Vec::new(), RowEncoding::BinaryCopy);
     greenplum::check_writable(database, name)?;
+    let access = views::access(database, name, &signature)?;
     let expressions = database.run(&format!(
         "SELECT md5(CAST(adbin AS text)), pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE \
          adrelid = (SELECT to_regclass({}))",
@@ -197,6 +205,7 @@ pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome
             default,
             identity,
             generated,
+            _,
         ] = row.as_slice()
         else {
             continue;
@@ -207,7 +216,11 @@ pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome
             ))
             .into());
         }
-        if column.is_empty() || identity == "a" || !generated.is_empty() {
+        if column.is_empty()
+            || identity == "a"
+            || !generated.is_empty()
+            || access.read_only.contains(column)
+        {
             continue;
         }
         let resolved = resolve(database, oid, modifier.parse().unwrap_or(-1))?;
@@ -265,6 +278,7 @@ pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome
             .collect(),
         columns,
         encoding,
+        needs_insert: access.needs_insert,
         signature,
     })
 }

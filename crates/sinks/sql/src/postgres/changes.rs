@@ -2,8 +2,8 @@
 
 use super::connection::Postgres;
 use crate::changes::own_columns::ORDER;
-use crate::changes::{ChangeSql, Slot, Statements, list, names};
-use crate::database::{ApplyChanges, Database, WriteError};
+use crate::changes::{ChangeSql, Count, Slot, Statements, Step, list, names};
+use crate::database::ApplyChanges;
 use crate::settings::Mode;
 
 /// From here on, PostgreSQL's guess at the size of a temporary table is near enough.
@@ -24,18 +24,6 @@ impl ApplyChanges for Postgres {
         } else {
             &Flavor::Postgres
         }
-    }
-
-    fn apply_changes(&mut self, statements: &Statements<'_>) -> Result<(), WriteError> {
-        // A row that is to move must not change between being copied and being deleted.
-        let relocates = statements.sql.must_relocate(statements).is_some();
-        let lock = relocates.then(|| {
-            format!(
-                "LOCK TABLE {} IN EXCLUSIVE MODE",
-                statements.relations.target
-            )
-        });
-        statements.apply(lock, |sql| self.execute(sql))
     }
 
     fn staging_settings(&self) -> String {
@@ -77,12 +65,13 @@ impl ChangeSql for Flavor {
     }
 
     /// PostgreSQL takes a temporary table of a few rows to hold a thousand, and would scan the
-    /// target instead of looking keys up. The limit cuts nothing off: only the user's SQL can
-    /// make more rows than there are raw ones.
+    /// target instead of looking keys up. The limit cuts nothing off: only the user's SQL and
+    /// `explode` can make more rows than there are raw ones.
     fn with_size_hint(&self, statements: &Statements<'_>, rows: &str) -> String {
         if *self == Self::Postgres
             && statements.raw_rows < MANY_ROWS
             && !statements.slots.has_expressions()
+            && !statements.slots.expands()
         {
             format!(
                 "(SELECT * FROM {rows} AS new LIMIT {})",
@@ -98,11 +87,28 @@ impl ChangeSql for Flavor {
             .then(|| insert_on_conflict(statements, puts))
     }
 
-    fn keep_last(&self, statements: &Statements<'_>, puts: &str, net: &str) -> Option<String> {
-        let (key, columns) = (statements.key(), names(statements.written()));
+    fn last_rows(&self, statements: &Statements<'_>, puts: &str) -> String {
+        let key = statements.key();
+        format!("(SELECT DISTINCT ON ({key}) * FROM {puts} AS new ORDER BY {key}, {ORDER} DESC)")
+    }
+
+    fn look_up(&self, rows: &str, condition: &str) -> String {
+        format!(
+            "CROSS JOIN LATERAL (SELECT * FROM {rows} AS new WHERE {condition} OFFSET 0) AS new"
+        )
+    }
+
+    fn typed(&self, value: String, slot: &Slot) -> String {
+        let declared = slot.declared.split(" COLLATE ").next().unwrap_or_default();
+        format!("CAST({value} AS {declared})")
+    }
+
+    /// A row that is to move must not change between being copied and being deleted.
+    fn lock(&self, statements: &Statements<'_>) -> Option<String> {
+        self.must_relocate(statements)?;
         Some(format!(
-            "INSERT INTO {net} ({columns}, {ORDER}) SELECT DISTINCT ON ({key}) {columns}, {ORDER} \
-             FROM {puts} AS new ORDER BY {key}, {ORDER} DESC"
+            "LOCK TABLE {} IN EXCLUSIVE MODE",
+            statements.relations.target
         ))
     }
 
@@ -121,7 +127,7 @@ impl ChangeSql for Flavor {
         (!tests.is_empty()).then(|| format!("coalesce({}, false)", tests.join(" OR ")))
     }
 
-    fn relocate(&self, statements: &Statements<'_>, net: &str, round: usize) -> Vec<String> {
+    fn relocate(&self, statements: &Statements<'_>, net: &str, round: usize) -> Vec<Step> {
         let (Some(moved), Some(is_moving)) =
             (&statements.relations.moved, self.must_relocate(statements))
         else {
@@ -151,19 +157,29 @@ impl ChangeSql for Flavor {
             .join(" AND ");
         let mut all = Vec::new();
         if round > 1 {
-            all.push(format!("DELETE FROM {moved}"));
+            all.push(Step::run(format!("DELETE FROM {moved}")));
         }
+        // Only `update_when` counts its updates by the rows that they change.
+        let count = match statements.slots.changes.update_when {
+            Some(_) => Count::Updated,
+            None => Count::Nothing,
+        };
         all.extend([
-            format!(
-                "INSERT INTO {moved} SELECT {values}, {address} FROM {target} AS old, {net} AS \
+            Step::Run(
+                count,
+                format!(
+                    "INSERT INTO {moved} SELECT {values}, {address} FROM {target} AS old, {net} AS \
                  new WHERE {} AND {is_moving}",
-                statements.is_updated()
+                    statements.is_updated()
+                ),
             ),
-            format!(
+            Step::run(format!(
                 "DELETE FROM {target} AS old USING {moved} AS new WHERE {} AND {is_same_row}",
                 statements.same_key()
-            ),
-            format!("INSERT INTO {target} ({names}) SELECT {names} FROM {moved}"),
+            )),
+            Step::run(format!(
+                "INSERT INTO {target} ({names}) SELECT {names} FROM {moved}"
+            )),
         ]);
         all
     }
@@ -196,10 +212,12 @@ fn insert_on_conflict(statements: &Statements<'_>, puts: &str) -> String {
     } else {
         format!("UPDATE SET {assignments}")
     };
+    // A row that was updated has been locked first, which leaves its mark in `xmax`.
     format!(
-        "INSERT INTO {} ({columns}) SELECT DISTINCT ON ({key}) {columns} FROM {puts} AS new ORDER \
-         BY {key}, {ORDER} DESC
-             ON CONFLICT ({}) DO {action}",
+        "WITH written AS (INSERT INTO {} ({columns})
+           SELECT DISTINCT ON ({key}) {columns} FROM {puts} AS new ORDER BY {key}, {ORDER} DESC
+           ON CONFLICT ({}) DO {action} RETURNING xmax = 0 AS is_new)
+         SELECT count(*) FROM written WHERE is_new",
         statements.relations.target,
         names(statements.slots.key())
     )

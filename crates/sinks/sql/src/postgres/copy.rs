@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures_util::SinkExt;
 use tokio_postgres::{Client, CopyInSink, Error, Statement};
 
+use crate::column::Absent;
 use crate::encoding::copy_binary::{HEADER, TRAILER};
 use crate::table::{RowEncoding, RowRef, Table};
 
@@ -71,9 +72,12 @@ impl Copier {
         Ok(())
     }
 
-    /// Opens a COPY that gets no rows.
+    /// Opens a COPY that gets no rows. The user may not be allowed to fill a column with a default.
     pub async fn add_nothing(&mut self, client: &Client, table: &Table) -> Result<(), Error> {
-        self.open(client, table, &[]).await.map(drop)
+        let has_default = |&index: &usize| matches!(table.columns[index].absent, Absent::Omit);
+        let omitted: Vec<_> = (0..table.columns.len()).filter(has_default).collect();
+        let omitted = &omitted[..omitted.len().min(table.columns.len().saturating_sub(1))];
+        self.open(client, table, omitted).await.map(drop)
     }
 
     async fn open(

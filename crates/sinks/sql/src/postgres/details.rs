@@ -3,8 +3,8 @@
 use offtake_engine::{ConnectorError, Outcome};
 
 use super::connection::Postgres;
-use super::greenplum;
 use super::sql::literal;
+use super::{greenplum, views};
 use crate::database::{Database, SqlFunction};
 use crate::table::{Details, Table};
 
@@ -33,7 +33,7 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
          0)) END,
                 a.attnum = ANY (k.conkey),
                 NOT k.condeferrable AND c.relkind = 'r' AND NOT c.relhasrules AND NOT \
-         c.relhassubclass,
+         c.relhassubclass AND has_table_privilege(c.oid, 'SELECT'),
                 c.relkind IN ('r', 'p') AND NOT (c.relhasrules OR {has_policies} OR {is_external})
          FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT \
          a.attisdropped
@@ -42,10 +42,11 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
          LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
          WHERE c.oid = (SELECT to_regclass({relation})) ORDER BY a.attnum"
     ))?;
+    let base_columns = views::base_columns(database, table)?;
     let mut details = Details {
         placing_columns: greenplum::placing_columns(database, &table.name)?,
         needs_json_casts: database.version() < 905,
-        ..Details::default()
+        ..behaviour(database, &relation, has_policies)?
     };
     for row in &answer {
         let [
@@ -76,10 +77,11 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
             } else {
                 declared.clone()
             };
-            details.columns.push((
-                declared + collation,
-                Some(default.clone()).filter(|default| !default.is_empty()),
-            ));
+            let default = Some(default.clone()).filter(|default| !default.is_empty());
+            let in_base = || base_columns.get(name)?.default.clone();
+            details
+                .columns
+                .push((declared + collation, default.or_else(in_base)));
         }
     }
     if details.columns.len() == table.columns.len() {
@@ -87,6 +89,37 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
     } else {
         Err(ConnectorError::SchemaChanged)
     }
+}
+
+/// What happens when the table is written to.
+fn behaviour(database: &mut Postgres, relation: &str, has_policies: &str) -> Outcome<Details> {
+    let answer = database.run(&format!(
+        "SELECT c.relkind, {has_policies},
+                EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1'),
+                EXISTS (SELECT 1 FROM pg_trigger WHERE NOT tgisinternal
+                  AND (tgrelid = c.oid OR tgrelid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid))),
+                (SELECT bool_and(indimmediate AND NOT indisexclusion) FROM pg_index
+                 WHERE indrelid = c.oid AND (indisunique OR indisexclusion))
+         FROM pg_class c WHERE c.oid = (SELECT to_regclass({relation}))"
+    ))?;
+    let Some([kind, has_policies, has_rules, has_triggers, has_plain_keys]) =
+        answer.first().map(Vec::as_slice)
+    else {
+        return Err(ConnectorError::SchemaChanged);
+    };
+    let has_rules = has_rules == "t";
+    let is_passive = !has_rules && has_triggers != "t";
+    // A view hands the clause on to its table.
+    let has_keys = has_plain_keys == "t" || (kind == "v" && is_passive);
+    Ok(Details {
+        has_rules,
+        skips_on_conflict: has_keys
+            && !has_rules
+            && database.version() >= 905
+            && !database.is_greenplum(),
+        is_passive: is_passive && has_policies != "t" && !database.is_greenplum(),
+        ..Details::default()
+    })
 }
 
 pub fn functions(database: &mut Postgres, names: &[String]) -> Outcome<Vec<SqlFunction>> {

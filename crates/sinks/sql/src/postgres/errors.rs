@@ -62,6 +62,8 @@ fn classify(code: &str, origin: Origin<'_>) -> Option<ErrorClass> {
         ("0A" | "3F" | "42" | "54" | "XX", _) if origin.is_reading_value => BadRecord,
         // A plan that a function has kept, and that a change to a table has outdated.
         ("0A", _) if origin.routine == "RevalidateCachedQuery" => Wait,
+        // A table that has got row-level security since it was looked up.
+        ("0A", _) if origin.routine == "DoCopy" => Wait,
         ("0A", _) if origin.routine == "exec_stmt_raise" => WrongStatement,
         // 42M00 is Greenplum's own. Syntax that is refused outside any function is that of a later
         // version.

@@ -6,13 +6,16 @@ mod catalog;
 mod changes;
 mod connection;
 mod conninfo;
+mod constraints;
 mod copy;
+mod defaults;
 mod deferred;
 mod details;
 mod errors;
 mod greenplum;
 mod load;
 mod parameters;
+mod partitions;
 mod pool;
 mod positions;
 mod safety;
@@ -23,6 +26,7 @@ mod streaming;
 mod tls;
 mod tls_on_demand;
 mod types;
+mod views;
 
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::{Kind, Naming};
@@ -33,11 +37,11 @@ use self::deferred::CREATION_LOCK;
 use self::session::{Failed, Session};
 use self::sql::{awaiting, literal};
 use crate::database::{
-    ApplyChanges, Database, Describe, Dialect, Durability, SingleNodeDdl, SqlFunction, TableDdl,
-    WriteError, create_if_missing, creating, run_guarded,
+    ApplyChanges, Constraint, Database, Describe, Dialect, Durability, SingleNodeDdl, SqlFunction,
+    TableDdl, WriteError, create_if_missing, creating, run_guarded,
 };
 use crate::name::{Name, quoted};
-use crate::table::{Answer, Details, RowEncoding, Table};
+use crate::table::{Answer, Details, RowEncoding, Table, UniqueKey};
 
 impl Postgres {
     fn create_in_steps(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
@@ -70,6 +74,7 @@ impl Database for Postgres {
                 ("gp_segment_id", "gp_segment_id_"),
             ],
         },
+        bulk_load: "COPY",
         time_type: "timestamptz",
         now: "statement_timestamp()",
         end_of_lease: "statement_timestamp() + interval '15 seconds'",
@@ -142,6 +147,12 @@ impl Database for Postgres {
     fn execute(&mut self, sql: &str) -> Result<Answer, WriteError> {
         self.begun_session()?
             .query(sql)
+            .map_err(|error| self.write_error(&error, ConnectorError::Retry))
+    }
+
+    fn count(&mut self, statements: &[String]) -> Result<Vec<u64>, WriteError> {
+        self.begun_session()?
+            .count(&statements.join(";"))
             .map_err(|error| self.write_error(&error, ConnectorError::Retry))
     }
 
@@ -326,11 +337,47 @@ impl Describe for Postgres {
             .collect())
     }
 
-    fn may_insert(&mut self, name: &Name) -> Outcome<bool> {
-        Ok(self.run(&format!(
-            "SELECT has_any_column_privilege({}, 'INSERT')",
-            literal(&name.sql())
-        ))? == [["t"]])
+    fn unique_keys(&mut self, name: &Name) -> Outcome<Vec<UniqueKey>> {
+        constraints::unique_keys(self, name)
+    }
+
+    fn constraints(&mut self, table: &Table, updates: bool) -> Outcome<Vec<Constraint>> {
+        constraints::read(self, table, updates)
+    }
+
+    fn tables_like(&mut self, schema: Option<&str>, table: &str) -> Outcome<Vec<Name>> {
+        let is_in_schema = schema.map_or("pg_table_is_visible(c.oid)".into(), |schema| {
+            format!(
+                "(nspname LIKE {0} OR nspname = lower({0}))",
+                literal(schema)
+            )
+        });
+        let answer = self.run(&format!(
+            "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE relkind IN ('r', 'p', 'v', 'f') AND {is_in_schema} AND relname LIKE {}
+               AND nspname !~ '^pg_' AND NOT EXISTS (SELECT 1 FROM pg_inherits WHERE inhrelid = c.oid)",
+            literal(table)
+        ))?;
+        let name = |row: &Vec<String>| Name {
+            schema: schema.map(|_| row[0].clone()),
+            table: row[1].clone(),
+        };
+        Ok(answer.iter().map(name).collect())
+    }
+
+    fn is_name_taken(&mut self, name: &Name) -> Outcome<bool> {
+        let schema = name.schema.as_deref();
+        let types = self.run(&format!(
+            "SELECT 1 FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace
+             WHERE nspname = {} AND typname = {} AND typcategory <> 'A'",
+            schema.map_or("current_schema()".into(), literal),
+            literal(&name.table)
+        ))?;
+        Ok(!types.is_empty())
+    }
+
+    fn obstacle(&mut self, name: &Name) -> Outcome<Option<String>> {
+        safety::obstacle(self, name)
     }
 
     fn may_create(&mut self, name: &Name) -> Outcome<bool> {

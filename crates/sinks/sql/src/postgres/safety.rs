@@ -75,6 +75,44 @@ pub fn check_sequences(database: &mut Postgres, name: &Name) -> Outcome {
     Ok(())
 }
 
+pub fn obstacle(database: &mut Postgres, name: &Name) -> Outcome<Option<String>> {
+    let (table, relation) = (name.sql(), literal(&name.sql()));
+    if database.run(&format!(
+        "SELECT has_any_column_privilege({relation}, 'INSERT')"
+    ))? != [["t"]]
+    {
+        return Ok(Some(format!("Run `GRANT INSERT ON {table} TO ...`")));
+    }
+    // CASE, since the function fails for what is no sequence.
+    let sequences = database.run(&format!(
+        "SELECT CAST(CAST(s.oid AS regclass) AS text) FROM pg_attrdef d
+         JOIN pg_depend p ON p.classid = CAST('pg_attrdef' AS regclass) AND p.objid = d.oid
+         JOIN pg_class s ON s.oid = p.refobjid AND p.refclassid = CAST('pg_class' AS regclass)
+         WHERE d.adrelid = (SELECT to_regclass({relation}))
+           AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END"
+    ))?;
+    if let Some(sequence) = sequences.concat().first() {
+        return Ok(Some(format!(
+            "A default needs `GRANT USAGE ON SEQUENCE {sequence} TO ...`"
+        )));
+    }
+    if database.version() < 905 {
+        return Ok(None);
+    }
+    let is_permissive = if database.version() >= 1000 {
+        "polpermissive"
+    } else {
+        "true"
+    };
+    let without_policy = database.run(&format!(
+        "SELECT 1 FROM pg_class c WHERE c.oid = (SELECT to_regclass({relation})) AND row_security_active(c.oid)
+           AND NOT EXISTS (SELECT 1 FROM pg_policy, unnest(polroles) AS role WHERE polrelid = c.oid
+             AND polcmd IN ('a', '*') AND {is_permissive} AND (role = 0 OR pg_has_role(role, 'USAGE')))"
+    ))?;
+    let remedy = format!("Row-level security needs `CREATE POLICY ... ON {table} FOR INSERT`");
+    Ok((!without_policy.is_empty()).then_some(remedy))
+}
+
 /// A publication refuses UPDATE and DELETE on a table that has neither a key nor a replica
 /// identity.
 pub fn allow_deletes_when_published(database: &mut Postgres, name: &Name) -> Outcome {

@@ -242,6 +242,28 @@ impl Session {
             .map_err(Failed::Error)
     }
 
+    /// For each statement, the value that it selects or else the rows that it has changed.
+    pub fn count(&mut self, sql: &str) -> Result<Vec<u64>, Failed> {
+        self.finish_copy()?;
+        let (mut counts, mut selected) = (Vec::new(), None);
+        for message in self.await_answer(self.client.simple_query(sql))? {
+            match message {
+                SimpleQueryMessage::Row(row) => {
+                    selected = row
+                        .try_get(0)
+                        .ok()
+                        .flatten()
+                        .and_then(|text| text.parse().ok());
+                }
+                SimpleQueryMessage::CommandComplete(rows) => {
+                    counts.push(selected.take().unwrap_or(rows))
+                }
+                _ => {}
+            }
+        }
+        Ok(counts)
+    }
+
     /// The COPY stays open for further rows.
     pub fn copy(&mut self, table: &Table, rows: &[RowRef<'_>]) -> Result<(), Failed> {
         let mut copier = std::mem::take(&mut self.copier);

@@ -3,6 +3,7 @@
 use offtake_engine::{ConnectorError, Outcome};
 
 use super::connection::Postgres;
+use super::defaults;
 use super::sql::literal;
 use crate::column::Absent;
 use crate::database::{Database, StreamRows, WriteError};
@@ -19,8 +20,10 @@ impl StreamRows for Postgres {
             // For the times that PostgreSQL reads itself, as in a range.
             self.run("SET LOCAL timezone = 'UTC'")?;
         }
+        let filled = defaults::fill(self, table, rows)?;
+        let filled: Option<Vec<_>> = filled.as_ref().map(|rows| rows.refs(0).collect());
         self.begun_session()?
-            .copy(table, rows)
+            .copy(table, filled.as_deref().unwrap_or(rows))
             .map_err(|error| self.write_error(&error, ConnectorError::Retry))
     }
 

@@ -76,10 +76,13 @@ fn encoder(
                 bad_name: None,
             }],
             by_slot: vec![vec![0]],
+            ..Routes::default()
         },
         targets: vec![settings.clone()],
         naming: Postgres::DIALECT.naming,
         needs_versions: false,
+        topics: Default::default(),
+        dead_letters: None,
         bad_lines: BadLines::SpoilRecord,
         disorders: vec![None],
         notices: Arc::default(),
@@ -111,6 +114,7 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
             excluded: Vec::new(),
+            explode: None,
         },
         changes: Changes {
             fill: Fill::Inputs,
@@ -121,6 +125,9 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
         max_columns: None,
         widens: false,
         unwidened: Vec::new(),
+        partitions: None,
+        max_tables: 1,
+        chosen: Vec::new(),
         on_rounding: offtake_core::OnRounding::Warn,
         only_for: None,
     }
@@ -180,7 +187,9 @@ fn compare(
             .collect();
         let bound = encoder.0.routes.routes[0].bound.as_ref().unwrap();
         let write = |rows: &[RowRef<'_>]| {
-            database.in_savepoint(&bound.table, |database| bound.write(database, rows, true))
+            database.in_savepoint(&bound.table, |database| {
+                bound.write(database, rows, true).map(drop)
+            })
         };
         bad_rows::search(&rows, SearchOrder::Kept, write).unwrap();
         let query = format!(

@@ -1,5 +1,6 @@
 //! The table sink, as the engine sees it.
 
+mod chosen_tables;
 mod streaming;
 
 use std::collections::HashMap;
@@ -8,9 +9,11 @@ use std::time::{Duration, Instant};
 
 use offtake_core::{FatalError, Partition, Positions, TableName, Target, Template, TopicSelection};
 use offtake_engine::{
-    Clock, ConnectorError, Encoder, Outcome, Part, PositionStore, Sink, SystemClock, WriteRequest,
+    Clock, ConnectorError, Encoder, Outcome, Part, PositionStore, RowCounts, Sink, SystemClock,
+    WriteRequest,
 };
 
+pub use self::chosen_tables::new_tables;
 use crate::database::{Database, run_hook};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
@@ -22,7 +25,7 @@ use crate::settings::{TableSettings, targets_of};
 use crate::stale_letters::StaleLetters;
 use crate::stream::{Stream, StreamPolicy, is_plain};
 use crate::unlogged::CrashMarker;
-use crate::writing::{self, Writing, Written};
+use crate::writing::{self, Tries, Writing, Written};
 
 /// While there is nothing to commit.
 const CHECK_MARKER_EVERY: Duration = Duration::from_secs(5);
@@ -50,12 +53,17 @@ pub struct TableSink<D> {
     unhooked_batches: usize,
     /// Set between a write and its commit.
     written: Option<Written>,
+    tries: Tries,
+    /// Committed, and not yet taken by the engine.
+    row_counts: RowCounts,
     /// Takes the place of `written` in a backlog.
     pub(crate) stream: Option<Stream<D>>,
     stream_policy: StreamPolicy,
     pub(crate) adds_connections: bool,
     /// False once anything has gone wrong since the plan's tables were looked up.
     trusts_plan: bool,
+    /// Whether the plan has names that are forgotten.
+    is_plan_outdated: bool,
     /// All that the pipeline reads, also in other instances. Only a run knows them.
     all_partitions: Vec<Partition>,
     /// Whether its records are dead letters, which come after later ones.
@@ -87,10 +95,13 @@ impl<D: Database> TableSink<D> {
             has_begun: false,
             unhooked_batches: 0,
             written: None,
+            tries: Tries::default(),
+            row_counts: RowCounts::default(),
             stream: None,
             stream_policy: StreamPolicy::default(),
             adds_connections: false,
             trusts_plan: false,
+            is_plan_outdated: false,
             all_partitions: Vec::new(),
             is_replaying: false,
             notices: Arc::default(),
@@ -124,6 +135,8 @@ impl<D: Database> TableSink<D> {
             partitions,
             routes,
             targets,
+            topics: self.topics.clone(),
+            dead_letters: self.dead_letters.clone(),
             naming: D::DIALECT.naming,
             needs_versions,
             bad_lines,
@@ -202,7 +215,7 @@ impl<D: Database> TableSink<D> {
             Ok(routes)
         })?;
         self.has_tried_letter_upgrade = true;
-        self.trusts_plan = true;
+        (self.trusts_plan, self.is_plan_outdated) = (true, false);
         let plan = Arc::new(self.plan_for(positions, routes, needs_versions));
         Ok(TableEncoder(self.plan.insert(plan).clone()))
     }
@@ -213,6 +226,11 @@ impl<D: Database> TableSink<D> {
         request: &WriteRequest<'_, TableRows>,
         replayed: Option<&LetterRange>,
     ) -> Outcome {
+        let plan = self.plan.clone().filter(|_| !self.is_plan_outdated);
+        self.admit_tables(
+            &*plan.ok_or(ConnectorError::SchemaChanged)?,
+            &new_tables(request),
+        )?;
         let evolved = self.with_writing(request, replayed, |writing| writing.evolve_schema())?;
         for (target, table) in evolved.unwidened {
             self.settings.targets[target].unwidened.push(table);
@@ -221,6 +239,7 @@ impl<D: Database> TableSink<D> {
             self.trusts_plan &= !evolved.has_new_columns;
             return Err(ConnectorError::SchemaChanged);
         }
+        self.with_writing(request, replayed, |writing| writing.add_partitions())?;
         self.written = Some(self.with_writing(request, replayed, |writing| writing.write())?);
         Ok(())
     }
@@ -235,6 +254,10 @@ impl<D: Database> TableSink<D> {
             FatalError::failed("a commit came without a write, which is a fault in Offtake")
         })?;
         self.with_writing(request, replayed, |writing| writing.commit(written))?;
+        self.row_counts += std::mem::take(&mut self.tries).counts;
+        if let Some(plan) = self.plan.clone() {
+            self.free_unused_names(&plan);
+        }
         if writing::has_rows(request) {
             self.unhooked_batches = if self.is_hook_due() {
                 0
@@ -263,10 +286,12 @@ impl<D: Database> TableSink<D> {
         };
         let letters = self.dead_letters.clone();
         let stale = &self.stale_letters.clone();
-        self.with_positions(|position_table, database| {
+        let mut tries = self.tries;
+        let worked = self.with_positions(|position_table, database| {
             let letters = letters.as_ref();
             work(&mut Writing {
                 database,
+                tries: &mut tries,
                 position_table,
                 plan,
                 request,
@@ -275,7 +300,9 @@ impl<D: Database> TableSink<D> {
                 replayed,
                 after_batch,
             })
-        })
+        });
+        self.tries = tries;
+        worked
     }
 
     pub(crate) fn with_letters<T>(
@@ -486,6 +513,10 @@ impl<D: Database> Sink for TableSink<D> {
         Ok(())
     }
 
+    fn take_row_counts(&mut self) -> RowCounts {
+        std::mem::take(&mut self.row_counts)
+    }
+
     fn abort(&mut self) {
         self.written = None;
         self.stream = None;
@@ -498,6 +529,7 @@ impl<D: Database> Sink for TableSink<D> {
             return Err(ConnectorError::SchemaChanged);
         }
         let plan = self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
+        self.check_existing_tables(&plan)?;
         let routes = plan.routes.routes.iter();
         let routes: Vec<_> = routes.filter(|route| route.bound.is_some()).collect();
         if routes.is_empty() {

@@ -8,7 +8,7 @@ use super::connection::{Sqlite, literal};
 use crate::column::{Absent, Column, Policy, TypeVariant};
 use crate::database::Database;
 use crate::name::{Name, quoted};
-use crate::table::{Answer, Details, RowEncoding, Table};
+use crate::table::{Answer, Details, RowEncoding, Table, UniqueKey};
 
 pub fn signature_query(name: &Name) -> String {
     let table = literal(&name.table);
@@ -72,6 +72,7 @@ pub fn table(name: &Name, signature: Answer) -> Table {
             .collect(),
         columns: signature.iter().filter_map(column).collect(),
         encoding: RowEncoding::Sqlite,
+        needs_insert: None,
         signature,
     }
 }
@@ -86,7 +87,16 @@ pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
          FROM pragma_table_xinfo({name}) c ORDER BY c.cid",
         keeps_values("c.type", &name)
     ))?;
-    let mut details = Details::default();
+    let triggers = database.run(&format!(
+        "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {name} COLLATE NOCASE"
+    ))?;
+    let indexes = database.run(&format!(
+        "SELECT 1 FROM pragma_index_list({name}) WHERE \"unique\""
+    ))?;
+    let mut details = Details {
+        is_passive: triggers.is_empty(),
+        ..Details::default()
+    };
     for row in answer {
         let Ok(
             [
@@ -114,11 +124,35 @@ pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
             ));
         }
     }
+    details.skips_on_conflict = !indexes.is_empty() || !details.primary_key.is_empty();
     if details.columns.len() == table.columns.len() {
         Ok(details)
     } else {
         Err(ConnectorError::SchemaChanged)
     }
+}
+
+/// One that is partial, or has an expression, has no parts.
+pub fn unique_keys(database: &mut Sqlite, name: &Name) -> Outcome<Vec<UniqueKey>> {
+    let table = literal(&name.table);
+    // A primary key that is the rowid has no index.
+    let answer = database.run(&format!(
+        "SELECT '', name, 1 FROM pragma_table_info({table}) WHERE pk > 0
+         UNION ALL SELECT i.name, c.name, NOT i.partial AND c.cid >= 0
+         FROM pragma_index_list({table}) i, pragma_index_info(i.name) c WHERE i.\"unique\" AND i.origin <> 'pk'"
+    ))?;
+    let key = |rows: &[Vec<String>]| {
+        let columns = rows.iter().map(|row| row[1].clone()).collect();
+        let mut key = UniqueKey::of_columns(rows[0][0].clone(), columns);
+        if rows.iter().any(|row| row[2] != "1") {
+            (key.parts, key.columns) = (Vec::new(), None);
+        }
+        key
+    };
+    Ok(answer
+        .chunk_by(|one, next| one[0] == next[0])
+        .map(key)
+        .collect())
 }
 
 fn interpret(declared: &str) -> (Kind, TypeVariant) {

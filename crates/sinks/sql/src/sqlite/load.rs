@@ -91,10 +91,8 @@ impl BulkLoad for Sqlite {
         if inserted.is_ok() && self.count_broken_references(table)? != self.broken_references {
             let message = "FOREIGN KEY constraint failed";
             inserted = Err(WriteError::Data(DataError {
-                message: message.into(),
-                summary: message.into(),
-                column: None,
                 attribution: Attribution::RowUnlessEarly,
+                ..DataError::of_row(message, message)
             }));
         }
         match &inserted {

@@ -15,10 +15,12 @@ use rusqlite::ErrorCode;
 
 pub use self::connection::Sqlite;
 use self::connection::{literal, query};
-use crate::changes::{ChangeSql, Statements};
-use crate::database::{ApplyChanges, Database, Describe, Dialect, WriteError, user_sql_error};
+use crate::changes::ChangeSql;
+use crate::database::{
+    ApplyChanges, CreatePartitions, Database, Describe, Dialect, WriteError, user_sql_error,
+};
 use crate::name::Name;
-use crate::table::{Answer, Details, Table};
+use crate::table::{Answer, Details, Table, UniqueKey};
 
 fn row_as_text(columns: &[String]) -> String {
     format!(
@@ -53,6 +55,7 @@ impl Database for Sqlite {
             ignores_case: true,
             reserved: &[],
         },
+        bulk_load: "INSERT",
         time_type: "timestamp",
         now: "strftime('%Y-%m-%dT%H:%M:%fZ', 'now')",
         end_of_lease: "strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '+15 seconds')",
@@ -103,6 +106,14 @@ impl Database for Sqlite {
     fn execute(&mut self, sql: &str) -> Result<Answer, WriteError> {
         // A search for the row first tries none, which tells a faulty statement from a bad row.
         query(self.connection()?, sql).map_err(|error| self.write_error(&error))
+    }
+
+    fn count(&mut self, statements: &[String]) -> Result<Vec<u64>, WriteError> {
+        let count = |sql: &String| match self.execute(sql)?.concat().first() {
+            Some(selected) => Ok(selected.parse().unwrap_or(0)),
+            None => Ok(self.connection()?.changes()),
+        };
+        statements.iter().map(count).collect()
     }
 
     fn run_users_sql(&mut self, what: &str, sql: &str) -> Outcome {
@@ -171,7 +182,34 @@ impl Describe for Sqlite {
     }
 
     fn table(&mut self, name: &Name, signature: Answer) -> Outcome<Table> {
+        // A view takes rows only through a trigger.
+        let insert = format!("EXPLAIN INSERT INTO {} DEFAULT VALUES", name.sql());
+        self.run_users_sql(&format!("rows for table {name}"), &insert)?;
         Ok(catalog::table(name, signature))
+    }
+
+    fn unique_keys(&mut self, name: &Name) -> Outcome<Vec<UniqueKey>> {
+        catalog::unique_keys(self, name)
+    }
+
+    fn tables_like(&mut self, _schema: Option<&str>, table: &str) -> Outcome<Vec<Name>> {
+        let found = self.run(&format!(
+            "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name LIKE {} ESCAPE '\\'",
+            literal(table)
+        ))?;
+        let name = |table| Name {
+            schema: None,
+            table,
+        };
+        Ok(found.concat().into_iter().map(name).collect())
+    }
+
+    fn is_name_taken(&mut self, name: &Name) -> Outcome<bool> {
+        let indexes = self.run(&format!(
+            "SELECT 1 FROM sqlite_schema WHERE type = 'index' AND name = {} COLLATE NOCASE",
+            literal(&name.table)
+        ))?;
+        Ok(!indexes.is_empty())
     }
 }
 
@@ -184,8 +222,6 @@ impl ApplyChanges for Sqlite {
     fn change_sql(&self) -> &'static dyn ChangeSql {
         &CommonSql
     }
-
-    fn apply_changes(&mut self, statements: &Statements<'_>) -> Result<(), WriteError> {
-        statements.apply(None, |sql| self.execute(sql))
-    }
 }
+
+impl CreatePartitions for Sqlite {}

@@ -34,6 +34,7 @@ impl Staging {
         for (field, role) in self.roles.iter().enumerate() {
             if let Some(why) = role.needed_as
                 && (role.is_in_key || !row.is_delete())
+                && row.change != Change::Replace
                 && matches!(self.given(row, field), None | Some(Value::Null))
             {
                 return Err((field, ValueError::Missing(why)));
@@ -69,7 +70,10 @@ impl Staging {
             };
             Some((value, mapping.reading(field)))
         })?;
-        if self.slots.changes.mode == Mode::Upsert
+        if row.change == Change::Replace {
+            buffer.mark(Mark::Replaces);
+        } else if self.slots.changes.mode == Mode::Upsert
+            && !row.is_delete()
             && places.iter().any(|(_, place)| place.is_none())
         {
             buffer.mark(Mark::NeedsStoredRow);
@@ -79,8 +83,11 @@ impl Staging {
 
     #[inline]
     fn given<'a>(&self, row: &Row<'a>, field: usize) -> Option<Value<'a>> {
-        row.get(field)
-            .filter(|_| !row.is_delete() || self.roles[field].is_in_delete)
+        let role = &self.roles[field];
+        row.get(field).filter(|_| match row.change {
+            Change::Replace => role.is_version || row.is_in_parent_key(field),
+            _ => !row.is_delete() || role.is_in_delete,
+        })
     }
 
     /// Its row is all NULL, and is never staged.

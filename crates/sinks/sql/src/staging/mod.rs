@@ -4,31 +4,37 @@
 //! The temporary tables are made if missing in each transaction and are empty after it, so no
 //! session has to last.
 
+mod apply;
 mod encode;
+mod layout;
+mod loading;
 mod probe;
+mod queries;
 
-use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::HashMap;
 
 use offtake_core::ColumnSource;
-use offtake_engine::Outcome;
-use offtake_formats::Value;
+use offtake_engine::{ConnectorError, Outcome};
+use offtake_formats::ParentKey;
 use offtake_formats::debezium::Restater;
 
 pub use self::encode::Restatements;
-use crate::changes::own_columns::{DELETED, FILLED, NEEDS_STORED_ROW, ORDER, ROUND};
-use crate::changes::{Presences, Relations, Slots, Statements};
+use self::layout::Layout;
+use self::loading::Loader;
+use crate::changes::own_columns::{DELETED, ORDER};
+use crate::changes::{Presences, Skipping, Slots, Statements};
 use crate::column::{Absent, Column};
-use crate::database::{Database, SqlFunction, WriteError};
-use crate::name::Name;
-use crate::settings::{Mode, TargetSettings};
-use crate::table::{Answer, Mark, RowBuffer, RowRef, Table};
+use crate::database::{Database, SqlFunction};
+use crate::name::quoted;
+use crate::settings::{Mode, OnDuplicate, TargetSettings};
+use crate::table::{RowEncoding, Table};
 
 /// What a field of the staged row is for.
 struct Role {
     is_in_key: bool,
     /// Whether a delete carries it.
     is_in_delete: bool,
+    is_version: bool,
     /// Why a put, and a delete if it is in the key, cannot do without it.
     needed_as: Option<&'static str>,
     /// The declared scale, or precision of seconds.
@@ -41,14 +47,11 @@ struct Role {
 pub struct Staging {
     /// What the workers encode: the record's fields, and then [`DELETED`].
     pub fields: Table,
-    /// The same with [`ORDER`] and [`FILLED`], which only the commit can know.
-    raw: Table,
+    raw: Loader,
+    net: Option<Loader>,
     roles: Vec<Role>,
     pub slots: Slots,
-    relations: Relations,
-    /// Creates the temporary tables that are missing.
-    definitions: String,
-    temporaries: Vec<String>,
+    layout: Layout,
     restater: Option<Restater>,
 }
 
@@ -73,6 +76,44 @@ fn functions_in(database: &mut impl Database, expression: &str) -> Outcome<Vec<S
     )
 }
 
+/// What the workers encode, as the database has understood the raw table's definition. Also returns
+/// the column [`ORDER`].
+fn read_fields(
+    database: &mut impl Database,
+    layout: &Layout,
+    slots: &Slots,
+) -> Outcome<(Table, Column)> {
+    let mut parts = Vec::new();
+    for part in &layout.relations.raw.parts {
+        let signature = database.signature(&part.name)?;
+        parts.push(database.table(&part.name, signature)?);
+    }
+    let columns = parts.iter().flat_map(|part| &part.columns);
+    let by_name: HashMap<_, _> = columns
+        .map(|column| (quoted(&column.name), column))
+        .collect();
+    let column = |name: &str| {
+        let column = by_name.get(name).ok_or(ConnectorError::SchemaChanged)?;
+        Ok(Column {
+            absent: Absent::Noted,
+            ..(*column).clone()
+        })
+    };
+    let names = slots
+        .fields()
+        .map(|slot| slot.sql.as_str())
+        .chain([DELETED]);
+    let columns = names.map(column).collect::<Outcome<_>>()?;
+    let as_text = parts
+        .iter()
+        .find(|part| part.encoding == RowEncoding::TextCopy);
+    let first = as_text.unwrap_or(&parts[0]);
+    Ok((
+        first.with_columns(first.name.clone(), columns),
+        column(ORDER)?,
+    ))
+}
+
 impl Staging {
     /// Within the caller's transaction. Fails if the database cannot make sense of the user's SQL.
     pub fn new<D: Database>(
@@ -80,114 +121,71 @@ impl Staging {
         table: &Table,
         settings: &TargetSettings,
     ) -> Outcome<Self> {
+        let staging = Self::unchecked(database, table, settings, None)?;
+        staging.explain_all(database, table)?;
+        Ok(staging)
+    }
+
+    /// For rows that were encoded to go straight into `table`, and are only to be looked at.
+    pub fn of_plain_rows(
+        database: &mut impl Database,
+        table: &Table,
+        settings: &TargetSettings,
+    ) -> Outcome<Self> {
+        let settings = TargetSettings {
+            changes: Default::default(),
+            ..settings.clone()
+        };
+        Self::unchecked(database, table, &settings, Some(table.encoding))
+    }
+
+    fn unchecked<D: Database>(
+        database: &mut D,
+        table: &Table,
+        settings: &TargetSettings,
+        encoding: Option<RowEncoding>,
+    ) -> Outcome<Self> {
         let details = database.details(table)?;
         let settings = &*settings.for_table(&details);
-        let mut slots = Slots::new(table, details, &settings.changes, D::DIALECT.naming)?;
-        if settings.changes.mode != Mode::Insert {
+        let changes = &settings.changes;
+        let unique_keys =
+            if changes.update_when.is_some() || changes.on_duplicate == OnDuplicate::Skip {
+                database.unique_keys(&table.name)?
+            } else {
+                Vec::new()
+            };
+        let mut slots = Slots::new(table, (details, &unique_keys), changes, D::DIALECT.naming)?;
+        if changes.mode != Mode::Insert || slots.skipping == Some(Skipping::ByKey) {
             for slot in &mut slots.all {
                 let functions =
                     functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
                 slot.expands = functions.iter().any(|function| function.returns_set);
             }
         }
-        let (ddl, sql) = (database.ddl(), database.change_sql());
-        let (mut definitions, mut temporaries) = (database.staging_settings(), Vec::new());
-        let mut define = |role: &str, columns: String, key: &str| {
-            let mut hasher = DefaultHasher::new();
-            (&table.name.table, &table.signature, &columns).hash(&mut hasher);
-            let name = Name {
-                schema: Some(D::DIALECT.temporary_schema.into()),
-                table: format!("offtake_{role}_{:016x}", hasher.finish()),
-            };
-            let ending = ddl.placement(D::DIALECT.emptied_on_commit, key);
-            definitions += &format!(
-                "CREATE TEMP TABLE IF NOT EXISTS {} ({columns}) {ending};",
-                name.sql()
-            );
-            temporaries.push(name.sql());
-            name
-        };
-        let own = format!(
-            "{DELETED} boolean, {ORDER} {}, {FILLED} text",
-            if slots.expands() { "bigint" } else { "integer" }
-        );
-        let fields: String = slots
-            .fields()
-            .map(|field| format!("{} {}, ", field.sql, field.declared))
-            .collect();
-        let columns: String = slots
-            .carried()
-            .map(|slot| format!("{} {}, ", slot.sql, slot.declared))
-            .collect();
-        let changes = &settings.changes;
-        let raw = define("raw", fields + &own, "");
-        let is_evaluated = slots.has_expressions()
-            || changes.filter.is_some()
-            || changes.delete_when.is_some()
-            || !changes.pick_by.is_empty();
-        let may_need_rounds =
-            changes.update_when.is_some() || changes.version.is_some() || changes.has_soft_deletes;
-        let may_move = changes.mode != Mode::Insert
-            && slots
-                .columns()
-                .any(|slot| slot.is_updated && slot.is_placing);
-        let relations = Relations {
-            target: table.name.sql(),
-            raw: raw.sql(),
-            evaluated: is_evaluated.then(|| {
-                define("evaluated", format!("{columns}{own}{}", slots.checks()), "").sql()
-            }),
-            rounds: may_need_rounds.then(|| {
-                define(
-                    "rounds",
-                    format!("{columns}{own}, {ROUND} integer, PRIMARY KEY ({ROUND}, {ORDER})"),
-                    ORDER,
-                )
-                .sql()
-            }),
-            net: (changes.mode != Mode::Insert)
-                .then(|| define("net", format!("{columns}{own}"), "").sql()),
-            moved: may_move.then(|| {
-                let stored = slots
-                    .stored
-                    .iter()
-                    .map(|(name, declared)| format!("{name} {declared}"));
-                define(
-                    "moved",
-                    stored
-                        .chain(sql.row_address())
-                        .collect::<Vec<_>>()
-                        .join(", "),
-                    "",
-                )
-                .sql()
-            }),
-        };
-        database.run_users_sql(&format!("`inputs` of table {}", table.name), &definitions)?;
-
-        let signature = database.signature(&raw)?;
-        let raw = database.table(&raw, signature)?;
+        let layout = Layout::new(database, table, &slots);
+        database.run_users_sql(
+            &format!("`inputs` of table {}", table.name),
+            &layout.definitions,
+        )?;
+        let (mut fields, integer) = read_fields(database, &layout, &slots)?;
+        fields.encoding = encoding.unwrap_or(fields.encoding);
+        let is_column: Vec<_> = slots.fields().map(|slot| slot.column.is_some()).collect();
+        let net = |net| Loader::new(net, (&fields, |field| is_column[field]), &integer);
         let mut staging = Self {
-            fields: raw.clone(),
-            raw,
+            raw: Loader::new(&layout.relations.raw, (&fields, |_| true), &integer),
+            net: layout.relations.net.as_ref().map(net),
+            fields,
             roles: Vec::new(),
             slots,
-            relations,
-            definitions,
-            temporaries,
+            layout,
             restater: settings.rows.decoding.debezium.as_ref().map(Restater::new),
         };
         staging.assign_roles(table, settings);
-        staging.explain_all(database, table)?;
         Ok(staging)
     }
 
     fn assign_roles(&mut self, table: &Table, settings: &TargetSettings) {
         let changes = &settings.changes;
-        self.fields.columns.truncate(self.raw.columns.len() - 2);
-        for column in &mut self.fields.columns {
-            column.absent = Absent::Noted;
-        }
         // Otherwise only the database knows whether the row is to be written.
         let is_written = changes.filter.is_none() && changes.delete_when.is_none();
         for (field, column) in self.slots.fields().zip(&mut self.fields.columns) {
@@ -223,6 +221,7 @@ impl Staging {
                 is_in_delete: is_in_key
                     || field.is_deletion_time
                     || (field.is_version && is_variable),
+                is_version: field.is_version,
                 needed_as,
                 digits,
                 is_cleared: field.default.is_none(),
@@ -234,16 +233,21 @@ impl Staging {
     fn explain_all<D: Database>(&self, database: &mut D, table: &Table) -> Outcome {
         let presences = Presences::of_anything(&self.slots);
         let statements = self.statements(database, &presences, 1);
-        let all = statements
-            .evaluation()
-            .into_iter()
-            .chain(statements.picking())
-            .chain(statements.direct_insert())
-            .chain(statements.rounding())
-            .chain(statements.round(1));
-        let explained: String = all
-            .map(|statement| format!("EXPLAIN {statement};"))
-            .collect();
+        let mut steps = statements.evaluation();
+        if self.slots.changes.mode == Mode::Insert {
+            steps.extend(statements.inserts());
+        } else {
+            steps.extend(statements.picking());
+            steps.extend(
+                statements
+                    .rounding()
+                    .into_iter()
+                    .flat_map(|(steps, _)| steps),
+            );
+            steps.extend(statements.round(1).into_iter().chain(statements.walk(1)));
+        }
+        let explained = steps.iter().map(|step| format!("EXPLAIN {};", step.sql()));
+        let explained: String = explained.collect();
         database.run_users_sql(&format!("the SQL for table {}", table.name), &explained)
     }
 
@@ -258,6 +262,19 @@ impl Staging {
             .columns
             .iter()
             .zip(self.roles.iter().map(|role| role.is_in_key))
+    }
+
+    /// Set if an exploded record replaces its earlier rows.
+    pub fn parent_key(&self) -> Option<ParentKey> {
+        self.slots.replaces_rows().then(|| ParentKey {
+            columns: self
+                .slots
+                .parent_key()
+                .filter_map(|slot| slot.field)
+                .collect(),
+            is_declared: self.slots.changes.parent_key.is_some(),
+            whole_length: self.slots.key().count(),
+        })
     }
 
     /// Whether a delete from a record's key alone could remove a row that is newer.
@@ -277,157 +294,11 @@ impl Staging {
     ) -> Statements<'a> {
         Statements {
             slots: &self.slots,
-            relations: &self.relations,
+            relations: &self.layout.relations,
             presences,
             sql: database.change_sql(),
             raw_rows,
             now: D::DIALECT.now,
         }
-    }
-
-    /// Fills the raw table. `is_trial` says that this transaction may have filled it before.
-    fn stage(
-        &self,
-        database: &mut impl Database,
-        rows: &[RowRef<'_>],
-        is_in_savepoint: bool,
-    ) -> Result<Presences, WriteError> {
-        let sql = database.change_sql();
-        let clear = |table: &String| {
-            if is_in_savepoint {
-                sql.truncate(table)
-            } else {
-                format!("DELETE FROM {table};")
-            }
-        };
-        let clearing: String = self.temporaries.iter().map(clear).collect();
-        database.run(&format!("{}{clearing}", self.definitions))?;
-        let (presences, marks) = Presences::of(&self.slots, rows);
-        let bytes = rows.iter().map(|row| row.bytes().len() + 16).sum();
-        let mut numbered = RowBuffer::with_capacity(bytes, rows.len());
-        for (order, (row, pattern)) in rows.iter().zip(marks).enumerate() {
-            let mut filled = Cow::Borrowed(presences.filled(pattern));
-            match row.mark() {
-                Some(Mark::Truncate(_)) => continue,
-                Some(Mark::NeedsStoredRow) => filled.to_mut().push(NEEDS_STORED_ROW),
-                None => {}
-            }
-            let own = [Value::Integer(order as i64), Value::Text(&filled)];
-            numbered.push_widened(&self.raw, row, &own);
-        }
-        database.bulk_load(&self.raw, &numbered.finish().refs(0).collect::<Vec<_>>())?;
-        Ok(presences)
-    }
-
-    /// Changes the table as applying `rows` one at a time would.
-    pub fn apply(
-        &self,
-        database: &mut impl Database,
-        rows: &[RowRef<'_>],
-        is_in_savepoint: bool,
-    ) -> Result<(), WriteError> {
-        let presences = self.stage(database, rows, is_in_savepoint)?;
-        let statements = self.statements(database, &presences, rows.len());
-        database.apply_changes(&statements)
-    }
-
-    /// Ends all rows. With a `time` they are kept, as soft deletes of that time. TRUNCATE would show
-    /// readers an empty table before the commit, and refuse one that others refer to.
-    pub fn truncate<D: Database>(
-        &self,
-        database: &mut D,
-        time: Option<&str>,
-    ) -> Result<(), WriteError> {
-        let target = &self.relations.target;
-        let statement = match self.slots.deletion_time().zip(time) {
-            Some((slot, time)) => {
-                let time = (D::DIALECT.literal)(time);
-                format!(
-                    "UPDATE {target} SET {0} = {time} WHERE {0} IS NULL",
-                    slot.sql
-                )
-            }
-            None => format!("DELETE FROM {target}"),
-        };
-        database.execute(&statement).map(drop)
-    }
-
-    /// The stored rows that have the keys of `rows`. Each cell is empty, or `=` and its text.
-    pub fn show_stored<D: Database>(
-        &self,
-        database: &mut D,
-        rows: &[RowRef<'_>],
-    ) -> Result<Answer, WriteError> {
-        self.query(database, rows, |statements| {
-            vec![statements.stored(D::DIALECT.as_text)]
-        })
-    }
-
-    /// Stages and evaluates `rows`, and returns the answer to the statements that `last` gives.
-    fn query(
-        &self,
-        database: &mut impl Database,
-        rows: &[RowRef<'_>],
-        last: impl FnOnce(&Statements<'_>) -> Vec<String>,
-    ) -> Result<Answer, WriteError> {
-        let presences = self.stage(database, rows, true)?;
-        let statements = self.statements(database, &presences, rows.len());
-        let mut all = statements.evaluation();
-        all.extend(last(&statements));
-        database.execute(&all.join(";"))
-    }
-
-    /// A FROM clause for the deletes among the rows that were applied last.
-    pub fn deletes(&self) -> String {
-        format!(
-            "{} WHERE {DELETED}",
-            self.relations
-                .evaluated
-                .as_ref()
-                .unwrap_or(&self.relations.raw)
-        )
-    }
-
-    /// Adds all that `pick_by` would choose among to `table`, and leaves the target alone. After
-    /// the columns, `table` gets `batch_number`, each row's place in `rows`, and whether it
-    /// deletes, under the names `own`.
-    pub fn list_candidates(
-        &self,
-        database: &mut impl Database,
-        rows: &[RowRef<'_>],
-        (table, own): (&str, &str),
-        batch_number: u64,
-    ) -> Result<(), WriteError> {
-        let presences = self.stage(database, rows, true)?;
-        let statements = self.statements(database, &presences, rows.len());
-        let columns = self
-            .slots
-            .columns()
-            .map(|slot| slot.sql.as_str())
-            .collect::<Vec<_>>()
-            .join(", ");
-        let mut all = statements.evaluation();
-        all.push(format!(
-            "INSERT INTO {table} ({columns}, {own}) SELECT {columns}, {batch_number}, {ORDER}, \
-             {DELETED} FROM {}",
-            statements.evaluated()
-        ));
-        database.execute(&all.join(";")).map(drop)
-    }
-
-    /// The rows as they would be written, and leaves the table alone. Each starts with its index
-    /// and whether it deletes. Then comes each column: empty if the row leaves it out, `null`,
-    /// or `=` and its text.
-    pub fn show<D: Database>(
-        &self,
-        database: &mut D,
-        rows: &[RowRef<'_>],
-    ) -> Result<Answer, WriteError> {
-        self.query(database, rows, |statements| {
-            let picking = statements.picking().into_iter();
-            picking
-                .chain([statements.listing(D::DIALECT.as_text)])
-                .collect()
-        })
     }
 }

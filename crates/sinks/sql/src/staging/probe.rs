@@ -74,7 +74,7 @@ impl Staging {
                 let query = format!(
                     "SELECT {} FROM {} AS new",
                     enclosed(expression),
-                    self.relations.raw
+                    self.layout.relations.raw.rows()
                 );
                 database.run("SAVEPOINT probe")?;
                 let staged = self.stage(database, &row.finish().refs(0).collect::<Vec<_>>(), true);

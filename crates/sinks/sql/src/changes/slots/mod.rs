@@ -1,13 +1,15 @@
 //! What each column and input is for, with the settings checked against the table.
 
+mod keys;
+
 use offtake_core::FatalError;
 use offtake_core::text::{excerpt, printable};
 use offtake_formats::Naming;
 
-use super::own_columns::DELETED;
+use super::own_columns::{DELETED, ORDER, PARENT, flag_word, flag_words};
 use crate::name::quoted;
 use crate::settings::{Changes, DELETED_AT, Fill, Mode};
-use crate::table::{Details, Table};
+use crate::table::{Details, Table, UniqueKey};
 
 /// A column of the table, or an input.
 #[derive(Default)]
@@ -24,6 +26,10 @@ pub struct Slot {
     pub field: Option<usize>,
     pub expression: Option<String>,
     pub is_key: bool,
+    /// Whether [`Skipping::ByKey`] goes by it.
+    pub is_unique: bool,
+    /// Whether it is, or may be, in the parent key of an exploded record.
+    pub is_parent: bool,
     pub is_version: bool,
     /// Whether a soft delete sets it.
     pub is_deletion_time: bool,
@@ -37,6 +43,13 @@ pub struct Slot {
     pub expands: bool,
 }
 
+/// How `on_duplicate: skip` finds duplicates.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Skipping {
+    OnConflict,
+    ByKey,
+}
+
 pub struct Slots {
     /// The columns, and then the inputs.
     pub all: Vec<Slot>,
@@ -45,6 +58,10 @@ pub struct Slots {
     pub has_arbiter: bool,
     /// Whether COPY does just what an INSERT would.
     pub takes_copy: bool,
+    pub has_rules: bool,
+    pub skipping: Option<Skipping>,
+    /// Whether `update_when` can be worked out for all rows of a key before any is written.
+    pub walks: bool,
     /// The quoted name and the type of each column that can be written, also of those that nothing
     /// fills.
     pub stored: Vec<(String, String)>,
@@ -64,9 +81,20 @@ pub fn find_column<'n>(
     })
 }
 
+/// Whether `sql` may name this column.
+pub fn mentions(sql: &str, name: &str) -> bool {
+    let is_in_word = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
+    if name.contains(|c| !is_in_word(c)) {
+        return sql.contains(&name.replace('"', "\"\""));
+    }
+    let mut words = sql.split(|c| !is_in_word(c));
+    words.any(|word| word.eq_ignore_ascii_case(name))
+}
+
 /// Leaves the columns without an expression to the database.
 fn drop_unfilled(columns: &mut Vec<Slot>, table: &Table) -> Result<(), FatalError> {
-    let is_needed = |slot: &Slot| slot.is_key || slot.is_version || slot.pick_rank.is_some();
+    let is_needed =
+        |slot: &Slot| slot.is_key || slot.is_unique || slot.is_version || slot.pick_rank.is_some();
     let unfilled = columns
         .iter()
         .find(|slot| slot.expression.is_none() && is_needed(slot));
@@ -84,7 +112,7 @@ fn drop_unfilled(columns: &mut Vec<Slot>, table: &Table) -> Result<(), FatalErro
 impl Slots {
     pub fn new(
         table: &Table,
-        details: Details,
+        (details, unique_keys): (Details, &[UniqueKey]),
         changes: &Changes,
         naming: Naming,
     ) -> Result<Self, FatalError> {
@@ -187,6 +215,16 @@ impl Slots {
             slot.is_key = true;
             slot.is_updated = false;
         }
+        let (skipping, unique) =
+            keys::skipping(table, details.skips_on_conflict, unique_keys, changes)?;
+        for name in unique {
+            all[find("`key`", name)?].is_unique = true;
+        }
+        if let Some(parent_key) = &changes.parent_key {
+            for name in parent_key {
+                all[find("`parent_key`", name)?].is_parent = true;
+            }
+        }
         let is_primary = |slot: &Slot| slot.is_key == details.primary_key.contains(&slot.name);
         let mut has_arbiter = details.has_arbiter
             && key.len() == details.primary_key.len()
@@ -218,13 +256,19 @@ impl Slots {
         fields
             .enumerate()
             .for_each(|(index, slot)| slot.field = Some(index));
-        Ok(Self {
+        let mut slots = Self {
             all,
             changes: changes.clone(),
             has_arbiter,
             takes_copy: details.takes_copy,
+            has_rules: details.has_rules,
+            skipping,
+            walks: false,
             stored,
-        })
+        };
+        slots.settle_parent_key(table)?;
+        slots.walks = details.is_passive && slots.may_walk(table, unique_keys);
+        Ok(slots)
     }
 
     /// Those that a record fills.
@@ -240,8 +284,31 @@ impl Slots {
         self.columns().any(|slot| slot.expression.is_some())
     }
 
+    /// Whether a raw row may become several.
     pub fn expands(&self) -> bool {
-        self.columns().any(|slot| slot.expands)
+        self.columns().any(|slot| slot.expands || slot.is_parent)
+    }
+
+    pub fn replaces_rows(&self) -> bool {
+        self.parent_key().next().is_some()
+    }
+
+    pub fn parent_key(&self) -> impl Iterator<Item = &Slot> {
+        self.all.iter().filter(|slot| slot.is_parent)
+    }
+
+    pub fn unique_key(&self) -> impl Iterator<Item = &Slot> {
+        self.all.iter().filter(|slot| slot.is_unique)
+    }
+
+    /// Those that every staged row has, in quotes.
+    pub fn own_columns(&self) -> impl Iterator<Item = String> + use<> {
+        let parent = self.replaces_rows().then_some(PARENT);
+        let named = [DELETED, ORDER]
+            .into_iter()
+            .chain(parent)
+            .map(str::to_owned);
+        named.chain((0..flag_words(self.fields().count())).map(flag_word))
     }
 
     /// Those that an evaluated row has. A computed column hides the input of its name.
@@ -283,12 +350,7 @@ impl Slots {
 
     /// Whether `field` is in the key, or named by the expression of a column that is.
     pub fn feeds_key(&self, field: &Slot) -> bool {
-        let is_named_in = |sql: &String| {
-            sql.contains(&field.sql)
-                || sql
-                    .split(|c: char| !c.is_alphanumeric() && c != '_')
-                    .any(|word| word.eq_ignore_ascii_case(&field.name))
-        };
+        let is_named_in = |sql: &String| mentions(sql, &field.name);
         field.is_key
             || self
                 .key()

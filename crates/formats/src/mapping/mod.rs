@@ -1,5 +1,7 @@
 //! A target's columns and the `columns` rules, compiled to the places in a record that are wanted.
 
+mod explosion;
+
 use std::collections::HashSet;
 
 use foldhash::HashMap;
@@ -8,8 +10,11 @@ use offtake_core::{
     ColumnRule, ColumnSource, Decoding, Format, OnUnknownField, Reading, RowSettings, Step,
     Variable,
 };
+use offtake_schema::Type;
 use parking_lot::Mutex;
 
+pub(crate) use self::explosion::Explosion;
+pub use self::explosion::ParentKey;
 use crate::debezium::{FLATTENED_MARKS, flattened_path};
 use crate::names::Rank;
 use crate::scan::Label;
@@ -53,6 +58,11 @@ pub(crate) enum ColumnInput {
     Node(usize),
     /// A node whose text is itself JSON.
     Embedded(usize),
+    /// A node of CSV whose column is not for text, so that spaces around it mean nothing.
+    Trimmed(usize),
+    /// A node of the paths into the record that is exploded.
+    Record(usize),
+    Index,
     /// A node of the paths into the change event.
     Event(usize),
     DeletionTime,
@@ -95,6 +105,12 @@ pub struct Mapping {
     pub(crate) takes_whole: bool,
     /// The places that are wanted in the whole change event.
     pub(crate) event_paths: Option<Box<Mapping>>,
+    pub(crate) explosion: Option<Box<Explosion>>,
+    /// Set if an exploded record replaces its earlier rows.
+    pub(crate) parent_key: Option<ParentKey>,
+    pub(crate) reads_keys_of_deletes: bool,
+    /// Fields that are used though they need no column.
+    used_fields: Vec<String>,
     pub(crate) gives_advice: bool,
     pub(crate) description: String,
     pub(crate) naming: Naming,
@@ -167,9 +183,10 @@ impl Mapping {
         target: ColumnSet<'_>,
         rules: &[Option<&ColumnRule>],
     ) -> Self {
-        let needs_fields = rules
-            .iter()
-            .any(|rule| rule.is_none_or(|rule| matches!(rule.source, ColumnSource::Path(_))));
+        let needs_fields = settings.explode.is_some()
+            || rules
+                .iter()
+                .any(|rule| rule.is_none_or(|rule| matches!(rule.source, ColumnSource::Path(_))));
         let mut mapping = Self {
             format: settings.format.unwrap_or(if needs_fields {
                 Format::Json
@@ -183,6 +200,10 @@ impl Mapping {
             drops_fields: true,
             takes_whole: false,
             event_paths: None,
+            explosion: settings.explode.as_deref().map(Explosion::new),
+            parent_key: None,
+            reads_keys_of_deletes: false,
+            used_fields: Vec::new(),
             gives_advice: false,
             description: target.description,
             naming: target.naming,
@@ -209,6 +230,9 @@ impl Mapping {
             let source = rule.map_or(&by_name, |rule| &rule.source).clone();
             if is_in_table_order && source == by_name {
                 options.csv.fields.push(name.to_owned());
+            }
+            if let ColumnSource::Record(steps) = &source {
+                mapping.use_elsewhere(steps);
             }
             mapping.add_column(name, source, rule.map(|rule| rule.reading.clone()));
         }
@@ -302,6 +326,51 @@ impl Mapping {
         }
     }
 
+    /// Says that `column` holds a number, a time or the like, which CSV may pad with spaces.
+    pub fn expect_no_text(&mut self, column: usize) {
+        if self.format == Format::Csv
+            && let ColumnInput::Node(node @ 1..) = self.columns[column].input
+            && !matches!(self.columns[column].reading, Reading::Hmac(_))
+        {
+            self.columns[column].input = ColumnInput::Trimmed(node);
+        }
+    }
+
+    /// Says that the field at `path` is not lost if it has no column.
+    pub fn use_elsewhere(&mut self, path: &[Step]) {
+        if let Some(Step::Field(name)) = path.first() {
+            self.used_fields.push(name.clone());
+        }
+    }
+
+    /// Whether a field of this name fills a column, or would get one.
+    pub(crate) fn has_use_for(&self, field: &str) -> bool {
+        !self.drops_fields
+            || self.nodes.len() == 1
+            || self.nodes[0].fields.contains_key(field)
+            || !matches!(self.alias(field), Alias::Unknown | Alias::Excluded)
+    }
+
+    /// What a schema says of the value at `steps`.
+    pub(crate) fn type_at<'t>(&self, whole: &'t Type, steps: &[Step]) -> Option<&'t Type> {
+        steps
+            .iter()
+            .try_fold(whole, |outer, step| match (outer.base(), step) {
+                (Type::Struct(fields), Step::Field(name)) => {
+                    let ranked = fields
+                        .iter()
+                        .filter_map(|field| Some((self.naming.rank(&field.name, name)?, field)));
+                    ranked
+                        .max_by_key(|(rank, _)| *rank)
+                        .map(|(_, field)| &field.kind)
+                }
+                (Type::Map(inner), Step::Field(_)) | (Type::Array(inner), Step::Index(_)) => {
+                    Some(&**inner)
+                }
+                _ => None,
+            })
+    }
+
     /// Has readers report, rather than leave out, the fields that could be columns beside those
     /// named `taken`.
     pub fn evolve(&mut self, taken: Vec<String>) {
@@ -341,6 +410,11 @@ impl Mapping {
                     .get_or_insert_with(|| Self::of_paths().into());
                 ColumnInput::Event(paths.add_path(steps))
             }
+            ColumnSource::Record(steps) => match &mut self.explosion {
+                Some(explosion) => ColumnInput::Record(explosion.paths.add_path(steps)),
+                None => ColumnInput::Nothing,
+            },
+            ColumnSource::Index => ColumnInput::Index,
             ColumnSource::DeletionTime => ColumnInput::DeletionTime,
             ColumnSource::Path(steps) if steps.is_empty() => ColumnInput::Variable(Variable::Value),
             ColumnSource::Path(_) => ColumnInput::Nothing,
@@ -426,6 +500,7 @@ impl Mapping {
             _ if self.excludes(field) => Alias::Excluded,
             [] if self.passes_over(field) => Alias::Excluded,
             [] if self.may_add(field) => Alias::New,
+            [] if self.used_fields.iter().any(|used| used == field) => Alias::Excluded,
             [] => Alias::Unknown,
             [.., (second, other), (best, node)] if second == best => Alias::Ambiguous(other, node),
             [.., (rank, node)] => Alias::Of(node, rank),

@@ -1,22 +1,22 @@
 //! Which table each topic goes to, and whether that table is there.
 
+mod bound;
+mod chosen;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use offtake_core::{
-    FatalError, OnRounding, Partition, Positions, TableName, Template, TopicSelection,
-};
+use offtake_core::{FatalError, Partition, Positions, TableName, Template, TopicSelection};
 use offtake_engine::Outcome;
-use offtake_formats::{ColumnSet, Kind, Mapping, Naming};
+use offtake_formats::Naming;
 
-use crate::column::{Column, Policy};
+pub use self::bound::BoundTable;
+pub use self::chosen::{Choice, FieldTarget, existing_tables};
 use crate::creation;
-use crate::database::{Database, WriteError};
+use crate::database::Database;
 use crate::name::Name;
 use crate::settings::{TargetSettings, targets_of};
-use crate::shortcut::Shortcut;
-use crate::staging::Staging;
-use crate::table::{Mark, RowRef, Table};
+use crate::table::{Answer, Table};
 
 pub struct Route {
     pub name: Name,
@@ -31,145 +31,14 @@ pub struct Route {
     pub bad_name: Option<FatalError>,
 }
 
-/// A table that is there, and how records reach it.
-pub struct BoundTable {
-    pub table: Table,
-    /// To the columns of [`Self::fields`].
-    pub mapping: Mapping,
-    /// `None` if rows go straight into the table.
-    pub staging: Option<Staging>,
-    /// A way past staging, for most rows.
-    pub shortcut: Option<Shortcut>,
-}
-
+#[derive(Default)]
 pub struct Routes {
     pub routes: Vec<Route>,
-    /// The indexes of each slot's routes.
+    /// The indexes of the routes that every record of a slot takes.
     pub by_slot: Vec<Vec<usize>>,
-}
-
-impl BoundTable {
-    /// Within the caller's transaction. `is_staged` stages even the inserts that need no SQL.
-    pub fn new<D: Database>(
-        database: &mut D,
-        mut table: Table,
-        settings: &TargetSettings,
-        is_staged: bool,
-    ) -> Outcome<Self> {
-        let needs_staging = is_staged
-            || !settings.changes.is_plain_insert()
-            || settings.rows.decoding.debezium.is_some();
-        let mut staging = needs_staging
-            .then(|| Staging::new(database, &table, settings))
-            .transpose()?;
-        let fields: Vec<_> = match &staging {
-            Some(staging) => staging.mapped().collect(),
-            None => table.columns.iter().map(|column| (column, false)).collect(),
-        };
-        let target = ColumnSet {
-            description: format!("table {}", table.name),
-            columns: fields
-                .iter()
-                .map(|(column, _)| column.name.as_str())
-                .collect(),
-            naming: D::DIALECT.naming,
-        };
-        let mut mapping = Mapping::new(&settings.rows, target).map_err(FatalError::usage)?;
-        mapping.give_advice();
-        if !mapping.feeds_any_column() && settings.max_columns.is_none() {
-            return Err(FatalError::usage(format!(
-                "nothing of a record would reach table {}. Map a column, as in `columns: \
-                 {{payload: $value}}`",
-                table.name
-            ))
-            .into());
-        }
-        for (index, (column, is_in_key)) in fields.into_iter().enumerate() {
-            if column.kind == Kind::Json && !column.is_array() {
-                mapping.expect_json(index);
-            }
-            if is_in_key {
-                mapping.key_by(index, &column.name);
-            }
-        }
-        if settings
-            .max_columns
-            .is_some_and(|max_columns| table.names.len() < max_columns)
-        {
-            mapping.evolve(table.names.clone());
-        }
-        // In another encoding, the database may refuse a character in a field that nothing picks.
-        let may_copy = |staging: &&Staging| {
-            !is_staged && staging.slots.takes_copy && database.holds_all_of_unicode()
-        };
-        let shortcut = staging
-            .as_ref()
-            .filter(may_copy)
-            .and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
-        // Those that stage all only look, and change no table.
-        let widens = settings.widens && !is_staged && !settings.unwidened.contains(&table.name);
-        let filled = staging
-            .as_mut()
-            .map_or(&mut table.columns[..], Staging::columns_mut);
-        for column in filled {
-            column.policy = Policy {
-                widens,
-                rejects_rounding: settings.on_rounding == OnRounding::Reject,
-            };
-        }
-        Ok(Self {
-            table,
-            mapping,
-            staging,
-            shortcut,
-        })
-    }
-
-    /// The columns that a record fills.
-    pub fn fields(&self) -> &[Column] {
-        self.staging
-            .as_ref()
-            .map_or(&self.table.columns, |staging| {
-                staging
-                    .fields
-                    .columns
-                    .split_last()
-                    .map_or(&[], |(_, fields)| fields)
-            })
-    }
-
-    pub fn write(
-        &self,
-        database: &mut impl Database,
-        rows: &[RowRef<'_>],
-        is_in_savepoint: bool,
-    ) -> Result<(), WriteError> {
-        let Some(staging) = &self.staging else {
-            return database.bulk_load(&self.table, rows);
-        };
-        if rows.is_empty() && is_in_savepoint {
-            return staging.apply(database, rows, is_in_savepoint);
-        }
-        let is_same_way = |one: &RowRef<'_>, next: &RowRef<'_>| {
-            one.is_by_shortcut() == next.is_by_shortcut()
-                && !one.is_truncate()
-                && !next.is_truncate()
-        };
-        for run in rows.chunk_by(is_same_way) {
-            match &self.shortcut {
-                _ if let Some(Mark::Truncate(time)) = run[0].mark() => {
-                    staging.truncate(database, time.as_deref())?
-                }
-                Some(shortcut) if run[0].is_by_shortcut() => {
-                    // Defaults and triggers see the same time zone either way.
-                    database.run(&database.staging_settings())?;
-                    database.bulk_load(&shortcut.table, run)?;
-                }
-                _ => staging.apply(database, run, is_in_savepoint)?,
-            }
-        }
-        Ok(())
-    }
+    pub field_targets: Vec<FieldTarget>,
+    /// Indexes into `field_targets`.
+    pub field_targets_by_slot: Vec<Vec<usize>>,
 }
 
 pub fn fixed_name(name: &TableName) -> Name {
@@ -187,6 +56,26 @@ pub fn name_for(settings: &TargetSettings, topics: &TopicSelection, topic: &str)
     }
 }
 
+/// Why no target can have this name, as what follows "which".
+fn why_bad(name: &Name, naming: Naming) -> Option<String> {
+    let own = [
+        "offtake_positions",
+        "offtake_history",
+        offtake_core::DEAD_LETTER_TABLE,
+    ];
+    let mut parts = name.schema.iter().chain([&name.table]);
+    if own.iter().any(|own| own.eq_ignore_ascii_case(&name.table)) {
+        Some("is one of Offtake's own".to_owned())
+    } else if parts.any(|part| part.is_empty() || part.len() > naming.longest) {
+        Some(format!(
+            "has a name that is empty or longer than the database's limit of {} bytes",
+            naming.longest
+        ))
+    } else {
+        None
+    }
+}
+
 /// Why `topic` cannot go to a table of this name. That is fatal at once unless it has change events.
 fn bad_name(
     settings: &TargetSettings,
@@ -194,26 +83,7 @@ fn bad_name(
     topic: &str,
     naming: Naming,
 ) -> Result<Option<FatalError>, FatalError> {
-    let is_own = [
-        "offtake_positions",
-        "offtake_history",
-        offtake_core::DEAD_LETTER_TABLE,
-    ]
-    .iter()
-    .any(|own| own.eq_ignore_ascii_case(&name.table));
-    let why = if is_own {
-        "is one of Offtake's own".to_owned()
-    } else if name
-        .schema
-        .iter()
-        .chain([&name.table])
-        .any(|part| part.is_empty() || part.len() > naming.longest)
-    {
-        format!(
-            "has a name that is empty or longer than the database's limit of {} bytes",
-            naming.longest
-        )
-    } else {
+    let Some(why) = why_bad(name, naming) else {
         return Ok(None);
     };
     let error = FatalError::usage(format!(
@@ -247,18 +117,31 @@ pub fn find_beside<D: Database>(
     positions: &Positions,
     is_staged: bool,
 ) -> Outcome<Routes> {
+    let mut routes = Routes::default();
+    for each in targets
+        .iter()
+        .enumerate()
+        .filter(|(_, settings)| settings.name.has_fields())
+    {
+        let target = FieldTarget::new(database, each, (known, is_staged), &mut routes.routes)?;
+        routes.field_targets.push(target);
+    }
     let known: BTreeMap<_, _> = known
         .iter()
         .filter_map(|route| Some(((route.target, &route.name), route.bound.as_ref()?)))
         .collect();
     let mut indexes = BTreeMap::new();
-    let mut routes = Routes {
-        routes: Vec::new(),
-        by_slot: Vec::new(),
-    };
     for (partition, position) in positions {
-        let mut of_slot = Vec::new();
+        let (mut of_slot, mut by_field) = (Vec::new(), Vec::new());
         for (target, settings) in targets_of(targets, &partition.topic) {
+            if let Some(index) = routes
+                .field_targets
+                .iter()
+                .position(|it| it.target == target)
+            {
+                by_field.push(index);
+                continue;
+            }
             let name = name_for(settings, topics, &partition.topic);
             let bad_name = bad_name(settings, &name, &partition.topic, D::DIALECT.naming)?;
             let index = *indexes
@@ -294,6 +177,7 @@ pub fn find_beside<D: Database>(
             of_slot.push(index);
         }
         routes.by_slot.push(of_slot);
+        routes.field_targets_by_slot.push(by_field);
     }
     Ok(routes)
 }
@@ -391,7 +275,11 @@ fn look_up_all<'p, D: Database>(
     for topic in sources {
         for (_, settings) in targets_of(targets, topic) {
             let name = name_for(settings, topics, topic);
-            if bad_name(settings, &name, topic, D::DIALECT.naming)?.is_none() {
+            if settings.name.has_fields() {
+                for name in existing_tables(database, settings)? {
+                    found.extend(resolve(database, settings, name)?.map(|(name, _)| (name, true)));
+                }
+            } else if bad_name(settings, &name, topic, D::DIALECT.naming)?.is_none() {
                 let (name, table) = look_up(database, settings, name)?;
                 found.insert(name, table.is_some());
             }
@@ -405,6 +293,18 @@ fn look_up<D: Database>(
     settings: &TargetSettings,
     name: Name,
 ) -> Outcome<(Name, Option<Table>)> {
+    match resolve(database, settings, name.clone())? {
+        Some((name, signature)) => Ok((name.clone(), Some(database.table(&name, signature)?))),
+        None => Ok((name, None)),
+    }
+}
+
+/// The name that the database has for it, with its signature.
+fn resolve<D: Database>(
+    database: &mut D,
+    settings: &TargetSettings,
+    name: Name,
+) -> Outcome<Option<(Name, Answer)>> {
     // SQL folds an unquoted name, so `Orders` may mean `orders`. Topics that differ in case stay
     // apart.
     let fold = |template: &Template, part: &String| {
@@ -431,8 +331,8 @@ fn look_up<D: Database>(
     {
         let signature = database.signature(name)?;
         if !signature.is_empty() {
-            return Ok((name.clone(), Some(database.table(name, signature)?)));
+            return Ok(Some((name.clone(), signature)));
         }
     }
-    Ok((name, None))
+    Ok(None)
 }

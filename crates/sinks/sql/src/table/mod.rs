@@ -1,11 +1,14 @@
 //! A table's columns, and rows encoded for it.
 
+mod cells;
+
 use std::ops::Range;
 
 use bytes::Bytes;
 use offtake_core::Reading;
 use offtake_formats::{Loss, Type, Value, ValueError};
 
+pub use self::cells::CellOf;
 use crate::column::{Absent, Column};
 use crate::encoding::{copy_binary, copy_text, sqlite_cells};
 use crate::name::{Name, quoted};
@@ -29,6 +32,8 @@ pub struct Table {
     pub names: Vec<String>,
     pub columns: Vec<Column>,
     pub encoding: RowEncoding,
+    /// Why rows have to go by INSERT, if they do, as what follows "it".
+    pub needs_insert: Option<String>,
     /// The catalog's answer from which the rest was worked out.
     pub signature: Answer,
 }
@@ -43,11 +48,38 @@ pub struct Details {
     pub has_arbiter: bool,
     /// Whether COPY does just what an INSERT would.
     pub takes_copy: bool,
+    /// Whether ON CONFLICT DO NOTHING passes over just the rows whose unique key exists.
+    pub skips_on_conflict: bool,
+    /// Whether a row is stored as it is written, and nothing else happens.
+    pub is_passive: bool,
+    pub has_rules: bool,
     /// The columns that can only change by a DELETE and an INSERT.
     pub placing_columns: Vec<String>,
     /// Whether `json` and `jsonb` convert to each other only when told to, as before PostgreSQL
     /// 9.5.
     pub needs_json_casts: bool,
+}
+
+/// A unique index or constraint. Its SQL names columns without their table.
+#[derive(Clone)]
+pub struct UniqueKey {
+    pub name: String,
+    pub parts: Vec<String>,
+    /// Holds for the rows that it covers.
+    pub condition: String,
+    /// The names of its columns, if it is on those alone and covers all rows.
+    pub columns: Option<Vec<String>>,
+}
+
+impl UniqueKey {
+    pub fn of_columns(name: String, columns: Vec<String>) -> Self {
+        Self {
+            name,
+            parts: columns.iter().map(|column| quoted(column)).collect(),
+            condition: "1 = 1".into(),
+            columns: Some(columns),
+        }
+    }
 }
 
 /// A column, by its index, does not take its value.
@@ -68,6 +100,8 @@ struct RowEnd {
 pub enum Mark {
     /// It leaves out a value that has not changed, so it cannot be a new row.
     NeedsStoredRow,
+    /// It has a record's parent key, and stands for the end of that record's other rows.
+    Replaces,
     /// It stands for the end of all rows. Under soft deletes, this is their time.
     Truncate(Option<String>),
 }
@@ -172,11 +206,7 @@ impl RowBuffer {
         plain: impl Fn(usize) -> Option<Value<'v>>,
         get: impl Fn(usize) -> Option<(Value<'v>, &'v Reading)>,
     ) -> Result<(), (usize, ValueError)> {
-        let start = self.data.len();
-        self.omitted.clear();
-        if table.encoding == RowEncoding::BinaryCopy {
-            self.data.extend_from_slice(&[0, 0]);
-        }
+        let start = self.begin_row(table);
         for (index, column) in table.columns.iter().enumerate() {
             if let Some(value) = plain(index)
                 && let Some(written) = table.encoding.write_quickly(&mut self.data, column, value)
@@ -273,6 +303,17 @@ impl RowBuffer {
         self.end_row(table, start, row.record());
     }
 
+    /// Returns where the row starts.
+    #[inline]
+    fn begin_row(&mut self, table: &Table) -> usize {
+        let start = self.data.len();
+        self.omitted.clear();
+        if table.encoding == RowEncoding::BinaryCopy {
+            self.data.extend_from_slice(&[0, 0]);
+        }
+        start
+    }
+
     #[inline]
     fn end_row(&mut self, table: &Table, start: usize, record: usize) {
         match (table.encoding, &mut self.data[start..]) {
@@ -298,12 +339,14 @@ impl RowBuffer {
         });
     }
 
-    /// Takes back the rows of `record` but the first `kept`, a half-written row included.
-    pub fn discard(&mut self, record: usize, kept: usize) {
-        let first = self
-            .ends
-            .partition_point(|row| (row.record as usize) < record);
-        self.ends.truncate(first + kept);
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Takes back all but the first `kept` rows, a half-written one included.
+    pub fn truncate(&mut self, kept: usize) {
+        self.ends.truncate(kept);
         let rows = self.ends.len();
         self.marks
             .truncate(self.marks.partition_point(|(row, _)| *row < rows));
@@ -381,6 +424,10 @@ impl<'a> RowRef<'a> {
         self.rows.ends[self.index].record as usize
     }
 
+    pub fn is_of_same_record(&self, other: &Self) -> bool {
+        (self.part, self.record()) == (other.part, other.record())
+    }
+
     pub fn is_by_shortcut(&self) -> bool {
         self.rows.is_by_shortcut
     }
@@ -412,6 +459,18 @@ impl<'a> RowRef<'a> {
 }
 
 impl Table {
+    /// Another table that takes the same encoding, and that nothing is looked up for.
+    pub fn with_columns(&self, name: Name, columns: Vec<Column>) -> Self {
+        Self {
+            name,
+            names: Vec::new(),
+            columns,
+            encoding: self.encoding,
+            needs_insert: None,
+            signature: Answer::new(),
+        }
+    }
+
     /// `rows` in order, split wherever the columns that they fill change. Each run comes with its
     /// omitted columns.
     pub fn runs<'r, 'a>(
@@ -440,7 +499,7 @@ impl Table {
         self.columns
             .iter()
             .enumerate()
-            .filter(|(index, _)| !omitted.contains(index))
+            .filter(|(index, _)| omitted.binary_search(index).is_err())
             .map(|(_, column)| quoted(&column.name))
             .collect()
     }

@@ -1,19 +1,24 @@
-//! Finds, by halving, the records that only the database can tell are bad.
+//! Finds the records that only the database can tell are bad, by trying them.
+
+mod pieces;
+mod screening;
 
 use offtake_core::{CauseCode, RecordError};
 use offtake_engine::{BadRecord, ConnectorError, Outcome, Part};
 use offtake_formats::{DatabaseMessage, Row, RowReader, ValueError};
 
+use self::pieces::Pieces;
+pub use self::screening::screen;
 use crate::database::{Attribution, DataError, WriteError};
 use crate::encoder::{TablePlan, TableRows};
 use crate::routing::BoundTable;
 use crate::table::RowRef;
 
-/// The search reports back after this many, so that `error_limit` can end a run in which every
-/// record is bad.
+/// The search reports back after this many if none has passed, so that `error_limit` can end a run
+/// in which every record is bad.
 const ENOUGH: usize = 1000;
 
-type Suspect<'r, 'a> = (&'r [RowRef<'a>], DataError);
+pub type Suspect<'r, 'a> = (&'r [RowRef<'a>], DataError);
 
 /// Whether a row that was refused may be tried again after later ones.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +33,18 @@ pub fn search<'r, 'a>(
     order: SearchOrder,
     mut write: impl FnMut(&[RowRef<'_>]) -> Result<(), WriteError>,
 ) -> Outcome<Vec<Suspect<'r, 'a>>> {
+    match data_error_of(write(rows))? {
+        Some(_) => search_refused(rows, order, write),
+        None => Ok(Vec::new()),
+    }
+}
+
+/// As [`search`], for rows that have been refused as a whole.
+pub fn search_refused<'r, 'a>(
+    rows: &'r [RowRef<'a>],
+    order: SearchOrder,
+    mut write: impl FnMut(&[RowRef<'_>]) -> Result<(), WriteError>,
+) -> Outcome<Vec<Suspect<'r, 'a>>> {
     let mut attempt = |rows: &[RowRef<'_>]| data_error_of(write(rows));
     let may_be_early = |error: &DataError| {
         error.attribution == Attribution::RowUnlessEarly && order == SearchOrder::Any
@@ -35,20 +52,21 @@ pub fn search<'r, 'a>(
     let (mut suspects, mut certain) = (Vec::new(), 0);
     // Those from this index on have failed after another row passed.
     let mut first_after_a_pass = None;
-    let mut pending = vec![rows];
-    while let Some(rows) = pending.pop() {
+    let starts = records(rows);
+    let mut pieces = Pieces::new(starts.len() - 1);
+    while let Some(piece) = pieces.next() {
+        let rows = &rows[starts[piece.start]..starts[piece.end]];
         let Some(error) = attempt(rows)? else {
             first_after_a_pass.get_or_insert(suspects.len());
+            pieces.note_pass(piece);
             continue;
         };
-        match halves(rows) {
-            Some((first, second)) => pending.extend([second, first]),
-            None => {
-                certain += usize::from(!may_be_early(&error));
-                suspects.push((rows, error));
-            }
+        if piece.len() == 1 {
+            certain += usize::from(!may_be_early(&error));
+            suspects.push((rows, error));
         }
-        if certain >= ENOUGH {
+        pieces.note_refusal(piece);
+        if certain >= ENOUGH && first_after_a_pass.is_none() {
             suspects.retain(|(_, error)| !may_be_early(error));
             break;
         }
@@ -105,16 +123,13 @@ pub fn data_error_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataErro
     }
 }
 
-/// Splits between records, near the middle. `None` if the rows are one record's.
-fn halves<'r, 'a>(rows: &'r [RowRef<'a>]) -> Option<(&'r [RowRef<'a>], &'r [RowRef<'a>])> {
-    let is_border = |&at: &usize| {
-        (rows[at - 1].part, rows[at - 1].record()) != (rows[at].part, rows[at].record())
-    };
-    let middle = (rows.len() / 2).max(1);
-    (middle..rows.len())
-        .chain((1..middle).rev())
-        .find(is_border)
-        .map(|at| rows.split_at(at))
+/// Where each record's rows start, and then where the last one's end.
+fn records(rows: &[RowRef<'_>]) -> Vec<usize> {
+    let mut starts = vec![0];
+    for record in rows.chunk_by(RowRef::is_of_same_record) {
+        starts.push(starts[starts.len() - 1] + record.len());
+    }
+    starts
 }
 
 pub fn bad_records(
@@ -139,7 +154,7 @@ fn describe(
     let fields = bound.fields();
     let column = fields
         .iter()
-        .position(|column| rows.len() == 1 && error.column.as_ref() == Some(&column.name));
+        .position(|column| error.column.as_ref() == Some(&column.name) && rows.len() == 1);
     let of_column = column.and_then(|column| {
         let explain = |row: &Row<'_>| {
             let message = DatabaseMessage {
@@ -162,9 +177,16 @@ fn describe(
         Some(error) => error.into(),
         None => {
             let with_table = |text: &str| format!("table {} refuses the row: {text}", table.name);
+            let lacks_partition =
+                bound.partitioning.is_some() && error.message.starts_with("no partition");
+            let remedy = if lacks_partition {
+                crate::partitions::REMEDY
+            } else {
+                ""
+            };
             RecordError::with_summary(
                 CauseCode::Refused,
-                with_table(&error.message),
+                with_table(&error.message) + remedy,
                 with_table(&error.summary),
             )
         }
