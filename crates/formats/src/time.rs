@@ -86,9 +86,28 @@ fn read_written(value: Value<'_>, reading: &Reading) -> Result<Written, ValueErr
         _ => match common_form(text.as_bytes()) {
             Some(micros) => Ok(Written::in_utc(micros)),
             None if Decimal::parse(&text).is_some() => Err(NEEDS_UNIT.into()),
-            None => in_any_year(&text),
+            None => in_any_year(&text)
+                .or_else(|error| with_iso_date(&text).map_or(Err(error), |text| iso_8601(&text))),
         },
     }
+}
+
+/// Respells a date that can mean only one day, and keeps the time that follows it.
+fn with_iso_date(text: &str) -> Option<String> {
+    const LAYOUTS: [&str; 6] = [
+        "%Y/%m/%d",
+        "%d %b %Y",
+        "%d-%b-%Y",
+        "%d %B %Y",
+        "%b %d, %Y",
+        "%B %d, %Y",
+    ];
+    LAYOUTS.iter().find_map(|layout| {
+        let (parts, length) = strtime::BrokenDownTime::parse_prefix(layout, text).ok()?;
+        // A shorter number may be a day, or a year of any century.
+        let date = parts.to_date().ok().filter(|date| date.year() >= 1000)?;
+        Some(format!("{date}{}", text.get(length..)?))
+    })
 }
 
 fn infinity(text: &str) -> Option<i64> {
@@ -351,6 +370,37 @@ mod tests {
                 Ok(micros),
                 "{text}"
             );
+        }
+    }
+
+    #[test]
+    fn a_date_is_read_in_the_spellings_that_mean_one_day_only() {
+        let time = |text| read(Value::Text(text), &Reading::Plain).map(timestamp_text);
+        for text in [
+            "2026/03/02",
+            "2026/3/2",
+            "2 Mar 2026",
+            "02-MAR-2026",
+            "2 March 2026",
+            "Mar 2, 2026",
+            "march 2, 2026",
+        ] {
+            assert_eq!(time(text).unwrap(), "2026-03-02T00:00:00.000000Z");
+        }
+        assert_eq!(
+            time("2026/03/02 09:14:05 +0100").unwrap(),
+            "2026-03-02T08:14:05.000000Z"
+        );
+        for text in [
+            "26/03/02",
+            "3/2/2026",
+            "2 Mar 26",
+            "2026/02/30",
+            "2026/03/021",
+            "2 Mar 2026 09:14 PM",
+            "2 Mar 2026 09:14 EST",
+        ] {
+            assert!(time(text).is_err(), "{text}");
         }
     }
 

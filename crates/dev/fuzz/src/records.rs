@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use offtake_core::*;
 use offtake_formats::{
-    Cell, Decoder, Encoded, FormatError, JsonProblem, Kind, Mapping, Naming, Precision,
-    ProduceRecord, RowReader, Shape, check_json, detect,
+    Cell, Decoder, Encoded, FILE_HEADER, FormatError, JsonProblem, Kind, Mapping, Naming,
+    Precision, ProduceRecord, RowReader, Shape, check_json, detect,
 };
 
 use crate::{Target, texts};
@@ -40,9 +40,15 @@ const KINDS: [Kind; 18] = {
     ]
 };
 
-/// Plain, and under Debezium.
-static MAPPINGS: LazyLock<[Mapping; 2]> = LazyLock::new(|| {
-    [None, Some(Debezium::default())].map(|debezium| {
+/// Plain, under Debezium, and with a row for each element of `c`.
+static MAPPINGS: LazyLock<[Mapping; 3]> = LazyLock::new(|| {
+    let list = vec![Step::Field("c".into())];
+    let ways = [
+        (None, None),
+        (Some(Debezium::default()), None),
+        (None, Some(list)),
+    ];
+    ways.map(|(debezium, explode)| {
         let source = ColumnSource::Path(vec![
             Step::Field("c".into()),
             Step::Index(1),
@@ -62,7 +68,7 @@ static MAPPINGS: LazyLock<[Mapping; 2]> = LazyLock::new(|| {
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
             excluded: Vec::new(),
-            explode: None,
+            explode,
         };
         let target = offtake_formats::ColumnSet {
             description: "t".into(),
@@ -124,11 +130,11 @@ pub const JSON: Target = Target {
             detect::table(format, options, (&Partition::new("t", 0), &batch), NAMING),
             ProduceRecord::parse(input),
         ));
-        let [is_plain, is_change] = MAPPINGS
+        let [is_plain, is_change, is_exploded] = MAPPINGS
             .each_ref()
             .map(|mapping| makes_rows(mapping, &batch));
         assert!(
-            !is_plain || check_json(input).is_ok(),
+            !(is_plain || is_exploded) || check_json(input).is_ok(),
             "a row was made of broken JSON"
         );
         is_plain || is_change
@@ -153,12 +159,8 @@ pub const JSON: Target = Target {
 };
 
 /// Whatever a decoder takes must come out as valid JSON.
-fn decodes(format: Format, options: &FormatOptions, value: &[u8]) -> bool {
+fn decodes(format: Format, options: &FormatOptions, encoded: Encoded<'_>) -> bool {
     let mut json = String::new();
-    let encoded = Encoded {
-        timestamp_ms: 1_767_225_600_000,
-        ..Encoded::bare(value)
-    };
     let decoded = Decoder::new(format, options).to_json(encoded, &mut json);
     if decoded.is_err() {
         return false;
@@ -184,7 +186,8 @@ fn decodes(format: Format, options: &FormatOptions, value: &[u8]) -> bool {
     true
 }
 
-/// The bits of the first byte choose the format and its options.
+/// The bits of the first byte choose the format, its options, and whether the first line is the header
+/// of a file.
 pub const CSV_AND_SYSLOG: Target = Target {
     name: "csv-and-syslog",
     run: |input| {
@@ -205,16 +208,24 @@ pub const CSV_AND_SYSLOG: Target = Target {
             encoding: has(32).then(|| "shift_jis".into()),
             ..FormatOptions::default()
         };
-        decodes(
-            if has(1) { Format::Syslog } else { Format::Csv },
-            &options,
-            value,
-        )
+        let header_end = value.iter().position(|&byte| byte == b'\n' && has(64));
+        let mut batch = batch_of(value);
+        if let Some(end) = header_end {
+            batch.push_header(FILE_HEADER, Some(&value[..end]));
+        }
+        let encoded = Encoded {
+            headers: batch.record(0).headers,
+            timestamp_ms: 1_767_225_600_000,
+            ..Encoded::bare(&value[header_end.map_or(0, |end| end + 1)..])
+        };
+        let format = if has(1) { Format::Syslog } else { Format::Csv };
+        decodes(format, &options, encoded)
     },
     seeds: || {
         texts(&[
             "\x00\"a\"\"b\",\r\n1,\"\"\n",
             "\x0ea§|b\n\"é\\\"\"§|2",
+            "\x48 b ,,\"a\"\n1, \"x\ny\" ,",
             "\x01<165>1 2003-10-11T22:14:15.003Z host app - ID47 [a@1 k=\"v\\]\" k=\"2\"][b] text",
             "\x01<34>Dec 31 23:59:58 box su[12]: it failed\n",
         ])
@@ -244,7 +255,7 @@ pub const AVRO_AND_PROTOBUF: Target = Target {
     name: "avro-and-protobuf",
     run: |input| match input.iter().position(|&byte| byte == 0) {
         None => false,
-        Some(0) => decodes(Format::Protobuf, &PROTOBUF, input),
+        Some(0) => decodes(Format::Protobuf, &PROTOBUF, Encoded::bare(input)),
         Some(end) => {
             let schema = SchemaFile {
                 content: input[..end].to_vec(),
@@ -257,7 +268,7 @@ pub const AVRO_AND_PROTOBUF: Target = Target {
                     schema: Some(schema),
                     ..FormatOptions::default()
                 },
-                &input[end + 1..],
+                Encoded::bare(&input[end + 1..]),
             )
         }
     },

@@ -123,6 +123,8 @@ pub struct Mapping {
     pub(crate) key_columns: Vec<(usize, String)>,
     /// False where the columns ask for Kafka Connect's envelope itself.
     pub(crate) opens_envelopes: bool,
+    /// In a file, a line of spaces is no record.
+    pub(crate) drops_blank_lines: bool,
     /// While the target may gain columns, the names that it has.
     taken_names: Option<Vec<String>>,
     warned: Mutex<HashSet<Box<str>>>,
@@ -220,6 +222,7 @@ impl Mapping {
                 .map(|(format, options)| Decoder::new(*format, options)),
             key_columns: Vec::new(),
             opens_envelopes: true,
+            drops_blank_lines: settings.decoding.value.csv.is_from_file,
             taken_names: None,
             warned: Mutex::default(),
         };
@@ -293,9 +296,18 @@ impl Mapping {
         })
     }
 
-    /// Whether the field gets no column unless it has one: it is excluded, or only marks a change.
+    /// Whether the field gets no column unless it has one: it is excluded, holds what `hmac` hides, or
+    /// only marks a change.
     pub(crate) fn passes_over(&self, field: &str) -> bool {
-        self.excludes(field) || (self.is_flattened() && FLATTENED_MARKS.contains(&field))
+        let hides = |rule: &ColumnRule| match (&rule.source, &rule.reading) {
+            (ColumnSource::Path(steps) | ColumnSource::Record(steps), Reading::Hmac(_)) => {
+                matches!(&steps[..], [Step::Field(name), ..] if name.eq_ignore_ascii_case(field))
+            }
+            _ => false,
+        };
+        self.excludes(field)
+            || self.settings.columns.iter().any(hides)
+            || (self.is_flattened() && FLATTENED_MARKS.contains(&field))
     }
 
     fn is_flattened(&self) -> bool {
@@ -431,7 +443,15 @@ impl Mapping {
             ColumnInput::Node(0) | ColumnInput::Variable(Variable::Value) => {
                 self.drops_fields = false
             }
+            ColumnInput::Node(node) if self.named.contains(&node) => {}
             ColumnInput::Node(node) if reading.is_none() => self.named.push(node),
+            // So that no other spelling of the field gets past it.
+            ColumnInput::Node(node)
+                if matches!(reading, Some(Reading::Hmac(_)))
+                    && self.nodes[0].fields.values().any(|top| *top == node) =>
+            {
+                self.named.push(node)
+            }
             _ => {}
         }
         self.columns.push(MappedColumn {

@@ -221,6 +221,9 @@ impl<'m> RowReader<'m> {
             }
             let mut whole = Value::Null;
             if mapping.format.has_fields() {
+                if mapping.drops_blank_lines && document.trim_ascii().is_empty() {
+                    continue;
+                }
                 let json = json_text(document)?;
                 whole = Value::Json(json);
                 if mapping.opens_envelopes

@@ -13,12 +13,24 @@ pub(super) enum Packing {
 
 impl Packing {
     pub fn of(path: &Path) -> Option<Self> {
-        match path.extension()?.to_ascii_lowercase().to_str()? {
+        endings(path).find_map(|ending| match &*ending {
             "gz" => Some(Self::Gzip),
             "zst" => Some(Self::Zstd),
             _ => None,
-        }
+        })
     }
+}
+
+/// Whether its name says that it is packed in another way.
+pub(super) fn cannot_be_unpacked(path: &Path) -> bool {
+    endings(path).any(|ending| ["7z", "bz2", "lz4", "xz", "zip"].contains(&&*ending))
+}
+
+/// Each counts, since a file may be renamed to `a.gz.done`.
+fn endings(path: &Path) -> impl Iterator<Item = String> {
+    let name = path.file_name().and_then(|name| name.to_str());
+    let parts = name.unwrap_or_default().split('.');
+    parts.skip(1).map(str::to_ascii_lowercase)
 }
 
 pub(super) struct Content {
@@ -64,6 +76,14 @@ impl Content {
         Ok(self.file.metadata()?.len().min(self.limit))
     }
 
+    pub fn unpacked_length(&self) -> io::Result<u64> {
+        let Some(packing) = self.packing else {
+            return self.length();
+        };
+        let mut unpacking = Unpacking::new(self.file.try_clone()?, packing)?;
+        io::copy(&mut unpacking.reader, &mut io::sink())
+    }
+
     /// Frees what unpacking holds. The next read begins at the file's start again.
     pub fn rest(&mut self) {
         self.unpacking = None;
@@ -91,7 +111,12 @@ impl Content {
         };
         let is_cut_short = match unpacking.advance(offset, length) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => true,
-            advanced => advanced.map(|()| false)?,
+            Err(error) => {
+                return Err(io::Error::other(format!(
+                    "{error}. Replace it, or rename it if it is not compressed"
+                )));
+            }
+            Ok(()) => false,
         };
         let bytes = unpacking.window[..unpacking.window.len().min(length)].to_vec();
         self.unpacking = Some(unpacking).filter(|_| !is_cut_short);

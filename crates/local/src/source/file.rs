@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use offtake_core::text::printable;
 use offtake_core::{Batch, Format, LastLine};
@@ -11,11 +11,15 @@ use offtake_engine::PollLimit;
 
 use super::content::{Block, Content, Packing};
 use super::layout::{Layout, Syntax, Text, is_whole_json};
-use super::position::{CHECKSUM_BYTES, Checksum, FilePosition, Inode, push_record};
+use super::position::{CHECKSUM_BYTES, Checksum, FilePosition, Head, Inode, push_record};
 
 const MAX_RECORD_BYTES: usize = 16 << 20;
 /// How much is read at once: at first, and for what does not end within that.
 const BLOCK_SIZES: [usize; 3] = [128 << 10, 1 << 20, MAX_RECORD_BYTES + 2];
+
+const OPEN_QUOTE: &str = "a quote in the next row is never closed. Mend that row";
+const CARRIAGE_RETURNS: &str = "its lines end in a carriage return (CR) alone. Save it with line \
+                                feeds, or set `source.last_line: read` to take it as one line";
 
 #[derive(PartialEq)]
 pub(super) enum FileRead {
@@ -49,7 +53,11 @@ pub(super) struct TailedFile {
     /// The offset of the next byte to read.
     pub next: u64,
     pub content: Content,
+    /// Since when, and why, the next record has seemed to have no end.
+    pub stall: Option<(Instant, &'static str)>,
+    is_left_alone: bool,
     slot: u32,
+    head: Head,
     checksum: Option<Checksum>,
     layout: Option<Layout>,
     idle: Option<Idle>,
@@ -84,7 +92,10 @@ impl TailedFile {
             inode,
             is_rotated: false,
             next: 0,
+            stall: None,
+            is_left_alone: false,
             slot: 0,
+            head: Head::default(),
             checksum: None,
             layout: None,
             idle: None,
@@ -97,10 +108,32 @@ impl TailedFile {
 
     pub fn start(&mut self, slot: u32, position: &FilePosition) {
         self.slot = slot;
-        if !self.is_at(position) {
-            (self.next, self.checksum) = (position.offset, position.checksum);
-            (self.layout, self.idle) = (None, None);
+        if self.is_at(position) {
+            return;
         }
+        if self.was_read_packed(position) {
+            tracing::warn!(
+                "{} has been read without being unpacked, and is left alone. To have it read, replace \
+                 it by a copy of itself",
+                self.shown()
+            );
+            self.is_left_alone = true;
+        }
+        (self.next, self.checksum) = (position.offset, position.checksum);
+        (self.layout, self.idle, self.stall) = (None, None, None);
+    }
+
+    /// Whether `position` is in its compressed bytes, which the first release has taken for lines.
+    pub fn was_read_packed(&self, position: &FilePosition) -> bool {
+        let is_held = |file| position.is_held_by(&mut Content::new(file, None, u64::MAX));
+        self.content.packing.is_some()
+            && position.checksum.is_some()
+            && self.content.file.try_clone().is_ok_and(is_held)
+    }
+
+    /// Whether what has been read of it started so, whatever it holds now.
+    pub fn has_started_with(&self, head: &[u8]) -> bool {
+        self.head.bytes.starts_with(head)
     }
 
     fn is_at(&self, position: &FilePosition) -> bool {
@@ -118,7 +151,7 @@ impl TailedFile {
     }
 
     pub fn is_read_to_end(&self) -> bool {
-        self.idle().is_some_and(|idle| !idle.has_rest)
+        self.is_left_alone || self.idle().is_some_and(|idle| !idle.has_rest)
     }
 
     /// Whether all that is left of it lacks a line break.
@@ -203,6 +236,7 @@ impl TailedFile {
         if self
             .idle()
             .is_some_and(|idle| !idle.has_rest || idle.last_line == rules.last_line)
+            || self.is_left_alone
         {
             return Ok(FileRead::Nothing);
         }
@@ -212,8 +246,9 @@ impl TailedFile {
             has_rest: false,
         };
         let layout = match self.layout.take() {
-            Some(layout) => Some(layout),
-            None => self.read_layout(rules, &mut idle)?,
+            // Without a checksum, nothing shows that the header has been written anew.
+            Some(layout) if self.checksum.is_some() => Some(layout),
+            _ => self.read_layout(rules, &mut idle)?,
         };
         let read = match &layout {
             Some(layout) => self.read_records(layout, (batch, limit), rules, &mut idle),
@@ -230,25 +265,17 @@ impl TailedFile {
         read
     }
 
-    fn block(&mut self, offset: u64, length: usize, rules: Rules<'_>) -> io::Result<Block> {
-        let block = self.content.read(offset, length)?;
-        let has_no_more = block.is_cut_short
-            && !block.bytes[block.bytes.len().min(CHECKSUM_BYTES)..].contains(&b'\n');
-        if has_no_more && rules.until_end {
-            return Err(io::Error::other(
-                "its compressed data ends early. Run again when it is complete, or replace it",
-            ));
-        }
-        Ok(block)
-    }
-
     fn read_layout(&mut self, rules: Rules<'_>, idle: &mut Idle) -> io::Result<Option<Layout>> {
         for size in BLOCK_SIZES {
-            let head = self.block(0, size, rules)?;
+            let head = self.content.read(0, size)?;
             let is_whole = head.is_last && !head.is_cut_short && rules.last_line != LastLine::Wait;
             let layout =
                 Layout::of(&head.bytes, is_whole, rules.syntax).map_err(io::Error::other)?;
+            if layout.is_none() {
+                check_complete(&head, rules)?;
+            }
             if layout.is_some() || head.is_last {
+                self.head = Head::before(self.next, &head.bytes);
                 idle.has_rest =
                     layout.is_none() && !is_whole && !head.bytes.is_empty() && !head.is_cut_short;
                 return Ok(layout.filter(|_| !head.bytes.is_empty()));
@@ -274,16 +301,16 @@ impl TailedFile {
         let start = was_at.saturating_sub(CHECKSUM_BYTES as u64);
         let lead = (first - start) as usize;
         for size in BLOCK_SIZES {
-            let block = self.block(start, lead + size, rules)?;
+            let block = self.content.read(start, lead + size)?;
             let Some(before) = block.bytes.get(..(was_at - start) as usize) else {
                 return Ok(FileRead::Rewritten);
             };
-            let is_open = self.checksum == Some(Checksum::of(before).of_open_line());
-            if !is_open
-                && self
-                    .checksum
-                    .is_some_and(|expected| expected != Checksum::of(before))
-            {
+            let is_right = |checksum: Checksum| checksum.is_of(&self.head, before);
+            let is_open = self
+                .checksum
+                .map(Checksum::of_open_line)
+                .is_some_and(is_right);
+            if !is_open && !self.checksum.is_none_or(is_right) {
                 return Ok(FileRead::Rewritten);
             }
             let text = layout.text(block.bytes.get(lead..).unwrap_or_default());
@@ -294,22 +321,19 @@ impl TailedFile {
             let mut from = 0;
             let mut push = |file: &mut Self, record: &[u8], end: usize, is_open: bool| {
                 let end = lead + end;
-                let checksum = Checksum::of(&block.bytes[end.saturating_sub(CHECKSUM_BYTES)..end]);
+                file.head.extend(start, &block.bytes[..end]);
+                let before = &block.bytes[end.saturating_sub(CHECKSUM_BYTES)..end];
+                let checksum = Checksum::of(&file.head, before);
                 let checksum = if is_open {
                     checksum.of_open_line()
                 } else {
                     checksum
                 };
                 (file.next, file.checksum) = (start + end as u64, Some(checksum));
-                let record = if layout.is_header(record) {
-                    &[]
-                } else {
-                    record
-                };
                 push_record(
                     batch,
                     file.slot,
-                    (record, layout.header.as_deref()),
+                    (record, layout.header_for_rows()),
                     file.next,
                     checksum,
                 );
@@ -326,23 +350,45 @@ impl TailedFile {
                 from = end;
             }
             while let Some(end) = text.record_end(from, csv) {
-                let is_full = push(self, &text.record(from, end, csv.is_some()), end, false);
+                let record = text.record(from, end, csv.is_some());
+                let record = match layout.unless_header(&record, csv) {
+                    Ok(record) => record,
+                    // The records before it go first.
+                    Err(_) if from > 0 => break,
+                    Err(why) => return Err(io::Error::other(format!("at byte {first}, {why}"))),
+                };
+                let is_full = push(self, record, end, false);
                 from = end;
                 if is_full {
                     break;
                 }
             }
             if from > 0 {
+                self.stall = None;
                 return Ok(FileRead::Records);
             } else if !block.is_last {
                 continue;
             }
+            check_complete(&block, rules)?;
             let rest = text.record(0, length, csv.is_some());
             let has_rest = !rest.trim_ascii().is_empty() && !is_open && !block.is_cut_short;
-            if has_rest && reads_last_line(&text, &rest, rules, first == layout.body_start)? {
-                push(self, &rest, length, true);
+            let cause = match csv {
+                Some(_) => text.has_inner_break().then_some(OPEN_QUOTE),
+                None => (first == layout.body_start && text.has_inner_break())
+                    .then_some(CARRIAGE_RETURNS),
+            };
+            if has_rest && reads_last_line(&rest, rules, cause)? {
+                push(
+                    self,
+                    layout.unless_header(&rest, csv).unwrap_or_default(),
+                    length,
+                    true,
+                );
+                self.stall = None;
                 return Ok(FileRead::Records);
             }
+            let since = self.stall.map_or_else(Instant::now, |(since, _)| since);
+            self.stall = cause.filter(|_| has_rest).map(|cause| (since, cause));
             idle.has_rest = has_rest;
             return Ok(FileRead::Nothing);
         }
@@ -356,28 +402,24 @@ fn has_grown(text: &Text<'_>, length: usize, is_csv: bool) -> bool {
     !text.record(0, end, is_csv).is_empty()
 }
 
-/// `line` is all of `text`, and has no line break.
-fn reads_last_line(
-    text: &Text<'_>,
-    line: &[u8],
-    rules: Rules<'_>,
-    is_only_line: bool,
-) -> io::Result<bool> {
+/// `block` has no further record.
+fn check_complete(block: &Block, rules: Rules<'_>) -> io::Result<()> {
+    if block.is_cut_short && rules.until_end {
+        return Err(io::Error::other(
+            "its compressed data ends early. Run again when it is complete, or replace it",
+        ));
+    }
+    Ok(())
+}
+
+/// `line` has no line break at its end. `cause` says why, if that seems to be a mistake.
+fn reads_last_line(line: &[u8], rules: Rules<'_>, cause: Option<&str>) -> io::Result<bool> {
+    let syntax = rules.syntax;
+    let is_json = || syntax.format.is_none_or(Format::has_fields) && is_whole_json(line);
     match rules.last_line {
         LastLine::Read => Ok(true),
         LastLine::Wait => Ok(false),
-        LastLine::Auto if rules.syntax.csv.is_some() => Ok(true),
-        LastLine::Auto
-            if rules.syntax.format.is_none_or(Format::has_fields) && is_whole_json(line) =>
-        {
-            Ok(true)
-        }
-        LastLine::Auto if is_only_line && text.has_inner_carriage_return() => {
-            Err(io::Error::other(
-                "its lines end in a carriage return (CR) alone. Save it with line feeds, or set \
-             `source.last_line: read` to take it as one line",
-            ))
-        }
-        LastLine::Auto => Ok(false),
+        LastLine::Auto if syntax.csv.is_some() || is_json() => Ok(true),
+        LastLine::Auto => cause.map_or(Ok(false), |cause| Err(io::Error::other(cause))),
     }
 }

@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use offtake_core::text::excerpt;
 use offtake_core::{CsvOptions, Format, FormatOptions};
-use offtake_formats::{check_json, csv_row_end, take_csv_names};
+use offtake_formats::{check_json, csv_row_end};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+use super::header::{self, Header, Line};
+
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// What the pipeline says of all its files.
 pub(super) struct Syntax {
@@ -25,7 +26,7 @@ pub(super) struct Layout {
     line_end: u8,
     /// The offset of what follows the header.
     pub body_start: u64,
-    pub header: Option<Vec<u8>>,
+    header: Option<Header>,
 }
 
 /// Some of a file's bytes, in a form in which line ends and quotes can be found.
@@ -100,13 +101,23 @@ impl Layout {
         }
     }
 
-    /// Whether it is the header again, as where files have been joined.
+    /// What names the fields of its rows, unless `fields` does.
     #[inline]
-    pub fn is_header(&self, record: &[u8]) -> bool {
-        let header = self.header.as_deref();
-        header.is_some_and(|header| {
-            header == record || record.strip_prefix(BYTE_ORDER_MARK) == Some(header)
-        })
+    pub fn header_for_rows(&self) -> Option<&[u8]> {
+        self.header.as_ref()?.for_rows()
+    }
+
+    /// Nothing for the header, which comes again where files have been joined.
+    #[inline]
+    pub fn unless_header<'r>(
+        &self,
+        record: &'r [u8],
+        csv: Option<&CsvOptions>,
+    ) -> Result<&'r [u8], &'static str> {
+        match self.header.as_ref().zip(csv) {
+            Some((header, options)) if header.comes_again(record, options)? => Ok(&[]),
+            _ => Ok(record),
+        }
     }
 }
 
@@ -117,6 +128,11 @@ impl<'a> Text<'a> {
         self.units
             .get(from >> (self.layout.unit() - 1)..)
             .unwrap_or_default()
+    }
+
+    #[inline]
+    fn units_between(&self, from: usize, end: usize) -> &[u8] {
+        &self.units_from(from)[..(end - from) >> (self.layout.unit() - 1)]
     }
 
     /// The offset after the line break of the record that starts at `from`.
@@ -134,7 +150,7 @@ impl<'a> Text<'a> {
     #[inline]
     pub fn record(&self, from: usize, end: usize, is_csv: bool) -> Cow<'a, [u8]> {
         let unit = self.layout.unit();
-        let mut units = &self.units_from(from)[..(end - from) >> (unit - 1)];
+        let mut units = self.units_between(from, end);
         units = units.strip_suffix(b"\n").unwrap_or(units);
         units = units.strip_suffix(b"\r").unwrap_or(units);
         // CSV writers on Windows may double it.
@@ -157,14 +173,21 @@ impl<'a> Text<'a> {
         record
     }
 
-    pub fn has_inner_carriage_return(&self) -> bool {
-        self.units.trim_ascii().contains(&b'\r')
+    pub fn has_inner_break(&self) -> bool {
+        memchr::memchr2(b'\r', b'\n', self.units.trim_ascii()).is_some()
     }
 
     /// A carriage return alone ends lines only where it follows a first row of CSV or JSON. In other
     /// text it may belong to the line.
     fn line_end(&self, is_whole: bool, syntax: &Syntax) -> Option<u8> {
-        let Some(at) = memchr::memchr2(b'\r', b'\n', &self.units) else {
+        let first_break = match syntax.csv.as_ref().filter(|_| syntax.skip_lines == 0) {
+            Some(options) => {
+                let ends = [b'\r', b'\n'].map(|end| csv_row_end(&self.units, options, end));
+                ends.into_iter().flatten().min()
+            }
+            None => memchr::memchr2(b'\r', b'\n', &self.units),
+        };
+        let Some(at) = first_break else {
             return is_whole.then_some(b'\n');
         };
         let first = self.record(0, at * self.layout.unit(), false);
@@ -193,51 +216,23 @@ impl<'a> Text<'a> {
         let Some(options) = syntax.csv.as_ref().filter(|options| options.header) else {
             return Ok(Some((from, None)));
         };
-        let mut rows = std::iter::from_fn(|| {
+        let mut number = syntax.skip_lines;
+        let lines = std::iter::from_fn(|| {
             let end = end_of(from, Some(options))?;
-            let row = self.record(std::mem::replace(&mut from, end), end, true);
-            let text = String::from_utf8_lossy(&row);
-            let text = text.trim_start_matches('\u{feff}');
-            // The format reports a row that it cannot read.
-            let cells =
-                take_csv_names(&mut { text }, options).unwrap_or_else(|_| vec![text.into(); 2]);
-            // Excel reads this line as the name of the delimiter.
-            let is_blank = text.len() == 5 && text.starts_with("sep=") || cells.concat().is_empty();
-            Some((!is_blank).then_some((end, row, cells)))
-        })
-        .flatten();
-        let Some((end, header, names)) = rows.next() else {
-            return Ok(None);
-        };
-        if header.contains(&0) {
-            return Err(
-                "it holds NUL bytes, so it is binary, UTF-32, or UTF-16 without a byte order \
-                        mark. Save it as UTF-8, or name its `encoding` under `format`"
-                    .into(),
-            );
-        }
-        if names[1..].concat().is_empty() && !names[0].contains([';', '\t', '|', ',']) {
-            match rows.next() {
-                Some((_, _, cells)) if !cells[1..].concat().is_empty() => {
-                    return Err(self.title(end, &names[0]));
-                }
-                None if !is_whole => return Ok(None),
-                _ => {}
-            }
-        }
-        Ok(Some((end, Some(header.into_owned()))))
-    }
-
-    /// `end` is that of the title's line.
-    fn title(&self, end: usize, title: &str) -> String {
-        let before = &self.units[..end / self.layout.unit()];
-        let line = memchr::memchr_iter(self.layout.line_end, before).count();
-        format!(
-            "line {line} has only \"{}\", and the next has several fields, so it may be a title or \
-             the header. To pass over it, set `source.skip_lines: {line}`",
-            excerpt(title.as_bytes())
-        )
+            let start = std::mem::replace(&mut from, end);
+            let bytes = self.record(start, end, true);
+            number +=
+                memchr::memchr_iter(self.layout.line_end, self.units_between(start, end)).count();
+            Some(Line {
+                bytes,
+                end,
+                number,
+                is_last: end == self.bytes.len(),
+            })
+        });
+        let found = header::find(lines, is_whole, options)?;
+        Ok(found.map(|(end, header)| (end, Some(header))))
     }
 }
 
-type Preamble = (usize, Option<Vec<u8>>);
+type Preamble = (usize, Option<Header>);

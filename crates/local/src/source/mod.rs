@@ -4,6 +4,7 @@
 
 mod content;
 mod file;
+mod header;
 mod layout;
 mod position;
 mod rotation;
@@ -31,6 +32,10 @@ const SCAN_EVERY: Duration = Duration::from_millis(500);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 /// A program goes on writing to its log until it hears of the rotation.
 const QUIET_AFTER_ROTATION: Duration = Duration::from_secs(2);
+/// How long a record may lack its end before that is reported.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
+
+type OpenFiles = BTreeMap<Partition, TailedFile>;
 
 /// What the file source is told of its pipeline.
 pub struct FileSourcePlan<'a> {
@@ -55,12 +60,12 @@ pub struct FileSource {
     saved: Vec<FilePosition>,
     /// The files that have positions, wherever they have been renamed to.
     known: BTreeSet<Inode>,
-    files: BTreeMap<Partition, TailedFile>,
+    files: OpenFiles,
     /// Oldest first, so that a rotated file is finished before its successor.
     order: Vec<Partition>,
     has_scanned: bool,
-    /// Set while a file that is named has never been there.
-    missing: Option<String>,
+    /// Set while a file that is named has never been there, or a record's end does not come.
+    trouble: Option<String>,
     scanned_at: Instant,
     status: Status,
 }
@@ -85,7 +90,7 @@ impl FileSource {
             files: BTreeMap::new(),
             order: Vec::new(),
             has_scanned: false,
-            missing: None,
+            trouble: None,
             scanned_at: Instant::now(),
             status: status.clone(),
         }
@@ -140,6 +145,14 @@ impl FileSource {
             }
             None => {}
         }
+        if content::cannot_be_unpacked(path) {
+            // The first release has read it as lines.
+            if self.known.contains(inode) {
+                return Ok(None);
+            }
+            let why = "only gzip and zstd can be unpacked. Unpack it, or keep `source.path` from matching it";
+            return Err(failed(path, &io::Error::other(why)).into());
+        }
         let retry = |error| ConnectorError::Retry(unreadable(path, &error));
         let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
         let (metadata, file) = opened.map_err(retry)?;
@@ -155,7 +168,7 @@ impl FileSource {
         let file = TailedFile::new(path.to_owned(), inode.clone(), file, limit);
         let is_left_alone = !self.known.contains(inode)
             && rotation::may_be_copy(path, &self.pattern)
-            && rotation::is_copy_of_open(&file, self.files.values())
+            && rotation::is_copy_of_open(&file, &self.files)
                 .map_err(|error| failed(path, &error))?;
         Ok((!is_left_alone).then_some((partition, file)))
     }
@@ -168,11 +181,31 @@ impl FileSource {
         opened.any(|file| !matches!(file, Ok(None))) || self.files.values().any(is_gone)
     }
 
+    fn report_stall(&mut self) {
+        let stall = self.files.values().find_map(|file| {
+            let (since, cause) = file.stall?;
+            (since.elapsed() >= STALLED_AFTER).then(|| {
+                format!(
+                    "cannot read {} past byte {}: {cause}",
+                    file.shown(),
+                    file.next
+                )
+            })
+        });
+        if !self.files.is_empty() && stall != self.trouble {
+            if let Some(stall) = &stall {
+                tracing::warn!("{stall}");
+            }
+            self.status.set_source_error(stall.clone());
+            self.trouble = stall;
+        }
+    }
+
     /// Where a file that has no position starts.
     fn first_position(&self, file: &TailedFile) -> io::Result<FilePosition> {
         if self.continues_in_copies
             && rotation::may_be_copy(&file.path, &self.pattern)
-            && let Some(position) = rotation::read_so_far(file, &self.saved)?
+            && let Some(position) = rotation::read_so_far(file, &self.files, &self.saved)?
         {
             tracing::info!(
                 "{} is a copy of a file that has been read, so it is read from byte {}",
@@ -259,21 +292,25 @@ impl Source for FileSource {
         // A pattern may match nothing yet, and a file that was read may be between two rotations.
         let is_misspelt =
             found.is_empty() && self.known.is_empty() && !self.pattern.contains(['*', '?', '[']);
-        self.missing =
+        self.trouble =
             is_misspelt.then(|| printable(&format!("there is no file {}", self.pattern)));
         // A file that was deleted or moved away is still read to its end.
         self.files
             .retain(|_, file| found.contains_key(&file.inode) || !file.is_read_to_end());
-        // An original has a shorter name than its copy.
-        let mut found = Vec::from_iter(found);
-        found.sort_by_key(|(_, path)| path.as_os_str().len());
-        for (inode, path) in found {
-            if let Some((partition, file)) = self.open(&inode, &path)? {
-                self.known.insert(inode);
-                self.files.insert(partition, file);
+        // Originals come first, and a copy has a longer name than a copy that it was made of.
+        let (mut new, known): (Vec<_>, Vec<_>) = found
+            .into_iter()
+            .partition(|(inode, _)| !self.known.contains(inode));
+        new.sort_by_key(|(_, path)| path.as_os_str().len());
+        for files in [known, new] {
+            for (inode, path) in files {
+                if let Some((partition, file)) = self.open(&inode, &path)? {
+                    self.known.insert(inode);
+                    self.files.insert(partition, file);
+                }
             }
+            self.scan();
         }
-        self.scan();
         Ok(self.files.keys().cloned().collect())
     }
 
@@ -316,11 +353,12 @@ impl Source for FileSource {
     }
 
     fn is_rewritten(&self, partition: &Partition, position: &Position) -> bool {
-        !self.files[partition].still_holds(&FilePosition::from(position))
+        let (file, position) = (&self.files[partition], FilePosition::from(position));
+        !file.was_read_packed(&position) && !file.still_holds(&position)
     }
 
     fn start(&mut self, positions: &Positions) -> Outcome {
-        self.status.set_source_error(self.missing.clone());
+        self.status.set_source_error(self.trouble.clone());
         for (slot, (file, position)) in self.files.values_mut().zip(positions.values()).enumerate()
         {
             file.start(slot as u32, &FilePosition::from(position));
@@ -344,6 +382,7 @@ impl Source for FileSource {
             let unread = self.files.values().map(TailedFile::unread).sum();
             self.status
                 .update(|snapshot| snapshot.unread = Some(unread));
+            self.report_stall();
             if !self.until_end && self.has_changed() {
                 return Ok(PollStatus::Changed);
             }

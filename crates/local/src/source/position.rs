@@ -3,9 +3,10 @@
 //! The stored form is released. `topic_id` holds the [`Inode`], `leader_epoch` holds the
 //! [`Checksum`], and the partition's number is a hash of the inode. A line's offset is that of its
 //! last byte. The checksum after a line that was read without its line break has its last bit
-//! turned.
+//! turned. The first release's checksum left out the file's head, and is still accepted.
 
 use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
@@ -18,6 +19,8 @@ use super::content::Content;
 
 /// How many bytes before a position its checksum covers.
 pub(super) const CHECKSUM_BYTES: usize = 64;
+/// How many at the start of the file it covers too.
+pub(super) const HEAD_BYTES: usize = 16 << 10;
 
 /// 31 bits of FNV-1a, so never [`NO_EPOCH`]. Both uses are stored, so this must never change.
 fn hash(bytes: &[u8]) -> i32 {
@@ -54,14 +57,49 @@ impl Inode {
     }
 }
 
-/// Of the [`CHECKSUM_BYTES`] before an offset. It tells a file that was rewritten from one that has
-/// grown.
+/// What a file has before an offset, up to [`HEAD_BYTES`].
+#[derive(Default)]
+pub(super) struct Head {
+    pub bytes: Vec<u8>,
+    crc: u32,
+}
+
+impl Head {
+    /// `first` is the start of the file.
+    pub fn before(offset: u64, first: &[u8]) -> Self {
+        let mut head = Self::default();
+        head.extend(0, &first[..offset.min(first.len() as u64) as usize]);
+        head
+    }
+
+    /// Takes what is new of the `bytes` at offset `start`.
+    #[inline]
+    pub fn extend(&mut self, start: u64, bytes: &[u8]) {
+        let room = HEAD_BYTES - self.bytes.len();
+        if room > 0
+            && let Some(known) = (self.bytes.len() as u64).checked_sub(start)
+            && let Some(new) = bytes.get(known as usize..)
+        {
+            let new = &new[..new.len().min(room)];
+            self.crc = crc32c::crc32c_append(self.crc, new);
+            self.bytes.extend(new);
+        }
+    }
+}
+
+/// Of a file's [`Head`] and the [`CHECKSUM_BYTES`] before an offset. It tells a file that was
+/// rewritten from one that has grown, and a copy from another file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Checksum(i32);
 
 impl Checksum {
-    pub fn of(bytes: &[u8]) -> Self {
-        Self(hash(bytes))
+    #[inline]
+    pub fn of(head: &Head, before: &[u8]) -> Self {
+        Self((crc32c::crc32c_append(head.crc, before) >> 1) as i32)
+    }
+
+    pub fn is_of(self, head: &Head, before: &[u8]) -> bool {
+        self == Self::of(head, before) || self == Self(hash(before))
     }
 
     /// For a line that has been read though it might go on.
@@ -79,18 +117,33 @@ pub(super) struct FilePosition {
 }
 
 impl FilePosition {
-    /// Whether `content` has the bytes that were read last.
+    /// Whether `content` has the bytes that were read first and last.
     pub fn is_held_by(&self, content: &mut Content) -> bool {
-        let length = CHECKSUM_BYTES.min(self.offset as usize);
-        let Ok(before) = content.read(self.offset - length as u64, length) else {
+        let Ok(Some((head, before))) = covered(content, self.offset) else {
             return false;
         };
-        let found = Checksum::of(&before.bytes);
-        !before.is_last
-            && self
-                .checksum
-                .is_none_or(|saved| [found, found.of_open_line()].contains(&saved))
+        self.checksum.is_none_or(|saved| {
+            saved.is_of(&head, &before) || saved.of_open_line().is_of(&head, &before)
+        })
     }
+
+    pub fn at_end(inode: Inode, content: &mut Content) -> io::Result<Self> {
+        let offset = content.unpacked_length()?;
+        let covered = covered(content, offset)?;
+        Ok(Self {
+            inode,
+            offset,
+            checksum: covered.map(|(head, before)| Checksum::of(&head, &before)),
+        })
+    }
+}
+
+/// What the checksum at `offset` is of. `None` if `content` ends earlier.
+fn covered(content: &mut Content, offset: u64) -> io::Result<Option<(Head, Vec<u8>)>> {
+    let head = Head::before(offset, &content.another()?.read(0, HEAD_BYTES)?.bytes);
+    let length = CHECKSUM_BYTES.min(offset as usize);
+    let before = content.read(offset - length as u64, length)?;
+    Ok((!before.is_last).then_some((head, before.bytes)))
 }
 
 impl From<&Position> for FilePosition {
@@ -144,8 +197,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn stored_checksums_keep_their_meaning() {
+        let head = Head::before(4, b"123456");
+        // Half of the CRC-32C of "123456789", and of the FNV-1a of "a".
+        assert!(Checksum(0x7183_4941).is_of(&head, b"56789"));
+        assert!(Checksum(0x7206_1496).is_of(&head, b"a"));
+    }
+
+    #[test]
     fn the_stored_form_is_the_released_one() {
-        for (leader_epoch, checksum) in [(0x7206_1496, Some(Checksum::of(b"a"))), (NO_EPOCH, None)]
+        for (leader_epoch, checksum) in
+            [(0x7206_1496, Some(Checksum(0x7206_1496))), (NO_EPOCH, None)]
         {
             let stored = Position {
                 topic_id: "12-34".into(),

@@ -1,6 +1,7 @@
 //! CSV and compressed files as the source, as spreadsheets and logrotate leave them.
 
 use std::fs;
+use std::io::Write;
 use std::process::Command;
 
 use offtake_testkit::checker::{EXACTLY_ONCE, judge};
@@ -36,8 +37,9 @@ fn a_file_gives_the_same_rows_however_it_is_saved() {
     let files = [
         clean.into(),
         "LAST,extra,first,n\n\"Hopper,\nB.\",x,Grace,1\n,y,Zoë,2".into(),
-        "\u{feff}\r\n n , first , last ,\r\n 1 ,Grace, \"Hopper,\nB.\",\r\n,,,\r\n\r\n2,\"Zoë\",,\r\n".into(),
+        "\u{feff}\r\n n , first , last ,\r\n 1 ,Grace, \"Hopper,\nB.\",\r\n,,,\r\n \t\r\n2,\"Zoë\",,\r\n".into(),
         "sep=,\rn,first,last\r1,Grace,\"Hopper,\nB.\"\rn,first,last\r2,Zoë,\r".into(),
+        "n,first,last,\"wrapped\ncell\"\r1,Grace,\"Hopper,\nB.\",\r\"N\",\"first\",last,\"wrapped\ncell\"\r2,Zoë,,\r".into(),
         utf16(clean, u16::to_le_bytes),
         utf16(clean.trim_end(), u16::to_be_bytes),
     ];
@@ -62,7 +64,7 @@ fn a_file_gives_the_same_rows_however_it_is_saved() {
             }
             from_files(&scene, &pattern, POSTGRES, CSV);
             let log = scene.load().says("2 rows").stderr;
-            assert_eq!(log.contains("1 dropped"), number == 2, "{log}");
+            assert_eq!(log.contains("2 dropped"), number == 2, "{log}");
             let rows = scene.sql("DELETE FROM t RETURNING *");
             assert_eq!(
                 rows,
@@ -139,6 +141,20 @@ fn an_ambiguous_file_gets_a_message_with_the_key_to_set() {
             "none of the CSV header's names is a column",
         ),
         ("twice", "n,n\n5,6\n", 0, "has `n` twice"),
+        ("open", "n,\"a\n1,x\n", 1, "a quote is never closed"),
+        (
+            "joined",
+            "n,a\na,n\nx,1\n",
+            1,
+            "at byte 4, it has a second header",
+        ),
+        (
+            "titles",
+            "\"Sales, Q1\",\nToday\n\nn,a\n",
+            1,
+            "`source.skip_lines: 2`",
+        ),
+        ("a.xz", "", 1, "only gzip and zstd"),
         ("unmarked", "n\0,\0a\0\n\0", 1, "`encoding`"),
         (
             "title",
@@ -290,4 +306,46 @@ fn starting_at_the_end_keeps_the_header_and_splits_no_row() {
     append(&scene, "a.csv", "whole\",2\n");
     scene.load();
     assert_eq!(scene.sql("SELECT * FROM t"), ["2|half\nwhole"]);
+}
+
+#[test]
+fn fields_name_the_rows_of_a_header_in_their_order() {
+    let scene = Scene::with_table(1, "CREATE TABLE t (k int, v text)");
+    let sink = format!("{POSTGRES}, columns: {{k: .id, v: .name}}");
+    let format = "format: {kind: csv, header: true, fields: [id, name]}";
+    from_files(&scene, "path: '*.csv'", &sink, format);
+    append(&scene, "a.csv", "Id,Full name\n1,a\n");
+    append(&scene, "b.csv", "name,id\nb,2\n");
+    scene.load();
+    append(&scene, "c.csv", "3,c\n");
+    scene
+        .run("run --until-end")
+        .expect(1)
+        .says("names none of `fields`");
+    assert_eq!(scene.sql("SELECT * FROM t ORDER BY 1"), ["1|a", "2|b"]);
+}
+
+#[test]
+fn a_running_pipeline_sees_a_new_header_and_reports_a_quote_that_stays_open() {
+    let scene = Scene::with_table(1, "CREATE TABLE t (first text, last text)");
+    from_files(&scene, "path: '*.csv'", POSTGRES, CSV);
+    append(&scene, "a.csv", "first,last\n");
+    append(&scene, "b.csv", "first,last\nAda,\"Lovelace\nAlan,Turing\n");
+    let running = scene.start_reading();
+    running.await_log("past byte 0: a quote in the next row is never closed");
+    let mut file = fs::File::options()
+        .write(true)
+        .open(scene.path("a.csv"))
+        .unwrap();
+    file.write_all(b"last,first\nHopper,Grace\n").unwrap();
+    wait_until("the row lands", || scene.db().count("t") == 1);
+    assert_eq!(scene.sql("SELECT * FROM t"), ["Grace|Hopper"]);
+}
+
+#[test]
+fn a_line_of_spaces_among_json_is_no_row() {
+    let scene = Scene::with_table(1, "CREATE TABLE t (n int)");
+    from_files(&scene, "path: a.jsonl", POSTGRES, "");
+    append(&scene, "a.jsonl", "{\"n\":1}\n \t\n{\"n\":2}\n");
+    scene.load().says("2 rows from 3 records").says("1 dropped");
 }

@@ -224,3 +224,46 @@ fn letters_of_duplicates_are_replayed_by_skipping_them() {
         mirror.expect_letters(&[]);
     }
 }
+
+#[test]
+fn one_bad_record_takes_no_good_one_with_it() {
+    let zone = "DO $$BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = %L', current_database(), 'Asia/Tokyo'); END$$";
+    let known = "CREATE TABLE known (id int PRIMARY KEY); CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS
+                 $$BEGIN INSERT INTO known VALUES (NEW.id); RETURN NEW; END$$";
+    let columns = "id int CHECK (id <> 50), at timestamptz, parent int";
+    for table in [
+        format!("{zone}; CREATE TABLE t ({columns}, CHECK (at::date = '2026-01-02'))"),
+        format!(
+            "{known}; CREATE TABLE t ({columns} REFERENCES known);
+             CREATE TRIGGER f AFTER INSERT ON t FOR EACH ROW EXECUTE PROCEDURE f()"
+        ),
+        format!(
+            "CREATE TABLE t ({columns}); CREATE FUNCTION has(int) RETURNS bool LANGUAGE sql AS
+             'SELECT $1 IS NULL OR EXISTS (SELECT 1 FROM t WHERE id = $1)'; ALTER TABLE t ADD CHECK (has(parent))"
+        ),
+    ] {
+        // A COPY would hide the earlier rows from the function.
+        let keys = if table.contains("has(") { "where: id >= 0" } else { "" };
+        let mirror = Mirror::new(Dialect::Postgres, &table, keys);
+        let record = |id: usize| json!({"id": id, "at": "2026-01-01T20:00:00Z", "parent": (id > 0).then_some(0)});
+        mirror.load((0..200).map(|id| record(id).to_string()));
+        mirror.expect_letters(&[(50, "check")]);
+    }
+}
+
+#[test]
+fn a_key_column_that_takes_its_default_still_tells_a_duplicate() {
+    for dialect in DIALECTS {
+        let table = "CREATE TABLE t (tenant text DEFAULT 'x', id int)";
+        let mirror = Mirror::new(dialect, table, "on_duplicate: skip, key: [tenant, id]");
+        mirror.load([r#"{"id":1}"#, r#"{"id":1}"#]);
+        mirror.load([r#"{"tenant":"x","id":2}"#, r#"{"id":2}"#, r#"{"id":1}"#]);
+        mirror.expect("SELECT * FROM t ORDER BY id", &["x|1", "x|2"]);
+        mirror.scene.run("audit").expect(0);
+    }
+    let table = "CREATE TABLE t (id int PRIMARY KEY, a text, low text AS (lower(a)) UNIQUE)";
+    let mirror = Mirror::new(Dialect::Sqlite, table, "on_duplicate: skip");
+    mirror.load([r#"{"id":1,"a":"x"}"#, r#"{"id":2,"a":"X"}"#]);
+    let report = mirror.scene.run("audit").stdout;
+    assert!(report.contains("are not known"), "{report}");
+}

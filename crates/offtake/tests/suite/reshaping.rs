@@ -371,3 +371,33 @@ fn the_summary_and_the_metrics_count_what_happened() {
         summary.says("4 inserted, 2 updated, 1 deleted, 2 dropped, 2 skipped,");
     }
 }
+
+#[test]
+fn old_lines_go_from_the_tables_that_the_new_ones_choose() {
+    for dialect in DIALECTS {
+        let keys = "mode: upsert, key: [id, line], explode: .lines";
+        let entry = format!("tables: [{{table: 't_{{.kind}}', {keys}}}]");
+        let mirror = Mirror::new(dialect, "SELECT 1", &entry);
+        mirror.load([r#"{"id":1,"lines":[{"kind":"a","line":1},{"kind":"a","line":2},{"kind":"b","line":3}]}"#]);
+        mirror.load([r#"{"id":1,"lines":[{"kind":"b","line":4},{"kind":"a","line":1}]}"#]);
+        mirror.expect(
+            "SELECT line FROM t_a UNION ALL SELECT line FROM t_b ORDER BY 1",
+            &["1", "4"],
+        );
+        mirror.scene.run("audit").expect(0);
+        mirror.pipeline(&format!("{keys}, pick_by: [v]"), "");
+        mirror.scene.run("check").expect(2).says("`parent_key: []`");
+    }
+}
+
+#[test]
+fn hmac_lets_no_column_be_created_for_the_original() {
+    for dialect in DIALECTS {
+        let keys = "evolve: true, columns: {mail: {hmac: k}, who: {from: .user.name, hmac: k}}";
+        let mirror = Mirror::new(dialect, "SELECT 1", keys);
+        mirror.load([r#"{"id":1,"Mail":"private","user":{"name":"private"}}"#]);
+        mirror.load([r#"{"id":2,"MAIL":"private","user":{"name":"private"}}"#]);
+        mirror.expect("SELECT count(mail), count(who) FROM t", &["2|2"]);
+        assert!(!mirror.sql("SELECT * FROM t").concat().contains("private"));
+    }
+}

@@ -128,7 +128,7 @@ impl Csv {
             }
         })?;
         // A spreadsheet saves an empty row as bare delimiters.
-        if is_blank && count > 1 {
+        if is_blank && count.max(wanted) > 1 {
             out.take_back(object);
             return Ok(());
         }

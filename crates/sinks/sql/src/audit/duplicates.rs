@@ -38,15 +38,12 @@ pub fn keys<D: Database>(
             .chain([&key.condition])
             .any(|sql| mentions(sql, name))
     };
-    // A key that the database numbers has no duplicates.
-    keys.retain(|key| {
-        !target
-            .names
-            .iter()
-            .filter(is_generated)
-            .any(|name| reads(key, name))
-    });
-    Ok(Some(keys).filter(|keys| !keys.is_empty() && keys.iter().all(|key| !key.parts.is_empty())))
+    keys.retain(|key| !key.is_numbered);
+    let can_be_copied = |key: &UniqueKey| {
+        let mut generated = target.names.iter().filter(is_generated);
+        !key.parts.is_empty() && !key.nulls_are_equal && !generated.any(|name| reads(key, name))
+    };
+    Ok(Some(keys).filter(|keys| !keys.is_empty() && keys.iter().all(can_be_copied)))
 }
 
 pub fn add_indexes(database: &mut impl Database, table: &Name, keys: &[UniqueKey]) -> Outcome {

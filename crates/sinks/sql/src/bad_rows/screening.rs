@@ -15,7 +15,7 @@ use crate::name::quoted;
 use crate::routing::BoundTable;
 use crate::settings::{Mode, TargetSettings};
 use crate::staging::Staging;
-use crate::table::{Answer, CellOf, RowBuffer, RowRef};
+use crate::table::{Answer, CellOf, RowBuffer, RowEncoding, RowRef};
 
 /// Fewer are as quickly tried one by one.
 const MIN_ROWS: usize = 100;
@@ -54,12 +54,15 @@ pub fn screen<'r, 'a, D: Database>(
         return Ok(Vec::new());
     }
     database.run("SAVEPOINT screening")?;
-    let suspects = match find(database, (bound, settings), rows, &constraints) {
-        Ok(answer) => confirmed(database, bound, rows, &constraints, &answer)?,
+    let answer = match find(database, (bound, settings), rows, &constraints) {
+        Ok(answer) => answer,
         // As when an expression fails for some row.
-        Err(WriteError::Data(_)) => Vec::new(),
+        Err(WriteError::Data(_)) => Answer::new(),
         Err(WriteError::Other(error)) => return Err(error),
     };
+    // What staging has set must not sway the table's verdict.
+    database.run("ROLLBACK TO screening")?;
+    let suspects = confirmed(database, bound, rows, &constraints, &answer)?;
     database.run("ROLLBACK TO screening; RELEASE screening")?;
     Ok(suspects)
 }
@@ -71,7 +74,7 @@ fn find<D: Database>(
     rows: &[RowRef<'_>],
     constraints: &[Constraint],
 ) -> Result<Answer, WriteError> {
-    let all_queries = |statements: &Statements<'_>| {
+    let all_queries = |statements: &Statements<'_>| -> Vec<String> {
         let each = constraints.iter().enumerate();
         let queries = each.filter_map(|(index, constraint)| queries(statements, index, constraint));
         queries.flatten().collect()
@@ -85,6 +88,14 @@ fn find<D: Database>(
         (_, Some(shortcut)) if by_shortcut == rows.len() => &shortcut.table,
         _ => return Ok(Answer::new()),
     };
+    // Staging sets the time zone, and a binary COPY does not.
+    let set_zone = match table.encoding {
+        RowEncoding::BinaryCopy => database
+            .run("SELECT 'SET LOCAL timezone = ' || quote_literal(current_setting('timezone'))")?,
+        _ => Answer::new(),
+    };
+    let all_queries =
+        |statements: &Statements<'_>| [set_zone.concat(), all_queries(statements)].concat();
     let staging = Staging::of_plain_rows(database, table, settings)?;
     let bytes = rows.iter().map(|row| row.bytes().len() + 4).sum();
     let mut buffer = RowBuffer::with_capacity(bytes, rows.len());

@@ -51,7 +51,10 @@ impl Statements<'_> {
         let (mut values, mut parts) = (Vec::new(), String::new());
         for slot in self.slots.carried().filter(|slot| is_needed(slot)) {
             let expression = slot.expression.as_deref();
-            let mut value = expression.map_or(slot.sql.clone(), enclosed);
+            let mut value = match self.early_default(slot) {
+                Some(default) => self.value(slot, &enclosed(default)),
+                None => expression.map_or(slot.sql.clone(), enclosed),
+            };
             if slot.expands {
                 let part = format!("\"offtake part {}\"", slot.column.unwrap_or_default());
                 parts += &format!(
@@ -99,13 +102,16 @@ impl Statements<'_> {
                 same(parent())
             )
         };
-        let is_earlier_put =
-            format!("AND old.{DELETED} IS NULL AND old.{ORDER} < new.{ORDER} * {MAX_PARTS}");
+        let first_puts = format!(
+            "(SELECT {0}, min({ORDER}) AS {ORDER} FROM {rows} AS new WHERE {DELETED} IS NULL GROUP BY {0})",
+            self.key()
+        );
+        let is_earlier = format!("AND old.{ORDER} < new.{ORDER} * {MAX_PARTS}");
         let from = format!(
             "({} UNION {}) AS new LEFT JOIN {rows} AS old ON {} AND old.{PARENT} = new.{ORDER}
              WHERE old.{ORDER} IS NULL",
             with_parent(&self.relations.target, ""),
-            with_parent(&rows, &is_earlier_put),
+            with_parent(&first_puts, &is_earlier),
             self.same_key()
         );
         let mut values = copied(self.slots.key().chain(version).map(|slot| slot.sql.clone()));

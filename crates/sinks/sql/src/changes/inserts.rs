@@ -73,7 +73,10 @@ impl Statements<'_> {
     }
 
     fn insert(&self, rows: &str) -> Step {
-        let insert = self.insert_values(&format!("{rows} AS new"), |_| None);
+        let insert = self.insert_values(&format!("{rows} AS new"), |slot| {
+            self.early_default(slot)
+                .map(|_| format!("new.{}", slot.sql))
+        });
         Step::Run(Count::Inserted, insert)
     }
 

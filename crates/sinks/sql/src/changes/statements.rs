@@ -3,7 +3,7 @@
 
 use super::own_columns::{Flag, ORDER};
 use super::presence::{Presence, Presences};
-use super::slots::{Slot, Slots};
+use super::slots::{Skipping, Slot, Slots};
 use super::temporary::Temporary;
 
 /// The tables involved.
@@ -193,9 +193,19 @@ impl Statements<'_> {
     }
 
     pub fn written(&self) -> impl Iterator<Item = &Slot> {
-        self.slots
-            .columns()
-            .filter(|slot| self.presences.of_slot(slot) != Presence::Never)
+        self.slots.columns().filter(|slot| {
+            self.presences.of_slot(slot) != Presence::Never || self.early_default(slot).is_some()
+        })
+    }
+
+    /// The default of a column by which duplicates are told, which evaluated rows need already. The
+    /// numbers of a sequence never repeat.
+    pub(super) fn early_default<'s>(&self, slot: &'s Slot) -> Option<&'s str> {
+        let is_compared = slot.is_unique && self.slots.skipping == Some(Skipping::ByKey);
+        let default = slot.default.as_deref();
+        default.filter(|default| {
+            is_compared && slot.expression.is_none() && !default.starts_with("nextval(")
+        })
     }
 
     /// The new row's value for a column, or `otherwise` if the row leaves it out.

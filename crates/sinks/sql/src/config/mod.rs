@@ -367,6 +367,15 @@ fn changes(section: &Section<'_>, mode: Mode, rules: &mut Vec<ColumnRule>) -> Ch
         "`mode: insert`",
     );
     only_with(section, &PARENT_KEY, section.has(&EXPLODE), "`explode`");
+    if let Some(item) = section.get(&PICK_BY)
+        && section.has(&EXPLODE)
+        && section.read(&PARENT_KEY).is_none_or(|key| !key.is_empty())
+    {
+        item.error(
+            "`pick_by` cannot rank the rows that an exploded record no longer has",
+            "use `version`, or keep those rows with `parent_key: []`",
+        );
+    }
     if mode == Mode::Insert {
         let key: &[&dyn AnyKey] = if is_skipping { &[] } else { &[&KEY] };
         for item in key

@@ -1,7 +1,7 @@
 //! Finds the tables that a record's own fields choose.
 
 use offtake_core::{Record, RecordError};
-use offtake_formats::RowReader;
+use offtake_formats::{Change, RowReader};
 
 use super::TablePlan;
 use crate::name::Name;
@@ -51,13 +51,21 @@ impl<'a> Router<'a> {
             plan.naming,
             plan.dead_letters.as_ref(),
         );
+        let first = self.chosen.len();
         let read = self.readers[index].read(partition, record, |row| {
+            // An exploded record replaces its rows in each table that its elements have chosen.
+            if row.change == Change::Replace {
+                self.chosen[first..]
+                    .iter_mut()
+                    .for_each(|(_, units)| units.push(row.unit));
+            }
             let Some(texts) = target.fields.texts(row)? else {
                 return Ok(());
             };
             match target.choose(rules, (&plan.topics, &partition.topic), &texts) {
                 Ok(Choice::Route(route)) => {
                     match self.chosen.iter_mut().find(|(known, _)| *known == route) {
+                        Some((_, units)) if units.ends_with(&[row.unit]) => {}
                         Some((_, units)) => units.push(row.unit),
                         None => self.chosen.push((route, vec![row.unit])),
                     }

@@ -15,9 +15,22 @@ pub fn unique_keys(database: &mut Postgres, name: &Name) -> Outcome<Vec<UniqueKe
     } else {
         "indnatts"
     };
+    let since = |version, fact| {
+        if database.version() >= version {
+            fact
+        } else {
+            "false"
+        }
+    };
+    let nulls_are_equal = since(1500, "indnullsnotdistinct");
+    let is_numbered = since(
+        1000,
+        "EXISTS (SELECT 1 FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY (indkey) AND attidentity = 'a')",
+    );
     let answer = database.run(&format!(
         "SELECT c.relname, pg_get_indexdef(indexrelid, part, true), pg_get_expr(indpred, indrelid),
-                (SELECT attname FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[part - 1])
+                (SELECT attname FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[part - 1]),
+                {nulls_are_equal}, {is_numbered}
          FROM (SELECT *, generate_series(1, {parts}) AS part FROM pg_index
                WHERE indrelid = (SELECT to_regclass({})) AND indisunique AND indisvalid AND NOT indisexclusion) AS i
          JOIN pg_class c ON c.oid = indexrelid ORDER BY indexrelid, part",
@@ -30,19 +43,18 @@ pub fn unique_keys(database: &mut Postgres, name: &Name) -> Outcome<Vec<UniqueKe
                 .collect::<Vec<_>>()
         };
         let (name, condition, columns) = (rows[0][0].clone(), &rows[0][2], column(3));
-        if condition.is_empty() && !columns.contains(&String::new()) {
-            return UniqueKey::of_columns(name, columns);
+        let mut key = UniqueKey {
+            nulls_are_equal: rows[0][4] == "t",
+            is_numbered: rows[0][5] == "t",
+            ..UniqueKey::of_columns(name, columns.clone())
+        };
+        if !condition.is_empty() || columns.contains(&String::new()) {
+            (key.parts, key.columns) = (column(1), None);
         }
-        UniqueKey {
-            name,
-            parts: column(1),
-            condition: if condition.is_empty() {
-                "1 = 1".into()
-            } else {
-                condition.clone()
-            },
-            columns: None,
+        if !condition.is_empty() {
+            key.condition.clone_from(condition);
         }
+        key
     };
     Ok(answer
         .chunk_by(|one, next| one[0] == next[0])
@@ -63,13 +75,15 @@ pub fn read(database: &mut Postgres, table: &Table, updates: bool) -> Outcome<Ve
     // Of a trigger's type, 2 is BEFORE, 4 INSERT and 16 UPDATE.
     let events = if updates { 20 } else { 4 };
     let facts = database.run(&format!(
-        "{family} SELECT relkind = 'p', has_table_privilege(oid, 'SELECT') FROM pg_class
-         WHERE oid = {relation} AND relkind IN ('r', 'p') AND NOT relhasrules
+        "{family} SELECT relkind = 'p', has_table_privilege(oid, 'SELECT'),
+           EXISTS (SELECT 1 FROM pg_trigger JOIN family ON tgrelid = family.oid
+                   WHERE NOT tgisinternal AND tgtype & {events} <> 0)
+         FROM pg_class WHERE oid = {relation} AND relkind IN ('r', 'p') AND NOT relhasrules
            AND has_database_privilege(current_database(), 'TEMPORARY')
            AND NOT EXISTS (SELECT 1 FROM pg_trigger JOIN family ON tgrelid = family.oid
                            WHERE tgtype & 2 = 2 AND tgtype & {events} <> 0)"
     ))?;
-    let Some([is_partitioned, may_read]) = facts.first().map(Vec::as_slice) else {
+    let Some([is_partitioned, may_read, has_trigger]) = facts.first().map(Vec::as_slice) else {
         return Ok(Vec::new());
     };
     let mut all = Vec::new();
@@ -77,6 +91,10 @@ pub fn read(database: &mut Postgres, table: &Table, updates: bool) -> Outcome<Ve
         all.extend(partition_bounds(database, table, &family)?);
     }
     all.extend(checks(database, table, &relation)?);
+    // It may write the row that a later one refers to, or remove one whose key that has.
+    if has_trigger == "t" {
+        return Ok(all);
+    }
     // Whether an update finds a value taken depends on all the updates before it.
     if may_read == "t" && !updates {
         let only = if is_partitioned == "t" { "" } else { "ONLY " };
@@ -151,9 +169,12 @@ fn checks(database: &mut Postgres, table: &Table, relation: &str) -> Outcome<Vec
         .filter(is_unchecked)
         .map(not_null)
         .collect();
+    // A function of the user's may read the rows that the batch has written so far.
     let checks = database.run(&format!(
-        "SELECT conname, pg_get_expr(conbin, conrelid) FROM pg_constraint
-         WHERE conrelid = {relation} AND contype = 'c' ORDER BY conname"
+        "SELECT conname, pg_get_expr(conbin, conrelid) FROM pg_constraint k
+         WHERE conrelid = {relation} AND contype = 'c' AND NOT EXISTS (SELECT 1 FROM pg_depend
+           WHERE classid = k.tableoid AND objid = k.oid AND refclassid = CAST('pg_proc' AS regclass))
+         ORDER BY conname"
     ))?;
     for row in &checks {
         all.extend(columns_in(table, &row[1]).map(|columns| Constraint {

@@ -69,6 +69,9 @@ pub struct UniqueKey {
     pub condition: String,
     /// The names of its columns, if it is on those alone and covers all rows.
     pub columns: Option<Vec<String>>,
+    pub nulls_are_equal: bool,
+    /// Whether it has a column that only the database fills, from a sequence.
+    pub is_numbered: bool,
 }
 
 impl UniqueKey {
@@ -78,6 +81,8 @@ impl UniqueKey {
             parts: columns.iter().map(|column| quoted(column)).collect(),
             condition: "1 = 1".into(),
             columns: Some(columns),
+            nulls_are_equal: false,
+            is_numbered: false,
         }
     }
 }
