@@ -7,6 +7,9 @@ use super::statements::{Count, Statements, Step, copied, enclosed, list, names};
 use super::temporary::Temporary;
 use crate::settings::Mode;
 
+/// PostgreSQL allows 1,664, and Offtake's own need some.
+const MAX_JOINED_COLUMNS: usize = 1500;
+
 impl Statements<'_> {
     /// The table of rounds, if these rows need them.
     pub(super) fn rounds(&self) -> Option<&Temporary> {
@@ -265,6 +268,14 @@ impl Statements<'_> {
             .must_relocate(self)
             .map(|is_moving| format!("AND NOT {is_moving}"))
             .unwrap_or_default();
+        // The fence keeps the target's join last. An earlier one would put out both rows' columns.
+        let net = match self.slots.carried().count() > MAX_JOINED_COLUMNS / 2 {
+            true => &format!(
+                "(SELECT * FROM {net} AS new {})",
+                self.sql.optimization_fence()
+            ),
+            false => net,
+        };
         Some(format!(
             "UPDATE {} AS old SET {assignments} FROM {net} AS new WHERE {condition} {stays}",
             self.relations.target

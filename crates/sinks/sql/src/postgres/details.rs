@@ -67,9 +67,11 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
         let column = table.columns.iter().find(|column| column.name == *name);
         if is_in_key == "t" {
             details.primary_key.push(name.clone());
+            // Some versions count the inserted and the updated columns towards one limit.
+            let fits = table.names.len() <= 800;
             // A key column counts as required only in a table without triggers.
             details.has_arbiter =
-                has_arbiter == "t" && column.is_some_and(|column| column.is_required);
+                has_arbiter == "t" && fits && column.is_some_and(|column| column.is_required);
         }
         if column.is_some() {
             let declared = if is_domain == "t" {

@@ -68,7 +68,8 @@ fn classify(code: &str, origin: Origin<'_>) -> Option<ErrorClass> {
         // 42M00 is Greenplum's own. Syntax that is refused outside any function is that of a later
         // version.
         ("0A", _) | (_, "42M00") => Lacking,
-        (_, "42601") if !origin.is_nested => Lacking,
+        // Syntax that it does not know, or a statement with too many columns.
+        (_, "42601" | "54011") if !origin.is_nested => Lacking,
         (_, "54000") if ROW_LIMITS.contains(&origin.routine) => BadRecord,
         (_, "54000") if ["GetNewTransactionId", "GetNewMultiXactId"].contains(&origin.routine) => {
             Wait
@@ -202,6 +203,14 @@ mod tests {
             assert_eq!(class == ErrorClass::BadRecord, is_about_values, "{code}");
         }
         assert_eq!(classify("U0001", Origin::default()), None);
+    }
+
+    #[test]
+    fn a_statement_with_too_many_columns_is_not_tried_again() {
+        assert_eq!(
+            classify("54011", Origin::default()),
+            Some(ErrorClass::Lacking)
+        );
     }
 
     #[test]
