@@ -1,6 +1,7 @@
 //! The statements that only add rows.
 
 use super::own_columns::ORDER;
+use super::presence::Presence;
 use super::slots::{Skipping, Slot};
 use super::statements::{Count, Statements, Step, enclosed, list, names, same};
 
@@ -84,10 +85,13 @@ impl Statements<'_> {
         // An INSERT needs some column, even for rows that fill none.
         let any = usize::from(self.written().next().is_none());
         let slots = || self.written().chain(self.slots.columns().take(any));
-        let value = |slot: &Slot| {
-            let default = || enclosed(slot.default.as_deref().unwrap_or("NULL"));
-            computed(slot).unwrap_or_else(|| self.value(slot, &default()))
+        let given = |slot: &Slot| match (&slot.default, self.presences.of_slot(slot)) {
+            (Some(default), _) => self.value(slot, &enclosed(default)),
+            // What a row leaves out is staged as NULL, and a wide statement is slow to plan.
+            (None, Presence::Varies(_)) => format!("new.{}", slot.sql),
+            (None, _) => self.value(slot, "NULL"),
         };
+        let value = |slot: &Slot| computed(slot).unwrap_or_else(|| given(slot));
         format!(
             "INSERT INTO {} ({}) SELECT {} FROM {from} ORDER BY {ORDER}",
             self.relations.target,

@@ -25,7 +25,8 @@ pub struct Presences {
 
 impl Presences {
     pub fn of(slots: &Slots, rows: &[RowRef<'_>]) -> Self {
-        let fields = slots.fields().count();
+        let rows = rows.iter().filter(|row| !row.is_truncate());
+        let (rows, fields) = (&rows.copied().collect::<Vec<_>>(), slots.fields().count());
         let (mut absences, mut puts) = (vec![0; fields + 1], 0);
         for (absent, run) in Table::runs(rows) {
             // What a put lacks last is the mark of a delete.

@@ -3,7 +3,7 @@
 use super::own_columns::{DELETED, FIRST, FOLLOWS, NEXT, ORDER, ROUND};
 use super::presence::Presence;
 use super::slots::Slot;
-use super::statements::{Count, Statements, Step, copied, enclosed, list, names};
+use super::statements::{Count, Relations, Statements, Step, copied, enclosed, list, names};
 use super::temporary::Temporary;
 use crate::settings::Mode;
 
@@ -196,6 +196,17 @@ impl Statements<'_> {
         })
     }
 
+    /// Whether values reach the target only through [`Step::Merge`].
+    pub fn merges_raw_rows(&self) -> bool {
+        let Relations {
+            evaluated,
+            rounds,
+            net,
+            ..
+        } = self.relations;
+        evaluated.is_none() && rounds.is_none() && net.is_some() && !self.is_last_row_enough()
+    }
+
     pub(super) fn net_columns(&self) -> Vec<(String, String)> {
         let written = self.written().map(|slot| slot.sql.clone());
         copied(written.chain(self.slots.own_columns()))
@@ -211,7 +222,17 @@ impl Statements<'_> {
             return puts.to_owned();
         };
         steps.extend(net.clear().filter(|_| round > 1));
-        let rows = self.sql.with_size_hint(self, &net.rows());
+        // A fence keeps the target's join last. An earlier one would put out both rows' columns.
+        let is_wide = self.slots.carried().count() > MAX_JOINED_COLUMNS / 2;
+        let fence = if is_wide {
+            self.sql.optimization_fence()
+        } else {
+            ""
+        };
+        let mut rows = self.sql.with_size_hint(self, &net.rows());
+        if net.parts.len() > 1 && rows == net.rows() {
+            rows = format!("(SELECT * FROM {rows} AS new {fence})");
+        }
         if self.is_last_row_enough() {
             let from = format!("{} AS new", self.sql.last_rows(self, puts));
             steps.extend(net.insert(&self.net_columns(), &from, Count::Nothing));
@@ -237,7 +258,7 @@ impl Statements<'_> {
         format!(
             "(SELECT {values}{own} FROM {rows} AS new
               JOIN {0} AS latest ON latest.{ORDER} = new.{ORDER}
-              JOIN {0} AS earliest ON earliest.{ORDER} = new.{FIRST})",
+              JOIN {0} AS earliest ON earliest.{ORDER} = new.{FIRST} {fence})",
             self.evaluated()
         )
     }
@@ -268,14 +289,6 @@ impl Statements<'_> {
             .must_relocate(self)
             .map(|is_moving| format!("AND NOT {is_moving}"))
             .unwrap_or_default();
-        // The fence keeps the target's join last. An earlier one would put out both rows' columns.
-        let net = match self.slots.carried().count() > MAX_JOINED_COLUMNS / 2 {
-            true => &format!(
-                "(SELECT * FROM {net} AS new {})",
-                self.sql.optimization_fence()
-            ),
-            false => net,
-        };
         Some(format!(
             "UPDATE {} AS old SET {assignments} FROM {net} AS new WHERE {condition} {stays}",
             self.relations.target

@@ -24,6 +24,8 @@ pub struct Statements<'a> {
     pub presences: &'a Presences,
     pub sql: &'static dyn ChangeSql,
     pub raw_rows: usize,
+    /// Whether the first part of the raw table is enough.
+    pub reads_only_keys: bool,
     /// The present time, as SQL.
     pub now: &'static str,
 }
@@ -176,8 +178,11 @@ impl Statements<'_> {
     }
 
     pub fn evaluated(&self) -> String {
-        let evaluated = self.relations.evaluated.as_ref();
-        evaluated.unwrap_or(&self.relations.raw).rows()
+        match &self.relations.evaluated {
+            Some(evaluated) => evaluated.rows(),
+            None if self.reads_only_keys => self.relations.raw.name(),
+            None => self.relations.raw.rows(),
+        }
     }
 
     /// What an evaluated row's [`ORDER`] is divided by to give that of its raw row.

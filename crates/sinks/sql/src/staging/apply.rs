@@ -3,7 +3,7 @@
 use offtake_engine::RowCounts;
 
 use super::Staging;
-use crate::changes::{Count, Statements, Step};
+use crate::changes::{Count, Presences, Statements, Step};
 use crate::database::{DataError, Database, WriteError};
 use crate::settings::Mode;
 use crate::table::{Answer, RowRef};
@@ -30,8 +30,16 @@ impl Staging {
         rows: &[RowRef<'_>],
         is_in_savepoint: bool,
     ) -> Result<RowCounts, WriteError> {
-        let presences = self.stage(database, rows, is_in_savepoint)?;
-        let statements = &self.statements(database, &presences, rows.len());
+        let presences = Presences::of(&self.slots, rows);
+        let mut statements = self.statements(database, &presences, rows.len());
+        statements.reads_only_keys = statements.merges_raw_rows();
+        let statements = &statements;
+        let parts = if statements.reads_only_keys {
+            1
+        } else {
+            usize::MAX
+        };
+        self.stage_parts(database, (rows, parts), is_in_savepoint)?;
         let mut run = Run {
             staging: self,
             statements,

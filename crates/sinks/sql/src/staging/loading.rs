@@ -7,8 +7,8 @@ use offtake_engine::ConnectorError;
 use offtake_formats::Value;
 
 use super::Staging;
+use crate::changes::Temporary;
 use crate::changes::own_columns::{DELETED, FIRST, Flag, ORDER, PARENT, flag_word, flag_words};
-use crate::changes::{Presences, Temporary};
 use crate::column::{Absent, Column};
 use crate::database::{Database, WriteError};
 use crate::name::quoted;
@@ -138,7 +138,17 @@ impl Staging {
         database: &mut impl Database,
         rows: &[RowRef<'_>],
         is_in_savepoint: bool,
-    ) -> Result<Presences, WriteError> {
+    ) -> Result<(), WriteError> {
+        self.stage_parts(database, (rows, usize::MAX), is_in_savepoint)
+    }
+
+    /// Fills only so many of its parts.
+    pub(super) fn stage_parts(
+        &self,
+        database: &mut impl Database,
+        (rows, parts): (&[RowRef<'_>], usize),
+        is_in_savepoint: bool,
+    ) -> Result<(), WriteError> {
         let sql = database.change_sql();
         let clear = |table: &String| {
             if is_in_savepoint {
@@ -151,6 +161,7 @@ impl Staging {
         database.run(&format!("{}{clearing}", self.layout.definitions))?;
 
         let (mut buffers, mut own) = (self.raw.buffers(rows), Own::default());
+        buffers.truncate(parts);
         let (parents, fields) = (self.parents(rows), self.roles.len());
         let (mut cells, mut values) = (Vec::new(), Vec::new());
         for (absent, run) in Table::runs(rows) {
@@ -179,13 +190,7 @@ impl Staging {
                 own.order += 1;
             }
         }
-        self.raw.load(database, buffers)?;
-        let rows: Vec<_> = rows
-            .iter()
-            .filter(|row| !row.is_truncate())
-            .copied()
-            .collect();
-        Ok(Presences::of(&self.slots, &rows))
+        self.raw.load(database, buffers)
     }
 
     /// Each row's [`PARENT`]. Empty unless records replace their rows.

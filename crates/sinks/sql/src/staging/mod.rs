@@ -298,6 +298,7 @@ impl Staging {
             presences,
             sql: database.change_sql(),
             raw_rows,
+            reads_only_keys: false,
             now: D::DIALECT.now,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::Staging;
 use crate::changes::own_columns::{DELETED, ORDER};
-use crate::changes::{Statements, Step, names};
+use crate::changes::{Presences, Statements, Step, names};
 use crate::database::{Database, WriteError};
 use crate::table::{Answer, RowRef};
 
@@ -14,8 +14,9 @@ impl Staging {
         rows: &[RowRef<'_>],
         last: impl FnOnce(&Statements<'_>) -> Vec<String>,
     ) -> Result<Answer, WriteError> {
-        let presences = self.stage(database, rows, true)?;
+        let presences = Presences::of(&self.slots, rows);
         let statements = self.statements(database, &presences, rows.len());
+        self.stage(database, rows, true)?;
         let evaluation = statements.evaluation();
         let evaluation = evaluation.iter().map(|step| step.sql().to_owned());
         let all: Vec<_> = evaluation.chain(last(&statements)).collect();
