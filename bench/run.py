@@ -15,6 +15,7 @@ import operating
 import postgres
 import release
 import sharing
+import tables
 import topics
 import upserts
 from measure import WORK, Scale
@@ -37,6 +38,11 @@ BENCHMARKS = {
         gpss.gpss,
         greenplum.greenplum,
         upserts.upserts,
+        tables.wide,
+        tables.hot_key,
+        tables.defaults,
+        tables.duplicates,
+        tables.csv_file,
         mirror.mirror,
         formats.formats,
         local.files,
