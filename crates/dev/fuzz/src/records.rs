@@ -200,6 +200,7 @@ pub const CSV_AND_SYSLOG: Target = Target {
             escape: has(4).then_some(b'\\'),
             header: has(8),
             fill_missing: has(16),
+            is_from_file: has(64),
             fields: vec!["a".into(), "b".into()],
             ..CsvOptions::default()
         };
