@@ -48,6 +48,6 @@ pub use paths::{Paths, Picker};
 pub use produce_input::{ProduceRecord, text_at_path};
 pub use rows::{Advice, Change, Documents, NamingFields, Row, RowReader, Seen};
 pub use sample::Sample;
-pub use time_text::date_text;
+pub use time_text::{EPOCH, MICROS_PER_DAY, date_text};
 pub use typed::{JsonSchemas, TypeCarrier};
 pub use value::Value;

@@ -79,6 +79,8 @@ impl<'m> Exploder<'m> {
         };
         let mut parent = builder.parent_key(&origin.with(&element), rest)?;
         let is_declared = self.mapping.declares_parent_key();
+        let mut folded = Vec::new();
+        rest.each_field(|name, _| folded.push(self.mapping.naming.folded(name)));
 
         let (mut count, mut rows, mut failure) = (0, 0, None);
         let mut emit = |value: Value<'_>| {
@@ -89,7 +91,13 @@ impl<'m> Exploder<'m> {
             if !builder.begin_unit() {
                 return Ok(());
             }
-            merge(&mut self.merged, self.mapping, rest, value, self.explosion);
+            merge(
+                &mut self.merged,
+                self.mapping,
+                (rest, &folded),
+                value,
+                self.explosion,
+            );
             rows += 1;
             let merged = self.merged.value(0);
             builder.emit(&origin.with(&element), merged, Change::Put, |row| {
@@ -211,11 +219,11 @@ fn push_without(out: &mut Document, object: Value<'_>, path: &[Step]) {
 }
 
 /// Makes `out` an object of the fields of `rest` that the element does not hide, and then of the
-/// element's.
+/// element's. `folded` has the folded names of `rest`, in order.
 fn merge(
     out: &mut Document,
     mapping: &Mapping,
-    rest: Value<'_>,
+    (rest, folded): (Value<'_>, &[String]),
     element: Value<'_>,
     explosion: &Explosion,
 ) {
@@ -232,8 +240,9 @@ fn merge(
         out.own_name(name);
         out.push_value(value);
     };
+    let mut is_hidden = folded.iter().map(|name| own.binary_search(name).is_ok());
     rest.each_field(|name, value| {
-        if own.binary_search(&mapping.naming.folded(name)).is_err() {
+        if is_hidden.next() == Some(false) {
             push(name, value);
         }
     });

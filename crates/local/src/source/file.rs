@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
 use offtake_core::text::printable;
-use offtake_core::{Batch, Format, LastLine};
+use offtake_core::{Batch, LastLine};
 use offtake_engine::PollLimit;
 
 use super::content::{Block, Content, Packing};
-use super::layout::{Layout, Syntax, Text, is_whole_json};
+use super::layout::{Layout, Syntax, Text};
 use super::position::{CHECKSUM_BYTES, Checksum, FilePosition, Head, Inode, push_record};
 
 const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -414,12 +414,10 @@ fn check_complete(block: &Block, rules: Rules<'_>) -> io::Result<()> {
 
 /// `line` has no line break at its end. `cause` says why, if that seems to be a mistake.
 fn reads_last_line(line: &[u8], rules: Rules<'_>, cause: Option<&str>) -> io::Result<bool> {
-    let syntax = rules.syntax;
-    let is_json = || syntax.format.is_none_or(Format::has_fields) && is_whole_json(line);
     match rules.last_line {
         LastLine::Read => Ok(true),
         LastLine::Wait => Ok(false),
-        LastLine::Auto if syntax.csv.is_some() || is_json() => Ok(true),
+        LastLine::Auto if rules.syntax.is_row(line) => Ok(true),
         LastLine::Auto => cause.map_or(Ok(false), |cause| Err(io::Error::other(cause))),
     }
 }

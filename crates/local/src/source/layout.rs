@@ -12,7 +12,7 @@ pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// What the pipeline says of all its files.
 pub(super) struct Syntax {
-    pub format: Option<Format>,
+    format: Option<Format>,
     pub csv: Option<CsvOptions>,
     encoding: Option<&'static Encoding>,
     skip_lines: usize,
@@ -37,11 +37,6 @@ pub(super) struct Text<'a> {
     units: Cow<'a, [u8]>,
 }
 
-pub(super) fn is_whole_json(text: &[u8]) -> bool {
-    // A number may have more digits to come.
-    check_json(text).is_ok_and(|json| !json.ends_with(|c: char| c.is_ascii_digit()))
-}
-
 impl Syntax {
     pub fn new(format: Option<Format>, options: &FormatOptions, skip_lines: usize) -> Self {
         let label = options.encoding.as_ref();
@@ -51,6 +46,14 @@ impl Syntax {
             encoding: label.and_then(|label| Encoding::for_label(label.as_bytes())),
             skip_lines,
         }
+    }
+
+    /// Whether `line` is CSV or a whole JSON value, and so a record whatever follows it.
+    pub fn is_row(&self, line: &[u8]) -> bool {
+        // A number may have more digits to come.
+        let is_whole = |json: &str| !json.ends_with(|c: char| c.is_ascii_digit());
+        self.csv.is_some()
+            || (self.format.is_none_or(Format::has_fields) && check_json(line).is_ok_and(is_whole))
     }
 }
 
@@ -191,10 +194,8 @@ impl<'a> Text<'a> {
             return is_whole.then_some(b'\n');
         };
         let first = self.record(0, at * self.layout.unit(), false);
-        let is_row = syntax.csv.is_some()
-            || (syntax.format.is_none_or(Format::has_fields) && is_whole_json(&first));
         match self.units[at..].iter().find(|&&unit| unit != b'\r') {
-            Some(&next) if next != b'\n' && is_row => Some(b'\r'),
+            Some(&next) if next != b'\n' && syntax.is_row(&first) => Some(b'\r'),
             None if !is_whole => None,
             _ => Some(b'\n'),
         }

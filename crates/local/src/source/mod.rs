@@ -37,6 +37,13 @@ const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 type OpenFiles = BTreeMap<Partition, TailedFile>;
 
+/// One look at the folder.
+struct Scan {
+    matching: BTreeMap<Inode, PathBuf>,
+    /// Those, and the files beside them that are known under an earlier name.
+    found: BTreeMap<Inode, PathBuf>,
+}
+
 /// What the file source is told of its pipeline.
 pub struct FileSourcePlan<'a> {
     pub files: &'a FileSourceSettings,
@@ -96,9 +103,7 @@ impl FileSource {
         }
     }
 
-    /// The files that match, and those beside them that are known under an earlier name. It notes
-    /// which of the open ones have been rotated.
-    fn scan(&mut self) -> BTreeMap<Inode, PathBuf> {
+    fn scan(&self) -> Scan {
         let find = |pattern: &str| {
             let options = glob::MatchOptions {
                 require_literal_leading_dot: true,
@@ -118,7 +123,12 @@ impl FileSource {
         let beside = Path::new(&self.pattern).with_file_name("*");
         let matching: BTreeMap<_, _> = find(&self.pattern).collect();
         let known = find(&beside.to_string_lossy()).filter(|(inode, _)| self.known.contains(inode));
-        let found: BTreeMap<_, _> = known.chain(matching.clone()).collect();
+        let found = known.chain(matching.clone()).collect();
+        Scan { matching, found }
+    }
+
+    /// Notes where the open files are now, and which of them have been rotated.
+    fn note_rotation(&mut self, Scan { matching, found }: &Scan) {
         for file in self.files.values_mut() {
             let path = matching.get(&file.inode);
             file.is_rotated |=
@@ -127,7 +137,6 @@ impl FileSource {
                 file.path.clone_from(path);
             }
         }
-        found
     }
 
     /// `None` if it is open already, or is to be left alone for now.
@@ -175,7 +184,9 @@ impl FileSource {
 
     /// Whether a file has come, or one that is read to its end has gone.
     fn has_changed(&mut self) -> bool {
-        let found = self.scan();
+        let scan = self.scan();
+        self.note_rotation(&scan);
+        let found = &scan.found;
         let is_gone = |file: &TailedFile| !found.contains_key(&file.inode) && file.is_read_to_end();
         let mut opened = found.iter().map(|(inode, path)| self.open(inode, path));
         opened.any(|file| !matches!(file, Ok(None))) || self.files.values().any(is_gone)
@@ -284,7 +295,9 @@ fn line_grew(file: &TailedFile) -> FatalError {
 
 impl Source for FileSource {
     fn partitions(&mut self) -> Outcome<Vec<Partition>> {
-        let found = self.scan();
+        let scan = self.scan();
+        self.note_rotation(&scan);
+        let found = &scan.found;
         if !self.has_scanned && found.is_empty() {
             tracing::warn!("no file matches {}", printable(&self.pattern));
         }
@@ -299,17 +312,17 @@ impl Source for FileSource {
             .retain(|_, file| found.contains_key(&file.inode) || !file.is_read_to_end());
         // Originals come first, and a copy has a longer name than a copy that it was made of.
         let (mut new, known): (Vec<_>, Vec<_>) = found
-            .into_iter()
+            .iter()
             .partition(|(inode, _)| !self.known.contains(inode));
         new.sort_by_key(|(_, path)| path.as_os_str().len());
         for files in [known, new] {
             for (inode, path) in files {
-                if let Some((partition, file)) = self.open(&inode, &path)? {
-                    self.known.insert(inode);
+                if let Some((partition, file)) = self.open(inode, path)? {
+                    self.known.insert(inode.clone());
                     self.files.insert(partition, file);
                 }
             }
-            self.scan();
+            self.note_rotation(&scan);
         }
         Ok(self.files.keys().cloned().collect())
     }

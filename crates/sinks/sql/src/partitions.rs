@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use jiff::ToSpan;
 use jiff::civil::Date;
-use jiff::{ToSpan, civil};
 use offtake_core::{FatalError, Reading};
 use offtake_engine::Outcome;
-use offtake_formats::{Cell, Kind, Value};
+use offtake_formats::{Cell, EPOCH, Kind, MICROS_PER_DAY, Value};
 
 use crate::bad_rows::{self, SearchOrder};
 use crate::changes::own_columns::DELETED;
@@ -21,8 +21,6 @@ use crate::settings::{PartitionSettings, Period, TargetSettings};
 use crate::staging::Staging;
 use crate::table::{RowRef, Table};
 
-const DAY_MICROS: i64 = 86_400_000_000;
-const EPOCH: Date = civil::date(1970, 1, 1);
 /// A time in 1970 is mostly a zero, or a number in the wrong unit.
 const FIRST_DAY: i64 = 365;
 const MAX_DAYS_AHEAD: i64 = 5 * 365;
@@ -46,7 +44,7 @@ pub struct Partitioning {
 pub type Days = BTreeSet<i64>;
 
 fn today() -> i64 {
-    (offtake_core::now_ms() * 1000).div_euclid(DAY_MICROS)
+    (offtake_core::now_ms() * 1000).div_euclid(MICROS_PER_DAY)
 }
 
 /// The day in UTC of a value that `column` has taken. A default is taken to be the present.
@@ -62,7 +60,7 @@ pub fn day_of(column: &Column, value: Option<Value<'_>>, reading: &Reading) -> O
         (Ok(Cell::Date(days)), _) => Some(days.into()),
         (Ok(Cell::Timestamp(micros)), Kind::Timestamp(digits)) => {
             let rounding = 10_i64.pow(6_u32.saturating_sub(digits.into())) / 2;
-            Some(micros.saturating_add(rounding).div_euclid(DAY_MICROS))
+            Some(micros.saturating_add(rounding).div_euclid(MICROS_PER_DAY))
         }
         _ => None,
     }
@@ -190,7 +188,7 @@ fn days_query(statements: &Statements<'_>, slot: &Slot) -> String {
 }
 
 fn date_of(day: i64) -> Date {
-    EPOCH.saturating_add(day.days())
+    EPOCH.date().saturating_add(day.days())
 }
 
 fn suffix(period: Period, start: i64) -> String {
@@ -199,7 +197,7 @@ fn suffix(period: Period, start: i64) -> String {
     } else {
         "p%Y%m"
     };
-    date_of(start.div_euclid(DAY_MICROS))
+    date_of(start.div_euclid(MICROS_PER_DAY))
         .strftime(pattern)
         .to_string()
 }
@@ -222,8 +220,11 @@ fn missing(
             Period::Month => (day + 1 - i64::from(date.day()), date.days_in_month().into()),
         };
         let is_present = PRESENT.contains(&(day - today));
-        for gap in gaps(first * DAY_MICROS..(first + length) * DAY_MICROS, &taken) {
-            let has_day = gap.start < (day + 1) * DAY_MICROS && day * DAY_MICROS < gap.end;
+        for gap in gaps(
+            first * MICROS_PER_DAY..(first + length) * MICROS_PER_DAY,
+            &taken,
+        ) {
+            let has_day = gap.start < (day + 1) * MICROS_PER_DAY && day * MICROS_PER_DAY < gap.end;
             if has_day && (is_present || taken.len() < settings.max) {
                 taken.push(gap.clone());
                 missing.push(gap);
@@ -263,7 +264,8 @@ mod tests {
                 period,
                 max: random.usize(1..40),
             };
-            let mut hour = || (today - 100) * DAY_MICROS + random.i64(0..4800) * (DAY_MICROS / 24);
+            let mut hour =
+                || (today - 100) * MICROS_PER_DAY + random.i64(0..4800) * (MICROS_PER_DAY / 24);
             let bounds: Vec<_> = BTreeSet::from_iter((0..8).map(|_| hour()))
                 .into_iter()
                 .collect();
@@ -280,10 +282,10 @@ mod tests {
             assert!(all.windows(2).all(|pair| pair[0].end <= pair[1].start));
             assert!(
                 new.iter()
-                    .all(|range| (range.start / DAY_MICROS - today).abs() < 140)
+                    .all(|range| (range.start / MICROS_PER_DAY - today).abs() < 140)
             );
             let is_covered =
-                |day: &i64| gaps(day * DAY_MICROS..(day + 1) * DAY_MICROS, &all).is_empty();
+                |day: &i64| gaps(day * MICROS_PER_DAY..(day + 1) * MICROS_PER_DAY, &all).is_empty();
             let mut needed = days.range(today - 100..today + 100);
             assert!(
                 needed

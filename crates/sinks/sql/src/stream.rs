@@ -208,7 +208,7 @@ impl<D: Database> Stream<D> {
         let tables: Vec<_> = dealt.map(|rows| in_target_order(plan, rows)).collect();
         Self::on_each(&mut self.further, database, |index, connection| {
             let mut tables = tables[index].iter();
-            tables.try_for_each(|(bound, rows)| connection.stream_rows(&bound.table, rows))
+            tables.try_for_each(|(_, bound, rows)| connection.stream_rows(&bound.table, rows))
         })
     }
 

@@ -13,7 +13,7 @@ use crate::preview;
 use crate::routing::BoundTable;
 use crate::sink::TableSink;
 use crate::table::RowRef;
-use crate::writing::{partition_days, rows_by_route};
+use crate::writing::{noted_days, rows_by_route};
 
 /// Each column's name and text.
 type StoredRow = Vec<(String, Option<String>)>;
@@ -60,7 +60,8 @@ fn changes<D: Database>(
         .zip(shown)
     {
         if let Some(partitioning) = &bound.partitioning {
-            let days = partition_days(database, request, (route, bound))?;
+            let mut days = noted_days(request, route);
+            days.extend(partitioning.days_of(database, bound, &rows)?);
             while partitioning.add(database, &bound.table.name, &days, &plan.notices)? {}
         }
         let staged = bound.staging.iter();

@@ -40,7 +40,7 @@ pub fn rows_by_route<'a>(commit: &WriteRequest<'a, TableRows>) -> RowsByRoute<'a
 pub fn in_target_order<'a>(
     plan: &'a TablePlan,
     rows: RowsByRoute<'a>,
-) -> Vec<(&'a BoundTable, Vec<RowRef<'a>>)> {
+) -> Vec<(&'a Route, &'a BoundTable, Vec<RowRef<'a>>)> {
     let mut by_route: Vec<_> = rows
         .into_iter()
         .map(|(route, rows)| (&plan.routes.routes[route], rows))
@@ -48,28 +48,15 @@ pub fn in_target_order<'a>(
     by_route.sort_by_key(|(route, _)| route.target);
     by_route
         .into_iter()
-        .filter_map(|(route, rows)| Some((route.bound.as_deref()?, rows)))
+        .filter_map(|(route, rows)| Some((route, route.bound.as_deref()?, rows)))
         .collect()
 }
 
-/// Within the caller's transaction, the days that a route's rows need partitions for.
-pub fn partition_days(
-    database: &mut impl Database,
-    request: &WriteRequest<'_, TableRows>,
-    (route, bound): (usize, &BoundTable),
-) -> Outcome<Days> {
-    let Some(partitioning) = &bound.partitioning else {
-        return Ok(Days::new());
-    };
-    let rows = rows_by_route(request).remove(&route).unwrap_or_default();
-    let mut days = partitioning.days_of(database, bound, &rows)?;
+/// The days that the encoder has found a route's rows to need partitions for.
+pub fn noted_days(request: &WriteRequest<'_, TableRows>, route: usize) -> Days {
     let routed = request.parts.iter().flat_map(|part| &part.output.by_route);
-    days.extend(
-        routed
-            .filter(|routed| routed.route == route)
-            .flat_map(|routed| &routed.days),
-    );
-    Ok(days)
+    let own = routed.filter(|routed| routed.route == route);
+    own.flat_map(|routed| &routed.days).copied().collect()
 }
 
 /// The routes that a write goes to, in order.
@@ -203,7 +190,7 @@ impl<'a, D: Database> Writing<'a, D> {
         }
     }
 
-    fn tables(&self) -> Vec<(&'a BoundTable, Vec<RowRef<'a>>)> {
+    fn tables(&self) -> Vec<(&'a Route, &'a BoundTable, Vec<RowRef<'a>>)> {
         in_target_order(self.plan, rows_by_route(self.request))
     }
 
@@ -259,8 +246,12 @@ impl<'a, D: Database> Writing<'a, D> {
                 continue;
             };
             let (database, request) = (&mut *self.database, self.request);
-            let days =
-                database.transact(|database| partition_days(database, request, (index, bound)))?;
+            let days = if partitioning.field.is_some() {
+                noted_days(request, index)
+            } else {
+                let rows = rows_by_route(request).remove(&index).unwrap_or_default();
+                database.transact(|database| partitioning.days_of(database, bound, &rows))?
+            };
             let add = |database: &mut D| {
                 partitioning.add(database, &bound.table.name, &days, &self.plan.notices)
             };
@@ -287,7 +278,7 @@ impl<'a, D: Database> Writing<'a, D> {
             return Ok(Written::AlreadyCommitted);
         }
         self.tries.counts = RowCounts::default();
-        for (place, (bound, rows)) in self.tables().into_iter().enumerate() {
+        for (place, (_, bound, rows)) in self.tables().into_iter().enumerate() {
             self.tries.refusing_table = Some(place);
             self.tries.counts += bound.write(self.database, &rows, false)?;
         }
@@ -373,7 +364,7 @@ impl<'a, D: Database> Writing<'a, D> {
         let has_staging = self
             .tables()
             .iter()
-            .any(|(bound, _)| bound.staging.is_some());
+            .any(|(_, bound, _)| bound.staging.is_some());
         let orders: &[SearchOrder] = if has_staging {
             &[SearchOrder::Any, SearchOrder::Kept]
         } else {
@@ -401,7 +392,7 @@ impl<'a, D: Database> Writing<'a, D> {
 
     fn search(&mut self, order: SearchOrder) -> Outcome<Vec<BadRecord>> {
         self.tries.counts = RowCounts::default();
-        for (place, (bound, rows)) in self.tables().into_iter().enumerate() {
+        for (place, (route, bound, rows)) in self.tables().into_iter().enumerate() {
             self.advance_and_check_schema(&[])?;
             self.database
                 .prepare_savepoints(&bound.table, bound.staging.is_some())?;
@@ -416,7 +407,7 @@ impl<'a, D: Database> Writing<'a, D> {
             if !is_refused {
                 continue;
             }
-            let mut suspects = self.screen(bound, &rows)?;
+            let mut suspects = self.screen(route, bound, &rows)?;
             if suspects.is_empty() {
                 suspects =
                     bad_rows::search_refused(&rows, order, |rows| self.try_rows(bound, rows))?;
@@ -454,19 +445,13 @@ impl<'a, D: Database> Writing<'a, D> {
 
     fn screen<'r>(
         &mut self,
+        route: &Route,
         bound: &BoundTable,
         rows: &'r [RowRef<'a>],
     ) -> Outcome<Vec<Suspect<'r, 'a>>> {
-        let mut routes = self.plan.routes.routes.iter();
-        let route = routes.find(|route| {
-            route
-                .bound
-                .as_deref()
-                .is_some_and(|own| std::ptr::eq(own, bound))
-        });
-        let Some(route) = route.filter(|_| !self.tries.has_screening_failed) else {
+        if self.tries.has_screening_failed {
             return Ok(Vec::new());
-        };
+        }
         bad_rows::screen(self.database, (bound, self.plan.settings(route)), rows).map_err(|error| {
             self.tries.has_screening_failed = true;
             match error {

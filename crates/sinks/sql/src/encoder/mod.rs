@@ -100,15 +100,16 @@ impl TablePlan {
         });
         let mut router = Router::new(self);
         for record in pieces {
-            let units = match by_field && router.choose(&record).is_ok() {
-                true => router.chosen.iter().find(|(chosen, _)| *chosen == route),
-                false => None,
+            // The encoder has rejected the records for which either step fails.
+            let units = if by_field {
+                let Some(units) = router.units_for(route, &record) else {
+                    continue;
+                };
+                units
+            } else {
+                &[]
             };
-            if units.is_some() || !by_field {
-                let units = units.map_or(&[][..], |(_, units)| units);
-                // The encoder has rejected the records for which this fails.
-                let _ = sample.add_units(self.partition(&record), &record, units);
-            }
+            let _ = sample.add_units(self.partition(&record), &record, units);
         }
         (sample.has_rows() && sample.columns() != Ok(Vec::new())).then_some(sample)
     }

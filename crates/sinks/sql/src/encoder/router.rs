@@ -43,6 +43,13 @@ impl<'a> Router<'a> {
         chosen.inspect_err(|_| self.new_tables.truncate(known))
     }
 
+    /// Those of `record` that go to `route`, if any do.
+    pub fn units_for(&mut self, route: usize, record: &Record<'_>) -> Option<&[u32]> {
+        self.choose(record).ok()?;
+        let (_, units) = self.chosen.iter().find(|(chosen, _)| *chosen == route)?;
+        Some(units)
+    }
+
     fn choose_for(&mut self, index: usize, record: &Record<'_>) -> Result<(), Box<RecordError>> {
         let (plan, mut refusal) = (self.plan, None);
         let (target, partition) = (&plan.routes.field_targets[index], plan.partition(record));

@@ -7,7 +7,7 @@ use offtake_formats::debezium::is_unknown_type;
 use offtake_formats::{Kind, Precision, Shape, Type, Value};
 
 use super::connection::Postgres;
-use super::sql::literal;
+use super::sql::{identity_and_generated, literal, relation};
 use super::{greenplum, views};
 use crate::column::{Absent, Column, Policy, TypeVariant};
 use crate::database::Database;
@@ -16,16 +16,7 @@ use crate::table::{Answer, RowEncoding, Table};
 
 /// A default stands as a digest, since its text depends on settings such as the time zone.
 pub fn signature_query(name: &Name, version: u32) -> String {
-    let identity = if version >= 1000 {
-        "a.attidentity"
-    } else {
-        "''"
-    };
-    let generated = if version >= 1200 {
-        "a.attgenerated"
-    } else {
-        "''"
-    };
+    let [identity, generated] = identity_and_generated(version);
     let has_policies = if version >= 905 {
         "c.relrowsecurity AND row_security_active(c.oid)"
     } else {
@@ -42,8 +33,8 @@ pub fn signature_query(name: &Name, version: u32) -> String {
          FROM pg_class c
          LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
          LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
-         WHERE c.oid = (SELECT to_regclass({})) ORDER BY a.attnum",
-        literal(&name.sql())
+         WHERE c.oid = {} ORDER BY a.attnum",
+        relation(name)
     )
 }
 
@@ -191,8 +182,8 @@ pub fn table(database: &mut Postgres, name: &Name, signature: Answer) -> Outcome
     let access = views::access(database, name, &signature)?;
     let expressions = database.run(&format!(
         "SELECT md5(CAST(adbin AS text)), pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE \
-         adrelid = (SELECT to_regclass({}))",
-        literal(&name.sql())
+         adrelid = {}",
+        relation(name)
     ))?;
     for row in &signature {
         let [

@@ -3,7 +3,7 @@
 use offtake_engine::Outcome;
 
 use super::connection::Postgres;
-use super::sql::literal;
+use super::sql::relation;
 use crate::changes::mentions;
 use crate::database::{Constraint, ConstraintRule, Database};
 use crate::name::{Name, quoted};
@@ -32,9 +32,9 @@ pub fn unique_keys(database: &mut Postgres, name: &Name) -> Outcome<Vec<UniqueKe
                 (SELECT attname FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[part - 1]),
                 {nulls_are_equal}, {is_numbered}
          FROM (SELECT *, generate_series(1, {parts}) AS part FROM pg_index
-               WHERE indrelid = (SELECT to_regclass({})) AND indisunique AND indisvalid AND NOT indisexclusion) AS i
+               WHERE indrelid = {} AND indisunique AND indisvalid AND NOT indisexclusion) AS i
          JOIN pg_class c ON c.oid = indexrelid ORDER BY indexrelid, part",
-        literal(&name.sql())
+        relation(name)
     ))?;
     let key = |rows: &[Vec<String>]| {
         let column = |index: usize| {
@@ -67,7 +67,7 @@ pub fn read(database: &mut Postgres, table: &Table, updates: bool) -> Outcome<Ve
     if database.is_distributed() || database.version() < 905 || table.needs_insert.is_some() {
         return Ok(Vec::new());
     }
-    let relation = format!("(SELECT to_regclass({}))", literal(&table.name.sql()));
+    let relation = relation(&table.name);
     let family = format!(
         "WITH RECURSIVE family AS (SELECT CAST({relation} AS oid) AS oid
            UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)"

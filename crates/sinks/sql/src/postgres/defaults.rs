@@ -4,7 +4,7 @@
 use offtake_formats::{Kind, Value, unhex};
 
 use super::connection::Postgres;
-use super::sql::literal;
+use super::sql::{literal, relation};
 use crate::column::{Absent, Column, TypeVariant};
 use crate::database::{Database, WriteError};
 use crate::table::{CellOf, RowBuffer, RowEncoding, RowRef, Rows, Table};
@@ -88,10 +88,10 @@ fn expressions(
     database: &mut Postgres,
     table: &Table,
 ) -> Result<Vec<(String, String)>, WriteError> {
-    let relation = literal(&table.name.sql());
+    let (name, relation) = (literal(&table.name.sql()), relation(&table.name));
     let identity = if database.version() >= 1000 {
         format!(
-            "(SELECT 'nextval(' || quote_literal(s) || ')' FROM pg_get_serial_sequence({relation}, a.attname) s
+            "(SELECT 'nextval(' || quote_literal(s) || ')' FROM pg_get_serial_sequence({name}, a.attname) s
               WHERE a.attidentity <> '' AND has_sequence_privilege(s, 'USAGE, UPDATE'))"
         )
     } else {
@@ -104,7 +104,7 @@ fn expressions(
                   coalesce(pg_get_expr(d.adbin, d.adrelid), {identity}, pg_get_expr(t.typdefaultbin, 0)) AS expression
            FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
            LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
-           WHERE a.attrelid = (SELECT to_regclass({relation})) AND a.attnum > 0 AND NOT a.attisdropped) AS c
+           WHERE a.attrelid = {relation} AND a.attnum > 0 AND NOT a.attisdropped) AS c
          WHERE expression IS NOT NULL AND expression !~ '(currval|lastval)[(]'
            AND NOT (expression LIKE '%nextval(%'
              AND EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal))

@@ -3,13 +3,13 @@
 use offtake_engine::{ConnectorError, Outcome};
 
 use super::connection::Postgres;
-use super::sql::literal;
+use super::sql::{literal, relation};
 use super::{greenplum, views};
 use crate::database::{Database, SqlFunction};
 use crate::table::{Details, Table};
 
 pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
-    let relation = literal(&table.name.sql());
+    let (name, relation) = (literal(&table.name.sql()), relation(&table.name));
     let identity = if database.version() >= 1000 {
         "a.attidentity <> ''"
     } else {
@@ -28,7 +28,7 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
                  JOIN pg_namespace n ON n.oid = l.collnamespace WHERE l.oid = a.attcollation AND \
          l.collname <> 'default'),
                 CASE WHEN {identity} THEN 'nextval(' || \
-         quote_literal(pg_get_serial_sequence({relation}, a.attname)) || ')'
+         quote_literal(pg_get_serial_sequence({name}, a.attname)) || ')'
                      ELSE coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, \
          0)) END,
                 a.attnum = ANY (k.conkey),
@@ -40,7 +40,7 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
          JOIN pg_type t ON t.oid = a.atttypid
          LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
          LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
-         WHERE c.oid = (SELECT to_regclass({relation})) ORDER BY a.attnum"
+         WHERE c.oid = {relation} ORDER BY a.attnum"
     ))?;
     let base_columns = views::base_columns(database, table)?;
     let mut details = Details {
@@ -102,7 +102,7 @@ fn behaviour(database: &mut Postgres, relation: &str, has_policies: &str) -> Out
                   AND (tgrelid = c.oid OR tgrelid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid))),
                 (SELECT bool_and(indimmediate AND NOT indisexclusion) FROM pg_index
                  WHERE indrelid = c.oid AND (indisunique OR indisexclusion))
-         FROM pg_class c WHERE c.oid = (SELECT to_regclass({relation}))"
+         FROM pg_class c WHERE c.oid = {relation}"
     ))?;
     let Some([kind, has_policies, has_rules, has_triggers, has_plain_keys]) =
         answer.first().map(Vec::as_slice)

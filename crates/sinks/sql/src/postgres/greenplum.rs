@@ -4,7 +4,7 @@ use offtake_core::FatalError;
 use offtake_engine::Outcome;
 
 use super::connection::Postgres;
-use super::sql::literal;
+use super::sql::relation;
 use crate::database::{Database, TableDdl};
 use crate::name::{Name, quoted};
 
@@ -47,12 +47,12 @@ pub fn placing_columns(database: &mut Postgres, name: &Name) -> Outcome<Vec<Stri
         return Ok(Vec::new());
     }
     let answer = database.run(&format!(
-        "SELECT attname FROM pg_attribute WHERE attrelid = (SELECT to_regclass({}))
+        "SELECT attname FROM pg_attribute WHERE attrelid = {}
            AND (EXISTS (SELECT 1 FROM pg_partition WHERE parrelid = attrelid AND attnum = ANY \
          (paratts))
              OR EXISTS (SELECT 1 FROM gp_distribution_policy WHERE localoid = attrelid AND attnum \
          = ANY (distkey)))",
-        literal(&name.sql())
+        relation(name)
     ))?;
     Ok(answer.concat())
 }
@@ -74,8 +74,8 @@ pub fn check_writable(database: &mut Postgres, name: &Name) -> Outcome {
         return Ok(());
     }
     let query = format!(
-        "SELECT 1 FROM pg_exttable WHERE reloid = (SELECT to_regclass({})) AND NOT writable",
-        literal(&name.sql())
+        "SELECT 1 FROM pg_exttable WHERE reloid = {} AND NOT writable",
+        relation(name)
     );
     if database.run(&query)?.is_empty() {
         return Ok(());

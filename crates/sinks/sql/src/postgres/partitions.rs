@@ -6,13 +6,9 @@ use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::Cell;
 
 use super::connection::Postgres;
-use super::sql::literal;
+use super::sql::{literal, relation};
 use crate::database::{CreatePartitions, Database, WriteError};
 use crate::name::Name;
-
-fn relation(name: &Name) -> String {
-    format!("to_regclass({})", literal(&name.sql()))
-}
 
 impl CreatePartitions for Postgres {
     fn partition_column(&mut self, name: &Name) -> Outcome<Option<String>> {

@@ -5,7 +5,7 @@ use offtake_engine::{ConnectorError, Outcome};
 
 use super::connection::Postgres;
 use super::greenplum;
-use super::sql::literal;
+use super::sql::{literal, relation};
 use crate::database::{Database, Durability};
 use crate::name::Name;
 
@@ -13,7 +13,7 @@ use crate::name::Name;
 pub fn durability(database: &mut Postgres, name: &Name) -> Outcome<Durability> {
     let mut durability = Durability::Logged;
     // One generation at a time, since Greenplum restricts recursive queries.
-    let mut generation = format!("oid = (SELECT to_regclass({}))", literal(&name.sql()));
+    let mut generation = format!("oid = {}", relation(name));
     let kind = format!(
         "CASE WHEN {} THEN 'f' ELSE relkind END",
         greenplum::is_external(database)
@@ -53,8 +53,8 @@ pub fn check_sequences(database: &mut Postgres, name: &Name) -> Outcome {
          JOIN pg_depend p ON p.classid = CAST('pg_attrdef' AS regclass) AND p.objid = d.oid AND \
          p.refclassid = CAST('pg_class' AS regclass)
          JOIN pg_class s ON s.oid = p.refobjid AND s.relkind = 'S'
-         WHERE a.attrelid = (SELECT to_regclass({})) AND a.attlen IN (2, 4)",
-        literal(&name.sql())
+         WHERE a.attrelid = {} AND a.attlen IN (2, 4)",
+        relation(name)
     ))?;
     for row in &columns {
         let [column, sequence, largest] = row.as_slice() else {
@@ -76,9 +76,10 @@ pub fn check_sequences(database: &mut Postgres, name: &Name) -> Outcome {
 }
 
 pub fn obstacle(database: &mut Postgres, name: &Name) -> Outcome<Option<String>> {
-    let (table, relation) = (name.sql(), literal(&name.sql()));
+    let (table, relation) = (name.sql(), relation(name));
     if database.run(&format!(
-        "SELECT has_any_column_privilege({relation}, 'INSERT')"
+        "SELECT has_any_column_privilege({}, 'INSERT')",
+        literal(&table)
     ))? != [["t"]]
     {
         return Ok(Some(format!("Run `GRANT INSERT ON {table} TO ...`")));
@@ -88,7 +89,7 @@ pub fn obstacle(database: &mut Postgres, name: &Name) -> Outcome<Option<String>>
         "SELECT CAST(CAST(s.oid AS regclass) AS text) FROM pg_attrdef d
          JOIN pg_depend p ON p.classid = CAST('pg_attrdef' AS regclass) AND p.objid = d.oid
          JOIN pg_class s ON s.oid = p.refobjid AND p.refclassid = CAST('pg_class' AS regclass)
-         WHERE d.adrelid = (SELECT to_regclass({relation}))
+         WHERE d.adrelid = {relation}
            AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END"
     ))?;
     if let Some(sequence) = sequences.concat().first() {
@@ -105,7 +106,7 @@ pub fn obstacle(database: &mut Postgres, name: &Name) -> Outcome<Option<String>>
         "true"
     };
     let without_policy = database.run(&format!(
-        "SELECT 1 FROM pg_class c WHERE c.oid = (SELECT to_regclass({relation})) AND row_security_active(c.oid)
+        "SELECT 1 FROM pg_class c WHERE c.oid = {relation} AND row_security_active(c.oid)
            AND NOT EXISTS (SELECT 1 FROM pg_policy, unnest(polroles) AS role WHERE polrelid = c.oid
              AND polcmd IN ('a', '*') AND {is_permissive} AND (role = 0 OR pg_has_role(role, 'USAGE')))"
     ))?;
@@ -120,11 +121,11 @@ pub fn allow_deletes_when_published(database: &mut Postgres, name: &Name) -> Out
         return Ok(());
     }
     let lacking = database.run(&format!(
-        "SELECT 1 FROM pg_class c WHERE c.oid = (SELECT to_regclass({})) AND c.relkind = 'r' AND \
+        "SELECT 1 FROM pg_class c WHERE c.oid = {} AND c.relkind = 'r' AND \
          c.relreplident = 'd'
            AND pg_has_role(c.relowner, 'USAGE') AND NOT EXISTS (SELECT 1 FROM pg_index WHERE \
          indrelid = c.oid AND indisprimary)",
-        literal(&name.sql())
+        relation(name)
     ))?;
     if !lacking.is_empty() {
         database.run(&format!("ALTER TABLE {} REPLICA IDENTITY FULL", name.sql()))?;
@@ -133,7 +134,7 @@ pub fn allow_deletes_when_published(database: &mut Postgres, name: &Name) -> Out
 }
 
 pub fn is_known_to_be_empty(database: &mut Postgres, name: &Name) -> Outcome<bool> {
-    let relation = literal(&name.sql());
+    let relation = relation(name);
     let hides_rows = if database.version() >= 905 {
         "relrowsecurity"
     } else {
@@ -141,7 +142,7 @@ pub fn is_known_to_be_empty(database: &mut Postgres, name: &Name) -> Outcome<boo
     };
     let sees_all = database.run(&format!(
         "SELECT has_any_column_privilege(oid, 'SELECT') AND NOT {hides_rows} FROM pg_class WHERE \
-         oid = (SELECT to_regclass({relation}))"
+         oid = {relation}"
     ))?;
     Ok(sees_all == [["t"]]
         && database

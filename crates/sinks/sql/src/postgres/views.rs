@@ -6,7 +6,7 @@ use offtake_core::FatalError;
 use offtake_engine::Outcome;
 
 use super::connection::Postgres;
-use super::sql::literal;
+use super::sql::{identity_and_generated, relation};
 use crate::database::Database;
 use crate::name::Name;
 use crate::table::{Answer, Table};
@@ -62,7 +62,7 @@ pub fn access(database: &mut Postgres, name: &Name, signature: &Answer) -> Outco
         ),
         _ => return Ok(access),
     };
-    let relation = format!("to_regclass({})", literal(&name.sql()));
+    let relation = relation(name);
     let facts = database.run(&format!(
         "SELECT pg_relation_is_updatable(c.oid, true) & 8 = 8, {takes_copy} FROM pg_class c WHERE c.oid = {relation}"
     ))?;
@@ -93,10 +93,7 @@ pub fn base_columns(
     if kind_of(&table.signature) != "v" {
         return Ok(HashMap::new());
     }
-    by_name(
-        database,
-        &format!("to_regclass({})", literal(&table.name.sql())),
-    )
+    by_name(database, &relation(&table.name))
 }
 
 fn by_name(database: &mut Postgres, relation: &str) -> Outcome<HashMap<String, BaseColumn>> {
@@ -111,16 +108,7 @@ fn columns(
     relation: &str,
     depth: usize,
 ) -> Outcome<HashMap<String, (String, BaseColumn)>> {
-    let identity = if database.version() >= 1000 {
-        "a.attidentity"
-    } else {
-        "''"
-    };
-    let generated = if database.version() >= 1200 {
-        "a.attgenerated"
-    } else {
-        "''"
-    };
+    let [identity, generated] = identity_and_generated(database.version());
     // A sequence goes by its number, since this user may not be allowed to name its schema.
     let own = database.run(&format!(
         "SELECT a.attnum, a.attname, {identity} <> 'a' AND {generated} = '',

@@ -41,6 +41,13 @@ pub struct Routes {
     pub field_targets_by_slot: Vec<Vec<usize>>,
 }
 
+impl Routes {
+    /// Those for which no further table may be created.
+    pub fn full_field_targets(&self) -> impl Iterator<Item = &FieldTarget> {
+        self.field_targets.iter().filter(|target| target.room == 0)
+    }
+}
+
 pub fn fixed_name(name: &TableName) -> Name {
     Name {
         schema: name.schema.as_ref().map(Template::to_string),
@@ -271,18 +278,21 @@ fn look_up_all<'p, D: Database>(
     partitions: impl Iterator<Item = &'p Partition>,
 ) -> Outcome<BTreeMap<Name, bool>> {
     let sources: BTreeSet<_> = partitions.map(|partition| &partition.topic).collect();
-    let mut found = BTreeMap::new();
+    let (mut found, mut by_field) = (BTreeMap::new(), BTreeSet::new());
     for topic in sources {
-        for (_, settings) in targets_of(targets, topic) {
+        for (target, settings) in targets_of(targets, topic) {
             let name = name_for(settings, topics, topic);
             if settings.name.has_fields() {
-                for name in existing_tables(database, settings)? {
-                    found.extend(resolve(database, settings, name)?.map(|(name, _)| (name, true)));
-                }
+                by_field.insert(target);
             } else if bad_name(settings, &name, topic, D::DIALECT.naming)?.is_none() {
                 let (name, table) = look_up(database, settings, name)?;
                 found.insert(name, table.is_some());
             }
+        }
+    }
+    for settings in by_field.into_iter().map(|target| &targets[target]) {
+        for name in existing_tables(database, settings)? {
+            found.extend(resolve(database, settings, name)?.map(|(name, _)| (name, true)));
         }
     }
     Ok(found)

@@ -32,12 +32,7 @@ impl<D: Database> TableSink<D> {
 
     /// After a commit, forgets the names that have got no table, if those fill the limit.
     pub(super) fn free_unused_names(&mut self, plan: &TablePlan) {
-        for full in plan
-            .routes
-            .field_targets
-            .iter()
-            .filter(|target| target.room == 0)
-        {
+        for full in plan.routes.full_field_targets() {
             let routes = plan.routes.routes.iter();
             for unused in
                 routes.filter(|route| route.target == full.target && route.bound.is_none())
@@ -52,12 +47,7 @@ impl<D: Database> TableSink<D> {
 
     /// Fails with `SchemaChanged` if a record that has found no table might find one now.
     pub(super) fn check_existing_tables(&mut self, plan: &TablePlan) -> Outcome {
-        for full in plan
-            .routes
-            .field_targets
-            .iter()
-            .filter(|target| target.room == 0)
-        {
+        for full in plan.routes.full_field_targets() {
             let settings = &plan.targets[full.target];
             if self
                 .database
