@@ -52,12 +52,12 @@ def digest(port: str) -> list[str]:
     return [psql(port, f"SELECT count(*), sum(hashtext(t::text)) FROM {table} t") for table in TABLES]
 
 
-def wait_until(what: str, is_so: Callable[[], bool]) -> None:
+def wait_until(what: str, is_so: Callable[[], bool], every: float = 0.1) -> None:
     deadline = time.monotonic() + 1800
     while not is_so():
         if time.monotonic() > deadline:
             sys.exit(f"gave up waiting until {what}")
-        time.sleep(0.1)
+        time.sleep(every)
 
 
 @contextmanager
@@ -113,6 +113,13 @@ def capture(port: str, transactions: int) -> int:
     return events
 
 
+def has_partitions(group: str) -> bool:
+    admin = AdminClient({"bootstrap.servers": brokers()})
+    described = admin.describe_consumer_groups([group])[group]
+    members = [] if described.exception() else described.result().members
+    return any(member.assignment.topic_partitions for member in members)
+
+
 def jdbc_sink(events: int) -> Cost:
     """From when its tasks have their partitions, so the start of Kafka Connect is not counted."""
     name = f"sink-{os.getpid()}-{next(GROUPS)}"
@@ -132,19 +139,13 @@ def jdbc_sink(events: int) -> Cost:
         "use.reduction.buffer": "true",
     }
     group = f"connect-{name}"
-    admin = AdminClient({"bootstrap.servers": brokers()})
     consumer = Consumer({"bootstrap.servers": brokers(), "group.id": group})
-
-    def has_partitions() -> bool:
-        described = admin.describe_consumer_groups([group])[group]
-        members = [] if described.exception() else described.result().members
-        return any(member.assignment.topic_partitions for member in members)
 
     def is_done() -> bool:
         return sum(max(partition.offset, 0) for partition in consumer.committed(PARTITIONS)) == events
 
     with connect(f"{TOOLS}/connect/*", "debezium-jdbc", connector) as pid:
-        wait_until("the sink has partitions", has_partitions)
+        wait_until("the sink has partitions", lambda: has_partitions(group))
         start, cpu_before = time.monotonic(), cpu_seconds(pid)
         wait_until("the sink has committed all", is_done)
         return Cost(events / (time.monotonic() - start), cpu_seconds(pid) - cpu_before, peak_mib(pid))

@@ -8,6 +8,7 @@ import formats
 import gpss
 import greenplum
 import growth
+import lake
 import local
 import memory
 import mirror
@@ -47,6 +48,8 @@ BENCHMARKS = {
         formats.formats,
         local.files,
         local.sqlite,
+        lake.iceberg,
+        lake.parquet,
         topics.copy,
         topics.produce,
         topics.python,

@@ -31,6 +31,18 @@ pub const COLUMN_KEYS: KeySet = KeySet {
     title: "Column",
     keys: &[COLUMN_OPTIONS],
 };
+/// For Parquet and Iceberg.
+pub const TYPED_COLUMN_KEYS: KeySet = KeySet {
+    id: "typed_column",
+    title: "Column of Parquet or Iceberg",
+    keys: &[COLUMN_OPTIONS, &[&DECLARED_TYPE]],
+};
+pub const DECLARED_TYPE: Key<String> = Key::optional(
+    "type",
+    &TEXT,
+    "the schema's, or else a wide one",
+    "The column's [type](parquet.md#types), such as `long` or `\"decimal(12,2)\"`.",
+);
 /// [`column_rule`] reads them.
 pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &EPOCH, &FORMAT, &DECODE, &DAY, &HMAC];
 const FROM: Key<ColumnSource> = Key::optional(
@@ -80,6 +92,8 @@ pub struct RowContext {
     pub has_events: bool,
     /// Allows `$record` and `$index`.
     pub has_elements: bool,
+    /// Allows `type`, which is the caller's to read.
+    pub has_types: bool,
 }
 
 /// Columns that have the key `computed_by` are left to the caller.
@@ -95,8 +109,13 @@ pub fn read_columns(
             .entries()?
             .into_iter()
             .filter(|(_, item)| !is_computed(item));
+        let keys = if context.has_types {
+            &TYPED_COLUMN_KEYS
+        } else {
+            &COLUMN_KEYS
+        };
         mapped
-            .map(|(column, item)| Some((column_rule(column, &item, &COLUMN_KEYS)?, item)))
+            .map(|(column, item)| Some((column_rule(column, &item, keys)?, item)))
             .collect()
     } else {
         // A list names fields that keep their names.

@@ -88,6 +88,16 @@ impl<'a> Item<'a> {
         None
     }
 
+    /// For `what` only a build with that cargo feature has.
+    pub fn lacks_feature<T>(&self, what: &str, feature: &str) -> Option<T> {
+        self.fail(
+            format!(
+                "this build of Offtake was made without the feature `{feature}`, which {what} needs"
+            ),
+            "use a package, or `cargo install --locked --path crates/offtake`, which have it",
+        )
+    }
+
     pub fn warn(&self, message: impl Into<String>, remedy: impl Into<String>) {
         self.context.notes.note(
             Severity::Warning,
@@ -186,6 +196,11 @@ impl<'a> Item<'a> {
 
     /// The text of a path. A URL would otherwise name a folder such as `s3:`.
     pub fn local_path(&self) -> Option<String> {
+        self.local_path_or("name a local file or folder")
+    }
+
+    /// `remedy` is for an address.
+    pub fn local_path_or(&self, remedy: &str) -> Option<String> {
         let text = self.text()?;
         let is_scheme = |scheme: &&str| {
             !scheme.is_empty()
@@ -204,7 +219,7 @@ impl<'a> Item<'a> {
                     "`{}` is a path on this machine, and cannot be a `{scheme}://` address",
                     self.name
                 ),
-                "name a local file or folder",
+                remedy,
             ),
             None => Some(text),
         }

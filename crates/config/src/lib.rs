@@ -8,6 +8,7 @@
 mod bad_records;
 mod broker;
 mod catalog;
+pub mod cdc;
 mod columns;
 mod connections;
 mod definition;
@@ -49,8 +50,8 @@ pub mod reading {
 /// What a kind of sink defines and reads its keys with.
 pub mod sink_keys {
     pub use crate::columns::{
-        COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, FIELD_PATH, RowContext, check_source,
-        column_rule, read_columns,
+        COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, DECLARED_TYPE, FIELD_PATH, RowContext,
+        TYPED_COLUMN_KEYS, check_source, column_rule, read_columns,
     };
     pub use crate::connections::CONNECTIONS;
     pub use crate::definition::{AnyKey, KeyGroup, KeySet, Syntax};
@@ -60,7 +61,8 @@ pub mod sink_keys {
     pub use crate::placeholders::{TemplateUse, table_name, template};
     pub use crate::section::{KIND, Section};
     pub use crate::sink_kind::{
-        COLUMNS, ON_TOMBSTONE, ON_UNKNOWN_FIELD, ROW_KEYS, on_tombstone_without_deletes,
+        COLUMNS, ON_LAKE_ROUNDING, ON_TOMBSTONE, ON_UNKNOWN_FIELD, ROW_KEYS, TYPED_COLUMNS,
+        on_tombstone_without_deletes,
     };
     pub use crate::sinks::{LIST_KEYS, SINK};
     pub use crate::source::{BROKER_LIST, property, reject_property};

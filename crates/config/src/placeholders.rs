@@ -21,7 +21,7 @@ pub fn template(
 ) -> Option<Template> {
     let remedy = match usage {
         TemplateUse::Path => {
-            "the placeholders are {topic}, {partition}, {date} and a pattern's captures, as {1}"
+            "the placeholders are {topic}, {partition}, {date}, {hour} and a pattern's captures, as {1}"
         }
         TemplateUse::Topic => "the placeholders are {topic} and a pattern's captures, as {1}",
         TemplateUse::Table => {
@@ -34,9 +34,9 @@ pub fn template(
     };
     for piece in &template.0 {
         match piece {
-            Piece::Partition | Piece::Date if usage != TemplateUse::Path => {
+            Piece::Partition | Piece::Date | Piece::Hour if usage != TemplateUse::Path => {
                 return item.fail(
-                    "only a path can depend on the partition or the date",
+                    "only a path can depend on the partition or the date and hour",
                     remedy,
                 );
             }

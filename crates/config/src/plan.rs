@@ -97,6 +97,7 @@ impl Sinks {
             reads_flattened_events: each().any(|sink| sink.reads_flattened_events),
             reads_keys: each().any(|sink| sink.reads_keys),
             may_repeat: each().any(|sink| sink.may_repeat),
+            commit_wait: (each().map(|sink| sink.commit_wait).max()).unwrap_or_default(),
             ..Capabilities::default()
         }
     }

@@ -7,6 +7,7 @@ use offtake_core::text::excerpt;
 use crate::definition::{AnyKey, KeyGroup, KeySet, definitions};
 use crate::item::Item;
 use crate::key::{Defaulted, Key, Required};
+use crate::value_type::{FLAG, ValueType};
 use crate::yaml::{Node, Value};
 
 /// Keys that start with this are ignored, to give anchors a home.
@@ -59,6 +60,15 @@ impl<'a> Item<'a> {
             item: self.clone(),
             entries: Vec::new(),
             misspelt: Vec::new(),
+        }
+    }
+
+    /// For `true` or a map of these keys. `None` for `false`, too.
+    pub fn flag_or_section(&self, set: &KeySet) -> Option<Section<'a>> {
+        if self.is_map() {
+            self.section(set)
+        } else {
+            FLAG.read(self)?.then(|| self.empty_section())
         }
     }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use offtake_core::{
-    Keyword, OnTombstone, OnUnknownField, RowSettings, SourceSettings, TopicSelection,
+    Keyword, OnRounding, OnTombstone, OnUnknownField, RowSettings, SourceSettings, TopicSelection,
 };
 use offtake_sink::SinkFactory;
 
-use crate::columns::{COLUMN_KEYS, COLUMN_SOURCE, RowContext, read_columns};
+use crate::columns::{COLUMN_KEYS, COLUMN_SOURCE, RowContext, TYPED_COLUMN_KEYS, read_columns};
 use crate::definition::KeyGroup;
-use crate::definition::Syntax::{Either, Keys, List, Map, Text};
+use crate::definition::Syntax::{self, Either, Keys, List, Map, Text};
 use crate::format::Formats;
 use crate::item::Item;
 use crate::key::{Defaulted, Key, Required};
@@ -30,6 +30,21 @@ pub struct SinkKind {
     pub read: fn(&SinkSection<'_>) -> Option<Arc<dyn SinkFactory>>,
 }
 
+const LEFT_OUT: &str = "This build does not have it.";
+
+impl SinkKind {
+    /// Stands for a kind that only the cargo feature of its name builds.
+    pub const fn left_out(name: &'static str) -> Self {
+        Self {
+            name,
+            aliases: &[],
+            description: LEFT_OUT,
+            keys: &[],
+            read: |_| None,
+        }
+    }
+}
+
 /// Each kind supplies its own words and description.
 pub(crate) const SINK_KIND: Required =
     Key::required(KIND, &Text("kind"), "postgres", "The kind of sink.");
@@ -45,6 +60,18 @@ pub const COLUMNS: Key = Key::optional(
     "by the encoding",
     "All the [columns](tables.md#columns) that are written. A list names fields that keep their \
      names.",
+);
+/// The syntax of `columns` where they may have a `type`.
+pub const TYPED_COLUMNS: Syntax = Either(&[
+    &List(&Text("name")),
+    &Map(&Either(&[&COLUMN_SOURCE, &Keys(&TYPED_COLUMN_KEYS)])),
+]);
+pub const ON_LAKE_ROUNDING: Defaulted<OnRounding> = Key::defaulted(
+    "on_rounding",
+    &Words(OnRounding::KEYWORDS),
+    "reject",
+    "For a value that its [typed column](parquet.md#types) would round. `reject` makes the record a \
+     bad one, and `warn` counts it and warns once for each column.",
 );
 pub const ON_UNKNOWN_FIELD: Defaulted<OnUnknownField> = Key::defaulted(
     "on_unknown_field",
@@ -75,13 +102,17 @@ pub struct SinkSection<'a> {
 impl SinkSection<'_> {
     /// For a sink that only ever adds rows.
     pub fn rows(&self) -> RowSettings {
+        self.rows_with(RowContext::default())
+    }
+
+    pub fn rows_with(&self, context: RowContext) -> RowSettings {
         let Self { keys, formats, .. } = self;
         RowSettings {
             format: formats.value,
             decoding: formats.decoding.clone(),
             columns: keys
                 .read_with(&COLUMNS, |item| {
-                    read_columns(item, formats.value, None, RowContext::default())
+                    read_columns(item, formats.value, None, context)
                 })
                 .unwrap_or_default(),
             excluded: Vec::new(),
@@ -114,6 +145,9 @@ pub(crate) fn read(
         .flat_map(|kind| kind.aliases.iter().map(move |alias| (*alias, kind)));
     let words: Vec<_> = names.chain(aliases).collect();
     let kind = item.peek(&SINK_KIND).and_then(|kind| kind.one_of(&words));
+    if let Some(kind) = kind.filter(|kind| kind.description == LEFT_OUT) {
+        return item.lacks_feature(&format!("`kind: {}`", kind.name), kind.name);
+    }
     // Without a kind, only keys that no kind has can be called wrong.
     let possible = kind.map_or(kinds, std::slice::from_ref);
     let mut groups: Vec<KeyGroup> = vec![&[&SINK_KIND]];

@@ -150,6 +150,17 @@ impl OffsetRange {
         }
     }
 
+    /// A reset's range, given where the position is `now`. A running pipeline may have moved it since
+    /// the range was made.
+    pub fn reset_from(&self, now: Option<&Position>) -> Self {
+        let kept = now.filter(|at| self.kind == RangeKind::Keep && at.offset != self.from);
+        Self {
+            from: now.map_or(self.from, |at| at.offset),
+            to: kept.unwrap_or(&self.to).clone(),
+            ..self.clone()
+        }
+    }
+
     /// A commit may also change only a position's count of bad records, which is not worth a line.
     pub fn is_for_history(&self) -> bool {
         self.kind != RangeKind::Batch || self.from != self.to.offset

@@ -14,6 +14,7 @@ pub enum Piece {
     Capture(usize),
     Partition,
     Date,
+    Hour,
     /// The path that `path_template` gave.
     Rendered,
     /// A field of the record, by its path as written.
@@ -38,6 +39,7 @@ impl Template {
                     ("topic", _) => Piece::Topic,
                     ("partition", _) => Piece::Partition,
                     ("date", _) => Piece::Date,
+                    ("hour", _) => Piece::Hour,
                     (_, Ok(group @ 1..)) => Piece::Capture(group),
                     _ if name.starts_with('.') => Piece::Field(name.to_owned()),
                     _ => return Err(format!("`{{{name}}}` is not a placeholder")),

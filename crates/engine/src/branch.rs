@@ -1,7 +1,7 @@
 //! One of several sinks, with the transform that chooses its records and what the fan-out must know
 //! of its progress.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use offtake_core::{FatalError, HistoryEntry, OffsetRange, Partition, Positions, Transform};
@@ -19,6 +19,16 @@ pub struct Branch {
     pub(crate) is_done: bool,
     /// By partition, the end of what it has committed of batches that others have yet to finish.
     pub(crate) ahead: BTreeMap<Partition, i64>,
+    /// Set while it has a transaction open.
+    pub(crate) written: Option<Uncommitted>,
+}
+
+#[derive(Default)]
+pub(crate) struct Uncommitted {
+    /// By partition, the offset after the last record that the sink was given.
+    pub ends: BTreeMap<Partition, i64>,
+    /// The partitions of which something has reached its target.
+    pub with_output: BTreeSet<Partition>,
 }
 
 impl Branch {
@@ -30,6 +40,7 @@ impl Branch {
             positions: Positions::new(),
             is_done: false,
             ahead: BTreeMap::new(),
+            written: None,
         }
     }
 

@@ -439,16 +439,21 @@ impl Committer<'_> {
     fn read_again(&mut self, error: ConnectorError, ranges: &[OffsetRange]) -> SessionEnd {
         self.transaction = None;
         self.coordinator.sink.abort();
-        let ends = ranges
-            .iter()
-            .map(|range| (range.partition.clone(), range.to.offset));
-        self.history.hold_records_until = ends.collect();
-        match error {
+        let needs_records = matches!(
+            error,
             ConnectorError::BadRecords(_)
-            | ConnectorError::Refused(_)
-            | ConnectorError::Undecided(_)
-            | ConnectorError::TimedOut(_)
-            | ConnectorError::SchemaChanged => SessionEnd::Restart,
+                | ConnectorError::Refused(_)
+                | ConnectorError::Undecided(_)
+                | ConnectorError::TimedOut(_)
+        );
+        if needs_records || !self.coordinator.sink.commits_seldom() {
+            let ends = ranges
+                .iter()
+                .map(|range| (range.partition.clone(), range.to.offset));
+            self.history.hold_records_until = ends.collect();
+        }
+        match error {
+            _ if needs_records => SessionEnd::Restart,
             _ => self
                 .history
                 .backoff

@@ -3,8 +3,11 @@
 //!
 //! Exactly once, each sink keeps positions of its own. Reading starts at the lowest, and a sink
 //! that is further passes over what it has.
+//!
+//! A sink that [commits seldom](Sink::commits_seldom) keeps its transaction open over many batches,
+//! and so the engine's stays open too. The others still commit each batch, and are ahead meanwhile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use offtake_core::{Batch, OffsetRange, Partition, Positions, Processed, Record, Transform};
@@ -18,6 +21,17 @@ pub struct FanOut {
     branches: Vec<Branch>,
     /// By slot.
     partitions: Vec<Partition>,
+    /// Set from a write that has succeeded until the next write, commit or abort.
+    last_write: Option<Written>,
+    /// The ranges of the transaction before the batch that is being tried.
+    earlier: Vec<OffsetRange>,
+}
+
+/// How far a transaction has come.
+#[derive(Default)]
+struct Written {
+    ranges: Vec<OffsetRange>,
+    ends: BTreeMap<Partition, i64>,
 }
 
 struct FanOutEncoder {
@@ -37,6 +51,15 @@ struct BranchOutput {
     records: Processed,
     output: Box<Output>,
     slots_without_output: Vec<u32>,
+}
+
+impl BranchOutput {
+    fn as_part(&self) -> Part<'_> {
+        Part {
+            batch: &self.records.batch,
+            output: self.output.as_ref(),
+        }
+    }
 }
 
 impl BranchEncoder {
@@ -128,7 +151,28 @@ impl FanOut {
         Self {
             branches,
             partitions: Vec::new(),
+            last_write: None,
+            earlier: Vec::new(),
         }
+    }
+
+    fn seldom(&self) -> impl Iterator<Item = (usize, &Branch)> {
+        let branches = self.branches.iter().enumerate();
+        branches.filter(|(_, branch)| branch.sink.commits_seldom())
+    }
+
+    /// Has each sink that commits often write and commit the batch, one after the other. Two in one
+    /// database would lock each other out if both had a transaction open.
+    fn commit_often(&mut self, request: &WriteRequest<'_, Vec<BranchOutput>>) -> Outcome {
+        let ranges = without_counts_of(&self.earlier, request.ranges);
+        for (index, branch) in self.branches.iter_mut().enumerate() {
+            if !branch.is_done && !branch.sink.commits_seldom() {
+                let outputs = outputs_for(index, request);
+                write_branch(branch, &outputs, &ranges, &self.partitions)?;
+                commit_branch(branch, &outputs, &ranges)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -152,40 +196,66 @@ impl Sink for FanOut {
             .for_each(|branch| branch.sink.note_partitions(all));
     }
 
-    /// Leaves all to the commit, which is always due. Two sinks in one database would lock each
-    /// other out if both had a transaction open, so each writes and commits before the next
-    /// begins.
-    fn write(&mut self, _request: &WriteRequest<'_>) -> Outcome {
+    /// Leaves all to the commit, unless a sink commits seldom.
+    fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
+        let request = request.downcast::<Vec<BranchOutput>>()?;
+        let mut ends = BTreeMap::new();
+        if let Some(last) = self.last_write.take() {
+            self.branches
+                .iter_mut()
+                .for_each(|branch| branch.is_done = false);
+            (self.earlier, ends) = (last.ranges, last.ends);
+        }
+        if self.commits_seldom() {
+            self.commit_often(&request)?;
+        }
+        for (index, branch) in self.branches.iter_mut().enumerate() {
+            if !branch.is_done && branch.sink.commits_seldom() {
+                let outputs = outputs_for(index, &request);
+                write_branch(branch, &outputs, request.ranges, &self.partitions)?;
+            }
+        }
+        let batches = request.parts.iter().map(|part| part.batch);
+        ends.extend(ends_of(batches, &self.partitions));
+        self.last_write = Some(Written {
+            ranges: request.ranges.to_vec(),
+            ends,
+        });
         Ok(())
+    }
+
+    fn can_join(&self, parts: &[Part<'_>], has_bad_records: bool) -> bool {
+        let outputs = parts.iter().map(|part| part.output.downcast_ref());
+        let outputs: Vec<&Vec<BranchOutput>> = outputs.flatten().collect();
+        self.seldom().all(|(index, branch)| {
+            let parts: Vec<_> = outputs.iter().map(|all| all[index].as_part()).collect();
+            branch.sink.can_join(&parts, has_bad_records)
+        })
+    }
+
+    fn is_commit_due(&self) -> bool {
+        !self.commits_seldom() || self.seldom().any(|(_, branch)| branch.sink.is_commit_due())
+    }
+
+    fn commits_seldom(&self) -> bool {
+        self.seldom().next().is_some()
     }
 
     fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome {
         let request = request.downcast::<Vec<BranchOutput>>()?;
-        for (index, branch) in self
-            .branches
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, branch)| !branch.is_done)
-        {
-            let outputs: Vec<_> = request
-                .parts
-                .iter()
-                .map(|part| &part.output[index])
-                .collect();
-            commit_branch(branch, &outputs, request.ranges, &self.partitions)?;
-            fail_point::reach("between-sinks");
+        self.commit_often(&request)?;
+        for branch in self.branches.iter_mut().filter(|branch| !branch.is_done) {
+            commit_branch(branch, &[], request.ranges)?;
         }
         // A batch that has shrunk covers only the start of what some sinks have written.
-        let committed = ends_of(
-            request.parts.iter().map(|part| part.batch),
-            &self.partitions,
-        );
+        let committed = self.last_write.take().unwrap_or_default().ends;
         for branch in &mut self.branches {
             branch.is_done = false;
             branch
                 .ahead
                 .retain(|partition, end| committed.get(partition).is_none_or(|done| done < end));
         }
+        self.earlier.clear();
         Ok(())
     }
 
@@ -198,9 +268,12 @@ impl Sink for FanOut {
     }
 
     fn abort(&mut self) {
-        self.branches
-            .iter_mut()
-            .for_each(|branch| branch.sink.abort());
+        self.last_write = None;
+        self.earlier.clear();
+        for branch in &mut self.branches {
+            branch.sink.abort();
+            branch.written = None;
+        }
     }
 
     fn stores(&mut self) -> Vec<&mut dyn PositionStore> {
@@ -253,56 +326,96 @@ fn open_branch(branch: &mut Branch, positions: &Positions) -> Outcome<BranchEnco
     })
 }
 
-/// `outputs` are this sink's, one for each part of the write.
-fn commit_branch(
+/// That sink's, one for each part of the write.
+fn outputs_for<'a>(
+    index: usize,
+    request: &WriteRequest<'a, Vec<BranchOutput>>,
+) -> Vec<&'a BranchOutput> {
+    request
+        .parts
+        .iter()
+        .map(|part| &part.output[index])
+        .collect()
+}
+
+/// Does nothing if the sink has neither records to get nor positions to move.
+fn write_branch(
     branch: &mut Branch,
     outputs: &[&BranchOutput],
     ranges: &[OffsetRange],
     partitions: &[Partition],
 ) -> Outcome {
-    let ends = ends_of(
-        outputs.iter().map(|output| &output.records.batch),
-        partitions,
-    );
-    let mut with_output = ends.clone();
-    for &slot in outputs
-        .iter()
-        .take(1)
-        .flat_map(|output| &output.slots_without_output)
-    {
+    let batches = outputs.iter().map(|output| &output.records.batch);
+    let ends = ends_of(batches, partitions);
+    let mut with_output: BTreeSet<_> = ends.keys().cloned().collect();
+    let first = outputs.iter().take(1);
+    for &slot in first.flat_map(|output| &output.slots_without_output) {
         with_output.remove(&partitions[slot as usize]);
     }
-    let ranges = &remaining(ranges, &branch.positions, &with_output);
-    if !ends.is_empty() || !ranges.is_empty() {
-        let parts = outputs.iter().map(|each| Part {
-            batch: &each.records.batch,
-            output: each.output.as_ref(),
-        });
-        let request = WriteRequest {
-            parts: parts.collect(),
-            dead_letters: &[],
-            ranges,
-            more_follows: false,
-        };
-        match branch
-            .sink
-            .write(&request)
-            .and_then(|()| branch.sink.commit(&request))
-        {
-            Ok(()) => {}
-            Err(ConnectorError::BadRecords(mut found)) => {
-                found
-                    .iter_mut()
-                    .for_each(|bad| bad.record = outputs[bad.part].records.origins[bad.record]);
-                return Err(ConnectorError::BadRecords(found));
-            }
-            Err(error) => return Err(branch.labelled(error)),
+    let ranges = remaining(ranges, &branch.positions, &with_output);
+    if ends.is_empty() && ranges.is_empty() {
+        return Ok(());
+    }
+    let written = branch.written.get_or_insert_default();
+    written.ends.extend(ends);
+    written.with_output.extend(with_output);
+    let outcome = branch.sink.write(&request_for(outputs, &ranges));
+    outcome.map_err(|error| of_whole_batch(error, branch, outputs))
+}
+
+/// `outputs` are those of the last write, if they are still at hand.
+fn commit_branch(
+    branch: &mut Branch,
+    outputs: &[&BranchOutput],
+    ranges: &[OffsetRange],
+) -> Outcome {
+    if let Some(written) = branch.written.take() {
+        let ranges = remaining(ranges, &branch.positions, &written.with_output);
+        let outcome = branch.sink.commit(&request_for(outputs, &ranges));
+        outcome.map_err(|error| of_whole_batch(error, branch, outputs))?;
+        OffsetRange::apply_all(&mut branch.positions, &ranges);
+        branch.ahead.extend(written.ends);
+    }
+    branch.is_done = true;
+    fail_point::reach("between-sinks");
+    Ok(())
+}
+
+fn request_for<'a>(outputs: &[&'a BranchOutput], ranges: &'a [OffsetRange]) -> WriteRequest<'a> {
+    WriteRequest {
+        parts: outputs.iter().map(|output| output.as_part()).collect(),
+        dead_letters: &[],
+        ranges,
+        more_follows: false,
+    }
+}
+
+/// A sink names bad records by their places among those that it was given.
+fn of_whole_batch(
+    error: ConnectorError,
+    branch: &Branch,
+    outputs: &[&BranchOutput],
+) -> ConnectorError {
+    let ConnectorError::BadRecords(mut found) = error else {
+        return branch.labelled(error);
+    };
+    for bad in &mut found {
+        bad.record = outputs[bad.part].records.origins[bad.record];
+    }
+    ConnectorError::BadRecords(found)
+}
+
+/// A transaction's ranges count all its records, and a sink that commits each batch has counted
+/// those of the `earlier` ones.
+fn without_counts_of(earlier: &[OffsetRange], ranges: &[OffsetRange]) -> Vec<OffsetRange> {
+    let mut ranges = ranges.to_vec();
+    for range in &mut ranges {
+        if let Ok(index) = earlier.binary_search_by(|it| it.partition.cmp(&range.partition)) {
+            range.records -= earlier[index].records;
+            range.bad_records -= earlier[index].bad_records;
         }
     }
-    OffsetRange::apply_all(&mut branch.positions, ranges);
-    branch.ahead.extend(ends);
-    branch.is_done = true;
-    Ok(())
+    ranges
 }
 
 /// The offset after the last record of each partition. `partitions` are by slot.
@@ -321,12 +434,12 @@ fn ends_of<'a>(
         .collect()
 }
 
-/// The part of `ranges` that a sink at `positions` has yet to commit. `ends` has the partitions
-/// that give it records.
+/// The part of `ranges` that a sink at `positions` has yet to commit. `with_output` has the
+/// partitions that give it records.
 fn remaining(
     ranges: &[OffsetRange],
     positions: &Positions,
-    ends: &BTreeMap<Partition, i64>,
+    with_output: &BTreeSet<Partition>,
 ) -> Vec<OffsetRange> {
     let mut remaining = Vec::new();
     for range in ranges {
@@ -340,7 +453,7 @@ fn remaining(
                 ..range.clone()
             };
             own.to.delivered =
-                at.delivered || (range.to.delivered && ends.contains_key(&range.partition));
+                at.delivered || (range.to.delivered && with_output.contains(&range.partition));
             remaining.push(own);
         }
     }

@@ -60,6 +60,12 @@ pub trait Sink: Send {
         true
     }
 
+    /// True if each commit makes files of its own, so that it must stay rare. Such a sink's
+    /// transactions span batches also among several sinks, and also after one has failed.
+    fn commits_seldom(&self) -> bool {
+        false
+    }
+
     /// Makes the transaction durable, with `request.ranges` as the new positions.
     ///
     /// `request` is that of the last write, so that a sink which is refused only now can name the

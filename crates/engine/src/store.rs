@@ -65,6 +65,16 @@ pub struct Catalog {
 }
 
 impl OtherTarget {
+    /// `None` if nothing is `saved`, or that is the configured target.
+    pub fn if_other(saved: Option<Target>, configured: &Target) -> Option<Self> {
+        Some(Self {
+            saved: saved
+                .filter(|saved| !configured.matches(saved))?
+                .to_string(),
+            configured: configured.to_string(),
+        })
+    }
+
     pub fn failure(&self, pipeline: &str) -> FatalError {
         let pipeline = pipeline.to_owned();
         let [saved, configured] =

@@ -14,6 +14,8 @@ pub struct Detected {
     pub settings: RowSettings,
     /// None if the records are only Debezium's notices, or only deletes.
     pub columns: Vec<NewColumn>,
+    /// The columns whose values have all been integers of 64 bits.
+    pub whole_numbers: Vec<String>,
     /// Whether a schema says what the columns are.
     pub has_schema: bool,
     /// The fields of the records' keys, under Debezium.
@@ -194,6 +196,7 @@ pub fn table(
     let mut columns = sample.columns()?;
     // Those of CSV and syslog say no more than that each field is text.
     let has_schema = has_schema && !matches!(format, Format::Csv | Format::Syslog);
+    let mut whole_numbers = Vec::new();
     if format.has_fields() {
         let rule = |column: &NewColumn| ColumnRule::by_name(&column.name);
         let all_fields = RowSettings {
@@ -207,6 +210,9 @@ pub fn table(
             }
         });
         for (column, stats) in columns.iter_mut().zip(stats) {
+            if stats.whole_numbers == stats.values {
+                whole_numbers.push(column.name.clone());
+            }
             if let Some(rule) = stats.refine(&column.name, &mut column.kind, format) {
                 settings.columns.push(rule);
             }
@@ -215,6 +221,7 @@ pub fn table(
     Ok(Detected {
         settings,
         columns,
+        whole_numbers,
         has_schema,
         key: sample.key(),
     })
@@ -227,6 +234,7 @@ struct FieldStats {
     times: usize,
     dates: usize,
     numbers: usize,
+    whole_numbers: usize,
     /// In seconds, and then in each thousandth of the unit before.
     epochs: [usize; 4],
 }
@@ -252,6 +260,7 @@ impl FieldStats {
             || (text.len() > 1 && text.starts_with('0') && !text.starts_with("0."));
         if !is_code && let Some(number) = Decimal::parse(&text) {
             self.numbers += 1;
+            self.whole_numbers += usize::from(text.parse::<i64>().is_ok());
             for (count, shift) in self.epochs.iter_mut().zip([0, -3, -6, -9]) {
                 *count += usize::from(
                     number

@@ -130,6 +130,10 @@ impl Fields {
         other.iter().for_each(|field| self.add(field.clone()));
     }
 
+    pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
+        self.indexes.get(name).copied()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.fields.is_empty()
     }

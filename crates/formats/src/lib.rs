@@ -43,7 +43,7 @@ pub use json::{check_json, compact_json, push_json_string};
 pub use lines::lines;
 pub use mapping::{ColumnSet, Mapping, ParentKey};
 pub use names::Naming;
-pub use offtake_schema::{Decimal, Digits, Type};
+pub use offtake_schema::{Decimal, Digits, Field, Type};
 pub use paths::{Paths, Picker};
 pub use produce_input::{ProduceRecord, text_at_path};
 pub use rows::{Advice, Change, Documents, NamingFields, Row, RowReader, Seen};

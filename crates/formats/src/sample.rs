@@ -152,6 +152,11 @@ impl Sample {
         self.seen.key.iter().map(column).collect()
     }
 
+    /// Where the field of this name stands among those of the records.
+    pub fn place_of(&self, field: &str) -> Option<usize> {
+        self.seen.fields.index_of(field)
+    }
+
     /// The error says why the fields cannot all be columns.
     pub fn columns(&self) -> Result<Vec<NewColumn>, String> {
         let (

@@ -95,7 +95,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub(crate) fn is_object(self) -> bool {
+    pub fn is_object(self) -> bool {
         match self {
             Self::Json(json) => json.trim_start().starts_with('{'),
             Self::Nested(nested) => !nested.is_list(),
@@ -116,7 +116,7 @@ impl<'a> Value<'a> {
     }
 
     /// Calls `each` with every field, if it is an object.
-    pub(crate) fn each_field(self, mut each: impl FnMut(&str, Value<'_>)) {
+    pub fn each_field(self, mut each: impl FnMut(&str, Value<'_>)) {
         match self {
             // An array has no fields.
             Self::Json(json) => drop(json_fields(json, each)),

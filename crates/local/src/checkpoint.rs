@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use offtake_core::{HistoryEntry, OffsetRange, Partition, Positions, RangeKind, pick, seed};
+use offtake_core::{
+    HistoryEntry, OffsetRange, Partition, Positions, RangeKind, Target, pick, seed,
+};
 use offtake_engine::{CommitState, Saved};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +23,11 @@ pub struct Checkpoint {
 impl Checkpoint {
     pub fn target(&self) -> &str {
         &self.target
+    }
+
+    /// `None` without positions.
+    pub fn saved_target(&self) -> Option<Target> {
+        (!self.positions.is_empty()).then(|| Target::parse(&self.target))
     }
 
     pub fn saved(&self) -> Saved {

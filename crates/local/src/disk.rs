@@ -62,16 +62,21 @@ struct Versioned<T> {
     content: T,
 }
 
+/// The JSON of `content`, with the version of its format.
+pub fn to_json<T: Serialize>(content: &T) -> serde_json::Result<String> {
+    serde_json::to_string(&Versioned {
+        format_version: FORMAT_VERSION,
+        content,
+    })
+}
+
 /// Replaces `path` whole or not at all.
 pub fn save<T: Serialize>(path: &Path, content: &T) -> Outcome {
     let temporary = path.with_added_extension("new");
     let write = || {
         create_parents(path)?;
         let mut file = File::create(&temporary)?;
-        file.write_all(&serde_json::to_vec(&Versioned {
-            format_version: FORMAT_VERSION,
-            content,
-        })?)?;
+        file.write_all(to_json(content)?.as_bytes())?;
         file.sync_data()?;
         fs::rename(&temporary, path)
     };
@@ -105,9 +110,6 @@ pub fn copy_if_missing(from: &Path, to: &Path) -> Outcome {
 
 /// `None` if there is no such file.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Outcome<Option<T>> {
-    #[derive(Deserialize)]
-    struct Anything {}
-
     let shown = printable(&path.display().to_string());
     let bytes = match fs::read(path) {
         Ok(bytes) => bytes,
@@ -119,6 +121,14 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Outcome<Option<T>> {
             .into());
         }
     };
+    Ok(Some(from_json(&bytes, &shown)?))
+}
+
+/// Reads what [`to_json`] wrote. `shown` says where it is from.
+pub fn from_json<T: DeserializeOwned>(bytes: &[u8], shown: &str) -> Result<T, FatalError> {
+    #[derive(Deserialize)]
+    struct Anything {}
+
     let damaged = |error: serde_json::Error| {
         FatalError::failed(format!(
             "{shown} is damaged ({}). Restore it, or delete it and choose where to go on with \
@@ -129,15 +139,16 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Outcome<Option<T>> {
     let Versioned {
         format_version,
         content: Anything {},
-    } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    } = serde_json::from_slice(bytes).map_err(damaged)?;
     if format_version > FORMAT_VERSION {
-        return Err(FatalError::newer_format(&shown, format_version, FORMAT_VERSION).into());
+        return Err(FatalError::newer_format(
+            shown,
+            format_version,
+            FORMAT_VERSION,
+        ));
     }
-    Ok(Some(
-        serde_json::from_slice::<Versioned<T>>(&bytes)
-            .map_err(damaged)?
-            .content,
-    ))
+    let versioned: Versioned<T> = serde_json::from_slice(bytes).map_err(damaged)?;
+    Ok(versioned.content)
 }
 
 /// The file, locked until it is dropped or the process dies. `None` if another process keeps it for

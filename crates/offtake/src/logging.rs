@@ -11,6 +11,7 @@ use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
@@ -65,8 +66,10 @@ pub fn start(options: &LogOptions, json: bool) -> MultiProgress {
         is_terminal: std::io::stderr().is_terminal(),
         is_styled: is_styled(),
     };
+    // Libraries log their requests, whose addresses may hold a token.
+    let own_lines = Targets::new().with_target("offtake", level);
     tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(level).with(writer),
+        tracing_subscriber::registry().with(own_lines).with(writer),
     )
     .expect("logging starts once");
     progress_bars

@@ -98,7 +98,7 @@ impl Pipeline {
         };
         let tables = tables.ok_or_else(|| {
             Failure::usage(
-                "`preview` shows a table's rows. To see other output, run with `sink: {kind: \
+                "`preview` shows the rows of a table or of Parquet files. To see other output, run with `sink: {kind: \
                  stdout}`",
             )
         })?;

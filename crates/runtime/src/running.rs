@@ -87,7 +87,7 @@ impl Pipeline {
         let (plan, stop) = (self.plan.clone(), Stop::default());
         let watch = Watch::new(
             plan.source.shard.count,
-            plan.limits.batch_wait,
+            plan.limits.batch_wait + plan.sinks.capabilities().commit_wait,
             SystemClock::shared(),
         );
         // Before any thread runs, so that pipelines which start together know of each other.

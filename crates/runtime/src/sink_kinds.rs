@@ -9,6 +9,10 @@ pub(crate) const SINK_KINDS: &[SinkKind] = &[
     offtake_sql_sink::SQLITE,
     offtake_file_sink::FILE,
     offtake_file_sink::STDOUT,
+    #[cfg(feature = "iceberg")]
+    offtake_iceberg_sink::ICEBERG,
+    #[cfg(not(feature = "iceberg"))]
+    SinkKind::left_out("iceberg"),
     offtake_kafka_sink::KAFKA,
     crate::discard::DISCARD,
 ];

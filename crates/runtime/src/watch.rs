@@ -27,8 +27,8 @@ const SLOW_COMMIT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Watch {
     pub(crate) shards: Vec<Status>,
-    /// For this long a batch may stay open by design.
-    batch_wait: Duration,
+    /// For this long a batch and its transaction may stay open by design.
+    planned_wait: Duration,
     state: Arc<Mutex<WatchState>>,
     clock: Arc<dyn Clock>,
 }
@@ -200,7 +200,7 @@ impl PartitionProgress {
 }
 
 impl Watch {
-    pub(crate) fn new(shards: usize, batch_wait: Duration, clock: Arc<dyn Clock>) -> Self {
+    pub(crate) fn new(shards: usize, planned_wait: Duration, clock: Arc<dyn Clock>) -> Self {
         let stall = StallTimer {
             commits: 0,
             was_well_at: clock.now(),
@@ -216,7 +216,7 @@ impl Watch {
         let shards = (0..shards).map(|_| Status::default()).collect();
         Self {
             shards,
-            batch_wait,
+            planned_wait,
             state: Arc::new(Mutex::new(state)),
             clock,
         }
@@ -341,7 +341,7 @@ impl Watch {
             stalled = stalled.max(timer.update(shard.counters.commits, is_idle, now));
         }
         if snapshot.state == State::Running {
-            stalled.saturating_sub(self.batch_wait)
+            stalled.saturating_sub(self.planned_wait)
         } else {
             stalled
         }

@@ -99,7 +99,7 @@ impl<'a> Decimal<'a> {
         } else {
             self.magnitude() + shift
         };
-        if whole_digits > 36 {
+        if whole_digits > 38 {
             return None;
         }
         let mut digits = self.digits();

@@ -1,12 +1,14 @@
-//! Real Apache Kafka and PostgreSQL on free loopback ports, proxies that cut connections, a
+//! Real Apache Kafka, PostgreSQL, MinIO and an Iceberg catalog on free loopback ports, proxies that cut connections, a
 //! checker, and a description of each sink.
 //!
 //! This crate is internal, and depends on none of the product's.
 
 pub mod checker;
 mod cluster;
+mod http_proxy;
 mod kafka;
 mod kafka_proxy;
+pub mod lake;
 mod lossy;
 mod postgres;
 mod process;
@@ -20,8 +22,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use http_proxy::{HttpProxy, Message, Upstream};
 pub use kafka::{Held, Kafka, Loader, Producer};
 pub use kafka_proxy::{KafkaProxy, Loss};
+pub use lake::Lake;
 pub use lossy::LossyKafka;
 pub use postgres::{Database, Login, Postgres};
 pub use process::{Exit, Process};

@@ -7,16 +7,18 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use crate::lake::{LakeServer, s3_keys};
 use crate::server::output_of;
-use crate::{Cut, Database, Kafka, KafkaProxy, Loss, Postgres, Proxy, unique};
+use crate::{Cut, Database, HttpProxy, Kafka, KafkaProxy, Lake, Loss, Postgres, Proxy, unique};
 
 /// Calls the macro `$callback` with the names of all descriptions.
 #[macro_export]
 macro_rules! for_each_sink {
     ($callback:ident) => {
-        $callback! { postgres sqlite sqlite_without_table rolled_file appended_file kafka two_sinks stdout discard }
+        $callback! { postgres sqlite sqlite_without_table rolled_file appended_file parquet_file bucket iceberg kafka two_sinks folder_and_bucket stdout discard }
     };
 }
 
@@ -165,6 +167,83 @@ pub fn rolled_file(site: &Site<'_>) -> Description {
     }
 }
 
+pub fn parquet_file(site: &Site<'_>) -> Description {
+    let root = site.folder.join("out").display().to_string();
+    Description {
+        sinks: vec![
+            "kind: file, path: 'out/{partition}', encoding: parquet, roll: {bytes: 2000}".into(),
+        ],
+        outputs: vec![Box::new(move || Lake::shared().lines(&root))],
+        ..rolled_file(site)
+    }
+}
+
+pub fn bucket(site: &Site<'_>) -> Description {
+    let (lake, prefix) = (Lake::shared(), format!("s3://lake/{}", unique("files")));
+    let (url, lose_commits) = reach(&lake.store, site.network);
+    let keys = "encoding: jsonl, roll: {bytes: 2000}";
+    Description {
+        sinks: vec![format!(
+            "kind: file, path: '{prefix}/{{partition}}', {keys}, {}",
+            s3_keys(&url)
+        )],
+        outputs: vec![Box::new(move || lake.lines(&prefix))],
+        lose_commits,
+        ..rolled_file(site)
+    }
+}
+
+/// Each batch is a snapshot.
+pub fn iceberg(site: &Site<'_>) -> Description {
+    let (lake, table) = (Lake::shared(), format!("conformance.{}", unique("t")));
+    let (url, lose_commits) = reach(lake.catalog(), site.network);
+    let keys = format!(
+        "partition_by: [p], commit_every: 1ms, {}",
+        s3_keys(&lake.store.url())
+    );
+    Description {
+        sinks: vec![format!(
+            "kind: iceberg, catalog: {{url: '{url}'}}, table: {table}, {keys}"
+        )],
+        outputs: vec![Box::new(move || lake.rows(&table))],
+        bad_values: vec![NOT_JSON.into()],
+        fail_points: vec!["before-snapshot", "after-snapshot"],
+        lose_commits,
+    }
+}
+
+/// These sinks look for themselves what has become of a commit, so after a loss nothing gets through.
+fn reach(server: &LakeServer, network: Network) -> (String, Option<LoseCommits>) {
+    if network == Network::Direct {
+        return (server.url(), None);
+    }
+    let proxy = HttpProxy::to(server.port);
+    let url = proxy.url.clone();
+    let lose_commits = move |loss| {
+        let Some(loss) = loss else {
+            return proxy.mend();
+        };
+        let is_cut = AtomicBool::new(false);
+        proxy.handle(move |request, server| {
+            match is_cut.fetch_or(request.is_commit(), Ordering::SeqCst) {
+                true => None,
+                false if request.is_commit() => server.lose(&request, loss),
+                false => server.send(&request),
+            }
+        });
+    };
+    (url, Some(Box::new(lose_commits)))
+}
+
+pub fn folder_and_bucket(site: &Site<'_>) -> Description {
+    both(parquet_file(site), bucket(site))
+}
+
+/// Only for kills. The table commits each write, and so shows it before the bucket's commit.
+pub fn table_and_bucket(site: &Site<'_>) -> Description {
+    both(sqlite_without_table(site), bucket(site))
+}
+
 pub fn appended_file(site: &Site<'_>) -> Description {
     let path = site.folder.join("out.txt");
     Description {
@@ -245,8 +324,10 @@ fn topic_in(broker: impl std::borrow::Borrow<Kafka> + 'static, address: &str) ->
 
 /// The one with a server comes last, so that a lost commit finds the other one done.
 pub fn two_sinks(site: &Site<'_>) -> Description {
-    let mut both = sqlite(site);
-    let second = postgres(site);
+    both(sqlite(site), postgres(site))
+}
+
+fn both(mut both: Description, second: Description) -> Description {
     both.sinks.extend(second.sinks);
     both.outputs.extend(second.outputs);
     both.fail_points.push("between-sinks");

@@ -233,6 +233,16 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Whether it has a field that `evolve` would add, and whose type a value or the schema tells.
+    #[inline]
+    pub fn has_new_fields(&self) -> bool {
+        self.extractor.new_fields.iter().any(|(name, is_null)| {
+            let types = self.origin.row_types();
+            types.is_some_and(|types| types.field(name).is_some())
+                || (!is_null && self.whole().field(name) != Some(Value::Null))
+        })
+    }
+
     /// Its schema, which is another one only if the types may differ.
     pub fn schema(&self) -> Option<&'a Arc<Type>> {
         self.origin.types

@@ -28,6 +28,18 @@ pub struct Arguments {
     /// Write to this SQLite file instead
     #[arg(long, value_name = "PATH", conflicts_with = "url")]
     sqlite: Option<String>,
+    /// Write Parquet files to this folder or s3://BUCKET/PREFIX instead
+    #[arg(long, value_name = "PATH", group = "lake", conflicts_with_all = ["url", "sqlite", "table"])]
+    parquet: Option<String>,
+    /// Append to an Iceberg table in this REST catalog instead
+    #[arg(long, value_name = "URL", group = "lake", conflicts_with_all = ["url", "sqlite"])]
+    iceberg: Option<String>,
+    /// The catalog's warehouse
+    #[arg(long, requires = "iceberg")]
+    warehouse: Option<String>,
+    /// The address of another store than AWS's S3
+    #[arg(long, value_name = "URL", requires = "lake")]
+    endpoint: Option<String>,
     /// The table, which may hold {topic} and captures such as {1} [default: named after the topic]
     #[arg(long)]
     table: Option<String>,
@@ -56,6 +68,10 @@ pub fn run(arguments: Arguments, json: bool) -> Result<(), CommandError> {
     init.registry = arguments.registry;
     init.url = arguments.url;
     init.sqlite = arguments.sqlite;
+    init.parquet = arguments.parquet;
+    init.iceberg = arguments.iceberg;
+    init.warehouse = arguments.warehouse;
+    init.endpoint = arguments.endpoint;
     init.table = arguments.table;
     init.records = arguments.records as usize;
     let text = init.pipeline_file()?;

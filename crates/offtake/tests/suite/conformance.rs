@@ -143,3 +143,4 @@ macro_rules! tests {
 }
 
 for_each_sink!(tests);
+tests_of_sink!(table_and_bucket);

@@ -19,6 +19,11 @@ pub fn scene() -> Scene<'static> {
 #[test]
 fn the_flights_sent_as_json_equal_what_psql_loads_from_the_csv() {
     let scene = scene();
+    send_as_json(&scene);
+    expect_what_psql_loads(&scene, "336,776 rows from 336,776 records");
+}
+
+pub fn send_as_json(scene: &Scene<'_>) {
     let csv = fs::read_to_string(tool("flights.csv")).unwrap();
     let (header, rows) = csv.split_once('\n').unwrap();
     let field = |(name, cell): (&str, &str)| match name {
@@ -56,7 +61,6 @@ fn the_flights_sent_as_json_equal_what_psql_loads_from_the_csv() {
     )
     .wait()
     .expect(0);
-    expect_what_psql_loads(&scene, "336,776 rows from 336,776 records");
 }
 
 pub fn expect_what_psql_loads(scene: &Scene<'_>, summary: &str) {

@@ -31,6 +31,7 @@ mod groups;
 mod hand_overs;
 mod health;
 mod identity;
+mod lake;
 mod limits;
 mod lost_positions;
 mod manual;

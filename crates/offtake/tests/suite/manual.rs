@@ -166,6 +166,15 @@ fn every_key_is_in_the_manual_and_in_the_schema() {
         ("take_over", "source: {kind: kafka, take_over: {?}}"),
         ("json", "format: {kind: json, ?}"),
         ("plain_format", "format: {kind: text, ?}"),
+        ("iceberg_sink", "sink: {kind: iceberg, ?}"),
+        ("catalog", "sink: {kind: iceberg, catalog: {?}}"),
+        (
+            "sigv4",
+            "sink: {kind: iceberg, catalog: {url: 'http://a', sigv4: {?}}}",
+        ),
+        ("iceberg_evolve", "sink: {kind: iceberg, evolve: {?}}"),
+        ("s3", "sink: {kind: iceberg, s3: {?}}"),
+        ("typed_column", "sink: {kind: iceberg, columns: {a: {?}}}"),
         ("discard_sink", "sink: {kind: discard, ?}"),
         ("column", "sink: {kind: sqlite, columns: {a: {?}}}"),
         (

@@ -38,6 +38,7 @@ pub fn offtake() -> Command {
     command
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap())
+        .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("TZ", "America/St_Johns")
         .env(CLIENT, std::env::var_os(CLIENT).unwrap_or_default());
     command

@@ -1,5 +1,6 @@
 //! Writes a pipeline file from a sample of a topic, or of each topic that a pattern matches.
 
+mod lake;
 mod sampling;
 mod sink;
 mod yaml;
@@ -7,6 +8,7 @@ mod yaml;
 use offtake_config::Plan;
 use offtake_core::text::{counted, printable};
 use offtake_core::{Template, TopicName};
+use offtake_formats::Naming;
 use offtake_sql_sink::{Database, Postgres, Sqlite};
 
 use self::sampling::Sampled;
@@ -26,6 +28,13 @@ pub struct Init {
     /// Without this or `sqlite`, the `PG*` variables name the database.
     pub url: Option<String>,
     pub sqlite: Option<String>,
+    /// A folder or an `s3://` prefix, for Parquet files in place of a database.
+    pub parquet: Option<String>,
+    /// The address of a REST catalog, for an Iceberg table in place of a database.
+    pub iceberg: Option<String>,
+    pub warehouse: Option<String>,
+    /// That of another store than AWS's.
+    pub endpoint: Option<String>,
     /// The default is made from the topic's name, or from what a pattern captures.
     pub table: Option<String>,
     /// How many records to sample.
@@ -35,6 +44,16 @@ pub struct Init {
 impl Init {
     /// The text of the file. It holds no password, only the names of variables for them.
     pub fn pipeline_file(&self) -> Result<String, Failure> {
+        if let Some(path) = &self.parquet {
+            return self.write_for_lake(|sample| lake::parquet(self, path, sample));
+        }
+        if let Some(url) = &self.iceberg {
+            let table = self.table.clone();
+            let table = table.unwrap_or_else(|| {
+                format!("default.{}", plain_name(&name_for_pattern(&self.topic)))
+            });
+            return self.write_for_lake(|sample| lake::iceberg(self, (url, &table), sample));
+        }
         match &self.sqlite {
             Some(path) => self.write::<Sqlite>(&format!("kind: sqlite\npath: {}\n", quoted(path))),
             None => {
@@ -115,10 +134,7 @@ impl Init {
         }
         Ok(match (name, name.capture_count()) {
             (TopicName::Exact(topic), _) => {
-                let plain = topic
-                    .to_lowercase()
-                    .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                D::DIALECT.naming.column_for(&plain).to_owned()
+                D::DIALECT.naming.column_for(&plain_name(topic)).to_owned()
             }
             (_, 0) => "{topic}".into(),
             (_, 2) if self.sqlite.is_none() => "{1}.{2}".into(),
@@ -159,23 +175,30 @@ impl Init {
             .collect()
     }
 
+    fn no_records(&self) -> Failure {
+        Failure::failed(format!(
+            "topic {} has no records to learn from. Send it some first",
+            printable(&self.topic)
+        ))
+    }
+
+    /// All topics of a pattern share the sink.
+    fn write_for_lake(&self, sink: impl Fn(&Sampled) -> String) -> Result<String, Failure> {
+        let plan = self.plan(&self.topic)?;
+        let sample = sampling::read(&plan, self.records, self.registry.as_deref(), Naming::EXACT)?;
+        let sample = sample.ok_or_else(|| self.no_records())?;
+        Ok(heading(sample.records) + &self.pipeline(&self.topic, &[], &sample, &sink(&sample)))
+    }
+
     fn write<D: Database>(&self, place: &str) -> Result<String, Failure> {
         let plan = self.plan(&self.topic)?;
         let selection = &plan.source.topics;
         let table = self.table::<D>(&selection.entries[0].name)?;
         let samples = self.samples::<D>(&plan, &table)?;
         let Some(format) = commonest(samples.iter().map(Sampled::format_entry)) else {
-            return Err(Failure::failed(format!(
-                "topic {} has no records to learn from. Send it some first",
-                printable(&self.topic)
-            )));
+            return Err(self.no_records());
         };
-        let records: usize = samples.iter().map(|sample| sample.records).sum();
-        let heading = format!(
-            "# Written by `offtake init` from {}. `offtake preview` shows the rows, and `offtake \
-             run` loads them.\n\n",
-            counted(records as u64, "record")
-        );
+        let heading = heading(samples.iter().map(|sample| sample.records).sum());
         let (alike, others): (Vec<_>, Vec<_>) = samples
             .iter()
             .partition(|sample| sample.format_entry() == format);
@@ -223,6 +246,20 @@ impl Init {
             indented(sink, "  ")
         )
     }
+}
+
+fn heading(records: usize) -> String {
+    format!(
+        "# Written by `offtake init` from {}. `offtake preview` shows the rows, and `offtake run` \
+         loads them.\n\n",
+        counted(records as u64, "record")
+    )
+}
+
+fn plain_name(topic: &str) -> String {
+    topic
+        .to_lowercase()
+        .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
 
 /// Its words, as in `shop-public` for `shop\.public\.(.*)`.

@@ -30,7 +30,7 @@ pub fn table_key(name: &Name) -> String {
         .join(".")
 }
 
-fn cdc(sample: &Sampled) -> &'static str {
+pub fn cdc(sample: &Sampled) -> &'static str {
     match &sample.detected.settings.decoding.debezium {
         Some(debezium) if debezium.is_flattened => "{kind: debezium, flattened: true}",
         Some(_) => "debezium",
@@ -38,12 +38,20 @@ fn cdc(sample: &Sampled) -> &'static str {
     }
 }
 
+pub fn unit_word(unit: EpochUnit) -> &'static str {
+    match unit {
+        EpochUnit::Days => "days",
+        EpochUnit::Seconds => "s",
+        EpochUnit::Millis => "ms",
+        EpochUnit::Micros => "us",
+        EpochUnit::Nanos => "ns",
+    }
+}
+
 fn columns(rules: &[ColumnRule]) -> String {
     let line = |rule: &ColumnRule| {
         let unit = match rule.reading {
-            Reading::Epoch(EpochUnit::Millis) => "ms",
-            Reading::Epoch(EpochUnit::Micros) => "us",
-            Reading::Epoch(EpochUnit::Nanos) => "ns",
+            Reading::Epoch(unit) => unit_word(unit),
             _ => "s",
         };
         format!(

@@ -33,6 +33,8 @@ pub struct Capabilities {
     pub output: OutputKind,
     /// Replaces the default of `batch.wait`.
     pub batch_wait: Option<Duration>,
+    /// For how long it keeps records before it commits them, which is then no stall.
+    pub commit_wait: Duration,
     pub several_connections: SeveralConnections,
 }
 

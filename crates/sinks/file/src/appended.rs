@@ -2,22 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use offtake_core::{FatalError, OffsetRange};
+use offtake_core::text::printable;
+use offtake_core::{FatalError, Keyword, OffsetRange, Positions};
 use offtake_engine::{ConnectorError, Outcome};
+use offtake_lake::Compression;
 use offtake_local::{Instance, disk};
 use serde::{Deserialize, Serialize};
 
+use crate::columns::{ColumnStore, HasColumnsFile};
+use crate::compression::{self, Compressor};
 use crate::encoder::Lines;
-use crate::readback::Readback;
+use crate::readback::{EachFile, Readback, StoredFiles, read_file};
 use crate::writer::Writer;
 
 pub struct Appended {
     root: PathBuf,
     permissions: Option<u32>,
+    /// `None` goes by each file's name.
+    compression: Option<Compression>,
     columns_file: PathBuf,
     marker_file: PathBuf,
 }
@@ -29,6 +35,9 @@ struct AppendMarker {
     inode: u64,
     from: u64,
     to: u64,
+    /// Then no part of it can stay, since what follows could not be read.
+    #[serde(default)]
+    is_compressed: bool,
 }
 
 impl AppendMarker {
@@ -38,7 +47,7 @@ impl AppendMarker {
         let found = Append::open(&self.path)?;
         if found.file.metadata()?.ino() == self.inode
             && (self.from..self.to).contains(&found.from)
-            && !found.ends_in_line_break()?
+            && (self.is_compressed || !found.ends_in_line_break()?)
         {
             found.file.set_len(self.from)?;
         }
@@ -129,10 +138,16 @@ fn create(path: &Path, permissions: u32) -> io::Result<()> {
 
 impl Appended {
     /// `number` tells this sink's state from that of the pipeline's other appended files.
-    pub fn new(root: &Path, permissions: Option<u32>, instance: &Instance, number: u32) -> Self {
+    pub fn new(
+        root: &Path,
+        (permissions, compression): (Option<u32>, Option<Compression>),
+        instance: &Instance,
+        number: u32,
+    ) -> Self {
         Self {
             root: root.to_owned(),
             permissions,
+            compression,
             columns_file: instance.path(&format!(
                 "{}.json",
                 offtake_core::set_key("columns", number)
@@ -141,12 +156,14 @@ impl Appended {
         }
     }
 
-    pub fn readback(self) -> Readback {
-        Readback {
-            root: self.root,
-            columns_file: Some(self.columns_file),
-            rolled: None,
-        }
+    pub fn readback(mut self) -> Outcome<Readback> {
+        let columns = self.columns()?;
+        Ok(Readback::new(self, columns, None))
+    }
+
+    fn compression_of(&self, path: &Path) -> Compression {
+        self.compression
+            .unwrap_or_else(|| compression::of_name(&path.to_string_lossy()))
     }
 
     fn append(&self, path: &Path, lines: &[&Lines]) -> Outcome<AppendMarker> {
@@ -154,45 +171,99 @@ impl Appended {
             create(path, bits).map_err(disk::error_at(path))?;
         }
         let mut append = Append::open(path).map_err(disk::error_at(path))?;
-        append.starts_line = !lines.iter().any(|lines| lines.is_verbatim);
+        let compression = self.compression_of(path);
+        let is_compressed = compression != Compression::None;
+        append.starts_line = !is_compressed && !lines.iter().any(|lines| lines.is_verbatim);
         let mut header = lines.first().map_or(&[][..], |lines| &lines.header);
-        if append.from > 0 && !header.is_empty() {
-            let mut found = vec![0; header.len()];
-            let read = append.file.read_exact_at(&mut found, 0);
-            if read.is_err() || found != header {
-                let why = format!(
-                    "{} has other columns than this pipeline writes. Move it aside, or list its \
-                     columns under `columns`",
-                    path.display()
-                );
-                return Err(FatalError::usage(offtake_core::text::printable(&why)).into());
-            }
+        if append.from > 0 {
+            check_start(&append.file, path, compression, header)?;
             header = &[];
         }
-        let pieces = || std::iter::once(header).chain(lines.iter().map(|lines| &lines.data[..]));
+        let mut pieces: Vec<_> = [header]
+            .into_iter()
+            .chain(lines.iter().map(|lines| &lines.data[..]))
+            .collect();
+        let compressed;
+        if is_compressed {
+            compressed = compress(compression, &pieces).map_err(disk::error_at(path))?;
+            pieces = vec![&compressed];
+        }
         let inode = append.file.metadata().map_err(disk::error_at(path))?.ino();
         let marker = AppendMarker {
             path: path.to_owned(),
             inode,
             from: append.from,
-            to: append.from + pieces().map(|piece| piece.len() as u64).sum::<u64>(),
+            to: append.from + pieces.iter().map(|piece| piece.len() as u64).sum::<u64>(),
+            is_compressed,
         };
-        // It only tidies up after a crash, so it is neither synced nor insisted on.
-        if let Ok(json) = serde_json::to_vec(&marker) {
+        if is_compressed {
+            disk::save(&self.marker_file, &marker)?;
+        } else if let Ok(json) = serde_json::to_vec(&marker) {
+            // It only tidies up after a crash, so it is neither synced nor insisted on.
             let _ = fs::write(&self.marker_file, json);
         }
-        let written = append.write(pieces());
+        let written = append.write(pieces.into_iter());
         let _ = fs::remove_file(&self.marker_file);
         written.map(|()| marker).map_err(disk::error_at(path))
     }
 }
 
-impl Writer for Appended {
-    fn columns_file(&self) -> Option<PathBuf> {
-        Some(self.columns_file.clone())
-    }
+fn compress(compression: Compression, pieces: &[&[u8]]) -> io::Result<Vec<u8>> {
+    let mut compressor = Compressor::new(compression, Vec::new())?;
+    pieces
+        .iter()
+        .try_for_each(|piece| compressor.write_all(piece))?;
+    compressor.finish()
+}
 
-    fn open(&mut self) -> Outcome {
+/// Fails unless a file that is not empty begins as this sink would have begun it.
+fn check_start(
+    file: &File,
+    path: &Path,
+    compression: Compression,
+    header: &[u8],
+) -> Result<(), FatalError> {
+    let starts_with = |compression, start: &[u8]| {
+        let (mut file, mut found) = (file, vec![0; start.len()]);
+        let read = file
+            .rewind()
+            .and_then(|()| compression::decompressed(compression, file)?.read_exact(&mut found));
+        read.is_ok() && found == start
+    };
+    let why = match compression::marks(compression) {
+        Some((_, magic)) if !starts_with(Compression::None, magic) => format!(
+            "is not compressed with {}, as what this pipeline adds would be. Move it aside, or set \
+             `compression: none`",
+            compression.word()
+        ),
+        _ if header.is_empty() || starts_with(compression, header) => return Ok(()),
+        _ => {
+            "has other columns than this pipeline writes. Move it aside, or list its columns under \
+              `columns`"
+                .into()
+        }
+    };
+    Err(FatalError::usage(printable(&format!(
+        "{} {why}",
+        path.display()
+    ))))
+}
+
+impl HasColumnsFile for Appended {
+    fn columns_file(&self) -> PathBuf {
+        self.columns_file.clone()
+    }
+}
+
+impl StoredFiles for Appended {
+    fn each_file(&self, destination: &str, each: EachFile<'_>) -> Outcome {
+        let path = self.root.join(destination);
+        read_file(&path, u64::MAX, self.compression_of(&path), each).map(drop)
+    }
+}
+
+impl Writer for Appended {
+    fn open(&mut self, _positions: &Positions) -> Outcome {
         let marker = fs::read(&self.marker_file)
             .ok()
             .and_then(|marker| serde_json::from_slice::<AppendMarker>(&marker).ok());
@@ -248,17 +319,18 @@ mod tests {
         };
         for (was_ours, expected) in [(false, "first\nsec\nsecond\n"), (true, "first\nsecond\n")] {
             fs::write(&path, "first\nsec").unwrap();
-            let mut writer = Appended::new(folder.path(), None, &instance, 1);
+            let mut writer = Appended::new(folder.path(), (None, None), &instance, 1);
             if was_ours {
                 let marker = AppendMarker {
                     path: path.clone(),
                     inode: path.metadata().unwrap().ino(),
                     from: 6,
                     to: 13,
+                    is_compressed: false,
                 };
                 fs::write(&writer.marker_file, serde_json::to_vec(&marker).unwrap()).unwrap();
             }
-            writer.open().unwrap();
+            writer.open(&Positions::new()).unwrap();
             writer
                 .write(&BTreeMap::from([("out", vec![&lines])]), &[])
                 .unwrap();

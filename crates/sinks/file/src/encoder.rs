@@ -5,21 +5,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use offtake_core::text::{excerpt, file_name};
-use offtake_core::{Batch, Format, Partition, Piece, Record, Template, TopicSelection};
+use offtake_core::text::excerpt;
+use offtake_core::{Batch, Format, Partition, Record};
 use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_formats::envelope::envelope;
 use offtake_formats::{
     Cell, Documents, FormatError, Kind, Mapping, Naming, Row, RowReader, Sample, Seen, check_json,
-    compact_json, date_text, push_json_string,
+    compact_json, push_json_string,
 };
 
 use crate::csv;
+use crate::placement::Placement;
 use crate::settings::{Encoding, TextSettings};
-
-const MILLIS_PER_DAY: i64 = 86_400_000;
-/// The end of the year 9999.
-const LAST_DAY: i64 = 2_932_896;
 
 pub struct OutputColumns {
     pub names: Vec<String>,
@@ -30,36 +27,14 @@ pub struct OutputColumns {
 
 pub struct TextLayout {
     pub settings: TextSettings,
-    pub path: Template,
-    pub topics: TopicSelection,
+    pub placement: Arc<Placement>,
     pub partitions: Vec<Partition>,
-    /// By [`Self::family`]. CSV without `columns` has none until the first records show them.
+    /// By [`Placement::family`]. CSV without `columns` has none until the first records show them.
     pub columns: BTreeMap<String, OutputColumns>,
     pub has_warned: AtomicBool,
 }
 
 impl TextLayout {
-    /// Names the files that share their columns: the path, with only the topic's part in it filled
-    /// in.
-    pub fn family(&self, partition: &Partition) -> String {
-        self.path.render(|piece| {
-            if matches!(piece, Piece::Partition | Piece::Date | Piece::Rendered) {
-                "*".into()
-            } else {
-                self.topics.fill(piece, &partition.topic)
-            }
-        })
-    }
-
-    fn destination(&self, partition: &Partition, day: i64, rendered: &str) -> String {
-        self.path.render(|piece| match piece {
-            Piece::Partition => partition.number.to_string(),
-            Piece::Date => date_text(day as i32),
-            Piece::Rendered => rendered.to_owned(),
-            _ => file_name(&self.topics.fill(piece, &partition.topic)),
-        })
-    }
-
     fn warn_once(&self, warning: impl FnOnce() -> String) {
         let had_warned = self.has_warned.swap(true, Ordering::Relaxed);
         if !had_warned {
@@ -87,6 +62,18 @@ pub struct Lines {
     pub is_verbatim: bool,
 }
 
+impl Lines {
+    /// How many records from `start` on fit into `room` bytes, and their data. An empty file takes
+    /// one, however large.
+    pub fn fitting(&self, start: usize, room: u64, is_file_empty: bool) -> (usize, &[u8]) {
+        let end_before = |record: usize| record.checked_sub(1).map_or(0, |last| self.ends[last]);
+        let from = end_before(start);
+        let count = self.ends[start..].partition_point(|end| (end - from) as u64 <= room);
+        let count = count.max(is_file_empty.into());
+        (count, &self.data[from..end_before(start + count)])
+    }
+}
+
 /// How the records of one destination become lines.
 enum LineMode<'a> {
     Whole,
@@ -98,33 +85,28 @@ enum LineMode<'a> {
 impl Encoder for TextEncoder {
     fn encode(&self, batch: &Batch, stats: &mut EncodeStats) -> Box<Output> {
         let layout = &*self.0;
-        let is_dated = layout.path.0.contains(&Piece::Date);
+        let mut placer = layout.placement.placer();
         let mut outputs: Vec<(Lines, LineMode<'_>)> = Vec::new();
         let mut indexes = HashMap::new();
         let mut last = None;
         for record in batch.good_records() {
             let partition = &layout.partitions[record.meta.slot as usize];
-            let day = if is_dated {
-                (record.meta.timestamp_ms / MILLIS_PER_DAY).clamp(0, LAST_DAY)
-            } else {
-                0
+            let place = match placer.place(partition, &record, batch.path(record.index)) {
+                Ok(place) => place,
+                Err(error) => {
+                    stats.rejects.push((record.index, error.into()));
+                    continue;
+                }
             };
-            let rendered = batch.path(record.index);
-            // Comparing two empty strings is slow in glibc, which reads at their dangling address.
-            let place = (
-                record.meta.slot,
-                day,
-                (!rendered.is_empty()).then_some(rendered),
-            );
             let index = match last {
                 Some((last_place, index)) if last_place == place => index,
                 _ => *indexes
-                    .entry(layout.destination(partition, day, rendered))
+                    .entry(layout.placement.path(partition, place))
                     .or_insert_with_key(|destination| {
                         outputs.push(self.open(
                             partition,
                             destination,
-                            if layout.path.is_fixed() {
+                            if layout.placement.is_fixed() {
                                 batch.bytes()
                             } else {
                                 0
@@ -198,7 +180,7 @@ impl TextEncoder {
             is_verbatim: layout.settings.encoding == Encoding::Verbatim,
             ..Lines::default()
         };
-        match layout.columns.get(&layout.family(partition)) {
+        match layout.columns.get(&layout.placement.family(partition)) {
             Some(columns) => (
                 Lines {
                     header: columns.header.clone(),

@@ -1,27 +1,36 @@
 //! `kind: file` and `kind: stdout`. A file sink with `roll` has another writer than one that
-//! appends.
+//! appends, and one whose files are committed whole has a third.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_config::SinkKind;
 use offtake_config::sink_keys::{LIST_KEYS, ROW_KEYS, TEMPLATE_KEYS};
 use offtake_core::text::counted;
-use offtake_core::{FatalError, Template};
+use offtake_core::{FatalError, Keyword, Partition, Positions, Template};
 use offtake_engine::{Outcome, PositionStore, Sink};
+use offtake_lake::Compression;
 use offtake_local::Instance;
 use offtake_sink::{
-    AuditSupport, Capabilities, NewDigestStore, OutputKind, SinkContext, SinkFactory, SinkNames,
+    AuditSupport, Capabilities, CheckReport, NewDigestStore, OutputKind, SinkContext, SinkFactory,
+    SinkNames,
 };
 
 use crate::appended::Appended;
+#[cfg(feature = "s3")]
+use crate::bucket::BucketStore;
 use crate::config;
+#[cfg(feature = "parquet")]
+use crate::parquet::{self, ParquetSink, ParquetVerifier};
+use crate::placement::Placement;
+use crate::readback::Readback;
 use crate::rolled::Rolled;
-use crate::settings::{Encoding, FileSettings, Roll, TextSettings};
+use crate::settings::{Encoding, FileSettings, Roll, Root, TextSettings};
 use crate::sink::TextSink;
 use crate::stdout::Stdout;
 use crate::verifier::FileVerifier;
+use crate::whole::{FileStore, WholeFiles, WholeText};
 
 /// Nobody sees a rolled file's records before it rolls, so there is no hurry to sync them.
 const ROLLED_BATCH_WAIT: Duration = Duration::from_millis(250);
@@ -29,15 +38,9 @@ const ROLLED_BATCH_WAIT: Duration = Duration::from_millis(250);
 pub const FILE: SinkKind = SinkKind {
     name: "file",
     aliases: &[],
-    description: "Writes [files](files.md), rolled or appended to.",
-    keys: &[ROW_KEYS, config::FILE_KEYS, TEMPLATE_KEYS, LIST_KEYS],
-    read: |section| {
-        Some(Arc::new(FileFactory(config::file(
-            &section.keys,
-            section.rows(),
-            &section.topics,
-        )?)))
-    },
+    description: "Writes [files](files.md), rolled or appended to, in a folder or [a bucket](s3.md).",
+    keys: &[config::FILE_KEYS, TEMPLATE_KEYS, LIST_KEYS],
+    read: |section| Some(Arc::new(FileFactory(config::file(section)?))),
 };
 
 pub const STDOUT: SinkKind = SinkKind {
@@ -45,32 +48,79 @@ pub const STDOUT: SinkKind = SinkKind {
     aliases: &[],
     description: "Writes to [standard output](files.md#appended-files-and-stdout).",
     keys: &[ROW_KEYS, config::STDOUT_KEYS, TEMPLATE_KEYS, LIST_KEYS],
-    read: |section| {
-        Some(Arc::new(StdoutFactory(config::text(
-            &section.keys,
-            section.rows(),
-        ))))
-    },
+    read: |section| Some(Arc::new(StdoutFactory(config::stdout(section)))),
 };
 
 #[derive(Debug, PartialEq)]
 struct FileFactory(FileSettings);
 
+/// What a file sink writes to.
+enum Store {
+    Appended(Appended),
+    Rolled(Box<Rolled>),
+    #[cfg(feature = "s3")]
+    Bucket(Box<BucketStore>),
+}
+
 impl FileFactory {
-    fn rolled(&self, roll: Roll, context: &SinkContext) -> Rolled {
-        let mut writer = Rolled::new(&self.0, roll, context.pipeline(), context.id.as_deref())
-            .with_clock(context.clock.clone());
-        writer.select(context.number);
-        writer
+    fn store(&self, context: &SinkContext) -> Result<Store, FatalError> {
+        let settings = &self.0;
+        Ok(match (&settings.root, settings.roll) {
+            (Root::Folder(root), None) => {
+                let style = (settings.permissions, settings.compression);
+                Store::Appended(Appended::new(
+                    root,
+                    style,
+                    &instance(context),
+                    context.number,
+                ))
+            }
+            (Root::Folder(root), Some(roll)) => {
+                let rolled = Rolled::new(
+                    root,
+                    settings,
+                    roll,
+                    context.pipeline(),
+                    context.id.as_deref(),
+                );
+                let mut rolled = rolled.with_clock(context.clock.clone());
+                rolled.select(context.number);
+                Store::Rolled(Box::new(rolled))
+            }
+            #[cfg(feature = "s3")]
+            (Root::Bucket(bucket), _) => {
+                Store::Bucket(Box::new(BucketStore::new(settings, bucket, context)?))
+            }
+            #[cfg(not(feature = "s3"))]
+            (Root::Bucket(_), _) => return Err(FatalError::usage("this build has no S3")),
+        })
     }
 
-    fn appended(&self, context: &SinkContext) -> Appended {
-        Appended::new(
-            &self.0.root,
-            self.0.permissions,
-            &instance(context),
-            context.number,
-        )
+    fn whole_files(&self, store: Box<dyn FileStore>, context: &SinkContext) -> Box<dyn Sink> {
+        let (settings, roll) = (&self.0, self.0.roll.unwrap_or_default());
+        #[cfg(feature = "parquet")]
+        if settings.text.encoding == Encoding::Parquet {
+            let files = WholeFiles::new(store, roll, context);
+            return Box::new(ParquetSink::new(files, settings, context.topics()));
+        }
+        let writer = WholeText {
+            files: WholeFiles::new(store, roll, context),
+            compression: settings.compression.unwrap_or(Compression::None),
+        };
+        Box::new(TextSink::new(
+            writer,
+            &settings.text,
+            settings.placement(context.topics()),
+        ))
+    }
+
+    fn readback(&self, context: &SinkContext) -> Outcome<Readback> {
+        match self.store(context)? {
+            Store::Appended(appended) => appended.readback(),
+            Store::Rolled(rolled) => rolled.readback(),
+            #[cfg(feature = "s3")]
+            Store::Bucket(bucket) => bucket.readback(),
+        }
     }
 }
 
@@ -80,61 +130,52 @@ fn instance(context: &SinkContext) -> Instance {
 
 impl SinkFactory for FileFactory {
     fn capabilities(&self) -> Capabilities {
-        match self.0.roll {
-            Some(_) => Capabilities {
-                keeps_positions: true,
-                batch_wait: Some(ROLLED_BATCH_WAIT),
-                ..Capabilities::default()
+        let Some(roll) = self.0.roll else {
+            return Capabilities::default();
+        };
+        let is_in_bucket = matches!(self.0.root, Root::Bucket(_));
+        Capabilities {
+            keeps_positions: true,
+            shares_positions: is_in_bucket,
+            fences_on_reset: is_in_bucket,
+            batch_wait: Some(ROLLED_BATCH_WAIT),
+            commit_wait: if self.0.has_whole_files() {
+                roll.every
+            } else {
+                Duration::ZERO
             },
-            None => Capabilities::default(),
+            ..Capabilities::default()
         }
     }
 
     fn default_id(&self) -> String {
-        self.0.path().display().to_string()
+        self.0.shown(&self.0.below_root.to_string())
     }
 
     fn create(&self, context: SinkContext) -> Result<Box<dyn Sink>, FatalError> {
-        let FileSettings {
-            below_root,
-            text,
-            roll,
-            ..
-        } = &self.0;
-        Ok(match *roll {
-            Some(roll) => Box::new(TextSink::new(
-                self.rolled(roll, &context),
-                text,
-                below_root,
-                context.topics(),
-            )),
-            None => Box::new(TextSink::new(
-                self.appended(&context),
-                text,
-                below_root,
-                context.topics(),
-            )),
+        let (text, placement) = (&self.0.text, || self.0.placement(context.topics()));
+        Ok(match self.store(&context)? {
+            Store::Appended(appended) => Box::new(TextSink::new(appended, text, placement())),
+            Store::Rolled(rolled) if self.0.has_whole_files() => self.whole_files(rolled, &context),
+            Store::Rolled(rolled) => Box::new(TextSink::new(*rolled, text, placement())),
+            #[cfg(feature = "s3")]
+            Store::Bucket(bucket) => self.whole_files(bucket, &context),
         })
     }
 
     fn describe(&self, _pipeline: &str) -> String {
-        let FileSettings {
-            root,
-            below_root,
-            roll,
-            text,
-            ..
-        } = &self.0;
-        let path: PathBuf = root
-            .join(below_root.to_string().replace("{rendered}", "..."))
-            .components()
-            .collect();
-        let (encoding, path) = (text.encoding, path.display());
-        match roll {
+        let path = self
+            .0
+            .shown(&self.0.below_root.to_string().replace("{rendered}", "..."));
+        let encoding = match self.0.compression.filter(|it| *it != Compression::None) {
+            Some(compression) => format!("{} ({})", self.0.text.encoding, compression.word()),
+            None => self.0.text.encoding.to_string(),
+        };
+        match self.0.roll {
             Some(Roll { bytes, every }) => {
                 format!(
                     "{encoding} files in {path}, rolled at {} or after {every:?}",
-                    counted(*bytes, "byte")
+                    counted(bytes, "byte")
                 )
             }
             None => format!("{encoding} appended to {path}"),
@@ -142,37 +183,93 @@ impl SinkFactory for FileFactory {
     }
 
     fn names(&self, context: &SinkContext) -> Result<SinkNames, FatalError> {
-        let as_saved = self.0.root.join(self.0.below_root.to_string());
+        let path = self.default_id();
+        let (label, as_saved) = match &self.0.root {
+            Root::Folder(root) => (
+                context.portable(Path::new(&path)),
+                context.portable(&root.join(self.0.below_root.to_string())),
+            ),
+            Root::Bucket(_) => (path.clone(), path),
+        };
         Ok(SinkNames {
-            label: context.portable(&self.0.path()),
-            target: format!("path {}", context.portable(&as_saved)),
+            label,
+            target: format!("path {as_saved}"),
         })
     }
 
     fn state_folder(&self, context: &SinkContext) -> Option<PathBuf> {
-        Some(if self.0.roll.is_some() {
-            self.0.root.clone()
-        } else {
-            instance(context).path("")
+        Some(match &self.0.root {
+            Root::Bucket(bucket) => bucket.root.to_string().into(),
+            Root::Folder(root) if self.0.roll.is_some() => root.clone(),
+            Root::Folder(_) => instance(context).path(""),
         })
     }
 
-    fn verifier(&self, context: SinkContext, new_digests: NewDigestStore) -> Outcome<AuditSupport> {
-        if self.0.text.encoding == Encoding::Verbatim {
-            return Ok(AuditSupport::Unsupported(
-                "nothing shows where a record ends",
-            ));
-        }
-        let files = match self.0.roll {
-            Some(roll) => self.rolled(roll, &context).readback()?,
-            None => self.appended(&context).readback(),
+    fn check(
+        &self,
+        context: SinkContext,
+        _saved: &Positions,
+        _partitions: &[Partition],
+    ) -> Outcome<CheckReport> {
+        let findings = match self.store(&context)? {
+            #[cfg(feature = "s3")]
+            Store::Bucket(mut bucket) => {
+                bucket.probe()?;
+                vec![format!(
+                    "{} can be written, and has conditional writes",
+                    self.0.shown("")
+                )]
+            }
+            _ => Vec::new(),
         };
-        Ok(AuditSupport::Supported(Box::new(FileVerifier::new(
-            files,
-            &self.0,
-            context.topics(),
-            new_digests()?,
-        ))))
+        Ok(CheckReport {
+            findings,
+            warnings: Vec::new(),
+        })
+    }
+
+    #[cfg(feature = "parquet")]
+    fn preview(
+        &self,
+        context: SinkContext,
+        partitions: &[Partition],
+        records: &mut offtake_engine::DryRun,
+    ) -> Outcome<Option<Vec<offtake_sink::PreviewTable>>> {
+        use crate::columns::ColumnStore;
+        if self.0.text.encoding != Encoding::Parquet {
+            return Ok(None);
+        }
+        let saved = match self.store(&context)? {
+            Store::Appended(mut appended) => appended.columns()?,
+            Store::Rolled(mut rolled) => rolled.columns()?,
+            #[cfg(feature = "s3")]
+            Store::Bucket(mut bucket) => bucket.columns()?,
+        };
+        parquet::preview((&self.0, context.topics()), &saved, partitions, records).map(Some)
+    }
+
+    fn verifier(&self, context: SinkContext, new_digests: NewDigestStore) -> Outcome<AuditSupport> {
+        let (settings, topics) = (&self.0, context.topics());
+        Ok(AuditSupport::Supported(match settings.text.encoding {
+            Encoding::Verbatim => {
+                return Ok(AuditSupport::Unsupported(
+                    "nothing shows where a record ends",
+                ));
+            }
+            #[cfg(feature = "parquet")]
+            Encoding::Parquet => Box::new(ParquetVerifier::new(
+                self.readback(&context)?,
+                settings,
+                topics,
+                new_digests()?,
+            )),
+            _ => Box::new(FileVerifier::new(
+                self.readback(&context)?,
+                settings,
+                topics,
+                new_digests()?,
+            )),
+        }))
     }
 }
 
@@ -195,8 +292,7 @@ impl SinkFactory for StdoutFactory {
         Ok(Box::new(TextSink::new(
             Stdout::default(),
             &self.0,
-            &Template(Vec::new()),
-            context.topics(),
+            Placement::new(&Template(Vec::new()), context.topics(), None),
         )))
     }
 

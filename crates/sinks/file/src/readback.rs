@@ -2,28 +2,54 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Take};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use offtake_core::{FatalError, OffsetRange, Positions};
 use offtake_engine::Outcome;
+use offtake_lake::Compression;
 use offtake_local::disk;
 
+use crate::columns::{ColumnStore, SavedColumns};
+use crate::compression;
 use crate::encoder::Lines;
 use crate::writer::Writer;
 
+/// Is given as much of a file as is committed, and how its text is compressed.
+pub type EachFile<'a> = &'a mut dyn FnMut(Take<File>, Compression) -> io::Result<()>;
+
+/// A sink's files at one moment.
+pub trait StoredFiles: Send + Sync {
+    /// Each file of a destination comes once, in any order.
+    fn each_file(&self, destination: &str, each: EachFile<'_>) -> Outcome;
+}
+
 #[derive(Clone)]
 pub struct Readback {
-    pub(crate) root: PathBuf,
-    pub(crate) columns_file: Option<PathBuf>,
-    /// `None` for files that are appended to.
-    pub(crate) rolled: Option<Manifest>,
+    pub files: Arc<dyn StoredFiles>,
+    pub columns: SavedColumns,
+    /// Those that go with the files, if the sink keeps any.
+    pub positions: Option<Positions>,
+}
+
+impl Readback {
+    pub fn new(
+        files: impl StoredFiles + 'static,
+        columns: SavedColumns,
+        positions: Option<Positions>,
+    ) -> Self {
+        Self {
+            files: Arc::new(files),
+            columns,
+            positions,
+        }
+    }
 }
 
 /// A rolled folder, as of one checkpoint.
-#[derive(Clone)]
 pub(crate) struct Manifest {
-    pub positions: Positions,
+    pub root: PathBuf,
     /// What a published file's name has before its number.
     pub prefixes: Vec<String>,
     pub last_number: u64,
@@ -31,13 +57,13 @@ pub(crate) struct Manifest {
     pub unfinished: BTreeMap<u64, UnfinishedFile>,
 }
 
-#[derive(Clone)]
 pub(crate) struct UnfinishedFile {
     pub destination: String,
     /// Where it is while it is hidden.
     pub path: PathBuf,
     /// How much of it is committed.
     pub length: u64,
+    pub compression: Compression,
 }
 
 impl Manifest {
@@ -47,41 +73,31 @@ impl Manifest {
             .iter()
             .find_map(|prefix| name.strip_prefix(prefix)?.get(..12)?.parse().ok())
     }
+}
 
-    fn read(
-        &self,
-        folder: &Path,
-        destination: &str,
-        header: &[u8],
-        each: &mut impl FnMut(&[u8]),
-    ) -> io::Result<()> {
+impl StoredFiles for Manifest {
+    fn each_file(&self, destination: &str, each: EachFile<'_>) -> Outcome {
         // Hidden files first, since one that is published meanwhile is then found in the folder.
         let mut done = BTreeSet::new();
-        for (&number, file) in self
-            .unfinished
-            .iter()
-            .filter(|(_, file)| file.destination == destination)
-        {
-            let was_found = read_lines(&file.path, file.length, header, each)?;
-            if was_found {
+        for (&number, file) in &self.unfinished {
+            if file.destination == destination
+                && read_file(&file.path, file.length, file.compression, each)?
+            {
                 done.insert(number);
             }
         }
-        for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
-            let entry = entry?;
-            let Some(number) = entry
-                .file_name()
-                .to_str()
-                .and_then(|name| self.number_of(name))
-            else {
-                continue;
-            };
-            if number <= self.last_number && !done.contains(&number) {
+        let folder = self.root.join(destination);
+        let entries = if_found(fs::read_dir(&folder)).map_err(disk::error_at(&folder))?;
+        for entry in entries.into_iter().flatten() {
+            let entry = entry.map_err(disk::error_at(&folder))?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let is_wanted = |number: &u64| *number <= self.last_number && !done.contains(number);
+            if let Some(number) = self.number_of(&name).filter(is_wanted) {
                 let length = self
                     .unfinished
                     .get(&number)
                     .map_or(u64::MAX, |file| file.length);
-                read_lines(&entry.path(), length, header, each)?;
+                read_file(&entry.path(), length, compression::of_name(&name), each)?;
             }
         }
         Ok(())
@@ -100,53 +116,35 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Returns whether the file is there.
-fn read_lines(
+pub(crate) fn read_file(
     path: &Path,
     length: u64,
-    header: &[u8],
-    each: &mut impl FnMut(&[u8]),
-) -> io::Result<bool> {
-    let Some(file) = if_found(File::open(path))? else {
-        return Ok(false);
-    };
-    let (mut reader, mut line) = (
-        BufReader::with_capacity(1 << 20, file.take(length)),
-        Vec::new(),
-    );
-    if reader.fill_buf()?.starts_with(header) {
-        reader.consume(header.len());
-    }
-    while reader.read_until(b'\n', &mut line)? > 0 {
-        each(&line);
-        line.clear();
-    }
-    Ok(true)
+    compression: Compression,
+    each: EachFile<'_>,
+) -> Outcome<bool> {
+    let read = if_found(File::open(path)).and_then(|file| match file {
+        Some(file) => each(file.take(length), compression).map(|()| true),
+        None => Ok(false),
+    });
+    Ok(read
+        .map_err(|error| FatalError::failed(format!("cannot read {}: {error}", path.display())))?)
 }
 
-impl Readback {
-    /// Those that go with the files, if the sink keeps any.
-    pub fn positions(&self) -> Option<&Positions> {
-        self.rolled.as_ref().map(|manifest| &manifest.positions)
+const WRITES_NOTHING: &str = "an audit writes nothing";
+
+impl ColumnStore for Readback {
+    fn columns(&mut self) -> Outcome<SavedColumns> {
+        Ok(self.columns.clone())
     }
 
-    /// Calls `each` with every line of a destination but its headers.
-    pub fn read(&self, destination: &str, header: &[u8], mut each: impl FnMut(&[u8])) -> Outcome {
-        let path = self.root.join(destination);
-        let read = match &self.rolled {
-            Some(manifest) => manifest.read(&path, destination, header, &mut each),
-            None => read_lines(&path, u64::MAX, header, &mut each).map(drop),
-        };
-        read.map_err(disk::error_at(&path))
+    fn replace_columns(&mut self, _old: &SavedColumns, _new: SavedColumns) -> Outcome {
+        Err(FatalError::failed(WRITES_NOTHING).into())
     }
 }
 
 /// Lets a text sink encode as it did when it wrote.
 impl Writer for Readback {
-    fn columns_file(&self) -> Option<PathBuf> {
-        self.columns_file.clone()
-    }
-
     fn write(&mut self, _lines: &BTreeMap<&str, Vec<&Lines>>, _ranges: &[OffsetRange]) -> Outcome {
-        Err(FatalError::failed("an audit writes nothing").into())
+        Err(FatalError::failed(WRITES_NOTHING).into())
     }
 }

@@ -1,49 +1,35 @@
-//! What the three text sinks share: choosing the columns, and handing encoded lines to a writer.
+//! What all text sinks share: choosing the columns, and handing encoded lines to a writer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use offtake_core::text::excerpt;
-use offtake_core::{FatalError, Partition, Positions, Template, TopicSelection};
-use offtake_engine::{ConnectorError, Encoder, Outcome, PositionStore, Sink, WriteRequest};
+use offtake_core::{FatalError, Partition, Positions};
+use offtake_engine::{ConnectorError, Encoder, Outcome, Part, PositionStore, Sink, WriteRequest};
 use offtake_formats::{ColumnSet, Mapping, Naming, Sample};
-use offtake_local::disk;
-use serde::{Deserialize, Serialize};
 
+use crate::columns::SavedColumns;
 use crate::csv;
 use crate::encoder::{Lines, OutputColumns, TextEncoder, TextLayout};
+use crate::placement::Placement;
 use crate::settings::{Encoding, TextSettings};
 use crate::writer::Writer;
-
-/// CSV columns that were taken from the first records, by family of files.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct InferredColumns {
-    columns: BTreeMap<String, Vec<String>>,
-}
 
 pub struct TextSink<W> {
     writer: W,
     settings: TextSettings,
-    path: Template,
-    topics: TopicSelection,
-    inferred: InferredColumns,
+    placement: Arc<Placement>,
+    inferred: SavedColumns,
     layout: Option<Arc<TextLayout>>,
 }
 
 impl<W: Writer> TextSink<W> {
-    /// `path` is below the writer's root.
-    pub fn new(
-        writer: W,
-        settings: &TextSettings,
-        path: &Template,
-        topics: &TopicSelection,
-    ) -> Self {
+    pub fn new(writer: W, settings: &TextSettings, placement: Placement) -> Self {
         Self {
             writer,
             settings: settings.clone(),
-            path: path.clone(),
-            topics: topics.clone(),
-            inferred: InferredColumns::default(),
+            placement: Arc::new(placement),
+            inferred: SavedColumns::default(),
             layout: None,
         }
     }
@@ -55,7 +41,7 @@ impl<W: Writer> TextSink<W> {
             escape_formulas,
         } = &self.settings;
         let description = format!("the {encoding} output");
-        let (names, mapping) = match self.inferred.columns.get(family) {
+        let (names, mapping) = match self.inferred.csv.get(family) {
             _ if !rows.columns.is_empty() => (
                 rows.columns
                     .iter()
@@ -96,7 +82,7 @@ impl<W: Writer> TextSink<W> {
         let families: Vec<_> = layout
             .partitions
             .iter()
-            .map(|partition| layout.family(partition))
+            .map(|partition| layout.placement.family(partition))
             .collect();
         let mut samples = BTreeMap::new();
         for record in request
@@ -130,39 +116,27 @@ impl<W: Writer> TextSink<W> {
                     excerpt(name.as_bytes())
                 );
             }
-            inferred.columns.insert(family.clone(), names);
+            inferred.csv.insert(family.clone(), names);
         }
-        if let Some(path) = self.writer.columns_file() {
-            disk::save(&path, &inferred)?;
-        }
-        self.inferred = inferred;
-        Ok(())
+        self.writer.replace_columns(&self.inferred, inferred)
     }
 }
 
 impl<W: Writer> Sink for TextSink<W> {
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
-        self.writer.open()?;
-        if let Some(path) = self.writer.columns_file() {
-            self.inferred = disk::load(&path)?.unwrap_or_default();
-        }
+        self.writer.open(positions)?;
+        self.inferred = self.writer.columns()?;
         let partitions: Vec<Partition> = positions.keys().cloned().collect();
-        let (settings, path, topics) = (
-            self.settings.clone(),
-            self.path.clone(),
-            self.topics.clone(),
-        );
         let mut layout = TextLayout {
-            settings,
-            path,
-            topics,
+            settings: self.settings.clone(),
+            placement: self.placement.clone(),
             partitions,
             columns: BTreeMap::new(),
             has_warned: false.into(),
         };
         for family in positions
             .keys()
-            .map(|partition| layout.family(partition))
+            .map(|partition| layout.placement.family(partition))
             .collect::<BTreeSet<_>>()
         {
             if let Some(columns) = self.columns(&family)? {
@@ -191,6 +165,17 @@ impl<W: Writer> Sink for TextSink<W> {
         }
         self.writer.expect_more(request.more_follows);
         self.writer.write(&by_destination, request.ranges)
+    }
+
+    fn can_join(&self, parts: &[Part<'_>], _has_bad_records: bool) -> bool {
+        let outputs = parts
+            .iter()
+            .filter_map(|part| part.output.downcast_ref::<Vec<Lines>>());
+        !outputs.flatten().any(|lines| lines.needs_columns)
+    }
+
+    fn commits_seldom(&self) -> bool {
+        self.writer.commits_seldom()
     }
 
     fn is_commit_due(&self) -> bool {

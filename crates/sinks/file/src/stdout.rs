@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
 
 use offtake_core::{FatalError, OffsetRange};
 use offtake_engine::{ConnectorError, Outcome};
 
+use crate::columns::{ColumnStore, SavedColumns};
 use crate::encoder::Lines;
 use crate::writer::Writer;
 
 #[derive(Default)]
 pub struct Stdout {
     has_header: bool,
+    /// They last as long as the run.
+    columns: SavedColumns,
 }
 
 impl Stdout {
@@ -29,11 +31,18 @@ impl Stdout {
     }
 }
 
-impl Writer for Stdout {
-    fn columns_file(&self) -> Option<PathBuf> {
-        None
+impl ColumnStore for Stdout {
+    fn columns(&mut self) -> Outcome<SavedColumns> {
+        Ok(self.columns.clone())
     }
 
+    fn replace_columns(&mut self, _old: &SavedColumns, new: SavedColumns) -> Outcome {
+        self.columns = new;
+        Ok(())
+    }
+}
+
+impl Writer for Stdout {
     fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, _ranges: &[OffsetRange]) -> Outcome {
         self.print(lines).map_err(|error| match error.kind() {
             ErrorKind::BrokenPipe => ConnectorError::OutputClosed,

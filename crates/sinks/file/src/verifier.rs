@@ -1,11 +1,13 @@
 //! Audits files: it encodes the records again, and compares the lines with those on disk.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Cursor, Read};
 
 use offtake_core::{Findings, Partition, Positions, TopicSelection};
 use offtake_engine::{Encoder, Outcome, Sink, WriteRequest};
 use offtake_sink::{Digest, DigestStore, Verifier, first_field};
 
+use crate::compression::decompressed;
 use crate::encoder::Lines;
 use crate::readback::Readback;
 use crate::settings::FileSettings;
@@ -14,7 +16,7 @@ use crate::sink::TextSink;
 pub struct FileVerifier {
     /// Only for its encoder.
     sink: TextSink<Readback>,
-    files: Readback,
+    readback: Readback,
     /// Each with its header.
     destinations: BTreeMap<String, Vec<u8>>,
     digests: Box<dyn DigestStore>,
@@ -22,15 +24,15 @@ pub struct FileVerifier {
 
 impl FileVerifier {
     pub fn new(
-        files: Readback,
+        readback: Readback,
         settings: &FileSettings,
         topics: &TopicSelection,
         digests: Box<dyn DigestStore>,
     ) -> Self {
-        let sink = TextSink::new(files.clone(), &settings.text, &settings.below_root, topics);
+        let sink = TextSink::new(readback.clone(), &settings.text, settings.placement(topics));
         Self {
             sink,
-            files,
+            readback,
             destinations: BTreeMap::new(),
             digests,
         }
@@ -74,14 +76,34 @@ impl Verifier for FileVerifier {
     }
 
     fn snapshot(&self) -> Option<&Positions> {
-        self.files.positions()
+        self.readback.positions.as_ref()
     }
 
     fn compare(&mut self, partitions: &[Partition], findings: &mut Findings) -> Outcome<u64> {
         for (destination, header) in &self.destinations {
-            self.files.read(destination, header, |line| {
-                self.digests.add_found(digest(destination, line))
-            })?;
+            self.readback
+                .files
+                .each_file(destination, &mut |file, compression| {
+                    if file.get_ref().metadata()?.len() == 0 {
+                        return Ok(());
+                    }
+                    let mut reader =
+                        BufReader::with_capacity(1 << 20, decompressed(compression, file)?);
+                    let mut line = Vec::new();
+                    reader
+                        .by_ref()
+                        .take(header.len() as u64)
+                        .read_to_end(&mut line)?;
+                    if line == *header {
+                        line.clear();
+                    }
+                    let mut reader = Cursor::new(std::mem::take(&mut line)).chain(reader);
+                    while reader.read_until(b'\n', &mut line)? > 0 {
+                        self.digests.add_found(digest(destination, &line));
+                        line.clear();
+                    }
+                    Ok(())
+                })?;
         }
         self.digests.compare(partitions, findings)?;
         Ok(0)

@@ -1,11 +1,11 @@
-//! What appended files, rolled files and stdout differ in, so that one sink serves all three.
+//! What appended files, rolled files and stdout differ in, so that one sink serves all text.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
-use offtake_core::OffsetRange;
+use offtake_core::{OffsetRange, Positions};
 use offtake_engine::{Outcome, PositionStore};
 
+use crate::columns::ColumnStore;
 use crate::encoder::Lines;
 
 /// Where lines go. Each method has the contract of the [`Sink`](offtake_engine::Sink) method of its
@@ -17,11 +17,8 @@ use crate::encoder::Lines;
 /// - Any other writer's lines are out once [`Self::write`] returns, and [`Self::abort`] does not
 ///   take them back. Its write fails with `Retry` only if it has left nothing behind.
 /// - A file that is empty gets its header before its first line, and never again.
-pub trait Writer: Send {
-    /// Where the columns chosen for CSV are kept between runs, if anywhere.
-    fn columns_file(&self) -> Option<PathBuf>;
-
-    fn open(&mut self) -> Outcome {
+pub trait Writer: ColumnStore + Send {
+    fn open(&mut self, _positions: &Positions) -> Outcome {
         Ok(())
     }
 
@@ -30,6 +27,10 @@ pub trait Writer: Send {
 
     fn is_commit_due(&self) -> bool {
         true
+    }
+
+    fn commits_seldom(&self) -> bool {
+        false
     }
 
     /// Takes the lines of each destination in order.

@@ -3,11 +3,15 @@
 //! The command gets `KAFKA_BROKERS`, `KAFKA_CLASS_PATH`, `KAFKA_DATA` and the `PG*` variables.
 //! `KAFKA_SECURED` is a listener with TLS, under `KAFKA_CERTIFICATE`, and with SCRAM-SHA-512 for the
 //! user and password `bench`. `SOURCE_PGPORT` is a second PostgreSQL, whose changes can be captured.
+//!
+//! With `WITH_LAKE` set, there are also MinIO and an Iceberg catalog: `S3_URL`, `S3_KEY`, `S3_SECRET` and
+//! `CATALOG_URL`.
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use offtake_testkit::{Kafka, Postgres, Process, free_port};
+use offtake_testkit::lake::{ACCESS_KEY, SECRET_KEY};
+use offtake_testkit::{Kafka, Lake, Postgres, Process, free_port};
 
 const CERTIFICATE: &str = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=broker \
                            -addext subjectAltName=IP:127.0.0.1 -keyout key -out certificate && cat key certificate > both";
@@ -52,8 +56,18 @@ fn main() -> ExitCode {
     let folder = tempfile::tempdir().expect("there is room for a certificate");
     let secured = format!("127.0.0.1:{}", free_port());
     let kafka = start_kafka(&secured, folder.path());
+    let lake = std::env::var_os("WITH_LAKE").map(|_| Lake::start());
+    let of_lake = lake.iter().flat_map(|lake| {
+        [
+            ("S3_URL", lake.store.url()),
+            ("S3_KEY", ACCESS_KEY.into()),
+            ("S3_SECRET", SECRET_KEY.into()),
+            ("CATALOG_URL", lake.catalog().url()),
+        ]
+    });
     let status = Command::new(program)
         .args(arguments)
+        .envs(of_lake)
         .envs([
             ("KAFKA_BROKERS", kafka.brokers.as_str()),
             ("KAFKA_CLASS_PATH", &Kafka::class_path()),

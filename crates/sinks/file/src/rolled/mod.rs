@@ -11,3 +11,5 @@ mod tests;
 mod writer;
 
 pub use writer::Rolled;
+#[cfg(feature = "s3")]
+pub use writer::{CHECKPOINT, OWN_PREFIX};

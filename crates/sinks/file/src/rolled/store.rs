@@ -13,15 +13,17 @@ use offtake_engine::{Catalog, OtherName, OtherTarget, Outcome, PositionStore, Sa
 use offtake_local::disk;
 
 use super::writer::{CHECKPOINT, FolderState, OWN_PREFIX, Rolled};
+use crate::columns::HasColumnsFile;
 use crate::writer::Writer;
 
 /// The key and the number in a published file's name.
 fn published_as(name: &str) -> Option<(&str, u64)> {
-    let (stem, _extension) = name.rsplit_once('.')?;
-    let (key, number) = stem.rsplit_once('-')?;
+    let (key, number) = name.rsplit_once('-')?;
     Some((
         key,
         number
+            .split_once('.')?
+            .0
             .split('_')
             .next()
             .filter(|digits| digits.len() == 12)?
@@ -102,12 +104,7 @@ impl Rolled {
     }
 
     fn other_target(&self, state: &FolderState) -> Option<OtherTarget> {
-        let saved = Target::parse(state.checkpoint.target());
-        let is_other = !state.checkpoint.positions.is_empty() && !self.target.matches(&saved);
-        is_other.then(|| OtherTarget {
-            saved: saved.to_string(),
-            configured: self.target.to_string(),
-        })
+        OtherTarget::if_other(state.checkpoint.saved_target(), &self.target)
     }
 
     /// Numbers go on after those of the files that a lost checkpoint has left, so that none is
@@ -144,14 +141,9 @@ impl PositionStore for Rolled {
                 continue;
             };
             let checkpoint = self.under_key(&key).load()?.checkpoint;
-            if !checkpoint.positions.is_empty() {
-                sets.insert(
-                    number,
-                    PositionSet {
-                        target: Target::parse(checkpoint.target()),
-                        positions: checkpoint.positions,
-                    },
-                );
+            if let Some(target) = checkpoint.saved_target() {
+                let positions = checkpoint.positions;
+                sets.insert(number, PositionSet { target, positions });
             }
         }
         let root = self
@@ -220,9 +212,7 @@ impl PositionStore for Rolled {
         old.lock()?;
         old.close()?;
         let (mut state, old_state) = (self.take_state()?, old.take_state()?);
-        if let Some((from, to)) = old.columns_file().zip(self.columns_file()) {
-            disk::copy_if_missing(&from, &to)?;
-        }
+        disk::copy_if_missing(&old.columns_file(), &self.columns_file())?;
         state
             .checkpoint
             .adopt(&old_state.checkpoint, &self.target.to_string());

@@ -6,12 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{Decoding, OffsetRange, Partition, Position, RangeKind, RowSettings, Template};
+use offtake_core::{
+    Decoding, OffsetRange, OnRounding, Partition, Position, RangeKind, RowSettings, Template,
+};
 use offtake_engine::SimulatedClock;
 
 use super::Rolled;
 use crate::encoder::Lines;
-use crate::settings::{Encoding, FileSettings, Roll, TextSettings};
+use crate::settings::{Encoding, FileSettings, ParquetSettings, Roll, Root, TextSettings};
 use crate::writer::Writer;
 
 const ROLL_MS: u64 = 60_000;
@@ -23,18 +25,26 @@ fn open(root: &Path, clock: &Arc<SimulatedClock>) -> Rolled {
     };
     let rows = RowSettings::lenient(None, Decoding::default());
     let settings = FileSettings {
-        root: root.to_owned(),
+        root: Root::Folder(root.to_owned()),
         below_root: Template(Vec::new()),
         roll: Some(roll),
         permissions: None,
+        compression: None,
+        time_field: None,
+        parquet: ParquetSettings {
+            #[cfg(feature = "parquet")]
+            types: Vec::new(),
+            on_rounding: OnRounding::Reject,
+            lists_all_columns: false,
+        },
         text: TextSettings {
             encoding: Encoding::Lines,
             escape_formulas: false,
             rows,
         },
     };
-    let mut writer = Rolled::new(&settings, roll, "p", None).with_clock(clock.clone());
-    writer.open().unwrap();
+    let mut writer = Rolled::new(root, &settings, roll, "p", None).with_clock(clock.clone());
+    writer.open(&Default::default()).unwrap();
     writer
 }
 

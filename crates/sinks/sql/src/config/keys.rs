@@ -1,5 +1,6 @@
 //! The keys of a table sink, as the reference and the JSON Schema describe them.
 
+use offtake_config::cdc::CDC;
 use offtake_config::sink_keys::Syntax::{Either, Flag, Keys, List, Map, Text};
 use offtake_config::sink_keys::{
     self, COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, Count, Custom, Defaulted, FIELD_PATH, FLAG,
@@ -7,7 +8,6 @@ use offtake_config::sink_keys::{
 };
 use offtake_core::{Keyword, OnRounding, OnTombstone, OnUnknownField, Step};
 
-use super::cdc::CDC;
 use crate::settings::{Fill, Mode, OnDuplicate, Period};
 
 pub(super) const SQL: Custom<String> = Custom::text("SQL", |item| item.text());

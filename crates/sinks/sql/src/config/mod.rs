@@ -1,18 +1,17 @@
 //! Reads a table sink's keys: its targets, how rows change them, and hooks.
 
-mod cdc;
 mod keys;
 
+use offtake_config::cdc::{self, CDC, Cdc};
 use offtake_config::sink_keys::{
-    self, AnyKey, FILTER, FLAG, Formats, Item, RowContext, Section, TIME, ValueType, check_source,
-    column_rule, on_tombstone_without_deletes, read_columns, table_name,
+    self, AnyKey, FILTER, Formats, Item, RowContext, Section, TIME, check_source, column_rule,
+    on_tombstone_without_deletes, read_columns, table_name,
 };
 use offtake_core::{
     ColumnRule, ColumnSource, Decoding, Format, OnTombstone, OnUnknownField, RowSettings, Step,
     TableName, TopicName, TopicSelection, Variable,
 };
 
-use self::cdc::{CDC, Cdc};
 pub(crate) use self::keys::*;
 use crate::settings::{
     Changes, DELETED_AT, Fill, Hooks, Mode, OnDuplicate, PartitionSettings, TableSettings,
@@ -244,6 +243,7 @@ fn target(
 fn context(section: &Section<'_>) -> RowContext {
     RowContext {
         has_events: section.has(&CDC),
+        has_types: false,
         has_elements: section.has(&EXPLODE),
     }
 }
@@ -315,13 +315,7 @@ fn mode(section: &Section<'_>, cdc: Option<&mut Cdc>, rules: &[ColumnRule]) -> M
         );
         return Mode::Upsert;
     }
-    if cdc.has_soft_deletes || cdc.debezium.applies_truncates {
-        item.error(
-            "under `mode: insert`, a delete or a truncate is a row of the history",
-            "remove `deletes` and `truncate` from `cdc`",
-        );
-    }
-    cdc.debezium.keeps_history = true;
+    cdc.keep_history(item);
     mode
 }
 
@@ -475,11 +469,7 @@ fn needs_fields(item: &Item<'_>, format: Option<Format>) {
 
 /// The most columns, and whether they are widened.
 fn evolve(item: &Item<'_>, format: Option<Format>) -> Option<(usize, bool)> {
-    let section = if item.is_map() {
-        item.section(&EVOLVE_KEYS)?
-    } else {
-        FLAG.read(item)?.then(|| item.empty_section())?
-    };
+    let section = item.flag_or_section(&EVOLVE_KEYS)?;
     needs_fields(item, format);
     Some((section.value(&MAX_COLUMNS), section.value(&WIDEN)))
 }

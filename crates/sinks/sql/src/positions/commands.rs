@@ -1,7 +1,7 @@
 //! What `offsets reset`, `import` and `rename` do to Offtake's tables, each in one transaction.
 
+use offtake_core::OffsetRange;
 use offtake_core::text::printable;
-use offtake_core::{OffsetRange, RangeKind};
 use offtake_engine::{ConnectorError, Outcome};
 
 use super::PositionTable;
@@ -13,20 +13,9 @@ impl PositionTable {
         self.create(database)?;
         database.transact(|database| {
             let now = self.lock_all(database, &self.key)?;
-            let from_now =
-                |range: &OffsetRange| match now.get(&range.partition).map(|row| &row.position) {
-                    Some(at) if range.kind == RangeKind::Keep && at.offset != range.from => {
-                        OffsetRange {
-                            from: at.offset,
-                            to: at.clone(),
-                            ..range.clone()
-                        }
-                    }
-                    at => OffsetRange {
-                        from: at.map_or(range.from, |at| at.offset),
-                        ..range.clone()
-                    },
-                };
+            let from_now = |range: &OffsetRange| {
+                range.reset_from(now.get(&range.partition).map(|row| &row.position))
+            };
             self.overwrite(database, &ranges.iter().map(from_now).collect::<Vec<_>>())
         })
     }

@@ -21,8 +21,8 @@ impl Rolled {
         let mut open: Option<(u64, File)> = None;
         for lines in lines {
             let header = String::from_utf8_lossy(&lines.header);
-            let (mut start, mut ends) = (0, &lines.ends[..]);
-            while !ends.is_empty() {
+            let mut start = 0;
+            while start < lines.ends.len() {
                 let index = self.current_file(&mut written.state, folder, &header);
                 let file = &mut written.state.files[index];
                 let mut out = match open.take() {
@@ -39,17 +39,12 @@ impl Rolled {
                     .roll
                     .bytes
                     .saturating_sub(file.length + header.len() as u64);
-                // A file holds at least one record, however large.
-                let count = ends
-                    .partition_point(|end| (end - start) as u64 <= free_bytes)
-                    .max(usize::from(file.length == 0));
-                let end = count.checked_sub(1).map_or(start, |last| ends[last]);
+                let (count, data) = lines.fitting(start, free_bytes, file.length == 0);
                 out.write_all(header)?;
-                out.write_all(&lines.data[start..end])?;
-                file.length += (header.len() + end - start) as u64;
-                start = end;
-                ends = &ends[count..];
-                file.sealed = !ends.is_empty() || file.length >= self.roll.bytes;
+                out.write_all(data)?;
+                file.length += (header.len() + data.len()) as u64;
+                start += count;
+                file.sealed = start < lines.ends.len() || file.length >= self.roll.bytes;
                 let number = file.number;
                 if file.sealed {
                     self.set_aside(written, number, out)?;
@@ -88,12 +83,14 @@ impl Rolled {
             Some(index) => state.files[index].sealed = true,
             None => {}
         }
+        self.add_file(state, folder, header)
+    }
+
+    /// Returns its index.
+    pub(super) fn add_file(&self, state: &mut FolderState, folder: &str, header: &str) -> usize {
         state.last_number += 1;
-        let (folder, extension, header) = (
-            folder.to_owned(),
-            self.extension.to_owned(),
-            header.to_owned(),
-        );
+        let (folder, extension, header) =
+            (folder.to_owned(), self.extension.clone(), header.to_owned());
         state.files.push(HiddenFile {
             number: state.last_number,
             folder,

@@ -1,6 +1,7 @@
 //! Writes, commits, publishes and recovers the files of one folder.
 
 mod append;
+mod whole;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -10,22 +11,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offtake_core::text::{file_name, printable};
-use offtake_core::{FatalError, OffsetRange, Piece, Target};
+use offtake_core::{FatalError, OffsetRange, Piece, Positions, Target};
 use offtake_engine::{Clock, Outcome, PositionStore, SystemClock, fail_point};
 use offtake_local::{Checkpoint, disk};
 use serde::{Deserialize, Serialize};
 
+use crate::columns::{ColumnStore, HasColumnsFile};
+use crate::compression;
 use crate::encoder::Lines;
 use crate::readback::{Manifest, Readback, UnfinishedFile};
-use crate::settings::{Encoding, FileSettings, Roll};
+use crate::settings::{FileSettings, Roll};
 use crate::writer::Writer;
 
 /// Past this many unfinished files, as in a backlog under `{date}`, the oldest is rolled early.
 const MAX_OPEN_FILES: usize = 1024;
 /// In a backlog, commits are this far apart.
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
-pub(super) const OWN_PREFIX: &str = ".offtake-";
-pub(super) const CHECKPOINT: &str = "checkpoint.json";
+pub const OWN_PREFIX: &str = ".offtake-";
+pub const CHECKPOINT: &str = "checkpoint.json";
 /// How far below the root the files of a `path_template` are looked for.
 const TEMPLATE_DEPTH: usize = 32;
 
@@ -61,7 +64,7 @@ pub struct Rolled {
     pub(super) target: Target,
     /// How many folders lie between the root and a published file.
     pub(super) depth: usize,
-    extension: &'static str,
+    extension: String,
     roll: Roll,
     clock: Arc<dyn Clock>,
     lock: Option<File>,
@@ -81,26 +84,25 @@ struct Uncommitted {
 }
 
 impl Rolled {
-    pub fn new(settings: &FileSettings, roll: Roll, pipeline: &str, id: Option<&str>) -> Self {
-        let extension = match settings.text.encoding {
-            Encoding::Lines | Encoding::Verbatim => "txt",
-            Encoding::JsonLines => "jsonl",
-            Encoding::Csv => "csv",
-        };
-        // Not the root: the checkpoint moves with the folder.
-        let target = Target::new(format!("files in ./{}", settings.below_root), id);
+    pub fn new(
+        root: &Path,
+        settings: &FileSettings,
+        roll: Roll,
+        pipeline: &str,
+        id: Option<&str>,
+    ) -> Self {
         let depth = match settings.below_root.0.as_slice() {
             [] => 0,
             [Piece::Rendered] => TEMPLATE_DEPTH,
             _ => settings.below_root.to_string().split('/').count(),
         };
         Self {
-            root: settings.root.clone(),
+            root: root.to_owned(),
             pipeline: pipeline.to_owned(),
             key: pipeline.to_owned(),
-            target,
+            target: Target::new(settings.target(), id),
             depth,
-            extension,
+            extension: settings.extension(),
             roll,
             clock: SystemClock::shared(),
             lock: None,
@@ -123,6 +125,7 @@ impl Rolled {
             pipeline: key.to_owned(),
             key: key.to_owned(),
             target: self.target.clone(),
+            extension: self.extension.clone(),
             clock: self.clock.clone(),
             lock: None,
             has_saved: false,
@@ -133,7 +136,7 @@ impl Rolled {
     }
 
     /// The folder as of its latest checkpoint.
-    pub fn readback(&self) -> Outcome<Readback> {
+    pub fn readback(mut self) -> Outcome<Readback> {
         let FolderState {
             checkpoint,
             last_number,
@@ -149,12 +152,13 @@ impl Rolled {
                         destination: file.folder.clone(),
                         path: self.hidden_path(file),
                         length: file.length,
+                        compression: compression::of_name(&file.extension),
                     },
                 )
             })
             .collect();
         let manifest = Manifest {
-            positions: checkpoint.positions,
+            root: self.root.clone(),
             prefixes: former_keys
                 .iter()
                 .chain([&self.key])
@@ -163,11 +167,11 @@ impl Rolled {
             last_number,
             unfinished,
         };
-        Ok(Readback {
-            root: self.root.clone(),
-            columns_file: self.columns_file(),
-            rolled: Some(manifest),
-        })
+        Ok(Readback::new(
+            manifest,
+            self.columns()?,
+            Some(checkpoint.positions),
+        ))
     }
 
     /// `~` cannot come out of `file_name`, so one pipeline's files never look like another's.
@@ -210,6 +214,22 @@ impl Rolled {
     pub(super) fn take_state(&mut self) -> Outcome<FolderState> {
         self.lock()?;
         self.state.take().map_or_else(|| self.recover(), Ok)
+    }
+
+    /// Takes the transaction, which begins if there is none.
+    fn begin(&mut self) -> Outcome<Uncommitted> {
+        let written = match self.uncommitted.take() {
+            Some(earlier) => earlier,
+            None => Uncommitted {
+                state: self.take_state()?,
+                began: self.clock.now(),
+                unsynced: BTreeMap::new(),
+            },
+        };
+        if !self.own_file(CHECKPOINT).exists() {
+            self.load()?;
+        }
+        Ok(written)
     }
 
     fn recover(&self) -> Outcome<FolderState> {
@@ -308,12 +328,14 @@ impl Rolled {
     }
 }
 
-impl Writer for Rolled {
-    fn columns_file(&self) -> Option<PathBuf> {
-        Some(self.own_file("columns.json"))
+impl HasColumnsFile for Rolled {
+    fn columns_file(&self) -> PathBuf {
+        self.own_file("columns.json")
     }
+}
 
-    fn open(&mut self) -> Outcome {
+impl Writer for Rolled {
+    fn open(&mut self, _positions: &Positions) -> Outcome {
         self.publish()
     }
 
@@ -329,17 +351,7 @@ impl Writer for Rolled {
 
     /// Appends to the hidden files, past the lengths that the checkpoint records.
     fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, ranges: &[OffsetRange]) -> Outcome {
-        let mut written = match self.uncommitted.take() {
-            Some(earlier) => earlier,
-            None => Uncommitted {
-                state: self.take_state()?,
-                began: self.clock.now(),
-                unsynced: BTreeMap::new(),
-            },
-        };
-        if !self.own_file(CHECKPOINT).exists() {
-            self.load()?;
-        }
+        let mut written = self.begin()?;
         if written.state.checkpoint.has_made(ranges) {
             self.more_follows = false;
         } else {

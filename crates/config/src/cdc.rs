@@ -1,16 +1,22 @@
 //! `cdc`: how change events are read, and what their deletes and truncates do.
 
-use offtake_config::sink_keys::Syntax::{Either, Keys};
-use offtake_config::sink_keys::{Defaulted, FLAG, Item, KIND, Key, KeySet, Required, TEXT, Words};
 use offtake_core::{BinaryMode, Debezium, Keyword, TimeMode};
 
-pub(super) const CDC: Key = Key::optional(
+use crate::definition::KeySet;
+use crate::definition::Syntax::{self, Either, Keys};
+use crate::item::Item;
+use crate::key::{Defaulted, Key, Required};
+use crate::section::KIND;
+use crate::value_type::{FLAG, TEXT, Words};
+
+pub const CDC: Key = Key::optional(
     "cdc",
-    &Either(&[&KINDS, &Keys(&KEYS)]),
+    &SYNTAX,
     "none",
     "Reads records as [change events](debezium.md), and keeps the table in step with their source.",
 );
 
+pub const SYNTAX: Syntax = Either(&[&KINDS, &Keys(&KEYS)]);
 const KINDS: Words<()> = Words(&[("debezium", ())]);
 const KEYS: KeySet = KeySet {
     id: "cdc",
@@ -74,12 +80,25 @@ const TIMES: Key<TimeMode> = Key::optional(
      it](debezium.md#without-a-schema) if it is not the default.",
 );
 
-pub(super) struct Cdc {
+pub struct Cdc {
     pub debezium: Debezium,
     pub has_soft_deletes: bool,
 }
 
-pub(super) fn read(item: &Item<'_>) -> Option<Cdc> {
+impl Cdc {
+    /// Makes each event a row of its own. `item` is what asks for that.
+    pub fn keep_history(&mut self, item: &Item<'_>) {
+        if self.has_soft_deletes || self.debezium.applies_truncates {
+            item.error(
+                "under `mode: insert`, a delete or a truncate is a row of the history",
+                "remove `deletes` and `truncate` from `cdc`",
+            );
+        }
+        self.debezium.keeps_history = true;
+    }
+}
+
+pub fn read(item: &Item<'_>) -> Option<Cdc> {
     let section = if item.is_map() {
         let section = item.section(&KEYS)?;
         section.read_required(&CDC_KIND)?;

@@ -1,0 +1,331 @@
+//! Works out the next columns from the records that wait for them.
+
+use offtake_core::text::printable;
+use offtake_core::{CauseCode, ColumnSource, Format, Partition, Reading, Record, RecordError};
+use offtake_engine::{BadRecord, ConnectorError, Outcome};
+use offtake_formats::{Row, RowReader, Sample, Type};
+
+use crate::inference::{Chooser, Observed, decimal_or_string, promoted};
+use crate::layout::Inputs;
+use crate::{Column, ColumnType, Evolution, Layout};
+
+/// What some records have for one column.
+#[derive(Default)]
+struct Evidence {
+    /// One for each schema.
+    declared: Vec<Type>,
+    seen: Observed,
+}
+
+impl Layout {
+    /// The columns that the `waiting` records need, as far as `accept` takes them. Each record comes
+    /// with the index of its part of the write.
+    ///
+    /// If there are none, it names a record as bad, so that the others can go on.
+    pub fn evolve<T>(
+        &self,
+        waiting: &[(usize, Record<'_>)],
+        partitions: &[Partition],
+        accept: impl Fn(Vec<Column>) -> Result<T, String>,
+    ) -> Outcome<T> {
+        let mut records = waiting;
+        loop {
+            let accepted = match self.columns_for(records, partitions) {
+                Ok(columns) if columns == self.columns => None,
+                columns => Some(columns.and_then(&accept)),
+            };
+            let why = match accepted {
+                Some(Ok(accepted)) => return Ok(accepted),
+                Some(Err(_)) if records.len() > 1 => {
+                    records = &records[..records.len() / 2];
+                    continue;
+                }
+                Some(Err(why)) => why,
+                None => "no column can be added for it".to_owned(),
+            };
+            let message = printable(&format!("it does not fit {}: {why}", self.description));
+            let bad = records.iter().map(|(part, record)| BadRecord {
+                part: *part,
+                record: record.index,
+                error: RecordError::new(CauseCode::UnknownField, message.clone()),
+            });
+            return Err(ConnectorError::BadRecords(bad.collect()));
+        }
+    }
+
+    fn columns_for(
+        &self,
+        records: &[(usize, Record<'_>)],
+        partitions: &[Partition],
+    ) -> Result<Vec<Column>, String> {
+        let settings = &*self.settings;
+        let naming = settings.naming();
+        let records = || {
+            records
+                .iter()
+                .map(|(_, it)| (&partitions[it.meta.slot as usize], it))
+        };
+        let mut sample = Sample::new(&settings.rows, naming);
+        for (partition, record) in records() {
+            // The encoder has rejected the records for which this fails.
+            let _ = sample.add(partition, record);
+        }
+        let is_ruled = |name: &str| settings.rows.columns.iter().any(|rule| rule.column == name);
+        let takes_fields = !settings.lists_all_columns
+            && (self.columns.is_empty() || settings.rows.format.is_none_or(Format::has_fields));
+        let exists = |name: &str| {
+            let names = self
+                .columns
+                .iter()
+                .flat_map(|it| it.former_names.iter().chain([&it.name]));
+            // A field fills a column whatever their case.
+            names
+                .into_iter()
+                .any(|known| known.to_lowercase() == name.to_lowercase())
+        };
+        let mut new = sample.columns()?;
+        new.retain(|it| {
+            if settings.lists_all_columns {
+                is_ruled(&it.name) && self.columns.iter().all(|known| known.name != it.name)
+            } else {
+                (takes_fields || is_ruled(&it.name)) && !exists(&it.name)
+            }
+        });
+        new.sort_by_key(|column| sample.place_of(&column.name).unwrap_or(usize::MAX));
+
+        let mut candidates = self.columns.clone();
+        candidates.extend(
+            new.iter()
+                .map(|it| Column::new(&it.name, ColumnType::String)),
+        );
+        let inputs = Inputs::new(&settings.quiet(), &candidates, &self.description)?;
+        let mut evidence: Vec<_> = candidates.iter().map(|_| Evidence::default()).collect();
+        let mut reader = RowReader::new(&inputs.mapping);
+        for (partition, record) in records() {
+            let _ = reader.read(partition, record, |row| {
+                for (index, evidence) in evidence.iter_mut().enumerate() {
+                    let (input, value) = inputs.value(row, index);
+                    evidence.seen.add(value, 0);
+                    let declared = row
+                        .declared(input)
+                        .filter(|it| !evidence.declared.contains(it));
+                    evidence.declared.extend(declared.cloned());
+                }
+                Ok(())
+            });
+        }
+
+        let mut chooser = self.chooser();
+        let mut columns = Vec::new();
+        for (index, (column, mut evidence)) in candidates.into_iter().zip(evidence).enumerate() {
+            let Some(new) = index
+                .checked_sub(self.columns.len())
+                .map(|index| &new[index])
+            else {
+                let kind = self.evolved(&column, &evidence, &mut chooser);
+                columns.push(column.with_kind(kind));
+                continue;
+            };
+            if !matches!(
+                inputs.mapping.source(index),
+                ColumnSource::Path(_) | ColumnSource::Event(_)
+            ) {
+                evidence.declared = vec![new.kind.clone()];
+            }
+            let is_needed = is_ruled(&column.name) || settings.time_columns.contains(&column.name);
+            let kind = self.first_type(&column, &evidence, &mut chooser);
+            let kind =
+                kind.or_else(|| is_needed.then(|| self.as_time(&column, ColumnType::String)));
+            columns.extend(kind.map(|kind| column.with_kind(kind)));
+        }
+        // A file has to have a column, though all fields have been null.
+        if columns.is_empty() {
+            columns.extend(
+                new.first()
+                    .map(|it| Column::new(&it.name, ColumnType::String)),
+            );
+        }
+        Ok(if settings.lists_all_columns {
+            settings.for_files(columns)
+        } else {
+            columns
+        })
+    }
+
+    fn chooser(&self) -> Chooser {
+        Chooser {
+            room: self.settings.room_beside(&self.columns),
+            has_nanos: self.settings.has_nanos,
+            keeps_nulls: self.settings.evolution == Evolution::None,
+        }
+    }
+
+    fn first_type(
+        &self,
+        column: &Column,
+        evidence: &Evidence,
+        chooser: &mut Chooser,
+    ) -> Option<ColumnType> {
+        if let Some(kind) = self.settings.declared_type(column) {
+            return Some(kind.clone());
+        }
+        // Of two schemas the first makes the column, which then follows the second if it may.
+        let mut kind = chooser.choose(evidence.declared.first(), Some(&evidence.seen))?;
+        for declared in evidence.declared.iter().skip(1) {
+            kind = follow(
+                &kind,
+                Some(declared),
+                Some(&evidence.seen),
+                (Evolution::Files, chooser),
+            );
+        }
+        Some(self.as_time(column, kind))
+    }
+
+    fn as_time(&self, column: &Column, kind: ColumnType) -> ColumnType {
+        match kind {
+            ColumnType::Date | ColumnType::Timestamp { .. } => kind,
+            _ if self.settings.time_columns.contains(&column.name) => ColumnType::INSTANT,
+            _ => kind,
+        }
+    }
+
+    fn evolved(&self, column: &Column, evidence: &Evidence, chooser: &mut Chooser) -> ColumnType {
+        let mut kind = column.kind.clone();
+        if self.settings.declared_type(column).is_none() {
+            for declared in evidence.declared.iter().map(Some).chain([None]) {
+                kind = follow(
+                    &kind,
+                    declared,
+                    Some(&evidence.seen),
+                    (self.settings.evolution, chooser),
+                );
+            }
+        }
+        kind
+    }
+
+    /// Whether [`Self::evolve`] would change a column for this row's schema.
+    pub(crate) fn lags_behind(&self, inputs: &Inputs, row: &Row<'_>) -> bool {
+        self.columns.iter().enumerate().any(|(index, column)| {
+            let (input, _) = inputs.value(row, index);
+            let Some(declared) = row.declared(input) else {
+                return false;
+            };
+            let evidence = Evidence {
+                declared: vec![declared.clone()],
+                ..Evidence::default()
+            };
+            *inputs.mapping.reading(input) == Reading::Plain
+                && self.evolved(column, &evidence, &mut self.chooser()) != column.kind
+        })
+    }
+}
+
+/// What `kind` becomes for a schema and for values, as far as the evolution allows.
+fn follow(
+    kind: &ColumnType,
+    declared: Option<&Type>,
+    seen: Option<&Observed>,
+    (evolution, chooser): (Evolution, &mut Chooser),
+) -> ColumnType {
+    let declared = declared.map(Type::base);
+    let mut part = |column: &Column, declared: Option<&Type>, seen: Option<&Observed>| {
+        column.with_kind(follow(&column.kind, declared, seen, (evolution, chooser)))
+    };
+    let is_open = matches!(declared, None | Some(Type::Any | Type::Unknown));
+    let inner = match declared {
+        Some(Type::Array(inner) | Type::Map(inner)) => Some(&**inner),
+        _ => None,
+    };
+    let is_object = is_open || matches!(declared, Some(Type::Struct(_) | Type::Map(_)));
+    match kind {
+        ColumnType::List(element) if is_open || matches!(declared, Some(Type::Array(_))) => {
+            let seen = seen.and_then(|it| it.elements.as_deref());
+            ColumnType::List(Box::new(part(element, inner, seen)))
+        }
+        ColumnType::Map(entry) if is_object => {
+            let seen = seen.and_then(|it| it.field_values.as_deref());
+            ColumnType::Map(Box::new([entry[0].clone(), part(&entry[1], inner, seen)]))
+        }
+        ColumnType::Struct(known) if is_object => {
+            let declared_fields = declared.map_or(&[][..], Type::fields);
+            let seen_fields = seen.map_or(&[][..], |it| &it.fields);
+            let mut fields = Vec::new();
+            for column in known {
+                let declared = declared_fields.iter().find(|it| column.is_named(&it.name));
+                let seen = seen_fields.iter().find(|(name, _)| column.is_named(name));
+                fields.push(part(
+                    column,
+                    declared.map(|it| &it.kind),
+                    seen.map(|it| &it.1),
+                ));
+            }
+            let of_schema = declared_fields.iter().map(|it| (&it.name, Some(&it.kind)));
+            let of_values = seen_fields.iter().map(|(name, _)| (name, None));
+            for (name, declared) in of_schema.chain(of_values.filter(|_| declared.is_none())) {
+                if !fields.iter().any(|field| field.is_named(name)) {
+                    let kind = chooser.choose(declared, seen.and_then(|it| it.field(name)));
+                    fields.extend(kind.map(|kind| Column::new(name, kind)));
+                }
+            }
+            ColumnType::Struct(fields)
+        }
+        _ => match (
+            evolution,
+            declared.and_then(|it| chooser.declared_scalar(it)),
+        ) {
+            (Evolution::Files, Some(other)) => common(kind, &other),
+            (Evolution::Files, None) if inner.is_some() || (is_object && !is_open) => {
+                common(kind, &ColumnType::Json)
+            }
+            (Evolution::Table { widens: true, .. }, other) => {
+                let wider = other.map(|other| common(kind, &other));
+                let wider = wider.filter(|wider| is_promotion(kind, wider));
+                wider
+                    .or_else(|| promoted(kind, seen?))
+                    .unwrap_or_else(|| kind.clone())
+            }
+            _ => kind.clone(),
+        },
+    }
+}
+
+/// A type that holds the values of both. It never leads back, so schemas that come in turns settle.
+fn common(one: &ColumnType, other: &ColumnType) -> ColumnType {
+    use ColumnType::{Decimal, Double, Float, Int, Json, Long, Timestamp};
+    let extent = |kind: &ColumnType| match *kind {
+        Int => Some((10, 0)),
+        Long => Some((19, 0)),
+        Decimal { precision, scale } => Some((i64::from(precision - scale), i64::from(scale))),
+        _ => None,
+    };
+    match (one, other) {
+        _ if one == other => one.clone(),
+        (Int | Long, Int | Long) => Long,
+        (Int | Float | Double, Int | Float | Double) => Double,
+        (Timestamp { has_zone, .. }, Timestamp { has_zone: same, .. }) if has_zone == same => {
+            Timestamp {
+                has_zone: *has_zone,
+                has_nanos: true,
+            }
+        }
+        (ColumnType::String, _) => ColumnType::String,
+        (Json, _) | (_, Json) => Json,
+        _ if !one.children().is_empty() => Json,
+        _ => match extent(one).zip(extent(other)) {
+            Some((one, other)) => decimal_or_string(one.0.max(other.0), one.1.max(other.1)),
+            None => ColumnType::String,
+        },
+    }
+}
+
+/// Whether Iceberg reads the files of one type as the other.
+fn is_promotion(from: &ColumnType, to: &ColumnType) -> bool {
+    use ColumnType::{Decimal, Double, Float, Int, Long};
+    match (from, to) {
+        (Int, Long) | (Float, Double) => true,
+        (Decimal { scale, .. }, Decimal { scale: same, .. }) => scale == same && from != to,
+        _ => false,
+    }
+}

@@ -1,0 +1,98 @@
+//! HTTP requests to other services than S3, with AWS's signature if they need one.
+
+use futures_util::TryStreamExt;
+use http::request::Builder;
+use object_store::ClientOptions;
+use object_store::aws::{AmazonS3ConfigKey, AwsAuthorizer, AwsCredentialProvider};
+use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
+use offtake_lake::s3::S3Settings;
+
+use crate::error::{explain, root_cause};
+use crate::{block_on, credentials};
+
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+/// Its errors are clauses that hold no secret.
+pub struct Http(HttpClient);
+
+/// Signs requests with SigV4.
+pub struct Signer {
+    credentials: AwsCredentialProvider,
+    service: String,
+    region: String,
+}
+
+impl Signer {
+    pub fn new(settings: &S3Settings, service: &str) -> Result<Self, String> {
+        let builder = credentials::builder(settings, None).map_err(|error| error.0)?;
+        let region = builder.get_config_value(&AmazonS3ConfigKey::Region);
+        // The library hands out its providers only by way of a bucket's client.
+        let client = builder.with_bucket_name("none").build();
+        Ok(Self {
+            credentials: client
+                .map_err(|error| explain(&error).text)?
+                .credentials()
+                .clone(),
+            service: service.to_owned(),
+            region: region.unwrap_or_default(),
+        })
+    }
+}
+
+impl Http {
+    pub fn new() -> Result<Self, String> {
+        let client =
+            ReqwestConnector::default().connect(&ClientOptions::new().with_allow_http(true));
+        client.map(Self).map_err(|error| root_cause(&error))
+    }
+
+    /// Sends it once, and returns the status and the body.
+    pub fn send(
+        &self,
+        request: Builder,
+        body: Vec<u8>,
+        signer: Option<&Signer>,
+    ) -> Result<(u16, Vec<u8>), String> {
+        block_on(self.exchange(request, body, signer))
+    }
+
+    pub(crate) async fn exchange(
+        &self,
+        request: Builder,
+        body: Vec<u8>,
+        signer: Option<&Signer>,
+    ) -> Result<(u16, Vec<u8>), String> {
+        let mut request = request
+            .body(body.into())
+            .map_err(|error| error.to_string())?;
+        if let Some(signer) = signer {
+            let credential = signer.credentials.get_credential().await;
+            let signed = credential.and_then(|credential| {
+                AwsAuthorizer::new(&credential, &signer.service, &signer.region)
+                    .try_authorize(&mut request, None)
+            });
+            signed.map_err(|error| explain(&error).text)?;
+        }
+        let response = self
+            .0
+            .execute(request)
+            .await
+            .map_err(|error| root_cause(&error))?;
+        let (status, mut body) = (response.status().as_u16(), Vec::new());
+        let mut pieces = response.into_body().bytes_stream();
+        while let Some(piece) = pieces
+            .try_next()
+            .await
+            .map_err(|error| root_cause(&error))?
+        {
+            if body.len() + piece.len() > MAX_RESPONSE_BYTES {
+                return Err(format!(
+                    "its answer is over the limit of {} MiB",
+                    MAX_RESPONSE_BYTES >> 20
+                ));
+            }
+            body.extend_from_slice(&piece);
+        }
+        Ok((status, body))
+    }
+}

@@ -1,0 +1,113 @@
+//! How a request to the catalog says who it is from.
+
+use std::time::{Duration, Instant};
+
+use http::Request;
+use offtake_core::{FatalError, Secret};
+use offtake_s3::{Http, Signer};
+use serde::Deserialize;
+
+use super::{Failure, encoded};
+use crate::config::{Login, OAuthClient};
+
+/// For a token that does not say when it expires. A refusal renews it too.
+const DEFAULT_LIFETIME_SECONDS: u64 = 3600;
+
+pub(super) enum Credentials {
+    None,
+    Token(Secret),
+    /// With its token, and when to get the next.
+    OAuth(OAuthClient, Option<(Secret, Instant)>),
+    SigV4(Signer),
+}
+
+impl Credentials {
+    pub fn new(login: &Login) -> Result<Self, FatalError> {
+        Ok(match login {
+            Login::None => Self::None,
+            Login::Token(token) => Self::Token(token.clone()),
+            Login::OAuth(client) => Self::OAuth(client.clone(), None),
+            Login::SigV4 { service, identity } => {
+                let signer = Signer::new(identity, service);
+                Self::SigV4(signer.map_err(|why| {
+                    FatalError::usage(format!("cannot sign for the catalog: {why}"))
+                })?)
+            }
+        })
+    }
+
+    pub fn signer(&self) -> Option<&Signer> {
+        match self {
+            Self::SigV4(signer) => Some(signer),
+            _ => None,
+        }
+    }
+
+    pub fn bearer(&mut self, http: &Http) -> Result<Option<Secret>, Failure> {
+        match self {
+            Self::None | Self::SigV4(_) => Ok(None),
+            Self::Token(token) => Ok(Some(token.clone())),
+            Self::OAuth(client, token) => {
+                if token
+                    .as_ref()
+                    .is_none_or(|(_, until)| Instant::now() >= *until)
+                {
+                    *token = Some(fetch_token(client, http)?);
+                }
+                Ok(token.as_ref().map(|(token, _)| token.clone()))
+            }
+        }
+    }
+
+    /// After a refusal. Returns whether the next request will have another token.
+    pub fn forget_token(&mut self) -> bool {
+        match self {
+            Self::OAuth(_, token) => token.take().is_some(),
+            _ => false,
+        }
+    }
+}
+
+fn fetch_token(client: &OAuthClient, http: &Http) -> Result<(Secret, Instant), Failure> {
+    #[derive(Deserialize)]
+    struct Issued {
+        access_token: String,
+        expires_in: Option<u64>,
+    }
+
+    let [id, secret, scope] = [&client.id, &client.secret.0, &client.scope].map(|it| encoded(it));
+    let form = format!(
+        "grant_type=client_credentials&client_id={id}&client_secret={secret}&scope={scope}"
+    );
+    let request = Request::post(&client.token_url)
+        .header("content-type", "application/x-www-form-urlencoded");
+    let failure = |why: String, is_refusal| Failure {
+        why: format!("cannot get a token from {}: {why}", client.token_url),
+        is_refusal,
+    };
+    // The answer is never shown, since it may repeat the request.
+    match http
+        .send(request, form.into(), None)
+        .map_err(|why| failure(why, false))?
+    {
+        (200, body) => {
+            let issued: Issued = serde_json::from_slice(&body)
+                .map_err(|_| failure("its answer has none".into(), true))?;
+            let lifetime = issued
+                .expires_in
+                .unwrap_or(DEFAULT_LIFETIME_SECONDS)
+                .min(DEFAULT_LIFETIME_SECONDS);
+            Ok((
+                Secret(issued.access_token),
+                Instant::now() + Duration::from_secs(lifetime) / 2,
+            ))
+        }
+        (status @ (400..=404), _) => Err(failure(
+            format!(
+                "it answers {status}. Check `client_id`, `client_secret`, `scope` and `token_url`"
+            ),
+            true,
+        )),
+        (status, _) => Err(failure(format!("it answers {status}"), false)),
+    }
+}
