@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::{
-    Balance, ColumnRule, Decoding, Format, Isolation, OnError, OnGap, OnTombstone, OnUnknownField,
-    Secret, Store, Strategy, Template, TopicSelection, WorkerQueues,
+    Balance, ColumnRule, ColumnSource, Decoding, Format, Isolation, OnError, OnGap, OnTombstone,
+    OnUnknownField, Secret, Store, Strategy, Template, TopicSelection, Variable, WorkerQueues,
 };
 
 pub const DEAD_LETTER_TABLE: &str = "offtake_dead_letters";
@@ -152,6 +152,14 @@ pub struct RowSettings {
 }
 
 impl RowSettings {
+    /// Whether a column gets the whole value, so that its fields need none.
+    pub fn takes_whole(&self) -> bool {
+        self.columns.iter().any(|rule| match &rule.source {
+            ColumnSource::Path(steps) => steps.is_empty(),
+            other => *other == ColumnSource::Variable(Variable::Value),
+        })
+    }
+
     /// With no rules, and passing over whatever has no column.
     pub fn lenient(format: Option<Format>, decoding: Decoding) -> Self {
         Self {

@@ -108,6 +108,11 @@ def lines_of(path: str) -> list[str]:
     return data.decode().splitlines()
 
 
+@functools.cache
+def highest(path: str, column: str) -> int:
+    return max(parquet(path).read([column])[column].to_pylist())
+
+
 first_lines_of = functools.cache(lines_of)
 entries_by_manifest: dict[str, list[tuple[int, str]]] = {}
 

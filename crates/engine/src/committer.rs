@@ -61,6 +61,8 @@ pub(crate) struct Committer<'a> {
     /// As committed.
     pub positions: Positions,
     pub transaction: Option<OpenTransaction>,
+    /// Whether the claim could not be renewed at the last tick.
+    pub is_store_down: bool,
     pub history: &'a mut CommitHistory,
     pub policy: ErrorPolicy,
     pub limits: &'a Limits,
@@ -142,15 +144,24 @@ impl Committer<'_> {
 
     /// Does what has come due between batches.
     pub fn tick(&mut self) -> Result<(), SessionEnd> {
-        if let Err(error) = self.coordinator.tick() {
+        let renewed = self.coordinator.tick();
+        // Such a sink's transaction needs no connection, and may hold an hour's work.
+        if let Err(error @ ConnectorError::Retry(_)) = &renewed
+            && self.coordinator.sink.commits_seldom()
+        {
+            self.is_store_down = true;
+            return self.history.backoff.pause_after(error.clone());
+        }
+        if let Err(error) = renewed.and_then(|()| self.coordinator.sink.tick()) {
             return match self.transaction.take() {
                 Some(lost) => Err(self.read_again(error, &lost.ranges)),
                 None => self.history.backoff.pause_after(error),
             };
         }
-        if self.transaction.is_none() {
+        if std::mem::take(&mut self.is_store_down) || self.transaction.is_none() {
             self.history.backoff.reset();
-        } else if self.coordinator.sink.is_commit_due() {
+        }
+        if self.transaction.is_some() && self.coordinator.sink.is_commit_due() {
             self.commit_open()?;
         }
         Ok(())

@@ -208,8 +208,7 @@ impl DeliveryCoordinator {
         if let DeliveryMode::ExactlyOnce(Some(mirror)) = &mut self.mode {
             mirror.tick();
         }
-        self.renew()?;
-        self.sink.tick()
+        self.renew()
     }
 
     /// Leaves nothing pending for partitions that may now go to someone else.

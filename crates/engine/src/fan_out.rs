@@ -234,7 +234,9 @@ impl Sink for FanOut {
     }
 
     fn is_commit_due(&self) -> bool {
-        !self.commits_seldom() || self.seldom().any(|(_, branch)| branch.sink.is_commit_due())
+        // One that is ahead of the others has no transaction, and so no say.
+        let open = || self.seldom().filter(|(_, it)| it.written.is_some());
+        open().next().is_none() || open().any(|(_, it)| it.sink.is_commit_due())
     }
 
     fn commits_seldom(&self) -> bool {

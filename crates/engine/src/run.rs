@@ -132,6 +132,7 @@ impl Engine {
             partitions: &partitions,
             positions,
             transaction: None,
+            is_store_down: false,
             history: &mut state.commits,
             policy: self.errors,
             limits: &self.limits,

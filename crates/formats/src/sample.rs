@@ -38,10 +38,7 @@ struct SeenRows {
 
 impl Sample {
     pub fn new(settings: &RowSettings, naming: Naming) -> Self {
-        let takes_whole = settings.columns.iter().any(|rule| {
-            matches!(&rule.source, ColumnSource::Variable(Variable::Value))
-                || rule.source == ColumnSource::Path(Vec::new())
-        });
+        let takes_whole = settings.takes_whole();
         let has_fields = !takes_whole && settings.format.is_none_or(Format::has_fields);
         let quiet = RowSettings {
             format: settings.format.or(has_fields.then_some(Format::Json)),
@@ -159,6 +156,14 @@ impl Sample {
 
     /// The error says why the fields cannot all be columns.
     pub fn columns(&self) -> Result<Vec<NewColumn>, String> {
+        self.columns_where(|_| true)
+    }
+
+    /// With only those fields that are wanted.
+    pub fn columns_where(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<NewColumn>, String> {
         let (
             SeenRows {
                 fields, ruled, key, ..
@@ -176,7 +181,7 @@ impl Sample {
         });
         let mut taken = HashMap::new();
         let mut columns = Vec::new();
-        for column in unruled.chain(ruled) {
+        for column in unruled.chain(ruled).filter(|it| is_wanted(&it.name)) {
             let name = &column.name;
             let shown = excerpt(name.as_bytes());
             if name.is_empty() || name.contains('\0') {

@@ -103,9 +103,13 @@ impl<'a> Decimal<'a> {
             return None;
         }
         let mut digits = self.digits();
-        let whole = (0..whole_digits).fold(0, |sum, _| {
-            sum * 10 + i128::from(digits.next().unwrap_or(0))
-        });
+        let (mut whole, mut zeros) = (0, whole_digits.max(0) as usize);
+        for digit in digits.by_ref().take(zeros) {
+            (whole, zeros) = (whole * 10 + i128::from(digit), zeros - 1);
+        }
+        if zeros > 0 {
+            whole *= 10_i128.pow(zeros as u32);
+        }
         Some((
             whole,
             std::iter::repeat_n(0, usize::from(whole_digits < 0)).chain(digits),

@@ -1,10 +1,11 @@
 //! Each kind of harm: how it is done, and how it is healed.
 
 use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 
 use clap::ValueEnum;
-use offtake_testkit::{Cut, Loss, signal, wait_until};
+use offtake_testkit::{Cut, HttpProxy, Loss, Message, signal, wait_until};
 
 use crate::load::TOPIC;
 use crate::stage::Stage;
@@ -21,6 +22,10 @@ pub enum Kind {
     LateCommit,
     LoseKafkaCommits,
     CutKafkaConnections,
+    /// Commits to the bucket and to the catalog, or their replies
+    LoseLakeCommits,
+    /// Any request to those, or its reply, is lost, throttled or sent twice
+    UpsetLakeRequests,
     KillInstance,
     FreezeInstance,
     StopInstance,
@@ -35,6 +40,9 @@ pub enum Kind {
     KillDatabase,
     FreezeDatabase,
     FillDatabaseDisk,
+    KillStore,
+    FreezeStore,
+    FreezeCatalog,
 }
 
 /// What a fault acts on. Faults that overlap have different targets, so at most one Kafka broker is
@@ -48,6 +56,9 @@ pub enum Target {
     Cluster,
     BuiltIn,
     Database,
+    LakeLinks,
+    Store,
+    Catalog,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +82,9 @@ impl Fault {
             KillBroker | FreezeBroker | RollBroker => Target::Cluster,
             KillBuiltIn | FreezeBuiltIn | FillBuiltInDisk => Target::BuiltIn,
             KillDatabase | FreezeDatabase | FillDatabaseDisk => Target::Database,
+            LoseLakeCommits | UpsetLakeRequests => Target::LakeLinks,
+            KillStore | FreezeStore => Target::Store,
+            FreezeCatalog => Target::Catalog,
         }
     }
 
@@ -85,7 +99,11 @@ impl Fault {
             Target::Cluster => stage.cluster.nodes[self.index].processes(),
             Target::BuiltIn => stage.built_in.processes(),
             Target::Database => stage.postgres.processes(),
-            Target::Topics | Target::DatabaseLink | Target::KafkaLinks => Vec::new(),
+            Target::Store => stage.lake.store.processes(),
+            Target::Catalog => stage.lake.catalog().processes(),
+            Target::Topics | Target::DatabaseLink | Target::KafkaLinks | Target::LakeLinks => {
+                Vec::new()
+            }
         }
     }
 
@@ -119,17 +137,44 @@ impl Fault {
                         .filter(|_| random.u8(..100) < percent)
                 }));
             }
+            LoseLakeCommits | UpsetLakeRequests => {
+                stage
+                    .lake_proxies
+                    .iter()
+                    .for_each(|proxy| self.upset(proxy));
+            }
+            KillStore => stage.lake.store.kill(),
             KillInstance => stage.instances[self.index].end("KILL"),
             StopInstance => stage.instances[self.index].end("TERM"),
             KillBroker | KillBuiltIn | KillDatabase => signal(&processes, "KILL"),
             RollBroker => signal(&processes, "TERM"),
-            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase => {
-                signal(&processes, "STOP")
-            }
+            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase | FreezeStore
+            | FreezeCatalog => signal(&processes, "STOP"),
             FillInstanceDisk | FillBuiltInDisk | FillDatabaseDisk => {
                 limit_files(&processes, "1001")
             }
         }
+    }
+
+    fn upset(self, proxy: &HttpProxy) {
+        let random = Mutex::new(fastrand::Rng::with_seed(self.seed));
+        proxy.handle(move |request, server| {
+            let ways = match self.kind {
+                Kind::UpsetLakeRequests => 20,
+                _ if request.is_commit() => 5,
+                _ => return server.send(&request),
+            };
+            let way = random.lock().unwrap().u8(..ways);
+            match way {
+                0 => server.lose(&request, Loss::Request),
+                1 | 2 => server.lose(&request, Loss::Answer),
+                3 => server.send(&request).and(server.send(&request)),
+                4 if self.kind == Kind::UpsetLakeRequests => {
+                    Message::answer(503, "<Error><Code>SlowDown</Code></Error>")
+                }
+                _ => server.send(&request),
+            }
+        });
     }
 
     pub fn heal(self, stage: &mut Stage) {
@@ -138,6 +183,10 @@ impl Fault {
         match self.kind {
             AddPartition | CutBeforeCommit | CutAfterCommit | LateCommit => {}
             LoseKafkaCommits | CutKafkaConnections => *stage.losses.lock().unwrap() = None,
+            LoseLakeCommits | UpsetLakeRequests => {
+                stage.lake_proxies.iter().for_each(HttpProxy::mend)
+            }
+            KillStore => stage.lake.store.revive(),
             KillInstance | StopInstance => stage.instances[self.index].revive(),
             KillBroker | RollBroker | KillBuiltIn => {
                 let broker = if self.kind == KillBuiltIn {
@@ -154,9 +203,8 @@ impl Fault {
                 stage.postgres.kill();
                 stage.postgres.revive();
             }
-            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase => {
-                signal(&processes, "CONT")
-            }
+            FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase | FreezeStore
+            | FreezeCatalog => signal(&processes, "CONT"),
             FillInstanceDisk | FillBuiltInDisk => limit_files(&processes, "unlimited"),
         }
     }

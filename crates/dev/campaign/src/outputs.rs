@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use offtake_testkit::Database;
+use offtake_testkit::{Database, Lake};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
@@ -27,6 +27,8 @@ pub enum Place {
     /// Filled by a reader that runs all the time, and so would see what is committed only for a
     /// while.
     Topic(Arc<Mutex<Vec<String>>>),
+    /// With the Python that lists its Parquet files.
+    Lake(&'static str),
 }
 
 pub struct Output {
@@ -107,6 +109,15 @@ impl Place {
                     .flat_map(|text| text.lines())
                     .map(str::to_owned)
                     .collect()
+            }
+            Self::Lake(files) => {
+                let read = format!(
+                    "as_json = '{{{{\"p\":{{p}},\"n\":{{n}},\"k\":{{k}},\"amount\":{{amount}},\"note\":\"{{note}}\"}}}}'
+for path in {files}:
+    if highest(path, 'n') >= {from}:
+        for row in parquet(path).read().to_pylist(): print(as_json.format(**row))"
+                );
+                Lake::shared().try_python(&read).unwrap_or_default()
             }
             Self::Topic(lines) => {
                 let lines = lines.lock().unwrap();

@@ -7,7 +7,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use offtake_testkit::{Cluster, Database, Kafka, KafkaProxy, Loss, PATIENCE, Postgres, Proxy};
+use offtake_testkit::lake::s3_keys;
+use offtake_testkit::{
+    Cluster, Database, HttpProxy, Kafka, KafkaProxy, Lake, Loss, PATIENCE, Postgres, Proxy,
+};
 
 use crate::history::{Findings, Record, judge, last_of_each_key};
 use crate::instance::Instance;
@@ -44,6 +47,9 @@ pub struct Stage {
     pub postgres: Postgres,
     pub cluster: Cluster,
     pub built_in: Kafka,
+    pub lake: &'static Lake,
+    /// Before the store, and before the catalog.
+    pub lake_proxies: [HttpProxy; 2],
 }
 
 impl Stage {
@@ -106,6 +112,19 @@ impl Stage {
             );
         }
 
+        let lake = Lake::shared();
+        let lake_proxies = [&lake.store, lake.catalog()].map(|server| HttpProxy::to(server.port));
+        add(
+            "the bucket".into(),
+            0,
+            Place::Lake("files('s3://lake/archive')"),
+        );
+        add(
+            "the Iceberg table".into(),
+            0,
+            Place::Lake("table_files('campaign.appended')"),
+        );
+
         let _ = fs::remove_dir_all(folder);
         let kafka = proxies
             .iter()
@@ -141,7 +160,7 @@ impl Stage {
             Instance::start(
                 offtake,
                 folder,
-                &pipelines(index, &kafka, &built_in.brokers, &url),
+                &pipelines(index, &kafka, &built_in.brokers, &url, &lake_proxies),
             )
         };
         let instances = (0..size).map(instance).collect();
@@ -159,6 +178,8 @@ impl Stage {
             postgres,
             cluster,
             built_in,
+            lake,
+            lake_proxies,
         }
     }
 
@@ -287,7 +308,15 @@ fn read_source(kafka: &Kafka, load: &Load, violations: &mut Vec<String>) -> Vec<
 
 /// Sessions and transactions time out within seconds, so that short freezes cost an instance its
 /// partitions.
-fn pipelines(instance: usize, kafka: &str, built_in: &str, url: &str) -> String {
+fn pipelines(
+    instance: usize,
+    kafka: &str,
+    built_in: &str,
+    url: &str,
+    [store, catalog]: &[HttpProxy; 2],
+) -> String {
+    let s3 = s3_keys(&store.url);
+    let columns = "columns: {p: {type: int}, n: {type: long}, k: {type: long}, amount: {type: 'decimal(38,2)'}}";
     let table = |name: &str| format!("kind: postgres, url: '{url}', table: {name}");
     let topic = |name: &str| {
         format!("kind: kafka, brokers: '{kafka}', topic: {name}, partitioner: murmur2")
@@ -319,6 +348,23 @@ fn pipelines(instance: usize, kafka: &str, built_in: &str, url: &str) -> String 
             kafka,
             false,
             "kind: file, path: out, roll: {every: 1s}".into(),
+        ),
+        (
+            "bucket",
+            kafka,
+            true,
+            format!(
+                "kind: file, path: 's3://lake/archive', encoding: parquet, roll: {{every: 1s}}, evolve: true, {columns}, {s3}"
+            ),
+        ),
+        (
+            "iceberg",
+            kafka,
+            true,
+            format!(
+                "kind: iceberg, catalog: {{url: '{}'}}, table: campaign.appended, commit_every: 1s, {columns}, {s3}",
+                catalog.url
+            ),
         ),
         // Between two clusters the newest instance wins, so only the first has this one.
         ("mirrored", built_in, false, topic("mirrored")),

@@ -159,11 +159,6 @@ impl Lake {
         &self.catalog
     }
 
-    /// As it is, dead or alive.
-    pub fn catalog_as_it_is(&self) -> &LakeServer {
-        &self.catalog
-    }
-
     /// The lines that a snippet prints. It has all that `lake_reader.py` defines.
     #[track_caller]
     pub fn python(&self, code: &str) -> Vec<String> {

@@ -43,6 +43,8 @@ pub struct Target {
     pub is_unknown_type: bool,
     /// The declared scale, or digits of a second.
     pub digits: Option<i64>,
+    /// Whether its type cannot declare those of a second, so that their lack tells nothing.
+    pub hides_digits: bool,
 }
 
 pub enum Restated {
@@ -313,6 +315,15 @@ impl Restating<'_> {
                 return Err(
                     "without a schema it may be microseconds or nanoseconds; declare its \
                             `epoch` under `columns`",
+                );
+            }
+            _ if is_time
+                && self.target.hides_digits
+                && (1..=MICROS_PER_DAY / 1000).contains(&count) =>
+            {
+                return Err(
+                    "without a schema it may be milliseconds or microseconds; have the connector \
+                     send schemas, or declare its `time.precision.mode` as `times` under `cdc`",
                 );
             }
             _ => Micros,

@@ -173,7 +173,14 @@ fn compile(shape: &mut Shape, schema: &Json) -> Part {
             Reading::structure(shape, fields)
         }
         "array" => Reading::array(compile(shape, &schema["items"])),
-        "map" => Reading::map(compile(shape, &schema["values"])),
+        // With other keys than strings it is written as a list of pairs.
+        "map"
+            if schema["keys"]["type"]
+                .as_str()
+                .is_none_or(|it| it == "string") =>
+        {
+            Reading::map(compile(shape, &schema["values"]))
+        }
         other => (primitive(other).unwrap_or(Type::Any), Reading::AsWritten),
     };
     let annotation = Annotation {

@@ -259,6 +259,11 @@ impl<'a> Row<'a> {
         self.mapping.type_at(whole, steps)
     }
 
+    /// Whether its types are those that steps have left of its schema.
+    pub fn is_after_steps(&self) -> bool {
+        self.origin.record.types.is_some()
+    }
+
     pub fn is_of_tombstone(&self) -> bool {
         self.origin.record.value.is_none()
     }

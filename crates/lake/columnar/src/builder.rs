@@ -7,18 +7,23 @@ use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType};
 use offtake_core::text::excerpt;
 use offtake_core::{OnRounding, OnUnknownField, Reading};
-use offtake_formats::{ElementError, Kind, Loss, Value, ValueError};
+use offtake_formats::{Cell, ElementError, Kind, Loss, TakeCell, Value, ValueError};
 
-use crate::inference::{Observed, promoted};
+use crate::inference::{MAX_STRUCT_FIELDS, Observed, promoted};
 use crate::scalars::{Scalars, cell_kind};
-use crate::types::{arrow_fields, map_entries};
+use crate::types::{arrow_fields, leaves, map_entries};
 use crate::{Column, ColumnType, Evolution, Layout};
+
+/// Of one record. Each takes memory, and a long list of empty objects would ask for gigabytes.
+const MAX_NULLS: usize = 1_000_000;
 
 pub(crate) struct Builder<'l> {
     column: &'l Column,
     pub kind: Kind,
     /// Whether its type may change for a value's sake.
     may_evolve: bool,
+    /// How many of Parquet's columns it has.
+    width: usize,
     nulls: NullBufferBuilder,
     values: Values<'l>,
 }
@@ -33,12 +38,27 @@ enum Values<'l> {
     Struct(Vec<Builder<'l>>),
 }
 
+struct Attempt<'a> {
+    scalars: &'a mut Scalars,
+    is_taken: bool,
+}
+
+impl TakeCell for Attempt<'_> {
+    #[inline(always)]
+    fn take(&mut self, cell: &Cell<'_>) -> Result<(), ValueError> {
+        self.is_taken = self.scalars.take(cell).is_ok();
+        Ok(())
+    }
+}
+
 /// What filling the columns has shown.
 pub(crate) struct Findings<'l> {
     pub layout: &'l Layout,
     pub has_room: bool,
     /// Whether the present record has to wait for other columns.
     pub needs_columns: bool,
+    /// Within the present record.
+    pub nulls: usize,
     pub unknown_fields: u64,
     pub rounded_values: u64,
 }
@@ -59,30 +79,34 @@ impl<'l> Builder<'l> {
             column,
             kind: cell_kind(&column.kind),
             may_evolve,
+            width: leaves(std::slice::from_ref(column)),
             nulls: NullBufferBuilder::new(0),
             values,
         }
     }
 
-    /// After an error, the caller has to [`Self::resize`] it.
+    /// Takes most values that are read plainly. It returns no error, since moving that through
+    /// memory would cost more than all the rest.
     #[inline(always)]
-    pub fn push(
-        &mut self,
-        value: Value<'_>,
-        reading: &Reading,
-        findings: &mut Findings<'_>,
-    ) -> Result<(), ValueError> {
-        if let (Values::Scalars(scalars), Reading::Plain) = (&mut self.values, reading)
-            && !matches!(value, Value::Null)
-            && let Some(taken) = self.kind.convert_quickly(value, scalars)
-        {
-            self.nulls.append_non_null();
-            return taken;
+    pub fn push_quickly(&mut self, value: Value<'_>) -> bool {
+        let Values::Scalars(scalars) = &mut self.values else {
+            return false;
+        };
+        let mut attempt = Attempt {
+            scalars,
+            is_taken: false,
+        };
+        if !matches!(value, Value::Null) {
+            let _ = self.kind.convert_quickly(value, &mut attempt);
         }
-        self.push_slowly(value, reading, findings)
+        if attempt.is_taken {
+            self.nulls.append_non_null();
+        }
+        attempt.is_taken
     }
 
-    fn push_slowly(
+    /// After an error, the caller has to [`Self::resize`] it.
+    pub fn push(
         &mut self,
         value: Value<'_>,
         reading: &Reading,
@@ -91,6 +115,10 @@ impl<'l> Builder<'l> {
         if matches!(value, Value::Null) {
             if self.column.is_required {
                 return Err(ValueError::Missing("the column is required"));
+            }
+            findings.nulls += self.width;
+            if findings.nulls > MAX_NULLS {
+                return Err("a record may have at most 1,000,000 null or absent fields".into());
             }
             self.resize(self.nulls.len() + 1);
             return Ok(());
@@ -105,24 +133,35 @@ impl<'l> Builder<'l> {
                     findings.note_loss(self.column, loss)?;
                 }
             }
+            _ if *reading != Reading::Plain && !matches!(self.column.kind, ColumnType::List(_)) => {
+                return Err("a map or a struct takes no `hmac`, `epoch` or the like".into());
+            }
             Values::Repeated { ends, parts } => {
+                let start = parts[0].nulls.len();
                 match &mut parts[..] {
                     [elements] if value.is_list() => value.each_element(|element| {
-                        (elements.push_part(element, findings))
+                        (elements.push_part(element, reading, findings))
                             .map_err(|why| within(element.shown(), why))
                     })?,
                     [keys, values] if value.is_object() => each_field(value, |name, field| {
-                        keys.push_part(Value::Text(name), findings)?;
-                        values.push_part(field, findings)
+                        keys.push_part(Value::Text(name), reading, findings)?;
+                        values.push_part(field, reading, findings)
                     })?,
                     [_] => return Err("it is no list".into()),
                     _ => return Err("it is no object".into()),
+                }
+                if let [keys, _] = &parts[..]
+                    && let Values::Scalars(all) = &keys.values
+                    && all.repeat_within(start..keys.nulls.len())
+                {
+                    return Err("it has a key twice".into());
                 }
                 ends.push(parts[0].nulls.len() as i32);
             }
             Values::Struct(_) if !value.is_object() => return Err("it is no object".into()),
             Values::Struct(fields) => {
-                let may_add = self.may_evolve && findings.has_room;
+                let may_add =
+                    self.may_evolve && findings.has_room && fields.len() < MAX_STRUCT_FIELDS;
                 push_fields(fields, row, value, (self.column, may_add), findings)?;
             }
         }
@@ -130,14 +169,18 @@ impl<'l> Builder<'l> {
         Ok(())
     }
 
-    /// Not inlined, since it is what recurses.
+    /// Tries the quick way first. Not inlined, since it is what recurses.
     #[inline(never)]
-    fn push_part(
+    pub fn push_part(
         &mut self,
         value: Value<'_>,
+        reading: &Reading,
         findings: &mut Findings<'_>,
     ) -> Result<(), ValueError> {
-        self.push(value, &Reading::Plain, findings)
+        if matches!(reading, Reading::Plain) && self.push_quickly(value) {
+            return Ok(());
+        }
+        self.push(value, reading, findings)
     }
 
     /// `None` unless `evolve: {widen: true}` would make the value fit.
@@ -221,21 +264,45 @@ fn push_fields(
         // Fields mostly come in their order.
         let is_next = fields.get(next).is_some_and(|it| it.column.name == name);
         let found = is_next.then_some(next);
-        let Some(index) = found.or_else(|| fields.iter().position(|it| it.column.is_named(name)))
-        else {
-            return findings.note_unknown(column, (name, value), may_add);
+        let index = match found.or_else(|| fields.iter().position(|it| it.column.is_named(name))) {
+            Some(index) => index,
+            None => {
+                let is_alike = |it: &Builder<'_>| it.column.is_named_in_any_case(name);
+                let alike = findings
+                    .layout
+                    .settings
+                    .ignores_case()
+                    .then(|| fields.iter().position(is_alike));
+                match alike.flatten() {
+                    Some(index) if is_only_one_for(fields[index].column, object) => index,
+                    taken => {
+                        return findings.note_unknown(
+                            column,
+                            (name, value),
+                            may_add && taken.is_none(),
+                        );
+                    }
+                }
+            }
         };
         next = index + 1;
         if fields[index].nulls.len() > row {
             fields[index].resize(row);
         }
-        fields[index].push_part(value, findings)
+        fields[index].push_part(value, &Reading::Plain, findings)
     })?;
     for field in fields.iter_mut().filter(|field| field.nulls.len() == row) {
-        let absent = field.push_part(Value::Null, findings);
+        let absent = field.push(Value::Null, &Reading::Plain, findings);
         absent.map_err(|why| within(excerpt(field.column.name.as_bytes()), why))?;
     }
     Ok(())
+}
+
+/// Whether just one of the object's fields has the column's name, in whichever case.
+fn is_only_one_for(column: &Column, object: Value<'_>) -> bool {
+    let mut count = 0;
+    object.each_field(|name, _| count += usize::from(column.is_named_in_any_case(name)));
+    count == 1
 }
 
 /// Stops at the first error, and adds the field's name to it.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use offtake_core::text::{excerpt, printable};
-use offtake_core::{CauseCode, ColumnSource, Partition, Record, RecordError};
+use offtake_core::{CauseCode, ColumnSource, Partition, Reading, Record, RecordError};
 use offtake_engine::EncodeStats;
 use offtake_formats::debezium::{Restated, Target};
 use offtake_formats::{
-    Document, FormatError, Row, RowReader, Sample, Seen, Type, Value, ValueError,
+    Advice, Document, FormatError, Row, RowReader, Sample, Seen, Type, Value, ValueError,
 };
 
 use crate::builder::{Builder, Findings};
@@ -67,6 +67,7 @@ impl<'l> RowEncoder<'l> {
                         layout,
                         has_room: settings.room_beside(&layout.columns) > 0,
                         needs_columns: false,
+                        nulls: 0,
                         unknown_fields: 0,
                         rounded_values: 0,
                     },
@@ -94,7 +95,7 @@ impl<'l> RowEncoder<'l> {
         let (seen, waits) = match &mut self.mode {
             Mode::Sampling(sample) => (sample.add(partition, record), true),
             Mode::Rows(reader, filler) => {
-                filler.findings.needs_columns = false;
+                (filler.findings.needs_columns, filler.findings.nulls) = (false, 0);
                 let seen = reader.read(partition, record, |row| filler.push(row));
                 let waits = filler.findings.needs_columns;
                 if waits || seen.is_err() {
@@ -139,7 +140,15 @@ impl<'l> RowEncoder<'l> {
         let (schema, mut unknown_fields) = (self.layout.schema.clone(), 0);
         let batch = match self.mode {
             Mode::Sampling(_) => Ok(RecordBatch::new_empty(schema.clone())),
-            Mode::Rows(reader, filler) => {
+            Mode::Rows(mut reader, filler) => {
+                // Whole change events are what many archives are for.
+                for advice in reader
+                    .take_advice()
+                    .iter()
+                    .filter(|it| **it != Advice::ChangeEvents)
+                {
+                    self.layout.warn_once(advice.to_string());
+                }
                 unknown_fields = reader.unknown_fields() + filler.findings.unknown_fields;
                 stats.rounded_values += filler.findings.rounded_values;
                 let options = RecordBatchOptions::new().with_row_count(Some(self.records.len()));
@@ -192,42 +201,35 @@ impl Inputs {
 impl Filler<'_> {
     #[inline]
     fn push(&mut self, row: &Row<'_>) -> Result<(), Box<FormatError>> {
-        let layout = self.findings.layout;
         self.findings.needs_columns |= row.has_new_fields() || self.has_other_types(row);
-        for (index, builder) in self.builders.iter_mut().enumerate() {
-            let (input, value) = self.inputs.value(row, index);
-            let pushed = match layout.restater {
-                None => builder.push(
-                    value,
-                    self.inputs.mapping.reading(input),
-                    &mut self.findings,
-                ),
-                Some(_) => {
-                    let place = (row, input, &layout.columns[index].kind);
-                    restated(layout, self.inputs, place, value, &mut self.restated).and_then(
-                        |value| {
-                            builder.push(
-                                value,
-                                self.inputs.mapping.reading(input),
-                                &mut self.findings,
-                            )
-                        },
-                    )
-                }
-            };
-            if let Err(why) = pushed {
-                let column = &layout.columns[index];
-                let [name, kind] =
-                    [column.name.clone(), column.kind.to_string()].map(|it| excerpt(it.as_bytes()));
-                return Err(row.does_not_fit(
-                    input,
-                    &column.name,
-                    &format!("{name} ({kind})"),
-                    why,
-                ));
+        let is_plain = self.findings.layout.restater.is_none();
+        for index in 0..self.builders.len() {
+            let is_taken = is_plain
+                && matches!(self.inputs.mapping.reading(index), Reading::Plain)
+                && (row.get(index)).is_some_and(|value| self.builders[index].push_quickly(value));
+            if !is_taken {
+                self.push_slowly(row, index)?;
             }
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn push_slowly(&mut self, row: &Row<'_>, index: usize) -> Result<(), Box<FormatError>> {
+        let (layout, inputs) = (self.findings.layout, self.inputs);
+        let (column, (input, value)) = (&layout.columns[index], inputs.value(row, index));
+        let (builder, reading) = (&mut self.builders[index], inputs.mapping.reading(input));
+        let place = (row, input, &column.kind);
+        let pushed = match layout.restater {
+            None => builder.push(value, reading, &mut self.findings),
+            Some(_) => restated(layout, inputs, place, value, &mut self.restated)
+                .and_then(|value| builder.push_part(value, reading, &mut self.findings)),
+        };
+        pushed.map_err(|why| {
+            let [name, kind] =
+                [column.name.clone(), column.kind.to_string()].map(|it| excerpt(it.as_bytes()));
+            row.does_not_fit(input, &column.name, &format!("{name} ({kind})"), why)
+        })
     }
 
     /// Whether the row's schema calls for other types than the columns have.
@@ -270,6 +272,7 @@ fn restated<'a>(
         kind: cell_kind(scalar),
         is_array,
         is_unknown_type: false,
+        hides_digits: true,
         digits: match *scalar {
             ColumnType::Decimal { scale, .. } => Some(scale.into()),
             _ => None,

@@ -1,13 +1,18 @@
 //! Works out the next columns from the records that wait for them.
 
-use offtake_core::text::printable;
+use offtake_core::text::{excerpt, printable};
 use offtake_core::{CauseCode, ColumnSource, Format, Partition, Reading, Record, RecordError};
 use offtake_engine::{BadRecord, ConnectorError, Outcome};
-use offtake_formats::{Row, RowReader, Sample, Type};
+use offtake_formats::{Row, RowReader, Sample, Type, Value};
 
-use crate::inference::{Chooser, Observed, decimal_or_string, promoted};
+use crate::inference::{
+    Chooser, MAX_STRUCT_FIELDS, Observed, WIDE_DECIMAL, decimal_or_string, promoted,
+};
 use crate::layout::Inputs;
 use crate::{Column, ColumnType, Evolution, Layout};
+
+/// A record, with the index of its part of the write.
+type Waiting<'a> = (usize, Record<'a>);
 
 /// What some records have for one column.
 #[derive(Default)]
@@ -15,47 +20,70 @@ struct Evidence {
     /// One for each schema.
     declared: Vec<Type>,
     seen: Observed,
+    is_after_steps: bool,
+    /// Whether a step has changed a value, which costs that its declared type.
+    has_changed_values: bool,
 }
 
 impl Layout {
-    /// The columns that the `waiting` records need, as far as `accept` takes them. Each record comes
-    /// with the index of its part of the write.
-    ///
-    /// If there are none, it names a record as bad, so that the others can go on.
+    /// The columns that the `waiting` records need, as far as `accept` takes them. If there are
+    /// none, it names records as bad, so that the others can go on.
     pub fn evolve<T>(
         &self,
-        waiting: &[(usize, Record<'_>)],
+        waiting: &[Waiting<'_>],
         partitions: &[Partition],
         accept: impl Fn(Vec<Column>) -> Result<T, String>,
     ) -> Outcome<T> {
+        // The error is `None` if the columns would stay as they are.
+        let attempt = |records: &[Waiting<'_>]| match self.columns_for(records, partitions) {
+            Ok(columns) if columns == self.columns => Err(None),
+            columns => columns.and_then(&accept).map_err(Some),
+        };
         let mut records = waiting;
         loop {
-            let accepted = match self.columns_for(records, partitions) {
-                Ok(columns) if columns == self.columns => None,
-                columns => Some(columns.and_then(&accept)),
+            let failure = match attempt(records) {
+                Ok(accepted) => return Ok(accepted),
+                Err(failure) => failure,
             };
-            let why = match accepted {
-                Some(Ok(accepted)) => return Ok(accepted),
-                Some(Err(_)) if records.len() > 1 => {
-                    records = &records[..records.len() / 2];
-                    continue;
-                }
-                Some(Err(why)) => why,
-                None => "no column can be added for it".to_owned(),
-            };
+            let mut bad = Vec::new();
+            self.find_bad(records, failure, &|some| attempt(some).err(), &mut bad);
+            if !bad.is_empty() || records.is_empty() {
+                return Err(ConnectorError::BadRecords(bad));
+            }
+            // Each would do alone, so the earlier ones have their way.
+            records = &records[..records.len() / 2];
+        }
+    }
+
+    /// Finds those of the `records`, which have failed together, that fail alone.
+    fn find_bad(
+        &self,
+        records: &[Waiting<'_>],
+        failure: Option<String>,
+        failure_of: &dyn Fn(&[Waiting<'_>]) -> Option<Option<String>>,
+        bad: &mut Vec<BadRecord>,
+    ) {
+        if let [(part, record)] = records {
+            let why = failure
+                .as_deref()
+                .unwrap_or("no column can be added for it");
             let message = printable(&format!("it does not fit {}: {why}", self.description));
-            let bad = records.iter().map(|(part, record)| BadRecord {
+            return bad.push(BadRecord {
                 part: *part,
                 record: record.index,
-                error: RecordError::new(CauseCode::UnknownField, message.clone()),
+                error: RecordError::new(CauseCode::UnknownField, message),
             });
-            return Err(ConnectorError::BadRecords(bad.collect()));
+        }
+        for half in records.chunks(records.len().div_ceil(2).max(1)) {
+            if let Some(failure) = failure_of(half) {
+                self.find_bad(half, failure, failure_of, bad);
+            }
         }
     }
 
     fn columns_for(
         &self,
-        records: &[(usize, Record<'_>)],
+        records: &[Waiting<'_>],
         partitions: &[Partition],
     ) -> Result<Vec<Column>, String> {
         let settings = &*self.settings;
@@ -73,24 +101,14 @@ impl Layout {
         let is_ruled = |name: &str| settings.rows.columns.iter().any(|rule| rule.column == name);
         let takes_fields = !settings.lists_all_columns
             && (self.columns.is_empty() || settings.rows.format.is_none_or(Format::has_fields));
-        let exists = |name: &str| {
-            let names = self
-                .columns
-                .iter()
-                .flat_map(|it| it.former_names.iter().chain([&it.name]));
-            // A field fills a column whatever their case.
-            names
-                .into_iter()
-                .any(|known| known.to_lowercase() == name.to_lowercase())
-        };
-        let mut new = sample.columns()?;
-        new.retain(|it| {
+        let exists = |name: &str| self.columns.iter().any(|it| it.is_named_in_any_case(name));
+        let mut new = sample.columns_where(|name| {
             if settings.lists_all_columns {
-                is_ruled(&it.name) && self.columns.iter().all(|known| known.name != it.name)
+                is_ruled(name) && self.columns.iter().all(|known| known.name != name)
             } else {
-                (takes_fields || is_ruled(&it.name)) && !exists(&it.name)
+                (takes_fields || is_ruled(name)) && !exists(name)
             }
-        });
+        })?;
         new.sort_by_key(|column| sample.place_of(&column.name).unwrap_or(usize::MAX));
 
         let mut candidates = self.columns.clone();
@@ -106,9 +124,11 @@ impl Layout {
                 for (index, evidence) in evidence.iter_mut().enumerate() {
                     let (input, value) = inputs.value(row, index);
                     evidence.seen.add(value, 0);
-                    let declared = row
-                        .declared(input)
-                        .filter(|it| !evidence.declared.contains(it));
+                    let declared = row.declared(input);
+                    evidence.is_after_steps |= row.is_after_steps();
+                    evidence.has_changed_values |=
+                        row.is_after_steps() && declared.is_none() && value != Value::Null;
+                    let declared = declared.filter(|it| !evidence.declared.contains(it));
                     evidence.declared.extend(declared.cloned());
                 }
                 Ok(())
@@ -131,6 +151,17 @@ impl Layout {
                 ColumnSource::Path(_) | ColumnSource::Event(_)
             ) {
                 evidence.declared = vec![new.kind.clone()];
+            }
+            if evidence.has_changed_values {
+                evidence.declared.retain(|it| !is_number(it));
+            }
+            if new.is_in_doubt && settings.declared_type(&column).is_none() {
+                self.warn_once(format!(
+                    "the type of `{}` cannot be known, since the events have no schema. Debezium \
+                     writes decimals and bytes as base64, and dates and times as numbers. Declare \
+                     its `type` under `columns`, or have the connector send schemas",
+                    excerpt(column.name.as_bytes())
+                ));
             }
             let is_needed = is_ruled(&column.name) || settings.time_columns.contains(&column.name);
             let kind = self.first_type(&column, &evidence, &mut chooser);
@@ -156,6 +187,7 @@ impl Layout {
         Chooser {
             room: self.settings.room_beside(&self.columns),
             has_nanos: self.settings.has_nanos,
+            ignores_case: self.settings.ignores_case(),
             keeps_nulls: self.settings.evolution == Evolution::None,
         }
     }
@@ -171,10 +203,10 @@ impl Layout {
         }
         // Of two schemas the first makes the column, which then follows the second if it may.
         let mut kind = chooser.choose(evidence.declared.first(), Some(&evidence.seen))?;
-        for declared in evidence.declared.iter().skip(1) {
+        for declared in evidence.declared.iter().skip(1).map(Some).chain([None]) {
             kind = follow(
                 &kind,
-                Some(declared),
+                declared,
                 Some(&evidence.seen),
                 (Evolution::Files, chooser),
             );
@@ -193,7 +225,21 @@ impl Layout {
     fn evolved(&self, column: &Column, evidence: &Evidence, chooser: &mut Chooser) -> ColumnType {
         let mut kind = column.kind.clone();
         if self.settings.declared_type(column).is_none() {
-            for declared in evidence.declared.iter().map(Some).chain([None]) {
+            // A step that computes a number leaves some as they were, such as 0, and those keep
+            // their float type. That is no change of the schema.
+            let is_exact = matches!(kind, ColumnType::Long | ColumnType::Decimal { .. });
+            let is_change = |it: &&Type| {
+                !(evidence.is_after_steps
+                    && is_exact
+                    && matches!(it.base(), Type::Float32 | Type::Float64))
+            };
+            for declared in evidence
+                .declared
+                .iter()
+                .filter(is_change)
+                .map(Some)
+                .chain([None])
+            {
                 kind = follow(
                     &kind,
                     declared,
@@ -214,12 +260,18 @@ impl Layout {
             };
             let evidence = Evidence {
                 declared: vec![declared.clone()],
+                is_after_steps: row.is_after_steps(),
                 ..Evidence::default()
             };
             *inputs.mapping.reading(input) == Reading::Plain
                 && self.evolved(column, &evidence, &mut self.chooser()) != column.kind
         })
     }
+}
+
+fn is_number(kind: &Type) -> bool {
+    use Type::{Decimal, Float32, Float64, Integer};
+    matches!(kind.base(), Integer(_) | Float32 | Float64 | Decimal(_))
 }
 
 /// What `kind` becomes for a schema and for values, as far as the evolution allows.
@@ -264,7 +316,8 @@ fn follow(
             let of_schema = declared_fields.iter().map(|it| (&it.name, Some(&it.kind)));
             let of_values = seen_fields.iter().map(|(name, _)| (name, None));
             for (name, declared) in of_schema.chain(of_values.filter(|_| declared.is_none())) {
-                if !fields.iter().any(|field| field.is_named(name)) {
+                let has_room = declared.is_some() || fields.len() < MAX_STRUCT_FIELDS;
+                if has_room && chooser.is_new(name, &fields) {
                     let kind = chooser.choose(declared, seen.and_then(|it| it.field(name)));
                     fields.extend(kind.map(|kind| Column::new(name, kind)));
                 }
@@ -276,9 +329,13 @@ fn follow(
             declared.and_then(|it| chooser.declared_scalar(it)),
         ) {
             (Evolution::Files, Some(other)) => common(kind, &other),
-            (Evolution::Files, None) if inner.is_some() || (is_object && !is_open) => {
-                common(kind, &ColumnType::Json)
-            }
+            (Evolution::Files, None) => match (kind, declared) {
+                (ColumnType::Int | ColumnType::Long, Some(Type::Decimal(None))) => WIDE_DECIMAL,
+                (_, Some(Type::Any | Type::Array(_) | Type::Map(_) | Type::Struct(_))) => {
+                    common(kind, &ColumnType::Json)
+                }
+                _ => kind.clone(),
+            },
             (Evolution::Table { widens: true, .. }, other) => {
                 let wider = other.map(|other| common(kind, &other));
                 let wider = wider.filter(|wider| is_promotion(kind, wider));

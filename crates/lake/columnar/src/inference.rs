@@ -12,12 +12,16 @@ use crate::{Column, ColumnType};
 
 /// Below this depth a value is kept as JSON. Readers have limits of their own.
 const MAX_DEPTH: usize = 16;
-/// An object with more different keys is a map.
-const MAX_STRUCT_FIELDS: usize = 500;
+/// An object with more different keys is a map, and values add no more to a struct.
+pub(crate) const MAX_STRUCT_FIELDS: usize = 500;
 /// A few whole numbers may be prices that happen to be round. This many are not.
 const WHOLE_NUMBERS_FOR_LONG: u64 = 1000;
 /// It leaves 20 digits before the point, which hold any 64-bit integer.
 const WIDE_SCALE: i64 = 18;
+pub(crate) const WIDE_DECIMAL: ColumnType = ColumnType::Decimal {
+    precision: MAX_PRECISION,
+    scale: WIDE_SCALE as u8,
+};
 
 /// What the values in one place have been.
 #[derive(Default)]
@@ -124,16 +128,15 @@ impl Numbers {
     /// A decimal of as many digits as there are, if one holds them all.
     fn kind(self) -> ColumnType {
         let max_scale = i64::from(MAX_PRECISION) - self.whole_digits;
-        let decimal = |scale: i64| ColumnType::Decimal {
-            precision: MAX_PRECISION,
-            scale: scale as u8,
-        };
         if (self.scale..=max_scale).contains(&WIDE_SCALE) {
-            decimal(WIDE_SCALE)
+            WIDE_DECIMAL
         } else if !self.is_beyond_double {
             ColumnType::Double
         } else if self.scale <= max_scale {
-            decimal(self.scale.midpoint(max_scale))
+            ColumnType::Decimal {
+                precision: MAX_PRECISION,
+                scale: self.scale.midpoint(max_scale) as u8,
+            }
         } else {
             ColumnType::String
         }
@@ -164,11 +167,20 @@ pub(crate) fn promoted(kind: &ColumnType, observed: &Observed) -> Option<ColumnT
 pub(crate) struct Chooser {
     pub room: usize,
     pub has_nanos: bool,
+    pub ignores_case: bool,
     /// Whether a field that has only been null gets a column now, since it could get none later.
     pub keeps_nulls: bool,
 }
 
 impl Chooser {
+    /// Whether a struct with these `fields` can get one of this name.
+    pub fn is_new(&self, name: &str, fields: &[Column]) -> bool {
+        !fields.iter().any(|field| match self.ignores_case {
+            true => field.is_named_in_any_case(name),
+            false => field.is_named(name),
+        })
+    }
+
     /// `None` if nothing tells the type yet, or there is no room.
     pub fn choose(
         &mut self,
@@ -205,18 +217,41 @@ impl Chooser {
             }
             Some(Type::Struct(fields)) if !fields.is_empty() => {
                 let nothing = Observed::default();
-                let columns = fields.iter().filter_map(|field| {
+                let fields = fields.iter().map(|field| {
                     let seen = seen.field(&field.name).unwrap_or(&nothing);
-                    let kind = self.choose_within(Some(&field.kind), seen, depth + 1)?;
-                    Some(Column::new(&field.name, kind))
+                    (&field.name, Some(&field.kind), seen)
                 });
-                return Some(ColumnType::Struct(columns.collect()));
+                return Some(ColumnType::Struct(self.fields(fields, depth)));
+            }
+            // A union of an integer and a float, which only text holds both of.
+            Some(Type::Decimal(None))
+                if matches!(
+                    seen.plain,
+                    Some(ColumnType::Float | ColumnType::Double | ColumnType::Json)
+                ) =>
+            {
+                ColumnType::String
             }
             Some(Type::Decimal(None)) => seen.numbers.kind(),
             Some(other) => self.declared_scalar(other).unwrap_or(ColumnType::Json),
         };
         self.room -= 1;
         Some(scalar)
+    }
+
+    fn fields<'a>(
+        &mut self,
+        fields: impl Iterator<Item = (&'a String, Option<&'a Type>, &'a Observed)>,
+        depth: usize,
+    ) -> Vec<Column> {
+        let mut columns = Vec::new();
+        for (name, declared, seen) in fields {
+            if self.is_new(name, &columns) {
+                let kind = self.choose_within(declared, seen, depth + 1);
+                columns.extend(kind.map(|kind| Column::new(name, kind)));
+            }
+        }
+        columns
     }
 
     /// A list's element or a map's value. An empty list is a value, so it cannot wait for a type.
@@ -235,13 +270,19 @@ impl Chooser {
         let Numbers {
             count,
             is_beyond_long,
+            is_beyond_double,
             ..
         } = seen.numbers;
         let scalar = match (&seen.plain, count, &seen.elements, seen.is_object) {
             (None, 0, None, false) => self.keeps_nulls.then_some(ColumnType::String)?,
             (Some(plain), 0, None, false) => plain.clone(),
             (None, WHOLE_NUMBERS_FOR_LONG.., None, false) if !is_beyond_long => ColumnType::Long,
-            (None, 1.., None, false) => seen.numbers.kind(),
+            (None | Some(ColumnType::Long), 1.., None, false) => seen.numbers.kind(),
+            (Some(ColumnType::Float | ColumnType::Double), 1.., None, false)
+                if !is_beyond_double =>
+            {
+                ColumnType::Double
+            }
             (None, 0, elements @ Some(_), false) => {
                 return Some(ColumnType::list(self.part(None, elements, depth)));
             }
@@ -261,13 +302,8 @@ impl Chooser {
                 .and_then(|values| self.choose_within(None, values, depth + 1));
             return ColumnType::map(ColumnType::String, value.unwrap_or(ColumnType::Json));
         }
-        let columns = seen.fields.iter().filter_map(|(name, seen)| {
-            Some(Column::new(
-                name,
-                self.choose_within(None, seen, depth + 1)?,
-            ))
-        });
-        let mut columns: Vec<_> = columns.collect();
+        let fields = seen.fields.iter().map(|(name, seen)| (name, None, seen));
+        let mut columns = self.fields(fields, depth);
         if columns.is_empty() {
             columns.push(Column::new(&seen.fields[0].0, ColumnType::String));
         }

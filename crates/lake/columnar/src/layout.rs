@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use arrow_schema::{Schema, SchemaRef};
-use offtake_core::{FatalError, OnRounding, OnUnknownField, RowSettings};
+use offtake_core::{FatalError, Format, OnRounding, OnUnknownField, RowSettings};
 use offtake_formats::debezium::Restater;
 use offtake_formats::{ColumnSet, Mapping, Naming};
 
@@ -46,10 +46,14 @@ pub enum Evolution {
 impl ColumnSettings {
     pub(crate) fn naming(&self) -> Naming {
         Naming {
-            // Engines that read tables fold the case of names.
-            ignores_case: self.evolution != Evolution::Files,
+            ignores_case: self.ignores_case(),
             ..Naming::EXACT
         }
+    }
+
+    /// Engines that read tables fold the case of names.
+    pub(crate) fn ignores_case(&self) -> bool {
+        self.evolution != Evolution::Files
     }
 
     /// For reading records only to look at them.
@@ -141,8 +145,15 @@ impl Inputs {
             columns: names,
             naming: settings.naming(),
         };
+        let takes_new_fields =
+            settings.room_beside(columns) > 0 && !settings.lists_all_columns && !rows.takes_whole();
+        if takes_new_fields {
+            // Though no column reads a field yet.
+            rows.format.get_or_insert(Format::Json);
+        }
         let mut mapping = Mapping::new(&rows, target)?;
-        if settings.room_beside(columns) > 0 && !settings.lists_all_columns {
+        mapping.give_advice();
+        if takes_new_fields {
             mapping.evolve(taken);
         }
         for (index, column) in columns.iter().enumerate() {

@@ -1,6 +1,7 @@
 //! The values of a column that is not nested, in Arrow's own form.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::types::{
@@ -120,6 +121,27 @@ impl Scalars {
                 data.truncate(ends[length] as usize);
             }
             Self::Fixed { width, data } => data.resize(length * *width, 0),
+        }
+    }
+
+    /// Whether any two of these are equal. They are a map's keys.
+    pub fn repeat_within(&self, values: Range<usize>) -> bool {
+        fn repeat<T: Ord>(values: impl Iterator<Item = T>) -> bool {
+            let mut values: Vec<_> = values.collect();
+            values.sort_unstable();
+            values.windows(2).any(|pair| pair[0] == pair[1])
+        }
+        match self {
+            Self::Bools(all) => repeat(all[values].iter()),
+            Self::Ints(all) => repeat(all[values].iter()),
+            Self::Longs(all) | Self::Times(all) | Self::Nanos(all) => repeat(all[values].iter()),
+            Self::Floats(all) => repeat(all[values].iter().map(|it| it.to_bits())),
+            Self::Doubles(all) => repeat(all[values].iter().map(|it| it.to_bits())),
+            Self::Decimals { unscaled, .. } => repeat(unscaled[values].iter()),
+            Self::Bytes { ends, data } => {
+                repeat(values.map(|at| &data[ends[at] as usize..ends[at + 1] as usize]))
+            }
+            Self::Fixed { width, data } => repeat(values.map(|at| &data[at * width..][..*width])),
         }
     }
 
@@ -284,7 +306,9 @@ fn nanos_since_1970(value: Value<'_>, reading: &Reading) -> Result<i128, ValueEr
 
 /// A time without the digits after its microseconds, and the nanoseconds that those were.
 fn split_off_nanos(text: &str) -> (Cow<'_, str>, i128) {
-    let Some(point) = text.rfind(['.', ',']) else {
+    // A date may have points too, and so may what Go writes after the zone.
+    let clock = text.find(':').unwrap_or(0);
+    let Some(point) = text[clock..].find(['.', ',']).map(|at| clock + at) else {
         return (text.into(), 0);
     };
     let digits = text[point + 1..].bytes().take_while(u8::is_ascii_digit);

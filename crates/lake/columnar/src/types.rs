@@ -72,6 +72,12 @@ impl Column {
         self.name == name || self.former_names.iter().any(|former| former == name)
     }
 
+    pub(crate) fn is_named_in_any_case(&self, name: &str) -> bool {
+        let mut names = self.former_names.iter().chain([&self.name]);
+        let folded = |text| str::chars(text).flat_map(char::to_lowercase);
+        names.any(|known| folded(known).eq(folded(name)))
+    }
+
     pub(crate) fn with_kind(&self, kind: ColumnType) -> Self {
         Self {
             kind,

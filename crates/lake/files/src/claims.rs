@@ -28,10 +28,10 @@ impl Claims {
         self.counter = self.counter.saturating_add(1).max(unix_ms.max(0) as u64);
     }
 
-    pub(crate) fn is_claimed(&self, partition: &Partition) -> bool {
-        self.owners
-            .iter()
-            .any(|owner| owner.partitions.contains(partition))
+    /// The epoch of the claim that holds it.
+    pub(crate) fn owner_of(&self, partition: &Partition) -> Option<u64> {
+        let mut owners = self.owners.iter();
+        Some(owners.find(|it| it.partitions.contains(partition))?.epoch)
     }
 
     /// False is final: that claim will never commit again.

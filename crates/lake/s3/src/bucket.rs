@@ -179,6 +179,13 @@ impl Bucket {
                 ..PaginatedListOptions::default()
             };
             let page = block_on(self.store.list_paginated(Some(prefix), options));
+            if let Err(Error::InvalidPath { source }) = &page {
+                return Err(FatalError::usage(printable(&format!(
+                    "cannot list {}: {source}. Move that object, or choose another prefix",
+                    self.url(prefix)
+                )))
+                .into());
+            }
             let page = self.outcome("list", page)?;
             let mut objects = page.result.objects.iter();
             if objects.any(|object| each(object.location.as_ref()).is_break())

@@ -11,6 +11,7 @@ use offtake_lake::{Finished, Output};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
+use crate::error::explain;
 use crate::{Bucket, RUNTIME, block_on};
 
 /// S3's least. All parts but the last have one size, as some stores demand.
@@ -81,7 +82,11 @@ impl Bucket {
                 .store
                 .complete_multipart(&path, &upload.id, part_ids(parts))
                 .await;
-            if self.if_found("complete an upload to", completed)?.is_some() {
+            // One whose parts are not those that were committed is as good as gone.
+            let is_damaged = completed
+                .as_ref()
+                .is_err_and(|it| explain(it).code == "InvalidPart");
+            if !is_damaged && self.if_found("complete an upload to", completed)?.is_some() {
                 return Ok(None);
             }
             let object = self.if_found("read", self.store.head(&path).await)?;

@@ -1,8 +1,9 @@
-//! Offtake behind real Debezium, real serializers and a real registry, and beside Sarama.
+//! Offtake behind real Debezium, real serializers and a real registry, and beside Sarama, Spark and DuckDB.
 //! `scripts/interop` runs these.
 
 mod connect;
 mod debezium;
+mod lake;
 mod mariadb_mirror;
 mod postgres_mirror;
 mod registry;

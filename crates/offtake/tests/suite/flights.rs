@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use offtake_testkit::{Kafka, Process, tool};
+use offtake_testkit::{Process, tool};
 
 use crate::scene::Scene;
 
@@ -19,48 +19,8 @@ pub fn scene() -> Scene<'static> {
 #[test]
 fn the_flights_sent_as_json_equal_what_psql_loads_from_the_csv() {
     let scene = scene();
-    send_as_json(&scene);
+    scene.send_flights();
     expect_what_psql_loads(&scene, "336,776 rows from 336,776 records");
-}
-
-pub fn send_as_json(scene: &Scene<'_>) {
-    let csv = fs::read_to_string(tool("flights.csv")).unwrap();
-    let (header, rows) = csv.split_once('\n').unwrap();
-    let field = |(name, cell): (&str, &str)| match name {
-        _ if cell == "NA" => format!("\"{name}\":null"),
-        "carrier" | "tailnum" | "origin" | "dest" | "time_hour" => format!("\"{name}\":\"{cell}\""),
-        _ => format!("\"{name}\":{cell}"),
-    };
-    let record = |row: &str| {
-        format!(
-            "{{{}}}\n",
-            header
-                .split(',')
-                .zip(row.split(','))
-                .map(field)
-                .collect::<Vec<_>>()
-                .join(",")
-        )
-    };
-    fs::write(
-        scene.path("flights.jsonl"),
-        rows.lines().map(record).collect::<String>(),
-    )
-    .unwrap();
-
-    let mut producer = Kafka::tool("org.apache.kafka.tools.ConsoleProducer");
-    producer.args([
-        "--bootstrap-server",
-        &scene.kafka.brokers,
-        "--topic",
-        &scene.topic,
-    ]);
-    Process::start_with_input(
-        &mut producer,
-        fs::File::open(scene.path("flights.jsonl")).unwrap(),
-    )
-    .wait()
-    .expect(0);
 }
 
 pub fn expect_what_psql_loads(scene: &Scene<'_>, summary: &str) {

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use offtake_testkit::{Kafka, Process, free_port};
+use offtake_testkit::lake::{ACCESS_KEY, SECRET_KEY};
+use offtake_testkit::{Kafka, Lake, Process, free_port};
 
 use crate::scene::{Scene, json, offtake, repository};
 
@@ -287,7 +288,9 @@ impl<'a> Stage<'a> {
         let text = text
             .replace("localhost:9092", &self.0.kafka.brokers)
             .replace("127.0.0.1:9092", &listen)
-            .replace("9464", &listen);
+            .replace("9464", &listen)
+            .replace("http://localhost:9000", &Lake::shared().store.url())
+            .replace("http://localhost:8181", &Lake::shared().catalog().url());
         text.replace("postgres://localhost/shop", &url)
             .replace("postgres://localhost/copy", &url)
             .replace("=shop", &format!("={}", self.0.db().name))
@@ -312,6 +315,10 @@ impl<'a> Stage<'a> {
             ("BIN", env!("CARGO_BIN_EXE_offtake")),
             ("KAFKA_BROKERS", &self.0.kafka.brokers),
             ("KAFKA_PASSWORD", "x"),
+            ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
+            ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
+            ("AWS_ENDPOINT_URL_S3", &Lake::shared().store.url()),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
         ]);
         Process::start(bash.envs([
             ("PGHOST", "127.0.0.1"),

@@ -6,7 +6,9 @@ use std::process::Command;
 use std::sync::{Mutex, OnceLock};
 
 use offtake_testkit::checker::{self, Verdict};
-use offtake_testkit::{Database, Exit, Kafka, Postgres, Process, Producer, unique, wait_until};
+use offtake_testkit::{
+    Database, Exit, Kafka, Postgres, Process, Producer, tool, unique, wait_until,
+};
 use tempfile::TempDir;
 
 /// Takes the checker's records, and remembers the order in which they came.
@@ -250,6 +252,49 @@ impl<'a> Scene<'a> {
             .into_iter()
             .for_each(|value| self.producer.send(&self.topic, 0, value));
         self.producer.flush();
+    }
+
+    /// The nycflights13 data as JSON, by Kafka's own producer.
+    pub fn send_flights(&self) {
+        let csv = fs::read_to_string(tool("flights.csv")).unwrap();
+        let (header, rows) = csv.split_once('\n').unwrap();
+        let field = |(name, cell): (&str, &str)| match name {
+            _ if cell == "NA" => format!("\"{name}\":null"),
+            "carrier" | "tailnum" | "origin" | "dest" | "time_hour" => {
+                format!("\"{name}\":\"{cell}\"")
+            }
+            _ => format!("\"{name}\":{cell}"),
+        };
+        let record = |row: &str| {
+            format!(
+                "{{{}}}\n",
+                header
+                    .split(',')
+                    .zip(row.split(','))
+                    .map(field)
+                    .collect::<Vec<_>>()
+                    .join(",")
+            )
+        };
+        fs::write(
+            self.path("flights.jsonl"),
+            rows.lines().map(record).collect::<String>(),
+        )
+        .unwrap();
+
+        let mut producer = Kafka::tool("org.apache.kafka.tools.ConsoleProducer");
+        producer.args([
+            "--bootstrap-server",
+            &self.kafka.brokers,
+            "--topic",
+            &self.topic,
+        ]);
+        Process::start_with_input(
+            &mut producer,
+            fs::File::open(self.path("flights.jsonl")).unwrap(),
+        )
+        .wait()
+        .expect(0);
     }
 
     /// Sends each partition `count` more of the checker's records.

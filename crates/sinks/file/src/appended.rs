@@ -270,7 +270,9 @@ impl Writer for Appended {
         let Some(marker) = marker.filter(|marker| marker.path.is_file()) else {
             return Ok(());
         };
-        marker.cut_torn_line().map_err(disk::error_at(&marker.path))
+        (marker.cut_torn_line()).map_err(disk::error_at(&marker.path))?;
+        // What the file gets there from now on is not that append.
+        fs::remove_file(&self.marker_file).map_err(disk::error_at(&self.marker_file))
     }
 
     fn write(&mut self, lines: &BTreeMap<&str, Vec<&Lines>>, _ranges: &[OffsetRange]) -> Outcome {
@@ -331,6 +333,7 @@ mod tests {
                 fs::write(&writer.marker_file, serde_json::to_vec(&marker).unwrap()).unwrap();
             }
             writer.open(&Positions::new()).unwrap();
+            assert!(!writer.marker_file.exists());
             writer
                 .write(&BTreeMap::from([("out", vec![&lines])]), &[])
                 .unwrap();

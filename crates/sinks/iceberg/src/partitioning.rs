@@ -95,6 +95,20 @@ pub fn spec_for(
         {
             return Err(NO_UUID_PARTITIONS.into());
         }
+        // Its width counts in the last digit, so each inferred number would get a partition.
+        if let (
+            Type::Primitive(PrimitiveType::Decimal {
+                precision: 38,
+                scale: 18,
+            }),
+            Transform::Truncate(_),
+        ) = (&*field.field_type, term.transform)
+        {
+            return Err(format!(
+                "`truncate` needs to know the digits of `{column}`. Give it a `type` under \
+                 `columns`, such as `long`"
+            ));
+        }
         let added = spec.add_partition_field(column, term.field_name(), term.transform);
         spec = added.map_err(|error| {
             format!(

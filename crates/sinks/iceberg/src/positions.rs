@@ -111,7 +111,7 @@ impl TableStore {
             (Some(saved), None) => {
                 // Once all that has expired, only the property is left, and nothing speaks against it.
                 let has_expired = table.ancestry().last().is_some_and(|oldest| {
-                    let is_later = |it: &&Arc<Snapshot>| it.sequence_number() > oldest.sequence_number();
+                    let is_later = |it: &&Arc<Snapshot>| commit::order(it) > commit::order(oldest);
                     let mut later = table.metadata.snapshots().filter(is_later);
                     oldest.parent_snapshot_id().is_some() && !later.any(|it| offsets_in(it).is_some())
                 });

@@ -68,6 +68,11 @@ impl IcebergSink {
         Ok((table, binding.ok_or(ConnectorError::SchemaChanged)?))
     }
 
+    /// A new claim writes to the store, so the run waits there for as long as that is down.
+    fn after_upload<T>(&mut self, outcome: Outcome<T>) -> Outcome<T> {
+        outcome.inspect_err(|_| self.positions.doubt_claim())
+    }
+
     fn begin(&mut self) -> Outcome<Transaction> {
         let (table, binding) = self.bound_table()?;
         let files = DataFiles::new(&table, &binding);
@@ -207,12 +212,9 @@ impl Sink for IcebergSink {
             ..
         } = self.transaction.insert(transaction);
         *has_unknown_fields |= all.iter().any(|routed| routed.rows.has_unknown_fields);
-        write_routed(
-            all.into_iter(),
-            *compression,
-            open,
-            &mut files.with(&mut self.positions.store.storage),
-        )
+        let files = &mut files.with(&mut self.positions.store.storage);
+        let written = write_routed(all.into_iter(), *compression, open, files);
+        self.after_upload(written)
     }
 
     fn is_commit_due(&self) -> bool {
@@ -240,7 +242,7 @@ impl Sink for IcebergSink {
             .finish(&mut files.with(storage))
             .and_then(|()| files.finish(storage));
         let mut was_offered = false;
-        let committed = finished.and_then(|added: Added| {
+        let committed = self.after_upload(finished).and_then(|added: Added| {
             if added.manifests.is_empty() && request.ranges.is_empty() {
                 return Ok(());
             }

@@ -80,6 +80,8 @@ pub struct SharedPositions<S> {
     target: Target,
     is_in_group: bool,
     claim: Option<Claim>,
+    /// The epochs of claims that got no answer, and may have been made.
+    offered: Vec<u64>,
     clock: Arc<dyn Clock>,
 }
 
@@ -101,6 +103,7 @@ impl<S: ClaimStore> SharedPositions<S> {
             target: Target::new(target, context.id.as_deref()),
             is_in_group: context.source.settings.joins_group,
             claim: None,
+            offered: Vec::new(),
             clock: context.clock.clone(),
         }
     }
@@ -111,6 +114,13 @@ impl<S: ClaimStore> SharedPositions<S> {
 
     pub fn epoch(&self) -> Option<u64> {
         self.claim.as_ref().map(|claim| claim.epoch)
+    }
+
+    /// Has the next session claim anew.
+    pub fn doubt_claim(&mut self) {
+        if let Some(claim) = &mut self.claim {
+            claim.is_in_doubt = true;
+        }
     }
 
     /// Where positions are kept elsewhere, nothing else claims the partitions.
@@ -180,19 +190,26 @@ impl<S: ClaimStore> SharedPositions<S> {
             own.checked_at = self.clock.now();
             return Ok((loaded.version, claims));
         }
-        let has_twin = own.partitions.iter().any(|it| claims.is_claimed(it));
+        self.check_no_twin(&claims)?;
         self.claim = None;
-        // Without a group, nothing would stop the two from taking the partitions in turns.
+        Err(ConnectorError::Fenced)
+    }
+
+    /// Without a group, nothing would stop two instances from taking the partitions in turns.
+    fn check_no_twin(&self, claims: &Claims) -> Result<(), FatalError> {
+        let has_twin = self.claim.as_ref().is_some_and(|own| {
+            let mut owners = own.partitions.iter().filter_map(|it| claims.owner_of(it));
+            owners.any(|epoch| epoch != own.epoch && !self.offered.contains(&epoch))
+        });
         if has_twin && !self.is_in_group {
             return Err(FatalError::failed(printable(&format!(
                 "fenced: another instance of `{}` has taken over in {}, so this one ends. To \
                  share the partitions, give both the same `source.group`",
                 self.pipeline,
                 self.store.name()
-            )))
-            .into());
+            ))));
         }
-        Err(ConnectorError::Fenced)
+        Ok(())
     }
 
     fn replace(&mut self, version: S::Version, mut claims: Claims) -> Outcome<Attempt> {

@@ -53,6 +53,7 @@ impl<S: ClaimStore> SharedPositions<S> {
         let taken = self.change(|this| {
             let loaded = this.store.load(&this.key)?;
             let mut claims = loaded.claims.unwrap_or_default();
+            this.check_no_twin(&claims)?;
             if loaded.mismatch.is_some() {
                 claims.checkpoint.positions.clear();
             }
@@ -85,8 +86,10 @@ impl<S: ClaimStore> SharedPositions<S> {
             }
             claims.advance(this.clock.unix_ms());
             claims.take(mine);
+            this.offered.push(claims.counter);
             let attempt = this.store.replace(&this.key, loaded.version, &claims)?;
             if attempt == Attempt::Done {
+                this.offered.clear();
                 this.claim = Some(Claim {
                     epoch: claims.counter,
                     partitions: mine.to_vec(),

@@ -110,6 +110,7 @@ fn whatever_is_lost_or_late_each_offset_is_committed_once() {
                 target: Target::new("files", None),
                 is_in_group: true,
                 claim: None,
+                offered: Vec::new(),
                 clock: Arc::new(SimulatedClock::default()),
             };
             (positions, Positions::new())

@@ -161,6 +161,47 @@ fn a_frozen_twin_wakes_and_publishes_nothing() {
 }
 
 #[test]
+fn a_twin_that_was_cut_off_ends_and_leaves_its_successor_alone() {
+    let site = Site::quick(Kind::Iceberg, 1);
+    site.feed(10);
+    let twin = site.start_reading();
+    site.await_landed();
+    site.store.handle(|_, _| None);
+    site.feed(10);
+    twin.await_log("waiting: ");
+    twin.signal("STOP");
+    site.store.mend();
+    Process::start(&mut site.other_machine("other", "run --until-end"))
+        .wait()
+        .expect(0);
+    twin.signal("CONT");
+    twin.wait().expect(1).says("fenced: another instance");
+    site.expect_each_once();
+}
+
+#[test]
+fn a_sink_that_catches_up_beside_another_still_gets_large_files() {
+    let site = Site::new(Kind::Bucket, 1, "");
+    let s3 = offtake_testkit::lake::s3_keys(&site.store.url);
+    let sink = |name: &str| {
+        format!(
+            "{{id: {name}, kind: file, path: '{}/{name}', encoding: jsonl, {s3}}}",
+            site.place()
+        )
+    };
+    let run = |sinks: &str| {
+        site.file(&format!("name: $TOPIC\nsource: {{kind: kafka, brokers: ['$BROKERS'], topics: [$TOPIC]}}\nbatch: {{records: 10}}\nsinks: [{sinks}]"));
+        site.load();
+    };
+    site.feed(100);
+    run(&sink("old"));
+    run(&format!("{}, {}", sink("old"), sink("new")));
+    site.run("offsets reset --sink new --to earliest").expect(0);
+    site.load();
+    assert_eq!((site.files().len(), site.landed().len()), (2, 200));
+}
+
+#[test]
 fn no_two_checkpoints_have_the_same_bytes() {
     let site = Site::quick(Kind::Bucket, 1);
     let read = format!(

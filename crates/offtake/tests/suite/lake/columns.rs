@@ -151,6 +151,7 @@ fn a_field_that_can_be_no_column_costs_only_its_record() {
         r#"{"id":1}"#,
         r#"{"id":2,"a.b":1,"a":{"b":2}}"#,
         r#"{"id":3,"c":true}"#,
+        r#"{"x":1,"X":2}"#,
         "[1]",
     ]);
     site.load();
@@ -158,7 +159,123 @@ fn a_field_that_can_be_no_column_costs_only_its_record() {
         site.rows(),
         [r#"{"id":1,"c":null}"#, r#"{"id":3,"c":true}"#]
     );
-    assert_eq!(site.dead_letters().len(), 2);
+    assert_eq!(site.dead_letters().len(), 3);
+}
+
+/// Each record is a batch of its own.
+#[track_caller]
+fn loaded(kind: Kind, (keys, rest): (&str, &str), records: &[&str]) -> Site {
+    let site = Site::new(kind, 1, "");
+    site.configure("", keys, &format!("batch: {{records: 1}}\n{rest}"));
+    site.send(records);
+    site.load();
+    site
+}
+
+#[test]
+fn fields_that_need_no_column_are_no_trouble_and_later_ones_still_get_theirs() {
+    for (keys, records, last) in [
+        (
+            "columns: {o: $offset}, evolve: true",
+            ["{}", r#"{"a":"b"}"#],
+            r#"{"o":1,"a":"b"}"#,
+        ),
+        (
+            "columns: {doc: .}, evolve: true",
+            ["{}", r#"{"a":"b"}"#],
+            r#"{"doc":[["a","\"b\""]]}"#,
+        ),
+        (
+            "columns: [a]",
+            [r#"{"":0,"a":"a"}"#, r#"{"":1,"a":"b"}"#],
+            r#"{"a":"b"}"#,
+        ),
+    ] {
+        let site = loaded(Kind::Folder, (keys, ""), &records);
+        assert_eq!(
+            (site.landed().pop().unwrap().as_str(), site.dead_letters()),
+            (last, vec![])
+        );
+    }
+}
+
+#[test]
+fn a_nested_value_is_hashed_or_refused_and_never_stored_plain() {
+    let keys = "columns: {l: {type: 'list<string>', hmac: Jefe}, m: {type: 'map<string, string>', hmac: Jefe}}";
+    let records = [
+        r#"{"l":["what do ya want for nothing?"]}"#,
+        r#"{"m":{"a":"b"}}"#,
+    ];
+    let site = loaded(Kind::Folder, (keys, ""), &records);
+    let hash = "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843";
+    assert_eq!(site.landed(), [format!(r#"{{"l":["{hash}"],"m":null}}"#)]);
+    assert!(site.dead_letters()[0].contains("takes no `hmac`"));
+}
+
+#[test]
+fn nested_keys_that_readers_would_choke_on_are_folded_or_refused() {
+    let keys = "evolve: true, columns: {m: {type: 'map<int, string>'}}";
+    let many = format!(r#"{{"l":[{}{{}}]}}"#, "{},".repeat(100_000));
+    let wide: Vec<_> = (0..11).map(|it| format!(r#""k{it}":null"#)).collect();
+    let wide = format!(
+        r#"{{"l":[{{{}}}]}}"#,
+        wide.join(",").replace("null", "true")
+    );
+    let records = [
+        r#"{"h":{"Host":"a"}}"#,
+        r#"{"h":{"host":"b"}}"#,
+        r#"{"h":{"host":"x","Host":"c"}}"#,
+        r#"{"m":{"1":"a","01":"b"}}"#,
+        &wide,
+        &many,
+    ];
+    let site = loaded(Kind::Iceberg, (keys, ""), &records);
+    let hosts = site.python(
+        "print(sorted(str(it) for it in table().scan().to_arrow()['h'].to_pylist() if it))",
+    );
+    assert_eq!(
+        hosts,
+        [r#"["{'Host': 'a'}", "{'Host': 'b'}", "{'Host': 'c'}"]"#]
+    );
+    let letters = site.dead_letters();
+    assert!(
+        letters[0].contains("a key twice") && letters[1].contains("1,000,000 null"),
+        "{letters:?}"
+    );
+}
+
+#[test]
+fn what_a_step_has_changed_keeps_its_column_and_its_type() {
+    let fields = r#"{"field":"id","type":"double"},{"field":"c","type":"struct","fields":[{"field":"n","type":"int32"},{"field":"mail","type":"string"}]}"#;
+    let record = |id| {
+        with_schema(
+            fields,
+            &format!(r#"{{"id":{id},"c":{{"n":1,"mail":"A"}}}}"#),
+        )
+    };
+    let steps = "process: [jq: '.id *= 2 | .c.mail |= ascii_downcase']";
+    for kind in [Kind::Folder, Kind::Iceberg] {
+        let site = loaded(kind, ("", steps), &[&record(5), &record(0)]);
+        assert_eq!(
+            types(&site),
+            ["c struct<n: int32, mail: string>, id decimal128(38, 18)"]
+        );
+        assert_eq!(
+            site.rows(),
+            [0, 10].map(|id| format!(r#"{{"c":{{"n":1,"mail":"a"}},"id":{id}}}"#))
+        );
+    }
+}
+
+#[test]
+fn a_map_that_kafka_connect_writes_as_pairs_is_kept_and_so_is_a_type_that_opens_up() {
+    let map = r#"{"field":"v","type":"map","keys":{"type":"int32"},"values":{"type":"string"}}"#;
+    let records = [
+        with_schema(r#"{"field":"v","type":"int32"}"#, r#"{"v":1}"#),
+        with_schema(map, r#"{"v":[[1,"a"]]}"#),
+    ];
+    let site = loaded(Kind::Folder, ("", ""), &[&records[0], &records[1]]);
+    assert_eq!(site.landed(), [r#"{"v":1}"#, r#"{"v":"[[1,\"a\"]]"}"#]);
 }
 
 #[test]

@@ -212,9 +212,10 @@ fn records_that_wait_for_their_commit_are_no_stall_and_a_store_that_is_down_show
     assert!(metric("stalled_seconds") > 0.0);
     site.catalog.mend();
     running.await_log("going on");
-    wait_until("they are read again", || {
-        metric("in_flight_records") == 10.0
-    });
+    assert_eq!(
+        (metric("in_flight_records"), metric("stalled_seconds")),
+        (10.0, 0.0)
+    );
     running.terminate();
     site.expect_each_once();
 }

@@ -227,3 +227,53 @@ fn many_commits_leave_few_manifests_and_snapshots_and_an_idle_pipeline_makes_non
         assert_eq!(counts, ["7 True 0", "70 5"], "version {version}");
     }
 }
+
+#[test]
+fn a_gateway_s_404_and_a_catalog_that_vends_no_keys_stop_nothing() {
+    let site = Site::quick(Kind::Iceberg, 1);
+    site.feed(10);
+    site.catalog.handle(
+        |request, server| match request.header("x-iceberg-access-delegation") {
+            Some(_) if request.line.contains("/tables") => Message::answer(
+                400,
+                r#"{"error":{"message":"Credential vending was requested"}}"#,
+            ),
+            _ => server.send(&request),
+        },
+    );
+    let running = site.start_reading();
+    site.await_landed();
+    site.catalog
+        .handle(|_, _| Message::answer(404, r#"{"message":"no Route matched"}"#));
+    site.feed(10);
+    running.await_log("answers 404");
+    site.catalog.mend();
+    site.await_landed();
+    running.terminate();
+    site.expect_each_once();
+}
+
+#[test]
+fn large_summaries_expire_early_unless_another_writer_has_to_walk_back_through_them() {
+    let site = Site::new(Kind::Iceberg, 1, "");
+    site.feed(1);
+    site.load();
+    let pad = "
+        for _ in range(3):
+            with table().transaction() as change, change.update_snapshot({'offtake.pad': 'x' * (3 << 20)}).fast_append():
+                pass";
+    let lengths = "
+        from pyiceberg.table.snapshots import ancestors_of
+        print(sum(not any(key.startswith('offtake.') for key in it.summary.additional_properties) for it in ancestors_of(table().current_snapshot(), table().metadata)))
+        print(sum('offtake.pad' in it.summary.additional_properties for it in table().snapshots()))";
+    for (commits, expected) in [
+        ([pad, "pass"], ["0", "1"]),
+        ([OTHER_COMMIT, pad], ["1", "3"]),
+    ] {
+        commits.iter().for_each(|code| drop(site.python(code)));
+        site.feed(1);
+        site.load();
+        assert_eq!(site.python(lengths), expected);
+    }
+    site.expect_each_once();
+}

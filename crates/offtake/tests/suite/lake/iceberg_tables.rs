@@ -47,6 +47,16 @@ fn a_new_table_gets_its_columns_and_its_spec_from_the_first_records() {
         .says("field `new` has no column")
         .says("struct `user` has no field `age`");
     assert_eq!(site.rows().len(), 2);
+
+    // Merging and auditing read the manifests, where the name of a partition has to suit Avro.
+    site.python("table().transaction().set_properties({'commit.manifest.min-count-to-merge': '2'}).commit_transaction()");
+    site.send([r#"{"id":3,"user":{"name":"b"}}"#]);
+    site.load();
+    site.run("audit").expect(0);
+    assert_eq!(
+        site.python("print(table().scan(\"user.name = 'a'\").to_arrow().num_rows)"),
+        ["1"]
+    );
 }
 
 #[test]
@@ -56,7 +66,11 @@ fn partitioning_by_a_column_that_is_not_there_is_refused() {
     site.run("run --until-end")
         .expect(2)
         .says("`partition_by`, it names `tss`");
-    site.edit("tss", "ts");
+    site.edit("day(tss)", "truncate(1000, id)");
+    site.run("run --until-end")
+        .expect(2)
+        .says("needs to know the digits of `id`");
+    site.edit("truncate(1000, id)", "day(ts)");
     site.load();
     assert_eq!(site.rows().len(), 1);
 }
@@ -226,4 +240,22 @@ fn change_events_are_appended_as_a_history() {
         ]
     );
     assert!(site.dead_letters()[0].contains("REPLICA IDENTITY FULL"));
+}
+
+#[test]
+fn a_time_of_day_whose_unit_no_schema_tells_is_not_guessed() {
+    let site = Site::new(
+        Kind::Iceberg,
+        1,
+        "cdc: debezium, columns: {op: $event.op, at: {type: time}}",
+    );
+    let event =
+        |at: u64| format!(r#"{{"op":"c","after":{{"at":{at},"price":"BNI="}},"source":{{}}}}"#);
+    site.send([event(36_000_000), event(36_000_000_000)]);
+    site.load().says("the type of `price` cannot be known");
+    assert_eq!(
+        site.python("print(*table().scan().to_arrow()['at'])"),
+        ["10:00:00"]
+    );
+    assert!(site.dead_letters()[0].contains("milliseconds or microseconds"));
 }

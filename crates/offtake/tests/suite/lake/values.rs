@@ -3,7 +3,6 @@
 use offtake_testkit::{Process, tool};
 
 use super::{Kind, Site};
-use crate::flights;
 
 #[test]
 fn values_arrive_exact_or_not_at_all() {
@@ -75,17 +74,18 @@ fn nanoseconds_are_kept_where_they_are_declared() {
     site.send([
         r#"{"a":"1970-01-01T00:59:59.999999999+01:00","b":1.000000501}"#,
         r#"{"a":"9999-01-01T00:00:00Z"}"#,
+        r#"{"a":"1970-01-01 00:00:00.123456789 +0000 UTC m=+0.000012345"}"#,
     ]);
     site.load();
     let read = "print([it.cast('int64').to_pylist() for it in dataset(place).to_table().columns])";
-    assert_eq!(site.python(read), ["[[-1], [1000000501]]"]);
+    assert_eq!(site.python(read), ["[[-1, 123456789], [1000000501, None]]"]);
     assert!(site.dead_letters()[0].contains("too far from 1970"));
 }
 
 #[test]
 fn the_flights_equal_their_csv_in_both_sinks_with_and_without_filters() {
     let site = Site::new(Kind::Iceberg, 3, "");
-    flights::send_as_json(&site);
+    site.send_flights();
     let (store, catalog) = (
         offtake_testkit::Lake::shared().store.url(),
         &site.catalog.url,

@@ -128,9 +128,10 @@ impl BucketStore {
         };
         Err(FatalError::data_missing(printable(&format!(
             "{} was committed, but its upload is gone and it is not there. A lifecycle rule may \
-             have aborted the upload, and then its records are missing. `offtake offsets history` \
-             shows where the last commit began. Go back there with `offtake offsets import`, or \
-             accept the loss with `offtake offsets reset --to saved`",
+             have aborted the upload, and then its records are missing. Accept the loss with `offtake \
+             offsets reset --to saved`. Or load that commit again: note its other files, which the \
+             checkpoint lists under `uploads`, go back to where `offtake offsets history` says it \
+             began with `offtake offsets import`, and delete those files",
             self.bucket.url(key)
         )))
         .into())

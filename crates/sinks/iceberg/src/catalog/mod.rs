@@ -6,6 +6,7 @@
 mod login;
 
 use std::collections::HashMap;
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use http::{Method, Request};
@@ -31,6 +32,7 @@ const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
 /// A read outlasts a hiccup, since an error costs the transaction.
 const PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
 const MAX_MESSAGE_BYTES: usize = 300;
+const LARGE_METADATA_BYTES: usize = 16 << 20;
 
 pub struct Catalog {
     settings: CatalogSettings,
@@ -39,6 +41,8 @@ pub struct Catalog {
     credentials: Credentials,
     /// `None` until the catalog has answered once. A refusal before that ends the run.
     routes: Option<Routes>,
+    asks_for_keys: bool,
+    size_warning: Once,
 }
 
 #[derive(Clone)]
@@ -71,6 +75,14 @@ impl Response {
         body["error"][part].as_str().unwrap_or_default().to_owned()
     }
 
+    /// Polaris fails the whole request if it has no keys to vend, or none for this user.
+    fn refuses_to_vend(&self) -> bool {
+        matches!(self.status, 400 | 403) && {
+            let message = self.error("message").to_lowercase();
+            message.contains("vending") || message.contains("delegation")
+        }
+    }
+
     fn is_passing(&self) -> bool {
         matches!(self.status, 408 | 429 | 500..)
     }
@@ -86,12 +98,18 @@ impl Catalog {
                 .map_err(|why| FatalError::failed(format!("cannot set up TLS: {why}")))?,
             credentials: Credentials::new(&settings.login)?,
             routes: None,
+            asks_for_keys: true,
+            size_warning: Once::new(),
         })
     }
 
     fn send(&mut self, url: &str, body: Option<&Json>) -> Result<Response, Failure> {
         let response = self.send_once(url, body)?;
         if matches!(response.status, 401 | 419) && self.credentials.forget_token() {
+            return self.send_once(url, body);
+        }
+        if self.asks_for_keys && response.refuses_to_vend() {
+            self.asks_for_keys = false;
             return self.send_once(url, body);
         }
         Ok(response)
@@ -105,8 +123,10 @@ impl Catalog {
                 Method::GET
             })
             .uri(url)
-            .header("content-type", "application/json")
-            .header("x-iceberg-access-delegation", "vended-credentials");
+            .header("content-type", "application/json");
+        if self.asks_for_keys {
+            request = request.header("x-iceberg-access-delegation", "vended-credentials");
+        }
         if let Some(token) = self.credentials.bearer(&self.http)? {
             request = request.header("authorization", format!("Bearer {}", token.0));
         }
@@ -234,18 +254,24 @@ impl Catalog {
                 &routes.properties,
                 &self.table,
             )?),
-            // A proxy's 404 says nothing of the table.
-            404 if serde_json::from_slice::<Json>(&response.body)
-                .is_ok_and(|it| it.is_object()) =>
-            {
-                None
-            }
+            // A gateway's 404 says nothing of the table.
+            404 if !response.error("type").is_empty() => None,
             _ => {
                 return Err(classify(
                     self.failure(&format!("load {}", self.table), &response),
                 ));
             }
         };
+        if response.body.len() > LARGE_METADATA_BYTES {
+            self.size_warning.call_once(|| {
+                tracing::warn!(
+                    "the metadata of table {} has {} MiB, and each commit loads it. Lower its \
+                     `history.expire.max-snapshot-age-ms`, or commit less often",
+                    self.table,
+                    response.body.len() >> 20
+                );
+            });
+        }
         self.routes = Some(routes);
         Ok(table)
     }

@@ -4,10 +4,10 @@
 
 use std::collections::HashSet;
 
-use iceberg::spec::{MAIN_BRANCH, Snapshot, SnapshotRetention};
+use iceberg::spec::{MAIN_BRANCH, Operation, Snapshot, SnapshotRetention};
 use offtake_engine::Outcome;
 
-use super::{OWN_KEYS, is_own, manifests};
+use super::{OWN_KEYS, is_own, manifests, order};
 use crate::catalog::Catalog;
 use crate::storage::Storage;
 use crate::table::Table;
@@ -16,9 +16,38 @@ use crate::table::Table;
 const DEFAULT_MAX_AGE_MS: i64 = 5 * 86_400_000;
 /// Of a table that sets no age. Each commit rewrites and loads them all.
 const MAX_SNAPSHOTS: usize = 2000;
+const MAX_SUMMARY_BYTES: usize = 4 << 20;
 const MAX_EXPIRED_AT_ONCE: usize = 100;
 /// With more snapshots outside `main`'s ancestry, finding unused manifests takes too many requests.
 const MAX_LISTS_READ: usize = 50;
+
+/// What Offtake has put into the snapshot's summary.
+fn own_bytes(snapshot: &Snapshot) -> usize {
+    let entries = snapshot.summary().additional_properties.iter();
+    let own = entries.filter(|(key, _)| key.starts_with(OWN_KEYS));
+    own.map(|(key, value)| key.len() + value.len()).sum()
+}
+
+/// How many of `main`'s snapshots stay, in a table that sets no age.
+fn max_count(table: &Table, oldest_kept: i64) -> usize {
+    let (mut count, mut bytes) = (0, 0);
+    let young = table
+        .ancestry()
+        .take_while(|it| it.timestamp_ms() >= oldest_kept);
+    for (index, snapshot) in young.enumerate() {
+        bytes += own_bytes(snapshot);
+        // Another streaming writer finds its last commit by walking back from `main`.
+        let may_hold_progress = own_bytes(snapshot) == 0
+            && matches!(
+                snapshot.summary().operation,
+                Operation::Append | Operation::Overwrite
+            );
+        if may_hold_progress || (index < MAX_SNAPSHOTS && bytes <= MAX_SUMMARY_BYTES) {
+            count = index + 1;
+        }
+    }
+    count
+}
 
 /// Those that the next commit removes. The present snapshot is never one of them.
 pub fn expired(table: &Table, unix_ms: i64) -> Vec<&Snapshot> {
@@ -37,10 +66,11 @@ pub fn expired(table: &Table, unix_ms: i64) -> Vec<&Snapshot> {
     let max_age = max_age.or_else(|| table.property("history.expire.max-snapshot-age-ms"));
     let oldest_kept = unix_ms.saturating_sub(max_age.unwrap_or(DEFAULT_MAX_AGE_MS));
 
+    let max_count = max_age.map_or_else(|| max_count(table, oldest_kept), |_| usize::MAX);
+
     let mut kept = HashSet::new();
     let is_wanted = |(index, snapshot): &(usize, &Snapshot)| {
-        let is_young =
-            snapshot.timestamp_ms() >= oldest_kept && (max_age.is_some() || *index < MAX_SNAPSHOTS);
+        let is_young = snapshot.timestamp_ms() >= oldest_kept && *index < max_count;
         is_young || *index < min_count.unwrap_or(1).max(1) as usize
     };
     kept.extend(
@@ -64,16 +94,11 @@ pub fn expired(table: &Table, unix_ms: i64) -> Vec<&Snapshot> {
     let mut expired: Vec<_> = table.metadata.snapshots().map(|it| &**it).collect();
     expired.retain(|snapshot| {
         let id = snapshot.snapshot_id();
-        let is_own = snapshot
-            .summary()
-            .additional_properties
-            .keys()
-            .any(|key| key.starts_with(OWN_KEYS));
-        is_own
+        own_bytes(snapshot) > 0
             && !kept.contains(&id)
             && (on_main.contains(&id) || snapshot.timestamp_ms() < oldest_kept)
     });
-    expired.sort_by_key(|snapshot| (snapshot.sequence_number(), snapshot.timestamp_ms()));
+    expired.sort_by_key(|snapshot| order(snapshot));
     expired.truncate(MAX_EXPIRED_AT_ONCE);
     expired
 }
@@ -99,12 +124,8 @@ pub fn delete_metadata(
             .and_then(|id| table.metadata.snapshot_by_id(id))
             .is_some()
     };
-    let newest_gone = gone
-        .iter()
-        .map(|it| it.sequence_number())
-        .max()
-        .unwrap_or(0);
-    let is_telling = |it: &&Snapshot| !has_parent(it) || it.sequence_number() <= newest_gone;
+    let newest_gone = gone.iter().map(|it| order(it)).max();
+    let is_telling = |it: &&Snapshot| !has_parent(it) || Some(order(it)) <= newest_gone;
     let mut unused = HashSet::new();
     for snapshot in &gone {
         unused.extend(

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataFile, DataFileBuilder, FormatVersion, Manifest, ManifestFile, ManifestList,
-    ManifestListWriter, ManifestStatus, ManifestWriterBuilder, PartitionSpecRef, SchemaRef,
-    Snapshot, UNASSIGNED_SEQUENCE_NUMBER,
+    ManifestListWriter, ManifestStatus, ManifestWriterBuilder, PartitionSpec, PartitionSpecRef,
+    SchemaRef, Snapshot, UNASSIGNED_SEQUENCE_NUMBER,
 };
 use offtake_core::FatalError;
 use offtake_core::text::printable;
@@ -72,6 +72,21 @@ fn cannot_read(address: &str, error: &iceberg::Error) -> ConnectorError {
     FatalError::failed(printable(&format!("cannot read {address}: {error}"))).into()
 }
 
+/// The library puts a partition field's name into the manifest's Avro schema as it is, and no reader
+/// takes `user.name` there. Readers go by the field's id.
+fn with_avro_names(spec: &PartitionSpec) -> serde_json::Result<PartitionSpec> {
+    let escape = |(index, letter): (usize, char)| match letter {
+        '0'..='9' if index == 0 => format!("_{letter}"),
+        '0'..='9' | 'a'..='z' | 'A'..='Z' | '_' => letter.to_string(),
+        _ => format!("_x{:X}", u32::from(letter)),
+    };
+    let mut fields = spec.fields().to_vec();
+    for field in &mut fields {
+        field.name = field.name.char_indices().map(escape).collect();
+    }
+    serde_json::from_value(serde_json::json!({"spec-id": spec.spec_id(), "fields": fields}))
+}
+
 pub fn write(
     storage: &mut Storage,
     target: &ManifestTarget,
@@ -80,7 +95,7 @@ pub fn write(
     let address = format!("{}/{OWN_MARK}{}-m0.avro", target.folder, Uuid::new_v4());
     let encoded = block_on(async {
         let memory = FileIO::new_with_memory();
-        let (schema, spec) = (target.schema.clone(), (*target.spec).clone());
+        let (schema, spec) = (target.schema.clone(), with_avro_names(&target.spec)?);
         let builder = ManifestWriterBuilder::new(
             memory.new_output(&address)?,
             Some(target.snapshot_id),

@@ -29,6 +29,11 @@ fn is_own(address: &str) -> bool {
         .is_some_and(|name| name.contains(OWN_MARK))
 }
 
+/// Sorts older snapshots first. Version 1 has no sequence numbers.
+pub fn order(snapshot: &Snapshot) -> (i64, i64) {
+    (snapshot.sequence_number(), snapshot.timestamp_ms())
+}
+
 pub fn new_snapshot_id() -> i64 {
     (uuid::Uuid::new_v4().as_u64_pair().1 >> 1) as i64
 }
@@ -119,13 +124,10 @@ pub fn append(
         },
     ];
     let expired = expiry::expired(table, stamp.unix_ms);
-    if !expired.is_empty() {
-        let snapshot_ids = expired
-            .iter()
-            .map(|snapshot| snapshot.snapshot_id())
-            .collect();
-        updates.push(TableUpdate::RemoveSnapshots { snapshot_ids });
-    }
+    // Older catalogs take only one in each update.
+    updates.extend(expired.iter().map(|it| TableUpdate::RemoveSnapshots {
+        snapshot_ids: vec![it.snapshot_id()],
+    }));
     let mut requirements = unchanged_schema(table);
     requirements.push(TableRequirement::RefSnapshotIdMatch {
         r#ref: MAIN_BRANCH.into(),

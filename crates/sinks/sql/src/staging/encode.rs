@@ -123,6 +123,7 @@ impl Staging {
             let target = Target {
                 kind: column.kind,
                 is_array: column.is_array(),
+                hides_digits: false,
                 is_unknown_type: column.variant == TypeVariant::UnknownToDebezium,
                 digits: role.digits,
             };
