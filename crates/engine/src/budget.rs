@@ -65,6 +65,8 @@ struct BudgetState {
     unencoded: usize,
     /// The memory that a byte of late has come to take. `None` before the first chunk.
     growth: Option<f64>,
+    /// See [`crate::Sink::enough_records`].
+    enough_records: Option<usize>,
     is_closed: bool,
 }
 
@@ -86,11 +88,16 @@ impl Budget {
 
     /// A batch takes at most half of the budget, so that the next can fill while it is written.
     pub fn max_batch(&self) -> Size {
+        let enough = self.state.lock().enough_records.unwrap_or(usize::MAX);
         Size {
-            records: self.limits.batch_records,
+            records: self.limits.batch_records.min(enough),
             bytes: self.limits.batch_bytes,
             memory: self.max_memory().div_ceil(2),
         }
+    }
+
+    pub fn set_enough_records(&self, records: Option<usize>) {
+        self.state.lock().enough_records = records;
     }
 
     /// Keeps every worker busy, with a chunk to spare.

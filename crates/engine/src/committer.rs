@@ -410,6 +410,7 @@ impl Committer<'_> {
         self.history
             .batch_limit
             .grow(record_count(chunks), taken, self.limits.batch_records);
+        (self.budget).set_enough_records(self.coordinator.sink.enough_records());
         let seen = self.streak().seen;
         let mut metrics = self
             .transaction

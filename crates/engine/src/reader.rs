@@ -44,7 +44,7 @@ pub(crate) fn read(
         }
         let max = budget.max_batch();
         let limit = PollLimit {
-            records: max.records - open.records,
+            records: max.records.saturating_sub(open.records).max(1),
             bytes: budget.chunk_bytes().min(max.bytes - open.bytes),
         };
         let wait = match deadline {

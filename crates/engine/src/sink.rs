@@ -66,6 +66,12 @@ pub trait Sink: Send {
         false
     }
 
+    /// How many records a batch needs, if more would not make the next write any cheaper. Small
+    /// batches stay in the processor's cache, and let reading and writing overlap better.
+    fn enough_records(&self) -> Option<usize> {
+        None
+    }
+
     /// Makes the transaction durable, with `request.ranges` as the new positions.
     ///
     /// `request` is that of the last write, so that a sink which is refused only now can name the

@@ -144,7 +144,8 @@ fn both_engines_find_each_hard_value_by_a_filter() {
         (
             "timestamptz",
             "\"1969-12-30T23:59:59.5Z\"",
-            "$ = TIMESTAMP '1969-12-30 23:59:59.5'",
+            // With `=`, DuckDB looks in the wrong day's partition before 1970, in Spark's tables too.
+            "$ < TIMESTAMP '1969-12-30 23:59:59.500001' AND $ + INTERVAL 1 SECOND = TIMESTAMP '1969-12-31 00:00:00.5'",
         ),
         (
             "timestamptz",

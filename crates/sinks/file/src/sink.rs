@@ -174,6 +174,10 @@ impl<W: Writer> Sink for TextSink<W> {
         !outputs.flatten().any(|lines| lines.needs_columns)
     }
 
+    fn enough_records(&self) -> Option<usize> {
+        self.writer.enough_records()
+    }
+
     fn commits_seldom(&self) -> bool {
         self.writer.commits_seldom()
     }

@@ -29,6 +29,10 @@ pub trait Writer: ColumnStore + Send {
         true
     }
 
+    fn enough_records(&self) -> Option<usize> {
+        None
+    }
+
     fn commits_seldom(&self) -> bool {
         false
     }

@@ -223,6 +223,10 @@ impl Sink for IcebergSink {
         })
     }
 
+    fn enough_records(&self) -> Option<usize> {
+        Some(self.transaction.as_ref()?.open.enough_rows())
+    }
+
     fn commits_seldom(&self) -> bool {
         true
     }

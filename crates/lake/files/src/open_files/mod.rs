@@ -92,6 +92,11 @@ impl<K: Clone + Eq + Hash, W: FileWriter> OpenFiles<K, W> {
         self.has_full_file
     }
 
+    /// How many rows a write needs to be cheap. Each key's share of it has a fixed cost.
+    pub fn enough_rows(&self) -> usize {
+        3000 * (self.streams.len() + self.spooled.len()).max(1)
+    }
+
     /// Whether it holds as much as one transaction may.
     pub fn is_full(&self) -> bool {
         let spooled_bytes = self.spool.as_ref().map_or(0, |spool| spool.bytes);

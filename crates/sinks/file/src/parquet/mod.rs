@@ -105,6 +105,10 @@ impl Sink for ParquetSink {
         self.files.is_commit_due()
     }
 
+    fn enough_records(&self) -> Option<usize> {
+        self.files.enough_rows()
+    }
+
     fn commits_seldom(&self) -> bool {
         true
     }

@@ -101,6 +101,10 @@ impl<W: FileWriter> WholeFiles<W> {
         (&mut transaction.open, destination)
     }
 
+    pub fn enough_rows(&self) -> Option<usize> {
+        Some(self.transaction.as_ref()?.open.enough_rows())
+    }
+
     pub fn is_commit_due(&self) -> bool {
         self.transaction
             .as_ref()

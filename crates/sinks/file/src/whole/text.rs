@@ -136,6 +136,10 @@ impl Writer for WholeText {
         self.files.is_commit_due()
     }
 
+    fn enough_records(&self) -> Option<usize> {
+        self.files.enough_rows()
+    }
+
     fn commits_seldom(&self) -> bool {
         true
     }
