@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
+import pyarrow.fs
 from measure import (
     WORK,
     Cost,
@@ -91,10 +92,13 @@ def cost_of(pid: int, events: int, work: Callable[[], float]) -> Cost:
     return Cost(events / work(), cpu_seconds(pid) - before, peak_mib(pid))
 
 
+def s3_keys() -> dict[str, str]:
+    store, _, key, secret = login()
+    return {"endpoint": store, "access_key": key, "secret_key": secret}
+
+
 def offtake(topic: str, events: int, table: str, **keys: object) -> Cost:
-    store, url, key, secret = login()
-    s3 = {"endpoint": store, "access_key": key, "secret_key": secret}
-    sink = {"kind": "iceberg", "catalog": {"url": url}, "table": table, "s3": s3, **keys}
+    sink = {"kind": "iceberg", "catalog": {"url": os.environ["CATALOG_URL"]}, "table": table, "s3": s3_keys(), **keys}
     return timed([*pipeline(topic, sink), "--until-end"], events)
 
 
@@ -202,3 +206,25 @@ def parquet(scale: Scale) -> None:
     costs = race(movers, scale.rounds)
     for how in ["", ", inferring the types"]:
         target(f"Rate over DuckDB's{how}", costs[f"Offtake{how}"].rate / costs[f"DuckDB{how}"].rate, at_least=0.8)
+
+
+def large_objects(scale: Scale) -> None:
+    """A backlog into objects of up to 512 MiB, without compression, with `memory: 64MiB`"""
+    topic, largest = topic_of(json_lines(scale.events)), {}
+    url, _, key, secret = login()
+    store = pyarrow.fs.S3FileSystem(endpoint_override=url, access_key=key, secret_key=secret, region="us-east-1")
+
+    def load(encoding: str) -> Cost:
+        prefix = f"lake/{next(TABLES)}"
+        files = {"encoding": encoding, "compression": "none", "roll": {"bytes": "512MiB"}}
+        sink = {"kind": "file", "path": f"s3://{prefix}", "s3": s3_keys(), **files}
+        cost = timed([*pipeline(topic, sink, memory="64MiB"), "--until-end"], scale.events)
+        found = ds.dataset(prefix, filesystem=store, format=encoding.removesuffix("l"))
+        verify(f"The {encoding} objects", found.count_rows(), scale.events)
+        largest[encoding] = max(it.size for it in store.get_file_info(found.files))
+        store.delete_dir(prefix)
+        return cost
+
+    costs = race({encoding: partial(load, encoding) for encoding in ["jsonl", "parquet"]}, scale.rounds)
+    print(*(f"- The largest {name} object: {size >> 20} MiB" for name, size in largest.items()), sep="\n")
+    target("Peak MiB", max(cost.peak_mib for cost in costs.values()), at_most=128)

@@ -50,6 +50,7 @@ BENCHMARKS = {
         local.sqlite,
         lake.iceberg,
         lake.parquet,
+        lake.large_objects,
         topics.copy,
         topics.produce,
         topics.python,
