@@ -83,19 +83,32 @@ impl Message {
 pub struct Upstream(u16);
 
 impl Upstream {
-    /// `None` if the server does not answer.
-    pub fn send(self, request: &Message) -> Option<Message> {
+    fn begin(self, request: &Message) -> Option<TcpStream> {
         let mut server = TcpStream::connect(("127.0.0.1", self.0)).ok()?;
         // In HTTP/1.0 no answer comes in chunks.
         let first_line = format!("{} HTTP/1.0", request.line);
         request
             .write(&first_line, &request.body.len().to_string(), &mut server)
             .ok()?;
-        let mut server = BufReader::new(server);
+        Some(server)
+    }
+
+    /// As a client that dies while the server is at work.
+    pub fn hang_up(self, request: &Message, after: std::time::Duration) -> Option<Message> {
+        let _connection = self.begin(request);
+        std::thread::sleep(after);
+        None
+    }
+
+    /// `None` if the server does not answer.
+    pub fn send(self, request: &Message) -> Option<Message> {
+        let mut server = BufReader::new(self.begin(request)?);
         let mut response = Message::read_head(&mut server).ok()?;
         response.line = response.line.split(' ').nth(1)?.to_owned();
-        server.read_to_end(&mut response.body).ok()?;
-        Some(response)
+        // A server that has not read the whole request ends its answer with a reset.
+        let ended = server.read_to_end(&mut response.body);
+        let length = response.body.len().to_string();
+        (ended.is_ok() || response.header("content-length") == Some(&length)).then_some(response)
     }
 
     pub fn lose(self, request: &Message, loss: Loss) -> Option<Message> {

@@ -20,6 +20,7 @@ use offtake_engine::{ConnectorError, Outcome};
 use offtake_lake::Attempt;
 use offtake_lake::s3::S3Settings;
 
+use crate::completion::build_padding;
 use crate::error::explain;
 use crate::{LentKeys, block_on, credentials};
 
@@ -44,15 +45,14 @@ impl Bucket {
     ) -> Result<Self, FatalError> {
         let unusable = |why: String| FatalError::usage(format!("cannot use s3://{name}: {why}"));
         let builder = credentials::builder(settings, lent).map_err(|error| unusable(error.0))?;
-        // AWS's certificates do not cover a bucket's name that has dots.
-        let is_own_host = builder
-            .get_config_value(&AmazonS3ConfigKey::Endpoint)
-            .is_none()
-            && !name.contains('.');
-        let store = builder
-            .with_bucket_name(name)
-            .with_virtual_hosted_style_request(is_own_host)
-            .build();
+        let builder = builder.with_bucket_name(name);
+        let store = match builder.get_config_value(&AmazonS3ConfigKey::Endpoint) {
+            Some(_) => build_padding(builder),
+            // AWS's certificates do not cover a bucket's name that has dots.
+            None => builder
+                .with_virtual_hosted_style_request(!name.contains('.'))
+                .build(),
+        };
         Ok(Self {
             store: store.map_err(|error| unusable(explain(&error).text))?,
             name: name.into(),

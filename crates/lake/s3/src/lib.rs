@@ -3,6 +3,7 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod bucket;
+mod completion;
 mod credentials;
 mod error;
 mod profile;

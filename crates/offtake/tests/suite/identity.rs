@@ -187,9 +187,9 @@ fn a_path_template_leaves_the_key_alone_and_cannot_name_a_hidden_file() {
 fn a_url_is_never_a_local_folder() {
     let scene = Scene::new(1);
     for sink in [
-        "path: 's3://lake/x', roll: true",
+        "path: 'abfs://lake/x', roll: true",
         "path: 'gs://lake/x'",
-        "path_template: 's3://lake/$$HOST'",
+        "path_template: 'gs://lake/$$HOST'",
     ] {
         scene.pipeline("", &format!("kind: file, {sink}"), "");
         scene.run("run --until-end").expect(2).says("://");

@@ -138,6 +138,25 @@ fn a_commit_whose_answer_is_lost_or_wrong_lands_once_without_reading_again() {
 }
 
 #[test]
+fn a_connection_that_closes_during_a_completion_costs_no_file() {
+    let site = Site::new(Kind::Bucket, 1, "encoding: jsonl, roll: {bytes: 100}");
+    let seen = Mutex::new(BTreeSet::new());
+    site.store.handle(move |request, server| {
+        let mut seen = seen.lock().unwrap();
+        match is_completion(&request) && seen.insert(request.line.clone()) {
+            true => server.hang_up(
+                &request,
+                std::time::Duration::from_micros(seen.len() as u64 * 30),
+            ),
+            false => server.send(&request),
+        }
+    });
+    site.feed(300);
+    site.load();
+    site.expect_each_once();
+}
+
+#[test]
 fn a_frozen_twin_wakes_and_publishes_nothing() {
     for kind in [Kind::Bucket, Kind::Iceberg] {
         let site = Site::quick(kind, 2);
