@@ -35,13 +35,17 @@ impl ConnectionOptions<'_> {
             Some(path) => read_properties(path)?,
             None => BTreeMap::new(),
         };
+        let mut given = BTreeMap::new();
         for pair in self.properties {
             // The text is not shown, since it may be a secret.
             let (name, value) = pair.split_once('=').ok_or_else(|| {
                 FatalError::usage("a property has no `=`; write each as KEY=VALUE")
             })?;
-            properties.insert(name.trim().to_owned(), Secret(value.trim().to_owned()));
+            given.insert(name.trim().to_owned(), value.trim().to_owned());
         }
+        let given = offtake_kafka::translate_properties(&given)
+            .map_err(|why| FatalError::usage(why.to_string()))?;
+        properties.extend(given.into_iter().map(|(name, value)| (name, Secret(value))));
         let bootstrap_servers = properties.remove("bootstrap.servers");
         let broker_list = properties.remove("metadata.broker.list");
         let brokers = if !self.brokers.is_empty() {

@@ -20,6 +20,7 @@ mod identifier;
 mod interpolate;
 mod item;
 mod json_schema;
+mod kafka_properties;
 mod key;
 mod limits;
 mod load;
@@ -57,6 +58,7 @@ pub mod sink_keys {
     pub use crate::definition::{AnyKey, KeyGroup, KeySet, Syntax};
     pub use crate::format::Formats;
     pub use crate::item::Item;
+    pub use crate::kafka_properties::read_properties;
     pub use crate::key::{Defaulted, Key, Required};
     pub use crate::placeholders::{TemplateUse, table_name, template};
     pub use crate::section::{KIND, Section};
@@ -65,7 +67,7 @@ pub mod sink_keys {
         on_tombstone_without_deletes,
     };
     pub use crate::sinks::{LIST_KEYS, SINK};
-    pub use crate::source::{BROKER_LIST, property, reject_property};
+    pub use crate::source::BROKER_LIST;
     pub use crate::transform::{
         FILTER, KEY_TEMPLATE, PATH_TEMPLATE, TEMPLATE, TEMPLATE_KEYS, TIME, split_path,
     };

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offtake_core::{InvalidSetting, *};
+use offtake_core::*;
 
 use crate::definition::KeySet;
 use crate::definition::Syntax::{ByKind, Keys, List, Map, Text};
 use crate::item::Item;
+use crate::kafka_properties::read_properties;
 use crate::key::{Defaulted, Key, Required};
 use crate::section::{KIND, Section};
 use crate::topics;
@@ -150,7 +151,7 @@ const PROPERTIES: Key = Key::optional(
     "properties",
     &Map(&ANY_TEXT),
     "none",
-    "librdkafka's properties, such as `security.protocol` and `sasl.*`. `group.id` means `group`. \
+    "librdkafka's properties, and Java's for [the login](logins.md). `group.id` means `group`. \
      One that would break a promise is refused.",
 );
 
@@ -359,24 +360,6 @@ fn file_pattern(item: &Item<'_>) -> Option<String> {
     Some(pattern)
 }
 
-/// A certificate's or key's path starts at the file's folder, like any other.
-pub fn property(item: &Item<'_>, name: &str, value: String) -> Secret {
-    let is_path = name.ends_with(".location") && !["", "probe"].contains(&value.as_str());
-    Secret(if is_path {
-        item.folder().join(value).to_string_lossy().into_owned()
-    } else {
-        value
-    })
-}
-
-pub fn reject_property(item: &Item<'_>, why: &InvalidSetting) {
-    let remedy = why
-        .remedy
-        .as_deref()
-        .unwrap_or("librdkafka's CONFIGURATION.md lists its properties and their values");
-    item.error(&why.problem, remedy);
-}
-
 /// Brokers' addresses, with commas between them.
 pub fn parse_brokers(text: &str) -> Option<Vec<String>> {
     let is_address = |address: &str| {
@@ -421,25 +404,20 @@ fn properties<'a>(
 ) -> (BTreeMap<String, Secret>, Option<Item<'a>>) {
     let mut group = section.get(&GROUP).cloned();
     let mut properties = BTreeMap::new();
-    for (name, item) in section
-        .read_with(&PROPERTIES, Item::entries)
-        .unwrap_or_default()
-    {
-        let Some(value) = item.any_text() else {
-            continue;
-        };
+    let entries = section.read_with(&PROPERTIES, read_properties);
+    for property in entries.unwrap_or_default() {
+        let (name, value, item) = (property.name.as_str(), &property.value.0, &property.item);
         if name == "group.id" {
             let named = group.get_or_insert(item.clone()).text();
-            if named.is_some_and(|named| named != value) {
+            if named.is_some_and(|named| named != *value) {
                 item.error(
                     "`group.id` and `source.group` name different groups",
                     "keep `source.group` alone",
                 );
             }
-        } else if let Err(why) = offtake_kafka::check_source_property(name, &value) {
-            reject_property(&item, &why);
-        } else if client == KafkaClient::Native && !offtake_kafka::is_served_natively(name, &value)
-        {
+        } else if let Err(why) = offtake_kafka::check_source_property(name, value) {
+            property.reject(&why);
+        } else if client == KafkaClient::Native && !offtake_kafka::is_served_natively(name, value) {
             item.error(
                 format!("Offtake's own client does not serve `{name}` as it is set here"),
                 "remove it, or remove `client: native`",
@@ -453,7 +431,7 @@ fn properties<'a>(
                 "set `source.balance` to `range` or `sticky`",
             );
         } else {
-            properties.insert(name.to_owned(), property(&item, name, value));
+            properties.insert(property.name, property.value);
         }
     }
     (properties, group)

@@ -51,5 +51,7 @@ pub use producer_properties::check_producer_property;
 pub use properties::check_source_property;
 pub use retention::{Retention, RetentionHeadroom};
 pub use scan::scan_topic;
-pub use security::{read_client_properties, read_jks};
+pub use security::{
+    names_a_file, read_client_properties, read_jks, translate_properties, translate_property,
+};
 pub use source::KafkaSource;

@@ -8,15 +8,26 @@ use offtake_fetch::{ErrorKind, Token, Tokens};
 
 use crate::ffi::{Code, Error};
 use crate::properties;
-use crate::security::{Secured, TokenSource, is_oauth_property, secure};
+use crate::security::{Secured, TokenSource, is_own_property, secure};
 
 /// Marks the errors of a peer that may expect another `security.protocol`.
 pub(crate) const HANGS_UP: &str = "the connection ends";
 
+/// The properties that `secure` may set or remove, and that both clients read.
+const SETTLED: [&str; 7] = [
+    "ssl.ca.location",
+    "ssl.ca.pem",
+    "ssl.certificate.location",
+    "ssl.certificate.pem",
+    "ssl.key.location",
+    "ssl.key.pem",
+    "ssl.keystore.location",
+];
+
 /// Whether Offtake's own client does what a property asks for, or has no part in it.
 pub fn is_served_natively(name: &str, value: &str) -> bool {
     offtake_fetch::is_served(name, value)
-        || is_oauth_property(name)
+        || is_own_property(name)
         || properties::is_fixed(name)
         || properties::is_for_group(name)
 }
@@ -54,10 +65,11 @@ impl NativeClient {
         let mut properties = settings.properties.clone();
         // They differ between pipelines that could share their connections.
         properties.retain(|name, _| !properties::is_for_group(name));
-        const AUTHORITIES: &str = "ssl.ca.location";
-        properties.remove(AUTHORITIES);
-        if let Some(path) = config.get(AUTHORITIES).filter(|path| *path != "probe") {
-            properties.insert(AUTHORITIES.to_owned(), Secret(path.to_owned()));
+        for name in SETTLED {
+            properties.remove(name);
+            if let Some(value) = config.get(name).filter(|value| *value != "probe") {
+                properties.insert(name.to_owned(), Secret(value.to_owned()));
+            }
         }
         let settings = offtake_fetch::Settings {
             brokers: settings.brokers.clone(),

@@ -116,13 +116,13 @@ pub(crate) fn is_unknown_name(name: &str, value: &str) -> bool {
         .set(name, value)
         .create_native_config()
         .err();
-    !security::is_oauth_property(name)
+    !security::is_own_property(name)
         && matches!(refusal, Some(KafkaError::ClientConfig(_, why, ..)) if says_unknown(&why))
 }
 
 /// The error never holds the value, which may be a secret.
 pub(crate) fn check_known(name: &str, value: &str) -> Result<(), InvalidSetting> {
-    if security::is_oauth_property(name) {
+    if security::is_own_property(name) {
         return match security::remedy_for_oauth_property(name, value) {
             Some(remedy) => Err(InvalidSetting::new(
                 format!("`{name}` is not valid"),

@@ -22,7 +22,8 @@ for name in broker client; do
 done
 cat broker.key broker.crt > broker.pem
 openssl pkcs12 -export -in client.crt -inkey client.key -passout pass:s3cret -out client.p12
-keytool -importcert -noprompt -file ca.crt -storetype JKS -storepass s3cret -keystore trust.jks"#;
+keytool -importcert -noprompt -file ca.crt -storetype JKS -storepass s3cret -keystore trust.jks
+keytool -importkeystore -srckeystore client.p12 -srcstorepass s3cret -destkeystore client.jks -deststoretype JKS -deststorepass s3cret -srcalias 1 -destkeypass s3cret-of-key"#;
 
 struct Secured {
     kafka: Kafka,
@@ -127,7 +128,13 @@ fn scene() -> Scene<'static> {
 
 fn scene_with(topic_settings: &[(&str, &str)]) -> Scene<'static> {
     let scene = Scene::on(&SECURED.kafka, 1, topic_settings);
-    for name in ["ca.crt", "client.crt", "client.key"] {
+    for name in [
+        "ca.crt",
+        "client.crt",
+        "client.key",
+        "client.jks",
+        "trust.jks",
+    ] {
         fs::copy(SECURED.folder.path().join(name), scene.path(name)).unwrap();
     }
     scene
@@ -211,6 +218,34 @@ fn each_way_to_log_in_copies_a_topic_and_a_wrong_secret_fails_at_once() {
             .len(),
         cases.len()
     );
+}
+
+#[test]
+fn javas_properties_log_in_from_a_pipeline_file() {
+    let scene = scene();
+    fs::write(scene.path("password"), "s3cret\n").unwrap();
+    let trust = "ssl.truststore.location: trust.jks, ssl.truststore.type: JKS, ssl.truststore.password: s3cret, ssl.protocol: TLSv1.3, ssl.enabled.protocols: 'TLSv1.2,TLSv1.3', ssl.endpoint.identification.algorithm: ''";
+    let module = "org.apache.kafka.common.security";
+    let keys = "security.protocol: SSL, ssl.keystore.location: client.jks, ssl.keystore.password: s3cret, ssl.key.password: s3cret-of-key";
+    let scram = format!(
+        "security.protocol: SASL_SSL, sasl.mechanism: SCRAM-SHA-256, sasl.jaas.config: '{module}.scram.ScramLoginModule required username=\"ada\" password=\"${{file:password}}\";'"
+    );
+    let oauth = format!(
+        "security.protocol: SASL_SSL, sasl.mechanism: OAUTHBEARER, sasl.login.callback.handler.class: {module}.oauthbearer.OAuthBearerLoginCallbackHandler, sasl.oauthbearer.token.endpoint.url: '{}', sasl.jaas.config: '{module}.oauthbearer.OAuthBearerLoginModule required clientId=\"loader\" clientSecret=\"s3cret\";'",
+        token_endpoint()
+    );
+    let sink = "sink: {kind: kafka, topic: $TOPIC-out}";
+    for (listener, login) in [(1, scram.as_str()), (1, &oauth), (0, keys)] {
+        scene.feed(1);
+        configure(&scene, listener, &format!("{trust}, {login}"), sink);
+        let plan = json(&scene.run("check --json").expect(0).stdout);
+        assert_eq!(plan["pipelines"][0]["client"], "native", "{plan}");
+        discreet(scene.load()).says("1 row from 1 record");
+    }
+    scene.edit("s3cret-of-key", "s3cret");
+    discreet(scene.run("run"))
+        .expect(2)
+        .says("Check `ssl.key.password`");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use offtake_config::sink_keys::Syntax::{Either, Map};
 use offtake_config::sink_keys::{
     ANY_TEXT, BROKER_LIST, Count, Custom, Defaulted, Item, Key, KeyGroup, ListOf, Required,
-    Section, TEXT, TemplateUse, ValueType, Words, property, reject_property, template,
+    Section, TEXT, TemplateUse, ValueType, Words, read_properties, template,
 };
 use offtake_core::{
     Keyword, Partitioner, Piece, ProducerSettings, Secret, SourceSettings, TOPIC_NAME_RULE,
@@ -166,22 +166,14 @@ fn producer(section: &Section<'_>, source: Option<&SourceSettings>) -> ProducerS
             .insert("compression.codec".to_owned(), Secret(codec.into()));
     }
     let entries = section
-        .read_with(&PROPERTIES, Item::entries)
+        .read_with(&PROPERTIES, read_properties)
         .unwrap_or_default();
-    for (name, item) in &entries {
-        if let Some(value) = item.any_text() {
-            producer
-                .properties
-                .insert((*name).to_owned(), property(item, name, value));
-        }
-    }
+    let pairs = entries.iter().map(|it| (it.name.clone(), it.value.clone()));
+    producer.properties.extend(pairs);
     // Each is checked against all of the others.
-    for (name, item) in entries
-        .iter()
-        .filter(|(name, _)| producer.properties.contains_key(*name))
-    {
-        if let Err(why) = offtake_kafka::check_producer_property(&producer, name) {
-            reject_property(item, &why);
+    for property in &entries {
+        if let Err(why) = offtake_kafka::check_producer_property(&producer, &property.name) {
+            property.reject(&why);
         }
     }
     producer

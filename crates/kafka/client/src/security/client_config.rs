@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use offtake_core::FatalError;
 use rdkafka::ClientConfig;
 
-use super::{TokenSource, protocol};
+use super::{TokenSource, kerberos, msk, oauth, protocol, stores};
 
 /// A client's configuration, as librdkafka can take it.
 pub(crate) struct Secured {
@@ -29,9 +29,27 @@ fn system_authorities() -> Option<PathBuf> {
         .find(|path| path.exists())
 }
 
+fn own_properties() -> impl Iterator<Item = &'static str> {
+    (oauth::PROPERTIES.into_iter())
+        .chain(msk::PROPERTIES)
+        .chain(kerberos::PROPERTIES)
+        .chain(stores::PROPERTIES)
+}
+
+/// Whether Offtake takes the property, and librdkafka never sees it.
+pub(crate) fn is_own_property(name: &str) -> bool {
+    own_properties().any(|own| own == name)
+}
+
 pub(crate) fn secure(config: &ClientConfig) -> Result<Secured, FatalError> {
     let mut config = config.clone();
-    let tokens = TokenSource::take_from(&mut config).map_err(FatalError::usage)?;
+    let tokens = TokenSource::of(&config).map_err(FatalError::usage)?;
+    if protocol(&config).ends_with("ssl") {
+        stores::open(&mut config).map_err(FatalError::usage)?;
+    }
+    for name in own_properties() {
+        config.remove(name);
+    }
     let trusted = match (config.get("ssl.ca.location"), config.get("ssl.ca.pem")) {
         _ if !protocol(&config).ends_with("ssl") => None,
         (Some(path), _) if path != "probe" => Some(path.to_owned()),

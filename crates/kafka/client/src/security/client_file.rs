@@ -1,10 +1,8 @@
 //! The property files of kcat and of Java's clients.
 
-use std::collections::BTreeMap;
-
 use offtake_core::text::excerpt;
 
-use super::{jaas, stores};
+use super::java::{self, Properties, translate_properties};
 use crate::producer_properties;
 use crate::properties::{self, check_known};
 
@@ -22,8 +20,6 @@ const JAVA_PREFIXES: [&str; 9] = [
 ];
 /// Files that Kafka services hand out carry these for other libraries.
 const FOREIGN: [&str; 3] = ["schema.registry.", "basic.auth.", "bearer.auth."];
-
-type Properties = BTreeMap<String, String>;
 
 /// Turns a file of either kind into librdkafka's properties. No error repeats a value.
 pub fn read_client_properties(text: &str) -> Result<Properties, String> {
@@ -52,18 +48,9 @@ pub fn read_client_properties(text: &str) -> Result<Properties, String> {
             value.ok_or_else(|| format!("line {number} has a faulty `\\u` escape"))?,
         );
     }
-    if properties
-        .get("ssl.endpoint.identification.algorithm")
-        .is_some_and(String::is_empty)
-    {
-        properties.insert(
-            "ssl.endpoint.identification.algorithm".into(),
-            "none".into(),
-        );
-    }
-    if is_java {
-        translate(&mut properties)?;
-    }
+    // Such a file is shared with other programs, so their wishes for TLS versions are no fault.
+    properties.retain(|name, _| name != java::PROTOCOLS && name != "ssl.protocol");
+    let mut properties = translate_properties(&properties).map_err(|why| why.to_string())?;
     let is_of_no_use = |name: &str, value: &str| {
         is_fixed(name)
             || FOREIGN.iter().any(|prefix| name.starts_with(prefix))
@@ -130,44 +117,6 @@ fn unescape(value: &str) -> Option<String> {
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
     String::from_utf16(&units).ok()
-}
-
-fn translate(properties: &mut Properties) -> Result<(), String> {
-    if let Some(login) = properties.remove("sasl.jaas.config") {
-        properties.extend(jaas::read_jaas(&login)?);
-    }
-    let handler = properties.remove("sasl.login.callback.handler.class");
-    if handler.is_some_and(|class| !class.starts_with("org.apache.kafka.")) {
-        return Err(
-            "`sasl.login.callback.handler.class` names Java code, which Offtake cannot run".into(),
-        );
-    }
-    let password = properties
-        .remove("ssl.truststore.password")
-        .unwrap_or_default();
-    if let Some(path) = properties.remove("ssl.truststore.location") {
-        properties.insert("ssl.ca.pem".into(), stores::trusted(&path, &password)?);
-    }
-    if let Some(path) = properties.remove("ssl.keystore.location") {
-        properties.extend(
-            stores::key_store_properties(&path)?
-                .iter()
-                .map(|name| ((*name).to_owned(), path.clone())),
-        );
-    }
-    let inline = [
-        ("ssl.truststore.certificates", "ssl.ca.pem"),
-        ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
-        ("ssl.keystore.key", "ssl.key.pem"),
-    ];
-    for (java, ours) in inline {
-        if let Some(pem) = properties.remove(java) {
-            properties.insert(ours.into(), stores::with_line_breaks(&pem));
-        }
-    }
-    // A store's type is told from its bytes.
-    properties.retain(|name, _| !name.ends_with("store.type"));
-    Ok(())
 }
 
 #[cfg(test)]

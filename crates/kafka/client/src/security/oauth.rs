@@ -26,7 +26,7 @@ const METHOD: &str = "sasl.oauthbearer.method";
 const SCOPE: &str = "sasl.oauthbearer.scope";
 const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const AUTHORITIES: &str = "https.ca.location";
-const PROPERTIES: [&str; 9] = [
+pub(super) const PROPERTIES: [&str; 9] = [
     URL,
     CLIENT_ID[0],
     CLIENT_ID[1],
@@ -62,11 +62,6 @@ pub(crate) struct AccessToken {
     pub expires_ms: i64,
 }
 
-/// Whether this module takes the property, and librdkafka never sees it.
-pub(crate) fn is_oauth_property(name: &str) -> bool {
-    PROPERTIES.contains(&name)
-}
-
 /// `None` if the value is valid.
 pub(crate) fn remedy_for_oauth_property(name: &str, value: &str) -> Option<&'static str> {
     match name {
@@ -93,12 +88,8 @@ fn extensions(list: &str) -> Option<Vec<(String, String)>> {
 }
 
 impl TokenSource {
-    /// Removes the properties that librdkafka would refuse.
-    pub fn take_from(config: &mut ClientConfig) -> Result<Option<Self>, String> {
-        let given = config.clone();
-        for name in PROPERTIES {
-            config.remove(name);
-        }
+    /// `None` unless the login is by OAuth.
+    pub fn of(given: &ClientConfig) -> Result<Option<Self>, String> {
         let get = |names: &[&str]| {
             names
                 .iter()
@@ -109,7 +100,7 @@ impl TokenSource {
             .is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER"));
         let makes_its_own =
             get(&["enable.sasl.oauthbearer.unsecure.jwt"]).is_some_and(|flag| flag == "true");
-        if !is_oauth || makes_its_own || !super::protocol(&given).starts_with("sasl") {
+        if !is_oauth || makes_its_own || !super::protocol(given).starts_with("sasl") {
             return Ok(None);
         }
         let require = |names: &[&str]| {

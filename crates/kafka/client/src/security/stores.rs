@@ -5,10 +5,48 @@ use std::io::Read;
 use offtake_core::text::printable;
 use openssl::pkcs12::Pkcs12;
 use openssl::x509::X509;
+use rdkafka::ClientConfig;
+
+use super::jks;
 
 const MAX_STORE_BYTES: u64 = 4 << 20;
-const JKS_MAGIC: &[u8] = b"\xfe\xed\xfe\xed";
-const TRUSTED_CERTIFICATE: usize = 2;
+const TRUST_STORE: &str = "ssl.truststore.location";
+const TRUST_STORE_PASSWORD: &str = "ssl.truststore.password";
+pub(super) const PROPERTIES: [&str; 2] = [TRUST_STORE, TRUST_STORE_PASSWORD];
+const KEY_STORE: &str = "ssl.keystore.location";
+
+/// Puts the stores into the forms that OpenSSL takes.
+pub(super) fn open(config: &mut ClientConfig) -> Result<(), String> {
+    let given = config.clone();
+    let get = |name| given.get(name).filter(|value| !value.is_empty());
+    if let Some(path) = get(TRUST_STORE) {
+        let password = get(TRUST_STORE_PASSWORD).unwrap_or_default();
+        config.set("ssl.ca.pem", trusted(path, password)?);
+    }
+    let Some(path) = get(KEY_STORE) else {
+        return Ok(());
+    };
+    let bytes = read(path)?;
+    if let Some(rest) = bytes.strip_prefix(jks::MAGIC) {
+        let password = get("ssl.key.password").or(get("ssl.keystore.password"));
+        let (key, chain) = identity(rest, password.unwrap_or_default()).ok_or_else(|| {
+            printable(&format!(
+                "no key can be read from the key store {path}. Check `ssl.key.password` and \
+                 `ssl.keystore.password`"
+            ))
+        })?;
+        config.remove(KEY_STORE);
+        config
+            .set("ssl.key.pem", key)
+            .set("ssl.certificate.pem", chain);
+    } else if is_pem(&bytes) {
+        config.remove(KEY_STORE);
+        config
+            .set("ssl.key.location", path)
+            .set("ssl.certificate.location", path);
+    }
+    Ok(())
+}
 
 pub(super) fn read(path: &str) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
@@ -26,48 +64,30 @@ fn is_pem(bytes: &[u8]) -> bool {
     bytes.windows(11).any(|window| window == b"-----BEGIN ")
 }
 
-/// The certificates of a JKS file, from after its magic number. They are in the clear, each after
-/// its alias and date.
-pub fn read_jks(mut rest: &[u8]) -> Option<Vec<X509>> {
-    fn number(rest: &mut &[u8], width: usize) -> Option<usize> {
-        Some(
-            rest.split_off(..width)?
-                .iter()
-                .fold(0, |number, &byte| number << 8 | usize::from(byte)),
-        )
-    }
-    fn sized<'a>(rest: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
-        number(rest, width).and_then(|length| rest.split_off(..length))
-    }
-    let (_version, entries) = (number(&mut rest, 4)?, number(&mut rest, 4)?);
-    let mut certificates = Vec::new();
-    for _ in 0..entries {
-        let (kind, _alias, _date) = (
-            number(&mut rest, 4)?,
-            sized(&mut rest, 2)?,
-            rest.split_off(..8)?,
-        );
-        let count = if kind == TRUSTED_CERTIFICATE {
-            1
-        } else {
-            sized(&mut rest, 4).and_then(|_key| number(&mut rest, 4))?
-        };
-        for place in 0..count {
-            let (_type, der) = (sized(&mut rest, 2)?, sized(&mut rest, 4)?);
-            // As in Java, a key's own certificate is trusted and the rest of its chain is not.
-            if place == 0 {
-                certificates.push(X509::from_der(der).ok()?);
-            }
-        }
-    }
-    Some(certificates)
+fn as_pem(certificates: &[X509]) -> Option<String> {
+    let pem = certificates
+        .iter()
+        .flat_map(|each| each.to_pem().unwrap_or_default());
+    String::from_utf8(pem.collect())
+        .ok()
+        .filter(|pem| !pem.is_empty())
+}
+
+/// The first key of a JKS store and its certificates, as PEM.
+fn identity(store: &[u8], password: &str) -> Option<(String, String)> {
+    let entry = jks::entries(store)?
+        .into_iter()
+        .find(|entry| entry.key.is_some())?;
+    let key = jks::decrypt_key(entry.key?, password)?;
+    let key = String::from_utf8(key.private_key_to_pem_pkcs8().ok()?).ok()?;
+    Some((key, as_pem(&entry.chain)?))
 }
 
 /// The certificates of a store in PEM, JKS or PKCS #12, as PEM.
-pub(super) fn trusted(path: &str, password: &str) -> Result<String, String> {
+fn trusted(path: &str, password: &str) -> Result<String, String> {
     let bytes = read(path)?;
-    let certificates = match bytes.strip_prefix(JKS_MAGIC) {
-        Some(rest) => read_jks(rest),
+    let certificates = match bytes.strip_prefix(jks::MAGIC) {
+        Some(rest) => jks::read_jks(rest),
         None if is_pem(&bytes) => X509::stack_from_pem(&bytes).ok(),
         None => Pkcs12::from_der(&bytes)
             .and_then(|store| store.parse2(password))
@@ -80,33 +100,13 @@ pub(super) fn trusted(path: &str, password: &str) -> Result<String, String> {
             })
             .ok(),
     };
-    let pem: Vec<u8> = certificates
-        .iter()
-        .flatten()
-        .flat_map(|each| each.to_pem().unwrap_or_default())
-        .collect();
-    String::from_utf8(pem)
-        .ok()
-        .filter(|pem| !pem.is_empty())
-        .ok_or_else(|| {
-            printable(&format!(
-                "no certificate can be read from the trust store {path}. Check \
+    as_pem(&certificates.unwrap_or_default()).ok_or_else(|| {
+        printable(&format!(
+            "no certificate can be read from the trust store {path}. Check \
                  `ssl.truststore.password`, or export them with `keytool -list -rfc -keystore \
                  {path} > ca.pem` and name that file"
-            ))
-        })
-}
-
-/// The properties that must name a key store for librdkafka to use it.
-pub(super) fn key_store_properties(path: &str) -> Result<&'static [&'static str], String> {
-    match read(path)? {
-        bytes if bytes.starts_with(JKS_MAGIC) => Err(printable(&format!(
-            "the key store {path} is JKS, whose keys only Java reads. Convert it with `keytool \
-             -importkeystore -srckeystore {path} -destkeystore client.p12 -deststoretype PKCS12`"
-        ))),
-        bytes if is_pem(&bytes) => Ok(&["ssl.key.location", "ssl.certificate.location"]),
-        _ => Ok(&["ssl.keystore.location"]),
-    }
+        ))
+    })
 }
 
 /// Java takes PEM on one line, and OpenSSL does not.
@@ -119,20 +119,4 @@ pub(super) fn with_line_breaks(pem: &str) -> String {
             .collect(),
     };
     pem.split("-----").enumerate().map(piece).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_jks_file_panics_or_allocates_what_it_claims() {
-        let mut random = fastrand::Rng::with_seed(9);
-        for _ in 0..20_000 {
-            let bytes: Vec<u8> = (0..random.usize(12..60))
-                .map(|_| [0, 0, 0, 1, 2, 255][random.usize(..6)])
-                .collect();
-            assert!(read_jks(&bytes).is_none_or(|found| found.is_empty()));
-        }
-    }
 }
