@@ -20,7 +20,12 @@ pub fn printable(text: &str) -> String {
 pub fn excerpt(bytes: &[u8]) -> String {
     const SHOWN_BYTES: usize = 120;
     let mut out = String::new();
-    for chunk in bytes[..bytes.len().min(SHOWN_BYTES)].utf8_chunks() {
+    // A character that is cut in two would show as bytes that are not UTF-8.
+    let is_inside_character = |at: usize| bytes.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
+    let end = (SHOWN_BYTES - 3..=SHOWN_BYTES)
+        .rfind(|&at| !is_inside_character(at))
+        .unwrap_or(SHOWN_BYTES);
+    for chunk in bytes[..bytes.len().min(end)].utf8_chunks() {
         out.push_str(&printable(chunk.valid()));
         for byte in chunk.invalid() {
             let _ = write!(out, "\\x{byte:02x}");
@@ -109,5 +114,24 @@ pub fn shell_word(text: &str) -> String {
         text.to_owned()
     } else {
         format!("'{}'", text.replace('\'', "'\\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::excerpt;
+
+    #[test]
+    fn an_excerpt_ends_between_characters_and_shows_only_real_damage() {
+        for padding in 0..4 {
+            for character in ["é", "€", "🙂"] {
+                let text = "a".repeat(padding) + &character.repeat(100);
+                let shown = excerpt(text.as_bytes());
+                let (start, _) = shown.split_once("... (").unwrap();
+                assert!(text.starts_with(start) && start.len() > 116, "{shown}");
+            }
+        }
+        assert_eq!(excerpt(b"caf\xc3"), "caf\\xc3");
+        assert!(excerpt(&[0x80; 200]).starts_with(&"\\x80".repeat(120)));
     }
 }
