@@ -40,6 +40,18 @@ impl Input {
         })
     }
 
+    /// For a source that was made with `until_end`.
+    pub fn end_before_time(&mut self, millis: i64) -> Result<(), FatalError> {
+        let Self::Kafka(source) = self else {
+            return Err(FatalError::usage(
+                "`--until` goes by the timestamps of Kafka's records, and the lines of a file have \
+                 none. Use `--until-end`",
+            ));
+        };
+        source.end_before_time(millis);
+        Ok(())
+    }
+
     pub fn group_offsets(&self) -> Option<GroupOffsets> {
         if let Self::Kafka(source) = self {
             source.group_offsets()

@@ -22,6 +22,7 @@ static PROCESS_MEMORY: LazyLock<SharedMemory> = LazyLock::new(SharedMemory::defa
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunOptions {
     until_end: bool,
+    until_ms: Option<i64>,
     is_restart: bool,
     start_over: Option<ResetTarget>,
 }
@@ -30,6 +31,12 @@ impl RunOptions {
     /// Stops at the last stable offsets seen at the start.
     pub fn until_end(self, until_end: bool) -> Self {
         Self { until_end, ..self }
+    }
+
+    /// As [`Self::until_end`], but each partition ends before its first record at or after this
+    /// time, in milliseconds since 1970. A pipeline that reads files fails.
+    pub fn until_ms(self, until_ms: Option<i64>) -> Self {
+        Self { until_ms, ..self }
     }
 
     /// Passes over the saved positions and starts here, unless this is a restart.
@@ -198,7 +205,11 @@ impl Run<'_> {
             status,
             stop,
         } = self;
-        let source = Input::new(plan, options.until_end, status, stop)?;
+        let has_end = options.until_end || options.until_ms.is_some();
+        let mut source = Input::new(plan, has_end, status, stop)?;
+        if let Some(millis) = options.until_ms {
+            source.end_before_time(millis)?;
+        }
         let coordinator = wiring::coordinator(plan, instance, holder, &source, stop)?;
         let mut surveyor = wiring::surveyor(plan, instance, stop)?;
         surveyor.set_predecessor(crate::take_over::predecessor(plan));

@@ -54,6 +54,7 @@ pub(super) trait RunHandle {
 #[derive(Clone, Copy)]
 pub(super) struct StartOptions {
     pub until_end: bool,
+    pub until_ms: Option<i64>,
     pub start_over: Option<ResetTarget>,
     /// Whether a pipeline of this name has run before.
     pub is_restart: bool,
@@ -187,7 +188,7 @@ impl<P: Supervised> Machine<P> {
     /// Under `until_end`, a pipeline that never started has left work undone, so it gets a report.
     fn cancel_waiting(&mut self, observe: &mut impl FnMut(Transition<'_, P>)) {
         let cancelled = std::mem::take(&mut self.waiting);
-        if !self.options.until_end {
+        if !self.options.has_end() {
             return;
         }
         for pipeline in cancelled {
@@ -243,13 +244,14 @@ impl<P: Supervised> Machine<P> {
                 .chain(&self.waiting)
                 .any(|other| other != pipeline && other.feeds(pipeline))
         };
-        !(self.options.until_end && is_fed())
+        !(self.options.has_end() && is_fed())
     }
 
     fn start(&mut self, pipeline: P, now: Instant, observe: &mut impl FnMut(Transition<'_, P>)) {
         observe(Transition::Starting(&pipeline));
         let handle = pipeline.start(StartOptions {
             until_end: self.options.until_end,
+            until_ms: self.options.until_ms,
             start_over: self.options.start_over,
             is_restart: self.reports.contains_key(pipeline.name()),
         });

@@ -125,6 +125,7 @@ impl Supervised for Pipeline {
         &self,
         StartOptions {
             until_end,
+            until_ms,
             start_over,
             is_restart,
         }: StartOptions,
@@ -133,6 +134,7 @@ impl Supervised for Pipeline {
             self,
             RunOptions::default()
                 .until_end(until_end)
+                .until_ms(until_ms)
                 .start_over(start_over)
                 .restart(is_restart),
         )

@@ -2,6 +2,7 @@
 
 mod librdkafka;
 mod native;
+mod time_limit;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -48,6 +49,8 @@ pub struct KafkaSource {
     /// Whether the next start is to warn of tombstones that may have been missed.
     checks_tombstones: bool,
     until_end: bool,
+    /// In milliseconds since 1970.
+    until_time: Option<i64>,
     ends: Option<BTreeMap<Partition, i64>>,
     metadata: ClusterMetadata,
     /// Says which named topics and partitions are not in `metadata`.
@@ -98,6 +101,7 @@ impl KafkaSource {
             settings,
             store: plan.store,
             until_end,
+            until_time: None,
             ends: None,
             metadata: ClusterMetadata::default(),
             missing: None,
@@ -128,6 +132,11 @@ impl KafkaSource {
     /// Under `until_end`, stops at these offsets and not at the last stable ones.
     pub fn end_at(&mut self, ends: BTreeMap<Partition, i64>) {
         self.ends = Some(ends);
+    }
+
+    /// Under `until_end`, stops before the first record at or after this time, if that comes first.
+    pub fn end_before_time(&mut self, millis: i64) {
+        self.until_time = Some(millis);
     }
 
     /// `None` without a group.
@@ -239,10 +248,13 @@ impl Source for KafkaSource {
         }
         self.metadata = metadata;
         if self.until_end && self.ends.is_none() {
-            self.ends = Some(
-                self.cluster
-                    .offsets(&self.metadata.partitions, self.cluster.readable_end())?,
-            );
+            let ends = self
+                .cluster
+                .offsets(&self.metadata.partitions, self.cluster.readable_end())?;
+            self.ends = Some(match self.until_time {
+                Some(millis) => self.ends_before_time(ends, millis)?,
+                None => ends,
+            });
         }
         Ok(self.metadata.partitions.clone())
     }

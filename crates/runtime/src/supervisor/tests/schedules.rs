@@ -71,6 +71,7 @@ impl Checker {
             .map(|name| random_definition(&mut random, name, may_hang, until_end))
             .collect();
         let options = SupervisorOptions {
+            until_ms: None,
             until_end,
             start_over: Some(ResetTarget::EARLIEST),
             stop_timeout: Duration::from_millis(STOP_TIMEOUT),
