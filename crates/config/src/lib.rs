@@ -82,6 +82,7 @@ pub use diagnostic::{Diagnostic, Severity};
 pub use item::{BrokerValue, LoadSchema};
 pub use json_schema::json_schema;
 pub use load::{Environment, Loaded, parse};
+pub use pipeline::share_offsets;
 pub use plan::{Plan, SinkPlan, Sinks};
 pub use reference::reference_page;
 pub use sink_kind::{SinkKind, SinkSection};

@@ -164,7 +164,8 @@ pub(crate) fn read_file(
     }
 }
 
-fn share_offsets(one: &SourceSettings, other: &SourceSettings) -> bool {
+/// Whether the two read a partition in the same group.
+pub fn share_offsets(one: &SourceSettings, other: &SourceSettings) -> bool {
     let reaches_into = |one: &SourceSettings, other: &SourceSettings| {
         one.topics
             .entries

@@ -1,6 +1,7 @@
 //! What a pipeline has been doing, in more detail than its snapshot.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use offtake_core::text::{excerpt, printable};
@@ -14,6 +15,8 @@ const MAX_ERROR_BYTES: usize = 600;
 pub struct Activity {
     /// The partitions that are being read.
     pub committed: BTreeMap<Partition, CommittedOffset>,
+    /// For a file source, the file that each partition stands for.
+    pub files: BTreeMap<Partition, SourceFile>,
     pub commit_times: CommitTimes,
     /// When the sink was given the commit that it has yet to answer.
     pub committing_since: Option<Instant>,
@@ -26,6 +29,27 @@ pub struct CommittedOffset {
     pub position: i64,
     /// Of the record committed last, if this process has committed one that has a time.
     pub record_ms: Option<i64>,
+}
+
+/// A file as it was last seen.
+#[derive(Clone, Debug)]
+pub struct SourceFile {
+    pub path: PathBuf,
+    pub inode: u64,
+    pub length: u64,
+    /// For a compressed file, whose offsets say nothing of its length.
+    pub packed_bytes_left: Option<u64>,
+}
+
+impl SourceFile {
+    pub fn name(&self) -> String {
+        printable(&self.path.to_string_lossy())
+    }
+
+    pub fn bytes_after(&self, position: i64) -> u64 {
+        self.packed_bytes_left
+            .unwrap_or(self.length.saturating_sub(position as u64))
+    }
 }
 
 /// How long the commits that succeeded took.
@@ -60,6 +84,8 @@ pub struct RecentBadRecord {
     pub at_ms: u64,
     pub topic: String,
     pub partition: i32,
+    /// Its file, for a file source. The offset is then that of its last byte.
+    pub file: Option<String>,
     pub offset: i64,
     pub error: String,
     pub value: Option<String>,
@@ -69,6 +95,7 @@ impl Activity {
     /// Of two shards of one pipeline.
     pub fn merged(mut self, other: Self) -> Self {
         self.committed.extend(other.committed);
+        self.files.extend(other.files);
         self.committing_since = self
             .committing_since
             .into_iter()
@@ -90,7 +117,9 @@ impl Activity {
         self
     }
 
-    pub(crate) fn note_bad_record(&mut self, bad: RecentBadRecord) {
+    pub(crate) fn note_bad_record(&mut self, mut bad: RecentBadRecord) {
+        let partition = Partition::new(&bad.topic, bad.partition);
+        bad.file = self.files.get(&partition).map(SourceFile::name);
         self.bad_records.truncate(RECENT_BAD_RECORDS - 1);
         self.bad_records.push_front(bad);
     }
@@ -104,12 +133,14 @@ impl RecentBadRecord {
         now_ms: i64,
     ) -> Self {
         let message = &error.message;
+        let (start, rest) = message.split_at(message.floor_char_boundary(MAX_ERROR_BYTES));
         Self {
             at_ms: now_ms as u64,
             topic: partition.topic.clone(),
             partition: partition.number,
+            file: None,
             offset: record.meta.offset,
-            error: printable(&message[..message.floor_char_boundary(MAX_ERROR_BYTES)]),
+            error: printable(start) + if rest.is_empty() { "" } else { "..." },
             value: record.value.map(excerpt),
         }
     }

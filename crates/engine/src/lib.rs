@@ -55,7 +55,7 @@ mod thread_pool;
 mod transaction;
 mod workers;
 
-pub use activity::{Activity, CommitTimes, CommittedOffset, RecentBadRecord};
+pub use activity::{Activity, CommitTimes, CommittedOffset, RecentBadRecord, SourceFile};
 pub use branch::Branch;
 pub use clock::{Clock, SimulatedClock, SystemClock};
 pub use commit_state::CommitState;

@@ -7,15 +7,18 @@ use offtake_config::{Diagnostic, Environment, Plan};
 use offtake_core::{FatalError, ImportOrigin};
 use offtake_import::{ConfigFormat, ImportContext};
 
+use crate::folder;
 use crate::released::Tool;
 use crate::sink_kinds::SINK_KINDS;
 
-/// A pipeline file that has no errors.
+/// A pipeline file, or a folder of them, that has no errors.
 #[derive(Clone, Debug)]
 pub struct PipelineFile {
-    pipelines: Vec<Pipeline>,
-    warnings: Vec<Diagnostic>,
-    imported: Option<String>,
+    pub(crate) pipelines: Vec<Pipeline>,
+    pub(crate) warnings: Vec<Diagnostic>,
+    pub(crate) imported: Option<String>,
+    /// Those that were read, if this is a folder.
+    pub(crate) files: Vec<PathBuf>,
 }
 
 /// How a file is read.
@@ -34,6 +37,14 @@ pub struct LoadOptions {
     pub persist_file: Option<PathBuf>,
 }
 
+impl LoadOptions {
+    pub(crate) fn format_of(&self, text: &str) -> ConfigFormat {
+        self.format
+            .or(self.tool.map(ConfigFormat::from))
+            .unwrap_or_else(|| ConfigFormat::of(text))
+    }
+}
+
 /// One pipeline of a file. Two are equal if they would run alike.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
@@ -50,7 +61,7 @@ impl PartialEq for Pipeline {
 
 /// All that is wrong with a pipeline file, in the order of its lines, warnings included.
 #[derive(Clone, Debug)]
-pub struct Faults(Vec<Diagnostic>);
+pub struct Faults(pub(crate) Vec<Diagnostic>);
 
 fn variable(name: &str) -> Option<String> {
     if name.is_empty() || name.contains(['=', '\0']) {
@@ -60,7 +71,8 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl PipelineFile {
-    /// Reads and checks a file without connecting to anything. `data_dir` overrides the file's own.
+    /// Reads and checks a file, or all pipeline files in a folder, without connecting to anything.
+    /// `data_dir` overrides the file's own.
     pub fn load(path: impl AsRef<Path>, data_dir: Option<&Path>) -> Result<Self, Faults> {
         Self::load_with(
             path,
@@ -73,7 +85,29 @@ impl PipelineFile {
 
     /// As [`Self::load`]. Both also take a syslog-ng, Bruco or GPSS configuration.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Faults> {
-        let path = &offtake_import::file_at(path.as_ref());
+        Self::load_path(path.as_ref(), options, &[])
+    }
+
+    /// As [`Self::load_with`], for a reload. A file of the folder that has been read as a pipeline
+    /// file and no longer looks like one, as while it is being written, is a fault.
+    pub fn load_again(
+        &self,
+        path: impl AsRef<Path>,
+        options: &LoadOptions,
+    ) -> Result<Self, Faults> {
+        Self::load_path(path.as_ref(), options, &self.files)
+    }
+
+    fn load_path(path: &Path, options: &LoadOptions, known: &[PathBuf]) -> Result<Self, Faults> {
+        if folder::is_folder_of_pipelines(path, options) {
+            folder::load(path, options, known)
+        } else {
+            Self::load_file(path, options)
+        }
+    }
+
+    pub(crate) fn load_file(path: &Path, options: &LoadOptions) -> Result<Self, Faults> {
+        let path = &offtake_import::file_at(path);
         let text = offtake_config::read_text(path)
             .map_err(|why| Faults(vec![Diagnostic::of_file(path, &why)]))?;
         let context = ImportContext {
@@ -84,10 +118,7 @@ impl PipelineFile {
             variable: &variable,
             reads_files: true,
         };
-        let format = options
-            .format
-            .or(options.tool.map(ConfigFormat::from))
-            .unwrap_or_else(|| ConfigFormat::of(&text));
+        let format = options.format_of(&text);
         let Some(imported) = format.import(&text, &context) else {
             return Self::read(options, |environment| {
                 offtake_config::parse(&text, path, environment)
@@ -156,21 +187,23 @@ impl PipelineFile {
                 ("--data-dir", &options.data_dir),
                 ("--persist-file", &options.persist_file),
             ];
-            let mut flags: Vec<_> = paths
+            let flags = paths
                 .into_iter()
                 .filter_map(|(flag, path)| {
                     Some((flag, path.as_ref()?.to_string_lossy().into_owned()))
                 })
                 .collect();
+            let mut pipeline = Pipeline { plan, flags };
             if has_several {
-                flags.push(("--pipeline", plan.name.clone()));
+                pipeline.name_in_commands();
             }
-            Pipeline { plan, flags }
+            pipeline
         };
         Ok(Self {
             pipelines: loaded.plans.into_iter().map(pipeline).collect(),
             warnings: loaded.diagnostics,
             imported: None,
+            files: Vec::new(),
         })
     }
 
@@ -179,12 +212,34 @@ impl PipelineFile {
         &self.pipelines
     }
 
+    /// The same with one of its pipelines alone, or `None` if it has none of this name.
+    pub fn only(&self, name: &str) -> Option<Self> {
+        let pipeline = self.pipelines.iter().find(|it| it.name() == name)?;
+        Some(Self {
+            pipelines: vec![pipeline.clone()],
+            ..self.clone()
+        })
+    }
+
+    /// Whether this is a folder of pipeline files.
+    pub fn is_folder(&self) -> bool {
+        !self.files.is_empty()
+    }
+
     pub fn warnings(&self) -> &[Diagnostic] {
         &self.warnings
     }
 }
 
 impl Pipeline {
+    /// For one of several.
+    pub(crate) fn name_in_commands(&mut self) {
+        let flag = ("--pipeline", self.plan.name.clone());
+        if !self.flags.contains(&flag) {
+            self.flags.push(flag);
+        }
+    }
+
     /// Completes the commands that `error` suggests.
     pub(crate) fn with_flags(&self, error: FatalError) -> FatalError {
         self.flags

@@ -22,8 +22,10 @@ mod discard;
 mod embedded;
 mod excerpt;
 mod file;
+mod file_lag;
 #[cfg(test)]
 mod file_tests;
+mod folder;
 mod init;
 mod input;
 mod lag_sampling;

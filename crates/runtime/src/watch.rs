@@ -9,12 +9,14 @@ use offtake_config::Plan;
 use offtake_core::text::span_text;
 use offtake_core::{FatalError, Partition, SourcePlan, Store};
 use offtake_engine::{
-    Activity, Clock, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, State, Status, Stop,
+    Activity, Clock, CommitTimes, CommittedOffset, RecentBadRecord, Snapshot, SourceFile, State,
+    Status, Stop,
 };
 use offtake_kafka::{LagMonitor, LagSample};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::file_lag;
 use crate::lag_sampling::{self, Sampler};
 
 const SAMPLE_EVERY_WHILE_OBSERVED: Duration = Duration::from_secs(2);
@@ -92,6 +94,8 @@ pub struct Observation {
 pub struct PartitionProgress {
     pub topic: String,
     pub partition: i32,
+    /// For a file source, the file. The position and the lag are then in bytes.
+    pub file: Option<String>,
     pub position: i64,
     pub end: Option<i64>,
     pub lag: Option<u64>,
@@ -146,8 +150,8 @@ impl Sampler for LagSampler {
         let state = self.state.upgrade();
         let interval = if state.is_some_and(|state| state.lock().is_observed) {
             SAMPLE_EVERY_WHILE_OBSERVED
-        } else if self.source.store == Store::None {
-            // Without saved positions, nothing is lost that was promised.
+        } else if self.source.store == Store::None || !self.source.settings.is_kafka() {
+            // Only saved positions in Kafka can fall behind its retention, which is warned of.
             return false;
         } else {
             SAMPLE_EVERY
@@ -166,6 +170,9 @@ impl Sampler for LagSampler {
             return;
         }
         self.sampled_at = Some(Instant::now());
+        if !self.source.settings.is_kafka() {
+            return self.shards.iter().for_each(file_lag::sample_lengths);
+        }
         if self.monitor.is_none() {
             self.monitor = LagMonitor::new(&self.source, &self.stop).ok();
         }
@@ -188,6 +195,7 @@ impl PartitionProgress {
         Self {
             topic: partition.topic,
             partition: partition.number,
+            file: None,
             position: committed.position,
             end,
             lag: end.map(|end| end.abs_diff(committed.position)),
@@ -195,6 +203,14 @@ impl PartitionProgress {
             retention_seconds_left: margin
                 .map(|margin| margin.seconds_left)
                 .filter(|left| left.is_finite()),
+        }
+    }
+
+    fn of_file(partition: Partition, committed: CommittedOffset, file: &SourceFile) -> Self {
+        Self {
+            file: Some(file.name()),
+            lag: Some(file.bytes_after(committed.position)),
+            ..Self::new(partition, committed, None)
         }
     }
 }
@@ -233,17 +249,15 @@ impl Watch {
     /// Has the ends of the partitions sampled on a thread that nobody waits for.
     pub(crate) fn start_lag_monitor(&self, plan: &Plan) -> MonitorGuard {
         let stop = Stop::default();
-        if plan.source.is_kafka() {
-            lag_sampling::add(LagSampler {
-                source: plan.source_plan(),
-                shards: self.shards.clone(),
-                state: Arc::downgrade(&self.state),
-                stop: stop.clone(),
-                span: tracing::Span::current(),
-                monitor: None,
-                sampled_at: None,
-            });
-        }
+        lag_sampling::add(LagSampler {
+            source: plan.source_plan(),
+            shards: self.shards.clone(),
+            state: Arc::downgrade(&self.state),
+            stop: stop.clone(),
+            span: tracing::Span::current(),
+            monitor: None,
+            sampled_at: None,
+        });
         MonitorGuard(Some(stop))
     }
 
@@ -262,13 +276,18 @@ impl Watch {
         if !is_standby {
             for (partition, committed) in activity.committed {
                 let sample = state.samples.get(&partition);
-                partitions.push(PartitionProgress::new(partition, committed, sample));
+                partitions.push(match activity.files.get(&partition) {
+                    Some(file) => PartitionProgress::of_file(partition, committed, file),
+                    None => PartitionProgress::new(partition, committed, sample),
+                });
             }
         }
         let sampled_lag = partitions
             .iter()
             .filter_map(|each| each.lag)
             .reduce(u64::saturating_add);
+        // A file's last line may stay unfinished for any time, so its lag need not be work.
+        let kafka_lag = sampled_lag.filter(|_| activity.files.is_empty());
         let is_lag_known = !is_standby && state.outage.is_none();
         Observation {
             lag: if is_lag_known {
@@ -284,9 +303,7 @@ impl Watch {
                 .iter()
                 .filter_map(|each| each.retention_seconds_left)
                 .reduce(f64::min),
-            stalled_seconds: self
-                .stalled_for(state, &snapshot, sampled_lag)
-                .as_secs_f64(),
+            stalled_seconds: self.stalled_for(state, &snapshot, kafka_lag).as_secs_f64(),
             source_waiting_seconds: self.clock.since(state.source_was_well_at).as_secs_f64(),
             snapshot,
             partitions,
@@ -320,12 +337,10 @@ impl Watch {
         &self,
         state: &mut WatchState,
         snapshot: &Snapshot,
-        sampled_lag: Option<u64>,
+        kafka_lag: Option<u64>,
     ) -> Duration {
         let now = self.clock.now();
-        // The snapshot's own lag does not count, since a file's last line may stay unfinished for
-        // any time.
-        let has_work = snapshot.in_flight > 0 || sampled_lag > Some(0);
+        let has_work = snapshot.in_flight > 0 || kafka_lag > Some(0);
         let is_idle = match snapshot.state {
             State::Standby(_) => true,
             State::Running => !has_work,

@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
 use offtake_core::text::printable;
 use offtake_core::{Batch, LastLine};
-use offtake_engine::PollLimit;
+use offtake_engine::{PollLimit, SourceFile};
 
 use super::content::{Block, Content, Packing};
 use super::layout::{Layout, Syntax, Text};
@@ -179,6 +180,17 @@ impl TailedFile {
             Some(_) => length,
             None => length.saturating_sub(self.next),
         }
+    }
+
+    /// For the status page.
+    pub fn as_seen(&self) -> Option<SourceFile> {
+        let metadata = self.content.file.metadata().ok()?;
+        Some(SourceFile {
+            path: self.path.clone(),
+            inode: metadata.ino(),
+            length: metadata.len(),
+            packed_bytes_left: self.content.packing.map(|_| self.unread()),
+        })
     }
 
     /// Whether the bytes before `position` are still those that were read.

@@ -192,6 +192,14 @@ impl FileSource {
         opened.any(|file| !matches!(file, Ok(None))) || self.files.values().any(is_gone)
     }
 
+    fn report_files(&self) {
+        let files = self.files.iter();
+        let seen = files
+            .filter_map(|(partition, file)| Some((partition.clone(), file.as_seen()?)))
+            .collect();
+        self.status.activity(|activity| activity.files = seen);
+    }
+
     fn report_stall(&mut self) {
         let stall = self.files.values().find_map(|file| {
             let (since, cause) = file.stall?;
@@ -324,6 +332,7 @@ impl Source for FileSource {
             }
             self.note_rotation(&scan);
         }
+        self.report_files();
         Ok(self.files.keys().cloned().collect())
     }
 
@@ -395,6 +404,7 @@ impl Source for FileSource {
             let unread = self.files.values().map(TailedFile::unread).sum();
             self.status
                 .update(|snapshot| snapshot.unread = Some(unread));
+            self.report_files();
             self.report_stall();
             if !self.until_end && self.has_changed() {
                 return Ok(PollStatus::Changed);
@@ -407,6 +417,7 @@ impl Source for FileSource {
             std::thread::sleep(wait.min(IDLE_PAUSE));
             return Ok(PollStatus::Flowing);
         }
+        self.report_files();
         for file in self.files.values().filter(|file| file.awaits_line_break()) {
             tracing::warn!(
                 "the last line of {} has no line break yet, so it is left for a later run. \
