@@ -34,7 +34,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the pipelines of a file
+    /// Run the pipelines of a file, or of a folder
     Run(commands::run::Arguments),
     /// Find every fault of a pipeline file, then show its plan
     Check(commands::check::Arguments),

@@ -7,13 +7,13 @@ use offtake_runtime::{Inspection, PlanSummary};
 use serde_json::{Value as Json, json};
 
 use super::CommandError;
-use super::pipeline_file::{FileArguments, show_diagnostics};
+use super::pipeline_file::{PipelineSelection, show_diagnostics};
 use crate::output;
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    file: FileArguments,
+    file: PipelineSelection,
     /// Also try Kafka, the saved positions and the sink, changing nothing
     #[arg(long)]
     connect: bool,

@@ -9,6 +9,11 @@ use crate::output;
 
 pub fn run(arguments: &FileArguments, json: bool) -> Result<(), CommandError> {
     let file = arguments.load(json)?;
+    if file.is_folder() {
+        return Err(
+            FatalError::usage("`import` prints one file, so name one in that folder").into(),
+        );
+    }
     let text = file.imported().ok_or_else(|| {
         FatalError::usage(
             "this is a pipeline file already. If it is another tool's, name that with `--from`",

@@ -5,9 +5,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
+use offtake_core::text::excerpt;
 use offtake_runtime::{
-    ConfigFormat, Diagnostic, ErrorKind, FatalError, Faults, LoadOptions, Pipeline, PipelineFile,
-    Severity,
+    ConfigFormat, Diagnostic, ErrorKind, FatalError, LoadOptions, Pipeline, PipelineFile, Severity,
 };
 
 use super::CommandError;
@@ -15,7 +15,7 @@ use crate::{logging, output};
 
 #[derive(Args, Default)]
 pub struct FileArguments {
-    /// The pipeline file, or a syslog-ng, Bruco or GPSS configuration
+    /// The pipeline file, a folder of them, or a syslog-ng, Bruco or GPSS configuration
     file: PathBuf,
     /// The folder for state on disk [default: `data_dir`, or offtake-data beside the file]
     #[arg(long, value_name = "DIR")]
@@ -41,7 +41,7 @@ impl FileArguments {
         }
     }
 
-    pub(super) fn try_load(&self) -> Result<PipelineFile, Faults> {
+    fn options(&self) -> LoadOptions {
         let mut options = LoadOptions::default();
         options.data_dir.clone_from(&self.data_dir);
         options.format = self.format;
@@ -53,7 +53,7 @@ impl FileArguments {
         options.parameters = pairs
             .map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
             .collect();
-        PipelineFile::load_with(&self.file, &options)
+        options
     }
 
     /// Shows the faults, if there are any.
@@ -64,7 +64,7 @@ impl FileArguments {
                 FatalError::usage("`-p` takes a name and its value, as in `-p db=shop`").into(),
             );
         }
-        let faults = match self.try_load() {
+        let faults = match PipelineFile::load_with(&self.file, &self.options()) {
             Ok(file) => return Ok(file),
             Err(faults) => faults,
         };
@@ -80,53 +80,64 @@ impl FileArguments {
 pub struct PipelineSelection {
     #[command(flatten)]
     file: FileArguments,
-    /// One pipeline of a file that has several
+    /// One pipeline of a file or a folder that has several
     #[arg(long, value_name = "NAME")]
     pipeline: Option<String>,
 }
 
 impl PipelineSelection {
+    /// With the pipeline that is named, or else with all.
+    pub(super) fn load(&self, json: bool) -> Result<PipelineFile, CommandError> {
+        Ok(self.select(self.file.load(json)?)?)
+    }
+
+    /// For a reload. It logs the faults, and its error names the first file that has one.
+    pub(super) fn load_again(&self, earlier: &PipelineFile) -> Result<PipelineFile, FatalError> {
+        let faults = match earlier.load_again(&self.file.file, &self.file.options()) {
+            Ok(file) => return self.select(file),
+            Err(faults) => faults,
+        };
+        log_diagnostics(faults.diagnostics());
+        let mut diagnostics = faults.diagnostics().iter();
+        let first = diagnostics.find(|it| it.severity == Severity::Error);
+        let file = first.map_or("the file", |fault| &fault.file);
+        Err(FatalError::usage(format!(
+            "{file} has faults, which are in the log"
+        )))
+    }
+
     /// The pipeline that is named, or else all.
     pub(super) fn load_all(&self, json: bool) -> Result<Vec<Pipeline>, CommandError> {
-        let file = self.file.load(json)?;
-        let selected = self.select(&file);
-        if selected.is_empty() {
-            return Err(must_choose(&file));
-        }
-        Ok(selected)
+        Ok(self.load(json)?.pipelines().to_vec())
     }
 
     /// The pipeline that is named, or else the file's only one.
     pub(super) fn load_one(&self, json: bool) -> Result<Pipeline, CommandError> {
-        let file = self.file.load(json)?;
-        let [pipeline] = self
-            .select(&file)
-            .try_into()
-            .map_err(|_| must_choose(&file))?;
-        Ok(pipeline)
+        let file = self.load(json)?;
+        match file.pipelines() {
+            [pipeline] => Ok(pipeline.clone()),
+            _ => Err(FatalError::usage(choices(&file)).into()),
+        }
     }
 
-    fn select(&self, file: &PipelineFile) -> Vec<Pipeline> {
-        let is_selected = |each: &&Pipeline| {
-            self.pipeline
-                .as_ref()
-                .is_none_or(|name| name == each.name())
+    fn select(&self, file: PipelineFile) -> Result<PipelineFile, FatalError> {
+        let Some(name) = &self.pipeline else {
+            return Ok(file);
         };
-        file.pipelines()
-            .iter()
-            .filter(is_selected)
-            .cloned()
-            .collect()
+        file.only(name).ok_or_else(|| {
+            let name = excerpt(name.as_bytes());
+            FatalError::usage(format!("there is no pipeline `{name}`; {}", choices(&file)))
+        })
     }
 }
 
-fn must_choose(file: &PipelineFile) -> CommandError {
+fn choices(file: &PipelineFile) -> String {
     let names: Vec<_> = file.pipelines().iter().map(Pipeline::name).collect();
-    FatalError::usage(format!(
-        "choose one of the file's pipelines with `--pipeline`: {}",
+    let whose = if file.is_folder() { "folder" } else { "file" };
+    format!(
+        "choose one of the {whose}'s pipelines with `--pipeline`: {}",
         names.join(", ")
-    ))
-    .into()
+    )
 }
 
 /// With the lines that they are about.
@@ -151,9 +162,14 @@ pub(super) fn log_diagnostics(diagnostics: &[Diagnostic]) {
         ..
     } in diagnostics
     {
+        // A message about a whole file begins with its name.
+        let place = match line {
+            0 => String::new(),
+            _ => format!("{file}:{line}: "),
+        };
         match severity {
-            Severity::Warning => tracing::warn!("{file}:{line}: {message}; {remedy}"),
-            _ => tracing::error!("{file}:{line}: {message}; {remedy}"),
+            Severity::Warning => tracing::warn!("{place}{message}; {remedy}"),
+            _ => tracing::error!("{place}{message}; {remedy}"),
         }
     }
 }

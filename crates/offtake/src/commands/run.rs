@@ -2,10 +2,12 @@
 //! progress bars and on the status page.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::MultiProgress;
+use jiff::Timestamp;
+use offtake_core::Start;
 use offtake_core::text::{counted, grouped};
 use offtake_runtime::supervisor::{
     Reloaded, RunReport, RunResult, Supervisor, SupervisorEvent, SupervisorOptions,
@@ -13,9 +15,10 @@ use offtake_runtime::supervisor::{
 use offtake_runtime::{FatalError, PipelineFile, ResetTarget};
 use serde_json::{Value as Json, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
 
 use super::CommandError;
-use super::pipeline_file::{FileArguments, log_diagnostics};
+use super::pipeline_file::{PipelineSelection, log_diagnostics};
 use crate::progress::{ProgressDisplay, nonzero_counts};
 use crate::status::{self, StatusBoard};
 use crate::{output, signals};
@@ -23,14 +26,20 @@ use crate::{output, signals};
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// For when someone is waiting for the process to end.
 const SHORT_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// Long enough for a status page to ask again, also in a tab whose timers the browser slows down.
+const LINGER: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    file: FileArguments,
+    file: PipelineSelection,
     /// Stop at the last stable offsets seen at the start
     #[arg(long, visible_alias = "quit-at-eof")]
     until_end: bool,
+    /// As --until-end, but stop before each partition's first record at or after this time:
+    /// milliseconds since 1970, or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = parse_until)]
+    until: Option<Timestamp>,
     /// Pass over the saved positions, and start at the oldest records
     #[arg(long, group = "reset")]
     force_reset_earliest: bool,
@@ -40,7 +49,7 @@ pub struct Arguments {
     /// Pass over the saved positions, and start at this time: milliseconds since 1970, or RFC 3339
     #[arg(long, group = "reset", value_name = "TIME", value_parser = ResetTarget::time)]
     force_reset_timestamp: Option<ResetTarget>,
-    /// Serve a status page, /metrics and /healthz. A bare port is on loopback
+    /// Serve a status page, /metrics, /healthz and /livez. A bare port is on loopback
     #[arg(long, value_name = "[HOST:]PORT", value_parser = status::parse_address)]
     listen: Option<String>,
     /// How long a pipeline may get nowhere before /healthz fails
@@ -54,10 +63,23 @@ fn parse_stuck_after(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give 2 s or more, like `30s` or `5m`")
 }
 
+fn parse_until(text: &str) -> Result<Timestamp, &'static str> {
+    let time = match offtake_config::parse_start(text) {
+        Some(Start::Offset(millis) | Start::Time(millis)) => {
+            Timestamp::from_millisecond(millis).ok()
+        }
+        _ => None,
+    };
+    time.ok_or(
+        "give milliseconds since 1970, or a time with its zone, such as 2026-01-31T12:00:00Z",
+    )
+}
+
 impl Arguments {
     fn supervisor_options(&self) -> SupervisorOptions {
         let mut options = SupervisorOptions::default();
         options.until_end = self.until_end;
+        options.until_ms = self.until.map(Timestamp::as_millisecond);
         options.start_over = if self.force_reset_earliest {
             Some(ResetTarget::EARLIEST)
         } else if self.force_reset_latest {
@@ -75,17 +97,21 @@ pub fn run(
     progress_bars: &MultiProgress,
 ) -> Result<(), CommandError> {
     let mut signals = signals::listen(&[SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?;
-    let file = arguments.file.load(json)?;
+    let mut file = arguments.file.load(json)?;
     log_diagnostics(file.warnings());
-    let mut supervisor = Supervisor::new(&file, arguments.supervisor_options());
-    let mut view = RunView::new(arguments, progress_bars)?;
+    if let Some(until) = arguments.until {
+        log_time_limit(until);
+    }
+    let options = arguments.supervisor_options();
+    let mut supervisor = Supervisor::new(&file, options);
+    let mut view = RunView::new(arguments, &file, progress_bars)?;
     loop {
         supervisor.poll(|event| view.show(event));
         view.refresh(&supervisor);
         if supervisor.is_finished() {
             break;
         }
-        let ends_soon = arguments.until_end || supervisor.is_stopping();
+        let ends_soon = options.has_end() || supervisor.is_stopping();
         std::thread::sleep(if ends_soon {
             SHORT_POLL_INTERVAL
         } else {
@@ -94,7 +120,7 @@ pub fn run(
         for signal in signals.pending() {
             match signal {
                 SIGHUP if !supervisor.is_stopping() => {
-                    reload(&arguments.file, &mut supervisor, &view)
+                    reload(&arguments.file, &mut file, &mut supervisor, &view)
                 }
                 SIGTERM | SIGINT => stop(&mut supervisor),
                 _ => {}
@@ -104,33 +130,67 @@ pub fn run(
     if json && !view.stdout_has_data {
         let reports: Vec<_> = supervisor
             .reports()
-            .map(|report| json_report(report, arguments.until_end))
+            .map(|report| json_report(report, options.has_end()))
             .collect();
         output::json(&json!({"pipelines": reports}));
     }
-    supervisor
-        .result()
-        .map_err(|error| CommandError::Reported(error.kind()))
+    let result = supervisor.result();
+    if let Some(board) = &view.board
+        && !supervisor.is_stopping()
+        && (result.is_err() || board.has_open_page())
+    {
+        linger(&mut signals);
+    }
+    result.map_err(|error| CommandError::Reported(error.kind()))
 }
 
-fn reload(arguments: &FileArguments, supervisor: &mut Supervisor, view: &RunView<'_>) {
-    let file = match arguments.try_load() {
+fn log_time_limit(until: Timestamp) {
+    if until > Timestamp::now() {
+        tracing::warn!(
+            "{until} is in the future, and is not waited for: this run reads only what Kafka holds now"
+        );
+    } else {
+        tracing::info!("each partition ends before its first record at or after {until}");
+    }
+}
+
+/// Gives an open status page the time to learn how the pipelines have ended.
+fn linger(signals: &mut Signals) {
+    let began = Instant::now();
+    let is_stop = |signal| matches!(signal, SIGTERM | SIGINT);
+    while began.elapsed() < LINGER && !signals.pending().any(is_stop) {
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+fn reload(
+    selection: &PipelineSelection,
+    file: &mut PipelineFile,
+    supervisor: &mut Supervisor,
+    view: &RunView<'_>,
+) {
+    *file = match selection.load_again(file) {
         Ok(file) => file,
-        Err(faults) => {
-            log_diagnostics(faults.diagnostics());
-            tracing::error!("the file has faults, so the reload changes nothing");
+        Err(error) => {
+            tracing::error!("the reload changes nothing: {error}");
+            if let Some(board) = &view.board {
+                board.note_refused_reload(&error);
+            }
             return;
         }
     };
     log_diagnostics(file.warnings());
     let Some(Reloaded {
         to_stop, to_start, ..
-    }) = supervisor.reload(&file)
+    }) = supervisor.reload(file)
     else {
         return;
     };
-    view.keep_only(&file);
-    tracing::info!("reloaded the file: {to_stop} to stop, {to_start} to start");
+    if let Some(board) = &view.board {
+        board.list(file);
+    }
+    let what = if file.is_folder() { "folder" } else { "file" };
+    tracing::info!("reloaded the {what}: {to_stop} to stop, {to_start} to start");
 }
 
 fn stop(supervisor: &mut Supervisor) {
@@ -153,13 +213,20 @@ struct RunView<'a> {
 
 impl<'a> RunView<'a> {
     /// Starts the status server, if there is to be one.
-    fn new(arguments: &Arguments, progress_bars: &'a MultiProgress) -> Result<Self, FatalError> {
+    fn new(
+        arguments: &Arguments,
+        file: &PipelineFile,
+        progress_bars: &'a MultiProgress,
+    ) -> Result<Self, FatalError> {
         let board = match &arguments.listen {
-            Some(address) => Some(status::serve(address, arguments.stuck_after)?),
+            Some(address) => Some(status::serve(
+                address,
+                StatusBoard::new(file, arguments.stuck_after),
+            )?),
             None => None,
         };
         Ok(Self {
-            until_end: arguments.until_end,
+            until_end: arguments.supervisor_options().has_end(),
             progress_bars,
             progress: BTreeMap::new(),
             board,
@@ -258,17 +325,6 @@ impl<'a> RunView<'a> {
         }
         if let Some(board) = &self.board {
             board.sample();
-        }
-    }
-
-    /// Takes the pipelines that `file` lacks off the status page.
-    fn keep_only(&self, file: &PipelineFile) {
-        if let Some(board) = &self.board {
-            board.retain(|name| {
-                file.pipelines()
-                    .iter()
-                    .any(|pipeline| pipeline.name() == name)
-            });
         }
     }
 }

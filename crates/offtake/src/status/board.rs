@@ -1,29 +1,64 @@
 //! The pipelines of this process, their health, and their last ten minutes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+use offtake_core::Partition;
 use offtake_core::text::{printable, span_text};
-use offtake_runtime::{FatalError, Observation, PlanSummary, State, Watch};
+use offtake_runtime::{FatalError, Observation, PipelineFile, PlanSummary, State, Watch};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
+use super::metrics::resident_bytes;
 use crate::progress::RecordCount;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 const SAMPLES_KEPT: usize = 600;
+/// A page that has not asked for this long is taken to be closed.
+const PAGE_CLOSED_AFTER: Duration = Duration::from_secs(10);
+/// Generous, since a failed liveness probe gets all pipelines killed.
+const SUPERVISOR_HANGS_AFTER: Duration = Duration::from_secs(60);
 
 /// Shared between the thread that supervises and those that answer requests.
 #[derive(Clone)]
 pub struct StatusBoard {
     entries: Arc<Mutex<BTreeMap<String, BoardEntry>>>,
+    process: Arc<Mutex<ProcessState>>,
     stuck_after: Duration,
+}
+
+struct ProcessState {
+    /// The pipelines of the latest good file, whether or not they have started.
+    listed: BTreeSet<String>,
+    refused_reload: Option<RefusedReload>,
+    supervised_at: Instant,
+    page_asked_at: Option<Instant>,
+}
+
+#[derive(Clone, Serialize)]
+struct RefusedReload {
+    at_ms: i64,
+    why: String,
+}
+
+/// What `/status.json` gives.
+#[derive(Serialize)]
+pub struct PageStatus {
+    version: &'static str,
+    memory_bytes: Option<u64>,
+    /// Set if the latest reload has changed nothing, so that what runs is not what the files say.
+    refused_reload: Option<RefusedReload>,
+    /// The names of the pipelines that wait for others to end.
+    not_started: Vec<String>,
+    pipelines: Vec<PipelineStatus>,
 }
 
 struct BoardEntry {
     plan: PlanSummary,
     watch: Watch,
+    started_at_ms: i64,
     /// As of the last sample.
     sampled: RecordCount,
     samples: VecDeque<RateSample>,
@@ -32,7 +67,7 @@ struct BoardEntry {
 
 #[derive(Clone, Copy, Serialize)]
 pub struct RateSample {
-    pub records_per_second: u64,
+    records_per_second: u64,
     lag: Option<u64>,
 }
 
@@ -40,14 +75,17 @@ pub struct RateSample {
 pub struct PipelineStatus {
     pub plan: PlanSummary,
     plan_lines: Vec<(&'static str, String)>,
+    /// When this run began. Its counts start from there.
+    started_at_ms: i64,
     /// One of [`Self::CONDITIONS`].
     pub condition: &'static str,
     /// Why the health check fails.
     pub problem: Option<String>,
     #[serde(flatten)]
     pub observation: Observation,
+    records_per_second: Option<u64>,
     /// One a second, the oldest first.
-    pub samples: VecDeque<RateSample>,
+    samples: VecDeque<RateSample>,
 }
 
 impl PipelineStatus {
@@ -57,11 +95,20 @@ impl PipelineStatus {
 }
 
 impl StatusBoard {
-    pub fn new(stuck_after: Duration) -> Self {
-        Self {
+    pub fn new(file: &PipelineFile, stuck_after: Duration) -> Self {
+        let process = ProcessState {
+            listed: BTreeSet::new(),
+            refused_reload: None,
+            supervised_at: Instant::now(),
+            page_asked_at: None,
+        };
+        let board = Self {
             entries: Arc::default(),
+            process: Arc::new(Mutex::new(process)),
             stuck_after,
-        }
+        };
+        board.list(file);
+        board
     }
 
     fn entries(&self) -> MutexGuard<'_, BTreeMap<String, BoardEntry>> {
@@ -72,6 +119,7 @@ impl StatusBoard {
         let entry = BoardEntry {
             plan,
             watch,
+            started_at_ms: Timestamp::now().as_millisecond(),
             sampled: RecordCount::now(0),
             samples: VecDeque::new(),
             ended: None,
@@ -85,12 +133,40 @@ impl StatusBoard {
         }
     }
 
-    pub fn retain(&self, is_kept: impl Fn(&str) -> bool) {
-        self.entries().retain(|name, _| is_kept(name));
+    /// Makes the pipelines those of `file`.
+    pub fn list(&self, file: &PipelineFile) {
+        let pipelines = file.pipelines().iter();
+        let listed: BTreeSet<_> = pipelines.map(|it| it.name().to_owned()).collect();
+        self.entries().retain(|name, _| listed.contains(name));
+        let mut process = self.process.lock();
+        process.listed = listed;
+        process.refused_reload = None;
+    }
+
+    pub fn is_listed(&self, name: &str) -> bool {
+        self.process.lock().listed.contains(name)
+    }
+
+    pub fn note_refused_reload(&self, error: &FatalError) {
+        self.process.lock().refused_reload = Some(RefusedReload {
+            at_ms: Timestamp::now().as_millisecond(),
+            why: printable(&error.message()),
+        });
+    }
+
+    /// Whether [`Self::sample`] is still being called.
+    pub fn is_supervised(&self) -> bool {
+        self.process.lock().supervised_at.elapsed() < SUPERVISOR_HANGS_AFTER
+    }
+
+    pub fn has_open_page(&self) -> bool {
+        let asked_at = self.process.lock().page_asked_at;
+        asked_at.is_some_and(|at| at.elapsed() < PAGE_CLOSED_AFTER)
     }
 
     /// Takes the samples that are due.
     pub fn sample(&self) {
+        self.process.lock().supervised_at = Instant::now();
         for entry in self.entries().values_mut() {
             if entry.sampled.at.elapsed() >= SAMPLE_EVERY {
                 entry.take_sample();
@@ -98,11 +174,44 @@ impl StatusBoard {
         }
     }
 
-    pub fn reports(&self) -> Vec<PipelineStatus> {
+    /// Without their samples.
+    pub fn reports(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<PipelineStatus> {
         self.entries()
             .values()
+            .filter(|entry| is_wanted(&entry.plan.name))
             .map(|entry| entry.report(self.stuck_after))
             .collect()
+    }
+
+    /// Only the detailed pipelines have their samples, partitions and bad records, which for
+    /// hundreds of pipelines come to megabytes.
+    pub fn for_page(&self, is_detailed: impl Fn(&str) -> bool) -> PageStatus {
+        let entries = self.entries();
+        let report = |entry: &BoardEntry| {
+            let mut report = entry.report(self.stuck_after);
+            if is_detailed(&entry.plan.name) {
+                report.samples.clone_from(&entry.samples);
+            } else {
+                report.observation.partitions.clear();
+                report.observation.bad_records.clear();
+            }
+            report
+        };
+        let pipelines = entries.values().map(report).collect();
+        let memory_bytes = resident_bytes();
+        let mut process = self.process.lock();
+        process.page_asked_at = Some(Instant::now());
+        let listed = process.listed.iter();
+        PageStatus {
+            version: env!("CARGO_PKG_VERSION"),
+            memory_bytes,
+            refused_reload: process.refused_reload.clone(),
+            not_started: listed
+                .filter(|name| !entries.contains_key(*name))
+                .cloned()
+                .collect(),
+            pipelines,
+        }
     }
 }
 
@@ -125,17 +234,35 @@ impl BoardEntry {
         let observation = self.watch.observe();
         let (condition, problem) = match &self.ended {
             Some(Ok(())) => ("finished", None),
-            Some(Err(error)) => ("failed", Some(format!("stopped: {error}"))),
+            Some(Err(error)) => ("failed", Some(failure_reason(error, &observation))),
             None => health(&observation, stuck_after.as_secs_f64()),
         };
         PipelineStatus {
             plan: self.plan.clone(),
             plan_lines: self.plan.lines(),
+            started_at_ms: self.started_at_ms,
             condition,
             problem: problem.as_deref().map(printable),
             observation,
-            samples: self.samples.clone(),
+            records_per_second: self.samples.back().map(|last| last.records_per_second),
+            samples: VecDeque::new(),
         }
+    }
+}
+
+/// It begins with "stopped", once, and calls files by their names and not by their partitions.
+fn failure_reason(error: &FatalError, observation: &Observation) -> String {
+    let mut reason = error.message();
+    for each in &observation.partitions {
+        if let Some(file) = &each.file {
+            let partition = Partition::new(&each.topic, each.partition);
+            reason = reason.replace(&partition.to_string(), file);
+        }
+    }
+    if reason.starts_with("stopped ") {
+        reason
+    } else {
+        format!("stopped: {reason}")
     }
 }
 

@@ -5,6 +5,8 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use percent_encoding::percent_decode_str;
+
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 32 << 10;
 const MAX_HEADERS: usize = 100;
@@ -20,7 +22,23 @@ const FIXED_HEADERS: &str = "Connection: close\r\nCache-Control: no-store\r\nAll
 pub struct HttpRequest<'a> {
     /// Without its query.
     pub path: &'a str,
+    query: &'a str,
     pub host: Option<&'a str>,
+}
+
+impl HttpRequest<'_> {
+    /// Each value that the query gives for `name`, decoded.
+    pub fn parameters(&self, name: &str) -> Vec<String> {
+        let decode = |value: &str| {
+            let value = value.replace('+', " ");
+            percent_decode_str(&value).decode_utf8_lossy().into_owned()
+        };
+        let pairs = self.query.split('&');
+        pairs
+            .filter_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+            .map(decode)
+            .collect()
+    }
 }
 
 pub struct HttpResponse {
@@ -140,11 +158,11 @@ fn answer(received: &[u8], respond: &dyn Fn(&HttpRequest<'_>) -> HttpResponse) -
                 .headers
                 .iter()
                 .find(|header| header.name.eq_ignore_ascii_case("host"));
+            let target = request.path.unwrap_or_default();
+            let (path, query) = target.split_once('?').unwrap_or((target, ""));
             respond(&HttpRequest {
-                path: request
-                    .path
-                    .and_then(|target| target.split('?').next())
-                    .unwrap_or_default(),
+                path,
+                query,
                 host: host.map(|header| str::from_utf8(header.value).unwrap_or_default()),
             })
         }

@@ -5,11 +5,10 @@ mod http;
 mod metrics;
 
 use std::net::{SocketAddr, TcpListener};
-use std::time::Duration;
 
-use board::PipelineStatus;
 pub use board::StatusBoard;
 use http::{HttpRequest, HttpResponse};
+use offtake_core::text::excerpt;
 use offtake_runtime::FatalError;
 
 /// A bare port is on loopback.
@@ -24,8 +23,8 @@ pub fn parse_address(text: &str) -> Result<String, &'static str> {
     ))
 }
 
-/// Serves the board that it returns, until the process ends.
-pub fn serve(address: &str, stuck_after: Duration) -> Result<StatusBoard, FatalError> {
+/// Serves the board, which it returns, until the process ends.
+pub fn serve(address: &str, board: StatusBoard) -> Result<StatusBoard, FatalError> {
     let bound =
         TcpListener::bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
     let (local, listener) = bound.map_err(|error| {
@@ -40,7 +39,6 @@ pub fn serve(address: &str, stuck_after: Duration) -> Result<StatusBoard, FatalE
              reach {local}"
         );
     }
-    let board = StatusBoard::new(stuck_after);
     let served = board.clone();
     http::serve(listener, move |request| respond(request, &served, local));
     Ok(board)
@@ -64,7 +62,12 @@ fn respond(request: &HttpRequest<'_>, board: &StatusBoard, local: SocketAddr) ->
     match request.path {
         "/metrics" => HttpResponse::ok(
             "text/plain; version=0.0.4; charset=utf-8",
-            metrics::render(&board.reports()),
+            metrics::render(&board.reports(|_| true)),
+        ),
+        "/livez" if board.is_supervised() => HttpResponse::text("200 OK", "ok"),
+        "/livez" => HttpResponse::text(
+            "503 Service Unavailable",
+            "The thread that supervises the pipelines hangs, as on a log that nobody reads.",
         ),
         "/healthz" | "/status.json"
             if local.ip().is_loopback() && !request.host.is_none_or(is_local_name) =>
@@ -74,14 +77,14 @@ fn respond(request: &HttpRequest<'_>, board: &StatusBoard, local: SocketAddr) ->
                 "Ask for `localhost` or for an IP address in the Host header.",
             )
         }
-        "/healthz" => health_check(&board.reports()),
+        "/healthz" => health_check(board, &request.parameters("pipeline")),
         "/status.json" => {
-            let status = serde_json::json!({
-                "version": env!("CARGO_PKG_VERSION"),
-                "memory_bytes": metrics::resident_bytes(),
-                "pipelines": board.reports(),
-            });
-            HttpResponse::ok("application/json", status.to_string())
+            let detailed = request.parameters("details");
+            let status = board.for_page(|name| is_chosen(&detailed, name));
+            match serde_json::to_string(&status) {
+                Ok(json) => HttpResponse::ok("application/json", json),
+                Err(error) => HttpResponse::text("500 Internal Server Error", &error.to_string()),
+            }
         }
         "/" => HttpResponse::ok(
             "text/html; charset=utf-8",
@@ -97,20 +100,26 @@ fn respond(request: &HttpRequest<'_>, board: &StatusBoard, local: SocketAddr) ->
         ),
         _ => HttpResponse::text(
             "404 Not Found",
-            "There are /, /metrics, /healthz and /status.json.",
+            "There are /, /metrics, /healthz, /livez and /status.json.",
         ),
     }
 }
 
-fn health_check(reports: &[PipelineStatus]) -> HttpResponse {
-    let line = |report: &PipelineStatus| {
-        Some(format!(
-            "{}: {}",
-            report.plan.name,
-            report.problem.as_ref()?
-        ))
-    };
-    let problems: Vec<_> = reports.iter().filter_map(line).collect();
+/// A request that names no pipeline is about all.
+fn is_chosen(names: &[String], name: &str) -> bool {
+    names.is_empty() || names.iter().any(|chosen| chosen == name)
+}
+
+fn health_check(board: &StatusBoard, names: &[String]) -> HttpResponse {
+    if let Some(unknown) = names.iter().find(|name| !board.is_listed(name)) {
+        let line = format!("There is no pipeline `{}`.", excerpt(unknown.as_bytes()));
+        return HttpResponse::text("404 Not Found", &line);
+    }
+    let problems: Vec<_> = board
+        .reports(|name| is_chosen(names, name))
+        .into_iter()
+        .filter_map(|report| Some(format!("{}: {}", report.plan.name, report.problem?)))
+        .collect();
     if problems.is_empty() {
         HttpResponse::text("200 OK", "ok")
     } else {

@@ -1,11 +1,12 @@
 //! `run --listen`: metrics judged by promtool, the health check, and the page in Chromium.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::process::Command;
 
 use offtake_testkit::{Process, free_port, wait_until};
 
-use crate::scene::{NUMBERED, Scene, repository};
+use crate::scene::{NUMBERED, Scene, json, repository};
 
 pub fn listening(scene: &Scene<'_>) -> (Process, String) {
     let port = free_port();
@@ -180,4 +181,35 @@ fn the_page_shows_a_failed_pipeline_and_keeps_record_text_as_text() {
             && !page.contains("s3cret")
             && !get(&format!("{address}/status.json"), &[]).contains("s3cret")
     );
+}
+
+#[test]
+fn a_file_source_shows_its_files_and_the_bytes_left_even_while_the_sink_is_blocked() {
+    let scene = Scene::new(1);
+    scene.sql(NUMBERED);
+    let (log, line) = (scene.path("app.log"), "{\"n\": 1}\n");
+    fs::write(&log, format!("{line}bad\n")).unwrap();
+    scene.file(
+        "name: applog\nsource: {kind: file, path: app.log}\nbatch: {records: 1}\nsink: {kind: postgres, url: '$URL', table: t}",
+    );
+    let (_running, address) = listening(&scene);
+    let status = || {
+        let answer = get(&format!("{address}/status.json"), &[]);
+        json(answer.strip_suffix("200").unwrap())["pipelines"][0].take()
+    };
+    wait_until("all is read", || status()["records"] == 2);
+    let (name, shown) = (log.to_str().unwrap(), status());
+    assert_eq!(shown["partitions"][0]["file"], name);
+    assert_eq!(shown["partitions"][0]["lag"], 0);
+    assert_eq!(shown["bad_records"][0]["file"], name);
+
+    let locker = scene.db().other_session();
+    locker.run("BEGIN; LOCK t");
+    let mut file = File::options().append(true).open(&log).unwrap();
+    for round in 1..=2 {
+        file.write_all(line.repeat(1000).as_bytes()).unwrap();
+        wait_until("the bytes left have grown", || {
+            status()["partitions"][0]["lag"] == round * 1000 * line.len()
+        });
+    }
 }
