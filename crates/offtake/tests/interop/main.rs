@@ -11,3 +11,4 @@ mod sarama;
 #[expect(dead_code, reason = "it serves the main suite")]
 #[path = "../suite/scene.rs"]
 mod scene;
+mod status_page;
