@@ -87,5 +87,5 @@ pub use plan::{Plan, SinkPlan, Sinks};
 pub use reference::reference_page;
 pub use sink_kind::{SinkKind, SinkSection};
 pub use source::parse_brokers;
-pub use text_file::{read_text, with_plain_line_ends};
+pub use text_file::{MAX_FILE_BYTES, read_text, with_plain_line_ends};
 pub use units::{parse_size, parse_span, parse_start};

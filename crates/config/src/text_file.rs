@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 /// The most that a pipeline file, or a file that it includes, may hold.
-pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Also without a byte order mark.
 pub fn with_plain_line_ends(text: &str) -> String {

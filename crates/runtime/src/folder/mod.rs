@@ -1,14 +1,15 @@
-//! A folder of pipeline files: which files count, and what must hold between them.
+//! A folder of pipeline files, and what must hold between them.
 
-use std::fs;
+mod contents;
+
 use std::path::{Path, PathBuf};
 
 use offtake_config::{Diagnostic, Severity};
 use offtake_core::EmbeddedBroker;
 use offtake_core::text::printable;
 use offtake_import::ConfigFormat;
-use serde_json::Value as Json;
 
+use self::contents::{Role, candidates, role_of};
 use crate::{Faults, LoadOptions, Pipeline, PipelineFile};
 
 /// A pipeline, and the file that it is from.
@@ -33,15 +34,16 @@ pub(crate) fn load(
 ) -> Result<PipelineFile, Faults> {
     let mut diagnostics = Vec::new();
     let mut files = Vec::new();
-    for path in candidates(folder)? {
-        if known.contains(&path) || is_pipeline_file(&path) {
-            files.push(path);
-        } else {
-            let why = "is passed over, since it holds neither a pipeline nor a connector";
-            let remedy = "if it should run, check that it is whole; if not, move it to a subfolder";
-            let mut warning = fault(&path, why.into(), remedy);
-            warning.severity = Severity::Warning;
-            diagnostics.push(warning);
+    let candidates = candidates(folder).map_err(|error| {
+        let why = format!("cannot be read: {error}");
+        Faults(vec![fault(folder, why, "check its permissions")])
+    })?;
+    for path in candidates {
+        match role_of(&path) {
+            _ if known.contains(&path) => files.push(path),
+            Role::Pipeline => files.push(path),
+            Role::ClientProperties => {}
+            Role::Unknown => diagnostics.push(passed_over(&path)),
         }
     }
     if files.is_empty() {
@@ -81,63 +83,12 @@ fn fault(path: &Path, why: String, remedy: &str) -> Diagnostic {
     Diagnostic::of_file(path, &(printable(&why), remedy))
 }
 
-fn extension(path: &Path) -> String {
-    let extension = path.extension().unwrap_or_default();
-    extension.to_string_lossy().to_lowercase()
-}
-
-/// The files that may be pipeline files by their names, sorted.
-///
-/// That leaves out editors' backups, and the `..data` of a Kubernetes ConfigMap. The links into
-/// that are followed but not resolved, so a pipeline's paths stay the same when it is updated.
-fn candidates(folder: &Path) -> Result<Vec<PathBuf>, Faults> {
-    let listed = fs::read_dir(folder).and_then(|entries| {
-        entries
-            .map(|entry| Ok(entry?.path()))
-            .collect::<std::io::Result<Vec<_>>>()
-    });
-    let mut paths = listed.map_err(|error| {
-        let why = format!("cannot be read: {error}");
-        Faults(vec![fault(folder, why, "check its permissions")])
-    })?;
-    paths.retain(|path| {
-        let name = path.file_name().unwrap_or_default();
-        // A broken link stays, to be reported.
-        let is_file = fs::metadata(path).map_or(true, |metadata| metadata.is_file());
-        is_file
-            && !name.to_string_lossy().starts_with('.')
-            && ["yaml", "yml", "json", "properties", "conf"].contains(&extension(path).as_str())
-    });
-    paths.sort();
-    Ok(paths)
-}
-
-/// Tells a pipeline from what lies beside it: a schema, secrets, a worker's or a client's
-/// properties. What is in doubt counts, so that its faults are reported.
-fn is_pipeline_file(path: &Path) -> bool {
-    let Ok(text) = offtake_config::read_text(path) else {
-        return true;
-    };
-    let is_connector = text.contains("connector.class");
-    match extension(path).as_str() {
-        "properties" => is_connector,
-        // syslog-ng's main file has a version, and those that it includes have none.
-        "conf" => is_connector || text.contains("@version"),
-        "json" => is_connector || !is_other_json(&text),
-        _ => true,
-    }
-}
-
-fn is_other_json(text: &str) -> bool {
-    let first = serde_json::Deserializer::from_str(text)
-        .into_iter::<Json>()
-        .next();
-    let Some(Ok(value)) = first else {
-        return false;
-    };
-    ["pipelines", "sink", "sinks"]
-        .iter()
-        .all(|key| value.get(key).is_none())
+fn passed_over(path: &Path) -> Diagnostic {
+    let why = "is passed over, since it holds neither a pipeline nor a connector";
+    let remedy = "if it should run, check that it is whole; if not, move it to a subfolder";
+    let mut warning = fault(path, why.into(), remedy);
+    warning.severity = Severity::Warning;
+    warning
 }
 
 /// What a file says of the built-in broker, if it says more than that it uses it.

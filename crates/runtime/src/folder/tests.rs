@@ -1,3 +1,4 @@
+use std::fs;
 use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
@@ -55,18 +56,30 @@ fn what_lies_beside_pipeline_files_is_left_out() {
         ),
         ("events.json", "{\"source\": 1}\n{\"source\": 2}\n"),
         ("kcat.conf", "security.protocol=SSL"),
-        (
-            "worker.properties",
-            "bootstrap.servers=k:1\nconnector.client.config.override.policy=All",
-        ),
+        ("out.json", ""),
+        ("export.json", &format!("[{}1]", "1,".repeat(1 << 20))),
     ]);
+    let worker = b"# caf\xe9: each connector.class\nbootstrap.servers=k:1\n";
+    fs::write(folder.path().join("worker.properties"), worker).unwrap();
     let file = loaded(&folder);
     assert_eq!(names(&file), ["b", "c", "a"]);
     let passed_over = file
         .warnings()
         .iter()
         .filter(|it| it.message.contains("is passed over"));
-    assert_eq!(passed_over.count(), 4);
+    let passed_over: Vec<_> = passed_over
+        .map(|it| it.file.rsplit('/').next().unwrap())
+        .collect();
+    assert_eq!(
+        passed_over,
+        [
+            "avro.json",
+            "events.json",
+            "export.json",
+            "kcat.conf",
+            "out.json"
+        ]
+    );
 }
 
 #[test]
