@@ -96,23 +96,24 @@ pub struct RowContext {
     pub has_types: bool,
 }
 
-/// Columns that have the key `computed_by` are left to the caller.
+/// Columns that have the key of `computed_by` are left to the caller. Its set has that key beside
+/// [`COLUMN_OPTIONS`], so that the error for an unknown key names it too.
 pub fn read_columns(
     columns: &Item<'_>,
     format: Option<Format>,
-    computed_by: Option<&dyn AnyKey>,
+    computed_by: Option<(&dyn AnyKey, &KeySet)>,
     context: RowContext,
 ) -> Option<Vec<ColumnRule>> {
     let rules: Vec<_> = if columns.is_map() {
-        let is_computed = |item: &Item<'_>| computed_by.and_then(|key| item.peek(key)).is_some();
+        let is_computed = |item: &Item<'_>| computed_by.and_then(|it| item.peek(it.0)).is_some();
         let mapped = columns
             .entries()?
             .into_iter()
             .filter(|(_, item)| !is_computed(item));
-        let keys = if context.has_types {
-            &TYPED_COLUMN_KEYS
-        } else {
-            &COLUMN_KEYS
+        let keys = match computed_by {
+            Some((_, keys)) => keys,
+            None if context.has_types => &TYPED_COLUMN_KEYS,
+            None => &COLUMN_KEYS,
         };
         mapped
             .map(|(column, item)| Some((column_rule(column, &item, keys)?, item)))
@@ -219,20 +220,25 @@ pub fn column_rule(column: &str, item: &Item<'_>, set: &KeySet) -> Option<Column
 /// A pattern is valid if it can read back a time that it wrote.
 fn time_format(item: &Item<'_>) -> Option<String> {
     let format = item.text()?;
-    let written = jiff::fmt::strtime::format(
-        &format,
-        &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC),
-    );
-    let is_valid = written
-        .and_then(|text| jiff::fmt::strtime::parse(&format, text))
-        .is_ok_and(|parts| parts.to_date().is_ok() || parts.to_timestamp().is_ok());
-    if is_valid {
-        Some(format)
-    } else {
-        item.invalid(
-            "a strptime pattern that holds a whole date",
-            "write it like \"%d/%m/%Y %H:%M:%S\"",
-        )
+    let epoch = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
+    let parts = jiff::fmt::strtime::format(&format, &epoch)
+        .and_then(|text| jiff::fmt::strtime::parse(&format, text));
+    let example = "write it like \"%d/%m/%Y %H:%M:%S\"";
+    match parts {
+        Ok(parts) if parts.to_date().is_ok() || parts.to_timestamp().is_ok() => Some(format),
+        Ok(_) => item.invalid("a strptime pattern that holds a whole date", example),
+        Err(_) if format.replace("%%", "").contains("%Z") => item.fail(
+            format!(
+                "`{}` has `%Z`, but an abbreviation such as CST or IST stands for several zones",
+                item.name
+            ),
+            "use `%z` for an offset, or `%Q` for a name such as Europe/Berlin. If every value \
+             ends in UTC, write `UTC` in place of `%Z`",
+        ),
+        Err(why) => item.fail(
+            format!("`{}` is no pattern that can read a time: {why}", item.name),
+            example,
+        ),
     }
 }
 

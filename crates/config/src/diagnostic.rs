@@ -144,7 +144,8 @@ pub fn place(mut faults: Vec<UnplacedDiagnostic>, text: &str, path: &Path) -> Ve
     faults.sort_by_key(|fault| fault.span.start);
     // An alias repeats its anchor's errors.
     faults.dedup_by(|one, other| one.span == other.span && one.message == other.message);
-    let placed = |fault: UnplacedDiagnostic| {
+    let placed = |mut fault: UnplacedDiagnostic| {
+        crate::odd_spaces::point_out(&mut fault, text);
         let start = text.floor_char_boundary(fault.span.start);
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();

@@ -25,6 +25,7 @@ mod key;
 mod limits;
 mod load;
 mod message;
+mod odd_spaces;
 mod pipeline;
 mod placeholders;
 mod plan;

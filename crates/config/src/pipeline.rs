@@ -271,7 +271,7 @@ fn check_resume(item: &Item<'_>, resume: Resume, store: Store, source: &SourceSe
         ),
         Resume::No if source.joins_group => item.warn(
             "in a group, each instance that starts reads its partitions from `start` again",
-            "to start over once, use `offtake offsets reset`",
+            "to start over once, use `offtake offsets reset FILE --to earliest`",
         ),
         _ => {}
     }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
 use crate::diagnostic::DiagnosticList;
+use crate::odd_spaces::{cause_of_syntax_error, odd_indentation};
 
 const MAX_DEPTH: usize = 32;
 /// Both count what aliases repeat.
@@ -58,12 +59,10 @@ pub fn parse<'a>(text: &'a str, notes: &'a DiagnosticList) -> Option<Node> {
         anchors: HashMap::new(),
         size: TreeSize::default(),
     };
-    // Text pasted from a web page may be indented with these, which YAML takes for part of a key.
-    let is_indent = |at: usize| text[..at].trim_end_matches(' ').ends_with('\n');
-    if let Some((at, space)) = text.match_indices('\u{a0}').find(|(at, _)| is_indent(*at)) {
+    if let Some((span, name)) = odd_indentation(text) {
         return notes.fault(
-            at..at + space.len(),
-            "this line is indented with a non-breaking space",
+            span,
+            format!("this line is indented with {name}"),
             "use plain spaces",
         );
     }
@@ -127,6 +126,13 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> TreeBuilder<'
     }
 
     fn syntax_error<T>(&self, error: &ScanError) -> Option<T> {
+        if let Some((span, name)) = cause_of_syntax_error(self.text) {
+            return self.notes.fault(
+                span,
+                format!("this is {name}, which YAML takes for part of a word"),
+                "use plain spaces",
+            );
+        }
         let marker = error.marker();
         let line = self
             .text

@@ -159,7 +159,7 @@ pub enum FormatError {
         column: String,
         reason: ValueError,
     },
-    #[error("field {field} is absent, which does not fit column {column}: {reason}")]
+    #[error("field {field} is absent, but column {column} needs a value: {reason}")]
     AbsentField {
         field: String,
         column_name: String,
@@ -282,7 +282,7 @@ impl FormatError {
             Self::AbsentField {
                 field, column_name, ..
             } => {
-                format!("field {field} is absent, which does not fit column {column_name}")
+                format!("field {field} is absent, but column {column_name} needs a value")
             }
             Self::NoMessageIndex
             | Self::UnknownMessageIndex

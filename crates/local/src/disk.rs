@@ -132,7 +132,7 @@ pub fn from_json<T: DeserializeOwned>(bytes: &[u8], shown: &str) -> Result<T, Fa
     let damaged = |error: serde_json::Error| {
         FatalError::failed(format!(
             "{shown} is damaged ({}). Restore it, or delete it and choose where to go on with \
-             `offtake offsets reset`",
+             `offtake offsets reset FILE --to` a time, an offset or `earliest`",
             printable(&error.to_string())
         ))
     };

@@ -12,6 +12,11 @@ pub fn json(report: &serde_json::Value) {
     line(&format!("{report:#}"));
 }
 
+/// `-` if there is none.
+pub fn number_cell(number: Option<i64>) -> String {
+    number.map_or("-".to_owned(), |number| number.to_string())
+}
+
 /// Aligns the columns: to the right those whose heading starts with `>`.
 pub fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) {
     let heading_row = headings

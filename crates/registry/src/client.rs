@@ -128,7 +128,10 @@ impl RegistryClient {
             (200, Some(json)) => Ok(Some(json)),
             (404, _) if code.is_some_and(|code| code / 100 == 404) => Ok(None),
             (status @ (401 | 403), _) => Err(RegistryError::Unauthorized { status }),
-            (status @ 500.., _) => Err(RegistryError::ServerError { status }),
+            (429, _) => Err(RegistryError::TooManyRequests),
+            (status @ 300..=399, _) => Err(RegistryError::Redirect { status }),
+            (407, _) => Err(RegistryError::ProxyLogin),
+            (status @ (408 | 500..), _) => Err(RegistryError::ServerError { status }),
             (status, _) => Err(RegistryError::UnexpectedResponse { status }),
         }
     }

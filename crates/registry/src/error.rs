@@ -13,6 +13,12 @@ pub enum RegistryError {
     Unreachable { reason: String },
     #[error("it refuses the login (HTTP {status}). Check `username` and `password`, or `token`")]
     Unauthorized { status: u16 },
+    #[error("it gets too many requests (HTTP 429). If that lasts, have its rate limit raised")]
+    TooManyRequests,
+    #[error("it redirects (HTTP {status}). Put the address that it leads to into `url`")]
+    Redirect { status: u16 },
+    #[error("a proxy before it wants a login (HTTP 407). Check `HTTPS_PROXY` and `NO_PROXY`")]
+    ProxyLogin,
     #[error("it answers HTTP {status}")]
     ServerError { status: u16 },
     #[error("it answers HTTP {status}, and not as a registry. Check the path of its `url`")]

@@ -36,6 +36,18 @@ struct RawInspection {
 /// A survey, with the number of each store's set.
 type Surveyed = (Survey, Vec<u32>);
 
+/// Only a run that nothing went before is called a first start.
+fn without_positions(partitions: &[PartitionOffsets]) -> &'static str {
+    let has = |decision| partitions.iter().any(|it| it.decision == decision);
+    if has("wait") {
+        "no positions are saved, and the group's offsets are taken over once its consumer has left"
+    } else if has("go-on") {
+        "no positions are saved, so a run goes on from where another reader stopped"
+    } else {
+        "no positions are saved, so this is a first start"
+    }
+}
+
 impl Pipeline {
     /// The findings of [`Self::inspect`].
     pub fn check_connections(&self) -> Vec<Result<String, Failure>> {
@@ -188,7 +200,7 @@ impl Pipeline {
             .findings
             .push(match (survey.failure(), saved.len()) {
                 (Some(failure), _) => Err(failure),
-                (None, 0) => Ok("no positions are saved, so this is a first start".into()),
+                (None, 0) => Ok(without_positions(&partitions).into()),
                 (None, count) => Ok(format!(
                     "reading can go on from {}",
                     counted(count as u64, "saved position")

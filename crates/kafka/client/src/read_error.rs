@@ -5,13 +5,14 @@ use offtake_core::FatalError;
 pub(crate) fn truncated(place: &str, why: &str) -> FatalError {
     FatalError::data_missing(format!(
         "the log of {place} was truncated, as an unclean leader election does, so records that \
-         were read are gone: {why}. Choose where to go on with `offtake offsets reset`"
+         were read are gone: {why}. Choose where to go on with `offtake offsets reset FILE \
+         --topic NAME --partition N --to OFFSET`"
     ))
 }
 
 pub(crate) fn damaged(place: &str, why: &str) -> FatalError {
     FatalError::failed(format!(
         "the records of {place} are damaged: {why}. Run again; if they still are, pass over them \
-         with `offtake offsets reset`"
+         with `offtake offsets reset FILE --topic NAME --partition N --to OFFSET`"
     ))
 }

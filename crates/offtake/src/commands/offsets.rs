@@ -11,7 +11,7 @@ use offtake_runtime::{
 use super::CommandError;
 use super::listing::Listing;
 use super::pipeline_file::PipelineSelection;
-use crate::output;
+use crate::output::{self, number_cell};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -138,42 +138,44 @@ pub fn run(command: &Command, json: bool) -> Result<(), CommandError> {
     }
 }
 
-fn number_cell(number: Option<i64>) -> String {
-    number.map_or("-".to_owned(), |number| number.to_string())
-}
-
 fn show(pipelines: &[Pipeline], json: bool) -> Result<(), CommandError> {
     let listing = Listing::fetch(pipelines, Pipeline::offsets);
     if json {
         listing.print_json("partitions");
     } else {
-        listing.print_table(
-            &[
-                "TOPIC",
-                ">PARTITION",
-                ">POSITION",
-                ">EARLIEST",
-                ">END",
-                ">LAG",
-                "",
-            ],
-            offsets_cells,
-        );
+        let mut lines = listing.pipelines.iter().flat_map(|(_, lines)| lines);
+        let shows_starts = lines.any(|line| line.position.is_none());
+        let mut headings = vec![
+            "TOPIC",
+            ">PARTITION",
+            ">POSITION",
+            ">EARLIEST",
+            ">END",
+            ">LAG",
+        ];
+        headings.extend(shows_starts.then_some(">START"));
+        headings.push("");
+        listing.print_table(&headings, |line| offsets_cells(line, shows_starts));
         print_starts(&listing);
     }
     listing.into_result()
 }
 
-fn offsets_cells(line: &PartitionOffsets) -> Vec<String> {
-    vec![
+fn offsets_cells(line: &PartitionOffsets, shows_start: bool) -> Vec<String> {
+    let start = line.start.or(line.start_after_wait);
+    // Before the first run, what it would have to read.
+    let lag = line.lag.or(start.map(|start| (line.end - start).max(0)));
+    let mut cells = vec![
         line.topic.clone(),
         line.partition.to_string(),
         number_cell(line.position),
         line.earliest.to_string(),
         line.end.to_string(),
-        number_cell(line.lag),
-        line.problem.unwrap_or_default().to_owned(),
-    ]
+        number_cell(lag),
+    ];
+    cells.extend(shows_start.then(|| number_cell(start)));
+    cells.push(line.problem.unwrap_or_default().to_owned());
+    cells
 }
 
 /// Says where a run would start, and why.

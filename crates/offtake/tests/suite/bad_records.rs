@@ -107,7 +107,7 @@ fn dead_letters_go_where_they_are_told_and_hostile_text_stays_text() {
     );
     assert_eq!(
         scene.sql("SELECT error FROM audit.rejects WHERE \"offset\" = 1"),
-        ["field .a is absent, which does not fit column a (integer): the column is NOT NULL"]
+        ["field .a is absent, but column a (integer) needs a value: the column is NOT NULL"]
     );
 
     scene.pipeline("", POSTGRES, "dead_letters: {path: letters/dead.jsonl}");

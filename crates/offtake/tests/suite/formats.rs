@@ -25,7 +25,7 @@ pub fn framed(id: u8, body: &[u8]) -> Vec<u8> {
 }
 
 /// A stand-in for a registry, for `ada:s3cret`. It answers 503 while the flag is off. An answer for
-/// a path with its query comes before one for the path alone.
+/// a path with its query comes before one for the path alone, and one that is a number is a status.
 pub fn registry(answers: Value) -> (String, Arc<AtomicBool>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, is_up) = (
@@ -55,6 +55,7 @@ pub fn registry(answers: Value) -> (String, Arc<AtomicBool>) {
                 {
                     (401, json!({}))
                 }
+                Some(Value::Number(status)) => (status.as_u64().unwrap(), json!({})),
                 Some(answer) => (200, answer.clone()),
                 None => (404, json!({"error_code": 40403})),
             };
@@ -126,7 +127,7 @@ fn syslog_creates_a_typed_table() {
     );
 }
 
-fn payment() -> Value {
+pub fn payment() -> Value {
     let optional = |name: &str, kind: Value| json!({"name": name, "type": ["null", kind]});
     json!({"type": "record", "name": "Payment", "fields": [
         {"name": "id", "type": "int"},
@@ -138,7 +139,7 @@ fn payment() -> Value {
 
 const PAYMENTS: &str =
     "CREATE TABLE t (id int PRIMARY KEY, price numeric(16,2), clock time, at timestamptz)";
-const PAYMENT: &[u8] = b"\x02\x02\x02\xdf\x02\xd2\x0f\x02\x01";
+pub const PAYMENT: &[u8] = b"\x02\x02\x02\xdf\x02\xd2\x0f\x02\x01";
 const PAYMENT_ROW: &str = "1|-0.33|00:00:01.001|1969-12-31 23:59:59.999999+00";
 
 #[test]

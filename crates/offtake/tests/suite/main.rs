@@ -36,6 +36,7 @@ mod limits;
 mod lost_positions;
 mod manual;
 mod many_pipelines;
+mod messages;
 mod mirror;
 mod offsets;
 mod operators;

@@ -177,7 +177,7 @@ fn every_key_is_in_the_manual_and_in_the_schema() {
         ("s3", "sink: {kind: iceberg, s3: {?}}"),
         ("typed_column", "sink: {kind: iceberg, columns: {a: {?}}}"),
         ("discard_sink", "sink: {kind: discard, ?}"),
-        ("column", "sink: {kind: sqlite, columns: {a: {?}}}"),
+        ("column", "sink: {kind: stdout, columns: {a: {?}}}"),
         (
             "computed_column",
             "sink: {kind: sqlite, columns: {a: {sql: b, ?}}}",
@@ -302,7 +302,7 @@ impl<'a> Stage<'a> {
         let prelude = r#"set -e; offtake() { case "$*" in
             *--quit-at-eof*|*--brokers*|*--plan*) "$BIN" "$@" ;; run*) "$BIN" "$@" --until-end ;;
             broker*) timeout --preserve-status 2 "$BIN" "$@" ;;
-            produce*|consume*|topic*|doctor*) "$BIN" "$@" --brokers "$KAFKA_BROKERS" ;; *) "$BIN" "$@" ;; esac; }"#;
+            produce*|consume*|group*|topic*|doctor*) "$BIN" "$@" --brokers "$KAFKA_BROKERS" ;; *) "$BIN" "$@" ;; esac; }"#;
         let mut bash = Command::new("bash");
         bash.args([
             "-o",

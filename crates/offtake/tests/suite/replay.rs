@@ -228,7 +228,7 @@ fn a_letter_stores_its_code_and_summary_in_a_table_a_file_or_a_topic() {
         let listed = listed(&mirror);
         let expected = [
             "2 does-not-fit: field .n does not fit column n (integer): it is no number",
-            "1 missing-value: field .n is absent, which does not fit column n",
+            "1 missing-value: field .n is absent, but column n needs a value",
             "1 unknown-field: field `x` has no column in table t",
             "1 refused: table t refuses the row: ",
             "1 tombstone: the record is a tombstone, which `on_tombstone` rejects",

@@ -33,6 +33,15 @@ fn a_first_start_waits_until_the_old_loader_has_left() {
         scene.column("show", "partitions", "decision"),
         r#""wait" "wait""#
     );
+    assert_eq!(
+        scene.column("show", "partitions", "start_after_wait"),
+        "50 50"
+    );
+    let checked = scene.run("check --connect").stdout;
+    assert!(
+        checked.contains("offset is 50 so far") && !checked.contains("first start"),
+        "{checked}"
+    );
     scene.feed(50);
     scene.insert(&loader.take(100));
     assert_eq!(scene.kafka.members(&scene.topic), members);
@@ -110,6 +119,11 @@ fn start_decides_for_a_partition_that_the_group_has_no_offset_for() {
     ] {
         assert!(checked.contains(told), "{checked}");
     }
+    assert!(!checked.contains("first start"), "{checked}");
+    let shown = scene.run("offsets show").expect(0).stdout;
+    let line: Vec<_> = shown.lines().nth(1).unwrap().split_whitespace().collect();
+    // The partition, its position, what Kafka holds, the lag and the start.
+    assert_eq!(line[2..], ["0", "-", "0", "10", "3", "7"], "{shown}");
     scene.load();
     assert_eq!(
         scene.sql("SELECT p, n FROM t ORDER BY arrival"),

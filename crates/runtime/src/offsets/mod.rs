@@ -41,6 +41,10 @@ pub struct PartitionOffsets {
     pub decision: &'static str,
     /// Where it would begin to read, unless it would wait or stop.
     pub start: Option<i64>,
+    /// While a first start waits for another consumer to leave the group, the offset that this
+    /// has committed so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_after_wait: Option<i64>,
     pub reason: String,
 }
 
@@ -65,10 +69,11 @@ impl PartitionOffsets {
     pub fn describe_starts(partitions: &[Self]) -> Vec<String> {
         let mut groups: Vec<(&Self, Vec<String>)> = Vec::new();
         for each in partitions {
-            let at = each
-                .start
-                .map(|start| format!(" at {start}"))
-                .unwrap_or_default();
+            let at = match (each.start, each.start_after_wait) {
+                (Some(start), _) => format!(" at {start}"),
+                (None, Some(offset)) => format!(" (the group's offset is {offset} so far)"),
+                (None, None) => String::new(),
+            };
             let named = format!("{}[{}]{at}", each.topic, each.partition);
             match groups
                 .iter_mut()
@@ -142,6 +147,11 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
             },
             decision: decision.word(),
             start,
+            start_after_wait: match (decision, position) {
+                (Decision::Wait(_), None) => survey.group.offsets.get(partition),
+                _ => None,
+            }
+            .map(|group| group.position.offset),
             reason: decision.explanation(&survey.group.name),
         };
         let problem = "the positions belong to another target";
@@ -152,6 +162,7 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
             problem: Some(problem),
             decision: "stop",
             start: None,
+            start_after_wait: None,
             reason: problem.into(),
             ..line
         })

@@ -183,12 +183,21 @@ fn text(section: &Section<'_>, encoding: Encoding, rows: RowSettings) -> TextSet
     if let Some(format) = rows.format
         && format.is_decoded()
         && rows.columns.is_empty()
-        && !matches!(encoding, Encoding::Csv | Encoding::Parquet)
     {
-        section.item.error(
-            format!("`format: {format}` reaches a text sink only as columns"),
-            "list `columns`, or set `encoding: csv`",
-        );
+        let csv = &rows.decoding.value.csv;
+        let lacks_names = format == Format::Csv && csv.fields.is_empty() && !csv.header;
+        match encoding {
+            Encoding::Verbatim => section.item.error(
+                format!("`encoding: verbatim` writes values as they are, so `format: {format}` \
+                     would not apply"),
+                "set `encoding: jsonl`, or remove `format`",
+            ),
+            Encoding::Lines | Encoding::JsonLines if lacks_names => section.item.error(
+                "here nothing gives the fields of the CSV their names",
+                "list them, as in `format: {kind: csv, fields: [id, total]}`, or set `header: true`",
+            ),
+            _ => {}
+        }
     }
     TextSettings {
         encoding,

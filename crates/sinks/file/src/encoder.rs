@@ -10,8 +10,8 @@ use offtake_core::{Batch, Format, Partition, Record};
 use offtake_engine::{EncodeStats, Encoder, Output};
 use offtake_formats::envelope::envelope;
 use offtake_formats::{
-    Cell, Documents, FormatError, Kind, Mapping, Naming, Row, RowReader, Sample, Seen, check_json,
-    compact_json, push_json_string,
+    Cell, DecodeBuffers, Decoder, Documents, Encoded, FormatError, Kind, Mapping, Naming, Row,
+    RowReader, Sample, Seen, check_json, compact_json, push_json_string,
 };
 
 use crate::csv;
@@ -31,6 +31,8 @@ pub struct TextLayout {
     pub partitions: Vec<Partition>,
     /// By [`Placement::family`]. CSV without `columns` has none until the first records show them.
     pub columns: BTreeMap<String, OutputColumns>,
+    /// For a format such as Avro, whose values are written as JSON where no columns are named.
+    pub decoder: Option<Decoder>,
     pub has_warned: AtomicBool,
 }
 
@@ -77,6 +79,7 @@ impl Lines {
 /// How the records of one destination become lines.
 enum LineMode<'a> {
     Whole,
+    Decoded(&'a Decoder, Box<DecodeBuffers>),
     Rows(&'a OutputColumns, RowReader<'a>),
     /// Only rejects the records that no columns could take.
     Sampling(Box<Sample>),
@@ -121,6 +124,9 @@ impl Encoder for TextEncoder {
             let start = lines.data.len();
             let outcome = match mode {
                 LineMode::Whole => self.write_whole(&mut lines.data, partition, &record),
+                LineMode::Decoded(decoder, buffers) => {
+                    self.write_decoded(&mut lines.data, (decoder, buffers), partition, &record)
+                }
                 LineMode::Rows(columns, reader) => reader.read(partition, &record, |row| {
                     self.write_row(&mut lines.data, columns, row, partition, &record)
                 }),
@@ -192,8 +198,29 @@ impl TextEncoder {
                 lines,
                 LineMode::Sampling(Box::new(Sample::new(&layout.settings.rows, Naming::EXACT))),
             ),
-            None => (lines, LineMode::Whole),
+            None => match &layout.decoder {
+                Some(decoder) => (lines, LineMode::Decoded(decoder, Box::default())),
+                None => (lines, LineMode::Whole),
+            },
         }
+    }
+
+    fn write_decoded(
+        &self,
+        out: &mut Vec<u8>,
+        (decoder, buffers): (&Decoder, &mut DecodeBuffers),
+        partition: &Partition,
+        record: &Record<'_>,
+    ) -> Result<Seen, Box<FormatError>> {
+        let Some(value) = Encoded::value(partition, record) else {
+            // It fails if tombstones are to be rejected.
+            Documents::of(record, Format::Raw, self.0.settings.rows.on_tombstone)?;
+            return Ok(Seen::Tombstone);
+        };
+        let mut json = String::new();
+        decoder.decode(value, buffers)?.push_json(&mut json)?;
+        out.extend_from_slice(json.as_bytes());
+        Ok(Seen::Rows(json.lines().count() as u64))
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use offtake_core::text::excerpt;
 use offtake_core::{FatalError, Partition, Positions};
 use offtake_engine::{ConnectorError, Encoder, Outcome, Part, PositionStore, Sink, WriteRequest};
-use offtake_formats::{ColumnSet, Mapping, Naming, Sample};
+use offtake_formats::{ColumnSet, Decoder, Mapping, Naming, Sample};
 
 use crate::columns::SavedColumns;
 use crate::csv;
@@ -127,7 +127,10 @@ impl<W: Writer> Sink for TextSink<W> {
         self.writer.open(positions)?;
         self.inferred = self.writer.columns()?;
         let partitions: Vec<Partition> = positions.keys().cloned().collect();
+        let rows = &self.settings.rows;
+        let decoded = rows.format.filter(|format| format.is_decoded());
         let mut layout = TextLayout {
+            decoder: decoded.map(|format| Decoder::new(format, &rows.decoding.value)),
             settings: self.settings.clone(),
             placement: self.placement.clone(),
             partitions,

@@ -215,7 +215,8 @@ impl PositionTopic {
             _ => serde_json::from_slice(value).map_err(|_| {
                 FatalError::failed(format!(
                     "topic {} holds a record that is no position. Delete the topic, and choose \
-                     where to go on with `offtake offsets reset`",
+                     where to go on with `offtake offsets reset FILE --to` a time, an offset or \
+                     `earliest`",
                     self.name
                 ))
             }),

@@ -130,8 +130,10 @@ pub fn why_not_creatable(settings: &TargetSettings) -> Option<&'static str> {
         "`create_partitions` does not say which column it is partitioned by"
     } else if changes.on_duplicate == OnDuplicate::Skip && changes.key.is_empty() {
         "without `sink.key` a new one would have no key for `on_duplicate`"
-    } else if !changes.computed.is_empty() || !changes.inputs.is_empty() {
+    } else if !changes.computed.is_empty() {
         "the records do not say which types its `sql` columns have"
+    } else if !changes.inputs.is_empty() {
+        "with `inputs` nothing says which fields are to be its columns"
     } else if settings.rows.format == Some(offtake_core::Format::Csv)
         && !csv.header
         && csv.fields.is_empty()

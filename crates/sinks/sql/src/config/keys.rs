@@ -320,6 +320,11 @@ pub(super) const MAX_PARTITIONS: Defaulted<usize> = Key::defaulted(
     "Once the table has this many, `create_partitions` adds only those near the present.",
 );
 
+/// Those of a mapped and of a computed column together, for errors.
+pub(super) const ANY_COLUMN_KEYS: KeySet = KeySet {
+    keys: &[COLUMN_OPTIONS, &[&EXPRESSION]],
+    ..COLUMN_KEYS
+};
 pub(super) const COMPUTED_KEYS: KeySet = KeySet {
     id: "computed_column",
     title: "Computed column",

@@ -167,7 +167,7 @@ fn target(
         needs_fields(item, formats.value);
         cdc::read(item)
     });
-    let computed_by: &dyn AnyKey = &EXPRESSION;
+    let computed_by = (&EXPRESSION as &dyn AnyKey, &ANY_COLUMN_KEYS);
     let mut rules = section
         .read_with(&COLUMNS, |item| {
             read_columns(item, formats.value, Some(computed_by), context(section))

@@ -214,7 +214,9 @@ fn lost(
     FatalError::with_commands(offtake_core::ErrorKind::DataMissing, move |commands| {
         format!(
             "table {table} is gone, though the saved positions say that records were written to \
-             it. Restore it, or load it anew after {}{others}",
+             it. If it was renamed, put its new name into the file and go on from the same offsets \
+             after {}. Otherwise restore it, or load it anew after {}{others}",
+            commands.reset_to("saved"),
             commands.reset_to("earliest")
         )
     })

@@ -197,7 +197,10 @@ impl Staging {
             let needed_as = if field.is_key && changes.filter.is_none() {
                 Some("it is in the key, which a record's value or its key must give")
             } else {
-                (field.is_version && is_written).then_some("it is the `version`")
+                (field.is_version && is_written).then_some(
+                    "it is the `version`, without which nothing tells whether the \
+                     record is newer than the row",
+                )
             };
             column.is_required = is_written
                 && field

@@ -190,8 +190,8 @@ impl Rolled {
             None if self.has_saved => {
                 let why = format!(
                     "{} was deleted under the running pipeline, and with it the positions. \
-                     Restore it, or choose where to go on with `offtake offsets reset` or \
-                     `offtake offsets import`",
+                     Restore it, or choose where to go on with `offtake offsets import`, or with \
+                     `offtake offsets reset FILE --to` a time, an offset or `earliest`",
                     path.display()
                 );
                 Err(FatalError::data_missing(printable(&why)).into())
@@ -252,7 +252,8 @@ impl Rolled {
                 _ => {
                     return Err(FatalError::data_missing(printable(&format!(
                         "{} held {} bytes of committed records, and is gone or shorter. Restore \
-                         it, or delete {} and choose where to go on with `offtake offsets reset`",
+                         it, or delete {} and choose where to go on with `offtake offsets reset FILE \
+                         --to` a time, an offset or `earliest`",
                         path.display(),
                         file.length,
                         self.own_file(CHECKPOINT).display()
