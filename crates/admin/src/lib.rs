@@ -1,4 +1,4 @@
-//! The commands that work on a Kafka cluster and run no pipeline: the doctor, the topic tools and
+//! The commands that work on a Kafka cluster and run no pipeline: the doctor, the topic and group tools, and
 //! `produce`.
 //!
 //! They return what they found or did, and log through `tracing`. Arguments and printing are the
@@ -8,6 +8,7 @@
 
 pub mod connection;
 pub mod doctor;
+pub mod groups;
 pub mod produce;
 pub mod topic_settings;
 pub mod topics;

@@ -42,9 +42,9 @@ enum Command {
     Import(commands::pipeline_file::FileArguments),
     /// Write a pipeline file from a sample of a topic
     Init(commands::init::Arguments),
-    /// Show the rows that a pipeline would write, and change nothing
+    /// Show what a pipeline would write, from its source or a file, and change nothing
     Preview(commands::preview::Arguments),
-    /// List or replay the records that were set aside
+    /// List, show, replay or discard the records that were set aside
     #[command(subcommand)]
     DeadLetters(commands::dead_letters::Command),
     /// Read the topics again, and compare them with what was written
@@ -58,6 +58,8 @@ enum Command {
     Consume(commands::consume::Arguments),
     /// List, describe, create, change or delete topics
     Topic(commands::topic::Arguments),
+    /// List or describe consumer groups
+    Group(commands::group::Arguments),
     /// Say what retention really keeps, and warn before it deletes unread records or fills a disk
     Doctor(commands::doctor::Arguments),
     /// Run the built-in single-node Kafka broker
@@ -86,6 +88,7 @@ fn main() {
         Command::Offsets(command) => commands::offsets::run(&command, json),
         Command::Audit(arguments) => commands::audit::run(&arguments, json),
         Command::Topic(arguments) => commands::topic::run(&arguments, json),
+        Command::Group(arguments) => commands::group::run(&arguments, json),
         Command::Doctor(arguments) => commands::doctor::run(&arguments, json),
         Command::Schema => commands::manual::schema(),
         Command::Completions { shell } => {

@@ -18,6 +18,7 @@ mod audit;
 mod check;
 #[cfg(test)]
 mod conformance;
+mod consume;
 mod discard;
 mod embedded;
 mod excerpt;
@@ -49,6 +50,8 @@ mod wiring;
 
 pub use audit::Audit;
 pub use check::Inspection;
+#[doc(hidden)]
+pub use consume::ConsumeOptions;
 pub use file::{Faults, LoadOptions, Pipeline, PipelineFile};
 pub use init::Init;
 pub use letters::{Cause, ChangedRow, ReplayPreview, Replayed};

@@ -31,8 +31,17 @@ impl<'a> Record<'a> {
 
 type Function = dyn Fn(Record<'_>) -> Result<Vec<Vec<u8>>, String> + Send + Sync;
 
+/// A step that no pipeline file names. The shards share it.
 #[derive(Clone)]
-pub(crate) struct OwnStep(pub Arc<Function>);
+pub(crate) struct OwnStep(pub Arc<dyn Processor>);
+
+impl Processor for OwnStep {
+    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
+        self.0.begin(batch, partitions)
+    }
+}
+
+pub(crate) struct FunctionStep(pub Box<Function>);
 
 /// By Rust's custom, the details of the program's message follow a colon or are in brackets.
 fn step_error(message: &str) -> RecordError {
@@ -41,7 +50,7 @@ fn step_error(message: &str) -> RecordError {
     RecordError::with_summary(CauseCode::StepFailed, message, summary)
 }
 
-impl Processor for OwnStep {
+impl Processor for FunctionStep {
     fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
         let run = move || {
             let (mut done, mut carrier) = (Processed::default(), TypeCarrier::default());

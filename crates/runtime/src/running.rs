@@ -11,9 +11,10 @@ use offtake_engine::{
 };
 use offtake_local::Instance;
 
+use crate::consume::limited;
 use crate::embedded::{self, Role};
 use crate::input::Input;
-use crate::own_step::{OwnStep, Record};
+use crate::own_step::{FunctionStep, OwnStep, Record};
 use crate::schemas::WithSchemas;
 use crate::{Failure, Pipeline, ResetTarget, Watch, wiring};
 
@@ -25,6 +26,8 @@ pub struct RunOptions {
     until_ms: Option<i64>,
     is_restart: bool,
     start_over: Option<ResetTarget>,
+    /// For `consume --count`.
+    pub(crate) max_records: Option<u64>,
 }
 
 impl RunOptions {
@@ -87,10 +90,11 @@ impl Pipeline {
         options: RunOptions,
         step: impl Fn(Record<'_>) -> Result<Vec<Vec<u8>>, String> + Send + Sync + 'static,
     ) -> Running {
+        let step = FunctionStep(Box::new(step));
         self.spawn(options, Some(OwnStep(Arc::new(step))))
     }
 
-    fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
+    pub(crate) fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
         let (plan, stop) = (self.plan.clone(), Stop::default());
         let watch = Watch::new(
             plan.source.shard.count,
@@ -217,8 +221,9 @@ impl Run<'_> {
         if let Some(step) = own_step {
             processors.push(Box::new((*step).clone()));
         }
+        let source = limited(source.into_source(), options.max_records);
         Ok(Engine {
-            source: Box::new(WithSchemas::new(source.into_source(), &plan.decoding)),
+            source: Box::new(WithSchemas::new(source, &plan.decoding)),
             processors: processors.into(),
             memory: memory.clone(),
             pools: WorkerPools::shared(),

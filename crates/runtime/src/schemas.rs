@@ -14,20 +14,20 @@ use offtake_formats::{Encoded, FetchError, SchemaCache, SchemaName};
 use offtake_registry::{RegistryClient, RegistryError};
 
 /// A registry's client, and the cache that it fills for the decoders.
-struct Registry {
+pub(crate) struct Registry {
     client: RegistryClient,
     cache: Arc<SchemaCache>,
 }
 
 impl Registry {
-    fn new(settings: &RegistrySettings) -> Arc<Self> {
+    pub fn new(settings: &RegistrySettings) -> Arc<Self> {
         Arc::new(Self {
             client: RegistryClient::new(settings),
             cache: SchemaCache::shared(settings),
         })
     }
 
-    fn fetch(&self, name: &SchemaName) -> Result<Option<Format>, FetchError<RegistryError>> {
+    pub fn fetch(&self, name: &SchemaName) -> Result<Option<Format>, FetchError<RegistryError>> {
         self.cache.fetch(name, &self.client)
     }
 

@@ -8,7 +8,7 @@ use offtake_engine::{ConnectorError, Outcome};
 
 use crate::acl::missing_acl;
 use crate::cluster::Cluster;
-use crate::ffi::{Client, Code, MemberDescription};
+use crate::ffi::{Client, Code, GroupDescription, MemberDescription};
 use crate::lookup::TIMEOUT;
 use crate::properties::own_name;
 
@@ -16,12 +16,23 @@ pub(crate) fn members(cluster: &Cluster, group: &str) -> Outcome<Vec<MemberDescr
     // After an outage, a client that has asked before may wait for ever for the coordinator that it
     // remembers.
     let client = Client::new(&cluster.config)?;
+    Ok(describe_group(cluster, &client, group)?.members)
+}
+
+/// A group that does not exist has no members, and is `Dead` or has no state.
+pub(crate) fn describe_group(
+    cluster: &Cluster,
+    client: &Client,
+    group: &str,
+) -> Outcome<GroupDescription> {
     match cluster.retry_transient(
         || client.describe_group(group, TIMEOUT, &cluster.stop),
         |_| None,
     ) {
-        Ok(description) => Ok(description.members),
-        Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Ok(Vec::new()),
+        Ok(description) => Ok(description),
+        Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => {
+            Ok(GroupDescription::default())
+        }
         Err(error) if error.code == Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED => {
             Err(ConnectorError::Retry(missing_acl("Read", "group", group)))
         }
@@ -52,7 +63,7 @@ pub(crate) fn other_members(
     let describe = |member: MemberDescription| GroupMember {
         may_be_instance: configured_id.is_some_and(|id| id.0 == member.client_id),
         description: describe_member(group, &member),
-        topics: member.topics,
+        topics: member.partitions.into_iter().map(|it| it.topic).collect(),
     };
     Ok(others.map(describe).collect())
 }

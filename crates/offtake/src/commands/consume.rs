@@ -1,10 +1,13 @@
 //! `consume` is a pipeline to stdout, written from its options.
 
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use clap::Args;
-use offtake_runtime::supervisor::{Supervisor, SupervisorOptions};
-use offtake_runtime::{FatalError, PipelineFile};
+use clap::{Args, ValueEnum};
+use offtake_core::Format;
+use offtake_core::text::counted;
+use offtake_runtime::supervisor::SupervisorOptions;
+use offtake_runtime::{ConsumeOptions, FatalError, PipelineFile};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -35,25 +38,78 @@ pub struct Arguments {
     /// Stop at the last stable offsets seen at the start
     #[arg(long)]
     until_end: bool,
+    /// Stop after this many records
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// A schema registry. Keys and values that name one of its schemas are printed as JSON
+    #[arg(long, value_name = "URL")]
+    registry: Option<String>,
+    /// In place of a registry, the values' schema: .avsc, .proto or a descriptor set
+    #[arg(long, value_name = "FILE", conflicts_with = "registry")]
+    schema: Option<PathBuf>,
+    /// The format of every value [default: what its schema says]
+    #[arg(long)]
+    format: Option<SchemaFormat>,
+    /// Which message of a Protobuf --schema the values are
+    #[arg(long, value_name = "NAME", requires = "schema")]
+    message: Option<String>,
+    /// With --schema, pass over a registry's framing
+    #[arg(long, requires = "schema")]
+    framed: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SchemaFormat {
+    Avro,
+    Protobuf,
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<(), CommandError> {
     let file = pipeline_file(arguments, json)?;
     let mut signals = signals::listen(&[SIGTERM, SIGINT])?;
-    let mut options = SupervisorOptions::default();
-    options.until_end = arguments.until_end;
-    let mut supervisor = Supervisor::new(&file, options);
-    loop {
-        supervisor.poll(|_| {});
-        if supervisor.is_finished() {
-            return Ok(supervisor.result()?);
+    let running = file.pipelines()[0].consume(&options(arguments, json)?)?;
+    let mut give_up_at = None;
+    while !running.is_finished() {
+        if signals.pending().count() > 0 {
+            running.stop();
+            give_up_at.get_or_insert(Instant::now() + SupervisorOptions::default().stop_timeout);
+        }
+        if give_up_at.is_some_and(|at| Instant::now() > at) {
+            return Ok(());
         }
         std::thread::sleep(POLL_INTERVAL);
-        let received = signals.pending().count();
-        if received > 0 && !supervisor.is_stopping() {
-            supervisor.stop();
-        }
     }
+    match running.wait()?.skipped {
+        0 => Ok(()),
+        skipped => Err(FatalError::failed(format!(
+            "{} could not be decoded. Without `--registry` and `--schema`, `--json` shows the bytes",
+            counted(skipped, "record")
+        ))
+        .into()),
+    }
+}
+
+fn options(arguments: &Arguments, json: bool) -> Result<ConsumeOptions<'_>, FatalError> {
+    let registry = arguments.registry.as_deref();
+    // Not left to clap, whose error would repeat a password in it.
+    if registry.is_some_and(|url| !url.starts_with("http://") && !url.starts_with("https://")) {
+        return Err(FatalError::usage(
+            "`--registry` is no HTTP address; write it like `https://registry:8081`",
+        ));
+    }
+    Ok(ConsumeOptions {
+        until_end: arguments.until_end,
+        count: arguments.count,
+        format: arguments.format.map(|format| match format {
+            SchemaFormat::Avro => Format::Avro,
+            SchemaFormat::Protobuf => Format::Protobuf,
+        }),
+        registry,
+        schema: arguments.schema.as_deref(),
+        message: arguments.message.as_deref(),
+        is_framed: arguments.framed,
+        shows_keys: json,
+    })
 }
 
 fn pipeline_file(arguments: &Arguments, json: bool) -> Result<PipelineFile, FatalError> {
@@ -98,6 +154,8 @@ fn pipeline_file(arguments: &Arguments, json: bool) -> Result<PipelineFile, Fata
         "sink": {"kind": "stdout", "encoding": if json { "jsonl" } else { "lines" }},
         "delivery": if has_group { "at-least-once" } else { "none" },
         "positions": if has_group { "broker" } else { "none" },
+        "on_error": "skip",
+        "error_limit": "none",
         // Nothing is kept on disk.
         "data_dir": "/dev/null",
     });

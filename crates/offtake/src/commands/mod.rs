@@ -8,6 +8,7 @@ pub mod consume;
 pub mod dead_letters;
 pub mod doctor;
 mod exit;
+pub mod group;
 pub mod import;
 pub mod init;
 mod listing;

@@ -10,6 +10,7 @@ mod change_events;
 mod commands;
 mod conformance;
 mod connections;
+mod consuming;
 mod crashes;
 mod creation;
 mod debezium;

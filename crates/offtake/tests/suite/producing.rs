@@ -35,7 +35,7 @@ pub fn output(scene: &Scene<'_>, format: &str) -> Vec<String> {
 }
 
 /// `offtake WORDS`, with `input` on stdin.
-fn tool(scene: &Scene<'_>, words: &str, input: impl AsRef<[u8]>) -> Exit {
+pub fn tool(scene: &Scene<'_>, words: &str, input: impl AsRef<[u8]>) -> Exit {
     fs::write(scene.path("stdin"), input).unwrap();
     let mut command = offtake();
     command

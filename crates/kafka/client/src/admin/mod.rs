@@ -22,8 +22,8 @@ pub use tombstones::TombstoneRisk;
 
 use crate::acl::missing_acl;
 use crate::cluster::{Cluster, ClusterMetadata, Missing};
-use crate::ffi::{Client, Code, Error, OffsetQuery, Settings};
-use crate::group_members::{describe_member, members};
+use crate::ffi::{Client, Code, Error, GroupDescription, GroupListing, OffsetQuery, Settings};
+use crate::group_members::{describe_group, describe_member, members};
 use crate::lookup::TIMEOUT;
 use crate::producer_properties::for_cluster;
 use crate::properties::check_known;
@@ -194,10 +194,25 @@ impl Admin {
         self.0.offsets(partitions, OffsetQuery::LastStable)
     }
 
-    pub fn group_names(&self) -> Result<Vec<String>, FatalError> {
+    pub fn list_groups(&self) -> Result<GroupListing, FatalError> {
         self.client()?
-            .group_names(TIMEOUT, &self.0.stop)
+            .list_groups(TIMEOUT, &self.0.stop)
             .map_err(|error| self.failure(error))
+    }
+
+    /// It fails if a broker's groups are lacking, since the one that matters may be among them.
+    pub fn group_names(&self) -> Result<Vec<String>, FatalError> {
+        let GroupListing { names, errors } = self.list_groups()?;
+        match errors.first() {
+            None => Ok(names),
+            Some(why) => Err(FatalError::failed(format!(
+                "a broker does not list its groups: {why}. Try again once it is up"
+            ))),
+        }
+    }
+
+    pub fn describe_group(&self, group: &str) -> Result<GroupDescription, FatalError> {
+        Ok(describe_group(&self.0, &*self.client()?, group)?)
     }
 
     /// A clause about a member of the group that may be reading any of these partitions.
@@ -209,10 +224,8 @@ impl Admin {
         let members = members(&self.0, group)?;
         // During a rebalance a member has no topics.
         let reader = members.iter().find(|member| {
-            member.topics.is_empty()
-                || partitions
-                    .iter()
-                    .any(|partition| member.topics.contains(&partition.topic))
+            let is_read = |own: &Partition| partitions.iter().any(|it| it.topic == own.topic);
+            member.partitions.is_empty() || member.partitions.iter().any(is_read)
         });
         Ok(reader.map(|member| describe_member(group, member)))
     }

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::time::Duration;
 
+use offtake_core::Partition;
 use offtake_engine::Stop;
 use sys::rd_kafka_admin_op_t::*;
 
@@ -12,15 +13,24 @@ use super::{Client, Code, Error, Owned, PartitionEntry, slice, string, sys};
 
 #[derive(Default)]
 pub struct GroupDescription {
+    /// Kafka's word, such as `Stable`, `Empty` or `Dead`.
+    pub state: String,
     pub members: Vec<MemberDescription>,
     pub allowed: AuthorizedOperations,
 }
 
 pub struct MemberDescription {
+    pub member_id: String,
     pub client_id: String,
     pub host: String,
-    /// That of each partition that it has.
-    pub topics: Vec<String>,
+    pub partitions: Vec<Partition>,
+}
+
+pub struct GroupListing {
+    /// Those that this user may describe.
+    pub names: Vec<String>,
+    /// One for each broker whose groups are lacking.
+    pub errors: Vec<String>,
 }
 
 fn c_name(group: &str) -> Result<CString, Error> {
@@ -28,8 +38,7 @@ fn c_name(group: &str) -> Result<CString, Error> {
 }
 
 impl Client {
-    /// Those that this user may describe.
-    pub fn group_names(&self, timeout: Duration, stop: &Stop) -> Result<Vec<String>, Error> {
+    pub fn list_groups(&self, timeout: Duration, stop: &Stop) -> Result<GroupListing, Error> {
         // SAFETY: all that is read belongs to `answer`.
         unsafe {
             let answer = self.admin_request(
@@ -44,11 +53,15 @@ impl Client {
             );
             let groups = sys::rd_kafka_ListConsumerGroups_result_valid(result, &mut count);
             let name = |&group| string(sys::rd_kafka_ConsumerGroupListing_group_id(group));
-            Ok(slice(groups, count)
-                .unwrap_or_default()
-                .iter()
-                .map(name)
-                .collect())
+            let names = slice(groups, count).unwrap_or_default().iter().map(name);
+            let errors = sys::rd_kafka_ListConsumerGroups_result_errors(result, &mut count);
+            let errors = slice(errors, count).unwrap_or_default().iter();
+            Ok(GroupListing {
+                names: names.collect(),
+                errors: errors
+                    .map(|&error| string(sys::rd_kafka_error_string(error)))
+                    .collect(),
+            })
         }
     }
 
@@ -143,15 +156,18 @@ impl Client {
                     sys::rd_kafka_MemberDescription_assignment(member),
                 );
                 MemberDescription {
+                    member_id: string(sys::rd_kafka_MemberDescription_consumer_id(member)),
                     client_id: string(sys::rd_kafka_MemberDescription_client_id(member)),
                     host: string(sys::rd_kafka_MemberDescription_host(member)),
-                    topics: read_list(assigned)
+                    partitions: read_list(assigned)
                         .into_iter()
-                        .map(|listed| listed.partition.topic)
+                        .map(|listed| listed.partition)
                         .collect(),
                 }
             };
+            let state = sys::rd_kafka_ConsumerGroupDescription_state(found);
             Ok(GroupDescription {
+                state: string(sys::rd_kafka_consumer_group_state_name(state)),
                 members: (0..sys::rd_kafka_ConsumerGroupDescription_member_count(found))
                     .map(member)
                     .collect(),

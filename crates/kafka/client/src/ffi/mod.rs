@@ -22,7 +22,7 @@ pub use client::Client;
 pub use error::{Error, HandshakeFailure};
 pub use fetcher::{Fetched, Fetcher};
 pub use group::GroupEvent;
-pub use group_admin::MemberDescription;
+pub use group_admin::{GroupDescription, GroupListing, MemberDescription};
 pub use list::PartitionEntry;
 pub use producer::{ConsumerGroupMetadata, ProducerRecord, TransactionError, hash_partition};
 use rdkafka::bindings as sys;
