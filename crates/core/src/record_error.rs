@@ -26,6 +26,18 @@ pub enum CauseCode {
 }
 
 impl CauseCode {
+    pub const ALL: [Self; 9] = [
+        Self::Malformed,
+        Self::DoesNotFit,
+        Self::MissingValue,
+        Self::UnknownField,
+        Self::Tombstone,
+        Self::BadLines,
+        Self::StepFailed,
+        Self::TemplateFailed,
+        Self::Refused,
+    ];
+
     /// Dead letters store this word and operators filter by it, so it never changes.
     pub const fn as_str(self) -> &'static str {
         match self {

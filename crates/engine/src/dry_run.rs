@@ -33,6 +33,11 @@ impl DryRun {
         self.0.written()
     }
 
+    /// The index in [`Self::read`] of the record that one of [`Self::written`] came from.
+    pub fn origin(&self, written: usize) -> usize {
+        self.0.origin(written)
+    }
+
     /// Encodes the good records, and rejects those that cannot be.
     pub fn encode(&mut self, encoder: &dyn Encoder) -> Box<Output> {
         self.0.encode(encoder).0

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use offtake_core::{ColumnSource, Step};
+use offtake_core::{Batch, ColumnSource, RecordMetadata, Step};
 use serde_json::value::RawValue;
 
 use crate::check_json;
@@ -14,6 +14,8 @@ type Object<'a> = HashMap<String, &'a RawValue>;
 /// What an [envelope](crate::envelope::envelope) holds.
 #[derive(Default)]
 pub struct ProduceRecord {
+    pub topic: Option<String>,
+    pub offset: Option<i64>,
     pub partition: Option<i32>,
     pub timestamp_ms: Option<i64>,
     pub key: Option<Vec<u8>>,
@@ -49,8 +51,8 @@ impl ProduceRecord {
         .ok()
         .filter(|object| object.contains_key("value") || object.contains_key("value_base64"));
         let object = object.ok_or(
-            "it is no object with a `value`, as `consume --json` writes them; to send JSON as it \
-             is, leave out --json",
+            "it is no object with a `value`, as `consume --json` writes them; to take JSON as it \
+             is, leave out `produce`'s --json or `preview`'s --whole-records",
         )?;
         let field = |name: &str| object.get(name).map_or("null", |value| value.get());
         let headers: Option<Vec<Object<'_>>> = serde_json::from_str(field("headers"))
@@ -62,6 +64,8 @@ impl ProduceRecord {
             ))
         };
         Ok(Self {
+            topic: serde_json::from_str(field("topic")).ok(),
+            offset: serde_json::from_str(field("offset")).ok(),
             partition: serde_json::from_str(field("partition"))
                 .map_err(|_| "its `partition` is no whole number")?,
             timestamp_ms: serde_json::from_str(field("timestamp"))
@@ -74,6 +78,13 @@ impl ProduceRecord {
                 .map(header)
                 .collect::<Result<_, String>>()?,
         })
+    }
+
+    pub fn push_to(&self, batch: &mut Batch, meta: RecordMetadata) {
+        batch.push(meta, self.key.as_deref(), self.value.as_deref());
+        for (name, value) in &self.headers {
+            batch.push_header(name, value.as_deref());
+        }
     }
 }
 

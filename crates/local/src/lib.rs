@@ -13,5 +13,5 @@ mod store;
 pub use checkpoint::Checkpoint;
 pub use instance::Instance;
 pub use notes::NoteFile;
-pub use source::{FileSource, FileSourcePlan};
+pub use source::{FileSource, FileSourcePlan, SplitFile, split_file};
 pub use store::LocalStore;

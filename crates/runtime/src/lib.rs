@@ -54,14 +54,16 @@ pub use check::Inspection;
 pub use consume::ConsumeOptions;
 pub use file::{Faults, LoadOptions, Pipeline, PipelineFile};
 pub use init::Init;
-pub use letters::{Cause, ChangedRow, ReplayPreview, Replayed};
+pub use letters::{
+    Cause, ChangedRow, Letter, LetterFilter, ReplayOptions, ReplayPreview, Replayed, ShownLetters,
+};
 pub use offsets::{HistoryLine, PartitionOffsets, Reset, ResetLine, ResetTarget};
 pub use offtake_config::{Diagnostic, Severity};
 pub use offtake_core::{Discrepancy, DiscrepancyKind, ErrorKind, FatalError, Findings};
 pub use offtake_engine::{CommitTimes, Counters, RecentBadRecord, Snapshot, State};
 pub use offtake_import::ConfigFormat;
 pub use own_step::Record;
-pub use preview::{Place, Preview, PreviewedRow, PreviewedTable, Reject};
+pub use preview::{Place, Preview, PreviewInput, PreviewedRow, PreviewedTable, Reject};
 pub use released::{Failure, FailureKind, Tool};
 pub use running::{RunOptions, Running};
 pub use source_view::SourceView;

@@ -91,13 +91,13 @@ pub(crate) fn stores_in_sinks(
     Ok(stores)
 }
 
-/// `None` unless the pipeline's one sink can keep dead letters in a table.
+/// `None` unless the pipeline's one sink, with or without a filter, is a database.
 pub(crate) fn dead_letter_table(
     plan: &Plan,
 ) -> Result<Option<Box<dyn DeadLetterTable>>, FatalError> {
-    match plan.sinks.single() {
-        Some(sink) => sink.factory.dead_letter_table(context(plan, 0)),
-        None => Ok(None),
+    match plan.sinks.all() {
+        [sink] => sink.factory.dead_letter_table(context(plan, 0)),
+        _ => Ok(None),
     }
 }
 

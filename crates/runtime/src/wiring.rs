@@ -2,16 +2,20 @@
 //! queue and the steps.
 
 use offtake_config::Plan;
-use offtake_core::{DeadLetters, Delivery, FatalError, ProducerSettings, Store};
+use offtake_core::{
+    Batch, DeadLetters, Delivery, FatalError, Partition, ProducerSettings, Store, Transform,
+    TransformSettings,
+};
 use offtake_engine::start::{GroupUse, Rules, Surveyor};
 use offtake_engine::{
-    DeadLetterQueue, DeliveryCoordinator, DeliveryMode, MemoryStore, PositionStore, Processor,
-    Stop, SystemClock,
+    DeadLetterQueue, DeliveryCoordinator, DeliveryMode, MemoryStore, Pending, PositionStore,
+    Processor, Stop, SystemClock,
 };
 use offtake_file_sink::DeadLetterFile;
 use offtake_kafka::GroupOffsets;
 use offtake_kafka_sink::DeadLetterTopic;
 use offtake_local::{Instance, LocalStore, NoteFile};
+use offtake_messages::MessageTransform;
 use offtake_sink::{DeadLetterPlace, OutputKind};
 
 use crate::embedded::{self, BrokerHandle, Role};
@@ -26,6 +30,25 @@ pub(crate) fn processors(
     plan.process.as_ref().map_or(Ok(Vec::new()), |process| {
         offtake_process::start(process, workers)
     })
+}
+
+struct TransformStep(MessageTransform);
+
+impl Processor for TransformStep {
+    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
+        Box::new(move || Ok(self.0.apply(&mut batch.good_records(), partitions)))
+    }
+}
+
+/// A sink's filter and templates as a last step, for a command that works on that sink alone.
+pub(crate) fn transform_step(
+    transform: &TransformSettings,
+) -> Result<Option<Box<dyn Processor>>, FatalError> {
+    if transform.is_plain() {
+        return Ok(None);
+    }
+    let transform = MessageTransform::new(transform)?;
+    Ok(Some(Box::new(TransformStep(transform))))
 }
 
 /// `holder` names this instance in leases.

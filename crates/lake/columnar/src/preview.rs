@@ -77,7 +77,7 @@ pub fn preview_table(name: String, rows: &EncodedRows) -> PreviewTable {
     PreviewTable {
         name,
         columns: columns.iter().map(|column| column.name.clone()).collect(),
-        new_columns: Vec::new(),
         rows: rows.records.iter().enumerate().map(row).collect(),
+        ..PreviewTable::default()
     }
 }

@@ -176,6 +176,10 @@ impl<'a> Text<'a> {
         record
     }
 
+    pub fn line_ends_between(&self, from: usize, end: usize) -> usize {
+        memchr::memchr_iter(self.layout.line_end, self.units_between(from, end)).count()
+    }
+
     pub fn has_inner_break(&self) -> bool {
         memchr::memchr2(b'\r', b'\n', self.units.trim_ascii()).is_some()
     }
@@ -222,8 +226,7 @@ impl<'a> Text<'a> {
             let end = end_of(from, Some(options))?;
             let start = std::mem::replace(&mut from, end);
             let bytes = self.record(start, end, true);
-            number +=
-                memchr::memchr_iter(self.layout.line_end, self.units_between(start, end)).count();
+            number += self.line_ends_between(start, end);
             Some(Line {
                 bytes,
                 end,

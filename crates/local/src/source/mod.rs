@@ -10,6 +10,7 @@ mod position;
 mod rotation;
 #[cfg(test)]
 mod tests;
+mod whole;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
@@ -27,6 +28,7 @@ use offtake_core::{
 use offtake_engine::start::PartitionLog;
 use offtake_engine::{ConnectorError, Outcome, PollLimit, PollStatus, Source, Status};
 use position::{FilePosition, Inode};
+pub use whole::{SplitFile, split_file};
 
 const SCAN_EVERY: Duration = Duration::from_millis(500);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);

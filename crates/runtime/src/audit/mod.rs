@@ -188,7 +188,7 @@ impl Auditor<'_> {
         }
         let mut letters = match verifier.dead_letters()? {
             Some(letters) => letters,
-            None => crate::letters::letters(plan)?,
+            None => crate::letters::waiting(plan)?,
         };
         letters.retain(
             |StoredDeadLetter {

@@ -9,13 +9,12 @@ use offtake_config::Plan;
 use offtake_core::*;
 use offtake_engine::*;
 use offtake_kafka::KafkaSource;
-use offtake_messages::MessageTransform;
 use offtake_sink::Verifier;
 use parking_lot::Mutex;
 
 use super::scope::Scope;
 use crate::schemas::WithSchemas;
-use crate::wiring::processors;
+use crate::wiring::{processors, transform_step};
 
 /// What became of the records that were read.
 pub(super) struct RerunCounts {
@@ -51,14 +50,6 @@ impl Processor for Exclusion {
                 .fetch_add((batch.len() - kept.origins.len()) as u64, Ordering::Relaxed);
             Ok(kept)
         })
-    }
-}
-
-struct TransformStep(MessageTransform);
-
-impl Processor for TransformStep {
-    fn begin<'a>(&'a self, batch: &'a Batch, partitions: &'a [Partition]) -> Pending<'a> {
-        Box::new(move || Ok(self.0.apply(&mut batch.good_records(), partitions)))
     }
 }
 
@@ -156,9 +147,7 @@ pub(super) fn rerun(
             }),
         );
     }
-    if !transform.is_plain() {
-        steps.push(Box::new(TransformStep(MessageTransform::new(transform)?)));
-    }
+    steps.extend(transform_step(transform)?);
     // Only the partitions that have positions, and whatever retention takes meanwhile is passed
     // over.
     let mut plan = plan.clone();

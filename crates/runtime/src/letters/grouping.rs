@@ -23,29 +23,18 @@ pub struct Cause {
 /// The commonest first.
 pub(super) fn causes(letters: Vec<StoredDeadLetter>) -> Vec<Cause> {
     let mut causes = HashMap::new();
-    for StoredDeadLetter {
-        partition,
-        offset,
-        error,
-        code,
-        summary,
-        ..
-    } in letters
-    {
-        let summary = summary.unwrap_or_else(|| masked(&error));
+    for letter in letters {
+        let key = (letter.code.clone(), summary_of(&letter));
         let new = |(code, summary): &(Option<String>, String)| Cause {
             cause: summary.clone(),
             code: code.clone(),
             letters: 0,
             first: Reject {
-                place: Place::new(&partition, offset),
-                error,
+                place: Place::new(&letter.partition, letter.offset),
+                error: letter.error,
             },
         };
-        causes
-            .entry((code, summary))
-            .or_insert_with_key(new)
-            .letters += 1;
+        causes.entry(key).or_insert_with_key(new).letters += 1;
     }
     let mut causes: Vec<Cause> = causes.into_values().collect();
     causes.sort_by(|one, other| {
@@ -55,6 +44,11 @@ pub(super) fn causes(letters: Vec<StoredDeadLetter>) -> Vec<Cause> {
             .then_with(|| (&one.cause, &one.code).cmp(&(&other.cause, &other.code)))
     });
     causes
+}
+
+pub(super) fn summary_of(letter: &StoredDeadLetter) -> String {
+    let stored = letter.summary.clone();
+    stored.unwrap_or_else(|| masked(&letter.error))
 }
 
 /// Stands in for the summary of a letter that has none: each number is `#`, and each quoted part is

@@ -1,13 +1,13 @@
 //! Finds what a replay would change, in transactions that are rolled back.
 
-use offtake_config::Plan;
 use offtake_core::FatalError;
-use offtake_sink::{DeadLetterTable, RowChange};
+use offtake_sink::RowChange;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::replay::Replay;
-use crate::preview::{Place, Reject};
+use super::replay::{Replay, rejects};
+use super::store::pages;
+use crate::preview::Reject;
 use crate::stores::retry_briefly;
 
 /// What [`Pipeline::replay`](crate::Pipeline::replay) would do.
@@ -21,6 +21,8 @@ pub struct ReplayPreview {
     pub rejects: Vec<Reject>,
     /// Whether the replay would be refused without `overwrite`.
     pub needs_overwrite: bool,
+    /// How many letters would need [`ReplayOptions::force`](crate::ReplayOptions::force).
+    pub held_back: u64,
 }
 
 /// Each value is a column's text, or null.
@@ -53,36 +55,28 @@ impl ChangedRow {
     }
 }
 
-pub(super) fn try_replay(
-    plan: &Plan,
-    table: Box<dyn DeadLetterTable>,
-    overwrite: bool,
-) -> Result<ReplayPreview, FatalError> {
-    let needs_overwrite = table.check_replay_is_safe().is_err();
-    let overwrite = overwrite || needs_overwrite;
-    let mut replay = Replay::new(plan, table, overwrite)?;
+pub(super) fn try_replay(mut replay: Replay<'_>) -> Result<ReplayPreview, FatalError> {
+    let needs_overwrite = replay.store.table()?.check_replay_is_safe().is_err();
+    let needs_versions = !(replay.options.overwrite || needs_overwrite);
+    let (letters, held_back) = replay.choose()?;
     let mut preview = ReplayPreview {
         needs_overwrite,
+        held_back,
         ..ReplayPreview::default()
     };
-    for (partition, offsets) in replay.pages(plan)? {
+    let Replay { store, steps, .. } = &mut replay;
+    for page in pages(&letters, &store.plan.limits) {
         let (records, changes) = retry_briefly(|| {
-            let mut records = replay.read(&partition, offsets.clone())?;
-            let changes = replay
-                .table
-                .try_page(&partition, &mut records, !overwrite)?;
+            let (_, mut records) = steps.run(store, page)?;
+            let table = store.table()?;
+            let changes = table.try_page(&page[0].partition, &mut records, needs_versions)?;
             Ok((records, changes))
         })?;
         preview.landed += records.read().good_records().count() as u64;
         preview
             .changes
             .extend(changes.into_iter().map(ChangedRow::new));
-        preview
-            .rejects
-            .extend(records.read().bad_records().map(|(record, error)| Reject {
-                place: Place::new(&partition, record.meta.offset),
-                error: error.to_string(),
-            }));
+        preview.rejects.extend(rejects(page, &records));
     }
     Ok(preview)
 }

@@ -73,14 +73,14 @@ pub trait SinkFactory: DynEq + Debug + Send + Sync {
     }
 
     /// For `preview`: the rows that the records would become. Those that would not are rejected in
-    /// `records`. `partitions` are by slot. `None` if the sink has no rows.
+    /// `records`. `partitions` are by slot, and sorted. It asks no Kafka.
     fn preview(
         &self,
         _context: SinkContext,
         _partitions: &[Partition],
         _records: &mut DryRun,
-    ) -> Outcome<Option<Vec<PreviewTable>>> {
-        Ok(None)
+    ) -> Outcome<Vec<PreviewTable>> {
+        Ok(Vec::new())
     }
 
     /// For `audit`.

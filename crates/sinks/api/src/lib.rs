@@ -19,6 +19,8 @@ mod preview;
 pub use audit::{AuditSupport, Digest, DigestStore, NewDigestStore, Verifier, first_field};
 pub use capabilities::{Capabilities, DeadLetterPlace, OutputKind, SeveralConnections};
 pub use context::SinkContext;
-pub use dead_letters::{DeadLetterTable, RowChange, StoredDeadLetter};
+pub use dead_letters::{
+    Committed, DeadLetterTable, LetterKey, LetterPage, RowChange, SettledLetters, StoredDeadLetter,
+};
 pub use factory::{CheckReport, KafkaOutput, SinkFactory, SinkNames};
-pub use preview::{PreviewRow, PreviewTable};
+pub use preview::{PreviewKind, PreviewRow, PreviewTable};

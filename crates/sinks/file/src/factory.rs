@@ -9,21 +9,23 @@ use offtake_config::SinkKind;
 use offtake_config::sink_keys::{LIST_KEYS, ROW_KEYS, TEMPLATE_KEYS};
 use offtake_core::text::counted;
 use offtake_core::{FatalError, Keyword, Partition, Positions, Template};
-use offtake_engine::{Outcome, PositionStore, Sink};
+use offtake_engine::{DryRun, Outcome, PositionStore, Sink};
 use offtake_lake::Compression;
 use offtake_local::Instance;
 use offtake_sink::{
-    AuditSupport, Capabilities, CheckReport, NewDigestStore, OutputKind, SinkContext, SinkFactory,
-    SinkNames,
+    AuditSupport, Capabilities, CheckReport, NewDigestStore, OutputKind, PreviewTable, SinkContext,
+    SinkFactory, SinkNames,
 };
 
 use crate::appended::Appended;
 #[cfg(feature = "s3")]
 use crate::bucket::BucketStore;
+use crate::columns::{ColumnStore, SavedColumns};
 use crate::config;
 #[cfg(feature = "parquet")]
 use crate::parquet::{self, ParquetSink, ParquetVerifier};
 use crate::placement::Placement;
+use crate::preview::preview;
 use crate::readback::Readback;
 use crate::rolled::Rolled;
 use crate::settings::{Encoding, FileSettings, Roll, Root, TextSettings};
@@ -112,6 +114,21 @@ impl FileFactory {
             &settings.text,
             settings.placement(context.topics()),
         ))
+    }
+
+    /// The store is asked only if the encoding takes columns from the records.
+    fn saved_columns(&self, context: &SinkContext) -> Outcome<SavedColumns> {
+        let TextSettings { encoding, rows, .. } = &self.0.text;
+        let infers_csv = *encoding == Encoding::Csv && rows.columns.is_empty();
+        if !infers_csv && *encoding != Encoding::Parquet {
+            return Ok(SavedColumns::default());
+        }
+        match self.store(context)? {
+            Store::Appended(mut appended) => appended.columns(),
+            Store::Rolled(mut rolled) => rolled.columns(),
+            #[cfg(feature = "s3")]
+            Store::Bucket(mut bucket) => bucket.columns(),
+        }
     }
 
     fn readback(&self, context: &SinkContext) -> Outcome<Readback> {
@@ -228,24 +245,20 @@ impl SinkFactory for FileFactory {
         })
     }
 
-    #[cfg(feature = "parquet")]
     fn preview(
         &self,
         context: SinkContext,
         partitions: &[Partition],
-        records: &mut offtake_engine::DryRun,
-    ) -> Outcome<Option<Vec<offtake_sink::PreviewTable>>> {
-        use crate::columns::ColumnStore;
-        if self.0.text.encoding != Encoding::Parquet {
-            return Ok(None);
+        records: &mut DryRun,
+    ) -> Outcome<Vec<PreviewTable>> {
+        let (settings, topics) = (&self.0, context.topics());
+        let saved = self.saved_columns(&context)?;
+        #[cfg(feature = "parquet")]
+        if settings.text.encoding == Encoding::Parquet {
+            return parquet::preview((settings, topics), &saved, partitions, records);
         }
-        let saved = match self.store(&context)? {
-            Store::Appended(mut appended) => appended.columns()?,
-            Store::Rolled(mut rolled) => rolled.columns()?,
-            #[cfg(feature = "s3")]
-            Store::Bucket(mut bucket) => bucket.columns()?,
-        };
-        parquet::preview((&self.0, context.topics()), &saved, partitions, records).map(Some)
+        let sink = (&settings.text, settings.placement(topics), saved);
+        preview(sink, |path| settings.shown(path), partitions, records)
     }
 
     fn verifier(&self, context: SinkContext, new_digests: NewDigestStore) -> Outcome<AuditSupport> {
@@ -292,11 +305,25 @@ impl SinkFactory for StdoutFactory {
         Ok(Box::new(TextSink::new(
             Stdout::default(),
             &self.0,
-            Placement::new(&Template(Vec::new()), context.topics(), None),
+            one_place(&context),
         )))
     }
 
     fn describe(&self, _pipeline: &str) -> String {
         format!("{} on stdout", self.0.encoding)
     }
+
+    fn preview(
+        &self,
+        context: SinkContext,
+        partitions: &[Partition],
+        records: &mut DryRun,
+    ) -> Outcome<Vec<PreviewTable>> {
+        let sink = (&self.0, one_place(&context), SavedColumns::default());
+        preview(sink, |_| self.default_id(), partitions, records)
+    }
+}
+
+fn one_place(context: &SinkContext) -> Placement {
+    Placement::new(&Template(Vec::new()), context.topics(), None)
 }

@@ -25,6 +25,7 @@ impl DeadLetterFile {
 
 impl DeadLetterQueue for DeadLetterFile {
     fn keep(&mut self, letters: &[DeadLetter<'_>]) -> Outcome {
+        let now = offtake_core::now_ms();
         let line = |letter: &DeadLetter<'_>| {
             let mut object = envelope(letter.partition, &letter.record);
             object.extend([
@@ -32,6 +33,7 @@ impl DeadLetterQueue for DeadLetterFile {
                 ("error".to_owned(), letter.error.message.as_str().into()),
                 ("cause".to_owned(), letter.error.code.as_str().into()),
                 ("summary".to_owned(), letter.error.summary.as_str().into()),
+                ("failed_at".to_owned(), now.into()),
             ]);
             serde_json::Value::Object(object).to_string() + "\n"
         };

@@ -15,6 +15,7 @@ mod letter_file;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod placement;
+mod preview;
 mod readback;
 mod rolled;
 mod settings;

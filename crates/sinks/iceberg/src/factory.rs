@@ -138,11 +138,11 @@ impl SinkFactory for IcebergFactory {
         context: SinkContext,
         partitions: &[Partition],
         records: &mut DryRun,
-    ) -> Outcome<Option<Vec<PreviewTable>>> {
+    ) -> Outcome<Vec<PreviewTable>> {
         let table = TableStore::new(&self.0, &context)?.table()?;
         let layout = layout_of(&self.0, table.as_ref())?;
         let rows = settle(layout, partitions, &|_| true, records)?;
-        Ok(Some(vec![preview_table(self.default_id(), &rows)]))
+        Ok(vec![preview_table(self.default_id(), &rows)])
     }
 
     fn verifier(&self, context: SinkContext, new_digests: NewDigestStore) -> Outcome<AuditSupport> {

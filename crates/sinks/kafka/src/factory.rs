@@ -6,13 +6,15 @@ use std::sync::Arc;
 use offtake_config::sink_keys::{KEY_TEMPLATE, LIST_KEYS, TEMPLATE_KEYS};
 use offtake_config::{SinkKind, SinkSection};
 use offtake_core::{FatalError, Partition, Positions};
-use offtake_engine::{Outcome, PositionStore, Sink};
+use offtake_engine::{DryRun, Outcome, PositionStore, Sink};
 use offtake_sink::{
     AuditSupport, Capabilities, CheckReport, DeadLetterPlace, KafkaOutput, NewDigestStore,
-    SinkContext, SinkFactory, SinkNames,
+    PreviewTable, SinkContext, SinkFactory, SinkNames,
 };
 
 use crate::config;
+use crate::preview::preview;
+use crate::routing::Router;
 use crate::settings::TopicSettings;
 use crate::sink::TopicSink;
 use crate::verifier::TopicVerifier;
@@ -120,6 +122,21 @@ impl SinkFactory for TopicFactory {
             findings: self.sink(context)?.inspect(partitions)?,
             warnings: Vec::new(),
         })
+    }
+
+    fn preview(
+        &self,
+        context: SinkContext,
+        partitions: &[Partition],
+        records: &mut DryRun,
+    ) -> Outcome<Vec<PreviewTable>> {
+        let router = Router::new(&self.settings, &context.source.settings, None);
+        Ok(preview(
+            &router,
+            self.settings.kept,
+            partitions,
+            records.written(),
+        )?)
     }
 
     fn verifier(&self, context: SinkContext, new_digests: NewDigestStore) -> Outcome<AuditSupport> {

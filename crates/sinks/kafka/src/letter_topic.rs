@@ -32,6 +32,7 @@ pub(crate) fn send(
             ("offtake.error", error.message.clone()),
             ("offtake.cause", error.code.as_str().to_owned()),
             ("offtake.summary", error.summary.clone()),
+            ("offtake.failed_at", offtake_core::now_ms().to_string()),
         ];
         let headers = record.headers.chain(
             cause

@@ -7,6 +7,7 @@ mod encoder;
 mod factory;
 mod letter_topic;
 mod position_topic;
+mod preview;
 mod routing;
 mod settings;
 mod sink;

@@ -2,14 +2,14 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, Reading, RecordMetadata};
+use offtake_core::{FatalError, NO_EPOCH, Partition, Reading, RecordMetadata};
 use offtake_engine::{ConnectorError, DeadLetter, Outcome};
 use offtake_formats::envelope::header_list;
 use offtake_formats::{Cell, Kind, Type, Value};
-use offtake_sink::StoredDeadLetter;
+use offtake_sink::{LetterPage, StoredDeadLetter};
 
 use crate::database::{AppendError, Database, WriteError};
-use crate::name::Name;
+use crate::name::{Name, quoted};
 use crate::table::{CellError, Table};
 
 /// The end of the year 9999. A record's own time may be anything, and must not keep its letter out.
@@ -190,51 +190,87 @@ impl LetterTexts {
     }
 }
 
+/// What to select for [`stored_letter`], with `error` for that column. `None` if there is no table.
+fn letter_columns<D: Database>(
+    database: &mut D,
+    name: &Name,
+    error: &str,
+) -> Outcome<Option<String>> {
+    let signature = database.signature(name)?;
+    if signature.is_empty() {
+        return Ok(None);
+    }
+    let table = database.table(name, signature)?;
+    let cause = if stores_causes(&table) {
+        "cause, summary"
+    } else {
+        "NULL, NULL"
+    };
+    // A user's own table may lack them.
+    let [timestamp, failed_at] = ["timestamp", "failed_at"].map(|column| {
+        if table.names.iter().any(|name| name == column) {
+            (D::DIALECT.as_millis)(&quoted(column))
+        } else {
+            "NULL".to_owned()
+        }
+    });
+    Ok(Some(format!(
+        "topic, \"partition\", \"offset\", {timestamp}, coalesce(length(\"key\"), 0) + \
+         coalesce(length(\"value\"), 0), {error}, {cause}, {failed_at}"
+    )))
+}
+
+fn stored_letter(row: &[String]) -> Option<StoredDeadLetter> {
+    let [
+        topic,
+        partition,
+        offset,
+        timestamp,
+        bytes,
+        error,
+        code,
+        summary,
+        failed_at,
+    ] = row
+    else {
+        return None;
+    };
+    let unless_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    Some(StoredDeadLetter {
+        partition: Partition::new(topic, partition.parse().ok()?),
+        offset: offset.parse().ok()?,
+        timestamp_ms: timestamp.parse().unwrap_or(-1),
+        checksum: 0,
+        bytes: bytes.parse().ok()?,
+        error: error.clone(),
+        code: unless_empty(code),
+        summary: unless_empty(summary),
+        failed_at_ms: failed_at.parse().ok(),
+    })
+}
+
 /// A pipeline's letters in the order of their records, within the caller's transaction.
 pub fn list<D: Database>(
     database: &mut D,
     name: &Name,
     pipeline: &str,
 ) -> Outcome<Vec<StoredDeadLetter>> {
-    let signature = database.signature(name)?;
-    if signature.is_empty() {
+    let Some(columns) = letter_columns(database, name, "substr(error, 1, 600)")? else {
         return Ok(Vec::new());
-    }
-    let cause = if stores_causes(&database.table(name, signature)?) {
-        "cause, summary"
-    } else {
-        "NULL, NULL"
     };
     let answer = database.run(&format!(
-        "SELECT topic, \"partition\", \"offset\", coalesce(length(\"key\"), 0) + \
-         coalesce(length(\"value\"), 0), substr(error, 1, 600),
-           {cause}
-         FROM {} WHERE pipeline = {} ORDER BY topic, \"partition\", \"offset\"",
+        "SELECT {columns} FROM {} WHERE pipeline = {} ORDER BY 1, 2, 3",
         name.sql(),
         (D::DIALECT.literal)(pipeline)
     ))?;
-    let letter = |row: Vec<String>| {
-        let [topic, partition, offset, bytes, error, code, summary] = row.try_into().ok()?;
-        let partition = Partition::new(topic, partition.parse().ok()?);
-        let [code, summary] =
-            [code, summary].map(|text| Some(text).filter(|text| !text.is_empty()));
-        Some(StoredDeadLetter {
-            partition,
-            offset: offset.parse().ok()?,
-            bytes: bytes.parse().ok()?,
-            error,
-            code,
-            summary,
-        })
-    };
     answer
-        .into_iter()
-        .map(letter)
+        .iter()
+        .map(|row| stored_letter(row))
         .collect::<Option<_>>()
         .ok_or_else(|| damaged(name))
 }
 
-fn damaged(name: &Name) -> ConnectorError {
+pub fn damaged(name: &Name) -> ConnectorError {
     FatalError::failed(format!(
         "table {name} holds a row that is not as Offtake writes them. Mend or delete it"
     ))
@@ -259,7 +295,13 @@ pub fn rows_between<D: Database>(
     )
 }
 
-/// The letters of a range of one partition, as they were when they were read.
+/// Two columns. The time tells a record from one that had its offset before the topic was made anew.
+pub fn offset_and_time<D: Database>() -> String {
+    let time = (D::DIALECT.as_millis)("\"timestamp\"");
+    format!("\"offset\", coalesce({time}, -1)")
+}
+
+/// Some letters of one partition, as they were when they were read.
 pub struct LetterRange {
     table: Name,
     /// The FROM and WHERE that choose them.
@@ -268,35 +310,46 @@ pub struct LetterRange {
 }
 
 impl LetterRange {
-    /// Also returns the letters' records, in slot 0.
+    /// Also returns those of `page` that are still there.
     pub(crate) fn read<D: Database>(
         database: &mut D,
         name: &Name,
         pipeline: &str,
-        partition: &Partition,
-        range: (i64, i64),
-    ) -> Outcome<(Self, Batch)> {
-        let (rows, hex) = (
-            rows_between::<D>(name, pipeline, partition, range),
-            D::DIALECT.as_hex,
-        );
-        let (millis, key, value) = (D::DIALECT.letter_millis, hex("\"key\""), hex("\"value\""));
-        let answer = database.run(&format!(
-            "SELECT \"offset\", {millis}, {key}, {value}, headers {rows} ORDER BY 1"
-        ))?;
-        let mut batch = Batch::default();
-        let offsets = answer
+        page: &[StoredDeadLetter],
+    ) -> Outcome<(Self, LetterPage)> {
+        let columns = letter_columns(database, name, "error")?;
+        let (Some(columns), Some(first), Some(last)) = (columns, page.first(), page.last()) else {
+            return Err(FatalError::failed(format!("table {name} is gone")).into());
+        };
+        let places: Vec<_> = page
             .iter()
-            .map(|row| push_record(&mut batch, row))
-            .collect::<Option<_>>();
-        Ok((
-            Self {
-                table: name.clone(),
-                rows,
-                offsets: offsets.ok_or_else(|| damaged(name))?,
-            },
-            batch,
-        ))
+            .map(|letter| format!("({}, {})", letter.offset, letter.timestamp_ms))
+            .collect();
+        let rows = format!(
+            "{} AND ({}) IN (VALUES {})",
+            rows_between::<D>(
+                name,
+                pipeline,
+                &first.partition,
+                (first.offset, last.offset)
+            ),
+            offset_and_time::<D>(),
+            places.join(", ")
+        );
+        let [key, value] = ["\"key\"", "\"value\""].map(D::DIALECT.as_hex);
+        let answer = database.run(&format!(
+            "SELECT {columns}, {key}, {value}, headers {rows} ORDER BY 3"
+        ))?;
+        let mut found = LetterPage::default();
+        for row in &answer {
+            push_letter(&mut found, row).ok_or_else(|| damaged(name))?;
+        }
+        let range = Self {
+            table: name.clone(),
+            rows,
+            offsets: found.letters.iter().map(|letter| letter.offset).collect(),
+        };
+        Ok((range, found))
     }
 
     /// Within the transaction that lands them. Whoever removes a letter is the only one to land it.
@@ -321,11 +374,11 @@ impl LetterRange {
     }
 }
 
-/// Returns the record's offset.
-fn push_record(batch: &mut Batch, row: &[String]) -> Option<i64> {
-    let [offset, millis, key, value, headers] = row else {
+fn push_letter(page: &mut LetterPage, row: &[String]) -> Option<()> {
+    let [letter @ .., key, value, headers] = row else {
         return None;
     };
+    let (letter, batch) = (stored_letter(letter)?, &mut page.records);
     let bytes = |hex: &str| match Kind::Bytes.convert(
         Value::Text(&format!("\\{hex}")),
         &Reading::Plain,
@@ -337,8 +390,8 @@ fn push_record(batch: &mut Batch, row: &[String]) -> Option<i64> {
     let meta = RecordMetadata {
         slot: 0,
         leader_epoch: NO_EPOCH,
-        offset: offset.parse().ok()?,
-        timestamp_ms: millis.parse().unwrap_or(-1),
+        offset: letter.offset,
+        timestamp_ms: letter.timestamp_ms,
     };
     batch.push(meta, bytes(key).as_deref(), bytes(value).as_deref());
     for header in serde_json::from_str::<Vec<serde_json::Value>>(if headers.is_empty() {
@@ -354,5 +407,6 @@ fn push_record(batch: &mut Batch, row: &[String]) -> Option<i64> {
         };
         batch.push_header(&part("name")?, part("value").as_deref());
     }
-    Some(meta.offset)
+    page.letters.push(letter);
+    Some(())
 }

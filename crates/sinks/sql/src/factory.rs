@@ -358,10 +358,9 @@ impl<A: Address> SinkFactory for TableFactory<A> {
         context: SinkContext,
         partitions: &[Partition],
         records: &mut DryRun,
-    ) -> Outcome<Option<Vec<PreviewTable>>> {
+    ) -> Outcome<Vec<PreviewTable>> {
         self.sink_at(&self.address.for_preview(), &context)?
             .preview(partitions, records)
-            .map(Some)
     }
 
     fn verifier(

@@ -25,6 +25,7 @@ mod preview;
 mod replay;
 mod routing;
 mod settings;
+mod settled_letters;
 mod shortcut;
 mod sink;
 mod sqlite;

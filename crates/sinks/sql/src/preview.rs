@@ -197,6 +197,7 @@ pub fn tables<D: Database>(
                 .map(|field| field.name.clone())
                 .collect(),
             rows,
+            ..PreviewTable::default()
         });
     }
     Ok(tables)

@@ -1,26 +1,40 @@
 //! A table sink's dead letters: listing them, and landing them after all.
 
-use std::ops::RangeInclusive;
-
-use offtake_core::{Batch, FatalError, Partition, Position, Positions};
-use offtake_engine::{ConnectorError, DryRun, Encoder, Outcome, WriteRequest};
-use offtake_sink::{DeadLetterTable, RowChange, StoredDeadLetter};
+use offtake_core::{FatalError, Partition, Position, Positions};
+use offtake_engine::{ConnectorError, DryRun, Encoder, Outcome, PositionStore, WriteRequest};
+use offtake_sink::{
+    Committed, DeadLetterTable, LetterPage, RowChange, SettledLetters, StoredDeadLetter,
+};
 
 use crate::database::Database;
 use crate::dead_letters::{self, LetterRange};
 use crate::settings::Mode;
+use crate::settled_letters::SettledTable;
 use crate::sink::TableSink;
+use crate::writing::Replayed;
+
+/// More lines than a pipeline's history keeps.
+const WHOLE_HISTORY: usize = 1_000_000;
 
 pub struct Replay<D> {
     sink: TableSink<D>,
     /// The one that was read last.
     page: Option<LetterRange>,
+    /// As the pipeline file has it.
+    rejects_lines: bool,
 }
 
 impl<D> Replay<D> {
     pub fn new(mut sink: TableSink<D>) -> Self {
         sink.is_replaying = true;
-        Self { sink, page: None }
+        let rejects_lines = sink.settings.rejects_lines;
+        // Only a letter in the table can be cut down to its bad lines, so any other lands whole.
+        sink.settings.rejects_lines &= sink.dead_letters.is_some();
+        Self {
+            sink,
+            page: None,
+            rejects_lines,
+        }
     }
 }
 
@@ -63,13 +77,18 @@ impl<D: Database> DeadLetterTable for Replay<D> {
         ))
     }
 
-    fn read_page(&mut self, partition: &Partition, offsets: RangeInclusive<i64>) -> Outcome<Batch> {
-        let range = offsets.into_inner();
-        let (page, batch) = self.sink.with_letters(|database, name, pipeline| {
-            LetterRange::read(database, name, pipeline, partition, range)
+    fn read_page(&mut self, page: &[StoredDeadLetter]) -> Outcome<LetterPage> {
+        let (range, found) = self.sink.with_letters(|database, name, pipeline| {
+            LetterRange::read(database, name, pipeline, page)
         })?;
-        self.page = Some(page);
-        Ok(batch)
+        self.page = Some(range);
+        Ok(found)
+    }
+
+    fn discard_page(&mut self) -> Outcome {
+        let page = self.page.take().ok_or(ConnectorError::Fenced)?;
+        self.sink
+            .with_letters(|database, _, _| page.remove(database))
     }
 
     fn try_page(
@@ -83,8 +102,37 @@ impl<D: Database> DeadLetterTable for Replay<D> {
 
     fn commit_page(&mut self, request: &WriteRequest<'_>) -> Outcome {
         let page = self.page.as_ref().ok_or(ConnectorError::Fenced)?;
-        let request = request.downcast()?;
-        self.sink.write_rows(&request, Some(page))?;
-        self.sink.commit_rows(&request, Some(page))
+        self.sink.land(request, Replayed::FromTable(page))
+    }
+
+    fn settled(&mut self, names: &[String]) -> Outcome<SettledLetters> {
+        self.sink
+            .look(|positions, database| SettledTable::beside::<D>(positions, names).read(database))
+    }
+
+    fn settle(
+        &mut self,
+        names: &[String],
+        page: &[StoredDeadLetter],
+        rows: Option<&WriteRequest<'_>>,
+    ) -> Outcome {
+        let table = self.sink.with_positions(|positions, database| {
+            let table = SettledTable::beside::<D>(positions, names);
+            table.create(database).map(|()| table)
+        })?;
+        match rows {
+            Some(rows) => self.sink.land(rows, Replayed::FromOutside(&table, page)),
+            None => self.sink.with_positions(|_, database| {
+                database.transact(|database| table.add(database, page, "discarded"))
+            }),
+        }
+    }
+
+    fn committed(&mut self) -> Outcome<Committed> {
+        Ok(Committed {
+            positions: self.sink.read(&[])?.positions,
+            history: self.sink.history(WHOLE_HISTORY)?.unwrap_or_default(),
+            has_partial_records: self.rejects_lines,
+        })
     }
 }

@@ -7,7 +7,7 @@ use offtake_core::{Partition, Positions};
 use offtake_engine::{Outcome, WriteRequest};
 
 use crate::database::Database;
-use crate::dead_letters::rows_between;
+use crate::dead_letters::{offset_and_time, rows_between};
 use crate::encoder::TableRows;
 use crate::name::Name;
 
@@ -82,7 +82,7 @@ impl StaleLetters {
                     .insert((meta.offset, meta.timestamp_ms.max(-1)));
             }
         }
-        let place = format!("\"offset\", coalesce({}, -1)", D::DIALECT.letter_millis);
+        let place = offset_and_time::<D>();
         for (slot, records) in &read_again {
             let Some((first, last)) = records.first().zip(records.last()) else {
                 continue;

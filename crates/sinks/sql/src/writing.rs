@@ -7,6 +7,7 @@ use offtake_engine::{
     BadRecord, CommitState, ConnectorError, DeadLetter, Outcome, RowCounts, WriteRequest,
     fail_point,
 };
+use offtake_sink::StoredDeadLetter;
 
 use crate::bad_rows::{self, SearchOrder, Suspect};
 use crate::creation::{self, Evolution, Growth};
@@ -17,6 +18,7 @@ use crate::name::Name;
 use crate::partitions::Days;
 use crate::positions::PositionTable;
 use crate::routing::{BoundTable, Route};
+use crate::settled_letters::SettledTable;
 use crate::stale_letters::StaleLetters;
 use crate::table::RowRef;
 
@@ -141,6 +143,13 @@ pub struct Tries {
     has_screening_failed: bool,
 }
 
+/// The dead letters that a commit replays, and so must keep from being replayed again.
+#[derive(Clone, Copy)]
+pub enum Replayed<'a> {
+    FromTable(&'a LetterRange),
+    FromOutside(&'a SettledTable, &'a [StoredDeadLetter]),
+}
+
 pub struct Writing<'a, D> {
     pub database: &'a mut D,
     pub tries: &'a mut Tries,
@@ -149,8 +158,7 @@ pub struct Writing<'a, D> {
     pub request: &'a WriteRequest<'a, TableRows>,
     pub letters: Option<&'a Name>,
     pub stale: &'a StaleLetters,
-    /// The dead letters that this commit replays, and so removes.
-    pub replayed: Option<&'a LetterRange>,
+    pub replayed: Option<Replayed<'a>>,
     pub after_batch: &'a [String],
 }
 
@@ -267,8 +275,14 @@ impl<'a, D: Database> Writing<'a, D> {
             .begin(self.database, self.request.ranges)?;
         if state == CommitState::Applied {
             self.database.rollback();
-        } else if let Some(letters) = self.replayed {
-            letters.remove(self.database)?;
+            return Ok(state);
+        }
+        match self.replayed {
+            Some(Replayed::FromTable(letters)) => letters.remove(self.database)?,
+            Some(Replayed::FromOutside(table, page)) => {
+                table.add(self.database, page, "replayed")?
+            }
+            None => {}
         }
         Ok(state)
     }

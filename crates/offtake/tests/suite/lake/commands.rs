@@ -92,6 +92,12 @@ fn check_and_preview_show_what_a_run_would_do_and_change_nothing() {
                 && text.contains("not valid JSON"),
             "{text}"
         );
+        let input = site.path("input");
+        std::fs::write(&input, "{\"id\":7}\nnot JSON").unwrap();
+        let words = format!("preview --strict --json --input {}", input.display());
+        let preview = json(&site.run(&words).expect(1).stdout);
+        assert_eq!(preview["tables"][0]["rows"][0]["values"]["id"], "7");
+        assert_eq!(preview["rejects"][0]["line"], 2);
         let left = format!(
             "print(objects('{0}/') + objects('warehouse/{0}/'))",
             site.topic

@@ -25,8 +25,8 @@ pub struct Dialect {
     pub row_digest: fn(&[String]) -> String,
     /// Bytes as `x` and their hexadecimal digits.
     pub as_hex: fn(&str) -> String,
-    /// A dead letter's time, in milliseconds since 1970.
-    pub letter_millis: &'static str,
+    /// A time, in milliseconds since 1970.
+    pub as_millis: fn(&str) -> String,
 }
 
 /// The parts of CREATE TABLE that depend on how the server stores tables.

@@ -87,7 +87,7 @@ impl Database for Postgres {
         row_as_text: |columns| format!("CAST(ROW({}) AS text)", columns.join(", ")),
         row_digest: |columns| format!("md5(CAST(ROW({}) AS text))", columns.join(", ")),
         as_hex: |bytes| format!("'x' || encode({bytes}, 'hex')"),
-        letter_millis: "CAST(extract(epoch FROM \"timestamp\") * 1000 AS bigint)",
+        as_millis: |time| format!("CAST(extract(epoch FROM {time}) * 1000 AS bigint)"),
     };
 
     fn begin(&mut self, sql: &str) -> Outcome<Answer> {

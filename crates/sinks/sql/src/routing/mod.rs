@@ -69,6 +69,7 @@ fn why_bad(name: &Name, naming: Naming) -> Option<String> {
         "offtake_positions",
         "offtake_history",
         offtake_core::DEAD_LETTER_TABLE,
+        crate::settled_letters::TABLE,
     ];
     let mut parts = name.schema.iter().chain([&name.table]);
     if own.iter().any(|own| own.eq_ignore_ascii_case(&name.table)) {

@@ -15,7 +15,7 @@ use offtake_engine::{
 
 pub use self::chosen_tables::new_tables;
 use crate::database::{Database, run_hook};
-use crate::dead_letters::{self, LetterRange};
+use crate::dead_letters;
 use crate::encoder::{BadLines, TableEncoder, TablePlan, TableRows};
 use crate::name::Name;
 use crate::notices::Notices;
@@ -25,7 +25,7 @@ use crate::settings::{TableSettings, targets_of};
 use crate::stale_letters::StaleLetters;
 use crate::stream::{Stream, StreamPolicy, is_plain};
 use crate::unlogged::CrashMarker;
-use crate::writing::{self, Tries, Writing, Written};
+use crate::writing::{self, Replayed, Tries, Writing, Written};
 
 /// While there is nothing to commit.
 const CHECK_MARKER_EVERY: Duration = Duration::from_secs(5);
@@ -220,11 +220,17 @@ impl<D: Database> TableSink<D> {
         Ok(TableEncoder(self.plan.insert(plan).clone()))
     }
 
-    /// `replayed` are dead letters that the transaction is to remove.
-    pub(crate) fn write_rows(
+    /// Writes and commits the rows of dead letters.
+    pub(crate) fn land(&mut self, request: &WriteRequest<'_>, letters: Replayed<'_>) -> Outcome {
+        let request = request.downcast()?;
+        self.write_rows(&request, Some(letters))?;
+        self.commit_rows(&request, Some(letters))
+    }
+
+    fn write_rows(
         &mut self,
         request: &WriteRequest<'_, TableRows>,
-        replayed: Option<&LetterRange>,
+        replayed: Option<Replayed<'_>>,
     ) -> Outcome {
         let plan = self.plan.clone().filter(|_| !self.is_plan_outdated);
         self.admit_tables(
@@ -245,10 +251,10 @@ impl<D: Database> TableSink<D> {
     }
 
     /// With the arguments of [`Self::write_rows`].
-    pub(crate) fn commit_rows(
+    fn commit_rows(
         &mut self,
         request: &WriteRequest<'_, TableRows>,
-        replayed: Option<&LetterRange>,
+        replayed: Option<Replayed<'_>>,
     ) -> Outcome {
         let written = self.written.take().ok_or_else(|| {
             FatalError::failed("a commit came without a write, which is a fault in Offtake")
@@ -275,7 +281,7 @@ impl<D: Database> TableSink<D> {
     fn with_writing<T>(
         &mut self,
         request: &WriteRequest<'_, TableRows>,
-        replayed: Option<&LetterRange>,
+        replayed: Option<Replayed<'_>>,
         work: impl FnOnce(&mut Writing<'_, D>) -> Outcome<T>,
     ) -> Outcome<T> {
         let plan = &*self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;

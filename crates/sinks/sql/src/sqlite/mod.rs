@@ -73,7 +73,7 @@ impl Database for Sqlite {
         row_as_text,
         row_digest: row_as_text,
         as_hex: |bytes| format!("CASE WHEN {bytes} IS NOT NULL THEN 'x' || hex({bytes}) END"),
-        letter_millis: "CAST(round(unixepoch(\"timestamp\", 'subsec') * 1000) AS integer)",
+        as_millis: |time| format!("CAST(round(unixepoch({time}, 'subsec') * 1000) AS integer)"),
     };
 
     fn exists(&self) -> bool {

@@ -1,0 +1,161 @@
+//! A letter in a file or a topic is written before the commit, and no run takes it back. So its
+//! record may land by a run all the same, and a replay would then double it. This finds those.
+
+use std::collections::{BTreeMap, HashMap};
+
+use offtake_core::{HistoryEntry, RangeKind};
+use offtake_sink::{Committed, LetterKey, SettledLetters, StoredDeadLetter};
+
+/// Why a replay leaves a letter alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doubt {
+    Unread,
+    ReadAgain,
+    /// As an instance writes it that has stalled, and whose commit is then refused.
+    Repeated,
+    Partial,
+}
+
+impl Doubt {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Unread => "the position is not past the record, so a run will read it again",
+            Self::ReadAgain => {
+                "the history shows that the offset was read again, and made no new letter"
+            }
+            Self::Repeated => "an earlier letter of the same record was replayed or discarded",
+            Self::Partial => "the letter holds the whole record, whose good lines may have landed",
+        }
+    }
+}
+
+/// `letters` are all that the file or topic holds, each once, in the order in which they were last
+/// written. They were read after `committed`, so none of a commit in it is lacking.
+pub(super) fn doubts(
+    letters: &[&StoredDeadLetter],
+    committed: &Committed,
+    settled: &SettledLetters,
+) -> BTreeMap<LetterKey, Doubt> {
+    let mut histories = HashMap::<_, Vec<_>>::new();
+    for entry in &committed.history {
+        histories.entry(&entry.partition).or_default().push(entry);
+    }
+    // By a batch's place in its partition's history, how many of its bad records are accounted for.
+    let mut counted = HashMap::<_, i64>::new();
+    let mut doubts = BTreeMap::new();
+    // The letters of a commit that has failed come before those of the one that took its place.
+    for letter in letters.iter().rev() {
+        let (partition, offset) = (&letter.partition, letter.offset);
+        let history = histories.get(partition).map_or(&[][..], Vec::as_slice);
+        let mut exceeds_its_batch = || {
+            let latest = history.iter().position(|entry| covers(entry, offset));
+            latest.is_some_and(|index| {
+                let count = counted.entry((partition, index)).or_default();
+                *count += 1;
+                *count > history[index].bad_records
+            })
+        };
+        let is_rewound_after = |time| history.iter().any(|entry| rewinds(entry, offset, time));
+        let settled_copy = settled.failed_at_ms(letter);
+        let position = committed.positions.get(partition);
+        let doubt = if position.is_some_and(|position| position.offset <= offset) {
+            Doubt::Unread
+        } else if is_rewound_after(letter.failed_at_ms) || exceeds_its_batch() {
+            Doubt::ReadAgain
+        } else if settled_copy.is_some() && !is_rewound_after(settled_copy) {
+            Doubt::Repeated
+        } else if letter.is_partial() || (letter.code.is_none() && committed.has_partial_records) {
+            Doubt::Partial
+        } else {
+            continue;
+        };
+        doubts.insert(letter.key(), doubt);
+    }
+    doubts
+}
+
+fn covers(entry: &HistoryEntry, offset: i64) -> bool {
+    (entry.from_offset..entry.to_offset).contains(&offset) && entry.kind == RangeKind::Batch.word()
+}
+
+/// Whether the position went back over `offset` after a time. Unlike batches, such
+/// moves are never pruned from the history.
+fn rewinds(entry: &HistoryEntry, offset: i64, after_ms: Option<i64>) -> bool {
+    let moved_at = || Some(entry.at.parse::<jiff::Timestamp>().ok()?.as_millisecond());
+    (entry.to_offset..entry.from_offset).contains(&offset) && moved_at() > after_ms
+}
+
+#[cfg(test)]
+mod tests {
+    use offtake_core::{Partition, Position};
+
+    use super::*;
+
+    /// The offset of a letter that has been replayed.
+    const SETTLED: i64 = 9;
+
+    fn letter(offset: i64, failed_at_ms: i64) -> StoredDeadLetter {
+        StoredDeadLetter {
+            partition: Partition::new("t", 0),
+            offset,
+            timestamp_ms: -1,
+            checksum: 0,
+            bytes: 0,
+            error: String::new(),
+            code: Some("malformed".into()),
+            summary: None,
+            failed_at_ms: Some(failed_at_ms),
+        }
+    }
+
+    /// Each was made one second after 1970.
+    fn entry(kind: &str, (from_offset, to_offset): (i64, i64), bad_records: i64) -> HistoryEntry {
+        HistoryEntry {
+            at: "1970-01-01T00:00:01Z".into(),
+            kind: kind.into(),
+            partition: Partition::new("t", 0),
+            from_offset,
+            to_offset,
+            records: 0,
+            bad_records,
+        }
+    }
+
+    fn found(letters: &[StoredDeadLetter], history: Vec<HistoryEntry>) -> Vec<(i64, Doubt)> {
+        let committed = Committed {
+            positions: [(Partition::new("t", 0), Position::at(10))].into(),
+            history,
+            has_partial_records: false,
+        };
+        let mut settled = SettledLetters::default();
+        settled.insert(letter(SETTLED, 0).key(), 0);
+        let doubts = doubts(&Vec::from_iter(letters), &committed, &settled);
+        let doubts = doubts.into_iter();
+        doubts.map(|(key, doubt)| (key.1, doubt)).collect()
+    }
+
+    #[test]
+    fn only_as_many_letters_count_as_their_batch_had_bad_records() {
+        let letters = [letter(7, 0), letter(10, 0), letter(3, 5)];
+        assert_eq!(
+            found(&letters, vec![entry("batch", (0, 10), 1)]),
+            [(7, Doubt::ReadAgain), (10, Doubt::Unread)]
+        );
+    }
+
+    #[test]
+    fn a_replayed_record_waits_again_only_after_a_rewind() {
+        let letters = [letter(SETTLED, 2000)];
+        assert_eq!(found(&letters, vec![]), [(SETTLED, Doubt::Repeated)]);
+        assert_eq!(found(&letters, vec![entry("reset", (10, 2), 0)]), []);
+    }
+
+    #[test]
+    fn a_rewind_voids_the_letters_before_it_though_the_batches_are_pruned() {
+        let letters = [letter(1, 0), letter(5, 0), letter(6, 2000)];
+        assert_eq!(
+            found(&letters, vec![entry("reset", (10, 2), 0)]),
+            [(5, Doubt::ReadAgain)]
+        );
+    }
+}
