@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use crate::text_file::{MAX_FILE_BYTES, read_text};
+use crate::text_file::MAX_FILE_BYTES;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum InterpolationError {
@@ -32,9 +32,12 @@ impl InterpolationError {
     }
 }
 
+/// Gives a file's text, or why there is none and what to do.
+type ReadFile<'a> = &'a dyn Fn(&Path) -> Result<String, (String, &'static str)>;
+
 pub(crate) fn interpolate(
     mut text: &str,
-    folder: &Path,
+    read_file: ReadFile<'_>,
     variable: &dyn Fn(&str) -> Option<String>,
 ) -> Result<String, InterpolationError> {
     let mut out = String::new();
@@ -47,7 +50,7 @@ pub(crate) fn interpolate(
         let (inside, rest) = after.split_once('}').ok_or(InterpolationError::Unclosed)?;
         let filled = match (inside.strip_prefix("file:"), inside.split_once(":-")) {
             (Some(path), None) => {
-                let text = read_text(&folder.join(path)).map_err(|(why, remedy)| {
+                let text = read_file(Path::new(path)).map_err(|(why, remedy)| {
                     InterpolationError::File {
                         path: path.to_owned(),
                         why,

@@ -1,6 +1,7 @@
 //! One value of the file, read as text. Reading reports each error and goes on, so that one run
 //! finds them all.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,7 @@ use offtake_core::text::excerpt;
 use offtake_core::{Format, InvalidSetting, SchemaFile};
 
 use crate::diagnostic::{DiagnosticList, Severity};
+use crate::included::IncludedFiles;
 use crate::interpolate::interpolate;
 use crate::yaml::{Entry, Node, Value};
 
@@ -31,6 +33,7 @@ pub enum BrokerValue<'a> {
 pub(crate) struct ReadContext<'a> {
     pub folder: &'a Path,
     pub variable: &'a dyn Fn(&str) -> Option<String>,
+    pub included: &'a RefCell<IncludedFiles>,
     pub check_jq: &'a dyn Fn(&str) -> Result<(), String>,
     pub load_schema: LoadSchema,
     pub check_broker_value: &'a dyn Fn(BrokerValue<'_>) -> Result<(), InvalidSetting>,
@@ -135,8 +138,12 @@ impl<'a> Item<'a> {
 
     /// May be empty.
     pub fn any_text(&self) -> Option<String> {
+        let read_file = |path: &Path| {
+            let mut included = self.context.included.borrow_mut();
+            included.read(&self.name, &self.folder().join(path))
+        };
         match &self.node.value {
-            Value::Text(text) => match interpolate(text, self.folder(), self.context.variable) {
+            Value::Text(text) => match interpolate(text, &read_file, self.context.variable) {
                 Ok(text) if text.contains('\0') => self.fail(
                     format!("`{}` holds a NUL character", self.name),
                     "remove it",
@@ -226,12 +233,14 @@ impl<'a> Item<'a> {
     }
 
     pub fn path(&self) -> Option<PathBuf> {
-        Some(
-            self.folder()
-                .join(self.local_path()?)
-                .components()
-                .collect(),
-        )
+        Some(self.file(&self.local_path()?).components().collect())
+    }
+
+    /// The place of a file that this value names.
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        let path = self.folder().join(name);
+        self.context.included.borrow_mut().note(&self.name, &path);
+        path
     }
 
     /// The elements of a list. Any other value is a list of one.

@@ -48,7 +48,7 @@ pub fn read_properties<'a>(map: &Item<'a>) -> Option<Vec<Property<'a>>> {
 /// A certificate's or key's path starts at the file's folder, like any other.
 fn placed<'a>(item: &Item<'a>, (name, mut value): (String, String)) -> Property<'a> {
     if offtake_kafka::names_a_file(&name, &value) {
-        value = item.folder().join(value).to_string_lossy().into_owned();
+        value = item.file(&value).to_string_lossy().into_owned();
     }
     Property {
         name,

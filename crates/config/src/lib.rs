@@ -17,6 +17,7 @@ mod diagnostic;
 mod filter;
 mod format;
 mod identifier;
+mod included;
 mod interpolate;
 mod item;
 mod json_schema;
@@ -80,6 +81,7 @@ pub mod sink_keys {
 
 pub use columns::path as parse_path;
 pub use diagnostic::{Diagnostic, Severity};
+pub use included::IncludedFiles;
 pub use item::{BrokerValue, LoadSchema};
 pub use json_schema::json_schema;
 pub use load::{Environment, Loaded, parse};

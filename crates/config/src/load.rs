@@ -1,10 +1,12 @@
 //! The way in: from a pipeline file's text to its plans and diagnostics.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use offtake_core::InvalidSetting;
 
 use crate::diagnostic::{Diagnostic, DiagnosticList, Severity, place};
+use crate::included::IncludedFiles;
 use crate::item::{BrokerValue, LoadSchema, ReadContext};
 use crate::plan::Plan;
 use crate::sink_kind::SinkKind;
@@ -14,6 +16,8 @@ use crate::{pipeline, yaml};
 /// What a file is read against. The checks belong to the crates that will use the values.
 pub struct Environment<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
+    /// Empty for a first reading, which fills it.
+    pub included: RefCell<IncludedFiles>,
     pub sink_kinds: &'a [SinkKind],
     pub check_jq: &'a dyn Fn(&str) -> Result<(), String>,
     pub load_schema: LoadSchema,
@@ -36,6 +40,7 @@ pub fn parse(text: &str, path: &Path, environment: &Environment<'_>) -> Loaded {
     let context = ReadContext {
         folder: absolute.parent().unwrap_or(&absolute),
         variable: environment.variable,
+        included: &environment.included,
         check_jq: environment.check_jq,
         load_schema: environment.load_schema,
         check_broker_value: environment.check_broker_value,

@@ -16,6 +16,7 @@ pub struct FatalError {
     kind: ErrorKind,
     explain: Arc<dyn Fn(&Commands) -> String + Send + Sync>,
     commands: Commands,
+    is_of_login: bool,
 }
 
 /// Ordered by how urgently a person must hear of it.
@@ -67,6 +68,7 @@ impl FatalError {
             kind,
             explain: Arc::new(explain),
             commands: Commands::default(),
+            is_of_login: false,
         }
     }
 
@@ -88,6 +90,16 @@ impl FatalError {
             "{what} has format version {found}, and this Offtake knows versions up to {known}. \
              Upgrade Offtake"
         ))
+    }
+
+    /// Marks an error that another password, key or certificate may mend.
+    pub fn of_login(mut self) -> Self {
+        self.is_of_login = true;
+        self
+    }
+
+    pub fn is_of_login(&self) -> bool {
+        self.is_of_login
     }
 
     /// Adds a flag, such as `--sink`, to each command that the message suggests.

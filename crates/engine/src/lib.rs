@@ -67,7 +67,7 @@ pub use memory_store::MemoryStore;
 pub use processing::{Pending, Processor};
 pub use reminder::Reminder;
 pub use row_counts::RowCounts;
-pub use run::Engine;
+pub use run::{Engine, RunHistory};
 pub use shared_memory::{MemoryShare, SharedMemory};
 pub use sink::{
     DeadLetter, DeadLetterQueue, EncodeStats, Encoder, Output, Part, Sink, WriteRequest,

@@ -10,6 +10,7 @@ use offtake_core::{
 };
 
 use crate::backoff::{Backoff, SessionEnd};
+use crate::bad_records::Streak;
 use crate::budget::Budget;
 use crate::chunk::CurrentEncoder;
 use crate::claim::claim;
@@ -43,6 +44,20 @@ pub struct Engine {
     pub clock: Arc<dyn Clock>,
 }
 
+/// What an engine leaves to one that takes its place within the same run.
+#[derive(Default)]
+pub struct RunHistory {
+    claimed: Option<Positions>,
+    streak: Streak,
+}
+
+impl RunHistory {
+    /// As of the last commit. `None` until the run has claimed its partitions.
+    pub fn positions(&self) -> Option<&Positions> {
+        self.claimed.as_ref()
+    }
+}
+
 /// What one session leaves to the next.
 struct RunState {
     /// The pipeline's, whoever reads them.
@@ -63,8 +78,20 @@ enum Next {
 
 impl Engine {
     /// Runs until the source is finished, a stop is requested or something fails.
-    pub fn run(mut self) -> Result<(), FatalError> {
-        let ended = self.run_sessions();
+    pub fn run(self) -> Result<(), FatalError> {
+        let status = self.status.clone();
+        let ended = self.run_on(&mut RunHistory::default());
+        status.set_state(State::Stopped);
+        ended
+    }
+
+    /// As [`Self::run`], as one of several engines in a row. It leaves the state as it is, so that
+    /// a pipeline that waits does not look well between two of them.
+    pub fn run_on(mut self, history: &mut RunHistory) -> Result<(), FatalError> {
+        self.resume |= history.claimed.is_some();
+        self.surveyor.claimed.clone_from(&history.claimed);
+        let ended = self.run_sessions(&mut history.streak);
+        history.claimed.clone_from(&self.surveyor.claimed);
         let closed = self.coordinator.sink.close();
         if self.surveyor.has_claimed() {
             self.coordinator
@@ -72,16 +99,15 @@ impl Engine {
                 .into_iter()
                 .for_each(|store| store.release());
         }
-        self.status.set_state(State::Stopped);
         self.status.update(|snapshot| snapshot.unread = None);
         ended?;
         Ok(closed?)
     }
 
-    fn run_sessions(&mut self) -> Result<(), FatalError> {
+    fn run_sessions(&mut self, streak: &mut Streak) -> Result<(), FatalError> {
         let commits = CommitHistory {
             backoff: Backoff::new(&self.status, &self.stop, &self.clock),
-            streak: Default::default(),
+            streak: *streak,
             batch_limit: Default::default(),
             hold_records_until: Default::default(),
         };
@@ -93,7 +119,9 @@ impl Engine {
             commits,
         };
         while !self.stop.is_requested() {
-            match self.session(&mut state) {
+            let ended = self.session(&mut state);
+            *streak = state.commits.streak;
+            match ended {
                 Ok(Next::AnotherSession) | Err(SessionEnd::Restart) => {}
                 Ok(Next::Finished) => {
                     self.status.update(|snapshot| snapshot.reached_end = true);

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use offtake_config::{Diagnostic, Environment, Plan};
-use offtake_core::{FatalError, ImportOrigin};
+use offtake_config::{Diagnostic, Environment, IncludedFiles, Loaded, Plan};
+use offtake_core::{FatalError, ImportOrigin, Secret};
 use offtake_import::{ConfigFormat, ImportContext};
 
 use crate::folder;
@@ -49,8 +50,51 @@ impl LoadOptions {
 #[derive(Clone, Debug)]
 pub struct Pipeline {
     pub(crate) plan: Plan,
+    pub(crate) text: Arc<PipelineText>,
     /// The flags without which a command that an error suggests would find other positions.
     flags: Vec<(&'static str, String)>,
+}
+
+/// A pipeline file as it was when it was read, whatever has become of it since.
+#[derive(Clone, Debug)]
+pub(crate) struct PipelineText {
+    text: Secret,
+    path: PathBuf,
+    /// Overrides the file's own.
+    data_dir: Option<PathBuf>,
+    pub included: IncludedFiles,
+}
+
+impl PipelineText {
+    fn new(text: &str, path: &Path, options: &LoadOptions) -> Self {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Self {
+            text: Secret(text.to_owned()),
+            path: absolute(path),
+            data_dir: options.data_dir.as_deref().map(absolute),
+            included: IncludedFiles::default(),
+        }
+    }
+
+    fn read_with(&mut self, read: impl FnOnce(&Environment<'_>) -> Loaded) -> Loaded {
+        let environment = Environment {
+            sink_kinds: SINK_KINDS,
+            check_jq: &offtake_process::check_jq,
+            variable: &variable,
+            included: std::mem::take(&mut self.included).into(),
+            load_schema: offtake_formats::load_schema,
+            check_broker_value: &crate::embedded::check_value,
+            data_dir: self.data_dir.clone(),
+        };
+        let loaded = read(&environment);
+        self.included = environment.included.into_inner();
+        loaded
+    }
+
+    pub fn read_again(&mut self) -> Loaded {
+        let (text, path) = (self.text.clone(), self.path.clone());
+        self.read_with(|environment| offtake_config::parse(&text.0, &path, environment))
+    }
 }
 
 impl PartialEq for Pipeline {
@@ -120,12 +164,14 @@ impl PipelineFile {
         };
         let format = options.format_of(&text);
         let Some(imported) = format.import(&text, &context) else {
-            return Self::read(options, |environment| {
+            return Self::read(&text, path, options, |environment| {
                 offtake_config::parse(&text, path, environment)
             });
         };
         let imported = imported.map_err(Faults)?;
-        let mut file = Self::read(options, |environment| imported.load(environment))?;
+        let mut file = Self::read(&imported.text, path, options, |environment| {
+            imported.load(environment)
+        })?;
         let origin = ImportOrigin {
             syslog_ng_file: (format == ConfigFormat::SyslogNg)
                 .then(|| path.canonicalize().unwrap_or_else(|_| path.clone())),
@@ -152,8 +198,9 @@ impl PipelineFile {
 
     /// Checks the text of a pipeline file. Relative paths start at `folder`.
     pub fn parse(text: &str, folder: impl AsRef<Path>) -> Result<Self, Faults> {
-        Self::read(&LoadOptions::default(), |environment| {
-            offtake_config::parse(text, &folder.as_ref().join("pipeline"), environment)
+        let path = &folder.as_ref().join("pipeline");
+        Self::read(text, path, &LoadOptions::default(), |environment| {
+            offtake_config::parse(text, path, environment)
         })
     }
 
@@ -163,21 +210,14 @@ impl PipelineFile {
     }
 
     fn read(
+        text: &str,
+        path: &Path,
         options: &LoadOptions,
-        read: impl FnOnce(&Environment<'_>) -> offtake_config::Loaded,
+        read: impl FnOnce(&Environment<'_>) -> Loaded,
     ) -> Result<Self, Faults> {
-        let environment = Environment {
-            sink_kinds: SINK_KINDS,
-            check_jq: &offtake_process::check_jq,
-            variable: &variable,
-            load_schema: offtake_formats::load_schema,
-            check_broker_value: &crate::embedded::check_value,
-            data_dir: options
-                .data_dir
-                .as_deref()
-                .map(|folder| std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned())),
-        };
-        let loaded = read(&environment);
+        let mut text = PipelineText::new(text, path, options);
+        let loaded = text.read_with(read);
+        let text = Arc::new(text);
         if loaded.plans.is_empty() {
             return Err(Faults(loaded.diagnostics));
         }
@@ -193,7 +233,11 @@ impl PipelineFile {
                     Some((flag, path.as_ref()?.to_string_lossy().into_owned()))
                 })
                 .collect();
-            let mut pipeline = Pipeline { plan, flags };
+            let mut pipeline = Pipeline {
+                plan,
+                text: text.clone(),
+                flags,
+            };
             if has_several {
                 pipeline.name_in_commands();
             }

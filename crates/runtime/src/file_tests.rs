@@ -12,6 +12,7 @@ const POSTGRES: &str = "sink: {kind: postgres, url: \"postgres://localhost/shop\
 fn read(text: &str) -> Loaded {
     let environment = Environment {
         variable: &|name| (name == "SECRET").then(|| "hunter2: ${NOT} [yaml".to_owned()),
+        included: Default::default(),
         sink_kinds: SINK_KINDS,
         check_jq: &|_| Ok(()),
         load_schema: |_, _, _| Err("there is no such file".into()),

@@ -36,6 +36,7 @@ mod own_step;
 mod preview;
 mod released;
 mod renamed_source;
+mod rotation;
 mod running;
 mod schemas;
 mod sink_kinds;

@@ -7,14 +7,17 @@ use std::thread::JoinHandle;
 use offtake_config::Plan;
 use offtake_core::{FatalError, Store};
 use offtake_engine::{
-    Counters, Engine, MemoryShare, SharedMemory, Snapshot, Status, Stop, SystemClock, WorkerPools,
+    Counters, Engine, MemoryShare, Processor, RunHistory, SharedMemory, Snapshot, State, Status,
+    Stop, SystemClock, WorkerPools,
 };
 use offtake_local::Instance;
 
 use crate::consume::limited;
 use crate::embedded::{self, Role};
+use crate::file::PipelineText;
 use crate::input::Input;
 use crate::own_step::{FunctionStep, OwnStep, Record};
+use crate::rotation::Rotation;
 use crate::schemas::WithSchemas;
 use crate::{Failure, Pipeline, ResetTarget, Watch, wiring};
 
@@ -62,10 +65,18 @@ pub struct Running {
     thread: JoinHandle<Result<(), FatalError>>,
 }
 
+/// What a shard keeps when a rotated login replaces its engine.
+struct Shard {
+    memory: Arc<MemoryShare>,
+    history: RunHistory,
+    /// Once they are started.
+    processors: Option<Arc<[Box<dyn Processor>]>>,
+}
+
 /// One shard's share of a run.
 struct Run<'a> {
     plan: Plan,
-    memory: Arc<MemoryShare>,
+    shard: &'a mut Shard,
     options: RunOptions,
     own_step: Option<&'a OwnStep>,
     status: &'a Status,
@@ -95,14 +106,14 @@ impl Pipeline {
     }
 
     pub(crate) fn spawn(&self, options: RunOptions, own_step: Option<OwnStep>) -> Running {
-        let (plan, stop) = (self.plan.clone(), Stop::default());
+        let (plan, text, stop) = (self.plan.clone(), self.text.clone(), Stop::default());
         let watch = Watch::new(
             plan.source.shard.count,
             plan.limits.batch_wait + plan.sinks.capabilities().commit_wait,
             SystemClock::shared(),
         );
         // Before any thread runs, so that pipelines which start together know of each other.
-        let memory = memory_shares(&plan);
+        let shards = shards(&plan);
         let span = tracing::error_span!("pipeline", pipeline = self.name());
         Running {
             pipeline: self.clone(),
@@ -110,27 +121,40 @@ impl Pipeline {
             stop: stop.clone(),
             thread: std::thread::spawn(move || {
                 span.in_scope(|| {
-                    run_shards(plan, memory, options, own_step.as_ref(), &watch, &stop)
+                    run_pipeline(
+                        plan,
+                        text,
+                        shards,
+                        options,
+                        own_step.as_ref(),
+                        &watch,
+                        &stop,
+                    )
                 })
             }),
         }
     }
 }
 
-/// One for each shard.
-fn memory_shares(plan: &Plan) -> Vec<Arc<MemoryShare>> {
+fn shards(plan: &Plan) -> Vec<Shard> {
     let shards = plan.source.shard.count;
     let cap = plan.limits.memory_bytes / shards;
     let share = || match plan.limits.process_memory_bytes {
         Some(limit) => PROCESS_MEMORY.share(limit, cap),
         None => MemoryShare::alone(cap),
     };
-    (0..shards).map(|_| Arc::new(share())).collect()
+    let shard = |_| Shard {
+        memory: Arc::new(share()),
+        history: RunHistory::default(),
+        processors: None,
+    };
+    (0..shards).map(shard).collect()
 }
 
-fn run_shards(
+fn run_pipeline(
     mut plan: Plan,
-    memory: Vec<Arc<MemoryShare>>,
+    text: Arc<PipelineText>,
+    mut shards: Vec<Shard>,
     options: RunOptions,
     own_step: Option<&OwnStep>,
     watch: &Watch,
@@ -143,7 +167,6 @@ fn run_shards(
         plan.resume = false;
     }
     let _broker = embedded::attach(&mut plan, Role::Pipeline)?;
-    let monitor = watch.start_lag_monitor(&plan);
     crate::renamed_source::follow(&plan)?;
     let mut instance = Instance::new(&plan.data_dir, &plan.name);
     if plan.store == Store::Local {
@@ -154,20 +177,43 @@ fn run_shards(
     } else {
         instance.holder()
     };
-    let (instance, span) = (&instance, &tracing::Span::current());
-    let shards = plan.shards().into_iter().zip(memory).zip(&watch.shards);
-    let mut runs = shards.map(|((mut plan, memory), status)| {
-        plan.limits.memory_bytes = memory.equal_part();
-        Run {
-            plan,
-            memory,
-            options,
-            own_step,
-            status,
-            stop,
-        }
+    let mut monitor = None;
+    let ended = Rotation::new(text, watch, stop).run(plan, |plan, stop| {
+        monitor = Some(watch.start_lag_monitor(plan));
+        let shards = plan
+            .shards()
+            .into_iter()
+            .zip(&mut shards)
+            .zip(&watch.shards);
+        let runs = shards.map(|((mut plan, shard), status)| {
+            plan.limits.memory_bytes = shard.memory.equal_part();
+            Run {
+                plan,
+                shard,
+                options,
+                own_step,
+                status,
+                stop,
+            }
+        });
+        run_side_by_side(runs, &instance, holder)
     });
-    let ended = std::thread::scope(|scope| {
+    for status in &watch.shards {
+        status.set_state(State::Stopped);
+    }
+    if let Some(monitor) = monitor.filter(|_| ended.is_err()) {
+        monitor.keep_running();
+    }
+    ended
+}
+
+fn run_side_by_side<'a>(
+    mut runs: impl Iterator<Item = Run<'a>>,
+    instance: &Instance,
+    holder: &str,
+) -> Result<(), FatalError> {
+    let span = &tracing::Span::current();
+    std::thread::scope(|scope| {
         let first = runs.next();
         let others: Vec<_> = runs
             .map(|run| scope.spawn(move || span.in_scope(|| run.run(instance, holder))))
@@ -176,11 +222,7 @@ fn run_shards(
         others
             .into_iter()
             .try_for_each(|shard| shard.join().unwrap_or_else(|_| Err(crashed())))
-    });
-    if ended.is_err() {
-        monitor.keep_running();
-    }
-    ended
+    })
 }
 
 fn crashed() -> FatalError {
@@ -191,8 +233,12 @@ fn crashed() -> FatalError {
 
 impl Run<'_> {
     /// A shard that fails takes the others with it.
-    fn run(&self, instance: &Instance, holder: &str) -> Result<(), FatalError> {
-        let ended = catch_unwind(AssertUnwindSafe(|| self.engine(instance, holder)?.run()));
+    fn run(mut self, instance: &Instance, holder: &str) -> Result<(), FatalError> {
+        let ended = catch_unwind(AssertUnwindSafe(|| {
+            let engine = self.engine(instance, holder)?;
+            self.shard.processors = Some(engine.processors.clone());
+            engine.run_on(&mut self.shard.history)
+        }));
         let ended = ended.unwrap_or_else(|_| Err(crashed()));
         if ended.is_err() {
             self.stop.request();
@@ -200,32 +246,45 @@ impl Run<'_> {
         ended
     }
 
+    fn start_steps(&self) -> Result<Arc<[Box<dyn Processor>]>, FatalError> {
+        let mut processors = wiring::processors(&self.plan, self.plan.limits.workers)?;
+        if let Some(step) = self.own_step {
+            processors.push(Box::new(step.clone()));
+        }
+        Ok(processors.into())
+    }
+
     fn engine(&self, instance: &Instance, holder: &str) -> Result<Engine, FatalError> {
         let Self {
             plan,
-            memory,
+            shard,
             options,
-            own_step,
             status,
             stop,
+            ..
         } = self;
+        status.set_source_error(None);
+        status.update(|snapshot| snapshot.reached_end = false);
         let has_end = options.until_end || options.until_ms.is_some();
         let mut source = Input::new(plan, has_end, status, stop)?;
         if let Some(millis) = options.until_ms {
             source.end_before_time(millis)?;
         }
-        let coordinator = wiring::coordinator(plan, instance, holder, &source, stop)?;
+        let reached = shard.history.positions();
+        let coordinator = wiring::coordinator(plan, instance, holder, &source, reached, stop)?;
         let mut surveyor = wiring::surveyor(plan, instance, stop)?;
         surveyor.set_predecessor(crate::take_over::predecessor(plan));
-        let mut processors = wiring::processors(plan, plan.limits.workers)?;
-        if let Some(step) = own_step {
-            processors.push(Box::new((*step).clone()));
-        }
-        let source = limited(source.into_source(), options.max_records);
+        let processors = match &shard.processors {
+            Some(started) => started.clone(),
+            None => self.start_steps()?,
+        };
+        let committed = status.snapshot().counters.records;
+        let left = options.max_records.map(|max| max.saturating_sub(committed));
+        let source = limited(source.into_source(), left);
         Ok(Engine {
             source: Box::new(WithSchemas::new(source, &plan.decoding)),
-            processors: processors.into(),
-            memory: memory.clone(),
+            processors,
+            memory: shard.memory.clone(),
             pools: WorkerPools::shared(),
             coordinator,
             surveyor,

@@ -109,7 +109,7 @@ pub(crate) fn with_stores_as<T>(
     let (_broker, plan) = &read_only_plan(plan)?;
     let source = Input::new(plan, false, &Default::default(), &Default::default())?;
     let (instance, stop) = (&Instance::new(&plan.data_dir, &plan.name), &Stop::default());
-    let mut coordinator = wiring::coordinator(plan, instance, holder, &source, stop)?;
+    let mut coordinator = wiring::coordinator(plan, instance, holder, &source, None, stop)?;
     let surveyor = wiring::surveyor(plan, instance, stop)?;
     let mirror = wiring::mirror(plan, &source);
     let source = &mut *source.into_source();

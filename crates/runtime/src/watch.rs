@@ -182,6 +182,10 @@ impl Sampler for LagSampler {
         let sampled = monitor
             .sample(&committed)
             .map_err(|error| FatalError::from(error).message());
+        // Another monitor may have taken its place.
+        if self.stop.is_requested() {
+            return;
+        }
         let state = &mut *state.lock();
         state.outage = sampled.as_ref().err().cloned();
         state.samples = sampled.unwrap_or_default();
@@ -244,6 +248,11 @@ impl Watch {
             .map(Status::snapshot)
             .reduce(Snapshot::merged)
             .unwrap_or_default()
+    }
+
+    /// Whether a server is waited for, if only to sample the lag.
+    pub(crate) fn is_waiting(&self) -> bool {
+        matches!(self.snapshot().state, State::Waiting(_)) || self.state.lock().outage.is_some()
     }
 
     /// Has the ends of the partitions sampled on a thread that nobody waits for.

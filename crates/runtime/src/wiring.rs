@@ -3,8 +3,8 @@
 
 use offtake_config::Plan;
 use offtake_core::{
-    Batch, DeadLetters, Delivery, FatalError, Partition, ProducerSettings, Store, Transform,
-    TransformSettings,
+    Batch, DeadLetters, Delivery, FatalError, Partition, Positions, ProducerSettings, Store,
+    Transform, TransformSettings,
 };
 use offtake_engine::start::{GroupUse, Rules, Surveyor};
 use offtake_engine::{
@@ -51,12 +51,14 @@ pub(crate) fn transform_step(
     Ok(Some(Box::new(TransformStep(transform))))
 }
 
-/// `holder` names this instance in leases.
+/// `holder` names this instance in leases. `reached` is how far this run has come already, for
+/// positions that are kept nowhere.
 pub(crate) fn coordinator(
     plan: &Plan,
     instance: &Instance,
     holder: &str,
     source: &Input,
+    reached: Option<&Positions>,
     stop: &Stop,
 ) -> Result<DeliveryCoordinator, FatalError> {
     let joined_group = if plan.source.joins_group {
@@ -65,13 +67,14 @@ pub(crate) fn coordinator(
         None
     };
     let sink = sinks::create(plan, holder, joined_group, stop)?;
+    let store = || store(plan, instance, source, reached);
     let mode = match plan.delivery {
         Delivery::ExactlyOnce => {
             DeliveryMode::ExactlyOnce(mirror(plan, source).map(GroupOffsets::into_mirror))
         }
-        Delivery::AtLeastOnce => DeliveryMode::AtLeastOnce(store(plan, instance, source)?),
-        Delivery::AtMostOnce => DeliveryMode::AtMostOnce(store(plan, instance, source)?),
-        Delivery::None => DeliveryMode::NoGuarantee(store(plan, instance, source)?),
+        Delivery::AtLeastOnce => DeliveryMode::AtLeastOnce(store()?),
+        Delivery::AtMostOnce => DeliveryMode::AtMostOnce(store()?),
+        Delivery::None => DeliveryMode::NoGuarantee(store()?),
     };
     Ok(DeliveryCoordinator::new(
         sink,
@@ -86,14 +89,18 @@ fn store(
     plan: &Plan,
     instance: &Instance,
     source: &Input,
+    reached: Option<&Positions>,
 ) -> Result<Box<dyn PositionStore>, FatalError> {
     let targets = &targets(plan)?;
     let mut local = LocalStore::new(instance, &plan.name, targets);
     Ok(match (plan.store, source.group_offsets()) {
         (Store::Local, _) => Box::new(local),
         (Store::Broker, Some(group)) => Box::new(group.for_targets(targets)),
-        _ if plan.resumes_locally => Box::new(MemoryStore::starting_at(local.read(&[])?.positions)),
-        _ => Box::<MemoryStore>::default(),
+        _ => Box::new(MemoryStore::starting_at(match reached {
+            Some(positions) => positions.clone(),
+            None if plan.resumes_locally => local.read(&[])?.positions,
+            None => Positions::new(),
+        })),
     })
 }
 

@@ -114,6 +114,7 @@ impl Kafka {
         .map(|log| format!("{log}.replication.factor=1\n{log}.num.partitions=2\n"));
         let properties = format!(
             "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\ncontroller.listener.names=CONTROLLER\n\
+             listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL\n\
              listeners=PLAINTEXT://{brokers},CONTROLLER://{controller}\nlog.dirs={}/data\n{}transaction.state.log.min.isr=1\n\
              share.coordinator.state.topic.min.isr=1\ngroup.initial.rebalance.delay.ms=0\nauto.create.topics.enable=false\n{settings}\n",
             folder.path.display(),

@@ -31,7 +31,7 @@ pub struct Surveyor {
     /// Those of the sinks' sets, once they are selected.
     set_numbers: Option<Vec<u32>>,
     /// What this process has claimed.
-    claimed: Option<Positions>,
+    pub(crate) claimed: Option<Positions>,
 }
 
 impl Surveyor {

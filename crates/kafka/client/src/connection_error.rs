@@ -67,7 +67,7 @@ pub(crate) fn explain(
         return if has_answered {
             ConnectorError::Retry(message)
         } else {
-            FatalError::failed(message).into()
+            FatalError::failed(message).of_login().into()
         };
     }
     let is_given = |address: &String| {

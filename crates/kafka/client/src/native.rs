@@ -1,14 +1,16 @@
 //! Whether Offtake's own client reads for a pipeline, and how that client is set up. Everywhere
 //! else, it and librdkafka differ only in where their answers come from.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use offtake_core::{FatalError, KafkaClient, Secret, SourceSettings};
-use offtake_fetch::{ErrorKind, Token, Tokens};
+use offtake_fetch::{ErrorKind, LoginProvider, Relay, Token};
+use rdkafka::ClientConfig;
 
 use crate::ffi::{Code, Error};
 use crate::properties;
-use crate::security::{Secured, TokenSource, is_own_property, secure};
+use crate::security::{Login, Secured, is_own_property, secure};
 
 /// Marks the errors of a peer that may expect another `security.protocol`.
 pub(crate) const HANGS_UP: &str = "the connection ends";
@@ -59,7 +61,7 @@ impl NativeClient {
     pub fn new(settings: &SourceSettings, pipeline: &str) -> Result<Self, FatalError> {
         let Secured {
             config,
-            tokens,
+            login,
             trusted,
         } = secure(&properties::for_admin(settings, pipeline))?;
         let mut properties = settings.properties.clone();
@@ -76,18 +78,56 @@ impl NativeClient {
             properties,
         };
         let own_name = properties::own_name(pipeline);
-        let client = offtake_fetch::Client::new(settings, tokens.map(tokens_from), &own_name)?;
+        let client = offtake_fetch::Client::new(settings, login.map(provider_of), &own_name)?;
         Ok(Self { client, trusted })
     }
 }
 
-fn tokens_from(source: TokenSource) -> Tokens {
-    Arc::new(move || {
-        Ok(Token {
-            value: source.token()?.value,
-            extensions: source.extensions.clone(),
-        })
-    })
+fn provider_of(login: Login) -> LoginProvider {
+    match login {
+        Login::Tokens(source) => LoginProvider::OauthBearer(Arc::new(move || {
+            Ok(Token {
+                value: source.token()?.value,
+                extensions: source.extensions.clone(),
+            })
+        })),
+        Login::Kerberos(login) => LoginProvider::Gssapi(Arc::new(move |host| login.begin(host))),
+    }
+}
+
+/// Has Offtake's own client connect and log in for librdkafka, whose `config` becomes that of a
+/// cluster without security.
+pub(crate) fn relay(config: &mut ClientConfig, login: Login) -> Result<Relay, FatalError> {
+    let mut properties = BTreeMap::new();
+    // The map hides the values of secrets.
+    for name in config.config_map().into_keys() {
+        let value = config.get(name).unwrap_or_default();
+        if offtake_fetch::is_served(name, value) {
+            properties.insert(name.to_owned(), Secret(value.to_owned()));
+        } else if name.starts_with("ssl.") {
+            return Err(FatalError::usage(format!(
+                "`{name}` cannot go with Kerberos. Remove it from the properties"
+            )));
+        }
+    }
+    // librdkafka refuses an address whose scheme is not its protocol.
+    let brokers = config
+        .get("bootstrap.servers")
+        .unwrap_or_default()
+        .split(',');
+    let brokers: Vec<_> = brokers
+        .filter_map(|it| it.rsplit("://").next())
+        .map(str::to_owned)
+        .collect();
+    config.set("bootstrap.servers", brokers.join(","));
+    config.set("security.protocol", "plaintext");
+    Relay::new(
+        offtake_fetch::Settings {
+            brokers,
+            properties,
+        },
+        provider_of(login),
+    )
 }
 
 /// librdkafka has Kafka's error codes under their own numbers.

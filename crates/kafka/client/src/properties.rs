@@ -122,14 +122,9 @@ pub(crate) fn is_unknown_name(name: &str, value: &str) -> bool {
 
 /// The error never holds the value, which may be a secret.
 pub(crate) fn check_known(name: &str, value: &str) -> Result<(), InvalidSetting> {
+    security::check_own_property(name, value)?;
     if security::is_own_property(name) {
-        return match security::remedy_for_oauth_property(name, value) {
-            Some(remedy) => Err(InvalidSetting::new(
-                format!("`{name}` is not valid"),
-                remedy,
-            )),
-            None => Ok(()),
-        };
+        return Ok(());
     }
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),

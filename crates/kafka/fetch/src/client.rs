@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use crate::cluster::Cluster;
 use crate::error::code;
 use crate::protocol::{DescribeConfigs, ListOffsets};
-use crate::{Error, ErrorKind, ListedOffset, Metadata, Settings, Tokens, TopicConfig, io};
+use crate::{Error, ErrorKind, ListedOffset, LoginProvider, Metadata, Settings, TopicConfig, io};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
@@ -30,19 +30,17 @@ pub struct Client {
 }
 
 impl Client {
-    /// Reads the files that the settings name, and connects to nothing yet. `tokens` are for
-    /// OAUTHBEARER.
+    /// Reads the files that the settings name, and connects to nothing yet.
     pub fn new(
         settings: Settings,
-        tokens: Option<Tokens>,
+        provider: Option<LoginProvider>,
         default_client_id: &str,
     ) -> Result<Self, FatalError> {
-        let runtime = io::runtime()
-            .map_err(|error| FatalError::failed(format!("cannot start a thread: {error}")))?;
+        let runtime = io::runtime()?;
         let client_id = settings.text("client.id").unwrap_or(default_client_id);
         Ok(Self {
             client_id: client_id.into(),
-            cluster: Cluster::shared(settings, tokens)?,
+            cluster: Cluster::shared(settings, provider)?,
             runtime,
         })
     }

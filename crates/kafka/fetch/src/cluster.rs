@@ -13,9 +13,8 @@ use crate::broker::Broker;
 use crate::connection::{Allowance, Connector};
 use crate::error::code;
 use crate::protocol::{Metadata, MetadataRequest, Request, TopicMetadata};
-use crate::security::{Login, Tls};
 use crate::settings::Address;
-use crate::{Error, ErrorKind, Settings, Tokens};
+use crate::{Error, ErrorKind, LoginProvider, Settings};
 
 /// After this long without an answer, another broker is asked as well.
 const ASK_NEXT_AFTER: Duration = Duration::from_millis(500);
@@ -48,21 +47,18 @@ struct Known {
 }
 
 impl Cluster {
-    pub fn shared(settings: Settings, tokens: Option<Tokens>) -> Result<Arc<Self>, FatalError> {
+    pub fn shared(
+        settings: Settings,
+        provider: Option<LoginProvider>,
+    ) -> Result<Arc<Self>, FatalError> {
         let mut clusters = CLUSTERS.lock();
         clusters.retain(|cluster| cluster.strong_count() > 0);
         let mut live = clusters.iter().filter_map(Weak::upgrade);
         if let Some(cluster) = live.find(|cluster| cluster.connector.settings == settings) {
             return Ok(cluster);
         }
-        let unusable = |why: String| FatalError::usage(format!("{why}. Correct the `properties`"));
-        let connector = Connector {
-            tls: Tls::new(&settings).map_err(|error| unusable(error.to_string()))?,
-            login: Login::new(&settings, tokens).map_err(|error| unusable(error.to_string()))?,
-            settings,
-        };
         let cluster = Arc::new(Self {
-            connector: Arc::new(connector),
+            connector: Arc::new(Connector::new(settings, provider)?),
             long_polls: Semaphore::new(MAX_LONG_POLLS),
             known: Mutex::default(),
         });

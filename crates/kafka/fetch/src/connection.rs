@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::{BufMut, Bytes};
+use offtake_core::FatalError;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -10,7 +11,7 @@ use tokio::time::timeout;
 use crate::protocol::{self, ApiVersions, Request, Versions};
 use crate::security::{Login, Tls, io_error};
 use crate::settings::Address;
-use crate::{Error, ErrorKind, Settings};
+use crate::{Error, ErrorKind, LoginProvider, Settings};
 
 /// librdkafka's default for `receive.message.max.bytes`.
 const MAX_RESPONSE_BYTES: usize = 100_000_000;
@@ -20,7 +21,7 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A broker's own limit may be 2^63 ms, which no clock can hold.
 const MAX_LOGIN_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 
-trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for S {}
 
@@ -40,7 +41,8 @@ pub(crate) struct Allowance {
 }
 
 pub(crate) struct Connection {
-    stream: Box<dyn Stream>,
+    pub stream: Box<dyn Stream>,
+    pub host: String,
     versions: Versions,
     correlation_id: i32,
     /// For the requests that belong to no pipeline.
@@ -58,6 +60,16 @@ fn timed_out(what: &str, after: Duration) -> Error {
 }
 
 impl Connector {
+    pub fn new(settings: Settings, provider: Option<LoginProvider>) -> Result<Self, FatalError> {
+        let unusable =
+            |why: String| FatalError::usage(format!("{why}. Correct the `properties`")).of_login();
+        Ok(Self {
+            tls: Tls::new(&settings).map_err(|error| unusable(error.to_string()))?,
+            login: Login::new(&settings, provider).map_err(|error| unusable(error.to_string()))?,
+            settings,
+        })
+    }
+
     /// For the requests that belong to no pipeline.
     pub fn client_id(&self) -> &str {
         self.settings.text("client.id").unwrap_or("offtake")
@@ -67,7 +79,11 @@ impl Connector {
         let limit = self.settings.millis("socket.connection.setup.timeout.ms");
         let limit = limit.unwrap_or(SETUP_TIMEOUT);
         let set_up = timeout(limit, Box::pin(self.set_up(address))).await;
-        set_up.map_err(|_| timed_out("connection", limit))?
+        let connection = set_up.map_err(|_| timed_out("connection", limit))?;
+        if let Some(tls) = self.tls.as_ref().filter(|_| connection.is_err()) {
+            tls.note_failure();
+        }
+        connection
     }
 
     async fn open_socket(&self, address: &Address) -> std::io::Result<TcpStream> {
@@ -89,6 +105,7 @@ impl Connector {
         let max_response_bytes = self.settings.number("receive.message.max.bytes");
         let mut connection = Connection {
             stream,
+            host: address.host.clone(),
             versions: Versions::from([(ApiVersions::API.key, (0, 0))]),
             correlation_id: 0,
             own_client_id: self.client_id().to_owned(),

@@ -3,6 +3,7 @@
 use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
+use offtake_core::FatalError;
 use tokio::runtime::{Builder, Handle};
 
 /// How often a caller that waits looks whether it still should.
@@ -23,8 +24,9 @@ static RUNTIME: LazyLock<std::io::Result<Handle>> = LazyLock::new(|| {
 });
 
 /// Starts the thread on first use.
-pub(crate) fn runtime() -> Result<&'static Handle, &'static std::io::Error> {
-    RUNTIME.as_ref()
+pub(crate) fn runtime() -> Result<&'static Handle, FatalError> {
+    let failed = |error| FatalError::failed(format!("cannot start a thread: {error}"));
+    RUNTIME.as_ref().map_err(failed)
 }
 
 /// Runs `work` on that thread. `None` if it is not done by `deadline`, or once it is cancelled.

@@ -54,7 +54,14 @@ const FIXED: [(&str, bool); 4] = [
     ("enable.metrics.push", false),
 ];
 pub(crate) const MECHANISM: [&str; 2] = ["sasl.mechanisms", "sasl.mechanism"];
-const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
+const MECHANISMS: [&str; 6] = [
+    "PLAIN",
+    "SCRAM-SHA-256",
+    "SCRAM-SHA-512",
+    "OAUTHBEARER",
+    "GSSAPI",
+    "AWS_MSK_IAM",
+];
 
 /// Whether this client does what the property asks for.
 pub fn is_served(name: &str, value: &str) -> bool {
@@ -130,7 +137,7 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    fn parse(text: &str) -> Self {
+    pub fn parse(text: &str) -> Self {
         let text = text.split_once("://").map_or(text, |(_, rest)| rest);
         let with_port = text
             .rsplit_once(':')
@@ -175,7 +182,7 @@ mod tests {
     fn a_property_is_served_only_with_a_value_that_is_obeyed() {
         assert!(is_served("check.crcs", "True") && !is_served("check.crcs", "false"));
         assert!(is_served("fetch.min.bytes", "16") && !is_served("fetch.min.bytes", "0x10"));
-        assert!(is_served("sasl.mechanism", "PLAIN") && !is_served("sasl.mechanism", "GSSAPI"));
+        assert!(is_served("sasl.mechanism", "PLAIN") && !is_served("sasl.mechanism", "NTLM"));
         assert!(!is_served("debug", "all"));
     }
 }

@@ -14,6 +14,7 @@ use object_store::aws::{AmazonS3, AmazonS3ConfigKey};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use offtake_aws::explain;
 use offtake_core::FatalError;
 use offtake_core::text::printable;
 use offtake_engine::{ConnectorError, Outcome};
@@ -21,8 +22,7 @@ use offtake_lake::Attempt;
 use offtake_lake::s3::S3Settings;
 
 use crate::completion::build_padding;
-use crate::error::explain;
-use crate::{LentKeys, block_on, credentials};
+use crate::{LentKeys, block_on, identity};
 
 const MAX_KEY_BYTES: usize = 1024;
 /// Each request has a time limit, so a large object is read in ranges.
@@ -44,7 +44,8 @@ impl Bucket {
         lent: Option<&LentKeys>,
     ) -> Result<Self, FatalError> {
         let unusable = |why: String| FatalError::usage(format!("cannot use s3://{name}: {why}"));
-        let builder = credentials::builder(settings, lent).map_err(|error| unusable(error.0))?;
+        let builder =
+            offtake_aws::builder(&identity(settings), lent).map_err(|error| unusable(error.0))?;
         let builder = builder.with_bucket_name(name);
         let store = match builder.get_config_value(&AmazonS3ConfigKey::Endpoint) {
             Some(_) => build_padding(builder),
@@ -90,7 +91,9 @@ impl Bucket {
             Err(error)
                 if explain(&error).is_refusal && !self.has_answered.load(Ordering::Relaxed) =>
             {
-                Err(FatalError::failed(self.failure(verb, &error)).into())
+                Err(FatalError::failed(self.failure(verb, &error))
+                    .of_login()
+                    .into())
             }
             Err(error) => Err(ConnectorError::Retry(self.failure(verb, &error))),
         }

@@ -6,13 +6,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt};
+use offtake_aws::{RUNTIME, explain};
 use offtake_engine::Outcome;
 use offtake_lake::{Finished, Output};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
-use crate::error::explain;
-use crate::{Bucket, RUNTIME, block_on};
+use crate::{Bucket, block_on};
 
 /// S3's least. All parts but the last have one size, as some stores demand.
 const MIN_PART_BYTES: u64 = 5 << 20;

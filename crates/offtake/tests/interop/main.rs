@@ -3,8 +3,11 @@
 
 mod connect;
 mod debezium;
+mod kerberos;
 mod lake;
+mod logins;
 mod mariadb_mirror;
+mod msk_iam;
 mod postgres_mirror;
 mod registry;
 mod sarama;

@@ -12,7 +12,7 @@ const PASSWORD: &str = "s3cret:p@ss";
 
 /// Makes `NAME.crt` and `NAME.key` in the server's folder, self-signed as PostgreSQL's manual does
 /// it.
-fn certify(server: &Postgres, name: &str, common_name: &str) -> String {
+pub fn certify(server: &Postgres, name: &str, common_name: &str) -> String {
     let path = server.data().join(name).display().to_string();
     let mut openssl = Postgres::unprivileged("openssl");
     openssl.args([

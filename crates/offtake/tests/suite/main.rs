@@ -50,6 +50,7 @@ mod refusals;
 mod replay;
 mod reshaping;
 mod retention;
+mod rotation;
 mod round_trip;
 mod scene;
 mod schemas;

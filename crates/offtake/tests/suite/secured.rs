@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -25,6 +26,14 @@ openssl pkcs12 -export -in client.crt -inkey client.key -passout pass:s3cret -ou
 keytool -importcert -noprompt -file ca.crt -storetype JKS -storepass s3cret -keystore trust.jks
 keytool -importkeystore -srckeystore client.p12 -srcstorepass s3cret -destkeystore client.jks -deststoretype JKS -deststorepass s3cret -srcalias 1 -destkeypass s3cret-of-key"#;
 
+/// A new authority, and what a broker and its clients need under it.
+pub fn make_certificates(folder: &Path) {
+    let mut script = Command::new("sh");
+    Process::start(script.args(["-c", CERTIFICATES]).current_dir(folder))
+        .wait()
+        .expect(0);
+}
+
 struct Secured {
     kafka: Kafka,
     folder: TempDir,
@@ -35,13 +44,7 @@ struct Secured {
 
 static SECURED: LazyLock<Secured> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
-    Process::start(
-        Command::new("sh")
-            .args(["-c", CERTIFICATES])
-            .current_dir(folder.path()),
-    )
-    .wait()
-    .expect(0);
+    make_certificates(folder.path());
     let [mutual, sasl, astray, advertised] = [(); 4].map(|()| format!("127.0.0.1:{}", free_port()));
     let (home, module) = (folder.path().display(), "org.apache.kafka.common.security");
     let listeners = format!("PLAINTEXT://$BROKERS,SSL://{mutual},SASL_SSL://{sasl}");
@@ -75,7 +78,7 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
     }
 });
 
-fn administer(kafka: &Kafka, class: &str, words: &str) {
+pub fn administer(kafka: &Kafka, class: &str, words: &str) {
     Process::start(
         Kafka::tool(class)
             .args(["--bootstrap-server", &kafka.brokers])

@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 use offtake_core::FatalError;
 use offtake_core::text::printable;
 use offtake_engine::Stop;
+use offtake_fetch::Relay;
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::types::RDKafkaType;
 
 use super::event::{KafkaEvent, Queue};
 use super::interceptor::{self, ConnectionStats};
-use super::oauth::{self, OauthContext};
+use super::login::LoginContext;
 use super::{Code, Error, Owned, millis, rebalance, string, sys};
-use crate::security::{Secured, secure};
+use crate::native::relay;
+use crate::security::{Login, Secured, secure};
 
 const REFRESH_AFTER: Duration = Duration::from_millis(500);
 /// Closing waits for brokers without a limit of its own.
@@ -25,7 +27,7 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 struct ClientHandle {
     main_queue: Queue,
     consumer_queue: Queue,
-    inner: rdkafka::client::Client<OauthContext>,
+    inner: rdkafka::client::Client<LoginContext>,
     stats: Arc<ConnectionStats>,
 }
 
@@ -65,13 +67,19 @@ impl Client {
                 "librdkafka refuses the `properties`: {}",
                 printable(&why)
             ))
+            .of_login()
         };
         let Secured {
-            config,
-            tokens,
+            mut config,
+            login,
             trusted,
         } = secure(config)?;
-        let (config, has_tokens) = (&config, tokens.is_some());
+        let context = match login {
+            None => LoginContext::Own,
+            Some(Login::Tokens(source)) => LoginContext::Tokens(source),
+            Some(login @ Login::Kerberos(_)) => LoginContext::Relay(relay(&mut config, login)?),
+        };
+        let (config, has_tokens) = (&config, matches!(context, LoginContext::Tokens(_)));
         let native_config = config.create_native_config().map_err(refused)?;
         let stats = Arc::<ConnectionStats>::default();
         // SAFETY: `stats` outlives the handle, and so every call of the interceptor.
@@ -82,9 +90,7 @@ impl Client {
                 | sys::RD_KAFKA_EVENT_REBALANCE
                 | sys::RD_KAFKA_EVENT_OFFSET_COMMIT;
             sys::rd_kafka_conf_set_events(native_config.ptr(), events);
-            if has_tokens {
-                oauth::enable_token_refresh(native_config.ptr());
-            }
+            context.set_callbacks(native_config.ptr());
             sys::rd_kafka_conf_interceptor_add_on_new(
                 native_config.ptr(),
                 c"offtake".as_ptr(),
@@ -92,8 +98,8 @@ impl Client {
                 Arc::as_ptr(&stats).cast_mut().cast(),
             );
         }
-        let inner = rdkafka::client::Client::new(config, native_config, kind, OauthContext(tokens))
-            .map_err(refused)?;
+        let inner =
+            rdkafka::client::Client::new(config, native_config, kind, context).map_err(refused)?;
         if has_tokens {
             // SAFETY: the handle is live, and destroying a null error is allowed.
             unsafe {
@@ -140,7 +146,7 @@ impl Client {
         self.handle.inner.native_ptr()
     }
 
-    pub(super) fn inner(&self) -> &rdkafka::client::Client<OauthContext> {
+    pub(super) fn inner(&self) -> &rdkafka::client::Client<LoginContext> {
         &self.handle.inner
     }
 
@@ -174,18 +180,31 @@ impl Client {
                 }
                 // This one follows the error that tells why.
                 (_, Err(error)) if error.code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN => {
-                    let mut last_connection_error = self.last_connection_error.lock();
-                    // The disconnect that follows a failed handshake says less.
-                    if error.is_handshake_failure()
-                        || !last_connection_error
-                            .as_ref()
-                            .is_some_and(Error::is_handshake_failure)
-                    {
-                        *last_connection_error = Some(error);
+                    // Behind a relay, librdkafka knows only that a socket has closed.
+                    if self.relay().is_none() || self.last_connection_error.lock().is_none() {
+                        self.note_connection_error(error);
                     }
                 }
                 _ => {}
             }
+        }
+        if let Some(error) = self.relay().and_then(Relay::take_error) {
+            self.note_connection_error(error.into());
+        }
+    }
+
+    fn note_connection_error(&self, error: Error) {
+        let mut last = self.last_connection_error.lock();
+        // The disconnect that follows a failed handshake says less.
+        if error.is_handshake_failure() || !last.as_ref().is_some_and(Error::is_handshake_failure) {
+            *last = Some(error);
+        }
+    }
+
+    fn relay(&self) -> Option<&Relay> {
+        match &**self.handle.inner.context() {
+            LoginContext::Relay(relay) => Some(relay),
+            _ => None,
         }
     }
 

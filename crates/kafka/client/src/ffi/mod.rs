@@ -1,4 +1,4 @@
-//! Owners for librdkafka's objects. No pointer leaves this module.
+//! Owners for the objects of librdkafka and of Kerberos's library. No pointer leaves this module.
 
 mod admin;
 mod client;
@@ -7,14 +7,15 @@ mod event;
 mod fetcher;
 mod group;
 mod group_admin;
+pub mod gssapi;
 mod interceptor;
 mod list;
-mod oauth;
+mod login;
 mod producer;
 mod rebalance;
 mod topics;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::ptr::NonNull;
 
 pub use admin::{AuthorizedOperations, OffsetQuery, Operation, TopicMetadata};
@@ -78,6 +79,10 @@ unsafe fn string(pointer: *const c_char) -> String {
 /// `pointer` is null, or points to `length` items that outlive `'a`.
 unsafe fn slice<'a, T>(pointer: *const T, length: usize) -> Option<&'a [T]> {
     (!pointer.is_null()).then(|| unsafe { std::slice::from_raw_parts(pointer, length) })
+}
+
+fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "")).unwrap_or_default()
 }
 
 fn millis(duration: std::time::Duration) -> i32 {

@@ -10,15 +10,23 @@ mod kerberos;
 mod msk;
 mod oauth;
 mod stores;
+mod tokens;
 
-pub(crate) use client_config::{Secured, is_own_property, secure};
+pub(crate) use client_config::{Login, Secured, check_own_property, is_own_property, secure};
 pub use client_file::read_client_properties;
 pub use java::{translate_properties, translate_property};
 pub use jks::read_jks;
-pub(crate) use oauth::{AccessToken, NO_ANSWER, TokenSource, remedy_for_oauth_property};
 use rdkafka::ClientConfig;
+pub(crate) use tokens::{AccessToken, TokenSource};
 
+/// Marks the errors of a login that are worth waiting out.
+pub(crate) const NO_ANSWER: &str = "does not answer";
 const MECHANISM: [&str; 2] = ["sasl.mechanisms", "sasl.mechanism"];
+
+/// An empty value counts as none.
+fn setting<'a>(config: &'a ClientConfig, name: &str) -> Option<&'a str> {
+    config.get(name).filter(|value| !value.is_empty())
+}
 
 /// `plaintext`, `ssl`, `sasl_plaintext` or `sasl_ssl`.
 pub(crate) fn protocol(config: &ClientConfig) -> String {

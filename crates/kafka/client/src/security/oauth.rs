@@ -13,6 +13,8 @@ use serde_json::Value as Json;
 use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider};
 
+use super::{AccessToken, NO_ANSWER, TokenSource};
+
 const URL: &str = "sasl.oauthbearer.token.endpoint.url";
 const CLIENT_ID: [&str; 2] = [
     "sasl.oauthbearer.client.id",
@@ -42,28 +44,18 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
 /// For a token that does not say how long it lasts.
 const ASSUMED_LIFE_MS: i64 = 300_000;
-/// Marks the errors that are worth waiting out.
-pub(crate) const NO_ANSWER: &str = "does not answer";
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct TokenSource {
+struct OauthClient {
     url: String,
     client_id: String,
     secret: Secret,
     scope: Option<String>,
     authorities: Option<String>,
-    pub extensions: Vec<(String, String)>,
-}
-
-#[derive(Clone)]
-pub(crate) struct AccessToken {
-    pub value: Secret,
-    fetched_ms: i64,
-    pub expires_ms: i64,
 }
 
 /// `None` if the value is valid.
-pub(crate) fn remedy_for_oauth_property(name: &str, value: &str) -> Option<&'static str> {
+pub(super) fn remedy_for(name: &str, value: &str) -> Option<&'static str> {
     match name {
         URL if !value.starts_with("https://") && !value.starts_with("http://") => {
             Some("start it with `https://`")
@@ -87,45 +79,43 @@ fn extensions(list: &str) -> Option<Vec<(String, String)>> {
         .collect()
 }
 
-impl TokenSource {
-    /// `None` unless the login is by OAuth.
-    pub fn of(given: &ClientConfig) -> Result<Option<Self>, String> {
-        let get = |names: &[&str]| {
-            names
-                .iter()
-                .find_map(|name| given.get(name))
-                .map(str::to_owned)
-        };
-        let is_oauth = get(&["sasl.mechanisms", "sasl.mechanism"])
-            .is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER"));
-        let makes_its_own =
-            get(&["enable.sasl.oauthbearer.unsecure.jwt"]).is_some_and(|flag| flag == "true");
-        if !is_oauth || makes_its_own || !super::protocol(given).starts_with("sasl") {
-            return Ok(None);
-        }
-        let require = |names: &[&str]| {
-            get(names).ok_or_else(|| {
-                format!("OAUTHBEARER needs `{}`. Add it to the properties", names[0])
-            })
-        };
-        Ok(Some(Self {
-            url: require(&[URL])?,
-            client_id: require(&CLIENT_ID)?,
-            secret: Secret(require(&SECRET)?),
-            scope: get(&[SCOPE]),
-            authorities: get(&[AUTHORITIES]).filter(|path| path != "probe"),
-            extensions: get(&[EXTENSIONS])
-                .and_then(|list| extensions(&list))
-                .unwrap_or_default(),
-        }))
+/// `None` if librdkafka is to make unsigned tokens of its own.
+pub(super) fn tokens(config: &ClientConfig) -> Result<Option<TokenSource>, String> {
+    let get = |names: &[&str]| {
+        names
+            .iter()
+            .find_map(|name| config.get(name))
+            .map(str::to_owned)
+    };
+    if config.get("enable.sasl.oauthbearer.unsecure.jwt") == Some("true") {
+        return Ok(None);
     }
+    let require = |names: &[&str]| {
+        get(names)
+            .ok_or_else(|| format!("OAUTHBEARER needs `{}`. Add it to the properties", names[0]))
+    };
+    let client = OauthClient {
+        url: require(&[URL])?,
+        client_id: require(&CLIENT_ID)?,
+        secret: Secret(require(&SECRET)?),
+        scope: get(&[SCOPE]),
+        authorities: get(&[AUTHORITIES]).filter(|path| path != "probe"),
+    };
+    let extensions = config
+        .get(EXTENSIONS)
+        .and_then(extensions)
+        .unwrap_or_default();
+    Ok(Some(TokenSource::new(extensions, move || client.token())))
+}
 
+impl OauthClient {
     /// A pipeline has several clients, which share a token for the first half of its life.
-    pub fn token(&self) -> Result<AccessToken, String> {
-        static FRESH: Mutex<Vec<(TokenSource, AccessToken)>> = Mutex::new(Vec::new());
+    fn token(&self) -> Result<AccessToken, String> {
+        /// With the end of that half.
+        static FRESH: Mutex<Vec<(OauthClient, AccessToken, i64)>> = Mutex::new(Vec::new());
         let fresh = || FRESH.lock();
-        fresh().retain(|(_, token)| now_ms() < token.fetched_ms.midpoint(token.expires_ms));
-        if let Some((_, token)) = fresh().iter().find(|(source, _)| source == self) {
+        fresh().retain(|(.., until_ms)| now_ms() < *until_ms);
+        if let Some((_, token, _)) = fresh().iter().find(|(client, ..)| client == self) {
             return Ok(token.clone());
         }
         let token = self.fetch().map_err(|why| {
@@ -136,7 +126,11 @@ impl TokenSource {
                 place.rsplit('@').next().unwrap_or_default()
             ))
         })?;
-        fresh().push((self.clone(), token.clone()));
+        fresh().push((
+            self.clone(),
+            token.clone(),
+            now_ms().midpoint(token.expires_ms),
+        ));
         Ok(token)
     }
 
@@ -247,7 +241,6 @@ fn read_token(answer: &Json, now_ms: i64) -> Option<AccessToken> {
     let expires_ms = now_ms + life_ms.clamp(1000, 365 * 86_400_000);
     Some(AccessToken {
         value: Secret(value.to_owned()),
-        fetched_ms: now_ms,
         expires_ms,
     })
 }

@@ -18,7 +18,7 @@ const KEY_STORE: &str = "ssl.keystore.location";
 /// Puts the stores into the forms that OpenSSL takes.
 pub(super) fn open(config: &mut ClientConfig) -> Result<(), String> {
     let given = config.clone();
-    let get = |name| given.get(name).filter(|value| !value.is_empty());
+    let get = |name| super::setting(&given, name);
     if let Some(path) = get(TRUST_STORE) {
         let password = get(TRUST_STORE_PASSWORD).unwrap_or_default();
         config.set("ssl.ca.pem", trusted(path, password)?);

@@ -65,7 +65,7 @@ impl Request for SaslHandshake {
     }
 }
 
-pub(crate) struct SaslAuthenticate(pub String);
+pub(crate) struct SaslAuthenticate(pub Vec<u8>);
 
 pub(crate) struct Challenge {
     pub error_code: i16,
@@ -87,7 +87,7 @@ impl Request for SaslAuthenticate {
 
     fn encode(&self, body: &mut Writer) {
         body.length(self.0.len());
-        body.bytes.extend(self.0.as_bytes());
+        body.bytes.extend(&self.0);
     }
 
     fn decode(body: &mut Reader<'_>) -> Result<Challenge, DecodeError> {

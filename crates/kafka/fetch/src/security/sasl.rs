@@ -1,8 +1,9 @@
-//! Logging in with PLAIN, SCRAM or OAUTHBEARER.
+//! Logging in with PLAIN, SCRAM, OAUTHBEARER or GSSAPI.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use offtake_core::Secret;
 use openssl::hash::MessageDigest;
 
@@ -21,10 +22,28 @@ pub struct Token {
 /// Gives a token that is valid now, or says why there is none. It may block.
 pub type Tokens = Arc<dyn Fn() -> Result<Token, String> + Send + Sync>;
 
+/// The client's side of one GSSAPI login.
+pub trait GssapiExchange: Send {
+    /// The answer to the broker's message, which is empty at first. It may block.
+    fn answer(&mut self, challenge: &[u8]) -> Result<Vec<u8>, String>;
+
+    /// Whether the latest answer is the last.
+    fn is_complete(&self) -> bool;
+}
+
+/// Begins a login at the host that it is given. It may block.
+pub type Tickets = Arc<dyn Fn(&str) -> Result<Box<dyn GssapiExchange>, String> + Send + Sync>;
+
+/// For the logins that take more than the properties. It decides the mechanism.
+pub enum LoginProvider {
+    OauthBearer(Tokens),
+    Gssapi(Tickets),
+}
+
 pub(crate) enum Login {
     Plain(Credentials),
     Scram(&'static str, MessageDigest, Credentials),
-    OauthBearer(Tokens),
+    Provided(LoginProvider),
 }
 
 pub(crate) struct Credentials {
@@ -52,7 +71,7 @@ impl Login {
     /// `None` unless `security.protocol` asks for SASL.
     pub fn new(
         settings: &Settings,
-        tokens: Option<Tokens>,
+        provider: Option<LoginProvider>,
     ) -> Result<Option<Self>, MissingProperty> {
         if !settings.protocol().starts_with("sasl") {
             return Ok(None);
@@ -65,7 +84,8 @@ impl Login {
             })
         };
         let mechanism = MECHANISM.iter().find_map(|name| settings.text(name));
-        Ok(Some(match (mechanism, tokens) {
+        Ok(Some(match (mechanism, provider) {
+            (_, Some(provider)) => Self::Provided(provider),
             (Some("PLAIN"), _) => Self::Plain(credentials()?),
             (Some("SCRAM-SHA-256"), _) => {
                 Self::Scram("SCRAM-SHA-256", MessageDigest::sha256(), credentials()?)
@@ -73,7 +93,6 @@ impl Login {
             (Some("SCRAM-SHA-512"), _) => {
                 Self::Scram("SCRAM-SHA-512", MessageDigest::sha512(), credentials()?)
             }
-            (Some("OAUTHBEARER"), Some(tokens)) => Self::OauthBearer(tokens),
             _ => return Err(MissingProperty("sasl.mechanism")),
         }))
     }
@@ -101,7 +120,8 @@ impl Login {
                 signature.verify(&last).map_err(refused)?;
                 Ok(lifetime)
             }
-            Self::OauthBearer(tokens) => {
+            Self::Provided(LoginProvider::Gssapi(tickets)) => gssapi(connection, tickets).await,
+            Self::Provided(LoginProvider::OauthBearer(tokens)) => {
                 let tokens = tokens.clone();
                 let Token { value, extensions } = on_helper_thread(move || tokens()).await?;
                 let pair = |(name, value): &(String, String)| format!("{name}={value}\x01");
@@ -114,6 +134,22 @@ impl Login {
                     (why, _) => Err(refused(format!("it does not take the token: {why}"))),
                 }
             }
+        }
+    }
+}
+
+async fn gssapi(connection: &mut Connection, tickets: &Tickets) -> Result<Option<Duration>, Error> {
+    let (tickets, host) = (tickets.clone(), connection.host.clone());
+    let mut login = on_helper_thread(move || tickets(&host)).await?;
+    choose(connection, "GSSAPI").await?;
+    let mut challenge = Bytes::new();
+    loop {
+        let step = move || login.answer(&challenge).map(|answer| (login, answer));
+        let (answer, lifetime);
+        (login, answer) = on_helper_thread(step).await?;
+        (challenge, lifetime) = exchange_bytes(connection, answer).await?;
+        if login.is_complete() {
+            return Ok(lifetime);
         }
     }
 }
@@ -132,10 +168,17 @@ async fn exchange(
     connection: &mut Connection,
     message: String,
 ) -> Result<(String, Option<Duration>), Error> {
+    let (answer, lifetime) = exchange_bytes(connection, message.into()).await?;
+    Ok((String::from_utf8_lossy(&answer).into_owned(), lifetime))
+}
+
+async fn exchange_bytes(
+    connection: &mut Connection,
+    message: Vec<u8>,
+) -> Result<(Bytes, Option<Duration>), Error> {
     let answer = connection.handshake(&SaslAuthenticate(message)).await?;
     if answer.error_code != code::NONE {
         return Err(refused(answer.error_message));
     }
-    let message = String::from_utf8_lossy(&answer.bytes).into_owned();
-    Ok((message, answer.session_lifetime))
+    Ok((answer.bytes, answer.session_lifetime))
 }

@@ -23,10 +23,11 @@ use crate::{Error, ErrorKind, Settings};
 
 /// So that renewed certificates are used without a restart.
 const READ_FILES_EVERY: Duration = Duration::from_secs(30);
+const READ_FILES_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const MAX_KEY_FILE_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Tls {
-    /// With the time at which its files were read.
+    /// With the time at which its files are to be read again.
     context: Mutex<(SslContext, Instant)>,
 }
 
@@ -36,14 +37,20 @@ impl Tls {
         if !settings.protocol().ends_with("ssl") {
             return Ok(None);
         }
-        let context = Mutex::new((context(settings)?, Instant::now()));
+        let context = Mutex::new((context(settings)?, Instant::now() + READ_FILES_EVERY));
         Ok(Some(Self { context }))
     }
 
+    /// A certificate may have been replaced.
+    pub fn note_failure(&self) {
+        let (_, due) = &mut *self.context.lock();
+        *due = (Instant::now() + READ_FILES_AFTER_FAILURE).min(*due);
+    }
+
     fn current_context(&self, settings: &Settings) -> SslContext {
-        let (known, read_at) = &mut *self.context.lock();
-        if read_at.elapsed() >= READ_FILES_EVERY {
-            *read_at = Instant::now();
+        let (known, due) = &mut *self.context.lock();
+        if Instant::now() >= *due {
+            *due = Instant::now() + READ_FILES_EVERY;
             match context(settings) {
                 Ok(renewed) => *known = renewed,
                 Err(error) => {

@@ -7,6 +7,7 @@ mod commands;
 mod credentials;
 mod iceberg_commits;
 mod iceberg_tables;
+mod rotation;
 mod stored;
 mod text;
 mod values;

@@ -28,7 +28,7 @@ impl Credentials {
             Login::Token(token) => Self::Token(token.clone()),
             Login::OAuth(client) => Self::OAuth(client.clone(), None),
             Login::SigV4 { service, identity } => {
-                let signer = Signer::new(identity, service);
+                let signer = Signer::new(&offtake_s3::identity(identity), service);
                 Self::SigV4(signer.map_err(|why| {
                     FatalError::usage(format!("cannot sign for the catalog: {why}"))
                 })?)

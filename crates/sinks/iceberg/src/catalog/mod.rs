@@ -342,7 +342,7 @@ fn waited_out(failure: Failure) -> ConnectorError {
 
 fn at_start(failure: Failure) -> ConnectorError {
     if failure.is_refusal {
-        FatalError::failed(failure.why).into()
+        FatalError::failed(failure.why).of_login().into()
     } else {
         waited_out(failure)
     }

@@ -94,7 +94,9 @@ impl ConnectError {
     ) -> ConnectorError {
         let why = format!("cannot connect to PostgreSQL at {info}: {}", self.why);
         match self.remedy {
-            Some(remedy) if !has_connected => FatalError::failed(format!("{why}. {remedy}")).into(),
+            Some(remedy) if !has_connected => FatalError::failed(format!("{why}. {remedy}"))
+                .of_login()
+                .into(),
             _ => ConnectorError::Retry(why),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Config};
 use object_store::{BackoffConfig, RetryConfig};
-use offtake_lake::s3::S3Settings;
+use offtake_core::Secret;
 
 use crate::LentKeys;
 use crate::error::NoCredentials;
@@ -25,13 +25,35 @@ const RETRIES: RetryConfig = RetryConfig {
     retry_timeout: Duration::from_secs(10),
 };
 
+/// What a pipeline's settings say of who it is at AWS. The chain fills in the rest.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    /// The access key's id, and its secret.
+    pub keys: Option<(Secret, Secret)>,
+    /// It wins over the environment, and the chain ends with it.
+    pub profile: Option<String>,
+    /// The settings to suggest when there are no credentials.
+    pub own_keys: &'static str,
+}
+
+/// That of the environment, or of the profile.
+pub fn default_region(profile: Option<&str>) -> Option<String> {
+    variable("AWS_REGION")
+        .or_else(|| variable("AWS_DEFAULT_REGION"))
+        .or_else(|| Profile::read(profile).ok()?.get("region"))
+}
+
 /// All but the bucket. `lent` keys count only if the settings have none.
-pub(crate) fn builder(
-    settings: &S3Settings,
+pub fn builder(
+    settings: &Identity,
     lent: Option<&LentKeys>,
 ) -> Result<AmazonS3Builder, NoCredentials> {
     let is_given = settings.keys.is_some() || lent.is_some();
-    let profile = match Profile::read() {
+    let chosen = settings.profile.as_deref();
+    let of_environment = |name| variable(name).filter(|_| chosen.is_none());
+    let profile = match Profile::read(chosen) {
         Err(_) if is_given => None,
         profile => Some(profile?),
     };
@@ -40,10 +62,7 @@ pub(crate) fn builder(
         .with_retry(RETRIES)
         .with_disable_bulk_delete(true);
 
-    let region = settings.region.clone().or_else(|| variable("AWS_REGION"));
-    let region = region
-        .or_else(|| variable("AWS_DEFAULT_REGION"))
-        .or_else(|| in_profile("region"));
+    let region = settings.region.clone().or_else(|| default_region(chosen));
     builder = builder.with_region(region.unwrap_or_else(|| "us-east-1".into()));
     let endpoint = settings
         .endpoint
@@ -64,7 +83,8 @@ pub(crate) fn builder(
     if let Some(lent) = lent {
         return Ok(builder.with_credentials(Arc::new(lent.clone())));
     }
-    if let Some((id, secret)) = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"))
+    if let Some((id, secret)) =
+        of_environment("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"))
     {
         builder = builder
             .with_access_key_id(id)
@@ -75,9 +95,9 @@ pub(crate) fn builder(
             variable("AWS_SESSION_TOKEN"),
         ));
     }
-    let of_environment = variable("AWS_WEB_IDENTITY_TOKEN_FILE").zip(variable("AWS_ROLE_ARN"));
+    let web_identity = of_environment("AWS_WEB_IDENTITY_TOKEN_FILE").zip(variable("AWS_ROLE_ARN"));
     let of_profile = || in_profile("web_identity_token_file").zip(in_profile("role_arn"));
-    if let Some((token_file, role)) = of_environment.or_else(of_profile) {
+    if let Some((token_file, role)) = web_identity.or_else(of_profile) {
         builder = builder
             .with_config(Config::WebIdentityTokenFile, token_file)
             .with_config(Config::RoleArn, role);
@@ -103,8 +123,9 @@ pub(crate) fn builder(
              `credential_process = aws configure export-credentials --profile THAT_ONE`"
         )));
     }
-    if ["aws_access_key_id", "credential_process"].iter().any(has) {
-        return Ok(builder.with_credentials(Arc::new(Renewing::new(Source::Profile))));
+    if chosen.is_some() || ["aws_access_key_id", "credential_process"].iter().any(has) {
+        let source = Source::Profile(settings.profile.clone());
+        return Ok(builder.with_credentials(Arc::new(Renewing::new(source))));
     }
     if let Some(path) = variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") {
         return Ok(builder.with_config(Config::ContainerCredentialsRelativeUri, path));
@@ -113,11 +134,11 @@ pub(crate) fn builder(
         return Ok(builder.with_credentials(Arc::new(Renewing::new(Source::Container(url)))));
     }
     if variable("AWS_EC2_METADATA_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true")) {
-        return Err(NoCredentials(
-            "there are no AWS credentials. Set `s3.access_key` and `s3.secret_key`, \
-             AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
-                .into(),
-        ));
+        return Err(NoCredentials(format!(
+            "there are no AWS credentials. Set {}, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, \
+             or AWS_PROFILE",
+            settings.own_keys
+        )));
     }
     let metadata = variable("AWS_EC2_METADATA_SERVICE_ENDPOINT");
     Ok(with_any(

@@ -9,7 +9,7 @@ use offtake_core::text::{excerpt, printable};
 /// An error of ours in the credentials' chain, whose text holds no secret.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct NoCredentials(pub String);
+pub struct NoCredentials(pub String);
 
 impl From<NoCredentials> for Error {
     fn from(error: NoCredentials) -> Self {
@@ -20,8 +20,10 @@ impl From<NoCredentials> for Error {
     }
 }
 
-pub(crate) struct Explained {
+pub struct Explained {
     pub text: String,
+    /// `text` without its remedy, which is for a bucket.
+    pub(crate) cause: String,
     /// Whether it points to the settings, and not to a store that is unwell.
     pub is_refusal: bool,
     /// S3's own word, such as `NoSuchUpload`.
@@ -44,15 +46,16 @@ pub(crate) fn root_cause(error: &(dyn StdError + 'static)) -> String {
     printable(without_query)
 }
 
-fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+pub(crate) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     let (_, rest) = xml.split_once(&format!("<{name}>"))?;
     Some(rest.split_once('<')?.0)
 }
 
-pub(crate) fn explain(error: &Error) -> Explained {
+pub fn explain(error: &Error) -> Explained {
     if let Some(NoCredentials(why)) = chain(error).find_map(|it| it.downcast_ref()) {
         return Explained {
             text: why.clone(),
+            cause: why.clone(),
             is_refusal: true,
             code: String::new(),
         };
@@ -72,6 +75,7 @@ pub(crate) fn explain(error: &Error) -> Explained {
     let mut explained = explain_request(error);
     if let Some((_, issuer)) = issuer {
         explained.text = format!("{issuer}: {}", explained.text);
+        explained.cause = format!("{issuer}: {}", explained.cause);
     }
     explained
 }
@@ -88,8 +92,9 @@ fn explain_request(error: &Error) -> Explained {
             text: if is_redirect {
                 "the bucket is in another region. Set `s3.region`".into()
             } else {
-                cause
+                cause.clone()
             },
+            cause,
             code: String::new(),
         };
     };
@@ -105,11 +110,12 @@ fn explain_request(error: &Error) -> Explained {
         (501, _) => ". The store lacks a request that Offtake needs, such as a conditional PUT",
         _ => "",
     };
+    let cause = format!("it answers {} {code}", status.as_u16())
+        .trim_end()
+        .to_owned();
     Explained {
-        text: format!(
-            "it answers {}{remedy}",
-            format!("{} {code}", status.as_u16()).trim_end()
-        ),
+        text: format!("{cause}{remedy}"),
+        cause,
         is_refusal: !remedy.is_empty(),
         code,
     }

@@ -18,9 +18,10 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
-    /// That of `AWS_PROFILE`, which has to exist, or else the default one, which need not.
-    pub fn read() -> Result<Self, NoCredentials> {
-        let chosen = variable("AWS_PROFILE");
+    /// The one that is `named` or that of `AWS_PROFILE`, which have to exist, or else the default
+    /// one, which need not.
+    pub fn read(named: Option<&str>) -> Result<Self, NoCredentials> {
+        let chosen = named.map(str::to_owned).or_else(|| variable("AWS_PROFILE"));
         let name = chosen.clone().unwrap_or_else(|| "default".into());
         let (mut values, mut is_found) = (HashMap::new(), false);
         for (file_variable, file) in [
@@ -56,8 +57,9 @@ impl Profile {
             }
         }
         if chosen.is_some() && !is_found {
+            let origin = named.map_or("AWS_PROFILE", |_| "the login");
             return Err(NoCredentials(printable(&format!(
-                "AWS_PROFILE names `{name}`, which is in neither of AWS's shared files"
+                "{origin} names `{name}`, which is in neither of AWS's shared files"
             ))));
         }
         Ok(Self { name, values })

@@ -5,10 +5,9 @@ use http::request::Builder;
 use object_store::ClientOptions;
 use object_store::aws::{AmazonS3ConfigKey, AwsAuthorizer, AwsCredentialProvider};
 use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
-use offtake_lake::s3::S3Settings;
 
 use crate::error::{explain, root_cause};
-use crate::{block_on, credentials};
+use crate::{Identity, block_on, credentials};
 
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
@@ -17,13 +16,13 @@ pub struct Http(HttpClient);
 
 /// Signs requests with SigV4.
 pub struct Signer {
-    credentials: AwsCredentialProvider,
+    pub(crate) credentials: AwsCredentialProvider,
     service: String,
-    region: String,
+    pub(crate) region: String,
 }
 
 impl Signer {
-    pub fn new(settings: &S3Settings, service: &str) -> Result<Self, String> {
+    pub fn new(settings: &Identity, service: &str) -> Result<Self, String> {
         let builder = credentials::builder(settings, None).map_err(|error| error.0)?;
         let region = builder.get_config_value(&AmazonS3ConfigKey::Region);
         // The library hands out its providers only by way of a bucket's client.

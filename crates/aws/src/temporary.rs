@@ -13,9 +13,9 @@ use offtake_core::Secret;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::Http;
 use crate::error::NoCredentials;
 use crate::profile::{Profile, variable};
+use crate::{Http, Role, Signer};
 
 /// For keys that do not say when they expire, as those in a file.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);
@@ -62,9 +62,11 @@ impl CredentialProvider for LentKeys {
 
 pub(crate) enum Source {
     /// Its keys, or its `credential_process`.
-    Profile,
+    Profile(Option<String>),
     /// `AWS_CONTAINER_CREDENTIALS_FULL_URI`.
     Container(String),
+    /// STS, asked with other credentials.
+    Role(Role, Signer),
 }
 
 /// Asks its source again when half of the keys' time has passed.
@@ -77,21 +79,25 @@ pub(crate) struct Renewing {
 /// As a container's endpoint and a `credential_process` give it.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Issued {
-    access_key_id: String,
-    secret_access_key: String,
+pub(crate) struct Issued {
+    pub access_key_id: String,
+    pub secret_access_key: String,
     #[serde(alias = "SessionToken")]
-    token: Option<String>,
-    expiration: Option<String>,
+    pub token: Option<String>,
+    pub expiration: Option<String>,
 }
 
 impl Issued {
-    /// The keys, and for how long to use them.
     fn parse(json: &[u8], issuer: &str) -> Result<(Keys, Duration), NoCredentials> {
         let issued: Self = serde_json::from_slice(json).map_err(|_| {
             NoCredentials(format!("{issuer} gives no credentials in AWS's JSON form"))
         })?;
-        let expiry = issued
+        Ok(issued.into_keys())
+    }
+
+    /// With how long to use them for.
+    pub fn into_keys(self) -> (Keys, Duration) {
+        let expiry = self
             .expiration
             .and_then(|text| text.parse::<jiff::Timestamp>().ok());
         let left = expiry.map(|at| {
@@ -100,11 +106,11 @@ impl Issued {
                 .unwrap_or_default()
         });
         let keys = Keys {
-            id: Secret(issued.access_key_id),
-            secret: Secret(issued.secret_access_key),
-            token: issued.token.map(Secret),
+            id: Secret(self.access_key_id),
+            secret: Secret(self.secret_access_key),
+            token: self.token.map(Secret),
         };
-        Ok((keys, left.unwrap_or(Duration::from_secs(600)) / 2))
+        (keys, left.unwrap_or(Duration::from_secs(600)) / 2)
     }
 }
 
@@ -117,8 +123,8 @@ impl Renewing {
     }
 }
 
-fn of_profile() -> Result<(Keys, Duration), NoCredentials> {
-    let profile = Profile::read()?;
+fn of_profile(name: Option<&str>) -> Result<(Keys, Duration), NoCredentials> {
+    let profile = Profile::read(name)?;
     let value = |key| profile.get(key).map(Secret);
     if let Some((id, secret)) = value("aws_access_key_id").zip(value("aws_secret_access_key")) {
         let token = value("aws_session_token");
@@ -127,7 +133,7 @@ fn of_profile() -> Result<(Keys, Duration), NoCredentials> {
     let issuer = format!("the `credential_process` of AWS profile `{}`", profile.name);
     let Some(process) = profile.get("credential_process") else {
         return Err(NoCredentials(format!(
-            "AWS profile `{}` has lost its keys",
+            "AWS profile `{}` has no keys",
             profile.name
         )));
     };
@@ -181,7 +187,11 @@ impl CredentialProvider for Renewing {
             return Ok(keys.credential());
         }
         let issued = match &self.source {
-            Source::Profile => tokio::task::spawn_blocking(of_profile).await?,
+            Source::Profile(name) => {
+                let name = name.clone();
+                tokio::task::spawn_blocking(move || of_profile(name.as_deref())).await?
+            }
+            Source::Role(role, signer) => Ok(role.assume(signer).await?),
             Source::Container(url) => of_container(url).await,
         };
         let (keys, lifetime) = issued?;

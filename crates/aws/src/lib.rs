@@ -1,0 +1,37 @@
+//! AWS's credentials, signed requests and MSK's tokens, behind calls that block.
+//!
+//! This crate is internal. Programs embed `offtake-runtime`.
+
+mod credentials;
+mod error;
+mod msk;
+mod profile;
+mod requests;
+mod role;
+mod temporary;
+
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
+
+pub use credentials::{Identity, builder, default_region};
+pub use error::{Explained, NoCredentials, explain};
+pub use msk::{MskSigner, TokenError};
+pub use requests::{Http, Signer};
+pub use role::Role;
+pub use temporary::{Keys, LentKeys};
+
+/// It drives the sockets of all pipelines, and sends a part while the next one is encoded.
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = Builder::new_multi_thread();
+    let built = builder
+        .worker_threads(2)
+        .thread_name("s3-io")
+        .enable_all()
+        .build();
+    built.expect("a process can start two threads")
+});
+
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    RUNTIME.block_on(future)
+}
