@@ -24,6 +24,7 @@ const KEYS: KeySet = KeySet {
     keys: &[&[
         &CDC_KIND,
         &FLATTENED,
+        &PLAIN_RECORDS,
         &DELETES,
         &TRUNCATE,
         &PLACEHOLDER,
@@ -40,18 +41,34 @@ const FLATTENED: Defaulted<bool> = Key::defaulted(
     "false",
     "Whether events have been through Debezium's [unwrap transform](debezium.md#flattened-events).",
 );
-const DELETES: Defaulted<bool> = Key::defaulted(
-    "deletes",
-    &Words(&[("delete", false), ("soft", true)]),
-    "delete",
-    "`soft` keeps the row and sets its `_deleted_at`. A later insert clears that.",
+const PLAIN_RECORDS: Defaulted<bool> = Key::defaulted(
+    "plain_records",
+    &FLAG,
+    "false",
+    "Whether a record that is no change event is [a row as it stands](debezium.md#among-plain-records), \
+     rather than a bad record.",
 );
-const TRUNCATE: Defaulted<bool> = Key::defaulted(
+const DELETES: Defaulted<Handling> = Key::defaulted(
+    "deletes",
+    &Words(&[
+        ("delete", Handling::Apply),
+        ("soft", Handling::Keep),
+        ("skip", Handling::Skip),
+    ]),
+    "delete",
+    "`soft` keeps the row and sets its `_deleted_at`. A later insert clears that. `skip` passes \
+     over the event.",
+);
+const TRUNCATE: Defaulted<Handling> = Key::defaulted(
     "truncate",
-    &Words(&[("dead-letter", false), ("apply", true)]),
+    &Words(&[
+        ("dead-letter", Handling::Keep),
+        ("apply", Handling::Apply),
+        ("skip", Handling::Skip),
+    ]),
     "dead-letter",
     "`apply` deletes every row when the source is [truncated](debezium.md#truncates), if one \
-     partition feeds the table.",
+     partition feeds the table. `skip` passes over the event.",
 );
 const PLACEHOLDER: Key<String> = Key::optional(
     "placeholder",
@@ -79,6 +96,15 @@ const TIMES: Key<TimeMode> = Key::optional(
     "The connector's `time.precision.mode`. Events without a schema [need \
      it](debezium.md#without-a-schema) if it is not the default.",
 );
+
+/// Of an event that removes rows.
+#[derive(Clone, Copy, PartialEq)]
+enum Handling {
+    Apply,
+    /// The rows stay, and the event leaves a trace.
+    Keep,
+    Skip,
+}
 
 pub struct Cdc {
     pub debezium: Debezium,
@@ -108,6 +134,13 @@ pub fn read(item: &Item<'_>) -> Option<Cdc> {
         item.empty_section()
     };
     let default = Debezium::default();
+    let (deletes, truncate) = (section.value(&DELETES), section.value(&TRUNCATE));
+    if section.value(&FLATTENED) && section.value(&PLAIN_RECORDS) {
+        item.error(
+            "`plain_records` cannot go with `flattened`",
+            "remove it, since a plain record is a flattened event already",
+        );
+    }
     Some(Cdc {
         debezium: Debezium {
             placeholder: section.read(&PLACEHOLDER).unwrap_or(default.placeholder),
@@ -115,9 +148,12 @@ pub fn read(item: &Item<'_>) -> Option<Cdc> {
             binary: section.read(&BINARY),
             times: section.read(&TIMES),
             is_flattened: section.value(&FLATTENED),
-            applies_truncates: section.value(&TRUNCATE),
+            takes_plain_records: section.value(&PLAIN_RECORDS),
+            applies_truncates: truncate == Handling::Apply,
+            skips_truncates: truncate == Handling::Skip,
+            skips_deletes: deletes == Handling::Skip,
             keeps_history: false,
         },
-        has_soft_deletes: section.value(&DELETES),
+        has_soft_deletes: deletes == Handling::Keep,
     })
 }

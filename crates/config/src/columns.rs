@@ -8,10 +8,10 @@ use offtake_core::{
 use crate::definition::{AnyKey, KeyGroup, KeySet};
 use crate::item::Item;
 use crate::key::Key;
-use crate::value_type::{Custom, TEXT, Words};
+use crate::value_type::{ANY_TEXT, Custom, TEXT, Words};
 
 const MAX_PATH_DEPTH: usize = 32;
-const UNITS: &[(&str, EpochUnit)] = &[
+pub(crate) const UNITS: &[(&str, EpochUnit)] = &[
     ("s", EpochUnit::Seconds),
     ("ms", EpochUnit::Millis),
     ("us", EpochUnit::Micros),
@@ -44,13 +44,19 @@ pub const DECLARED_TYPE: Key<String> = Key::optional(
     "The column's [type](parquet.md#types), such as `long` or `\"decimal(12,2)\"`.",
 );
 /// [`column_rule`] reads them.
-pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &EPOCH, &FORMAT, &DECODE, &DAY, &HMAC];
+pub const COLUMN_OPTIONS: KeyGroup = &[&FROM, &CONSTANT, &EPOCH, &FORMAT, &DECODE, &DAY, &HMAC];
 const FROM: Key<ColumnSource> = Key::optional(
     "from",
     &COLUMN_SOURCE,
     "the field of the same name",
     "Where the value comes from, such as `.user.id` or `$offset`. See \
      [Columns](tables.md#columns).",
+);
+pub(crate) const CONSTANT: Key<String> = Key::optional(
+    "value",
+    &ANY_TEXT,
+    "none",
+    "A constant: the same text for every record.",
 );
 const EPOCH: Key<EpochUnit> = Key::optional(
     "epoch",
@@ -205,10 +211,14 @@ pub fn column_rule(column: &str, item: &Item<'_>, set: &KeySet) -> Option<Column
             "remove `day`",
         )?,
     };
-    let source = if section.has(&FROM) {
-        section.read(&FROM)?
-    } else {
-        ColumnRule::by_name(column).source
+    let source = match (section.has(&FROM), section.has(&CONSTANT)) {
+        (true, true) => item.fail(
+            format!("`{}` has both `from` and `value`", item.name),
+            "keep one",
+        )?,
+        (true, false) => section.read(&FROM)?,
+        (false, true) => ColumnSource::Constant(section.read(&CONSTANT)?),
+        (false, false) => ColumnRule::by_name(column).source,
     };
     Some(ColumnRule {
         column: column.to_owned(),
@@ -218,7 +228,7 @@ pub fn column_rule(column: &str, item: &Item<'_>, set: &KeySet) -> Option<Column
 }
 
 /// A pattern is valid if it can read back a time that it wrote.
-fn time_format(item: &Item<'_>) -> Option<String> {
+pub(crate) fn time_format(item: &Item<'_>) -> Option<String> {
     let format = item.text()?;
     let epoch = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
     let parts = jiff::fmt::strtime::format(&format, &epoch)

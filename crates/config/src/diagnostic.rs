@@ -183,7 +183,7 @@ pub fn place(mut faults: Vec<UnplacedDiagnostic>, text: &str, path: &Path) -> Ve
 /// `line` with a star for each character that may be part of a secret.
 fn mask(line: &str) -> String {
     static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        let after_a_telling_name = r#"(?i)(?:pas+w?o?r?d|secret|hmac|token|jaas[a-z.]*|key\.pem|oauthbearer\.config)(?:["']?\s*[:=]|["']\s*["'(]|\s+["']|\()\s*(.+)"#;
+        let after_a_telling_name = r#"(?i)(?:pas+w?o?r?d|secret[\w.-]*|user\.info|credential|keystore\.key|hmac|token|jaas[a-z.]*|key\.pem|oauthbearer\.config)(?:["']?\s*[:=]|["']\s*["'(]|\s+["']|\()\s*(.+)"#;
         Regex::new(&format!(
             r#"(?://|["'\s\[])[^/:@\s"']*:([^/\s].*)@|{after_a_telling_name}|^\s*(?:password|@\s*define\s+\S+)\s+(.+)"#
         ))

@@ -364,7 +364,7 @@ fn encoding(item: &Item<'_>) -> Option<String> {
     )
 }
 
-fn timezone(item: &Item<'_>) -> Option<String> {
+pub fn timezone(item: &Item<'_>) -> Option<String> {
     item.parsed("a time zone", "`Europe/Berlin`", |name| {
         jiff::tz::TimeZone::get(name).ok().map(|_| name.to_owned())
     })

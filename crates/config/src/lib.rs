@@ -14,12 +14,14 @@ mod connections;
 mod definition;
 mod delivery;
 mod diagnostic;
+mod edits;
 mod filter;
 mod format;
 mod identifier;
 mod included;
 mod interpolate;
 mod item;
+mod java_properties;
 mod json_schema;
 mod kafka_properties;
 mod key;
@@ -47,7 +49,9 @@ mod yaml;
 pub mod reading {
     pub use crate::diagnostic::{DiagnosticList, UnplacedDiagnostic, place};
     pub use crate::identifier::MAX_NAME_BYTES;
-    pub use crate::yaml::{Entry, Node, Value, parse as parse_yaml};
+    pub use crate::interpolate::interpolate;
+    pub use crate::java_properties::{Property, parse as parse_properties};
+    pub use crate::yaml::{Entry, Node, Value, parse as parse_yaml, parse_documents};
 }
 
 /// What a kind of sink defines and reads its keys with.
@@ -58,7 +62,8 @@ pub mod sink_keys {
     };
     pub use crate::connections::CONNECTIONS;
     pub use crate::definition::{AnyKey, KeyGroup, KeySet, Syntax};
-    pub use crate::format::Formats;
+    pub use crate::edits::RENAMES;
+    pub use crate::format::{Formats, timezone};
     pub use crate::item::Item;
     pub use crate::kafka_properties::read_properties;
     pub use crate::key::{Defaulted, Key, Required};

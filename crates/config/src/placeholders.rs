@@ -21,7 +21,8 @@ pub fn template(
 ) -> Option<Template> {
     let remedy = match usage {
         TemplateUse::Path => {
-            "the placeholders are {topic}, {partition}, {date}, {hour} and a pattern's captures, as {1}"
+            "the placeholders are {topic}, {partition}, {date}, {year}, {month}, {day}, {hour}, a \
+             pattern's captures, as {1}, and fields, as {.type}"
         }
         TemplateUse::Topic => "the placeholders are {topic} and a pattern's captures, as {1}",
         TemplateUse::Table => {
@@ -34,14 +35,19 @@ pub fn template(
     };
     for piece in &template.0 {
         match piece {
-            Piece::Partition | Piece::Date | Piece::Hour if usage != TemplateUse::Path => {
+            _ if (*piece == Piece::Partition || piece.is_of_time())
+                && usage != TemplateUse::Path =>
+            {
                 return item.fail(
                     "only a path can depend on the partition or the date and hour",
                     remedy,
                 );
             }
-            Piece::Field(_) if usage != TemplateUse::Table => {
-                return item.fail("only a table's name can depend on a field", remedy);
+            Piece::Field(_) if usage == TemplateUse::Topic => {
+                return item.fail(
+                    "only a table's name or a path can depend on a field",
+                    remedy,
+                );
             }
             Piece::Field(field) if path(field).is_none_or(|steps| steps.is_empty()) => {
                 return item.fail(format!("`{{{field}}}` is no path of a field"), remedy);

@@ -8,6 +8,7 @@ use offtake_core::{Format, Keyword, Order, Process, ProcessStep, PythonSettings,
 
 use crate::definition::KeySet;
 use crate::definition::Syntax::{Either, Keys, Map};
+use crate::edits;
 use crate::format::{FORMAT, Formats};
 use crate::item::Item;
 use crate::key::{Defaulted, Key, Required};
@@ -35,13 +36,13 @@ pub(crate) const ORDER: Defaulted<Order> = Key::defaulted(
 const STEP_KEYS: KeySet = KeySet {
     id: "step",
     title: "Step",
-    keys: &[&[&JQ, &PYTHON]],
+    keys: &[&[&JQ, &PYTHON], edits::ACTION_KEYS, edits::CONDITION_KEYS],
 };
 const JQ: Key<String> = Key::optional(
     "jq",
     &Custom::text("jq filter", jq),
     "none",
-    "A filter that makes the new value. A step is either `jq` or `python`.",
+    "A filter that makes the new value. A step is `jq`, `python`, or one of [those that are built in](processing.md#built-in-steps).",
 );
 const PYTHON: Key<PythonSettings> = Key::optional(
     "python",
@@ -125,12 +126,18 @@ pub(crate) fn read(
 
 fn step(item: &Item<'_>) -> Option<ProcessStep> {
     let section = item.section(&STEP_KEYS)?;
-    match (section.get(&JQ), section.get(&PYTHON)) {
-        (Some(jq), None) => JQ.read(jq).map(ProcessStep::Jq),
-        (None, Some(python)) => PYTHON.read(python).map(ProcessStep::Python),
+    let has_condition = edits::CONDITION_KEYS.iter().any(|&key| section.has(key));
+    match (section.get(&JQ), section.get(&PYTHON), edits::count(&section)) {
+        (None, None, 1) => edits::read(&section).map(ProcessStep::Edit),
+        (Some(_), None, 0) | (None, Some(_), 0) if has_condition => item.fail(
+            "`when` and `unless` are only for the steps that are built in",
+            "test the record in the filter or the handler",
+        ),
+        (Some(jq), None, 0) => JQ.read(jq).map(ProcessStep::Jq),
+        (None, Some(python), 0) => PYTHON.read(python).map(ProcessStep::Python),
         _ => item.fail(
-            "a step is either `jq` or `python`",
-            "write `- jq: FILTER` or `- python: {path: FILE}`",
+            "a step is either `jq` or `python`, or one that is built in",
+            "write `- jq: FILTER`, `- python: {path: FILE}` or `- drop: [FIELD]`, one in each entry",
         ),
     }
 }

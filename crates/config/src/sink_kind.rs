@@ -116,6 +116,8 @@ impl SinkSection<'_> {
                 })
                 .unwrap_or_default(),
             excluded: Vec::new(),
+            included: Vec::new(),
+            renames: Vec::new(),
             explode: None,
             on_unknown_field: keys.value(&ON_UNKNOWN_FIELD),
             on_tombstone: keys.value_with(&ON_TOMBSTONE, on_tombstone_without_deletes),

@@ -38,6 +38,7 @@ const KAFKA_KEYS: KeySet = KeySet {
         &BROKERS,
         &topics::TOPICS,
         &topics::EXCLUDE,
+        &topics::RENAME,
         &STRATEGY,
         &GROUP,
         &BALANCE,
@@ -262,6 +263,7 @@ fn kafka<'a>(item: &Item<'a>) -> Option<SourceSection<'a>> {
     let client = section.value(&CLIENT);
     let (properties, group_item) = properties(&section, balance, client);
     let (mut topics, strategy) = topics.unwrap_or((Default::default(), hint));
+    topics.renames = section.read(&topics::RENAME).unwrap_or_default();
     if let Some(list) = section.get(&topics::EXCLUDE) {
         topics::exclude(list, &mut topics);
     }

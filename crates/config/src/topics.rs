@@ -1,11 +1,12 @@
 //! `source.topics`, and the strategy that follows from it.
 
-use offtake_core::{Strategy, TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection};
+use offtake_core::{Strategy, TOPIC_NAME_RULE, TopicEntry, TopicName, TopicRename, TopicSelection};
 
 use crate::definition::KeySet;
 use crate::definition::Syntax::{Either, Keys, List, Text};
 use crate::item::Item;
 use crate::key::{Defaulted, Key, Required};
+use crate::placeholders::{TemplateUse, template};
 use crate::value_type::{Custom, ListOf};
 
 pub(crate) const TOPICS: Required = Key::required(
@@ -22,7 +23,35 @@ pub(crate) const EXCLUDE: Key<Vec<TopicName>> = Key::optional(
     "Topics that the patterns in `topics` leave out.",
 );
 
-const TOPIC_NAME: Custom<TopicName> = Custom::text("name or pattern", name);
+pub(crate) const RENAME: Key<Vec<TopicRename>> = Key::optional(
+    "rename",
+    &ListOf(&Custom {
+        syntax: Keys(&RENAME_KEYS),
+        read: rename,
+    }),
+    "none",
+    "Changes what `{topic}` stands for in the names of tables, topics and paths. Each entry is \
+     tried on what the one before has given.",
+);
+const RENAME_KEYS: KeySet = KeySet {
+    id: "topic_rename",
+    title: "Renaming of topics",
+    keys: &[&[&OLD_NAME, &NEW_NAME]],
+};
+const OLD_NAME: Required<TopicName> = Key::required(
+    "from",
+    &TOPIC_NAME,
+    "'shop\\.(.*)'",
+    "The names that it is for.",
+);
+const NEW_NAME: Required = Key::required(
+    "to",
+    &Text("text"),
+    "'{1}'",
+    "The new name. It may hold `{topic}` and the captures of `from`, as `{1}`.",
+);
+
+pub(crate) const TOPIC_NAME: Custom<TopicName> = Custom::text("name or pattern", name);
 const TOPIC_KEYS: KeySet = KeySet {
     id: "topic",
     title: "Source topic",
@@ -177,6 +206,21 @@ fn name(item: &Item<'_>) -> Option<TopicName> {
             "a pattern looks like `logs-.*`",
         )
     })
+}
+
+fn rename(item: &Item<'_>) -> Option<TopicRename> {
+    let section = item.section(&RENAME_KEYS)?;
+    let (from, to) = (
+        section.read_required(&OLD_NAME),
+        section.require(&NEW_NAME)?,
+    );
+    let from = from?;
+    let matched = TopicSelection::new(vec![TopicEntry {
+        name: from.clone(),
+        partitions: None,
+    }]);
+    let to = template(to, &to.text()?, &matched, TemplateUse::Topic)?;
+    Some(TopicRename { from, to })
 }
 
 fn partitions(item: &Item<'_>) -> Option<PartitionChoice> {

@@ -51,7 +51,26 @@ struct TreeBuilder<'a, I> {
     size: TreeSize,
 }
 
-pub fn parse<'a>(text: &'a str, notes: &'a DiagnosticList) -> Option<Node> {
+/// The file's only document.
+pub fn parse(text: &str, notes: &DiagnosticList) -> Option<Node> {
+    let mut documents = parse_documents(text, notes)?.into_iter();
+    match (documents.next(), documents.next()) {
+        (Some(root), None) => Some(root),
+        (None, _) => notes.fault(
+            0..0,
+            "the file is empty",
+            "a pipeline needs `name`, `source` and `sink`",
+        ),
+        (_, Some(second)) => notes.fault(
+            second.span,
+            "the file holds a second YAML document",
+            "list several pipelines under `pipelines:`",
+        ),
+    }
+}
+
+/// Those that are not empty.
+pub fn parse_documents<'a>(text: &'a str, notes: &'a DiagnosticList) -> Option<Vec<Node>> {
     let mut builder = TreeBuilder {
         events: Parser::new_from_str(text),
         text,
@@ -66,30 +85,15 @@ pub fn parse<'a>(text: &'a str, notes: &'a DiagnosticList) -> Option<Node> {
             "use plain spaces",
         );
     }
-    let mut root: Option<Node> = None;
+    let mut documents = Vec::new();
     loop {
         let (event, span) = builder.next()?;
         if matches!(event, Event::StreamEnd { .. }) {
-            return root.or_else(|| {
-                notes.fault(
-                    0..0,
-                    "the file is empty",
-                    "a pipeline needs `name`, `source` and `sink`",
-                )
-            });
+            return Some(documents);
         }
-        match builder.node(event, span, 0)? {
-            Node {
-                value: Value::Null, ..
-            } => {}
-            node if root.is_some() => {
-                return notes.fault(
-                    node.span,
-                    "the file holds a second YAML document",
-                    "list several pipelines under `pipelines:`",
-                );
-            }
-            node => root = Some(node),
+        let node = builder.node(event, span, 0)?;
+        if !matches!(node.value, Value::Null) {
+            documents.push(node);
         }
     }
 }

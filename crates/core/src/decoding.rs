@@ -106,7 +106,11 @@ pub struct Debezium {
     pub times: Option<TimeMode>,
     /// Whether events have been through Debezium's unwrap transform.
     pub is_flattened: bool,
+    /// Whether a record that is no event is a row as it stands.
+    pub takes_plain_records: bool,
     pub applies_truncates: bool,
+    pub skips_truncates: bool,
+    pub skips_deletes: bool,
     /// Whether each event is a row of its own.
     pub keeps_history: bool,
 }
@@ -114,6 +118,11 @@ pub struct Debezium {
 impl Debezium {
     /// Debezium's default.
     pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
+
+    /// Whether rows are only ever added, each as its schema has it, so that none needs staging.
+    pub fn only_appends(&self) -> bool {
+        self.keeps_history && self.takes_plain_records && self.skips_deletes && self.skips_truncates
+    }
 }
 
 impl Default for Debezium {
@@ -124,7 +133,10 @@ impl Default for Debezium {
             binary: None,
             times: None,
             is_flattened: false,
+            takes_plain_records: false,
             applies_truncates: false,
+            skips_truncates: false,
+            skips_deletes: false,
             keeps_history: false,
         }
     }

@@ -7,6 +7,7 @@ mod batch;
 mod clock;
 mod commands;
 mod decoding;
+mod edits;
 mod embedded;
 mod fatal_error;
 mod findings;
@@ -34,6 +35,7 @@ pub use batch::{Batch, Headers, Record, RecordMetadata, trim};
 pub use clock::now_ms;
 pub use commands::{Commands, OffsetsCommand};
 pub use decoding::*;
+pub use edits::*;
 pub use embedded::{EMBEDDED, EmbeddedBroker, EmbeddedTopic};
 pub use fatal_error::{ErrorKind, FatalError};
 pub use findings::{Discrepancy, DiscrepancyKind, Findings};
@@ -57,5 +59,7 @@ pub use target::{
     PositionSet, PositionSets, Target, Targets, match_sets, set_key, set_number, split_set_key,
 };
 pub use template::{Piece, Template};
-pub use topics::{TOPIC_NAME_RULE, TopicEntry, TopicName, TopicSelection, is_legal_topic_name};
+pub use topics::{
+    TOPIC_NAME_RULE, TopicEntry, TopicName, TopicRename, TopicSelection, is_legal_topic_name,
+};
 pub use transform::*;

@@ -29,6 +29,8 @@ pub enum ColumnSource {
     /// A path into the value. The empty path is the whole of it.
     Path(Vec<Step>),
     Variable(Variable),
+    /// The same text for every record.
+    Constant(String),
     /// The last header of this name.
     Header(String),
     /// A field of the record's key.
@@ -113,6 +115,7 @@ impl fmt::Display for ColumnSource {
             Self::Path(steps) => write_path(f, steps),
             Self::Event(steps) => f.write_str("$event").and_then(|()| write_path(f, steps)),
             Self::Record(steps) => f.write_str("$record").and_then(|()| write_path(f, steps)),
+            Self::Constant(_) => f.write_str("its `value`"),
             Self::Index => f.write_str("$index"),
             Self::DeletionTime => f.write_str("the time of a delete"),
             Self::Variable(variable) => write!(f, "${}", format!("{variable:?}").to_lowercase()),

@@ -145,6 +145,10 @@ pub struct RowSettings {
     pub columns: Vec<ColumnRule>,
     /// Fields that are never stored.
     pub excluded: Vec<String>,
+    /// Unless it is empty, all other fields are excluded.
+    pub included: Vec<String>,
+    /// Each old name of a field with the one that all other settings know it by.
+    pub renames: Vec<(String, String)>,
     /// The path of a list that gives a row for each element.
     pub explode: Option<Vec<crate::Step>>,
     pub on_unknown_field: OnUnknownField,
@@ -160,6 +164,41 @@ impl RowSettings {
         })
     }
 
+    /// For `excluded` and `included` that have the record's own names. They get the new ones.
+    pub fn with_renames(mut self, renames: Vec<(String, String)>) -> Self {
+        let is_left_out = |name: &String| {
+            self.excluded.contains(name)
+                || !(self.included.is_empty() || self.included.contains(name))
+        };
+        // A field that is left out makes way for one that gets its name.
+        let displaced = renames.iter().map(|(_, new)| new);
+        let displaced = displaced
+            .filter(|&name| is_left_out(name) && renames.iter().all(|(old, _)| old != name));
+        let displaced: Vec<_> = displaced
+            .map(|name| (name.clone(), format!("\0{name}")))
+            .collect();
+        self.renames = [renames, displaced].concat();
+        let renamed = |names: &[String]| {
+            Vec::from_iter(names.iter().map(|name| self.renamed(name).to_owned()))
+        };
+        (self.excluded, self.included) = (renamed(&self.excluded), renamed(&self.included));
+        self
+    }
+
+    /// The name that a record's `field` goes by.
+    pub fn renamed<'a>(&'a self, field: &'a str) -> &'a str {
+        let rename = self.renames.iter().find(|(old, _)| old == field);
+        rename.map_or(field, |(_, new)| new)
+    }
+
+    /// The reverse of [`Self::renamed`]. `None` if the field of this name has been given another.
+    pub fn field_named<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        match self.renames.iter().find(|(_, new)| new == name) {
+            Some((old, _)) => Some(old),
+            None => (self.renamed(name) == name).then_some(name),
+        }
+    }
+
     /// With no rules, and passing over whatever has no column.
     pub fn lenient(format: Option<Format>, decoding: Decoding) -> Self {
         Self {
@@ -167,6 +206,8 @@ impl RowSettings {
             decoding,
             columns: Vec::new(),
             excluded: Vec::new(),
+            included: Vec::new(),
+            renames: Vec::new(),
             explode: None,
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,

@@ -20,6 +20,7 @@ pub struct Process {
 pub enum ProcessStep {
     Jq(String),
     Python(PythonSettings),
+    Edit(crate::EditStep),
 }
 
 #[derive(Clone, Debug, PartialEq)]

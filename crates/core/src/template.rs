@@ -14,11 +14,24 @@ pub enum Piece {
     Capture(usize),
     Partition,
     Date,
+    Year,
+    Month,
+    /// Of the month.
+    Day,
     Hour,
     /// The path that `path_template` gave.
     Rendered,
     /// A field of the record, by its path as written.
     Field(String),
+}
+
+impl Piece {
+    pub fn is_of_time(&self) -> bool {
+        matches!(
+            self,
+            Self::Date | Self::Year | Self::Month | Self::Day | Self::Hour
+        )
+    }
 }
 
 impl Template {
@@ -39,6 +52,9 @@ impl Template {
                     ("topic", _) => Piece::Topic,
                     ("partition", _) => Piece::Partition,
                     ("date", _) => Piece::Date,
+                    ("year", _) => Piece::Year,
+                    ("month", _) => Piece::Month,
+                    ("day", _) => Piece::Day,
                     ("hour", _) => Piece::Hour,
                     (_, Ok(group @ 1..)) => Piece::Capture(group),
                     _ if name.starts_with('.') => Piece::Field(name.to_owned()),

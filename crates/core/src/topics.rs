@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use crate::Piece;
+use crate::{Piece, Template};
 
 pub const TOPIC_NAME_RULE: &str = "a topic's name has 1 to 249 of `A-Za-z0-9._-`";
 
@@ -43,15 +43,31 @@ impl TopicName {
         }
     }
 
+    /// Internal topics start with an underscore. Only a pattern that does so too means them.
     pub fn matches(&self, topic: &str) -> bool {
+        let means_internal = || {
+            self.written()
+                .trim_start_matches(['^', '('])
+                .starts_with('_')
+        };
+        (!topic.starts_with('_') || means_internal()) && self.fits(topic)
+    }
+
+    /// As [`Self::matches`], for a topic that is being read already.
+    pub fn fits(&self, topic: &str) -> bool {
         match self {
             Self::Exact(name) => name == topic,
-            // Internal topics start with an underscore. Only a pattern that does so too means them.
-            Self::Pattern { written, regex } => {
-                (!topic.starts_with('_') || written.trim_start_matches(['^', '(']).starts_with('_'))
-                    && regex.is_match(topic)
-            }
+            Self::Pattern { regex, .. } => regex.is_match(topic),
         }
+    }
+
+    /// `None` unless it is a pattern that matches. A group that took no part in the match is empty.
+    fn capture(&self, topic: &str, group: usize) -> Option<String> {
+        let Self::Pattern { regex, .. } = self else {
+            return None;
+        };
+        let found = regex.captures(topic)?.get(group);
+        Some(found.map_or("", |found| found.as_str()).to_owned())
     }
 
     pub fn capture_count(&self) -> usize {
@@ -75,19 +91,42 @@ pub struct TopicEntry {
     pub partitions: Option<Vec<i32>>,
 }
 
+/// An entry of `source.rename`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicRename {
+    pub from: TopicName,
+    /// With `{topic}` and the captures of `from`.
+    pub to: Template,
+}
+
+impl TopicRename {
+    /// A name that it is not for stays as it is.
+    pub fn apply(&self, topic: &str) -> String {
+        if !self.from.fits(topic) {
+            return topic.to_owned();
+        }
+        self.to.render(|piece| match piece {
+            Piece::Capture(group) => self.from.capture(topic, *group).unwrap_or_default(),
+            _ => topic.to_owned(),
+        })
+    }
+}
+
 /// The topics and partitions that a pipeline reads.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TopicSelection {
     pub entries: Vec<TopicEntry>,
     /// Those that a pattern leaves out.
     pub excluded: Vec<TopicName>,
+    /// What `{topic}` goes through, in order.
+    pub renames: Vec<TopicRename>,
 }
 
 impl TopicSelection {
     pub fn new(entries: Vec<TopicEntry>) -> Self {
         Self {
             entries,
-            excluded: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -130,18 +169,16 @@ impl TopicSelection {
         })
     }
 
-    /// What `{topic}` or a capture stands for. A group that took no part in the match is empty.
+    /// What `{topic}` or a capture stands for.
     pub fn fill(&self, piece: &Piece, topic: &str) -> String {
         let Piece::Capture(group) = piece else {
-            return topic.to_owned();
+            let renames = self.renames.iter();
+            return renames.fold(topic.to_owned(), |name, rename| rename.apply(&name));
         };
-        let captures = self.entries.iter().find_map(|entry| match &entry.name {
-            TopicName::Pattern { regex, .. } => regex.captures(topic),
-            TopicName::Exact(_) => None,
-        });
-        captures
-            .and_then(|captures| captures.get(*group))
-            .map_or(String::new(), |found| found.as_str().to_owned())
+        let mut entries = self.entries.iter();
+        entries
+            .find_map(|entry| entry.name.capture(topic, *group))
+            .unwrap_or_default()
     }
 }
 

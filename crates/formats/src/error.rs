@@ -100,6 +100,16 @@ pub enum FormatError {
          a key, or name the columns as `key`. A flattened insert needs `add.fields=op`"
     )]
     NeedsKey(String),
+    #[error(
+        "the change event has no schema to say what its values mean. Remove `plain_records`, so \
+         that Debezium's rules for such values apply"
+    )]
+    BareEvent,
+    #[error(
+        "field `{field}` holds Debezium's mark for a value that it did not send, and a new row has \
+         no older value to keep. Give the source table `REPLICA IDENTITY FULL`"
+    )]
+    UnchangedValue { field: String },
     #[error("{NOT_OBJECT}{}: {excerpt}", object_hint(.excerpt))]
     NotObject { excerpt: String },
     #[error("the value has no fields to make columns from")]
@@ -226,6 +236,7 @@ impl FormatError {
             | Self::InvalidOptions { .. }
             | Self::NotChangeEvent { .. }
             | Self::NotFlattened
+            | Self::BareEvent
             | Self::NotDocument(_)
             | Self::NotObject { .. }
             | Self::NotList { .. }
@@ -233,9 +244,11 @@ impl FormatError {
             | Self::EmptyKey { .. } => CauseCode::Malformed,
             Self::NoTableName { .. } => CauseCode::TemplateFailed,
             Self::InKey(error) => error.code(),
-            Self::NoFields | Self::PartialDocument | Self::NeedsKey(_) | Self::UnknownParent => {
-                CauseCode::MissingValue
-            }
+            Self::NoFields
+            | Self::UnchangedValue { .. }
+            | Self::PartialDocument
+            | Self::NeedsKey(_)
+            | Self::UnknownParent => CauseCode::MissingValue,
             Self::Tombstone
             | Self::UnversionedDelete
             | Self::Truncation
@@ -290,6 +303,8 @@ impl FormatError {
             | Self::WrongSchemaFormat { .. }
             | Self::InvalidOptions { .. }
             | Self::NotFlattened
+            | Self::BareEvent
+            | Self::UnchangedValue { .. }
             | Self::PartialDocument
             | Self::NotDocument(_)
             | Self::Truncation

@@ -138,7 +138,7 @@ impl Fields {
         self.fields.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &NewColumn> {
+    pub fn iter(&self) -> impl Iterator<Item = &NewColumn> + Clone {
         self.fields.iter()
     }
 }

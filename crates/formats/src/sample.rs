@@ -31,6 +31,8 @@ struct SeenRows {
     fields: Fields,
     /// Whether the records' keys are to give the primary key.
     is_keyed: bool,
+    /// The columns that a record's key fills where its value does not. Empty is all its fields.
+    key_columns: Vec<String>,
     /// The fields of the first record's key.
     key: Vec<NewColumn>,
     has_key: bool,
@@ -68,6 +70,7 @@ impl Sample {
                 ruled: settings.columns.iter().map(ruled).collect(),
                 fields,
                 is_keyed: false,
+                key_columns: Vec::new(),
                 key: Vec::new(),
                 has_key: false,
             },
@@ -78,6 +81,12 @@ impl Sample {
     /// Says whether the records' keys are to give the primary key.
     pub fn keyed(mut self, is_keyed: bool) -> Self {
         self.seen.is_keyed = is_keyed;
+        self
+    }
+
+    /// Has the records' keys give those of these columns that their values lack.
+    pub fn keyed_by(mut self, columns: &[String]) -> Self {
+        self.seen.key_columns = columns.to_vec();
         self
     }
 
@@ -170,15 +179,17 @@ impl Sample {
             },
             naming,
         ) = (&self.seen, self.rules.naming);
+        let stored = fields
+            .iter()
+            .filter(|field| !self.rules.passes_over(&field.name));
         let is_in_value = |name: &str| {
-            fields
-                .iter()
-                .any(|field| naming.rank(name, &field.name).is_some())
+            let mut stored = stored.clone();
+            stored.any(|field| naming.rank(name, &field.name).is_some())
         };
         let only_in_key = key.iter().filter(|field| !is_in_value(&field.name));
-        let unruled = only_in_key.chain(fields.iter()).filter(|field| {
-            self.rule_for(&field.name).is_none() && !self.rules.passes_over(&field.name)
-        });
+        let unruled = only_in_key
+            .chain(stored.clone())
+            .filter(|field| self.rule_for(&field.name).is_none());
         let mut taken = HashMap::new();
         let mut columns = Vec::new();
         for column in unruled.chain(ruled).filter(|it| is_wanted(&it.name)) {
@@ -219,15 +230,20 @@ impl SeenRows {
         if self.has_fields {
             // A schema's fields come in its order, and though this record may lack some.
             for field in types.iter().flat_map(|types| types.fields()) {
-                self.fields
-                    .add_value(&field.name, Value::Null, Some(field), false);
+                self.fields.add_value(
+                    rules.settings.renamed(&field.name),
+                    Value::Null,
+                    Some(field),
+                    false,
+                );
             }
             let mut index = 0;
             row.whole().each_field(|name, value| {
                 let in_place = types.and_then(|types| types.fields().get(index));
                 let declared = in_place.filter(|field| field.name == name);
                 let declared = declared.or_else(|| types?.field(name));
-                self.fields.add_value(name, value, declared, is_bare);
+                self.fields
+                    .add_value(rules.settings.renamed(name), value, declared, is_bare);
                 index += 1;
             });
             field_count = index;
@@ -245,11 +261,18 @@ impl SeenRows {
             {
                 let is_bare = is_bare && matches!(source, ColumnSource::Path(_));
                 column.widen(NewColumn::of("", value, row.declared(index), is_bare));
+            } else if let (ColumnSource::KeyField(name), Reading::Plain) =
+                (source, rules.reading(index))
+                && let Some(declared) = row.key_types().and_then(|types| types.field(name))
+            {
+                column.kind = declared.kind.clone();
             }
         }
         if self.is_keyed && !self.has_rows {
             self.key = key_fields(rules, row)?;
             self.has_key = row.has_key();
+        } else if !self.key_columns.is_empty() && !self.has_rows {
+            self.key = named_key_fields(rules, row, &self.key_columns);
         }
         self.has_rows = true;
         Ok(())
@@ -262,6 +285,35 @@ fn key_fields(rules: &Mapping, row: &Row<'_>) -> Result<Vec<NewColumn>, Box<Form
     }
     let mut key = RecordKey::default();
     key.read(rules, row.origin.partition, row.origin.record)?;
+    Ok(columns_of(&key))
+}
+
+/// Those of the key's fields that `names` has. A key without fields stands for a single name.
+fn named_key_fields(rules: &Mapping, row: &Row<'_>, names: &[String]) -> Vec<NewColumn> {
+    let mut key = RecordKey::default();
+    // The value may well have them all, and then the key need not be readable.
+    let is_read = key
+        .read(rules, row.origin.partition, row.origin.record)
+        .is_ok();
+    let mut columns = columns_of(&key);
+    if let [name] = names
+        && is_read
+        && row.has_key()
+        && columns.is_empty()
+    {
+        let kind = key.types.as_deref().cloned().unwrap_or(Type::TEXT);
+        return vec![NewColumn::new(name, kind)];
+    }
+    let is_named = |field: &str| {
+        names
+            .iter()
+            .any(|name| rules.naming.rank(field, name).is_some())
+    };
+    columns.retain(|column| is_named(&column.name));
+    columns
+}
+
+fn columns_of(key: &RecordKey) -> Vec<NewColumn> {
     let column = |(name, value): &(String, crate::key::OwnedValue)| {
         let declared = key.types.as_ref().and_then(|types| types.field(name));
         NewColumn::of(
@@ -271,7 +323,7 @@ fn key_fields(rules: &Mapping, row: &Row<'_>) -> Result<Vec<NewColumn>, Box<Form
             false,
         )
     };
-    Ok(key.fields.iter().map(column).collect())
+    key.fields.iter().map(column).collect()
 }
 
 /// Unknown where only the values can tell.
@@ -284,7 +336,7 @@ fn type_of_rule(rule: &ColumnRule, format: Option<Format>) -> Type {
             Type::INSTANT
         }
         (_, Reading::Base64) | (ColumnSource::Header(_), _) => Type::Bytes,
-        (ColumnSource::KeyField(_), _) => Type::TEXT,
+        (ColumnSource::KeyField(_) | ColumnSource::Constant(_), _) => Type::TEXT,
         (ColumnSource::Variable(variable), _) => type_of_variable(*variable, format),
         (ColumnSource::Path(_) | ColumnSource::Event(_) | ColumnSource::Record(_), _) => {
             Type::Unknown

@@ -19,6 +19,8 @@ pub enum ConfigFormat {
     SyslogNg,
     Bruco,
     Gpss,
+    /// A sink connector of Kafka Connect.
+    Connect,
 }
 
 const TOP_KEYS: [(ConfigFormat, &[&str]); 3] = [
@@ -57,7 +59,10 @@ impl FromStr for ConfigFormat {
             "syslogng" => Ok(Self::SyslogNg),
             "bruco" => Ok(Self::Bruco),
             "gpss" | "gpkafka" => Ok(Self::Gpss),
-            _ => Err(FatalError::usage("give offtake, syslog-ng, bruco or gpss")),
+            "connect" | "kafkaconnect" => Ok(Self::Connect),
+            _ => Err(FatalError::usage(
+                "give offtake, connect, syslog-ng, bruco or gpss",
+            )),
         }
     }
 }
@@ -74,6 +79,7 @@ impl ConfigFormat {
             Self::Offtake => None,
             Self::SyslogNg => Some(crate::syslog_ng::import(text, context)),
             Self::Bruco => Some(crate::bruco::import(text, context)),
+            Self::Connect => Some(crate::connect::import(text, context)),
             Self::Gpss => Some(crate::gpss::import(text, context)),
         }
     }
@@ -102,6 +108,9 @@ impl ConfigFormat {
         let has = |keys: &[String], wanted: &[&str]| {
             keys.iter().any(|key| wanted.contains(&key.as_str()))
         };
+        if !has(&top, &["source", "pipelines"]) && crate::connect::has_connector(&text) {
+            return Self::Connect;
+        }
         match TOP_KEYS.iter().find(|(_, keys)| has(&top, keys)) {
             Some((tool, _)) => *tool,
             None if SYSLOG_NG.is_match(&text) => Self::SyslogNg,

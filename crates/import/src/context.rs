@@ -13,10 +13,12 @@ pub struct ImportContext<'a> {
     /// Names the text in diagnostics. Relative paths start at its folder.
     pub path: &'a Path,
     pub data_dir: Option<&'a Path>,
-    /// The values of GPSS's `{{name}}` variables. The last for a name counts.
+    /// The values of GPSS's `{{name}}` variables, or a Connect worker's properties. The last for a name counts.
     pub parameters: &'a [(String, String)],
     /// syslog-ng's, if it is in none of the usual places.
     pub persist_file: Option<&'a Path>,
+    /// The properties of a Kafka Connect worker.
+    pub worker_file: Option<&'a Path>,
     /// Looks up an environment variable.
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     /// Whether other files may be looked at, as for an `@include`.
@@ -30,6 +32,7 @@ impl Default for ImportContext<'_> {
             data_dir: None,
             parameters: &[],
             persist_file: None,
+            worker_file: None,
             variable: &|_| None,
             reads_files: false,
         }

@@ -16,6 +16,7 @@ pub struct DocumentValue {
 
 #[derive(Clone)]
 enum DocumentContent {
+    /// As the pipeline file has it, where `${` starts a reference.
     Text(String),
     List(Vec<DocumentValue>),
     Map(Map),
@@ -31,11 +32,20 @@ struct MapEntry {
 #[derive(Clone, Default)]
 pub struct Map(Vec<MapEntry>);
 
+impl DocumentValue {
+    pub fn with_references(text: String) -> Self {
+        Self {
+            content: DocumentContent::Text(text),
+            span: None,
+        }
+    }
+}
+
 macro_rules! impl_from_display {
     ($($type:ty),+) => {$(
         impl From<$type> for DocumentValue {
             fn from(value: $type) -> Self {
-                Self { content: DocumentContent::Text(value.to_string()), span: None }
+                Self::with_references(value.to_string().replace("${", "$${"))
             }
         }
     )+};
@@ -215,7 +225,7 @@ impl RenderedDocument {
 /// Text, and a list of nothing but text, stay on their line.
 fn inline(value: &DocumentValue) -> Option<String> {
     let text = |value: &DocumentValue| match &value.content {
-        DocumentContent::Text(text) => Some(scalar(&text.replace("${", "$${"))),
+        DocumentContent::Text(text) => Some(scalar(text)),
         _ => None,
     };
     match &value.content {

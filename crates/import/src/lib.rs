@@ -3,7 +3,7 @@
 //! An importer only writes text. Running such a configuration is running that text, so the two
 //! cannot differ.
 //!
-//! Each importer (`syslog_ng`, `bruco`, `gpss`) checks what it reads against its tables of
+//! Each importer (`syslog_ng`, `bruco`, `gpss`, `connect`) checks what it reads against its tables of
 //! `options`, sends errors and warnings to a `reporter`, and builds a `document`, which `imported`
 //! renders.
 //!
@@ -11,6 +11,7 @@
 
 mod bruco;
 mod config_format;
+mod connect;
 mod context;
 mod document;
 mod gpss;
@@ -25,6 +26,7 @@ mod tests;
 
 pub use bruco::{file_at, import as bruco};
 pub use config_format::ConfigFormat;
+pub use connect::import as connect;
 pub use context::ImportContext;
 pub use gpss::import as gpss;
 pub use imported::Imported;

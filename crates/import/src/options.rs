@@ -86,7 +86,7 @@ impl OptionRow {
 }
 
 impl OptionTable {
-    fn all_rows(&self) -> impl Iterator<Item = &'static OptionRow> {
+    pub fn all_rows(&self) -> impl Iterator<Item = &'static OptionRow> {
         self.rows
             .iter()
             .chain(self.shares.iter().flat_map(|shared| shared.rows))
@@ -101,6 +101,7 @@ impl OptionTable {
         let names: Vec<_> = self
             .all_rows()
             .flat_map(|row| row.names.split(' '))
+            .filter_map(|name| name.split('=').next())
             .collect();
         // `closest` expects the known words in lower case.
         let lowered: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();

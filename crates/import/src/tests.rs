@@ -11,7 +11,7 @@ use crate::{ConfigFormat, ImportContext, Imported};
 
 type Importer = fn(&str, &ImportContext<'_>) -> Result<Imported, Vec<Diagnostic>>;
 
-const EXAMPLES: [(ConfigFormat, Importer, &str); 3] = [
+const EXAMPLES: [(ConfigFormat, Importer, &str); 4] = [
     (
         ConfigFormat::SyslogNg,
         crate::syslog_ng,
@@ -26,6 +26,11 @@ const EXAMPLES: [(ConfigFormat, Importer, &str); 3] = [
         ConfigFormat::Gpss,
         crate::gpss,
         include_str!("../../../examples/migrate/gpss.yaml"),
+    ),
+    (
+        ConfigFormat::Connect,
+        crate::connect,
+        include_str!("../../../examples/migrate/connector.json"),
     ),
 ];
 const SOURCE: &str = "source s { kafka(bootstrap-servers(k) topic(t => 0)); };\n";
@@ -43,7 +48,8 @@ fn first_error(importer: Importer, text: &str, context: &ImportContext<'_>) -> (
 
 #[test]
 fn a_file_that_is_cut_short_or_garbled_is_imported_or_gets_a_line_and_a_cause() {
-    let parameters = ["database", "brokers"].map(|name| (name.to_owned(), "x".to_owned()));
+    let parameters =
+        ["database", "brokers", "bootstrap.servers"].map(|name| (name.to_owned(), "x".to_owned()));
     let context = ImportContext {
         parameters: &parameters,
         variable: &|_| Some("x".into()),
@@ -418,6 +424,7 @@ fn the_manual_lists_the_support_for_every_option() {
         ("syslog-ng", crate::syslog_ng::options::ALL),
         ("bruco", crate::bruco::options::ALL),
         ("gpss", crate::gpss::options::ALL),
+        ("connect", crate::connect::options::ALL),
     ];
     for (tool, tables) in pages {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../docs/from-{tool}.md"));

@@ -38,7 +38,7 @@ enum Command {
     Run(commands::run::Arguments),
     /// Find every fault of a pipeline file, then show its plan
     Check(commands::check::Arguments),
-    /// Print the pipeline file for a syslog-ng, Bruco or GPSS configuration
+    /// Print the pipeline file for a Kafka Connect, syslog-ng, Bruco or GPSS configuration
     Import(commands::pipeline_file::FileArguments),
     /// Write a pipeline file from a sample of a topic
     Init(commands::init::Arguments),

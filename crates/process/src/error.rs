@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use offtake_core::text::printable;
-use offtake_core::{CauseCode, RecordError};
-use offtake_formats::FormatError;
+use offtake_core::{CauseCode, ColumnSource, RecordError};
+use offtake_formats::{FormatError, ValueError};
 use thiserror::Error;
+
+/// Of the text that `flatten` adds to the names of one value.
+pub const MAX_FLAT_NAME_BYTES: usize = 16 << 20;
 
 const HANDLER_FAILED: &str = "the handler failed";
 const WORKER_LOST: &str =
@@ -15,6 +18,8 @@ const WORKER_LOST: &str =
 pub enum StepError {
     #[error(transparent)]
     Format(#[from] Box<FormatError>),
+    #[error(transparent)]
+    Edit(Box<EditError>),
     #[error("jq cannot read the value: {reason}")]
     JqInput { reason: Box<str> },
     #[error("jq failed: {excerpt}")]
@@ -31,6 +36,36 @@ pub enum StepError {
     WorkerLost(Box<WorkerExit>),
     #[error("the value is empty, which is an error under `compat: bruco`")]
     EmptyValue,
+}
+
+/// Why a built-in step cannot take a value.
+#[derive(Debug, Error)]
+pub enum EditError {
+    #[error("a step needs the value's fields, but it is no object: {excerpt}")]
+    NoObject { excerpt: String },
+    #[error("`extract` finds no field {}", printable(&path.to_string()))]
+    Absent { path: ColumnSource },
+    #[error("a step would give two fields the name `{name}`. Drop or rename one of them before it")]
+    SameName { name: String },
+    #[error("`flatten` would make names that pass the limit of 16 MiB for one record")]
+    NamesTooLong,
+    #[error(
+        "a step cannot convert `{}`, which is {excerpt}: {reason}",
+        printable(field)
+    )]
+    Unfit {
+        field: String,
+        excerpt: String,
+        reason: ValueError,
+    },
+    #[error("a step cannot write the value as JSON: {reason}")]
+    Unwritable { reason: &'static str },
+}
+
+impl From<EditError> for StepError {
+    fn from(error: EditError) -> Self {
+        Self::Edit(error.into())
+    }
 }
 
 /// Why a jq filter does not compile.
@@ -73,6 +108,14 @@ impl From<StepError> for RecordError {
         let message = error.to_string();
         let summary = match error {
             StepError::Format(error) => return error.into(),
+            StepError::Edit(error) => match *error {
+                EditError::NoObject { .. } => "a step needs the value's fields".to_owned(),
+                EditError::SameName { .. } => "a step would give two fields one name".to_owned(),
+                EditError::Unfit { field, .. } => {
+                    format!("a step cannot convert `{}`", printable(&field))
+                }
+                _ => message.clone(),
+            },
             StepError::JqInput { .. } => "jq cannot read the value".to_owned(),
             StepError::JqFailed { .. } => "jq failed".to_owned(),
             StepError::JqOutput { .. } => "jq gave what JSON cannot hold".to_owned(),

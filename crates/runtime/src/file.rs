@@ -32,10 +32,13 @@ pub struct LoadOptions {
     pub format: Option<ConfigFormat>,
     /// As `format`, which wins over it and can also name tools that are added later.
     pub tool: Option<Tool>,
-    /// The values of a GPSS file's `{{name}}` variables.
+    /// The values of a GPSS file's `{{name}}` variables, or single properties of a Kafka Connect
+    /// worker.
     pub parameters: Vec<(String, String)>,
     /// syslog-ng's, if it is in none of the usual places.
     pub persist_file: Option<PathBuf>,
+    /// The properties of the Kafka Connect worker that has run a connector.
+    pub worker_file: Option<PathBuf>,
 }
 
 impl LoadOptions {
@@ -127,7 +130,7 @@ impl PipelineFile {
         )
     }
 
-    /// As [`Self::load`]. Both also take a syslog-ng, Bruco or GPSS configuration.
+    /// As [`Self::load`]. Both also take a Kafka Connect, syslog-ng, Bruco or GPSS configuration.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Faults> {
         Self::load_path(path.as_ref(), options, &[])
     }
@@ -159,6 +162,7 @@ impl PipelineFile {
             data_dir: options.data_dir.as_deref(),
             parameters: &options.parameters,
             persist_file: options.persist_file.as_deref(),
+            worker_file: options.worker_file.as_deref(),
             variable: &variable,
             reads_files: true,
         };
@@ -226,6 +230,7 @@ impl PipelineFile {
             let paths = [
                 ("--data-dir", &options.data_dir),
                 ("--persist-file", &options.persist_file),
+                ("--worker", &options.worker_file),
             ];
             let flags = paths
                 .into_iter()

@@ -23,6 +23,7 @@ pub const TARGETS: &[Target] = &[
     settings::CLIENT_FILES,
     other_tools::SYSLOG_NG,
     other_tools::BRUCO_AND_GPSS,
+    other_tools::CONNECT,
     other_tools::PERSIST_FILE,
     other_tools::TEMPLATE,
     records::JSON,

@@ -60,6 +60,29 @@ sources: [kafka: {brokers: k, topic: t, partitions: '(1...3)', value_content: {c
     },
 };
 
+pub const CONNECT: Target = Target {
+    name: "connect",
+    run: |input| {
+        let parameters = [("bootstrap.servers".into(), "k".into())];
+        let context = ImportContext {
+            parameters: &parameters,
+            ..ImportContext::default()
+        };
+        offtake_import::connect(&String::from_utf8_lossy(input), &context).is_ok()
+    },
+    seeds: || {
+        texts(&[
+            include_str!("../../../../examples/migrate/connector.json"),
+            "name=\\u0061\nconnector.class=S3Sink\ntopics:a,\\\n b\nvalue.converter=Json\n\
+             s3.bucket.name b\nformat.class=ParquetFormat\npartitioner.class=TimeBasedPartitioner\n\
+             path.format='y'=YYYY/MM\ntimezone=UTC\naws.access.key.id=${env:A}",
+            "kind: KafkaConnector\nmetadata: {name: n}\nspec: {class: FileStreamSink, config: \
+             {topics: t, value.converter: String, transforms: t, transforms.t.type: \
+             TimestampConverter$Value, transforms.t.target.type: Date, transforms.t.format: yyyyMMdd}}",
+        ])
+    },
+};
+
 pub const PERSIST_FILE: Target = Target {
     name: "persist-file",
     run: |input| offtake_import::PersistFile::parse(input).is_ok(),

@@ -68,6 +68,8 @@ static MAPPINGS: LazyLock<[Mapping; 3]> = LazyLock::new(|| {
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
             excluded: Vec::new(),
+            included: Vec::new(),
+            renames: Vec::new(),
             explode,
         };
         let target = offtake_formats::ColumnSet {

@@ -125,6 +125,16 @@ fn parts<'a, const N: usize>(
     Ok(parts.map(|part| part.filter(|value| *value != Value::Null)))
 }
 
+/// Tells a change event from a plain record. A schema spares it a pass over the value.
+#[inline]
+pub fn is_event(whole: Value<'_>, types: Option<&std::sync::Arc<offtake_schema::Type>>) -> bool {
+    let may_be_one = types.is_none_or(|types| types.field("op").is_some());
+    may_be_one
+        && parts(whole, ["op", "source"]).is_ok_and(|[op, source]| {
+            operation(op).is_some() && source.is_some_and(Value::is_object)
+        })
+}
+
 fn operation(op: Option<Value<'_>>) -> Option<Operation> {
     Some(match op? {
         Value::Text("c") => Operation::Create,

@@ -5,7 +5,8 @@ mod mongodb;
 mod placeholder;
 mod restate;
 
-pub(crate) use self::event::{Event, Message, Operation, flattened_path};
+pub(crate) use self::event::{Event, Message, Operation, flattened_path, is_event};
 pub use self::event::{FLATTENED_MARKS, Notice};
 pub(crate) use self::mongodb::{MONGODB_KEY, read_document};
+pub(crate) use self::placeholder::Placeholders;
 pub use self::restate::{Restated, Restater, Target, is_unknown_type};

@@ -121,6 +121,7 @@ impl Extractor<'_> {
         if whole.is_object() {
             out.push('{');
             whole.each_field(|name, value| {
+                let name = mapping.settings.renamed(name);
                 if !mapping.excludes(name) {
                     push_json_string(out, name);
                     out.push(':');

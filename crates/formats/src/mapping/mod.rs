@@ -60,6 +60,10 @@ pub(crate) enum ColumnInput {
     Embedded(usize),
     /// A node of CSV whose column is not for text, so that spaces around it mean nothing.
     Trimmed(usize),
+    /// A node whose column is an integer, and takes a time as its count.
+    Counted(usize),
+    /// The text of its [`ColumnSource::Constant`].
+    Constant(String),
     /// A node of the paths into the record that is exploded.
     Record(usize),
     Index,
@@ -280,20 +284,21 @@ impl Mapping {
     }
 
     #[inline]
-    pub(crate) fn has_exclusions(&self) -> bool {
-        !self.settings.excluded.is_empty()
+    pub(crate) fn changes_fields(&self) -> bool {
+        let settings = &self.settings;
+        !(settings.excluded.is_empty()
+            && settings.included.is_empty()
+            && settings.renames.is_empty())
     }
 
-    /// Whether `exclude` names the field.
+    /// Whether `exclude` names the field, or `include` leaves it out.
     pub(crate) fn excludes(&self, field: &str) -> bool {
-        let mut excluded = self.settings.excluded.iter();
-        excluded.any(|name| {
-            name == field
-                || self
-                    .naming
-                    .rank(name, self.naming.column_for(field))
-                    .is_some()
-        })
+        let column = self.naming.column_for(field);
+        let names_it = |name: &String| name == field || self.naming.rank(name, column).is_some();
+        let RowSettings {
+            excluded, included, ..
+        } = &self.settings;
+        excluded.iter().any(names_it) || !(included.is_empty() || included.iter().any(names_it))
     }
 
     /// Whether the field gets no column unless it has one: it is excluded, holds what `hmac` hides, or
@@ -348,6 +353,13 @@ impl Mapping {
         }
     }
 
+    /// Says that `column` holds integers, and takes a time as the count that its record has.
+    pub fn expect_count(&mut self, column: usize) {
+        if let ColumnInput::Node(node @ 1..) = self.columns[column].input {
+            self.columns[column].input = ColumnInput::Counted(node);
+        }
+    }
+
     /// Says that the field at `path` is not lost if it has no column.
     pub fn use_elsewhere(&mut self, path: &[Step]) {
         if let Some(Step::Field(name)) = path.first() {
@@ -367,11 +379,16 @@ impl Mapping {
     pub(crate) fn type_at<'t>(&self, whole: &'t Type, steps: &[Step]) -> Option<&'t Type> {
         steps
             .iter()
-            .try_fold(whole, |outer, step| match (outer.base(), step) {
+            .enumerate()
+            .try_fold(whole, |outer, (depth, step)| match (outer.base(), step) {
                 (Type::Struct(fields), Step::Field(name)) => {
-                    let ranked = fields
-                        .iter()
-                        .filter_map(|field| Some((self.naming.rank(&field.name, name)?, field)));
+                    let ranked = fields.iter().filter_map(|field| {
+                        let own = match depth {
+                            0 => self.settings.renamed(&field.name),
+                            _ => &field.name,
+                        };
+                        Some((self.naming.rank(own, name)?, field))
+                    });
                     ranked
                         .max_by_key(|(rank, _)| *rank)
                         .map(|(_, field)| &field.kind)
@@ -426,6 +443,7 @@ impl Mapping {
                 Some(explosion) => ColumnInput::Record(explosion.paths.add_path(steps)),
                 None => ColumnInput::Nothing,
             },
+            ColumnSource::Constant(text) => ColumnInput::Constant(text.clone()),
             ColumnSource::Index => ColumnInput::Index,
             ColumnSource::DeletionTime => ColumnInput::DeletionTime,
             ColumnSource::Path(steps) if steps.is_empty() => ColumnInput::Variable(Variable::Value),
@@ -463,10 +481,18 @@ impl Mapping {
 
     fn child(&mut self, parent: usize, step: &Step) -> usize {
         let new = self.nodes.len();
+        // A node has the name that its column knows, and is found by the one in the record.
+        let in_record = match step {
+            Step::Field(name) if parent == 0 => self.settings.field_named(name),
+            Step::Field(name) => Some(name.as_str()),
+            Step::Index(_) => None,
+        };
         let parent = &mut self.nodes[parent];
         let (child, name) = match step {
             Step::Field(name) => (
-                *parent.fields.entry(name.as_str().into()).or_insert(new),
+                in_record.map_or(new, |field| {
+                    *parent.fields.entry(field.into()).or_insert(new)
+                }),
                 name.as_str(),
             ),
             Step::Index(index) => match parent.elements.iter().find(|(known, _)| known == index) {
@@ -480,7 +506,7 @@ impl Mapping {
         if child == new {
             self.nodes.push(Node {
                 name: name.into(),
-                label: Label::new(name),
+                label: Label::new(in_record.unwrap_or(name)),
                 ..Node::default()
             });
         }
@@ -510,6 +536,7 @@ impl Mapping {
     }
 
     pub(crate) fn alias(&self, field: &str) -> Alias {
+        let field = self.settings.renamed(field);
         let mut ranked: Vec<_> = self
             .named
             .iter()

@@ -4,7 +4,7 @@ use offtake_core::{Debezium, OnTombstone, Record};
 
 use super::advice::Advisor;
 use super::row::{Change, Origin, Row};
-use crate::debezium::{Event, Message, Operation, read_document};
+use crate::debezium::{Event, Message, Operation, Placeholders, is_event, read_document};
 use crate::document::Document;
 use crate::error::FormatError;
 use crate::extract::{Extractor, Place};
@@ -27,6 +27,7 @@ pub(super) struct RowBuilder<'m> {
     pub advisor: Advisor,
     /// The slot, the offset and the key of the latest event that deleted a row.
     latest_delete: Option<(u32, i64, Vec<u8>)>,
+    placeholders: Option<Placeholders>,
     /// How many documents or elements of this record have begun.
     pub unit: u32,
     /// Those that are wanted, in order. Empty is all.
@@ -44,6 +45,7 @@ impl<'m> RowBuilder<'m> {
             new_fields: Fields::default(),
             advisor: Advisor::default(),
             latest_delete: None,
+            placeholders: None,
             unit: 0,
             selected_units: Vec::new(),
         }
@@ -91,7 +93,7 @@ impl<'m> RowBuilder<'m> {
         self.extractor.new_fields.clear();
         self.extractor.extract_value(whole)?;
         let place = Place::of(whole);
-        if self.mapping.takes_whole && (place.document.is_some() || self.mapping.has_exclusions()) {
+        if self.mapping.takes_whole && (place.document.is_some() || self.mapping.changes_fields()) {
             self.extractor.write_whole(whole);
         }
         if self.wants_key || !self.mapping.key_columns.is_empty() {
@@ -144,6 +146,7 @@ impl<'m> RowBuilder<'m> {
             if new.iter().any(|(new, _)| new == name)
                 && (declared.is_some() || value != Value::Null)
             {
+                let name = self.mapping.settings.renamed(name);
                 self.new_fields
                     .add_value(name, value, declared, origin.is_bare_event());
             }
@@ -172,6 +175,9 @@ impl<'m> RowBuilder<'m> {
         (settings, scratch): (&Debezium, &mut Document),
         each: Each<'_>,
     ) -> Result<u64, Box<FormatError>> {
+        if settings.takes_plain_records && !is_event(whole, origin.types) {
+            return self.emit(origin, whole, Change::Put, each).map(|()| 1);
+        }
         let event = match Message::read(whole, settings, &origin.partition.topic)? {
             Message::Change(event) => event,
             Message::Logical => return Ok(0),
@@ -191,7 +197,15 @@ impl<'m> RowBuilder<'m> {
             Some(name) if let Some(json) = whole.field_text(name) => read_document(&json, scratch)?,
             _ => event.row,
         };
+        if settings.only_appends() && event.row_field == Some("after") && fields != Value::Null {
+            let placeholders = self
+                .placeholders
+                .get_or_insert_with(|| Placeholders::new(&settings.placeholder));
+            check_appendable(origin, fields, placeholders)?;
+        }
         let change = match event.operation {
+            Operation::Delete if settings.skips_deletes => return Ok(0),
+            Operation::Truncate if settings.skips_truncates => return Ok(0),
             Operation::Create => Change::Create,
             Operation::Update => Change::Update,
             Operation::Read | Operation::Unknown => Change::Put,
@@ -201,7 +215,9 @@ impl<'m> RowBuilder<'m> {
             Operation::Truncate => return Err(FormatError::Truncation.into()),
         };
         match event.before {
-            Some(before) if self.has_moved(origin, &event, before)? => {
+            Some(before)
+                if !settings.skips_deletes && self.has_moved(origin, &event, before)? =>
+            {
                 let counted = self.extractor.unknown_fields;
                 self.emit(origin, before, Change::Delete, &mut *each)?;
                 self.extractor.unknown_fields = counted;
@@ -270,4 +286,24 @@ impl<'m> RowBuilder<'m> {
         };
         Ok(columns.filter_map(given).collect())
     }
+}
+
+/// Rows that are not staged get no help with values that only Debezium's rules explain.
+fn check_appendable(
+    origin: &Origin<'_>,
+    row: Value<'_>,
+    placeholders: &Placeholders,
+) -> Result<(), Box<FormatError>> {
+    if origin.is_bare_event() {
+        return Err(FormatError::BareEvent.into());
+    }
+    let mut unchanged = None;
+    row.each_field(|name, value| {
+        if placeholders.include(value) {
+            unchanged = Some(offtake_core::text::excerpt(name.as_bytes()));
+        }
+    });
+    unchanged.map_or(Ok(()), |field| {
+        Err(FormatError::UnchangedValue { field }.into())
+    })
 }

@@ -24,6 +24,7 @@ impl NamingFields {
         let settings = RowSettings {
             columns: paths.iter().enumerate().map(rule).collect(),
             explode: settings.explode.clone(),
+            renames: settings.renames.clone(),
             on_tombstone: settings.on_tombstone,
             ..RowSettings::lenient(settings.format, settings.decoding.clone())
         };

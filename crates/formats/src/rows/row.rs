@@ -146,7 +146,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    fn other_input(&self, column: usize, input: &ColumnInput) -> Option<Value<'a>> {
+    fn other_input(&self, column: usize, input: &'a ColumnInput) -> Option<Value<'a>> {
         match input {
             ColumnInput::Node(node) | ColumnInput::Embedded(node) => {
                 Some(match self.extractor.value(&self.place, *node)? {
@@ -158,6 +158,15 @@ impl<'a> Row<'a> {
                 Some(Value::Text(text)) => Some(self.trimmed(text)),
                 found => found.or_else(|| self.in_key(column)),
             },
+            ColumnInput::Counted(node) => match self.extractor.value(&self.place, *node) {
+                Some(value) => {
+                    let declared = self.declared(column);
+                    let count = declared.and_then(|declared| crate::time_as_count(value, declared));
+                    Some(count.map_or(value, Value::Integer))
+                }
+                None => self.in_key(column),
+            },
+            ColumnInput::Constant(text) => Some(Value::Text(text)),
             ColumnInput::Record(node) => {
                 let element = self.origin.element?;
                 let found = element.extractor.value(&element.place, *node);
@@ -204,7 +213,8 @@ impl<'a> Row<'a> {
     pub fn plain_field(&self, column: usize) -> Option<Value<'a>> {
         match &self.mapping.columns[column] {
             MappedColumn {
-                input: ColumnInput::Node(node) | ColumnInput::Trimmed(node),
+                input:
+                    ColumnInput::Node(node) | ColumnInput::Trimmed(node) | ColumnInput::Counted(node),
                 reading: Reading::Plain,
                 ..
             } => self.extractor.value(&self.place, *node),
@@ -223,6 +233,11 @@ impl<'a> Row<'a> {
     pub(super) fn key_field(&self, name: &str) -> Option<Value<'a>> {
         let mut fields = self.key.fields.iter();
         Some(fields.find(|(known, _)| known == name)?.1.value())
+    }
+
+    /// What the schema says of the key, if a column has needed that.
+    pub(crate) fn key_types(&self) -> Option<&'a Type> {
+        self.key.types.as_deref()
     }
 
     /// Whether the column's value has had no schema to say what it means.

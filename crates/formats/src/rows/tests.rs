@@ -18,6 +18,8 @@ fn mapping(columns: &[&str], rules: &[(&str, Vec<Step>)]) -> Mapping {
         on_unknown_field: OnUnknownField::Warn,
         on_tombstone: OnTombstone::Skip,
         excluded: Vec::new(),
+        included: Vec::new(),
+        renames: Vec::new(),
         explode: None,
     };
     let naming = Naming {

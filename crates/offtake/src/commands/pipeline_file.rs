@@ -15,21 +15,25 @@ use crate::{logging, output};
 
 #[derive(Args, Default)]
 pub struct FileArguments {
-    /// The pipeline file, a folder of them, or a syslog-ng, Bruco or GPSS configuration
+    /// The pipeline file, a folder of them, or a Kafka Connect, syslog-ng, Bruco or GPSS configuration
     file: PathBuf,
     /// The folder for state on disk [default: `data_dir`, or offtake-data beside the file]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Whose file it is: offtake, syslog-ng, bruco or gpss [default: told from its content]
+    /// Whose file it is: offtake, connect, syslog-ng, bruco or gpss [default: told from its content]
     #[arg(long = "from", value_name = "TOOL")]
     format: Option<ConfigFormat>,
-    /// The value of a `{{NAME}}` variable in a GPSS file; may be repeated
+    /// The value of a `{{NAME}}` variable in a GPSS file, or a property of Kafka Connect's worker;
+    /// may be repeated
     #[arg(short = 'p', long = "property", value_name = "NAME=VALUE")]
     parameters: Vec<String>,
     /// syslog-ng's persist file, from which a first start goes on [default: where syslog-ng
     /// usually keeps it]
     #[arg(long, value_name = "FILE")]
     persist_file: Option<PathBuf>,
+    /// The properties of Kafka Connect's worker, which has the brokers and the default converters
+    #[arg(long = "worker", value_name = "FILE")]
+    worker_file: Option<PathBuf>,
 }
 
 impl FileArguments {
@@ -46,6 +50,7 @@ impl FileArguments {
         options.data_dir.clone_from(&self.data_dir);
         options.format = self.format;
         options.persist_file.clone_from(&self.persist_file);
+        options.worker_file.clone_from(&self.worker_file);
         let pairs = self
             .parameters
             .iter()

@@ -14,7 +14,7 @@ use offtake_formats::envelope::{header_object, meta_object};
 use offtake_formats::{JsonSchemas, TypeCarrier};
 
 use self::scope::Scope;
-use self::values::{read_json, text_or_bytes, write_json};
+pub(crate) use self::values::{read_json, text_or_bytes, write_json};
 use crate::error::{JqError, StepError};
 use crate::output::reject;
 

@@ -28,6 +28,7 @@ pub(crate) const FILE_KEYS: KeyGroup = &[
     &PATH,
     &PATH_TEMPLATE,
     &TIME_FIELD,
+    &TIMEZONE,
     &ENCODING,
     &COMPRESSION,
     &ROLL,
@@ -51,7 +52,8 @@ const PATH: Required<String> = Key::required(
     &Custom::text("path", path_text),
     "out/{topic}",
     "A file, or with `roll` a folder, or `s3://BUCKET/PREFIX`. It may hold `{topic}`, a pattern's \
-     captures as `{1}`, `{partition}`, and the record's `{date}` and `{hour}` in UTC.",
+     captures as `{1}`, `{partition}`, a field as `{.type}`, and the record's `{date}`, `{year}`, \
+     `{month}`, `{day}` and `{hour}`.",
 )
 .unless("there is a `path_template`");
 const EVOLVE: Key<bool> = Key::optional(
@@ -68,6 +70,12 @@ const TIME_FIELD: Key<ColumnRule> = Key::optional(
     },
     "the record's timestamp",
     "The field that [`{date}` and `{hour}`](files.md#paths-by-time) come from.",
+);
+const TIMEZONE: Key<String> = Key::optional(
+    "timezone",
+    &Custom::text("time zone", offtake_config::sink_keys::timezone),
+    "UTC",
+    "The zone of the dates and hours in `path`.",
 );
 const COMPRESSION: Key<Compression> = Key::optional(
     "compression",
@@ -276,6 +284,7 @@ pub fn file(sink: &SinkSection<'_>) -> Option<FileSettings> {
         permissions,
         compression,
         time_field,
+        timezone: section.read(&TIMEZONE),
         text,
         parquet,
     })
@@ -395,7 +404,7 @@ fn parquet(section: &Section<'_>, is_parquet: bool, rows: &RowSettings) -> Parqu
 fn time_field(item: &Item<'_>, rows: &RowSettings, path: &str) -> Option<ColumnRule> {
     let mut rule = TIME_FIELD.read(item)?;
     check_source(&rule, item, RowContext::default());
-    if !path.contains("{date}") && !path.contains("{hour}") {
+    if Template::parse(path).is_ok_and(|path| !path.0.iter().any(Piece::is_of_time)) {
         item.error(
             "`time_field` is for a path with `{date}` or `{hour}`",
             "add one, or remove it",

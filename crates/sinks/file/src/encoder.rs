@@ -104,7 +104,7 @@ impl Encoder for TextEncoder {
             let index = match last {
                 Some((last_place, index)) if last_place == place => index,
                 _ => *indexes
-                    .entry(layout.placement.path(partition, place))
+                    .entry(placer.path(partition, place))
                     .or_insert_with_key(|destination| {
                         outputs.push(self.open(
                             partition,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use offtake_config::SinkKind;
 use offtake_config::sink_keys::{LIST_KEYS, ROW_KEYS, TEMPLATE_KEYS};
 use offtake_core::text::counted;
-use offtake_core::{FatalError, Keyword, Partition, Positions, Template};
+use offtake_core::{FatalError, Keyword, Partition, Positions};
 use offtake_engine::{DryRun, Outcome, PositionStore, Sink};
 use offtake_lake::Compression;
 use offtake_local::Instance;
@@ -305,7 +305,7 @@ impl SinkFactory for StdoutFactory {
         Ok(Box::new(TextSink::new(
             Stdout::default(),
             &self.0,
-            one_place(&context),
+            Placement::fixed(context.topics()),
         )))
     }
 
@@ -319,11 +319,7 @@ impl SinkFactory for StdoutFactory {
         partitions: &[Partition],
         records: &mut DryRun,
     ) -> Outcome<Vec<PreviewTable>> {
-        let sink = (&self.0, one_place(&context), SavedColumns::default());
+        let sink = (&self.0, Placement::fixed(context.topics()), SavedColumns::default());
         preview(sink, |_| self.default_id(), partitions, records)
     }
-}
-
-fn one_place(context: &SinkContext) -> Placement {
-    Placement::new(&Template(Vec::new()), context.topics(), None)
 }

@@ -48,6 +48,8 @@ pub struct FileSettings {
     /// `None` leaves it to the encoding, or to an appended file's name.
     pub compression: Option<Compression>,
     pub time_field: Option<ColumnRule>,
+    /// That of the times in paths. `None` is UTC.
+    pub timezone: Option<String>,
     pub text: TextSettings,
     pub parquet: ParquetSettings,
 }
@@ -95,8 +97,8 @@ impl FileSettings {
     }
 
     pub fn placement(&self, topics: &TopicSelection) -> Placement {
-        let time_field = self.time_field.as_ref().map(|rule| (rule, &self.text.rows));
-        Placement::new(&self.below_root, topics, time_field)
+        let time = (self.time_field.as_ref(), self.timezone.as_deref());
+        Placement::new(&self.below_root, topics, &self.text.rows, time)
     }
 
     /// Of a rolled file.

@@ -10,7 +10,7 @@ use offtake_formats::{Fields, NewColumn, Sample, Type};
 use crate::changes::find_column;
 use crate::database::{Database, TableDdl};
 use crate::name::{Name, quoted};
-use crate::settings::{Mode, OnDuplicate, TargetSettings};
+use crate::settings::{Mode, OnDuplicate, Spelling, TargetSettings};
 use crate::table::Table;
 
 /// What a table lacks for some records.
@@ -124,7 +124,9 @@ pub fn check_creatable(name: &Name, settings: &TargetSettings) -> Result<(), Fat
 
 pub fn why_not_creatable(settings: &TargetSettings) -> Option<&'static str> {
     let (changes, csv) = (&settings.changes, &settings.rows.decoding.value.csv);
-    let why = if changes.mode == Mode::Update {
+    let why = if !settings.creates {
+        "`create` is off"
+    } else if changes.mode == Mode::Update {
         "`mode: update` would leave a new one empty"
     } else if settings.partitions.is_some() {
         "`create_partitions` does not say which column it is partitioned by"
@@ -151,7 +153,7 @@ fn primary_key(
     settings: &TargetSettings,
 ) -> Result<Vec<String>, FatalError> {
     if !settings.takes_key_from_records() {
-        return Ok(settings.changes.key.clone());
+        return Ok(settings.key().to_vec());
     }
     let key = sample.key();
     if key.is_empty() && (sample.has_key() || !settings.may_be_keyless()) {
@@ -174,9 +176,12 @@ impl NewTable {
         sample: &Sample,
         settings: &TargetSettings,
     ) -> Result<Self, FatalError> {
-        let columns = sample
+        let mut columns = sample
             .columns()
             .map_err(|why| FatalError::usage(format!("cannot create table {name}: {why}")))?;
+        for column in &mut columns {
+            column.name = settings.spelling.of_column(&column.name);
+        }
         let key = primary_key(name, sample, settings)?;
         Ok(Self { columns, key })
     }
@@ -239,6 +244,7 @@ pub fn evolve<D: Database>(
     table: &Table,
     growth: &Growth,
     max_columns: usize,
+    spelling: Spelling,
 ) -> Outcome<Evolution> {
     let naming = D::DIALECT.naming;
     let (mut names, mut added) = (table.names.clone(), Vec::new());
@@ -251,7 +257,12 @@ pub fn evolve<D: Database>(
             added.push(field);
         }
     }
-    let definition = |field: &&NewColumn| column::<D>(naming.column_for(&field.name), &field.kind);
+    let definition = |field: &&NewColumn| {
+        column::<D>(
+            &spelling.of_column(naming.column_for(&field.name)),
+            &field.kind,
+        )
+    };
     let mut is_widening = false;
     let changed = database.transact(|database| {
         database.run(&database.turn(&format!("evolve {}", table.name.table)))?;

@@ -5,7 +5,9 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use offtake_config::sink_keys::{CONNECTIONS, Custom, Item, Key, LIST_KEYS, PATH, Required};
+use offtake_config::sink_keys::{
+    ANY_TEXT, CONNECTIONS, Custom, Item, Key, LIST_KEYS, PATH, Required, TEXT,
+};
 use offtake_config::{SinkKind, SinkSection};
 use offtake_core::{
     ColumnSource, DeadLetters, FatalError, OnTombstone, Partition, Positions, Secret,
@@ -22,7 +24,7 @@ use crate::config::{
 };
 use crate::database::Database;
 use crate::positions::Claimant;
-use crate::postgres::{Postgres, check_postgres_url};
+use crate::postgres::{Postgres, check_postgres_url, with_login};
 use crate::replay::Replay;
 use crate::settings::{Hooks, Mode, TableSettings};
 use crate::sink::TableSink;
@@ -32,7 +34,19 @@ const URL: Key<String> = Key::optional(
     "url",
     &Custom::text("connection string", postgres_url),
     "the `PG*` variables say where",
-    "The database, as in `postgres://user@host:5432/database?sslmode=verify-full`.",
+    "The database, as in `postgres://user@host:5432/database?sslmode=verify-full`, or a JDBC URL.",
+);
+const USER: Key<String> = Key::optional(
+    "user",
+    &TEXT,
+    "that of `url`",
+    "The user, unless `url` has one.",
+);
+const PASSWORD: Key<String> = Key::optional(
+    "password",
+    &ANY_TEXT,
+    "that of `url`",
+    "The password, unless `url` has one. Here it needs no escapes.",
 );
 const DATABASE_FILE: Required<PathBuf> = Key::required(
     "path",
@@ -47,7 +61,7 @@ pub const POSTGRES: SinkKind = SinkKind {
     description: "Writes [tables](tables.md) in PostgreSQL or [Greenplum](greenplum.md).",
     keys: &[
         TABLE_ROW_KEYS,
-        &[&URL, &DIALECT, &CONNECTIONS, &WORK_SCHEMA],
+        &[&URL, &USER, &PASSWORD, &DIALECT, &CONNECTIONS, &WORK_SCHEMA],
         HOOK_KEYS,
         TARGET_KEYS,
         ALL_TARGETS_KEYS,
@@ -76,6 +90,15 @@ fn read_postgres(section: &SinkSection<'_>) -> Option<Arc<dyn SinkFactory>> {
         .keys
         .get(&URL)
         .map_or(Some(String::new()), |item| URL.read(item));
+    let login = [USER, PASSWORD].into_iter();
+    let login: Vec<_> = login
+        .filter_map(|key| Some((key.name, section.keys.read(&key)?)))
+        .collect();
+    let url = match login.is_empty() {
+        true => url,
+        // It has been checked.
+        false => url.and_then(|url| with_login(&url, login).ok()),
+    };
     let settings = config::read(&section.keys, section.formats, &section.topics);
     Some(Arc::new(TableFactory {
         address: PostgresUrl(Secret(url?)),

@@ -52,6 +52,12 @@ impl TableSettings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TargetSettings {
     pub name: TableName,
+    pub spelling: Spelling,
+    /// Whether a missing table may be created.
+    pub creates: bool,
+    /// `primary_key`. Empty is all the fields of the records' keys.
+    pub insert_key: Option<Vec<String>>,
+    pub counts_times: bool,
     pub rows: RowSettings,
     pub changes: Changes,
     /// Under `evolve`, how many columns the table may come to have.
@@ -68,6 +74,38 @@ pub struct TargetSettings {
     pub chosen: Vec<crate::name::Name>,
     /// For one of `overrides`, the topics that it is for.
     pub only_for: Option<TopicName>,
+}
+
+/// How the names of topics and fields are written in those of tables and new columns.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Spelling {
+    pub is_lower_case: bool,
+    pub dots: TopicDots,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum TopicDots {
+    #[default]
+    Keep,
+    Underscore,
+    Schema,
+}
+
+impl Spelling {
+    pub fn of_column(self, name: &str) -> String {
+        match self.is_lower_case {
+            true => name.to_ascii_lowercase(),
+            false => name.to_owned(),
+        }
+    }
+
+    /// For a topic's name, or a part of it.
+    pub fn of_topic(self, name: &str) -> String {
+        match self.dots {
+            TopicDots::Underscore => self.of_column(&name.replace('.', "_")),
+            TopicDots::Keep | TopicDots::Schema => self.of_column(name),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,12 +131,18 @@ pub enum OnDuplicate {
 impl TargetSettings {
     /// Whether a new table's primary key comes from the records' keys.
     pub fn takes_key_from_records(&self) -> bool {
-        self.changes.mode == Mode::Upsert && self.changes.key.is_empty()
+        (self.changes.mode == Mode::Upsert || self.insert_key.is_some()) && self.key().is_empty()
+    }
+
+    /// The primary key of a new table, as far as it is named.
+    pub fn key(&self) -> &[String] {
+        self.insert_key.as_deref().unwrap_or(&self.changes.key)
     }
 
     /// A database that is mirrored may have tables without a key, which should not stop the others.
     pub fn may_be_keyless(&self) -> bool {
         self.takes_key_from_records()
+            && self.insert_key.is_none()
             && self.rows.decoding.debezium.is_some()
             && !self.name.table.is_fixed()
     }

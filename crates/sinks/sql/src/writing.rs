@@ -228,8 +228,13 @@ impl<'a, D: Database> Writing<'a, D> {
                         growth.merge(&routed.growth);
                     }
                     if !growth.is_empty() {
-                        let evolution =
-                            creation::evolve(self.database, &bound.table, &growth, max_columns)?;
+                        let evolution = creation::evolve(
+                            self.database,
+                            &bound.table,
+                            &growth,
+                            max_columns,
+                            settings.spelling,
+                        )?;
                         if evolution == Evolution::WideningRefused {
                             evolved
                                 .unwidened

@@ -39,7 +39,7 @@ pub fn read_client_properties(text: &str) -> Result<Properties, String> {
         }
         let (name, value) = split(&line).ok_or_else(|| format!("line {number} is no KEY=VALUE"))?;
         let value = if is_java {
-            unescape(value)
+            offtake_core::text::unescape_java(value)
         } else {
             Some(value.to_owned())
         };
@@ -93,30 +93,6 @@ fn split(line: &str) -> Option<(&str, &str)> {
         .or_else(|| rest.strip_prefix([' ', '\t']))?;
     name.starts_with(|c: char| c.is_ascii_lowercase())
         .then_some((name, value.trim()))
-}
-
-fn unescape(value: &str) -> Option<String> {
-    let (mut units, mut rest) = (Vec::new(), value.chars());
-    while let Some(first) = rest.next() {
-        let c = if first == '\\' {
-            match rest.next() {
-                Some('u') => {
-                    units.push(u16::from_str_radix(rest.as_str().get(..4)?, 16).ok()?);
-                    rest.nth(3);
-                    continue;
-                }
-                Some('n') => '\n',
-                Some('r') => '\r',
-                Some('t') => '\t',
-                Some('f') => '\x0c',
-                other => other.unwrap_or(' '),
-            }
-        } else {
-            first
-        };
-        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
-    }
-    String::from_utf16(&units).ok()
 }
 
 #[cfg(test)]

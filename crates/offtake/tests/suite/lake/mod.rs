@@ -4,6 +4,7 @@ mod bucket;
 mod catalog_logins;
 mod columns;
 mod commands;
+mod connectors;
 mod credentials;
 mod iceberg_commits;
 mod iceberg_tables;

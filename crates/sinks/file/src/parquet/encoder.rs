@@ -134,7 +134,7 @@ impl Encoder for ParquetEncoder {
             let route = match last {
                 Some((last_place, route)) if last_place == place => route,
                 _ => *by_folder
-                    .entry(plan.placement.path(&partitions[slot], place))
+                    .entry(placer.path(&partitions[slot], place))
                     .or_insert_with_key(|folder| {
                         let key = FileKey {
                             folder: folder.clone(),

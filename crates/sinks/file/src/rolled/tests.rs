@@ -31,6 +31,7 @@ fn open(root: &Path, clock: &Arc<SimulatedClock>) -> Rolled {
         permissions: None,
         compression: None,
         time_field: None,
+        timezone: None,
         parquet: ParquetSettings {
             #[cfg(feature = "parquet")]
             types: Vec::new(),

@@ -4,11 +4,11 @@ use offtake_config::cdc::CDC;
 use offtake_config::sink_keys::Syntax::{Either, Flag, Keys, List, Map, Text};
 use offtake_config::sink_keys::{
     self, COLUMN_KEYS, COLUMN_OPTIONS, COLUMN_SOURCE, Count, Custom, Defaulted, FIELD_PATH, FLAG,
-    Item, Key, KeyGroup, KeySet, NAMES, Required, TEXT, Words,
+    Item, Key, KeyGroup, KeySet, NAMES, RENAMES, Required, TEXT, Words,
 };
 use offtake_core::{Keyword, OnRounding, OnTombstone, OnUnknownField, Step};
 
-use crate::settings::{Fill, Mode, OnDuplicate, Period};
+use crate::settings::{Fill, Mode, OnDuplicate, Period, TopicDots};
 
 pub(super) const SQL: Custom<String> = Custom::text("SQL", |item| item.text());
 pub(super) const SQL_TYPE: Custom<String> = Custom::text("SQL type", |item| item.text());
@@ -115,7 +115,14 @@ pub(crate) const TARGET_KEYS: KeyGroup = &[
     &DELETE_WHEN,
     &WHERE,
     &INPUTS,
+    &RENAME,
+    &INCLUDE,
     &EXCLUDE,
+    &CREATE,
+    &PRIMARY_KEY,
+    &LOWER_CASE,
+    &TOPIC_DOTS,
+    &TIMES_AS_COUNTS,
     &EVOLVE,
     &ON_ROUNDING,
     &ON_DUPLICATE,
@@ -259,6 +266,57 @@ pub(super) const EVOLVE: Key = Key::optional(
     &Either(&[&Flag, &Keys(&EVOLVE_KEYS)]),
     "`false`",
     "Whether a field that has no column [gets one](upserts.md#new-and-wider-columns).",
+);
+pub(super) const RENAME: Key<Vec<(String, String)>> = Key::optional(
+    "rename",
+    &RENAMES,
+    "none",
+    "New names for fields at the top of a record, as in `{old: new}`. `include` and `exclude` go by \
+     the old ones, and all other keys by the new.",
+);
+pub(super) const INCLUDE: Key<Vec<String>> = Key::optional(
+    "include",
+    &NAMES,
+    "all fields",
+    "The only fields that are [stored](tables.md#keeping-values-out).",
+);
+pub(super) const CREATE: Defaulted<bool> = Key::defaulted(
+    "create",
+    &FLAG,
+    "true",
+    "Whether a [missing table](tables.md#a-missing-table) is created. Otherwise it stops the run.",
+);
+pub(super) const PRIMARY_KEY: Key<Vec<String>> = Key::optional(
+    "primary_key",
+    &NAMES,
+    "none",
+    "Under `insert`, that of a new table. The record's key fills those of its columns that the \
+     value lacks. `$key` stands for all the fields of that key.",
+);
+pub(super) const LOWER_CASE: Defaulted<bool> = Key::defaulted(
+    "lower_case",
+    &FLAG,
+    "false",
+    "Whether `{topic}`, captures and the names of new columns are put in lower case, as SQL does to \
+     a name without quotes.",
+);
+pub(super) const TOPIC_DOTS: Defaulted<TopicDots> = Key::defaulted(
+    "topic_dots",
+    &Words(&[
+        ("keep", TopicDots::Keep),
+        ("underscore", TopicDots::Underscore),
+        ("schema", TopicDots::Schema),
+    ]),
+    "keep",
+    "For the dots that `{topic}` or a capture brings into `table`. Under `schema`, the last two \
+     parts of the name are the schema and the table.",
+);
+pub(super) const TIMES_AS_COUNTS: Defaulted<bool> = Key::defaulted(
+    "times_as_counts",
+    &FLAG,
+    "false",
+    "Whether an integer column takes a date or a time that has a schema, as days or in that \
+     schema's unit.",
 );
 pub(super) const EXCLUDE: Key<Vec<String>> = Key::optional(
     "exclude",

@@ -14,8 +14,8 @@ use offtake_core::{
 
 pub(crate) use self::keys::*;
 use crate::settings::{
-    Changes, DELETED_AT, Fill, Hooks, Mode, OnDuplicate, PartitionSettings, TableSettings,
-    TargetSettings,
+    Changes, DELETED_AT, Fill, Hooks, Mode, OnDuplicate, PartitionSettings, Spelling,
+    TableSettings, TargetSettings, TopicDots,
 };
 
 const MAX_TARGETS: usize = 64;
@@ -200,11 +200,20 @@ fn target(
         excluded: section
             .read_with(&EXCLUDE, |item| excluded(item, formats.value, &rules))
             .unwrap_or_default(),
+        included: section
+            .read_with(&INCLUDE, |item| {
+                needs_fields(item, formats.value);
+                INCLUDE.read(item)
+            })
+            .unwrap_or_default(),
+        renames: Vec::new(),
         explode: section.read_with(&EXPLODE, |item| explode(item, section, formats.value)),
         columns: rules,
         on_unknown_field,
         on_tombstone,
     };
+    let renames = section.read_with(&RENAME, |item| renames(item, section, formats.value));
+    let rows = rows.with_renames(renames.unwrap_or_default());
     let (max_columns, widens) = section
         .read_with(&EVOLVE, |item| evolve(item, formats.value))
         .unzip();
@@ -222,8 +231,29 @@ fn target(
         section.has(&CREATE_PARTITIONS),
         "`create_partitions`",
     );
+    let dots = section.value(&TOPIC_DOTS);
+    only_with(
+        section,
+        &TOPIC_DOTS,
+        dots != TopicDots::Schema || !name.has_fields(),
+        "`keep` or `underscore` where `table` has a field",
+    );
+    only_with(
+        section,
+        &PRIMARY_KEY,
+        mode == Mode::Insert && !section.has(&KEY),
+        "`mode: insert`, in place of `key`",
+    );
+    let insert_key = section.read(&PRIMARY_KEY);
     Some(TargetSettings {
         name,
+        spelling: Spelling {
+            is_lower_case: section.value(&LOWER_CASE),
+            dots,
+        },
+        creates: section.value(&CREATE),
+        insert_key: insert_key.map(|names| if names == ["$key"] { Vec::new() } else { names }),
+        counts_times: section.value(&TIMES_AS_COUNTS),
         max_tables: section.value(&MAX_TABLES),
         chosen: Vec::new(),
         partitions: period.map(|period| PartitionSettings {
@@ -291,6 +321,21 @@ fn explode(item: &Item<'_>, section: &Section<'_>, format: Option<Format>) -> Op
     EXPLODE.read(item)
 }
 
+fn renames(
+    item: &Item<'_>,
+    section: &Section<'_>,
+    format: Option<Format>,
+) -> Option<Vec<(String, String)>> {
+    needs_fields(item, format);
+    if section.has(&EXPLODE) || format == Some(Format::Csv) {
+        return item.fail(
+            format!("`{}` cannot go with `explode` or CSV", item.name),
+            "fill each column from its field, as in `columns: {new: .old}`",
+        );
+    }
+    RENAME.read(item)
+}
+
 /// Has `cdc` keep a history if the mode is `insert`.
 fn mode(section: &Section<'_>, cdc: Option<&mut Cdc>, rules: &[ColumnRule]) -> Mode {
     let Some(item) = section.get(&MODE) else {
@@ -305,9 +350,11 @@ fn mode(section: &Section<'_>, cdc: Option<&mut Cdc>, rules: &[ColumnRule]) -> M
     let Some(cdc) = cdc.filter(|_| mode == Mode::Insert) else {
         return mode;
     };
-    if !rules
-        .iter()
-        .any(|rule| matches!(rule.source, ColumnSource::Event(_)))
+    // With no deletes among them, the rows need nothing that says what they are.
+    if !cdc.debezium.skips_deletes
+        && !rules
+            .iter()
+            .any(|rule| matches!(rule.source, ColumnSource::Event(_)))
     {
         item.error(
             "`cdc` keeps a table in step, which `mode: insert` cannot",

@@ -62,7 +62,9 @@ impl TablePlan {
 
     fn empty_sample(&self, route: &Route) -> Sample {
         let settings = self.settings(route);
-        Sample::new(&settings.rows, self.naming).keyed(settings.takes_key_from_records())
+        Sample::new(&settings.rows, self.naming)
+            .keyed(settings.takes_key_from_records())
+            .keyed_by(settings.key())
     }
 
     /// As [`TableRows::new_tables`].

@@ -28,6 +28,10 @@ fn partition() -> Partition {
 
 fn settings() -> TableSettings {
     let target = TargetSettings {
+        spelling: Default::default(),
+        creates: true,
+        insert_key: None,
+        counts_times: false,
         name: TableName {
             schema: None,
             table: Template::parse("landed").unwrap(),

@@ -53,15 +53,7 @@ pub fn check_postgres_url(url: &str) -> Result<(), String> {
 
 impl ConnectionInfo {
     pub fn new(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self, String> {
-        let mut settings = match url
-            .trim()
-            .split_once("://")
-            .filter(|(scheme, _)| !scheme.contains('='))
-        {
-            Some(("postgres" | "postgresql", rest)) => from_url(rest)?,
-            Some(_) => return Err("does not start with `postgres://`".into()),
-            None => from_pairs(url)?,
-        };
+        let mut settings = parse(url)?;
         parameters::complete(&mut settings, variable)?;
 
         let mut base = Config::new();
@@ -239,6 +231,43 @@ impl fmt::Display for ConnectionInfo {
             self.database
         )))
     }
+}
+
+fn parse(url: &str) -> Result<Settings, String> {
+    let url = url.trim();
+    if let Some(rest) = url.strip_prefix("jdbc:postgresql:") {
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let mut settings = match place.strip_prefix("//") {
+            Some(place) => from_url(place)?,
+            None => from_url(&format!("localhost/{}", place.trim_start_matches('/')))?,
+        };
+        super::jdbc_url::add_parameters(&mut settings, query)?;
+        return Ok(settings);
+    }
+    match url
+        .split_once("://")
+        .filter(|(scheme, _)| !scheme.contains('='))
+    {
+        Some(("postgres" | "postgresql", rest)) => from_url(rest),
+        Some(_) => Err("does not start with `postgres://`".into()),
+        None => from_pairs(url),
+    }
+}
+
+/// `url` as a list of `name=value`, with `login` for what it leaves out.
+pub fn with_login(url: &str, login: Vec<(&str, String)>) -> Result<String, String> {
+    let mut settings = parse(url)?;
+    settings.retain(|_, value| !value.is_empty());
+    for (name, value) in login {
+        settings.entry(name.to_owned()).or_insert(value);
+    }
+    let pair = |(name, value): (&String, &String)| {
+        format!(
+            "{name}='{}' ",
+            value.replace('\\', "\\\\").replace('\'', "\\'")
+        )
+    };
+    Ok(settings.iter().map(pair).collect())
 }
 
 /// The first of `words` is the default.

@@ -13,6 +13,7 @@ mod deferred;
 mod details;
 mod errors;
 mod greenplum;
+mod jdbc_url;
 mod load;
 mod parameters;
 mod partitions;
@@ -32,7 +33,7 @@ use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::{Kind, Naming};
 
 pub use self::connection::Postgres;
-pub use self::conninfo::check_postgres_url;
+pub use self::conninfo::{check_postgres_url, with_login};
 use self::deferred::CREATION_LOCK;
 use self::session::{Failed, Session};
 use self::sql::{awaiting, literal};

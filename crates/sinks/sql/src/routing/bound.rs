@@ -32,10 +32,11 @@ impl BoundTable {
         settings: &TargetSettings,
         is_staged: bool,
     ) -> Outcome<Self> {
+        let debezium = settings.rows.decoding.debezium.as_ref();
         let needs_staging = is_staged
             || table.needs_insert.is_some()
             || !settings.changes.is_plain_insert()
-            || settings.rows.decoding.debezium.is_some();
+            || debezium.is_some_and(|debezium| !debezium.only_appends());
         let mut staging = needs_staging
             .then(|| Staging::new(database, &table, settings))
             .transpose()?;
@@ -67,7 +68,16 @@ impl BoundTable {
             } else if !matches!(column.kind, Kind::Text(_) | Kind::Bytes | Kind::Any) {
                 mapping.expect_no_text(index);
             }
-            if is_in_key {
+            if settings.counts_times
+                && matches!(column.kind, Kind::Integer(_))
+                && !column.is_array()
+            {
+                mapping.expect_count(index);
+            }
+            let names_it = |name: &String| name.eq_ignore_ascii_case(&column.name);
+            let insert_key = settings.insert_key.as_ref();
+            if is_in_key || insert_key.is_some_and(|key| key.is_empty() || key.iter().any(names_it))
+            {
                 mapping.key_by(index, &column.name);
             }
         }

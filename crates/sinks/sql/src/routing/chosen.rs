@@ -165,7 +165,7 @@ impl FieldTarget {
         let mut render = |template: &Template| {
             template.render(|piece| match piece {
                 Piece::Field(_) => texts.next().map_or(String::new(), |text| text.to_string()),
-                _ => topics.fill(piece, topic),
+                _ => settings.spelling.of_topic(&topics.fill(piece, topic)),
             })
         };
         let name = Name {

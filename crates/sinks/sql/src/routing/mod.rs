@@ -15,7 +15,7 @@ pub use self::chosen::{Choice, FieldTarget, existing_tables};
 use crate::creation;
 use crate::database::Database;
 use crate::name::Name;
-use crate::settings::{TargetSettings, targets_of};
+use crate::settings::{TargetSettings, TopicDots, targets_of};
 use crate::table::{Answer, Table};
 
 pub struct Route {
@@ -56,10 +56,13 @@ pub fn fixed_name(name: &TableName) -> Name {
 }
 
 pub fn name_for(settings: &TargetSettings, topics: &TopicSelection, topic: &str) -> Name {
-    let render = |template: &Template| template.render(|piece| topics.fill(piece, topic));
-    Name {
-        schema: settings.name.schema.as_ref().map(render),
-        table: render(&settings.name.table),
+    let fill = |piece: &_| settings.spelling.of_topic(&topics.fill(piece, topic));
+    let schema = settings.name.schema.as_ref().map(|it| it.render(fill));
+    let table = settings.name.table.render(fill);
+    let mut parts = table.rsplit('.').map(str::to_owned);
+    match (settings.spelling.dots, parts.next(), parts.next()) {
+        (TopicDots::Schema, Some(table), schema @ Some(_)) => Name { schema, table },
+        _ => Name { schema, table },
     }
 }
 
@@ -327,13 +330,10 @@ fn resolve<D: Database>(
             part.clone()
         }
     };
-    let schema = settings
-        .name
-        .schema
-        .iter()
-        .zip(&name.schema)
-        .map(|(template, part)| fold(template, part))
-        .next();
+    let schema = match (&settings.name.schema, &name.schema) {
+        (Some(template), Some(part)) => Some(fold(template, part)),
+        (_, from_topic) => from_topic.clone(),
+    };
     let folded = Name {
         schema,
         table: fold(&settings.name.table, &name.table),

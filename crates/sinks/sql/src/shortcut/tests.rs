@@ -97,6 +97,10 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
             .collect(),
     );
     TargetSettings {
+        spelling: Default::default(),
+        creates: true,
+        insert_key: None,
+        counts_times: false,
         name: TableName {
             schema: None,
             table: Template(Vec::new()),
@@ -114,6 +118,8 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
             on_unknown_field: OnUnknownField::Ignore,
             on_tombstone: OnTombstone::Skip,
             excluded: Vec::new(),
+            included: Vec::new(),
+            renames: Vec::new(),
             explode: None,
         },
         changes: Changes {

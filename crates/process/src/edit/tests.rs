@@ -1,0 +1,60 @@
+use offtake_core::{CastType, EpochUnit, TimeEdit, TimeForm};
+use offtake_formats::Type;
+
+use super::scalars::{cast, time};
+use super::typed::Typed;
+use crate::jq::read_json;
+
+fn value(json: &str) -> Typed {
+    Typed::new(read_json(json.as_bytes()).unwrap(), Type::Unknown)
+}
+
+#[test]
+fn a_cast_keeps_an_integer_or_fails_and_never_wraps_around() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let number = random.i64(..) >> random.u32(..64);
+        let fits = [
+            (1, i8::try_from(number).is_ok()),
+            (2, i16::try_from(number).is_ok()),
+            (4, i32::try_from(number).is_ok()),
+            (8, true),
+        ];
+        for json in [
+            format!("{number}"),
+            format!("\"{number}\""),
+            format!("{number}.9"),
+        ] {
+            for (bytes, fits) in fits {
+                let found = cast(&value(&json), CastType::Integer(bytes));
+                let found = found.ok().map(|it| it.json.to_string());
+                assert_eq!(found, fits.then(|| number.to_string()), "{json} in {bytes}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_time_comes_back_from_each_form_that_holds_all_of_it() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let edit = |to, format: Option<&str>| TimeEdit {
+        field: None,
+        to,
+        unit: Some(EpochUnit::Millis),
+        format: format.map(str::to_owned),
+        digits: 3,
+    };
+    let forms = [
+        (TimeForm::Timestamp, None),
+        (TimeForm::Text, None),
+        (TimeForm::Text, Some("%d.%m.%Y %H:%M:%S.%3f%z")),
+    ];
+    for _ in 0..500 {
+        let millis = random.i64(-10i64.pow(13)..10i64.pow(14)).to_string();
+        for (form, format) in forms {
+            let there = time(&value(&millis), &edit(form, format)).unwrap();
+            let back = time(&there, &edit(TimeForm::Number, format)).unwrap();
+            assert_eq!(back.json.to_string(), millis, "through {}", there.json);
+        }
+    }
+}
