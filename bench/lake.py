@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.fs
+from kafka_connect import TOOLS, connect, has_partitions, wait_until
 from measure import (
     WORK,
     Cost,
@@ -29,7 +30,6 @@ from measure import (
     topic_of,
     verify,
 )
-from mirror import TOOLS, connect, has_partitions, wait_until
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.schema import Schema
 from pyiceberg.types import BooleanType, DecimalType, IntegerType, LongType, NestedField, StringType, TimestamptzType

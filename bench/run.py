@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 
+import connector
 import formats
 import gpss
 import greenplum
@@ -45,6 +46,7 @@ BENCHMARKS = {
         tables.duplicates,
         tables.csv_file,
         mirror.mirror,
+        connector.connector,
         formats.formats,
         local.files,
         local.sqlite,
