@@ -88,8 +88,28 @@ impl RecordKey {
                     .extend(column.map(|column| (column, whole.clone())));
             }
         }
+        self.count_times(mapping);
         self.whole = mapping.key_decoder.as_ref().map(|_| whole);
         Ok(())
+    }
+
+    /// For the columns that take a time as its count.
+    fn count_times(&mut self, mapping: &Mapping) {
+        let Some(types) = &self.types else { return };
+        let is_counted = |column: &usize| mapping.counted_columns.contains(column);
+        for (column, value) in self.columns.iter_mut().filter(|(it, _)| is_counted(it)) {
+            let name = mapping
+                .key_columns
+                .iter()
+                .find(|(known, _)| known == column);
+            let field = types.fields().iter().find(|field| {
+                name.is_some_and(|(_, name)| mapping.naming.rank(&field.name, name).is_some())
+            });
+            let declared = field.map_or(&**types, |field| &field.kind);
+            if let Some(count) = crate::time_as_count(value.value(), declared) {
+                *value = OwnedValue::Written(count.to_string());
+            }
+        }
     }
 
     fn decode(

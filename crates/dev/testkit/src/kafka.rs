@@ -8,6 +8,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicRe
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
@@ -532,11 +533,31 @@ impl Producer {
         payload: Option<&[u8]>,
         timestamp: Option<i64>,
     ) {
+        self.send_with_headers(topic, partition, key, payload, timestamp, &[]);
+    }
+
+    pub fn send_with_headers(
+        &self,
+        topic: &str,
+        partition: i32,
+        key: Option<&[u8]>,
+        payload: Option<&[u8]>,
+        timestamp: Option<i64>,
+        headers: &[(&str, &[u8])],
+    ) {
+        let add = |all: OwnedHeaders, &(key, value): &(&str, &[u8])| {
+            all.insert(Header {
+                key,
+                value: Some(value),
+            })
+        };
+        let headers = (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add));
         self.0
             .send(BaseRecord {
                 key,
                 payload,
                 timestamp,
+                headers,
                 ..BaseRecord::to(topic).partition(partition)
             })
             .map_err(|(error, _)| error)
@@ -544,14 +565,8 @@ impl Producer {
     }
 
     /// To partition 0.
-    pub fn send_with_header(&self, topic: &str, (key, value): (&str, &[u8]), payload: &[u8]) {
-        let header = rdkafka::message::Header {
-            key,
-            value: Some(value),
-        };
-        let record = BaseRecord::<(), _>::to(topic).partition(0).payload(payload);
-        let record = record.headers(rdkafka::message::OwnedHeaders::new().insert(header));
-        self.0.send(record).map_err(|(error, _)| error).unwrap();
+    pub fn send_with_header(&self, topic: &str, header: (&str, &[u8]), payload: &[u8]) {
+        self.send_with_headers(topic, 0, None, Some(payload), None, &[header]);
     }
 
     /// Quicker than rdkafka's `flush`, which polls in steps of 100 ms.

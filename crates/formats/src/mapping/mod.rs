@@ -62,6 +62,8 @@ pub(crate) enum ColumnInput {
     Trimmed(usize),
     /// A node whose column is an integer, and takes a time as its count.
     Counted(usize),
+    /// A node that counts only where the record's key has nothing for its column.
+    AfterKey(usize),
     /// The text of its [`ColumnSource::Constant`].
     Constant(String),
     /// A node of the paths into the record that is exploded.
@@ -125,6 +127,10 @@ pub struct Mapping {
     pub(crate) framed_key_decoder: Option<Decoder>,
     /// The columns, with their names, that the record's key fills where its value does not.
     pub(crate) key_columns: Vec<(usize, String)>,
+    /// Whether the key is read even where the value has all of those.
+    pub(crate) prefers_key: bool,
+    /// The columns that take a time as its count.
+    pub(crate) counted_columns: Vec<usize>,
     /// False where the columns ask for Kafka Connect's envelope itself.
     pub(crate) opens_envelopes: bool,
     /// In a file, a line of spaces is no record.
@@ -225,6 +231,8 @@ impl Mapping {
                 .as_ref()
                 .map(|(format, options)| Decoder::new(*format, options)),
             key_columns: Vec::new(),
+            prefers_key: false,
+            counted_columns: Vec::new(),
             opens_envelopes: true,
             drops_blank_lines: settings.decoding.value.csv.is_from_file,
             taken_names: None,
@@ -332,6 +340,20 @@ impl Mapping {
         }
     }
 
+    /// Lets the record's key outrank the value, for the columns that it fills.
+    pub fn prefer_key(&mut self) {
+        self.prefers_key = true;
+        for &(column, _) in &self.key_columns {
+            let input = &mut self.columns[column].input;
+            if let ColumnInput::Node(node)
+            | ColumnInput::Trimmed(node)
+            | ColumnInput::Counted(node) = *input
+            {
+                *input = ColumnInput::AfterKey(node);
+            }
+        }
+    }
+
     /// Says that `column` holds JSON, which CSV and Debezium carry as text.
     pub fn expect_json(&mut self, column: usize) {
         let carries_text = self.format == Format::Csv || self.settings.decoding.debezium.is_some();
@@ -355,6 +377,7 @@ impl Mapping {
 
     /// Says that `column` holds integers, and takes a time as the count that its record has.
     pub fn expect_count(&mut self, column: usize) {
+        self.counted_columns.push(column);
         if let ColumnInput::Node(node @ 1..) = self.columns[column].input {
             self.columns[column].input = ColumnInput::Counted(node);
         }

@@ -100,7 +100,10 @@ impl<'m> RowBuilder<'m> {
             self.key.clear();
             let row = self.row(origin, place, Change::Put);
             let mut key_columns = self.mapping.key_columns.iter();
-            if self.wants_key || key_columns.any(|(column, _)| row.get(*column).is_none()) {
+            if self.wants_key
+                || self.mapping.prefers_key
+                || key_columns.any(|(column, _)| row.get(*column).is_none())
+            {
                 self.key
                     .read(self.mapping, origin.partition, origin.record)?;
             }

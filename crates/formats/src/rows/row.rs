@@ -158,14 +158,15 @@ impl<'a> Row<'a> {
                 Some(Value::Text(text)) => Some(self.trimmed(text)),
                 found => found.or_else(|| self.in_key(column)),
             },
-            ColumnInput::Counted(node) => match self.extractor.value(&self.place, *node) {
-                Some(value) => {
-                    let declared = self.declared(column);
-                    let count = declared.and_then(|declared| crate::time_as_count(value, declared));
-                    Some(count.map_or(value, Value::Integer))
+            ColumnInput::Counted(node) => {
+                self.counted(column, *node).or_else(|| self.in_key(column))
+            }
+            ColumnInput::AfterKey(node) => self.in_key(column).or_else(|| {
+                match self.mapping.counted_columns.contains(&column) {
+                    true => self.counted(column, *node),
+                    false => self.extractor.value(&self.place, *node),
                 }
-                None => self.in_key(column),
-            },
+            }),
             ColumnInput::Constant(text) => Some(Value::Text(text)),
             ColumnInput::Record(node) => {
                 let element = self.origin.element?;
@@ -196,6 +197,13 @@ impl<'a> Row<'a> {
             }
             ColumnInput::Nothing | ColumnInput::KeyField => self.in_key(column),
         }
+    }
+
+    fn counted(&self, column: usize, node: usize) -> Option<Value<'a>> {
+        let value = self.extractor.value(&self.place, node)?;
+        let declared = self.declared(column);
+        let count = declared.and_then(|declared| crate::time_as_count(value, declared));
+        Some(count.map_or(value, Value::Integer))
     }
 
     fn trimmed(&self, text: &'a str) -> Value<'a> {

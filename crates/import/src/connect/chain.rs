@@ -77,6 +77,8 @@ pub struct TimeRouter {
 #[derive(Clone)]
 pub enum Key {
     Unchanged,
+    /// Its own fields, some of which have new names. With the name of the transform.
+    Renamed(Vec<(String, String)>, Spanned<String>),
     Fields(Vec<(String, KeyPart)>),
     Single(KeyPart),
     /// With the name of the transform that has made it something else.
@@ -89,6 +91,14 @@ pub enum KeyPart {
     Variable(String),
     /// The field as it was after this many steps.
     Field(String, usize),
+}
+
+impl KeyPart {
+    /// The field of the record's own key that `renames` leave under this name.
+    pub fn of_own_key(name: &str, renames: &[(String, String)]) -> Self {
+        let rename = renames.iter().find(|(_, new)| new == name);
+        Self::Variable(format!("$key.{}", rename.map_or(name, |(old, _)| old)))
+    }
 }
 
 /// The path of a field at the top of a value.
@@ -180,6 +190,15 @@ impl Chain {
         self.steps
             .iter()
             .any(|step| matches!(step.action, Action::Unwrap(_)))
+    }
+
+    /// Whether a field may come to hold something else than it does in the record.
+    pub fn may_replace_fields(&self) -> bool {
+        self.steps.iter().any(|step| match &step.action {
+            Action::Rename(_) | Action::Reshape(_) => true,
+            Action::Change(names, _) => !names.is_empty(),
+            Action::Drop(_) | Action::Keep(_) | Action::Add(_) | Action::Unwrap(_) => false,
+        })
     }
 
     /// `to` is the text of the rename's template.

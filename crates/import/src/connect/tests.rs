@@ -203,7 +203,22 @@ fn a_tables_keys_leave_the_fields_that_the_steps_would() {
 #[test]
 fn the_key_is_followed_through_the_chain() {
     let upsert = format!("{JDBC}\ninsert.mode=upsert\npk.mode=record_key\npk.fields=id");
-    let cases: [(&[&str], &[&str]); 4] = [
+    let cases: [(&[&str], &[&str]); 7] = [
+        (
+            &["ReplaceField$Key renames=code:id"],
+            &["columns: id: $key.code"],
+        ),
+        (
+            &[
+                "ReplaceField$Key renames=code:c",
+                "ExtractField$Key field=c",
+            ],
+            &["columns: id: $key.code"],
+        ),
+        (
+            &["HoistField$Key field=id"],
+            &["key: [id] exclude: [id]", "!columns"],
+        ),
         (
             &[],
             &[
@@ -230,6 +245,18 @@ fn the_key_is_followed_through_the_chain() {
     ];
     for (transforms, parts) in cases {
         expect(&with_transforms(&upsert, transforms), parts);
+    }
+    // Rows would fall together if a masked field were taken for the key's.
+    let unnamed = upsert.replace("pk.fields=id", "");
+    expect(&unnamed, &["!prefer_key"]);
+    for transform in [
+        "MaskField$Value fields=id",
+        "ReplaceField$Value renames=a:id",
+    ] {
+        expect(
+            &with_transforms(&unnamed, &[transform]),
+            &["prefer_key: true"],
+        );
     }
     // It matters only where the key is stored.
     expect(&with_transforms(JDBC, &["Cast$Key spec=int8"]), &["!key"]);

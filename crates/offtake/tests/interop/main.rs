@@ -1,7 +1,8 @@
-//! Offtake behind real Debezium, real serializers and a real registry, and beside Sarama, Spark and DuckDB.
-//! `scripts/interop` runs these.
+//! Offtake behind real Debezium, real serializers and a real registry, and beside Kafka Connect's sinks,
+//! Sarama, Spark and DuckDB. `scripts/interop` runs these.
 
 mod connect;
+mod connect_sinks;
 mod debezium;
 mod kerberos;
 mod lake;

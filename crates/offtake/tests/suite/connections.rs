@@ -44,6 +44,16 @@ fn passwords_and_each_sslmode_work_as_in_libpq_and_no_secret_is_shown() {
         certify(&server, "stranger", "localhost"),
         certify(&server, "client", "certified"),
     );
+    // As PostgreSQL's JDBC driver wants it.
+    let mut openssl = Postgres::unprivileged("openssl");
+    openssl.args("pkcs8 -topk8 -nocrypt -outform DER".split(' '));
+    openssl.args([
+        "-in",
+        &format!("{client}.key"),
+        "-out",
+        &format!("{client}.pk8"),
+    ]);
+    Process::start(&mut openssl).wait().expect(0);
     let scene = Scene::new(1);
     scene.database.get_or_init(|| server.new_database(""));
     scene.sql(&format!("{NUMBERED}; CREATE USER secure SUPERUSER PASSWORD '{PASSWORD}'; CREATE USER plain SUPERUSER; CREATE USER certified SUPERUSER"));
@@ -163,6 +173,12 @@ fn passwords_and_each_sslmode_work_as_in_libpq_and_no_secret_is_shown() {
         (
             "certified@127.0.0.1",
             format!("sslcert={client}.crt&sslkey={client}.key"),
+            None,
+            None,
+        ),
+        (
+            "certified@127.0.0.1",
+            format!("sslcert={client}.crt&sslkey={client}.pk8"),
             None,
             None,
         ),

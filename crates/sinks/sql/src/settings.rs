@@ -57,6 +57,7 @@ pub struct TargetSettings {
     pub creates: bool,
     /// `primary_key`. Empty is all the fields of the records' keys.
     pub insert_key: Option<Vec<String>>,
+    pub prefers_key: bool,
     pub counts_times: bool,
     pub rows: RowSettings,
     pub changes: Changes,

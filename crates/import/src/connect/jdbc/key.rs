@@ -27,6 +27,8 @@ pub struct PrimaryKey {
     /// Under [`KeyMode::RecordKey`], none is all the fields of the records' keys.
     columns: Vec<(String, Filling)>,
     pub format: Option<Spanned<DocumentValue>>,
+    /// Whether the value may have something else under the name of one of the key's own fields.
+    outranks_value: bool,
 }
 
 /// Of a column of the key.
@@ -102,6 +104,7 @@ pub fn read(connector: &mut Connector<'_>, writing: &Writing) -> Option<PrimaryK
         mode,
         columns,
         format: None,
+        outranks_value: false,
     })
 }
 
@@ -154,6 +157,8 @@ fn from_record_key(
         .collect();
     for (name, part) in parts {
         let filling = match part {
+            // Unlike `$key`, this gives a new column the key's type.
+            KeyPart::Variable(variable) if variable == "$key" => Filling::Key,
             KeyPart::Variable(variable) => Filling::Other(Source::From(variable)),
             KeyPart::Field(field, position) => {
                 match connector
@@ -180,6 +185,7 @@ fn from_record_key(
             mode: KeyMode::ValueAsKey,
             columns,
             format: None,
+            outranks_value: false,
         });
     }
     let converter = converters::read(keys, &connector.worker, "key")?;
@@ -192,6 +198,7 @@ fn from_record_key(
     }
     Some(PrimaryKey {
         mode: KeyMode::RecordKey,
+        outranks_value: columns.is_empty() && connector.chain.may_replace_fields(),
         columns,
         format: Some(converter.format()),
     })
@@ -206,6 +213,18 @@ fn key_parts(
 ) -> Option<Vec<(String, KeyPart)>> {
     match (key, names) {
         (Key::Unchanged, _) => Some(Vec::new()),
+        (Key::Renamed(_, transform), []) => keys.reporter.fail(
+            transform.span,
+            format!(
+                "the transform {} changes a key whose fields are not named",
+                shown(&transform.value)
+            ),
+            format!("list their new names in `{fields_key}`"),
+        ),
+        (Key::Renamed(renames, _), _) => {
+            let part = |name: &String| (name.clone(), KeyPart::of_own_key(name, &renames));
+            Some(names.iter().map(part).collect())
+        }
         (Key::Single(part), [name]) => Some(vec![(name.clone(), part)]),
         (Key::Single(_), _) => keys.fail(
             fields_key,
@@ -259,11 +278,12 @@ impl PrimaryKey {
     /// `spelt` gives a column's name.
     pub fn keys(&self, mode: &str, spelt: impl Fn(&str) -> String) -> Map {
         let names: Vec<_> = self.columns.iter().map(|(name, _)| spelt(name)).collect();
-        match (mode, names.is_empty()) {
+        let keys = match (mode, names.is_empty()) {
             ("insert", true) if self.mode == KeyMode::RecordKey => Map::of("primary_key", "$key"),
             (_, true) => Map::default(),
             ("insert", false) => Map::of("primary_key", names),
             (_, false) => Map::of("key", names),
-        }
+        };
+        keys.with_some("prefer_key", self.outranks_value.then_some(true))
     }
 }

@@ -3,6 +3,7 @@
 use super::Transform;
 use super::values::Replacement;
 use crate::connect::chain::{Key, KeyPart};
+use crate::span::Spanned;
 
 /// `name` is the transform's.
 pub fn from_value(transform: &mut Transform<'_, '_>, name: &str) -> Option<()> {
@@ -24,7 +25,7 @@ pub fn from_value(transform: &mut Transform<'_, '_>, name: &str) -> Option<()> {
 pub fn change(transform: &mut Transform<'_, '_>, kind: &str, name: &str) -> Option<()> {
     let keys = &transform.keys;
     let field = || Some(keys.require("field", "name the field")?.value);
-    let own_field = |field: &str| KeyPart::Variable(format!("$key.{field}"));
+    let own_field = |field: &str| KeyPart::of_own_key(field, &[]);
     let is_nested = keys
         .text_or("field.syntax.version", "V1")
         .eq_ignore_ascii_case("V2")
@@ -33,6 +34,9 @@ pub fn change(transform: &mut Transform<'_, '_>, kind: &str, name: &str) -> Opti
         (_, unknown @ Key::Unknown(_)) => Some(unknown),
         _ if is_nested => None,
         ("ExtractField", Key::Unchanged) => Some(Key::Single(own_field(&field()?))),
+        ("ExtractField", Key::Renamed(renames, _)) => {
+            Some(Key::Single(KeyPart::of_own_key(&field()?, &renames)))
+        }
         ("ExtractField", Key::Fields(fields)) => {
             let wanted = field()?;
             let found = fields.into_iter().find(|(name, _)| *name == wanted);
@@ -52,7 +56,13 @@ pub fn change(transform: &mut Transform<'_, '_>, kind: &str, name: &str) -> Opti
                 .iter()
                 .map(|it| (it.clone(), own_field(it)))
                 .collect();
-            (!fields.is_empty()).then(|| replacement.of_key(fields))
+            Some(match fields.is_empty() {
+                true => Key::Renamed(
+                    replacement.renames,
+                    Spanned::new(name.to_owned(), transform.span()),
+                ),
+                false => replacement.of_key(fields),
+            })
         }
         _ => None,
     };

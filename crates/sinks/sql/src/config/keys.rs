@@ -120,6 +120,7 @@ pub(crate) const TARGET_KEYS: KeyGroup = &[
     &EXCLUDE,
     &CREATE,
     &PRIMARY_KEY,
+    &PREFER_KEY,
     &LOWER_CASE,
     &TOPIC_DOTS,
     &TIMES_AS_COUNTS,
@@ -292,6 +293,12 @@ pub(super) const PRIMARY_KEY: Key<Vec<String>> = Key::optional(
     "none",
     "Under `insert`, that of a new table. The record's key fills those of its columns that the \
      value lacks. `$key` stands for all the fields of that key.",
+);
+pub(super) const PREFER_KEY: Defaulted<bool> = Key::defaulted(
+    "prefer_key",
+    &FLAG,
+    "false",
+    "Whether the record's key fills the key's columns even where the value has fields of their names.",
 );
 pub(super) const LOWER_CASE: Defaulted<bool> = Key::defaulted(
     "lower_case",

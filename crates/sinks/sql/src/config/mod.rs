@@ -253,6 +253,7 @@ fn target(
         },
         creates: section.value(&CREATE),
         insert_key: insert_key.map(|names| if names == ["$key"] { Vec::new() } else { names }),
+        prefers_key: section.value(&PREFER_KEY),
         counts_times: section.value(&TIMES_AS_COUNTS),
         max_tables: section.value(&MAX_TABLES),
         chosen: Vec::new(),

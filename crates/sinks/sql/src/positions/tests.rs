@@ -31,6 +31,7 @@ fn settings() -> TableSettings {
         spelling: Default::default(),
         creates: true,
         insert_key: None,
+        prefers_key: false,
         counts_times: false,
         name: TableName {
             schema: None,

@@ -3,6 +3,7 @@
 
 use openssl::error::ErrorStack;
 use openssl::nid::Nid;
+use openssl::pkey::PKey;
 use openssl::ssl::{
     SslConnector, SslConnectorBuilder, SslFiletype, SslMethod, SslVerifyMode, SslVersion,
 };
@@ -124,12 +125,14 @@ pub fn connector(info: &ConnectionInfo) -> Result<MakeTlsConnector, String> {
         builder
             .set_certificate_chain_file(&certificate)
             .map_err(|error| unusable("sslcert", &certificate, error))?;
+        let bytes = std::fs::read(&key).unwrap_or_default();
         match info.setting("sslpassword") {
+            None if is_der(&bytes) => builder.set_private_key_file(&key, SslFiletype::ASN1),
             None => builder.set_private_key_file(&key, SslFiletype::PEM),
-            Some(password) => openssl::pkey::PKey::private_key_from_pem_passphrase(
-                &std::fs::read(&key).unwrap_or_default(),
-                password.as_bytes(),
-            )
+            Some(password) => match is_der(&bytes) {
+                true => PKey::private_key_from_pkcs8_passphrase(&bytes, password.as_bytes()),
+                false => PKey::private_key_from_pem_passphrase(&bytes, password.as_bytes()),
+            }
             .and_then(|key| builder.set_private_key(&key)),
         }
         .map_err(|error| unusable("sslkey", &key, error))?;
@@ -176,6 +179,11 @@ fn check_revocations(
             .map_err(|error| ("sslcrldir", path.to_owned(), error))?;
     }
     Ok(())
+}
+
+/// PostgreSQL's JDBC driver takes a key only in this form, so a connector's is.
+fn is_der(key: &[u8]) -> bool {
+    !key.is_empty() && !key.windows(5).any(|text| text == b"-----")
 }
 
 /// Whether the fault is only that the host is named in the subject. libpq looks there if there are

@@ -81,6 +81,9 @@ impl BoundTable {
                 mapping.key_by(index, &column.name);
             }
         }
+        if settings.prefers_key {
+            mapping.prefer_key();
+        }
         if let Some(parent_key) = staging.as_ref().and_then(Staging::parent_key) {
             mapping.replace_rows_by(parent_key);
         }

@@ -100,6 +100,7 @@ fn settings((declared, path): (&str, &[&str]), expression: &str) -> TargetSettin
         spelling: Default::default(),
         creates: true,
         insert_key: None,
+        prefers_key: false,
         counts_times: false,
         name: TableName {
             schema: None,
