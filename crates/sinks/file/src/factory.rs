@@ -319,7 +319,11 @@ impl SinkFactory for StdoutFactory {
         partitions: &[Partition],
         records: &mut DryRun,
     ) -> Outcome<Vec<PreviewTable>> {
-        let sink = (&self.0, Placement::fixed(context.topics()), SavedColumns::default());
+        let sink = (
+            &self.0,
+            Placement::fixed(context.topics()),
+            SavedColumns::default(),
+        );
         preview(sink, |_| self.default_id(), partitions, records)
     }
 }
