@@ -28,14 +28,14 @@ pub(crate) struct Rotation<'a> {
 }
 
 /// Ends the engines of a waiting pipeline once a file has changed.
-struct Lookout {
+struct ChangeMonitor {
     text: Arc<PipelineText>,
     watch: Watch,
     engines: Stop,
     has_seen_change: Arc<AtomicBool>,
 }
 
-impl Sampler for Lookout {
+impl Sampler for ChangeMonitor {
     fn has_ended(&self) -> bool {
         self.engines.is_requested()
     }
@@ -71,7 +71,7 @@ impl<'a> Rotation<'a> {
     ) -> Result<(), FatalError> {
         loop {
             let (engines, has_seen_change) = (self.stop.child(), Arc::<AtomicBool>::default());
-            lag_sampling::add(Lookout {
+            lag_sampling::add(ChangeMonitor {
                 text: self.text.clone(),
                 watch: self.watch.clone(),
                 engines: engines.clone(),

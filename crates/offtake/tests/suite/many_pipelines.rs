@@ -128,3 +128,26 @@ fn a_reload_keeps_to_the_chosen_pipeline() {
     running.await_log("the reload changes nothing: there is no pipeline `a`");
     running.terminate();
 }
+
+#[test]
+fn a_folder_of_connectors_runs_with_its_workers_file_among_them() {
+    let scene = Scene::new(1);
+    let (brokers, topic) = (&scene.kafka.brokers, &scene.topic);
+    let worker = format!(
+        "apiVersion: kafka.strimzi.io/v1beta2\nkind: KafkaConnect\nspec:\n  bootstrapServers: '{brokers}'\n  \
+         config: {{value.converter: org.apache.kafka.connect.storage.StringConverter}}"
+    );
+    let a = format!("name=a-{topic}\nconnector.class=FileStreamSink\ntopics={topic}\nfile=a.out");
+    let b = format!(
+        "apiVersion: kafka.strimzi.io/v1beta2\nkind: KafkaConnector\nmetadata: {{name: b-{topic}}}\n\
+         spec: {{class: FileStreamSink, config: {{topics: {topic}, file: b.out}}}}"
+    );
+    for (name, text) in [("worker.yaml", worker), ("a.properties", a), ("b.yaml", b)] {
+        fs::write(scene.path(name), text).unwrap();
+    }
+    scene.send(["one"]);
+    let worker = scene.path("worker.yaml");
+    let words = format!("run --until-end --worker {}", worker.display());
+    run(&scene, &words).expect(0);
+    assert_eq!(["a.out", "b.out"].map(|it| scene.read(it)), ["one\n"; 2]);
+}

@@ -71,6 +71,14 @@ fn postgresql_takes_a_rotated_password_or_certificate_and_nothing_else_changes()
             "delivery: none\npositions: none",
         ),
         ("loader", "passfile=$HOME/passfile", "", "", ""),
+        // As an imported connector has it.
+        (
+            "loader",
+            "",
+            "",
+            ", password: '${properties:secrets:db}'",
+            "",
+        ),
         (
             "certified",
             "sslcert=$HOME/client.crt&sslkey=$HOME/client.key",
@@ -81,6 +89,7 @@ fn postgresql_takes_a_rotated_password_or_certificate_and_nothing_else_changes()
     ];
     let hand_out = |scene: &Scene<'_>, password: &str| {
         replace(scene, "password", format!("{password}\n"));
+        replace(scene, "secrets", format!("db={password}\n"));
         replace(scene, "passfile", format!("*:*:*:loader:{password}\n"));
         for ending in ["crt", "key"] {
             let content = fs::read(format!("{client}.{ending}")).unwrap();

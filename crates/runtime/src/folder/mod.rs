@@ -40,6 +40,7 @@ pub(crate) fn load(
     })?;
     for path in candidates {
         match role_of(&path) {
+            _ if is_worker_file(&path, options) => {}
             _ if known.contains(&path) => files.push(path),
             Role::Pipeline => files.push(path),
             Role::ClientProperties => {}
@@ -77,6 +78,12 @@ pub(crate) fn load(
         imported: None,
         files,
     })
+}
+
+/// Strimzi's is YAML, and would pass for a pipeline file.
+fn is_worker_file(path: &Path, options: &LoadOptions) -> bool {
+    let worker = options.worker_file.as_deref().map(Path::canonicalize);
+    matches!((worker, path.canonicalize()), (Some(Ok(worker)), Ok(path)) if worker == path)
 }
 
 fn fault(path: &Path, why: String, remedy: &str) -> Diagnostic {
