@@ -51,7 +51,9 @@ impl Version {
 }
 
 fn is_of_login(key: &str) -> bool {
-    key.split('.').any(|part| LOGIN_KEYS.contains(&part))
+    // A column may have any name.
+    let mut parts = key.split('.').take_while(|part| *part != "columns");
+    parts.any(|part| LOGIN_KEYS.contains(&part))
 }
 
 impl IncludedFiles {
@@ -110,7 +112,7 @@ mod tests {
         let uses = [
             (PASSWORD, &both),
             ("sink.table", &both),
-            ("sink.table", &table),
+            ("sink.columns.user.hmac", &table),
         ];
         let read = |included: &mut IncludedFiles, text: &str| {
             fs::write(&both, text).unwrap();

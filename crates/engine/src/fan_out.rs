@@ -303,6 +303,12 @@ impl Sink for FanOut {
             .collect();
         closed.into_iter().collect()
     }
+
+    fn end_run(&mut self) -> Outcome {
+        let branches = self.branches.iter_mut();
+        let ended: Vec<_> = branches.map(|branch| branch.sink.end_run()).collect();
+        ended.into_iter().collect()
+    }
 }
 
 fn open_branch(branch: &mut Branch, positions: &Positions) -> Outcome<BranchEncoder> {

@@ -80,19 +80,27 @@ impl Engine {
     /// Runs until the source is finished, a stop is requested or something fails.
     pub fn run(self) -> Result<(), FatalError> {
         let status = self.status.clone();
-        let ended = self.run_on(&mut RunHistory::default());
+        let ended = self.run_on(&mut RunHistory::default(), |_| false);
         status.set_state(State::Stopped);
         ended
     }
 
     /// As [`Self::run`], as one of several engines in a row. It leaves the state as it is, so that
-    /// a pipeline that waits does not look well between two of them.
-    pub fn run_on(mut self, history: &mut RunHistory) -> Result<(), FatalError> {
+    /// a pipeline that waits does not look well between two of them. `goes_on` says whether
+    /// another follows one that ends so.
+    pub fn run_on(
+        mut self,
+        history: &mut RunHistory,
+        goes_on: impl FnOnce(&Result<(), FatalError>) -> bool,
+    ) -> Result<(), FatalError> {
         self.resume |= history.claimed.is_some();
         self.surveyor.claimed.clone_from(&history.claimed);
         let ended = self.run_sessions(&mut history.streak);
         history.claimed.clone_from(&self.surveyor.claimed);
-        let closed = self.coordinator.sink.close();
+        let mut closed = self.coordinator.sink.close();
+        if !goes_on(&ended) {
+            closed = closed.and(self.coordinator.sink.end_run());
+        }
         if self.surveyor.has_claimed() {
             self.coordinator
                 .stores()

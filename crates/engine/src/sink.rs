@@ -105,8 +105,13 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// Finishes up when the run ends.
+    /// Finishes up when its engine ends. Another sink may take its place in the same run.
     fn close(&mut self) -> Outcome {
+        Ok(())
+    }
+
+    /// Follows [`Self::close`] if none does.
+    fn end_run(&mut self) -> Outcome {
         Ok(())
     }
 }

@@ -17,6 +17,9 @@ use crate::lag_sampling::{self, Sampler};
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
+/// Whether new engines follow those that end so.
+pub(crate) type GoesOn<'a> = &'a (dyn Fn(&Result<(), FatalError>) -> bool + Sync);
+
 /// One run's.
 pub(crate) struct Rotation<'a> {
     text: Arc<PipelineText>,
@@ -66,8 +69,8 @@ impl<'a> Rotation<'a> {
     /// Calls `run_engines` until that ends for a reason that no new login could mend.
     pub fn run(
         mut self,
-        mut plan: Plan,
-        mut run_engines: impl FnMut(&Plan, &Stop) -> Result<(), FatalError>,
+        plan: &mut Plan,
+        mut run_engines: impl FnMut(&Plan, &Stop, GoesOn<'_>) -> Result<(), FatalError>,
     ) -> Result<(), FatalError> {
         loop {
             let (engines, has_seen_change) = (self.stop.child(), Arc::<AtomicBool>::default());
@@ -77,22 +80,29 @@ impl<'a> Rotation<'a> {
                 engines: engines.clone(),
                 has_seen_change: has_seen_change.clone(),
             });
-            let ended = run_engines(&plan, &engines);
-            engines.request();
-            let was_cut_short = has_seen_change.load(SeqCst) && !self.stop.is_requested();
-            match ended {
-                Ok(()) if was_cut_short => {}
-                Err(error) if error.is_of_login() && self.may_be_mended() => self.wait_out(&error),
-                // The next engines meet it too, unless it came of ending these.
-                Err(error) if was_cut_short && error.kind() == ErrorKind::Failed => {
-                    tracing::warn!("{error}");
+            let goes_on = |ended: &Result<(), FatalError>| {
+                let was_cut_short = has_seen_change.load(SeqCst) && !self.stop.is_requested();
+                match ended {
+                    Ok(()) => was_cut_short,
+                    Err(error) if error.is_of_login() && self.may_be_mended() => true,
+                    // The next engines meet it too, unless it came of ending these.
+                    Err(error) => was_cut_short && error.kind() == ErrorKind::Failed,
                 }
-                ended => return ended,
+            };
+            let ended = run_engines(plan, &engines, &goes_on);
+            engines.request();
+            if !goes_on(&ended) {
+                return ended;
+            }
+            match ended {
+                Ok(()) => {}
+                Err(error) if error.is_of_login() => self.wait_out(&error),
+                Err(error) => tracing::warn!("{error}"),
             }
             if self.stop.is_requested() {
                 return Ok(());
             }
-            self.renew_logins(&mut plan);
+            self.renew_logins(plan);
         }
     }
 

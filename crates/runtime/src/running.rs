@@ -17,8 +17,9 @@ use crate::embedded::{self, Role};
 use crate::file::PipelineText;
 use crate::input::Input;
 use crate::own_step::{FunctionStep, OwnStep, Record};
-use crate::rotation::Rotation;
+use crate::rotation::{GoesOn, Rotation};
 use crate::schemas::WithSchemas;
+use crate::sinks::SinkRun;
 use crate::{Failure, Pipeline, ResetTarget, Watch, wiring};
 
 static PROCESS_MEMORY: LazyLock<SharedMemory> = LazyLock::new(SharedMemory::default);
@@ -81,6 +82,7 @@ struct Run<'a> {
     own_step: Option<&'a OwnStep>,
     status: &'a Status,
     stop: &'a Stop,
+    goes_on: GoesOn<'a>,
 }
 
 impl Pipeline {
@@ -177,8 +179,9 @@ fn run_pipeline(
     } else {
         instance.holder()
     };
+    let sinks = &SinkRun::new(&plan, holder);
     let mut monitor = None;
-    let ended = Rotation::new(text, watch, stop).run(plan, |plan, stop| {
+    let ended = Rotation::new(text, watch, stop).run(&mut plan, |plan, stop, goes_on| {
         monitor = Some(watch.start_lag_monitor(plan));
         let shards = plan
             .shards()
@@ -194,10 +197,12 @@ fn run_pipeline(
                 own_step,
                 status,
                 stop,
+                goes_on,
             }
         });
-        run_side_by_side(runs, &instance, holder)
+        run_side_by_side(runs, &instance, sinks)
     });
+    let ended = ended.and(sinks.end(&plan, stop));
     for status in &watch.shards {
         status.set_state(State::Stopped);
     }
@@ -210,15 +215,15 @@ fn run_pipeline(
 fn run_side_by_side<'a>(
     mut runs: impl Iterator<Item = Run<'a>>,
     instance: &Instance,
-    holder: &str,
+    sinks: &SinkRun,
 ) -> Result<(), FatalError> {
     let span = &tracing::Span::current();
     std::thread::scope(|scope| {
         let first = runs.next();
         let others: Vec<_> = runs
-            .map(|run| scope.spawn(move || span.in_scope(|| run.run(instance, holder))))
+            .map(|run| scope.spawn(move || span.in_scope(|| run.run(instance, sinks))))
             .collect();
-        first.map_or(Ok(()), |run| run.run(instance, holder))?;
+        first.map_or(Ok(()), |run| run.run(instance, sinks))?;
         others
             .into_iter()
             .try_for_each(|shard| shard.join().unwrap_or_else(|_| Err(crashed())))
@@ -233,11 +238,11 @@ fn crashed() -> FatalError {
 
 impl Run<'_> {
     /// A shard that fails takes the others with it.
-    fn run(mut self, instance: &Instance, holder: &str) -> Result<(), FatalError> {
+    fn run(self, instance: &Instance, sinks: &SinkRun) -> Result<(), FatalError> {
         let ended = catch_unwind(AssertUnwindSafe(|| {
-            let engine = self.engine(instance, holder)?;
+            let engine = self.engine(instance, sinks)?;
             self.shard.processors = Some(engine.processors.clone());
-            engine.run_on(&mut self.shard.history)
+            engine.run_on(&mut self.shard.history, self.goes_on)
         }));
         let ended = ended.unwrap_or_else(|_| Err(crashed()));
         if ended.is_err() {
@@ -254,7 +259,7 @@ impl Run<'_> {
         Ok(processors.into())
     }
 
-    fn engine(&self, instance: &Instance, holder: &str) -> Result<Engine, FatalError> {
+    fn engine(&self, instance: &Instance, sinks: &SinkRun) -> Result<Engine, FatalError> {
         let Self {
             plan,
             shard,
@@ -271,7 +276,7 @@ impl Run<'_> {
             source.end_before_time(millis)?;
         }
         let reached = shard.history.positions();
-        let coordinator = wiring::coordinator(plan, instance, holder, &source, reached, stop)?;
+        let coordinator = wiring::coordinator(plan, instance, sinks, &source, reached, stop)?;
         let mut surveyor = wiring::surveyor(plan, instance, stop)?;
         surveyor.set_predecessor(crate::take_over::predecessor(plan));
         let processors = match &shard.processors {

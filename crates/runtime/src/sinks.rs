@@ -1,15 +1,17 @@
 //! Creates a plan's sinks through their factories, and makes one sink of several. It knows no kind
 //! of sink.
 
+use std::sync::Arc;
+
 use offtake_config::{Plan, Sinks};
 use offtake_core::{Delivery, FatalError, Store, Target, Targets, set_key};
 use offtake_engine::{Branch, FanOut, PositionStore, Sink, Stop, SystemClock};
 use offtake_kafka::GroupOffsets;
 use offtake_messages::MessageTransform;
-use offtake_sink::{DeadLetterTable, OutputKind, SinkContext};
+use offtake_sink::{DeadLetterTable, OutputKind, RunStage, SinkContext};
 
-/// What the factory of the sink at `index` is told for a command. A run adds its `holder`, `group`
-/// and `stop`.
+/// What the factory of the sink at `index` is told for a command. A run adds its `holder`, `group`,
+/// `stop` and `run`.
 pub(crate) fn context(plan: &Plan, index: usize) -> SinkContext {
     let sinks = plan.sinks.all();
     let mut context = SinkContext {
@@ -24,6 +26,7 @@ pub(crate) fn context(plan: &Plan, index: usize) -> SinkContext {
         broker_address: plan.broker_address.clone(),
         adds_connections: plan.adds_connections,
         stop: Stop::default(),
+        run: Arc::default(),
         clock: SystemClock::shared(),
     };
     if let Some(folder) = sinks[index].factory.state_folder(&context) {
@@ -35,24 +38,59 @@ pub(crate) fn context(plan: &Plan, index: usize) -> SinkContext {
     context
 }
 
-/// `holder` names this instance in leases. `group` is given if the pipeline joins it.
+/// What the sinks of one run have in common with those that they replace.
+pub(crate) struct SinkRun {
+    /// Names this instance in leases.
+    holder: String,
+    /// One for each sink.
+    stages: Vec<Arc<RunStage>>,
+}
+
+impl SinkRun {
+    pub fn new(plan: &Plan, holder: &str) -> Self {
+        Self {
+            holder: holder.to_owned(),
+            stages: plan.sinks.all().iter().map(|_| Arc::default()).collect(),
+        }
+    }
+
+    fn context(&self, plan: &Plan, index: usize, stop: &Stop) -> SinkContext {
+        SinkContext {
+            holder: self.holder.clone(),
+            stop: stop.clone(),
+            run: self.stages.get(index).cloned().unwrap_or_default(),
+            ..context(plan, index)
+        }
+    }
+
+    /// Ends what no engine has ended, since the run was between two of them.
+    pub fn end(&self, plan: &Plan, stop: &Stop) -> Result<(), FatalError> {
+        for (index, sink) in plan.sinks.all().iter().enumerate() {
+            if self.stages.get(index).is_some_and(|it| it.is_under_way()) {
+                let context = self.context(plan, index, stop);
+                sink.factory.create(context)?.end_run()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `group` is given if the pipeline joins it.
 pub(crate) fn create(
     plan: &Plan,
-    holder: &str,
+    run: &SinkRun,
     group: Option<GroupOffsets>,
     stop: &Stop,
 ) -> Result<Box<dyn Sink>, FatalError> {
     if let Sinks::Single(sink) = &plan.sinks {
         return sink.factory.create(SinkContext {
-            holder: holder.to_owned(),
             group,
-            stop: stop.clone(),
-            ..context(plan, 0)
+            ..run.context(plan, 0, stop)
         });
     }
     let count = plan.sinks.all().len();
     let mut branches = (0..count)
-        .map(|index| branch(plan, index, holder, stop))
+        .map(|index| branch(plan, index, run, stop))
         .collect::<Result<Vec<_>, _>>()?;
     if plan.store == Store::Sink && count > 1 {
         for (branch, (label, _)) in branches.iter_mut().zip(named_targets(plan)?) {
@@ -62,14 +100,10 @@ pub(crate) fn create(
     Ok(Box::new(FanOut::new(branches)))
 }
 
-fn branch(plan: &Plan, index: usize, holder: &str, stop: &Stop) -> Result<Branch, FatalError> {
+fn branch(plan: &Plan, index: usize, run: &SinkRun, stop: &Stop) -> Result<Branch, FatalError> {
     let sink = &plan.sinks.all()[index];
     let transform = MessageTransform::new(&sink.transform)?;
-    let context = SinkContext {
-        holder: holder.to_owned(),
-        stop: stop.clone(),
-        ..context(plan, index)
-    };
+    let context = run.context(plan, index, stop);
     Ok(Branch::new(sink.factory.create(context)?, transform))
 }
 
@@ -82,10 +116,11 @@ pub(crate) fn stores_in_sinks(
         delivery: Delivery::ExactlyOnce,
         ..plan.clone()
     };
+    let run = SinkRun::new(&plan, "");
     let mut stores: Vec<Box<dyn PositionStore>> = Vec::new();
     for (index, capabilities) in plan.sinks.each_capabilities().enumerate() {
         if capabilities.keeps_positions {
-            stores.push(Box::new(branch(&plan, index, "", stop)?));
+            stores.push(Box::new(branch(&plan, index, &run, stop)?));
         }
     }
     Ok(stores)

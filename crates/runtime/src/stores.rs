@@ -13,7 +13,7 @@ use offtake_kafka::GroupOffsets;
 use offtake_local::Instance;
 
 use crate::input::Input;
-use crate::sinks::named_targets;
+use crate::sinks::{SinkRun, named_targets};
 use crate::wiring::{self, read_only_plan};
 
 /// For how long a command tries again after an error that may pass.
@@ -109,7 +109,8 @@ pub(crate) fn with_stores_as<T>(
     let (_broker, plan) = &read_only_plan(plan)?;
     let source = Input::new(plan, false, &Default::default(), &Default::default())?;
     let (instance, stop) = (&Instance::new(&plan.data_dir, &plan.name), &Stop::default());
-    let mut coordinator = wiring::coordinator(plan, instance, holder, &source, None, stop)?;
+    let run = SinkRun::new(plan, holder);
+    let mut coordinator = wiring::coordinator(plan, instance, &run, &source, None, stop)?;
     let surveyor = wiring::surveyor(plan, instance, stop)?;
     let mirror = wiring::mirror(plan, &source);
     let source = &mut *source.into_source();

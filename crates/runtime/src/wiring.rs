@@ -20,7 +20,7 @@ use offtake_sink::{DeadLetterPlace, OutputKind};
 
 use crate::embedded::{self, BrokerHandle, Role};
 use crate::input::Input;
-use crate::sinks::{self, named_targets, stores_in_sinks, targets};
+use crate::sinks::{self, SinkRun, named_targets, stores_in_sinks, targets};
 
 /// Starts the plan's steps, with `workers` processes for each handler.
 pub(crate) fn processors(
@@ -51,12 +51,11 @@ pub(crate) fn transform_step(
     Ok(Some(Box::new(TransformStep(transform))))
 }
 
-/// `holder` names this instance in leases. `reached` is how far this run has come already, for
-/// positions that are kept nowhere.
+/// `reached` is how far this run has come already, for positions that are kept nowhere.
 pub(crate) fn coordinator(
     plan: &Plan,
     instance: &Instance,
-    holder: &str,
+    run: &SinkRun,
     source: &Input,
     reached: Option<&Positions>,
     stop: &Stop,
@@ -66,7 +65,7 @@ pub(crate) fn coordinator(
     } else {
         None
     };
-    let sink = sinks::create(plan, holder, joined_group, stop)?;
+    let sink = sinks::create(plan, run, joined_group, stop)?;
     let store = || store(plan, instance, source, reached);
     let mode = match plan.delivery {
         Delivery::ExactlyOnce => {

@@ -48,6 +48,9 @@ pub fn has_connector(text: &str) -> bool {
 pub fn read(text: &str, context: &ImportContext<'_>, reporter: &Reporter) -> Option<Configuration> {
     let mut found = Configuration::default();
     read_file(context.path, text, reporter, &mut found)?;
+    if found.connectors.is_empty() && reporter.has_errors() {
+        return None;
+    }
     if found.connectors.is_empty() {
         let remedy = "name the connector's file, and give the worker's as `--worker FILE`";
         return reporter.fail(Span::default(), "the file has no `connector.class`", remedy);
@@ -183,10 +186,10 @@ impl FileReader<'_> {
                 self.copy(in_part("metadata", "name"), "name", &mut settings);
                 self.copy(in_part("spec", "class"), "connector.class", &mut settings);
                 if !settings.contains_key("connector.class") {
-                    let message = "the `KafkaConnector` has no `spec.class`";
-                    return self
-                        .reporter
-                        .error(self.span(&node.span), message, "add it");
+                    let message = "the `KafkaConnector` has no `spec.class`, which Strimzi's has";
+                    let remedy = "add it. If this is another operator's resource, use the JSON \
+                                  of Connect's `GET /connectors/NAME` in its place";
+                    return self.reporter.error(self.span(&node.span), message, remedy);
                 }
                 self.add(settings);
             }

@@ -82,10 +82,20 @@ pub fn time_parts(pattern: &str) -> Vec<TimePart> {
     parts
 }
 
+/// What a pattern of times is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TimeUse {
+    Reading,
+    /// Always in UTC.
+    Writing,
+}
+
 /// The `SimpleDateFormat` pattern under `name`, as one for `strptime`.
-pub fn time_format(keys: &Keys<'_>, name: &str, pattern: &str) -> Option<String> {
+pub fn time_format(keys: &Keys<'_>, name: &str, pattern: &str, used: TimeUse) -> Option<String> {
     let directive = |letter, count| {
         Some(match (letter, count) {
+            // Java takes the century from today's date.
+            ('y', 2) if used == TimeUse::Reading => return None,
             ('y', 2) => "%y",
             ('y', _) => "%Y",
             ('M', 1) => "%-m",
@@ -106,6 +116,7 @@ pub fn time_format(keys: &Keys<'_>, name: &str, pattern: &str) -> Option<String>
             ('s', 2) => "%S",
             // With more letters Java still counts milliseconds, so that `.123456` is two minutes.
             ('S', 3) => "%3f",
+            ('X', 1..=3) if used == TimeUse::Writing => "Z",
             ('Z', _) | ('X', 2) => "%z",
             ('X', 3) => "%:z",
             _ => return None,

@@ -109,8 +109,10 @@ fn pipeline(
     // After an error the rest is still read, so that all that is refused is named at once.
     let name = name(&keys, &worker);
     let topics = source::topics(&keys);
-    let chain = transforms::read(&keys, &topics, class);
     let values = converters::read(&keys, &worker, "value");
+    let is_schemaless =
+        (values.as_ref()).is_some_and(|it| it.encoding == converters::Encoding::Json);
+    let chain = transforms::read(&keys, &topics, class, is_schemaless);
     let source = source::read(&keys, &worker, class, &name.value, &topics);
     let mut connector = Connector {
         keys: keys.clone(),

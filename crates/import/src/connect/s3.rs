@@ -88,8 +88,11 @@ fn encoding(connector: &mut Connector<'_>) -> Option<Map> {
             )
         }
         "ByteArrayFormat" => {
-            let separators = [("\\n", "lines"), ("\n", "lines")];
-            let encoding = text(keys.word("format.bytearray.separator", &separators));
+            let separator = "format.bytearray.separator";
+            if !matches!(keys.untrimmed(separator), None | Some("\n" | "\\n")) {
+                keys.fail::<()>(separator, "is not a line feed", "remove it");
+            }
+            let encoding = text("lines");
             match values.as_ref()?.encoding {
                 Encoding::Bytes => Some(encoding),
                 _ => keys.fail(key, "needs the values as bytes", "use `ByteArrayConverter`"),
@@ -139,9 +142,19 @@ fn encoding(connector: &mut Connector<'_>) -> Option<Map> {
 fn partitioner(keys: &Keys<'_>) -> Option<(String, Map)> {
     let key = "partitioner.class";
     let pattern = match keys.class(key).as_deref().unwrap_or("DefaultPartitioner") {
-        "DefaultPartitioner" => return Some(("partition={partition}".into(), Map::default())),
+        "DefaultPartitioner" => {
+            note_unused_time_keys(keys);
+            return Some(("partition={partition}".into(), Map::default()));
+        }
         "FieldPartitioner" => {
+            note_unused_time_keys(keys);
             keys.require("partition.field.name", "name the fields")?;
+            keys.warn(
+                "partition.field.name",
+                "gives the same folders only for values of ASCII letters, digits, `_`, `-` and `.`. \
+                 Other characters are percent-encoded here, and NULL is a bad record",
+                "if the fields have such values, check what reads the folders",
+            );
             let folder = |field: &String| format!("{}={{{}}}", literal(field), path_of(field));
             let folders: Vec<_> = keys
                 .list("partition.field.name")
@@ -175,13 +188,20 @@ fn partitioner(keys: &Keys<'_>) -> Option<(String, Map)> {
     Some((folders?, time_keys))
 }
 
+fn note_unused_time_keys(keys: &Keys<'_>) {
+    if keys.has("path.format") {
+        let remedy = "it has none in Connect either. Only `TimeBasedPartitioner` uses it";
+        keys.warn("path.format", "has no effect with this partitioner", remedy);
+    }
+}
+
 /// Connect rounds each time down to this duration, which must then not move it to another folder.
 fn check_duration(keys: &Keys<'_>, pattern: &str) {
     let has_hours = java::time_parts(pattern).contains(&TimePart::Letters('H', 2));
     let per_folder = MILLIS_PER_HOUR * if has_hours { 1 } else { 24 };
     if keys
         .number("partition.duration.ms")
-        .is_some_and(|millis| per_folder % millis != 0)
+        .is_some_and(|millis| !per_folder.is_multiple_of(millis))
     {
         let why = "does not divide the time that one folder of `path.format` covers";
         keys.fail::<()>(

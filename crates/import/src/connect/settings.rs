@@ -16,6 +16,7 @@ pub type Settings = BTreeMap<String, Setting>;
 
 pub struct Setting {
     pub value: String,
+    untrimmed: String,
     pub key_span: Span,
     span: Span,
     is_read: Cell<bool>,
@@ -26,6 +27,7 @@ impl Setting {
     pub fn new(value: &str, key_span: Span, span: Span) -> Self {
         Self {
             value: value.trim_matches(|c| c <= ' ').to_owned(),
+            untrimmed: value.to_owned(),
             key_span,
             span,
             is_read: Cell::new(false),
@@ -156,6 +158,11 @@ impl<'a> Keys<'a> {
         self.any_text(name).filter(|text| !text.value.is_empty())
     }
 
+    /// For the few that a connector reads as they were typed.
+    pub fn untrimmed(&self, name: &str) -> Option<&'a str> {
+        Some(&self.get(name)?.untrimmed)
+    }
+
     pub fn text_or(&self, name: &str, default: &str) -> String {
         self.text(name)
             .map_or(default.to_owned(), |text| text.value)
@@ -271,7 +278,7 @@ impl<'a> Keys<'a> {
                 setting.value.is_empty() || setting.value.eq_ignore_ascii_case(default);
             match row.support {
                 Support::Refused if !is_default => {
-                    drop(self.fail::<()>(name, "is not supported", row.note))
+                    self.fail::<()>(name, "is not supported", row.note);
                 }
                 Support::Ignored => {
                     match ignored.iter_mut().find(|(it, _)| it.names == row.names) {

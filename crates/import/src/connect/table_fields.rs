@@ -43,7 +43,15 @@ impl TableFields {
             }
         }
         // An empty `include` would be all fields.
-        Some(fields).filter(|fields| !fields.is_without_fields())
+        Some(fields).filter(|fields| !fields.is_without_fields() && !fields.has_lookalikes())
+    }
+
+    /// A table's lists go by a name in any spelling, and Connect's by the exact one.
+    fn has_lookalikes(&self) -> bool {
+        let folded = |name: &str| name.replace('_', "").to_lowercase();
+        let renamed = self.renames.iter().flat_map(|(old, new)| [old, new]);
+        let mut kept = renamed.chain(self.included.iter().flatten());
+        kept.any(|name| (self.excluded.iter()).any(|it| it != name && folded(it) == folded(name)))
     }
 
     pub fn is_without_fields(&self) -> bool {

@@ -397,3 +397,77 @@ fn all_that_cannot_be_honoured_is_named_at_once_and_no_secret_is_shown() {
         );
     }
 }
+
+#[test]
+fn another_operators_resource_gets_one_error_with_the_way_out() {
+    let text =
+        "apiVersion: aiven.io/v1alpha1\nkind: KafkaConnector\nspec: {connectorClass: S3Sink}";
+    let errors = imported(text).unwrap_err();
+    assert_eq!(errors.len(), 1, "{errors:?}");
+    assert!(errors[0].contains("another operator's"), "{errors:?}");
+}
+
+#[test]
+fn a_path_format_that_the_partitioner_does_not_use_gets_a_warning() {
+    let text = format!("{S3}\npath.format=YYYY").replace("$KAFKA", "org.apache.kafka.connect");
+    let context = ImportContext {
+        parameters: &[("bootstrap.servers".to_owned(), "k:1".to_owned())],
+        ..ImportContext::default()
+    };
+    let imported = super::import(&text, &context).unwrap();
+    let warnings = format!("{:?}", imported.warnings);
+    assert!(
+        warnings.contains("`path.format` has no effect"),
+        "{warnings}"
+    );
+}
+
+#[test]
+fn no_list_of_fields_undoes_what_makes_the_key() {
+    let upsert = "insert.mode=upsert\npk.mode=record_value\npk.fields=id\nfields.whitelist=total";
+    let chain = ["ReplaceField$Value renames=id:old_id,uuid:id"];
+    expect(
+        &with_transforms(&format!("{JDBC}\n{upsert}"), &chain),
+        &["rename: uuid: id include: [total, uuid]", "!columns"],
+    );
+}
+
+#[test]
+fn names_that_differ_only_in_spelling_are_told_apart_by_steps() {
+    let chain = ["ReplaceField$Value exclude=ID renames=uid:id"];
+    expect(&with_transforms(JDBC, &chain), &["process: - drop: [ID]"]);
+}
+
+#[test]
+fn only_an_envelope_that_the_converter_leaves_shut_is_opened_by_a_transform() {
+    let chain = ["ExtractField$Value field=payload"];
+    expect(&with_transforms(S3, &chain), &["jq: .payload"]);
+    expect(&with_transforms(JDBC, &chain), &["extract: .payload"]);
+}
+
+#[test]
+fn what_would_give_other_values_is_refused() {
+    let bytes =
+        "format.class=ByteArrayFormat\nvalue.converter=$KAFKA.converters.ByteArrayConverter";
+    let by_source = "collection.name.format=${source.table}\ntruncate.enabled=true";
+    let short_year = ["TimestampConverter$Value target.type=Date format=dd.MM.yy"];
+    let cases = [
+        (
+            format!("{S3}\n{bytes}\nformat.bytearray.separator=\\t"),
+            "is not a line feed",
+        ),
+        (
+            format!("{S3}\n{bytes}\nformat.bytearray.separator="),
+            "is not a line feed",
+        ),
+        (
+            format!("{JDBC}\n{DEBEZIUM}\n{by_source}"),
+            "`truncate.enabled` cannot go",
+        ),
+        (with_transforms(JDBC, &short_year), "has `yy`"),
+    ];
+    for (text, error) in cases {
+        let errors = imported(&text).unwrap_err().concat();
+        assert!(errors.contains(error), "{errors}");
+    }
+}

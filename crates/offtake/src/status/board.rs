@@ -63,6 +63,8 @@ struct BoardEntry {
     sampled: RecordCount,
     samples: VecDeque<RateSample>,
     ended: Option<Result<(), FatalError>>,
+    /// Set for one that a reload has removed, which stays here until it has ended.
+    removed_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -123,21 +125,28 @@ impl StatusBoard {
             sampled: RecordCount::now(0),
             samples: VecDeque::new(),
             ended: None,
+            removed_at: None,
         };
         self.entries().insert(entry.plan.name.clone(), entry);
     }
 
     pub fn end(&self, name: &str, error: Option<&FatalError>) {
-        if let Some(entry) = self.entries().get_mut(name) {
+        let mut entries = self.entries();
+        if let Some(entry) = entries.get_mut(name) {
             entry.ended = Some(error.cloned().map_or(Ok(()), Err));
         }
+        entries.retain(|_, entry| !entry.is_gone());
     }
 
     /// Makes the pipelines those of `file`.
     pub fn list(&self, file: &PipelineFile) {
         let pipelines = file.pipelines().iter();
         let listed: BTreeSet<_> = pipelines.map(|it| it.name().to_owned()).collect();
-        self.entries().retain(|name, _| listed.contains(name));
+        self.entries().retain(|name, entry| {
+            let removed_at = entry.removed_at.unwrap_or_else(Instant::now);
+            entry.removed_at = (!listed.contains(name)).then_some(removed_at);
+            !entry.is_gone()
+        });
         let mut process = self.process.lock();
         process.listed = listed;
         process.refused_reload = None;
@@ -145,6 +154,10 @@ impl StatusBoard {
 
     pub fn is_listed(&self, name: &str) -> bool {
         self.process.lock().listed.contains(name)
+    }
+
+    pub fn has_started(&self, name: &str) -> bool {
+        self.entries().contains_key(name)
     }
 
     pub fn note_refused_reload(&self, error: &FatalError) {
@@ -216,6 +229,10 @@ impl StatusBoard {
 }
 
 impl BoardEntry {
+    fn is_gone(&self) -> bool {
+        self.removed_at.is_some() && self.ended.is_some()
+    }
+
     fn take_sample(&mut self) {
         let Observation { snapshot, lag, .. } = self.watch.observe();
         let count = RecordCount::now(snapshot.counters.records);
@@ -235,6 +252,14 @@ impl BoardEntry {
         let (condition, problem) = match &self.ended {
             Some(Ok(())) => ("finished", None),
             Some(Err(error)) => ("failed", Some(failure_reason(error, &observation))),
+            None if self
+                .removed_at
+                .is_some_and(|at| at.elapsed() >= stuck_after) =>
+            {
+                let why = "stuck: a reload has removed it, and it has not ended. One that takes \
+                           its place waits for that";
+                ("stuck", Some(why.to_owned()))
+            }
             None => health(&observation, stuck_after.as_secs_f64()),
         };
         PipelineStatus {

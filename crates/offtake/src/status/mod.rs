@@ -115,8 +115,10 @@ fn health_check(board: &StatusBoard, names: &[String]) -> HttpResponse {
         let line = format!("There is no pipeline `{}`.", excerpt(unknown.as_bytes()));
         return HttpResponse::text("404 Not Found", &line);
     }
+    // It may be waiting for one that a reload has removed.
+    let is_held_up = names.iter().any(|name| !board.has_started(name));
     let problems: Vec<_> = board
-        .reports(|name| is_chosen(names, name))
+        .reports(|name| is_chosen(names, name) || (is_held_up && !board.is_listed(name)))
         .into_iter()
         .filter_map(|report| Some(format!("{}: {}", report.plan.name, report.problem?)))
         .collect();

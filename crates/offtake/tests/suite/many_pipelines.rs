@@ -4,7 +4,7 @@ use std::fs;
 
 use offtake_testkit::{Exit, Process, free_port, wait_until};
 
-use crate::scene::{Scene, json, offtake};
+use crate::scene::{NUMBERED, POSTGRES, Scene, json, offtake};
 use crate::status::get;
 
 /// Writes `NAME.yaml` into the scene's folder, for a pipeline into the file `NAME.out`.
@@ -112,6 +112,27 @@ fn sighup_picks_up_added_and_removed_files_and_health_follows_each_pipeline() {
     let log = running.terminate().stderr;
     assert_eq!(log.matches("same: reading").count(), 1);
     assert_eq!(scene.read("removed.out"), "one\ntwo\n");
+}
+
+#[test]
+fn a_removed_pipeline_that_does_not_end_is_unwell_until_it_does() {
+    let (scene, port) = (Scene::with_table(1, NUMBERED), free_port());
+    let health = || get(&format!("http://127.0.0.1:{port}/healthz"), &[]);
+    scene.sql("CREATE TABLE released ()");
+    let hook = "DO 'BEGIN WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.05); END LOOP; END'";
+    scene.pipeline("", &format!("{POSTGRES}, after: \"{hook}\""), "");
+    add(&scene, "other", "");
+    let running = start(&scene, &format!("run --stuck-after 1s --listen {port}"));
+    scene.feed(5);
+    scene.expect_exactly_once();
+    fs::remove_file(scene.path("p.yaml")).unwrap();
+    running.signal("HUP");
+    wait_until("it is unwell", || {
+        health().contains("a reload has removed it, and it has not ended")
+    });
+    scene.sql("INSERT INTO released DEFAULT VALUES");
+    wait_until("it is gone", || health() == "ok\n200");
+    running.terminate();
 }
 
 #[test]

@@ -145,6 +145,45 @@ fn postgresql_takes_a_rotated_password_or_certificate_and_nothing_else_changes()
 }
 
 #[test]
+fn hooks_run_once_however_often_a_login_is_rotated() {
+    let (server, _) = strict_postgres();
+    (server.new_database("")).run("CREATE USER loader SUPERUSER PASSWORD 's3cret-1'");
+    let scene = Scene::new(2);
+    let database = scene.database.get_or_init(|| server.new_database(""));
+    scene.sql(NUMBERED);
+    scene.sql("CREATE TABLE hooks (n serial, name text)");
+    let [before, after] =
+        ["before", "after"].map(|name| format!("INSERT INTO hooks (name) VALUES ('{name}')"));
+    let sink = format!(
+        "kind: postgres, url: 'postgres://loader:${{file:password}}@127.0.0.1:{}/{}', table: t, before: [TRUNCATE t, \"{before}\"], after: \"{after}\"",
+        server.port, database.name
+    );
+    scene.pipeline("", &sink, "");
+    replace(&scene, "password", "s3cret-1");
+    let running = scene.start_reading();
+    scene.feed(5);
+    scene.expect_exactly_once();
+
+    scene.sql("ALTER USER loader PASSWORD 's3cret-2'");
+    scene.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'loader'");
+    scene.feed(5);
+    running.await_log("cannot connect to PostgreSQL");
+    rotate_badly(
+        &scene,
+        &running,
+        "password",
+        "s3cret-wrong",
+        "Check the user",
+    );
+    replace(&scene, "password", "s3cret-2");
+    scene.expect_exactly_once();
+    let hooks = "SELECT name FROM hooks ORDER BY n";
+    assert_eq!(scene.sql(hooks), ["before"]);
+    expect_discreet_end(running);
+    assert_eq!(scene.sql(hooks), ["before", "after"]);
+}
+
+#[test]
 fn a_registry_takes_a_rotated_password() {
     let (address, _) = registry(
         json!({"/schemas/ids/1": {"schema": r#"{"type": "record", "name": "r", "fields": [{"name": "id", "type": "int"}]}"#}}),

@@ -88,6 +88,7 @@ impl Edits {
                     encoding = *chosen;
                     value
                 }
+                EditAction::Hoist(name) => Fields(vec![(name.clone(), value)]).into(),
                 _ if value.is_null() => value,
                 _ => edited(value, action, origin)?,
             };
@@ -162,11 +163,13 @@ fn edited(
             value.convert(edit.field.as_deref(), |it| scalars::time(it, edit))
         }
         EditAction::Flatten(separator) => value.with_fields(|fields| fields.flatten(separator)),
-        EditAction::Hoist(name) => Ok(Fields(vec![(name.clone(), value)]).into()),
         EditAction::Extract(path) => value.at(path).ok_or_else(|| EditError::Absent {
             path: ColumnSource::Path(path.clone()),
         }),
-        EditAction::Discard | EditAction::Unwrap(_) | EditAction::Encode(_) => Ok(value),
+        EditAction::Discard
+        | EditAction::Unwrap(_)
+        | EditAction::Encode(_)
+        | EditAction::Hoist(_) => Ok(value),
     }
 }
 

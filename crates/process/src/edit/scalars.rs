@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use jaq_json::Val;
+use jiff::fmt::strtime::BrokenDownTime;
 use offtake_core::{CastType, EpochUnit, Reading, TimeEdit, TimeForm};
 use offtake_formats::{
     Cell, Decimal, Kind, MICROS_PER_DAY, Type, Value, ValueError, date_text, time_as_count,
@@ -159,9 +160,17 @@ pub fn time(value: &Typed, edit: &TimeEdit) -> Result<Typed, ValueError> {
         return Ok(Typed::new(Val::Null, kind));
     }
     let is_text = matches!(value.json, Val::TStr(_)) && !is_time(&value.kind);
-    if is_text && edit.to == TimeForm::Text && edit.format.is_some() {
-        // The pattern is for writing, and text that has its layout already is what it would give.
-        return Ok(value.clone());
+    if let Some(format) = &edit.format
+        && is_text
+        && edit.to == TimeForm::Text
+    {
+        // The pattern reads the text's start, and would write that again, but for its zone.
+        let text = text_of(value)?;
+        let (read, length) = BrokenDownTime::parse_prefix(format, text.as_bytes())
+            .map_err(|_| "it does not have the layout of `format`")?;
+        if read.offset().is_none() {
+            return Ok(Typed::text(text.get(..length).unwrap_or(&text)));
+        }
     }
     let micros = micros_of(value, edit)?;
     let micros = micros - micros.rem_euclid(10i64.pow(6 - u32::from(digits)));

@@ -58,3 +58,22 @@ fn a_time_comes_back_from_each_form_that_holds_all_of_it() {
         }
     }
 }
+
+#[test]
+fn text_that_stays_text_is_read_and_written_by_the_one_pattern() {
+    let rewritten = |format: &str, json| {
+        let edit = TimeEdit {
+            field: None,
+            to: TimeForm::Text,
+            unit: None,
+            format: Some(format.into()),
+            digits: 3,
+        };
+        time(&value(json), &edit).ok().map(|it| it.json.to_string())
+    };
+    let day = rewritten("%Y-%m-%d", r#""2026-01-01T10:00:00Z""#);
+    assert_eq!(day.as_deref(), Some(r#""2026-01-01""#));
+    let zoned = rewritten("%Y-%m-%d %H:%M%z", r#""2026-01-01 10:00+0200""#);
+    assert_eq!(zoned.as_deref(), Some(r#""2026-01-01 08:00+0000""#));
+    assert_eq!(rewritten("%Y-%m-%d", r#""soon""#), None);
+}

@@ -52,7 +52,8 @@ impl<'a> Driver<'a> {
     /// It has claimed nothing, like the sink of a command.
     pub fn new(rig: &'a Rig) -> Self {
         let stop = Stop::default();
-        let mut sink = crate::sinks::create(&rig.plan, HOLDER, None, &stop).unwrap();
+        let run = crate::sinks::SinkRun::new(&rig.plan, HOLDER);
+        let mut sink = crate::sinks::create(&rig.plan, &run, None, &stop).unwrap();
         let expected = if rig.capabilities.keeps_positions {
             rig.plan.sinks.all().len()
         } else {
@@ -238,6 +239,7 @@ impl<'a> Driver<'a> {
     pub fn finish(mut self) {
         self.sink.abort();
         retrying(|| self.sink.close()).unwrap();
+        self.sink.end_run().unwrap();
         for store in self.sink.stores() {
             store.release();
         }

@@ -15,14 +15,15 @@ use crate::{Faults, LoadOptions, Pipeline, PipelineFile};
 /// A pipeline, and the file that it is from.
 type Member = (PathBuf, Pipeline);
 
-/// A Bruco function's folder is not one: it stands for its `config.yaml`.
+/// A Bruco function's folder is not one: it stands for its `config.yaml`. So does a folder with
+/// nothing else that could be a pipeline file.
 pub(crate) fn is_folder_of_pipelines(path: &Path, options: &LoadOptions) -> bool {
     let config = offtake_import::file_at(path);
     if config == path {
         return path.is_dir();
     }
     let format = offtake_config::read_text(&config).map(|text| options.format_of(&text));
-    format != Ok(ConfigFormat::Bruco)
+    format != Ok(ConfigFormat::Bruco) && candidates(path).is_ok_and(|all| all.len() > 1)
 }
 
 /// Fails unless all files are good. Those in `known` count as pipeline files whatever they hold now,

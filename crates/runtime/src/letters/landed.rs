@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use offtake_core::{HistoryEntry, RangeKind};
+use offtake_core::{HistoryEntry, Partition, RangeKind, Store};
 use offtake_sink::{Committed, LetterKey, SettledLetters, StoredDeadLetter};
 
 /// Why a replay leaves a letter alone.
@@ -34,31 +34,35 @@ impl Doubt {
 pub(super) fn doubts(
     letters: &[&StoredDeadLetter],
     committed: &Committed,
+    store: Store,
     settled: &SettledLetters,
 ) -> BTreeMap<LetterKey, Doubt> {
-    let mut histories = HashMap::<_, Vec<_>>::new();
-    for entry in &committed.history {
-        histories.entry(&entry.partition).or_default().push(entry);
-    }
+    let histories = Histories::of(committed);
+    // The letters of a commit that has failed come before those of the one that took its place,
+    // unless an instance that had stalled wrote them after it.
+    let mut letters: Vec<_> = letters.iter().rev().collect();
+    letters.sort_by_cached_key(|letter| {
+        let batch = histories.batch_of(letter);
+        batch.is_some_and(|(_, entry)| letter.failed_at_ms > time_ms(entry))
+    });
     // By a batch's place in its partition's history, how many of its bad records are accounted for.
     let mut counted = HashMap::<_, i64>::new();
     let mut doubts = BTreeMap::new();
-    // The letters of a commit that has failed come before those of the one that took its place.
-    for letter in letters.iter().rev() {
+    for letter in letters {
         let (partition, offset) = (&letter.partition, letter.offset);
-        let history = histories.get(partition).map_or(&[][..], Vec::as_slice);
+        let history = histories.of_partition(partition);
         let mut exceeds_its_batch = || {
-            let latest = history.iter().position(|entry| covers(entry, offset));
-            latest.is_some_and(|index| {
+            histories.batch_of(letter).is_some_and(|(index, entry)| {
                 let count = counted.entry((partition, index)).or_default();
                 *count += 1;
-                *count > history[index].bad_records
+                *count > entry.bad_records
             })
         };
         let is_rewound_after = |time| history.iter().any(|entry| rewinds(entry, offset, time));
         let settled_copy = settled.failed_at_ms(letter);
         let position = committed.positions.get(partition);
-        let doubt = if position.is_some_and(|position| position.offset <= offset) {
+        let is_unread = position.map_or(store == Store::Sink, |it| it.offset <= offset);
+        let doubt = if is_unread {
             Doubt::Unread
         } else if is_rewound_after(letter.failed_at_ms) || exceeds_its_batch() {
             Doubt::ReadAgain
@@ -74,6 +78,43 @@ pub(super) fn doubts(
     doubts
 }
 
+/// How many of `letters` are older than the history, which so cannot tell whether they were read
+/// again.
+pub(super) fn count_unchecked(letters: &[StoredDeadLetter], committed: &Committed) -> u64 {
+    let histories = Histories::of(committed);
+    let unchecked = letters.iter().filter(|it| histories.batch_of(it).is_none());
+    unchecked.count() as u64
+}
+
+/// Each partition's, from the latest entry back.
+struct Histories<'a>(HashMap<&'a Partition, Vec<&'a HistoryEntry>>);
+
+impl<'a> Histories<'a> {
+    fn of(committed: &'a Committed) -> Self {
+        let mut histories = HashMap::<_, Vec<_>>::new();
+        for entry in &committed.history {
+            histories.entry(&entry.partition).or_default().push(entry);
+        }
+        Self(histories)
+    }
+
+    fn of_partition(&self, partition: &Partition) -> &[&'a HistoryEntry] {
+        self.0.get(partition).map_or(&[], Vec::as_slice)
+    }
+
+    /// The latest that has read the letter's record, and its place.
+    fn batch_of(&self, letter: &StoredDeadLetter) -> Option<(usize, &'a HistoryEntry)> {
+        let history = self.of_partition(&letter.partition).iter().copied();
+        history
+            .enumerate()
+            .find(|(_, it)| covers(it, letter.offset))
+    }
+}
+
+fn time_ms(entry: &HistoryEntry) -> Option<i64> {
+    Some(entry.at.parse::<jiff::Timestamp>().ok()?.as_millisecond())
+}
+
 fn covers(entry: &HistoryEntry, offset: i64) -> bool {
     (entry.from_offset..entry.to_offset).contains(&offset) && entry.kind == RangeKind::Batch.word()
 }
@@ -81,13 +122,12 @@ fn covers(entry: &HistoryEntry, offset: i64) -> bool {
 /// Whether the position went back over `offset` after a time. Unlike batches, such
 /// moves are never pruned from the history.
 fn rewinds(entry: &HistoryEntry, offset: i64, after_ms: Option<i64>) -> bool {
-    let moved_at = || Some(entry.at.parse::<jiff::Timestamp>().ok()?.as_millisecond());
-    (entry.to_offset..entry.from_offset).contains(&offset) && moved_at() > after_ms
+    (entry.to_offset..entry.from_offset).contains(&offset) && time_ms(entry) > after_ms
 }
 
 #[cfg(test)]
 mod tests {
-    use offtake_core::{Partition, Position};
+    use offtake_core::Position;
 
     use super::*;
 
@@ -129,7 +169,7 @@ mod tests {
         };
         let mut settled = SettledLetters::default();
         settled.insert(letter(SETTLED, 0).key(), 0);
-        let doubts = doubts(&Vec::from_iter(letters), &committed, &settled);
+        let doubts = doubts(&Vec::from_iter(letters), &committed, Store::Sink, &settled);
         let doubts = doubts.into_iter();
         doubts.map(|(key, doubt)| (key.1, doubt)).collect()
     }
@@ -141,6 +181,33 @@ mod tests {
             found(&letters, vec![entry("batch", (0, 10), 1)]),
             [(7, Doubt::ReadAgain), (10, Doubt::Unread)]
         );
+    }
+
+    #[test]
+    fn a_letter_written_after_a_commit_does_not_pass_for_one_of_it() {
+        let letters = [letter(3, 900), letter(7, 5000)];
+        assert_eq!(
+            found(&letters, vec![entry("batch", (0, 10), 1)]),
+            [(7, Doubt::ReadAgain)]
+        );
+    }
+
+    #[test]
+    fn a_partition_without_a_position_is_unread_if_the_sink_keeps_them() {
+        let (letter, nothing) = (letter(3, 0), Committed::default());
+        let under = |store| doubts(&[&letter], &nothing, store, &SettledLetters::default());
+        assert_eq!(under(Store::Sink), [(letter.key(), Doubt::Unread)].into());
+        assert_eq!(under(Store::Local), [].into());
+    }
+
+    #[test]
+    fn letters_older_than_the_history_are_counted() {
+        let committed = Committed {
+            history: vec![entry("batch", (5, 10), 1)],
+            ..Committed::default()
+        };
+        let letters = [letter(1, 0), letter(4, 0), letter(5, 0)];
+        assert_eq!(count_unchecked(&letters, &committed), 2);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use offtake_sink::{Committed, StoredDeadLetter};
 use serde::Serialize;
 
 use super::filter::LetterFilter;
-use super::landed::doubts;
+use super::landed::{count_unchecked, doubts};
 use super::store::{LetterStore, Purpose, pages};
 use crate::preview::{Place, Reject};
 use crate::schemas::Schemas;
@@ -106,7 +106,7 @@ impl<'a> Replay<'a> {
         let mut entries: Vec<_> = outside.entries().collect();
         entries.sort_by_key(|entry| entry.start);
         let as_written: Vec<_> = entries.iter().map(|entry| &entry.letter).collect();
-        let doubts = doubts(&as_written, &committed, &store.settled);
+        let doubts = doubts(&as_written, &committed, plan.store, &store.settled);
         let mut held_back = BTreeMap::new();
         letters.retain(|letter| {
             let Some(doubt) = doubts.get(&letter.key()) else {
@@ -123,6 +123,14 @@ impl<'a> Replay<'a> {
                 counted(*count, "letter"),
                 printable(&first.to_string()),
                 doubt.explanation()
+            );
+        }
+        let unchecked = count_unchecked(&letters, &committed);
+        if unchecked > 0 {
+            tracing::warn!(
+                "for {}, no history shows that a run has not landed the record since. That can \
+                 only be if a run died between a letter and its commit",
+                counted(unchecked, "letter")
             );
         }
         Ok((letters, held_back.values().map(|(_, count)| count).sum()))

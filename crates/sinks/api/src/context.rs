@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use offtake_core::{DeadLetters, Delivery, EMBEDDED, ProducerSettings, SourcePlan, TopicSelection};
 use offtake_engine::{Clock, Stop};
@@ -29,7 +30,33 @@ pub struct SinkContext {
     /// `connections: auto`.
     pub adds_connections: bool,
     pub stop: Stop,
+    pub run: Arc<RunStage>,
     pub clock: Arc<dyn Clock>,
+}
+
+/// For what a sink does once in a run. A rotated login replaces the sink, and this stays.
+#[derive(Debug, Default)]
+pub struct RunStage {
+    has_begun: AtomicBool,
+    has_ended: AtomicBool,
+}
+
+impl RunStage {
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.load(SeqCst)
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.has_begun() && !self.has_ended.load(SeqCst)
+    }
+
+    pub fn begin(&self) {
+        self.has_begun.store(true, SeqCst);
+    }
+
+    pub fn end(&self) {
+        self.has_ended.store(true, SeqCst);
+    }
 }
 
 impl SinkContext {

@@ -18,7 +18,7 @@ mod preview;
 
 pub use audit::{AuditSupport, Digest, DigestStore, NewDigestStore, Verifier, first_field};
 pub use capabilities::{Capabilities, DeadLetterPlace, OutputKind, SeveralConnections};
-pub use context::SinkContext;
+pub use context::{RunStage, SinkContext};
 pub use dead_letters::{
     Committed, DeadLetterTable, LetterKey, LetterPage, RowChange, SettledLetters, StoredDeadLetter,
 };

@@ -324,6 +324,7 @@ impl<A: Address> SinkFactory for TableFactory<A> {
 
     fn create(&self, context: SinkContext) -> Result<Box<dyn Sink>, FatalError> {
         let mut sink = self.sink(&context)?;
+        sink.run = context.run.clone();
         let Hooks {
             before,
             after_batch,

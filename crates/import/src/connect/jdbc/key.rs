@@ -258,6 +258,13 @@ fn key_parts(
 }
 
 impl PrimaryKey {
+    /// The columns that the value's fields of their names fill.
+    pub fn in_value(&self) -> Vec<String> {
+        let columns = self.columns.iter();
+        let own = columns.filter(|(_, filling)| matches!(filling, Filling::Value));
+        own.map(|(name, _)| name.clone()).collect()
+    }
+
     /// No list of fields keeps a column of the key from being filled.
     pub fn fill(&self, fields: &mut TableFields) {
         for (name, filling) in &self.columns {

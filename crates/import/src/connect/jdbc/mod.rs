@@ -68,7 +68,7 @@ pub fn sink(connector: &mut Connector<'_>, vendor: Vendor) -> Option<Map> {
         .cdc(keys, &fields, chain, &name)
         .filter(|_| has_fields);
     let on_tombstone = writing.on_tombstone(&key, fields.unwrap.as_ref());
-    let by_topic = apply_field_lists(keys, vendor, chain, &mut fields)?;
+    let by_topic = apply_field_lists(keys, vendor, chain, &key.in_value(), &mut fields)?;
     let field_keys = |mut fields: TableFields| {
         key.fill(&mut fields);
         if fields.is_without_fields() {
@@ -138,6 +138,10 @@ impl Writing {
         let truncates = self.vendor == Vendor::Debezium && keys.flag("truncate.enabled", false);
         let cdc = Map::of("kind", "debezium");
         let (deletes, truncates) = match &fields.unwrap {
+            _ if name.unwraps && truncates => {
+                let why = "cannot go with a table's name that `${source.*}` or a time is part of";
+                return keys.fail("truncate.enabled", why, "name the tables by `${topic}`");
+            }
             _ if name.unwraps => return self.deletes.then(|| cdc.with("flattened", true)),
             Some(unwrap) => (
                 self.deletes && unwrap.deletes == UnwrappedDelete::Tombstone,
@@ -195,11 +199,13 @@ fn schema_keys(keys: &Keys<'_>, vendor: Vendor) -> Map {
         )
 }
 
-/// Returns the fields of those topics that an entry such as `orders:note` names.
+/// Returns the fields of those topics that an entry such as `orders:note` names. The lists do not
+/// apply to `key_fields`.
 fn apply_field_lists(
     keys: &Keys<'_>,
     vendor: Vendor,
     chain: &Chain,
+    key_fields: &[String],
     fields: &mut TableFields,
 ) -> Option<BTreeMap<String, TableFields>> {
     let (included, excluded) = match vendor {
@@ -219,9 +225,11 @@ fn apply_field_lists(
     let apply = |mut fields: TableFields, topic: &str| {
         match names_for(&included, topic) {
             names if names.is_empty() => {}
-            names => fields.keep(&names),
+            names => fields.keep(&[&names, key_fields].concat()),
         }
-        fields.drop(&names_for(&excluded, topic));
+        let mut dropped = names_for(&excluded, topic);
+        dropped.retain(|name| !key_fields.contains(name));
+        fields.drop(&dropped);
         fields
     };
     let mut by_topic = BTreeMap::new();

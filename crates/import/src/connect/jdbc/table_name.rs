@@ -57,7 +57,8 @@ pub fn read(keys: &Keys<'_>, writing: &Writing, chain: &mut Chain) -> Option<Tab
         Vendor::Aiven => aivens_tables(keys, &format, chain)?,
         _ => Vec::new(),
     };
-    let mut helper_fields = Vec::new();
+    let (mut helper_fields, mut time_steps) = (Vec::new(), Vec::new());
+    let takes_events = writing.vendor == Vendor::Debezium && !chain.has_unwrap();
     if let Some(router) = chain
         .time_router
         .take()
@@ -70,20 +71,20 @@ pub fn read(keys: &Keys<'_>, writing: &Writing, chain: &mut Chain) -> Option<Tab
                 "remove one of them",
             );
         }
+        let in_name = |text: String| match writing.vendor {
+            Vendor::Debezium => text.replace('.', "_"),
+            _ => text,
+        };
         let time = Map::of("field", TIME_FIELD)
             .with("to", "text")
-            .with("format", router.value.time_format);
+            .with("format", in_name(router.value.time_format));
         let stamp = (TIME_FIELD.to_owned(), Source::From("$timestamp".into()));
-        chain.push(Action::Add(vec![stamp]), router.span);
-        chain.push(
+        time_steps.push((Action::Add(vec![stamp]), router.span));
+        time_steps.push((
             Action::Change(Vec::new(), Map::of("time", time)),
             router.span,
-        );
-        let routed = match writing.vendor {
-            Vendor::Debezium => router.value.topic_format.replace('.', "_"),
-            _ => router.value.topic_format,
-        };
-        format = format.replace("${topic}", &routed);
+        ));
+        format = format.replace("${topic}", &in_name(router.value.topic_format));
         helper_fields.push(TIME_FIELD.to_owned());
     }
 
@@ -97,7 +98,7 @@ pub fn read(keys: &Keys<'_>, writing: &Writing, chain: &mut Chain) -> Option<Tab
         table += &match (inside, inside.strip_prefix("source.")) {
             ("topic", _) => "{topic}".to_owned(),
             ("timestamp", _) if !helper_fields.is_empty() => format!("{{.{TIME_FIELD}}}"),
-            (_, Some(field)) if writing.vendor == Vendor::Debezium && !chain.has_unwrap() => {
+            (_, Some(field)) if takes_events => {
                 let helper = format!("_source_{field}");
                 of_source.push((helper.clone(), format!(".source{}", path_of(field))));
                 format!("{{{}}}", path_of(&helper))
@@ -117,7 +118,8 @@ pub fn read(keys: &Keys<'_>, writing: &Writing, chain: &mut Chain) -> Option<Tab
         rest = after;
     }
     table += &literal(&spelt(rest, is_lower_case));
-    let unwraps = !of_source.is_empty();
+    // The name is made from the row, and so its fields have to be there.
+    let unwraps = takes_events && !(of_source.is_empty() && time_steps.is_empty());
     if unwraps {
         helper_fields.extend(of_source.iter().map(|(helper, _)| helper.clone()));
         // A tombstone could not say which table it is for.
@@ -132,6 +134,9 @@ pub fn read(keys: &Keys<'_>, writing: &Writing, chain: &mut Chain) -> Option<Tab
             fields: of_source,
         };
         chain.push(Action::Unwrap(unwrap), keys.span_of(key));
+    }
+    for (action, span) in time_steps {
+        chain.push(action, span);
     }
 
     let has_dot =

@@ -23,9 +23,16 @@ struct Transform<'a, 'c> {
     /// The present names of the topics that pass `condition`, if it tests topics that are listed.
     chosen_names: Option<Vec<String>>,
     chain: &'c mut Chain,
+    /// Whether the value's converter is JSON's without schemas.
+    is_schemaless: bool,
 }
 
-pub fn read(connector: &Keys<'_>, topics: &Spanned<Topics>, class: SinkClass) -> Chain {
+pub fn read(
+    connector: &Keys<'_>,
+    topics: &Spanned<Topics>,
+    class: SinkClass,
+    is_schemaless: bool,
+) -> Chain {
     let mut chain = Chain::new(&topics.value);
     let mut names = connector.list("transforms");
     if names.len() > MAX_TRANSFORMS {
@@ -50,6 +57,7 @@ pub fn read(connector: &Keys<'_>, topics: &Spanned<Topics>, class: SinkClass) ->
             condition: Condition::Always,
             chosen_names: None,
             chain: &mut chain,
+            is_schemaless,
         };
         // After an error the transform is still read, for its own errors.
         if let Some(condition) = transform.read_predicate(connector) {

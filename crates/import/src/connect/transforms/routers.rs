@@ -85,7 +85,7 @@ pub fn by_time(transform: &mut Transform<'_, '_>) -> Option<()> {
     let pattern = keys.text_or("timestamp.format", "yyyyMMdd");
     let router = TimeRouter {
         topic_format: keys.text_or("topic.format", "${topic}-${timestamp}"),
-        time_format: java::time_format(keys, "timestamp.format", &pattern)?,
+        time_format: java::time_format(keys, "timestamp.format", &pattern, java::TimeUse::Writing)?,
     };
     match transform.condition {
         Condition::Never => {}

@@ -9,6 +9,10 @@ use crate::connect::chain::{Action, Unwrap, path_of};
 /// once, and under today's the connector would have failed at the first.
 pub fn read(transform: &mut Transform<'_, '_>, takes_tombstones: bool) {
     let keys = &transform.keys;
+    if transform.is_schemaless {
+        let why = "unwraps change events here, while Debezium leaves those without a schema whole";
+        keys.warn("type", why, "to store whole events, remove the transform");
+    }
     let has_older_keys = keys.has("delete.handling.mode") | keys.has("drop.tombstones");
     let (deletes, keeps_tombstones) = if keys.has("delete.tombstone.handling.mode") {
         let modes = [

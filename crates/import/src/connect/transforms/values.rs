@@ -52,7 +52,15 @@ pub fn read(transform: &mut Transform<'_, '_>, kind: &str) -> Option<()> {
     let action = match kind {
         "Cast" => cast(keys)?,
         "ExtractField" => {
-            Action::Reshape(Map::of("extract", extracted_path(keys, &field()?.value)))
+            let path = extracted_path(keys, &field()?.value);
+            // `extract` would find an envelope opened already, and a filter that names this does not.
+            let is_first = transform.chain.steps.is_empty();
+            let is_always = matches!(transform.condition, Condition::Always);
+            if transform.is_schemaless && is_first && is_always && path == ".payload" {
+                Action::Reshape(Map::of("jq", ".payload"))
+            } else {
+                Action::Reshape(Map::of("extract", path))
+            }
         }
         "Flatten" => {
             let delimiter = keys.any_text("delimiter").map_or(".".into(), |it| it.value);
@@ -147,8 +155,12 @@ fn time(keys: &Keys<'_>) -> Option<Action> {
         ("nanoseconds", "ns"),
     ];
     let (to, field) = (keys.word("target.type", &forms), keys.text("field"));
+    let used = match to {
+        "text" => java::TimeUse::Writing,
+        _ => java::TimeUse::Reading,
+    };
     let format = match keys.text("format") {
-        Some(pattern) => Some(java::time_format(keys, "format", &pattern.value)?),
+        Some(pattern) => Some(java::time_format(keys, "format", &pattern.value, used)?),
         None if to == "text" => {
             return keys.fail("format", "is missing", "add the layout of the text");
         }

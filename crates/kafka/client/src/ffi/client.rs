@@ -179,11 +179,12 @@ impl Client {
                     }
                 }
                 // This one follows the error that tells why.
-                (_, Err(error)) if error.code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN => {
-                    // Behind a relay, librdkafka knows only that a socket has closed.
-                    if self.relay().is_none() || self.last_connection_error.lock().is_none() {
-                        self.note_connection_error(error);
-                    }
+                (_, Err(error)) if error.code == Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN => {}
+                // Behind a relay, librdkafka knows only that a socket has closed.
+                (_, Err(error))
+                    if self.relay().is_none() || self.last_connection_error.lock().is_none() =>
+                {
+                    self.note_connection_error(error);
                 }
                 _ => {}
             }

@@ -6,7 +6,6 @@ use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
 use libloading::Library;
-use parking_lot::Mutex;
 
 use super::{c_text, slice};
 
@@ -170,9 +169,6 @@ impl Gssapi {
             count: 1,
             elements: &kerberos,
         };
-        // The clients of a pipeline connect together, and would each ask the KDC.
-        static ACQUIRING: Mutex<()> = Mutex::new(());
-        let _turn = ACQUIRING.lock();
         // SAFETY: all that is pointed to outlives the call, and `it` releases the credentials.
         self.call(|minor| unsafe {
             (self.gss_acquire_cred_from)(

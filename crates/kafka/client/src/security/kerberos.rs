@@ -1,10 +1,14 @@
 //! The Kerberos login: SASL's GSSAPI mechanism (RFC 4752). The system's library gets and renews the
 //! tickets inside this process, so there is no `kinit` and no shell.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
 
 use offtake_core::text::printable;
 use offtake_fetch::GssapiExchange;
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 
 use super::{NO_ANSWER, setting, stores};
@@ -20,6 +24,8 @@ pub(super) const PROPERTIES: [&str; 5] = [SERVICE, PRINCIPAL, KEYTAB, CACHE, KIN
 
 /// Of the layers that a broker offers. Kafka leaves protecting the traffic to TLS.
 const NO_SECURITY_LAYER: u8 = 1;
+/// Or else a silent KDC would gather a thread from each attempt to connect.
+const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(3);
 
 pub(crate) struct Kerberos {
     library: &'static Gssapi,
@@ -59,10 +65,25 @@ impl Kerberos {
         })
     }
 
+    /// The clients of one login connect together, and would each ask the KDC.
+    fn turns(&self) -> Arc<Mutex<()>> {
+        static BY_CACHE: Mutex<BTreeMap<Option<String>, Arc<Mutex<()>>>> =
+            Mutex::new(BTreeMap::new());
+        BY_CACHE
+            .lock()
+            .entry(self.cache.clone())
+            .or_default()
+            .clone()
+    }
+
     /// A login at the broker `host`.
     pub fn begin(&self, host: &str) -> Result<Box<dyn GssapiExchange>, String> {
         let keytab = self.keytab.as_ref().map(|path| format!("FILE:{path}"));
         let service = format!("{}@{host}", self.service);
+        let turns = self.turns();
+        let _turn = turns
+            .try_lock_for(MAX_WAIT_FOR_TURN)
+            .ok_or_else(|| format!("Kerberos's KDC {NO_ANSWER}"))?;
         let context = self.library.context(
             self.principal.as_deref(),
             keytab.as_deref(),

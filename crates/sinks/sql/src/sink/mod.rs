@@ -12,6 +12,7 @@ use offtake_engine::{
     Clock, ConnectorError, Encoder, Outcome, Part, PositionStore, RowCounts, Sink, SystemClock,
     WriteRequest,
 };
+use offtake_sink::RunStage;
 
 pub use self::chosen_tables::new_tables;
 use crate::database::{Database, run_hook};
@@ -47,8 +48,8 @@ pub struct TableSink<D> {
     /// Whether this process has tried to add the columns that an older table of dead letters
     /// lacks.
     has_tried_letter_upgrade: bool,
-    /// Whether the `before` hook has run.
-    has_begun: bool,
+    /// Whether the `before` and `after` hooks have run.
+    pub(crate) run: Arc<RunStage>,
     /// Batches with rows since `after_batch` last ran.
     unhooked_batches: usize,
     /// Set between a write and its commit.
@@ -92,7 +93,7 @@ impl<D: Database> TableSink<D> {
             crash_marker: None,
             plan: None,
             has_tried_letter_upgrade: false,
-            has_begun: false,
+            run: Arc::default(),
             unhooked_batches: 0,
             written: None,
             tries: Tries::default(),
@@ -452,7 +453,7 @@ impl<D: Database> TableSink<D> {
 
 impl<D: Database> Sink for TableSink<D> {
     fn open(&mut self, positions: &Positions) -> Outcome<Box<dyn Encoder>> {
-        if !self.has_begun {
+        if !self.run.has_begun() {
             if !self.settings.hooks.before.is_empty() {
                 let (targets, topics) = (&self.settings.targets, &self.topics);
                 self.database.transact(|database| {
@@ -460,7 +461,7 @@ impl<D: Database> Sink for TableSink<D> {
                 })?;
             }
             self.run_alone("before", &self.settings.hooks.before.clone())?;
-            self.has_begun = true;
+            self.run.begin();
             self.database.drop_leftovers();
         }
         let encoder = self.make_encoder(positions, false)?;
@@ -558,11 +559,11 @@ impl<D: Database> Sink for TableSink<D> {
         vec![self]
     }
 
-    fn close(&mut self) -> Outcome {
-        if self.has_begun {
-            self.run_alone("after", &self.settings.hooks.after.clone())
-        } else {
-            Ok(())
+    fn end_run(&mut self) -> Outcome {
+        if !self.run.is_under_way() {
+            return Ok(());
         }
+        self.run.end();
+        self.run_alone("after", &self.settings.hooks.after.clone())
     }
 }

@@ -29,7 +29,8 @@ fn region_of_broker(address: &str) -> Option<String> {
 
 /// Clients with one identity share its credentials.
 fn shared_signer(identity: Identity, role: Option<Role>) -> Result<Arc<MskSigner>, String> {
-    static IN_USE: Mutex<Vec<(Identity, Option<Role>, Weak<MskSigner>)>> = Mutex::new(Vec::new());
+    type Known = (Identity, Option<Role>, Weak<MskSigner>);
+    static IN_USE: Mutex<Vec<Known>> = Mutex::new(Vec::new());
     let mut in_use = IN_USE.lock();
     in_use.retain(|(.., signer)| signer.strong_count() > 0);
     let known = in_use.iter().find(|it| it.0 == identity && it.1 == role);
