@@ -300,7 +300,7 @@ impl<'a> Stage<'a> {
         // Commands that would run for ever are ended, and those that default to localhost:9092 get
         // this test's broker.
         let prelude = r#"set -e; offtake() { case "$*" in
-            *--quit-at-eof*|*--brokers*|*--plan*|*--until*) "$BIN" "$@" ;; run*) "$BIN" "$@" --until-end ;;
+            *--quit-at-eof*|*--brokers*|*--plan*|run*--until*) "$BIN" "$@" ;; run*) "$BIN" "$@" --until-end ;;
             broker*) timeout --preserve-status 2 "$BIN" "$@" ;;
             produce*|consume*|group*|topic*|doctor*) "$BIN" "$@" --brokers "$KAFKA_BROKERS" ;; *) "$BIN" "$@" ;; esac; }"#;
         let mut bash = Command::new("bash");

@@ -122,7 +122,7 @@ fn a_removed_pipeline_that_does_not_end_is_unwell_until_it_does() {
     let hook = "DO 'BEGIN WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.05); END LOOP; END'";
     scene.pipeline("", &format!("{POSTGRES}, after: \"{hook}\""), "");
     add(&scene, "other", "");
-    let running = start(&scene, &format!("run --stuck-after 1s --listen {port}"));
+    let running = start(&scene, &format!("run --stuck-after 2s --listen {port}"));
     scene.feed(5);
     scene.expect_exactly_once();
     fs::remove_file(scene.path("p.yaml")).unwrap();
