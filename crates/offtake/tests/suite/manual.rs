@@ -261,7 +261,7 @@ fn every_key_is_in_the_manual_and_in_the_schema() {
 
 const ORDER: &str = r#"{"id": 1, "paid": true, "customer": {"id": 7}, "user": {"id": 7, "name": "a"}, "price": 2, "qty": 3, "quantity": 3, "meta": {"state": "real"}, "updated_at": 1, "status": "new", "ts": 0, "day": "31/01/2026", "photo": "AA=="}"#;
 const TABLES: &str = "DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE users (id int PRIMARY KEY, name text);
-    CREATE TABLE orders (id int PRIMARY KEY, user_id int, qty int, total int, updated_at int, status text, position int, trace text, at timestamptz, day text, photo bytea)";
+    CREATE TABLE orders (id int PRIMARY KEY, user_id int, qty int, total int, updated_at int, status text, position int, trace text, at timestamptz, day text, photo bytea, shop text)";
 const SOURCE: &str = "source: {kind: kafka, brokers: [localhost:9092], topics: [orders]}\n";
 const SINK: &str = "sink:\n  kind: postgres\n  url: postgres://localhost/shop\n  table: orders\n";
 

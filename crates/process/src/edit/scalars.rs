@@ -97,13 +97,16 @@ where
     }
 }
 
-/// Floats and instants are spelt as Kafka Connect spells them.
+/// Floats and times are spelt as Kafka Connect spells them.
 fn as_string(value: &Typed, text: &str) -> String {
     let is_number = matches!(value.json, Val::Num(_));
     match value.kind.base() {
         Type::Float32 | Type::Float64 if is_number => java_float(text),
         Type::Timestamp { digits: 3, .. } if let Ok(time) = text.parse::<jiff::Timestamp>() => {
             format!("{time:.3}")
+        }
+        Type::Time { digits: 3, .. } if let Ok(time) = text.parse::<jiff::civil::Time>() => {
+            format!("{time:.3}Z")
         }
         _ => text.to_owned(),
     }

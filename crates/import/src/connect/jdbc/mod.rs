@@ -225,7 +225,10 @@ fn apply_field_lists(
     let apply = |mut fields: TableFields, topic: &str| {
         match names_for(&included, topic) {
             names if names.is_empty() => {}
-            names => fields.keep(&[&names, key_fields].concat()),
+            mut names => {
+                names.retain(|name| !key_fields.contains(name));
+                fields.keep(&[&names, key_fields].concat());
+            }
         }
         let mut dropped = names_for(&excluded, topic);
         dropped.retain(|name| !key_fields.contains(name));

@@ -5,8 +5,11 @@
 //! - `# SQL: STATEMENTS` prepares the database.
 //! - `# Topics: A,B` names what `topics.regex` matches.
 //! - `# Both stop.` expects each program to fail.
+//! - `# Only Connect stops.` expects Offtake to run where Connect fails.
 //! - `# Refused: TEXT` expects Offtake to refuse or stop, with that text, where Connect runs.
 //! - `# Differs by: STATEMENTS` turns what Connect has left into what Offtake leaves on purpose.
+//! - `# In Connect's tables: STATEMENTS` goes on from there, to what Offtake leaves in tables that
+//!   Connect has created. Their defaults fill the fields that a record lacks.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -119,7 +119,8 @@ fn offtake_started_before_connect_is_stopped_doubles_nothing() {
     expect_exactly_once(|run| {
         let offtake = start_offtake(run);
         await_more_rows(run);
-        Worker::shared().stop(&run.name);
+        Worker::shared().begin_to_stop(&run.name);
+        offtake.await_log("taking over the committed offsets");
         await_more_rows(run);
         offtake
     });

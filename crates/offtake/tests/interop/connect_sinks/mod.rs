@@ -91,6 +91,16 @@ fn await_end(case: &Case, run: &Run) -> Option<String> {
 
 fn judge(case: &Case, theirs: &Run, failure: Option<String>) -> Result<(), String> {
     let mut expected = theirs.output();
+    if case.after("# Only Connect stops.").is_some() {
+        let exit = run_offtake(&Run::new(case));
+        return match (failure, exit.code) {
+            (Some(_), Some(0)) => Ok(()),
+            (failure, _) => Err(format!(
+                "Connect had {failure:?}, and Offtake:\n{}",
+                exit.stderr
+            )),
+        };
+    }
     match (failure, case.after("# Both stop.")) {
         (Some(cause), Some(_)) => return expect_failure(case, "", &cause),
         (Some(cause), None) => return Err(format!("Connect failed: {cause}")),
@@ -117,6 +127,10 @@ fn judge(case: &Case, theirs: &Run, failure: Option<String>) -> Result<(), Strin
 
     if case.after("# SQL: ").is_some() {
         return Ok(());
+    }
+    if let Some(statements) = case.after("# In Connect's tables: ") {
+        theirs.database.run(statements);
+        expected = theirs.output();
     }
     // Whoever leaves Connect has tables with its types.
     let ours = Run::new(case);

@@ -21,6 +21,7 @@ pub static ENDS: LazyLock<BTreeMap<String, Vec<i64>>> = LazyLock::new(|| {
     };
     let fillers = [
         orders, stock, kinds, defaults, nested, mixed_case, growing, items, untidy, bare, words,
+        traced,
     ];
     fillers.iter().for_each(|fill| fill(&mut topics));
     topics.producer.flush();
@@ -298,5 +299,12 @@ fn words(topics: &mut Topics) {
     let values = ["plain", "", "café \"au\" lait", r#"{"a": 1.50}"#, "last"];
     for (id, value) in (0..).zip(values) {
         topics.send_text("words", id, &format!("k{id}"), Some(value));
+    }
+}
+
+/// With one header each, since Debezium's sink makes its key of all that a record has.
+fn traced(topics: &mut Topics) {
+    for (id, value) in [(0, "old"), (2, "two"), (0, "new")] {
+        topics.send_text("traced", id, "k", Some(value));
     }
 }

@@ -84,9 +84,13 @@ impl Worker {
         cause.lines().next().map(str::to_owned)
     }
 
-    /// Returns once its tasks have left their group.
-    pub fn stop(&self, name: &str) {
+    pub fn begin_to_stop(&self, name: &str) {
         self.request("PUT", &format!("/{name}/stop"), None).unwrap();
+    }
+
+    /// Returns once its group is empty.
+    pub fn stop(&self, name: &str) {
+        self.begin_to_stop(name);
         wait_until("the connector has left its group", || {
             Kafka::shared().members(&group_of(name)).is_empty()
         });
