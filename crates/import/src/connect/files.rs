@@ -38,7 +38,7 @@ fn regex(pattern: &str) -> Regex {
 pub fn has_connector(text: &str) -> bool {
     static CONNECTOR: LazyLock<Regex> = LazyLock::new(|| {
         regex(
-            r#"(?m)(?:^\s*|")connector\.class["=:\s]|(?:^[\s-]*|")kind"?\s*:\s*["']?KafkaConnector\b"#,
+            r#"(?m)(?:^\s*|")connector\.class["=:\s]|(?:^[\s-]*|")kind"?\s*:\s*["']?(?i:KafkaConnector)\b"#,
         )
     });
     CONNECTOR.is_match(text)
@@ -81,8 +81,10 @@ fn read_file(
     reporter: &Reporter,
     found: &mut Configuration,
 ) -> Option<()> {
-    static NESTED: LazyLock<Regex> =
-        LazyLock::new(|| regex(r"\A\s*[\[{]|(?m)^(?:apiVersion|kind|spec|config):"));
+    static NESTED: LazyLock<Regex> = LazyLock::new(|| {
+        regex(r#"\A\s*[\[{]|"connector\.class"\s*:|(?m)^(?:apiVersion|kind|spec|config):"#)
+    });
+    static COMMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"(?m)^[ \t]*/[/*]"));
     let text = offtake_config::with_plain_line_ends(text);
     let mut reader = FileReader {
         file: reporter.add_file(path, &text),
@@ -95,6 +97,10 @@ fn read_file(
     if !is_yaml && !NESTED.is_match(&text) {
         reader.properties(&text);
         return Some(());
+    }
+    if let Some(comment) = COMMENT.find(&text).filter(|_| !is_yaml) {
+        let span = reader.span(&comment.range());
+        return reporter.fail(span, "JSON has no comments", "remove this one");
     }
     let documents = reporter.with_notes(reader.file, |notes| parse_documents(&text, notes))?;
     documents.iter().for_each(|node| reader.document(node));
@@ -180,8 +186,8 @@ impl FileReader<'_> {
     fn resource(&mut self, kind: &str, node: &Node) {
         let in_part = |part: &str, key: &str| entry(&entry(node, part)?.node, key);
         let config = || in_part("spec", "config").map(|config| self.settings(&config.node));
-        match kind {
-            "KafkaConnector" => {
+        match kind.to_ascii_lowercase().as_str() {
+            "kafkaconnector" => {
                 let mut settings = config().unwrap_or_default();
                 self.copy(in_part("metadata", "name"), "name", &mut settings);
                 self.copy(in_part("spec", "class"), "connector.class", &mut settings);
@@ -193,7 +199,7 @@ impl FileReader<'_> {
                 }
                 self.add(settings);
             }
-            "KafkaConnect" => {
+            "kafkaconnect" => {
                 let mut settings = config().unwrap_or_default();
                 self.copy(
                     in_part("spec", "bootstrapServers"),

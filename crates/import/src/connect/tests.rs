@@ -471,3 +471,15 @@ fn what_would_give_other_values_is_refused() {
         assert!(errors.contains(error), "{errors}");
     }
 }
+
+#[test]
+fn what_stands_around_pasted_json_is_named() {
+    let json = r#"{"name": "n", "connector.class": "FileStreamSink"}"#;
+    for (text, cause) in [
+        (format!("// exported\n{json}"), "JSON has no comments"),
+        (format!("```json\n{json}\n```"), "Markdown fence"),
+    ] {
+        let errors = imported(&text).unwrap_err().concat();
+        assert!(errors.contains(cause), "{errors}");
+    }
+}

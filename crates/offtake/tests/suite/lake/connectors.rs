@@ -5,6 +5,7 @@ use offtake_testkit::lake::{ACCESS_KEY, SECRET_KEY};
 use serde_json::json;
 
 use super::{Kind, Site};
+use crate::formats::{framed, registry};
 use crate::from_connect::{enveloped, load, write_connector};
 
 /// Connect has loaded the first of three records. The last is from the first hour of 2026-03-02.
@@ -23,6 +24,33 @@ fn take_over(site: &Site, settings: &str) {
     site.kafka.commit_offsets(&group, &site.topic, &[1]);
     load(site, &worker);
     assert_eq!(site.kafka.committed_offsets(&group, &site.topic, 1), [3]);
+}
+
+fn s3_sink(site: &Site) -> String {
+    format!(
+        "connector.class=io.confluent.connect.s3.S3SinkConnector\ns3.bucket.name=lake\ntopics.dir=
+         store.url={}\naws.access.key.id={ACCESS_KEY}\naws.secret.access.key={SECRET_KEY}",
+        site.store.url
+    )
+}
+
+#[test]
+fn the_s3_sink_writes_avro_as_json_with_bytes_in_base64() {
+    let schema = r#"{"type": "record", "name": "r", "fields": [{"name": "id", "type": "int"}, {"name": "raw", "type": "bytes"}]}"#;
+    let (address, _) = registry(json!({"/schemas/ids/1": {"schema": schema}}));
+    let site = Site::new(Kind::Bucket, 1, "");
+    let settings = format!(
+        "{}\nformat.class=JsonFormat\nvalue.converter=io.confluent.connect.avro.AvroConverter
+         value.converter.schema.registry.url=http://{address}
+         value.converter.basic.auth.credentials.source=USER_INFO\nvalue.converter.basic.auth.user.info=ada:s3cret",
+        s3_sink(&site)
+    );
+    let worker = write_connector(&site, &settings);
+    site.send([framed(1, b"\x04\x04\x00\xff")]);
+    load(&site, &worker);
+    let rows = Lake::shared().lines(&site.place());
+    let rows: Vec<_> = rows.iter().map(|row| crate::scene::json(row)).collect();
+    assert_eq!(rows, [json!({"id": 2, "raw": "AP8="})]);
 }
 
 #[test]
@@ -45,12 +73,7 @@ fn the_s3_sinks_folders_are_kept() {
         ),
     ] {
         let site = Site::new(Kind::Bucket, 1, "");
-        let settings = format!(
-            "connector.class=io.confluent.connect.s3.S3SinkConnector\ns3.bucket.name=lake\ntopics.dir=
-             store.url={}\naws.access.key.id={ACCESS_KEY}\naws.secret.access.key={SECRET_KEY}
-             format.class={format}\n{partitioner}",
-            site.store.url
-        );
+        let settings = format!("{}\nformat.class={format}\n{partitioner}", s3_sink(&site));
         take_over(&site, &settings);
         let folder =
             |file: &String| file[site.place().len() + 1..file.rfind('/').unwrap()].to_owned();
