@@ -295,20 +295,21 @@ impl Sink for FanOut {
     }
 
     fn close(&mut self) -> Outcome {
-        // One that fails must not keep the others from closing.
-        let closed: Vec<_> = self
-            .branches
-            .iter_mut()
-            .map(|branch| branch.sink.close())
-            .collect();
-        closed.into_iter().collect()
+        finish_each(&mut self.branches, |sink| sink.close())
     }
 
     fn end_run(&mut self) -> Outcome {
-        let branches = self.branches.iter_mut();
-        let ended: Vec<_> = branches.map(|branch| branch.sink.end_run()).collect();
-        ended.into_iter().collect()
+        finish_each(&mut self.branches, |sink| sink.end_run())
     }
+}
+
+/// One that fails must not keep the others from finishing.
+fn finish_each(branches: &mut [Branch], finish: fn(&mut dyn Sink) -> Outcome) -> Outcome {
+    let outcomes: Vec<_> = branches
+        .iter_mut()
+        .map(|branch| finish(branch.sink.as_mut()))
+        .collect();
+    outcomes.into_iter().collect()
 }
 
 fn open_branch(branch: &mut Branch, positions: &Positions) -> Outcome<BranchEncoder> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use offtake_config::Severity;
+use offtake_config::{Diagnostic, Severity};
 
 use super::chain::{Action, Condition, Source, Step};
 use super::table_fields::TableFields;
 use crate::span::Span;
-use crate::{ConfigFormat, ImportContext};
+use crate::{ConfigFormat, ImportContext, Imported};
 
 const JDBC: &str = "name=n
     connector.class=io.confluent.connect.jdbc.JdbcSinkConnector
@@ -24,8 +24,7 @@ const S3: &str = "name=n
     s3.bucket.name=b
     format.class=io.confluent.connect.s3.format.json.JsonFormat";
 
-/// The pipeline file's keys on one line, or else the errors.
-fn imported(text: &str) -> Result<String, Vec<String>> {
+fn import(text: &str) -> Result<Imported, Vec<Diagnostic>> {
     let parameters = [("bootstrap.servers".to_owned(), "k:1".to_owned())];
     let context = ImportContext {
         parameters: &parameters,
@@ -33,7 +32,12 @@ fn imported(text: &str) -> Result<String, Vec<String>> {
     };
     let text = text.replace("$KAFKA", "org.apache.kafka.connect");
     assert_eq!(ConfigFormat::of(&text), ConfigFormat::Connect, "{text}");
-    match super::import(&text, &context) {
+    super::import(&text, &context)
+}
+
+/// The pipeline file's keys on one line, or else the errors.
+fn imported(text: &str) -> Result<String, Vec<String>> {
+    match import(text) {
         Ok(imported) => {
             let lines = imported.text.lines().map(str::trim);
             Ok(lines
@@ -409,12 +413,7 @@ fn another_operators_resource_gets_one_error_with_the_way_out() {
 
 #[test]
 fn a_path_format_that_the_partitioner_does_not_use_gets_a_warning() {
-    let text = format!("{S3}\npath.format=YYYY").replace("$KAFKA", "org.apache.kafka.connect");
-    let context = ImportContext {
-        parameters: &[("bootstrap.servers".to_owned(), "k:1".to_owned())],
-        ..ImportContext::default()
-    };
-    let imported = super::import(&text, &context).unwrap();
+    let imported = import(&format!("{S3}\npath.format=YYYY")).unwrap();
     let warnings = format!("{:?}", imported.warnings);
     assert!(
         warnings.contains("`path.format` has no effect"),

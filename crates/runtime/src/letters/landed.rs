@@ -40,19 +40,21 @@ pub(super) fn doubts(
     let histories = Histories::of(committed);
     // The letters of a commit that has failed come before those of the one that took its place,
     // unless an instance that had stalled wrote them after it.
-    let mut letters: Vec<_> = letters.iter().rev().collect();
-    letters.sort_by_cached_key(|letter| {
-        let batch = histories.batch_of(letter);
+    let latest_first = letters.iter().rev();
+    let mut letters: Vec<_> = latest_first
+        .map(|it| (it, histories.batch_of(it)))
+        .collect();
+    letters.sort_by_cached_key(|(letter, batch)| {
         batch.is_some_and(|(_, entry)| letter.failed_at_ms > time_ms(entry))
     });
     // By a batch's place in its partition's history, how many of its bad records are accounted for.
     let mut counted = HashMap::<_, i64>::new();
     let mut doubts = BTreeMap::new();
-    for letter in letters {
+    for (letter, batch) in letters {
         let (partition, offset) = (&letter.partition, letter.offset);
         let history = histories.of_partition(partition);
         let mut exceeds_its_batch = || {
-            histories.batch_of(letter).is_some_and(|(index, entry)| {
+            batch.is_some_and(|(index, entry)| {
                 let count = counted.entry((partition, index)).or_default();
                 *count += 1;
                 *count > entry.bad_records

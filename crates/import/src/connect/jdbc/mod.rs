@@ -222,17 +222,16 @@ fn apply_field_lists(
         };
         list.iter().filter_map(name).collect()
     };
+    let without_key = |mut names: Vec<String>| {
+        names.retain(|name| !key_fields.contains(name));
+        names
+    };
     let apply = |mut fields: TableFields, topic: &str| {
         match names_for(&included, topic) {
             names if names.is_empty() => {}
-            mut names => {
-                names.retain(|name| !key_fields.contains(name));
-                fields.keep(&[&names, key_fields].concat());
-            }
+            names => fields.keep(&[&without_key(names), key_fields].concat()),
         }
-        let mut dropped = names_for(&excluded, topic);
-        dropped.retain(|name| !key_fields.contains(name));
-        fields.drop(&dropped);
+        fields.drop(&without_key(names_for(&excluded, topic)));
         fields
     };
     let mut by_topic = BTreeMap::new();
