@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use fastrand::Rng;
 
 use crate::faults::{Fault, Kind};
+use crate::recovery::{Recovery, await_recovery};
 use crate::stage::Stage;
 
 /// Deals kinds from a shuffled pack, so that even a short campaign meets each.
@@ -65,52 +66,81 @@ pub fn run(stage: &mut Stage, seed: u64, faults: usize, only: &[Kind]) -> Vec<St
         pack: Vec::new(),
         random: Rng::with_seed(seed),
     };
-    let (mut by_kind, mut all) = (BTreeMap::<Kind, Vec<Duration>>::new(), Vec::new());
-    let (mut injected, mut stall) = (0, stage.await_recovery().err());
+    let mut times = Times::default();
+    let (mut injected, mut stall) = (0, await_recovery(stage).err());
     while injected < faults && stall.is_none() {
         let (round, length) = (dealer.round(stage), dealer.length());
-        let names: Vec<_> = round
-            .iter()
-            .map(|fault| format!("{:?} {}", fault.kind, fault.index))
-            .collect();
         round.iter().for_each(|fault| fault.inject(stage));
         std::thread::sleep(length);
         round.iter().rev().for_each(|fault| fault.heal(stage));
         injected += round.len();
-        let recovery = stage.await_recovery();
-        eprintln!(
-            "{injected:4} {} for {length:.1?}: {recovery:.1?}",
+        let names: Vec<_> = round
+            .iter()
+            .map(|fault| format!("{:?} {}", fault.kind, fault.index))
+            .collect();
+        // In the form of the instances' logs, to find the round in them.
+        let healed = jiff::Timestamp::now();
+        eprint!(
+            "{injected:4} {} for {length:.1?}, until {healed:.3}: ",
             names.join(", ")
         );
-        match recovery {
-            Ok(time) => {
-                all.push(time);
-                round
-                    .iter()
-                    .for_each(|fault| by_kind.entry(fault.kind).or_default().push(time));
+        match await_recovery(stage) {
+            Ok(recovery) => {
+                let slowest = &recovery.outputs[..3];
+                eprintln!("{slowest:.1?}, the sources {:.1?}", recovery.sources);
+                times.add(&round, &recovery);
             }
-            Err(why) => stall = Some(why),
+            Err(why) => {
+                eprintln!("{why}");
+                stall = Some(why);
+            }
         }
     }
     println!(
-        "\n{injected} faults in {} rounds, with seed {seed}. Seconds to recover from a round with \
-         that fault:",
-        all.len()
+        "\n{injected} faults in {} rounds, with seed {seed}.",
+        times.all.len()
     );
-    println!("\n| Fault | Times | Median | Longest |\n|---|--:|--:|--:|");
-    let named = by_kind
-        .into_iter()
-        .map(|(kind, times)| (format!("{kind:?}"), times));
-    for (name, mut times) in named
-        .chain([("All rounds".to_owned(), all)])
-        .filter(|(_, times)| !times.is_empty())
-    {
-        times.sort();
-        let (median, longest) = (
-            times[times.len() / 2].as_secs_f64(),
-            times[times.len() - 1].as_secs_f64(),
-        );
-        println!("| {name} | {} | {median:.1} | {longest:.1} |", times.len());
-    }
+    times.print();
     stall.into_iter().collect()
+}
+
+/// The times to recover.
+#[derive(Default)]
+struct Times {
+    by_kind: BTreeMap<String, Vec<Duration>>,
+    by_output: BTreeMap<String, Vec<Duration>>,
+    sources: Vec<Duration>,
+    all: Vec<Duration>,
+}
+
+impl Times {
+    fn add(&mut self, round: &[Fault], recovery: &Recovery) {
+        for fault in round {
+            let name = format!("{:?}", fault.kind);
+            self.by_kind.entry(name).or_default().push(recovery.time());
+        }
+        for (name, time) in &recovery.outputs {
+            self.by_output.entry(name.clone()).or_default().push(*time);
+        }
+        self.sources.push(recovery.sources);
+        self.all.push(recovery.time());
+    }
+
+    fn print(self) {
+        println!(
+            "\n| Seconds to recover, by fault and by output | Times | Median | Longest |\n|---|--:|--:|--:|"
+        );
+        let totals = [
+            ("A plain consumer of the sources".to_owned(), self.sources),
+            ("All rounds".to_owned(), self.all),
+        ];
+        for (name, mut times) in self.by_kind.into_iter().chain(self.by_output).chain(totals) {
+            times.sort();
+            let Some(longest) = times.last() else {
+                continue;
+            };
+            let (median, longest) = (times[times.len() / 2].as_secs_f64(), longest.as_secs_f64());
+            println!("| {name} | {} | {median:.1} | {longest:.1} |", times.len());
+        }
+    }
 }

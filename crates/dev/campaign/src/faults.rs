@@ -7,19 +7,29 @@ use std::sync::atomic::Ordering::SeqCst;
 use clap::ValueEnum;
 use offtake_testkit::{Cut, HttpProxy, Loss, Message, signal, wait_until};
 
-use crate::load::TOPIC;
+use crate::load::{CHANGES, MAX_PARTITIONS, TOPIC};
+use crate::operator;
 use crate::stage::Stage;
 
-const MOST_PARTITIONS: usize = 12;
 /// Produce, OffsetCommit, AddOffsetsToTxn, EndTxn and TxnOffsetCommit.
 const COMMITTING: [i16; 5] = [0, 8, 25, 26, 28];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Kind {
     AddPartition,
+    /// `offsets reset --to saved` on pipelines that run
+    ResetToSaved,
+    /// The database goes back to a backup from the start of the round
+    RestoreDatabase,
     CutBeforeCommit,
     CutAfterCommit,
     LateCommit,
+    /// A stop, `offsets rename`, and a start under the new name
+    RenamePipeline,
+    /// A stop, and a start without most of `data_dir`
+    DeleteDataDir,
+    /// SIGHUP, after each pipeline got another fetcher, and its sinks another order
+    EditAndReload,
     LoseKafkaCommits,
     CutKafkaConnections,
     /// Commits to the bucket and to the catalog, or their replies
@@ -76,12 +86,11 @@ impl Fault {
             AddPartition => Target::Topics,
             CutBeforeCommit | CutAfterCommit | LateCommit => Target::DatabaseLink,
             LoseKafkaCommits | CutKafkaConnections => Target::KafkaLinks,
-            KillInstance | FreezeInstance | StopInstance | FillInstanceDisk => {
-                Target::Instance(self.index)
-            }
+            KillInstance | FreezeInstance | StopInstance | FillInstanceDisk | ResetToSaved
+            | RenamePipeline | DeleteDataDir | EditAndReload => Target::Instance(self.index),
             KillBroker | FreezeBroker | RollBroker => Target::Cluster,
             KillBuiltIn | FreezeBuiltIn | FillBuiltInDisk => Target::BuiltIn,
-            KillDatabase | FreezeDatabase | FillDatabaseDisk => Target::Database,
+            KillDatabase | FreezeDatabase | FillDatabaseDisk | RestoreDatabase => Target::Database,
             LoseLakeCommits | UpsetLakeRequests => Target::LakeLinks,
             KillStore | FreezeStore => Target::Store,
             FreezeCatalog => Target::Catalog,
@@ -90,7 +99,7 @@ impl Fault {
 
     pub fn is_possible(self, stage: &Stage) -> bool {
         self.kind != Kind::AddPartition
-            || stage.loads[0].progress.partitions.load(SeqCst) < MOST_PARTITIONS
+            || stage.loads[0].progress.partitions.load(SeqCst) < MAX_PARTITIONS
     }
 
     fn processes(self, stage: &Stage) -> Vec<u32> {
@@ -113,24 +122,31 @@ impl Fault {
         let processes = self.processes(stage);
         match self.kind {
             AddPartition => {
+                let partitions = stage.loads[0].progress.partitions.load(SeqCst);
+                stage.cluster.nodes[0].grow_topic(CHANGES, partitions as i32 + 1);
                 for (kafka, load) in [&stage.cluster.nodes[0], &stage.built_in]
                     .into_iter()
                     .zip(&stage.loads)
                 {
-                    kafka.grow_topic(TOPIC, load.progress.partitions.load(SeqCst) as i32 + 1);
+                    kafka.grow_topic(TOPIC, partitions as i32 + 1);
                     load.progress.partitions.fetch_add(1, SeqCst);
                 }
             }
+            ResetToSaved => operator::reset_to_saved(stage, self.index),
+            RestoreDatabase => operator::back_up_database(stage),
+            RenamePipeline => operator::rename_pipeline(stage, self.index),
+            DeleteDataDir => operator::delete_data_dir(stage, self.index),
+            EditAndReload => operator::edit_and_reload(stage, self.index),
             CutBeforeCommit => cut(stage, Cut::BeforeCommit),
             CutAfterCommit => cut(stage, Cut::AfterCommit),
             LateCommit => cut(stage, Cut::LateCommit),
             LoseKafkaCommits | CutKafkaConnections => {
                 let mut random = fastrand::Rng::with_seed(self.seed);
-                *stage.losses.lock().unwrap() = Some(Box::new(move |api| {
+                *stage.links.losses.lock().unwrap() = Some(Box::new(move |api| {
                     let percent = if self.kind == CutKafkaConnections {
                         5
                     } else {
-                        30 * u8::from(COMMITTING.contains(&api))
+                        30 * u8::from(api.is_some_and(|api| COMMITTING.contains(&api)))
                     };
                     random
                         .choice([Loss::Request, Loss::Answer])
@@ -138,10 +154,7 @@ impl Fault {
                 }));
             }
             LoseLakeCommits | UpsetLakeRequests => {
-                stage
-                    .lake_proxies
-                    .iter()
-                    .for_each(|proxy| self.upset(proxy));
+                stage.links.lake.iter().for_each(|proxy| self.upset(proxy));
             }
             KillStore => stage.lake.store.kill(),
             KillInstance => stage.instances[self.index].end("KILL"),
@@ -182,12 +195,16 @@ impl Fault {
         let processes = self.processes(stage);
         match self.kind {
             AddPartition | CutBeforeCommit | CutAfterCommit | LateCommit => {}
-            LoseKafkaCommits | CutKafkaConnections => *stage.losses.lock().unwrap() = None,
+            ResetToSaved | EditAndReload => {}
+            RestoreDatabase => operator::restore_database(stage),
+            LoseKafkaCommits | CutKafkaConnections => *stage.links.losses.lock().unwrap() = None,
             LoseLakeCommits | UpsetLakeRequests => {
-                stage.lake_proxies.iter().for_each(HttpProxy::mend)
+                stage.links.lake.iter().for_each(HttpProxy::mend)
             }
             KillStore => stage.lake.store.revive(),
-            KillInstance | StopInstance => stage.instances[self.index].revive(),
+            KillInstance | StopInstance | RenamePipeline | DeleteDataDir => {
+                stage.instances[self.index].revive()
+            }
             KillBroker | RollBroker | KillBuiltIn => {
                 let broker = if self.kind == KillBuiltIn {
                     &stage.built_in
@@ -213,8 +230,8 @@ impl Fault {
 /// Several commits in a row, of whichever pipelines come first.
 fn cut(stage: &Stage, cut: Cut) {
     for _ in 0..4 {
-        stage.database_proxy.arm(cut);
-        wait_until("a commit is cut", || stage.database_proxy.has_fired());
+        stage.links.database.arm(cut);
+        wait_until("a commit is cut", || stage.links.database.has_fired());
     }
 }
 

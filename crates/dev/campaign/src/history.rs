@@ -41,13 +41,47 @@ impl Record {
         };
         (record.json() == text).then_some(record)
     }
+
+    /// Whether its change event deletes the row.
+    pub fn is_delete(self) -> bool {
+        self.number.is_multiple_of(5)
+    }
+
+    pub fn key_json(self) -> String {
+        format!(r#"{{"p":{},"k":{}}}"#, self.partition, self.key)
+    }
+
+    /// As Debezium writes it without a schema.
+    pub fn change_event(self) -> String {
+        let row = self.json();
+        let (op, before, after) = if self.is_delete() {
+            ("d", row.as_str(), "null")
+        } else {
+            ("u", "null", row.as_str())
+        };
+        format!(
+            r#"{{"before":{before},"after":{after},"source":{{"connector":"postgresql","schema":"public","table":"rows"}},"op":"{op}"}}"#
+        )
+    }
+
+    pub fn of_change_event(event: &str) -> Option<Self> {
+        Self::parse(&event[event.find(r#"{"p":"#)?..=event.find('}')?])
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Findings {
     pub verdict: Verdict,
-    /// Records that were sent and never committed.
+    /// Records that were sent and never committed, and rows that should have been replaced or
+    /// deleted.
     pub aborted: usize,
+}
+
+impl Findings {
+    /// Whether records that are still on their way could mend it.
+    pub fn is_behind(&self) -> bool {
+        self.verdict.lost + self.aborted > 0
+    }
 }
 
 impl fmt::Display for Findings {

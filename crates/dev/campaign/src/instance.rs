@@ -7,8 +7,11 @@ use std::process::Command;
 
 use offtake_testkit::Process;
 
+use crate::pipelines::Edition;
+
 pub struct Instance {
     pub folder: PathBuf,
+    pub edition: Edition,
     offtake: PathBuf,
     process: Option<Process>,
     /// Errors in its logs, and exits that nobody asked for.
@@ -16,16 +19,25 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn start(offtake: &Path, folder: PathBuf, pipelines: &str) -> Self {
-        fs::write(folder.join("pipelines.yaml"), pipelines).unwrap();
-        let mut instance = Self {
+    /// It does not run yet.
+    pub fn new(offtake: &Path, parent: &Path, index: usize) -> Self {
+        let folder = parent.join(format!("instance-{index}"));
+        fs::create_dir_all(&folder).unwrap();
+        Self {
             folder,
+            edition: Edition {
+                instance: index,
+                edits: 0,
+                renames: 0,
+            },
             offtake: offtake.to_owned(),
             process: None,
             violations: Vec::new(),
-        };
-        instance.revive();
-        instance
+        }
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.folder.join("pipelines.yaml")
     }
 
     pub fn processes(&self) -> Vec<u32> {
@@ -33,10 +45,28 @@ impl Instance {
     }
 
     pub fn revive(&mut self) {
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", r#"exec "$0" run pipelines.yaml >>stdout.jsonl"#])
+            .arg(&self.offtake)
+            .current_dir(&self.folder);
+        self.process = Some(Process::start(&mut shell));
+    }
+
+    /// Runs `offtake offsets` on its file, which must succeed.
+    pub fn offsets(&mut self, action: &str, options: &[&str]) {
         let mut command = Command::new(&self.offtake);
-        self.process = Some(Process::start(
-            command.arg("run").arg(self.folder.join("pipelines.yaml")),
-        ));
+        command
+            .args(["offsets", action])
+            .arg(self.file())
+            .args(options);
+        let exit = Process::start(&mut command).wait();
+        if exit.code != Some(0) {
+            self.violations.push(format!(
+                "offsets {action} {options:?} failed: {}",
+                exit.stderr
+            ));
+        }
     }
 
     /// With `TERM` or `KILL`.

@@ -1,5 +1,5 @@
 //! Feeds a topic without pause: even partitions plainly, and odd ones in transactions of which one
-//! in five is aborted.
+//! in five is aborted. A second topic may get each record as a change event.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -15,7 +15,9 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 use crate::history::Record;
 
 pub const TOPIC: &str = "events";
+pub const CHANGES: &str = "changes";
 pub const FIRST_PARTITIONS: usize = 6;
+pub const MAX_PARTITIONS: usize = 12;
 const PACE: Duration = Duration::from_millis(100);
 const RECORDS_AT_ONCE: u64 = 4;
 const RECORDS_IN_A_RUSH: u64 = 80;
@@ -26,6 +28,7 @@ pub struct Progress {
     pub partitions: AtomicUsize,
     pub next_number: AtomicU64,
     pub is_rushing: AtomicBool,
+    sends_changes: bool,
     is_over: AtomicBool,
     /// Records whose producer was told that they are committed.
     pub acknowledged: Mutex<Vec<Record>>,
@@ -70,9 +73,10 @@ pub fn client(brokers: &str) -> ClientConfig {
 }
 
 impl Load {
-    pub fn start(brokers: &str, seed: u64) -> Self {
+    pub fn start(brokers: &str, seed: u64, sends_changes: bool) -> Self {
         let progress = Arc::new(Progress {
             partitions: FIRST_PARTITIONS.into(),
+            sends_changes,
             ..Progress::default()
         });
         let mut config = client(brokers);
@@ -135,6 +139,9 @@ impl Progress {
                     .payload(&json);
                 // It fails until the producer knows of an added partition.
                 sent.extend(producer.send(message).ok().map(|()| record));
+                if self.sends_changes {
+                    send_change(producer, record);
+                }
             }
         }
         sent
@@ -171,6 +178,19 @@ impl Progress {
             }
         }
         Ok(())
+    }
+}
+
+/// As Debezium does, it follows a delete with a tombstone.
+fn send_change(producer: &BaseProducer<Receipts>, record: Record) {
+    let (key, event) = (record.key_json(), record.change_event());
+    let keyed = || {
+        BaseRecord::<_, String>::to(CHANGES)
+            .partition(record.partition as i32)
+            .key(&key)
+    };
+    if producer.send(keyed().payload(&event)).is_ok() && record.is_delete() {
+        let _ = producer.send(keyed());
     }
 }
 

@@ -5,10 +5,15 @@ mod campaign;
 mod faults;
 mod history;
 mod instance;
+mod links;
 mod load;
+mod operator;
 mod outputs;
+mod pipelines;
+mod recovery;
 mod soak;
 mod stage;
+mod verdict;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -57,7 +62,7 @@ fn main() -> ExitCode {
         Some(minutes) => soak::run(&mut stage, Duration::from_secs(minutes * 60)),
         None => campaign::run(&mut stage, seed, faults, &only),
     };
-    violations.extend(stage.conclude());
+    violations.extend(verdict::conclude(stage));
     violations
         .iter()
         .for_each(|violation| println!("VIOLATION: {violation}"));

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -14,6 +15,9 @@ use crate::history::Record;
 
 /// A row as the JSON that it came from, in PostgreSQL and SQLite alike.
 const AS_JSON: &str = r#"'{"p":' || p || ',"n":' || n || ',"k":' || k || ',"amount":' || amount || ',"note":"' || note || '"}'"#;
+
+/// The end of a file that holds the records of the last seconds.
+const RECENT_BYTES: u64 = 64 << 10;
 
 #[expect(clippy::large_enum_variant, reason = "there are a dozen")]
 pub enum Place {
@@ -29,13 +33,25 @@ pub enum Place {
     Topic(Arc<Mutex<Vec<String>>>),
     /// With the Python that lists its Parquet files.
     Lake(&'static str),
+    /// A file that grows.
+    Lines(PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Promise {
+    ExactlyOnce,
+    /// Records may repeat.
+    AtLeastOnce,
+    LastOfEachKey,
+    /// The last change of each key, unless that is a delete.
+    Mirror,
 }
 
 pub struct Output {
     pub name: String,
     /// Which load feeds it.
     pub source: usize,
-    pub is_upsert: bool,
+    pub promise: Promise,
     pub place: Place,
 }
 
@@ -119,6 +135,10 @@ for path in {files}:
                 );
                 Lake::shared().try_python(&read).unwrap_or_default()
             }
+            Self::Lines(path) => {
+                let length = if from == 0 { u64::MAX } else { RECENT_BYTES };
+                last_lines(path, length).unwrap_or_default()
+            }
             Self::Topic(lines) => {
                 let lines = lines.lock().unwrap();
                 lines[lines.iter().rposition(|line| !is_recent(line)).unwrap_or(0)..].to_vec()
@@ -136,4 +156,15 @@ for path in {files}:
             .filter(|(path, text)| fs::read_to_string(path).ok().as_ref() != Some(text))
             .count()
     }
+}
+
+/// Of a file's last `length` bytes. The first may be cut short.
+fn last_lines(path: &Path, length: u64) -> io::Result<Vec<String>> {
+    let (mut file, mut bytes) = (fs::File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(length),
+    ))?;
+    file.read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.lines().map(str::to_owned).collect())
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crate::faults::{Fault, Kind};
+use crate::recovery::await_recovery;
 use crate::stage::Stage;
 
 const SAMPLES: u32 = 60;
@@ -33,19 +34,8 @@ fn status(process: u32, field: &str) -> f64 {
         .unwrap()
 }
 
-/// Without those on segments, which the broker keeps in a cache of fixed size that a soak is too
-/// short to fill.
 fn descriptors(process: u32) -> f64 {
-    let targets = fs::read_dir(format!("/proc/{process}/fd"))
-        .unwrap()
-        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    targets
-        .filter(|target| {
-            target
-                .extension()
-                .is_none_or(|kind| kind != "log" && kind != "index")
-        })
-        .count() as f64
+    fs::read_dir(format!("/proc/{process}/fd")).unwrap().count() as f64
 }
 
 fn sample(stage: &Stage) -> Vec<(&'static str, f64)> {
@@ -93,7 +83,7 @@ pub fn run(stage: &mut Stage, length: Duration) -> Vec<String> {
         fault.inject(stage);
         std::thread::sleep(Duration::from_millis(500));
         fault.heal(stage);
-        if let Err(stall) = stage.await_recovery() {
+        if let Err(stall) = await_recovery(stage) {
             return vec![stall];
         }
         std::thread::sleep((length * number / SAMPLES).saturating_sub(began.elapsed()));

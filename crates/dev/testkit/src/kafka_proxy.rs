@@ -17,6 +17,9 @@ pub enum Loss {
     Answer,
 }
 
+/// Reads what a client sends next, and says whether to lose it.
+type Judge = dyn Fn(&mut dyn Read) -> io::Result<(Vec<u8>, Option<Loss>)> + Send + Sync;
+
 pub struct KafkaProxy {
     pub address: String,
     /// The broker's own end of the way through the proxy.
@@ -30,6 +33,29 @@ pub struct KafkaProxy {
 impl KafkaProxy {
     /// `judge` is given the API key of each request.
     pub fn start(judge: impl Fn(i16) -> Option<Loss> + Send + Sync + 'static) -> Self {
+        Self::with_judge(Arc::new(move |client| {
+            let mut length = [0; 4];
+            client.read_exact(&mut length)?;
+            let mut request = [&length[..], &vec![0; u32::from_be_bytes(length) as usize]].concat();
+            client.read_exact(&mut request[4..])?;
+            let loss = judge(i16::from_be_bytes([request[4], request[5]]));
+            Ok((request, loss))
+        }))
+    }
+
+    /// It cannot tell requests apart, so `judge` is asked whenever the client has sent something.
+    /// The broker needs other settings than [`Self::settings`].
+    pub fn for_tls(judge: impl Fn() -> Option<Loss> + Send + Sync + 'static) -> Self {
+        Self::with_judge(Arc::new(move |client| {
+            let mut buffer = [0; 1 << 14];
+            match client.read(&mut buffer)? {
+                0 => Err(io::ErrorKind::UnexpectedEof.into()),
+                length => Ok((buffer[..length].to_vec(), judge())),
+            }
+        }))
+    }
+
+    fn with_judge(judge: Arc<Judge>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, behind) = (
             listener.local_addr().unwrap().to_string(),
@@ -40,7 +66,7 @@ impl KafkaProxy {
              advertised.listeners=PLAINTEXT://$BROKERS,LOSSY://{address}\n\
              listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,LOSSY:PLAINTEXT"
         );
-        let (judge, firewall) = (Arc::new(judge), Firewall::default());
+        let firewall = Firewall::default();
         let proxy = Self {
             address,
             behind: behind.clone(),
@@ -72,7 +98,7 @@ impl KafkaProxy {
 fn relay(
     client: TcpStream,
     mut server: TcpStream,
-    judge: &dyn Fn(i16) -> Option<Loss>,
+    judge: &Judge,
     firewall: &Firewall,
 ) -> io::Result<()> {
     [&client, &server]
@@ -84,11 +110,8 @@ fn relay(
         let _ = io::copy(&mut from_server, &mut to_client);
         to_client.shutdown(Shutdown::Both)
     });
-    let mut length = [0; 4];
-    while from_client.read_exact(&mut length).is_ok() {
-        let mut request = [&length[..], &vec![0; u32::from_be_bytes(length) as usize]].concat();
-        from_client.read_exact(&mut request[4..])?;
-        if let Some(loss) = judge(i16::from_be_bytes([request[4], request[5]])) {
+    while let Ok((request, loss)) = judge(&mut from_client) {
+        if let Some(loss) = loss {
             client.shutdown(Shutdown::Both)?;
             server.write_all(if loss == Loss::Answer { &request } else { &[] })?;
             thread::sleep(Duration::from_millis(100));
