@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use clap::ValueEnum;
 use offtake_testkit::{Cut, HttpProxy, Loss, Message, signal, wait_until};
 
-use crate::load::{CHANGES, MAX_PARTITIONS, TOPIC};
+use crate::load::{CHANGES, TOPIC};
 use crate::operator;
 use crate::stage::Stage;
 
+const MAX_PARTITIONS: usize = 12;
 /// Produce, OffsetCommit, AddOffsetsToTxn, EndTxn and TxnOffsetCommit.
 const COMMITTING: [i16; 5] = [0, 8, 25, 26, 28];
 

@@ -17,10 +17,9 @@ use crate::history::Record;
 pub const TOPIC: &str = "events";
 pub const CHANGES: &str = "changes";
 pub const FIRST_PARTITIONS: usize = 6;
-pub const MAX_PARTITIONS: usize = 12;
-const PACE: Duration = Duration::from_millis(100);
-const RECORDS_AT_ONCE: u64 = 4;
-const RECORDS_IN_A_RUSH: u64 = 80;
+const PACE: Duration = Duration::from_millis(250);
+const RECORDS_AT_ONCE: u64 = 10;
+const RECORDS_IN_A_RUSH: u64 = 200;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
@@ -131,7 +130,7 @@ impl Progress {
                 let record = Record {
                     partition,
                     number,
-                    key: number / 48 * 2 + number % 2,
+                    key: number / 120 * 4 + number % 4,
                 };
                 let json = record.json();
                 let message = BaseRecord::<(), _>::to(TOPIC)
@@ -197,6 +196,8 @@ fn send_change(producer: &BaseProducer<Receipts>, record: Record) {
 fn drain(producer: &BaseProducer<Receipts>, longest: Duration) {
     let deadline = Instant::now() + longest;
     while producer.in_flight_count() > 0 && Instant::now() < deadline {
-        producer.poll(Duration::from_millis(5));
+        // A poll that waits spins through its last millisecond.
+        std::thread::sleep(Duration::from_millis(5));
+        producer.poll(Duration::ZERO);
     }
 }

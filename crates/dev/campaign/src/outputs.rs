@@ -16,8 +16,9 @@ use crate::history::Record;
 /// A row as the JSON that it came from, in PostgreSQL and SQLite alike.
 const AS_JSON: &str = r#"'{"p":' || p || ',"n":' || n || ',"k":' || k || ',"amount":' || amount || ',"note":"' || note || '"}'"#;
 
-/// The end of a file that holds the records of the last seconds.
+/// What holds the records of the last seconds, in a file and in the lake.
 const RECENT_BYTES: u64 = 64 << 10;
+const RECENT_FILES: usize = 6;
 
 #[expect(clippy::large_enum_variant, reason = "there are a dozen")]
 pub enum Place {
@@ -31,8 +32,8 @@ pub enum Place {
     /// Filled by a reader that runs all the time, and so would see what is committed only for a
     /// while.
     Topic(Arc<Mutex<Vec<String>>>),
-    /// With the Python that lists its Parquet files.
-    Lake(&'static str),
+    Bucket(&'static str),
+    Iceberg(&'static str),
     /// A file that grows.
     Lines(PathBuf),
 }
@@ -56,21 +57,30 @@ pub struct Output {
 }
 
 impl Place {
-    pub fn topic(brokers: &str, topic: &str, partitions: usize) -> Self {
+    /// `partitions` says how many the topic has by now.
+    pub fn topic(
+        brokers: &str,
+        topic: &'static str,
+        partitions: impl Fn() -> usize + Send + 'static,
+    ) -> Self {
         let mut config = crate::load::client(brokers);
         config
             .set("group.id", "checker")
             .set("enable.auto.commit", "false")
             .set("isolation.level", "read_committed");
-        let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "100").create().unwrap();
-        let mut list = TopicPartitionList::new();
-        list.add_partition_range(topic, 0, partitions as i32 - 1);
-        list.set_all_offsets(Offset::Beginning).unwrap();
-        consumer.assign(&list).unwrap();
+        let consumer: BaseConsumer = config.create().unwrap();
         let lines = Arc::<Mutex<Vec<_>>>::default();
         let shared = Arc::downgrade(&lines);
         std::thread::spawn(move || {
+            let mut assigned = 0;
             while let Some(lines) = shared.upgrade() {
+                while assigned < partitions() {
+                    let mut list = TopicPartitionList::new();
+                    list.add_partition_offset(topic, assigned as i32, Offset::Beginning)
+                        .unwrap();
+                    consumer.incremental_assign(&list).unwrap();
+                    assigned += 1;
+                }
                 if let Some(Ok(message)) = consumer.poll(Duration::from_millis(200)) {
                     lines.lock().unwrap().push(
                         String::from_utf8_lossy(message.payload().unwrap_or_default()).into(),
@@ -81,8 +91,8 @@ impl Place {
         Self::Topic(lines)
     }
 
-    /// In order of arrival: at least the records numbered `from` and up. What cannot be read now
-    /// has none.
+    /// In order of arrival: all records if `from` is 0, and otherwise at least the latest of those
+    /// numbered `from` and up. What cannot be read now has none.
     pub fn records_from(&mut self, from: u64) -> Vec<String> {
         // The plus keeps SQLite from walking the whole table to save itself a sort.
         let query = |table: &str| {
@@ -126,14 +136,13 @@ impl Place {
                     .map(str::to_owned)
                     .collect()
             }
-            Self::Lake(files) => {
-                let read = format!(
-                    "as_json = '{{{{\"p\":{{p}},\"n\":{{n}},\"k\":{{k}},\"amount\":{{amount}},\"note\":\"{{note}}\"}}}}'
-for path in {files}:
-    if highest(path, 'n') >= {from}:
-        for row in parquet(path).read().to_pylist(): print(as_json.format(**row))"
-                );
-                Lake::shared().try_python(&read).unwrap_or_default()
+            Self::Bucket(prefix) if from == 0 => parquet_rows(&format!("files('{prefix}')")),
+            Self::Bucket(prefix) => {
+                parquet_rows(&format!("last_files('{prefix}', {RECENT_FILES})"))
+            }
+            Self::Iceberg(table) if from == 0 => parquet_rows(&format!("table_files('{table}')")),
+            Self::Iceberg(table) => {
+                parquet_rows(&format!("table_files('{table}')[-{RECENT_FILES}:]"))
             }
             Self::Lines(path) => {
                 let length = if from == 0 { u64::MAX } else { RECENT_BYTES };
@@ -167,4 +176,13 @@ fn last_lines(path: &Path, length: u64) -> io::Result<Vec<String>> {
     file.read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
     Ok(text.lines().map(str::to_owned).collect())
+}
+
+/// `files` is the Python that lists them.
+fn parquet_rows(files: &str) -> Vec<String> {
+    let as_json = r#"{{"p":{p},"n":{n},"k":{k},"amount":{amount},"note":"{note}"}}"#;
+    let read = format!(
+        "for path in {files}:\n    for row in first_rows_of(path): print('{as_json}'.format(**row))"
+    );
+    Lake::shared().try_python(&read).unwrap_or_default()
 }

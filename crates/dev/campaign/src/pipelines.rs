@@ -95,7 +95,7 @@ pub fn file(edition: Edition, links: &Links, built_in: &str) -> String {
     ];
     // Between two clusters the newest instance wins, so only the first has this one.
     if edition.instance == 0 {
-        pipelines.push(("from_cluster", BuiltIn, Topic("from_cluster")));
+        pipelines.push(("between_clusters", BuiltIn, Topic("between_clusters")));
     }
 
     let mut text = "pipelines:\n".to_owned();

@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
 
 use offtake_testkit::{Cluster, Database, Kafka, Lake, Postgres};
 
 use crate::instance::Instance;
 use crate::links::Links;
-use crate::load::{CHANGES, FIRST_PARTITIONS, Load, MAX_PARTITIONS, TOPIC};
+use crate::load::{CHANGES, FIRST_PARTITIONS, Load, TOPIC};
 use crate::outputs::{Output, Place, Promise};
 use crate::pipelines;
 
@@ -21,7 +22,7 @@ const TABLES: [(&str, usize, Promise); 6] = [
     ("mirror", 0, Promise::Mirror),
     ("from_built_in", 1, Promise::ExactlyOnce),
 ];
-const TOPICS: [(&str, usize); 2] = [("copied", 0), ("from_cluster", 1)];
+const TOPICS: [(&str, usize); 2] = [("copied", 0), ("between_clusters", 1)];
 /// An update that is applied twice, or out of order, may be overwritten later, so it is caught as
 /// it happens.
 const UPDATE_WATCH: &str = "
@@ -32,6 +33,13 @@ const UPDATE_WATCH: &str = "
     BEGIN INSERT INTO backward_updates VALUES (NEW.n); RETURN NEW; END $$;
     CREATE TRIGGER note BEFORE UPDATE ON upserted FOR EACH ROW WHEN (NEW.n <= OLD.n) EXECUTE FUNCTION note();
     CREATE TRIGGER note BEFORE UPDATE ON mirror FOR EACH ROW WHEN (NEW.n <= OLD.n) EXECUTE FUNCTION note()";
+
+/// Its snapshots expire within a minute, so that faults meet that too.
+const ICEBERG_TABLE: &str = "
+catalog().create_namespace('campaign')
+columns = {'p': pa.int32(), 'n': pa.int64(), 'k': pa.int64(), 'amount': pa.decimal128(38, 2), 'note': pa.string()}
+upkeep = {'history.expire.max-snapshot-age-ms': '60000', 'write.metadata.delete-after-commit.enabled': 'true'}
+catalog().create_table('campaign.appended', pa.schema(columns), properties=upkeep)";
 
 pub struct Stage {
     pub instances: Vec<Instance>,
@@ -76,18 +84,24 @@ impl Stage {
         outputs.extend(instances.iter().flat_map(own_outputs));
 
         let sources = [cluster.brokers(), built_in.brokers.clone()];
-        let mut stage = Self {
-            instances,
-            loads: [
-                Load::start(&sources[0], seed, true),
-                Load::start(&sources[1], seed + 1, false),
-            ],
-            source_readers: [0, 1].map(|source| Output {
+        let loads = [
+            Load::start(&sources[0], seed, true),
+            Load::start(&sources[1], seed + 1, false),
+        ];
+        let source_reader = |source: usize| {
+            let progress = loads[source].progress.clone();
+            let partitions = move || progress.partitions.load(SeqCst);
+            Output {
                 name: format!("the source at {}", sources[source]),
                 source,
                 promise: Promise::ExactlyOnce,
-                place: Place::topic(&sources[source], TOPIC, MAX_PARTITIONS),
-            }),
+                place: Place::topic(&sources[source], TOPIC, partitions),
+            }
+        };
+        let mut stage = Self {
+            instances,
+            source_readers: [0, 1].map(source_reader),
+            loads,
             outputs,
             database,
             links,
@@ -126,15 +140,16 @@ fn shared_outputs(database: &Database, brokers: &str) -> Vec<Output> {
         });
     }
     database.run(UPDATE_WATCH);
+    Lake::shared().python(ICEBERG_TABLE);
     let topics = TOPICS.map(|(topic, source)| {
-        let place = Place::topic(brokers, topic, FIRST_PARTITIONS);
+        let place = Place::topic(brokers, topic, || FIRST_PARTITIONS);
         (format!("topic {topic}"), source, place)
     });
     let lake = [
-        ("the bucket", "files('s3://lake/archive')"),
-        ("the Iceberg table", "table_files('campaign.appended')"),
+        ("the bucket", Place::Bucket("s3://lake/archive")),
+        ("the Iceberg table", Place::Iceberg("campaign.appended")),
     ];
-    let lake = lake.map(|(name, files)| (name.to_owned(), 0, Place::Lake(files)));
+    let lake = lake.map(|(name, place)| (name.to_owned(), 0, place));
     for (name, source, place) in topics.into_iter().chain(lake) {
         outputs.push(Output {
             name,
