@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -176,7 +177,11 @@ def verify(what: str, found: object, expected: object) -> None:
 
 def race(movers: Movers, rounds: int) -> dict[str, Cost]:
     """Runs the movers by turns, and prints and returns the medians of each."""
-    runs = [{name: mover() for name, mover in movers.items()} for _ in range(rounds)]
+    names, runs = deque(movers), []
+    for _ in range(rounds):
+        runs.append({name: movers[name]() for name in names})
+        # Otherwise one mover would always meet what another leaves behind, such as a cold cache.
+        names.rotate(-1)
     print("\n| Mover | Records/s | Range | CPU s | Peak MiB |\n|---|--:|--:|--:|--:|")
     medians = {}
     for name in movers:
