@@ -72,11 +72,14 @@ pub fn may_be_envelope(json: &str) -> bool {
         .is_some_and(|rest| rest.starts_with("\"schema\"") || rest.starts_with("\"payload\""))
 }
 
+/// JSON's own white space, which has no form feed.
+const SPACE: [char; 4] = [' ', '\t', '\n', '\r'];
+
 fn after<'a>(text: &'a str, tokens: &[&str]) -> Option<&'a str> {
     tokens
         .iter()
-        .try_fold(text.trim_ascii_start(), |rest, token| {
-            Some(rest.strip_prefix(token)?.trim_ascii_start())
+        .try_fold(text.trim_start_matches(SPACE), |rest, token| {
+            Some(rest.strip_prefix(token)?.trim_start_matches(SPACE))
         })
 }
 
@@ -99,10 +102,8 @@ impl Envelopes {
             Some(rest) => {
                 let rest = after(self.take_schema(rest)?, &[",", "\"payload\"", ":"])?;
                 if is_expected {
-                    (
-                        rest.trim_ascii_end().strip_suffix('}')?.trim_ascii_end(),
-                        "}",
-                    )
+                    let payload = rest.trim_end_matches(SPACE).strip_suffix('}')?;
+                    (payload.trim_end_matches(SPACE), "}")
                 } else {
                     split_value(rest)?
                 }
@@ -188,4 +189,25 @@ fn compile(shape: &mut Shape, schema: &Json) -> Part {
         parameters: &schema["parameters"],
     };
     annotated(plain, &annotation)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_json_s_white_space_may_stand_between_an_envelope_s_parts() {
+        let envelope = r#"_{_"schema"_:_null_,_"payload"_:_1_}_"#;
+        for (at, _) in envelope.match_indices('_') {
+            for (space, is_json) in [("\t\r\n", true), ("\x0c", false)] {
+                let text = [&envelope[..at], space, &envelope[at..]].concat();
+                let text = text.replace('_', "");
+                for is_expected in [false, true] {
+                    let mut envelopes = Envelopes::default();
+                    let opened = envelopes.open(&text, is_expected);
+                    assert_eq!(opened.is_some_and(|it| it.0 == "1"), is_json, "{text:?}");
+                }
+            }
+        }
+    }
 }
