@@ -35,3 +35,10 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 pub fn block_on<F: Future>(future: F) -> F::Output {
     RUNTIME.block_on(future)
 }
+
+/// Whether it is an answer with credentials, from STS or from a container's endpoint.
+pub fn is_valid_credentials(answer: &[u8]) -> bool {
+    let from_sts = role::read_keys(&String::from_utf8_lossy(answer));
+    from_sts.map(temporary::Issued::into_keys).is_some()
+        || temporary::Issued::parse(answer, "the issuer").is_ok()
+}

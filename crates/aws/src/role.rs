@@ -28,7 +28,7 @@ fn endpoint(region: &str) -> String {
         .unwrap_or_else(|| format!("https://sts.{region}.amazonaws.com{country}/"))
 }
 
-fn read_keys(xml: &str) -> Option<Issued> {
+pub(crate) fn read_keys(xml: &str) -> Option<Issued> {
     let text = |name| element(xml, name).map(|text| text.trim().to_owned());
     Some(Issued {
         access_key_id: text("AccessKeyId")?,

@@ -88,7 +88,7 @@ pub(crate) struct Issued {
 }
 
 impl Issued {
-    fn parse(json: &[u8], issuer: &str) -> Result<(Keys, Duration), NoCredentials> {
+    pub fn parse(json: &[u8], issuer: &str) -> Result<(Keys, Duration), NoCredentials> {
         let issued: Self = serde_json::from_slice(json).map_err(|_| {
             NoCredentials(format!("{issuer} gives no credentials in AWS's JSON form"))
         })?;

@@ -58,6 +58,8 @@ pub use init::Init;
 pub use letters::{
     Cause, ChangedRow, Letter, LetterFilter, ReplayOptions, ReplayPreview, Replayed, ShownLetters,
 };
+#[doc(hidden)]
+pub use offsets::is_valid_offsets_report;
 pub use offsets::{HistoryLine, PartitionOffsets, Reset, ResetLine, ResetTarget};
 pub use offtake_config::{Diagnostic, Severity};
 pub use offtake_core::{Discrepancy, DiscrepancyKind, ErrorKind, FatalError, Findings};

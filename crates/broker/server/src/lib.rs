@@ -37,6 +37,7 @@ pub use address::check_address;
 pub use api::is_valid_request;
 pub use config::{Config, DEFAULT_LISTEN, TopicSpec};
 pub use error::Error;
+pub use pattern::is_valid_pattern;
 pub use server::{RunningBroker, start, start_on};
 pub use settings::{SettingError, check_setting, check_topic_setting};
 pub use topics::check_topic_name;

@@ -40,6 +40,11 @@ pub(crate) fn compile(pattern: &str) -> Result<Regex, ApiError> {
     whole.map_err(|error| invalid(&error.to_string()))
 }
 
+/// For `offtake-fuzz`.
+pub fn is_valid_pattern(pattern: &str) -> bool {
+    compile(pattern).is_ok()
+}
+
 fn invalid(problem: &str) -> ApiError {
     ApiError::new(
         ErrorCode::InvalidRegularExpression,
@@ -58,6 +63,8 @@ impl PatternItem {
     /// By number, since the library gives a meaning to more punctuation than RE2 does.
     fn into_regex(self) -> String {
         match self {
+            // Under `(?i)` it takes a letter's number for a class, which cannot bound a range.
+            Self::Char(letter) if letter.is_ascii_alphabetic() => letter.into(),
             Self::Char(one) => format!("\\x{{{:x}}}", u32::from(one)),
             Self::Class(members) => members,
         }
@@ -244,6 +251,7 @@ mod tests {
             (r"[\w.]{1,249}", "a.b_1", "a-b"),
             (r"a\\Q", r"a\Q", "a"),
             (r"(?i)\pL+", "Orders", "o1"),
+            (r"(?i)[a-f\x{78}-\172]+", "aFxZ", "g"),
             (r"\P{^Lu}\PL", "O1", "o1"),
             (r"e[\w-.]+", "e-x.2", "e/"),
             (r"e[\pL\d_.-]{1,100}", "e_x.2", "e+"),

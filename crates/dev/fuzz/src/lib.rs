@@ -4,10 +4,16 @@
 //! This crate is internal. Programs embed `offtake-runtime`.
 
 mod broker;
+mod cells;
+mod expressions;
 mod fetching;
 mod other_tools;
+mod previews;
 mod records;
+mod registry;
+mod services;
 mod settings;
+mod stored;
 
 pub struct Target {
     pub name: &'static str,
@@ -21,6 +27,7 @@ pub const TARGETS: &[Target] = &[
     settings::PIPELINE_FILE,
     settings::POSTGRES_URL,
     settings::CLIENT_FILES,
+    expressions::EXPRESSION,
     other_tools::SYSLOG_NG,
     other_tools::BRUCO_AND_GPSS,
     other_tools::CONNECT,
@@ -29,6 +36,11 @@ pub const TARGETS: &[Target] = &[
     records::JSON,
     records::CSV_AND_SYSLOG,
     records::AVRO_AND_PROTOBUF,
+    registry::REGISTERED_SCHEMA,
+    cells::TABLE_CELL,
+    previews::PREVIEWED_FILE,
+    stored::STORED,
+    services::SERVICE_ANSWER,
     broker::REQUEST,
     broker::SEGMENT,
     fetching::RESPONSE,

@@ -137,7 +137,8 @@ pub const JSON: Target = Target {
             .map(|mapping| makes_rows(mapping, &batch));
         assert!(
             !(is_plain || is_exploded) || check_json(input).is_ok(),
-            "a row was made of broken JSON"
+            "a row was made of broken JSON: {}",
+            input.escape_ascii()
         );
         is_plain || is_change
     },
@@ -161,7 +162,7 @@ pub const JSON: Target = Target {
 };
 
 /// Whatever a decoder takes must come out as valid JSON.
-fn decodes(format: Format, options: &FormatOptions, encoded: Encoded<'_>) -> bool {
+pub fn decodes(format: Format, options: &FormatOptions, encoded: Encoded<'_>) -> bool {
     let mut json = String::new();
     let decoded = Decoder::new(format, options).to_json(encoded, &mut json);
     if decoded.is_err() {

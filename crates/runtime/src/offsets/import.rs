@@ -91,6 +91,11 @@ fn from_report(bytes: &[u8], name: &str, sink: Option<&str>) -> Result<Offsets, 
     Ok(offsets)
 }
 
+/// For `offtake-fuzz`, since an import needs Kafka.
+pub fn is_valid_offsets_report(bytes: &[u8]) -> bool {
+    from_report(bytes, "orders", Some("table t")).is_ok()
+}
+
 impl Pipeline {
     /// Sets the position of each partition that `file` has an offset for, and is otherwise like
     /// [`Self::reset`]. `sink` names one of several.

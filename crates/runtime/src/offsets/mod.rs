@@ -15,6 +15,7 @@ use offtake_engine::{Outcome, Source};
 use serde::Serialize;
 
 pub use self::changes::ResetLine;
+pub use self::import::is_valid_offsets_report;
 pub(crate) use self::rename::{read_sets, rename, under_former_name};
 pub use self::reset::{Reset, ResetTarget};
 pub(crate) use self::survey::survey;

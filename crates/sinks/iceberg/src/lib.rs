@@ -21,3 +21,11 @@ mod table;
 mod verifier;
 
 pub use factory::ICEBERG;
+
+/// The parsers that `offtake-fuzz` calls.
+pub mod for_fuzzing {
+    pub use crate::config::TableName;
+    pub use crate::partitioning::{PartitionTerm, Partitioner, terms_of};
+    pub use crate::schema::{columns_of, schema_with};
+    pub use crate::table::Table;
+}

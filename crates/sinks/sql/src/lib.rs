@@ -45,3 +45,12 @@ pub use factory::{POSTGRES, SQLITE};
 pub use name::Name;
 pub use postgres::{Postgres, check_postgres_url};
 pub use sqlite::Sqlite;
+
+/// The parsers and encoders that `offtake-fuzz` calls.
+pub mod for_fuzzing {
+    pub use crate::column::{Absent, Column, Policy, TypeVariant};
+    pub use crate::encoding::{copy_binary, copy_text, sqlite_cells};
+    pub use crate::postgres::conninfo::find_password;
+    pub use crate::postgres::views::origins;
+    pub use crate::shortcut::expression::{Pick, Type};
+}

@@ -425,7 +425,7 @@ fn unescape_until(text: &str, ends: impl Fn(char) -> bool) -> (String, &str) {
     (out, chars.as_str())
 }
 
-fn find_password(file: &str, wanted: [&str; 4]) -> Option<String> {
+pub fn find_password(file: &str, wanted: [&str; 4]) -> Option<String> {
     file.trim_start_matches('\u{feff}')
         .lines()
         .filter(|line| !line.starts_with('#'))

@@ -5,7 +5,7 @@ mod blockers;
 mod catalog;
 mod changes;
 mod connection;
-mod conninfo;
+pub(crate) mod conninfo;
 mod constraints;
 mod copy;
 mod defaults;
@@ -27,7 +27,7 @@ mod streaming;
 mod tls;
 mod tls_on_demand;
 mod types;
-mod views;
+pub(crate) mod views;
 
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::{Kind, Naming};

@@ -151,7 +151,7 @@ fn columns(
 
 /// Where a view's column is from. An expression has table 0.
 #[derive(Debug, PartialEq)]
-struct Origin {
+pub struct Origin {
     number: String,
     table: u32,
     column: String,
@@ -159,7 +159,7 @@ struct Origin {
 
 /// Reads a view's stored query, which is the only place that says so. Its nodes are in braces, and
 /// those of its own columns lie directly in the first.
-fn origins(tree: &str) -> Vec<Origin> {
+pub fn origins(tree: &str) -> Vec<Origin> {
     let (mut origins, mut node, mut depth) = (Vec::new(), String::new(), 0);
     let mut chars = tree.chars();
     while let Some(c) = chars.next() {

@@ -6,7 +6,7 @@
 //! last word.
 
 mod certainty;
-mod expression;
+pub(crate) mod expression;
 #[cfg(test)]
 mod tests;
 
