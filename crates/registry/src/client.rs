@@ -112,16 +112,19 @@ impl RegistryClient {
         if let Some(authorization) = &self.authorization {
             request = request.header("Authorization", authorization);
         }
-        let unreachable = |error: ureq::Error| RegistryError::Unreachable {
-            reason: printable(&error.to_string()),
+        let no_answer = |error| match error {
+            ureq::Error::BodyExceedsLimit(bytes) => RegistryError::TooLarge { bytes },
+            other => RegistryError::Unreachable {
+                reason: printable(&other.to_string()),
+            },
         };
-        let mut response = request.call().map_err(unreachable)?;
+        let mut response = request.call().map_err(no_answer)?;
         let body = response
             .body_mut()
             .with_config()
             .limit(MAX_SCHEMA_BYTES)
             .read_to_vec()
-            .map_err(unreachable)?;
+            .map_err(no_answer)?;
         let json = serde_json::from_slice::<Json>(&body).ok();
         let code = json.as_ref().and_then(|json| json["error_code"].as_u64());
         match (response.status().as_u16(), json) {

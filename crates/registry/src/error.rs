@@ -25,6 +25,8 @@ pub enum RegistryError {
     UnexpectedResponse { status: u16 },
     #[error("its answer holds no schema")]
     NoSchema,
+    #[error("its answer is larger than the limit of {} MiB", .bytes >> 20)]
+    TooLarge { bytes: u64 },
     #[error("it has more references than the limit of {limit}")]
     TooManyReferences { limit: usize },
     #[error("its reference `{subject}` is gone")]

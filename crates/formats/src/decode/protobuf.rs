@@ -75,9 +75,6 @@ impl ProtobufMessage {
 }
 
 fn push_message(out: &mut Document, message: &DynamicMessage) -> Pushed {
-    if out.size() > MAX_DECODED_BYTES {
-        return Err("it grows past the limit of 256 MiB");
-    }
     let descriptor = message.descriptor();
     let field = |number| message.get_field_by_number(number);
     let number = |index| {
@@ -131,6 +128,10 @@ fn push_message(out: &mut Document, message: &DynamicMessage) -> Pushed {
 }
 
 fn push_value(out: &mut Document, value: &Value, kind: &Kind) -> Pushed {
+    // One byte of input can stand for a message's defaults, or for an enum's name.
+    if out.size() > MAX_DECODED_BYTES {
+        return Err("it grows past the limit of 256 MiB");
+    }
     match value {
         Value::I32(number) => out.push(Item::Integer((*number).into())),
         Value::I64(number) => out.push(Item::Integer(*number)),

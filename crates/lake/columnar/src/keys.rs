@@ -20,7 +20,8 @@ pub fn declared_types(
                     "a type",
                     "write boolean, int, long, float, double, \"decimal(12,2)\" with up to 38 \
                      digits, date, time, timestamp, timestamptz, timestamp_ns, timestamptz_ns, \
-                     string, json, uuid, binary, list<T>, \"map<K, V>\" or \"struct<a: T, b: U>\"",
+                     string, json, uuid, binary, list<T>, \"map<K, V>\" or \"struct<a: T, b: U>\", \
+                     nested up to 32 deep",
                 )
             })?,
             None => match rule.reading {

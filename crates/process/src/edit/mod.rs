@@ -103,7 +103,7 @@ impl Edits {
             out.push(record, Some(text));
         } else {
             buffers.json.clear();
-            write_json(&mut buffers.json, &value.json, 0)
+            write_json(&mut buffers.json, &value.json)
                 .map_err(|reason| EditError::Unwritable { reason })?;
             let latest = &mut buffers.latest_types;
             latest.take_if(|latest| **latest != value.kind);

@@ -14,6 +14,7 @@ use offtake_formats::envelope::{header_object, meta_object};
 use offtake_formats::{JsonSchemas, TypeCarrier};
 
 use self::scope::Scope;
+use self::values::write_value;
 pub(crate) use self::values::{read_json, text_or_bytes, write_json};
 use crate::error::{JqError, StepError};
 use crate::output::reject;
@@ -23,7 +24,10 @@ const MAX_OUTPUTS: usize = 100_000;
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
 /// jaq's parser recurses, so a filter's size is bounded.
 const MAX_FILTER_BYTES: usize = 64 << 10;
-const FILTER_STACK: usize = 512 << 20;
+/// The compiler's stack grows with the filter, since a limit on memory may count all of it.
+const BASE_STACK_BYTES: usize = 16 << 20;
+/// A minus sign takes the most: 11 KiB in a debug build.
+const STACK_PER_FILTER_BYTE: usize = 16 << 10;
 
 pub struct Jq {
     filter: Filter<JustLut<Val>>,
@@ -69,7 +73,7 @@ impl Jq {
         names.push("$event".into());
         let compiled = std::thread::scope(|scope| {
             std::thread::Builder::new()
-                .stack_size(FILTER_STACK)
+                .stack_size(BASE_STACK_BYTES + code.len() * STACK_PER_FILTER_BYTE)
                 .spawn_scoped(scope, || compile(code, &names))
                 .ok()?
                 .join()
@@ -117,19 +121,19 @@ impl Jq {
         // In jq's own spelling, for outputs to be compared with.
         buffers.unchanged.clear();
         if envelope.is_some() {
-            write_json(&mut buffers.unchanged, &whole, 0)
+            write_json(&mut buffers.unchanged, &whole)
                 .map_err(|reason| StepError::JqOutput { reason })?;
         }
         let (mut count, mut bytes) = (0, 0);
         let mut emit = |output: Val| {
             buffers.output.clear();
-            write_json(&mut buffers.output, &output, 0)
-                .map_err(|reason| StepError::JqOutput { reason })?;
+            let outcome = write_value(&mut buffers.output, &output, 0, MAX_OUTPUT_BYTES);
             let written = buffers.output.as_bytes();
             (count, bytes) = (count + 1, bytes + written.len());
             if count > MAX_OUTPUTS || bytes > MAX_OUTPUT_BYTES {
                 return Err(StepError::JqOutputTooLarge);
             }
+            outcome.map_err(|reason| StepError::JqOutput { reason })?;
             // What a filter only selects stays in its envelope, for the sinks that keep values whole.
             if envelope.is_some() && buffers.output == buffers.unchanged {
                 out.push(record, envelope);
@@ -258,4 +262,13 @@ fn compile(code: &str, variables: &[String]) -> Result<Filter<JustLut<Val>>, JqE
                 symbols: unknown.collect(),
             }
         })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_compiler_has_the_stack_for_a_filter_that_nests_with_each_byte() {
+        let filter = format!("{}1", "-".repeat(20_000));
+        assert_eq!(super::check_jq(&filter), Ok(()));
+    }
 }

@@ -86,8 +86,20 @@ pub fn text_or_bytes(bytes: &[u8]) -> Val {
 }
 
 /// Unlike jaq's own writer, this refuses what is not JSON.
-pub fn write_json(out: &mut String, value: &Val, depth: usize) -> Result<(), &'static str> {
+pub fn write_json(out: &mut String, value: &Val) -> Result<(), &'static str> {
+    write_value(out, value, 0, usize::MAX)
+}
+
+/// Gives up once `out` is past `max_bytes`. Values share their parts, so a small one can have a
+/// huge text.
+pub fn write_value(
+    out: &mut String,
+    value: &Val,
+    depth: usize,
+    max_bytes: usize,
+) -> Result<(), &'static str> {
     match value {
+        _ if out.len() > max_bytes => return Err("it is too large"),
         _ if depth > MAX_DEPTH => return Err("it nests deeper than the limit of 200"),
         Val::Num(Num::Float(float)) if !float.is_finite() => {
             return Err("a number is infinite or NaN");
@@ -107,7 +119,7 @@ pub fn write_json(out: &mut String, value: &Val, depth: usize) -> Result<(), &'s
                 if index > 0 {
                     out.push(',');
                 }
-                write_json(out, element, depth + 1)?;
+                write_value(out, element, depth + 1, max_bytes)?;
             }
             out.push(']');
         }
@@ -120,9 +132,9 @@ pub fn write_json(out: &mut String, value: &Val, depth: usize) -> Result<(), &'s
                 if !matches!(name, Val::TStr(_)) {
                     return Err("an object's key is no string");
                 }
-                write_json(out, name, depth)?;
+                write_value(out, name, depth, max_bytes)?;
                 out.push(':');
-                write_json(out, field, depth + 1)?;
+                write_value(out, field, depth + 1, max_bytes)?;
             }
             out.push('}');
         }
