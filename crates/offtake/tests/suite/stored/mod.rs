@@ -1,11 +1,12 @@
 //! What each release stored opens whole. `scripts/freeze-formats` makes the fixtures.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use offtake_testkit::{Process, free_port};
+use offtake_testkit::{Process, free_port, tool};
 
-use crate::scene::{Scene, lines, offtake};
+use crate::scene::{Scene, json, lines, offtake};
 
 /// Unpacks each fixture that has this pipeline file.
 fn each_fixture(file: &str) -> Vec<Scene<'static>> {
@@ -72,12 +73,14 @@ fn every_fixture_goes_on_from_where_it_stopped() {
         for name in ["local.txt", "group.txt", "copy.txt"] {
             assert_eq!(lines(&scene.read(name)), all, "{name}");
         }
+        // A letter of an earlier build stays without a cause.
+        let has_causes = scene.read("postgres.sql").contains("'malformed'");
         for (query, expected) in [
             ("SELECT n FROM t ORDER BY n", &["1", "2", "3", "4"][..]),
             ("SELECT \"offset\" FROM offtake_dead_letters", &["3"]),
             (
                 "SELECT count(*) FROM offtake_dead_letters WHERE cause IS NULL AND summary IS NULL",
-                &["1"],
+                &[if has_causes { "0" } else { "1" }],
             ),
             ("SELECT sum(records) FROM offtake_history", &["5"]),
         ] {
@@ -127,4 +130,115 @@ fn lists_go_on_in_another_order_and_a_kafka_sink_without_its_group() {
             );
         }
     }
+}
+
+#[test]
+fn letters_that_were_replayed_or_discarded_stay_so_and_the_others_wait() {
+    for scene in each_fixture("letters.yaml") {
+        let letters = |words: &str, name: &str| {
+            let words = format!("dead-letters {words} letters.yaml --pipeline {name}");
+            start(&scene, &words).wait().expect(0).stdout
+        };
+        for (name, offsets) in [
+            ("in-postgres", &[3][..]),
+            ("in-sqlite", &[3]),
+            ("renamed", &[1, 3]),
+        ] {
+            let shown = json(&letters("show --json", name));
+            let shown = shown["pipelines"][0]["letters"].as_array().unwrap();
+            let found: Vec<_> = shown.iter().map(|letter| &letter["offset"]).collect();
+            assert_eq!(found, offsets.iter().collect::<Vec<_>>(), "{name}");
+            let last = shown.last().unwrap();
+            assert_eq!(
+                ["key", "value", "cause", "summary"].map(|field| &last[field]),
+                ["4", r#"{"n": 4}"#, "step-failed", "jq failed"]
+            );
+            assert_eq!(
+                last["headers"],
+                json(r#"[{"name": "from", "value": "fixture"}]"#)
+            );
+        }
+
+        letters("replay", "in-postgres");
+        letters("replay", "in-sqlite");
+        fs::write(scene.path("next.jsonl"), r#"{"n": 5}"#).unwrap();
+        with_broker(&scene, "produce letter-in next.jsonl");
+        start(&scene, "run letters.yaml --until-end")
+            .wait()
+            .expect(0);
+
+        fs::rename(scene.path("letters.db"), scene.path("out.db")).unwrap();
+        let query = "SELECT n FROM settled ORDER BY n";
+        assert_eq!(
+            [scene.sql(query), scene.sqlite(query)],
+            [["1", "2", "4", "5"]; 2]
+        );
+        assert_eq!(
+            scene.published_lines("noted"),
+            [r#"{"n":1}"#, r#"{"n": 5}"#]
+        );
+    }
+}
+
+#[test]
+fn later_files_keep_their_columns_and_a_sink_with_an_id_its_positions() {
+    for scene in each_fixture("columns.yaml") {
+        // By itself, this record would give other columns.
+        let next = r#"{"b":null,"a":2}"#;
+        fs::write(scene.path("next.jsonl"), next).unwrap();
+        with_broker(&scene, "produce column-in next.jsonl");
+        let moved = scene.read("columns.yaml").replace("first-", "second-");
+        fs::write(scene.path("columns.yaml"), moved).unwrap();
+        start(&scene, "run columns.yaml --until-end")
+            .wait()
+            .expect(0);
+
+        assert_eq!(
+            scene.published_lines("csv"),
+            ["a,b", r#"text,"{""c"":[true]}""#, "a,b", "2,"]
+        );
+        let read = "import glob, gzip, pyarrow.parquet as pq
+for name in sorted(glob.glob('parquet/*')):
+    table = pq.read_table(name)
+    print(*table.schema.types, *table['a'])
+for name in sorted(glob.glob('packed/*/*')):
+    print(name.split('/')[1], *gzip.open(name, 'rt').read().split())";
+        let mut python = Command::new(tool("python").join("bin/python"));
+        let read = Process::start(python.args(["-c", read]).current_dir(scene.path("")));
+        assert_eq!(
+            lines(&read.wait().expect(0).stdout),
+            [
+                "string struct<c: list<element: bool>> text",
+                "string struct<c: list<element: bool>> 2",
+                r#"first-0 {"a":"text","b":{"c":[true]}}"#,
+                &format!("second-0 {next}"),
+            ]
+        );
+    }
+}
+
+/// It names its file by path and inode, so no archive can keep it.
+#[test]
+fn the_marker_of_a_compressed_append_has_its_torn_frame_cut_off() {
+    let scene = Scene::new(1);
+    scene.pipeline("", "kind: file, path: out.zst", "");
+    let (file, whole) = (
+        scene.path("out.zst"),
+        zstd::encode_all(&b"first\n"[..], 0).unwrap(),
+    );
+    // Without `is_compressed`, the line break would pass for the end of a whole line.
+    fs::write(&file, [&whole[..], b"torn\n"].concat()).unwrap();
+    let marker = format!(
+        r#"{{"format_version":1,"path":{file:?},"inode":{},"from":{},"to":999,"is_compressed":true}}"#,
+        file.metadata().unwrap().ino(),
+        whole.len()
+    );
+    let folder = scene.path("offtake-data").join(&scene.topic);
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("appending.json"), marker).unwrap();
+
+    scene.send(["second"]);
+    scene.load();
+    let unpacked = zstd::decode_all(&fs::read(file).unwrap()[..]).unwrap();
+    assert_eq!(unpacked, b"first\nsecond\n");
 }
