@@ -143,8 +143,9 @@ fn show(pipelines: &[Pipeline], json: bool) -> Result<(), CommandError> {
     if json {
         listing.print_json("partitions");
     } else {
-        let mut lines = listing.pipelines.iter().flat_map(|(_, lines)| lines);
-        let shows_starts = lines.any(|line| line.position.is_none());
+        let lines = || listing.pipelines.iter().flat_map(|(_, lines)| lines);
+        let shows_starts = lines().any(|line| line.position.is_none());
+        let has_problems = lines().any(|line| line.problem.is_some());
         let mut headings = vec![
             "TOPIC",
             ">PARTITION",
@@ -154,7 +155,7 @@ fn show(pipelines: &[Pipeline], json: bool) -> Result<(), CommandError> {
             ">LAG",
         ];
         headings.extend(shows_starts.then_some(">START"));
-        headings.push("");
+        headings.push(if has_problems { "PROBLEM" } else { "" });
         listing.print_table(&headings, |line| offsets_cells(line, shows_starts));
         print_starts(&listing);
     }

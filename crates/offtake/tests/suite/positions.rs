@@ -75,6 +75,9 @@ fn a_re_created_topic_stops_the_run_until_it_is_reset() {
         .expect(3)
         .says("re-created")
         .says("offtake offsets reset");
+    let shown = json(&scene.run("offsets show --json").expect(0).stdout);
+    let shown = &shown["pipelines"][0]["partitions"][0];
+    assert!(shown["position"] == 10 && shown["lag"].is_null(), "{shown}");
     scene.run("offsets reset --to earliest").expect(0);
     scene.load();
     assert_eq!(scene.db().count("t WHERE p = 9"), 30);

@@ -9,7 +9,7 @@ mod survey;
 
 use std::collections::BTreeMap;
 
-use offtake_core::{HistoryEntry, Partition, Positions, Start};
+use offtake_core::{HistoryEntry, Partition, Position, Positions, Start};
 use offtake_engine::start::{Decision, SinkSurvey, Survey};
 use offtake_engine::{Outcome, Source};
 use serde::Serialize;
@@ -35,6 +35,7 @@ pub struct PartitionOffsets {
     pub earliest: i64,
     /// The last stable offset.
     pub end: i64,
+    /// `None` without a position, and for one that is not in this log.
     pub lag: Option<i64>,
     /// Why a run could not go on from `position`.
     pub problem: Option<&'static str>,
@@ -125,6 +126,10 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
         let (sink, start) = of_sinks.min_by_key(|(_, start)| *start)?;
         let (decision, end) = (&sink.decisions[partition], ends[partition].offset);
         let position = saved.get(partition).map(|saved| saved.offset);
+        let is_in_log = |saved: &&Position| {
+            let stops = matches!(decision, Decision::Stop(_));
+            !stops || (survey.logs[partition].is_log_of(saved) && saved.offset <= end)
+        };
         let own = |sink: &SinkSurvey| {
             Some((
                 sink.label.clone()?,
@@ -138,7 +143,10 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
             sinks: survey.sinks.iter().filter_map(own).collect(),
             earliest: survey.logs[partition].start,
             end,
-            lag: position.map(|position| (end - position).max(0)),
+            lag: saved
+                .get(partition)
+                .filter(is_in_log)
+                .map(|saved| (end - saved.offset).max(0)),
             problem: match decision {
                 Decision::Stop(problem) => Some(problem.summary()),
                 Decision::GoOn {
