@@ -52,6 +52,7 @@ pub use properties::check_source_property;
 pub use retention::{Retention, RetentionHeadroom};
 pub use scan::scan_topic;
 pub use security::{
-    names_a_file, read_client_properties, read_jks, translate_properties, translate_property,
+    is_secret_property, names_a_file, read_client_properties, read_jks, translate_properties,
+    translate_property,
 };
 pub use source::KafkaSource;

@@ -9,6 +9,7 @@ use offtake_config::Plan;
 use offtake_core::text::{counted, printable};
 use offtake_core::{Template, TopicName};
 use offtake_formats::Naming;
+use offtake_kafka::is_secret_property;
 use offtake_sql_sink::{Database, Postgres, Sqlite};
 
 use self::sampling::Sampled;
@@ -106,22 +107,17 @@ impl Init {
             text += "  properties:\n";
         }
         for (key, value) in &self.properties {
-            let is_secret = hides_secrets
-                && ["password", "secret", "key.pem", "config"]
-                    .iter()
-                    .any(|word| key.contains(word));
-            let variable = || {
-                format!(
-                    "\"${{KAFKA_{}}}\"",
-                    key.to_uppercase()
-                        .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-                )
+            let variable = key
+                .to_uppercase()
+                .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            let value = if !hides_secrets {
+                quoted(value)
+            } else if is_secret_property(key) {
+                format!("\"${{KAFKA_{variable}}}\"")
+            } else {
+                without_password(value, &format!("KAFKA_{variable}_PASSWORD"))
             };
-            text += &format!(
-                "    {}: {}\n",
-                quoted(key),
-                if is_secret { variable() } else { quoted(value) }
-            );
+            text += &format!("    {}: {value}\n", quoted(key));
         }
         text
     }
@@ -280,4 +276,31 @@ fn commonest<T: PartialEq + Clone>(items: impl Iterator<Item = T>) -> Option<T> 
     let items: Vec<_> = items.collect();
     let count = |item: &&T| items.iter().filter(|other| other == item).count();
     items.iter().rev().max_by_key(count).cloned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_secret_among_the_properties_is_written() {
+        let properties = [
+            ("ssl.keystore.key", "-----BEGIN PRIVATE KEY----- s3cret"),
+            (
+                "sasl.oauthbearer.token.endpoint.url",
+                "https://ada:s3cret@h/",
+            ),
+            ("sasl.username", "ada"),
+        ];
+        let init = Init {
+            properties: properties
+                .map(|(key, value)| (key.into(), value.into()))
+                .into(),
+            ..Init::default()
+        };
+        let text = init.source("t", true);
+        assert!(!text.contains("s3cret"), "{text}");
+        assert!(text.contains(r#""ssl.keystore.key": "${KAFKA_SSL_KEYSTORE_KEY}""#));
+        assert!(text.contains(r#""sasl.username": "ada""#));
+    }
 }

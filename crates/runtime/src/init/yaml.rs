@@ -1,11 +1,20 @@
 //! Pieces of a pipeline file's text.
 
+use std::sync::LazyLock;
+
 use offtake_core::text::printable;
 use offtake_core::{Format, FormatOptions};
+use regex::Regex;
 
 /// A YAML string that reads back as `text`.
 pub fn quoted(text: &str) -> String {
-    serde_json::Value::from(text.replace("${", "$${")).to_string()
+    format!("\"{}\"", escaped(text))
+}
+
+/// As it stands between double quotes.
+fn escaped(text: &str) -> String {
+    let json = serde_json::Value::from(text.replace("${", "$${")).to_string();
+    json[1..json.len() - 1].to_owned()
 }
 
 pub fn quoted_list(texts: &[String]) -> String {
@@ -19,21 +28,26 @@ pub fn quoted_list(texts: &[String]) -> String {
     )
 }
 
-/// A URL in quotes. Its password is left to a variable, which may be unset.
+/// A URL, or libpq's `key=value` pairs, in quotes. Its password is left to a variable, which may be
+/// unset.
 pub fn without_password(url: &str, variable: &str) -> String {
-    let parts = url.split_once("://").and_then(|(scheme, rest)| {
-        let (login, place) = rest.rsplit_once('@')?;
-        Some((
-            format!("{scheme}://{}:", login.split_once(':')?.0),
-            format!("@{place}"),
-        ))
+    /// In a URL's login, in its query, and among pairs with and without quotes.
+    static PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?sx)
+              ://[^:]*:(.*)@
+            | [?&]password=([^&]+)
+            | (?:^|\s)password\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|\S)+))";
+        Regex::new(pattern).expect("the pattern is fixed")
     });
-    parts.map_or_else(
-        || quoted(url),
-        |(before, after)| {
-            (quoted(&before) + &quoted(&after)).replacen("\"\"", &format!("${{{variable}}}"), 1)
-        },
-    )
+    let passwords = PASSWORD
+        .captures_iter(url)
+        .filter_map(|found| found.iter().skip(1).flatten().next());
+    let (mut text, mut next) = (String::new(), 0);
+    for password in passwords {
+        text += &format!("{}${{{variable}}}", escaped(&url[next..password.start()]));
+        next = password.end();
+    }
+    format!("\"{text}{}\"", escaped(&url[next..]))
 }
 
 pub fn format_entry(format: Format, FormatOptions { csv, registry, .. }: &FormatOptions) -> String {
@@ -74,5 +88,30 @@ pub fn sql(lines: &[String]) -> String {
         format!("|\n{}", indented(&statement.replace("${", "$${"), "  "))
     } else {
         format!("{}\n", quoted(&statement))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_left_to_the_variable_wherever_it_stands() {
+        for (given, written) in [
+            ("postgres://a:p@w@h:1/d", "postgres://a:${P}@h:1/d"),
+            ("postgres://a@h:1/d", "postgres://a@h:1/d"),
+            (
+                "postgres://h/d?password=w&user=a",
+                "postgres://h/d?password=${P}&user=a",
+            ),
+            ("password=p&w host=h", "password=${P} host=h"),
+            (
+                r"host=h password = 'p\' w' user=a",
+                "host=h password = '${P}' user=a",
+            ),
+            ("https://${a}:w@h", "https://$${a}:${P}@h"),
+        ] {
+            assert_eq!(without_password(given, "P"), format!("\"{written}\""));
+        }
     }
 }

@@ -9,6 +9,7 @@ use super::jaas::{self, Module};
 use super::{MECHANISM, kerberos, msk, stores};
 
 pub(super) const PROTOCOLS: &str = "ssl.enabled.protocols";
+pub(super) const PRIVATE_KEY: &str = "ssl.keystore.key";
 const LOGIN_HANDLER: &str = "sasl.login.callback.handler.class";
 const CLIENT_HANDLER: &str = "sasl.client.callback.handler.class";
 const IAM_HANDLERS: &str = "software.amazon.msk.auth.iam.";
@@ -47,7 +48,7 @@ pub fn translate_property(
         "ssl.keystore.certificate.chain" => {
             one("ssl.certificate.pem", &stores::with_line_breaks(value))
         }
-        "ssl.keystore.key" => one("ssl.key.pem", &stores::with_line_breaks(value)),
+        PRIVATE_KEY => one("ssl.key.pem", &stores::with_line_breaks(value)),
         "ssl.truststore.type" | "ssl.keystore.type" => {
             check_store_type(name, value).map(|()| Vec::new())
         }

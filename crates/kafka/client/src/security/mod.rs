@@ -40,3 +40,33 @@ pub(crate) fn protocol(config: &ClientConfig) -> String {
 pub fn names_a_file(name: &str, value: &str) -> bool {
     (name.ends_with(".location") || name == kerberos::KEYTAB) && !["", "probe"].contains(&value)
 }
+
+/// Whether the value of this property is or may hold a secret, under librdkafka's name or Java's.
+pub fn is_secret_property(name: &str) -> bool {
+    // A `config` is a whole login, as in `sasl.jaas.config`.
+    const WORDS: [&str; 5] = ["password", "passphrase", "secret", "key.pem", "config"];
+    name == java::PRIVATE_KEY || WORDS.iter().any(|word| name.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_and_passwords_are_secrets_under_each_of_their_names() {
+        for name in [
+            "ssl.key.pem",
+            "ssl.keystore.key",
+            "ssl.key.password",
+            "ssl.truststore.password",
+            "sasl.jaas.config",
+            "sasl.oauthbearer.client.credentials.client.secret",
+            "sasl.oauthbearer.assertion.private.key.passphrase",
+        ] {
+            assert!(is_secret_property(name), "{name}");
+        }
+        for name in ["ssl.key.location", "ssl.keystore.type", "sasl.username"] {
+            assert!(!is_secret_property(name), "{name}");
+        }
+    }
+}
