@@ -46,6 +46,11 @@ pub(crate) fn root_cause(error: &(dyn StdError + 'static)) -> String {
     printable(without_query)
 }
 
+/// For a [`root_cause`]. The TLS library's errors reach us as text alone.
+pub(crate) fn is_about_certificate(cause: &str) -> bool {
+    cause.contains("certificate")
+}
+
 pub(crate) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     let (_, rest) = xml.split_once(&format!("<{name}>"))?;
     Some(rest.split_once('<')?.0)
@@ -88,7 +93,7 @@ fn explain_request(error: &Error) -> Explained {
         let cause = root_cause(error);
         let is_redirect = cause.contains("redirect");
         return Explained {
-            is_refusal: is_redirect || cause.contains("certificate"),
+            is_refusal: is_redirect || is_about_certificate(&cause),
             text: if is_redirect {
                 "the bucket is in another region. Set `s3.region`".into()
             } else {

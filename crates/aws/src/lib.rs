@@ -17,7 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 pub use credentials::{Identity, builder, default_region};
 pub use error::{Explained, NoCredentials, explain};
 pub use msk::{MskSigner, TokenError};
-pub use requests::{Http, Signer};
+pub use requests::{Http, HttpError, Signer};
 pub use role::Role;
 pub use temporary::{Keys, LentKeys};
 

@@ -6,13 +6,60 @@ use object_store::ClientOptions;
 use object_store::aws::{AmazonS3ConfigKey, AwsAuthorizer, AwsCredentialProvider};
 use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
 
-use crate::error::{explain, root_cause};
+use crate::error::{explain, is_about_certificate, root_cause};
 use crate::{Identity, block_on, credentials};
 
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
-/// Its errors are clauses that hold no secret.
 pub struct Http(HttpClient);
+
+/// Why a request has no answer. Its text is a clause that holds no secret.
+#[derive(Debug, thiserror::Error)]
+pub enum HttpError {
+    /// An address or a header cannot be sent as it is.
+    #[error("{0}")]
+    InvalidRequest(String),
+    /// There are none to sign with, or their issuer refuses to give any.
+    #[error("{0}")]
+    NoCredentials(String),
+    /// The server's certificate is not trusted.
+    #[error("{0}")]
+    Untrusted(String),
+    /// The request may have arrived all the same.
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("its answer is over the limit of {} MiB", MAX_RESPONSE_BYTES >> 20)]
+    TooLarge,
+}
+
+impl HttpError {
+    /// Whether it points to the settings, and not to a server that is unwell. If so, nothing was
+    /// sent.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::InvalidRequest(_) | Self::NoCredentials(_) | Self::Untrusted(_) => true,
+            Self::Unreachable(_) | Self::TooLarge => false,
+        }
+    }
+
+    fn of_signing(error: &object_store::Error) -> Self {
+        let explained = explain(error);
+        if explained.is_refusal {
+            Self::NoCredentials(explained.cause)
+        } else {
+            Self::Unreachable(explained.cause)
+        }
+    }
+
+    fn of_sending(error: &object_store::client::HttpError) -> Self {
+        let cause = root_cause(error);
+        if is_about_certificate(&cause) {
+            Self::Untrusted(cause)
+        } else {
+            Self::Unreachable(cause)
+        }
+    }
+}
 
 /// Signs requests with SigV4.
 pub struct Signer {
@@ -51,7 +98,7 @@ impl Http {
         request: Builder,
         body: Vec<u8>,
         signer: Option<&Signer>,
-    ) -> Result<(u16, Vec<u8>), String> {
+    ) -> Result<(u16, Vec<u8>), HttpError> {
         block_on(self.exchange(request, body, signer))
     }
 
@@ -60,35 +107,32 @@ impl Http {
         request: Builder,
         body: Vec<u8>,
         signer: Option<&Signer>,
-    ) -> Result<(u16, Vec<u8>), String> {
+    ) -> Result<(u16, Vec<u8>), HttpError> {
         let mut request = request
             .body(body.into())
-            .map_err(|error| error.to_string())?;
+            .map_err(|error| HttpError::InvalidRequest(error.to_string()))?;
         if let Some(signer) = signer {
             let credential = signer.credentials.get_credential().await;
             let signed = credential.and_then(|credential| {
                 AwsAuthorizer::new(&credential, &signer.service, &signer.region)
                     .try_authorize(&mut request, None)
             });
-            signed.map_err(|error| explain(&error).text)?;
+            signed.map_err(|error| HttpError::of_signing(&error))?;
         }
         let response = self
             .0
             .execute(request)
             .await
-            .map_err(|error| root_cause(&error))?;
+            .map_err(|error| HttpError::of_sending(&error))?;
         let (status, mut body) = (response.status().as_u16(), Vec::new());
         let mut pieces = response.into_body().bytes_stream();
         while let Some(piece) = pieces
             .try_next()
             .await
-            .map_err(|error| root_cause(&error))?
+            .map_err(|error| HttpError::Unreachable(root_cause(&error)))?
         {
             if body.len() + piece.len() > MAX_RESPONSE_BYTES {
-                return Err(format!(
-                    "its answer is over the limit of {} MiB",
-                    MAX_RESPONSE_BYTES >> 20
-                ));
+                return Err(HttpError::TooLarge);
             }
             body.extend_from_slice(&piece);
         }

@@ -58,7 +58,13 @@ impl Role {
         };
         let http = Http::new().map_err(outage)?;
         let answer = http.exchange(request, query(&form).into(), Some(signer));
-        let (status, body) = answer.await.map_err(outage)?;
+        let (status, body) = answer.await.map_err(|error| {
+            if error.is_refusal() {
+                NoCredentials(format!("STS: {error}")).into()
+            } else {
+                outage(error.to_string())
+            }
+        })?;
         let xml = String::from_utf8_lossy(&body);
         let code = excerpt(element(&xml, "Code").unwrap_or_default().as_bytes());
         match read_keys(&xml) {

@@ -171,7 +171,7 @@ async fn of_container(url: &str) -> Result<(Keys, Duration), NoCredentials> {
         .map_err(failed)?
         .exchange(request, Vec::new(), None)
         .await;
-    match response.map_err(failed)? {
+    match response.map_err(|error| failed(error.to_string()))? {
         (200, body) => Issued::parse(&body, ISSUER),
         (status, _) => Err(failed(format!("it answers {status}"))),
     }

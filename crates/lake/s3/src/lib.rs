@@ -8,7 +8,7 @@ mod upload;
 
 pub use bucket::Bucket;
 use offtake_aws::Identity;
-pub use offtake_aws::{Http, Keys, LentKeys, Signer, block_on};
+pub use offtake_aws::{Http, HttpError, Keys, LentKeys, Signer, block_on};
 use offtake_lake::s3::S3Settings;
 pub use upload::{Upload, UploadId};
 

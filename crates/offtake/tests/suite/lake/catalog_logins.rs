@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use offtake_testkit::lake::{ACCESS_KEY, SECRET_KEY};
-use offtake_testkit::{Lake, Message, wait_until};
+use offtake_testkit::lake::{ACCESS_KEY, SECRET_KEY, s3_keys};
+use offtake_testkit::{Lake, Message, Process, free_port, wait_until};
 use serde_json::json;
 
 use super::credentials::temporary_keys;
@@ -76,6 +76,43 @@ fn an_oauth_token_is_renewed_before_it_expires_and_after_it_is_revoked() {
     site.run("run --until-end")
         .expect(1)
         .says("Check `client_id`");
+}
+
+#[test]
+fn an_untrusted_certificate_ends_the_run_under_any_login() {
+    let site = with_login("token: t");
+    let (folder, port) = (site.path("").display().to_string(), free_port());
+    site.python(&format!(
+        "
+        import http.server, ssl, subprocess, threading
+        request = 'req -x509 -newkey rsa:2048 -nodes -subj /CN=catalog -keyout key -out certificate'
+        subprocess.run(['openssl', *request.split()], cwd='{folder}', check=True, capture_output=True)
+        server = http.server.HTTPServer(('127.0.0.1', {port}), http.server.BaseHTTPRequestHandler)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain('{folder}/certificate', '{folder}/key')
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()"
+    ));
+    site.edit(&site.catalog.url, &format!("https://127.0.0.1:{port}"));
+    let refused = || site.run("run --until-end").expect(1).says("certificate");
+    refused().says("cannot reach the catalog");
+    site.edit("token: t", "client_id: me, client_secret: s");
+    refused().says("cannot get a token");
+}
+
+#[test]
+fn a_signature_without_credentials_ends_the_run() {
+    let site = with_login("sigv4: {service: glue, region: eu-west-1}");
+    site.edit(
+        &s3_keys(&site.store.url),
+        &format!("s3: {{endpoint: '{}'}}", site.store.url),
+    );
+    std::fs::write(site.path("config"), "[default]\ncredential_process = false").unwrap();
+    let mut run = site.command("run --until-end");
+    Process::start(run.env("AWS_CONFIG_FILE", site.path("config")))
+        .wait()
+        .expect(1)
+        .says("the `credential_process` of AWS profile `default` has failed");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use offtake_core::FatalError;
 use offtake_core::text::printable;
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_lake::Attempt;
-use offtake_s3::Http;
+use offtake_s3::{Http, HttpError};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -58,6 +58,15 @@ struct Failure {
     why: String,
     /// Whether it points to the settings, and not to a catalog that is unwell.
     is_refusal: bool,
+}
+
+impl Failure {
+    fn of_request(problem: &str, error: &HttpError) -> Self {
+        Self {
+            why: format!("{problem}: {error}"),
+            is_refusal: error.is_refusal(),
+        }
+    }
 }
 
 struct Response {
@@ -136,10 +145,10 @@ impl Catalog {
             .send(request, body.into(), self.credentials.signer())
         {
             Ok((status, body)) => Ok(Response { status, body }),
-            Err(why) => Err(Failure {
-                is_refusal: why.contains("certificate"),
-                why: format!("cannot reach the catalog at {}: {why}", self.settings.url),
-            }),
+            Err(error) => Err(Failure::of_request(
+                &format!("cannot reach the catalog at {}", self.settings.url),
+                &error,
+            )),
         }
     }
 
