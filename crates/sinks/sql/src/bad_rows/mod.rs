@@ -177,9 +177,7 @@ fn describe(
         Some(error) => error.into(),
         None => {
             let with_table = |text: &str| format!("table {} refuses the row: {text}", table.name);
-            let lacks_partition =
-                bound.partitioning.is_some() && error.message.starts_with("no partition");
-            let remedy = if lacks_partition {
+            let remedy = if bound.partitioning.is_some() && error.lacks_partition {
                 crate::partitions::REMEDY
             } else {
                 ""

@@ -6,6 +6,9 @@ use offtake_engine::ConnectorError;
 
 use crate::table::CellError;
 
+/// What comes before a value that a database's message quotes, in each language of PostgreSQL's.
+pub const VALUE_MARKS: [&str; 3] = [": \"", ": »", ": «"];
+
 /// Why rows were not taken.
 pub enum WriteError {
     /// The rows are at fault, and the transaction can go on from a savepoint.
@@ -26,6 +29,8 @@ pub struct DataError {
     /// The message without the row's values.
     pub summary: String,
     pub column: Option<String>,
+    /// Whether the table has no partition for the row.
+    pub lacks_partition: bool,
     pub attribution: Attribution,
 }
 
@@ -36,13 +41,15 @@ impl DataError {
             message: message.into(),
             summary: summary.to_owned(),
             column: None,
+            lacks_partition: false,
             attribution: Attribution::Row,
         }
     }
 
     /// Cuts the database's own `message` before the values that it quotes.
     pub fn summarize(message: &str) -> String {
-        RecordError::summarize_foreign(&printable(message), &[" (", ": \""])
+        let marks = [&[" ("][..], &VALUE_MARKS].concat();
+        RecordError::summarize_foreign(&printable(message), &marks)
     }
 }
 

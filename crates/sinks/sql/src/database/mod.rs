@@ -9,7 +9,9 @@ mod position_sql;
 use offtake_engine::{ConnectorError, Outcome};
 
 pub use self::dialect::{Dialect, SingleNodeDdl, TableDdl};
-pub use self::error::{AppendError, Attribution, DataError, WriteError, user_sql_error};
+pub use self::error::{
+    AppendError, Attribution, DataError, VALUE_MARKS, WriteError, user_sql_error,
+};
 pub use self::operations::{
     ApplyChanges, BulkLoad, Constraint, ConstraintRule, CreatePartitions, Describe, Durability,
     LockPositions, SqlFunction, StreamRows,

@@ -252,7 +252,7 @@ impl Postgres {
                 "the connection does not answer, though a new one does; it is replaced".to_owned()
             }
         };
-        let remedy = if why.contains("\"session_replication_role\"") {
+        let remedy = if why.contains("session_replication_role") {
             ". `replica_role` takes a superuser, or from PostgreSQL 15 on `GRANT SET ON PARAMETER \
              session_replication_role TO ...`"
         } else {

@@ -4,7 +4,7 @@ use offtake_core::text::printable;
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, SqlState};
 
-use crate::database::{Attribution, DataError};
+use crate::database::{Attribution, DataError, VALUE_MARKS};
 
 /// A detail can quote a whole row.
 const MAX_DETAIL_BYTES: usize = 500;
@@ -146,12 +146,33 @@ pub fn is_lock_timeout(error: &Error) -> bool {
 
 /// The column whose value COPY was reading.
 fn column_being_read(error: &DbError) -> Option<&str> {
-    let context = error
-        .where_()?
-        .lines()
-        .find(|line| line.starts_with("COPY "))?;
-    let (_, column) = context.split_once(", column ")?;
-    Some(column.split_once(": \"").map_or(column, |(name, _)| name))
+    error.where_()?.lines().find_map(column_in_context)
+}
+
+/// From `COPY t, line 1, column c: "value"`. The server writes that in the language of
+/// `lc_messages`, which only a superuser may set, so this goes by its shape.
+fn column_in_context(line: &str) -> Option<&str> {
+    let value_starts = VALUE_MARKS.iter().filter_map(|mark| line.find(mark));
+    let place = line[..value_starts.min().unwrap_or(line.len())].trim_end();
+    let (table, rest) = place.split_once([',', '、'])?;
+    let (_, rest) = rest.split_once(|c: char| c.is_ascii_digit())?;
+    let column = rest.split_once([',', '、'])?.1.trim_start();
+    if table.starts_with("COPY ") || table.ends_with("のCOPY") {
+        Some(column.split_once(' ')?.1)
+    } else if table.ends_with(" 복사") {
+        // Korean has the name first.
+        Some(column.rsplit_once(' ')?.0)
+    } else {
+        None
+    }
+}
+
+fn lacks_partition(error: &DbError) -> bool {
+    match error.routine() {
+        Some("ExecFindPartition") => error.code() == &SqlState::CHECK_VIOLATION,
+        // PostgreSQL 10 and Greenplum 6 report it from several routines.
+        _ => error.message().starts_with("no partition"),
+    }
 }
 
 /// `None` unless the rows themselves may be at fault.
@@ -177,6 +198,7 @@ pub fn as_data_error(whole: &Error) -> Option<DataError> {
         message: describe(whole),
         summary: DataError::summarize(error.message()),
         column: reading.or(error.column()).map(str::to_owned),
+        lacks_partition: lacks_partition(error),
         attribution,
     })
 }
@@ -240,5 +262,32 @@ mod tests {
                 ErrorClass::Doubtful
             ]
         );
+    }
+
+    /// The lines are those of PostgreSQL 15's translations.
+    #[test]
+    fn the_column_that_copy_was_reading_is_found_in_any_language() {
+        for line in [
+            "COPY t2, line 17, column my c",
+            "COPY t2, line 17, column my c: \"a, b: \"c\"",
+            "COPY t2, Zeile 17, Spalte my c: »a, b«",
+            "COPY t2, línea 17, columna my c: «a, b»",
+            "COPY t2, ligne 17, colonne my c : « a, b »",
+            "COPY t2, строка 17, столбец my c",
+            "COPY t2, 行 17, 列 my c: \"a\"",
+            "t2のCOPY、行 17、列 my c: \"a\"",
+            "t2 복사, 17번째 줄, my c 열: \"a\"",
+        ] {
+            assert_eq!(column_in_context(line), Some("my c"), "{line}");
+        }
+        for line in [
+            "COPY t, line 17",
+            "COPY t, line 17: \"1, column c\"",
+            "COPY t, Zeile 17: »1, Spalte c«",
+            "SQL statement \"SELECT a, 1, b c\"",
+        ] {
+            assert_eq!(column_in_context(line), None, "{line}");
+        }
+        assert_eq!(DataError::summarize("ungültig: »geheim«"), "ungültig");
     }
 }

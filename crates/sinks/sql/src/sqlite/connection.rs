@@ -158,6 +158,7 @@ impl Sqlite {
             summary: DataError::summarize(&message),
             message,
             column,
+            lacks_partition: false,
         })
     }
 }
