@@ -1,4 +1,14 @@
-//! "Did you mean": the one rule by which messages suggest a key, a word or a name.
+//! When two names are alike: but for their case, or near enough for "did you mean".
+
+/// How a field's name is compared with a column's, in all of Unicode.
+pub fn same_ignoring_case(one: &str, other: &str) -> bool {
+    folded(one).eq(folded(other))
+}
+
+/// What names share that are the [`same_ignoring_case`].
+pub fn folded(name: &str) -> impl Iterator<Item = char> {
+    name.chars().flat_map(char::to_lowercase)
+}
 
 /// The known word that `text` is most likely a misspelling of, if any is near. Letter case does not
 /// count.

@@ -103,7 +103,7 @@ impl RecordKey {
                 .iter()
                 .find(|(known, _)| known == column);
             let field = types.fields().iter().find(|field| {
-                name.is_some_and(|(_, name)| mapping.naming.rank(&field.name, name).is_some())
+                name.is_some_and(|(_, name)| mapping.naming.matches(&field.name, name))
             });
             let declared = field.map_or(&**types, |field| &field.kind);
             if let Some(count) = crate::time_as_count(value.value(), declared) {

@@ -1,5 +1,9 @@
 //! The one rule by which a field finds its column.
 
+use std::cmp::Reverse;
+
+use offtake_core::spelling::{folded, same_ignoring_case};
+
 /// How a target treats the names of columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Naming {
@@ -38,7 +42,20 @@ impl Naming {
 
     /// What two fields share if they would fill the same column.
     pub(crate) fn folded(self, field: &str) -> String {
-        self.column_for(field).to_lowercase()
+        folded(self.column_for(field)).collect()
+    }
+
+    /// The index of the column that `name` means: the first of those that it matches best.
+    pub fn find<'c>(self, columns: impl IntoIterator<Item = &'c str>, name: &str) -> Option<usize> {
+        let columns = columns.into_iter().enumerate();
+        let ranked = columns.filter_map(|(index, column)| Some((self.rank(name, column)?, index)));
+        let best = ranked.min_by_key(|(rank, _)| Reverse(*rank));
+        best.map(|(_, index)| index)
+    }
+
+    /// Whether `name` may mean `column`.
+    pub fn matches(self, name: &str, column: &str) -> bool {
+        self.rank(name, column).is_some()
     }
 
     /// How well `field` names `column`, if at all. The best match of a record fills the column.
@@ -49,10 +66,7 @@ impl Naming {
         } else if cut == column {
             Some(Rank::Cut)
         } else {
-            cut.chars()
-                .flat_map(char::to_lowercase)
-                .eq(column.chars().flat_map(char::to_lowercase))
-                .then_some(Rank::IgnoringCase)
+            same_ignoring_case(cut, column).then_some(Rank::IgnoringCase)
         }
     }
 }
@@ -62,4 +76,22 @@ pub(crate) enum Rank {
     IgnoringCase,
     Cut,
     Exact,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_finds_its_exact_column_before_one_in_another_case() {
+        let columns = ["Größe", "größe", "οδοσ", "longer"];
+        let naming = Naming {
+            longest: 8,
+            ..Naming::EXACT
+        };
+        let found = ["größe", "GRÖßE", "ΟΔΟΣ", "long"].map(|name| naming.find(columns, name));
+        assert_eq!(found, [Some(1), Some(0), Some(2), None]);
+        assert_eq!(naming.find(["12345678"], "123456789"), Some(0));
+        assert_eq!(naming.folded("ΟΔΟΣ"), naming.folded("οδοσ"));
+    }
 }

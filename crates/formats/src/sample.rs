@@ -184,7 +184,7 @@ impl Sample {
             .filter(|field| !self.rules.passes_over(&field.name));
         let is_in_value = |name: &str| {
             let mut stored = stored.clone();
-            stored.any(|field| naming.rank(name, &field.name).is_some())
+            stored.any(|field| naming.matches(name, &field.name))
         };
         let only_in_key = key.iter().filter(|field| !is_in_value(&field.name));
         let unruled = only_in_key
@@ -304,11 +304,7 @@ fn named_key_fields(rules: &Mapping, row: &Row<'_>, names: &[String]) -> Vec<New
         let kind = key.types.as_deref().cloned().unwrap_or(Type::TEXT);
         return vec![NewColumn::new(name, kind)];
     }
-    let is_named = |field: &str| {
-        names
-            .iter()
-            .any(|name| rules.naming.rank(field, name).is_some())
-    };
+    let is_named = |field: &str| names.iter().any(|name| rules.naming.matches(field, name));
     columns.retain(|column| is_named(&column.name));
     columns
 }

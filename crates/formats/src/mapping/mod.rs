@@ -5,6 +5,7 @@ mod explosion;
 use std::collections::HashSet;
 
 use foldhash::HashMap;
+use offtake_core::spelling::same_ignoring_case;
 use offtake_core::text::excerpt;
 use offtake_core::{
     ColumnRule, ColumnSource, Decoding, Format, OnUnknownField, Reading, RowSettings, Step,
@@ -302,7 +303,7 @@ impl Mapping {
     /// Whether `exclude` names the field, or `include` leaves it out.
     pub(crate) fn excludes(&self, field: &str) -> bool {
         let column = self.naming.column_for(field);
-        let names_it = |name: &String| name == field || self.naming.rank(name, column).is_some();
+        let names_it = |name: &String| name == field || self.naming.matches(name, column);
         let RowSettings {
             excluded, included, ..
         } = &self.settings;
@@ -314,7 +315,7 @@ impl Mapping {
     pub(crate) fn passes_over(&self, field: &str) -> bool {
         let hides = |rule: &ColumnRule| match (&rule.source, &rule.reading) {
             (ColumnSource::Path(steps) | ColumnSource::Record(steps), Reading::Hmac(_)) => {
-                matches!(&steps[..], [Step::Field(name), ..] if name.eq_ignore_ascii_case(field))
+                matches!(&steps[..], [Step::Field(name), ..] if same_ignoring_case(name, field))
             }
             _ => false,
         };

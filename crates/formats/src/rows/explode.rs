@@ -156,7 +156,7 @@ impl<'m> Exploder<'m> {
             _ => Vec::new(),
         };
         let is_kept = |field: &&Field| {
-            let hides = |own: &Field| self.mapping.naming.rank(&own.name, &field.name).is_some();
+            let hides = |own: &Field| self.mapping.naming.matches(&own.name, &field.name);
             !own.iter().any(hides)
                 && !matches!(&path[..], [Step::Field(list)] if *list == field.name)
         };

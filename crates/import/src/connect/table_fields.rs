@@ -1,6 +1,8 @@
 //! Renames, drops and additions as a table's own keys. Those cost nothing, while a step reads and
 //! writes each record once more.
 
+use offtake_core::spelling::same_ignoring_case;
+
 use super::chain::{Action, Condition, Source, Step, Unwrap, map_of};
 use crate::document::Map;
 
@@ -46,12 +48,11 @@ impl TableFields {
         Some(fields).filter(|fields| !fields.is_without_fields() && !fields.has_lookalikes())
     }
 
-    /// A table's lists go by a name in any spelling, and Connect's by the exact one.
+    /// A table's lists go by a name in any case, and Connect's by the exact one.
     fn has_lookalikes(&self) -> bool {
-        let folded = |name: &str| name.replace('_', "").to_lowercase();
         let renamed = self.renames.iter().flat_map(|(old, new)| [old, new]);
         let mut kept = renamed.chain(self.included.iter().flatten());
-        kept.any(|name| (self.excluded.iter()).any(|it| it != name && folded(it) == folded(name)))
+        kept.any(|name| (self.excluded.iter()).any(|it| it != name && same_ignoring_case(it, name)))
     }
 
     pub fn is_without_fields(&self) -> bool {

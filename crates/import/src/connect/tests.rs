@@ -432,9 +432,14 @@ fn no_list_of_fields_undoes_what_makes_the_key() {
 }
 
 #[test]
-fn names_that_differ_only_in_spelling_are_told_apart_by_steps() {
+fn names_that_differ_only_in_case_are_told_apart_by_steps() {
     let chain = ["ReplaceField$Value exclude=ID renames=uid:id"];
     expect(&with_transforms(JDBC, &chain), &["process: - drop: [ID]"]);
+    let chain = ["ReplaceField$Value exclude=user_id renames=uid:userid"];
+    expect(
+        &with_transforms(JDBC, &chain),
+        &["exclude: [user_id]", "!process"],
+    );
 }
 
 #[test]

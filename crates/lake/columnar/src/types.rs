@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
+use offtake_core::spelling::same_ignoring_case;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use serde::{Deserialize, Serialize};
 
@@ -74,8 +75,7 @@ impl Column {
 
     pub(crate) fn is_named_in_any_case(&self, name: &str) -> bool {
         let mut names = self.former_names.iter().chain([&self.name]);
-        let folded = |text| str::chars(text).flat_map(char::to_lowercase);
-        names.any(|known| folded(known).eq(folded(name)))
+        names.any(|known| same_ignoring_case(known, name))
     }
 
     pub(crate) fn with_kind(&self, kind: ColumnType) -> Self {

@@ -397,3 +397,15 @@ fn any_batching_ends_as_one_record_at_a_time_would() {
         agrees_with_the_model(dialect, seed, batch_size, count);
     }
 }
+
+#[test]
+fn a_setting_finds_its_column_in_any_case_as_a_field_does() {
+    let mirror = Mirror::new(
+        Dialect::Postgres,
+        r#"CREATE TABLE t ("Größe" int UNIQUE, n int)"#,
+        "mode: upsert, key: [GRÖßE]",
+    );
+    mirror.send([r#"{"GRÖßE":1,"n":1}"#, r#"{"größe":1,"n":2}"#]);
+    mirror.scene.load();
+    assert_eq!(mirror.scene.sql("SELECT n FROM t"), ["2"]);
+}

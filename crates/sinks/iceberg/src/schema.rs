@@ -7,6 +7,7 @@ use iceberg::spec::{
     TableMetadata, Type,
 };
 use offtake_columnar::{Column, ColumnType};
+use offtake_core::spelling::same_ignoring_case;
 
 /// The comment of a string column that holds JSON, which Iceberg has no type for. A list's elements
 /// and a map's values have no comment of their own, so theirs is on the list or the map.
@@ -68,9 +69,9 @@ fn struct_columns(
             // A name that another column has ever had does not say which of them is meant.
             let is_own = || {
                 ever.iter()
-                    .all(|it| it.id == field.id || !it.name.eq_ignore_ascii_case(name))
+                    .all(|it| it.id == field.id || !same_ignoring_case(&it.name, name))
             };
-            if !name.eq_ignore_ascii_case(&field.name)
+            if !same_ignoring_case(name, &field.name)
                 && !column.former_names.contains(name)
                 && is_own()
             {

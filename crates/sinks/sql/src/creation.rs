@@ -7,7 +7,6 @@ use offtake_core::text::printable;
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::{Fields, NewColumn, Sample, Type};
 
-use crate::changes::find_column;
 use crate::database::{Database, TableDdl};
 use crate::name::{Name, quoted};
 use crate::settings::{Mode, OnDuplicate, Spelling, TargetSettings};
@@ -73,7 +72,7 @@ fn key_list<D: Database>(
 ) -> Result<String, FatalError> {
     let key_column = |wanted: &String| {
         let names = columns.iter().map(|column| column.name.as_str());
-        let found = find_column(names, wanted, D::DIALECT.naming);
+        let found = D::DIALECT.naming.find(names, wanted);
         found.map(|index| quoted(&columns[index].name)).ok_or_else(|| {
             FatalError::usage(format!(
                 "cannot create table {name}: the records have no field `{}` for `key`. Create the \
@@ -250,9 +249,7 @@ pub fn evolve<D: Database>(
     let (mut names, mut added) = (table.names.clone(), Vec::new());
     for field in growth.new_fields.iter() {
         let name = naming.column_for(&field.name);
-        if names.len() < max_columns
-            && find_column(names.iter().map(String::as_str), name, naming).is_none()
-        {
+        if names.len() < max_columns && !names.iter().any(|column| naming.matches(name, column)) {
             names.push(name.to_owned());
             added.push(field);
         }

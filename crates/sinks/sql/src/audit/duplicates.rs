@@ -5,7 +5,7 @@ use offtake_core::Findings;
 use offtake_core::text::counted;
 use offtake_engine::Outcome;
 
-use crate::changes::{find_column, mentions};
+use crate::changes::mentions;
 use crate::database::Database;
 use crate::name::{Name, quoted};
 use crate::settings::TargetSettings;
@@ -21,7 +21,7 @@ pub fn keys<D: Database>(
     let names = target.columns.iter().map(|column| column.name.as_str());
     let column = |name: &String| {
         Some(
-            target.columns[find_column(names.clone(), name, D::DIALECT.naming)?]
+            target.columns[D::DIALECT.naming.find(names.clone(), name)?]
                 .name
                 .clone(),
         )

@@ -7,7 +7,6 @@ use offtake_engine::Outcome;
 use super::candidates::PickCandidates;
 use super::difference::{self, Sides};
 use super::duplicates;
-use crate::changes::find_column;
 use crate::database::{Database, WriteError};
 use crate::name::{Name, quoted};
 use crate::routing::BoundTable;
@@ -108,10 +107,9 @@ impl ExpectedTable {
         let settings = &*settings.for_table(&details);
         let changes = &settings.changes;
         let find = |name: &String| {
-            find_column(
+            D::DIALECT.naming.find(
                 target.columns.iter().map(|column| column.name.as_str()),
                 name,
-                D::DIALECT.naming,
             )
         };
         let key: Vec<_> = if changes.key.is_empty() {

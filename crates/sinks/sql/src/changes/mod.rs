@@ -17,6 +17,6 @@ mod temporary;
 mod walk;
 
 pub use self::presence::Presences;
-pub use self::slots::{Skipping, Slot, Slots, find_column, mentions};
+pub use self::slots::{Skipping, Slot, Slots, mentions};
 pub use self::statements::{ChangeSql, Count, Relations, Statements, Step, enclosed, list, names};
 pub use self::temporary::{Temporary, TemporaryPart};

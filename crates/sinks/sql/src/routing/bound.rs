@@ -74,7 +74,7 @@ impl BoundTable {
             {
                 mapping.expect_count(index);
             }
-            let names_it = |name: &String| name.eq_ignore_ascii_case(&column.name);
+            let names_it = |name: &String| D::DIALECT.naming.matches(name, &column.name);
             let insert_key = settings.insert_key.as_ref();
             if is_in_key || insert_key.is_some_and(|key| key.is_empty() || key.iter().any(names_it))
             {

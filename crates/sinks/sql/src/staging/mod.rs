@@ -14,6 +14,7 @@ mod queries;
 use std::collections::HashMap;
 
 use offtake_core::ColumnSource;
+use offtake_core::spelling::same_ignoring_case;
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::ParentKey;
 use offtake_formats::debezium::Restater;
@@ -191,7 +192,7 @@ impl Staging {
         for (field, column) in self.slots.fields().zip(&mut self.fields.columns) {
             let is_in_key = self.slots.feeds_key(field);
             let is_variable = settings.rows.columns.iter().any(|rule| {
-                rule.column.eq_ignore_ascii_case(&field.name)
+                same_ignoring_case(&rule.column, &field.name)
                     && !matches!(rule.source, ColumnSource::Path(_))
             });
             let needed_as = if field.is_key && changes.filter.is_none() {

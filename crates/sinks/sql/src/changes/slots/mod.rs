@@ -67,20 +67,6 @@ pub struct Slots {
     pub stored: Vec<(String, String)>,
 }
 
-/// An exact match wins, and then one that ignores case.
-pub fn find_column<'n>(
-    names: impl Iterator<Item = &'n str> + Clone,
-    name: &str,
-    naming: Naming,
-) -> Option<usize> {
-    let name = naming.column_for(name);
-    names.clone().position(|known| known == name).or_else(|| {
-        names
-            .clone()
-            .position(|known| known.eq_ignore_ascii_case(name))
-    })
-}
-
 /// Whether `sql` may name this column.
 pub fn mentions(sql: &str, name: &str) -> bool {
     let is_in_word = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
@@ -118,7 +104,7 @@ impl Slots {
     ) -> Result<Self, FatalError> {
         let names = table.columns.iter().map(|column| column.name.as_str());
         let find = |setting: &str, name: &str| {
-            find_column(names.clone(), name, naming).ok_or_else(|| {
+            naming.find(names.clone(), name).ok_or_else(|| {
                 FatalError::usage(format!(
                     "{setting} names `{}`, but table {} has no such column that can be written. \
                      It has: {}",
@@ -163,8 +149,9 @@ impl Slots {
             .filter(|_| changes.fill == Fill::Inputs)
         {
             let is_only_choice = all.len() == 1 && changes.inputs.len() == 1;
-            if let Some(index) =
-                find_column(names.clone(), name, naming).or(is_only_choice.then_some(0))
+            if let Some(index) = naming
+                .find(names.clone(), name)
+                .or(is_only_choice.then_some(0))
             {
                 let (column, mut input) = (&mut all[index], quoted(naming.column_for(name)));
                 if details.needs_json_casts
@@ -190,7 +177,7 @@ impl Slots {
             slot.is_updated = true;
         }
         if changes.has_soft_deletes {
-            let index = find_column(names.clone(), DELETED_AT, naming).ok_or_else(|| {
+            let index = naming.find(names.clone(), DELETED_AT).ok_or_else(|| {
                 FatalError::usage(format!(
                     "`deletes: soft` needs a column for the time. Run `ALTER TABLE {} ADD {DELETED_AT} \
                      timestamptz`",
@@ -237,7 +224,8 @@ impl Slots {
 
         for (name, declared) in &changes.inputs {
             if changes.fill == Fill::Fields
-                && find_column(names.clone(), name, naming)
+                && naming
+                    .find(names.clone(), name)
                     .is_some_and(|index| all[index].expression.is_none())
             {
                 return Err(FatalError::usage(format!(
