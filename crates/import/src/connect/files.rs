@@ -35,13 +35,21 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is fixed")
 }
 
+/// What a comment of properties or of YAML says does not tell the form of its file.
+fn without_comments(text: &str) -> String {
+    let lines = text.split_inclusive(['\n', '\r']);
+    lines
+        .filter(|line| !line.trim_start().starts_with(['#', '!']))
+        .collect()
+}
+
 pub fn has_connector(text: &str) -> bool {
     static CONNECTOR: LazyLock<Regex> = LazyLock::new(|| {
         regex(
             r#"(?m)(?:^\s*|")connector\.class["=:\s]|(?:^[\s-]*|")kind"?\s*:\s*["']?(?i:KafkaConnector)\b"#,
         )
     });
-    CONNECTOR.is_match(text)
+    CONNECTOR.is_match(&without_comments(text))
 }
 
 /// `-p` outranks `--worker`, and that a worker in the connector's own file.
@@ -94,7 +102,7 @@ fn read_file(
     let is_yaml = path
         .extension()
         .is_some_and(|it| it == "yaml" || it == "yml");
-    if !is_yaml && !NESTED.is_match(&text) {
+    if !is_yaml && !NESTED.is_match(&without_comments(&text)) {
         reader.properties(&text);
         return Some(());
     }

@@ -115,6 +115,17 @@ fn every_form_of_a_connector_gives_the_same_pipeline() {
 }
 
 #[test]
+fn a_comment_does_not_decide_the_form_of_a_file() {
+    for mark in ["#", "  !"] {
+        let comment = format!("{mark} In JSON: \"connector.class\": \"...\"\n");
+        expect(&format!("{comment}{JDBC}"), &["kind: postgres"]);
+    }
+    assert!(!super::has_connector(
+        "# Was \"connector.class\": x\nname: n"
+    ));
+}
+
+#[test]
 fn a_chain_that_routes_renames_drops_and_adds_needs_no_step() {
     let chain = [
         "io.debezium.transforms.ExtractNewRecordState add.fields=op,source.lsn:at",
