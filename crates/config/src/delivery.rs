@@ -114,16 +114,14 @@ impl<'a> RequestedDelivery<'a> {
         settings.joins_group = settings.group.is_some()
             && settings.strategy == Strategy::Subscribe
             && !is_on_one_machine;
-        if is_on_one_machine && let Some(group) = &source.group_item {
-            let role = if store == Store::Local {
-                "its offsets are neither read nor written"
-            } else {
-                "it only names the offsets that a first start takes over and that lag tools see"
-            };
+        // Beside positions in a sink, a group has a use without being joined: a first start takes its
+        // offsets over, and lag tools see them.
+        if store == Store::Local
+            && let Some(group) = &source.group_item
+        {
             group.warn(
-                format!(
-                    "this pipeline joins no group, since its positions cannot be shared; {role}"
-                ),
+                "this pipeline joins no group, since its positions cannot be shared; its offsets \
+                 are neither read nor written",
                 "to share the partitions, write to PostgreSQL or the source's own Kafka, or use \
                  `delivery: at-least-once` with `positions: broker`",
             );

@@ -148,7 +148,7 @@ fn delivery_follows_from_the_sink_and_conflicts_are_errors() {
             "sqlite, path: d, table: t",
             "group: g",
             "",
-            Some("exactly-once sink Some(\"g\") false 1"),
+            Some("exactly-once sink Some(\"g\") false 0"),
         ),
         (
             "file, path: d, roll: {every: 5s}",

@@ -204,7 +204,8 @@ fn without_tolerance_a_run_stops_where_connect_would_and_with_it_the_topic_gets_
         &scene,
         &format!("{settings}\nerrors.tolerance=all\nerrors.deadletterqueue.topic.name={dead}"),
     );
-    run().expect(0);
+    let loaded = run().expect(0);
+    assert!(!loaded.stderr.contains("joins no group"), "{loaded:?}");
     assert_eq!(scene.sqlite("SELECT id FROM t"), ["1", "3"]);
     assert_eq!(scene.kafka.offsets_held(&dead, 0).len(), 1);
     let group = format!("connect-{}", scene.topic);
@@ -246,7 +247,8 @@ fn the_file_sink_appends_after_what_connect_has_written() {
     fs::write(scene.path("out.txt"), "one\n").unwrap();
     let group = format!("connect-{}", scene.topic);
     scene.kafka.commit_offsets(&group, &scene.topic, &[1]);
-    load(&scene, &worker);
+    let loaded = load(&scene, &worker);
+    assert!(!loaded.stderr.contains("joins no group"), "{loaded:?}");
     assert_eq!(scene.read("out.txt"), "one\ntwo \"2\"\n");
     assert_eq!(scene.kafka.committed_offsets(&group, &scene.topic, 1), [2]);
 }
