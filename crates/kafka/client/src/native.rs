@@ -8,7 +8,7 @@ use offtake_core::{FatalError, KafkaClient, Secret, SourceSettings};
 use offtake_fetch::{ErrorKind, LoginProvider, Relay, Token};
 use rdkafka::ClientConfig;
 
-use crate::ffi::{Code, Error};
+use crate::ffi::{Code, Error, LOGIN_UNAVAILABLE};
 use crate::properties;
 use crate::security::{Login, Secured, is_own_property, secure};
 
@@ -148,6 +148,7 @@ impl From<offtake_fetch::Error> for Error {
             ErrorKind::TimedOut => Code::RD_KAFKA_RESP_ERR__TIMED_OUT,
             ErrorKind::Certificate => Code::RD_KAFKA_RESP_ERR__SSL,
             ErrorKind::Authentication => Code::RD_KAFKA_RESP_ERR__AUTHENTICATION,
+            ErrorKind::LoginUnavailable => LOGIN_UNAVAILABLE,
             ErrorKind::Unsupported => Code::RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE,
         };
         Self { code, text }

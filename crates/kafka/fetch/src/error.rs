@@ -25,6 +25,8 @@ pub enum ErrorKind {
     /// One side does not accept the other's certificate.
     Certificate,
     Authentication,
+    /// The issuer of tokens or tickets does not answer.
+    LoginUnavailable,
     /// The broker has no version of a request in common with this client.
     Unsupported,
     /// The broker answers with this error code.

@@ -1,7 +1,23 @@
 //! librdkafka's errors, and which of them say that a TLS or SASL handshake has failed.
 
+use offtake_core::text::printable;
+use offtake_fetch::LoginError;
+
 use super::{Code, string, sys};
-use crate::security::NO_ANSWER;
+
+/// An issuer of tokens or tickets that is down is an outage like any other, and no failed handshake.
+/// librdkafka has no code of its own for that.
+pub const LOGIN_UNAVAILABLE: Code = Code::RD_KAFKA_RESP_ERR__RETRY;
+/// Carries that class through librdkafka, which takes only text from its token callback.
+const UNAVAILABLE_MARK: &str = "[offtake: issuer unavailable] ";
+
+/// For librdkafka, which hands it back to [`Error::reported`].
+pub(super) fn token_failure_text(error: &LoginError) -> String {
+    match error {
+        LoginError::Refused(why) => why.clone(),
+        LoginError::Unavailable { .. } => format!("{UNAVAILABLE_MARK}{error}"),
+    }
+}
 
 /// A connection error that waiting is unlikely to mend.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +42,20 @@ impl Error {
         }
     }
 
+    /// With librdkafka's own text for it.
+    pub(super) fn reported(code: Code, text: &str) -> Self {
+        match text.split_once(UNAVAILABLE_MARK) {
+            Some((before, after)) if code == Code::RD_KAFKA_RESP_ERR__AUTHENTICATION => Self {
+                code: LOGIN_UNAVAILABLE,
+                text: printable(&format!("{before}{after}")),
+            },
+            _ => Self {
+                code,
+                text: printable(text),
+            },
+        }
+    }
+
     pub fn check(code: Code) -> Result<(), Self> {
         if code == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
             Ok(())
@@ -38,12 +68,7 @@ impl Error {
     pub fn handshake_failure(&self) -> Option<HandshakeFailure> {
         let says = |words: &[&str]| words.iter().any(|word| self.text.contains(word));
         if self.code == Code::RD_KAFKA_RESP_ERR__AUTHENTICATION {
-            // A token endpoint that is down is an outage like any other.
-            if says(&[NO_ANSWER]) {
-                None
-            } else {
-                Some(HandshakeFailure::Authentication)
-            }
+            Some(HandshakeFailure::Authentication)
         } else if says(&["certificate verify failed"]) {
             Some(HandshakeFailure::BrokerCertificate)
         } else if says(&[
@@ -60,5 +85,33 @@ impl Error {
 
     pub fn is_handshake_failure(&self) -> bool {
         self.handshake_failure().is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_is_waited_for_by_its_class_and_not_by_its_words() {
+        let errors = || {
+            let unavailable = LoginError::Unavailable {
+                issuer: "it".into(),
+                why: "HTTP 503".into(),
+            };
+            [
+                LoginError::Refused("it does not answer".into()),
+                unavailable,
+            ]
+        };
+        let by_own_client = errors().map(|error| Error::from(offtake_fetch::Error::from(error)));
+        let by_librdkafka = errors().map(|error| {
+            let code = Code::RD_KAFKA_RESP_ERR__AUTHENTICATION;
+            Error::reported(code, &token_failure_text(&error))
+        });
+        for [refused, unavailable] in [by_own_client, by_librdkafka] {
+            assert!(refused.is_handshake_failure() && !unavailable.is_handshake_failure());
+            assert_eq!(unavailable.text, "it does not answer (HTTP 503)");
+        }
     }
 }

@@ -4,8 +4,6 @@
 use std::ffi::c_int;
 use std::time::Duration;
 
-use offtake_core::text::printable;
-
 use super::{Error, Owned, millis, string, sys};
 
 pub(super) type Queue = Owned<sys::rd_kafka_queue_t>;
@@ -35,9 +33,11 @@ impl KafkaEvent {
     pub fn error(&self) -> Result<(), Error> {
         // SAFETY: the event is live, and its text is copied.
         unsafe {
-            Error::check(sys::rd_kafka_event_error(self.get())).map_err(|error| Error {
-                text: printable(&string(sys::rd_kafka_event_error_string(self.get()))),
-                ..error
+            Error::check(sys::rd_kafka_event_error(self.get())).map_err(|error| {
+                Error::reported(
+                    error.code,
+                    &string(sys::rd_kafka_event_error_string(self.get())),
+                )
             })
         }
     }

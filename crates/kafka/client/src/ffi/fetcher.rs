@@ -122,12 +122,7 @@ impl Fetcher {
                 },
                 (code, slot) => Fetched::Error {
                     slot,
-                    error: Error {
-                        code,
-                        text: offtake_core::text::printable(&string(sys::rd_kafka_message_errstr(
-                            raw,
-                        ))),
-                    },
+                    error: Error::reported(code, &string(sys::rd_kafka_message_errstr(raw))),
                 },
             });
             sys::rd_kafka_message_destroy(pointer);

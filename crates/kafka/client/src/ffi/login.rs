@@ -8,6 +8,7 @@ use offtake_fetch::Relay;
 use rdkafka::ClientContext;
 use rustix::io::{DupFlags, Errno, dup3};
 
+use super::error::token_failure_text;
 use super::{Code, c_text, string, sys};
 use crate::security::{AccessToken, TokenSource};
 
@@ -77,6 +78,7 @@ unsafe extern "C" fn on_refresh(
         };
         if let Err(why) = source
             .token()
+            .map_err(|error| token_failure_text(&error))
             .and_then(|token| set_token(client, &token, &source.extensions))
         {
             sys::rd_kafka_oauthbearer_set_token_failure(client, c_text(&why).as_ptr());

@@ -20,7 +20,7 @@ use std::ptr::NonNull;
 
 pub use admin::{AuthorizedOperations, OffsetQuery, Operation, TopicMetadata};
 pub use client::Client;
-pub use error::{Error, HandshakeFailure};
+pub use error::{Error, HandshakeFailure, LOGIN_UNAVAILABLE};
 pub use fetcher::{Fetched, Fetcher};
 pub use group::GroupEvent;
 pub use group_admin::{GroupDescription, GroupListing, MemberDescription};

@@ -39,12 +39,10 @@ unsafe fn check(error: *mut sys::rd_kafka_error_t) -> Result<(), TransactionErro
             return Ok(());
         };
         Err(TransactionError {
-            error: Error {
-                code: sys::rd_kafka_error_code(error.get()),
-                text: offtake_core::text::printable(&string(sys::rd_kafka_error_string(
-                    error.get(),
-                ))),
-            },
+            error: Error::reported(
+                sys::rd_kafka_error_code(error.get()),
+                &string(sys::rd_kafka_error_string(error.get())),
+            ),
             is_retriable: sys::rd_kafka_error_is_retriable(error.get()) != 0,
             needs_abort: sys::rd_kafka_error_txn_requires_abort(error.get()) != 0,
         })

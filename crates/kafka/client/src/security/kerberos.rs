@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::text::printable;
-use offtake_fetch::GssapiExchange;
+use offtake_fetch::{GssapiExchange, LoginError};
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 
-use super::{NO_ANSWER, setting, stores};
+use super::{setting, stores};
 use crate::ffi::gssapi::{Context, Gssapi};
 
 pub(super) const MECHANISM: &str = "GSSAPI";
@@ -77,13 +77,13 @@ impl Kerberos {
     }
 
     /// A login at the broker `host`.
-    pub fn begin(&self, host: &str) -> Result<Box<dyn GssapiExchange>, String> {
+    pub fn begin(&self, host: &str) -> Result<Box<dyn GssapiExchange>, LoginError> {
         let keytab = self.keytab.as_ref().map(|path| format!("FILE:{path}"));
         let service = format!("{}@{host}", self.service);
         let turns = self.turns();
         let _turn = turns
             .try_lock_for(MAX_WAIT_FOR_TURN)
-            .ok_or_else(|| format!("Kerberos's KDC {NO_ANSWER}"))?;
+            .ok_or_else(|| silent_kdc("an earlier request is still waiting"))?;
         let context = self.library.context(
             self.principal.as_deref(),
             keytab.as_deref(),
@@ -101,13 +101,20 @@ impl Kerberos {
     }
 }
 
-fn explain(problem: &str, why: &str, remedy: &str) -> String {
+fn silent_kdc(why: &str) -> LoginError {
+    LoginError::Unavailable {
+        issuer: "Kerberos's KDC".into(),
+        why: printable(why),
+    }
+}
+
+fn explain(problem: &str, why: &str, remedy: &str) -> LoginError {
     // The library has codes for this, but hands out others in their place.
-    printable(&if why.contains("Cannot contact any KDC") {
-        format!("Kerberos's KDC {NO_ANSWER} ({why})")
+    if why.contains("Cannot contact any KDC") {
+        silent_kdc(why)
     } else {
-        format!("Kerberos {problem} ({why}). {remedy}")
-    })
+        LoginError::Refused(printable(&format!("Kerberos {problem} ({why}). {remedy}")))
+    }
 }
 
 #[derive(PartialEq)]
@@ -134,10 +141,10 @@ impl Exchange {
 }
 
 impl GssapiExchange for Exchange {
-    fn answer(&mut self, challenge: &[u8]) -> Result<Vec<u8>, String> {
+    fn answer(&mut self, challenge: &[u8]) -> Result<Vec<u8>, LoginError> {
         if self.stage != Stage::Establishing {
             self.stage = Stage::Complete;
-            return self.choose_layer(challenge);
+            return self.choose_layer(challenge).map_err(LoginError::Refused);
         }
         let (answer, is_established) = self.context.step(challenge).map_err(|why| {
             let remedy =

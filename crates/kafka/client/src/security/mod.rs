@@ -19,8 +19,6 @@ pub use jks::read_jks;
 use rdkafka::ClientConfig;
 pub(crate) use tokens::{AccessToken, TokenSource};
 
-/// Marks the errors of a login that are worth waiting out.
-pub(crate) const NO_ANSWER: &str = "does not answer";
 const MECHANISM: [&str; 2] = ["sasl.mechanisms", "sasl.mechanism"];
 
 /// An empty value counts as none.

@@ -7,13 +7,14 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use offtake_core::text::{excerpt, printable};
 use offtake_core::{Secret, now_ms};
+use offtake_fetch::LoginError;
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use serde_json::Value as Json;
 use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider};
 
-use super::{AccessToken, NO_ANSWER, TokenSource};
+use super::{AccessToken, TokenSource};
 
 const URL: &str = "sasl.oauthbearer.token.endpoint.url";
 const CLIENT_ID: [&str; 2] = [
@@ -110,7 +111,7 @@ pub(super) fn tokens(config: &ClientConfig) -> Result<Option<TokenSource>, Strin
 
 impl OauthClient {
     /// A pipeline has several clients, which share a token for the first half of its life.
-    fn token(&self) -> Result<AccessToken, String> {
+    fn token(&self) -> Result<AccessToken, LoginError> {
         /// With the end of that half.
         static FRESH: Mutex<Vec<(OauthClient, AccessToken, i64)>> = Mutex::new(Vec::new());
         let fresh = || FRESH.lock();
@@ -118,14 +119,7 @@ impl OauthClient {
         if let Some((_, token, _)) = fresh().iter().find(|(client, ..)| client == self) {
             return Ok(token.clone());
         }
-        let token = self.fetch().map_err(|why| {
-            // Credentials may sit before the host, and after the path.
-            let place = self.url.split(['?', '#']).next().unwrap_or_default();
-            printable(&format!(
-                "the token endpoint {} {why}",
-                place.rsplit('@').next().unwrap_or_default()
-            ))
-        })?;
+        let token = self.fetch()?;
         fresh().push((
             self.clone(),
             token.clone(),
@@ -134,12 +128,31 @@ impl OauthClient {
         Ok(token)
     }
 
-    fn agent(&self) -> Result<Agent, String> {
+    /// For messages.
+    fn issuer(&self) -> String {
+        // Credentials may sit before the host, and after the path.
+        let place = self.url.split(['?', '#']).next().unwrap_or_default();
+        let place = place.rsplit('@').next().unwrap_or_default();
+        format!("the token endpoint {}", printable(place))
+    }
+
+    fn refused(&self, problem: &str) -> LoginError {
+        LoginError::Refused(format!("{} {}", self.issuer(), printable(problem)))
+    }
+
+    fn unavailable(&self, why: &str) -> LoginError {
+        LoginError::Unavailable {
+            issuer: self.issuer(),
+            why: printable(why),
+        }
+    }
+
+    fn agent(&self) -> Result<Agent, LoginError> {
         let roots = match &self.authorities {
             None => RootCerts::PlatformVerifier,
             Some(path) => {
-                let pem =
-                    super::stores::read(path).map_err(|why| format!("cannot be checked: {why}"))?;
+                let pem = super::stores::read(path)
+                    .map_err(|why| self.refused(&format!("cannot be checked: {why}")))?;
                 let certificate = |item| {
                     if let Ok(PemItem::Certificate(found)) = item {
                         Some(found)
@@ -168,17 +181,17 @@ impl OauthClient {
             .into())
     }
 
-    fn fetch(&self) -> Result<AccessToken, String> {
+    fn fetch(&self) -> Result<AccessToken, LoginError> {
         let login = BASE64_STANDARD.encode(format!("{}:{}", self.client_id, self.secret.0));
         let scope = self.scope.iter().map(|scope| ("scope", scope.as_str()));
         let unreachable = |error: ureq::Error| match error.to_string() {
-            why if why.contains("certificate") => {
-                format!("is not trusted ({why}). Name its authority as `{AUTHORITIES}`")
-            }
+            why if why.contains("certificate") => self.refused(&format!(
+                "is not trusted ({why}). Name its authority as `{AUTHORITIES}`"
+            )),
             _ if matches!(error, ureq::Error::BadUri(_) | ureq::Error::Http(_)) => {
-                "is no URL".to_owned()
+                self.refused("is no URL")
             }
-            why => format!("{NO_ANSWER} ({why})"),
+            why => self.unavailable(&why),
         };
         let request = self
             .agent()?
@@ -201,10 +214,10 @@ impl OauthClient {
         let answer = serde_json::from_slice(&body).unwrap_or(Json::Null);
         match response.status().as_u16() {
             200 => read_token(&answer, now_ms())
-                .ok_or_else(|| format!("gives no `access_token`. Check `{URL}`")),
-            status @ (429 | 500..) => Err(format!("{NO_ANSWER} (HTTP {status})")),
+                .ok_or_else(|| self.refused(&format!("gives no `access_token`. Check `{URL}`"))),
+            status @ (429 | 500..) => Err(self.unavailable(&format!("HTTP {status}"))),
             // Only the error's code, since its description may quote the request.
-            status => Err(format!(
+            status => Err(self.refused(&format!(
                 "refuses the client (HTTP {status} {}). Check `{}`, `{}` and `{SCOPE}`",
                 excerpt(
                     answer["error"]
@@ -214,7 +227,7 @@ impl OauthClient {
                 ),
                 CLIENT_ID[0],
                 SECRET[0]
-            )),
+            ))),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use offtake_core::Secret;
+use offtake_fetch::LoginError;
 
 #[derive(Clone)]
 pub(crate) struct AccessToken {
@@ -12,21 +13,21 @@ pub(crate) struct AccessToken {
 
 #[derive(Clone)]
 pub(crate) struct TokenSource {
-    issue: Arc<dyn Fn() -> Result<AccessToken, String> + Send + Sync>,
+    issue: Arc<dyn Fn() -> Result<AccessToken, LoginError> + Send + Sync>,
     pub extensions: Vec<(String, String)>,
 }
 
 impl TokenSource {
     pub fn new(
         extensions: Vec<(String, String)>,
-        issue: impl Fn() -> Result<AccessToken, String> + Send + Sync + 'static,
+        issue: impl Fn() -> Result<AccessToken, LoginError> + Send + Sync + 'static,
     ) -> Self {
         let issue = Arc::new(issue);
         Self { issue, extensions }
     }
 
-    /// One that is valid now. It may block, and its error holds no secret.
-    pub fn token(&self) -> Result<AccessToken, String> {
+    /// One that is valid now. It may block.
+    pub fn token(&self) -> Result<AccessToken, LoginError> {
         (self.issue)()
     }
 }

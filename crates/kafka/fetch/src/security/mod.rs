@@ -5,5 +5,5 @@ mod scram;
 mod tls;
 
 pub(crate) use sasl::Login;
-pub use sasl::{GssapiExchange, LoginProvider, Token};
+pub use sasl::{GssapiExchange, LoginError, LoginProvider, Token};
 pub(crate) use tls::{Tls, io_error};

@@ -19,20 +19,41 @@ pub struct Token {
     pub extensions: Vec<(String, String)>,
 }
 
+/// Why a [`LoginProvider`] has nothing to log in with. Neither text holds a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    /// The settings are at fault.
+    #[error("{0}")]
+    Refused(String),
+    /// Whoever issues the tokens or the tickets may answer later.
+    #[error("{issuer} does not answer ({why})")]
+    Unavailable { issuer: String, why: String },
+}
+
+impl From<LoginError> for Error {
+    fn from(error: LoginError) -> Self {
+        let kind = match error {
+            LoginError::Refused(_) => ErrorKind::Authentication,
+            LoginError::Unavailable { .. } => ErrorKind::LoginUnavailable,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
 /// Gives a token that is valid now, or says why there is none. It may block.
-pub type Tokens = Arc<dyn Fn() -> Result<Token, String> + Send + Sync>;
+pub type Tokens = Arc<dyn Fn() -> Result<Token, LoginError> + Send + Sync>;
 
 /// The client's side of one GSSAPI login.
 pub trait GssapiExchange: Send {
     /// The answer to the broker's message, which is empty at first. It may block.
-    fn answer(&mut self, challenge: &[u8]) -> Result<Vec<u8>, String>;
+    fn answer(&mut self, challenge: &[u8]) -> Result<Vec<u8>, LoginError>;
 
     /// Whether the latest answer is the last.
     fn is_complete(&self) -> bool;
 }
 
 /// Begins a login at the host that it is given. It may block.
-pub type Tickets = Arc<dyn Fn(&str) -> Result<Box<dyn GssapiExchange>, String> + Send + Sync>;
+pub type Tickets = Arc<dyn Fn(&str) -> Result<Box<dyn GssapiExchange>, LoginError> + Send + Sync>;
 
 /// For the logins that take more than the properties. It decides the mechanism.
 pub enum LoginProvider {
@@ -60,11 +81,11 @@ fn refused(why: impl ToString) -> Error {
 }
 
 /// Keeps slow work off the thread that drives the sockets.
-async fn on_helper_thread<T: Send + 'static, E: ToString + Send + 'static>(
+async fn on_helper_thread<T: Send + 'static, E: Into<Error> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, Error> {
     let done = tokio::task::spawn_blocking(work).await.map_err(refused)?;
-    done.map_err(refused)
+    done.map_err(Into::into)
 }
 
 impl Login {
@@ -115,7 +136,7 @@ impl Login {
                 choose(connection, name).await?;
                 let (challenge, _) = exchange(connection, scram.first_message()).await?;
                 let (answer, signature) =
-                    on_helper_thread(move || scram.answer(&challenge)).await?;
+                    on_helper_thread(move || scram.answer(&challenge).map_err(refused)).await?;
                 let (last, lifetime) = exchange(connection, answer).await?;
                 signature.verify(&last).map_err(refused)?;
                 Ok(lifetime)

@@ -4,11 +4,12 @@ use std::sync::{Arc, Weak};
 
 use offtake_aws::{Identity, MskSigner, Role, TokenError};
 use offtake_core::now_ms;
+use offtake_fetch::LoginError;
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 
 use super::{EXTERNAL_ID, PROFILE, REGION, ROLE, SESSION_NAME, STS_REGION, is_region};
-use crate::security::{AccessToken, NO_ANSWER, TokenSource, setting};
+use crate::security::{AccessToken, TokenSource, setting};
 
 /// Less than a token's 15 minutes, since its credentials may have only five left.
 const USE_TOKEN_FOR_MS: i64 = 240_000;
@@ -78,10 +79,11 @@ pub(in crate::security) fn tokens(config: &ClientConfig) -> Result<TokenSource, 
             value,
             expires_ms: now_ms() + USE_TOKEN_FOR_MS,
         }),
-        Err(TokenError::Refused(why)) => Err(why),
-        Err(TokenError::Unavailable(why)) => Err(format!(
-            "the source of AWS's credentials {NO_ANSWER} ({why})"
-        )),
+        Err(TokenError::Refused(why)) => Err(LoginError::Refused(why)),
+        Err(TokenError::Unavailable(why)) => Err(LoginError::Unavailable {
+            issuer: "the source of AWS's credentials".into(),
+            why,
+        }),
     }))
 }
 
