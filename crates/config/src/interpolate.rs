@@ -3,7 +3,8 @@
 
 use std::path::Path;
 
-use crate::java_properties;
+use offtake_core::java_properties;
+
 use crate::text_file::MAX_FILE_BYTES;
 
 #[derive(Debug, thiserror::Error)]

@@ -21,7 +21,6 @@ mod identifier;
 mod included;
 mod interpolate;
 mod item;
-mod java_properties;
 mod json_schema;
 mod kafka_properties;
 mod key;
@@ -50,7 +49,6 @@ pub mod reading {
     pub use crate::diagnostic::{DiagnosticList, UnplacedDiagnostic, place};
     pub use crate::identifier::MAX_NAME_BYTES;
     pub use crate::interpolate::interpolate;
-    pub use crate::java_properties::{Property, parse as parse_properties};
     pub use crate::yaml::{Entry, Node, Value, parse as parse_yaml, parse_documents};
 }
 

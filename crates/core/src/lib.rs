@@ -13,6 +13,7 @@ mod fatal_error;
 mod findings;
 mod host;
 mod invalid_setting;
+pub mod java_properties;
 mod keyword;
 mod mapping;
 mod position;

@@ -105,31 +105,6 @@ pub fn name_of_file(name: &str) -> String {
         .into_owned()
 }
 
-/// As in a Java `.properties` file. `None` is for a faulty `\u` escape.
-pub fn unescape_java(value: &str) -> Option<String> {
-    let (mut units, mut rest) = (Vec::new(), value.chars());
-    while let Some(first) = rest.next() {
-        let c = if first == '\\' {
-            match rest.next() {
-                Some('u') => {
-                    units.push(u16::from_str_radix(rest.as_str().get(..4)?, 16).ok()?);
-                    rest.nth(3);
-                    continue;
-                }
-                Some('n') => '\n',
-                Some('r') => '\r',
-                Some('t') => '\t',
-                Some('f') => '\x0c',
-                other => other.unwrap_or(' '),
-            }
-        } else {
-            first
-        };
-        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
-    }
-    String::from_utf16(&units).ok()
-}
-
 /// Quoted where a shell would take it for more than text.
 pub fn shell_word(text: &str) -> String {
     let is_plain = text

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use offtake_config::reading::{Entry, Node, Value, parse_documents, parse_properties};
+use offtake_config::reading::{Entry, Node, Value, parse_documents};
+use offtake_core::java_properties;
 use regex::Regex;
 
 use super::settings::{Setting, Settings, shown};
@@ -150,7 +151,7 @@ impl FileReader<'_> {
 
     fn properties(&mut self, text: &str) {
         let mut settings = Settings::new();
-        for property in parse_properties(text) {
+        for property in java_properties::parse(text) {
             let span = self.span(&property.span);
             match property.value {
                 Some(value) => {

@@ -9,6 +9,7 @@
 mod acl;
 mod admin;
 mod admission;
+mod client_file;
 mod cluster;
 mod connection_error;
 mod destination;
@@ -40,6 +41,7 @@ pub use admin::{
     parse_log_dirs,
 };
 pub use admission::AdmissionError;
+pub use client_file::read_client_properties;
 pub use cluster::{Cluster, ClusterMetadata};
 pub use destination::{TargetCluster, Topic, record_bytes, sizes};
 pub use ffi::{OffsetQuery, Setting, SettingOrigin, Settings};
@@ -52,7 +54,6 @@ pub use properties::check_source_property;
 pub use retention::{Retention, RetentionHeadroom};
 pub use scan::scan_topic;
 pub use security::{
-    is_secret_property, names_a_file, read_client_properties, read_jks, translate_properties,
-    translate_property,
+    is_secret_property, names_a_file, read_jks, translate_properties, translate_property,
 };
 pub use source::KafkaSource;

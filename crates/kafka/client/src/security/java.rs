@@ -8,7 +8,7 @@ use offtake_core::text::excerpt;
 use super::jaas::{self, Module};
 use super::{MECHANISM, kerberos, msk, stores};
 
-pub(super) const PROTOCOLS: &str = "ssl.enabled.protocols";
+pub(crate) const TLS_VERSIONS: &str = "ssl.enabled.protocols";
 pub(super) const PRIVATE_KEY: &str = "ssl.keystore.key";
 const LOGIN_HANDLER: &str = "sasl.login.callback.handler.class";
 const CLIENT_HANDLER: &str = "sasl.client.callback.handler.class";
@@ -52,7 +52,7 @@ pub fn translate_property(
         "ssl.truststore.type" | "ssl.keystore.type" => {
             check_store_type(name, value).map(|()| Vec::new())
         }
-        PROTOCOLS | "ssl.protocol" => check_protocols(name, value).map(|()| Vec::new()),
+        TLS_VERSIONS | "ssl.protocol" => check_protocols(name, value).map(|()| Vec::new()),
         _ if TIMINGS.iter().any(|prefix| name.starts_with(prefix)) => Ok(Vec::new()),
         _ => one(name, value),
     }
@@ -116,7 +116,7 @@ fn check_store_type(name: &str, value: &str) -> Result<(), InvalidSetting> {
 /// Offtake takes the newest version that the broker has, and 1.2 at least.
 fn check_protocols(name: &str, list: &str) -> Result<(), InvalidSetting> {
     let allowed: &[&str] = match name {
-        PROTOCOLS => &["TLSv1.2"],
+        TLS_VERSIONS => &["TLSv1.2"],
         // It names the newest, and Java falls back from there.
         _ => &["TLSv1.2", "TLSv1.3", "TLS", "SSL"],
     };

@@ -2,7 +2,6 @@
 //! Java's properties and stores.
 
 mod client_config;
-mod client_file;
 mod jaas;
 mod java;
 mod jks;
@@ -13,7 +12,7 @@ mod stores;
 mod tokens;
 
 pub(crate) use client_config::{Login, Secured, check_own_property, is_own_property, secure};
-pub use client_file::read_client_properties;
+pub(crate) use java::{Properties, TLS_VERSIONS};
 pub use java::{translate_properties, translate_property};
 pub use jks::read_jks;
 use rdkafka::ClientConfig;

@@ -1,8 +1,6 @@
-//! Java's `.properties` files, which Kafka Connect keeps its settings and its secrets in.
+//! Java's `.properties` files, which its clients and Kafka Connect keep settings and secrets in.
 
 use std::ops::Range;
-
-use offtake_core::text::unescape_java;
 
 pub struct Property {
     pub key: String,
@@ -38,8 +36,8 @@ pub fn parse(text: &str) -> Vec<Property> {
             line += last;
         }
         let (key, value) = split(&line);
-        let (key, value) = match unescape_java(key) {
-            Some(key) => (key, unescape_java(value)),
+        let (key, value) = match unescape(key) {
+            Some(key) => (key, unescape(value)),
             None => (key.to_owned(), None),
         };
         properties.push(Property { key, value, span });
@@ -59,4 +57,29 @@ fn split(line: &str) -> (&str, &str) {
     let rest = rest.trim_start_matches(SPACES);
     let value = rest.strip_prefix(['=', ':']).unwrap_or(rest);
     (key, value.trim_start_matches(SPACES))
+}
+
+/// `None` is for a faulty `\u` escape.
+fn unescape(value: &str) -> Option<String> {
+    let (mut units, mut rest) = (Vec::new(), value.chars());
+    while let Some(first) = rest.next() {
+        let c = if first == '\\' {
+            match rest.next() {
+                Some('u') => {
+                    units.push(u16::from_str_radix(rest.as_str().get(..4)?, 16).ok()?);
+                    rest.nth(3);
+                    continue;
+                }
+                Some('n') => '\n',
+                Some('r') => '\r',
+                Some('t') => '\t',
+                Some('f') => '\x0c',
+                other => other.unwrap_or(' '),
+            }
+        } else {
+            first
+        };
+        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
+    }
+    String::from_utf16(&units).ok()
 }

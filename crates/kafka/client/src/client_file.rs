@@ -1,10 +1,11 @@
 //! The property files of kcat and of Java's clients.
 
+use offtake_core::java_properties::{self, Property};
 use offtake_core::text::excerpt;
 
-use super::java::{self, Properties, translate_properties};
 use crate::producer_properties;
 use crate::properties::{self, check_known};
+use crate::security::{Properties, TLS_VERSIONS, translate_properties};
 
 /// A file with such a property is Java's, in which a backslash is an escape.
 const JAVA_PREFIXES: [&str; 9] = [
@@ -18,38 +19,23 @@ const JAVA_PREFIXES: [&str; 9] = [
     "value.serializer",
     "value.deserializer",
 ];
+const SECURITY_PREFIXES: [&str; 5] = ["security.", "sasl.", "ssl.", "enable.sasl.", "enable.ssl."];
 /// Files that Kafka services hand out carry these for other libraries.
 const FOREIGN: [&str; 3] = ["schema.registry.", "basic.auth.", "bearer.auth."];
 
 /// Turns a file of either kind into librdkafka's properties. No error repeats a value.
 pub fn read_client_properties(text: &str) -> Result<Properties, String> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let lines = || (1..).zip(text.split(['\n', '\r']).map(str::trim_start));
-    let is_java =
-        lines().any(|(_, line)| JAVA_PREFIXES.iter().any(|prefix| line.starts_with(prefix)));
-    let mut lines = lines();
-    let mut properties = Properties::new();
-    while let Some((number, line)) =
-        lines.find(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!']))
-    {
-        let mut line = line.to_owned();
-        while is_java && line.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
-            line.pop();
-            line += lines.next().map_or("", |(_, next)| next);
-        }
-        let (name, value) = split(&line).ok_or_else(|| format!("line {number} is no KEY=VALUE"))?;
-        let value = if is_java {
-            offtake_core::text::unescape_java(value)
-        } else {
-            Some(value.to_owned())
-        };
-        properties.insert(
-            name.to_owned(),
-            value.ok_or_else(|| format!("line {number} has a faulty `\\u` escape"))?,
-        );
-    }
+    let text = text.trim_start_matches('\u{feff}');
+    let text = &text.replace("\r\n", "\n").replace('\r', "\n");
+    let is_javas = |line: &str| JAVA_PREFIXES.iter().any(|prefix| line.starts_with(prefix));
+    let is_java = text.lines().map(str::trim_start).any(is_javas);
+    let mut properties = if is_java {
+        read_java(text)?
+    } else {
+        read_kcat(text)?
+    };
     // Such a file is shared with other programs, so their wishes for TLS versions are no fault.
-    properties.retain(|name, _| name != java::PROTOCOLS && name != "ssl.protocol");
+    properties.retain(|name, _| name != TLS_VERSIONS && name != "ssl.protocol");
     let mut properties = translate_properties(&properties).map_err(|why| why.to_string())?;
     let is_of_no_use = |name: &str, value: &str| {
         is_fixed(name)
@@ -67,12 +53,38 @@ pub fn read_client_properties(text: &str) -> Result<Properties, String> {
     Ok(properties)
 }
 
+fn read_kcat(text: &str) -> Result<Properties, String> {
+    let lines = (1..).zip(text.lines().map(str::trim_start));
+    lines
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!']))
+        .map(|(number, line)| match split(line) {
+            Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+            None => Err(format!("line {number} is no KEY=VALUE")),
+        })
+        .collect()
+}
+
+fn read_java(text: &str) -> Result<Properties, String> {
+    let mut properties = Properties::new();
+    for Property { key, value, span } in java_properties::parse(text) {
+        let number = || text[..span.start].lines().count() + 1;
+        // Java takes any line for a key. This one may be the rest of a secret, and keys are logged.
+        if split(text[span.clone()].trim_start()).is_none() {
+            return Err(format!("line {} is no KEY=VALUE", number()));
+        }
+        let value = value.ok_or_else(|| format!("line {} has a faulty `\\u` escape", number()))?;
+        // Java's clients trim each value, also a password.
+        properties.insert(key, value.trim().to_owned());
+    }
+    Ok(properties)
+}
+
 fn is_unknown(name: &str, value: &str) -> bool {
     match check_known(name, value) {
         Ok(()) => false,
         Err(_) if properties::is_unknown_name(name, value) => true,
         // A faulty value must not quietly turn security off.
-        Err(_) => !name.starts_with(['s', 'e']),
+        Err(_) => !SECURITY_PREFIXES.iter().any(|it| name.starts_with(it)),
     }
 }
 
@@ -124,6 +136,14 @@ mod tests {
             "ssl.endpoint.identification.algorithm=none",
         ];
         assert_eq!(read(java), expected);
+    }
+
+    #[test]
+    fn a_stray_line_is_refused_by_its_number() {
+        for first in ["key.serializer=x", "client.id=x"] {
+            let why = read_client_properties(&format!("{first}\r\n\n  hunter2\n")).unwrap_err();
+            assert_eq!(why, "line 3 is no KEY=VALUE");
+        }
     }
 
     #[test]
