@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use offtake_schema::{Decimal, Field, Type};
 
 use crate::Value;
+use crate::binary::bytes_of;
 use crate::cell::Shape;
-use crate::decode::logical::bytes_of;
 
 /// PostgreSQL's limit. SQLite's is 2,000.
 pub(crate) const MAX_COLUMNS: usize = 1600;

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
+mod binary;
 mod cell;
 pub mod debezium;
 mod decode;
@@ -29,7 +30,8 @@ mod time_text;
 mod typed;
 mod value;
 
-pub use cell::{Cell, Kind, Loss, Precision, Shape, TakeCell, unhex};
+pub use binary::unhex;
+pub use cell::{Cell, Kind, Loss, Precision, Shape, TakeCell};
 pub use decode::csv::{FILE_HEADER, row_end as csv_row_end, take_names as take_csv_names};
 pub use decode::{
     AvroSchemaError, Content, DecodeBuffers, Decoded, Decoder, FetchError, MAX_SCHEMA_BYTES,

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 
 use crate::Value;
-use crate::cell::unhex;
-use crate::decode::logical::bytes_of;
+use crate::binary::{bytes_of, hex, unhex};
 
 type Literal<T = String> = Result<T, &'static str>;
 
@@ -107,7 +106,7 @@ impl Shape {
         Some(match self {
             Self::Spatial => {
                 let prefix = srid.map_or(String::new(), |srid| format!("SRID={srid};"));
-                prefix + &super::hex(&wkb()?).collect::<String>()
+                prefix + &hex(&wkb()?).collect::<String>()
             }
             Self::Point => point(value).or_else(|| points().filter(|all| all.len() == 1)?.pop())?,
             Self::Line => {

@@ -14,6 +14,7 @@ use offtake_schema::Decimal;
 
 pub use self::literals::Shape;
 pub use self::loss::Loss;
+use crate::binary::{hex, nibble, unhex};
 use crate::document::{Embedding, push_json};
 use crate::error::ValueError;
 use crate::time_text::{date_text, day_of, timestamp_text};
@@ -108,13 +109,6 @@ impl<'a> Cell<'a> {
             Self::Timestamp(micros) => timestamp_text(micros).into(),
         })
     }
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> impl Iterator<Item = char> {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .map(|nibble| b"0123456789abcdef"[usize::from(nibble)].into())
 }
 
 /// Receives a converted cell. It is a trait since a closure cannot be told to inline.
@@ -471,17 +465,6 @@ fn bytes(text: Cow<'_, str>) -> Cow<'_, [u8]> {
         (None, Cow::Borrowed(text)) => text.as_bytes().into(),
         (None, Cow::Owned(text)) => text.into_bytes().into(),
     }
-}
-
-fn nibble(digit: u8) -> Option<u8> {
-    char::from(digit).to_digit(16).map(|nibble| nibble as u8)
-}
-
-pub fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
-    digits
-        .chunks(2)
-        .map(|pair| Some(nibble(pair[0])? << 4 | nibble(*pair.get(1)?)?))
-        .collect()
 }
 
 fn uuid(value: Value<'_>) -> Option<[u8; 16]> {

@@ -3,7 +3,8 @@
 use offtake_core::EpochUnit;
 use offtake_schema::Decimal;
 
-use crate::decode::logical::{Logical, bytes_of};
+use crate::binary::bytes_of;
+use crate::decode::logical::Logical;
 use crate::document::Document;
 use crate::error::FormatError;
 use crate::json::with_value;

@@ -18,7 +18,7 @@ pub struct Placeholders {
 impl Placeholders {
     pub fn new(text: &str) -> Self {
         let quoted = serde_json::Value::from(text);
-        let hex: String = crate::cell::hex(text.as_bytes()).collect();
+        let hex: String = crate::binary::hex(text.as_bytes()).collect();
         // Java's `UUID.nameUUIDFromBytes`, which is version 3 without a namespace.
         let mut uuid: [u8; 16] = Md5::digest(text).into();
         (uuid[6], uuid[8]) = (uuid[6] & 0x0f | 0x30, uuid[8] & 0x3f | 0x80);

@@ -8,7 +8,7 @@ use offtake_core::{BinaryMode, Debezium, Reading, TimeMode};
 use offtake_schema::{Decimal, Type};
 
 use super::placeholder::Placeholders;
-use crate::cell::unhex;
+use crate::binary::unhex;
 use crate::decode::decimal::push_decimal;
 use crate::decode::logical::{Logical, infinite_timestamp, time_text};
 use crate::decode::typed_json::whole_number;
@@ -26,20 +26,13 @@ const MAX_DIMENSIONS: usize = 6;
 /// The default of `money.fraction.digits`.
 const MONEY_SCALE: i64 = 2;
 
-/// Whether Debezium sends a value of this PostgreSQL type as the bytes of its text.
-pub fn is_unknown_type(name: &str) -> bool {
-    const NAMES: &str = "int4multirange int8multirange nummultirange datemultirange tsmultirange \
-                         tstzmultirange tsquery pg_lsn jsonpath pg_snapshot txid_snapshot xid xid8 cid tid";
-    NAMES.split(' ').any(|known| known == name)
-}
-
 /// The column that a value is for.
 #[derive(Clone, Copy)]
 pub struct Target {
     /// Of the elements, in an array.
     pub kind: Kind,
     pub is_array: bool,
-    /// See [`is_unknown_type`].
+    /// See [`is_unknown_type`](super::is_unknown_type).
     pub is_unknown_type: bool,
     /// The declared scale, or digits of a second.
     pub digits: Option<i64>,

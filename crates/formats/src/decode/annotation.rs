@@ -6,13 +6,19 @@ use offtake_schema::{Digits, Type};
 use serde_json::Value as Json;
 
 use super::logical::Logical;
-use crate::debezium::is_unknown_type;
 
 /// PostgreSQL's types that Debezium sends as their text.
 const TEXTUAL: &str =
     "inet cidr macaddr macaddr8 int4range int8range numrange daterange tsrange tstzrange name";
 /// What stands for no limit, in a length.
 const UNBOUNDED: u32 = i32::MAX as u32;
+
+/// Whether Debezium sends a value of this PostgreSQL type as the bytes of its text.
+pub fn is_unknown_type(name: &str) -> bool {
+    const NAMES: &str = "int4multirange int8multirange nummultirange datemultirange tsmultirange \
+                         tstzmultirange tsquery pg_lsn jsonpath pg_snapshot txid_snapshot xid xid8 cid tid";
+    NAMES.split(' ').any(|known| known == name)
+}
 
 /// A type, and how its values are read.
 pub type Meaning = (Type, Option<Logical>);

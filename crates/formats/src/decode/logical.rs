@@ -3,13 +3,11 @@
 
 use std::fmt::Write;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use offtake_core::EpochUnit;
 
 use super::avro::long;
 use super::decimal::push_decimal;
-use crate::cell::unhex;
+use crate::binary::bytes_of;
 use crate::document::{Document, Item};
 use crate::time_text::{MICROS_PER_DAY, push_clock};
 use crate::{Cell, Value};
@@ -228,18 +226,6 @@ impl Parts {
             }
         }
         Ok(())
-    }
-}
-
-/// Bytes, or the text that JSON has for them: base64 from Kafka Connect, and `\x00ff` from a step.
-pub fn bytes_of(value: Value<'_>) -> Option<Vec<u8>> {
-    match value {
-        Value::Binary(bytes) => Some(bytes.to_vec()),
-        Value::Text(text) => match text.strip_prefix("\\x") {
-            Some(digits) => unhex(digits.as_bytes()),
-            None => BASE64_STANDARD.decode(text).ok(),
-        },
-        _ => None,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Decodes a value of any format: those with a schema to typed values, and the others to JSON.
 
-mod annotation;
+pub(crate) mod annotation;
 mod avro;
 mod avro_schema;
 mod cache;

@@ -30,7 +30,7 @@ pub fn push_text(out: &mut String, value: Value<'_>) {
         Value::Instant(micros) => out.push_str(&timestamp_text(micros)),
         Value::Timestamp(micros, nanos) => push_timestamp(out, micros, nanos),
         Value::Bytes(bytes) => out.push_str(&String::from_utf8_lossy(bytes)),
-        Value::Binary(bytes) => out.extend("\\x".chars().chain(crate::cell::hex(bytes))),
+        Value::Binary(bytes) => out.extend("\\x".chars().chain(crate::binary::hex(bytes))),
         Value::Nested(_) => push_json(out, value, Embedding::AsText),
     }
 }

@@ -10,6 +10,7 @@ mod acl;
 mod admin;
 mod admission;
 mod client_file;
+mod client_setup;
 mod cluster;
 mod connection_error;
 mod destination;
@@ -34,6 +35,7 @@ mod retention;
 mod scan;
 mod security;
 mod source;
+mod tokens;
 mod watchdog;
 
 pub use admin::{

@@ -9,7 +9,7 @@ use rdkafka::ClientConfig;
 
 use crate::acl::missing_acl;
 use crate::fetch_size::{FetchTotals, MESSAGE_OVERHEAD};
-use crate::ffi::{Code, Error, Fetched, Fetcher, PartitionEntry};
+use crate::ffi::{Client, Code, Error, Fetched, Fetcher, PartitionEntry};
 use crate::read_error;
 use crate::watchdog::Watchdog;
 
@@ -109,7 +109,7 @@ impl PartitionReader {
                 ..PartitionEntry::at(&cursor.partition, cursor.next)
             };
             self.fetcher = Some(Fetcher::new(
-                config,
+                Client::new(config)?,
                 &self.cursors.iter().map(start).collect::<Vec<_>>(),
             )?);
         }

@@ -14,7 +14,6 @@ mod cluster;
 mod connection;
 mod error;
 mod fetcher;
-mod idle;
 mod io;
 mod protocol;
 mod relay;

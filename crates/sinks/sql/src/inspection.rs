@@ -4,8 +4,7 @@ use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, Position, Positions};
 use offtake_engine::Outcome;
 
-use crate::bad_rows::data_error_of;
-use crate::database::{Database, Durability};
+use crate::database::{Database, Durability, data_error_of};
 use crate::routing::{self, BoundTable};
 use crate::settings::{Mode, TargetSettings};
 use crate::sink::TableSink;

@@ -21,6 +21,7 @@ use crate::settings::{PartitionSettings, Period, TargetSettings};
 use crate::staging::Staging;
 use crate::table::{RowRef, Table};
 
+// `bad_rows::PARTITION_REMEDY` states these three limits.
 /// A time in 1970 is mostly a zero, or a number in the wrong unit.
 const FIRST_DAY: i64 = 365;
 const MAX_DAYS_AHEAD: i64 = 5 * 365;
@@ -28,10 +29,6 @@ const MAX_DAYS_AHEAD: i64 = 5 * 365;
 const PRESENT: Range<i64> = -31..8;
 /// Each new table holds a few locks until the transaction ends.
 const PER_TRANSACTION: usize = 100;
-
-/// Ends the error for a row that has got no partition.
-pub const REMEDY: &str = ". `create_partitions` adds none before 1971 or more than five years ahead, \
-                          and past `max_partitions` only for the last 31 days and the next 7";
 
 pub struct Partitioning {
     settings: PartitionSettings,

@@ -11,7 +11,7 @@ use offtake_sink::StoredDeadLetter;
 
 use crate::bad_rows::{self, SearchOrder, Suspect};
 use crate::creation::{self, Evolution, Growth};
-use crate::database::{Attribution, DataError, Database, WriteError};
+use crate::database::{Attribution, DataError, Database, WriteError, data_error_of};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{TablePlan, TableRows};
 use crate::name::Name;
@@ -415,14 +415,14 @@ impl<'a, D: Database> Writing<'a, D> {
             self.advance_and_check_schema(&[])?;
             self.database
                 .prepare_savepoints(&bound.table, bound.staging.is_some())?;
-            if let Some(error) = bad_rows::data_error_of(self.try_rows(bound, &[]))? {
+            if let Some(error) = data_error_of(self.try_rows(bound, &[]))? {
                 return Err(ConnectorError::Retry(format!(
                     "table {} refuses even no rows: {}",
                     bound.table.name, error.message
                 )));
             }
             let is_refused = self.tries.refusing_table == Some(place)
-                || bad_rows::data_error_of(self.try_rows(bound, &rows))?.is_some();
+                || data_error_of(self.try_rows(bound, &rows))?.is_some();
             if !is_refused {
                 continue;
             }

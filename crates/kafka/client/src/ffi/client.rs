@@ -16,8 +16,6 @@ use super::event::{KafkaEvent, Queue};
 use super::interceptor::{self, ConnectionStats};
 use super::login::LoginContext;
 use super::{Code, Error, Owned, millis, rebalance, string, sys};
-use crate::native::relay;
-use crate::security::{Login, Secured, secure};
 
 const REFRESH_AFTER: Duration = Duration::from_millis(500);
 /// Closing waits for brokers without a limit of its own.
@@ -44,15 +42,13 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(config: &ClientConfig) -> Result<Self, FatalError> {
-        Self::of_type(config, RDKafkaType::RD_KAFKA_CONSUMER)
-    }
-
-    pub fn producer(config: &ClientConfig) -> Result<Self, FatalError> {
-        Self::of_type(config, RDKafkaType::RD_KAFKA_PRODUCER)
-    }
-
-    fn of_type(config: &ClientConfig, kind: RDKafkaType) -> Result<Self, FatalError> {
+    /// `config` holds only what librdkafka knows.
+    pub fn create(
+        config: &ClientConfig,
+        kind: RDKafkaType,
+        context: LoginContext,
+        trusted: Option<String>,
+    ) -> Result<Self, FatalError> {
         // Before librdkafka does it, which would have OpenSSL free its state at exit. Clients are
         // destroyed on threads that nobody waits for, and those may still use it then.
         openssl::init();
@@ -69,17 +65,7 @@ impl Client {
             ))
             .of_login()
         };
-        let Secured {
-            mut config,
-            login,
-            trusted,
-        } = secure(config)?;
-        let context = match login {
-            None => LoginContext::Own,
-            Some(Login::Tokens(source)) => LoginContext::Tokens(source),
-            Some(login @ Login::Kerberos(_)) => LoginContext::Relay(relay(&mut config, login)?),
-        };
-        let (config, has_tokens) = (&config, matches!(context, LoginContext::Tokens(_)));
+        let has_tokens = matches!(context, LoginContext::Tokens(_));
         let native_config = config.create_native_config().map_err(refused)?;
         let stats = Arc::<ConnectionStats>::default();
         // SAFETY: `stats` outlives the handle, and so every call of the interceptor.

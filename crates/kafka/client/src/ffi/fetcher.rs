@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use offtake_core::{Batch, FatalError, NO_EPOCH, Partition, RecordMetadata};
-use rdkafka::ClientConfig;
 
 use super::list::{new_list, read_list};
 use super::{Client, Code, Error, PartitionEntry, millis, slice, string, sys};
@@ -53,8 +52,7 @@ pub struct FetchedRecord<'a> {
 }
 
 impl Fetcher {
-    pub fn new(config: &ClientConfig, starts: &[PartitionEntry]) -> Result<Self, FatalError> {
-        let client = Client::new(config)?;
+    pub fn new(client: Client, starts: &[PartitionEntry]) -> Result<Self, FatalError> {
         // SAFETY: the handle and the list are live.
         Error::check(unsafe { sys::rd_kafka_assign(client.get(), new_list(starts).get()) })
             .map_err(|error| {

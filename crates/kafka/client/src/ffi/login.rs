@@ -10,10 +10,10 @@ use rustix::io::{DupFlags, Errno, dup3};
 
 use super::error::token_failure_text;
 use super::{Code, c_text, string, sys};
-use crate::security::{AccessToken, TokenSource};
+use crate::tokens::{AccessToken, TokenSource};
 
 /// What rdkafka makes the `opaque` of a handle's callbacks.
-pub(super) enum LoginContext {
+pub enum LoginContext {
     /// librdkafka has all that it needs.
     Own,
     Tokens(TokenSource),
@@ -25,7 +25,7 @@ impl ClientContext for LoginContext {}
 impl LoginContext {
     /// # Safety
     /// `config` is live, and its handle will be made with a `LoginContext`.
-    pub unsafe fn set_callbacks(&self, config: *mut sys::rd_kafka_conf_t) {
+    pub(super) unsafe fn set_callbacks(&self, config: *mut sys::rd_kafka_conf_t) {
         unsafe {
             match self {
                 Self::Own => {}

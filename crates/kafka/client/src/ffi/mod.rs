@@ -25,6 +25,7 @@ pub use fetcher::{Fetched, Fetcher};
 pub use group::GroupEvent;
 pub use group_admin::{GroupDescription, GroupListing, MemberDescription};
 pub use list::PartitionEntry;
+pub use login::LoginContext;
 pub use producer::{ConsumerGroupMetadata, ProducerRecord, TransactionError, hash_partition};
 use rdkafka::bindings as sys;
 pub use rdkafka::types::RDKafkaRespErr as Code;

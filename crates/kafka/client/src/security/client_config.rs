@@ -7,7 +7,8 @@ use offtake_core::{FatalError, InvalidSetting};
 use rdkafka::ClientConfig;
 
 use super::kerberos::{self, Kerberos};
-use super::{MECHANISM, TokenSource, msk, oauth, protocol, setting, stores};
+use super::{MECHANISM, msk, oauth, protocol, setting, stores};
+use crate::tokens::TokenSource;
 
 /// A login that takes more than a password.
 pub(crate) enum Login {

@@ -9,14 +9,12 @@ mod kerberos;
 mod msk;
 mod oauth;
 mod stores;
-mod tokens;
 
 pub(crate) use client_config::{Login, Secured, check_own_property, is_own_property, secure};
 pub(crate) use java::{Properties, TLS_VERSIONS};
 pub use java::{translate_properties, translate_property};
 pub use jks::read_jks;
 use rdkafka::ClientConfig;
-pub(crate) use tokens::{AccessToken, TokenSource};
 
 const MECHANISM: [&str; 2] = ["sasl.mechanisms", "sasl.mechanism"];
 

@@ -14,7 +14,7 @@ use serde_json::Value as Json;
 use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider};
 
-use super::{AccessToken, TokenSource};
+use crate::tokens::{AccessToken, TokenSource};
 
 const URL: &str = "sasl.oauthbearer.token.endpoint.url";
 const CLIENT_ID: [&str; 2] = [

@@ -9,10 +9,10 @@ use tokio::time::sleep;
 
 use super::Shared;
 use super::cursors::Applied;
-use crate::broker::Broker;
+use crate::broker::{Broker, idle};
 use crate::protocol::{FetchOptions, OffsetForLeaderEpoch, Wanted};
 use crate::session::{FetchSession, Fetched, warn_of_silence};
-use crate::{Error, ErrorKind, idle};
+use crate::{Error, ErrorKind};
 
 /// One response is being read, one waits and one is under way.
 const RESPONSES_IN_MEMORY: usize = 3;

@@ -9,7 +9,7 @@ use offtake_formats::{DatabaseMessage, Row, RowReader, ValueError};
 
 use self::pieces::Pieces;
 pub use self::screening::screen;
-use crate::database::{Attribution, DataError, WriteError};
+use crate::database::{Attribution, DataError, WriteError, data_error_of};
 use crate::encoder::{TablePlan, TableRows};
 use crate::routing::BoundTable;
 use crate::table::RowRef;
@@ -17,6 +17,9 @@ use crate::table::RowRef;
 /// The search reports back after this many if none has passed, so that `error_limit` can end a run
 /// in which every record is bad.
 const ENOUGH: usize = 1000;
+/// Ends the error for a row that has got no partition.
+const PARTITION_REMEDY: &str = ". `create_partitions` adds none before 1971 or more than five years ahead, \
+                                and past `max_partitions` only for the last 31 days and the next 7";
 
 pub type Suspect<'r, 'a> = (&'r [RowRef<'a>], DataError);
 
@@ -113,16 +116,6 @@ pub fn search_refused<'r, 'a>(
     }
 }
 
-/// `None` if the rows were taken. Any other error has ended the transaction, so nothing may be
-/// tried after it.
-pub fn data_error_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataError>> {
-    match attempt {
-        Ok(()) => Ok(None),
-        Err(WriteError::Data(error)) => Ok(Some(error)),
-        Err(WriteError::Other(error)) => Err(error),
-    }
-}
-
 /// Where each record's rows start, and then where the last one's end.
 fn records(rows: &[RowRef<'_>]) -> Vec<usize> {
     let mut starts = vec![0];
@@ -178,7 +171,7 @@ fn describe(
         None => {
             let with_table = |text: &str| format!("table {} refuses the row: {text}", table.name);
             let remedy = if bound.partitioning.is_some() && error.lacks_partition {
-                crate::partitions::REMEDY
+                PARTITION_REMEDY
             } else {
                 ""
             };

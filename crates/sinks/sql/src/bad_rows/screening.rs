@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use offtake_core::text::{excerpt, printable};
 use offtake_engine::Outcome;
 
-use super::{Suspect, data_error_of, records};
+use super::{Suspect, records};
 use crate::changes::own_columns::{Flag, ORDER};
 use crate::changes::{Skipping, Slot, Statements};
-use crate::database::{Constraint, ConstraintRule, DataError, Database, WriteError};
+use crate::database::{Constraint, ConstraintRule, DataError, Database, WriteError, data_error_of};
 use crate::name::quoted;
 use crate::routing::BoundTable;
 use crate::settings::{Mode, TargetSettings};

@@ -2,7 +2,7 @@
 
 use offtake_core::RecordError;
 use offtake_core::text::printable;
-use offtake_engine::ConnectorError;
+use offtake_engine::{ConnectorError, Outcome};
 
 use crate::table::CellError;
 
@@ -63,6 +63,16 @@ pub enum Attribution {
     RowUnlessSequence,
     /// The error's code does not say whose fault it is.
     RowIfOthersPass,
+}
+
+/// `None` if the rows were taken. Any other error has ended the transaction, so nothing may be
+/// tried after it.
+pub fn data_error_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataError>> {
+    match attempt {
+        Ok(()) => Ok(None),
+        Err(WriteError::Data(error)) => Ok(Some(error)),
+        Err(WriteError::Other(error)) => Err(error),
+    }
 }
 
 pub fn user_sql_error(what: &str, why: &str) -> ConnectorError {

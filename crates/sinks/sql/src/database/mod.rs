@@ -10,7 +10,7 @@ use offtake_engine::{ConnectorError, Outcome};
 
 pub use self::dialect::{Dialect, SingleNodeDdl, TableDdl};
 pub use self::error::{
-    AppendError, Attribution, DataError, VALUE_MARKS, WriteError, user_sql_error,
+    AppendError, Attribution, DataError, VALUE_MARKS, WriteError, data_error_of, user_sql_error,
 };
 pub use self::operations::{
     ApplyChanges, BulkLoad, Constraint, ConstraintRule, CreatePartitions, Describe, Durability,

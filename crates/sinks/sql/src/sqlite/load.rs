@@ -111,7 +111,7 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::bad_rows::data_error_of;
+    use crate::database::data_error_of;
 
     #[test]
     fn an_error_that_ends_the_transaction_ends_the_try() {

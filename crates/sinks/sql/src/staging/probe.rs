@@ -6,10 +6,9 @@ use offtake_engine::Outcome;
 use offtake_formats::{Kind, Value, push_json_string};
 
 use super::Staging;
-use crate::bad_rows::data_error_of;
 use crate::changes::enclosed;
 use crate::column::TypeVariant;
-use crate::database::Database;
+use crate::database::{Database, data_error_of};
 use crate::table::RowBuffer;
 
 /// An object with a field for each text in quotes in `expression`, since those may be the names

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 
 use super::{EXTERNAL_ID, PROFILE, REGION, ROLE, SESSION_NAME, STS_REGION, is_region};
-use crate::security::{AccessToken, TokenSource, setting};
+use crate::security::setting;
+use crate::tokens::{AccessToken, TokenSource};
 
 /// Less than a token's 15 minutes, since its credentials may have only five left.
 const USE_TOKEN_FOR_MS: i64 = 240_000;

@@ -21,7 +21,7 @@ pub(super) const NOT_BUILT_IN: &str = "this build of Offtake was made without th
     Use a package, or `cargo install --locked --path crates/offtake`, which have it";
 
 #[cfg(not(feature = "msk-iam"))]
-pub(super) fn tokens(_: &rdkafka::ClientConfig) -> Result<super::TokenSource, String> {
+pub(super) fn tokens(_: &rdkafka::ClientConfig) -> Result<crate::tokens::TokenSource, String> {
     Err(NOT_BUILT_IN.to_owned())
 }
 

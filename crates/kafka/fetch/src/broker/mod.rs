@@ -1,5 +1,7 @@
 //! One broker's pool of connections. Each is lent for one request.
 
+pub(crate) mod idle;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -7,8 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use self::idle::IdleWatch;
 use crate::connection::{Allowance, Connection, Connector};
-use crate::idle::IdleWatch;
 use crate::protocol::Request;
 use crate::settings::Address;
 use crate::{Error, ErrorKind};

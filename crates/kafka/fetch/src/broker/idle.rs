@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::Broker;
 use crate::ErrorKind;
-use crate::broker::Broker;
 use crate::error::code;
 use crate::protocol::{FetchOptions, PartitionKey, Wanted};
 use crate::session::{FetchSession, warn_of_silence};
