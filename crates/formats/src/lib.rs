@@ -4,6 +4,7 @@
 
 mod binary;
 mod cell;
+pub mod dead_letter;
 pub mod debezium;
 mod decode;
 pub mod detect;

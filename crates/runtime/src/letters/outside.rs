@@ -8,11 +8,10 @@ use std::path::Path;
 
 use offtake_config::Plan;
 use offtake_core::text::{counted, printable};
-use offtake_core::{FatalError, NO_EPOCH, Partition, ProducerSettings, Record, RecordMetadata};
+use offtake_core::{FatalError, NO_EPOCH, Partition, ProducerSettings, RecordMetadata};
 use offtake_formats::ProduceRecord;
-use offtake_formats::envelope::envelope;
+use offtake_formats::dead_letter::{LetterFields, line_from_headers};
 use offtake_sink::{LetterKey, LetterPage, StoredDeadLetter};
-use serde_json::{Map, Value};
 
 use crate::sinks;
 use crate::wiring::read_only_plan;
@@ -86,7 +85,7 @@ impl OutsideLetters {
         let (mut letters, mut written) = (Self::default(), Ok(()));
         let mut writer = file.as_ref().map(BufWriter::new);
         offtake_kafka::scan_topic(&plan.source_plan(), &cluster, topic, |record| {
-            let Some(line) = line_of(record) else {
+            let Some(line) = line_from_headers(record) else {
                 return;
             };
             letters.add(plan, names, line.as_bytes());
@@ -104,22 +103,21 @@ impl OutsideLetters {
     fn add(&mut self, plan: &Plan, names: &[String], line: &[u8]) -> Option<()> {
         let start = self.next_start;
         self.next_start += line.len() as u64 + 1;
-        let json = serde_json::from_slice::<Value>(line).ok()?;
-        let text = |name: &str| json[name].as_str().map(str::to_owned);
-        if !names.contains(&text("pipeline")?) {
+        let fields = LetterFields::from_line(line)?;
+        if !names.contains(&fields.pipeline) {
             return Some(());
         }
         let record = ProduceRecord::parse(line).ok()?;
         let letter = StoredDeadLetter {
-            partition: Partition::new(text("topic")?, record.partition?),
+            partition: Partition::new(fields.topic, record.partition?),
             offset: record.offset?,
             timestamp_ms: record.timestamp_ms.unwrap_or(-1),
             checksum: checksum(plan, &record),
             bytes: line.len(),
-            error: text("error")?,
-            code: text("cause"),
-            summary: text("summary"),
-            failed_at_ms: json["failed_at"].as_i64(),
+            error: fields.error,
+            code: fields.cause,
+            summary: fields.summary,
+            failed_at_ms: fields.failed_at_ms,
         };
         let key = letter.key();
         let known = self.entries.get(&key);
@@ -174,30 +172,4 @@ fn checksum(plan: &Plan, record: &ProduceRecord) -> u32 {
     let start = crc32c::crc32c(&timestamp.unwrap_or(-1).to_be_bytes());
     let parts = record.key.iter().chain(&record.value);
     parts.fold(start, |sum, bytes| crc32c::crc32c_append(sum, bytes))
-}
-
-/// A letter in a topic, as a file would have it. `None` for any other record.
-fn line_of(letter: &Record<'_>) -> Option<String> {
-    // The record's own headers come first, and may be those of an earlier letter.
-    let headers: Vec<_> = letter.headers.collect();
-    let own = headers
-        .iter()
-        .rposition(|(name, _)| *name == b"offtake.pipeline")?;
-    let mut added = Map::new();
-    for (name, value) in &headers[own..] {
-        let name = String::from_utf8_lossy(name.strip_prefix(b"offtake.").unwrap_or_default());
-        let text = String::from_utf8_lossy(value.unwrap_or_default());
-        let value = match &*name {
-            "timestamp" | "partition" | "offset" | "failed_at" => text.parse::<i64>().ok()?.into(),
-            "pipeline" | "topic" | "error" | "cause" | "summary" => text.into(),
-            _ => continue,
-        };
-        added.insert(name.into_owned(), value);
-    }
-    let mut line = envelope(&Partition::new(added.get("topic")?.as_str()?, 0), letter);
-    line.get_mut("headers")?.as_array_mut()?.truncate(own);
-    // Earlier releases wrote no such header, and the letter's own time says the same.
-    line.insert("failed_at".into(), letter.meta.timestamp_ms.into());
-    line.extend(added);
-    Some(Value::Object(line).to_string())
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use offtake_engine::{DeadLetter, DeadLetterQueue, Outcome};
-use offtake_formats::envelope::envelope;
+use offtake_formats::dead_letter::NewLetter;
 use offtake_local::disk;
 
 use crate::appended::Append;
@@ -27,15 +27,14 @@ impl DeadLetterQueue for DeadLetterFile {
     fn keep(&mut self, letters: &[DeadLetter<'_>]) -> Outcome {
         let now = offtake_core::now_ms();
         let line = |letter: &DeadLetter<'_>| {
-            let mut object = envelope(letter.partition, &letter.record);
-            object.extend([
-                ("pipeline".to_owned(), self.pipeline.as_str().into()),
-                ("error".to_owned(), letter.error.message.as_str().into()),
-                ("cause".to_owned(), letter.error.code.as_str().into()),
-                ("summary".to_owned(), letter.error.summary.as_str().into()),
-                ("failed_at".to_owned(), now.into()),
-            ]);
-            serde_json::Value::Object(object).to_string() + "\n"
+            let letter = NewLetter {
+                pipeline: &self.pipeline,
+                partition: letter.partition,
+                record: &letter.record,
+                error: letter.error,
+                failed_at_ms: now,
+            };
+            letter.to_line() + "\n"
         };
         let lines: String = letters.iter().map(line).collect();
         Append::open(&self.path)

@@ -2,6 +2,7 @@
 
 use offtake_core::{FatalError, Partitioner, ProducerSettings};
 use offtake_engine::{DeadLetter, DeadLetterQueue, Outcome, Stop};
+use offtake_formats::dead_letter::NewLetter;
 use offtake_kafka::{Message, Producer, TargetCluster, Topic, record_bytes};
 
 /// For a topic that Offtake creates, so that a record which is too large elsewhere fits.
@@ -23,17 +24,14 @@ pub(crate) fn send(
         error,
     } in letters
     {
-        let cause = [
-            ("offtake.pipeline", pipeline.to_owned()),
-            ("offtake.topic", partition.topic.clone()),
-            ("offtake.partition", partition.number.to_string()),
-            ("offtake.offset", record.meta.offset.to_string()),
-            ("offtake.timestamp", record.meta.timestamp_ms.to_string()),
-            ("offtake.error", error.message.clone()),
-            ("offtake.cause", error.code.as_str().to_owned()),
-            ("offtake.summary", error.summary.clone()),
-            ("offtake.failed_at", offtake_core::now_ms().to_string()),
-        ];
+        let letter = NewLetter {
+            pipeline,
+            partition,
+            record,
+            error,
+            failed_at_ms: offtake_core::now_ms(),
+        };
+        let cause = letter.to_headers();
         let headers = record.headers.chain(
             cause
                 .iter()
