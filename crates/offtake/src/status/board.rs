@@ -79,8 +79,7 @@ pub struct PipelineStatus {
     plan_lines: Vec<(&'static str, String)>,
     /// When this run began. Its counts start from there.
     started_at_ms: i64,
-    /// One of [`Self::CONDITIONS`].
-    pub condition: &'static str,
+    pub condition: Condition,
     /// Why the health check fails.
     pub problem: Option<String>,
     #[serde(flatten)]
@@ -90,10 +89,43 @@ pub struct PipelineStatus {
     samples: VecDeque<RateSample>,
 }
 
-impl PipelineStatus {
-    pub const CONDITIONS: [&str; 7] = [
-        "starting", "running", "waiting", "standby", "stuck", "failed", "finished",
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(into = "&str")]
+pub enum Condition {
+    Starting,
+    Running,
+    Waiting,
+    Standby,
+    Stuck,
+    Failed,
+    Finished,
+}
+
+impl Condition {
+    pub const ALL: [Self; 7] = [
+        Self::Starting,
+        Self::Running,
+        Self::Waiting,
+        Self::Standby,
+        Self::Stuck,
+        Self::Failed,
+        Self::Finished,
     ];
+}
+
+/// As the page and the metrics have it.
+impl From<Condition> for &str {
+    fn from(condition: Condition) -> Self {
+        match condition {
+            Condition::Starting => "starting",
+            Condition::Running => "running",
+            Condition::Waiting => "waiting",
+            Condition::Standby => "standby",
+            Condition::Stuck => "stuck",
+            Condition::Failed => "failed",
+            Condition::Finished => "finished",
+        }
+    }
 }
 
 impl StatusBoard {
@@ -250,15 +282,15 @@ impl BoardEntry {
     fn report(&self, stuck_after: Duration) -> PipelineStatus {
         let observation = self.watch.observe();
         let (condition, problem) = match &self.ended {
-            Some(Ok(())) => ("finished", None),
-            Some(Err(error)) => ("failed", Some(failure_reason(error, &observation))),
+            Some(Ok(())) => (Condition::Finished, None),
+            Some(Err(error)) => (Condition::Failed, Some(failure_reason(error, &observation))),
             None if self
                 .removed_at
                 .is_some_and(|at| at.elapsed() >= stuck_after) =>
             {
                 let why = "stuck: a reload has removed it, and it has not ended. One that takes \
                            its place waits for that";
-                ("stuck", Some(why.to_owned()))
+                (Condition::Stuck, Some(why.to_owned()))
             }
             None => health(&observation, stuck_after.as_secs_f64()),
         };
@@ -292,7 +324,7 @@ fn failure_reason(error: &FatalError, observation: &Observation) -> String {
 }
 
 /// The condition of a running pipeline, and why it fails the health check, if it does.
-fn health(observation: &Observation, stuck_after_seconds: f64) -> (&'static str, Option<String>) {
+fn health(observation: &Observation, stuck_after_seconds: f64) -> (Condition, Option<String>) {
     let Observation {
         snapshot,
         stalled_seconds,
@@ -307,7 +339,7 @@ fn health(observation: &Observation, stuck_after_seconds: f64) -> (&'static str,
             _ => "the source gives none of the records that it holds; see the log",
         };
         return (
-            "stuck",
+            Condition::Stuck,
             Some(format!(
                 "stuck for {}: {why}",
                 span_text(stalled_seconds.floor())
@@ -318,7 +350,7 @@ fn health(observation: &Observation, stuck_after_seconds: f64) -> (&'static str,
         && *source_waiting_seconds >= stuck_after_seconds
     {
         return (
-            "waiting",
+            Condition::Waiting,
             Some(format!(
                 "waiting for {}: {why}",
                 span_text(source_waiting_seconds.floor())
@@ -326,10 +358,10 @@ fn health(observation: &Observation, stuck_after_seconds: f64) -> (&'static str,
         );
     }
     let condition = match snapshot.state {
-        State::Starting => "starting",
-        State::Waiting(_) => "waiting",
-        State::Standby(_) => "standby",
-        _ => "running",
+        State::Starting => Condition::Starting,
+        State::Waiting(_) => Condition::Waiting,
+        State::Standby(_) => Condition::Standby,
+        _ => Condition::Running,
     };
     (condition, None)
 }

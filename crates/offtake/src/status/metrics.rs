@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use offtake_runtime::{CommitTimes, Counters, Observation, PartitionProgress, State};
 
-use super::board::PipelineStatus;
+use super::board::{Condition, PipelineStatus};
 
 /// A name after `offtake_`, its help, and how to read it off a `T`.
 type Metric<T, V> = (&'static str, &'static str, fn(&T) -> V);
@@ -211,11 +211,11 @@ pub fn render(reports: &[PipelineStatus]) -> String {
     out.family("state", "gauge", "1 for the state that the pipeline is in.");
     for (report, state) in reports
         .iter()
-        .flat_map(|report| PipelineStatus::CONDITIONS.map(|state| (report, state)))
+        .flat_map(|report| Condition::ALL.map(|state| (report, state)))
     {
         out.sample(
             "",
-            &[("pipeline", &report.plan.name), ("state", state)],
+            &[("pipeline", &report.plan.name), ("state", state.into())],
             u8::from(report.condition == state),
         );
     }
