@@ -215,3 +215,9 @@ pub struct HistoryEntry {
     pub records: i64,
     pub bad_records: i64,
 }
+
+impl HistoryEntry {
+    pub fn is(&self, kind: RangeKind) -> bool {
+        self.kind == kind.word()
+    }
+}

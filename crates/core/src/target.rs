@@ -23,6 +23,9 @@ pub struct Target {
 }
 
 impl Target {
+    /// The name of the standard output, which any number of pipelines may share.
+    pub const STDOUT: &str = "stdout";
+
     pub fn new(name: impl Into<String>, id: Option<&str>) -> Self {
         Self {
             name: name.into(),
@@ -115,7 +118,7 @@ impl Targets {
             || saved.iter().all(|target| is_in(target, &self.each))
             || saved
                 .iter()
-                .any(|target| target.name != "stdout" && is_in(target, &self.each))
+                .any(|target| target.name != Target::STDOUT && is_in(target, &self.each))
     }
 }
 

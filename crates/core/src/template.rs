@@ -91,10 +91,18 @@ impl Template {
 
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.render(|piece| match piece {
-            Piece::Capture(group) => format!("{{{group}}}"),
-            Piece::Field(path) => format!("{{{path}}}"),
-            other => format!("{{{other:?}}}").to_lowercase(),
-        }))
+        self.0.iter().try_for_each(|piece| piece.fmt(f))
+    }
+}
+
+/// As it is written in a template.
+impl fmt::Display for Piece {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => f.write_str(text),
+            Self::Capture(group) => write!(f, "{{{group}}}"),
+            Self::Field(path) => write!(f, "{{{path}}}"),
+            other => f.write_str(&format!("{{{other:?}}}").to_lowercase()),
+        }
     }
 }

@@ -32,9 +32,9 @@ impl Checkpoint {
 
     pub fn saved(&self) -> Saved {
         let has_moved = |partition: &Partition| {
-            self.history.iter().any(|entry| {
-                entry.partition == *partition && entry.kind != RangeKind::Takeover.word()
-            })
+            self.history
+                .iter()
+                .any(|entry| entry.partition == *partition && !entry.is(RangeKind::Takeover))
         };
         let unmoved = self
             .positions
@@ -98,7 +98,7 @@ impl Checkpoint {
         let mut batches = 0;
         let mut others = 0;
         self.history.retain(|entry| {
-            let count = if entry.kind == RangeKind::Batch.word() {
+            let count = if entry.is(RangeKind::Batch) {
                 &mut batches
             } else {
                 &mut others

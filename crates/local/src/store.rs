@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use offtake_core::text::{file_name, name_of_file};
-use offtake_core::{HistoryEntry, OffsetRange, Partition, Positions, Targets};
+use offtake_core::{HistoryEntry, OffsetRange, Partition, Positions, Target, Targets};
 use offtake_engine::{OtherName, OtherTarget, Outcome, PositionStore, Saved};
 
 use crate::checkpoint::Checkpoint;
@@ -54,7 +54,7 @@ impl LocalStore {
     /// Two pipelines that print the same topic double nothing.
     fn other_name(&self, known: &[Partition]) -> Option<OtherName> {
         let own = self.stored_targets();
-        if own == "stdout" {
+        if own == Target::STDOUT {
             return None;
         }
         fs::read_dir(self.data_dir())

@@ -84,7 +84,7 @@ impl Scope {
                 ..ends[partition].clone()
             };
             let mut gaps = 0;
-            for jump in lines().filter(|line| line.kind != RangeKind::Batch.word()) {
+            for jump in lines().filter(|line| !line.is(RangeKind::Batch)) {
                 has_gone_back |= jump.to_offset < jump.from_offset;
                 gaps += (jump.to_offset.min(first) - jump.from_offset).max(0);
                 // A later rewind reads some of them after all.

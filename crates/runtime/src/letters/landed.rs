@@ -118,7 +118,7 @@ fn time_ms(entry: &HistoryEntry) -> Option<i64> {
 }
 
 fn covers(entry: &HistoryEntry, offset: i64) -> bool {
-    (entry.from_offset..entry.to_offset).contains(&offset) && entry.kind == RangeKind::Batch.word()
+    (entry.from_offset..entry.to_offset).contains(&offset) && entry.is(RangeKind::Batch)
 }
 
 /// Whether the position went back over `offset` after a time. Unlike batches, such

@@ -8,7 +8,7 @@ use std::time::Duration;
 use offtake_config::SinkKind;
 use offtake_config::sink_keys::{LIST_KEYS, ROW_KEYS, TEMPLATE_KEYS};
 use offtake_core::text::counted;
-use offtake_core::{FatalError, Keyword, Partition, Positions};
+use offtake_core::{FatalError, Keyword, Partition, Piece, Positions, Target};
 use offtake_engine::{DryRun, Outcome, PositionStore, Sink};
 use offtake_lake::Compression;
 use offtake_local::Instance;
@@ -181,9 +181,10 @@ impl SinkFactory for FileFactory {
     }
 
     fn describe(&self, _pipeline: &str) -> String {
-        let path = self
-            .0
-            .shown(&self.0.below_root.to_string().replace("{rendered}", "..."));
+        let path = self.0.shown(&self.0.below_root.render(|piece| match piece {
+            Piece::Rendered => "...".to_owned(),
+            other => other.to_string(),
+        }));
         let encoding = match self.0.compression.filter(|it| *it != Compression::None) {
             Some(compression) => format!("{} ({})", self.0.text.encoding, compression.word()),
             None => self.0.text.encoding.to_string(),
@@ -298,7 +299,7 @@ impl SinkFactory for StdoutFactory {
     }
 
     fn default_id(&self) -> String {
-        "stdout".into()
+        Target::STDOUT.into()
     }
 
     fn create(&self, context: SinkContext) -> Result<Box<dyn Sink>, FatalError> {
