@@ -9,7 +9,8 @@ use offtake_core::Secret;
 
 use crate::text_file::read_text;
 
-/// A value belongs to a login if it is at or below one of these keys.
+/// A value belongs to a login if it is at or below one of these keys. A sink that has its secret
+/// under another has to add it, or gets no rotation.
 const LOGIN_KEYS: [&str; 7] = [
     "catalog",
     "password",

@@ -110,6 +110,14 @@ impl Sinks {
 }
 
 impl Plan {
+    /// Takes the parts that hold logins from `newer`, a reading of the same text with rotated secrets.
+    /// They have to cover the keys that [`IncludedFiles`](crate::IncludedFiles) watches.
+    pub fn take_logins_from(&mut self, newer: Self) {
+        self.source.properties = newer.source.properties;
+        self.decoding = newer.decoding;
+        self.sinks = newer.sinks;
+    }
+
     pub fn source_plan(&self) -> SourcePlan {
         SourcePlan {
             pipeline: self.name.clone(),

@@ -13,7 +13,7 @@ use offtake_engine::{Reminder, Snapshot, State, Stop};
 
 use crate::Watch;
 use crate::file::PipelineText;
-use crate::lag_sampling::{self, Sampler};
+use crate::periodic::{self, PeriodicTask};
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
@@ -38,7 +38,7 @@ struct ChangeMonitor {
     has_seen_change: Arc<AtomicBool>,
 }
 
-impl Sampler for ChangeMonitor {
+impl PeriodicTask for ChangeMonitor {
     fn has_ended(&self) -> bool {
         self.engines.is_requested()
     }
@@ -47,7 +47,7 @@ impl Sampler for ChangeMonitor {
         self.watch.is_waiting()
     }
 
-    fn sample(&mut self) {
+    fn run(&mut self) {
         if !self.text.included.changed().is_empty() {
             self.has_seen_change.store(true, SeqCst);
             self.engines.request();
@@ -74,7 +74,7 @@ impl<'a> Rotation<'a> {
     ) -> Result<(), FatalError> {
         loop {
             let (engines, has_seen_change) = (self.stop.child(), Arc::<AtomicBool>::default());
-            lag_sampling::add(ChangeMonitor {
+            periodic::add(ChangeMonitor {
                 text: self.text.clone(),
                 watch: self.watch.clone(),
                 engines: engines.clone(),
@@ -148,9 +148,7 @@ impl<'a> Rotation<'a> {
             }
         }
         if let Some(new) = loaded.plans.into_iter().find(|it| it.name == plan.name) {
-            plan.source.properties = new.source.properties;
-            plan.decoding = new.decoding;
-            plan.sinks = new.sinks;
+            plan.take_logins_from(new);
         }
     }
 }

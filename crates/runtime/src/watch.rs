@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::file_lag;
-use crate::lag_sampling::{self, Sampler};
+use crate::periodic::{self, PeriodicTask};
 
 const SAMPLE_EVERY_WHILE_OBSERVED: Duration = Duration::from_secs(2);
 const SAMPLE_EVERY: Duration = Duration::from_secs(15);
@@ -141,7 +141,7 @@ struct LagSampler {
     sampled_at: Option<Instant>,
 }
 
-impl Sampler for LagSampler {
+impl PeriodicTask for LagSampler {
     fn has_ended(&self) -> bool {
         self.stop.is_requested() || self.state.strong_count() == 0
     }
@@ -159,7 +159,7 @@ impl Sampler for LagSampler {
         self.sampled_at.is_none_or(|at| at.elapsed() >= interval)
     }
 
-    fn sample(&mut self) {
+    fn run(&mut self) {
         let _entered = self.span.enter();
         let Some(state) = self.state.upgrade() else {
             return;
@@ -258,7 +258,7 @@ impl Watch {
     /// Has the ends of the partitions sampled on a thread that nobody waits for.
     pub(crate) fn start_lag_monitor(&self, plan: &Plan) -> MonitorGuard {
         let stop = Stop::default();
-        lag_sampling::add(LagSampler {
+        periodic::add(LagSampler {
             source: plan.source_plan(),
             shards: self.shards.clone(),
             state: Arc::downgrade(&self.state),
