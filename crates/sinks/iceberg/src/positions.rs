@@ -52,7 +52,7 @@ pub struct TableStore {
 impl TableStore {
     pub fn new(settings: &IcebergSettings, context: &SinkContext) -> Result<Self, FatalError> {
         Ok(Self {
-            catalog: Catalog::new(&settings.catalog, &settings.table)?,
+            catalog: Catalog::new(&settings.catalog, &settings.table, context.clock.clone())?,
             storage: Storage::new(&settings.s3),
             name: format!("table {}", settings.table),
             catalog_url: settings.catalog.url.clone(),

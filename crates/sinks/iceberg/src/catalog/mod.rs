@@ -6,14 +6,14 @@
 mod login;
 
 use std::collections::HashMap;
-use std::sync::Once;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use http::{Method, Request};
 use iceberg::{TableRequirement, TableUpdate};
 use offtake_core::FatalError;
 use offtake_core::text::printable;
-use offtake_engine::{ConnectorError, Outcome};
+use offtake_engine::{Clock, ConnectorError, Outcome, Stop};
 use offtake_lake::Attempt;
 use offtake_s3::{Http, HttpError};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -31,6 +31,8 @@ const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'~');
 /// A read outlasts a hiccup, since an error costs the transaction.
 const PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
+/// A read that has taken longer to fail has met no hiccup, and is left to the engine.
+const MAX_HICCUP: Duration = Duration::from_secs(5);
 const MAX_MESSAGE_BYTES: usize = 300;
 const LARGE_METADATA_BYTES: usize = 16 << 20;
 
@@ -43,6 +45,7 @@ pub struct Catalog {
     routes: Option<Routes>,
     asks_for_keys: bool,
     size_warning: Once,
+    clock: Arc<dyn Clock>,
 }
 
 #[derive(Clone)]
@@ -99,7 +102,11 @@ impl Response {
 
 impl Catalog {
     /// It sends nothing yet.
-    pub fn new(settings: &CatalogSettings, table: &TableName) -> Result<Self, FatalError> {
+    pub fn new(
+        settings: &CatalogSettings,
+        table: &TableName,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, FatalError> {
         Ok(Self {
             settings: settings.clone(),
             table: table.clone(),
@@ -109,6 +116,7 @@ impl Catalog {
             routes: None,
             asks_for_keys: true,
             size_warning: Once::new(),
+            clock,
         })
     }
 
@@ -154,15 +162,17 @@ impl Catalog {
 
     fn get(&mut self, url: &str) -> Result<Response, Failure> {
         for pause in PAUSES_MS {
-            let began = Instant::now();
+            let began = self.clock.now();
             let response = self.send(url, None);
             let may_pass = response
                 .as_ref()
                 .map_or_else(|it| !it.is_refusal, Response::is_passing);
-            if !may_pass || began.elapsed() > Duration::from_secs(5) {
+            if !may_pass || self.clock.since(began) > MAX_HICCUP {
                 return response;
             }
-            std::thread::sleep(Duration::from_millis(pause));
+            // Also after a stop, since the last commit reads too.
+            self.clock
+                .sleep(Duration::from_millis(pause), &Stop::default());
         }
         self.send(url, None)
     }
